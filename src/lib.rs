@@ -1,0 +1,9 @@
+//! Builds and runs Kubernetes clusters over SSH. `docs/architecture.md` describes the layers.
+
+pub mod event;
+
+pub mod problem;
+
+pub mod secret;
+
+pub mod shell;
