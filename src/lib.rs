@@ -2,6 +2,8 @@
 
 pub mod event;
 
+pub mod graph;
+
 pub mod problem;
 
 pub mod secret;

@@ -1,0 +1,168 @@
+//! The task graph: steps, the order between them, and the scheduler that runs them.
+
+mod draw;
+mod forks;
+mod run;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::event::{Failure, StepName};
+use crate::problem::Problem;
+
+pub use run::RunEnd;
+pub use step::{Pool, Step};
+
+type Work = Box<dyn FnOnce(Step) -> BoxFuture<'static, Result<(), Failure>> + Send>;
+
+/// A step of the graph that returned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StepId(NodeIndex);
+
+struct Node {
+    name: StepName,
+    /// Join nodes have none.
+    work: Option<Work>,
+    cleans_up: bool,
+}
+
+/// Edges point from the earlier step to the later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Edge {
+    Needs,
+    Follows,
+}
+
+/// Steps and their order. Nothing happens until [`Graph::run`].
+#[derive(Default)]
+pub struct Graph {
+    dag: DiGraph<Node, Edge>,
+}
+
+impl Graph {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a step on `host`, or one for the cluster as a whole.
+    pub fn add<F, Done>(&mut self, host: Option<&str>, name: &str, work: F) -> StepId
+    where
+        F: FnOnce(Step) -> Done + Send + 'static,
+        Done: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.node(host, name, Some(Box::new(|step| work(step).boxed())))
+    }
+
+    /// `step` runs only once `earlier` has succeeded.
+    pub fn needs(&mut self, step: StepId, earlier: StepId) {
+        self.dag.add_edge(earlier.0, step.0, Edge::Needs);
+    }
+
+    /// `step` runs once `earlier` has ended, however that was.
+    pub fn follows(&mut self, step: StepId, earlier: StepId) {
+        self.dag.add_edge(earlier.0, step.0, Edge::Follows);
+    }
+
+    /// A node that needs all of `steps`. Between two groups, it keeps edges linear in hosts.
+    pub fn join(&mut self, name: &str, steps: impl IntoIterator<Item = StepId>) -> StepId {
+        let join = self.node(None, name, None);
+        steps.into_iter().for_each(|step| self.needs(join, step));
+        join
+    }
+
+    /// A node that follows all of `steps`, and so never fails.
+    pub fn settle(&mut self, name: &str, steps: impl IntoIterator<Item = StepId>) -> StepId {
+        let join = self.node(None, name, None);
+        steps.into_iter().for_each(|step| self.follows(join, step));
+        join
+    }
+
+    /// Marks a clean-up step: it starts even while the run is stopping, and is never asked to stop.
+    /// What it needs must still have succeeded.
+    pub fn finally(&mut self, step: StepId) {
+        if let Some(node) = self.dag.node_weight_mut(step.0) {
+            node.cleans_up = true;
+        }
+    }
+
+    /// A pool of `size` slots (at least one) for [`Step::hold`].
+    pub fn pool(&mut self, name: &str, size: usize) -> Pool {
+        Pool::new(name, size)
+    }
+
+    /// Every step that does work, in the order of adding.
+    pub fn steps(&self) -> impl Iterator<Item = &StepName> {
+        let working = self.dag.node_weights().filter(|node| node.work.is_some());
+        working.map(|node| &node.name)
+    }
+
+    /// Fails if steps wait for each other in a circle.
+    pub fn check(&self) -> Result<(), Problem> {
+        let Some(cycle) = self.cycle() else {
+            return Ok(());
+        };
+        let names: Vec<String> = (cycle.iter().chain(cycle.first()))
+            .filter_map(|node| self.dag.node_weight(*node))
+            .map(|node| node.name.to_string())
+            .collect();
+        Err(Problem::new(format!(
+            "these steps form a cycle, each waiting for the next: {}",
+            names.join(" -> ")
+        ))
+        .help("remove one of the `before` or `after` settings that order them"))
+    }
+
+    fn node(&mut self, host: Option<&str>, name: &str, work: Option<Work>) -> StepId {
+        let name = StepName {
+            host: host.map(Into::into),
+            name: name.into(),
+        };
+        StepId(self.dag.add_node(Node {
+            name,
+            work,
+            cleans_up: false,
+        }))
+    }
+
+    /// Strikes out every step that can run. Each one left waits for another one left, so a walk
+    /// backwards among them must meet itself.
+    fn cycle(&self) -> Option<Vec<NodeIndex>> {
+        let earlier = |node| self.dag.neighbors_directed(node, Incoming);
+        let mut waits: Vec<usize> = (self.dag.node_indices())
+            .map(|node| earlier(node).count())
+            .collect();
+        let mut free: Vec<NodeIndex> = self.dag.externals(Incoming).collect();
+        while let Some(node) = free.pop() {
+            for later in self.dag.neighbors_directed(node, Outgoing) {
+                let count = waits.get_mut(later.index())?;
+                *count -= 1;
+                if *count == 0 {
+                    free.push(later);
+                }
+            }
+        }
+        let stuck = |node: &NodeIndex| waits.get(node.index()).is_some_and(|count| *count > 0);
+        let mut node = self.dag.node_indices().find(stuck)?;
+        let (mut path, mut seen) = (Vec::new(), HashMap::new());
+        loop {
+            if let Some(start) = seen.insert(node, path.len()) {
+                return Some(path.split_off(start));
+            }
+            path.push(node);
+            node = earlier(node).find(stuck)?;
+        }
+    }
+}
+
+impl std::fmt::Debug for Graph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.steps()).finish()
+    }
+}
