@@ -2,6 +2,8 @@
 
 pub mod event;
 
+pub mod inventory;
+
 pub mod graph;
 
 pub mod problem;
@@ -9,3 +11,5 @@ pub mod problem;
 pub mod secret;
 
 pub mod shell;
+
+pub mod yaml;

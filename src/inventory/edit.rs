@@ -1,0 +1,158 @@
+//! The changes that every inventory format makes, and settling the group tree afterwards.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
+
+use super::{ALL, Group, Host, Inventory, Layer, UNGROUPED, Variable, host_range};
+use crate::problem::{Location, Problem};
+
+impl Inventory {
+    pub(super) fn add_group(&mut self, name: &str, here: &Location) -> &mut Group {
+        self.groups.entry(name.into()).or_insert_with(|| Group {
+            location: here.clone(),
+            hosts: IndexSet::new(),
+            children: IndexMap::new(),
+            parents: IndexSet::new(),
+            vars: Layer::new(),
+            priority: 1,
+            depth: 0,
+        })
+    }
+
+    pub(super) fn add_child(&mut self, parent: &str, child: &str, here: &Location) {
+        let children = &mut self.add_group(parent, here).children;
+        children.entry(child.into()).or_insert_with(|| here.clone());
+        self.add_group(child, here).parents.insert(parent.into());
+    }
+
+    pub(super) fn add_host(&mut self, group: &str, name: &str, here: &Location) -> &mut Host {
+        self.add_group(group, here).hosts.insert(name.into());
+        let host = self.hosts.entry(name.into()).or_insert_with(|| Host {
+            location: here.clone(),
+            groups: IndexSet::new(),
+            vars: Layer::new(),
+        });
+        host.groups.insert(group.into());
+        host
+    }
+
+    /// Adds the hosts that `pattern` names, such as `node[1:3]:2222`.
+    pub(super) fn add_hosts(
+        &mut self,
+        group: &str,
+        pattern: &str,
+        vars: &Layer,
+        here: &Location,
+    ) -> Result<(), Problem> {
+        let (names, port) = host_range::expand(pattern, here)?;
+        for name in names {
+            let is_new = !self.has_host(&name);
+            if is_new && self.hosts.len() >= host_range::MAX_HOSTS {
+                return Err(host_range::too_many(here));
+            }
+            let host = self.add_host(group, &name, here);
+            // As in Ansible, the port counts only where the host first appears.
+            if let Some(port) = port.filter(|_| is_new) {
+                let (value, location) = (port.into(), here.clone());
+                let port = Variable { value, location };
+                host.vars.insert("ansible_port".into(), port);
+            }
+            host.vars.extend(vars.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_group_var(
+        &mut self,
+        group: &str,
+        name: &str,
+        variable: Variable,
+    ) -> Result<(), Problem> {
+        let group = self.add_group(group, &variable.location);
+        if name != "ansible_group_priority" {
+            group.vars.insert(name.into(), variable);
+            return Ok(());
+        }
+        let priority = match &variable.value {
+            Value::String(text) => text.trim().parse().ok(),
+            other => other.as_i64(),
+        };
+        group.priority = priority.ok_or_else(|| {
+            Problem::at(
+                &variable.location,
+                format!("`{name}` is not a whole number"),
+            )
+            .help("the default is 1, and a higher number wins")
+        })?;
+        Ok(())
+    }
+
+    /// Hangs every group under `all`, fills `ungrouped`, and measures depths.
+    pub(super) fn settle(&mut self) -> Result<(), Problem> {
+        let orphans: Vec<(String, Location)> = (self.groups.iter())
+            .filter(|(name, group)| *name != ALL && group.parents.is_empty())
+            .map(|(name, group)| (name.clone(), group.location.clone()))
+            .collect();
+        for (name, location) in orphans {
+            self.add_child(ALL, &name, &location);
+        }
+        let mut loose = IndexSet::new();
+        for (name, host) in &mut self.hosts {
+            if host.groups.iter().all(|g| g == ALL || g == UNGROUPED) {
+                host.groups.insert(UNGROUPED.into());
+                loose.insert(name.clone());
+            } else {
+                host.groups.shift_remove(UNGROUPED);
+            }
+        }
+        if let Some(ungrouped) = self.groups.get_mut(UNGROUPED) {
+            ungrouped.hosts.retain(|name| loose.contains(name));
+            ungrouped.hosts.extend(loose);
+        }
+        self.measure_depths()
+    }
+
+    fn measure_depths(&mut self) -> Result<(), Problem> {
+        let mut waiting: HashMap<String, usize> = (self.groups.iter())
+            .map(|(name, group)| (name.clone(), group.parents.len()))
+            .collect();
+        let mut ready = Vec::from_iter((waiting.get(ALL) == Some(&0)).then(|| ALL.to_owned()));
+        while let Some(name) = ready.pop() {
+            waiting.remove(&name);
+            let Some(group) = self.groups.get(&name) else {
+                continue;
+            };
+            let depth = group.depth + 1;
+            for child in Vec::from_iter(group.children.keys().cloned()) {
+                if let Some(group) = self.groups.get_mut(&child) {
+                    group.depth = group.depth.max(depth);
+                }
+                if let Some(parents_left) = waiting.get_mut(&child) {
+                    *parents_left -= 1;
+                    if *parents_left == 0 {
+                        ready.push(child);
+                    }
+                }
+            }
+        }
+        self.find_loop(&waiting).map_or(Ok(()), Err)
+    }
+
+    /// Each stuck group has a stuck parent, so climbing from any of them comes round.
+    fn find_loop(&self, stuck: &HashMap<String, usize>) -> Option<Problem> {
+        let mut child = self.groups.keys().find(|name| stuck.contains_key(*name))?;
+        let mut seen = HashSet::from([child]);
+        loop {
+            let mut parents = self.groups.get(child)?.parents.iter();
+            let parent = parents.find(|name| stuck.contains_key(*name))?;
+            if !seen.insert(parent) {
+                let here = self.groups.get(parent)?.children.get(child)?;
+                let cause = format!("group `{parent}` contains itself through its child `{child}`");
+                return Some(Problem::at(here, cause).help("remove one of the `children` entries"));
+            }
+            child = parent;
+        }
+    }
+}

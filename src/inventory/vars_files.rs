@@ -1,0 +1,93 @@
+//! The `group_vars` and `host_vars` folders beside an inventory.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::source::{YAML_EXTENSIONS, files_below, has_yaml_extension, refuse_vaulted};
+use super::{Inventory, Layer, yaml_form};
+use crate::problem::{Problem, Problems};
+use crate::yaml::{self, Document};
+
+pub(super) fn read(folder: &Path, inventory: &mut Inventory) -> Problems {
+    let mut reader = Reader::default();
+    // As in Ansible, the files of a group with no hosts are not opened.
+    let direct = inventory.hosts.values().flat_map(|host| &host.groups);
+    let in_use = inventory.reachable(direct.map(String::as_str), |group| group.parents.iter());
+    let groups = reader.layers(&folder.join("group_vars"), in_use.into_keys());
+    let hosts = reader.layers(&folder.join("host_vars"), inventory.hosts());
+    inventory.group_vars.push(groups);
+    for (name, layer) in hosts {
+        if let Some(host) = inventory.hosts.get_mut(&name) {
+            host.vars.extend(layer);
+        }
+    }
+    inventory.warnings.extend(reader.warnings);
+    reader.problems
+}
+
+#[derive(Default)]
+struct Reader {
+    problems: Problems,
+    warnings: Vec<Problem>,
+}
+
+impl Reader {
+    fn layers<'a>(
+        &mut self,
+        folder: &Path,
+        names: impl Iterator<Item = &'a str>,
+    ) -> IndexMap<String, Layer> {
+        let mut layers = IndexMap::new();
+        if !folder.is_dir() {
+            return layers;
+        }
+        let listed = self.problems.take(super::source::list(folder));
+        let present: BTreeSet<PathBuf> = listed.into_iter().flatten().collect();
+        for name in names {
+            let spellings = YAML_EXTENSIONS.map(|extension| format!("{name}.{extension}"));
+            let mut found = std::iter::once(name.to_owned())
+                .chain(spellings)
+                .map(|file| folder.join(file))
+                .filter(|path| present.contains(path));
+            let Some(first) = found.next() else { continue };
+            for hidden in found {
+                let cause = format!("not read, because {} hides it", first.display());
+                let here = crate::problem::Location::new(hidden, 0);
+                (self.warnings).push(Problem::at(&here, cause).help("merge the two"));
+            }
+            let files = self.problems.take(files_below(&first, is_vars_entry));
+            let mut layer = Layer::new();
+            for file in files.unwrap_or_default() {
+                let read = self.file(&file);
+                layer.extend(self.problems.take(read).unwrap_or_default());
+            }
+            layers.insert(name.to_owned(), layer);
+        }
+        layers
+    }
+
+    fn file(&mut self, file: &Path) -> Result<Layer, Problem> {
+        let text = yaml::read_text(file)?;
+        refuse_vaulted(&text, file)?;
+        let Document { root, duplicates } = Document::parse(&text, file)?;
+        self.warnings.extend(duplicates);
+        if !root.is_null() && root.as_map().is_none() {
+            let cause = format!("expected a map of variables, found {}", root.describe());
+            return Err(Problem::at(&root.location, cause)
+                .help("this file is YAML: write `name: value`, not `name=value`"));
+        }
+        Ok(yaml_form::layer(&root))
+    }
+}
+
+fn is_vars_entry(path: &Path) -> bool {
+    let name = path
+        .file_name()
+        .map(OsStr::to_string_lossy)
+        .unwrap_or_default();
+    let is_wanted = path.extension().is_none() || (has_yaml_extension(path) && !path.is_dir());
+    is_wanted && !name.starts_with('.') && !name.ends_with('~')
+}
