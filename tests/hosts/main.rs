@@ -1,0 +1,6 @@
+//! Tests on the lab's hosts. They need root, so each is ignored until `make test` asks for it.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod lab;
+
+mod lab_hosts;
