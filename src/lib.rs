@@ -12,4 +12,6 @@ pub mod secret;
 
 pub mod shell;
 
+pub mod template;
+
 pub mod yaml;

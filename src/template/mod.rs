@@ -1,0 +1,115 @@
+//! Jinja as Ansible has it: strict about undefined names, with native types and lazy variables.
+
+mod collections;
+mod convert;
+mod emit;
+mod engine;
+mod evaluation;
+mod predicates;
+mod scope;
+mod source;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde_json::Value;
+
+pub use convert::{boolean, text_of};
+pub use engine::{check, check_condition, check_text};
+pub use scope::{Layer, Rank, Scope};
+pub use text::{expand, sha256, systemd_quote};
+
+use crate::inventory::Inventory;
+use crate::problem::Problem;
+
+pub type Vars = serde_json::Map<String, Value>;
+
+/// Whether `text` holds anything to evaluate.
+pub fn is_template(text: &str) -> bool {
+    ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag))
+}
+
+/// Why a template has no value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// It uses a name that is not defined, which `default` and `is defined` can catch.
+    Undefined(Problem),
+    /// It uses a result that a plan does not have, for this reason.
+    Unknown(String),
+    Invalid(Problem),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Undefined(problem) | Error::Invalid(problem) => problem,
+            Error::Unknown(reason) => Problem::new(reason),
+        }
+    }
+}
+
+/// The variables that all hosts' scopes are made from.
+#[derive(Clone)]
+pub struct Templar(Arc<Shared>);
+
+struct Shared {
+    inventory: Arc<Inventory>,
+    extra_vars: Layer,
+    groups: minijinja::Value,
+    scopes: Mutex<HashMap<String, Vec<Layer>>>,
+}
+
+impl Templar {
+    pub fn new(inventory: Arc<Inventory>, extra_vars: Vars) -> Self {
+        let members = |group| minijinja::Value::from_iter(inventory.group(group));
+        let groups = minijinja::Value::from_pairs(
+            inventory.group_names().map(|group| (group, members(group))),
+        );
+        Self(Arc::new(Shared {
+            extra_vars: Layer::lazy(Rank::ExtraVars, extra_vars),
+            groups,
+            inventory,
+            scopes: Mutex::default(),
+        }))
+    }
+
+    /// What a template sees on `host`, outside any role.
+    pub fn scope(&self, host: &str) -> Scope {
+        let mut scopes = self.0.scopes.lock().unwrap_or_else(PoisonError::into_inner);
+        let layers = scopes
+            .entry(host.to_owned())
+            .or_insert_with(|| self.layers_of(host));
+        Scope::of_host(self.clone(), host, layers)
+    }
+
+    fn layers_of(&self, host: &str) -> Vec<Layer> {
+        let inventory = &self.0.inventory;
+        let mut groups = inventory.groups_of(host);
+        groups.retain(|group| *group != "all");
+        groups.sort_unstable();
+        let short = match host.parse::<std::net::IpAddr>() {
+            Ok(_) => host,
+            Err(_) => host.split('.').next().unwrap_or(host),
+        };
+        let magic = Vars::from_iter([
+            ("inventory_hostname".to_owned(), host.into()),
+            ("inventory_hostname_short".to_owned(), short.into()),
+            ("group_names".to_owned(), groups.into()),
+        ]);
+        vec![
+            Layer::lazy(Rank::Inventory, inventory.host_vars(host)),
+            self.0.extra_vars.clone(),
+            Layer::data(Rank::Data, &magic),
+        ]
+    }
+}
+
+impl fmt::Debug for Templar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Templar")
+    }
+}

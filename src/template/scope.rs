@@ -1,0 +1,184 @@
+//! The names that a template sees, in Ansible's order of precedence.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::engine::Form;
+use super::evaluation::Evaluation;
+use super::{Error, Templar, Vars, convert};
+use crate::problem::{Location, Problem};
+
+/// Where a variable comes from. A later rank wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    RoleDefaults,
+    Inventory,
+    RoleVars,
+    /// The `vars` that a role is called with.
+    RoleParams,
+    TaskVars,
+    /// `set_fact` and `register`.
+    Results,
+    /// The `vars` of an `include_tasks`, and keys written beside a dependency's name.
+    IncludeParams,
+    ExtraVars,
+    Data,
+}
+
+#[derive(Clone)]
+pub(super) enum Entry {
+    /// Rendered each time that it is used, with the names in force there.
+    Lazy(Value, Option<Location>),
+    /// Never evaluated.
+    Data(minijinja::Value),
+    Unknown(String),
+}
+
+/// Variables of one rank. Cloning shares them.
+#[derive(Clone)]
+pub struct Layer {
+    rank: Rank,
+    entries: Arc<HashMap<String, Entry>>,
+}
+
+impl Layer {
+    fn new(rank: Rank, entries: impl Iterator<Item = (String, Entry)>) -> Self {
+        let entries = Arc::new(entries.collect());
+        Self { rank, entries }
+    }
+
+    pub fn lazy(rank: Rank, vars: Vars) -> Self {
+        let entries = vars.into_iter();
+        Self::new(rank, entries.map(|(k, v)| (k, Entry::Lazy(v, None))))
+    }
+
+    /// Lazy variables whose errors point to their own lines.
+    pub fn located(rank: Rank, vars: Vec<(String, Value, Location)>) -> Self {
+        let entry = |(name, value, at)| (name, Entry::Lazy(value, Some(at)));
+        Self::new(rank, vars.into_iter().map(entry))
+    }
+
+    pub fn data(rank: Rank, vars: &Vars) -> Self {
+        let entry = |(k, v): (&String, _)| (k.clone(), Entry::Data(convert::to_jinja(v)));
+        Self::new(rank, vars.iter().map(entry))
+    }
+
+    /// A name whose value a plan cannot know.
+    pub fn unknown(rank: Rank, name: &str, reason: &str) -> Self {
+        let entry = (name.to_owned(), Entry::Unknown(reason.to_owned()));
+        Self::new(rank, std::iter::once(entry))
+    }
+
+    /// Adds the variables of `newer`, replacing those of the same name.
+    pub fn absorb(&mut self, newer: &Layer) {
+        let entries = newer.entries.iter().map(|(k, v)| (k.clone(), v.clone()));
+        Arc::make_mut(&mut self.entries).extend(entries);
+    }
+}
+
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.entries.keys()).finish()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub(super) host: Option<(Templar, Arc<str>)>,
+    /// Weakest first.
+    layers: Vec<Layer>,
+}
+
+impl Scope {
+    pub fn empty() -> Self {
+        Self::default()
+    }
+
+    pub(super) fn of_host(templar: Templar, host: &str, layers: &[Layer]) -> Self {
+        Self {
+            host: Some((templar, host.into())),
+            layers: layers.to_vec(),
+        }
+    }
+
+    /// Among layers of one rank, the last added wins.
+    pub fn with(&self, layer: &Layer) -> Self {
+        let mut scope = self.clone();
+        if !layer.entries.is_empty() {
+            let place = scope.layers.partition_point(|old| old.rank <= layer.rank);
+            scope.layers.insert(place, layer.clone());
+        }
+        scope
+    }
+
+    /// Adds values that are never evaluated as templates and that beat everything else.
+    pub fn with_data(&self, data: Vars) -> Self {
+        self.with(&Layer::data(Rank::Data, &data))
+    }
+
+    /// Adds a role's parameters, which are rendered where they are used.
+    pub fn with_vars(&self, vars: Vars) -> Self {
+        self.with(&Layer::lazy(Rank::RoleParams, vars))
+    }
+
+    pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
+        self.layers.iter().rev().find_map(|l| l.entries.get(name))
+    }
+
+    pub(super) fn names(&self) -> Vec<&str> {
+        let keys = self.layers.iter().flat_map(|layer| layer.entries.keys());
+        let mut names: Vec<&str> = keys.map(String::as_str).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// Renders a template to text. `origin` is where its first line is.
+    pub fn render(&self, template: &str, origin: &Location) -> Result<String, Problem> {
+        Ok(self.render_file(template, origin)?)
+    }
+
+    /// Like [`Self::render`], but tells what a plan cannot know from what is wrong.
+    pub fn render_file(&self, template: &str, origin: &Location) -> Result<String, Error> {
+        let text = Evaluation::new(self).run(Form::File, template, Some(origin))?;
+        Ok(text.to_string())
+    }
+
+    /// The rendered value of a variable, or `None` if there is no such variable.
+    pub fn get(&self, name: &str) -> Result<Option<Value>, Problem> {
+        let found = Evaluation::new(self).lookup(name)?;
+        let value = found.map(|value| convert::to_json(&value)).transpose();
+        value.map_err(|error| Problem::new(format!("`{name}`: {error}")))
+    }
+
+    /// Renders every string in `value`. A string that is one `{{ expression }}` keeps the
+    /// expression's type, and whatever comes out as `omit` is left out: `None` for the whole.
+    pub fn resolve(&self, value: &Value, origin: &Location) -> Result<Option<Value>, Error> {
+        let resolved = Evaluation::new(self).resolve(value, Some(origin))?;
+        Ok(convert::without_omitted(plain(&resolved, origin)?))
+    }
+
+    /// The value of an expression written without braces.
+    pub fn evaluate(&self, expression: &str, origin: &Location) -> Result<Value, Error> {
+        let value = Evaluation::new(self).run(Form::Expression, expression, Some(origin))?;
+        plain(&value, origin)
+    }
+
+    /// Whether a `when` holds. Text is refused, since "false" and "no" would count as true.
+    pub fn holds(&self, condition: &str, origin: &Location) -> Result<bool, Error> {
+        let value = Evaluation::new(self).run(Form::Expression, condition, Some(origin))?;
+        if value.as_str().is_some() {
+            let message = format!("the condition `{condition}` gives text, not true or false");
+            let help = "add `| bool` to read yes or no, or compare it: `| length > 0`";
+            return Err(Error::Invalid(Problem::at(origin, message).help(help)));
+        }
+        Ok(value.is_true())
+    }
+}
+
+fn plain(value: &minijinja::Value, origin: &Location) -> Result<Value, Error> {
+    convert::to_json(value).map_err(|e| Error::Invalid(Problem::at(origin, e.to_string())))
+}

@@ -1,0 +1,270 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
+
+use super::*;
+use crate::problem::Location;
+
+fn vars(value: Value) -> Vars {
+    value.as_object().unwrap().clone()
+}
+
+fn here() -> Location {
+    Location::new("t.j2", 0)
+}
+
+fn scope() -> Scope {
+    Scope::empty().with_vars(vars(json!({
+        "port": 80, "next": "{{ port + 1 }}", "broken": "{{ nowhere }}", "map": {"a": [1, 2]},
+        "ping": "{{ pong }}", "pong": "{{ ping }}", "no": "no",
+        "raw": {"__ansible_unsafe": "{{ port }}"},
+    })))
+}
+
+#[test]
+fn values_keep_their_types() {
+    for (template, expected) in [
+        ("{{ next }}", json!(81)),
+        ("{{ next }}\n", json!("81\n")),
+        ("{{ port }}{{ port }}", json!("8080")),
+        ("{{- {'a': {'b': map.a}} -}}", json!({"a": {"b": [1, 2]}})),
+        ("{{ 1 if false }}", json!("")),
+        ("{{ none }}", json!(null)),
+        ("a{{ none }}", json!("a")),
+        ("{{ raw }}", json!("{{ port }}")),
+        ("{{ [1, omit, {'a': omit}] }}", json!([1, {}])),
+        ("{{ broken | default(2) }}", json!(2)),
+        (
+            "{{ gone.a['b'].c | default(map['a'][-1] | d(0)) }}",
+            json!(2),
+        ),
+        (
+            "{{ gone.a is defined or not map.b.c is undefined }}",
+            json!(false),
+        ),
+        ("{{ [1] | default(2) }}", json!([1])),
+        ("{{ no | ansible.builtin.bool }}", json!(false)),
+        (
+            "{{ 'a b'.split() + ['x'.upper()] }}",
+            json!(["a", "b", "X"]),
+        ),
+        (
+            r"{{ 'a1' | regex_replace('(\w)(\d)', '\2$\g<1>') }}",
+            json!("1$a"),
+        ),
+        (
+            r"{{ 'v1.2' | regex_search('(\d)\.(\d)', '\2') }}",
+            json!(["2"]),
+        ),
+        ("{{ 'A' | regex_search('a', ignorecase=true) }}", json!("A")),
+        (r"{{ 'a1b2' | regex_findall('\d') }}", json!(["1", "2"])),
+        ("{{ true | ternary('a', gone) }}", json!("a")),
+        (
+            "{{ ['/a/b' | basename, '/a/b' | dirname, '/a' | dirname] }}",
+            json!(["b", "/a", "/"]),
+        ),
+        ("{{ map | to_json }}", json!(r#"{"a": [1, 2]}"#)),
+        (
+            "{{ map | to_nice_json(indent=1) }}",
+            json!("{\n \"a\": [\n  1,\n  2\n ]\n}"),
+        ),
+        (
+            "{{ {'b': no, 'a': [map]} | to_nice_yaml(indent=2) }}",
+            json!("a:\n- a:\n  - 1\n  - 2\nb: 'no'\n"),
+        ),
+        ("{{ map | to_yaml }}", json!("a: [1, 2]\n")),
+        ("{{ 'é' | b64encode | b64decode }}", json!("é")),
+        ("{{ ('' | hash('sha256'))[:8] }}", json!("e3b0c442")),
+        ("{{ map | dict2items | items2dict }}", json!({"a": [1, 2]})),
+        (
+            "{{ {'m': map} | combine({'m': {'b': 1}}, recursive=true) }}",
+            json!({"m": {"a": [1, 2], "b": 1}}),
+        ),
+        (
+            "{{ [1, 2, 2] | union([3]) | difference([1]) }}",
+            json!([2, 3]),
+        ),
+        ("{{ [[1, [2]], none] | flatten }}", json!([1, 2])),
+        ("{{ '1.10' is version('1.9', '>') }}", json!(true)),
+        (
+            "{{ ['ab' is match('b'), 'ab' is search('b')] }}",
+            json!([false, true]),
+        ),
+        (
+            "{{ {'changed': true} is changed and {} is succeeded }}",
+            json!(true),
+        ),
+        ("{{ 'a \"$b%' | systemd_quote }}", json!(r#""a \"$$b%%""#)),
+        (
+            "{{ 'A=$b' | systemd_quote(exec=false) }}",
+            json!(r#""A=$b""#),
+        ),
+        (
+            "{% raw %}{{ a | b }}{% endraw %}{# it's #}",
+            json!("{{ a | b }}"),
+        ),
+    ] {
+        assert_eq!(check_text(template, &here()), Ok(()), "{template}");
+        let found = scope().resolve(&template.into(), &here());
+        assert_eq!(found, Ok(Some(expected)), "{template}");
+    }
+}
+
+#[test]
+fn files_trim_blocks_and_keep_the_last_newline() {
+    let template = "{% for n in map.a %}\n{{ n }}\n{% endfor %}\n{{ map.a | join('\\n') }}\n";
+    assert_eq!(scope().render(template, &here()).unwrap(), "1\n2\n1\n2\n");
+}
+
+#[test]
+fn errors_name_the_line_and_the_cause() {
+    for (template, expected) in [
+        (
+            "\n{{ prot }}",
+            &["t.j2:2", "`prot`", "did you mean `port`"][..],
+        ),
+        ("{{ map.b }}", &["t.j2:1", "map.b"]),
+        ("{% if gone %}{% endif %}", &["`gone`"]),
+        ("{{ gone | to_json }}", &["`gone`"]),
+        ("{{ gone | mandatory }}", &["`gone`"]),
+        ("{{ broken }}", &["`nowhere`", "`broken`"]),
+        (
+            "\n\n{{ ping | default(1) }}",
+            &["t.j2:3", "ping -> pong -> ping"],
+        ),
+        (
+            "{% for n in range(99) %}{{ 'x' * 999999 }}{% endfor %}",
+            &["16 MiB"],
+        ),
+        (
+            "{% for n in range(99) %}{{ range(99999) | length }}{% endfor %}",
+            &["ranges"],
+        ),
+        (
+            "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
+            &["recursion"],
+        ),
+    ] {
+        let shown = scope().render(template, &here()).unwrap_err().to_string();
+        assert!(
+            expected.iter().all(|part| shown.contains(part)),
+            "{template}: {shown}"
+        );
+    }
+}
+
+#[test]
+fn faults_are_found_without_rendering() {
+    let shown = check("{{ a | defualt(1) }}\n{{ b is nope }}", &here())
+        .unwrap_err()
+        .to_string();
+    for part in [
+        "t.j2:1",
+        "did you mean `default`",
+        "t.j2:2: there is no test `nope`",
+    ] {
+        assert!(shown.contains(part), "{shown}");
+    }
+    let shown = check("a\n{% if %}", &Location::new("main.yml", 7)).unwrap_err();
+    assert!(
+        shown.to_string().starts_with("main.yml:8: template syntax"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn text_is_no_condition() {
+    assert!(matches!(
+        scope().holds("no", &here()),
+        Err(Error::Invalid(_))
+    ));
+    assert_eq!(scope().holds("no | bool", &here()), Ok(false));
+    assert_eq!(scope().holds("{{ port > 1 }}", &here()), Ok(true));
+}
+
+#[test]
+fn data_is_never_evaluated_and_the_unknown_is_never_guessed() {
+    let scope = (scope().with_data(vars(json!({"out": "{{ port }}"}))))
+        .with_vars(vars(
+            json!({"copy": "{{ out }}", "out": 1, "late": "{{ rc }}"}),
+        ))
+        .with(&Layer::unknown(Rank::Results, "rc", "not run"));
+    assert_eq!(scope.get("copy"), Ok(Some(json!("{{ port }}"))));
+    let unknown = Err(Error::Unknown("not run".into()));
+    assert_eq!(scope.holds("late | default(true)", &here()), unknown);
+}
+
+#[test]
+fn hosts_see_the_inventory_in_order_of_precedence() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("hosts.ini");
+    let hosts = "[web]\na x=1 e=1\nb x=2\n[web:vars]\nme=\"{{ inventory_hostname }}\"\n";
+    std::fs::write(&file, hosts).unwrap();
+    let inventory = Arc::new(Inventory::load(&[file]).unwrap());
+    let scope = (Templar::new(inventory, vars(json!({"e": "extra"}))).scope("a"))
+        .with(&Layer::lazy(
+            Rank::RoleDefaults,
+            vars(json!({"x": 0, "d": 0})),
+        ))
+        .with(&Layer::data(Rank::Results, &vars(json!({"e": 0}))));
+    let template = "{{ x }} {{ d }} {{ e }} {{ group_names[0] }} \
+        {{ groups.web | map('extract', hostvars, 'me') | join }} {{ hostvars.b.x }}";
+    assert_eq!(
+        scope.render(template, &here()).unwrap(),
+        "1 0 extra web ab 2"
+    );
+}
+
+#[test]
+fn huge_and_deep_input_is_refused() {
+    for twice in ["{{ N }}{{ N }}", "{{ [N, N, N, N] }}"] {
+        for length in [15, 200] {
+            let link = |n: usize| {
+                (
+                    format!("v{n}"),
+                    twice.replace('N', &format!("v{}", n + 1)).into(),
+                )
+            };
+            let mut chain: Vars = (0..length).map(link).collect();
+            chain.insert(format!("v{length}"), "x".repeat(99_999).into());
+            assert!(Scope::empty().with_vars(chain).get("v0").is_err());
+        }
+    }
+    for (open, close) in [
+        ("(", ")"),
+        ("1+", ""),
+        ("not ", ""),
+        ("", "|int"),
+        ("", ".a"),
+    ] {
+        let nested = |n| format!("{{{{ {}port{} }}}}", open.repeat(n), close.repeat(n));
+        assert!(check(&nested(20), &here()).is_ok());
+        assert!(check(&nested(50_000), &here()).is_err());
+        // The largest that is let through must fit the stack.
+        let _ = scope().render(&nested(199), &here());
+    }
+    assert!(check(&"{% if 1 %}".repeat(5000), &here()).is_err());
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 200, ..Config::default() })]
+
+    #[test]
+    fn emitted_text_reads_back_the_same(text in r#"(yes|off|1e3|0644|[-'":#\n\t {}\[\],a1.~]|\PC){0,6}"#) {
+        let value = json!({"list": [text, {&text: text}]});
+        let scope = Scope::empty().with_data(vars(json!({"v": value})));
+        for filters in ["to_yaml | from_yaml", "to_nice_yaml | from_yaml", "to_json | from_json"] {
+            prop_assert_eq!(scope.evaluate(&format!("v | {filters}"), &here()), Ok(value.clone()));
+        }
+        let quoted = scope.render("{{ v.list[0] | quote }}", &here()).unwrap();
+        prop_assert_eq!(shlex::split(&quoted), Some(vec![text]));
+    }
+
+    #[test]
+    fn no_source_panics(text in r#"(\{\{|\}\}|\{%|%\}|\{#|raw|\| d|is |map|[é'"\\.\[\]( -]){0,12}"#) {
+        let checked = check_text(&text, &here());
+        let resolved = scope().resolve(&text.as_str().into(), &here());
+        let is_syntax = |problems: crate::problem::Problems| problems.to_string().contains("syntax");
+        prop_assert!(!checked.is_err_and(is_syntax) || resolved.is_err());
+    }
+}
