@@ -8,6 +8,8 @@ pub mod graph;
 
 pub mod problem;
 
+pub mod report;
+
 pub mod secret;
 
 pub mod shell;
