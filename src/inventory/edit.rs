@@ -55,8 +55,7 @@ impl Inventory {
             let host = self.add_host(group, &name, here);
             // As in Ansible, the port counts only where the host first appears.
             if let Some(port) = port.filter(|_| is_new) {
-                let (value, location) = (port.into(), here.clone());
-                let port = Variable { value, location };
+                let port = Variable::new(port.into(), here);
                 host.vars.insert("ansible_port".into(), port);
             }
             host.vars.extend(vars.clone());

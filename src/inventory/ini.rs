@@ -211,10 +211,11 @@ impl Reader<'_> {
 }
 
 fn variable(text: &str, here: &Location) -> Variable {
-    Variable {
-        value: literal::evaluate(text),
-        location: here.clone(),
+    let mut variable = Variable::new(literal::evaluate(text), here);
+    if variable.value.is_number() {
+        variable.as_written = text.split('#').next().map(|text| text.trim().into());
     }
+    variable
 }
 
 /// Splits as Python's `shlex` does, where `#` ends the line even within a word.

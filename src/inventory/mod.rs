@@ -33,6 +33,18 @@ const UNGROUPED: &str = "ungrouped";
 pub struct Variable {
     pub value: Value,
     pub location: Location,
+    /// The same with numbers and booleans as text, where that differs: `1.30`, not 1.3.
+    pub as_written: Option<Value>,
+}
+
+impl Variable {
+    fn new(value: Value, here: &Location) -> Self {
+        Self {
+            value,
+            location: here.clone(),
+            as_written: None,
+        }
+    }
 }
 
 type Layer = IndexMap<String, Variable>;

@@ -50,10 +50,8 @@ pub(super) fn read(file: &Path, inventory: &mut Inventory) -> Result<(), Problem
 }
 
 fn variables(vars: Vars, here: &Location) -> impl Iterator<Item = (String, Variable)> {
-    vars.into_iter().map(|(name, value)| {
-        let location = here.clone();
-        (name, Variable { value, location })
-    })
+    vars.into_iter()
+        .map(|(name, value)| (name, Variable::new(value, here)))
 }
 
 /// Adds one group, and returns its hosts.

@@ -85,6 +85,10 @@ impl Loader {
         }
     }
 
+    pub fn has_hosts(&self, group: &str) -> bool {
+        !self.inventory.group(group).is_empty()
+    }
+
     /// Makes sure that `group` exists, even with no hosts.
     pub fn ensure_group(&mut self, group: &str, here: &Location) {
         self.inventory.add_group(group, here);

@@ -32,8 +32,9 @@ pub(super) fn read(root: &Node, inventory: &mut Inventory) -> Problems {
 /// A map's entries as variables.
 pub(super) fn layer(map: &Node) -> Layer {
     let variable = |(name, here, value): (&str, &Location, &Node)| {
-        let (value, location) = (value.to_value(), here.clone());
-        (name.to_owned(), Variable { value, location })
+        let mut variable = Variable::new(value.to_value(), here);
+        variable.as_written = Some(value.to_text_value()).filter(|text| *text != variable.value);
+        (name.to_owned(), variable)
     };
     map.entries().map(variable).collect()
 }

@@ -1,13 +1,14 @@
 //! Builds nodes from parser events, without recursion and within fixed limits.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use saphyr_parser::{Event, Parser, ScalarStyle, Tag};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 
-use super::{Document, Kind, Node, Scalar, syntax, text};
+use super::{Document, Kind, Node, Scalar, repair, syntax, text};
 use crate::problem::{Location, Problem};
 
 /// Levels of nesting, with aliases expanded. Code that walks a node may recurse this far.
@@ -16,6 +17,9 @@ pub const MAX_DEPTH: usize = 64;
 pub const MAX_NODES: usize = 1_000_000;
 /// A long scalar counts as one more value for each this many bytes.
 const BYTES_PER_NODE: usize = 64;
+/// Each repair parses the text again, so they are limited in bytes parsed, and in number.
+const MOST_REPAIR_EFFORT: usize = 16 << 20;
+const LEAST_REPAIR_EFFORT: usize = MOST_REPAIR_EFFORT / 500;
 
 const SCALAR_TAGS: [&str; 10] = [
     "!vault",
@@ -58,16 +62,48 @@ struct Builder {
     duplicates: Vec<Problem>,
 }
 
+enum Refusal {
+    Syntax(ScanError),
+    Content(Problem),
+}
+
 pub(super) fn document(source: &str, file: &Path) -> Result<Document, Problem> {
     text::check_size(source.len(), file)?;
     let source = source.trim_start_matches('\u{feff}');
+    let mut text = Cow::Borrowed(source);
+    let mut effort = 0;
+    // The error that began the latest run of repairs, and the line that they reached.
+    let mut repairing: Option<(ScanError, usize)> = None;
+    loop {
+        let error = match attempt(&text, file) {
+            Ok(document) => return Ok(document),
+            Err(Refusal::Content(problem)) => return Err(problem),
+            Err(Refusal::Syntax(error)) => error,
+        };
+        effort += text.len().max(LEAST_REPAIR_EFFORT);
+        let repaired = repair::indent(&text, &error).filter(|_| effort <= MOST_REPAIR_EFFORT);
+        // A bracket or quote that is never closed fails again right after each repair.
+        let blamed = match repairing {
+            Some((first, reached)) if error.marker().line() <= reached + 1 => first,
+            _ => error,
+        };
+        let Some((mended, reached)) = repaired else {
+            return Err(syntax::explain(&blamed, source, file));
+        };
+        text = Cow::Owned(mended);
+        repairing = Some((blamed, reached));
+    }
+}
+
+fn attempt(source: &str, file: &Path) -> Result<Document, Refusal> {
     let shared: Arc<Path> = file.into();
     let mut builder = Builder::default();
     let mut parser = Parser::new_from_str(source);
     while let Some(next) = parser.next_event() {
-        let (event, span) = next.map_err(|error| syntax::explain(&error, source, file))?;
+        let (event, span) = next.map_err(Refusal::Syntax)?;
         let (file, line) = (shared.clone(), span.start.line());
-        builder.accept(event, Location { file, line })?;
+        let accepted = builder.accept(event, Location { file, line });
+        accepted.map_err(Refusal::Content)?;
     }
     let root = builder.root.unwrap_or_else(|| Node {
         location: Location::new(file, 1),

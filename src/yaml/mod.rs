@@ -4,6 +4,7 @@
 //! [`Node::to_value`] types values as Ansible does.
 
 mod build;
+mod repair;
 mod scalar;
 mod syntax;
 #[cfg(test)]
@@ -118,6 +119,22 @@ impl Node {
             Kind::Scalar(_) => "a single value",
             Kind::Seq(_) => "a list",
             Kind::Map(_) => "a map",
+        }
+    }
+
+    /// As [`Self::to_value`], but with numbers and booleans as the text that was written.
+    pub fn to_text_value(&self) -> Value {
+        match &self.kind {
+            Kind::Scalar(scalar) => match scalar.to_value() {
+                kept @ (Value::Null | Value::Object(_)) => kept,
+                _ => scalar.text.as_str().into(),
+            },
+            Kind::Seq(items) => items.iter().map(Node::to_text_value).collect(),
+            Kind::Map(_) => Value::Object(
+                self.entries()
+                    .map(|(key, _, value)| (key.to_owned(), value.to_text_value()))
+                    .collect(),
+            ),
         }
     }
 

@@ -1,5 +1,8 @@
 //! Types scalars by YAML 1.1, as Ansible does: `no` is false, `0644` is 420, `1e3` is text.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Number, Value, json};
 
 use super::Scalar;
@@ -28,7 +31,8 @@ impl Scalar {
             Some("!!float") => text.parse().ok().and_then(finite),
             None if self.plain => boolean(text)
                 .or_else(|| integer(text))
-                .or_else(|| float(text)),
+                .or_else(|| float(text))
+                .or_else(|| timestamp(text)),
             _ => None,
         };
         typed.unwrap_or_else(|| text.into())
@@ -103,6 +107,30 @@ fn float(text: &str) -> Option<Value> {
     let fraction = fraction.replace('_', "");
     let size: f64 = format!("{before}.{fraction}0e{exponent}").parse().ok()?;
     finite(size * f64::from(sign))
+}
+
+/// A date with a time stays text, in the ISO 8601 spelling that Ansible prints.
+fn timestamp(text: &str) -> Option<Value> {
+    static SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(concat!(
+            r"(?-u)^(\d{4})-(\d\d?)-(\d\d?)(?:[Tt]|[ \t]+)(\d\d?):(\d\d:\d\d)(?:\.(\d*))?",
+            r"(?:[ \t]*(?:Z|([-+])(\d\d?)(?::(\d\d))?))?$",
+        ))
+        .ok()
+    });
+    let parts = SHAPE.as_ref()?.captures(text)?;
+    let [year, month, day, hour, rest, fraction, sign, hours, minutes] =
+        std::array::from_fn(|index| parts.get(index + 1).map_or("", |part| part.as_str()));
+    let mut iso = format!("{year}-{month:0>2}-{day:0>2}T{hour:0>2}:{rest}");
+    if fraction.contains(|digit| digit != '0') {
+        iso += &format!(".{fraction:0<6.6}");
+    }
+    if !sign.is_empty() {
+        iso += &format!("{sign}{hours:0>2}:{minutes:0>2}");
+    } else if text.ends_with('Z') {
+        iso += "+00:00";
+    }
+    Some(iso.into())
 }
 
 fn finite(number: f64) -> Option<Value> {
