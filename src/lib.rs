@@ -17,3 +17,5 @@ pub mod shell;
 pub mod template;
 
 pub mod yaml;
+
+pub mod ssh;

@@ -1,0 +1,381 @@
+//! Logs in: keys, certificates, the agent, passwords and keyboard-interactive.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue};
+use russh::keys::agent::AgentIdentity;
+use russh::keys::agent::client::AgentClient;
+use russh::keys::{HashAlg, PrivateKeyWithHashAlg};
+use russh::{MethodKind, MethodSet, Signer};
+use tokio::net::UnixStream;
+
+use super::config::Resolved;
+use super::connection::Client;
+use super::identity::{Holder, Identity, KeyFile, Keyring};
+use super::{Error, ErrorKind};
+use crate::secret::Secret;
+
+const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_QUESTIONS: usize = 8;
+
+/// Why an attempt ended without logging in.
+pub enum Setback {
+    /// The host would take this key. It is unlocked with no connection waiting on the operator.
+    Locked(Arc<KeyFile>),
+    /// The host hung up, as it does after MaxAuthTries.
+    HungUp,
+    Denied,
+}
+
+/// One login, which may take several connections.
+pub struct Login<'a> {
+    host: &'a Resolved,
+    password: Option<&'a Secret>,
+    keyring: &'a Keyring,
+    rejected: HashSet<String>,
+    password_rejected: bool,
+    /// What was tried and what came of it, for the error.
+    notes: IndexSet<String>,
+    allowed: MethodSet,
+}
+
+enum Way {
+    Key(Box<Identity>),
+    Password,
+    Dialogue,
+}
+
+impl Way {
+    fn method(&self) -> MethodKind {
+        match self {
+            Way::Key(_) => MethodKind::PublicKey,
+            Way::Password => MethodKind::Password,
+            Way::Dialogue => MethodKind::KeyboardInteractive,
+        }
+    }
+}
+
+impl<'a> Login<'a> {
+    pub fn new(host: &'a Resolved, password: Option<&'a Secret>, keyring: &'a Keyring) -> Self {
+        Self {
+            host,
+            password,
+            keyring,
+            rejected: HashSet::new(),
+            password_rejected: false,
+            notes: IndexSet::new(),
+            allowed: MethodSet::empty(),
+        }
+    }
+
+    pub fn keys_rejected(&self) -> usize {
+        self.rejected.len()
+    }
+
+    pub async fn attempt(&mut self, handle: &mut Handle<Client>) -> Result<(), Setback> {
+        let (mut agent, in_agent) = self.agent(handle).await.unzip();
+        let identities = self
+            .keyring
+            .identities(self.host, &in_agent.unwrap_or_default());
+        let at_hand = identities
+            .iter()
+            .take_while(|i| i.named && i.public().is_some())
+            .count();
+        let mut ways: Vec<Way> = identities.into_iter().map(|i| Way::Key(i.into())).collect();
+        // A given password goes before keys that nobody named.
+        let place = if self.password.is_some() {
+            at_hand
+        } else {
+            ways.len()
+        };
+        ways.splice(place..place, [Way::Password, Way::Dialogue]);
+
+        // Asking which methods are allowed costs a round trip, which a usable key makes needless.
+        self.allowed = MethodSet::from([MethodKind::PublicKey].as_slice());
+        let (mut asked, mut partly_in) = (false, false);
+        loop {
+            let usable = |way: &Way| {
+                self.allowed.contains(&way.method())
+                    && match way {
+                        Way::Key(identity) => !self.rejected.contains(&identity.id()),
+                        Way::Password => self.password.is_some() && !self.password_rejected,
+                        Way::Dialogue => {
+                            partly_in || self.password.is_some() && !self.password_rejected
+                        }
+                    }
+            };
+            let next = ways
+                .iter()
+                .position(usable)
+                .filter(|_| asked || self.password.is_none());
+            let way = next.map(|index| ways.remove(index));
+            let result = match &way {
+                None if asked => return Err(Setback::Denied),
+                None => handle.authenticate_none(&self.host.user).await?,
+                Some(Way::Key(identity)) => {
+                    match self.offer(handle, identity, agent.as_mut()).await? {
+                        Some(result) => result,
+                        None => continue,
+                    }
+                }
+                Some(Way::Password) => {
+                    let password = self.password.map(Secret::expose).unwrap_or_default();
+                    handle
+                        .authenticate_password(&self.host.user, password)
+                        .await?
+                }
+                Some(Way::Dialogue) => self.converse(handle, partly_in).await?,
+            };
+            let AuthResult::Failure {
+                remaining_methods,
+                partial_success,
+            } = result
+            else {
+                return Ok(());
+            };
+            asked = true;
+            partly_in |= partial_success;
+            let hung_up = remaining_methods.is_empty();
+            match way {
+                Some(_) if partial_success => {
+                    self.notes.insert("a further factor is required".into());
+                }
+                // The host takes no keys yet, but may after another method.
+                Some(way @ Way::Key(_))
+                    if !hung_up && !remaining_methods.contains(&way.method()) =>
+                {
+                    ways.insert(0, way);
+                }
+                Some(Way::Key(identity)) => {
+                    self.rejected.insert(identity.id());
+                    let what = if identity.certificate.is_some() {
+                        "the certificate of "
+                    } else {
+                        ""
+                    };
+                    self.notes
+                        .insert(format!("{what}{} was rejected", identity.label));
+                }
+                // The other password method is not tried: each wrong guess counts towards a lockout.
+                Some(_) if self.password.is_some() => {
+                    self.password_rejected = true;
+                    self.notes.insert("the password was rejected".into());
+                }
+                Some(_) => {
+                    self.notes
+                        .insert("the host's questions got no accepted answer".into());
+                }
+                None => {}
+            }
+            if hung_up {
+                return Err(Setback::HungUp);
+            }
+            self.allowed = remaining_methods;
+        }
+    }
+
+    async fn agent(&mut self, handle: &mut Handle<Client>) -> Option<(Agent, Vec<AgentIdentity>)> {
+        let socket = self.host.agent.as_ref()?;
+        let binding = handle.agent_session_binding().cloned();
+        let list = async {
+            let mut agent = AgentClient::connect_uds(socket).await.ok()?;
+            if let Some(binding) = &binding {
+                // Keys added with `ssh-add -h` need this; older agents refuse it.
+                let _ = agent.bind_session(binding, false).await;
+            }
+            let held = agent.request_identities().await.ok()?;
+            Some((agent, held))
+        };
+        let found = tokio::time::timeout(AGENT_TIMEOUT, list)
+            .await
+            .ok()
+            .flatten();
+        if found.is_none() {
+            self.notes
+                .insert(format!("the agent at {} does not answer", socket.display()));
+        }
+        found
+    }
+
+    /// `None` if the identity turned out to be unusable here.
+    async fn offer(
+        &mut self,
+        handle: &mut Handle<Client>,
+        identity: &Identity,
+        agent: Option<&mut Agent>,
+    ) -> Result<Option<AuthResult>, Setback> {
+        let user = &self.host.user;
+        let hash = match identity
+            .public()
+            .is_some_and(|key| key.algorithm().is_rsa())
+        {
+            true => handle
+                .best_supported_rsa_hash()
+                .await?
+                .unwrap_or(Some(HashAlg::Sha256)),
+            false => None,
+        };
+        let (public, agent) = match &identity.holder {
+            Holder::Agent(public) => (public, agent),
+            Holder::File(file) => match file.private.get() {
+                None => (
+                    file.public().ok_or_else(|| Setback::Locked(file.clone()))?,
+                    None,
+                ),
+                Some(Err(why)) => {
+                    self.notes
+                        .insert(format!("{} cannot be used: {why}", identity.label));
+                    return Ok(None);
+                }
+                Some(Ok(key)) => {
+                    let key = PrivateKeyWithHashAlg::new(key.clone(), hash);
+                    return Ok(Some(match identity.certificate.clone() {
+                        Some(cert) => handle.authenticate_openssh_cert(user, key, cert).await?,
+                        None => handle.authenticate_publickey_direct(user, key).await?,
+                    }));
+                }
+            },
+        };
+        let mut signer = AgentSigner {
+            agent,
+            key_alone: public.clone().into(),
+        };
+        let result = match identity.certificate.clone() {
+            Some(cert) => {
+                handle
+                    .authenticate_certificate_with(user, cert, hash, &mut signer)
+                    .await
+            }
+            None => {
+                handle
+                    .authenticate_publickey_with(user, public.clone(), hash, &mut signer)
+                    .await
+            }
+        };
+        match (result, &identity.holder) {
+            (Ok(result), _) => Ok(Some(result)),
+            (Err(Unsigned::Closed(_)), _) => Err(Setback::HungUp),
+            (Err(Unsigned::Refused), Holder::File(file)) => Err(Setback::Locked(file.clone())),
+            (Err(Unsigned::Refused), Holder::Agent(_)) => {
+                self.notes
+                    .insert(format!("the agent would not sign with {}", identity.label));
+                Ok(None)
+            }
+        }
+    }
+
+    /// The password answers the first hidden question. The operator answers a second factor.
+    async fn converse(
+        &self,
+        handle: &mut Handle<Client>,
+        partly_in: bool,
+    ) -> Result<AuthResult, Setback> {
+        let mut password = self.password.filter(|_| !self.password_rejected);
+        let user = &self.host.user;
+        let mut reply = handle
+            .authenticate_keyboard_interactive_start(user, None)
+            .await?;
+        for _ in 0..MOST_QUESTIONS {
+            let prompts = match reply {
+                Dialogue::Success => return Ok(AuthResult::Success),
+                Dialogue::Failure {
+                    remaining_methods,
+                    partial_success,
+                } => {
+                    return Ok(AuthResult::Failure {
+                        remaining_methods,
+                        partial_success,
+                    });
+                }
+                Dialogue::InfoRequest { prompts, .. } => prompts,
+            };
+            let mut answers = Vec::new();
+            for asked in prompts {
+                let text = asked.prompt.replace(char::is_control, " ");
+                let fits = !asked.echo && (!partly_in || text.to_lowercase().contains("password"));
+                answers.push(match password.take_if(|_| fits) {
+                    Some(password) => password.expose().to_owned(),
+                    None => {
+                        let question = format!("({user}@{}) {text}", self.host.host_name);
+                        let answer = self
+                            .keyring
+                            .with_prompt(move |prompt| prompt.ask(&question));
+                        answer.await.and_then(Result::ok).unwrap_or_default()
+                    }
+                });
+            }
+            reply = handle
+                .authenticate_keyboard_interactive_respond(answers)
+                .await?;
+        }
+        Err(Setback::Denied)
+    }
+
+    pub fn denied(&self) -> Error {
+        let Resolved {
+            user, host_name, ..
+        } = self.host;
+        let mut notes: Vec<String> = self.notes.iter().cloned().collect();
+        if notes.is_empty() {
+            notes.push("there is no key or password that it takes".into());
+        }
+        let methods: Vec<&str> = self.allowed.iter().map(<&str>::from).collect();
+        let message = format!(
+            "cannot log in to {host_name} as {user}: {} (the host allows {})",
+            notes.join("; "),
+            methods.join(", "),
+        );
+        let takes_password = self
+            .allowed
+            .iter()
+            .any(|method| *method != MethodKind::PublicKey);
+        Error::new(ErrorKind::Authentication, message).help(match takes_password {
+            true => "check `ssh.user` and `ssh.key` (or -u and --private-key), or give a password with -k",
+            false => "check `ssh.user` and `ssh.key` (or -u and --private-key)",
+        })
+    }
+}
+
+impl From<russh::Error> for Setback {
+    fn from(_: russh::Error) -> Self {
+        Self::HungUp
+    }
+}
+
+type Agent = AgentClient<UnixStream>;
+
+/// With no agent it signs nothing, which still shows whether the host would take a locked key.
+struct AgentSigner<'a> {
+    agent: Option<&'a mut Agent>,
+    key_alone: AgentIdentity,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Unsigned {
+    #[error("no signature was made")]
+    Refused,
+    #[error(transparent)]
+    Closed(#[from] russh::SendError),
+}
+
+impl Signer for AgentSigner<'_> {
+    type Error = Unsigned;
+
+    async fn auth_sign(
+        &mut self,
+        identity: &AgentIdentity,
+        hash: Option<HashAlg>,
+        data: Vec<u8>,
+    ) -> Result<Vec<u8>, Unsigned> {
+        let agent = self.agent.as_mut().ok_or(Unsigned::Refused)?;
+        let mut signed = agent.sign_request(identity, hash, data.clone()).await;
+        if signed.is_err() && matches!(identity, AgentIdentity::Certificate { .. }) {
+            // The certificate may be a file, with only its key in the agent.
+            signed = agent.sign_request(&self.key_alone, hash, data).await;
+        }
+        signed.map_err(|_| Unsigned::Refused)
+    }
+}

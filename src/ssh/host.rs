@@ -1,0 +1,336 @@
+//! Runs scripts on one host, through a few long-lived shells.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::bytes::BytesMut;
+
+use super::link::Link;
+use super::pipe::{CHUNK, Writer};
+use super::shell::{Shell, command};
+use super::sudo::{self, Needs, Started};
+use super::{Error, ErrorKind, Output, Session, User, lock};
+use crate::shell::Script;
+
+const MOST_IDLE_SHELLS: usize = 6;
+/// Larger input is streamed, since a shell parses far slower than a pipe copies.
+const MOST_INLINE_INPUT: usize = 128 << 10;
+const PROBE_TRIES: usize = 3;
+/// A closing channel frees its slot on the server a moment later, and nothing tells us when.
+const QUEUE_RECHECK: Duration = Duration::from_millis(250);
+
+/// Whom sudo has to make us; `None` is the login user.
+type Account = Option<String>;
+
+/// Cheap to clone; clones share connections and shells.
+#[derive(Clone)]
+pub struct Host(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub link: Link,
+    idle: Mutex<Vec<(Account, Shell)>>,
+    shell_returned: Notify,
+    /// How each account's first shell went. The lock is held until that is known,
+    /// so that a wrong password is tried once and cannot lock the user out.
+    sudo: tokio::sync::Mutex<HashMap<String, Result<Needs, Error>>>,
+    pub forwarding_forbidden: AtomicBool,
+    round_trips: AtomicU64,
+}
+
+pub(super) struct WeakHost(Weak<Inner>);
+
+impl WeakHost {
+    pub fn upgrade(&self) -> Option<Host> {
+        self.0.upgrade().map(Host)
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Host").field(&self.name()).finish()
+    }
+}
+
+impl Host {
+    pub(super) fn new(link: Link) -> Self {
+        Self(Arc::new(Inner {
+            link,
+            idle: Mutex::default(),
+            shell_returned: Notify::new(),
+            sudo: Default::default(),
+            forwarding_forbidden: AtomicBool::new(false),
+            round_trips: AtomicU64::new(0),
+        }))
+    }
+
+    pub(super) fn downgrade(&self) -> WeakHost {
+        WeakHost(Arc::downgrade(&self.0))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.link.target.name
+    }
+
+    /// How many runs, batches, streams and sessions were sent. Connecting is not counted.
+    pub fn round_trips(&self) -> u64 {
+        self.0.round_trips.load(Ordering::Relaxed)
+    }
+
+    /// Logs in now, rather than at the first call that needs it.
+    pub async fn connect(&self) -> Result<(), Error> {
+        self.0.link.connection().await.map(drop)
+    }
+
+    /// Disconnects. A later call connects again.
+    pub async fn close(&self) {
+        lock(&self.0.idle).clear();
+        self.0.link.close().await;
+    }
+
+    pub async fn run(&self, user: &User, script: &Script) -> Result<Output, Error> {
+        self.run_with_input(user, script, &[]).await
+    }
+
+    pub async fn run_with_input(
+        &self,
+        user: &User,
+        script: &Script,
+        input: &[u8],
+    ) -> Result<Output, Error> {
+        if input.len() > MOST_INLINE_INPUT {
+            let mut stdout = Vec::new();
+            let output = self.stream(user, script, input, &mut stdout).await?;
+            return Ok(Output { stdout, ..output });
+        }
+        let replies = self.exchange(user, &command(script, input)?, 1).await?;
+        Ok(replies.into_iter().next().unwrap_or_default())
+    }
+
+    /// Runs `scripts` in order, in one round trip. One that fails does not stop the rest.
+    pub async fn batch(&self, user: &User, scripts: &[Script]) -> Result<Vec<Output>, Error> {
+        if scripts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let commands: Result<String, Error> = scripts.iter().map(|s| command(s, &[])).collect();
+        self.exchange(user, &commands?, scripts.len()).await
+    }
+
+    /// [`batch`](Self::batch) for scripts that change nothing: sent again if the reply is lost.
+    pub async fn probe(&self, user: &User, scripts: &[Script]) -> Result<Vec<Output>, Error> {
+        for _ in 1..PROBE_TRIES {
+            match self.batch(user, scripts).await {
+                Err(error) if error.kind == ErrorKind::Lost => {
+                    tracing::debug!(host = self.name(), "probing again: {error}");
+                }
+                other => return other,
+            }
+        }
+        self.batch(user, scripts).await
+    }
+
+    /// Runs `script` between `input` and `output`; the result's `stdout` is empty.
+    /// A failed or cancelled stream looks to the script like the end of its input,
+    /// so it must verify what it received.
+    pub async fn stream(
+        &self,
+        user: &User,
+        script: &Script,
+        input: impl AsyncRead + Unpin + Send,
+        mut output: impl AsyncWrite + Unpin + Send,
+    ) -> Result<Output, Error> {
+        let mut shell = self.dedicated(user, script).await?;
+        self.prepare_spare(user);
+        let writer = shell.pipe.writer.clone();
+        let unwritable = |error| {
+            Error::new(
+                ErrorKind::Local,
+                format!("cannot write what the host sent: {error}"),
+            )
+        };
+        let receive = async {
+            let mut data = Vec::new();
+            loop {
+                let status = shell.read_stdout(&mut data).await?;
+                output.write_all(&data).await.map_err(unwritable)?;
+                data.clear();
+                if let Some(status) = status {
+                    output.flush().await.map_err(unwritable)?;
+                    let stderr = shell.read_stderr().await?;
+                    return Ok(Output {
+                        status,
+                        stdout: data,
+                        stderr,
+                    });
+                }
+            }
+        };
+        tokio::select! {
+            ended = receive => ended,
+            Err(error) = send(input, &writer, self.0.link.settings().stall_timeout) => Err(error),
+        }
+    }
+
+    /// Starts `script` in a shell of its own, with its standard input and output open.
+    pub async fn session(&self, user: &User, script: &Script) -> Result<Session, Error> {
+        self.dedicated(user, script).await.map(Session::new)
+    }
+
+    async fn dedicated(&self, user: &User, script: &Script) -> Result<Shell, Error> {
+        let mut shell = self.shell(&self.account(user)?).await?;
+        self.0.round_trips.fetch_add(1, Ordering::Relaxed);
+        shell.hand_over(script).await?;
+        Ok(shell)
+    }
+
+    /// Starts the next call's shell while a stream is using up this one.
+    fn prepare_spare(&self, user: &User) {
+        let Ok(account) = self.account(user) else {
+            return;
+        };
+        if lock(&self.0.idle).iter().any(|(idle, _)| *idle == account) {
+            return;
+        }
+        let host = self.clone();
+        tokio::spawn(async move {
+            if let Ok(Some(shell)) = host.start_shell(&account).await {
+                host.give_back(account, shell);
+            }
+        });
+    }
+
+    /// The shell is out of the pool meanwhile: if this future is dropped, it is closed with it.
+    async fn exchange(
+        &self,
+        user: &User,
+        commands: &str,
+        count: usize,
+    ) -> Result<Vec<Output>, Error> {
+        let account = self.account(user)?;
+        let mut shell = self.shell(&account).await?;
+        self.0.round_trips.fetch_add(1, Ordering::Relaxed);
+        let start = std::time::Instant::now();
+        let replies = shell.exchange(commands, count).await?;
+        tracing::trace!(host = self.name(), scripts = count, took = ?start.elapsed(), "round trip");
+        self.give_back(account, shell);
+        Ok(replies)
+    }
+
+    fn account(&self, user: &User) -> Result<Account, Error> {
+        let name = match user {
+            User::Login => return Ok(None),
+            User::Root => "root",
+            User::Named(name) => name,
+        };
+        Ok((self.0.link.resolved()?.user != name).then(|| name.to_owned()))
+    }
+
+    fn give_back(&self, account: Account, shell: Shell) {
+        shell.pipe.set_idle(true);
+        let mut idle = lock(&self.0.idle);
+        idle.push((account, shell));
+        if idle.len() > MOST_IDLE_SHELLS {
+            idle.remove(0);
+        }
+        self.0.shell_returned.notify_one();
+    }
+
+    fn idle_shell(&self, account: &Account) -> Option<Shell> {
+        let mut idle = lock(&self.0.idle);
+        idle.retain(|(_, shell)| shell.is_reusable());
+        let index = idle.iter().rposition(|(owner, _)| owner == account)?;
+        let (_, shell) = idle.remove(index);
+        shell.pipe.set_idle(false);
+        Some(shell)
+    }
+
+    pub(super) async fn shell(&self, account: &Account) -> Result<Shell, Error> {
+        loop {
+            if let Some(shell) = self.idle_shell(account) {
+                return Ok(shell);
+            }
+            if let Some(shell) = self.start_shell(account).await? {
+                return Ok(shell);
+            }
+            // The host allows no more sessions: other accounts' idle shells make room.
+            lock(&self.0.idle).retain(|(owner, _)| owner == account);
+            let _ = timeout(QUEUE_RECHECK, self.0.shell_returned.notified()).await;
+        }
+    }
+
+    /// `None` while the host allows no more sessions.
+    async fn start_shell(&self, account: &Account) -> Result<Option<Shell>, Error> {
+        let (mut needs, mut first) = (Needs::default(), None);
+        if let Some(user) = account {
+            let known = self.0.sudo.lock().await;
+            match known.get(user) {
+                Some(outcome) => needs = outcome.clone()?,
+                None => first = Some((user.clone(), known)),
+            }
+        }
+        let password = self.0.link.target.become_password.as_ref();
+        let started = loop {
+            let Some(pipe) = self.0.link.session().await? else {
+                return Ok(None);
+            };
+            match sudo::start(pipe, account.as_deref(), needs, password).await {
+                Ok(Started::Retry(more)) => needs = more,
+                Ok(Started::Ready(shell)) => break Ok(Some(*shell)),
+                Err(error) => break Err(error),
+            }
+        };
+        if let Some((user, mut known)) = first {
+            match &started {
+                Ok(_) => drop(known.insert(user, Ok(needs))),
+                // Other refusals may pass: a role can create the user, or a sudoers file.
+                Err(error) if *error == sudo::wrong_password() => {
+                    drop(known.insert(user, Err(error.clone())))
+                }
+                Err(_) => {}
+            }
+        }
+        started
+    }
+}
+
+/// A closed channel is no error here: the script may have ended without reading everything.
+async fn send(
+    mut input: impl AsyncRead + Unpin,
+    writer: &Writer,
+    patience: Duration,
+) -> Result<(), Error> {
+    let unreadable = |error| {
+        Error::new(
+            ErrorKind::Local,
+            format!("cannot read what is to be sent: {error}"),
+        )
+    };
+    let stalled = |_| {
+        let patience = humantime::format_duration(patience);
+        Error::new(
+            ErrorKind::Stalled,
+            format!("the host took no data for {patience}"),
+        )
+        .help("check the host's disk and load, and the network's MTU")
+    };
+    let mut buffer = BytesMut::with_capacity(CHUNK);
+    while input.read_buf(&mut buffer).await.map_err(unreadable)? > 0 {
+        if timeout(patience, writer.write(buffer.split()))
+            .await
+            .map_err(stalled)?
+            .is_err()
+        {
+            return Ok(());
+        }
+        if buffer.capacity() < CHUNK / 4 {
+            buffer.reserve(CHUNK);
+        }
+    }
+    let _ = writer.end().await;
+    Ok(())
+}

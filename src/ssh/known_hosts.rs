@@ -1,0 +1,279 @@
+//! Decides whether a host's key is trusted, from OpenSSH's known_hosts files.
+
+use std::fs::{DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
+
+use super::config::Resolved;
+use super::pattern::list_matches;
+use super::{Error, ErrorKind, HostKeys, lock, random};
+use crate::problem::Location;
+use crate::shell::quote;
+
+/// Held from reading to appending, so that two connections cannot both record a first key.
+static APPENDING: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, PartialEq)]
+enum Marker {
+    None,
+    Authority,
+    Revoked,
+}
+
+struct Entry {
+    marker: Marker,
+    /// `None` for a key that cannot be read: the host is still not new.
+    key: Option<KeyData>,
+    location: Location,
+}
+
+/// What the files say about one host.
+pub struct KnownHosts {
+    host: Resolved,
+    /// `host`, `[host]:port` or the alias.
+    name: String,
+    entries: Vec<Entry>,
+}
+
+impl KnownHosts {
+    pub fn read(host: &Resolved) -> Self {
+        let name = match (&host.host_key_alias, host.port) {
+            (Some(alias), _) => alias.clone(),
+            (None, 22) => host.host_name.clone(),
+            (None, port) => format!("[{}]:{port}", host.host_name),
+        };
+        Self::read_as(host, name)
+    }
+
+    fn read_as(host: &Resolved, name: String) -> Self {
+        let mut entries = Vec::new();
+        for file in host.known_hosts.iter().chain(&host.system_known_hosts) {
+            let bytes = std::fs::read(file).unwrap_or_default();
+            let text = String::from_utf8_lossy(&bytes);
+            let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+            entries.extend(lines.filter_map(|(line, number)| entry(line, &name, file, number)));
+        }
+        Self {
+            host: host.clone(),
+            name,
+            entries,
+        }
+    }
+
+    fn marked(&self, marker: Marker) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .iter()
+            .filter(move |entry| entry.marker == marker)
+    }
+
+    fn find(&self, marker: Marker, key: &KeyData) -> Option<&Entry> {
+        self.marked(marker)
+            .find(|entry| entry.key.as_ref() == Some(key))
+    }
+
+    pub fn has_authority(&self) -> bool {
+        self.marked(Marker::Authority).next().is_some()
+    }
+
+    pub fn has_key_for(&self, algorithm: &Algorithm) -> bool {
+        let mut keys = self
+            .marked(Marker::None)
+            .filter_map(|entry| entry.key.as_ref());
+        keys.any(|key| key.algorithm() == *algorithm || key.is_rsa() && algorithm.clone().is_rsa())
+    }
+
+    pub fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
+        let public = offered.public_key();
+        let key = public.key_data();
+        let authority = offered.certificate().map(Certificate::signature_key);
+        let mut involved = [Some(key), authority].into_iter().flatten();
+        if let Some(entry) = involved.find_map(|key| self.find(Marker::Revoked, key)) {
+            let (name, key) = (&self.name, describe(key));
+            let message = format!(
+                "the host key of {name} ({key}) is revoked at {}",
+                entry.location
+            );
+            return Err(
+                Error::new(ErrorKind::RevokedHostKey, message).help("give the host a new key")
+            );
+        }
+        let fault = offered
+            .certificate()
+            .map(|cert| self.certificate_fault(cert));
+        if fault == Some(None) || self.is_known(key)? {
+            return Ok(());
+        }
+        if self.host.host_keys == HostKeys::Strict {
+            return Err(self.unknown(key, fault.flatten()));
+        }
+        let _appending = lock(&APPENDING);
+        if !Self::read(&self.host).is_known(key)?
+            && let Some(file) = self.host.known_hosts.first()
+        {
+            match self.append(file, &public) {
+                Ok(()) => {
+                    tracing::info!("accepted the new key of {}: {}", self.name, describe(key))
+                }
+                Err(error) => tracing::warn!("cannot add a key to {}: {error}", file.display()),
+            }
+        }
+        Ok(())
+    }
+
+    /// An error means that the host is known by another key.
+    fn is_known(&self, key: &KeyData) -> Result<bool, Error> {
+        if self.find(Marker::None, key).is_some() {
+            return Ok(true);
+        }
+        let other_type = |e: &&Entry| {
+            e.key
+                .as_ref()
+                .is_none_or(|k| k.algorithm() != key.algorithm())
+        };
+        if let Some(entry) = self.marked(Marker::None).min_by_key(other_type) {
+            return Err(self.changed(key, entry));
+        }
+        // Like ssh, trust on any port a key that is recorded without one.
+        if self.host.host_key_alias.is_some() || self.host.port == 22 {
+            return Ok(false);
+        }
+        let bare = Self::read_as(&self.host, self.host.host_name.clone());
+        Ok(bare.find(Marker::None, key).is_some() && bare.find(Marker::Revoked, key).is_none())
+    }
+
+    fn certificate_fault(&self, certificate: &Certificate) -> Option<&'static str> {
+        let authority = certificate.signature_key();
+        let principal = self
+            .host
+            .host_key_alias
+            .as_ref()
+            .unwrap_or(&self.host.host_name);
+        let principals = certificate.valid_principals().iter().map(String::as_str);
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        let trusted = [&authority.fingerprint(HashAlg::Sha256)];
+        if self.find(Marker::Authority, authority).is_none() {
+            Some("is signed by an unknown authority")
+        } else if !certificate.cert_type().is_host() || !certificate.critical_options().is_empty() {
+            Some("is not a plain host certificate")
+        } else if !list_matches(principals, principal) {
+            Some("is for other names")
+        } else if certificate.validate_at(now.as_secs(), trusted).is_err() {
+            Some("has expired, is not valid yet or has a bad signature")
+        } else {
+            None
+        }
+    }
+
+    fn unknown(&self, key: &KeyData, certificate_fault: Option<&str>) -> Error {
+        let file = self
+            .host
+            .known_hosts
+            .first()
+            .map(|file| file.display().to_string());
+        let mut message = format!(
+            "the host key of {} is unknown: {} is not in {}",
+            self.name,
+            describe(key),
+            file.as_deref().unwrap_or("any known_hosts file"),
+        );
+        message.extend(certificate_fault.map(|fault| format!(", and its certificate {fault}")));
+        Error::new(ErrorKind::UnknownHostKey, message).help(
+            "check the fingerprint and connect once with ssh, \
+             or set `ssh: {host_keys: accept-new}` to trust hosts on first use",
+        )
+    }
+
+    fn changed(&self, key: &KeyData, entry: &Entry) -> Error {
+        let message = format!(
+            "the host key of {} has changed: it offers {}, but {} holds {}",
+            self.name,
+            describe(key),
+            entry.location,
+            entry
+                .key
+                .as_ref()
+                .map_or("a key that cannot be read".into(), describe),
+        );
+        Error::new(ErrorKind::ChangedHostKey, message).help(format!(
+            "someone may be intercepting the connection; if the host was reinstalled, run: \
+             ssh-keygen -f {} -R {}",
+            quote(&entry.location.file.to_string_lossy()),
+            quote(&self.name),
+        ))
+    }
+
+    fn append(&self, file: &Path, key: &PublicKey) -> io::Result<()> {
+        let mut name = self.name.clone();
+        // Hashed, a name with a wildcard or a space stays one literal name.
+        let special = |c: char| c.is_whitespace() || "*?!,#|@".contains(c);
+        if self.host.hash_known_hosts || name.contains(special) {
+            let salt = random::<20>().map_err(io::Error::other)?;
+            name = format!("|1|{}|{}", BASE64.encode(salt), hashed(&salt, &name));
+        }
+        if let Some(folder) = file.parent() {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(folder)?;
+        }
+        let last = std::fs::read(file).unwrap_or_default().pop();
+        let start = if last.is_none_or(|byte| byte == b'\n') {
+            ""
+        } else {
+            "\n"
+        };
+        let key = key.to_openssh().map_err(io::Error::other)?;
+        // One write in append mode, which other processes cannot split.
+        let mut file = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(file)?;
+        file.write_all(format!("{start}{name} {}\n", key.trim_end()).as_bytes())
+    }
+}
+
+fn entry(line: &str, name: &str, file: &Path, number: usize) -> Option<Entry> {
+    let mut words = line.split_whitespace();
+    let (marker, hosts) = match words.next()? {
+        "@cert-authority" => (Marker::Authority, words.next()?),
+        "@revoked" => (Marker::Revoked, words.next()?),
+        other if other.starts_with(['#', '@']) => return None,
+        hosts => (Marker::None, hosts),
+    };
+    let applies = match hosts
+        .strip_prefix("|1|")
+        .and_then(|rest| rest.split_once('|'))
+    {
+        Some((salt, hash)) => hashed(&BASE64.decode(salt).ok()?, name) == hash,
+        None => list_matches(hosts.to_lowercase().split(','), &name.to_lowercase()),
+    };
+    let (kind, blob) = (words.next()?, words.next()?);
+    applies.then(|| Entry {
+        marker,
+        key: PublicKey::from_openssh(&format!("{kind} {blob}"))
+            .ok()
+            .map(KeyData::from),
+        location: Location::new(file, number),
+    })
+}
+
+fn hashed(salt: &[u8], name: &str) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt);
+    BASE64.encode(hmac::sign(&key, name.as_bytes()))
+}
+
+fn describe(key: &KeyData) -> String {
+    format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256))
+}

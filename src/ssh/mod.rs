@@ -1,0 +1,41 @@
+//! SSH that behaves like the user's own `ssh`. `docs/ssh.md` describes the behaviour and protocol.
+
+mod auth;
+pub mod config;
+mod connection;
+mod dial;
+mod error;
+mod frames;
+mod host;
+mod identity;
+mod known_hosts;
+mod link;
+mod output;
+mod pattern;
+mod pipe;
+mod session;
+mod settings;
+mod shell;
+mod sudo;
+mod wire;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use error::{Error, ErrorKind};
+pub use host::Host;
+pub use link::Connector;
+pub use output::Output;
+pub use pipe::Stream;
+pub use session::Session;
+pub use settings::{HostKeys, Prompt, Settings, Target, User};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Error::new(ErrorKind::Local, "the system gave no random numbers"))?;
+    Ok(bytes)
+}

@@ -1,0 +1,146 @@
+//! The bytes under one connection: a socket, a jump host's channel or a ProxyCommand.
+
+use std::io;
+use std::pin::Pin;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+use tokio::time::{Sleep, sleep};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use super::lock;
+
+/// The head start of each address of a name over the next, so that dead IPv6 costs little.
+const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
+const READ_BUFFER: usize = 64 << 10;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+pub async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
+    let addresses = tokio::net::lookup_host((host, port)).await?;
+    let connect = |(address, place)| async move {
+        if place > 0 {
+            sleep(NEXT_ADDRESS_AFTER * place).await;
+        }
+        TcpStream::connect(address).await
+    };
+    let mut attempts: FuturesUnordered<_> = addresses.zip(0u32..).map(connect).collect();
+    let mut first_error = None;
+    while let Some(attempt) = attempts.next().await {
+        match attempt {
+            Ok(socket) => return socket.set_nodelay(true).map(|()| socket),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
+}
+
+/// Starts a ProxyCommand. Its last line of standard error is kept in `complaint`.
+pub fn command(
+    line: &str,
+    complaint: Arc<Mutex<String>>,
+) -> io::Result<(impl Duplex + use<>, Child)> {
+    let mut child = Command::new("/bin/sh")
+        .args(["-c", &format!("exec {line}")])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let (Some(stdin), Some(stdout), Some(stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(io::Error::other("the ProxyCommand has no pipes"));
+    };
+    tokio::spawn(async move {
+        let mut lines = BufReader::new(stderr).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            *lock(&complaint) = String::from_utf8_lossy(&line).trim().to_owned();
+        }
+    });
+    Ok((tokio::io::join(stdout, stdin), child))
+}
+
+/// Adds two ways out that russh lacks: being cut from outside, and giving up on a blocked write,
+/// during which it sends no keepalives.
+pub struct Wire {
+    inner: BufReader<Box<dyn Duplex>>,
+    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+    patience: Duration,
+    blocked: Option<Pin<Box<Sleep>>>,
+    _proxy: Option<Child>,
+}
+
+impl Wire {
+    pub fn new(
+        inner: Box<dyn Duplex>,
+        proxy: Option<Child>,
+        cut: CancellationToken,
+        patience: Duration,
+    ) -> Self {
+        Self {
+            inner: BufReader::with_capacity(READ_BUFFER, inner),
+            cut: Box::pin(cut.cancelled_owned()),
+            patience,
+            blocked: None,
+            _proxy: proxy,
+        }
+    }
+
+    fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
+        self.cut
+            .as_mut()
+            .poll(cx)
+            .map(|()| Err(io::ErrorKind::ConnectionAborted.into()))
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.inner).poll_read(cx, buf) {
+            Poll::Pending => self.wait(cx),
+            ready => ready,
+        }
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if let ready @ Poll::Ready(_) = Pin::new(&mut self.inner).poll_write(cx, buf) {
+            self.blocked = None;
+            return ready;
+        }
+        let patience = self.patience;
+        let blocked = self
+            .blocked
+            .get_or_insert_with(|| Box::pin(sleep(patience)));
+        match blocked.as_mut().poll(cx) {
+            Poll::Ready(()) => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
+            Poll::Pending => self.wait(cx),
+        }
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}
