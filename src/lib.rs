@@ -1,5 +1,7 @@
 //! Builds and runs Kubernetes clusters over SSH. `docs/architecture.md` describes the layers.
 
+pub mod artifact;
+
 pub mod event;
 
 pub mod inventory;
@@ -7,6 +9,8 @@ pub mod inventory;
 pub mod graph;
 
 pub mod problem;
+
+pub mod release;
 
 pub mod report;
 

@@ -8,6 +8,8 @@ use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use provision::ssh::{Connector, Host, HostKeys, Settings, Target};
+
 /// Running hosts, removed on drop. With `LAB_KEEP=1`, those of a failed test stay for a look.
 pub struct Lab {
     name: String,
@@ -86,6 +88,31 @@ impl Lab {
         let mut command = Command::new("nsenter");
         command.arg(self.enter_network()).arg("--").arg(program);
         command
+    }
+
+    /// How the library reaches a host from outside the operator's namespace.
+    pub fn target(&self, i: usize) -> Target {
+        let enter = self.enter_network();
+        let proxy = format!("ProxyCommand=nsenter {enter} socat -b 262144 - TCP:%h:%p,nodelay");
+        Target {
+            name: format!("node{i}"),
+            address: self.address(i),
+            user: Some("ops".to_owned()),
+            keys: vec![self.key()],
+            known_hosts: Some(self.known_hosts()),
+            host_keys: Some(HostKeys::Strict),
+            args: vec!["-o".to_owned(), proxy],
+            ..Target::default()
+        }
+    }
+
+    /// A new connection, which ignores the user's own SSH configuration.
+    pub fn host(&self, i: usize) -> Host {
+        let settings = Settings {
+            config_file: Some("/dev/null".into()),
+            ..Settings::default()
+        };
+        Connector::new(settings).host(self.target(i))
     }
 
     /// Runs `script` as root under `sh -e`, not through SSH, and returns its trimmed output.

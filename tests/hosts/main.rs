@@ -3,4 +3,5 @@
 
 pub mod lab;
 
+mod artifact;
 mod lab_hosts;

@@ -1,0 +1,68 @@
+//! Programs, staged on a host by content.
+
+use super::Bundle;
+use super::upload::{Upload, unusable};
+use crate::event::Failure;
+use crate::graph::Step;
+use crate::release::{File, STAGING_FOLDER};
+use crate::sh;
+use crate::shell::Script;
+use crate::ssh::{Host, User};
+
+const FUNCTIONS: &str = include_str!("files.sh");
+
+/// Those that the host lacks or holds damaged. Read-only, in one round trip.
+pub async fn missing_files<'a>(host: &Host, files: &[&'a File]) -> Result<Vec<&'a File>, Failure> {
+    if files.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut script = Script::code(FUNCTIONS);
+    for file in files {
+        script.push(sh!(
+            "if is_staged {} {} {}; then echo {}; fi",
+            file.staged_folder(),
+            file.name,
+            file.sha256,
+            file.staged_path()
+        ));
+    }
+    let output = host.run(&User::Root, &script).await?;
+    let staged = output.checked("look for staged files")?.text();
+    let is_staged = |file: &File| staged.lines().any(|path| path == file.staged_path());
+    Ok(files
+        .iter()
+        .copied()
+        .filter(|file| !is_staged(file))
+        .collect())
+}
+
+/// Sends them all in one stream. Each gets its name only once the host has verified it.
+pub async fn stage_files(
+    bundle: &Bundle,
+    host: &Host,
+    step: &Step,
+    files: &[&File],
+) -> Result<(), Failure> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    bundle.verify(files, &[]).await.map_err(unusable)?;
+    let mut script = Script::code(FUNCTIONS);
+    let mut upload = Upload::default();
+    for file in files {
+        script.push(sh!(
+            "receive {} {} {} {}",
+            file.staged_folder(),
+            file.name,
+            file.sha256,
+            file.size
+        ));
+        upload.blob(&bundle.file(file));
+    }
+    let output = upload.send(host, step, "files", &script).await?;
+    output.checked("stage files").map(drop).map_err(|failure| {
+        failure.with_help(format!(
+            "check that {STAGING_FOLDER} is writable and has room, then run again"
+        ))
+    })
+}

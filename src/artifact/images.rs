@@ -1,0 +1,106 @@
+//! Images, imported straight into a host's containerd.
+
+use std::collections::BTreeSet;
+
+use super::Bundle;
+use super::oci::{Manifest, archive};
+use super::upload::unusable;
+use crate::event::Failure;
+use crate::graph::Step;
+use crate::release::{Image, digest_hex};
+use crate::sh;
+use crate::shell::Script;
+use crate::ssh::{Host, Output, User};
+
+fn with_functions(call: Script) -> Script {
+    Script::from_iter([Script::code(include_str!("images.sh")), call])
+}
+
+/// As `usable_images` prints it.
+fn listing(image: &Image) -> String {
+    format!("{} {}", image.name, image.digest)
+}
+
+/// Those that the kubelet could not start: all of them where containerd does not answer.
+/// Read-only, in one round trip.
+pub async fn missing_images<'a>(
+    host: &Host,
+    images: &[&'a Image],
+) -> Result<Vec<&'a Image>, Failure> {
+    if images.is_empty() {
+        return Ok(Vec::new());
+    }
+    let script = with_functions(sh!("installed && usable_images"));
+    let usable = host.run(&User::Root, &script).await?.text();
+    let is_usable = |image: &Image| usable.lines().any(|line| line == listing(image));
+    Ok(images
+        .iter()
+        .copied()
+        .filter(|image| !is_usable(image))
+        .collect())
+}
+
+/// Sends the layers that the host lacks, and returns once the kubelet could start each image.
+pub async fn load_images(
+    bundle: &Bundle,
+    host: &Host,
+    step: &Step,
+    images: &[&Image],
+) -> Result<(), Failure> {
+    if images.is_empty() {
+        return Ok(());
+    }
+    bundle.verify(&[], images).await.map_err(unusable)?;
+    let manifests = images.iter().map(|image| bundle.manifest(image));
+    let manifests: Vec<Manifest> = manifests.collect::<Result<_, _>>()?;
+    let names = Script::words(images.iter().map(|image| &image.name));
+    let script = with_functions(sh!("import {}", names));
+
+    let present = stored_blobs(host).await?;
+    let mut output = import(host, step, &script, &manifests, &present).await?;
+    if !output.success() && !present.is_empty() {
+        // containerd may have collected a blob since it listed it.
+        output = import(host, step, &script, &manifests, &BTreeSet::new()).await?;
+    }
+    output.checked("import images").map_err(see_journal)?;
+
+    let expected = Vec::from_iter(BTreeSet::from_iter(
+        images.iter().map(|image| listing(image)),
+    ));
+    let script = with_functions(sh!(
+        "await_images {} {}",
+        expected.len(),
+        expected.join("\n")
+    ));
+    let observed = host.run(&User::Root, &script).await?;
+    let observed = observed.checked("wait for containerd's CRI to offer the imported images");
+    observed.map(drop).map_err(see_journal)
+}
+
+async fn import(
+    host: &Host,
+    step: &Step,
+    script: &Script,
+    manifests: &[Manifest],
+    present: &BTreeSet<String>,
+) -> Result<Output, Failure> {
+    let archive = archive(manifests, present)
+        .map_err(|error| Failure::new(format!("cannot make an image archive: {error}")))?;
+    archive.send(host, step, "images", script).await
+}
+
+async fn stored_blobs(host: &Host) -> Result<BTreeSet<String>, Failure> {
+    let script = with_functions(sh!("ask content ls --quiet"));
+    let output = host.run(&User::Root, &script).await?;
+    let digests = output
+        .checked("ask containerd for its content")
+        .map_err(see_journal)?
+        .text();
+    Ok(digests.lines().filter_map(digest_hex).collect())
+}
+
+fn see_journal(failure: Failure) -> Failure {
+    failure.with_help(
+        "see `journalctl -u containerd` on the host, and the free space in /var/lib/containerd",
+    )
+}

@@ -1,0 +1,37 @@
+# shellcheck shell=sh
+# Images in the part of containerd that the kubelet sees.
+
+CTR=/usr/local/bin/ctr
+PINNED='io.cri-containerd.pinned'
+
+# ctr would wait for a socket that is not there.
+installed() { [ -x "$CTR" ] && [ -S /run/containerd/containerd.sock ]; }
+
+ask() { timeout 60 "$CTR" --connect-timeout 5s --namespace k8s.io "$@"; }
+
+# Prints name and digest of each pinned image that is whole, unpacked and known to the CRI.
+usable_images() {
+  ask images check "labels.\"$PINNED\"==pinned,labels.\"io.cri-containerd.image\"==managed" |
+    while read -r name _ digest status rest; do
+      if [ "$status" = complete ] && [ "${rest##* }" = true ]; then echo "$name $digest"; fi
+    done
+}
+
+# import NAME...: reads an archive. The transfer service would take twice the CPU of --local.
+# The pin comes last, and keeps the kubelet from collecting what no registry could give back.
+import() {
+  "$CTR" --namespace k8s.io images import --local - || exit
+  for name; do ask images label "$name" "$PINNED=pinned" || exit; done
+}
+
+# await_images COUNT LINES: until usable_images prints them. The CRI hears of an import by an event.
+await_images() {
+  deadline=$(($(date +%s) + 30))
+  until [ "$(usable_images | grep -cxF "$2")" -eq "$1" ]; do
+    if [ "$(date +%s)" -ge "$deadline" ]; then
+      ask images check >&2
+      exit 1
+    fi
+    sleep 0.1
+  done
+}
