@@ -75,14 +75,16 @@ cached() {
 # A short name for the text on standard input, so that a changed recipe gets a new cache entry.
 fingerprint() { sha256sum | cut -c1-12; }
 
+# Debian 12 got them in an update.
+has_debian_13_keys() { compgen -G '/usr/share/keyrings/debian-archive-trixie-automatic.*' >/dev/null; }
+
 # bootstrap DIR SUITE VARIANT PACKAGE,...
 bootstrap() {
   local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   need mmdebstrap:mmdebstrap unshare:util-linux
-  [ -e /usr/share/keyrings/debian-archive-trixie-automatic.gpg ] ||
-    [ -e /usr/share/keyrings/debian-archive-trixie-automatic.pgp ] ||
+  has_debian_13_keys ||
     die "this machine lacks the keys that sign Debian 13 and testing" \
-      "sudo apt-get update && sudo apt-get install debian-archive-keyring (2023.3+deb12u2 or later)"
+      "sudo apt-get update && sudo apt-get install debian-archive-keyring"
   say "Fetching from Debian $2: $4"
   # A mirror of testing may be past its date; its signature is checked all the same.
   # In a mount namespace of its own, a killed build leaves no mounts behind.
