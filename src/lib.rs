@@ -18,6 +18,8 @@ pub mod secret;
 
 pub mod shell;
 
+pub mod spec;
+
 pub mod template;
 
 pub mod yaml;

@@ -9,7 +9,7 @@ mod pattern;
 mod script;
 mod source;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod vars_files;
 mod yaml_form;
 
@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::problem::{Location, Problem, Problems};
 
 pub use host_range::MAX_HOSTS;
-pub use source::Loader;
+pub use source::{Loader, refuse_vaulted};
 
 pub type Vars = serde_json::Map<String, Value>;
 

@@ -158,13 +158,14 @@ pub(super) fn has_yaml_extension(file: &Path) -> bool {
     extension.is_some_and(|extension| YAML_EXTENSIONS.contains(&extension))
 }
 
-pub(super) fn refuse_vaulted(text: &str, file: &Path) -> Result<(), Problem> {
+/// Refuses a file that is encrypted as a whole.
+pub fn refuse_vaulted(text: &str, file: &Path) -> Result<(), Problem> {
     if !text.starts_with("$ANSIBLE_VAULT") {
         return Ok(());
     }
     let cause = "the file is encrypted with Ansible Vault, which this release cannot read";
     Err(Problem::at(&Location::new(file, 1), cause)
-        .help("move it out of the inventory, and give passwords with -k and -K"))
+        .help("decrypt it, or leave it out and give passwords with -k and -K"))
 }
 
 fn is_source_entry(path: &Path) -> bool {

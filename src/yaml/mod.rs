@@ -8,7 +8,7 @@ mod repair;
 mod scalar;
 mod syntax;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod text;
 
 use std::path::Path;

@@ -1,0 +1,14 @@
+# Three control planes, which also run etcd, and three workers. Any one host may fail.
+# Each node balances over the API servers itself, so no outside balancer is needed.
+apiVersion: provision/v1
+name: ha
+kubernetes:
+  version: 1.34.3
+  kubelet:
+    config:
+      maxPods: 150
+inventory: hosts.ini
+ssh:
+  user: ops
+artifacts:
+  bundle: ./bundle

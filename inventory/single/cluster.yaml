@@ -1,0 +1,14 @@
+# One host that does everything, with the inventory inline.
+apiVersion: provision/v1
+name: single
+kubernetes:
+  version: 1.34
+inventory:
+  kube_control_plane:
+    hosts:
+      node1: {ansible_host: 192.0.2.11}
+  kube_node:
+    hosts:
+      node1:
+artifacts:
+  bundle: ./bundle

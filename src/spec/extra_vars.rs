@@ -1,0 +1,85 @@
+//! `-e`, in Ansible's three forms: `a=1 b=2`, JSON or YAML in braces, and `@FILE`.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::values;
+use crate::inventory::Vars;
+use crate::problem::{Location, Problem, Problems};
+use crate::yaml::{self, Document};
+
+pub(super) const FLAG: &str = "--extra-vars";
+const FORMS: &str = r#"write -e name=value, -e '{"name": "value"}' or -e @FILE"#;
+
+/// Merges every `-e`. Later ones win.
+pub fn parse_extra_vars(arguments: &[String]) -> Result<Vars, Problems> {
+    let mut problems = Problems::default();
+    let each = arguments
+        .iter()
+        .filter_map(|argument| problems.take(parse(argument.trim())));
+    let vars = each.flatten().collect();
+    problems.or(vars)
+}
+
+fn parse(argument: &str) -> Result<Vars, Problem> {
+    let flag = Location::new(FLAG, 0);
+    let document = if let Some(file) = argument.strip_prefix('@') {
+        let file = values::path(file, Path::new(""))
+            .map_err(|_| Problem::at(&flag, "`@` names no file").help(FORMS))?;
+        let text = yaml::read_text(&file)?;
+        crate::inventory::refuse_vaulted(&text, &file)?;
+        Document::parse(&text, &file)?
+    } else if argument.starts_with(['{', '[']) {
+        Document::parse(argument, &flag.file)?
+    } else {
+        // No word is shown: it may be a part of a password.
+        return pairs(argument).ok_or_else(|| {
+            Problem::at(
+                &flag,
+                "expected name=value, with quotes around a value that holds spaces",
+            )
+            .help(FORMS)
+        });
+    };
+    let root = document.root;
+    match root.to_value() {
+        Value::Object(vars) => Ok(vars),
+        Value::Null => Ok(Vars::new()),
+        _ => Err(Problem::at(
+            &root.location,
+            format!("expected a map, found {}", root.describe()),
+        )
+        .help(FORMS)),
+    }
+}
+
+/// The values stay text, as in Ansible.
+fn pairs(text: &str) -> Option<Vars> {
+    let (mut quote, mut braces, mut previous) = (None, 0_usize, ' ');
+    let is_divider = |c: char| {
+        match (c, quote) {
+            ('"' | '\'', None) if previous != '\\' => quote = Some(c),
+            (_, Some(open)) if c == open && previous != '\\' => quote = None,
+            ('{' | '%', None) if previous == '{' => braces += 1,
+            ('}', None) if matches!(previous, '}' | '%') => braces = braces.saturating_sub(1),
+            _ => {}
+        }
+        previous = c;
+        c.is_whitespace() && quote.is_none() && braces == 0
+    };
+    let words: Vec<&str> = text
+        .split(is_divider)
+        .filter(|word| !word.is_empty())
+        .collect();
+    let pair = |word: &str| {
+        let (name, value) = word.split_once('=').filter(|(name, _)| !name.is_empty())?;
+        let unquoted = ['"', '\'']
+            .into_iter()
+            .find_map(|q| value.strip_prefix(q)?.strip_suffix(q));
+        Some((name.to_owned(), unquoted.unwrap_or(value).into()))
+    };
+    quote
+        .is_none()
+        .then(|| words.into_iter().map(pair).collect())?
+}

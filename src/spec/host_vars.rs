@@ -1,0 +1,136 @@
+//! Reads one host's variables, rendered, with errors placed where each was set.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::reader::{Findings, place};
+use crate::inventory::{Inventory, Variable, Vars};
+use crate::problem::{Location, Problem};
+use crate::template::{Scope, Templar};
+
+/// All that gives hosts their variables.
+pub(super) struct Sources<'a> {
+    pub inventory: &'a Inventory,
+    pub templar: &'a Templar,
+    pub extra: &'a Vars,
+    pub findings: &'a Findings,
+}
+
+pub(super) struct HostVars<'a> {
+    pub name: &'a str,
+    pub location: &'a Location,
+    pub findings: &'a Findings,
+    variables: IndexMap<&'a str, &'a Variable>,
+    extra: &'a Vars,
+    scope: Scope,
+}
+
+impl<'a> Sources<'a> {
+    pub fn host(&self, name: &'a str) -> Option<HostVars<'a>> {
+        Some(HostVars {
+            name,
+            location: self.inventory.host_location(name)?,
+            findings: self.findings,
+            variables: self.inventory.variables(name),
+            extra: self.extra,
+            scope: self.templar.scope(name),
+        })
+    }
+}
+
+impl HostVars<'_> {
+    /// Where the variable was set.
+    pub fn origin(&self, name: &str) -> Location {
+        match self.variables.get(name) {
+            _ if self.extra.contains_key(name) => Location::new(super::extra_vars::FLAG, 0),
+            Some(variable) => variable.location.clone(),
+            None => self.location.clone(),
+        }
+    }
+
+    /// Of several spellings of one variable, the last that is set, which is Ansible's choice.
+    pub fn spelling<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
+        let is_set =
+            |name: &&str| self.extra.contains_key(*name) || self.variables.contains_key(name);
+        names.iter().copied().rfind(is_set)
+    }
+
+    pub fn accept<T>(&self, name: &str, parsed: Result<T, Problem>) -> Option<T> {
+        self.findings
+            .take(parsed.map_err(|problem| place(problem, name, &self.origin(name))))
+    }
+
+    /// The rendered value, unless it is unset or null. Numbers are text as written, where known.
+    pub fn value(&self, name: &str) -> Option<Value> {
+        self.spelling(&[name])?;
+        let variable = self
+            .variables
+            .get(name)
+            .filter(|_| !self.extra.contains_key(name));
+        let raw = self
+            .extra
+            .get(name)
+            .or(variable.map(|variable| &variable.value))?;
+        let rendered = self.scope.get(name).map_err(|problem| {
+            // A template's error quotes the template.
+            match name.contains("_pass") && !problem.message.contains("Vault") {
+                true => Problem::new("its template cannot be rendered").help(
+                    "define the variables it names, or mark a password that holds `{{` as !unsafe",
+                ),
+                false => problem,
+            }
+        });
+        let rendered = self.accept(name, rendered)??;
+        let value = match variable.and_then(|variable| variable.as_written.as_ref()) {
+            Some(written) => restore(rendered, raw, written),
+            None => rendered,
+        };
+        Some(value).filter(|value| !value.is_null())
+    }
+
+    /// The variable as text. An empty one counts as unset.
+    pub fn parse<T>(
+        &self,
+        names: &[&str],
+        parse: impl Fn(&str) -> Result<T, Problem>,
+    ) -> Option<T> {
+        let name = self.spelling(names)?;
+        let text = self
+            .accept(name, text(&self.value(name)?))
+            .filter(|text| !text.is_empty())?;
+        self.accept(name, parse(&text))
+    }
+}
+
+/// Puts back the written text of each part that rendering left alone.
+fn restore(rendered: Value, raw: &Value, written: &Value) -> Value {
+    match rendered {
+        Value::Object(map) => {
+            let each =
+                map.into_iter()
+                    .map(|(key, value)| match (raw.get(&key), written.get(&key)) {
+                        (Some(raw), Some(written)) => (key, restore(value, raw, written)),
+                        _ => (key, value),
+                    });
+            Value::Object(each.collect())
+        }
+        same if same == *raw => written.clone(),
+        other => other,
+    }
+}
+
+/// A single value as text. The problem never shows the value.
+pub(super) fn text(value: &Value) -> Result<String, Problem> {
+    match value {
+        Value::Null => Ok(String::new()),
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(number) if number.is_f64() => {
+            Err(Problem::new("a decimal number loses its trailing zeros").help("put it in quotes"))
+        }
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        Value::Array(_) | Value::Object(_) => Err(Problem::new(
+            "expected a single value, found a list or a map",
+        )
+        .help(r#"put it in quotes; on a host's line in an INI file, in both kinds: "'text'""#)),
+    }
+}

@@ -1,0 +1,184 @@
+//! `kubernetes.kubelet.config`. The kubelet skips a field it does not know, and fails to start
+//! on one of the wrong type, so both are caught here.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::reader::{Reader, suggest};
+use crate::inventory::Vars;
+use crate::problem::Problem;
+use crate::yaml::Node;
+
+#[derive(Clone, Copy)]
+enum Type {
+    Boolean,
+    Integer,
+    Number,
+    Text,
+    Duration,
+    TextMap,
+    List,
+    Map,
+}
+
+/// The fields of `KubeletConfiguration`, from `config/v1beta1/types.go` in k8s.io/kubelet 0.37.
+const FIELDS: [(Type, &str); 8] = [
+    (
+        Type::Boolean,
+        "cgroupsPerQOS cpuCFSQuota enableContentionProfiling enableControllerAttachDetach \
+         enableDebugFlagsHandler enableDebuggingHandlers enableProfilingHandler enableServer \
+         enableSystemLogHandler enableSystemLogQuery failCgroupV1 failSwapOn \
+         kernelMemcgNotification localStorageCapacityIsolation makeIPTablesUtilChains \
+         mergeDefaultEvictionSettings protectKernelDefaults registerNode rotateCertificates \
+         runOnce seccompDefault serializeImagePulls serverTLSBootstrap singleProcessOOMKill",
+    ),
+    (
+        Type::Integer,
+        "containerLogMaxFiles containerLogMaxWorkers eventBurst eventRecordQPS \
+         evictionMaxPodGracePeriod healthzPort imageGCHighThresholdPercent \
+         imageGCLowThresholdPercent iptablesDropBit iptablesMasqueradeBit kubeAPIBurst \
+         kubeAPIQPS maxOpenFiles maxParallelImagePulls maxPods nodeLeaseDurationSeconds \
+         nodeStatusMaxImages oomScoreAdj podPidsLimit podsPerCore port readOnlyPort \
+         registryBurst registryPullQPS",
+    ),
+    (
+        Type::Text,
+        "address cgroupDriver cgroupRoot clusterDomain \
+         configMapAndSecretChangeDetectionStrategy containerLogMaxSize containerRuntimeEndpoint \
+         contentType cpuManagerPolicy hairpinMode healthzBindAddress \
+         imagePullCredentialsVerificationPolicy imageServiceEndpoint kubeReservedCgroup \
+         kubeletCgroups memoryManagerPolicy memoryReservationPolicy podCIDR podLogsDir \
+         providerID reservedSystemCPUs resolvConf showHiddenMetricsForVersion staticPodPath \
+         staticPodURL systemCgroups systemReservedCgroup tlsCertFile tlsMinVersion \
+         tlsPrivateKeyFile topologyManagerPolicy topologyManagerScope volumePluginDir",
+    ),
+    (
+        Type::TextMap,
+        "cpuManagerPolicyOptions defaultPodSysctls evictionHard evictionMinimumReclaim \
+         evictionSoft evictionSoftGracePeriod kubeReserved qosReserved systemReserved \
+         topologyManagerPolicyOptions",
+    ),
+    (
+        Type::List,
+        "allowedUnsafeSysctls clusterDNS enforceNodeAllocatable \
+         preloadedImagesVerificationAllowlist registerWithTaints reservedMemory \
+         shutdownGracePeriodByPodPriority tlsCipherSuites tlsCurvePreferences",
+    ),
+    (
+        Type::Map,
+        "authentication authorization crashLoopBackOff featureGates logging memorySwap \
+         staticPodURLHeader tracing userNamespaces",
+    ),
+    (Type::Number, "memoryThrottlingFactor"),
+    (
+        Type::Duration,
+        "containerLogMonitorInterval cpuCFSQuotaPeriod cpuManagerReconcilePeriod \
+         evictionPressureTransitionPeriod fileCheckFrequency httpCheckFrequency \
+         imageMaximumGCAge imageMinimumGCAge nodeStatusReportFrequency \
+         nodeStatusUpdateFrequency runtimeRequestTimeout shutdownGracePeriod \
+         shutdownGracePeriodCriticalPods streamingConnectionIdleTimeout syncFrequency \
+         volumeStatsAggPeriod",
+    ),
+];
+
+/// Fields that provision sets, each with what to do instead.
+const OWNED: [(&str, &str); 6] = [
+    ("apiVersion", "remove it: list only the settings"),
+    ("kind", "remove it: list only the settings"),
+    (
+        "staticPodPath",
+        "remove it: the control plane runs from kubeadm's folder",
+    ),
+    (
+        "cgroupDriver",
+        "remove it: it has to match the container runtime's",
+    ),
+    (
+        "containerRuntimeEndpoint",
+        "remove it: it follows from `runtime.name`",
+    ),
+    ("clusterDomain", "set `network.dns_domain` instead"),
+];
+
+/// A duration as Go spells it, which has no days.
+const DURATION: &str = r"^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$";
+
+fn fields() -> impl Iterator<Item = (&'static str, Type)> {
+    let each = |(kind, names): (Type, &'static str)| names.split(' ').map(move |name| (name, kind));
+    let is_free = |(name, _): &(&str, Type)| OWNED.iter().all(|(owned, _)| owned != name);
+    FIELDS.into_iter().flat_map(each).filter(is_free)
+}
+
+pub(super) fn read(reader: &Reader, path: &str) -> Vars {
+    let mut config = Vars::new();
+    for (name, here, node) in reader.node(path).into_iter().flat_map(Node::entries) {
+        if let Some(value) = reader.accept(path, here, field(name, node)) {
+            config.insert(name.into(), value);
+        }
+    }
+    config
+}
+
+fn field(name: &str, node: &Node) -> Result<Value, Problem> {
+    static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
+    if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {
+        return Err(Problem::new(format!("`{name}` is set by provision")).help(*help));
+    }
+    let Some((_, kind)) = fields().find(|(known, _)| *known == name) else {
+        let cause = format!("`{}` is not a kubelet setting", name.escape_debug());
+        let help = suggest(name, fields().map(|(name, _)| name))
+            .unwrap_or_else(|| "use the field names of KubeletConfiguration v1beta1".into());
+        return Err(Problem::new(cause).help(help));
+    };
+    let value = match kind {
+        Type::Text | Type::Duration | Type::TextMap => node.to_text_value(),
+        _ => node.to_value(),
+    };
+    let is_duration = |text| {
+        IS_DURATION
+            .as_ref()
+            .is_some_and(|shape| shape.is_match(text))
+    };
+    let is_text_map = |map: &Vars| map.values().all(Value::is_string);
+    let (fits, wanted) = match kind {
+        Type::Boolean => (value.is_boolean(), "true or false, without quotes"),
+        Type::Integer => (value.is_i64(), "a whole number, without quotes"),
+        Type::Number => (value.is_number(), "a number, without quotes"),
+        Type::Text => (value.is_string(), "a single value"),
+        Type::Duration => (
+            value.as_str().is_some_and(is_duration),
+            "a time such as 90s, 5m or 24h",
+        ),
+        Type::TextMap => (
+            value.as_object().is_some_and(is_text_map),
+            "a map of single values",
+        ),
+        Type::List => (value.is_array(), "a list"),
+        Type::Map => (node.as_map().is_some(), "a map"),
+    };
+    match fits {
+        true => Ok(value),
+        false => {
+            Err(Problem::new(format!("`{name}` has the wrong type"))
+                .help(format!("write {wanted}")))
+        }
+    }
+}
+
+pub(super) fn schema() -> Value {
+    let property = |(name, kind): (&str, Type)| {
+        let kind = match kind {
+            Type::Boolean => json!("boolean"),
+            Type::Integer => json!("integer"),
+            Type::Number => json!("number"),
+            Type::Text | Type::Duration => json!(["string", "number"]),
+            Type::TextMap | Type::Map => json!("object"),
+            Type::List => json!("array"),
+        };
+        (name.to_owned(), json!({ "type": kind }))
+    };
+    let properties: Vars = fields().map(property).collect();
+    json!({"type": "object", "properties": properties, "additionalProperties": false})
+}

@@ -1,0 +1,214 @@
+//! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
+
+mod connection;
+mod extra_vars;
+mod groups;
+mod host_vars;
+mod json_schema;
+mod keys;
+mod kubelet;
+mod machine;
+mod names;
+mod network;
+mod reader;
+mod settings;
+mod shape;
+pub mod starter;
+#[cfg(test)]
+mod tests;
+mod user_role;
+mod values;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::inventory::Inventory;
+use crate::problem::{Location, Problem, Problems};
+use crate::secret::Secret;
+use crate::ssh;
+use crate::template::Templar;
+use crate::yaml::{Document, Node};
+use reader::{Findings, Reader};
+
+pub use extra_vars::parse_extra_vars;
+pub use json_schema::schema;
+pub use machine::Machine;
+pub use names::{NodeName, Taint};
+pub use network::{Encapsulation, Network, Plugin};
+pub use settings::{
+    Api, Artifacts, Certificates, Component, Endpoint, Kubelet, Kubernetes, Runtime, VersionRequest,
+};
+pub use user_role::UserRole;
+
+/// What the command line adds to the file. Its paths start at the working directory.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    /// Replaces the file's `inventory`.
+    pub inventory: Vec<PathBuf>,
+    /// Each `-e`, as given.
+    pub extra_vars: Vec<String>,
+    pub user: Option<String>,
+    pub private_key: Option<PathBuf>,
+    pub password: Option<Secret>,
+    pub become_password: Option<Secret>,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub file: PathBuf,
+    pub name: String,
+    pub kubernetes: Kubernetes,
+    pub runtime: Runtime,
+    pub network: Network,
+    pub certificates: Certificates,
+    pub artifacts: Artifacts,
+    pub roles: Vec<UserRole>,
+    pub inventory: Arc<Inventory>,
+    pub templar: Templar,
+    /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
+    pub machines: Vec<Machine>,
+    /// The machines and the hosts of user roles, by inventory name.
+    pub targets: IndexMap<String, ssh::Target>,
+    pub ssh: ssh::Settings,
+    pub warnings: Vec<Problem>,
+    source: Node,
+}
+
+impl Cluster {
+    /// The line of a key such as `network.pods`, or of its nearest parent that is written.
+    pub fn location(&self, path: &str) -> Location {
+        reader::locate(&self.source, path)
+    }
+
+    /// The folder that holds the file.
+    pub fn folder(&self) -> &Path {
+        let folder = self
+            .file
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
+        folder.unwrap_or(Path::new("."))
+    }
+}
+
+/// Leaves out the variables, which may hold passwords.
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("Cluster");
+        shown
+            .field("name", &self.name)
+            .field("machines", &self.machines)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Reads and checks the file and its inventory. Every fault is reported, in order of place.
+pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
+    let Document { root, duplicates } = open(file)?;
+    let findings = Findings::default();
+    findings.error(Problems(duplicates));
+    let excused: &[&str] = if overrides.inventory.is_empty() {
+        &[]
+    } else {
+        &["inventory"]
+    };
+    findings.error(shape::check(&root, excused));
+    let cluster = read(&root, overrides, &findings);
+    match (cluster, findings.finish()) {
+        (Some(cluster), (errors, warnings)) => errors.or(Cluster {
+            warnings,
+            ..cluster
+        }),
+        (None, (errors, _)) if !errors.is_empty() => Err(errors),
+        (None, _) => Err(Problem::at(&root.location, "not a complete cluster file").into()),
+    }
+}
+
+fn open(file: &Path) -> Result<Document, Problem> {
+    const START: &str = "`provision init` writes a cluster.yaml to start from";
+    if file.is_dir() {
+        let problem = Problem::at(
+            &Location::new(file, 0),
+            "this is a folder, not a cluster file",
+        );
+        return Err(problem.help(format!(
+            "did you mean {}?",
+            file.join("cluster.yaml").display()
+        )));
+    }
+    let document = Document::load(file).map_err(|problem| match problem.help {
+        None if !file.exists() => problem.help(START),
+        _ => problem,
+    })?;
+    let root = &document.root;
+    if root.as_map().is_none() {
+        let cause = format!("expected a cluster file's keys, found {}", root.describe());
+        return Err(Problem::at(&root.location, cause).help(START));
+    }
+    Ok(document)
+}
+
+/// Reads every part before giving up on any, so that one fault hides no other.
+fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Cluster> {
+    let reader = Reader::new(root, findings);
+    reader.choice("apiVersion", &[()]);
+    let name = reader.value("name", names::cluster_name);
+    let kubernetes = settings::kubernetes(&reader);
+    let runtime = reader.choice("runtime.name", &[Runtime::Containerd]);
+    let certificates = settings::certificates(&reader);
+    let bundle = reader.path("artifacts.bundle");
+    settings::refuse_addons(&reader);
+    let ssh = connection::settings(&reader);
+    let defaults = connection::defaults(&reader, overrides);
+
+    let extra = findings
+        .take(parse_extra_vars(&overrides.extra_vars))
+        .unwrap_or_default();
+    let inventory = groups::load(&reader, &overrides.inventory).map(Arc::new);
+    let templar = inventory
+        .clone()
+        .map(|inventory| Templar::new(inventory, extra.clone()));
+    let sources = (inventory.as_deref().zip(templar.as_ref())).map(|(inventory, templar)| {
+        host_vars::Sources {
+            inventory,
+            templar,
+            extra: &extra,
+            findings,
+        }
+    });
+    let machines = sources.as_ref().map(machine::read_all).unwrap_or_default();
+    let roles = user_role::read_all(&reader, inventory.as_deref(), &machines);
+    let reached = (machines
+        .iter()
+        .map(|machine| machine.inventory_name.as_str()))
+    .chain(
+        roles
+            .iter()
+            .flat_map(|role| &role.hosts)
+            .map(String::as_str),
+    );
+    let targets = sources
+        .map(|sources| connection::targets(&sources, reached, &defaults, reader.folder()))
+        .unwrap_or_default();
+    let network = network::read(&reader, &machines, &targets);
+
+    Some(Cluster {
+        file: root.location.file.to_path_buf(),
+        name: name?,
+        kubernetes: kubernetes?,
+        runtime: runtime?,
+        network: network?,
+        certificates: certificates?,
+        artifacts: Artifacts { bundle },
+        roles,
+        inventory: inventory?,
+        templar: templar?,
+        machines,
+        targets,
+        ssh,
+        warnings: Vec::new(),
+        source: root.clone(),
+    })
+}

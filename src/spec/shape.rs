@@ -1,0 +1,126 @@
+//! Checks a file against the list of keys: unknown keys, missing keys and wrong kinds of value.
+
+use super::keys::{self, KEYS, Key, Shape};
+use super::reader::suggest;
+use crate::problem::{Location, Problem, Problems};
+use crate::yaml::{Kind, Node};
+
+/// Keys in `excused` may be missing though required.
+pub(super) fn check(root: &Node, excused: &[&str]) -> Problems {
+    let problems = Problems::default();
+    let mut checker = Checker { excused, problems };
+    checker.section("", root, &root.location);
+    checker.problems
+}
+
+struct Checker<'a> {
+    excused: &'a [&'a str],
+    problems: Problems,
+}
+
+impl Checker<'_> {
+    fn section(&mut self, path: &str, map: &Node, here: &Location) {
+        for (name, here, value) in map.entries() {
+            match keys::below(path).find(|key| key.split().1 == name) {
+                Some(_) if value.is_null() => {}
+                Some(key) => self.value(key, value, here),
+                None => self.problems.push(unknown(path, name, here)),
+            }
+        }
+        for key in keys::below(path).filter(|key| key.required) {
+            let name = key.split().1;
+            if map.get(name).is_none_or(Node::is_null) && !self.excused.contains(&key.path) {
+                let here = map.get(name).map_or(here, |empty| &empty.location);
+                let help = format!("add `{name}: {}`", key.example.unwrap_or("..."));
+                let cause = format!("`{}` is required", key.path);
+                self.problems.push(Problem::at(here, cause).help(help));
+            }
+        }
+    }
+
+    fn value(&mut self, key: &Key, node: &Node, here: &Location) {
+        match (key.shape, &node.kind) {
+            (Shape::Section, Kind::Map(_)) => self.section(key.path, node, here),
+            (Shape::Sections, Kind::Seq(items)) => {
+                for item in items {
+                    match item.kind {
+                        Kind::Map(_) => self.section(key.path, item, &item.location),
+                        _ => self.wrong(key, "each entry to be a map", item, &item.location),
+                    }
+                }
+            }
+            (Shape::Texts | Shape::Inventory, Kind::Seq(items)) => {
+                for item in items {
+                    self.single(key, item, &item.location);
+                }
+            }
+            (Shape::TextMap, Kind::Map(_)) => {
+                for (_, here, value) in node.entries() {
+                    self.single(key, value, here);
+                }
+            }
+            (Shape::Map | Shape::KubeletConfig | Shape::Inventory, Kind::Map(_)) => {}
+            (Shape::Section | Shape::TextMap | Shape::Map | Shape::KubeletConfig, _) => {
+                self.wrong(key, "a map", node, here);
+            }
+            (Shape::Sections, _) => self.wrong(key, "a list", node, here),
+            _ => self.single(key, node, here),
+        }
+    }
+
+    fn single(&mut self, key: &Key, node: &Node, here: &Location) {
+        match &node.kind {
+            Kind::Scalar(scalar)
+                if scalar.tag.as_ref().is_some_and(|t| t.starts_with("!vault")) =>
+            {
+                let cause = format!("{}: this release cannot read Ansible Vault", key.path);
+                self.problems
+                    .push(Problem::at(here, cause).help("write the value in plain text"));
+            }
+            Kind::Scalar(_) if !node.is_null() => {}
+            _ => self.wrong(key, "a single value", node, here),
+        }
+    }
+
+    fn wrong(&mut self, key: &Key, wanted: &str, node: &Node, here: &Location) {
+        let cause = format!("{}: expected {wanted}, found {}", key.path, node.describe());
+        let help = match (key.shape, key.example.or(key.default)) {
+            (Shape::Section, _) => format!("its keys are {}", names(key.path)),
+            (_, Some(example)) => format!("for example `{}: {example}`", key.split().1),
+            (_, None) => key.about.into(),
+        };
+        self.problems.push(Problem::at(here, cause).help(help));
+    }
+}
+
+fn names(section: &str) -> String {
+    Vec::from_iter(keys::below(section).map(|key| key.split().1)).join(", ")
+}
+
+fn unknown(section: &str, name: &str, here: &Location) -> Problem {
+    let elsewhere = || {
+        let same = KEYS
+            .iter()
+            .filter(|key| key.split().1 == name || key.path == name);
+        let paths = Vec::from_iter(same.map(|key| format!("`{}`", key.path))).join(" or ");
+        (!paths.is_empty())
+            .then(|| format!("did you mean {paths}? Each `.` is a level of indentation"))
+    };
+    let help = suggest(name, keys::below(section).map(|key| key.split().1))
+        .or_else(elsewhere)
+        .unwrap_or_else(|| format!("the keys here are {}", names(section)));
+    // With no space after the colon, the value is part of the key, and may be a password.
+    let (name, help) = match name.split_once([':', '=']) {
+        Some((name, _)) => (
+            name,
+            "write `key: value`, with a space after the colon".into(),
+        ),
+        None => (name, help),
+    };
+    let name = name.escape_debug();
+    let cause = match section {
+        "" => format!("unknown key `{name}`"),
+        _ => format!("unknown key `{name}` in `{section}`"),
+    };
+    Problem::at(here, cause).help(help)
+}

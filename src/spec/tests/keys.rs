@@ -1,0 +1,118 @@
+//! Keeps the list of keys, the parser, the schema and the manual in step.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{HOSTS, folder_of};
+use crate::spec::keys::{KEYS, Key, Shape};
+use crate::spec::{Overrides, load, schema};
+use crate::yaml;
+
+#[test]
+fn every_key_takes_effect() {
+    let folder = folder_of(&[
+        ("other.ini", HOSTS),
+        ("hosts.ini", HOSTS),
+        ("ssh_config", ""),
+    ]);
+    let outcome = |settings: &Value| {
+        let file = folder.path().join("cluster.yaml");
+        std::fs::write(&file, settings.to_string()).unwrap();
+        let c = load(&file, &Overrides::default()).unwrap();
+        let hosts = (c.machines, c.targets, c.ssh, c.roles);
+        format!(
+            "{:?}",
+            (
+                c.name,
+                c.kubernetes,
+                c.network,
+                c.certificates,
+                c.artifacts,
+                hosts
+            )
+        )
+    };
+    let base = json!({
+        "apiVersion": "provision/v1", "name": "demo", "kubernetes": {"version": "1.33"},
+        "inventory": "other.ini", "roles": [{"role": "first"}],
+    });
+    for key in KEYS {
+        let is_fixed = matches!(key.shape, Shape::Section | Shape::Choice { built: [_], .. });
+        if is_fixed || key.path == "addons" {
+            continue;
+        }
+        let example = yaml::parse(key.example.expect(key.path), Path::new("example")).unwrap();
+        let mut settings = base.clone();
+        let slot = key
+            .path
+            .split('.')
+            .fold(&mut settings, |parent, name| match parent {
+                Value::Array(entries) => &mut entries[0][name],
+                map => &mut map[name],
+            });
+        *slot = example.to_value();
+        assert_ne!(
+            outcome(&settings),
+            outcome(&base),
+            "{} is ignored",
+            key.path
+        );
+    }
+}
+
+fn row(key: &Key) -> String {
+    let code = |text: &str| format!("`{text}`");
+    let default = if key.required {
+        "required".into()
+    } else {
+        key.default.map(code).unwrap_or_default()
+    };
+    let values = match key.shape {
+        Shape::Choice { built, .. } => code(&built.join("`, `")),
+        _ => key.example.map(code).unwrap_or_default(),
+    };
+    let path = key.path.replace("roles.", "roles[].");
+    format!("| `{path}` | {default} | {values} | {} |", key.about)
+}
+
+#[test]
+fn the_manual_lists_exactly_these_keys() {
+    let manual = include_str!("../../../docs/configuration.md");
+    let table = manual
+        .lines()
+        .skip_while(|line| !line.starts_with("| Key |"))
+        .skip(2);
+    let found: Vec<&str> = table.take_while(|line| line.starts_with('|')).collect();
+    let rows: Vec<String> = KEYS
+        .iter()
+        .filter(|key| key.shape != Shape::Section)
+        .map(row)
+        .collect();
+    assert!(
+        found == rows,
+        "docs/configuration.md should have:\n{}",
+        rows.join("\n")
+    );
+}
+
+#[test]
+fn the_schema_describes_every_key() {
+    let schema = schema();
+    for key in KEYS {
+        let property = key.path.split('.').fold(&schema, |parent, name| {
+            let section = parent.get("items").unwrap_or(parent);
+            assert_eq!(section["additionalProperties"], false);
+            &section["properties"][name]
+        });
+        assert_eq!(property["description"], key.about);
+    }
+    assert_eq!(
+        schema["required"],
+        json!(["apiVersion", "name", "kubernetes", "inventory"])
+    );
+    assert_eq!(
+        schema["properties"]["network"]["properties"]["node_prefix"]["default"],
+        24
+    );
+}

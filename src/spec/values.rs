@@ -1,0 +1,211 @@
+//! Parsers of single values. Their problems have no location: the caller adds it.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::names::is_dns_subdomain;
+use super::{Endpoint, VersionRequest};
+use crate::problem::Problem;
+
+const API_PORT: u16 = 6443;
+
+/// "`text` cause", with the text cut short and its control characters spelled out.
+pub(super) fn refuse(text: &str, cause: &str) -> Problem {
+    const MOST_SHOWN: usize = 80;
+    let mut shown: String = text.chars().take(MOST_SHOWN).collect();
+    if shown.len() < text.len() {
+        shown.push_str("...");
+    }
+    Problem::new(format!("`{}` {cause}", shown.escape_debug()))
+}
+
+pub(super) fn version(text: &str) -> Result<VersionRequest, Problem> {
+    let parse = || {
+        let bare = text.strip_prefix(['v', 'V']).unwrap_or(text);
+        let (numbers, build) = match bare.split_once('+') {
+            Some((numbers, build)) => (numbers, Some(build.to_owned())),
+            None => (bare, None),
+        };
+        let is_build =
+            |build: &String| semver::BuildMetadata::new(build).is_ok_and(|b| !b.is_empty());
+        if !build.iter().all(is_build) {
+            return None;
+        }
+        let number = |part: &str| part.parse::<u64>().ok().filter(|n| n.to_string() == part);
+        let (major, minor, patch) = match numbers.split('.').map(number).collect::<Vec<_>>()[..] {
+            [major, minor] => (major?, minor?, None),
+            [major, minor, patch] => (major?, minor?, Some(patch?)),
+            _ => return None,
+        };
+        Some(VersionRequest {
+            major,
+            minor,
+            patch,
+            build,
+        })
+    };
+    parse().ok_or_else(|| {
+        refuse(text, "is not a version").help("write 1.34.3, or 1.34 for its newest known patch")
+    })
+}
+
+pub(super) fn integer<T>(text: &str, allowed: RangeInclusive<T>) -> Result<T, Problem>
+where
+    T: std::str::FromStr + PartialOrd + std::fmt::Display,
+{
+    let number = text.parse().ok().filter(|number| allowed.contains(number));
+    number.ok_or_else(|| {
+        let help = format!(
+            "write a whole number from {} to {}",
+            allowed.start(),
+            allowed.end()
+        );
+        refuse(text, "is not a number in range").help(help)
+    })
+}
+
+pub(super) fn port(text: &str) -> Result<u16, Problem> {
+    integer(text, 1..=u16::MAX)
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, Problem> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(refuse(text, "is not a boolean").help("write true or false")),
+    }
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
+    const CENTURY: Duration = Duration::from_secs(36_525 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(time) if (Duration::from_secs(1)..=CENTURY).contains(&time) => Ok(time),
+        Ok(_) => Err(refuse(text, "is out of range").help("write a time from 1s to 100y")),
+        Err(_) => Err(refuse(text, "is not a length of time")
+            .help("write a number and a unit, such as 30s, 5m, 12h or 365d")),
+    }
+}
+
+/// Text that is one line and not empty.
+pub(super) fn line(text: &str) -> Result<String, Problem> {
+    match text.trim().is_empty() || text.contains(char::is_control) {
+        true => {
+            Err(refuse(text, "is empty, or is not one line")
+                .help("give a value, or remove the key"))
+        }
+        false => Ok(text.into()),
+    }
+}
+
+/// Resolves `~` and a path relative to `folder`.
+pub(super) fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
+    let path = PathBuf::from(line(text)?);
+    if let Ok(rest) = path.strip_prefix("~") {
+        let home = std::env::home_dir().map(|home| home.join(rest));
+        return home.ok_or_else(|| refuse(text, "needs a home folder").help("set HOME"));
+    }
+    let joined = folder.join(path.strip_prefix(".").unwrap_or(&path));
+    Ok(match joined.as_os_str().is_empty() {
+        true => ".".into(),
+        false => joined,
+    })
+}
+
+/// An address or a DNS name, in lower case. Digits and dots alone are a mistyped address.
+pub(super) fn host(text: &str) -> Option<String> {
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Some(address.to_string());
+    }
+    let name = text.to_ascii_lowercase();
+    (is_dns_subdomain(&name) && !is_numeric(&name)).then_some(name)
+}
+
+pub(super) fn is_numeric(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_digit() || c == '.')
+}
+
+/// Splits `host`, `host:port` or `[address]:port`. A bare IPv6 address has no port.
+pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
+    if let Some((address, rest)) = text.strip_prefix('[').and_then(|t| t.split_once(']')) {
+        return (
+            address,
+            rest.strip_prefix(':')
+                .or((!rest.is_empty()).then_some(text)),
+        );
+    }
+    match text.split_once(':') {
+        Some((host, port)) if !port.contains(':') => (host, Some(port)),
+        _ => (text, None),
+    }
+}
+
+pub(super) fn endpoint(text: &str) -> Result<Endpoint, Problem> {
+    let (name, number) = split_port(text);
+    match (host(name), number.map_or(Ok(API_PORT), port)) {
+        (Some(host), Ok(port)) => Ok(Endpoint { host, port }),
+        _ if text.contains("://") => Err(Problem::new("expected a host, found a URL")
+            .help("leave out `https://` and any path: api.example.org:6443")),
+        _ => Err(refuse(text, "is not a host or host:port")
+            .help("write api.example.org, api.example.org:6443 or 192.0.2.10:6443")),
+    }
+}
+
+pub(super) fn san(text: &str) -> Result<String, Problem> {
+    let checked = match text.strip_prefix("*.") {
+        Some(domain) => host(domain)
+            .filter(|d| d.parse::<IpAddr>().is_err())
+            .map(|d| format!("*.{d}")),
+        None => host(text),
+    };
+    checked.ok_or_else(|| {
+        refuse(text, "is not a DNS name or an address")
+            .help("list each by itself, with no port: [api.example.org, 192.0.2.10]")
+    })
+}
+
+pub(super) fn range(text: &str) -> Result<IpNet, Problem> {
+    let ipv6 = || {
+        refuse(text, "is IPv6, which is not supported by this release").help("use one IPv4 range")
+    };
+    let range = match text.parse() {
+        Ok(IpNet::V4(range)) => range,
+        Ok(IpNet::V6(_)) => return Err(ipv6()),
+        Err(_) if text.contains("::") => return Err(ipv6()),
+        Err(_) => {
+            return Err(refuse(text, "is not an address range")
+                .help("write an address and a prefix length, such as 10.233.64.0/18"));
+        }
+    };
+    if range != range.trunc() {
+        return Err(refuse(text, "is not the start of its range")
+            .help(format!("did you mean `{}`?", range.trunc())));
+    }
+    if [range.network(), range.broadcast()]
+        .iter()
+        .any(|end| !is_routable((*end).into()))
+    {
+        return Err(refuse(text, "holds addresses that cannot be routed")
+            .help("use a part of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16"));
+    }
+    Ok(range.into())
+}
+
+fn is_routable(address: IpAddr) -> bool {
+    let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
+    !(address.is_loopback() || address.is_unspecified() || address.is_multicast() || is_link_local)
+}
+
+/// A machine's address within the cluster.
+pub(super) fn node_address(text: &str) -> Result<IpAddr, Problem> {
+    let problem = match text.parse() {
+        Ok(address @ IpAddr::V4(_)) if is_routable(address) => return Ok(address),
+        Ok(IpAddr::V4(_)) => refuse(text, "cannot be reached from other hosts"),
+        Ok(IpAddr::V6(_)) => refuse(text, "is IPv6, which is not supported by this release"),
+        Err(_) => refuse(text, "is not an IP address"),
+    };
+    Err(problem.help("write the host's IPv4 address, with no prefix length or port"))
+}
