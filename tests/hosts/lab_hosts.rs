@@ -1,7 +1,7 @@
 //! The lab itself: what the other tests take for granted.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -135,6 +135,35 @@ fn down_removes_everything_of_its_own_and_nothing_else() {
         hostname_over_ssh(&neighbour, &neighbour.address(1)),
         "node1"
     );
+}
+
+#[test]
+#[ignore = "needs the lab: run make test"]
+fn down_cleans_up_after_a_killed_up() {
+    let hosts = |arguments: &[&str]| {
+        let mut command = script("hosts");
+        command.env("LAB_NAME", "lab-killed").args(arguments);
+        command
+    };
+    succeed(&mut hosts(&["image"]));
+    succeed(&mut hosts(&["down"]));
+    let dir = PathBuf::from(succeed(&mut hosts(&["dir"])));
+    let mut up = hosts(&["up", "6"]).spawn().unwrap();
+    let first = eventually("the first host", Duration::from_secs(60), || {
+        let record = fs::read_to_string(dir.join("node1/init.pid")).ok()?;
+        Some(record.split_once(' ')?.0.to_owned())
+    });
+    up.kill().unwrap();
+    up.wait().unwrap();
+
+    succeed(&mut hosts(&["down"]));
+    assert!(!dir.exists());
+    assert!(!Path::new("/proc").join(first).join("root").exists());
+    let left = succeed(Command::new("sh").args([
+        "-c",
+        "ls /run/netns; find /sys/fs/cgroup -name '*lab-killed*' || :",
+    ]));
+    assert!(!left.contains("lab-killed"), "{left}");
 }
 
 #[test]
