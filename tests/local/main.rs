@@ -3,4 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod ssh;
+mod ssh_config;
+mod ssh_login;
+mod ssh_network;
 pub mod sshd;
