@@ -10,7 +10,7 @@ use crate::sh;
 use crate::shell::Script;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-const TRIES: usize = 4;
+const TRIES: usize = 6;
 /// A refusal comes at once, so a slower failure is not worth repeating to tell it from one.
 const SLOWEST_REFUSAL: Duration = Duration::from_secs(2);
 const RELAY: &str = include_str!("relay.sh");
@@ -38,6 +38,7 @@ impl Host {
 
     async fn forward(&self, address: &str, port: u16) -> Result<Stream, Error> {
         let mut why = "the SSH connection was lost".to_owned();
+        let mut turn = None;
         for _ in 0..TRIES {
             if self.0.forwarding_forbidden.load(Ordering::Relaxed) {
                 return self.relay(address, port).await;
@@ -69,6 +70,9 @@ impl Host {
                     why = reasons.join(", or ");
                     if start.elapsed() > SLOWEST_REFUSAL {
                         break;
+                    }
+                    if turn.is_none() {
+                        turn = Some(self.0.redial.lock().await);
                     }
                 }
             }

@@ -40,6 +40,8 @@ pub(super) struct Inner {
     /// so that a wrong password is tried once and cannot lock the user out.
     sudo: tokio::sync::Mutex<HashMap<String, Result<Needs, Error>>>,
     pub forwarding_forbidden: AtomicBool,
+    /// Dials that failed together, for different reasons, take turns to learn their own.
+    pub redial: tokio::sync::Mutex<()>,
     round_trips: AtomicU64,
 }
 
@@ -65,6 +67,7 @@ impl Host {
             shell_returned: Notify::new(),
             sudo: Default::default(),
             forwarding_forbidden: AtomicBool::new(false),
+            redial: Default::default(),
             round_trips: AtomicU64::new(0),
         }))
     }

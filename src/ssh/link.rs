@@ -23,7 +23,8 @@ use super::{Error, ErrorKind, Settings, Target, lock, random};
 const HANDSHAKES_PER_SERVER: usize = 6;
 const MOST_CONNECTIONS: usize = 8;
 /// How often a login goes on with the remaining keys after MaxAuthTries.
-const MOST_HANG_UPS: usize = 3;
+/// More would earn a ban from sshd's PerSourcePenalties.
+const MOST_HANG_UPS: usize = 2;
 /// sshd's own LoginGraceTime: room for a second factor, or for touching a security key.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
 

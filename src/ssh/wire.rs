@@ -48,8 +48,9 @@ pub fn command(
     line: &str,
     complaint: Arc<Mutex<String>>,
 ) -> io::Result<(impl Duplex + use<>, Child)> {
+    // Ctrl-C reaches the whole process group, and running steps still need their connection.
     let mut child = Command::new("/bin/sh")
-        .args(["-c", &format!("exec {line}")])
+        .args(["-c", &format!("trap '' INT; exec {line}")])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

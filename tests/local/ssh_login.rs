@@ -223,7 +223,7 @@ async fn known_hosts_decides() {
             "",
             Some(RevokedHostKey),
         ),
-        ("*,!<host> <host_key>", "", Some(UnknownHostKey)),
+        ("[*,!<host> <host_key>", "", Some(UnknownHostKey)),
         ("[127.0.0.1]:1 <host_key>", "", Some(UnknownHostKey)),
         ("<host> <key>", "", Some(ChangedHostKey)),
     ] {

@@ -193,6 +193,8 @@ impl<'a> Options<'a> {
             if self.in_final_pass || !self.wants_final_pass {
                 return Ok(());
             }
+            // The name is settled before the final pass, which matches on it.
+            self.set("hostname", &self.alias.replace('%', "%%"));
             self.in_final_pass = true;
         }
     }
