@@ -13,6 +13,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::time::{Sleep, sleep};
+use tokio_util::bytes::BytesMut;
+use tokio_util::io::poll_read_buf;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::lock;
@@ -20,6 +22,7 @@ use super::lock;
 /// The head start of each address of a name over the next, so that dead IPv6 costs little.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const READ_BUFFER: usize = 64 << 10;
+const MOST_READ_AHEAD: usize = 64 << 20;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
@@ -70,10 +73,12 @@ pub fn command(
     Ok((tokio::io::join(stdout, stdin), child))
 }
 
-/// Adds two ways out that russh lacks: being cut from outside, and giving up on a blocked write,
-/// during which it sends no keepalives.
+/// While a write is blocked russh neither reads nor sends keepalives. This reads ahead meanwhile,
+/// since a proxy may in turn be blocked writing to us, and gives up in the end.
+/// It can also be cut from outside.
 pub struct Wire {
     inner: BufReader<Box<dyn Duplex>>,
+    ahead: BytesMut,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
     patience: Duration,
     blocked: Option<Pin<Box<Sleep>>>,
@@ -89,11 +94,23 @@ impl Wire {
     ) -> Self {
         Self {
             inner: BufReader::with_capacity(READ_BUFFER, inner),
+            ahead: BytesMut::new(),
             cut: Box::pin(cut.cancelled_owned()),
             patience,
             blocked: None,
             _proxy: proxy,
         }
+    }
+
+    fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        while self.ahead.len() < MOST_READ_AHEAD {
+            self.ahead.reserve(READ_BUFFER);
+            match poll_read_buf(Pin::new(&mut self.inner), cx, &mut self.ahead)? {
+                Poll::Ready(0) | Poll::Pending => break,
+                Poll::Ready(_) => self.blocked = None,
+            }
+        }
+        Ok(())
     }
 
     fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
@@ -110,6 +127,11 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.ahead.is_empty() {
+            let length = self.ahead.len().min(buf.remaining());
+            buf.put_slice(&self.ahead.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
         match Pin::new(&mut self.inner).poll_read(cx, buf) {
             Poll::Pending => self.wait(cx),
             ready => ready,
@@ -127,6 +149,7 @@ impl AsyncWrite for Wire {
             self.blocked = None;
             return ready;
         }
+        self.read_ahead(cx)?;
         let patience = self.patience;
         let blocked = self
             .blocked
@@ -143,5 +166,33 @@ impl AsyncWrite for Wire {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    #[tokio::test]
+    async fn a_peer_that_writes_before_it_reads_is_no_deadlock() {
+        let (near, mut far) = tokio::io::duplex(16);
+        let mut wire = Wire::new(
+            Box::new(near),
+            None,
+            CancellationToken::new(),
+            Duration::from_secs(5),
+        );
+        let (mut ours, mut theirs) = ([0; 100], [0; 100]);
+        let we = async {
+            wire.write_all(&[1; 100]).await?;
+            wire.read_exact(&mut ours).await
+        };
+        let they = async {
+            far.write_all(&[2; 100]).await?;
+            far.read_exact(&mut theirs).await
+        };
+        tokio::try_join!(we, they).unwrap();
+        assert_eq!((ours, theirs), ([2; 100], [1; 100]));
     }
 }

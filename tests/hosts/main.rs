@@ -5,3 +5,4 @@ pub mod lab;
 
 mod artifact;
 mod lab_hosts;
+mod ssh;
