@@ -49,6 +49,15 @@ impl Variable {
 
 type Layer = IndexMap<String, Variable>;
 
+/// One host's variables, not yet merged.
+pub struct Lookup<'a>(Vec<&'a Layer>);
+
+impl<'a> Lookup<'a> {
+    pub fn get(&self, name: &str) -> Option<&'a Variable> {
+        self.0.iter().rev().find_map(|layer| layer.get(name))
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Host {
     location: Location,
@@ -139,8 +148,12 @@ impl Inventory {
 
     /// The one definition of `name` that wins for this host.
     pub fn variable(&self, host: &str, name: &str) -> Option<&Variable> {
-        let mut layers = self.layers(host).into_iter().rev();
-        layers.find_map(|layer| layer.get(name))
+        self.lookup(host).get(name)
+    }
+
+    /// For reading a few of a host's variables, however many it has.
+    pub fn lookup(&self, host: &str) -> Lookup<'_> {
+        Lookup(self.layers(host))
     }
 
     /// Where the host first appears.

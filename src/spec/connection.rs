@@ -134,7 +134,9 @@ fn target(host: &HostVars, defaults: &Target, folder: &Path) -> Target {
             true => HostKeys::Strict,
             false => HostKeys::AcceptNew,
         });
-    let args = ARGS.iter().filter_map(|name| host.parse(&[name], words));
+    let args = ARGS
+        .iter()
+        .filter_map(|name| host.parse(&[name], ssh_options));
     Target {
         name: host.name.into(),
         address: host
@@ -159,9 +161,20 @@ fn only(text: &str, supported: &[&str]) -> Result<(), Problem> {
     }
 }
 
-fn words(text: &str) -> Result<Vec<String>, Problem> {
-    shlex::split(text)
-        .ok_or_else(|| Problem::new("a quote is never closed").help("quote as in a shell"))
+fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
+    let unclosed = || Problem::new("a quote is never closed").help("quote as in a shell");
+    // Tried by themselves, so that a bad option is blamed on its own line.
+    let trial = Target {
+        address: "host".into(),
+        user: Some("user".into()),
+        args: shlex::split(text).ok_or_else(unclosed)?,
+        ..Target::default()
+    };
+    let settings = ssh::Settings {
+        config_file: Some("/dev/null".into()),
+        ..ssh::Settings::default()
+    };
+    ssh::config::resolve(&trial, &settings).map(|_| trial.args)
 }
 
 /// An address, a DNS name, or an alias from ssh's configuration.

@@ -133,7 +133,7 @@ fn check(inventory: &Inventory, key: &Location, findings: &Findings) {
         .collect();
     warn_of_misspelt_groups(inventory, &members, key, findings);
     for host in members {
-        let variables = inventory.variables(host);
+        let variables = inventory.lookup(host);
         for (name, key) in KUBESPRAY_SETTINGS {
             if let Some(variable) = variables.get(name) {
                 let problem = Problem::at(

@@ -1,12 +1,12 @@
 //! Reads one host's variables, rendered, with errors placed where each was set.
 
-use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::reader::{Findings, place};
-use crate::inventory::{Inventory, Variable, Vars};
+use crate::inventory::{Inventory, Lookup, Vars};
 use crate::problem::{Location, Problem};
-use crate::template::{Scope, Templar};
+use crate::template::{Templar, is_template};
+use crate::yaml::{UNSAFE_KEY, VAULT_KEY};
 
 /// All that gives hosts their variables.
 pub(super) struct Sources<'a> {
@@ -20,9 +20,9 @@ pub(super) struct HostVars<'a> {
     pub name: &'a str,
     pub location: &'a Location,
     pub findings: &'a Findings,
-    variables: IndexMap<&'a str, &'a Variable>,
+    variables: Lookup<'a>,
     extra: &'a Vars,
-    scope: Scope,
+    templar: &'a Templar,
 }
 
 impl<'a> Sources<'a> {
@@ -31,9 +31,9 @@ impl<'a> Sources<'a> {
             name,
             location: self.inventory.host_location(name)?,
             findings: self.findings,
-            variables: self.inventory.variables(name),
+            variables: self.inventory.lookup(name),
             extra: self.extra,
-            scope: self.templar.scope(name),
+            templar: self.templar,
         })
     }
 }
@@ -51,7 +51,7 @@ impl HostVars<'_> {
     /// Of several spellings of one variable, the last that is set, which is Ansible's choice.
     pub fn spelling<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
         let is_set =
-            |name: &&str| self.extra.contains_key(*name) || self.variables.contains_key(name);
+            |name: &&str| self.extra.contains_key(*name) || self.variables.get(name).is_some();
         names.iter().copied().rfind(is_set)
     }
 
@@ -62,7 +62,6 @@ impl HostVars<'_> {
 
     /// The rendered value, unless it is unset or null. Numbers are text as written, where known.
     pub fn value(&self, name: &str) -> Option<Value> {
-        self.spelling(&[name])?;
         let variable = self
             .variables
             .get(name)
@@ -71,7 +70,19 @@ impl HostVars<'_> {
             .extra
             .get(name)
             .or(variable.map(|variable| &variable.value))?;
-        let rendered = self.scope.get(name).map_err(|problem| {
+        let rendered = match needs_rendering(raw) {
+            true => self.render(name)?,
+            false => raw.clone(),
+        };
+        let value = match variable.and_then(|variable| variable.as_written.as_ref()) {
+            Some(written) => restore(rendered, raw, written),
+            None => rendered,
+        };
+        Some(value).filter(|value| !value.is_null())
+    }
+
+    fn render(&self, name: &str) -> Option<Value> {
+        let rendered = self.templar.scope(self.name).get(name).map_err(|problem| {
             // A template's error quotes the template.
             match name.contains("_pass") && !problem.message.contains("Vault") {
                 true => Problem::new("its template cannot be rendered").help(
@@ -80,12 +91,7 @@ impl HostVars<'_> {
                 false => problem,
             }
         });
-        let rendered = self.accept(name, rendered)??;
-        let value = match variable.and_then(|variable| variable.as_written.as_ref()) {
-            Some(written) => restore(rendered, raw, written),
-            None => rendered,
-        };
-        Some(value).filter(|value| !value.is_null())
+        self.accept(name, rendered)?
     }
 
     /// The variable as text. An empty one counts as unset.
@@ -99,6 +105,17 @@ impl HostVars<'_> {
             .accept(name, text(&self.value(name)?))
             .filter(|text| !text.is_empty())?;
         self.accept(name, parse(&text))
+    }
+}
+
+/// A scope costs a copy of all the host's variables, so plain values do without one.
+fn needs_rendering(value: &Value) -> bool {
+    match value {
+        Value::String(text) => is_template(text),
+        Value::Array(items) => items.iter().any(needs_rendering),
+        Value::Object(map) => (map.iter())
+            .any(|(key, value)| key == UNSAFE_KEY || key == VAULT_KEY || needs_rendering(value)),
+        _ => false,
     }
 }
 

@@ -11,6 +11,9 @@ use super::values;
 use crate::problem::{Location, Problem, Problems, closest};
 use crate::yaml::Node;
 
+/// More than this many errors come from one mistake repeated, or from the wrong file.
+pub(super) const MOST_REPORTED: usize = 200;
+
 /// The errors and warnings of one load.
 #[derive(Default)]
 pub(super) struct Findings {
@@ -45,6 +48,12 @@ fn tidy(mut problems: Vec<Problem>) -> Vec<Problem> {
     let mut seen = HashSet::new();
     problems.retain(|problem| seen.insert(problem.to_string()));
     problems.sort_by(|a, b| a.location.cmp(&b.location));
+    if problems.len() > MOST_REPORTED {
+        problems.truncate(MOST_REPORTED);
+        problems.push(Problem::new(format!(
+            "only the first {MOST_REPORTED} are shown"
+        )));
+    }
     problems
 }
 

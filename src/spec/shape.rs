@@ -1,7 +1,7 @@
 //! Checks a file against the list of keys: unknown keys, missing keys and wrong kinds of value.
 
 use super::keys::{self, KEYS, Key, Shape};
-use super::reader::suggest;
+use super::reader::{MOST_REPORTED, suggest};
 use crate::problem::{Location, Problem, Problems};
 use crate::yaml::{Kind, Node};
 
@@ -21,6 +21,9 @@ struct Checker<'a> {
 impl Checker<'_> {
     fn section(&mut self, path: &str, map: &Node, here: &Location) {
         for (name, here, value) in map.entries() {
+            if self.problems.0.len() > MOST_REPORTED {
+                return;
+            }
             match keys::below(path).find(|key| key.split().1 == name) {
                 Some(_) if value.is_null() => {}
                 Some(key) => self.value(key, value, here),
@@ -98,6 +101,8 @@ fn names(section: &str) -> String {
 }
 
 fn unknown(section: &str, name: &str, here: &Location) -> Problem {
+    const MOST_SHOWN: usize = 80;
+    let name = &*String::from_iter(name.chars().take(MOST_SHOWN));
     let elsewhere = || {
         let same = KEYS
             .iter()

@@ -40,7 +40,9 @@ pub(super) fn explain(error: &ScanError, text: &str, file: &Path) -> Problem {
         "put text with backslashes in single quotes"
     } else if cause.contains("quoted scalar") {
         "check that each quote on or above this line is closed"
-    } else if cause.contains("flow") || cause == "invalid indentation" {
+    } else if cause.starts_with("invalid indentation") {
+        "indent what is inside brackets, and check that each `[` and `{` above is closed"
+    } else if cause.contains("flow") {
         "check the commas, and that each `[` and `{` on or above this line is closed"
     } else if cause.contains("mapping values are not allowed") {
         "check the indentation and the `:` of the line above, and quote a value that holds `: `"

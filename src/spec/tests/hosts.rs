@@ -49,7 +49,7 @@ fn a_hosts_variables_beat_flags_which_beat_the_file() {
         format!("{HEAD}ssh: {{user: file, port: 2200, key: keys/file, known_hosts: ~/known}}");
     let hosts = format!(
         "{HOSTS}w2:2222 ansible_user=new ansible_ssh_user=old ansible_password=1.10 \
-         ansible_private_key_file=own ansible_ssh_common_args=\"-o 'A=b c'\" ansible_ssh_extra_args=-4\n"
+         ansible_private_key_file=own ansible_ssh_common_args=\"-o 'IdentityFile=b'\" ansible_ssh_extra_args=-4\n"
     );
     let files = [("cluster.yaml", &*settings), ("hosts.ini", &*hosts)];
     let plain = load_files(&files, &Overrides::default()).unwrap();
@@ -80,7 +80,7 @@ fn a_hosts_variables_beat_flags_which_beat_the_file() {
     assert_eq!((own.user.as_deref(), own.port), (Some("old"), Some(2222)));
     assert_eq!(own.password.as_ref().unwrap().expose(), "1.10");
     assert_eq!(own.keys, [flagged.folder().join("own")]);
-    assert_eq!(own.args, ["-o", "A=b c", "-4"]);
+    assert_eq!(own.args, ["-o", "IdentityFile=b", "-4"]);
 
     overrides.extra_vars = vec!["ansible_port=23".into()];
     assert_eq!(
@@ -130,6 +130,7 @@ fn each_fault_is_one_error_on_its_line() {
         ("a ansible_password={{hunter2", 5, "!unsafe"),
         ("a ansible_password=\"['hunter2']\"", 5, "single value"),
         ("a ansible_become_method=su", 5, "sudo"),
+        ("a ansible_ssh_extra_args='-o Port=x'", 5, "port"),
         ("a node_labels=x", 5, "expected a map"),
         ("a node_labels=\"{'a b': 'c'}\"", 5, "not a valid key"),
         ("a node_labels=\"{'a': '$(c)'}\"", 5, "not a valid value"),
@@ -221,8 +222,8 @@ fn extra_vars_come_in_three_forms() {
 
 #[test]
 fn five_thousand_hosts_load() {
-    let hosts = "n[1:5000]\n[all:vars]\nansible_host={{ inventory_hostname }}.example.org\n";
+    let hosts = "n[1:5000]\n[all:vars]\nansible_user=ops\n";
     let cluster = load("network: {pods: 10.0.0.0/11}", hosts).unwrap();
     assert_eq!(cluster.machines.len(), 5002);
-    assert_eq!(cluster.targets["n5000"].address, "n5000.example.org");
+    assert_eq!(cluster.targets["n5000"].user.as_deref(), Some("ops"));
 }

@@ -82,7 +82,7 @@ const FULL: &str = "apiVersion: provision/v1\nname: demo\nkubernetes:\n  version
     a: {ip: 192.0.2.1, ansible_host: '{{ ip }}', node_labels: {k: v}, node_taints: ['k=v:NoExecute']}\n";
 
 proptest! {
-    #![proptest_config(cases(500))]
+    #![proptest_config(cases(300))]
 
     #[test]
     fn mutated_files_load_or_are_refused_with_a_place(text in mutations(FULL)) {

@@ -198,3 +198,11 @@ fn roles_reach_hosts_outside_the_cluster() {
         ["cp", "w1", "store"]
     );
 }
+
+#[test]
+fn a_flood_of_faults_is_cut_short() {
+    let keys: String = (0..5000).map(|n| format!("key{n}: 1\n")).collect();
+    let found = load(&keys, "").unwrap_err().0;
+    assert_eq!(found.len(), 201);
+    assert_eq!(found[200].message, "only the first 200 are shown");
+}
