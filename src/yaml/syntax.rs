@@ -27,7 +27,16 @@ pub(super) fn explain(error: &ScanError, text: &str, file: &Path) -> Problem {
         return Problem::at(&Location::new(file, number), "a tab is used to indent")
             .help("YAML is indented with spaces only: replace the tab");
     }
-    let help = if ["<<<<<<<", "=======", ">>>>>>>"]
+    // Text pasted from a web page. The parser may blame the line before or after.
+    let mut nearby = text.lines().zip(1..).skip(number.saturating_sub(2)).take(3);
+    if let Some((_, number)) = nearby.find(|(line, _)| line.contains('\u{a0}')) {
+        let here = Location::new(file, number);
+        return Problem::at(&here, "this line holds a no-break space (U+00A0)")
+            .help("type its spaces again");
+    }
+    let help = if text.starts_with("```") || line.starts_with("```") {
+        "remove the Markdown code fence"
+    } else if ["<<<<<<<", "=======", ">>>>>>>"]
         .iter()
         .any(|mark| line.starts_with(mark))
     {
