@@ -14,6 +14,10 @@ pub mod release;
 
 pub mod report;
 
+pub mod resource;
+
+pub mod role;
+
 pub mod secret;
 
 pub mod shell;

@@ -159,6 +159,15 @@ pub fn check_text(text: &str, origin: &Location) -> Result<(), Problems> {
     }
 }
 
+/// Like [`check_text`], but lets unknown filters and tests pass.
+pub fn check_syntax(text: &str, origin: &Location) -> Result<(), Problem> {
+    if super::is_template(text) {
+        let compiled = ENVIRONMENT.get_template(&[Form::Value.mark(), text].concat());
+        compiled.map_err(|error| problem(&error, Some(origin)))?;
+    }
+    Ok(())
+}
+
 /// Like [`check`], for an expression without braces.
 pub fn check_condition(expression: &str, origin: &Location) -> Result<(), Problems> {
     check_as(Form::Expression, expression, origin)

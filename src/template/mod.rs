@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde_json::Value;
 
 pub use convert::{boolean, text_of};
-pub use engine::{check, check_condition, check_text};
+pub use engine::{check, check_condition, check_syntax, check_text};
 pub use scope::{Layer, Rank, Scope};
 pub use text::{expand, sha256, systemd_quote};
 

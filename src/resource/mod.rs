@@ -1,0 +1,154 @@
+//! What a task can ask of a host. Each resource is a read-only probe, a pure comparison, and the
+//! script for the difference.
+
+mod args;
+mod attributes;
+mod command;
+mod copy;
+pub mod file;
+mod lineinfile;
+mod local;
+mod modprobe;
+mod observed;
+mod package;
+mod probe;
+mod service;
+mod sources;
+mod stat;
+mod sysctl;
+#[cfg(test)]
+mod table;
+mod write;
+
+use std::time::Duration;
+
+pub use args::{Args, Param, Type};
+pub use observed::{Answer, Observed, Query};
+pub use probe::Batch;
+pub use sources::Sources;
+pub use write::{replace, temporary_beside};
+
+use crate::event::{Change, Failure};
+use crate::secret::redact;
+use crate::shell::Script;
+use crate::ssh::Output;
+use crate::template::{self, Vars};
+
+/// One of Ansible's modules.
+pub struct Module {
+    pub names: &'static [&'static str],
+    pub params: &'static [Param],
+    /// At least one of these must be given.
+    pub one_of: &'static [&'static str],
+    /// What `compare` is likely to ask, so that it can be fetched along with other tasks' probes.
+    /// Arguments that cannot be rendered yet are missing.
+    pub probe: fn(&Args) -> Vec<Query>,
+    pub compare: fn(&Args, &Observed) -> Result<Decision, Stop>,
+}
+
+pub const MODULES: &[&Module] = &[
+    &command::COMMAND,
+    &command::SHELL,
+    &copy::COPY,
+    &copy::TEMPLATE,
+    &file::FILE,
+    &lineinfile::LINEINFILE,
+    &local::ASSERT,
+    &local::DEBUG,
+    &local::FAIL,
+    &local::SET_FACT,
+    &modprobe::MODPROBE,
+    &package::PACKAGE,
+    &service::SERVICE,
+    &stat::STAT,
+    &sysctl::SYSCTL,
+];
+
+/// What a comparison found.
+#[derive(Default)]
+pub struct Decision {
+    pub changes: Vec<Change>,
+    /// Makes the changes. Without any, it only tidies up.
+    pub script: Script,
+    pub input: Option<Vec<u8>>,
+    /// The files and links that the script replaces or removes.
+    pub touches: Vec<String>,
+    /// A failure of the script leaves the host as it was.
+    pub all_or_nothing: bool,
+    /// What probes would answer afterwards, for the rest of a plan.
+    pub effects: Vec<(Query, Answer)>,
+    /// What `register` receives, besides `changed` and `failed`.
+    pub result: Vars,
+    /// The script's status and output are part of the result.
+    pub is_command: bool,
+    /// Where only the script's output tells whether anything changed.
+    pub changed_if: Option<fn(&Output) -> bool>,
+    pub patience: Option<Patience>,
+    pub facts: Vars,
+    pub message: Option<String>,
+}
+
+/// How long to try again while something else is in the way.
+pub struct Patience {
+    pub limit: Duration,
+    /// What was in the way of a failed script, if anything.
+    pub obstacle: fn(&Output) -> Option<String>,
+}
+
+impl Decision {
+    /// Adds a change, made by `script` if everything before it succeeded.
+    fn change(&mut self, summary: impl Into<String>, script: Script) {
+        self.changes.push(Change::new(summary));
+        self.then(script);
+    }
+
+    fn then(&mut self, script: Script) {
+        self.script.push(crate::sh!("(\n{}\n) || exit", script));
+    }
+
+    fn returns(&mut self, name: &str, value: impl Into<serde_json::Value>) {
+        self.result.insert(name.to_owned(), value.into());
+    }
+}
+
+/// Why a comparison came to no decision.
+#[derive(Debug)]
+pub enum Stop {
+    /// It must be tried again once this is observed.
+    Needs(Query),
+    /// Something must exist first. That fails a run, but in a plan an earlier step may make it.
+    Lacks(String),
+    Unknown(String),
+    Failed(Failure),
+}
+
+impl Stop {
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(message))
+    }
+}
+
+impl From<template::Error> for Stop {
+    fn from(error: template::Error) -> Self {
+        match error {
+            template::Error::Unknown(reason) => Self::Unknown(reason),
+            other => crate::problem::Problem::from(other).into(),
+        }
+    }
+}
+
+impl From<crate::problem::Problem> for Stop {
+    fn from(problem: crate::problem::Problem) -> Self {
+        Self::Failed(problem.into())
+    }
+}
+
+/// A unified diff, with secrets left out.
+pub fn diff(path: &str, before: &str, after: &str) -> String {
+    // Masked first: a hunk may begin in the middle of a key, where nothing marks it as one.
+    let (before, after) = (redact(before), redact(after));
+    let lines = similar::TextDiff::configure()
+        .timeout(Duration::from_secs(1))
+        .diff_lines(before.as_ref(), after.as_ref());
+    lines.unified_diff().header(path, path).to_string()
+}

@@ -1,0 +1,176 @@
+//! Turns queries into as few scripts as possible, and their output into answers.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::observed::{Answer, FileType, Kind, Observed, Query, Stat};
+use crate::sh;
+use crate::shell::Script;
+use crate::ssh::Output;
+
+/// Keeps a command line well under the kernel's limit.
+const MOST_SUBJECTS: usize = 400;
+/// The largest file that is fetched to be edited.
+const LARGEST_CONTENT: usize = 16 << 20;
+
+/// The probes of one round trip.
+pub struct Batch(Vec<(Kind, Vec<String>)>);
+
+impl Batch {
+    pub fn new(queries: impl IntoIterator<Item = Query>) -> Self {
+        let mut kinds: IndexMap<Kind, IndexSet<String>> = IndexMap::new();
+        for query in queries {
+            kinds.entry(query.kind).or_default().insert(query.subject);
+        }
+        let mut groups = Vec::new();
+        for (kind, subjects) in kinds {
+            let size = match kind {
+                Kind::Content | Kind::Script => 1,
+                _ => MOST_SUBJECTS,
+            };
+            let subjects = Vec::from_iter(subjects);
+            groups.extend(subjects.chunks(size).map(|group| (kind, group.to_vec())));
+        }
+        Self(groups)
+    }
+
+    pub fn scripts(&self) -> Vec<Script> {
+        self.0
+            .iter()
+            .map(|(kind, all)| script(*kind, all))
+            .collect()
+    }
+
+    /// One bad subject can spoil a group's output. The group then stays unanswered, so that each
+    /// can be asked alone.
+    pub fn record(self, outputs: &[Output], observed: &mut Observed) {
+        for ((kind, subjects), output) in self.0.into_iter().zip(outputs) {
+            let answers = answers(kind, &subjects, output).filter(|a| a.len() == subjects.len());
+            let answers = answers.unwrap_or_else(|| match subjects.len() {
+                1 => vec![Answer::Failed(complaint(output))],
+                _ => Vec::new(),
+            });
+            let queries = subjects.iter().map(|subject| kind.of(subject));
+            for (query, answer) in queries.zip(answers) {
+                observed.answers.entry(query).or_insert(answer);
+            }
+        }
+    }
+}
+
+fn complaint(output: &Output) -> String {
+    match String::from_utf8_lossy(&output.stderr).trim() {
+        "" => format!("a probe ended with status {}", output.status),
+        text => text.to_owned(),
+    }
+}
+
+fn script(kind: Kind, subjects: &[String]) -> Script {
+    let all = Script::words(subjects);
+    let fields = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%Y\0";
+    match kind {
+        Kind::Stat => sh!("exec stat --printf {} -- {}", fields, all),
+        Kind::Followed => sh!("exec stat -L --printf {} -- {}", fields, all),
+        Kind::LinkTarget => for_those(all, "-L", "readlink -z"),
+        Kind::Sha256 => for_those(all, "-f", "sha256sum"),
+        Kind::FirstLine => for_those(all, "-f", "head -q -n 1"),
+        Kind::Content => for_those(all, "-f", &format!("head -c {}", LARGEST_CONTENT + 1)),
+        Kind::Unit => sh!(
+            "exec systemctl show -p LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload -- {}",
+            all
+        ),
+        Kind::Script => Script::code(subjects.concat()),
+    }
+}
+
+/// Prints a line with a 1 for each path that passes `test` and a 0 for each other, then runs
+/// `command` once on those that passed.
+fn for_those(paths: Script, test: &str, command: &str) -> Script {
+    sh!(
+        r#"set -- {paths}
+for p do
+  shift
+  if [ {test} "$p" ]; then printf 1; set -- "$@" "$p"; else printf 0; fi
+done
+echo
+[ $# = 0 ] || exec {command} -- "$@""#,
+        paths = paths,
+        test = Script::code(test),
+        command = Script::code(command),
+    )
+}
+
+fn answers(kind: Kind, subjects: &[String], output: &Output) -> Option<Vec<Answer>> {
+    match kind {
+        Kind::Stat | Kind::Followed => return stats(subjects, output),
+        _ if !output.success() => return None,
+        Kind::Script => return Some(vec![Answer::Bytes(output.stdout.clone())]),
+        Kind::Unit => return Some(output.text().split("\n\n").map(Answer::text).collect()),
+        _ => {}
+    }
+    let mut parts = output.stdout.splitn(2, |byte| *byte == b'\n');
+    let (passed, body) = (parts.next()?, parts.next()?);
+    let end = if kind == Kind::LinkTarget { 0 } else { b'\n' };
+    let mut records = body.split(|byte| *byte == end);
+    let mut next = || {
+        Some(match kind {
+            Kind::Content if body.len() > LARGEST_CONTENT => {
+                Answer::Failed(format!("{} is larger than 16 MiB", subjects.concat()))
+            }
+            Kind::Content => Answer::Bytes(body.to_vec()),
+            Kind::Sha256 => {
+                // A backslash marks a line whose file name is escaped.
+                let line = records.next()?;
+                Answer::Bytes(line.strip_prefix(b"\\").unwrap_or(line).get(..64)?.to_vec())
+            }
+            _ => Answer::Bytes(records.next()?.to_vec()),
+        })
+    };
+    let answer = |flag: &u8| {
+        if *flag == b'1' {
+            next()
+        } else {
+            Some(Answer::Absent)
+        }
+    };
+    passed.iter().map(answer).collect()
+}
+
+/// `stat` prints a record or a complaint for each path, both in order.
+fn stats(paths: &[String], output: &Output) -> Option<Vec<Answer>> {
+    let (text, complaints) = (output.text(), String::from_utf8_lossy(&output.stderr));
+    let fields: Vec<&str> = text.split('\0').collect();
+    let mut records = fields.as_chunks::<8>().0.iter().peekable();
+    let mut complaints = complaints.lines();
+    let answer = |path: &String| {
+        let Some([_, mode, uid, user, gid, group, size, mtime]) =
+            records.next_if(|[name, ..]| name == path)
+        else {
+            let complaint = complaints.next()?;
+            let (_, cause) = complaint.rsplit_once(": ")?;
+            let is_absent =
+                cause.starts_with("No such file") || cause.starts_with("Not a directory");
+            return Some(if is_absent {
+                Answer::Absent
+            } else {
+                Answer::Failed(complaint.into())
+            });
+        };
+        let mode = u32::from_str_radix(mode, 16).ok()?;
+        Some(Answer::Stat(Stat {
+            kind: match mode & 0o170_000 {
+                0o100_000 => FileType::File,
+                0o040_000 => FileType::Directory,
+                0o120_000 => FileType::Link,
+                _ => FileType::Other,
+            },
+            mode: mode & 0o7777,
+            uid: uid.to_string(),
+            user: user.to_string(),
+            gid: gid.to_string(),
+            group: group.to_string(),
+            size: size.parse().ok()?,
+            mtime: mtime.parse().ok()?,
+        }))
+    };
+    paths.iter().map(answer).collect()
+}

@@ -1,0 +1,241 @@
+//! Replaces a file so that it is whole at every instant.
+
+use super::attributes::{Attributes, chmod};
+use super::observed::{Answer, FileType, Kind, Stat, becomes};
+use super::{Args, Decision, Observed, Param, Query, Stop, Type};
+use crate::event::Change;
+use crate::sh;
+use crate::shell::Script;
+use crate::template::sha256;
+
+pub const VALIDATE: Param = Param::optional(&["validate"], Type::Text);
+
+/// Text up to this size travels inside its script, and is shown in diffs.
+const LARGEST_SMALL: usize = 256 << 10;
+
+pub fn folder_of(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some(("", _)) => "/",
+        Some((folder, _)) => folder,
+        None => ".",
+    }
+}
+
+/// Always the same name, so that the next run finds what a killed one left.
+pub fn temporary_beside(path: &str) -> String {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = if name.len() > 200 {
+        &sha256(name.as_bytes())
+    } else {
+        name
+    };
+    format!(
+        "{}/.{name}.provision-new",
+        folder_of(path).trim_end_matches('/')
+    )
+}
+
+/// Runs `make`, which creates `"$new"` beside `path`, and renames that over `path`.
+pub fn replace(path: &str, make: Script) -> Script {
+    sh!(
+        r#"new={new}
+[ -d {folder} ] || {{ printf 'the folder %s does not exist\n' {folder} >&2; exit 1; }}
+trap 'rm -f -- "$new"' EXIT
+trap 'exit 1' HUP INT PIPE TERM
+rm -f -- "$new" || exit
+{make}
+mv -fT -- "$new" {path} || exit
+trap - EXIT
+sync -- {folder} 2>/dev/null || :"#,
+        new = temporary_beside(path),
+        folder = folder_of(path),
+        make = make,
+        path = path,
+    )
+}
+
+/// Replaces `path` with standard input, after `finish` has had its turn at `"$new"`.
+pub fn replace_with_input(path: &str, sha256: &str, finish: Script) -> Script {
+    let make = sh!(
+        r#"(umask 077; set -C; exec cat >"$new") || exit
+case $(sha256sum <"$new") in
+  {sha256}' '*) ;;
+  *) printf '%s arrived damaged: its SHA-256 differs\n' {path} >&2; exit 1 ;;
+esac
+sync -- "$new" || exit
+{finish}"#,
+        sha256 = sha256,
+        path = path,
+        finish = finish,
+    );
+    replace(path, make)
+}
+
+pub fn probe(path: &str) -> Vec<Query> {
+    vec![
+        Kind::Stat.of(path),
+        Kind::Sha256.of(path),
+        Kind::Stat.of(&temporary_beside(path)),
+    ]
+}
+
+/// Removes what a killed run left beside a path that needs no change.
+pub fn tidy(path: &str, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
+    let left = temporary_beside(path);
+    if host.stat(Kind::Stat.of(&left))?.is_some() {
+        decision.then(sh!("rm -f -- {}", left));
+    }
+    Ok(())
+}
+
+pub enum Content<'a> {
+    Bytes(&'a [u8]),
+    /// A file on the host.
+    Remote {
+        path: &'a str,
+        sha256: &'a str,
+    },
+}
+
+fn small_text(bytes: &[u8]) -> Option<&str> {
+    let is_small_text = bytes.len() <= LARGEST_SMALL && !bytes.contains(&0);
+    std::str::from_utf8(bytes).ok().filter(|_| is_small_text)
+}
+
+/// Adds what it takes for `path` to hold `content`, with the attributes in `args`.
+pub fn ensure(
+    path: &str,
+    content: &Content,
+    args: &Args,
+    host: &Observed,
+    decision: &mut Decision,
+) -> Result<(), Stop> {
+    let attributes = Attributes::of(args);
+    let sum = match content {
+        Content::Bytes(bytes) => sha256(bytes),
+        Content::Remote { sha256, .. } => sha256.to_string(),
+    };
+    let old = match host.stat(Kind::Stat.of(path))? {
+        Some(stat) if stat.kind == FileType::File => Some(stat),
+        Some(stat) if stat.kind != FileType::Link => {
+            return Err(Stop::failed(format!("{path} exists and is not a file")));
+        }
+        _ => None,
+    };
+    if let Some(old) = old
+        && host.text(Kind::Sha256.of(path))?.as_ref() == Some(&sum)
+    {
+        attributes.enforce(path, old, decision);
+        return tidy(path, host, decision);
+    }
+
+    let mut new = attributes.applied(old.unwrap_or(&Stat {
+        mode: 0o644,
+        ..Stat::default()
+    }));
+    let script = replace_with_input(path, &sum, finish(args, old, new.mode)?);
+    let mut change = Change::new(format!("write {path}"));
+    let mut content_after = Answer::Unknown(format!("{path} is not copied in a plan"));
+    match *content {
+        Content::Remote { path, .. } => decision.then(sh!("exec <{}\n{}", path, script)),
+        Content::Bytes(bytes) => {
+            if let Some(text) = small_text(bytes) {
+                // printf is built into the shell, so the text is on no command line.
+                decision.then(sh!("printf %s {} | (\n{}\n)", text, script));
+                change.diff = args
+                    .wants_diff
+                    .then(|| diff(path, old, text, host))
+                    .transpose()?
+                    .flatten();
+                content_after = Answer::text(text);
+            } else {
+                decision.then(script);
+                decision.input = Some(bytes.to_vec());
+            }
+            new.size = bytes.len() as u64;
+        }
+    }
+    decision.all_or_nothing = decision.changes.is_empty();
+    decision.changes.push(change);
+    decision.touches.push(path.to_owned());
+    decision.effects.extend(becomes(path, Some(new)));
+    decision
+        .effects
+        .push((Kind::Sha256.of(path), Answer::text(sum)));
+    decision
+        .effects
+        .push((Kind::Content.of(path), content_after));
+    Ok(())
+}
+
+fn finish(args: &Args, old: Option<&Stat>, mode: u32) -> Result<Script, Stop> {
+    let new = Script::code(r#""$new""#);
+    let mut script = Script::default();
+    if let Some(old) = old {
+        // Only root can give a file away: for anyone else, replacing a file takes it over.
+        let owner = format!("+{}:+{}", old.uid, old.gid);
+        script.push(sh!(
+            r#"chown {} "$new" 2>/dev/null || [ "$(id -u)" != 0 ] || exit"#,
+            owner
+        ));
+    }
+    script.push(Attributes::of(args).chown(&new, FileType::File));
+    script.push(chmod(mode, &new));
+    if let Some(command) = args.text("validate") {
+        if !command.contains("%s") {
+            return Err(Stop::failed(
+                "`validate` must hold %s, which stands for the new file",
+            ));
+        }
+        let word = |word: &String| {
+            let parts: Vec<String> = word.split("%s").map(crate::shell::quote).collect();
+            parts.join(new.as_str())
+        };
+        let words: Vec<String> = super::command::split(command)?.iter().map(word).collect();
+        script.push(sh!(
+            "{} </dev/null || {{ echo 'the new content failed validation' >&2; exit 1; }}",
+            Script::code(words.join(" "))
+        ));
+    }
+    Ok(script)
+}
+
+fn diff(
+    path: &str,
+    old: Option<&Stat>,
+    after: &str,
+    host: &Observed,
+) -> Result<Option<String>, Stop> {
+    let before = match old {
+        None => Some(""),
+        Some(old) if old.size > LARGEST_SMALL as u64 => None,
+        Some(_) => match host.bytes(Kind::Content.of(path)) {
+            Err(Stop::Unknown(_)) => None,
+            content => content?.and_then(small_text),
+        },
+    };
+    let diff = before.map(|before| super::diff(path, before, after));
+    Ok(diff.filter(|diff| !diff.is_empty()))
+}
+
+/// A text file that is to be edited: where it really is, and its text if it exists.
+pub fn read_for_edit(path: &str, host: &Observed) -> Result<(String, Option<String>), Stop> {
+    let is_link = host
+        .stat(Kind::Stat.of(path))?
+        .is_some_and(|s| s.kind == FileType::Link);
+    let mut path = path.to_owned();
+    if is_link {
+        let real = host.text(Query::script(&sh!("exec realpath -mz -- {}", path)))?;
+        path = real.unwrap_or_default().trim_end_matches('\0').to_owned();
+    }
+    let text = host
+        .bytes(Kind::Content.of(&path))?
+        .map(std::str::from_utf8)
+        .transpose();
+    let text = text.map_err(|_| Stop::failed(format!("{path} is not UTF-8 text")))?;
+    Ok((path, text.map(str::to_owned)))
+}
+
+pub fn probe_for_edit(path: &str) -> Vec<Query> {
+    [probe(path), vec![Kind::Content.of(path)]].concat()
+}

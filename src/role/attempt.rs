@@ -1,0 +1,459 @@
+//! One turn of one task: compare, change, and judge the result.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::forecast::queries;
+use super::runner::{Halt, Runner};
+use super::task::{Context, Task, all_hold};
+use crate::event::{Change, Failure, Mode};
+use crate::resource::{Answer, Args, Decision, Query, Stop, Type};
+use crate::shell::Script;
+use crate::ssh::{Output, User};
+use crate::template::{Layer, Rank, Vars};
+
+const HIDDEN: &str = "the details are hidden by `no_log`";
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    #[default]
+    Skipped,
+    Made,
+    Unknown(String),
+}
+
+#[derive(Default)]
+pub struct Attempt {
+    pub effect: Effect,
+    pub changes: Vec<Change>,
+    pub failure: Option<Failure>,
+    pub result: Vars,
+}
+
+impl Attempt {
+    fn new(effect: Effect, changes: Vec<Change>, failure: Option<Failure>, result: Vars) -> Self {
+        let mut attempt = Self {
+            effect,
+            changes,
+            failure,
+            result,
+        };
+        attempt.update_result();
+        attempt
+    }
+
+    fn update_result(&mut self) {
+        self.result
+            .insert("changed".into(), (!self.changes.is_empty()).into());
+        self.result
+            .insert("failed".into(), self.failure.is_some().into());
+        if self.effect == Effect::Skipped {
+            self.result.insert("skipped".into(), true.into());
+        }
+        if let Some(failure) = &self.failure {
+            self.result
+                .insert("msg".into(), failure.message.clone().into());
+        }
+    }
+
+    pub fn halted(halt: Halt) -> Result<Self, Halt> {
+        let (effect, failure) = match halt {
+            Halt::Failed(failure) => (Effect::Made, Some(failure)),
+            Halt::Unknown(reason) => (Effect::Unknown(reason), None),
+            fatal => return Err(fatal),
+        };
+        Ok(Self::new(effect, Vec::new(), failure, Vars::new()))
+    }
+
+    pub fn merged(mut attempts: Vec<Self>, is_loop: bool) -> Self {
+        if !is_loop {
+            return attempts.pop().unwrap_or_default();
+        }
+        let (mut whole, mut results) = (Self::default(), Vec::new());
+        for attempt in attempts {
+            whole.effect = whole.effect.max(attempt.effect);
+            whole.changes.extend(attempt.changes);
+            whole.failure = whole.failure.or(attempt.failure);
+            results.push(Value::Object(attempt.result));
+        }
+        whole.result.insert("results".into(), results.into());
+        whole.update_result();
+        whole
+    }
+
+    pub fn hide(&mut self) {
+        if !self.changes.is_empty() {
+            self.changes = vec![Change::new(format!("make a change ({HIDDEN})"))];
+        }
+        if let Effect::Unknown(reason) = &mut self.effect {
+            *reason = HIDDEN.into();
+        }
+        if let Some(failure) = &mut self.failure {
+            failure.message = format!("the task failed; {HIDDEN}");
+            (failure.output, failure.help) = (String::new(), None);
+        }
+    }
+}
+
+/// A turn's rendered keywords.
+struct Orders<'t> {
+    task: &'t Task,
+    call: &'t Call,
+    context: &'t Context,
+    user: User,
+    exports: Script,
+    handlers: BTreeSet<usize>,
+    only_compares: bool,
+    is_hidden: bool,
+}
+
+impl Runner<'_, '_> {
+    pub async fn run_turn(
+        &mut self,
+        task: &Task,
+        call: &Call,
+        context: &Context,
+    ) -> Result<Attempt, Halt> {
+        let scope = self.scope(context);
+        let holds = all_hold(&context.when, &scope).map_err(|error| self.halt(error));
+        if matches!(holds, Ok(false)) {
+            return Ok(Attempt::new(Effect::Skipped, Vec::new(), None, Vars::new()));
+        }
+        let (mut args, fault) = call.render(&scope);
+        let end = match holds.and(fault.map_or(Ok(()), |error| Err(self.halt(error)))) {
+            Ok(()) => self.repeat(task, call, context, &mut args).await,
+            Err(halt) => Err(halt),
+        };
+        // Whatever the task is about may or may not have changed.
+        if let (Err(Halt::Unknown(reason)), false) = (
+            &end,
+            call.name == "stat" || call.name == "shell" || call.name == "command",
+        ) {
+            let unknown = |query| (query, Answer::Unknown(reason.clone()));
+            let effects: Vec<_> = (call.module.probe)(&args)
+                .into_iter()
+                .map(unknown)
+                .collect();
+            self.assume(&effects);
+        }
+        end
+    }
+
+    async fn repeat(
+        &mut self,
+        task: &Task,
+        call: &Call,
+        context: &Context,
+        args: &mut Args,
+    ) -> Result<Attempt, Halt> {
+        let scope = self.scope(context);
+        let orders = Orders {
+            task,
+            call,
+            context,
+            user: context.user(&self.run.default_user, &scope)?,
+            exports: context.exports(&scope)?,
+            handlers: self.notified_by(context, &scope)?,
+            only_compares: self.run.mode == Mode::Plan
+                || context.flag("check_mode", &scope)? == Some(true),
+            is_hidden: context.is_hidden(&scope),
+        };
+        self.duties.reached.extend(&orders.handlers);
+        args.wants_diff = !orders.is_hidden && context.flag("diff", &scope)? != Some(false);
+        let count = |name| {
+            context
+                .setting(name, Type::Count, &scope)
+                .map(|n| n?.as_u64())
+        };
+        let retries = count("retries")?.or((!task.until.is_empty()).then_some(3));
+        let delay = Duration::from_secs(count("delay")?.unwrap_or(5));
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let mut attempt = self.attempt(&orders, args, retries.map(|_| tries)).await?;
+            let Some(retries) = retries else {
+                return Ok(attempt);
+            };
+            if orders.only_compares && !attempt.changes.is_empty() {
+                return Ok(attempt);
+            }
+            let is_done = match task.until.is_empty() {
+                true => attempt.failure.is_none(),
+                false => all_hold(&task.until, &self.scope(context))?,
+            };
+            if is_done {
+                return Ok(attempt);
+            }
+            if orders.only_compares {
+                return Err(Halt::Unknown("a plan does not wait for `until`".into()));
+            }
+            if tries > retries {
+                let mut failure = attempt.failure.unwrap_or_else(|| {
+                    Failure::new("`until` does not hold").with_output(printed(&attempt.result))
+                });
+                failure.message += &format!(" after {tries} tries");
+                attempt.failure = Some(failure);
+                attempt.update_result();
+                return Ok(attempt);
+            }
+            self.run.step.progress(format!(
+                "{}: retry {tries} of {retries}",
+                task.title(&scope)
+            ));
+            tokio::time::sleep(delay).await;
+            self.observed.clear();
+        }
+    }
+
+    async fn attempt(
+        &mut self,
+        orders: &Orders<'_>,
+        args: &mut Args,
+        tries: Option<u64>,
+    ) -> Result<Attempt, Halt> {
+        let Orders { task, handlers, .. } = orders;
+        let mut decided = self.decide(orders, args).await;
+        let disrupts =
+            decided.as_ref().is_ok_and(|d| !d.changes.is_empty()) && !handlers.is_empty();
+        if disrupts && !orders.only_compares && self.pass_gate().await? {
+            decided = self.decide(orders, args).await;
+        }
+        let (mut decision, mut failure) = match decided {
+            Ok(decision) => (decision, None),
+            Err(Halt::Failed(failure)) => (Decision::default(), Some(failure)),
+            Err(halt) => return Err(halt),
+        };
+
+        let mut newly_owed = BTreeSet::new();
+        if orders.only_compares {
+            self.assume(&decision.effects);
+            let is_judged = task.register.is_some() || !task.changed_when.is_empty();
+            if decision.changed_if.is_some() || (decision.is_command && is_judged) {
+                return Err(Halt::Unknown(format!(
+                    "a plan does not {}",
+                    summary(&decision)
+                )));
+            }
+        } else if !decision.script.is_empty() {
+            let none = BTreeSet::new();
+            let notified = if decision.changes.is_empty() {
+                &none
+            } else {
+                handlers
+            };
+            newly_owed = self.owe(notified, &decision.touches).await?;
+            let output = self.execute(orders, &decision).await?;
+            failure = conclude(&mut decision, &output);
+        }
+
+        self.results
+            .absorb(&Layer::data(Rank::Results, &decision.facts));
+        if let Some(text) = decision.message.filter(|_| !orders.is_hidden) {
+            self.run.step.message(crate::secret::redact(&text));
+        }
+        // A command that failed has still run. Anything else that failed is not reported as made.
+        let may_be_half_made =
+            failure.is_some() && !decision.is_command && !decision.all_or_nothing;
+        if failure.is_some() && !decision.is_command {
+            decision.changes.clear();
+        }
+        decision
+            .result
+            .extend(tries.map(|tries| ("attempts".to_owned(), tries.into())));
+        let mut attempt = Attempt::new(Effect::Made, decision.changes, failure, decision.result);
+        if !(orders.only_compares && decision.is_command) {
+            self.judge(&mut attempt, orders)?;
+        }
+        if attempt.changes.is_empty() && !may_be_half_made {
+            self.settle(&newly_owed).await?;
+        } else if attempt.failure.is_none() && !attempt.changes.is_empty() && !handlers.is_empty() {
+            self.owe(handlers, &[]).await?;
+            self.duties.notified.extend(handlers);
+        } else if decision.is_command {
+            self.settle(&newly_owed).await?;
+        }
+        Ok(attempt)
+    }
+
+    /// Applies `changed_when` and `failed_when`, which see the result under its registered name.
+    fn judge(&mut self, attempt: &mut Attempt, orders: &Orders) -> Result<(), Halt> {
+        let Orders { task, context, .. } = orders;
+        let publish = |runner: &mut Self, attempt: &mut Attempt| {
+            attempt.update_result();
+            if let Some(name) = &task.register {
+                runner.set(name, attempt.result.clone().into());
+            }
+            runner.scope(context)
+        };
+        let scope = publish(self, attempt);
+        if !task.changed_when.is_empty() {
+            match all_hold(&task.changed_when, &scope) {
+                Ok(false) => attempt.changes.clear(),
+                Ok(true) if attempt.changes.is_empty() => {
+                    attempt.changes.push(Change::new("count as a change"))
+                }
+                // The failure is the cause of a result that lacks what the condition uses.
+                Err(error) if attempt.failure.is_none() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        if !task.failed_when.is_empty() {
+            let scope = publish(self, attempt);
+            let output = printed(&attempt.result);
+            let failure = attempt
+                .failure
+                .take()
+                .unwrap_or(Failure::new("`failed_when` holds").with_output(output));
+            attempt.failure = all_hold(&task.failed_when, &scope)?.then_some(failure);
+        }
+        publish(self, attempt);
+        Ok(())
+    }
+
+    fn assume(&mut self, effects: &[(Query, Answer)]) {
+        if self.run.mode == Mode::Plan {
+            for observed in self.observed.values_mut().chain([&mut self.assumed]) {
+                effects
+                    .iter()
+                    .for_each(|(query, answer)| observed.assume(query, answer));
+            }
+        }
+    }
+
+    async fn decide(&mut self, orders: &Orders<'_>, args: &mut Args) -> Result<Decision, Halt> {
+        let Orders { call, user, .. } = orders;
+        for (name, owner, rest) in call.paths_in_homes(args) {
+            self.observe(user, Query::home(&owner), Vec::new()).await?;
+            let home = self
+                .observed(user)
+                .text(Query::home(&owner))?
+                .unwrap_or_default();
+            if !home.starts_with('/') {
+                let what = format!("there is no user `{owner}`");
+                return Err(if orders.only_compares {
+                    Halt::Unknown(what)
+                } else {
+                    Stop::Lacks(what).into()
+                });
+            }
+            let path = format!("{}/{rest}", home.trim_end_matches('/'));
+            args.values.insert(name, path.into());
+        }
+        loop {
+            match (call.module.compare)(args, self.observed(user)) {
+                Err(Stop::Needs(query)) => self.observe(user, query, queries(call, args)).await?,
+                Err(Stop::Lacks(what)) if orders.only_compares => {
+                    return Err(Halt::Unknown(format!(
+                        "{what} (an earlier step may change that)"
+                    )));
+                }
+                decided => return Ok(decided?),
+            }
+        }
+    }
+
+    /// Runs the change, and in the same round trip observes the host anew.
+    async fn execute(&mut self, orders: &Orders<'_>, decision: &Decision) -> Result<Output, Halt> {
+        let (host, user) = (self.run.host, &orders.user);
+        let script = Script::from_iter([orders.exports.clone(), decision.script.clone()]);
+        if script.as_str().contains('\0') {
+            return Err(Halt::Failed(Failure::new(
+                "an argument holds a NUL character",
+            )));
+        }
+        self.assumed.after_change = true;
+        let start = Instant::now();
+        loop {
+            self.observed.clear();
+            let output = if let Some(input) = &decision.input {
+                host.run_with_input(user, &script, input).await?
+            } else {
+                let probes = self.probes_after_change(user);
+                let mut outputs = host
+                    .batch(user, &[vec![script.clone()], probes.scripts()].concat())
+                    .await?;
+                probes.record(outputs.get(1..).unwrap_or_default(), self.observed(user));
+                outputs.truncate(1);
+                outputs
+                    .pop()
+                    .ok_or(Halt::Fatal(Failure::new("the host did not reply")))?
+            };
+            let patience = decision.patience.as_ref().filter(|_| !output.success());
+            let Some((obstacle, limit)) =
+                patience.and_then(|p| Some(((p.obstacle)(&output)?, p.limit)))
+            else {
+                return Ok(output);
+            };
+            if start.elapsed() >= limit {
+                let limit = humantime::format_duration(limit);
+                let failure = Failure::new(format!("gave up after {limit}: {obstacle}"));
+                return Err(Halt::Failed(
+                    failure.with_help("let that process finish, or raise `lock_timeout`"),
+                ));
+            }
+            self.run.step.progress(format!("waiting: {obstacle}"));
+            tokio::time::sleep(BETWEEN_TRIES).await;
+        }
+    }
+}
+
+fn summary(decision: &Decision) -> String {
+    let each: Vec<&str> = decision
+        .changes
+        .iter()
+        .map(|change| change.summary.as_str())
+        .collect();
+    if each.is_empty() {
+        "prepare the host".into()
+    } else {
+        each.join(", ")
+    }
+}
+
+/// Takes the script's output into the decision, and returns its failure.
+fn conclude(decision: &mut Decision, output: &Output) -> Option<Failure> {
+    let failure = (!output.success()).then(|| {
+        let message = format!(
+            "could not {}: exit status {}",
+            summary(decision),
+            output.status
+        );
+        Failure::new(message).with_output(output.last_lines())
+    });
+    if decision.is_command {
+        decision.result.insert("rc".into(), output.status.into());
+        for (name, bytes) in [("stdout", &output.stdout), ("stderr", &output.stderr)] {
+            let text = String::from_utf8_lossy(bytes);
+            let text = text.trim_end_matches(['\r', '\n']);
+            decision.result.insert(name.into(), text.into());
+            decision
+                .result
+                .insert(format!("{name}_lines"), text.lines().collect());
+        }
+    }
+    if decision.changed_if.is_some_and(|changed| !changed(output)) {
+        decision.changes.clear();
+    }
+    failure
+}
+
+/// The last lines that a command printed.
+fn printed(result: &Vars) -> String {
+    let stream = |name| {
+        result
+            .get(name)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .into()
+    };
+    Output {
+        status: 0,
+        stdout: stream("stdout"),
+        stderr: stream("stderr"),
+    }
+    .last_lines()
+}
