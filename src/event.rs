@@ -59,6 +59,18 @@ pub enum Outcome {
     Unknown(String),
 }
 
+impl Outcome {
+    /// `Changed` by these changes, or `Ok` if there are none.
+    pub fn of(changes: impl IntoIterator<Item = Change>) -> Self {
+        let changes: Vec<Change> = changes.into_iter().collect();
+        if changes.is_empty() {
+            Self::Ok
+        } else {
+            Self::Changed(changes)
+        }
+    }
+}
+
 /// Why a step failed. Boxed, since it travels in every `Result`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure(Box<FailureDetails>);

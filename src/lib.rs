@@ -1,5 +1,22 @@
 //! Builds and runs Kubernetes clusters over SSH. `docs/architecture.md` describes the layers.
 
+pub mod addon;
+pub mod api;
+pub mod etcd;
+pub mod health;
+pub mod held;
+pub mod kubeadm;
+pub mod layout;
+pub mod network;
+pub mod node;
+pub mod pki;
+pub mod preflight;
+pub mod roster;
+pub mod survey;
+pub mod table;
+pub mod wait;
+pub mod workflow;
+
 pub mod artifact;
 
 pub mod event;

@@ -33,6 +33,11 @@ pub fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag))
 }
 
+/// A YAML document that readers of YAML 1.1 and 1.2 understand alike.
+pub fn to_yaml(value: &Value) -> String {
+    emit::yaml(value, 2, false) + "\n"
+}
+
 /// Why a template has no value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {

@@ -4,5 +4,8 @@
 pub mod lab;
 
 mod artifact;
+pub mod cluster;
+mod install;
 mod lab_hosts;
+mod preflight;
 mod ssh;

@@ -1,0 +1,108 @@
+#!/bin/sh
+# Managed by provision.
+#   pod-network check   print what differs from /etc/provision/pod-network.conf
+#   pod-network apply   print it and mend it
+#   pod-network remove  take away every device, route and rule of the pod network
+set -eu
+mode=$1
+conf=/etc/provision/pod-network.conf
+tunnel=provision.vx
+# Marks routes and rules as ours, so that nobody else's is ever removed.
+protocol=233
+mark='-m comment --comment provision'
+newline='
+'
+
+# differs SUMMARY COMMAND...
+differs() {
+  echo "$1"
+  shift
+  [ "$mode" = check ] || "$@"
+}
+holds() { case $1 in *"$2"*) true ;; *) false ;; esac }
+entries() { grep "^$1 " "$conf" || true; }
+
+read -r _ pods block gateway address device mtu mac <<END
+$(entries self)
+END
+
+# The timer and a run of provision may meet here.
+[ "$mode" = check ] || { exec 9>/run/provision-network.lock && flock 9; }
+
+rules() {
+  echo "nat POSTROUTING -s $block ! -d $pods -j MASQUERADE --random-fully"
+  echo "filter FORWARD -s $pods -j ACCEPT"
+  echo "filter FORWARD -d $pods -j ACCEPT"
+}
+
+make_bridge() {
+  [ -e /sys/class/net/cni0 ] || ip link add cni0 mtu "$mtu" address "06:${mac#*:}" type bridge
+  ip address replace "$gateway/${block#*/}" dev cni0
+  ip link set cni0 up
+}
+
+make_tunnel() {
+  [ ! -e "/sys/class/net/$tunnel" ] || ip link delete "$tunnel"
+  ip link add "$tunnel" mtu "$mtu" address "$mac" type vxlan id 233 dstport 4789 local "$address" nolearning
+  ip address add "${block%/*}/32" dev "$tunnel"
+  ip link set "$tunnel" up
+}
+
+# through_tunnel BLOCK ADDRESS MAC
+through_tunnel() {
+  ip neighbour replace "${1%/*}" lladdr "$3" dev "$tunnel" nud permanent
+  bridge fdb replace "$3" dev "$tunnel" dst "$2" self permanent
+  ip route replace "$1" via "${1%/*}" dev "$tunnel" onlink src "$gateway" proto "$protocol"
+}
+
+lay_devices() {
+  holds "$(ip -o address show up dev cni0 2>/dev/null)" " $gateway/" ||
+    differs "set up the bridge cni0" make_bridge
+  if [ -n "$(entries tunnel)" ]; then
+    holds "$(ip -o link show up dev "$tunnel" 2>/dev/null)" " mtu $mtu " ||
+      differs "set up the tunnel $tunnel" make_tunnel
+  elif [ -e "/sys/class/net/$tunnel" ]; then
+    differs "remove the tunnel $tunnel" ip link delete "$tunnel"
+  fi
+}
+
+# The source address makes the node's own traffic to pods elsewhere travel as pod traffic does.
+lay_routes() {
+  routes=$newline$(ip route show proto "$protocol")
+  ends=$(bridge fdb show dev "$tunnel" 2>/dev/null) || ends=
+  wanted=$newline
+  while read -r how to at end name; do
+    case $how in
+      direct)
+        holds "$routes" "$newline$to via $at dev $device " ||
+          differs "route $to to $name" ip route replace "$to" via "$at" dev "$device" src "$gateway" proto "$protocol"
+        ;;
+      tunnel)
+        { holds "$routes" "$newline$to via ${to%/*} dev $tunnel " && holds "$ends" "$end dst $at "; } ||
+          differs "tunnel $to to $name" through_tunnel "$to" "$at" "$end"
+        ;;
+      *) continue ;;
+    esac
+    wanted=$wanted$to$newline
+  done <"$conf"
+  echo "$routes" | while read -r to _; do
+    [ -z "$to" ] || holds "$wanted" "$newline$to$newline" ||
+      differs "remove the route to $to" ip route delete "$to" proto "$protocol"
+  done
+}
+
+# shellcheck disable=SC2086 # a rule is several words
+if [ "$mode" = remove ]; then
+  ip route flush proto "$protocol"
+  for link in "$tunnel" cni0; do [ ! -e "/sys/class/net/$link" ] || ip link delete "$link"; done
+  rules | while read -r table rule; do
+    while iptables -w -t "$table" -D $rule $mark 2>/dev/null; do :; done
+  done
+else
+  lay_devices
+  lay_routes
+  rules | while read -r table rule; do
+    iptables -w -t "$table" -C $rule $mark 2>/dev/null ||
+      differs "add the rule $table $rule" iptables -w -t "$table" -A $rule $mark
+  done
+fi

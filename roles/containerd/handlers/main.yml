@@ -1,0 +1,4 @@
+- name: Restart containerd
+  systemd:
+    name: containerd
+    state: restarted

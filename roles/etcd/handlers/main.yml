@@ -1,0 +1,4 @@
+- name: Restart etcd
+  systemd:
+    name: etcd
+    state: restarted

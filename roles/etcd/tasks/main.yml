@@ -1,0 +1,46 @@
+- name: Create etcd's folders
+  file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0700"
+  loop: [/etc/etcd, /var/lib/etcd]
+
+- name: Link etcd
+  file:
+    path: "/usr/local/bin/{{ item.key }}"
+    src: "{{ item.value }}"
+    state: link
+    force: true
+  loop: "{{ files.etcd | dict2items }}"
+  notify: Restart etcd
+
+# etcd reads this only while it has no data, so later members cause no restart.
+- name: Tell etcd its first peers
+  template:
+    src: first-start.env.j2
+    dest: /etc/etcd/first-start.env
+    mode: "0644"
+  when: etcd.first_start is not none
+  notify: Restart etcd
+
+- name: Configure etcd
+  template:
+    src: etcd.env.j2
+    dest: /etc/etcd/etcd.env
+    mode: "0644"
+  notify: Restart etcd
+
+- name: Install etcd's unit
+  copy:
+    src: etcd.service
+    dest: /etc/systemd/system/etcd.service
+    mode: "0644"
+  notify: Restart etcd
+
+- meta: flush_handlers
+
+- name: Run etcd
+  systemd:
+    name: etcd
+    state: started
+    enabled: true

@@ -1,0 +1,5 @@
+- name: Restart the kubelet
+  systemd:
+    name: kubelet
+    state: restarted
+  when: kubelet.has_credentials

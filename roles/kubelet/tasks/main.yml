@@ -1,0 +1,91 @@
+- name: Create the kubelet's folder
+  file:
+    path: /var/lib/kubelet/pki
+    state: directory
+
+- name: Link the command-line tools
+  file:
+    path: "/usr/local/bin/{{ item.key }}"
+    src: "{{ item.value }}"
+    state: link
+    force: true
+  loop: "{{ files.kubeadm | combine(files.kubectl | default({})) | dict2items }}"
+
+- name: Link the kubelet
+  file:
+    path: /usr/local/bin/kubelet
+    src: "{{ files.kubelet.kubelet }}"
+    state: link
+    force: true
+  notify: Restart the kubelet
+
+- name: Configure the kubelet
+  copy:
+    dest: /var/lib/kubelet/config.yaml
+    content: "{{ kubelet.config }}"
+    mode: "0644"
+  notify: Restart the kubelet
+
+- name: Set the kubelet's name and address
+  copy:
+    dest: /var/lib/kubelet/kubeadm-flags.env
+    content: |
+      KUBELET_KUBEADM_ARGS="--hostname-override={{ member.name }} --node-ip={{ member.address }}"
+    mode: "0644"
+  notify: Restart the kubelet
+
+- name: Install the kubelet's unit
+  template:
+    src: kubelet.service.j2
+    dest: /etc/systemd/system/kubelet.service
+    mode: "0644"
+  notify: Restart the kubelet
+
+# A worker gets these from `kubeadm join`. A control plane's kubelet starts before the API does.
+- when: member.control_plane
+  block:
+    - name: Give the kubelet its first certificate
+      copy:
+        dest: /var/lib/kubelet/pki/kubelet-client-first.pem
+        content: "{{ kubelet.first_certificate }}"
+        mode: "0600"
+      diff: false
+      when: kubelet.first_certificate is not none
+      notify: Restart the kubelet
+
+    - name: Make that certificate the current one
+      file:
+        path: /var/lib/kubelet/pki/kubelet-client-current.pem
+        src: /var/lib/kubelet/pki/kubelet-client-first.pem
+        state: link
+        force: true
+      when: kubelet.first_certificate is not none
+      notify: Restart the kubelet
+
+    - name: Tell the kubelet where the API is
+      copy:
+        dest: /etc/kubernetes/kubelet.conf
+        content: "{{ kubelet.kubeconfig }}"
+        mode: "0600"
+      diff: false
+      notify: Restart the kubelet
+
+    - name: Tell kubeadm where the runtime is
+      copy:
+        dest: /var/lib/kubelet/instance-config.yaml
+        content: |
+          containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+        mode: "0644"
+
+- meta: flush_handlers
+
+- name: Start the kubelet at boot
+  systemd:
+    name: kubelet
+    enabled: true
+
+- name: Run the kubelet
+  systemd:
+    name: kubelet
+    state: started
+  when: kubelet.has_credentials

@@ -1,0 +1,162 @@
+//! Whether a workload has rolled out, and why not.
+
+use serde_json::Value;
+
+use crate::api::{Api, count, items, text};
+
+const PODS: &str = "/api/v1/namespaces/kube-system/pods";
+const PODS_EXPLAINED: usize = 3;
+
+/// A workload in kube-system that every cluster has.
+pub struct Workload {
+    pub name: &'static str,
+    collection: &'static str,
+    /// Its pods' `k8s-app` label.
+    pub app: &'static str,
+}
+
+pub const BUILT_IN: [Workload; 2] = [
+    Workload {
+        name: "kube-proxy",
+        collection: "daemonsets",
+        app: "kube-proxy",
+    },
+    Workload {
+        name: "coredns",
+        collection: "deployments",
+        app: "kube-dns",
+    },
+];
+
+impl Workload {
+    pub fn path(&self) -> String {
+        format!(
+            "/apis/apps/v1/namespaces/kube-system/{}/{}",
+            self.collection, self.name
+        )
+    }
+}
+
+/// Whether a Deployment or DaemonSet runs its current template, but for `excused` pods.
+///
+/// Pods on nodes that are known to be down are excused; one pod must serve in any case.
+pub fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
+    let number = |pointer| count(workload, pointer);
+    let [wanted, updated, available, present] = match text(workload, "/kind") {
+        "DaemonSet" => [
+            "/status/desiredNumberScheduled",
+            "/status/updatedNumberScheduled",
+            "/status/numberAvailable",
+            "/status/currentNumberScheduled",
+        ],
+        _ => [
+            "/spec/replicas",
+            "/status/updatedReplicas",
+            "/status/availableReplicas",
+            "/status/replicas",
+        ],
+    }
+    .map(number);
+    let needed = wanted.saturating_sub(excused).max(1);
+    if number("/status/observedGeneration") < number("/metadata/generation") {
+        Err("its controller has not seen the latest change".to_owned())
+    } else if updated < needed || present > updated + excused {
+        Err(format!("{updated} of {wanted} pods are up to date"))
+    } else if available < needed {
+        Err(format!("{available} of {wanted} pods are available"))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    items(object, "/status/conditions")
+        .iter()
+        .find(|condition| text(condition, "/type") == kind)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready").is_some_and(|ready| text(ready, "/status") == "True")
+}
+
+/// The state and last log lines of the pods of `app` in kube-system that are not ready.
+pub async fn explain(api: &Api, app: &str) -> String {
+    let pods = api
+        .list(&format!("{PODS}?labelSelector=k8s-app%3D{app}"))
+        .await
+        .unwrap_or_default();
+    let mut lines = Vec::new();
+    for pod in pods
+        .iter()
+        .filter(|pod| !is_ready(pod))
+        .take(PODS_EXPLAINED)
+    {
+        let name = text(pod, "/metadata/name");
+        let waiting = |field| {
+            text(
+                pod,
+                &format!("/status/containerStatuses/0/state/waiting/{field}"),
+            )
+        };
+        let unscheduled =
+            condition(pod, "PodScheduled").map_or("", |scheduled| text(scheduled, "/message"));
+        let state = [
+            text(pod, "/status/phase"),
+            waiting("reason"),
+            waiting("message"),
+            unscheduled,
+        ]
+        .join(" ");
+        let (node, image) = (
+            text(pod, "/spec/nodeName"),
+            text(pod, "/spec/containers/0/image"),
+        );
+        lines.push(format!(
+            "pod {name} on {node} ({image}): {}",
+            state.trim_end()
+        ));
+        if count(pod, "/status/containerStatuses/0/restartCount") > 0
+            || text(pod, "/status/phase") == "Running"
+        {
+            let log = api
+                .get(&format!("{PODS}/{name}/log?tailLines=5"))
+                .await
+                .ok()
+                .flatten();
+            lines.extend(
+                log.as_ref()
+                    .and_then(Value::as_str)
+                    .map(|log| log.trim_end().to_owned()),
+            );
+        }
+    }
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rollout_is_done_only_when_the_new_pods_serve() {
+        for (observed, present, updated, available, excused, done) in [
+            (2, 2, 2, 2, 0, true),
+            (1, 2, 2, 2, 0, false),
+            (2, 2, 1, 2, 0, false),
+            (2, 3, 2, 2, 0, false),
+            (2, 2, 2, 1, 0, false),
+            (2, 2, 2, 1, 1, true),
+            (2, 2, 2, 0, 5, false),
+        ] {
+            let deployment = json!({"kind": "Deployment", "metadata": {"generation": 2}, "spec": {"replicas": 2},
+                "status": {"observedGeneration": observed, "replicas": present, "updatedReplicas": updated, "availableReplicas": available}});
+            assert_eq!(
+                rolled_out(&deployment, excused).is_ok(),
+                done,
+                "{deployment} {excused}"
+            );
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! The Kubernetes API, reached through whichever control plane answers.
+
+mod transport;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use http::Method;
+use serde_json::Value;
+use tokio::time::{sleep, timeout, timeout_at};
+
+pub use transport::{SERVER_NAME, client_config};
+
+use crate::event::Failure;
+use crate::pki::{Authority, Profile};
+use crate::roster::Member;
+use crate::{ssh, wait};
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+/// How long a request keeps trying other API servers. Outlasts an etcd election and a restart.
+const FAILOVER_LIMIT: Duration = Duration::from_secs(45);
+const WATCH_SECONDS: u32 = 30;
+const CREDENTIAL_VALIDITY: Duration = Duration::from_secs(24 * 3600);
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the API refused the request ({code}): {message}")]
+    Refused { code: u16, message: String },
+    #[error("no API server answers: {0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == status)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Failure::new(error.to_string())
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            return Self::Refused {
+                code: status.code,
+                message: status.message,
+            };
+        }
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        Self::Unavailable(cause.to_string())
+    }
+}
+
+pub struct Api {
+    servers: Vec<(String, kube::Client)>,
+    /// The server that answered last.
+    current: AtomicUsize,
+}
+
+fn request(
+    method: Method,
+    path: &str,
+    body: Option<(&str, &Value)>,
+) -> Result<http::Request<Vec<u8>>, Error> {
+    let builder = http::Request::builder().method(method).uri(path);
+    let built = match body {
+        Some((kind, value)) => builder
+            .header(http::header::CONTENT_TYPE, kind)
+            .body(value.to_string().into_bytes()),
+        None => builder.body(Vec::new()),
+    };
+    built.map_err(|error| Error::Refused {
+        code: 400,
+        message: format!("{path}: {error}"),
+    })
+}
+
+async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<String, Error> {
+    let answer = timeout(REQUEST_LIMIT, client.request_text(request)).await;
+    Ok(answer.map_err(|_| Error::Unavailable("the request timed out".into()))??)
+}
+
+impl Api {
+    /// Signs in with a certificate that exists only in memory and needs no binding to work.
+    pub fn new<'a>(
+        authority: &Authority,
+        control_planes: impl IntoIterator<Item = (&'a Member, &'a ssh::Host)>,
+    ) -> Result<Self, Failure> {
+        let credentials = authority.issue(
+            &Profile::client("provision", Some("system:masters")),
+            None,
+            CREDENTIAL_VALIDITY,
+        )?;
+        let tls = transport::tls(authority.certificate(), &credentials).map_err(|error| {
+            Failure::new(format!("cannot use the cluster's authority: {error}"))
+        })?;
+        let server = |(member, host): (&Member, &ssh::Host)| {
+            (
+                member.name.clone(),
+                transport::client(host.clone(), member.address.to_string(), tls.clone()),
+            )
+        };
+        Ok(Self {
+            servers: control_planes.into_iter().map(server).collect(),
+            current: AtomicUsize::new(0),
+        })
+    }
+
+    /// Whether the API server on this control plane says that it is ready.
+    pub async fn ready_on(&self, name: &str) -> Result<(), String> {
+        let mut servers = self.servers.iter().enumerate();
+        let (index, (_, client)) = servers
+            .find(|(_, (own, _))| own == name)
+            .ok_or("the host does not answer")?;
+        match async { ask(client, request(Method::GET, "/readyz", None)?).await }.await {
+            Ok(_) => {
+                self.current.store(index, Ordering::Relaxed);
+                Ok(())
+            }
+            Err(Error::Refused { message, .. }) => {
+                let failing: Vec<&str> = message
+                    .lines()
+                    .filter(|line| line.contains("[-]"))
+                    .collect();
+                Err(if failing.is_empty() {
+                    message
+                } else {
+                    failing.join(", ")
+                })
+            }
+            Err(Error::Unavailable(reason)) => Err(reason),
+        }
+    }
+
+    /// The name of a control plane whose API server is ready now.
+    pub async fn any_ready(&self) -> Result<&str, String> {
+        let asks = self.servers.iter().map(|(name, _)| {
+            Box::pin(async move {
+                self.ready_on(name)
+                    .await
+                    .map(|()| name.as_str())
+                    .map_err(|reason| format!("{name}: {reason}"))
+            })
+        });
+        match asks.len() {
+            0 => Err("no control plane answers over SSH".to_owned()),
+            _ => futures::future::select_ok(asks).await.map(|(name, _)| name),
+        }
+    }
+
+    fn server(&self) -> Result<(usize, &kube::Client), Error> {
+        let index = self.current.load(Ordering::Relaxed);
+        let server = index
+            .checked_rem(self.servers.len())
+            .and_then(|index| self.servers.get(index));
+        let (_, client) =
+            server.ok_or_else(|| Error::Unavailable("no control plane answers over SSH".into()))?;
+        Ok((index, client))
+    }
+
+    fn move_on_from(&self, index: usize) {
+        let _ = self.current.compare_exchange(
+            index,
+            index.wrapping_add(1),
+            Ordering::Relaxed,
+            Ordering::Relaxed,
+        );
+    }
+
+    /// Sends a request that is safe to repeat, to one server after another until one gives a verdict.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Value, Error> {
+        let attempt = || async {
+            let (index, client) = match self.server() {
+                Ok(server) => server,
+                Err(error) => return Ok(Err(error)),
+            };
+            let reason =
+                match async { ask(client, request(method.clone(), path, body)?).await }.await {
+                    Ok(text) => {
+                        return Ok(Ok(
+                            serde_json::from_str(&text).unwrap_or(Value::String(text))
+                        ));
+                    }
+                    // An eviction's 429 and 500 are verdicts, which its caller weighs.
+                    Err(Error::Refused {
+                        code: 429 | 500..,
+                        message,
+                    }) if !path.ends_with("/eviction") => message,
+                    Err(Error::Unavailable(reason)) => reason,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+            self.move_on_from(index);
+            Err(reason)
+        };
+        wait::until(FAILOVER_LIMIT, attempt)
+            .await
+            .map_err(Error::Unavailable)?
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
+        match self.send(Method::GET, path, None).await {
+            Err(error) if error.is(404) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, Error> {
+        let mut list = self.send(Method::GET, path, None).await?;
+        Ok(list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default())
+    }
+
+    /// Server-side apply. A field that we declare is ours, whoever edited it last.
+    pub async fn apply(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value, Error> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let path =
+            format!("{path}?fieldManager=provision&force=true&fieldValidation=Strict{dry_run}");
+        self.send(
+            Method::PATCH,
+            &path,
+            Some(("application/apply-patch+yaml", object)),
+        )
+        .await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
+        self.send(
+            Method::PATCH,
+            path,
+            Some(("application/merge-patch+json", patch)),
+        )
+        .await
+    }
+
+    /// Deletes an object, and says whether it was there.
+    pub async fn delete(&self, path: &str) -> Result<bool, Error> {
+        match self.send(Method::DELETE, path, None).await {
+            Err(error) if error.is(404) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    /// Watches the object at `path` until `check` accepts it. After `limit`, gives its last objection.
+    pub async fn watch_until(
+        &self,
+        path: &str,
+        limit: Duration,
+        check: impl Fn(&Value) -> Result<(), String>,
+    ) -> Result<Value, String> {
+        let mut objection = "it does not exist".to_owned();
+        let mut accepts = |object: &Value| check(object).map_err(|why| objection = why).is_ok();
+        let (collection, name) = path.rsplit_once('/').unwrap_or_default();
+        let watch = format!(
+            "{collection}?watch=1&timeoutSeconds={WATCH_SECONDS}&fieldSelector=metadata.name%3D{name}"
+        );
+        let watching = async {
+            loop {
+                if let Some(object) = self.get(path).await?.filter(&mut accepts) {
+                    return Ok::<_, Error>(object);
+                }
+                // A watch starts with the present state, so nothing is missed after the read above.
+                let (_, client) = self.server()?;
+                if let Ok(stream) = client
+                    .request_stream(request(Method::GET, &watch, None)?)
+                    .await
+                {
+                    let mut lines = Box::pin(stream).lines();
+                    while let Ok(Some(line)) = lines.try_next().await {
+                        let event: Value = serde_json::from_str(&line).unwrap_or_default();
+                        let present = matches!(text(&event, "/type"), "ADDED" | "MODIFIED");
+                        if let Some(object) = event
+                            .get("object")
+                            .filter(|object| present && accepts(object))
+                        {
+                            return Ok(object.clone());
+                        }
+                    }
+                }
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        match timeout_at(wait::deadline(limit), watching).await {
+            Ok(result) => result.map_err(|error| error.to_string()),
+            Err(_) => Err(objection),
+        }
+    }
+}
+
+/// The string at a JSON pointer, or the empty string.
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
+}
+
+/// The list at a JSON pointer, or the empty list.
+pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
+}
+
+/// The number at a JSON pointer, or 0, which the API leaves out.
+pub fn count(object: &Value, pointer: &str) -> u64 {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_u64)
+        .unwrap_or_default()
+}

@@ -1,0 +1,106 @@
+//! etcd, driven through `etcdctl` on whichever member answers.
+
+pub mod membership;
+
+use serde::Deserialize;
+
+use crate::event::Failure;
+use crate::shell::Script;
+use crate::{layout, sh, ssh};
+
+/// The snapshot that is taken before each membership change, on the member that makes it.
+pub const SAFETY_SNAPSHOT: &str = "/var/lib/provision/snapshots/before-membership-change.db";
+
+/// An entry in etcd's own list of members.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Seat {
+    #[serde(rename = "ID")]
+    pub id: u64,
+    pub name: String,
+    #[serde(rename = "peerURLs")]
+    pub peer_urls: Vec<String>,
+    #[serde(rename = "clientURLs")]
+    pub client_urls: Vec<String>,
+    #[serde(rename = "isLearner")]
+    pub learner: bool,
+}
+
+impl Seat {
+    /// A member publishes its client URLs when it first takes part.
+    pub fn started(&self) -> bool {
+        !self.client_urls.is_empty()
+    }
+
+    pub fn is_at(&self, peer_url: &str) -> bool {
+        self.peer_urls.iter().any(|url| url == peer_url)
+    }
+}
+
+/// `etcdctl`, talking to the member on the host where it runs.
+pub fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script {
+    sh!(
+        "etcdctl --endpoints {} --cacert {} --cert {} --key {} {}",
+        format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT),
+        layout::pki("etcd/ca.crt"),
+        layout::pki("etcd/healthcheck-client.crt"),
+        layout::pki("etcd/healthcheck-client.key"),
+        Script::words(arguments),
+    )
+}
+
+/// Runs `script`, and gives its output or the last line of its complaint.
+pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, String> {
+    let output = host
+        .run(&ssh::User::Root, script)
+        .await
+        .map_err(|error| error.to_string())?;
+    match output.success() {
+        true => Ok(output.text()),
+        false => Err(String::from_utf8_lossy(&output.stderr)
+            .lines()
+            .last()
+            .unwrap_or("etcdctl failed")
+            .to_owned()),
+    }
+}
+
+/// The members, and the host that listed them. Only a member with a quorum behind it answers.
+pub async fn seats<'a>(
+    hosts: impl IntoIterator<Item = &'a ssh::Host>,
+) -> Result<(&'a ssh::Host, Vec<Seat>), String> {
+    #[derive(Deserialize)]
+    struct Listing {
+        members: Vec<Seat>,
+    }
+    let script = etcdctl(["--command-timeout=3s", "--write-out=json", "member", "list"]);
+    let mut reason = "no etcd member answers over SSH".to_owned();
+    for host in hosts {
+        let listing = run(host, &script).await;
+        match listing.and_then(|text| {
+            serde_json::from_str::<Listing>(&text).map_err(|error| error.to_string())
+        }) {
+            Ok(listing) => return Ok((host, listing.members)),
+            Err(why) => reason = format!("{}: {why}", host.name()),
+        }
+    }
+    Err(reason)
+}
+
+/// Saves the member's data at `path` on its own host, readable by root alone.
+pub async fn snapshot(host: &ssh::Host, path: &str) -> Result<(), Failure> {
+    let save = etcdctl(["snapshot", "save", path]);
+    let script = sh!(r#"umask 077 && mkdir -p "$(dirname {})" && {}"#, path, save);
+    let saved = run(host, &script).await;
+    saved.map(drop).map_err(|why| {
+        Failure::new(format!(
+            "cannot take an etcd snapshot on {}: {why}",
+            host.name()
+        ))
+    })
+}
+
+/// Whether `voters` members keep a quorum when only `healthy` of them work.
+pub fn has_quorum(healthy: usize, voters: usize) -> bool {
+    healthy > voters / 2
+}

@@ -1,0 +1,114 @@
+//! Asking a health endpoint on a host's loopback address.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::{self, DigitallySignedStruct, SignatureScheme};
+use tower::BoxError;
+
+use crate::ssh;
+
+pub const LOOPBACK: &str = "127.0.0.1";
+const LIMIT: Duration = Duration::from_secs(8);
+const LONGEST_REPLY: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+async fn exchange(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    path: &str,
+) -> Result<(), BoxError> {
+    stream
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .await?;
+    stream.flush().await?;
+    let mut reply = Vec::new();
+    // A reply that ends without TLS's goodbye is still a reply.
+    let read = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
+    let reply = String::from_utf8_lossy(&reply);
+    match reply.split(' ').nth(1) {
+        Some("200") => Ok(()),
+        Some(status) => {
+            let body = reply.split_once("\r\n\r\n").unwrap_or_default().1;
+            Err(format!("{path} answers {status} {}", body.trim()).into())
+        }
+        None => Err(read.map_or_else(BoxError::from, |_| "the connection was closed".into())),
+    }
+}
+
+pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<(), String> {
+    let asking = async {
+        let stream = host.dial(LOOPBACK, port).await?;
+        match scheme {
+            Scheme::Http => exchange(stream, path).await,
+            Scheme::Https => {
+                let config = crate::api::client_config()?
+                    .dangerous()
+                    .with_custom_certificate_verifier(Arc::new(AnyCertificate));
+                let tls = TlsConnector::from(Arc::new(config.with_no_client_auth()));
+                exchange(
+                    tls.connect(ServerName::try_from(LOOPBACK)?, stream).await?,
+                    path,
+                )
+                .await
+            }
+        }
+    };
+    match tokio::time::timeout(LIMIT, asking).await {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("port {port} does not answer")),
+    }
+}
+
+/// The scheduler and the controller manager sign their own certificates, in memory.
+/// SSH has already proved which host this is, and the request carries no credentials.
+#[derive(Debug)]
+struct AnyCertificate;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        default_provider()
+            .signature_verification_algorithms
+            .supported_schemes()
+    }
+}

@@ -1,0 +1,202 @@
+//! Whether a component on a host works, judged by what it answers and never by its unit's state.
+
+mod http;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use self::http::Scheme;
+use crate::api::Api;
+use crate::event::Failure;
+use crate::shell::Script;
+use crate::{layout, sh, ssh, wait};
+
+/// This many lives of one process, seen during one wait, are a crash loop. The first may be
+/// the process that is being replaced.
+const CRASH_LOOP: usize = 4;
+const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Component {
+    Runtime,
+    Etcd,
+    Kubelet,
+    Balancer,
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Component {
+    pub const CONTROL_PLANE: [Self; 3] =
+        [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
+    /// The name of its unit or static pod.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Runtime => "containerd",
+            Self::Etcd => "etcd",
+            Self::Kubelet => "kubelet",
+            Self::Balancer => "api-balancer",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
+    }
+
+    fn is_unit(self) -> bool {
+        matches!(self, Self::Runtime | Self::Etcd | Self::Kubelet)
+    }
+
+    /// Prints something that differs each time that the process is started.
+    fn life(self) -> Script {
+        match self.is_unit() {
+            true => sh!("systemctl show --value -p InvocationID {}", self),
+            false => sh!(
+                "ls -t /var/log/pods/kube-system_{}-*/*/*.log 2>/dev/null | head -n 1",
+                self
+            ),
+        }
+    }
+
+    fn log(self) -> Script {
+        let journal = |unit: Self| {
+            sh!(
+                "journalctl --no-pager --quiet --output cat --lines 15 --unit {}",
+                unit
+            )
+        };
+        match self.is_unit() {
+            true => journal(self),
+            // A pod that never started has no log, and its kubelet knows why.
+            false => sh!(
+                r#"file=$({}); if [ -s "$file" ]; then tail -n 15 "$file" | cut -d ' ' -f 4-; else {}; fi"#,
+                self.life(),
+                journal(Self::Kubelet),
+            ),
+        }
+    }
+}
+
+/// The components of one host.
+#[derive(Clone, Copy)]
+pub struct Health<'a> {
+    pub host: &'a ssh::Host,
+    /// The host's name in the roster.
+    pub name: &'a str,
+    pub api: &'a Api,
+}
+
+/// containerd stays up when its CRI plugin fails to load, so the plugin is what is asked about.
+async fn runtime(host: &ssh::Host) -> Result<(), String> {
+    let script = sh!(
+        r#"[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}; ctr --connect-timeout 1s plugins ls id==cri"#,
+        layout::RUNTIME_SOCKET
+    );
+    let output = host
+        .run(&ssh::User::Root, &script)
+        .await
+        .map_err(|error| error.to_string())?;
+    match output.text().split_whitespace().last() {
+        Some("ok") => Ok(()),
+        Some(_) => Err("its CRI plugin has not loaded".to_owned()),
+        None => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+    }
+}
+
+/// Whether the etcd member on `host` has a quorum behind it.
+pub async fn etcd(host: &ssh::Host) -> Result<(), String> {
+    http::get(host, Scheme::Http, layout::ETCD_METRICS_PORT, "/health").await
+}
+
+impl Health<'_> {
+    pub async fn check(&self, component: Component) -> Result<(), String> {
+        let host = self.host;
+        match component {
+            Component::Runtime => runtime(host).await,
+            Component::Etcd => etcd(host).await,
+            Component::Kubelet => {
+                http::get(host, Scheme::Http, layout::KUBELET_HEALTH_PORT, "/healthz").await
+            }
+            Component::Balancer => host
+                .dial(http::LOOPBACK, layout::BALANCER_PORT)
+                .await
+                .map(drop)
+                .map_err(|error| error.to_string()),
+            Component::ApiServer => self.api.ready_on(self.name).await,
+            Component::ControllerManager => {
+                http::get(
+                    host,
+                    Scheme::Https,
+                    layout::CONTROLLER_MANAGER_PORT,
+                    "/healthz",
+                )
+                .await
+            }
+            Component::Scheduler => {
+                http::get(host, Scheme::Https, layout::SCHEDULER_PORT, "/healthz").await
+            }
+        }
+    }
+
+    pub async fn all_work(&self, components: &[Component]) -> bool {
+        let checks = components.iter().map(|component| self.check(*component));
+        futures::future::join_all(checks)
+            .await
+            .iter()
+            .all(Result::is_ok)
+    }
+
+    /// Waits until all of `components` work. Gives up early on one that keeps crashing.
+    pub async fn wait(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
+        for component in components {
+            let reason = tokio::select! {
+                result = wait::until(limit, || self.check(*component)) => match result {
+                    Ok(()) => continue,
+                    Err(reason) => format!("is not healthy after {}: {reason}", humantime::format_duration(limit)),
+                },
+                () = self.crash_loop(*component) => "keeps crashing".to_owned(),
+            };
+            let log = self.host.run(&ssh::User::Root, &component.log()).await;
+            let failure = Failure::new(format!("{component} {reason}"))
+                .in_task(format!("wait for {component}"));
+            return Err(failure.with_output(log.map(|log| log.text()).unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    /// Returns once `component` has been seen to start again and again.
+    async fn crash_loop(&self, component: Component) {
+        let mut lives = BTreeSet::new();
+        while lives.len() < CRASH_LOOP {
+            sleep(CRASH_CHECK_PAUSE).await;
+            let life = self.host.run(&ssh::User::Root, &component.life()).await;
+            lives.extend(
+                life.ok()
+                    .map(|life| life.text())
+                    .filter(|life| !life.trim().is_empty()),
+            );
+        }
+    }
+
+    /// Each of `components` that does not work, with the reason.
+    pub async fn faults(&self, components: &[Component]) -> BTreeMap<&'static str, String> {
+        let checks = components.iter().map(|component| async {
+            Some((component.name(), self.check(*component).await.err()?))
+        });
+        futures::future::join_all(checks)
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}

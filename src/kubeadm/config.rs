@@ -1,0 +1,202 @@
+//! kubeadm's input (v1beta4), and the kubelet's configuration.
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::release::Release;
+use crate::roster::{Member, Roster};
+use crate::spec::{Cluster, Component};
+use crate::survey::Facts;
+use crate::{layout, network, node, pki};
+
+const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+pub fn runtime_endpoint() -> String {
+    format!("unix://{}", layout::RUNTIME_SOCKET)
+}
+
+fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
+    entries
+        .into_iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect()
+}
+
+/// One static pod's settings. `inputs` stands for the files that it reads only at start.
+fn component(name: &str, ours: &[(&str, &str)], users: &Component, inputs: Option<&str>) -> Value {
+    let mut arguments: IndexMap<&str, &str> = ours.iter().copied().collect();
+    arguments.extend(
+        users
+            .extra_args
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str())),
+    );
+    // The name lets scripts find the process; the revision makes the kubelet replace the pod.
+    let revision = inputs.map(pki::revision);
+    let environment = [("PROVISION_POD", name)]
+        .into_iter()
+        .chain(revision.as_deref().map(|own| ("PROVISION_REVISION", own)));
+    json!({"extraArgs": pairs(arguments), "extraEnvs": pairs(environment)})
+}
+
+/// What each static pod reads only at start, on one host.
+pub struct Inputs {
+    pub api_server: String,
+    pub controller_manager: String,
+    pub scheduler: String,
+}
+
+/// The ClusterConfiguration: for one host's manifests with `inputs`, for the cluster without.
+pub fn cluster(
+    cluster: &Cluster,
+    release: &Release,
+    roster: &Roster,
+    inputs: Option<&Inputs>,
+) -> Value {
+    let kubernetes = &cluster.kubernetes;
+    let image = release
+        .component("kube-apiserver")
+        .and_then(|component| component.images.first());
+    let repository = image
+        .and_then(|image| image.name.rsplit_once('/'))
+        .map(|(repository, _)| repository);
+    // Without a grace period, open watches keep a stopping API server alive until it is killed.
+    let api_arguments = [("shutdown-watch-termination-grace-period", "1s")];
+    let mut api_server = component(
+        "kube-apiserver",
+        &api_arguments,
+        &kubernetes.apiserver,
+        inputs.map(|own| own.api_server.as_str()),
+    );
+    if let Some(fields) = api_server.as_object_mut() {
+        let names = ["localhost", "127.0.0.1"]
+            .into_iter()
+            .chain(kubernetes.api.sans.iter().map(String::as_str));
+        fields.insert("certSANs".into(), names.collect());
+    }
+    // Pod blocks come from the roster, so that routes can be laid before a node has joined.
+    let manager_arguments = [("allocate-node-cidrs", "false")];
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "ClusterConfiguration",
+        "clusterName": cluster.name,
+        "kubernetesVersion": format!("v{}", release.version),
+        "imageRepository": repository,
+        "controlPlaneEndpoint": network::api_endpoint(cluster),
+        "encryptionAlgorithm": "ECDSA-P256",
+        "certificateValidityPeriod": format!("{}s", cluster.certificates.validity.as_secs()),
+        "networking": {
+            "podSubnet": cluster.network.pods,
+            "serviceSubnet": cluster.network.services,
+            "dnsDomain": cluster.network.dns_domain,
+        },
+        "etcd": {"external": {
+            "endpoints": roster.etcd_hosts().map(Member::etcd_client_url).collect::<Vec<_>>(),
+            "caFile": layout::pki("etcd/ca.crt"),
+            "certFile": layout::pki("apiserver-etcd-client.crt"),
+            "keyFile": layout::pki("apiserver-etcd-client.key"),
+        }},
+        "apiServer": api_server,
+        "controllerManager": component("kube-controller-manager", &manager_arguments, &kubernetes.controller_manager, inputs.map(|own| own.controller_manager.as_str())),
+        "scheduler": component("kube-scheduler", &[], &kubernetes.scheduler, inputs.map(|own| own.scheduler.as_str())),
+        "dns": {"disabled": true},
+        "proxy": {"disabled": true},
+    })
+}
+
+fn registration(member: &Member, taints: &[Value]) -> Value {
+    json!({
+        "name": member.name,
+        "criSocket": runtime_endpoint(),
+        "taints": taints,
+        "kubeletExtraArgs": [
+            {"name": "node-ip", "value": member.address},
+            {"name": "hostname-override", "value": member.name},
+        ],
+    })
+}
+
+pub fn init(member: &Member) -> Value {
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": {"advertiseAddress": member.address, "bindPort": layout::API_PORT},
+        "nodeRegistration": registration(member, &[]),
+        // The phase that sets up joining insists on making a token. It is deleted with ours.
+        "bootstrapTokens": [{"description": super::token::DESCRIPTION, "ttl": "1m"}],
+    })
+}
+
+/// Discovery is by a file that holds the cluster's authority, so the API server is verified.
+pub fn join(member: &Member, taints: &[Value], folder: &str) -> Value {
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "JoinConfiguration",
+        "discovery": {"file": {"kubeConfigPath": format!("{folder}/discovery.conf")}},
+        "nodeRegistration": registration(member, taints),
+        "patches": {"directory": format!("{folder}/patches")},
+    })
+}
+
+/// RFC 7386, except that nothing is removed.
+fn merge(base: &mut Value, over: &Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            for (key, value) in over {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (base, over) => *base = over.clone(),
+    }
+}
+
+/// The KubeletConfiguration that all nodes share.
+pub fn shared_kubelet(cluster: &Cluster) -> Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": layout::pki("ca.crt")},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": "systemd",
+        "clusterDNS": [network::dns_address(&cluster.network)],
+        "clusterDomain": cluster.network.dns_domain,
+        "containerRuntimeEndpoint": runtime_endpoint(),
+        "healthzBindAddress": "127.0.0.1",
+        "healthzPort": layout::KUBELET_HEALTH_PORT,
+        "rotateCertificates": true,
+        "staticPodPath": layout::MANIFESTS,
+    })
+}
+
+/// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
+pub fn kubelet(cluster: &Cluster, member: &Member, facts: &Facts) -> Value {
+    let mut config = shared_kubelet(cluster);
+    merge(
+        &mut config,
+        &json!({"resolvConf": facts.pod_resolver().unwrap_or_default()}),
+    );
+    if facts.container {
+        merge(&mut config, &json!({"failSwapOn": false}));
+    }
+    if member.control_plane && !member.worker {
+        merge(
+            &mut config,
+            &json!({"registerWithTaints": [node::control_plane_taint()]}),
+        );
+    }
+    merge(&mut config, &json!(cluster.kubernetes.kubelet.config));
+    config
+}
+
+/// Several documents as one input for kubeadm.
+pub fn documents(documents: &[Value]) -> String {
+    documents
+        .iter()
+        .map(crate::template::to_yaml)
+        .collect::<Vec<_>>()
+        .join("---\n")
+}

@@ -1,0 +1,91 @@
+//! Running kubeadm on a host.
+//!
+//! Its input travels on standard input and lives in memory, and its environment is clean, so
+//! no token reaches a disk or a command line and no proxy setting reaches a manifest.
+
+pub mod config;
+pub mod token;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::event::Failure;
+use crate::roster::Member;
+use crate::shell::Script;
+use crate::{layout, sh, ssh};
+
+const JOIN_FOLDER: &str = "/run/provision/join";
+
+/// The static pod manifests that the kubeadm at `program` makes of `config`, by component.
+///
+/// It runs with /etc/kubernetes hidden behind memory that only it sees, so nothing is written:
+/// a plan gets the very text that apply puts in place.
+pub async fn manifests(
+    host: &ssh::Host,
+    program: &str,
+    config: &str,
+) -> Result<BTreeMap<String, String>, Failure> {
+    let inside = sh!(
+        "mount -n -t tmpfs provision {folder} && cd {folder} && cat >config.yaml &&
+{program} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
+        folder = layout::KUBERNETES,
+        program = program,
+    );
+    let script = sh!("unshare --mount sh -c {}", inside.as_str());
+    let output = host
+        .run_with_input(&ssh::User::Root, &script, config.as_bytes())
+        .await?;
+    let mut manifests: BTreeMap<String, String> = BTreeMap::new();
+    for (file, line) in output
+        .checked("kubeadm init phase control-plane")?
+        .text()
+        .lines()
+        .filter_map(|line| line.split_once(".yaml:"))
+    {
+        let manifest = manifests
+            .entry(file.trim_start_matches("./").to_owned())
+            .or_default();
+        manifest.push_str(line);
+        manifest.push('\n');
+    }
+    Ok(manifests)
+}
+
+/// Stores `config` in the cluster and sets up the permissions that joining nodes need.
+pub async fn publish(host: &ssh::Host, config: &str) -> Result<(), Failure> {
+    let script = Script::code(
+        r#"set -e
+mkdir -p /run/provision
+config=$(mktemp /run/provision/kubeadm.XXXXXX)
+trap 'rm -f "$config"' EXIT
+cat >"$config"
+kubeadm init phase upload-config all --config "$config"
+kubeadm init phase bootstrap-token --skip-token-print --config "$config""#,
+    );
+    let output = host
+        .run_with_input(&ssh::User::Root, &script, config.as_bytes())
+        .await?;
+    output.checked("kubeadm init phase upload-config").map(drop)
+}
+
+/// Joins a worker. `discovery` is a kubeconfig with the cluster's authority and a token.
+pub async fn join(
+    host: &ssh::Host,
+    member: &Member,
+    taints: &[Value],
+    discovery: &str,
+) -> Result<(), Failure> {
+    let config = config::documents(&[config::join(member, taints, JOIN_FOLDER)]);
+    let script = sh!(
+        "folder={} config={} join={}\n{}",
+        JOIN_FOLDER,
+        config,
+        include_str!("join.sh"),
+        Script::code(include_str!("start-join.sh")),
+    );
+    let output = host
+        .run_with_input(&ssh::User::Root, &script, discovery.as_bytes())
+        .await?;
+    output.checked("kubeadm join").map(drop)
+}

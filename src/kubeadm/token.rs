@@ -1,0 +1,71 @@
+//! The bootstrap token with which workers join: one for a run, short-lived, deleted afterwards.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::api::{Api, text};
+use crate::event::Failure;
+use crate::pki::random_name;
+use crate::secret::Secret;
+
+/// Marks a token as ours, so that one left by a killed run is found by the next.
+pub const DESCRIPTION: &str = "provision: joins nodes during one run";
+const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+const KIND: &str = "bootstrap.kubernetes.io/token";
+const VALIDITY: Duration = Duration::from_secs(15 * 60);
+
+pub struct Token {
+    id: String,
+    secret: Secret,
+}
+
+impl Token {
+    pub fn generate() -> Result<Self, Failure> {
+        Ok(Self {
+            id: random_name(6)?,
+            secret: Secret::new(random_name(16)?),
+        })
+    }
+
+    /// Makes the token valid for the next minutes, and returns its text.
+    pub async fn activate(&self, api: &Api) -> Result<Secret, Failure> {
+        let expiration = (OffsetDateTime::now_utc() + VALIDITY).format(&Rfc3339);
+        let name = format!("bootstrap-token-{}", self.id);
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": "kube-system"},
+            "type": KIND,
+            "stringData": {
+                "description": DESCRIPTION,
+                "token-id": self.id,
+                "token-secret": self.secret.expose(),
+                "expiration": expiration.map_err(|error| Failure::new(error.to_string()))?,
+                "usage-bootstrap-authentication": "true",
+                "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            },
+        });
+        api.apply(&format!("{SECRETS}/{name}"), &secret, false)
+            .await?;
+        Ok(Secret::new(format!("{}.{}", self.id, self.secret.expose())))
+    }
+}
+
+/// Deletes every token that a run of ours made.
+pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
+    let ours = BASE64_STANDARD.encode(DESCRIPTION);
+    for token in api
+        .list(&format!("{SECRETS}?fieldSelector=type%3D{KIND}"))
+        .await?
+    {
+        if text(&token, "/data/description") == ours {
+            api.delete(&format!("{SECRETS}/{}", text(&token, "/metadata/name")))
+                .await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! Where things live on a host, and the ports that they use.
+
+/// Which cluster the host belongs to. Written before anything else.
+pub const IDENTITY: &str = "/var/lib/provision/identity.json";
+/// Every member of the cluster. Kept on the control plane and etcd hosts.
+pub const ROSTER: &str = "/var/lib/provision/roster.json";
+
+pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+pub const BALANCER_MANIFEST: &str = "/etc/kubernetes/manifests/api-balancer.yaml";
+pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const ETCD_DATA: &str = "/var/lib/etcd/member";
+pub const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
+pub const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
+
+pub const API_PORT: u16 = 6443;
+pub const BALANCER_PORT: u16 = 7445;
+pub const ETCD_CLIENT_PORT: u16 = 2379;
+pub const ETCD_PEER_PORT: u16 = 2380;
+pub const ETCD_METRICS_PORT: u16 = 2381;
+pub const KUBELET_HEALTH_PORT: u16 = 10248;
+pub const KUBE_PROXY_METRICS_PORT: u16 = 10249;
+pub const KUBELET_PORT: u16 = 10250;
+pub const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
+pub const CONTROLLER_MANAGER_PORT: u16 = 10257;
+pub const SCHEDULER_PORT: u16 = 10259;
+
+/// The path of a file in the PKI folder, such as `etcd/ca.crt`.
+pub fn pki(file: &str) -> String {
+    format!("{PKI}/{file}")
+}
+
+/// The path of one of kubeadm's kubeconfigs, such as `admin`.
+pub fn kubeconfig(name: &str) -> String {
+    format!("{KUBERNETES}/{name}.conf")
+}

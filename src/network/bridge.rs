@@ -1,0 +1,111 @@
+//! The `bridge` network: how each node reaches the pods of every other.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::roster::{Member, Roster};
+use crate::spec::Encapsulation;
+
+const VXLAN_OVERHEAD: u32 = 50;
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Peer {
+    pub name: String,
+    pub block: IpNet,
+    pub address: IpAddr,
+    pub tunnel: bool,
+    /// Its end of the tunnel. Derived from its block, so that nothing needs to be exchanged.
+    pub mac: String,
+}
+
+pub fn tunnel_mac(block: IpNet) -> String {
+    let bytes = match block.network() {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    };
+    let tail: Vec<String> = bytes
+        .iter()
+        .take(4)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    format!("02:70:{}", tail.join(":"))
+}
+
+/// Both must see the other on their own link, or replies would take another way than requests.
+fn share_a_subnet(one: &Member, other: &Member) -> bool {
+    let sees =
+        |from: &Member, to: &Member| to.access == to.address && from.subnet.contains(&to.address);
+    sees(one, other) && sees(other, one)
+}
+
+pub fn peers(own: &Member, roster: &Roster, encapsulation: Encapsulation) -> Vec<Peer> {
+    let peer = |other: &Member| {
+        let block = other.pod_block?;
+        Some(Peer {
+            name: other.name.clone(),
+            block,
+            address: other.access,
+            tunnel: encapsulation == Encapsulation::Vxlan || !share_a_subnet(own, other),
+            mac: tunnel_mac(block),
+        })
+    };
+    roster
+        .nodes()
+        .filter(|other| other.name != own.name)
+        .filter_map(peer)
+        .collect()
+}
+
+pub fn pod_mtu(link_mtu: u32, peers: &[Peer]) -> u32 {
+    match peers.iter().any(|peer| peer.tunnel) {
+        true => link_mtu.saturating_sub(VXLAN_OVERHEAD),
+        false => link_mtu,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::roster::tests::member;
+
+    #[test]
+    fn only_neighbours_are_routed_directly() {
+        let wide = Member {
+            subnet: "10.0.0.0/16".parse().unwrap(),
+            ..member("b", "10.0.1.2")
+        };
+        let behind_nat = Member {
+            access: "192.0.2.9".parse().unwrap(),
+            ..member("b", "10.0.0.2")
+        };
+        for (other, encapsulation, tunnel) in [
+            (member("b", "10.0.0.2"), Encapsulation::Auto, false),
+            (member("b", "10.0.0.2"), Encapsulation::Vxlan, true),
+            (member("b", "10.0.1.2"), Encapsulation::Auto, true),
+            (wide, Encapsulation::Auto, true),
+            (behind_nat, Encapsulation::Auto, true),
+        ] {
+            let mut roster = Roster::new("id".into());
+            roster.members = vec![
+                Member {
+                    pod_block: "10.233.64.0/24".parse().ok(),
+                    ..member("a", "10.0.0.1")
+                },
+                Member {
+                    pod_block: "10.233.65.0/24".parse().ok(),
+                    ..other
+                },
+            ];
+            for own in &roster.members {
+                let peers = peers(own, &roster, encapsulation);
+                assert_eq!(
+                    peers.iter().map(|peer| peer.tunnel).collect::<Vec<_>>(),
+                    [tunnel]
+                );
+                assert_eq!(pod_mtu(1500, &peers), if tunnel { 1450 } else { 1500 });
+            }
+        }
+    }
+}

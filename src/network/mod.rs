@@ -1,0 +1,61 @@
+//! The cluster's addresses: the API's, DNS's, and each node's block of pod addresses.
+
+pub mod bridge;
+pub mod proof;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::layout;
+use crate::spec::{Cluster, Network};
+
+fn service_address(network: &Network, nth: usize) -> IpAddr {
+    // The spec refuses a range that is too small for these.
+    network
+        .services
+        .hosts()
+        .nth(nth - 1)
+        .unwrap_or(network.services.addr())
+}
+
+pub fn api_service_address(network: &Network) -> IpAddr {
+    service_address(network, 1)
+}
+
+/// The tenth address, as kubeadm has it.
+pub fn dns_address(network: &Network) -> IpAddr {
+    service_address(network, 10)
+}
+
+/// Whether each node reaches the API through a balancer of its own.
+pub fn balances_locally(cluster: &Cluster) -> bool {
+    cluster.kubernetes.api.endpoint.is_none()
+}
+
+/// The host and port at which every node reaches the API.
+pub fn api_endpoint(cluster: &Cluster) -> String {
+    match &cluster.kubernetes.api.endpoint {
+        Some(endpoint) => endpoint.to_string(),
+        None => format!("127.0.0.1:{}", layout::BALANCER_PORT),
+    }
+}
+
+/// The blocks of the pod range that are not `taken`, lowest first.
+pub fn free_blocks(
+    network: &Network,
+    taken: BTreeSet<IpNet>,
+) -> impl Iterator<Item = IpNet> + use<> {
+    let blocks = network
+        .pods
+        .subnets(network.node_prefix)
+        .into_iter()
+        .flatten();
+    blocks.filter(move |block| !taken.contains(block))
+}
+
+/// The node's own address in its block of pod addresses.
+pub fn gateway(block: IpNet) -> IpAddr {
+    block.hosts().next().unwrap_or(block.addr())
+}

@@ -1,0 +1,181 @@
+//! Whether one host can do the job that the inventory gives it.
+
+use super::Findings;
+use crate::layout;
+use crate::release::Release;
+use crate::spec::{Cluster, Machine};
+use crate::survey::Survey;
+
+/// kubeadm's own floor.
+const CONTROL_PLANE_MEMORY_MIB: u64 = 1700;
+/// What a machine sold with 1 GiB has left after the kernel's share.
+const OTHER_MEMORY_MIB: u64 = 900;
+const FREE_MIB: u64 = 2048;
+/// Well inside the five minutes by which certificates are backdated.
+const CLOCK_TOLERANCE_SECONDS: i64 = 30;
+const FAMILIES: [&str; 4] = ["debian", "ubuntu", "rhel", "fedora"];
+
+fn needed_ports(machine: &Machine, local_balancer: bool) -> Vec<(u16, &'static str)> {
+    let node = machine.is_node();
+    let ports = [
+        (machine.etcd, layout::ETCD_CLIENT_PORT, "etcd"),
+        (machine.etcd, layout::ETCD_PEER_PORT, "etcd"),
+        (machine.etcd, layout::ETCD_METRICS_PORT, "etcd"),
+        (machine.control_plane, layout::API_PORT, "the API server"),
+        (
+            machine.control_plane,
+            layout::CONTROLLER_MANAGER_PORT,
+            "the controller manager",
+        ),
+        (
+            machine.control_plane,
+            layout::SCHEDULER_PORT,
+            "the scheduler",
+        ),
+        (
+            node && local_balancer,
+            layout::BALANCER_PORT,
+            "the API balancer",
+        ),
+        (node, layout::KUBELET_HEALTH_PORT, "the kubelet"),
+        (node, layout::KUBELET_PORT, "the kubelet"),
+        (node, layout::KUBE_PROXY_METRICS_PORT, "kube-proxy"),
+        (node, layout::KUBE_PROXY_HEALTH_PORT, "kube-proxy"),
+    ];
+    ports
+        .into_iter()
+        .filter(|(needed, ..)| *needed)
+        .map(|(_, port, user)| (port, user))
+        .collect()
+}
+
+pub fn check(
+    cluster: &Cluster,
+    release: &Release,
+    machine: &Machine,
+    survey: &Survey,
+    found: &mut Findings,
+) {
+    let facts = &survey.facts;
+    let mut fault = |message: String, help: &str| found.fault(machine, message, help);
+    if facts.system != "Linux" || !facts.systemd() {
+        return fault(
+            "the host does not run Linux with systemd".into(),
+            "use a Debian or Red Hat family system",
+        );
+    }
+    if !survey.arch().is_some_and(|arch| release.supports(arch)) {
+        let message = format!(
+            "release {} has no files for {}",
+            release.version, facts.machine
+        );
+        fault(message, "use a bundle that covers this architecture");
+    }
+    if survey.clock_offset.saturating_abs() > CLOCK_TOLERANCE_SECONDS {
+        let side = if survey.clock_offset > 0 {
+            "ahead of"
+        } else {
+            "behind"
+        };
+        let message = format!(
+            "the clock is {} s {side} this machine's",
+            survey.clock_offset.unsigned_abs()
+        );
+        fault(
+            message,
+            "set the time on both, for example with `timedatectl set-ntp true`",
+        );
+    }
+    for (program, package) in [
+        ("ip", "iproute2"),
+        ("grep", "grep"),
+        ("unshare", "util-linux"),
+        ("flock", "util-linux"),
+    ] {
+        if !facts.programs.contains(program) {
+            fault(
+                format!("the program `{program}` is missing"),
+                &format!("install {package}"),
+            );
+        }
+    }
+    if machine.is_node() && facts.pod_resolver().is_none() {
+        let message = "/etc/resolv.conf names no server that a pod can reach".into();
+        fault(
+            message,
+            "name a server in it that is not on a loopback address",
+        );
+    }
+    if machine.is_node() && facts.container {
+        for (module, loaded) in [
+            ("overlay", facts.overlay),
+            ("br_netfilter", facts.bridge_netfilter()),
+        ] {
+            if !loaded {
+                let message =
+                    format!("the host is a container, and its kernel lacks the module {module}");
+                fault(
+                    message,
+                    &format!("run `modprobe {module}` on the machine that holds it"),
+                );
+            }
+        }
+    }
+    // A member that has grown short of something must still be repairable.
+    if survey.identity.is_none() {
+        check_newcomer(cluster, machine, survey, found);
+    }
+}
+
+fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
+    let facts = &survey.facts;
+    let memory = if machine.control_plane {
+        CONTROL_PLANE_MEMORY_MIB
+    } else {
+        OTHER_MEMORY_MIB
+    };
+    if facts.memory_mib < memory {
+        let message = format!(
+            "the host has {} MiB of memory and needs {memory}",
+            facts.memory_mib
+        );
+        found.fault(machine, message, "give it more memory");
+    }
+    if let Some(free) = facts.free_mib.filter(|free| *free < FREE_MIB) {
+        let message = format!("the disk has {free} MiB free and the install needs {FREE_MIB}");
+        found.fault(machine, message, "make room under /var/lib and /opt");
+    }
+    for (port, user) in needed_ports(machine, crate::network::balances_locally(cluster)) {
+        if facts.listening.contains(&port) {
+            let help = format!("stop what listens there; `ss -ltnp sport = :{port}` names it");
+            found.fault(
+                machine,
+                format!("port {port} is in use, and {user} needs it"),
+                &help,
+            );
+        }
+    }
+    if machine.is_node() && (facts.has(layout::RUNTIME_SOCKET) || facts.has(layout::RUNTIME_UNIT)) {
+        let message = "the host already has a containerd, whose configuration would be replaced";
+        found.fault(
+            machine,
+            message,
+            "uninstall it, and Docker if that brought it",
+        );
+    }
+    if machine.control_plane && facts.cpus < 2 {
+        found.warn(
+            machine,
+            "a control plane should have 2 CPUs, and this one has 1",
+        );
+    }
+    if !facts.os.iter().any(|id| FAMILIES.contains(&id.as_str())) {
+        found.warn(
+            machine,
+            format!(
+                "{} is of neither the Debian nor the Red Hat family",
+                facts.os_name
+            ),
+        );
+    }
+}

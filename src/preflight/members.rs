@@ -1,0 +1,222 @@
+//! The roster that the inventory asks for, given the one that the hosts recorded.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Findings, Seen, address};
+use crate::network;
+use crate::release::Release;
+use crate::roster::{Member, Roster};
+use crate::spec::{Cluster, Machine};
+use crate::survey::Survey;
+
+/// Each setting that is fixed at install: its key, its value, and why it is fixed.
+fn fixed_settings(
+    cluster: &Cluster,
+    release: &Release,
+) -> [(&'static str, String, &'static str); 6] {
+    let network = &cluster.network;
+    let endpoint = cluster.kubernetes.api.endpoint.as_ref();
+    [
+        (
+            "kubernetes.version",
+            release.version.to_string(),
+            "apply does not move a cluster between versions",
+        ),
+        (
+            "kubernetes.api.endpoint",
+            endpoint.map_or("unset".into(), ToString::to_string),
+            "every kubelet and kubeconfig holds it",
+        ),
+        (
+            "network.pods",
+            network.pods.to_string(),
+            "running pods hold addresses from it",
+        ),
+        (
+            "network.node_prefix",
+            network.node_prefix.to_string(),
+            "a node's block of pod addresses cannot change",
+        ),
+        (
+            "network.services",
+            network.services.to_string(),
+            "existing Services hold addresses from it",
+        ),
+        (
+            "network.dns_domain",
+            network.dns_domain.clone(),
+            "running pods and service account tokens hold it",
+        ),
+    ]
+}
+
+fn describe(member: &Member) -> String {
+    let etcd = member
+        .etcd
+        .as_ref()
+        .map(|name| format!("etcd member {name}"));
+    let kinds = [
+        (member.control_plane, "a control plane"),
+        (member.worker, "a worker"),
+    ];
+    let kinds = kinds
+        .into_iter()
+        .filter(|(is, _)| *is)
+        .map(|(_, kind)| kind.to_owned());
+    kinds.chain(etcd).collect::<Vec<_>>().join(" and ")
+}
+
+fn member(
+    cluster: &Cluster,
+    machine: &Machine,
+    survey: &Survey,
+    was: Option<&Member>,
+    found: &mut Findings,
+) -> Option<Member> {
+    let facts = &survey.facts;
+    let local_access = machine
+        .access_ip
+        .filter(|address| facts.address(*address).is_some());
+    let named = machine.ip.or(was.map(|was| was.address)).or(local_access);
+    let own = address::choose(facts, named)
+        .map_err(|reason| {
+            found.fault(
+                machine,
+                reason,
+                "set `ip` for the host in the inventory to the address that the cluster should use",
+            )
+        })
+        .ok()?;
+    for (key, range) in [
+        ("network.pods", cluster.network.pods),
+        ("network.services", cluster.network.services),
+    ] {
+        if let Some(hidden) = address::overlapping(facts, range) {
+            let message = format!(
+                "{key} ({range}) overlaps the host's network {} on {}",
+                hidden.network.trunc(),
+                hidden.device
+            );
+            found.fault(machine, message, &format!("choose another range for {key}"));
+        }
+    }
+    let member = Member {
+        name: machine.name.to_string(),
+        address: own.network.addr(),
+        access: machine.access_ip.unwrap_or(own.network.addr()),
+        subnet: own.network.trunc(),
+        control_plane: machine.control_plane,
+        worker: machine.worker,
+        etcd: machine.etcd.then(|| machine.etcd_member_name.clone()),
+        pod_block: was.and_then(|was| was.pod_block),
+    };
+    if let Some(was) = was {
+        let help = "put the inventory back, or remove the node and add it again";
+        if (was.address, was.access) != (member.address, member.access) {
+            found.fault(
+                machine,
+                format!(
+                    "the host joined at {}, and a member's address cannot change",
+                    was.access
+                ),
+                help,
+            );
+        }
+        let loses_etcd = was.etcd.is_some() && was.etcd != member.etcd;
+        if loses_etcd
+            || was.control_plane != member.control_plane && was.is_node()
+            || was.is_node() && !member.is_node()
+        {
+            let message = format!(
+                "the host is {}, and cannot become {} in place",
+                describe(was),
+                describe(&member)
+            );
+            found.fault(machine, message, help);
+        }
+    }
+    Some(member)
+}
+
+/// `recorded`, with the hosts that answered brought up to date. Nobody is dropped.
+pub fn next_roster(
+    cluster: &Cluster,
+    release: &Release,
+    recorded: &Roster,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) -> Roster {
+    let mut roster = recorded.clone();
+    for (key, value, why) in fixed_settings(cluster, release) {
+        if let Some(was) = roster
+            .settings
+            .insert(key.to_owned(), value.clone())
+            .filter(|was| *was != value)
+        {
+            let message =
+                format!("{key} is {was} on the running cluster and cannot become {value}: {why}");
+            found.cluster_fault(
+                &cluster.location(key),
+                message,
+                &format!("set it back to {was}"),
+            );
+        }
+    }
+
+    let mut members: BTreeMap<String, Member> = recorded
+        .members
+        .iter()
+        .map(|was| (was.name.clone(), was.clone()))
+        .collect();
+    let mut owners: BTreeMap<_, _> = recorded
+        .members
+        .iter()
+        .map(|was| (was.access, was.name.clone()))
+        .collect();
+    let taken: BTreeSet<_> = members
+        .values()
+        .filter_map(|member| member.pod_block)
+        .collect();
+    let mut free = network::free_blocks(&cluster.network, taken);
+    for (machine, survey) in seen {
+        let Some(mut member) = member(
+            cluster,
+            machine,
+            survey,
+            members.get(machine.name.as_str()),
+            found,
+        ) else {
+            continue;
+        };
+        if let Some(owner) = owners
+            .insert(member.access, member.name.clone())
+            .filter(|owner| *owner != member.name)
+        {
+            let message = format!(
+                "the host has the same address as {owner}: {}",
+                member.access
+            );
+            found.fault(
+                machine,
+                message,
+                "list each machine once, with an address of its own",
+            );
+        }
+        if member.is_node() && member.pod_block.is_none() {
+            member.pod_block = free.next();
+            if member.pod_block.is_none() {
+                let message = format!(
+                    "network.pods ({}) has no block left for this node",
+                    cluster.network.pods
+                );
+                found.fault(machine, message, "remove a node that is no longer used");
+            }
+        }
+        members.insert(member.name.clone(), member);
+    }
+    roster.members = members.into_values().collect();
+    if roster != *recorded {
+        roster.serial = roster.serial.saturating_add(1);
+    }
+    roster
+}

@@ -1,0 +1,140 @@
+//! Every check that comes before the first change: a pure function of the file and the surveys.
+
+mod address;
+mod host;
+mod identity;
+mod members;
+
+use std::collections::BTreeSet;
+
+use crate::event::Failure;
+use crate::problem::Location;
+use crate::release::Release;
+use crate::roster::Roster;
+use crate::spec::{Cluster, Machine};
+use crate::survey::Survey;
+
+/// A host that answered, with what it said.
+pub type Seen<'a> = (&'a Machine, &'a Survey);
+
+/// Faults and warnings, each with the inventory name of its host if it has one.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub faults: Vec<(Option<String>, Failure)>,
+    pub warnings: Vec<(Option<String>, String)>,
+}
+
+impl Findings {
+    pub fn fault(&mut self, machine: &Machine, message: impl Into<String>, help: &str) {
+        let failure = Failure::new(message).at(&machine.location).with_help(help);
+        self.faults
+            .push((Some(machine.inventory_name.clone()), failure));
+    }
+
+    pub fn cluster_fault(&mut self, location: &Location, message: impl Into<String>, help: &str) {
+        self.faults
+            .push((None, Failure::new(message).at(location).with_help(help)));
+    }
+
+    pub fn warn(&mut self, machine: &Machine, message: impl Into<String>) {
+        self.warnings
+            .push((Some(machine.inventory_name.clone()), message.into()));
+    }
+}
+
+pub struct Verdict {
+    /// The roster as the hosts hold it. Empty for a new cluster.
+    pub recorded: Roster,
+    /// The roster as it should be.
+    pub roster: Roster,
+    /// No host shows that the cluster has ever worked, so its keys and its etcd may be made.
+    pub founding: bool,
+    pub findings: Findings,
+}
+
+/// The newest roster that the hosts of this cluster hold. Strangers among them become faults.
+pub fn recorded_roster(
+    cluster: &Cluster,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) -> Option<Roster> {
+    let id = identity::cluster_id(cluster, seen, found)?;
+    let copies = seen.iter().filter_map(|(_, survey)| survey.roster.as_ref());
+    let newest = copies
+        .filter(|copy| copy.cluster_id == id)
+        .max_by_key(|copy| copy.serial);
+    Some(newest.cloned().unwrap_or_else(|| Roster::new(id)))
+}
+
+/// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
+pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: String) -> Verdict {
+    let mut findings = Findings::default();
+    let recorded =
+        recorded_roster(cluster, seen, &mut findings).unwrap_or_else(|| Roster::new(new_id));
+    let (removed, seen): (Vec<Seen<'_>>, Vec<Seen<'_>>) = seen
+        .iter()
+        .partition(|(machine, _)| recorded.removed.contains(machine.name.as_str()));
+    for (machine, _) in removed {
+        findings.warn(machine, "this host was removed from the cluster and stays out; `provision node add` joins it again");
+    }
+    for (machine, survey) in &seen {
+        host::check(cluster, release, machine, survey, &mut findings);
+    }
+    identity::check_distinct(&seen, &mut findings);
+    let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
+
+    let listed: BTreeSet<&str> = cluster
+        .machines
+        .iter()
+        .map(|machine| machine.name.as_str())
+        .collect();
+    for member in recorded
+        .members
+        .iter()
+        .filter(|member| !listed.contains(member.name.as_str()))
+    {
+        let text = format!(
+            "{} is a member of the cluster but not in the inventory; it is left as it is",
+            member.name
+        );
+        findings.warnings.push((None, text));
+    }
+
+    let founding = !seen
+        .iter()
+        .any(|(_, survey)| survey.shows_established_cluster());
+    let answered: BTreeSet<&str> = seen
+        .iter()
+        .map(|(machine, _)| machine.name.as_str())
+        .collect();
+    let keepers = cluster
+        .machines
+        .iter()
+        .filter(|machine| machine.control_plane || machine.etcd);
+    let keepers = keepers
+        .map(|machine| machine.name.as_str())
+        .filter(|name| !recorded.removed.contains(*name));
+    let recorded_keepers = recorded
+        .members
+        .iter()
+        .filter(|member| member.is_keeper())
+        .map(|member| member.name.as_str());
+    let silent: BTreeSet<&str> = keepers
+        .chain(recorded_keepers)
+        .filter(|name| !answered.contains(name))
+        .collect();
+    if founding && !silent.is_empty() {
+        let names = Vec::from_iter(silent).join(", ");
+        let message = format!(
+            "a cluster is made only when every control plane and etcd host has answered, and {names} did not"
+        );
+        let help = "a host that does not answer may hold the cluster; bring it back, or take it out of the inventory";
+        findings.cluster_fault(&cluster.location("inventory"), message, help);
+    }
+    Verdict {
+        recorded,
+        roster,
+        founding,
+        findings,
+    }
+}

@@ -1,0 +1,211 @@
+//! What a host says about its hardware, system and networks.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::layout;
+use crate::shell::Script;
+
+const SYSTEMD: &str = "/run/systemd/system";
+const BRIDGE_NETFILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
+const RESOLVER: &str = "/etc/resolv.conf";
+const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
+const CAP_SYS_RESOURCE: u32 = 24;
+
+/// What Kubernetes, etcd or a runtime leave on a host, whoever installed them.
+pub const TRACES: [&str; 9] = [
+    layout::KUBELET_KUBECONFIG,
+    layout::API_SERVER_MANIFEST,
+    "/etc/kubernetes/pki/ca.crt",
+    "/etc/kubernetes/admin.conf",
+    "/var/lib/kubelet/config.yaml",
+    layout::ETCD_DATA,
+    "/var/lib/rancher/k3s",
+    "/var/lib/rancher/rke2",
+    "/var/lib/k0s",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub device: String,
+    /// The address with its prefix length.
+    pub network: IpNet,
+    pub primary: bool,
+    pub mtu: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// The host's clock, in seconds since 1970.
+    pub time: i64,
+    pub system: String,
+    pub machine: String,
+    /// `ID` and `ID_LIKE` from os-release.
+    pub os: Vec<String>,
+    pub os_name: String,
+    pub machine_id: Option<String>,
+    pub product_uuid: Option<String>,
+    /// The kernel is someone else's: modules, swap and kernel-wide settings are out of reach.
+    pub container: bool,
+    pub cpus: u64,
+    pub memory_mib: u64,
+    pub swap: bool,
+    /// The least free space among the file systems that the cluster fills.
+    pub free_mib: Option<u64>,
+    pub overlay: bool,
+    pub addresses: Vec<Address>,
+    pub listening: BTreeSet<u16>,
+    pub programs: BTreeSet<String>,
+    capabilities: u64,
+    present: BTreeSet<String>,
+    nameservers: Vec<(String, IpAddr)>,
+}
+
+impl Facts {
+    pub fn probe() -> Script {
+        let ours = [
+            layout::IDENTITY,
+            layout::BALANCER_MANIFEST,
+            layout::RUNTIME_SOCKET,
+            layout::RUNTIME_UNIT,
+        ];
+        let paths = ours
+            .into_iter()
+            .chain([SYSTEMD, BRIDGE_NETFILTER])
+            .chain(TRACES);
+        crate::sh!(
+            "set -- {}\n{}",
+            Script::words(paths),
+            Script::code(include_str!("facts.sh"))
+        )
+    }
+
+    pub fn parse(output: &str) -> Self {
+        let mut facts = Self::default();
+        for (key, value) in output.lines().filter_map(|line| line.split_once(' ')) {
+            facts.note(key, value);
+        }
+        facts
+    }
+
+    /// Takes in one line. A line that makes no sense leaves its fact unknown.
+    fn note(&mut self, key: &str, value: &str) -> Option<()> {
+        let words: Vec<&str> = value.split_whitespace().collect();
+        match (key, words.as_slice()) {
+            ("time", [seconds]) => self.time = seconds.parse().ok()?,
+            ("kernel", [system, .., machine]) => {
+                (self.system, self.machine) = ((*system).into(), (*machine).into())
+            }
+            ("os", ids) => self.os = ids.iter().map(|id| (*id).to_owned()).collect(),
+            ("os_name", _) => self.os_name = value.to_owned(),
+            ("machine_id", [id]) => self.machine_id = Some((*id).to_owned()),
+            ("product_uuid", [id]) => self.product_uuid = Some((*id).to_owned()),
+            ("container", _) => self.container = true,
+            ("overlay", _) => self.overlay = true,
+            ("cpus", [count]) => self.cpus = count.parse().ok()?,
+            ("memory_kib", [size]) => self.memory_mib = size.parse::<u64>().ok()? >> 10,
+            ("swap_kib", [size]) => self.swap = *size != "0",
+            ("capabilities", [mask]) => self.capabilities = u64::from_str_radix(mask, 16).ok()?,
+            ("free", [blocks, size]) => {
+                let free = blocks
+                    .parse::<u64>()
+                    .ok()?
+                    .saturating_mul(size.parse().ok()?)
+                    >> 20;
+                self.free_mib = Some(self.free_mib.map_or(free, |least| least.min(free)));
+            }
+            ("nameserver", [file, address]) => self
+                .nameservers
+                .push(((*file).to_owned(), address.parse().ok()?)),
+            ("program", [name]) => self.programs.extend([(*name).to_owned()]),
+            ("present", [path]) => self.present.extend([(*path).to_owned()]),
+            ("listening", [port]) => self.listening.extend([u16::from_str_radix(port, 16).ok()?]),
+            ("address", [device, network, rank, mtu]) => self.addresses.push(Address {
+                device: (*device).to_owned(),
+                // A point-to-point address is printed without a prefix length.
+                network: network
+                    .parse()
+                    .or_else(|_| network.parse::<IpAddr>().map(IpNet::from))
+                    .ok()?,
+                primary: *rank == "primary",
+                mtu: mtu.parse().ok()?,
+            }),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Whether one of the paths that [`Facts::probe`] asks about exists.
+    pub fn has(&self, path: &str) -> bool {
+        self.present.contains(path)
+    }
+
+    pub fn systemd(&self) -> bool {
+        self.has(SYSTEMD)
+    }
+
+    pub fn bridge_netfilter(&self) -> bool {
+        self.has(BRIDGE_NETFILTER)
+    }
+
+    /// An unprivileged container shows every capability, but has none over the kernel's limits.
+    pub fn can_lower_oom_score(&self) -> bool {
+        !self.container && self.capabilities & (1 << CAP_SYS_RESOURCE) != 0
+    }
+
+    pub fn address(&self, address: IpAddr) -> Option<&Address> {
+        self.addresses
+            .iter()
+            .find(|own| own.network.addr() == address)
+    }
+
+    /// A resolver file that pods can use. With a loopback server in it, cluster DNS would ask itself.
+    pub fn pod_resolver(&self) -> Option<&'static str> {
+        [RESOLVER, RESOLVED_UPSTREAMS].into_iter().find(|file| {
+            let mut servers = self
+                .nameservers
+                .iter()
+                .filter(|(of, _)| of == file)
+                .peekable();
+            servers.peek().is_some() && servers.all(|(_, server)| !server.is_loopback())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_never_get_a_loopback_resolver() {
+        let stub = "nameserver /etc/resolv.conf 127.0.0.53\n";
+        let upstream = "nameserver /run/systemd/resolve/resolv.conf 192.0.2.1\n";
+        for (output, file) in [
+            (
+                "nameserver /etc/resolv.conf 192.0.2.1\n".to_owned(),
+                Some(RESOLVER),
+            ),
+            (format!("{stub}{upstream}"), Some(RESOLVED_UPSTREAMS)),
+            (stub.to_owned(), None),
+            (String::new(), None),
+        ] {
+            assert_eq!(Facts::parse(&output).pod_resolver(), file, "{output}");
+        }
+    }
+
+    #[test]
+    fn the_probe_reads_a_real_system() {
+        let script = Facts::probe();
+        let output = std::process::Command::new("sh")
+            .args(["-c", script.as_str()])
+            .output()
+            .unwrap();
+        let facts = Facts::parse(&String::from_utf8_lossy(&output.stdout));
+        assert_eq!(facts.machine, std::env::consts::ARCH);
+        assert!(
+            facts.time > 0 && facts.cpus > 0 && facts.memory_mib > 0 && facts.free_mib.is_some()
+        );
+    }
+}

@@ -1,0 +1,55 @@
+# shellcheck shell=sh
+# Prints one "KEY VALUE" line for each fact. Reads only.
+# The arguments are the paths whose presence matters; the first is the host's identity.
+
+line_of() { [ -r "$2" ] && read -r line <"$2" && echo "$1 $line"; }
+lines() { while read -r line; do echo "$1 $line"; done; }
+
+date '+time %s'
+uname -srm | lines kernel
+line_of machine_id /etc/machine-id
+line_of product_uuid /sys/class/dmi/id/product_uuid
+# shellcheck source=/dev/null
+(. /etc/os-release && echo "os $ID ${ID_LIKE:-}" && echo "os_name $PRETTY_NAME") 2>/dev/null
+systemd-detect-virt --container --quiet 2>/dev/null && echo 'container yes'
+nproc | lines cpus
+stat -fc 'free %a %S' /var/lib /opt 2>/dev/null
+
+while read -r key value _; do
+  case $key in MemTotal:) echo "memory_kib $value" ;; SwapTotal:) echo "swap_kib $value" ;; esac
+done </proc/meminfo
+while read -r key value; do
+  [ "$key" != CapEff: ] || echo "capabilities $value"
+done </proc/self/status
+while read -r first second; do
+  [ "${second:-$first}" != overlay ] || echo 'overlay yes'
+done </proc/filesystems
+
+for file in /etc/resolv.conf /run/systemd/resolve/resolv.conf; do
+  [ -r "$file" ] || continue
+  while read -r key value _ || [ -n "$key" ]; do
+    [ "$key" != nameserver ] || echo "nameserver $file $value"
+  done <"$file"
+done
+
+for program in ip iptables mount modprobe unshare setsid flock grep; do
+  command -v "$program" >/dev/null && echo "program $program"
+done
+for path in "$@"; do
+  [ ! -e "$path" ] || echo "present $path"
+done
+
+ip -o address show scope global 2>/dev/null | while read -r _ device _ network rest; do
+  device=${device%%@*}
+  case " $rest " in *' secondary '* | *' temporary '*) rank=secondary ;; *) rank=primary ;; esac
+  read -r mtu 2>/dev/null <"/sys/class/net/$device/mtu" || mtu=1500
+  echo "address $device $network $rank $mtu"
+done
+
+# A member's ports are taken by its own services, and a busy node has very many sockets.
+if [ ! -e "$1" ]; then
+  cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | while read -r _ local _ state _; do
+    [ "$state" != 0A ] || echo "listening ${local##*:}"
+  done
+fi
+exit 0

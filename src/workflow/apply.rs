@@ -1,0 +1,175 @@
+//! `apply` and `plan`: make the cluster match the file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use super::Options;
+use super::run::{Reach, Run, Site};
+use super::steps::{checks, control_plane, etcd, host, join, services};
+use super::{Project, user_roles};
+use crate::event::Failure;
+use crate::graph::{Graph, StepId};
+use crate::network;
+use crate::problem::Problems;
+use crate::spec::Machine;
+
+/// The steps of a host that a user's role can be put before or after, in their order.
+pub(super) const HOST_STEPS: [&str; 12] = [
+    "prepare",
+    "files",
+    "etcd",
+    "runtime",
+    "images",
+    "network",
+    "kubelet",
+    "balancer",
+    "control-plane",
+    "join",
+    "node",
+    "verify",
+];
+
+/// One host's steps, by name.
+pub(super) type Steps = BTreeMap<&'static str, StepId>;
+
+/// Adds steps for one machine. A step waits for those of the named ones that the machine has.
+struct Lane<'a> {
+    run: &'a Arc<Run>,
+    graph: &'a mut Graph,
+    machine: &'a Machine,
+    steps: Steps,
+}
+
+impl Lane<'_> {
+    fn add<F>(
+        &mut self,
+        name: &'static str,
+        reach: Reach,
+        needs: &[&str],
+        work: fn(Site) -> F,
+    ) -> StepId
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let step = self
+            .run
+            .on_host(self.graph, self.machine, name, reach, work);
+        for earlier in needs.iter().filter_map(|earlier| self.steps.get(earlier)) {
+            self.graph.needs(step, *earlier);
+        }
+        self.steps.insert(name, step);
+        step
+    }
+}
+
+pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
+    let mut graph = Graph::new();
+    let run = Run::new(project, options, &mut graph)?;
+    add_to(&mut graph, &run)?;
+    Ok(graph)
+}
+
+fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
+    use Reach::{Everyone, Selected};
+    let cluster = &run.project.cluster;
+
+    let checking = run.clone();
+    let preflight = graph.add(None, "preflight", |step| checks::preflight(checking, step));
+    let recorded = graph.settle("recorded", []);
+    let quorum = run.on_cluster(graph, "quorum", etcd::quorum);
+    let api = run.on_cluster(graph, "api", control_plane::api);
+    let publish = run.on_cluster(graph, "kubeadm", control_plane::publish);
+    let addons = run.on_cluster(graph, "addons", services::addons);
+    let rollouts = run.on_cluster(graph, "rollouts", services::rollouts);
+    let tokens = run.on_cluster(graph, "tokens", join::delete_tokens);
+    for (step, earlier) in [
+        (quorum, preflight),
+        (api, quorum),
+        (publish, api),
+        (addons, api),
+        (rollouts, addons),
+        (tokens, preflight),
+    ] {
+        graph.needs(step, earlier);
+    }
+    graph.follows(tokens, publish);
+    graph.finally(tokens);
+
+    let mut lanes = BTreeMap::new();
+    for machine in &cluster.machines {
+        let (surveying, own) = (run.clone(), machine.clone());
+        let survey = graph.add(Some(&machine.inventory_name), "survey", |step| {
+            checks::survey(surveying, own, step)
+        });
+        graph.follows(preflight, survey);
+
+        let shared = [
+            ("survey", survey),
+            ("preflight", preflight),
+            ("recorded", recorded),
+            ("quorum", quorum),
+            ("api", api),
+            ("kubeadm", publish),
+            ("rollouts", rollouts),
+        ];
+        let mut lane = Lane {
+            run,
+            graph,
+            machine,
+            steps: shared.into(),
+        };
+        let record = lane.add("record", Everyone, &["survey", "preflight"], host::record);
+        if machine.control_plane || machine.etcd {
+            lane.graph.follows(recorded, record);
+        }
+        if machine.is_node() {
+            lane.add("prepare", Selected, &["record", "recorded"], host::prepare);
+        }
+        lane.add(
+            "files",
+            Selected,
+            &["record", "recorded", "prepare"],
+            host::files,
+        );
+        if machine.etcd {
+            let member = lane.add("etcd", Selected, &["files"], etcd::member);
+            lane.graph.follows(quorum, member);
+        }
+        if machine.is_node() {
+            lane.add("runtime", Selected, &["files"], host::runtime);
+            lane.add("images", Selected, &["runtime"], host::images);
+            lane.add("network", Everyone, &["prepare"], host::pod_network);
+            lane.add("kubelet", Selected, &["images", "network"], host::kubelet);
+            if network::balances_locally(cluster) {
+                lane.add("balancer", Everyone, &["kubelet"], host::balancer);
+            }
+            if machine.control_plane {
+                let pods = lane.add(
+                    "control-plane",
+                    Selected,
+                    &["kubelet", "quorum"],
+                    control_plane::static_pods,
+                );
+                lane.graph.follows(api, pods);
+            } else {
+                let joined = lane.add(
+                    "join",
+                    Selected,
+                    &["kubelet", "balancer", "kubeadm"],
+                    join::worker,
+                );
+                lane.graph.follows(tokens, joined);
+            }
+            let node = lane.add(
+                "node",
+                Selected,
+                &["api", "balancer", "control-plane", "join"],
+                join::node,
+            );
+            lane.graph.follows(rollouts, node);
+            lane.add("verify", Selected, &["node", "rollouts"], services::verify);
+        }
+        lanes.insert(machine.inventory_name.as_str(), lane.steps);
+    }
+    user_roles::add_to(graph, run, preflight, &lanes)
+}

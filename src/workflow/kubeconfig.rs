@@ -1,0 +1,110 @@
+//! `kubeconfig`: an administrator's credentials, for use on the operator's machine.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::net::TcpStream;
+
+use super::Project;
+use super::observe::{self, Present, View};
+use crate::event::Failure;
+use crate::pki::Profile;
+use crate::pki::kubeconfig::{self, Server};
+use crate::{api, layout};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+
+async fn connects(address: &str) -> bool {
+    matches!(
+        tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(address)).await,
+        Ok(Ok(_))
+    )
+}
+
+/// The way to one control plane, and whether its API server is ready and can be reached from here.
+async fn way_to(project: &Project, view: &View, host: &Present) -> (bool, Server) {
+    let target = project.cluster.targets.get(&host.machine.inventory_name);
+    let direct = target.is_some_and(|target| target.jump.is_none());
+    let cluster_side = SocketAddr::new(host.member.access, layout::API_PORT).to_string();
+    // The address that SSH uses is known to lead here, even where the cluster's own is private.
+    let ssh_side = target
+        .filter(|_| direct)
+        .map(|target| match target.address.parse() {
+            Ok(address) => SocketAddr::new(address, layout::API_PORT).to_string(),
+            Err(_) => format!("{}:{}", target.address, layout::API_PORT),
+        });
+    let server = |address: &str| Server {
+        tls_name: (address != cluster_side).then(|| api::SERVER_NAME.to_owned()),
+        ..Server::new(
+            &format!("{}-{}", project.cluster.name, host.member.name),
+            &format!("https://{address}"),
+        )
+    };
+    for address in ssh_side.iter().chain([&cluster_side]) {
+        if connects(address).await {
+            return (
+                view.api.ready_on(&host.member.name).await.is_ok(),
+                server(address),
+            );
+        }
+    }
+    (false, server(&cluster_side))
+}
+
+/// With no `server` and no endpoint, it has a context for each control plane that answered.
+pub async fn issue(project: &Arc<Project>, server: Option<String>) -> Result<String, Failure> {
+    let cluster = &project.cluster;
+    let control_planes = cluster
+        .machines
+        .iter()
+        .filter(|machine| machine.control_plane)
+        .collect();
+    let (surveys, silent) = observe::survey_all(project, control_planes).await;
+    if let Some((name, failure)) = silent.into_iter().next().filter(|_| surveys.is_empty()) {
+        return Err(failure.in_task(format!("look at {name}")));
+    }
+    let view = View::recorded(project, &surveys)?;
+    let servers = match (server, &cluster.kubernetes.api.endpoint) {
+        (Some(url), _) => {
+            let url = if url.contains("://") {
+                url
+            } else {
+                format!("https://{url}")
+            };
+            vec![Server {
+                tls_name: Some(api::SERVER_NAME.to_owned()),
+                ..Server::new(&cluster.name, &url)
+            }]
+        }
+        (None, Some(endpoint)) => vec![Server::new(&cluster.name, &format!("https://{endpoint}"))],
+        (None, None) => {
+            let mut ways = join_all(
+                view.control_planes()
+                    .map(|host| way_to(project, &view, host))
+                    .collect::<Vec<_>>(),
+            )
+            .await;
+            ways.sort_by_key(|(works, _)| !works);
+            if !ways.iter().any(|(works, _)| *works) {
+                tracing::warn!(
+                    "no ready API server can be reached from this machine; forward port 6443 and pass --server"
+                );
+            }
+            ways.into_iter().map(|(_, server)| server).collect()
+        }
+    };
+    let authority = &view.trust.kubernetes;
+    let credentials = authority.issue(
+        &Profile::administrator(),
+        None,
+        cluster.certificates.validity,
+    )?;
+    Ok(kubeconfig::render(
+        &servers,
+        authority.certificate(),
+        &format!("{}-admin", cluster.name),
+        kubeconfig::embedded(&credentials),
+    ))
+}

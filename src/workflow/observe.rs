@@ -1,0 +1,161 @@
+//! The picture of a cluster that a run works from: who answered, who belongs, and the keys.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+
+use super::Project;
+use crate::api::Api;
+use crate::event::Failure;
+use crate::health::Health;
+use crate::pki::Trust;
+use crate::preflight::{self, Findings, Seen};
+use crate::roster::{Member, Roster};
+use crate::spec::Machine;
+use crate::ssh;
+use crate::survey::Survey;
+
+const SURVEYS_AT_ONCE: usize = 100;
+
+/// By node name.
+pub type Surveys = BTreeMap<String, Arc<Survey>>;
+
+/// A member that answered.
+pub struct Present {
+    pub machine: Machine,
+    pub member: Member,
+    pub survey: Arc<Survey>,
+    pub host: ssh::Host,
+}
+
+pub struct View {
+    pub roster: Roster,
+    /// By node name.
+    pub present: BTreeMap<String, Arc<Present>>,
+    pub trust: Trust,
+    pub api: Api,
+    /// The cluster is being made by this run, or was by one that did not finish.
+    pub founding: bool,
+    /// The roster has members that the hosts' copy lacks.
+    pub grown: bool,
+}
+
+pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
+    surveys
+        .iter()
+        .filter_map(|(name, survey)| Some((project.machine(name)?, survey.as_ref())))
+        .collect()
+}
+
+impl View {
+    pub fn new(
+        project: &Project,
+        surveys: &Surveys,
+        roster: Roster,
+        founding: bool,
+    ) -> Result<Self, Failure> {
+        let mut present = BTreeMap::new();
+        for member in &roster.members {
+            if let Some((machine, survey)) =
+                project.machine(&member.name).zip(surveys.get(&member.name))
+            {
+                let host = project.host(&machine.inventory_name)?.clone();
+                let one = Present {
+                    machine: machine.clone(),
+                    member: member.clone(),
+                    survey: survey.clone(),
+                    host,
+                };
+                present.insert(member.name.clone(), Arc::new(one));
+            }
+        }
+        let keepers = present.values().filter(|one| one.member.is_keeper());
+        let held: Vec<_> = keepers
+            .map(|one| (one.member.name.as_str(), &one.survey.held))
+            .collect();
+        let trust = Trust::gather(&held, founding)?;
+        let control_planes = present.values().filter(|one| one.member.control_plane);
+        let api = Api::new(
+            &trust.kubernetes,
+            control_planes.map(|one| (&one.member, &one.host)),
+        )?;
+        Ok(Self {
+            roster,
+            present,
+            trust,
+            api,
+            founding,
+            grown: false,
+        })
+    }
+
+    /// The cluster as its hosts recorded it, for a command that installs nothing.
+    pub fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
+        let mut findings = Findings::default();
+        let roster =
+            preflight::recorded_roster(&project.cluster, &seen(project, surveys), &mut findings);
+        let Some(roster) = roster.filter(|roster| !roster.members.is_empty()) else {
+            let message = format!(
+                "no control plane or etcd host that answered holds the cluster {}",
+                project.cluster.name
+            );
+            return Err(Failure::new(message).with_help("`provision apply` builds it"));
+        };
+        let ours = |survey: &Survey| {
+            survey
+                .identity
+                .as_ref()
+                .is_some_and(|identity| identity.cluster_id == roster.cluster_id)
+        };
+        let members = surveys.iter().filter(|(_, survey)| ours(survey));
+        let members = members
+            .map(|(name, survey)| (name.clone(), survey.clone()))
+            .collect();
+        Self::new(project, &members, roster, false)
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Arc<Present>> {
+        self.roster
+            .control_planes()
+            .filter_map(|member| self.present.get(&member.name))
+    }
+
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Arc<Present>> {
+        self.roster
+            .etcd_hosts()
+            .filter_map(|member| self.present.get(&member.name))
+    }
+
+    pub fn health<'a>(&'a self, of: &'a Present) -> Health<'a> {
+        Health {
+            host: &of.host,
+            name: &of.member.name,
+            api: &self.api,
+        }
+    }
+}
+
+/// Surveys `machines` outside any graph. Gives the answers, and why the others gave none.
+pub async fn survey_all(
+    project: &Project,
+    machines: Vec<&Machine>,
+) -> (Surveys, BTreeMap<String, Failure>) {
+    let take = async |machine: &Machine| Survey::take(project.host(&machine.inventory_name)?).await;
+    let asks: Vec<_> = machines
+        .into_iter()
+        .map(|machine| async move { (machine.name.to_string(), take(machine).await) })
+        .collect();
+    let (mut surveys, mut silent) = (Surveys::new(), BTreeMap::new());
+    for (name, answer) in stream::iter(asks)
+        .buffer_unordered(SURVEYS_AT_ONCE)
+        .collect::<Vec<_>>()
+        .await
+    {
+        match answer {
+            Ok(survey) => surveys.extend([(name, Arc::new(survey))]),
+            Err(failure) => silent.extend([(name, failure)]),
+        }
+    }
+    (surveys, silent)
+}

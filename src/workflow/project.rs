@@ -1,0 +1,164 @@
+//! Everything that can be loaded and checked without the network.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::artifact::Bundle;
+use crate::event::Failure;
+use crate::problem::{Problem, Problems};
+use crate::release::{self, Release};
+use crate::role::{Library, Role};
+use crate::spec::{self, Cluster, Machine, Overrides};
+use crate::ssh;
+
+const BUILT_IN_ROLES: [&str; 7] = [
+    "host",
+    "containerd",
+    "etcd",
+    "kubelet",
+    "balancer",
+    "bridge",
+    "control_plane",
+];
+
+/// The release to install, and where its files are.
+pub(super) struct Supply {
+    pub bundle: Bundle,
+    pub release: Release,
+}
+
+pub struct Project {
+    pub cluster: Cluster,
+    supply: Option<Supply>,
+    built_in: BTreeMap<&'static str, Role>,
+    /// In the order of `cluster.roles`.
+    pub(super) user_roles: Vec<Role>,
+    /// By inventory name. Each connects when it is first used.
+    hosts: std::sync::OnceLock<BTreeMap<String, ssh::Host>>,
+}
+
+fn lock_file(cluster: &Cluster) -> PathBuf {
+    cluster.folder().join("cluster.lock")
+}
+
+/// Gives faults that have no place of their own the place of the key that led to them.
+fn placed(problems: impl Into<Problems>, location: &crate::problem::Location) -> Problems {
+    let mut problems = problems.into();
+    for problem in &mut problems.0 {
+        problem.location.get_or_insert_with(|| location.clone());
+    }
+    problems
+}
+
+fn supply(cluster: &Cluster, folder: &Path) -> Result<Supply, Problems> {
+    let bundle = Bundle::open(folder)
+        .map_err(|found| placed(found, &cluster.location("artifacts.bundle")))?;
+    let asked = &cluster.kubernetes.version;
+    let release = release::choose(
+        bundle.releases(),
+        asked.major,
+        asked.minor,
+        asked.patch,
+        asked.build.as_deref(),
+        &lock_file(cluster),
+    )
+    .map_err(|found| placed(found, &cluster.location("kubernetes.version")))?
+    .clone();
+    bundle.check(&release)?;
+    Ok(Supply { bundle, release })
+}
+
+impl Project {
+    pub fn load(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
+        let cluster = spec::load(file, overrides)?;
+        let mut problems = Problems::default();
+        let supply = cluster
+            .artifacts
+            .bundle
+            .as_ref()
+            .and_then(|folder| problems.take(supply(&cluster, folder)));
+        let ours = Library::built_in();
+        let built_in = BUILT_IN_ROLES
+            .into_iter()
+            .filter_map(|name| Some((name, problems.take(ours.load(name))?)))
+            .collect();
+        let theirs = Library::folders(vec![cluster.folder().join("roles")]);
+        let load = |entry: &spec::UserRole| {
+            problems.take(
+                theirs
+                    .load(&entry.role)
+                    .map_err(|found| placed(found, &entry.location)),
+            )
+        };
+        let user_roles = cluster.roles.iter().filter_map(load).collect();
+        problems.or(Self {
+            cluster,
+            supply,
+            built_in,
+            user_roles,
+            hosts: Default::default(),
+        })
+    }
+
+    pub fn warnings(&self) -> Vec<Problem> {
+        let mut warnings = self.cluster.warnings.clone();
+        warnings.extend(self.supply().err());
+        warnings
+    }
+
+    /// Fails if there is nothing to install from.
+    pub fn check_supply(&self) -> Result<(), Problem> {
+        self.supply().map(drop)
+    }
+
+    pub(super) fn supply(&self) -> Result<&Supply, Problem> {
+        self.supply.as_ref().ok_or_else(|| {
+            Problem::at(
+                &self.cluster.location("artifacts.bundle"),
+                "installing needs artifacts.bundle, since this release downloads nothing",
+            )
+            .help("add `artifacts: {bundle: ./bundle}`; docs/bundles.md says how to make one")
+        })
+    }
+
+    /// Records the patch release in cluster.lock, if the file names only a minor one.
+    pub(super) fn pin_release(&self) -> Result<(), Failure> {
+        if self.cluster.kubernetes.version.patch.is_some() {
+            return Ok(());
+        }
+        let file = lock_file(&self.cluster);
+        let pinned = release::pin(&file, &self.supply()?.release);
+        pinned
+            .map(drop)
+            .map_err(|error| Failure::new(format!("cannot write {}: {error}", file.display())))
+    }
+
+    pub(super) fn role(&self, name: &str) -> Result<&Role, Failure> {
+        self.built_in
+            .get(name)
+            .ok_or_else(|| Failure::new(format!("there is no built-in role {name}")))
+    }
+
+    pub(super) fn host(&self, inventory_name: &str) -> Result<&ssh::Host, Failure> {
+        let hosts = self.hosts.get_or_init(|| {
+            let connector = ssh::Connector::new(self.cluster.ssh.clone());
+            let targets = self.cluster.targets.iter();
+            targets
+                .map(|(name, target)| (name.clone(), connector.host(target.clone())))
+                .collect()
+        });
+        hosts
+            .get(inventory_name)
+            .ok_or_else(|| Failure::new(format!("{inventory_name} is not in the inventory")))
+    }
+
+    /// The machine with this node name.
+    pub(super) fn machine(&self, name: &str) -> Option<&Machine> {
+        let machines = &self.cluster.machines;
+        machines.get(
+            machines
+                .binary_search_by(|machine| machine.name.as_str().cmp(name))
+                .ok()?,
+        )
+    }
+}

@@ -1,0 +1,244 @@
+//! What the steps of one run share, and how a step is put into its graph.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use super::Project;
+use super::observe::{Present, Surveys, View};
+use super::turn::Turns;
+use crate::event::{Change, Failure, Mode, Outcome};
+use crate::graph::{Graph, Step, StepId};
+use crate::kubeadm::token::Token;
+use crate::pki::Renewal;
+use crate::problem::Problems;
+use crate::spec::{Cluster, Machine};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub mode: Mode,
+    /// An Ansible host pattern. Hosts outside it are looked at, and left as they are.
+    pub limit: Option<String>,
+    /// The longest wait for any one thing to become healthy.
+    pub timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Plan,
+            limit: None,
+            timeout: Duration::from_secs(300),
+        }
+    }
+}
+
+pub(super) struct Run {
+    pub project: Arc<Project>,
+    pub options: Options,
+    pub turns: Turns,
+    /// Inventory names. `None` selects every host.
+    selected: Option<BTreeSet<String>>,
+    surveys: Mutex<Surveys>,
+    pub view: OnceLock<Arc<View>>,
+    pub token: tokio::sync::OnceCell<Token>,
+    /// Asked once for a whole plan.
+    pub api_answers: tokio::sync::OnceCell<bool>,
+    /// The nodes that this run has seen Ready.
+    ready: Mutex<BTreeSet<String>>,
+}
+
+/// What a step of the whole cluster works with.
+#[derive(Clone)]
+pub(super) struct Stage {
+    pub run: Arc<Run>,
+    pub view: Arc<View>,
+    pub step: Step,
+}
+
+/// What a step on one host works with.
+pub(super) struct Site {
+    stage: Stage,
+    pub here: Arc<Present>,
+}
+
+impl Run {
+    pub fn new(
+        project: &Arc<Project>,
+        options: Options,
+        graph: &mut Graph,
+    ) -> Result<Arc<Self>, Problems> {
+        let select = |pattern| project.cluster.inventory.select(pattern);
+        let selected = options.limit.as_deref().map(select).transpose()?;
+        Ok(Arc::new(Self {
+            selected: selected.map(|hosts| hosts.into_iter().map(str::to_owned).collect()),
+            turns: Turns::new(&project.cluster, graph),
+            project: project.clone(),
+            options,
+            surveys: Mutex::default(),
+            view: OnceLock::new(),
+            token: tokio::sync::OnceCell::new(),
+            api_answers: tokio::sync::OnceCell::new(),
+            ready: Mutex::default(),
+        }))
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.project
+            .cluster
+            .machines
+            .iter()
+            .any(|machine| !self.selects(&machine.inventory_name))
+    }
+
+    pub fn selects(&self, inventory_name: &str) -> bool {
+        self.selected
+            .as_ref()
+            .is_none_or(|selected| selected.contains(inventory_name))
+    }
+
+    pub fn surveys(&self) -> MutexGuard<'_, Surveys> {
+        self.surveys.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn ready_nodes(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn stage(self: Arc<Self>, step: Step) -> Result<Stage, Failure> {
+        let view = self
+            .view
+            .get()
+            .cloned()
+            .ok_or_else(|| Failure::stopped("the hosts have not been checked"))?;
+        Ok(Stage {
+            run: self,
+            view,
+            step,
+        })
+    }
+
+    /// Adds a step for the cluster. It must come after the step that sets the view.
+    pub fn on_cluster<F>(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        name: &str,
+        work: impl FnOnce(Stage) -> F + Send + 'static,
+    ) -> StepId
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let run = self.clone();
+        graph.add(
+            None,
+            name,
+            |step| async move { work(run.stage(step)?).await },
+        )
+    }
+
+    /// Adds a step that runs if `machine` is a member, has answered, and is within `reach`.
+    pub fn on_host<F>(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        machine: &Machine,
+        name: &str,
+        reach: Reach,
+        work: impl FnOnce(Site) -> F + Send + 'static,
+    ) -> StepId
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (run, node) = (self.clone(), machine.name.to_string());
+        graph.add(
+            Some(&machine.inventory_name),
+            name,
+            move |step| async move {
+                let stage = run.stage(step)?;
+                let Some(here) = stage.view.present.get(&node).cloned() else {
+                    return Ok(());
+                };
+                let must_learn =
+                    reach == Reach::Everyone && stage.view.grown && here.survey.identity.is_some();
+                match must_learn || stage.run.selects(&here.machine.inventory_name) {
+                    true => work(Site { stage, here }).await,
+                    false => Ok(()),
+                }
+            },
+        )
+    }
+}
+
+/// Which hosts a step reaches under `--limit`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Selected,
+    /// Also the other members, if a host is joining: it would not work unless they learn of it.
+    Everyone,
+}
+
+impl Stage {
+    pub fn cluster(&self) -> &Cluster {
+        &self.run.project.cluster
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.run.options.mode
+    }
+
+    pub fn is_plan(&self) -> bool {
+        self.mode() == Mode::Plan
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.run.options.timeout
+    }
+
+    pub fn renewal(&self) -> Renewal {
+        let certificates = &self.cluster().certificates;
+        Renewal {
+            validity: certificates.validity,
+            before: certificates.renew_before,
+            now: time::OffsetDateTime::now_utc(),
+        }
+    }
+
+    /// One task: reports `changes`, after `make` has made them unless this is a plan.
+    pub async fn change(
+        &self,
+        task: &str,
+        changes: Vec<Change>,
+        make: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        if !changes.is_empty() && !self.is_plan() {
+            self.step.progress(task);
+            make.await.map_err(|failure| failure.in_task(task))?;
+        }
+        self.step.task(task, Outcome::of(changes));
+        Ok(())
+    }
+
+    /// A wait that changes nothing: it gives way to Ctrl-C, and lets other hosts work meanwhile.
+    pub async fn waiting<T>(
+        &self,
+        what: &str,
+        wait: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let task = format!("wait for {what}");
+        self.step.progress(format!("waiting for {what}"));
+        let interruptible = async {
+            tokio::select! {
+                result = wait => result.map_err(|failure| failure.in_task(&task)),
+                () = self.step.stopping() => Err(Failure::stopped("the run was interrupted")),
+            }
+        };
+        self.step.without_fork(interruptible).await
+    }
+}
+
+impl std::ops::Deref for Site {
+    type Target = Stage;
+
+    fn deref(&self) -> &Stage {
+        &self.stage
+    }
+}

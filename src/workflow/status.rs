@@ -1,0 +1,265 @@
+//! `status`: health and versions. It needs only SSH, so it stays useful when the API is down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Project;
+use super::observe::{self, Present, View};
+use crate::addon::rollout;
+use crate::api::text;
+use crate::health::Component;
+use crate::pki::{Details, kubeconfig};
+use crate::{network, node};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    pub name: String,
+    pub healthy: bool,
+    /// The version that the cluster was installed with.
+    pub version: Option<String>,
+    pub api_ready: bool,
+    pub hosts: Vec<HostStatus>,
+    /// What is wrong with the cluster as a whole.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct HostStatus {
+    pub name: String,
+    pub roles: Vec<&'static str>,
+    pub address: Option<String>,
+    pub reachable: bool,
+    /// The Node's condition. Absent where there is no Node, or no API to ask.
+    pub ready: Option<bool>,
+    pub kubelet: Option<String>,
+    pub runtime: Option<String>,
+    /// The day on which the first of its certificates expires.
+    pub certificates_expire: Option<String>,
+    pub problems: Vec<String>,
+}
+
+fn roles(control_plane: bool, etcd: bool, worker: bool) -> Vec<&'static str> {
+    let all = [
+        (control_plane, "control-plane"),
+        (etcd, "etcd"),
+        (worker, "worker"),
+    ];
+    all.into_iter()
+        .filter(|(is, _)| *is)
+        .map(|(_, role)| role)
+        .collect()
+}
+
+fn first_expiry(host: &Present) -> Option<time::OffsetDateTime> {
+    let read = |text: &str| {
+        Details::read(text).or_else(|| Details::read(&kubeconfig::credentials(text)?.certificate))
+    };
+    host.survey
+        .held
+        .iter()
+        .filter_map(|(_, text)| read(text))
+        .map(|details| details.not_after)
+        .min()
+}
+
+async fn look_at(project: &Project, view: &View, host: &Present, status: &mut HostStatus) {
+    let member = &host.member;
+    let mut components = Vec::new();
+    components.extend(member.etcd.is_some().then_some(Component::Etcd));
+    if member.is_node() {
+        components.extend([Component::Runtime, Component::Kubelet]);
+        components
+            .extend(network::balances_locally(&project.cluster).then_some(Component::Balancer));
+    }
+    components.extend(
+        Component::CONTROL_PLANE
+            .into_iter()
+            .filter(|_| member.control_plane),
+    );
+    let faults = view.health(host).faults(&components).await;
+    status.problems.extend(
+        faults
+            .iter()
+            .map(|(component, why)| format!("{component}: {why}")),
+    );
+    let expiry = first_expiry(host);
+    status.certificates_expire = expiry.map(|expiry| expiry.date().to_string());
+    if expiry.is_some_and(|expiry| expiry < time::OffsetDateTime::now_utc()) {
+        status.problems.push("a certificate has expired".to_owned());
+    }
+}
+
+fn note_node(node: Option<&Value>, status: &mut HostStatus) {
+    let Some(node) = node else {
+        return status.problems.push("it has no Node".to_owned());
+    };
+    status.ready = Some(node::ready(node).is_ok());
+    status.problems.extend(
+        node::ready(node)
+            .err()
+            .map(|why| format!("not Ready: {why}")),
+    );
+    status.kubelet = Some(text(node, "/status/nodeInfo/kubeletVersion").to_owned());
+    status.runtime =
+        Some(text(node, "/status/nodeInfo/containerRuntimeVersion").replace("://", " "));
+}
+
+/// The Nodes by name, having noted what is wrong with the API and the cluster's own workloads.
+async fn ask_api(view: &View, status: &mut Status) -> Result<BTreeMap<String, Value>, String> {
+    view.api
+        .any_ready()
+        .await
+        .map_err(|why| format!("no API server is ready: {why}"))?;
+    status.api_ready = true;
+    for workload in rollout::BUILT_IN {
+        let found = view
+            .api
+            .get(&workload.path())
+            .await
+            .map_err(|error| error.to_string())?;
+        let state = found.map_or(Err("it is not installed".to_owned()), |found| {
+            rollout::rolled_out(&found, 0)
+        });
+        status
+            .problems
+            .extend(state.err().map(|why| format!("{}: {why}", workload.name)));
+    }
+    let nodes = view
+        .api
+        .list(node::NODES)
+        .await
+        .map_err(|error| error.to_string())?;
+    Ok(nodes
+        .into_iter()
+        .map(|node| (text(&node, "/metadata/name").to_owned(), node))
+        .collect())
+}
+
+pub async fn observe(project: &Arc<Project>) -> Status {
+    let cluster = &project.cluster;
+    let (surveys, silent) = observe::survey_all(project, cluster.machines.iter().collect()).await;
+    let mut status = Status {
+        name: cluster.name.clone(),
+        ..Status::default()
+    };
+    let view = View::recorded(project, &surveys)
+        .map_err(|failure| status.problems.push(failure.to_string()))
+        .ok();
+    let nodes = match &view {
+        Some(view) => ask_api(view, &mut status)
+            .await
+            .map_err(|why| status.problems.push(why))
+            .ok(),
+        None => None,
+    };
+    let roster = view.as_ref().map(|view| &view.roster);
+    status.version = roster.and_then(|roster| roster.settings.get("kubernetes.version").cloned());
+
+    let members: BTreeMap<&str, _> = roster
+        .iter()
+        .flat_map(|roster| &roster.members)
+        .map(|member| (member.name.as_str(), member))
+        .collect();
+    let listed = cluster.machines.iter().map(|machine| machine.name.as_str());
+    let listed = listed.filter(|name| roster.is_none_or(|roster| !roster.removed.contains(*name)));
+    let names: BTreeSet<&str> = listed.chain(members.keys().copied()).collect();
+    let describe = async |name: &str| {
+        let (member, machine) = (members.get(name), project.machine(name));
+        let mut host = HostStatus {
+            name: name.to_owned(),
+            reachable: surveys.contains_key(name),
+            ..HostStatus::default()
+        };
+        host.address = member.map(|member| member.access.to_string());
+        host.roles = match (member, machine) {
+            (Some(member), _) => roles(member.control_plane, member.etcd.is_some(), member.worker),
+            (None, machine) => machine
+                .map(|own| roles(own.control_plane, own.etcd, own.worker))
+                .unwrap_or_default(),
+        };
+        match (
+            silent.get(name),
+            view.as_ref()
+                .and_then(|view| Some((view, view.present.get(name)?))),
+        ) {
+            (Some(failure), _) => host.problems.push(failure.to_string()),
+            (None, Some((view, present))) => look_at(project, view, present, &mut host).await,
+            (None, None) if machine.is_none() => host
+                .problems
+                .push("a member, but not in the inventory".to_owned()),
+            (None, None) => host.problems.push("not installed".to_owned()),
+        }
+        if let Some(nodes) = nodes
+            .as_ref()
+            .filter(|_| member.is_some_and(|member| member.is_node()))
+        {
+            note_node(nodes.get(name), &mut host);
+        }
+        host
+    };
+    status.hosts = join_all(names.into_iter().map(describe).collect::<Vec<_>>()).await;
+    status.healthy =
+        status.problems.is_empty() && status.hosts.iter().all(|host| host.problems.is_empty());
+    status
+}
+
+impl HostStatus {
+    fn row(&self) -> [String; 5] {
+        let state = match self.ready {
+            _ if !self.reachable => "Unreachable",
+            Some(false) => "NotReady",
+            _ if !self.problems.is_empty() => "Unhealthy",
+            Some(true) => "Ready",
+            None => "Healthy",
+        };
+        let known = |value: &Option<String>| value.clone().unwrap_or_else(|| "-".to_owned());
+        [
+            self.name.clone(),
+            state.to_owned(),
+            self.roles.join(","),
+            known(&self.kubelet),
+            known(&self.certificates_expire),
+        ]
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = self
+            .version
+            .as_ref()
+            .map(|version| format!(" (Kubernetes {version})"))
+            .unwrap_or_default();
+        writeln!(
+            f,
+            "Cluster {}{version} is {}.\n",
+            self.name,
+            if self.healthy {
+                "healthy"
+            } else {
+                "not healthy"
+            }
+        )?;
+        let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
+        f.write_str(&crate::table::render(
+            [header]
+                .into_iter()
+                .chain(self.hosts.iter().map(HostStatus::row)),
+        ))?;
+        let of_hosts = self.hosts.iter().flat_map(|host| {
+            host.problems
+                .iter()
+                .map(|problem| format!("{}: {problem}", host.name))
+        });
+        let problems: Vec<String> = self.problems.iter().cloned().chain(of_hosts).collect();
+        match problems.is_empty() {
+            true => Ok(()),
+            false => write!(f, "\n\nProblems:\n  {}", problems.join("\n  ")),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The steps that come before any change.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use crate::event::{Failure, Outcome};
+use crate::graph::Step;
+use crate::pki;
+use crate::preflight::{self, Findings, Verdict};
+use crate::spec::Machine;
+use crate::survey::Survey;
+use crate::workflow::observe::{self, View};
+use crate::workflow::run::Run;
+use crate::workflow::variables;
+
+pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
+    step.progress("connecting");
+    let selected = run.selects(&machine.inventory_name);
+    match Survey::take(run.project.host(&machine.inventory_name)?).await {
+        // A blank host outside the limit is none of this run's business.
+        Ok(survey) if !selected && survey.identity.is_none() => {}
+        Ok(survey) => {
+            run.surveys()
+                .insert(machine.name.to_string(), Arc::new(survey));
+            step.task("look at the host", Outcome::Ok);
+        }
+        Err(failure) if selected => {
+            return Err(failure.in_task("look at the host").at(&machine.location));
+        }
+        Err(failure) => step.warn(failure.message.clone()),
+    }
+    Ok(())
+}
+
+fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
+    let about = |host: &Option<String>| {
+        host.as_ref()
+            .map_or_else(|| step.clone(), |host| step.on_host(host))
+    };
+    for (host, text) in findings.warnings {
+        about(&host).warn(text);
+    }
+    let count = findings.faults.len();
+    for (host, failure) in findings.faults {
+        about(&host).fault(failure);
+    }
+    match count {
+        0 => Ok(()),
+        1 => Err(Failure::new(
+            "preflight found 1 problem; nothing was changed",
+        )),
+        _ => Err(Failure::new(format!(
+            "preflight found {count} problems; nothing was changed"
+        ))),
+    }
+}
+
+pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
+    let (project, surveys) = (&run.project, run.surveys().clone());
+    let (cluster, supply) = (&project.cluster, project.supply()?);
+    let Verdict {
+        recorded,
+        roster,
+        founding,
+        mut findings,
+    } = preflight::judge(
+        cluster,
+        &supply.release,
+        &observe::seen(project, &surveys),
+        pki::random_name(16)?,
+    );
+    if founding && run.is_limited() {
+        findings.faults.push((
+            None,
+            Failure::new("a new cluster cannot be built under --limit")
+                .with_help("run without --limit"),
+        ));
+    }
+    report(findings, &step)?;
+    let grown = roster.members.len() > recorded.members.len();
+    let view = View {
+        grown,
+        ..View::new(project, &surveys, roster, founding)?
+    };
+
+    // A damaged bundle must not be found halfway through an install.
+    step.progress("verifying the bundle");
+    let verify = async |host: &observe::Present| {
+        let (files, images) = (
+            variables::files(&supply.release, host)?,
+            variables::images(cluster, &supply.release, host)?,
+        );
+        let verified = supply.bundle.verify(&files, &images).await;
+        verified.map_err(|problems| {
+            Failure::new("the bundle is damaged; nothing was changed")
+                .with_output(problems.to_string())
+        })
+    };
+    let newcomers: Vec<_> = view
+        .present
+        .values()
+        .filter(|host| host.survey.identity.is_none())
+        .map(|host| verify(host))
+        .collect();
+    try_join_all(newcomers).await?;
+
+    if run.options.mode == crate::event::Mode::Apply {
+        project.pin_release()?;
+    }
+    run.view.get_or_init(|| Arc::new(view));
+    step.task("check every host", Outcome::Ok);
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! The API server, controller manager and scheduler, and what the cluster needs before a join.
+
+use serde_json::json;
+
+use super::services;
+use crate::event::{Change, Failure, Outcome};
+use crate::health::Component;
+use crate::held::Wanted;
+use crate::kubeadm::{self, config};
+use crate::workflow::run::{Site, Stage};
+use crate::workflow::turn::Guarded;
+use crate::workflow::variables;
+use crate::{artifact, layout, pki, wait};
+
+const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
+/// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
+const PUBLISHED: &str = "provision/published";
+
+fn inputs(certificates: &[Wanted]) -> config::Inputs {
+    let text_of = |reads: &dyn Fn(&str) -> bool| {
+        certificates
+            .iter()
+            .filter(|file| reads(&file.path))
+            .map(|file| file.text.as_str())
+            .collect()
+    };
+    config::Inputs {
+        api_server: text_of(&|path| path.starts_with(layout::PKI)),
+        controller_manager: text_of(&|path| path == layout::kubeconfig("controller-manager")),
+        scheduler: text_of(&|path| path == layout::kubeconfig("scheduler")),
+    }
+}
+
+pub async fn static_pods(site: Site) -> Result<(), Failure> {
+    let (here, view, cluster) = (&site.here, &site.view, site.cluster());
+    let certificates = pki::control_plane_files(
+        cluster,
+        &here.member,
+        &here.survey.held,
+        &view.trust,
+        site.renewal(),
+    )?;
+    site.hold_files("issue the control plane's certificates", &certificates)
+        .await?;
+
+    let release = &site.run.project.supply()?.release;
+    let programs = variables::files(release, here)?;
+    let program = programs
+        .into_iter()
+        .find(|file| file.name == "kubeadm")
+        .ok_or_else(|| Failure::new("the release has no kubeadm"))?;
+    if site.is_plan()
+        && (here.survey.held.get(&layout::pki("ca.crt")).is_none()
+            || !artifact::missing_files(&here.host, &[program])
+                .await?
+                .is_empty())
+    {
+        let reason = "kubeadm writes the control plane's manifests, and is not on the host yet";
+        site.step
+            .task("run the control plane", Outcome::Unknown(reason.to_owned()));
+        return Ok(());
+    }
+    let settings = config::cluster(cluster, release, &view.roster, Some(&inputs(&certificates)));
+    let input = config::documents(&[config::init(&here.member), settings]);
+    let manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
+    let variables = json!({"manifests": manifests});
+    site.converge(Guarded {
+        role: "control_plane",
+        variables,
+        components: &Component::CONTROL_PLANE,
+        comes_up: true,
+    })
+    .await
+}
+
+/// Makes sure of a ready API server, and gives the administrator's certificate its rights.
+pub async fn api(stage: Stage) -> Result<(), Failure> {
+    if !stage.is_plan() {
+        // Each control plane's own step has waited already, so only a passing fault is sat out.
+        let ready = wait::until(
+            stage.timeout().min(std::time::Duration::from_secs(20)),
+            || stage.view.api.any_ready(),
+        );
+        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
+        stage
+            .waiting("the API", async { ready.await.map_err(none) })
+            .await?;
+    }
+    services::addon(&stage, "access").await
+}
+
+/// Keeps kubeadm's own record of the cluster current, for joins and for other tools.
+pub async fn publish(stage: Stage) -> Result<(), Failure> {
+    let (view, task) = (&stage.view, "publish kubeadm's configuration");
+    let release = &stage.run.project.supply()?.release;
+    let shared = [
+        config::cluster(stage.cluster(), release, &view.roster, None),
+        config::shared_kubelet(stage.cluster()),
+    ];
+    let changes = vec![Change::new(
+        "store kubeadm's configuration in kube-system, with the permissions for joining",
+    )];
+    if services::plan_is_blind(&stage, task, changes.clone()).await {
+        return Ok(());
+    }
+    let stamp = async || {
+        let stored = view.api.get(STORED_CONFIG).await?.unwrap_or_default();
+        let expected = pki::revision(json!([shared, stored.get("data")]).to_string());
+        let found = stored
+            .pointer("/metadata/annotations")
+            .and_then(|all| all.get(PUBLISHED));
+        Ok::<_, Failure>((found == Some(&json!(expected)), expected))
+    };
+    let (current, _) = stamp().await?;
+    let publishing = async {
+        let name = view.api.any_ready().await.map_err(Failure::new)?;
+        let by = view
+            .present
+            .get(name)
+            .ok_or_else(|| Failure::new(format!("{name} does not answer")))?;
+        let [cluster, kubelet] = shared.clone();
+        kubeadm::publish(
+            &by.host,
+            &config::documents(&[config::init(&by.member), cluster, kubelet]),
+        )
+        .await?;
+        let (_, expected) = stamp().await?;
+        view.api
+            .merge(
+                STORED_CONFIG,
+                &json!({"metadata": {"annotations": {PUBLISHED: expected}}}),
+            )
+            .await?;
+        Ok(())
+    };
+    stage
+        .change(task, if current { Vec::new() } else { changes }, publishing)
+        .await
+}

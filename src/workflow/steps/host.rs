@@ -1,0 +1,244 @@
+//! What every node is given: its records, programs, runtime, kubelet, balancer and pod network.
+
+use serde_json::json;
+
+use crate::event::{Change, Failure};
+use crate::health::Component;
+use crate::held::Wanted;
+use crate::kubeadm::config;
+use crate::network::{self, bridge};
+use crate::pki::{self, kubeconfig};
+use crate::roster::{self, Identity};
+use crate::shell::Script;
+use crate::ssh::User;
+use crate::template::to_yaml;
+use crate::workflow::run::Site;
+use crate::workflow::turn::Guarded;
+use crate::workflow::variables;
+use crate::{artifact, layout, sh};
+
+const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
+const EARLY_KUBELET: &str = "provision-early-kubelet";
+
+impl Site {
+    pub(super) async fn hold_files(&self, task: &str, files: &[Wanted]) -> Result<(), Failure> {
+        self.here
+            .survey
+            .held
+            .converge(&self.here.host, &self.step, self.mode(), task, files)
+            .await
+    }
+
+    pub(super) async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
+        Ok(self
+            .here
+            .host
+            .run(&User::Root, &script)
+            .await?
+            .checked(what)?
+            .text())
+    }
+}
+
+/// Claims the host, before anything else is put on it.
+pub async fn record(site: Site) -> Result<(), Failure> {
+    let (member, view) = (&site.here.member, &site.view);
+    let identity = Identity {
+        format: roster::FORMAT,
+        cluster: site.cluster().name.clone(),
+        cluster_id: view.roster.cluster_id.clone(),
+        node: member.name.clone(),
+    };
+    let mut records = vec![identity.file()];
+    records.extend(member.is_keeper().then(|| view.roster.file()));
+    site.hold_files("record the cluster's members", &records)
+        .await?;
+    match member.is_keeper() {
+        true => {
+            site.hold_files(
+                "share the cluster's keys",
+                &view.trust.files(member.control_plane)?,
+            )
+            .await
+        }
+        false => Ok(()),
+    }
+}
+
+pub async fn prepare(site: Site) -> Result<(), Failure> {
+    site.run_role("host", json!({})).await.map(drop)
+}
+
+pub async fn files(site: Site) -> Result<(), Failure> {
+    let (supply, host) = (site.run.project.supply()?, &site.here.host);
+    let missing =
+        artifact::missing_files(host, &variables::files(&supply.release, &site.here)?).await?;
+    let changes = missing
+        .iter()
+        .map(|file| Change::new(format!("copy {}", file.staged_path())))
+        .collect();
+    site.change(
+        "copy programs",
+        changes,
+        artifact::stage_files(&supply.bundle, host, &site.step, &missing),
+    )
+    .await
+}
+
+pub async fn runtime(site: Site) -> Result<(), Failure> {
+    let release = &site.run.project.supply()?.release;
+    let version = release
+        .component("containerd")
+        .map(|component| &component.version);
+    let runtime = json!({
+        "major": version.map(|version| version.major),
+        "version": version.map(|version| format!("{}.{}.{}", version.major, version.minor, version.patch)),
+        "restrict_oom_score": !site.here.survey.facts.can_lower_oom_score(),
+    });
+    let variables = json!({"runtime": runtime});
+    site.converge(Guarded {
+        role: "containerd",
+        variables,
+        components: &[Component::Runtime],
+        comes_up: true,
+    })
+    .await
+}
+
+pub async fn images(site: Site) -> Result<(), Failure> {
+    let (supply, host) = (site.run.project.supply()?, &site.here.host);
+    let missing = artifact::missing_images(
+        host,
+        &variables::images(site.cluster(), &supply.release, &site.here)?,
+    )
+    .await?;
+    let changes = missing
+        .iter()
+        .map(|image| Change::new(format!("load {}", image.name)))
+        .collect();
+    site.change(
+        "load images",
+        changes,
+        artifact::load_images(&supply.bundle, host, &site.step, &missing),
+    )
+    .await
+}
+
+/// The kubeconfig of a control plane's kubelet.
+fn kubelet_kubeconfig(site: &Site) -> String {
+    let (cluster, member) = (site.cluster(), &site.here.member);
+    // Some balancers cannot be reached from their own back ends.
+    let url = match network::balances_locally(cluster) {
+        true => format!("https://{}", network::api_endpoint(cluster)),
+        false => member.own_api_url(),
+    };
+    let credentials =
+        json!({"client-certificate": layout::KUBELET_CLIENT, "client-key": layout::KUBELET_CLIENT});
+    let (server, user) = (
+        kubeconfig::Server::new(&cluster.name, &url),
+        format!("system:node:{}", member.name),
+    );
+    kubeconfig::render(
+        &[server],
+        site.view.trust.kubernetes.certificate(),
+        &user,
+        credentials,
+    )
+}
+
+pub async fn kubelet(site: Site) -> Result<(), Failure> {
+    let (member, survey) = (&site.here.member, &site.here.survey);
+    let has_credentials = member.control_plane || survey.joined();
+    let first_certificate = match member.control_plane {
+        true => pki::kubelet_client(member, &survey.held, &site.view.trust, site.renewal())?,
+        false => None,
+    };
+    let variables = json!({"kubelet": {
+        "config": to_yaml(&config::kubelet(site.cluster(), member, &survey.facts)),
+        "kubeconfig": kubelet_kubeconfig(&site),
+        "first_certificate": first_certificate,
+        "has_credentials": has_credentials,
+    }});
+    site.converge(Guarded {
+        role: "kubelet",
+        variables,
+        components: &[Component::Kubelet],
+        comes_up: has_credentials,
+    })
+    .await
+}
+
+pub async fn balancer(site: Site) -> Result<(), Failure> {
+    let servers: Vec<_> = site.view.roster.control_planes().collect();
+    site.run_role(
+        "balancer",
+        json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}}),
+    )
+    .await?;
+    let health = site.view.health(&site.here);
+    if site.is_plan() || health.check(Component::Balancer).await.is_ok() {
+        return Ok(());
+    }
+    let listening = site.waiting(
+        "the balancer",
+        health.wait(&[Component::Balancer], site.timeout()),
+    );
+    if site.here.member.control_plane || site.here.survey.joined() {
+        return listening.await;
+    }
+    // A worker joins through its balancer, which is a static pod. A kubelet that knows no
+    // cluster starts that pod, and the pod outlives it.
+    let stop = sh!("systemctl stop {} 2>/dev/null || true", EARLY_KUBELET);
+    let start = sh!(
+        "{}\nsystemctl stop kubelet
+systemd-run --quiet --collect --unit {} /usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
+--hostname-override={} --node-ip={} --enable-server=false --healthz-port=0 --rotate-certificates=false \
+--rotate-server-certificates=false --client-ca-file= --authentication-token-webhook=false --authorization-mode=AlwaysAllow",
+        stop,
+        EARLY_KUBELET,
+        site.here.member.name,
+        site.here.member.address,
+    );
+    site.shell("starting the balancer", start).await?;
+    let listening = listening.await;
+    site.shell("stopping the early kubelet", stop).await?;
+    listening
+}
+
+pub async fn pod_network(site: Site) -> Result<(), Failure> {
+    let (member, settings) = (&site.here.member, &site.cluster().network);
+    let (Some(block), Some(link)) = (
+        member.pod_block,
+        site.here.survey.facts.address(member.address),
+    ) else {
+        return Err(Failure::new("the node has no pod block or no address"));
+    };
+    let peers = bridge::peers(member, &site.view.roster, settings.encapsulation);
+    let bridge = json!({
+        "pods": settings.pods,
+        "gateway": network::gateway(block),
+        "device": link.device,
+        "mtu": bridge::pod_mtu(link.mtu, &peers),
+        "mac": bridge::tunnel_mac(block),
+        "peers": peers,
+    });
+    let ran = site.run_role("bridge", json!({"bridge": bridge})).await?;
+    let differences = match site.is_plan() {
+        true if ran.changed => {
+            "bring devices, routes and rules in line with those files".to_owned()
+        }
+        true => {
+            site.shell("checking the pod network", sh!("{} check", POD_NETWORK))
+                .await?
+        }
+        false => {
+            site.shell("laying the pod network", sh!("{} apply", POD_NETWORK))
+                .await?
+        }
+    };
+    site.step.task(
+        "lay the pod network",
+        crate::event::Outcome::of(differences.lines().map(Change::new)),
+    );
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! Making a host a Ready node.
+
+use serde_json::json;
+
+use super::services;
+use crate::event::{Change, Failure, Outcome};
+use crate::health::Component;
+use crate::kubeadm::token::{self, Token};
+use crate::node::{self, Declared};
+use crate::pki::kubeconfig;
+use crate::workflow::run::{Site, Stage};
+use crate::{kubeadm, network, sh};
+
+/// A kubelet writes its Node every few seconds at most, so a patch loses few races in a row.
+const PATCH_ATTEMPTS: usize = 10;
+
+pub async fn worker(site: Site) -> Result<(), Failure> {
+    let (here, view, cluster) = (&site.here, &site.view, site.cluster());
+    let joining = async {
+        let token = site
+            .run
+            .token
+            .get_or_try_init(|| async { Token::generate() })
+            .await?;
+        let credentials = json!({"token": token.activate(&view.api).await?.expose()});
+        let server = kubeconfig::Server::new(
+            &cluster.name,
+            &format!("https://{}", network::api_endpoint(cluster)),
+        );
+        let discovery = kubeconfig::render(
+            &[server],
+            view.trust.kubernetes.certificate(),
+            "joining",
+            credentials,
+        );
+        // A wiped host leaves its Node behind, and kubeadm refuses to join under a name in use.
+        if here.survey.identity.is_none() {
+            view.api.delete(&node::path(&here.member.name)).await?;
+        }
+        kubeadm::join(
+            &here.host,
+            &here.member,
+            &Declared::of(&here.machine, None).taints,
+            &discovery,
+        )
+        .await?;
+        view.health(here)
+            .wait(&[Component::Kubelet], site.timeout())
+            .await
+    };
+    let changes = Vec::from_iter((!here.survey.joined()).then(|| Change::new("run kubeadm join")));
+    site.change("join the cluster", changes, joining).await
+}
+
+pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
+    // With the API down nothing can be deleted, and another step has said so. Tokens expire.
+    if stage.is_plan()
+        || (stage.run.token.get().is_none() && stage.view.api.any_ready().await.is_err())
+    {
+        return Ok(());
+    }
+    token::delete_ours(&stage.view.api)
+        .await
+        .map_err(|failure| failure.in_task("delete join tokens"))
+}
+
+/// Gives the Node its labels, taints and pod block, and waits until it is Ready.
+pub async fn node(site: Site) -> Result<(), Failure> {
+    let (here, api, task) = (&site.here, &site.view.api, "label and taint the node");
+    let (path, declared) = (
+        node::path(&here.member.name),
+        Declared::of(&here.machine, here.member.pod_block),
+    );
+    let (on_new_node, _) = declared.patch(&json!({}));
+    if services::plan_is_blind(&site, task, on_new_node.clone()).await {
+        return Ok(());
+    }
+    let mut found = api.get(&path).await?;
+    // A kubelet registers only when it starts.
+    if found.is_none() && here.survey.joined() && !site.view.founding {
+        let restart = async {
+            site.shell("restarting the kubelet", sh!("systemctl restart kubelet"))
+                .await
+                .map(drop)
+        };
+        site.change(
+            "register the node again",
+            vec![Change::new("restart the kubelet")],
+            restart,
+        )
+        .await?;
+    }
+    if site.is_plan() {
+        site.step.task(
+            task,
+            Outcome::of(
+                found
+                    .as_ref()
+                    .map_or(on_new_node, |node| declared.patch(node).0),
+            ),
+        );
+        if let Some(Err(why)) = found.as_ref().map(node::ready) {
+            site.step.warn(format!("the node is not Ready: {why}"));
+        }
+        return Ok(());
+    }
+
+    let not_ready = |why: String| {
+        Failure::new(format!("the node is not Ready: {why}"))
+            .with_help("see `journalctl -u kubelet` on the host")
+    };
+    let watch = async |what: &str, check: fn(&serde_json::Value) -> Result<(), String>| {
+        site.waiting(what, async {
+            api.watch_until(&path, site.timeout(), check)
+                .await
+                .map_err(not_ready)
+        })
+        .await
+    };
+    let mut attempts = 1..PATCH_ATTEMPTS;
+    let (changes, node) = loop {
+        let node = match found.take() {
+            Some(node) => node,
+            None => watch("the node to register", |_| Ok(())).await?,
+        };
+        let (changes, patch) = declared.patch(&node);
+        if changes.is_empty() {
+            break (changes, node);
+        }
+        match api.merge(&path, &patch).await {
+            Err(error) if error.is(409) && attempts.next().is_some() => {}
+            patched => {
+                break (
+                    changes,
+                    patched.map_err(|error| Failure::from(error).in_task(task))?,
+                );
+            }
+        }
+    };
+    site.step.task(task, Outcome::of(changes));
+    if node::ready(&node).is_err() {
+        watch("the node to be Ready", node::ready).await?;
+    }
+    site.run.ready_nodes().insert(here.member.name.clone());
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! The work of each step. The order is in the workflows that use them.
+
+pub mod checks;
+pub mod control_plane;
+pub mod etcd;
+pub mod host;
+pub mod join;
+pub mod services;

@@ -1,0 +1,152 @@
+//! The user's own roles, placed among the built-in steps.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::apply::{HOST_STEPS, Steps};
+use super::run::Run;
+use crate::event::Failure;
+use crate::graph::{Graph, Step, StepId};
+use crate::problem::{Problem, Problems, closest};
+use crate::spec::UserRole;
+use crate::{role, ssh};
+
+/// The built-in step that `name` stands for. A built-in role's name counts as its step's.
+fn built_in(name: &str) -> Option<&'static str> {
+    let name = match name {
+        "host" => "prepare",
+        "containerd" => "runtime",
+        "bridge" => "network",
+        "control_plane" => "control-plane",
+        other => other,
+    };
+    HOST_STEPS.into_iter().find(|step| *step == name)
+}
+
+async fn play(run: Arc<Run>, index: usize, host: String, step: Step) -> Result<(), Failure> {
+    let (project, cluster) = (&run.project, &run.project.cluster);
+    let removed = run
+        .view
+        .get()
+        .is_some_and(|view| view.roster.removed.contains(&host.to_lowercase()));
+    let Some((entry, role)) = cluster
+        .roles
+        .get(index)
+        .zip(project.user_roles.get(index))
+        .filter(|_| run.selects(&host) && !removed)
+    else {
+        return Ok(());
+    };
+    let connection = project.host(&host)?;
+    let scope = cluster
+        .templar
+        .scope(&host)
+        .with_data(role::facts::gather(connection).await?)
+        .with_vars(entry.vars.clone());
+    let default_user = if entry.escalate {
+        ssh::User::Root
+    } else {
+        ssh::User::Login
+    };
+    role.run(&role::Run {
+        default_user,
+        ..role::Run::new(connection, &step, scope, run.options.mode)
+    })
+    .await
+    .map(drop)
+}
+
+fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
+    let mut problems = Problems::default();
+    let known = || {
+        HOST_STEPS
+            .into_iter()
+            .chain(roles.iter().map(|entry| entry.role.as_str()))
+    };
+    for entry in roles {
+        for anchor in entry.before.iter().chain(&entry.after) {
+            if built_in(anchor).is_none() && !known().any(|name| name == anchor) {
+                let help = match closest(anchor, known()) {
+                    Some(name) => format!("did you mean `{name}`?"),
+                    None => format!(
+                        "name another of your roles, or one of {}",
+                        HOST_STEPS.join(", ")
+                    ),
+                };
+                problems.push(
+                    Problem::at(
+                        &entry.location,
+                        format!("there is no step or role `{anchor}`"),
+                    )
+                    .help(help),
+                );
+            }
+        }
+    }
+    problems.or(())
+}
+
+pub fn add_to(
+    graph: &mut Graph,
+    run: &Arc<Run>,
+    preflight: StepId,
+    lanes: &BTreeMap<&str, Steps>,
+) -> Result<(), Problems> {
+    let roles = &run.project.cluster.roles;
+    check_anchors(roles)?;
+    let mut by_host: BTreeMap<&str, Vec<(&UserRole, StepId)>> = BTreeMap::new();
+    for (index, entry) in roles.iter().enumerate() {
+        for host in &entry.hosts {
+            let (run, name) = (run.clone(), host.clone());
+            let step = graph.add(Some(host), &entry.role, move |step| {
+                play(run, index, name, step)
+            });
+            graph.needs(step, preflight);
+            by_host.entry(host).or_default().push((entry, step));
+        }
+    }
+    for (host, entries) in &by_host {
+        let lane = |name: &str| lanes.get(host).and_then(|steps| steps.get(name)).copied();
+        let resolve = |anchor: &String| -> Vec<StepId> {
+            match built_in(anchor) {
+                Some(name) => lane(name).into_iter().collect(),
+                None => entries
+                    .iter()
+                    .filter(|(other, _)| other.role == *anchor)
+                    .map(|(_, step)| *step)
+                    .collect(),
+            }
+        };
+        for (position, (entry, step)) in entries.iter().enumerate() {
+            let mut earlier: Vec<StepId> = entry
+                .after
+                .iter()
+                .flat_map(resolve)
+                .chain(lane("survey"))
+                .collect();
+            let mut later: Vec<StepId> = entry.before.iter().flat_map(resolve).collect();
+            // With no place of its own, a role prepares the host.
+            if entry.before.is_empty() && entry.after.is_empty() {
+                later.extend(lane("prepare").or(lane("files")));
+            }
+            // Roles in one place keep the order of the list.
+            let same_place = |(other, _): &&(&UserRole, StepId)| {
+                (&other.before, &other.after) == (&entry.before, &entry.after)
+            };
+            earlier.extend(
+                entries
+                    .iter()
+                    .take(position)
+                    .rfind(same_place)
+                    .map(|(_, step)| *step),
+            );
+            earlier
+                .into_iter()
+                .for_each(|earlier| graph.needs(*step, earlier));
+            later
+                .into_iter()
+                .for_each(|later| graph.needs(later, *step));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! What each host gets from the release, and the variables of the built-in roles and manifests.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::observe::Present;
+use super::run::{Site, Stage};
+use crate::event::Failure;
+use crate::release::{Arch, File, Image, Release};
+use crate::roster::Member;
+use crate::spec::{Cluster, Machine};
+use crate::template::{Scope, Vars};
+use crate::{network, node};
+
+/// What kube-proxy would set, were it allowed to.
+const CONNECTIONS_PER_CPU: u64 = 32_768;
+const LEAST_CONNECTIONS: u64 = 131_072;
+
+fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
+    parts
+        .iter()
+        .filter(|(runs, _)| *runs)
+        .flat_map(|(_, names)| names.iter().copied())
+        .collect()
+}
+
+fn programs(member: &Member) -> Vec<&'static str> {
+    among(&[
+        (member.etcd.is_some(), &["etcd"]),
+        (
+            member.is_node(),
+            &["containerd", "runc", "cni-plugins", "kubelet", "kubeadm"],
+        ),
+        (member.control_plane, &["kubectl"]),
+    ])
+}
+
+fn arch(host: &Present) -> Result<Arch, Failure> {
+    host.survey.arch().ok_or_else(|| {
+        Failure::new(format!(
+            "unsupported architecture {}",
+            host.survey.facts.machine
+        ))
+    })
+}
+
+pub fn files<'a>(release: &'a Release, host: &Present) -> Result<Vec<&'a File>, Failure> {
+    let arch = arch(host)?;
+    Ok(programs(&host.member)
+        .into_iter()
+        .flat_map(|component| release.files(component, arch))
+        .collect())
+}
+
+pub fn images<'a>(
+    cluster: &Cluster,
+    release: &'a Release,
+    host: &Present,
+) -> Result<Vec<&'a Image>, Failure> {
+    let (member, arch) = (&host.member, arch(host)?);
+    let components = among(&[
+        (member.is_node(), &["pause", "kube-proxy", "coredns"]),
+        (
+            member.is_node() && network::balances_locally(cluster),
+            &["haproxy"],
+        ),
+        (
+            member.control_plane,
+            &[
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-scheduler",
+            ],
+        ),
+    ]);
+    Ok(components
+        .into_iter()
+        .filter_map(|component| release.image(component, arch))
+        .collect())
+}
+
+fn image_names(release: &Release) -> BTreeMap<&str, &str> {
+    let components = release.components.iter();
+    components
+        .filter_map(|(name, component)| {
+            Some((name.as_str(), component.images.first()?.name.as_str()))
+        })
+        .collect()
+}
+
+fn preparation(cluster: &Cluster, host: &Present) -> Value {
+    let facts = &host.survey.facts;
+    let mut sysctls = BTreeMap::from([
+        ("net.ipv4.ip_forward", 1),
+        ("net.bridge.bridge-nf-call-iptables", 1),
+        ("net.bridge.bridge-nf-call-ip6tables", 1),
+    ]);
+    if !facts.container {
+        sysctls.insert(
+            "net.netfilter.nf_conntrack_max",
+            facts
+                .cpus
+                .saturating_mul(CONNECTIONS_PER_CPU)
+                .max(LEAST_CONNECTIONS),
+        );
+    }
+    let needed = [
+        ("iptables", "iptables", true),
+        ("modprobe", "kmod", !facts.container),
+    ];
+    let missing = needed
+        .iter()
+        .filter(|(program, _, needed)| *needed && !facts.programs.contains(*program));
+    let keeps_swap = cluster.kubernetes.kubelet.config.get("failSwapOn") == Some(&json!(false));
+    json!({
+        "missing_packages": missing.map(|(_, package, _)| package).collect::<Vec<_>>(),
+        "own_kernel": !facts.container,
+        "modules": ["overlay", "br_netfilter", "nf_conntrack"],
+        "sysctls": sysctls,
+        "swap": facts.swap,
+        "forbid_swap": !facts.container && !keeps_swap,
+    })
+}
+
+fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
+    let maps = parts.into_iter().filter_map(|part| match part {
+        Value::Object(map) => Some(map),
+        _ => None,
+    });
+    Scope::empty().with_data(maps.flatten().collect::<Vars>())
+}
+
+/// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
+pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
+    let (release, arch) = (&site.run.project.supply()?.release, arch(&site.here)?);
+    let staged = |component| {
+        let paths = release
+            .files(component, arch)
+            .map(|file| (file.name.as_str(), file.staged_path()));
+        (component, paths.collect::<BTreeMap<_, _>>())
+    };
+    let shared = json!({
+        "member": site.here.member,
+        "host": preparation(site.cluster(), &site.here),
+        "files": programs(&site.here.member).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
+        "images": image_names(release),
+    });
+    Ok(data([shared, more]))
+}
+
+pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
+    let cluster = stage.cluster();
+    let nodes: Vec<&Machine> = stage
+        .view
+        .roster
+        .nodes()
+        .filter_map(|member| stage.run.project.machine(&member.name))
+        .collect();
+    let open = |machine: &&&Machine| {
+        machine
+            .taints
+            .iter()
+            .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
+    };
+    let (candidates, tolerations) = match nodes.iter().filter(open).count() {
+        0 => (nodes.len(), json!([{"operator": "Exists"}])),
+        open => (
+            open,
+            json!([{"key": "CriticalAddonsOnly", "operator": "Exists"}, node::control_plane_taint()]),
+        ),
+    };
+    Ok(data([json!({
+        "images": image_names(&stage.run.project.supply()?.release),
+        "api_endpoint": network::api_endpoint(cluster),
+        "network": {"pods": cluster.network.pods, "dns_domain": cluster.network.dns_domain},
+        "dns": {"address": network::dns_address(&cluster.network), "replicas": candidates.clamp(1, 2), "tolerations": tolerations},
+    })]))
+}
