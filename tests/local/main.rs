@@ -4,6 +4,7 @@
 
 mod ssh;
 mod ssh_config;
+mod ssh_keys;
 mod ssh_login;
 mod ssh_network;
 pub mod sshd;

@@ -40,10 +40,10 @@ fn sign(dir: &Path, key: &str, args: &[&str]) {
 }
 
 /// A real ssh-agent, on a socket in the sshd's folder.
-struct Agent(Child, Settings);
+pub struct Agent(Child, pub Settings);
 
 impl Agent {
-    async fn holding(sshd: &Sshd, keys: &[&str]) -> Agent {
+    pub async fn holding(sshd: &Sshd, keys: &[&str]) -> Agent {
         let socket = sshd.path("agent");
         let mut command = Command::new("ssh-agent");
         let process = command
