@@ -105,11 +105,17 @@ pub(super) fn unfinished(page: &mut Page, tally: &Tally, mode: Mode) {
     }
     page.gap();
     for (by, steps) in blocked.iter().take(NAMES_IN_BRIEF) {
-        let text = format!("by {by}, {}", in_brief(steps));
+        let on = by.host.as_ref().map(|host| format!(" on {host}"));
+        let text = format!(
+            "by {}{}: {}",
+            by.name,
+            on.unwrap_or_default(),
+            in_brief(steps)
+        );
         page.prose((Notice, "Blocked "), Plain, &text);
     }
     if let Some(more @ 1..) = blocked.len().checked_sub(NAMES_IN_BRIEF) {
-        let text = format!("by {}, further steps", counted(more, "other failure"));
+        let text = format!("by {}: further steps", counted(more, "other failure"));
         page.prose((Notice, "Blocked "), Plain, &text);
     }
     if tally.was_cut_short() {
@@ -120,12 +126,12 @@ pub(super) fn unfinished(page: &mut Page, tally: &Tally, mode: Mode) {
     }
 }
 
-/// "3 steps: join, ready (w1, w2)".
+/// "join, ready (3 steps on w1, w2)".
 fn in_brief(steps: &[&StepName]) -> String {
     let listed = |names: IndexSet<&str>| some_of(&Vec::from_iter(names), NAMES_IN_BRIEF);
     let names = listed(steps.iter().map(|step| &*step.name).collect());
     let places = listed(steps.iter().map(|step| place(step)).collect());
-    format!("{}: {names} ({places})", counted(steps.len(), "step"))
+    format!("{names} ({} on {places})", counted(steps.len(), "step"))
 }
 
 /// Names the first step that each host did not finish.
@@ -152,7 +158,8 @@ fn interruption(page: &mut Page, tally: &Tally, mode: Mode) {
                 .push(place(step));
         }
     }
-    for ((how, step), hosts) in places {
+    for ((how, step), mut hosts) in places {
+        hosts.sort_unstable();
         let text = format!("{how} {step}: {}", some_of(&hosts, NAMES_IN_BRIEF));
         page.prose((Plain, "  "), Plain, &text);
     }

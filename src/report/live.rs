@@ -35,9 +35,6 @@ impl Live {
     }
 
     pub fn draw(&self, tally: &Tally, elapsed: Duration) {
-        if terminal::is_prompting() {
-            return;
-        }
         let rows = usize::from(Term::stderr().size().0).saturating_sub(2);
         let mut page = Stream::Err.page();
         hosts(&mut page, tally, rows.clamp(2, MOST_ROWS), Instant::now());

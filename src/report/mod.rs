@@ -14,6 +14,7 @@ pub mod terminal;
 mod tests;
 
 use std::collections::HashMap;
+use std::io::{IsTerminal, stderr};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -132,6 +133,9 @@ impl Report {
                 },
             }
             for event in batch.drain(..) {
+                if event == Event::Stopping && self.tally.interrupted {
+                    continue;
+                }
                 let now = Instant::now();
                 self.tally.note(&event, now);
                 // A poll repeats itself, and an upload counts every block.
@@ -170,6 +174,8 @@ impl Report {
         if self.settings.format == Format::Text && self.followed {
             let mut page = self.settings.results.page();
             self.closing(&mut page, advice);
+            // Sets the report apart from the progress above it, where both share a screen.
+            let _ = Stream::Err.write(if stderr().is_terminal() { "\n" } else { "" });
             self.settings.results.show(&page);
         }
     }

@@ -70,10 +70,6 @@ impl Page {
         &self.text
     }
 
-    pub fn width(&self) -> usize {
-        self.width
-    }
-
     /// One line. Further lines within a span are indented, so that none can pose as ours.
     pub fn line(&mut self, spans: &[(Tone, &str)]) {
         for (tone, text) in spans {
@@ -108,7 +104,8 @@ impl Page {
         for (number, line) in lines.enumerate() {
             if number > 0 {
                 self.text.push('\n');
-                self.text.push_str(&indent);
+                self.text
+                    .push_str(if line.is_empty() { "" } else { &indent });
             }
             self.put(tone, &line);
         }

@@ -47,8 +47,7 @@ impl Stream {
             Self::Out => send(&mut io::stdout().lock()),
             Self::Err => send(&mut io::stderr().lock()),
         };
-        let bar = taken().0.clone();
-        match bar.map_or_else(write, |bar| bar.suspend(write)) {
+        match aside(write) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             result => result,
         }
@@ -82,10 +81,13 @@ fn in_foreground() -> bool {
         .is_ok_and(|group| own_group() == Some(group.as_raw_nonzero().get()))
 }
 
-/// Whether echo has gone off since [`take`]: a key's passphrase is being asked for.
-pub(super) fn is_prompting() -> bool {
-    let echoes = |settings: &Termios| settings.local_modes.contains(LocalModes::ECHO);
-    taken().1.as_ref().is_some_and(echoes) && tcgetattr(io::stderr()).is_ok_and(|now| !echoes(&now))
+/// Runs `work`, which may write or ask, with the live display out of its way.
+pub fn aside<T>(work: impl FnOnce() -> T) -> T {
+    let bar = taken().0.clone();
+    match bar {
+        Some(bar) => bar.suspend(work),
+        None => work(),
+    }
 }
 
 /// Removes the live display and puts the terminal's settings back.

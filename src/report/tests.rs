@@ -105,7 +105,7 @@ FAILED a, b: host
   | E: no space
   help: free some space
 
-Blocked by a: host, 1 step: join (c)
+Blocked by host on a: join (1 step on c)
 
 host       ok  changed   failed
 a           0        0        1
