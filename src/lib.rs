@@ -19,6 +19,8 @@ pub mod workflow;
 
 pub mod artifact;
 
+pub mod cli;
+
 pub mod event;
 
 pub mod inventory;

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod cli;
+mod cli_run;
 mod ssh;
 mod ssh_config;
 mod ssh_keys;

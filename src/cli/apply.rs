@@ -1,0 +1,134 @@
+//! `apply` and `plan`.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use clap::Args;
+
+use super::flags::{DEFAULT_FILE, Login, Running, Source};
+use super::run::Job;
+use super::session::Session;
+use super::{Error, Exit};
+use crate::event::Mode;
+use crate::problem::Problems;
+use crate::workflow::apply::{self, Options};
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+On a terminal, apply shows its plan and asks first. Ctrl-C lets running steps
+finish, and the same command resumes.
+
+Examples:
+  provision cluster.yaml                Build the cluster, or bring it in line
+  provision apply -u ops -K             Log in as ops; ask for sudo's password
+  provision apply -l worker3 -D         Change one host, and show the diffs
+  provision apply --yes --output json   In a script: the last line is a summary")]
+pub struct Apply {
+    #[command(flatten)]
+    shared: Shared,
+    /// Only show the plan
+    #[arg(short = 'C', long)]
+    check: bool,
+    /// With --check: exit with 3 if there are changes
+    #[arg(long, requires = "check")]
+    exit_code: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+A change is marked ~, and what cannot be known before apply is marked ?.
+
+Examples:
+  provision plan cluster.yaml   See what would change
+  provision plan -l etcd        See it for one group
+  provision plan --exit-code    Check for drift: 0 for none, 3 for some")]
+pub struct Plan {
+    #[command(flatten)]
+    shared: Shared,
+    /// Exit with 3 if there are changes
+    #[arg(long)]
+    exit_code: bool,
+    /// Says nothing new, but spares an error when `apply -C` is edited into `plan -C`.
+    #[arg(short = 'C', long = "check", hide = true)]
+    _check: bool,
+}
+
+#[derive(Debug, Args)]
+struct Shared {
+    #[command(flatten)]
+    source: Source,
+    /// Change only the hosts that match
+    #[arg(short, long, value_name = "PATTERN")]
+    limit: Option<String>,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    login: Login,
+}
+
+impl Apply {
+    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        let mode = if self.check { Mode::Plan } else { Mode::Apply };
+        self.shared.run(session, mode, self.exit_code).await
+    }
+}
+
+impl Plan {
+    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        self.shared.run(session, Mode::Plan, self.exit_code).await
+    }
+}
+
+impl Shared {
+    async fn run(&self, session: &mut Session, mode: Mode, exit_code: bool) -> Result<Exit, Error> {
+        session.mode = mode;
+        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let build = |mode| {
+            let mut problems = Problems::default();
+            problems.take(project.check_supply());
+            let options = Options {
+                mode,
+                limit: self.limit.clone(),
+                timeout: self.running.timeout,
+            };
+            let graph = problems.take(apply::graph(&project, options));
+            graph.filter(|_| problems.is_empty()).ok_or(problems)
+        };
+        let job = Job {
+            build: &build,
+            flags: &self.running,
+            destructive: false,
+            advice: Some(format!(
+                "To use the cluster:\n  (umask 077; {} > admin.conf)\n  \
+                 kubectl --kubeconfig admin.conf get nodes",
+                self.kubeconfig_command()
+            )),
+        };
+        match mode {
+            Mode::Plan => job.plan(session, exit_code).await,
+            Mode::Apply => job.apply(session).await,
+        }
+    }
+
+    /// With the flags that it takes to reach the hosts, except -e, which may hold passwords.
+    fn kubeconfig_command(&self) -> String {
+        let (source, login) = (&self.source, &self.login);
+        let mut words: Vec<Cow<str>> = vec!["provision".into(), "kubeconfig".into()];
+        if source.file != Path::new(DEFAULT_FILE) {
+            words.push(source.file.to_string_lossy());
+        }
+        for inventory in &source.inventory {
+            words.extend(["-i".into(), inventory.to_string_lossy()]);
+        }
+        if let Some(user) = &source.user {
+            words.extend(["-u".into(), user.into()]);
+        }
+        if let Some(key) = &source.private_key {
+            words.extend(["--private-key".into(), key.to_string_lossy()]);
+        }
+        words.extend(login.ask_pass.then_some("-k".into()));
+        words.extend(login.ask_become_pass.then_some("-K".into()));
+        // Only a NUL cannot be quoted, and no argument can hold one.
+        shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
+    }
+}

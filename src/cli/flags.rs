@@ -1,0 +1,96 @@
+//! Flags that several commands share. Those that Ansible has mean what they mean there.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ValueHint};
+
+use crate::report::Format;
+
+pub const DEFAULT_FILE: &str = "cluster.yaml";
+
+/// Far beyond any real wait, and far short of overflowing a deadline.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug, Default, Args)]
+#[command(next_help_heading = "General options", next_display_order = 900)]
+pub struct Global {
+    /// Do not ask before changing anything
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+    /// Show every task; -vv and -vvv add logs
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// text, or json for JSON Lines
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(hide_possible_values = true)]
+    pub output: Format,
+    /// Log here, not under $XDG_STATE_HOME/provision
+    #[arg(long, global = true, value_name = "PATH")]
+    pub log_file: Option<PathBuf>,
+}
+
+/// The cluster's files, and what overrides them.
+#[derive(Debug, Args)]
+pub struct Source {
+    /// The cluster's description
+    #[arg(default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+    /// Use this inventory, not the file's; repeatable
+    #[arg(short, long, value_name = "PATH")]
+    pub inventory: Vec<PathBuf>,
+    /// Set variables: KEY=VALUE, JSON or @FILE
+    #[arg(short, long, value_name = "VARS")]
+    pub extra_vars: Vec<String>,
+    /// Log in as this user
+    #[arg(short, long, help_heading = "Connection")]
+    pub user: Option<String>,
+    /// Log in with this key
+    #[arg(
+        long,
+        alias = "key-file",
+        value_name = "PATH",
+        help_heading = "Connection"
+    )]
+    pub private_key: Option<PathBuf>,
+}
+
+/// For commands that log in to hosts.
+#[derive(Debug, Args)]
+pub struct Login {
+    /// Ask for the SSH password
+    #[arg(short = 'k', long, help_heading = "Connection")]
+    pub ask_pass: bool,
+    /// Ask for the sudo password
+    #[arg(short = 'K', long, help_heading = "Connection")]
+    pub ask_become_pass: bool,
+    /// Run your own roles as root, like the built-in ones
+    #[arg(short = 'b', long = "become", help_heading = "Connection")]
+    pub escalate: bool,
+}
+
+/// For commands that run a graph.
+#[derive(Debug, Args)]
+pub struct Running {
+    /// Show the diff of each file that is changed
+    #[arg(short = 'D', long)]
+    pub diff: bool,
+    /// How many hosts to work on at once
+    #[arg(short, long, value_name = "N", default_value = "100", value_parser = forks)]
+    pub forks: usize,
+    /// The limit of each wait for health
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = timeout)]
+    pub timeout: Duration,
+}
+
+fn forks(text: &str) -> Result<usize, &'static str> {
+    let forks = text.parse().ok().filter(|forks| *forks > 0);
+    forks.ok_or("give a whole number, 1 or more")
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().map(Duration::from_secs);
+    (seconds.or_else(|| humantime::parse_duration(text).ok()))
+        .filter(|time| !time.is_zero() && *time <= LONGEST_TIMEOUT)
+        .ok_or("give a time such as 90s or 10m, above zero and up to 7d")
+}

@@ -1,0 +1,42 @@
+//! Ctrl-C and SIGTERM: the first stops gently, the second at once.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Exit;
+use crate::report::terminal;
+
+/// After the second signal, the time that the closing report has before the process ends anyway.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Default)]
+pub struct Interrupts {
+    pub first: CancellationToken,
+    pub second: CancellationToken,
+}
+
+impl Interrupts {
+    pub fn listen(&self) -> io::Result<()> {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let Self { first, second } = self.clone();
+        tokio::spawn(async move {
+            for token in [first, second] {
+                tokio::select! {
+                    _ = interrupt.recv() => token.cancel(),
+                    _ = terminate.recv() => token.cancel(),
+                }
+            }
+            sleep(LAST_WORDS).await;
+            // Clearing the screen blocks on a terminal that takes no output.
+            let _ = timeout(LAST_WORDS, spawn_blocking(terminal::restore)).await;
+            std::process::exit(Exit::Failed as i32);
+        });
+        Ok(())
+    }
+}

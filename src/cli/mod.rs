@@ -1,0 +1,174 @@
+//! The command line. Each command group has a file; `run` is what those that change things share.
+
+mod apply;
+mod flags;
+mod inspect;
+mod interrupt;
+mod offline;
+mod prompt;
+mod run;
+mod session;
+mod shorthand;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::event::{Failure, Mode};
+use crate::problem::{Problem, Problems};
+use crate::report::{Format, terminal};
+use session::Session;
+
+const EXAMPLES: &str = "\
+Examples:
+  provision init 10.0.0.11 10.0.0.12   Write a cluster.yaml and an inventory
+  provision plan cluster.yaml          See what would change
+  provision cluster.yaml               Build the cluster, or bring it in line
+  provision kubeconfig > admin.conf    Get a kubeconfig for kubectl
+
+Exit status:
+  0  done and healthy
+  1  failed, refused, interrupted or unhealthy
+  2  bad usage or input; nothing was touched
+  3  there are changes (plan --exit-code)";
+
+/// Builds and runs Kubernetes clusters over SSH
+#[derive(Debug, Parser)]
+#[command(
+    name = "provision",
+    bin_name = "provision",
+    version,
+    override_usage = "provision <FILE> [OPTIONS]      (the same as: provision apply FILE)\n       \
+                      provision <COMMAND> [OPTIONS]",
+    after_help = EXAMPLES,
+    max_term_width = 80,
+    args_override_self = true
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: flags::Global,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Make the cluster match the file
+    Apply(apply::Apply),
+    /// Show what apply would do, with diffs; changes nothing
+    Plan(apply::Plan),
+    /// Check the files and templates, with no network
+    Validate(offline::Validate),
+    /// Write a starter cluster.yaml and inventory
+    Init(offline::Init),
+    /// Show the cluster's health and versions
+    Status(inspect::Status),
+    /// Print an admin kubeconfig
+    Kubeconfig(inspect::Kubeconfig),
+    /// Print the steps of apply and their order, as DOT or Mermaid
+    Graph(offline::Graph),
+    /// Print the JSON Schema of cluster.yaml
+    Schema(offline::Schema),
+    /// Print a completion script for a shell
+    Completions(offline::Completions),
+}
+
+impl Command {
+    async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        match self {
+            Self::Apply(command) => command.run(session).await,
+            Self::Plan(command) => command.run(session).await,
+            Self::Validate(command) => command.run(session),
+            Self::Init(command) => command.run(session),
+            Self::Status(command) => command.run(session).await,
+            Self::Kubeconfig(command) => command.run(session).await,
+            Self::Graph(command) => command.run(session),
+            Self::Schema(command) => command.run(session),
+            Self::Completions(command) => command.run(session),
+        }
+    }
+}
+
+/// The exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    BadInput = 2,
+    Changes = 3,
+}
+
+/// What ends a command before it has a report of its own.
+#[derive(Debug)]
+enum Error {
+    Input(Problems),
+    Failed(Failure),
+}
+
+impl From<Problems> for Error {
+    fn from(problems: Problems) -> Self {
+        Self::Input(problems)
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Input(problem.into())
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments = shorthand::expand(&Cli::command(), std::env::args_os().collect());
+    let exit = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => {
+            let mut session = Session::new(cli.global);
+            execute(&cli.command, &mut session).unwrap_or_else(|error| session.fail(error))
+        }
+        Err(error) => usage(&error, &arguments),
+    };
+    terminal::restore();
+    ExitCode::from(exit as u8)
+}
+
+fn execute(command: &Command, session: &mut Session) -> Result<Exit, Error> {
+    // Each host takes a socket, and the usual soft limit is 1,024.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::new(format!("cannot start worker threads: {error}")))?;
+    let result = runtime.block_on(command.run(session));
+    // Dropping the runtime would wait for whatever an interrupted run left blocked.
+    runtime.shutdown_background();
+    result
+}
+
+/// Help, the version, or a usage error. A script that asked for JSON still gets its summary.
+fn usage(error: &clap::Error, arguments: &[OsString]) -> Exit {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return Exit::Done;
+    }
+    let wants_json = arguments.iter().any(|word| word == "--output=json")
+        || arguments
+            .windows(2)
+            .any(|pair| pair == ["--output", "json"]);
+    if !wants_json {
+        let _ = error.print();
+        return Exit::BadInput;
+    }
+    let mut session = Session::new(flags::Global {
+        output: Format::Json,
+        ..Default::default()
+    });
+    if arguments.get(1).is_some_and(|word| word == "plan") {
+        session.mode = Mode::Plan;
+    }
+    let text = error.render().to_string();
+    session.fail(Problem::new(text.trim_start_matches("error: ").trim_end()).into())
+}

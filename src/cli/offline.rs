@@ -1,0 +1,182 @@
+//! The commands that need no hosts: `validate`, `init`, `graph`, `schema` and `completions`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, CommandFactory, ValueEnum, ValueHint};
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::flags::Source;
+use super::session::Session;
+use super::{Cli, Error, Exit};
+use crate::report::{Format, counted};
+use crate::spec::{self, starter};
+use crate::workflow::{Project, apply};
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  provision validate cluster.yaml
+  provision validate -i staging.ini   Check it with another inventory")]
+pub struct Validate {
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Validate {
+    pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        let project = session.load(&self.source)?;
+        checked_graph(&project, None)?;
+        let (name, hosts) = (&project.cluster.name, project.cluster.targets.len());
+        let text = format!(
+            "{} is valid: cluster {name}, {}",
+            self.source.file.display(),
+            counted(hosts, "host")
+        );
+        session.print("valid", &text, json!({"name": name}))?;
+        session.report(session.settings()).finish(None);
+        Ok(Exit::Done)
+    }
+}
+
+/// Some faults, such as a cycle or a role ordered after no step, show only in the graph.
+fn checked_graph(
+    project: &Arc<Project>,
+    limit: Option<String>,
+) -> Result<crate::graph::Graph, Error> {
+    let options = apply::Options {
+        limit,
+        ..Default::default()
+    };
+    let graph = apply::graph(project, options)?;
+    graph.check()?;
+    Ok(graph)
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+With three hosts or more, the first three become the control plane. Existing
+files are never overwritten.
+
+Examples:
+  provision init 10.0.0.11
+  provision init --name prod -u ops --bundle ../bundle 10.0.0.{11..15}")]
+pub struct Init {
+    /// The hosts, as [USER@]ADDRESS[:PORT]
+    #[arg(value_name = "ADDRESS", value_hint = ValueHint::Hostname)]
+    addresses: Vec<String>,
+    /// The folder to write to
+    #[arg(long, value_name = "DIR", default_value = ".", value_hint = ValueHint::DirPath)]
+    out: PathBuf,
+    /// The cluster's name
+    #[arg(long)]
+    name: Option<String>,
+    /// The version of Kubernetes
+    #[arg(long, value_name = "VERSION")]
+    kubernetes: Option<String>,
+    /// The user to log in as
+    #[arg(short, long)]
+    user: Option<String>,
+    /// The bundle's folder, from the new file's folder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    bundle: Option<PathBuf>,
+}
+
+impl Init {
+    pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
+        let options = starter::Options {
+            name: self.name.clone(),
+            version: self.kubernetes.clone(),
+            user: self.user.clone(),
+            bundle: self.bundle.clone(),
+        };
+        let files = starter::write(&self.out, &self.addresses, &options)?;
+        let shown = |path: &PathBuf| path.strip_prefix(".").unwrap_or(path).display().to_string();
+        let files: Vec<String> = files.iter().map(shown).collect();
+        let file = shown(&self.out.join(super::flags::DEFAULT_FILE));
+        let file = shlex::try_quote(&file).unwrap_or_default();
+        let text = format!(
+            "Wrote {}. Read them over, then:\n  provision plan {file}\n  provision {file}",
+            files.join(" and ")
+        );
+        session.print("written", &text, json!({"files": files}))?;
+        Ok(Exit::Done)
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Drawing {
+    Dot,
+    Mermaid,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+A solid arrow leads to a step that needs the earlier one to succeed; a dashed
+one gives only the order.
+
+Examples:
+  provision graph | dot -Tsvg > steps.svg
+  provision graph --format mermaid")]
+pub struct Graph {
+    #[command(flatten)]
+    source: Source,
+    /// Draw the run that changes only the hosts that match
+    #[arg(short, long, value_name = "PATTERN")]
+    limit: Option<String>,
+    /// dot or mermaid
+    #[arg(long, default_value = "dot", hide_possible_values = true)]
+    format: Drawing,
+}
+
+impl Graph {
+    pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        let graph = checked_graph(&session.load(&self.source)?, self.limit.clone())?;
+        let text = match self.format {
+            Drawing::Dot => graph.to_dot(),
+            Drawing::Mermaid => graph.to_mermaid(),
+        };
+        session.print("graph", &text, json!({"text": text}))?;
+        Ok(Exit::Done)
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Example, for completion and checks in an editor:
+  provision schema > cluster.schema.json")]
+pub struct Schema {}
+
+impl Schema {
+    pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
+        let schema = spec::schema();
+        let text = match session.global.output {
+            Format::Text => format!("{schema:#}\n"),
+            Format::Json => format!("{schema}\n"),
+        };
+        super::session::write(&text)?;
+        Ok(Exit::Done)
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  source <(provision completions bash)
+  provision completions zsh > \"${fpath[1]}/_provision\"
+  provision completions fish > ~/.config/fish/completions/provision.fish")]
+pub struct Completions {
+    /// The shell to complete for
+    shell: Shell,
+}
+
+impl Completions {
+    pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
+        // Through a buffer, since the generator panics on a closed pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "provision", &mut script);
+        session.print_document("completions", &String::from_utf8_lossy(&script))?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,225 @@
+//! Plan, ask, run: the one way in which a command changes hosts.
+
+use std::io::{self, IsTerminal};
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::flags::Running;
+use super::session::Session;
+use super::{Error, Exit, prompt};
+use crate::event::{Event, Events, Failure, Mode};
+use crate::graph::{Graph, RunEnd};
+use crate::problem::Problems;
+use crate::report::{Counts, Format, Report, Settings, Stream};
+
+pub struct Job<'a> {
+    /// Called once for each run of a graph. It must not touch the network.
+    pub build: &'a dyn Fn(Mode) -> Result<Graph, Problems>,
+    pub flags: &'a Running,
+    /// Destroys or drains, so it needs a yes: on a terminal, or from `--yes`.
+    pub destructive: bool,
+    /// What to do next, shown after success.
+    pub advice: Option<String>,
+}
+
+impl Job<'_> {
+    /// Shows the plan. With `exit_code`, changes give their own exit status.
+    pub async fn plan(&self, session: &Session, exit_code: bool) -> Result<Exit, Error> {
+        let settings = Settings {
+            mode: Mode::Plan,
+            ..session.settings()
+        };
+        let (end, report) = self.run(session, settings).await?;
+        let changes = report.tally().total.changed > 0;
+        report.finish(None);
+        Ok(match end {
+            RunEnd::Done if changes && exit_code => Exit::Changes,
+            RunEnd::Done => Exit::Done,
+            RunEnd::Failed | RunEnd::Stopped => Exit::Failed,
+        })
+    }
+
+    /// Makes the changes; on a terminal and without `--yes`, after showing them and asking.
+    pub async fn apply(&self, session: &Session) -> Result<Exit, Error> {
+        if !session.global.yes {
+            if prompt::is_attended() {
+                self.ask(session).await?;
+            } else if self.destructive {
+                // Bad input is the better thing to hear first.
+                self.graph(Mode::Plan)?;
+                let refusal = Failure::new("refused: there is no terminal to confirm this on");
+                return Err(refusal
+                    .with_help("check the plan with --check, then add --yes")
+                    .into());
+            }
+        }
+        let settings = Settings {
+            mode: Mode::Apply,
+            diff: self.flags.diff,
+            ..session.settings()
+        };
+        let (end, report) = self.run(session, settings).await?;
+        report.finish(self.advice.as_deref());
+        Ok(match end {
+            RunEnd::Done => Exit::Done,
+            RunEnd::Failed | RunEnd::Stopped => Exit::Failed,
+        })
+    }
+
+    async fn ask(&self, session: &Session) -> Result<(), Error> {
+        // The plan must be where the question is, and out of a script's JSON.
+        let seen = session.global.output == Format::Text && io::stdout().is_terminal();
+        let settings = Settings {
+            format: Format::Text,
+            mode: Mode::Plan,
+            results: if seen { Stream::Out } else { Stream::Err },
+            ..session.settings()
+        };
+        let (end, report) = self.run(session, settings).await?;
+        let stop = &session.interrupts.first;
+        let next = after_plan(
+            end,
+            report.tally().total,
+            stop.is_cancelled(),
+            self.destructive,
+        );
+        if next == Next::Proceed {
+            return Ok(());
+        }
+        report.finish(None);
+        let reason = match next {
+            Next::Ask(question) if prompt::confirm(question, stop).await => return Ok(()),
+            Next::GiveUp(reason) => reason,
+            _ => "not confirmed",
+        };
+        Err(Failure::new(format!("{reason}; nothing was changed")).into())
+    }
+
+    fn graph(&self, mode: Mode) -> Result<Graph, Error> {
+        let graph = (self.build)(mode)?;
+        graph.check()?;
+        Ok(graph)
+    }
+
+    async fn run(&self, session: &Session, settings: Settings) -> Result<(RunEnd, Report), Error> {
+        let graph = self.graph(settings.mode)?;
+        let mut report = session.report(settings);
+        let (events, received) = Events::channel();
+        let over = CancellationToken::new();
+        let (runtime, ended) = (Handle::current(), over.clone());
+        let showing = tokio::task::spawn_blocking(move || {
+            runtime.block_on(report.follow(received, ended));
+            report
+        });
+        let signals = &session.interrupts;
+        let running = graph.run(self.flags.forks, events.clone(), signals.first.clone());
+        let end = signals.second.run_until_cancelled(running).await;
+        if end.is_none() {
+            // Both signals may have come before the scheduler saw the first.
+            events.send(Event::Stopping);
+        }
+        over.cancel();
+        let mut report = (showing.await)
+            .map_err(|error| Failure::new(format!("internal error in the report: {error}")))?;
+        let end = end.unwrap_or(Ok(RunEnd::Stopped)).unwrap_or_else(|lost| {
+            report.failure(&lost.into());
+            RunEnd::Failed
+        });
+        Ok((end, report))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    Proceed,
+    Ask(&'static str),
+    GiveUp(&'static str),
+}
+
+/// One unreachable worker fails the plan, yet the changes for the other hosts are worth offering.
+fn after_plan(end: RunEnd, found: Counts, interrupted: bool, destructive: bool) -> Next {
+    let differs = found.changed + found.unknown > 0;
+    match end {
+        _ if interrupted => Next::GiveUp("interrupted"),
+        RunEnd::Done if differs || destructive => Next::Ask("Apply this plan?"),
+        RunEnd::Done => Next::Proceed,
+        _ if differs => Next::Ask("The plan is incomplete. Apply anyway?"),
+        _ => Next::GiveUp("the plan failed"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+    use std::time::Duration;
+
+    use super::*;
+    use crate::cli::flags::Global;
+    use crate::event::Outcome;
+
+    #[test]
+    fn only_a_whole_and_empty_plan_goes_on_unasked() {
+        let found = |changed, unknown| Counts {
+            changed,
+            unknown,
+            ..Counts::default()
+        };
+        let (ask, anyway) = ("Apply this plan?", "The plan is incomplete. Apply anyway?");
+        for (end, found, interrupted, destructive, next) in [
+            (RunEnd::Done, found(0, 0), false, false, Next::Proceed),
+            (RunEnd::Done, found(0, 0), false, true, Next::Ask(ask)),
+            (RunEnd::Done, found(0, 1), false, false, Next::Ask(ask)),
+            (
+                RunEnd::Done,
+                found(1, 0),
+                true,
+                false,
+                Next::GiveUp("interrupted"),
+            ),
+            (RunEnd::Failed, found(1, 0), false, false, Next::Ask(anyway)),
+            (
+                RunEnd::Failed,
+                found(0, 0),
+                false,
+                false,
+                Next::GiveUp("the plan failed"),
+            ),
+        ] {
+            assert_eq!(after_plan(end, found, interrupted, destructive), next);
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_plan_gives_its_own_exit_status_only_on_request() {
+        let ran = Arc::new(Mutex::new(Vec::new()));
+        let build = |mode| {
+            let (mut graph, ran) = (Graph::new(), ran.clone());
+            graph.add(None, "step", move |step| async move {
+                ran.lock().unwrap().push(mode);
+                step.task("task", Outcome::Changed(Vec::new()));
+                Ok(())
+            });
+            Ok(graph)
+        };
+        let flags = Running {
+            diff: false,
+            forks: 1,
+            timeout: Duration::MAX,
+        };
+        let job = Job {
+            build: &build,
+            flags: &flags,
+            destructive: true,
+            advice: None,
+        };
+        let session = Session::new(Global {
+            yes: true,
+            ..Global::default()
+        });
+        assert_eq!(job.plan(&session, false).await.unwrap(), Exit::Done);
+        assert_eq!(job.plan(&session, true).await.unwrap(), Exit::Changes);
+        assert_eq!(job.apply(&session).await.unwrap(), Exit::Done);
+        assert_eq!(*ran.lock().unwrap(), [Mode::Plan, Mode::Plan, Mode::Apply]);
+    }
+}

@@ -1,0 +1,182 @@
+//! What one invocation shares between its parts: the global flags, the log, signals and output.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::flags::{Global, Login, Source};
+use super::interrupt::Interrupts;
+use super::{Error, Exit, prompt};
+use crate::event::{Failure, Mode};
+use crate::problem::Problem;
+use crate::report::log::{self, LogFile};
+use crate::report::{Format, Report, Settings, Stream, clean, json};
+use crate::secret::Secret;
+use crate::spec::Overrides;
+use crate::ssh::Prompt;
+use crate::workflow::Project;
+
+pub struct Session {
+    pub global: Global,
+    /// Set before anything can fail, since a plan's summary has a shape of its own.
+    pub mode: Mode,
+    pub interrupts: Interrupts,
+    log_file: Option<PathBuf>,
+    hosts: Vec<String>,
+}
+
+impl Session {
+    pub fn new(global: Global) -> Self {
+        Self {
+            global,
+            mode: Mode::Apply,
+            interrupts: Interrupts::default(),
+            log_file: None,
+            hosts: Vec::new(),
+        }
+    }
+
+    /// Loads the project for a command that stays on this machine.
+    pub fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
+        self.start_log(false)?;
+        let project = self.read_project(source, Overrides::default())?;
+        self.warn(&project.warnings());
+        Ok(Arc::new(project))
+    }
+
+    /// Loads the project for a command that touches hosts: with passwords, a log file and signals.
+    pub fn load_for_hosts(
+        &mut self,
+        source: &Source,
+        login: &Login,
+    ) -> Result<Arc<Project>, Error> {
+        self.start_log(true)?;
+        let mut overrides = Overrides::default();
+        if login.ask_pass {
+            overrides.password = Some(Secret::new(prompt::password("SSH password", "-k")?));
+        }
+        if login.ask_become_pass {
+            let password = prompt::password("sudo password", "-K")?;
+            overrides.become_password = match password.is_empty() {
+                // As in Ansible, no answer means the SSH password.
+                true => overrides.password.clone(),
+                false => Some(Secret::new(password)),
+            };
+        }
+        (self.interrupts.listen())
+            .map_err(|error| Failure::new(format!("cannot listen for Ctrl-C: {error}")))?;
+        let mut project = self.read_project(source, overrides)?;
+        // A missing bundle is an error to the commands that install, and nothing to the others.
+        let (mut warnings, no_bundle) = (project.warnings(), project.check_supply().err());
+        warnings.retain(|warning| Some(warning) != no_bundle.as_ref());
+        self.warn(&warnings);
+        project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
+        for role in &mut project.cluster.roles {
+            role.escalate |= login.escalate;
+        }
+        Ok(Arc::new(project))
+    }
+
+    /// For work that only reads, and so can be dropped at the first Ctrl-C.
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let result = self.interrupts.first.run_until_cancelled(work).await;
+        Ok(result.ok_or_else(|| Failure::new("interrupted"))?)
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            format: self.global.output,
+            mode: self.mode,
+            verbosity: self.global.verbose,
+            diff: false,
+            results: Stream::Out,
+            log_file: self.log_file.clone(),
+        }
+    }
+
+    pub fn report(&self, settings: Settings) -> Report {
+        let mut report = Report::new(settings);
+        report.expect_hosts(self.hosts.iter().map(String::as_str));
+        report
+    }
+
+    pub fn fail(&self, error: Error) -> Exit {
+        let mut report = self.report(self.settings());
+        let exit = match error {
+            Error::Input(problems) => {
+                report.problems(&problems);
+                Exit::BadInput
+            }
+            Error::Failed(failure) => {
+                report.failure(&failure);
+                Exit::Failed
+            }
+        };
+        report.finish(None);
+        exit
+    }
+
+    /// Prints a result: `text`, or in JSON the event `kind` with `fields`.
+    pub fn print(&self, kind: &str, text: &str, fields: Value) -> Result<(), Error> {
+        write(&match self.global.output {
+            Format::Text => clean(text.trim_end()) + "\n",
+            Format::Json => json::line(json::tagged(kind, fields)),
+        })
+    }
+
+    /// Prints a document that is of use only whole, and so is not masked.
+    pub fn print_document(&self, kind: &str, text: &str) -> Result<(), Error> {
+        match self.global.output {
+            Format::Text => write(text),
+            Format::Json => write(&format!("{}\n", json!({"event": kind, "text": text}))),
+        }
+    }
+
+    fn read_project(&mut self, source: &Source, given: Overrides) -> Result<Project, Error> {
+        let overrides = Overrides {
+            inventory: source.inventory.clone(),
+            extra_vars: source.extra_vars.clone(),
+            user: source.user.clone(),
+            private_key: source.private_key.clone(),
+            ..given
+        };
+        let project = Project::load(&source.file, &overrides)?;
+        self.hosts = project.cluster.targets.keys().cloned().collect();
+        Ok(project)
+    }
+
+    fn warn(&self, warnings: &[Problem]) {
+        Report::new(self.settings()).warnings(warnings);
+    }
+
+    fn start_log(&mut self, by_default: bool) -> Result<(), Problem> {
+        let file = match &self.global.log_file {
+            Some(path) => Some(LogFile::open(path).map_err(|error| {
+                Problem::new(format!("cannot write the log {}: {error}", path.display()))
+                    .help("give --log-file a file of yours, in a folder that exists")
+            })?),
+            None if by_default => default_log().map_err(|why| self.warn(&[why])).ok(),
+            None => None,
+        };
+        self.log_file = file.as_ref().map(|file| file.path.clone());
+        log::start(self.global.verbose, file);
+        // Not the arguments: -e may hold passwords.
+        tracing::debug!("provision {}", env!("CARGO_PKG_VERSION"));
+        Ok(())
+    }
+}
+
+fn default_log() -> Result<LogFile, Problem> {
+    let without = |why: String| {
+        Problem::new(format!("going on without a log file: {why}"))
+            .help("set XDG_STATE_HOME, or name a file with --log-file")
+    };
+    let folder = log::default_folder().ok_or_else(|| without("no home folder".into()))?;
+    LogFile::in_folder(&folder).map_err(|error| without(format!("{}: {error}", folder.display())))
+}
+
+pub fn write(text: &str) -> Result<(), Error> {
+    let failed = |error| Failure::new(format!("cannot write to standard output: {error}")).into();
+    Stream::Out.write(text).map_err(failed)
+}

@@ -1,0 +1,215 @@
+//! The commands as a user types them, where they need no hosts.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+pub const CLUSTER: &str = "\
+apiVersion: provision/v1
+name: demo
+kubernetes: {version: 1.34.3}
+inventory: hosts.ini
+";
+
+const HOSTS: &str = "[kube_control_plane]\ncp1\n[kube_node]\nw1\n";
+
+/// A working folder that is also the home folder, so that nothing of the real user's is read.
+pub struct Folder(tempfile::TempDir);
+
+pub struct Ran {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Folder {
+    pub fn new(files: &[(&str, &str)]) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        files
+            .iter()
+            .for_each(|(name, text)| folder.write(name, text));
+        folder
+    }
+
+    fn valid() -> Self {
+        Self::new(&[("cluster.yaml", CLUSTER), ("hosts.ini", HOSTS)])
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_provision"));
+        command.args(arguments.split_whitespace()).env_clear();
+        command.current_dir(&self.0).env("HOME", self.0.path());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.run_with_input(arguments, "")
+    }
+
+    pub fn run_with_input(&self, arguments: &str, input: &str) -> Ran {
+        let mut command = assert_cmd::Command::from_std(self.command(arguments));
+        command.write_stdin(input).output().unwrap().into()
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            status: output.status.code().expect("killed by a signal"),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exited(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.out, self.err);
+        self
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        let parse = |line| serde_json::from_str(line).unwrap();
+        self.out.lines().map(parse).collect()
+    }
+
+    pub fn summary(&self) -> Value {
+        let last = self.events().pop().unwrap();
+        assert_eq!(last["event"], "summary", "{}", self.out);
+        last
+    }
+}
+
+#[track_caller]
+pub fn holds(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "no {wanted:?} in:\n{text}");
+}
+
+#[test]
+fn every_command_has_examples_that_fit_80_columns() {
+    let folder = Folder::new(&[]);
+    let help = folder.run("--help").exited(0).out;
+    assert_eq!(folder.run("").err, help);
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands = listed.map_while(|line| line.split_whitespace().next());
+    let commands: Vec<&str> = commands.filter(|name| *name != "help").collect();
+    assert!(commands.contains(&"apply"));
+    for command in commands.into_iter().chain([""]) {
+        let help = folder.run(&format!("{command} --help")).exited(0).out;
+        holds(&help, "Example");
+        assert!(help.lines().all(|line| line.len() <= 80), "{help}");
+    }
+}
+
+#[test]
+fn bad_usage_gets_a_suggestion() {
+    let folder = Folder::valid();
+    for (arguments, said) in [
+        ("aply cluster.yaml", "'apply'"),
+        ("-v valdate", "'validate'"),
+        ("plan --exitcode", "'--exit-code'"),
+        ("cluster.yaml --exit-code", "--check"),
+        ("plan -f 0", "1 or more"),
+        ("plan --timeout soon", "such as 90s"),
+        ("plan --log-file absent/run.log", "cannot write the log"),
+        ("plan -K", "a line of standard input"),
+        ("missing.yaml", "provision init"),
+    ] {
+        let ran = folder.run(arguments).exited(2);
+        holds(&ran.err, said);
+        assert_eq!(ran.out, "");
+        let ran = folder.run(&format!("{arguments} --output json")).exited(2);
+        assert_eq!(ran.summary()["failed"], 1);
+    }
+}
+
+#[test]
+fn every_command_reports_all_bad_input_together() {
+    let bad = CLUSTER.replace("1.34.3", "latest") + "netwrok: {}\nruntime: {name: docker}\n";
+    let folder = Folder::new(&[("cluster.yaml", &bad), ("hosts.ini", HOSTS)]);
+    for command in [
+        "",
+        "apply",
+        "plan",
+        "validate",
+        "status",
+        "kubeconfig",
+        "graph",
+    ] {
+        let ran = folder.run(&format!("{command} cluster.yaml")).exited(2);
+        for line in [3, 5, 6] {
+            holds(&ran.err, &format!("error: cluster.yaml:{line}: "));
+        }
+        assert_eq!(ran.out, "");
+    }
+    let ran = folder.run("--output json cluster.yaml").exited(2);
+    let lines: Vec<Value> = ran.events().iter().map(|e| e["line"].clone()).collect();
+    assert_eq!(lines[..3], [3, 5, 6]);
+    let summary = r#"{"event":"summary","ok":0,"changed":0,"failed":3,"hosts":{}}"#;
+    assert_eq!(ran.out.lines().last(), Some(summary));
+}
+
+#[test]
+fn a_missing_bundle_warns_in_validate_and_stops_a_plan() {
+    let folder = Folder::valid();
+    let ran = folder.run("validate").exited(0);
+    holds(&ran.err, "warning: ");
+    let ran = folder.run("plan --output json").exited(2);
+    holds(&ran.err, "artifacts.bundle");
+    assert!(!ran.err.contains("warning"), "{}", ran.err);
+    assert_eq!(ran.summary()["hosts"]["w1"]["unknown"], 0);
+}
+
+#[test]
+fn init_writes_files_that_validate_and_never_overwrites() {
+    let folder = Folder::new(&[]);
+    let init = "init --out new --name prod 192.0.2.1 ops@192.0.2.2:2222";
+    holds(&folder.run(init).exited(0).out, "new/hosts.ini");
+    let ran = folder.run("validate new/cluster.yaml").exited(0);
+    holds(&ran.out, "cluster prod, 2 hosts");
+    holds(&folder.run(init).exited(2).err, "already exists");
+    assert!(!folder.path(".local").exists(), "an offline command logged");
+}
+
+#[test]
+fn graph_schema_and_completions_print_documents() {
+    let folder = Folder::valid();
+    let dot = folder.run("graph").exited(0).out;
+    assert!(
+        dot.starts_with("digraph ") && dot.contains("\"w1: "),
+        "{dot}"
+    );
+    let mermaid = folder.run("graph --format mermaid").exited(0).out;
+    assert!(mermaid.starts_with("flowchart "), "{mermaid}");
+    let schema: Value = serde_json::from_str(&folder.run("schema").exited(0).out).unwrap();
+    assert!(schema["properties"]["kubernetes"].is_object());
+    for shell in ["bash", "zsh", "fish"] {
+        let script = folder.run(&format!("completions {shell}")).exited(0).out;
+        holds(&script, "ask-become-pass");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
+    let folder = Folder::valid();
+    for command in ["schema", "completions bash", "graph", "--help"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        Ran::from(folder.command(command).stdout(writer).output().unwrap()).exited(0);
+    }
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let ran = Ran::from(folder.command("schema").stdout(full).output().unwrap());
+    holds(&ran.exited(1).err, "cannot write to standard output");
+}
