@@ -22,6 +22,6 @@ rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf
 
 # The balancer's manifest is ours. The system was checked by our preflight, which unlike
 # kubeadm's needs no kernel build configuration and knows what a container host cannot do.
-kubeadm join --config "$folder/config.yaml" --ignore-preflight-errors \
+kubeadm join --config "$folder/join.yaml" --ignore-preflight-errors \
   DirAvailable--etc-kubernetes-manifests,FileAvailable--etc-kubernetes-pki-ca.crt,SystemVerification,Swap
 sync /etc/kubernetes/kubelet.conf /etc/kubernetes/pki/ca.crt pki/*

@@ -13,7 +13,7 @@ fi
 
 mkdir -p "$folder/patches"
 cat >"$folder/discovery.conf"
-printf %s "$config" >"$folder/config.yaml"
+printf %s "$config" >"$folder/join.yaml"
 printf %s "$join" >"$folder/join.sh"
 systemd-run --quiet --collect --unit provision-join --service-type oneshot \
   /bin/sh "$folder/join.sh" "$folder" "$log" || {
