@@ -74,7 +74,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         _ if args.text("src").is_some() => return Err(Stop::failed("`src` needs `state: link`")),
         state => match host.stat(subject(path, args))? {
             Some(stat) => adjust(path, stat, args, &mut decision)?,
-            None if state == Some("directory") => directory(path, args, &mut decision),
+            None if state == Some("directory") => directory(path, args, host, &mut decision),
             None if state == Some("touch") => {
                 let empty = write::Content::Bytes(b"");
                 write::ensure(path, &empty, args, host, &mut decision)?;
@@ -132,7 +132,7 @@ fn adjust(path: &str, stat: &Stat, args: &Args, decision: &mut Decision) -> Resu
 }
 
 /// As in Ansible, every folder that is made on the way gets the attributes too.
-fn directory(path: &str, args: &Args, decision: &mut Decision) {
+fn directory(path: &str, args: &Args, host: &Observed, decision: &mut Decision) {
     let attributes = Attributes::of(args);
     let stat = attributes.applied(&Stat {
         kind: FileType::Directory,
@@ -157,11 +157,16 @@ fn directory(path: &str, args: &Args, decision: &mut Decision) {
   mkdir -p -- "$d" || exit
   {finish}
 done"#,
-        folders = Script::words(folders),
+        folders = Script::words(folders.clone()),
         finish = finish,
     );
     decision.change(format!("create directory {path}"), script);
-    decision.effects.extend(becomes(path, Some(stat)));
+    let is_absent = |query| host.answers.get(&query) == Some(&Answer::Absent);
+    for folder in folders {
+        if is_absent(Kind::Followed.of(folder)) || is_absent(Kind::Stat.of(folder)) {
+            decision.effects.extend(becomes(folder, Some(stat.clone())));
+        }
+    }
 }
 
 fn link(path: &str, args: &Args, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {

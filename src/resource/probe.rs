@@ -174,3 +174,30 @@ fn stats(paths: &[String], output: &Output) -> Option<Vec<Answer>> {
     };
     paths.iter().map(answer).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resource::write;
+
+    #[test]
+    fn many_files_cost_two_processes() {
+        let queries = (0..100).flat_map(|n| write::probe(&format!("/etc/{n}")));
+        assert_eq!(Batch::new(queries).scripts().len(), 2);
+    }
+
+    #[test]
+    fn a_spoilt_group_stays_unanswered() {
+        let units = ["a", "b@"].map(|unit| Kind::Unit.of(unit));
+        let failed = [Output {
+            status: 1,
+            stdout: b"ActiveState=active\n".to_vec(),
+            stderr: b"bad".to_vec(),
+        }];
+        let mut observed = Observed::default();
+        Batch::new(units.clone()).record(&failed, &mut observed);
+        assert!(observed.answers.is_empty());
+        Batch::new([units[1].clone()]).record(&failed, &mut observed);
+        assert_eq!(observed.answers[&units[1]], Answer::Failed("bad".into()));
+    }
+}

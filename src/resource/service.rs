@@ -147,7 +147,7 @@ mod tests {
                 "LoadState=not-found\nActiveState=inactive\nUnitFileState=",
             )
             .answer(
-                Kind::Unit.of("off"),
+                Kind::Unit.of("down"),
                 "LoadState=masked\nActiveState=failed\nUnitFileState=masked",
             );
         check(
@@ -170,8 +170,8 @@ mod tests {
                 ),
                 ("{name: new, state: stopped, enabled: no}", ""),
                 (
-                    "{name: off, state: reloaded, masked: no}",
-                    "unmask off; start off",
+                    "{name: down, state: reloaded, masked: no}",
+                    "unmask down; start down",
                 ),
                 (
                     "{name: 'u*', state: stopped}",

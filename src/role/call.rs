@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::free_form;
-use super::parse::{Parser, holds_template, unknown, value_of};
+use super::keywords::{holds_template, value_of};
+use super::parse::{Parser, unknown};
 use super::task::{Written, is_identifier};
 use crate::problem::{Location, Problem};
 use crate::resource::{Args, MODULES, Module, Sources, Type};

@@ -36,7 +36,7 @@ impl Duties {
 }
 
 /// Root keeps the ledger if the role may act as another user in any way that it records.
-pub fn ledger_of(role: &Role, run: &Run) -> Ledger {
+pub fn ledger_of(role: &Role, run: &Run, keeps_files: bool) -> Ledger {
     fn escalates(task: &Task, around: &Context, run: &Run, is_recorded: bool) -> bool {
         let context = around.enter(&task.context);
         let mut children = task.children().into_iter().flat_map(|tasks| tasks.iter());
@@ -48,7 +48,7 @@ pub fn ledger_of(role: &Role, run: &Run) -> Ledger {
         || role
             .tasks
             .iter()
-            .any(|task| escalates(task, &Context::default(), run, run.keep_previous))
+            .any(|task| escalates(task, &Context::default(), run, keeps_files))
         || role
             .handlers
             .iter()

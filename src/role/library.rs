@@ -6,7 +6,8 @@ use include_dir::{Dir, include_dir};
 use serde_json::Value;
 
 use super::Role;
-use super::parse::{DEEPEST_NESTING, Parser, holds_template, is_passed_down, unknown, value_of};
+use super::keywords::{holds_template, is_passed_down, value_of};
+use super::parse::{DEEPEST_NESTING, Parser, unknown};
 use super::task::{Body, Context, Handler, Task, Tasks};
 use crate::problem::{Location, Problem, Problems};
 use crate::resource::Sources;

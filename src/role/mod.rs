@@ -6,9 +6,11 @@ pub mod facts;
 mod forecast;
 mod free_form;
 mod handlers;
+mod keywords;
 mod ledger;
 mod library;
 mod looping;
+mod outcome;
 mod parse;
 mod runner;
 mod task;
@@ -90,13 +92,20 @@ impl Role {
 
     /// Puts the kept files back, runs their handlers and forgets them. False if none were kept.
     pub async fn restore(&self, run: &Run<'_>) -> Result<bool, Failure> {
-        Ok(Runner::new(self, run).restore().await?)
+        Ok(self.keeper(run).restore().await?)
     }
 
     /// Accepts the files as they are now.
     pub async fn forget_previous(&self, run: &Run<'_>) -> Result<(), Failure> {
-        let runner = Runner::new(self, run);
+        let runner = self.keeper(run);
         Ok(runner.record(runner.ledger.forget_previous()).await?)
+    }
+
+    /// A runner that looks where a run with `keep_previous` has written.
+    fn keeper<'r, 'a>(&'r self, run: &'r Run<'a>) -> Runner<'r, 'a> {
+        let mut runner = Runner::new(self, run);
+        runner.ledger = handlers::ledger_of(self, run, true);
+        runner
     }
 }
 

@@ -8,4 +8,7 @@ pub mod cluster;
 mod install;
 mod lab_hosts;
 mod preflight;
+mod role;
+#[path = "../local/role_bench.rs"]
+pub mod role_bench;
 mod ssh;

@@ -4,6 +4,10 @@
 
 mod cli;
 mod cli_run;
+pub mod role_bench;
+mod role_keywords;
+mod role_load;
+mod role_run;
 mod ssh;
 mod ssh_config;
 mod ssh_keys;
