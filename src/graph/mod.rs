@@ -7,7 +7,8 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -131,24 +132,32 @@ impl Graph {
         }))
     }
 
-    /// Strikes out every step that can run. Each one left waits for another one left, so a walk
-    /// backwards among them must meet itself.
-    fn cycle(&self) -> Option<Vec<NodeIndex>> {
-        let earlier = |node| self.dag.neighbors_directed(node, Incoming);
+    /// Each node after those that it waits for, and otherwise in the order of adding. Nodes in or
+    /// behind a cycle are left out.
+    fn sorted(&self) -> Vec<NodeIndex> {
         let mut waits: Vec<usize> = (self.dag.node_indices())
-            .map(|node| earlier(node).count())
+            .map(|node| self.dag.neighbors_directed(node, Incoming).count())
             .collect();
-        let mut free: Vec<NodeIndex> = self.dag.externals(Incoming).collect();
-        while let Some(node) = free.pop() {
+        let mut free: BinaryHeap<_> = self.dag.externals(Incoming).map(Reverse).collect();
+        let mut sorted = Vec::new();
+        while let Some(Reverse(node)) = free.pop() {
+            sorted.push(node);
             for later in self.dag.neighbors_directed(node, Outgoing) {
-                let count = waits.get_mut(later.index())?;
-                *count -= 1;
-                if *count == 0 {
-                    free.push(later);
+                if let Some(count) = waits.get_mut(later.index()) {
+                    *count -= 1;
+                    free.extend((*count == 0).then_some(Reverse(later)));
                 }
             }
         }
-        let stuck = |node: &NodeIndex| waits.get(node.index()).is_some_and(|count| *count > 0);
+        sorted
+    }
+
+    /// Each node that cannot be sorted waits for another such, so a walk backwards among them must
+    /// meet itself.
+    fn cycle(&self) -> Option<Vec<NodeIndex>> {
+        let earlier = |node| self.dag.neighbors_directed(node, Incoming);
+        let sorted: HashSet<NodeIndex> = self.sorted().into_iter().collect();
+        let stuck = |node: &NodeIndex| !sorted.contains(node);
         let mut node = self.dag.node_indices().find(stuck)?;
         let (mut path, mut seen) = (Vec::new(), HashMap::new());
         loop {

@@ -87,7 +87,11 @@ impl Graph {
         stop: CancellationToken,
     ) -> Result<RunEnd, Problem> {
         self.check()?;
-        events.send(Event::Planned(self.steps().cloned().collect()));
+        let nodes = self.sorted().into_iter().map(|node| &self.dag[node]);
+        let steps = nodes.filter(|node| node.work.is_some());
+        events.send(Event::Planned(
+            steps.map(|node| node.name.clone()).collect(),
+        ));
         let (requests, mut requested) = mpsc::unbounded_channel();
         let dag = self.into_states();
         let mut run = Run {

@@ -146,7 +146,7 @@ fn interruption(page: &mut Page, tally: &Tally, mode: Mode) {
         (Plain, &format!(", with {left} left.")),
     ]);
     let mut stopped: Vec<&StepName> = tally.stopped.iter().collect();
-    stopped.sort_by_key(|step| (tally.order.get(&step.name), &step.host));
+    stopped.sort_by_key(|step| tally.position(step));
     let cut_off = tally.running.keys().map(|step| ("cut off in", step));
     let mut seen = IndexSet::new();
     let mut places: IndexMap<_, Vec<&str>> = IndexMap::new();

@@ -61,10 +61,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(settings: Settings) -> Self {
-        let tally = Tally {
-            differences: (settings.mode == Mode::Plan).then(Vec::new),
-            ..Tally::default()
-        };
+        let mut tally = Tally::default();
+        tally.differences = (settings.mode == Mode::Plan).then(Vec::new);
         Self {
             settings,
             tally,

@@ -39,7 +39,7 @@ pub(super) fn write(page: &mut Page, tally: &Tally) {
 fn sections(tally: &Tally) -> Vec<(Vec<&str>, Vec<Entry<'_>>)> {
     // Events arrive in any order. Sorted, the same plan always reads the same.
     let mut found: Vec<_> = tally.differences.iter().flatten().collect();
-    found.sort_by_key(|(step, ..)| (tally.order.get(&step.name), &step.host));
+    found.sort_by_key(|(step, ..)| (&step.host, tally.position(step)));
 
     let mut repeats = HashMap::new();
     let mut hosts_of: IndexMap<_, Vec<&str>> = IndexMap::new();
@@ -76,7 +76,7 @@ fn write_entry(page: &mut Page, entry: &Entry) {
             for change in changes {
                 let summary = &change.summary;
                 if !inline {
-                    page.prose((Plain, "      "), Plain, summary);
+                    page.prose((Faint, "      * "), Plain, summary);
                 } else if summary.eq_ignore_ascii_case(task) {
                     page.prose((Notice, "    ~ "), Plain, summary);
                 } else {

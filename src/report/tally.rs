@@ -49,8 +49,7 @@ pub struct Tally {
     pub(super) hosts: IndexMap<Arc<str>, Host>,
     pub(super) steps: usize,
     pub(super) ended: usize,
-    /// Where each step name first comes in the graph.
-    pub(super) order: HashMap<Arc<str>, usize>,
+    order: HashMap<StepName, usize>,
     pub(super) running: IndexMap<StepName, Running>,
     pub(super) troubles: Vec<Trouble>,
     /// Each blocked step, and the failure that blocked it.
@@ -117,11 +116,17 @@ impl Tally {
         self.interrupted && (self.ended < self.steps || !self.stopped.is_empty())
     }
 
+    /// Where `step`, or the cluster step that spoke for its host, comes in the graph.
+    pub(super) fn position(&self, step: &StepName) -> usize {
+        let found = (self.order.get(step)).or_else(|| self.order.get(&without_host(step)));
+        found.copied().unwrap_or(usize::MAX)
+    }
+
     fn plan(&mut self, steps: &[StepName]) {
         self.steps += steps.len();
         for step in steps {
             let next = self.order.len();
-            self.order.entry(step.name.clone()).or_insert(next);
+            self.order.entry(step.clone()).or_insert(next);
             if let Some(host) = self.host(step) {
                 host.steps += 1;
             }
@@ -184,12 +189,8 @@ impl Tally {
 
     /// The running step behind an event, which `Step::on_host` may have put under another host.
     fn owner(&mut self, step: &StepName) -> Option<(&StepName, &mut Running)> {
-        let clusters = StepName {
-            host: None,
-            name: step.name.clone(),
-        };
         let index = (self.running.get_index_of(step))
-            .or_else(|| self.running.get_index_of(&clusters))
+            .or_else(|| self.running.get_index_of(&without_host(step)))
             .or_else(|| self.running.keys().position(|key| key.name == step.name))?;
         self.running.get_index_mut(index)
     }
@@ -203,6 +204,13 @@ impl Tally {
         if let Some(host) = self.host(step) {
             add(&mut host.counts);
         }
+    }
+}
+
+fn without_host(step: &StepName) -> StepName {
+    StepName {
+        host: None,
+        name: step.name.clone(),
     }
 }
 

@@ -63,8 +63,8 @@ impl Stream {
 pub(super) fn take(bar: &ProgressBar) {
     let before = tcgetattr(io::stderr()).ok().filter(|_| in_foreground());
     if let Some(mut settings) = before.clone() {
-        // An echoed "^C" would move the cursor, and leave a stale row behind.
-        settings.local_modes.remove(LocalModes::ECHOCTL);
+        // An echoed "^C" or Enter would move the cursor, and leave a stale row behind.
+        settings.local_modes.remove(LocalModes::ECHO);
         let _ = tcsetattr(io::stderr(), OptionalActions::Now, &settings);
     }
     *taken() = (Some(bar.clone()), before);

@@ -155,7 +155,7 @@ fn an_interrupted_run_says_where_each_host_stopped() {
     let report = report(
         Mode::Apply,
         &[
-            planned(&["a/etcd", "a/join", "b/etcd", "b/join", "c/etcd"]),
+            planned(&["a/etcd", "b/etcd", "c/etcd", "a/join", "b/join"]),
             Event::Started(step("c/etcd")),
             Event::Stopping,
             ended("a/etcd", StepEnd::Done),

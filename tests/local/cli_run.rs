@@ -63,6 +63,8 @@ fn write_bundle(folder: &Folder) {
 /// A cluster whose host hangs up on every connection.
 fn unusable_cluster() -> Folder {
     let (folder, listener) = cluster();
+    // A hang-up looks like a busy sshd, and is tried again for this long.
+    folder.write(".ssh/config", "ConnectTimeout 1\n");
     std::thread::spawn(move || listener.incoming().for_each(drop));
     folder
 }
