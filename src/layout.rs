@@ -4,6 +4,8 @@
 pub const IDENTITY: &str = "/var/lib/provision/identity.json";
 /// Every member of the cluster. Kept on the control plane and etcd hosts.
 pub const ROSTER: &str = "/var/lib/provision/roster.json";
+/// Held with `flock` by the run that is changing the cluster.
+pub const LOCK: &str = "/run/provision.lock";
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
@@ -13,6 +15,9 @@ pub const BALANCER_MANIFEST: &str = "/etc/kubernetes/manifests/api-balancer.yaml
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ETCD_DATA: &str = "/var/lib/etcd/member";
+/// etcd makes its data folder even when it then refuses to start. Only a member has a log.
+pub const ETCD_LOG: &str = "/var/lib/etcd/member/wal";
+pub const ETCD_FIRST_START: &str = "/etc/etcd/first-start.env";
 pub const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
 

@@ -7,6 +7,7 @@ pub mod health;
 pub mod held;
 pub mod kubeadm;
 pub mod layout;
+pub mod lock;
 pub mod network;
 pub mod node;
 pub mod pki;

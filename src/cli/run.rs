@@ -10,6 +10,7 @@ use super::session::Session;
 use super::{Error, Exit, prompt};
 use crate::event::{Event, Events, Failure, Mode};
 use crate::graph::{Graph, RunEnd};
+use crate::lock::{Lock, Quorum, Refusal};
 use crate::problem::Problems;
 use crate::report::{Counts, Format, Report, Settings, Stream};
 
@@ -17,7 +18,8 @@ pub struct Job<'a> {
     /// Called once for each run of a graph. It must not touch the network.
     pub build: &'a dyn Fn(Mode) -> Result<Graph, Problems>,
     pub flags: &'a Running,
-    /// Destroys or drains, so it needs a yes: on a terminal, or from `--yes`.
+    /// Destroys or drains, so it needs a yes: on a terminal, or from `--yes`. Such a command may
+    /// be a recovery, so it locks whichever hosts answer instead of a majority.
     pub destructive: bool,
     /// What to do next, shown after success.
     pub advice: Option<String>,
@@ -28,6 +30,7 @@ impl Job<'_> {
     pub async fn plan(&self, session: &Session, exit_code: bool) -> Result<Exit, Error> {
         let settings = Settings {
             mode: Mode::Plan,
+            diff: self.flags.diff,
             ..session.settings()
         };
         let (end, report) = self.run(session, settings).await?;
@@ -42,17 +45,57 @@ impl Job<'_> {
 
     /// Makes the changes; on a terminal and without `--yes`, after showing them and asking.
     pub async fn apply(&self, session: &Session) -> Result<Exit, Error> {
-        if !session.global.yes {
-            if prompt::is_attended() {
-                self.ask(session).await?;
-            } else if self.destructive {
-                // Bad input is the better thing to hear first.
-                self.graph(Mode::Plan)?;
-                let refusal = Failure::new("refused: there is no terminal to confirm this on");
-                return Err(refusal
-                    .with_help("check the plan with --check, then add --yes")
-                    .into());
-            }
+        // Bad input is the better thing to hear first.
+        self.graph(Mode::Plan)?;
+        if !session.global.yes && self.destructive && !prompt::is_attended() {
+            let refusal = Failure::new("refused: there is no terminal to confirm this on");
+            return Err(refusal
+                .with_help("check the plan with --check, then add --yes")
+                .into());
+        }
+        // Taken before the question, so that the plan still holds when it is answered.
+        let keepers = session
+            .project
+            .as_ref()
+            .map(|project| project.lock_keepers())
+            .transpose()?;
+        let quorum = if self.destructive {
+            Quorum::Reachable
+        } else {
+            Quorum::Majority
+        };
+        let taking = Lock::take(
+            keepers.unwrap_or_default(),
+            quorum,
+            session.interrupts.first.clone(),
+        );
+        let lock = match session.unless_interrupted(taking).await? {
+            Ok(lock) => lock,
+            Err(refusal) => return self.refuse(session, refusal).await,
+        };
+        let exit = self.apply_locked(session).await;
+        lock.release().await;
+        exit
+    }
+
+    /// Reports each silent host as a run would, so that scripts find it in the same place.
+    async fn refuse(&self, session: &Session, refusal: Refusal) -> Result<Exit, Error> {
+        let mut graph = Graph::new();
+        let of_hosts = refusal
+            .silent
+            .into_iter()
+            .map(|(host, failure)| (Some(host), failure));
+        for (host, failure) in of_hosts.chain([(None, refusal.failure)]) {
+            graph.add(host.as_deref(), "lock", |_| async { Err(failure) });
+        }
+        let (_, report) = self.show(graph, session, session.settings()).await?;
+        report.finish(None);
+        Ok(Exit::Failed)
+    }
+
+    async fn apply_locked(&self, session: &Session) -> Result<Exit, Error> {
+        if !session.global.yes && prompt::is_attended() {
+            self.ask(session).await?;
         }
         let settings = Settings {
             mode: Mode::Apply,
@@ -73,6 +116,7 @@ impl Job<'_> {
         let settings = Settings {
             format: Format::Text,
             mode: Mode::Plan,
+            diff: self.flags.diff,
             results: if seen { Stream::Out } else { Stream::Err },
             ..session.settings()
         };
@@ -103,7 +147,16 @@ impl Job<'_> {
     }
 
     async fn run(&self, session: &Session, settings: Settings) -> Result<(RunEnd, Report), Error> {
-        let graph = self.graph(settings.mode)?;
+        self.show(self.graph(settings.mode)?, session, settings)
+            .await
+    }
+
+    async fn show(
+        &self,
+        graph: Graph,
+        session: &Session,
+        settings: Settings,
+    ) -> Result<(RunEnd, Report), Error> {
         let mut report = session.report(settings);
         let (events, received) = Events::channel();
         let over = CancellationToken::new();

@@ -22,6 +22,8 @@ pub struct Session {
     /// Set before anything can fail, since a plan's summary has a shape of its own.
     pub mode: Mode,
     pub interrupts: Interrupts,
+    /// Set by a command that touches hosts.
+    pub project: Option<Arc<Project>>,
     log_file: Option<PathBuf>,
     hosts: Vec<String>,
 }
@@ -32,6 +34,7 @@ impl Session {
             global,
             mode: Mode::Apply,
             interrupts: Interrupts::default(),
+            project: None,
             log_file: None,
             hosts: Vec::new(),
         }
@@ -75,7 +78,7 @@ impl Session {
         for role in &mut project.cluster.roles {
             role.escalate |= login.escalate;
         }
-        Ok(Arc::new(project))
+        Ok(self.project.insert(Arc::new(project)).clone())
     }
 
     /// For work that only reads, and so can be dropped at the first Ctrl-C.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::artifact::Bundle;
 use crate::event::Failure;
+use crate::lock::Keeper;
 use crate::problem::{Problem, Problems};
 use crate::release::{self, Release};
 use crate::role::{Library, Role};
@@ -20,6 +21,9 @@ const BUILT_IN_ROLES: [&str; 7] = [
     "bridge",
     "control_plane",
 ];
+
+/// Before it, kubeadm needs programs and options that the built-in roles do not give it.
+const OLDEST_KUBERNETES: (u64, u64) = (1, 32);
 
 /// The release to install, and where its files are.
 pub(super) struct Supply {
@@ -64,13 +68,54 @@ fn supply(cluster: &Cluster, folder: &Path) -> Result<Supply, Problems> {
     )
     .map_err(|found| placed(found, &cluster.location("kubernetes.version")))?
     .clone();
+    if (release.version.major, release.version.minor) < OLDEST_KUBERNETES {
+        let (major, minor) = OLDEST_KUBERNETES;
+        let problem = Problem::at(
+            &cluster.location("kubernetes.version"),
+            format!("Kubernetes {} is too old", release.version),
+        );
+        return Err(problem.help(format!("use {major}.{minor} or later")).into());
+    }
     bundle.check(&release)?;
     Ok(Supply { bundle, release })
 }
 
+/// The faults in the bundle and the roles that `file` names, where `file` has faults of its own.
+fn faults_behind(file: &Path) -> Option<Problems> {
+    let (root, folder) = (crate::yaml::Document::load(file).ok()?.root, file.parent()?);
+    let mut problems = Problems::default();
+    let bundle = root
+        .get("artifacts")
+        .and_then(|artifacts| artifacts.get("bundle"));
+    if let Some((node, path)) =
+        bundle.and_then(|node| Some((node, node.as_text().filter(|path| !path.starts_with('~'))?)))
+    {
+        problems
+            .take(Bundle::open(&folder.join(path)).map_err(|found| placed(found, &node.location)));
+    }
+    let library = Library::folders(vec![folder.join("roles")]);
+    for entry in root
+        .get("roles")
+        .and_then(|roles| roles.as_seq())
+        .unwrap_or_default()
+    {
+        if let Some(name) = entry.get("role").unwrap_or(entry).as_text() {
+            problems.take(
+                library
+                    .load(name)
+                    .map_err(|found| placed(found, &entry.location)),
+            );
+        }
+    }
+    Some(problems)
+}
+
 impl Project {
     pub fn load(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
-        let cluster = spec::load(file, overrides)?;
+        let cluster = spec::load(file, overrides).map_err(|mut problems| {
+            problems.0.extend(faults_behind(file).unwrap_or_default().0);
+            problems
+        })?;
         let mut problems = Problems::default();
         let supply = cluster
             .artifacts
@@ -150,6 +195,22 @@ impl Project {
         hosts
             .get(inventory_name)
             .ok_or_else(|| Failure::new(format!("{inventory_name} is not in the inventory")))
+    }
+
+    /// The hosts that carry the operators' lock.
+    pub fn lock_keepers(&self) -> Result<Vec<Keeper>, Failure> {
+        let keepers = self
+            .cluster
+            .machines
+            .iter()
+            .filter(|machine| machine.control_plane || machine.etcd);
+        let keeper = |machine: &Machine| {
+            Ok(Keeper {
+                host: self.host(&machine.inventory_name)?.clone(),
+                votes: machine.control_plane,
+            })
+        };
+        keepers.map(keeper).collect()
     }
 
     /// The machine with this node name.
