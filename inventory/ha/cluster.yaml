@@ -10,5 +10,5 @@ kubernetes:
 inventory: hosts.ini
 ssh:
   user: ops
-artifacts:
-  bundle: ./bundle
+# To install, name a bundle (docs/bundles.md):
+# artifacts: {bundle: ./bundle}

@@ -17,5 +17,5 @@ network:
 certificates:
   validity: 180d
   renew_before: 45d
-artifacts:
-  bundle: ./bundle
+# To install, name a bundle (docs/bundles.md):
+# artifacts: {bundle: ./bundle}

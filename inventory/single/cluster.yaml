@@ -10,5 +10,5 @@ inventory:
   kube_node:
     hosts:
       node1:
-artifacts:
-  bundle: ./bundle
+# To install, name a bundle (docs/bundles.md):
+# artifacts: {bundle: ./bundle}

@@ -18,6 +18,18 @@ use crate::{layout, sh, ssh, wait};
 /// the process that is being replaced.
 const CRASH_LOOP: usize = 4;
 const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// Long enough for etcd to elect a leader after another host's restart.
+const PASSING_FAULT: Duration = Duration::from_secs(5);
+const KUBELET_TRIAL: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Nothing listens.
+    Down,
+    /// Something runs, but not all is well.
+    Struggling,
+    Healthy,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
@@ -148,19 +160,89 @@ impl Health<'_> {
         }
     }
 
-    pub async fn all_work(&self, components: &[Component]) -> bool {
-        let checks = components.iter().map(|component| self.check(*component));
-        futures::future::join_all(checks)
+    async fn runs(&self, component: Component) -> bool {
+        let port = match component {
+            Component::Runtime | Component::Balancer => return self.check(component).await.is_ok(),
+            Component::Etcd => layout::ETCD_METRICS_PORT,
+            Component::Kubelet => layout::KUBELET_HEALTH_PORT,
+            Component::ApiServer => layout::API_PORT,
+            Component::ControllerManager => layout::CONTROLLER_MANAGER_PORT,
+            Component::Scheduler => layout::SCHEDULER_PORT,
+        };
+        self.host.dial(http::LOOPBACK, port).await.is_ok()
+    }
+
+    pub async fn state(&self, components: &[Component]) -> State {
+        let healthy = || async {
+            self.faults(components)
+                .await
+                .into_values()
+                .next()
+                .map_or(Ok(()), Err)
+        };
+        if healthy().await.is_ok() {
+            State::Healthy
+        } else if !futures::future::join_all(
+            components.iter().map(|component| self.runs(*component)),
+        )
+        .await
+        .contains(&true)
+        {
+            State::Down
+        } else if wait::until(PASSING_FAULT, healthy).await.is_ok() {
+            State::Healthy
+        } else {
+            State::Struggling
+        }
+    }
+
+    /// The kubelet answers its health check before it has started the parts that may reject a setting.
+    async fn stays_healthy(&self, component: Component) -> Result<(), String> {
+        self.check(component).await?;
+        if component == Component::Kubelet {
+            let life = self.life(component).await;
+            sleep(KUBELET_TRIAL).await;
+            self.check(component).await?;
+            if self.life(component).await != life {
+                return Err("it has restarted".to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    async fn life(&self, component: Component) -> Option<String> {
+        let output = self
+            .host
+            .run(&ssh::User::Root, &component.life())
             .await
-            .iter()
-            .all(Result::is_ok)
+            .ok()?;
+        Some(output.text()).filter(|life| !life.trim().is_empty())
     }
 
     /// Waits until all of `components` work. Gives up early on one that keeps crashing.
     pub async fn wait(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
+        self.wait_for(components, limit, |component| self.check(component))
+            .await
+    }
+
+    /// [`Self::wait`] after a change, on whose result other hosts will be changed too.
+    pub async fn prove(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
+        self.wait_for(components, limit, |component| self.stays_healthy(component))
+            .await
+    }
+
+    async fn wait_for<F>(
+        &self,
+        components: &[Component],
+        limit: Duration,
+        check: impl Fn(Component) -> F,
+    ) -> Result<(), Failure>
+    where
+        F: Future<Output = Result<(), String>>,
+    {
         for component in components {
             let reason = tokio::select! {
-                result = wait::until(limit, || self.check(*component)) => match result {
+                result = wait::until(limit, || check(*component)) => match result {
                     Ok(()) => continue,
                     Err(reason) => format!("is not healthy after {}: {reason}", humantime::format_duration(limit)),
                 },
@@ -179,12 +261,7 @@ impl Health<'_> {
         let mut lives = BTreeSet::new();
         while lives.len() < CRASH_LOOP {
             sleep(CRASH_CHECK_PAUSE).await;
-            let life = self.host.run(&ssh::User::Root, &component.life()).await;
-            lives.extend(
-                life.ok()
-                    .map(|life| life.text())
-                    .filter(|life| !life.trim().is_empty()),
-            );
+            lives.extend(self.life(component).await);
         }
     }
 

@@ -12,12 +12,13 @@ finish() {
   for file in config.yaml kubeadm-flags.env; do
     cp -p "$folder/$file" ".$file.new" && mv ".$file.new" "$file"
   done
-  rm -rf "$folder"
+  rm -rf "$folder" /etc/kubernetes/bootstrap-kubelet.conf
 }
 trap finish EXIT
 
 # What an unfinished join leaves would make kubeadm refuse this one.
 systemctl stop kubelet
+systemctl stop provision-early-kubelet 2>/dev/null || true
 rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf
 
 # The balancer's manifest is ours. The system was checked by our preflight, which unlike

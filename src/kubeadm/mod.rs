@@ -1,7 +1,7 @@
 //! Running kubeadm on a host.
 //!
-//! Its input travels on standard input and lives in memory, and its environment is clean, so
-//! no token reaches a disk or a command line and no proxy setting reaches a manifest.
+//! Its input travels on standard input and its environment is clean, so no token reaches a
+//! command line and no proxy setting reaches a manifest.
 
 pub mod config;
 pub mod token;
@@ -58,10 +58,14 @@ pub async fn publish(host: &ssh::Host, config: &str) -> Result<(), Failure> {
         r#"set -e
 mkdir -p /run/provision
 config=$(mktemp /run/provision/kubeadm.XXXXXX)
-trap 'rm -f "$config"' EXIT
+trap 'said=$(cat "$config.log"); rm -f "$config" "$config.log"; echo "$said" >&3' EXIT
+exec 3>&2
 cat >"$config"
-kubeadm init phase upload-config all --config "$config"
-kubeadm init phase bootstrap-token --skip-token-print --config "$config""#,
+# Into a file, since writing to a connection that has dropped would kill kubeadm.
+{
+  kubeadm init phase upload-config all --config "$config"
+  kubeadm init phase bootstrap-token --skip-token-print --config "$config"
+} >"$config.log" 2>&1"#,
     );
     let output = host
         .run_with_input(&ssh::User::Root, &script, config.as_bytes())

@@ -9,13 +9,19 @@ use crate::roster::{Member, Roster};
 use crate::spec::{Cluster, Machine};
 use crate::survey::Survey;
 
+pub const ENDPOINT: &str = "kubernetes.api.endpoint";
+
+pub fn endpoint(cluster: &Cluster) -> String {
+    let endpoint = cluster.kubernetes.api.endpoint.as_ref();
+    endpoint.map_or("unset".into(), ToString::to_string)
+}
+
 /// Each setting that is fixed at install: its key, its value, and why it is fixed.
 fn fixed_settings(
     cluster: &Cluster,
     release: &Release,
 ) -> [(&'static str, String, &'static str); 6] {
     let network = &cluster.network;
-    let endpoint = cluster.kubernetes.api.endpoint.as_ref();
     [
         (
             "kubernetes.version",
@@ -23,9 +29,9 @@ fn fixed_settings(
             "apply does not move a cluster between versions",
         ),
         (
-            "kubernetes.api.endpoint",
-            endpoint.map_or("unset".into(), ToString::to_string),
-            "every kubelet and kubeconfig holds it",
+            ENDPOINT,
+            endpoint(cluster),
+            "the workers' kubelets joined through it",
         ),
         (
             "network.pods",

@@ -1,11 +1,14 @@
-//! Every check that comes before the first change: a pure function of the file and the surveys.
+//! Every check that comes before the first change. All but one are pure functions of the surveys.
 
 mod address;
 mod host;
 mod identity;
 mod members;
+mod paths;
 
 use std::collections::BTreeSet;
+
+pub use paths::check_paths;
 
 use crate::event::Failure;
 use crate::problem::Location;
@@ -69,8 +72,35 @@ pub fn recorded_roster(
 /// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
 pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: String) -> Verdict {
     let mut findings = Findings::default();
-    let recorded =
+    let mut recorded =
         recorded_roster(cluster, seen, &mut findings).unwrap_or_else(|| Roster::new(new_id));
+    let founding = !seen
+        .iter()
+        .any(|(_, survey)| survey.shows_established_cluster());
+    let untouched = founding && !seen.iter().any(|(_, survey)| survey.has_etcd_data());
+    if untouched && !recorded.members.is_empty() {
+        // An install that stopped before etcd ran binds nobody: the file decides again.
+        recorded.members.retain(|member| {
+            cluster
+                .machines
+                .iter()
+                .any(|machine| machine.name.as_str() == member.name)
+        });
+    }
+    let holds_endpoint = |member: &crate::roster::Member| {
+        let answer = seen
+            .iter()
+            .find(|(machine, _)| machine.name.as_str() == member.name);
+        member.is_node()
+            && !member.control_plane
+            && answer.is_none_or(|(_, survey)| survey.joined())
+    };
+    // Only a joined worker holds the endpoint in a file that is not ours.
+    if !recorded.members.iter().any(holds_endpoint)
+        && let Some(endpoint) = recorded.settings.get_mut(members::ENDPOINT)
+    {
+        *endpoint = members::endpoint(cluster);
+    }
     let (removed, seen): (Vec<Seen<'_>>, Vec<Seen<'_>>) = seen
         .iter()
         .partition(|(machine, _)| recorded.removed.contains(machine.name.as_str()));
@@ -100,9 +130,6 @@ pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: St
         findings.warnings.push((None, text));
     }
 
-    let founding = !seen
-        .iter()
-        .any(|(_, survey)| survey.shows_established_cluster());
     let answered: BTreeSet<&str> = seen
         .iter()
         .map(|(machine, _)| machine.name.as_str())
@@ -123,7 +150,7 @@ pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: St
         .chain(recorded_keepers)
         .filter(|name| !answered.contains(name))
         .collect();
-    if founding && !silent.is_empty() {
+    if untouched && !silent.is_empty() {
         let names = Vec::from_iter(silent).join(", ");
         let message = format!(
             "a cluster is made only when every control plane and etcd host has answered, and {names} did not"

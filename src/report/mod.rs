@@ -43,7 +43,7 @@ pub struct Settings {
     pub format: Format,
     pub mode: Mode,
     pub verbosity: u8,
-    /// Show diffs while applying. A plan always does.
+    /// Show diffs while applying, and in a plan also the whole of a long new file.
     pub diff: bool,
     /// Where the text that ends a run goes.
     pub results: Stream,
@@ -187,7 +187,7 @@ impl Report {
     fn closing(&self, page: &mut Page, advice: Option<&str>) {
         let (tally, mode) = (&self.tally, self.settings.mode);
         let whole = tally.total.failed == 0 && tally.stopped.is_empty() && !tally.was_cut_short();
-        plan::write(page, tally);
+        plan::write(page, tally, self.settings.diff);
         if mode == Mode::Plan && whole && tally.total.changed + tally.total.unknown == 0 {
             page.line(&[(Tone::Good, "Nothing to change.")]);
         }

@@ -17,7 +17,10 @@ struct Entry<'a> {
     outcome: &'a Outcome,
 }
 
-pub(super) fn write(page: &mut Page, tally: &Tally) {
+/// Longer new files would bury the rest of an install's plan.
+const LONGEST_NEW_FILE: usize = 10;
+
+pub(super) fn write(page: &mut Page, tally: &Tally, whole_files: bool) {
     for (hosts, entries) in sections(tally) {
         page.gap();
         let heading = match hosts.len() {
@@ -30,7 +33,8 @@ pub(super) fn write(page: &mut Page, tally: &Tally) {
             if let Some(first) = step.first() {
                 page.line(&[(Plain, "  "), (Faint, first.step)]);
             }
-            step.iter().for_each(|entry| write_entry(page, entry));
+            step.iter()
+                .for_each(|entry| write_entry(page, entry, whole_files));
         }
     }
 }
@@ -65,7 +69,12 @@ fn sections(tally: &Tally) -> Vec<(Vec<&str>, Vec<Entry<'_>>)> {
     sections.map(|((_, hosts), all)| (hosts, all)).collect()
 }
 
-fn write_entry(page: &mut Page, entry: &Entry) {
+fn new_file_lines(diff: &str) -> Option<usize> {
+    let hunk = diff.lines().nth(2)?.strip_prefix("@@ -0,0 +1,")?;
+    hunk.strip_suffix(" @@")?.parse().ok()
+}
+
+fn write_entry(page: &mut Page, entry: &Entry, whole_files: bool) {
     let task = entry.task;
     match entry.outcome {
         Outcome::Changed(changes) => {
@@ -82,8 +91,15 @@ fn write_entry(page: &mut Page, entry: &Entry) {
                 } else {
                     page.prose((Notice, "    ~ "), Plain, &format!("{task}: {summary}"));
                 }
-                if let Some(diff) = &change.diff {
-                    page.diff("        ", diff);
+                let Some(diff) = &change.diff else { continue };
+                match new_file_lines(diff) {
+                    Some(lines) if lines > LONGEST_NEW_FILE && !whole_files => {
+                        page.diff(
+                            "        ",
+                            &format!("a new file of {lines} lines (-D shows it)"),
+                        );
+                    }
+                    _ => page.diff("        ", diff),
                 }
             }
         }

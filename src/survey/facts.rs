@@ -70,6 +70,7 @@ impl Facts {
             layout::BALANCER_MANIFEST,
             layout::RUNTIME_SOCKET,
             layout::RUNTIME_UNIT,
+            layout::ETCD_LOG,
         ];
         let paths = ours
             .into_iter()

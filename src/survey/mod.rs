@@ -59,6 +59,10 @@ impl Survey {
             .all(|path| self.held.get(path).is_some())
     }
 
+    pub fn has_etcd_data(&self) -> bool {
+        self.facts.has(layout::ETCD_LOG)
+    }
+
     /// Whether the host shows that its cluster once had a working etcd.
     pub fn shows_established_cluster(&self) -> bool {
         self.facts.has(layout::API_SERVER_MANIFEST) || (self.joined() && self.roster.is_none())

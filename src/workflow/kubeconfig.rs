@@ -12,7 +12,7 @@ use super::observe::{self, Present, View};
 use crate::event::Failure;
 use crate::pki::Profile;
 use crate::pki::kubeconfig::{self, Server};
-use crate::{api, layout};
+use crate::{api, layout, ssh};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 
@@ -26,15 +26,15 @@ async fn connects(address: &str) -> bool {
 /// The way to one control plane, and whether its API server is ready and can be reached from here.
 async fn way_to(project: &Project, view: &View, host: &Present) -> (bool, Server) {
     let target = project.cluster.targets.get(&host.machine.inventory_name);
-    let direct = target.is_some_and(|target| target.jump.is_none());
+    let resolved =
+        target.and_then(|target| ssh::config::resolve(target, &project.cluster.ssh).ok());
+    let direct = resolved.filter(|resolved| matches!(resolved.route, ssh::config::Route::Direct));
     let cluster_side = SocketAddr::new(host.member.access, layout::API_PORT).to_string();
     // The address that SSH uses is known to lead here, even where the cluster's own is private.
-    let ssh_side = target
-        .filter(|_| direct)
-        .map(|target| match target.address.parse() {
-            Ok(address) => SocketAddr::new(address, layout::API_PORT).to_string(),
-            Err(_) => format!("{}:{}", target.address, layout::API_PORT),
-        });
+    let ssh_side = direct.map(|direct| match direct.host_name.parse() {
+        Ok(address) => SocketAddr::new(address, layout::API_PORT).to_string(),
+        Err(_) => format!("{}:{}", direct.host_name, layout::API_PORT),
+    });
     let server = |address: &str| Server {
         tls_name: (address != cluster_side).then(|| api::SERVER_NAME.to_owned()),
         ..Server::new(

@@ -37,7 +37,7 @@ pub struct View {
     pub api: Api,
     /// The cluster is being made by this run, or was by one that did not finish.
     pub founding: bool,
-    /// The roster has members that the hosts' copy lacks.
+    /// A host is joining, so the other members have something to learn.
     pub grown: bool,
 }
 
@@ -74,7 +74,9 @@ impl View {
         let held: Vec<_> = keepers
             .map(|one| (one.member.name.as_str(), &one.survey.held))
             .collect();
-        let trust = Trust::gather(&held, founding)?;
+        // New keys would lock the cluster out of what etcd already holds.
+        let has_data = present.values().any(|one| one.survey.has_etcd_data());
+        let trust = Trust::gather(&held, founding && !has_data)?;
         let control_planes = present.values().filter(|one| one.member.control_plane);
         let api = Api::new(
             &trust.kubernetes,

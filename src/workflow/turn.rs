@@ -14,7 +14,7 @@ use super::run::Site;
 use super::variables;
 use crate::event::Failure;
 use crate::graph::{Graph, Pool};
-use crate::health::{self, Component};
+use crate::health::{self, Component, State};
 use crate::spec::Cluster;
 use crate::{etcd, role, ssh, wait};
 
@@ -75,100 +75,116 @@ impl Site {
             .await
     }
 
-    /// Runs a role that may restart something. A component that is down needs no turn.
+    /// Runs a role that may restart something. A component that is down needs no turn, and only
+    /// one that was healthy has files worth going back to.
     pub async fn converge(&self, guarded: Guarded<'_>) -> Result<(), Failure> {
-        let Guarded {
-            role: name,
-            variables,
-            components,
-            comes_up,
-        } = guarded;
-        let (role, health) = (self.run.project.role(name)?, self.view.health(&self.here));
-        let in_service = self.here.survey.identity.is_some() && health.all_work(components).await;
+        let before = match self.here.survey.identity {
+            Some(_) => self.view.health(&self.here).state(guarded.components).await,
+            None => State::Down,
+        };
         let first = Mutex::new(None);
         let take_turn = || {
             async {
-                let turn = self.take_turn(name, components).await?;
+                let turn = self.take_turn(guarded.role, guarded.components).await?;
                 *first.lock().unwrap_or_else(PoisonError::into_inner) = turn;
                 Ok(())
             }
             .boxed()
         };
         let run = role::Run {
-            keep_previous: in_service,
-            before_disruption: if in_service { Some(&take_turn) } else { None },
-            ..self.role_run(variables)?
+            keep_previous: before == State::Healthy,
+            before_disruption: if before == State::Down {
+                None
+            } else {
+                Some(&take_turn)
+            },
+            ..self.role_run(guarded.variables.clone())?
         };
-
-        let attempt = async {
-            let ran = role.run(&run).await?;
-            let unsettled = ran.changed || ran.kept_previous || !in_service;
-            if self.is_plan() {
-                let faults = if in_service || ran.changed || !comes_up {
-                    BTreeMap::new()
-                } else {
-                    health.faults(components).await
-                };
-                faults.iter().for_each(|(component, why)| {
-                    self.step.warn(format!("{component} is not healthy: {why}"))
-                });
-            } else if in_service || ran.kept_previous {
-                // Not interruptible: a change must end either proven or undone.
-                if unsettled {
-                    self.step.progress("checking health");
-                    health.wait(components, self.timeout()).await?;
-                }
-                if ran.kept_previous {
-                    role.forget_previous(&run).await?;
-                }
-            } else if comes_up {
-                let names: Vec<&str> = components
-                    .iter()
-                    .map(|component| component.name())
-                    .collect();
-                self.waiting(&names.join(", "), health.wait(components, self.timeout()))
-                    .await?;
-            }
-            Ok::<_, Failure>(())
-        };
-        let mut failure = match attempt.await {
+        match self.run_and_check(&guarded, &run, before).await {
             Ok(()) => {
-                if let Some(proven) = first
+                let mut first = first.lock().unwrap_or_else(PoisonError::into_inner);
+                first.iter_mut().for_each(|proven| **proven = true);
+                Ok(())
+            }
+            Err(failure) if failure.stopped || self.is_plan() => Err(failure),
+            Err(failure) => {
+                if first
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)
-                    .as_deref_mut()
+                    .is_some()
                 {
-                    *proven = true;
+                    self.run.turns.halted.cancel();
                 }
-                return Ok(());
+                Err(self.undo(&guarded, failure).await)
             }
-            Err(failure) if failure.stopped || self.is_plan() => return Err(failure),
-            Err(failure) => failure,
-        };
-
-        if in_service {
-            self.run.turns.halted.cancel();
         }
-        let undoing = role::Run {
-            before_disruption: None,
-            keep_previous: false,
-            scope: run.scope.clone(),
-            ..run
-        };
-        let aftermath = match role.restore(&undoing).await {
-            Ok(false) => return Err(failure),
-            Ok(true) => match health.wait(components, self.timeout()).await {
-                Ok(()) => "its previous files are back, and it is healthy again".to_owned(),
-                Err(still) => format!("its previous files are back, but {still}"),
-            },
-            Err(trouble) if in_service => {
-                format!("putting its previous files back failed too: {trouble}")
+    }
+
+    async fn run_and_check(
+        &self,
+        guarded: &Guarded<'_>,
+        run: &role::Run<'_>,
+        before: State,
+    ) -> Result<(), Failure> {
+        let (role, health) = (
+            self.run.project.role(guarded.role)?,
+            self.view.health(&self.here),
+        );
+        let ran = role.run(run).await?;
+        let expected_up = before != State::Healthy && guarded.comes_up;
+        if self.is_plan() {
+            if expected_up && !ran.changed {
+                for (component, why) in health.faults(guarded.components).await {
+                    self.step.warn(format!("{component} is not healthy: {why}"));
+                }
             }
-            Err(_) => return Err(failure),
+        } else if ran.kept_previous || (before == State::Healthy && ran.changed) {
+            // Not interruptible: a change must end either proven or undone.
+            self.step.progress("checking health");
+            health.prove(guarded.components, self.timeout()).await?;
+            role.forget_previous(run).await?;
+        } else if expected_up {
+            let names: Vec<&str> = guarded
+                .components
+                .iter()
+                .map(|component| component.name())
+                .collect();
+            self.waiting(
+                &names.join(", "),
+                health.wait(guarded.components, self.timeout()),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Puts back the files that this run or a killed one kept, and adds the result to `failure`.
+    async fn undo(&self, guarded: &Guarded<'_>, mut failure: Failure) -> Failure {
+        let restoring = async {
+            let run = self.role_run(guarded.variables.clone())?;
+            self.run.project.role(guarded.role)?.restore(&run).await
         };
-        self.run.turns.halted.cancel();
+        let aftermath = match restoring.await {
+            Ok(false) => return failure,
+            Ok(true) => {
+                self.run.turns.halted.cancel();
+                match self
+                    .view
+                    .health(&self.here)
+                    .wait(guarded.components, self.timeout())
+                    .await
+                {
+                    Ok(()) => "its previous files are back, and it is healthy again".to_owned(),
+                    Err(still) => format!("its previous files are back, but {still}"),
+                }
+            }
+            Err(trouble) => format!("no previous files could be put back: {trouble}"),
+        };
         failure.message = format!("{}; {aftermath}", failure.message);
-        Err(failure.with_help("no further host was changed; correct the setting and run again"))
+        failure
+            .help
+            .get_or_insert_with(|| "correct the cause and run again".to_owned());
+        failure
     }
 
     /// Waits until this host may be disturbed. Gives a guard if it is the first to try the change.
@@ -210,6 +226,12 @@ impl Site {
     /// A cluster too small ever to spare a member takes the short outage.
     async fn others_can_cover(&self, components: &[Component]) -> Result<(), String> {
         let (view, name) = (&self.view, &self.here.member.name);
+        // What serves nobody is missed by nobody, and the change may be its cure.
+        if let Some(main) = components.first()
+            && view.health(&self.here).check(*main).await.is_err()
+        {
+            return Ok(());
+        }
         if components.contains(&Component::Etcd) {
             let (_, seats) = etcd::seats([&self.here.host]).await?;
             let voters: Vec<_> = seats.iter().filter(|seat| !seat.learner).collect();

@@ -107,9 +107,21 @@ pub fn add_to(
     }
     for (host, entries) in &by_host {
         let lane = |name: &str| lanes.get(host).and_then(|steps| steps.get(name)).copied();
-        let resolve = |anchor: &String| -> Vec<StepId> {
+        // On a host that lacks the step, the next one in the same direction stands in for it.
+        let nearest = |name: &str, onwards: bool| match onwards {
+            true => HOST_STEPS
+                .into_iter()
+                .skip_while(|step| *step != name)
+                .find_map(lane),
+            false => HOST_STEPS
+                .into_iter()
+                .rev()
+                .skip_while(|step| *step != name)
+                .find_map(lane),
+        };
+        let resolve = |anchor: &String, onwards: bool| -> Vec<StepId> {
             match built_in(anchor) {
-                Some(name) => lane(name).into_iter().collect(),
+                Some(name) => nearest(name, onwards).into_iter().collect(),
                 None => entries
                     .iter()
                     .filter(|(other, _)| other.role == *anchor)
@@ -121,10 +133,14 @@ pub fn add_to(
             let mut earlier: Vec<StepId> = entry
                 .after
                 .iter()
-                .flat_map(resolve)
+                .flat_map(|anchor| resolve(anchor, false))
                 .chain(lane("survey"))
                 .collect();
-            let mut later: Vec<StepId> = entry.before.iter().flat_map(resolve).collect();
+            let mut later: Vec<StepId> = entry
+                .before
+                .iter()
+                .flat_map(|anchor| resolve(anchor, true))
+                .collect();
             // With no place of its own, a role prepares the host.
             if entry.before.is_empty() && entry.after.is_empty() {
                 later.extend(lane("prepare").or(lane("files")));

@@ -5,6 +5,8 @@ pub mod lab;
 
 mod artifact;
 pub mod cluster;
+pub mod crashes;
+mod drift;
 mod install;
 mod lab_hosts;
 mod preflight;

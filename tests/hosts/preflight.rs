@@ -18,6 +18,7 @@ fn every_problem_comes_in_one_report_and_no_host_is_touched() {
         1,
         "systemd-run --quiet --socket-property=ListenStream=6443 --unit taken /bin/true",
     );
+    lab.sh(1, "iptables -A INPUT -s 10.77.0.15 -p tcp --dport 6443 -j REJECT --reject-with icmp-host-prohibited");
     lab.add_network(2);
     lab.sh(
         2,
@@ -47,6 +48,7 @@ fn every_problem_comes_in_one_report_and_no_host_is_touched() {
         .provision(&["apply"])
         .exits(1)
         .says("port 6443 is in use")
+        .says("cannot reach port 6443 of node1")
         .says("its address is ambiguous")
         .says("provision did not build")
         .says("10.77.0.99 is not an address of the host")

@@ -14,7 +14,7 @@
   loop: "{{ files.etcd | dict2items }}"
   notify: Restart etcd
 
-# etcd reads this only while it has no data, so later members cause no restart.
+# Removed again once the member has data, so later members cause no restart.
 - name: Tell etcd its first peers
   template:
     src: first-start.env.j2

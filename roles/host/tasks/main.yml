@@ -23,6 +23,15 @@
   loop: "{{ host.modules }}"
   when: host.own_kernel
 
+- name: Set the kernel's parameters at boot
+  copy:
+    dest: /etc/sysctl.d/99-zz-provision.conf
+    content: |
+      {% for name, value in host.sysctls.items() %}
+      {{ name }}={{ value }}
+      {% endfor %}
+    mode: "0644"
+
 - name: Set the kernel's parameters
   sysctl:
     name: "{{ item.key }}"

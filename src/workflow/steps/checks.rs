@@ -77,8 +77,15 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
                 .with_help("run without --limit"),
         ));
     }
+    let seen = observe::seen(project, &surveys);
+    let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
+    preflight::check_paths(&roster, &seen, host_of, &mut findings).await;
     report(findings, &step)?;
-    let grown = roster.members.len() > recorded.members.len();
+    // A killed run may have recorded the newcomer already.
+    let joining = |(machine, survey): &preflight::Seen<'_>| {
+        machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
+    };
+    let grown = roster.members.len() > recorded.members.len() || seen.iter().any(joining);
     let view = View {
         grown,
         ..View::new(project, &surveys, roster, founding)?

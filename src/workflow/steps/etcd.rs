@@ -15,7 +15,7 @@ use crate::{layout, pki, sh, ssh, wait};
 const NO_QUORUM: &str = "bring back a majority of the etcd hosts";
 
 fn has_data(host: &Present) -> bool {
-    host.survey.facts.has(layout::ETCD_DATA)
+    host.survey.has_etcd_data()
 }
 
 /// The etcd hosts other than `name` that have data, and so may know the members.
@@ -171,6 +171,48 @@ async fn promote(stage: &Stage, learner: &Present) -> Result<(), Failure> {
         .map_err(|why| Failure::new(format!("etcd did not promote {}: {why}", member.name)))
 }
 
+/// Waits for one member. One that fails is its host's fault, since the others may hold a quorum.
+async fn settle(stage: &Stage, host: &Present) -> Result<(), Failure> {
+    let settling = async {
+        if health::etcd(&host.host).await.is_err() {
+            let state = sh!("systemctl show --value -p ActiveState etcd");
+            // Its own step did not get as far as starting it, and has said why.
+            if !host
+                .host
+                .run(&ssh::User::Root, &state)
+                .await?
+                .text()
+                .starts_with("activ")
+            {
+                return Ok(());
+            }
+            stage
+                .view
+                .health(host)
+                .wait(&[Component::Etcd], stage.timeout())
+                .await?;
+        }
+        // With that file, a member that lost its data would start afresh, perhaps as a new cluster.
+        let forget = sh!(
+            "[ ! -e {file} ] || {{ rm {file} && sync /etc/etcd; }}",
+            file = layout::ETCD_FIRST_START
+        );
+        host.host
+            .run(&ssh::User::Root, &forget)
+            .await?
+            .checked("ending etcd's first start")?;
+        Ok(())
+    };
+    match settling.await {
+        Err(failure) if stage.view.etcd_hosts().count() > 2 => stage
+            .step
+            .on_host(&host.machine.inventory_name)
+            .fault(failure),
+        result => return result,
+    }
+    Ok(())
+}
+
 /// Waits for each member that this run has started, and finishes what a killed run began.
 pub async fn quorum(stage: Stage) -> Result<(), Failure> {
     let view = &stage.view;
@@ -184,21 +226,10 @@ pub async fn quorum(stage: Stage) -> Result<(), Failure> {
             return Ok(());
         }
     } else {
-        let healthy = async |host: &Present| {
-            let waited = view
-                .health(host)
-                .wait(&[Component::Etcd], stage.timeout())
-                .await;
-            waited.map_err(|mut failure| {
-                failure.message = format!("on {}, {}", host.member.name, failure.message);
-                failure
-            })
-        };
-        let waits: Vec<_> = hosts
+        let selected = hosts
             .iter()
-            .filter(|host| stage.run.selects(&host.machine.inventory_name))
-            .map(|host| healthy(host))
-            .collect();
+            .filter(|host| stage.run.selects(&host.machine.inventory_name));
+        let waits: Vec<_> = selected.map(|host| settle(&stage, host)).collect();
         stage.waiting("etcd", try_join_all(waits)).await?;
     }
     let listed = etcd::seats(hosts.iter().map(|host| &host.host).collect::<Vec<_>>()).await;
