@@ -12,6 +12,18 @@ pub const PKI: &str = "/etc/kubernetes/pki";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const BALANCER_MANIFEST: &str = "/etc/kubernetes/manifests/api-balancer.yaml";
+/// The files that `cluster.yaml` gives the API server.
+pub const API_SERVER_FILES: &str = "/etc/kubernetes/provision";
+pub const AUDIT_POLICY: &str = "/etc/kubernetes/provision/audit-policy.yaml";
+pub const ADMISSION_CONFIG: &str = "/etc/kubernetes/provision/admission.yaml";
+pub const OIDC_CA: &str = "/etc/kubernetes/provision/oidc-ca.crt";
+pub const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
+pub const ENCRYPTION_FLAG: &str = "encryption-provider-config";
+/// For pods, on a host whose own resolver they cannot use.
+pub const POD_RESOLVER: &str = "/var/lib/kubelet/resolv.conf";
+pub const REGISTRIES: &str = "/etc/containerd/certs.d";
+/// The mode whose rules kube-proxy left on the host. Absent for iptables.
+pub const PROXY_RECORD: &str = "/var/lib/provision/proxy-mode";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ETCD_DATA: &str = "/var/lib/etcd/member";

@@ -31,6 +31,7 @@ pub struct Declared {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Value>,
     pub pod_block: Option<IpNet>,
+    pub pod_block6: Option<IpNet>,
 }
 
 /// What tells one taint from another on a Node.
@@ -73,6 +74,7 @@ impl Declared {
             labels,
             taints,
             pod_block,
+            pod_block6: None,
         }
     }
 
@@ -131,7 +133,10 @@ impl Declared {
             changes.push(format!("assign pod block {block}"));
             spec.extend([
                 ("podCIDR".to_owned(), json!(block)),
-                ("podCIDRs".to_owned(), json!([block])),
+                (
+                    "podCIDRs".to_owned(),
+                    json!(Vec::from_iter([block].into_iter().chain(self.pod_block6))),
+                ),
             ]);
         }
         let label_keys: Vec<&str> = self.labels.keys().map(String::as_str).collect();
@@ -188,6 +193,7 @@ mod tests {
             labels: [("kept".into(), "2".into())].into(),
             taints: vec![new.clone()],
             pod_block: "10.0.0.0/24".parse().ok(),
+            pod_block6: None,
         };
         let (changes, patch) = declared.patch(&node);
         assert_eq!(

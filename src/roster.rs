@@ -39,6 +39,16 @@ pub struct Member {
     /// Its name in etcd, if it runs a member.
     pub etcd: Option<String>,
     pub pod_block: Option<IpNet>,
+    /// On a node of a dual-stack cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<Ipv6>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ipv6 {
+    pub address: IpAddr,
+    pub subnet: IpNet,
+    pub pod_block: IpNet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +77,14 @@ impl Member {
     /// Whether it keeps the roster and an authority's key.
     pub fn is_keeper(&self) -> bool {
         self.control_plane || self.etcd.is_some()
+    }
+
+    /// The kubelet's `--node-ip`.
+    pub fn node_ips(&self) -> String {
+        match self.ipv6 {
+            Some(ipv6) => format!("{},{}", self.address, ipv6.address),
+            None => self.address.to_string(),
+        }
     }
 
     pub fn own_api_url(&self) -> String {
@@ -173,6 +191,7 @@ pub(crate) mod tests {
             worker: false,
             etcd: Some(name.into()),
             pod_block: None,
+            ipv6: None,
         }
     }
 

@@ -16,11 +16,11 @@ const SHORTEST_MASKED: usize = 6;
 
 static KNOWN: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
 
-/// Private keys (also when cut off), a kubeconfig's key data, and bootstrap tokens.
+/// Private keys (also when cut off), a kubeconfig's key data, registry logins and bootstrap tokens.
 static RECOGNISABLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
-        r#"|(?<keep>client-key-data"?: *"?)[A-Za-z0-9+/=]+"#,
+        r#"|(?<keep>client-key-data"?: *"?|\bauth = ")[A-Za-z0-9+/=]+"#,
         r"|(?<keep2>(?i:token)[^\n]{0,8}?)[a-z0-9]{6}\.[a-z0-9]{16}",
     ))
     .ok()

@@ -160,6 +160,22 @@ pub async fn converge(api: &Api, objects: &[Object], mode: Mode) -> Result<Vec<C
     Ok(differing.into_values().collect())
 }
 
+/// Deletes, last first, those of `objects` that we applied. A namesake of someone else's stays.
+pub async fn remove(api: &Api, objects: &[Object], mode: Mode) -> Result<Vec<Change>, Failure> {
+    let mut changes = Vec::new();
+    for object in objects.iter().rev() {
+        let live = api.get(&object.path).await?.unwrap_or_default();
+        let annotations = live.pointer("/metadata/annotations");
+        if annotations.is_some_and(|all| all.get(REVISION).is_some()) {
+            if mode == Mode::Apply {
+                api.delete(&object.path).await?;
+            }
+            changes.push(Change::new(format!("delete {}", object.title)));
+        }
+    }
+    Ok(changes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

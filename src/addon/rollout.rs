@@ -1,11 +1,18 @@
 //! Whether a workload has rolled out, and why not.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::api::{Api, count, items, text};
+use crate::spec::{Network, ProxyMode};
 
-const PODS: &str = "/api/v1/namespaces/kube-system/pods";
+pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const PODS_EXPLAINED: usize = 3;
+/// This many restarts of one pod, seen during one wait, are a crash loop.
+const CRASH_LOOP: u64 = 2;
+const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
 /// A workload in kube-system that every cluster has.
 pub struct Workload {
@@ -29,6 +36,10 @@ pub const BUILT_IN: [Workload; 2] = [
 ];
 
 impl Workload {
+    pub fn is_installed(&self, network: &Network) -> bool {
+        self.name != "kube-proxy" || network.proxy.mode != ProxyMode::None
+    }
+
     pub fn path(&self) -> String {
         format!(
             "/apis/apps/v1/namespaces/kube-system/{}/{}",
@@ -79,12 +90,37 @@ pub fn is_ready(object: &Value) -> bool {
     condition(object, "Ready").is_some_and(|ready| text(ready, "/status") == "True")
 }
 
+/// The pods of `app` in kube-system, or none if the API does not say.
+pub async fn pods(api: &Api, app: &str) -> Vec<Value> {
+    let path = format!("{PODS}?labelSelector=k8s-app%3D{app}");
+    api.list(&path).await.unwrap_or_default()
+}
+
+/// Counts from each pod's first sight, since a healthy one may have restarted long ago.
+fn keeps_crashing(first_seen: &mut BTreeMap<String, u64>, pod: &Value) -> bool {
+    let restarts = count(pod, "/status/containerStatuses/0/restartCount");
+    let first = first_seen.entry(text(pod, "/metadata/uid").to_owned());
+    let is_running = pod
+        .pointer("/status/containerStatuses/0/state/running")
+        .is_some();
+    restarts >= *first.or_insert(restarts) + CRASH_LOOP && !is_running
+}
+
+/// Returns once a pod of `app` has been seen to crash again and again.
+pub async fn crash_loop(api: &Api, app: &str) -> String {
+    let mut first_seen = BTreeMap::new();
+    loop {
+        tokio::time::sleep(CRASH_CHECK_PAUSE).await;
+        let pods = pods(api, app).await;
+        if let Some(pod) = pods.iter().find(|pod| keeps_crashing(&mut first_seen, pod)) {
+            return format!("its pod on {} keeps crashing", text(pod, "/spec/nodeName"));
+        }
+    }
+}
+
 /// The state and last log lines of the pods of `app` in kube-system that are not ready.
 pub async fn explain(api: &Api, app: &str) -> String {
-    let pods = api
-        .list(&format!("{PODS}?labelSelector=k8s-app%3D{app}"))
-        .await
-        .unwrap_or_default();
+    let pods = pods(api, app).await;
     let mut lines = Vec::new();
     for pod in pods
         .iter()
@@ -138,6 +174,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_restarts_during_the_wait_are_a_crash_loop() {
+        let mut first_seen = BTreeMap::new();
+        for (uid, restarts, state, crashing) in [
+            ("a", 40, "waiting", false),
+            ("a", 41, "waiting", false),
+            ("b", 42, "waiting", false),
+            ("a", 42, "running", false),
+            ("a", 42, "terminated", true),
+        ] {
+            let pod = json!({"metadata": {"uid": uid},
+                "status": {"containerStatuses": [{"restartCount": restarts, "state": {state: {}}}]}});
+            assert_eq!(keeps_crashing(&mut first_seen, &pod), crashing, "{pod}");
+        }
+    }
 
     #[test]
     fn a_rollout_is_done_only_when_the_new_pods_serve() {

@@ -3,10 +3,12 @@
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use crate::pki::encryption::Phase;
 use crate::release::Release;
 use crate::roster::{Member, Roster};
-use crate::spec::{Cluster, Component};
+use crate::spec::{Cluster, Component, Volume};
 use crate::survey::Facts;
+use crate::template::Vars;
 use crate::{layout, network, node, pki};
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -36,7 +38,22 @@ fn component(name: &str, ours: &[(&str, &str)], users: &Component, inputs: Optio
     let environment = [("PROVISION_POD", name)]
         .into_iter()
         .chain(revision.as_deref().map(|own| ("PROVISION_REVISION", own)));
-    json!({"extraArgs": pairs(arguments), "extraEnvs": pairs(environment)})
+    let mut settings = json!({"extraArgs": pairs(arguments), "extraEnvs": pairs(environment)});
+    if !users.extra_volumes.is_empty() {
+        let volumes = Vec::from_iter(users.extra_volumes.iter().map(volume));
+        merge(&mut settings, &json!({"extraVolumes": volumes}));
+    }
+    settings
+}
+
+fn volume(volume: &Volume) -> Value {
+    json!({
+        "name": volume.name,
+        "hostPath": volume.host_path,
+        "mountPath": volume.mount_path,
+        "readOnly": volume.read_only,
+        "pathType": volume.kind.unwrap_or_default(),
+    })
 }
 
 /// What each static pod reads only at start, on one host.
@@ -51,6 +68,7 @@ pub fn cluster(
     cluster: &Cluster,
     release: &Release,
     roster: &Roster,
+    encryption: Option<Phase>,
     inputs: Option<&Inputs>,
 ) -> Value {
     let kubernetes = &cluster.kubernetes;
@@ -61,7 +79,13 @@ pub fn cluster(
         .and_then(|image| image.name.rsplit_once('/'))
         .map(|(repository, _)| repository);
     // Without a grace period, open watches keep a stopping API server alive until it is killed.
-    let api_arguments = [("shutdown-watch-termination-grace-period", "1s")];
+    let mut api_arguments = vec![("shutdown-watch-termination-grace-period", "1s")];
+    let encryption = encryption.map(Phase::path);
+    api_arguments.extend(
+        encryption
+            .as_deref()
+            .map(|path| (layout::ENCRYPTION_FLAG, path)),
+    );
     let mut api_server = component(
         "kube-apiserver",
         &api_arguments,
@@ -86,8 +110,8 @@ pub fn cluster(
         "encryptionAlgorithm": "ECDSA-P256",
         "certificateValidityPeriod": format!("{}s", cluster.certificates.validity.as_secs()),
         "networking": {
-            "podSubnet": cluster.network.pods,
-            "serviceSubnet": cluster.network.services,
+            "podSubnet": network::pod_ranges(&cluster.network),
+            "serviceSubnet": network::service_ranges(&cluster.network),
             "dnsDomain": cluster.network.dns_domain,
         },
         "etcd": {"external": {
@@ -110,7 +134,7 @@ fn registration(member: &Member, taints: &[Value]) -> Value {
         "criSocket": runtime_endpoint(),
         "taints": taints,
         "kubeletExtraArgs": [
-            {"name": "node-ip", "value": member.address},
+            {"name": "node-ip", "value": member.node_ips()},
             {"name": "hostname-override", "value": member.name},
         ],
     })
@@ -172,13 +196,29 @@ pub fn shared_kubelet(cluster: &Cluster) -> Value {
     })
 }
 
+/// What the user set for one node: the cluster's gates and fields, then the host's own.
+pub fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
+    let (kubernetes, machines) = (&cluster.kubernetes, &cluster.machines);
+    let mut config = Value::Object(Vars::new());
+    if !kubernetes.feature_gates.is_empty() {
+        merge(
+            &mut config,
+            &json!({"featureGates": kubernetes.feature_gates}),
+        );
+    }
+    merge(&mut config, &json!(kubernetes.kubelet.config));
+    let place = machines.binary_search_by(|machine| machine.name.as_str().cmp(node));
+    if let Some(machine) = place.ok().and_then(|place| machines.get(place)) {
+        merge(&mut config, &json!(machine.kubelet_config));
+    }
+    config
+}
+
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
 pub fn kubelet(cluster: &Cluster, member: &Member, facts: &Facts) -> Value {
     let mut config = shared_kubelet(cluster);
-    merge(
-        &mut config,
-        &json!({"resolvConf": facts.pod_resolver().unwrap_or_default()}),
-    );
+    let resolver = facts.pod_resolver().unwrap_or(layout::POD_RESOLVER);
+    merge(&mut config, &json!({"resolvConf": resolver}));
     if facts.container {
         merge(&mut config, &json!({"failSwapOn": false}));
     }
@@ -188,7 +228,7 @@ pub fn kubelet(cluster: &Cluster, member: &Member, facts: &Facts) -> Value {
             &json!({"registerWithTaints": [node::control_plane_taint()]}),
         );
     }
-    merge(&mut config, &json!(cluster.kubernetes.kubelet.config));
+    merge(&mut config, &users_kubelet(cluster, &member.name));
     config
 }
 

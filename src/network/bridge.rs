@@ -1,11 +1,11 @@
 //! The `bridge` network: how each node reaches the pods of every other.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::roster::{Member, Roster};
+use crate::roster::{Ipv6, Member, Roster};
 use crate::spec::Encapsulation;
 
 const VXLAN_OVERHEAD: u32 = 50;
@@ -18,6 +18,17 @@ pub struct Peer {
     pub tunnel: bool,
     /// Its end of the tunnel. Derived from its block, so that nothing needs to be exchanged.
     pub mac: String,
+    pub ipv6: Option<Ipv6>,
+    /// What IPv6 routes through the tunnel name it by. No device has this address.
+    pub tunnel_hop: Ipv6Addr,
+}
+
+fn tunnel_hop(block: IpNet) -> Ipv6Addr {
+    let tail = match block.network() {
+        IpAddr::V4(address) => u128::from(address.to_bits()),
+        IpAddr::V6(address) => address.to_bits() >> 64,
+    };
+    Ipv6Addr::from_bits((0xfe80 << 112) | tail)
 }
 
 pub fn tunnel_mac(block: IpNet) -> String {
@@ -37,7 +48,10 @@ pub fn tunnel_mac(block: IpNet) -> String {
 fn share_a_subnet(one: &Member, other: &Member) -> bool {
     let sees =
         |from: &Member, to: &Member| to.access == to.address && from.subnet.contains(&to.address);
-    sees(one, other) && sees(other, one)
+    let both = one.ipv6.zip(other.ipv6);
+    sees(one, other)
+        && sees(other, one)
+        && both.is_none_or(|(a, b)| a.subnet.contains(&b.address) && b.subnet.contains(&a.address))
 }
 
 pub fn peers(own: &Member, roster: &Roster, encapsulation: Encapsulation) -> Vec<Peer> {
@@ -49,6 +63,8 @@ pub fn peers(own: &Member, roster: &Roster, encapsulation: Encapsulation) -> Vec
             address: other.access,
             tunnel: encapsulation == Encapsulation::Vxlan || !share_a_subnet(own, other),
             mac: tunnel_mac(block),
+            ipv6: other.ipv6,
+            tunnel_hop: tunnel_hop(block),
         })
     };
     roster
@@ -69,6 +85,26 @@ pub fn pod_mtu(link_mtu: u32, peers: &[Peer]) -> u32 {
 mod tests {
     use super::*;
     use crate::roster::tests::member;
+
+    #[test]
+    fn neighbours_in_one_family_alone_are_not_routed_directly() {
+        let dual = |address: &str, address6: &str| Member {
+            ipv6: Some(Ipv6 {
+                address: address6.parse().unwrap(),
+                subnet: format!("{address6}/64").parse().unwrap(),
+                pod_block: "fd00::/64".parse().unwrap(),
+            }),
+            ..member("a", address)
+        };
+        let own = dual("10.0.0.1", "fd01::1");
+        assert!(share_a_subnet(&own, &dual("10.0.0.2", "fd01::2")));
+        assert!(!share_a_subnet(&own, &dual("10.0.0.2", "fd02::2")));
+        let gateway = |block: &str| crate::network::gateway(block.parse().unwrap()).to_string();
+        assert_eq!(
+            [gateway("10.1.0.0/24"), gateway("fd00::/64")],
+            ["10.1.0.1", "fd00::1"]
+        );
+    }
 
     #[test]
     fn only_neighbours_are_routed_directly() {

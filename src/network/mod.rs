@@ -2,6 +2,7 @@
 
 pub mod bridge;
 pub mod proof;
+pub mod proxy;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -57,5 +58,22 @@ pub fn free_blocks(
 
 /// The node's own address in its block of pod addresses.
 pub fn gateway(block: IpNet) -> IpAddr {
-    block.hosts().next().unwrap_or(block.addr())
+    // For IPv6, `hosts` starts with the network's own address.
+    let mut hosts = block.hosts();
+    hosts
+        .find(|host| *host != block.network())
+        .unwrap_or(block.addr())
+}
+
+/// The pod ranges, as Kubernetes' flags take them.
+pub fn pod_ranges(network: &Network) -> String {
+    both(network.pods, network.ipv6.map(|own| own.pods))
+}
+
+pub fn service_ranges(network: &Network) -> String {
+    both(network.services, network.ipv6.map(|own| own.services))
+}
+
+fn both(first: IpNet, second: Option<IpNet>) -> String {
+    second.map_or(first.to_string(), |second| format!("{first},{second}"))
 }

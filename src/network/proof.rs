@@ -47,9 +47,9 @@ fn answer(reply: &[u8]) -> Option<IpAddr> {
     }
 }
 
-/// Asks cluster DNS, at its Service address, for the API's Service.
-pub async fn resolves(host: &ssh::Host, network: &Network) -> Result<(), String> {
-    let server = super::dns_address(network).to_string();
+/// Asks cluster DNS, at `server`, for the API's Service.
+pub async fn resolves(host: &ssh::Host, server: IpAddr, network: &Network) -> Result<(), String> {
+    let server = server.to_string();
     let name = format!("kubernetes.default.svc.{}", network.dns_domain);
     let exchange = async {
         let mut stream = host

@@ -150,6 +150,9 @@ fn api_server_names(cluster: &Cluster, member: &Member) -> Vec<String> {
         cluster.network.dns_domain
     ));
     names.push(crate::network::api_service_address(&cluster.network).to_string());
+    names.extend(member.ipv6.iter().map(|own| own.address.to_string()));
+    let ranges = cluster.network.ipv6.iter();
+    names.extend(ranges.map(|ranges| crate::network::gateway(ranges.services).to_string()));
     names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
     names.extend(api.sans.iter().cloned());
     names

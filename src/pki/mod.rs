@@ -3,6 +3,7 @@
 //! Keys are read from the hosts or made in memory. They never touch the operator's disk.
 
 mod authority;
+pub mod encryption;
 mod inspect;
 pub mod kubeconfig;
 mod leaves;

@@ -1,7 +1,9 @@
-//! The keys that all control planes share: the cluster's three authorities and its token key.
+//! The keys that all control planes share: the cluster's three authorities, its token key,
+//! and the key of its Secrets.
 
 use rcgen::{KeyPair, PKCS_RSA_SHA256, RsaKeySize};
 
+use super::encryption::{self, Phase};
 use super::{Authority, Pair};
 use crate::event::Failure;
 use crate::held::{Held, Wanted};
@@ -15,6 +17,8 @@ pub struct Trust {
     pub etcd: Authority,
     /// Signs service account tokens.
     pub token_key: Secret,
+    /// Encrypts Secrets. Once made it stays, since backups may need it.
+    pub encryption_key: Option<Secret>,
 }
 
 /// The one authority that `hosts` hold under `stem`. A damaged copy counts as none.
@@ -29,6 +33,22 @@ fn find_authority(hosts: &[(&str, &Held)], stem: &str) -> Result<Option<Authorit
             "{name} holds {path}, but no host holds its key"
         ))),
         _ => Ok(found.map(Authority)),
+    }
+}
+
+fn find_encryption_key(hosts: &[(&str, &Held)]) -> Result<Option<Secret>, Failure> {
+    let path = layout::pki(encryption::KEY_FILE);
+    let whole = hosts
+        .iter()
+        .filter_map(|(name, held)| Some((*name, encryption::read_key(held.get(&path)?)?)));
+    let found = agreed(&path, whole)?;
+    let config = Phase::WritesEncrypted.path();
+    match hosts.iter().find(|(_, held)| held.get(&config).is_some()) {
+        Some((name, _)) if found.is_none() => Err(Failure::new(format!(
+            "{name} holds {config}, but no host holds {path}"
+        ))
+        .with_help("write the value of `secret` in the first file to the second")),
+        _ => Ok(found),
     }
 }
 
@@ -93,7 +113,16 @@ impl Trust {
                 }
                 None => return Err(absent("sa.key")),
             },
+            encryption_key: find_encryption_key(hosts)?,
         })
+    }
+
+    /// Makes the key of Secrets if there is none. The caller must go on to share [`Self::files`].
+    pub fn ensure_encryption_key(&mut self) -> Result<(), Failure> {
+        if self.encryption_key.is_none() {
+            self.encryption_key = Some(encryption::new_key()?);
+        }
+        Ok(())
     }
 
     /// The shared keys that a host holds: all on a control plane, etcd's alone on an etcd host.
@@ -116,6 +145,7 @@ impl Trust {
                 self.token_key.expose(),
             ));
             files.push(Wanted::public(layout::pki("sa.pub"), public));
+            files.extend(self.encryption_key.iter().flat_map(encryption::files));
         }
         Ok(files)
     }

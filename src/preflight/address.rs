@@ -27,11 +27,20 @@ fn is_ours(address: &Address) -> bool {
 
 /// The address that was `named` (in the inventory, or by an earlier run), or else the only one.
 pub fn choose(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
+    choose_in(facts, named, true)
+}
+
+pub fn choose_ipv6(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
+    choose_in(facts, named, false)
+}
+
+fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Address, String> {
+    let family = if ipv4 { "IPv4" } else { "IPv6" };
     let outward = |address: &&Address| {
         let internal = INTERNAL_DEVICES
             .iter()
             .any(|prefix| address.device.starts_with(prefix));
-        address.primary && address.network.addr().is_ipv4() && !internal
+        address.primary && address.network.addr().is_ipv4() == ipv4 && !internal
     };
     let candidates: Vec<&Address> = facts.addresses.iter().filter(outward).collect();
     let listed: Vec<String> = candidates
@@ -42,11 +51,15 @@ pub fn choose(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> 
         (Some(named), _) => facts.address(named).ok_or_else(|| {
             format!(
                 "{named} is not an address of the host, which has {}",
-                listed.join(", ")
+                if listed.is_empty() {
+                    format!("no {family} address")
+                } else {
+                    listed.join(", ")
+                }
             )
         }),
         (None, [only]) => Ok(only),
-        (None, []) => Err("the host has no IPv4 address".to_owned()),
+        (None, []) => Err(format!("the host has no {family} address")),
         (None, _) => Err(format!(
             "the host is on several networks, so its address is ambiguous: {}",
             listed.join(", ")

@@ -3,7 +3,7 @@
 use super::Findings;
 use crate::layout;
 use crate::release::Release;
-use crate::spec::{Cluster, Machine};
+use crate::spec::{Cluster, Machine, ProxyMode};
 use crate::survey::Survey;
 
 /// kubeadm's own floor.
@@ -99,17 +99,24 @@ pub fn check(
             );
         }
     }
-    if machine.is_node() && facts.pod_resolver().is_none() {
+    if machine.is_node()
+        && facts.pod_resolver().is_none()
+        && cluster.network.dns_upstreams.is_empty()
+    {
         let message = "/etc/resolv.conf names no server that a pod can reach".into();
         fault(
             message,
-            "name a server in it that is not on a loopback address",
+            "set network.dns_upstreams, or name a server in it that is not on a loopback address",
         );
     }
     if machine.is_node() && facts.container {
         for (module, loaded) in [
             ("overlay", facts.overlay),
             ("br_netfilter", facts.bridge_netfilter()),
+            (
+                "ip_vs",
+                facts.ipvs() || cluster.network.proxy.mode != ProxyMode::Ipvs,
+            ),
         ] {
             if !loaded {
                 let message =

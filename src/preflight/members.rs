@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ipnet::IpNet;
+
 use super::{Findings, Seen, address};
 use crate::network;
 use crate::release::Release;
-use crate::roster::{Member, Roster};
-use crate::spec::{Cluster, Machine};
+use crate::roster::{Ipv6, Member, Roster};
+use crate::spec::{Cluster, Ipv6Ranges, Machine};
 use crate::survey::Survey;
 
 pub const ENDPOINT: &str = "kubernetes.api.endpoint";
@@ -56,6 +58,67 @@ fn fixed_settings(
     ]
 }
 
+fn ipv6_ranges(cluster: &Cluster) -> [(&'static str, Option<IpNet>); 2] {
+    let ranges = cluster.network.ipv6;
+    [
+        ("network.pods_ipv6", ranges.map(|own| own.pods)),
+        ("network.services_ipv6", ranges.map(|own| own.services)),
+    ]
+}
+
+/// These are fixed too, but a single-stack cluster does not record them.
+fn fix_families(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+    for (key, range) in ipv6_ranges(cluster) {
+        let (was, now) = (recorded.settings.get(key), range.map(|own| own.to_string()));
+        if !recorded.settings.is_empty() && was != now.as_ref() {
+            let message = format!(
+                "{key} is {} on the running cluster and cannot become {}: a Node's pod blocks are set once, and pods and Services hold their addresses",
+                was.map_or("unset", String::as_str),
+                now.as_deref().unwrap_or("unset"),
+            );
+            let help = was.map_or("remove it: dual stack is chosen at install".into(), |was| {
+                format!("set it back to {was}")
+            });
+            found.cluster_fault(&cluster.location(key), message, &help);
+        }
+        roster.settings.extend(now.map(|now| (key.to_owned(), now)));
+    }
+}
+
+/// A node's second address, with the block that it `had` or else a `free` one.
+fn ipv6(
+    (machine, survey): Seen<'_>,
+    had: Option<Ipv6>,
+    free: &mut impl Iterator<Item = IpNet>,
+) -> Result<Ipv6, (String, &'static str)> {
+    let named = machine.ip6.or(had.map(|had| had.address));
+    let own = address::choose_ipv6(&survey.facts, named).map_err(|reason| {
+        (
+            reason,
+            "dual stack needs an IPv6 address on each node; `ip6` in the inventory names it",
+        )
+    })?;
+    if let Some(had) = had.filter(|had| had.address != own.network.addr()) {
+        let message = format!(
+            "the host joined at {}, and a member's address cannot change",
+            had.address
+        );
+        return Err((
+            message,
+            "put `ip6` back, or remove the node and add it again",
+        ));
+    }
+    let block = had.map(|had| had.pod_block).or_else(|| free.next());
+    Ok(Ipv6 {
+        address: own.network.addr(),
+        subnet: own.network.trunc(),
+        pod_block: block.ok_or((
+            "network.pods_ipv6 has no block left for this node".to_owned(),
+            "remove a node that is no longer used",
+        ))?,
+    })
+}
+
 fn describe(member: &Member) -> String {
     let etcd = member
         .etcd
@@ -93,11 +156,14 @@ fn member(
             )
         })
         .ok()?;
-    for (key, range) in [
-        ("network.pods", cluster.network.pods),
-        ("network.services", cluster.network.services),
-    ] {
-        if let Some(hidden) = address::overlapping(facts, range) {
+    let ipv4_ranges = [
+        ("network.pods", Some(cluster.network.pods)),
+        ("network.services", Some(cluster.network.services)),
+    ];
+    for (key, range) in ipv4_ranges.into_iter().chain(ipv6_ranges(cluster)) {
+        if let Some(range) = range
+            && let Some(hidden) = address::overlapping(facts, range)
+        {
             let message = format!(
                 "{key} ({range}) overlaps the host's network {} on {}",
                 hidden.network.trunc(),
@@ -115,6 +181,7 @@ fn member(
         worker: machine.worker,
         etcd: machine.etcd.then(|| machine.etcd_member_name.clone()),
         pod_block: was.and_then(|was| was.pod_block),
+        ipv6: was.and_then(|was| was.ipv6),
     };
     if let Some(was) = was {
         let help = "put the inventory back, or remove the node and add it again";
@@ -168,6 +235,7 @@ pub fn next_roster(
             );
         }
     }
+    fix_families(cluster, recorded, &mut roster, found);
 
     let mut members: BTreeMap<String, Member> = recorded
         .members
@@ -184,6 +252,15 @@ pub fn next_roster(
         .filter_map(|member| member.pod_block)
         .collect();
     let mut free = network::free_blocks(&cluster.network, taken);
+    let taken6: BTreeSet<_> = members
+        .values()
+        .filter_map(|member| Some(member.ipv6?.pod_block))
+        .collect();
+    let ranges = cluster.network.ipv6.iter();
+    let blocks6 = ranges
+        .flat_map(|ranges| ranges.pods.subnets(Ipv6Ranges::NODE_PREFIX))
+        .flatten();
+    let mut free6 = blocks6.filter(|block| !taken6.contains(block));
     for (machine, survey) in seen {
         let Some(mut member) = member(
             cluster,
@@ -216,6 +293,12 @@ pub fn next_roster(
                     cluster.network.pods
                 );
                 found.fault(machine, message, "remove a node that is no longer used");
+            }
+        }
+        if member.is_node() && cluster.network.ipv6.is_some() {
+            match ipv6((machine, survey), member.ipv6, &mut free6) {
+                Ok(own) => member.ipv6 = Some(own),
+                Err((message, help)) => found.fault(machine, message, help),
             }
         }
         members.insert(member.name.clone(), member);

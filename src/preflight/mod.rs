@@ -5,6 +5,7 @@ mod host;
 mod identity;
 mod members;
 mod paths;
+mod settings;
 
 use std::collections::BTreeSet;
 
@@ -112,6 +113,7 @@ pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: St
     }
     identity::check_distinct(&seen, &mut findings);
     let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
+    settings::check(cluster, &roster, &seen, &mut findings);
 
     let listed: BTreeSet<&str> = cluster
         .machines

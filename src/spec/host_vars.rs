@@ -62,6 +62,11 @@ impl HostVars<'_> {
 
     /// The rendered value, unless it is unset or null. Numbers are text as written, where known.
     pub fn value(&self, name: &str) -> Option<Value> {
+        self.typed_and_written(name).map(|(_, written)| written)
+    }
+
+    /// The rendered value with Ansible's types, and as [`Self::value`] gives it.
+    pub fn typed_and_written(&self, name: &str) -> Option<(Value, Value)> {
         let variable = self
             .variables
             .get(name)
@@ -75,10 +80,10 @@ impl HostVars<'_> {
             false => raw.clone(),
         };
         let value = match variable.and_then(|variable| variable.as_written.as_ref()) {
-            Some(written) => restore(rendered, raw, written),
-            None => rendered,
+            Some(written) => restore(rendered.clone(), raw, written),
+            None => rendered.clone(),
         };
-        Some(value).filter(|value| !value.is_null())
+        (!value.is_null()).then_some((rendered, value))
     }
 
     fn render(&self, name: &str) -> Option<Value> {

@@ -59,6 +59,7 @@ fn property(key: &Key) -> Value {
             json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
         }
         Shape::Map => json!({"type": "object"}),
+        Shape::Document => json!({"type": ["string", "object"]}),
         Shape::KubeletConfig => kubelet::schema(),
         Shape::Inventory => json!({"type": ["string", "array", "object"], "items": text}),
     }));

@@ -26,6 +26,8 @@ pub(super) enum Shape {
     /// A map of anything.
     Map,
     KubeletConfig,
+    /// A map, or the path of a file that holds one.
+    Document,
     /// One or more paths, or a map.
     Inventory,
 }
@@ -93,8 +95,10 @@ pub(super) fn below(section: &str) -> impl Iterator<Item = &'static Key> {
     KEYS.iter().filter(move |key| key.split().0 == section)
 }
 
+use super::component::VOLUME_TYPES;
 use Shape::{
-    Boolean, Integer, Inventory, KubeletConfig, Map, Section, Sections, Text, TextMap, Texts,
+    Boolean, Document, Integer, Inventory, KubeletConfig, Map, Section, Sections, Text, TextMap,
+    Texts,
 };
 
 #[rustfmt::skip]
@@ -118,15 +122,73 @@ pub(super) const KEYS: &[Key] = &[
     key("kubernetes.apiserver", Section, "Settings of kube-apiserver."),
     key("kubernetes.apiserver.extra_args", TextMap, "More flags for kube-apiserver.")
         .example("{audit-log-maxage: 7}"),
+    key("kubernetes.apiserver.extra_volumes", Sections, "Paths of the host to mount in its pod.")
+        .example("[{name: data, host_path: /srv/data}]"),
+    key("kubernetes.apiserver.extra_volumes.name", Text, "The volume's name.").required().example("keys"),
+    key("kubernetes.apiserver.extra_volumes.host_path", Text, "The path on the host.").required().example("/srv/keys"),
+    key("kubernetes.apiserver.extra_volumes.mount_path", Text, "The path in the pod, if it differs.").example("/keys"),
+    key("kubernetes.apiserver.extra_volumes.read_only", Boolean, "Whether it is mounted read-only.").default("true").example("false"),
+    key("kubernetes.apiserver.extra_volumes.type", choice(VOLUME_TYPES, &[]), "What the path must be.").example("File"),
     key("kubernetes.controller_manager", Section, "Settings of kube-controller-manager."),
     key("kubernetes.controller_manager.extra_args", TextMap, "More flags for kube-controller-manager.")
         .example("{terminated-pod-gc-threshold: 100}"),
+    key("kubernetes.controller_manager.extra_volumes", Sections, "Paths of the host to mount in its pod.")
+        .example("[{name: data, host_path: /srv/data}]"),
+    key("kubernetes.controller_manager.extra_volumes.name", Text, "The volume's name.").required().example("keys"),
+    key("kubernetes.controller_manager.extra_volumes.host_path", Text, "The path on the host.").required().example("/srv/keys"),
+    key("kubernetes.controller_manager.extra_volumes.mount_path", Text, "The path in the pod, if it differs.").example("/keys"),
+    key("kubernetes.controller_manager.extra_volumes.read_only", Boolean, "Whether it is mounted read-only.").default("true").example("false"),
+    key("kubernetes.controller_manager.extra_volumes.type", choice(VOLUME_TYPES, &[]), "What the path must be.").example("File"),
     key("kubernetes.scheduler", Section, "Settings of kube-scheduler."),
     key("kubernetes.scheduler.extra_args", TextMap, "More flags for kube-scheduler.")
         .example("{profiling: false}"),
+    key("kubernetes.scheduler.extra_volumes", Sections, "Paths of the host to mount in its pod.")
+        .example("[{name: data, host_path: /srv/data}]"),
+    key("kubernetes.scheduler.extra_volumes.name", Text, "The volume's name.").required().example("keys"),
+    key("kubernetes.scheduler.extra_volumes.host_path", Text, "The path on the host.").required().example("/srv/keys"),
+    key("kubernetes.scheduler.extra_volumes.mount_path", Text, "The path in the pod, if it differs.").example("/keys"),
+    key("kubernetes.scheduler.extra_volumes.read_only", Boolean, "Whether it is mounted read-only.").default("true").example("false"),
+    key("kubernetes.scheduler.extra_volumes.type", choice(VOLUME_TYPES, &[]), "What the path must be.").example("File"),
     key("kubernetes.kubelet", Section, "Settings of every node's kubelet."),
     key("kubernetes.kubelet.config", KubeletConfig, "Fields of KubeletConfiguration v1beta1.")
         .example("{maxPods: 150}"),
+    key("kubernetes.kubelet.reserved", Section, "Resources of each node that pods are not given."),
+    key("kubernetes.kubelet.reserved.kubernetes", TextMap,
+        "The `cpu`, `memory`, `ephemeral-storage` and `pid` kept for the kubelet and the runtime.")
+        .example("{cpu: 100m, memory: 256Mi}"),
+    key("kubernetes.kubelet.reserved.system", TextMap, "The same, for the operating system.")
+        .example("{memory: 512Mi}"),
+    key("kubernetes.feature_gates", TextMap, "Gates of the control plane, the kubelet and kube-proxy.")
+        .example("{ImageVolume: true}"),
+    key("kubernetes.audit", Section, "The API servers' audit log."),
+    key("kubernetes.audit.policy", Document, "An audit Policy, in place or in a file.")
+        .required().example("{rules: [{level: Metadata}]}"),
+    key("kubernetes.audit.max_size_mb", Integer, "The size at which the log is rotated.")
+        .default("100").example("500"),
+    key("kubernetes.audit.max_files", Integer, "How many rotated logs are kept. 0 sets no limit.")
+        .default("10").example("3"),
+    key("kubernetes.audit.max_age_days", Integer, "How long rotated logs are kept. 0 sets no limit.")
+        .default("30").example("7"),
+    key("kubernetes.oidc", Section, "Signing in with an OpenID Connect provider's tokens."),
+    key("kubernetes.oidc.issuer_url", Text, "The provider's URL.").required().example("https://id.example.org"),
+    key("kubernetes.oidc.client_id", Text, "The audience that tokens must name.").required().example("kubernetes"),
+    key("kubernetes.oidc.ca_file", Text, "The provider's authority, if the hosts do not trust it.").example("./ca.crt"),
+    key("kubernetes.oidc.username_claim", Text, "The claim that names the user, if not `sub`.").example("email"),
+    key("kubernetes.oidc.username_prefix", Text, "Put before each user's name. `-` is no prefix.").example("'oidc:'"),
+    key("kubernetes.oidc.groups_claim", Text, "The claim that lists the user's groups.").example("groups"),
+    key("kubernetes.oidc.groups_prefix", Text, "Put before each group's name.").example("'oidc:'"),
+    key("kubernetes.oidc.signing_algs", Texts, "The accepted algorithms, if not RS256 alone.").example("[RS256, ES256]"),
+    key("kubernetes.admission", Section, "The API servers' admission plugins."),
+    key("kubernetes.admission.enable", Texts, "Plugins to run besides the default ones and NodeRestriction.")
+        .example("[AlwaysPullImages]"),
+    key("kubernetes.admission.disable", Texts, "Default plugins not to run.").example("[DefaultStorageClass]"),
+    key("kubernetes.admission.config", Map, "Each plugin's configuration, in place or in a file.")
+        .example("{PodSecurity: ./pod-security.yaml}"),
+    key("kubernetes.encrypt_secrets", Boolean, "Whether Secrets are encrypted in etcd.")
+        .default("false").example("true"),
+
+    key("max_unavailable", Text, "How many workers restart at once: a number, or a percentage, rounded down to at least 1.")
+        .default("20%").example("3"),
 
     key("inventory", Inventory,
         "An Ansible inventory: a file, a folder, an executable, a list of those, or the YAML form inline. `-i` replaces it.")
@@ -147,6 +209,19 @@ pub(super) const KEYS: &[Key] = &[
     key("runtime", Section, "The container runtime."),
     key("runtime.name", choice(&["containerd"], &["cri-o"]), "The container runtime.")
         .default("containerd"),
+    key("runtime.registries", Sections, "Mirrors, authorities and logins of image registries.")
+        .example("[{name: docker.io, mirrors: 'https://mirror.example.org'}]"),
+    key("runtime.registries.name", Text, "The host or host:port, as in the names of images.")
+        .required().example("registry.example.org:5000"),
+    key("runtime.registries.mirrors", Texts, "URLs to try, in order, before the registry itself.")
+        .example("['https://mirror.example.org']"),
+    key("runtime.registries.ca_file", Text, "An authority to trust for the registry and its mirrors.").example("./ca.crt"),
+    key("runtime.registries.plain_http", Boolean, "Whether the registry itself is reached without TLS.")
+        .default("false").example("true"),
+    key("runtime.registries.username", Text, "The user to log in as.").example("puller"),
+    key("runtime.registries.password", Text, "The password, written in place.").example("correct-horse"),
+    key("runtime.registries.password_env", Text, "An environment variable that holds the password.").example("REGISTRY_PASSWORD"),
+    key("runtime.registries.password_file", Text, "A file that holds the password.").example("~/.registry-password"),
 
     key("network", Section, "The pod and service networks."),
     key("network.plugin", choice(&["bridge"], &["flannel", "calico", "cilium", "antrea", "none"]),
@@ -156,6 +231,10 @@ pub(super) const KEYS: &[Key] = &[
         .default("10.233.64.0/18").example("10.244.0.0/16"),
     key("network.services", Text, "The IPv4 range of Services, from /12 to /28.")
         .default("10.233.0.0/18").example("10.96.0.0/12"),
+    key("network.pods_ipv6", Text, "For dual stack: the IPv6 range of all pods, from /48 to /64. Each node gets a /64.")
+        .example("fd00:10:233::/56"),
+    key("network.services_ipv6", Text, "For dual stack: the IPv6 range of Services, from /108 to /124.")
+        .example("fd00:10:96::/112"),
     key("network.node_prefix", Integer, "The prefix length of each node's block of `network.pods`, at most 28.")
         .default("24").example("25"),
     key("network.encapsulation", choice(&["auto", "vxlan"], &[]),
@@ -163,6 +242,14 @@ pub(super) const KEYS: &[Key] = &[
         .default("auto").example("vxlan"),
     key("network.dns_domain", Text, "The cluster's DNS domain.")
         .default("cluster.local").example("k8s.example.org"),
+    key("network.dns_upstreams", Texts, "The servers that cluster DNS asks for other names. Without it, those of its node.")
+        .example("[192.0.2.53, '192.0.2.54:5353']"),
+    key("network.proxy", Section, "Settings of kube-proxy."),
+    key("network.proxy.mode", choice(&["iptables", "nftables", "ipvs", "none"], &[]),
+        "How Services are implemented. `none` leaves them to a proxy of yours.")
+        .default("iptables").example("nftables"),
+    key("network.proxy.strict_arp", Boolean, "With `ipvs`: whether nodes stay silent on ARP for Service addresses, as MetalLB needs.")
+        .default("false").example("true"),
 
     key("certificates", Section, "The lifetime of certificates."),
     key("certificates.validity", Text, "How long a new certificate is valid.")

@@ -1,12 +1,14 @@
-//! `kubernetes.kubelet.config`. The kubelet skips a field it does not know, and fails to start
-//! on one of the wrong type, so both are caught here.
+//! `kubernetes.kubelet` and the variable `kubelet_config`. The kubelet skips a field it does not
+//! know, and fails to start on one of the wrong type, so both are caught here.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::host_vars::HostVars;
 use super::reader::{Reader, suggest};
+use super::values;
 use crate::inventory::Vars;
 use crate::problem::Problem;
 use crate::yaml::Node;
@@ -111,17 +113,86 @@ fn fields() -> impl Iterator<Item = (&'static str, Type)> {
     FIELDS.into_iter().flat_map(each).filter(is_free)
 }
 
-pub(super) fn read(reader: &Reader, path: &str) -> Vars {
+/// An amount as Kubernetes spells it.
+const QUANTITY: &str = r"^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$";
+const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
+
+pub(super) fn read(reader: &Reader) -> Vars {
+    const PATH: &str = "kubernetes.kubelet.config";
+    let checked = |name: &str, node: &Node| field(name, node.to_value(), node.to_text_value());
     let mut config = Vars::new();
-    for (name, here, node) in reader.node(path).into_iter().flat_map(Node::entries) {
-        if let Some(value) = reader.accept(path, here, field(name, node)) {
+    for (name, here, node) in reader.node(PATH).into_iter().flat_map(Node::entries) {
+        if let Some(value) = reader.accept(PATH, here, checked(name, node)) {
+            config.insert(name.into(), value);
+        }
+    }
+    for (path, name) in [
+        ("kubernetes.kubelet.reserved.kubernetes", "kubeReserved"),
+        ("kubernetes.kubelet.reserved.system", "systemReserved"),
+    ] {
+        let Some(node) = reader.node(path).filter(|node| node.as_map().is_some()) else {
+            continue;
+        };
+        let value = match config.contains_key(name) {
+            true => Err(Problem::new(format!("`{name}` in `config` sets the same"))
+                .help("keep one of the two")),
+            false => checked(name, node),
+        };
+        if let Some(value) = reader.accept(path, &reader.location(path), value) {
             config.insert(name.into(), value);
         }
     }
     config
 }
 
-fn field(name: &str, node: &Node) -> Result<Value, Problem> {
+/// One host's own fields.
+pub(super) fn of_host(host: &HostVars) -> Vars {
+    const NAME: &str = "kubelet_config";
+    match host.typed_and_written(NAME) {
+        None => Vars::new(),
+        Some((Value::Object(typed), written)) => (typed.into_iter())
+            .filter_map(|(name, value)| {
+                let text = spelt(written.get(&name).unwrap_or(&value));
+                let value = host.accept(NAME, field(&name, value, text))?;
+                Some((name, value))
+            })
+            .collect(),
+        Some(_) => {
+            let help = r#"write {maxPods: 50} in YAML, or kubelet_config="{'maxPods': 50}" on a host's line in INI"#;
+            host.accept(NAME, Err(Problem::new("expected a map").help(help)))
+                .unwrap_or_default()
+        }
+    }
+}
+
+/// Numbers and booleans as text, for those that come from a template and were never written.
+fn spelt(value: &Value) -> Value {
+    match value {
+        Value::Number(_) | Value::Bool(_) => value.to_string().into(),
+        Value::Object(map) => (map.iter())
+            .map(|(key, value)| (key.clone(), spelt(value)))
+            .collect(),
+        other => other.clone(),
+    }
+}
+
+fn check_reserved(amounts: &Value) -> Result<(), Problem> {
+    static IS_QUANTITY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(QUANTITY).ok());
+    for (resource, amount) in amounts.as_object().into_iter().flatten() {
+        let amount = amount.as_str().unwrap_or_default();
+        if !RESERVABLE.contains(&resource.as_str()) {
+            let help = format!("use {}", RESERVABLE.join(", "));
+            return Err(values::refuse(resource, "cannot be reserved").help(help));
+        }
+        if !IS_QUANTITY.as_ref().is_some_and(|is| is.is_match(amount)) {
+            return Err(values::refuse(amount, "is not an amount").help("write 500m, 2 or 512Mi"));
+        }
+    }
+    Ok(())
+}
+
+/// Checks a field, given with YAML's types and as the text that was written.
+fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
     static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
     if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {
         return Err(Problem::new(format!("`{name}` is set by provision")).help(*help));
@@ -133,8 +204,8 @@ fn field(name: &str, node: &Node) -> Result<Value, Problem> {
         return Err(Problem::new(cause).help(help));
     };
     let value = match kind {
-        Type::Text | Type::Duration | Type::TextMap => node.to_text_value(),
-        _ => node.to_value(),
+        Type::Text | Type::Duration | Type::TextMap => text,
+        _ => typed,
     };
     let is_duration = |text| {
         IS_DURATION
@@ -156,9 +227,12 @@ fn field(name: &str, node: &Node) -> Result<Value, Problem> {
             "a map of single values",
         ),
         Type::List => (value.is_array(), "a list"),
-        Type::Map => (node.as_map().is_some(), "a map"),
+        Type::Map => (value.is_object(), "a map"),
     };
     match fits {
+        true if matches!(name, "kubeReserved" | "systemReserved") => {
+            check_reserved(&value).map(|()| value)
+        }
         true => Ok(value),
         false => {
             Err(Problem::new(format!("`{name}` has the wrong type"))

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::groups::{CONTROL_PLANE, ETCD, NODE};
 use super::host_vars::{HostVars, Sources, text};
-use super::{NodeName, Taint, names, values};
+use super::{NodeName, Taint, kubelet, names, values};
+use crate::inventory::Vars;
 use crate::problem::{Location, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,9 @@ pub struct Machine {
     pub worker: bool,
     pub ip: Option<IpAddr>,
     pub access_ip: Option<IpAddr>,
+    pub ip6: Option<IpAddr>,
+    /// Merged over `kubernetes.kubelet.config`.
+    pub kubelet_config: Vars,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub etcd_member_name: String,
@@ -62,6 +66,8 @@ fn read(
 ) -> Option<Machine> {
     let ip = host.parse(&["ip"], values::node_address);
     let access_ip = host.parse(&["access_ip"], values::node_address);
+    let ip6 = host.parse(&["ip6"], values::node_address6);
+    let kubelet_config = kubelet::of_host(host);
     let member_name = host.parse(&["etcd_member_name"], names::member_name);
     let (labels, taints) = (labels(host), taints(host));
     let name = host
@@ -87,6 +93,8 @@ fn read(
         worker,
         ip,
         access_ip,
+        ip6,
+        kubelet_config,
         labels,
         taints,
         location: host.location.clone(),
@@ -150,7 +158,11 @@ impl Claims {
             host.location.clone(),
             "node names are in lower case: rename one",
         );
-        for (variable, address) in [("ip", machine.ip), ("access_ip", machine.access_ip)] {
+        for (variable, address) in [
+            ("ip", machine.ip),
+            ("access_ip", machine.access_ip),
+            ("ip6", machine.ip6),
+        ] {
             if let Some(address) = address {
                 let help = format!("give each host its own `{variable}`");
                 self.claim(

@@ -1,5 +1,7 @@
 //! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
 
+mod api_server;
+mod component;
 mod connection;
 mod extra_vars;
 mod groups;
@@ -11,6 +13,7 @@ mod machine;
 mod names;
 mod network;
 mod reader;
+mod registry;
 mod settings;
 mod shape;
 pub mod starter;
@@ -33,13 +36,16 @@ use crate::template::Templar;
 use crate::yaml::{Document, Node};
 use reader::{Findings, Reader};
 
+pub use component::{Component, Volume};
 pub use extra_vars::parse_extra_vars;
 pub use json_schema::schema;
 pub use machine::Machine;
 pub use names::{NodeName, Taint};
-pub use network::{Encapsulation, Network, Plugin};
+pub use network::{Encapsulation, Ipv6Ranges, Network, Plugin, Proxy, ProxyMode};
+pub use registry::{Login, Mirror, Registry};
 pub use settings::{
-    Api, Artifacts, Certificates, Component, Endpoint, Kubelet, Kubernetes, Runtime, VersionRequest,
+    Api, Artifacts, Certificates, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime,
+    VersionRequest,
 };
 pub use user_role::UserRole;
 
@@ -62,7 +68,9 @@ pub struct Cluster {
     pub name: String,
     pub kubernetes: Kubernetes,
     pub runtime: Runtime,
+    pub registries: Vec<Registry>,
     pub network: Network,
+    pub max_unavailable: MaxUnavailable,
     pub certificates: Certificates,
     pub artifacts: Artifacts,
     pub roles: Vec<UserRole>,
@@ -157,6 +165,8 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let name = reader.value("name", names::cluster_name);
     let kubernetes = settings::kubernetes(&reader);
     let runtime = reader.choice("runtime.name", &[Runtime::Containerd]);
+    let registries = registry::read_all(&reader);
+    let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = settings::certificates(&reader);
     let bundle = reader.path("artifacts.bundle");
     settings::refuse_addons(&reader);
@@ -199,7 +209,9 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         name: name?,
         kubernetes: kubernetes?,
         runtime: runtime?,
+        registries,
         network: network?,
+        max_unavailable: max_unavailable?,
         certificates: certificates?,
         artifacts: Artifacts { bundle },
         roles,

@@ -1,6 +1,6 @@
 //! The `network` section, and whether its ranges fit each other and the machines.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use indexmap::IndexMap;
 use ipnet::IpNet;
@@ -16,6 +16,8 @@ const SERVICE_PREFIXES: std::ops::RangeInclusive<u8> = 12..=28;
 /// kubeadm refuses a pod range of more than 2^16 blocks.
 const MOST_BLOCK_BITS: u8 = 16;
 const LONGEST_NODE_PREFIX: u8 = 28;
+/// The limit of CoreDNS's `forward`.
+const MOST_UPSTREAMS: usize = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Network {
@@ -26,6 +28,50 @@ pub struct Network {
     pub node_prefix: u8,
     pub encapsulation: Encapsulation,
     pub dns_domain: String,
+    /// Where cluster DNS sends other names. With none, it uses its node's resolver.
+    pub dns_upstreams: Vec<SocketAddr>,
+    pub proxy: Proxy,
+    /// The second family of a dual-stack cluster.
+    pub ipv6: Option<Ipv6Ranges>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ipv6Ranges {
+    pub pods: IpNet,
+    pub services: IpNet,
+}
+
+impl Ipv6Ranges {
+    /// The prefix length of each node's block of `pods`.
+    pub const NODE_PREFIX: u8 = 64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Proxy {
+    pub mode: ProxyMode,
+    pub strict_arp: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProxyMode {
+    Iptables,
+    Nftables,
+    Ipvs,
+    None,
+}
+
+impl ProxyMode {
+    pub const ALL: [Self; 4] = [Self::Iptables, Self::Nftables, Self::Ipvs, Self::None];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Iptables => "iptables",
+            Self::Nftables => "nftables",
+            Self::Ipvs => "ipvs",
+            Self::None => "none",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -57,6 +103,9 @@ pub(super) fn read(
         &[Encapsulation::Auto, Encapsulation::Vxlan],
     );
     let dns_domain = reader.value("network.dns_domain", names::dns_domain);
+    let dns_upstreams = dns_upstreams(reader, services);
+    let proxy = proxy(reader);
+    let ipv6 = ipv6(reader, machines, targets);
 
     for (path, range) in [("network.pods", pods), ("network.services", services)] {
         if let Some(problem) = range.and_then(|range| holds_a_host(range, machines, targets)) {
@@ -77,7 +126,89 @@ pub(super) fn read(
         node_prefix: node_prefix?,
         encapsulation: encapsulation?,
         dns_domain: dns_domain?,
+        dns_upstreams,
+        proxy: proxy?,
+        ipv6,
     })
+}
+
+fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
+    const PATH: &str = "network.dns_upstreams";
+    let cluster_dns = services.and_then(|range| range.hosts().nth(9));
+    let upstreams = reader.values(PATH, |text| {
+        let bare = text.parse().map(|address| SocketAddr::new(address, 53));
+        match bare.or_else(|_| text.parse::<SocketAddr>()) {
+            Ok(server) if server.ip().is_loopback() || Some(server.ip()) == cluster_dns => {
+                Err(values::refuse(text, "would make cluster DNS ask itself")
+                    .help("name a server outside the cluster, and not on a loopback address"))
+            }
+            Ok(server) if server.port() != 0 && !server.ip().is_unspecified() => Ok(server),
+            _ => Err(values::refuse(text, "is not a server's address")
+                .help("write 192.0.2.53, or 192.0.2.53:5353")),
+        }
+    });
+    if upstreams.len() > MOST_UPSTREAMS {
+        let help = format!("CoreDNS takes at most {MOST_UPSTREAMS}");
+        reader.refuse(PATH, Problem::new("too many servers").help(help));
+    }
+    upstreams
+}
+
+fn proxy(reader: &Reader) -> Option<Proxy> {
+    let strict_arp = reader.value("network.proxy.strict_arp", values::boolean);
+    let mode = reader.choice("network.proxy.mode", &ProxyMode::ALL)?;
+    if strict_arp? && mode != ProxyMode::Ipvs {
+        let problem = Problem::new(format!("has no effect in the mode `{}`", mode.name()))
+            .help("remove it: only `ipvs` puts Service addresses on a device that answers ARP");
+        reader.refuse("network.proxy.strict_arp", problem);
+    }
+    Some(Proxy {
+        mode,
+        strict_arp: strict_arp?,
+    })
+}
+
+fn ipv6(
+    reader: &Reader,
+    machines: &[Machine],
+    targets: &IndexMap<String, Target>,
+) -> Option<Ipv6Ranges> {
+    const PODS: &str = "network.pods_ipv6";
+    const SERVICES: &str = "network.services_ipv6";
+    let block = Ipv6Ranges::NODE_PREFIX;
+    let pods = reader.value(PODS, |text| {
+        values::range6(text, block - MOST_BLOCK_BITS..=block)
+    });
+    let services = reader.value(SERVICES, |text| values::range6(text, 108..=124));
+    for (path, range, other) in [(PODS, pods, SERVICES), (SERVICES, services, PODS)] {
+        if reader.node(path).is_some() && reader.node(other).is_none() {
+            let problem = Problem::new("dual stack needs a range for pods and one for Services");
+            reader.refuse(path, problem.help(format!("set `{other}` too")));
+        }
+        if let Some(problem) = range.and_then(|range| holds_a_host(range, machines, targets)) {
+            reader.refuse(path, problem);
+        }
+    }
+    if reader.node(PODS).is_none()
+        && let Some(machine) = machines.iter().find(|machine| machine.ip6.is_some())
+    {
+        let problem = Problem::at(&machine.location, "`ip6` has no effect without dual stack");
+        let help = format!("set `{PODS}` and `{SERVICES}` before the install, or remove it");
+        reader.findings.warn(problem.help(help));
+    }
+    let (pods, services) = (pods?, services?);
+    if pods.contains(&services) {
+        let problem = Problem::new(format!("{services} overlaps `{PODS}`, {pods}"));
+        reader.refuse(
+            SERVICES,
+            problem.help("give pods and services separate ranges"),
+        );
+    }
+    let nodes = machines.iter().filter(|machine| machine.is_node()).count();
+    if let Some(problem) = blocks_misfit(pods, block, nodes) {
+        reader.refuse(PODS, problem.help("widen the range"));
+    }
+    Some(Ipv6Ranges { pods, services })
 }
 
 fn service_range(text: &str) -> Result<IpNet, Problem> {
@@ -119,7 +250,7 @@ fn holds_a_host(
         let reached_at = targets
             .get(&machine.inventory_name)
             .and_then(|t| t.address.parse::<IpAddr>().ok());
-        let mut addresses = [machine.ip, machine.access_ip, reached_at]
+        let mut addresses = [machine.ip, machine.access_ip, machine.ip6, reached_at]
             .into_iter()
             .flatten();
         Some((machine, addresses.find(|address| range.contains(address))?))

@@ -1,15 +1,15 @@
 //! The sections of `cluster.yaml` that do not depend on the inventory.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use humantime::format_duration;
-use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::reader::Reader;
-use super::{kubelet, values};
+use super::{Component, api_server, component, kubelet, values};
 use crate::inventory::Vars;
 use crate::problem::Problem;
 use crate::yaml::Node;
@@ -18,10 +18,15 @@ use crate::yaml::Node;
 pub struct Kubernetes {
     pub version: VersionRequest,
     pub api: Api,
+    /// With the flags and volumes that follow from feature gates, auditing, OIDC and admission.
     pub apiserver: Component,
+    /// The files that those flags name, by their path on a control plane.
+    pub apiserver_files: BTreeMap<String, String>,
     pub controller_manager: Component,
     pub scheduler: Component,
     pub kubelet: Kubelet,
+    pub feature_gates: BTreeMap<String, bool>,
+    pub encrypt_secrets: bool,
 }
 
 /// A version as asked for, which may leave the patch open.
@@ -68,12 +73,6 @@ impl fmt::Display for Endpoint {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Component {
-    /// Names have no leading dashes, and values are as written.
-    pub extra_args: IndexMap<String, String>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubelet {
     pub config: Vars,
@@ -96,89 +95,56 @@ pub struct Artifacts {
     pub bundle: Option<PathBuf>,
 }
 
-/// Flags that provision sets, each with what to do instead.
-type Owned = [(&'static str, &'static str)];
+/// How many workers may be in the middle of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxUnavailable {
+    Hosts(usize),
+    Percent(usize),
+}
 
-const ETCD: &str = "remove it: etcd runs on the hosts of the `etcd` group";
-const FIXED_PORT: (&str, &str) = (
-    "secure-port",
-    "remove it: balancers and health checks use the usual port",
-);
-const SERVICES: (&str, &str) = ("service-cluster-ip-range", "set `network.services` instead");
-const NODE_PREFIX: &str = "set `network.node_prefix` instead";
+impl MaxUnavailable {
+    /// Rounded down, but at least one.
+    pub fn of(self, workers: usize) -> usize {
+        match self {
+            Self::Hosts(count) => count,
+            Self::Percent(share) => (workers * share / 100).max(1),
+        }
+    }
 
-const APISERVER: &Owned = &[
-    ("etcd-servers", ETCD),
-    ("etcd-cafile", ETCD),
-    ("etcd-certfile", ETCD),
-    ("etcd-keyfile", ETCD),
-    (
-        "advertise-address",
-        "set `ip` on each host in the inventory instead",
-    ),
-    FIXED_PORT,
-    SERVICES,
-];
-const CONTROLLER_MANAGER: &Owned = &[
-    ("cluster-cidr", "set `network.pods` instead"),
-    (
-        "allocate-node-cidrs",
-        "remove it: the pod network needs each node's block",
-    ),
-    ("node-cidr-mask-size", NODE_PREFIX),
-    ("node-cidr-mask-size-ipv4", NODE_PREFIX),
-    FIXED_PORT,
-    SERVICES,
-];
-const SCHEDULER: &Owned = &[FIXED_PORT];
+    pub(super) fn parse(text: &str) -> Result<Self, Problem> {
+        let parsed = match text.strip_suffix('%') {
+            Some(share) => values::integer(share, 1..=100).map(Self::Percent),
+            None => values::integer(text, 1..=100_000).map(Self::Hosts),
+        };
+        parsed.map_err(|_| {
+            values::refuse(text, "is not a number of hosts or a percentage")
+                .help("write a whole number from 1, or 1% to 100%")
+        })
+    }
+}
 
 pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
+    let feature_gates = component::feature_gates(reader);
+    let read = |program| component::read(reader, program, &feature_gates);
+    let mut apiserver = read(&component::APISERVER);
+    let encrypt_secrets = reader.value("kubernetes.encrypt_secrets", values::boolean) == Some(true);
     Some(Kubernetes {
         api: Api {
             endpoint: reader.value("kubernetes.api.endpoint", values::endpoint),
             sans: reader.values("kubernetes.api.sans", values::san),
         },
-        apiserver: component(reader, "kubernetes.apiserver", APISERVER),
-        controller_manager: component(reader, "kubernetes.controller_manager", CONTROLLER_MANAGER),
-        scheduler: component(reader, "kubernetes.scheduler", SCHEDULER),
+        apiserver_files: api_server::read(reader, &mut apiserver, encrypt_secrets),
+        apiserver,
+        controller_manager: read(&component::CONTROLLER_MANAGER),
+        scheduler: read(&component::SCHEDULER),
         kubelet: Kubelet {
-            config: kubelet::read(reader, "kubernetes.kubelet.config"),
+            config: kubelet::read(reader),
         },
+        feature_gates,
+        encrypt_secrets,
         // Last, so that a bad version hides no other error.
         version: reader.value("kubernetes.version", values::version)?,
     })
-}
-
-fn component(reader: &Reader, section: &str, owned: &Owned) -> Component {
-    let path = format!("{section}.extra_args");
-    let mut extra_args = IndexMap::new();
-    for (name, here, value) in reader.node(&path).into_iter().flat_map(Node::entries) {
-        let name = flag_name(name, owned).and_then(|name| match extra_args.contains_key(&name) {
-            true => Err(values::refuse(&name, "is given twice").help("keep one of the two")),
-            false => Ok(name),
-        });
-        if let (Some(name), Some(value)) = (reader.accept(&path, here, name), value.as_text()) {
-            extra_args.insert(name, value.to_owned());
-        }
-    }
-    Component { extra_args }
-}
-
-fn flag_name(text: &str, owned: &Owned) -> Result<String, Problem> {
-    // Kubernetes' programs read `_` in a flag's name as `-`.
-    let name = text.trim_start_matches('-').replace('_', "-");
-    if name.is_empty()
-        || !name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    {
-        let shown = text.split_inclusive(['=', ':']).next().unwrap_or(text);
-        return Err(values::refuse(shown, "is not a flag's name").help("write `name: value`"));
-    }
-    match owned.iter().find(|(flag, _)| *flag == name) {
-        Some((_, help)) => Err(values::refuse(&name, "is set by provision").help(*help)),
-        None => Ok(name),
-    }
 }
 
 pub(super) fn certificates(reader: &Reader) -> Option<Certificates> {

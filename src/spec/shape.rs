@@ -63,6 +63,8 @@ impl Checker<'_> {
                 }
             }
             (Shape::Map | Shape::KubeletConfig | Shape::Inventory, Kind::Map(_)) => {}
+            // Its reader refuses what is neither a map nor a file.
+            (Shape::Document, _) => {}
             (Shape::Section | Shape::TextMap | Shape::Map | Shape::KubeletConfig, _) => {
                 self.wrong(key, "a map", node, here);
             }

@@ -169,7 +169,11 @@ pub(super) fn san(text: &str) -> Result<String, Problem> {
 
 pub(super) fn range(text: &str) -> Result<IpNet, Problem> {
     let ipv6 = || {
-        refuse(text, "is IPv6, which is not supported by this release").help("use one IPv4 range")
+        refuse(
+            text,
+            "is IPv6, which alone is not supported by this release",
+        )
+        .help("give one IPv4 range here; `pods_ipv6` and `services_ipv6` add IPv6")
     };
     let range = match text.parse() {
         Ok(IpNet::V4(range)) => range,
@@ -194,8 +198,11 @@ pub(super) fn range(text: &str) -> Result<IpNet, Problem> {
     Ok(range.into())
 }
 
-fn is_routable(address: IpAddr) -> bool {
-    let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
+pub(super) fn is_routable(address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
     !(address.is_loopback() || address.is_unspecified() || address.is_multicast() || is_link_local)
 }
 
@@ -204,8 +211,82 @@ pub(super) fn node_address(text: &str) -> Result<IpAddr, Problem> {
     let problem = match text.parse() {
         Ok(address @ IpAddr::V4(_)) if is_routable(address) => return Ok(address),
         Ok(IpAddr::V4(_)) => refuse(text, "cannot be reached from other hosts"),
-        Ok(IpAddr::V6(_)) => refuse(text, "is IPv6, which is not supported by this release"),
+        Ok(IpAddr::V6(_)) => refuse(text, "is IPv6, which belongs in `ip6`"),
         Err(_) => refuse(text, "is not an IP address"),
     };
     Err(problem.help("write the host's IPv4 address, with no prefix length or port"))
+}
+
+pub(super) fn node_address6(text: &str) -> Result<IpAddr, Problem> {
+    match text.parse() {
+        Ok(address @ IpAddr::V6(_)) if is_routable(address) => Ok(address),
+        _ => Err(
+            refuse(text, "is not an IPv6 address that other hosts can reach")
+                .help("write the host's IPv6 address, with no prefix length or brackets"),
+        ),
+    }
+}
+
+/// An IPv6 range whose prefix length is among `lengths`.
+pub(super) fn range6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
+    let (shortest, longest) = (lengths.start(), lengths.end());
+    let help =
+        format!("write a part of fd00::/8 or of your own range, from /{shortest} to /{longest}");
+    match text.parse() {
+        Ok(range @ IpNet::V6(_)) if !lengths.contains(&range.prefix_len()) => {
+            Err(refuse(text, "is too large or too small").help(help))
+        }
+        Ok(range @ IpNet::V6(_)) if range != range.trunc() => {
+            Err(refuse(text, "is not the start of its range")
+                .help(format!("did you mean `{}`?", range.trunc())))
+        }
+        Ok(range @ IpNet::V6(_)) if is_routable(range.network()) => Ok(range),
+        _ => Err(refuse(text, "is not a routable IPv6 range").help(help)),
+    }
+}
+
+/// The name of a feature gate or an admission plugin.
+pub(super) fn identifier(text: &str) -> Result<String, Problem> {
+    let starts_well = text.starts_with(|c: char| c.is_ascii_uppercase());
+    match starts_well && text.chars().all(|c| c.is_ascii_alphanumeric()) {
+        true => Ok(text.into()),
+        false => Err(refuse(text, "is not a name")
+            .help("write one name at a time, as Kubernetes spells it: LikeThis")),
+    }
+}
+
+pub(super) fn is_host_and_port(text: &str) -> bool {
+    let (name, number) = split_port(text);
+    let is_bare_ipv6 = name.contains(':') && !text.starts_with('[');
+    host(name).is_some() && !is_bare_ipv6 && number.is_none_or(|number| port(number).is_ok())
+}
+
+/// The scheme, host and path of an HTTP or HTTPS URL that has no login, query or fragment.
+pub(super) fn url(text: &str) -> Option<(&str, &str, &str)> {
+    let (scheme, rest) = text.split_once("://")?;
+    let (host, path) = rest.split_at_checked(rest.find('/').unwrap_or(rest.len()))?;
+    let is_plain = |c: char| c.is_ascii_graphic() && !"?#".contains(c);
+    (matches!(scheme, "http" | "https") && is_host_and_port(host) && path.chars().all(is_plain))
+        .then_some((scheme, host, path))
+}
+
+pub(super) fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
+    Some(path(text, folder)?)
+        .filter(|file| file.is_file())
+        .ok_or_else(|| {
+            refuse(text, "is not a file").help("a path starts at the folder of the cluster file")
+        })
+}
+
+/// The text of a file of certificates. It is copied to hosts and shown, so it may hold no key.
+pub(super) fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
+    let pem = crate::yaml::read_text(&existing_file(text, folder)?)?;
+    let mut blocks = x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()).peekable();
+    let is_sound = blocks.peek().is_some()
+        && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()));
+    match is_sound {
+        true => Ok(format!("{}\n", pem.trim_end())),
+        false => Err(refuse(text, "does not hold certificates alone")
+            .help("name a PEM file with the authority's certificate, and no key")),
+    }
 }

@@ -12,6 +12,7 @@ const SYSTEMD: &str = "/run/systemd/system";
 const BRIDGE_NETFILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 const RESOLVER: &str = "/etc/resolv.conf";
 const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
+const IPVS: &str = "/proc/net/ip_vs";
 const CAP_SYS_RESOURCE: u32 = 24;
 
 /// What Kubernetes, etcd or a runtime leave on a host, whoever installed them.
@@ -58,6 +59,13 @@ pub struct Facts {
     pub addresses: Vec<Address>,
     pub listening: BTreeSet<u16>,
     pub programs: BTreeSet<String>,
+    /// The devices for which the kernel takes IPv6 routes from routers.
+    pub router_advertised: BTreeSet<String>,
+    /// The file that the API server's manifest names for encrypting Secrets.
+    pub encryption_config: Option<String>,
+    pub proxy_record: Option<String>,
+    /// The files that we wrote for registries.
+    pub registry_files: Vec<String>,
     capabilities: u64,
     present: BTreeSet<String>,
     nameservers: Vec<(String, IpAddr)>,
@@ -74,10 +82,13 @@ impl Facts {
         ];
         let paths = ours
             .into_iter()
-            .chain([SYSTEMD, BRIDGE_NETFILTER])
+            .chain([SYSTEMD, BRIDGE_NETFILTER, IPVS])
             .chain(TRACES);
         crate::sh!(
-            "set -- {}\n{}",
+            "manifest={} proxy_record={} registries={}\nset -- {}\n{}",
+            layout::API_SERVER_MANIFEST,
+            layout::PROXY_RECORD,
+            layout::REGISTRIES,
             Script::words(paths),
             Script::code(include_str!("facts.sh"))
         )
@@ -120,6 +131,10 @@ impl Facts {
             ("nameserver", [file, address]) => self
                 .nameservers
                 .push(((*file).to_owned(), address.parse().ok()?)),
+            ("advertised", [device]) => self.router_advertised.extend([(*device).to_owned()]),
+            ("encryption", _) => self.encryption_config = Some(value.to_owned()),
+            ("proxy", _) => self.proxy_record = Some(value.to_owned()),
+            ("registry", [path]) => self.registry_files.push((*path).to_owned()),
             ("program", [name]) => self.programs.extend([(*name).to_owned()]),
             ("present", [path]) => self.present.extend([(*path).to_owned()]),
             ("listening", [port]) => self.listening.extend([u16::from_str_radix(port, 16).ok()?]),
@@ -149,6 +164,10 @@ impl Facts {
 
     pub fn bridge_netfilter(&self) -> bool {
         self.has(BRIDGE_NETFILTER)
+    }
+
+    pub fn ipvs(&self) -> bool {
+        self.has(IPVS)
     }
 
     /// An unprivileged container shows every capability, but has none over the kernel's limits.

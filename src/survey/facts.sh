@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Prints one "KEY VALUE" line for each fact. Reads only.
 # The arguments are the paths whose presence matters; the first is the host's identity.
+# shellcheck disable=SC2154 # the caller sets manifest, proxy_record and registries
 
 line_of() { [ -r "$2" ] && read -r line <"$2" && echo "$1 $line"; }
 lines() { while read -r line; do echo "$1 $line"; done; }
@@ -39,11 +40,24 @@ for path in "$@"; do
   [ ! -e "$path" ] || echo "present $path"
 done
 
+line_of proxy "$proxy_record"
+[ ! -r "$manifest" ] || while read -r _ flag; do
+  case $flag in --encryption-provider-config=*) echo "encryption ${flag#*=}" ;; esac
+done <"$manifest"
+for file in "$registries"/*/hosts.toml; do
+  [ -r "$file" ] && read -r line <"$file" && [ "$line" = '# Managed by provision.' ] && echo "registry $file"
+done
+for file in "$registries"/*/provision-ca.crt; do
+  [ ! -e "$file" ] || echo "registry $file"
+done
+
 ip -o address show scope global 2>/dev/null | while read -r _ device _ network rest; do
   device=${device%%@*}
   case " $rest " in *' secondary '* | *' temporary '*) rank=secondary ;; *) rank=primary ;; esac
   read -r mtu 2>/dev/null <"/sys/class/net/$device/mtu" || mtu=1500
   echo "address $device $network $rank $mtu"
+  read -r accepts 2>/dev/null <"/proc/sys/net/ipv6/conf/$device/accept_ra" || accepts=0
+  [ "$accepts" = 0 ] || echo "advertised $device"
 done
 
 # A member's ports are taken by its own services, and a busy node has very many sockets.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub use super::Options;
 use super::run::{Reach, Run, Site};
-use super::steps::{checks, control_plane, etcd, host, join, services};
+use super::steps::{checks, control_plane, encryption, etcd, host, join, proxy, services};
 use super::{Project, user_roles};
 use crate::event::Failure;
 use crate::graph::{Graph, StepId};
@@ -167,9 +167,11 @@ fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
                 join::node,
             );
             lane.graph.follows(rollouts, node);
-            lane.add("verify", Selected, &["node", "rollouts"], services::verify);
+            lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
+            lane.add("verify", Selected, &["proxy"], services::verify);
         }
         lanes.insert(machine.inventory_name.as_str(), lane.steps);
     }
+    encryption::add_to(graph, run, tokens, &lanes);
     user_roles::add_to(graph, run, preflight, &lanes)
 }

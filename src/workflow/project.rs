@@ -12,8 +12,9 @@ use crate::role::{Library, Role};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 7] = [
+const BUILT_IN_ROLES: [&str; 8] = [
     "host",
+    "registries",
     "containerd",
     "etcd",
     "kubelet",

@@ -110,13 +110,20 @@ fn note_node(node: Option<&Value>, status: &mut HostStatus) {
 }
 
 /// The Nodes by name, having noted what is wrong with the API and the cluster's own workloads.
-async fn ask_api(view: &View, status: &mut Status) -> Result<BTreeMap<String, Value>, String> {
+async fn ask_api(
+    project: &Project,
+    view: &View,
+    status: &mut Status,
+) -> Result<BTreeMap<String, Value>, String> {
     view.api
         .any_ready()
         .await
         .map_err(|why| format!("no API server is ready: {why}"))?;
     status.api_ready = true;
-    for workload in rollout::BUILT_IN {
+    for workload in rollout::BUILT_IN
+        .iter()
+        .filter(|one| one.is_installed(&project.cluster.network))
+    {
         let found = view
             .api
             .get(&workload.path())
@@ -151,7 +158,7 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         .map_err(|failure| status.problems.push(failure.to_string()))
         .ok();
     let nodes = match &view {
-        Some(view) => ask_api(view, &mut status)
+        Some(view) => ask_api(project, view, &mut status)
             .await
             .map_err(|why| status.problems.push(why))
             .ok(),

@@ -28,7 +28,7 @@ pub struct Turns {
     /// By role: whether a host has come through its change. Until then, hosts go singly.
     proven: Mutex<BTreeMap<&'static str, Arc<tokio::sync::Mutex<bool>>>>,
     /// A change has failed, so no other host may start one.
-    halted: CancellationToken,
+    pub halted: CancellationToken,
 }
 
 impl Turns {
@@ -40,7 +40,7 @@ impl Turns {
             .count();
         Self {
             keepers: graph.pool("control plane and etcd", 1),
-            workers: graph.pool("workers", (workers / 5).max(1)),
+            workers: graph.pool("workers", cluster.max_unavailable.of(workers)),
             proven: Mutex::default(),
             halted: CancellationToken::new(),
         }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::observe::Present;
 use super::run::{Site, Stage};
 use crate::event::Failure;
+use crate::kubeadm::config;
 use crate::release::{Arch, File, Image, Release};
 use crate::roster::Member;
-use crate::spec::{Cluster, Machine};
+use crate::spec::{Cluster, Machine, ProxyMode};
 use crate::template::{Scope, Vars};
 use crate::{network, node};
 
@@ -105,6 +107,28 @@ fn preparation(cluster: &Cluster, host: &Present) -> Value {
                 .max(LEAST_CONNECTIONS),
         );
     }
+    let mut sysctls: IndexMap<String, u64> = sysctls
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect();
+    if cluster.network.ipv6.is_some() {
+        // First, or forwarding would take away the default route that a router gave the host.
+        let with_ipv6 = facts
+            .addresses
+            .iter()
+            .filter(|own| own.network.addr().is_ipv6());
+        for own in with_ipv6
+            .filter(|own| facts.router_advertised.contains(&own.device) && own.device != "cni0")
+        {
+            let device = own.device.replace('.', "/");
+            sysctls.insert(format!("net.ipv6.conf.{device}.accept_ra"), 2);
+        }
+        sysctls.insert("net.ipv6.conf.all.forwarding".into(), 1);
+    }
+    let mut modules = vec!["overlay", "br_netfilter", "nf_conntrack"];
+    if cluster.network.proxy.mode == ProxyMode::Ipvs {
+        modules.extend(["ip_vs", "ip_vs_rr"]);
+    }
     let needed = [
         ("iptables", "iptables", true),
         ("modprobe", "kmod", !facts.container),
@@ -112,11 +136,12 @@ fn preparation(cluster: &Cluster, host: &Present) -> Value {
     let missing = needed
         .iter()
         .filter(|(program, _, needed)| *needed && !facts.programs.contains(*program));
-    let keeps_swap = cluster.kubernetes.kubelet.config.get("failSwapOn") == Some(&json!(false));
+    let kubelet = config::users_kubelet(cluster, &host.member.name);
+    let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
     json!({
         "missing_packages": missing.map(|(_, package, _)| package).collect::<Vec<_>>(),
         "own_kernel": !facts.container,
-        "modules": ["overlay", "br_netfilter", "nf_conntrack"],
+        "modules": modules,
         "sysctls": sysctls,
         "swap": facts.swap,
         "forbid_swap": !facts.container && !keeps_swap,
@@ -173,7 +198,14 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
     Ok(data([json!({
         "images": image_names(&stage.run.project.supply()?.release),
         "api_endpoint": network::api_endpoint(cluster),
-        "network": {"pods": cluster.network.pods, "dns_domain": cluster.network.dns_domain},
-        "dns": {"address": network::dns_address(&cluster.network), "replicas": candidates.clamp(1, 2), "tolerations": tolerations},
+        "network": {"pods": network::pod_ranges(&cluster.network), "dns_domain": cluster.network.dns_domain},
+        "proxy": cluster.network.proxy,
+        "feature_gates": cluster.kubernetes.feature_gates,
+        "dns": {
+            "address": network::dns_address(&cluster.network),
+            "upstreams": cluster.network.dns_upstreams,
+            "replicas": candidates.clamp(1, 2),
+            "tolerations": tolerations,
+        },
     })]))
 }

@@ -10,6 +10,8 @@ mod drift;
 mod install;
 mod lab_hosts;
 mod preflight;
+mod reconfigure;
+mod reconfigure_servers;
 mod role;
 #[path = "../local/role_bench.rs"]
 pub mod role_bench;

@@ -25,14 +25,24 @@ entries() { grep "^$1 " "$conf" || true; }
 read -r _ pods block gateway address device mtu mac <<END
 $(entries self)
 END
+# Empty unless the cluster is dual-stack.
+read -r _ pods6 block6 gateway6 device6 <<END
+$(entries self6)
+END
 
 # The timer and a run of provision may meet here.
 [ "$mode" = check ] || { exec 9>/run/provision-network.lock && flock 9; }
 
+# family_rules PROGRAM PODS BLOCK
+family_rules() {
+  echo "$1 nat POSTROUTING -s $3 ! -d $2 -j MASQUERADE --random-fully"
+  echo "$1 filter FORWARD -s $2 -j ACCEPT"
+  echo "$1 filter FORWARD -d $2 -j ACCEPT"
+}
+
 rules() {
-  echo "nat POSTROUTING -s $block ! -d $pods -j MASQUERADE --random-fully"
-  echo "filter FORWARD -s $pods -j ACCEPT"
-  echo "filter FORWARD -d $pods -j ACCEPT"
+  family_rules iptables "$pods" "$block"
+  [ -z "$pods6" ] || family_rules ip6tables "$pods6" "$block6"
 }
 
 make_bridge() {
@@ -55,9 +65,17 @@ through_tunnel() {
   ip route replace "$1" via "${1%/*}" dev "$tunnel" onlink src "$gateway" proto "$protocol"
 }
 
+# through_tunnel6 BLOCK NEXT_HOP MAC, once IPv4 has given the MAC its end of the tunnel
+through_tunnel6() {
+  ip -6 neighbour replace "$2" lladdr "$3" dev "$tunnel" nud permanent
+  ip -6 route replace "$1" via "$2" dev "$tunnel" src "$gateway6" proto "$protocol"
+}
+
 lay_devices() {
   holds "$(ip -o address show up dev cni0 2>/dev/null)" " $gateway/" ||
     differs "set up the bridge cni0" make_bridge
+  [ -z "$pods6" ] || holds "$(ip -o address show dev cni0 2>/dev/null)" " $gateway6/" ||
+    differs "give cni0 its IPv6 address" ip -6 address replace "$gateway6/${block6#*/}" dev cni0 nodad
   if [ -n "$(entries tunnel)" ]; then
     holds "$(ip -o link show up dev "$tunnel" 2>/dev/null)" " mtu $mtu " ||
       differs "set up the tunnel $tunnel" make_tunnel
@@ -69,6 +87,7 @@ lay_devices() {
 # The source address makes the node's own traffic to pods elsewhere travel as pod traffic does.
 lay_routes() {
   routes=$newline$(ip route show proto "$protocol")
+  [ -z "$pods6" ] || routes=$routes$newline$(ip -6 route show proto "$protocol")
   ends=$(bridge fdb show dev "$tunnel" 2>/dev/null) || ends=
   wanted=$newline
   while read -r how to at end name; do
@@ -80,6 +99,14 @@ lay_routes() {
       tunnel)
         { holds "$routes" "$newline$to via ${to%/*} dev $tunnel " && holds "$ends" "$end dst $at "; } ||
           differs "tunnel $to to $name" through_tunnel "$to" "$at" "$end"
+        ;;
+      direct6)
+        holds "$routes" "$newline$to via $at dev $device6 " ||
+          differs "route $to to $name" ip -6 route replace "$to" via "$at" dev "$device6" src "$gateway6" proto "$protocol"
+        ;;
+      tunnel6)
+        holds "$routes" "$newline$to via $at dev $tunnel " ||
+          differs "tunnel $to to $name" through_tunnel6 "$to" "$at" "$end"
         ;;
       *) continue ;;
     esac
@@ -94,15 +121,16 @@ lay_routes() {
 # shellcheck disable=SC2086 # a rule is several words
 if [ "$mode" = remove ]; then
   ip route flush proto "$protocol"
+  [ -z "$pods6" ] || ip -6 route flush proto "$protocol"
   for link in "$tunnel" cni0; do [ ! -e "/sys/class/net/$link" ] || ip link delete "$link"; done
-  rules | while read -r table rule; do
-    while iptables -w -t "$table" -D $rule $mark 2>/dev/null; do :; done
+  rules | while read -r program table rule; do
+    while "$program" -w -t "$table" -D $rule $mark 2>/dev/null; do :; done
   done
 else
   lay_devices
   lay_routes
-  rules | while read -r table rule; do
-    iptables -w -t "$table" -C $rule $mark 2>/dev/null ||
-      differs "add the rule $table $rule" iptables -w -t "$table" -A $rule $mark
+  rules | while read -r program table rule; do
+    "$program" -w -t "$table" -C $rule $mark 2>/dev/null ||
+      differs "add the rule $table $rule" "$program" -w -t "$table" -A $rule $mark
   done
 fi

@@ -4,6 +4,23 @@
     dest: /usr/local/libexec/provision/retire-static-pod
     mode: "0755"
 
+- name: Create the folder of the API server's files
+  file:
+    path: "{{ api_server.folder }}"
+    state: directory
+  when: api_server.files | length > 0
+
+# The manifest holds their hash, so it changes with them, and is put back with them.
+- name: Give the API server its files
+  copy:
+    dest: "{{ item.key }}"
+    content: "{{ item.value }}"
+    mode: "0600"
+  loop: "{{ api_server.files | dict2items }}"
+  loop_control:
+    label: "{{ item.key }}"
+  notify: Restart the API server
+
 # kubeadm writes the text of these three. The kubelet replaces a pod when its manifest changes.
 - name: Run the API server
   copy:
@@ -25,3 +42,11 @@
     content: "{{ manifests['kube-scheduler'] }}"
     mode: "0600"
   notify: Restart the scheduler
+
+- meta: flush_handlers
+
+- name: Remove the files that the API server no longer reads
+  file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ api_server.unused }}"

@@ -19,6 +19,13 @@
     force: true
   notify: Restart the kubelet
 
+- name: Give pods a resolver in place of the host's
+  copy:
+    dest: "{{ kubelet.resolver_path }}"
+    content: "# Managed by provision.\n{{ kubelet.resolver }}"
+    mode: "0644"
+  when: kubelet.resolver is not none
+
 - name: Configure the kubelet
   copy:
     dest: /var/lib/kubelet/config.yaml
@@ -30,7 +37,7 @@
   copy:
     dest: /var/lib/kubelet/kubeadm-flags.env
     content: |
-      KUBELET_KUBEADM_ARGS="--hostname-override={{ member.name }} --node-ip={{ member.address }}"
+      KUBELET_KUBEADM_ARGS="--hostname-override={{ member.name }} --node-ip={{ kubelet.node_ips }}"
     mode: "0644"
   notify: Restart the kubelet
 

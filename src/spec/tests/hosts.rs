@@ -123,7 +123,7 @@ fn each_fault_is_one_error_on_its_line() {
         ("a ip=192.0.2.1\nb access_ip=192.0.2.1", 6, "so has `a`"),
         ("a ip=192.0.2.1/24", 5, "not an IP address"),
         ("a ip=127.0.0.1", 5, "cannot be reached"),
-        ("a ip=2001:db8::1", 5, "not supported by this release"),
+        ("a ip=2001:db8::1", 5, "belongs in `ip6`"),
         ("a ansible_host=192.0.2.300", 5, "not an address"),
         ("a ansible_host=me:hunter2@b", 5, "`ansible_user`"),
         ("a ansible_host={{nowhere}}", 5, "nowhere"),

@@ -11,7 +11,10 @@ use crate::yaml;
 
 #[test]
 fn every_key_takes_effect() {
+    let authority = crate::pki::Authority::create("test").unwrap();
     let folder = folder_of(&[
+        ("ca.crt", authority.certificate()),
+        ("pod-security.yaml", "kind: PodSecurityConfiguration"),
         ("other.ini", HOSTS),
         ("hosts.ini", HOSTS),
         ("ssh_config", ""),
@@ -20,7 +23,20 @@ fn every_key_takes_effect() {
         let file = folder.path().join("cluster.yaml");
         std::fs::write(&file, settings.to_string()).unwrap();
         let c = load(&file, &Overrides::default()).unwrap();
-        let hosts = (c.machines, c.targets, c.ssh, c.roles);
+        let passwords = c
+            .registries
+            .iter()
+            .filter_map(|r| r.login.as_ref()?.password.clone().ok());
+        let passwords = Vec::from_iter(passwords.map(|password| password.expose().to_owned()));
+        let hosts = (
+            c.machines,
+            c.targets,
+            c.ssh,
+            c.roles,
+            c.registries,
+            passwords,
+            c.max_unavailable,
+        );
         format!(
             "{:?}",
             (
@@ -33,8 +49,16 @@ fn every_key_takes_effect() {
             )
         )
     };
+    let volumes = json!({"extra_volumes": [{"name": "a", "host_path": "/a"}]});
     let base = json!({
-        "apiVersion": "provision/v1", "name": "demo", "kubernetes": {"version": "1.33"},
+        "apiVersion": "provision/v1", "name": "demo",
+        "kubernetes": {
+            "version": "1.33", "apiserver": volumes, "controller_manager": volumes, "scheduler": volumes,
+            "audit": {"policy": {"rules": [{"level": "None"}]}},
+            "oidc": {"issuer_url": "https://a.example.org", "client_id": "a"},
+        },
+        "network": {"proxy": {"mode": "ipvs"}, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"},
+        "runtime": {"registries": [{"name": "a.example.org", "username": "a", "password": "a"}]},
         "inventory": "other.ini", "roles": [{"role": "first"}],
     });
     for key in KEYS {
@@ -44,6 +68,9 @@ fn every_key_takes_effect() {
         }
         let example = yaml::parse(key.example.expect(key.path), Path::new("example")).unwrap();
         let mut settings = base.clone();
+        if key.path.starts_with("runtime.registries.password_") {
+            settings["runtime"]["registries"][0]["password"] = Value::Null;
+        }
         let slot = key
             .path
             .split('.')
@@ -72,7 +99,10 @@ fn row(key: &Key) -> String {
         Shape::Choice { built, .. } => code(&built.join("`, `")),
         _ => key.example.map(code).unwrap_or_default(),
     };
-    let path = key.path.replace("roles.", "roles[].");
+    let path = match crate::spec::keys::find(key.split().0) {
+        Some(list) if list.shape == Shape::Sections => format!("{}[].{}", list.path, key.split().1),
+        _ => key.path.to_owned(),
+    };
     format!("| `{path}` | {default} | {values} | {} |", key.about)
 }
 

@@ -1,5 +1,6 @@
 mod hosts;
 mod keys;
+mod reconfigure;
 mod settings;
 mod starter;
 

@@ -86,10 +86,13 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
     };
     let grown = roster.members.len() > recorded.members.len() || seen.iter().any(joining);
-    let view = View {
+    let mut view = View {
         grown,
         ..View::new(project, &surveys, roster, founding)?
     };
+    if cluster.kubernetes.encrypt_secrets {
+        view.trust.ensure_encryption_key()?;
+    }
 
     // A damaged bundle must not be found halfway through an install.
     step.progress("verifying the bundle");

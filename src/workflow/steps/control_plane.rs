@@ -2,11 +2,13 @@
 
 use serde_json::json;
 
-use super::services;
+use super::{encryption, services};
 use crate::event::{Change, Failure, Outcome};
 use crate::health::Component;
-use crate::held::Wanted;
+use crate::held::{Held, Wanted};
 use crate::kubeadm::{self, config};
+use crate::pki::encryption::Phase;
+use crate::spec::Cluster;
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
@@ -16,31 +18,38 @@ const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-c
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
 const PUBLISHED: &str = "provision/published";
 
-fn inputs(certificates: &[Wanted]) -> config::Inputs {
-    let text_of = |reads: &dyn Fn(&str) -> bool| {
+fn inputs(cluster: &Cluster, certificates: &[Wanted]) -> config::Inputs {
+    let text_of = |reads: &dyn Fn(&str) -> bool| -> String {
         certificates
             .iter()
             .filter(|file| reads(&file.path))
             .map(|file| file.text.as_str())
             .collect()
     };
+    let mut api_server = text_of(&|path| path.starts_with(layout::PKI));
+    api_server.extend(cluster.kubernetes.apiserver_files.values().cloned());
     config::Inputs {
-        api_server: text_of(&|path| path.starts_with(layout::PKI)),
+        api_server,
         controller_manager: text_of(&|path| path == layout::kubeconfig("controller-manager")),
         scheduler: text_of(&|path| path == layout::kubeconfig("scheduler")),
     }
 }
 
 pub async fn static_pods(site: Site) -> Result<(), Failure> {
+    let phase = encryption::first_phase(&site, &site.here);
+    run_pods(&site, &site.here.survey.held, phase).await
+}
+
+pub(super) async fn run_pods(
+    site: &Site,
+    held: &Held,
+    phase: Option<Phase>,
+) -> Result<(), Failure> {
     let (here, view, cluster) = (&site.here, &site.view, site.cluster());
-    let certificates = pki::control_plane_files(
-        cluster,
-        &here.member,
-        &here.survey.held,
-        &view.trust,
-        site.renewal(),
-    )?;
-    site.hold_files("issue the control plane's certificates", &certificates)
+    let certificates =
+        pki::control_plane_files(cluster, &here.member, held, &view.trust, site.renewal())?;
+    let task = "issue the control plane's certificates";
+    held.converge(&here.host, &site.step, site.mode(), task, &certificates)
         .await?;
 
     let release = &site.run.project.supply()?.release;
@@ -50,7 +59,7 @@ pub async fn static_pods(site: Site) -> Result<(), Failure> {
         .find(|file| file.name == "kubeadm")
         .ok_or_else(|| Failure::new("the release has no kubeadm"))?;
     if site.is_plan()
-        && (here.survey.held.get(&layout::pki("ca.crt")).is_none()
+        && (held.get(&layout::pki("ca.crt")).is_none()
             || !artifact::missing_files(&here.host, &[program])
                 .await?
                 .is_empty())
@@ -60,10 +69,25 @@ pub async fn static_pods(site: Site) -> Result<(), Failure> {
             .task("run the control plane", Outcome::Unknown(reason.to_owned()));
         return Ok(());
     }
-    let settings = config::cluster(cluster, release, &view.roster, Some(&inputs(&certificates)));
+    let inputs = inputs(cluster, &certificates);
+    let settings = config::cluster(cluster, release, &view.roster, phase, Some(&inputs));
     let input = config::documents(&[config::init(&here.member), settings]);
     let manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
-    let variables = json!({"manifests": manifests});
+    let files = &cluster.kubernetes.apiserver_files;
+    let possible = [
+        layout::AUDIT_POLICY,
+        layout::ADMISSION_CONFIG,
+        layout::OIDC_CA,
+    ];
+    let unused = Vec::from_iter(
+        possible
+            .into_iter()
+            .filter(|path| !files.contains_key(*path)),
+    );
+    let variables = json!({
+        "manifests": manifests,
+        "api_server": {"folder": layout::API_SERVER_FILES, "files": files, "unused": unused},
+    });
     site.converge(Guarded {
         role: "control_plane",
         variables,
@@ -94,7 +118,13 @@ pub async fn publish(stage: Stage) -> Result<(), Failure> {
     let (view, task) = (&stage.view, "publish kubeadm's configuration");
     let release = &stage.run.project.supply()?.release;
     let shared = [
-        config::cluster(stage.cluster(), release, &view.roster, None),
+        config::cluster(
+            stage.cluster(),
+            release,
+            &view.roster,
+            encryption::goal(&stage),
+            None,
+        ),
         config::shared_kubelet(stage.cluster()),
     ];
     let changes = vec![Change::new(

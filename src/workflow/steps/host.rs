@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::registries;
 use crate::event::{Change, Failure};
 use crate::health::Component;
 use crate::held::Wanted;
@@ -90,7 +91,9 @@ pub async fn runtime(site: Site) -> Result<(), Failure> {
     let version = release
         .component("containerd")
         .map(|component| &component.version);
+    registries::converge(&site).await?;
     let runtime = json!({
+        "logins": registries::logins(&site.cluster().registries)?,
         "major": version.map(|version| version.major),
         "version": version.map(|version| format!("{}.{}.{}", version.major, version.minor, version.patch)),
         "restrict_oom_score": !site.here.survey.facts.can_lower_oom_score(),
@@ -153,7 +156,16 @@ pub async fn kubelet(site: Site) -> Result<(), Failure> {
         true => pki::kubelet_client(member, &survey.held, &site.view.trust, site.renewal())?,
         false => None,
     };
+    // A resolver file cannot name a port.
+    let upstreams = site.cluster().network.dns_upstreams.iter();
+    let servers = upstreams.filter(|server| server.port() == 53);
+    let resolver: String = servers
+        .map(|server| format!("nameserver {}\n", server.ip()))
+        .collect();
     let variables = json!({"kubelet": {
+        "node_ips": member.node_ips(),
+        "resolver": survey.facts.pod_resolver().is_none().then_some(resolver),
+        "resolver_path": layout::POD_RESOLVER,
         "config": to_yaml(&config::kubelet(site.cluster(), member, &survey.facts)),
         "kubeconfig": kubelet_kubeconfig(&site),
         "first_certificate": first_certificate,
@@ -214,7 +226,17 @@ pub async fn pod_network(site: Site) -> Result<(), Failure> {
         return Err(Failure::new("the node has no pod block or no address"));
     };
     let peers = bridge::peers(member, &site.view.roster, settings.encapsulation);
+    let ipv6 = member.ipv6.zip(settings.ipv6).map(|(own, ranges)| {
+        let link = site.here.survey.facts.address(own.address).unwrap_or(link);
+        json!({
+            "pods": ranges.pods,
+            "block": own.pod_block,
+            "gateway": network::gateway(own.pod_block),
+            "device": link.device,
+        })
+    });
     let bridge = json!({
+        "ipv6": ipv6,
         "pods": settings.pods,
         "gateway": network::gateway(block),
         "device": link.device,

@@ -69,7 +69,10 @@ pub async fn node(site: Site) -> Result<(), Failure> {
     let (here, api, task) = (&site.here, &site.view.api, "label and taint the node");
     let (path, declared) = (
         node::path(&here.member.name),
-        Declared::of(&here.machine, here.member.pod_block),
+        Declared {
+            pod_block6: here.member.ipv6.map(|own| own.pod_block),
+            ..Declared::of(&here.machine, here.member.pod_block)
+        },
     );
     let (on_new_node, _) = declared.patch(&json!({}));
     if services::plan_is_blind(&site, task, on_new_node.clone()).await {

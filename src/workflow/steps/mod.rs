@@ -2,7 +2,10 @@
 
 pub mod checks;
 pub mod control_plane;
+pub mod encryption;
 pub mod etcd;
 pub mod host;
 pub mod join;
+pub mod proxy;
+pub mod registries;
 pub mod services;

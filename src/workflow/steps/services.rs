@@ -1,11 +1,14 @@
 //! kube-proxy and cluster DNS, and the proof that they and the pod network carry traffic.
 
+use std::net::IpAddr;
 use std::ops::Bound;
 use std::time::Duration;
 
 use crate::addon::{self, Object, rollout};
+use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
-use crate::network::proof;
+use crate::network::{self, proof};
+use crate::spec::ProxyMode;
 use crate::wait;
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::variables;
@@ -49,12 +52,37 @@ pub async fn addon(stage: &Stage, name: &str) -> Result<(), Failure> {
     Ok(())
 }
 
+fn has_proxy(stage: &Stage) -> bool {
+    stage.cluster().network.proxy.mode != ProxyMode::None
+}
+
+async fn kube_proxy(stage: &Stage) -> Result<(), Failure> {
+    let task = "remove kube-proxy";
+    if has_proxy(stage) {
+        return addon(stage, "kube-proxy").await;
+    }
+    if stage.run.is_limited() {
+        stage.step.task(task, Outcome::Skipped);
+    } else if !plan_is_blind(stage, task, Vec::new()).await {
+        let objects = addon::render("kube-proxy", &variables::for_manifests(stage)?)?;
+        let changes = addon::remove(&stage.view.api, &objects, stage.mode()).await;
+        let changes = changes.map_err(|failure| failure.in_task(task))?;
+        stage.step.task(task, Outcome::of(changes));
+    }
+    Ok(())
+}
+
 pub async fn addons(stage: Stage) -> Result<(), Failure> {
-    futures::try_join!(addon(&stage, "kube-proxy"), addon(&stage, "coredns")).map(drop)
+    // They share settings with the hosts, and a feature gate that broke those would break them.
+    if stage.run.turns.halted.is_cancelled() {
+        return Err(Failure::stopped("a change failed on a host"));
+    }
+    futures::try_join!(kube_proxy(&stage), addon(&stage, "coredns")).map(drop)
 }
 
 pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
-    if stage.is_plan() {
+    // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
+    if stage.is_plan() || !has_proxy(&stage) {
         return Ok(());
     }
     let api = &stage.view.api;
@@ -67,16 +95,16 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
     for workload in rollout::BUILT_IN {
         let (name, app, path) = (workload.name, workload.app, workload.path());
         let rolled_out = async {
-            match api
-                .watch_until(&path, stage.timeout(), |workload| {
-                    rollout::rolled_out(workload, excused)
-                })
-                .await
-            {
-                Ok(_) => Ok(()),
-                Err(why) => Err(Failure::new(format!("{name} has not rolled out: {why}"))
-                    .with_output(rollout::explain(api, app).await)),
-            }
+            let check = |workload: &_| rollout::rolled_out(workload, excused);
+            let why = tokio::select! {
+                end = api.watch_until(&path, stage.timeout(), check) => match end {
+                    Ok(_) => return Ok(()),
+                    Err(why) => why,
+                },
+                why = rollout::crash_loop(api, app) => why,
+            };
+            Err(Failure::new(format!("{name} has not rolled out: {why}"))
+                .with_output(rollout::explain(api, app).await))
         };
         stage.waiting(name, rolled_out).await?;
         stage
@@ -84,6 +112,18 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
             .task(format!("check that {name} has rolled out"), Outcome::Ok);
     }
     Ok(())
+}
+
+/// The Service's address. Without kube-proxy, that of a ready pod.
+async fn dns_server(stage: &Stage) -> Option<IpAddr> {
+    if has_proxy(stage) {
+        return Some(network::dns_address(&stage.cluster().network));
+    }
+    let pods = rollout::pods(&stage.view.api, "kube-dns").await;
+    let mut serving = pods.iter().filter(|pod| {
+        rollout::is_ready(pod) && text(pod, "/metadata/deletionTimestamp").is_empty()
+    });
+    serving.find_map(|pod| text(pod, "/status/podIP").parse().ok())
 }
 
 /// Each node tries the next one's pods, so that the checks form a ring, and then cluster DNS.
@@ -100,9 +140,17 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
         ring.find(|name| **name != here.member.name)
             .and_then(|name| site.view.present.get(name))
     };
-    if let Some((name, block)) =
-        next.and_then(|next| Some((&next.member.name, next.member.pod_block?)))
-    {
+    let blocks = next.into_iter().flat_map(|next| {
+        let blocks = [
+            next.member.pod_block,
+            next.member.ipv6.map(|own| own.pod_block),
+        ];
+        blocks
+            .into_iter()
+            .flatten()
+            .map(|block| (&next.member.name, block))
+    });
+    for (name, block) in Vec::from_iter(blocks) {
         let dropped = |why: String| {
             Failure::new(format!("pod traffic from this node does not reach {name} ({block}): {why}"))
                 .with_help("clouds drop routed pod traffic: set network.encapsulation to vxlan, and let UDP port 4789 pass between nodes")
@@ -113,12 +161,17 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
         })
         .await?;
     }
+    let Some(server) = dns_server(&site).await else {
+        site.step.warn("cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services");
+        site.step.task("check pod traffic", Outcome::Ok);
+        return Ok(());
+    };
     let silent = |why: String| {
         Failure::new(format!("cluster DNS does not answer on this node: {why}"))
             .with_help("see the log of kube-proxy's pod on this node")
     };
     let answers = wait::until(limit, || {
-        proof::resolves(&here.host, &site.cluster().network)
+        proof::resolves(&here.host, server, &site.cluster().network)
     });
     site.waiting("cluster DNS to answer", async {
         answers.await.map_err(silent)

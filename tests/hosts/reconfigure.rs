@@ -1,0 +1,238 @@
+//! Settings that change on a running cluster, as kubectl and the hosts see them.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Ran, Shape};
+use crate::reconfigure_servers::{ISSUER, PASSWORD, REGISTRY, Servers};
+
+/// Gathers what is wrong, so that one long run shows all of it.
+struct Witness {
+    start: Instant,
+    faults: Vec<String>,
+}
+
+impl Witness {
+    fn new() -> Self {
+        Self {
+            start: Instant::now(),
+            faults: Vec::new(),
+        }
+    }
+
+    fn next(&self, stage: &str) {
+        println!("[{:3} s] {stage}", self.start.elapsed().as_secs());
+    }
+
+    /// Looks for a while, since mirror pods and rules follow a change by some seconds.
+    fn expects(&mut self, present: bool, words: &str, look: impl Fn() -> String) {
+        let deadline = Instant::now() + Duration::from_secs(20);
+        let mut text = look();
+        while text.contains(words) != present && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(500));
+            text = look();
+        }
+        if text.contains(words) != present {
+            println!("expected {words:?} to be present: {present}\n{text:.3000}");
+            self.faults.push(words.to_owned());
+        }
+    }
+
+    fn finish(self) {
+        self.next("done");
+        assert!(self.faults.is_empty(), "{:?}", self.faults);
+    }
+}
+
+/// Everything that kubectl prints, whether or not it succeeds.
+fn kubectl(cluster: &Cluster, line: &str) -> String {
+    let mut command = cluster.lab.command(cluster.lab.kubectl_path());
+    command
+        .env("HOME", cluster.path("home"))
+        .current_dir(cluster.path(""));
+    command.args(["--kubeconfig=admin.conf", "--request-timeout=20s"]);
+    let output = command.args(line.split(' ')).output().unwrap();
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+}
+
+fn on_host(cluster: &Cluster, i: usize, script: &str) -> String {
+    cluster.lab.sh(i, &format!("({script}) 2>&1 || true"))
+}
+
+fn apply(cluster: &Cluster, settings: Value) -> Ran {
+    cluster.configure(settings);
+    cluster.provision(&["apply", "--yes", "--diff", "--timeout", "100s"])
+}
+
+fn many_settings() -> Value {
+    let volumes = json!({"extra_volumes": [{"name": "extra", "host_path": "/srv/extra", "type": "DirectoryOrCreate"}]});
+    let pod_security = json!({
+        "apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": "baseline"}, "exemptions": {"namespaces": ["kube-system"]},
+    });
+    json!({
+        "max_unavailable": "50%",
+        "kubernetes": {
+            "apiserver": volumes, "controller_manager": volumes,
+            "scheduler": {"extra_volumes": [{"name": "extra", "host_path": "/srv", "mount_path": "/srv/extra"}]},
+            "feature_gates": {"ImageVolume": true},
+            "kubelet": {"config": {"maxPods": 60}, "reserved": {"system": {"memory": "123Mi"}}},
+            "audit": {"policy": "audit.yaml", "max_files": 2},
+            "oidc": {"issuer_url": ISSUER, "client_id": "lab", "ca_file": "ca.crt", "signing_algs": "ES256",
+                "username_prefix": "oidc:", "groups_claim": "groups"},
+            "admission": {"enable": "DenyServiceExternalIPs", "disable": "DefaultTolerationSeconds",
+                "config": {"PodSecurity": pod_security}},
+        },
+        "network": {"dns_upstreams": ["10.77.0.1", "10.77.0.1:5353"], "proxy": {"mode": "nftables"}},
+        "runtime": {"registries": [
+            {"name": "registry.test", "mirrors": format!("https://{REGISTRY}")},
+            {"name": REGISTRY, "ca_file": "ca.crt", "username": "puller", "password_file": "password"},
+        ]},
+    })
+}
+
+/// Each of `many_settings` is in effect, or none is.
+fn check_many(cluster: &Cluster, witness: &mut Witness, set: bool) {
+    let configz = |node| format!("get --raw /api/v1/nodes/node{node}/proxy/configz");
+    let pod = |name| format!("-n kube-system get pod kube-{name}-node1 -o yaml");
+    let try_pod = "run p --image=none --dry-run=server -o yaml";
+    let mut rows = vec![
+        (configz(1), r#""maxPods":60"#, set),
+        (configz(2), r#""maxPods":40"#, set),
+        (configz(2), "123Mi", set),
+        (configz(2), r#""ImageVolume":true"#, set),
+        (configz(2), "/var/lib/kubelet/resolv.conf", set),
+        (pod("apiserver"), "NodeRestriction", true),
+        (pod("apiserver"), "audit-log-maxbackup=2", set),
+        (
+            format!("{try_pod} --privileged"),
+            "violates PodSecurity",
+            set,
+        ),
+        (try_pod.into(), "tolerationSeconds", !set),
+        (
+            "create --dry-run=server -f service.json".into(),
+            "external IPs is denied",
+            set,
+        ),
+        ("create -o yaml -f review.json".into(), "oidc:ada", set),
+        (
+            "-n kube-system get cm coredns -o yaml".into(),
+            "10.77.0.1:5353",
+            set,
+        ),
+        (
+            "-n kube-system get cm kube-proxy -o yaml".into(),
+            "ImageVolume",
+            set,
+        ),
+    ];
+    for name in ["apiserver", "controller-manager", "scheduler"] {
+        rows.push((pod(name), "--feature-gates=ImageVolume=true", set));
+        rows.push((pod(name), "mountPath: /srv/extra", set));
+    }
+    for (line, words, present) in rows {
+        witness.expects(present, words, || kubectl(cluster, &line));
+    }
+    for (i, script, words, present) in [
+        (2, "nft list tables", "kube-proxy", set),
+        (2, "iptables -t nat -S", "KUBE-SVC", !set),
+        (2, "ls /etc/containerd/certs.d", "registry.test", set),
+        (2, "cat /etc/containerd/config.toml", "auth", set),
+        (1, "ls /etc/kubernetes/provision", "audit-policy.yaml", set),
+    ] {
+        witness.expects(present, words, || on_host(cluster, i, script));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_settings_are_set_and_removed_on_a_live_cluster() {
+    let mut witness = Witness::new();
+    let shape = Shape::new(&[1], &[2]);
+    let cluster = Cluster::blank("reconfigure", 2, &shape);
+    let (lab, servers) = (&cluster.lab, Servers::start(&cluster));
+    let policy =
+        "rules: [{level: Metadata, verbs: [create], resources: [{resources: [configmaps]}]}]\n";
+    cluster.write("audit.yaml", policy);
+    cluster.write("password", &format!("{PASSWORD}\r\n"));
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": servers.token()}});
+    cluster.write("review.json", &review.to_string());
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"},
+        "spec": {"ports": [{"port": 80}], "externalIPs": ["192.0.2.1"]}});
+    cluster.write("service.json", &service.to_string());
+    cluster.install();
+
+    witness.next("refusals");
+    let network = json!({"dns_domain": "other.test", "proxy": {"mode": "ipvs"},
+        "pods_ipv6": "fd00:1::/56", "services_ipv6": "fd00:2::/112"});
+    let refused = apply(&cluster, json!({"network": network})).exits(1);
+    let refused = refused
+        .says("cannot become other.test")
+        .says("cannot become fd00:1::/56");
+    if lab.try_sh(1, "test -e /proc/net/ip_vs").is_none() {
+        refused.says("lacks the module ip_vs");
+    }
+
+    witness.next("set many at once");
+    cluster.reshape(&shape.clone().with(2, r#"kubelet_config="{'maxPods': 40}""#));
+    let resolver = lab.sh(
+        2,
+        "cat /etc/resolv.conf; echo 'nameserver 127.0.0.1' >/etc/resolv.conf",
+    );
+    let mut output = apply(&cluster, many_settings()).exits(0).text();
+    let login = on_host(
+        &cluster,
+        2,
+        "grep '^auth = ' /etc/containerd/config.toml | cut -d '\"' -f 2",
+    );
+    check_many(&cluster, &mut witness, true);
+    cluster.kubectl(&["create", "configmap", "audited"]);
+    let audit_log = || {
+        on_host(
+            &cluster,
+            1,
+            "grep audited /var/log/kubernetes/audit/audit.log",
+        )
+    };
+    witness.expects(true, r#""verb":"create""#, audit_log);
+    cluster.assert_converged();
+
+    witness.next("pull through the mirror");
+    lab.load_test_image(1);
+    let push = format!(
+        "ctr -n k8s.io images push --local -k -u puller:{PASSWORD} {REGISTRY}/lab/busybox:1 docker.io/library/busybox:lab"
+    );
+    let pushed = on_host(&cluster, 1, &push);
+    kubectl(
+        &cluster,
+        "run pulled --image=registry.test/lab/busybox:1 --command -- sleep 999",
+    );
+    witness.expects(true, "Successfully pulled", || {
+        kubectl(
+            &cluster,
+            "get events --field-selector involvedObject.name=pulled",
+        ) + &pushed
+    });
+
+    witness.next("a bad audit policy is undone");
+    cluster.write(
+        "audit.yaml",
+        &format!("{policy}omitStages: [NoSuchStage]\n"),
+    );
+    let undone = apply(&cluster, many_settings()).exits(1);
+    undone.says("NoSuchStage").says("it is healthy again");
+    witness.expects(false, "NoSuchStage", || {
+        on_host(&cluster, 1, "cat /etc/kubernetes/provision/*")
+    });
+
+    witness.next("remove them all");
+    cluster.reshape(&shape);
+    lab.sh(2, &format!("echo '{resolver}' >/etc/resolv.conf"));
+    output += &apply(&cluster, json!({})).exits(0).text();
+    check_many(&cluster, &mut witness, false);
+    cluster.assert_converged();
+    assert!(output.contains("auth = ") && !output.contains(PASSWORD) && !output.contains(&login));
+    witness.finish();
+}
