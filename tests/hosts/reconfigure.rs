@@ -1,10 +1,12 @@
 //! Settings that change on a running cluster, as kubectl and the hosts see them.
 
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Ran, Shape};
+use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
+use crate::lab::eventually;
 use crate::reconfigure_servers::{ISSUER, PASSWORD, REGISTRY, Servers};
 
 /// Gathers what is wrong, so that one long run shows all of it.
@@ -234,5 +236,100 @@ fn e2e_settings_are_set_and_removed_on_a_live_cluster() {
     check_many(&cluster, &mut witness, false);
     cluster.assert_converged();
     assert!(output.contains("auth = ") && !output.contains(PASSWORD) && !output.contains(&login));
+    witness.finish();
+}
+
+/// A Secret's bytes in etcd.
+fn stored(cluster: &Cluster, name: &str) -> String {
+    let get = format!(
+        "cd /etc/kubernetes/pki/etcd; etcdctl --endpoints https://{}:2379 --cacert ca.crt \
+         --cert healthcheck-client.crt --key healthcheck-client.key get /registry/secrets/default/{name}",
+        cluster.lab.address(1)
+    );
+    on_host(cluster, 1, &get)
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_a_dual_stack_cluster_encrypts_its_secrets_in_stages() {
+    const ENCRYPTED: &str = "k8s:enc:secretbox:v1:";
+    let mut witness = Witness::new();
+    let shape = Shape::new(&[1, 2], &[1, 2]).with(1, "ip6=fd77::1");
+    let cluster = Cluster::blank("dual-stack", 2, &shape);
+    let settings = |encapsulation: &str, encrypt: bool| {
+        json!({"kubernetes": {"encrypt_secrets": encrypt}, "network": {"encapsulation": encapsulation,
+            "pods_ipv6": "fd00:1::/56", "services_ipv6": "fd00:2::/112"}})
+    };
+    for i in [1, 2] {
+        cluster
+            .lab
+            .sh(i, &format!("ip address add fd77::{i}/64 dev eth0 nodad"));
+    }
+    apply(&cluster, settings("auto", false)).exits(0);
+    cluster.fetch_kubeconfig();
+
+    witness.next("IPv6 between pods, and through a Service");
+    for words in ["fd00:1:0:1::/64", "fd77::2"] {
+        witness.expects(true, words, || kubectl(&cluster, "get node node2 -o yaml"));
+    }
+    cluster.deploy_web(&[1, 2]);
+    cluster.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "six"}, "spec": {
+        "clusterIP": "fd00:2::66", "selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}}));
+    let fetch = || {
+        kubectl(
+            &cluster,
+            "exec web-1 -- timeout 3 wget -qO- http://[fd00:2::66]",
+        )
+    };
+    witness.expects(true, "web-2\n", fetch);
+    cluster.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "old",
+        "--from-literal=k=findable",
+    ]);
+    witness.expects(true, "findable", || stored(&cluster, "old"));
+
+    witness.next("VXLAN and encryption, killed when the first server encrypts");
+    cluster.configure(settings("vxlan", true));
+    let mut command = cluster.command(&["apply", "--yes"]);
+    let log = std::fs::File::create(cluster.path("killed.log")).unwrap();
+    let mut run = command.stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    let phases = || {
+        let flag = "grep -o 'secrets-[a-z]*' /etc/kubernetes/manifests/kube-apiserver.yaml";
+        [1, 2].map(|i| on_host(&cluster, i, flag))
+    };
+    eventually("a server encrypts", PATIENCE, || {
+        let log = std::fs::read_to_string(cluster.path("killed.log")).unwrap();
+        assert!(run.try_wait().unwrap().is_none(), "{log}");
+        phases()
+            .contains(&"secrets-encrypted".to_owned())
+            .then_some(())
+    });
+    run.kill().unwrap();
+    run.wait().unwrap();
+    let mut at_kill = phases();
+    at_kill.sort();
+    assert_eq!(at_kill, ["secrets-encrypted", "secrets-plain"]);
+
+    witness.next("the same command finishes");
+    let output = apply(&cluster, settings("vxlan", true)).exits(0).text();
+    assert!(!output.contains(&cluster.lab.sh(1, "cat /etc/kubernetes/pki/encryption.key")));
+    assert_eq!(phases(), ["secrets-encrypted"; 2]);
+    witness.expects(true, ENCRYPTED, || stored(&cluster, "old"));
+    witness.expects(true, "ZmluZGFibGU=", || {
+        kubectl(&cluster, "get secret old -o yaml")
+    });
+    witness.expects(true, "provision.vx", || {
+        on_host(&cluster, 1, "ip -6 route show proto 233")
+    });
+    witness.expects(true, "web-2\n", fetch);
+    cluster.assert_converged();
+
+    witness.next("off again");
+    apply(&cluster, settings("vxlan", false)).exits(0);
+    witness.expects(true, "findable", || stored(&cluster, "old"));
+    cluster.assert_converged();
     witness.finish();
 }
