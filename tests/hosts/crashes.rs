@@ -125,7 +125,7 @@ fn a_second_operator_is_refused_and_a_dead_one_leaves_no_lock() {
         .exits(1)
         .says("locked by first@")
         .says(&format!("(process {}) since 20", first.id()));
-    assert!(!cluster.provision(&["plan"]).text().contains("locked by"));
+    assert!(!cluster.provision(&["plan"]).text().contains("is locked by"));
     first.kill().unwrap();
     first.wait().unwrap();
     lab.sh(1, "touch /tmp/go");
@@ -157,12 +157,27 @@ fn e2e_an_install_finishes_despite_kills_and_cut_links() {
     );
     assert_tidy(&cluster, 1, 3);
     assert_eq!(cluster.ready_nodes().len(), 4);
+    assert_eq!(cluster.lab.sh(4, "pgrep -c kubelet"), "1");
+
+    // A member that loses its data stays down until it has a new seat.
+    cluster.lab.sh(
+        2,
+        "systemctl stop etcd; rm -r /var/lib/etcd/member; ! systemctl start etcd",
+    );
+    cluster
+        .provision(&["apply"])
+        .exits(0)
+        .says("add node2 to etcd as a learner");
+    assert_tidy(&cluster, 2, 3);
 }
 
 #[test]
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_a_full_disk_stops_one_host_until_there_is_room() {
     let cluster = Cluster::blank("obstacles", 2, &Shape::new(&[1], &[2]));
+    let oldest = crate::lab::Lab::bundle_with(&["1.32.3"]);
+    cluster
+        .configure(json!({"kubernetes": {"version": "1.32.3"}, "artifacts": {"bundle": oldest}}));
     cluster.lab.sh(
         2,
         "mkdir -p /opt/provision && mount -t tmpfs -o size=50m small /opt/provision",

@@ -115,8 +115,17 @@ fn a_highly_available_cluster_survives_power_cuts() {
 
 #[test]
 #[ignore = "needs the lab: run make test"]
-fn one_host_is_a_cluster_on_containerd_1_7() {
+fn one_hardened_host_is_a_cluster_on_containerd_1_7() {
     let cluster = Cluster::blank("single", 1, &Shape::new(&[1], &[1]));
+    cluster.lab.sh(
+        1,
+        r"
+        printf 'AllowTcpForwarding no\nMaxSessions 2\n' >/etc/ssh/sshd_config.d/hardened.conf
+        echo 'Defaults umask=0077' >/etc/sudoers.d/hardened
+        echo 'https_proxy=http://proxy.invalid:3128' >>/etc/environment
+        mount -t tmpfs -o noexec tmp /tmp
+        systemctl restart ssh",
+    );
     let bundle = Lab::bundle_with(&["--containerd", "1.7", "1.33.4"]);
     cluster.configure(json!({"kubernetes": {"version": "1.33"}, "artifacts": {"bundle": bundle}}));
     cluster.install();
@@ -128,6 +137,12 @@ fn one_host_is_a_cluster_on_containerd_1_7() {
             .starts_with("containerd://1.7.")
     );
     assert!(node["spec"]["taints"].is_null());
+    assert_eq!(
+        cluster
+            .lab
+            .try_sh(1, "grep -r proxy.invalid /etc/kubernetes"),
+        None
+    );
     assert!(
         std::fs::read_to_string(cluster.path("cluster.lock"))
             .unwrap()

@@ -213,3 +213,63 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     let ran = Ran::from(folder.command("schema").stdout(full).output().unwrap());
     holds(&ran.exited(1).err, "cannot write to standard output");
 }
+
+#[test]
+fn every_example_validates() {
+    let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/inventory")).unwrap();
+    let files: Vec<_> = examples
+        .map(|entry| entry.unwrap().path().join("cluster.yaml"))
+        .filter(|file| file.exists())
+        .collect();
+    assert!(files.len() >= 3);
+    for file in files {
+        let output = Folder::new(&[])
+            .command("validate")
+            .arg(&file)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{file:?}: {output:?}");
+    }
+}
+
+#[test]
+fn a_fault_in_the_file_hides_none_in_its_bundle_or_roles() {
+    let folder = Folder::valid();
+    folder.write(
+        "cluster.yaml",
+        &format!(
+            "{CLUSTER}netwrok: {{}}\nartifacts: {{bundle: absent}}\nroles: [{{role: mine}}]\n"
+        ),
+    );
+    folder.write(
+        "roles/mine/tasks/main.yml",
+        "- cpoy: {dest: /a, content: b}\n",
+    );
+    let ran = folder.run("validate").exited(2);
+    for words in ["netwrok", "absent", "cpoy"] {
+        holds(&ran.err, words);
+    }
+}
+
+#[test]
+fn a_role_is_placed_by_its_anchors_and_a_cycle_is_printed() {
+    let folder = Folder::valid();
+    folder.write("roles/mine/tasks/main.yml", "- debug: {msg: hello}\n");
+    let with = |anchors: &str| {
+        folder.write(
+            "cluster.yaml",
+            &format!("{CLUSTER}roles: [{{role: mine, {anchors}}}]\n"),
+        );
+        folder.run("validate")
+    };
+    with("after: runtime, before: kubelet").exited(0);
+    holds(
+        &with("before: kublet").exited(2).err,
+        "did you mean `kubelet`?",
+    );
+    // The worker runs no etcd, so its next step stands in, and that comes before its kubelet too.
+    let ran = with("hosts: w1, after: kubelet, before: etcd").exited(2);
+    for words in ["cycle", "w1: mine", "w1: runtime", "w1: kubelet"] {
+        holds(&ran.err, words);
+    }
+}
