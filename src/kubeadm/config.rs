@@ -24,13 +24,29 @@ fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value
         .collect()
 }
 
+/// `value` as a container's command must spell it. The kubelet reads `$$` as `$`, and `$(NAME)` as
+/// an environment variable; a value with neither stays as it is.
+fn literal(value: &str) -> String {
+    let names_variable = |rest: &str| rest.starts_with(|c: char| c.is_ascii_uppercase());
+    match value.contains("$$") || value.split("$(").skip(1).any(names_variable) {
+        true => value.replace('$', "$$"),
+        false => value.to_owned(),
+    }
+}
+
 /// One static pod's settings. `inputs` stands for the files that it reads only at start.
 fn component(name: &str, ours: &[(&str, &str)], users: &Component, inputs: Option<&str>) -> Value {
     let mut arguments: IndexMap<&str, &str> = ours.iter().copied().collect();
+    let values: Vec<String> = users
+        .extra_args
+        .values()
+        .map(|value| literal(value))
+        .collect();
     arguments.extend(
         users
             .extra_args
-            .iter()
+            .keys()
+            .zip(&values)
             .map(|(name, value)| (name.as_str(), value.as_str())),
     );
     // The name lets scripts find the process; the revision makes the kubelet replace the pod.

@@ -35,6 +35,12 @@ pub fn balances_locally(cluster: &Cluster) -> bool {
     cluster.kubernetes.api.endpoint.is_none()
 }
 
+/// Whether the file says where outside names are resolved, so that the hosts need not.
+pub fn names_its_resolver(cluster: &Cluster) -> bool {
+    !cluster.network.dns_upstreams.is_empty()
+        || cluster.kubernetes.kubelet.config.contains_key("resolvConf")
+}
+
 /// The host and port at which every node reaches the API.
 pub fn api_endpoint(cluster: &Cluster) -> String {
     match &cluster.kubernetes.api.endpoint {

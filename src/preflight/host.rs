@@ -1,6 +1,6 @@
 //! Whether one host can do the job that the inventory gives it.
 
-use super::Findings;
+use super::{Findings, Seen};
 use crate::layout;
 use crate::release::Release;
 use crate::spec::{Cluster, Machine, ProxyMode};
@@ -13,6 +13,7 @@ const OTHER_MEMORY_MIB: u64 = 900;
 const FREE_MIB: u64 = 2048;
 /// Well inside the five minutes by which certificates are backdated.
 const CLOCK_TOLERANCE_SECONDS: i64 = 30;
+const CGROUP_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 const FAMILIES: [&str; 4] = ["debian", "ubuntu", "rhel", "fedora"];
 
 fn needed_ports(machine: &Machine, local_balancer: bool) -> Vec<(u16, &'static str)> {
@@ -99,15 +100,32 @@ pub fn check(
             );
         }
     }
-    if machine.is_node()
-        && facts.pod_resolver().is_none()
-        && cluster.network.dns_upstreams.is_empty()
-    {
-        let message = "/etc/resolv.conf names no server that a pod can reach".into();
-        fault(
-            message,
-            "set network.dns_upstreams, or name a server in it that is not on a loopback address",
-        );
+    if machine.is_node() {
+        for controller in CGROUP_CONTROLLERS
+            .iter()
+            .filter(|name| !facts.cgroup_controllers.contains(**name))
+        {
+            let message =
+                format!("the cgroup controller `{controller}` is off, and the kubelet needs it");
+            fault(
+                message,
+                &format!("boot with cgroup_enable={controller}, or delegate it to the container"),
+            );
+        }
+        let refuses_v1 = (release.version.major, release.version.minor) >= (1, 35);
+        if refuses_v1
+            && !facts.cgroup_v2
+            && cluster.kubernetes.kubelet.config.get("failCgroupV1") != Some(&false.into())
+        {
+            let message = format!(
+                "the host uses cgroup v1, which Kubernetes {} refuses",
+                release.version
+            );
+            fault(
+                message,
+                "boot with systemd.unified_cgroup_hierarchy=1, or set the kubelet's failCgroupV1 to false",
+            );
+        }
     }
     if machine.is_node() && facts.container {
         for (module, loaded) in [
@@ -184,5 +202,22 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
                 facts.os_name
             ),
         );
+    }
+}
+
+/// Cluster DNS passes other names to the resolver of whichever node it runs on.
+pub fn check_resolvers(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
+    if crate::network::names_its_resolver(cluster) {
+        return;
+    }
+    let nodes = seen.iter().filter(|(machine, _)| machine.is_node());
+    let (with, without): (Vec<&Seen<'_>>, Vec<_>) =
+        nodes.partition(|(_, survey)| survey.facts.pod_resolver().is_some());
+    let message = "/etc/resolv.conf names no server that a pod can reach";
+    for (machine, survey) in without {
+        match with.is_empty() || survey.identity.is_some() {
+            true => found.warn(machine, format!("{message}, so names outside the cluster will not resolve; set network.dns_upstreams")),
+            false => found.fault(machine, message, "set network.dns_upstreams, or name a server in it that is not on a loopback address"),
+        }
     }
 }

@@ -111,6 +111,7 @@ pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: St
     for (machine, survey) in &seen {
         host::check(cluster, release, machine, survey, &mut findings);
     }
+    host::check_resolvers(cluster, &seen, &mut findings);
     identity::check_distinct(&seen, &mut findings);
     let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
     settings::check(cluster, &roster, &seen, &mut findings);

@@ -134,6 +134,8 @@ pub(super) fn read(
             true => Err(values::refuse(&name, "is given twice").help("keep one of the two")),
             false => Ok(name),
         });
+        let name = name
+            .and_then(|name| workable(&name, value.as_text().unwrap_or_default()).map(|()| name));
         if let (Some(name), Some(value)) = (reader.accept(path, here, name), value.as_text()) {
             extra_args.insert(name, value.to_owned());
         }
@@ -148,6 +150,19 @@ pub(super) fn read(
         extra_args,
         extra_volumes: volumes(reader, program.volumes),
     }
+}
+
+/// Refuses values under which the program runs, but is killed or reported as down.
+fn workable(name: &str, value: &str) -> Result<(), Problem> {
+    let why = match (name, value) {
+        ("anonymous-auth", "false" | "False" | "FALSE" | "0" | "f" | "F") => {
+            "the kubelet's probes are anonymous; limit anonymous access to the health paths with `authentication-config`"
+        }
+        ("bind-address", "0.0.0.0" | "::" | "127.0.0.1") => return Ok(()),
+        ("bind-address", _) => "every control plane gets this value; use 0.0.0.0",
+        _ => return Ok(()),
+    };
+    Err(Problem::new(format!("`{name}` cannot be {value}")).help(why))
 }
 
 fn flag_name(text: &str, program: &Program) -> Result<String, Problem> {

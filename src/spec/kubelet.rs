@@ -192,6 +192,22 @@ fn check_reserved(amounts: &Value) -> Result<(), Problem> {
 }
 
 /// Checks a field, given with YAML's types and as the text that was written.
+/// Why the cluster cannot work with this value, if it cannot.
+fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
+    let ports = "remove it: the health checks use the usual port";
+    match name {
+        "port" if *value != crate::layout::KUBELET_PORT => Some(ports),
+        "healthzPort" if *value != crate::layout::KUBELET_HEALTH_PORT => Some(ports),
+        "registerNode" | "enableServer" if *value == false => {
+            Some("remove it: every node needs this")
+        }
+        "serverTLSBootstrap" if *value == true => Some(
+            "nothing here approves those certificates, so `kubectl logs` and `exec` would fail",
+        ),
+        _ => None,
+    }
+}
+
 fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
     static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
     if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {
@@ -207,6 +223,9 @@ fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
         Type::Text | Type::Duration | Type::TextMap => text,
         _ => typed,
     };
+    if let Some(help) = unworkable(name, &value) {
+        return Err(Problem::new(format!("`{name}` cannot be {value}")).help(help));
+    }
     let is_duration = |text| {
         IS_DURATION
             .as_ref()

@@ -56,6 +56,8 @@ pub struct Facts {
     /// The least free space among the file systems that the cluster fills.
     pub free_mib: Option<u64>,
     pub overlay: bool,
+    pub cgroup_v2: bool,
+    pub cgroup_controllers: BTreeSet<String>,
     pub addresses: Vec<Address>,
     pub listening: BTreeSet<u16>,
     pub programs: BTreeSet<String>,
@@ -115,6 +117,11 @@ impl Facts {
             ("machine_id", [id]) => self.machine_id = Some((*id).to_owned()),
             ("product_uuid", [id]) => self.product_uuid = Some((*id).to_owned()),
             ("container", _) => self.container = true,
+            ("cgroup_v1" | "cgroup_v2", names) => {
+                self.cgroup_v2 = key == "cgroup_v2";
+                self.cgroup_controllers
+                    .extend(names.iter().map(|name| (*name).to_owned()));
+            }
             ("overlay", _) => self.overlay = true,
             ("cpus", [count]) => self.cpus = count.parse().ok()?,
             ("memory_kib", [size]) => self.memory_mib = size.parse::<u64>().ok()? >> 10,

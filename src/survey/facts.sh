@@ -26,6 +26,12 @@ while read -r first second; do
   [ "${second:-$first}" != overlay ] || echo 'overlay yes'
 done </proc/filesystems
 
+if ! line_of cgroup_v2 /sys/fs/cgroup/cgroup.controllers; then
+  for name in cpu cpuset memory pids; do
+    [ ! -d "/sys/fs/cgroup/$name" ] || echo "cgroup_v1 $name"
+  done
+fi
+
 for file in /etc/resolv.conf /run/systemd/resolve/resolv.conf; do
   [ -r "$file" ] || continue
   while read -r key value _ || [ -n "$key" ]; do

@@ -188,6 +188,9 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
             .iter()
             .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
     };
+    let resolves = |host: &std::sync::Arc<Present>| {
+        host.member.is_node() && host.survey.facts.pod_resolver().is_some()
+    };
     let (candidates, tolerations) = match nodes.iter().filter(open).count() {
         0 => (nodes.len(), json!([{"operator": "Exists"}])),
         open => (
@@ -204,6 +207,7 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
         "dns": {
             "address": network::dns_address(&cluster.network),
             "upstreams": cluster.network.dns_upstreams,
+            "forwards": network::names_its_resolver(cluster) || stage.view.present.values().any(resolves),
             "replicas": candidates.clamp(1, 2),
             "tolerations": tolerations,
         },

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Ran, Shape};
 
+const TRICKY: &str = "a 'b' \"c\" $(PROVISION_POD) $$ #:";
+
 /// Each change that a run with `--output json` reported, as "host step: summary".
 fn changes(ran: &Ran) -> BTreeSet<String> {
     let events = ran
@@ -110,7 +112,7 @@ fn the_plan_finds_drift_and_apply_does_what_it_said() {
     cluster.install();
 
     lab.sh(1, "echo '# edited' >>/etc/containerd/config.toml; chmod 644 /etc/kubernetes/pki/ca.key; rm /etc/kubernetes/admin.conf");
-    lab.sh(2, "systemctl stop kubelet");
+    lab.sh(2, "systemctl stop kubelet provision-network.timer provision-network.service; ip route flush proto 233");
     cluster.kubectl(&["label", "node", "node2", "a-", "theirs=1"]);
     cluster.kubectl(&[
         "-n",
@@ -131,6 +133,7 @@ fn the_plan_finds_drift_and_apply_does_what_it_said() {
             "ca.key",
             "admin.conf",
             "node2 kubelet: start kubelet",
+            "node2 network: route 10.233.64.0/24 to node1",
             "set label a=1",
             "remove label b",
             "remove taint t:",
@@ -177,7 +180,7 @@ fn e2e_control_planes_restart_in_turn_and_a_mistyped_flag_is_undone() {
     cluster.install();
     let api_server = |i: usize| lab.sh(i, "pgrep -a kube-apiserver");
 
-    cluster.configure(json!({"kubernetes": {"api": {"sans": ["api.example.org"]}, "apiserver": {"extra_args": {"audit-log-maxage": "7"}}}}));
+    cluster.configure(json!({"kubernetes": {"api": {"sans": ["api.example.org"]}, "apiserver": {"extra_args": {"audit-log-maxage": "7", "oidc-username-prefix": TRICKY}}}}));
     (1..=3).for_each(|i| drop(lab.sh(i, "echo '# edited' >>/etc/etcd/etcd.env")));
     let done = std::sync::atomic::AtomicBool::new(false);
     let (changed, fewest) = std::thread::scope(|scope| {
@@ -210,6 +213,7 @@ fn e2e_control_planes_restart_in_turn_and_a_mistyped_flag_is_undone() {
         "{changed:#?}"
     );
     let before = [1, 2, 3].map(api_server);
+    assert!(before[0].contains(TRICKY), "{}", before[0]);
     assert!(
         before
             .iter()

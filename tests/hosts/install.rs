@@ -115,7 +115,7 @@ fn a_highly_available_cluster_survives_power_cuts() {
 
 #[test]
 #[ignore = "needs the lab: run make test"]
-fn one_hardened_host_is_a_cluster_on_containerd_1_7() {
+fn one_hardened_and_cut_off_host_is_a_cluster_on_containerd_1_7() {
     let cluster = Cluster::blank("single", 1, &Shape::new(&[1], &[1]));
     cluster.lab.sh(
         1,
@@ -124,6 +124,8 @@ fn one_hardened_host_is_a_cluster_on_containerd_1_7() {
         echo 'Defaults umask=0077' >/etc/sudoers.d/hardened
         echo 'https_proxy=http://proxy.invalid:3128' >>/etc/environment
         mount -t tmpfs -o noexec tmp /tmp
+        ip route delete default
+        : >/etc/resolv.conf
         systemctl restart ssh",
     );
     let bundle = Lab::bundle_with(&["--containerd", "1.7", "1.33.4"]);
@@ -212,7 +214,7 @@ fn e2e_dropped_pod_traffic_is_found_and_vxlan_gets_past_it() {
 fn e2e_a_failing_control_plane_is_never_reported_as_created() {
     let cluster = Cluster::blank("failing", 1, &Shape::new(&[1], &[1]));
     cluster.configure(
-        json!({"kubernetes": {"scheduler": {"extra_args": {"no-such-flag": "a 'b' $(c)"}}}}),
+        json!({"kubernetes": {"scheduler": {"extra_args": {"no-such-flag": "a 'b' $(c) $$"}}}}),
     );
     cluster
         .provision(&["apply"])
@@ -223,7 +225,7 @@ fn e2e_a_failing_control_plane_is_never_reported_as_created() {
         cluster
             .lab
             .sh(1, "cat /etc/kubernetes/manifests/kube-scheduler.yaml")
-            .contains("--no-such-flag=a 'b' $")
+            .contains("--no-such-flag=a 'b' $$(c) $$$$")
     );
     cluster.configure(json!({}));
     cluster.install();

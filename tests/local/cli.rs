@@ -273,3 +273,23 @@ fn a_role_is_placed_by_its_anchors_and_a_cycle_is_printed() {
         holds(&ran.err, words);
     }
 }
+
+#[test]
+fn values_that_would_leave_the_cluster_unusable_are_refused() {
+    let folder = Folder::valid();
+    for (settings, status) in [
+        ("apiserver: {extra_args: {anonymous-auth: false}}", 2),
+        ("apiserver: {extra_args: {anonymous-auth: true}}", 0),
+        ("scheduler: {extra_args: {bind-address: 192.0.2.1}}", 2),
+        ("scheduler: {extra_args: {bind-address: 0.0.0.0}}", 0),
+        ("kubelet: {config: {healthzPort: 1}}", 2),
+        ("kubelet: {config: {port: 10250}}", 0),
+        ("kubelet: {config: {serverTLSBootstrap: true}}", 2),
+    ] {
+        folder.write(
+            "cluster.yaml",
+            &CLUSTER.replace("1.34.3", &format!("1.34.3, {settings}")),
+        );
+        folder.run("validate").exited(status);
+    }
+}

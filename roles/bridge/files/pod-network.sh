@@ -5,7 +5,8 @@
 #   pod-network remove  take away every device, route and rule of the pod network
 set -eu
 mode=$1
-conf=/etc/provision/pod-network.conf
+# A plan passes the text that it would write.
+conf=${2:-$(cat /etc/provision/pod-network.conf)}
 tunnel=provision.vx
 # Marks routes and rules as ours, so that nobody else's is ever removed.
 protocol=233
@@ -20,9 +21,9 @@ differs() {
   [ "$mode" = check ] || "$@"
 }
 holds() { case $1 in *"$2"*) true ;; *) false ;; esac }
-entries() { grep "^$1 " "$conf" || true; }
+entries() { echo "$conf" | grep "^$1 " || true; }
 
-read -r _ pods block gateway address device mtu mac <<END
+read -r _ pods block gateway address device mtu mac services <<END
 $(entries self)
 END
 # Empty unless the cluster is dual-stack.
@@ -41,6 +42,9 @@ family_rules() {
 }
 
 rules() {
+  # Matches only before kube-proxy knows the Service. Sent on, a pod's first connection would
+  # hang until it timed out.
+  echo "iptables filter FORWARD -s $block -d $services -j REJECT"
   family_rules iptables "$pods" "$block"
   [ -z "$pods6" ] || family_rules ip6tables "$pods6" "$block6"
 }
@@ -111,7 +115,15 @@ lay_routes() {
       *) continue ;;
     esac
     wanted=$wanted$to$newline
-  done <"$conf"
+  done <<END
+$conf
+END
+  # kube-proxy rewrites a Service's address only after the node has found some route to it.
+  if [ -z "$(ip route show default)" ]; then
+    holds "$routes" "$newline$services dev $device " ||
+      differs "route $services, for want of a default route" ip route replace "$services" dev "$device" src "$address" proto "$protocol"
+    wanted=$wanted$services$newline
+  fi
   echo "$routes" | while read -r to _; do
     [ -z "$to" ] || holds "$wanted" "$newline$to$newline" ||
       differs "remove the route to $to" ip route delete "$to" proto "$protocol"

@@ -9,6 +9,7 @@ use crate::held::Wanted;
 use crate::kubeadm::config;
 use crate::network::{self, bridge};
 use crate::pki::{self, kubeconfig};
+use crate::problem::Location;
 use crate::roster::{self, Identity};
 use crate::shell::Script;
 use crate::ssh::User;
@@ -19,6 +20,9 @@ use crate::workflow::variables;
 use crate::{artifact, layout, sh};
 
 const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
+/// A plan cannot install these two, so it sends them along.
+const POD_NETWORK_SCRIPT: &str = include_str!("../../../roles/bridge/files/pod-network.sh");
+const POD_NETWORK_CONF: &str = include_str!("../../../roles/bridge/templates/pod-network.conf.j2");
 const EARLY_KUBELET: &str = "provision-early-kubelet";
 
 impl Site {
@@ -238,20 +242,25 @@ pub async fn pod_network(site: Site) -> Result<(), Failure> {
     let bridge = json!({
         "ipv6": ipv6,
         "pods": settings.pods,
+        "services": settings.services,
         "gateway": network::gateway(block),
         "device": link.device,
         "mtu": bridge::pod_mtu(link.mtu, &peers),
         "mac": bridge::tunnel_mac(block),
         "peers": peers,
     });
-    let ran = site.run_role("bridge", json!({"bridge": bridge})).await?;
+    let variables = json!({"bridge": bridge});
+    site.run_role("bridge", variables.clone()).await?;
     let differences = match site.is_plan() {
-        true if ran.changed => {
-            "bring devices, routes and rules in line with those files".to_owned()
-        }
         true => {
-            site.shell("checking the pod network", sh!("{} check", POD_NETWORK))
-                .await?
+            let origin = Location::new("roles/bridge/templates/pod-network.conf.j2", 1);
+            let conf = variables::for_host(&site, variables)?.render(POD_NETWORK_CONF, &origin)?;
+            let check = sh!(
+                "set -- check {}\n{}",
+                conf,
+                Script::code(POD_NETWORK_SCRIPT)
+            );
+            site.shell("checking the pod network", check).await?
         }
         false => {
             site.shell("laying the pod network", sh!("{} apply", POD_NETWORK))
