@@ -4,6 +4,8 @@
 pub const IDENTITY: &str = "/var/lib/provision/identity.json";
 /// Every member of the cluster. Kept on the control plane and etcd hosts.
 pub const ROSTER: &str = "/var/lib/provision/roster.json";
+/// Present on the control plane and etcd hosts from the start of a restore to its end.
+pub const RESTORE: &str = "/var/lib/provision/restore.json";
 /// Held with `flock` by the run that is changing the cluster.
 pub const LOCK: &str = "/run/provision.lock";
 

@@ -2,6 +2,7 @@
 
 pub mod addon;
 pub mod api;
+pub mod backup;
 pub mod etcd;
 pub mod health;
 pub mod held;

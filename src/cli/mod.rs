@@ -1,6 +1,7 @@
 //! The command line. Each command group has a file; `run` is what those that change things share.
 
 mod apply;
+mod etcd;
 mod flags;
 mod inspect;
 mod interrupt;
@@ -66,6 +67,9 @@ enum Command {
     Status(inspect::Status),
     /// Print an admin kubeconfig
     Kubeconfig(inspect::Kubeconfig),
+    /// Show, defragment, back up or restore etcd
+    #[command(subcommand)]
+    Etcd(etcd::Etcd),
     /// Print the steps of apply and their order, as DOT or Mermaid
     Graph(offline::Graph),
     /// Print the JSON Schema of cluster.yaml
@@ -83,6 +87,7 @@ impl Command {
             Self::Init(command) => command.run(session),
             Self::Status(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
+            Self::Etcd(command) => command.run(session).await,
             Self::Graph(command) => command.run(session),
             Self::Schema(command) => command.run(session),
             Self::Completions(command) => command.run(session),

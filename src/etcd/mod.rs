@@ -1,6 +1,9 @@
 //! etcd, driven through `etcdctl` on whichever member answers.
 
 pub mod membership;
+pub mod restore;
+pub mod saved;
+pub mod state;
 
 use serde::Deserialize;
 

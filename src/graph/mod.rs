@@ -100,8 +100,14 @@ impl Graph {
 
     /// Every step that does work, in the order of adding.
     pub fn steps(&self) -> impl Iterator<Item = &StepName> {
-        let working = self.dag.node_weights().filter(|node| node.work.is_some());
-        working.map(|node| &node.name)
+        self.ids().map(|(_, name)| name)
+    }
+
+    /// [`Self::steps`] with their ids, for a workflow that builds on another.
+    pub fn ids(&self) -> impl Iterator<Item = (StepId, &StepName)> {
+        let nodes = self.dag.node_indices().zip(self.dag.node_weights());
+        let working = nodes.filter(|(_, node)| node.work.is_some());
+        working.map(|(index, node)| (StepId(index), &node.name))
     }
 
     /// Fails if steps wait for each other in a circle.

@@ -73,8 +73,19 @@ pub fn recorded_roster(
 /// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
 pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: String) -> Verdict {
     let mut findings = Findings::default();
-    let mut recorded =
+    let recorded =
         recorded_roster(cluster, seen, &mut findings).unwrap_or_else(|| Roster::new(new_id));
+    judge_against(cluster, release, seen, recorded, findings)
+}
+
+/// [`judge`], with a roster that need not be the hosts' own.
+pub fn judge_against(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    mut recorded: Roster,
+    mut findings: Findings,
+) -> Verdict {
     let founding = !seen
         .iter()
         .any(|(_, survey)| survey.shows_established_cluster());

@@ -257,6 +257,17 @@ pub(super) const KEYS: &[Key] = &[
     key("certificates.renew_before", Text, "How long before it expires a certificate is due for renewal.")
         .default("60d").example("30d"),
 
+    key("etcd", Section, "Settings of etcd."),
+    key("etcd.backup", Section, "Scheduled snapshots."),
+    key("etcd.backup.enabled", Boolean, "Whether each etcd host saves snapshots on a schedule.")
+        .default("true").example("false"),
+    key("etcd.backup.schedule", Text, "When, as a systemd calendar event in the host's time zone.")
+        .default("daily").example("hourly"),
+    key("etcd.backup.keep", Integer, "How many snapshots each host keeps.")
+        .default("7").example("30"),
+    key("etcd.backup.folder", Text, "Where on each etcd host they are kept.")
+        .default("/var/backups/provision-etcd").example("/mnt/backups/etcd"),
+
     key("artifacts", Section, "Where programs and images come from."),
     key("artifacts.bundle", Text, "A folder of releases with their files. `apply` needs it.")
         .example("./bundle"),

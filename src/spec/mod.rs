@@ -3,6 +3,7 @@
 mod api_server;
 mod component;
 mod connection;
+mod etcd;
 mod extra_vars;
 mod groups;
 mod host_vars;
@@ -37,6 +38,7 @@ use crate::yaml::{Document, Node};
 use reader::{Findings, Reader};
 
 pub use component::{Component, Volume};
+pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
 pub use json_schema::schema;
 pub use machine::Machine;
@@ -73,6 +75,7 @@ pub struct Cluster {
     pub max_unavailable: MaxUnavailable,
     pub certificates: Certificates,
     pub artifacts: Artifacts,
+    pub etcd: Etcd,
     pub roles: Vec<UserRole>,
     pub inventory: Arc<Inventory>,
     pub templar: Templar,
@@ -168,6 +171,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let registries = registry::read_all(&reader);
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = settings::certificates(&reader);
+    let etcd = etcd::read(&reader);
     let bundle = reader.path("artifacts.bundle");
     settings::refuse_addons(&reader);
     let ssh = connection::settings(&reader);
@@ -214,6 +218,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         max_unavailable: max_unavailable?,
         certificates: certificates?,
         artifacts: Artifacts { bundle },
+        etcd: etcd?,
         roles,
         inventory: inventory?,
         templar: templar?,

@@ -77,6 +77,7 @@ impl Facts {
     pub fn probe() -> Script {
         let ours = [
             layout::IDENTITY,
+            layout::RESTORE,
             layout::BALANCER_MANIFEST,
             layout::RUNTIME_SOCKET,
             layout::RUNTIME_UNIT,

@@ -69,7 +69,7 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
     Ok(graph)
 }
 
-fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
+pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
     use Reach::{Everyone, Selected};
     let cluster = &run.project.cluster;
 
@@ -134,6 +134,7 @@ fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
         if machine.etcd {
             let member = lane.add("etcd", Selected, &["files"], etcd::member);
             lane.graph.follows(quorum, member);
+            lane.add("backups", Selected, &["etcd"], super::backup::schedule);
         }
         if machine.is_node() {
             lane.add("runtime", Selected, &["files"], host::runtime);

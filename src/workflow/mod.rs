@@ -1,9 +1,13 @@
 //! What each command does. A workflow that changes hosts is one function that builds a graph.
 
 pub mod apply;
+pub mod backup;
+pub mod etcd_defrag;
+pub mod etcd_status;
 pub mod kubeconfig;
 mod observe;
 mod project;
+pub mod restore;
 mod run;
 pub mod status;
 mod steps;

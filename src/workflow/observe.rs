@@ -9,6 +9,7 @@ use super::Project;
 use crate::api::Api;
 use crate::event::Failure;
 use crate::health::Health;
+use crate::held::Held;
 use crate::pki::Trust;
 use crate::preflight::{self, Findings, Seen};
 use crate::roster::{Member, Roster};
@@ -55,6 +56,17 @@ impl View {
         roster: Roster,
         founding: bool,
     ) -> Result<Self, Failure> {
+        Self::with_keys(project, surveys, roster, founding, &Held::default())
+    }
+
+    /// The keys in `backup` count as if one more host held them.
+    pub fn with_keys(
+        project: &Project,
+        surveys: &Surveys,
+        roster: Roster,
+        founding: bool,
+        backup: &Held,
+    ) -> Result<Self, Failure> {
         let mut present = BTreeMap::new();
         for member in &roster.members {
             if let Some((machine, survey)) =
@@ -73,6 +85,7 @@ impl View {
         let keepers = present.values().filter(|one| one.member.is_keeper());
         let held: Vec<_> = keepers
             .map(|one| (one.member.name.as_str(), &one.survey.held))
+            .chain([("the backup", backup)])
             .collect();
         // New keys would lock the cluster out of what etcd already holds.
         let has_data = present.values().any(|one| one.survey.has_etcd_data());

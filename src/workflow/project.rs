@@ -12,11 +12,12 @@ use crate::role::{Library, Role};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 8] = [
+const BUILT_IN_ROLES: [&str; 9] = [
     "host",
     "registries",
     "containerd",
     "etcd",
+    "etcd_backup",
     "kubelet",
     "balancer",
     "bridge",

@@ -57,6 +57,7 @@ pub(super) struct Stage {
 }
 
 /// What a step on one host works with.
+#[derive(Clone)]
 pub(super) struct Site {
     stage: Stage,
     pub here: Arc<Present>,

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Project;
+use super::etcd_status::{EtcdStatus, Members};
 use super::observe::{self, Present, View};
 use crate::addon::rollout;
 use crate::api::text;
@@ -26,6 +27,8 @@ pub struct Status {
     pub hosts: Vec<HostStatus>,
     /// What is wrong with the cluster as a whole.
     pub problems: Vec<String>,
+    /// Absent where no host that answered holds the cluster.
+    pub etcd: Option<EtcdStatus>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -157,13 +160,28 @@ pub async fn observe(project: &Arc<Project>) -> Status {
     let view = View::recorded(project, &surveys)
         .map_err(|failure| status.problems.push(failure.to_string()))
         .ok();
-    let nodes = match &view {
-        Some(view) => ask_api(project, view, &mut status)
-            .await
-            .map_err(|why| status.problems.push(why))
-            .ok(),
-        None => None,
+    let of_api = async {
+        let asked = ask_api(project, view.as_ref()?, &mut status).await;
+        asked.map_err(|why| status.problems.push(why)).ok()
     };
+    let of_etcd = async {
+        let members = Members::find(project, &surveys, &silent).ok()?;
+        Some(EtcdStatus::of(project, &members, &surveys).await)
+    };
+    let (nodes, etcd) = tokio::join!(of_api, of_etcd);
+    // A member's own faults are told with its host.
+    let of_cluster = etcd.iter().flat_map(|etcd| {
+        let of_member = |problem: &str| {
+            etcd.members
+                .iter()
+                .any(|member| problem.starts_with(&format!("{}: ", member.host)))
+        };
+        etcd.problems
+            .iter()
+            .filter(move |problem| !of_member(problem))
+    });
+    status.problems.extend(of_cluster.cloned());
+    status.etcd = etcd;
     let roster = view.as_ref().map(|view| &view.roster);
     status.version = roster.and_then(|roster| roster.settings.get("kubernetes.version").cloned());
 
@@ -264,9 +282,37 @@ impl fmt::Display for Status {
                 .map(|problem| format!("{}: {problem}", host.name))
         });
         let problems: Vec<String> = self.problems.iter().cloned().chain(of_hosts).collect();
-        match problems.is_empty() {
-            true => Ok(()),
-            false => write!(f, "\n\nProblems:\n  {}", problems.join("\n  ")),
+        if let Some(etcd) = &self.etcd {
+            write!(f, "\n\n{}", etcd.summary())?;
         }
+        write_notes(f, "Problems", &problems)?;
+        write_notes(
+            f,
+            "Warnings",
+            self.etcd.as_ref().map_or(&[], |etcd| &etcd.warnings),
+        )
     }
+}
+
+/// A list under a heading, wrapped to the width of a terminal. Nothing if it is empty.
+pub(super) fn write_notes(
+    f: &mut fmt::Formatter<'_>,
+    heading: &str,
+    notes: &[String],
+) -> fmt::Result {
+    const WIDTH: usize = 80;
+    if !notes.is_empty() {
+        write!(f, "\n\n{heading}:")?;
+    }
+    for note in notes {
+        let mut line = " ".to_owned();
+        for word in note.split_whitespace() {
+            if !line.trim().is_empty() && line.chars().count() + 1 + word.chars().count() > WIDTH {
+                write!(f, "\n{}", std::mem::replace(&mut line, "   ".to_owned()))?;
+            }
+            line.extend([" ", word]);
+        }
+        write!(f, "\n{line}")?;
+    }
+    Ok(())
 }

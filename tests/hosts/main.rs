@@ -7,6 +7,7 @@ mod artifact;
 pub mod cluster;
 pub mod crashes;
 mod drift;
+mod etcd;
 mod install;
 mod lab_hosts;
 mod preflight;

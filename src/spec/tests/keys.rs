@@ -45,6 +45,7 @@ fn every_key_takes_effect() {
                 c.network,
                 c.certificates,
                 c.artifacts,
+                c.etcd,
                 hosts
             )
         )

@@ -33,7 +33,7 @@ pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), F
     Ok(())
 }
 
-fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
+pub fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
     let about = |host: &Option<String>| {
         host.as_ref()
             .map_or_else(|| step.clone(), |host| step.on_host(host))
@@ -70,6 +70,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         &observe::seen(project, &surveys),
         pki::random_name(16)?,
     );
+    crate::workflow::restore::refuse_unfinished(&surveys, &recorded)?;
     if founding && run.is_limited() {
         findings.faults.push((
             None,

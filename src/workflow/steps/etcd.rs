@@ -26,7 +26,7 @@ fn witnesses<'a>(view: &'a View, name: &str) -> Vec<&'a ssh::Host> {
         .collect()
 }
 
-fn role(first_start: Value) -> Guarded<'static> {
+pub fn role(first_start: Value) -> Guarded<'static> {
     // Alone, a member cannot be healthy: `quorum` waits for all of them together.
     Guarded {
         role: "etcd",

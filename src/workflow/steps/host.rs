@@ -26,7 +26,7 @@ const POD_NETWORK_CONF: &str = include_str!("../../../roles/bridge/templates/pod
 const EARLY_KUBELET: &str = "provision-early-kubelet";
 
 impl Site {
-    pub(super) async fn hold_files(&self, task: &str, files: &[Wanted]) -> Result<(), Failure> {
+    pub async fn hold_files(&self, task: &str, files: &[Wanted]) -> Result<(), Failure> {
         self.here
             .survey
             .held
@@ -34,7 +34,7 @@ impl Site {
             .await
     }
 
-    pub(super) async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
+    pub async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
         Ok(self
             .here
             .host

@@ -1,0 +1,9 @@
+- name: Restart the backup timer
+  systemd:
+    name: provision-etcd-backup.timer
+    state: restarted
+    daemon_reload: true
+  when: backup.enabled
+
+- name: Forget the backup job
+  shell: systemctl daemon-reload && { systemctl reset-failed provision-etcd-backup.service || true; }

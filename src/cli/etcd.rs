@@ -1,0 +1,219 @@
+//! `etcd status`, `defrag`, `backup` and `restore`.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, Subcommand, ValueHint};
+use serde::Serialize;
+
+use super::flags::{Login, Running, Source};
+use super::run::Job;
+use super::session::Session;
+use super::{Error, Exit};
+use crate::backup::{self, Destination};
+use crate::event::{Failure, Mode};
+use crate::graph::Graph;
+use crate::problem::Problems;
+use crate::workflow::{self, Options, etcd_defrag, etcd_status, restore};
+
+#[derive(Debug, Subcommand)]
+#[command(after_help = "\
+Examples:
+  provision etcd status
+  provision etcd backup --out demo.tar
+  provision etcd restore --from demo.tar")]
+pub enum Etcd {
+    /// Show each member's health and size, the leader and the last backup
+    Status(Status),
+    /// Give free space back to the disk, one member at a time
+    Defrag(Defrag),
+    /// Save a snapshot and the cluster's keys in one file
+    Backup(Backup),
+    /// Replace the cluster's data with a backup's
+    Restore(Restore),
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+The exit status is 0 if every member is healthy, and 1 if not.
+
+Examples:
+  provision etcd status cluster.yaml
+  provision etcd status --output json")]
+pub struct Status {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    login: Login,
+}
+
+/// For the commands that change the cluster.
+#[derive(Debug, Args)]
+struct Changing {
+    #[command(flatten)]
+    source: Source,
+    /// Only show the plan
+    #[arg(short = 'C', long)]
+    check: bool,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    login: Login,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+The leader goes last, and all members must be healthy before each turn. An etcd
+that is full is compacted first, and its alarm cleared afterwards.
+
+Examples:
+  provision etcd defrag --check   See how much each member would shrink
+  provision etcd defrag")]
+pub struct Defrag {
+    #[command(flatten)]
+    shared: Changing,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+The file holds the cluster's keys and every Secret. Its mode is 0600.
+
+Examples:
+  provision etcd backup --out demo.tar
+  provision etcd backup --out demo.tar.age --recipient age1...")]
+pub struct Backup {
+    #[command(flatten)]
+    source: Source,
+    /// The file to write
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    out: PathBuf,
+    /// Encrypt to this public key, with the age program; repeatable
+    #[arg(long, value_name = "KEY")]
+    recipient: Vec<String>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    login: Login,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Works on a running cluster, after etcd has lost its quorum, and onto blank
+hosts. Old data is moved aside. If it is interrupted, run it again.
+
+Examples:
+  provision etcd restore --from demo.tar --check
+  provision etcd restore --from demo.tar.age --identity key.txt
+  provision etcd restore --from demo.tar --without node2,node3")]
+pub struct Restore {
+    /// A file from `etcd backup`, or a copy of a scheduled snapshot
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    from: PathBuf,
+    /// Decrypt with the age key in this file
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    identity: Option<PathBuf>,
+    /// Members that are switched off for good and out of the inventory
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    without: Vec<String>,
+    #[command(flatten)]
+    shared: Changing,
+}
+
+fn print(session: &Session, kind: &str, result: &(impl Display + Serialize)) -> Result<(), Error> {
+    let fields = serde_json::to_value(result)
+        .map_err(|error| Failure::new(format!("cannot encode the result: {error}")))?;
+    session.print(kind, &result.to_string(), fields)
+}
+
+impl Changing {
+    fn load(&self, session: &mut Session) -> Result<Arc<workflow::Project>, Error> {
+        session.mode = if self.check { Mode::Plan } else { Mode::Apply };
+        session.load_for_hosts(&self.source, &self.login)
+    }
+
+    async fn run(
+        &self,
+        session: &Session,
+        destructive: bool,
+        graph: impl Fn(Options) -> Result<Graph, Problems>,
+    ) -> Result<Exit, Error> {
+        let build = |mode| {
+            graph(Options {
+                mode,
+                timeout: self.running.timeout,
+                ..Options::default()
+            })
+        };
+        let job = Job {
+            build: &build,
+            flags: &self.running,
+            destructive,
+            advice: None,
+        };
+        match self.check {
+            true => job.plan(session, false).await,
+            false => job.apply(session).await,
+        }
+    }
+}
+
+impl Etcd {
+    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        match self {
+            Self::Status(Status { source, login }) => {
+                let project = session.load_for_hosts(source, login)?;
+                let status = session
+                    .unless_interrupted(etcd_status::observe(&project))
+                    .await??;
+                print(session, "etcd", &status)?;
+                Ok(if status.healthy {
+                    Exit::Done
+                } else {
+                    Exit::Failed
+                })
+            }
+            Self::Defrag(Defrag { shared }) => {
+                let project = shared.load(session)?;
+                shared
+                    .run(session, false, |options| {
+                        Ok(etcd_defrag::graph(&project, options))
+                    })
+                    .await
+            }
+            Self::Backup(command) => {
+                let project = session.load_for_hosts(&command.source, &command.login)?;
+                let destination =
+                    Destination::create(&command.out, &command.recipient, command.force).await?;
+                let written = session
+                    .unless_interrupted(workflow::backup::save(&project, destination))
+                    .await??;
+                print(session, "backup", &written)?;
+                Ok(Exit::Done)
+            }
+            Self::Restore(Restore {
+                from,
+                identity,
+                without,
+                shared,
+            }) => {
+                let project = shared.load(session)?;
+                let source = backup::Source {
+                    path: from.clone(),
+                    identity: identity.clone(),
+                };
+                let backup = Arc::new(
+                    session
+                        .unless_interrupted(backup::Backup::verify(source))
+                        .await??,
+                );
+                shared
+                    .run(session, true, |options| {
+                        restore::graph(&project, &backup, without, options)
+                    })
+                    .await
+            }
+        }
+    }
+}
