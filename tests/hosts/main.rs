@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod crashes;
 mod drift;
 mod etcd;
+mod etcd_quorum;
 mod install;
 mod lab_hosts;
 mod preflight;
