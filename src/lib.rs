@@ -3,6 +3,8 @@
 pub mod addon;
 pub mod api;
 pub mod backup;
+pub mod clean;
+pub mod drain;
 pub mod etcd;
 pub mod health;
 pub mod held;

@@ -31,7 +31,7 @@ pub struct Global {
 }
 
 /// The cluster's files, and what overrides them.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Source {
     /// The cluster's description
     #[arg(default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
@@ -88,7 +88,7 @@ fn forks(text: &str) -> Result<usize, &'static str> {
     forks.ok_or("give a whole number, 1 or more")
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
+pub fn timeout(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().map(Duration::from_secs);
     (seconds.or_else(|| humantime::parse_duration(text).ok()))
         .filter(|time| !time.is_zero() && *time <= LONGEST_TIMEOUT)

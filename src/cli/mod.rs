@@ -5,8 +5,10 @@ mod etcd;
 mod flags;
 mod inspect;
 mod interrupt;
+mod node;
 mod offline;
 mod prompt;
+mod reset;
 mod run;
 mod session;
 mod shorthand;
@@ -70,6 +72,10 @@ enum Command {
     /// Show, defragment, back up or restore etcd
     #[command(subcommand)]
     Etcd(etcd::Etcd),
+    /// Add, remove, replace or reboot hosts
+    Node(node::Node),
+    /// Remove what was installed, and only that
+    Reset(reset::Reset),
     /// Print the steps of apply and their order, as DOT or Mermaid
     Graph(offline::Graph),
     /// Print the JSON Schema of cluster.yaml
@@ -88,6 +94,8 @@ impl Command {
             Self::Status(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
+            Self::Node(command) => command.run(session).await,
+            Self::Reset(command) => command.run(session).await,
             Self::Graph(command) => command.run(session),
             Self::Schema(command) => command.run(session),
             Self::Completions(command) => command.run(session),

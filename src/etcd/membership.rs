@@ -3,9 +3,12 @@
 //! Each move is chosen from a fresh member list, so a lost reply or a killed run leaves
 //! nothing that the next look does not explain.
 
-use super::{Seat, etcdctl};
+use serde_json::Value;
+
+use super::{Seat, etcdctl, run};
 use crate::roster::{Member, Roster};
 use crate::shell::Script;
+use crate::ssh;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Move {
@@ -40,6 +43,24 @@ pub fn towards_seat(seats: &[Seat], peer_url: &str) -> Option<Move> {
         (None, Some(learner)) => Some(Move::Remove(learner.id)),
         (None, None) => Some(Move::AddLearner),
     }
+}
+
+/// Makes `heir` the leader, if the member on `host` is that now. Only a leader can hand over.
+pub async fn hand_over(host: &ssh::Host, heir: &Seat) -> Result<(), String> {
+    let status = etcdctl([
+        "--command-timeout=2s",
+        "--write-out=json",
+        "endpoint",
+        "status",
+    ]);
+    // A member that does not answer leads nobody.
+    let status: Value =
+        serde_json::from_str(&run(host, &status).await.unwrap_or_default()).unwrap_or_default();
+    let leader = status.pointer("/0/Status/leader");
+    if leader.is_some() && leader == status.pointer("/0/Status/header/member_id") {
+        run(host, &etcdctl(["move-leader", &format!("{:x}", heir.id)])).await?;
+    }
+    Ok(())
 }
 
 /// `ETCD_INITIAL_CLUSTER` for the members that found a cluster.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 pub use super::Options;
 use super::run::{Reach, Run, Site};
 use super::steps::{checks, control_plane, encryption, etcd, host, join, proxy, services};
-use super::{Project, user_roles};
+use super::{Project, node, user_roles};
 use crate::event::Failure;
 use crate::graph::{Graph, StepId};
 use crate::network;
@@ -70,11 +70,20 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
 }
 
 pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
-    use Reach::{Everyone, Selected};
+    use Reach::{EtcdClients, Everyone, Selected};
     let cluster = &run.project.cluster;
 
     let checking = run.clone();
-    let preflight = graph.add(None, "preflight", |step| checks::preflight(checking, step));
+    let checked = graph.add(None, "preflight", |step| checks::preflight(checking, step));
+    let preflight = match run.request.as_ref().map(|request| request.verb) {
+        // Nothing may be recorded or restarted until the leavers have gone.
+        Some(node::Verb::Remove | node::Verb::Replace) => {
+            let departed = run.on_cluster(graph, "remove", node::departures);
+            graph.needs(departed, checked);
+            departed
+        }
+        _ => checked,
+    };
     let recorded = graph.settle("recorded", []);
     let quorum = run.on_cluster(graph, "quorum", etcd::quorum);
     let api = run.on_cluster(graph, "api", control_plane::api);
@@ -97,11 +106,8 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
 
     let mut lanes = BTreeMap::new();
     for machine in &cluster.machines {
-        let (surveying, own) = (run.clone(), machine.clone());
-        let survey = graph.add(Some(&machine.inventory_name), "survey", |step| {
-            checks::survey(surveying, own, step)
-        });
-        graph.follows(preflight, survey);
+        let survey = checks::add_survey(graph, run, machine);
+        graph.follows(checked, survey);
 
         let shared = [
             ("survey", survey),
@@ -147,7 +153,7 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
             if machine.control_plane {
                 let pods = lane.add(
                     "control-plane",
-                    Selected,
+                    EtcdClients,
                     &["kubelet", "quorum"],
                     control_plane::static_pods,
                 );
@@ -174,5 +180,10 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
         lanes.insert(machine.inventory_name.as_str(), lane.steps);
     }
     encryption::add_to(graph, run, tokens, &lanes);
+    if run.removes() {
+        let confirmed = run.on_cluster(graph, "confirm", node::confirm);
+        graph.needs(confirmed, api);
+        return Ok(());
+    }
     user_roles::add_to(graph, run, preflight, &lanes)
 }

@@ -49,6 +49,24 @@ pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
         .collect()
 }
 
+/// The roster that counts among those that the hosts hold, whatever else is wrong with them.
+pub fn newest_roster(project: &Project, surveys: &Surveys) -> Option<Roster> {
+    let roster = preflight::recorded_roster(
+        &project.cluster,
+        &seen(project, surveys),
+        &mut Findings::default(),
+    );
+    roster.filter(|roster| !roster.members.is_empty())
+}
+
+pub fn no_cluster(project: &Project) -> Failure {
+    let message = format!(
+        "no control plane or etcd host that answered holds the cluster {}",
+        project.cluster.name
+    );
+    Failure::new(message).with_help("`provision apply` builds it")
+}
+
 impl View {
     pub fn new(
         project: &Project,
@@ -68,7 +86,12 @@ impl View {
         backup: &Held,
     ) -> Result<Self, Failure> {
         let mut present = BTreeMap::new();
-        for member in &roster.members {
+        // A member that is also removed is halfway out, and only its removal may touch it.
+        for member in roster
+            .members
+            .iter()
+            .filter(|member| !roster.removed.contains(&member.name))
+        {
             if let Some((machine, survey)) =
                 project.machine(&member.name).zip(surveys.get(&member.name))
             {
@@ -107,16 +130,7 @@ impl View {
 
     /// The cluster as its hosts recorded it, for a command that installs nothing.
     pub fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
-        let mut findings = Findings::default();
-        let roster =
-            preflight::recorded_roster(&project.cluster, &seen(project, surveys), &mut findings);
-        let Some(roster) = roster.filter(|roster| !roster.members.is_empty()) else {
-            let message = format!(
-                "no control plane or etcd host that answered holds the cluster {}",
-                project.cluster.name
-            );
-            return Err(Failure::new(message).with_help("`provision apply` builds it"));
-        };
+        let roster = newest_roster(project, surveys).ok_or_else(|| no_cluster(project))?;
         let ours = |survey: &Survey| {
             survey
                 .identity

@@ -1,10 +1,13 @@
 //! What the steps of one run share, and how a step is put into its graph.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::Project;
+use super::node::{Leaver, Request, Verb};
 use super::observe::{Present, Surveys, View};
 use super::turn::Turns;
 use crate::event::{Change, Failure, Mode, Outcome};
@@ -40,6 +43,13 @@ pub(super) struct Run {
     /// Inventory names. `None` selects every host.
     selected: Option<BTreeSet<String>>,
     surveys: Mutex<Surveys>,
+    /// Why a host gave no survey, by node name.
+    silent: Mutex<BTreeMap<String, String>>,
+    /// The keepers whose surveys are still to come.
+    pub awaited: watch::Sender<BTreeSet<String>>,
+    /// What a `node` command asks for.
+    pub request: Option<Request>,
+    pub leavers: OnceLock<Vec<Leaver>>,
     pub view: OnceLock<Arc<View>>,
     pub token: tokio::sync::OnceCell<Token>,
     /// Asked once for a whole plan.
@@ -71,8 +81,42 @@ impl Run {
     ) -> Result<Arc<Self>, Problems> {
         let select = |pattern| project.cluster.inventory.select(pattern);
         let selected = options.limit.as_deref().map(select).transpose()?;
-        Ok(Arc::new(Self {
-            selected: selected.map(|hosts| hosts.into_iter().map(str::to_owned).collect()),
+        let selected = selected.map(|hosts| hosts.into_iter().map(str::to_owned).collect());
+        Ok(Self::with(project, options, selected, None, graph))
+    }
+
+    /// A removal selects every host, since all must learn of it. The others select those named.
+    pub fn for_nodes(
+        project: &Arc<Project>,
+        options: Options,
+        request: Request,
+        graph: &mut Graph,
+    ) -> Arc<Self> {
+        let named = request
+            .names
+            .iter()
+            .filter_map(|name| project.machine(name));
+        let selected = (request.verb != Verb::Remove).then(|| {
+            named
+                .map(|machine| machine.inventory_name.clone())
+                .collect()
+        });
+        Self::with(project, options, selected, Some(request), graph)
+    }
+
+    fn with(
+        project: &Arc<Project>,
+        options: Options,
+        selected: Option<BTreeSet<String>>,
+        request: Option<Request>,
+        graph: &mut Graph,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            selected,
+            request,
+            leavers: OnceLock::new(),
+            silent: Mutex::default(),
+            awaited: watch::Sender::default(),
             turns: Turns::new(&project.cluster, graph),
             project: project.clone(),
             options,
@@ -81,7 +125,29 @@ impl Run {
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
             ready: Mutex::default(),
-        }))
+        })
+    }
+
+    pub fn removes(&self) -> bool {
+        self.request
+            .as_ref()
+            .is_some_and(|request| request.verb == Verb::Remove)
+    }
+
+    /// The machines that `node add` or `node replace` names.
+    pub fn joiners(&self) -> impl Iterator<Item = &Machine> {
+        let joining = self.request.iter().filter(|request| request.joins());
+        joining
+            .flat_map(|request| &request.names)
+            .filter_map(|name| self.project.machine(name))
+    }
+
+    pub fn leavers(&self) -> &[Leaver] {
+        self.leavers.get().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn silent(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.silent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_limited(&self) -> bool {
@@ -158,8 +224,12 @@ impl Run {
                 let Some(here) = stage.view.present.get(&node).cloned() else {
                     return Ok(());
                 };
-                let must_learn =
-                    reach == Reach::Everyone && stage.view.grown && here.survey.identity.is_some();
+                let must_learn = here.survey.identity.is_some()
+                    && match reach {
+                        Reach::Selected => false,
+                        Reach::Everyone => stage.view.grown,
+                        Reach::EtcdClients => stage.run.joiners().any(|machine| machine.etcd),
+                    };
                 match must_learn || stage.run.selects(&here.machine.inventory_name) {
                     true => work(Site { stage, here }).await,
                     false => Ok(()),
@@ -175,6 +245,8 @@ pub(super) enum Reach {
     Selected,
     /// Also the other members, if a host is joining: it would not work unless they learn of it.
     Everyone,
+    /// Also the other control planes, if a `node` command joins an etcd member.
+    EtcdClients,
 }
 
 impl Stage {

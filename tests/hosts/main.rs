@@ -11,6 +11,7 @@ mod etcd;
 mod etcd_quorum;
 mod install;
 mod lab_hosts;
+mod nodes;
 mod preflight;
 mod reconfigure;
 mod reconfigure_servers;

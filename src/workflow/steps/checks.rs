@@ -5,30 +5,69 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use crate::event::{Failure, Outcome};
-use crate::graph::Step;
+use crate::graph::{Graph, Step, StepId};
 use crate::pki;
 use crate::preflight::{self, Findings, Verdict};
 use crate::spec::Machine;
 use crate::survey::Survey;
 use crate::workflow::observe::{self, View};
 use crate::workflow::run::Run;
-use crate::workflow::variables;
+use crate::workflow::{node, variables};
+
+pub fn add_survey(graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
+    if machine.control_plane || machine.etcd {
+        run.awaited
+            .send_modify(|names| names.extend([machine.name.to_string()]));
+    }
+    let (run, own) = (run.clone(), machine.clone());
+    graph.add(Some(&machine.inventory_name), "survey", |step| {
+        survey(run, own, step)
+    })
+}
+
+/// Whether the run can do without this host: it was removed, or is about to be.
+async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
+    if run
+        .request
+        .as_ref()
+        .is_some_and(|request| request.names(name) && (request.joins() || run.removes()))
+    {
+        return run.removes();
+    }
+    let mut awaited = run.awaited.subscribe();
+    step.without_fork(async {
+        tokio::select! {
+            _ = async { awaited.wait_for(|names| names.is_empty()).await.is_ok() } => {}
+            () = step.stopping() => {}
+        }
+    })
+    .await;
+    observe::newest_roster(&run.project, &run.surveys())
+        .is_some_and(|roster| roster.removed.contains(name))
+}
 
 pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
     step.progress("connecting");
     let selected = run.selects(&machine.inventory_name);
-    match Survey::take(run.project.host(&machine.inventory_name)?).await {
-        // A blank host outside the limit is none of this run's business.
-        Ok(survey) if !selected && survey.identity.is_none() => {}
-        Ok(survey) => {
-            run.surveys()
-                .insert(machine.name.to_string(), Arc::new(survey));
+    let name = machine.name.as_str();
+    let taken = async { Survey::take(run.project.host(&machine.inventory_name)?).await }.await;
+    // A blank host outside the limit is none of this run's business.
+    let taken = taken.map(|survey| {
+        if selected || survey.identity.is_some() {
+            run.surveys().insert(name.to_owned(), Arc::new(survey));
             step.task("look at the host", Outcome::Ok);
         }
-        Err(failure) if selected => {
-            return Err(failure.in_task("look at the host").at(&machine.location));
-        }
-        Err(failure) => step.warn(failure.message.clone()),
+    });
+    run.awaited.send_if_modified(|names| names.remove(name));
+    let Err(failure) = taken else {
+        return Ok(());
+    };
+    run.silent()
+        .insert(name.to_owned(), failure.message.clone());
+    match may_be_silent(&run, name, &step).await {
+        true => {}
+        false if selected => return Err(failure.in_task("look at the host").at(&machine.location)),
+        false => step.warn(failure.message.clone()),
     }
     Ok(())
 }
@@ -57,7 +96,7 @@ pub fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
 }
 
 pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
-    let (project, surveys) = (&run.project, run.surveys().clone());
+    let (project, surveys) = (&run.project, Box::pin(node::amend(&run, &step)).await?);
     let (cluster, supply) = (&project.cluster, project.supply()?);
     let Verdict {
         recorded,
@@ -86,7 +125,9 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let joining = |(machine, survey): &preflight::Seen<'_>| {
         machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
     };
-    let grown = roster.members.len() > recorded.members.len() || seen.iter().any(joining);
+    let grown = roster.members.len() > recorded.members.len()
+        || seen.iter().any(joining)
+        || run.joiners().next().is_some();
     let mut view = View {
         grown,
         ..View::new(project, &surveys, roster, founding)?

@@ -249,6 +249,7 @@ pub async fn quorum(stage: Stage) -> Result<(), Failure> {
             None if !view
                 .roster
                 .etcd_hosts()
+                .chain(stage.run.leavers().iter().flat_map(|leaver| &leaver.member))
                 .any(|member| seat.is_at(&member.etcd_peer_url())) =>
             {
                 stage.step.warn(format!(

@@ -9,7 +9,7 @@ use crate::kubeadm::token::{self, Token};
 use crate::node::{self, Declared};
 use crate::pki::kubeconfig;
 use crate::workflow::run::{Site, Stage};
-use crate::{kubeadm, network, sh};
+use crate::{drain, kubeadm, network, sh};
 
 /// A kubelet writes its Node every few seconds at most, so a patch loses few races in a row.
 const PATCH_ATTEMPTS: usize = 10;
@@ -105,7 +105,7 @@ pub async fn node(site: Site) -> Result<(), Failure> {
         if let Some(Err(why)) = found.as_ref().map(node::ready) {
             site.step.warn(format!("the node is not Ready: {why}"));
         }
-        return Ok(());
+        return Box::pin(lift_cordon(&site, &found.unwrap_or_default())).await;
     }
 
     let not_ready = |why: String| {
@@ -144,6 +144,21 @@ pub async fn node(site: Site) -> Result<(), Failure> {
     if node::ready(&node).is_err() {
         watch("the node to be Ready", node::ready).await?;
     }
+    Box::pin(lift_cordon(&site, &node)).await?;
     site.run.ready_nodes().insert(here.member.name.clone());
     Ok(())
+}
+
+async fn lift_cordon(site: &Site, node: &serde_json::Value) -> Result<(), Failure> {
+    if drain::our_cordon(node).is_none() {
+        return Ok(());
+    }
+    let lifting = async {
+        drain::uncordon(&site.view.api, &site.here.member.name)
+            .await
+            .map(drop)
+    };
+    let change = Change::new("lift the cordon that an earlier run left");
+    site.change("uncordon the node", vec![change], lifting)
+        .await
 }

@@ -2,6 +2,7 @@
 
 pub mod checks;
 pub mod control_plane;
+mod drain;
 pub mod encryption;
 pub mod etcd;
 pub mod host;

@@ -40,7 +40,7 @@ pub async fn plan_is_blind(stage: &Stage, task: &str, on_new_cluster: Vec<Change
 pub async fn addon(stage: &Stage, name: &str) -> Result<(), Failure> {
     let task = format!("apply {name}");
     let objects = addon::render(name, &variables::for_manifests(stage)?)?;
-    if stage.run.is_limited() {
+    if stage.run.options.limit.is_some() && stage.run.is_limited() {
         stage.step.task(task, Outcome::Skipped);
     } else if !plan_is_blind(stage, &task, objects.iter().map(Object::creation).collect()).await {
         let changes = addon::converge(&stage.view.api, &objects, stage.mode()).await;

@@ -1,0 +1,109 @@
+# shellcheck shell=sh disable=SC2154
+# Whatever shows that a thing is ours goes after that thing, so a second run finishes a first.
+cd / || exit
+has findmnt || { echo 'findmnt is missing: install util-linux' >&2 && exit 1; }
+units=/etc/systemd/system
+
+for unit in "$units"/provision-*.timer "$units"/provision-*.service; do
+  ! marked "$unit" || stop "${unit##*/}"
+done
+stop provision-join.service
+stop provision-early-kubelet.service
+! installed kubelet || stop kubelet.service
+
+if installed containerd; then
+  [ -z "$(active 'cri-containerd-*.scope')$(active kubepods.slice)" ] || change 'stop every pod' stop_containers
+  stop containerd.service
+  [ -z "$(shims)" ] || change "end containerd's shims" end_shims
+  unmount /run/containerd /var/lib/containerd/tmpmounts /run/netns/cni-*
+  [ "$mode" = check ] || rm -f /run/netns/cni-* /var/lib/cni/results/provision-* /var/lib/cni/results/cni-loopback-*
+  erase /run/containerd
+  erase /var/lib/containerd
+  remove /run/nri/nri.sock
+  for registry in /etc/containerd/certs.d/*; do
+    marked "$registry/hosts.toml" || exists "$registry/provision-ca.crt" || continue
+    remove "$registry/provision-ca.crt"
+    remove_marked "$registry/hosts.toml"
+    prune "$registry"
+  done
+  remove_marked /etc/containerd/config.toml
+  prune /etc/containerd/certs.d /etc/containerd /opt/containerd/bin /opt/containerd/lib /opt/containerd \
+    /var/lib/cni/results /var/lib/cni /run/nri
+fi
+
+if installed etcd; then
+  stop etcd.service
+  erase /var/lib/etcd
+fi
+remove_marked /etc/etcd/etcd.env /etc/etcd/first-start.env
+
+if installed kubelet; then
+  unmount /var/lib/kubelet/pods /var/lib/kubelet/plugins
+  erase /var/lib/kubelet seccomp
+  erase /var/log/pods
+  erase /var/log/containers
+  remove_chains
+  for family in ip ip6; do
+    ! nft list table "$family" kube-proxy >/dev/null 2>&1 ||
+      change "remove the nftables table $family kube-proxy" nft delete table "$family" kube-proxy
+  done
+  if [ -e /sys/class/net/kube-ipvs0 ]; then
+    change 'remove the device kube-ipvs0' ip link delete kube-ipvs0
+    echo "! kube-proxy's IPVS services stay until the host is rebooted"
+  fi
+  for set in $(ipset list -name 2>/dev/null | grep -E '^KUBE-(6-)?(LOOP-BACK|CLUSTER-IP|EXTERNAL-IP|LOAD-BALANCER|NODE-PORT|HEALTH-CHECK|IPVS-IPS)'); do
+    change "remove the IP set $set" ipset destroy "$set"
+  done
+  if grep -qs swapoff "$units/kubelet.service" && [ "$(readlink "$units/swap.target")" = /dev/null ]; then
+    remove "$units/swap.target"
+  fi
+  volumes=/usr/libexec/kubernetes/kubelet-plugins/volume
+  prune "$volumes/exec" "$volumes" "${volumes%/*}" /usr/libexec/kubernetes
+fi
+
+network=/usr/local/libexec/provision/pod-network
+if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
+  change 'remove the pod network' "$network" remove
+fi
+remove /etc/cni/net.d/10-provision.conflist /run/provision-network.lock /var/log/provision-join.log \
+  /etc/modules-load.d/provision.conf /etc/sysctl.d/99-zz-provision.conf
+remove_marked /etc/provision/*
+erase /run/provision/addresses
+erase /run/provision/join
+
+for name in kube-apiserver kube-controller-manager kube-scheduler api-balancer; do
+  remove "/etc/kubernetes/manifests/$name.yaml"
+done
+for name in admin super-admin controller-manager scheduler kubelet bootstrap-kubelet; do
+  remove "/etc/kubernetes/$name.conf"
+done
+for name in apiserver apiserver-kubelet-client apiserver-etcd-client front-proxy-client front-proxy-ca ca \
+  etcd/server etcd/peer etcd/healthcheck-client etcd/ca; do
+  remove "/etc/kubernetes/pki/$name.crt" "/etc/kubernetes/pki/$name.key"
+done
+for name in sa.key sa.pub secrets-plain.yaml secrets-encrypted.yaml encryption.key; do
+  remove "/etc/kubernetes/pki/$name"
+done
+erase /etc/kubernetes/api-balancer
+erase /etc/kubernetes/provision
+
+remove_marked "$units"/provision-* "$units/kubelet.service" "$units/containerd.service" "$units/etcd.service"
+if [ "$mode" != check ]; then
+  rm -f /var/lib/systemd/timers/stamp-provision-*
+  systemctl daemon-reload || exit
+  # Patterns, since a plain name of a unit that is gone is an error.
+  systemctl reset-failed 'provision-*' 'cri-containerd-*' 'kubelet.servic[e]' 'containerd.servic[e]' 'etcd.servic[e]' >&2
+fi
+for link in /opt/cni/bin/* /usr/local/bin/*; do
+  ! staged "$link" || remove "$link"
+done
+erase /usr/local/libexec/provision
+erase /opt/provision/bin
+prune /etc/kubernetes/pki/etcd /etc/kubernetes/pki /etc/kubernetes/manifests /etc/kubernetes /etc/etcd \
+  /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/provision /opt/provision /run/provision
+
+erase /var/lib/provision identity.json
+# A power cut must not bring files back on a host that no longer says whose they are.
+[ "$mode" = check ] || sync -f /etc /opt /usr/local /var/lib
+remove /var/lib/provision/identity.json
+prune /var/lib/provision

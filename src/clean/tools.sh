@@ -1,0 +1,140 @@
+# shellcheck shell=sh disable=SC2154
+# What clean.sh is made of. Each change is printed, and made unless $mode is check.
+# A line that starts with "! " is a warning.
+
+# change SUMMARY COMMAND...
+change() {
+  printf '%s\n' "$1"
+  shift
+  [ "$mode" = check ] || "$@" >&2 || exit
+}
+
+has() { command -v "$1" >/dev/null; }
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+marked() { grep -qs 'Managed by provision' "$1"; }
+staged() { case $(readlink "$1") in /opt/provision/bin/*) true ;; *) false ;; esac }
+# A service's link is the first of its files to come, and the last to go.
+installed() { staged "/usr/local/bin/$1" || marked "/etc/systemd/system/$1.service"; }
+
+# mounts PATH: those at or below it, the deepest first.
+mounts() {
+  table=$(findmnt --raw --noheadings --output TARGET) || exit
+  printf '%s\n' "$table" | sort -r | while read -r target; do
+    case $target in *\\*) target=$(env printf %b "$target") ;; esac
+    case $target in "$1" | "$1"/*) printf '%s\n' "$target" ;; esac
+  done
+}
+
+unmount_all() {
+  mounts "$1" | while IFS= read -r target; do umount "$target" || umount --lazy "$target"; done
+  left=$(mounts "$1") || exit
+  [ -z "$left" ] || { echo "still mounted: $left" && false; }
+}
+
+unmount() {
+  for path; do
+    path=$(readlink -e "$path") || continue
+    [ -z "$(mounts "$path")" ] || change "unmount what is under $path" unmount_all "$path"
+  done
+}
+
+# rm would follow a bind mount from the same file system, so it gets only trees with no mount.
+erase_tree() (
+  below=$(mounts "$1") || exit
+  [ -n "$below" ] || exec rm -rf --one-file-system -- "$1"
+  if printf '%s\n' "$below" | grep -qxF "$1"; then
+    printf '! %s is a mount that provision did not make, and stays\n' "$1" >&3
+    exit
+  fi
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    ! exists "$entry" || erase_tree "$entry" || exit
+  done
+)
+
+# erase_inside FOLDER [KEPT]: the folder may be a disk of its own, or a link to one.
+erase_inside() {
+  folder=$(readlink -e "$1") || return 0
+  for entry in "$folder"/* "$folder"/.[!.]*; do
+    case ${entry##*/} in lost+found | "${2:-}") continue ;; esac
+    ! exists "$entry" || erase_tree "$entry" || return
+  done
+  prune "$1"
+}
+
+# erase FOLDER [KEPT]
+erase() { [ ! -d "$1" ] || change "remove the data in $1" erase_inside "$@" 3>&1; }
+
+remove() {
+  for file; do
+    [ "$mode" = check ] || rm -f -- "${file%/*}/.${file##*/}.provision-new"
+    ! exists "$file" || change "remove $file" rm -f -- "$file"
+  done
+}
+
+remove_marked() { for one; do ! marked "$one" || remove "$one"; done; }
+
+# Folders that others may use too go only if they are empty.
+prune() { [ "$mode" = check ] || rmdir -- "$@" 2>/dev/null || true; }
+
+# active PATTERN: the units that run.
+active() {
+  systemctl list-units --plain --no-legend --full --state active,activating,deactivating "$1" | cut -d ' ' -f 1
+}
+
+stop() {
+  if systemctl --quiet is-enabled "$1" 2>/dev/null && grep -qs '^\[Install]' "/etc/systemd/system/$1"; then
+    change "disable $1" systemctl --quiet --no-reload disable "$1"
+  fi
+  [ -z "$(active "$1")" ] || change "stop $1" systemctl stop "$1"
+}
+
+# The API server withdraws its address if it is given a moment. A sandbox ends at once.
+stop_containers() {
+  systemctl kill --signal TERM 'cri-containerd-*.scope' 2>/dev/null
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    [ -z "$(active 'cri-containerd-*.scope')" ] || sleep 0.5
+  done
+  systemctl kill --signal KILL 'cri-containerd-*.scope' 2>/dev/null
+  systemctl stop 'cri-containerd-*.scope' 'kubepods*.slice'
+  [ -z "$(active 'cri-containerd-*.scope')" ]
+}
+
+shims() {
+  stat -c %N /proc/[0-9]*/exe 2>/dev/null | grep -e '-> ./opt/provision/bin/.*containerd-shim' | cut -d / -f 3
+}
+
+end_shims() {
+  for shim in $(shims); do kill -KILL "$shim"; done
+  return 0
+}
+
+# Those of kube-proxy, the kubelet and the portmap plugin.
+chains='KUBE-((EXTERNAL-)?SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|FORWARD|(PROXY-|SOURCE-RANGES-)?FIREWALL'
+chains="$chains|(PROXY|KUBELET)-CANARY|IPTABLES-HINT|MARK-(MASQ|DROP)|LOAD-BALANCER|IPVS-(OUT-)?FILTER"
+chains="$chains|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z0-9]{16})|CNI-(HOSTPORT-(DNAT|SETMARK|MASQ)|DN-[0-9a-f]{21})"
+
+# drop_chains PROGRAM TABLE RULES NAMES: in one transaction, which names no other rule.
+drop_chains() {
+  {
+    echo "*$2"
+    for chain in $4; do echo ":$chain - [0:0]"; done
+    printf '%s\n' "$3" | grep -E -e "^-A .* -[jg] ($chains)\$" | grep -vE -e "^-A ($chains) " |
+      while read -r _ rule; do printf '%s\n' "-D $rule"; done
+    for chain in $4; do echo "-X $chain"; done
+    echo COMMIT
+  } | "$1-restore" --wait --noflush
+}
+
+# kube-proxy chooses its back end itself. Asking for a table by name would create it.
+remove_chains() {
+  for program in iptables-nft ip6tables-nft iptables-legacy ip6tables-legacy iptables ip6tables; do
+    has "$program-save" || continue
+    case $program in *-*) ;; *) ! has "$program-nft-save" || continue ;; esac
+    for table in $("$program-save" 2>/dev/null | grep '^\*' | cut -c 2-); do
+      rules=$("$program-save" -t "$table" 2>/dev/null)
+      names=$(printf '%s\n' "$rules" | grep -oE "^:($chains) " | tr -d ': ')
+      [ -z "$names" ] ||
+        change "remove Kubernetes' chains from $program $table" drop_chains "$program" "$table" "$rules" "$names"
+    done
+  done
+}

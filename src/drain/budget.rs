@@ -1,0 +1,113 @@
+//! Which disruption budget holds a pod. The API's refusal does not name it.
+
+use serde_json::Value;
+
+use crate::api::{count, items, text};
+
+pub const ALL: &str = "/apis/policy/v1/poddisruptionbudgets";
+
+/// An empty selector matches every pod, and a missing one none.
+fn selects(budget: &Value, pod: &Value) -> bool {
+    let Some(selector) = budget
+        .pointer("/spec/selector")
+        .filter(|own| own.is_object())
+    else {
+        return false;
+    };
+    let label = |key: &str| pod.pointer("/metadata/labels").and_then(|all| all.get(key));
+    let holds = |expression: &Value| {
+        let value = label(text(expression, "/key"));
+        let listed = value.is_some_and(|value| items(expression, "/values").contains(value));
+        match text(expression, "/operator") {
+            "In" => listed,
+            "NotIn" => !listed,
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            _ => false,
+        }
+    };
+    let labels = selector.get("matchLabels").and_then(Value::as_object);
+    text(budget, "/metadata/namespace") == text(pod, "/metadata/namespace")
+        && labels
+            .into_iter()
+            .flatten()
+            .all(|(key, value)| label(key) == Some(value))
+        && items(selector, "/matchExpressions").iter().all(holds)
+}
+
+/// Why `budgets` forbid evicting `pod` now, if they do.
+pub fn obstacle(pod: &Value, budgets: &[Value]) -> Option<String> {
+    let own: Vec<&Value> = budgets
+        .iter()
+        .filter(|budget| selects(budget, pod))
+        .collect();
+    let names: Vec<&str> = own
+        .iter()
+        .map(|budget| text(budget, "/metadata/name"))
+        .collect();
+    let names = names.join(", ");
+    match own.as_slice() {
+        [] => None,
+        [one] => (count(one, "/status/disruptionsAllowed") == 0).then(|| {
+            format!(
+                "the disruption budget {names} allows no eviction ({} healthy, {} required)",
+                count(one, "/status/currentHealthy"),
+                count(one, "/status/desiredHealthy"),
+            )
+        }),
+        _ => Some(format!(
+            "more than one disruption budget selects it ({names}), so Kubernetes never evicts it"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn budget(name: &str, selector: Value, allowed: u64) -> Value {
+        json!({"metadata": {"namespace": "a", "name": name}, "spec": {"selector": selector}, "status": {"disruptionsAllowed": allowed}})
+    }
+
+    #[test]
+    fn selectors_match_as_in_kubernetes() {
+        let pod = json!({"metadata": {"namespace": "a", "labels": {"app": "web"}}});
+        let expression = |key, operator| json!({"matchExpressions": [{"key": key, "operator": operator, "values": ["web"]}]});
+        for (selector, matches) in [
+            (Value::Null, false),
+            (json!({}), true),
+            (json!({"matchLabels": {"app": "web"}}), true),
+            (json!({"matchLabels": {"app": "web", "tier": "x"}}), false),
+            (expression("app", "In"), true),
+            (expression("app", "NotIn"), false),
+            (expression("tier", "NotIn"), true),
+            (expression("tier", "Exists"), false),
+            (expression("tier", "DoesNotExist"), true),
+        ] {
+            assert_eq!(
+                selects(&budget("b", selector.clone(), 0), &pod),
+                matches,
+                "{selector}"
+            );
+        }
+        assert!(!selects(
+            &budget("b", json!({}), 0),
+            &json!({"metadata": {"namespace": "other"}})
+        ));
+
+        let all = |name, allowed| budget(name, json!({}), allowed);
+        assert_eq!(obstacle(&pod, &[all("b", 1)]), None);
+        assert!(
+            obstacle(&pod, &[all("b", 0)])
+                .unwrap()
+                .contains("budget b ")
+        );
+        assert!(
+            obstacle(&pod, &[all("b", 1), all("c", 1)])
+                .unwrap()
+                .contains("(b, c)")
+        );
+    }
+}

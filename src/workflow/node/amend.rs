@@ -1,0 +1,197 @@
+//! The part of preflight that decides who leaves, who may come back, and who stays out.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::future::join_all;
+
+use super::leaver::{Leaver, is_node_of};
+use super::standing::Standing;
+use super::{Request, Verb};
+use crate::event::Failure;
+use crate::graph::Step;
+use crate::layout;
+use crate::problem::closest;
+use crate::roster::Roster;
+use crate::survey::Survey;
+use crate::workflow::observe::{self, Surveys, View};
+use crate::workflow::run::Run;
+
+fn check_known(roster: &Roster, name: &str) -> Result<(), Failure> {
+    if roster.member(name).is_some() || roster.removed.contains(name) {
+        return Ok(());
+    }
+    let help = match closest(
+        name,
+        roster.members.iter().map(|member| member.name.as_str()),
+    ) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "`provision status` lists the members".to_owned(),
+    };
+    Err(Failure::new(format!("{name} is not a member of the cluster")).with_help(help))
+}
+
+/// A removed host comes back blank. A join that was killed early leaves only records and keys.
+fn check_may_return(roster: &Roster, name: &str, survey: &Survey) -> Result<(), Failure> {
+    let dirty = is_node_of(survey, roster, name)
+        && (survey.joined() || survey.facts.has(layout::ETCD_DATA));
+    if roster.removed.contains(name) && (dirty || roster.member(name).is_some()) {
+        return Err(
+            Failure::new(format!("the removal of {name} is not finished"))
+                .with_help(format!("run `provision node remove {name}` first")),
+        );
+    }
+    Ok(())
+}
+
+fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
+    let cluster = &run.project.cluster;
+    let Some((endpoint, member)) = cluster
+        .kubernetes
+        .api
+        .endpoint
+        .as_ref()
+        .zip(leaver.member.as_ref())
+    else {
+        return Ok(());
+    };
+    let own = [
+        member.name.clone(),
+        member.address.to_string(),
+        member.access.to_string(),
+    ];
+    if own
+        .iter()
+        .any(|host| endpoint.to_string().starts_with(&format!("{host}:")))
+    {
+        return Err(Failure::new(format!(
+            "refused: every kubelet reaches the API at {endpoint}, which is {}",
+            member.name
+        ))
+        .at(&cluster.location("kubernetes.api.endpoint"))
+        .with_help("`provision node replace` rebuilds the host at the same address"));
+    }
+    Ok(())
+}
+
+/// Those who must go, in an order that is safe, or the reason why there is none.
+async fn leavers(
+    run: &Run,
+    request: &Request,
+    surveys: &Surveys,
+    roster: &Roster,
+) -> Result<Vec<Leaver>, Failure> {
+    let mut names = request.names.clone();
+    match request.verb {
+        Verb::Remove => names
+            .iter()
+            .try_for_each(|name| check_known(roster, name))?,
+        // A host with an identity is the new machine already.
+        Verb::Replace => names.retain(|name| {
+            roster.member(name).is_some()
+                && surveys
+                    .get(name)
+                    .is_some_and(|survey| survey.identity.is_none())
+        }),
+        Verb::Add | Verb::Reboot => names.clear(),
+    }
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let finds: Vec<_> = names
+        .iter()
+        .map(|name| Leaver::find(run, surveys, roster, name))
+        .collect();
+    let mut leavers = join_all(finds).await;
+    if request.verb == Verb::Remove {
+        leavers
+            .iter()
+            .try_for_each(|leaver| check_not_endpoint(run, leaver))?;
+    }
+    let (view, order) = (View::recorded(&run.project, surveys)?, OnceLock::new());
+    Standing::allows(&view, &leavers, |standing| {
+        standing.order(&names).map(|found| drop(order.set(found)))
+    })
+    .await?;
+    leavers.sort_by_key(|leaver| {
+        order
+            .get()
+            .and_then(|order| order.iter().position(|name| *name == leaver.name))
+    });
+    Ok(leavers)
+}
+
+async fn grant(
+    run: &Run,
+    request: &Request,
+    surveys: &Surveys,
+    roster: &mut Roster,
+) -> Result<(), Failure> {
+    let mut leavers = leavers(run, request, surveys, roster).await?;
+    leavers
+        .iter_mut()
+        .for_each(|leaver| leaver.strike_from(roster));
+    run.leavers.get_or_init(|| leavers);
+    for (name, survey) in surveys
+        .iter()
+        .filter(|(name, _)| request.joins() && request.names(name))
+    {
+        check_may_return(roster, name, survey)?;
+        if roster.removed.remove(name) {
+            roster.serial = roster.serial.saturating_add(1);
+        }
+    }
+    Ok(())
+}
+
+fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
+    for name in roster.removed.iter().filter(|name| {
+        !run.request
+            .as_ref()
+            .is_some_and(|request| request.names(name))
+    }) {
+        let machine = run.project.machine(name);
+        let dirty = surveys
+            .get(name)
+            .is_some_and(|survey| is_node_of(survey, roster, name));
+        if dirty || roster.member(name).is_some() {
+            step.warn(format!(
+                "the removal of {name} is not finished; run `provision node remove {name}`"
+            ));
+        } else if let Some(machine) = machine.filter(|machine| run.selects(&machine.inventory_name))
+        {
+            let text = "this host was removed from the cluster and stays out; `provision node add` joins it again";
+            step.on_host(&machine.inventory_name).warn(text);
+        }
+    }
+}
+
+/// The surveys that preflight is to judge: without removed hosts, and with the roster as it will
+/// be once the leavers have gone.
+pub async fn amend(run: &Run, step: &Step) -> Result<Surveys, Failure> {
+    let mut surveys = run.surveys().clone();
+    let Some(recorded) = observe::newest_roster(&run.project, &surveys) else {
+        return match run.request {
+            Some(_) => Err(observe::no_cluster(&run.project)),
+            None => Ok(surveys),
+        };
+    };
+    let mut roster = recorded.clone();
+    if let Some(request) = &run.request {
+        grant(run, request, &surveys, &mut roster).await?;
+    }
+    warn_of_removed(run, &surveys, &roster, step);
+    // A removal joins nobody.
+    surveys.retain(|name, survey| {
+        !roster.removed.contains(name) && (survey.identity.is_some() || !run.removes())
+    });
+    for survey in surveys.values_mut().filter(|_| roster != recorded) {
+        if survey
+            .roster
+            .as_ref()
+            .is_some_and(|copy| copy.cluster_id == roster.cluster_id)
+        {
+            Arc::make_mut(survey).roster = Some(roster.clone());
+        }
+    }
+    Ok(surveys)
+}

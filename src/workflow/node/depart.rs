@@ -1,0 +1,240 @@
+//! Taking one host out of the cluster. Each part looks first, so a second run does what is left.
+
+use futures::future::try_join_all;
+
+use super::leaver::{Leaver, Remains};
+use super::standing::Standing;
+use crate::etcd::membership::{self, Move};
+use crate::etcd::{self, Seat};
+use crate::event::{Change, Failure, Outcome};
+use crate::roster::{Member, Roster};
+use crate::workflow::observe::Present;
+use crate::workflow::run::Stage;
+use crate::{clean, drain, layout, node, sh, ssh, wait};
+
+/// The hosts that stay and hold etcd's data.
+fn witnesses(stage: &Stage) -> Vec<&Present> {
+    let hosts = stage
+        .view
+        .etcd_hosts()
+        .filter(|one| one.survey.facts.has(layout::ETCD_DATA));
+    hosts.map(AsRef::as_ref).collect()
+}
+
+/// A voter that stays, with etcd's members as it lists them.
+async fn listing(stage: &Stage) -> Result<(&Present, Vec<Seat>), String> {
+    let mut reason = "no etcd host that stays answers".to_owned();
+    for witness in witnesses(stage) {
+        match etcd::seats([&witness.host]).await {
+            Ok((_, seats)) => return Ok((witness, seats)),
+            Err(why) => reason = why,
+        }
+    }
+    Err(reason)
+}
+
+async fn patient_listing(stage: &Stage) -> Result<(&Present, Vec<Seat>), Failure> {
+    let listed = wait::until(stage.timeout(), || listing(stage)).await;
+    listed.map_err(|why| Failure::new(format!("etcd does not list its members: {why}")))
+}
+
+fn seat_of<'a>(seats: &'a [Seat], member: &Member) -> Option<&'a Seat> {
+    seats
+        .iter()
+        .find(|seat| seat.is_at(&member.etcd_peer_url()))
+}
+
+/// The leaver as a member, if etcd still lists it.
+async fn seated<'a>(stage: &Stage, leaver: &'a Leaver) -> Result<Option<&'a Member>, Failure> {
+    let Some(member) = leaver
+        .member
+        .as_ref()
+        .filter(|member| member.etcd.is_some())
+    else {
+        return Ok(None);
+    };
+    let (_, seats) = patient_listing(stage).await?;
+    Ok(seat_of(&seats, member).map(|_| member))
+}
+
+async fn record(stage: &Stage, roster: &Roster, summary: &str) -> Result<(), Failure> {
+    let file = roster.file();
+    let keepers = stage
+        .view
+        .present
+        .values()
+        .filter(|one| one.survey.roster.is_some());
+    let writes: Vec<_> = keepers.map(|one| file.write(&one.host)).collect();
+    let writing = async { try_join_all(writes).await.map(drop) };
+    stage
+        .change("record the removal", vec![Change::new(summary)], writing)
+        .await
+}
+
+/// The last look before the point of no return: a drain can take long.
+async fn secure(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
+    if !stage.is_plan() {
+        Standing::allows(&stage.view, leavers, |standing| {
+            standing.may_remove(&leaver.name)
+        })
+        .await?;
+    }
+    if seated(stage, leaver).await?.is_none() {
+        return Ok(());
+    }
+    let (witness, _) = patient_listing(stage).await?;
+    let change = Change::new(format!(
+        "save a snapshot at {} on {}",
+        etcd::SAFETY_SNAPSHOT,
+        witness.member.name
+    ));
+    stage
+        .change(
+            "save etcd's data",
+            vec![change],
+            etcd::snapshot(&witness.host, etcd::SAFETY_SNAPSHOT),
+        )
+        .await
+}
+
+/// The member is removed while it runs: stopped first, it would count against the quorum.
+async fn leave_etcd(stage: &Stage, leaver: &Leaver) -> Result<(), Failure> {
+    let Some(member) = seated(stage, leaver).await? else {
+        return Ok(());
+    };
+    let leaving = async {
+        let (heir, seats) = patient_listing(stage).await?;
+        if let Some((host, heir)) = leaver.host().zip(seat_of(&seats, &heir.member))
+            && let Err(why) = membership::hand_over(host, heir).await
+        {
+            stage.step.warn(format!(
+                "etcd's leadership was not moved, so it will hold an election: {why}"
+            ));
+        }
+        let gone = wait::until(stage.timeout(), || async {
+            let (witness, seats) = listing(stage).await?;
+            let Some(seat) = seat_of(&seats, member) else {
+                return Ok(());
+            };
+            etcd::run(&witness.host, &Move::Remove(seat.id).script(member)).await?;
+            Err("it is still listed".to_owned())
+        });
+        gone.await
+            .map_err(|why| Failure::new(format!("etcd did not remove {}: {why}", member.name)))
+    };
+    let change = Change::new(format!(
+        "remove {} from etcd, after moving leadership off it",
+        member.name
+    ));
+    stage.change("leave etcd", vec![change], leaving).await
+}
+
+async fn delete_node(stage: &Stage, leaver: &Leaver) -> Result<(), Failure> {
+    let (api, path) = (&stage.view.api, node::path(&leaver.name));
+    let changes = Vec::from_iter(
+        api.get(&path)
+            .await?
+            .map(|_| Change::new(format!("delete the Node {}", leaver.name))),
+    );
+    let deleting = async {
+        // A kubelet that starts again would register again.
+        if let Some(host) = leaver.host() {
+            let stop = sh!(
+                "[ ! -e /etc/systemd/system/kubelet.service ] || systemctl --quiet disable --now kubelet"
+            );
+            host.run(&ssh::User::Root, &stop)
+                .await?
+                .checked("stopping the kubelet")?;
+        }
+        api.delete(&path).await?;
+        Ok(())
+    };
+    stage.change("delete the Node", changes, deleting).await
+}
+
+async fn depart(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
+    let name = leaver.name.as_str();
+    if let Some(request) = stage
+        .run
+        .request
+        .as_ref()
+        .filter(|_| !matches!(leaver.remains, Remains::Wiped))
+    {
+        Box::pin(stage.drain(name, "remove", request.drain_limit)).await?;
+    }
+    if let Some([marked, _]) = &leaver.rosters {
+        stage
+            .or_uncordon(name, Box::pin(secure(stage, leaver, leavers)))
+            .await?;
+        record(
+            stage,
+            marked,
+            "mark the host as removed, so that apply does not join it again",
+        )
+        .await?;
+    }
+    Box::pin(leave_etcd(stage, leaver)).await?;
+    Box::pin(delete_node(stage, leaver)).await?;
+    match (&leaver.remains, leaver.credentials()) {
+        (Remains::Answers(host), _) => clean::host(host, &stage.step, stage.mode()).await?,
+        (Remains::Silent(why), Some(credentials)) => stage.step.warn(format!(
+            "{name} does not answer ({why}), so it is not cleaned. Its disk still holds {credentials}. \
+             Erase that disk, or list the host in the inventory when it is back and run `provision node remove {name}`"
+        )),
+        (Remains::Silent(why), None) => stage.step.warn(format!("{name} does not answer ({why}), so it is not cleaned")),
+        (Remains::Wiped, _) => {}
+    }
+    if !stage.is_plan() {
+        drain::forget_pods(&stage.view.api, name).await?;
+    }
+    match &leaver.rosters {
+        Some([_, gone]) => record(stage, gone, "drop the host from the roster").await,
+        None => Ok(()),
+    }
+}
+
+/// One host at a time, in the order that preflight chose.
+pub async fn departures(stage: Stage) -> Result<(), Failure> {
+    let leavers = stage.run.leavers();
+    for leaver in leavers {
+        if stage.step.is_stopping() {
+            return Err(Failure::stopped("the run was interrupted"));
+        }
+        stage
+            .step
+            .progress(format!("draining and removing {}", leaver.name));
+        let machine = stage.run.project.machine(&leaver.name);
+        let step = stage
+            .step
+            .on_host(machine.map_or(&leaver.name, |machine| &machine.inventory_name));
+        depart(
+            &Stage {
+                step,
+                ..stage.clone()
+            },
+            leaver,
+            leavers,
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// Asks the cluster once more, now that the hosts that stay have been restarted.
+pub async fn confirm(stage: Stage) -> Result<(), Failure> {
+    for leaver in stage.run.leavers().iter().filter(|_| !stage.is_plan()) {
+        let name = &leaver.name;
+        if seated(&stage, leaver).await?.is_some() {
+            return Err(Failure::new(format!("etcd lists {name} again")));
+        }
+        if stage.view.api.get(&node::path(name)).await?.is_some() {
+            return Err(Failure::new(format!("the Node {name} is still there")).with_help(
+                "a finalizer holds it, or its kubelet has registered again: switch the machine off, and run again",
+            ));
+        }
+        stage
+            .step
+            .task(format!("check that {name} is gone"), Outcome::Ok);
+    }
+    Ok(())
+}
