@@ -6,6 +6,8 @@ pub const IDENTITY: &str = "/var/lib/provision/identity.json";
 pub const ROSTER: &str = "/var/lib/provision/roster.json";
 /// Present on the control plane and etcd hosts from the start of a restore to its end.
 pub const RESTORE: &str = "/var/lib/provision/restore.json";
+/// Present on a host while an upgrade moves one of its parts.
+pub const UPGRADE_MARK: &str = "/var/lib/provision/upgrade.json";
 /// Held with `flock` by the run that is changing the cluster.
 pub const LOCK: &str = "/run/provision.lock";
 

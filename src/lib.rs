@@ -8,6 +8,7 @@ pub mod drain;
 pub mod etcd;
 pub mod health;
 pub mod held;
+pub mod installed;
 pub mod kubeadm;
 pub mod layout;
 pub mod lock;

@@ -45,6 +45,7 @@ enum Edge {
 #[derive(Default)]
 pub struct Graph {
     dag: DiGraph<Node, Edge>,
+    sequel: Option<Box<dyn FnOnce() -> Graph + Send>>,
 }
 
 impl Graph {
@@ -91,6 +92,12 @@ impl Graph {
         if let Some(node) = self.dag.node_weight_mut(step.0) {
             node.cleans_up = true;
         }
+    }
+
+    /// Once every step has succeeded, builds a further graph and runs that: for steps that
+    /// depend on what these have observed.
+    pub fn then(&mut self, sequel: impl FnOnce() -> Graph + Send + 'static) {
+        self.sequel = Some(Box::new(sequel));
     }
 
     /// A pool of `size` slots (at least one) for [`Step::hold`].

@@ -81,6 +81,25 @@ impl Graph {
     /// Runs every step that can run, with at most `forks` hosts working at once.
     /// Once `stop` is cancelled, running steps finish and only clean-up steps start.
     pub async fn run(
+        mut self,
+        forks: usize,
+        events: Events,
+        stop: CancellationToken,
+    ) -> Result<RunEnd, Problem> {
+        loop {
+            let sequel = self.sequel.take();
+            let end = self.run_steps(forks, events.clone(), stop.clone()).await?;
+            match sequel {
+                Some(_) if end == RunEnd::Done && stop.is_cancelled() => {
+                    return Ok(RunEnd::Stopped);
+                }
+                Some(build) if end == RunEnd::Done => self = build(),
+                _ => return Ok(end),
+            }
+        }
+    }
+
+    async fn run_steps(
         self,
         forks: usize,
         events: Events,

@@ -5,6 +5,7 @@
 mod choose;
 mod fields;
 mod parse;
+pub mod rules;
 #[cfg(test)]
 pub(crate) mod tests;
 

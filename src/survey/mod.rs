@@ -8,6 +8,7 @@ pub use facts::{Address, Facts, TRACES};
 
 use crate::event::Failure;
 use crate::held::Held;
+use crate::installed::Installed;
 use crate::release::Arch;
 use crate::roster::{Identity, Roster};
 use crate::{layout, ssh};
@@ -16,6 +17,7 @@ use crate::{layout, ssh};
 pub struct Survey {
     pub facts: Facts,
     pub held: Held,
+    pub installed: Installed,
     pub identity: Option<Identity>,
     pub roster: Option<Roster>,
     /// Seconds by which the host's clock is certainly ahead of ours; negative if behind.
@@ -25,11 +27,10 @@ pub struct Survey {
 impl Survey {
     pub async fn take(host: &ssh::Host) -> Result<Self, Failure> {
         let asked = OffsetDateTime::now_utc().unix_timestamp();
-        let outputs = host
-            .probe(&ssh::User::Root, &[Facts::probe(), Held::probe()])
-            .await?;
+        let probes = [Facts::probe(), Held::probe(), Installed::probe()];
+        let outputs = host.probe(&ssh::User::Root, &probes).await?;
         let answered = OffsetDateTime::now_utc().unix_timestamp();
-        let Ok([facts, mut held]) = <[ssh::Output; 2]>::try_from(outputs) else {
+        let Ok([facts, mut held, installed]) = <[ssh::Output; 3]>::try_from(outputs) else {
             return Err(Failure::new("the host gave an incomplete answer"));
         };
         let facts = Facts::parse(&facts.checked("reading the host's facts")?.text());
@@ -43,6 +44,7 @@ impl Survey {
                 .saturating_sub(facts.time.max(asked).min(answered)),
             identity: Identity::read(&held)?,
             roster: Roster::read(&held)?,
+            installed: Installed::parse(&installed.checked("reading what is installed")?.text())?,
             facts,
             held,
         })

@@ -7,6 +7,7 @@ use crate::artifact::Bundle;
 use crate::event::Failure;
 use crate::lock::Keeper;
 use crate::problem::{Problem, Problems};
+use crate::release::rules::{Minor, OLDEST_KUBERNETES};
 use crate::release::{self, Release};
 use crate::role::{Library, Role};
 use crate::spec::{self, Cluster, Machine, Overrides};
@@ -23,9 +24,6 @@ const BUILT_IN_ROLES: [&str; 9] = [
     "bridge",
     "control_plane",
 ];
-
-/// Before it, kubeadm needs programs and options that the built-in roles do not give it.
-const OLDEST_KUBERNETES: (u64, u64) = (1, 32);
 
 /// The release to install, and where its files are.
 pub(super) struct Supply {
@@ -70,13 +68,14 @@ fn supply(cluster: &Cluster, folder: &Path) -> Result<Supply, Problems> {
     )
     .map_err(|found| placed(found, &cluster.location("kubernetes.version")))?
     .clone();
-    if (release.version.major, release.version.minor) < OLDEST_KUBERNETES {
-        let (major, minor) = OLDEST_KUBERNETES;
+    if Minor::of(&release.version) < OLDEST_KUBERNETES {
         let problem = Problem::at(
             &cluster.location("kubernetes.version"),
             format!("Kubernetes {} is too old", release.version),
         );
-        return Err(problem.help(format!("use {major}.{minor} or later")).into());
+        return Err(problem
+            .help(format!("use {OLDEST_KUBERNETES} or later"))
+            .into());
     }
     bundle.check(&release)?;
     Ok(Supply { bundle, release })

@@ -1,0 +1,10 @@
+# shellcheck shell=sh
+# Prints what is linked, each static pod's image, and any unfinished move. Reads only.
+# shellcheck disable=SC2154 # the caller sets manifests and mark
+readlink /usr/local/bin/* /opt/cni/bin/* | while read -r path; do echo "link $path"; done
+for pod in kube-apiserver kube-controller-manager kube-scheduler; do
+  [ ! -r "$manifests/$pod.yaml" ] || while read -r key image; do
+    [ "$key" != image: ] || echo "image $pod $image"
+  done <"$manifests/$pod.yaml"
+done
+[ ! -r "$mark" ] || echo "mark $(cat "$mark")"
