@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::oci::Manifest;
 use crate::problem::{Location, Problem, Problems};
-use crate::release::{Fields, File, Image, Release};
+use crate::release::{Catalogue, Fields, File, Image, Release};
 use crate::yaml;
 
 type Verdict = Arc<OnceCell<Result<(), Problem>>>;
@@ -87,6 +87,15 @@ impl Bundle {
             releases: releases.into_values().collect(),
             verdicts: Mutex::default(),
         })
+    }
+
+    /// Gives the releases the marks that `catalogue` has for them.
+    pub fn mark(&mut self, catalogue: &Catalogue) -> Result<(), Problems> {
+        let mut problems = Problems::default();
+        for release in &mut self.releases {
+            problems.take(catalogue.mark(release));
+        }
+        problems.or(())
     }
 
     /// Oldest first.

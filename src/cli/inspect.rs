@@ -24,6 +24,7 @@ pub struct Status {
 
 impl Status {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        session.any_version = true;
         let project = session.load_for_hosts(&self.source, &self.login)?;
         let status = session
             .unless_interrupted(status::observe(&project))

@@ -12,6 +12,7 @@ mod reset;
 mod run;
 mod session;
 mod shorthand;
+mod upgrade;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -67,6 +68,8 @@ enum Command {
     Init(offline::Init),
     /// Show the cluster's health and versions
     Status(inspect::Status),
+    /// Show the updates that are available
+    Upgrade(upgrade::Upgrade),
     /// Print an admin kubeconfig
     Kubeconfig(inspect::Kubeconfig),
     /// Show, defragment, back up or restore etcd
@@ -92,6 +95,7 @@ impl Command {
             Self::Validate(command) => command.run(session),
             Self::Init(command) => command.run(session),
             Self::Status(command) => command.run(session).await,
+            Self::Upgrade(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
             Self::Node(command) => command.run(session).await,

@@ -21,6 +21,8 @@ pub struct Session {
     pub global: Global,
     /// Set before anything can fail, since a plan's summary has a shape of its own.
     pub mode: Mode,
+    /// Set by a command that works whichever version the file names.
+    pub any_version: bool,
     pub interrupts: Interrupts,
     /// Set by a command that touches hosts.
     pub project: Option<Arc<Project>>,
@@ -33,6 +35,7 @@ impl Session {
         Self {
             global,
             mode: Mode::Apply,
+            any_version: false,
             interrupts: Interrupts::default(),
             project: None,
             log_file: None,
@@ -144,7 +147,10 @@ impl Session {
             private_key: source.private_key.clone(),
             ..given
         };
-        let project = Project::load(&source.file, &overrides)?;
+        let project = match self.any_version {
+            true => Project::load_any_version(&source.file, &overrides)?,
+            false => Project::load(&source.file, &overrides)?,
+        };
         self.hosts = project.cluster.targets.keys().cloned().collect();
         Ok(project)
     }

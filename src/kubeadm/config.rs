@@ -1,17 +1,16 @@
-//! kubeadm's input (v1beta4), and the kubelet's configuration.
+//! kubeadm's input, and the kubelet's configuration.
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::pki::encryption::Phase;
 use crate::release::Release;
+use crate::release::rules::KUBEADM_API;
 use crate::roster::{Member, Roster};
 use crate::spec::{Cluster, Component, Volume};
 use crate::survey::Facts;
 use crate::template::Vars;
 use crate::{layout, network, node, pki};
-
-const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 
 pub fn runtime_endpoint() -> String {
     format!("unix://{}", layout::RUNTIME_SOCKET)
@@ -88,12 +87,6 @@ pub fn cluster(
     inputs: Option<&Inputs>,
 ) -> Value {
     let kubernetes = &cluster.kubernetes;
-    let image = release
-        .component("kube-apiserver")
-        .and_then(|component| component.images.first());
-    let repository = image
-        .and_then(|image| image.name.rsplit_once('/'))
-        .map(|(repository, _)| repository);
     // Without a grace period, open watches keep a stopping API server alive until it is killed.
     let mut api_arguments = vec![("shutdown-watch-termination-grace-period", "1s")];
     let encryption = encryption.map(Phase::path);
@@ -117,11 +110,11 @@ pub fn cluster(
     // Pod blocks come from the roster, so that routes can be laid before a node has joined.
     let manager_arguments = [("allocate-node-cidrs", "false")];
     json!({
-        "apiVersion": API_VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
         "clusterName": cluster.name,
         "kubernetesVersion": format!("v{}", release.version),
-        "imageRepository": repository,
+        "imageRepository": release.image_repository(),
         "controlPlaneEndpoint": network::api_endpoint(cluster),
         "encryptionAlgorithm": "ECDSA-P256",
         "certificateValidityPeriod": format!("{}s", cluster.certificates.validity.as_secs()),
@@ -158,7 +151,7 @@ fn registration(member: &Member, taints: &[Value]) -> Value {
 
 pub fn init(member: &Member) -> Value {
     json!({
-        "apiVersion": API_VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
         "localAPIEndpoint": {"advertiseAddress": member.address, "bindPort": layout::API_PORT},
         "nodeRegistration": registration(member, &[]),
@@ -170,7 +163,7 @@ pub fn init(member: &Member) -> Value {
 /// Discovery is by a file that holds the cluster's authority, so the API server is verified.
 pub fn join(member: &Member, taints: &[Value], folder: &str) -> Value {
     json!({
-        "apiVersion": API_VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "JoinConfiguration",
         "discovery": {"file": {"kubeConfigPath": format!("{folder}/discovery.conf")}},
         "nodeRegistration": registration(member, taints),
@@ -228,6 +221,12 @@ pub fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
         merge(&mut config, &json!(machine.kubelet_config));
     }
     config
+}
+
+/// Whether the user lets this node's kubelet run on cgroup v1. `kubeadm join` gets the same field
+/// as a patch, and skips its own check of the system.
+pub fn allows_cgroup_v1(cluster: &Cluster, node: &str) -> bool {
+    users_kubelet(cluster, node).get("failCgroupV1") == Some(&json!(false))
 }
 
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.

@@ -1,8 +1,11 @@
 //! Whether one host can do the job that the inventory gives it.
 
 use super::{Findings, Seen};
+use crate::kubeadm::config::allows_cgroup_v1;
 use crate::layout;
 use crate::release::Release;
+use crate::release::rules::{self, Minor};
+use crate::roster::Roster;
 use crate::spec::{Cluster, Machine, ProxyMode};
 use crate::survey::Survey;
 
@@ -112,10 +115,9 @@ pub fn check(
                 &format!("boot with cgroup_enable={controller}, or delegate it to the container"),
             );
         }
-        let refuses_v1 = (release.version.major, release.version.minor) >= (1, 35);
-        if refuses_v1
+        if rules::refuses_cgroup_v1(Minor::of(&release.version))
             && !facts.cgroup_v2
-            && cluster.kubernetes.kubelet.config.get("failCgroupV1") != Some(&false.into())
+            && !allows_cgroup_v1(cluster, machine.name.as_str())
         {
             let message = format!(
                 "the host uses cgroup v1, which Kubernetes {} refuses",
@@ -146,10 +148,47 @@ pub fn check(
             }
         }
     }
+    check_limits(release, machine, survey, found);
     // A member that has grown short of something must still be repairable.
     if survey.identity.is_none() {
         check_newcomer(cluster, machine, survey, found);
     }
+}
+
+/// A host that runs the release already must stay repairable, whatever limit was set since.
+fn check_limits(release: &Release, machine: &Machine, survey: &Survey, found: &mut Findings) {
+    let (facts, version) = (&survey.facts, &release.version);
+    let program = if machine.is_node() { "kubelet" } else { "etcd" };
+    let linked = |arch| survey.installed.links_to(release, program, arch);
+    for why in release.marks.objections(version, &facts.machine, &facts.os) {
+        match survey.arch().is_some_and(linked) {
+            true => found.warn(machine, why),
+            false => found.fault(machine, why, "choose another release, or another host"),
+        }
+    }
+}
+
+/// A withdrawn release is only for the cluster that runs it already.
+pub fn check_release(
+    cluster: &Cluster,
+    release: &Release,
+    recorded: &Roster,
+    found: &mut Findings,
+) {
+    const KEY: &str = "kubernetes.version";
+    let mut warnings = release.advice();
+    match release.withdrawn() {
+        Some(why) if recorded.settings.get(KEY) == Some(&release.version.to_string()) => {
+            warnings.push(format!(
+                "{why}; `provision upgrade --list` shows where to move"
+            ));
+        }
+        Some(why) => found.cluster_fault(&cluster.location(KEY), why, "choose another release"),
+        None => {}
+    }
+    found
+        .warnings
+        .extend(warnings.into_iter().map(|text| (None, text)));
 }
 
 fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
@@ -218,6 +257,53 @@ pub fn check_resolvers(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Finding
         match with.is_empty() || survey.identity.is_some() {
             true => found.warn(machine, format!("{message}, so names outside the cluster will not resolve; set network.dns_upstreams")),
             false => found.fault(machine, message, "set network.dns_upstreams, or name a server in it that is not on a loopback address"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inventory::tests::folder_of;
+    use crate::release::tests::release_text;
+    use crate::spec::{Overrides, load};
+    use crate::survey::Facts;
+
+    #[test]
+    fn cgroup_v1_is_refused_from_1_35_unless_that_kubelet_allows_it() {
+        let own = "kubelet_config=\"{'failCgroupV1': False}\"";
+        for (version, shared, of_host, refused) in [
+            ("1.34.3", "{}", "", false),
+            ("1.35.0", "{}", "", true),
+            ("1.35.0", "{failCgroupV1: false}", "", false),
+            ("1.35.0", "{failCgroupV1: true}", own, false),
+        ] {
+            let file = format!(
+                "apiVersion: provision/v1\nname: a\ninventory: hosts.ini\nkubernetes: {{version: {version}, kubelet: {{config: {shared}}}}}"
+            );
+            let hosts = format!("[kube_control_plane]\ncp {of_host}\n[kube_node]\ncp");
+            let folder = folder_of(&[("cluster.yaml", &file), ("hosts.ini", &hosts)]);
+            let path = folder.path().join("cluster.yaml");
+            let cluster = load(&path, &Overrides::default()).unwrap();
+            let sum = "0".repeat(64);
+            let text = release_text(version, &sum, 1, &format!("sha256:{sum}"));
+            let release = Release::parse(&text, &path).unwrap();
+            let facts = "kernel Linux 6 x86_64\npresent /run/systemd/system\ncgroup_v1 cpu";
+            let survey = Survey {
+                facts: Facts::parse(facts),
+                ..Survey::default()
+            };
+            let mut found = Findings::default();
+            check(
+                &cluster,
+                &release,
+                &cluster.machines[0],
+                &survey,
+                &mut found,
+            );
+            let of_v1 =
+                |(_, fault): &(_, crate::event::Failure)| fault.message.contains("cgroup v1");
+            assert_eq!(found.faults.iter().any(of_v1), refused, "{file}");
         }
     }
 }

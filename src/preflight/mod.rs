@@ -122,6 +122,7 @@ pub fn judge_against(
     for (machine, survey) in &seen {
         host::check(cluster, release, machine, survey, &mut findings);
     }
+    host::check_release(cluster, release, &recorded, &mut findings);
     host::check_resolvers(cluster, &seen, &mut findings);
     identity::check_distinct(&seen, &mut findings);
     let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);

@@ -5,7 +5,7 @@ use semver::Version;
 use crate::problem::{Problem, Problems, closest};
 use crate::yaml::Node;
 
-/// The version of the release, bundle and lock formats that this build reads and writes.
+/// The version of the release, bundle, catalogue and lock formats that this build reads and writes.
 pub(super) const FORMAT: u64 = 1;
 
 /// A map whose keys are all known.
@@ -100,6 +100,18 @@ impl<'a> Fields<'a> {
         self.get(key, expected, |node| read(node.as_text()?), problems)
     }
 
+    /// As `get`, for a key that may be left out.
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        expected: &str,
+        read: impl FnOnce(&'a Node) -> Option<T>,
+        problems: &mut Problems,
+    ) -> Option<T> {
+        self.node.get(key)?;
+        self.get(key, expected, read, problems)
+    }
+
     /// A list that may be left out.
     pub fn list(&self, key: &str, problems: &mut Problems) -> &'a [Node] {
         if self.node.get(key).is_none_or(Node::is_null) {
@@ -113,6 +125,11 @@ impl<'a> Fields<'a> {
 /// `1.34.3`, with or without a leading `v`.
 pub(super) fn version(text: &str) -> Option<Version> {
     text.strip_prefix('v').unwrap_or(text).parse().ok()
+}
+
+/// The pause image has versions such as 3.10.
+pub(super) fn component_version(text: &str) -> Option<Version> {
+    version(text).or_else(|| version(&format!("{text}.0")))
 }
 
 pub(super) fn sha256(text: &str) -> Option<String> {

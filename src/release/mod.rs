@@ -2,8 +2,10 @@
 //!
 //! It says what to install, by content. Where the bytes come from is `artifact`'s business.
 
+pub mod catalogue;
 mod choose;
 mod fields;
+mod marks;
 mod parse;
 pub mod rules;
 #[cfg(test)]
@@ -17,8 +19,10 @@ use semver::Version;
 
 use crate::problem::Location;
 
+pub use catalogue::Catalogue;
 pub use choose::{choose, pin};
 pub(crate) use fields::{Fields, digest_hex};
+pub use marks::Marks;
 
 /// Where files are staged on a host, by content. Roles link to them.
 pub const STAGING_FOLDER: &str = "/opt/provision/bin";
@@ -56,6 +60,7 @@ pub struct Release {
     /// The version of Kubernetes.
     pub version: Version,
     pub components: BTreeMap<String, Component>,
+    pub marks: Marks,
     pub location: Location,
 }
 
@@ -98,6 +103,10 @@ pub enum Arch {
 impl Arch {
     pub const ALL: [Arch; 2] = [Arch::Amd64, Arch::Arm64];
 
+    fn named(text: &str) -> Option<Arch> {
+        Self::ALL.into_iter().find(|arch| arch.to_string() == text)
+    }
+
     /// From the output of `uname -m`.
     pub fn from_uname(machine: &str) -> Option<Arch> {
         match machine.trim() {
@@ -130,6 +139,35 @@ impl Release {
     pub fn files(&self, component: &str, arch: Arch) -> impl Iterator<Item = &File> + use<'_> {
         let files = self.component(component).into_iter().flat_map(|c| &c.files);
         files.filter(move |file| file.arch == arch)
+    }
+
+    /// The registry and path under which kubeadm finds the control plane's images.
+    pub fn image_repository(&self) -> Option<&str> {
+        let image = self.component("kube-apiserver")?.images.first()?;
+        Some(image.name.rsplit_once('/')?.0)
+    }
+
+    /// Why nobody may newly install it or move to it.
+    pub fn withdrawn(&self) -> Option<String> {
+        self.marks.withdrawn(&self.version)
+    }
+
+    /// Why a host cannot take it, given its `uname -m` and the `ID` and `ID_LIKE` of its system.
+    pub fn objections(&self, machine: &str, os: &[String]) -> Vec<String> {
+        let mut objections = self.marks.objections(&self.version, machine, os);
+        if !Arch::from_uname(machine).is_some_and(|arch| self.supports(arch)) {
+            let version = &self.version;
+            objections.push(format!("release {version} has no files for {machine}"));
+        }
+        objections
+    }
+
+    /// Where it departs from what upstream recommends.
+    pub fn advice(&self) -> Vec<String> {
+        let components = self.components.iter();
+        components
+            .filter_map(|(name, own)| rules::advice(&self.version, name, &own.version))
+            .collect()
     }
 
     /// Whether a host of this architecture can play any part in a cluster.

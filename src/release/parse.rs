@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{self, Path, PathBuf};
 
-use super::fields::{Fields, digest_hex, sha256, version};
-use super::{Arch, Component, File, Image, REQUIRED_FILES, REQUIRED_IMAGES, Release};
+use super::fields::{Fields, component_version, digest_hex, sha256, version};
+use super::{Arch, Component, File, Image, Marks, REQUIRED_FILES, REQUIRED_IMAGES, Release};
 use crate::problem::{Problem, Problems, closest};
 use crate::yaml::{self, Node};
 
@@ -24,9 +24,10 @@ impl Release {
 }
 
 fn release(root: &Node, problems: &mut Problems) -> Option<Release> {
-    let keys = ["format", "version", "components"];
+    let keys = [&["format", "version", "components"][..], &Marks::KEYS].concat();
     let fields = Fields::document(root, "the release", &keys, problems)?;
     let version = fields.text("version", "a version such as 1.34.3", version, problems);
+    let marks = Marks::read(&fields, problems);
     let map = |node| Node::as_map(node).and(Some(node));
     let listed = fields.get(
         "components",
@@ -42,6 +43,7 @@ fn release(root: &Node, problems: &mut Problems) -> Option<Release> {
     let release = Release {
         version: version?,
         components,
+        marks,
         location: root.get("version")?.location.clone(),
     };
     // An entry that failed to parse would be reported again as absent.
@@ -81,9 +83,12 @@ fn require_an_architecture(release: &Release, problems: &mut Problems) {
 fn component(name: &str, node: &Node, problems: &mut Problems) -> Option<Component> {
     let what = format!("the component {name}");
     let fields = Fields::of(node, &what, &["version", "files", "images"], problems)?;
-    // The pause image has versions such as 3.10.
-    let lenient = |text| version(text).or_else(|| version(&format!("{text}.0")));
-    let version = fields.text("version", "a version such as 2.1.9", lenient, problems);
+    let version = fields.text(
+        "version",
+        "a version such as 2.1.9",
+        component_version,
+        problems,
+    );
     let files = fields.list("files", problems).iter();
     let files: Vec<File> = files.filter_map(|node| file(node, problems)).collect();
     let images = fields.list("images", problems).iter();
@@ -123,7 +128,7 @@ fn file(node: &Node, problems: &mut Problems) -> Option<File> {
         file_name,
         problems,
     );
-    let arch = fields.text("arch", "amd64 or arm64", arch, problems);
+    let arch = fields.text("arch", "amd64 or arm64", Arch::named, problems);
     let path = fields.text(
         "path",
         "a relative path that stays inside the bundle",
@@ -156,7 +161,7 @@ fn image(node: &Node, problems: &mut Problems) -> Option<Image> {
     let fields = Fields::of(node, "an image", &["name", "arch", "digest"], problems)?;
     let expected = "registry, repository and tag, such as docker.io/library/haproxy:3.0.11";
     let name = fields.text("name", expected, reference, problems);
-    let arch = fields.text("arch", "amd64 or arm64", arch, problems);
+    let arch = fields.text("arch", "amd64 or arm64", Arch::named, problems);
     let digest = fields.text("digest", "sha256: and 64 hex digits", digest_hex, problems);
     Some(Image {
         name: name?,
@@ -164,10 +169,6 @@ fn image(node: &Node, problems: &mut Problems) -> Option<Image> {
         digest: format!("sha256:{}", digest?),
         location: node.location.clone(),
     })
-}
-
-fn arch(text: &str) -> Option<Arch> {
-    Arch::ALL.into_iter().find(|arch| arch.to_string() == text)
 }
 
 /// Starts with a letter or digit, and holds only those and `punctuation`.

@@ -48,3 +48,153 @@ pub fn etcd_floor(next: Minor) -> Option<Version> {
 pub fn plain(version: &Version) -> Version {
     Version::new(version.major, version.minor, version.patch)
 }
+
+/// What kubeadm reads in every minor from [`OLDEST_KUBERNETES`] to 1.37.
+pub const KUBEADM_API: &str = "kubeadm.k8s.io/v1beta4";
+
+/// The components that have the version of Kubernetes itself.
+pub const KUBERNETES_COMPONENTS: [&str; 7] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "kubeadm",
+    "kubectl",
+    "kubelet",
+];
+
+/// The name under which upstream publishes a component's image.
+pub fn upstream_image(component: &str, version: &Version) -> Option<String> {
+    // A tag cannot hold `+`.
+    let tag = version.to_string().replace('+', "_");
+    Some(match component {
+        "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" | "kube-proxy" => {
+            format!("registry.k8s.io/{component}:v{tag}")
+        }
+        "pause" if version.patch == 0 => format!("registry.k8s.io/pause:{}", Minor::of(version)),
+        "pause" => format!("registry.k8s.io/pause:{tag}"),
+        "coredns" => format!("registry.k8s.io/coredns/coredns:v{tag}"),
+        "haproxy" => format!("docker.io/library/haproxy:{tag}-alpine"),
+        _ => return None,
+    })
+}
+
+/// containerd 2.3 has a version 4, and still reads 3.
+pub fn containerd_config_version(containerd: &Version) -> u32 {
+    if containerd.major >= 2 { 3 } else { 2 }
+}
+
+/// Whether CNI plugins are found by the list `bin_dirs`, and not by `bin_dir`.
+pub fn containerd_lists_bin_dirs(containerd: &Version) -> bool {
+    Minor::of(containerd) >= Minor(2, 1)
+}
+
+/// Unless the kubelet's `failCgroupV1` is false.
+pub fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
+    kubernetes >= Minor(1, 35)
+}
+
+/// The oldest external etcd that kubeadm's own preflight accepts.
+pub fn least_etcd(kubernetes: Minor) -> Version {
+    Version::new(3, 5, if kubernetes >= Minor(1, 34) { 24 } else { 11 })
+}
+
+/// CRI-O has a minor for each of Kubernetes.
+pub fn cri_o_minor(kubernetes: Minor) -> Minor {
+    kubernetes
+}
+
+/// The first patch of each line that containerd's RELEASES.md recommends. Empty if it has no row.
+pub fn recommended_containerd(kubernetes: Minor) -> Vec<Version> {
+    let lines: &[(u64, u64, u64)] = match kubernetes {
+        Minor(1, 32) => &[(1, 6, 36), (1, 7, 24), (2, 0, 1), (2, 1, 0)],
+        Minor(1, 33) => &[(1, 6, 36), (1, 7, 24), (2, 0, 4), (2, 1, 0)],
+        Minor(1, 34) => &[(1, 6, 39), (1, 7, 28), (2, 0, 6), (2, 1, 3)],
+        Minor(1, 35) => &[(1, 7, 28), (2, 1, 5), (2, 2, 0)],
+        Minor(1, 36) => &[(2, 2, 0), (2, 3, 0)],
+        _ => &[],
+    };
+    let version = |&(major, minor, patch): &_| Version::new(major, minor, patch);
+    lines.iter().map(version).collect()
+}
+
+/// What upstream recommends in place of this version of `component`. It is never a refusal.
+pub fn advice(kubernetes: &Version, component: &str, version: &Version) -> Option<String> {
+    let (minor, own) = (Minor::of(kubernetes), plain(version));
+    let better = match component {
+        "etcd" if own < least_etcd(minor) => format!("{} or later", least_etcd(minor)),
+        "cri-o" if Minor::of(&own) != cri_o_minor(minor) => cri_o_minor(minor).to_string(),
+        "containerd" => {
+            let lines = recommended_containerd(minor);
+            let covers = |first: &Version| Minor::of(first) == Minor::of(&own) && *first <= own;
+            if lines.is_empty() || lines.iter().any(covers) {
+                return None;
+            }
+            Vec::from_iter(lines.iter().map(|first| format!("{first}+"))).join(", ")
+        }
+        _ => return None,
+    };
+    Some(format!(
+        "release {kubernetes} has {component} {version}; for Kubernetes {minor} upstream recommends {better}"
+    ))
+}
+
+/// The minor, program and name of each flag that a program has stopped accepting.
+pub const REMOVED_FLAGS: &[(Minor, &str, &str)] = &[
+    (Minor(1, 33), "kube-apiserver", "cloud-config"),
+    (Minor(1, 33), "kube-apiserver", "cloud-provider"),
+];
+
+/// The feature gates that each minor removed. A program that is given one does not start.
+/// To 1.34 as the kubelet answers; later ones from `kube_features.go` and the changelogs.
+pub const REMOVED_GATES: &[(Minor, &str)] = &[
+    (
+        Minor(1, 32),
+        "CloudDualStackNodeIPs DRAControlPlaneController HPAContainerMetrics KMSv2 KMSv2KDF \
+         LegacyServiceAccountTokenCleanUp MinDomainsInPodTopologySpread \
+         NewVolumeManagerReconstruction NodeOutOfServiceVolumeDetach PodHostIPs ServerSideApply \
+         ServerSideFieldValidation StableLoadBalancerNodeSet ValidatingAdmissionPolicy \
+         ZeroLimitedNominalConcurrencyShares",
+    ),
+    (
+        Minor(1, 33),
+        "APIListChunking AdmissionWebhookMatchConditions AggregatedDiscoveryEndpoint AppArmor \
+         AppArmorFields CPUManager DisableCloudProviders DisableKubeletCloudCredentialProviders \
+         EfficientWatchResumption JobPodFailurePolicy KubeProxyDrainingTerminatingNodes \
+         PDBUnhealthyPodEvictionPolicy PersistentVolumeLastPhaseTransitionTime \
+         RemainingItemCount VolumeCapacityPriority WatchBookmark",
+    ),
+    (
+        Minor(1, 34),
+        "DevicePluginCDIDevices ElasticIndexedJob LegacySidecarContainers \
+         PodDisruptionConditions StatefulSetStartOrdinal",
+    ),
+    (
+        Minor(1, 35),
+        "AllowServiceLBStatusOnNonLB ComponentSLIs CronJobsScheduledAnnotation \
+         LoadBalancerIPMode PodIndexLabel SizeMemoryBackedVolumes StatefulSetAutoDeletePVC \
+         StrictCostEnforcementForVAP StrictCostEnforcementForWebhooks \
+         UserNamespacesPodSecurityStandards",
+    ),
+    (
+        Minor(1, 36),
+        "CSIMigrationPortworx HonorPVReclaimPolicy InPlacePodVerticalScalingAllocatedStatus \
+         InTreePluginPortworxUnregister MemoryManager ServiceTrafficDistribution \
+         StructuredAuthorizationConfiguration TopologyAwareHints \
+         WatchFromStorageWithoutResourceVersion",
+    ),
+];
+
+/// The minor that removed `flag` from `program`, if that is `kubernetes` or an earlier one.
+pub fn flag_removed(kubernetes: Minor, program: &str, flag: &str) -> Option<Minor> {
+    let mut rows = REMOVED_FLAGS.iter();
+    let (since, ..) = rows.find(|(_, of, name)| (*of, *name) == (program, flag))?;
+    (*since <= kubernetes).then_some(*since)
+}
+
+/// The same for a feature gate.
+pub fn gate_removed(kubernetes: Minor, gate: &str) -> Option<Minor> {
+    let mut rows = REMOVED_GATES.iter();
+    let (since, _) = rows.find(|(_, names)| names.split(' ').any(|name| name == gate))?;
+    (*since <= kubernetes).then_some(*since)
+}

@@ -26,7 +26,7 @@ pub(crate) fn release_text(version: &str, sha256: &str, size: usize, digest: &st
     text
 }
 
-fn text(version: &str) -> String {
+pub(super) fn text(version: &str) -> String {
     release_text(
         version,
         &"0123ABCD".repeat(8),
@@ -35,7 +35,7 @@ fn text(version: &str) -> String {
     )
 }
 
-fn parse(text: &str) -> Result<Release, Problems> {
+pub(super) fn parse(text: &str) -> Result<Release, Problems> {
     Release::parse(text, Path::new("r.yaml"))
 }
 

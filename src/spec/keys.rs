@@ -271,6 +271,8 @@ pub(super) const KEYS: &[Key] = &[
     key("artifacts", Section, "Where programs and images come from."),
     key("artifacts.bundle", Text, "A folder of releases with their files. `apply` needs it.")
         .example("./bundle"),
+    key("artifacts.catalogue", Text, "A file of your own releases, and of limits on any release.")
+        .example("./catalogue.yaml"),
 
     key("addons", Map, "Not supported by this release: it must be empty."),
 

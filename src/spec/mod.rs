@@ -15,6 +15,7 @@ mod names;
 mod network;
 mod reader;
 mod registry;
+mod removed;
 mod settings;
 mod shape;
 pub mod starter;
@@ -173,6 +174,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let certificates = settings::certificates(&reader);
     let etcd = etcd::read(&reader);
     let bundle = reader.path("artifacts.bundle");
+    let catalogue = reader.path("artifacts.catalogue");
     settings::refuse_addons(&reader);
     let ssh = connection::settings(&reader);
     let defaults = connection::defaults(&reader, overrides);
@@ -217,7 +219,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         network: network?,
         max_unavailable: max_unavailable?,
         certificates: certificates?,
-        artifacts: Artifacts { bundle },
+        artifacts: Artifacts { bundle, catalogue },
         etcd: etcd?,
         roles,
         inventory: inventory?,

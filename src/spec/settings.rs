@@ -93,6 +93,7 @@ pub struct Certificates {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Artifacts {
     pub bundle: Option<PathBuf>,
+    pub catalogue: Option<PathBuf>,
 }
 
 /// How many workers may be in the middle of a change.

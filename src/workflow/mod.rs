@@ -14,6 +14,7 @@ mod run;
 pub mod status;
 mod steps;
 mod turn;
+pub mod updates;
 mod user_roles;
 mod variables;
 

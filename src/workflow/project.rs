@@ -8,7 +8,7 @@ use crate::event::Failure;
 use crate::lock::Keeper;
 use crate::problem::{Problem, Problems};
 use crate::release::rules::{Minor, OLDEST_KUBERNETES};
-use crate::release::{self, Release};
+use crate::release::{self, Catalogue, Release};
 use crate::role::{Library, Role};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
@@ -33,7 +33,10 @@ pub(super) struct Supply {
 
 pub struct Project {
     pub cluster: Cluster,
+    pub(super) catalogue: Catalogue,
     supply: Option<Supply>,
+    /// The bundle, where it has no release for the file's version.
+    unchosen: Option<Bundle>,
     built_in: BTreeMap<&'static str, Role>,
     /// In the order of `cluster.roles`.
     pub(super) user_roles: Vec<Role>,
@@ -54,20 +57,39 @@ fn placed(problems: impl Into<Problems>, location: &crate::problem::Location) ->
     problems
 }
 
-fn supply(cluster: &Cluster, folder: &Path) -> Result<Supply, Problems> {
-    let bundle = Bundle::open(folder)
+fn catalogue(cluster: &Cluster) -> Result<Catalogue, Problems> {
+    let built_in = Catalogue::built_in()?;
+    match &cluster.artifacts.catalogue {
+        Some(file) => (built_in.with_file(file))
+            .map_err(|found| placed(found, &cluster.location("artifacts.catalogue"))),
+        None => Ok(built_in),
+    }
+}
+
+fn bundle(cluster: &Cluster, folder: &Path, catalogue: &Catalogue) -> Result<Bundle, Problems> {
+    let mut bundle = Bundle::open(folder)
         .map_err(|found| placed(found, &cluster.location("artifacts.bundle")))?;
+    bundle.mark(catalogue)?;
+    Ok(bundle)
+}
+
+fn asked_minor(cluster: &Cluster) -> Minor {
     let asked = &cluster.kubernetes.version;
-    let release = release::choose(
-        bundle.releases(),
-        asked.major,
-        asked.minor,
-        asked.patch,
-        asked.build.as_deref(),
-        &lock_file(cluster),
-    )
-    .map_err(|found| placed(found, &cluster.location("kubernetes.version")))?
-    .clone();
+    Minor(asked.major, asked.minor)
+}
+
+fn chosen(cluster: &Cluster, bundle: &Bundle, catalogue: &Catalogue) -> Result<Release, Problems> {
+    let asked = &cluster.kubernetes.version;
+    let release = catalogue
+        .choose(
+            bundle.releases(),
+            asked_minor(cluster),
+            asked.patch,
+            asked.build.as_deref(),
+            &lock_file(cluster),
+        )
+        .map_err(|found| placed(found, &cluster.location("kubernetes.version")))?
+        .clone();
     if Minor::of(&release.version) < OLDEST_KUBERNETES {
         let problem = Problem::at(
             &cluster.location("kubernetes.version"),
@@ -78,7 +100,7 @@ fn supply(cluster: &Cluster, folder: &Path) -> Result<Supply, Problems> {
             .into());
     }
     bundle.check(&release)?;
-    Ok(Supply { bundle, release })
+    Ok(release)
 }
 
 /// The faults in the bundle and the roles that `file` names, where `file` has faults of its own.
@@ -113,16 +135,34 @@ fn faults_behind(file: &Path) -> Option<Problems> {
 
 impl Project {
     pub fn load(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
-        let cluster = spec::load(file, overrides).map_err(|mut problems| {
+        Self::read(file, overrides, true)
+    }
+
+    /// For a command that only looks: that the file's version cannot be installed is a warning.
+    pub fn load_any_version(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
+        Self::read(file, overrides, false)
+    }
+
+    fn read(file: &Path, overrides: &Overrides, installs: bool) -> Result<Self, Problems> {
+        let mut cluster = spec::load(file, overrides).map_err(|mut problems| {
             problems.0.extend(faults_behind(file).unwrap_or_default().0);
             problems
         })?;
         let mut problems = Problems::default();
-        let supply = cluster
-            .artifacts
-            .bundle
-            .as_ref()
-            .and_then(|folder| problems.take(supply(&cluster, folder)));
+        let catalogue = problems.take(catalogue(&cluster)).unwrap_or_default();
+        let folder = cluster.artifacts.bundle.as_ref();
+        let bundle = folder.and_then(|folder| problems.take(bundle(&cluster, folder, &catalogue)));
+        let mut of_version = Problems(cluster.removed_settings(asked_minor(&cluster)));
+        let release = (bundle.as_ref())
+            .and_then(|bundle| of_version.take(chosen(&cluster, bundle, &catalogue)));
+        let (supply, unchosen) = match (bundle, release) {
+            (Some(bundle), Some(release)) => (Some(Supply { bundle, release }), None),
+            (bundle, _) => (None, bundle),
+        };
+        match installs {
+            true => problems.0.extend(of_version.0),
+            false => cluster.warnings.extend(of_version.0),
+        }
         let ours = Library::built_in();
         let built_in = BUILT_IN_ROLES
             .into_iter()
@@ -139,7 +179,9 @@ impl Project {
         let user_roles = cluster.roles.iter().filter_map(load).collect();
         problems.or(Self {
             cluster,
+            catalogue,
             supply,
+            unchosen,
             built_in,
             user_roles,
             hosts: Default::default(),
@@ -165,6 +207,11 @@ impl Project {
             )
             .help("add `artifacts: {bundle: ./bundle}`; docs/bundles.md says how to make one")
         })
+    }
+
+    pub(super) fn bundle(&self) -> Option<&Bundle> {
+        let chosen = self.supply.as_ref().map(|supply| &supply.bundle);
+        chosen.or(self.unchosen.as_ref())
     }
 
     /// Records the patch release in cluster.lock, if the file names only a minor one.

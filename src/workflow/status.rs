@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::Project;
 use super::etcd_status::{EtcdStatus, Members};
 use super::observe::{self, Present, View};
+use super::updates::{self, Updates};
 use crate::addon::rollout;
 use crate::api::text;
 use crate::health::Component;
@@ -29,6 +30,8 @@ pub struct Status {
     pub problems: Vec<String>,
     /// Absent where no host that answered holds the cluster.
     pub etcd: Option<EtcdStatus>,
+    /// Absent likewise.
+    pub updates: Option<Updates>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -168,7 +171,9 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         let members = Members::find(project, &surveys, &silent).ok()?;
         Some(EtcdStatus::of(project, &members, &surveys).await)
     };
-    let (nodes, etcd) = tokio::join!(of_api, of_etcd);
+    let of_updates = async { updates::of(project, &surveys).await.ok() };
+    let (nodes, etcd, updates) = tokio::join!(of_api, of_etcd, of_updates);
+    status.updates = updates;
     // A member's own faults are told with its host.
     let of_cluster = etcd.iter().flat_map(|etcd| {
         let of_member = |problem: &str| {
@@ -284,6 +289,9 @@ impl fmt::Display for Status {
         let problems: Vec<String> = self.problems.iter().cloned().chain(of_hosts).collect();
         if let Some(etcd) = &self.etcd {
             write!(f, "\n\n{}", etcd.summary())?;
+        }
+        if let Some(updates) = &self.updates {
+            write!(f, "\n\n{updates}")?;
         }
         write_notes(f, "Problems", &problems)?;
         write_notes(

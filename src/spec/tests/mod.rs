@@ -1,6 +1,7 @@
 mod hosts;
 mod keys;
 mod reconfigure;
+mod removed;
 mod settings;
 mod starter;
 

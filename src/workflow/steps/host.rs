@@ -10,6 +10,7 @@ use crate::kubeadm::config;
 use crate::network::{self, bridge};
 use crate::pki::{self, kubeconfig};
 use crate::problem::Location;
+use crate::release::rules;
 use crate::roster::{self, Identity};
 use crate::shell::Script;
 use crate::ssh::User;
@@ -98,8 +99,8 @@ pub async fn runtime(site: Site) -> Result<(), Failure> {
     registries::converge(&site).await?;
     let runtime = json!({
         "logins": registries::logins(&site.cluster().registries)?,
-        "major": version.map(|version| version.major),
-        "version": version.map(|version| format!("{}.{}.{}", version.major, version.minor, version.patch)),
+        "config_version": version.map(rules::containerd_config_version),
+        "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
         "restrict_oom_score": !site.here.survey.facts.can_lower_oom_score(),
     });
     let variables = json!({"runtime": runtime});

@@ -1,0 +1,33 @@
+# The releases that provision knows: patches 0 to `last_patch` of each minor. Kubernetes' own programs
+# and images have the release's version. Tests hold every row, and each step between rows, to rules.rs.
+format: 1
+every_minor:
+  runc: 1.4.3
+  cni-plugins: 1.9.1
+  haproxy: 3.2.19
+  calico: 3.31.7
+  cert-manager: 1.15.3
+  cilium: 1.20.1
+  flannel: 0.28.4
+  helm: 3.18.4
+  kube-vip: 1.0.3
+  local-path: 0.0.32
+  metallb: 0.13.9
+  metrics-server: 0.8.1
+  node-local-dns: 1.25.0
+minors:
+  - minor: "1.32"
+    last_patch: 11
+    components: {etcd: 3.5.33, containerd: 2.1.9, cri-o: 1.32.12, crictl: 1.32.0, coredns: 1.11.3, pause: "3.10"}
+  - minor: "1.33"
+    last_patch: 11
+    components: {etcd: 3.5.33, containerd: 2.1.9, cri-o: 1.33.9, crictl: 1.33.0, coredns: 1.12.0, pause: "3.10"}
+  - minor: "1.34"
+    last_patch: 11
+    components: {etcd: 3.5.33, containerd: 2.1.9, cri-o: 1.34.11, crictl: 1.34.0, coredns: 1.12.1, pause: 3.10.1}
+  - minor: "1.35"
+    last_patch: 8
+    components: {etcd: 3.6.14, containerd: 2.2.7, cri-o: 1.35.6, crictl: 1.35.0, coredns: 1.12.4, pause: 3.10.1}
+  - minor: "1.36"
+    last_patch: 4
+    components: {etcd: 3.6.14, containerd: 2.3.4, cri-o: 1.36.3, crictl: 1.36.0, coredns: 1.14.2, pause: 3.10.2}
