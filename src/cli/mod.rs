@@ -157,7 +157,12 @@ pub fn main() -> ExitCode {
 fn execute(command: &Command, session: &mut Session) -> Result<Exit, Error> {
     // Each host takes a socket, and the usual soft limit is 1,024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
-    let runtime = tokio::runtime::Runtime::new()
+    // Unoptimised, a step's nested futures outgrow the usual 2 MiB. Unused pages cost nothing.
+    const STACK_BYTES: usize = 64 << 20;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
         .map_err(|error| Failure::new(format!("cannot start worker threads: {error}")))?;
     let result = runtime.block_on(command.run(session));
     // Dropping the runtime would wait for whatever an interrupted run left blocked.
