@@ -19,3 +19,4 @@ mod role;
 #[path = "../local/role_bench.rs"]
 pub mod role_bench;
 mod ssh;
+mod updates;
