@@ -3,6 +3,7 @@
 //! It needs neither the API nor etcd. It ends with the connection or, where that is only cut,
 //! with its lease, so a killed run leaves nothing to clear.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::event::Failure;
+use crate::roster::Roster;
 use crate::shell::Script;
 use crate::{layout, sh, ssh};
 
@@ -109,6 +111,16 @@ async fn ask(host: &ssh::Host, holder: &str) -> Result<ssh::Session, Miss> {
     }
 }
 
+/// The hosts that the newest roster on `hosts` lists as removed.
+async fn removed(hosts: Vec<&ssh::Host>) -> BTreeSet<String> {
+    let script = sh!("cat {}", layout::ROSTER);
+    let reads = hosts.iter().map(|host| host.run(&ssh::User::Root, &script));
+    let copies = join_all(reads).await.into_iter().flatten();
+    let rosters = copies.filter_map(|copy| serde_json::from_slice::<Roster>(&copy.stdout).ok());
+    let newest = rosters.max_by_key(|roster| roster.serial);
+    newest.map(|roster| roster.removed).unwrap_or_default()
+}
+
 async fn beat(session: &mut ssh::Session) -> bool {
     let exchange = async {
         session.write_line("").await.ok()?;
@@ -154,12 +166,21 @@ async fn keep(keeper: &Keeper, session: &mut Option<ssh::Session>, tally: &Tally
 impl Lock {
     /// Locks every keeper that answers. `lost` is cancelled if the lock slips away later.
     pub async fn take(
-        keepers: Vec<Keeper>,
+        mut keepers: Vec<Keeper>,
         quorum: Quorum,
         lost: CancellationToken,
     ) -> Result<Self, Refusal> {
         let holder = holder();
         let answers = join_all(keepers.iter().map(|keeper| ask(&keeper.host, &holder))).await;
+        // A removed host may stay in the inventory, and must not be missed there.
+        let locked = keepers
+            .iter()
+            .zip(&answers)
+            .filter(|(_, answer)| answer.is_ok());
+        let removed = removed(locked.map(|(keeper, _)| &keeper.host).collect()).await;
+        for keeper in &mut keepers {
+            keeper.votes &= !removed.contains(&keeper.host.name().to_lowercase());
+        }
         let voters = keepers.iter().filter(|keeper| keeper.votes).count();
         let (mut sessions, mut silent) = (Vec::new(), Vec::new());
         for (keeper, answer) in keepers.into_iter().zip(answers) {
@@ -184,7 +205,7 @@ impl Lock {
         );
         if held < needed {
             let failure = Failure::new(format!("{held} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
-                .with_help("bring them back; a host that is gone for good can be removed or replaced, and then dropped from the inventory");
+                .with_help("bring them back; a host that is gone for good can be removed or replaced");
             return Err(Refusal { failure, silent });
         }
 
