@@ -31,8 +31,9 @@ if installed containerd; then
     /var/lib/cni/results /var/lib/cni /run/nri
 fi
 
-if installed etcd; then
-  stop etcd.service
+! installed etcd || stop etcd.service
+# A restore puts data there before it installs etcd.
+if installed etcd || [ -n "$(find /opt/provision/bin -name etcdutl 2>/dev/null)" ]; then
   erase /var/lib/etcd
 fi
 remove_marked /etc/etcd/etcd.env /etc/etcd/first-start.env
@@ -102,6 +103,7 @@ erase /opt/provision/bin
 prune /etc/kubernetes/pki/etcd /etc/kubernetes/pki /etc/kubernetes/manifests /etc/kubernetes /etc/etcd \
   /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/provision /opt/provision /run/provision
 
+put_back_displaced || exit
 erase /var/lib/provision identity.json
 # A power cut must not bring files back on a host that no longer says whose they are.
 [ "$mode" = check ] || sync -f /etc /opt /usr/local /var/lib

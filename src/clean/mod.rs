@@ -5,25 +5,55 @@ use crate::graph::Step;
 use crate::shell::Script;
 use crate::{sh, ssh};
 
-const TASK: &str = "clean the host";
-
 /// Cleans `host`, or plans to. The caller has seen that its identity is of the right cluster.
 pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+    const TASK: &str = "clean the host";
     step.progress(TASK);
+    run(
+        host,
+        step,
+        mode,
+        TASK,
+        Script::code(include_str!("clean.sh")),
+    )
+    .await
+}
+
+/// Copies aside those of `paths` that are the user's, so that cleaning can put them back.
+pub async fn keep_displaced(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    paths: Vec<String>,
+) -> Result<(), Failure> {
+    let script = sh!("keep_displaced {}", Script::words(paths));
+    run(
+        host,
+        step,
+        mode,
+        "keep your files that ours replace",
+        script,
+    )
+    .await
+}
+
+async fn run(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    task: &str,
+    body: Script,
+) -> Result<(), Failure> {
     let script = sh!(
         "mode={}\n{}\n{}",
         if mode == Mode::Plan { "check" } else { "apply" },
         Script::code(include_str!("tools.sh")),
-        Script::code(include_str!("clean.sh")),
+        body,
     );
-    let output = async {
-        host.run(&ssh::User::Root, &script)
-            .await?
-            .checked("cleaning")
-    };
+    let output = async { host.run(&ssh::User::Root, &script).await?.checked(task) };
     let output = output
         .await
-        .map_err(|failure| failure.in_task(TASK))?
+        .map_err(|failure| failure.in_task(task))?
         .text();
     let mut changes = Vec::new();
     for line in output.lines() {
@@ -32,6 +62,6 @@ pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failu
             None => changes.push(Change::new(line)),
         }
     }
-    step.task(TASK, Outcome::of(changes));
+    step.task(task, Outcome::of(changes));
     Ok(())
 }

@@ -73,6 +73,29 @@ remove() {
 
 remove_marked() { for one; do ! marked "$one" || remove "$one"; done; }
 
+# Holds the user's files that ours replaced, each under its whole path.
+displaced=/var/lib/provision/displaced
+theirs() { { [ -f "$1" ] || [ -L "$1" ]; } && ! staged "$1" && ! marked "$1"; }
+
+copy_whole() {
+  new=${2%/*}/.${2##*/}.provision-new
+  mkdir -p "${2%/*}" && cp -aT "$1" "$new" && sync -f "${2%/*}" && mv -fT "$new" "$2"
+}
+
+keep_displaced() {
+  for path; do
+    ! theirs "$path" || exists "$displaced$path" ||
+      change "keep a copy of $path, which reset puts back" copy_whole "$path" "$displaced$path"
+  done
+}
+
+put_back_displaced() {
+  [ ! -d "$displaced" ] || find "$displaced" ! -type d ! -name '.*' | while read -r kept; do
+    path=${kept#"$displaced"}
+    theirs "$path" || change "put your $path back" copy_whole "$kept" "$path"
+  done
+}
+
 # Folders that others may use too go only if they are empty.
 prune() { [ "$mode" = check ] || rmdir -- "$@" 2>/dev/null || true; }
 

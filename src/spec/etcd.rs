@@ -16,8 +16,22 @@ const SHORTHANDS: [&str; 9] = [
     "annually",
 ];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-/// Snapshots there would be lost with what they are meant to replace, or at a reboot.
-const UNFIT_FOLDERS: [&str; 5] = ["/var/lib/etcd", "/dev", "/proc", "/run", "/sys"];
+/// Snapshots there would be lost with what they are meant to replace, at a reboot, or in a reset.
+const UNFIT_FOLDERS: &[&str] = &[
+    "/dev",
+    "/proc",
+    "/run",
+    "/sys",
+    "/etc/kubernetes",
+    "/opt/provision",
+    "/usr/local/libexec/provision",
+    "/var/lib/containerd",
+    "/var/lib/etcd",
+    "/var/lib/kubelet",
+    "/var/lib/provision",
+    "/var/log/containers",
+    "/var/log/pods",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Etcd {
@@ -122,6 +136,18 @@ mod tests {
             "03:%h",
         ] {
             assert!(schedule(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn no_folder_that_reset_erases_takes_backups() {
+        let lines = include_str!("../clean/clean.sh").lines();
+        let erased: Vec<&str> = lines
+            .filter_map(|line| line.trim().strip_prefix("erase ")?.split(' ').next())
+            .collect();
+        assert!(erased.contains(&"/var/lib/provision"));
+        for path in erased {
+            assert!(folder(&format!("{path}/snapshots")).is_err(), "{path}");
         }
     }
 

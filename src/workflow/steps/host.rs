@@ -18,7 +18,7 @@ use crate::template::to_yaml;
 use crate::workflow::run::Site;
 use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
-use crate::{artifact, layout, sh};
+use crate::{artifact, clean, layout, sh};
 
 const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
 /// A plan cannot install these two, so it sends them along.
@@ -46,8 +46,7 @@ impl Site {
     }
 }
 
-/// Claims the host, before anything else is put on it.
-pub async fn record(site: Site) -> Result<(), Failure> {
+pub fn identity(site: &Site) -> Wanted {
     let (member, view) = (&site.here.member, &site.view);
     let identity = Identity {
         format: roster::FORMAT,
@@ -55,7 +54,13 @@ pub async fn record(site: Site) -> Result<(), Failure> {
         cluster_id: view.roster.cluster_id.clone(),
         node: member.name.clone(),
     };
-    let mut records = vec![identity.file()];
+    identity.file()
+}
+
+/// Claims the host, before anything else is put on it.
+pub async fn record(site: Site) -> Result<(), Failure> {
+    let (member, view) = (&site.here.member, &site.view);
+    let mut records = vec![identity(&site)];
     records.extend(member.is_keeper().then(|| view.roster.file()));
     site.hold_files("record the cluster's members", &records)
         .await?;
@@ -75,10 +80,39 @@ pub async fn prepare(site: Site) -> Result<(), Failure> {
     site.run_role("host", json!({})).await.map(drop)
 }
 
+/// Where the roles put files under names that the user may have used too.
+fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
+    let (release, member) = (&site.run.project.supply()?.release, &site.here.member);
+    let plugins = release.component("cni-plugins");
+    let mut paths = Vec::new();
+    for file in variables::files(release, &site.here)? {
+        paths.push(match plugins.is_some_and(|own| own.files.contains(file)) {
+            true => format!("/opt/cni/bin/{}", file.name),
+            false => format!("/usr/local/bin/{}", file.name),
+        });
+    }
+    let settings = [
+        (member.is_node(), "/etc/containerd/config.toml"),
+        (member.is_node(), "/etc/systemd/system/kubelet.service"),
+        (member.etcd.is_some(), "/etc/etcd/etcd.env"),
+        (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),
+    ];
+    paths.extend(
+        settings
+            .iter()
+            .filter(|(has, _)| *has)
+            .map(|(_, path)| (*path).to_owned()),
+    );
+    Ok(paths)
+}
+
 pub async fn files(site: Site) -> Result<(), Failure> {
     let (supply, host) = (site.run.project.supply()?, &site.here.host);
     let missing =
         artifact::missing_files(host, &variables::files(&supply.release, &site.here)?).await?;
+    if !missing.is_empty() {
+        clean::keep_displaced(host, &site.step, site.mode(), common_paths(&site)?).await?;
+    }
     let changes = missing
         .iter()
         .map(|file| Change::new(format!("copy {}", file.staged_path())))
