@@ -73,6 +73,17 @@ cat >"$config"
     output.checked("kubeadm init phase upload-config").map(drop)
 }
 
+/// Whether the host has joined, once the join of a killed run has ended.
+pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
+    let script = sh!(
+        r#"while [ "$(systemctl show --value -p ActiveState provision-join)" = activating ]; do sleep 1; done
+[ -e {} ] && [ -e {} ]"#,
+        layout::KUBELET_KUBECONFIG,
+        layout::KUBELET_CLIENT
+    );
+    Ok(host.run(&ssh::User::Root, &script).await?.success())
+}
+
 /// Joins a worker. `discovery` is a kubeconfig with the cluster's authority and a token.
 pub async fn join(
     host: &ssh::Host,

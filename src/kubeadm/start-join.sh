@@ -5,12 +5,6 @@ set -e
 umask 077
 log=/var/log/provision-join.log
 
-# The join of a run that was killed may still be under way.
-while [ "$(systemctl show --value -p ActiveState provision-join)" = activating ]; do sleep 1; done
-if [ -e /etc/kubernetes/kubelet.conf ] && [ -e /var/lib/kubelet/pki/kubelet-client-current.pem ]; then
-  exit 0
-fi
-
 mkdir -p "$folder/patches"
 cat >"$folder/discovery.conf"
 printf %s "$config" >"$folder/join.yaml"

@@ -31,10 +31,15 @@ impl Token {
         })
     }
 
+    /// The name of its Secret.
+    pub fn name(&self) -> String {
+        format!("bootstrap-token-{}", self.id)
+    }
+
     /// Makes the token valid for the next minutes, and returns its text.
     pub async fn activate(&self, api: &Api) -> Result<Secret, Failure> {
         let expiration = (OffsetDateTime::now_utc() + VALIDITY).format(&Rfc3339);
-        let name = format!("bootstrap-token-{}", self.id);
+        let name = self.name();
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -55,17 +60,23 @@ impl Token {
     }
 }
 
-/// Deletes every token that a run of ours made.
-pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
+/// The names of the tokens that runs of ours made.
+pub async fn ours(api: &Api) -> Result<Vec<String>, Failure> {
     let ours = BASE64_STANDARD.encode(DESCRIPTION);
-    for token in api
+    let all = api
         .list(&format!("{SECRETS}?fieldSelector=type%3D{KIND}"))
-        .await?
-    {
-        if text(&token, "/data/description") == ours {
-            api.delete(&format!("{SECRETS}/{}", text(&token, "/metadata/name")))
-                .await?;
-        }
+        .await?;
+    let ours = all
+        .iter()
+        .filter(|token| text(token, "/data/description") == ours);
+    Ok(ours
+        .map(|token| text(token, "/metadata/name").to_owned())
+        .collect())
+}
+
+pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
+    for name in ours(api).await? {
+        api.delete(&format!("{SECRETS}/{name}")).await?;
     }
     Ok(())
 }

@@ -224,7 +224,9 @@ impl Run {
                 let Some(here) = stage.view.present.get(&node).cloned() else {
                     return Ok(());
                 };
+                // A node that is only half installed learns when its own install is finished.
                 let must_learn = here.survey.identity.is_some()
+                    && (here.survey.joined() || !here.member.is_node())
                     && match reach {
                         Reach::Selected => false,
                         Reach::Everyone => stage.view.grown,

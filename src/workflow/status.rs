@@ -188,6 +188,12 @@ pub async fn observe(project: &Arc<Project>) -> Status {
     status.problems.extend(of_cluster.cloned());
     status.etcd = etcd;
     let roster = view.as_ref().map(|view| &view.roster);
+    let removed = roster.iter().flat_map(|roster| &roster.removed);
+    for name in removed.filter(|name| nodes.as_ref().is_some_and(|all| all.contains_key(*name))) {
+        status.problems.push(format!(
+            "{name} was removed, but has a Node; run `provision node remove {name}`"
+        ));
+    }
     status.version = roster.and_then(|roster| roster.settings.get("kubernetes.version").cloned());
 
     let members: BTreeMap<&str, _> = roster

@@ -220,6 +220,10 @@ impl Site {
             Failure::new(format!("refused to restart: {reason}"))
                 .with_help("repair or remove the hosts that are down, then run again")
         })?;
+        // The host that it waited for may have come back by undoing this very change.
+        if turns.halted.is_cancelled() {
+            return Err(Failure::stopped("a change failed on another host"));
+        }
         Ok(first)
     }
 

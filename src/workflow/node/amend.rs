@@ -107,6 +107,11 @@ async fn leavers(
             .iter()
             .try_for_each(|leaver| check_not_endpoint(run, leaver))?;
     }
+    // One that a killed run has taken out already costs the cluster nothing more.
+    names.retain(|name| roster.member(name).is_some());
+    if names.is_empty() {
+        return Ok(leavers);
+    }
     let (view, order) = (View::recorded(&run.project, surveys)?, OnceLock::new());
     Standing::allows(&view, &leavers, |standing| {
         standing.order(&names).map(|found| drop(order.set(found)))

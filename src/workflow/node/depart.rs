@@ -152,14 +152,33 @@ async fn delete_node(stage: &Stage, leaver: &Leaver) -> Result<(), Failure> {
     stage.change("delete the Node", changes, deleting).await
 }
 
+async fn warn_of_snapshots(stage: &Stage, host: &ssh::Host) -> Result<(), Failure> {
+    let folder = &stage.cluster().etcd.backup.folder;
+    let look = sh!("ls {}/snapshot-*.db", folder);
+    if host.run(&ssh::User::Root, &look).await?.success() {
+        stage.step.warn(format!(
+            "the scheduled snapshots in {folder} stay, and hold every Secret"
+        ));
+    }
+    Ok(())
+}
+
 async fn depart(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
     let name = leaver.name.as_str();
-    if let Some(request) = stage
-        .run
-        .request
-        .as_ref()
-        .filter(|_| !matches!(leaver.remains, Remains::Wiped))
-    {
+    let has_left = leaver.member.is_none();
+    if has_left && !stage.is_plan() {
+        // A killed run may have been restarting the only API server.
+        let ready = wait::until(stage.timeout(), || stage.view.api.any_ready());
+        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
+        stage
+            .waiting("the API", async { ready.await.map_err(none) })
+            .await?;
+    }
+    let is_wiped = matches!(leaver.remains, Remains::Wiped);
+    if has_left && is_wiped && stage.view.api.get(&node::path(name)).await?.is_some() {
+        stage.step.warn(format!("{name} has a Node again. To clean the machine behind it, list that in the inventory and run this again"));
+    }
+    if let Some(request) = stage.run.request.as_ref().filter(|_| has_left || !is_wiped) {
         Box::pin(stage.drain(name, "remove", request.drain_limit)).await?;
     }
     if let Some([marked, _]) = &leaver.rosters {
@@ -176,7 +195,10 @@ async fn depart(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<()
     Box::pin(leave_etcd(stage, leaver)).await?;
     Box::pin(delete_node(stage, leaver)).await?;
     match (&leaver.remains, leaver.credentials()) {
-        (Remains::Answers(host), _) => clean::host(host, &stage.step, stage.mode()).await?,
+        (Remains::Answers(host), _) => {
+            clean::host(host, &stage.step, stage.mode()).await?;
+            warn_of_snapshots(stage, host).await?;
+        }
         (Remains::Silent(why), Some(credentials)) => stage.step.warn(format!(
             "{name} does not answer ({why}), so it is not cleaned. Its disk still holds {credentials}. \
              Erase that disk, or list the host in the inventory when it is back and run `provision node remove {name}`"

@@ -7,6 +7,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::Leaver;
+use crate::etcd::state::State;
 use crate::etcd::{self, has_quorum};
 use crate::event::Failure;
 use crate::roster::Member;
@@ -24,6 +25,8 @@ pub struct Standing {
     /// etcd's own list, without learners. Empty if it has no quorum to give one.
     voters: Roll,
     api_servers: Roll,
+    /// Under an alarm, every member fails its health check.
+    alarm: Option<String>,
 }
 
 fn working(roll: &Roll) -> usize {
@@ -56,6 +59,16 @@ impl Standing {
         }));
         let checks: Vec<_> = hosts.iter().map(|(_, host)| health::etcd(host)).collect();
         let checks = join_all(checks).await;
+        let unwell = hosts
+            .iter()
+            .zip(&checks)
+            .filter(|(_, check)| check.is_err());
+        let asks: Vec<_> = unwell.map(|((_, host), _)| State::ask(host)).collect();
+        let states = join_all(asks).await.into_iter().flatten();
+        let alarm = states
+            .filter(State::has_quorum)
+            .flat_map(|state| state.alarms)
+            .next();
         let healthy: Vec<_> = hosts
             .into_iter()
             .zip(checks)
@@ -68,7 +81,10 @@ impl Standing {
             .flat_map(|one| &one.member)
             .chain(&view.roster.members)
             .collect();
-        let mut standing = Self::default();
+        let mut standing = Self {
+            alarm,
+            ..Self::default()
+        };
         for seat in listing
             .iter()
             .flat_map(|(_, seats)| seats)
@@ -122,6 +138,12 @@ impl Standing {
     fn has_quorum(&self) -> Result<(), Failure> {
         if has_quorum(working(&self.voters), self.voters.len()) {
             return Ok(());
+        }
+        if let Some(alarm) = &self.alarm {
+            return refuse(
+                format!("etcd has the alarm {alarm}"),
+                "see `provision etcd status`; `provision etcd defrag` cures a full etcd",
+            );
         }
         refuse(
             "etcd has no quorum among the hosts that answer".to_owned(),
@@ -219,6 +241,7 @@ mod tests {
         Standing {
             voters: roll(voters),
             api_servers: roll(api_servers),
+            alarm: None,
         }
     }
 

@@ -168,10 +168,11 @@ fn next_roster(
         &project.supply()?.release,
         observe::seen(project, surveys),
     );
+    // A killed restore may have claimed it.
     let is_blank = |member: &Member| {
-        surveys
-            .get(&member.name)
-            .is_some_and(|survey| survey.identity.is_none())
+        surveys.get(&member.name).is_some_and(|survey| {
+            survey.identity.is_none() || (member.is_keeper() && survey.roster.is_none())
+        })
     };
     let mut survivors = roster.clone();
     survivors.members.retain(|member| !is_blank(member));
@@ -207,7 +208,7 @@ async fn demand_silence(view: &View, gone: &[Member]) -> Result<(), Failure> {
     }
     match join_all(dials).await.into_iter().flatten().next() {
         Some(message) => {
-            Err(Failure::new(message).with_help("switch it off, or put it back in the inventory"))
+            Err(Failure::new(message).with_help("switch it off; or put it back in the inventory, and if its removal has begun, finish `provision node remove`"))
         }
         None => Ok(()),
     }

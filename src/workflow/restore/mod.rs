@@ -129,6 +129,7 @@ pub fn graph(
         restore: restore.clone(),
         last,
     };
+    phases.add("claim", keeper, steps::claim);
     phases.add("unpack", etcd, steps::unpack);
     phases.add("begin", keeper, steps::begin);
     phases.add("keys", keeper, |site, _| host::record(site));
@@ -192,7 +193,7 @@ fn apply_after(
         graph.needs(fresh, id);
         match (&step.host, &*step.name) {
             (None, "api") => graph.needs(forget, id),
-            (None, "addons") => graph.needs(id, forget),
+            (None, "addons") | (Some(_), "join" | "node") => graph.needs(id, forget),
             _ => {}
         }
     }

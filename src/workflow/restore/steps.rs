@@ -1,7 +1,7 @@
 //! The work of a restore's steps, in their order.
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures::future::try_join_all;
 use serde_json::Value;
@@ -18,7 +18,10 @@ use crate::workflow::etcd_status::Members;
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::steps::{self, host, services};
 use crate::workflow::variables;
-use crate::{layout, node, pki, sh, wait};
+use crate::{drain, layout, node, pki, sh, wait};
+
+/// A control plane whose etcd hosts have all moved stays down until `apply` has told it.
+const COMEBACK_LIMIT: Duration = Duration::from_secs(60);
 
 /// One task that is one script.
 async fn act(
@@ -34,6 +37,12 @@ async fn act(
 /// A host that was blank has nothing to stop or restart.
 fn is_installed(site: &Site) -> bool {
     site.here.survey.identity.is_some()
+}
+
+/// First, so that `reset` knows a blank host on which a restore was given up.
+pub async fn claim(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    site.hold_files("claim the host", &[host::identity(&site)])
+        .await
 }
 
 /// Builds the member's new data beside the old, while the cluster still runs.
@@ -225,7 +234,28 @@ pub async fn restart_kubelet(site: Site, _: Arc<Restore>) -> Result<(), Failure>
         change,
         sh!("systemctl --quiet enable kubelet && systemctl restart kubelet"),
     )
-    .await
+    .await?;
+    if site.is_plan() || !site.here.survey.facts.has(layout::API_SERVER_MANIFEST) {
+        return Ok(());
+    }
+    // Only a control plane that is healthy takes the file's pending edits in turn, with a way back.
+    let (health, limit) = (
+        site.view.health(&site.here),
+        COMEBACK_LIMIT.min(site.timeout()),
+    );
+    match site
+        .waiting(
+            "the control plane",
+            health.wait(&Component::CONTROL_PLANE, limit),
+        )
+        .await
+    {
+        Err(failure) if !failure.stopped => {
+            site.step.warn(format!("with its old settings, {failure}"))
+        }
+        result => return result,
+    }
+    Ok(())
 }
 
 pub async fn end(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
@@ -246,20 +276,24 @@ pub async fn forget_removed(stage: Stage) -> Result<(), Failure> {
         if api.delete(&node::path(name)).await? {
             changes.push(Change::new(format!("delete the Node {name}")));
         }
-        for pod in api
-            .list(&format!(
-                "/api/v1/pods?fieldSelector=spec.nodeName%3D{name}"
-            ))
-            .await?
-        {
-            let (namespace, pod) = (
-                text(&pod, "/metadata/namespace"),
-                text(&pod, "/metadata/name"),
-            );
-            api.delete(&format!(
-                "/api/v1/namespaces/{namespace}/pods/{pod}?gracePeriodSeconds=0"
-            ))
-            .await?;
+        drain::forget_pods(api, name).await?;
+    }
+    // A host that left and came back may have another pod block, and a Node's cannot change.
+    for found in api.list(node::NODES).await? {
+        let (name, was) = (
+            text(&found, "/metadata/name"),
+            text(&found, "/spec/podCIDR"),
+        );
+        let now = stage
+            .view
+            .roster
+            .member(name)
+            .and_then(|member| member.pod_block);
+        if now.is_some_and(|now| !was.is_empty() && was != now.to_string()) {
+            api.delete(&node::path(name)).await?;
+            changes.push(Change::new(format!(
+                "delete the Node {name}, which has the old pod block {was}"
+            )));
         }
     }
     stage

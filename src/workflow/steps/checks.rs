@@ -64,9 +64,17 @@ pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), F
     };
     run.silent()
         .insert(name.to_owned(), failure.message.clone());
+    let is_member = || {
+        observe::newest_roster(&run.project, &run.surveys())
+            .is_some_and(|roster| roster.member(name).is_some())
+    };
     match may_be_silent(&run, name, &step).await {
         true => {}
         false if selected => return Err(failure.in_task("look at the host").at(&machine.location)),
+        // It will not learn of the host that joins.
+        false if run.joiners().next().is_some() && is_member() => {
+            step.fault(failure.at(&machine.location))
+        }
         false => step.warn(failure.message.clone()),
     }
     Ok(())

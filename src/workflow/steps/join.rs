@@ -17,6 +17,9 @@ const PATCH_ATTEMPTS: usize = 10;
 pub async fn worker(site: Site) -> Result<(), Failure> {
     let (here, view, cluster) = (&site.here, &site.view, site.cluster());
     let joining = async {
+        if kubeadm::has_joined(&here.host).await? {
+            return Ok(());
+        }
         let token = site
             .run
             .token
@@ -34,8 +37,11 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
             credentials,
         );
         // A wiped host leaves its Node behind, and kubeadm refuses to join under a name in use.
-        if here.survey.identity.is_none() {
-            view.api.delete(&node::path(&here.member.name)).await?;
+        // A killed run may have claimed the host since, and a restore makes the Node Ready again.
+        let path = node::path(&here.member.name);
+        let in_use = (view.api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok());
+        if in_use || here.survey.identity.is_none() {
+            view.api.delete(&path).await?;
         }
         kubeadm::join(
             &here.host,
@@ -53,15 +59,23 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
 }
 
 pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
+    let (api, own, task) = (&stage.view.api, stage.run.token.get(), "delete join tokens");
     // With the API down nothing can be deleted, and another step has said so. Tokens expire.
-    if stage.is_plan()
-        || (stage.run.token.get().is_none() && stage.view.api.any_ready().await.is_err())
+    if (stage.is_plan() && stage.view.founding) || (own.is_none() && api.any_ready().await.is_err())
     {
         return Ok(());
     }
-    token::delete_ours(&stage.view.api)
-        .await
-        .map_err(|failure| failure.in_task("delete join tokens"))
+    let in_task = |failure: Failure| failure.in_task(task);
+    let names = token::ours(api).await.map_err(in_task)?;
+    if !names.is_empty() && !stage.is_plan() {
+        token::delete_ours(api).await.map_err(in_task)?;
+    }
+    let left = names
+        .iter()
+        .filter(|name| own.is_none_or(|own| own.name() != **name));
+    let changes = left.map(|name| Change::new(format!("delete {name}, which an earlier run left")));
+    stage.step.task(task, Outcome::of(changes));
+    Ok(())
 }
 
 /// Gives the Node its labels, taints and pod block, and waits until it is Ready.
