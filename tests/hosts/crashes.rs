@@ -27,7 +27,7 @@ impl Dice {
     }
 }
 
-fn start(cluster: &Cluster, arguments: &[&str]) -> Child {
+pub fn start(cluster: &Cluster, arguments: &[&str]) -> Child {
     cluster
         .command(arguments)
         .stdout(Stdio::null())

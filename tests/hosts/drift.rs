@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Ran, Shape};
 
+/// Goes into `--cert-dir`, which an API server that is given its certificate ignores.
 const TRICKY: &str = "a 'b' \"c\" $(PROVISION_POD) $$ #:";
 
 /// Each change that a run with `--output json` reported, as "host step: summary".
@@ -180,7 +181,7 @@ fn e2e_control_planes_restart_in_turn_and_a_mistyped_flag_is_undone() {
     cluster.install();
     let api_server = |i: usize| lab.sh(i, "pgrep -a kube-apiserver");
 
-    cluster.configure(json!({"kubernetes": {"api": {"sans": ["api.example.org"]}, "apiserver": {"extra_args": {"audit-log-maxage": "7", "oidc-username-prefix": TRICKY}}}}));
+    cluster.configure(json!({"kubernetes": {"api": {"sans": ["api.example.org"]}, "apiserver": {"extra_args": {"audit-log-maxage": "7", "cert-dir": TRICKY}}}}));
     (1..=3).for_each(|i| drop(lab.sh(i, "echo '# edited' >>/etc/etcd/etcd.env")));
     let done = std::sync::atomic::AtomicBool::new(false);
     let (changed, fewest) = std::thread::scope(|scope| {
@@ -191,6 +192,7 @@ fn e2e_control_planes_restart_in_turn_and_a_mistyped_flag_is_undone() {
                     .filter(|i| lab.try_sh(*i, "pgrep kube-apiserver").is_some())
                     .count();
                 fewest = fewest.min(running);
+                std::thread::sleep(std::time::Duration::from_millis(200));
             }
             fewest
         });

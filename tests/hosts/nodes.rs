@@ -1,73 +1,20 @@
 //! Adding, removing, replacing and rebooting hosts, and taking the cluster off them.
 
-use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
+use crate::cluster::{Cluster, PATIENCE, Shape};
+use crate::etcd::header;
 use crate::lab::eventually;
+use crate::nodes_witness::{ETCDCTL, assert_as_before, contents, etcd_members, knows_of, run};
 
-const ETCDCTL: &str = "cd /etc/kubernetes/pki/etcd; etcdctl --cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key";
-
-/// Runs `provision`, with the words of `line`, and demands this exit status.
-#[track_caller]
-fn run(cluster: &Cluster, line: &str, code: i32) -> Ran {
-    let ran = cluster.provision(&line.split(' ').collect::<Vec<_>>());
-    println!("provision {line}: {:.0} s", ran.took.as_secs_f64());
-    ran.exits(code)
-}
-
-/// etcd's members as host `i` lists them. One that is no started voter has a question mark.
-fn etcd_members(cluster: &Cluster, i: usize) -> Vec<String> {
-    let listing = cluster.lab.sh(i, &format!("{ETCDCTL} member list"));
-    let name = |line: &str| match line.split(", ").collect::<Vec<_>>()[..] {
-        [_, "started", name, _, _, "false"] => name.to_owned(),
-        _ => format!("{line}?"),
-    };
-    BTreeSet::from_iter(listing.lines().map(name))
-        .into_iter()
-        .collect()
-}
-
-/// Whether a host's API server, balancer or routes name host `other`.
-fn knows_of(cluster: &Cluster, i: usize, other: usize) -> Vec<String> {
-    let files = "/etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/api-balancer/haproxy.cfg /etc/provision/pod-network.conf";
-    let found = cluster.lab.sh(
-        i,
-        &format!("grep -lsF {} {files} || true", cluster.lab.address(other)),
-    );
-    found.lines().map(str::to_owned).collect()
-}
-
-/// Paths, rules, devices, mounts and processes: all that a cleaned host must have as before.
-/// The kubelet makes an empty /etc/ssl/certs where there is none.
-fn contents(cluster: &Cluster, i: usize) -> BTreeSet<String> {
-    let script = "find /etc /opt /usr/local /usr/libexec /var/lib /var/log /var/backups -path /etc/ssl -prune -o -path /var/log/journal -prune -o -path /var/lib/systemd -prune -o -path /var/lib/sudo -prune -o -print
-{ iptables-save; ip6tables-save; iptables-legacy-save; } 2>/dev/null | grep -e '^-A' -e '^:[^ ]* - ' || true
-ip -o link | cut -d ' ' -f 2 | cut -d @ -f 1; ip route; findmnt -rno TARGET | grep -v -e ^/run/user -e ^/run/credentials -e ^/proc -e ^/sys
-ps -eo comm= | grep -E 'kube|container|etcd|pause|haproxy|dns|httpd' || true
-systemctl list-units --all --plain --no-legend | grep -E 'kube|containerd|etcd|provision' || true";
-    cluster
-        .lab
-        .sh(i, script)
-        .lines()
-        .map(str::to_owned)
-        .collect()
-}
-
-#[track_caller]
-fn assert_as_before(cluster: &Cluster, i: usize, before: &BTreeSet<String>) {
-    let now = contents(cluster, i);
-    let (left, lost): (Vec<_>, Vec<_>) = (
-        now.difference(before).collect(),
-        before.difference(&now).collect(),
-    );
-    assert!(
-        left.is_empty() && lost.is_empty(),
-        "node{i}: left {left:?}, lost {lost:?}"
-    );
-}
+const FORGETFUL_ETCDCTL: &str = r#"#!/bin/sh
+case "$*" in *'member list'*) ;; *' member '*)
+  /usr/local/bin/etcdctl "$@" >/dev/null && echo "$*" >>/run/lost
+  echo 'Error: context deadline exceeded' >&2; exit 1
+esac
+exec /usr/local/bin/etcdctl "$@""#;
 
 fn is_cordoned(cluster: &Cluster, node: &str) -> bool {
     cluster.get(&["node", node])["spec"]["unschedulable"] == true
@@ -224,10 +171,13 @@ fn e2e_a_dead_first_control_plane_is_removed_and_added_back() {
         [knows_of(&cluster, 2, 1), knows_of(&cluster, 3, 1)].concat(),
         [""; 0]
     );
+    let published = ["get", "configmaps", "--all-namespaces", "-o", "yaml"];
+    assert!(!cluster.kubectl(&published).contains(&lab.address(1)));
     cluster.assert_converged();
 
     lab.wipe(1);
     cluster.assert_converged().says("stays out");
+    cluster.reshape(&Shape::new(&[3, 1, 2], &[2, 3, 1]));
     run(&cluster, "node add node1", 0);
     assert_eq!(etcd_members(&cluster, 1), ["node1", "node2", "node3"]);
     assert_eq!(cluster.ready_nodes(), ["node1", "node2", "node3"]);
@@ -237,6 +187,21 @@ fn e2e_a_dead_first_control_plane_is_removed_and_added_back() {
             .len(),
         6
     );
+    assert!(cluster.kubectl(&published).contains(&lab.address(1)));
+
+    // A wiped first host rejoins this cluster, and founds no other.
+    cluster.reshape(&Shape::new(&[1, 2, 3], &[1, 2, 3]));
+    let identity = |i| {
+        (
+            lab.sh(i, "cat /etc/kubernetes/pki/ca.crt"),
+            header(&cluster, i)["cluster_id"].take(),
+        )
+    };
+    let before = identity(2);
+    lab.wipe(1);
+    run(&cluster, "apply", 0);
+    assert_eq!(identity(1), before);
+    assert_eq!(etcd_members(&cluster, 1), ["node1", "node2", "node3"]);
     cluster.assert_converged();
 }
 
@@ -265,9 +230,16 @@ fn e2e_etcd_hosts_are_rebuilt_replaced_and_removed() {
     eventually("the learner is added", PATIENCE, || lab.try_sh(3, &script));
     run(&cluster, "apply", 0);
     assert_eq!(etcd_members(&cluster, 2), all);
+
+    // Each change of membership takes effect, and its reply is lost.
+    for i in [3, 4] {
+        lab.sh(i, &format!("cd /usr/local/sbin; cat >etcdctl <<'END'\n{FORGETFUL_ETCDCTL}\nEND\nchmod +x etcdctl"));
+    }
     lab.wipe(2);
     run(&cluster, "apply", 0);
     assert_eq!(etcd_members(&cluster, 2), all);
+    let lost = [3, 4].map(|i| lab.sh(i, "rm /usr/local/sbin/etcdctl; cat /run/lost || true"));
+    assert_eq!(lost.join("\n").trim().lines().count(), 3, "{lost:?}");
 
     // node4 dies, and its name goes to the fifth machine.
     lab.power_off(4);
