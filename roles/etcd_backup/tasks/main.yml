@@ -1,5 +1,10 @@
 - when: backup.enabled
   block:
+    - name: Create the folder for the backup script
+      file:
+        path: /usr/local/libexec/provision
+        state: directory
+
     - name: Install the backup script
       copy:
         src: etcd-backup.sh
