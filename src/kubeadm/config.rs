@@ -156,7 +156,7 @@ pub fn init(member: &Member) -> Value {
         "localAPIEndpoint": {"advertiseAddress": member.address, "bindPort": layout::API_PORT},
         "nodeRegistration": registration(member, &[]),
         // The phase that sets up joining insists on making a token. It is deleted with ours.
-        "bootstrapTokens": [{"description": super::token::DESCRIPTION, "ttl": "1m"}],
+        "bootstrapTokens": [{"description": super::token::UNUSED, "ttl": "1m"}],
     })
 }
 

@@ -14,6 +14,8 @@ use crate::secret::Secret;
 
 /// Marks a token as ours, so that one left by a killed run is found by the next.
 pub const DESCRIPTION: &str = "provision: joins nodes during one run";
+/// Marks the token that kubeadm insists on making when it sets up the permissions for joining.
+pub const UNUSED: &str = "provision: made by kubeadm, and not used";
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 const KIND: &str = "bootstrap.kubernetes.io/token";
 const VALIDITY: Duration = Duration::from_secs(15 * 60);
@@ -60,22 +62,25 @@ impl Token {
     }
 }
 
-/// The names of the tokens that runs of ours made.
-pub async fn ours(api: &Api) -> Result<Vec<String>, Failure> {
-    let ours = BASE64_STANDARD.encode(DESCRIPTION);
+/// The names of the tokens that have one of these descriptions.
+pub async fn described(api: &Api, descriptions: &[&str]) -> Result<Vec<String>, Failure> {
+    let wanted = Vec::from_iter(descriptions.iter().map(|own| BASE64_STANDARD.encode(own)));
     let all = api
         .list(&format!("{SECRETS}?fieldSelector=type%3D{KIND}"))
         .await?;
-    let ours = all
-        .iter()
-        .filter(|token| text(token, "/data/description") == ours);
+    let ours = all.iter().filter(|token| {
+        wanted
+            .iter()
+            .any(|own| own == text(token, "/data/description"))
+    });
     Ok(ours
         .map(|token| text(token, "/metadata/name").to_owned())
         .collect())
 }
 
+/// Deletes every token that a run of ours made.
 pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
-    for name in ours(api).await? {
+    for name in described(api, &[DESCRIPTION, UNUSED]).await? {
         api.delete(&format!("{SECRETS}/{name}")).await?;
     }
     Ok(())

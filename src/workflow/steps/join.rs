@@ -66,8 +66,10 @@ pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
         return Ok(());
     }
     let in_task = |failure: Failure| failure.in_task(task);
-    let names = token::ours(api).await.map_err(in_task)?;
-    if !names.is_empty() && !stage.is_plan() {
+    let names = token::described(api, &[token::DESCRIPTION])
+        .await
+        .map_err(in_task)?;
+    if !stage.is_plan() {
         token::delete_ours(api).await.map_err(in_task)?;
     }
     let left = names
