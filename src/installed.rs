@@ -28,19 +28,36 @@ pub enum Part {
     Node,
 }
 
+impl std::fmt::Display for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "API server",
+            Self::Controllers => "controllers",
+            Self::Node => "node",
+        })
+    }
+}
+
 /// On a host from before a part's move until its end, so that a killed move is never taken for done.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     format: u32,
     pub part: Part,
+    pub to: Version,
     /// Each unit's version before the move, in case the new program cannot say its own.
     pub from: BTreeMap<String, Version>,
 }
 
 impl Mark {
-    pub fn new(part: Part, from: BTreeMap<String, Version>) -> Self {
+    pub fn new(part: Part, to: Version, from: BTreeMap<String, Version>) -> Self {
         let format = MARK_FORMAT;
-        Self { format, part, from }
+        Self {
+            format,
+            part,
+            to,
+            from,
+        }
     }
 
     pub fn file(&self) -> Wanted {
@@ -108,8 +125,9 @@ impl Installed {
         tag_version(self.images.get(component)?)
     }
 
-    pub fn is_moving(&self, part: Part) -> bool {
-        self.mark.as_ref().is_some_and(|mark| mark.part == part)
+    pub fn moving_to(&self, part: Part) -> Option<&Version> {
+        let mark = self.mark.as_ref().filter(|mark| mark.part == part);
+        mark.map(|mark| &mark.to)
     }
 }
 
@@ -196,11 +214,18 @@ mod tests {
     fn a_mark_of_format_1_opens_and_a_newer_one_is_refused() {
         let output = r#"link /opt/provision/bin/0123/kubelet
 link /opt/other/kubectl
-mark {"format":1,"part":"api-server","from":{"etcd":"3.5.16"}}"#;
+mark {"format":1,"part":"api-server","to":"1.34.3","from":{"etcd":"3.5.16"}}"#;
         let found = Installed::parse(output).unwrap();
         assert_eq!(Vec::from_iter(found.links.keys()), ["kubelet"]);
         let from = [("etcd".to_owned(), Version::new(3, 5, 16))];
-        assert_eq!(found.mark, Some(Mark::new(Part::ApiServer, from.into())));
+        assert_eq!(
+            found.mark,
+            Some(Mark::new(
+                Part::ApiServer,
+                Version::new(1, 34, 3),
+                from.into()
+            ))
+        );
         assert!(Installed::parse(&output.replace(":1,", ":2,")).is_err());
     }
 }

@@ -19,6 +19,7 @@ pub mod preflight;
 pub mod roster;
 pub mod survey;
 pub mod table;
+pub mod upgrade;
 pub mod wait;
 pub mod workflow;
 

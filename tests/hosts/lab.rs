@@ -90,6 +90,15 @@ impl Lab {
         command
     }
 
+    /// One of this machine's programs, to be run with a host's addresses and routes.
+    pub fn command_in_network_of(&self, i: usize, program: impl AsRef<OsStr>) -> Command {
+        let operator = fs::read_link(self.dir.join("operator.net")).unwrap();
+        let mut command = Command::new("nsenter");
+        let network = format!("--net={}.node{i}", operator.display());
+        command.arg(network).arg("--").arg(program);
+        command
+    }
+
     /// How the library reaches a host from outside the operator's namespace.
     pub fn target(&self, i: usize) -> Target {
         let enter = self.enter_network();

@@ -23,3 +23,4 @@ mod role;
 pub mod role_bench;
 mod ssh;
 mod updates;
+pub mod traffic;
