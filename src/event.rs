@@ -202,6 +202,11 @@ pub enum Event {
         end: StepEnd,
         took: Duration,
     },
+    /// Shown with the closing report. `data` is a JSON object.
+    Result {
+        text: String,
+        data: serde_json::Value,
+    },
     /// The first Ctrl-C: running steps finish and no new one starts.
     Stopping,
 }

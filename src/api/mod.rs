@@ -141,6 +141,14 @@ impl Api {
         }
     }
 
+    /// One server's metrics, as Prometheus text.
+    pub async fn metrics_on(&self, name: &str) -> Result<String, Error> {
+        let server = self.servers.iter().find(|(own, _)| own == name);
+        let (_, client) =
+            server.ok_or_else(|| Error::Unavailable(format!("{name} does not answer")))?;
+        ask(client, request(Method::GET, "/metrics", None)?).await
+    }
+
     /// The name of a control plane whose API server is ready now.
     pub async fn any_ready(&self) -> Result<&str, String> {
         let asks = self.servers.iter().map(|(name, _)| {

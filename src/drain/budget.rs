@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::addon::rollout::is_ready;
 use crate::api::{count, items, text};
 
 pub const ALL: &str = "/apis/policy/v1/poddisruptionbudgets";
@@ -59,6 +60,15 @@ pub fn obstacle(pod: &Value, budgets: &[Value]) -> Option<String> {
             "more than one disruption budget selects it ({names}), so Kubernetes never evicts it"
         )),
     }
+}
+
+/// [`obstacle`], where waiting cannot help: it stands even with every pod healthy.
+pub fn lasting_obstacle(pod: &Value, budgets: &[Value]) -> Option<String> {
+    let mut own = budgets.iter().filter(|budget| selects(budget, pod));
+    let first = own.next()?;
+    let expected = count(first, "/status/expectedPods");
+    let needs_all = expected > 0 && count(first, "/status/desiredHealthy") >= expected;
+    obstacle(pod, budgets).filter(|_| own.next().is_some() || (needs_all && is_ready(pod)))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 mod budget;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -155,6 +155,25 @@ pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
             .extend(obstacle.map(|why| format!("the drain will wait for {}: {why}", title(pod))));
     }
     Ok(preview)
+}
+
+/// Each pod on these nodes that no drain will ever evict: its node, and why.
+pub async fn never_drainable<'a>(
+    api: &Api,
+    nodes: &BTreeSet<&'a str>,
+) -> Result<Vec<(&'a str, String)>, Failure> {
+    let (budgets, mut found) = (api.list(budget::ALL).await?, Vec::new());
+    for name in nodes {
+        let pods = pods_on(api, name).await?;
+        for pod in pods
+            .iter()
+            .filter(|pod| must_leave(pod) && !is_terminating(pod))
+        {
+            let obstacle = budget::lasting_obstacle(pod, &budgets);
+            found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
+        }
+    }
+    Ok(found)
 }
 
 #[derive(Debug, PartialEq, Eq)]

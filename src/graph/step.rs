@@ -17,6 +17,11 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Gives no more slots, as when a holder has failed.
+    pub fn close(&self) {
+        self.slots.close();
+    }
+
     pub(super) fn new(name: &str, size: usize) -> Self {
         Self {
             name: name.into(),
@@ -131,6 +136,11 @@ impl Step {
     pub fn message(&self, text: impl Into<String>) {
         let (step, text) = (self.name.clone(), text.into());
         self.shared.events.send(Event::Message { step, text });
+    }
+
+    /// What the command has to show at its end: `text` for a person, and `data` for a script.
+    pub fn result(&self, text: String, data: serde_json::Value) {
+        self.shared.events.send(Event::Result { text, data });
     }
 
     pub fn warn(&self, text: impl Into<String>) {

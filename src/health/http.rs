@@ -17,7 +17,7 @@ use crate::ssh;
 
 pub const LOOPBACK: &str = "127.0.0.1";
 const LIMIT: Duration = Duration::from_secs(8);
-const LONGEST_REPLY: u64 = 4096;
+const LONGEST_REPLY: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Scheme {
@@ -28,7 +28,7 @@ pub enum Scheme {
 async fn exchange(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     path: &str,
-) -> Result<(), BoxError> {
+) -> Result<String, BoxError> {
     stream
         .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
         .await?;
@@ -38,7 +38,7 @@ async fn exchange(
     let read = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
     let reply = String::from_utf8_lossy(&reply);
     match reply.split(' ').nth(1) {
-        Some("200") => Ok(()),
+        Some("200") => Ok(reply.into_owned()),
         Some(status) => {
             let body = reply.split_once("\r\n\r\n").unwrap_or_default().1;
             Err(format!("{path} answers {status} {}", body.trim()).into())
@@ -48,6 +48,16 @@ async fn exchange(
 }
 
 pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<(), String> {
+    reply(host, scheme, port, path).await.map(drop)
+}
+
+/// The whole reply, with its headers.
+pub async fn reply(
+    host: &ssh::Host,
+    scheme: Scheme,
+    port: u16,
+    path: &str,
+) -> Result<String, String> {
     let asking = async {
         let stream = host.dial(LOOPBACK, port).await?;
         match scheme {

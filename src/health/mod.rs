@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use self::http::Scheme;
 use crate::api::Api;
 use crate::event::Failure;
+use crate::release::rules::Minor;
 use crate::shell::Script;
 use crate::{layout, sh, ssh, wait};
 
@@ -73,11 +74,16 @@ impl Component {
     fn life(self) -> Script {
         match self.is_unit() {
             true => sh!("systemctl show --value -p InvocationID {}", self),
-            false => sh!(
-                "ls -t /var/log/pods/kube-system_{}-*/*/*.log 2>/dev/null | head -n 1",
-                self
-            ),
+            false => sh!("{} | head -n 1", self.log_files()),
         }
+    }
+
+    /// A static pod's, the newest first.
+    fn log_files(self) -> Script {
+        sh!(
+            "ls -t /var/log/pods/kube-system_{}-*/*/*.log 2>/dev/null",
+            self
+        )
     }
 
     fn log(self) -> Script {
@@ -89,10 +95,12 @@ impl Component {
         };
         match self.is_unit() {
             true => journal(self),
-            // A pod that never started has no log, and its kubelet knows why.
+            // A process that has just started has said nothing yet. Of a pod that never started,
+            // only its kubelet knows.
             false => sh!(
-                r#"file=$({}); if [ -s "$file" ]; then tail -n 15 "$file" | cut -d ' ' -f 4-; else {}; fi"#,
-                self.life(),
+                r#"for file in $({} | head -n 2); do [ ! -s "$file" ] || break; done
+if [ -s "${{file:-}}" ]; then tail -n 15 "$file" | cut -d ' ' -f 4-; else {}; fi"#,
+                self.log_files(),
                 journal(Self::Kubelet),
             ),
         }
@@ -128,6 +136,16 @@ async fn runtime(host: &ssh::Host) -> Result<(), String> {
 /// Whether the etcd member on `host` has a quorum behind it.
 pub async fn etcd(host: &ssh::Host) -> Result<(), String> {
     http::get(host, Scheme::Http, layout::ETCD_METRICS_PORT, "/health").await
+}
+
+/// Whether the members have agreed on `line`, which they do once the last of them runs it.
+pub async fn etcd_cluster_version(host: &ssh::Host, line: Minor) -> Result<(), String> {
+    let metrics = http::reply(host, Scheme::Http, layout::ETCD_METRICS_PORT, "/metrics").await?;
+    let wanted = format!(r#"etcd_cluster_version{{cluster_version="{line}"}} 1"#);
+    let agreed = metrics.lines().any(|metric| metric == wanted);
+    agreed
+        .then_some(())
+        .ok_or_else(|| format!("its cluster version is not {line}"))
 }
 
 impl Health<'_> {

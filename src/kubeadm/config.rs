@@ -10,7 +10,7 @@ use crate::roster::{Member, Roster};
 use crate::spec::{Cluster, Component, Volume};
 use crate::survey::Facts;
 use crate::template::Vars;
-use crate::{layout, network, node, pki};
+use crate::{installed, layout, network, node, pki};
 
 pub fn runtime_endpoint() -> String {
     format!("unix://{}", layout::RUNTIME_SOCKET)
@@ -87,8 +87,17 @@ pub fn cluster(
     inputs: Option<&Inputs>,
 ) -> Value {
     let kubernetes = &cluster.kubernetes;
+    let image = release
+        .component("kube-apiserver")
+        .and_then(|component| component.images.first());
+    // kubeadm makes the images' tags of this.
+    let tagged = image.and_then(|image| installed::tag_version(&image.name));
     // Without a grace period, open watches keep a stopping API server alive until it is killed.
-    let mut api_arguments = vec![("shutdown-watch-termination-grace-period", "1s")];
+    // The delay lets balancers see it fail its check while it still serves.
+    let mut api_arguments = vec![
+        ("shutdown-watch-termination-grace-period", "1s"),
+        ("shutdown-delay-duration", "3s"),
+    ];
     let encryption = encryption.map(Phase::path);
     api_arguments.extend(
         encryption
@@ -113,7 +122,7 @@ pub fn cluster(
         "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
         "clusterName": cluster.name,
-        "kubernetesVersion": format!("v{}", release.version),
+        "kubernetesVersion": format!("v{}", tagged.as_ref().unwrap_or(&release.version)),
         "imageRepository": release.image_repository(),
         "controlPlaneEndpoint": network::api_endpoint(cluster),
         "encryptionAlgorithm": "ECDSA-P256",

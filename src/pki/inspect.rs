@@ -102,6 +102,12 @@ pub struct Renewal {
 }
 
 impl Renewal {
+    /// Makes every certificate due.
+    pub fn of_everything(self) -> Self {
+        let before = Duration::from_secs(u32::MAX.into());
+        Self { before, ..self }
+    }
+
     /// Why `found` cannot stay, if it cannot.
     pub fn reason(
         &self,

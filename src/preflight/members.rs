@@ -19,17 +19,9 @@ pub fn endpoint(cluster: &Cluster) -> String {
 }
 
 /// Each setting that is fixed at install: its key, its value, and why it is fixed.
-fn fixed_settings(
-    cluster: &Cluster,
-    release: &Release,
-) -> [(&'static str, String, &'static str); 6] {
+fn fixed_settings(cluster: &Cluster) -> [(&'static str, String, &'static str); 5] {
     let network = &cluster.network;
     [
-        (
-            "kubernetes.version",
-            release.version.to_string(),
-            "apply does not move a cluster between versions",
-        ),
         (
             ENDPOINT,
             endpoint(cluster),
@@ -220,7 +212,10 @@ pub fn next_roster(
     found: &mut Findings,
 ) -> Roster {
     let mut roster = recorded.clone();
-    for (key, value, why) in fixed_settings(cluster, release) {
+    for (key, version) in super::versions::settings(release) {
+        roster.settings.entry(key).or_insert(version);
+    }
+    for (key, value, why) in fixed_settings(cluster) {
         if let Some(was) = roster
             .settings
             .insert(key.to_owned(), value.clone())

@@ -6,6 +6,7 @@ mod identity;
 mod members;
 mod paths;
 mod settings;
+pub mod versions;
 
 use std::collections::BTreeSet;
 
@@ -72,14 +73,41 @@ pub fn recorded_roster(
 
 /// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
 pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: String) -> Verdict {
+    judge_any_version(cluster, release, seen, new_id).at_version(cluster, release, seen)
+}
+
+/// [`judge`], for a command that can cope with hosts at other versions than the release's.
+pub fn judge_any_version(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    new_id: String,
+) -> Verdict {
     let mut findings = Findings::default();
     let recorded =
         recorded_roster(cluster, seen, &mut findings).unwrap_or_else(|| Roster::new(new_id));
-    judge_against(cluster, release, seen, recorded, findings)
+    judge_hosts(cluster, release, seen, recorded, findings)
+}
+
+impl Verdict {
+    fn at_version(mut self, cluster: &Cluster, release: &Release, seen: &[Seen<'_>]) -> Self {
+        versions::check(cluster, release, &self.recorded, seen, &mut self.findings);
+        self
+    }
 }
 
 /// [`judge`], with a roster that need not be the hosts' own.
 pub fn judge_against(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    recorded: Roster,
+    findings: Findings,
+) -> Verdict {
+    judge_hosts(cluster, release, seen, recorded, findings).at_version(cluster, release, seen)
+}
+
+fn judge_hosts(
     cluster: &Cluster,
     release: &Release,
     seen: &[Seen<'_>],

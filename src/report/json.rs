@@ -58,6 +58,7 @@ pub(super) fn event(event: &Event, diffs: bool) -> Value {
     let (kind, step, rest) = match event {
         Event::Planned(steps) => return json!({"event": "planned", "steps": steps.len()}),
         Event::Stopping => return json!({"event": "stopping"}),
+        Event::Result { data, .. } => return tagged("result", data.clone()),
         Event::Started(step) => ("started", step, Value::Null),
         Event::Progress { step, text } => ("progress", step, json!({"message": text})),
         Event::Message { step, text } => ("message", step, json!({"message": text})),

@@ -77,7 +77,7 @@ impl Lines {
                     " once running steps finish. Ctrl-C again exits at once.",
                 ),
             ]),
-            Event::Planned(_) | Event::Progress { .. } => {}
+            Event::Planned(_) | Event::Progress { .. } | Event::Result { .. } => {}
         }
     }
 

@@ -191,6 +191,12 @@ impl Report {
         if mode == Mode::Plan && whole && tally.total.changed + tally.total.unknown == 0 {
             page.line(&[(Tone::Good, "Nothing to change.")]);
         }
+        for result in &tally.results {
+            page.gap();
+            result
+                .lines()
+                .for_each(|line| page.line(&[(Tone::Plain, line)]));
+        }
         closing::failures(page, tally);
         closing::unfinished(page, tally, mode);
         closing::recap(page, tally, mode);

@@ -55,6 +55,7 @@ pub struct Tally {
     /// Each blocked step, and the failure that blocked it.
     pub(super) blocked: Vec<(StepName, StepName)>,
     pub(super) stopped: Vec<StepName>,
+    pub(super) results: Vec<String>,
     /// Changes and unknowns, kept only for a plan.
     pub(super) differences: Option<Vec<(StepName, String, Outcome)>>,
 }
@@ -93,6 +94,7 @@ impl Tally {
                 }
             }
             Event::Ended { step, end, .. } => self.end(step, end),
+            Event::Result { text, .. } => self.results.push(text.clone()),
             Event::Stopping => self.interrupted = true,
             Event::Message { .. } | Event::Warning { .. } => {}
         }

@@ -9,7 +9,7 @@ pub use facts::{Address, Facts, TRACES};
 use crate::event::Failure;
 use crate::held::Held;
 use crate::installed::Installed;
-use crate::release::Arch;
+use crate::release::{Arch, Release};
 use crate::roster::{Identity, Roster};
 use crate::{layout, ssh};
 
@@ -52,6 +52,12 @@ impl Survey {
 
     pub fn arch(&self) -> Option<Arch> {
         Arch::from_uname(&self.facts.machine)
+    }
+
+    /// Whether the manifest of this static pod names the release's image.
+    pub fn has_image_of(&self, release: &Release, pod: &str) -> bool {
+        let ours = self.arch().and_then(|arch| release.image(pod, arch));
+        ours.map(|image| &image.name) == self.installed.images.get(pod)
     }
 
     /// The kubelet writes its kubeconfig before it has a certificate, so both must be there.

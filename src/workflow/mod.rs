@@ -15,6 +15,7 @@ pub mod status;
 mod steps;
 mod turn;
 pub mod updates;
+pub mod upgrade;
 mod user_roles;
 mod variables;
 

@@ -8,14 +8,14 @@ use futures::{StreamExt, stream};
 use super::Project;
 use crate::api::Api;
 use crate::event::Failure;
-use crate::health::Health;
+use crate::health::{Component, Health};
 use crate::held::Held;
 use crate::pki::Trust;
 use crate::preflight::{self, Findings, Seen};
 use crate::roster::{Member, Roster};
-use crate::spec::Machine;
-use crate::ssh;
+use crate::spec::{Cluster, Machine};
 use crate::survey::Survey;
+use crate::{network, ssh};
 
 const SURVEYS_AT_ONCE: usize = 100;
 
@@ -40,6 +40,30 @@ pub struct View {
     pub founding: bool,
     /// A host is joining, so the other members have something to learn.
     pub grown: bool,
+    /// By node name: the units that an upgrade has yet to move.
+    pub kept: BTreeMap<String, preflight::versions::Kept>,
+    /// The control plane is not at the file's release. Only a removal goes on in that state.
+    pub between_versions: bool,
+}
+
+impl Present {
+    /// Everything that it runs.
+    pub fn components(&self, cluster: &Cluster) -> Vec<Component> {
+        let member = &self.member;
+        let parts: [(bool, &[Component]); 4] = [
+            (member.etcd.is_some(), &[Component::Etcd]),
+            (member.is_node(), &[Component::Runtime, Component::Kubelet]),
+            (
+                member.is_node() && network::balances_locally(cluster),
+                &[Component::Balancer],
+            ),
+            (member.control_plane, &Component::CONTROL_PLANE),
+        ];
+        let own = parts.into_iter().filter(|(runs, _)| *runs);
+        own.flat_map(|(_, components)| components)
+            .copied()
+            .collect()
+    }
 }
 
 pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
@@ -125,6 +149,8 @@ impl View {
             api,
             founding,
             grown: false,
+            kept: BTreeMap::new(),
+            between_versions: false,
         })
     }
 

@@ -10,11 +10,13 @@ use super::Project;
 use super::node::{Leaver, Request, Verb};
 use super::observe::{Present, Surveys, View};
 use super::turn::Turns;
+use super::upgrade::Trial;
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::graph::{Graph, Step, StepId};
 use crate::kubeadm::token::Token;
 use crate::pki::Renewal;
 use crate::problem::Problems;
+use crate::release::Release;
 use crate::spec::{Cluster, Machine};
 
 #[derive(Clone, Debug)]
@@ -64,6 +66,8 @@ pub(super) struct Stage {
     pub run: Arc<Run>,
     pub view: Arc<View>,
     pub step: Step,
+    /// What an upgrade installs in this step, in place of the file's release.
+    pub release: Option<Arc<Release>>,
 }
 
 /// What a step on one host works with.
@@ -71,6 +75,8 @@ pub(super) struct Stage {
 pub(super) struct Site {
     stage: Stage,
     pub here: Arc<Present>,
+    /// Takes over the guarding of roles, where several make one change.
+    pub trial: Option<Arc<Trial>>,
 }
 
 impl Run {
@@ -83,6 +89,19 @@ impl Run {
         let selected = options.limit.as_deref().map(select).transpose()?;
         let selected = selected.map(|hosts| hosts.into_iter().map(str::to_owned).collect());
         Ok(Self::with(project, options, selected, None, graph))
+    }
+
+    pub fn on_all(project: &Arc<Project>, options: Options, graph: &mut Graph) -> Arc<Self> {
+        Self::with(project, options, None, None, graph)
+    }
+
+    pub fn on_hosts(
+        project: &Arc<Project>,
+        options: Options,
+        inventory_names: BTreeSet<String>,
+        graph: &mut Graph,
+    ) -> Arc<Self> {
+        Self::with(project, options, Some(inventory_names), None, graph)
     }
 
     /// A removal selects every host, since all must learn of it. The others select those named.
@@ -182,6 +201,7 @@ impl Run {
             run: self,
             view,
             step,
+            release: None,
         })
     }
 
@@ -233,7 +253,14 @@ impl Run {
                         Reach::EtcdClients => stage.run.joiners().any(|machine| machine.etcd),
                     };
                 match must_learn || stage.run.selects(&here.machine.inventory_name) {
-                    true => work(Site { stage, here }).await,
+                    true => {
+                        work(Site {
+                            stage,
+                            here,
+                            trial: None,
+                        })
+                        .await
+                    }
                     false => Ok(()),
                 }
             },
@@ -254,6 +281,18 @@ pub(super) enum Reach {
 impl Stage {
     pub fn cluster(&self) -> &Cluster {
         &self.run.project.cluster
+    }
+
+    pub fn release(&self) -> Result<&Release, Failure> {
+        match &self.release {
+            Some(release) => Ok(release),
+            None => Ok(&self.run.project.supply()?.release),
+        }
+    }
+
+    pub fn at(self, release: Arc<Release>) -> Self {
+        let release = Some(release);
+        Self { release, ..self }
     }
 
     pub fn mode(&self) -> Mode {
@@ -307,6 +346,26 @@ impl Stage {
             }
         };
         self.step.without_fork(interruptible).await
+    }
+}
+
+impl Site {
+    pub fn at(self, release: Arc<Release>) -> Self {
+        let stage = self.stage.at(release);
+        Self { stage, ..self }
+    }
+
+    pub fn on_trial(&self, trial: Arc<Trial>) -> Self {
+        let trial = Some(trial);
+        Self {
+            trial,
+            ..self.clone()
+        }
+    }
+
+    /// The version at which this unit stays, if that is not the release's.
+    pub fn kept(&self, unit: &str) -> Option<&semver::Version> {
+        self.view.kept.get(&self.here.member.name)?.get(unit)
     }
 }
 

@@ -58,7 +58,7 @@ pub struct Guarded<'a> {
 }
 
 impl Site {
-    fn role_run(&self, variables: Value) -> Result<role::Run<'_>, Failure> {
+    pub fn role_run(&self, variables: Value) -> Result<role::Run<'_>, Failure> {
         let scope = variables::for_host(self, variables)?;
         Ok(role::Run {
             default_user: ssh::User::Root,
@@ -67,7 +67,14 @@ impl Site {
     }
 
     /// Runs a built-in role whose changes disturb nothing.
-    pub async fn run_role(&self, name: &str, variables: Value) -> Result<role::Ran, Failure> {
+    pub async fn run_role(
+        &self,
+        name: &'static str,
+        variables: Value,
+    ) -> Result<role::Ran, Failure> {
+        if let Some(trial) = &self.trial {
+            return Box::pin(trial.run(self, name, variables, &[])).await;
+        }
         self.run
             .project
             .role(name)?
@@ -78,6 +85,10 @@ impl Site {
     /// Runs a role that may restart something. A component that is down needs no turn, and only
     /// one that was healthy has files worth going back to.
     pub async fn converge(&self, guarded: Guarded<'_>) -> Result<(), Failure> {
+        if let Some(trial) = &self.trial {
+            let tried = trial.run(self, guarded.role, guarded.variables, guarded.components);
+            return Box::pin(tried).await.map(drop);
+        }
         let before = match self.here.survey.identity {
             Some(_) => self.view.health(&self.here).state(guarded.components).await,
             None => State::Down,
@@ -213,18 +224,23 @@ impl Site {
             return Err(Failure::stopped("a change failed on another host"));
         }
         let first = (!*proven).then_some(proven);
+        self.await_cover(components).await?;
+        // The host that it waited for may have come back by undoing this very change.
+        if turns.halted.is_cancelled() {
+            return Err(Failure::stopped("a change failed on another host"));
+        }
+        Ok(first)
+    }
+
+    /// Waits until the other hosts can carry the cluster without these components of this one.
+    pub async fn await_cover(&self, components: &[Component]) -> Result<(), Failure> {
         let covered = wait::until(COVER_LIMIT.min(self.timeout()), || {
             self.others_can_cover(components)
         });
         self.step.without_fork(covered).await.map_err(|reason| {
             Failure::new(format!("refused to restart: {reason}"))
                 .with_help("repair or remove the hosts that are down, then run again")
-        })?;
-        // The host that it waited for may have come back by undoing this very change.
-        if turns.halted.is_cancelled() {
-            return Err(Failure::stopped("a change failed on another host"));
-        }
-        Ok(first)
+        })
     }
 
     /// A cluster too small ever to spare a member takes the short outage.

@@ -4,12 +4,40 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::apply::{HOST_STEPS, Steps};
-use super::run::Run;
+use super::run::{Run, Site};
 use crate::event::Failure;
 use crate::graph::{Graph, Step, StepId};
 use crate::problem::{Problem, Problems, closest};
 use crate::spec::UserRole;
 use crate::{role, ssh};
+
+/// In `before` or `after`, this places a role around each node's upgrade, and not in apply.
+const UPGRADE: &str = "upgrade";
+
+#[derive(Clone, Copy)]
+pub enum Hook {
+    Before,
+    After,
+}
+
+pub async fn around_upgrade(site: &Site, hook: Hook) -> Result<(), Failure> {
+    let host = &site.here.machine.inventory_name;
+    for (index, entry) in site.cluster().roles.iter().enumerate() {
+        let anchors = match hook {
+            Hook::Before => &entry.before,
+            Hook::After => &entry.after,
+        };
+        if anchors.iter().any(|anchor| anchor == UPGRADE) && entry.hosts.contains(host) {
+            play(site.run.clone(), index, host.clone(), site.step.clone()).await?;
+        }
+    }
+    Ok(())
+}
+
+fn is_only_for_upgrades(entry: &UserRole) -> bool {
+    let mut anchors = entry.before.iter().chain(&entry.after).peekable();
+    anchors.peek().is_some() && anchors.all(|anchor| anchor == UPGRADE)
+}
 
 /// The built-in step that `name` stands for. A built-in role's name counts as its step's.
 fn built_in(name: &str) -> Option<&'static str> {
@@ -56,11 +84,12 @@ async fn play(run: Arc<Run>, index: usize, host: String, step: Step) -> Result<(
     .map(drop)
 }
 
-fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
+pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
     let mut problems = Problems::default();
     let known = || {
         HOST_STEPS
             .into_iter()
+            .chain([UPGRADE])
             .chain(roles.iter().map(|entry| entry.role.as_str()))
     };
     for entry in roles {
@@ -69,7 +98,7 @@ fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
                 let help = match closest(anchor, known()) {
                     Some(name) => format!("did you mean `{name}`?"),
                     None => format!(
-                        "name another of your roles, or one of {}",
+                        "name another of your roles, `{UPGRADE}`, or one of {}",
                         HOST_STEPS.join(", ")
                     ),
                 };
@@ -96,7 +125,7 @@ pub fn add_to(
     check_anchors(roles)?;
     let mut by_host: BTreeMap<&str, Vec<(&UserRole, StepId)>> = BTreeMap::new();
     for (index, entry) in roles.iter().enumerate() {
-        for host in &entry.hosts {
+        for host in entry.hosts.iter().filter(|_| !is_only_for_upgrades(entry)) {
             let (run, name) = (run.clone(), host.clone());
             let step = graph.add(Some(host), &entry.role, move |step| {
                 play(run, index, name, step)
@@ -124,7 +153,7 @@ pub fn add_to(
                 Some(name) => nearest(name, onwards).into_iter().collect(),
                 None => entries
                     .iter()
-                    .filter(|(other, _)| other.role == *anchor)
+                    .filter(|(other, _)| other.role == *anchor && anchor != UPGRADE)
                     .map(|(_, step)| *step)
                     .collect(),
             }

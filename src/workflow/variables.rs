@@ -158,18 +158,32 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
 pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
-    let (release, arch) = (&site.run.project.supply()?.release, arch(&site.here)?);
+    let (release, arch) = (site.release()?, arch(&site.here)?);
     let staged = |component| {
+        let unit = match component {
+            "runc" | "cni-plugins" => "containerd",
+            own => own,
+        };
+        let linked = |file: &File| {
+            let links = &site.here.survey.installed.links;
+            site.kept(unit).and(links.get(&file.name).cloned())
+        };
+        let path = |file: &File| linked(file).unwrap_or_else(|| file.staged_path());
         let paths = release
             .files(component, arch)
-            .map(|file| (file.name.as_str(), file.staged_path()));
+            .map(|file| (file.name.as_str(), path(file)));
         (component, paths.collect::<BTreeMap<_, _>>())
     };
+    let (mut images, sandbox) = (image_names(release), &site.here.survey.installed.sandbox);
+    // A new one would restart the runtime of a node that is to stay as it is.
+    if let Some((_, sandbox)) = site.kept("kubelet").zip(sandbox.as_deref()) {
+        images.insert("pause", sandbox);
+    }
     let shared = json!({
         "member": site.here.member,
         "host": preparation(site.cluster(), &site.here),
         "files": programs(&site.here.member).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
-        "images": image_names(release),
+        "images": images,
     });
     Ok(data([shared, more]))
 }
@@ -199,7 +213,7 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
         ),
     };
     Ok(data([json!({
-        "images": image_names(&stage.run.project.supply()?.release),
+        "images": image_names(stage.release()?),
         "api_endpoint": network::api_endpoint(cluster),
         "network": {"pods": network::pod_ranges(&cluster.network), "dns_domain": cluster.network.dns_domain},
         "proxy": cluster.network.proxy,

@@ -115,7 +115,7 @@ fn a_highly_available_cluster_survives_power_cuts() {
 
 #[test]
 #[ignore = "needs the lab: run make test"]
-fn one_hardened_and_cut_off_host_is_a_cluster_on_containerd_1_7() {
+fn one_hardened_and_cut_off_host_is_a_cluster_that_can_be_upgraded() {
     let cluster = Cluster::blank("single", 1, &Shape::new(&[1], &[1]));
     cluster.lab.sh(
         1,
@@ -152,6 +152,17 @@ fn one_hardened_and_cut_off_host_is_a_cluster_on_containerd_1_7() {
     );
     cluster.deploy_web(&[1]);
     cluster.assert_web_answers(&[1]);
+    cluster.assert_converged();
+
+    cluster.configure(json!({"kubernetes": {"version": "1.34"}}));
+    let upgraded = cluster.provision(&["upgrade", "--yes"]).exits(0);
+    upgraded.says("containerd 2.1.9 2.1.9 yes node1");
+    crate::upgrade::assert_runs(&cluster, 1, "1.34.3");
+    assert!(
+        std::fs::read_to_string(cluster.path("cluster.lock"))
+            .unwrap()
+            .contains("1.34.3")
+    );
     cluster.assert_converged();
 }
 

@@ -22,5 +22,6 @@ mod role;
 #[path = "../local/role_bench.rs"]
 pub mod role_bench;
 mod ssh;
-mod updates;
 pub mod traffic;
+mod updates;
+pub mod upgrade;

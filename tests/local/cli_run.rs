@@ -140,7 +140,8 @@ fn a_run_outlives_its_readers() {
 #[test]
 fn the_second_signal_cuts_a_run_short_and_the_summary_still_comes_last() {
     let (folder, listener) = cluster();
-    let mut command = folder.command("apply --output json");
+    // An apply would still be asking for the lock, where the first signal ends it.
+    let mut command = folder.command("plan --output json");
     let mut child = command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

@@ -22,11 +22,13 @@
   notify: Restart the API server
 
 # kubeadm writes the text of these three. The kubelet replaces a pod when its manifest changes.
+# An upgrade gives the API server's first, and the others later.
 - name: Run the API server
   copy:
     dest: /etc/kubernetes/manifests/kube-apiserver.yaml
     content: "{{ manifests['kube-apiserver'] }}"
     mode: "0600"
+  when: "'kube-apiserver' in manifests"
   notify: Restart the API server
 
 - name: Run the controller manager
@@ -34,6 +36,7 @@
     dest: /etc/kubernetes/manifests/kube-controller-manager.yaml
     content: "{{ manifests['kube-controller-manager'] }}"
     mode: "0600"
+  when: "'kube-controller-manager' in manifests"
   notify: Restart the controller manager
 
 - name: Run the scheduler
@@ -41,6 +44,7 @@
     dest: /etc/kubernetes/manifests/kube-scheduler.yaml
     content: "{{ manifests['kube-scheduler'] }}"
     mode: "0600"
+  when: "'kube-scheduler' in manifests"
   notify: Restart the scheduler
 
 - meta: flush_handlers

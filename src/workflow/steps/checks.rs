@@ -1,13 +1,17 @@
 //! The steps that come before any change.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 
+use crate::artifact::Bundle;
 use crate::event::{Failure, Outcome};
 use crate::graph::{Graph, Step, StepId};
 use crate::pki;
+use crate::preflight::versions::{self, Kept};
 use crate::preflight::{self, Findings, Verdict};
+use crate::release::{File, Image};
 use crate::spec::Machine;
 use crate::survey::Survey;
 use crate::workflow::observe::{self, View};
@@ -103,15 +107,57 @@ pub fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
     }
 }
 
+pub async fn verify_bundle(
+    bundle: &Bundle,
+    files: &[&File],
+    images: &[&Image],
+) -> Result<(), Failure> {
+    bundle.verify(files, images).await.map_err(|problems| {
+        Failure::new("the bundle is damaged; nothing was changed").with_output(problems.to_string())
+    })
+}
+
+async fn kept_units(
+    run: &Run,
+    seen: &[preflight::Seen<'_>],
+    found: &mut Findings,
+) -> Result<BTreeMap<String, Kept>, Failure> {
+    let (project, mut all) = (&run.project, BTreeMap::new());
+    let release = &project.supply()?.release;
+    let mut asks = Vec::new();
+    for (machine, survey) in seen {
+        asks.push(versions::kept(
+            project.host(&machine.inventory_name)?,
+            survey,
+            release,
+        ));
+    }
+    for ((machine, _), kept) in seen.iter().zip(try_join_all(asks).await?) {
+        for (unit, version) in &kept {
+            found.warn(
+                machine,
+                format!("{unit} stays at {version} until `provision upgrade` moves it"),
+            );
+        }
+        all.insert(machine.name.to_string(), kept);
+    }
+    Ok(all)
+}
+
 pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let (project, surveys) = (&run.project, Box::pin(node::amend(&run, &step)).await?);
     let (cluster, supply) = (&project.cluster, project.supply()?);
+    // A dead host would otherwise block an upgrade, and the upgrade its removal.
+    let judge = match run.removes() {
+        true => preflight::judge_any_version,
+        false => preflight::judge,
+    };
     let Verdict {
         recorded,
         roster,
         founding,
         mut findings,
-    } = preflight::judge(
+    } = judge(
         cluster,
         &supply.release,
         &observe::seen(project, &surveys),
@@ -128,6 +174,10 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let seen = observe::seen(project, &surveys);
     let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
     preflight::check_paths(&roster, &seen, host_of, &mut findings).await;
+    let kept = Box::pin(kept_units(&run, &seen, &mut findings)).await?;
+    if !run.removes() {
+        versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);
+    }
     report(findings, &step)?;
     // A killed run may have recorded the newcomer already.
     let joining = |(machine, survey): &preflight::Seen<'_>| {
@@ -138,6 +188,8 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         || run.joiners().next().is_some();
     let mut view = View {
         grown,
+        kept,
+        between_versions: versions::difference(&supply.release, &recorded, &seen).is_some(),
         ..View::new(project, &surveys, roster, founding)?
     };
     if cluster.kubernetes.encrypt_secrets {
@@ -151,11 +203,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
             variables::files(&supply.release, host)?,
             variables::images(cluster, &supply.release, host)?,
         );
-        let verified = supply.bundle.verify(&files, &images).await;
-        verified.map_err(|problems| {
-            Failure::new("the bundle is damaged; nothing was changed")
-                .with_output(problems.to_string())
-        })
+        verify_bundle(&supply.bundle, &files, &images).await
     };
     let newcomers: Vec<_> = view
         .present

@@ -45,14 +45,28 @@ pub(super) async fn run_pods(
     held: &Held,
     phase: Option<Phase>,
 ) -> Result<(), Failure> {
+    if site.view.between_versions {
+        site.step.task("run the control plane", Outcome::Skipped);
+        return Ok(());
+    }
+    let all = &Component::CONTROL_PLANE;
+    Box::pin(run_some_pods(site, held, phase, all, site.renewal())).await
+}
+
+pub async fn run_some_pods(
+    site: &Site,
+    held: &Held,
+    phase: Option<Phase>,
+    pods: &[Component],
+    renewal: pki::Renewal,
+) -> Result<(), Failure> {
     let (here, view, cluster) = (&site.here, &site.view, site.cluster());
-    let certificates =
-        pki::control_plane_files(cluster, &here.member, held, &view.trust, site.renewal())?;
+    let certificates = pki::control_plane_files(cluster, &here.member, held, &view.trust, renewal)?;
     let task = "issue the control plane's certificates";
     held.converge(&here.host, &site.step, site.mode(), task, &certificates)
         .await?;
 
-    let release = &site.run.project.supply()?.release;
+    let release = site.release()?;
     let programs = variables::files(release, here)?;
     let program = programs
         .into_iter()
@@ -72,7 +86,8 @@ pub(super) async fn run_pods(
     let inputs = inputs(cluster, &certificates);
     let settings = config::cluster(cluster, release, &view.roster, phase, Some(&inputs));
     let input = config::documents(&[config::init(&here.member), settings]);
-    let manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
+    let mut manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
+    manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = &cluster.kubernetes.apiserver_files;
     let possible = [
         layout::AUDIT_POLICY,
@@ -91,7 +106,7 @@ pub(super) async fn run_pods(
     site.converge(Guarded {
         role: "control_plane",
         variables,
-        components: &Component::CONTROL_PLANE,
+        components: pods,
         comes_up: true,
     })
     .await
@@ -116,7 +131,10 @@ pub async fn api(stage: Stage) -> Result<(), Failure> {
 /// Keeps kubeadm's own record of the cluster current, for joins and for other tools.
 pub async fn publish(stage: Stage) -> Result<(), Failure> {
     let (view, task) = (&stage.view, "publish kubeadm's configuration");
-    let release = &stage.run.project.supply()?.release;
+    if view.between_versions {
+        return Ok(());
+    }
+    let release = stage.release()?;
     let shared = [
         config::cluster(
             stage.cluster(),

@@ -10,7 +10,7 @@ use crate::kubeadm::config;
 use crate::network::{self, bridge};
 use crate::pki::{self, kubeconfig};
 use crate::problem::Location;
-use crate::release::rules;
+use crate::release::{File, Image, rules};
 use crate::roster::{self, Identity};
 use crate::shell::Script;
 use crate::ssh::User;
@@ -107,11 +107,14 @@ fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
 }
 
 pub async fn files(site: Site) -> Result<(), Failure> {
+    send_files(&site, &variables::files(site.release()?, &site.here)?).await
+}
+
+pub async fn send_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
     let (supply, host) = (site.run.project.supply()?, &site.here.host);
-    let missing =
-        artifact::missing_files(host, &variables::files(&supply.release, &site.here)?).await?;
+    let missing = artifact::missing_files(host, files).await?;
     if !missing.is_empty() {
-        clean::keep_displaced(host, &site.step, site.mode(), common_paths(&site)?).await?;
+        clean::keep_displaced(host, &site.step, site.mode(), common_paths(site)?).await?;
     }
     let changes = missing
         .iter()
@@ -126,10 +129,10 @@ pub async fn files(site: Site) -> Result<(), Failure> {
 }
 
 pub async fn runtime(site: Site) -> Result<(), Failure> {
-    let release = &site.run.project.supply()?.release;
-    let version = release
-        .component("containerd")
-        .map(|component| &component.version);
+    let ours = site.release()?.component("containerd");
+    let version = site
+        .kept("containerd")
+        .or(ours.map(|component| &component.version));
     registries::converge(&site).await?;
     let runtime = json!({
         "logins": registries::logins(&site.cluster().registries)?,
@@ -148,12 +151,13 @@ pub async fn runtime(site: Site) -> Result<(), Failure> {
 }
 
 pub async fn images(site: Site) -> Result<(), Failure> {
+    let images = variables::images(site.cluster(), site.release()?, &site.here)?;
+    send_images(&site, &images).await
+}
+
+pub async fn send_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
     let (supply, host) = (site.run.project.supply()?, &site.here.host);
-    let missing = artifact::missing_images(
-        host,
-        &variables::images(site.cluster(), &supply.release, &site.here)?,
-    )
-    .await?;
+    let missing = artifact::missing_images(host, images).await?;
     let changes = missing
         .iter()
         .map(|image| Change::new(format!("load {}", image.name)))

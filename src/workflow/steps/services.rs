@@ -9,9 +9,9 @@ use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
 use crate::network::{self, proof};
 use crate::spec::ProxyMode;
-use crate::wait;
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::variables;
+use crate::{node, wait};
 
 /// Every node is Ready by then, so traffic that has not passed in this time is being dropped.
 const PROOF_LIMIT: Duration = Duration::from_secs(60);
@@ -77,12 +77,19 @@ pub async fn addons(stage: Stage) -> Result<(), Failure> {
     if stage.run.turns.halted.is_cancelled() {
         return Err(Failure::stopped("a change failed on a host"));
     }
+    if stage.view.between_versions {
+        return Ok(());
+    }
     futures::try_join!(kube_proxy(&stage), addon(&stage, "coredns")).map(drop)
 }
 
 pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
     // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
     if stage.is_plan() || !has_proxy(&stage) {
+        return Ok(());
+    }
+    // Either every node has failed and said why, or the run has touched none.
+    if stage.run.ready_nodes().is_empty() {
         return Ok(());
     }
     let api = &stage.view.api;
@@ -112,6 +119,21 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
             .task(format!("check that {name} has rolled out"), Outcome::Ok);
     }
     Ok(())
+}
+
+/// [`rollouts`], for a run that has not seen to the nodes itself.
+pub async fn rollouts_on_open_nodes(stage: &Stage) -> Result<(), Failure> {
+    if stage.is_plan() {
+        return Ok(());
+    }
+    let nodes = stage.view.api.list(node::NODES).await?;
+    let open = nodes
+        .iter()
+        .filter(|node| node::ready(node).is_ok() && node.pointer("/spec/unschedulable").is_none());
+    *stage.run.ready_nodes() = open
+        .map(|node| text(node, "/metadata/name").to_owned())
+        .collect();
+    rollouts(stage.clone()).await
 }
 
 /// The Service's address. Without kube-proxy, that of a ready pod.

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Prints what is linked, each static pod's image, and any unfinished move. Reads only.
+# Prints what is linked, each configured image, and any unfinished move. Reads only.
 # shellcheck disable=SC2154 # the caller sets manifests and mark
 readlink /usr/local/bin/* /opt/cni/bin/* | while read -r path; do echo "link $path"; done
 for pod in kube-apiserver kube-controller-manager kube-scheduler; do
@@ -7,4 +7,5 @@ for pod in kube-apiserver kube-controller-manager kube-scheduler; do
     [ "$key" != image: ] || echo "image $pod $image"
   done <"$manifests/$pod.yaml"
 done
+grep -s '^sandbox' /etc/containerd/config.toml | while read -r _ _ image; do echo "sandbox $image"; done
 [ ! -r "$mark" ] || echo "mark $(cat "$mark")"

@@ -83,6 +83,8 @@ pub struct Installed {
     pub links: BTreeMap<String, String>,
     /// The image in each control plane manifest, by component.
     pub images: BTreeMap<String, String>,
+    /// The pause image that the runtime is told to use.
+    pub sandbox: Option<String>,
     pub mark: Option<Mark>,
 }
 
@@ -94,6 +96,11 @@ impl Installed {
             layout::UPGRADE_MARK,
             Script::code(include_str!("installed.sh"))
         )
+    }
+
+    pub async fn take(host: &ssh::Host) -> Result<Self, Failure> {
+        let output = host.run(&ssh::User::Root, &Self::probe()).await?;
+        Self::parse(&output.checked("reading what is installed")?.text())
     }
 
     pub fn parse(output: &str) -> Result<Self, Failure> {
@@ -108,6 +115,7 @@ impl Installed {
                     let (pod, image) = value.split_once(' ').unwrap_or_default();
                     found.images.insert(pod.to_owned(), image.to_owned());
                 }
+                "sandbox" => found.sandbox = Some(value.trim_matches('"').to_owned()),
                 "mark" => found.mark = Some(Mark::parse(value)?),
                 _ => {}
             }
@@ -185,6 +193,36 @@ done"#,
         Some((name.to_owned(), unit))
     };
     Ok(text.lines().filter_map(unit).collect())
+}
+
+/// A running container of one of the cluster's own pods.
+pub struct Container {
+    pub component: String,
+    image: String,
+    pub digest: String,
+}
+
+impl Container {
+    pub fn tag(&self) -> &str {
+        let tag = self.image.rsplit(':').next().unwrap_or_default();
+        tag.trim_start_matches('v')
+    }
+}
+
+/// Asks the runtime itself, since the API's view of a static pod can lag.
+pub async fn containers(host: &ssh::Host) -> Result<Vec<Container>, Failure> {
+    let script = Script::code(include_str!("containers.sh"));
+    let output = host.run(&ssh::User::Root, &script).await?;
+    let text = output.checked("listing the running containers")?.text();
+    let container = |line: &str| {
+        let mut words = line.split(' ').map(str::to_owned);
+        Some(Container {
+            component: words.next()?,
+            image: words.next()?,
+            digest: words.next().unwrap_or_default(),
+        })
+    };
+    Ok(text.lines().filter_map(container).collect())
 }
 
 #[cfg(test)]

@@ -1,0 +1,118 @@
+//! Apply never moves a host between versions. Only an upgrade does that, in the order it needs.
+
+use std::collections::BTreeMap;
+
+use semver::Version;
+
+use super::{Findings, Seen};
+use crate::event::Failure;
+use crate::installed;
+use crate::release::Release;
+use crate::release::rules::plain;
+use crate::roster::Roster;
+use crate::spec::Cluster;
+use crate::ssh;
+use crate::survey::Survey;
+
+const KUBERNETES: &str = "kubernetes.version";
+const HELP: &str = "run `provision upgrade`, or set the version back";
+
+/// The units on one host that run another version than the release's, and so stay as they are.
+pub type Kept = BTreeMap<String, Version>;
+
+fn key(unit: &str) -> String {
+    format!("{unit}.version")
+}
+
+/// What the roster says of the release that was installed, or upgraded to, last.
+pub fn settings(release: &Release) -> impl Iterator<Item = (String, String)> {
+    let of = |unit| Some((key(unit), release.component(unit)?.version.to_string()));
+    let units = ["etcd", "containerd"].into_iter().filter_map(of);
+    units.chain([(KUBERNETES.to_owned(), release.version.to_string())])
+}
+
+pub fn record(roster: &mut Roster, release: &Release) {
+    let before = roster.settings.clone();
+    roster.settings.extend(settings(release));
+    if roster.settings != before {
+        roster.serial = roster.serial.saturating_add(1);
+    }
+}
+
+/// Why the control plane is not at `release`, if it is not.
+pub fn difference(release: &Release, recorded: &Roster, seen: &[Seen<'_>]) -> Option<String> {
+    let now = release.version.to_string();
+    if let Some(was) = recorded.settings.get(KUBERNETES).filter(|was| **was != now) {
+        return Some(format!(
+            "{KUBERNETES} is {was} on the running cluster, and only an upgrade can make it {now}"
+        ));
+    }
+    seen.iter().find_map(|(machine, survey)| {
+        let mut images = survey.installed.images.iter();
+        // A manifest that was edited by hand is drift, unless it names another version.
+        let (_, image) = images.find(|(pod, image)| {
+            let ours = survey.arch().and_then(|arch| release.image(pod, arch));
+            let version = installed::tag_version(image);
+            version.is_some()
+                && ours.is_some_and(|ours| installed::tag_version(&ours.name) != version)
+        })?;
+        Some(format!(
+            "{} runs {image}, and only an upgrade can make it {now}",
+            machine.name
+        ))
+    })
+}
+
+pub fn check(
+    cluster: &Cluster,
+    release: &Release,
+    recorded: &Roster,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) {
+    if let Some(difference) = difference(release, recorded, seen) {
+        found.cluster_fault(&cluster.location(KUBERNETES), difference, HELP);
+    }
+}
+
+/// Asks the host only if one of its links leads elsewhere than the release says.
+pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Result<Kept, Failure> {
+    let differs = |unit: &str| {
+        let linked = |arch| survey.installed.links_to(release, unit, arch);
+        survey.installed.links.contains_key(unit) && !survey.arch().is_some_and(linked)
+    };
+    if !installed::UNITS.into_iter().any(differs) {
+        return Ok(Kept::new());
+    }
+    let units = installed::units(host).await?.into_iter();
+    let units = units.filter_map(|(name, unit)| Some((name, unit.version?)));
+    let is_other = |(name, version): &(String, Version)| {
+        differs(name)
+            && release
+                .component(name)
+                .is_some_and(|ours| plain(&ours.version) != *version)
+    };
+    Ok(units.filter(is_other).collect())
+}
+
+/// A host may lag behind an upgrade that has begun. A release that nobody has upgraded to is refused.
+pub fn check_kept(
+    cluster: &Cluster,
+    release: &Release,
+    recorded: &Roster,
+    kept: &BTreeMap<String, Kept>,
+    found: &mut Findings,
+) {
+    for (setting, now) in settings(release) {
+        let runs = kept
+            .values()
+            .flatten()
+            .find(|(unit, _)| key(unit) == setting);
+        if let Some((unit, was)) = runs.filter(|_| recorded.settings.get(&setting) != Some(&now)) {
+            let message =
+                format!("the cluster runs {unit} {was}, and only an upgrade can make it {now}");
+            let help = "run `provision upgrade`, or use the bundle that it was installed from";
+            found.cluster_fault(&cluster.location(KUBERNETES), message, help);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Everything that an upgrade settles before its first change.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::route::{self, Leg, Route};
+use super::{Request, gates, look};
+use crate::event::{Failure, Outcome};
+use crate::graph::Step;
+use crate::preflight::{self, Findings, Verdict};
+use crate::workflow::observe::{self, Present, View};
+use crate::workflow::restore;
+use crate::workflow::run::Run;
+use crate::workflow::steps::checks;
+use crate::{node, upgrade};
+
+/// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
+fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
+    let (project, mut surveys) = (&run.project, run.surveys().clone());
+    let release = &project.supply()?.release;
+    let recorded =
+        observe::newest_roster(project, &surveys).ok_or_else(|| observe::no_cluster(project))?;
+    restore::refuse_unfinished(&surveys, &recorded)?;
+    surveys.retain(|name, survey| {
+        let is_blank = survey.identity.is_none();
+        if is_blank && !recorded.removed.contains(name) {
+            step.warn(format!(
+                "{name} is not installed; `provision apply` joins it after the upgrade"
+            ));
+        }
+        !is_blank
+    });
+    let seen = observe::seen(project, &surveys);
+    let Verdict {
+        mut roster,
+        mut findings,
+        ..
+    } = preflight::judge_any_version(&project.cluster, release, &seen, String::new());
+    preflight::versions::record(&mut roster, release);
+    let view = View::new(project, &surveys, roster, false)?;
+    for member in view
+        .roster
+        .members
+        .iter()
+        .filter(|member| member.is_keeper())
+    {
+        if !view.present.contains_key(&member.name) {
+            findings.cluster_fault(
+                &project.cluster.location("inventory"),
+                format!(
+                    "an upgrade needs every control plane and etcd host, and {} is missing",
+                    member.name
+                ),
+                "bring it back, or take it out with `provision node remove`",
+            );
+        }
+    }
+    Ok((view, findings))
+}
+
+pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
+    let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
+    let (view, findings) = members(&run, &step)?;
+    checks::report(findings, &step)?;
+
+    let mut found = Findings::default();
+    step.progress("checking health");
+    gates::health(&run, &view, &mut found).await;
+    let nodes = match view.api.any_ready().await {
+        Ok(_) => Some(view.api.list(node::NODES).await?),
+        Err(_) => None,
+    };
+    let observed = look::observe(&run, &view, nodes.as_deref(), &mut found).await?;
+    let available = gates::usable(&run, &view)?;
+    let stops = Vec::from_iter(available.iter().map(route::stop));
+    let waves = upgrade::plan(&observed, &route::stop(&supply.release), &stops);
+    let waves = waves.unwrap_or_else(|refusal| {
+        let at = cluster.location("kubernetes.version");
+        found.cluster_fault(&at, refusal.reason, &refusal.help);
+        Vec::new()
+    });
+    let leg = |wave| Arc::new(Leg::new(wave, &supply.release, &available));
+    let route = Route {
+        request,
+        observed,
+        legs: waves.into_iter().map(leg).collect(),
+    };
+    if nodes.is_some() {
+        gates::budgets(&view, &route, &mut found).await?;
+        gates::removed_apis(&run, &view, &route, &mut found).await?;
+    }
+    checks::report(found, &step)?;
+
+    step.progress("verifying the bundle");
+    let verify = async |host: &Arc<Present>| {
+        let (files, images) = route.supplies(cluster, host)?;
+        checks::verify_bundle(&supply.bundle, &files, &images).await
+    };
+    let moving = view.present.values().filter(|host| {
+        let mut legs = route.legs.iter();
+        legs.any(|leg| leg.wave.hosts.contains(&host.member.name))
+    });
+    try_join_all(Vec::from_iter(moving.map(verify))).await?;
+
+    for reason in route
+        .legs
+        .iter()
+        .filter_map(|leg| leg.wave.point_of_no_return.as_ref())
+    {
+        step.warn(format!("a point of no return: {reason}"));
+    }
+    run.view.get_or_init(|| Arc::new(view));
+    step.task("check the way to the release", Outcome::Ok);
+    Ok(route)
+}
