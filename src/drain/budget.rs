@@ -62,13 +62,41 @@ pub fn obstacle(pod: &Value, budgets: &[Value]) -> Option<String> {
     }
 }
 
+/// Whether any of `nodes` but its own has no taint that keeps `pod` away. Errs towards yes.
+fn has_elsewhere(pod: &Value, nodes: &[Value]) -> bool {
+    let keeps_away = |taint: &Value| {
+        let key = text(taint, "/key");
+        let mut tolerated = items(pod, "/spec/tolerations")
+            .iter()
+            .map(|own| text(own, "/key"));
+        // Kubernetes sets and lifts these itself.
+        text(taint, "/effect") != "PreferNoSchedule"
+            && !key.starts_with("node.kubernetes.io/")
+            && !tolerated.any(|own| own.is_empty() || own == key)
+    };
+    let mut others = nodes
+        .iter()
+        .filter(|node| text(node, "/metadata/name") != text(pod, "/spec/nodeName"));
+    others.any(|node| !items(node, "/spec/taints").iter().any(keeps_away))
+}
+
 /// [`obstacle`], where waiting cannot help: it stands even with every pod healthy.
-pub fn lasting_obstacle(pod: &Value, budgets: &[Value]) -> Option<String> {
+pub fn lasting_obstacle(pod: &Value, budgets: &[Value], nodes: &[Value]) -> Option<String> {
     let mut own = budgets.iter().filter(|budget| selects(budget, pod));
     let first = own.next()?;
-    let expected = count(first, "/status/expectedPods");
-    let needs_all = expected > 0 && count(first, "/status/desiredHealthy") >= expected;
-    obstacle(pod, budgets).filter(|_| own.next().is_some() || (needs_all && is_ready(pod)))
+    let (expected, desired) = (
+        count(first, "/status/expectedPods"),
+        count(first, "/status/desiredHealthy"),
+    );
+    if own.next().is_some() || (expected > 0 && desired >= expected && is_ready(pod)) {
+        return obstacle(pod, budgets);
+    }
+    (desired > 0 && is_ready(pod) && !has_elsewhere(pod, nodes)).then(|| {
+        let name = text(first, "/metadata/name");
+        format!(
+            "the disruption budget {name} needs {desired} healthy, and no other node takes the pod"
+        )
+    })
 }
 
 #[cfg(test)]
@@ -79,6 +107,25 @@ mod tests {
 
     fn budget(name: &str, selector: Value, allowed: u64) -> Value {
         json!({"metadata": {"namespace": "a", "name": name}, "spec": {"selector": selector}, "status": {"disruptionsAllowed": allowed}})
+    }
+
+    #[test]
+    fn only_what_waiting_cannot_cure_is_lasting() {
+        let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let pod =
+            json!({"metadata": {"namespace": "a"}, "spec": {"nodeName": "own"}, "status": ready});
+        for (desired, taint, lasting) in [
+            (2, "node.kubernetes.io/unschedulable", true),
+            (1, "node.kubernetes.io/unschedulable", false),
+            (1, "node-role.kubernetes.io/control-plane", true),
+            (0, "node-role.kubernetes.io/control-plane", false),
+        ] {
+            let mut own = budget("own", json!({}), 0);
+            own["status"] = json!({"expectedPods": 2, "desiredHealthy": desired});
+            let taints = json!([{"key": taint, "effect": "NoSchedule"}]);
+            let other = json!({"metadata": {"name": "other"}, "spec": {"taints": taints}});
+            assert_eq!(lasting_obstacle(&pod, &[own], &[other]).is_some(), lasting);
+        }
     }
 
     #[test]

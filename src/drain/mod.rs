@@ -163,13 +163,14 @@ pub async fn never_drainable<'a>(
     nodes: &BTreeSet<&'a str>,
 ) -> Result<Vec<(&'a str, String)>, Failure> {
     let (budgets, mut found) = (api.list(budget::ALL).await?, Vec::new());
+    let all = api.list(node::NODES).await?;
     for name in nodes {
         let pods = pods_on(api, name).await?;
         for pod in pods
             .iter()
             .filter(|pod| must_leave(pod) && !is_terminating(pod))
         {
-            let obstacle = budget::lasting_obstacle(pod, &budgets);
+            let obstacle = budget::lasting_obstacle(pod, &budgets, &all);
             found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
         }
     }

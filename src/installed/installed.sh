@@ -8,4 +8,5 @@ for pod in kube-apiserver kube-controller-manager kube-scheduler; do
   done <"$manifests/$pod.yaml"
 done
 grep -s '^sandbox' /etc/containerd/config.toml | while read -r _ _ image; do echo "sandbox $image"; done
+grep -s '^ *image:' "$manifests/api-balancer.yaml" | while read -r _ image; do echo "balancer $image"; done
 [ ! -r "$mark" ] || echo "mark $(cat "$mark")"

@@ -85,6 +85,7 @@ pub struct Installed {
     pub images: BTreeMap<String, String>,
     /// The pause image that the runtime is told to use.
     pub sandbox: Option<String>,
+    pub balancer: Option<String>,
     pub mark: Option<Mark>,
 }
 
@@ -116,6 +117,7 @@ impl Installed {
                     found.images.insert(pod.to_owned(), image.to_owned());
                 }
                 "sandbox" => found.sandbox = Some(value.trim_matches('"').to_owned()),
+                "balancer" => found.balancer = Some(value.trim_matches('"').to_owned()),
                 "mark" => found.mark = Some(Mark::parse(value)?),
                 _ => {}
             }

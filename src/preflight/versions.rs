@@ -63,6 +63,18 @@ pub fn difference(release: &Release, recorded: &Roster, seen: &[Seen<'_>]) -> Op
     })
 }
 
+/// Whether an upgrade has taken some manifest past the recorded version.
+pub fn has_begun(recorded: &Roster, seen: &[Seen<'_>]) -> bool {
+    let was = recorded.settings.get(KUBERNETES);
+    let images = seen
+        .iter()
+        .flat_map(|(_, survey)| survey.installed.images.values());
+    let mut versions = images.filter_map(|image| installed::tag_version(image));
+    was.and_then(|was| Version::parse(was).ok())
+        .is_some_and(|was| versions.any(|own| own > was))
+}
+
+/// Halfway through an upgrade the hosts must stay repairable, but none can join.
 pub fn check(
     cluster: &Cluster,
     release: &Release,
@@ -70,7 +82,12 @@ pub fn check(
     seen: &[Seen<'_>],
     found: &mut Findings,
 ) {
-    if let Some(difference) = difference(release, recorded, seen) {
+    let has_newcomer = seen.iter().any(|(machine, survey)| {
+        survey.identity.is_none() && !recorded.removed.contains(machine.name.as_str())
+    });
+    if let Some(difference) = difference(release, recorded, seen)
+        && (has_newcomer || !has_begun(recorded, seen))
+    {
         found.cluster_fault(&cluster.location(KUBERNETES), difference, HELP);
     }
 }
@@ -86,11 +103,11 @@ pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Resul
     }
     let units = installed::units(host).await?.into_iter();
     let units = units.filter_map(|(name, unit)| Some((name, unit.version?)));
+    // A vendor's programs may all state upstream's version.
+    let is_a_build = !release.version.build.is_empty();
     let is_other = |(name, version): &(String, Version)| {
-        differs(name)
-            && release
-                .component(name)
-                .is_some_and(|ours| plain(&ours.version) != *version)
+        let ours = release.component(name).map(|ours| plain(&ours.version));
+        differs(name) && (is_a_build || ours.as_ref() != Some(version))
     };
     Ok(units.filter(is_other).collect())
 }

@@ -66,7 +66,7 @@ fn refuse_downgrades(observed: &Observed, target: &Stop) -> Result<(), Refusal> 
                 let name = &host.name;
                 return refuse(
                     format!("{name} runs {what} {runs}, so {wanted} would be a downgrade"),
-                    "choose a later release; the only way back is `reset`, then `etcd restore`",
+                    "choose a later release; only `reset`, then restoring a file from `etcd backup`, leads back",
                 );
             }
         }

@@ -42,7 +42,7 @@ pub struct View {
     pub grown: bool,
     /// By node name: the units that an upgrade has yet to move.
     pub kept: BTreeMap<String, preflight::versions::Kept>,
-    /// The control plane is not at the file's release. Only a removal goes on in that state.
+    /// The control plane is not at the file's release. Its pods and the addons then stay as they are.
     pub between_versions: bool,
 }
 

@@ -295,6 +295,16 @@ fn e2e_gates_a_blocked_drain_and_a_broken_kubelet_stop_an_upgrade_cleanly() {
         "--raw",
         "/apis/admissionregistration.k8s.io/v1beta1/validatingadmissionpolicies",
     ]);
+    // With a replica of CoreDNS on the sick worker, the other could not be evicted.
+    cluster.kubectl(&["drain", "node3", "--ignore-daemonsets"]);
+    cluster.kubectl(&[
+        "rollout",
+        "status",
+        "-n",
+        "kube-system",
+        "deployment/coredns",
+    ]);
+    cluster.kubectl(&["uncordon", "node3"]);
     lab.sh(3, "systemctl stop kubelet");
     configure("1.34.3", &bundle, false);
     let before = lab.sh(1, "find /opt/provision /etc/kubernetes -printf '%p %T@\\n'");
@@ -304,7 +314,6 @@ fn e2e_gates_a_blocked_drain_and_a_broken_kubelet_stop_an_upgrade_cleanly() {
         .says("can never be drained: pod default/held-")
         .says("budget tight")
         .says("v1beta1/validatingadmissionpolicies (removed in 1.34)");
-    lab.sh(3, "systemctl start kubelet");
     upgrade(&cluster, &["--limit", "node2"])
         .exits(1)
         .says("node1 is left out");
@@ -313,10 +322,13 @@ fn e2e_gates_a_blocked_drain_and_a_broken_kubelet_stop_an_upgrade_cleanly() {
         before
     );
 
-    // The cluster can stay half upgraded, and apply then moves nobody.
+    // A sick worker can be left out. The cluster can stay half upgraded, and apply moves nobody.
+    eventually("the sick worker is noticed", PATIENCE, || {
+        (cluster.ready_nodes().len() == 3).then_some(())
+    });
     upgrade(&cluster, &["--control-plane-only", "--allow-removed-apis"])
         .exits(0)
-        .says("kubelet 1.34.3 1.33.4 no node2,node3,node4");
+        .says("kubelet 1.34.3 1.33.4 no node2,node4");
     assert!(api_version(&cluster).contains("1.34.3"));
     let before = units();
     cluster

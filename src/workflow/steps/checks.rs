@@ -175,10 +175,15 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
     preflight::check_paths(&roster, &seen, host_of, &mut findings).await;
     let kept = Box::pin(kept_units(&run, &seen, &mut findings)).await?;
-    if !run.removes() {
+    let difference = versions::difference(&supply.release, &recorded, &seen);
+    if !run.removes() && difference.is_none() {
         versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);
     }
     report(findings, &step)?;
+    if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {
+        let message = format!("an upgrade is unfinished, so this run only repairs: {difference}");
+        step.fault(Failure::new(message).with_help("run `provision upgrade`"));
+    }
     // A killed run may have recorded the newcomer already.
     let joining = |(machine, survey): &preflight::Seen<'_>| {
         machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
@@ -189,7 +194,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let mut view = View {
         grown,
         kept,
-        between_versions: versions::difference(&supply.release, &recorded, &seen).is_some(),
+        between_versions: difference.is_some(),
         ..View::new(project, &surveys, roster, founding)?
     };
     if cluster.kubernetes.encrypt_secrets {

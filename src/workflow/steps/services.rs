@@ -4,8 +4,10 @@ use std::net::IpAddr;
 use std::ops::Bound;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::addon::{self, Object, rollout};
-use crate::api::text;
+use crate::api::{Api, count, text};
 use crate::event::{Change, Failure, Outcome};
 use crate::network::{self, proof};
 use crate::spec::ProxyMode;
@@ -83,6 +85,32 @@ pub async fn addons(stage: Stage) -> Result<(), Failure> {
     futures::try_join!(kube_proxy(&stage), addon(&stage, "coredns")).map(drop)
 }
 
+fn window(size: usize) -> Value {
+    json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": size}}}})
+}
+
+/// A DaemonSet's pod on a node that is down takes up its window for good. If a killed run leaves
+/// the window wide, that is drift.
+async fn widen(api: &Api, path: &str) -> Result<bool, Failure> {
+    let set = api.get(path).await?.unwrap_or_default();
+    let is_current = count(&set, "/status/observedGeneration")
+        >= count(&set, "/metadata/generation")
+        && count(&set, "/status/updatedNumberScheduled")
+            >= count(&set, "/status/desiredNumberScheduled");
+    if is_current {
+        return Ok(false);
+    }
+    let nodes = api.list(node::NODES).await?;
+    let down = nodes
+        .iter()
+        .filter(|node| node::ready(node).is_err())
+        .count();
+    if down > 0 {
+        api.merge(path, &window(down + 1)).await?;
+    }
+    Ok(down > 0)
+}
+
 pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
     // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
     if stage.is_plan() || !has_proxy(&stage) {
@@ -113,7 +141,12 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
             Err(Failure::new(format!("{name} has not rolled out: {why}"))
                 .with_output(rollout::explain(api, app).await))
         };
-        stage.waiting(name, rolled_out).await?;
+        let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
+        let result = stage.waiting(name, Box::pin(rolled_out)).await;
+        if is_widened {
+            api.merge(&path, &window(1)).await?;
+        }
+        result?;
         stage
             .step
             .task(format!("check that {name} has rolled out"), Outcome::Ok);

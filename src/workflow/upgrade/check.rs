@@ -6,6 +6,7 @@ use futures::future::try_join_all;
 
 use super::route::{self, Leg, Route};
 use super::{Request, gates, look};
+use crate::api::text;
 use crate::event::{Failure, Outcome};
 use crate::graph::Step;
 use crate::preflight::{self, Findings, Verdict};
@@ -61,7 +62,7 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
 
 pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
-    let (view, findings) = members(&run, &step)?;
+    let (mut view, findings) = members(&run, &step)?;
     checks::report(findings, &step)?;
 
     let mut found = Findings::default();
@@ -71,6 +72,20 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
         Ok(_) => Some(view.api.list(node::NODES).await?),
         Err(_) => None,
     };
+    // A sick worker that is left out is known by its Node alone, like one that does not answer.
+    for node in nodes
+        .iter()
+        .flatten()
+        .filter(|node| node::ready(node).is_err())
+    {
+        let name = text(node, "/metadata/name");
+        let is_left_out = |host: &Arc<Present>| {
+            !host.member.is_keeper() && !run.selects(&host.machine.inventory_name)
+        };
+        if view.present.get(name).is_some_and(is_left_out) {
+            view.present.remove(name);
+        }
+    }
     let observed = look::observe(&run, &view, nodes.as_deref(), &mut found).await?;
     let available = gates::usable(&run, &view)?;
     let stops = Vec::from_iter(available.iter().map(route::stop));
@@ -83,6 +98,7 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
     let leg = |wave| Arc::new(Leg::new(wave, &supply.release, &available));
     let route = Route {
         request,
+        target: supply.release.clone(),
         observed,
         legs: waves.into_iter().map(leg).collect(),
     };

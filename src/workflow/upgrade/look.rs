@@ -20,7 +20,7 @@ use crate::workflow::run::Run;
 
 pub const HOSTS_AT_ONCE: usize = 100;
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
-const NODE: [&str; 4] = ["kubelet", "containerd", "runc", "cni-plugins"];
+const NODE: [&str; 5] = ["kubelet", "containerd", "runc", "cni-plugins", "kubeadm"];
 
 struct Sight<'a> {
     host: &'a Present,
@@ -82,7 +82,23 @@ impl Sight<'_> {
             host.controllers = self.pods(Part::Controllers, &CONTROLLERS)?;
         }
         if member.is_node() {
-            host.node = self.programs(Part::Node, &NODE)?;
+            let installed = &self.host.survey.installed;
+            let is_current = |(component, found): (&str, &Option<String>)| {
+                let ours = self
+                    .host
+                    .survey
+                    .arch()
+                    .and_then(|arch| self.target.image(component, arch));
+                found.is_none() || found.as_ref() == ours.map(|image| &image.name)
+            };
+            let images = [
+                ("pause", &installed.sandbox),
+                ("haproxy", &installed.balancer),
+            ];
+            host.node = self.programs(Part::Node, &NODE)?.map(|at| At {
+                on_target: at.on_target && images.into_iter().all(is_current),
+                ..at
+            });
             host.runtime = Some(self.unit_version("containerd")?);
         }
         Ok(host)

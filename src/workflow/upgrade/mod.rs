@@ -120,9 +120,17 @@ impl Sequence<'_> {
         let Some(part) = leg.wave.work.part() else {
             return self.on_cluster(&name, |stage| Box::pin(moves::addons(stage, own)));
         };
+        let (under_way, waiting): (Vec<_>, Vec<_>) = leg.wave.hosts.iter().partition(|host| {
+            let at = route.host(host).and_then(|host| host.part(part));
+            at.is_some_and(|at| at.moving_to.is_some())
+        });
         let work = move |site| Box::pin(moves::part(site, part, own, route));
         match leg.wave.work {
-            Work::Workers => self.together(&name, &leg.wave.hosts, work),
+            // Those that a killed run took out of service hold the window already.
+            Work::Workers => {
+                self.together(&name, under_way, work.clone());
+                self.together(&name, waiting, work);
+            }
             _ => {
                 (leg.wave.hosts.iter()).for_each(|host| self.together(&name, [host], work.clone()))
             }
@@ -138,10 +146,11 @@ fn travel(graph: &mut Graph, run: &Arc<Run>, route: &Arc<Route>) {
     steps.together("stage", view.present.keys(), |site| moves::stage(site, own));
     let own = route.clone();
     steps.on_cluster("snapshot", |stage| moves::snapshot(stage, own));
-    if route.renews() {
-        let members = view.etcd_hosts().map(|host| &host.member.name);
-        steps.together("certificates", members, moves::renew_etcd);
-    }
+    let (members, own) = (
+        view.etcd_hosts().map(|host| &host.member.name),
+        route.clone(),
+    );
+    steps.together("certificates", members, |site| moves::renew_etcd(site, own));
 
     let is_control_plane =
         |leg: &Arc<Leg>| leg.wave.work.part().is_some_and(|part| part != Part::Node);

@@ -13,6 +13,7 @@ use crate::health::{self, Component};
 use crate::installed::{Mark, Part, stated_version};
 use crate::release::rules::{Minor, plain};
 use crate::shell::Script;
+use crate::ssh::User;
 use crate::survey::Survey;
 use crate::upgrade::{Host, Work};
 use crate::workflow::run::{Site, Stage};
@@ -45,18 +46,6 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
     else {
         return Ok(());
     };
-    // The snapshot from before the first move is the one to go back to, so it is never replaced.
-    let members = hosts.iter().filter_map(|host| host.etcd.as_ref());
-    let is_resumed = servers.iter().any(|at| at.version != *from)
-        || servers
-            .iter()
-            .copied()
-            .chain(members)
-            .any(|at| at.moving_to.is_some());
-    let path = format!(
-        "{SNAPSHOTS}/upgrade-from-{from}{}.db",
-        if is_resumed { "-resumed" } else { "" }
-    );
     let source = hosts
         .iter()
         .find(|host| host.etcd.is_some() && !host.etcd_is_down);
@@ -66,6 +55,16 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
             .warn("no snapshot is taken, since the run that was killed left etcd down");
         return Ok(());
     };
+    // The first may be the only one from before a point of no return, so it is never replaced.
+    let first = format!("{SNAPSHOTS}/upgrade-from-{from}.db");
+    let exists = source
+        .host
+        .run(&User::Root, &sh!("test -e {}", first))
+        .await?;
+    let path = match exists.success() {
+        true => format!("{SNAPSHOTS}/upgrade-from-{from}-latest.db"),
+        false => first,
+    };
     let change = Change::new(format!("save {path} on {}", source.member.name));
     let saving = etcd::snapshot(&source.host, &path);
     stage
@@ -74,8 +73,8 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
 }
 
 /// etcd reads them again for each connection, so it needs no restart.
-pub async fn renew_etcd(site: Site) -> Result<(), Failure> {
-    let (here, renewal) = (&site.here, site.renewal().of_everything());
+pub async fn renew_etcd(site: Site, route: Arc<Route>) -> Result<(), Failure> {
+    let (here, renewal) = (&site.here, route.renewal(&site));
     let certificates = pki::etcd_files(&here.member, &here.survey.held, &site.view.trust, renewal)?;
     site.hold_files("renew etcd's certificates", &certificates)
         .await
@@ -163,7 +162,7 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
         }
     };
     if let Err(failure) = Box::pin(moving).await {
-        return Err(Box::pin(retreat(&site, &trial, failure, is_resumed)).await);
+        return Err(Box::pin(retreat(&site, &trial, part, failure, is_resumed)).await);
     }
     if !site.is_plan() {
         trial.accept(&site).await?;
@@ -186,12 +185,18 @@ async fn unmark(site: &Site) -> Result<(), Failure> {
 }
 
 /// The mark and the cordon go only if the host is known to be as it was.
-async fn retreat(site: &Site, trial: &Trial, mut failure: Failure, is_resumed: bool) -> Failure {
+async fn retreat(
+    site: &Site,
+    trial: &Trial,
+    part: Part,
+    mut failure: Failure,
+    is_resumed: bool,
+) -> Failure {
     if site.is_plan() {
         return failure;
     }
     site.run.turns.workers.close();
-    let (aftermath, is_as_it_was) = match trial.undo(site).await {
+    let (aftermath, is_as_it_was) = match trial.undo(site, part).await {
         Ok(true) => (
             "; its previous files are back, and it is healthy again".to_owned(),
             true,
@@ -220,14 +225,15 @@ async fn retreat(site: &Site, trial: &Trial, mut failure: Failure, is_resumed: b
 async fn replace(site: &Site, part: Part, leg: &Leg, route: &Route) -> Result<(), Failure> {
     match part {
         Part::Etcd => {
+            Box::pin(leave_the_lead(site, leg)).await;
             site.converge(etcd_steps::role(Value::Null)).await?;
             await_etcd_version(site, leg).await
         }
         Part::ApiServer | Part::Controllers => {
             // An earlier move may have renewed certificates since the survey.
             let held = Survey::take(&site.here.host).await?.held;
-            let renewal = match part == Part::ApiServer && leg.is_final && route.renews() {
-                true => site.renewal().of_everything(),
+            let renewal = match part == Part::ApiServer && leg.is_final {
+                true => route.renewal(site),
                 false => site.renewal(),
             };
             let pods: &[Component] = match part {
@@ -253,6 +259,34 @@ async fn replace(site: &Site, part: Part, leg: &Leg, route: &Route) -> Result<()
             }
             Box::pin(await_node(site)).await
         }
+    }
+}
+
+/// The lead may have moved since the plan. It goes to the member that restarts last.
+async fn leave_the_lead(site: &Site, leg: &Leg) {
+    let last = leg
+        .wave
+        .hosts
+        .last()
+        .filter(|last| **last != site.here.member.name);
+    let Some(last) = last
+        .and_then(|last| site.view.present.get(last))
+        .filter(|_| !site.is_plan())
+    else {
+        return;
+    };
+    let handing = async {
+        let (_, seats) = etcd::seats([&last.host]).await?;
+        match seats
+            .iter()
+            .find(|seat| seat.is_at(&last.member.etcd_peer_url()))
+        {
+            Some(heir) => etcd::membership::hand_over(&site.here.host, heir).await,
+            None => Ok(()),
+        }
+    };
+    if let Err(why) = handing.await {
+        site.step.warn(format!("etcd may hold an election: {why}"));
     }
 }
 

@@ -8,10 +8,12 @@ use semver::Version;
 use super::Request;
 use crate::event::Failure;
 use crate::installed::Part;
+use crate::pki::Renewal;
 use crate::release::{File, Image, Release};
 use crate::spec::Cluster;
 use crate::upgrade::{Host, Observed, Stop, Wave};
 use crate::workflow::observe::Present;
+use crate::workflow::run::Stage;
 use crate::workflow::variables;
 
 pub struct Leg {
@@ -23,6 +25,7 @@ pub struct Leg {
 
 pub struct Route {
     pub request: Request,
+    pub target: Release,
     pub observed: Observed,
     pub legs: Vec<Arc<Leg>>,
 }
@@ -119,9 +122,13 @@ impl Route {
             .flat_map(|leg| &leg.wave.hosts)
     }
 
-    /// Whether a new API server is a reason for new certificates.
-    pub fn renews(&self) -> bool {
-        !self.request.keep_certificates && self.hosts_moving(Part::ApiServer).next().is_some()
+    /// New API servers are a reason for new certificates.
+    pub fn renewal(&self, stage: &Stage) -> Renewal {
+        let moves_servers = self.hosts_moving(Part::ApiServer).next().is_some();
+        match moves_servers && !self.request.keep_certificates {
+            true => stage.renewal().of_everything(),
+            false => stage.renewal(),
+        }
     }
 
     /// Everything that `host` will need on the way, each once.
@@ -131,6 +138,14 @@ impl Route {
         host: &Present,
     ) -> Result<(Vec<&File>, Vec<&Image>), Failure> {
         let (mut files, mut images) = (BTreeMap::new(), BTreeMap::new());
+        // Also an image that has new content under its old name, for which nothing moves.
+        if self
+            .host(&host.member.name)
+            .is_some_and(|host| host.selected)
+        {
+            let all = variables::images(cluster, &self.target, host)?;
+            images.extend(all.into_iter().map(|image| (&image.name, image)));
+        }
         for leg in &self.legs {
             let (part, release) = (leg.wave.work.part(), &leg.release);
             if part.is_some() && !leg.wave.hosts.contains(&host.member.name) {

@@ -2,12 +2,15 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::event::Failure;
 use crate::health::Component;
+use crate::installed::Part;
 use crate::role;
 use crate::workflow::run::Site;
+
+const NODE_ROLES: [&str; 4] = ["registries", "containerd", "kubelet", "balancer"];
 
 #[derive(Clone)]
 struct Tried {
@@ -64,9 +67,17 @@ impl Trial {
     }
 
     /// Puts back what this run or a killed one replaced. Gives whether there was any.
-    pub(super) async fn undo(&self, site: &Site) -> Result<bool, Failure> {
-        let mut restored = false;
-        for tried in self.last_first() {
+    pub(super) async fn undo(&self, site: &Site, part: Part) -> Result<bool, Failure> {
+        let (mut restored, mut roles) = (false, self.last_first());
+        // A killed run may have got further than this one. This is all that their handlers read.
+        let variables = json!({"kubelet": {"has_credentials": true}});
+        for role in NODE_ROLES.into_iter().filter(|_| part == Part::Node) {
+            if roles.iter().all(|tried| tried.role != role) {
+                let variables = variables.clone();
+                roles.insert(0, Tried { role, variables });
+            }
+        }
+        for tried in roles {
             let role = site.run.project.role(tried.role)?;
             restored |= role.restore(&site.role_run(tried.variables)?).await?;
         }
