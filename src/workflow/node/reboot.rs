@@ -11,12 +11,11 @@ use crate::addon::rollout::condition;
 use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
 use crate::graph::{Graph, Step};
-use crate::health::Component;
 use crate::ssh::{self, User};
 use crate::workflow::observe::View;
 use crate::workflow::run::{Reach, Run, Site};
 use crate::workflow::steps::{checks, services};
-use crate::{drain, network, node, sh, wait};
+use crate::{drain, node, sh, wait};
 
 /// A connection to a host that has gone down may never say so.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
@@ -115,20 +114,7 @@ async fn restart(site: &Site, old_boot: &str) -> Result<(), Failure> {
 /// Waits for each component, and for a Ready that the kubelet has reported after `since`.
 async fn recover(site: &Site, since: &str) -> Result<(), Failure> {
     let member = &site.here.member;
-    let parts: [(bool, &[Component]); 4] = [
-        (member.etcd.is_some(), &[Component::Etcd]),
-        (member.is_node(), &[Component::Runtime, Component::Kubelet]),
-        (
-            member.is_node() && network::balances_locally(site.cluster()),
-            &[Component::Balancer],
-        ),
-        (member.control_plane, &Component::CONTROL_PLANE),
-    ];
-    let components: Vec<Component> = parts
-        .iter()
-        .filter(|(runs, _)| *runs)
-        .flat_map(|(_, own)| own.iter().copied())
-        .collect();
+    let components = site.here.components(site.cluster());
     let health = site.view.health(&site.here);
     site.waiting(
         "its components",
@@ -150,18 +136,6 @@ async fn recover(site: &Site, since: &str) -> Result<(), Failure> {
         ready.await.map(drop).map_err(not_ready)
     })
     .await
-}
-
-/// CoreDNS has no budget, so only this keeps the next drain from taking its last pod.
-async fn await_services(site: &Site) -> Result<(), Failure> {
-    let nodes = site.view.api.list(node::NODES).await?;
-    let open = nodes
-        .iter()
-        .filter(|node| node::ready(node).is_ok() && node.pointer("/spec/unschedulable").is_none());
-    *site.run.ready_nodes() = open
-        .map(|node| text(node, "/metadata/name").to_owned())
-        .collect();
-    services::rollouts((**site).clone()).await
 }
 
 async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
@@ -215,8 +189,5 @@ async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
         "uncordon the node",
         Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
     );
-    match site.is_plan() {
-        true => Ok(()),
-        false => Box::pin(await_services(&site)).await,
-    }
+    Box::pin(services::rollouts_on_open_nodes(&site)).await
 }
