@@ -11,6 +11,7 @@ use provision::held::Wanted;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
+use crate::etcd_quorum::kill_restore_at;
 use crate::lab::{eventually, succeed};
 
 pub const ETCDCTL: &str = "cd /etc/kubernetes/pki/etcd; etcdctl() { command etcdctl --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert peer.crt --key peer.key \"$@\"; }";
@@ -323,6 +324,12 @@ fn restores_after_total_loss(cluster: &Cluster) {
     restore(cluster, "bare.db", &[])
         .exits(1)
         .says("has no keys");
+    kill_restore_at(cluster, r#""step":"swap""#);
+    cluster
+        .provision(&["reset", "--check"])
+        .exits(0)
+        .says("remove the data in /var/lib/etcd");
+    kill_restore_at(cluster, r#""host":"node3","step":"record""#);
     restore(cluster, "b.age", &["--identity", "key"]).exits(0);
     // With the kubeconfig from before the loss.
     assert_eq!(mark(cluster), "saved");

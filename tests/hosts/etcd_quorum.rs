@@ -21,6 +21,10 @@ for i in $(seq 60); do yes | head -c 1000000 | etcdctl put filler || true; etcdc
             .says("etcd is full"),
     );
     cluster
+        .provision(&["node", "remove", "node3", "--check"])
+        .exits(1)
+        .says("has the alarm NOSPACE");
+    cluster
         .provision(&["etcd", "defrag", "--check"])
         .exits(0)
         .says("clear the alarm");
@@ -45,12 +49,8 @@ for i in $(seq 60); do yes | head -c 1000000 | etcdctl put filler || true; etcdc
     }
 }
 
-fn finishes_after_a_kill_and_a_power_cut(cluster: &Cluster) {
-    set_mark(cluster, "saved");
-    cluster
-        .provision(&["etcd", "backup", "--out", "b.tar"])
-        .exits(0);
-    set_mark(cluster, "later");
+/// Restores `b.tar` one host at a time, and kills the run at the first change that has these words.
+pub fn kill_restore_at(cluster: &Cluster, words: &str) {
     let mut command = cluster.command(&[
         "etcd", "restore", "--from", "b.tar", "--yes", "--output", "json", "--forks", "1",
     ]);
@@ -58,10 +58,20 @@ fn finishes_after_a_kill_and_a_power_cut(cluster: &Cluster) {
     let mut events = BufReader::new(run.stdout.take().unwrap())
         .lines()
         .map(Result::unwrap);
-    let swapped = events.any(|line| line.contains("move the old data"));
+    let reached =
+        events.any(|line| line.contains(words) && line.contains(r#""outcome":"changed""#));
     run.kill().unwrap();
     run.wait().unwrap();
-    assert!(swapped);
+    assert!(reached, "{words}");
+}
+
+fn finishes_after_a_kill_and_a_power_cut(cluster: &Cluster) {
+    set_mark(cluster, "saved");
+    cluster
+        .provision(&["etcd", "backup", "--out", "b.tar"])
+        .exits(0);
+    set_mark(cluster, "later");
+    kill_restore_at(cluster, r#""step":"swap""#);
 
     cluster
         .provision(&["apply"])
