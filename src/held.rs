@@ -45,11 +45,16 @@ impl Wanted {
         Self { reason, ..self }
     }
 
-    fn change(&self) -> Change {
+    /// Its path, and why it is written.
+    pub fn label(&self) -> String {
         match &self.reason {
-            Some(reason) => Change::new(format!("write {} ({reason})", self.path)),
-            None => Change::new(format!("write {}", self.path)),
+            Some(reason) => format!("{} ({reason})", self.path),
+            None => self.path.clone(),
         }
+    }
+
+    fn change(&self) -> Change {
+        Change::new(format!("write {}", self.label()))
     }
 
     pub async fn write(&self, host: &ssh::Host) -> Result<(), Failure> {
@@ -68,7 +73,7 @@ impl Held {
     pub fn probe() -> Script {
         sh!(
             r#"set --
-for file in {identity} {roster} {client} {kubernetes}/*.conf {pki}/*.* {pki}/etcd/*.*; do
+for file in {identity} {roster} {client} {server} {failure} {kubernetes}/*.conf {pki}/*.* {pki}/etcd/*.*; do
   [ -f "$file" ] && set -- "$@" "$file"
 done
 [ $# -gt 0 ] || exit 0
@@ -76,6 +81,8 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
             identity = layout::IDENTITY,
             roster = layout::ROSTER,
             client = layout::KUBELET_CLIENT,
+            server = layout::KUBELET_SERVER,
+            failure = layout::RENEWAL_FAILURE,
             kubernetes = layout::KUBERNETES,
             pki = layout::PKI,
         )
@@ -104,6 +111,15 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
 
     pub fn get(&self, path: &str) -> Option<&str> {
         self.0.get(path).map(|(text, _)| text.as_str())
+    }
+
+    /// The file as the host holds it, for putting it back.
+    pub fn copy(&self, path: &str) -> Option<Wanted> {
+        let (text, mode) = self.0.get(path)?;
+        Some(Wanted {
+            mode: *mode,
+            ..Wanted::public(path, text)
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

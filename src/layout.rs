@@ -30,6 +30,13 @@ pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 pub const PROXY_RECORD: &str = "/var/lib/provision/proxy-mode";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const KUBELET_SERVER: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
+/// On the control planes, from the first rotation of an authority or key onward.
+pub const ROTATION: &str = "/etc/kubernetes/pki/rotation.json";
+/// A host's certificates as they were before its last renewal, under their full paths.
+pub const REPLACED: &str = "/var/lib/provision/replaced";
+/// Present while the last run of the renewal timer has failed: `1 TIME REASON`.
+pub const RENEWAL_FAILURE: &str = "/var/lib/provision/renewal-failed";
 pub const ETCD_DATA: &str = "/var/lib/etcd/member";
 /// etcd makes its data folder even when it then refuses to start. Only a member has a log.
 pub const ETCD_LOG: &str = "/var/lib/etcd/member/wal";

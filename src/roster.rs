@@ -100,7 +100,7 @@ impl Member {
     }
 }
 
-fn read<T: DeserializeOwned>(held: &Held, path: &str) -> Result<Option<T>, Failure> {
+pub(crate) fn read<T: DeserializeOwned>(held: &Held, path: &str) -> Result<Option<T>, Failure> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,

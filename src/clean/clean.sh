@@ -82,7 +82,7 @@ for name in apiserver apiserver-kubelet-client apiserver-etcd-client front-proxy
   etcd/server etcd/peer etcd/healthcheck-client etcd/ca; do
   remove "/etc/kubernetes/pki/$name.crt" "/etc/kubernetes/pki/$name.key"
 done
-for name in sa.key sa.pub secrets-plain.yaml secrets-encrypted.yaml encryption.key; do
+for name in sa.key sa.pub ca-signer.crt rotation.json secrets-plain.yaml secrets-encrypted.yaml encryption.key; do
   remove "/etc/kubernetes/pki/$name"
 done
 erase /etc/kubernetes/api-balancer

@@ -50,7 +50,7 @@ pub struct Status {
 
 /// For the commands that change the cluster.
 #[derive(Debug, Args)]
-struct Changing {
+pub(super) struct Changing {
     #[command(flatten)]
     source: Source,
     /// Only show the plan
@@ -121,22 +121,36 @@ pub struct Restore {
     shared: Changing,
 }
 
-fn print(session: &Session, kind: &str, result: &(impl Display + Serialize)) -> Result<(), Error> {
+pub(super) fn print(
+    session: &Session,
+    kind: &str,
+    result: &(impl Display + Serialize),
+) -> Result<(), Error> {
     let fields = serde_json::to_value(result)
         .map_err(|error| Failure::new(format!("cannot encode the result: {error}")))?;
     session.print(kind, &result.to_string(), fields)
 }
 
 impl Changing {
-    fn load(&self, session: &mut Session) -> Result<Arc<workflow::Project>, Error> {
+    pub fn load(&self, session: &mut Session) -> Result<Arc<workflow::Project>, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
         session.load_for_hosts(&self.source, &self.login)
     }
 
-    async fn run(
+    pub async fn run(
         &self,
         session: &Session,
         destructive: bool,
+        graph: impl Fn(Options) -> Result<Graph, Problems>,
+    ) -> Result<Exit, Error> {
+        self.advising(session, destructive, None, graph).await
+    }
+
+    pub async fn advising(
+        &self,
+        session: &Session,
+        destructive: bool,
+        advice: Option<String>,
         graph: impl Fn(Options) -> Result<Graph, Problems>,
     ) -> Result<Exit, Error> {
         let build = |mode| {
@@ -150,7 +164,7 @@ impl Changing {
             build: &build,
             flags: &self.running,
             destructive,
-            advice: None,
+            advice,
         };
         match self.check {
             true => job.plan(session, false).await,

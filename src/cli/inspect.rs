@@ -1,11 +1,15 @@
 //! `status` and `kubeconfig`: they ask the hosts, and change nothing.
 
+use std::time::Duration;
+
 use clap::Args;
 
 use super::flags::{Login, Source};
 use super::session::Session;
 use super::{Error, Exit};
 use crate::event::Failure;
+use crate::pki::Profile;
+use crate::problem::Problem;
 use crate::workflow::{kubeconfig, status};
 
 #[derive(Debug, Args)]
@@ -42,25 +46,59 @@ impl Status {
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-The output holds an administrator's key: keep it private.
+The output holds a key: keep it private. It is an administrator's, unless --user
+names somebody. The SSH login is -u.
 
 Examples:
   (umask 077; provision kubeconfig > admin.conf)
-  provision kubeconfig --server https://api.example.org:6443")]
+  provision kubeconfig --server https://api.example.org:6443
+  provision kubeconfig --user alice --group developers --ttl 8h")]
+#[command(mut_arg("user", |login| login.long(None)))]
 pub struct Kubeconfig {
     #[command(flatten)]
     source: Source,
     /// The API address to put in the kubeconfig
     #[arg(long, value_name = "URL")]
     server: Option<String>,
+    /// Issue it for this Kubernetes user
+    #[arg(long = "user", value_name = "NAME", value_parser = name)]
+    subject: Option<String>,
+    /// The user's group
+    #[arg(long, value_name = "NAME", value_parser = name, requires = "subject")]
+    group: Vec<String>,
+    /// How long it is valid; for a user, 8h by default
+    #[arg(long, value_name = "TIME", value_parser = ttl)]
+    ttl: Option<Duration>,
     #[command(flatten)]
     login: Login,
 }
 
+fn name(text: &str) -> Result<String, &'static str> {
+    match text.trim().is_empty() || text.contains(char::is_control) {
+        true => Err("it is empty, or is not one line"),
+        false => Ok(text.to_owned()),
+    }
+}
+
+fn ttl(text: &str) -> Result<Duration, &'static str> {
+    const DECADE: Duration = Duration::from_secs(3653 * 24 * 3600);
+    let time = humantime::parse_duration(text).ok();
+    time.filter(|time| (Duration::from_secs(1)..=DECADE).contains(time))
+        .ok_or("write a time from 1s to 10y, such as 30m or 8h")
+}
+
 impl Kubeconfig {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        if self.group.len() > 1 {
+            let problem = Problem::new("--group can be given only once");
+            return Err(problem
+                .help("bind the other roles to the user's name")
+                .into());
+        }
         let project = session.load_for_hosts(&self.source, &self.login)?;
-        let issuing = kubeconfig::issue(&project, self.server.clone());
+        let group = self.group.first().map(String::as_str);
+        let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));
+        let issuing = kubeconfig::issue_for(&project, self.server.clone(), user, self.ttl);
         let text = session.unless_interrupted(issuing).await??;
         session.print_document("kubeconfig", &text)?;
         Ok(Exit::Done)

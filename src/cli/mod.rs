@@ -1,6 +1,7 @@
 //! The command line. Each command group has a file; `run` is what those that change things share.
 
 mod apply;
+mod certs;
 mod etcd;
 mod flags;
 mod inspect;
@@ -70,8 +71,11 @@ enum Command {
     Status(inspect::Status),
     /// Show the updates that are available
     Upgrade(upgrade::Upgrade),
-    /// Print an admin kubeconfig
+    /// Print a kubeconfig: an administrator's, or a user's
     Kubeconfig(inspect::Kubeconfig),
+    /// Check, renew or rotate certificates
+    #[command(subcommand)]
+    Certs(certs::Certs),
     /// Show, defragment, back up or restore etcd
     #[command(subcommand)]
     Etcd(etcd::Etcd),
@@ -97,6 +101,7 @@ impl Command {
             Self::Status(command) => command.run(session).await,
             Self::Upgrade(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
+            Self::Certs(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
             Self::Node(command) => command.run(session).await,
             Self::Reset(command) => command.run(session).await,

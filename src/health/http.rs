@@ -1,10 +1,12 @@
 //! Asking a health endpoint on a host's loopback address.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
 };
@@ -13,6 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, DigitallySignedStruct, SignatureScheme};
 use tower::BoxError;
 
+use crate::pki::Details;
 use crate::ssh;
 
 pub const LOOPBACK: &str = "127.0.0.1";
@@ -47,6 +50,28 @@ async fn exchange(
     }
 }
 
+async fn handshake(stream: ssh::Stream) -> Result<TlsStream<ssh::Stream>, BoxError> {
+    let config = crate::api::client_config()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyCertificate));
+    let tls = TlsConnector::from(Arc::new(config.with_no_client_auth()));
+    Ok(tls.connect(ServerName::try_from(LOOPBACK)?, stream).await?)
+}
+
+/// The certificate that `host` serves at `address`, whether or not it is valid.
+pub async fn served(host: &ssh::Host, address: IpAddr, port: u16) -> Result<Details, String> {
+    let asking = async {
+        let stream = handshake(host.dial(&address.to_string(), port).await?).await?;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let details = chain.first().and_then(|own| Details::of_der(own));
+        details.ok_or_else(|| BoxError::from("its certificate cannot be read"))
+    };
+    match tokio::time::timeout(LIMIT, asking).await {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("port {port} does not answer")),
+    }
+}
+
 pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<(), String> {
     reply(host, scheme, port, path).await.map(drop)
 }
@@ -62,17 +87,7 @@ pub async fn reply(
         let stream = host.dial(LOOPBACK, port).await?;
         match scheme {
             Scheme::Http => exchange(stream, path).await,
-            Scheme::Https => {
-                let config = crate::api::client_config()?
-                    .dangerous()
-                    .with_custom_certificate_verifier(Arc::new(AnyCertificate));
-                let tls = TlsConnector::from(Arc::new(config.with_no_client_auth()));
-                exchange(
-                    tls.connect(ServerName::try_from(LOOPBACK)?, stream).await?,
-                    path,
-                )
-                .await
-            }
+            Scheme::Https => exchange(handshake(stream).await?, path).await,
         }
     };
     match tokio::time::timeout(LIMIT, asking).await {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use self::http::Scheme;
+pub use self::http::served;
 use crate::api::Api;
 use crate::event::Failure;
 use crate::release::rules::Minor;

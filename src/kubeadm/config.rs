@@ -1,5 +1,7 @@
 //! kubeadm's input, and the kubelet's configuration.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -34,7 +36,12 @@ fn literal(value: &str) -> String {
 }
 
 /// One static pod's settings. `inputs` stands for the files that it reads only at start.
-fn component(name: &str, ours: &[(&str, &str)], users: &Component, inputs: Option<&str>) -> Value {
+fn component(
+    name: &str,
+    ours: &[(&str, &str)],
+    users: &Component,
+    inputs: Option<&Inputs>,
+) -> Value {
     let mut arguments: IndexMap<&str, &str> = ours.iter().copied().collect();
     let values: Vec<String> = users
         .extra_args
@@ -48,11 +55,14 @@ fn component(name: &str, ours: &[(&str, &str)], users: &Component, inputs: Optio
             .zip(&values)
             .map(|(name, value)| (name.as_str(), value.as_str())),
     );
-    // The name lets scripts find the process; the revision makes the kubelet replace the pod.
-    let revision = inputs.map(pki::revision);
+    // The name lets scripts find the process; the two hashes make the kubelet replace the pod.
+    let revision = inputs.filter(|_| name == "kube-apiserver");
+    let revision = revision.map(|own| pki::revision(&own.api_server));
+    let stamp = inputs.and_then(|own| own.certificates.get(name));
     let environment = [("PROVISION_POD", name)]
         .into_iter()
-        .chain(revision.as_deref().map(|own| ("PROVISION_REVISION", own)));
+        .chain(revision.as_deref().map(|own| ("PROVISION_REVISION", own)))
+        .chain(stamp.map(|own| (pki::stamp::VARIABLE, own.as_str())));
     let mut settings = json!({"extraArgs": pairs(arguments), "extraEnvs": pairs(environment)});
     if !users.extra_volumes.is_empty() {
         let volumes = Vec::from_iter(users.extra_volumes.iter().map(volume));
@@ -73,9 +83,10 @@ fn volume(volume: &Volume) -> Value {
 
 /// What each static pod reads only at start, on one host.
 pub struct Inputs {
+    /// The text of the files that `cluster.yaml` gives it.
     pub api_server: String,
-    pub controller_manager: String,
-    pub scheduler: String,
+    /// Each pod's [`pki::stamp`].
+    pub certificates: BTreeMap<&'static str, String>,
 }
 
 /// The ClusterConfiguration: for one host's manifests with `inputs`, for the cluster without.
@@ -98,6 +109,13 @@ pub fn cluster(
         ("shutdown-watch-termination-grace-period", "1s"),
         ("shutdown-delay-duration", "3s"),
     ];
+    let (authority, signer) = (layout::pki("ca.crt"), layout::pki(pki::SIGNER_FILE));
+    if roster
+        .nodes()
+        .all(|node| signs_kubelet(cluster, &node.name))
+    {
+        api_arguments.push(("kubelet-certificate-authority", &authority));
+    }
     let encryption = encryption.map(Phase::path);
     api_arguments.extend(
         encryption
@@ -108,7 +126,7 @@ pub fn cluster(
         "kube-apiserver",
         &api_arguments,
         &kubernetes.apiserver,
-        inputs.map(|own| own.api_server.as_str()),
+        inputs,
     );
     if let Some(fields) = api_server.as_object_mut() {
         let names = ["localhost", "127.0.0.1"]
@@ -116,8 +134,13 @@ pub fn cluster(
             .chain(kubernetes.api.sans.iter().map(String::as_str));
         fields.insert("certSANs".into(), names.collect());
     }
-    // Pod blocks come from the roster, so that routes can be laid before a node has joined.
-    let manager_arguments = [("allocate-node-cidrs", "false")];
+    let validity = format!("{}s", cluster.certificates.validity.as_secs());
+    let manager_arguments = [
+        // Pod blocks come from the roster, so that routes can be laid before a node has joined.
+        ("allocate-node-cidrs", "false"),
+        ("cluster-signing-cert-file", &signer),
+        ("cluster-signing-duration", &validity),
+    ];
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
@@ -125,8 +148,8 @@ pub fn cluster(
         "kubernetesVersion": format!("v{}", tagged.as_ref().unwrap_or(&release.version)),
         "imageRepository": release.image_repository(),
         "controlPlaneEndpoint": network::api_endpoint(cluster),
-        "encryptionAlgorithm": "ECDSA-P256",
-        "certificateValidityPeriod": format!("{}s", cluster.certificates.validity.as_secs()),
+        "encryptionAlgorithm": cluster.certificates.key_type.name(),
+        "certificateValidityPeriod": validity,
         "networking": {
             "podSubnet": network::pod_ranges(&cluster.network),
             "serviceSubnet": network::service_ranges(&cluster.network),
@@ -139,8 +162,8 @@ pub fn cluster(
             "keyFile": layout::pki("apiserver-etcd-client.key"),
         }},
         "apiServer": api_server,
-        "controllerManager": component("kube-controller-manager", &manager_arguments, &kubernetes.controller_manager, inputs.map(|own| own.controller_manager.as_str())),
-        "scheduler": component("kube-scheduler", &[], &kubernetes.scheduler, inputs.map(|own| own.scheduler.as_str())),
+        "controllerManager": component("kube-controller-manager", &manager_arguments, &kubernetes.controller_manager, inputs),
+        "scheduler": component("kube-scheduler", &[], &kubernetes.scheduler, inputs),
         "dns": {"disabled": true},
         "proxy": {"disabled": true},
     })
@@ -238,11 +261,20 @@ pub fn allows_cgroup_v1(cluster: &Cluster, node: &str) -> bool {
     users_kubelet(cluster, node).get("failCgroupV1") == Some(&json!(false))
 }
 
+/// Whether the cluster signs what the node's kubelet serves: the user has chosen nothing else.
+pub fn signs_kubelet(cluster: &Cluster, node: &str) -> bool {
+    let users = users_kubelet(cluster, node);
+    users.get("tlsCertFile").is_none() && users.get("serverTLSBootstrap") != Some(&json!(false))
+}
+
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
 pub fn kubelet(cluster: &Cluster, member: &Member, facts: &Facts) -> Value {
     let mut config = shared_kubelet(cluster);
     let resolver = facts.pod_resolver().unwrap_or(layout::POD_RESOLVER);
     merge(&mut config, &json!({"resolvConf": resolver}));
+    if signs_kubelet(cluster, &member.name) {
+        merge(&mut config, &json!({"serverTLSBootstrap": true}));
+    }
     if facts.container {
         merge(&mut config, &json!({"failSwapOn": false}));
     }

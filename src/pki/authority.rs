@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, SerialNumber,
 };
 use time::OffsetDateTime;
+use x509_parser::der_parser::asn1_rs::Tag;
+use x509_parser::prelude::{ParsedExtension, X509Name};
 
-use super::Profile;
+use super::inspect::first_certificate;
+use super::{Details, KeyType, Profile, pem};
 use crate::event::Failure;
 use crate::secret::Secret;
 
@@ -23,6 +26,7 @@ pub struct Pair {
     pub key: Secret,
 }
 
+/// Its key signs. Its text holds its own certificate, then any other that is trusted beside it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Authority(pub Pair);
 
@@ -54,16 +58,94 @@ fn parameters(
     Ok(params)
 }
 
+fn authority_parameters(common_name: &str) -> Result<CertificateParams, Failure> {
+    let mut params = parameters(&[], common_name, AUTHORITY_VALIDITY)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params)
+}
+
+/// Names are compared byte by byte, so each string keeps its type.
+fn copy_name(name: &X509Name<'_>) -> Option<DistinguishedName> {
+    let mut copy = DistinguishedName::new();
+    for attribute in name.iter_attributes() {
+        let text = attribute.as_str().ok()?;
+        let value = match attribute.attr_value().tag() {
+            Tag::PrintableString => DnValue::PrintableString(text.try_into().ok()?),
+            Tag::Ia5String => DnValue::Ia5String(text.try_into().ok()?),
+            _ => DnValue::Utf8String(text.to_owned()),
+        };
+        let kind = Vec::from_iter(attribute.attr_type().iter()?);
+        copy.push(DnType::from_oid(&kind), value);
+    }
+    Some(copy)
+}
+
 impl Authority {
     pub fn create(common_name: &str) -> Result<Self, Failure> {
-        let mut params = parameters(&[], common_name, AUTHORITY_VALIDITY)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate()?;
-        Ok(Self(Pair {
-            certificate: params.self_signed(&key)?.pem(),
-            key: Secret::new(key.serialize_pem()),
-        }))
+        Self::create_with(common_name, KeyType::default())
+    }
+
+    pub fn create_with(common_name: &str, key_type: KeyType) -> Result<Self, Failure> {
+        let (params, key) = (authority_parameters(common_name)?, key_type.generate()?);
+        let certificate = params.self_signed(&KeyPair::from_pem(key.expose())?)?.pem();
+        Ok(Self(Pair { certificate, key }))
+    }
+
+    /// Why `certificate` cannot serve as an authority's, if it cannot.
+    pub fn unfit(certificate: &str) -> Option<&'static str> {
+        let block = first_certificate(certificate);
+        let Some(found) = block.as_ref().and_then(|block| block.parse_x509().ok()) else {
+            return Some("is not a certificate");
+        };
+        let subject = found.subject();
+        let attributes = subject.iter_attributes().count();
+        let may_sign = found.key_usage().ok().flatten();
+        if !found.is_ca() || may_sign.is_some_and(|usage| !usage.value.key_cert_sign()) {
+            Some("is not an authority's certificate: it may not sign others")
+        } else if attributes == 0
+            || subject.iter().any(|set| set.iter().count() != 1)
+            || copy_name(subject).is_none_or(|copy| copy.iter().count() != attributes)
+        {
+            Some("has a subject that is empty, repeats an attribute, or is not in UTF-8")
+        } else {
+            None
+        }
+    }
+
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>, Failure> {
+        let signer = KeyPair::from_pem(self.0.key.expose())?;
+        Ok(Issuer::from_ca_cert_pem(self.certificate(), signer)?)
+    }
+
+    /// A certificate for `other`'s name and key, with which whoever trusts `self` accepts what
+    /// `other` signs.
+    pub fn vouch_for(&self, other: &Self) -> Result<String, Failure> {
+        let unreadable = || Failure::new("the new authority's certificate cannot be read");
+        let block = first_certificate(other.certificate()).ok_or_else(unreadable)?;
+        let theirs = block.parse_x509().map_err(|_| unreadable())?;
+        let mut params = authority_parameters("")?;
+        params.distinguished_name = copy_name(theirs.subject()).ok_or_else(unreadable)?;
+        params.use_authority_key_identifier_extension = true;
+        for extension in theirs.extensions() {
+            if let ParsedExtension::SubjectKeyIdentifier(id) = extension.parsed_extension() {
+                params.key_identifier_method = KeyIdMethod::PreSpecified(id.0.to_vec());
+            }
+        }
+        let key = KeyPair::from_pem(other.0.key.expose())?;
+        Ok(params.signed_by(&key, &self.issuer()?)?.pem())
+    }
+
+    /// Whether `certificate` is its own, or one that is trusted beside it.
+    pub fn trusts(&self, certificate: &str) -> bool {
+        let wanted = pem::first(certificate);
+        pem::certificates(self.certificate()).any(|own| own == wanted)
+    }
+
+    /// Its own certificate, if another authority signed that.
+    pub(super) fn as_intermediate(&self) -> Option<String> {
+        let own = Details::read(self.certificate())?;
+        (own.subject != own.issuer).then(|| pem::first(self.certificate()))
     }
 
     pub fn certificate(&self) -> &str {
@@ -101,15 +183,12 @@ impl Authority {
         let (key, key_pem) = match kept {
             Some(kept) => kept,
             None => {
-                let key = KeyPair::generate()?;
-                let pem = Secret::new(key.serialize_pem());
-                (key, pem)
+                let pem = KeyType::default().generate()?;
+                (KeyPair::from_pem(pem.expose())?, pem)
             }
         };
-        let signer = KeyPair::from_pem(self.0.key.expose())?;
-        let issuer = Issuer::from_ca_cert_pem(self.certificate(), signer)?;
         Ok(Pair {
-            certificate: params.signed_by(&key, &issuer)?.pem(),
+            certificate: params.signed_by(&key, &self.issuer()?)?.pem(),
             key: key_pem,
         })
     }

@@ -1,6 +1,6 @@
 //! The key that encrypts Secrets in etcd, and the two ways in which an API server can hold it.
 //!
-//! Both configurations are on every control plane, and never change. A server's manifest names
+//! Both configurations are on every control plane, and change only with the key. A server's manifest names
 //! one of them, so its phase can be observed, and is undone with the manifest.
 
 use base64::Engine;
@@ -76,8 +76,17 @@ pub fn read_key(text: &str) -> Option<Secret> {
 
 /// The key comes first, so that no crash leaves a configuration whose key seems lost.
 pub fn files(key: &Secret) -> Vec<Wanted> {
+    files_reading(key, &[key.expose()])
+}
+
+/// `key` writes. It is among `all`, whose order gives each the name that its Secrets carry.
+pub(super) fn files_reading(key: &Secret, all: &[&str]) -> Vec<Wanted> {
+    let mut numbered = Vec::from_iter(all.iter().zip(1_u32..));
+    numbered.sort_by_key(|(secret, _)| **secret != key.expose());
+    let entry = |(secret, number)| json!({"name": format!("key{number}"), "secret": secret});
+    let keys = Vec::from_iter(numbered.into_iter().map(entry));
     let config = |phase: Phase| {
-        let encrypted = json!({"secretbox": {"keys": [{"name": "key1", "secret": key.expose()}]}});
+        let encrypted = json!({"secretbox": {"keys": keys}});
         let plain = json!({"identity": {}});
         // The first provider writes.
         let providers = match phase {

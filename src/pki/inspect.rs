@@ -8,18 +8,25 @@ use rcgen::KeyPair;
 use time::OffsetDateTime;
 use x509_parser::prelude::{GeneralName, Pem, X509Certificate};
 
-use super::{Authority, Pair, Profile};
+use super::{Authority, KeyType, Leaf, Leaves, Pair, Profile};
+use crate::spec::Certificates;
 
 /// What a certificate says.
 #[derive(Clone, Debug)]
 pub struct Details {
     pub common_name: String,
     pub names: BTreeSet<String>,
+    pub subject: String,
+    pub issuer: String,
+    /// In hexadecimal.
+    pub serial: String,
+    pub not_before: OffsetDateTime,
     pub not_after: OffsetDateTime,
+    pub key_type: Option<KeyType>,
     public_key: Vec<u8>,
 }
 
-fn first_certificate(text: &str) -> Option<Pem> {
+pub(super) fn first_certificate(text: &str) -> Option<Pem> {
     Pem::iter_from_buffer(text.as_bytes())
         .map_while(Result::ok)
         .find(|pem| pem.label == "CERTIFICATE")
@@ -49,17 +56,22 @@ fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
 impl Details {
     /// Reads the first certificate in a PEM text.
     pub fn read(text: &str) -> Option<Self> {
-        let pem = first_certificate(text)?;
-        let certificate = pem.parse_x509().ok()?;
-        let common_name = certificate
-            .subject()
-            .iter_common_name()
-            .next()?
-            .as_str()
-            .ok()?;
+        Self::of_der(&first_certificate(text)?.contents)
+    }
+
+    pub fn of_der(bytes: &[u8]) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(bytes).ok()?;
+        let common_name = certificate.subject().iter_common_name().next();
+        let common_name = common_name.and_then(|name| name.as_str().ok());
+        let key = certificate.public_key().parsed().ok();
         Some(Self {
-            common_name: common_name.to_owned(),
+            common_name: common_name.unwrap_or_default().to_owned(),
             names: alternative_names(&certificate),
+            subject: certificate.subject().to_string(),
+            issuer: certificate.issuer().to_string(),
+            serial: hex::encode_upper(certificate.serial.to_bytes_be()),
+            key_type: key.as_ref().and_then(KeyType::of),
+            not_before: certificate.validity().not_before.to_datetime(),
             not_after: certificate.validity().not_after.to_datetime(),
             public_key: certificate.public_key().subject_public_key.data.to_vec(),
         })
@@ -99,6 +111,10 @@ pub struct Renewal {
     pub validity: Duration,
     pub before: Duration,
     pub now: OffsetDateTime,
+    /// `None` accepts any.
+    pub key_type: Option<KeyType>,
+    /// Renewed even if nothing is wrong with them.
+    pub forced: Leaves,
 }
 
 impl Renewal {
@@ -106,6 +122,32 @@ impl Renewal {
     pub fn of_everything(self) -> Self {
         let before = Duration::from_secs(u32::MAX.into());
         Self { before, ..self }
+    }
+
+    pub fn new(settings: &Certificates) -> Self {
+        Self {
+            validity: settings.validity,
+            before: settings.renew_before,
+            now: OffsetDateTime::now_utc(),
+            key_type: Some(settings.key_type),
+            forced: Leaves::default(),
+        }
+    }
+
+    /// A kubelet picks its own keys, and its own moment between 70% and 90% of a certificate's
+    /// life. It is left that time, unless `before` asks for renewal in the first half.
+    pub fn for_leaf(self, leaf: Leaf, found: Option<&Pair>) -> Self {
+        if !Leaf::KUBELET.contains(&leaf) {
+            return self;
+        }
+        let details = found.and_then(|pair| Details::read(&pair.certificate));
+        let life = details.map(|own| (own.not_after - own.not_before).unsigned_abs());
+        let life = life.filter(|life| self.before < *life / 2);
+        Self {
+            before: life.map_or(self.before, |life| self.before.min(life / 10)),
+            key_type: None,
+            ..self
+        }
     }
 
     /// Why `found` cannot stay, if it cannot.
@@ -140,6 +182,12 @@ impl Renewal {
                 "still names {}",
                 listed(details.names.difference(&wanted).collect())
             ))
+        } else if let Some(wanted) = self.key_type.filter(|own| details.key_type != Some(*own)) {
+            Some(format!("its key is not {}", wanted.name()))
+        } else if details.not_before > self.now {
+            Some(format!("not valid until {}", details.not_before.date()))
+        } else if details.not_after < self.now {
+            Some(format!("expired on {}", details.not_after.date()))
         } else if details.not_after - self.now <= self.before {
             Some(format!("expires on {}", details.not_after.date()))
         } else {
@@ -166,13 +214,20 @@ mod tests {
             validity: DAY * 30,
             before: DAY * 5,
             now: OffsetDateTime::now_utc(),
+            key_type: Some(KeyType::EcdsaP256),
+            forced: Leaves::default(),
         };
+        let rsa = KeyType::Rsa2048.generate().unwrap();
         let issue =
             |by: &Authority, profile: &Profile, days| by.issue(profile, None, DAY * days).unwrap();
         let good = issue(&authority, &wanted, 30);
         let other_key = issue(&authority, &wanted, 30).key;
         for (pair, reason) in [
             (good.clone(), ""),
+            (
+                authority.issue(&wanted, Some(&rsa), DAY * 30).unwrap(),
+                "its key is not ECDSA-P256",
+            ),
             (issue(&authority, &wanted, 4), "expires on"),
             (
                 issue(&authority, &profile(&["a.example"]), 30),
@@ -208,6 +263,28 @@ mod tests {
                 found.starts_with(reason) && found.is_empty() == reason.is_empty(),
                 "{found}"
             );
+        }
+    }
+
+    #[test]
+    fn a_kubelet_is_left_time_to_renew_its_own() {
+        let authority = Authority::create("ca").unwrap();
+        let pair = authority.issue(&profile(&[]), None, DAY * 365).unwrap();
+        for (leaf, before, days) in [
+            (Leaf::Admin, 60, 60),
+            (Leaf::KubeletClient, 60, 36),
+            (Leaf::KubeletServer, 10, 10),
+            (Leaf::KubeletServer, 300, 300),
+        ] {
+            let renewal = Renewal {
+                validity: DAY * 365,
+                before: DAY * before,
+                now: OffsetDateTime::now_utc(),
+                key_type: None,
+                forced: Leaves::default(),
+            };
+            let margin = renewal.for_leaf(leaf, Some(&pair)).before;
+            assert_eq!(margin.as_secs() / DAY.as_secs(), days, "{leaf:?}");
         }
     }
 

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use super::Pair;
 use crate::secret::Secret;
 
+const AUTHORITY: &str = "/clusters/0/cluster/certificate-authority-data";
+
 /// One way to the API.
 pub struct Server {
     pub name: String,
@@ -71,4 +73,19 @@ pub fn credentials(text: &str) -> Option<Pair> {
         certificate: decoded("client-certificate-data")?,
         key: Secret::new(decoded("client-key-data")?),
     })
+}
+
+/// The first cluster's embedded authorities.
+pub fn authority(text: &str) -> Option<String> {
+    let config: Value = serde_yaml::from_str(text).ok()?;
+    let encoded = config.pointer(AUTHORITY)?.as_str()?;
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
+}
+
+/// A kubeconfig that another program wrote, made to trust `bundle`. `None` if it needs no change.
+pub fn trusting(text: &str, bundle: &str) -> Option<String> {
+    authority(text).filter(|own| own != bundle)?;
+    let mut config: Value = serde_yaml::from_str(text).ok()?;
+    *config.pointer_mut(AUTHORITY)? = json!(BASE64_STANDARD.encode(bundle));
+    Some(crate::template::to_yaml(&config))
 }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use super::kubeconfig::{self, Server};
-use super::trust::pair;
-use super::{Authority, Details, Pair, Renewal, Trust};
+use super::leaf::{Form, etcd_profile, node_profile};
+use super::{Details, Leaf, Pair, Renewal, Trust, pem};
 use crate::event::Failure;
 use crate::held::{Held, Wanted};
 use crate::layout;
@@ -53,70 +53,62 @@ impl Profile {
 /// Decides, file by file, between what a host holds and a new certificate.
 struct Issuing<'a> {
     held: &'a Held,
+    trust: &'a Trust,
     renewal: Renewal,
-    files: Vec<Wanted>,
 }
 
 impl Issuing<'_> {
-    fn settle(
-        &self,
-        found: Option<Pair>,
-        profile: &Profile,
-        by: &Authority,
-    ) -> Result<(Pair, Option<String>), Failure> {
-        match (self.renewal.reason(found.as_ref(), profile, by), found) {
-            (None, Some(found)) => Ok((found, None)),
-            (reason, found) => {
-                let key = found.as_ref().map(|found| &found.key);
-                Ok((by.issue(profile, key, self.renewal.validity)?, reason))
+    /// Gives a reason with a certificate that is new.
+    fn settle(&self, leaf: Leaf, profile: &Profile) -> Result<(Pair, Option<String>), Failure> {
+        let (found, by) = (leaf.found(self.held), self.trust.authority(leaf.signer()));
+        let renewal = self.renewal.for_leaf(leaf, found.as_ref());
+        let requested = || {
+            renewal
+                .forced
+                .contains(leaf)
+                .then(|| "on request".to_owned())
+        };
+        let reason = renewal
+            .reason(found.as_ref(), profile, by)
+            .or_else(requested);
+        let mut pair = match (&reason, found) {
+            (None, Some(found)) => found,
+            (_, found) => {
+                let key = match found.filter(|found| self.may_keep_key(found)) {
+                    Some(found) => found.key,
+                    None => self.renewal.key_type.unwrap_or_default().generate()?,
+                };
+                by.issue(profile, Some(&key), renewal.validity)?
             }
+        };
+        if matches!(leaf, Leaf::ApiServer | Leaf::KubeletServer) {
+            pair.certificate = pem::first(&pair.certificate) + &self.trust.chain();
         }
+        Ok((pair, reason))
     }
 
-    fn pair(&mut self, stem: &str, profile: &Profile, by: &Authority) -> Result<(), Failure> {
-        let (pair, reason) = self.settle(pair(self.held, stem), profile, by)?;
-        self.files.push(Wanted::private(
-            layout::pki(&format!("{stem}.key")),
-            pair.key.expose(),
-        ));
-        self.files.push(
-            Wanted::public(layout::pki(&format!("{stem}.crt")), pair.certificate).because(reason),
-        );
-        Ok(())
+    fn may_keep_key(&self, found: &Pair) -> bool {
+        let own = Details::read(&found.certificate).and_then(|details| details.key_type);
+        found.matches()
+            && self
+                .renewal
+                .key_type
+                .is_none_or(|wanted| own == Some(wanted))
     }
 
-    fn kubeconfig(
-        &mut self,
-        name: &str,
-        server: Server,
-        profile: &Profile,
-        by: &Authority,
-    ) -> Result<(), Failure> {
-        let path = layout::kubeconfig(name);
-        let (pair, reason) = self.settle(
-            self.held.get(&path).and_then(kubeconfig::credentials),
-            profile,
-            by,
-        )?;
-        let text = kubeconfig::render(
-            &[server],
-            by.certificate(),
-            &profile.common_name,
-            kubeconfig::embedded(&pair),
-        );
-        self.files.push(Wanted::private(path, text).because(reason));
-        Ok(())
+    fn files(&self, leaf: Leaf, stem: &str, profile: &Profile) -> Result<[Wanted; 2], Failure> {
+        let (pair, reason) = self.settle(leaf, profile)?;
+        Ok([
+            Wanted::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
+            Wanted::public(leaf.path(), pair.certificate).because(reason),
+        ])
     }
-}
 
-fn own_names(member: &Member) -> [String; 5] {
-    [
-        member.name.clone(),
-        member.address.to_string(),
-        member.access.to_string(),
-        "localhost".to_owned(),
-        "127.0.0.1".to_owned(),
-    ]
+    fn kubelets(&self, leaf: Leaf, profile: &Profile) -> Result<Option<Wanted>, Failure> {
+        let (pair, reason) = self.settle(leaf, profile)?;
+        let text = format!("{}{}", pair.certificate, pair.key.expose());
+        Ok(reason.map(|reason| Wanted::private(leaf.path(), text).because(Some(reason))))
+    }
 }
 
 pub fn etcd_files(
@@ -125,37 +117,20 @@ pub fn etcd_files(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Vec<Wanted>, Failure> {
-    let mut issuing = Issuing {
-        held,
-        renewal,
-        files: Vec::new(),
-    };
-    let own = Profile {
-        client: true,
-        ..Profile::server(&member.name, own_names(member))
-    };
-    issuing.pair("etcd/server", &own, &trust.etcd)?;
-    issuing.pair("etcd/peer", &own, &trust.etcd)?;
-    let checker = Profile::client("kube-etcd-healthcheck-client", None);
-    issuing.pair("etcd/healthcheck-client", &checker, &trust.etcd)?;
-    Ok(issuing.files)
-}
-
-fn api_server_names(cluster: &Cluster, member: &Member) -> Vec<String> {
-    let api = &cluster.kubernetes.api;
-    let mut names = Vec::from(own_names(member));
-    names.extend(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned));
-    names.push(format!(
-        "kubernetes.default.svc.{}",
-        cluster.network.dns_domain
-    ));
-    names.push(crate::network::api_service_address(&cluster.network).to_string());
-    names.extend(member.ipv6.iter().map(|own| own.address.to_string()));
-    let ranges = cluster.network.ipv6.iter();
-    names.extend(ranges.map(|ranges| crate::network::gateway(ranges.services).to_string()));
-    names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
-    names.extend(api.sans.iter().cloned());
-    names
+    let (issuing, mut files) = (
+        Issuing {
+            held,
+            trust,
+            renewal,
+        },
+        Vec::new(),
+    );
+    for leaf in Leaf::ETCD {
+        if let Form::Files(stem) = leaf.form() {
+            files.extend(issuing.files(leaf, &stem, &etcd_profile(leaf, member))?);
+        }
+    }
+    Ok(files)
 }
 
 pub fn control_plane_files(
@@ -165,68 +140,65 @@ pub fn control_plane_files(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Vec<Wanted>, Failure> {
-    let mut issuing = Issuing {
-        held,
-        renewal,
-        files: Vec::new(),
-    };
-    let serving = Profile::server("kube-apiserver", api_server_names(cluster, member));
-    issuing.pair("apiserver", &serving, &trust.kubernetes)?;
-    let to_kubelets = Profile::client(
-        "kube-apiserver-kubelet-client",
-        Some("kubeadm:cluster-admins"),
+    let (issuing, mut files) = (
+        Issuing {
+            held,
+            trust,
+            renewal,
+        },
+        Vec::new(),
     );
-    issuing.pair("apiserver-kubelet-client", &to_kubelets, &trust.kubernetes)?;
-    issuing.pair(
-        "front-proxy-client",
-        &Profile::client("front-proxy-client", None),
-        &trust.front_proxy,
-    )?;
-    issuing.pair(
-        "apiserver-etcd-client",
-        &Profile::client("kube-apiserver-etcd-client", None),
-        &trust.etcd,
-    )?;
-
-    let shared = format!("https://{}", crate::network::api_endpoint(cluster));
-    let shared = Server::new(&cluster.name, &shared);
-    issuing.kubeconfig(
-        "admin",
-        shared,
-        &Profile::administrator(),
-        &trust.kubernetes,
-    )?;
-    for name in ["controller-manager", "scheduler"] {
-        let profile = Profile::client(&format!("system:kube-{name}"), None);
-        issuing.kubeconfig(
-            name,
-            Server::new(&cluster.name, &member.own_api_url()),
-            &profile,
-            &trust.kubernetes,
-        )?;
+    for leaf in Leaf::CONTROL_PLANE {
+        let profile = leaf.profile(cluster, member);
+        if let Form::Files(stem) = leaf.form() {
+            files.extend(issuing.files(leaf, &stem, &profile)?);
+            continue;
+        }
+        let url = match leaf {
+            Leaf::Admin => format!("https://{}", crate::network::api_endpoint(cluster)),
+            _ => member.own_api_url(),
+        };
+        let (pair, reason) = issuing.settle(leaf, &profile)?;
+        let text = kubeconfig::render(
+            &[Server::new(&cluster.name, &url)],
+            trust.kubernetes.certificate(),
+            &profile.common_name,
+            kubeconfig::embedded(&pair),
+        );
+        files.push(Wanted::private(leaf.path(), text).because(reason));
     }
-    Ok(issuing.files)
+    Ok(files)
 }
 
-/// A first client certificate and key for a control plane's kubelet, which cannot ask an API
-/// server that it has yet to start. `None` while it has a valid one: it renews that itself.
+/// A new certificate and key for a kubelet. `None` while it has a good one: it renews that itself.
+pub fn kubelet_file(
+    leaf: Leaf,
+    cluster: &Cluster,
+    member: &Member,
+    held: &Held,
+    trust: &Trust,
+    renewal: Renewal,
+) -> Result<Option<Wanted>, Failure> {
+    Issuing {
+        held,
+        trust,
+        renewal,
+    }
+    .kubelets(leaf, &leaf.profile(cluster, member))
+}
+
+/// The text of [`kubelet_file`] for the client certificate.
 pub fn kubelet_client(
     member: &Member,
     held: &Held,
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Option<String>, Failure> {
-    let valid = |text: &str| {
-        trust.kubernetes.signed(text)
-            && Details::read(text).is_some_and(|found| found.not_after > renewal.now)
+    let issuing = Issuing {
+        held,
+        trust,
+        renewal,
     };
-    if held.get(layout::KUBELET_CLIENT).is_some_and(valid) {
-        return Ok(None);
-    }
-    let profile = Profile::client(
-        &format!("system:node:{}", member.name),
-        Some("system:nodes"),
-    );
-    let pair = trust.kubernetes.issue(&profile, None, renewal.validity)?;
-    Ok(Some(format!("{}{}", pair.certificate, pair.key.expose())))
+    let file = issuing.kubelets(Leaf::KubeletClient, &node_profile(member))?;
+    Ok(file.map(|file| file.text))
 }

@@ -5,14 +5,23 @@
 mod authority;
 pub mod encryption;
 mod inspect;
+mod key_type;
 pub mod kubeconfig;
+mod leaf;
 mod leaves;
+pub mod pem;
+mod rotation;
+pub mod stamp;
+mod succession;
 mod trust;
 
 pub use authority::{Authority, Pair};
 pub use inspect::{Details, Renewal};
-pub use leaves::{Profile, control_plane_files, etcd_files, kubelet_client};
-pub use trust::Trust;
+pub use key_type::KeyType;
+pub use leaf::{Leaf, Leaves, kubelet_names};
+pub use leaves::{Profile, control_plane_files, etcd_files, kubelet_client, kubelet_file};
+pub use rotation::{Part, Rotation, Stage};
+pub use trust::{SIGNER_FILE, Trust};
 
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

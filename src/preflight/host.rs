@@ -53,6 +53,21 @@ fn needed_ports(machine: &Machine, local_balancer: bool) -> Vec<(u16, &'static s
         .collect()
 }
 
+/// What is wrong with the host's clock, and what to do.
+pub fn skew(survey: &Survey) -> Option<(String, &'static str)> {
+    let offset = survey.clock_offset;
+    let side = if offset > 0 { "ahead of" } else { "behind" };
+    (offset.saturating_abs() > CLOCK_TOLERANCE_SECONDS).then(|| {
+        (
+            format!(
+                "the clock is {} s {side} this machine's",
+                offset.unsigned_abs()
+            ),
+            "set the time on both, for example with `timedatectl set-ntp true`",
+        )
+    })
+}
+
 pub fn check(
     cluster: &Cluster,
     release: &Release,
@@ -75,20 +90,8 @@ pub fn check(
         );
         fault(message, "use a bundle that covers this architecture");
     }
-    if survey.clock_offset.saturating_abs() > CLOCK_TOLERANCE_SECONDS {
-        let side = if survey.clock_offset > 0 {
-            "ahead of"
-        } else {
-            "behind"
-        };
-        let message = format!(
-            "the clock is {} s {side} this machine's",
-            survey.clock_offset.unsigned_abs()
-        );
-        fault(
-            message,
-            "set the time on both, for example with `timedatectl set-ntp true`",
-        );
+    if let Some((message, help)) = skew(survey) {
+        fault(message, help);
     }
     for (program, package) in [
         ("ip", "iproute2"),

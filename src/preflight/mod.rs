@@ -10,6 +10,7 @@ pub mod versions;
 
 use std::collections::BTreeSet;
 
+pub use host::skew;
 pub use paths::check_paths;
 
 use crate::event::Failure;

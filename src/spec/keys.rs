@@ -251,11 +251,18 @@ pub(super) const KEYS: &[Key] = &[
     key("network.proxy.strict_arp", Boolean, "With `ipvs`: whether nodes stay silent on ARP for Service addresses, as MetalLB needs.")
         .default("false").example("true"),
 
-    key("certificates", Section, "The lifetime of certificates."),
+    key("certificates", Section, "How certificates are issued and renewed."),
     key("certificates.validity", Text, "How long a new certificate is valid.")
         .default("365d").example("90d"),
     key("certificates.renew_before", Text, "How long before it expires a certificate is due for renewal.")
         .default("60d").example("30d"),
+    key("certificates.key_type", choice(&["ecdsa-p256", "rsa-2048", "rsa-3072", "rsa-4096"], &[]), "The kind of key for certificates and new authorities.")
+        .default("ecdsa-p256").example("rsa-2048"),
+    key("certificates.auto_renew", Boolean, "Whether a timer on the hosts renews what is due.")
+        .default("true").example("false"),
+    key("certificates.ca", Section, "Your own authority, to sign in place of a Kubernetes CA made for the cluster."),
+    key("certificates.ca.cert_file", Text, "The certificate of your own Kubernetes CA, in PEM.").required().example("./ca.crt"),
+    key("certificates.ca.key_file", Text, "Its key, in PEM. Needed only until the hosts hold it.").example("./ca.key"),
 
     key("etcd", Section, "Settings of etcd."),
     key("etcd.backup", Section, "Scheduled snapshots."),

@@ -201,9 +201,6 @@ fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
         "registerNode" | "enableServer" if *value == false => {
             Some("remove it: every node needs this")
         }
-        "serverTLSBootstrap" if *value == true => Some(
-            "nothing here approves those certificates, so `kubectl logs` and `exec` would fail",
-        ),
         _ => None,
     }
 }

@@ -1,6 +1,7 @@
 //! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
 
 mod api_server;
+mod certificates;
 mod component;
 mod connection;
 mod etcd;
@@ -38,6 +39,7 @@ use crate::template::Templar;
 use crate::yaml::{Document, Node};
 use reader::{Findings, Reader};
 
+pub use certificates::{Certificates, OwnAuthority};
 pub use component::{Component, Volume};
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
@@ -47,8 +49,7 @@ pub use names::{NodeName, Taint};
 pub use network::{Encapsulation, Ipv6Ranges, Network, Plugin, Proxy, ProxyMode};
 pub use registry::{Login, Mirror, Registry};
 pub use settings::{
-    Api, Artifacts, Certificates, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime,
-    VersionRequest,
+    Api, Artifacts, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime, VersionRequest,
 };
 pub use user_role::UserRole;
 
@@ -171,7 +172,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let runtime = reader.choice("runtime.name", &[Runtime::Containerd]);
     let registries = registry::read_all(&reader);
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
-    let certificates = settings::certificates(&reader);
+    let certificates = certificates::read(&reader);
     let etcd = etcd::read(&reader);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");

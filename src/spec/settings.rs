@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use humantime::format_duration;
 use serde::Serialize;
 
 use super::reader::Reader;
@@ -84,12 +82,6 @@ pub enum Runtime {
     Containerd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Certificates {
-    pub validity: Duration,
-    pub renew_before: Duration,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Artifacts {
     pub bundle: Option<PathBuf>,
@@ -146,32 +138,6 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
         // Last, so that a bad version hides no other error.
         version: reader.value("kubernetes.version", values::version)?,
     })
-}
-
-pub(super) fn certificates(reader: &Reader) -> Option<Certificates> {
-    let validity = reader.value("certificates.validity", values::duration);
-    let renew_before = reader.value("certificates.renew_before", values::duration)?;
-    let validity = validity?;
-    if renew_before >= validity {
-        let cause = format!(
-            "{} is not less than the validity of {}, so a new certificate would be due at once",
-            spell(renew_before),
-            spell(validity)
-        );
-        let help = format!("set it to about {}", spell(validity / 3));
-        reader.refuse("certificates.renew_before", Problem::new(cause).help(help));
-    }
-    Some(Certificates {
-        validity,
-        renew_before,
-    })
-}
-
-fn spell(time: Duration) -> String {
-    match time.as_secs() / (24 * 3600) {
-        0 => format_duration(Duration::from_secs(time.as_secs())).to_string(),
-        days => format!("{days}d"),
-    }
 }
 
 pub(super) fn refuse_addons(reader: &Reader) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 pub use super::Options;
 use super::run::{Reach, Run, Site};
 use super::steps::{checks, control_plane, encryption, etcd, host, join, proxy, services};
-use super::{Project, node, user_roles};
+use super::{Project, certs, node, user_roles};
 use crate::event::Failure;
 use crate::graph::{Graph, StepId};
 use crate::network;
@@ -176,6 +176,10 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
             lane.graph.follows(rollouts, node);
             lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
             lane.add("verify", Selected, &["proxy"], services::verify);
+        }
+        if machine.control_plane || machine.etcd {
+            let needs = ["files", "etcd", "control-plane"];
+            lane.add("renewal", Everyone, &needs, certs::timer::schedule);
         }
         lanes.insert(machine.inventory_name.as_str(), lane.steps);
     }

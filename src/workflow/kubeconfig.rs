@@ -1,4 +1,4 @@
-//! `kubeconfig`: an administrator's credentials, for use on the operator's machine.
+//! `kubeconfig`: credentials for use on the operator's machine, or for handing to someone else.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,6 +15,8 @@ use crate::pki::kubeconfig::{self, Server};
 use crate::{api, layout, ssh};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+/// Short, since a certificate cannot be revoked.
+const USER_TTL: Duration = Duration::from_secs(8 * 3600);
 
 async fn connects(address: &str) -> bool {
     matches!(
@@ -53,8 +55,18 @@ async fn way_to(project: &Project, view: &View, host: &Present) -> (bool, Server
     (false, server(&cluster_side))
 }
 
-/// With no `server` and no endpoint, it has a context for each control plane that answered.
+/// An administrator's kubeconfig, as long-lived as the cluster's other certificates.
 pub async fn issue(project: &Arc<Project>, server: Option<String>) -> Result<String, Failure> {
+    issue_for(project, server, None, None).await
+}
+
+/// With no `server` and no endpoint, it has a context for each control plane that answered.
+pub async fn issue_for(
+    project: &Arc<Project>,
+    server: Option<String>,
+    user: Option<Profile>,
+    ttl: Option<Duration>,
+) -> Result<String, Failure> {
     let cluster = &project.cluster;
     let control_planes = cluster
         .machines
@@ -66,6 +78,11 @@ pub async fn issue(project: &Arc<Project>, server: Option<String>) -> Result<Str
         return Err(failure.in_task(format!("look at {name}")));
     }
     let view = View::recorded(project, &surveys)?;
+    for host in view.control_planes() {
+        if let Some((message, help)) = crate::preflight::skew(&host.survey) {
+            tracing::warn!("{}: {message}; {help}", host.member.name);
+        }
+    }
     let servers = match (server, &cluster.kubernetes.api.endpoint) {
         (Some(url), _) => {
             let url = if url.contains("://") {
@@ -96,15 +113,20 @@ pub async fn issue(project: &Arc<Project>, server: Option<String>) -> Result<Str
         }
     };
     let authority = &view.trust.kubernetes;
-    let credentials = authority.issue(
-        &Profile::administrator(),
-        None,
-        cluster.certificates.validity,
-    )?;
+    let (profile, name, validity) = match user {
+        Some(user) => (user.clone(), user.common_name, USER_TTL),
+        None => (
+            Profile::administrator(),
+            "admin".to_owned(),
+            cluster.certificates.validity,
+        ),
+    };
+    let key = cluster.certificates.key_type.generate()?;
+    let credentials = authority.issue(&profile, Some(&key), ttl.unwrap_or(validity))?;
     Ok(kubeconfig::render(
         &servers,
         authority.certificate(),
-        &format!("{}-admin", cluster.name),
+        &format!("{}-{name}", cluster.name),
         kubeconfig::embedded(&credentials),
     ))
 }

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod backup;
+pub mod certs;
 pub mod etcd_defrag;
 pub mod etcd_status;
 pub mod kubeconfig;

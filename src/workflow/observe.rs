@@ -10,7 +10,7 @@ use crate::api::Api;
 use crate::event::Failure;
 use crate::health::{Component, Health};
 use crate::held::Held;
-use crate::pki::Trust;
+use crate::pki::{Rotation, Trust};
 use crate::preflight::{self, Findings, Seen};
 use crate::roster::{Member, Roster};
 use crate::spec::{Cluster, Machine};
@@ -136,7 +136,8 @@ impl View {
             .collect();
         // New keys would lock the cluster out of what etcd already holds.
         let has_data = present.values().any(|one| one.survey.has_etcd_data());
-        let trust = Trust::gather(&held, founding && !has_data)?;
+        let (settings, may_create) = (&project.cluster.certificates, founding && !has_data);
+        let trust = Trust::gather_with(&held, may_create, settings.key_type, settings.ca.as_ref())?;
         let control_planes = present.values().filter(|one| one.member.control_plane);
         let api = Api::new(
             &trust.kubernetes,
@@ -168,6 +169,14 @@ impl View {
             .map(|(name, survey)| (name.clone(), survey.clone()))
             .collect();
         Self::new(project, &members, roster, false)
+    }
+
+    /// Goes on with the keys that a later record of a rotation calls for.
+    pub fn follow(&mut self, rotation: Rotation) -> Result<(), Failure> {
+        self.trust.follow(rotation);
+        let control_planes = self.control_planes().map(|one| (&one.member, &one.host));
+        self.api = Api::new(&self.trust.kubernetes, control_planes)?;
+        Ok(())
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Arc<Present>> {

@@ -13,7 +13,8 @@ use crate::role::{Library, Role};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 9] = [
+const BUILT_IN_ROLES: [&str; 10] = [
+    "renewal",
     "host",
     "registries",
     "containerd",

@@ -14,7 +14,7 @@ use super::upgrade::Trial;
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::graph::{Graph, Step, StepId};
 use crate::kubeadm::token::Token;
-use crate::pki::Renewal;
+use crate::pki::{Leaves, Renewal};
 use crate::problem::Problems;
 use crate::release::Release;
 use crate::spec::{Cluster, Machine};
@@ -52,6 +52,8 @@ pub(super) struct Run {
     /// What a `node` command asks for.
     pub request: Option<Request>,
     pub leavers: OnceLock<Vec<Leaver>>,
+    /// Set in a `certs` command, which changes only certificates: those to renew though not due.
+    pub certs: OnceLock<Leaves>,
     pub view: OnceLock<Arc<View>>,
     pub token: tokio::sync::OnceCell<Token>,
     /// Asked once for a whole plan.
@@ -140,6 +142,7 @@ impl Run {
             project: project.clone(),
             options,
             surveys: Mutex::default(),
+            certs: OnceLock::new(),
             view: OnceLock::new(),
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
@@ -308,11 +311,9 @@ impl Stage {
     }
 
     pub fn renewal(&self) -> Renewal {
-        let certificates = &self.cluster().certificates;
         Renewal {
-            validity: certificates.validity,
-            before: certificates.renew_before,
-            now: time::OffsetDateTime::now_utc(),
+            forced: self.run.certs.get().copied().unwrap_or_default(),
+            ..Renewal::new(&self.cluster().certificates)
         }
     }
 

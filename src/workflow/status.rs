@@ -8,10 +8,10 @@ use futures::future::join_all;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Project;
 use super::etcd_status::{EtcdStatus, Members};
 use super::observe::{self, Present, View};
 use super::updates::{self, Updates};
+use super::{Project, certs};
 use crate::addon::rollout;
 use crate::api::text;
 use crate::health::Component;
@@ -28,6 +28,8 @@ pub struct Status {
     pub hosts: Vec<HostStatus>,
     /// What is wrong with the cluster as a whole.
     pub problems: Vec<String>,
+    /// What wants attention, but is no fault.
+    pub warnings: Vec<String>,
     /// Absent where no host that answered holds the cluster.
     pub etcd: Option<EtcdStatus>,
     /// Absent likewise.
@@ -93,6 +95,9 @@ async fn look_at(project: &Project, view: &View, host: &Present, status: &mut Ho
             .iter()
             .map(|(component, why)| format!("{component}: {why}")),
     );
+    status
+        .problems
+        .extend(certs::timer::failure(&host.survey.held));
     let expiry = first_expiry(host);
     status.certificates_expire = expiry.map(|expiry| expiry.date().to_string());
     if expiry.is_some_and(|expiry| expiry < time::OffsetDateTime::now_utc()) {
@@ -187,6 +192,10 @@ pub async fn observe(project: &Arc<Project>) -> Status {
     });
     status.problems.extend(of_cluster.cloned());
     status.etcd = etcd;
+    let trust = view.as_ref().map(|view| &view.trust);
+    status
+        .warnings
+        .extend(trust.and_then(certs::check::unfinished_rotation));
     let roster = view.as_ref().map(|view| &view.roster);
     let removed = roster.iter().flat_map(|roster| &roster.removed);
     for name in removed.filter(|name| nodes.as_ref().is_some_and(|all| all.contains_key(*name))) {
@@ -300,11 +309,9 @@ impl fmt::Display for Status {
             write!(f, "\n\n{updates}")?;
         }
         write_notes(f, "Problems", &problems)?;
-        write_notes(
-            f,
-            "Warnings",
-            self.etcd.as_ref().map_or(&[], |etcd| &etcd.warnings),
-        )
+        let of_etcd = self.etcd.iter().flat_map(|etcd| &etcd.warnings);
+        let warnings = Vec::from_iter(self.warnings.iter().chain(of_etcd).cloned());
+        write_notes(f, "Warnings", &warnings)
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
+use super::certs::replace::has_expired;
 use super::run::Site;
 use super::variables;
 use crate::event::Failure;
@@ -90,6 +91,7 @@ impl Site {
             return Box::pin(tried).await.map(drop);
         }
         let before = match self.here.survey.identity {
+            Some(_) if has_expired(self, guarded.components.first()) => State::Down,
             Some(_) => self.view.health(&self.here).state(guarded.components).await,
             None => State::Down,
         };

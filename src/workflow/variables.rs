@@ -32,8 +32,10 @@ fn programs(member: &Member) -> Vec<&'static str> {
         (member.etcd.is_some(), &["etcd"]),
         (
             member.is_node(),
-            &["containerd", "runc", "cni-plugins", "kubelet", "kubeadm"],
+            &["containerd", "runc", "cni-plugins", "kubelet"],
         ),
+        // On an etcd host, the renewal timer signs with it.
+        (true, &["kubeadm"]),
         (member.control_plane, &["kubectl"]),
     ])
 }
@@ -49,8 +51,11 @@ fn arch(host: &Present) -> Result<Arch, Failure> {
 
 pub fn files<'a>(release: &'a Release, host: &Present) -> Result<Vec<&'a File>, Failure> {
     let arch = arch(host)?;
+    // A host that runs only etcd keeps its first kubeadm, since all that it does there is sign.
+    let has_signer = !host.member.is_node() && host.survey.installed.links.contains_key("kubeadm");
     Ok(programs(&host.member)
         .into_iter()
+        .filter(|component| !(has_signer && *component == "kubeadm"))
         .flat_map(|component| release.files(component, arch))
         .collect())
 }
@@ -158,6 +163,17 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
 pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
+    let only_certificates = site.run.certs.get().is_some();
+    let always = json!({
+        "member": site.here.member,
+        "only_certificates": only_certificates,
+        "etcd_trust": super::certs::replace::etcd_trust(site),
+        "files": {},
+    });
+    // Such a run installs nothing, and so needs no bundle.
+    if only_certificates {
+        return Ok(data([always, more]));
+    }
     let (release, arch) = (site.release()?, arch(&site.here)?);
     let staged = |component| {
         let unit = match component {
@@ -180,12 +196,11 @@ pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
         images.insert("pause", sandbox);
     }
     let shared = json!({
-        "member": site.here.member,
         "host": preparation(site.cluster(), &site.here),
         "files": programs(&site.here.member).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
         "images": images,
     });
-    Ok(data([shared, more]))
+    Ok(data([always, shared, more]))
 }
 
 pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {

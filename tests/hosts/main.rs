@@ -4,6 +4,9 @@
 pub mod lab;
 
 mod artifact;
+mod certs;
+mod certs_renewal;
+mod certs_rotation;
 pub mod cluster;
 pub mod crashes;
 mod drift;

@@ -284,7 +284,7 @@ fn values_that_would_leave_the_cluster_unusable_are_refused() {
         ("scheduler: {extra_args: {bind-address: 0.0.0.0}}", 0),
         ("kubelet: {config: {healthzPort: 1}}", 2),
         ("kubelet: {config: {port: 10250}}", 0),
-        ("kubelet: {config: {serverTLSBootstrap: true}}", 2),
+        ("kubelet: {config: {enableServer: false}}", 2),
     ] {
         folder.write(
             "cluster.yaml",

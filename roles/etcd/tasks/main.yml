@@ -5,35 +5,45 @@
     mode: "0700"
   loop: [/etc/etcd, /var/lib/etcd]
 
-- name: Link etcd
-  file:
-    path: "/usr/local/bin/{{ item.key }}"
-    src: "{{ item.value }}"
-    state: link
-    force: true
-  loop: "{{ files.etcd | dict2items }}"
-  notify: Restart etcd
+- when: not only_certificates
+  block:
+    - name: Link etcd
+      file:
+        path: "/usr/local/bin/{{ item.key }}"
+        src: "{{ item.value }}"
+        state: link
+        force: true
+      loop: "{{ files.etcd | default({}) | dict2items }}"
+      notify: Restart etcd
 
-# Removed again once the member has data, so later members cause no restart.
-- name: Tell etcd its first peers
-  template:
-    src: first-start.env.j2
-    dest: /etc/etcd/first-start.env
-    mode: "0644"
-  when: etcd.first_start is not none
-  notify: Restart etcd
+    # Removed again once the member has data, so later members cause no restart.
+    - name: Tell etcd its first peers
+      template:
+        src: first-start.env.j2
+        dest: /etc/etcd/first-start.env
+        mode: "0644"
+      when: etcd.first_start is not none
+      notify: Restart etcd
 
-- name: Configure etcd
-  template:
-    src: etcd.env.j2
-    dest: /etc/etcd/etcd.env
-    mode: "0644"
-  notify: Restart etcd
+    - name: Configure etcd
+      template:
+        src: etcd.env.j2
+        dest: /etc/etcd/etcd.env
+        mode: "0644"
+      notify: Restart etcd
 
-- name: Install etcd's unit
+    - name: Install etcd's unit
+      copy:
+        src: etcd.service
+        dest: /etc/systemd/system/etcd.service
+        mode: "0644"
+      notify: Restart etcd
+
+# etcd reads its authorities only at its start.
+- name: Record which authorities etcd trusts
   copy:
-    src: etcd.service
-    dest: /etc/systemd/system/etcd.service
+    dest: /var/lib/provision/etcd-trust
+    content: "{{ etcd_trust }}\n"
     mode: "0644"
   notify: Restart etcd
 

@@ -3,72 +3,90 @@
     path: /var/lib/kubelet/pki
     state: directory
 
-- name: Link the command-line tools
+- when: not only_certificates
+  block:
+    - name: Link the command-line tools
+      file:
+        path: "/usr/local/bin/{{ item.key }}"
+        src: "{{ item.value }}"
+        state: link
+        force: true
+      loop: "{{ files.kubeadm | default({}) | combine(files.kubectl | default({})) | dict2items }}"
+
+    - name: Link the kubelet
+      file:
+        path: /usr/local/bin/kubelet
+        src: "{{ files.kubelet.kubelet }}"
+        state: link
+        force: true
+      notify: Restart the kubelet
+
+    - name: Give pods a resolver in place of the host's
+      copy:
+        dest: "{{ kubelet.resolver_path }}"
+        content: "# Managed by provision.\n{{ kubelet.resolver }}"
+        mode: "0644"
+      when: kubelet.resolver is not none
+
+    - name: Configure the kubelet
+      copy:
+        dest: /var/lib/kubelet/config.yaml
+        content: "{{ kubelet.config }}"
+        mode: "0644"
+      notify: Restart the kubelet
+
+    - name: Set the kubelet's name and address
+      copy:
+        dest: /var/lib/kubelet/kubeadm-flags.env
+        content: |
+          KUBELET_KUBEADM_ARGS="--hostname-override={{ member.name }} --node-ip={{ kubelet.node_ips }}"
+        mode: "0644"
+      notify: Restart the kubelet
+
+    - name: Install the kubelet's unit
+      template:
+        src: kubelet.service.j2
+        dest: /etc/systemd/system/kubelet.service
+        mode: "0644"
+      notify: Restart the kubelet
+
+- name: Give the kubelet new certificates
+  copy:
+    dest: "{{ item.path | replace('-current.pem', '-issued.pem') }}"
+    content: "{{ item.text }}"
+    mode: "0600"
+  loop: "{{ kubelet.credentials.issued }}"
+  loop_control:
+    label: "{{ item.label }}"
+  diff: false
+  notify: Restart the kubelet
+
+# The kubelet points these links elsewhere when it renews a certificate itself.
+- name: Make those certificates the current ones
   file:
-    path: "/usr/local/bin/{{ item.key }}"
-    src: "{{ item.value }}"
+    path: "{{ item.path }}"
+    src: "{{ item.path | replace('-current.pem', '-issued.pem') }}"
     state: link
     force: true
-  loop: "{{ files.kubeadm | combine(files.kubectl | default({})) | dict2items }}"
-
-- name: Link the kubelet
-  file:
-    path: /usr/local/bin/kubelet
-    src: "{{ files.kubelet.kubelet }}"
-    state: link
-    force: true
+  loop: "{{ kubelet.credentials.issued }}"
+  loop_control:
+    label: "{{ item.label }}"
   notify: Restart the kubelet
 
-- name: Give pods a resolver in place of the host's
+- name: Tell the kubelet which authorities to trust
   copy:
-    dest: "{{ kubelet.resolver_path }}"
-    content: "# Managed by provision.\n{{ kubelet.resolver }}"
-    mode: "0644"
-  when: kubelet.resolver is not none
-
-- name: Configure the kubelet
-  copy:
-    dest: /var/lib/kubelet/config.yaml
-    content: "{{ kubelet.config }}"
-    mode: "0644"
-  notify: Restart the kubelet
-
-- name: Set the kubelet's name and address
-  copy:
-    dest: /var/lib/kubelet/kubeadm-flags.env
-    content: |
-      KUBELET_KUBEADM_ARGS="--hostname-override={{ member.name }} --node-ip={{ kubelet.node_ips }}"
-    mode: "0644"
-  notify: Restart the kubelet
-
-- name: Install the kubelet's unit
-  template:
-    src: kubelet.service.j2
-    dest: /etc/systemd/system/kubelet.service
-    mode: "0644"
+    dest: "{{ item.path }}"
+    content: "{{ item.text }}"
+    mode: "{{ item.mode }}"
+  loop: "{{ kubelet.credentials.trust }}"
+  loop_control:
+    label: "{{ item.label }}"
+  diff: false
   notify: Restart the kubelet
 
 # A worker gets these from `kubeadm join`. A control plane's kubelet starts before the API does.
 - when: member.control_plane
   block:
-    - name: Give the kubelet its first certificate
-      copy:
-        dest: /var/lib/kubelet/pki/kubelet-client-first.pem
-        content: "{{ kubelet.first_certificate }}"
-        mode: "0600"
-      diff: false
-      when: kubelet.first_certificate is not none
-      notify: Restart the kubelet
-
-    - name: Make that certificate the current one
-      file:
-        path: /var/lib/kubelet/pki/kubelet-client-current.pem
-        src: /var/lib/kubelet/pki/kubelet-client-first.pem
-        state: link
-        force: true
-      when: kubelet.first_certificate is not none
-      notify: Restart the kubelet
-
     - name: Tell the kubelet where the API is
       copy:
         dest: /etc/kubernetes/kubelet.conf

@@ -12,8 +12,11 @@ use crate::yaml;
 #[test]
 fn every_key_takes_effect() {
     let authority = crate::pki::Authority::create("test").unwrap();
+    let other = crate::pki::Authority::create("other").unwrap();
     let folder = folder_of(&[
         ("ca.crt", authority.certificate()),
+        ("ca.key", authority.0.key.expose()),
+        ("other.crt", other.certificate()),
         ("pod-security.yaml", "kind: PodSecurityConfiguration"),
         ("other.ini", HOSTS),
         ("hosts.ini", HOSTS),
@@ -61,6 +64,7 @@ fn every_key_takes_effect() {
         "network": {"proxy": {"mode": "ipvs"}, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"},
         "runtime": {"registries": [{"name": "a.example.org", "username": "a", "password": "a"}]},
         "inventory": "other.ini", "roles": [{"role": "first"}],
+        "certificates": {"ca": {"cert_file": "other.crt"}},
     });
     for key in KEYS {
         let is_fixed = matches!(key.shape, Shape::Section | Shape::Choice { built: [_], .. });
@@ -71,6 +75,9 @@ fn every_key_takes_effect() {
         let mut settings = base.clone();
         if key.path.starts_with("runtime.registries.password_") {
             settings["runtime"]["registries"][0]["password"] = Value::Null;
+        }
+        if key.path == "certificates.ca.key_file" {
+            settings["certificates"]["ca"]["cert_file"] = json!("ca.crt");
         }
         let slot = key
             .path

@@ -248,8 +248,12 @@ pub(super) async fn everything(
 
     let view = View::with_keys(project, &surveys, roster, false, &backup.files)?;
     // Kubernetes keeps a copy of this in every namespace.
-    let authority = view.trust.kubernetes.certificate().trim();
-    if backup.about.is_none() && !backup.snapshot_contains(authority).await? {
+    let trusted = crate::pki::pem::certificates(view.trust.kubernetes.certificate());
+    let mut is_ours = backup.about.is_some();
+    for authority in Vec::from_iter(trusted.chain(view.trust.rotation.dropped())) {
+        is_ours = is_ours || backup.snapshot_contains(authority.trim()).await?;
+    }
+    if !is_ours {
         return Err(foreign(
             backup,
             "it does not hold this cluster's CA certificate".to_owned(),

@@ -197,6 +197,18 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         between_versions: difference.is_some(),
         ..View::new(project, &surveys, roster, founding)?
     };
+    let own = cluster.certificates.ca.as_ref();
+    if own.is_some_and(|own| !view.trust.kubernetes.trusts(&own.certificate)) {
+        return Err(
+            Failure::new("the cluster has another authority than certificates.ca names")
+                .at(&cluster.location("certificates.ca"))
+                .with_help("`provision certs rotate-ca --only kubernetes` changes over to it"),
+        );
+    }
+    let ending = view
+        .trust
+        .ending_authorities(cluster.certificates.renew_before);
+    ending.for_each(|text| step.warn(text));
     if cluster.kubernetes.encrypt_secrets {
         view.trust.ensure_encryption_key()?;
     }

@@ -5,10 +5,10 @@ use serde_json::json;
 use super::{encryption, services};
 use crate::event::{Change, Failure, Outcome};
 use crate::health::Component;
-use crate::held::{Held, Wanted};
+use crate::held::Held;
 use crate::kubeadm::{self, config};
 use crate::pki::encryption::Phase;
-use crate::spec::Cluster;
+use crate::workflow::certs::{published, replace};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
@@ -17,23 +17,6 @@ use crate::{artifact, layout, pki, wait};
 const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
 const PUBLISHED: &str = "provision/published";
-
-fn inputs(cluster: &Cluster, certificates: &[Wanted]) -> config::Inputs {
-    let text_of = |reads: &dyn Fn(&str) -> bool| -> String {
-        certificates
-            .iter()
-            .filter(|file| reads(&file.path))
-            .map(|file| file.text.as_str())
-            .collect()
-    };
-    let mut api_server = text_of(&|path| path.starts_with(layout::PKI));
-    api_server.extend(cluster.kubernetes.apiserver_files.values().cloned());
-    config::Inputs {
-        api_server,
-        controller_manager: text_of(&|path| path == layout::kubeconfig("controller-manager")),
-        scheduler: text_of(&|path| path == layout::kubeconfig("scheduler")),
-    }
-}
 
 pub async fn static_pods(site: Site) -> Result<(), Failure> {
     let phase = encryption::first_phase(&site, &site.here);
@@ -60,12 +43,24 @@ pub async fn run_some_pods(
     pods: &[Component],
     renewal: pki::Renewal,
 ) -> Result<(), Failure> {
-    let (here, view, cluster) = (&site.here, &site.view, site.cluster());
-    let certificates = pki::control_plane_files(cluster, &here.member, held, &view.trust, renewal)?;
-    let task = "issue the control plane's certificates";
-    held.converge(&here.host, &site.step, site.mode(), task, &certificates)
-        .await?;
+    let (files, certificates) = replace::control_plane_files(site, held, renewal)?;
+    let users_files = site.cluster().kubernetes.apiserver_files.values();
+    let inputs = config::Inputs {
+        api_server: users_files.cloned().collect(),
+        certificates,
+    };
+    let restart = Box::pin(write_manifests(site, held, phase, pods, inputs));
+    replace::control_plane(site, held, &files, restart).await
+}
 
+async fn write_manifests(
+    site: &Site,
+    held: &Held,
+    phase: Option<Phase>,
+    pods: &[Component],
+    inputs: config::Inputs,
+) -> Result<(), Failure> {
+    let (here, view, cluster) = (&site.here, &site.view, site.cluster());
     let release = site.release()?;
     let programs = variables::files(release, here)?;
     let program = programs
@@ -83,7 +78,6 @@ pub async fn run_some_pods(
             .task("run the control plane", Outcome::Unknown(reason.to_owned()));
         return Ok(());
     }
-    let inputs = inputs(cluster, &certificates);
     let settings = config::cluster(cluster, release, &view.roster, phase, Some(&inputs));
     let input = config::documents(&[config::init(&here.member), settings]);
     let mut manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
@@ -125,7 +119,8 @@ pub async fn api(stage: Stage) -> Result<(), Failure> {
             .waiting("the API", async { ready.await.map_err(none) })
             .await?;
     }
-    services::addon(&stage, "access").await
+    services::addon(&stage, "access").await?;
+    Box::pin(published::authorities(stage)).await
 }
 
 /// Keeps kubeadm's own record of the cluster current, for joins and for other tools.

@@ -126,7 +126,7 @@ async fn switch(site: Site) -> Result<(), Failure> {
     control_plane::run_pods(&site, &held, Some(goal)).await
 }
 
-async fn rewrite(stage: Stage) -> Result<(), Failure> {
+pub async fn rewrite(stage: Stage) -> Result<(), Failure> {
     let Some(goal) = reachable_goal(&stage) else {
         return Ok(());
     };
@@ -135,7 +135,10 @@ async fn rewrite(stage: Stage) -> Result<(), Failure> {
     if services::plan_is_blind(&stage, task, changes.clone()).await {
         return Ok(());
     }
-    let data = json!({"format": "1", "stored": goal.form()});
+    let data = match stage.view.trust.encryption_key_number() {
+        Some(key @ 2..) => json!({"format": "1", "stored": goal.form(), "key": key.to_string()}),
+        _ => json!({"format": "1", "stored": goal.form()}),
+    };
     let record = api.get(RECORD).await?.unwrap_or_default();
     let is_done = record.get("data") == Some(&data) && !is_switching(&stage, goal);
     let rewriting = async {

@@ -7,10 +7,11 @@ use crate::etcd::membership::{self, Move};
 use crate::etcd::{self, Seat};
 use crate::event::{Change, Failure, Outcome};
 use crate::health::{self, Component};
+use crate::workflow::certs::replace;
 use crate::workflow::observe::{Present, View};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::turn::Guarded;
-use crate::{layout, pki, sh, ssh, wait};
+use crate::{layout, sh, ssh, wait};
 
 const NO_QUORUM: &str = "bring back a majority of the etcd hosts";
 
@@ -42,11 +43,7 @@ fn first_start(view: &View, state: &str, peers: String) -> Value {
 
 pub async fn member(site: Site) -> Result<(), Failure> {
     let (here, view) = (&site.here, &site.view);
-    let certificates =
-        pki::etcd_files(&here.member, &here.survey.held, &view.trust, site.renewal())?;
-    // etcd reads these again for each connection, so a new one needs no restart.
-    site.hold_files("issue etcd's certificates", &certificates)
-        .await?;
+    Box::pin(replace::etcd(&site)).await?;
 
     if has_data(here) && health::etcd(&here.host).await.is_ok() {
         return site.converge(role(Value::Null)).await;

@@ -8,13 +8,14 @@ use crate::health::Component;
 use crate::held::Wanted;
 use crate::kubeadm::config;
 use crate::network::{self, bridge};
-use crate::pki::{self, kubeconfig};
+use crate::pki::kubeconfig;
 use crate::problem::Location;
 use crate::release::{File, Image, rules};
 use crate::roster::{self, Identity};
 use crate::shell::Script;
 use crate::ssh::User;
 use crate::template::to_yaml;
+use crate::workflow::certs::replace::{self, KubeletCredentials};
 use crate::workflow::run::Site;
 use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
@@ -195,10 +196,7 @@ fn kubelet_kubeconfig(site: &Site) -> String {
 pub async fn kubelet(site: Site) -> Result<(), Failure> {
     let (member, survey) = (&site.here.member, &site.here.survey);
     let has_credentials = member.control_plane || survey.joined();
-    let first_certificate = match member.control_plane {
-        true => pki::kubelet_client(member, &survey.held, &site.view.trust, site.renewal())?,
-        false => None,
-    };
+    let credentials = KubeletCredentials::of(&site)?;
     // A resolver file cannot name a port.
     let upstreams = site.cluster().network.dns_upstreams.iter();
     let servers = upstreams.filter(|server| server.port() == 53);
@@ -211,7 +209,7 @@ pub async fn kubelet(site: Site) -> Result<(), Failure> {
         "resolver_path": layout::POD_RESOLVER,
         "config": to_yaml(&config::kubelet(site.cluster(), member, &survey.facts)),
         "kubeconfig": kubelet_kubeconfig(&site),
-        "first_certificate": first_certificate,
+        "credentials": credentials.variables(),
         "has_credentials": has_credentials,
     }});
     site.converge(Guarded {
@@ -220,7 +218,11 @@ pub async fn kubelet(site: Site) -> Result<(), Failure> {
         components: &[Component::Kubelet],
         comes_up: has_credentials,
     })
-    .await
+    .await?;
+    match survey.joined() && !site.is_plan() {
+        true => Box::pin(replace::served(&site, &credentials.issued)).await,
+        false => Ok(()),
+    }
 }
 
 pub async fn balancer(site: Site) -> Result<(), Failure> {

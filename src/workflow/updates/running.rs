@@ -115,7 +115,9 @@ impl Running {
                 };
                 let stays = version.as_ref().map(plain) == to.get(name).map(plain)
                     && release.is_none_or(|release| host.links_to(release, name));
-                (host.installed.links.contains_key(file) && !stays).then_some(version)
+                // A host that runs only etcd keeps its kubeadm.
+                let moves = name != "kubeadm" || host.member.is_node();
+                (host.installed.links.contains_key(file) && moves && !stays).then_some(version)
             };
             replaced.push((name, self.hosts.iter().filter_map(of_host).collect()));
         }

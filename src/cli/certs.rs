@@ -1,0 +1,191 @@
+//! `certs check`, `renew` and `rotate-ca`.
+
+use std::collections::BTreeSet;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Subcommand};
+
+use super::etcd::{Changing, print};
+use super::flags::{Login, Source};
+use super::session::Session;
+use super::{Error, Exit};
+use crate::pki::{Leaf, Part};
+use crate::problem::Problem;
+use crate::report::Format;
+use crate::workflow::Options;
+use crate::workflow::certs::{self, check, rotate};
+
+#[derive(Debug, Subcommand)]
+#[command(after_help = "\
+Examples:
+  provision certs check
+  provision certs renew
+  provision certs rotate-ca --keep-old")]
+pub enum Certs {
+    /// List every certificate on every host
+    Check(Check),
+    /// Issue certificates again, also after they have expired
+    Renew(Renew),
+    /// Replace the cluster's authorities, with no outage
+    RotateCa(RotateCa),
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+The exit status is 1 if a certificate is due, missing or not the one that its
+port serves, or if a member does not answer.
+
+Examples:
+  provision certs check cluster.yaml
+  provision certs check --output json
+  provision certs check --prometheus > certificates.prom")]
+pub struct Check {
+    #[command(flatten)]
+    source: Source,
+    /// Print metrics in Prometheus's text format
+    #[arg(long)]
+    prometheus: bool,
+    #[command(flatten)]
+    login: Login,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Goes one host at a time, and changes nothing but certificates. Whatever is due
+is renewed too, even if --only does not name it.
+
+Examples:
+  provision certs renew
+  provision certs renew --only apiserver,admin -l node1")]
+pub struct Renew {
+    /// Renew only these, as `certs check` names them
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        hide_possible_values = true
+    )]
+    #[arg(value_parser = one_of(Leaf::all().collect(), Leaf::name))]
+    only: Vec<Leaf>,
+    /// Change only the hosts that match
+    #[arg(short, long, value_name = "PATTERN")]
+    limit: Option<String>,
+    #[command(flatten)]
+    shared: Changing,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Trusts both, reissues everything, checks, and then drops the old. If it is
+interrupted, run it again. Kubeconfigs from before stop working at the end.
+
+Examples:
+  provision certs rotate-ca --keep-old   Stop before the old ones are dropped
+  provision certs rotate-ca              Do all of it, or the rest
+  provision certs rotate-ca --only etcd")]
+pub struct RotateCa {
+    /// Rotate these, not the three authorities
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = one_of(Part::ALL.into(), Part::name))]
+    only: Vec<Part>,
+    /// Also rotate the key that signs service account tokens
+    #[arg(long)]
+    service_account_key: bool,
+    /// Also rotate the key that encrypts Secrets
+    #[arg(long)]
+    secrets_key: bool,
+    /// Stop while the old keys are still trusted
+    #[arg(long)]
+    keep_old: bool,
+    #[command(flatten)]
+    shared: Changing,
+}
+
+fn one_of<T: Copy + Send + Sync + 'static>(
+    all: Vec<T>,
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|one| name(*one))).try_map(move |given| {
+        let found = all.iter().copied().find(|one| name(*one) == given);
+        found.ok_or("it is not known")
+    })
+}
+
+impl RotateCa {
+    fn request(&self) -> rotate::Request {
+        let mut parts = BTreeSet::from_iter(self.only.iter().copied());
+        parts.extend(self.service_account_key.then_some(Part::ServiceAccount));
+        parts.extend(self.secrets_key.then_some(Part::Secrets));
+        let names_keys = !parts.is_empty();
+        if self.only.is_empty() {
+            parts.extend(Part::AUTHORITIES);
+        }
+        rotate::Request {
+            parts: names_keys.then_some(parts),
+            keep_old: self.keep_old,
+        }
+    }
+
+    fn advice(&self) -> &'static str {
+        match self.keep_old {
+            true => {
+                "The old keys are still trusted. Restart the workloads that use the API, fetch\n\
+                 new kubeconfigs, and then run `provision certs rotate-ca` to drop the old keys."
+            }
+            false => {
+                "The old keys are dropped. If the Kubernetes CA was among them, fetch new\n\
+                 kubeconfigs and restart the workloads that use the API. Take a new backup."
+            }
+        }
+    }
+}
+
+impl Check {
+    async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        if self.prometheus && session.global.output == Format::Json {
+            let problem = Problem::new("--prometheus cannot be used with --output json");
+            return Err(problem.help("keep one of the two").into());
+        }
+        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let report = session
+            .unless_interrupted(check::observe(&project))
+            .await??;
+        match self.prometheus {
+            true => session.print_document("metrics", &report.metrics())?,
+            false => print(session, "certificates", &report)?,
+        }
+        Ok(if report.healthy {
+            Exit::Done
+        } else {
+            Exit::Failed
+        })
+    }
+}
+
+impl Certs {
+    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        match self {
+            Self::Check(command) => command.run(session).await,
+            Self::Renew(Renew {
+                only,
+                limit,
+                shared,
+            }) => {
+                let project = shared.load(session)?;
+                let is_named = |leaf: &Leaf| only.is_empty() || only.contains(leaf);
+                let forced = Leaf::all().filter(is_named).collect();
+                let graph = |options| {
+                    let limit = limit.clone();
+                    certs::renew(&project, forced, Options { limit, ..options })
+                };
+                shared.run(session, false, graph).await
+            }
+            Self::RotateCa(command) => {
+                let project = command.shared.load(session)?;
+                let graph = |options| Ok(rotate::graph(&project, command.request(), options));
+                let advice = Some(command.advice().to_owned());
+                command.shared.advising(session, true, advice, graph).await
+            }
+        }
+    }
+}

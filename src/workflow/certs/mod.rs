@@ -1,0 +1,26 @@
+//! `certs check`, `renew` and `rotate-ca`, and the certificate work that `apply` shares with them.
+
+pub mod check;
+mod pass;
+pub(super) mod published;
+pub(super) mod replace;
+pub mod rotate;
+pub(super) mod timer;
+
+use std::sync::Arc;
+
+use super::run::Run;
+use super::{Options, Project};
+use crate::graph::Graph;
+use crate::pki::Leaves;
+use crate::problem::Problems;
+
+/// Renews `forced` and whatever is due. It needs neither the API nor etcd to be up.
+pub fn renew(project: &Arc<Project>, forced: Leaves, options: Options) -> Result<Graph, Problems> {
+    let mut graph = Graph::new();
+    let run = Run::new(project, options, &mut graph)?;
+    run.certs.get_or_init(|| forced);
+    let checked = pass::add_look(&mut graph, &run, |_, _| Ok(()));
+    pass::add_hosts(&mut graph, &run, checked, pass::First::Kubelets);
+    Ok(graph)
+}
