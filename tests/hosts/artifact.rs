@@ -239,8 +239,8 @@ async fn images_load_into_containerd_2() {
 }
 
 #[tokio::test]
-#[ignore = "needs the lab: run make test"]
-async fn images_load_into_containerd_1_7() {
+#[ignore = "needs the lab: run make e2e"]
+async fn e2e_images_load_into_containerd_1_7() {
     images_load_into(
         &Lab::bundle_with(&["--containerd", "1.7", "--etcd", "3.5.16", "1.34.3"]),
         1,
@@ -249,8 +249,8 @@ async fn images_load_into_containerd_1_7() {
 }
 
 #[tokio::test]
-#[ignore = "needs the lab: run make test"]
-async fn the_bundle_script_gives_the_same_bytes_again_and_spares_other_folders() {
+#[ignore = "needs the lab: run make e2e"]
+async fn e2e_the_bundle_script_gives_the_same_bytes_again_and_spares_other_folders() {
     let folder = tempfile::tempdir().unwrap();
     let build = |out| {
         script("bundle")

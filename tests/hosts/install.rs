@@ -114,8 +114,8 @@ fn a_highly_available_cluster_survives_power_cuts() {
 }
 
 #[test]
-#[ignore = "needs the lab: run make test"]
-fn one_hardened_and_cut_off_host_is_a_cluster_that_can_be_upgraded() {
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_one_hardened_and_cut_off_host_is_a_cluster_that_can_be_upgraded() {
     let cluster = Cluster::blank("single", 1, &Shape::new(&[1], &[1]));
     cluster.lab.sh(
         1,

@@ -58,8 +58,8 @@ fn hosts_are_blank_distinct_and_confined() {
 }
 
 #[test]
-#[ignore = "needs the lab: run make test"]
-fn the_disk_survives_power_cuts_and_reboots_but_not_a_wipe() {
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_the_disk_survives_power_cuts_and_reboots_but_not_a_wipe() {
     let lab = Lab::up("lab-power", 1);
     let rebooted = "test -e /etc/kept; test ! -e /run/lost; systemctl is-active ssh";
     lab.sh(1, "touch /etc/kept /run/lost");
@@ -79,8 +79,8 @@ fn the_disk_survives_power_cuts_and_reboots_but_not_a_wipe() {
 }
 
 #[test]
-#[ignore = "needs the lab: run make test"]
-fn networks_can_be_routed_added_and_cut() {
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_networks_can_be_routed_added_and_cut() {
     let lab = Lab::up_routed("lab-networks", 2, &[2]);
     assert_eq!(lab.address(2), "10.77.1.12");
     assert!(
@@ -103,8 +103,8 @@ fn networks_can_be_routed_added_and_cut() {
 }
 
 #[test]
-#[ignore = "needs the lab: run make test"]
-fn down_removes_everything_of_its_own_and_nothing_else() {
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_down_removes_everything_of_its_own_and_nothing_else() {
     let neighbour = Lab::up("lab-down-neighbour", 1);
     let lab = Lab::up("lab-down", 2);
     let dir = lab.dir().to_owned();
@@ -138,8 +138,8 @@ fn down_removes_everything_of_its_own_and_nothing_else() {
 }
 
 #[test]
-#[ignore = "needs the lab: run make test"]
-fn down_cleans_up_after_a_killed_up() {
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_down_cleans_up_after_a_killed_up() {
     let hosts = |arguments: &[&str]| {
         let mut command = script("hosts");
         command.env("LAB_NAME", "lab-killed").args(arguments);

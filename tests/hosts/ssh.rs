@@ -256,8 +256,8 @@ async fn login_shells_and_hardening_change_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the lab: run make test"]
-async fn a_gibibyte_arrives_whole_and_a_power_cut_is_survived() {
+#[ignore = "needs the lab: run make e2e"]
+async fn e2e_a_gibibyte_arrives_whole_and_a_power_cut_is_survived() {
     let lab = Lab::up("ssh-upload", 1);
     let host = connect(lab.target(1));
     // Past 1 GiB, where the keys are exchanged again.
