@@ -213,9 +213,10 @@ impl Trust {
         }
     }
 
-    /// What a server of the Kubernetes authority sends after its own certificate.
+    /// What a server of the Kubernetes authority sends after its own certificate. OpenSSL follows
+    /// only the first issuer that fits, and clients of the old authority must keep working.
     pub(super) fn chain(&self) -> String {
-        self.kubernetes.as_intermediate().unwrap_or_default() + self.rotation.bridge()
+        self.rotation.bridge().to_owned() + &self.kubernetes.as_intermediate().unwrap_or_default()
     }
 
     /// The place of the key that writes Secrets among all that the cluster has had, from 1.

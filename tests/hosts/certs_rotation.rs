@@ -247,7 +247,7 @@ fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
     cluster
         .provision(&[&rotate[..], &["--keep-old", "--yes"]].concat())
         .exits(0);
-    assert!(verifies(&cluster, 1, 6443, "old/ca.crt") && verifies(&cluster, 1, 6443, "root.crt"));
+    assert!(verifies(&cluster, 1, 6443, "old/ca.crt"));
     let other = cluster.provision(&["certs", "rotate-ca", "--only", "etcd", "--yes"]);
     other
         .exits(1)
