@@ -4,7 +4,8 @@
 LAB_TESTS = cargo test --locked --tests --no-fail-fast \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/as-root"]' \
 	-- --ignored --test-threads=1
-SKIP_SHARED = $(if $(wildcard ../shared/.),,--skip shared_)
+# Tests named outside_* read a folder that whoever runs them has to provide.
+SKIP_SHARED = --skip outside_ $(if $(wildcard ../shared/.),,--skip shared_)
 SCRIPTS = .ci/run $(shell find $(wildcard src roles templates tests) -name '*.sh') \
 	$(shell grep -rlE '^.!/.*[ /](ba)?sh$$' tests/lab)
 

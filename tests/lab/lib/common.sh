@@ -78,7 +78,7 @@ fingerprint() { sha256sum | cut -c1-12; }
 # Debian 12 got them in an update.
 has_debian_13_keys() { compgen -G '/usr/share/keyrings/debian-archive-trixie-automatic.*' >/dev/null; }
 
-# bootstrap DIR SUITE VARIANT PACKAGE,...
+# bootstrap DIR SUITE VARIANT PACKAGE,... [MMDEBSTRAP_OPTION...]
 bootstrap() {
   local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   need mmdebstrap:mmdebstrap unshare:util-linux
@@ -90,6 +90,6 @@ bootstrap() {
   # In a mount namespace of its own, a killed build leaves no mounts behind.
   unshare --mount mmdebstrap --quiet --variant="$3" --include="$4" --keyring="$keyring" \
     --aptopt='Acquire::Check-Valid-Until "false"' --aptopt='Acquire::Retries "3"' \
-    --dpkgopt=force-unsafe-io "$2" "$1" </dev/null >&2
+    --dpkgopt=force-unsafe-io "${@:5}" "$2" "$1" </dev/null >&2
   rm -f "$1/etc/apt/apt.conf.d/99mmdebstrap" "$1/etc/dpkg/dpkg.cfg.d/99mmdebstrap"
 }

@@ -1,10 +1,12 @@
 # shellcheck shell=bash
 # The blank disk that every host starts from. Editing this file makes a new one.
 
+# build_blank_disk DIR [PACKAGE,... [MMDEBSTRAP_OPTION...]]
 build_blank_disk() {
   local root=$1
   bootstrap "$root" trixie minbase \
-    systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,iptables,nftables,conntrack,ipset,kmod,procps,libseccomp2
+    systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,iptables,nftables,conntrack,ipset,kmod,procps,libseccomp2"${2:+,$2}" \
+    "${@:3}"
   chroot "$root" useradd --create-home --shell /bin/bash ops
   echo 'ops ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/ops"
   chmod 440 "$root/etc/sudoers.d/ops"
