@@ -1,17 +1,15 @@
 //! Which release a version in `cluster.yaml` means, and the lock file that keeps it so.
 
 use std::fmt;
-use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use semver::Version;
 
-use super::fields::{FORMAT, Fields, version};
 use super::rules::Minor;
 use super::{Catalogue, Release};
-use crate::problem::{Location, Problem, Problems};
-use crate::yaml;
+use crate::pins::Pins;
+use crate::problem::{Location, Problem};
 
 /// A version as `cluster.yaml` spells it.
 #[derive(Clone, Copy)]
@@ -117,57 +115,14 @@ impl Catalogue {
 
 /// Records `release` in `lock_file`, and says whether that changed it.
 pub fn pin(lock_file: &Path, release: &Release) -> io::Result<bool> {
-    // What cannot be read may be a newer provision's, or a merge conflict: not ours to overwrite.
-    let pinned = read_lock(lock_file).map_err(|problem| io::Error::other(problem.to_string()))?;
-    if pinned.is_some_and(|(pinned, _)| pinned == release.version) {
-        return Ok(false);
-    }
-    let text = format!(
-        "# Written by provision. Commit it, so that everyone installs the same patch release.\n\
-         format: {FORMAT}\nkubernetes: {}\n",
-        release.version
-    );
-    let new = lock_file.with_added_extension(format!("{}.new", std::process::id()));
-    let written = fs::File::create(&new).and_then(|mut file| {
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(&new, lock_file)
-    });
-    if written.is_err() {
-        let _ = fs::remove_file(&new);
-    }
-    written.map(|()| true)
+    Pins::update(lock_file, |pins| {
+        pins.kubernetes = Some(release.version.clone())
+    })
 }
 
 fn read_lock(file: &Path) -> Result<Option<(Version, Location)>, Problem> {
-    if matches!(file.try_exists(), Ok(false)) {
-        return Ok(None);
-    }
-    let mut problems = Problems::default();
-    let pinned = problems.take(yaml::load(file)).and_then(|root| {
-        let fields = Fields::document(
-            &root,
-            "the lock file",
-            &["format", "kubernetes"],
-            &mut problems,
-        )?;
-        let read = |node: &yaml::Node| Some((version(node.as_text()?)?, node.location.clone()));
-        fields.get(
-            "kubernetes",
-            "a version such as 1.34.3",
-            read,
-            &mut problems,
-        )
-    });
-    let Some(problem) = problems.0.into_iter().next() else {
-        return Ok(pinned);
-    };
-    let remove = "remove the file to pin the newest patch afresh";
-    let help = match &problem.help {
-        Some(help) => format!("{help}; or {remove}"),
-        None => remove.to_owned(),
-    };
-    Err(problem.help(help))
+    let (pins, at) = Pins::read(file)?;
+    Ok(pins.kubernetes.map(|version| (version, at)))
 }
 
 fn offer(available: &[Release]) -> String {

@@ -2,10 +2,11 @@
 
 use semver::Version;
 
+pub(super) use crate::pins::sha256;
 use crate::problem::{Problem, Problems, closest};
 use crate::yaml::Node;
 
-/// The version of the release, bundle, catalogue and lock formats that this build reads and writes.
+/// The version of the release, bundle and catalogue formats that this build reads and writes.
 pub(super) const FORMAT: u64 = 1;
 
 /// A map whose keys are all known.
@@ -130,10 +131,6 @@ pub(super) fn version(text: &str) -> Option<Version> {
 /// The pause image has versions such as 3.10.
 pub(super) fn component_version(text: &str) -> Option<Version> {
     version(text).or_else(|| version(&format!("{text}.0")))
-}
-
-pub(super) fn sha256(text: &str) -> Option<String> {
-    (text.len() == 64 && text.bytes().all(|b| b.is_ascii_hexdigit())).then(|| text.to_lowercase())
 }
 
 /// The hex digits of an OCI digest.

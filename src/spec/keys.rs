@@ -280,6 +280,24 @@ pub(super) const KEYS: &[Key] = &[
         .example("./bundle"),
     key("artifacts.catalogue", Text, "A file of your own releases, and of limits on any release.")
         .example("./catalogue.yaml"),
+    key("artifacts.cache", Text, "Where downloads are kept. Without it, `provision` in `$XDG_CACHE_HOME` or `~/.cache`.")
+        .example("./cache"),
+    key("artifacts.mirrors", TextMap, "The start of an address, and what to download from in its place.")
+        .example("{https://github.com: https://mirror.example.org/github}"),
+    key("artifacts.ca_file", Text, "Certificates of authorities that downloads trust besides the system's.")
+        .example("ca.crt"),
+    key("artifacts.logins", Sections, "Logins for mirrors, chart repositories and chart registries.")
+        .example("[{url: https://charts.example.org, username: ci, password_env: TOKEN}]"),
+    key("artifacts.logins.url", Text, "The login is sent to this address and to those below it.")
+        .required().example("oci://registry.example.org"),
+    key("artifacts.logins.username", Text, "The user name.")
+        .required().example("ci"),
+    key("artifacts.logins.password", Text, "The password or token, in plain text.")
+        .example("s3cr3t-token"),
+    key("artifacts.logins.password_env", Text, "The environment variable that holds it.")
+        .example("CHARTS_TOKEN"),
+    key("artifacts.logins.password_file", Text, "The file that holds it.")
+        .example("token.txt"),
 
     key("addons", Map, "Not supported by this release: it must be empty."),
 

@@ -4,6 +4,7 @@ mod api_server;
 mod certificates;
 mod component;
 mod connection;
+mod downloads;
 mod etcd;
 mod extra_vars;
 mod groups;
@@ -174,6 +175,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = certificates::read(&reader);
     let etcd = etcd::read(&reader);
+    let downloads = downloads::read(&reader);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
     settings::refuse_addons(&reader);
@@ -220,7 +222,11 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         network: network?,
         max_unavailable: max_unavailable?,
         certificates: certificates?,
-        artifacts: Artifacts { bundle, catalogue },
+        artifacts: Artifacts {
+            bundle,
+            catalogue,
+            downloads,
+        },
         etcd: etcd?,
         roles,
         inventory: inventory?,

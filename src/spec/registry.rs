@@ -61,7 +61,7 @@ pub(super) fn read_all(reader: &Reader) -> Vec<Registry> {
             values::certificates(text, reader.folder())
         });
         let plain_http = entry.value(&key("plain_http"), values::boolean);
-        let login = login(&entry);
+        let login = login(&entry, PATH);
         registries.extend(name.map(|name| Registry {
             name,
             mirrors,
@@ -95,7 +95,9 @@ fn mirror(text: &str) -> Result<Mirror, Problem> {
     })
 }
 
-fn login(entry: &Reader) -> Option<Login> {
+/// The login in an entry of the list at `list`.
+pub(super) fn login(entry: &Reader, list: &str) -> Option<Login> {
+    let key = |name: &str| format!("{list}.{name}");
     const SOURCES: &str = "`password`, `password_env` or `password_file`";
     let sources = ["password", "password_env", "password_file"].map(key);
     let given = Vec::from_iter(sources.iter().filter(|path| entry.node(path).is_some()));
@@ -131,7 +133,8 @@ fn login(entry: &Reader) -> Option<Login> {
             false => Ok(Secret::new(text)),
         }))
     })?;
-    let password = password.map_err(|why| format!("a registry's password is missing: {why}"));
+    let whose = if list == PATH { "registry" } else { "server" };
+    let password = password.map_err(|why| format!("a {whose}'s password is missing: {why}"));
     let location = entry.location(source);
     if let Err(why) = &password {
         let problem = Problem::at(&location, why.clone()).help(Login::HELP);

@@ -86,6 +86,7 @@ pub enum Runtime {
 pub struct Artifacts {
     pub bundle: Option<PathBuf>,
     pub catalogue: Option<PathBuf>,
+    pub downloads: crate::download::Settings,
 }
 
 /// How many workers may be in the middle of a change.

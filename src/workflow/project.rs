@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::artifact::Bundle;
+use crate::download::Downloads;
 use crate::event::Failure;
 use crate::lock::Keeper;
 use crate::problem::{Problem, Problems};
@@ -36,6 +37,7 @@ pub struct Project {
     pub cluster: Cluster,
     pub(super) catalogue: Catalogue,
     supply: Option<Supply>,
+    downloads: Downloads,
     /// The bundle, where it has no release for the file's version.
     unchosen: Option<Bundle>,
     built_in: BTreeMap<&'static str, Role>,
@@ -179,6 +181,7 @@ impl Project {
         };
         let user_roles = cluster.roles.iter().filter_map(load).collect();
         problems.or(Self {
+            downloads: Downloads::new(cluster.artifacts.downloads.clone(), lock_file(&cluster)),
             cluster,
             catalogue,
             supply,
@@ -215,8 +218,14 @@ impl Project {
         chosen.or(self.unchosen.as_ref())
     }
 
-    /// Records the patch release in cluster.lock, if the file names only a minor one.
+    pub fn downloads(&self) -> &Downloads {
+        &self.downloads
+    }
+
+    /// Records in cluster.lock the checksums of this run's first downloads, and the patch release
+    /// if the file names only a minor one.
     pub(super) fn pin_release(&self) -> Result<(), Failure> {
+        self.downloads.keep_pins()?;
         if self.cluster.kubernetes.version.patch.is_some() {
             return Ok(());
         }

@@ -30,6 +30,8 @@ fn every_key_takes_effect() {
             .registries
             .iter()
             .filter_map(|r| r.login.as_ref()?.password.clone().ok());
+        let logins = c.artifacts.downloads.logins.iter();
+        let passwords = passwords.chain(logins.filter_map(|login| login.password.clone().ok()));
         let passwords = Vec::from_iter(passwords.map(|password| password.expose().to_owned()));
         let hosts = (
             c.machines,
@@ -63,6 +65,7 @@ fn every_key_takes_effect() {
         },
         "network": {"proxy": {"mode": "ipvs"}, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"},
         "runtime": {"registries": [{"name": "a.example.org", "username": "a", "password": "a"}]},
+        "artifacts": {"logins": [{"url": "https://a.example.org", "username": "a", "password": "a"}]},
         "inventory": "other.ini", "roles": [{"role": "first"}],
         "certificates": {"ca": {"cert_file": "other.crt"}},
     });
@@ -75,6 +78,9 @@ fn every_key_takes_effect() {
         let mut settings = base.clone();
         if key.path.starts_with("runtime.registries.password_") {
             settings["runtime"]["registries"][0]["password"] = Value::Null;
+        }
+        if key.path.starts_with("artifacts.logins.password_") {
+            settings["artifacts"]["logins"][0]["password"] = Value::Null;
         }
         if key.path == "certificates.ca.key_file" {
             settings["certificates"]["ca"]["cert_file"] = json!("ca.crt");

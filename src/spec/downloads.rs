@@ -1,0 +1,61 @@
+//! The keys of `artifacts` that say how files are downloaded.
+
+use super::reader::Reader;
+use super::{registry, values};
+use crate::download::{Login, Settings};
+use crate::problem::Problem;
+
+const MIRRORS: &str = "artifacts.mirrors";
+const LOGINS: &str = "artifacts.logins";
+
+pub(super) fn read(reader: &Reader) -> Settings {
+    let entries = reader
+        .node(MIRRORS)
+        .into_iter()
+        .flat_map(|map| map.entries());
+    let mirrors = entries.filter_map(|(upstream, here, mirror)| {
+        reader.accept(MIRRORS, here, pair(upstream, mirror.as_text()?))
+    });
+    let logins = reader.each(LOGINS).filter_map(|entry| {
+        let url = entry.value("artifacts.logins.url", prefix);
+        let login = registry::login(&entry, LOGINS)?;
+        Some(Login {
+            url: url?,
+            username: login.username,
+            password: login.password,
+        })
+    });
+    Settings {
+        cache: reader.path("artifacts.cache"),
+        mirrors: mirrors.collect(),
+        authorities: reader.value("artifacts.ca_file", |text| {
+            values::certificates(text, reader.folder())
+        }),
+        logins: logins.collect(),
+        patience: Default::default(),
+    }
+}
+
+fn pair(upstream: &str, mirror: &str) -> Result<(String, String), Problem> {
+    let (upstream, mirror) = (prefix(upstream)?, prefix(mirror)?);
+    match upstream.starts_with("oci://") == mirror.starts_with("oci://") {
+        true => Ok((upstream, mirror)),
+        false => Err(
+            Problem::new("a registry and a web server cannot mirror each other")
+                .help("write oci:// on both sides, or on neither"),
+        ),
+    }
+}
+
+/// The start of an address. It is never shown, since it may hold a password.
+pub(super) fn prefix(text: &str) -> Result<String, Problem> {
+    let text = text.trim_end_matches('/');
+    let as_web = (text.strip_prefix("oci://")).map(|rest| format!("https://{rest}"));
+    match values::url(as_web.as_deref().unwrap_or(text)) {
+        Some(_) => Ok(text.to_owned()),
+        None => Err(
+            Problem::new("expected an http, https or oci URL with no query or login")
+                .help("write https://example.org/path; its login goes in artifacts.logins"),
+        ),
+    }
+}
