@@ -27,7 +27,16 @@ impl Lab {
 
     /// Like `up`, with the `routed` hosts on a second subnet, one router away from the others.
     pub fn up_routed(name: &str, hosts: usize, routed: &[usize]) -> Lab {
-        succeed(script("hosts").arg("image"));
+        Self::boot(name, hosts, routed, "blank")
+    }
+
+    /// Like `up`, with Python and a few packages to install on each host.
+    pub fn up_roomy(name: &str, hosts: usize) -> Lab {
+        Self::boot(name, hosts, &[], "roomy")
+    }
+
+    fn boot(name: &str, hosts: usize, routed: &[usize], disk: &str) -> Lab {
+        succeed(script("hosts").env("LAB_DISK", disk).arg("image"));
         let dir = PathBuf::from(succeed(script("hosts").env("LAB_NAME", name).arg("dir")));
         fs::create_dir_all(dir.parent().unwrap()).unwrap();
         let turn = File::create(dir.with_extension("turn")).unwrap();
@@ -40,7 +49,7 @@ impl Lab {
         };
         succeed(lab.hosts().arg("down"));
         let mut up = lab.hosts();
-        up.args(["up", &hosts.to_string()]);
+        up.env("LAB_DISK", disk).args(["up", &hosts.to_string()]);
         if !routed.is_empty() {
             let numbers: Vec<String> = routed.iter().map(usize::to_string).collect();
             up.args(["--routed", &numbers.join(",")]);

@@ -26,5 +26,6 @@ mod role;
 pub mod role_bench;
 mod ssh;
 pub mod traffic;
+pub mod twins;
 mod updates;
 pub mod upgrade;
