@@ -87,6 +87,8 @@ pub struct Inputs {
     pub api_server: String,
     /// Each pod's [`pki::stamp`].
     pub certificates: BTreeMap<&'static str, String>,
+    /// Some kubelets may still serve a certificate of their own making.
+    pub trusts_any_kubelet: bool,
 }
 
 /// The ClusterConfiguration: for one host's manifests with `inputs`, for the cluster without.
@@ -110,10 +112,8 @@ pub fn cluster(
         ("shutdown-delay-duration", "3s"),
     ];
     let (authority, signer) = (layout::pki("ca.crt"), layout::pki(pki::SIGNER_FILE));
-    if roster
-        .nodes()
-        .all(|node| signs_kubelet(cluster, &node.name))
-    {
+    let all_signed = (roster.nodes()).all(|node| signs_kubelet(cluster, &node.name));
+    if all_signed && !inputs.is_some_and(|own| own.trusts_any_kubelet) {
         api_arguments.push(("kubelet-certificate-authority", &authority));
     }
     let encryption = encryption.map(Phase::path);

@@ -196,6 +196,9 @@ pub async fn observe(project: &Arc<Project>) -> Status {
     status
         .warnings
         .extend(trust.and_then(certs::check::unfinished_rotation));
+    let margin = project.cluster.certificates.renew_before;
+    let ending = trust.iter().flat_map(|own| own.ending_authorities(margin));
+    status.warnings.extend(ending);
     let roster = view.as_ref().map(|view| &view.roster);
     let removed = roster.iter().flat_map(|roster| &roster.removed);
     for name in removed.filter(|name| nodes.as_ref().is_some_and(|all| all.contains_key(*name))) {

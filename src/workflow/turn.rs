@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
-use super::certs::replace::has_expired;
+use super::certs::replace::{Replaced, has_expired};
 use super::run::Site;
 use super::variables;
 use crate::event::Failure;
@@ -86,6 +86,15 @@ impl Site {
     /// Runs a role that may restart something. A component that is down needs no turn, and only
     /// one that was healthy has files worth going back to.
     pub async fn converge(&self, guarded: Guarded<'_>) -> Result<(), Failure> {
+        self.converge_renewed(guarded, None).await
+    }
+
+    /// As [`Self::converge`], where the new certificates stand or fall with the role's files.
+    pub(super) async fn converge_renewed(
+        &self,
+        guarded: Guarded<'_>,
+        replaced: Option<&Replaced>,
+    ) -> Result<(), Failure> {
         if let Some(trial) = &self.trial {
             let tried = trial.run(self, guarded.role, guarded.variables, guarded.components);
             return Box::pin(tried).await.map(drop);
@@ -113,7 +122,7 @@ impl Site {
             },
             ..self.role_run(guarded.variables.clone())?
         };
-        match self.run_and_check(&guarded, &run, before).await {
+        match self.run_and_check(&guarded, &run, before, replaced).await {
             Ok(()) => {
                 let mut first = first.lock().unwrap_or_else(PoisonError::into_inner);
                 first.iter_mut().for_each(|proven| **proven = true);
@@ -121,11 +130,16 @@ impl Site {
             }
             Err(failure) if failure.stopped || self.is_plan() => Err(failure),
             Err(failure) => {
-                if first
+                // First, since undoing the role restarts what reads them.
+                let was_renewal = match replaced {
+                    Some(replaced) => replaced.undo(self).await,
+                    None => false,
+                };
+                let was_first = first
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)
-                    .is_some()
-                {
+                    .is_some();
+                if was_first || was_renewal {
                     self.run.turns.halted.cancel();
                 }
                 Err(self.undo(&guarded, failure).await)
@@ -138,12 +152,19 @@ impl Site {
         guarded: &Guarded<'_>,
         run: &role::Run<'_>,
         before: State,
+        replaced: Option<&Replaced>,
     ) -> Result<(), Failure> {
         let (role, health) = (
             self.run.project.role(guarded.role)?,
             self.view.health(&self.here),
         );
         let ran = role.run(run).await?;
+        let is_served = async {
+            match replaced {
+                Some(replaced) => Box::pin(replaced.prove(self)).await,
+                None => Ok(()),
+            }
+        };
         let expected_up = before != State::Healthy && guarded.comes_up;
         if self.is_plan() {
             if expected_up && !ran.changed {
@@ -155,7 +176,8 @@ impl Site {
             // Not interruptible: a change must end either proven or undone.
             self.step.progress("checking health");
             health.prove(guarded.components, self.timeout()).await?;
-            role.forget_previous(run).await?;
+            is_served.await?;
+            return role.forget_previous(run).await;
         } else if expected_up {
             let names: Vec<&str> = guarded
                 .components
@@ -168,7 +190,7 @@ impl Site {
             )
             .await?;
         }
-        Ok(())
+        is_served.await
     }
 
     /// Puts back the files that this run or a killed one kept, and adds the result to `failure`.

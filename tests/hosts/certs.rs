@@ -86,7 +86,7 @@ pub fn check(cluster: &Cluster, code: i32) -> Value {
         .unwrap()
 }
 
-fn listed<'a>(report: &'a Value, host: usize, name: &str) -> &'a Value {
+pub fn listed<'a>(report: &'a Value, host: usize, name: &str) -> &'a Value {
     let mut all = report["certificates"].as_array().unwrap().iter();
     all.find(|one| one["host"] == format!("node{host}") && one["name"] == name)
         .unwrap_or_else(|| panic!("no {name} on node{host} in {report}"))

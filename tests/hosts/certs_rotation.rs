@@ -269,7 +269,8 @@ fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
     // One from before it brings back the data, and not the dropped authority.
     cluster
         .provision(&["etcd", "restore", "--from", "before.tar", "--yes"])
-        .exits(0);
+        .exits(0)
+        .says("restart your workloads");
     assert_eq!(cluster.try_kubectl(&["get", "nodes"]), None);
     cluster.fetch_kubeconfig();
     assert_eq!(cluster.get(&["secret", "kept"])["data"]["a"], "Yg==");
@@ -279,4 +280,6 @@ fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
     local(&cluster, "cmp old/etcd/ca.crt new/etcd/ca.crt");
     cluster.assert_converged();
     check(&cluster, 0);
+    cluster.deploy_web(&[2]);
+    assert_works(&cluster, &[2]);
 }

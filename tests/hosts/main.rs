@@ -5,6 +5,7 @@ pub mod lab;
 
 mod artifact;
 mod certs;
+mod certs_mishaps;
 mod certs_renewal;
 mod certs_rotation;
 pub mod cluster;

@@ -96,8 +96,9 @@ impl Certificate {
 fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<Certificate> {
     let mut listed = Vec::new();
     for (path, text) in survey.held.iter() {
-        let is_copy = path == layout::pki(pki::SIGNER_FILE);
-        if is_copy || ours.iter().any(|leaf| leaf.path() == path) {
+        // A copy of an authority, and what a kubelet served before it was given another.
+        let is_idle = path == layout::pki(pki::SIGNER_FILE) || path == layout::KUBELET_SERVER;
+        if is_idle || ours.iter().any(|leaf| leaf.path() == path) {
             continue;
         }
         let embedded = path
@@ -133,6 +134,17 @@ async fn of_host(
     let machine = project.machine(name);
     let host = machine.and_then(|own| project.host(&own.inventory_name).ok());
     report.certificates = others(name, survey, &ours, renewal);
+    let has_own = member.is_node() && !ours.contains(&Leaf::KubeletServer);
+    if let Some((host, port)) = host.zip(Leaf::KubeletServer.port()).filter(|_| has_own) {
+        match health::served(host, member.address, port).await {
+            Ok(seen) => report.certificates.push(Certificate {
+                port: Some(port),
+                served_serial: Some(seen.serial.clone()),
+                ..Certificate::new(name, "kubelet-own", "", seen, renewal)
+            }),
+            Err(why) => (report.warnings).push(format!("{name}: kubelet-own is not served: {why}")),
+        }
+    }
     let asks = ours
         .iter()
         .map(|leaf| async move { Some(health::served(host?, member.address, leaf.port()?).await) });

@@ -41,6 +41,10 @@ fn look(run: &Run, step: &Step) -> Result<View, Failure> {
         }
     }
     checks::report(findings, step)?;
+    if view.trust.rotation.stage() == pki::Stage::Done {
+        let margin = run.project.cluster.certificates.renew_before;
+        (view.trust.ending_authorities(margin)).for_each(|text| step.warn(text));
+    }
     let signer = layout::pki(pki::SIGNER_FILE);
     let is_ready = (view.control_planes()).any(|host| host.survey.held.get(&signer).is_some());
     is_ready.then_some(view).ok_or_else(not_applied)
@@ -133,7 +137,7 @@ async fn share_keys(site: Site) -> Result<(), Failure> {
 }
 
 async fn etcd_member(site: Site) -> Result<(), Failure> {
-    replace::etcd(&site).await?;
+    replace::etcd(&site, site.renewal()).await?;
     site.converge(etcd::role(Value::Null)).await
 }
 
@@ -152,7 +156,7 @@ async fn control_plane(site: Site) -> Result<(), Failure> {
             .and_then(|own| pki::stamp::replace(&text, own));
         manifests.insert(pod.to_owned(), stamped.ok_or_else(not_applied)?.into());
     }
-    let restart = site.converge(Guarded {
+    let guarded = Guarded {
         role: "control_plane",
         variables: json!({
             "manifests": manifests,
@@ -160,8 +164,9 @@ async fn control_plane(site: Site) -> Result<(), Failure> {
         }),
         components: &Component::CONTROL_PLANE,
         comes_up: true,
-    });
-    replace::control_plane(&site, held, &files, Box::pin(restart)).await
+    };
+    let replaced = replace::control_plane(&site, held, &files).await?;
+    Box::pin(site.converge_renewed(guarded, Some(&replaced))).await
 }
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.

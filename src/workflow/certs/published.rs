@@ -56,6 +56,22 @@ pub async fn authorities(stage: Stage) -> Result<(), Failure> {
 
 /// Restarts kube-proxy and CoreDNS, which read the authority only at their start.
 pub async fn restart_workloads(stage: Stage) -> Result<(), Failure> {
+    mark_workloads(&stage).await?;
+    services::rollouts(stage).await
+}
+
+/// A backup from before a rotation brings back pods that start with the dropped authority.
+pub async fn after_restore(stage: Stage) -> Result<(), Failure> {
+    if stage.view.trust.rotation.file().is_some() && mark_workloads(&stage).await? {
+        stage.step.warn(
+            "the backup may be older than the cluster's authority: restart your workloads that use the API",
+        );
+    }
+    Ok(())
+}
+
+/// Starts the rollout of those that were not started under the present authority, if there are any.
+async fn mark_workloads(stage: &Stage) -> Result<bool, Failure> {
     const GIVEN_TO_PODS: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
     const ANNOTATION: &str = "provision/authority";
     let (api, authority) = (&stage.view.api, stage.view.trust.kubernetes.certificate());
@@ -63,8 +79,8 @@ pub async fn restart_workloads(stage: Stage) -> Result<(), Failure> {
         "restart the built-in workloads",
         pki::revision(pem::first(authority)),
     );
-    if services::plan_is_blind(&stage, task, Vec::new()).await {
-        return Ok(());
+    if services::plan_is_blind(stage, task, Vec::new()).await {
+        return Ok(false);
     }
     let mut stale = Vec::new();
     let built_in = crate::addon::rollout::BUILT_IN.iter();
@@ -102,5 +118,5 @@ pub async fn restart_workloads(stage: Stage) -> Result<(), Failure> {
         Ok(())
     };
     stage.change(task, changes, restarting).await?;
-    services::rollouts(stage).await
+    Ok(!stale.is_empty())
 }

@@ -22,13 +22,15 @@ const SERVED_LIMIT: Duration = Duration::from_secs(60);
 pub fn has_expired(site: &Site, component: Option<&Component>) -> bool {
     let leaf = match component {
         Some(Component::ApiServer) => Leaf::ApiServer,
+        Some(Component::Etcd) => Leaf::EtcdPeer,
         Some(Component::Kubelet) => Leaf::KubeletClient,
         _ => return false,
     };
-    let found = site.here.survey.held.get(&leaf.path());
-    found
-        .and_then(Details::read)
-        .is_some_and(|own| own.not_after < OffsetDateTime::now_utc())
+    let authority = layout::pki(&format!("{}.crt", leaf.signer().stem()));
+    [leaf.path(), authority].iter().any(|path| {
+        let found = site.here.survey.held.get(path).and_then(Details::read);
+        found.is_some_and(|own| own.not_after < OffsetDateTime::now_utc())
+    })
 }
 
 /// Waits until each of `files` that belongs on a port is what that port serves.
@@ -61,60 +63,88 @@ pub async fn served<'a>(
     Ok(())
 }
 
-/// Writes `files`, then runs `restart`. If that fails on a host that worked, the old files return.
-async fn replace(
-    site: &Site,
-    task: &str,
+/// Files that have taken the place of others, and have yet to prove themselves.
+pub struct Replaced {
     server: Component,
-    held: &Held,
-    files: &[Wanted],
-    restart: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
-    let (host, health) = (&site.here.host, site.view.health(&site.here));
-    let differing = || files.iter().filter(|file| !held.has(file));
-    let old = Vec::from_iter(differing().filter_map(|file| held.copy(&file.path)));
-    if old.is_empty() || site.is_plan() {
+    new: Vec<Wanted>,
+    old: Vec<Wanted>,
+    /// Only a server that worked has files worth going back to.
+    worked: bool,
+}
+
+impl Replaced {
+    /// Writes those of `files` that differ, in the host's turn.
+    async fn write(
+        site: &Site,
+        task: &str,
+        server: Component,
+        held: &Held,
+        files: &[Wanted],
+    ) -> Result<Self, Failure> {
+        let (host, health) = (&site.here.host, site.view.health(&site.here));
+        let mut new = Vec::from_iter(files.iter().filter(|file| !held.has(file)).cloned());
+        let old = Vec::from_iter(new.iter().filter_map(|file| held.copy(&file.path)));
+        let mut worked = false;
+        if old.is_empty() || site.is_plan() {
+            new.clear();
+        } else {
+            worked = health.check(server).await.is_ok();
+            if worked {
+                site.step.hold(&site.run.turns.keepers).await?;
+                if site.run.turns.halted.is_cancelled() {
+                    return Err(Failure::stopped("a change failed on another host"));
+                }
+            }
+            let paths = files.iter().map(|file| &file.path);
+            let keep = sh!(
+                "umask 077 && mkdir -p {kept} && cp -p --parents {paths} {kept}",
+                kept = layout::REPLACED,
+                paths = Script::words(paths.filter(|path| held.get(path).is_some())),
+            );
+            site.shell("keeping the old certificates", keep).await?;
+        }
         held.converge(host, &site.step, site.mode(), task, files)
             .await?;
-        return restart.await;
+        Ok(Self {
+            server,
+            new,
+            old,
+            worked,
+        })
     }
-    let worked = health.check(server).await.is_ok();
-    if worked {
-        site.step.hold(&site.run.turns.keepers).await?;
-        if site.run.turns.halted.is_cancelled() {
-            return Err(Failure::stopped("a change failed on another host"));
+
+    /// Waits until the server, if it is up, serves the new files.
+    pub async fn prove(&self, site: &Site) -> Result<(), Failure> {
+        let health = site.view.health(&site.here);
+        if self.new.is_empty() || !(self.worked || health.check(self.server).await.is_ok()) {
+            return Ok(());
         }
+        served(site, &self.new).await
     }
-    let paths = files.iter().map(|file| &file.path);
-    let keep = sh!(
-        "umask 077 && mkdir -p {kept} && cp -p --parents {paths} {kept}",
-        kept = layout::REPLACED,
-        paths = Script::words(paths.filter(|path| held.get(path).is_some())),
-    );
-    site.shell("keeping the old certificates", keep).await?;
-    held.converge(host, &site.step, site.mode(), task, files)
-        .await?;
-    let mut result = restart.await;
-    if result.is_ok() && (worked || health.check(server).await.is_ok()) {
-        result = served(site, Vec::from_iter(differing())).await;
-    }
-    if worked && result.as_ref().is_err_and(|failure| !failure.stopped) {
-        for file in &old {
-            if let Err(failure) = file.write(host).await {
+
+    /// Puts the old files back, and says whether there were any to go back to.
+    pub async fn undo(&self, site: &Site) -> bool {
+        for file in self.old.iter().filter(|_| self.worked) {
+            if let Err(failure) = file.write(&site.here.host).await {
                 site.step
                     .warn(format!("the old file is not back: {failure}"));
             }
         }
+        self.worked
     }
-    result
 }
 
 /// etcd reads its own certificates again for each connection, so they need no restart.
-pub async fn etcd(site: &Site) -> Result<(), Failure> {
+pub async fn etcd(site: &Site, renewal: pki::Renewal) -> Result<(), Failure> {
     let (member, held) = (&site.here.member, &site.here.survey.held);
-    let files = pki::etcd_files(member, held, &site.view.trust, site.renewal())?;
+    let files = pki::etcd_files(member, held, &site.view.trust, renewal)?;
     let task = "issue etcd's certificates";
-    replace(site, task, Component::Etcd, held, &files, async { Ok(()) }).await
+    let replaced = Replaced::write(site, task, Component::Etcd, held, &files).await?;
+    let proven = replaced.prove(site).await;
+    if proven.is_err() && replaced.undo(site).await {
+        site.run.turns.halted.cancel();
+    }
+    proven
 }
 
 type Stamps = BTreeMap<&'static str, String>;
@@ -132,14 +162,14 @@ pub fn control_plane_files(
     Ok((files, Component::CONTROL_PLANE.map(stamp).into()))
 }
 
+/// Writes the files. [`Site::converge_renewed`] then restarts what reads them.
 pub async fn control_plane(
     site: &Site,
     held: &Held,
     files: &[Wanted],
-    restart: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
+) -> Result<Replaced, Failure> {
     let task = "issue the control plane's certificates";
-    replace(site, task, Component::ApiServer, held, files, restart).await
+    Replaced::write(site, task, Component::ApiServer, held, files).await
 }
 
 /// What the role `kubelet` must write so that the kubelet has good certificates and authorities.

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 pub(super) use check::refuse_unfinished;
 
+use super::certs::published;
 use super::run::{Reach, Run, Site};
 use super::steps::host;
 use super::{Options, Project, apply};
@@ -187,13 +188,16 @@ fn apply_after(
         .map(|(id, step)| (id, step.clone()))
         .collect();
     let forget = run.on_cluster(graph, "forget", steps::forget_removed);
+    let workloads = run.on_cluster(graph, "workloads", published::after_restore);
+    graph.needs(workloads, forget);
     let fresh = run.on_cluster(graph, "fresh", |stage| steps::fresh(stage, restore));
     for (id, step) in added {
         graph.needs(id, restored);
         graph.needs(fresh, id);
         match (&step.host, &*step.name) {
             (None, "api") => graph.needs(forget, id),
-            (None, "addons") | (Some(_), "join" | "node") => graph.needs(id, forget),
+            (None, "addons") => graph.needs(id, workloads),
+            (Some(_), "join" | "node") => graph.needs(id, forget),
             _ => {}
         }
     }

@@ -1,6 +1,6 @@
 //! The API server, controller manager and scheduler, and what the cluster needs before a join.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{encryption, services};
 use crate::event::{Change, Failure, Outcome};
@@ -8,11 +8,12 @@ use crate::health::Component;
 use crate::held::Held;
 use crate::kubeadm::{self, config};
 use crate::pki::encryption::Phase;
+use crate::ssh::{Output, User};
 use crate::workflow::certs::{published, replace};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
-use crate::{artifact, layout, pki, wait};
+use crate::{artifact, layout, pki, sh, wait};
 
 const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
@@ -48,18 +49,47 @@ pub async fn run_some_pods(
     let inputs = config::Inputs {
         api_server: users_files.cloned().collect(),
         certificates,
+        trusts_any_kubelet: waits_for_kubelets(site).await?,
     };
-    let restart = Box::pin(write_manifests(site, held, phase, pods, inputs));
-    replace::control_plane(site, held, &files, restart).await
+    // The manifests come first, so that a fault in them leaves the certificates alone.
+    let variables = Box::pin(manifests(site, held, phase, pods, inputs)).await?;
+    let replaced = replace::control_plane(site, held, &files).await?;
+    let Some(variables) = variables else {
+        let reason = "kubeadm writes the control plane's manifests, and is not on the host yet";
+        site.step
+            .task("run the control plane", Outcome::Unknown(reason.to_owned()));
+        return Ok(());
+    };
+    let guarded = Guarded {
+        role: "control_plane",
+        variables,
+        components: pods,
+        comes_up: true,
+    };
+    Box::pin(site.converge_renewed(guarded, Some(&replaced))).await
 }
 
-async fn write_manifests(
+/// An API server starts to verify kubelets only in a run that gives each of them a certificate.
+async fn waits_for_kubelets(site: &Site) -> Result<bool, Failure> {
+    if !site.run.is_limited() || !site.here.survey.facts.has(layout::API_SERVER_MANIFEST) {
+        return Ok(false);
+    }
+    let verifies = [sh!(
+        "grep -q -e --kubelet-certificate-authority {}",
+        layout::API_SERVER_MANIFEST
+    )];
+    let answers = site.here.host.probe(&User::Root, &verifies).await?;
+    Ok(!answers.iter().all(Output::success))
+}
+
+/// The variables of the role `control_plane`. `None` in a plan that cannot know them.
+async fn manifests(
     site: &Site,
     held: &Held,
     phase: Option<Phase>,
     pods: &[Component],
     inputs: config::Inputs,
-) -> Result<(), Failure> {
+) -> Result<Option<Value>, Failure> {
     let (here, view, cluster) = (&site.here, &site.view, site.cluster());
     let release = site.release()?;
     let programs = variables::files(release, here)?;
@@ -73,10 +103,7 @@ async fn write_manifests(
                 .await?
                 .is_empty())
     {
-        let reason = "kubeadm writes the control plane's manifests, and is not on the host yet";
-        site.step
-            .task("run the control plane", Outcome::Unknown(reason.to_owned()));
-        return Ok(());
+        return Ok(None);
     }
     let settings = config::cluster(cluster, release, &view.roster, phase, Some(&inputs));
     let input = config::documents(&[config::init(&here.member), settings]);
@@ -93,17 +120,10 @@ async fn write_manifests(
             .into_iter()
             .filter(|path| !files.contains_key(*path)),
     );
-    let variables = json!({
+    Ok(Some(json!({
         "manifests": manifests,
         "api_server": {"folder": layout::API_SERVER_FILES, "files": files, "unused": unused},
-    });
-    site.converge(Guarded {
-        role: "control_plane",
-        variables,
-        components: pods,
-        comes_up: true,
-    })
-    .await
+    })))
 }
 
 /// Makes sure of a ready API server, and gives the administrator's certificate its rights.

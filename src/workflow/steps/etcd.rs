@@ -43,7 +43,7 @@ fn first_start(view: &View, state: &str, peers: String) -> Value {
 
 pub async fn member(site: Site) -> Result<(), Failure> {
     let (here, view) = (&site.here, &site.view);
-    Box::pin(replace::etcd(&site)).await?;
+    Box::pin(replace::etcd(&site, site.renewal())).await?;
 
     if has_data(here) && health::etcd(&here.host).await.is_ok() {
         return site.converge(role(Value::Null)).await;

@@ -19,7 +19,7 @@ use crate::upgrade::{Host, Work};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::steps::{control_plane, encryption, etcd as etcd_steps, host, services};
 use crate::workflow::user_roles::{self, Hook};
-use crate::{drain, etcd, layout, network, node, pki, sh, wait};
+use crate::{drain, etcd, layout, network, node, sh, wait};
 
 const SNAPSHOTS: &str = "/var/lib/provision/snapshots";
 
@@ -72,12 +72,8 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
         .await
 }
 
-/// etcd reads them again for each connection, so it needs no restart.
 pub async fn renew_etcd(site: Site, route: Arc<Route>) -> Result<(), Failure> {
-    let (here, renewal) = (&site.here, route.renewal(&site));
-    let certificates = pki::etcd_files(&here.member, &here.survey.held, &site.view.trust, renewal)?;
-    site.hold_files("renew etcd's certificates", &certificates)
-        .await
+    crate::workflow::certs::replace::etcd(&site, route.renewal(&site)).await
 }
 
 /// From here on, apply takes the file's version for the cluster's.

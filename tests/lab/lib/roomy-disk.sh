@@ -6,8 +6,10 @@ build_roomy_disk() {
   local installed=python3,python3-apt,acl,ca-certificates,cron,tzdata,unzip
   local offered='hello tree rsync chrony fail2ban ntpsec unattended-upgrades logrotate nginx-light'
   mkdir -p "$root.packages/partial"
-  build_blank_disk "$root" "$installed" --customize-hook="APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG \
-    apt-get -qq install --download-only -o Dir::Cache::archives=$root.packages $offered"
+  # One at a time, since some exclude each other.
+  build_blank_disk "$root" "$installed" --customize-hook="for package in $offered; do
+    APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG apt-get -qq install --download-only \
+      -o Dir::Cache::archives=$root.packages \$package || exit; done"
   mkdir "$root/srv/packages"
   for deb in "$root.packages"/*.deb; do
     # apt would read the % of an escaped epoch as an escape of its own.
