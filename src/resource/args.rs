@@ -83,6 +83,7 @@ impl Param {
     }
 }
 
+#[derive(Clone)]
 pub struct Args {
     /// By each parameter's first name, in the form that [`Type::read`] gives.
     pub values: Vars,

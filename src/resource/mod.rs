@@ -5,6 +5,8 @@ mod args;
 mod attributes;
 mod command;
 mod copy;
+mod errand;
+pub mod facts;
 pub mod file;
 mod lineinfile;
 mod local;
@@ -23,6 +25,7 @@ mod write;
 use std::time::Duration;
 
 pub use args::{Args, Param, Type};
+pub use errand::{Errand, Mishap, Reach, Reader};
 pub use observed::{Answer, Observed, Query};
 pub use probe::Batch;
 pub use sources::Sources;
@@ -51,6 +54,7 @@ pub const MODULES: &[&Module] = &[
     &command::SHELL,
     &copy::COPY,
     &copy::TEMPLATE,
+    &facts::SETUP,
     &file::FILE,
     &lineinfile::LINEINFILE,
     &local::ASSERT,
@@ -63,6 +67,9 @@ pub const MODULES: &[&Module] = &[
     &stat::STAT,
     &sysctl::SYSCTL,
 ];
+
+/// They do not manage what they probe.
+pub const MODULES_THAT_ONLY_LOOK: &[&str] = &["command", "setup", "shell", "stat"];
 
 /// What a comparison found.
 #[derive(Default)]
@@ -84,6 +91,14 @@ pub struct Decision {
     /// Where only the script's output tells whether anything changed.
     pub changed_if: Option<fn(&Output) -> bool>,
     pub patience: Option<Patience>,
+    pub errand: Option<Errand>,
+    pub reader: Option<Reader>,
+    /// What only a run does, such as "send a request". A plan shows the task as unknown, and
+    /// Ansible's check mode skips it.
+    pub needs_a_run: Option<String>,
+    /// The task fails, and still has a result.
+    pub failure: Option<Failure>,
+    /// Variables to set. Where the result has `ansible_facts`, they are facts about the host.
     pub facts: Vars,
     pub message: Option<String>,
 }

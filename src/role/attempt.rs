@@ -9,13 +9,13 @@ use super::outcome::{Attempt, Effect, conclude, printed, summary};
 use super::runner::{Halt, Runner};
 use super::task::{Context, Task, all_hold};
 use crate::event::{Change, Failure, Mode};
-use crate::resource::{Answer, Args, Decision, Query, Stop, Type};
+use crate::resource::{
+    Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Mishap, Query, Reach, Stop, Type,
+};
 use crate::shell::Script;
 use crate::ssh::{Output, User};
 use crate::template::{Layer, Rank, Vars};
 
-/// Modules that do not manage what they probe.
-const ONLY_LOOK: [&str; 3] = ["stat", "command", "shell"];
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 /// A turn's rendered keywords.
@@ -48,7 +48,8 @@ impl Runner<'_, '_> {
             Err(halt) => Err(halt),
         };
         // Whatever the task is about may or may not have changed.
-        if let (Err(Halt::Unknown(reason)), false) = (&end, ONLY_LOOK.contains(&call.name.as_str()))
+        if let (Err(Halt::Unknown(reason)), false) =
+            (&end, MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str()))
         {
             let unknown = |query| (query, Answer::Unknown(reason.clone()));
             let effects: Vec<_> = (call.module.probe)(&args)
@@ -148,6 +149,9 @@ impl Runner<'_, '_> {
         let mut newly_owed = BTreeSet::new();
         if orders.only_compares {
             self.assume(&decision.effects);
+            if let Some(what) = &decision.needs_a_run {
+                return Err(Halt::Unknown(format!("a plan does not {what}")));
+            }
             let is_judged = task.register.is_some() || !task.changed_when.is_empty();
             if decision.changed_if.is_some() || (decision.is_command && is_judged) {
                 return Err(Halt::Unknown(format!(
@@ -155,7 +159,7 @@ impl Runner<'_, '_> {
                     summary(&decision)
                 )));
             }
-        } else if !decision.script.is_empty() {
+        } else if !decision.script.is_empty() || decision.errand.is_some() {
             let none = BTreeSet::new();
             let notified = if decision.changes.is_empty() {
                 &none
@@ -163,9 +167,9 @@ impl Runner<'_, '_> {
                 handlers
             };
             newly_owed = self.owe(notified, &decision.touches).await?;
-            let output = self.execute(orders, &decision).await?;
-            failure = conclude(&mut decision, &output);
+            self.carry_out(orders, &mut decision).await?;
         }
+        failure = failure.or(decision.failure.take());
 
         self.results
             .absorb(&Layer::data(Rank::Results, &decision.facts));
@@ -271,6 +275,38 @@ impl Runner<'_, '_> {
                 decided => return Ok(decided?),
             }
         }
+    }
+
+    /// Runs the errand, then the script, and takes their outcome into the decision.
+    async fn carry_out(
+        &mut self,
+        orders: &Orders<'_>,
+        decision: &mut Decision,
+    ) -> Result<(), Halt> {
+        if let Some(errand) = decision.errand.take() {
+            let reach = Reach {
+                host: self.run.host.clone(),
+                user: orders.user.clone(),
+                exports: orders.exports.clone(),
+            };
+            self.observed.clear();
+            match errand(reach).await {
+                Ok(next) => *decision = next,
+                Err(Mishap::Connection(error)) => return Err(error.into()),
+                Err(Mishap::Task(stop)) => {
+                    decision.failure = Some(Halt::from(stop).into());
+                    return Ok(());
+                }
+            }
+        }
+        if !decision.script.is_empty() {
+            let output = self.execute(orders, decision).await?;
+            decision.failure = conclude(decision, &output).or(decision.failure.take());
+            if let Some(read) = decision.reader.take() {
+                read(&output, decision);
+            }
+        }
+        Ok(())
     }
 
     /// Runs the change, and in the same round trip observes the host anew.
