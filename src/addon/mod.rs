@@ -1,5 +1,10 @@
 //! The cluster-wide manifests under `templates/`: render, compare, apply.
 
+pub mod catalogue;
+mod context;
+pub mod helm;
+pub mod images;
+mod model;
 pub mod rollout;
 
 use std::collections::BTreeMap;
@@ -14,6 +19,12 @@ use crate::event::{Change, Failure, Mode};
 use crate::problem::{Location, Problem};
 use crate::template::{Scope, to_yaml};
 use crate::{pki, resource};
+
+pub use context::{Context, ControlPlane};
+pub use model::{Addon, Manifest, Policy, Precious, Source, Start};
+
+/// The addons that every cluster has.
+pub const BUILT_IN: [&str; 3] = ["access", "kube-proxy", "coredns"];
 
 static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates");
 

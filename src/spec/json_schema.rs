@@ -43,6 +43,21 @@ fn section(path: &str) -> Value {
     })
 }
 
+/// An addon with sources of its own may have the name of one in the catalogue.
+fn addons() -> Value {
+    let own = section(super::addons::OWN);
+    let entries = keys::below("addons").filter(|key| key.path != super::addons::OWN);
+    let either = |key: &Key| {
+        let forms = json!([section(key.path), {"type": "null"}, {"$ref": "#/properties/addons/additionalProperties"}]);
+        (
+            key.split().1.to_owned(),
+            json!({"description": key.about, "anyOf": forms}),
+        )
+    };
+    let properties: Vars = entries.map(either).collect();
+    json!({"type": "object", "properties": properties, "additionalProperties": own})
+}
+
 fn property(key: &Key) -> Value {
     // An editor types `1.34` as a number, where provision reads the text.
     let text = json!({"type": ["string", "number"]});
@@ -57,6 +72,10 @@ fn property(key: &Key) -> Value {
         Shape::Texts => json!({"type": ["string", "array"], "items": text}),
         Shape::TextMap => {
             json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
+        }
+        Shape::Addons => addons(),
+        Shape::Manifests => {
+            json!({"type": ["string", "object", "array"], "items": {"type": ["string", "object"]}})
         }
         Shape::Map => json!({"type": "object"}),
         Shape::Document => json!({"type": ["string", "object"]}),

@@ -6,7 +6,7 @@
 
 /// What a key holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Shape {
+pub enum Shape {
     /// A map of the keys whose paths continue this one.
     Section,
     /// A list of such maps.
@@ -30,10 +30,14 @@ pub(super) enum Shape {
     Document,
     /// One or more paths, or a map.
     Inventory,
+    /// Paths and maps, or just one.
+    Manifests,
+    /// A map from a name to an addon.
+    Addons,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Key {
+pub struct Key {
     pub path: &'static str,
     pub shape: Shape,
     pub about: &'static str,
@@ -44,7 +48,7 @@ pub(super) struct Key {
     pub example: Option<&'static str>,
 }
 
-const fn key(path: &'static str, shape: Shape, about: &'static str) -> Key {
+pub const fn key(path: &'static str, shape: Shape, about: &'static str) -> Key {
     Key {
         path,
         shape,
@@ -55,26 +59,26 @@ const fn key(path: &'static str, shape: Shape, about: &'static str) -> Key {
     }
 }
 
-const fn choice(built: &'static [&'static str], planned: &'static [&'static str]) -> Shape {
+pub const fn choice(built: &'static [&'static str], planned: &'static [&'static str]) -> Shape {
     Shape::Choice { built, planned }
 }
 
 impl Key {
-    const fn required(self) -> Self {
+    pub const fn required(self) -> Self {
         Self {
             required: true,
             ..self
         }
     }
 
-    const fn default(self, text: &'static str) -> Self {
+    pub const fn default(self, text: &'static str) -> Self {
         Self {
             default: Some(text),
             ..self
         }
     }
 
-    const fn example(self, yaml: &'static str) -> Self {
+    pub const fn example(self, yaml: &'static str) -> Self {
         Self {
             example: Some(yaml),
             ..self
@@ -87,12 +91,18 @@ impl Key {
     }
 }
 
-pub(super) fn find(path: &str) -> Option<&'static Key> {
-    KEYS.iter().find(|key| key.path == path)
+/// [`KEYS`], and those of addons and pod networks, which each keeps in its own file.
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    static OF_ADDONS: std::sync::LazyLock<Vec<Key>> = std::sync::LazyLock::new(super::addons::keys);
+    KEYS.iter().chain(OF_ADDONS.iter())
 }
 
-pub(super) fn below(section: &str) -> impl Iterator<Item = &'static Key> {
-    KEYS.iter().filter(move |key| key.split().0 == section)
+pub fn find(path: &str) -> Option<&'static Key> {
+    all().find(|key| key.path == path)
+}
+
+pub fn below(section: &str) -> impl Iterator<Item = &'static Key> {
+    all().filter(move |key| key.split().0 == section)
 }
 
 use super::component::VOLUME_TYPES;
@@ -102,7 +112,7 @@ use Shape::{
 };
 
 #[rustfmt::skip]
-pub(super) const KEYS: &[Key] = &[
+pub const KEYS: &[Key] = &[
     key("apiVersion", choice(&["provision/v1"], &[]), "The version of this file's format.")
         .required().example("provision/v1"),
     key("name", Text, "The cluster's name: lower-case letters, digits, `-` and `.`.")
@@ -276,6 +286,8 @@ pub(super) const KEYS: &[Key] = &[
         .default("/var/backups/provision-etcd").example("/mnt/backups/etcd"),
 
     key("artifacts", Section, "Where programs and images come from."),
+    key("artifacts.image_registry", Text, "A registry, with an optional path, that takes the place of each addon image's own.")
+        .example("registry.example.org/mirror"),
     key("artifacts.bundle", Text, "A folder of releases with their files. `apply` needs it.")
         .example("./bundle"),
     key("artifacts.catalogue", Text, "A file of your own releases, and of limits on any release.")
@@ -299,7 +311,8 @@ pub(super) const KEYS: &[Key] = &[
     key("artifacts.logins.password_file", Text, "The file that holds it.")
         .example("token.txt"),
 
-    key("addons", Map, "Not supported by this release: it must be empty."),
+    key("addons", Shape::Addons, "What runs in the cluster, by name: see [addons](addons.md).")
+        .example("{my-app: {manifests: [addons/my-app]}}"),
 
     key("roles", Sections, "Your own roles, in Ansible's layout, found in `./roles`.")
         .example("[{role: hardening}]"),

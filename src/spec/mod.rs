@@ -1,7 +1,9 @@
 //! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
 
+pub mod addons;
 mod api_server;
 mod certificates;
+mod chart;
 mod component;
 mod connection;
 mod downloads;
@@ -10,12 +12,12 @@ mod extra_vars;
 mod groups;
 mod host_vars;
 mod json_schema;
-mod keys;
+pub mod keys;
 mod kubelet;
 mod machine;
 mod names;
 mod network;
-mod reader;
+pub mod reader;
 mod registry;
 mod removed;
 mod settings;
@@ -24,7 +26,7 @@ pub mod starter;
 #[cfg(test)]
 mod tests;
 mod user_role;
-mod values;
+pub mod values;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -40,7 +42,9 @@ use crate::template::Templar;
 use crate::yaml::{Document, Node};
 use reader::{Findings, Reader};
 
+pub use addons::Declared;
 pub use certificates::{Certificates, OwnAuthority};
+pub use chart::Chart;
 pub use component::{Component, Volume};
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
@@ -80,6 +84,8 @@ pub struct Cluster {
     pub artifacts: Artifacts,
     pub etcd: Etcd,
     pub roles: Vec<UserRole>,
+    pub addons: Vec<Declared>,
+    pub image_registry: Option<String>,
     pub inventory: Arc<Inventory>,
     pub templar: Templar,
     /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
@@ -130,6 +136,9 @@ pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
     };
     findings.error(shape::check(&root, excused));
     let cluster = read(&root, overrides, &findings);
+    if let Some(cluster) = &cluster {
+        (cluster.all_options()).for_each(|options| findings.error(options.check(cluster)));
+    }
     match (cluster, findings.finish()) {
         (Some(cluster), (errors, warnings)) => errors.or(Cluster {
             warnings,
@@ -178,7 +187,8 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let downloads = downloads::read(&reader);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
-    settings::refuse_addons(&reader);
+    let addons = addons::read_all(&reader);
+    let image_registry = reader.value("artifacts.image_registry", addons::image_registry);
     let ssh = connection::settings(&reader);
     let defaults = connection::defaults(&reader, overrides);
 
@@ -229,6 +239,8 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         },
         etcd: etcd?,
         roles,
+        addons,
+        image_registry,
         inventory: inventory?,
         templar: templar?,
         machines,

@@ -12,11 +12,11 @@ use crate::problem::{Location, Problem, Problems, closest};
 use crate::yaml::Node;
 
 /// More than this many errors come from one mistake repeated, or from the wrong file.
-pub(super) const MOST_REPORTED: usize = 200;
+pub const MOST_REPORTED: usize = 200;
 
 /// The errors and warnings of one load.
 #[derive(Default)]
-pub(super) struct Findings {
+pub struct Findings {
     errors: RefCell<Vec<Problem>>,
     warnings: RefCell<Vec<Problem>>,
 }
@@ -57,12 +57,12 @@ fn tidy(mut problems: Vec<Problem>) -> Vec<Problem> {
     problems
 }
 
-pub(super) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     closest(word, known).map(|meant| format!("did you mean `{meant}`?"))
 }
 
 /// Gives a parser's complaint its subject and place.
-pub(super) fn place(problem: Problem, subject: &str, here: &Location) -> Problem {
+pub fn place(problem: Problem, subject: &str, here: &Location) -> Problem {
     Problem {
         location: Some(here.clone()),
         message: format!("{subject}: {}", problem.message),
@@ -71,7 +71,7 @@ pub(super) fn place(problem: Problem, subject: &str, here: &Location) -> Problem
 }
 
 /// The line of the key at the dotted `path`, or of its nearest parent.
-pub(super) fn locate(root: &Node, path: &str) -> Location {
+pub fn locate(root: &Node, path: &str) -> Location {
     let (mut node, mut here) = (root, &root.location);
     for step in path.split('.') {
         match node.entries().find(|(name, ..)| *name == step) {
@@ -83,10 +83,12 @@ pub(super) fn locate(root: &Node, path: &str) -> Location {
 }
 
 /// Reads keys by their full paths, from the whole file or from one entry of a list.
-pub(super) struct Reader<'a> {
+pub struct Reader<'a> {
     root: &'a Node,
     /// The path of `root` itself.
     base: &'a str,
+    /// A path with a `*`, and what messages call it.
+    alias: Option<(&'a str, &'a str)>,
     pub findings: &'a Findings,
 }
 
@@ -95,17 +97,36 @@ impl<'a> Reader<'a> {
         Self {
             root,
             base: "",
+            alias: None,
             findings,
         }
     }
 
     /// A reader for each entry of the list at `path`.
-    pub fn each(&self, path: &'a str) -> impl Iterator<Item = Reader<'a>> {
+    pub fn each(&self, path: &'a str) -> impl Iterator<Item = Reader<'a>> + use<'a> {
         let items = self.node(path).and_then(Node::as_seq).unwrap_or_default();
+        let (alias, findings) = (self.alias, self.findings);
         items.iter().map(move |root| Reader {
             root,
             base: path,
+            alias,
+            findings,
+        })
+    }
+
+    /// A reader for `root`, whose keys are listed below `base` and written below `shown`.
+    pub fn within(&self, base: &'a str, shown: &'a str, root: &'a Node) -> Self {
+        Self {
+            root,
+            base,
+            alias: Some((base, shown)),
             findings: self.findings,
+        }
+    }
+
+    fn subject(&self, path: &str) -> String {
+        (self.alias).map_or(path.to_owned(), |(base, shown)| {
+            path.replacen(base, shown, 1)
         })
     }
 
@@ -135,12 +156,12 @@ impl<'a> Reader<'a> {
 
     pub fn accept<T>(&self, path: &str, here: &Location, parsed: Result<T, Problem>) -> Option<T> {
         self.findings
-            .take(parsed.map_err(|problem| place(problem, path, here)))
+            .take(parsed.map_err(|problem| place(problem, &self.subject(path), here)))
     }
 
     pub fn refuse(&self, path: &str, problem: Problem) {
         self.findings
-            .error(place(problem, path, &self.location(path)));
+            .error(place(problem, &self.subject(path), &self.location(path)));
     }
 
     /// The key's value or its default. `None` if it has neither, or is refused.

@@ -10,7 +10,6 @@ use super::reader::Reader;
 use super::{Component, api_server, component, kubelet, values};
 use crate::inventory::Vars;
 use crate::problem::Problem;
-use crate::yaml::Node;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kubernetes {
@@ -139,15 +138,4 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
         // Last, so that a bad version hides no other error.
         version: reader.value("kubernetes.version", values::version)?,
     })
-}
-
-pub(super) fn refuse_addons(reader: &Reader) {
-    for (name, here, _) in reader.node("addons").into_iter().flat_map(Node::entries) {
-        let problem = values::refuse(
-            name,
-            "cannot be installed: addons are not supported by this release",
-        )
-        .help("remove it, and install it with kubectl or helm");
-        reader.accept::<()>("addons", here, Err(problem));
-    }
 }

@@ -1,5 +1,6 @@
 //! Checks a file against the list of keys: unknown keys, missing keys and wrong kinds of value.
 
+use super::addons;
 use super::keys::{self, KEYS, Key, Shape};
 use super::reader::{MOST_REPORTED, suggest};
 use crate::problem::{Location, Problem, Problems};
@@ -57,6 +58,17 @@ impl Checker<'_> {
                     self.single(key, item, &item.location);
                 }
             }
+            (Shape::Addons, Kind::Map(_)) => {
+                for (name, here, addon) in node.entries() {
+                    self.addon(name, addon, here);
+                }
+            }
+            (Shape::Manifests, _) => {
+                let items = node.as_seq().unwrap_or(std::slice::from_ref(node));
+                for item in items.iter().filter(|item| item.as_map().is_none()) {
+                    self.single(key, item, &item.location);
+                }
+            }
             (Shape::TextMap, Kind::Map(_)) => {
                 for (_, here, value) in node.entries() {
                     self.single(key, value, here);
@@ -65,11 +77,31 @@ impl Checker<'_> {
             (Shape::Map | Shape::KubeletConfig | Shape::Inventory, Kind::Map(_)) => {}
             // Its reader refuses what is neither a map nor a file.
             (Shape::Document, _) => {}
-            (Shape::Section | Shape::TextMap | Shape::Map | Shape::KubeletConfig, _) => {
+            (
+                Shape::Section | Shape::TextMap | Shape::Map | Shape::KubeletConfig | Shape::Addons,
+                _,
+            ) => {
                 self.wrong(key, "a map", node, here);
             }
             (Shape::Sections, _) => self.wrong(key, "a list", node, here),
             _ => self.single(key, node, here),
+        }
+    }
+
+    fn addon(&mut self, name: &str, node: &Node, here: &Location) {
+        let entry = addons::entry_for(name, node);
+        let section = entry.map_or(addons::OWN.to_owned(), |entry| entry.section());
+        let first = self.problems.0.len();
+        match keys::find(&section) {
+            _ if node.is_null() => self.section(&section, node, here),
+            // A misspelt name is one fault, however many of the meant entry's options follow it.
+            _ if entry.is_none() && addons::misspells_an_entry(name, node) => {}
+            Some(key) => self.value(key, node, here),
+            None => {}
+        }
+        let shown = format!("addons.{}", name.escape_debug());
+        for problem in self.problems.0.iter_mut().skip(first) {
+            problem.message = problem.message.replacen(addons::OWN, &shown, 1);
         }
     }
 

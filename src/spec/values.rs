@@ -14,7 +14,7 @@ use crate::problem::Problem;
 const API_PORT: u16 = 6443;
 
 /// "`text` cause", with the text cut short and its control characters spelled out.
-pub(super) fn refuse(text: &str, cause: &str) -> Problem {
+pub fn refuse(text: &str, cause: &str) -> Problem {
     const MOST_SHOWN: usize = 80;
     let mut shown: String = text.chars().take(MOST_SHOWN).collect();
     if shown.len() < text.len() {
@@ -23,7 +23,7 @@ pub(super) fn refuse(text: &str, cause: &str) -> Problem {
     Problem::new(format!("`{}` {cause}", shown.escape_debug()))
 }
 
-pub(super) fn version(text: &str) -> Result<VersionRequest, Problem> {
+pub fn version(text: &str) -> Result<VersionRequest, Problem> {
     let parse = || {
         let bare = text.strip_prefix(['v', 'V']).unwrap_or(text);
         let (numbers, build) = match bare.split_once('+') {
@@ -53,7 +53,7 @@ pub(super) fn version(text: &str) -> Result<VersionRequest, Problem> {
     })
 }
 
-pub(super) fn integer<T>(text: &str, allowed: RangeInclusive<T>) -> Result<T, Problem>
+pub fn integer<T>(text: &str, allowed: RangeInclusive<T>) -> Result<T, Problem>
 where
     T: std::str::FromStr + PartialOrd + std::fmt::Display,
 {
@@ -68,11 +68,11 @@ where
     })
 }
 
-pub(super) fn port(text: &str) -> Result<u16, Problem> {
+pub fn port(text: &str) -> Result<u16, Problem> {
     integer(text, 1..=u16::MAX)
 }
 
-pub(super) fn boolean(text: &str) -> Result<bool, Problem> {
+pub fn boolean(text: &str) -> Result<bool, Problem> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -80,7 +80,7 @@ pub(super) fn boolean(text: &str) -> Result<bool, Problem> {
     }
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
+pub fn duration(text: &str) -> Result<Duration, Problem> {
     const CENTURY: Duration = Duration::from_secs(36_525 * 24 * 3600);
     match humantime::parse_duration(text) {
         Ok(time) if (Duration::from_secs(1)..=CENTURY).contains(&time) => Ok(time),
@@ -91,7 +91,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
 }
 
 /// Text that is one line and not empty.
-pub(super) fn line(text: &str) -> Result<String, Problem> {
+pub fn line(text: &str) -> Result<String, Problem> {
     match text.trim().is_empty() || text.contains(char::is_control) {
         true => {
             Err(refuse(text, "is empty, or is not one line")
@@ -102,7 +102,7 @@ pub(super) fn line(text: &str) -> Result<String, Problem> {
 }
 
 /// Resolves `~` and a path relative to `folder`.
-pub(super) fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
+pub fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
     let path = PathBuf::from(line(text)?);
     if let Ok(rest) = path.strip_prefix("~") {
         let home = std::env::home_dir().map(|home| home.join(rest));
@@ -116,7 +116,7 @@ pub(super) fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
 }
 
 /// An address or a DNS name, in lower case. Digits and dots alone are a mistyped address.
-pub(super) fn host(text: &str) -> Option<String> {
+pub fn host(text: &str) -> Option<String> {
     if let Ok(address) = text.parse::<IpAddr>() {
         return Some(address.to_string());
     }
@@ -124,12 +124,12 @@ pub(super) fn host(text: &str) -> Option<String> {
     (is_dns_subdomain(&name) && !is_numeric(&name)).then_some(name)
 }
 
-pub(super) fn is_numeric(text: &str) -> bool {
+pub fn is_numeric(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_digit() || c == '.')
 }
 
 /// Splits `host`, `host:port` or `[address]:port`. A bare IPv6 address has no port.
-pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
+pub fn split_port(text: &str) -> (&str, Option<&str>) {
     if let Some((address, rest)) = text.strip_prefix('[').and_then(|t| t.split_once(']')) {
         return (
             address,
@@ -143,7 +143,7 @@ pub(super) fn split_port(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-pub(super) fn endpoint(text: &str) -> Result<Endpoint, Problem> {
+pub fn endpoint(text: &str) -> Result<Endpoint, Problem> {
     let (name, number) = split_port(text);
     match (host(name), number.map_or(Ok(API_PORT), port)) {
         (Some(host), Ok(port)) => Ok(Endpoint { host, port }),
@@ -154,7 +154,7 @@ pub(super) fn endpoint(text: &str) -> Result<Endpoint, Problem> {
     }
 }
 
-pub(super) fn san(text: &str) -> Result<String, Problem> {
+pub fn san(text: &str) -> Result<String, Problem> {
     let checked = match text.strip_prefix("*.") {
         Some(domain) => host(domain)
             .filter(|d| d.parse::<IpAddr>().is_err())
@@ -167,7 +167,7 @@ pub(super) fn san(text: &str) -> Result<String, Problem> {
     })
 }
 
-pub(super) fn range(text: &str) -> Result<IpNet, Problem> {
+pub fn range(text: &str) -> Result<IpNet, Problem> {
     let ipv6 = || {
         refuse(
             text,
@@ -198,7 +198,7 @@ pub(super) fn range(text: &str) -> Result<IpNet, Problem> {
     Ok(range.into())
 }
 
-pub(super) fn is_routable(address: IpAddr) -> bool {
+pub fn is_routable(address: IpAddr) -> bool {
     let is_link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
@@ -207,7 +207,7 @@ pub(super) fn is_routable(address: IpAddr) -> bool {
 }
 
 /// A machine's address within the cluster.
-pub(super) fn node_address(text: &str) -> Result<IpAddr, Problem> {
+pub fn node_address(text: &str) -> Result<IpAddr, Problem> {
     let problem = match text.parse() {
         Ok(address @ IpAddr::V4(_)) if is_routable(address) => return Ok(address),
         Ok(IpAddr::V4(_)) => refuse(text, "cannot be reached from other hosts"),
@@ -217,7 +217,7 @@ pub(super) fn node_address(text: &str) -> Result<IpAddr, Problem> {
     Err(problem.help("write the host's IPv4 address, with no prefix length or port"))
 }
 
-pub(super) fn node_address6(text: &str) -> Result<IpAddr, Problem> {
+pub fn node_address6(text: &str) -> Result<IpAddr, Problem> {
     match text.parse() {
         Ok(address @ IpAddr::V6(_)) if is_routable(address) => Ok(address),
         _ => Err(
@@ -228,7 +228,7 @@ pub(super) fn node_address6(text: &str) -> Result<IpAddr, Problem> {
 }
 
 /// An IPv6 range whose prefix length is among `lengths`.
-pub(super) fn range6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
+pub fn range6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
     let (shortest, longest) = (lengths.start(), lengths.end());
     let help =
         format!("write a part of fd00::/8 or of your own range, from /{shortest} to /{longest}");
@@ -246,7 +246,7 @@ pub(super) fn range6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, P
 }
 
 /// The name of a feature gate or an admission plugin.
-pub(super) fn identifier(text: &str) -> Result<String, Problem> {
+pub fn identifier(text: &str) -> Result<String, Problem> {
     let starts_well = text.starts_with(|c: char| c.is_ascii_uppercase());
     match starts_well && text.chars().all(|c| c.is_ascii_alphanumeric()) {
         true => Ok(text.into()),
@@ -255,14 +255,14 @@ pub(super) fn identifier(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub(super) fn is_host_and_port(text: &str) -> bool {
+pub fn is_host_and_port(text: &str) -> bool {
     let (name, number) = split_port(text);
     let is_bare_ipv6 = name.contains(':') && !text.starts_with('[');
     host(name).is_some() && !is_bare_ipv6 && number.is_none_or(|number| port(number).is_ok())
 }
 
 /// The scheme, host and path of an HTTP or HTTPS URL that has no login, query or fragment.
-pub(super) fn url(text: &str) -> Option<(&str, &str, &str)> {
+pub fn url(text: &str) -> Option<(&str, &str, &str)> {
     let (scheme, rest) = text.split_once("://")?;
     let (host, path) = rest.split_at_checked(rest.find('/').unwrap_or(rest.len()))?;
     let is_plain = |c: char| c.is_ascii_graphic() && !"?#".contains(c);
@@ -270,7 +270,7 @@ pub(super) fn url(text: &str) -> Option<(&str, &str, &str)> {
         .then_some((scheme, host, path))
 }
 
-pub(super) fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
+pub fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
     Some(path(text, folder)?)
         .filter(|file| file.is_file())
         .ok_or_else(|| {
@@ -279,7 +279,7 @@ pub(super) fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Proble
 }
 
 /// The text of a file of certificates. It is copied to hosts and shown, so it may hold no key.
-pub(super) fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
+pub fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
     let pem = crate::yaml::read_text(&existing_file(text, folder)?)?;
     let mut blocks = x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()).peekable();
     let is_sound = blocks.peek().is_some()

@@ -134,10 +134,18 @@ fn preparation(cluster: &Cluster, host: &Present) -> Value {
     if cluster.network.proxy.mode == ProxyMode::Ipvs {
         modules.extend(["ip_vs", "ip_vs_rr"]);
     }
-    let needed = [
+    let of_addons = cluster.host_needs(&host.machine);
+    for module in of_addons.modules {
+        if !modules.contains(&module) {
+            modules.push(module);
+        }
+    }
+    let mut needed = vec![
         ("iptables", "iptables", true),
         ("modprobe", "kmod", !facts.container),
     ];
+    let packages = of_addons.packages.iter();
+    needed.extend(packages.map(|(program, package)| (*program, *package, true)));
     let missing = needed
         .iter()
         .filter(|(program, _, needed)| *needed && !facts.programs.contains(*program));

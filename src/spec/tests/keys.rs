@@ -51,6 +51,7 @@ fn every_key_takes_effect() {
                 c.certificates,
                 c.artifacts,
                 c.etcd,
+                c.image_registry,
                 hosts
             )
         )

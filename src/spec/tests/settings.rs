@@ -89,10 +89,7 @@ fn each_fault_is_one_error_on_its_line() {
         ("ssh: {config: nowhere}", "does not exist"),
         ("runtime: {name: cri-o}", "not supported by this release"),
         ("network: {plugin: calico}", "not supported by this release"),
-        (
-            "addons: {metrics-server: {}}",
-            "not supported by this release",
-        ),
+        ("addons: {no-such-thing: {}}", "is not in the catalogue"),
         (
             "network: {pods: 'fd00::/56'}",
             "not supported by this release",

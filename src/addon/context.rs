@@ -1,0 +1,30 @@
+//! What applying an addon works with.
+
+use std::time::Duration;
+
+use crate::api::Api;
+use crate::download::Downloads;
+use crate::event::Mode;
+use crate::release::{Arch, Release};
+use crate::ssh;
+
+#[derive(Clone)]
+pub struct Context<'a> {
+    pub api: &'a Api,
+    pub downloads: &'a Downloads,
+    pub mode: Mode,
+    /// The longest wait, unless the addon's policy names one.
+    pub timeout: Duration,
+    /// `artifacts.image_registry`, for [`super::images`].
+    pub registry: Option<&'a str>,
+    /// Those that answer over SSH.
+    pub control_planes: Vec<ControlPlane<'a>>,
+    pub release: Option<&'a Release>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ControlPlane<'a> {
+    pub name: &'a str,
+    pub host: &'a ssh::Host,
+    pub arch: Arch,
+}
