@@ -38,7 +38,7 @@ pub(super) struct Evaluation {
 impl Evaluation {
     pub fn new(scope: &Scope) -> Self {
         Self {
-            scope: Arc::new(scope.clone()),
+            scope: Arc::new(scope.current()),
             progress: Arc::default(),
         }
     }
@@ -215,7 +215,7 @@ impl Object for HostVars {
         let name = key.as_str()?;
         self.templar.0.inventory.hosts().find(|h| *h == name)?;
         Some(Jinja::from_object(Evaluation {
-            scope: Arc::new(self.templar.scope(name)),
+            scope: Arc::new(self.templar.scope(name).current()),
             progress: self.progress.upgrade().unwrap_or_default(),
         }))
     }

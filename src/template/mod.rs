@@ -5,6 +5,7 @@ mod convert;
 mod emit;
 mod engine;
 mod evaluation;
+mod pattern;
 mod predicates;
 mod scope;
 mod source;
@@ -20,6 +21,7 @@ use serde_json::Value;
 
 pub use convert::{boolean, text_of};
 pub use engine::{check, check_condition, check_syntax, check_text};
+pub use pattern::{Found, Pattern};
 pub use scope::{Layer, Rank, Scope};
 pub use text::{expand, sha256, systemd_quote};
 
@@ -31,6 +33,11 @@ pub type Vars = serde_json::Map<String, Value>;
 /// Whether `text` holds anything to evaluate.
 pub fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag))
+}
+
+/// Whether `with_NAME` and `lookup('NAME')` exist.
+pub fn is_lookup(name: &str) -> bool {
+    ["list", "items"].contains(&name)
 }
 
 /// A YAML document that readers of YAML 1.1 and 1.2 understand alike.
@@ -66,6 +73,8 @@ struct Shared {
     extra_vars: Layer,
     groups: minijinja::Value,
     scopes: Mutex<HashMap<String, Vec<Layer>>>,
+    /// At most one layer of each rank for a host.
+    stored: Mutex<HashMap<String, Vec<Layer>>>,
 }
 
 impl Templar {
@@ -79,6 +88,7 @@ impl Templar {
             groups,
             inventory,
             scopes: Mutex::default(),
+            stored: Mutex::default(),
         }))
     }
 
@@ -89,6 +99,30 @@ impl Templar {
             .entry(host.to_owned())
             .or_insert_with(|| self.layers_of(host));
         Scope::of_host(self.clone(), host, layers)
+    }
+
+    /// Keeps facts, `set_fact` values or results of `host`, at the layer's rank. Every scope of
+    /// that host, even one made earlier, and every host's `hostvars` see them from now on.
+    pub fn store(&self, host: &str, layer: &Layer) {
+        let mut stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let layers = stored.entry(host.to_owned()).or_default();
+        match layers.iter_mut().find(|old| old.rank == layer.rank) {
+            Some(old) => old.absorb(layer),
+            None => layers.push(layer.clone()),
+        }
+    }
+
+    /// Drops what is stored for `host` at one rank.
+    pub fn forget(&self, host: &str, rank: Rank) {
+        let mut stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(layers) = stored.get_mut(host) {
+            layers.retain(|layer| layer.rank != rank);
+        }
+    }
+
+    fn stored(&self, host: &str) -> Vec<Layer> {
+        let stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        stored.get(host).cloned().unwrap_or_default()
     }
 
     fn layers_of(&self, host: &str) -> Vec<Layer> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -16,10 +17,16 @@ use crate::problem::{Location, Problem};
 pub enum Rank {
     RoleDefaults,
     Inventory,
+    /// What was gathered from the host.
+    Facts,
+    /// A play's `vars` and `vars_files`.
+    PlayVars,
     RoleVars,
     /// The `vars` that a role is called with.
     RoleParams,
     TaskVars,
+    /// `include_vars`.
+    IncludedVars,
     /// `set_fact` and `register`.
     Results,
     /// The `vars` of an `include_tasks`, and keys written beside a dependency's name.
@@ -40,7 +47,7 @@ pub(super) enum Entry {
 /// Variables of one rank. Cloning shares them.
 #[derive(Clone)]
 pub struct Layer {
-    rank: Rank,
+    pub(super) rank: Rank,
     entries: Arc<HashMap<String, Entry>>,
 }
 
@@ -90,6 +97,8 @@ pub struct Scope {
     pub(super) host: Option<(Templar, Arc<str>)>,
     /// Weakest first.
     layers: Vec<Layer>,
+    pub(super) search_path: Arc<[PathBuf]>,
+    pub(super) is_plan: bool,
 }
 
 impl Scope {
@@ -101,6 +110,7 @@ impl Scope {
         Self {
             host: Some((templar, host.into())),
             layers: layers.to_vec(),
+            ..Self::default()
         }
     }
 
@@ -122,6 +132,63 @@ impl Scope {
     /// Adds a role's parameters, which are rendered where they are used.
     pub fn with_vars(&self, vars: Vars) -> Self {
         self.with(&Layer::lazy(Rank::RoleParams, vars))
+    }
+
+    /// Sets where lookups and `{% include %}` find files: the role's folder first, the
+    /// playbook's last. `files/` or `templates/` in each is tried before the folder itself.
+    pub fn with_search_path(&self, folders: Vec<PathBuf>) -> Self {
+        Self {
+            search_path: folders.into(),
+            ..self.clone()
+        }
+    }
+
+    /// In a plan, lookups write nothing.
+    pub fn planning(&self, is_plan: bool) -> Self {
+        Self {
+            is_plan,
+            ..self.clone()
+        }
+    }
+
+    pub fn search_path(&self) -> &[PathBuf] {
+        &self.search_path
+    }
+
+    pub fn is_plan(&self) -> bool {
+        self.is_plan
+    }
+
+    /// This scope with what is stored for its host now, under its own layers of the same rank.
+    pub(super) fn current(&self) -> Self {
+        let mut scope = self.clone();
+        for layer in self.host.iter().flat_map(|(all, host)| all.stored(host)) {
+            let place = scope.layers.partition_point(|old| old.rank < layer.rank);
+            scope.layers.insert(place, layer);
+        }
+        scope
+    }
+
+    /// The items of a `with_NAME` loop. `terms` is the keyword's value as it was written.
+    pub fn lookup(
+        &self,
+        name: &str,
+        terms: &Value,
+        origin: &Location,
+    ) -> Result<Vec<Value>, Error> {
+        let listed = |value| match value {
+            Value::Array(items) => items,
+            other => vec![other],
+        };
+        let terms = self.resolve(terms, origin)?.map_or(Vec::new(), listed);
+        match name {
+            "list" => Ok(terms),
+            "items" => Ok(terms.into_iter().flat_map(listed).collect()),
+            _ => Err(Error::Invalid(Problem::at(
+                origin,
+                format!("there is no lookup `{name}`"),
+            ))),
+        }
     }
 
     pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
