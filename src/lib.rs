@@ -1,6 +1,7 @@
 //! Builds and runs Kubernetes clusters over SSH. `docs/architecture.md` describes the layers.
 
 pub mod addon;
+pub mod ansible_cfg;
 pub mod api;
 pub mod backup;
 pub mod clean;
@@ -18,10 +19,12 @@ pub mod node;
 pub mod pins;
 pub mod pki;
 pub mod preflight;
+pub mod program;
 pub mod roster;
 pub mod survey;
 pub mod table;
 pub mod upgrade;
+pub mod vault;
 pub mod wait;
 pub mod workflow;
 

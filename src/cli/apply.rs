@@ -117,13 +117,13 @@ impl Shared {
         if source.file != Path::new(DEFAULT_FILE) {
             words.push(source.file.to_string_lossy());
         }
-        for inventory in &source.inventory {
+        for inventory in &source.hosts.inventory {
             words.extend(["-i".into(), inventory.to_string_lossy()]);
         }
-        if let Some(user) = &source.user {
+        if let Some(user) = &source.hosts.user {
             words.extend(["-u".into(), user.into()]);
         }
-        if let Some(key) = &source.private_key {
+        if let Some(key) = &source.hosts.private_key {
             words.extend(["--private-key".into(), key.to_string_lossy()]);
         }
         words.extend(login.ask_pass.then_some("-k".into()));

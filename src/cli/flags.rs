@@ -36,8 +36,16 @@ pub struct Source {
     /// The cluster's description
     #[arg(default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
+    #[command(flatten)]
+    pub hosts: Hosts,
+}
+
+/// The inventory, its variables and how its hosts are reached.
+#[derive(Clone, Debug, Default, Args)]
+#[group(skip)]
+pub struct Hosts {
     /// Use this inventory, not the file's; repeatable
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, alias = "inventory-file", value_name = "PATH")]
     pub inventory: Vec<PathBuf>,
     /// Set variables: KEY=VALUE, JSON or @FILE
     #[arg(short, long, value_name = "VARS")]
@@ -53,6 +61,45 @@ pub struct Source {
         help_heading = "Connection"
     )]
     pub private_key: Option<PathBuf>,
+    /// Options as for ssh, such as '-J gateway'
+    #[arg(
+        long,
+        value_name = "ARGS",
+        allow_hyphen_values = true,
+        help_heading = "Connection"
+    )]
+    pub ssh_common_args: Option<String>,
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, hide = true)]
+    pub ssh_extra_args: Option<String>,
+    /// The limit for reaching a host
+    #[arg(short = 'T', long, value_name = "TIME", value_parser = timeout, help_heading = "Connection")]
+    pub connect_timeout: Option<Duration>,
+    #[command(flatten)]
+    pub vault: Vault,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+#[group(skip)]
+pub struct Vault {
+    /// Read a password from this file or program
+    #[arg(
+        long,
+        alias = "vault-pass-file",
+        value_name = "PATH",
+        help_heading = "Vault"
+    )]
+    pub vault_password_file: Vec<String>,
+    /// Ask for the password
+    #[arg(
+        short = 'J',
+        long,
+        alias = "ask-vault-password",
+        help_heading = "Vault"
+    )]
+    pub ask_vault_pass: bool,
+    /// LABEL@PATH or LABEL@prompt; repeatable
+    #[arg(long, value_name = "ID", help_heading = "Vault")]
+    pub vault_id: Vec<String>,
 }
 
 /// For commands that log in to hosts.
@@ -64,6 +111,22 @@ pub struct Login {
     /// Ask for the sudo password
     #[arg(short = 'K', long, help_heading = "Connection")]
     pub ask_become_pass: bool,
+    /// Read the SSH password from this file
+    #[arg(
+        long,
+        alias = "conn-pass-file",
+        value_name = "PATH",
+        help_heading = "Connection"
+    )]
+    pub connection_password_file: Option<PathBuf>,
+    /// Read the sudo password from this file
+    #[arg(
+        long,
+        alias = "become-pass-file",
+        value_name = "PATH",
+        help_heading = "Connection"
+    )]
+    pub become_password_file: Option<PathBuf>,
     /// Run your own roles as root, like the built-in ones
     #[arg(short = 'b', long = "become", help_heading = "Connection")]
     pub escalate: bool,
@@ -75,9 +138,9 @@ pub struct Running {
     /// Show the diff of each file that is changed
     #[arg(short = 'D', long)]
     pub diff: bool,
-    /// How many hosts to work on at once
-    #[arg(short, long, value_name = "N", default_value = "100", value_parser = forks)]
-    pub forks: usize,
+    /// How many hosts to work on at once [default: 100]
+    #[arg(short, long, value_name = "N", value_parser = forks)]
+    pub forks: Option<usize>,
     /// The limit of each wait for health
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = timeout)]
     pub timeout: Duration,

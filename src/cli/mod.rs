@@ -8,6 +8,7 @@ mod inspect;
 mod interrupt;
 mod node;
 mod offline;
+mod passwords;
 mod prompt;
 mod reset;
 mod run;

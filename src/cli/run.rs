@@ -166,7 +166,11 @@ impl Job<'_> {
             report
         });
         let signals = &session.interrupts;
-        let running = graph.run(self.flags.forks, events.clone(), signals.first.clone());
+        let running = graph.run(
+            session.forks(self.flags.forks),
+            events.clone(),
+            signals.first.clone(),
+        );
         let end = signals.second.run_until_cancelled(running).await;
         if end.is_none() {
             // Both signals may have come before the scheduler saw the first.
@@ -257,7 +261,7 @@ mod tests {
         };
         let flags = Running {
             diff: false,
-            forks: 1,
+            forks: Some(1),
             timeout: Duration::MAX,
         };
         let job = Job {

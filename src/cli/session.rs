@@ -1,21 +1,23 @@
 //! What one invocation shares between its parts: the global flags, the log, signals and output.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::flags::{Global, Login, Source};
+use super::flags::{Global, Hosts, Login, Source};
 use super::interrupt::Interrupts;
-use super::{Error, Exit, prompt};
+use super::{Error, Exit, passwords, prompt};
+use crate::ansible_cfg::Config;
 use crate::event::{Failure, Mode};
 use crate::problem::Problem;
 use crate::report::log::{self, LogFile};
 use crate::report::{Format, Report, Settings, Stream, clean, json};
-use crate::secret::Secret;
 use crate::spec::Overrides;
 use crate::ssh::Prompt;
 use crate::workflow::Project;
+
+const USUAL_FORKS: usize = 100;
 
 pub struct Session {
     pub global: Global,
@@ -28,6 +30,7 @@ pub struct Session {
     pub project: Option<Arc<Project>>,
     log_file: Option<PathBuf>,
     hosts: Vec<String>,
+    configured_forks: Option<usize>,
 }
 
 impl Session {
@@ -40,13 +43,14 @@ impl Session {
             project: None,
             log_file: None,
             hosts: Vec::new(),
+            configured_forks: None,
         }
     }
 
     /// Loads the project for a command that stays on this machine.
     pub fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
-        self.start_log(false)?;
-        let project = self.read_project(source, Overrides::default())?;
+        let overrides = self.overrides(&source.hosts, None, source.file.parent())?;
+        let project = self.read_project(source, &overrides)?;
         self.warn(&project.warnings());
         Ok(Arc::new(project))
     }
@@ -57,31 +61,56 @@ impl Session {
         source: &Source,
         login: &Login,
     ) -> Result<Arc<Project>, Error> {
-        self.start_log(true)?;
-        let mut overrides = Overrides::default();
-        if login.ask_pass {
-            overrides.password = Some(Secret::new(prompt::password("SSH password", "-k")?));
-        }
-        if login.ask_become_pass {
-            let password = prompt::password("sudo password", "-K")?;
-            overrides.become_password = match password.is_empty() {
-                // As in Ansible, no answer means the SSH password.
-                true => overrides.password.clone(),
-                false => Some(Secret::new(password)),
-            };
-        }
-        (self.interrupts.listen())
-            .map_err(|error| Failure::new(format!("cannot listen for Ctrl-C: {error}")))?;
-        let mut project = self.read_project(source, overrides)?;
+        let overrides = self.overrides(&source.hosts, Some(login), source.file.parent())?;
+        let mut project = self.read_project(source, &overrides)?;
         // A missing bundle is an error to the commands that install, and nothing to the others.
         let (mut warnings, no_bundle) = (project.warnings(), project.check_supply().err());
         warnings.retain(|warning| Some(warning) != no_bundle.as_ref());
         self.warn(&warnings);
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
         for role in &mut project.cluster.roles {
-            role.escalate |= login.escalate;
+            role.escalate |= login.escalate || overrides.config.escalate;
         }
         Ok(self.project.insert(Arc::new(project)).clone())
+    }
+
+    /// Starts the log, reads `ansible.cfg` and gathers passwords: all that `spec::load` and
+    /// `spec::Estate::load` need. `login` is for a command that touches hosts, and adds a log file
+    /// and signals. `beside` is one more folder to look for `ansible.cfg` in.
+    pub fn overrides(
+        &mut self,
+        hosts: &Hosts,
+        login: Option<&Login>,
+        beside: Option<&Path>,
+    ) -> Result<Overrides, Error> {
+        self.start_log(login.is_some())?;
+        let mut overrides = Overrides {
+            inventory: hosts.inventory.clone(),
+            extra_vars: hosts.extra_vars.clone(),
+            user: hosts.user.clone(),
+            private_key: hosts.private_key.clone(),
+            ssh_common_args: hosts.ssh_common_args.clone(),
+            ssh_extra_args: hosts.ssh_extra_args.clone(),
+            connect_timeout: hosts.connect_timeout,
+            config: Config::find(beside)?,
+            ..Overrides::default()
+        };
+        self.warn(&overrides.config.warnings);
+        self.configured_forks = overrides.config.forks;
+        if let Some(login) = login {
+            passwords::for_login(login, &mut overrides)?;
+        }
+        self.warn(&passwords::for_vault(&hosts.vault, &overrides.config)?);
+        if login.is_some() {
+            (self.interrupts.listen())
+                .map_err(|error| Failure::new(format!("cannot listen for Ctrl-C: {error}")))?;
+        }
+        Ok(overrides)
+    }
+
+    /// How many hosts to work on at once, given the value of `-f`.
+    pub fn forks(&self, given: Option<usize>) -> usize {
+        given.or(self.configured_forks).unwrap_or(USUAL_FORKS)
     }
 
     /// For work that only reads, and so can be dropped at the first Ctrl-C.
@@ -139,23 +168,16 @@ impl Session {
         }
     }
 
-    fn read_project(&mut self, source: &Source, given: Overrides) -> Result<Project, Error> {
-        let overrides = Overrides {
-            inventory: source.inventory.clone(),
-            extra_vars: source.extra_vars.clone(),
-            user: source.user.clone(),
-            private_key: source.private_key.clone(),
-            ..given
-        };
+    fn read_project(&mut self, source: &Source, overrides: &Overrides) -> Result<Project, Error> {
         let project = match self.any_version {
-            true => Project::load_any_version(&source.file, &overrides)?,
-            false => Project::load(&source.file, &overrides)?,
+            true => Project::load_any_version(&source.file, overrides)?,
+            false => Project::load(&source.file, overrides)?,
         };
         self.hosts = project.cluster.targets.keys().cloned().collect();
         Ok(project)
     }
 
-    fn warn(&self, warnings: &[Problem]) {
+    pub fn warn(&self, warnings: &[Problem]) {
         Report::new(self.settings()).warnings(warnings);
     }
 

@@ -1,6 +1,7 @@
 //! Ansible inventories: hosts, groups and variables, with the place each was written.
 
 mod edit;
+mod folder;
 mod host_range;
 mod ini;
 mod listing;
@@ -21,12 +22,15 @@ use serde_json::Value;
 use crate::problem::{Location, Problem, Problems};
 
 pub use host_range::MAX_HOSTS;
-pub use source::{Loader, refuse_vaulted};
+pub use pattern::Selection;
+pub use source::Loader;
 
 pub type Vars = serde_json::Map<String, Value>;
 
 const ALL: &str = "all";
 const UNGROUPED: &str = "ungrouped";
+/// The names of this machine, which plays can use though no inventory has them.
+const LOCALHOST: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// A variable's value, not rendered, and where it was set.
 #[derive(Clone, Debug)]
@@ -86,6 +90,8 @@ pub struct Inventory {
     groups: IndexMap<String, Group>,
     /// What each `group_vars` folder says of each group, in the order of the sources.
     group_vars: Vec<IndexMap<String, Layer>>,
+    /// From `host_vars`, for the names in [`LOCALHOST`] that are not hosts.
+    implicit_vars: IndexMap<String, Layer>,
     warnings: Vec<Problem>,
 }
 
@@ -110,6 +116,11 @@ impl Inventory {
 
     pub fn has_host(&self, host: &str) -> bool {
         self.hosts.contains_key(host)
+    }
+
+    /// Whether `host` means this machine, without being in the inventory.
+    pub fn is_implicit_localhost(&self, host: &str) -> bool {
+        LOCALHOST.contains(&host) && !self.has_host(host)
     }
 
     pub fn has_group(&self, group: &str) -> bool {
@@ -176,11 +187,11 @@ impl Inventory {
     }
 
     /// Every set of variables that applies to the host, weakest first.
+    /// A host that is not in the inventory has those of `all`.
     fn layers(&self, name: &str) -> Vec<&Layer> {
-        let Some(host) = self.hosts.get(name) else {
-            return Vec::new();
-        };
-        let mut groups: Vec<(&str, &Group)> = self.ancestry(name).into_iter().collect();
+        let mut groups = self.ancestry(name);
+        groups.extend(self.groups.get(ALL).map(|all| (ALL, all)));
+        let mut groups: Vec<(&str, &Group)> = groups.into_iter().collect();
         groups.sort_by_key(|(name, group)| (group.depth, group.priority, *name));
         let mut layers: Vec<&Layer> = groups.iter().map(|(_, group)| &group.vars).collect();
         layers.extend(self.group_vars.iter().filter_map(|folder| folder.get(ALL)));
@@ -188,7 +199,8 @@ impl Inventory {
             let others = groups.iter().filter(|(name, _)| *name != ALL);
             layers.extend(others.filter_map(|(name, _)| folder.get(*name)));
         }
-        layers.push(&host.vars);
+        let own = self.hosts.get(name).map(|host| &host.vars);
+        layers.extend(own.or(self.implicit_vars.get(name)));
         layers
     }
 

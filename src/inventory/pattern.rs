@@ -2,35 +2,89 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::path::Path;
 
+use fancy_regex::Regex;
 use indexmap::IndexSet;
-use regex::Regex;
 
-use super::{Inventory, host_range};
+use super::{Inventory, LOCALHOST, host_range};
+use crate::ansible_cfg::resolve_path;
 use crate::problem::{Problem, closest};
+use crate::yaml;
+
+/// What a pattern selects, with a warning for each part of it that matches nothing.
+#[derive(Debug, Default)]
+pub struct Selection<'a> {
+    pub hosts: Vec<&'a str>,
+    pub unmatched: Vec<Problem>,
+}
 
 impl Inventory {
     /// The hosts that `pattern` selects. A part that matches no host and no group is an error.
     pub fn select(&self, pattern: &str) -> Result<Vec<&str>, Problem> {
-        let terms = self.split(pattern);
-        if terms.is_empty() {
-            return Err(Problem::new("the host pattern is empty").help("name a host or a group"));
-        }
+        let selection = self.evaluate(pattern, false)?;
+        (selection.unmatched.into_iter().next()).map_or(Ok(selection.hosts), Err)
+    }
+
+    /// As Ansible selects: a part may match nothing, and `localhost` needs no entry.
+    pub fn select_leniently(&self, pattern: &str) -> Result<Selection<'_>, Problem> {
+        self.evaluate(pattern, true)
+    }
+
+    fn evaluate(&self, pattern: &str, with_localhost: bool) -> Result<Selection<'_>, Problem> {
+        let terms = self.terms(pattern)?;
         let (filters, plain): (Vec<&str>, Vec<&str>) =
-            terms.iter().partition(|term| term.starts_with(['!', '&']));
+            (terms.iter().map(String::as_str)).partition(|term| term.starts_with(['!', '&']));
+        let mut unmatched = Vec::new();
+        let mut hosts_of = |term: &str| match LOCALHOST.into_iter().find(|name| *name == term) {
+            Some(name) if with_localhost && self.group(name).is_empty() => {
+                Ok(vec![self.local(name)])
+            }
+            _ => self.term(term, &mut unmatched),
+        };
         let mut chosen = IndexSet::new();
         if plain.is_empty() {
             chosen.extend(self.group(super::ALL));
         }
         for term in plain {
-            chosen.extend(self.term(term)?);
+            chosen.extend(hosts_of(term)?);
         }
         for filter in filters {
             let named: HashSet<&str> =
-                HashSet::from_iter(self.term(filter.get(1..).unwrap_or_default())?);
+                HashSet::from_iter(hosts_of(filter.get(1..).unwrap_or_default())?);
             chosen.retain(|host| named.contains(host) == filter.starts_with('&'));
         }
-        Ok(chosen.into_iter().collect())
+        let hosts = chosen.into_iter().collect();
+        Ok(Selection { hosts, unmatched })
+    }
+
+    /// A host under any name of this machine stands for the other names too.
+    fn local(&self, name: &'static str) -> &'static str {
+        let mut names = std::iter::once(name).chain(LOCALHOST);
+        names.find(|name| self.has_host(name)).unwrap_or(name)
+    }
+
+    /// The parts of a pattern, with each `@FILE` replaced by the file's lines.
+    fn terms(&self, pattern: &str) -> Result<Vec<String>, Problem> {
+        let mut terms = Vec::new();
+        for term in self.split(pattern) {
+            let Some(file) = term.strip_prefix('@') else {
+                terms.push(term.to_owned());
+                continue;
+            };
+            let file = resolve_path(file, Path::new(""));
+            let text = yaml::read_text(&file).map_err(|problem| {
+                Problem::new(format!("`{term}`: {}", problem.message))
+                    .help("`@` names a file with one host or pattern on each line")
+            })?;
+            let lines = text.lines().map(str::trim);
+            let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+            terms.extend(lines.map(String::from));
+        }
+        if terms.is_empty() {
+            return Err(Problem::new("the host pattern is empty").help("name a host or a group"));
+        }
+        Ok(terms)
     }
 
     fn split<'a>(&self, pattern: &'a str) -> Vec<&'a str> {
@@ -47,37 +101,43 @@ impl Inventory {
         terms.filter(|term| !term.is_empty()).collect()
     }
 
-    fn term(&self, term: &str) -> Result<Vec<&str>, Problem> {
+    fn term(&self, term: &str, unmatched: &mut Vec<Problem>) -> Result<Vec<&str>, Problem> {
         if let Some((host, _)) = self.hosts.get_key_value(term) {
             return Ok(vec![host]);
         }
         let Some((name, first, last)) = subscript(term) else {
-            return self.matching(term);
+            return self.matching(term, unmatched);
         };
-        let hosts = self.matching(name)?;
+        let hosts = self.matching(name, unmatched)?;
         let first = match usize::try_from(first) {
             Ok(first) => Some(first),
             Err(_) => hosts.len().checked_add_signed(first),
         };
         let Some(first) = first.filter(|first| *first < hosts.len()) else {
-            let cause = format!(
-                "`{term}` is out of range: `{name}` has {} hosts",
-                hosts.len()
-            );
-            return Err(Problem::new(cause).help("positions count from 0"));
+            let count = hosts.len();
+            let cause = format!("`{term}` is out of range: `{name}` has {count} hosts");
+            let problem = Problem::new(cause).help("positions count from 0");
+            if last.is_none() && count > 0 {
+                return Err(problem);
+            }
+            unmatched.push(problem);
+            return Ok(Vec::new());
         };
         let end = last.unwrap_or(first).saturating_add(1);
         Ok(hosts.into_iter().take(end).skip(first).collect())
     }
 
-    fn matching(&self, term: &str) -> Result<Vec<&str>, Problem> {
+    fn matching(&self, term: &str, unmatched: &mut Vec<Problem>) -> Result<Vec<&str>, Problem> {
         let invalid = || Problem::new(format!("`{term}` is not a valid host pattern"));
         let matches: Box<dyn Fn(&str) -> bool> = if let Some(source) = term.strip_prefix('~') {
             let regex = Regex::new(&format!("^(?:{source})"));
             let regex = regex.map_err(|_| invalid().help("a regular expression follows `~`"))?;
-            Box::new(move |name| regex.is_match(name))
+            Box::new(move |name| regex.is_match(name).unwrap_or(false))
         } else {
-            let glob = glob::Pattern::new(term);
+            // To `glob`, a run of stars is about folders.
+            let mut letters = Vec::from_iter(term.chars());
+            letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+            let glob = glob::Pattern::new(&String::from_iter(letters));
             let glob = glob.map_err(|error| invalid().help(error.msg))?;
             Box::new(move |name| glob.matches(name))
         };
@@ -91,7 +151,7 @@ impl Inventory {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => "use a host's or a group's name as the inventory has it".into(),
             };
-            return Err(Problem::new(format!("no host or group matches `{term}`")).help(help));
+            unmatched.push(Problem::new(format!("no host or group matches `{term}`")).help(help));
         }
         Ok(hosts.into_iter().collect())
     }

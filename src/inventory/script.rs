@@ -1,31 +1,16 @@
 //! Executable inventories, which print JSON when run with `--list`.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::{fs::File, io::Read};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::{Inventory, Variable, Vars};
 use crate::problem::{Location, Problem};
+use crate::program;
 
-/// Some file systems mark every file executable, so the content has to agree.
-pub(super) fn is_program(file: &Path) -> bool {
-    let executable =
-        |meta: std::fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
-    let mut start = [0; 4];
-    file.metadata().is_ok_and(executable)
-        && File::open(file).is_ok_and(|mut open| open.read_exact(&mut start).is_ok())
-        && matches!(
-            start,
-            // A script, or an ELF or Mach-O binary.
-            [b'#', b'!', ..]
-                | [0x7f, b'E', b'L', b'F']
-                | [0xcf, 0xfa, 0xed, 0xfe]
-                | [0xca, 0xfe, 0xba, 0xbe]
-        )
-}
+const LIMIT_VARIABLE: &str = "PROVISION_INVENTORY_TIMEOUT";
+const USUAL_LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) fn read(file: &Path, inventory: &mut Inventory) -> Result<(), Problem> {
     let here = Location::new(file, 0);
@@ -103,12 +88,14 @@ fn run(program: &Location, args: &[&str]) -> Result<Vars, Problem> {
         Problem::at(program, format!("run with `{}`, {cause}", args.join(" ")))
             .help("an executable inventory must print a JSON object and exit with 0")
     };
-    // The `./` keeps a bare file name from being looked up in PATH.
-    let output = Command::new(Path::new(".").join(&program.file))
-        .args(args)
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| refuse(format!("it did not start: {error}")))?;
+    let limit = time_limit()?;
+    let output = program::output_within(program::command(&program.file).args(args), limit)
+        .map_err(|error| refuse(format!("it did not start: {error}")))?
+        .ok_or_else(|| {
+            refuse(format!("it did not end within {} s", limit.as_secs())).help(format!(
+                "if it needs longer, set {LIMIT_VARIABLE} to the seconds"
+            ))
+        })?;
     if !output.status.success() {
         let errors = String::from_utf8_lossy(&output.stderr);
         let last = errors.trim().lines().last().unwrap_or("no message");
@@ -119,4 +106,13 @@ fn run(program: &Location, args: &[&str]) -> Result<Vars, Problem> {
         Ok(_) => Err(refuse("it printed JSON that is not an object".into())),
         Err(error) => Err(refuse(format!("it did not print JSON: {error}"))),
     }
+}
+
+fn time_limit() -> Result<Duration, Problem> {
+    let Ok(text) = std::env::var(LIMIT_VARIABLE) else {
+        return Ok(USUAL_LIMIT);
+    };
+    let seconds = text.parse::<u32>().ok().filter(|seconds| *seconds > 0);
+    (seconds.map(|seconds| Duration::from_secs(seconds.into())))
+        .ok_or_else(|| Problem::new(format!("{LIMIT_VARIABLE} is not a number of seconds")))
 }

@@ -3,23 +3,24 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 
+use super::folder::{Ignored, files_below};
 use super::{ALL, Inventory, Layer, UNGROUPED, ini, script, vars_files, yaml_form};
+use crate::ansible_cfg::Config;
 use crate::problem::{Location, Problem, Problems};
 use crate::yaml::{self, Document, Node};
+use crate::{program, vault};
 
 pub(super) const YAML_EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
-const IGNORED_NAMES: [&str; 3] = ["group_vars", "host_vars", "vars_plugins"];
-const IGNORED_ENDINGS: [&str; 12] = [
-    ".pyc", ".pyo", ".swp", ".bak", "~", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry",
-];
 
 /// Builds an inventory from sources. Later sources win.
 pub struct Loader {
     inventory: Inventory,
-    /// The folders that may hold `group_vars` and `host_vars`.
-    folders: IndexSet<PathBuf>,
+    /// The folders that may hold `group_vars` and `host_vars`, each by its real path.
+    folders: IndexMap<PathBuf, PathBuf>,
+    ignored: Ignored,
+    reads_empty_groups: bool,
     problems: Problems,
 }
 
@@ -31,13 +32,33 @@ impl Default for Loader {
 
 impl Loader {
     pub fn new() -> Self {
+        Self::configured(&Config::default())
+    }
+
+    pub fn configured(config: &Config) -> Self {
         let mut inventory = Inventory::default();
         inventory.add_child(ALL, UNGROUPED, &Location::new("inventory", 0));
+        let mut problems = Problems::default();
         Self {
             inventory,
-            folders: IndexSet::new(),
-            problems: Problems::default(),
+            folders: IndexMap::new(),
+            ignored: Ignored::read(config, &mut problems),
+            reads_empty_groups: false,
+            problems,
         }
+    }
+
+    /// Also opens the `group_vars` of groups that have no hosts, which only a listing shows.
+    pub fn read_empty_groups(&mut self) {
+        self.reads_empty_groups = true;
+    }
+
+    /// Adds a folder whose `group_vars` and `host_vars` beat those added before.
+    pub fn add_vars_folder(&mut self, folder: &Path) {
+        let real = Path::new(".").join(folder).canonicalize();
+        let real = real.unwrap_or_else(|_| folder.into());
+        let first_spelling = self.folders.shift_remove(&real);
+        (self.folders).insert(real, first_spelling.unwrap_or_else(|| folder.into()));
     }
 
     /// Adds a file, a folder of files, an executable, or a list of hosts such as `a,b,`.
@@ -54,9 +75,9 @@ impl Loader {
             return;
         }
         let folder = source.parent().filter(|_| !source.is_dir());
-        self.folders.insert(folder.unwrap_or(source).into());
-        let files = self.problems.take(files_below(source, is_source_entry));
-        for file in files.unwrap_or_default() {
+        self.add_vars_folder(folder.unwrap_or(source));
+        let files = files_below(source, |entry| !self.ignored.has(entry));
+        for file in self.problems.take(files).unwrap_or_default() {
             let read = self.add_file(&file);
             self.problems.take(read);
         }
@@ -64,8 +85,7 @@ impl Loader {
 
     /// Adds an inventory in the YAML form that is part of a larger file.
     pub fn add_inline(&mut self, root: &Node) {
-        self.folders
-            .extend(root.location.file.parent().map(PathBuf::from));
+        self.add_vars_folder(root.location.file.parent().unwrap_or(Path::new("")));
         let problems = yaml_form::read(root, &mut self.inventory);
         self.problems.0.extend(problems.0);
     }
@@ -97,15 +117,15 @@ impl Loader {
     /// Reads `group_vars` and `host_vars`, and returns the inventory or all that is wrong with it.
     pub fn finish(mut self) -> Result<Inventory, Problems> {
         self.problems.take(self.inventory.settle());
-        for folder in &self.folders {
-            let problems = vars_files::read(folder, &mut self.inventory);
+        for folder in self.folders.values() {
+            let problems = vars_files::read(folder, self.reads_empty_groups, &mut self.inventory);
             self.problems.0.extend(problems.0);
         }
         self.problems.or(self.inventory)
     }
 
     fn add_file(&mut self, file: &Path) -> Result<(), Problems> {
-        if script::is_program(file) {
+        if program::is_program(file) {
             return Ok(script::read(file, &mut self.inventory)?);
         }
         let whole = Location::new(file, 0);
@@ -114,16 +134,31 @@ impl Loader {
             return Err(problem.help("write it as INI or YAML").into());
         }
         let text = yaml::decode(&without_foreign_comments(yaml::read_bytes(file)?), file)?;
-        refuse_vaulted(&text, file)?;
-        if !is_yaml(&text, file) {
-            let problems = ini::read(&text, file, &mut self.inventory);
+        if !vault::is_encrypted(text.as_bytes()) {
+            return self.add_text(&text, file);
+        }
+        let plain = vault::decrypt(text.into_bytes(), &Location::new(file, 1))?;
+        self.add_text(&yaml::decode(&without_foreign_comments(plain), file)?, file)?;
+        let of_hosts = self.inventory.hosts.values().flat_map(|host| &host.vars);
+        let of_groups = self.inventory.groups.values().flat_map(|group| &group.vars);
+        for (name, variable) in of_hosts.chain(of_groups) {
+            if *variable.location.file == *file {
+                vault::mask_variable(name, &variable.value);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &str, file: &Path) -> Result<(), Problems> {
+        if !is_yaml(text, file) {
+            let problems = ini::read(text, file, &mut self.inventory);
             if text.starts_with("#!") && !problems.is_empty() {
-                let problem = Problem::at(&whole, "this script is not executable");
+                let problem = Problem::at(&Location::new(file, 0), "this script is not executable");
                 return Err(problem.help("run `chmod +x` on it").into());
             }
             return problems.or(());
         }
-        let Document { root, duplicates } = Document::parse(&text, file)?;
+        let Document { root, duplicates } = Document::parse(text, file)?;
         self.inventory.warnings.extend(duplicates);
         yaml_form::read(&root, &mut self.inventory).or(())
     }
@@ -156,52 +191,4 @@ fn is_yaml(text: &str, file: &Path) -> bool {
 pub(super) fn has_yaml_extension(file: &Path) -> bool {
     let extension = file.extension().and_then(OsStr::to_str);
     extension.is_some_and(|extension| YAML_EXTENSIONS.contains(&extension))
-}
-
-/// Refuses a file that is encrypted as a whole.
-pub fn refuse_vaulted(text: &str, file: &Path) -> Result<(), Problem> {
-    if !text.starts_with("$ANSIBLE_VAULT") {
-        return Ok(());
-    }
-    let cause = "the file is encrypted with Ansible Vault, which this release cannot read";
-    Err(Problem::at(&Location::new(file, 1), cause)
-        .help("decrypt it, or leave it out and give passwords with -k and -K"))
-}
-
-fn is_source_entry(path: &Path) -> bool {
-    let name = path
-        .file_name()
-        .map(OsStr::to_string_lossy)
-        .unwrap_or_default();
-    !name.starts_with('.')
-        && !IGNORED_NAMES.contains(&&*name)
-        && !IGNORED_ENDINGS.iter().any(|ending| name.ends_with(ending))
-}
-
-/// The folder's entries, sorted.
-pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
-    let mut paths: Vec<PathBuf> = (folder.read_dir())
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .map_err(|error| {
-            let cause = format!("cannot read the folder: {error}");
-            Problem::at(&Location::new(folder, 0), cause)
-        })?;
-    paths.sort();
-    Ok(paths)
-}
-
-/// `path` itself if it is a file, or else the wanted files below it, in order of name.
-pub(super) fn files_below(path: &Path, wanted: fn(&Path) -> bool) -> Result<Vec<PathBuf>, Problem> {
-    let mut files = Vec::new();
-    let mut visited = IndexSet::new();
-    let mut pending = vec![path.to_owned()];
-    while let Some(path) = pending.pop() {
-        if !path.is_dir() {
-            files.push(path);
-        // A link back to a folder above would otherwise never end.
-        } else if visited.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
-            pending.extend(list(&path)?.into_iter().rev().filter(|path| wanted(path)));
-        }
-    }
-    Ok(files)
 }

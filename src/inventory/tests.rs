@@ -282,7 +282,7 @@ proptest! {
 fn shared_inventories_list_as_in_ansible() {
     let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/inventories");
     let (mut compared, mut wrong) = (0, Vec::new());
-    for case in super::source::list(&cases)
+    for case in super::folder::list(&cases)
         .unwrap()
         .iter()
         .filter(|c| c.is_dir())

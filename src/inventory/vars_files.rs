@@ -6,22 +6,33 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::source::{YAML_EXTENSIONS, files_below, has_yaml_extension, refuse_vaulted};
-use super::{Inventory, Layer, yaml_form};
+use super::folder::{files_below, list};
+use super::source::{YAML_EXTENSIONS, has_yaml_extension};
+use super::{ALL, Inventory, LOCALHOST, Layer, yaml_form};
 use crate::problem::{Problem, Problems};
-use crate::yaml::{self, Document};
+use crate::yaml::Document;
 
-pub(super) fn read(folder: &Path, inventory: &mut Inventory) -> Problems {
+pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Inventory) -> Problems {
     let mut reader = Reader::default();
     // As in Ansible, the files of a group with no hosts are not opened.
     let direct = inventory.hosts.values().flat_map(|host| &host.groups);
-    let in_use = inventory.reachable(direct.map(String::as_str), |group| group.parents.iter());
+    let empty = inventory.group_names().filter(|_| of_empty_groups);
+    let wanted = direct.map(String::as_str).chain([ALL]).chain(empty);
+    let in_use = inventory.reachable(wanted, |group| group.parents.iter());
     let groups = reader.layers(&folder.join("group_vars"), in_use.into_keys());
-    let hosts = reader.layers(&folder.join("host_vars"), inventory.hosts());
+    let implicit = LOCALHOST
+        .into_iter()
+        .filter(|name| !inventory.has_host(name));
+    let hosts = reader.layers(&folder.join("host_vars"), inventory.hosts().chain(implicit));
     inventory.group_vars.push(groups);
     for (name, layer) in hosts {
-        if let Some(host) = inventory.hosts.get_mut(&name) {
-            host.vars.extend(layer);
+        match inventory.hosts.get_mut(&name) {
+            Some(host) => host.vars.extend(layer),
+            None => inventory
+                .implicit_vars
+                .entry(name)
+                .or_default()
+                .extend(layer),
         }
     }
     inventory.warnings.extend(reader.warnings);
@@ -44,7 +55,7 @@ impl Reader {
         if !folder.is_dir() {
             return layers;
         }
-        let listed = self.problems.take(super::source::list(folder));
+        let listed = self.problems.take(list(folder));
         let present: BTreeSet<PathBuf> = listed.into_iter().flatten().collect();
         for name in names {
             let spellings = YAML_EXTENSIONS.map(|extension| format!("{name}.{extension}"));
@@ -70,9 +81,7 @@ impl Reader {
     }
 
     fn file(&mut self, file: &Path) -> Result<Layer, Problem> {
-        let text = yaml::read_text(file)?;
-        refuse_vaulted(&text, file)?;
-        let Document { root, duplicates } = Document::parse(&text, file)?;
+        let Document { root, duplicates } = Document::load(file)?;
         self.warnings.extend(duplicates);
         if !root.is_null() && root.as_map().is_none() {
             let cause = format!("expected a map of variables, found {}", root.describe());

@@ -1,4 +1,4 @@
-//! How each host is reached: its own variables, then the command line, then the `ssh` section.
+//! How each host is reached: its own variables, then the defaults.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::host_vars::{HostVars, Sources};
-use super::reader::{Findings, Reader};
-use super::{Overrides, groups, values};
+use super::reader::Findings;
+use super::ssh_defaults::Defaults;
+use super::values;
 use crate::problem::{Location, Problem};
 use crate::secret::Secret;
 use crate::ssh::{self, HostKeys, Target};
@@ -30,6 +31,7 @@ const BECOME_PASSWORD: &[&str] = &[
     "ansible_become_pass",
     "ansible_sudo_pass",
 ];
+const BECOME_USER: &[&str] = &["ansible_become_user", "ansible_sudo_user"];
 const KEY_CHECKING: &[&str] = &["ansible_host_key_checking", "ansible_ssh_host_key_checking"];
 
 /// Variables whose words are added to ssh's options, in this order.
@@ -39,38 +41,21 @@ const ARGS: [&str; 3] = [
     "ansible_ssh_extra_args",
 ];
 
-pub(super) fn settings(reader: &Reader) -> ssh::Settings {
-    let mut settings = ssh::Settings {
-        config_file: reader.value("ssh.config", |text| groups::existing(text, reader.folder())),
-        ..ssh::Settings::default()
-    };
-    if let Some(timeout) = reader.value("ssh.timeout", values::duration) {
-        settings.connect_timeout = timeout;
-    }
-    settings
-}
-
-/// What holds for a host that sets nothing itself.
-pub(super) fn defaults(reader: &Reader, overrides: &Overrides) -> Target {
-    let (user, key) = (reader.value("ssh.user", user), reader.path("ssh.key"));
-    let key = match &overrides.private_key {
-        Some(given) => Some((given.clone(), Location::new("--private-key", 0))),
-        None => key.map(|key| (key, reader.location("ssh.key"))),
-    };
-    Target {
-        port: reader.value("ssh.port", values::port),
-        user: overrides.user.clone().or(user),
-        keys: Vec::from_iter(key.map(|(key, here)| noting_absence(key, &here, reader.findings))),
-        password: overrides.password.clone(),
-        become_password: overrides.become_password.clone(),
-        known_hosts: reader.path("ssh.known_hosts"),
-        host_keys: reader.choice("ssh.host_keys", &[HostKeys::Strict, HostKeys::AcceptNew]),
-        ..Target::default()
-    }
+/// How to reach a host, and whom its variables say to become there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connection {
+    pub target: Target,
+    /// Its tasks run on this machine: `ansible_connection=local`, or the implicit `localhost`.
+    pub is_local: bool,
+    /// `ansible_become`, which beats the keyword, `-b` and `ansible.cfg`.
+    pub escalate: Option<bool>,
+    /// `ansible_become_user`, likewise.
+    pub become_user: Option<String>,
+    pub warnings: Vec<Problem>,
 }
 
 /// Only a warning, so that the files can be validated where the keys are not.
-fn noting_absence(key: PathBuf, here: &Location, findings: &Findings) -> PathBuf {
+pub(super) fn noting_absence(key: PathBuf, here: &Location, findings: &Findings) -> PathBuf {
     if !key.exists() {
         let problem = Problem::at(here, format!("the key {} does not exist", key.display()));
         findings.warn(problem.help("correct the path, or remove it to use your usual keys"));
@@ -82,10 +67,17 @@ fn noting_absence(key: PathBuf, here: &Location, findings: &Findings) -> PathBuf
 pub(super) fn targets<'a>(
     sources: &Sources<'a>,
     hosts: impl Iterator<Item = &'a str>,
-    defaults: &Target,
+    defaults: &Defaults,
     folder: &Path,
 ) -> IndexMap<String, Target> {
-    let read = |name| Some(target(&sources.host(name)?, defaults, folder));
+    let read = |name| {
+        let host = sources.host(name)?;
+        let connection = read(&host, defaults, folder);
+        if connection.is_local {
+            host.parse(&["ansible_connection"], |text| only(text, &[]));
+        }
+        Some(connection.target)
+    };
     let mut bastions = sources.inventory.group(BASTION);
     bastions.sort_unstable();
     if sources.inventory.has_host(BASTION) {
@@ -115,12 +107,44 @@ pub(super) fn targets<'a>(
     targets
 }
 
-fn target(host: &HostVars, defaults: &Target, folder: &Path) -> Target {
-    host.parse(&["ansible_connection"], |text| {
-        only(text, &["ssh", "smart", "paramiko", "paramiko_ssh"])
+pub(super) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Connection {
+    let is_local = host.parse(&["ansible_connection"], |text| {
+        only(text, &["ssh", "smart", "paramiko", "paramiko_ssh", "local"])?;
+        Ok(text.ends_with("local"))
     });
-    host.parse(&["ansible_become_method"], |text| only(text, &["sudo"]));
-    let defaults = defaults.clone();
+    host.parse(&["ansible_become_method"], become_method);
+    Connection {
+        target: target(host, defaults, folder),
+        is_local: is_local.unwrap_or_default(),
+        escalate: host.parse(&["ansible_become"], values::boolean),
+        become_user: host.parse(BECOME_USER, user),
+        warnings: Vec::new(),
+    }
+}
+
+pub(super) fn become_method(text: &str) -> Result<(), Problem> {
+    only(text, &["sudo"])
+}
+
+/// ssh takes the first value of each option, so the order is Ansible's.
+fn arguments(host: &HostVars, defaults: &Defaults) -> Vec<String> {
+    let each = ARGS.iter().zip(&defaults.args);
+    let mut lists = each.map(|(name, usual)| match host.spelling(&[name]) {
+        Some(_) => host.parse(&[name], ssh_options).unwrap_or_default(),
+        None => usual.clone(),
+    });
+    let mut words = lists.next().unwrap_or_default();
+    let timeout = host.parse(&["ansible_ssh_timeout"], |text| {
+        values::integer(text, 1..=u32::MAX)
+    });
+    words.extend(timeout.map(|seconds| format!("-oConnectTimeout={seconds}")));
+    words.extend(lists.flatten());
+    words
+}
+
+fn target(host: &HostVars, defaults: &Defaults, folder: &Path) -> Target {
+    let args = arguments(host, defaults);
+    let defaults = defaults.target.clone();
     let secret = |names| host.parse(names, |text| Ok(Secret::new(text)));
     let key = host
         .parse(KEY, |text| values::path(text, folder))
@@ -134,21 +158,24 @@ fn target(host: &HostVars, defaults: &Target, folder: &Path) -> Target {
             true => HostKeys::Strict,
             false => HostKeys::AcceptNew,
         });
-    let args = ARGS
-        .iter()
-        .filter_map(|name| host.parse(&[name], ssh_options));
+    // ssh reads a host that is named `user@address` as both.
+    let (named_user, named_address) = match host.name.rsplit_once('@') {
+        Some((user, address)) if host.spelling(ADDRESS).is_none() => (Some(user), address),
+        _ => (None, host.name),
+    };
     Target {
         name: host.name.into(),
-        address: host
-            .parse(ADDRESS, address)
-            .unwrap_or_else(|| host.name.into()),
+        address: (host.parse(ADDRESS, address)).unwrap_or_else(|| named_address.into()),
         port: host.parse(PORT, values::port).or(defaults.port),
-        user: host.parse(USER, user).or(defaults.user),
+        user: host
+            .parse(USER, user)
+            .or(named_user.map(String::from))
+            .or(defaults.user),
         keys: key.unwrap_or(defaults.keys),
         password: secret(PASSWORD).or(defaults.password),
         become_password: secret(BECOME_PASSWORD).or(defaults.become_password),
         host_keys: host_keys.or(defaults.host_keys),
-        args: args.flatten().collect(),
+        args,
         ..defaults
     }
 }
@@ -161,7 +188,7 @@ fn only(text: &str, supported: &[&str]) -> Result<(), Problem> {
     }
 }
 
-fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
+pub(super) fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
     let unclosed = || Problem::new("a quote is never closed").help("quote as in a shell");
     // Tried by themselves, so that a bad option is blamed on its own line.
     let trial = Target {

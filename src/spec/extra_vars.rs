@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::values;
 use crate::inventory::Vars;
 use crate::problem::{Location, Problem, Problems};
-use crate::yaml::{self, Document};
+use crate::yaml::Document;
 
 pub(super) const FLAG: &str = "--extra-vars";
 const FORMS: &str = r#"write -e name=value, -e '{"name": "value"}' or -e @FILE"#;
@@ -27,9 +27,7 @@ fn parse(argument: &str) -> Result<Vars, Problem> {
     let document = if let Some(file) = argument.strip_prefix('@') {
         let file = values::path(file, Path::new(""))
             .map_err(|_| Problem::at(&flag, "`@` names no file").help(FORMS))?;
-        let text = yaml::read_text(&file)?;
-        crate::inventory::refuse_vaulted(&text, &file)?;
-        Document::parse(&text, &file)?
+        Document::load(&file)?
     } else if argument.starts_with(['{', '[']) {
         Document::parse(argument, &flag.file)?
     } else {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::reader::{Findings, Reader, suggest};
-use super::values;
+use super::{Overrides, values};
 use crate::inventory::{Inventory, Loader};
 use crate::problem::{Location, Problem, closest};
 
@@ -34,9 +34,13 @@ const KUBESPRAY_SETTINGS: [(&str, &str); 7] = [
     ("supplementary_addresses_in_ssl_keys", "kubernetes.api.sans"),
 ];
 
-/// Reads `sources`, or if there are none, what the `inventory` key names.
-pub(super) fn load(reader: &Reader, sources: &[PathBuf]) -> Option<Inventory> {
-    let mut loader = Loader::new();
+/// Reads the sources of `-i`, or else of the `inventory` key, or else of `ansible.cfg`.
+pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> {
+    let mut loader = Loader::configured(&overrides.config);
+    let sources = match reader.node("inventory") {
+        None if overrides.inventory.is_empty() => &overrides.config.inventory,
+        _ => &overrides.inventory,
+    };
     if sources.is_empty() {
         add_named_sources(reader, &mut loader)?;
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::reader::{Findings, place};
 use crate::inventory::{Inventory, Lookup, Vars};
 use crate::problem::{Location, Problem};
-use crate::template::{Templar, is_template};
+use crate::template::{Scope, Templar, is_template};
 use crate::yaml::{UNSAFE_KEY, VAULT_KEY};
 
 /// All that gives hosts their variables.
@@ -18,23 +18,32 @@ pub(super) struct Sources<'a> {
 
 pub(super) struct HostVars<'a> {
     pub name: &'a str,
-    pub location: &'a Location,
+    pub location: Location,
     pub findings: &'a Findings,
     variables: Lookup<'a>,
     extra: &'a Vars,
     templar: &'a Templar,
+    /// Where a play's variables count too.
+    scope: Option<&'a Scope>,
 }
 
 impl<'a> Sources<'a> {
     pub fn host(&self, name: &'a str) -> Option<HostVars<'a>> {
-        Some(HostVars {
+        (self.inventory.has_host(name)).then(|| self.any_host(name, None))
+    }
+
+    /// Also for a host that the inventory lacks.
+    pub fn any_host(&self, name: &'a str, scope: Option<&'a Scope>) -> HostVars<'a> {
+        let location = self.inventory.host_location(name).cloned();
+        HostVars {
             name,
-            location: self.inventory.host_location(name)?,
+            location: location.unwrap_or_else(|| Location::new(name, 0)),
             findings: self.findings,
             variables: self.inventory.lookup(name),
             extra: self.extra,
             templar: self.templar,
-        })
+            scope,
+        }
     }
 }
 
@@ -50,8 +59,10 @@ impl HostVars<'_> {
 
     /// Of several spellings of one variable, the last that is set, which is Ansible's choice.
     pub fn spelling<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
-        let is_set =
-            |name: &&str| self.extra.contains_key(*name) || self.variables.get(name).is_some();
+        let is_set = |name: &&str| match self.scope {
+            Some(scope) => !matches!(scope.get(name), Ok(None)),
+            None => self.extra.contains_key(*name) || self.variables.get(name).is_some(),
+        };
         names.iter().copied().rfind(is_set)
     }
 
@@ -71,23 +82,21 @@ impl HostVars<'_> {
             .variables
             .get(name)
             .filter(|_| !self.extra.contains_key(name));
-        let raw = self
-            .extra
-            .get(name)
-            .or(variable.map(|variable| &variable.value))?;
-        let rendered = match needs_rendering(raw) {
+        let raw = (self.extra.get(name)).or(variable.map(|variable| &variable.value));
+        let rendered = match self.scope.is_some() || needs_rendering(raw?) {
             true => self.render(name)?,
-            false => raw.clone(),
+            false => raw?.clone(),
         };
-        let value = match variable.and_then(|variable| variable.as_written.as_ref()) {
-            Some(written) => restore(rendered.clone(), raw, written),
+        let value = match raw.zip(variable.and_then(|variable| variable.as_written.as_ref())) {
+            Some((raw, written)) => restore(rendered.clone(), raw, written),
             None => rendered.clone(),
         };
         (!value.is_null()).then_some((rendered, value))
     }
 
     fn render(&self, name: &str) -> Option<Value> {
-        let rendered = self.templar.scope(self.name).get(name).map_err(|problem| {
+        let scope = (self.scope.cloned()).unwrap_or_else(|| self.templar.scope(self.name));
+        let rendered = scope.get(name).map_err(|problem| {
             // A template's error quotes the template.
             match name.contains("_pass") && !problem.message.contains("Vault") {
                 true => Problem::new("its template cannot be rendered").help(

@@ -7,6 +7,7 @@ mod chart;
 mod component;
 mod connection;
 mod downloads;
+mod estate;
 mod etcd;
 mod extra_vars;
 mod groups;
@@ -22,11 +23,13 @@ mod registry;
 mod removed;
 mod settings;
 mod shape;
+mod ssh_defaults;
 pub mod starter;
 #[cfg(test)]
 mod tests;
 mod user_role;
 pub mod values;
+mod vaulted;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -34,6 +37,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use crate::ansible_cfg::Config;
 use crate::inventory::Inventory;
 use crate::problem::{Location, Problem, Problems};
 use crate::secret::Secret;
@@ -46,6 +50,8 @@ pub use addons::Declared;
 pub use certificates::{Certificates, OwnAuthority};
 pub use chart::Chart;
 pub use component::{Component, Volume};
+pub use connection::Connection;
+pub use estate::Estate;
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
 pub use json_schema::schema;
@@ -69,6 +75,11 @@ pub struct Overrides {
     pub private_key: Option<PathBuf>,
     pub password: Option<Secret>,
     pub become_password: Option<Secret>,
+    pub ssh_common_args: Option<String>,
+    pub ssh_extra_args: Option<String>,
+    pub connect_timeout: Option<std::time::Duration>,
+    /// Weaker than the cluster file, unlike the rest.
+    pub config: Config,
 }
 
 #[derive(Clone)]
@@ -126,10 +137,18 @@ impl fmt::Debug for Cluster {
 
 /// Reads and checks the file and its inventory. Every fault is reported, in order of place.
 pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
-    let Document { root, duplicates } = open(file)?;
+    let Document {
+        mut root,
+        duplicates,
+    } = open(file)?;
     let findings = Findings::default();
     findings.error(Problems(duplicates));
-    let excused: &[&str] = if overrides.inventory.is_empty() {
+    vaulted::reveal(&mut root, "", &findings);
+    if let Err(problem) = estate::check_hash_behaviour(&overrides.config) {
+        findings.warn(problem);
+    }
+    let named_elsewhere = [&overrides.inventory, &overrides.config.inventory];
+    let excused: &[&str] = if named_elsewhere.iter().all(|paths| paths.is_empty()) {
         &[]
     } else {
         &["inventory"]
@@ -189,13 +208,12 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let catalogue = reader.path("artifacts.catalogue");
     let addons = addons::read_all(&reader);
     let image_registry = reader.value("artifacts.image_registry", addons::image_registry);
-    let ssh = connection::settings(&reader);
-    let defaults = connection::defaults(&reader, overrides);
+    let defaults = ssh_defaults::Defaults::of_cluster(&reader, overrides);
 
     let extra = findings
         .take(parse_extra_vars(&overrides.extra_vars))
         .unwrap_or_default();
-    let inventory = groups::load(&reader, &overrides.inventory).map(Arc::new);
+    let inventory = groups::load(&reader, overrides).map(Arc::new);
     let templar = inventory
         .clone()
         .map(|inventory| Templar::new(inventory, extra.clone()));
@@ -245,7 +263,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         templar: templar?,
         machines,
         targets,
-        ssh,
+        ssh: defaults.settings,
         warnings: Vec::new(),
         source: root.clone(),
     })

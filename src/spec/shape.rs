@@ -107,13 +107,6 @@ impl Checker<'_> {
 
     fn single(&mut self, key: &Key, node: &Node, here: &Location) {
         match &node.kind {
-            Kind::Scalar(scalar)
-                if scalar.tag.as_ref().is_some_and(|t| t.starts_with("!vault")) =>
-            {
-                let cause = format!("{}: this release cannot read Ansible Vault", key.path);
-                self.problems
-                    .push(Problem::at(here, cause).help("write the value in plain text"));
-            }
             Kind::Scalar(_) if !node.is_null() => {}
             _ => self.wrong(key, "a single value", node, here),
         }

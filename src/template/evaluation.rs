@@ -96,11 +96,9 @@ impl Evaluation {
                 if let Some(text) = map.get("__ansible_unsafe") {
                     return Ok(convert::to_jinja(text));
                 }
-                if map.contains_key("__ansible_vault") {
-                    let mut problem = Problem::new("values from Ansible Vault cannot be read")
-                        .help("pass the decrypted value with --extra-vars");
-                    problem.location = origin.cloned();
-                    return Err(Error::Invalid(problem));
+                if let Some(encrypted) = map.get("__ansible_vault").and_then(Value::as_str) {
+                    let text = crate::vault::reveal(encrypted, origin);
+                    return text.map(Jinja::from).map_err(Error::Invalid);
                 }
                 let mut pairs = Vec::new();
                 for (key, value) in map {

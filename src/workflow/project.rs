@@ -106,8 +106,12 @@ fn chosen(cluster: &Cluster, bundle: &Bundle, catalogue: &Catalogue) -> Result<R
     Ok(release)
 }
 
+fn user_library(folder: &Path, overrides: &Overrides) -> Library {
+    Library::folders([&[folder.join("roles")], &*overrides.config.roles_path].concat())
+}
+
 /// The faults in the bundle and the roles that `file` names, where `file` has faults of its own.
-fn faults_behind(file: &Path) -> Option<Problems> {
+fn faults_behind(file: &Path, overrides: &Overrides) -> Option<Problems> {
     let (root, folder) = (crate::yaml::Document::load(file).ok()?.root, file.parent()?);
     let mut problems = Problems::default();
     let bundle = root
@@ -119,7 +123,7 @@ fn faults_behind(file: &Path) -> Option<Problems> {
         problems
             .take(Bundle::open(&folder.join(path)).map_err(|found| placed(found, &node.location)));
     }
-    let library = Library::folders(vec![folder.join("roles")]);
+    let library = user_library(folder, overrides);
     for entry in root
         .get("roles")
         .and_then(|roles| roles.as_seq())
@@ -148,7 +152,9 @@ impl Project {
 
     fn read(file: &Path, overrides: &Overrides, installs: bool) -> Result<Self, Problems> {
         let mut cluster = spec::load(file, overrides).map_err(|mut problems| {
-            problems.0.extend(faults_behind(file).unwrap_or_default().0);
+            problems
+                .0
+                .extend(faults_behind(file, overrides).unwrap_or_default().0);
             problems
         })?;
         let mut problems = Problems::default();
@@ -171,7 +177,7 @@ impl Project {
             .into_iter()
             .filter_map(|name| Some((name, problems.take(ours.load(name))?)))
             .collect();
-        let theirs = Library::folders(vec![cluster.folder().join("roles")]);
+        let theirs = user_library(cluster.folder(), overrides);
         let load = |entry: &spec::UserRole| {
             problems.take(
                 theirs

@@ -4,13 +4,28 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use super::Document;
 use crate::problem::{Location, Problem};
+use crate::vault;
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 
 /// The file's text with no byte order mark and with `\n` line ends.
+/// A file that Ansible Vault encrypted is decrypted, and its values are masked in all output.
 pub fn read_text(file: &Path) -> Result<String, Problem> {
-    decode(&read_bytes(file)?, file)
+    let text = decode(&read_bytes(file)?, file)?;
+    if !vault::is_encrypted(text.as_bytes()) {
+        return Ok(text);
+    }
+    let plain = vault::decrypt(text.into_bytes(), &Location::new(file, 1))?;
+    let text = decode(&plain, file)?;
+    match Document::parse(&text, file).map(|document| document.root.to_value()) {
+        Ok(variables) if variables.is_object() => vault::mask_variable("", &variables),
+        // Tasks or plays, whose words are the run's own output.
+        Ok(tasks) if tasks.is_array() => {}
+        _ => vault::mask(&text),
+    }
+    Ok(text)
 }
 
 /// The file's bytes, if there are at most [`MAX_FILE_BYTES`].

@@ -1,0 +1,71 @@
+//! The user's own programs, run on this machine: executable inventories and password scripts.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+const MOST_OUTPUT_BYTES: u64 = 256 << 20;
+
+/// Some file systems mark every file executable, so the content has to agree.
+pub fn is_program(file: &Path) -> bool {
+    let executable =
+        |meta: std::fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
+    let mut start = [0; 4];
+    file.metadata().is_ok_and(executable)
+        && File::open(file).is_ok_and(|mut open| open.read_exact(&mut start).is_ok())
+        && matches!(
+            start,
+            // A script, or an ELF or Mach-O binary.
+            [b'#', b'!', ..]
+                | [0x7f, b'E', b'L', b'F']
+                | [0xcf, 0xfa, 0xed, 0xfe]
+                | [0xca, 0xfe, 0xba, 0xbe]
+        )
+}
+
+/// The `./` keeps a bare file name from being looked up in PATH.
+pub fn command(file: &Path) -> Command {
+    Command::new(Path::new(".").join(file))
+}
+
+/// Runs `command` with no input. `None` if it was killed for taking longer than `limit`.
+pub fn output_within(command: &mut Command, limit: Duration) -> io::Result<Option<Output>> {
+    let started = Instant::now();
+    let left = || limit.saturating_sub(started.elapsed());
+    let mut child = (command.stdin(Stdio::null()))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let (stdout, stderr) = (drain(child.stdout.take()), drain(child.stderr.take()));
+    if let (Ok(stdout), Ok(stderr)) = (stdout.recv_timeout(left()), stderr.recv_timeout(left())) {
+        while !left().is_zero() {
+            if let Some(status) = child.try_wait()? {
+                return Ok(Some(Output {
+                    status,
+                    stdout,
+                    stderr,
+                }));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    child.kill()?;
+    child.wait().map(|_| None)
+}
+
+fn drain(pipe: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        if let Some(pipe) = pipe {
+            // Output that is cut short does not parse, which the caller reports.
+            let _ = pipe.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes);
+        }
+        let _ = sender.send(bytes);
+    });
+    receiver
+}

@@ -1,0 +1,26 @@
+//! `!vault` values in the cluster file.
+
+use super::reader::Findings;
+use crate::vault;
+use crate::yaml::{Kind, Node};
+
+/// Decrypts the settings. Variables, of the inventory or of a role, wait until they are used.
+pub(super) fn reveal(node: &mut Node, path: &str, findings: &Findings) {
+    match &mut node.kind {
+        Kind::Map(_) if matches!(path, ".inventory" | ".roles.vars") => {}
+        Kind::Map(entries) => {
+            for (key, value) in entries {
+                let path = format!("{path}.{}", key.as_text().unwrap_or_default());
+                reveal(value, &path, findings);
+            }
+        }
+        Kind::Seq(items) => (items.iter_mut()).for_each(|item| reveal(item, path, findings)),
+        Kind::Scalar(scalar) if scalar.tag.as_ref().is_some_and(|t| t.starts_with("!vault")) => {
+            let text = findings.take(vault::reveal(&scalar.text, Some(&node.location)));
+            // One that cannot be read becomes null, so that it is reported once.
+            (scalar.plain, scalar.tag) = (text.is_none(), None);
+            scalar.text = text.unwrap_or_default();
+        }
+        Kind::Scalar(_) => {}
+    }
+}
