@@ -48,7 +48,7 @@ use reader::{Findings, Reader};
 
 pub use addons::Declared;
 pub use certificates::{Certificates, OwnAuthority};
-pub use chart::Chart;
+pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource};
 pub use component::{Component, Volume};
 pub use connection::Connection;
 pub use estate::Estate;

@@ -1,6 +1,8 @@
 //! Charts, as real Helm releases. The engine records a release before [`converge`] makes it, waits
 //! for the objects that [`status`] lists, and calls [`remove`] once no source names it.
 
+mod range;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -8,6 +10,7 @@ use super::{Addon, Context};
 use crate::api::Api;
 use crate::event::{Change, Failure, Outcome};
 use crate::spec::Chart;
+pub use range::Range;
 
 /// Stored in the addon's record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
