@@ -291,7 +291,11 @@ async fn a_login_does_not_follow_a_redirect_to_another_server() {
 pub(crate) fn tls() -> (TlsAcceptor, String) {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
-    let config = (rustls::ServerConfig::builder().with_no_client_auth())
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
         .with_single_cert(vec![own.cert.der().clone()], key.into());
     (Arc::new(config.unwrap()).into(), own.cert.pem())
 }
