@@ -16,6 +16,7 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const NO_BALANCER_TRAFFIC: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OUR_LABELS: &str = "provision/labels";
+const OUR_ANNOTATIONS: &str = "provision/annotations";
 const OUR_TAINTS: &str = "provision/taints";
 
 pub fn path(name: &str) -> String {
@@ -29,6 +30,7 @@ pub fn control_plane_taint() -> Value {
 /// What we declare about a Node.
 pub struct Declared {
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Value>,
     pub pod_block: Option<IpNet>,
     pub pod_block6: Option<IpNet>,
@@ -72,10 +74,34 @@ impl Declared {
         }
         Self {
             labels,
+            annotations: machine.annotations.clone(),
             taints,
             pod_block,
             pod_block6: None,
         }
+    }
+
+    fn annotate(&self, node: &Value, changes: &mut Vec<String>) -> Map<String, Value> {
+        let live = |key: &str| node.pointer("/metadata/annotations")?.get(key)?.as_str();
+        let (ours, mut patch) = (recorded(node, OUR_ANNOTATIONS), Map::new());
+        for (key, value) in &self.annotations {
+            if live(key) != Some(value) || !ours.contains(key.as_str()) {
+                changes.push(format!("set annotation {key}={value}"));
+                patch.insert(key.clone(), json!(value));
+            }
+        }
+        for key in ours
+            .iter()
+            .filter(|key| !self.annotations.contains_key(**key))
+        {
+            changes.push(format!("remove annotation {key}"));
+            patch.insert((*key).to_owned(), Value::Null);
+        }
+        if !patch.is_empty() {
+            let keys = Vec::from_iter(self.annotations.keys().map(String::as_str));
+            patch.insert(OUR_ANNOTATIONS.to_owned(), json!(keys.join(",")));
+        }
+        patch
     }
 
     /// What differs on `node`, and the merge patch that mends it if nobody has written in between.
@@ -139,6 +165,7 @@ impl Declared {
                 ),
             ]);
         }
+        let mut annotations = self.annotate(node, &mut changes);
         let label_keys: Vec<&str> = self.labels.keys().map(String::as_str).collect();
         let taint_ids: Vec<&str> = declared.iter().map(String::as_str).collect();
         if changes.is_empty()
@@ -146,10 +173,12 @@ impl Declared {
         {
             changes.push("record which labels and taints come from the inventory".to_owned());
         }
+        annotations.insert(OUR_LABELS.to_owned(), json!(label_keys.join(",")));
+        annotations.insert(OUR_TAINTS.to_owned(), json!(taint_ids.join(",")));
         let metadata = json!({
             "resourceVersion": node.pointer("/metadata/resourceVersion"),
             "labels": labels,
-            "annotations": {OUR_LABELS: label_keys.join(","), OUR_TAINTS: taint_ids.join(",")},
+            "annotations": annotations,
         });
         (
             changes.into_iter().map(Change::new).collect(),
@@ -194,6 +223,7 @@ mod tests {
             taints: vec![new.clone()],
             pod_block: "10.0.0.0/24".parse().ok(),
             pod_block6: None,
+            annotations: BTreeMap::new(),
         };
         let (changes, patch) = declared.patch(&node);
         assert_eq!(

@@ -62,6 +62,7 @@ if installed kubelet; then
   prune "$volumes/exec" "$volumes" "${volumes%/*}" /usr/libexec/kubernetes
 fi
 
+remove_pod_network || exit
 network=/usr/local/libexec/provision/pod-network
 if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
   change 'remove the pod network' "$network" remove

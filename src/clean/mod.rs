@@ -14,7 +14,10 @@ pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failu
         step,
         mode,
         TASK,
-        Script::code(include_str!("clean.sh")),
+        Script::code(concat!(
+            include_str!("network.sh"),
+            include_str!("clean.sh")
+        )),
     )
     .await
 }

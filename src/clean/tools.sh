@@ -136,12 +136,13 @@ chains='KUBE-((EXTERNAL-)?SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|FORWARD|(PROX
 chains="$chains|(PROXY|KUBELET)-CANARY|IPTABLES-HINT|MARK-(MASQ|DROP)|LOAD-BALANCER|IPVS-(OUT-)?FILTER"
 chains="$chains|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z0-9]{16})|CNI-(HOSTPORT-(DNAT|SETMARK|MASQ)|DN-[0-9a-f]{21})"
 
-# drop_chains PROGRAM TABLE RULES NAMES: in one transaction, which names no other rule.
+# drop_chains PROGRAM TABLE RULES NAMES: in one transaction, which names no other rule than those
+# that lead there or match $comments.
 drop_chains() {
   {
     echo "*$2"
     for chain in $4; do echo ":$chain - [0:0]"; done
-    printf '%s\n' "$3" | grep -E -e "^-A .* -[jg] ($chains)\$" | grep -vE -e "^-A ($chains) " |
+    printf '%s\n' "$3" | grep -E -e "^-A .* (-[jg] ($chains)\$${comments:+|$comments})" | grep -vE -e "^-A ($chains) " |
       while read -r _ rule; do printf '%s\n' "-D $rule"; done
     for chain in $4; do echo "-X $chain"; done
     echo COMMIT

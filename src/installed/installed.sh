@@ -2,6 +2,10 @@
 # Prints what is linked, each configured image, and any unfinished move. Reads only.
 # shellcheck disable=SC2154 # the caller sets manifests and mark
 readlink /usr/local/bin/* /opt/cni/bin/* | while read -r path; do echo "link $path"; done
+# Cilium's installer replaces a link that it cannot follow, and a network of the user's may too.
+if grep -qsxE 'plugin=(cilium|none)' /etc/provision/network; then
+  for path in /opt/cni/bin/*; do [ -L "$path" ] || [ ! -f "$path" ] || echo "replaced ${path##*/}"; done
+fi
 for pod in kube-apiserver kube-controller-manager kube-scheduler; do
   [ ! -r "$manifests/$pod.yaml" ] || while read -r key image; do
     [ "$key" != image: ] || echo "image $pod $image"

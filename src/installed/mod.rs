@@ -81,6 +81,8 @@ impl Mark {
 pub struct Installed {
     /// The staged file that each of our links leads to, by file name.
     pub links: BTreeMap<String, String>,
+    /// The CNI plugins that the pod network has put in place itself. They stay.
+    pub replaced: Vec<String>,
     /// The image in each control plane manifest, by component.
     pub images: BTreeMap<String, String>,
     /// The pause image that the runtime is told to use.
@@ -116,6 +118,7 @@ impl Installed {
                     let (pod, image) = value.split_once(' ').unwrap_or_default();
                     found.images.insert(pod.to_owned(), image.to_owned());
                 }
+                "replaced" => found.replaced.push(value.to_owned()),
                 "sandbox" => found.sandbox = Some(value.trim_matches('"').to_owned()),
                 "balancer" => found.balancer = Some(value.trim_matches('"').to_owned()),
                 "mark" => found.mark = Some(Mark::parse(value)?),
@@ -128,7 +131,14 @@ impl Installed {
     /// Whether every file of `component` is linked.
     pub fn links_to(&self, release: &Release, component: &str, arch: Arch) -> bool {
         let mut files = release.files(component, arch);
-        files.all(|file| self.links.get(&file.name) == Some(&file.staged_path()))
+        files.all(|file| {
+            self.links.get(&file.name) == Some(&file.staged_path())
+                || self.is_replaced(component, &file.name)
+        })
+    }
+
+    pub fn is_replaced(&self, component: &str, file: &str) -> bool {
+        component == "cni-plugins" && self.replaced.iter().any(|name| name == file)
     }
 
     pub fn image_version(&self, component: &str) -> Option<Version> {

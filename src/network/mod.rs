@@ -1,6 +1,7 @@
 //! The cluster's addresses: the API's, DNS's, and each node's block of pod addresses.
 
 pub mod bridge;
+pub mod plugin;
 pub mod proof;
 pub mod proxy;
 

@@ -8,7 +8,7 @@ use super::{Findings, Seen, address};
 use crate::network;
 use crate::release::Release;
 use crate::roster::{Ipv6, Member, Roster};
-use crate::spec::{Cluster, Ipv6Ranges, Machine};
+use crate::spec::{Cluster, Ipv6Ranges, Machine, Plugin};
 use crate::survey::Survey;
 
 pub const ENDPOINT: &str = "kubernetes.api.endpoint";
@@ -152,8 +152,10 @@ fn member(
         ("network.pods", Some(cluster.network.pods)),
         ("network.services", Some(cluster.network.services)),
     ];
+    // Another network than ours puts addresses of these ranges on devices of any name.
+    let runs_plugin = survey.joined() && cluster.network.plugin != Plugin::Bridge;
     for (key, range) in ipv4_ranges.into_iter().chain(ipv6_ranges(cluster)) {
-        if let Some(range) = range
+        if let Some(range) = range.filter(|_| !runs_plugin)
             && let Some(hidden) = address::overlapping(facts, range)
         {
             let message = format!(
@@ -231,6 +233,7 @@ pub fn next_roster(
         }
     }
     fix_families(cluster, recorded, &mut roster, found);
+    super::network::fix(cluster, recorded, &mut roster, found);
 
     let mut members: BTreeMap<String, Member> = recorded
         .members

@@ -4,6 +4,7 @@ mod address;
 mod host;
 mod identity;
 mod members;
+mod network;
 mod paths;
 mod settings;
 pub mod versions;
@@ -150,6 +151,7 @@ fn judge_hosts(
     }
     for (machine, survey) in &seen {
         host::check(cluster, release, machine, survey, &mut findings);
+        network::check_host(cluster, machine, survey, &mut findings);
     }
     host::check_release(cluster, release, &recorded, &mut findings);
     host::check_resolvers(cluster, &seen, &mut findings);

@@ -234,9 +234,9 @@ pub const KEYS: &[Key] = &[
     key("runtime.registries.password_file", Text, "A file that holds the password.").example("~/.registry-password"),
 
     key("network", Section, "The pod and service networks."),
-    key("network.plugin", choice(&["bridge"], &["flannel", "calico", "cilium", "antrea", "none"]),
-        "The pod network. `bridge` enforces no NetworkPolicy.")
-        .default("bridge"),
+    key("network.plugin", choice(&["bridge", "flannel", "calico", "cilium", "antrea", "none"], &[]),
+        "The pod network: see [its options](network.md). `bridge` and `flannel` enforce no NetworkPolicy.")
+        .default("bridge").example("calico"),
     key("network.pods", Text, "The IPv4 range of all pods.")
         .default("10.233.64.0/18").example("10.244.0.0/16"),
     key("network.services", Text, "The IPv4 range of Services, from /12 to /28.")
@@ -248,7 +248,7 @@ pub const KEYS: &[Key] = &[
     key("network.node_prefix", Integer, "The prefix length of each node's block of `network.pods`, at most 28.")
         .default("24").example("25"),
     key("network.encapsulation", choice(&["auto", "vxlan"], &[]),
-        "`auto` uses VXLAN only where nodes share no subnet. `vxlan` always does, for networks that drop routed pod traffic.")
+        "For `bridge`: `auto` uses VXLAN only where nodes share no subnet. `vxlan` always does, for networks that drop routed pod traffic.")
         .default("auto").example("vxlan"),
     key("network.dns_domain", Text, "The cluster's DNS domain.")
         .default("cluster.local").example("k8s.example.org"),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::groups::{CONTROL_PLANE, ETCD, NODE};
 use super::host_vars::{HostVars, Sources, text};
-use super::{NodeName, Taint, kubelet, names, values};
+use super::{NodeName, Plugin, Taint, kubelet, names, network_hosts, values};
 use crate::inventory::Vars;
 use crate::problem::{Location, Problem};
 
@@ -18,7 +18,7 @@ pub struct Machine {
     pub name: NodeName,
     pub etcd: bool,
     pub control_plane: bool,
-    /// In `kube_node`.
+    /// In `kube_node`, or a node only to reflect routes.
     pub worker: bool,
     pub ip: Option<IpAddr>,
     pub access_ip: Option<IpAddr>,
@@ -26,6 +26,8 @@ pub struct Machine {
     /// Merged over `kubernetes.kubelet.config`.
     pub kubelet_config: Vars,
     pub labels: BTreeMap<String, String>,
+    /// What the pod network reads from the Node.
+    pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub etcd_member_name: String,
     /// Where the host first appears.
@@ -39,18 +41,21 @@ impl Machine {
     }
 }
 
-/// The members of the three groups, sorted by name.
-pub(super) fn read_all(sources: &Sources) -> Vec<Machine> {
+/// The members of the three groups and any route reflectors, sorted by name.
+pub(super) fn read_all(sources: &Sources, plugin: Option<Plugin>) -> Vec<Machine> {
     let [etcd, control_planes, workers]: [HashSet<&str>; 3] =
         [ETCD, CONTROL_PLANE, NODE].map(|group| HashSet::from_iter(sources.inventory.group(group)));
+    let reflectors = network_hosts::reflectors(sources, plugin);
     let mut claims = Claims::default();
     let mut machines = Vec::new();
     for name in sources.inventory.hosts() {
         let duties = [&etcd, &control_planes, &workers].map(|group| group.contains(name));
-        if duties.contains(&true)
+        let reflects = reflectors.contains(&name);
+        if (duties.contains(&true) || reflects)
             && let Some(host) = sources.host(name)
-            && let Some(machine) = read(&host, duties, sources.inventory.has_group(name))
+            && let Some(mut machine) = read(&host, duties, sources.inventory.has_group(name))
         {
+            network_hosts::mark(&mut machine, &host, plugin, reflects);
             claims.check(&machine, &host);
             machines.push(machine);
         }
@@ -96,6 +101,7 @@ fn read(
         ip6,
         kubelet_config,
         labels,
+        annotations: BTreeMap::new(),
         taints,
         location: host.location.clone(),
     })

@@ -18,6 +18,8 @@ mod kubelet;
 mod machine;
 mod names;
 mod network;
+pub mod network_hosts;
+mod plugin;
 pub mod reader;
 mod registry;
 mod removed;
@@ -57,7 +59,8 @@ pub use extra_vars::parse_extra_vars;
 pub use json_schema::schema;
 pub use machine::Machine;
 pub use names::{NodeName, Taint};
-pub use network::{Encapsulation, Ipv6Ranges, Network, Plugin, Proxy, ProxyMode};
+pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
+pub use plugin::Plugin;
 pub use registry::{Login, Mirror, Registry};
 pub use settings::{
     Api, Artifacts, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime, VersionRequest,
@@ -225,7 +228,11 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
             findings,
         }
     });
-    let machines = sources.as_ref().map(machine::read_all).unwrap_or_default();
+    let plugin = reader.choice("network.plugin", &Plugin::ALL);
+    let machines = sources
+        .as_ref()
+        .map(|sources| machine::read_all(sources, plugin))
+        .unwrap_or_default();
     let roles = user_role::read_all(&reader, inventory.as_deref(), &machines);
     let reached = (machines
         .iter()
@@ -239,7 +246,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let targets = sources
         .map(|sources| connection::targets(&sources, reached, &defaults, reader.folder()))
         .unwrap_or_default();
-    let network = network::read(&reader, &machines, &targets);
+    let network = network::read(&reader, plugin, &machines, &targets);
 
     Some(Cluster {
         file: root.location.file.to_path_buf(),

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::reader::Reader;
-use super::{Machine, names, values};
+use super::{Machine, Plugin, names, values};
 use crate::problem::Problem;
 use crate::ssh::Target;
 
@@ -31,6 +31,8 @@ pub struct Network {
     /// Where cluster DNS sends other names. With none, it uses its node's resolver.
     pub dns_upstreams: Vec<SocketAddr>,
     pub proxy: Proxy,
+    /// Whether the plugin serves Services, in place of kube-proxy.
+    pub replaces_proxy: bool,
     /// The second family of a dual-stack cluster.
     pub ipv6: Option<Ipv6Ranges>,
 }
@@ -76,12 +78,6 @@ impl ProxyMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Plugin {
-    Bridge,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
 pub enum Encapsulation {
     Auto,
     Vxlan,
@@ -89,10 +85,10 @@ pub enum Encapsulation {
 
 pub(super) fn read(
     reader: &Reader,
+    plugin: Option<Plugin>,
     machines: &[Machine],
     targets: &IndexMap<String, Target>,
 ) -> Option<Network> {
-    let plugin = reader.choice("network.plugin", &[Plugin::Bridge]);
     let pods = reader.value("network.pods", values::range);
     let services = reader.value("network.services", service_range);
     let node_prefix = reader.value("network.node_prefix", |text| {
@@ -102,9 +98,20 @@ pub(super) fn read(
         "network.encapsulation",
         &[Encapsulation::Auto, Encapsulation::Vxlan],
     );
+    if encapsulation == Some(Encapsulation::Vxlan)
+        && plugin.is_some_and(|own| own != Plugin::Bridge)
+    {
+        let problem = Problem::new("has an effect only with `bridge`");
+        reader.refuse(
+            "network.encapsulation",
+            problem.help("remove it: another plugin's options are under its name"),
+        );
+    }
     let dns_domain = reader.value("network.dns_domain", names::dns_domain);
     let dns_upstreams = dns_upstreams(reader, services);
-    let proxy = proxy(reader);
+    let replacement = plugin.and_then(Plugin::replacement_key);
+    let replacement = replacement.filter(|path| reader.value(path, values::boolean) == Some(true));
+    let proxy = proxy(reader, replacement);
     let ipv6 = ipv6(reader, machines, targets);
 
     for (path, range) in [("network.pods", pods), ("network.services", services)] {
@@ -128,6 +135,7 @@ pub(super) fn read(
         dns_domain: dns_domain?,
         dns_upstreams,
         proxy: proxy?,
+        replaces_proxy: replacement.is_some(),
         ipv6,
     })
 }
@@ -154,9 +162,18 @@ fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
     upstreams
 }
 
-fn proxy(reader: &Reader) -> Option<Proxy> {
+/// `replacement` is the key by which the plugin takes kube-proxy's place, if it does.
+fn proxy(reader: &Reader, replacement: Option<&str>) -> Option<Proxy> {
+    const MODE: &str = "network.proxy.mode";
     let strict_arp = reader.value("network.proxy.strict_arp", values::boolean);
-    let mode = reader.choice("network.proxy.mode", &ProxyMode::ALL)?;
+    let mut mode = reader.choice(MODE, &ProxyMode::ALL)?;
+    if let Some(key) = replacement {
+        if mode != ProxyMode::None && reader.node(MODE).is_some() {
+            let problem = Problem::new(format!("`{key}` runs the cluster without kube-proxy"));
+            reader.refuse(MODE, problem.help("remove one of the two"));
+        }
+        mode = ProxyMode::None;
+    }
     if strict_arp? && mode != ProxyMode::Ipvs {
         let problem = Problem::new(format!("has no effect in the mode `{}`", mode.name()))
             .help("remove it: only `ipvs` puts Service addresses on a device that answers ARP");

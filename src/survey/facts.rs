@@ -13,6 +13,8 @@ const BRIDGE_NETFILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 const RESOLVER: &str = "/etc/resolv.conf";
 const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
 const IPVS: &str = "/proc/net/ip_vs";
+const NETWORK_MANAGER: &str = "/etc/NetworkManager/conf.d";
+const NETWORKD: &str = "/run/systemd/netif/state";
 const CAP_SYS_RESOURCE: u32 = 24;
 
 /// What Kubernetes, etcd or a runtime leave on a host, whoever installed them.
@@ -43,6 +45,8 @@ pub struct Facts {
     pub time: i64,
     pub system: String,
     pub machine: String,
+    /// The first two numbers of its version.
+    pub kernel: Option<(u32, u32)>,
     /// `ID` and `ID_LIKE` from os-release.
     pub os: Vec<String>,
     pub os_name: String,
@@ -60,6 +64,8 @@ pub struct Facts {
     pub cgroup_controllers: BTreeSet<String>,
     pub addresses: Vec<Address>,
     pub listening: BTreeSet<u16>,
+    /// The UDP ports in use.
+    pub bound: BTreeSet<u16>,
     pub programs: BTreeSet<String>,
     /// The devices for which the kernel takes IPv6 routes from routers.
     pub router_advertised: BTreeSet<String>,
@@ -85,7 +91,7 @@ impl Facts {
         ];
         let paths = ours
             .into_iter()
-            .chain([SYSTEMD, BRIDGE_NETFILTER, IPVS])
+            .chain([SYSTEMD, BRIDGE_NETFILTER, IPVS, NETWORK_MANAGER, NETWORKD])
             .chain(TRACES);
         crate::sh!(
             "manifest={} proxy_record={} registries={}\nset -- {}\n{}",
@@ -111,7 +117,9 @@ impl Facts {
         match (key, words.as_slice()) {
             ("time", [seconds]) => self.time = seconds.parse().ok()?,
             ("kernel", [system, .., machine]) => {
-                (self.system, self.machine) = ((*system).into(), (*machine).into())
+                (self.system, self.machine) = ((*system).into(), (*machine).into());
+                let mut numbers = words.get(1)?.split(['.', '-', '+']).map(str::parse);
+                self.kernel = Some((numbers.next()?.ok()?, numbers.next()?.ok()?));
             }
             ("os", ids) => self.os = ids.iter().map(|id| (*id).to_owned()).collect(),
             ("os_name", _) => self.os_name = value.to_owned(),
@@ -146,6 +154,7 @@ impl Facts {
             ("program", [name]) => self.programs.extend([(*name).to_owned()]),
             ("present", [path]) => self.present.extend([(*path).to_owned()]),
             ("listening", [port]) => self.listening.extend([u16::from_str_radix(port, 16).ok()?]),
+            ("bound", [port]) => self.bound.extend([u16::from_str_radix(port, 16).ok()?]),
             ("address", [device, network, rank, mtu]) => self.addresses.push(Address {
                 device: (*device).to_owned(),
                 // A point-to-point address is printed without a prefix length.
@@ -172,6 +181,14 @@ impl Facts {
 
     pub fn bridge_netfilter(&self) -> bool {
         self.has(BRIDGE_NETFILTER)
+    }
+
+    pub fn has_network_manager(&self) -> bool {
+        self.has(NETWORK_MANAGER)
+    }
+
+    pub fn has_networkd(&self) -> bool {
+        self.has(NETWORKD)
     }
 
     pub fn ipvs(&self) -> bool {
@@ -232,6 +249,7 @@ mod tests {
             .unwrap();
         let facts = Facts::parse(&String::from_utf8_lossy(&output.stdout));
         assert_eq!(facts.machine, std::env::consts::ARCH);
+        assert!(facts.kernel > Some((3, 0)));
         assert!(
             facts.time > 0 && facts.cpus > 0 && facts.memory_mib > 0 && facts.free_mib.is_some()
         );

@@ -71,5 +71,8 @@ if [ ! -e "$1" ]; then
   cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | while read -r _ local _ state _; do
     [ "$state" != 0A ] || echo "listening ${local##*:}"
   done
+  cat /proc/net/udp /proc/net/udp6 2>/dev/null | while read -r _ local _ state _; do
+    [ "$state" != 07 ] || echo "bound ${local##*:}"
+  done
 fi
 exit 0

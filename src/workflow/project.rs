@@ -14,7 +14,7 @@ use crate::role::{Library, Role};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 10] = [
+const BUILT_IN_ROLES: [&str; 11] = [
     "renewal",
     "host",
     "registries",
@@ -24,6 +24,7 @@ const BUILT_IN_ROLES: [&str; 10] = [
     "kubelet",
     "balancer",
     "bridge",
+    "pod_network",
     "control_plane",
 ];
 

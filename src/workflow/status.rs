@@ -16,6 +16,7 @@ use crate::addon::rollout;
 use crate::api::text;
 use crate::health::Component;
 use crate::pki::{Details, kubeconfig};
+use crate::spec::Plugin;
 use crate::{network, node};
 
 #[derive(Debug, Default, Serialize)]
@@ -152,6 +153,13 @@ async fn ask_api(
         .list(node::NODES)
         .await
         .map_err(|error| error.to_string())?;
+    if project.cluster.network.plugin == Plugin::None
+        && nodes.iter().any(network::plugin::lacks_only_network)
+    {
+        status
+            .problems
+            .push(network::plugin::BRING_YOUR_OWN.to_owned());
+    }
     Ok(nodes
         .into_iter()
         .map(|node| (text(&node, "/metadata/name").to_owned(), node))

@@ -44,7 +44,7 @@ fn built_in(name: &str) -> Option<&'static str> {
     let name = match name {
         "host" => "prepare",
         "containerd" => "runtime",
-        "bridge" => "network",
+        "bridge" | "pod_network" => "network",
         "control_plane" => "control-plane",
         other => other,
     };

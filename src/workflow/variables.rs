@@ -122,8 +122,12 @@ fn preparation(cluster: &Cluster, host: &Present) -> Value {
             .addresses
             .iter()
             .filter(|own| own.network.addr().is_ipv6());
+        let of_pods = |device: &str| {
+            let mut prefixes = cluster.network.plugin.devices().iter();
+            device == "cni0" || prefixes.any(|prefix| device.starts_with(prefix))
+        };
         for own in with_ipv6
-            .filter(|own| facts.router_advertised.contains(&own.device) && own.device != "cni0")
+            .filter(|own| facts.router_advertised.contains(&own.device) && !of_pods(&own.device))
         {
             let device = own.device.replace('.', "/");
             sysctls.insert(format!("net.ipv6.conf.{device}.accept_ra"), 2);
@@ -195,6 +199,13 @@ pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
         let path = |file: &File| linked(file).unwrap_or_else(|| file.staged_path());
         let paths = release
             .files(component, arch)
+            .filter(|file| {
+                !site
+                    .here
+                    .survey
+                    .installed
+                    .is_replaced(component, &file.name)
+            })
             .map(|file| (file.name.as_str(), path(file)));
         (component, paths.collect::<BTreeMap<_, _>>())
     };

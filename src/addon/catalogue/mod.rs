@@ -20,6 +20,12 @@
 //! the keys of `spec::addons::COMMON`, such as `version`, `needs`, `wait` and `patches`. An addon
 //! that says `manifests`, `url` or `chart` is the user's own whatever its name, so no entry has those.
 
+mod antrea;
+mod calico;
+mod cilium;
+mod flannel;
+mod pod_network;
+
 use std::fmt::Debug;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -38,6 +44,10 @@ use crate::spec::{Cluster, Machine};
 #[rustfmt::skip]
 pub const ENTRIES: &[&Entry] = &[
     // Pod networks.
+    &flannel::ENTRY,
+    &calico::ENTRY,
+    &cilium::ENTRY,
+    &antrea::ENTRY,
 
     // Addons.
 ];
@@ -93,6 +103,11 @@ pub trait Options: std::any::Any + Debug + Send + Sync {
     /// What this node must have.
     fn host_needs(&self, _cluster: &Cluster, _machine: &Machine) -> HostNeeds {
         HostNeeds::default()
+    }
+
+    /// Of a pod network: each key that a running cluster cannot change, with its value.
+    fn fixed(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
     }
 }
 

@@ -5,10 +5,10 @@ every_minor:
   runc: 1.4.3
   cni-plugins: 1.9.1
   haproxy: 3.2.19
-  calico: 3.31.7
+  calico: 3.32.1
   cert-manager: 1.15.3
-  cilium: 1.20.1
-  flannel: 0.28.4
+  cilium: 1.20.0
+  flannel: 0.28.9
   helm: 3.18.4
   kube-vip: 1.0.3
   local-path: 0.0.32

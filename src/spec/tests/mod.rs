@@ -1,5 +1,6 @@
 mod hosts;
 mod keys;
+mod networks;
 mod reconfigure;
 mod removed;
 mod settings;

@@ -88,7 +88,7 @@ fn each_fault_is_one_error_on_its_line() {
         ("ssh: {host_keys: accept_new}", "did you mean `accept-new`?"),
         ("ssh: {config: nowhere}", "does not exist"),
         ("runtime: {name: cri-o}", "not supported by this release"),
-        ("network: {plugin: calico}", "not supported by this release"),
+        ("network: {plugin: calcio}", "did you mean `calico`?"),
         ("addons: {no-such-thing: {}}", "is not in the catalogue"),
         (
             "network: {pods: 'fd00::/56'}",

@@ -11,6 +11,7 @@ use crate::api::text;
 use crate::event::{Failure, Outcome};
 use crate::graph::{Graph, Step, StepId};
 use crate::health::Component;
+use crate::network::plugin;
 use crate::preflight::{self, Findings};
 use crate::ssh::User;
 use crate::workflow::observe::{self, View};
@@ -188,7 +189,8 @@ async fn node_reports(site: Site) -> Result<(), Failure> {
     let through_api = format!("{path}/proxy/healthz");
     let reports = async {
         api.watch_until(&lease, limit, is_fresh).await?;
-        api.watch_until(&path, limit, node::ready).await?;
+        api.watch_until(&path, limit, plugin::readiness(site.cluster()))
+            .await?;
         wait::until(limit, || async {
             let answer = api.send(http::Method::GET, &through_api, None).await;
             answer.map_err(|error| format!("the API server does not reach its kubelet: {error}"))

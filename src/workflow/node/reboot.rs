@@ -11,6 +11,7 @@ use crate::addon::rollout::condition;
 use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
 use crate::graph::{Graph, Step};
+use crate::network::plugin;
 use crate::ssh::{self, User};
 use crate::workflow::observe::View;
 use crate::workflow::run::{Reach, Run, Site};
@@ -124,10 +125,10 @@ async fn recover(site: &Site, since: &str) -> Result<(), Failure> {
     if !member.is_node() {
         return Ok(());
     }
-    let path = node::path(&member.name);
+    let (path, is_ready) = (node::path(&member.name), plugin::readiness(site.cluster()));
     let ready = site.view.api.watch_until(&path, site.timeout(), |node| {
         match condition(node, "Ready") {
-            Some(ready) if text(ready, "/lastHeartbeatTime") > since => node::ready(node),
+            Some(ready) if text(ready, "/lastHeartbeatTime") > since => is_ready(node),
             _ => Err("its kubelet has not reported since the reboot".to_owned()),
         }
     });

@@ -13,6 +13,7 @@ use crate::problem::Location;
 use crate::release::{File, Image, rules};
 use crate::roster::{self, Identity};
 use crate::shell::Script;
+use crate::spec::Plugin;
 use crate::ssh::User;
 use crate::template::to_yaml;
 use crate::workflow::certs::replace::{self, KubeletCredentials};
@@ -264,6 +265,9 @@ systemd-run --quiet --collect --unit {} /usr/local/bin/kubelet --config=/var/lib
 
 pub async fn pod_network(site: Site) -> Result<(), Failure> {
     let (member, settings) = (&site.here.member, &site.cluster().network);
+    if settings.plugin != Plugin::Bridge {
+        return super::pod_network::prepare(&site).await;
+    }
     let (Some(block), Some(link)) = (
         member.pod_block,
         site.here.survey.facts.address(member.address),

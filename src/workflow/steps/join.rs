@@ -6,8 +6,10 @@ use super::services;
 use crate::event::{Change, Failure, Outcome};
 use crate::health::Component;
 use crate::kubeadm::token::{self, Token};
+use crate::network::plugin;
 use crate::node::{self, Declared};
 use crate::pki::kubeconfig;
+use crate::spec::Plugin;
 use crate::workflow::run::{Site, Stage};
 use crate::{drain, kubeadm, network, sh};
 
@@ -157,8 +159,13 @@ pub async fn node(site: Site) -> Result<(), Failure> {
         }
     };
     site.step.task(task, Outcome::of(changes));
-    if node::ready(&node).is_err() {
-        watch("the node to be Ready", node::ready).await?;
+    // Any other network is an addon, and `verify` waits for what it does to the node.
+    let ready = match site.cluster().network.plugin {
+        Plugin::Bridge => node::ready,
+        _ => plugin::ready_for_network,
+    };
+    if ready(&node).is_err() {
+        watch("the node to be Ready", ready).await?;
     }
     Box::pin(lift_cordon(&site, &node)).await?;
     site.run.ready_nodes().insert(here.member.name.clone());

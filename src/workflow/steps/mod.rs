@@ -7,6 +7,7 @@ pub mod encryption;
 pub mod etcd;
 pub mod host;
 pub mod join;
+pub mod pod_network;
 pub mod proxy;
 pub mod registries;
 pub mod services;

@@ -10,7 +10,7 @@ use crate::addon::{self, Object, rollout};
 use crate::api::{Api, count, text};
 use crate::event::{Change, Failure, Outcome};
 use crate::network::{self, proof};
-use crate::spec::ProxyMode;
+use crate::spec::{Plugin, ProxyMode};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::variables;
 use crate::{node, wait};
@@ -185,6 +185,9 @@ async fn dns_server(stage: &Stage) -> Option<IpAddr> {
 pub async fn verify(site: Site) -> Result<(), Failure> {
     if site.is_plan() {
         return Ok(());
+    }
+    if site.cluster().network.plugin != Plugin::Bridge {
+        return Box::pin(super::pod_network::verify(&site)).await;
     }
     let (here, limit) = (&site.here, PROOF_LIMIT.min(site.timeout()));
     let next = {

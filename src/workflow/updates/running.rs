@@ -25,7 +25,7 @@ const PROGRAMS: [(&str, &str); 7] = [
     ("etcd", "etcd"),
     ("containerd", "containerd"),
     ("runc", "runc"),
-    ("cni-plugins", "loopback"),
+    ("cni-plugins", "bridge"),
 ];
 /// No survey shows these, so they count as those of the recorded release.
 const UNSEEN: [&str; 4] = ["kube-proxy", "coredns", "pause", "haproxy"];

@@ -12,6 +12,7 @@ use crate::api::text;
 use crate::etcd::state::State;
 use crate::event::Failure;
 use crate::installed::Part;
+use crate::network::plugin;
 use crate::preflight::Findings;
 use crate::release::Release;
 use crate::release::rules::Minor;
@@ -74,7 +75,8 @@ pub async fn health(run: &Run, view: &View, found: &mut Findings) {
                 .list(node::NODES)
                 .await
                 .map_err(|error| error.to_string())?;
-            let ready = nodes.iter().filter(|node| node::ready(node).is_ok());
+            let is_ready = plugin::readiness(&run.project.cluster);
+            let ready = nodes.iter().filter(|node| is_ready(node).is_ok());
             Ok(ready
                 .map(|node| text(node, "/metadata/name").to_owned())
                 .collect())

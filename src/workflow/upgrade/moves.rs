@@ -332,7 +332,7 @@ async fn await_node(site: &Site) -> Result<(), Failure> {
                 return Err(format!("it reports {said}"));
             }
         }
-        node::ready(node)
+        network::plugin::readiness(site.cluster())(node)
     };
     let (health, components) = (
         site.view.health(&site.here),

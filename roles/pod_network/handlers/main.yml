@@ -1,0 +1,2 @@
+- name: Reload NetworkManager
+  command: systemctl try-reload-or-restart NetworkManager.service
