@@ -71,6 +71,19 @@ impl Outcome {
     }
 }
 
+/// A host's tasks in a playbook, counted as Ansible counts them: `ok` includes `changed`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Recap {
+    pub ok: usize,
+    pub changed: usize,
+    pub unreachable: usize,
+    pub failed: usize,
+    pub skipped: usize,
+    pub rescued: usize,
+    pub ignored: usize,
+    pub unknown: usize,
+}
+
 /// Why a step failed. Boxed, since it travels in every `Result`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure(Box<FailureDetails>);

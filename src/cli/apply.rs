@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::flags::{DEFAULT_FILE, Login, Running, Source};
+use super::flags::{DEFAULT_FILE, Login, Running, Source, TagFlags};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
@@ -61,6 +61,8 @@ struct Shared {
     #[arg(short, long, value_name = "PATTERN")]
     limit: Option<String>,
     #[command(flatten)]
+    tags: TagFlags,
+    #[command(flatten)]
     running: Running,
     #[command(flatten)]
     login: Login,
@@ -82,6 +84,7 @@ impl Plan {
 impl Shared {
     async fn run(&self, session: &mut Session, mode: Mode, exit_code: bool) -> Result<Exit, Error> {
         session.mode = mode;
+        session.tags = self.tags.selected();
         let project = session.load_for_hosts(&self.source, &self.login)?;
         let build = |mode| {
             let mut problems = Problems::default();

@@ -132,6 +132,23 @@ pub struct Login {
     pub escalate: bool,
 }
 
+/// Which tasks of your roles and playbooks run.
+#[derive(Debug, Args)]
+pub struct TagFlags {
+    /// Run only your tasks with these tags
+    #[arg(short, long, value_name = "TAGS")]
+    tags: Vec<String>,
+    /// Leave out your tasks with these tags
+    #[arg(long, value_name = "TAGS")]
+    skip_tags: Vec<String>,
+}
+
+impl TagFlags {
+    pub fn selected(&self) -> crate::role::Tags {
+        crate::role::Tags::new(&self.tags, &self.skip_tags)
+    }
+}
+
 /// For commands that run a graph.
 #[derive(Debug, Args)]
 pub struct Running {
@@ -146,7 +163,7 @@ pub struct Running {
     pub timeout: Duration,
 }
 
-fn forks(text: &str) -> Result<usize, &'static str> {
+pub fn forks(text: &str) -> Result<usize, &'static str> {
     let forks = text.parse().ok().filter(|forks| *forks > 0);
     forks.ok_or("give a whole number, 1 or more")
 }

@@ -9,6 +9,7 @@ mod interrupt;
 mod node;
 mod offline;
 mod passwords;
+mod play;
 mod prompt;
 mod reset;
 mod run;
@@ -84,6 +85,8 @@ enum Command {
     Node(node::Node),
     /// Remove what was installed, and only that
     Reset(reset::Reset),
+    /// Run an Ansible playbook
+    Play(play::Play),
     /// Print the steps of apply and their order, as DOT or Mermaid
     Graph(offline::Graph),
     /// Print the JSON Schema of cluster.yaml
@@ -106,6 +109,7 @@ impl Command {
             Self::Etcd(command) => command.run(session).await,
             Self::Node(command) => command.run(session).await,
             Self::Reset(command) => command.run(session).await,
+            Self::Play(command) => command.run(session).await,
             Self::Graph(command) => command.run(session),
             Self::Schema(command) => command.run(session),
             Self::Completions(command) => command.run(session),

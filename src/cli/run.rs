@@ -157,34 +157,43 @@ impl Job<'_> {
         session: &Session,
         settings: Settings,
     ) -> Result<(RunEnd, Report), Error> {
-        let mut report = session.report(settings);
-        let (events, received) = Events::channel();
-        let over = CancellationToken::new();
-        let (runtime, ended) = (Handle::current(), over.clone());
-        let showing = tokio::task::spawn_blocking(move || {
-            runtime.block_on(report.follow(received, ended));
-            report
-        });
-        let signals = &session.interrupts;
-        let running = graph.run(
+        let (forks, stop) = (
             session.forks(self.flags.forks),
-            events.clone(),
-            signals.first.clone(),
+            session.interrupts.first.clone(),
         );
-        let end = signals.second.run_until_cancelled(running).await;
-        if end.is_none() {
-            // Both signals may have come before the scheduler saw the first.
-            events.send(Event::Stopping);
-        }
-        over.cancel();
-        let mut report = (showing.await)
-            .map_err(|error| Failure::new(format!("internal error in the report: {error}")))?;
-        let end = end.unwrap_or(Ok(RunEnd::Stopped)).unwrap_or_else(|lost| {
-            report.failure(&lost.into());
-            RunEnd::Failed
-        });
-        Ok((end, report))
+        watch(session, settings, |events| graph.run(forks, events, stop)).await
     }
+}
+
+/// Shows the events of `work` until it ends, or until a second signal.
+pub async fn watch<F: Future<Output = Result<RunEnd, crate::problem::Problem>>>(
+    session: &Session,
+    settings: Settings,
+    work: impl FnOnce(Events) -> F,
+) -> Result<(RunEnd, Report), Error> {
+    let mut report = session.report(settings);
+    let (events, received) = Events::channel();
+    let over = CancellationToken::new();
+    let (runtime, ended) = (Handle::current(), over.clone());
+    let showing = tokio::task::spawn_blocking(move || {
+        runtime.block_on(report.follow(received, ended));
+        report
+    });
+    let signals = &session.interrupts;
+    let running = work(events.clone());
+    let end = signals.second.run_until_cancelled(running).await;
+    if end.is_none() {
+        // Both signals may have come before the scheduler saw the first.
+        events.send(Event::Stopping);
+    }
+    over.cancel();
+    let mut report = (showing.await)
+        .map_err(|error| Failure::new(format!("internal error in the report: {error}")))?;
+    let end = end.unwrap_or(Ok(RunEnd::Stopped)).unwrap_or_else(|lost| {
+        report.failure(&lost.into());
+        RunEnd::Failed
+    });
+    Ok((end, report))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

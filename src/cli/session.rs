@@ -25,6 +25,8 @@ pub struct Session {
     pub mode: Mode,
     /// Set by a command that works whichever version the file names.
     pub any_version: bool,
+    /// Set by a command that has `--tags`.
+    pub tags: crate::role::Tags,
     pub interrupts: Interrupts,
     /// Set by a command that touches hosts.
     pub project: Option<Arc<Project>>,
@@ -39,6 +41,7 @@ impl Session {
             global,
             mode: Mode::Apply,
             any_version: false,
+            tags: Default::default(),
             interrupts: Interrupts::default(),
             project: None,
             log_file: None,
@@ -52,6 +55,7 @@ impl Session {
         let overrides = self.overrides(&source.hosts, None, source.file.parent())?;
         let project = self.read_project(source, &overrides)?;
         self.warn(&project.warnings());
+        self.warn(&project.doubts_about_roles());
         Ok(Arc::new(project))
     }
 
@@ -69,7 +73,7 @@ impl Session {
         self.warn(&warnings);
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
         for role in &mut project.cluster.roles {
-            role.escalate |= login.escalate || overrides.config.escalate;
+            role.escalate |= !role.says_become && (login.escalate || overrides.config.escalate);
         }
         Ok(self.project.insert(Arc::new(project)).clone())
     }
@@ -92,6 +96,7 @@ impl Session {
             ssh_common_args: hosts.ssh_common_args.clone(),
             ssh_extra_args: hosts.ssh_extra_args.clone(),
             connect_timeout: hosts.connect_timeout,
+            tags: self.tags.clone(),
             config: Config::find(beside)?,
             ..Overrides::default()
         };

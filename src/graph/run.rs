@@ -308,6 +308,8 @@ impl Run {
             (RunEnd::Done, Verdict::Stopped) => RunEnd::Stopped,
             (end, _) => end,
         };
+        // Other steps may be waiting for what an unstarted one holds.
+        self.dag[node].node.work = None;
         let step = self.dag[node].node.name.clone();
         self.events.send(Event::Ended { step, end, took });
         self.pass_on(node, verdict);

@@ -88,6 +88,44 @@ impl Inventory {
         Ok(())
     }
 
+    /// Puts a host, new or not, in `groups` during a run. True if that changed anything.
+    pub fn enrol(
+        &mut self,
+        name: &str,
+        groups: &[String],
+        parents: &[String],
+        vars: &super::Vars,
+        here: &Location,
+    ) -> Result<bool, Problem> {
+        let view = |all: &Self| {
+            (
+                all.has_host(name),
+                all.groups_of(name).join(" "),
+                all.host_vars(name),
+            )
+        };
+        let before = view(self);
+        let variable = |(key, value): (&String, &Value)| {
+            // It has been rendered once, and may have come from a host.
+            let value = match value.as_str().filter(|text| text.contains('{')) {
+                Some(text) => serde_json::json!({crate::yaml::UNSAFE_KEY: text}),
+                None => value.clone(),
+            };
+            (key.clone(), Variable::new(value, here))
+        };
+        self.add_host(ALL, name, here)
+            .vars
+            .extend(vars.iter().map(variable));
+        for group in groups {
+            self.add_host(group, name, here);
+            parents
+                .iter()
+                .for_each(|parent| self.add_child(parent, group, here));
+        }
+        self.settle()?;
+        Ok(view(self) != before)
+    }
+
     /// Hangs every group under `all`, fills `ungrouped`, and measures depths.
     pub(super) fn settle(&mut self) -> Result<(), Problem> {
         let orphans: Vec<(String, Location)> = (self.groups.iter())

@@ -184,7 +184,13 @@ pub(super) fn recap(page: &mut Page, tally: &Tally, mode: Mode) {
     let cell = |text: &dyn std::fmt::Display| format!("{text:>9}");
     let columns = if mode == Mode::Plan { 4 } else { 3 };
     let titles = ["ok", "changed", "failed", "unknown"].map(|title| cell(&title));
-    let titles: String = titles.into_iter().take(columns).collect();
+    let more = tally
+        .hosts
+        .values()
+        .take(1)
+        .flat_map(|host| host.more_counts());
+    let more = more.map(|(title, _)| cell(&title));
+    let titles: String = titles.into_iter().take(columns).chain(more).collect();
     page.gap();
     page.line(&[(Faint, &padded("host")), (Faint, &titles)]);
     for (name, host) in &tally.hosts {
@@ -204,6 +210,8 @@ pub(super) fn recap(page: &mut Page, tally: &Tally, mode: Mode) {
                 .take(columns)
                 .map(|(tone, text)| (*tone, text.as_str())),
         );
+        let more: String = host.more_counts().iter().map(|(_, n)| cell(n)).collect();
+        spans.push((Faint, &more));
         if n.failed == 0 && (host.unfinished || host.ended < host.steps) {
             spans.push((Notice, "  not finished"));
         }

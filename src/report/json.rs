@@ -130,7 +130,11 @@ pub(super) fn summary(tally: &Tally, mode: Mode) -> Value {
         merged(always, unknown.unwrap_or_default())
     };
     let hosts: Map<String, Value> = (tally.hosts.iter())
-        .map(|(name, host)| (name.to_string(), counts(host.counts)))
+        .map(|(name, host)| {
+            let unreachable = host.recap.map(|recap| ("unreachable", recap.unreachable));
+            let more = Value::from_iter(host.more_counts().into_iter().chain(unreachable));
+            (name.to_string(), merged(counts(host.counts), more))
+        })
         .collect();
     tagged(
         "summary",

@@ -82,6 +82,11 @@ impl Report {
         }
     }
 
+    /// Ends with a playbook's counts, in place of those of the events.
+    pub fn recap(&mut self, recaps: impl IntoIterator<Item = (String, crate::event::Recap)>) {
+        self.tally.recap(recaps);
+    }
+
     pub fn warnings(&self, warnings: &[Problem]) {
         self.show_problems("warning", Tone::Notice, warnings);
     }

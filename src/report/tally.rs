@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use indexmap::IndexMap;
 
-use crate::event::{Event, Failure, Outcome, StepEnd, StepName};
+use crate::event::{Event, Failure, Outcome, Recap, StepEnd, StepName};
 
 /// Tasks by how they ended. Each is in one column: `ok` does not include `changed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,9 +20,23 @@ pub struct Counts {
 #[derive(Debug, Default)]
 pub(super) struct Host {
     pub counts: Counts,
+    pub recap: Option<Recap>,
     pub steps: usize,
     pub ended: usize,
     pub unfinished: bool,
+}
+
+impl Host {
+    /// What a playbook counts besides.
+    pub fn more_counts(&self) -> Vec<(&'static str, usize)> {
+        self.recap.map_or(Vec::new(), |recap| {
+            vec![
+                ("skipped", recap.skipped),
+                ("rescued", recap.rescued),
+                ("ignored", recap.ignored),
+            ]
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -110,6 +124,29 @@ impl Tally {
                     faults: std::mem::take(&mut running.faults),
                 });
             }
+        }
+    }
+
+    /// Replaces the counts with a playbook's own. A host that cannot be reached has failed.
+    pub(super) fn recap(&mut self, recaps: impl IntoIterator<Item = (String, Recap)>) {
+        let of_hosts: usize = self.hosts.values().map(|host| host.counts.failed).sum();
+        self.total = Counts {
+            failed: self.total.failed.saturating_sub(of_hosts),
+            ..Counts::default()
+        };
+        for (name, recap) in recaps {
+            let host = self.hosts.entry(name.into()).or_default();
+            host.recap = Some(recap);
+            host.counts = Counts {
+                ok: recap.ok,
+                changed: recap.changed,
+                failed: recap.failed + recap.unreachable,
+                unknown: recap.unknown,
+            };
+            self.total.ok += recap.ok;
+            self.total.changed += recap.changed;
+            self.total.failed += host.counts.failed;
+            self.total.unknown += recap.unknown;
         }
     }
 

@@ -14,7 +14,6 @@ use crate::resource::{
 };
 use crate::shell::Script;
 use crate::ssh::{Output, User};
-use crate::template::{Layer, Rank, Vars};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
@@ -38,27 +37,42 @@ impl Runner<'_, '_> {
         context: &Context,
     ) -> Result<Attempt, Halt> {
         let scope = self.scope(context);
-        let holds = all_hold(&context.when, &scope).map_err(|error| self.halt(error));
-        if matches!(holds, Ok(false)) {
-            return Ok(Attempt::new(Effect::Skipped, Vec::new(), None, Vars::new()));
+        let (mut args, fault) = call.render(context, &scope);
+        if let Some(seat) = self.run.seat.filter(|_| self.host.is_local()) {
+            call.start_paths_at(&seat.fleet().folder, &mut args);
         }
-        let (mut args, fault) = call.render(&scope);
-        let end = match holds.and(fault.map_or(Ok(()), |error| Err(self.halt(error)))) {
-            Ok(()) => self.repeat(task, call, context, &mut args).await,
-            Err(halt) => Err(halt),
+        let limit = context.settings.get("timeout");
+        let limit = limit
+            .map(|limit| limit.seconds("timeout", &scope))
+            .transpose()?;
+        let end = match (fault, limit.flatten().filter(|limit| !limit.is_zero())) {
+            (Some(error), _) => Err(self.halt(error)),
+            (None, None) => self.repeat(task, call, context, &mut args).await,
+            (None, Some(limit)) => {
+                let work = Box::pin(self.repeat(task, call, context, &mut args));
+                tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+                    let limit = humantime::format_duration(limit);
+                    Err(Halt::Failed(Failure::new(format!(
+                        "the task took longer than {limit}"
+                    ))))
+                })
+            }
         };
-        // Whatever the task is about may or may not have changed.
-        if let (Err(Halt::Unknown(reason)), false) =
-            (&end, MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str()))
-        {
-            let unknown = |query| (query, Answer::Unknown(reason.clone()));
-            let effects: Vec<_> = (call.module.probe)(&args)
-                .into_iter()
-                .map(unknown)
-                .collect();
-            self.assume(&effects);
+        if let Err(halt) = &end {
+            self.lose_track(call, &args, halt);
         }
         end
+    }
+
+    /// Whatever a task with an unknown result is about may or may not have changed.
+    pub fn lose_track(&mut self, call: &Call, args: &Args, halt: &Halt) {
+        if let Halt::Unknown(reason) = halt
+            && !MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str())
+        {
+            let unknown = |query| (query, Answer::Unknown(reason.clone()));
+            let queries = (call.module.probe)(args).into_iter();
+            self.assume(&Vec::from_iter(queries.map(unknown)));
+        }
     }
 
     async fn repeat(
@@ -73,11 +87,20 @@ impl Runner<'_, '_> {
             task,
             call,
             context,
-            user: context.user(&self.run.default_user, &scope)?,
-            exports: context.exports(&scope)?,
+            user: match call.stays_here() {
+                true => User::Login,
+                false => context.user(&self.run.default_user, &self.scope_of_target(context))?,
+            },
+            exports: match context.exports(&scope) {
+                // An `environment` may use the facts that are yet to be gathered.
+                Err(_) if call.stays_here() || task.is_implied => Script::default(),
+                exports => exports?,
+            },
             handlers: self.notified_by(context, &scope)?,
-            only_compares: self.run.mode == Mode::Plan
-                || context.flag("check_mode", &scope)? == Some(true),
+            only_compares: match context.flag("check_mode", &scope)? {
+                Some(wanted) if wanted || self.playing().is_some() => wanted,
+                _ => self.run.mode == Mode::Plan,
+            },
             is_hidden: context.is_hidden(&scope),
         };
         self.duties.reached.extend(&orders.handlers);
@@ -88,7 +111,11 @@ impl Runner<'_, '_> {
                 .map(|n| n?.as_u64())
         };
         let retries = count("retries")?.or((!task.until.is_empty()).then_some(3));
-        let delay = Duration::from_secs(count("delay")?.unwrap_or(5));
+        let delay = context.settings.get("delay").filter(|_| retries.is_some());
+        let delay = delay
+            .map(|delay| delay.seconds("delay", &scope))
+            .transpose()?;
+        let delay = delay.flatten().unwrap_or(Duration::from_secs(5));
         let mut tries = 0;
         loop {
             tries += 1;
@@ -96,7 +123,9 @@ impl Runner<'_, '_> {
             let Some(retries) = retries else {
                 return Ok(attempt);
             };
-            if orders.only_compares && !attempt.changes.is_empty() {
+            if orders.only_compares
+                && (!attempt.changes.is_empty() || attempt.effect != Effect::Made)
+            {
                 return Ok(attempt);
             }
             let is_done = match task.until.is_empty() {
@@ -115,6 +144,7 @@ impl Runner<'_, '_> {
                 });
                 failure.message += &format!(" after {tries} tries");
                 attempt.failure = Some(failure);
+                attempt.result.insert("attempts".into(), retries.into());
                 attempt.update_result();
                 return Ok(attempt);
             }
@@ -149,6 +179,16 @@ impl Runner<'_, '_> {
         let mut newly_owed = BTreeSet::new();
         if orders.only_compares {
             self.assume(&decision.effects);
+            let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
+            let is_bare = decision.is_command && !orders.call.is_guarded();
+            if is_check_mode && (is_bare || decision.needs_a_run.is_some()) {
+                let what = decision.needs_a_run.clone().unwrap_or(summary(&decision));
+                return Ok(Attempt::withheld(
+                    &what,
+                    decision.result,
+                    decision.is_command,
+                ));
+            }
             if let Some(what) = &decision.needs_a_run {
                 return Err(Halt::Unknown(format!("a plan does not {what}")));
             }
@@ -167,12 +207,14 @@ impl Runner<'_, '_> {
                 handlers
             };
             newly_owed = self.owe(notified, &decision.touches).await?;
-            self.carry_out(orders, &mut decision).await?;
+            let end = self.carry_out(orders, &mut decision).await;
+            self.note_action(decision.is_command);
+            end?;
         }
         failure = failure.or(decision.failure.take());
 
-        self.results
-            .absorb(&Layer::data(Rank::Results, &decision.facts));
+        let is_cacheable = orders.call.name == "set_fact" && args.is("cacheable");
+        self.keep_facts(orders.call, &decision.facts, is_cacheable);
         if let Some(text) = decision.message.filter(|_| !orders.is_hidden) {
             self.run.step.message(crate::secret::redact(&text));
         }
@@ -185,6 +227,18 @@ impl Runner<'_, '_> {
         decision
             .result
             .extend(tries.map(|tries| ("attempts".to_owned(), tries.into())));
+        if decision
+            .result
+            .get("skipped")
+            .is_some_and(|skipped| skipped == true)
+        {
+            return Ok(Attempt::new(
+                Effect::Skipped,
+                Vec::new(),
+                None,
+                decision.result,
+            ));
+        }
         let mut attempt = Attempt::new(Effect::Made, decision.changes, failure, decision.result);
         if !(orders.only_compares && decision.is_command) {
             self.judge(&mut attempt, orders)?;
@@ -247,6 +301,9 @@ impl Runner<'_, '_> {
 
     async fn decide(&mut self, orders: &Orders<'_>, args: &mut Args) -> Result<Decision, Halt> {
         let Orders { call, user, .. } = orders;
+        if let Some(decision) = self.control(call, args).await? {
+            return Ok(decision);
+        }
         for (name, owner, rest) in call.paths_in_homes(args) {
             self.observe(user, Query::home(&owner), Vec::new()).await?;
             let home = self
@@ -285,7 +342,7 @@ impl Runner<'_, '_> {
     ) -> Result<(), Halt> {
         if let Some(errand) = decision.errand.take() {
             let reach = Reach {
-                host: self.run.host.clone(),
+                host: self.host.clone(),
                 user: orders.user.clone(),
                 exports: orders.exports.clone(),
             };
@@ -311,7 +368,7 @@ impl Runner<'_, '_> {
 
     /// Runs the change, and in the same round trip observes the host anew.
     async fn execute(&mut self, orders: &Orders<'_>, decision: &Decision) -> Result<Output, Halt> {
-        let (host, user) = (self.run.host, &orders.user);
+        let (host, user) = (self.host.clone(), &orders.user);
         let script = Script::from_iter([orders.exports.clone(), decision.script.clone()]);
         if script.as_str().contains('\0') {
             return Err(Halt::Failed(Failure::new(

@@ -1,15 +1,18 @@
 //! A task's module and arguments.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::free_form;
 use super::keywords::{holds_template, value_of};
 use super::parse::{Parser, unknown};
-use super::task::{Written, is_identifier};
-use crate::problem::{Location, Problem};
-use crate::resource::{Args, MODULES, Module, Sources, Type};
-use crate::template::{self, Error, Scope, Vars};
+use super::task::{Context, Written, is_identifier};
+use crate::problem::{Location, Problem, Problems};
+use crate::resource::{Args, MODULES, Module, Param, Sources, Type};
+use crate::template::{self, Error, Scope, Vars, is_template, text_of};
 use crate::yaml::Node;
 
 const COLLECTIONS: [&str; 4] = [
@@ -38,45 +41,220 @@ pub struct Call {
     pub name: String,
     pub module: &'static Module,
     pub args: IndexMap<String, (Type, Written)>,
+    /// Arguments given as one `{{ map }}`.
+    spread: Vec<Written>,
+    pub search_path: Arc<[PathBuf]>,
     sources: Sources,
     location: Location,
 }
 
+/// They never reach a host.
+const STAY_HERE: [&str; 8] = [
+    "set_fact",
+    "debug",
+    "assert",
+    "fail",
+    "include_vars",
+    "pause",
+    "group_by",
+    "add_host",
+];
+const EDIT_FILES: [&str; 8] = [
+    "copy",
+    "template",
+    "file",
+    "lineinfile",
+    "blockinfile",
+    "replace",
+    "authorized_key",
+    "cron",
+];
+
 impl Call {
+    fn param(&self, key: &str) -> Option<&'static Param> {
+        let mut params = self.module.params.iter();
+        params.find(|param| param.names.contains(&key) || param.name() == "*")
+    }
+
     /// The arguments that can be rendered, and the first fault among the others.
-    pub fn render(&self, scope: &Scope) -> (Args, Option<Error>) {
+    pub fn render(&self, context: &Context, scope: &Scope) -> (Args, Option<Error>) {
         let (mut values, mut fault) = (Vars::new(), None);
+        let defaults = context.module_defaults.iter();
+        let defaults = defaults.filter(|(name, _)| self.is_named(name));
+        let defaults: IndexMap<_, _> = defaults.map(|(name, map)| (name, map)).collect();
+        for map in defaults.into_values().chain(&self.spread) {
+            fault = fault.or(self.spread_into(&mut values, map, scope).err());
+        }
         for (name, (kind, written)) in &self.args {
-            match written.read(name, *kind, scope) {
-                Ok(value) => values.extend(value.map(|value| (name.clone(), value))),
+            let rendered = match is_template(name) {
+                true => scope.render_file(name, &written.at),
+                false => Ok(name.clone()),
+            };
+            match rendered.and_then(|name| Ok((written.read(&name, *kind, scope)?, name))) {
+                Ok((_, name)) if !is_identifier(&name) => {
+                    let error = written.invalid(format!("`{name}` cannot name a variable"));
+                    fault = fault.or(Some(error));
+                }
+                Ok((value, name)) => values.extend(value.map(|value| (name, value))),
                 Err(error) => fault = fault.or(Some(error)),
             }
         }
+        let name = ["src", "cmd"]
+            .into_iter()
+            .find(|key| self.reads_own_file(key));
+        let name = name.and_then(|key| values.get(key)?.as_str());
         let args = Args {
+            sources: name.map_or(self.sources.clone(), |name| self.sources_of(name)),
             values,
             scope: scope.clone(),
             origin: self.location.clone(),
-            sources: self.sources.clone(),
             wants_diff: true,
         };
         (args, fault)
     }
 
+    fn is_named(&self, name: &str) -> bool {
+        let both = [name, self.name.as_str()];
+        name == self.name
+            || both == ["setup", "gather_facts"]
+            || both.map(|n| n.starts_with("systemd")) == [true; 2]
+    }
+
+    fn spread_into(&self, values: &mut Vars, map: &Written, scope: &Scope) -> Result<(), Error> {
+        let entries = match scope.resolve(&map.value, &map.at)? {
+            Some(Value::Object(entries)) => entries,
+            None | Some(Value::Null) => return Ok(()),
+            Some(_) => {
+                return Err(map.invalid(format!("the arguments of `{}` must be a map", self.name)));
+            }
+        };
+        for (key, value) in entries.into_iter().filter(|(_, value)| !value.is_null()) {
+            let unknown = || map.invalid(format!("`{}` has no argument `{key}`", self.name));
+            let param = self.param(&key).ok_or_else(unknown)?;
+            let value = param.kind.read(value);
+            let value = value.map_err(|fault| map.invalid(format!("`{key}` {fault}")))?;
+            let name = Some(param.name()).filter(|name| *name != "*");
+            values.insert(name.map_or(key, String::from), value);
+        }
+        Ok(())
+    }
+
+    pub fn stays_here(&self) -> bool {
+        STAY_HERE.contains(&self.name.as_str())
+    }
+
+    pub fn edits_files(&self) -> bool {
+        EDIT_FILES.contains(&self.name.as_str())
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.args.contains_key("creates") || self.args.contains_key("removes")
+    }
+
+    /// It runs whatever the host is like.
+    pub fn is_bare_command(&self) -> bool {
+        ["command", "shell"].contains(&self.name.as_str())
+            && !self.is_guarded()
+            && self.spread.is_empty()
+    }
+
+    /// Whether the argument `key` names a file of the role or the playbook.
+    pub fn reads_own_file(&self, key: &str) -> bool {
+        let remote = self.args.get("remote_src").or(self.args.get("copy"));
+        match (self.name.as_str(), key) {
+            ("template", "src") | ("script", "cmd") => true,
+            ("copy" | "unarchive" | "assemble", "src") => remote.is_none_or(|(_, written)| {
+                template::boolean(&written.value) == Some(self.args.contains_key("copy"))
+            }),
+            _ => false,
+        }
+    }
+
+    fn own_folder(&self) -> &'static str {
+        if self.name == "template" {
+            "templates"
+        } else {
+            "files"
+        }
+    }
+
+    /// The nearest role or folder that has the file `name`, or else the task's own.
+    fn sources_of(&self, name: &str) -> Sources {
+        let name = match self.name.as_str() {
+            "script" => name.split_whitespace().next().unwrap_or(name),
+            _ => name,
+        };
+        let has =
+            |at: &Path| at.join(self.own_folder()).join(name).exists() || at.join(name).exists();
+        match self.search_path.iter().find(|folder| has(folder)) {
+            Some(folder) if !has(&self.sources.path("")) => {
+                Sources::Folder(folder.as_path().into())
+            }
+            _ => self.sources.clone(),
+        }
+    }
+
+    /// The faults in the template that the task names, or the fault that its file is missing.
+    /// A name that is a template is rendered in `scope`, if there is one.
+    pub fn check_source(&self, scope: Option<&Scope>) -> Result<Problems, Problem> {
+        let mut problems = Problems::default();
+        let source = self.args.get("src").filter(|_| self.reads_own_file("src"));
+        let Some((_, source)) = source else {
+            return Ok(problems);
+        };
+        let name = match scope.map(|scope| source.read("src", Type::Text, scope)) {
+            Some(Ok(Some(name))) => text_of(&name),
+            None if source.value.is_string() && !holds_template(&source.value) => {
+                text_of(&source.value)
+            }
+            _ => return Ok(problems),
+        };
+        let (sources, folder) = (self.sources_of(&name), self.own_folder());
+        let is_folder = [&format!("{folder}/{name}"), &name].map(|at| sources.path(at).is_dir());
+        if name.starts_with('~') || (self.name != "template" && is_folder.contains(&true)) {
+            return Ok(problems);
+        }
+        let file = sources.find(folder, &name, &source.at)?;
+        if self.name == "template"
+            && let Some(text) = problems.take(sources.text(&file))
+        {
+            problems.take(template::check(
+                &text,
+                &Location::new(sources.path(&file), 1),
+            ));
+        }
+        Ok(problems)
+    }
+
+    /// On this machine a path starts at the playbook's folder, as it does in Ansible.
+    pub fn start_paths_at(&self, folder: &Path, args: &mut Args) {
+        let is_command = ["command", "shell", "script"].contains(&self.name.as_str());
+        if is_command && args.text("chdir").is_none() {
+            args.values.insert("chdir".into(), ".".into());
+        }
+        for param in self.module.params.iter().filter(|p| p.kind == Type::Path) {
+            if let Some(path) = args
+                .text(param.name())
+                .filter(|p| !p.starts_with(['/', '~']))
+            {
+                let whole = folder.join(path).to_string_lossy().into_owned();
+                args.values.insert(param.name().into(), whole.into());
+            }
+        }
+    }
+
     /// Each path argument that starts at a home: its name, the home's user and the rest.
     pub fn paths_in_homes(&self, args: &Args) -> Vec<(String, String, String)> {
-        let paths = self
-            .args
-            .iter()
-            .filter(|(_, (kind, _))| *kind == Type::Path);
-        let in_home = |(name, _): (&String, _)| {
+        let paths = self.module.params.iter().filter(|p| p.kind == Type::Path);
+        let in_home = |name: &str| {
             let path = args.text(name).filter(|path| !path.starts_with('/'))?;
             let (user, rest) = match path.strip_prefix('~') {
                 Some(path) => path.split_once('/').unwrap_or((path, "")),
                 None => ("", path),
             };
-            Some((name.clone(), user.to_owned(), rest.to_owned()))
+            Some((name.to_owned(), user.to_owned(), rest.to_owned()))
         };
-        paths.filter_map(in_home).collect()
+        paths.map(Param::name).filter_map(in_home).collect()
     }
 
     /// The variables that a `set_fact` sets.
@@ -97,19 +275,41 @@ fn as_written(node: &Node, kind: Type) -> Value {
     }
 }
 
-impl Parser<'_> {
+impl Parser {
     /// `nodes` are the module's own value and the task's `args`.
     pub fn call(&mut self, name: &str, at: &Location, nodes: [Option<&Node>; 2]) -> Option<Call> {
         let mut call = Call {
             name: short_name(name).to_owned(),
             module: module_named(name)?,
             args: IndexMap::new(),
-            sources: self.sources.clone(),
+            spread: Vec::new(),
+            search_path: self.search_path(),
+            sources: self.origin.sources.clone(),
             location: at.clone(),
         };
         let faults_before = self.problems.0.len();
-        for node in nodes.into_iter().flatten().filter(|node| !node.is_null()) {
+        let [own, extra] = nodes;
+        let takes_line = ["cmd", "file"]
+            .iter()
+            .any(|key| call.param(key).is_some_and(|p| p.name() != "*"));
+        let is_one_map = |node: &Node, line: &str| {
+            let is_line = takes_line && own.is_some_and(|own| std::ptr::eq(own, node));
+            !is_line
+                && line.starts_with("{{")
+                && line.trim_end().ends_with("}}")
+                && free_form::split(line, |key| !key.contains('{'))
+                    .0
+                    .is_empty()
+        };
+        for node in [own, extra]
+            .into_iter()
+            .flatten()
+            .filter(|node| !node.is_null())
+        {
             match node.as_text() {
+                Some(line) if is_one_map(node, line) => {
+                    call.spread.push(super::keywords::written(node))
+                }
                 Some(line) => self.one_line(&mut call, line, &node.location),
                 None if node.as_map().is_none() => {
                     self.fault(
@@ -128,10 +328,12 @@ impl Parser<'_> {
             }
         }
         // A misspelt argument is one fault, not also a missing one.
-        if self.problems.0.len() == faults_before {
+        if self.problems.0.len() == faults_before
+            && call.spread.is_empty()
+            && !self.origin.has_defaults
+        {
             self.check_complete(&call);
         }
-        self.check_source(&call);
         Some(call)
     }
 
@@ -143,7 +345,9 @@ impl Parser<'_> {
             false => is_identifier(&key.replace('-', "_")),
         });
         if is_command {
-            pairs.push(("cmd", rest));
+            pairs.extend((!rest.is_empty()).then_some(("cmd", rest)));
+        } else if call.name == "include_vars" && !rest.is_empty() {
+            pairs.push(("file", rest));
         } else if !rest.is_empty() {
             self.fault(
                 at,
@@ -166,10 +370,7 @@ impl Parser<'_> {
         value: impl FnOnce(Type) -> Written,
     ) {
         let params = call.module.params;
-        let Some(param) = params
-            .iter()
-            .find(|p| p.names.contains(&key) || p.name() == "*")
-        else {
+        let Some(param) = call.param(key) else {
             let names = params.iter().map(|param| param.name());
             let message = format!("`{}` has no argument `{key}`", call.name);
             let all = format!("it takes {}", names.clone().collect::<Vec<_>>().join(", "));
@@ -180,7 +381,7 @@ impl Parser<'_> {
         } else {
             param.name()
         };
-        if !is_identifier(name) {
+        if !is_identifier(name) && !is_template(name) {
             self.fault(at, format!("`{key}` cannot name a variable"));
         }
         let written = value(param.kind);
@@ -205,40 +406,6 @@ impl Parser<'_> {
                     &call.location,
                     format!("`{}` needs `{}`", call.name, names.join("` or `")),
                 );
-            }
-        }
-    }
-
-    /// The role's file that `copy` or `template` names must exist, and a template must parse.
-    fn check_source(&mut self, call: &Call) {
-        let folder = match call.name.as_str() {
-            "template" => "templates",
-            "copy" if !call.args.contains_key("remote_src") => "files",
-            _ => return,
-        };
-        let Some((_, source)) = call.args.get("src") else {
-            return;
-        };
-        let files = match source.value.as_str() {
-            Some(name) if !holds_template(&source.value) => Vec::from_iter(
-                self.problems
-                    .take(self.sources.find(folder, name, &source.at)),
-            ),
-            _ => (self.sources.list(folder).iter())
-                .filter(|name| name.ends_with(".j2"))
-                .map(|name| format!("{folder}/{name}"))
-                .collect(),
-        };
-        for file in files.iter().filter(|_| folder == "templates") {
-            let Some(text) = self.problems.take(self.sources.text(file)) else {
-                continue;
-            };
-            let origin = Location::new(self.sources.path(file), 1);
-            self.problems.take(template::check(&text, &origin));
-            if text.starts_with("#jinja2:") {
-                let problem = Problem::at(&origin, "a `#jinja2:` header is not supported");
-                self.problems
-                    .push(problem.help("control white space with `{%-` and `-%}`"));
             }
         }
     }

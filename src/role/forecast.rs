@@ -3,13 +3,14 @@
 //! A forecast only decides what is fetched early. Answers are filed by question, so a wrong guess
 //! costs a round trip and never a wrong result.
 
+use super::ahead::{Sight, Visit, Visitor, Walk};
 use super::call::Call;
-use super::looping::turns;
 use super::runner::{Halt, Runner};
-use super::task::{Body, Context, Task, all_hold};
+use super::task::{Context, all_hold};
+use crate::event::Mode;
 use crate::resource::{Args, Batch, Observed, Query};
 use crate::ssh::User;
-use crate::template::{Layer, Rank, Scope};
+use crate::template::Scope;
 
 /// How far to look after a change. Where one thing changed more will, and each starts afresh.
 const QUERIES_AFTER_CHANGE: usize = 60;
@@ -26,83 +27,78 @@ pub fn queries(call: &Call, args: &Args) -> Vec<Query> {
 struct Forecast<'a> {
     user: &'a User,
     default_user: &'a User,
-    /// The run's variables, and the facts that the tasks passed so far would set.
-    scope: Scope,
+    mode: Mode,
     queries: Vec<Query>,
     enough: usize,
 }
 
 impl Forecast<'_> {
-    fn tasks(&mut self, tasks: &[Task], around: &Context) {
-        for task in tasks {
-            if self.queries.len() >= self.enough {
-                return;
-            }
-            let context = around.enter(&task.context);
-            for turn in turns(task, &context.scope(&self.scope)).unwrap_or_default() {
-                let mut context = context.clone();
-                context.layers.push(turn.layer);
-                match &task.body {
-                    Body::Call(call) => self.call(call, &context),
-                    Body::Block { body, always, .. } => {
-                        self.tasks(body, &context);
-                        self.tasks(always, &context);
-                    }
-                    Body::Include {
-                        tasks: Some(tasks), ..
-                    } => self.tasks(tasks, &context),
-                    _ => {}
-                }
-            }
-        }
-    }
-
-    fn call(&mut self, call: &Call, context: &Context) {
-        let scope = context.scope(&self.scope);
-        if self.queries.len() >= self.enough || all_hold(&context.when, &scope) == Ok(false) {
+    fn note(&mut self, call: &Call, context: &Context, scope: &Scope, is_sure: bool) {
+        if call.stays_here() || context.settings.contains_key("delegate_to") {
             return;
         }
-        let (args, _) = call.render(&scope);
-        if call.fact_names().next().is_some() {
-            self.scope = self.scope.with(&Layer::data(Rank::Results, &args.values));
-        }
-        if context.user(self.default_user, &scope).as_ref() == Ok(self.user) {
+        if is_sure && self.mode == Mode::Apply && call.is_bare_command() {
+            // It outdates whatever is seen before it, and carries the next probes itself.
+            self.enough = 0;
+        } else if context.user(self.default_user, scope).as_ref() == Ok(self.user) {
+            let (args, _) = call.render(context, scope);
             self.queries.extend(queries(call, &args));
         }
     }
 }
 
+impl Visitor for Forecast<'_> {
+    fn call(&mut self, call: &Call, visit: &Visit) {
+        let is_sure = visit.is_sure && !visit.context.settings.contains_key("run_once");
+        if visit.task.faults.is_empty() {
+            self.note(call, visit.context, visit.scope, is_sure);
+        }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.queries.len() >= self.enough
+    }
+}
+
 impl Runner<'_, '_> {
     fn forecast(&self, user: &User, enough: usize) -> Vec<Query> {
-        let mut forecast = Forecast {
+        if self.is_away {
+            return Vec::new();
+        }
+        let forecast = Forecast {
             user,
             default_user: &self.run.default_user,
-            scope: self.scope(&Context::default()),
+            mode: self.run.mode,
             queries: Vec::new(),
             enough,
         };
+        let scope = self.scope(&Context::default());
+        let mut walk = Walk::new(&scope, Sight::Guess, &self.tags, forecast);
         if let Some((call, contexts)) = &self.turns_ahead {
-            contexts
-                .iter()
-                .for_each(|context| forecast.call(call, context));
+            for context in contexts {
+                if walk.visitor.has_enough() {
+                    break;
+                }
+                let scope = context.scope(&walk.scope);
+                match all_hold(&context.when, &scope) {
+                    Ok(false) => {}
+                    holds => walk.visitor.note(call, context, &scope, holds.is_ok()),
+                }
+            }
         }
         for frame in self.frames.iter().rev() {
-            forecast.tasks(
-                frame.tasks.get(frame.next..).unwrap_or_default(),
-                &frame.context,
-            );
+            let rest = frame.tasks.get(frame.next..).unwrap_or_default();
+            walk.tasks(rest, &frame.context, true);
         }
-        for handler in self
-            .duties
-            .expected()
-            .filter_map(|at| self.role.handlers.get(at))
-        {
-            forecast.tasks(std::slice::from_ref(&handler.task), &handler.context);
+        walk.tags = None;
+        for handler in (self.duties.expected()).filter_map(|at| self.handlers.get(at)) {
+            walk.tasks(std::slice::from_ref(&handler.task), &handler.context, true);
         }
+        let mut queries = walk.visitor.queries;
         if self.must_read_ledger() && *user == self.ledger.user {
-            forecast.queries.push(self.ledger.query());
+            queries.push(self.ledger.query());
         }
-        forecast.queries
+        queries
     }
 
     pub fn observed(&mut self, user: &User) -> &mut Observed {
@@ -130,7 +126,7 @@ impl Runner<'_, '_> {
         for mut queries in [wanted, vec![needed.clone()]] {
             queries.retain(|query| !self.observed(user).knows(query));
             let batch = Batch::new(queries);
-            let outputs = self.run.host.probe(user, &batch.scripts()).await?;
+            let outputs = self.host.probe(user, &batch.scripts()).await?;
             batch.record(&outputs, self.observed(user));
         }
         match self.observed(user).knows(&needed) {

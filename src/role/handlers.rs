@@ -1,18 +1,19 @@
 //! Handlers: owed on the host before a change, run once, and settled only when they succeed.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::ledger::{Entries, Ledger, entry_name};
-use super::runner::{Halt, Runner};
-use super::task::{Context, Task};
+use super::runner::{Halt, Runner, mark};
+use super::task::{Body, Context, Handler, Task};
 use super::{Role, Run};
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::resource::{Query, Type};
 use crate::shell::Script;
 use crate::ssh::User;
-use crate::template::{Scope, text_of};
+use crate::template::{Scope, is_template, text_of};
 
 /// Handlers, by their place in the role.
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub struct Duties {
     pub reached: BTreeSet<usize>,
     /// Recorded on the host.
     owed: BTreeSet<usize>,
+    /// Recorded for handlers that are not known, or not yet.
+    unclaimed: Vec<String>,
     after_restore: BTreeSet<usize>,
     is_read: bool,
 }
@@ -36,29 +39,26 @@ impl Duties {
 }
 
 /// Root keeps the ledger if the role may act as another user in any way that it records.
-pub fn ledger_of(role: &Role, run: &Run, keeps_files: bool) -> Ledger {
-    fn escalates(task: &Task, around: &Context, run: &Run, is_recorded: bool) -> bool {
+pub fn ledger_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> Ledger {
+    fn escalates(task: &Task, around: &Context, from: (&User, &Scope), is_recorded: bool) -> bool {
         let context = around.enter(&task.context);
         let mut children = task.children().into_iter().flat_map(|tasks| tasks.iter());
-        let user = || context.user(&run.default_user, &context.scope(&run.scope));
-        ((is_recorded || context.settings.contains_key("notify")) && user() != Ok(User::Login))
-            || children.any(|child| escalates(child, &context, run, is_recorded))
+        let may_notify =
+            context.settings.contains_key("notify") || matches!(task.body, Body::Include(_));
+        let user = || context.user(from.0, &context.scope(from.1));
+        ((is_recorded || may_notify) && user() != Ok(User::Login))
+            || children.any(|child| escalates(child, &context, from, is_recorded))
     }
+    let from = (&run.default_user, base);
     let needs_root = run.default_user == User::Root
-        || role
-            .tasks
-            .iter()
-            .any(|task| escalates(task, &Context::default(), run, keeps_files))
-        || role
-            .handlers
-            .iter()
-            .any(|handler| escalates(&handler.task, &handler.context, run, true));
+        || (role.tasks.iter()).any(|task| escalates(task, &role.context, from, keeps_files))
+        || (role.handlers.iter()).any(|h| escalates(&h.task, &h.context, from, true));
     let user = if needs_root { User::Root } else { User::Login };
     Ledger::new(&role.name, user, run.state_folder.as_deref())
 }
 
-impl<'r> Runner<'r, '_> {
-    /// The handlers that a task in `context` notifies.
+impl Runner<'_, '_> {
+    /// The handlers that a task in `context` notifies. Of several with one name, the last counts.
     pub fn notified_by(&self, context: &Context, scope: &Scope) -> Result<BTreeSet<usize>, Halt> {
         let names = match context.setting("notify", Type::Any, scope)? {
             Some(Value::Array(names)) => names,
@@ -66,35 +66,68 @@ impl<'r> Runner<'r, '_> {
         };
         let mut found = BTreeSet::new();
         for name in names.iter().map(text_of) {
-            let listeners = self
-                .role
-                .handlers
-                .iter()
-                .enumerate()
-                .filter(|(_, handler)| {
-                    handler.topics().any(|topic| topic == name)
-                        || handler.task.title(&self.scope(&handler.context)) == name
-                });
-            let listeners: Vec<usize> = listeners.map(|(at, _)| at).collect();
-            if listeners.is_empty() {
-                return Err(Halt::Failed(Failure::new(format!(
-                    "there is no handler `{name}`"
-                ))));
+            let (mut is_taken, mut keys) = (false, BTreeSet::new());
+            for (at, handler) in self.handlers.iter().enumerate().rev() {
+                let task = &handler.task;
+                let is_named = !is_taken
+                    && task
+                        .name
+                        .as_ref()
+                        .is_some_and(|own| match is_template(own) {
+                            true => {
+                                handler.is_called(&task.title(&self.scope(&handler.context)), &name)
+                            }
+                            false => handler.is_called(own, &name),
+                        });
+                is_taken |= is_named;
+                if (is_named || task.listen.contains(&name)) && keys.insert(&handler.key) {
+                    found.insert(at);
+                }
             }
-            found.extend(listeners);
+            if keys.is_empty() {
+                let failure = Failure::new(format!("there is no handler `{name}`"));
+                return Err(Halt::Failed(failure));
+            }
         }
         Ok(found)
     }
 
-    fn keys(&self, handlers: &BTreeSet<usize>) -> Vec<&'r str> {
-        let handlers = handlers.iter().filter_map(|at| self.role.handlers.get(*at));
+    /// Takes on the handlers of an included role.
+    pub fn add_handlers(&mut self, handlers: &[Handler], around: &Context) {
+        for handler in handlers
+            .iter()
+            .map(|handler| Arc::new(handler.within(around)))
+        {
+            match self.handlers.iter_mut().find(|old| handler.replaces(old)) {
+                Some(old) => *old = handler,
+                None => self.handlers.push(handler),
+            }
+        }
+        self.claim();
+    }
+
+    fn place_of(&self, entry: &str) -> Option<usize> {
+        (self.handlers.iter()).rposition(|handler| entry_name(&handler.key) == entry)
+    }
+
+    fn claim(&mut self) {
+        for entry in std::mem::take(&mut self.duties.unclaimed) {
+            match self.place_of(&entry) {
+                Some(at) => self.duties.owed.extend([at]),
+                None => self.duties.unclaimed.push(entry),
+            }
+        }
+    }
+
+    fn keys(&self, handlers: &BTreeSet<usize>) -> Vec<&str> {
+        let handlers = handlers.iter().filter_map(|at| self.handlers.get(*at));
         handlers.map(|handler| handler.key.as_str()).collect()
     }
 
     /// Writes to the ledger. A plan never does.
     pub async fn record(&self, script: Script) -> Result<(), Halt> {
         if self.run.mode == Mode::Apply && !script.is_empty() {
-            let output = self.run.host.run(&self.ledger.user, &script).await?;
+            let output = self.home.run(&self.ledger.user, &script).await?;
             output
                 .checked("recording the role's state on the host")
                 .map_err(Halt::Fatal)?;
@@ -109,34 +142,31 @@ impl<'r> Runner<'r, '_> {
     }
 
     pub fn must_read_ledger(&self) -> bool {
-        !self.duties.is_read && (self.run.keep_previous || !self.role.handlers.is_empty())
+        // A play logs in to no host only to look at its records.
+        let is_at_hand = !self.is_away && (self.has_been_home || self.playing().is_none());
+        !self.duties.is_read && is_at_hand && (self.run.keep_previous || !self.handlers.is_empty())
     }
 
     pub async fn read_ledger(&mut self) -> Result<(), Halt> {
         let listing = self.ask_ledger(self.ledger.query()).await?;
         let entries = Entries::parse(&listing).map_err(Halt::Fatal)?;
-        let place = |entry: &String| {
-            self.role
-                .handlers
-                .iter()
-                .position(|h| entry_name(&h.key) == *entry)
-        };
-        self.duties.is_read = true;
-        self.duties.owed = entries.owed.iter().filter_map(place).collect();
-        self.duties.after_restore = entries.after_restore.iter().filter_map(place).collect();
+        let restored = entries.after_restore.iter();
+        self.duties.after_restore = restored.filter_map(|entry| self.place_of(entry)).collect();
+        (self.duties.is_read, self.duties.unclaimed) = (true, entries.owed);
         self.ran.kept_previous = entries.has_kept;
-        let orphans: Vec<String> = entries
-            .owed
-            .into_iter()
-            .filter(|e| place(e).is_none())
-            .collect();
-        if !orphans.is_empty() {
-            self.run.step.warn(format!(
-                "an earlier run of the role {} owed a handler that the role no longer has",
-                self.role.name
-            ));
+        self.claim();
+        Ok(())
+    }
+
+    /// A run of some tags may have left out the role that has the handler.
+    async fn drop_unclaimed(&mut self) -> Result<(), Halt> {
+        if self.duties.unclaimed.is_empty() || self.tags != super::Tags::default() {
+            return Ok(());
         }
-        self.record(self.ledger.settle(orphans)).await
+        let warning = "an earlier run owed a handler that no longer exists";
+        self.run.step.warn(warning);
+        let entries = std::mem::take(&mut self.duties.unclaimed);
+        self.record(self.ledger.settle(entries)).await
     }
 
     /// Records `handlers` as owed and keeps `paths`. Returns those that were not owed before.
@@ -147,6 +177,9 @@ impl<'r> Runner<'r, '_> {
     ) -> Result<BTreeSet<usize>, Halt> {
         if self.must_read_ledger() {
             self.read_ledger().await?;
+        }
+        if !self.duties.is_read {
+            return Ok(BTreeSet::new());
         }
         let new = handlers - &self.duties.owed;
         let mut script = Script::default();
@@ -163,11 +196,9 @@ impl<'r> Runner<'r, '_> {
     }
 
     pub async fn settle(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
-        self.record(
-            self.ledger
-                .settle(self.keys(handlers).into_iter().map(entry_name)),
-        )
-        .await?;
+        let owed = self.keys(&(handlers & &self.duties.owed));
+        self.record(self.ledger.settle(owed.into_iter().map(entry_name)))
+            .await?;
         self.duties.owed.retain(|at| !handlers.contains(at));
         Ok(())
     }
@@ -187,7 +218,7 @@ impl<'r> Runner<'r, '_> {
         if self.must_read_ledger() {
             self.read_ledger().await?;
         }
-        let mut done = BTreeSet::new();
+        let (mut done, mut round) = (BTreeSet::new(), 0);
         loop {
             let Duties {
                 notified,
@@ -199,25 +230,34 @@ impl<'r> Runner<'r, '_> {
             let is_due = |at: &usize| {
                 notified.contains(at) || (owed.contains(at) && (is_end || reached.contains(at)))
             };
-            let mut handlers = self.role.handlers.iter().enumerate();
+            let mut handlers = self.handlers.iter().cloned().enumerate();
             let next = handlers
                 .find(|(at, _)| !done.contains(at) && (is_due(at) || possible.contains(at)));
             let Some((at, handler)) = next else {
-                return Ok(());
+                return if is_end {
+                    self.drop_unclaimed().await
+                } else {
+                    Ok(())
+                };
             };
             let title = handler.task.title(&self.scope(&handler.context));
             let is_certain = is_due(&at);
+            round += u64::from(done.last().is_some_and(|last| *last > at));
             done.insert(at);
             self.duties.possible.remove(&at);
             self.duties.notified.remove(&at);
             if !is_certain {
                 let reason = "it runs if a task whose result is unknown changes something";
+                self.count(|recap| recap.unknown += 1);
                 self.run.step.task(title, Outcome::Unknown(reason.into()));
                 continue;
             }
             self.pass_gate().await?;
             self.in_handler = true;
+            let outer = self.place.len();
+            self.place.extend([round, at as u64, mark(&handler.key)]);
             let ran = self.run_task(&handler.task, &handler.context).await;
+            self.place.truncate(outer);
             self.in_handler = false;
             if ran? {
                 self.ran.handlers.push(title);

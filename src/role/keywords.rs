@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::call::short_name;
 use super::parse::{Parser, unknown};
 use super::task::{Context, Items, Written, is_identifier};
 use crate::resource::Type;
@@ -12,19 +13,70 @@ use crate::yaml::Node;
 const SETTINGS: &[(&str, Type)] = &[
     ("become", Type::Bool),
     ("become_user", Type::Text),
-    ("become_method", Type::Choice(&["sudo"])),
+    (
+        "become_method",
+        Type::Choice(&["sudo", "ansible.builtin.sudo"]),
+    ),
     ("check_mode", Type::Bool),
     ("diff", Type::Bool),
     ("ignore_errors", Type::Bool),
     ("no_log", Type::Bool),
     ("notify", Type::Any),
     ("retries", Type::Count),
-    ("delay", Type::Count),
+    ("delay", Type::Text),
+    ("delegate_to", Type::Text),
+    ("delegate_facts", Type::Bool),
+    ("run_once", Type::Bool),
+    ("any_errors_fatal", Type::Bool),
+    ("ignore_unreachable", Type::Bool),
+    ("throttle", Type::Count),
+    ("timeout", Type::Count),
+    ("connection", Type::Choice(super::connections::KINDS)),
+    ("remote_user", Type::Text),
+    ("port", Type::Count),
+    ("debugger", Type::Choice(&["never"])),
 ];
-const PASSED_DOWN: &[&str] = &["when", "vars", "environment", "tags"];
-pub const ON_LOOPS: &[&str] = &["loop", "with_items", "with_list", "loop_control"];
-pub const ON_CALLS: &[&str] = &["args", "register", "changed_when", "failed_when", "until"];
-const OTHERS: &[&str] = &["name", "listen", "rescue", "always"];
+const PASSED_DOWN: &[&str] = &[
+    "when",
+    "vars",
+    "environment",
+    "tags",
+    "module_defaults",
+    "collections",
+];
+const ON_LOOPS: &[&str] = &["loop", "loop_control"];
+pub const ON_CALLS: &[&str] = &[
+    "register",
+    "changed_when",
+    "failed_when",
+    "until",
+    "async",
+    "poll",
+];
+const OTHERS: &[&str] = &["name", "args", "listen", "rescue", "always", "with_items"];
+const LOOP_CONTROLS: [&str; 7] = [
+    "loop_var",
+    "index_var",
+    "label",
+    "pause",
+    "extended",
+    "extended_allitems",
+    "break_when",
+];
+
+fn lookup_of(key: &str) -> Option<&str> {
+    let name = short_name(key.strip_prefix("with_")?);
+    template::is_lookup(name).then_some(name)
+}
+
+pub fn is_loop_keyword(key: &str) -> bool {
+    ON_LOOPS.contains(&key) || lookup_of(key).is_some()
+}
+
+pub fn is_keyword(key: &str) -> bool {
+    is_loop_keyword(key) || keywords().any(|keyword| keyword == key)
+}
+
 pub fn is_passed_down(key: &str) -> bool {
     PASSED_DOWN.contains(&key) || SETTINGS.iter().any(|(name, _)| *name == key)
 }
@@ -78,21 +130,36 @@ pub fn written(node: &Node) -> Written {
 }
 
 /// A list's items, or a lone value.
-fn one_or_many(node: Option<&Node>) -> &[Node] {
+pub fn one_or_many(node: Option<&Node>) -> &[Node] {
     let node = node.filter(|node| !node.is_null());
     node.map_or(&[], |node| {
         node.as_seq().unwrap_or(std::slice::from_ref(node))
     })
 }
 
-impl Parser<'_> {
+impl Parser {
+    /// Also notes in the origin what the tasks inside are read with.
     pub fn context(&mut self, node: &Node, vars: Rank) -> Context {
+        let maps = one_or_many(node.get("vars")).iter();
         let mut context = Context {
-            layers: Vec::from_iter(node.get("vars").map(|node| self.variables(node, vars))),
+            layers: maps.map(|node| self.variables(node, vars)).collect(),
             when: self.conditions(node.get("when")),
-            tags: self.words(node.get("tags")),
+            tags: self.tags(node.get("tags")),
             ..Context::default()
         };
+        let collections = self.words(node.get("collections"));
+        self.origin.collections.splice(..0, collections);
+        for (module, _, arguments) in one_or_many(node.get("module_defaults"))
+            .iter()
+            .flat_map(Node::entries)
+        {
+            self.origin.has_defaults = true;
+            (context.module_defaults).push((short_name(module).to_owned(), written(arguments)));
+        }
+        // A time limit is all that `async` means to a task that is waited for.
+        if let Some(limit) = node.get("async") {
+            context.settings.insert("timeout", written(limit));
+        }
         for environment in one_or_many(node.get("environment")).iter().map(written) {
             self.check_typed("environment", &environment, Type::Any);
             context.environment.push(environment);
@@ -104,6 +171,31 @@ impl Parser<'_> {
             }
         }
         context
+    }
+
+    fn tags(&mut self, node: Option<&Node>) -> Vec<String> {
+        let mut tags = Vec::new();
+        for node in one_or_many(node) {
+            if holds_template(&node.to_value()) {
+                self.fault(&node.location, "a tag cannot be a template");
+            }
+            tags.extend(self.words(Some(node)));
+        }
+        super::tags::split(&tags)
+    }
+
+    pub fn check_async(&mut self, task: &Node) {
+        let is_zero = |key| {
+            task.get(key)
+                .is_some_and(|node| node.as_text() == Some("0"))
+        };
+        if let Some(limit) = task
+            .get("async")
+            .filter(|_| is_zero("poll") && !is_zero("async"))
+        {
+            let fault = "`async` with `poll: 0` is not supported: a task is always waited for";
+            self.fault(&limit.location, fault);
+        }
     }
 
     /// Only the syntax is checked: a filter that is unknown does no harm in a variable never used.
@@ -145,18 +237,22 @@ impl Parser<'_> {
         }
     }
 
+    /// A faulty condition is left out, and with it those that would be evaluated after it.
     pub fn conditions(&mut self, node: Option<&Node>) -> Vec<Written> {
-        let conditions: Vec<Written> = one_or_many(node).iter().map(written).collect();
-        for condition in &conditions {
+        let (mut sound, faults_before) = (Vec::new(), self.problems.0.len());
+        for mut condition in one_or_many(node).iter().map(written) {
             if condition.value.is_object() {
-                self.fault(
-                    &condition.at,
-                    "a condition that holds `: ` must be in quotes",
-                );
+                let fault = "a condition that holds `: ` must be in quotes";
+                self.fault(&condition.at, fault);
+            } else if condition.value.is_null() || condition.value == "" {
+                condition.value = true.into();
             }
-            self.check_typed("when", condition, Type::Expressions);
+            self.check_typed("when", &condition, Type::Expressions);
+            if self.problems.0.len() == faults_before {
+                sound.push(condition);
+            }
         }
-        conditions
+        sound
     }
 
     pub fn words(&mut self, node: Option<&Node>) -> Vec<String> {
@@ -187,7 +283,7 @@ impl Parser<'_> {
     pub fn items(&mut self, task: &Node) -> Option<Items> {
         let mut lists = task
             .entries()
-            .filter(|(key, ..)| ON_LOOPS.contains(key) && *key != "loop_control");
+            .filter(|(key, ..)| is_loop_keyword(key) && *key != "loop_control");
         let (key, _, list) = lists.next()?;
         if let Some((second, at, _)) = lists.next() {
             self.fault(
@@ -196,7 +292,7 @@ impl Parser<'_> {
             );
         }
         let control = task.get("loop_control");
-        let known = ["loop_var", "index_var", "label"];
+        let known = LOOP_CONTROLS;
         for (key, at, _) in control.into_iter().flat_map(Node::entries) {
             if !known.contains(&key) {
                 let message = format!("`loop_control` has no `{key}`");
@@ -205,17 +301,20 @@ impl Parser<'_> {
                     message,
                     key,
                     known,
-                    "it takes loop_var, index_var, label",
+                    &format!("it takes {}", known.join(", ")),
                 ));
             }
         }
         let option = |name| control?.get(name);
         let items = Items {
             list: written(list),
-            flattens: key == "with_items",
+            lookup: lookup_of(key).map(String::from),
             variable: self.variable(option("loop_var")).unwrap_or("item".into()),
             index_variable: self.variable(option("index_var")),
             label: option("label").map(written),
+            pause: option("pause").map(written),
+            extended: option("extended").map(written),
+            break_when: self.conditions(option("break_when")),
         };
         for written in items.label.iter().chain([&items.list]) {
             self.check_typed(key, written, Type::Any);

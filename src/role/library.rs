@@ -1,39 +1,65 @@
-//! Finds roles, and puts each together with its dependencies.
+//! Finds roles: in the binary, in folders, and in installed collections.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
-use serde_json::Value;
 
-use super::Role;
-use super::keywords::{holds_template, is_passed_down, value_of};
-use super::parse::{DEEPEST_NESTING, Parser, unknown};
-use super::task::{Body, Context, Handler, Task, Tasks};
+use super::assemble::Entry;
+use super::parse::{Origin, Parser, unknown};
+use super::task::Context;
+use super::{Role, Tags};
 use crate::problem::{Location, Problem, Problems};
 use crate::resource::Sources;
-use crate::template::{Layer, Rank, Vars, is_template, text_of};
-use crate::yaml::Node;
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/roles");
-
-const MOST_DEPENDENCIES: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Library {
     /// `None` for the roles in the binary.
     folders: Option<Vec<PathBuf>>,
+    /// Each holds `ansible_collections`, or is that folder.
+    collections: Vec<PathBuf>,
+    /// The playbook's folder: the last place in which files are looked for.
+    pub(super) base: Option<PathBuf>,
+}
+
+pub(super) fn absolute(path: &Path) -> PathBuf {
+    let path = Path::new(".").join(path);
+    let whole = path.canonicalize().or_else(|_| std::path::absolute(&path));
+    whole.unwrap_or(path)
 }
 
 impl Library {
     pub fn built_in() -> Self {
-        Self { folders: None }
+        Self {
+            folders: None,
+            collections: Vec::new(),
+            base: None,
+        }
     }
 
     /// The roles in these folders, the first that has one winning.
     pub fn folders(folders: Vec<PathBuf>) -> Self {
         Self {
             folders: Some(folders),
+            ..Self::built_in()
         }
+    }
+
+    /// Also the roles of the collections under these folders.
+    pub fn with_collections(mut self, folders: Vec<PathBuf>) -> Self {
+        self.collections.extend(folders);
+        self
+    }
+
+    /// As a playbook in `folder` sees it: the `roles` and `collections` there come first.
+    pub fn beside(&self, folder: &Path) -> Self {
+        let mut library = self.clone();
+        let folders = library.folders.get_or_insert_default();
+        folders.insert(0, folder.join("roles"));
+        library.collections.insert(0, folder.join("collections"));
+        library.base = Some(folder.to_owned());
+        library
     }
 
     /// The roles that it holds, sorted.
@@ -52,268 +78,87 @@ impl Library {
         names
     }
 
-    fn find(&self, name: &str, wanted_at: Option<&Location>) -> Result<Sources, Problem> {
+    /// The path `kind/NAME` of the collection in `NAMESPACE.COLLECTION.NAME`, and the collection.
+    pub(super) fn in_collection(&self, full: &str, kind: &str) -> Option<(PathBuf, String)> {
+        let (namespace, rest) = full.split_once('.').filter(|_| !full.contains('/'))?;
+        let (collection, name) = rest.split_once('.')?;
+        let roots = self.collections.iter();
+        let roots = roots.flat_map(|root| [root.join("ansible_collections"), root.clone()]);
+        let folder = roots
+            .map(|root| root.join(namespace).join(collection))
+            .find(|folder| folder.is_dir())?;
+        let path = folder.join(kind).join(name.replace('.', "/"));
+        Some((path, format!("{namespace}.{collection}")))
+    }
+
+    /// The role, and its collection if it has one.
+    pub(super) fn find(
+        &self,
+        entry: &Entry,
+        from: &Origin,
+    ) -> Result<(Sources, Option<String>), Problem> {
+        let name = entry.name.as_str();
         let found = match &self.folders {
-            None => BUILT_IN.get_dir(name).map(Sources::Embedded),
-            Some(folders) => (folders.iter().map(|folder| folder.join(name)))
-                .find(|role| role.is_dir())
-                .map(|role| Sources::Folder(role.into())),
+            None => (BUILT_IN.get_dir(name)).map(|role| (Sources::Embedded(role), None)),
+            Some(folders) => {
+                let qualified = from.collections.iter().map(|c| format!("{c}.{name}"));
+                let collected = (qualified.chain([name.to_owned()]))
+                    .filter_map(|full| self.in_collection(&full, "roles"))
+                    .map(|(role, collection)| (role, Some(collection)));
+                let siblings = from.roles.last().and_then(|(_, role)| role.parent());
+                let folders = (folders.iter().map(PathBuf::as_path))
+                    .chain(siblings)
+                    .chain(self.base.as_deref());
+                let by_path = name.contains('/').then(|| PathBuf::from(name));
+                let plain = folders.map(|folder| folder.join(name)).chain(by_path);
+                collected
+                    .chain(plain.map(|role| (role, None)))
+                    .find(|(role, _)| role.is_dir() && !name.is_empty())
+                    .map(|(role, collection)| (Sources::Folder(role.into()), collection))
+            }
         };
         found.ok_or_else(|| {
-            let folders = self
-                .folders
-                .iter()
-                .flatten()
-                .map(|f| f.display().to_string());
-            let looked = match folders.collect::<Vec<_>>().join(", ") {
+            let folders = self.folders.iter().flatten();
+            let folders: Vec<String> = folders.map(|f| f.display().to_string()).collect();
+            let looked = match folders.join(", ") {
                 none if none.is_empty() => format!("the roles are {}", self.names().join(", ")),
                 folders => format!("looked in {folders}"),
             };
             let (message, names) = (format!("there is no role `{name}`"), self.names());
             let names = names.iter().map(String::as_str);
             Problem {
-                location: wanted_at.cloned(),
+                location: entry.at.clone(),
                 ..unknown(&Location::new(name, 0), message, name, names, &looked)
             }
         })
     }
 
-    /// Reads a role and its dependencies, and reports all their faults together.
+    /// Reads a role and its dependencies, and reports all their faults together. Those in a task
+    /// that a condition may rule out are left to [`Role::rehearse`].
     pub fn load(&self, name: &str) -> Result<Role, Problems> {
-        let mut loader = Loader::default();
-        loader.add(self, name, None, &Context::default());
-        let (mut tasks, mut handlers) = (Vec::new(), Vec::new());
-        for mut part in loader.parts {
-            // Each sees the variables of all, and its own win.
-            let layers = &mut part.block.context.layers;
-            layers.splice(..0, loader.variables.iter().cloned());
-            let around = Context {
-                when: Vec::new(),
-                ..part.block.context.clone()
-            };
-            collect_handlers(&part.handlers, &around, &mut handlers, &mut loader.problems);
-            tasks.push(part.block);
-        }
-        let mut problems = loader.problems;
-        for task in tasks
-            .iter()
-            .chain(handlers.iter().map(|handler| &handler.task))
-        {
-            check_notified(task, &handlers, &mut problems);
-        }
-        problems
-            .0
-            .sort_by(|a, b| (&a.location, &a.message).cmp(&(&b.location, &b.message)));
-        problems.0.dedup();
-        problems.or(Role {
-            name: name.to_owned(),
-            tasks: tasks.into(),
-            handlers,
-        })
+        self.load_for(name, &[], &Tags::default())
     }
-}
 
-struct Part {
-    block: Task,
-    handlers: Tasks,
-}
-
-#[derive(Default)]
-struct Loader {
-    parts: Vec<Part>,
-    variables: Vec<Layer>,
-    /// A dependency runs once for each distinct way in which it is called.
-    calls: Vec<Value>,
-    open: Vec<String>,
-    problems: Problems,
-}
-
-fn main_file(sources: &Sources, folder: &str) -> Option<String> {
-    let names = ["main.yml", "main.yaml", "main"].map(|name| format!("{folder}/{name}"));
-    names.into_iter().find(|file| sources.has(file))
-}
-
-impl Loader {
-    fn add(&mut self, library: &Library, name: &str, at: Option<&Location>, called: &Context) {
-        let is_cycle = self.open.iter().any(|open| open == name);
-        if is_cycle || self.open.len() >= DEEPEST_NESTING || self.calls.len() > MOST_DEPENDENCIES {
-            let start = self
-                .open
-                .iter()
-                .skip_while(|open| is_cycle && *open != name);
-            let chain: Vec<&str> = start.map(String::as_str).chain([name]).collect();
-            let fault = if is_cycle {
-                "roles depend on each other"
-            } else {
-                "too many dependencies"
-            };
-            let mut problem = Problem::new(format!("{fault}: {}", chain.join(" -> ")));
-            problem.location = at.cloned();
-            return self.problems.push(problem);
-        }
-        let Some(sources) = self.problems.take(library.find(name, at)) else {
-            return;
+    /// As [`Self::load`], for a role whose tasks all have `tags`, in a run of those `selected`.
+    pub fn load_for(&self, name: &str, tags: &[String], selected: &Tags) -> Result<Role, Problems> {
+        let mut parser = Parser::new(Origin::new(self));
+        let entry = Entry {
+            name: name.to_owned(),
+            validates: true,
+            ..Entry::default()
         };
-        let mut parser = Parser::new(&sources, &mut self.problems);
-        let meta = main_file(&sources, "meta").and_then(|file| parser.document(&file));
-        let [tasks, handlers] = ["tasks", "handlers"]
-            .map(|folder| main_file(&sources, folder).map(|file| parser.file(&file)));
-        let location = Location::new(sources.path(""), 0);
-        let parts = ["tasks", "handlers", "meta", "defaults", "vars"];
-        if parts
-            .iter()
-            .all(|folder| main_file(&sources, folder).is_none())
-        {
-            parser.fault(
-                &location,
-                format!("the role `{name}` has no tasks/main.yml"),
-            );
-        }
-        let magic = Vars::from_iter([
-            ("ansible_managed".to_owned(), "Ansible managed".into()),
-            ("role_name".to_owned(), name.into()),
-            ("role_path".to_owned(), absolute(&sources).into()),
-        ]);
-        let mut layers = vec![Layer::data(Rank::RoleDefaults, &magic)];
-        for (folder, rank) in [("defaults", Rank::RoleDefaults), ("vars", Rank::RoleVars)] {
-            let split = sources.list(&format!("{folder}/main")).into_iter();
-            let split = split.map(|file| format!("{folder}/main/{file}"));
-            for file in main_file(&sources, folder).into_iter().chain(split) {
-                let document = parser.document(&file);
-                layers.extend(document.map(|node| parser.variables(&node, rank)));
-            }
-        }
-
-        self.open.push(name.to_owned());
-        let dependencies = meta.as_ref().and_then(|meta| meta.get("dependencies"));
-        if let Some(node) = dependencies.filter(|node| node.as_seq().is_none() && !node.is_null()) {
-            self.problems
-                .push(Problem::at(&node.location, "`dependencies` must be a list"));
-        }
-        for dependency in dependencies.and_then(Node::as_seq).unwrap_or_default() {
-            self.depend(library, dependency, &sources, called);
-        }
-        self.open.pop();
-
-        self.variables.extend_from_slice(&layers);
-        let own = Context {
-            sources: Some(sources),
-            layers,
+        let tasks = parser.role(&entry).into_iter().collect();
+        let context = Context {
+            tags: super::tags::split(tags),
             ..Context::default()
         };
-        let body = Body::block(tasks.unwrap_or_default());
-        self.parts.push(Part {
-            block: Task::new(&location, body, called.enter(&own)),
-            handlers: handlers.unwrap_or_default(),
-        });
-    }
-
-    fn depend(&mut self, library: &Library, node: &Node, sources: &Sources, called: &Context) {
-        let named = node.get("role").or(node.get("name")).unwrap_or(node);
-        let Some(name) = named.as_text() else {
-            return self
-                .problems
-                .push(Problem::at(&node.location, "a dependency needs `role`"));
-        };
-        let mut call = value_of(node).as_object().cloned().unwrap_or_default();
-        call.remove("name");
-        call.insert("role".into(), name.into());
-        let call = Value::Object(call);
-        if self.calls.contains(&call) && !self.open.iter().any(|open| open == name) {
-            return;
+        let role = Role::new(name, tasks, context, parser.found);
+        let (mut problems, findings) = (parser.problems, role.inspect(selected));
+        problems.0.extend(findings.faults.0);
+        if self.folders.is_none() {
+            problems.0.extend(findings.doubts.0);
         }
-        self.calls.push(call);
-        let mut context = Parser::new(sources, &mut self.problems).context(node, Rank::RoleParams);
-        let params = (node.entries())
-            .filter(|(key, ..)| !is_passed_down(key) && !["role", "name"].contains(key))
-            .map(|(key, at, value)| (key.to_owned(), value_of(value), at.clone()));
-        context
-            .layers
-            .push(Layer::located(Rank::IncludeParams, params.collect()));
-        self.add(library, name, Some(&node.location), &called.enter(&context));
-    }
-}
-
-fn absolute(sources: &Sources) -> String {
-    let path = sources.path("");
-    let path = std::path::absolute(&path).unwrap_or(path);
-    path.to_string_lossy().trim_end_matches('/').to_owned()
-}
-
-/// Blocks and imports only group handlers. Of two with one name, the later counts.
-fn collect_handlers(
-    tasks: &[Task],
-    around: &Context,
-    all: &mut Vec<Handler>,
-    problems: &mut Problems,
-) {
-    for task in tasks {
-        match &task.body {
-            Body::Block {
-                body,
-                rescue,
-                always,
-            } if task.children().iter().any(|t| !t.is_empty()) => {
-                for tasks in [body, rescue, always] {
-                    collect_handlers(tasks, &around.enter(&task.context), all, problems);
-                }
-            }
-            Body::FlushHandlers => problems.push(Problem::at(
-                &task.location,
-                "a handler cannot flush handlers",
-            )),
-            _ if task.name.is_none() && task.listen.is_empty() => {
-                problems.push(Problem::at(
-                    &task.location,
-                    "a handler needs `name` or `listen`",
-                ));
-            }
-            _ => {
-                let peers = all
-                    .iter()
-                    .filter(|peer| peer.task.listen == task.listen)
-                    .count();
-                let key = task
-                    .name
-                    .clone()
-                    .unwrap_or(format!("{} {peers}", task.listen.join(" ")));
-                all.retain(|handler| handler.key != key);
-                all.push(Handler {
-                    key,
-                    context: around.clone(),
-                    task: task.clone(),
-                });
-            }
-        }
-    }
-}
-
-fn check_notified(task: &Task, handlers: &[Handler], problems: &mut Problems) {
-    for child in task.children().into_iter().flat_map(|tasks| tasks.iter()) {
-        check_notified(child, handlers, problems);
-    }
-    let Some(notify) = task.context.settings.get("notify") else {
-        return;
-    };
-    let topics = || handlers.iter().flat_map(Handler::topics);
-    let names = notify
-        .value
-        .as_array()
-        .map_or(std::slice::from_ref(&notify.value), Vec::as_slice);
-    for name in names
-        .iter()
-        .filter(|name| !name.is_null() && !holds_template(name))
-        .map(text_of)
-    {
-        if !topics().any(|topic| topic == name || is_template(topic)) {
-            let message = format!("there is no handler `{name}`");
-            problems.push(unknown(
-                &notify.at,
-                message,
-                &name,
-                topics(),
-                "add it to handlers/main.yml",
-            ));
-        }
+        super::rehearsal::tidy(&mut problems);
+        problems.or(role)
     }
 }

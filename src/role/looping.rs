@@ -1,12 +1,15 @@
 //! A task's turns: one for each item of its loop.
 
-use serde_json::Value;
+use std::time::Duration;
+
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::outcome::{Attempt, Effect};
 use super::runner::{Halt, Runner};
-use super::task::{Context, Task, all_hold};
-use crate::event::{Change, Mode, Outcome};
+use super::task::{Body, Context, Task, all_hold};
+use crate::event::{Change, Failure, Mode, Outcome};
+use crate::resource::Type;
 use crate::secret::redact;
 use crate::template::{Error, Layer, Rank, Scope, Vars, text_of};
 
@@ -25,33 +28,62 @@ pub fn turns(task: &Task, scope: &Scope) -> Result<Vec<Turn>, Error> {
     let Some(items) = &task.items else {
         return Ok(vec![turn(Vars::new())]);
     };
-    let spread = |item| match item {
-        Value::Array(inner) if items.flattens => inner,
-        item => vec![item],
+    let (terms, at) = (&items.list.value, &items.list.at);
+    let list = match &items.lookup {
+        Some(name) => scope_of_lookup(task, scope).lookup(name, terms, at)?,
+        None => match scope.resolve(terms, at)? {
+            Some(Value::Array(list)) => list,
+            _ => {
+                let fault = "`loop` needs a list (for a map, add `| dict2items`)";
+                return Err(items.list.invalid(fault.into()));
+            }
+        },
     };
-    let list = match scope.resolve(&items.list.value, &items.list.at)? {
-        Some(Value::Array(list)) => list.into_iter().flat_map(spread).collect(),
-        Some(Value::Object(map)) if items.flattens => {
-            map.keys().cloned().map(Value::from).collect()
+    let extended = items.extended.as_ref();
+    let extended = extended.map(|flag| flag.read("extended", Type::Bool, scope));
+    let is_extended = extended.transpose()?.flatten() == Some(true.into());
+    let vars = |(index, item): (usize, &Value)| {
+        let mut vars = Vars::from_iter([
+            (items.variable.clone(), item.clone()),
+            ("ansible_loop_var".into(), items.variable.as_str().into()),
+        ]);
+        if let Some(name) = &items.index_variable {
+            vars.insert(name.clone(), index.into());
+            vars.insert("ansible_index_var".into(), name.as_str().into());
         }
-        lone if items.flattens => Vec::from_iter(lone.filter(|item| !item.is_null())),
-        _ => {
-            return Err(items
-                .list
-                .invalid("`loop` needs a list (for a map, add `| dict2items`)".into()));
-        }
+        vars.extend(is_extended.then(|| ("ansible_loop".into(), position(&list, index))));
+        vars
     };
-    let vars = |(index, item): (usize, Value)| {
-        let index = items
-            .index_variable
-            .clone()
-            .map(|name| (name, index.into()));
-        [(items.variable.clone(), item)]
-            .into_iter()
-            .chain(index)
-            .collect()
+    Ok(list.iter().enumerate().map(vars).map(turn).collect())
+}
+
+/// `with_first_found` looks where the task's module would.
+fn scope_of_lookup(task: &Task, scope: &Scope) -> Scope {
+    let kind = match &task.body {
+        Body::Call(call) if call.name == "include_vars" => "vars",
+        Body::Call(call) if call.name == "template" => "templates",
+        _ => return scope.clone(),
     };
-    Ok(list.into_iter().enumerate().map(vars).map(turn).collect())
+    let folders = task.context.folders().iter();
+    scope.with_search_path(folders.flat_map(|f| [f.clone(), f.join(kind)]).collect())
+}
+
+/// `ansible_loop`.
+fn position(list: &[Value], index: usize) -> Value {
+    let left = list.len() - index;
+    let mut position = json!({
+        "allitems": list, "length": list.len(), "index": index + 1, "index0": index,
+        "revindex": left, "revindex0": left - 1, "first": index == 0, "last": left == 1,
+    });
+    let neighbours = [
+        ("previtem", index.checked_sub(1)),
+        ("nextitem", Some(index + 1)),
+    ];
+    let neighbour = |(name, at): (&str, Option<usize>)| Some((name.into(), list.get(at?)?.clone()));
+    if let Value::Object(position) = &mut position {
+        position.extend(neighbours.into_iter().filter_map(neighbour));
+    }
+    position
 }
 
 impl Turn {
@@ -99,7 +131,19 @@ impl Runner<'_, '_> {
             Err(halt) => Attempt::halted(halt).map(|attempt| vec![attempt]),
         };
         self.turns_ahead = None;
-        let attempts = attempts?;
+        let ignores = |runner: &Self, key| context.flag(key, &runner.scope(context));
+        let attempts = match attempts {
+            Err(Halt::Lost(failure)) if ignores(self, "ignore_unreachable")? == Some(true) => {
+                let result = json!({"unreachable": true, "changed": false, "msg": failure.message});
+                task.register
+                    .iter()
+                    .for_each(|name| self.set(name, result.clone()));
+                self.count(|recap| recap.ok += 1);
+                self.ignore(title, &failure);
+                return Ok(true);
+            }
+            attempts => attempts?,
+        };
         let mut whole = Attempt::merged(attempts, task.items.is_some());
 
         if let Effect::Unknown(reason) = &whole.effect {
@@ -109,35 +153,44 @@ impl Runner<'_, '_> {
                 .take(200)
                 .collect::<String>();
             for name in task.register.iter().chain(call.fact_names()) {
-                self.results
-                    .absorb(&Layer::unknown(Rank::Results, name, &reason));
+                self.remember(&Layer::unknown(Rank::Results, name, &reason));
             }
         } else if let Some(name) = &task.register {
-            self.set(name, whole.result.into());
+            self.set(name, whole.result.clone().into());
         }
         if let Some(failure) = whole.failure.take() {
-            if context.flag("ignore_errors", &self.scope(context))? != Some(true) {
+            if ignores(self, "ignore_errors")? != Some(true) {
                 // A loop's other turns may have changed the host, and that must not go unsaid.
                 if task.items.is_some() && !whole.changes.is_empty() {
                     self.report_changes(title, whole.changes);
                 }
+                self.failed_result = Some(whole.result);
                 return Err(Halt::Failed(failure));
             }
-            self.run
-                .step
-                .warn(format!("{title} failed, and that is ignored: {failure}"));
+            self.ignore(title, &failure);
         }
         if self.in_handler
+            && self.playing().is_none()
             && self.run.mode == Mode::Plan
             && whole.effect == Effect::Made
             && whole.changes.is_empty()
         {
             whole.changes.push(Change::new("run the handler"));
         }
+        self.count(|recap| match whole.effect {
+            Effect::Skipped | Effect::Withheld(_) => recap.skipped += 1,
+            Effect::Unknown(_) if whole.changes.is_empty() => recap.unknown += 1,
+            _ => {
+                recap.ok += 1;
+                recap.changed += usize::from(!whole.changes.is_empty());
+            }
+        });
         match whole.effect {
             _ if !whole.changes.is_empty() => self.report_changes(title, whole.changes),
             Effect::Made => self.run.step.task(title, Outcome::Ok),
-            Effect::Unknown(reason) => self.run.step.task(title, Outcome::Unknown(reason)),
+            Effect::Unknown(reason) | Effect::Withheld(reason) => {
+                self.run.step.task(title, Outcome::Unknown(reason))
+            }
             Effect::Skipped => {
                 self.run.step.task(title, Outcome::Skipped);
                 return Ok(false);
@@ -146,9 +199,59 @@ impl Runner<'_, '_> {
         Ok(true)
     }
 
+    fn ignore(&self, title: &str, failure: &Failure) {
+        self.count(|recap| recap.ignored += 1);
+        let text = format!("{title} failed, and that is ignored: {failure}");
+        self.run.step.warn(text);
+    }
+
+    /// Applies `break_when` and `pause`. False if the loop is to end.
+    async fn goes_on(&mut self, task: &Task, scope: &Scope) -> Result<bool, Halt> {
+        let Some(items) = &task.items else {
+            return Ok(true);
+        };
+        if !items.break_when.is_empty() && all_hold(&items.break_when, scope)? {
+            return Ok(false);
+        }
+        let is_last = self
+            .turns_ahead
+            .as_ref()
+            .is_none_or(|(_, ahead)| ahead.is_empty());
+        if let Some(pause) = items
+            .pause
+            .as_ref()
+            .filter(|_| !is_last && self.run.mode == Mode::Apply)
+        {
+            tokio::time::sleep(pause.seconds("pause", scope)?.unwrap_or(Duration::ZERO)).await;
+            self.observed.clear();
+        }
+        Ok(true)
+    }
+
     fn report_changes(&mut self, title: &str, changes: Vec<Change>) {
         self.ran.changed = true;
         self.run.step.task(title, Outcome::Changed(changes));
+    }
+
+    async fn run_if_due(
+        &mut self,
+        task: &Task,
+        call: &Call,
+        context: &Context,
+    ) -> Result<Attempt, Halt> {
+        let scope = self.scope(context);
+        for condition in &context.when {
+            match all_hold(std::slice::from_ref(condition), &scope) {
+                Ok(true) => {}
+                Ok(false) => return Ok(Attempt::skipped(condition.value.clone())),
+                Err(error) => {
+                    let halt = self.halt(error);
+                    self.lose_track(call, &call.render(context, &scope).0, &halt);
+                    return Err(halt);
+                }
+            }
+        }
+        self.run_there(task, call, context).await
     }
 
     async fn run_turns(
@@ -180,7 +283,7 @@ impl Runner<'_, '_> {
                     .map_or(title.to_owned(), |l| format!("{title}: {l}")),
             );
             let mut attempt = self
-                .run_turn(task, call, &context)
+                .run_if_due(task, call, &context)
                 .await
                 .or_else(Attempt::halted)?;
             if let (Some(failure), Some(label)) = (&mut attempt.failure, label) {
@@ -190,7 +293,13 @@ impl Runner<'_, '_> {
                 attempt.hide();
             }
             attempt.result.extend(turn.vars);
+            if let Some(name) = task.register.as_ref().filter(|_| task.items.is_some()) {
+                self.set(name, attempt.result.clone().into());
+            }
             attempts.push(attempt);
+            if !self.goes_on(task, &self.scope(&context)).await? {
+                break;
+            }
         }
         Ok(attempts)
     }

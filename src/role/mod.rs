@@ -1,37 +1,65 @@
-//! Roles in Ansible's layout: parsed to typed tasks, and run on one host. See `docs/roles.md`.
+//! Roles and playbooks in Ansible's layout: parsed to typed tasks, and run on each host by a runner
+//! of its own. See `docs/roles.md` and `docs/ansible.md`.
 
+mod ahead;
+mod assemble;
 mod attempt;
 mod call;
+mod company;
+mod connections;
+mod context;
+mod control;
 pub mod facts;
+mod fleet;
 mod forecast;
 mod free_form;
+mod halt;
 mod handlers;
+mod include;
 mod keywords;
 mod ledger;
 mod library;
+mod lockstep;
 mod looping;
+mod memory;
 mod outcome;
 mod parse;
+pub mod playbook;
+mod rehearsal;
 mod runner;
+mod tags;
 mod task;
+mod vars_files;
+
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
+pub use connections::Connections;
+pub use fleet::{Fleet, Playing};
 pub use library::Library;
+pub use lockstep::{Cast, Seat};
+pub use rehearsal::Findings;
+pub use tags::Tags;
 
 use crate::event::{Failure, Mode};
 use crate::graph::Step;
 use crate::ssh::{Host, User};
-use crate::template::Scope;
+use crate::template::{Layer, Rank, Scope, Vars};
 use runner::Runner;
-use task::{Handler, Tasks};
+use task::{Context, Handler, Tasks};
 
 /// A role with its dependencies, checked and ready to run on any number of hosts.
 pub struct Role {
     name: String,
-    /// One block for each dependency, then one for the role itself.
     tasks: Tasks,
-    handlers: Vec<Handler>,
+    /// What surrounds every task.
+    context: Context,
+    /// What every task sees, such as each role's defaults.
+    variables: Vec<Layer>,
+    handlers: Vec<Arc<Handler>>,
+    forces_handlers: bool,
+    needs_lockstep: bool,
 }
 
 pub type Gate<'a> = dyn Fn() -> BoxFuture<'a, Result<(), Failure>> + Send + Sync + 'a;
@@ -53,6 +81,8 @@ pub struct Run<'a> {
     /// Holds owed handlers and kept files on the host. The default is `/var/lib/provision`, or
     /// `~/.local/state/provision` for a role that needs no root.
     pub state_folder: Option<String>,
+    /// The host's place among others. Without one, it keeps no results and cannot delegate.
+    pub seat: Option<&'a Seat>,
 }
 
 impl<'a> Run<'a> {
@@ -67,6 +97,7 @@ impl<'a> Run<'a> {
             keep_previous: false,
             before_disruption: None,
             state_folder: None,
+            seat: None,
         }
     }
 }
@@ -81,6 +112,41 @@ pub struct Ran {
 }
 
 impl Role {
+    fn new(name: &str, tasks: Tasks, context: Context, found: parse::Found) -> Self {
+        let mut handlers: Vec<Arc<Handler>> = Vec::new();
+        for handler in &found.handlers {
+            handlers.retain(|earlier| !handler.replaces(earlier));
+            handlers.push(Arc::new(handler.within(&context)));
+        }
+        let managed = Vars::from_iter([("ansible_managed".into(), "Ansible managed".into())]);
+        let managed = Layer::data(Rank::RoleDefaults, &managed);
+        Self {
+            name: name.to_owned(),
+            tasks,
+            context,
+            variables: Layer::condensed([managed].iter().chain(&found.variables)),
+            handlers,
+            forces_handlers: false,
+            needs_lockstep: found.needs_lockstep,
+        }
+    }
+
+    /// The variables outside any task.
+    fn base(&self, outer: &Scope, fleet: Option<&Fleet>, mode: Mode) -> Scope {
+        let is_check = mode == Mode::Plan;
+        let magic = fleet.map(|fleet| fleet.magic(is_check)).unwrap_or_else(|| {
+            let alone = Vars::from_iter([("ansible_check_mode".into(), is_check.into())]);
+            Layer::data(Rank::Data, &alone)
+        });
+        let layers = [&magic].into_iter().chain(&self.variables);
+        layers.fold(outer.planning(is_check), |scope, layer| scope.with(layer))
+    }
+
+    /// Whether what it does on one host depends on how far the others have come.
+    pub fn needs_lockstep(&self) -> bool {
+        self.needs_lockstep
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -104,7 +170,7 @@ impl Role {
     /// A runner that looks where a run with `keep_previous` has written.
     fn keeper<'r, 'a>(&'r self, run: &'r Run<'a>) -> Runner<'r, 'a> {
         let mut runner = Runner::new(self, run);
-        runner.ledger = handlers::ledger_of(self, run, true);
+        runner.ledger = handlers::ledger_of(self, run, &runner.base, true);
         runner
     }
 }

@@ -14,6 +14,8 @@ const HIDDEN: &str = "the details are hidden by `no_log`";
 pub enum Effect {
     #[default]
     Skipped,
+    /// Check mode skips it, for this reason.
+    Withheld(String),
     Made,
     Unknown(String),
 }
@@ -43,12 +45,36 @@ impl Attempt {
         attempt
     }
 
+    pub fn skipped(condition: Value) -> Self {
+        let result = Vars::from_iter([
+            ("skip_reason".into(), "Conditional result was False".into()),
+            ("false_condition".into(), condition),
+        ]);
+        Self::new(Effect::Skipped, Vec::new(), None, result)
+    }
+
+    /// What Ansible's check mode makes of a task that only a run can do.
+    pub fn withheld(what: &str, mut result: Vars, is_command: bool) -> Self {
+        if is_command {
+            let unrun = serde_json::json!({
+                "rc": 0, "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
+                "msg": "Command would have run if not in check mode",
+            });
+            result.extend(unrun.as_object().cloned().unwrap_or_default());
+        }
+        let effect = Effect::Withheld(format!("check mode does not {what}"));
+        Self::new(effect, Vec::new(), None, result)
+    }
+
     pub fn update_result(&mut self) {
         self.result
             .insert("changed".into(), (!self.changes.is_empty()).into());
         self.result
             .insert("failed".into(), self.failure.is_some().into());
-        if self.effect == Effect::Skipped {
+        if self.effect == Effect::Skipped && self.failure.is_none() {
+            self.result.shift_remove("failed");
+        }
+        if self.effect < Effect::Made {
             self.result.insert("skipped".into(), true.into());
         }
         if let Some(failure) = &self.failure {
@@ -78,7 +104,14 @@ impl Attempt {
             results.push(Value::Object(attempt.result));
         }
         whole.result.insert("results".into(), results.into());
+        whole.result.insert("skipped".into(), false.into());
         whole.update_result();
+        let summary = match (&whole.failure, &whole.effect) {
+            (Some(_), _) => "One or more items failed",
+            (None, Effect::Skipped) => "All items skipped",
+            (None, _) => "All items completed",
+        };
+        whole.result.insert("msg".into(), summary.into());
         whole
     }
 
@@ -86,7 +119,7 @@ impl Attempt {
         if !self.changes.is_empty() {
             self.changes = vec![Change::new(format!("make a change ({HIDDEN})"))];
         }
-        if let Effect::Unknown(reason) = &mut self.effect {
+        if let Effect::Unknown(reason) | Effect::Withheld(reason) = &mut self.effect {
             *reason = HIDDEN.into();
         }
         if let Some(failure) = &mut self.failure {

@@ -1,61 +1,30 @@
-//! The order of a role's tasks on one host: blocks and includes.
+//! The order of tasks on one host: blocks, roles and includes.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 use futures::future::{BoxFuture, FutureExt};
 use serde_json::json;
 
 use super::call::Call;
+use super::company::Heard;
+use super::fleet::lock;
+use super::halt::verdict_on;
+pub use super::halt::{Ending, Halt};
 use super::handlers::{Duties, ledger_of};
+use super::include::Include;
 use super::ledger::Ledger;
-use super::parse::{DEEPEST_NESTING, Parser};
-use super::task::{Body, Context, Task, Tasks, Written, all_hold};
-use super::{Gate, Ran, Role, Run};
+use super::lockstep::Place;
+use super::task::{Body, Context, Handler, Task, Tasks, all_hold};
+use super::{Gate, Ran, Role, Run, Tags};
 use crate::event::{Failure, Mode, Outcome};
-use crate::problem::{Problem, Problems};
-use crate::resource::{Observed, Stop, Type};
-use crate::ssh::{self, User};
-use crate::template::{self, Layer, Rank, Scope, Vars, text_of};
+use crate::resource::Observed;
+use crate::ssh::{Host, User};
+use crate::template::{self, Scope, Vars};
 
-/// Why a task came to no result.
-pub enum Halt {
-    Failed(Failure),
-    /// Not the task's own fault, so neither `ignore_errors` nor `rescue` applies.
-    Fatal(Failure),
-    Unknown(String),
-}
-
-impl From<Stop> for Halt {
-    fn from(stop: Stop) -> Self {
-        match stop {
-            Stop::Failed(failure) => Self::Failed(failure),
-            Stop::Lacks(what) => Self::Failed(Failure::new(what)),
-            Stop::Unknown(reason) => Self::Unknown(reason),
-            Stop::Needs(_) => Self::Fatal(Failure::new("the host left a probe unanswered")),
-        }
-    }
-}
-
-impl From<template::Error> for Halt {
-    fn from(error: template::Error) -> Self {
-        Stop::from(error).into()
-    }
-}
-
-impl From<ssh::Error> for Halt {
-    fn from(error: ssh::Error) -> Self {
-        Self::Fatal(error.into())
-    }
-}
-
-impl From<Halt> for Failure {
-    fn from(halt: Halt) -> Self {
-        match halt {
-            Halt::Failed(failure) | Halt::Fatal(failure) => failure,
-            Halt::Unknown(reason) => Failure::new(reason),
-        }
-    }
-}
+/// A file may include itself until a condition ends that. Each level costs stack.
+const DEEPEST_INCLUDE: usize = 48;
 
 /// A list of tasks that is being run.
 pub struct Frame {
@@ -67,6 +36,11 @@ pub struct Frame {
 pub struct Runner<'r, 'a> {
     pub role: &'r Role,
     pub run: &'r Run<'a>,
+    pub tags: Tags,
+    /// The variables outside any task.
+    pub base: Scope,
+    /// The role's, then those of the roles that it has included.
+    pub handlers: Vec<Arc<Handler>>,
     pub ledger: Ledger,
     pub duties: Duties,
     pub gate: Option<&'a Gate<'a>>,
@@ -78,40 +52,78 @@ pub struct Runner<'r, 'a> {
     pub observed: HashMap<User, Observed>,
     /// What every user starts from: in a plan, the effects of the changes so far.
     pub assumed: Observed,
-    pub results: Layer,
+    /// Where the present task acts: `home`, unless it `is_away`.
+    pub host: Host,
+    pub home: Host,
+    pub is_away: bool,
+    pub has_been_home: bool,
+    pub delegate: Option<String>,
+    pub owner_of_facts: Option<String>,
+    /// The present task is `run_once`.
+    pub acts_for_all: bool,
+    pub place: Place,
+    pub heard: Heard,
+    /// The blocks around the present task that would rescue it.
+    pub rescuers: usize,
+    pub failed_result: Option<Vars>,
     /// A plan has passed over tasks that it could not see, which may have set any variable.
-    is_blind: bool,
+    pub is_blind: bool,
+    includes: usize,
+    roles_done: HashSet<String>,
+    tasks_run: usize,
     pub ran: Ran,
+}
+
+/// Sets apart the places of hosts that have come to different things by the same way.
+pub fn mark(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }
 
 impl<'r, 'a> Runner<'r, 'a> {
     pub fn new(role: &'r Role, run: &'r Run<'a>) -> Self {
-        let magic =
-            Vars::from_iter([("ansible_check_mode".into(), (run.mode == Mode::Plan).into())]);
+        let base = role.base(&run.scope, run.seat.map(|s| &**s.fleet()), run.mode);
+        let earlier = run.seat.and_then(|seat| {
+            let assumed = &seat.fleet().assumed;
+            lock(assumed).remove(seat.name())
+        });
         Self {
             role,
             run,
-            ledger: ledger_of(role, run, run.keep_previous),
+            tags: (run.seat.map(|seat| seat.fleet().tags.clone())).unwrap_or_default(),
+            ledger: ledger_of(role, run, &base, run.keep_previous),
+            base,
+            handlers: role.handlers.clone(),
             duties: Duties::default(),
             gate: run.before_disruption.filter(|_| run.mode == Mode::Apply),
             in_handler: false,
             frames: Vec::new(),
             turns_ahead: None,
             observed: HashMap::new(),
-            assumed: Observed::default(),
-            results: Layer::data(Rank::Results, &magic),
+            assumed: earlier.unwrap_or_default(),
+            host: run.host.clone(),
+            home: run.host.clone(),
+            is_away: false,
+            has_been_home: false,
+            delegate: None,
+            owner_of_facts: None,
+            acts_for_all: false,
+            place: Place::new(),
+            heard: Heard::default(),
+            rescuers: 0,
+            failed_result: None,
             is_blind: false,
+            includes: 0,
+            roles_done: HashSet::new(),
+            tasks_run: 0,
             ran: Ran::default(),
         }
     }
 
     pub fn scope(&self, context: &Context) -> Scope {
-        context.scope(&self.run.scope.with(&self.results))
-    }
-
-    pub fn set(&mut self, name: &str, value: serde_json::Value) {
-        let vars = Vars::from_iter([(name.to_owned(), value)]);
-        self.results.absorb(&Layer::data(Rank::Results, &vars));
+        match &self.heard.news {
+            Some(news) => context.scope(&self.base.with(&news.variables)),
+            None => context.scope(&self.base),
+        }
     }
 
     /// What a failure to render means.
@@ -123,25 +135,58 @@ impl<'r, 'a> Runner<'r, 'a> {
     }
 
     pub async fn run_role(mut self) -> Result<Ran, Halt> {
-        self.run_tasks(&self.role.tasks, &Context::default())
-            .await?;
-        self.flush(true).await?;
-        Ok(self.ran)
+        let role = self.role;
+        let mut end = self.run_tasks(0, &role.tasks, &role.context).await;
+        let is_forced = role.forces_handlers || self.playing().is_some_and(|p| p.force_handlers);
+        if end.is_ok() || (is_forced && matches!(end, Err(Halt::Failed(_)))) {
+            let flushed = self.finish(end.is_ok()).await;
+            end = end.and(flushed);
+        }
+        if let (Some(seat), Some(_)) = (self.run.seat, self.playing()) {
+            self.assumed.after_change = false;
+            lock(&seat.fleet().assumed).insert(seat.name().into(), self.assumed);
+        }
+        match (end, self.run.seat) {
+            (Ok(()) | Err(Halt::Ended(_)), _) => Ok(self.ran),
+            (Err(halt), seat) => {
+                seat.into_iter().for_each(|seat| seat.fail());
+                Err(halt)
+            }
+        }
     }
 
-    async fn run_tasks(&mut self, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
+    async fn finish(&mut self, is_whole: bool) -> Result<(), Halt> {
+        self.keep_step_at(&[1]).await?;
+        self.place.push(2);
+        let flushed = self.flush(is_whole).await;
+        self.place.pop();
+        flushed?;
+        self.keep_step_at(&[3]).await
+    }
+
+    async fn keep_step_at(&mut self, within: &[u64]) -> Result<(), Halt> {
+        let outer = self.place.len();
+        self.place.extend(within);
+        let end = self.keep_step().await;
+        self.place.truncate(outer);
+        end.map(drop)
+    }
+
+    async fn run_tasks(&mut self, part: u64, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
         self.frames.push(Frame {
             tasks: tasks.clone(),
             context: context.clone(),
             next: 0,
         });
-        let mut end = Ok(());
-        for task in tasks.iter() {
+        let (outer, mut end) = (self.place.len(), Ok(()));
+        for (index, task) in (0..).zip(tasks.iter()) {
             self.frames
                 .last_mut()
                 .into_iter()
                 .for_each(|frame| frame.next += 1);
+            self.place.extend([part, index]);
             end = self.run_task(task, context).await.map(drop);
+            self.place.truncate(outer);
             if end.is_err() {
                 break;
             }
@@ -158,121 +203,225 @@ impl<'r, 'a> Runner<'r, 'a> {
     ) -> BoxFuture<'s, Result<bool, Halt>> {
         async move {
             let context = around.enter(&task.context);
-            let title = task.title(&self.scope(&context));
-            let end = match &task.body {
-                Body::Call(call) => self.run_call(task, call, &context, &title).boxed().await,
+            match &task.body {
                 Body::Block {
                     body,
                     rescue,
                     always,
-                } => self
-                    .run_block([body, rescue, always], &context)
-                    .await
-                    .map(|()| true),
-                Body::Include { file, tasks } => {
-                    self.include(task, file, tasks.as_ref(), &context)
-                        .boxed()
-                        .await
+                } if task.faults.is_empty() => {
+                    let block = self.run_block([body, rescue, always], &context);
+                    block.boxed().await.map(|()| true)
                 }
-                Body::FlushHandlers => match all_hold(&context.when, &self.scope(&context)) {
-                    Ok(true) if !self.in_handler => self.flush(false).boxed().await.map(|()| true),
-                    holds => holds.map_err(|error| self.halt(error)),
-                },
-            };
-            let placed = |failure: Failure| failure.in_task(&title).at(&task.location);
-            match end {
-                Err(Halt::Failed(failure)) => Err(Halt::Failed(placed(failure))),
-                Err(Halt::Fatal(failure)) => Err(Halt::Fatal(placed(failure))),
-                Err(Halt::Unknown(reason)) => {
-                    self.is_blind |= matches!(task.body, Body::Include { .. });
-                    self.run.step.task(title, Outcome::Unknown(reason));
-                    Ok(true)
+                Body::Role { once, body } => self.run_once_in_play(once, body, &context).await,
+                _ if self.in_handler || task.is_selected(&context, &self.tags) => {
+                    self.run_leaf(task, around, &context).boxed().await
                 }
-                ran => ran,
+                _ => Ok(false),
             }
         }
         .boxed()
     }
 
+    async fn run_leaf(
+        &mut self,
+        task: &Task,
+        around: &Context,
+        context: &Context,
+    ) -> Result<bool, Halt> {
+        let leads = self.keep_step().await?;
+        let scope = self.scope(context);
+        let is_once = task.runs_once(context, &scope);
+        if is_once && !leads {
+            return Ok(false);
+        }
+        self.acts_for_all = is_once && self.run.seat.is_some_and(|seat| !seat.cast().is_free);
+        let title = task.title(&scope);
+        let end = match &task.body {
+            _ if !task.faults.is_empty() => self.meet_faults(task, context, &title),
+            Body::Call(call) => self.run_call(task, call, context, &title).boxed().await,
+            Body::Include(include) => {
+                let included = self.include(task, include, [around, context], &title);
+                included.boxed().await
+            }
+            Body::Meta(action) => self.meta(*action, context).boxed().await,
+            Body::Chore(chore) => self.chore(chore, context, &title),
+            Body::Block { .. } | Body::Role { .. } => Ok(false),
+        };
+        let end = match end {
+            Err(Halt::Unknown(reason)) => {
+                self.is_blind |= matches!(task.body, Body::Include(_));
+                self.count(|recap| recap.unknown += 1);
+                self.run.step.task(title, Outcome::Unknown(reason));
+                Ok(true)
+            }
+            Err(mut halt) => {
+                // An included task's failure has its name already.
+                if (halt.failure_mut()).is_some_and(|f| f.task.is_none() && !f.stopped) {
+                    self.note_failure(&halt, context);
+                    self.describe_failure(task, &title, &mut halt);
+                }
+                Err(halt)
+            }
+            ran => ran,
+        };
+        self.acts_for_all = false;
+        self.tasks_run += usize::from(!matches!(end, Ok(false)));
+        end
+    }
+
+    fn describe_failure(&mut self, task: &Task, title: &str, halt: &mut Halt) {
+        let Some(failure) = halt.failure_mut() else {
+            return;
+        };
+        *failure = failure.clone().in_task(title).at(&task.location);
+        let result = self.failed_result.take();
+        if self.rescuers > 0 {
+            self.acts_for_all = false;
+            let plain = json!({"failed": true, "changed": false, "msg": failure.message});
+            self.set("ansible_failed_result", result.map_or(plain, Into::into));
+            self.set("ansible_failed_task", task.description());
+        }
+    }
+
+    pub fn skip(&self, title: &str) {
+        self.count(|recap| recap.skipped += 1);
+        self.run.step.task(title, Outcome::Skipped);
+    }
+
+    /// A task that cannot be run does no harm as long as it is not to be run.
+    fn meet_faults(&mut self, task: &Task, context: &Context, title: &str) -> Result<bool, Halt> {
+        for turn in self.turns(task, context)? {
+            let scope = self.scope(context).with(&turn.layer);
+            if all_hold(&context.when, &scope).map_err(|error| self.halt(error))? {
+                return Err(verdict_on(&task.faults));
+            }
+        }
+        if let Some(name) = &task.register {
+            self.set(name, task.skipped_result());
+        }
+        self.skip(title);
+        Ok(false)
+    }
+
+    /// `once` names a role that is not run again after it has done something.
+    async fn run_once_in_play(
+        &mut self,
+        once: &Option<String>,
+        body: &Tasks,
+        context: &Context,
+    ) -> Result<bool, Halt> {
+        if once.as_ref().is_some_and(|k| self.roles_done.contains(k)) {
+            return Ok(false);
+        }
+        let before = self.tasks_run;
+        match self.run_tasks(0, body, context).await {
+            Ok(()) | Err(Halt::Ended(Ending::Role)) => {}
+            Err(halt) => return Err(halt),
+        }
+        if self.tasks_run > before {
+            self.roles_done.extend(once.clone());
+        }
+        Ok(true)
+    }
+
+    /// Hosts meet at both ends of each part, so that a failure that is everyone's finds them all
+    /// inside the same block.
     async fn run_block(
         &mut self,
         [body, rescue, always]: [&Tasks; 3],
         context: &Context,
     ) -> Result<(), Halt> {
+        if rescue.is_empty() && always.is_empty() {
+            return self.run_tasks(0, body, context).await;
+        }
+        self.keep_step().await?;
         self.frames.push(Frame {
             tasks: always.clone(),
             context: context.clone(),
             next: 0,
         });
-        let mut end = self.run_tasks(body, context).await;
+        self.rescuers += usize::from(!rescue.is_empty());
+        let mut end = self.run_part(0, body, context).await;
+        self.rescuers -= usize::from(!rescue.is_empty());
         if let (Err(Halt::Failed(failure)), false) = (&end, rescue.is_empty()) {
-            let title = failure.task.clone().unwrap_or_default();
-            self.run
-                .step
-                .warn(format!("{title} failed, and is rescued: {failure}"));
-            self.set("ansible_failed_task", json!({"name": title}));
-            self.set(
-                "ansible_failed_result",
-                json!({"failed": true, "msg": failure.message}),
-            );
-            end = self.run_tasks(rescue, context).await;
+            if let Some(title) = &failure.task {
+                let text = format!("{title} failed, and is rescued: {failure}");
+                self.run.step.warn(text);
+            }
+            end = self.run_part(1, rescue, context).await;
         }
         self.frames.pop();
-        if !matches!(end, Err(Halt::Fatal(_))) {
-            self.run_tasks(always, context).await?;
+        if matches!(end, Ok(()) | Err(Halt::Failed(_))) {
+            self.run_part(2, always, context).await?;
         }
         end
+    }
+
+    async fn run_part(&mut self, part: u64, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
+        self.run_tasks(part, tasks, context).await?;
+        self.keep_step_at(&[part, u64::MAX]).await
     }
 
     async fn include(
         &mut self,
         task: &Task,
-        file: &Written,
-        tasks: Option<&Tasks>,
-        context: &Context,
+        include: &Include,
+        [around, context]: [&Context; 2],
+        title: &str,
     ) -> Result<bool, Halt> {
-        // A block takes two frames.
-        if self.frames.len() > 2 * DEEPEST_NESTING {
-            return Err(Halt::Fatal(Failure::new(
-                "tasks include each other without end",
-            )));
+        if self.includes >= DEEPEST_INCLUDE {
+            let failure = Failure::new("tasks include each other without end");
+            return Err(Halt::Fatal(failure));
         }
-        let mut has_run = false;
-        for turn in self.turns(task, context)? {
-            let mut context = context.clone();
-            context.layers.push(turn.layer);
-            let scope = self.scope(&context);
-            match all_hold(&context.when, &scope) {
-                Ok(false) => continue,
-                Ok(true) => context.when.clear(),
+        // As in Ansible, every turn is decided before the first included task runs.
+        let mut chosen = Vec::new();
+        for (index, turn) in (0..).zip(self.turns(task, context)?) {
+            let scope = self.scope(context).with(&turn.layer);
+            let mut inner = include.inner(task, around, &turn.layer);
+            let holds = all_hold(&context.when, &scope);
+            let loaded = match &holds {
+                Ok(false) if !include.is_import => continue,
+                _ => include.load(&scope),
+            };
+            match (holds, &loaded) {
+                (Ok(false), Err(_)) => continue,
+                (Ok(_), _) => {}
                 // Each included task inherits the condition, and so is unknown too.
-                Err(template::Error::Unknown(_)) if tasks.is_some() => {}
-                Err(error) => return Err(self.halt(error)),
+                (Err(template::Error::Unknown(_)), Ok(_)) => inner.when = context.when.clone(),
+                (Err(error), _) => return Err(self.halt(error)),
             }
-            let tasks = tasks
-                .cloned()
-                .map_or_else(|| read_included(file, &context, &scope), Ok)?;
-            self.run_tasks(&tasks, &context).await?;
-            has_run = true;
+            let loaded = loaded.map_err(|fault| fault.into_halt(|error| self.halt(error)))?;
+            chosen.push((index, inner, loaded));
+        }
+        if let Some(name) = &task.register {
+            let result = match chosen.is_empty() {
+                true => task.skipped_result(),
+                false => json!({"changed": false, "failed": false}),
+            };
+            self.set(name, result);
+        }
+        if !include.is_import && self.playing().is_some() {
+            match chosen.len() {
+                0 => self.skip(title),
+                count => self.count(|recap| recap.ok += count),
+            }
+        }
+        self.acts_for_all = false;
+        let has_run = !chosen.is_empty();
+        for (index, mut inner, loaded) in chosen {
+            inner.layers.splice(..0, loaded.variables.iter().cloned());
+            if include.is_public {
+                self.base = (loaded.variables.iter()).fold(self.base.clone(), |s, l| s.with(l));
+            }
+            self.add_handlers(&loaded.handlers, &inner);
+            self.place.push(index);
+            self.includes += 1;
+            let end = self.run_tasks(mark(&loaded.key), &loaded.tasks, &inner);
+            let end = end.await;
+            self.includes -= 1;
+            self.place.pop();
+            end?;
         }
         Ok(has_run)
     }
-}
-
-/// Reads a file whose name depends on the host.
-fn read_included(file: &Written, context: &Context, scope: &Scope) -> Result<Tasks, Halt> {
-    let failed = |problem: Problem| Halt::Failed(problem.into());
-    let name = text_of(&file.read("file", Type::Path, scope)?.unwrap_or_default());
-    let sources = context
-        .sources
-        .as_ref()
-        .ok_or(failed(Problem::new("there is no role to look in")))?;
-    let found = sources.find("tasks", &name, &file.at).map_err(failed)?;
-    let mut problems = Problems::default();
-    let tasks = Parser::new(sources, &mut problems).file(&found);
-    problems.or(tasks).map_err(|problems| {
-        Halt::Fatal(
-            Failure::new(format!("{found} cannot be run")).with_output(problems.to_string()),
-        )
-    })
 }

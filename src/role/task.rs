@@ -1,17 +1,18 @@
 //! Tasks as they were written: typed, but not yet rendered for a host.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::Tags;
 use super::call::Call;
-use crate::problem::{Location, Problem};
-use crate::resource::{Sources, Type};
-use crate::sh;
-use crate::shell::Script;
-use crate::ssh::User;
-use crate::template::{Error, Layer, Scope, text_of};
+pub use super::context::Context;
+use super::include::Include;
+use super::parse::unknown;
+use crate::problem::{Location, Problem, Problems};
+use crate::resource::Type;
+use crate::template::{Error, Scope, text_of};
 
 pub type Tasks = Arc<[Task]>;
 
@@ -37,6 +38,16 @@ impl Written {
         let read = value.map(|value| kind.read(value)).transpose();
         read.map_err(|fault| self.invalid(format!("`{name}` {fault}")))
     }
+
+    pub fn seconds(&self, name: &str, scope: &Scope) -> Result<Option<Duration>, Error> {
+        let Some(text) = self.read(name, Type::Text, scope)? else {
+            return Ok(None);
+        };
+        let time = text_of(&text).parse().ok();
+        let time = time.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let fault = || self.invalid(format!("`{name}` must be a number of seconds"));
+        time.map(Some).ok_or_else(fault)
+    }
 }
 
 /// Whether every condition holds. Those after the first that does not are not evaluated.
@@ -61,23 +72,85 @@ pub struct Task {
     pub failed_when: Vec<Written>,
     pub until: Vec<Written>,
     pub listen: Vec<String>,
+    /// Why it cannot be run.
+    pub faults: Problems,
+    /// Part of every play, and not written in one.
+    pub is_implied: bool,
 }
 
 #[derive(Clone)]
 pub enum Body {
     Call(Call),
-    /// Also an `import_tasks`, and a whole role.
+    /// Also an import, and a role with its dependencies.
     Block {
         body: Tasks,
         rescue: Tasks,
         always: Tasks,
     },
-    /// `tasks` is missing where the file depends on the host.
-    Include {
-        file: Written,
-        tasks: Option<Tasks>,
+    /// A role's own tasks. Of those with the same `once`, one runs in a play.
+    Role {
+        once: Option<String>,
+        body: Tasks,
     },
+    Include(Arc<Include>),
+    Meta(Meta),
+    Chore(Chore),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Meta {
     FlushHandlers,
+    Noop,
+    EndRole,
+    EndHost,
+    EndBatch,
+    EndPlay,
+    ClearFacts,
+    ClearHostErrors,
+    ResetConnection,
+}
+
+const METAS: [(&str, Meta); 9] = [
+    ("flush_handlers", Meta::FlushHandlers),
+    ("noop", Meta::Noop),
+    ("end_role", Meta::EndRole),
+    ("end_host", Meta::EndHost),
+    ("end_batch", Meta::EndBatch),
+    ("end_play", Meta::EndPlay),
+    ("clear_facts", Meta::ClearFacts),
+    ("clear_host_errors", Meta::ClearHostErrors),
+    ("reset_connection", Meta::ResetConnection),
+];
+
+impl Meta {
+    pub fn named(name: &str, at: &Location) -> Result<Self, Problem> {
+        let found = METAS.iter().find(|(known, _)| *known == name);
+        found.map(|(_, meta)| *meta).ok_or_else(|| {
+            let (message, names) = (
+                format!("`meta: {name}` is not supported"),
+                METAS.map(|m| m.0),
+            );
+            unknown(
+                at,
+                message,
+                name,
+                names,
+                &format!("there are {}", names.join(", ")),
+            )
+        })
+    }
+}
+
+/// Work that a play or a role implies.
+#[derive(Clone)]
+pub enum Chore {
+    /// `vars_files`, where their names depend on the host.
+    ReadVars {
+        files: Vec<Written>,
+        is_last_try: bool,
+    },
+    /// The `options` of a role's `argument_specs`.
+    CheckArguments(Value),
 }
 
 impl Body {
@@ -93,11 +166,14 @@ impl Body {
 #[derive(Clone)]
 pub struct Items {
     pub list: Written,
-    /// `with_items` flattens one level and takes a lone value as a list.
-    pub flattens: bool,
+    /// The NAME of `with_NAME`.
+    pub lookup: Option<String>,
     pub variable: String,
     pub index_variable: Option<String>,
     pub label: Option<Written>,
+    pub pause: Option<Written>,
+    pub extended: Option<Written>,
+    pub break_when: Vec<Written>,
 }
 
 impl Task {
@@ -113,6 +189,8 @@ impl Task {
             failed_when: Vec::new(),
             until: Vec::new(),
             listen: Vec::new(),
+            faults: Problems::default(),
+            is_implied: false,
         }
     }
 
@@ -123,10 +201,61 @@ impl Task {
                 scope.render(name, &self.location).unwrap_or(name.clone())
             }
             (Some(name), _) => name.clone(),
-            (None, Body::Call(call)) => call.name.clone(),
-            (None, Body::Include { .. }) => "include_tasks".into(),
-            (None, Body::Block { .. }) => "block".into(),
-            (None, Body::FlushHandlers) => "flush_handlers".into(),
+            (None, _) => self.action().into(),
+        }
+    }
+
+    fn action(&self) -> &str {
+        match &self.body {
+            Body::Call(call) => &call.name,
+            Body::Include(include) => include.action(),
+            Body::Meta(_) => "meta",
+            Body::Chore(_) => "vars_files",
+            Body::Block { .. } | Body::Role { .. } => "task",
+        }
+    }
+
+    /// `ansible_failed_task`.
+    pub fn description(&self) -> Value {
+        let arguments = match &self.body {
+            Body::Call(call) => Some(&call.args),
+            _ => None,
+        };
+        let arguments = arguments.into_iter().flatten();
+        let arguments = arguments.map(|(name, (_, written))| (name.clone(), written.value.clone()));
+        json!({
+            "name": self.name.as_deref().unwrap_or_default(),
+            "action": self.action(),
+            "args": Value::from_iter(arguments),
+            "tags": self.context.tags,
+        })
+    }
+
+    pub fn skipped_result(&self) -> Value {
+        json!({"changed": false, "skipped": true, "skip_reason": "Conditional result was False"})
+    }
+
+    /// Whether it is judged and reported itself, and not only a group of others.
+    pub fn is_leaf(&self) -> bool {
+        !matches!(self.body, Body::Block { .. } | Body::Role { .. }) || !self.faults.is_empty()
+    }
+
+    pub fn is_selected(&self, context: &Context, tags: &Tags) -> bool {
+        match &self.body {
+            Body::Include(include) if include.is_import => true,
+            Body::Meta(_) | Body::Chore(_) if self.is_implied => true,
+            _ => tags.select(&context.tags),
+        }
+    }
+
+    /// Whether the first host runs it for all.
+    pub fn runs_once(&self, context: &Context, scope: &Scope) -> bool {
+        match &self.body {
+            Body::Call(call) if ["pause", "add_host"].contains(&call.name.as_str()) => true,
+            Body::Meta(meta) => matches!(meta, Meta::EndBatch | Meta::EndPlay),
+            Body::Chore(_) => false,
+            Body::Include(include) if include.is_import => false,
+            _ => context.flag("run_once", scope) == Ok(Some(true)),
         }
     }
 
@@ -138,90 +267,9 @@ impl Task {
                 rescue,
                 always,
             } => vec![body, rescue, always],
-            Body::Include { tasks, .. } => tasks.iter().collect(),
+            Body::Role { body, .. } => vec![body],
             _ => Vec::new(),
         }
-    }
-}
-
-/// The keywords that a role, block or import passes down to its tasks.
-#[derive(Clone, Default)]
-pub struct Context {
-    pub sources: Option<Sources>,
-    pub layers: Vec<Layer>,
-    pub when: Vec<Written>,
-    pub environment: Vec<Written>,
-    pub tags: Vec<String>,
-    /// Keywords of which the innermost counts, such as `become`.
-    pub settings: HashMap<&'static str, Written>,
-}
-
-impl Context {
-    pub fn enter(&self, inner: &Context) -> Context {
-        let mut context = self.clone();
-        context.sources = inner.sources.clone().or(context.sources);
-        context.layers.extend_from_slice(&inner.layers);
-        context.when.extend_from_slice(&inner.when);
-        context.environment.extend_from_slice(&inner.environment);
-        context.tags.extend_from_slice(&inner.tags);
-        context.settings.extend(inner.settings.clone());
-        context
-    }
-
-    pub fn scope(&self, outer: &Scope) -> Scope {
-        self.layers
-            .iter()
-            .fold(outer.clone(), |scope, layer| scope.with(layer))
-    }
-
-    pub fn setting(&self, name: &str, kind: Type, scope: &Scope) -> Result<Option<Value>, Error> {
-        self.settings
-            .get(name)
-            .map_or(Ok(None), |value| value.read(name, kind, scope))
-    }
-
-    pub fn flag(&self, name: &str, scope: &Scope) -> Result<Option<bool>, Error> {
-        Ok(self
-            .setting(name, Type::Bool, scope)?
-            .and_then(|value| value.as_bool()))
-    }
-
-    /// A `no_log` that cannot be rendered hides too.
-    pub fn is_hidden(&self, scope: &Scope) -> bool {
-        !matches!(self.flag("no_log", scope), Ok(None | Some(false)))
-    }
-
-    pub fn user(&self, default: &User, scope: &Scope) -> Result<User, Error> {
-        if !self
-            .flag("become", scope)?
-            .unwrap_or(*default != User::Login)
-        {
-            return Ok(User::Login);
-        }
-        Ok(match self.setting("become_user", Type::Text, scope)? {
-            Some(Value::String(name)) if name == "root" => User::Root,
-            Some(Value::String(name)) => User::Named(name),
-            _ if *default == User::Login => User::Root,
-            _ => default.clone(),
-        })
-    }
-
-    pub fn exports(&self, scope: &Scope) -> Result<Script, Error> {
-        let mut script = Script::default();
-        for written in &self.environment {
-            let variables = match scope.resolve(&written.value, &written.at)? {
-                Some(Value::Object(variables)) => variables,
-                None | Some(Value::Null) => continue,
-                Some(_) => return Err(written.invalid("`environment` must be a map".into())),
-            };
-            for (name, value) in variables {
-                if !is_identifier(&name) {
-                    return Err(written.invalid(format!("`{name}` cannot name a variable")));
-                }
-                script.push(sh!("export {}", format!("{name}={}", text_of(&value))));
-            }
-        }
-        Ok(script)
     }
 }
 
@@ -230,15 +278,43 @@ pub fn is_identifier(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
+#[derive(Clone)]
 pub struct Handler {
     /// Identifies it on the host, from one run to the next.
     pub key: String,
+    pub role: Option<String>,
     /// What surrounds the task.
     pub context: Context,
     pub task: Task,
 }
 
 impl Handler {
+    /// With the keywords and variables of what brought it, but not its conditions.
+    pub fn within(&self, around: &Context) -> Self {
+        let mut around = around.clone();
+        around.when.clear();
+        around.settings.remove("notify");
+        Self {
+            context: around.enter(&self.context),
+            ..self.clone()
+        }
+    }
+
+    /// Whether `notified` is `own`, or `ROLE : own`.
+    pub fn is_called(&self, own: &str, notified: &str) -> bool {
+        let role = notified
+            .strip_suffix(own)
+            .and_then(|r| r.strip_suffix(" : "));
+        notified == own
+            || role.zip(self.role.as_deref()).is_some_and(|(named, full)| {
+                named == full || full.rsplit('.').next() == Some(named)
+            })
+    }
+
+    pub fn replaces(&self, earlier: &Handler) -> bool {
+        (&self.key, &self.role) == (&earlier.key, &earlier.role)
+    }
+
     /// The names that notify it.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.task

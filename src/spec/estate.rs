@@ -61,6 +61,25 @@ impl Estate {
         })
     }
 
+    /// The hosts of a cluster file, as its roles see them.
+    pub(super) fn of_cluster(
+        sources: &Sources,
+        inventory: Arc<Inventory>,
+        defaults: &Defaults,
+        config: &Config,
+    ) -> Self {
+        Self {
+            config: config.clone(),
+            sources: Vec::new(),
+            inventory,
+            extra_vars: sources.extra.clone(),
+            templar: sources.templar.clone(),
+            ssh: defaults.settings.clone(),
+            warnings: Vec::new(),
+            defaults: defaults.clone(),
+        }
+    }
+
     /// Those of `-i`, or else of `ansible.cfg`, or else the system's.
     pub fn sources(overrides: &Overrides) -> Vec<PathBuf> {
         let system = Vec::from_iter(Some(PathBuf::from(SYSTEM_INVENTORY)).filter(|p| p.exists()));

@@ -322,5 +322,6 @@ pub const KEYS: &[Key] = &[
     key("roles.before", Texts, "Steps or roles that wait for this role.").example("kubelet"),
     key("roles.after", Texts, "Steps or roles that this role waits for.").example("[kubelet]"),
     key("roles.vars", Map, "Variables for the role.").example("{level: 2}"),
+    key("roles.tags", Texts, "Tags for all its tasks, which `--tags` and `--skip-tags` select by.").example("[security]"),
     key("roles.become", Boolean, "Whether its tasks run as root.").default("false").example("true"),
 ];

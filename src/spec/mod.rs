@@ -81,6 +81,7 @@ pub struct Overrides {
     pub ssh_common_args: Option<String>,
     pub ssh_extra_args: Option<String>,
     pub connect_timeout: Option<std::time::Duration>,
+    pub tags: crate::role::Tags,
     /// Weaker than the cluster file, unlike the rest.
     pub config: Config,
 }
@@ -102,6 +103,8 @@ pub struct Cluster {
     pub image_registry: Option<String>,
     pub inventory: Arc<Inventory>,
     pub templar: Templar,
+    /// For reaching hosts that a role delegates to.
+    pub estate: Estate,
     /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
     pub machines: Vec<Machine>,
     /// The machines and the hosts of user roles, by inventory name.
@@ -243,6 +246,9 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
             .flat_map(|role| &role.hosts)
             .map(String::as_str),
     );
+    let estate = (sources.as_ref().zip(inventory.clone())).map(|(sources, inventory)| {
+        Estate::of_cluster(sources, inventory, &defaults, &overrides.config)
+    });
     let targets = sources
         .map(|sources| connection::targets(&sources, reached, &defaults, reader.folder()))
         .unwrap_or_default();
@@ -268,6 +274,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         image_registry,
         inventory: inventory?,
         templar: templar?,
+        estate: estate?,
         machines,
         targets,
         ssh: defaults.settings,

@@ -19,6 +19,9 @@ pub struct UserRole {
     pub vars: Vars,
     /// `become`.
     pub escalate: bool,
+    /// `become` is written, and so beats `-b`.
+    pub says_become: bool,
+    pub tags: Vec<String>,
     pub location: Location,
 }
 
@@ -39,6 +42,8 @@ pub(super) fn read_all(
             escalate: entry
                 .value("roles.become", values::boolean)
                 .unwrap_or_default(),
+            says_become: entry.node("roles.become").is_some(),
+            tags: entry.values("roles.tags", values::line),
             location: entry.location("roles"),
             role: entry.value("roles.role", role_name)?,
         })

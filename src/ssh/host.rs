@@ -80,6 +80,15 @@ impl Host {
         &self.0.link.target.name
     }
 
+    pub fn is_local(&self) -> bool {
+        self.0.link.is_local
+    }
+
+    /// Whether the two share their connections.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// How many runs, batches, streams and sessions were sent. Connecting is not counted.
     pub fn round_trips(&self) -> u64 {
         self.0.round_trips.load(Ordering::Relaxed)
@@ -87,6 +96,9 @@ impl Host {
 
     /// Logs in now, rather than at the first call that needs it.
     pub async fn connect(&self) -> Result<(), Error> {
+        if self.is_local() {
+            return Ok(());
+        }
         self.0.link.connection().await.map(drop)
     }
 
@@ -106,7 +118,7 @@ impl Host {
         script: &Script,
         input: &[u8],
     ) -> Result<Output, Error> {
-        if input.len() > MOST_INLINE_INPUT {
+        if input.len() > MOST_INLINE_INPUT || self.is_local() {
             let mut stdout = Vec::new();
             let output = self.stream(user, script, input, &mut stdout).await?;
             return Ok(Output { stdout, ..output });
@@ -119,6 +131,12 @@ impl Host {
     pub async fn batch(&self, user: &User, scripts: &[Script]) -> Result<Vec<Output>, Error> {
         if scripts.is_empty() {
             return Ok(Vec::new());
+        } else if self.is_local() {
+            let mut outputs = Vec::new();
+            for script in scripts {
+                outputs.push(Box::pin(self.run(user, script)).await?);
+            }
+            return Ok(outputs);
         }
         let commands: Result<String, Error> = scripts.iter().map(|s| command(s, &[])).collect();
         self.exchange(user, &commands?, scripts.len()).await
@@ -147,6 +165,10 @@ impl Host {
         input: impl AsyncRead + Unpin + Send,
         mut output: impl AsyncWrite + Unpin + Send,
     ) -> Result<Output, Error> {
+        if self.is_local() {
+            let account = (user, self.0.link.target.become_password.as_ref());
+            return Box::pin(super::local::stream(account, script, input, output)).await;
+        }
         let mut shell = self.dedicated(user, script).await?;
         self.prepare_spare(user);
         let writer = shell.pipe.writer.clone();

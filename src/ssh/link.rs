@@ -51,7 +51,17 @@ impl Connector {
 
     /// Touches no network: the first call on the host connects.
     pub fn host(&self, target: Target) -> Host {
+        self.linked(target, false)
+    }
+
+    /// Runs scripts on this machine, under the target's name. It has no sessions and dials nothing.
+    pub fn local(&self, target: Target) -> Host {
+        self.linked(target, true)
+    }
+
+    fn linked(&self, target: Target, is_local: bool) -> Host {
         Host::new(Link {
+            is_local,
             connector: self.clone(),
             target,
             resolved: OnceLock::new(),
@@ -84,6 +94,7 @@ impl Connector {
 pub struct Link {
     connector: Connector,
     pub target: Target,
+    pub is_local: bool,
     resolved: OnceLock<Result<Resolved, Error>>,
     jump: OnceLock<Host>,
     connections: Mutex<Vec<Arc<Connection>>>,
@@ -104,6 +115,10 @@ impl Link {
     }
 
     pub fn resolved(&self) -> Result<&Resolved, Error> {
+        if self.is_local {
+            let message = "this cannot be done with a local connection";
+            return Err(Error::new(ErrorKind::Local, message));
+        }
         let resolved = self
             .resolved
             .get_or_init(|| Ok(resolve(&self.target, self.settings())?));

@@ -10,6 +10,7 @@ mod host;
 mod identity;
 mod known_hosts;
 mod link;
+mod local;
 mod output;
 mod pattern;
 mod pipe;

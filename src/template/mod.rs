@@ -74,21 +74,43 @@ struct Shared {
     groups: minijinja::Value,
     scopes: Mutex<HashMap<String, Vec<Layer>>>,
     /// At most one layer of each rank for a host.
-    stored: Mutex<HashMap<String, Vec<Layer>>>,
+    stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
 }
 
 impl Templar {
     pub fn new(inventory: Arc<Inventory>, extra_vars: Vars) -> Self {
+        Self::sharing(
+            inventory,
+            Layer::lazy(Rank::ExtraVars, extra_vars),
+            Arc::default(),
+        )
+    }
+
+    /// For an inventory that has changed during a run. The two share what is stored.
+    pub fn with_inventory(&self, inventory: Arc<Inventory>) -> Self {
+        Self::sharing(inventory, self.0.extra_vars.clone(), self.0.stored.clone())
+    }
+
+    /// What a play's own keywords see: `-e`, `groups` and `hostvars`.
+    pub fn without_host(&self) -> Scope {
+        Scope::of_host(self.clone(), "", std::slice::from_ref(&self.0.extra_vars))
+    }
+
+    fn sharing(
+        inventory: Arc<Inventory>,
+        extra_vars: Layer,
+        stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
+    ) -> Self {
         let members = |group| minijinja::Value::from_iter(inventory.group(group));
         let groups = minijinja::Value::from_pairs(
             inventory.group_names().map(|group| (group, members(group))),
         );
         Self(Arc::new(Shared {
-            extra_vars: Layer::lazy(Rank::ExtraVars, extra_vars),
+            extra_vars,
             groups,
             inventory,
             scopes: Mutex::default(),
-            stored: Mutex::default(),
+            stored,
         }))
     }
 

@@ -79,6 +79,18 @@ impl Layer {
         Self::new(rank, std::iter::once(entry))
     }
 
+    /// The same variables in one layer for each rank.
+    pub fn condensed<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Vec<Layer> {
+        let mut all: Vec<Layer> = Vec::new();
+        for layer in layers {
+            match all.iter_mut().find(|old| old.rank == layer.rank) {
+                Some(old) => old.absorb(layer),
+                None => all.push(layer.clone()),
+            }
+        }
+        all
+    }
+
     /// Adds the variables of `newer`, replacing those of the same name.
     pub fn absorb(&mut self, newer: &Layer) {
         let entries = newer.entries.iter().map(|(k, v)| (k.clone(), v.clone()));
@@ -122,6 +134,35 @@ impl Scope {
             scope.layers.insert(place, layer.clone());
         }
         scope
+    }
+
+    /// This scope with its host's variables as `templar` has them.
+    pub fn moved_to(&self, templar: &Templar) -> Self {
+        let Some((_, host)) = &self.host else {
+            return self.clone();
+        };
+        let (fresh, mut scope) = (templar.scope(host), self.clone());
+        scope.layers.retain(|layer| layer.rank != Rank::Inventory);
+        scope.host = fresh.host;
+        fresh
+            .layers
+            .iter()
+            .fold(scope, |scope, layer| scope.with(layer))
+    }
+
+    /// Those of `names` that a play, role or task has set, and not the inventory or `-e`.
+    pub fn set_by_tasks<'n>(&self, names: &[&'n str]) -> Vec<&'n str> {
+        let scope = self.current();
+        let is_set = |name: &&str| {
+            let layer = scope.layers.iter().rfind(|l| l.entries.contains_key(*name));
+            layer.is_some_and(|l| !matches!(l.rank, Rank::Inventory | Rank::ExtraVars))
+        };
+        names.iter().copied().filter(is_set).collect()
+    }
+
+    /// For looking at tasks that may never run.
+    pub fn guessing(&self) -> Self {
+        self.planning(true)
     }
 
     /// Adds values that are never evaluated as templates and that beat everything else.

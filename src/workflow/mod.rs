@@ -8,6 +8,7 @@ pub mod etcd_status;
 pub mod kubeconfig;
 pub mod node;
 mod observe;
+pub mod play;
 mod project;
 pub mod reset;
 pub mod restore;

@@ -10,7 +10,7 @@ use crate::lock::Keeper;
 use crate::problem::{Problem, Problems};
 use crate::release::rules::{Minor, OLDEST_KUBERNETES};
 use crate::release::{self, Catalogue, Release};
-use crate::role::{Library, Role};
+use crate::role::{Library, Role, Tags};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
@@ -44,6 +44,7 @@ pub struct Project {
     built_in: BTreeMap<&'static str, Role>,
     /// In the order of `cluster.roles`.
     pub(super) user_roles: Vec<Role>,
+    pub(super) tags: Tags,
     /// By inventory name. Each connects when it is first used.
     hosts: std::sync::OnceLock<BTreeMap<String, ssh::Host>>,
 }
@@ -108,7 +109,7 @@ fn chosen(cluster: &Cluster, bundle: &Bundle, catalogue: &Catalogue) -> Result<R
 }
 
 fn user_library(folder: &Path, overrides: &Overrides) -> Library {
-    Library::folders([&[folder.join("roles")], &*overrides.config.roles_path].concat())
+    super::play::library(&overrides.config).beside(folder)
 }
 
 /// The faults in the bundle and the roles that `file` names, where `file` has faults of its own.
@@ -182,7 +183,7 @@ impl Project {
         let load = |entry: &spec::UserRole| {
             problems.take(
                 theirs
-                    .load(&entry.role)
+                    .load_for(&entry.role, &entry.tags, &overrides.tags)
                     .map_err(|found| placed(found, &entry.location)),
             )
         };
@@ -195,6 +196,7 @@ impl Project {
             unchosen,
             built_in,
             user_roles,
+            tags: overrides.tags.clone(),
             hosts: Default::default(),
         })
     }
@@ -203,6 +205,14 @@ impl Project {
         let mut warnings = self.cluster.warnings.clone();
         warnings.extend(self.supply().err());
         warnings
+    }
+
+    /// What the user's roles cannot do, in tasks that a condition may rule out.
+    pub fn doubts_about_roles(&self) -> Vec<Problem> {
+        let roles = self.user_roles.iter();
+        roles
+            .flat_map(|role| role.inspect(&self.tags).warnings())
+            .collect()
     }
 
     /// Fails if there is nothing to install from.

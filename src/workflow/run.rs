@@ -55,6 +55,8 @@ pub(super) struct Run {
     /// Set in a `certs` command, which changes only certificates: those to renew though not due.
     pub certs: OnceLock<Leaves>,
     pub view: OnceLock<Arc<View>>,
+    /// What the user's roles share.
+    pub fleet: OnceLock<Arc<crate::role::Fleet>>,
     pub token: tokio::sync::OnceCell<Token>,
     /// Asked once for a whole plan.
     pub api_answers: tokio::sync::OnceCell<bool>,
@@ -144,6 +146,7 @@ impl Run {
             surveys: Mutex::default(),
             certs: OnceLock::new(),
             view: OnceLock::new(),
+            fleet: OnceLock::new(),
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
             ready: Mutex::default(),

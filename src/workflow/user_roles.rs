@@ -1,15 +1,19 @@
 //! The user's own roles, placed among the built-in steps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+
+use futures::future::join_all;
 
 use super::apply::{HOST_STEPS, Steps};
 use super::run::{Run, Site};
-use crate::event::Failure;
+use crate::event::{Failure, Mode};
 use crate::graph::{Graph, Step, StepId};
 use crate::problem::{Problem, Problems, closest};
+use crate::role::{Cast, Fleet, Seat};
 use crate::spec::UserRole;
-use crate::{role, ssh};
+use crate::template::Scope;
+use crate::{preflight, role, ssh};
 
 /// In `before` or `after`, this places a role around each node's upgrade, and not in apply.
 const UPGRADE: &str = "upgrade";
@@ -28,7 +32,14 @@ pub async fn around_upgrade(site: &Site, hook: Hook) -> Result<(), Failure> {
             Hook::After => &entry.after,
         };
         if anchors.iter().any(|anchor| anchor == UPGRADE) && entry.hosts.contains(host) {
-            play(site.run.clone(), index, host.clone(), site.step.clone()).await?;
+            let alone = Cast {
+                all: entry.hosts.clone(),
+                batch: vec![host.clone()],
+                ..Cast::default()
+            };
+            for seat in alone.seats(fleet(&site.run)) {
+                Box::pin(play(site.run.clone(), index, seat, site.step.clone())).await?;
+            }
         }
     }
     Ok(())
@@ -51,8 +62,101 @@ fn built_in(name: &str) -> Option<&'static str> {
     HOST_STEPS.into_iter().find(|step| *step == name)
 }
 
-async fn play(run: Arc<Run>, index: usize, host: String, step: Step) -> Result<(), Failure> {
-    let (project, cluster) = (&run.project, &run.project.cluster);
+fn fleet(run: &Run) -> &Arc<Fleet> {
+    run.fleet.get_or_init(|| {
+        let (project, cluster) = (&run.project, &run.project.cluster);
+        let mut estate = cluster.estate.clone();
+        estate.ssh = cluster.ssh.clone();
+        let mut fleet = super::play::fleet(&estate, cluster.folder());
+        fleet.tags = project.tags.clone();
+        for (name, target) in &cluster.targets {
+            if let Ok(host) = project.host(name) {
+                fleet.connections.adopt(target, host);
+            }
+        }
+        Arc::new(fleet)
+    })
+}
+
+fn cast(run: &Run, entry: &UserRole) -> Cast {
+    let selected = entry.hosts.iter().filter(|host| run.selects(host));
+    let hosts: Vec<String> = selected.cloned().collect();
+    Cast {
+        all: hosts.clone(),
+        batch: hosts,
+        ..Cast::default()
+    }
+}
+
+fn scope(run: &Run, entry: &UserRole, host: &str) -> Scope {
+    let scope = fleet(run).templar().scope(host);
+    scope.with_vars(entry.vars.clone())
+}
+
+async fn gather(run: &Run, host: &str) -> Result<(), Failure> {
+    let facts = role::facts::gather(run.project.host(host)?).await?;
+    fleet(run).store_facts(host, &facts);
+    Ok(())
+}
+
+/// Gathers the facts of the roles' hosts, and finds what a role would come to and could not do.
+pub async fn rehearse(run: &Run, is_upgrade: bool, findings: &mut preflight::Findings) {
+    let (project, mode) = (&run.project, run.options.mode);
+    let is_due = |entry: &UserRole| match is_upgrade {
+        true => entry
+            .before
+            .iter()
+            .chain(&entry.after)
+            .any(|anchor| anchor == UPGRADE),
+        false => !is_only_for_upgrades(entry),
+    };
+    let roles = project.cluster.roles.iter().zip(&project.user_roles);
+    let roles: Vec<_> = roles.filter(|(entry, _)| is_due(entry)).collect();
+    let mut hosts: Vec<String> = roles
+        .iter()
+        .flat_map(|(entry, _)| cast(run, entry).all)
+        .collect();
+    hosts.sort_unstable();
+    hosts.dedup();
+    hosts.retain(|host| !run.silent().contains_key(&host.to_lowercase()));
+    let asked: Vec<_> = hosts.iter().map(|host| gather(run, host)).collect();
+    let answers = join_all(asked).await;
+    if !roles
+        .iter()
+        .any(|(_, role)| role.inspect(&project.tags).depends_on_host)
+    {
+        return;
+    }
+    let mut all = role::Findings::default();
+    let companies = Vec::from_iter(
+        roles
+            .iter()
+            .map(|(e, _)| cast(run, e).variables(fleet(run))),
+    );
+    // A host that does not answer fails in a step of its own.
+    for (host, _) in hosts
+        .iter()
+        .zip(answers)
+        .filter(|(_, answer)| answer.is_ok())
+    {
+        let mut left = Vec::new();
+        for ((entry, role), company) in roles.iter().zip(&companies) {
+            if entry.hosts.contains(host) {
+                let own = scope(run, entry, host).with(company);
+                let scope = left.iter().fold(own, |scope, layer| scope.with(layer));
+                let mut found = role.rehearse(&scope, fleet(run), mode);
+                left.append(&mut found.left);
+                all.absorb(found);
+            }
+        }
+    }
+    let warnings = all.warnings().into_iter();
+    (findings.warnings).extend(warnings.map(|warning| (None, warning.to_string())));
+    (findings.faults).extend(all.faults.0.into_iter().map(|fault| (None, fault.into())));
+}
+
+async fn play(run: Arc<Run>, index: usize, seat: Seat, step: Step) -> Result<(), Failure> {
+    let (project, cluster, host) = (&run.project, &run.project.cluster, seat.name());
     let removed = run
         .view
         .get()
@@ -61,24 +165,24 @@ async fn play(run: Arc<Run>, index: usize, host: String, step: Step) -> Result<(
         .roles
         .get(index)
         .zip(project.user_roles.get(index))
-        .filter(|_| run.selects(&host) && !removed)
+        .filter(|_| run.selects(host) && !removed)
     else {
         return Ok(());
     };
-    let connection = project.host(&host)?;
-    let scope = cluster
-        .templar
-        .scope(&host)
-        .with_data(role::facts::gather(connection).await?)
-        .with_vars(entry.vars.clone());
-    let default_user = if entry.escalate {
-        ssh::User::Root
-    } else {
-        ssh::User::Login
+    // Earlier steps may have changed them since preflight.
+    if run.options.mode == Mode::Apply || !seat.fleet().has_facts(host) {
+        gather(&run, host).await?;
+    }
+    let default_user = match &cluster.estate.config.become_user {
+        _ if !entry.escalate => ssh::User::Login,
+        Some(name) if name != "root" => ssh::User::Named(name.clone()),
+        _ => ssh::User::Root,
     };
+    let scope = scope(&run, entry, host);
     role.run(&role::Run {
         default_user,
-        ..role::Run::new(connection, &step, scope, run.options.mode)
+        seat: Some(&seat),
+        ..role::Run::new(project.host(host)?, &step, scope, run.options.mode)
     })
     .await
     .map(drop)
@@ -124,13 +228,26 @@ pub fn add_to(
     let roles = &run.project.cluster.roles;
     check_anchors(roles)?;
     let mut by_host: BTreeMap<&str, Vec<(&UserRole, StepId)>> = BTreeMap::new();
-    for (index, entry) in roles.iter().enumerate() {
+    // Where hosts wait for each other inside a role, all must be able to start it.
+    let mut meetings: HashMap<StepId, StepId> = HashMap::new();
+    for (index, (entry, role)) in roles.iter().zip(&run.project.user_roles).enumerate() {
+        let meeting = role.needs_lockstep().then(|| graph.settle(&entry.role, []));
+        let cast = Cast {
+            is_free: meeting.is_none(),
+            ..cast(run, entry)
+        };
+        let seats = cast.seats(fleet(run)).into_iter();
+        let mut seats: HashMap<_, _> = seats.map(|s| (s.name().to_owned(), s)).collect();
         for host in entry.hosts.iter().filter(|_| !is_only_for_upgrades(entry)) {
-            let (run, name) = (run.clone(), host.clone());
-            let step = graph.add(Some(host), &entry.role, move |step| {
-                play(run, index, name, step)
+            let (run, seat) = (run.clone(), seats.remove(host));
+            let step = graph.add(Some(host), &entry.role, move |step| async move {
+                match seat {
+                    Some(seat) => play(run, index, seat, step).await,
+                    None => Ok(()),
+                }
             });
             graph.needs(step, preflight);
+            meetings.extend(meeting.map(|meeting| (step, meeting)));
             by_host.entry(host).or_default().push((entry, step));
         }
     }
@@ -185,6 +302,12 @@ pub fn add_to(
                     .rfind(same_place)
                     .map(|(_, step)| *step),
             );
+            if let Some(&meeting) = meetings.get(step) {
+                graph.follows(*step, meeting);
+                earlier
+                    .iter()
+                    .for_each(|earlier| graph.follows(meeting, *earlier));
+            }
             earlier
                 .into_iter()
                 .for_each(|earlier| graph.needs(*step, earlier));

@@ -16,7 +16,7 @@ use crate::spec::Machine;
 use crate::survey::Survey;
 use crate::workflow::observe::{self, View};
 use crate::workflow::run::Run;
-use crate::workflow::{node, variables};
+use crate::workflow::{node, user_roles, variables};
 
 pub fn add_survey(graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
     if machine.control_plane || machine.etcd {
@@ -178,6 +178,9 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let difference = versions::difference(&supply.release, &recorded, &seen);
     if !run.removes() && difference.is_none() {
         versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);
+    }
+    if !run.removes() {
+        Box::pin(user_roles::rehearse(&run, false, &mut findings)).await;
     }
     report(findings, &step)?;
     if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {

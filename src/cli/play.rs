@@ -1,0 +1,264 @@
+//! `play`: Ansible's playbooks.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::{Args, ValueHint};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::flags::{Hosts, Login, TagFlags};
+use super::session::Session;
+use super::{Error, Exit, prompt, run};
+use crate::event::{Event, Events, Mode};
+use crate::graph::RunEnd;
+use crate::problem::{Problem, Problems};
+use crate::report::Settings;
+use crate::role::playbook::{Performance, Playbook, Usual};
+use crate::role::{Fleet, Playing};
+use crate::spec::Estate;
+use crate::ssh::Prompt;
+use crate::template::text_of;
+use crate::workflow::play;
+
+#[derive(Debug, Args)]
+#[command(after_help = "\
+The flags are those of ansible-playbook. The hosts need no Python.
+
+Examples:
+  provision play -i hosts.ini site.yml            Run a playbook
+  provision play -i hosts.ini site.yml -CD        See what it would change
+  provision play -i hosts.ini site.yml -t ntp     Run the tasks with one tag")]
+pub struct Play {
+    /// The playbooks, run in order
+    #[arg(required = true, value_name = "PLAYBOOK", value_hint = ValueHint::FilePath)]
+    playbooks: Vec<PathBuf>,
+    #[command(flatten)]
+    hosts: Hosts,
+    /// Run only on the hosts that match
+    #[arg(short, long, value_name = "PATTERN")]
+    limit: Option<String>,
+    #[command(flatten)]
+    tags: TagFlags,
+    /// Only show what would change
+    #[arg(short = 'C', long)]
+    check: bool,
+    /// Show the diff of each file that is changed
+    #[arg(short = 'D', long)]
+    diff: bool,
+    /// How many hosts to work on at once [default: 100]
+    #[arg(short, long, value_name = "N", value_parser = super::flags::forks)]
+    forks: Option<usize>,
+    /// Run handlers even on a host that has failed
+    #[arg(long)]
+    force_handlers: bool,
+    /// List each play's hosts, and run nothing
+    #[arg(long)]
+    list_hosts: bool,
+    /// List each play's tasks, and run nothing
+    #[arg(long)]
+    list_tasks: bool,
+    /// List each play's tags, and run nothing
+    #[arg(long)]
+    list_tags: bool,
+    /// Check the files, with no network
+    #[arg(long)]
+    syntax_check: bool,
+    #[command(flatten)]
+    login: Login,
+    /// Whom `become` makes a task run as
+    #[arg(long, value_name = "USER", help_heading = "Connection")]
+    become_user: Option<String>,
+    #[arg(long, value_parser = ["sudo"], hide = true)]
+    become_method: Option<String>,
+    /// ssh, or local for this machine
+    #[arg(short, long, value_parser = ["ssh", "local", "smart"], hide_possible_values = true)]
+    #[arg(value_name = "KIND", help_heading = "Connection")]
+    connection: Option<String>,
+    /// Ansible's name for -T.
+    #[arg(long, value_parser = super::flags::timeout, hide = true)]
+    timeout: Option<std::time::Duration>,
+    /// There is no cache to flush.
+    #[arg(long = "flush-cache", hide = true)]
+    _flush_cache: bool,
+}
+
+impl Play {
+    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        session.mode = if self.check { Mode::Plan } else { Mode::Apply };
+        let lists = self.list_hosts || self.list_tasks || self.list_tags;
+        let folder = self.playbooks.first().and_then(|file| file.parent());
+        let folder = folder.filter(|folder| !folder.as_os_str().is_empty());
+        let folder = folder.unwrap_or(Path::new("."));
+        let login = (!lists && !self.syntax_check).then_some(&self.login);
+        let mut overrides = session.overrides(&self.hosts, login, None)?;
+        overrides.connect_timeout = overrides.connect_timeout.or(self.timeout);
+        let mut estate = Estate::load(&overrides, Some(folder))?;
+        estate.ssh.prompt = Prompt::new(prompt::hidden);
+        session.warn(&estate.warnings);
+
+        let forks = session.forks(self.forks);
+        let fleet = Arc::new(self.fleet(&estate, folder, forks, session));
+        let books = self.load(&estate, &fleet)?;
+        if let Some(limit) = &self.limit {
+            let selection = estate.inventory.select_leniently(limit)?;
+            session.warn(&selection.unmatched);
+            if selection.hosts.is_empty() {
+                return Err(Problem::new(format!("--limit `{limit}` leaves no host")).into());
+            }
+        }
+        if self.syntax_check {
+            return self.check_syntax(&books, &fleet, session);
+        } else if lists {
+            for book in &books {
+                let listing = book.listing(&fleet, self.limit.as_deref())?;
+                session.print("playbook", &self.listed(&listing), listing.clone())?;
+            }
+            return Ok(Exit::Done);
+        }
+        let performance = Performance::new(books, fleet.clone(), self.limit.clone(), session.mode)?;
+        let warnings = session.unless_interrupted(performance.rehearse(forks));
+        session.warn(&warnings.await??);
+        let settings = Settings {
+            diff: self.diff,
+            ..session.settings()
+        };
+        let stop = &session.interrupts.first;
+        let work = |events: Events| async move {
+            let announce = async {
+                stop.cancelled().await;
+                events.send(Event::Stopping);
+                std::future::pending().await
+            };
+            let is_whole = tokio::select! {
+                end = performance.run(&events) => end?,
+                never = announce => never,
+            };
+            Ok(if is_whole {
+                RunEnd::Done
+            } else {
+                RunEnd::Failed
+            })
+        };
+        let (end, mut report) = run::watch(session, settings, work).await?;
+        report.recap(fleet.recaps());
+        report.finish(None);
+        Ok(match end {
+            RunEnd::Done => Exit::Done,
+            RunEnd::Failed | RunEnd::Stopped => Exit::Failed,
+        })
+    }
+
+    fn fleet(&self, estate: &Estate, folder: &Path, forks: usize, session: &Session) -> Fleet {
+        let (config, mut fleet) = (&estate.config, play::fleet(estate, folder));
+        let is_forced = config.is_on("defaults.force_handlers", "ANSIBLE_FORCE_HANDLERS");
+        fleet.tags = self.tags.selected();
+        fleet.playing = Some(Playing {
+            forks: Semaphore::new(forks.min(Semaphore::MAX_PERMITS)),
+            stop: session.interrupts.first.clone(),
+            force_handlers: self.force_handlers || is_forced == Ok(true),
+        });
+        let sources = estate.sources.iter().map(|path| path.to_string_lossy());
+        let config_file = config.file.as_ref().map(|file| file.to_string_lossy());
+        let variables = [
+            ("ansible_diff_mode", json!(self.diff)),
+            ("ansible_verbosity", json!(session.global.verbose)),
+            ("ansible_forks", json!(forks)),
+            ("ansible_inventory_sources", sources.collect()),
+            ("ansible_config_file", json!(config_file)),
+        ];
+        let limit = self.limit.iter().map(|l| ("ansible_limit", json!(l)));
+        let variables = variables.into_iter().chain(limit);
+        fleet.variables = variables.map(|(k, v)| (k.to_owned(), v)).collect();
+        fleet
+    }
+
+    fn load(&self, estate: &Estate, fleet: &Fleet) -> Result<Vec<Playbook>, Problems> {
+        let config = &estate.config;
+        let setting = |key, variable| config.get(&[key], &[variable]).map(|s| s.text.clone());
+        let gathering = setting("defaults.gathering", "ANSIBLE_GATHERING");
+        let strategy = setting("defaults.strategy", "ANSIBLE_STRATEGY");
+        let usual = Usual {
+            escalate: self.login.escalate || config.escalate,
+            become_user: self.become_user.clone().or(config.become_user.clone()),
+            connection: self.connection.clone(),
+            any_errors_fatal: config
+                .is_on("defaults.any_errors_fatal", "ANSIBLE_ANY_ERRORS_FATAL")?,
+            gathers_no_facts: gathering.as_deref() == Some("explicit"),
+            gathers_once: gathering.as_deref() == Some("smart"),
+            is_free: strategy.is_some_and(|name| name.ends_with("free")),
+        };
+        let (library, scope) = (play::library(config), fleet.scope_without_host());
+        let mut problems = Problems::default();
+        let load = |file: &PathBuf| problems.take(Playbook::load(file, &library, &usual, &scope));
+        let books = self.playbooks.iter().filter_map(load).collect();
+        problems.or(books)
+    }
+
+    fn check_syntax(
+        &self,
+        books: &[Playbook],
+        fleet: &Fleet,
+        session: &Session,
+    ) -> Result<Exit, Error> {
+        let mut problems = Problems::default();
+        for found in books.iter().map(|book| book.inspect(&fleet.tags)) {
+            session.warn(&found.warnings());
+            problems.0.extend(found.faults.0);
+        }
+        problems.or(())?;
+        for file in self.playbooks.iter().map(|file| file.to_string_lossy()) {
+            let text = format!("playbook: {file}");
+            session.print("playbook", &text, json!({"playbook": file}))?;
+        }
+        Ok(Exit::Done)
+    }
+
+    /// In ansible-playbook's form.
+    fn listed(&self, listing: &Value) -> String {
+        let items = |value: &Value, key| -> Vec<Value> {
+            let items = value.get(key).and_then(Value::as_array);
+            items.cloned().unwrap_or_default()
+        };
+        let words = |value: &Value, key| Vec::from_iter(items(value, key).iter().map(text_of));
+        let text = |value: &Value, key| value.get(key).and_then(Value::as_str).map(String::from);
+        let mut lines = vec![format!(
+            "playbook: {}",
+            text(listing, "playbook").unwrap_or_default()
+        )];
+        for (number, play) in (1..).zip(items(listing, "plays")) {
+            let (name, patterns) = (
+                text(&play, "name").unwrap_or_default(),
+                words(&play, "pattern"),
+            );
+            let (all, tags) = (patterns.join(","), words(&play, "tags").join(","));
+            lines.push(format!(
+                "\n  play #{number} ({all}): {name}    TAGS: [{tags}]"
+            ));
+            if self.list_hosts {
+                let hosts = words(&play, "hosts");
+                lines.push(format!("    pattern: ['{}']", patterns.join("', '")));
+                lines.push(format!("    hosts ({}):", hosts.len()));
+                lines.extend(hosts.iter().map(|host| format!("      {host}")));
+            }
+            let tasks = items(&play, "tasks");
+            lines.extend(self.list_tasks.then(|| "    tasks:".to_owned()));
+            for task in tasks.iter().filter(|_| self.list_tasks) {
+                let role = text(task, "role")
+                    .map(|role| role + " : ")
+                    .unwrap_or_default();
+                let (name, tags) = (text(task, "name").unwrap_or_default(), words(task, "tags"));
+                lines.push(format!("      {role}{name}    TAGS: [{}]", tags.join(", ")));
+            }
+            if self.list_tags {
+                let tags: BTreeSet<String> = tasks.iter().flat_map(|t| words(t, "tags")).collect();
+                lines.push(format!(
+                    "      TASK TAGS: [{}]",
+                    Vec::from_iter(tags).join(", ")
+                ));
+            }
+        }
+        lines.join("\n")
+    }
+}
