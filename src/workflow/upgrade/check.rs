@@ -62,7 +62,13 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
 
 pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
-    let (mut view, findings) = members(&run, &step)?;
+    let (mut view, mut findings) = members(&run, &step)?;
+    Box::pin(crate::workflow::user_roles::rehearse(
+        &run,
+        true,
+        &mut findings,
+    ))
+    .await;
     checks::report(findings, &step)?;
 
     let mut found = Findings::default();
