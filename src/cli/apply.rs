@@ -129,6 +129,29 @@ impl Shared {
         if let Some(key) = &source.hosts.private_key {
             words.extend(["--private-key".into(), key.to_string_lossy()]);
         }
+        let (hosts, vault) = (&source.hosts, &source.hosts.vault);
+        let files = [
+            (
+                "--connection-password-file",
+                &login.connection_password_file,
+            ),
+            ("--become-password-file", &login.become_password_file),
+        ];
+        for (flag, file) in files {
+            words.extend(
+                file.iter()
+                    .flat_map(|file| [flag.into(), file.to_string_lossy()]),
+            );
+        }
+        for (flag, values) in [
+            ("--ssh-common-args", hosts.ssh_common_args.as_slice()),
+            ("--ssh-extra-args", hosts.ssh_extra_args.as_slice()),
+            ("--vault-password-file", &vault.vault_password_file),
+            ("--vault-id", &vault.vault_id),
+        ] {
+            words.extend(values.iter().flat_map(|value| [flag.into(), value.into()]));
+        }
+        words.extend(vault.ask_vault_pass.then_some("--ask-vault-pass".into()));
         words.extend(login.ask_pass.then_some("-k".into()));
         words.extend(login.ask_become_pass.then_some("-K".into()));
         // Only a NUL cannot be quoted, and no argument can hold one.

@@ -4,8 +4,10 @@ mod apply;
 mod certs;
 mod etcd;
 mod flags;
+mod init;
 mod inspect;
 mod interrupt;
+mod inventory;
 mod node;
 mod offline;
 mod passwords;
@@ -67,8 +69,10 @@ enum Command {
     Plan(apply::Plan),
     /// Check the files and templates, with no network
     Validate(offline::Validate),
-    /// Write a starter cluster.yaml and inventory
-    Init(offline::Init),
+    /// Write a starter cluster.yaml and inventory, or add hosts to one
+    Init(init::Init),
+    /// Show an inventory's groups, hosts and variables
+    Inventory(inventory::Inventory),
     /// Show the cluster's health and versions
     Status(inspect::Status),
     /// Show the updates that are available
@@ -102,6 +106,7 @@ impl Command {
             Self::Plan(command) => command.run(session).await,
             Self::Validate(command) => command.run(session),
             Self::Init(command) => command.run(session),
+            Self::Inventory(command) => command.run(session),
             Self::Status(command) => command.run(session).await,
             Self::Upgrade(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,

@@ -1,9 +1,8 @@
-//! The commands that need no hosts: `validate`, `init`, `graph`, `schema` and `completions`.
+//! The commands that need no hosts: `validate`, `graph`, `schema` and `completions`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, CommandFactory, ValueEnum, ValueHint};
+use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::Shell;
 use serde_json::json;
 
@@ -11,7 +10,7 @@ use super::flags::Source;
 use super::session::Session;
 use super::{Cli, Error, Exit};
 use crate::report::{Format, counted};
-use crate::spec::{self, starter};
+use crate::spec;
 use crate::workflow::{Project, apply};
 
 #[derive(Debug, Args)]
@@ -52,57 +51,6 @@ fn checked_graph(
     let graph = apply::graph(project, options)?;
     graph.check()?;
     Ok(graph)
-}
-
-#[derive(Debug, Args)]
-#[command(after_help = "\
-With three hosts or more, the first three become the control plane. Existing
-files are never overwritten.
-
-Examples:
-  provision init 10.0.0.11
-  provision init --name prod -u ops --bundle ../bundle 10.0.0.{11..15}")]
-pub struct Init {
-    /// The hosts, as [USER@]ADDRESS[:PORT]
-    #[arg(value_name = "ADDRESS", value_hint = ValueHint::Hostname)]
-    addresses: Vec<String>,
-    /// The folder to write to
-    #[arg(long, value_name = "DIR", default_value = ".", value_hint = ValueHint::DirPath)]
-    out: PathBuf,
-    /// The cluster's name
-    #[arg(long)]
-    name: Option<String>,
-    /// The version of Kubernetes
-    #[arg(long, value_name = "VERSION")]
-    kubernetes: Option<String>,
-    /// The user to log in as
-    #[arg(short, long)]
-    user: Option<String>,
-    /// The bundle's folder, from the new file's folder
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    bundle: Option<PathBuf>,
-}
-
-impl Init {
-    pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
-        let options = starter::Options {
-            name: self.name.clone(),
-            version: self.kubernetes.clone(),
-            user: self.user.clone(),
-            bundle: self.bundle.clone(),
-        };
-        let files = starter::write(&self.out, &self.addresses, &options)?;
-        let shown = |path: &PathBuf| path.strip_prefix(".").unwrap_or(path).display().to_string();
-        let files: Vec<String> = files.iter().map(shown).collect();
-        let file = shown(&self.out.join(super::flags::DEFAULT_FILE));
-        let file = shlex::try_quote(&file).unwrap_or_default();
-        let text = format!(
-            "Wrote {}. Read them over, then:\n  provision plan {file}\n  provision {file}",
-            files.join(" and ")
-        );
-        session.print("written", &text, json!({"files": files}))?;
-        Ok(Exit::Done)
-    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

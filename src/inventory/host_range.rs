@@ -12,10 +12,7 @@ pub(super) fn too_many(here: &Location) -> Problem {
 }
 
 /// The names that `pattern` stands for, and its port.
-pub(super) fn expand(
-    pattern: &str,
-    here: &Location,
-) -> Result<(Vec<String>, Option<u16>), Problem> {
+pub fn expand(pattern: &str, here: &Location) -> Result<(Vec<String>, Option<u16>), Problem> {
     if pattern.is_empty() || pattern.len() > MAX_PATTERN_BYTES {
         let cause = format!("a host name must have 1 to {MAX_PATTERN_BYTES} characters");
         return Err(Problem::at(here, cause));

@@ -1,5 +1,6 @@
 //! Ansible inventories: hosts, groups and variables, with the place each was written.
 
+mod append;
 mod edit;
 mod folder;
 mod host_range;
@@ -7,6 +8,7 @@ mod ini;
 mod listing;
 mod literal;
 mod pattern;
+mod python;
 mod script;
 mod source;
 #[cfg(test)]
@@ -21,8 +23,11 @@ use serde_json::Value;
 
 use crate::problem::{Location, Problem, Problems};
 
-pub use host_range::MAX_HOSTS;
+pub use append::{Addition, append};
+pub use host_range::{MAX_HOSTS, expand as expand_range};
+pub use listing::View;
 pub use pattern::Selection;
+pub use python::{to_json, to_yaml};
 pub use source::Loader;
 
 pub type Vars = serde_json::Map<String, Value>;

@@ -77,6 +77,10 @@ impl Loader {
         let folder = source.parent().filter(|_| !source.is_dir());
         self.add_vars_folder(folder.unwrap_or(source));
         let files = files_below(source, |entry| !self.ignored.has(entry));
+        if files.as_ref().is_ok_and(Vec::is_empty) {
+            let problem = Problem::at(&Location::new(source, 0), "the folder holds no inventory");
+            self.inventory.warnings.push(problem);
+        }
         for file in self.problems.take(files).unwrap_or_default() {
             let read = self.add_file(&file);
             self.problems.take(read);
@@ -177,7 +181,7 @@ fn without_foreign_comments(bytes: Vec<u8>) -> Vec<u8> {
 }
 
 /// Ansible tries YAML and then INI. Choosing by the first line gives the right errors too.
-fn is_yaml(text: &str, file: &Path) -> bool {
+pub(super) fn is_yaml(text: &str, file: &Path) -> bool {
     let mut lines = text.lines().map(str::trim).filter(|l| !ini::is_blank(l));
     let first = lines.next().unwrap_or_default();
     let word = first.split_whitespace().next().unwrap_or_default();

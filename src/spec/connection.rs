@@ -1,20 +1,23 @@
 //! How each host is reached: its own variables, then the defaults.
 
-use std::collections::HashSet;
-use std::net::IpAddr;
+mod parse;
+
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
+use super::groups::{BASTION, ETCD};
 use super::host_vars::{HostVars, Sources};
 use super::reader::Findings;
 use super::ssh_defaults::Defaults;
 use super::values;
 use crate::problem::{Location, Problem};
 use crate::secret::Secret;
-use crate::ssh::{self, HostKeys, Target};
+use crate::ssh::{HostKeys, Target};
+use parse::only;
 
-const BASTION: &str = "bastion";
+pub(super) use parse::{address, become_flags, become_method, become_program, ssh_options, user};
 
 // Each variable's spellings. Where several are set, the last wins.
 const ADDRESS: &[&str] = &["ansible_host", "ansible_ssh_host"];
@@ -32,6 +35,8 @@ const BECOME_PASSWORD: &[&str] = &[
     "ansible_sudo_pass",
 ];
 const BECOME_USER: &[&str] = &["ansible_become_user", "ansible_sudo_user"];
+const BECOME_PROGRAM: &[&str] = &["ansible_become_exe", "ansible_sudo_exe"];
+const BECOME_FLAGS: &[&str] = &["ansible_become_flags", "ansible_sudo_flags"];
 const KEY_CHECKING: &[&str] = &["ansible_host_key_checking", "ansible_ssh_host_key_checking"];
 
 /// Variables whose words are added to ssh's options, in this order.
@@ -39,6 +44,22 @@ const ARGS: [&str; 3] = [
     "ansible_ssh_args",
     "ansible_ssh_common_args",
     "ansible_ssh_extra_args",
+];
+
+/// Variables that matter to Ansible's `ssh`, each with what to do instead.
+const WITHOUT_EFFECT: [(&[&str], &str); 3] = [
+    (
+        &["ansible_ssh_executable"],
+        "provision has its own SSH client: use `ProxyCommand` for a wrapper",
+    ),
+    (
+        &["ansible_private_key", "ansible_ssh_private_key"],
+        "name a key's file in `ansible_private_key_file`",
+    ),
+    (
+        &["ansible_ssh_pkcs11_provider"],
+        "add the key to your agent with `ssh-add -s`",
+    ),
 ];
 
 /// How to reach a host, and whom its variables say to become there.
@@ -104,7 +125,30 @@ pub(super) fn targets<'a>(
             targets.insert(name.to_owned(), target);
         }
     }
+    refuse_repeated_members(sources, &targets);
     targets
+}
+
+/// One machine under two names would count twice towards etcd's quorum.
+fn refuse_repeated_members(sources: &Sources, targets: &IndexMap<String, Target>) {
+    let mut seen = HashMap::new();
+    for name in sources.inventory.group(ETCD) {
+        if let Some(target) = targets.get(name)
+            && let Some(here) = sources.inventory.host_location(name)
+            && let way = (
+                target.address.to_lowercase(),
+                target.port.unwrap_or(22),
+                &target.args,
+            )
+            && let Some(other) = seen.insert(way, name)
+        {
+            let cause = format!(
+                "the etcd hosts `{other}` and `{name}` are one machine, {}",
+                target.address
+            );
+            (sources.findings).error(Problem::at(here, cause).help("list it under one name"));
+        }
+    }
 }
 
 pub(super) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Connection {
@@ -113,6 +157,12 @@ pub(super) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Conne
         Ok(text.ends_with("local"))
     });
     host.parse(&["ansible_become_method"], become_method);
+    for (names, help) in WITHOUT_EFFECT {
+        if let Some(name) = host.spelling(names) {
+            let problem = Problem::at(&host.origin(name), format!("`{name}` has no effect"));
+            host.findings.warn(problem.help(help));
+        }
+    }
     Connection {
         target: target(host, defaults, folder),
         is_local: is_local.unwrap_or_default(),
@@ -122,8 +172,13 @@ pub(super) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Conne
     }
 }
 
-pub(super) fn become_method(text: &str) -> Result<(), Problem> {
-    only(text, &["sudo"])
+fn sudo(host: &HostVars, defaults: &Defaults) -> Vec<String> {
+    let program = host.parse(BECOME_PROGRAM, become_program);
+    let program = program.or(defaults.become_program.clone());
+    let flags = host.parse(BECOME_FLAGS, become_flags);
+    let flags = flags.unwrap_or_else(|| defaults.become_flags.clone());
+    let program = program.or((!flags.is_empty()).then(|| "sudo".into()));
+    program.into_iter().chain(flags).collect()
 }
 
 /// ssh takes the first value of each option, so the order is Ansible's.
@@ -143,7 +198,7 @@ fn arguments(host: &HostVars, defaults: &Defaults) -> Vec<String> {
 }
 
 fn target(host: &HostVars, defaults: &Defaults, folder: &Path) -> Target {
-    let args = arguments(host, defaults);
+    let (args, sudo) = (arguments(host, defaults), sudo(host, defaults));
     let defaults = defaults.target.clone();
     let secret = |names| host.parse(names, |text| Ok(Secret::new(text)));
     let key = host
@@ -176,67 +231,7 @@ fn target(host: &HostVars, defaults: &Defaults, folder: &Path) -> Target {
         become_password: secret(BECOME_PASSWORD).or(defaults.become_password),
         host_keys: host_keys.or(defaults.host_keys),
         args,
+        sudo,
         ..defaults
     }
-}
-
-fn only(text: &str, supported: &[&str]) -> Result<(), Problem> {
-    match supported.contains(&text.trim_start_matches("ansible.builtin.")) {
-        true => Ok(()),
-        false => Err(values::refuse(text, "is not supported")
-            .help("remove it: provision connects with SSH and escalates with sudo")),
-    }
-}
-
-pub(super) fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
-    let unclosed = || Problem::new("a quote is never closed").help("quote as in a shell");
-    // Tried by themselves, so that a bad option is blamed on its own line.
-    let trial = Target {
-        address: "host".into(),
-        user: Some("user".into()),
-        args: shlex::split(text).ok_or_else(unclosed)?,
-        ..Target::default()
-    };
-    let settings = ssh::Settings {
-        config_file: Some("/dev/null".into()),
-        ..ssh::Settings::default()
-    };
-    ssh::config::resolve(&trial, &settings).map(|_| trial.args)
-}
-
-/// An address, a DNS name, or an alias from ssh's configuration.
-pub(super) fn address(text: &str) -> Result<String, Problem> {
-    let bare = text.trim_start_matches('[').trim_end_matches(']');
-    let without_zone = bare.split('%').next().unwrap_or(bare);
-    if without_zone.parse::<IpAddr>().is_ok() && is_plain(&bare.replace([':', '%'], ""), "") {
-        return Ok(bare.into());
-    }
-    match is_plain(text, "+") && !values::is_numeric(text) {
-        true => Ok(text.into()),
-        // What precedes an `@` may hold a password.
-        false => Err(values::refuse(
-            text.rsplit('@').next().unwrap_or(text),
-            match text.contains('@') {
-                true => "has a user in front of it",
-                false => "is not an address or a host name",
-            },
-        )
-        .help(
-            "write the address alone: the port goes in `ansible_port`, the user in `ansible_user`",
-        )),
-    }
-}
-
-pub(super) fn user(text: &str) -> Result<String, Problem> {
-    let is_fit = !text.starts_with('-') && !text.contains('#');
-    values::line(text).and_then(|name| match is_fit {
-        true => Ok(name),
-        false => Err(values::refuse(text, "is not a user name")
-            .help("write the name alone: under [GROUP:vars], a comment needs a line of its own")),
-    })
-}
-
-fn is_plain(text: &str, also: &str) -> bool {
-    let fits = |c: char| c.is_alphanumeric() || "-_.".contains(c) || also.contains(c);
-    !text.is_empty() && !text.starts_with('-') && text.chars().all(fits)
 }

@@ -109,7 +109,8 @@ impl Estate {
     }
 }
 
-pub(super) fn check_hash_behaviour(config: &Config) -> Result<(), Problem> {
+/// Refuses `hash_behaviour = merge`, under which variables would mean something else.
+pub fn check_hash_behaviour(config: &Config) -> Result<(), Problem> {
     match config.get(&["defaults.hash_behaviour"], &["ANSIBLE_HASH_BEHAVIOUR"]) {
         Some(setting) if setting.text != "replace" => Err(setting
             .refuse("can only be `replace`: a map replaces a weaker one of its name")

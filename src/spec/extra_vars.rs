@@ -30,6 +30,8 @@ fn parse(argument: &str) -> Result<Vars, Problem> {
         Document::load(&file)?
     } else if argument.starts_with(['{', '[']) {
         Document::parse(argument, &flag.file)?
+    } else if argument.starts_with(['/', '.']) && !argument.contains('=') {
+        return Err(Problem::at(&flag, "a file's name needs `@` in front").help(FORMS));
     } else {
         // No word is shown: it may be a part of a password.
         return pairs(argument).ok_or_else(|| {
@@ -75,9 +77,40 @@ fn pairs(text: &str) -> Option<Vars> {
         let unquoted = ['"', '\'']
             .into_iter()
             .find_map(|q| value.strip_prefix(q)?.strip_suffix(q));
-        Some((name.to_owned(), unquoted.unwrap_or(value).into()))
+        Some((name.to_owned(), unescaped(unquoted.unwrap_or(value)).into()))
     };
     quote
         .is_none()
         .then(|| words.into_iter().map(pair).collect())?
+}
+
+/// Decodes Python's escapes, as Ansible does. Any other backslash stays.
+fn unescaped(text: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once('\\') {
+        let (decoded, length) = escape(after).unwrap_or(('\\', 0));
+        plain.extend(before.chars().chain([decoded]));
+        rest = after.get(length..).unwrap_or_default();
+    }
+    plain + rest
+}
+
+/// The character that follows a backslash, and the length of its spelling.
+fn escape(text: &str) -> Option<(char, usize)> {
+    let letter = text.chars().next()?;
+    let end = match letter {
+        'x' => 3,
+        'u' => 5,
+        'U' => 9,
+        _ => {
+            let mut known = "\\'\"abfnrtv"
+                .chars()
+                .zip("\\'\"\x07\x08\x0c\n\r\t\x0b".chars());
+            return known
+                .find(|(name, _)| *name == letter)
+                .map(|(_, meant)| (meant, 1));
+        }
+    };
+    let digits = text.get(1..end).filter(|digits| !digits.starts_with('+'))?;
+    Some((char::from_u32(u32::from_str_radix(digits, 16).ok()?)?, end))
 }

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use super::reader::{Findings, Reader, suggest};
 use super::{Overrides, values};
 use crate::inventory::{Inventory, Loader};
-use crate::problem::{Location, Problem, closest};
+use crate::problem::{Location, Problem, Problems, closest};
 
 pub(super) const ETCD: &str = "etcd";
 pub(super) const CONTROL_PLANE: &str = "kube_control_plane";
 pub(super) const NODE: &str = "kube_node";
+pub(super) const BASTION: &str = "bastion";
+pub(super) const OLD_NAMES: [(&str, &str); 2] =
+    [(CONTROL_PLANE, "kube-master"), (NODE, "kube-node")];
 
 /// Each group, and the groups whose hosts it takes in. Later rows build on earlier ones.
 const DERIVED: [(&str, &[&str]); 4] = [
@@ -61,6 +64,18 @@ pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> 
     }
     check(&inventory, &here, reader.findings);
     Some(inventory)
+}
+
+/// Adds what the `inventory` key of a cluster file names, and reads nothing else of the file.
+pub fn add_inventory_of(file: &Path, loader: &mut Loader) -> Result<(), Problems> {
+    let (root, findings) = (super::open(file)?.root, Findings::default());
+    let added = add_named_sources(&Reader::new(&root, &findings), loader);
+    let (mut errors, _) = findings.finish();
+    if added.is_none() && errors.is_empty() {
+        let problem = Problem::at(&root.location, "the file names no inventory");
+        errors.push(problem.help("add `inventory: hosts.ini`, or give one with -i"));
+    }
+    errors.or(())
 }
 
 fn add_named_sources(reader: &Reader, loader: &mut Loader) -> Option<()> {

@@ -15,6 +15,8 @@ pub(super) struct Defaults {
     pub target: Target,
     /// `ssh_args`, `ssh_common_args` and `ssh_extra_args`. A host replaces each by itself.
     pub args: [Vec<String>; 3],
+    pub become_program: Option<String>,
+    pub become_flags: Vec<String>,
     pub settings: ssh::Settings,
 }
 
@@ -67,6 +69,20 @@ impl Defaults {
             &["ANSIBLE_BECOME_METHOD"],
         );
         checked(method, findings, connection::become_method);
+        let program = config.get(
+            &[
+                "privilege_escalation.become_exe",
+                "sudo_become_plugin.executable",
+            ],
+            &["ANSIBLE_BECOME_EXE", "ANSIBLE_SUDO_EXE"],
+        );
+        let flags = config.get(
+            &[
+                "privilege_escalation.become_flags",
+                "sudo_become_plugin.flags",
+            ],
+            &["ANSIBLE_BECOME_FLAGS", "ANSIBLE_SUDO_FLAGS"],
+        );
         let args = |name: &str, given: Option<&String>| {
             let (key, variable) = (format!("ssh_connection.{name}"), name.to_uppercase());
             let setting = config.get(&[&key], &[&format!("ANSIBLE_{variable}")]);
@@ -98,6 +114,8 @@ impl Defaults {
                 args("ssh_common_args", overrides.ssh_common_args.as_ref()),
                 args("ssh_extra_args", overrides.ssh_extra_args.as_ref()),
             ],
+            become_program: checked(program, findings, connection::become_program),
+            become_flags: checked(flags, findings, connection::become_flags).unwrap_or_default(),
             settings,
         }
     }

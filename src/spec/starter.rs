@@ -1,19 +1,25 @@
-//! The first `cluster.yaml` and inventory of a new cluster.
+//! The first `cluster.yaml` and inventory of a new cluster, and more hosts for an existing one.
+
+mod addresses;
+mod cluster_file;
+mod existing;
+mod fresh;
+mod naming;
+mod terraform;
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::{connection, names, values};
+use super::groups::{CONTROL_PLANE, add_inventory_of};
+use super::values;
+use crate::ansible_cfg::Config;
+use crate::inventory::{self, Addition, Inventory, Loader};
 use crate::problem::{Location, Problem, Problems};
-
-const DEFAULT_NAME: &str = "demo";
-const DEFAULT_VERSION: &str = "1.34";
-/// Reserved for documentation, so they are nobody's hosts.
-const PLACEHOLDERS: [&str; 3] = ["192.0.2.11", "192.0.2.12", "192.0.2.13"];
+use crate::yaml::{Document, Node};
+use addresses::Given;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -24,179 +30,236 @@ pub struct Options {
     pub bundle: Option<PathBuf>,
 }
 
-/// Writes `cluster.yaml` and `hosts.ini` for hosts given as `[USER@]ADDRESS[:PORT]`.
-/// If either file exists or anything is wrong, nothing is written.
+/// Where the hosts come from, and where they go.
+#[derive(Clone, Default)]
+pub struct Request {
+    /// Each `[NAME=][USER@]ADDRESS[:PORT]`, or a range.
+    pub addresses: Vec<String>,
+    /// The groups of those hosts, if not the usual ones.
+    pub groups: Vec<String>,
+    /// The name and text of `terraform output -json`.
+    pub terraform: Option<(PathBuf, String)>,
+    /// By default the cluster file's, or else `hosts.ini`.
+    pub inventory: Option<PathBuf>,
+    pub config: Config,
+}
+
+#[derive(Debug, Default)]
+pub struct Written {
+    pub files: Vec<PathBuf>,
+    pub added: Vec<Addition>,
+    pub had_inventory: bool,
+    pub warnings: Vec<Problem>,
+}
+
+/// [`init`] for hosts given by address. Returns the files written.
 pub fn write(
     folder: &Path,
     addresses: &[String],
     options: &Options,
 ) -> Result<Vec<PathBuf>, Problems> {
-    let mut problems = Problems::default();
-    let files = [
-        (
-            folder.join("cluster.yaml"),
-            cluster_file(options, &mut problems),
-        ),
-        (
-            folder.join("hosts.ini"),
-            inventory(addresses, &mut problems),
-        ),
-    ];
-    for (path, _) in files
-        .iter()
-        .filter(|(path, _)| path.symlink_metadata().is_ok())
-    {
-        let problem = Problem::at(&Location::new(path, 0), "already exists");
-        problems.push(problem.help("edit it, or start in another folder"));
+    let request = Request {
+        addresses: addresses.into(),
+        ..Request::default()
+    };
+    init(folder, &request, options).map(|written| written.files)
+}
+
+/// Writes `cluster.yaml` and an inventory where they are missing, and adds the hosts that an
+/// existing inventory lacks. If anything is wrong, nothing is written.
+pub fn init(folder: &Path, request: &Request, options: &Options) -> Result<Written, Problems> {
+    let (mut problems, mut done) = (Problems::default(), Written::default());
+    let mut given = given_hosts(request, &mut done.warnings, &mut problems);
+    let file = folder.join("cluster.yaml");
+    let hosts_file = (request.inventory.clone()).unwrap_or_else(|| folder.join("hosts.ini"));
+    let (mut new_files, mut edit) = (Vec::new(), None);
+    let cluster = (file.symlink_metadata().is_ok())
+        .then(|| Document::load(&file))
+        .transpose();
+    let cluster = cluster
+        .map_err(|_| exists(&file))?
+        .map(|document| document.root);
+    match &cluster {
+        Some(root) => drop(problems.take(follow_cluster(root, options, &mut given))),
+        None => {
+            let text = cluster_file::text(options, &reference(&hosts_file, folder), &mut problems);
+            new_files.push((file.clone(), text));
+        }
+    }
+    let is_named_by_file = cluster.is_some() && request.inventory.is_none();
+    done.had_inventory = is_named_by_file || hosts_file.symlink_metadata().is_ok();
+    if done.had_inventory {
+        let source = if is_named_by_file { &file } else { &hosts_file };
+        let Some(inventory) = problems.take(load(source, is_named_by_file, request)) else {
+            return Err(problems);
+        };
+        let port = cluster
+            .as_ref()
+            .and_then(|root| text_at(root, "ssh.port")?.parse().ok());
+        done.added = existing::additions(&inventory, given, port, &mut problems);
+        if !done.added.is_empty() {
+            let target = existing::file_to_edit(&inventory).unwrap_or(hosts_file);
+            let hosts = [
+                existing::implied_members(&inventory, &done.added),
+                done.added.clone(),
+            ];
+            let key = (target == file).then_some("inventory");
+            edit = problems
+                .take(existing::edited(&target, key, &hosts.concat()))
+                .map(|text| (target, text));
+        } else if request.terraform.is_none() && request.inventory.is_none() && problems.is_empty()
+        {
+            problems
+                .push(exists(source).help("give hosts that it lacks, or start in another folder"));
+        }
+    } else {
+        let (hosts, mut text) = fresh::inventory(given, &mut problems);
+        if hosts_file
+            .extension()
+            .is_some_and(|ending| ending == "yml" || ending == "yaml")
+        {
+            text = inventory::append("all:\n", &hosts_file, None, &hosts)?;
+        }
+        done.added = hosts;
+        new_files.push((hosts_file, text));
     }
     problems.or(())?;
-    let mut written = Vec::new();
-    for (path, text) in files {
-        if let Err(error) = create(folder, &path, &text, &mut written) {
-            for path in written {
-                // The first error is the one to report.
-                let _ = fs::remove_file(path);
-            }
-            return Err(
-                Problem::at(&Location::new(path, 0), format!("cannot write: {error}")).into(),
-            );
+    done.files = save(new_files, edit)?;
+    Ok(done)
+}
+
+fn exists(path: &Path) -> Problem {
+    let problem = Problem::at(&Location::new(path, 0), "already exists");
+    problem.help("edit it, or start in another folder")
+}
+
+fn text_at<'a>(root: &'a Node, path: &str) -> Option<&'a str> {
+    path.split('.').try_fold(root, Node::get)?.as_text()
+}
+
+fn given_hosts(
+    request: &Request,
+    warnings: &mut Vec<Problem>,
+    problems: &mut Problems,
+) -> Vec<Given> {
+    let mut given = addresses::parse_all(&request.addresses, problems);
+    let groups = indexmap::IndexSet::<&String>::from_iter(&request.groups);
+    for group in &groups {
+        let is_plain = group
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        if !is_plain || matches!(group.as_str(), "" | "all" | "ungrouped") {
+            let problem = values::refuse(group, "is not a group to add hosts to");
+            problems.push(problem.help("name one such as kube_node, in letters, digits and `_`"));
         }
+    }
+    for host in &mut given {
+        host.groups.extend(groups.iter().copied().cloned());
+    }
+    if let Some((file, text)) = &request.terraform
+        && let Some((found, left_out)) = problems.take(terraform::read(text, file))
+    {
+        let typed: HashSet<_> = given.iter().flat_map(Given::places).collect();
+        let is_new = |host: &Given| !host.places().any(|place| typed.contains(&place));
+        given.extend(found.into_iter().filter(is_new));
+        warnings.extend(left_out);
+    }
+    given
+}
+
+/// An existing cluster file's settings stay. Another user becomes the new hosts' own.
+fn follow_cluster(root: &Node, options: &Options, given: &mut [Given]) -> Result<(), Problem> {
+    let bundle = options.bundle.as_ref().and_then(|path| path.to_str());
+    let version = options
+        .version
+        .as_deref()
+        .map(|text| text.trim_start_matches('v'));
+    for (key, wanted) in [
+        ("name", options.name.as_deref()),
+        ("kubernetes.version", version),
+        ("artifacts.bundle", bundle),
+    ] {
+        if wanted.is_some() && wanted != text_at(root, key) {
+            let help = format!("change `{key}` in it, or start in another folder");
+            return Err(exists(&root.location.file).help(help));
+        }
+    }
+    let user = options.user.as_deref();
+    if let Some(user) = user.filter(|_| user != text_at(root, "ssh.user")) {
+        if !addresses::is_plain_user(user) {
+            return Err(values::refuse(user, "is not a plain user name")
+                .help("set `ansible_user` in the inventory"));
+        }
+        for host in given {
+            host.user.get_or_insert_with(|| user.into());
+        }
+    }
+    Ok(())
+}
+
+fn load(
+    source: &Path,
+    is_cluster_file: bool,
+    request: &Request,
+) -> Result<Arc<Inventory>, Problems> {
+    let mut loader = Loader::configured(&request.config);
+    match is_cluster_file {
+        true => add_inventory_of(source, &mut loader).map_err(|mut found| {
+            found.0.insert(0, exists(source));
+            found
+        })?,
+        false => loader.add_source(source),
+    }
+    let inventory = loader.finish()?;
+    // A file that merely has the usual name may be for something else.
+    match request.inventory.is_some()
+        || inventory.has_group(existing::spelt(&inventory, CONTROL_PLANE))
+    {
+        true => Ok(Arc::new(inventory)),
+        false => Err(exists(source)
+            .help("to add hosts to an inventory with no control plane, name it with -i")
+            .into()),
+    }
+}
+
+/// How a cluster file in `folder` names `path`.
+fn reference(path: &Path, folder: &Path) -> PathBuf {
+    let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let path = absolute(path);
+    path.strip_prefix(absolute(folder)).unwrap_or(&path).into()
+}
+
+/// Writes all, or takes back what was written.
+fn save(
+    new_files: Vec<(PathBuf, String)>,
+    edit: Option<(PathBuf, String)>,
+) -> Result<Vec<PathBuf>, Problem> {
+    let failed =
+        |path: &Path, error| Problem::at(&Location::new(path, 0), format!("cannot write: {error}"));
+    let mut written = Vec::new();
+    let mut attempt = || {
+        for (path, text) in &new_files {
+            create(path, text, &mut written).map_err(|error| failed(path, error))?;
+        }
+        if let Some((path, text)) = &edit {
+            existing::replace(path, text).map_err(|error| failed(path, error))?;
+            written.push(path.clone());
+        }
+        Ok(())
+    };
+    if let Err(problem) = attempt() {
+        for path in written {
+            // The first error is the one to report.
+            let _ = fs::remove_file(path);
+        }
+        return Err(problem);
     }
     Ok(written)
 }
 
-fn create(folder: &Path, path: &Path, text: &str, written: &mut Vec<PathBuf>) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
+fn create(path: &Path, text: &str, written: &mut Vec<PathBuf>) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
     let mut file = File::create_new(path)?;
     written.push(path.into());
     file.write_all(text.as_bytes())
-}
-
-/// The text as a YAML scalar, quoted unless it is plainly safe.
-fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric() || "./".contains(c))
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_./+".contains(c))
-        && !text.eq_ignore_ascii_case("null");
-    match is_plain {
-        true => text.into(),
-        false => Value::from(text).to_string(),
-    }
-}
-
-fn cluster_file(options: &Options, problems: &mut Problems) -> String {
-    let name = names::cluster_name(options.name.as_deref().unwrap_or(DEFAULT_NAME));
-    let name = scalar(&problems.take(name).unwrap_or_default());
-    let version = values::version(options.version.as_deref().unwrap_or(DEFAULT_VERSION));
-    let version = problems
-        .take(version)
-        .map(|v| v.to_string())
-        .unwrap_or_default();
-    let user = match options
-        .user
-        .as_deref()
-        .and_then(|user| problems.take(connection::user(user)))
-    {
-        Some(user) => format!("user: {}", scalar(&user)),
-        None => "# user: ops  # root, or a user who can use sudo".into(),
-    };
-    let bundle = options
-        .bundle
-        .as_ref()
-        .and_then(|path| problems.take(values::line(&path.to_string_lossy())));
-    let artifacts = match bundle {
-        Some(path) => format!("artifacts:\n  bundle: {}", scalar(&path)),
-        None => "# artifacts:\n#   bundle: ./bundle".into(),
-    };
-    format!(
-        r#"# Check with `provision validate`, then build with `provision cluster.yaml`.
-# `provision schema` describes every key. Paths are relative to this file.
-apiVersion: provision/v1
-name: {name}
-kubernetes:
-  version: "{version}"
-inventory: hosts.ini
-
-# What is not set here comes from ~/.ssh/config and your agent.
-ssh:
-  {user}
-  # key: ~/.ssh/id_ed25519
-  host_keys: strict  # or accept-new, to trust a host's key on first sight
-
-# The folder of Kubernetes' programs and images, which `apply` needs.
-{artifacts}
-
-# Change these if your own networks use 10.233.0.0/17.
-# network:
-#   pods: 10.233.64.0/18
-#   services: 10.233.0.0/18
-"#
-    )
-}
-
-fn inventory(addresses: &[String], problems: &mut Problems) -> String {
-    let (addresses, note) = match addresses {
-        [] => (
-            PLACEHOLDERS.to_vec(),
-            "# Replace these addresses with your hosts'.\n",
-        ),
-        given => (given.iter().map(String::as_str).collect(), ""),
-    };
-    let names: Vec<String> = (1..=addresses.len())
-        .map(|n| format!("node{n}\n"))
-        .collect();
-    let mut seen = HashSet::new();
-    let mut hosts = String::new();
-    for (name, address) in names.iter().zip(addresses) {
-        let Some((place, user)) = problems.take(host_variables(address)) else {
-            continue;
-        };
-        if !seen.insert(place.to_lowercase()) {
-            problems.push(values::refuse(address, "is given twice").help("list each host once"));
-        }
-        hosts += &format!("{} {place}{user}\n", name.trim_end());
-    }
-    let (control_planes, rest) = names
-        .split_at_checked(if names.len() < 3 { 1 } else { 3 })
-        .unwrap_or_default();
-    let workers = if names.len() <= 3 { &names } else { rest };
-    format!(
-        "# An Ansible inventory. A host's name here becomes its node's name.\n\
-         # On a host with several networks, add ip=ADDRESS to choose the cluster's.\n\
-         {note}[all]\n{hosts}\n\
-         # One host, or three to survive a failure. They also run etcd.\n\
-         [kube_control_plane]\n{}\n\
-         # The hosts that run your pods.\n\
-         [kube_node]\n{}",
-        control_planes.concat(),
-        workers.concat(),
-    )
-}
-
-/// The variables that say where the host is, and the one that names the user.
-fn host_variables(text: &str) -> Result<(String, String), Problem> {
-    let parse = || {
-        let (user, rest) = text.rsplit_once('@').unwrap_or(("", text));
-        let (address, port) = values::split_port(rest);
-        let mut place = format!("ansible_host={}", connection::address(address).ok()?);
-        if let Some(port) = port {
-            place += &format!(" ansible_port={}", values::port(port).ok()?);
-        }
-        let is_plain = user
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-_.@".contains(c));
-        match user {
-            "" => Some((place, String::new())),
-            _ => (is_plain && connection::user(user).is_ok())
-                .then(|| (place, format!(" ansible_user={user}"))),
-        }
-    };
-    parse().ok_or_else(|| {
-        // What precedes an `@` may hold a password.
-        let shown = text
-            .rsplit_once('@')
-            .map_or(text.into(), |(_, host)| format!("...@{host}"));
-        values::refuse(&shown, "is not a host").help("write ADDRESS, ADDRESS:PORT or USER@ADDRESS")
-    })
 }

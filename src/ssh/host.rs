@@ -298,12 +298,12 @@ impl Host {
                 None => first = Some((user.clone(), known)),
             }
         }
-        let password = self.0.link.target.become_password.as_ref();
+        let target = &self.0.link.target;
         let started = loop {
             let Some(pipe) = self.0.link.session().await? else {
                 return Ok(None);
             };
-            match sudo::start(pipe, account.as_deref(), needs, password).await {
+            match sudo::start(pipe, account.as_deref(), needs, target).await {
                 Ok(Started::Retry(more)) => needs = more,
                 Ok(Started::Ready(shell)) => break Ok(Some(*shell)),
                 Err(error) => break Err(error),

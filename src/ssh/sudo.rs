@@ -5,8 +5,7 @@ use std::time::Duration;
 use super::output::last_lines;
 use super::pipe::Pipe;
 use super::shell::{Shell, mark};
-use super::{Error, ErrorKind};
-use crate::secret::Secret;
+use super::{Error, ErrorKind, Target};
 use crate::shell::quote;
 
 /// All that the login shell has to understand; csh and fish do. The rest goes to `sh`.
@@ -32,14 +31,15 @@ pub async fn start(
     pipe: Pipe,
     user: Option<&str>,
     needs: Needs,
-    password: Option<&Secret>,
+    target: &Target,
 ) -> Result<Started, Error> {
+    let password = target.become_password.as_ref();
     let mut shell = Shell::new(pipe)?;
     let prompt = format!("password-{}:", shell.nonce);
     let writer = shell.pipe.writer.clone();
     let _ = writer.exec(COMMAND).await;
     let _ = writer
-        .write(first_line(&shell.nonce, user, needs, &prompt))
+        .write(first_line(&shell.nonce, user, needs, &prompt, &target.sudo))
         .await;
 
     // Whatever comes before the first marks is a banner, an rc file's chatter or sudo's complaint.
@@ -91,7 +91,13 @@ pub async fn start(
 }
 
 /// Every branch ends in `exec`, so the login user's shell never reads what is meant for root's.
-fn first_line(nonce: &str, user: Option<&str>, needs: Needs, prompt: &str) -> String {
+fn first_line(
+    nonce: &str,
+    user: Option<&str>,
+    needs: Needs,
+    prompt: &str,
+    program: &[String],
+) -> String {
     // A script's input must not be sent until this `sh` and sudo have stopped reading.
     let clean = format!(
         r#"{}; exec env -i PATH={PATH} LC_ALL=C HOME="$HOME" USER="$USER" LOGNAME="$LOGNAME" /bin/sh"#,
@@ -110,8 +116,12 @@ fn first_line(nonce: &str, user: Option<&str>, needs: Needs, prompt: &str) -> St
     } else {
         "-n".to_owned()
     };
+    let program = match program {
+        [] => "sudo".to_owned(),
+        words => Vec::from_iter(words.iter().map(|word| quote(word))).join(" "),
+    };
     let mut sudo = format!(
-        "exec sudo {asking} -H -u {} -- /bin/sh -c {}",
+        "exec {program} {asking} -H -u {} -- /bin/sh -c {}",
         quote(user),
         quote(&clean)
     );

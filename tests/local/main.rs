@@ -4,6 +4,9 @@
 
 mod cli;
 mod cli_run;
+mod init;
+mod inventory;
+mod inventory_ansible;
 pub mod role_bench;
 mod role_keywords;
 mod role_load;

@@ -1,3 +1,4 @@
+mod estate;
 mod hosts;
 mod keys;
 mod networks;

@@ -7,6 +7,8 @@ use crate::problem::{Location, Problem};
 use crate::ssh::pattern::list_matches;
 
 const DEEPEST_INCLUDE: usize = 16;
+const DECISIVE: &str = "ProxyJump ProxyCommand IdentityFile IdentitiesOnly CertificateFile \
+    UserKnownHostsFile StrictHostKeyChecking HostKeyAlias ConnectTimeout";
 const FLAGS_WITH_VALUE: &str = "BbcDEeFIiJLlmOoPpQRSWw";
 const FLAGS_ALONE: &str = "46AaCfGgKkMNnqsTtVvXxYy";
 
@@ -37,6 +39,22 @@ impl Directive {
             words: split_words(raw).unwrap_or_default(),
             location,
         })
+    }
+
+    /// Unknown options are ignored, but a slip in one of these would take another route or key.
+    fn check_spelling(&self) -> Result<(), Problem> {
+        // Some have an old twin, such as `UserKnownHostsFile2`.
+        let keyword = self.keyword.trim_end_matches('2');
+        let distance = |known: &str| strsim::damerau_levenshtein(keyword, &known.to_lowercase());
+        match DECISIVE
+            .split(' ')
+            .find(|known| (1..=2).contains(&distance(known)))
+        {
+            Some(meant) => Err(self
+                .problem("there is no such option")
+                .help(format!("did you mean `{meant}`?"))),
+            None => Ok(()),
+        }
     }
 
     pub fn value(&self) -> Result<&str, Problem> {
@@ -161,7 +179,11 @@ impl<'a> Options<'a> {
                 attached => attached,
             };
             match flag {
-                'o' => self.directives.extend(Directive::parse(value, None)),
+                'o' => {
+                    let option = Directive::parse(value, None);
+                    option.iter().try_for_each(Directive::check_spelling)?;
+                    self.directives.extend(option);
+                }
                 'J' => self.set("proxyjump", value),
                 'i' => self.set("identityfile", value),
                 'p' => self.set("port", value),

@@ -46,6 +46,7 @@ fn shared_login(listed: &[&Target], member: &Member) -> Target {
         keys: shared(listed, |target| &target.keys),
         password: shared(listed, |target| &target.password),
         become_password: shared(listed, |target| &target.become_password),
+        sudo: shared(listed, |target| &target.sudo),
         known_hosts: shared(listed, |target| &target.known_hosts),
         host_keys: shared(listed, |target| &target.host_keys),
         jump: shared(listed, |target| &target.jump),
