@@ -95,9 +95,7 @@ impl Inventory {
         // To ansible-inventory, -y is --yaml.
         let as_yaml = self.yaml || session.global.yes;
         let value: Value = match &self.host {
-            Some(pattern) => view
-                .host_vars(only_host(pattern, &select(pattern)?)?)
-                .into(),
+            Some(pattern) => view.host(only_host(pattern, &select(pattern)?)?),
             None if as_yaml => view.tree()?,
             None => view.listing(),
         };
@@ -126,9 +124,10 @@ impl Inventory {
             .playbook_dir
             .clone()
             .or(configured.map(|folder| folder.path()));
-        // Ansible merges the working directory's variables into hosts, but does not export them.
-        if folder.is_some() || !export {
-            loader.add_vars_folder(&folder.unwrap_or_default());
+        match folder {
+            Some(folder) => loader.add_vars_folder(&folder),
+            None if export => {}
+            None => loader.add_working_folder(),
         }
         if export || (self.graph && self.vars) {
             loader.read_empty_groups();

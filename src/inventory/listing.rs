@@ -56,7 +56,13 @@ fn entry(hosts: Value, children: Value, vars: Vars) -> Option<Value> {
 
 impl<'a> View<'a> {
     /// `--host`.
-    pub fn host_vars(&self, host: &str) -> Vars {
+    pub fn host(&self, name: &str) -> Value {
+        let mut vars = self.host_vars(name).into();
+        python::untagged(&mut vars);
+        vars
+    }
+
+    fn host_vars(&self, host: &str) -> Vars {
         if self.export {
             return merged(self.inventory.hosts.get(host).map(|host| &host.vars));
         }
@@ -69,7 +75,8 @@ impl<'a> View<'a> {
     }
 
     fn group_vars(&self, name: &str, group: &Group) -> Vars {
-        let files = self.inventory.group_vars.iter();
+        let shown = self.inventory.shown_folders.unwrap_or(usize::MAX);
+        let files = self.inventory.group_vars.iter().take(shown);
         let files = files.filter_map(|folder| folder.get(name));
         let mut vars = merged(std::iter::once(&group.vars).chain(files));
         if group.priority != 1 {

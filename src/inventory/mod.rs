@@ -95,6 +95,8 @@ pub struct Inventory {
     groups: IndexMap<String, Group>,
     /// What each `group_vars` folder says of each group, in the order of the sources.
     group_vars: Vec<IndexMap<String, Layer>>,
+    /// How many of those a listing shows under their groups, if not all.
+    shown_folders: Option<usize>,
     /// From `host_vars`, for the names in [`LOCALHOST`] that are not hosts.
     implicit_vars: IndexMap<String, Layer>,
     warnings: Vec<Problem>,

@@ -14,21 +14,26 @@ fn tagged<'a>(value: &'a Value, key: &str) -> Option<&'a str> {
     value.get(key)?.as_str()
 }
 
-/// Sorted, indented by four, and in ASCII.
+/// Sorted, and indented by four.
 pub fn to_json(mut value: Value) -> String {
     value.sort_all_objects();
     let mut bytes = Vec::new();
     let mut writer = Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
     // Neither a value nor memory can fail to be written.
     let _ = value.serialize(&mut writer);
-    let mut text = String::new();
-    for unit in String::from_utf8_lossy(&bytes).encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte @ ..0x7f) => text.push(byte.into()),
-            _ => text += &format!("\\u{unit:04x}"),
-        }
+    String::from_utf8_lossy(&bytes).into_owned() + "\n"
+}
+
+/// With `!unsafe` texts as plain ones, which is how `--host` shows them.
+pub(super) fn untagged(value: &mut Value) {
+    if let Some(text) = tagged(value, UNSAFE_KEY) {
+        *value = text.into();
     }
-    text + "\n"
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(untagged),
+        Value::Object(map) => map.values_mut().for_each(untagged),
+        _ => {}
+    }
 }
 
 /// Sorted, in block style, with `!vault` values still encrypted.

@@ -61,6 +61,14 @@ impl Loader {
         (self.folders).insert(real, first_spelling.unwrap_or_else(|| folder.into()));
     }
 
+    /// Adds the working directory's variables, last. `ansible-inventory` gives them to hosts, but
+    /// does not show them under their groups.
+    pub fn add_working_folder(&mut self) {
+        let before = self.folders.len();
+        self.add_vars_folder(Path::new(""));
+        self.inventory.shown_folders = Some(before);
+    }
+
     /// Adds a file, a folder of files, an executable, or a list of hosts such as `a,b,`.
     pub fn add_source(&mut self, source: &Path) {
         if let Some(list) = source

@@ -19,6 +19,8 @@ use parse::only;
 
 pub(super) use parse::{address, become_flags, become_method, become_program, ssh_options, user};
 
+const SSH: &[&str] = &["ssh", "smart", "paramiko", "paramiko_ssh"];
+
 // Each variable's spellings. Where several are set, the last wins.
 const ADDRESS: &[&str] = &["ansible_host", "ansible_ssh_host"];
 const PORT: &[&str] = &["ansible_port", "ansible_ssh_port"];
@@ -93,11 +95,8 @@ pub(super) fn targets<'a>(
 ) -> IndexMap<String, Target> {
     let read = |name| {
         let host = sources.host(name)?;
-        let connection = read(&host, defaults, folder);
-        if connection.is_local {
-            host.parse(&["ansible_connection"], |text| only(text, &[]));
-        }
-        Some(connection.target)
+        host.parse(&["ansible_connection"], |text| only(text, SSH));
+        Some(target(&host, defaults, folder))
     };
     let mut bastions = sources.inventory.group(BASTION);
     bastions.sort_unstable();
@@ -151,18 +150,14 @@ fn refuse_repeated_members(sources: &Sources, targets: &IndexMap<String, Target>
     }
 }
 
+/// For a play, which may also run on this machine and leaves privilege to the variables.
 pub(super) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Connection {
     let is_local = host.parse(&["ansible_connection"], |text| {
-        only(text, &["ssh", "smart", "paramiko", "paramiko_ssh", "local"])?;
-        Ok(text.ends_with("local"))
-    });
-    host.parse(&["ansible_become_method"], become_method);
-    for (names, help) in WITHOUT_EFFECT {
-        if let Some(name) = host.spelling(names) {
-            let problem = Problem::at(&host.origin(name), format!("`{name}` has no effect"));
-            host.findings.warn(problem.help(help));
+        match only(text, &["local"]) {
+            Ok(()) => Ok(true),
+            Err(_) => only(text, SSH).map(|()| false),
         }
-    }
+    });
     Connection {
         target: target(host, defaults, folder),
         is_local: is_local.unwrap_or_default(),
@@ -198,6 +193,13 @@ fn arguments(host: &HostVars, defaults: &Defaults) -> Vec<String> {
 }
 
 fn target(host: &HostVars, defaults: &Defaults, folder: &Path) -> Target {
+    host.parse(&["ansible_become_method"], become_method);
+    for (names, help) in WITHOUT_EFFECT {
+        if let Some(name) = host.spelling(names) {
+            let problem = Problem::at(&host.origin(name), format!("`{name}` has no effect"));
+            host.findings.warn(problem.help(help));
+        }
+    }
     let (args, sudo) = (arguments(host, defaults), sudo(host, defaults));
     let defaults = defaults.target.clone();
     let secret = |names| host.parse(names, |text| Ok(Secret::new(text)));

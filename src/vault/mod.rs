@@ -56,7 +56,10 @@ fn keyring() -> MutexGuard<'static, Keyring> {
 }
 
 pub fn add_password(label: &str, password: Vec<u8>) {
-    mask(&String::from_utf8_lossy(&password));
+    // Ansible takes a byte order mark for a part of the password, so it may be or may not.
+    if let Some(bare) = password.strip_prefix("\u{feff}".as_bytes()) {
+        keyring().passwords.push((label.into(), bare.into()));
+    }
     keyring().passwords.push((label.into(), password));
 }
 

@@ -15,6 +15,7 @@ pub const MAX_FILE_BYTES: usize = 8 << 20;
 pub fn read_text(file: &Path) -> Result<String, Problem> {
     let text = decode(&read_bytes(file)?, file)?;
     if !vault::is_encrypted(text.as_bytes()) {
+        refuse_late_header(&text, file)?;
         return Ok(text);
     }
     let plain = vault::decrypt(text.into_bytes(), &Location::new(file, 1))?;
@@ -26,6 +27,17 @@ pub fn read_text(file: &Path) -> Result<String, Problem> {
         _ => vault::mask(&text),
     }
     Ok(text)
+}
+
+fn refuse_late_header(text: &str, file: &Path) -> Result<(), Problem> {
+    let is_filler = |line: &str| matches!(line.trim(), "" | "---") || line.starts_with('#');
+    match text.lines().zip(1..).find(|(line, _)| !is_filler(line)) {
+        Some((line, number)) if vault::is_encrypted(line.as_bytes()) => {
+            let cause = "an encrypted file must start with its Vault header";
+            Err(Problem::at(&Location::new(file, number), cause).help("remove the lines above it"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The file's bytes, if there are at most [`MAX_FILE_BYTES`].

@@ -49,7 +49,7 @@ fn every_source_of_a_password_opens_a_file() {
     let folder = Folder::new(&[
         ("hosts", "a\n"),
         ("host_vars/a.yml", PROD),
-        ("right", "battery staple\r\n"),
+        ("right", "\u{feff}battery staple\r\n"),
         ("wrong", "correct horse\n"),
     ]);
     write_program(&folder, "prints", "echo battery staple");
@@ -84,7 +84,9 @@ fn every_source_of_a_password_opens_a_file() {
             "deployer",
         );
     }
+    folder.write("late.yml", &format!("---\n{PROD}"));
     for (flags, cause) in [
+        ("-e @late.yml", "late.yml:2: an encrypted file must start"),
         ("", "a.yml:1: this is encrypted"),
         ("--vault-id wrong", "no password given opens it"),
         (

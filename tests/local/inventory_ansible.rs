@@ -71,9 +71,10 @@ fn agree(folder: &Folder, lines: &[&str]) {
     assert!(differences.is_empty(), "{differences}");
 }
 
+/// One group at each level has children: among cousins, Ansible's order varies from run to run.
 const HOSTS: &str = "\
 loose\n[all]\nw2 own=line\n[web]\nw[1:3] port=80\n[db]\nd1.example.org:2222\nw3\n2001:db8::1\n[empty]\n\
-[site:children]\nweb\ndb\nempty\n[live:children]\ndb\n[all:vars]\nlevel=all\n\
+[live:children]\ndb\n[site:children]\nweb\ndb\nempty\nlive\n[all:vars]\nlevel=all\n\
 [db:vars]\nansible_group_priority=5\nlevel=db\n[web:vars]\nlevel=web\nfile=inventory\n";
 
 const VALUES: &str = r#"

@@ -203,7 +203,12 @@ pub(super) fn read(text: &str, file: &Path) -> Result<(Vec<Given>, Vec<Problem>)
         return Err(refuse(0, "no output holds the IP addresses of hosts")
             .help("add outputs such as `control_plane_ips` and `worker_ips`"));
     }
-    let hosts = merged(hosts);
+    let mut hosts = merged(hosts);
+    // So that the names do not depend on the order of the outputs.
+    hosts.sort_by_key(|host| {
+        let has = |(group, _): &(&str, &str)| host.groups.iter().any(|own| own == group);
+        ROLES.iter().position(has).unwrap_or(ROLES.len())
+    });
     let taken: IndexSet<IpAddr> = hosts
         .iter()
         .flat_map(|host| &host.addresses)
