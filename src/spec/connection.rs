@@ -168,8 +168,11 @@ pub(super) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Conne
 }
 
 fn sudo(host: &HostVars, defaults: &Defaults) -> Vec<String> {
-    let program = host.parse(BECOME_PROGRAM, become_program);
-    let program = program.or(defaults.become_program.clone());
+    let program = host.parse(BECOME_PROGRAM, |text| {
+        let here = host.origin(host.spelling(BECOME_PROGRAM).unwrap_or_default());
+        Ok(become_program(text, &here, host.findings))
+    });
+    let program = program.unwrap_or(defaults.become_program.clone());
     let flags = host.parse(BECOME_FLAGS, become_flags);
     let flags = flags.unwrap_or_else(|| defaults.become_flags.clone());
     let program = program.or((!flags.is_empty()).then(|| "sudo".into()));

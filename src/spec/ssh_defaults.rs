@@ -114,7 +114,8 @@ impl Defaults {
                 args("ssh_common_args", overrides.ssh_common_args.as_ref()),
                 args("ssh_extra_args", overrides.ssh_extra_args.as_ref()),
             ],
-            become_program: checked(program, findings, connection::become_program),
+            become_program: program
+                .and_then(|set| connection::become_program(&set.text, &set.location, findings)),
             become_flags: checked(flags, findings, connection::become_flags).unwrap_or_default(),
             settings,
         }

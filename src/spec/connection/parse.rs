@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::problem::Problem;
+use crate::problem::{Location, Problem};
+use crate::spec::reader::Findings;
 use crate::spec::values;
 use crate::ssh::{self, Target};
 
@@ -10,12 +11,17 @@ pub fn become_method(text: &str) -> Result<(), Problem> {
     only(text, &["sudo"])
 }
 
-pub fn become_program(text: &str) -> Result<String, Problem> {
-    match text.contains(char::is_whitespace) {
-        true => Err(values::refuse(text, "is not one program")
-            .help("name one that takes sudo's options, such as /usr/local/bin/sudo")),
-        false => Ok(text.into()),
+/// A command line such as `sudo su -` takes none of sudo's options, so sudo itself is tried.
+pub fn become_program(text: &str, here: &Location, findings: &Findings) -> Option<String> {
+    if !text.contains(char::is_whitespace) {
+        return Some(text.into());
     }
+    let problem = Problem::at(
+        here,
+        "`become_exe` is not one program, so plain sudo is used",
+    );
+    findings.warn(problem.help("name one that takes sudo's options, such as /opt/bin/sudo"));
+    None
 }
 
 /// Without those about the prompt, the shell and the home folder, which are set anyway.

@@ -96,7 +96,6 @@ fn mistakes_in_reaching_hosts_are_named() {
             5,
             "did you mean `ProxyCommand`",
         ),
-        ("a ansible_become_exe='sudo su -'", 5, "one program"),
     ] {
         assert_one(
             &load("", lines).expect_err(lines).0,
@@ -106,4 +105,8 @@ fn mistakes_in_reaching_hosts_are_named() {
     }
     let warned = load("", "a ansible_ssh_executable=tsh").unwrap().warnings;
     assert_one(&warned, "hosts.ini:5", "has no effect");
+    let warned = load("", "a ansible_become_exe='sudo su -'")
+        .unwrap()
+        .warnings;
+    assert_one(&warned, "hosts.ini:5", "plain sudo");
 }
