@@ -1,206 +1,84 @@
-//! The cluster-wide manifests under `templates/`: render, compare, apply.
+//! What runs in the cluster: render, try, record, apply, wait, prune. `docs/addons.md` has the rules.
 
 pub mod catalogue;
 mod context;
+mod converge;
+mod diff;
+mod documents;
 pub mod helm;
 pub mod images;
 mod model;
+pub mod needs;
+mod object;
+mod order;
+mod ownership;
+mod patch;
+mod pods;
+mod prune;
+mod ready;
+mod record;
+mod render;
+mod review;
 pub mod rollout;
+mod set;
+mod settle;
+pub mod status;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
-
-use futures::{StreamExt, TryStreamExt, stream};
-use include_dir::{Dir, include_dir};
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-use crate::api::{Api, text};
-use crate::event::{Change, Failure, Mode};
-use crate::problem::{Location, Problem};
-use crate::template::{Scope, to_yaml};
-use crate::{pki, resource};
+use crate::api::Api;
+use crate::event::Failure;
+use crate::problem::Problems;
 
 pub use context::{Context, ControlPlane};
+pub use converge::{Pass, Report};
 pub use model::{Addon, Manifest, Policy, Precious, Source, Start};
+pub use object::{Id, Object};
+pub use ownership::Claims;
+pub use record::{Entry, Record, State};
+pub use render::{Part, Rendered, Upstream};
+pub use review::creation;
 
 /// The addons that every cluster has.
 pub const BUILT_IN: [&str; 3] = ["access", "kube-proxy", "coredns"];
 
-static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates");
+/// Every object's failure, so that one run reports them all.
+#[derive(Clone, Debug, Default)]
+pub struct Faults(pub Vec<Failure>);
 
-/// The hash of what was applied last. It shows that a field has been dropped from the template.
-const REVISION: &str = "provision/revision";
-const READS_AT_ONCE: usize = 3;
-
-pub struct Object {
-    /// Such as `Deployment kube-system/coredns`.
-    pub title: String,
-    pub path: String,
-    body: Value,
-}
-
-impl Object {
-    fn new(mut body: Value) -> Option<Self> {
-        let (version, kind) = (text(&body, "/apiVersion"), text(&body, "/kind"));
-        let (namespace, name) = (
-            text(&body, "/metadata/namespace"),
-            text(&body, "/metadata/name"),
-        );
-        let root = if version.contains('/') { "apis" } else { "api" };
-        let plural = kube::core::ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk(
-            "", version, kind,
-        ))
-        .plural;
-        let (title, path) = match namespace {
-            "" => (
-                format!("{kind} {name}"),
-                format!("/{root}/{version}/{plural}/{name}"),
-            ),
-            _ => (
-                format!("{kind} {namespace}/{name}"),
-                format!("/{root}/{version}/namespaces/{namespace}/{plural}/{name}"),
-            ),
-        };
-        let revision = pki::revision(body.to_string());
-        let metadata = body.get_mut("metadata")?.as_object_mut()?;
-        metadata
-            .entry("annotations")
-            .or_insert(json!({}))
-            .as_object_mut()?
-            .insert(REVISION.into(), revision.into());
-        Some(Self { title, path, body })
+impl Faults {
+    /// The value of `result`, or `None` with its faults noted here.
+    pub fn take<T>(&mut self, result: Result<T, impl Into<Self>>) -> Option<T> {
+        result.map_err(|found| self.0.extend(found.into().0)).ok()
     }
 
-    /// What applying it would change. Sends nothing that is stored.
-    async fn difference(&self, api: &Api) -> Result<Option<Change>, Failure> {
-        let Some(live) = api.get(&self.path).await? else {
-            return Ok(Some(self.creation()));
-        };
-        if contains(&live, &self.body) {
-            return Ok(None);
-        }
-        let (before, after) = (
-            shown(live),
-            shown(api.apply(&self.path, &self.body, true).await?),
-        );
-        let diff = (before != after).then(|| resource::diff(&self.title, &before, &after));
-        Ok(diff.map(|diff| Change {
-            diff: Some(diff),
-            ..Change::new(format!("update {}", self.title))
-        }))
-    }
-
-    pub fn creation(&self) -> Change {
-        Change::new(format!("create {}", self.title))
-    }
-}
-
-/// Whether `live` has every field of `declared`, with the same value.
-fn contains(live: &Value, declared: &Value) -> bool {
-    match (live, declared) {
-        (Value::Object(live), Value::Object(declared)) => declared
-            .iter()
-            .all(|(key, value)| live.get(key).is_some_and(|own| contains(own, value))),
-        (Value::Array(live), Value::Array(declared)) => {
-            live.len() == declared.len()
-                && live
-                    .iter()
-                    .zip(declared)
-                    .all(|(own, value)| contains(own, value))
-        }
-        _ => live == declared,
-    }
-}
-
-/// An object without the fields that the server keeps for itself.
-fn shown(mut object: Value) -> String {
-    if let Some(fields) = object.as_object_mut() {
-        fields.shift_remove("status");
-    }
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|key, _| {
-            ["name", "namespace", "labels", "annotations"].contains(&key.as_str())
-        });
-    }
-    object.sort_all_objects();
-    to_yaml(&object)
-}
-
-/// The objects of `templates/NAME.yaml.j2`.
-pub fn render(name: &str, scope: &Scope) -> Result<Vec<Object>, Problem> {
-    let file = format!("{name}.yaml.j2");
-    let origin = Location::new(format!("templates/{file}"), 1);
-    let source = TEMPLATES
-        .get_file(&file)
-        .and_then(|file| file.contents_utf8());
-    let rendered = scope.render(
-        source.ok_or_else(|| Problem::at(&origin, "no such template"))?,
-        &origin,
-    )?;
-    let object = |document: serde_yaml::Deserializer<'_>| {
-        let body = Value::deserialize(document)
-            .map_err(|error: serde_yaml::Error| Problem::at(&origin, error.to_string()))?;
-        Object::new(body).ok_or_else(|| Problem::at(&origin, "an object has no metadata"))
-    };
-    serde_yaml::Deserializer::from_str(&rendered)
-        .map(object)
-        .collect()
-}
-
-/// Applies, in order, the objects that differ from the cluster's. Returns what differed.
-pub async fn converge(api: &Api, objects: &[Object], mode: Mode) -> Result<Vec<Change>, Failure> {
-    let reads: Vec<_> = objects
-        .iter()
-        .map(|object| object.difference(api))
-        .collect();
-    let differences: Vec<Option<Change>> = stream::iter(reads)
-        .buffered(READS_AT_ONCE)
-        .try_collect()
-        .await?;
-    let differing: BTreeMap<usize, Change> = differences
-        .into_iter()
-        .enumerate()
-        .filter_map(|(index, change)| Some((index, change?)))
-        .collect();
-    if mode == Mode::Apply {
-        for object in differing.keys().filter_map(|index| objects.get(*index)) {
-            let applied = api.apply(&object.path, &object.body, false).await;
-            applied.map_err(|error| Failure::new(format!("{}: {error}", object.title)))?;
+    /// `value`, if nothing was found.
+    pub fn or<T>(self, value: T) -> Result<T, Self> {
+        if self.0.is_empty() {
+            Ok(value)
+        } else {
+            Err(self)
         }
     }
-    Ok(differing.into_values().collect())
 }
 
-/// Deletes, last first, those of `objects` that we applied. A namesake of someone else's stays.
-pub async fn remove(api: &Api, objects: &[Object], mode: Mode) -> Result<Vec<Change>, Failure> {
-    let mut changes = Vec::new();
-    for object in objects.iter().rev() {
-        let live = api.get(&object.path).await?.unwrap_or_default();
-        let annotations = live.pointer("/metadata/annotations");
-        if annotations.is_some_and(|all| all.get(REVISION).is_some()) {
-            if mode == Mode::Apply {
-                api.delete(&object.path).await?;
-            }
-            changes.push(Change::new(format!("delete {}", object.title)));
-        }
+impl From<Failure> for Faults {
+    fn from(failure: Failure) -> Self {
+        Self(vec![failure])
     }
-    Ok(changes)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_declared_fields_are_compared() {
-        let live = json!({"a": 1, "list": [{"b": 2, "defaulted": true}], "status": {}});
-        for (declared, same) in [
-            (json!({"a": 1, "list": [{"b": 2}]}), true),
-            (json!({"a": 2}), false),
-            (json!({"list": []}), false),
-            (json!({"new": 1}), false),
-        ] {
-            assert_eq!(contains(&live, &declared), same, "{declared}");
-        }
+impl From<Problems> for Faults {
+    fn from(problems: Problems) -> Self {
+        Self(problems.0.into_iter().map(Failure::from).collect())
     }
+}
+
+/// Runs `requests` side by side, but only a few of all addons' at once. They must not nest.
+async fn together<F: Future>(api: &Api, requests: Vec<F>) -> Vec<F::Output> {
+    let mut turns = Vec::new();
+    for request in requests {
+        turns.push(api.in_turn(request));
+    }
+    futures::future::join_all(turns).await
 }

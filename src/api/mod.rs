@@ -1,5 +1,6 @@
 //! The Kubernetes API, reached through whichever control plane answers.
 
+mod discovery;
 mod transport;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,9 +8,11 @@ use std::time::Duration;
 
 use futures::{AsyncBufReadExt, TryStreamExt};
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout, timeout_at};
 
+pub use discovery::{Resource, escape};
 pub use transport::{SERVER_NAME, client_config};
 
 use crate::event::Failure;
@@ -17,6 +20,10 @@ use crate::pki::{Authority, Profile};
 use crate::roster::Member;
 use crate::{ssh, wait};
 
+/// The field manager of all that we write.
+pub const MANAGER: &str = "provision";
+/// Each takes a channel of the SSH connection.
+const BULK_REQUESTS_AT_ONCE: usize = 6;
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
 /// How long a request keeps trying other API servers. Outlasts an etcd election and a restart.
 const FAILOVER_LIMIT: Duration = Duration::from_secs(45);
@@ -64,6 +71,8 @@ pub struct Api {
     servers: Vec<(String, kube::Client)>,
     /// The server that answered last.
     current: AtomicUsize,
+    known: discovery::Known,
+    bulk: Semaphore,
 }
 
 fn request(
@@ -82,6 +91,23 @@ fn request(
         code: 400,
         message: format!("{path}: {error}"),
     })
+}
+
+/// Whether a 429 or a 500 is about the request and not the server, and so for the caller to weigh.
+fn is_verdict(path: &str, message: &str) -> bool {
+    let of_the_object = [
+        "typed patch object",
+        "typed live object",
+        "conversion webhook",
+    ];
+    path.ends_with("/eviction")
+        || of_the_object.iter().any(|words| message.contains(words))
+        || (path.contains("fieldManager=") && message.contains("webhook"))
+}
+
+fn strictly(path: &str, dry_run: bool) -> String {
+    let dry_run = if dry_run { "&dryRun=All" } else { "" };
+    format!("{path}?fieldManager={MANAGER}&fieldValidation=Strict{dry_run}")
 }
 
 async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<String, Error> {
@@ -112,6 +138,8 @@ impl Api {
         Ok(Self {
             servers: control_planes.into_iter().map(server).collect(),
             current: AtomicUsize::new(0),
+            known: discovery::Known::default(),
+            bulk: Semaphore::new(BULK_REQUESTS_AT_ONCE),
         })
     }
 
@@ -203,11 +231,10 @@ impl Api {
                             serde_json::from_str(&text).unwrap_or(Value::String(text))
                         ));
                     }
-                    // An eviction's 429 and 500 are verdicts, which its caller weighs.
                     Err(Error::Refused {
                         code: 429 | 500..,
                         message,
-                    }) if !path.ends_with("/eviction") => message,
+                    }) if !is_verdict(path, &message) => message,
                     Err(Error::Unavailable(reason)) => reason,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
@@ -237,15 +264,59 @@ impl Api {
 
     /// Server-side apply. A field that we declare is ours, whoever edited it last.
     pub async fn apply(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value, Error> {
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let path =
-            format!("{path}?fieldManager=provision&force=true&fieldValidation=Strict{dry_run}");
+        let path = strictly(path, dry_run) + "&force=true";
         self.send(
             Method::PATCH,
             &path,
             Some(("application/apply-patch+yaml", object)),
         )
         .await
+    }
+
+    pub async fn create(
+        &self,
+        collection: &str,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, Error> {
+        let body = Some(("application/json", object));
+        self.send(Method::POST, &strictly(collection, dry_run), body)
+            .await
+    }
+
+    pub async fn merge_strictly(
+        &self,
+        path: &str,
+        patch: &Value,
+        dry_run: bool,
+    ) -> Result<Value, Error> {
+        let body = Some(("application/merge-patch+json", patch));
+        self.send(Method::PATCH, &strictly(path, dry_run), body)
+            .await
+    }
+
+    /// Deletes the object with this uid and what it owns, but not a namesake that has taken its place.
+    pub async fn delete_exactly(&self, path: &str, uid: &str) -> Result<(), Error> {
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        match self
+            .send(Method::DELETE, path, Some(("application/json", &options)))
+            .await
+        {
+            Err(error) if error.is(404) || error.is(409) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Asks one server once, for text that is not worth waiting for.
+    pub async fn get_once(&self, path: &str) -> Result<String, Error> {
+        let (_, client) = self.server()?;
+        ask(client, request(Method::GET, path, None)?).await
+    }
+
+    /// Runs one of many requests when there is room for it.
+    pub async fn in_turn<F: Future>(&self, request: F) -> F::Output {
+        let _turn = self.bulk.acquire().await;
+        request.await
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {

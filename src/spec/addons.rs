@@ -45,6 +45,8 @@ const OF_OWN: &[Key] = &[
     key("addons.*.url", Text, "Another project's manifest.").example("https://example.org/v1.2.3/install.yaml"),
     key("addons.*.sha256", Text, "Its checksum. Without it, the first download's is pinned in `cluster.lock`."),
     key("addons.*.namespace", Text, "Where objects that name no namespace go. It is created if it is missing.").example("web"),
+    key("addons.*.before_nodes", Boolean, "Whether it is applied as soon as the API answers, as a pod network must be.")
+        .default("false").example("true"),
     key("addons.*.values", Map, "Variables for the templates, and values for a chart.").example("{replicas: 2}"),
 ];
 
@@ -332,6 +334,10 @@ fn own_addon(own: &Reader) -> Addon {
     sources.extend(listed(own, "addons.*.manifests").iter().filter_map(source));
     Addon {
         sources,
+        start: match own.value("addons.*.before_nodes", values::boolean) {
+            Some(true) => Start::WithApi,
+            _ => Start::WithNodes,
+        },
         namespace: own.value("addons.*.namespace", namespace),
         values: match own.node("addons.*.values").map(Node::to_value) {
             Some(Value::Object(values)) => values,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use super::Options;
+use super::addons::Fleet;
 use super::run::{Reach, Run, Site};
 use super::steps::{checks, control_plane, encryption, etcd, host, join, proxy, services};
 use super::{Project, certs, node, user_roles};
@@ -103,6 +104,9 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
     }
     graph.follows(tokens, publish);
     graph.finally(tokens);
+    let registered = graph.settle("registered", []);
+    graph.follows(rollouts, registered);
+    let proven = graph.join("proven", [rollouts]);
 
     let mut lanes = BTreeMap::new();
     for machine in &cluster.machines {
@@ -173,9 +177,10 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
                 &["api", "balancer", "control-plane", "join"],
                 join::node,
             );
-            lane.graph.follows(rollouts, node);
+            lane.graph.follows(registered, node);
             lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
-            lane.add("verify", Selected, &["proxy"], services::verify);
+            let verified = lane.add("verify", Selected, &["proxy"], services::verify);
+            lane.graph.follows(proven, verified);
         }
         if machine.control_plane || machine.etcd {
             let needs = ["files", "etcd", "control-plane"];
@@ -183,11 +188,19 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
         }
         lanes.insert(machine.inventory_name.as_str(), lane.steps);
     }
+    let mut problems = Problems::default();
+    if let Some(fleet) = problems.take(Fleet::new(cluster, false)) {
+        for ready in fleet.add_early(graph, run, addons, registered) {
+            graph.needs(rollouts, ready);
+        }
+        fleet.add_late(graph, run, proven);
+    }
     encryption::add_to(graph, run, tokens, &lanes);
     if run.removes() {
         let confirmed = run.on_cluster(graph, "confirm", node::confirm);
         graph.needs(confirmed, api);
-        return Ok(());
+        return problems.or(());
     }
-    user_roles::add_to(graph, run, preflight, &lanes)
+    problems.take(user_roles::add_to(graph, run, preflight, &lanes));
+    problems.or(())
 }

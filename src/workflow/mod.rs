@@ -1,5 +1,6 @@
 //! What each command does. A workflow that changes hosts is one function that builds a graph.
 
+mod addons;
 pub mod apply;
 pub mod backup;
 pub mod certs;

@@ -60,6 +60,8 @@ pub(super) struct Run {
     pub token: tokio::sync::OnceCell<Token>,
     /// Asked once for a whole plan.
     pub api_answers: tokio::sync::OnceCell<bool>,
+    /// Each addon's changes, for the table that closes a plan.
+    pub addon_plan: Mutex<BTreeMap<String, Vec<String>>>,
     /// The nodes that this run has seen Ready.
     ready: Mutex<BTreeSet<String>>,
 }
@@ -149,6 +151,7 @@ impl Run {
             fleet: OnceLock::new(),
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
+            addon_plan: Mutex::default(),
             ready: Mutex::default(),
         })
     }

@@ -12,7 +12,8 @@ use super::etcd_status::{EtcdStatus, Members};
 use super::observe::{self, Present, View};
 use super::updates::{self, Updates};
 use super::{Project, certs};
-use crate::addon::rollout;
+use crate::addon::status::AddonStatus;
+use crate::addon::{self, BUILT_IN, State, rollout};
 use crate::api::text;
 use crate::health::Component;
 use crate::pki::{Details, kubeconfig};
@@ -27,6 +28,7 @@ pub struct Status {
     pub version: Option<String>,
     pub api_ready: bool,
     pub hosts: Vec<HostStatus>,
+    pub addons: Vec<AddonStatus>,
     /// What is wrong with the cluster as a whole.
     pub problems: Vec<String>,
     /// What wants attention, but is no fault.
@@ -121,6 +123,40 @@ fn note_node(node: Option<&Value>, status: &mut HostStatus) {
         Some(text(node, "/status/nodeInfo/containerRuntimeVersion").replace("://", " "));
 }
 
+fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status) {
+    let is_installed = |name: &str| {
+        addons
+            .iter()
+            .any(|own| own.name == name && own.state != State::Removed)
+    };
+    for declared in project
+        .cluster
+        .enabled_addons()
+        .filter(|own| !is_installed(&own.name))
+    {
+        status
+            .problems
+            .push(format!("{}: it is not installed", declared.name));
+    }
+    for addon in &addons {
+        let prefix = format!("{}: ", addon.name);
+        let is_told = BUILT_IN.contains(&addon.name.as_str())
+            && status.problems.iter().any(|own| own.starts_with(&prefix));
+        let notes = match addon.is_awaited {
+            _ if is_told => continue,
+            true => &mut status.problems,
+            false => &mut status.warnings,
+        };
+        notes.extend(
+            addon
+                .problems
+                .iter()
+                .map(|problem| format!("{prefix}{problem}")),
+        );
+    }
+    status.addons = addons;
+}
+
 /// The Nodes by name, having noted what is wrong with the API and the cluster's own workloads.
 async fn ask_api(
     project: &Project,
@@ -147,6 +183,10 @@ async fn ask_api(
         status
             .problems
             .extend(state.err().map(|why| format!("{}: {why}", workload.name)));
+    }
+    match Box::pin(AddonStatus::of_all(&view.api)).await {
+        Ok(addons) => note_addons(project, addons, status),
+        Err(failure) => status.problems.push(failure.to_string()),
     }
     let nodes = view
         .api
@@ -315,6 +355,9 @@ impl fmt::Display for Status {
         let problems: Vec<String> = self.problems.iter().cloned().chain(of_hosts).collect();
         if let Some(etcd) = &self.etcd {
             write!(f, "\n\n{}", etcd.summary())?;
+        }
+        if !self.addons.is_empty() {
+            write!(f, "\n\n{}", addon::status::table(&self.addons))?;
         }
         if let Some(updates) = &self.updates {
             write!(f, "\n\n{updates}")?;

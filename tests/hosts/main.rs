@@ -3,6 +3,9 @@
 
 pub mod lab;
 
+mod addons;
+pub mod addons_objects;
+pub mod api_server;
 mod artifact;
 mod certs;
 mod certs_mishaps;

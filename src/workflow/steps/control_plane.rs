@@ -139,7 +139,7 @@ pub async fn api(stage: Stage) -> Result<(), Failure> {
             .waiting("the API", async { ready.await.map_err(none) })
             .await?;
     }
-    services::addon(&stage, "access").await?;
+    super::addon::apply_built_in(&stage, "access").await?;
     Box::pin(published::authorities(stage)).await
 }
 

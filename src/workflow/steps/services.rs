@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::addon::{self, Object, rollout};
+use super::addon::{apply_built_in, is_blind, remove_built_in};
+use crate::addon::rollout;
 use crate::api::{Api, count, text};
 use crate::event::{Change, Failure, Outcome};
 use crate::network::{self, proof};
 use crate::spec::{Plugin, ProxyMode};
 use crate::workflow::run::{Site, Stage};
-use crate::workflow::variables;
 use crate::{node, wait};
 
 /// Every node is Ready by then, so traffic that has not passed in this time is being dropped.
@@ -20,38 +20,15 @@ const PROOF_LIMIT: Duration = Duration::from_secs(60);
 
 /// Whether this is a plan with no API to ask. If so, reports what can be said about `task`.
 pub async fn plan_is_blind(stage: &Stage, task: &str, on_new_cluster: Vec<Change>) -> bool {
-    if !stage.is_plan() {
+    if !is_blind(stage).await {
         return false;
     }
     let outcome = match stage.view.founding {
         true => Outcome::of(on_new_cluster),
-        false => match stage
-            .run
-            .api_answers
-            .get_or_init(|| async { stage.view.api.any_ready().await.is_ok() })
-            .await
-        {
-            true => return false,
-            false => Outcome::Unknown("no API server is ready".to_owned()),
-        },
+        false => Outcome::Unknown("no API server is ready".to_owned()),
     };
     stage.step.task(task, outcome);
     true
-}
-
-pub async fn addon(stage: &Stage, name: &str) -> Result<(), Failure> {
-    let task = format!("apply {name}");
-    let objects = addon::render(name, &variables::for_manifests(stage)?)?;
-    if stage.run.options.limit.is_some() && stage.run.is_limited() {
-        stage.step.task(task, Outcome::Skipped);
-    } else if !plan_is_blind(stage, &task, objects.iter().map(Object::creation).collect()).await {
-        let changes = addon::converge(&stage.view.api, &objects, stage.mode()).await;
-        stage.step.task(
-            &task,
-            Outcome::of(changes.map_err(|failure| failure.in_task(&task))?),
-        );
-    }
-    Ok(())
 }
 
 fn has_proxy(stage: &Stage) -> bool {
@@ -59,19 +36,10 @@ fn has_proxy(stage: &Stage) -> bool {
 }
 
 async fn kube_proxy(stage: &Stage) -> Result<(), Failure> {
-    let task = "remove kube-proxy";
-    if has_proxy(stage) {
-        return addon(stage, "kube-proxy").await;
+    match has_proxy(stage) {
+        true => apply_built_in(stage, "kube-proxy").await,
+        false => remove_built_in(stage, "kube-proxy").await,
     }
-    if stage.run.is_limited() {
-        stage.step.task(task, Outcome::Skipped);
-    } else if !plan_is_blind(stage, task, Vec::new()).await {
-        let objects = addon::render("kube-proxy", &variables::for_manifests(stage)?)?;
-        let changes = addon::remove(&stage.view.api, &objects, stage.mode()).await;
-        let changes = changes.map_err(|failure| failure.in_task(task))?;
-        stage.step.task(task, Outcome::of(changes));
-    }
-    Ok(())
 }
 
 pub async fn addons(stage: Stage) -> Result<(), Failure> {
@@ -82,7 +50,7 @@ pub async fn addons(stage: Stage) -> Result<(), Failure> {
     if stage.view.between_versions {
         return Ok(());
     }
-    futures::try_join!(kube_proxy(&stage), addon(&stage, "coredns")).map(drop)
+    futures::try_join!(kube_proxy(&stage), apply_built_in(&stage, "coredns")).map(drop)
 }
 
 fn window(size: usize) -> Value {

@@ -16,9 +16,11 @@ use std::time::Duration;
 pub(super) use trial::Trial;
 
 use self::route::{Leg, Route};
+use super::addons::Fleet;
 use super::run::{Reach, Run, Site};
 use super::steps::{checks, control_plane, join};
 use super::{Options, Project, user_roles};
+use crate::addon::Start;
 use crate::graph::{Graph, StepId};
 use crate::installed::Part;
 use crate::problem::Problems;
@@ -61,14 +63,14 @@ pub fn graph(
         let survey = checks::add_survey(&mut graph, &looking, machine);
         graph.needs(checked, survey);
     }
-    let project = project.clone();
+    let (project, fleet) = (project.clone(), Fleet::new(&project.cluster, true)?);
     graph.then(move || {
         let mut graph = Graph::new();
         // The route has applied the limit. Staging and the roster still reach every host.
         let run = Run::on_all(&project, options, &mut graph);
         if let Some((route, view)) = route.get().zip(looking.view.get()) {
             run.view.get_or_init(|| view.clone());
-            travel(&mut graph, &run, route);
+            travel(&mut graph, &run, route, &fleet);
         }
         graph
     });
@@ -138,10 +140,15 @@ impl Sequence<'_> {
     }
 }
 
-fn travel(graph: &mut Graph, run: &Arc<Run>, route: &Arc<Route>) {
+fn travel(graph: &mut Graph, run: &Arc<Run>, route: &Arc<Route>, fleet: &Arc<Fleet>) {
     let Some(view) = run.view.get() else { return };
     let last = graph.join("checked", []);
     let mut steps = Sequence { graph, run, last };
+    let own = fleet.clone();
+    steps.on_cluster("addon-trial", |stage| async move {
+        Box::pin(own.check(&stage, Start::WithApi, true)).await?;
+        Box::pin(own.check(&stage, Start::WithNodes, true)).await
+    });
     let own = route.clone();
     steps.together("stage", view.present.keys(), |site| moves::stage(site, own));
     let own = route.clone();
@@ -174,4 +181,8 @@ fn travel(graph: &mut Graph, run: &Arc<Run>, route: &Arc<Route>) {
     }
     let own = route.clone();
     steps.on_cluster("verify", |stage| verify::running(stage, own));
+    let last = steps.last;
+    let early = fleet.add_early(graph, run, last, last);
+    let networked = graph.join("networked", early.into_iter().chain([last]));
+    fleet.add_late(graph, run, networked);
 }

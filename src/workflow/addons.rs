@@ -1,0 +1,391 @@
+//! The addons' steps. All of a group are tried before any is written; then each is applied as soon
+//! as those that it needs are ready; last, those that have left the file are removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::future::join_all;
+use tokio::sync::OnceCell;
+
+use super::run::{Run, Stage};
+use super::steps::addon::{self as step, context, facts};
+use super::steps::services::plan_is_blind;
+use crate::addon::catalogue::Facts;
+use crate::addon::{
+    self, Addon, BUILT_IN, Claims, Faults, Pass, Record, Rendered, Report, Start, Upstream, needs,
+};
+use crate::event::{Change, Failure, Mode, Outcome};
+use crate::graph::{Graph, StepId};
+use crate::problem::Problems;
+use crate::spec::Cluster;
+
+/// The addons of one run.
+pub(super) struct Fleet {
+    /// As the files alone tell them, for their order.
+    outlines: Vec<Addon>,
+    is_upgrade: bool,
+    loaded: OnceCell<Loaded>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    addons: BTreeMap<String, Result<Rendered, Faults>>,
+    claims: Claims,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// Each addon's latest.
+    reports: BTreeMap<String, Report>,
+    /// Those with changes, or that need one with changes.
+    moving: BTreeSet<String>,
+}
+
+/// Renders all that needs no download.
+fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
+    let (facts, mut problems) = (Facts::offline(cluster), Problems::default());
+    let built = cluster
+        .enabled_addons()
+        .map(|declared| declared.addon(&facts));
+    let addons = Vec::from_iter(built.filter_map(|addon| problems.take(addon)));
+    if problems.is_empty() {
+        problems.take(needs::check(&addons));
+    }
+    let mut claims = Claims::default();
+    for addon in &addons {
+        let rendered = Rendered::with(addon.clone(), &facts, &Upstream::new());
+        problems.take(rendered.and_then(|rendered| claims.add(&rendered)));
+    }
+    problems.or(addons)
+}
+
+impl Fleet {
+    pub fn new(cluster: &Cluster, is_upgrade: bool) -> Result<Arc<Self>, Problems> {
+        Ok(Arc::new(Self {
+            outlines: outlines(cluster)?,
+            is_upgrade,
+            loaded: OnceCell::new(),
+            progress: Mutex::default(),
+        }))
+    }
+
+    fn group(&self, start: Start) -> impl Iterator<Item = &Addon> {
+        self.outlines
+            .iter()
+            .filter(move |addon| addon.start == start)
+    }
+
+    /// Adds the addons that nodes need, after `api`. They are waited for once `nodes` has ended.
+    pub fn add_early(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        run: &Arc<Run>,
+        api: StepId,
+        nodes: StepId,
+    ) -> Vec<StepId> {
+        let applied = self.add_group(graph, run, Start::WithApi, "network-check", api);
+        let wait = |(name, earlier): (String, StepId)| {
+            let fleet = self.clone();
+            let ready = run.on_cluster(graph, &format!("addon {name} ready"), |stage| async move {
+                fleet.settle(&stage, &name).await
+            });
+            graph.needs(ready, earlier);
+            graph.follows(ready, nodes);
+            ready
+        };
+        applied.into_iter().map(wait).collect()
+    }
+
+    /// Adds the other addons, and then the removal of those that the file no longer has.
+    pub fn add_late(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, after: StepId) {
+        let applied = self.add_group(graph, run, Start::WithNodes, "addon-check", after);
+        let fleet = self.clone();
+        let last = run.on_cluster(graph, "addon-removal", |stage| async move {
+            let removed = Box::pin(fleet.remove_others(&stage)).await;
+            step::show_table(&stage);
+            removed
+        });
+        graph.needs(last, after);
+        // Also after a failure, which a leftover webhook may be the cause of.
+        applied
+            .into_values()
+            .for_each(|earlier| graph.follows(last, earlier));
+    }
+
+    fn add_group(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        run: &Arc<Run>,
+        start: Start,
+        check: &str,
+        after: StepId,
+    ) -> BTreeMap<String, StepId> {
+        let mut steps = BTreeMap::new();
+        if self.group(start).next().is_none() {
+            return steps;
+        }
+        let fleet = self.clone();
+        let checked = run.on_cluster(graph, check, move |stage| async move {
+            Box::pin(fleet.check(&stage, start, false)).await
+        });
+        graph.needs(checked, after);
+        for addon in self.group(start) {
+            let (fleet, own) = (self.clone(), addon.clone());
+            let applied = run.on_cluster(
+                graph,
+                &format!("addon {}", addon.name),
+                |stage| async move { Box::pin(fleet.apply(&stage, &own)).await },
+            );
+            graph.needs(applied, checked);
+            steps.insert(addon.name.clone(), applied);
+        }
+        for addon in self.group(start) {
+            let needed = addon
+                .needs
+                .iter()
+                .filter_map(|need| steps.get(&addon.name).zip(steps.get(need)));
+            needed.for_each(|(later, earlier)| graph.needs(*later, *earlier));
+        }
+        steps
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Addons belong to no host. A `node` command brings only the pod network up to date.
+    fn is_left_out(&self, stage: &Stage, start: Start) -> bool {
+        let (run, view) = (&stage.run, &stage.view);
+        let is_limited = run.options.limit.is_some() && (run.is_limited() || self.is_upgrade);
+        let has_no_node = !stage.is_plan() && !self.is_upgrade && run.ready_nodes().is_empty();
+        view.between_versions
+            || match start {
+                Start::WithApi => is_limited && !view.founding,
+                Start::WithNodes => is_limited || run.request.is_some() || has_no_node,
+            }
+    }
+
+    async fn loaded(&self, stage: &Stage) -> &Loaded {
+        let load = || async {
+            let (facts, downloads) = (&facts(stage), stage.run.project.downloads());
+            let declared = Vec::from_iter(stage.cluster().enabled_addons());
+            let mut loads = Vec::new();
+            for one in &declared {
+                loads.push(async move {
+                    let addon = one.addon(facts).map_err(Failure::from)?;
+                    Rendered::load(addon, facts, downloads).await
+                });
+            }
+            let mut loaded = Loaded::default();
+            for (one, result) in declared.iter().zip(join_all(loads).await) {
+                let mut result =
+                    result.and_then(|own| Ok(loaded.claims.add(&own).map(|()| own)?));
+                if let Err(faults) = &mut result {
+                    loaded.claims.add_unread(&one.name);
+                    faults
+                        .0
+                        .iter_mut()
+                        .for_each(|fault| *fault = fault.clone().at(&one.location));
+                }
+                loaded.addons.insert(one.name.clone(), result);
+            }
+            loaded
+        };
+        self.loaded.get_or_init(load).await
+    }
+
+    async fn rendered(&self, stage: &Stage, name: &str) -> Result<(&Rendered, &Claims), Faults> {
+        let loaded = self.loaded(stage).await;
+        let found = loaded.addons.get(name);
+        let found = found.ok_or_else(|| Failure::new(format!("there is no addon {name}")))?;
+        Ok((found.as_ref().map_err(Faults::clone)?, &loaded.claims))
+    }
+
+    /// In a plan, the pod network is yet to be applied too.
+    fn is_behind(&self, stage: &Stage, addon: &Addon) -> bool {
+        let moving = &self.progress().moving;
+        let mut early = self.group(Start::WithApi).map(|own| &own.name);
+        addon.needs.iter().any(|need| moving.contains(need))
+            || (stage.is_plan()
+                && addon.start == Start::WithNodes
+                && early.any(|name| moving.contains(name)))
+    }
+
+    async fn try_one(&self, stage: &Stage, addon: &Addon, is_ahead: bool) -> Result<(), Faults> {
+        let is_behind = is_ahead || self.is_behind(stage, addon);
+        let mut report = Report::default();
+        let tried = async {
+            let (rendered, claims) = self.rendered(stage, &addon.name).await?;
+            if step::is_blind(stage).await {
+                return Ok(());
+            }
+            let context = &context(stage, Mode::Plan);
+            Pass {
+                context,
+                claims,
+                is_behind,
+            }
+            .converge(rendered, &mut report)
+            .await
+        };
+        let tried: Result<(), Faults> = Box::pin(tried).await;
+        if !is_ahead {
+            let mut progress = self.progress();
+            if is_behind || tried.is_err() || !report.is_current() {
+                progress.moving.insert(addon.name.clone());
+            }
+            progress.reports.insert(addon.name.clone(), report);
+        }
+        tried
+    }
+
+    /// The server's dry run of a whole group. With `is_ahead`, the cluster is yet to be upgraded.
+    pub async fn check(&self, stage: &Stage, start: Start, is_ahead: bool) -> Result<(), Failure> {
+        // An upgrade that was killed while it moved the only API server must be able to go on.
+        if self.is_left_out(stage, start)
+            || self.group(start).next().is_none()
+            || (is_ahead && stage.view.api.any_ready().await.is_err())
+        {
+            return Ok(());
+        }
+        let group = Vec::from_iter(self.group(start).cloned());
+        let checking = async {
+            let mut faults = Faults::default();
+            let (waves, _) = needs::waves(&group, Addon::name_and_needs);
+            for wave in waves {
+                let tries = Vec::from_iter(
+                    wave.iter()
+                        .map(|addon| self.try_one(stage, addon, is_ahead)),
+                );
+                for tried in join_all(tries).await {
+                    faults.take(tried);
+                }
+            }
+            faults.or(())
+        };
+        step::interruptible(stage, "check the addons", checking).await
+    }
+
+    async fn apply(&self, stage: &Stage, addon: &Addon) -> Result<(), Failure> {
+        let (name, task) = (&addon.name, format!("apply {}", addon.name));
+        if self.is_left_out(stage, addon.start) {
+            stage.step.task(task, Outcome::Skipped);
+            return Ok(());
+        }
+        if stage.run.turns.halted.is_cancelled() {
+            return Err(Failure::stopped("a change failed on a host"));
+        }
+        let rendered = self.rendered(stage, name).await;
+        let (rendered, claims) = rendered.map_err(|faults| step::fail(stage, &task, faults))?;
+        if step::is_blind(stage).await {
+            let releases = rendered.releases().into_iter();
+            let charts = releases
+                .map(|own| Change::new(format!("install release {}/{}", own.namespace, own.name)));
+            step::plan_blindly(
+                stage,
+                name,
+                rendered
+                    .objects()
+                    .map(addon::creation)
+                    .chain(charts)
+                    .collect(),
+            )
+            .await;
+            return Ok(());
+        }
+        let mut report = self.progress().reports.remove(name).unwrap_or_default();
+        let mut applied = Ok(());
+        if !stage.is_plan() && self.progress().moving.contains(name) {
+            let (context, is_behind) = (&context(stage, Mode::Apply), self.is_behind(stage, addon));
+            let pass = Pass {
+                context,
+                claims,
+                is_behind,
+            };
+            report = Report::default();
+            applied = step::interruptible(stage, &task, pass.converge(rendered, &mut report)).await;
+        }
+        step::tell(stage, name, &task, &report, applied)?;
+        self.progress().reports.insert(name.clone(), report);
+        match addon.start {
+            Start::WithApi => Ok(()),
+            Start::WithNodes => self.settle(stage, name).await,
+        }
+    }
+
+    async fn settle(&self, stage: &Stage, name: &str) -> Result<(), Failure> {
+        let Some(report) = self
+            .progress()
+            .reports
+            .remove(name)
+            .filter(|_| !stage.is_plan())
+        else {
+            return Ok(());
+        };
+        let task = format!("wait for {name}");
+        let waiting = async {
+            let (rendered, claims) = self.rendered(stage, name).await?;
+            if rendered.addon.policy.wait {
+                let pass = Pass {
+                    context: &context(stage, Mode::Apply),
+                    claims,
+                    is_behind: false,
+                };
+                pass.settle(rendered, &report).await?;
+                stage
+                    .step
+                    .task(format!("check that {name} is ready"), Outcome::Ok);
+            }
+            Ok(())
+        };
+        step::interruptible(stage, &task, waiting).await
+    }
+
+    async fn remove_others(&self, stage: &Stage) -> Result<(), Failure> {
+        let task = "remove the addons that the file no longer has";
+        if self.is_left_out(stage, Start::WithNodes) || stage.run.turns.halted.is_cancelled() {
+            return Ok(());
+        }
+        if step::is_blind(stage).await {
+            plan_is_blind(stage, task, Vec::new()).await;
+            return Ok(());
+        }
+        let mut records = Record::read_all(&stage.view.api).await?;
+        let is_wanted = |name: &str| {
+            BUILT_IN.contains(&name) || self.outlines.iter().any(|own| own.name == name)
+        };
+        records.retain(|record| !is_wanted(&record.name));
+        let loaded = self.loaded(stage).await;
+        if records.is_empty() {
+            return Ok(());
+        }
+        // One that could not be read may be the new home of what would be deleted.
+        if loaded.addons.values().any(Result::is_err) {
+            return Err(Failure::stopped("an addon could not be read"));
+        }
+        let (waves, tangled) = needs::waves(&records, |record| {
+            (record.name.as_str(), record.needs.as_slice())
+        });
+        let order = Vec::from_iter(tangled.into_iter().chain(waves.into_iter().rev().flatten()));
+        let context = &context(stage, stage.mode());
+        let pass = Pass {
+            context,
+            claims: &loaded.claims,
+            is_behind: false,
+        };
+        for record in order {
+            let disabled = stage
+                .cluster()
+                .addons
+                .iter()
+                .find(|own| own.name == record.name);
+            let policy = disabled.map_or_else(|| record.policy(), |own| own.policy.clone());
+            let (task, mut report) = (format!("remove {}", record.name), Report::default());
+            let removed =
+                step::interruptible(stage, &task, pass.remove(record, policy, &mut report)).await;
+            step::tell(stage, &record.name, &task, &report, removed)?;
+        }
+        Ok(())
+    }
+}
