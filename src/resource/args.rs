@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Sources, Stop, attributes};
 use crate::problem::{Location, closest};
+use crate::secret::Secret;
 use crate::template::{Scope, Vars, boolean, text_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub enum Type {
     Bool,
     Count,
     Mode,
+    /// A mode, or `preserve` for that of the source.
+    ModeOrPreserve,
     Choice(&'static [&'static str]),
     /// A list of text, or text with commas.
     List,
@@ -37,7 +40,8 @@ impl Type {
             (Self::Path, _) => return Err("must be a path".into()),
             (Self::Bool, value) => boolean(&value).ok_or("must be true or false")?.into(),
             (Self::Count, _) => (text.parse::<u32>().or(Err("must be a whole number"))?).into(),
-            (Self::Mode, value) => attributes::read_mode(&value)?.into(),
+            (Self::ModeOrPreserve, _) if text == "preserve" => text.into(),
+            (Self::Mode | Self::ModeOrPreserve, value) => attributes::read_mode(&value)?.into(),
             (Self::Choice(choices), _) if choices.contains(&text.as_str()) => text.into(),
             (Self::Choice(choices), _) => {
                 return Err(match closest(&text, choices.iter().copied()) {
@@ -83,6 +87,39 @@ impl Param {
     }
 }
 
+/// Short ways to write an optional parameter.
+pub mod param {
+    use super::{Param, Type};
+
+    type Names = &'static [&'static str];
+
+    pub const STATE: Param = choice(&["state"], &["present", "absent"]);
+
+    pub const fn text(names: Names) -> Param {
+        Param::optional(names, Type::Text)
+    }
+
+    pub const fn path(names: Names) -> Param {
+        Param::optional(names, Type::Path)
+    }
+
+    pub const fn flag(names: Names) -> Param {
+        Param::optional(names, Type::Bool)
+    }
+
+    pub const fn count(names: Names) -> Param {
+        Param::optional(names, Type::Count)
+    }
+
+    pub const fn list(names: Names) -> Param {
+        Param::optional(names, Type::List)
+    }
+
+    pub const fn choice(names: Names, choices: Names) -> Param {
+        Param::optional(names, Type::Choice(choices))
+    }
+}
+
 #[derive(Clone)]
 pub struct Args {
     /// By each parameter's first name, in the form that [`Type::read`] gives.
@@ -94,6 +131,44 @@ pub struct Args {
 }
 
 impl Args {
+    /// These arguments with one replaced.
+    pub fn with(&self, name: &str, value: impl Into<Value>) -> Self {
+        let mut args = self.clone();
+        args.values.insert(name.to_owned(), value.into());
+        args
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.values.contains_key(name)
+    }
+
+    /// Text that is not empty.
+    pub fn given(&self, name: &str) -> Option<&str> {
+        self.text(name).filter(|text| !text.is_empty())
+    }
+
+    /// A flag that is on unless the task turns it off.
+    pub fn allows(&self, name: &str) -> bool {
+        self.flag(name) != Some(false)
+    }
+
+    pub fn wants_absent(&self) -> bool {
+        self.text("state") == Some("absent")
+    }
+
+    /// Text that must never be shown.
+    pub fn secret(&self, name: &str) -> Option<Secret> {
+        self.text(name).map(Secret::new)
+    }
+
+    /// Refuses both of two arguments.
+    pub fn either(&self, one: &str, other: &str) -> Result<(), Stop> {
+        match self.has(one) && self.has(other) {
+            true => Err(Stop::failed(format!("give either `{one}` or `{other}`"))),
+            false => Ok(()),
+        }
+    }
+
     pub fn text(&self, name: &str) -> Option<&str> {
         self.values.get(name)?.as_str()
     }

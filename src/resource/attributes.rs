@@ -11,6 +11,24 @@ pub const MODE: Param = Param::optional(&["mode"], Type::Mode);
 pub const OWNER: Param = Param::optional(&["owner"], Type::Text);
 pub const GROUP: Param = Param::optional(&["group"], Type::Text);
 
+/// The given parameters, and those of every module that makes a file. `mode` is not among them.
+macro_rules! with_attributes {
+    ($($own:expr),* $(,)?) => {
+        &[
+            $($own,)*
+            $crate::resource::attributes::OWNER,
+            $crate::resource::attributes::GROUP,
+            $crate::resource::param::text(&["seuser"]),
+            $crate::resource::param::text(&["serole"]),
+            $crate::resource::param::text(&["setype"]),
+            $crate::resource::param::text(&["selevel"]),
+            $crate::resource::param::text(&["attributes", "attr"]),
+            $crate::resource::param::flag(&["unsafe_writes"]),
+        ]
+    };
+}
+pub(super) use with_attributes;
+
 /// A mode as octal digits or in `chmod`'s symbols.
 pub fn read_mode(value: &Value) -> Result<String, String> {
     let mode = match value.as_u64() {
@@ -37,7 +55,7 @@ fn is_usual(mode: u64) -> bool {
     mode <= 0o7777 && user >= 4 && group & !user == 0 && other & !group == 0 && reads
 }
 
-fn apply_mode(wanted: &str, mut mode: u32, is_directory: bool) -> Option<u32> {
+pub fn apply_mode(wanted: &str, mut mode: u32, is_directory: bool) -> Option<u32> {
     if wanted.starts_with(|c: char| c.is_ascii_digit()) {
         let mode = u32::from_str_radix(wanted.trim_start_matches("0o"), 8).ok();
         return mode.filter(|mode| *mode <= 0o7777);
@@ -55,10 +73,13 @@ fn apply_mode(wanted: &str, mut mode: u32, is_directory: bool) -> Option<u32> {
             } else {
                 0
             };
+            let [user, group, other] = [6, 3, 0].map(|shift| (mode >> shift & 7) * 0o111);
+            let meanings = [
+                0o444, 0o222, 0o111, searchable, 0o6000, 0o1000, user, group, other,
+            ];
             let mut bits = 0;
             for right in rights.chars() {
-                bits |=
-                    [0o444, 0o222, 0o111, searchable, 0o6000, 0o1000].get("rwxXst".find(right)?)?;
+                bits |= meanings.get("rwxXstugo".find(right)?)?;
             }
             mode = match operator {
                 "=" => mode & !mask | bits & mask,
@@ -118,6 +139,44 @@ impl<'a> Attributes<'a> {
             .group
             .map(|g| sh!("chgrp {} {} {} || exit", flag, g, path));
         owner.into_iter().chain(group).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.mode.or(self.owner).or(self.group).is_none()
+    }
+
+    /// Gives them to any number of paths. Links get no mode, and are not followed.
+    pub fn give_to_all(&self, paths: &[&str]) -> Script {
+        let mut script = sh!("set -- {}", Script::words(paths));
+        for (tool, name) in [("chown", self.owner), ("chgrp", self.group)] {
+            if let Some(name) = name {
+                let give = sh!(
+                    r#"printf '%s\0' "$@" | xargs -0 {} -h -- {} || exit"#,
+                    tool,
+                    name
+                );
+                script.push(give);
+            }
+        }
+        if let Some(mode) = self.mode {
+            let is_octal = mode.starts_with(|c: char| c.is_ascii_digit());
+            let digits = apply_mode(mode, 0, false).filter(|_| is_octal);
+            script.push(sh!(
+                r#"for p do [ -L "$p" ] || printf '%s\0' "$p"; done | xargs -0r chmod -- {} || exit"#,
+                digits.map_or(mode.to_owned(), |mode| format!("{mode:05o}"))
+            ));
+        }
+        script
+    }
+
+    /// Adds what it takes to give them to each of `found`, which are inside `folder`.
+    pub fn enforce_on_all(&self, folder: &str, found: &[(String, Stat)], decision: &mut Decision) {
+        let differing = found.iter().filter(|(_, stat)| self.applied(stat) != *stat);
+        let paths: Vec<&str> = differing.map(|(path, _)| path.as_str()).collect();
+        if !paths.is_empty() {
+            let summary = format!("change the owner or mode of {} in {folder}", paths.len());
+            decision.change(summary, self.give_to_all(&paths));
+        }
     }
 
     /// Adds what it takes to give them to the existing `path`.
@@ -195,6 +254,7 @@ mod tests {
         for (wanted, before, after) in [
             ("u=rw,go=r", 0o777, 0o644),
             ("go-w+x", 0o666, 0o655),
+            ("g=u", 0o604, 0o664),
             ("a+X", 0o644, 0o644),
             ("a+X", 0o744, 0o755),
             ("g+s,o=,+t", 0o755, 0o3750),

@@ -1,16 +1,18 @@
 //! `command` and `shell`.
 
 use super::observed::{Kind, becomes_unknown};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use super::{Args, Decision, Module, Observed, Param, Query, Reader, Stop, Type};
 use crate::event::Change;
 use crate::secret::redact;
 use crate::sh;
-use crate::shell::Script;
+use crate::shell::{Script, quote};
+use crate::ssh::Output;
 
-const CMD: Param = Param::optional(&["cmd"], Type::Text);
-const CREATES: Param = Param::optional(&["creates"], Type::Text);
-const REMOVES: Param = Param::optional(&["removes"], Type::Text);
-const CHDIR: Param = Param::optional(&["chdir"], Type::Path);
+const STRIP: Param = Param::optional(&["strip_empty_ends"], Type::Bool);
+pub const CMD: Param = Param::optional(&["cmd"], Type::Text);
+pub const CREATES: Param = Param::optional(&["creates"], Type::Text);
+pub const REMOVES: Param = Param::optional(&["removes"], Type::Text);
+pub const CHDIR: Param = Param::optional(&["chdir"], Type::Path);
 const STDIN: Param = Param::optional(&["stdin"], Type::Text);
 const NEWLINE: Param = Param::optional(&["stdin_add_newline"], Type::Bool);
 
@@ -24,6 +26,8 @@ pub const COMMAND: Module = Module {
         CHDIR,
         STDIN,
         NEWLINE,
+        STRIP,
+        Param::optional(&["expand_argument_vars"], Type::Bool),
     ],
     one_of: &["cmd", "argv"],
     probe,
@@ -40,6 +44,7 @@ pub const SHELL: Module = Module {
         CHDIR,
         STDIN,
         NEWLINE,
+        STRIP,
     ],
     one_of: &["cmd"],
     probe,
@@ -93,7 +98,7 @@ for path in $pattern; do if [ -e "$path" ]; then echo found; break; fi; done"#,
     ))
 }
 
-fn probe(args: &Args) -> Vec<Query> {
+pub fn probe(args: &Args) -> Vec<Query> {
     let guards = ["creates", "removes"]
         .into_iter()
         .filter_map(|name| guard(name, args));
@@ -109,14 +114,48 @@ fn command(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     if words.is_empty() {
         return Err(Stop::failed("the command is empty"));
     }
-    let script = with_stdin(sh!("exec {}", Script::words(&words)), args);
+    let line = match args.allows("expand_argument_vars") {
+        true => Script::code(Vec::from_iter(words.iter().map(|word| expanded(word))).join(" ")),
+        false => Script::words(&words),
+    };
+    let script = with_stdin(sh!("exec {}", line), args);
     let mut decision = run(&words.join(" "), script, args, host)?;
     decision.returns("cmd", words);
     Ok(decision)
 }
 
+/// One shell word in which a leading `~` and variables that are set are replaced, and nothing else.
+fn expanded(word: &str) -> String {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let (mut code, mut rest) = (String::new(), word);
+    if let Some(path) = word.strip_prefix('~') {
+        let user = path.split('/').next().unwrap_or(path);
+        if user.chars().all(|c| is_name(c) || c == '-') {
+            match path.split_once('/') {
+                Some((_, inside)) => (code, rest) = (format!("~{user}/"), inside),
+                None => return word.to_owned(),
+            }
+        }
+    }
+    let mut parts = rest.split('$');
+    code += &quote(parts.next().unwrap_or_default());
+    for part in parts {
+        let (name, after) = match part.strip_prefix('{').and_then(|p| p.split_once('}')) {
+            Some(braced) => braced,
+            None => part.split_at(part.find(|c| !is_name(c)).unwrap_or(part.len())),
+        };
+        if name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_name) {
+            let written = part.strip_suffix(after).unwrap_or(part).replace('}', r"\}");
+            code += &format!(r#""${{{name}-\${written}}}"{}"#, quote(after));
+        } else {
+            code += &quote(&format!("${part}"));
+        }
+    }
+    code
+}
+
 /// The code is not given to `sh -c`, where every user of the host could read it.
-fn shell(args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub fn shell(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let code = args.required("cmd")?;
     let script = match args.text("executable") {
         None => with_stdin(sh!("eval {}", code), args),
@@ -142,8 +181,12 @@ fn with_stdin(script: Script, args: &Args) -> Script {
     }
 }
 
-fn run(shown: &str, script: Script, args: &Args, host: &Observed) -> Result<Decision, Stop> {
-    let mut decision = Decision::default();
+/// Why `creates` or `removes` rules the task out, if one does: "PATH exists", say.
+pub fn ruled_out(
+    args: &Args,
+    host: &Observed,
+    decision: &mut Decision,
+) -> Result<Option<String>, Stop> {
     for (name, runs_if_found) in [("creates", false), ("removes", true)] {
         let Some(path) = guard(name, args) else {
             continue;
@@ -152,19 +195,50 @@ fn run(shown: &str, script: Script, args: &Args, host: &Observed) -> Result<Deci
         let is_found = host.stat(query.clone())?.is_some()
             || host.bytes(query)?.is_some_and(|found| !found.is_empty());
         if is_found != runs_if_found {
-            let result = serde_json::json!({
-                "rc": 0, "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
-                "msg": format!("not run, because of `{name}: {path}`"),
-            });
-            let result = result.as_object().cloned().unwrap_or_default();
-            return Ok(Decision {
-                result,
-                ..Decision::default()
-            });
+            decision.effects.clear();
+            let fact = if is_found { "exists" } else { "does not exist" };
+            return Ok(Some(format!("{} {fact}", args.required(name)?)));
         }
         let reason = format!("{path} depends on a command that a plan does not run");
         decision.effects.extend(becomes_unknown(&path, &reason));
     }
+    Ok(None)
+}
+
+/// Adds the times, which are the controller's, and with `is_whole` the output's last line ends.
+pub fn reader(is_whole: bool) -> Reader {
+    let start = jiff::Zoned::now();
+    Box::new(move |output: &Output, decision: &mut Decision| {
+        let end = jiff::Zoned::now();
+        let took = end.duration_since(&start);
+        let (seconds, micros) = (took.as_secs(), took.subsec_micros());
+        let (hours, minutes, seconds) = (seconds / 3600, seconds / 60 % 60, seconds % 60);
+        decision.returns(
+            "delta",
+            format!("{hours}:{minutes:02}:{seconds:02}.{micros:06}"),
+        );
+        for (name, time) in [("start", &start), ("end", &end)] {
+            decision.returns(name, time.strftime("%Y-%m-%d %H:%M:%S.%6f").to_string());
+        }
+        decision.returns("msg", "");
+        if is_whole {
+            decision.returns_output(output);
+        }
+    })
+}
+
+pub fn run(shown: &str, script: Script, args: &Args, host: &Observed) -> Result<Decision, Stop> {
+    let mut decision = Decision::default();
+    if let Some(reason) = ruled_out(args, host, &mut decision)? {
+        decision.returns_output(&Output {
+            stdout: format!("skipped, since {reason}").into(),
+            ..Output::default()
+        });
+        decision.returns("rc", 0);
+        decision.returns("msg", format!("not run, since {reason}"));
+        return Ok(decision);
+    }
+    decision.reader = Some(reader(!args.allows("strip_empty_ends")));
     decision.script = match args.text("chdir") {
         Some(folder) => sh!("cd -- {} || exit", folder),
         None => sh!("cd 2>/dev/null"),
@@ -205,6 +279,21 @@ mod tests {
                 ("{cmd: \"echo 'a\"}", "fails: the command has an unclosed '"),
             ],
         );
+    }
+
+    #[test]
+    fn only_homes_and_set_variables_are_expanded() {
+        for (word, expected) in [
+            ("~/a b", "/h/a b"),
+            ("$A-${A}x$", "1 *-1 *x$"),
+            ("$B ${B} $1 $(id) ${A:-x} a~", "$B ${B} $1 $(id) ${A:-x} a~"),
+        ] {
+            let script = format!("HOME=/h A='1 *'; unset B; printf '[%s]' {}", expanded(word));
+            let output = std::process::Command::new("sh")
+                .args(["-c", &script])
+                .output();
+            assert_eq!(output.unwrap().stdout, format!("[{expected}]").as_bytes());
+        }
     }
 
     #[test]

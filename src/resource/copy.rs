@@ -1,124 +1,149 @@
-//! `copy` and `template`: a file's whole content.
+//! `copy`: a file's whole content.
 
-use super::attributes::{GROUP, MODE, OWNER};
-use super::observed::{FileType, Kind};
-use super::write::{self, Content, VALIDATE};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type};
-use crate::problem::Location;
-use crate::sh;
+use std::os::unix::fs::PermissionsExt;
 
-const DEST: Param = Param::required(&["dest"], Type::Path);
-const FORCE: Param = Param::optional(&["force"], Type::Bool);
+use super::attributes::{Attributes, with_attributes};
+use super::observed::Kind;
+use super::param::{flag, text};
+use super::write::{self, BACKUP, Content, VALIDATE};
+use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type, copy_tree, digest, file};
+
+pub const DEST: Param = Param::required(&["dest"], Type::Path);
+pub const MODE: Param = Param::optional(&["mode"], Type::ModeOrPreserve);
 
 pub const COPY: Module = Module {
     names: &["copy"],
-    params: &[
+    params: with_attributes![
         DEST,
-        Param::optional(&["src"], Type::Text),
-        Param::optional(&["content"], Type::Text),
-        Param::optional(&["remote_src"], Type::Bool),
-        FORCE,
-        MODE,
-        OWNER,
-        GROUP,
+        text(&["src"]),
+        text(&["content"]),
+        flag(&["remote_src"]),
+        flag(&["force"]),
+        flag(&["follow"]),
+        flag(&["local_follow"]),
+        flag(&["decrypt"]),
+        text(&["checksum"]),
+        Param::optional(&["directory_mode"], Type::Mode),
+        BACKUP,
         VALIDATE,
+        MODE,
     ],
     one_of: &["src", "content"],
-    probe,
+    probe: |args| copy_tree::probe(args).unwrap_or_else(|| probe(args)),
     compare: copy,
-};
-
-pub const TEMPLATE: Module = Module {
-    names: &["template"],
-    params: &[
-        DEST,
-        Param::required(&["src"], Type::Text),
-        FORCE,
-        MODE,
-        OWNER,
-        GROUP,
-        VALIDATE,
-    ],
-    one_of: &[],
-    probe,
-    compare: template,
 };
 
 /// The path of `src` when it is put into the folder `dest`.
 fn inside(dest: &str, args: &Args) -> Option<String> {
-    let name = args.text("src")?.rsplit('/').next()?;
-    Some(format!("{}/{name}", dest.trim_end_matches('/')))
+    Some(write::inside(dest, write::name_of(args.text("src")?)))
 }
 
-fn probe(args: &Args) -> Vec<Query> {
+pub fn probe(args: &Args) -> Vec<Query> {
     let path = args
         .text("dest")
         .and_then(|dest| match dest.ends_with('/') {
             true => inside(dest, args),
             false => Some(dest.to_owned()),
         });
-    let source = args.text("src").filter(|_| args.is("remote_src"));
     let mut queries = path.as_deref().map(write::probe).unwrap_or_default();
-    queries.extend(source.map(|source| Kind::Sha256.of(source)));
+    if let Some(source) = args.text("src").filter(|_| args.is("remote_src")) {
+        queries.extend([Kind::Sha256.of(source), Kind::Followed.of(source)]);
+        queries.push(digest::on_host("sha1", source));
+    }
     queries
+}
+
+/// `args`, with `mode: preserve` as the mode of the role's `file`.
+pub fn with_mode_of(file: &str, args: &Args) -> Args {
+    if args.text("mode") != Some("preserve") {
+        return args.clone();
+    }
+    let found = args.sources.path(file).metadata();
+    let mode = found.map_or(0o644, |found| found.permissions().mode() & 0o7777);
+    args.with("mode", format!("{mode:04o}"))
+}
+
+/// The content of one of the role's files.
+pub fn read(file: &str, args: &Args) -> Result<Vec<u8>, Stop> {
+    Ok(args.sources.bytes(file)?)
 }
 
 fn copy(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     match (args.text("content"), args.text("src")) {
         (Some(text), None) => place(&Content::Bytes(text.as_bytes()), args, host),
-        (None, Some(path)) if args.is("remote_src") => match host.text(Kind::Sha256.of(path))? {
-            Some(sha256) => place(
-                &Content::Remote {
-                    path,
-                    sha256: &sha256,
-                },
-                args,
-                host,
-            ),
-            None => Err(Stop::Lacks(format!("there is no file {path} to copy"))),
-        },
+        (None, Some(path)) if args.is("remote_src") => {
+            let Some(stat) = host.stat(Kind::Followed.of(path))? else {
+                return Err(Stop::Lacks(format!("there is no file {path} to copy")));
+            };
+            let Some(sha256) = &host.text(Kind::Sha256.of(path))? else {
+                return copy_tree::on_host(path, args, host);
+            };
+            let args = match args.text("mode") {
+                Some("preserve") => &args.with("mode", format!("{:04o}", stat.mode)),
+                _ => args,
+            };
+            place(&Content::Remote { path, sha256 }, args, host)
+        }
         (None, Some(name)) => {
             let file = args.sources.find("files", name, &args.origin)?;
-            place(&Content::Bytes(&args.sources.bytes(&file)?), args, host)
+            if args.sources.path(&file).is_dir() {
+                return copy_tree::from_role(args, host);
+            }
+            place(
+                &Content::Bytes(&read(&file, args)?),
+                &with_mode_of(&file, args),
+                host,
+            )
         }
         _ => Err(Stop::failed("give either `src` or `content`")),
     }
 }
 
-fn template(args: &Args, host: &Observed) -> Result<Decision, Stop> {
-    let file = args
-        .sources
-        .find("templates", args.required("src")?, &args.origin)?;
-    let origin = Location::new(args.sources.path(&file), 0);
-    let text = args
-        .scope
-        .render_file(&args.sources.text(&file)?, &origin)?;
-    place(&Content::Bytes(text.as_bytes()), args, host)
+/// The attributes of the folders that a copy makes.
+pub fn for_folders(args: &Args) -> Attributes<'_> {
+    Attributes {
+        mode: args.text("directory_mode"),
+        ..Attributes::of(args)
+    }
 }
 
-fn place(content: &Content, args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub fn place(content: &Content, args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let dest = args.required("dest")?;
-    let is_folder = dest.ends_with('/')
-        || match host.stat(Kind::Stat.of(dest))?.map(|stat| stat.kind) {
-            Some(FileType::Link) => host
-                .stat(Kind::Followed.of(dest))?
-                .is_some_and(|s| s.kind == FileType::Directory),
-            kind => kind == Some(FileType::Directory),
-        };
-    let path = match is_folder {
-        true => inside(dest, args).ok_or_else(|| Stop::failed(format!("{dest} is a folder")))?,
+    let mut path = match dest.ends_with('/') || host.is_directory(dest)? {
+        true => inside(dest, args).ok_or_else(|| format!("{dest} is a folder"))?,
         false => dest.to_owned(),
     };
+    if args.is("follow") {
+        path = host.real_path(&path)?;
+    }
     let mut decision = Decision::default();
     decision.returns("dest", path.as_str());
     let exists = host.stat(Kind::Stat.of(&path))?.is_some();
-    if exists && args.flag("force") == Some(false) {
+    if exists && !args.allows("force") {
         return Ok(decision);
     }
+    let checksum = match content {
+        Content::Bytes(bytes) => digest::of("sha1", bytes),
+        Content::Remote { path, .. } => digest::read("sha1", path, host)?,
+    };
+    if let Some(wanted) = args.given("checksum").filter(|wanted| *wanted != checksum) {
+        return Err(format!("the source's SHA-1 is {checksum}, not {wanted}").into());
+    }
+    decision.returns("checksum", checksum);
     if !exists && dest.ends_with('/') {
-        decision.then(sh!("mkdir -p -- {}", dest));
+        file::directory(
+            write::folder_of(&path),
+            for_folders(args),
+            host,
+            &mut decision,
+        );
+        decision.changes.clear();
     }
     write::ensure(&path, content, args, host, &mut decision)?;
+    if let (Content::Bytes(bytes), false) = (content, decision.changes.is_empty()) {
+        decision.returns("md5sum", digest::of("md5", bytes));
+    }
+    decision.describes(&path, host);
     Ok(decision)
 }
 

@@ -1,9 +1,11 @@
 //! Work that no single script can do: a download, a wait, a file that comes back.
 
 use futures::future::BoxFuture;
+use tokio::io::AsyncRead;
 
-use super::{Batch, Decision, Observed, Query, Stop};
+use super::{Args, Batch, Decision, Observed, Query, Stop};
 use crate::event::Failure;
+use crate::sh;
 use crate::shell::Script;
 use crate::ssh::{self, Host, Output, User};
 
@@ -33,6 +35,12 @@ impl From<Stop> for Mishap {
     }
 }
 
+impl From<String> for Mishap {
+    fn from(message: String) -> Self {
+        Self::Task(message.into())
+    }
+}
+
 impl From<Failure> for Mishap {
     fn from(failure: Failure) -> Self {
         Self::Task(Stop::Failed(failure))
@@ -45,7 +53,88 @@ impl From<ssh::Error> for Mishap {
     }
 }
 
+impl Decision {
+    /// Leaves the work to `errand`, which gets its own copy of `args`.
+    pub(super) fn sends<F>(&mut self, args: &Args, errand: fn(Args, Reach) -> F)
+    where
+        F: Future<Output = Result<Decision, Mishap>> + Send + 'static,
+    {
+        let args = args.clone();
+        self.errand = Some(Box::new(move |reach| Box::pin(errand(args, reach))));
+    }
+
+    /// A decision that only `errand` can make, by doing `what`.
+    pub(super) fn left_to<F>(what: String, args: &Args, errand: fn(Args, Reach) -> F) -> Self
+    where
+        F: Future<Output = Result<Decision, Mishap>> + Send + 'static,
+    {
+        let mut decision = Self {
+            needs_a_run: Some(what),
+            ..Self::default()
+        };
+        decision.sends(args, errand);
+        decision
+    }
+}
+
+/// A file that waits on the host, in a private folder, until a decision's script has used it.
+pub(super) struct Staged {
+    folder: String,
+    pub path: String,
+}
+
+impl Staged {
+    /// `decided`, and the removal of this file whatever came of it.
+    pub async fn used_by(
+        self,
+        decided: Result<Decision, Mishap>,
+        reach: &Reach,
+    ) -> Result<Decision, Mishap> {
+        let remove = sh!("rm -rf -- {}", self.folder);
+        let Ok(mut decision) = decided else {
+            reach.run(remove).await?;
+            return decided;
+        };
+        decision.script = match decision.patience {
+            // The script may be tried again.
+            Some(_) => sh!("(:\n{}\n) || exit\n{}", decision.script, remove),
+            None => sh!("trap {} EXIT\n(:\n{}\n)", remove.as_str(), decision.script),
+        };
+        Ok(decision)
+    }
+}
+
 impl Reach {
+    /// Stores `content` on the host as `name`, somewhere under `under`.
+    pub(super) async fn stage(
+        &self,
+        under: Option<&str>,
+        name: &str,
+        content: impl AsyncRead + Unpin + Send,
+    ) -> Result<Staged, Mishap> {
+        let make = sh!(
+            "mktemp -d -p {} provision.XXXXXXXXXX",
+            under.unwrap_or("/var/tmp")
+        );
+        let folder = self.run(make).await?.checked("mktemp")?.text();
+        let folder = folder.trim_end().to_owned();
+        let path = format!("{folder}/{name}");
+        let store = sh!("umask 077; exec cat >{}", path);
+        let stored = self
+            .host
+            .stream(&self.user, &store, content, tokio::io::sink());
+        let failure = match stored.await {
+            Ok(output) => match output.checked(&format!("storing {name}")) {
+                Ok(_) => return Ok(Staged { folder, path }),
+                Err(failure) => failure,
+            },
+            Err(error) if error.kind == ssh::ErrorKind::Local => error.into(),
+            Err(error) => return Err(error.into()),
+        };
+        self.run(sh!("rm -rf -- {}", folder)).await?;
+        Err(failure.into())
+    }
+
     pub async fn run(&self, script: Script) -> Result<Output, ssh::Error> {
         let script = Script::from_iter([self.exports.clone(), script]);
         self.host.run(&self.user, &script).await

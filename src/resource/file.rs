@@ -1,27 +1,31 @@
 //! `file`: directories, links, removal and attributes.
 
-use super::attributes::{Attributes, GROUP, MODE, OWNER, chmod};
-use super::observed::{Answer, FileType, Kind, Stat, becomes, becomes_unknown};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type, write};
+use super::attributes::{Attributes, MODE, chmod, with_attributes};
+use super::observed::{Answer, FileType, Kind, Stat, becomes};
+use super::param::{choice, flag, text};
+use super::{
+    Args, Decision, Module, Observed, Param, Query, Stop, Type, labels, link, tree, write,
+};
 use crate::sh;
 use crate::shell::Script;
 
-const STATES: &[&str] = &["file", "directory", "link", "absent", "touch"];
-const TIMES: Type = Type::Choice(&["preserve", "now"]);
-
 pub const FILE: Module = Module {
     names: &["file"],
-    params: &[
+    params: with_attributes![
         Param::required(&["path", "dest", "name"], Type::Path),
-        Param::optional(&["state"], Type::Choice(STATES)),
-        Param::optional(&["src"], Type::Text),
-        Param::optional(&["force"], Type::Bool),
-        Param::optional(&["follow"], Type::Bool),
-        Param::optional(&["modification_time"], TIMES),
-        Param::optional(&["access_time"], TIMES),
+        choice(
+            &["state"],
+            &["file", "directory", "link", "hard", "absent", "touch"]
+        ),
+        text(&["src"]),
+        flag(&["force"]),
+        flag(&["follow"]),
+        flag(&["recurse"]),
+        text(&["modification_time"]),
+        text(&["modification_time_format"]),
+        text(&["access_time"]),
+        text(&["access_time_format"]),
         MODE,
-        OWNER,
-        GROUP,
     ],
     one_of: &[],
     probe,
@@ -54,11 +58,8 @@ fn probe(args: &Args) -> Vec<Query> {
     };
     match args.text("state") {
         Some("absent") => vec![Kind::Stat.of(path)],
-        Some("link") => vec![
-            Kind::Stat.of(path),
-            Kind::LinkTarget.of(path),
-            Kind::Stat.of(&write::temporary_beside(path)),
-        ],
+        Some("link" | "hard") => link::probe(path, args),
+        _ if args.is("recurse") => vec![subject(path, args), tree::under(path, None, false)],
         _ => vec![subject(path, args)],
     }
 }
@@ -68,20 +69,39 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut decision = Decision::default();
     decision.returns("path", path);
     decision.returns("dest", path);
-    match args.text("state") {
-        Some("absent") => remove(path, host, &mut decision)?,
-        Some("link") => link(path, args, host, &mut decision)?,
-        _ if args.text("src").is_some() => return Err(Stop::failed("`src` needs `state: link`")),
-        state => match host.stat(subject(path, args))? {
-            Some(stat) => adjust(path, stat, args, &mut decision)?,
-            None if state == Some("directory") => directory(path, args, host, &mut decision),
+    let state = args
+        .text("state")
+        .or(args.is("recurse").then_some("directory"));
+    if args.is("recurse") && state != Some("directory") {
+        return Err(Stop::failed("`recurse` needs `state: directory`"));
+    }
+    match state {
+        Some("absent") => {
+            decision.returns("state", "absent");
+            remove(path, host, &mut decision)?;
+            return Ok(decision);
+        }
+        Some("link") => link::symbolic(path, args, host, &mut decision)?,
+        Some("hard") => link::hard(path, args, host, &mut decision)?,
+        _ if args.given("src").is_some() => {
+            return Err(Stop::failed("`src` needs `state: link` or `state: hard`"));
+        }
+        _ => match host.stat(subject(path, args))? {
+            Some(stat) => adjust(path, stat, args, host, &mut decision)?,
+            None if state == Some("directory") => {
+                directory(path, Attributes::of(args), host, &mut decision);
+                labels::give(path, args, &mut decision);
+                set_times(path, None, args, host, &mut decision)?;
+            }
             None if state == Some("touch") => {
                 let empty = write::Content::Bytes(b"");
                 write::ensure(path, &empty, args, host, &mut decision)?;
+                set_times(path, None, args, host, &mut decision)?;
             }
             None => return Err(Stop::Lacks(format!("{path} does not exist"))),
         },
     }
+    decision.describes(path, host);
     Ok(decision)
 }
 
@@ -100,7 +120,13 @@ pub(super) fn remove(path: &str, host: &Observed, decision: &mut Decision) -> Re
     Ok(())
 }
 
-fn adjust(path: &str, stat: &Stat, args: &Args, decision: &mut Decision) -> Result<(), Stop> {
+fn adjust(
+    path: &str,
+    stat: &Stat,
+    args: &Args,
+    host: &Observed,
+    decision: &mut Decision,
+) -> Result<(), Stop> {
     let state = args.text("state");
     match (state, stat.kind == FileType::Directory) {
         (Some("directory"), false) => {
@@ -111,29 +137,67 @@ fn adjust(path: &str, stat: &Stat, args: &Args, decision: &mut Decision) -> Resu
         (Some("file"), true) => return Err(Stop::failed(format!("{path} is a directory"))),
         _ => {}
     }
-    let is_now = |time| {
-        args.text(time)
-            .map_or(state == Some("touch"), |when| when == "now")
-    };
-    let times = [("modification_time", "-m"), ("access_time", "-a")];
-    let flags: Vec<&str> = times
-        .iter()
-        .filter(|(time, _)| is_now(time))
-        .map(|t| t.1)
-        .collect();
-    if !flags.is_empty() {
-        decision.change(
-            format!("touch {path}"),
-            sh!("touch {} -- {}", Script::words(flags), path),
-        );
+    set_times(path, Some(stat), args, host, decision)?;
+    let attributes = Attributes::of(args);
+    attributes.enforce(path, stat, decision);
+    // A folder that a plan has only foreseen holds nothing else.
+    if args.is("recurse") && stat.inode.is_some() {
+        let found = tree::read(tree::under(path, None, false), host)?;
+        attributes.enforce_on_all(path, &found, decision);
     }
-    Attributes::of(args).enforce(path, stat, decision);
+    labels::enforce(path, args, host, decision)
+}
+
+/// `old` is missing for a path that is being made.
+fn set_times(
+    path: &str,
+    old: Option<&Stat>,
+    args: &Args,
+    host: &Observed,
+    decision: &mut Decision,
+) -> Result<(), Stop> {
+    let unsaid = if args.text("state") == Some("touch") {
+        "now"
+    } else {
+        "preserve"
+    };
+    let mut script = Script::default();
+    for (at, name, flag) in [(0, "access_time", "-a"), (1, "modification_time", "-m")] {
+        match args.text(name).unwrap_or(unsaid) {
+            "preserve" => {}
+            "now" if old.is_none() => {}
+            "now" => script.push(sh!("touch {} -- {} || exit", flag, path)),
+            written => {
+                let format = args
+                    .text(&format!("{name}_format"))
+                    .unwrap_or("%Y%m%d%H%M.%S");
+                let time = jiff::civil::DateTime::strptime(format, written)
+                    .map_err(|_| format!("`{name}` must be `now`, `preserve` or like {format}"))?;
+                // The host knows its own time zone.
+                let seconds = host.output(Query::script(&sh!("date -d {} +%s", time)))?;
+                let seconds = seconds.trim();
+                let now = old.and_then(|old| old.inode.as_ref()?.times.get(at));
+                if now.is_none_or(|now| (now / 1_000_000).to_string() != seconds) {
+                    script.push(sh!("touch {} -d @{} -- {} || exit", flag, seconds, path));
+                }
+            }
+        }
+    }
+    match old {
+        _ if script.is_empty() => {}
+        Some(_) => decision.change(format!("touch {path}"), script),
+        None => decision.then(script),
+    }
     Ok(())
 }
 
 /// As in Ansible, every folder that is made on the way gets the attributes too.
-fn directory(path: &str, args: &Args, host: &Observed, decision: &mut Decision) {
-    let attributes = Attributes::of(args);
+pub(super) fn directory(
+    path: &str,
+    attributes: Attributes,
+    host: &Observed,
+    decision: &mut Decision,
+) {
     let stat = attributes.applied(&Stat {
         kind: FileType::Directory,
         mode: 0o755,
@@ -167,59 +231,6 @@ done"#,
             decision.effects.extend(becomes(folder, Some(stat.clone())));
         }
     }
-}
-
-fn link(path: &str, args: &Args, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
-    let (target, attributes) = (args.required("src")?, Attributes::of(args));
-    let mut make = Script::default();
-    if !args.is("force") {
-        make.push(sh!(
-            "(cd -- {folder} && [ -e {target} ]) || \
-             {{ printf '%s does not exist: add `force: true` to link to it anyway\\n' {target} >&2; exit 1; }}",
-            folder = write::folder_of(path),
-            target = target,
-        ));
-    }
-    let linked_to = host.text(Kind::LinkTarget.of(path))?;
-    match host.stat(Kind::Stat.of(path))? {
-        Some(stat) if linked_to.as_deref() == Some(target) => {
-            attributes.enforce(path, stat, decision);
-            return write::tidy(path, host, decision);
-        }
-        Some(stat) if stat.kind == FileType::Link => {}
-        Some(_) if !args.is("force") => {
-            let message = format!("{path} exists and is not a link: `force: true` replaces it");
-            return Err(Stop::failed(message));
-        }
-        Some(stat) if stat.kind == FileType::Directory => {
-            make.push(sh!("rmdir -- {} || exit", path))
-        }
-        _ => {}
-    }
-    make.push(sh!(r#"ln -sT -- {} "$new" || exit"#, target));
-    make.push(attributes.chown(&Script::code(r#""$new""#), FileType::Link));
-    decision.change(
-        format!("link {path} to {target}"),
-        write::replace(path, make),
-    );
-    decision.all_or_nothing = true;
-    decision.touches.push(path.to_owned());
-    let stat = attributes.applied(&Stat {
-        kind: FileType::Link,
-        mode: 0o777,
-        ..Stat::default()
-    });
-    decision.effects.extend(becomes_unknown(
-        path,
-        &format!("{path} is not linked in a plan"),
-    ));
-    decision
-        .effects
-        .push((Kind::Stat.of(path), Answer::Stat(stat)));
-    decision
-        .effects
-        .push((Kind::LinkTarget.of(path), Answer::text(target)));
-    Ok(())
 }
 
 #[cfg(test)]
@@ -268,6 +279,19 @@ mod tests {
                 (
                     "{path: /f, state: touch, access_time: preserve, modification_time: preserve}",
                     "",
+                ),
+                ("{path: /x, state: hard, src: /f}", "link /x to /f"),
+                (
+                    "{path: /x, state: hard, src: /y}",
+                    "lacks: /y does not exist",
+                ),
+                (
+                    "{path: /f, state: file, recurse: yes}",
+                    "fails: `recurse` needs `state: directory`",
+                ),
+                (
+                    "{path: /l, state: link, src: /f, mode: '600'}",
+                    "change /f: mode 0644 to 0600",
                 ),
                 ("{path: /x, mode: '600'}", "lacks: /x does not exist"),
             ],

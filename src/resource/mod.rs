@@ -1,27 +1,42 @@
 //! What a task can ask of a host. Each resource is a read-only probe, a pure comparison, and the
 //! script for the difference.
 
+mod account;
 mod args;
 mod attributes;
 mod command;
 mod copy;
+mod copy_tree;
+mod digest;
+mod edit;
 mod errand;
 pub mod facts;
+mod fetch;
 pub mod file;
-mod lineinfile;
+mod labels;
+mod link;
 mod local;
+mod look;
+mod machine;
 mod modprobe;
+mod mount;
+mod net;
 mod observed;
 mod package;
 mod probe;
+mod result;
+mod script;
 mod service;
 mod sources;
-mod stat;
 mod sysctl;
 #[cfg(test)]
 mod table;
+mod template;
+mod tree;
+mod unarchive;
 mod write;
 
+use args::param;
 use std::time::Duration;
 
 pub use args::{Args, Param, Type};
@@ -35,7 +50,7 @@ use crate::event::{Change, Failure};
 use crate::secret::redact;
 use crate::shell::Script;
 use crate::ssh::Output;
-use crate::template::{self, Vars};
+use crate::template::{Error, Vars};
 
 /// One of Ansible's modules.
 pub struct Module {
@@ -50,13 +65,26 @@ pub struct Module {
 }
 
 pub const MODULES: &[&Module] = &[
+    &account::group::GROUP,
+    &account::keypair::OPENSSH_KEYPAIR,
+    &account::keys::AUTHORIZED_KEY,
+    &account::user::USER,
     &command::COMMAND,
     &command::SHELL,
     &copy::COPY,
-    &copy::TEMPLATE,
+    &edit::blockinfile::BLOCKINFILE,
+    &edit::cron::CRON,
+    &edit::ini_file::INI_FILE,
+    &edit::lineinfile::LINEINFILE,
+    &edit::pamd::PAMD,
+    &edit::replace::REPLACE,
     &facts::SETUP,
+    &facts::getent::GETENT,
+    &facts::lists::PACKAGE_FACTS,
+    &facts::lists::SERVICE_FACTS,
+    &fetch::FETCH,
+    &fetch::SLURP,
     &file::FILE,
-    &lineinfile::LINEINFILE,
     &local::ADD_HOST,
     &local::ASSERT,
     &local::DEBUG,
@@ -65,15 +93,49 @@ pub const MODULES: &[&Module] = &[
     &local::INCLUDE_VARS,
     &local::PAUSE,
     &local::SET_FACT,
+    &look::find::FIND,
+    &look::stat::STAT,
+    &machine::HOSTNAME,
+    &machine::PING,
+    &machine::TIMEZONE,
     &modprobe::MODPROBE,
+    &mount::MOUNT,
+    &net::get_url::GET_URL,
+    &net::reboot::REBOOT,
+    &net::reboot::WAIT_FOR_CONNECTION,
+    &net::uri::URI,
+    &net::wait_for::WAIT_FOR,
+    &package::APT,
+    &package::DNF,
     &package::PACKAGE,
+    &script::RAW,
+    &script::SCRIPT,
+    &script::TEMPFILE,
     &service::SERVICE,
-    &stat::STAT,
+    &service::SYSTEMD,
     &sysctl::SYSCTL,
+    &template::TEMPLATE,
+    &unarchive::UNARCHIVE,
 ];
 
 /// They do not manage what they probe.
-pub const MODULES_THAT_ONLY_LOOK: &[&str] = &["command", "setup", "shell", "stat"];
+pub const MODULES_THAT_ONLY_LOOK: &[&str] = &[
+    "command",
+    "fetch",
+    "find",
+    "gather_facts",
+    "getent",
+    "package_facts",
+    "ping",
+    "raw",
+    "script",
+    "service_facts",
+    "setup",
+    "shell",
+    "slurp",
+    "stat",
+    "uri",
+];
 
 /// What a comparison found.
 #[derive(Default)]
@@ -97,6 +159,10 @@ pub struct Decision {
     pub patience: Option<Patience>,
     pub errand: Option<Errand>,
     pub reader: Option<Reader>,
+    /// The task counts as skipped.
+    pub is_skipped: bool,
+    /// Ansible's check mode skips the task, whatever a plan can tell about it.
+    pub skips_check: bool,
     /// What only a run does, such as "send a request". A plan shows the task as unknown, and
     /// Ansible's check mode skips it.
     pub needs_a_run: Option<String>,
@@ -147,10 +213,16 @@ impl Stop {
     }
 }
 
-impl From<template::Error> for Stop {
-    fn from(error: template::Error) -> Self {
+impl From<String> for Stop {
+    fn from(message: String) -> Self {
+        Self::failed(message)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
         match error {
-            template::Error::Unknown(reason) => Self::Unknown(reason),
+            Error::Unknown(reason) => Self::Unknown(reason),
             other => crate::problem::Problem::from(other).into(),
         }
     }

@@ -71,6 +71,9 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         )));
     }
     let mut decision = Decision::default();
+    decision.returns("name", name);
+    decision.returns("state", args.text("state").unwrap_or("present"));
+    decision.returns("params", args.text("params").unwrap_or_default());
     let found = host.text(presence(name))?.unwrap_or_default();
     match (args.text("state") == Some("absent"), found.as_str()) {
         (false, "") => {

@@ -95,7 +95,21 @@ pub struct Stat {
     pub gid: String,
     pub group: String,
     pub size: u64,
-    pub mtime: i64,
+    /// Missing for what a plan has only foreseen.
+    pub inode: Option<Inode>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inode {
+    /// The bits of `st_mode` that tell the kind.
+    pub format: u32,
+    pub number: u64,
+    pub device: u64,
+    pub links: u64,
+    pub blocks: u64,
+    pub block_size: u64,
+    /// Of access, modification and change, in microseconds.
+    pub times: [i64; 3],
 }
 
 #[derive(Clone, Debug, Default)]
@@ -144,6 +158,29 @@ impl Observed {
             Answer::Bytes(bytes) => Some(bytes),
             _ => None,
         })
+    }
+
+    /// What a probe printed, or nothing.
+    pub(super) fn output(&self, query: Query) -> Result<String, Stop> {
+        Ok(self.text(query)?.unwrap_or_default())
+    }
+
+    pub(super) fn is_directory(&self, path: &str) -> Result<bool, Stop> {
+        let kind = match self.stat(Kind::Stat.of(path))?.map(|stat| stat.kind) {
+            Some(FileType::Link) => self.stat(Kind::Followed.of(path))?.map(|stat| stat.kind),
+            kind => kind,
+        };
+        Ok(kind == Some(FileType::Directory))
+    }
+
+    /// `path`, or where it leads if it is a link.
+    pub(super) fn real_path(&self, path: &str) -> Result<String, Stop> {
+        let stat = self.stat(Kind::Stat.of(path))?;
+        if stat.is_none_or(|stat| stat.kind != FileType::Link) {
+            return Ok(path.to_owned());
+        }
+        let real = self.output(Query::script(&crate::sh!("exec realpath -mz -- {}", path)))?;
+        Ok(real.trim_end_matches('\0').to_owned())
     }
 
     pub fn text(&self, query: Query) -> Result<Option<String>, Stop> {

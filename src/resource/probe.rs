@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::observed::{Answer, FileType, Kind, Observed, Query, Stat};
+use super::observed::{Answer, FileType, Inode, Kind, Observed, Query, Stat};
 use crate::sh;
 use crate::shell::Script;
 use crate::ssh::Output;
@@ -11,6 +11,8 @@ use crate::ssh::Output;
 const MOST_SUBJECTS: usize = 400;
 /// The largest file that is fetched to be edited.
 const LARGEST_CONTENT: usize = 16 << 20;
+
+pub const STAT_FIELDS: &str = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%i %d %h %b %o %.6X %.6Y %.6Z\0";
 
 /// The probes of one round trip.
 pub struct Batch(Vec<(Kind, Vec<String>)>);
@@ -66,18 +68,14 @@ fn complaint(output: &Output) -> String {
 
 fn script(kind: Kind, subjects: &[String]) -> Script {
     let all = Script::words(subjects);
-    let fields = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%Y\0";
     match kind {
-        Kind::Stat => sh!("exec stat --printf {} -- {}", fields, all),
-        Kind::Followed => sh!("exec stat -L --printf {} -- {}", fields, all),
+        Kind::Stat => sh!("exec stat --printf {} -- {}", STAT_FIELDS, all),
+        Kind::Followed => sh!("exec stat -L --printf {} -- {}", STAT_FIELDS, all),
         Kind::LinkTarget => for_those(all, "-L", "readlink -z"),
         Kind::Sha256 => for_those(all, "-f", "sha256sum"),
         Kind::FirstLine => for_those(all, "-f", "head -q -n 1"),
         Kind::Content => for_those(all, "-f", &format!("head -c {}", LARGEST_CONTENT + 1)),
-        Kind::Unit => sh!(
-            "exec systemctl show -p LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload -- {}",
-            all
-        ),
+        Kind::Unit => sh!("exec systemctl show -- {}", all),
         Kind::Script => Script::code(subjects.concat()),
     }
 }
@@ -142,9 +140,7 @@ fn stats(paths: &[String], output: &Output) -> Option<Vec<Answer>> {
     let mut records = fields.as_chunks::<8>().0.iter().peekable();
     let mut complaints = complaints.lines();
     let answer = |path: &String| {
-        let Some([_, mode, uid, user, gid, group, size, mtime]) =
-            records.next_if(|[name, ..]| name == path)
-        else {
+        let Some(record) = records.next_if(|[name, ..]| name == path) else {
             let complaint = complaints.next()?;
             let (_, cause) = complaint.rsplit_once(": ")?;
             let is_absent =
@@ -155,24 +151,40 @@ fn stats(paths: &[String], output: &Output) -> Option<Vec<Answer>> {
                 Answer::Failed(complaint.into())
             });
         };
-        let mode = u32::from_str_radix(mode, 16).ok()?;
-        Some(Answer::Stat(Stat {
-            kind: match mode & 0o170_000 {
-                0o100_000 => FileType::File,
-                0o040_000 => FileType::Directory,
-                0o120_000 => FileType::Link,
-                _ => FileType::Other,
-            },
-            mode: mode & 0o7777,
-            uid: uid.to_string(),
-            user: user.to_string(),
-            gid: gid.to_string(),
-            group: group.to_string(),
-            size: size.parse().ok()?,
-            mtime: mtime.parse().ok()?,
-        }))
+        stat_of(record).map(Answer::Stat)
     };
     paths.iter().map(answer).collect()
+}
+
+/// Reads one record of [`STAT_FIELDS`].
+pub fn stat_of([_, mode, uid, user, gid, group, size, inode]: &[&str; 8]) -> Option<Stat> {
+    let mode = u32::from_str_radix(mode, 16).ok()?;
+    let word = |at| inode.split(' ').nth(at).unwrap_or_default();
+    let number = |at| word(at).parse().unwrap_or(0);
+    let time = |at| (word(at).replace(',', ".").parse().unwrap_or(0.0_f64) * 1e6).round() as i64;
+    Some(Stat {
+        kind: match mode & 0o170_000 {
+            0o100_000 => FileType::File,
+            0o040_000 => FileType::Directory,
+            0o120_000 => FileType::Link,
+            _ => FileType::Other,
+        },
+        mode: mode & 0o7777,
+        uid: uid.to_string(),
+        user: user.to_string(),
+        gid: gid.to_string(),
+        group: group.to_string(),
+        size: size.parse().ok()?,
+        inode: Some(Inode {
+            format: mode & 0o170_000,
+            number: number(0),
+            device: number(1),
+            links: number(2),
+            blocks: number(3),
+            block_size: number(4),
+            times: [5, 6, 7].map(time),
+        }),
+    })
 }
 
 #[cfg(test)]

@@ -1,35 +1,82 @@
 //! `service`, `systemd` and `systemd_service`.
 
 use super::observed::{Answer, Kind};
-use super::{Args, Decision, Module, Observed, Param, Stop, Type};
+use super::param::{choice, count, flag, text};
+use super::{Args, Decision, Module, Observed, Param, Query, Stop};
 use crate::sh;
 use crate::shell::Script;
 use crate::template::Vars;
 
+/// Those of `service` alone, then those of `systemd`, which `service` takes too.
+const PARAMS: &[Param] = &[
+    count(&["sleep"]),
+    text(&["pattern"]),
+    text(&["runlevel"]),
+    text(&["arguments", "args"]),
+    choice(&["use"], &["auto", "systemd", "systemd_service", "service"]),
+    text(&["name", "service", "unit"]),
+    choice(&["state"], &["started", "stopped", "restarted", "reloaded"]),
+    flag(&["enabled"]),
+    flag(&["masked"]),
+    flag(&["force"]),
+    flag(&["daemon_reload", "daemon-reload"]),
+    flag(&["daemon_reexec", "daemon-reexec"]),
+    flag(&["no_block"]),
+    choice(&["scope"], &["system", "user", "global"]),
+];
+
 pub const SERVICE: Module = Module {
-    names: &["service", "systemd", "systemd_service"],
-    params: &[
-        Param::optional(&["name", "service", "unit"], Type::Text),
-        Param::optional(
-            &["state"],
-            Type::Choice(&["started", "stopped", "restarted", "reloaded"]),
-        ),
-        Param::optional(&["enabled"], Type::Bool),
-        Param::optional(&["masked"], Type::Bool),
-        Param::optional(&["daemon_reload", "daemon-reload"], Type::Bool),
-        Param::optional(&["no_block"], Type::Bool),
+    names: &["service"],
+    params: PARAMS,
+    one_of: &[
+        "state",
+        "enabled",
+        "masked",
+        "daemon_reload",
+        "daemon_reexec",
     ],
-    one_of: &["state", "enabled", "masked", "daemon_reload"],
-    probe: |args| Vec::from_iter(args.text("name").map(|unit| Kind::Unit.of(unit))),
+    probe: |args| Vec::from_iter(args.text("name").map(|unit| status_of(unit, args))),
     compare,
 };
 
+pub const SYSTEMD: Module = Module {
+    names: &["systemd", "systemd_service"],
+    params: PARAMS.split_at(5).1,
+    ..SERVICE
+};
+
+fn systemctl(args: &Args) -> Script {
+    Script::code(match args.text("scope") {
+        Some("user") => "XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$(id -u)} systemctl --user",
+        Some("global") => "systemctl --global",
+        _ => "systemctl",
+    })
+}
+
+fn status_of(unit: &str, args: &Args) -> Query {
+    match args.text("scope") {
+        Some("user") => Query::script(&sh!("{} show -- {}", systemctl(args), unit)),
+        Some("global") => Query::script(&sh!(
+            r#"state=$(systemctl --global is-enabled -- {})
+printf 'LoadState=%s\nUnitFileState=%s\n' "$state" "$state""#,
+            unit
+        )),
+        _ => Kind::Unit.of(unit),
+    }
+}
+
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut decision = Decision::default();
-    let reload = sh!("systemctl daemon-reload");
+    let reload = sh!("{} daemon-reload", systemctl(args));
+    if args.is("daemon_reexec") {
+        decision.then(sh!("{} daemon-reexec", systemctl(args)));
+    }
+    let mut idle = ["pattern", "runlevel", "arguments"].into_iter();
+    let idle = idle.find(|name| args.given(name).is_some());
+    decision.message = idle.map(|name| format!("`{name}` has no effect under systemd"));
     if !["name", "state", "enabled", "masked"]
         .iter()
-        .any(|name| args.values.contains_key(*name))
+        .any(|name| args.has(name))
     {
         if args.is("daemon_reload") {
             decision.then(reload);
@@ -42,7 +89,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             "`{unit}` is not the name of one unit"
         )));
     }
-    let shown = host.text(Kind::Unit.of(unit))?.unwrap_or_default();
+    let shown = host.output(status_of(unit, args))?;
     let properties = shown.lines().filter_map(|line| line.split_once('='));
     let status: Vars = properties
         .map(|(name, value)| (name.into(), value.into()))
@@ -59,10 +106,11 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     if property("NeedDaemonReload") == "yes" || (args.is("daemon_reload") && host.after_change) {
         decision.then(reload);
     }
+    let force = Script::words(args.is("force").then_some("--force"));
     let mut manage = |verb: &str| {
         decision.change(
             format!("{verb} {unit}"),
-            sh!("systemctl -q {} -- {}", verb, unit),
+            sh!("{} -q {} {} -- {}", systemctl(args), force, verb, unit),
         );
     };
     if args.flag("masked") == Some(false) && load == "masked" {
@@ -101,31 +149,38 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         _ => None,
     };
     if let Some(verb) = verb {
-        decision.change(
-            format!("{verb} {unit}"),
-            control(verb, unit, args.is("no_block")),
-        );
+        if let Some(seconds) = args.count("sleep").filter(|_| verb == "restart") {
+            decision.then(sh!("systemctl stop -- {} && sleep {}", unit, seconds));
+        }
+        decision.change(format!("{verb} {unit}"), control(verb, unit, args));
         active = if verb == "stop" { "inactive" } else { "active" };
     }
     let after = format!("LoadState={load}\nActiveState={active}\nUnitFileState={file}");
     decision
         .effects
-        .push((Kind::Unit.of(unit), Answer::text(after)));
+        .push((status_of(unit, args), Answer::text(after)));
+    if let Some(enabled) = args.flag("enabled") {
+        decision.returns("enabled", enabled);
+    }
+    if let Some(state) = args.text("state") {
+        decision.returns("state", if state == "stopped" { state } else { "started" });
+    }
     decision.returns("name", unit);
     decision.returns("status", status);
     Ok(decision)
 }
 
-fn control(verb: &str, unit: &str, no_block: bool) -> Script {
+fn control(verb: &str, unit: &str, args: &Args) -> Script {
     sh!(
         "# Earlier failures may have used up the unit's start limit.
-systemctl reset-failed -- {unit} 2>/dev/null
-systemctl {wait} {verb} -- {unit} && exit
+{systemctl} reset-failed -- {unit} 2>/dev/null
+{systemctl} {wait} {verb} -- {unit} && exit
 journalctl --sync 2>/dev/null
 journalctl -q --no-pager -o cat -n 15 -u {unit} >&2
 exit 1",
         unit = unit,
-        wait = Script::code(if no_block { "--no-block" } else { "" }),
+        systemctl = systemctl(args),
+        wait = Script::words(args.is("no_block").then_some("--no-block")),
         verb = verb,
     )
 }

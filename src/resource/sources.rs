@@ -60,18 +60,18 @@ impl Sources {
     pub fn find(&self, folder: &str, name: &str, wanted_at: &Location) -> Result<String, Problem> {
         let places = [format!("{folder}/{name}"), name.to_owned()];
         let mut places = places.into_iter().skip(usize::from(name.starts_with('/')));
-        places.find(|place| self.has(place)).ok_or_else(|| {
-            let folder_path = self.path(folder);
-            let message = format!("there is no file `{name}` in {}", folder_path.display());
-            let problem = Problem::at(wanted_at, message);
-            match closest(name, self.list(folder).iter().map(String::as_str)) {
-                Some(near) => problem.help(format!("did you mean `{near}`?")),
-                None if folder_path.join(name).is_dir() => {
-                    problem.help("it is a folder: loop over the files in it")
+        let is_folder = |place: &str| folder == "files" && self.path(place).is_dir();
+        places
+            .find(|place| self.has(place) || is_folder(place))
+            .ok_or_else(|| {
+                let folder_path = self.path(folder);
+                let message = format!("there is no file `{name}` in {}", folder_path.display());
+                let problem = Problem::at(wanted_at, message);
+                match closest(name, self.list(folder).iter().map(String::as_str)) {
+                    Some(near) => problem.help(format!("did you mean `{near}`?")),
+                    None => problem,
                 }
-                None => problem,
-            }
-        })
+            })
     }
 
     pub fn bytes(&self, file: &str) -> Result<Vec<u8>, Problem> {

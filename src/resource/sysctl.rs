@@ -59,13 +59,16 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     }
     let value = match args.text("state") {
         Some("absent") => None,
-        _ => Some(match args.required("value")?.trim() {
-            "True" | "true" | "yes" | "on" => "1",
-            "False" | "false" | "no" | "off" => "0",
-            value if value.contains('\n') => return Err(Stop::failed("`value` must be one line")),
-            value => value,
-        }),
+        _ => Some(args.required("value")?.trim()),
     };
+    let value = value.map(|value| match crate::template::boolean(&value.into()) {
+        Some(true) => "1",
+        Some(false) => "0",
+        None => value,
+    });
+    if value.is_some_and(|value| value.contains('\n')) {
+        return Err(Stop::failed("`value` must be one line"));
+    }
     let mut decision = Decision::default();
     // The kernel goes first: what it refuses must not be left in the file.
     if let Some(value) =
@@ -90,7 +93,11 @@ printf '%s\\n' {value} >{live}",
     }
     let (path, before) = write::read_for_edit(file(args), host)?;
     if before.is_some() || value.is_some() {
-        let after = edit(&before.unwrap_or_default(), name, value);
+        let before = before.unwrap_or_default();
+        let mut after = edit(&before, name, value);
+        if after != before {
+            after = after.lines().map(tidied).collect();
+        }
         write::ensure(
             &path,
             &Content::Bytes(after.as_bytes()),
@@ -100,6 +107,18 @@ printf '%s\\n' {value} >{live}",
         )?;
     }
     Ok(decision)
+}
+
+/// A line as Ansible leaves it in a file that it writes.
+fn tidied(line: &str) -> String {
+    let line = line.trim();
+    match line
+        .split_once('=')
+        .filter(|_| !line.starts_with(['#', ';']))
+    {
+        Some((name, value)) => format!("{}={}\n", name.trim(), value.trim()),
+        None => format!("{line}\n"),
+    }
 }
 
 /// `text` with one line for `name`, or with none.

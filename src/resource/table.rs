@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::observed::{FileType, Kind, Stat, becomes};
-use super::{Answer, Args, Module, Observed, Query, Sources, Stop};
+use super::{Answer, Args, Decision, Module, Observed, Query, Sources, Stop};
 use crate::problem::Location;
 use crate::template::{Scope, sha256};
 
@@ -89,9 +89,13 @@ pub fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
                 Err(Stop::Lacks(what)) => break format!("lacks: {what}"),
                 Err(Stop::Unknown(why)) => break format!("unknown: {why}"),
                 Err(Stop::Failed(failure)) => break format!("fails: {failure}"),
+                Ok(Decision {
+                    needs_a_run: Some(what),
+                    ..
+                }) => break format!("unknown: {what}"),
                 Ok(decision) => {
                     assert_eq!(
-                        decision.script.is_empty(),
+                        decision.script.is_empty() && decision.errand.is_none(),
                         decision.changes.is_empty(),
                         "{given}"
                     );
@@ -102,5 +106,26 @@ pub fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
             }
         };
         assert_eq!(found, *expected, "{given}");
+    }
+}
+
+/// The result of a module that changes nothing, as `register` gets it.
+#[track_caller]
+pub fn result(module: &Module, host: &Host, given: &str) -> serde_json::Value {
+    let decision = (module.compare)(&args(module, given), &host.0).unwrap();
+    decision.result.into()
+}
+
+/// Each row is a text, arguments, and what `edit` makes of the text: the first time and the second.
+#[track_caller]
+pub fn check_edits(
+    module: &Module,
+    edit: impl Fn(&str, &Args) -> Result<String, Stop>,
+    rows: &[(&str, &str, &str)],
+) {
+    for (before, given, after) in rows {
+        let args = args(module, given);
+        assert_eq!(edit(before, &args).unwrap(), *after, "{given}");
+        assert_eq!(edit(after, &args).unwrap(), *after, "again: {given}");
     }
 }

@@ -2,13 +2,14 @@
 
 use super::attributes::{Attributes, chmod};
 use super::observed::{Answer, FileType, Kind, Stat, becomes};
-use super::{Args, Decision, Observed, Param, Query, Stop, Type};
+use super::{Args, Decision, Observed, Param, Query, Stop, Type, labels};
 use crate::event::Change;
 use crate::sh;
 use crate::shell::Script;
 use crate::template::sha256;
 
 pub const VALIDATE: Param = Param::optional(&["validate"], Type::Text);
+pub const BACKUP: Param = Param::optional(&["backup"], Type::Bool);
 
 /// Text up to this size travels inside its script, and is shown in diffs.
 const LARGEST_SMALL: usize = 256 << 10;
@@ -21,9 +22,17 @@ pub fn folder_of(path: &str) -> &str {
     }
 }
 
+pub fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn inside(folder: &str, name: &str) -> String {
+    format!("{}/{name}", folder.trim_end_matches('/'))
+}
+
 /// Always the same name, so that the next run finds what a killed one left.
 pub fn temporary_beside(path: &str) -> String {
-    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = name_of(path);
     let name = if name.len() > 200 {
         &sha256(name.as_bytes())
     } else {
@@ -126,6 +135,7 @@ pub fn ensure(
         && host.text(Kind::Sha256.of(path))?.as_ref() == Some(&sum)
     {
         attributes.enforce(path, old, decision);
+        labels::enforce(path, args, host, decision)?;
         return tidy(path, host, decision);
     }
 
@@ -133,7 +143,12 @@ pub fn ensure(
         mode: 0o644,
         ..Stat::default()
     }));
-    let script = replace_with_input(path, &sum, finish(args, old, new.mode)?);
+    new.inode = None;
+    let mut finish = finish(args, old, new.mode)?;
+    if old.is_some() {
+        finish.push(supersede(path, args, decision));
+    }
+    let script = replace_with_input(path, &sum, finish);
     let mut change = Change::new(format!("write {path}"));
     let mut content_after = Answer::Unknown(format!("{path} is not copied in a plan"));
     match *content {
@@ -149,8 +164,9 @@ pub fn ensure(
                     .flatten();
                 content_after = Answer::text(text);
             } else {
-                decision.then(script);
-                decision.input = Some(bytes.to_vec());
+                // Several files may share the input.
+                decision.then(sh!("head -c {} | (\n{}\n)", bytes.len(), script));
+                decision.input.get_or_insert_default().extend(bytes);
             }
             new.size = bytes.len() as u64;
         }
@@ -165,7 +181,35 @@ pub fn ensure(
     decision
         .effects
         .push((Kind::Content.of(path), content_after));
+    labels::give(path, args, decision);
     Ok(())
+}
+
+/// What is owed to the old file, once `"$new"` is ready.
+fn supersede(path: &str, args: &Args, decision: &mut Decision) -> Script {
+    let mut script = sh!(
+        r#"[ ! -e /sys/fs/selinux/enforce ] || chcon --reference={} "$new" 2>/dev/null"#,
+        path
+    );
+    if args.is("backup") {
+        let mut names = ["backup", "backupdest"].into_iter();
+        let name = names.find(|name| decision.result.contains_key(*name));
+        script.push(sh!(
+            r#"kept={path}.$$.$(date +%Y-%m-%d@%H:%M:%S)~
+while [ -e "$kept" ]; do kept=$kept~; done
+cp -p -- {path} "$kept" || exit
+{report}"#,
+            path = path,
+            report = decision.reports(name.unwrap_or("backup_file"), r#""$kept""#),
+        ));
+    }
+    if args.is("unsafe_writes") {
+        script.push(sh!(
+            r#"mv -fT -- "$new" {p} 2>/dev/null || cat -- "$new" >{p}; exit"#,
+            p = path
+        ));
+    }
+    script
 }
 
 fn finish(args: &Args, old: Option<&Stat>, mode: u32) -> Result<Script, Stop> {
@@ -220,14 +264,7 @@ fn diff(
 
 /// A text file that is to be edited: where it really is, and its text if it exists.
 pub fn read_for_edit(path: &str, host: &Observed) -> Result<(String, Option<String>), Stop> {
-    let is_link = host
-        .stat(Kind::Stat.of(path))?
-        .is_some_and(|s| s.kind == FileType::Link);
-    let mut path = path.to_owned();
-    if is_link {
-        let real = host.text(Query::script(&sh!("exec realpath -mz -- {}", path)))?;
-        path = real.unwrap_or_default().trim_end_matches('\0').to_owned();
-    }
+    let path = host.real_path(path)?;
     let text = host
         .bytes(Kind::Content.of(&path))?
         .map(std::str::from_utf8)

@@ -1,6 +1,8 @@
 //! `setup`, and what all modules that gather facts share.
 
+pub(super) mod getent;
 mod hardware;
+pub(super) mod lists;
 mod network;
 mod system;
 

@@ -1,0 +1,103 @@
+//! Modules that change a part of a text file that others own.
+
+pub mod blockinfile;
+pub mod cron;
+pub mod ini_file;
+pub mod lineinfile;
+pub mod pamd;
+pub mod replace;
+
+use super::write::{self, Content};
+use super::{Args, Decision, Observed, Param, Query, Stop, Type};
+use crate::sh;
+
+const PATH: Param = Param::required(&["path", "dest", "destfile", "name"], Type::Path);
+
+fn probe(args: &Args) -> Vec<Query> {
+    args.text("path")
+        .map(write::probe_for_edit)
+        .unwrap_or_default()
+}
+
+/// A file as it is now.
+pub struct Original {
+    /// Where it really is.
+    pub path: String,
+    pub text: String,
+    pub exists: bool,
+}
+
+impl Original {
+    pub fn read(path: &str, host: &Observed) -> Result<Self, Stop> {
+        let (path, text) = write::read_for_edit(path, host)?;
+        Ok(Self {
+            path,
+            exists: text.is_some(),
+            text: text.unwrap_or_default(),
+        })
+    }
+
+    /// Refuses a missing file, unless the task may make it.
+    fn required(&self, may_create: bool) -> Result<(), Stop> {
+        match self.exists || may_create {
+            true => Ok(()),
+            false => Err(Stop::Lacks(format!(
+                "{} does not exist: `create: true` makes it",
+                self.path
+            ))),
+        }
+    }
+
+    /// Adds what it takes for the file to hold `text`, with the attributes in `args`.
+    pub fn becomes(
+        &self,
+        text: &str,
+        args: &Args,
+        host: &Observed,
+        decision: &mut Decision,
+    ) -> Result<(), Stop> {
+        if !self.exists {
+            decision.then(sh!("mkdir -p -- {}", write::folder_of(&self.path)));
+        }
+        write::ensure(
+            &self.path,
+            &Content::Bytes(text.as_bytes()),
+            args,
+            host,
+            decision,
+        )
+    }
+
+    /// As [`Self::becomes`], and returns `msg` if the text differs.
+    fn edited(
+        &self,
+        text: &str,
+        msg: &str,
+        args: &Args,
+        host: &Observed,
+        decision: &mut Decision,
+    ) -> Result<(), Stop> {
+        self.becomes(text, args, host, decision)?;
+        decision.returns(
+            "msg",
+            match text == self.text && self.exists {
+                false => msg,
+                true if decision.changes.is_empty() => "",
+                true => "ownership, perms or SE linux context changed",
+            },
+        );
+        Ok(())
+    }
+}
+
+fn bare(line: &str) -> &str {
+    line.trim_end_matches(['\r', '\n'])
+}
+
+/// Each line with a line end.
+pub fn joined<S: AsRef<str>>(lines: &[S]) -> String {
+    lines
+        .iter()
+        .flat_map(|line| [line.as_ref(), "\n"])
+        .collect()
+}

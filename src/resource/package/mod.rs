@@ -1,0 +1,428 @@
+//! `package`, `apt` and `dnf`.
+
+mod listing;
+mod manager;
+mod params;
+
+use std::time::Duration;
+
+use listing::{deb_identity, installed, is_at_least, is_installed, lists_age};
+use manager::{CHANGED, Manager, NEW_LISTS, lock_holder, watched};
+
+use super::net::http;
+use super::{
+    Answer, Args, Decision, Mishap, Module, Observed, Patience, Query, Reach, Stop, write,
+};
+use crate::sh;
+use crate::ssh::Output;
+
+pub const PACKAGE: Module = Module {
+    names: &["package"],
+    params: params::ALL,
+    one_of: &[
+        "name",
+        "deb",
+        "update_cache",
+        "cache_valid_time",
+        "upgrade",
+        "autoremove",
+        "autoclean",
+        "clean",
+        "state",
+    ],
+    probe,
+    compare,
+};
+
+pub const APT: Module = Module {
+    names: &["apt"],
+    params: params::APT,
+    ..PACKAGE
+};
+
+pub const DNF: Module = Module {
+    names: &["dnf", "dnf5", "yum"],
+    params: params::DNF,
+    one_of: &["name", "update_cache", "autoremove"],
+    ..PACKAGE
+};
+
+fn asks_for_nothing(args: &Args) -> bool {
+    args.has("name")
+        && args.list("name").is_empty()
+        && !["deb", "upgrade", "autoremove"]
+            .iter()
+            .any(|name| args.has(name))
+}
+
+fn minds_lists(args: &Args) -> bool {
+    args.is("update_cache") || args.count("cache_valid_time").is_some_and(|time| time > 0)
+}
+
+fn probe(args: &Args) -> Vec<Query> {
+    if asks_for_nothing(args) {
+        return Vec::new();
+    }
+    let age = minds_lists(args).then(lists_age);
+    [Some(installed()), age, args.text("deb").map(deb_identity)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// One task's work, as it is put together.
+struct Work<'a> {
+    manager: Manager<'a>,
+    host: &'a Observed,
+    listing: &'a str,
+    /// The lists are to be updated before the next command.
+    updates: bool,
+    decision: Decision,
+}
+
+fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
+    if asks_for_nothing(args) {
+        return Ok(Decision::default());
+    }
+    if let Some(url) = args.text("deb").filter(|deb| deb.contains("://")) {
+        return Ok(Decision::left_to(
+            format!("download {}", http::shown(url)),
+            args,
+            with_downloaded_deb,
+        ));
+    }
+    let names = args.list("name");
+    if let Some(bad) = names
+        .iter()
+        .find(|name| name.starts_with('-') || name.ends_with('-'))
+    {
+        return Err(format!("`{bad}` is not the name of a package").into());
+    }
+    let listing = host.output(installed())?;
+    let is_apt = listing.starts_with("apt");
+    let (tool, known) = if is_apt {
+        ("apt", params::APT)
+    } else {
+        ("dnf", params::DNF)
+    };
+    if let Some(name) = args
+        .values
+        .keys()
+        .find(|name| known.iter().all(|param| param.name() != *name))
+    {
+        return Err(format!("{tool} has no `{name}`").into());
+    }
+    let age = if is_apt && minds_lists(args) {
+        host.output(lists_age())?
+    } else {
+        String::new()
+    };
+    let seconds = age.lines().next().and_then(|age| age.parse::<u64>().ok());
+    let is_stale = age.contains("stale");
+    let is_fresh = seconds
+        .zip(args.count("cache_valid_time"))
+        .is_some_and(|(age, valid)| age < valid);
+    let updates = minds_lists(args) && (is_stale || !is_fresh);
+    let mut work = Work {
+        manager: Manager { is_apt, args },
+        host,
+        listing: &listing,
+        updates,
+        decision: Decision::default(),
+    };
+    if args.is("clean") {
+        work.decision
+            .change("empty the package cache", sh!("apt-get clean"));
+    }
+    let only_updates = !work.packages(names)?;
+    let mut decision = work.decision;
+    if work.updates && only_updates {
+        decision.change("update the package lists", work.manager.update());
+    } else if work.updates && is_stale {
+        // Nothing here needs the lists, but a later task may count on this update.
+        decision.then(work.manager.update());
+    }
+    let is_all = only_updates && !args.is("clean");
+    decision.returns("cache_updated", false);
+    decision.reader = Some(Box::new(move |output: &Output, decision: &mut Decision| {
+        let is_updated = output.text().contains(NEW_LISTS);
+        decision.returns_output(output);
+        decision.returns("cache_updated", is_updated);
+        if is_all && !is_updated {
+            decision.changes.clear();
+        }
+    }));
+    decision.patience = Some(Patience {
+        limit: Duration::from_secs(args.count("lock_timeout").unwrap_or(300)),
+        obstacle: lock_holder,
+    });
+    Ok(decision)
+}
+
+async fn with_downloaded_deb(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+    let staged = http::download(args.required("deb")?, &args, &reach).await?;
+    let args = args.with("deb", staged.path.as_str());
+    let decided = reach
+        .decide(probe(&args), |host| compare(&args, host))
+        .await;
+    staged.used_by(decided, &reach).await
+}
+
+impl Work<'_> {
+    /// False if the task is about no package at all.
+    fn packages(&mut self, mut names: Vec<&str>) -> Result<bool, Stop> {
+        let (args, is_apt) = (self.manager.args, self.manager.is_apt);
+        let upgrade = args
+            .text("upgrade")
+            .filter(|how| !["no", "false", "False"].contains(how));
+        let state = args.text("state").unwrap_or("present");
+        if args.is("only_upgrade") || args.is("update_only") {
+            names.retain(|name| {
+                *name == "*"
+                    || is_installed(name.split('=').next().unwrap_or(name), self.listing, false)
+            });
+            if names.is_empty() && args.has("name") {
+                return Ok(true);
+            }
+        }
+        match (state, args.given("deb")) {
+            ("present" | "installed", Some(path)) if names.is_empty() => self.deb(path)?,
+            (_, Some(_)) => {
+                return Err(Stop::failed(
+                    "`deb` goes with no `name` and only `state: present`",
+                ));
+            }
+            _ if matches!(upgrade, Some("dist" | "full")) => {
+                self.attempt("upgrade all packages", &["dist-upgrade"])?
+            }
+            _ if upgrade.is_some() || state == "latest" && names == ["*"] => {
+                let words = if is_apt {
+                    &["upgrade", "--with-new-pkgs"][..]
+                } else {
+                    &["upgrade"]
+                };
+                self.attempt("upgrade all packages", words)?;
+            }
+            ("fixed", _) => self.attempt(
+                "mend broken packages",
+                &[&["install", "--fix-broken"], &names[..]].concat(),
+            )?,
+            _ if names.is_empty() && args.is("autoremove") => {
+                self.attempt("remove unused packages", &["autoremove"])?
+            }
+            _ if names.is_empty() && args.is("autoclean") => {
+                self.attempt("remove outdated downloads", &["autoclean"])?
+            }
+            _ if names.is_empty() => return Ok(false),
+            ("absent" | "removed", _) => self.remove(names),
+            ("build-dep", _) => {
+                let summary = format!("install what it takes to build {}", names.join(", "));
+                self.attempt(&summary, &[&["build-dep"], &names[..]].concat())?;
+            }
+            ("latest", _) => {
+                let verb = if is_apt {
+                    &["install"][..]
+                } else {
+                    &["install", "--best"]
+                };
+                self.attempt(
+                    &format!("upgrade {}", names.join(", ")),
+                    &[verb, &names[..]].concat(),
+                )?;
+            }
+            _ => self.install(names)?,
+        }
+        Ok(true)
+    }
+
+    fn run(&mut self, summary: String, words: &[&str]) {
+        let script = self
+            .manager
+            .with_lists(words, std::mem::take(&mut self.updates));
+        self.decision.change(summary, script);
+    }
+
+    /// Runs a command whose effect the list of installed packages does not foretell.
+    fn attempt(&mut self, summary: &str, words: &[&str]) -> Result<(), Stop> {
+        if self.manager.is_apt && !self.updates {
+            let said = self.host.output(self.manager.rehearsal(words))?;
+            let says = |starts: &[&str]| {
+                said.lines()
+                    .any(|line| starts.iter().any(|start| line.starts_with(start)))
+            };
+            if !says(&["Fails"]) {
+                if says(&["Inst ", "Remv ", "Purg ", "Del "]) {
+                    self.run(summary.to_owned(), words);
+                }
+                return Ok(());
+            }
+        }
+        let mut script = self
+            .manager
+            .with_lists(words, std::mem::take(&mut self.updates));
+        if let (false, ["install", "--best", names @ ..]) = (self.manager.is_apt, words) {
+            script = sh!(
+                "{} && {}",
+                script,
+                self.manager.run(&[&["upgrade"], names].concat())
+            );
+        }
+        self.decision.change(summary, watched(script));
+        self.decision.changed_if = Some(|output| output.text().contains(CHANGED));
+        Ok(())
+    }
+
+    fn deb(&mut self, path: &str) -> Result<(), Stop> {
+        let path = &match path.starts_with('/') {
+            true => path.to_owned(),
+            false => write::inside(
+                &self.host.output(Query::home(""))?,
+                path.trim_start_matches("~/"),
+            ),
+        };
+        match self.host.output(deb_identity(path))? {
+            package if package.is_empty() => {
+                return Err(Stop::Lacks(format!("there is no file {path}")));
+            }
+            package if is_installed(&package, self.listing, false) => {}
+            package => self.run(format!("install {package}"), &["install", path]),
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, mut names: Vec<&str>) {
+        // Purging also takes the settings that an earlier removal left.
+        let listing = match self.manager.args.is("purge") {
+            true => &self.listing.replace("\nconfig-files\t", "\ninstalled\t"),
+            false => self.listing,
+        };
+        names.retain(|name| is_installed(name, listing, false));
+        if !names.is_empty() {
+            let script = self.manager.run(&[&["remove"], &names[..]].concat());
+            self.decision
+                .change(format!("remove {}", names.join(", ")), script);
+            let stays = |line: &&str| {
+                line.split('\t')
+                    .nth(1)
+                    .is_none_or(|name| !names.contains(&name))
+            };
+            let after: String = self.listing.split_inclusive('\n').filter(stays).collect();
+            self.decision
+                .effects
+                .push((installed(), Answer::text(after)));
+        }
+    }
+
+    fn install(&mut self, names: Vec<&str>) -> Result<(), Stop> {
+        let mut missing = Vec::new();
+        for name in names {
+            match name.split_once(">=").filter(|_| self.manager.is_apt) {
+                Some((name, least)) => {
+                    let (name, is_there) =
+                        (name.trim(), is_installed(name.trim(), self.listing, false));
+                    let is_enough = is_there
+                        && !self
+                            .host
+                            .output(is_at_least(name, least.trim()))?
+                            .is_empty();
+                    missing.extend((!is_enough).then_some(name));
+                }
+                None => missing.extend((!is_installed(name, self.listing, true)).then_some(name)),
+            }
+        }
+        let (summary, words) = (
+            format!("install {}", missing.join(", ")),
+            [&["install"], &missing[..]].concat(),
+        );
+        // Groups, files and ranges are not in the list.
+        if missing
+            .iter()
+            .any(|name| name.contains(['@', '/', '<', '>']))
+        {
+            return self.attempt(&summary, &words);
+        }
+        if !missing.is_empty() {
+            self.run(summary, &words);
+            let added: String = missing
+                .iter()
+                .map(|name| format!("installed\t{name}\t\t\t\n"))
+                .collect();
+            self.decision.effects.push((
+                installed(),
+                Answer::text(format!("{}{added}", self.listing)),
+            ));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::{Host, check};
+    use super::*;
+
+    #[test]
+    fn acts_only_on_what_differs() {
+        let listing =
+            "apt\ninstalled\tmawk\tamd64\t1.3-4\tawk (= 1), x\nconfig-files\tsocat\tamd64\t1\t\n";
+        let host = (Host::default().answer(installed(), listing))
+            .answer(deb_identity("/old.deb"), "mawk=1.3-4")
+            .answer(deb_identity("/new.deb"), "mawk=1.4-1")
+            .answer(lists_age(), "50\n");
+        let plain = super::super::table::args(&APT, "{}");
+        let rehearsal = Manager {
+            is_apt: true,
+            args: &plain,
+        }
+        .rehearsal(&["install", "mawk"]);
+        let host = host.answer(rehearsal, "Inst mawk [1.3-4] (1.4-1)\n");
+        check(
+            &PACKAGE,
+            &host,
+            &[
+                (
+                    "{name: [mawk, awk, 'mawk=1.3*', 'mawk:amd64'], update_cache: yes}",
+                    "",
+                ),
+                ("{name: 'mawk, socat, mawk=2'}", "install socat, mawk=2"),
+                ("{name: [mawk, socat, awk], state: absent}", "remove mawk"),
+                ("{deb: /old.deb}", ""),
+                ("{deb: /new.deb}", "install mawk=1.4-1"),
+                ("{name: socat, state: absent, purge: yes}", "remove socat"),
+                ("{name: socat, only_upgrade: yes}", ""),
+                ("{name: mawk, state: latest}", "upgrade mawk"),
+                (
+                    "{name: mawk, enablerepo: epel}",
+                    "fails: apt has no `enablerepo`",
+                ),
+                ("{cache_valid_time: 60}", ""),
+                ("{cache_valid_time: 40}", "update the package lists"),
+                (
+                    "{name: --purge}",
+                    "fails: `--purge` is not the name of a package",
+                ),
+            ],
+        );
+        let host = Host::default().answer(
+            installed(),
+            "dnf\ninstalled\tgawk\tx86_64\t5.1-6.el9\tawk,\n",
+        );
+        check(
+            &PACKAGE,
+            &host,
+            &[(
+                "{name: [gawk-5.1, gawk.x86_64, awk, socat]}",
+                "install socat",
+            )],
+        );
+    }
+
+    #[test]
+    fn an_empty_list_needs_no_package_manager() {
+        check(
+            &PACKAGE,
+            &Host::default(),
+            &[("{name: [], update_cache: yes}", "")],
+        );
+    }
+}
