@@ -1,0 +1,1 @@
+ignore: ['/id_ed25519', '^/srv/key']

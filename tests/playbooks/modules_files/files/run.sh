@@ -1,0 +1,3 @@
+#!/bin/sh
+printf "[%s]" "$@"
+touch /srv/t/ran
