@@ -7,6 +7,8 @@ use super::observed::Kind;
 use super::param::{flag, text};
 use super::write::{self, BACKUP, Content, VALIDATE};
 use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type, copy_tree, digest, file};
+use crate::problem::Location;
+use crate::vault;
 
 pub const DEST: Param = Param::required(&["dest"], Type::Path);
 pub const MODE: Param = Param::optional(&["mode"], Type::ModeOrPreserve);
@@ -65,7 +67,15 @@ pub fn with_mode_of(file: &str, args: &Args) -> Args {
 
 /// The content of one of the role's files.
 pub fn read(file: &str, args: &Args) -> Result<Vec<u8>, Stop> {
-    Ok(args.sources.bytes(file)?)
+    let (bytes, origin) = (
+        args.sources.bytes(file)?,
+        Location::new(args.sources.path(file), 0),
+    );
+    Ok(if args.allows("decrypt") {
+        vault::open_file(bytes, &origin)?
+    } else {
+        bytes
+    })
 }
 
 fn copy(args: &Args, host: &Observed) -> Result<Decision, Stop> {

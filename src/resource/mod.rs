@@ -159,8 +159,6 @@ pub struct Decision {
     pub patience: Option<Patience>,
     pub errand: Option<Errand>,
     pub reader: Option<Reader>,
-    /// The task counts as skipped.
-    pub is_skipped: bool,
     /// Ansible's check mode skips the task, whatever a plan can tell about it.
     pub skips_check: bool,
     /// What only a run does, such as "send a request". A plan shows the task as unknown, and

@@ -68,7 +68,9 @@ cat >"$program" && chmod 700 "$program" || exit
         ),
     );
     let mut decision = command::run(line, run, &args.with("strip_empty_ends", false), host)?;
-    decision.is_skipped = !decision.is_command;
+    if !decision.is_command {
+        decision.returns("skipped", true);
+    }
     decision.input = Some(copy::read(&file, args)?);
     Ok(decision)
 }

@@ -42,7 +42,7 @@ fn is_remote(args: &Args) -> bool {
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut guarded = Decision::default();
     if let Some(reason) = command::ruled_out(args, host, &mut guarded)? {
-        guarded.is_skipped = true;
+        guarded.returns("skipped", true);
         guarded.returns("msg", format!("skipped, since {reason}"));
         return Ok(guarded);
     }

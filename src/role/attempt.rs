@@ -181,7 +181,8 @@ impl Runner<'_, '_> {
             self.assume(&decision.effects);
             let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
             let is_bare = decision.is_command && !orders.call.is_guarded();
-            if is_check_mode && (is_bare || decision.needs_a_run.is_some()) {
+            if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())
+            {
                 let what = decision.needs_a_run.clone().unwrap_or(summary(&decision));
                 return Ok(Attempt::withheld(
                     &what,

@@ -15,10 +15,11 @@ use crate::resource::{Args, MODULES, Module, Param, Sources, Type};
 use crate::template::{self, Error, Scope, Vars, is_template, text_of};
 use crate::yaml::Node;
 
-const COLLECTIONS: [&str; 4] = [
+const COLLECTIONS: [&str; 5] = [
     "ansible.builtin.",
     "ansible.legacy.",
     "ansible.posix.",
+    "community.crypto.",
     "community.general.",
 ];
 

@@ -19,6 +19,7 @@ mod etcd_quorum;
 mod install;
 mod lab_hosts;
 mod lifecycle;
+mod modules;
 mod nodes;
 mod nodes_crashes;
 pub mod nodes_witness;
