@@ -26,17 +26,12 @@ fn shorten_etcd_authority(cluster: &Cluster, days: u32) {
 
 #[test]
 #[ignore = "needs the lab: run make e2e"]
-fn e2e_a_failed_renewal_is_undone_and_an_expired_authority_is_replaced() {
-    let shape = Shape {
-        etcd: vec![1, 2, 3],
-        ..Shape::new(&[1], &[2])
-    };
-    let cluster = Cluster::blank("mishaps", 3, &shape);
+fn e2e_a_failed_renewal_is_undone() {
+    let cluster = Cluster::blank("failed-renewal", 2, &Shape::new(&[1], &[2]));
     let lab = &cluster.lab;
     let unsigned = json!({"config": {"serverTLSBootstrap": false}});
     cluster.configure(json!({"kubernetes": {"kubelet": unsigned}}));
     cluster.install();
-    cluster.kubectl(&["create", "configmap", "kept", "--from-literal", "a=b"]);
     assert_eq!(
         listed(&check(&cluster, 0), 2, "kubelet-own")["serial"],
         serial(&cluster, 2, 10250)
@@ -51,12 +46,24 @@ fn e2e_a_failed_renewal_is_undone_and_an_expired_authority_is_replaced() {
     let files = || lab.sh(1, &format!("cat {PKI}/apiserver.crt {MANIFEST}"));
     let before = files();
     cluster
-        .provision(&["certs", "renew", "--only", "apiserver"])
+        .provision(&["certs", "renew", "--only", "apiserver", "-l", "node1"])
         .exits(1)
         .says("port 6443 does not serve the new")
         .says("it is healthy again");
     assert_eq!(files(), before);
+}
 
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_an_expired_authority_is_replaced() {
+    let shape = Shape {
+        etcd: vec![1, 2, 3],
+        ..Shape::new(&[1], &[1])
+    };
+    let cluster = Cluster::blank("expired-authority", 3, &shape);
+    let lab = &cluster.lab;
+    cluster.install();
+    cluster.kubectl(&["create", "configmap", "kept", "--from-literal", "a=b"]);
     shorten_etcd_authority(&cluster, 20);
     cluster
         .provision(&["status"])
