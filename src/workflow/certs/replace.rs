@@ -88,7 +88,8 @@ impl Replaced {
         if old.is_empty() || site.is_plan() {
             new.clear();
         } else {
-            worked = health.check(server).await.is_ok();
+            // Connections that were made before the expiry can keep it looking healthy.
+            worked = !has_expired(site, Some(&server)) && health.check(server).await.is_ok();
             if worked {
                 site.step.hold(&site.run.turns.keepers).await?;
                 if site.run.turns.halted.is_cancelled() {
@@ -140,6 +141,10 @@ pub async fn etcd(site: &Site, renewal: pki::Renewal) -> Result<(), Failure> {
     let files = pki::etcd_files(member, held, &site.view.trust, renewal)?;
     let task = "issue etcd's certificates";
     let replaced = Replaced::write(site, task, Component::Etcd, held, &files).await?;
+    // Such a member may not serve until all have new files, which the step `quorum` waits for.
+    if has_expired(site, Some(&Component::Etcd)) {
+        return Ok(());
+    }
     let proven = replaced.prove(site).await;
     if proven.is_err() && replaced.undo(site).await {
         site.run.turns.halted.cancel();
