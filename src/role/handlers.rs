@@ -197,8 +197,11 @@ impl Runner<'_, '_> {
 
     pub async fn settle(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
         let owed = self.keys(&(handlers & &self.duties.owed));
-        self.record(self.ledger.settle(owed.into_iter().map(entry_name)))
-            .await?;
+        let mut script = self.ledger.settle(owed.into_iter().map(entry_name));
+        if !script.is_empty() && self.playing().is_some() {
+            script.push(self.ledger.tidy());
+        }
+        self.record(script).await?;
         self.duties.owed.retain(|at| !handlers.contains(at));
         Ok(())
     }

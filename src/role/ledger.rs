@@ -122,6 +122,20 @@ umask 077",
         entries.into_iter().map(remove).collect()
     }
 
+    /// Removes the folders that hold nothing, so that a playbook leaves no trace.
+    pub fn tidy(&self) -> Script {
+        let above = match self.user {
+            User::Root => Script::default(),
+            _ => Script::code(r#""$HOME"/.local/state "$HOME"/.local"#),
+        };
+        sh!(
+            "rmdir -- {owed} 2>/dev/null && rmdir -- {root}/owed {root} {above} 2>/dev/null; :",
+            owed = self.owed,
+            root = self.root,
+            above = above
+        )
+    }
+
     fn kept(&self, path: &str) -> Script {
         sh!("{}/files/{}", self.previous, entry_name(path))
     }

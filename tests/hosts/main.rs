@@ -23,6 +23,7 @@ mod modules;
 mod nodes;
 mod nodes_crashes;
 pub mod nodes_witness;
+mod play;
 mod preflight;
 mod reconfigure;
 mod reconfigure_servers;

@@ -1,0 +1,1 @@
+- set_fact: {seen: "{{ seen + [role_name, ansible_role_name] }}"}

@@ -1,0 +1,2 @@
+flavour: plain
+only_default: default

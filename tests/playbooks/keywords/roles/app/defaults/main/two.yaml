@@ -1,0 +1,2 @@
+by_defaults: default
+in_inventory: default

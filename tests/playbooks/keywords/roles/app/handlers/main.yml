@@ -1,0 +1,2 @@
+- name: restart
+  set_fact: {seen: "{{ seen + ['restart of app'] }}"}

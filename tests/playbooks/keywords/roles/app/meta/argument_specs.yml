@@ -1,0 +1,4 @@
+argument_specs:
+  main:
+    options:
+      flavour: {type: str, required: true}

@@ -1,0 +1,1 @@
+dependencies: [base, {role: base, given: parameter}]

@@ -1,0 +1,1 @@
+by_role_vars: role

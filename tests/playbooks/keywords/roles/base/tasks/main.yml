@@ -1,0 +1,1 @@
+- set_fact: {seen: "{{ seen + ['base', given | default('nothing'), only_default] }}"}

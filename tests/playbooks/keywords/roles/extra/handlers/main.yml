@@ -1,0 +1,2 @@
+- name: of extra
+  set_fact: {seen: "{{ seen + ['handler of extra'] }}"}

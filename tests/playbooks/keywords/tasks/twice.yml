@@ -1,0 +1,2 @@
+- set_fact: {done: true}
+- import_tasks: note.yml
