@@ -50,6 +50,8 @@ pub struct Walk<'w, V> {
     pub visitor: V,
     /// The variables that the tasks passed so far would leave for later plays.
     pub left: Vec<Layer>,
+    /// `scope` without those.
+    base: Scope,
     sight: Sight,
     /// Variables that this walk has not seen may be defined.
     is_blind: bool,
@@ -64,6 +66,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
     pub fn new(scope: &Scope, sight: Sight, tags: &'w Tags, visitor: V) -> Self {
         Self {
             scope: scope.guessing(),
+            base: scope.guessing(),
             tags: Some(tags),
             visitor,
             left: Vec::new(),
@@ -174,7 +177,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
                     for file in files {
                         let scope = context.scope(&self.scope);
                         match vars_files::of_play(file, context.folders(), &scope) {
-                            Ok(layer) => self.scope = self.scope.with(&layer),
+                            Ok(layer) => self.expose(&layer),
                             Err(_) => self.is_blind = true,
                         }
                     }
@@ -193,8 +196,13 @@ impl<'w, V: Visitor> Walk<'w, V> {
     }
 
     fn set(&mut self, layer: Layer) {
-        self.scope = self.scope.with(&layer);
-        self.left.push(layer);
+        self.left = Layer::condensed(self.left.iter().chain([&layer]));
+        self.scope = (self.left.iter()).fold(self.base.clone(), |scope, layer| scope.with(layer));
+    }
+
+    /// Adds variables that last for this play only.
+    fn expose(&mut self, layer: &Layer) {
+        (self.base, self.scope) = (self.base.with(layer), self.scope.with(layer));
     }
 
     fn call(&mut self, call: &Call, visit: &Visit) {
@@ -250,7 +258,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
         }
         inner.layers.splice(..0, loaded.variables.iter().cloned());
         for layer in loaded.variables.iter().filter(|_| include.is_public) {
-            self.scope = self.scope.with(layer);
+            self.expose(layer);
         }
         self.visitor.included(Some((&loaded, &inner)));
         self.open.push(loaded.key.clone());

@@ -10,7 +10,7 @@ use super::parse::{DEEPEST_NESTING, Parser};
 use super::task::{Body, Chore, Context, Handler, Meta, Task, Tasks};
 use crate::problem::{Location, Problem};
 use crate::resource::Sources;
-use crate::template::{Layer, Rank};
+use crate::template::{Layer, Rank, is_template};
 use crate::yaml::Node;
 
 /// The folders whose `main.yml` another file can stand in for.
@@ -61,10 +61,14 @@ impl Parser {
         (context.layers).push(Layer::located(Rank::IncludeParams, given.collect()));
         // A role that a condition rules out need not even exist.
         let others = std::mem::take(&mut self.problems);
-        let tasks = self.role(&entry).into_iter().collect();
+        let body = match is_template(name) {
+            true => self.include("import_role", named, None),
+            false => Some(Body::block(self.role(&entry).into_iter().collect())),
+        };
+        let body = body.unwrap_or(Body::block(Tasks::default()));
         self.origin = outer;
         self.found.surround_handlers(handlers, &context);
-        let mut task = Task::new(&node.location, Body::block(tasks), context);
+        let mut task = Task::new(&node.location, body, context);
         task.faults = std::mem::replace(&mut self.problems, others);
         Some(task)
     }

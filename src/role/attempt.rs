@@ -284,7 +284,11 @@ impl Runner<'_, '_> {
                 .failure
                 .take()
                 .unwrap_or(Failure::new("`failed_when` holds").with_output(output));
-            attempt.failure = all_hold(&task.failed_when, &scope)?.then_some(failure);
+            let holds = all_hold(&task.failed_when, &scope)?;
+            attempt.failure = holds.then_some(failure);
+            attempt
+                .result
+                .insert("failed_when_result".into(), holds.into());
         }
         publish(self, attempt);
         Ok(())

@@ -120,7 +120,10 @@ impl<'a> Runner<'_, 'a> {
                 let theirs = seat.fleet().templar().scope(name);
                 context.scope(&self.role.base(&theirs, Some(seat.fleet()), self.run.mode))
             }
-            _ => self.scope(context),
+            _ => match &self.heard.news {
+                Some(news) => context.scope(&self.base.with(&news.variables)),
+                None => context.scope(&self.base),
+            },
         }
     }
 
@@ -190,6 +193,7 @@ impl<'a> Runner<'_, 'a> {
         if !is_away {
             if !host.is_same(&self.home) {
                 self.observed.clear();
+                self.connection = Some(super::connections::described(&host));
                 (self.host, self.home) = (host.clone(), host);
             }
             self.has_been_home = true;

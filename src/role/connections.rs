@@ -11,7 +11,7 @@ use crate::event::Failure;
 use crate::problem::{Problem, Problems};
 use crate::resource::Type;
 use crate::ssh::{Connector, Host, Target};
-use crate::template::{Scope, text_of};
+use crate::template::{Layer, Rank, Scope, Vars, text_of};
 
 pub const KINDS: &[&str] = &[
     "ssh",
@@ -131,6 +131,27 @@ impl Connections {
         known.by_departures.push((departures, host.clone()));
         Ok(host)
     }
+}
+
+/// What Ansible tells tasks of their connection, where no variable does.
+pub(super) fn described(host: &Host) -> Layer {
+    let (target, kind) = (host.target(), if host.is_local() { "local" } else { "ssh" });
+    let mut vars = Vars::from_iter([("ansible_connection".into(), kind.into())]);
+    let address = Some(target.address.as_str().into());
+    let (user, port) = (
+        target.user.clone().map(Value::from),
+        target.port.map(Value::from),
+    );
+    for (name, value) in [("host", address), ("user", user), ("port", port)] {
+        for prefix in ["ansible", "ansible_ssh"] {
+            vars.extend(
+                value
+                    .clone()
+                    .map(|value| (format!("{prefix}_{name}"), value)),
+            );
+        }
+    }
+    Layer::data(Rank::RoleDefaults, &vars)
 }
 
 pub(super) fn failure(problems: Problems) -> Failure {

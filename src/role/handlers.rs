@@ -148,7 +148,17 @@ impl Runner<'_, '_> {
     }
 
     pub async fn read_ledger(&mut self) -> Result<(), Halt> {
-        let listing = self.ask_ledger(self.ledger.query()).await?;
+        let listing = match self.ask_ledger(self.ledger.query()).await {
+            // The tasks that would need root may never run.
+            Err(Halt::Failed(_))
+                if self.run.default_user == User::Login && self.ledger.user == User::Root =>
+            {
+                let folder = self.run.state_folder.as_deref();
+                self.ledger = Ledger::new(&self.role.name, User::Login, folder);
+                self.ask_ledger(self.ledger.query()).await?
+            }
+            listing => listing?,
+        };
         let entries = Entries::parse(&listing).map_err(Halt::Fatal)?;
         let restored = entries.after_restore.iter();
         self.duties.after_restore = restored.filter_map(|entry| self.place_of(entry)).collect();

@@ -21,7 +21,7 @@ use super::{Gate, Ran, Role, Run, Tags};
 use crate::event::{Failure, Mode, Outcome};
 use crate::resource::Observed;
 use crate::ssh::{Host, User};
-use crate::template::{self, Scope, Vars};
+use crate::template::{self, Layer, Scope, Vars};
 
 /// A file may include itself until a condition ends that. Each level costs stack.
 const DEEPEST_INCLUDE: usize = 48;
@@ -55,6 +55,8 @@ pub struct Runner<'r, 'a> {
     /// Where the present task acts: `home`, unless it `is_away`.
     pub host: Host,
     pub home: Host,
+    /// `ansible_user` and the like, as `home` has them.
+    pub connection: Option<Layer>,
     pub is_away: bool,
     pub has_been_home: bool,
     pub delegate: Option<String>,
@@ -102,6 +104,7 @@ impl<'r, 'a> Runner<'r, 'a> {
             assumed: earlier.unwrap_or_default(),
             host: run.host.clone(),
             home: run.host.clone(),
+            connection: run.seat.map(|_| super::connections::described(run.host)),
             is_away: false,
             has_been_home: false,
             delegate: None,
@@ -120,10 +123,9 @@ impl<'r, 'a> Runner<'r, 'a> {
     }
 
     pub fn scope(&self, context: &Context) -> Scope {
-        match &self.heard.news {
-            Some(news) => context.scope(&self.base.with(&news.variables)),
-            None => context.scope(&self.base),
-        }
+        let news = self.heard.news.iter().map(|news| &news.variables);
+        let layers = news.chain(&self.connection);
+        context.scope(&layers.fold(self.base.clone(), |scope, layer| scope.with(layer)))
     }
 
     /// What a failure to render means.

@@ -80,6 +80,10 @@ impl Host {
         &self.0.link.target.name
     }
 
+    pub fn target(&self) -> &super::Target {
+        &self.0.link.target
+    }
+
     pub fn is_local(&self) -> bool {
         self.0.link.is_local
     }

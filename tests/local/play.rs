@@ -99,6 +99,47 @@ fn the_summary_counts_tasks_as_ansible_does() {
 }
 
 #[test]
+fn a_fatal_failure_takes_every_host_to_the_rescue_or_out() {
+    let site = "
+- hosts: all
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    - block: [{fail: {}, when: inventory_hostname == 'b'}]
+      rescue: [debug: {msg: rescued}]
+    - {fail: {}, when: inventory_hostname == 'c'}
+    - {block: [debug: {msg: went on}], rescue: [debug: {msg: wrongly rescued}]}
+- {hosts: all, gather_facts: false, tasks: [debug: {msg: next play}]}
+";
+    let mut all = said(&play(&[("site.yml", site)], "--output json").exited(1));
+    all.sort();
+    assert_eq!(all, ["a:rescued", "b:rescued", "c:rescued"]);
+}
+
+#[test]
+fn added_hosts_and_groups_are_there_for_later_plays() {
+    let site = "
+- hosts: all
+  gather_facts: false
+  vars: {wanted: r}
+  roles: ['{{ wanted }}']
+  tasks:
+    - add_host: {name: new, groups: late, word: '{{ \"{{ 1 }}\" }}'}
+    - meta: end_play
+    - fail:
+- hosts: late
+  gather_facts: false
+  tasks: [debug: {msg: '{{ word }} {{ group_names | join }} {{ hostvars.a.seen }}'}]
+";
+    let files = [
+        ("site.yml", site),
+        ("roles/r/tasks/main.yml", "- set_fact: {seen: role}"),
+    ];
+    let ran = play(&files, "--output json").exited(0);
+    assert_eq!(said(&ran), ["new:{{ 1 }} late role"]);
+}
+
+#[test]
 fn the_lists_and_the_syntax_check_need_no_host() {
     let site = "
 - name: Web

@@ -212,6 +212,7 @@ impl Performance {
         for play in &self.plays {
             let title: Arc<str> = play.title(&play.scope(fleet, self.mode)).into();
             for mut cast in self.casts(play)?.0 {
+                let size = cast.batch.len();
                 cast.batch = fleet.without_failed(&cast.batch);
                 let (batch, is_lockstep) = (cast.batch.clone(), !cast.is_free);
                 let most = cast.max_fail_percentage;
@@ -222,7 +223,7 @@ impl Performance {
                 let failed = batch.len() - fleet.without_failed(&batch).len();
                 let share = 100.0 * failed as f64 / batch.len() as f64;
                 let is_too_many = is_lockstep && most.is_some_and(|most| share > most);
-                if failed > 0 && (failed == batch.len() || is_too_many) {
+                if failed > 0 && (failed == size || is_too_many) {
                     return Ok(false);
                 } else if fleet.ends_play.swap(false, Ordering::Relaxed) {
                     break;

@@ -28,6 +28,7 @@
     - {set_fact: {seen: "{{ seen + [item.0.n ~ item.1] }}"}, with_subelements: [[{n: a, l: [1, 2]}], l]}
     - {set_fact: {seen: "{{ seen + [item] }}"}, with_sequence: start=1 end=2}
     - {set_fact: {seen: "{{ seen + [item | basename] }}"}, with_fileglob: tasks/n*.yml}
+    - set_fact: {seen: "{{ seen + [ansible_user, ansible_host, ansible_connection, ansible_port | default('no port')] }}"}
     - {debug: {}, loop: []}
     - {debug: {verbosity: 1}}
     - {command: "false", ignore_errors: true}

@@ -17,10 +17,10 @@
     - group_by: {key: "parity_{{ inventory_hostname[-1] | int % 2 }}"}
     - set_fact: {seen: "{{ seen + [once.stdout, there.stdout, delegated.stat.exists, gift | default('no gift'), hostvars.node2.ansible_os_family] + group_names }}"}
     - block:
-        - {fail: {}, when: inventory_hostname == 'node2', any_errors_fatal: true}
-        - set_fact: {seen: "{{ seen + ['never'] }}"}
+        - {fail: {}, when: inventory_hostname == 'node2'}
+        - set_fact: {seen: "{{ seen + ['not failed'] }}"}
       rescue:
-        - set_fact: {seen: "{{ seen + ['all are rescued'] }}"}
+        - set_fact: {seen: "{{ seen + ['rescued'] }}"}
     - {meta: end_host, when: inventory_hostname == 'node1'}
     - set_fact: {seen: "{{ seen + ['not ended'] }}"}
 
