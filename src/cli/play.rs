@@ -234,7 +234,7 @@ impl Play {
             );
             let (all, tags) = (patterns.join(","), words(&play, "tags").join(","));
             lines.push(format!(
-                "\n  play #{number} ({all}): {name}    TAGS: [{tags}]"
+                "\n  play #{number} ({all}): {name}\tTAGS: [{tags}]"
             ));
             if self.list_hosts {
                 let hosts = words(&play, "hosts");
@@ -249,7 +249,7 @@ impl Play {
                     .map(|role| role + " : ")
                     .unwrap_or_default();
                 let (name, tags) = (text(task, "name").unwrap_or_default(), words(task, "tags"));
-                lines.push(format!("      {role}{name}    TAGS: [{}]", tags.join(", ")));
+                lines.push(format!("      {role}{name}\tTAGS: [{}]", tags.join(", ")));
             }
             if self.list_tags {
                 let tags: BTreeSet<String> = tasks.iter().flat_map(|t| words(t, "tags")).collect();

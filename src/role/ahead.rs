@@ -91,7 +91,11 @@ impl<'w, V: Visitor> Walk<'w, V> {
 
     fn task(&mut self, task: &Task, around: &Context, is_sure: bool) {
         let context = around.enter(&task.context);
-        if self.tags.is_none_or(|t| task.is_selected(&context, t)) && task.is_leaf() {
+        if task.is_leaf()
+            && self
+                .tags
+                .is_none_or(|t| task.is_selected(&context, t, &self.scope))
+        {
             self.leaf(task, around, &context, is_sure);
         }
         match &task.body {

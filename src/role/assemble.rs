@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::fleet::lock;
 use super::keywords::{is_passed_down, value_of};
 use super::library::absolute;
 use super::parse::{DEEPEST_NESTING, Parser};
@@ -113,6 +114,7 @@ impl Parser {
         let mut magic = magic.as_object().cloned().unwrap_or_default();
         magic.retain(|name, _| !(name.contains("parent") && outer.roles.is_empty()));
 
+        self.found.sources.push(sources.clone());
         self.origin.sources = sources;
         self.origin.collections = Vec::from_iter(collection);
         self.origin.roles.push((full.clone(), path));
@@ -154,9 +156,7 @@ impl Parser {
         let mut own = Context::default();
         for (files, rank) in [(defaults, Rank::RoleDefaults), (vars, Rank::RoleVars)] {
             for file in files {
-                let document = self.document(&file);
-                own.layers
-                    .extend(document.map(|d| self.variables(&d, rank)));
+                own.layers.extend(self.file_of_variables(&file, rank));
             }
         }
 
@@ -196,6 +196,20 @@ impl Parser {
         };
         parts.push(Task::new(&location, body, own));
         Task::new(&location, Body::block(parts.into()), shared)
+    }
+
+    /// Large projects name one role of defaults as a dependency of every other.
+    fn file_of_variables(&mut self, file: &str, rank: Rank) -> Option<Layer> {
+        let (library, path) = (self.origin.library.clone(), self.origin.sources.path(file));
+        if let Some(layer) = lock(&library.variables).get(&path) {
+            return Some(layer.clone());
+        }
+        let (faults_before, document) = (self.problems.0.len(), self.document(file)?);
+        let layer = self.variables(&document, rank);
+        if self.problems.0.len() == faults_before {
+            lock(&library.variables).insert(path, layer.clone());
+        }
+        Some(layer)
     }
 
     /// The task that Ansible puts first in a role that has `argument_specs`.

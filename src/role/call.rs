@@ -1,11 +1,13 @@
 //! A task's module and arguments.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::fleet::lock;
 use super::free_form;
 use super::keywords::{holds_template, value_of};
 use super::parse::{Parser, unknown};
@@ -45,6 +47,7 @@ pub struct Call {
     /// Arguments given as one `{{ map }}`.
     spread: Vec<Written>,
     pub search_path: Arc<[PathBuf]>,
+    sound_templates: Arc<Mutex<HashSet<String>>>,
     sources: Sources,
     location: Location,
 }
@@ -216,13 +219,16 @@ impl Call {
             return Ok(problems);
         }
         let file = sources.find(folder, &name, &source.at)?;
+        // Every host of a rehearsal comes here.
         if self.name == "template"
+            && !lock(&self.sound_templates).contains(&name)
             && let Some(text) = problems.take(sources.text(&file))
         {
             problems.take(template::check(
                 &text,
                 &Location::new(sources.path(&file), 1),
             ));
+            lock(&self.sound_templates).extend(problems.is_empty().then_some(name));
         }
         Ok(problems)
     }
@@ -284,6 +290,7 @@ impl Parser {
             module: module_named(name)?,
             args: IndexMap::new(),
             spread: Vec::new(),
+            sound_templates: Arc::default(),
             search_path: self.search_path(),
             sources: self.origin.sources.clone(),
             location: at.clone(),

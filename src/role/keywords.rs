@@ -144,7 +144,7 @@ impl Parser {
         let mut context = Context {
             layers: maps.map(|node| self.variables(node, vars)).collect(),
             when: self.conditions(node.get("when")),
-            tags: self.tags(node.get("tags")),
+            tags: super::tags::split(&self.words(node.get("tags"))),
             ..Context::default()
         };
         let collections = self.words(node.get("collections"));
@@ -171,17 +171,6 @@ impl Parser {
             }
         }
         context
-    }
-
-    fn tags(&mut self, node: Option<&Node>) -> Vec<String> {
-        let mut tags = Vec::new();
-        for node in one_or_many(node) {
-            if holds_template(&node.to_value()) {
-                self.fault(&node.location, "a tag cannot be a template");
-            }
-            tags.extend(self.words(Some(node)));
-        }
-        super::tags::split(&tags)
     }
 
     pub fn check_async(&mut self, task: &Node) {

@@ -1,6 +1,8 @@
 //! Finds roles: in the binary, in folders, and in installed collections.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use include_dir::{Dir, include_dir};
 
@@ -10,8 +12,12 @@ use super::task::Context;
 use super::{Role, Tags};
 use crate::problem::{Location, Problem, Problems};
 use crate::resource::Sources;
+use crate::template::Layer;
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/roles");
+
+/// A role whose tasks say one of these may depend on where the other hosts are.
+const SIGNS_OF_LOCKSTEP: [&str; 4] = ["run_once", "any_errors_fatal", "hostvars", "include_role"];
 
 #[derive(Clone, Debug)]
 pub struct Library {
@@ -21,6 +27,8 @@ pub struct Library {
     collections: Vec<PathBuf>,
     /// The playbook's folder: the last place in which files are looked for.
     pub(super) base: Option<PathBuf>,
+    /// The files of defaults and vars that have been read.
+    pub(super) variables: Arc<Mutex<HashMap<PathBuf, Layer>>>,
 }
 
 pub(super) fn absolute(path: &Path) -> PathBuf {
@@ -29,12 +37,23 @@ pub(super) fn absolute(path: &Path) -> PathBuf {
     whole.unwrap_or(path)
 }
 
+/// By the text, since an include's file may not be known before the run.
+fn needs_lockstep(role: &Sources) -> bool {
+    let files = ["tasks", "handlers"].map(|folder| super::vars_files::under(role, folder));
+    let mut texts = files
+        .iter()
+        .flatten()
+        .filter_map(|file| role.text(file).ok());
+    texts.any(|text| SIGNS_OF_LOCKSTEP.iter().any(|sign| text.contains(sign)))
+}
+
 impl Library {
     pub fn built_in() -> Self {
         Self {
             folders: None,
             collections: Vec::new(),
             base: None,
+            variables: Arc::default(),
         }
     }
 
@@ -152,7 +171,10 @@ impl Library {
             tags: super::tags::split(tags),
             ..Context::default()
         };
-        let role = Role::new(name, tasks, context, parser.found);
+        let role = Role {
+            needs_lockstep: parser.found.sources.iter().any(needs_lockstep),
+            ..Role::new(name, tasks, context, parser.found)
+        };
         let (mut problems, findings) = (parser.problems, role.inspect(selected));
         problems.0.extend(findings.faults.0);
         if self.folders.is_none() {

@@ -22,6 +22,7 @@ mod library;
 mod lockstep;
 mod looping;
 mod memory;
+mod nesting;
 mod outcome;
 mod parse;
 pub mod playbook;
@@ -127,7 +128,7 @@ impl Role {
             variables: Layer::condensed([managed].iter().chain(&found.variables)),
             handlers,
             forces_handlers: false,
-            needs_lockstep: found.needs_lockstep,
+            needs_lockstep: false,
         }
     }
 

@@ -26,8 +26,6 @@ const STRUCTURES: &[&str] = &[
     "action",
     "local_action",
 ];
-/// A role whose tasks say one of these depends on where the other hosts are.
-const SIGNS_OF_LOCKSTEP: [&str; 3] = ["run_once", "any_errors_fatal", "hostvars"];
 
 pub fn unknown<'a>(
     at: &Location,
@@ -90,7 +88,8 @@ pub struct Found {
     /// Roles' defaults and vars.
     pub variables: Vec<Layer>,
     pub roles: Vec<String>,
-    pub needs_lockstep: bool,
+    /// Where those roles are.
+    pub sources: Vec<Sources>,
 }
 
 impl Found {
@@ -151,15 +150,12 @@ impl Parser {
 
     pub fn file(&mut self, file: &str) -> Tasks {
         let document = self.document(file);
-        let (sources, folder) = (&self.origin.sources, file.rsplit_once('/'));
-        let folder = folder.map_or("", |(folder, _)| folder).to_owned();
-        if self.open.is_empty() && matches!(sources, Sources::Folder(_)) {
-            let says = |text: String| SIGNS_OF_LOCKSTEP.iter().any(|sign| text.contains(sign));
-            let files = super::vars_files::under(sources, &folder).into_iter();
-            let mut texts = files.filter_map(|file| sources.text(&file).ok());
-            self.found.needs_lockstep |= !self.origin.roles.is_empty() && texts.any(says);
-        }
-        self.open.push((sources.path(file), file.to_owned()));
+        let folder = file
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder)
+            .to_owned();
+        self.open
+            .push((self.origin.sources.path(file), file.to_owned()));
         let outer = std::mem::replace(&mut self.origin.folder, folder);
         let path = std::mem::replace(&mut self.search_path, self.origin.search_path().into());
         let tasks = self.tasks(document.as_ref());

@@ -1,4 +1,4 @@
-//! The order of tasks on one host: blocks, roles and includes.
+//! The order of tasks on one host.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -13,18 +13,14 @@ use super::fleet::lock;
 use super::halt::verdict_on;
 pub use super::halt::{Ending, Halt};
 use super::handlers::{Duties, ledger_of};
-use super::include::Include;
 use super::ledger::Ledger;
 use super::lockstep::Place;
 use super::task::{Body, Context, Handler, Task, Tasks, all_hold};
 use super::{Gate, Ran, Role, Run, Tags};
-use crate::event::{Failure, Mode, Outcome};
+use crate::event::{Mode, Outcome};
 use crate::resource::Observed;
 use crate::ssh::{Host, User};
 use crate::template::{self, Layer, Scope, Vars};
-
-/// A file may include itself until a condition ends that. Each level costs stack.
-const DEEPEST_INCLUDE: usize = 48;
 
 /// A list of tasks that is being run.
 pub struct Frame {
@@ -70,9 +66,9 @@ pub struct Runner<'r, 'a> {
     pub failed_result: Option<Vars>,
     /// A plan has passed over tasks that it could not see, which may have set any variable.
     pub is_blind: bool,
-    includes: usize,
-    roles_done: HashSet<String>,
-    tasks_run: usize,
+    pub includes: usize,
+    pub roles_done: HashSet<String>,
+    pub tasks_run: usize,
     pub ran: Ran,
 }
 
@@ -166,7 +162,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         self.keep_step_at(&[3]).await
     }
 
-    async fn keep_step_at(&mut self, within: &[u64]) -> Result<(), Halt> {
+    pub async fn keep_step_at(&mut self, within: &[u64]) -> Result<(), Halt> {
         let outer = self.place.len();
         self.place.extend(within);
         let end = self.keep_step().await;
@@ -174,7 +170,12 @@ impl<'r, 'a> Runner<'r, 'a> {
         end.map(drop)
     }
 
-    async fn run_tasks(&mut self, part: u64, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
+    pub async fn run_tasks(
+        &mut self,
+        part: u64,
+        tasks: &Tasks,
+        context: &Context,
+    ) -> Result<(), Halt> {
         self.frames.push(Frame {
             tasks: tasks.clone(),
             context: context.clone(),
@@ -215,7 +216,7 @@ impl<'r, 'a> Runner<'r, 'a> {
                     block.boxed().await.map(|()| true)
                 }
                 Body::Role { once, body } => self.run_once_in_play(once, body, &context).await,
-                _ if self.in_handler || task.is_selected(&context, &self.tags) => {
+                _ if self.in_handler || task.is_selected(&context, &self.tags, &self.base) => {
                     self.run_leaf(task, around, &context).boxed().await
                 }
                 _ => Ok(false),
@@ -303,127 +304,5 @@ impl<'r, 'a> Runner<'r, 'a> {
         }
         self.skip(title);
         Ok(false)
-    }
-
-    /// `once` names a role that is not run again after it has done something.
-    async fn run_once_in_play(
-        &mut self,
-        once: &Option<String>,
-        body: &Tasks,
-        context: &Context,
-    ) -> Result<bool, Halt> {
-        if once.as_ref().is_some_and(|k| self.roles_done.contains(k)) {
-            return Ok(false);
-        }
-        let before = self.tasks_run;
-        match self.run_tasks(0, body, context).await {
-            Ok(()) | Err(Halt::Ended(Ending::Role)) => {}
-            Err(halt) => return Err(halt),
-        }
-        if self.tasks_run > before {
-            self.roles_done.extend(once.clone());
-        }
-        Ok(true)
-    }
-
-    /// Hosts meet at both ends of each part, so that a failure that is everyone's finds them all
-    /// inside the same block.
-    async fn run_block(
-        &mut self,
-        [body, rescue, always]: [&Tasks; 3],
-        context: &Context,
-    ) -> Result<(), Halt> {
-        if rescue.is_empty() && always.is_empty() {
-            return self.run_tasks(0, body, context).await;
-        }
-        self.keep_step().await?;
-        self.frames.push(Frame {
-            tasks: always.clone(),
-            context: context.clone(),
-            next: 0,
-        });
-        self.rescuers += usize::from(!rescue.is_empty());
-        let mut end = self.run_part(0, body, context).await;
-        self.rescuers -= usize::from(!rescue.is_empty());
-        if let (Err(Halt::Failed(failure)), false) = (&end, rescue.is_empty()) {
-            if let Some(title) = &failure.task {
-                let text = format!("{title} failed, and is rescued: {failure}");
-                self.run.step.warn(text);
-            }
-            end = self.run_part(1, rescue, context).await;
-        }
-        self.frames.pop();
-        if matches!(end, Ok(()) | Err(Halt::Failed(_))) {
-            self.run_part(2, always, context).await?;
-        }
-        end
-    }
-
-    async fn run_part(&mut self, part: u64, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
-        self.run_tasks(part, tasks, context).await?;
-        self.keep_step_at(&[part, u64::MAX]).await
-    }
-
-    async fn include(
-        &mut self,
-        task: &Task,
-        include: &Include,
-        [around, context]: [&Context; 2],
-        title: &str,
-    ) -> Result<bool, Halt> {
-        if self.includes >= DEEPEST_INCLUDE {
-            let failure = Failure::new("tasks include each other without end");
-            return Err(Halt::Fatal(failure));
-        }
-        // As in Ansible, every turn is decided before the first included task runs.
-        let mut chosen = Vec::new();
-        for (index, turn) in (0..).zip(self.turns(task, context)?) {
-            let scope = self.scope(context).with(&turn.layer);
-            let mut inner = include.inner(task, around, &turn.layer);
-            let holds = all_hold(&context.when, &scope);
-            let loaded = match &holds {
-                Ok(false) if !include.is_import => continue,
-                _ => include.load(&scope),
-            };
-            match (holds, &loaded) {
-                (Ok(false), Err(_)) => continue,
-                (Ok(_), _) => {}
-                // Each included task inherits the condition, and so is unknown too.
-                (Err(template::Error::Unknown(_)), Ok(_)) => inner.when = context.when.clone(),
-                (Err(error), _) => return Err(self.halt(error)),
-            }
-            let loaded = loaded.map_err(|fault| fault.into_halt(|error| self.halt(error)))?;
-            chosen.push((index, inner, loaded));
-        }
-        if let Some(name) = &task.register {
-            let result = match chosen.is_empty() {
-                true => task.skipped_result(),
-                false => json!({"changed": false, "failed": false}),
-            };
-            self.set(name, result);
-        }
-        if !include.is_import && self.playing().is_some() {
-            match chosen.len() {
-                0 => self.skip(title),
-                count => self.count(|recap| recap.ok += count),
-            }
-        }
-        self.acts_for_all = false;
-        let has_run = !chosen.is_empty();
-        for (index, mut inner, loaded) in chosen {
-            inner.layers.splice(..0, loaded.variables.iter().cloned());
-            if include.is_public {
-                self.base = (loaded.variables.iter()).fold(self.base.clone(), |s, l| s.with(l));
-            }
-            self.add_handlers(&loaded.handlers, &inner);
-            self.place.push(index);
-            self.includes += 1;
-            let end = self.run_tasks(mark(&loaded.key), &loaded.tasks, &inner);
-            let end = end.await;
-            self.includes -= 1;
-            self.place.pop();
-            end?;
-        }
-        Ok(has_run)
     }
 }

@@ -1,5 +1,7 @@
 //! `--tags` and `--skip-tags`.
 
+use crate::template::is_template;
+
 /// Which tasks run. The default is all but those tagged `never`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tags {
@@ -9,7 +11,10 @@ pub struct Tags {
 
 /// The names in `a, b`.
 pub(super) fn split(lists: &[String]) -> Vec<String> {
-    let names = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
+    let names = lists
+        .iter()
+        .flat_map(|list| list.split(|c| c == ',' && !is_template(list)));
+    let names = names.map(str::trim);
     names.filter(|n| !n.is_empty()).map(String::from).collect()
 }
 

@@ -12,7 +12,7 @@ use super::include::Include;
 use super::parse::unknown;
 use crate::problem::{Location, Problem, Problems};
 use crate::resource::Type;
-use crate::template::{Error, Scope, text_of};
+use crate::template::{Error, Scope, is_template, text_of};
 
 pub type Tasks = Arc<[Task]>;
 
@@ -197,7 +197,7 @@ impl Task {
     /// The name to show. One that cannot be rendered is shown as written.
     pub fn title(&self, scope: &Scope) -> String {
         match (&self.name, &self.body) {
-            (Some(name), _) if crate::template::is_template(name) => {
+            (Some(name), _) if is_template(name) => {
                 scope.render(name, &self.location).unwrap_or(name.clone())
             }
             (Some(name), _) => name.clone(),
@@ -240,11 +240,21 @@ impl Task {
         !matches!(self.body, Body::Block { .. } | Body::Role { .. }) || !self.faults.is_empty()
     }
 
-    pub fn is_selected(&self, context: &Context, tags: &Tags) -> bool {
+    pub fn is_selected(&self, context: &Context, tags: &Tags, outer: &Scope) -> bool {
         match &self.body {
             Body::Include(include) if include.is_import => true,
             Body::Meta(_) | Body::Chore(_) if self.is_implied => true,
-            _ => tags.select(&context.tags),
+            _ if !context.tags.iter().any(|tag| is_template(tag)) => tags.select(&context.tags),
+            _ => {
+                let scope = context.scope(outer);
+                let rendered =
+                    |tag: &String| match scope.resolve(&tag.as_str().into(), &self.location) {
+                        Ok(Some(Value::Array(tags))) => tags.iter().map(text_of).collect(),
+                        Ok(Some(tag)) => vec![text_of(&tag)],
+                        _ => vec![tag.clone()],
+                    };
+                tags.select(&Vec::from_iter(context.tags.iter().flat_map(rendered)))
+            }
         }
     }
 

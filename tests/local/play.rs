@@ -157,13 +157,13 @@ fn the_lists_and_the_syntax_check_need_no_host() {
     let listed = play(&files, "--list-tasks --list-hosts --skip-tags slow -l b").exited(0);
     let expected = "playbook: site.yml
 
-  play #1 (a,b): Web    TAGS: [web]
+  play #1 (a,b): Web\tTAGS: [web]
     pattern: ['a,b']
     hosts (1):
       b
     tasks:
-      r : Greet    TAGS: [role, web]
-      Perhaps    TAGS: [web]
+      r : Greet\tTAGS: [role, web]
+      Perhaps\tTAGS: [web]
 ";
     assert_eq!(listed.out, expected);
     let checked = play(&files, "--syntax-check").exited(0);

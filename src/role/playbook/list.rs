@@ -23,7 +23,7 @@ fn list(tasks: &[Task], around: &Context, scope: &Scope, tags: &Tags, all: &mut 
             Body::Block { body, .. } | Body::Role { body, .. } if !task.is_leaf() => {
                 list(body, &context, scope, tags, all);
             }
-            _ if task.is_selected(&context, tags) => {
+            _ if task.is_selected(&context, tags, scope) => {
                 let scope = context.scope(scope);
                 let role = scope.get("ansible_role_name").ok().flatten();
                 let title = task.name.clone().unwrap_or_else(|| task.title(&scope));
