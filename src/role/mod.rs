@@ -2,6 +2,7 @@
 //! of its own. See `docs/roles.md` and `docs/ansible.md`.
 
 mod ahead;
+mod arguments;
 mod assemble;
 mod attempt;
 mod call;
