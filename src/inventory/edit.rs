@@ -105,14 +105,8 @@ impl Inventory {
             )
         };
         let before = view(self);
-        let variable = |(key, value): (&String, &Value)| {
-            // It has been rendered once, and may have come from a host.
-            let value = match value.as_str().filter(|text| text.contains('{')) {
-                Some(text) => serde_json::json!({crate::yaml::UNSAFE_KEY: text}),
-                None => value.clone(),
-            };
-            (key.clone(), Variable::new(value, here))
-        };
+        let variable =
+            |(key, value): (&String, &Value)| (key.clone(), Variable::new(value.clone(), here));
         self.add_host(ALL, name, here)
             .vars
             .extend(vars.iter().map(variable));

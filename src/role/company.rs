@@ -197,7 +197,9 @@ impl<'a> Runner<'_, 'a> {
                 (self.host, self.home) = (host.clone(), host);
             }
             self.has_been_home = true;
-            return self.run_turn(task, call, context).await;
+            let end = self.run_turn(task, call, context).await;
+            self.has_been_home = !matches!(end, Err(Halt::Lost(_)));
+            return end;
         }
         let at_home = (
             std::mem::take(&mut self.observed),

@@ -158,7 +158,8 @@ impl Runner<'_, '_> {
         let (host, groups) = if call.name == "group_by" {
             (seat.name(), vec![args.required("key")?.replace(' ', "-")])
         } else {
-            vars = args.values.clone();
+            let given = args.values.clone().into_iter();
+            vars.extend(given.map(|(key, value)| (key, vars_files::literal(value))));
             vars.retain(|key, _| !["name", "groups"].contains(&key.as_str()));
             (args.required("name")?, names("groups"))
         };

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::keywords::value_of;
 use super::task::Written;
 use crate::problem::{Location, Problem};
 use crate::resource::{Args, Sources, Stop, Type};
-use crate::template::{Error, Layer, Rank, Scope, Vars, text_of};
-use crate::yaml::Document;
+use crate::template::{Error, Layer, Rank, Scope, Vars, is_template, text_of};
+use crate::yaml::{Document, UNSAFE_KEY};
 
 const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
 const DEEPEST_FOLDER: u64 = 16;
@@ -120,6 +120,17 @@ fn files_of_folder(args: &Args, name: &str, path: &[PathBuf]) -> Result<Vec<Path
     Ok(files)
 }
 
+/// A rendered value, which may have come from a host, marked so that it is not rendered again.
+pub fn literal(value: Value) -> Value {
+    match value {
+        Value::String(text) if is_template(&text) => json!({UNSAFE_KEY: text}),
+        Value::Array(items) => items.into_iter().map(literal).collect(),
+        Value::Object(map) if map.keys().any(|key| is_template(key)) => json!({UNSAFE_KEY: map}),
+        Value::Object(map) => map.into_iter().map(|(k, v)| (k, literal(v))).collect(),
+        plain => plain,
+    }
+}
+
 fn merge(old: &mut Value, new: Value) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => {
@@ -155,7 +166,7 @@ pub fn included(args: &Args, path: &[PathBuf]) -> Result<(Layer, Vars), Stop> {
     }
     if args.text("hash_behaviour") == Some("merge") {
         for (name, value, _) in &mut variables {
-            if let Some(mut old) = args.scope.get(name)? {
+            if let Some(mut old) = args.scope.get(name)?.map(literal) {
                 merge(&mut old, value.take());
                 *value = old;
             }
