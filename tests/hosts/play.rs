@@ -26,7 +26,7 @@ const FIRST: &str = r#"
 - lineinfile: {path: /tmp/met, line: "{{ own.stdout }}", create: true}
   delegate_to: node2
 - {command: touch /tmp/slow, tags: slow}
-- {seport: {}, when: ansible_os_family == wanted}
+- {win_ping: {}, when: ansible_os_family == wanted}
 "#;
 const SECOND: &str = r#"
 - shell: echo $(id -un) {{ once.stdout }} {{ hostvars.node2.own.stdout }} >/tmp/seen

@@ -189,34 +189,34 @@ fn what_is_unsupported_blocks_the_run_only_if_it_would_be_reached() {
 - hosts: a
   tasks:
     - {copy: {dest: '{{ d }}/made', content: x}, register: made}
-    - {seport: {}, when: ansible_system == 'Plan9'}
-    - {seport: {}, tags: [never, odd]}
-    - {seport: {}, when: made is failed}
+    - {win_ping: {}, when: ansible_system == 'Plan9'}
+    - {win_ping: {}, tags: [never, odd]}
+    - {win_ping: {}, when: made is failed}
     - set_fact: {kind: '{{ ansible_system }}{{ suffix }}'}
     - include_tasks: '{{ kind }}.yml'
 - hosts: nobody
-  tasks: [seport: {}]
+  tasks: [win_ping: {}]
 ";
     let files = [
         ("site.yml", site),
         ("Linux.yml", "- debug:"),
-        ("Linux2.yml", "\n- pamd: {}"),
+        ("Linux2.yml", "\n- win_user: {}"),
     ];
     let sshd = Sshd::start();
     let folder = served(&sshd, &files);
     let run = |flags: &str| folder.run(&format!("play -i hosts.ini site.yml {flags}"));
     holds(
         &run("-e suffix=2").exited(2).err,
-        "Linux2.yml:2: `pamd` is not",
+        "Linux2.yml:2: `win_user` is not",
     );
     holds(
         &run("-e suffix= -t all,odd").exited(2).err,
-        "site.yml:6: `seport`",
+        "site.yml:6: `win_ping`",
     );
     assert!(!folder.path("made").exists());
     let warned = run("-e suffix=").exited(0).err;
-    holds(&warned, "warning: site.yml:7: `seport`");
-    assert_eq!(warned.matches("seport").count(), 1, "{warned}");
+    holds(&warned, "warning: site.yml:7: `win_ping`");
+    assert_eq!(warned.matches("win_ping").count(), 1, "{warned}");
     assert!(folder.path("made").exists());
 }
 
