@@ -19,6 +19,7 @@ pub struct Context<'a> {
     pub registry: Option<&'a str>,
     /// Those that answer over SSH.
     pub control_planes: Vec<ControlPlane<'a>>,
+    pub helm: super::helm::Supply<'a>,
     pub release: Option<&'a Release>,
 }
 

@@ -1,5 +1,7 @@
 //! Programs, staged on a host by content.
 
+use std::path::PathBuf;
+
 use super::Bundle;
 use super::upload::{Upload, unusable};
 use crate::event::Failure;
@@ -47,9 +49,25 @@ pub async fn stage_files(
         return Ok(());
     }
     bundle.verify(files, &[]).await.map_err(unusable)?;
+    let located = files.iter().map(|file| (*file, bundle.file(file).path));
+    stage_verified(host, step, &Vec::from_iter(located)).await
+}
+
+/// Where the bundle has `file`, once it is known to be undamaged.
+pub async fn verified_path(bundle: &Bundle, file: &File) -> Result<PathBuf, Failure> {
+    bundle.verify(&[file], &[]).await.map_err(unusable)?;
+    Ok(bundle.file(file).path)
+}
+
+/// As [`stage_files`], each from a path on the operator's machine.
+pub async fn stage_verified(
+    host: &Host,
+    step: &Step,
+    files: &[(&File, PathBuf)],
+) -> Result<(), Failure> {
     let mut script = Script::code(FUNCTIONS);
     let mut upload = Upload::default();
-    for file in files {
+    for (file, path) in files {
         script.push(sh!(
             "receive {} {} {} {}",
             file.staged_folder(),
@@ -57,7 +75,7 @@ pub async fn stage_files(
             file.sha256,
             file.size
         ));
-        upload.blob(&bundle.file(file));
+        upload.file(path.clone(), file.size);
     }
     let output = upload.send(host, step, "files", &script).await?;
     output.checked("stage files").map(drop).map_err(|failure| {

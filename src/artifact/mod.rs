@@ -11,5 +11,5 @@ mod tests;
 mod upload;
 
 pub use bundle::Bundle;
-pub use files::{missing_files, stage_files};
+pub use files::{missing_files, stage_files, stage_verified, verified_path};
 pub use images::{load_images, missing_images};

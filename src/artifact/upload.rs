@@ -46,7 +46,10 @@ impl Upload {
     }
 
     pub fn blob(&mut self, blob: &Blob) {
-        let (path, size) = (blob.path.clone(), blob.size);
+        self.file(blob.path.clone(), blob.size);
+    }
+
+    pub fn file(&mut self, path: PathBuf, size: u64) {
         self.size = self.size.saturating_add(size);
         self.pieces.push(Piece::File { path, size });
     }

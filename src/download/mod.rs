@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use crate::event::Failure;
 use crate::pins::{self, ChartPin, Pins};
 use cache::Cache;
-pub use settings::{Login, Patience, Settings, shown};
+pub use settings::{Login, Patience, Registry, Settings, shown};
 pub use transfer::causes;
 
 /// A file, by its upstream address. Mirrors are applied here.

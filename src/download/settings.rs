@@ -17,7 +17,16 @@ pub struct Settings {
     /// Certificates in PEM, trusted besides the system's.
     pub authorities: Option<String>,
     pub logins: Vec<Login>,
+    pub registries: Vec<Registry>,
     pub patience: Patience,
+}
+
+/// How an OCI registry is reached, where that is not by TLS with a public certificate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registry {
+    pub host: String,
+    pub authority: Option<String>,
+    pub plain_http: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -139,7 +139,7 @@ pub(super) fn read(reader: &Reader) -> Option<Chart> {
         version,
         release: reader.value("addons.*.release", release),
         values_from: values_from.collect(),
-        values: match reader.node("addons.*.values").map(typed) {
+        values: match reader.node("addons.*.values").map(helm_typed) {
             Some(Value::Object(values)) => Some(values),
             _ => None,
         },
@@ -220,15 +220,27 @@ fn assignment(text: &str) -> Result<String, Problem> {
     }
 }
 
-/// Helm reads `22:22` and dates as text, where Ansible makes a number or respells them.
-fn typed(node: &Node) -> Value {
+/// YAML 1.1 as helm and Kubernetes type it. Unlike Ansible, they read `22:22` and dates as text,
+/// `1e+06` as a number, and `y` and `n` as booleans.
+pub fn helm_typed(node: &Node) -> Value {
     match &node.kind {
-        Kind::Scalar(own) if own.tag.is_none() && own.text.contains(':') => own.text.clone().into(),
-        Kind::Scalar(_) => node.to_value(),
-        Kind::Seq(items) => items.iter().map(typed).collect(),
+        Kind::Scalar(own) if own.tag.is_some() || !own.plain => node.to_value(),
+        Kind::Scalar(own) => match (own.text.as_str(), node.to_value()) {
+            ("y" | "Y", _) => true.into(),
+            ("n" | "N", _) => false.into(),
+            (text, _) if text.contains(':') => text.into(),
+            (text, Value::String(_)) if text.contains(['e', 'E']) => {
+                let number = text.parse().ok().and_then(serde_json::Number::from_f64);
+                number.map_or(text.into(), Value::Number)
+            }
+            (_, typed) => typed,
+        },
+        Kind::Seq(items) => items.iter().map(helm_typed).collect(),
         Kind::Map(_) => {
-            let entries = node.entries();
-            Value::Object((entries.map(|(key, _, own)| (key.to_owned(), typed(own)))).collect())
+            let entries = node
+                .entries()
+                .map(|(key, _, own)| (key.to_owned(), helm_typed(own)));
+            Value::Object(entries.collect())
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use super::reader::Reader;
 use super::{registry, values};
-use crate::download::{Login, Settings};
+use crate::download::{Login, Registry, Settings};
 use crate::problem::Problem;
 
 const MIRRORS: &str = "artifacts.mirrors";
 const LOGINS: &str = "artifacts.logins";
 
-pub(super) fn read(reader: &Reader) -> Settings {
+pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings {
     let entries = reader
         .node(MIRRORS)
         .into_iter()
@@ -25,13 +25,28 @@ pub(super) fn read(reader: &Reader) -> Settings {
             password: login.password,
         })
     });
+    let of_registries = registries.iter().filter_map(|registry| {
+        let login = registry.login.clone()?;
+        Some(Login {
+            url: format!("oci://{}", registry.name),
+            username: login.username,
+            password: login.password,
+        })
+    });
+    let reached = registries.iter().map(|registry| Registry {
+        host: registry.name.clone(),
+        authority: registry.authority.clone(),
+        plain_http: registry.plain_http,
+    });
     Settings {
         cache: reader.path("artifacts.cache"),
         mirrors: mirrors.collect(),
         authorities: reader.value("artifacts.ca_file", |text| {
             values::certificates(text, reader.folder())
         }),
-        logins: logins.collect(),
+        // Of two for one address, the later counts.
+        logins: of_registries.chain(logins).collect(),
+        registries: reached.collect(),
         patience: Default::default(),
     }
 }

@@ -50,7 +50,7 @@ use reader::{Findings, Reader};
 
 pub use addons::Declared;
 pub use certificates::{Certificates, OwnAuthority};
-pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource};
+pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
 pub use component::{Component, Volume};
 pub use connection::Connection;
 pub use estate::{Estate, check_hash_behaviour};
@@ -210,7 +210,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = certificates::read(&reader);
     let etcd = etcd::read(&reader);
-    let downloads = downloads::read(&reader);
+    let downloads = downloads::read(&reader, &registries);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
     let addons = addons::read_all(&reader);

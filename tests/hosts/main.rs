@@ -16,6 +16,7 @@ pub mod crashes;
 mod drift;
 mod etcd;
 mod etcd_quorum;
+mod helm;
 mod install;
 mod lab_hosts;
 mod lifecycle;

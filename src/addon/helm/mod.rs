@@ -1,22 +1,47 @@
 //! Charts, as real Helm releases. The engine records a release before [`converge`] makes it, waits
 //! for the objects that [`status`] lists, and calls [`remove`] once no source names it.
 
+mod compare;
+mod fetch;
+mod history;
+mod mask;
+mod merge;
+mod oci;
+mod package;
+mod program;
 mod range;
+mod release;
+mod relocate;
+mod render;
+mod runner;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Addon, Context};
+use super::Addon;
 use crate::api::Api;
-use crate::event::{Change, Failure, Outcome};
+use crate::event::Failure;
 use crate::spec::Chart;
+pub use program::{Program, Programs, Supply, upstream_archive};
 pub use range::Range;
+pub use release::{converge, remove};
 
 /// Stored in the addon's record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseName {
     pub namespace: String,
     pub name: String,
+}
+
+impl fmt::Display for ReleaseName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 /// A release's newest revision.
@@ -30,39 +55,20 @@ pub struct Deployed {
     pub objects: Vec<Value>,
 }
 
-fn unsupported() -> Failure {
-    Failure::new("Helm charts are not supported by this release")
-}
-
-pub fn release_name(addon: &Addon, _chart: &Chart) -> ReleaseName {
+pub fn release_name(addon: &Addon, chart: &Chart) -> ReleaseName {
     ReleaseName {
         namespace: addon.namespace.as_deref().unwrap_or("default").to_owned(),
-        name: addon.name.clone(),
+        name: chart.release.as_ref().unwrap_or(&addon.name).clone(),
     }
 }
 
-/// Installs or upgrades without waiting for pods, or in a plan only tells. With `is_ours` false the
-/// record does not list the release, so one that exists is refused unless the policy adopts it.
-/// The engine first calls this as a plan, and applies only if that did not say `Ok`.
-pub async fn converge(
-    _context: &Context<'_>,
-    _addon: &Addon,
-    _chart: &Chart,
-    _is_ours: bool,
-) -> Result<Outcome, Failure> {
-    Err(unsupported())
-}
-
-/// Uninstalls, or in a plan only tells. A release that is not there is no change.
-pub async fn remove(
-    _context: &Context<'_>,
-    _release: &ReleaseName,
-    _may_delete: &[super::Precious],
-) -> Result<Vec<Change>, Failure> {
-    Err(unsupported())
-}
-
 /// Needs only the API, since `status` has no more.
-pub async fn status(_api: &Api, _release: &ReleaseName) -> Result<Option<Deployed>, Failure> {
-    Err(unsupported())
+pub async fn status(api: &Api, release: &ReleaseName) -> Result<Option<Deployed>, Failure> {
+    let newest = history::read(api, release).await?.into_iter().next();
+    Ok(newest.map(|newest| Deployed {
+        revision: newest.number(),
+        chart_version: newest.chart_version().to_owned(),
+        status: newest.status().to_owned(),
+        objects: newest.objects,
+    }))
 }
