@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::api::Api;
 use crate::download::Downloads;
 use crate::event::Mode;
-use crate::release::{Arch, Release};
+use crate::release::Arch;
 use crate::ssh;
 
 #[derive(Clone)]
@@ -20,7 +20,6 @@ pub struct Context<'a> {
     /// Those that answer over SSH.
     pub control_planes: Vec<ControlPlane<'a>>,
     pub helm: super::helm::Supply<'a>,
-    pub release: Option<&'a Release>,
 }
 
 #[derive(Clone, Copy)]

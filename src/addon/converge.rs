@@ -127,13 +127,11 @@ impl<'a> Work<'a> {
     }
 
     async fn chart(&self, chart: &Chart, mode: Mode) -> Result<Outcome, Failure> {
-        let Reviewer { addon, record, .. } = self.reviewer;
-        let is_ours = record.releases.contains(&helm::release_name(addon, chart));
         let context = Context {
             mode,
             ..self.context.clone()
         };
-        Box::pin(helm::converge(&context, addon, chart, is_ours)).await
+        Box::pin(helm::converge(&context, self.reviewer.addon, chart)).await
     }
 
     async fn review(&self, part: &'a Part, is_behind: bool) -> Result<Reviewed<'a>, Faults> {
@@ -147,6 +145,15 @@ impl<'a> Work<'a> {
                     // Its values or its kinds may come from what is yet to be applied. If not, it fails
                     // when its turn comes.
                     Err(failure) if is_behind => Outcome::Unknown(failure.to_string()),
+                    Ok(Outcome::Ok)
+                        if is_behind
+                            && self.context.mode == Mode::Plan
+                            && chart.reads_the_cluster() =>
+                    {
+                        Outcome::Unknown(
+                            "what it needs will change, and with it perhaps its values".into(),
+                        )
+                    }
                     outcome => outcome?,
                 },
             ),

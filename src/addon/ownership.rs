@@ -62,6 +62,13 @@ impl Claims {
         let releases = rendered.releases();
         self.namespaces
             .extend(releases.iter().map(|release| release.namespace.clone()));
+        for release in releases.iter().filter(|own| self.releases.contains(own)) {
+            let cause = format!("two addons make the release {release}");
+            let mut problem =
+                crate::problem::Problem::new(cause).help("give one of them another `release`");
+            problem.location = rendered.addon.location.clone();
+            problems.push(problem);
+        }
         self.releases.extend(releases);
         problems.or(())
     }

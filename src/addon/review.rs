@@ -13,7 +13,7 @@ use crate::event::{Change, Failure};
 /// Where an object is tried whose own namespace is yet to come. It exists and holds next to nothing.
 const STAND_IN: &str = "kube-public";
 /// How validation says that a field is immutable.
-const IMMUTABLE: [&str; 6] = [
+pub(super) const IMMUTABLE: [&str; 6] = [
     "immutable",
     "cannot change",
     "may not change",

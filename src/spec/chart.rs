@@ -78,6 +78,11 @@ impl Chart {
         }
     }
 
+    /// Whether values come from a ConfigMap or a Secret.
+    pub fn reads_the_cluster(&self) -> bool {
+        (self.values_from.iter()).any(|from| matches!(from.source, ValuesSource::Object { .. }))
+    }
+
     /// Such as `Chart::repository("https://helm.cilium.io", "cilium")`.
     pub fn repository(url: &str, name: &str) -> Self {
         Self::new(ChartSource::Repository {

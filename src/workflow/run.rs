@@ -62,6 +62,7 @@ pub(super) struct Run {
     pub api_answers: tokio::sync::OnceCell<bool>,
     /// Each addon's changes, for the table that closes a plan.
     pub addon_plan: Mutex<BTreeMap<String, Vec<String>>>,
+    pub helm: crate::addon::helm::Programs,
     /// The nodes that this run has seen Ready.
     ready: Mutex<BTreeSet<String>>,
 }
@@ -152,6 +153,7 @@ impl Run {
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
             addon_plan: Mutex::default(),
+            helm: Default::default(),
             ready: Mutex::default(),
         })
     }

@@ -14,7 +14,9 @@ use crate::api::{Api, count, items, text};
 use crate::event::Failure;
 use crate::yaml;
 
-/// On revisions whose values came partly from Secrets. Helm carries labels through a rollback.
+/// On revisions that we made. Helm carries labels through upgrades and rollbacks.
+pub(super) const MANAGED: &str = "provision/managed";
+/// On revisions whose values came partly from Secrets.
 pub(super) const SECRET_VALUES: &str = "provision/secret-values";
 const MOST_BYTES: u64 = 256 << 20;
 
@@ -23,6 +25,7 @@ const MOST_BYTES: u64 = 256 << 20;
 pub(super) struct Revision {
     pub body: Value,
     pub objects: Vec<Value>,
+    pub is_ours: bool,
     pub has_secret_values: bool,
     /// Of its Secret.
     path: String,
@@ -121,10 +124,16 @@ pub(super) async fn read(api: &Api, release: &ReleaseName) -> Result<Vec<Revisio
                 "Secret {namespace}/{name} is no release of helm's: {error}"
             ))
         })?;
-        let label = (secret.pointer("/metadata/labels")).and_then(|all| all.get(SECRET_VALUES));
+        let labels = secret.pointer("/metadata/labels");
+        let has = |label| {
+            labels
+                .and_then(|all| all.get(label))
+                .is_some_and(|own| own == "true")
+        };
         let revision = Revision {
             path: format!("{folder}/{name}"),
-            has_secret_values: label.is_some_and(|own| own == "true"),
+            is_ours: has(MANAGED),
+            has_secret_values: has(SECRET_VALUES),
             ..Revision::new(body)?
         };
         let is_whole = matches!(revision.status(), "deployed" | "uninstalled");

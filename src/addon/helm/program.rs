@@ -109,7 +109,8 @@ pub fn upstream_archive(arch: Arch) -> Result<(semver::Version, Source), Failure
 
 async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Program, Failure> {
     let (version, source) = upstream_archive(arch)?;
-    let unpacked = unpack(downloads, &source, arch, step).await;
+    let member = format!("linux-{arch}/helm");
+    let unpacked = unpack(downloads, &source, (&member, "helm"), arch, step).await;
     let (file, path) = unpacked.map_err(|mut failure| {
         let instead = "a bundle's release can carry a component `helm` in its place";
         failure.help = Some(match failure.help.take() {
@@ -125,34 +126,37 @@ async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Prog
     })
 }
 
-pub(super) async fn unpack(
+/// The file `member` of a `.tar.gz`, as a program called `name`, and where it is in the cache.
+pub async fn unpack(
     downloads: &Downloads,
     source: &Source,
+    (member, name): (&str, &str),
     arch: Arch,
     step: &Step,
 ) -> Result<(File, PathBuf), Failure> {
     let archive = (downloads.fetch_showing(source, &|text| step.progress(text))).await?;
-    let extracting = tokio::task::spawn_blocking(move || extract(&archive.path, arch));
+    let member = member.to_owned();
+    let extracting = tokio::task::spawn_blocking(move || extract(&archive.path, &member));
     let content = (extracting.await.map_err(io::Error::from).flatten())
         .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
     let stored = downloads.store(&content).await?;
     let file = File {
-        name: "helm".into(),
+        name: name.into(),
         arch,
         sha256: stored.sha256,
         size: content.len() as u64,
-        path: "helm".into(),
+        path: name.into(),
         location: Location::new(&stored.path, 0),
     };
     Ok((file, stored.path))
 }
 
-fn extract(archive: &Path, arch: Arch) -> io::Result<Vec<u8>> {
-    let wanted = format!("linux-{arch}/helm");
+fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
+    let inside = |path: &Path| Path::new(".").join(path);
     let mut archive = tar::Archive::new(GzDecoder::new(std::fs::File::open(archive)?));
     for entry in archive.entries()? {
         let entry = entry?;
-        if entry.path()? == Path::new(&wanted) {
+        if inside(&entry.path()?) == inside(Path::new(wanted)) {
             let mut content = Vec::new();
             entry.take(MOST_BYTES).read_to_end(&mut content)?;
             return Ok(content);

@@ -14,18 +14,18 @@ use crate::api::text;
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::spec::Chart;
 
-/// Installs or upgrades without waiting for pods, or in a plan only tells. With `is_ours` false the
-/// record does not list the release, so one that exists is refused unless the policy adopts it.
+/// Installs or upgrades without waiting for pods, or in a plan only tells. A release that we did not
+/// make is refused, unless the policy adopts it.
 pub async fn converge(
     context: &Context<'_>,
     addon: &Addon,
     chart: &Chart,
-    is_ours: bool,
 ) -> Result<Outcome, Failure> {
     let (release, policy) = (&release_name(addon, chart), &addon.policy);
     let mut revisions = settled_history(context, release).await?;
     revisions.retain(|revision| revision.status() != "uninstalled");
-    if !is_ours && !policy.adopt && !revisions.is_empty() {
+    let is_ours = revisions.first().is_none_or(|newest| newest.is_ours);
+    if !is_ours && !policy.adopt {
         let cause = format!("the release {release} exists, and is not this addon's");
         return Err(Failure::new(cause).with_help(
             "`adopt: true` takes it over, and `release` gives the addon's another name",
@@ -201,7 +201,7 @@ impl Work<'_> {
         let chart =
             (self.inputs.package.metadata()).map(|own| format!("{} {}", own.name, own.version));
         let (release, chart) = (self.inputs.release, chart.unwrap_or_default());
-        let verb = match (is_ours || self.revisions.is_empty(), is_upgrade) {
+        let verb = match (is_ours, is_upgrade) {
             (false, _) => "adopt",
             (true, true) => "upgrade",
             (true, false) => "install",
@@ -298,14 +298,14 @@ fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<()
     Ok(())
 }
 
-/// Uninstalls, or in a plan only tells. A release that is not there is no change.
+/// Uninstalls, or in a plan only tells. A release that is not there, or not ours, is no change.
 pub async fn remove(
     context: &Context<'_>,
     release: &ReleaseName,
     may_delete: &[Precious],
 ) -> Result<Vec<Change>, Failure> {
     let revisions = settled_history(context, release).await?;
-    let Some(newest) = revisions.first() else {
+    let Some(newest) = revisions.first().filter(|newest| newest.is_ours) else {
         return Ok(Vec::new());
     };
     let mut old = objects_of(&revisions);

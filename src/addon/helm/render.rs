@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::history::{self, Revision, SECRET_VALUES};
+use super::history::{self, MANAGED, Revision, SECRET_VALUES};
 use super::mask::Mask;
 use super::package::Package;
 use super::runner::Runner;
@@ -221,7 +221,7 @@ impl Inputs<'_> {
         let own = [
             format!("--description={}", self.description()),
             format!(
-                "--labels={SECRET_VALUES}={}",
+                "--labels={MANAGED}=true,{SECRET_VALUES}={}",
                 !self.values.secrets.is_empty()
             ),
             format!("--timeout={}s", self.context.timeout.as_secs().max(1)),

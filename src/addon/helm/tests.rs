@@ -207,16 +207,29 @@ async fn helm_comes_out_of_an_archive_laid_out_as_upstreams() {
         settings.mirrors = vec![("https://get.helm.sh".into(), server.url.clone())];
     });
     let step = Step::detached(None, "helm", crate::event::Events::channel().0);
-    let (file, path) = program::unpack(&downloads, &ours, Arch::Arm64, &step)
-        .await
-        .unwrap();
+    let (file, path) = program::unpack(
+        &downloads,
+        &ours,
+        ("linux-arm64/helm", "helm"),
+        Arch::Arm64,
+        &step,
+    )
+    .await
+    .unwrap();
     assert_eq!(fs::read(path).unwrap(), b"linux-arm64/helm");
     assert_eq!(file.sha256, sha256(b"linux-arm64/helm"));
     assert_eq!(
         path_of(&server.heads()[0]),
         format!("/helm-v{version}-linux-arm64.tar.gz")
     );
-    let impostor = program::unpack(&downloads, &source, Arch::Arm64, &step).await;
+    let impostor = program::unpack(
+        &downloads,
+        &source,
+        ("linux-arm64/helm", "helm"),
+        Arch::Arm64,
+        &step,
+    )
+    .await;
     assert!(impostor.unwrap_err().message.contains("has the checksum"));
 }
 

@@ -15,6 +15,18 @@ use crate::table;
 use crate::workflow::run::Stage;
 use crate::workflow::variables;
 
+/// Where this step gets helm from.
+pub fn helm(stage: &Stage) -> addon::helm::Supply<'_> {
+    let project = &stage.run.project;
+    addon::helm::Supply {
+        programs: &stage.run.helm,
+        downloads: project.downloads(),
+        bundled: project.bundle().zip(stage.release().ok()),
+        step: &stage.step,
+        mode: stage.mode(),
+    }
+}
+
 pub fn context(stage: &Stage, mode: Mode) -> Context<'_> {
     let present = stage.view.present.values();
     let control_planes = present
@@ -33,7 +45,7 @@ pub fn context(stage: &Stage, mode: Mode) -> Context<'_> {
         timeout: stage.timeout(),
         registry: stage.cluster().image_registry.as_deref(),
         control_planes: control_planes.collect(),
-        release: stage.release().ok(),
+        helm: helm(stage),
     }
 }
 
