@@ -8,7 +8,7 @@ use super::keys::Shape::{Boolean, Sections, Text, Texts};
 use super::keys::{Key, key};
 use super::reader::Reader;
 use super::{addons, downloads, names, values};
-use crate::addon::helm::Range;
+use crate::addon::helm::{Package, Range};
 use crate::inventory::Vars;
 use crate::problem::{Location, Problem};
 use crate::yaml::{self, Kind, Node};
@@ -184,7 +184,8 @@ fn source(text: &str, repo: Option<&str>, reader: &Reader) -> Result<ChartSource
         None => {
             let path = values::path(text, reader.folder())?;
             if path.is_file() || path.join("Chart.yaml").is_file() {
-                return Ok(ChartSource::Local(path));
+                let read = Package::open(&path).map(|_| ChartSource::Local(path));
+                return read.map_err(|why| values::refuse(text, &format!("cannot be read: {why}")));
             }
             let cause = match path.is_dir() {
                 true => "has no Chart.yaml",

@@ -428,13 +428,6 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
         1,
         &format!("ctr -n k8s.io images tag docker.io/library/busybox:lab {moved}"),
     );
-    for name in ["coredns", "kube-proxy"] {
-        let list = format!("ctr -n k8s.io images ls -q | grep '^registry.k8s.io/.*{name}:'");
-        let tag = format!(
-            "for i in $({list}); do ctr -n k8s.io images tag $i mirror.example.org/k8s/${{i#*/}}; done"
-        );
-        cluster.lab.sh(1, &tag);
-    }
     let addon = json!({"chart": "./charts/web", "namespace": "web", "values": {"replicas": 1, "hook": "true"}});
     cluster.configure(json!({"addons": {"my-chart": addon}, "artifacts": {"image_registry": "mirror.example.org/k8s"}}));
     apply().exits(0);

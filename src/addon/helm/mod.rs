@@ -27,6 +27,7 @@ use super::Addon;
 use crate::api::Api;
 use crate::event::Failure;
 use crate::spec::Chart;
+pub use package::Package;
 pub use program::{Program, Programs, Supply, unpack, upstream_archive};
 pub use range::Range;
 pub use release::{converge, remove};

@@ -3,7 +3,6 @@ use std::fs;
 
 use serde_json::json;
 
-use super::package::Package;
 use super::*;
 use crate::download::tests::{Server, downloads_in, reply, tls};
 use crate::download::{Login, Source};

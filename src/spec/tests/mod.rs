@@ -1,3 +1,4 @@
+mod charts;
 mod estate;
 mod hosts;
 mod keys;
