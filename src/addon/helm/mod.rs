@@ -16,6 +16,7 @@ mod render;
 mod runner;
 #[cfg(test)]
 mod tests;
+mod uninstall;
 mod values;
 
 use std::fmt;
@@ -30,7 +31,8 @@ use crate::spec::Chart;
 pub use package::Package;
 pub use program::{Program, Programs, Supply, unpack, upstream_archive};
 pub use range::Range;
-pub use release::{converge, remove};
+pub use release::converge;
+pub use uninstall::remove;
 
 /// Stored in the addon's record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Brings one release to what its chart and values say, or removes it.
+//! Brings one release to what its chart and values say.
 
 use serde_json::Value;
 
@@ -8,8 +8,7 @@ use super::mask::Mask;
 use super::render::Inputs;
 use super::runner::{Runner, wait_for_earlier};
 use super::{ReleaseName, fetch, release_name, values};
-use crate::addon::object::annotation;
-use crate::addon::{Addon, Context, Id, Policy, Precious, pods};
+use crate::addon::{Addon, Context, Id, Policy, pods};
 use crate::api::text;
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::spec::Chart;
@@ -50,7 +49,7 @@ pub async fn converge(
 }
 
 /// Before a change, what a killed run has left is first let end.
-async fn settled_history(
+pub(super) async fn settled_history(
     context: &Context<'_>,
     release: &ReleaseName,
 ) -> Result<Vec<Revision>, Failure> {
@@ -60,11 +59,11 @@ async fn settled_history(
     history::read(context.api, release).await
 }
 
-fn objects_of(revisions: &[Revision]) -> Vec<&Value> {
+pub(super) fn objects_of(revisions: &[Revision]) -> Vec<&Value> {
     revisions.iter().flat_map(|own| &own.objects).collect()
 }
 
-fn changes_of(differences: &[Difference]) -> impl Iterator<Item = Change> {
+pub(super) fn changes_of(differences: &[Difference]) -> impl Iterator<Item = Change> {
     differences.iter().map(|own| own.change.clone())
 }
 
@@ -296,63 +295,4 @@ fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<()
             )));
     }
     Ok(())
-}
-
-/// Uninstalls, or in a plan only tells. A release that is not there, or not ours, is no change.
-pub async fn remove(
-    context: &Context<'_>,
-    release: &ReleaseName,
-    may_delete: &[Precious],
-) -> Result<Vec<Change>, Failure> {
-    let revisions = settled_history(context, release).await?;
-    let Some(newest) = revisions.first().filter(|newest| newest.is_ours) else {
-        return Ok(Vec::new());
-    };
-    let mut old = objects_of(&revisions);
-    old.retain(|own| annotation(own, "helm.sh/resource-policy") != Some("keep"));
-    let comparison = Comparison {
-        api: context.api,
-        release,
-        may_delete,
-        is_upgrade: true,
-        mask: &Mask::default(),
-        old: &old,
-        new: &[],
-        again: &[],
-    };
-    let differences = comparison.differences().await?;
-    let mut changes = vec![Change::new(format!("uninstall the release {release}"))];
-    changes.extend(changes_of(&differences));
-    if context.mode == Mode::Plan {
-        return Ok(changes);
-    }
-    let runner = Runner::new(context, release).await?;
-    // Helm deletes just what the newest manifest lists, be it a volume or of a kind that is gone.
-    let doomed = differences
-        .iter()
-        .filter(|own| matches!(own.deed, Deed::Delete(_)));
-    let listed = doomed.filter_map(|Difference { id, .. }| {
-        old.iter().copied().find(|own| {
-            let own = Id::of(own);
-            let namespace = if own.namespace.is_empty() {
-                &release.namespace
-            } else {
-                &own.namespace
-            };
-            (&own.group, &own.kind, &own.name) == (&id.group, &id.kind, &id.name)
-                && (id.namespace.is_empty() || *namespace == id.namespace)
-        })
-    });
-    newest
-        .list_only(context.api, &Vec::from_iter(listed))
-        .await?;
-    context
-        .helm
-        .step
-        .progress(format!("helm uninstall {release}"));
-    let timeout = format!("--timeout={}s", context.timeout.as_secs().max(1));
-    let arguments = ["uninstall", &release.name, "--wait", &timeout].map(str::to_owned);
-    let output = runner.run(&arguments, &[], 1).await?;
-    output.checked(&format!("helm uninstall {release}"))?;
-    Ok(changes)
 }
