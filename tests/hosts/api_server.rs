@@ -7,9 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use provision::addon::catalogue::Facts;
+use provision::addon::helm;
 use provision::addon::{Addon, Claims, Context, Faults, Pass, Record, Rendered, Report, needs};
 use provision::api::Api;
-use provision::event::{Failure, Mode};
+use provision::event::{Events, Failure, Mode};
+use provision::graph::Step;
 use provision::pki::{Authority, Profile, kubeconfig};
 use provision::roster::Member;
 use provision::spec::Overrides;
@@ -244,7 +246,13 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
             timeout: Duration::from_secs(20),
             registry: project.cluster.image_registry.as_deref(),
             control_planes: Vec::new(),
-            release: None,
+            helm: helm::Supply {
+                programs: &helm::Programs::default(),
+                downloads: project.downloads(),
+                bundled: None,
+                step: &Step::detached(None, "addons", Events::channel().0),
+                mode,
+            },
         };
         let (waves, _) = needs::waves(&all, |rendered| rendered.addon.name_and_needs());
         let mut pass = Pass {
