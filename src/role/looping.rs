@@ -30,7 +30,7 @@ pub fn turns(task: &Task, scope: &Scope) -> Result<Vec<Turn>, Error> {
     };
     let (terms, at) = (&items.list.value, &items.list.at);
     let list = match &items.lookup {
-        Some(name) => scope_of_lookup(task, scope).lookup(name, terms, at)?,
+        Some(name) => scope.lookup_for(module(task), name, terms, at)?,
         None => match scope.resolve(terms, at)? {
             Some(Value::Array(list)) => list,
             _ => {
@@ -58,14 +58,11 @@ pub fn turns(task: &Task, scope: &Scope) -> Result<Vec<Turn>, Error> {
 }
 
 /// `with_first_found` looks where the task's module would.
-fn scope_of_lookup(task: &Task, scope: &Scope) -> Scope {
-    let kind = match &task.body {
-        Body::Call(call) if call.name == "include_vars" => "vars",
-        Body::Call(call) if call.name == "template" => "templates",
-        _ => return scope.clone(),
-    };
-    let folders = task.context.folders().iter();
-    scope.with_search_path(folders.flat_map(|f| [f.clone(), f.join(kind)]).collect())
+fn module(task: &Task) -> &str {
+    match &task.body {
+        Body::Call(call) => &call.name,
+        _ => "",
+    }
 }
 
 /// `ansible_loop`.

@@ -3,22 +3,33 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use minijinja::value::ValueKind;
-use minijinja::{Error, ErrorKind, Value as Jinja};
-use serde_json::Value;
+use minijinja::Value as Jinja;
+use serde_json::{Number, Value};
+
+use super::value::{Dict, List, R, View, entries, invalid, items, view};
+use super::{budget, print};
 
 const MOST_VALUES: usize = 1_000_000;
-const DEEPEST: usize = 100;
 
 /// The value of `omit`. It is random, so that no host's output can be taken for it.
 pub(super) static OMIT: LazyLock<String> =
     LazyLock::new(|| format!("__omit_place_holder__{:x}", RandomState::new().hash_one(0)));
 
-pub(super) fn invalid(message: impl ToString) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message.to_string())
+pub(super) fn is_omit(value: &Jinja) -> bool {
+    value.as_str() == Some(&OMIT)
 }
 
 pub(super) fn to_jinja(value: &Value) -> Jinja {
+    build(value, false)
+}
+
+/// A value that many evaluations see, and that none of them can change.
+pub(super) fn to_shared(value: &Value) -> Jinja {
+    build(value, true)
+}
+
+fn build(value: &Value, is_shared: bool) -> Jinja {
+    let inner = |value| build(value, is_shared);
     match value {
         Value::Null => ().into(),
         Value::Bool(value) => (*value).into(),
@@ -26,49 +37,50 @@ pub(super) fn to_jinja(value: &Value) -> Jinja {
             .or(number.as_u64().map(Jinja::from))
             .unwrap_or_else(|| number.as_f64().into()),
         Value::String(text) => text.into(),
-        Value::Array(items) => items.iter().map(to_jinja).collect(),
-        Value::Object(map) => Jinja::from_pairs(map.iter().map(|(k, v)| (k, to_jinja(v)))),
+        Value::Array(items) => List::value(items.iter().map(inner).collect(), false, is_shared),
+        Value::Object(map) => Dict::value(
+            map.iter().map(|(k, v)| (k.into(), inner(v))).collect(),
+            is_shared,
+        ),
     }
 }
 
-pub(super) fn to_json(value: &Jinja) -> Result<Value, Error> {
+pub(super) fn to_json(value: &Jinja) -> R<Value> {
     convert(value, 0, &mut 0)
 }
 
-/// `value` with nothing left in it that is lazy, undefined or too large.
-pub(super) fn settled(value: &Jinja) -> Result<Jinja, Error> {
-    match value.as_object() {
-        Some(_) => Ok(to_jinja(&to_json(value)?)),
-        None => Ok(value.clone()),
+fn convert(value: &Jinja, depth: usize, count: &mut usize) -> R<Value> {
+    *count += 1 + value.as_str().map_or(0, |text| text.len() / 64);
+    if *count > MOST_VALUES {
+        return Err(invalid("the value is too large"));
     }
+    let depth = budget::descend(depth)?;
+    let mut inner = |value: &Jinja| convert(value, depth, count);
+    // What JSON has no room for keeps its digits as text.
+    let number = |number: Option<Number>| {
+        number.map_or_else(|| print::text(value).map(Value::from), |n| Ok(n.into()))
+    };
+    Ok(match view(value)? {
+        View::None => Value::Null,
+        View::Bool(value) => value.into(),
+        View::Int(value) => number(Number::from_i128(value))?,
+        View::Float(value) => number(Number::from_f64(value))?,
+        View::List => items(value)?.iter().map(inner).collect::<R<_>>()?,
+        View::Dict => {
+            let entry = |(key, value): (Jinja, Jinja)| Ok((key_text(&key)?, inner(&value)?));
+            Value::Object(entries(value)?.into_iter().map(entry).collect::<R<_>>()?)
+        }
+        View::Text(_) | View::Other => print::text(value)?.into(),
+    })
 }
 
-fn convert(value: &Jinja, depth: usize, count: &mut usize) -> Result<Value, Error> {
-    *count += 1 + value.as_str().map_or(0, |text| text.len() / 64);
-    if *count > MOST_VALUES || depth > DEEPEST {
-        return Err(invalid("the value is too large or too deeply nested"));
+/// A key as JSON spells it.
+pub(super) fn key_text(key: &Jinja) -> R<String> {
+    match view(key)? {
+        View::None => Ok("null".to_owned()),
+        View::Bool(key) => Ok(key.to_string()),
+        _ => print::text(key),
     }
-    let mut inner = |value: &Jinja| convert(value, depth + 1, count);
-    Ok(match value.kind() {
-        ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
-        ValueKind::Invalid => return Err(invalid(value)),
-        ValueKind::None => Value::Null,
-        ValueKind::Bool => value.is_true().into(),
-        ValueKind::Number if value.is_integer() => match value.as_i64() {
-            Some(integer) => integer.into(),
-            None => u64::try_from(value.clone())?.into(),
-        },
-        ValueKind::Number => f64::try_from(value.clone())?.into(),
-        ValueKind::Seq | ValueKind::Iterable => {
-            let items = value.try_iter()?.map(|item| inner(&item));
-            items.collect::<Result<_, _>>()?
-        }
-        ValueKind::Map => {
-            let entry = |key: Jinja| Ok((key.to_string(), inner(&value.get_item(&key)?)?));
-            Value::Object(value.try_iter()?.map(entry).collect::<Result<_, Error>>()?)
-        }
-        _ => value.to_string().into(),
-    })
 }
 
 pub(super) fn without_omitted(value: Value) -> Option<Value> {
@@ -96,7 +108,7 @@ pub fn boolean(value: &Value) -> Option<bool> {
 pub fn text_of(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::Array(_) | Value::Object(_) => super::emit::json(value, None),
+        Value::Array(_) | Value::Object(_) => super::emit::json(value),
         scalar => to_jinja(scalar).to_string(),
     }
 }

@@ -1,4 +1,4 @@
-//! JSON and YAML laid out as Python lays them out, so that files match those Ansible wrote.
+//! Compact JSON, and YAML that every reader takes alike, for the files that provision writes.
 
 use serde_json::Value;
 
@@ -13,73 +13,45 @@ fn double_quoted(text: &str) -> String {
     json.chars().map(escape).collect()
 }
 
-pub(super) fn json(value: &Value, indent: Option<usize>) -> String {
-    let (open, close, parts): (_, _, Vec<String>) = match value {
-        Value::String(text) => return double_quoted(text),
-        Value::Array(items) => ('[', ']', items.iter().map(|v| json(v, indent)).collect()),
+pub(super) fn json(value: &Value) -> String {
+    match value {
+        Value::String(text) => double_quoted(text),
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(json)).join(", ")),
         Value::Object(map) => {
-            let entry = |(k, v): (&String, _)| format!("{}: {}", double_quoted(k), json(v, indent));
-            ('{', '}', map.iter().map(entry).collect())
+            let entry = |(k, v): (&String, _)| format!("{}: {}", double_quoted(k), json(v));
+            format!("{{{}}}", Vec::from_iter(map.iter().map(entry)).join(", "))
         }
-        scalar => return scalar.to_string(),
-    };
-    match indent {
-        Some(width) if !parts.is_empty() => {
-            let body = hang(&format!("\n{}", parts.join(",\n")), width);
-            format!("{open}{body}\n{close}")
-        }
-        _ => format!("{open}{}{close}", parts.join(", ")),
+        scalar => scalar.to_string(),
     }
 }
 
-/// Indents every line but the first.
-fn hang(text: &str, width: usize) -> String {
-    text.replace('\n', &format!("\n{:width$}", ""))
-}
-
-/// YAML with no final newline. With `compact`, a collection of scalars takes one line.
-pub(super) fn yaml(value: &Value, indent: usize, compact: bool) -> String {
-    if let Some(line) = one_line(value, compact) {
+/// YAML with no final newline.
+pub(super) fn yaml(value: &Value) -> String {
+    if let Some(line) = one_line(value) {
         return line;
     }
+    let hang = |text: String| text.replace('\n', "\n  ");
     let mut lines = Vec::new();
     for item in value.as_array().into_iter().flatten() {
-        let width = if one_line(item, compact).is_some() {
-            2
-        } else {
-            indent
-        };
-        let item = hang(&yaml(item, indent, compact), width);
-        lines.push(format!("{:width$}{item}", "-"));
+        lines.push(format!("- {}", hang(yaml(item))));
     }
     for (key, value) in value.as_object().into_iter().flatten() {
         let key = yaml_string(key);
-        let width = if value.is_array() { 0 } else { indent };
-        lines.push(match one_line(value, compact) {
+        lines.push(match one_line(value) {
             Some(line) => format!("{key}: {line}"),
-            None => hang(&format!("{key}:\n{}", yaml(value, indent, compact)), width),
+            None if value.is_array() => format!("{key}:\n{}", yaml(value)),
+            None => hang(format!("{key}:\n{}", yaml(value))),
         });
     }
     lines.join("\n")
 }
 
-fn one_line(value: &Value, compact: bool) -> Option<String> {
-    let scalar = |value: &Value| match value {
-        Value::Array(_) | Value::Object(_) => None,
+fn one_line(value: &Value) -> Option<String> {
+    match value {
+        Value::Array(items) if !items.is_empty() => None,
+        Value::Object(map) if !map.is_empty() => None,
         Value::String(text) => Some(yaml_string(text)),
         other => Some(other.to_string()),
-    };
-    match value {
-        Value::Array(items) if compact || items.is_empty() => {
-            let items: Vec<String> = items.iter().map(scalar).collect::<Option<_>>()?;
-            Some(format!("[{}]", items.join(", ")))
-        }
-        Value::Object(map) if compact || map.is_empty() => {
-            let entry = |(k, v): (&String, _)| Some(format!("{}: {}", yaml_string(k), scalar(v)?));
-            let entries: Vec<String> = map.iter().map(entry).collect::<Option<_>>()?;
-            Some(format!("{{{}}}", entries.join(", ")))
-        }
-        other => scalar(other),
     }
 }
 

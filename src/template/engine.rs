@@ -1,140 +1,174 @@
 //! The one minijinja environment, which compiles each distinct template once for all hosts.
 
-use std::io;
-use std::sync::LazyLock;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
-use super::convert::invalid;
-use super::source::{self, Use};
-use super::{collections, predicates, text};
-use crate::problem::{Location, Problem, Problems, closest};
-
-const LARGEST_OUTPUT: usize = 16 << 20;
-const MOST_COUNTED: usize = 1_000_000;
+use super::hooks::Output;
+use super::rewrite::{Rewritten, Writer};
+use super::value::{R, locked};
+use super::{Syntax, budget, functions, hooks, print, source};
+use crate::problem::{Location, Problem};
 
 /// How a piece of source is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
-    /// A template file, whose result is text.
+pub enum Form {
     File,
-    /// A string in YAML: one `{{ expression }}` keeps its type, and backslashes are literal.
+    /// A file that another includes, imports or extends.
+    Included,
+    /// A string in YAML, in whose expressions backslashes are literal.
     Value,
     /// An expression without braces.
     Expression,
 }
 
-impl Form {
-    /// Starts a template's name, the rest of which is its source: the environment's cache of
-    /// named templates then serves for all of them.
-    fn mark(self) -> &'static str {
-        match self {
-            Self::File => "\0file ",
-            Self::Value => "\0value ",
-            Self::Expression => "\0expression ",
-        }
-    }
+pub struct Compiled {
+    /// Its name in the environment.
+    pub name: String,
+    pub rewritten: Rewritten,
+    /// With what its header sets.
+    pub syntax: Arc<Syntax>,
+    /// The result, if it is text, ends in at least this many newlines, as the source does.
+    last_newlines: usize,
+    /// How those are written, which a header does not change.
+    newline: String,
 }
 
-static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+type Variants = Vec<(Form, Syntax, Arc<Compiled>)>;
+
+pub static USUAL_SYNTAX: LazyLock<Arc<Syntax>> = LazyLock::new(Arc::default);
+static BY_TEXT: LazyLock<Mutex<HashMap<String, Variants>>> = LazyLock::new(Mutex::default);
+static BY_NAME: LazyLock<Mutex<HashMap<String, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
+
+pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut env = Environment::new();
-    let mut syntax = SyntaxConfig::builder();
-    if let Ok(syntax) = syntax.trim_blocks(true).keep_trailing_newline(true).build() {
-        env.set_syntax(syntax);
-    }
-    // Debug mode is what makes an error name the undefined variable.
-    env.set_debug(true);
-    env.set_undefined_behavior(UndefinedBehavior::Strict);
-    env.set_recursion_limit(100);
+    env.set_debug(false);
+    env.set_auto_reload(false);
     env.set_auto_escape_callback(|_| AutoEscape::None);
-    env.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    env.set_formatter(|out, state, value| match value.is_none() {
-        true => Ok(()),
-        false => minijinja::escape_formatter(out, state, value),
+    env.set_formatter(|out, _, value| {
+        if !value.is_none() && !super::convert::is_omit(value) {
+            out.write_str(&print::output(value)?)?;
+        }
+        Ok(())
     });
     env.set_loader(|name| {
-        let forms = [Form::File, Form::Value, Form::Expression].into_iter();
-        let mut found = forms.filter_map(|form| Some((form, name.strip_prefix(form.mark())?)));
-        let prepared = found.next().map(|(form, text)| source::prepare(form, text));
-        Ok(prepared.transpose()?.map(|prepared| prepared.source))
+        Ok(locked(&BY_NAME)
+            .get(name)
+            .map(|found| found.rewritten.source.clone()))
     });
     env.remove_global("debug");
-    env.add_function("range", range);
-    env.add_filter(source::STEP, |value: &Value, key: &Value| {
-        value.get_item(key).unwrap_or(Value::UNDEFINED)
-    });
-    text::register(&mut env);
-    collections::register(&mut env);
-    predicates::register(&mut env);
+    hooks::register(&mut env);
+    functions::register(&mut env);
     env
 });
 
-/// Jinja's `range`, with one allowance for a whole template, so that nested loops end.
-fn range(
-    state: &mut State,
-    a: isize,
-    b: Option<isize>,
-    step: Option<isize>,
-) -> Result<Value, Error> {
-    struct Counted(usize);
-    let range = minijinja::functions::range(a, b, step)?;
-    let counted = state.get_or_insert_extension(Counted(0));
-    counted.0 += range.len().unwrap_or(0);
-    if counted.0 > MOST_COUNTED {
-        return Err(invalid(format!("ranges count past {MOST_COUNTED} in all")));
+pub fn compile(form: Form, text: &str, syntax: &Syntax) -> R<Arc<Compiled>> {
+    let cached = locked(&BY_TEXT).get(text).and_then(|variants| {
+        let found = variants.iter().find(|(f, s, _)| *f == form && s == syntax);
+        found.map(|(.., compiled)| compiled.clone())
+    });
+    if let Some(compiled) = cached {
+        return Ok(compiled);
     }
-    Ok(range)
+    let compiled = budget::nested(true, || translate(form, text, syntax.clone()))??;
+    let variant = (form, syntax.clone(), compiled.clone());
+    locked(&BY_TEXT)
+        .entry(text.to_owned())
+        .or_default()
+        .push(variant);
+    Ok(compiled)
 }
 
-pub(super) fn is_global(name: &str) -> bool {
-    ENVIRONMENT.globals().any(|(global, _)| global == name)
-}
-
-struct Bounded<'a>(&'a mut Vec<u8>);
-
-impl io::Write for Bounded<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > LARGEST_OUTPUT {
-            return Err(io::ErrorKind::FileTooLarge.into());
+fn translate(form: Form, text: &str, mut syntax: Syntax) -> R<Arc<Compiled>> {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    budget::spend_text(text.len())?;
+    let newline = syntax.newline.clone();
+    let is_expression = form == Form::Expression;
+    let header = match form {
+        Form::File | Form::Value => syntax.read_header(text),
+        Form::Included | Form::Expression => Ok(None),
+    };
+    let body = header.map_err(|fault| Error::new(ErrorKind::SyntaxError, fault))?;
+    let braced = is_expression.then(|| format!("{{{{ ({text}) }}}}"));
+    let whole = match (body, &braced) {
+        // A comment keeps the header's line, so that the others keep their numbers.
+        (Some(body), _) => {
+            let [.., [open, close]] = &syntax.delimiters;
+            let (before, after) = if syntax.trim_blocks {
+                ("", "\n")
+            } else {
+                ("\n", "")
+            };
+            &format!("{open} {before}{close}{after}{body}")
         }
-        self.0.extend_from_slice(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+        (None, Some(braced)) => braced,
+        (None, None) => text,
+    };
+    let prepared = source::prepare(whole, &syntax, form == Form::Value)?;
+    let parsed = minijinja::machinery::parse(&prepared, "", syntax.config()?)?;
+    let writer = Writer {
+        is_native: form != Form::Included,
+        embeds: is_expression,
+        newline: &syntax.newline,
+        ..Writer::default()
+    };
+    let rewritten = writer.template(&parsed);
+    let compiled = Arc::new(Compiled {
+        name: COUNT.fetch_add(1, Ordering::Relaxed).to_string(),
+        rewritten,
+        syntax: Arc::new(syntax),
+        newline,
+        last_newlines: if is_expression {
+            0
+        } else {
+            last_newlines(text)
+        },
+    });
+    locked(&BY_NAME).insert(compiled.name.clone(), compiled.clone());
+    ENVIRONMENT.get_template(&compiled.name)?;
+    Ok(compiled)
 }
 
-pub(super) fn run(form: Form, text: &str, context: Value) -> Result<Value, Error> {
-    let template = ENVIRONMENT.get_template(&[form.mark(), text].concat())?;
-    let mut output = Vec::new();
-    let rendered = template.render_captured_to(context, Bounded(&mut output))?;
-    let state = rendered.state();
-    let is_native = state.exports().contains(&source::RESULT);
-    match is_native.then(|| state.lookup(source::RESULT)).flatten() {
-        Some(value) if value.as_str().is_some_and(|s| s.len() > LARGEST_OUTPUT) => {
-            Err(ErrorKind::WriteFailure.into())
-        }
-        Some(value) if !value.is_undefined() => super::convert::settled(&value),
-        _ => Ok(String::from_utf8_lossy(&output).into()),
-    }
+fn last_newlines(text: &str) -> usize {
+    text.bytes().rev().take_while(|byte| *byte == b'\n').count()
+}
+
+pub fn run(compiled: &Compiled, context: Value) -> R {
+    let rendered = ENVIRONMENT
+        .get_template(&compiled.name)?
+        .render_captured(context)?;
+    let result = match rendered.state().get_extension::<Output>() {
+        Some(output) => output.value(),
+        None if rendered.output().is_empty() => ().into(),
+        None => rendered.output().into(),
+    };
+    let Some(text) = result
+        .as_str()
+        .filter(|_| !super::convert::is_omit(&result))
+    else {
+        return Ok(result);
+    };
+    budget::text_fits(text.len())?;
+    Ok(
+        match compiled.last_newlines.saturating_sub(last_newlines(text)) {
+            0 => result,
+            lacking => format!("{text}{}", compiled.newline.repeat(lacking)).into(),
+        },
+    )
 }
 
 /// The place of a template's line, given where the template starts.
-pub(super) fn locate(origin: Option<&Location>, line: Option<usize>) -> Option<Location> {
+pub fn locate(origin: Option<&Location>, line: Option<usize>) -> Option<Location> {
     origin.map(|origin| Location {
         file: origin.file.clone(),
         line: line.map_or(origin.line, |n| origin.line.max(1) + n.saturating_sub(1)),
     })
 }
 
-pub(super) fn problem(error: &Error, origin: Option<&Location>) -> Problem {
+pub fn problem(error: &Error, origin: Option<&Location>) -> Problem {
     let message = match (error.kind(), error.detail()) {
-        (ErrorKind::WriteFailure, _) => {
-            format!("the result is larger than {} MiB", LARGEST_OUTPUT >> 20)
-        }
         (ErrorKind::SyntaxError, Some(detail)) => format!("template syntax: {detail}"),
         (_, Some(detail)) => detail.to_owned(),
         (kind, None) => kind.to_string(),
@@ -145,63 +179,3 @@ pub(super) fn problem(error: &Error, origin: Option<&Location>) -> Problem {
         help: None,
     }
 }
-
-/// Checks a template file's syntax, filters and tests, without rendering it.
-pub fn check(template: &str, origin: &Location) -> Result<(), Problems> {
-    check_as(Form::File, template, origin)
-}
-
-/// Like [`check`], for a string in YAML.
-pub fn check_text(text: &str, origin: &Location) -> Result<(), Problems> {
-    match super::is_template(text) {
-        true => check_as(Form::Value, text, origin),
-        false => Ok(()),
-    }
-}
-
-/// Like [`check_text`], but lets unknown filters and tests pass.
-pub fn check_syntax(text: &str, origin: &Location) -> Result<(), Problem> {
-    if super::is_template(text) {
-        let compiled = ENVIRONMENT.get_template(&[Form::Value.mark(), text].concat());
-        compiled.map_err(|error| problem(&error, Some(origin)))?;
-    }
-    Ok(())
-}
-
-/// Like [`check`], for an expression without braces.
-pub fn check_condition(expression: &str, origin: &Location) -> Result<(), Problems> {
-    check_as(Form::Expression, expression, origin)
-}
-
-fn check_as(form: Form, text: &str, origin: &Location) -> Result<(), Problems> {
-    let explain = |error| problem(&error, Some(origin));
-    let name = [form.mark(), text].concat();
-    ENVIRONMENT.get_template(&name).map_err(explain)?;
-    let mut problems = Problems::default();
-    for Use { kind, name, line } in source::prepare(form, text).map_err(explain)?.uses {
-        let is_known = |name: &str| {
-            let mut state = ENVIRONMENT.empty_state();
-            state.perform_test(kind, &[name.into()]).unwrap_or(false)
-        };
-        if !is_known(&name) {
-            let known = COMMON.split_whitespace().filter(|name| is_known(name));
-            problems.push(Problem {
-                location: locate(Some(origin), Some(line)),
-                message: format!("there is no {kind} `{name}`"),
-                help: Some(match closest(&name, known) {
-                    Some(near) => format!("did you mean `{near}`?"),
-                    None => format!("docs/roles.md lists the {kind}s"),
-                }),
-            });
-        }
-    }
-    problems.or(())
-}
-
-/// Candidates for a suggestion, since an environment cannot list its filters and tests.
-const COMMON: &str = "b64decode b64encode basename bool changed combine default defined \
-    dict2items difference dirname failed first flatten from_json from_yaml hash indent int \
-    intersect items2dict join last length list lower mandatory map mapping match quote \
-    regex_replace regex_search reject rejectattr replace search select selectattr skipped sort \
-    split string succeeded systemd_quote ternary to_json to_nice_json to_nice_yaml to_yaml trim \
-    undefined union unique upper version";

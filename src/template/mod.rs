@@ -1,17 +1,36 @@
 //! Jinja as Ansible has it: strict about undefined names, with native types and lazy variables.
 
-mod collections;
+mod args;
+mod budget;
+mod check;
+mod containers;
 mod convert;
 mod emit;
 mod engine;
 mod evaluation;
+mod files;
+mod filters;
+mod functions;
+mod hooks;
+mod lookups;
+mod methods;
+mod missing;
+mod operators;
 mod pattern;
 mod predicates;
+mod print;
+mod render;
+mod rewrite;
 mod scope;
 mod source;
+mod strings;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
+mod value;
+mod variables;
+mod version;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -19,11 +38,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::Value;
 
+pub use check::{check, check_condition, check_syntax, check_text, check_with};
 pub use convert::{boolean, text_of};
-pub use engine::{check, check_condition, check_syntax, check_text};
+pub use filters::text::systemd_quote;
 pub use pattern::{Found, Pattern};
 pub use scope::{Layer, Rank, Scope};
-pub use text::{expand, sha256, systemd_quote};
+pub use syntax::Syntax;
+pub use text::{expand, sha256};
 
 use crate::inventory::Inventory;
 use crate::problem::Problem;
@@ -32,17 +53,17 @@ pub type Vars = serde_json::Map<String, Value>;
 
 /// Whether `text` holds anything to evaluate.
 pub fn is_template(text: &str) -> bool {
-    ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag))
+    ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag)) || text.starts_with("#jinja2:")
 }
 
 /// Whether `with_NAME` and `lookup('NAME')` exist.
 pub fn is_lookup(name: &str) -> bool {
-    ["list", "items"].contains(&name)
+    lookups::exists(check::short_name(name))
 }
 
 /// A YAML document that readers of YAML 1.1 and 1.2 understand alike.
 pub fn to_yaml(value: &Value) -> String {
-    emit::yaml(value, 2, false) + "\n"
+    emit::yaml(value) + "\n"
 }
 
 /// Why a template has no value.
@@ -101,10 +122,9 @@ impl Templar {
         extra_vars: Layer,
         stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
     ) -> Self {
-        let members = |group| minijinja::Value::from_iter(inventory.group(group));
-        let groups = minijinja::Value::from_pairs(
-            inventory.group_names().map(|group| (group, members(group))),
-        );
+        let members = |group: &str| (group.to_owned(), inventory.group(group).into());
+        let groups: Vars = inventory.group_names().map(members).collect();
+        let groups = convert::to_shared(&groups.into());
         Self(Arc::new(Shared {
             extra_vars,
             groups,
@@ -156,11 +176,17 @@ impl Templar {
             Ok(_) => host,
             Err(_) => host.split('.').next().unwrap_or(host),
         };
-        let magic = Vars::from_iter([
+        let mut magic = Vars::from_iter([
             ("inventory_hostname".to_owned(), host.into()),
             ("inventory_hostname_short".to_owned(), short.into()),
             ("group_names".to_owned(), groups.into()),
         ]);
+        let source = inventory.host_source(host).map(std::path::absolute);
+        if let Some(Ok(file)) = source {
+            let folder = file.parent().map(files::text);
+            magic.insert("inventory_dir".to_owned(), folder.into());
+            magic.insert("inventory_file".to_owned(), files::text(&file).into());
+        }
         vec![
             Layer::lazy(Rank::Inventory, inventory.host_vars(host)),
             self.0.extra_vars.clone(),

@@ -1,88 +1,237 @@
-//! Ansible's tests: what can follow `is`.
+//! The tests of Jinja and Ansible: what can follow `is`.
 
-use std::cmp::Ordering;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::Value;
 
-use super::collections::list;
-use super::convert::invalid;
-use super::text::pattern;
+use super::args::Args;
+use super::check::short_name;
+use super::filters::{self, regex};
+use super::missing::{is_undefined, sure};
+use super::operators::{self, contains};
+use super::value::{R, View, expected, get, invalid, is_dict, is_list, items, string, truth, view};
+use super::version::version;
+use super::{budget, convert, print, strings};
 
-pub(super) fn register(env: &mut Environment) {
-    for (names, field, wanted) in [
-        (["changed", "change"], "changed", true),
-        (["failed", "failure"], "failed", true),
-        (["succeeded", "success"], "failed", false),
-        (["skipped", "skip"], "skipped", true),
-    ] {
-        for name in names {
-            env.add_test(name, move |result: &Value| match result.kind() {
-                ValueKind::Map => Ok(result.get_attr(field)?.is_true() == wanted),
-                ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
-                _ => Err(invalid(format!("`is {name}` needs a registered result"))),
-            });
-        }
-    }
-    env.add_test("match", |text: String, regex: &str, options: Kwargs| {
-        let found = pattern(regex, &options)?.find(&text);
-        Ok::<_, Error>(found.is_some_and(|found| found.start() == 0))
-    });
-    for name in ["search", "regex"] {
-        env.add_test(name, |text: String, regex: &str, options: Kwargs| {
-            Ok::<_, Error>(pattern(regex, &options)?.is_match(&text))
+type Test = fn(&Value, Args) -> R<bool>;
+
+const TESTS: &[(&str, Test)] = &[
+    ("defined", |value, _| Ok(!is_undefined(value)?)),
+    ("undefined", |value, _| is_undefined(value)),
+    ("none", |value, _| Ok(value.is_none())),
+    ("boolean", |value, _| {
+        Ok(matches!(view(value)?, View::Bool(_)))
+    }),
+    ("true", |value, _| {
+        Ok(matches!(view(value)?, View::Bool(true)))
+    }),
+    ("false", |value, _| {
+        Ok(matches!(view(value)?, View::Bool(false)))
+    }),
+    ("integer int", |value, _| Ok(value.is_integer())),
+    ("float", |value, _| {
+        Ok(matches!(view(value)?, View::Float(_)))
+    }),
+    ("number", |value, _| Ok(view(value)?.float().is_some())),
+    ("nan isnan", |value, _| {
+        Ok(view(value)?.float().is_some_and(f64::is_nan))
+    }),
+    ("string", |value, _| {
+        Ok(value.as_str().is_some() && !convert::is_omit(value))
+    }),
+    ("mapping", |value, _| Ok(is_dict(value))),
+    ("iterable sequence", |value, _| {
+        Ok(matches!(
+            view(value)?,
+            View::Text(_) | View::List | View::Dict
+        ))
+    }),
+    ("callable escaped safe", |_, _| Ok(false)),
+    ("lower", |value, args| by_method(value, "islower", args)),
+    ("upper", |value, args| by_method(value, "isupper", args)),
+    ("startingwith", |value, args| {
+        by_method(value, "startswith", args)
+    }),
+    ("endingwith", |value, args| {
+        by_method(value, "endswith", args)
+    }),
+    ("even", |value, _| divides(&2.into(), value)),
+    ("odd", |value, _| Ok(!divides(&2.into(), value)?)),
+    ("divisibleby", |value, args| divides(&other(args)?, value)),
+    ("== eq equalto", |value, args| compare("==", value, args)),
+    ("!= ne", |value, args| compare("!=", value, args)),
+    ("< lt lessthan", |value, args| compare("<", value, args)),
+    ("<= le", |value, args| compare("<=", value, args)),
+    ("> gt greaterthan", |value, args| compare(">", value, args)),
+    (">= ge", |value, args| compare(">=", value, args)),
+    ("in", |value, args| compare("in", value, args)),
+    ("sameas", |value, args| {
+        let other = other(args)?;
+        Ok(value.kind() == other.kind() && operators::equal(value, &other)?)
+    }),
+    ("contains", |value, args| contains(value, &other(args)?)),
+    ("subset issubset", |value, args| {
+        is_subset(value, &other(args)?)
+    }),
+    ("superset issuperset", |value, args| {
+        is_subset(&other(args)?, value)
+    }),
+    ("any", |value, _| Ok(truths(value)?.contains(&true))),
+    ("all", |value, _| Ok(!truths(value)?.contains(&false))),
+    ("truthy", is_truthy),
+    ("falsy", |value, args| Ok(!is_truthy(value, args)?)),
+    ("filter", |value, _| {
+        Ok(filters::exists(short_name(string(value)?)))
+    }),
+    ("test", |value, _| Ok(exists(short_name(string(value)?)))),
+    ("changed change", is_changed),
+    ("failed failure", |result, _| field(result, "failed", false)),
+    ("succeeded success successful", |result, _| {
+        Ok(!field(result, "failed", false)?)
+    }),
+    ("skipped skip", |result, _| field(result, "skipped", false)),
+    ("unreachable", |result, _| {
+        field(result, "unreachable", false)
+    }),
+    ("reachable", |result, _| {
+        Ok(!field(result, "unreachable", false)?)
+    }),
+    ("timedout", |result, _| field(result, "timedout", false)),
+    ("started", |result, _| field(result, "started", true)),
+    ("finished", |result, _| field(result, "finished", true)),
+    ("match", |value, args| matches(value, args, "match")),
+    ("search regex", |value, args| matches(value, args, "search")),
+    ("version version_compare", version),
+    ("abs is_abs", |value, _| Ok(path(value)?.is_absolute())),
+    ("exists", |value, _| Ok(path(value)?.exists())),
+    ("file is_file", |value, _| Ok(path(value)?.is_file())),
+    ("directory is_dir", |value, _| Ok(path(value)?.is_dir())),
+    ("link is_link", |value, _| Ok(path(value)?.is_symlink())),
+    ("link_exists", |value, _| {
+        Ok(path(value)?.symlink_metadata().is_ok())
+    }),
+    ("same_file is_same_file", |value, args| {
+        Ok(inode(path(value)?)? == inode(path(&other(args)?)?)?)
+    }),
+    ("mount is_mount", |value, _| {
+        let (own, parent) = (
+            inode(path(value)?).ok(),
+            inode(&path(value)?.join("..")).ok(),
+        );
+        Ok(own
+            .zip(parent)
+            .is_some_and(|(own, parent)| own.0 != parent.0 || own == parent))
+    }),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TESTS.iter().flat_map(|(names, _)| names.split(' '))
+}
+
+fn find(name: &str) -> Option<Test> {
+    static BY_NAME: std::sync::LazyLock<std::collections::HashMap<&str, Test>> =
+        std::sync::LazyLock::new(|| {
+            TESTS
+                .iter()
+                .flat_map(|(names, test)| names.split(' ').map(move |name| (name, *test)))
+                .collect()
         });
+    BY_NAME.get(name).copied()
+}
+
+pub fn exists(name: &str) -> bool {
+    find(name).is_some()
+}
+
+pub fn apply(name: &str, value: &Value, args: Args) -> R<bool> {
+    let name = short_name(name);
+    let test = find(name).ok_or_else(|| invalid(format!("there is no test `{name}`")))?;
+    if !matches!(name, "defined" | "undefined") {
+        sure(value)?;
+        args.first_fault().map(sure).transpose()?;
     }
-    env.add_test("version", version);
-    env.add_test("version_compare", version);
-    env.add_test("subset", subset);
-    env.add_test("superset", |a: &Value, b: &Value| subset(b, a));
-    env.add_test("contains", |items: &Value, item: Value| {
-        Ok::<_, Error>(items.try_iter()?.any(|each| each == item))
-    });
+    budget::spend(0)?;
+    test(value, args)
 }
 
-fn subset(a: &Value, b: &Value) -> Result<bool, Error> {
-    let b = list(b)?;
-    Ok(list(a)?.iter().all(|item| b.contains(item)))
+fn other(args: Args) -> R {
+    let [other] = args.bind(["other"])?;
+    other.value().cloned()
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
-    Number(u128),
-    Word(String),
+fn compare(operator: &str, value: &Value, args: Args) -> R<bool> {
+    Ok(operators::apply(operator, value, &other(args)?)?.is_true())
 }
 
-/// Runs of digits and of other characters, as in Python's `LooseVersion`.
-fn parts(version: &str) -> Vec<Part> {
-    let part = |run: &[u8]| {
-        let run = String::from_utf8_lossy(run).into_owned();
-        run.parse().map_or(Part::Word(run), Part::Number)
+fn divides(divisor: &Value, value: &Value) -> R<bool> {
+    Ok(!operators::apply("%", value, divisor)?.is_true())
+}
+
+fn by_method(value: &Value, name: &str, args: Args) -> R<bool> {
+    Ok(strings::method(&print::text(value)?, name, args)?.is_some_and(|answer| answer.is_true()))
+}
+
+fn truths(value: &Value) -> R<Vec<bool>> {
+    items(value)?.iter().map(truth).collect()
+}
+
+fn is_subset(part: &Value, whole: &Value) -> R<bool> {
+    let set = |value: &Value| {
+        items(value)?
+            .iter()
+            .map(filters::lists::identity)
+            .collect::<R<indexmap::IndexSet<_>>>()
     };
-    let fields = version.as_bytes().split(|byte| *byte == b'.');
-    let runs = fields.flat_map(|f| f.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()));
-    runs.map(part).collect()
+    Ok(set(part)?.is_subset(&set(whole)?))
 }
 
-fn version(a: String, b: String, operator: Option<&str>, options: Kwargs) -> Result<bool, Error> {
-    let operator = operator.or(options.get("operator")?).unwrap_or("eq");
-    let order = match options.get::<Option<&str>>("version_type")? {
-        Some("semver" | "semantic") => {
-            let parse = |text| semver::Version::parse(text).map_err(invalid);
-            parse(&a)?.cmp_precedence(&parse(&b)?)
-        }
-        None | Some("loose") => parts(&a).cmp(&parts(&b)),
-        Some(other) => return Err(invalid(format!("no version_type `{other}`: use semver"))),
-    };
-    options.assert_all_used()?;
-    let holds: fn(Ordering) -> bool = match operator {
-        "==" | "=" | "eq" => Ordering::is_eq,
-        "!=" | "<>" | "ne" => Ordering::is_ne,
-        "<" | "lt" => Ordering::is_lt,
-        "<=" | "le" => Ordering::is_le,
-        ">" | "gt" => Ordering::is_gt,
-        ">=" | "ge" => Ordering::is_ge,
-        other => return Err(invalid(format!("`{other}` does not compare versions"))),
-    };
-    Ok(holds(order))
+fn is_truthy(value: &Value, args: Args) -> R<bool> {
+    let [reads_words] = args.bind(["convert_bool"])?;
+    let spelled = value
+        .as_str()
+        .filter(|_| reads_words.flag())
+        .and_then(|text| convert::boolean(&text.into()));
+    Ok(spelled.unwrap_or(value.is_true()))
+}
+
+fn field(result: &Value, name: &str, default: bool) -> R<bool> {
+    if !is_dict(result) {
+        return Err(expected("a registered result", result));
+    }
+    get(result, &name.into())?
+        .as_ref()
+        .map_or(Ok(default), truth)
+}
+
+fn is_changed(result: &Value, _: Args) -> R<bool> {
+    let mut of_any_turn = false;
+    if let Some(turns) = get(result, &"results".into())?.filter(is_list) {
+        of_any_turn = items(&turns)?
+            .iter()
+            .any(|turn| field(turn, "changed", false).unwrap_or(false));
+    }
+    field(result, "changed", of_any_turn)
+}
+
+fn path(value: &Value) -> R<&Path> {
+    budget::spend(1024).and(string(value)).map(Path::new)
+}
+
+fn inode(path: &Path) -> R<(u64, u64)> {
+    path.metadata()
+        .map(|found| (found.dev(), found.ino()))
+        .map_err(invalid)
+}
+
+fn matches(value: &Value, args: Args, how: &str) -> R<bool> {
+    let [pattern, ignores_case, is_multiline, chosen] =
+        args.bind(["pattern", "ignorecase", "multiline", "match_type"])?;
+    let (mut pattern, how, text) = (pattern.text()?, chosen.text_or(how)?, print::text(value)?);
+    if how == "fullmatch" {
+        pattern = format!(r"\A(?:{pattern})\Z");
+    }
+    let pattern = regex::compiled(&pattern, ignores_case.flag(), is_multiline.flag())?;
+    let found = pattern.search(&text).map_err(invalid)?;
+    Ok(found.is_some_and(|found| how == "search" || found.span().0 == 0))
 }

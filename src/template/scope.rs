@@ -7,10 +7,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::engine::Form;
-use super::evaluation::Evaluation;
-use super::{Error, Templar, Vars, convert};
-use crate::problem::{Location, Problem};
+use super::{Templar, Vars, convert};
+use crate::problem::Location;
 
 /// Where a variable comes from. A later rank wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +67,7 @@ impl Layer {
     }
 
     pub fn data(rank: Rank, vars: &Vars) -> Self {
-        let entry = |(k, v): (&String, _)| (k.clone(), Entry::Data(convert::to_jinja(v)));
+        let entry = |(k, v): (&String, _)| (k.clone(), Entry::Data(convert::to_shared(v)));
         Self::new(rank, vars.iter().map(entry))
     }
 
@@ -210,28 +208,6 @@ impl Scope {
         scope
     }
 
-    /// The items of a `with_NAME` loop. `terms` is the keyword's value as it was written.
-    pub fn lookup(
-        &self,
-        name: &str,
-        terms: &Value,
-        origin: &Location,
-    ) -> Result<Vec<Value>, Error> {
-        let listed = |value| match value {
-            Value::Array(items) => items,
-            other => vec![other],
-        };
-        let terms = self.resolve(terms, origin)?.map_or(Vec::new(), listed);
-        match name {
-            "list" => Ok(terms),
-            "items" => Ok(terms.into_iter().flat_map(listed).collect()),
-            _ => Err(Error::Invalid(Problem::at(
-                origin,
-                format!("there is no lookup `{name}`"),
-            ))),
-        }
-    }
-
     pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
         self.layers.iter().rev().find_map(|l| l.entries.get(name))
     }
@@ -243,50 +219,4 @@ impl Scope {
         names.dedup();
         names
     }
-
-    /// Renders a template to text. `origin` is where its first line is.
-    pub fn render(&self, template: &str, origin: &Location) -> Result<String, Problem> {
-        Ok(self.render_file(template, origin)?)
-    }
-
-    /// Like [`Self::render`], but tells what a plan cannot know from what is wrong.
-    pub fn render_file(&self, template: &str, origin: &Location) -> Result<String, Error> {
-        let text = Evaluation::new(self).run(Form::File, template, Some(origin))?;
-        Ok(text.to_string())
-    }
-
-    /// The rendered value of a variable, or `None` if there is no such variable.
-    pub fn get(&self, name: &str) -> Result<Option<Value>, Problem> {
-        let found = Evaluation::new(self).lookup(name)?;
-        let value = found.map(|value| convert::to_json(&value)).transpose();
-        value.map_err(|error| Problem::new(format!("`{name}`: {error}")))
-    }
-
-    /// Renders every string in `value`. A string that is one `{{ expression }}` keeps the
-    /// expression's type, and whatever comes out as `omit` is left out: `None` for the whole.
-    pub fn resolve(&self, value: &Value, origin: &Location) -> Result<Option<Value>, Error> {
-        let resolved = Evaluation::new(self).resolve(value, Some(origin))?;
-        Ok(convert::without_omitted(plain(&resolved, origin)?))
-    }
-
-    /// The value of an expression written without braces.
-    pub fn evaluate(&self, expression: &str, origin: &Location) -> Result<Value, Error> {
-        let value = Evaluation::new(self).run(Form::Expression, expression, Some(origin))?;
-        plain(&value, origin)
-    }
-
-    /// Whether a `when` holds. Text is refused, since "false" and "no" would count as true.
-    pub fn holds(&self, condition: &str, origin: &Location) -> Result<bool, Error> {
-        let value = Evaluation::new(self).run(Form::Expression, condition, Some(origin))?;
-        if value.as_str().is_some() {
-            let message = format!("the condition `{condition}` gives text, not true or false");
-            let help = "add `| bool` to read yes or no, or compare it: `| length > 0`";
-            return Err(Error::Invalid(Problem::at(origin, message).help(help)));
-        }
-        Ok(value.is_true())
-    }
-}
-
-fn plain(value: &minijinja::Value, origin: &Location) -> Result<Value, Error> {
-    convert::to_json(value).map_err(|e| Error::Invalid(Problem::at(origin, e.to_string())))
 }

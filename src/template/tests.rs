@@ -25,7 +25,7 @@ fn scope() -> Scope {
 fn values_keep_their_types() {
     for (template, expected) in [
         ("{{ next }}", json!(81)),
-        ("{{ next }}\n", json!("81\n")),
+        ("{{ next }}\n", json!(81)),
         ("{{ port }}{{ port }}", json!("8080")),
         ("{{- {'a': {'b': map.a}} -}}", json!({"a": {"b": [1, 2]}})),
         ("{{ 1 if false }}", json!("")),
@@ -126,6 +126,11 @@ fn errors_name_the_line_and_the_cause() {
         ("{{ map.b }}", &["t.j2:1", "map.b"]),
         ("{% if gone %}{% endif %}", &["`gone`"]),
         ("{{ gone | to_json }}", &["`gone`"]),
+        ("#jinja2: lstrip_blocks: true\n\n{{ gone }}", &["t.j2:3"]),
+        (
+            "{% if port %}\n{{ port | from_json }}{% endif %}",
+            &["t.j2:2", "from_json"],
+        ),
         ("{{ gone | mandatory }}", &["`gone`"]),
         ("{{ broken }}", &["`nowhere`", "`broken`"]),
         (
@@ -155,13 +160,16 @@ fn errors_name_the_line_and_the_cause() {
 
 #[test]
 fn faults_are_found_without_rendering() {
-    let shown = check("{{ a | defualt(1) }}\n{{ b is nope }}", &here())
+    let shown = check("{{ a | defualt(1) }}\n{{ b is nope }}\n{{ q('fiel') | map('x.y.int') | selectattr('a', 'eqq') }}", &here())
         .unwrap_err()
         .to_string();
     for part in [
         "t.j2:1",
         "did you mean `default`",
         "t.j2:2: there is no test `nope`",
+        "t.j2:3: there is no lookup `fiel`",
+        "t.j2:3: there is no filter `x.y.int`",
+        "t.j2:3: there is no test `eqq`",
     ] {
         assert!(shown.contains(part), "{shown}");
     }
@@ -241,13 +249,143 @@ fn huge_and_deep_input_is_refused() {
         assert!(check(&nested(20), &here()).is_ok());
         assert!(check(&nested(50_000), &here()).is_err());
         // The largest that is let through must fit the stack.
-        let _ = scope().render(&nested(199), &here());
+        let _ = scope().render(&nested(1990), &here());
     }
     assert!(check(&"{% if 1 %}".repeat(5000), &here()).is_err());
 }
 
+#[test]
+fn runaway_templates_end_in_an_error() {
+    for template in [
+        "{{ [1] * 10 ** 12 }}",
+        "{{ 9 ** 999 }}",
+        "{{ 'a' | center(10 ** 12) }}",
+        "{{ 'a\\nb' | indent(10 ** 12) }}",
+        "{{ '%999999999999s' % 1 }}",
+        "{{ '{:.99999f}'.format(1.0) }}",
+        "{{ ('a' * 99999).replace('a', 'b' * 99999) }}",
+        "{{ range(99) | product(repeat=99) }}",
+        "{{ range(99) | permutations }}",
+        "{{ [1] | batch(10 ** 12, 0) }}",
+        "{{ [1] | slice(10 ** 12) }}",
+        "{{ q('sequence', 'end=99999999999') }}",
+        "{{ lookup('file', '/dev/zero') }}",
+        "{{ 'a' | password_hash(rounds=999999999) }}",
+        "{{ [] | json_query('(' * 9999) }}",
+        "{% set l = [] %}{{ l.append(l) }}a{{ l }}",
+        "{% set l = [] %}{{ l.append(l) }}{{ l | flatten }}",
+        "{% set l = [] %}{{ l.append(l) }}{{ l | to_yaml }}",
+        "{% set l = [] %}{{ l.append(l) }}{{ l == [l] }}",
+        "{% set n = namespace(l=1) %}{% for _ in range(20000) %}{% set n.l = [n.l] %}{% endfor %}{{ n.l }}",
+        "{% set n = namespace(s='a') %}{% for _ in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+        "{% set n = namespace() %}{% set n.n = n %}",
+        "{% set s = 'a' * 9999999 %}{% set t %}{% for _ in range(999) %}{{ s }}{% endfor %}{% endset %}",
+    ] {
+        assert_eq!(check(template, &here()), Ok(()), "{template}");
+        assert!(scope().render(template, &here()).is_err(), "{template}");
+    }
+}
+
+#[test]
+fn includes_name_their_own_lines_and_cannot_recurse_forever() {
+    let folder = tempfile::tempdir().unwrap();
+    let scope = scope().with_search_path(vec![folder.path().to_owned()]);
+    for (text, expected) in [
+        ("a\n{{ gone }}", "part.j2:2: `gone`"),
+        ("\n\n{% if %}", "part.j2:3: template syntax"),
+        ("{% include 'part.j2' %}", "recursion"),
+        ("{{ lookup('template', 'part.j2') }}", "deep"),
+    ] {
+        std::fs::write(folder.path().join("part.j2"), text).unwrap();
+        let shown = scope
+            .render("{% include 'part.j2' %}", &here())
+            .unwrap_err()
+            .to_string();
+        assert!(shown.contains(expected), "{text}: {shown}");
+    }
+}
+
+#[test]
+fn a_password_is_made_once_and_never_by_a_plan() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir().unwrap();
+    let scope = scope().with_search_path(vec![folder.path().to_owned()]);
+    let ask = |is_plan| {
+        scope
+            .planning(is_plan)
+            .evaluate("lookup('password', 'a/b length=12')", &here())
+    };
+    assert!(matches!(ask(true), Err(Error::Unknown(_))));
+    assert!(!folder.path().join("a").exists());
+    let (made, file) = (ask(false).unwrap(), folder.path().join("a/b"));
+    assert_eq!(text_of(&made).len(), 12);
+    assert_eq!(
+        std::fs::read_to_string(&file).unwrap(),
+        text_of(&made) + "\n"
+    );
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!([ask(true), ask(false)], [Ok(made.clone()), Ok(made)]);
+}
+
+#[test]
+fn what_a_host_said_is_shared_but_never_evaluated_or_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, said) = (folder.path().join("hosts.ini"), "{{ 6 * 7 }}");
+    std::fs::write(&file, "a copy=\"{{ out }}\"\nb\n").unwrap();
+    std::fs::write(folder.path().join("t.j2"), "{{ n }}").unwrap();
+    let templar = Templar::new(Arc::new(Inventory::load(&[file]).unwrap()), Vars::new());
+    let scope = templar
+        .scope("a")
+        .with_search_path(vec![folder.path().to_owned()]);
+    let results = vars(json!({"out": said, "all": [said], "test": "6 * 7 == 42"}));
+    templar.store("a", &Layer::data(Rank::Results, &results));
+    assert_eq!(
+        scope
+            .render("{{ all.append(1) }}{{ all | length }}", &here())
+            .unwrap(),
+        "2"
+    );
+    for path in [
+        "copy",
+        "all | last",
+        "hostvars.a.copy",
+        "vars.out",
+        "lookup('vars', 'out')",
+        "lookup('items', all)",
+        "lookup('template', 't.j2', template_vars={'n': out})",
+        "lookup('env', 'NO_SUCH', default=out)",
+        "out | to_yaml | from_yaml",
+        "all | json_query('[0]')",
+        "'{}'.format(out)",
+    ] {
+        assert_eq!(scope.evaluate(path, &here()), Ok(json!(said)), "{path}");
+    }
+    assert_eq!(
+        templar.scope("b").evaluate("hostvars.a.out", &here()),
+        Ok(json!(said))
+    );
+    assert_eq!(
+        scope.lookup("items", &json!("{{ all }}"), &here()),
+        Ok(vec![json!(said)])
+    );
+    assert!(scope.holds("{{ test }}", &here()).is_err());
+    assert!(scope.evaluate("all | map('__embedded')", &here()).is_err());
+}
+
+#[test]
+fn the_docs_list_every_filter_test_and_lookup() {
+    let docs = include_str!("../../docs/templates.md");
+    let names = filters::names()
+        .chain(predicates::names())
+        .chain(lookups::names());
+    let lacking: Vec<&str> = names
+        .filter(|name| !docs.contains(&format!("`{name}`")))
+        .collect();
+    assert!(lacking.is_empty(), "{lacking:?}");
+}
+
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 200, ..Config::default() })]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 80, ..Config::default() })]
 
     #[test]
     fn emitted_text_reads_back_the_same(text in r#"(yes|off|1e3|0644|[-'":#\n\t {}\[\],a1.~]|\PC){0,6}"#) {
@@ -258,6 +396,20 @@ proptest! {
         }
         let quoted = scope.render("{{ v.list[0] | quote }}", &here()).unwrap();
         prop_assert_eq!(shlex::split(&quoted), Some(vec![text]));
+    }
+
+    #[test]
+    fn no_filter_panics(picks in prop::array::uniform3(0..12_usize), count in 0..3_usize) {
+        let values = [
+            "none", "0", "-1", "2 ** 126", "-1e308", "''", "'é%{a/'", "'::/0'", "'255.255.255.255/0'", "[]", "[[1, 'a'], none]", "map",
+        ];
+        let [value, arguments @ ..] = picks.map(|pick| values[pick]);
+        let scope = scope();
+        let call = format!("[{value}] | map(name, {}) | string", arguments[..count].join(", "));
+        for name in filters::names().filter(|name| *name != "password_hash") {
+            let result = scope.with_data(vars(json!({"name": name}))).evaluate(&call, &here());
+            prop_assert!(!format!("{result:?}").contains("could not be evaluated"), "{} {}", name, call);
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod cli_run;
 mod init;
 mod inventory;
 mod inventory_ansible;
+mod jinja;
 mod play;
 pub mod role_bench;
 mod role_keywords;

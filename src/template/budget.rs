@@ -1,0 +1,129 @@
+//! What one evaluation may use: work and memory, counted together in bytes, and stack.
+
+use std::cell::Cell;
+
+use super::value::{R, invalid};
+
+const ALLOWANCE: usize = 1 << 30;
+/// The price of one operation, however small.
+const STEP: usize = 128;
+const LARGEST_TEXT: usize = 16 << 20;
+const LONGEST_LIST: usize = 1_000_000;
+const DEEPEST_VALUE: usize = 100;
+const DEEPEST_TEMPLATE: usize = 100;
+
+/// How much of the caller's stack is used before work moves to a thread with a large one.
+const BORROWED_STACK: usize = 192 << 10;
+const OWN_STACK: usize = 128 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct Meter {
+    spent: usize,
+    counted: usize,
+    depth: usize,
+    stack_start: usize,
+    owns_stack: bool,
+}
+
+thread_local! {
+    static METER: Cell<Meter> = Cell::default();
+}
+
+fn update(change: impl FnOnce(&mut Meter)) -> Meter {
+    let mut meter = METER.get();
+    change(&mut meter);
+    METER.set(meter);
+    meter
+}
+
+pub fn spend(bytes: usize) -> R<()> {
+    let meter =
+        update(|meter| meter.spent = meter.spent.saturating_add(bytes.saturating_add(STEP)));
+    match meter.depth > 0 && meter.spent > ALLOWANCE {
+        true => Err(invalid("the template does too much work")),
+        false => Ok(()),
+    }
+}
+
+/// Fails if a text of this length would be too large.
+pub fn text_fits(length: usize) -> R<()> {
+    match length > LARGEST_TEXT {
+        true => Err(invalid("the result is larger than 16 MiB")),
+        false => Ok(()),
+    }
+}
+
+pub fn spend_text(length: usize) -> R<()> {
+    text_fits(length)?;
+    spend(length)
+}
+
+pub fn spend_items(length: usize) -> R<()> {
+    match length > LONGEST_LIST {
+        true => Err(invalid(format!("a list is longer than {LONGEST_LIST}"))),
+        false => spend(length * 32),
+    }
+}
+
+/// One allowance serves all of a template's ranges, so that nested loops end early.
+pub fn count(length: usize) -> R<()> {
+    match update(|meter| meter.counted = meter.counted.saturating_add(length)).counted {
+        0..=LONGEST_LIST => Ok(()),
+        _ => Err(invalid(format!("ranges count past {LONGEST_LIST} in all"))),
+    }
+}
+
+/// Pays for a step into a value, and gives the new depth.
+pub fn descend(depth: usize) -> R<usize> {
+    match depth < DEEPEST_VALUE {
+        true => spend(0).map(|()| depth + 1),
+        false => Err(invalid("the value is too deeply nested")),
+    }
+}
+
+fn stack_position() -> usize {
+    let marker = 0_u8;
+    std::ptr::from_ref(std::hint::black_box(&marker)).addr()
+}
+
+/// Runs one level of evaluation. The outermost starts a new allowance.
+pub fn nested<T: Send>(recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> {
+    let outer = update(|meter| {
+        if meter.depth == 0 {
+            *meter = Meter::default();
+            meter.stack_start = stack_position();
+        }
+    });
+    let used = outer.stack_start.abs_diff(stack_position());
+    if outer.depth >= DEEPEST_TEMPLATE || used > OWN_STACK / 2 {
+        return Err(invalid(format!(
+            "templates refer more than {DEEPEST_TEMPLATE} deep"
+        )));
+    }
+    let inner = update(|meter| meter.depth += 1);
+    let result = if outer.owns_stack || (!recurses && used < BORROWED_STACK) {
+        Ok(work())
+    } else {
+        let moved = move || {
+            METER.set(Meter {
+                stack_start: stack_position(),
+                owns_stack: true,
+                ..inner
+            });
+            (work(), METER.get())
+        };
+        let joined = std::thread::scope(|threads| {
+            let thread = std::thread::Builder::new().stack_size(OWN_STACK);
+            let thread = thread.spawn_scoped(threads, moved).map_err(invalid)?;
+            thread
+                .join()
+                .map_err(|_| invalid("the template could not be evaluated"))
+        });
+        joined.map(|(result, after)| {
+            update(|meter| (meter.spent, meter.counted) = (after.spent, after.counted));
+            result
+        })
+    };
+    update(|meter| meter.depth = outer.depth);
+    result
+}

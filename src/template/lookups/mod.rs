@@ -1,0 +1,231 @@
+//! Lookups: `lookup`, `query` and the loops `with_NAME`. They run on the controller.
+
+mod command;
+mod files;
+mod lists;
+mod password;
+
+use minijinja::Value;
+
+use super::args::Args;
+use super::check::short_name;
+use super::evaluation::Evaluation;
+use super::filters::regex;
+use super::missing::{Missing, deferred, is_undefined, no_variable, undefined};
+use super::value::{R, dict, entries, invalid, is_dict, is_list, items, list, ok, string};
+use super::{budget, print};
+
+/// The terms are the arguments without a name, and the options those with one.
+type Lookup = fn(&Evaluation, Args) -> R<Vec<Value>>;
+
+const LOOKUPS: &[(&str, Lookup)] = &[
+    ("dict", |_, args| lists::dict_items(args)),
+    ("env", environment),
+    ("file", files::file),
+    ("fileglob", files::glob),
+    ("first_found", |evaluation, args| {
+        files::first_found(evaluation, args, "files")
+    }),
+    ("flattened", |_, args| {
+        super::filters::lists::flatten(args.rest()?, usize::MAX, true)
+    }),
+    ("indexed_items", |_, args| lists::indexed(args)),
+    ("ini", files::ini),
+    ("inventory_hostnames", hostnames),
+    ("items", |_, args| lists::spread(args.rest()?)),
+    ("lines", command::lines),
+    ("list", |_, args| args.rest()),
+    ("nested", |_, args| lists::nested(args)),
+    ("cartesian", |_, args| lists::nested(args)),
+    ("password", password::lookup),
+    ("pipe", command::pipe),
+    ("random_choice", |_, args| lists::random_choice(args)),
+    ("sequence", |_, args| lists::sequence(args)),
+    ("subelements", |_, args| lists::subelements(args)),
+    ("template", files::template),
+    ("together", |_, args| lists::together(args)),
+    ("unvault", files::whole_file),
+    ("varnames", variable_names),
+    ("vars", variables),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    LOOKUPS.iter().map(|(name, _)| *name)
+}
+
+pub fn exists(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
+fn find(name: &str) -> R<Lookup> {
+    let found = LOOKUPS.iter().find(|(known, _)| *known == short_name(name));
+    found
+        .map(|(_, lookup)| *lookup)
+        .ok_or_else(|| invalid(format!("there is no lookup `{name}`")))
+}
+
+/// `lookup(name, terms...)`.
+pub fn call(evaluation: &Evaluation, mut args: Args) -> R {
+    let name = args.shift("name").text()?;
+    let (wants_list, errors) = (
+        args.take("wantlist").flag(),
+        args.take("errors").text_or("strict")?,
+    );
+    let lookup = find(&name)?;
+    if let Some(fault) = args.first_fault().filter(|_| short_name(&name) != "env") {
+        return Ok(fault.clone());
+    }
+    let found = match lookup(evaluation, args) {
+        Ok(found) => found,
+        Err(error)
+            if errors == "strict"
+                || Missing::behind(&error)
+                    .is_some_and(|missing| !matches!(missing.fault, super::Error::Invalid(_))) =>
+        {
+            return Ok(deferred(&format!("lookup `{name}`"), &error));
+        }
+        Err(error) => {
+            if errors == "warn" {
+                tracing::warn!("lookup `{name}`: {}", error.detail().unwrap_or_default());
+            }
+            return if wants_list {
+                Ok(list::<Value>([]))
+            } else {
+                ok(())
+            };
+        }
+    };
+    match found.as_slice() {
+        [only] if !wants_list => Ok(only.clone()),
+        [_, ..] if !wants_list && found.iter().all(|item| item.as_str().is_some()) => {
+            ok(print::join(&found, ",")?)
+        }
+        _ => Ok(list(found)),
+    }
+}
+
+/// The items of the loop `with_NAME`, on a task that runs `module`.
+pub fn for_loop(evaluation: &Evaluation, name: &str, terms: Value, module: &str) -> R<Vec<Value>> {
+    let args = |terms: Value| {
+        Ok::<_, minijinja::Error>(Args::new(if is_list(&terms) {
+            items(&terms)?
+        } else {
+            vec![terms]
+        }))
+    };
+    if short_name(name) != "first_found" {
+        return find(name)?(evaluation, args(super::missing::sure(&terms)?.clone())?);
+    }
+    let subfolder = ["templates", "vars"]
+        .into_iter()
+        .find(|folder| module.contains(folder.trim_end_matches('s')));
+    files::first_found(
+        evaluation,
+        args(defined_only(&terms, 0)?)?,
+        subfolder.unwrap_or("files"),
+    )
+}
+
+/// `with_first_found` passes over a name that needs an undefined variable.
+fn defined_only(value: &Value, depth: usize) -> R {
+    let depth = budget::descend(depth)?;
+    let is_kept = |value: &Value| !is_undefined(value).unwrap_or(false);
+    if is_list(value) {
+        super::value::try_list(
+            items(value)?
+                .into_iter()
+                .filter(is_kept)
+                .map(|item| defined_only(&item, depth)),
+        )
+    } else if is_dict(value) {
+        let kept = entries(value)?
+            .into_iter()
+            .filter(|(_, value)| is_kept(value));
+        kept.map(|(key, value)| Ok((key, defined_only(&value, depth)?)))
+            .collect::<R<Vec<_>>>()
+            .map(dict)
+    } else {
+        Ok(value.clone())
+    }
+}
+
+/// Moves the `name=value` words of `term` into the options, and gives the other words.
+fn inline_options(term: &str, known: &[&str], args: &mut Args) -> String {
+    let (mut others, mut rest) = (Vec::new(), term.trim_start());
+    while !rest.is_empty() {
+        let (mut word, mut after) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+        match rest
+            .split_once('=')
+            .filter(|(name, _)| known.contains(name))
+        {
+            Some((name, value)) => {
+                let quoted = |quote| value.strip_prefix(quote)?.split_once(quote);
+                (word, after) = quoted('"')
+                    .or(quoted('\''))
+                    .unwrap_or((word.get(name.len() + 1..).unwrap_or_default(), after));
+                args.named.insert(name.to_owned(), word.into());
+            }
+            None => others.push(word),
+        }
+        rest = after.trim_start();
+    }
+    others.join(" ")
+}
+
+fn environment(_: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+    let default = args.take("default").or("");
+    let one = |term: &Value| {
+        let name = string(term)?.split_whitespace().next().unwrap_or_default();
+        let found = std::env::var_os(name).map(|value| value.to_string_lossy().into());
+        Ok(found.unwrap_or_else(|| match Missing::of(&default) {
+            Some(missing) if missing.is_undefined() => {
+                undefined(format!("the environment variable `{name}` is not set"))
+            }
+            _ => default.clone(),
+        }))
+    };
+    args.rest()?.iter().map(one).collect()
+}
+
+fn variables(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+    let default = args.take("default");
+    let one = |term: &Value| {
+        let name = string(term)?;
+        Ok(evaluation
+            .variable(name)
+            .or(default.given().cloned())
+            .unwrap_or_else(|| no_variable(name)))
+    };
+    args.rest()?.iter().map(one).collect()
+}
+
+fn variable_names(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
+    let mut found = Vec::new();
+    for term in args.rest()? {
+        let pattern = regex::compiled(string(&term)?, false, false)?;
+        for name in evaluation.scope.names() {
+            budget::spend(0)?;
+            found.extend(
+                pattern
+                    .is_match(name)
+                    .map_err(invalid)?
+                    .then(|| Value::from(name)),
+            );
+        }
+    }
+    Ok(found)
+}
+
+fn hostnames(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
+    let pattern = print::join(&lists::spread(args.rest()?)?, ",")?;
+    let inventories = evaluation
+        .scope
+        .host
+        .iter()
+        .map(|(templar, _)| &templar.0.inventory);
+    let found: Vec<Value> = inventories
+        .flat_map(|inventory| inventory.select(&pattern).unwrap_or_default())
+        .map(Value::from)
+        .collect();
+    budget::spend_items(found.len()).map(|()| found)
+}
