@@ -8,7 +8,7 @@ use super::param::{choice, flag, text};
 use super::write::{BACKUP, Content, VALIDATE};
 use super::{Args, Decision, Module, Observed, Param, Stop, Type};
 use crate::problem::Location;
-use crate::template::{Layer, Rank, Scope};
+use crate::template::{Scope, Syntax};
 
 pub const TEMPLATE: Module = Module {
     names: &["template"],
@@ -39,24 +39,29 @@ pub const TEMPLATE: Module = Module {
     compare,
 };
 
-/// The task's scope, with the names that only a template file sees.
-fn scope(file: &str, args: &Args) -> Scope {
-    let path = args.sources.path(file);
-    let controller = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let names = json!({
-        "ansible_managed": "Ansible managed",
-        "template_path": path.display().to_string(),
-        "template_fullpath": std::path::absolute(&path).unwrap_or(path).display().to_string(),
-        "template_destpath": args.text("dest"),
-        "template_host": controller.trim(),
-        "template_uid": std::env::var("USER").unwrap_or_default(),
-        "template_run_date": jiff::Zoned::now().strftime("%Y-%m-%d %H:%M:%S.%6f").to_string(),
-    });
-    let mut names = names.as_object().cloned().unwrap_or_default();
-    if args.scope.get("ansible_managed") != Ok(None) {
-        names.remove("ansible_managed");
+/// The task's scope, with the names that only this module knows.
+fn scope(args: &Args) -> Scope {
+    let names = [("template_path", "src"), ("template_destpath", "dest")];
+    let names = names.map(|(name, argument)| (name.to_owned(), json!(args.text(argument))));
+    args.scope.with_data(names.into_iter().collect())
+}
+
+fn syntax(args: &Args) -> Result<Syntax, String> {
+    let mut syntax = Syntax::default();
+    for name in ["trim_blocks", "lstrip_blocks"] {
+        if let Some(flag) = args.flag(name) {
+            syntax.set(name, &flag.into())?;
+        }
     }
-    args.scope.with(&Layer::data(Rank::Data, &names))
+    let delimiters = ["block", "variable", "comment"]
+        .map(|tag| [format!("{tag}_start_string"), format!("{tag}_end_string")]);
+    let names = delimiters.iter().flatten().map(String::as_str);
+    for name in names.chain(["newline_sequence"]) {
+        if let Some(text) = args.text(name) {
+            syntax.set(name, &text.into())?;
+        }
+    }
+    Ok(syntax)
 }
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
@@ -64,10 +69,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .sources
         .find("templates", args.required("src")?, &args.origin)?;
     let origin = Location::new(args.sources.path(&file), 0);
-    let mut text = scope(&file, args).render_file(&args.sources.text(&file)?, &origin)?;
-    if let Some(ending) = args.text("newline_sequence") {
-        text = text.replace('\n', &ending.replace(r"\r", "\r").replace(r"\n", "\n"));
-    }
+    let text = scope(args).render_with(&args.sources.text(&file)?, &origin, &syntax(args)?)?;
     copy::place(
         &Content::Bytes(text.as_bytes()),
         &copy::with_mode_of(&file, args),

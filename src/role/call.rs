@@ -216,8 +216,9 @@ impl Call {
             return Ok(problems);
         }
         let file = sources.find(folder, &name, &source.at)?;
-        // Every host of a rehearsal comes here.
+        // Every host of a rehearsal comes here. Other delimiters are checked by rendering.
         if self.name == "template"
+            && !self.args.keys().any(|name| name.ends_with("_string"))
             && !lock(&self.sound_templates).contains(&name)
             && let Some(text) = problems.take(sources.text(&file))
         {

@@ -2,23 +2,18 @@
 
 use super::engine::{self, Form, USUAL_SYNTAX};
 use super::rewrite::Use;
-use super::{Syntax, filters, is_template, lookups, predicates};
+use super::{filters, is_template, lookups, predicates};
 use crate::problem::{Location, Problem, Problems, closest};
 
 /// Checks a template file's syntax, filters, tests and lookups.
 pub fn check(template: &str, origin: &Location) -> Result<(), Problems> {
-    check_with(template, origin, &USUAL_SYNTAX)
-}
-
-/// Like [`check`], for a file with other delimiters.
-pub fn check_with(template: &str, origin: &Location, syntax: &Syntax) -> Result<(), Problems> {
-    check_as(Form::File, template, origin, syntax)
+    check_as(Form::File, template, origin)
 }
 
 /// Like [`check`], for a string in YAML.
 pub fn check_text(text: &str, origin: &Location) -> Result<(), Problems> {
     match is_template(text) {
-        true => check_as(Form::Value, text, origin, &USUAL_SYNTAX),
+        true => check_as(Form::Value, text, origin),
         false => Ok(()),
     }
 }
@@ -35,7 +30,7 @@ pub fn check_syntax(text: &str, origin: &Location) -> Result<(), Problem> {
 /// Like [`check`], for an expression without braces.
 pub fn check_condition(expression: &str, origin: &Location) -> Result<(), Problems> {
     let (form, text) = condition_form(expression);
-    check_as(form, text, origin, &USUAL_SYNTAX)
+    check_as(form, text, origin)
 }
 
 /// A condition may also be written in braces, as a whole template.
@@ -52,8 +47,8 @@ pub(super) fn condition_form(condition: &str) -> (Form, &str) {
     )
 }
 
-fn check_as(form: Form, text: &str, origin: &Location, syntax: &Syntax) -> Result<(), Problems> {
-    let compiled = engine::compile(form, text, syntax);
+fn check_as(form: Form, text: &str, origin: &Location) -> Result<(), Problems> {
+    let compiled = engine::compile(form, text, &USUAL_SYNTAX);
     let compiled = compiled.map_err(|error| engine::problem(&error, Some(origin)))?;
     let mut problems = Problems::default();
     for Use { kind, name, line } in &compiled.rewritten.uses {

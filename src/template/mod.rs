@@ -38,7 +38,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::Value;
 
-pub use check::{check, check_condition, check_syntax, check_text, check_with};
+pub use check::{check, check_condition, check_syntax, check_text};
 pub use convert::{boolean, text_of};
 pub use filters::text::systemd_quote;
 pub use pattern::{Found, Pattern};
