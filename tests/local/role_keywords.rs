@@ -38,7 +38,7 @@ async fn results_are_registered_and_judged() {
 - {name: absent, debug: {}, loop: "{{ nothing }}", when: nothing is defined}
 - assert:
     that:
-      - "echoed.stdout == odd ~ '|1.30|{{ 1 }}|'"
+      - "echoed.stdout == odd ~ '|1.30|{' ~ '{ 1 }}|'"
       - env.stdout_lines == ['in ' ~ odd ~ ' 2']
       - ignored is failed and ignored.rc == 127
       - counted.attempts == 3
