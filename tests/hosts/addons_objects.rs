@@ -1,5 +1,9 @@
 //! What the addon engine does to objects, on a real API server, with kubectl as the witness.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -280,13 +284,10 @@ fn status_is_never_sent(server: &ApiServer) {
     server.converge(app(&[&asked, &both]));
     asked["status"]["phase"]["name"] = json!("Changed");
     server.converge(app(&[&asked, &both]));
-    assert_eq!(
-        kubectl(
-            server,
-            "get gadgets -o jsonpath={.items[*].status.phase.name}"
-        ),
-        "Changed"
-    );
+    let all = kubectl(server, "get --raw /apis/example.org/v1alpha2/gadgets");
+    let all: Value = serde_json::from_str(&all).unwrap();
+    assert_eq!(all["items"].as_array().unwrap().len(), 1);
+    assert_eq!(all["items"][0]["status"], asked["status"]);
 }
 
 fn owners_are_respected(server: &ApiServer) {
@@ -386,25 +387,50 @@ fn a_killed_run_loses_track_of_nothing(server: &ApiServer) {
 #[ignore = "needs the lab: run make test"]
 fn objects_are_tried_applied_and_pruned_by_the_rules() {
     let server = ApiServer::up("addon-objects");
-    faults_come_before_any_write(&server);
-    fields_of_others_stay(&server);
-    secrets_are_masked(&server);
-    status_is_never_sent(&server);
-    owners_are_respected(&server);
-    a_killed_run_loses_track_of_nothing(&server);
+    let parts: [fn(&ApiServer); 6] = [
+        faults_come_before_any_write,
+        fields_of_others_stay,
+        secrets_are_masked,
+        status_is_never_sent,
+        owners_are_respected,
+        a_killed_run_loses_track_of_nothing,
+    ];
+    let fails = |part: &&fn(&ApiServer)| catch_unwind(AssertUnwindSafe(|| part(&server))).is_err();
+    assert_eq!(parts.iter().filter(fails).count(), 0);
+}
+
+/// Serves the files of `folder` on a free port of the loopback address.
+fn serve(folder: PathBuf) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            let name = head[0].split([' ', '/']).nth(2).unwrap();
+            let body = std::fs::read_to_string(folder.join(name)).unwrap();
+            let length = body.len();
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+            )
+            .unwrap();
+        }
+    });
+    address
 }
 
 #[test]
 #[ignore = "needs the lab and ../shared: run make test"]
 fn shared_upstream_manifests_are_applied_upgraded_and_pruned() {
     let server = ApiServer::up("addon-upstream");
-    let folder =
-        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/upstream/manifests");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/upstream/manifests");
     let file = |name: &str| folder.join(format!("{name}.yaml")).display().to_string();
+    let address = serve(folder.clone());
     let settings = |calico: &str, metallb: &str| {
         let own = |name: &str| json!({"manifests": [file(name)], "delete": ["crds"]});
         json!({"addons": {
-            "net": own(calico), "balancer": own(metallb),
+            "net": own(calico), "balancer": {"url": format!("http://{address}/{metallb}.yaml")},
             "overlay": own("kube-flannel-v0.28.9"), "storage": own("local-path-storage-v0.0.37"),
         }})
     };
@@ -440,6 +466,7 @@ fn shared_upstream_manifests_are_applied_upgraded_and_pruned() {
         server.cluster.kubectl(&[
             "diff",
             "--server-side",
+            "--force-conflicts",
             "--field-manager",
             "witness",
             "-f",
