@@ -29,4 +29,6 @@
     - package_facts:
     - service_facts:
     - template: {src: results.j2, dest: /srv/results}
-    - {reboot: {}, when: r_hostname is changed}
+    # A lab host keeps the boot id that Ansible would wait on.
+    - reboot: {boot_time_command: "cut -d ' ' -f 22 /proc/1/stat", reboot_timeout: 60}
+      when: r_hostname is changed
