@@ -1,7 +1,7 @@
 //! One addon, from what the cluster has to what its sources say: try all, record, write, prune.
 
 use super::helm::{self, ReleaseName};
-use super::order::Rank;
+use super::order::{self, Rank};
 use super::ownership::{self, Owner};
 use super::prune::Pruning;
 use super::record::{Entry, FORMAT, Record, State};
@@ -78,6 +78,34 @@ impl Pass<'_> {
             parts: Vec::new(),
         };
         Work::new(self, &rendered, record).remove(report).await
+    }
+
+    /// The first part of [`Self::remove`]: the webhooks, which may stand in other addons' way.
+    pub async fn unhook(&self, record: &Record, report: &mut Report) -> Result<(), Faults> {
+        let addon = &Addon {
+            name: record.name.clone(),
+            policy: record.policy(),
+            ..Addon::default()
+        };
+        let mut record = record.clone();
+        record
+            .objects
+            .retain(|entry| order::rank(&entry.id) == Rank::Admission);
+        let reviewer = Reviewer {
+            api: self.context.api,
+            addon,
+            claims: self.claims,
+            record: &record,
+        };
+        let mut pruning = Pruning::review(reviewer, &[]).await?;
+        pruning
+            .delete(
+                reviewer,
+                Rank::Admission,
+                self.context.timeout,
+                &mut report.changes,
+            )
+            .await
     }
 
     /// Waits until all that `report` watches is ready.

@@ -16,13 +16,13 @@ use crate::api::{Api, count, escape, items, text};
 const CRASH_LOOP: u64 = 3;
 /// Outlasts the kubelet's first two new attempts.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-const CANNOT_START: [&str; 4] = [
+const CANNOT_START: [&str; 5] = [
+    "ErrImageNeverPull",
     "ErrImagePull",
     "ImagePullBackOff",
     "CreateContainerConfigError",
     "CreateContainerError",
 ];
-const NEVER_STARTS: [&str; 2] = ["InvalidImageName", "ErrImageNeverPull"];
 const EVENTS_SHOWN: usize = 3;
 const LOG_LINES: usize = 5;
 
@@ -65,7 +65,7 @@ impl Sightings {
                 // Restarts from before the wait prove nothing: their cause may just have been mended.
                 let at_first = *self.restarts.entry(key.clone()).or_insert(restarts);
                 let is_down = container.pointer("/state/running").is_none();
-                let (outlook, cause) = if NEVER_STARTS.contains(&reason) {
+                let (outlook, cause) = if reason == "InvalidImageName" {
                     (Outlook::Hopeless, format!("cannot start ({reason})"))
                 } else if CANNOT_START.contains(&reason) {
                     let is_long =

@@ -65,6 +65,10 @@ impl Obstacle {
         Ok(Self { cause, message })
     }
 
+    pub fn is_missing_namespace(&self) -> bool {
+        self.message.starts_with("namespaces ")
+    }
+
     fn is_immutability(&self) -> bool {
         self.cause == Cause::Invalid && IMMUTABLE.iter().any(|words| self.message.contains(words))
     }
@@ -86,7 +90,7 @@ impl Obstacle {
                 id.precious().map(|kind| format!("; it also takes `delete: [{}]`", kind.name())).unwrap_or_default()
             )),
             Cause::NoKind => failure.with_help("if another addon brings this kind, name it in `needs`"),
-            _ if message.starts_with("namespaces ") => {
+            _ if self.is_missing_namespace() => {
                 failure.with_help("declare the Namespace, or name the addon that does in `needs`")
             }
             _ if !patches.is_empty() => failure.with_help(format!("it is patched at {}", patches.join(", "))),

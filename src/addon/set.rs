@@ -263,19 +263,26 @@ impl<'a> Set<'a> {
             faults.or(())?;
             if now == Rank::Foundation {
                 self.await_definitions().await?;
-                // What could not be tried without its CRD is tried now, before any more is written.
-                let is_defined = |review: &Review| {
-                    order::provider(&review.id, objects)
-                        .is_some_and(|own| own.id().is("CustomResourceDefinition"))
-                };
-                self.clear(&|_, review| {
-                    is_defined(review)
-                        && (has(review, Cause::NoKind) || has(review, Cause::Invalid))
-                })
-                .await?;
+                self.try_on_foundations().await?;
             }
         }
         Ok(())
+    }
+
+    /// What could not be tried without its CRD or namespace is tried now, before more is written.
+    async fn try_on_foundations(&mut self) -> Result<(), Faults> {
+        let objects = self.objects;
+        let lacked_one = |_: Rank, review: &Review| {
+            let provider = order::provider(&review.id, objects);
+            let is_defined = provider.is_some_and(|own| own.id().is("CustomResourceDefinition"));
+            (is_defined && (has(review, Cause::NoKind) || has(review, Cause::Invalid)))
+                || review
+                    .obstacle
+                    .as_ref()
+                    .is_some_and(Obstacle::is_missing_namespace)
+        };
+        self.clear(&lacked_one).await?;
+        self.await_others().await
     }
 
     /// Until each CRD is established, and each of its versions is in discovery.

@@ -1,5 +1,6 @@
 //! Addons on a real cluster, through the binary: pods that run, and a webhook that answers.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use provision::pki::{Authority, Profile};
@@ -146,6 +147,9 @@ fn kubectl(cluster: &Cluster, words: &str) -> String {
 fn addons_are_planned_applied_watched_and_removed() {
     let (cluster, base) = with_hook("addons", 1, &Shape::new(&[1], &[1]));
     let lab = &cluster.lab;
+    cluster.write("addons/hook/bad.yaml", "a: 1\nb: {{ imgae }}\n");
+    cluster.provision(&["validate"]).exits(2).says("bad.yaml:2");
+    std::fs::remove_file(cluster.path("addons/hook/bad.yaml")).unwrap();
     cluster.install();
     assert_eq!(
         kubectl(&cluster, "-n hooks get widget own -o jsonpath={.spec.note}"),
@@ -230,15 +234,15 @@ fn addons_are_planned_applied_watched_and_removed() {
     // With a day's patience, only seeing that it is hopeless ends the run.
     cluster.configure(with_app(
         &base,
-        json!({"timeout": "1d", "values": {"image": "example.org/missing:1"}}),
+        json!({"timeout": "1d", "values": {"image": "example.org/Misspelt:1"}}),
     ));
     let failed = cluster
         .provision(&["apply"])
         .exits(1)
         .says("the addon my-app is not ready: Deployment default/my-app");
     failed
-        .says("on node1 (example.org/missing:1)")
-        .says("event ErrImageNeverPull");
+        .says("on node1 (example.org/Misspelt:1)")
+        .says("event InspectFailed");
     cluster
         .provision(&["status"])
         .exits(1)
@@ -278,11 +282,9 @@ fn addons_are_planned_applied_watched_and_removed() {
 
 #[test]
 #[ignore = "needs the lab: run make e2e"]
-fn e2e_addons_survive_kills_limits_crashes_and_an_upgrade() {
-    let (cluster, mut base) = with_hook("addons-e2e", 2, &Shape::new(&[1], &[2]));
+fn e2e_addons_survive_kills_limits_and_crashes() {
+    let (cluster, base) = with_hook("addons-e2e", 2, &Shape::new(&[1], &[2]));
     let lab = &cluster.lab;
-    base["artifacts"] = json!({"bundle": Lab::bundle_with(&["1.33.4", "1.34.3"])});
-    base["kubernetes"]["version"] = json!("1.33.4");
     cluster.configure(with_app(&base, json!({})));
     cluster
         .provision(&["plan"])
@@ -295,7 +297,11 @@ fn e2e_addons_survive_kills_limits_crashes_and_an_upgrade() {
     cluster.configure(with_app(&base, json!({})));
     cluster.provision(&["apply", "--limit", "node2"]).exits(0);
     assert_eq!(cluster.try_kubectl(&["get", "secret", "my-app"]), None);
-    let mut run = cluster.command(&["apply"]).spawn().unwrap();
+    let mut run = cluster
+        .command(&["apply"])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     eventually("the record is written", PATIENCE, || {
         cluster.try_kubectl(&[
             "-n",
@@ -333,18 +339,58 @@ fn e2e_addons_survive_kills_limits_crashes_and_an_upgrade() {
     ));
     cluster.provision(&["apply"]).exits(0);
 
-    // An upgrade finds an addon's fault before it touches a host, and applies the addons last.
+    // A removed addon's dead webhook does not stand in the way, and the rest of it outlasts a failure.
+    let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["*"]}]);
+    let dead = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "dead"},
+        "webhooks": [{"name": "dead.example.org", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": rules,
+            "clientConfig": {"service": {"name": "gone", "namespace": "default"}}}],
+    });
+    let of_kind =
+        |kind: &str| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "extra"}});
+    let mut more = with_app(&base, json!({}));
+    more["addons"]["old"] = json!({"manifests": [dead, of_kind("ConfigMap")]});
+    cluster.configure(more.clone());
+    cluster.provision(&["apply"]).exits(0);
+    more["addons"].as_object_mut().unwrap().shift_remove("old");
+    more["addons"]["new"] = json!({"manifests": [of_kind("Service")]});
+    cluster.configure(more.clone());
+    cluster
+        .provision(&["apply"])
+        .exits(1)
+        .says("Service default/extra");
+    kubectl(
+        &cluster,
+        "get configmap/extra validatingwebhookconfiguration/dead",
+    );
+    more["addons"]["new"] = json!({"manifests": [of_kind("Secret")]});
+    cluster.configure(more);
+    cluster.provision(&["apply"]).exits(0);
+    assert_eq!(cluster.try_kubectl(&["get", "configmap", "extra"]), None);
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_an_upgrade_tries_addons_first_and_applies_them_last() {
+    let (cluster, mut base) = with_hook("addons-upgrade", 1, &Shape::new(&[1], &[1]));
+    base["artifacts"] = json!({"bundle": Lab::bundle_with(&["1.33.4", "1.34.3"])});
+    base["kubernetes"]["version"] = json!("1.33.4");
+    cluster.configure(with_app(&base, json!({"wait": false})));
+    cluster.install();
+    cluster.lab.load_test_image(1);
+    cluster.kubectl(&["rollout", "status", "deployment/my-app"]);
+
     base["kubernetes"]["version"] = json!("1.34.3");
     let selector = json!({"matchLabels": {"app": null, "new": "1"}});
     let spec = json!({"selector": selector, "template": {"metadata": {"labels": {"new": "1"}}}});
     let patches = json!([{"kind": "Deployment", "metadata": {"name": "my-app"}, "spec": spec}]);
     cluster.configure(with_app(&base, json!({"patches": patches})));
-    let before = cluster.processes(1);
+    let before = cluster.lab.sh(1, "ls -R /opt/provision");
     cluster
         .provision(&["upgrade", "--yes"])
         .exits(1)
         .says("field is immutable");
-    assert_eq!(cluster.processes(1), before);
+    assert_eq!(cluster.lab.sh(1, "ls -R /opt/provision"), before);
     cluster.configure(with_app(
         &base,
         json!({"patches": patches, "replace": true}),

@@ -1,6 +1,8 @@
 //! The addons' steps. All of a group are tried before any is written; then each is applied as soon
 //! as those that it needs are ready; last, those that have left the file are removed.
 
+mod removal;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -9,11 +11,8 @@ use tokio::sync::OnceCell;
 
 use super::run::{Run, Stage};
 use super::steps::addon::{self as step, context, facts};
-use super::steps::services::plan_is_blind;
 use crate::addon::catalogue::Facts;
-use crate::addon::{
-    self, Addon, BUILT_IN, Claims, Faults, Pass, Record, Rendered, Report, Start, Upstream, needs,
-};
+use crate::addon::{self, Addon, Claims, Faults, Pass, Rendered, Report, Start, Upstream, needs};
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::graph::{Graph, StepId};
 use crate::problem::Problems;
@@ -107,10 +106,10 @@ impl Fleet {
             removed
         });
         graph.needs(last, after);
-        // Also after a failure, which a leftover webhook may be the cause of.
+        // What a failed addon was to replace stays.
         applied
             .into_values()
-            .for_each(|earlier| graph.follows(last, earlier));
+            .for_each(|earlier| graph.needs(last, earlier));
     }
 
     fn add_group(
@@ -127,7 +126,11 @@ impl Fleet {
         }
         let fleet = self.clone();
         let checked = run.on_cluster(graph, check, move |stage| async move {
-            Box::pin(fleet.check(&stage, start, false)).await
+            Box::pin(fleet.check(&stage, start, false)).await?;
+            match start {
+                Start::WithNodes if !stage.is_plan() => Box::pin(fleet.unhook_others(&stage)).await,
+                _ => Ok(()),
+            }
         });
         graph.needs(checked, after);
         for addon in self.group(start) {
@@ -340,52 +343,5 @@ impl Fleet {
             Ok(())
         };
         step::interruptible(stage, &task, waiting).await
-    }
-
-    async fn remove_others(&self, stage: &Stage) -> Result<(), Failure> {
-        let task = "remove the addons that the file no longer has";
-        if self.is_left_out(stage, Start::WithNodes) || stage.run.turns.halted.is_cancelled() {
-            return Ok(());
-        }
-        if step::is_blind(stage).await {
-            plan_is_blind(stage, task, Vec::new()).await;
-            return Ok(());
-        }
-        let mut records = Record::read_all(&stage.view.api).await?;
-        let is_wanted = |name: &str| {
-            BUILT_IN.contains(&name) || self.outlines.iter().any(|own| own.name == name)
-        };
-        records.retain(|record| !is_wanted(&record.name));
-        let loaded = self.loaded(stage).await;
-        if records.is_empty() {
-            return Ok(());
-        }
-        // One that could not be read may be the new home of what would be deleted.
-        if loaded.addons.values().any(Result::is_err) {
-            return Err(Failure::stopped("an addon could not be read"));
-        }
-        let (waves, tangled) = needs::waves(&records, |record| {
-            (record.name.as_str(), record.needs.as_slice())
-        });
-        let order = Vec::from_iter(tangled.into_iter().chain(waves.into_iter().rev().flatten()));
-        let context = &context(stage, stage.mode());
-        let pass = Pass {
-            context,
-            claims: &loaded.claims,
-            is_behind: false,
-        };
-        for record in order {
-            let disabled = stage
-                .cluster()
-                .addons
-                .iter()
-                .find(|own| own.name == record.name);
-            let policy = disabled.map_or_else(|| record.policy(), |own| own.policy.clone());
-            let (task, mut report) = (format!("remove {}", record.name), Report::default());
-            let removed =
-                step::interruptible(stage, &task, pass.remove(record, policy, &mut report)).await;
-            step::tell(stage, &record.name, &task, &report, removed)?;
-        }
-        Ok(())
     }
 }
