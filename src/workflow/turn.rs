@@ -97,7 +97,11 @@ impl Site {
     ) -> Result<(), Failure> {
         if let Some(trial) = &self.trial {
             let tried = trial.run(self, guarded.role, guarded.variables, guarded.components);
-            return Box::pin(tried).await.map(drop);
+            let tried = Box::pin(tried).await.map(drop);
+            return match replaced {
+                Some(replaced) => Box::pin(replaced.conclude(self, tried)).await,
+                None => tried,
+            };
         }
         let before = match self.here.survey.identity {
             Some(_) if has_expired(self, guarded.components.first()) => State::Down,
@@ -243,7 +247,7 @@ impl Site {
             .entry(role)
             .or_default()
             .clone();
-        let proven = proven.lock_owned().await;
+        let proven = self.step.without_fork(proven.lock_owned()).await;
         if turns.halted.is_cancelled() {
             return Err(Failure::stopped("a change failed on another host"));
         }

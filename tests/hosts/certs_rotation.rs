@@ -214,7 +214,14 @@ fn e2e_renewal_and_rotation_survive_a_kill_and_lose_no_request() {
 fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
     let cluster = Cluster::blank("succession", 2, &Shape::new(&[1], &[2]));
     let encrypted = json!({"encrypt_secrets": true});
-    cluster.configure(json!({"kubernetes": encrypted}));
+    let addons = json!({"client": {"wait": false, "manifests": [{
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "client"},
+        "spec": {"replicas": 0, "selector": {"matchLabels": {"app": "client"}}, "template": {
+            "metadata": {"labels": {"app": "client"}},
+            "spec": {"serviceAccountName": "client", "containers": [{"name": "a", "image": "busybox:lab"}]},
+        }},
+    }]}});
+    cluster.configure(json!({"kubernetes": encrypted, "addons": addons}));
     cluster.install();
     cluster.kubectl(&[
         "create",
@@ -231,7 +238,7 @@ fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
 
     make_intermediate(&cluster, "own");
     let ca = json!({"ca": {"cert_file": "own.crt", "key_file": "own.key"}});
-    cluster.configure(json!({"kubernetes": encrypted, "certificates": ca}));
+    cluster.configure(json!({"kubernetes": encrypted, "addons": addons, "certificates": ca}));
     cluster
         .provision(&["plan"])
         .exits(1)
@@ -248,6 +255,8 @@ fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
         .provision(&[&rotate[..], &["--keep-old", "--yes"]].concat())
         .exits(0);
     assert!(verifies(&cluster, 1, 6443, "old/ca.crt"));
+    let restarted = cluster.get(&["deployment", "client"]);
+    assert_eq!(restarted["metadata"]["generation"], 2);
     let other = cluster.provision(&["certs", "rotate-ca", "--only", "etcd", "--yes"]);
     other
         .exits(1)

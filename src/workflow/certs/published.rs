@@ -1,7 +1,8 @@
 //! The copies of the authorities that the cluster keeps in its API, and never corrects by itself.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::addon::{api_clients, rollout};
 use crate::api::text;
 use crate::event::{Change, Failure};
 use crate::pki::{self, kubeconfig, pem};
@@ -54,15 +55,25 @@ pub async fn authorities(stage: Stage) -> Result<(), Failure> {
     stage.change(task, changes.collect(), patching).await
 }
 
-/// Restarts kube-proxy and CoreDNS, which read the authority only at their start.
+/// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the authority only once.
 pub async fn restart_workloads(stage: Stage) -> Result<(), Failure> {
     mark_workloads(&stage).await?;
+    if !stage.is_plan() {
+        let rolled_out = api_clients::wait(&stage.view.api, stage.timeout());
+        stage.waiting("the addons", Box::pin(rolled_out)).await?;
+    }
     services::rollouts(stage).await
 }
 
 /// A backup from before a rotation brings back pods that start with the dropped authority.
-pub async fn after_restore(stage: Stage) -> Result<(), Failure> {
-    if stage.view.trust.rotation.file().is_some() && mark_workloads(&stage).await? {
+/// A bare snapshot does not say which it had.
+pub async fn after_restore(stage: Stage, authority_then: Option<String>) -> Result<(), Failure> {
+    let trust = &stage.view.trust;
+    let may_differ = match authority_then {
+        Some(then) => pem::first(&then) != pem::first(trust.kubernetes.certificate()),
+        None => trust.rotation.file().is_some(),
+    };
+    if may_differ && mark_workloads(&stage).await? {
         stage.step.warn(
             "the backup may be older than the cluster's authority: restart your workloads that use the API",
         );
@@ -72,48 +83,46 @@ pub async fn after_restore(stage: Stage) -> Result<(), Failure> {
 
 /// Starts the rollout of those that were not started under the present authority, if there are any.
 async fn mark_workloads(stage: &Stage) -> Result<bool, Failure> {
-    const GIVEN_TO_PODS: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
     const ANNOTATION: &str = "provision/authority";
-    let (api, authority) = (&stage.view.api, stage.view.trust.kubernetes.certificate());
-    let (task, revision) = (
-        "restart the built-in workloads",
-        pki::revision(pem::first(authority)),
-    );
+    let (api, task) = (&stage.view.api, "restart the workloads that use the API");
+    let authority = pem::first(stage.view.trust.kubernetes.certificate());
+    let revision = json!(pki::revision(&authority));
     if services::plan_is_blind(stage, task, Vec::new()).await {
         return Ok(false);
     }
     let mut stale = Vec::new();
-    let built_in = crate::addon::rollout::BUILT_IN.iter();
-    for workload in
-        Vec::from_iter(built_in.filter(|own| own.is_installed(&stage.cluster().network)))
-    {
-        let found = api.get(&workload.path()).await?;
-        let is_stale = |found: serde_json::Value| {
-            let all = found.pointer("/spec/template/metadata/annotations");
-            all.and_then(|all| all.get(ANNOTATION)) != Some(&json!(revision))
-        };
-        stale.extend(found.is_some_and(is_stale).then_some(workload));
+    for workload in &rollout::BUILT_IN {
+        if workload.is_installed(&stage.cluster().network) {
+            let found = api.get(&workload.path()).await?;
+            stale.extend(found.map(|live| (workload.path(), live)));
+        }
     }
-    let changes = stale
-        .iter()
-        .map(|own| Change::new(format!("restart {}", own.name)));
-    let changes = Vec::from_iter(changes);
+    let clients = Box::pin(api_clients::find(api)).await?;
+    stale.extend(clients.into_iter().map(|one| (one.at.path, one.live)));
+    stale.retain(|(_, live)| {
+        let all = live.pointer("/spec/template/metadata/annotations");
+        all.and_then(|all| all.get(ANNOTATION)) != Some(&revision)
+    });
+    let restart = |(_, live): &(String, Value)| {
+        Change::new(format!("restart {}", text(live, "/metadata/name")))
+    };
+    let changes = Vec::from_iter(stale.iter().map(restart));
     let restarting = async {
-        let has_new = |map: &serde_json::Value| match text(map, "/data/ca.crt")
-            .contains(&pem::first(authority))
-        {
+        let has_new = |map: &Value| match text(map, "/data/ca.crt").contains(&authority) {
             true => Ok(()),
             false => Err("the controller manager has not given pods the new authority".to_owned()),
         };
-        let given = api.watch_until(GIVEN_TO_PODS, stage.timeout(), has_new);
-        let given = async { given.await.map_err(Failure::new) };
-        stage
-            .waiting("pods to be given the new authority", given)
-            .await?;
         let patch =
             json!({"spec": {"template": {"metadata": {"annotations": {ANNOTATION: revision}}}}});
-        for workload in &stale {
-            api.merge(&workload.path(), &patch).await?;
+        for (path, live) in &stale {
+            let namespace = text(live, "/metadata/namespace");
+            let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
+            let given = api.watch_until(&for_pods, stage.timeout(), has_new);
+            let given = async { given.await.map_err(Failure::new) };
+            stage
+                .waiting("pods to be given the new authority", given)
+                .await?;
+            api.merge(path, &patch).await?;
         }
         Ok(())
     };

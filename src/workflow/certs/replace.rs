@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use crate::event::Failure;
-use crate::health::{self, Component};
+use crate::health::{self, Component, State};
 use crate::held::{Held, Wanted};
 use crate::pki::{self, Details, Leaf, kubeconfig};
 use crate::shell::Script;
@@ -26,11 +26,19 @@ pub fn has_expired(site: &Site, component: Option<&Component>) -> bool {
         Some(Component::Kubelet) => Leaf::KubeletClient,
         _ => return false,
     };
-    let authority = layout::pki(&format!("{}.crt", leaf.signer().stem()));
-    [leaf.path(), authority].iter().any(|path| {
-        let found = site.here.survey.held.get(path).and_then(Details::read);
+    let (held, trust) = (&site.here.survey.held, &site.view.trust);
+    let is_over = |path: &str| {
+        let found = held.get(path).and_then(Details::read);
         found.is_some_and(|own| own.not_after < OffsetDateTime::now_utc())
-    })
+    };
+    // Only the rotation of an expired authority drops it before all is issued again.
+    let is_disowned = trust.rotation.stage() == pki::Stage::Drop
+        && (leaf.found(held))
+            .is_some_and(|own| !trust.authority(leaf.signer()).signed(&own.certificate));
+    // etcd takes a new certificate of its own as it runs, and may be serving throughout.
+    (leaf != Leaf::EtcdPeer && is_over(&leaf.path()))
+        || is_over(&layout::pki(&format!("{}.crt", leaf.signer().stem())))
+        || is_disowned
 }
 
 /// Waits until each of `files` that belongs on a port is what that port serves.
@@ -89,7 +97,8 @@ impl Replaced {
             new.clear();
         } else {
             // Connections that were made before the expiry can keep it looking healthy.
-            worked = !has_expired(site, Some(&server)) && health.check(server).await.is_ok();
+            worked = !has_expired(site, Some(&server))
+                && health.state(&[server]).await == State::Healthy;
             if worked {
                 site.step.hold(&site.run.turns.keepers).await?;
                 if site.run.turns.halted.is_cancelled() {
@@ -123,6 +132,18 @@ impl Replaced {
         served(site, &self.new).await
     }
 
+    /// Proves the files after a `restart` that has worked, and otherwise undoes them.
+    pub async fn conclude(&self, site: &Site, restart: Result<(), Failure>) -> Result<(), Failure> {
+        let proven = match restart {
+            Ok(()) => self.prove(site).await,
+            failed => failed,
+        };
+        if proven.as_ref().is_err_and(|failure| !failure.stopped) && self.undo(site).await {
+            site.run.turns.halted.cancel();
+        }
+        proven
+    }
+
     /// Puts the old files back, and says whether there were any to go back to.
     pub async fn undo(&self, site: &Site) -> bool {
         for file in self.old.iter().filter(|_| self.worked) {
@@ -145,11 +166,7 @@ pub async fn etcd(site: &Site, renewal: pki::Renewal) -> Result<(), Failure> {
     if has_expired(site, Some(&Component::Etcd)) {
         return Ok(());
     }
-    let proven = replaced.prove(site).await;
-    if proven.is_err() && replaced.undo(site).await {
-        site.run.turns.halted.cancel();
-    }
-    proven
+    replaced.conclude(site, Ok(())).await
 }
 
 type Stamps = BTreeMap<&'static str, String>;

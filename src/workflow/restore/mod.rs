@@ -19,9 +19,9 @@ use crate::backup::Backup;
 use crate::etcd::restore::Attempt;
 use crate::event::{Failure, Mode, Outcome};
 use crate::graph::{Graph, StepId};
-use crate::pki;
 use crate::problem::{Problem, Problems};
 use crate::spec::Machine;
+use crate::{layout, pki};
 
 /// What the steps of one restore share.
 struct Restore {
@@ -188,7 +188,11 @@ fn apply_after(
         .map(|(id, step)| (id, step.clone()))
         .collect();
     let forget = run.on_cluster(graph, "forget", steps::forget_removed);
-    let workloads = run.on_cluster(graph, "workloads", published::after_restore);
+    let authority = restore.backup.files.get(&layout::pki("ca.crt"));
+    let authority = authority.map(str::to_owned);
+    let workloads = run.on_cluster(graph, "workloads", |stage| {
+        published::after_restore(stage, authority)
+    });
     graph.needs(workloads, forget);
     let fresh = run.on_cluster(graph, "fresh", |stage| steps::fresh(stage, restore));
     for (id, step) in added {

@@ -71,14 +71,24 @@ pub async fn run_some_pods(
 
 /// An API server starts to verify kubelets only in a run that gives each of them a certificate.
 async fn waits_for_kubelets(site: &Site) -> Result<bool, Failure> {
-    if !site.run.is_limited() || !site.here.survey.facts.has(layout::API_SERVER_MANIFEST) {
+    let view = &site.view;
+    let is_anyone_absent = (view.roster.nodes()).any(|node| !view.present.contains_key(&node.name));
+    if !site.run.is_limited() && site.trial.is_none() && !is_anyone_absent {
         return Ok(false);
     }
+    // A new control plane does as the others do.
+    let hosts = Vec::from_iter(std::iter::once(&site.here).chain(view.control_planes()));
+    let Some(model) = hosts
+        .into_iter()
+        .find(|host| host.survey.facts.has(layout::API_SERVER_MANIFEST))
+    else {
+        return Ok(false);
+    };
     let verifies = [sh!(
         "grep -q -e --kubelet-certificate-authority {}",
         layout::API_SERVER_MANIFEST
     )];
-    let answers = site.here.host.probe(&User::Root, &verifies).await?;
+    let answers = model.host.probe(&User::Root, &verifies).await?;
     Ok(!answers.iter().all(Output::success))
 }
 
