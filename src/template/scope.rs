@@ -109,6 +109,7 @@ pub struct Scope {
     layers: Vec<Layer>,
     pub(super) search_path: Arc<[PathBuf]>,
     pub(super) is_plan: bool,
+    pub(super) is_guess: bool,
 }
 
 impl Scope {
@@ -158,9 +159,12 @@ impl Scope {
         names.iter().copied().filter(is_set).collect()
     }
 
-    /// For looking at tasks that may never run.
+    /// For looking at tasks that may never run: lookups write nothing and run no command.
     pub fn guessing(&self) -> Self {
-        self.planning(true)
+        Self {
+            is_guess: true,
+            ..self.planning(true)
+        }
     }
 
     /// Adds values that are never evaluated as templates and that beat everything else.

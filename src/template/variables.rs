@@ -42,6 +42,7 @@ impl Object for HostVars {
         let mut scope = templar.scope(name).current();
         scope.search_path = self.0.scope.search_path.clone();
         scope.is_plan = self.0.scope.is_plan;
+        scope.is_guess = self.0.scope.is_guess;
         let (scope, visited) = (Arc::new(scope), Some(name.into()));
         Some(Jinja::from_object(Variables(Evaluation {
             scope,

@@ -249,6 +249,29 @@ fn probes_travel_together_in_lockstep_and_see_what_other_hosts_did() {
 
 #[test]
 #[cfg_attr(not(has_sshd), ignore = "needs /usr/sbin/sshd")]
+fn looking_ahead_runs_no_lookup_command() {
+    let site = r#"
+- hosts: a
+  gather_facts: false
+  tasks:
+    - stat: {path: '{{ d }}'}
+    - {stat: {path: '{{ item }}'}, with_lines: 'echo ran >>runs; echo /'}
+"#;
+    let sshd = Sshd::start();
+    let folder = served(&sshd, &[("site.yml", site)]);
+    folder
+        .run("play -i hosts.ini site.yml --syntax-check")
+        .exited(0);
+    assert!(!folder.path("runs").exists());
+    folder.run("play -i hosts.ini site.yml").exited(0);
+    assert_eq!(
+        std::fs::read_to_string(folder.path("runs")).unwrap(),
+        "ran\n"
+    );
+}
+
+#[test]
+#[cfg_attr(not(has_sshd), ignore = "needs /usr/sbin/sshd")]
 fn a_handler_that_a_failed_run_owed_runs_in_the_next() {
     let site = "
 - hosts: a

@@ -9,7 +9,7 @@ use minijinja::Value;
 use crate::template::args::Args;
 use crate::template::evaluation::Evaluation;
 use crate::template::value::{R, invalid};
-use crate::template::{budget, print, strings};
+use crate::template::{Error, budget, print, strings};
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -33,6 +33,9 @@ pub fn lines(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
 }
 
 fn output(evaluation: &Evaluation, command: &Value) -> R<String> {
+    if evaluation.scope.is_guess {
+        return Err(Error::Unknown("the lookup's task has not begun".into()).into());
+    }
     budget::spend(256 << 10)?;
     let mut shell = Command::new("/bin/sh");
     shell
