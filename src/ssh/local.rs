@@ -10,7 +10,8 @@ use crate::secret::Secret;
 use crate::shell::Script;
 
 /// The script comes first on standard input, where other users cannot read it.
-const READ_AND_RUN: &str = r#"cd /; umask 022; eval "set --;$(dd bs=1 count="$1" 2>/dev/null)""#;
+const READ_AND_RUN: &str =
+    r#"cd /; _p_umask=$(umask); umask 022; eval "set --;$(dd bs=1 count="$1" 2>/dev/null)""#;
 
 fn broken(error: std::io::Error) -> Error {
     let message = format!("cannot run a command on this machine: {error}");

@@ -30,6 +30,9 @@ pub use pipe::Stream;
 pub use session::Session;
 pub use settings::{HostKeys, Prompt, Settings, Target, User};
 
+/// Code that gives a script the umask of the login, in place of the usual 022.
+pub const LOGIN_UMASK: &str = r#"umask "${_p_umask:-022}""#;
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

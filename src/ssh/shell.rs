@@ -31,7 +31,7 @@ fn prelude(nonce: &str) -> String {
     let mark = mark(nonce, r#""$1""#);
     let relay = format!("sed '/{}\\({nonce}\\)/q'", char::from(LEAD));
     format!(
-        r#"cd /; umask 022; unset OLDPWD
+        r#"cd /; _p_umask=$(umask); umask 022; unset OLDPWD
 _p_mark() {{ {mark}; }}
 _p_run() {{ (eval "set --;$1"); _p_mark $?; }}
 _p_apart() {{ {{ _p_run "$1" 2>&1 >&3 3>&- | {relay} >&2; }} 3>&1 | {relay}; }}

@@ -140,6 +140,25 @@ fn added_hosts_and_groups_are_there_for_later_plays() {
 }
 
 #[test]
+fn a_host_that_cannot_be_reached_has_failed_unless_that_is_ignored() {
+    let site = "
+- hosts: a,b
+  gather_facts: false
+  vars_prompt: [{name: word, default: usual}]
+  tasks:
+    - {ping: {}, ignore_unreachable: true, register: pinged, throttle: 1}
+    - {pause: {seconds: 60}, timeout: 1, ignore_errors: true}
+    - {ping: {}, when: inventory_hostname == 'a'}
+    - debug: {msg: '{{ pinged.unreachable }} {{ word }}'}
+  handlers: [{name: unused, debug: {}}]
+";
+    let ran = play(&[("site.yml", site)], "--output json").exited(1);
+    assert_eq!(said(&ran), ["b:True usual"]);
+    let a = &ran.summary()["hosts"]["a"];
+    assert_eq!([&a["ignored"], &a["unreachable"], &a["failed"]], [2, 1, 1]);
+}
+
+#[test]
 fn the_lists_and_the_syntax_check_need_no_host() {
     let site = "
 - name: Web
