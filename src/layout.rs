@@ -16,6 +16,13 @@ pub const PKI: &str = "/etc/kubernetes/pki";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const BALANCER_MANIFEST: &str = "/etc/kubernetes/manifests/api-balancer.yaml";
+pub const KUBE_VIP_MANIFEST: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
+/// Present while any part of our kube-vip is.
+pub const KUBE_VIP_SCRIPT: &str = "/usr/local/libexec/provision/kube-vip";
+/// Present while any of the tools is.
+pub const TOOLS_PROFILE: &str = "/etc/profile.d/provision.sh";
+/// Present, and empty, while the DNS cache may have a device and rules on the host.
+pub const DNS_CACHE_RECORD: &str = "/var/lib/provision/dns-cache";
 /// The files that `cluster.yaml` gives the API server.
 pub const API_SERVER_FILES: &str = "/etc/kubernetes/provision";
 pub const AUDIT_POLICY: &str = "/etc/kubernetes/provision/audit-policy.yaml";
@@ -46,6 +53,7 @@ pub const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
 
 pub const API_PORT: u16 = 6443;
 pub const BALANCER_PORT: u16 = 7445;
+pub const KUBE_VIP_HEALTH_PORT: u16 = 2113;
 pub const ETCD_CLIENT_PORT: u16 = 2379;
 pub const ETCD_PEER_PORT: u16 = 2380;
 pub const ETCD_METRICS_PORT: u16 = 2381;

@@ -4,7 +4,7 @@ cd / || exit
 has findmnt || { echo 'findmnt is missing: install util-linux' >&2 && exit 1; }
 units=/etc/systemd/system
 
-for unit in "$units"/provision-*.timer "$units"/provision-*.service; do
+for unit in "$units"/provision-*.timer "$units"/provision-*.path "$units"/provision-*.service; do
   ! marked "$unit" || stop "${unit##*/}"
 done
 stop provision-join.service
@@ -44,6 +44,7 @@ if installed kubelet; then
   erase /var/log/pods
   erase /var/log/containers
   remove_chains
+  remove_dns_cache
   for family in ip ip6; do
     ! nft list table "$family" kube-proxy >/dev/null 2>&1 ||
       change "remove the nftables table $family kube-proxy" nft delete table "$family" kube-proxy
@@ -62,6 +63,12 @@ if installed kubelet; then
   prune "$volumes/exec" "$volumes" "${volumes%/*}" /usr/libexec/kubernetes
 fi
 
+vip=/usr/local/libexec/provision/kube-vip
+[ ! -x "$vip" ] || change "remove kube-vip and its address" "$vip" release
+for volume in /opt/local-path-provisioner/pvc-*; do
+  [ ! -d "$volume" ] || { echo "! the volumes in ${volume%/*} are your data, and stay" && break; }
+done
+
 remove_pod_network || exit
 network=/usr/local/libexec/provision/pod-network
 if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
@@ -69,7 +76,7 @@ if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
 fi
 remove /etc/cni/net.d/10-provision.conflist /run/provision-network.lock /var/log/provision-join.log \
   /etc/modules-load.d/provision.conf /etc/sysctl.d/99-zz-provision.conf
-remove_marked /etc/provision/*
+remove_marked /etc/provision/* /etc/profile.d/provision.sh
 erase /run/provision/addresses
 erase /run/provision/join
 

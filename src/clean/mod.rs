@@ -40,6 +40,26 @@ pub async fn keep_displaced(
     .await
 }
 
+/// Removes what a DNS cache has left in the host's network.
+pub async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+    let script = sh!(
+        "remove_dns_cache\nremove {}",
+        crate::layout::DNS_CACHE_RECORD
+    );
+    run(host, step, mode, "remove the DNS cache", script).await
+}
+
+/// Removes those of `paths` that are ours, with the programs that they link to, and puts the user's back.
+pub async fn withdraw(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    paths: &[&str],
+) -> Result<(), Failure> {
+    let script = sh!("withdraw {}", Script::words(paths));
+    run(host, step, mode, "remove the tools that are off", script).await
+}
+
 async fn run(
     host: &ssh::Host,
     step: &Step,

@@ -96,6 +96,23 @@ put_back_displaced() {
   done
 }
 
+# The link shows whose the program is, so it goes after it.
+withdraw() {
+  for path; do
+    if staged "$path"; then
+      program=$(readlink "$path")
+      remove "$program" "${program%/*}/.${program##*/}.verified"
+      prune "${program%/*}"
+    fi
+    if exists "$displaced$path"; then
+      theirs "$path" || change "put your $path back" copy_whole "$displaced$path" "$path"
+      [ "$mode" = check ] || rm -f "$displaced$path"
+    elif ! theirs "$path"; then
+      remove "$path"
+    fi
+  done
+}
+
 # Folders that others may use too go only if they are empty.
 prune() { [ "$mode" = check ] || rmdir -- "$@" 2>/dev/null || true; }
 
@@ -161,4 +178,19 @@ remove_chains() {
         change "remove Kubernetes' chains from $program $table" drop_chains "$program" "$table" "$rules" "$names"
     done
   done
+}
+
+# drop_rules PROGRAM TABLE RULES
+drop_rules() { printf '*%s\n%s\nCOMMIT\n' "$2" "$3" | sed 's/^-A /-D /' | "$1-restore" --wait --noflush; }
+
+remove_dns_cache() {
+  for program in iptables-nft iptables-legacy iptables; do
+    has "$program-save" || continue
+    [ "$program" != iptables ] || ! has iptables-nft-save || continue
+    for table in $("$program-save" 2>/dev/null | grep '^\*' | cut -c 2-); do
+      rules=$("$program-save" -t "$table" 2>/dev/null | grep -e '^-A .*"NodeLocal DNS Cache: ') || continue
+      change "remove the DNS cache's rules from $program $table" drop_rules "$program" "$table" "$rules"
+    done
+  done
+  [ ! -e /sys/class/net/nodelocaldns ] || change 'remove the device nodelocaldns' ip link delete nodelocaldns
 }

@@ -42,6 +42,7 @@ pub enum Component {
     ApiServer,
     ControllerManager,
     Scheduler,
+    KubeVip,
 }
 
 impl fmt::Display for Component {
@@ -64,6 +65,7 @@ impl Component {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
+            Self::KubeVip => "kube-vip",
         }
     }
 
@@ -158,6 +160,9 @@ impl Health<'_> {
             Component::Kubelet => {
                 http::get(host, Scheme::Http, layout::KUBELET_HEALTH_PORT, "/healthz").await
             }
+            Component::KubeVip => {
+                http::get(host, Scheme::Http, layout::KUBE_VIP_HEALTH_PORT, "/healthz").await
+            }
             Component::Balancer => host
                 .dial(http::LOOPBACK, layout::BALANCER_PORT)
                 .await
@@ -187,6 +192,7 @@ impl Health<'_> {
             Component::ApiServer => layout::API_PORT,
             Component::ControllerManager => layout::CONTROLLER_MANAGER_PORT,
             Component::Scheduler => layout::SCHEDULER_PORT,
+            Component::KubeVip => layout::KUBE_VIP_HEALTH_PORT,
         };
         self.host.dial(http::LOOPBACK, port).await.is_ok()
     }
@@ -215,10 +221,10 @@ impl Health<'_> {
         }
     }
 
-    /// The kubelet answers its health check before it has started the parts that may reject a setting.
+    /// The kubelet and kube-vip answer their health checks before they have started the parts that may reject a setting.
     async fn stays_healthy(&self, component: Component) -> Result<(), String> {
         self.check(component).await?;
-        if component == Component::Kubelet {
+        if matches!(component, Component::Kubelet | Component::KubeVip) {
             let life = self.life(component).await;
             sleep(KUBELET_TRIAL).await;
             self.check(component).await?;

@@ -227,7 +227,7 @@ pub fn shared_kubelet(cluster: &Cluster) -> Value {
         },
         "authorization": {"mode": "Webhook"},
         "cgroupDriver": "systemd",
-        "clusterDNS": [network::dns_address(&cluster.network)],
+        "clusterDNS": crate::addon::catalogue::node_local_dns::cluster_dns(cluster),
         "clusterDomain": cluster.network.dns_domain,
         "containerRuntimeEndpoint": runtime_endpoint(),
         "healthzBindAddress": "127.0.0.1",

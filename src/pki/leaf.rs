@@ -2,6 +2,7 @@
 
 use super::trust::pair;
 use super::{Pair, Part, Profile, kubeconfig, pem};
+use crate::addon::catalogue::kube_vip;
 use crate::held::Held;
 use crate::kubeadm::config;
 use crate::layout;
@@ -74,6 +75,7 @@ fn api_server_names(cluster: &Cluster, member: &Member) -> Vec<String> {
     let ranges = cluster.network.ipv6.iter();
     names.extend(ranges.map(|ranges| crate::network::gateway(ranges.services).to_string()));
     names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
+    names.extend(kube_vip::address(cluster).map(|address| address.to_string()));
     names.extend(api.sans.iter().cloned());
     names
 }

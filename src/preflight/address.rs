@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use crate::survey::{Address, Facts};
 
 /// Devices that lead to containers or guests on the host, never to other hosts.
-const INTERNAL_DEVICES: [&str; 9] = [
+const INTERNAL_DEVICES: [&str; 10] = [
+    "nodelocaldns",
     "cni",
     "provision",
     "kube-",
@@ -20,7 +21,7 @@ const INTERNAL_DEVICES: [&str; 9] = [
 ];
 
 fn is_ours(address: &Address) -> bool {
-    ["cni0", "provision", "kube-"]
+    ["cni0", "provision", "kube-", "nodelocaldns"]
         .iter()
         .any(|prefix| address.device.starts_with(prefix))
 }

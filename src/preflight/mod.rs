@@ -3,6 +3,7 @@
 mod address;
 mod host;
 mod identity;
+mod kube_vip;
 mod members;
 mod network;
 mod paths;
@@ -158,6 +159,7 @@ fn judge_hosts(
     identity::check_distinct(&seen, &mut findings);
     let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
     settings::check(cluster, &roster, &seen, &mut findings);
+    kube_vip::check(cluster, &roster, &seen, &mut findings);
 
     let listed: BTreeSet<&str> = cluster
         .machines

@@ -92,7 +92,7 @@ pub struct Declared {
     /// `None` only for one that is not enabled.
     pub options: Option<Arc<dyn Options>>,
     needs: Vec<String>,
-    patches: Vec<Manifest>,
+    pub patches: Vec<Manifest>,
 }
 
 impl Declared {
@@ -108,7 +108,10 @@ impl Declared {
         })?;
         let addon = addon.get_or_insert_default();
         addon.needs.extend(self.needs.iter().cloned());
-        addon.patches.extend(self.patches.iter().cloned());
+        // An entry with no objects in the cluster applies them to its static pod, or refuses them.
+        if !addon.sources.is_empty() {
+            addon.patches.extend(self.patches.iter().cloned());
+        }
         if self.is_network {
             addon.start = Start::WithApi;
         }
@@ -144,8 +147,15 @@ impl Cluster {
 
     /// The options of the enabled entry of the catalogue whose options have this type.
     pub fn options<T: Options>(&self) -> Option<&T> {
-        self.all_options()
-            .find_map(|options| (options as &dyn Any).downcast_ref())
+        Some(self.entry()?.0)
+    }
+
+    /// [`Self::options`], with what every addon says.
+    pub fn entry<T: Options>(&self) -> Option<(&T, &Declared)> {
+        self.enabled_addons().find_map(|declared| {
+            let options: &dyn Any = declared.options.as_deref()?;
+            Some((options.downcast_ref()?, declared))
+        })
     }
 
     /// What the pod network and all addons together need on `machine`.

@@ -16,7 +16,7 @@ mod json_schema;
 pub mod keys;
 mod kubelet;
 mod machine;
-mod names;
+pub mod names;
 mod network;
 pub mod network_hosts;
 mod plugin;
@@ -62,7 +62,7 @@ pub use machine::Machine;
 pub use names::{NodeName, Taint};
 pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
 pub use plugin::Plugin;
-pub use registry::{Login, Mirror, Registry};
+pub use registry::{Login, Mirror, Registry, password};
 pub use settings::{
     Api, Artifacts, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime, VersionRequest,
 };
@@ -161,8 +161,11 @@ pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
         &["inventory"]
     };
     findings.error(shape::check(&root, excused));
-    let cluster = read(&root, overrides, &findings);
-    if let Some(cluster) = &cluster {
+    let mut cluster = read(&root, overrides, &findings);
+    if let Some(cluster) = &mut cluster {
+        let answers_arp = cluster.all_options().any(|options| options.answers_arp());
+        let proxy = &mut cluster.network.proxy;
+        proxy.strict_arp |= answers_arp && proxy.mode == ProxyMode::Ipvs;
         (cluster.all_options()).for_each(|options| findings.error(options.check(cluster)));
     }
     match (cluster, findings.finish()) {

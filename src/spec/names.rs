@@ -69,7 +69,7 @@ fn is_word(text: &str, inner: &str) -> bool {
         && text.chars().all(|c| is_edge(c) || inner.contains(c))
 }
 
-pub(super) fn is_dns_subdomain(text: &str) -> bool {
+pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= LONGEST_SUBDOMAIN
         && !text.contains(|c: char| c.is_ascii_uppercase())
         && text.split('.').all(|label| is_word(label, "-"))
@@ -102,7 +102,7 @@ pub(super) fn member_name(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub(super) fn label_key(text: &str) -> Result<String, Problem> {
+pub fn label_key(text: &str) -> Result<String, Problem> {
     let fits = match text.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_word(name),
         None => is_label_word(text),
@@ -114,14 +114,14 @@ pub(super) fn label_key(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub(super) fn label_value(text: &str) -> Result<String, Problem> {
+pub fn label_value(text: &str) -> Result<String, Problem> {
     match text.is_empty() || is_label_word(text) {
         true => Ok(text.into()),
         false => Err(refuse(text, "is not a valid value").help(LABEL_RULE)),
     }
 }
 
-pub(super) fn taint(text: &str) -> Result<Taint, Problem> {
+pub fn taint(text: &str) -> Result<Taint, Problem> {
     let Some((pair, effect)) = text.rsplit_once(':') else {
         return Err(
             refuse(text, "has no effect").help("write key=value:NoSchedule, or key:NoSchedule")

@@ -143,17 +143,12 @@ pub(super) fn read(
 fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
     const PATH: &str = "network.dns_upstreams";
     let cluster_dns = services.and_then(|range| range.hosts().nth(9));
-    let upstreams = reader.values(PATH, |text| {
-        let bare = text.parse().map(|address| SocketAddr::new(address, 53));
-        match bare.or_else(|_| text.parse::<SocketAddr>()) {
-            Ok(server) if server.ip().is_loopback() || Some(server.ip()) == cluster_dns => {
-                Err(values::refuse(text, "would make cluster DNS ask itself")
-                    .help("name a server outside the cluster, and not on a loopback address"))
-            }
-            Ok(server) if server.port() != 0 && !server.ip().is_unspecified() => Ok(server),
-            _ => Err(values::refuse(text, "is not a server's address")
-                .help("write 192.0.2.53, or 192.0.2.53:5353")),
+    let upstreams = reader.values(PATH, |text| match values::dns_server(text)? {
+        server if server.ip().is_loopback() || Some(server.ip()) == cluster_dns => {
+            Err(values::refuse(text, "would make cluster DNS ask itself")
+                .help("name a server outside the cluster, and not on a loopback address"))
         }
+        server => Ok(server),
     });
     if upstreams.len() > MOST_UPSTREAMS {
         let help = format!("CoreDNS takes at most {MOST_UPSTREAMS}");

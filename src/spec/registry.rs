@@ -95,6 +95,27 @@ fn mirror(text: &str) -> Result<Mirror, Problem> {
     })
 }
 
+/// The password at a key that ends in `password`, `password_env` or `password_file`, or why it is missing.
+pub fn password(entry: &Reader, source: &str) -> Option<Result<Secret, String>> {
+    entry.value(source, |text| {
+        let found = if source.ends_with("_env") {
+            let name = values::line(text)?;
+            std::env::var(&name).map_err(|_| format!("the environment variable {name} is not set"))
+        } else if source.ends_with("_file") {
+            let file = values::path(text, entry.folder())?;
+            let text = yaml::read_text(&file);
+            text.map(|text| text.trim_end_matches('\n').to_owned())
+                .map_err(|problem| format!("{}: {}", file.display(), problem.message))
+        } else {
+            Ok(text.to_owned())
+        };
+        Ok(found.and_then(|text| match text.is_empty() {
+            true => Err("it is empty".to_owned()),
+            false => Ok(Secret::new(text)),
+        }))
+    })
+}
+
 /// The login in an entry of the list at `list`.
 pub(super) fn login(entry: &Reader, list: &str) -> Option<Login> {
     let key = |name: &str| format!("{list}.{name}");
@@ -116,23 +137,7 @@ pub(super) fn login(entry: &Reader, list: &str) -> Option<Login> {
             .help(format!("give the password in {SOURCES}"))),
         false => values::line(text),
     });
-    let password = entry.value(source, |text| {
-        let found = if source.ends_with("_env") {
-            let name = values::line(text)?;
-            std::env::var(&name).map_err(|_| format!("the environment variable {name} is not set"))
-        } else if source.ends_with("_file") {
-            let file = values::path(text, entry.folder())?;
-            let text = yaml::read_text(&file);
-            text.map(|text| text.trim_end_matches('\n').to_owned())
-                .map_err(|problem| format!("{}: {}", file.display(), problem.message))
-        } else {
-            Ok(text.to_owned())
-        };
-        Ok(found.and_then(|text| match text.is_empty() {
-            true => Err("it is empty".to_owned()),
-            false => Ok(Secret::new(text)),
-        }))
-    })?;
+    let password = password(entry, source)?;
     let whose = if list == PATH { "registry" } else { "server" };
     let password = password.map_err(|why| format!("a {whose}'s password is missing: {why}"));
     let location = entry.location(source);

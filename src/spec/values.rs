@@ -1,6 +1,6 @@
 //! Parsers of single values. Their problems have no location: the caller adds it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -151,6 +151,17 @@ pub fn endpoint(text: &str) -> Result<Endpoint, Problem> {
             .help("leave out `https://` and any path: api.example.org:6443")),
         _ => Err(refuse(text, "is not a host or host:port")
             .help("write api.example.org, api.example.org:6443 or 192.0.2.10:6443")),
+    }
+}
+
+pub fn dns_server(text: &str) -> Result<SocketAddr, Problem> {
+    let bare = text.parse().map(|address| SocketAddr::new(address, 53));
+    match bare.or_else(|_| text.parse::<SocketAddr>()) {
+        Ok(server) if server.port() != 0 && !server.ip().is_unspecified() => Ok(server),
+        _ => {
+            Err(refuse(text, "is not a server's address")
+                .help("write 192.0.2.53, or 192.0.2.53:5353"))
+        }
     }
 }
 

@@ -39,7 +39,7 @@ for file in /etc/resolv.conf /run/systemd/resolve/resolv.conf; do
   done <"$file"
 done
 
-for program in ip iptables mount modprobe unshare setsid flock grep; do
+for program in git ip iptables mount modprobe unshare setsid flock grep; do
   command -v "$program" >/dev/null && echo "program $program"
 done
 for path in "$@"; do

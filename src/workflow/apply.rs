@@ -6,8 +6,11 @@ use std::sync::Arc;
 pub use super::Options;
 use super::addons::Fleet;
 use super::run::{Reach, Run, Site};
-use super::steps::{checks, control_plane, encryption, etcd, host, join, proxy, services};
+use super::steps::{
+    checks, control_plane, encryption, etcd, host, join, kube_vip, proxy, services, tools,
+};
 use super::{Project, certs, node, user_roles};
+use crate::addon::catalogue;
 use crate::event::Failure;
 use crate::graph::{Graph, StepId};
 use crate::network;
@@ -102,6 +105,13 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
     ] {
         graph.needs(step, earlier);
     }
+    let address = catalogue::kube_vip::address(cluster).map(|_| {
+        let address = run.on_cluster(graph, "api-address", kube_vip::address);
+        graph.needs(address, api);
+        graph.needs(publish, address);
+        graph.needs(addons, address);
+        address
+    });
     graph.follows(tokens, publish);
     graph.finally(tokens);
     let registered = graph.settle("registered", []);
@@ -162,6 +172,16 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
                     control_plane::static_pods,
                 );
                 lane.graph.follows(api, pods);
+                let holder = lane.add(
+                    "kube-vip",
+                    Selected,
+                    &["control-plane", "api"],
+                    kube_vip::pod,
+                );
+                if let Some(address) = address {
+                    lane.graph.follows(address, holder);
+                }
+                lane.add("tools", Selected, &["control-plane"], tools::converge);
             } else {
                 let joined = lane.add(
                     "join",
@@ -193,7 +213,11 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
         for ready in fleet.add_early(graph, run, addons, registered) {
             graph.needs(rollouts, ready);
         }
-        fleet.add_late(graph, run, proven);
+        let last = fleet.add_late(graph, run, proven);
+        // Turning the tool `helm` off deletes the program that charts run.
+        for tools in lanes.values().filter_map(|steps| steps.get("tools")) {
+            graph.follows(*tools, last);
+        }
     }
     encryption::add_to(graph, run, tokens, &lanes);
     if run.removes() {

@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 
 use super::Project;
 use super::observe::{self, Present, View};
+use crate::addon::catalogue::kube_vip;
 use crate::event::Failure;
 use crate::pki::Profile;
 use crate::pki::kubeconfig::{self, Server};
@@ -83,7 +84,10 @@ pub async fn issue_for(
             tracing::warn!("{}: {message}; {help}", host.member.name);
         }
     }
-    let servers = match (server, &cluster.kubernetes.api.endpoint) {
+    let floating =
+        kube_vip::address(cluster).map(|address| format!("{address}:{}", crate::layout::API_PORT));
+    let endpoint = cluster.kubernetes.api.endpoint.as_ref();
+    let servers = match (server, endpoint.map(ToString::to_string).or(floating)) {
         (Some(url), _) => {
             let url = if url.contains("://") {
                 url

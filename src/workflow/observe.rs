@@ -50,7 +50,7 @@ impl Present {
     /// Everything that it runs.
     pub fn components(&self, cluster: &Cluster) -> Vec<Component> {
         let member = &self.member;
-        let parts: [(bool, &[Component]); 4] = [
+        let parts: [(bool, &[Component]); 5] = [
             (member.etcd.is_some(), &[Component::Etcd]),
             (member.is_node(), &[Component::Runtime, Component::Kubelet]),
             (
@@ -58,6 +58,10 @@ impl Present {
                 &[Component::Balancer],
             ),
             (member.control_plane, &Component::CONTROL_PLANE),
+            (
+                self.survey.facts.has(crate::layout::KUBE_VIP_SCRIPT),
+                &[Component::KubeVip],
+            ),
         ];
         let own = parts.into_iter().filter(|(runs, _)| *runs);
         own.flat_map(|(_, components)| components)

@@ -14,7 +14,7 @@ use crate::role::{Library, Role, Tags};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 11] = [
+const BUILT_IN_ROLES: [&str; 13] = [
     "renewal",
     "host",
     "registries",
@@ -26,6 +26,8 @@ const BUILT_IN_ROLES: [&str; 11] = [
     "bridge",
     "pod_network",
     "control_plane",
+    "kube_vip",
+    "tools",
 ];
 
 /// The release to install, and where its files are.

@@ -15,7 +15,6 @@ use super::{Project, certs};
 use crate::addon::status::AddonStatus;
 use crate::addon::{self, BUILT_IN, State, rollout};
 use crate::api::text;
-use crate::health::Component;
 use crate::pki::{Details, kubeconfig};
 use crate::spec::Plugin;
 use crate::{network, node};
@@ -79,19 +78,7 @@ fn first_expiry(host: &Present) -> Option<time::OffsetDateTime> {
 }
 
 async fn look_at(project: &Project, view: &View, host: &Present, status: &mut HostStatus) {
-    let member = &host.member;
-    let mut components = Vec::new();
-    components.extend(member.etcd.is_some().then_some(Component::Etcd));
-    if member.is_node() {
-        components.extend([Component::Runtime, Component::Kubelet]);
-        components
-            .extend(network::balances_locally(&project.cluster).then_some(Component::Balancer));
-    }
-    components.extend(
-        Component::CONTROL_PLANE
-            .into_iter()
-            .filter(|_| member.control_plane),
-    );
+    let components = host.components(&project.cluster);
     let faults = view.health(host).faults(&components).await;
     status.problems.extend(
         faults

@@ -40,7 +40,7 @@ fn programs(member: &Member) -> Vec<&'static str> {
     ])
 }
 
-fn arch(host: &Present) -> Result<Arch, Failure> {
+pub fn arch(host: &Present) -> Result<Arch, Failure> {
     host.survey.arch().ok_or_else(|| {
         Failure::new(format!(
             "unsupported architecture {}",

@@ -20,11 +20,26 @@
 //! the keys of `spec::addons::COMMON`, such as `version`, `needs`, `wait` and `patches`. An addon
 //! that says `manifests`, `url` or `chart` is the user's own whatever its name, so no entry has those.
 
+#[cfg(test)]
+mod addon_tests;
 mod antrea;
 mod calico;
+mod cert_manager;
 mod cilium;
+mod egress;
 mod flannel;
+mod gateway_api;
+mod kapp_controller;
+pub mod kube_vip;
+mod local_path;
+mod metallb;
+mod metrics_server;
+pub mod node_local_dns;
+mod parts;
+mod peering;
 mod pod_network;
+mod scheduling;
+pub mod tools;
 
 use std::fmt::Debug;
 use std::net::IpAddr;
@@ -50,6 +65,17 @@ pub const ENTRIES: &[&Entry] = &[
     &antrea::ENTRY,
 
     // Addons.
+    &metrics_server::ENTRY,
+    &metallb::ENTRY,
+    &cert_manager::ENTRY,
+    &local_path::ENTRY,
+    &node_local_dns::ENTRY,
+    &kube_vip::ENTRY,
+    &gateway_api::ENTRY,
+    &kapp_controller::ENTRY,
+    &tools::HELM,
+    &tools::KREW,
+    &tools::COMPLETION,
 ];
 
 pub struct Entry {
@@ -108,6 +134,11 @@ pub trait Options: std::any::Any + Debug + Send + Sync {
     /// Of a pod network: each key that a running cluster cannot change, with its value.
     fn fixed(&self) -> Vec<(&'static str, String)> {
         Vec::new()
+    }
+
+    /// Whether it announces Services' addresses by ARP, which under IPVS switches strict ARP on.
+    fn answers_arp(&self) -> bool {
+        false
     }
 }
 

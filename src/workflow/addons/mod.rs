@@ -97,7 +97,8 @@ impl Fleet {
     }
 
     /// Adds the other addons, and then the removal of those that the file no longer has.
-    pub fn add_late(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, after: StepId) {
+    /// Gives that last step.
+    pub fn add_late(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, after: StepId) -> StepId {
         let applied = self.add_group(graph, run, Start::WithNodes, "addon-check", after);
         let fleet = self.clone();
         let last = run.on_cluster(graph, "addon-removal", |stage| async move {
@@ -110,6 +111,7 @@ impl Fleet {
         applied
             .into_values()
             .for_each(|earlier| graph.needs(last, earlier));
+        last
     }
 
     fn add_group(

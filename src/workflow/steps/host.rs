@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::registries;
+use crate::addon::catalogue::node_local_dns::NodeLocalDns;
 use crate::event::{Change, Failure};
 use crate::health::Component;
 use crate::held::Wanted;
@@ -79,7 +80,24 @@ pub async fn record(site: Site) -> Result<(), Failure> {
 }
 
 pub async fn prepare(site: Site) -> Result<(), Failure> {
-    site.run_role("host", json!({})).await.map(drop)
+    site.run_role("host", json!({})).await?;
+    Box::pin(dns_cache(&site)).await
+}
+
+/// The cache takes its device and rules away when it is stopped, but not when it is killed.
+async fn dns_cache(site: &Site) -> Result<(), Failure> {
+    let is_wanted = site.cluster().options::<NodeLocalDns>().is_some();
+    match (
+        is_wanted,
+        site.here.survey.facts.has(layout::DNS_CACHE_RECORD),
+    ) {
+        (true, false) => {
+            let record = [Wanted::public(layout::DNS_CACHE_RECORD, "")];
+            site.hold_files("record the DNS cache", &record).await
+        }
+        (false, true) => clean::dns_cache(&site.here.host, &site.step, site.mode()).await,
+        _ => Ok(()),
+    }
 }
 
 /// Where the roles put files under names that the user may have used too.

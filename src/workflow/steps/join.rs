@@ -22,6 +22,9 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
         if kubeadm::has_joined(&here.host).await? {
             return Ok(());
         }
+        if !network::balances_locally(cluster) {
+            Box::pin(super::kube_vip::await_address(&site, &[here])).await?;
+        }
         let token = site
             .run
             .token
