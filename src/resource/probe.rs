@@ -102,6 +102,8 @@ fn answers(kind: Kind, subjects: &[String], output: &Output) -> Option<Vec<Answe
         Kind::Stat | Kind::Followed => return stats(subjects, output),
         _ if !output.success() => return None,
         Kind::Script => return Some(vec![Answer::Bytes(output.stdout.clone())]),
+        // A unit's own settings may hold an empty line.
+        Kind::Unit if subjects.len() == 1 => return Some(vec![Answer::text(output.text())]),
         Kind::Unit => return Some(output.text().split("\n\n").map(Answer::text).collect()),
         _ => {}
     }

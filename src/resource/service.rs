@@ -42,6 +42,8 @@ pub const SERVICE: Module = Module {
 pub const SYSTEMD: Module = Module {
     names: &["systemd", "systemd_service"],
     params: PARAMS.split_at(5).1,
+    // A name alone asks for the unit's status.
+    one_of: &["name", "daemon_reload", "daemon_reexec"],
     ..SERVICE
 };
 

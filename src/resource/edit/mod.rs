@@ -7,6 +7,8 @@ pub mod lineinfile;
 pub mod pamd;
 pub mod replace;
 
+use super::attributes::Attributes;
+use super::observed::{Kind, Stat};
 use super::write::{self, Content};
 use super::{Args, Decision, Observed, Param, Query, Stop, Type};
 use crate::sh;
@@ -78,13 +80,19 @@ impl Original {
         decision: &mut Decision,
     ) -> Result<(), Stop> {
         self.becomes(text, args, host, decision)?;
+        let usual = Stat {
+            mode: 0o644,
+            ..Stat::default()
+        };
+        let old = host.stat(Kind::Stat.of(&self.path))?.unwrap_or(&usual);
+        let parts = [
+            (text != self.text || !self.exists).then_some(msg),
+            (Attributes::of(args).applied(old) != *old)
+                .then_some("ownership, perms or SE linux context changed"),
+        ];
         decision.returns(
             "msg",
-            match text == self.text && self.exists {
-                false => msg,
-                true if decision.changes.is_empty() => "",
-                true => "ownership, perms or SE linux context changed",
-            },
+            Vec::from_iter(parts.into_iter().flatten()).join(" and "),
         );
         Ok(())
     }

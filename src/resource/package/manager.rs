@@ -9,10 +9,9 @@ use crate::ssh::Output;
 pub const CHANGED: &str = "provision: packages changed";
 pub const NEW_LISTS: &str = "provision: lists changed";
 
-const APT_FLAGS: [(&str, &str); 8] = [
+const APT_FLAGS: [(&str, &str); 7] = [
     ("force", "--force-yes"),
     ("autoremove", "--auto-remove"),
-    ("purge", "--purge"),
     ("fail_on_autoremove", "--no-remove"),
     ("only_upgrade", "--only-upgrade"),
     ("allow_unauthenticated", "--allow-unauthenticated"),
@@ -47,7 +46,7 @@ pub struct Manager<'a> {
 }
 
 impl Manager<'_> {
-    fn options(&self) -> Script {
+    fn options(&self, words: &[&str]) -> Script {
         let args = self.args;
         let flags = if self.is_apt {
             &APT_FLAGS[..]
@@ -61,6 +60,9 @@ impl Manager<'_> {
                 .map(|flag| flag.1.to_owned()),
         );
         if self.is_apt {
+            if args.is("purge") && matches!(words.first(), Some(&("remove" | "autoremove"))) {
+                options.push("--purge".to_owned());
+            }
             let for_dpkg = args
                 .text("dpkg_options")
                 .unwrap_or("force-confdef,force-confold");
@@ -98,7 +100,7 @@ impl Manager<'_> {
     }
 
     pub fn run(&self, words: &[&str]) -> Script {
-        let (options, words) = (self.options(), Script::words(words));
+        let (options, words) = (self.options(words), Script::words(words));
         if !self.is_apt {
             return sh!("dnf -y --setopt=exit_on_lock=True {} {}", options, words);
         }
@@ -136,7 +138,7 @@ printf '#!/bin/sh\n# for one task of provision\nexit %s\n' {} >$policy && chmod 
     pub fn rehearsal(&self, words: &[&str]) -> Query {
         Query::script(&sh!(
             "LC_ALL=C apt-get -qsy -oDir::Cache::pkgcache= -oDir::Cache::srcpkgcache= -oDir::Log::Planner= {} {} || echo Fails",
-            self.options(),
+            self.options(words),
             Script::words(words)
         ))
     }
