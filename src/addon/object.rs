@@ -20,6 +20,8 @@ pub const OWNER: &str = "provision/addon";
 /// Names the fields to send though they are the server's.
 const SEND: &str = "provision/send";
 pub const REPLACE: &str = "provision/replace";
+/// Allows taking this one object over.
+pub const ADOPT: &str = "provision/adopt";
 pub const KEEP: &str = "provision/keep";
 
 const SERVERS_METADATA: [&str; 8] = [

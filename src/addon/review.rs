@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::helm::ReleaseName;
-use super::object::{REPLACE, REVISION, annotation, asks, put, take};
+use super::object::{ADOPT, REPLACE, REVISION, annotation, asks, put, take};
 use super::ownership::{self, Owner};
 use super::record::{Entry, Record};
 use super::{Addon, BUILT_IN, Claims, Id, Object, diff};
@@ -187,7 +187,7 @@ impl<'a> Reviewer<'a> {
             review.action = Action::Keep;
             return Ok(Ok(()));
         }
-        if let Some(refusal) = self.trespass(&review.id, &live, entry) {
+        if let Some(refusal) = self.trespass(review, &live, entry) {
             return Ok(Err(refusal));
         }
         let is_autoscaled = ownership::is_autoscaled(&review.id, set);
@@ -245,8 +245,9 @@ impl<'a> Reviewer<'a> {
                 .is_none_or(|kind| policy.delete.contains(&kind))
     }
 
-    fn trespass(self, id: &Id, live: &Value, entry: Option<&Entry>) -> Option<Failure> {
-        let name = self.addon.name.as_str();
+    fn trespass(self, review: &Review, live: &Value, entry: Option<&Entry>) -> Option<Failure> {
+        let (name, id) = (self.addon.name.as_str(), &review.id);
+        let may_adopt = self.addon.policy.adopt || asks(&review.body, ADOPT);
         let was_our_chart = |release: ReleaseName| {
             self.record.releases.contains(&release) && !self.claims.has_release(&release)
         };
@@ -258,7 +259,7 @@ impl<'a> Reviewer<'a> {
             }
             Owner::Addon(_) => return None,
             Owner::BuiltIn => (format!("{id} is a built-in part of the cluster"), one_owner),
-            Owner::Other if self.addon.policy.adopt || BUILT_IN.contains(&name) => return None,
+            Owner::Other if may_adopt || BUILT_IN.contains(&name) => return None,
             Owner::Other if ownership::release_of(live).is_some_and(was_our_chart) => return None,
             Owner::Other => (
                 format!("{id} exists already, and does not belong to the addon {name}"),

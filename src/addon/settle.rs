@@ -12,6 +12,7 @@ use super::review::{Action, Review};
 use super::{Id, together};
 use crate::api::{Api, text};
 use crate::event::Failure;
+use crate::network::plugin;
 use crate::{node, wait};
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -72,11 +73,12 @@ pub(super) async fn of_release(api: &Api, release: &ReleaseName) -> Result<Vec<W
     locate(api, release, &objects).await
 }
 
+/// A node that lacks only its pod network is not down: the DaemonSet may be that network.
 pub(super) async fn nodes_down(api: &Api) -> Result<u64, Failure> {
     let nodes = api.list(node::NODES).await?;
     Ok(nodes
         .iter()
-        .filter(|node| node::ready(node).is_err())
+        .filter(|node| plugin::ready_for_network(node).is_err())
         .count() as u64)
 }
 

@@ -15,7 +15,7 @@ use crate::event::Failure;
 use crate::graph::{Graph, StepId};
 use crate::network;
 use crate::problem::Problems;
-use crate::spec::Machine;
+use crate::spec::{Machine, Plugin};
 
 /// The steps of a host that a user's role can be put before or after, in their order.
 pub(super) const HOST_STEPS: [&str; 12] = [
@@ -210,10 +210,19 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
     }
     let mut problems = Problems::default();
     if let Some(fleet) = problems.take(Fleet::new(cluster, false)) {
-        for ready in fleet.add_early(graph, run, addons, registered) {
-            graph.needs(rollouts, ready);
+        let early = fleet.add_early(graph, run, addons, registered);
+        for ready in &early {
+            graph.needs(rollouts, *ready);
         }
-        let last = fleet.add_late(graph, run, proven);
+        let last = if cluster.network.plugin == Plugin::None {
+            // Any of them may be the pod network, so the proof comes after all.
+            let open = graph.join("open", early.into_iter().chain([addons, registered]));
+            let applied = fleet.add_late(graph, run, open);
+            graph.follows(rollouts, applied);
+            applied
+        } else {
+            fleet.add_late(graph, run, proven)
+        };
         // Turning the tool `helm` off deletes the program that charts run.
         for tools in lanes.values().filter_map(|steps| steps.get("tools")) {
             graph.follows(*tools, last);

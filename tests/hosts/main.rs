@@ -24,6 +24,8 @@ mod lab_hosts;
 mod lifecycle;
 pub mod mirror;
 mod modules;
+mod networks;
+mod networks_upstream;
 mod nodes;
 mod nodes_crashes;
 pub mod nodes_witness;

@@ -102,7 +102,6 @@ impl Antrea {
             "trafficEncapMode": mode,
             "tunnelType": self.tunnel.unwrap_or("geneve"),
             "trafficEncryptionMode": if self.wireguard { "wireGuard" } else { "none" },
-            "podCIDRs": network::pod_ranges(ranges),
             "serviceCIDR": ranges.services,
             "serviceCIDRv6": ranges.ipv6.map(|own| own.services.to_string()).unwrap_or_default(),
             "defaultMTU": self.mtu.unwrap_or(0),

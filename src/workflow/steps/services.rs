@@ -95,8 +95,12 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
         .nodes()
         .count()
         .saturating_sub(stage.run.ready_nodes().len()) as u64;
+    let lacks_network = super::pod_network::is_missing(&stage).await?;
     for workload in rollout::BUILT_IN {
         let (name, app, path) = (workload.name, workload.app, workload.path());
+        if lacks_network && name != "kube-proxy" {
+            continue;
+        }
         let rolled_out = async {
             let check = |workload: &_| rollout::rolled_out(workload, excused);
             let why = tokio::select! {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::Encapsulation;
-use super::objects::resource;
+use super::objects::{default_resource, resource};
 use crate::addon::catalogue::pod_network::flag;
 use crate::problem::{Problem, Problems};
 use crate::spec::network_hosts::{REFLECTOR, as_number};
@@ -129,7 +129,6 @@ impl Bgp {
         problems
     }
 
-    /// The configuration is there even without BGP: calico-node would make one, and own it.
     pub fn objects(&self, cluster: &Cluster) -> Vec<Value> {
         let (network, has_reflectors) = (&cluster.network, has_reflectors(cluster));
         let services = [network.services].into_iter();
@@ -149,7 +148,7 @@ impl Bgp {
                 spec.insert(field.into(), blocks.collect());
             }
         }
-        let mut all = vec![resource("BGPConfiguration", "default", spec.into())];
+        let mut all = vec![default_resource("BGPConfiguration", spec.into())];
         if has_reflectors {
             let spec =
                 json!({"nodeSelector": "all()", "peerSelector": format!("has({REFLECTOR})")});

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Calico, Encapsulation};
 use crate::addon::catalogue::pod_network::{api_without_service, overlay};
+use crate::addon::object::ADOPT;
 use crate::spec::{Cluster, ProxyMode};
 
 /// Calico's default, which gives a block 64 addresses as in IPv4.
@@ -13,6 +14,16 @@ const IPV6_BLOCK_SIZE: u8 = 122;
 /// One of Calico's own objects, in the form in which Calico stores it.
 pub(super) fn resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "crd.projectcalico.org/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// The object `default` of a kind. calico-node makes one if it starts first, as after a killed run.
+pub(super) fn default_resource(kind: &str, spec: Value) -> Value {
+    let mut object = resource(kind, "default", spec);
+    overlay(
+        &mut object,
+        &json!({"metadata": {"annotations": {ADOPT: "true"}}}),
+    );
+    object
 }
 
 fn variable(name: &str, value: &str) -> Value {
@@ -73,9 +84,12 @@ impl Calico {
             "wireguardEnabled": self.wireguard,
             "wireguardEnabledV6": self.wireguard && network.ipv6.is_some(),
             "prometheusMetricsEnabled": self.metrics,
+            // calico-node would add these two, and drop the object's labels and annotations.
+            "reportingInterval": "0s",
+            "logSeverityScreen": "Info",
         });
         overlay(&mut felix, &self.felix);
-        all.push(resource("FelixConfiguration", "default", felix));
+        all.push(default_resource("FelixConfiguration", felix));
 
         all.extend(api_without_service(cluster).map(|(host, port)| json!({
             "apiVersion": "v1",
