@@ -12,6 +12,7 @@ pub mod health;
 pub mod held;
 pub mod installed;
 pub mod kubeadm;
+pub mod kubespray;
 pub mod layout;
 pub mod lock;
 pub mod network;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// A place in a file. Lines count from 1; line 0 means the file as a whole.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     pub file: Arc<Path>,
     pub line: usize,

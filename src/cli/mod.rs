@@ -4,6 +4,7 @@ mod apply;
 mod certs;
 mod etcd;
 mod flags;
+mod import;
 mod init;
 mod inspect;
 mod interrupt;
@@ -71,6 +72,9 @@ enum Command {
     Validate(offline::Validate),
     /// Write a starter cluster.yaml and inventory, or add hosts to one
     Init(init::Init),
+    /// Write a cluster.yaml from a Kubespray inventory
+    #[command(subcommand)]
+    Import(import::Import),
     /// Show an inventory's groups, hosts and variables
     Inventory(inventory::Inventory),
     /// Show the cluster's health and versions
@@ -106,6 +110,7 @@ impl Command {
             Self::Plan(command) => command.run(session).await,
             Self::Validate(command) => command.run(session),
             Self::Init(command) => command.run(session),
+            Self::Import(command) => command.run(session),
             Self::Inventory(command) => command.run(session),
             Self::Status(command) => command.run(session).await,
             Self::Upgrade(command) => command.run(session).await,

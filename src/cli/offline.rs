@@ -40,7 +40,7 @@ impl Validate {
 }
 
 /// Some faults, such as a cycle or a role ordered after no step, show only in the graph.
-fn checked_graph(
+pub(super) fn checked_graph(
     project: &Arc<Project>,
     limit: Option<String>,
 ) -> Result<crate::graph::Graph, Error> {

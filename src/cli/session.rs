@@ -56,6 +56,7 @@ impl Session {
         let project = self.read_project(source, &overrides)?;
         self.warn(&project.warnings());
         self.warn(&project.doubts_about_roles());
+        self.warn(&crate::kubespray::warnings(&project.cluster, true));
         Ok(Arc::new(project))
     }
 
@@ -70,6 +71,7 @@ impl Session {
         // A missing bundle is an error to the commands that install, and nothing to the others.
         let (mut warnings, no_bundle) = (project.warnings(), project.check_supply().err());
         warnings.retain(|warning| Some(warning) != no_bundle.as_ref());
+        warnings.extend(crate::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
         for role in &mut project.cluster.roles {

@@ -121,6 +121,17 @@ impl Loader {
         !self.inventory.group(group).is_empty()
     }
 
+    /// Whether a `group_vars` folder has a file or folder for `group`.
+    pub fn has_group_vars(&self, group: &str) -> bool {
+        self.folders.values().any(|folder| {
+            let path = folder.join("group_vars").join(group);
+            path.exists()
+                || YAML_EXTENSIONS
+                    .iter()
+                    .any(|own| path.with_extension(own).exists())
+        })
+    }
+
     /// Makes sure that `group` exists, even with no hosts.
     pub fn ensure_group(&mut self, group: &str, here: &Location) {
         self.inventory.add_group(group, here);

@@ -26,16 +26,22 @@ const DERIVED: [(&str, &[&str]); 4] = [
     ),
 ];
 
-/// Kubespray's variables that a user may expect to work, with the key that does their job.
-const KUBESPRAY_SETTINGS: [(&str, &str); 7] = [
-    ("kube_version", "kubernetes.version"),
-    ("kube_network_plugin", "network.plugin"),
-    ("kube_pods_subnet", "network.pods"),
-    ("kube_service_addresses", "network.services"),
-    ("container_manager", "runtime.name"),
-    ("loadbalancer_apiserver", "kubernetes.api.endpoint"),
-    ("supplementary_addresses_in_ssl_keys", "kubernetes.api.sans"),
-];
+/// Adds the groups that Kubespray implies.
+pub fn derive_groups(loader: &mut Loader) {
+    for (group, members) in DERIVED {
+        loader.derive_group(group, members);
+        // Variables left under the older name of a group that has been renamed.
+        if let Some(old) = members.first()
+            && !loader.has_hosts(old)
+            && loader.has_group_vars(old)
+        {
+            loader.derive_group(old, &[group]);
+        }
+    }
+    if !loader.has_hosts(ETCD) {
+        loader.derive_group(ETCD, &[CONTROL_PLANE]);
+    }
+}
 
 /// Reads the sources of `-i`, or else of the `inventory` key, or else of `ansible.cfg`.
 pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> {
@@ -50,12 +56,7 @@ pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> 
     for source in sources {
         loader.add_source(source);
     }
-    for (group, members) in DERIVED {
-        loader.derive_group(group, members);
-    }
-    if !loader.has_hosts(ETCD) {
-        loader.derive_group(ETCD, &[CONTROL_PLANE]);
-    }
+    derive_groups(&mut loader);
     let here = reader.location("inventory");
     loader.ensure_group(NODE, &here);
     let inventory = reader.findings.take(loader.finish())?;
@@ -151,18 +152,6 @@ fn check(inventory: &Inventory, key: &Location, findings: &Findings) {
         .flatten()
         .collect();
     warn_of_misspelt_groups(inventory, &members, key, findings);
-    for host in members {
-        let variables = inventory.lookup(host);
-        for (name, key) in KUBESPRAY_SETTINGS {
-            if let Some(variable) = variables.get(name) {
-                let problem = Problem::at(
-                    &variable.location,
-                    format!("Kubespray's `{name}` has no effect"),
-                );
-                findings.warn(problem.help(format!("set `{key}` in the cluster file")));
-            }
-        }
-    }
 }
 
 fn warn_of_misspelt_groups(

@@ -56,7 +56,7 @@ pub use connection::Connection;
 pub use estate::{Estate, check_hash_behaviour};
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
-pub use groups::add_inventory_of;
+pub use groups::{add_inventory_of, derive_groups};
 pub use json_schema::schema;
 pub use machine::Machine;
 pub use names::{NodeName, Taint};

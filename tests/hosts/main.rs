@@ -19,6 +19,7 @@ mod drift;
 mod etcd;
 mod etcd_quorum;
 mod helm;
+mod import;
 mod install;
 mod lab_hosts;
 mod lifecycle;

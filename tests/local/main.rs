@@ -4,6 +4,8 @@
 
 mod cli;
 mod cli_run;
+mod import;
+mod import_shared;
 mod init;
 mod inventory;
 mod inventory_ansible;

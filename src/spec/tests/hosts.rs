@@ -169,7 +169,6 @@ fn doubtful_inventories_are_warned_of() {
     for (lines, number, words) in [
         ("[etcd]\ncp\nw1", 5, "2 members"),
         ("[kube_nodes]\nw2", 5, "did you mean the group `kube_node`?"),
-        ("[all:vars]\nkube_version=1.31.1", 6, "`kubernetes.version`"),
         ("w2 ansible_private_key_file=nowhere", 5, "does not exist"),
     ] {
         assert_one(
