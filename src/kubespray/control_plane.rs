@@ -100,7 +100,7 @@ pub(super) fn translate(draft: &mut Draft) {
     let version = version.trim_start_matches('v');
     draft.set_public(&["kube_version"], "kubernetes.version", version.into());
     if !draft.is_set("kube_version") {
-        let note = "that is the default of Kubespray 2.32, and your copy may have another";
+        let note = "the default of August 2026: your copy of Kubespray may have another";
         draft.note("kube_version", note);
     }
     endpoint(draft);

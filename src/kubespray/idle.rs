@@ -36,7 +36,9 @@ pub fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
     };
     let file = file.root.to_text_value();
     let warning = |entry: &Entry| {
-        let differs = entry.keys.iter().find(|(key, value)| {
+        // The cluster's name is the user's to choose.
+        let mut keys = entry.keys.iter().filter(|(key, _)| key != "name");
+        let differs = keys.find(|(key, value)| {
             // Where two variables set one key, the later has overruled this one in the import too.
             let imported = at(&draft.tree, key).filter(|_| !key.starts_with(kubelet::SECTION));
             let held = setting(cluster, &file, &entry.host, key);

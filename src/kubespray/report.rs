@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::draft::Outcome;
 use crate::problem::Location;
-use crate::template::text_of;
 
 const WIDTH: usize = 100;
 
@@ -61,7 +60,8 @@ impl Entry {
         let shown = |(key, value): &(String, Value)| match value {
             Value::Null => format!("no {key}"),
             Value::Array(_) | Value::Object(_) => key.clone(),
-            single => format!("{key}: {}", text_of(single)),
+            Value::String(text) => format!("{key}: {text}"),
+            other => format!("{key}: {other}"),
         };
         let keys = Vec::from_iter(IndexSet::<String>::from_iter(self.keys.iter().map(shown)));
         match (keys.join(", "), self.note.as_str()) {
