@@ -130,7 +130,8 @@ pub(super) fn is_native(name: &str) -> bool {
 /// Whether the name is Kubespray's, and not likely to be one of the user's own.
 pub(super) fn is_kubesprays(name: &str) -> bool {
     const FAMILIES: &str = "kube_* kubelet_* kubeadm_* calico_* cilium_* flannel_* containerd_* etcd_* \
-                            metallb_* metrics_server_* cert_manager_* ingress_nginx_* nodelocaldns_* coredns_*";
+                            metallb_* metrics_server_* cert_manager_* ingress_nginx_* nodelocaldns_* coredns_* \
+                            kata_containers_* external_openstack_* external_vsphere_*";
     !is_native(name) && (is_listed(name) || fits(FAMILIES, name))
 }
 
@@ -162,6 +163,9 @@ pub(super) fn about(variables: &Variables, host: &str, name: &str) -> Option<Out
 
 /// The variable of Kubespray's that `name` is a slip for.
 pub(super) fn meant(name: &str) -> Option<&'static str> {
+    // Short names are near each other by chance.
+    let most = if name.len() < 14 { 1 } else { 2 };
     let near = listed_names().filter(|known| known.len().abs_diff(name.len()) <= 2);
-    closest(name, near).filter(|known| (1..=2).contains(&strsim::damerau_levenshtein(name, known)))
+    closest(name, near)
+        .filter(|known| (1..=most).contains(&strsim::damerau_levenshtein(name, known)))
 }

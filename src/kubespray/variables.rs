@@ -159,6 +159,13 @@ impl Variables {
             return false;
         }
         match self.value(host, name) {
+            // Older samples had a map here, switched off.
+            Ok(value)
+                if name == "kubeadm_patches"
+                    && value.get("enabled") == Some(&Value::Bool(false)) =>
+            {
+                false
+            }
             Ok(value) => !is_listed(name) || !same(&value, &self.default(host, name)),
             Err(_) => true,
         }
