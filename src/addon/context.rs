@@ -13,6 +13,8 @@ pub struct Context<'a> {
     pub api: &'a Api,
     pub downloads: &'a Downloads,
     pub mode: Mode,
+    /// Whether the CRDs, namespaces and volumes that a policy lists may go: after a yes, or in a plan.
+    pub may_destroy: bool,
     /// The longest wait, unless the addon's policy names one.
     pub timeout: Duration,
     /// `artifacts.image_registry`, for [`super::images`].

@@ -8,7 +8,7 @@ use super::record::{Entry, FORMAT, Record, State};
 use super::review::{Action, Review, Reviewer};
 use super::set::{Set, insist};
 use super::settle::{self, Watched};
-use super::{Addon, Claims, Context, Faults, Part, Policy, Rendered, diff};
+use super::{Addon, Claims, Context, Faults, Part, Policy, Rendered, consent, diff};
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::spec::Chart;
 
@@ -96,6 +96,7 @@ impl Pass<'_> {
             addon,
             claims: self.claims,
             record: &record,
+            may_destroy: self.context.may_destroy,
         };
         let mut pruning = Pruning::review(reviewer, &[]).await?;
         pruning
@@ -148,6 +149,7 @@ impl<'a> Work<'a> {
                 addon,
                 claims,
                 record,
+                may_destroy: pass.context.may_destroy,
             },
             rendered,
             is_behind: pass.is_behind,
@@ -172,7 +174,9 @@ impl<'a> Work<'a> {
                 match self.chart(chart, Mode::Plan).await {
                     // Its values or its kinds may come from what is yet to be applied. If not, it fails
                     // when its turn comes.
-                    Err(failure) if is_behind => Outcome::Unknown(failure.to_string()),
+                    Err(failure) if is_behind && !consent::is_lacking(&failure) => {
+                        Outcome::Unknown(failure.to_string())
+                    }
                     Ok(Outcome::Ok)
                         if is_behind
                             && self.context.mode == Mode::Plan

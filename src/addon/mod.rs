@@ -2,6 +2,7 @@
 
 pub mod api_clients;
 pub mod catalogue;
+mod consent;
 mod context;
 mod converge;
 mod diff;

@@ -10,7 +10,7 @@ use super::ownership::{self, Owner};
 use super::record::Entry;
 use super::review::Reviewer;
 use super::set::insist;
-use super::{Faults, Id, together};
+use super::{Faults, Id, consent, together};
 use crate::api::{Api, Error, items, text};
 use crate::event::{Change, Failure};
 use crate::wait;
@@ -101,6 +101,7 @@ impl Pruning {
             addon,
             claims,
             record,
+            may_destroy,
         } = reviewer;
         let forbids = |id: &Id| {
             id.precious()
@@ -154,6 +155,7 @@ impl Pruning {
                 pruning.doomed.push(Doomed::new(id, path, &live));
             }
         }
+        consent::demand(may_destroy, pruning.doomed.iter().map(|own| &own.id))?;
         pruning.doomed.reverse();
         pruning
             .doomed

@@ -6,7 +6,7 @@ use super::helm::ReleaseName;
 use super::object::{ADOPT, REPLACE, REVISION, annotation, asks, put, take};
 use super::ownership::{self, Owner};
 use super::record::{Entry, Record};
-use super::{Addon, BUILT_IN, Claims, Id, Object, diff};
+use super::{Addon, BUILT_IN, Claims, Id, Object, consent, diff};
 use crate::api::{Api, Error, Resource, text};
 use crate::event::{Change, Failure};
 
@@ -108,6 +108,8 @@ pub(super) struct Review<'a> {
     pub resource: Option<Resource>,
     /// The cluster's, as it was read or last written.
     pub live: Option<Value>,
+    /// An object of its kind that it would replace, and that is pruned only after it is written.
+    forerunner: Option<Id>,
     body: Value,
     diff: Option<String>,
 }
@@ -118,6 +120,7 @@ pub(super) struct Reviewer<'a> {
     pub addon: &'a Addon,
     pub claims: &'a Claims,
     pub record: &'a Record,
+    pub may_destroy: bool,
 }
 
 /// The creation of an object, as a plan shows it.
@@ -139,6 +142,7 @@ impl<'a> Reviewer<'a> {
             obstacle: None,
             resource: None,
             live: None,
+            forerunner: None,
             body: object.body.clone(),
             diff: None,
         };
@@ -148,6 +152,15 @@ impl<'a> Reviewer<'a> {
             Err(error) => Some(Obstacle::of(error)?),
         };
         review.obstacle = obstacle.or(review.obstacle);
+        if review.action == Action::Create && review.obstacle.is_some() {
+            let stale = self
+                .record
+                .objects
+                .iter()
+                .filter(|own| !own.kept && !self.claims.has(&own.id));
+            let is_alike = |id: &&Id| (&id.group, &id.kind) == (&review.id.group, &review.id.kind);
+            review.forerunner = stale.map(|own| &own.id).find(is_alike).cloned();
+        }
         Ok(review)
     }
 
@@ -204,6 +217,9 @@ impl<'a> Reviewer<'a> {
                 if !obstacle.is_immutability() || !self.may_replace(review) {
                     review.obstacle = Some(obstacle);
                     return Ok(Ok(()));
+                }
+                if let Err(refusal) = consent::demand(self.may_destroy, [&review.id]) {
+                    return Ok(Err(refusal));
                 }
                 review.try_replacement(api).await?
             }
@@ -299,7 +315,14 @@ impl Review<'_> {
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        Some(self.obstacle.as_ref()?.failure(self.object, &self.id))
+        let obstacle = self.obstacle.as_ref()?;
+        let failure = obstacle.failure(self.object, &self.id);
+        Some(match &self.forerunner {
+            Some(old) if obstacle.message.contains("denied") => failure.with_help(format!(
+                "{old} is pruned only after this is written: if they conflict, take the old one out in one apply, and add the new one in the next"
+            )),
+            _ => failure,
+        })
     }
 
     /// Where the namespace is missing, another one still shows what is wrong with the object itself.

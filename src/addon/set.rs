@@ -26,6 +26,7 @@ pub(super) struct Set<'a> {
     reviewer: Reviewer<'a>,
     objects: &'a [Object],
     limit: Duration,
+    is_behind: bool,
     /// In the order of writing.
     pub reviews: Vec<(Rank, Review<'a>)>,
 }
@@ -72,6 +73,7 @@ impl<'a> Set<'a> {
             reviewer,
             objects,
             limit,
+            is_behind,
             reviews,
         };
         for review in set.all().filter(|review| !set.mends(review)) {
@@ -162,6 +164,8 @@ impl<'a> Set<'a> {
     ) -> Result<(), Faults> {
         let (reviewer, objects, limit, start) =
             (self.reviewer, self.objects, self.limit, Instant::now());
+        // An operator that has only just been applied defines its kinds once it runs.
+        let kind_patience = if self.is_behind { limit } else { KIND_PATIENCE };
         for round in 0_u64.. {
             let is_blocked = |(rank, review): &&mut (Rank, Review)| {
                 review.obstacle.is_some() && is_due(*rank, review)
@@ -176,7 +180,7 @@ impl<'a> Set<'a> {
                     Some(Obstacle {
                         cause: Cause::NoKind,
                         ..
-                    }) => KIND_PATIENCE,
+                    }) => kind_patience,
                     Some(Obstacle {
                         cause: Cause::Refusal,
                         message,

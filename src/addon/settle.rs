@@ -10,7 +10,7 @@ use super::pods::{self, Outlook, Sightings};
 use super::ready::{self, Readiness};
 use super::review::{Action, Review};
 use super::{Id, together};
-use crate::api::{Api, text};
+use crate::api::{Api, count, text};
 use crate::event::Failure;
 use crate::network::plugin;
 use crate::{node, wait};
@@ -74,12 +74,13 @@ pub(super) async fn of_release(api: &Api, release: &ReleaseName) -> Result<Vec<W
 }
 
 /// A node that lacks only its pod network is not down: the DaemonSet may be that network.
-pub(super) async fn nodes_down(api: &Api) -> Result<u64, Failure> {
+pub(super) async fn nodes_down(api: &Api) -> Result<Vec<String>, Failure> {
     let nodes = api.list(node::NODES).await?;
     Ok(nodes
         .iter()
         .filter(|node| plugin::ready_for_network(node).is_err())
-        .count() as u64)
+        .map(|node| text(node, "/metadata/name").to_owned())
+        .collect())
 }
 
 pub(super) async fn wait(
@@ -88,14 +89,15 @@ pub(super) async fn wait(
     mut watched: Vec<Watched>,
     limit: Duration,
 ) -> Result<(), Failure> {
-    let (deadline, mut sightings, mut down) = (wait::deadline(limit), Sightings::default(), 0);
+    let (deadline, mut sightings, mut down) =
+        (wait::deadline(limit), Sightings::default(), Vec::new());
     for round in 0_u64.. {
         let reads = Vec::from_iter(watched.iter().map(|one| api.get(&one.path)));
         let found = together(api, reads).await;
         let (mut unready, mut is_lost) = (Vec::new(), false);
         for (one, live) in std::mem::take(&mut watched).into_iter().zip(found) {
             let live = live?.unwrap_or_default();
-            let why = match ready::judge(&live, down) {
+            let why = match ready::judge(&live, down.len() as u64) {
                 Readiness::Ready => continue,
                 // A Job with a time to live removes itself when it is done.
                 _ if live.is_null() && one.id.is("Job") => continue,
@@ -130,11 +132,27 @@ pub(super) async fn wait(
                     && outlooks.iter().all(|outlook| *outlook == Outlook::Stuck));
         }
         if is_lost || (round > 1 && Instant::now() >= deadline) {
-            return Err(explain(api, addon, &unready).await);
+            let mut failure = explain(api, addon, &unready).await;
+            failure.help = unready.iter().find_map(|(_, live, _)| way_out(live, &down));
+            return Err(failure);
         }
         sleep(PAUSE).await;
     }
     Ok(())
+}
+
+/// A DaemonSet's pod on a node that is down counts against `maxUnavailable` for good.
+fn way_out(live: &Value, down: &[String]) -> Option<String> {
+    let is_updating = text(live, "/kind") == "DaemonSet"
+        && count(live, "/status/updatedNumberScheduled")
+            < count(live, "/status/desiredNumberScheduled");
+    (is_updating && !down.is_empty()).then(|| {
+        format!(
+            "nodes that are down ({}) use up the DaemonSet's `maxUnavailable`: bring them back, remove them with `provision node remove`, or set it to {} or more with a patch or a chart's values",
+            down.join(", "),
+            down.len() + 1
+        )
+    })
 }
 
 async fn explain(api: &Api, addon: &str, unready: &[(Id, Value, String)]) -> Failure {
@@ -150,4 +168,26 @@ async fn explain(api: &Api, addon: &str, unready: &[(Id, Value, String)]) -> Fai
         causes.join("; ")
     ))
     .with_output(lines.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stalled_update_names_the_nodes_that_are_down() {
+        let down = ["w2".to_owned()];
+        for (kind, updated, down, is_named) in [
+            ("DaemonSet", 1, &down[..], true),
+            ("DaemonSet", 3, &down[..], false),
+            ("DaemonSet", 1, &[][..], false),
+            ("Deployment", 1, &down[..], false),
+        ] {
+            let live = json!({"kind": kind, "status": {"updatedNumberScheduled": updated, "desiredNumberScheduled": 3}});
+            let help = way_out(&live, down).unwrap_or_default();
+            assert_eq!(help.contains("(w2)"), is_named, "{live}");
+        }
+    }
 }

@@ -73,6 +73,7 @@ impl Session {
         warnings.retain(|warning| Some(warning) != no_bundle.as_ref());
         warnings.extend(crate::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);
+        project.is_confirmed = self.global.yes || prompt::is_attended();
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
         for role in &mut project.cluster.roles {
             role.escalate |= !role.says_become && (login.escalate || overrides.config.escalate);

@@ -69,13 +69,20 @@ impl Lane<'_> {
 pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
     let mut graph = Graph::new();
     let run = Run::new(project, options, &mut graph)?;
-    add_to(&mut graph, &run)?;
+    build(&mut graph, &run, true)?;
     Ok(graph)
 }
 
+/// For a command that mends the cluster, which no download may keep from the hosts.
 pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
+    build(graph, run, false)
+}
+
+fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), Problems> {
     use Reach::{EtcdClients, Everyone, Selected};
     let cluster = &run.project.cluster;
+    let mut problems = Problems::default();
+    let fleet = problems.take(Fleet::new(cluster, false));
 
     let checking = run.clone();
     let checked = graph.add(None, "preflight", |step| checks::preflight(checking, step));
@@ -86,7 +93,10 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
             graph.needs(departed, checked);
             departed
         }
-        _ => checked,
+        _ => match &fleet {
+            Some(fleet) if fetches_first => fleet.add_sources(graph, run, checked),
+            _ => checked,
+        },
     };
     let recorded = graph.settle("recorded", []);
     let quorum = run.on_cluster(graph, "quorum", etcd::quorum);
@@ -208,8 +218,7 @@ pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> 
         }
         lanes.insert(machine.inventory_name.as_str(), lane.steps);
     }
-    let mut problems = Problems::default();
-    if let Some(fleet) = problems.take(Fleet::new(cluster, false)) {
+    if let Some(fleet) = fleet {
         let early = fleet.add_early(graph, run, addons, registered);
         for ready in &early {
             graph.needs(rollouts, *ready);

@@ -38,6 +38,8 @@ pub(super) struct Supply {
 
 pub struct Project {
     pub cluster: Cluster,
+    /// Whether a run of it has `--yes`, or is one that asks first.
+    pub is_confirmed: bool,
     pub(super) catalogue: Catalogue,
     supply: Option<Supply>,
     downloads: Downloads,
@@ -193,6 +195,7 @@ impl Project {
         problems.or(Self {
             downloads: Downloads::new(cluster.artifacts.downloads.clone(), lock_file(&cluster)),
             cluster,
+            is_confirmed: false,
             catalogue,
             supply,
             unchosen,

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -338,6 +339,17 @@ fn owners_are_respected(server: &ApiServer) {
     );
     kubectl(server, "get configmap theirs");
     let asked = json!({"addons": {"app": {"enabled": false, "delete": ["crds", "volumes"]}}});
+    server.is_confirmed.store(false, Ordering::Relaxed);
+    let unconfirmed = server.apply(asked.clone());
+    server.is_confirmed.store(true, Ordering::Relaxed);
+    assert_says(
+        &unconfirmed.unwrap_err(),
+        &[
+            "PersistentVolumeClaim home/data",
+            "gadgets.example.org",
+            "--yes",
+        ],
+    );
     assert_eq!(
         server.converge(asked),
         [

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use provision::addon::catalogue::Facts;
@@ -56,6 +57,8 @@ pub fn take_stored(lab: &Lab) -> Vec<String> {
 }
 
 pub struct ApiServer {
+    /// As by `--yes`.
+    pub is_confirmed: AtomicBool,
     api: Api,
     runtime: Runtime,
     /// Has the project's files, and kubectl.
@@ -157,6 +160,7 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
         let api =
             runtime.block_on(async { Api::new(&authority, [(&member, &lab.host(1))]).unwrap() });
         ApiServer {
+            is_confirmed: AtomicBool::new(true),
             api,
             runtime,
             cluster,
@@ -243,6 +247,7 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
             api: &self.api,
             downloads: project.downloads(),
             mode,
+            may_destroy: self.is_confirmed.load(Ordering::Relaxed),
             timeout: Duration::from_secs(20),
             registry: project.cluster.image_registry.as_deref(),
             control_planes: Vec::new(),

@@ -242,6 +242,14 @@ fn charts_become_releases_and_stay_as_declared() {
         ];
         cluster.configure(json!({"addons": addons, "artifacts": {"logins": logins}}));
     };
+    let absent = json!({"chart": "web", "repo": "http://127.0.0.1:8080"});
+    cluster.configure(json!({"addons": {"no-login": absent}}));
+    cluster
+        .provision(&["apply"])
+        .exits(1)
+        .says("127.0.0.1:8080");
+    cluster.lab.sh(1, "test ! -e /etc/kubernetes/pki/ca.crt");
+
     configure(SECRET, &["local", "from-repo", "from-oci"]);
     let installed = cluster.install().text();
     assert!(!installed.contains(SECRET), "{installed}");
@@ -457,6 +465,11 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
     cluster.configure(json!({"addons": {"theirs": adopting}}));
     apply().exits(0);
     assert_eq!(revision(&cluster, "theirs"), "2 deployed");
+    cluster.configure(json!({"addons": {"theirs": {"enabled": false, "delete": ["volumes"]}}}));
+    apply()
+        .exits(1)
+        .says("PersistentVolumeClaim web/theirs")
+        .says("--yes");
     cluster.configure(json!({}));
     apply().exits(0);
     assert_eq!(helm(&cluster, "list -n web -a -q"), "");

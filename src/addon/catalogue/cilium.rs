@@ -9,6 +9,7 @@ use super::pod_network::{
 };
 use super::{Entry, Facts, HostNeeds, Options, Role};
 use crate::addon::Addon;
+use crate::node;
 use crate::problem::Problem;
 use crate::spec::keys::Shape::{Boolean, Integer, Map, Texts};
 use crate::spec::keys::{Key, choice, key};
@@ -170,6 +171,19 @@ impl Cilium {
             "operator": {"rollOutPods": true, "replicas": facts.nodes.len().clamp(1, 2)},
         });
         overlay(&mut all, &self.routing(cluster));
+        if !self.replaces_proxy && self.values.pointer("/cni/chainingTarget").is_none() {
+            // Only the replacement serves `hostPort` itself. The chart takes any chaining for a
+            // reason to switch the DNS proxy's usual mode off.
+            let ports = json!({"cni": {"chainingMode": "portmap"}, "dnsProxy": {"enableTransparentMode": true}});
+            overlay(&mut all, &ports);
+        }
+        if !facts.nodes.iter().any(|node| node.machine.worker) {
+            let pod = json!({"tolerations": [node::control_plane_taint()]});
+            overlay(
+                &mut all,
+                &json!({"certgen": pod, "hubble": {"relay": pod, "ui": pod}}),
+            );
+        }
         if let Some((host, port)) = api_without_service(cluster) {
             let api = json!({"k8sServiceHost": host, "k8sServicePort": port});
             overlay(&mut all, &api);

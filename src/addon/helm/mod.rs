@@ -31,7 +31,7 @@ use crate::spec::Chart;
 pub use package::Package;
 pub use program::{Program, Programs, Supply, unpack, upstream_archive};
 pub use range::Range;
-pub use release::converge;
+pub use release::{converge, package};
 pub use uninstall::remove;
 
 /// Stored in the addon's record.

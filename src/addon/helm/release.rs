@@ -7,8 +7,8 @@ use super::history::{self, Revision};
 use super::mask::Mask;
 use super::render::Inputs;
 use super::runner::{Runner, wait_for_earlier};
-use super::{ReleaseName, fetch, release_name, values};
-use crate::addon::{Addon, Context, Id, Policy, pods};
+use super::{Package, ReleaseName, fetch, release_name, values};
+use crate::addon::{Addon, Context, Id, Policy, consent, pods};
 use crate::api::text;
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::spec::Chart;
@@ -30,9 +30,7 @@ pub async fn converge(
             "`adopt: true` takes it over, and `release` gives the addon's another name",
         ));
     }
-    let version = chart.version.as_ref().unwrap_or(&addon.version);
-    let progress = |text: String| context.helm.step.progress(text);
-    let package = fetch::package(context.downloads, chart, version, &progress).await?;
+    let package = package(context, addon, chart).await?;
     let mut values = values::gather(context.api, &release.namespace, &chart.values_from).await?;
     let inline = chart.values.as_ref().unwrap_or(&addon.values);
     values.files.push(Value::Object(inline.clone()).to_string());
@@ -46,6 +44,17 @@ pub async fn converge(
     };
     let changes = Work { inputs, revisions }.converge(is_ours).await?;
     Ok(Outcome::of(changes))
+}
+
+/// The chart, from the cache or else downloaded. It asks nothing of the cluster.
+pub async fn package(
+    context: &Context<'_>,
+    addon: &Addon,
+    chart: &Chart,
+) -> Result<Package, Failure> {
+    let version = chart.version.as_ref().unwrap_or(&addon.version);
+    let progress = |text: String| context.helm.step.progress(text);
+    fetch::package(context.downloads, chart, version, &progress).await
 }
 
 /// Before a change, what a killed run has left is first let end.
@@ -65,6 +74,12 @@ pub(super) fn objects_of(revisions: &[Revision]) -> Vec<&Value> {
 
 pub(super) fn changes_of(differences: &[Difference]) -> impl Iterator<Item = Change> {
     differences.iter().map(|own| own.change.clone())
+}
+
+pub(super) fn demand_consent(context: &Context, differences: &[Difference]) -> Result<(), Failure> {
+    let deletes = |own: &&Difference| matches!(own.deed, Deed::Delete(_) | Deed::Replace(..));
+    let doomed = differences.iter().filter(deletes).map(|own| &own.id);
+    consent::demand(context.may_destroy, doomed)
 }
 
 struct Work<'a> {
@@ -114,6 +129,7 @@ impl Work<'_> {
         };
         let differences = comparison.differences().await?;
         refuse_replacements(&differences, policy)?;
+        demand_consent(context, &differences)?;
         let mut changes = vec![self.headline(is_ours, is_upgrade)];
         if !is_upgrade {
             let definitions = self.inputs.definitions()?;
@@ -231,6 +247,7 @@ impl Work<'_> {
         } = self.inputs;
         let differences = comparison.differences().await?;
         refuse_replacements(&differences, policy)?;
+        demand_consent(context, &differences)?;
         if context.mode == Mode::Apply {
             let masked = |failure: Failure| Failure::new(comparison.mask.text(&failure.message));
             for difference in &differences {

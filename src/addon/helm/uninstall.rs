@@ -3,7 +3,7 @@
 use super::ReleaseName;
 use super::compare::{Comparison, Deed, Difference};
 use super::mask::Mask;
-use super::release::{changes_of, objects_of, settled_history};
+use super::release::{changes_of, demand_consent, objects_of, settled_history};
 use super::runner::Runner;
 use crate::addon::object::annotation;
 use crate::addon::{Context, Id, Precious};
@@ -32,6 +32,7 @@ pub async fn remove(
         again: &[],
     };
     let differences = comparison.differences().await?;
+    demand_consent(context, &differences)?;
     let mut changes = vec![Change::new(format!("uninstall the release {release}"))];
     changes.extend(changes_of(&differences));
     if context.mode == Mode::Plan {

@@ -144,6 +144,40 @@ fn a_replacement_for_kube_proxy_is_told_where_the_api_is() {
 }
 
 #[test]
+fn cilium_serves_host_ports_and_runs_hubble_without_workers() {
+    for (options, chaining) in [
+        ("hubble: true", json!("portmap")),
+        ("kube_proxy_replacement: true", Value::Null),
+        ("values: {cni: {chainingTarget: other}}", Value::Null),
+    ] {
+        let mut cluster = load(
+            &format!("network: {{plugin: cilium, cilium: {{{options}}}}}"),
+            "",
+        )
+        .unwrap();
+        let values = Value::from(addon(&cluster).values);
+        assert_eq!(values["cni"]["chainingMode"], chaining, "{options}");
+        assert_eq!(values["certgen"]["tolerations"], Value::Null);
+
+        cluster
+            .machines
+            .iter_mut()
+            .for_each(|own| own.worker = false);
+        let values = Value::from(addon(&cluster).values);
+        for pod in [
+            &values["certgen"],
+            &values["hubble"]["relay"],
+            &values["hubble"]["ui"],
+        ] {
+            assert_eq!(
+                pod["tolerations"],
+                json!([crate::node::control_plane_taint()])
+            );
+        }
+    }
+}
+
+#[test]
 fn a_route_reflector_is_a_node_only_under_calico() {
     let hosts = "[calico-rr]\nw1\nrr cluster_id=1.0.0.1 local_as=65001\n";
     let cluster = load("network: {plugin: calico}", hosts).unwrap();

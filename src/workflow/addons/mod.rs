@@ -2,6 +2,7 @@
 //! as those that it needs are ready; last, those that have left the file are removed.
 
 mod removal;
+mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,13 +11,13 @@ use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use super::run::{Run, Stage};
-use super::steps::addon::{self as step, context, facts};
+use super::steps::addon::{self as step, context};
 use crate::addon::catalogue::Facts;
 use crate::addon::{self, Addon, Claims, Faults, Pass, Rendered, Report, Start, Upstream, needs};
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::graph::{Graph, StepId};
 use crate::problem::Problems;
-use crate::spec::Cluster;
+use crate::spec::{Cluster, ProxyMode};
 
 /// The addons of one run.
 pub(super) struct Fleet {
@@ -84,6 +85,16 @@ impl Fleet {
         nodes: StepId,
     ) -> Vec<StepId> {
         let applied = self.add_group(graph, run, Start::WithApi, "network-check", api);
+        let unproxied = (run.project.cluster.network.proxy.mode == ProxyMode::None).then(|| {
+            let fleet = self.clone();
+            let removed = run.on_cluster(graph, "proxy-removal", |stage| async move {
+                Box::pin(fleet.remove_proxy(&stage)).await
+            });
+            for earlier in applied.values().chain([&api]) {
+                graph.needs(removed, *earlier);
+            }
+            removed
+        });
         let wait = |(name, earlier): (String, StepId)| {
             let fleet = self.clone();
             let ready = run.on_cluster(graph, &format!("addon {name} ready"), |stage| async move {
@@ -93,7 +104,7 @@ impl Fleet {
             graph.follows(ready, nodes);
             ready
         };
-        applied.into_iter().map(wait).collect()
+        applied.into_iter().map(wait).chain(unproxied).collect()
     }
 
     /// Adds the other addons, and then the removal of those that the file no longer has.
@@ -161,50 +172,20 @@ impl Fleet {
 
     /// Addons belong to no host. A `node` command brings only the pod network up to date.
     fn is_left_out(&self, stage: &Stage, start: Start) -> bool {
+        let has_no_node =
+            !stage.is_plan() && !self.is_upgrade && stage.run.ready_nodes().is_empty();
+        self.is_out_of_reach(stage, start) || (start == Start::WithNodes && has_no_node)
+    }
+
+    /// The part of [`Self::is_left_out`] that is known before any change.
+    fn is_out_of_reach(&self, stage: &Stage, start: Start) -> bool {
         let (run, view) = (&stage.run, &stage.view);
         let is_limited = run.options.limit.is_some() && (run.is_limited() || self.is_upgrade);
-        let has_no_node = !stage.is_plan() && !self.is_upgrade && run.ready_nodes().is_empty();
         view.between_versions
             || match start {
                 Start::WithApi => is_limited && !view.founding,
-                Start::WithNodes => is_limited || run.request.is_some() || has_no_node,
+                Start::WithNodes => is_limited || run.request.is_some(),
             }
-    }
-
-    async fn loaded(&self, stage: &Stage) -> &Loaded {
-        let load = || async {
-            let (facts, downloads) = (&facts(stage), stage.run.project.downloads());
-            let declared = Vec::from_iter(stage.cluster().enabled_addons());
-            let mut loads = Vec::new();
-            for one in &declared {
-                loads.push(async move {
-                    let addon = one.addon(facts).map_err(Failure::from)?;
-                    Rendered::load(addon, facts, downloads).await
-                });
-            }
-            let mut loaded = Loaded::default();
-            for (one, result) in declared.iter().zip(join_all(loads).await) {
-                let mut result =
-                    result.and_then(|own| Ok(loaded.claims.add(&own).map(|()| own)?));
-                if let Err(faults) = &mut result {
-                    loaded.claims.add_unread(&one.name);
-                    faults
-                        .0
-                        .iter_mut()
-                        .for_each(|fault| *fault = fault.clone().at(&one.location));
-                }
-                loaded.addons.insert(one.name.clone(), result);
-            }
-            loaded
-        };
-        self.loaded.get_or_init(load).await
-    }
-
-    async fn rendered(&self, stage: &Stage, name: &str) -> Result<(&Rendered, &Claims), Faults> {
-        let loaded = self.loaded(stage).await;
-        let found = loaded.addons.get(name);
-        let found = found.ok_or_else(|| Failure::new(format!("there is no addon {name}")))?;
-        Ok((found.as_ref().map_err(Faults::clone)?, &loaded.claims))
     }
 
     /// In a plan, the pod network is yet to be applied too.

@@ -27,6 +27,10 @@ pub fn helm(stage: &Stage) -> addon::helm::Supply<'_> {
     }
 }
 
+pub fn may_destroy(stage: &Stage) -> bool {
+    stage.is_plan() || stage.run.project.is_confirmed
+}
+
 pub fn context(stage: &Stage, mode: Mode) -> Context<'_> {
     let present = stage.view.present.values();
     let control_planes = present
@@ -42,6 +46,7 @@ pub fn context(stage: &Stage, mode: Mode) -> Context<'_> {
         api: &stage.view.api,
         downloads: stage.run.project.downloads(),
         mode,
+        may_destroy: may_destroy(stage),
         timeout: stage.timeout(),
         registry: stage.cluster().image_registry.as_deref(),
         control_planes: control_planes.collect(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::addon::{apply_built_in, is_blind, remove_built_in};
+use super::addon::{apply_built_in, is_blind};
 use crate::addon::rollout;
 use crate::api::{Api, count, text};
 use crate::event::{Change, Failure, Outcome};
@@ -38,7 +38,8 @@ fn has_proxy(stage: &Stage) -> bool {
 async fn kube_proxy(stage: &Stage) -> Result<(), Failure> {
     match has_proxy(stage) {
         true => apply_built_in(stage, "kube-proxy").await,
-        false => remove_built_in(stage, "kube-proxy").await,
+        // It goes in the step `proxy-removal`.
+        false => Ok(()),
     }
 }
 
