@@ -53,7 +53,7 @@ pub const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
 
 pub const API_PORT: u16 = 6443;
 pub const BALANCER_PORT: u16 = 7445;
-pub const KUBE_VIP_HEALTH_PORT: u16 = 2113;
+pub const KUBE_VIP_METRICS_PORT: u16 = 2112;
 pub const ETCD_CLIENT_PORT: u16 = 2379;
 pub const ETCD_PEER_PORT: u16 = 2380;
 pub const ETCD_METRICS_PORT: u16 = 2381;

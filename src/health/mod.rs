@@ -161,7 +161,13 @@ impl Health<'_> {
                 http::get(host, Scheme::Http, layout::KUBELET_HEALTH_PORT, "/healthz").await
             }
             Component::KubeVip => {
-                http::get(host, Scheme::Http, layout::KUBE_VIP_HEALTH_PORT, "/healthz").await
+                http::get(
+                    host,
+                    Scheme::Http,
+                    layout::KUBE_VIP_METRICS_PORT,
+                    "/metrics",
+                )
+                .await
             }
             Component::Balancer => host
                 .dial(http::LOOPBACK, layout::BALANCER_PORT)
@@ -192,7 +198,7 @@ impl Health<'_> {
             Component::ApiServer => layout::API_PORT,
             Component::ControllerManager => layout::CONTROLLER_MANAGER_PORT,
             Component::Scheduler => layout::SCHEDULER_PORT,
-            Component::KubeVip => layout::KUBE_VIP_HEALTH_PORT,
+            Component::KubeVip => layout::KUBE_VIP_METRICS_PORT,
         };
         self.host.dial(http::LOOPBACK, port).await.is_ok()
     }

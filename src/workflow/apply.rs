@@ -211,6 +211,7 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
             let verified = lane.add("verify", Selected, &["proxy"], services::verify);
             lane.graph.follows(proven, verified);
+            lane.add("dns-cache", Selected, &["verify"], host::clear_dns_cache);
         }
         if machine.control_plane || machine.etcd {
             let needs = ["files", "etcd", "control-plane"];
@@ -232,6 +233,9 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
         } else {
             fleet.add_late(graph, run, proven)
         };
+        for cleared in lanes.values().filter_map(|steps| steps.get("dns-cache")) {
+            graph.needs(*cleared, last);
+        }
         // Turning the tool `helm` off deletes the program that charts run.
         for tools in lanes.values().filter_map(|steps| steps.get("tools")) {
             graph.follows(*tools, last);

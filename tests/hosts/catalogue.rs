@@ -16,7 +16,7 @@ const CACHE: &str = "169.254.25.10";
 
 /// Like a kube-vip that is killed, it leaves its address behind.
 const HOLD_THE_ADDRESS: &str = "test -s /etc/kubernetes/admin.conf || exit
-mkdir /www; echo OK >/www/healthz; httpd -p $health_check_port -h /www
+mkdir /www; echo OK >/www/metrics; httpd -p 2112 -h /www
 ip address add $address/$vip_subnet dev $vip_interface
 trap exit TERM; sleep 9999 & wait";
 
@@ -282,6 +282,11 @@ fn e2e_the_catalogues_own_entries_come_change_and_go() {
     passed &= passes(&|| check_options(&cluster));
 
     configure(json!({"kube-vip": on_hosts["kube-vip"]}));
+    // A limited run leaves the cache's DaemonSet, and so its device.
+    cluster
+        .provision(&["apply", "--yes", "--limit", "node2"])
+        .exits(0);
+    assert!(traces(&cluster, 2).contains("nodelocaldns"));
     cluster.provision(&["apply", "--yes"]).exits(0);
     let kinds =
         "deployments,daemonsets,services,configmaps,clusterroles,storageclasses,apiservices";

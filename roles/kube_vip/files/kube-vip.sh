@@ -12,18 +12,25 @@ processes() {
   done
 }
 
-signal() { for process in $(processes); do kill -s "$1" "$process" 2>/dev/null || true; done; }
+# Only those that run now, since the kubelet may start the next meanwhile.
+stop() {
+  tenths=0
+  old=$(processes)
+  while [ -n "$old" ]; do
+    for process in $old; do
+      [ "$tenths" -gt 0 ] || kill -s TERM "$process" 2>/dev/null
+      [ "$tenths" -lt 150 ] || kill -s KILL "$process" 2>/dev/null
+    done
+    tenths=$((tenths + 1))
+    [ "$tenths" -lt 300 ] || { echo 'kube-vip does not stop' >&2 && exit 1; }
+    sleep 0.1
+    old=$(processes | grep -Fx "$old" || true)
+  done
+}
 
 release() {
   rm -f /etc/kubernetes/manifests/kube-vip.yaml
-  signal TERM
-  tenths=0
-  while [ -n "$(processes)" ]; do
-    tenths=$((tenths + 1))
-    [ "$tenths" -lt 150 ] || signal KILL
-    [ "$tenths" -lt 300 ] || { echo 'kube-vip does not stop' >&2 && exit 1; }
-    sleep 0.1
-  done
+  while [ -n "$(processes)" ]; do stop; done
   address=$(sed -n 's/^address=//p' /etc/provision/kube-vip.conf 2>/dev/null)
   [ -z "$address" ] || ip -o address show to "$address" | while read -r _ device _ network _; do
     [ "$network" != "$address/32" ] || ip address delete "$network" dev "${device%%@*}" || exit
@@ -31,7 +38,7 @@ release() {
 }
 
 case ${1:-} in
-  restart) signal TERM ;;
+  restart) stop ;;
   release) release ;;
   *) echo "usage: $0 restart|release" >&2 && exit 2 ;;
 esac

@@ -196,6 +196,30 @@ fn kube_proxy_and_the_kubelet_get_what_the_mode_needs() {
 }
 
 #[test]
+fn kubelets_name_the_cache_where_the_pod_network_would_bypass_it() {
+    for (plugin, servers) in [("calico", 1), ("antrea", 2), ("cilium", 2)] {
+        let settings = format!("network: {{plugin: {plugin}}}\naddons: {{node-local-dns: {{}}}}");
+        let found = node_local_dns::cluster_dns(&loaded(&settings).unwrap());
+        assert_eq!(found.len(), servers, "{plugin}");
+    }
+}
+
+#[test]
+fn metallbs_speaker_needs_the_ports_of_its_version() {
+    for (options, expected) in [
+        ("", &[7946, 7946, 9120, 17472][..]),
+        ("version: 0.15.3", &[7472, 7946, 7946][..]),
+        ("speaker: {enabled: false}", &[][..]),
+    ] {
+        let cluster = loaded(&format!("addons: {{metallb: {{{options}}}}}")).unwrap();
+        let needs = cluster.host_needs(&cluster.machines[0]);
+        let mut ports = Vec::from_iter(needs.ports.iter().map(|port| port.number));
+        ports.sort_unstable();
+        assert_eq!(ports, expected, "{options}");
+    }
+}
+
+#[test]
 fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
     let peer = "{address: 'fd00::1', asn: 2, password: $(x), multihop: true}";
     let cluster = loaded(&format!(
@@ -209,6 +233,7 @@ fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
     ] {
         assert!(manifest.contains(part), "no {part} in {manifest}");
     }
+    assert!(!manifest.contains("health_check_port"), "{manifest}");
 }
 
 fn row(entry: &Entry, key: &Key) -> String {

@@ -22,7 +22,6 @@ use crate::{layout, survey};
 const ENDPOINT: &str = "kubernetes.api.endpoint";
 const ADDRESS: &str = "addons.kube-vip.address";
 const PEERS: &str = "addons.kube-vip.bgp.peers";
-const METRICS_PORT: u16 = 2112;
 
 #[rustfmt::skip]
 pub const ENTRY: Entry = Entry {
@@ -187,6 +186,7 @@ impl KubeVip {
 
     fn environment(&self, member: &Member, device: &str) -> Vec<Value> {
         let usual = if self.uses_bgp() { "lo" } else { device };
+        // No `health_check_port`: with it, kube-vip gives up its address when it stops, but never exits.
         let mut all = vec![
             ("PROVISION_POD", ENTRY.name.to_owned()),
             ("address", self.address.to_string()),
@@ -200,10 +200,6 @@ impl KubeVip {
             ("kubernetes_addr", member.own_api_url()),
             ("cp_enable", true.to_string()),
             ("svc_enable", self.services.to_string()),
-            (
-                "health_check_port",
-                layout::KUBE_VIP_HEALTH_PORT.to_string(),
-            ),
             ("vip_leaseduration", self.lease.to_string()),
             ("vip_renewdeadline", (self.lease * 2 / 3).to_string()),
             ("vip_retryperiod", (self.lease / 7).max(1).to_string()),
@@ -260,10 +256,10 @@ impl Options for KubeVip {
 
     fn host_needs(&self, _: &Cluster, machine: &Machine) -> HostNeeds {
         HostNeeds {
-            ports: parts::chosen(
-                [METRICS_PORT, layout::KUBE_VIP_HEALTH_PORT]
-                    .map(|port| (machine.control_plane, parts::tcp(port, "kube-vip"))),
-            ),
+            ports: parts::chosen([(
+                machine.control_plane,
+                parts::tcp(layout::KUBE_VIP_METRICS_PORT, "kube-vip"),
+            )]),
             ..HostNeeds::default()
         }
     }

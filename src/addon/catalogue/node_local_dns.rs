@@ -14,7 +14,7 @@ use crate::problem::{Problem, Problems};
 use crate::spec::keys::Shape::{Integer, Sections, Text, Texts};
 use crate::spec::keys::key;
 use crate::spec::reader::Reader;
-use crate::spec::{Cluster, Machine, ProxyMode, names, values};
+use crate::spec::{Cluster, Machine, Plugin, ProxyMode, names, values};
 
 const ZONES: &str = "addons.node-local-dns.zones";
 /// Where the program counts its own faults.
@@ -100,9 +100,11 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
 }
 
 /// Whether the cache also takes cluster DNS's own address, so that no pod or kubelet need change.
-/// IPVS holds that address itself, and the project describes this only for iptables.
+/// IPVS holds that address itself, and the project describes this only for iptables. Antrea and
+/// Cilium send a pod's query to CoreDNS before the node's rules see it, even beside kube-proxy.
 fn intercepts(cluster: &Cluster) -> bool {
     cluster.network.proxy.mode == ProxyMode::Iptables
+        && !matches!(cluster.network.plugin, Plugin::Antrea | Plugin::Cilium)
 }
 
 /// The kubelet's `clusterDNS`. CoreDNS stays listed, for the time before the cache runs and after it has gone.

@@ -81,23 +81,27 @@ pub async fn record(site: Site) -> Result<(), Failure> {
 
 pub async fn prepare(site: Site) -> Result<(), Failure> {
     site.run_role("host", json!({})).await?;
-    Box::pin(dns_cache(&site)).await
+    let has_cache = site.cluster().options::<NodeLocalDns>().is_some();
+    if has_cache && !site.here.survey.facts.has(layout::DNS_CACHE_RECORD) {
+        let record = [Wanted::public(layout::DNS_CACHE_RECORD, "")];
+        site.hold_files("record the DNS cache", &record).await?;
+    }
+    Ok(())
 }
 
 /// The cache takes its device and rules away when it is stopped, but not when it is killed.
-async fn dns_cache(site: &Site) -> Result<(), Failure> {
-    let is_wanted = site.cluster().options::<NodeLocalDns>().is_some();
-    match (
-        is_wanted,
-        site.here.survey.facts.has(layout::DNS_CACHE_RECORD),
-    ) {
-        (true, false) => {
-            let record = [Wanted::public(layout::DNS_CACHE_RECORD, "")];
-            site.hold_files("record the DNS cache", &record).await
-        }
-        (false, true) => clean::dns_cache(&site.here.host, &site.step, site.mode()).await,
-        _ => Ok(()),
+pub async fn clear_dns_cache(site: Site) -> Result<(), Failure> {
+    let run = &site.run;
+    // These runs remove no addon.
+    let stays = site.cluster().options::<NodeLocalDns>().is_some()
+        || run.is_limited()
+        || run.request.is_some()
+        || run.turns.halted.is_cancelled()
+        || site.view.between_versions;
+    if stays || !site.here.survey.facts.has(layout::DNS_CACHE_RECORD) {
+        return Ok(());
     }
+    Box::pin(clean::dns_cache(&site.here.host, &site.step, site.mode())).await
 }
 
 /// Where the roles put files under names that the user may have used too.

@@ -21,6 +21,9 @@ use pools::{Pool, Router};
 
 const LOG_LEVELS: &[&str] = &["all", "debug", "info", "warn", "error", "none"];
 const MEMBERSHIP_PORT: u16 = 7946;
+/// The speaker's metrics and health check, which before 0.16 shared one port.
+const OWN_PORTS: &[u16] = &[9120, 17472];
+const EARLIER_PORTS: &[u16] = &[7472];
 #[rustfmt::skip]
 const CHECKSUMS: [(&str, &str); 2] = [
     ("0.15.3", "84b4e102f2b65f5d69085f5816c29362b74641873d8ac3de996e5f86a8219176"),
@@ -159,14 +162,22 @@ impl Options for MetalLb {
         problems
     }
 
-    fn host_needs(&self, _: &Cluster, _: &Machine) -> HostNeeds {
+    fn host_needs(&self, cluster: &Cluster, _: &Machine) -> HostNeeds {
+        let version = cluster
+            .entry::<Self>()
+            .and_then(|(_, own)| semver::Version::parse(&own.version).ok());
+        let own = match version {
+            Some(version) if (version.major, version.minor) < (0, 16) => EARLIER_PORTS,
+            _ => OWN_PORTS,
+        };
+        let user = "MetalLB's speaker";
+        let tcp = own
+            .iter()
+            .chain([&MEMBERSHIP_PORT])
+            .map(|port| parts::tcp(*port, user));
+        let ports = tcp.chain([parts::udp(MEMBERSHIP_PORT, user)]);
         HostNeeds {
-            ports: parts::chosen([parts::tcp, parts::udp].map(|port| {
-                (
-                    self.speaker.is_some(),
-                    port(MEMBERSHIP_PORT, "MetalLB's speaker"),
-                )
-            })),
+            ports: ports.filter(|_| self.speaker.is_some()).collect(),
             ..HostNeeds::default()
         }
     }
