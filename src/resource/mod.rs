@@ -26,6 +26,7 @@ mod package;
 mod probe;
 mod result;
 mod script;
+mod selections;
 mod service;
 mod sources;
 mod sysctl;
@@ -76,6 +77,8 @@ pub const MODULES: &[&Module] = &[
     &edit::cron::CRON,
     &edit::ini_file::INI_FILE,
     &edit::lineinfile::LINEINFILE,
+    &edit::locale_gen::LOCALE_GEN,
+    &edit::pam_limits::PAM_LIMITS,
     &edit::pamd::PAMD,
     &edit::replace::REPLACE,
     &facts::SETUP,
@@ -111,6 +114,8 @@ pub const MODULES: &[&Module] = &[
     &script::RAW,
     &script::SCRIPT,
     &script::TEMPFILE,
+    &selections::DEBCONF,
+    &selections::DPKG_SELECTIONS,
     &service::SERVICE,
     &service::SYSTEMD,
     &sysctl::SYSCTL,

@@ -374,11 +374,13 @@ impl Runner<'_, '_> {
     /// Runs the change, and in the same round trip observes the host anew.
     async fn execute(&mut self, orders: &Orders<'_>, decision: &Decision) -> Result<Output, Halt> {
         let (host, user) = (self.host.clone(), &orders.user);
-        let mut script = orders.exports.clone();
+        let mut script = Script::default();
         // As under Ansible. The built-in roles must not depend on a host's profile.
         if decision.is_command && self.run.seat.is_some() {
             script.push(Script::code(crate::ssh::LOGIN_UMASK));
+            script.push(Script::code(crate::ssh::LOGIN_ENVIRONMENT));
         }
+        script.push(orders.exports.clone());
         script.push(decision.script.clone());
         if script.as_str().contains('\0') {
             return Err(Halt::Failed(Failure::new(

@@ -60,7 +60,7 @@ const STAY_HERE: [&str; 8] = [
     "group_by",
     "add_host",
 ];
-const EDIT_FILES: [&str; 8] = [
+const EDIT_FILES: [&str; 10] = [
     "copy",
     "template",
     "file",
@@ -69,6 +69,8 @@ const EDIT_FILES: [&str; 8] = [
     "replace",
     "authorized_key",
     "cron",
+    "ini_file",
+    "pam_limits",
 ];
 
 impl Call {

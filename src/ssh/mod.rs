@@ -33,6 +33,10 @@ pub use settings::{HostKeys, Prompt, Settings, Target, User};
 /// Code that gives a script the umask of the login, in place of the usual 022.
 pub const LOGIN_UMASK: &str = r#"umask "${_p_umask:-022}""#;
 
+/// Code that gives a script the variables of the login, or of sudo, in place of the fixed ones.
+/// A subshell tries them first, since one that is read-only would end the script.
+pub const LOGIN_ENVIRONMENT: &str = r#"if [ -n "${_p_env-}" ] && (eval "$_p_env") 2>/dev/null; then unset LC_ALL; eval "$_p_env"; fi"#;
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

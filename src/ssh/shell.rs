@@ -51,6 +51,12 @@ impl Shell {
         })
     }
 
+    /// Keeps the output of `export -p` for [`super::LOGIN_ENVIRONMENT`].
+    pub fn keep_environment(&mut self, exports: &str) {
+        let line = format!("_p_env={}\n", quote(&exports.replace('\0', "")));
+        self.prelude.push_str(&line);
+    }
+
     pub fn is_reusable(&self) -> bool {
         self.pipe.is_quiet() && self.stdout.buffer.is_empty() && self.stderr.buffer.is_empty()
     }

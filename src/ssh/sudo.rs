@@ -64,8 +64,13 @@ pub async fn start(
     };
     let ended = tokio::time::timeout(START_TIMEOUT, wait).await;
     let said = String::from_utf8_lossy(&stderr).replace(&prompt, "");
+    let printed = String::from_utf8_lossy(&stdout).into_owned();
+    let (chatter, environment) = split_environment(&printed, &shell.nonce);
     match ended {
-        Ok(Ok(())) => return Ok(Started::Ready(Box::new(shell))),
+        Ok(Ok(())) => {
+            shell.keep_environment(environment);
+            return Ok(Started::Ready(Box::new(shell)));
+        }
         Ok(Err(error)) if error.kind != ErrorKind::Lost => return Err(error),
         Ok(Err(_)) if !shell.pipe.connection.is_open() => {
             let message = "the connection was lost while a shell was starting";
@@ -79,7 +84,7 @@ pub async fn start(
         } else {
             "did not start within a minute"
         };
-        let said = last_lines(&[stdout, said.replace(&shell.nonce, "").into_bytes()].concat());
+        let said = last_lines(format!("{chatter}{}", said.replace(&shell.nonce, "")).as_bytes());
         return Err(Error::new(
             ErrorKind::NoShell,
             format!("the shell on the host {what}: {said}"),
@@ -88,6 +93,21 @@ pub async fn start(
     };
     let said = said.rsplit(&shell.nonce).next().unwrap_or_default().trim();
     after_refusal(user, said, needs, password.is_some()).map(Started::Retry)
+}
+
+/// Code that prints the environment before it is cleared. On a command line others could read it.
+fn tell_environment(nonce: &str) -> String {
+    format!("echo {nonce}-env; export -p; echo {nonce}-env")
+}
+
+/// What was printed before any environment, and the last environment.
+fn split_environment<'a>(printed: &'a str, nonce: &str) -> (&'a str, &'a str) {
+    let fence = format!("{nonce}-env\n");
+    let parts: Vec<&str> = printed.split(fence.as_str()).collect();
+    match parts.as_slice() {
+        [chatter, .., environment, _] => (*chatter, *environment),
+        few => (few.first().copied().unwrap_or_default(), ""),
+    }
 }
 
 /// Every branch ends in `exec`, so the login user's shell never reads what is meant for root's.
@@ -103,7 +123,8 @@ fn first_line(
         r#"{}; exec env -i PATH={PATH} LC_ALL=C HOME="$HOME" USER="$USER" LOGNAME="$LOGNAME" /bin/sh"#,
         mark(nonce, "0"),
     );
-    let setup = format!("cd /; export PATH={PATH}:\"$PATH\" LC_ALL=C");
+    let tell = tell_environment(nonce);
+    let setup = format!("{tell}; cd /; export PATH={PATH}:\"$PATH\" LC_ALL=C");
     let Some(user) = user else {
         return format!("{{ {setup}; {clean}; }}\n");
     };
@@ -123,7 +144,7 @@ fn first_line(
     let mut sudo = format!(
         "exec {program} {asking} -H -u {} -- /bin/sh -c {}",
         quote(user),
-        quote(&clean)
+        quote(&format!("unset LC_ALL; {tell}; {clean}"))
     );
     if needs.terminal {
         // `script` gives sudo a controlling terminal, while the data stays on plain pipes.
@@ -172,4 +193,21 @@ fn after_refusal(
     };
     let message = format!("cannot become {user}: {}", last_lines(said.as_bytes()));
     Err(Error::new(ErrorKind::Sudo, message).help(help))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_environment;
+
+    #[test]
+    fn the_last_environment_counts_and_none_is_chatter() {
+        for (printed, expected) in [
+            ("hi\n", ("hi\n", "")),
+            ("hi\nn-env\nA", ("hi\n", "")),
+            ("hin-env\nA\nn-env\n", ("hi", "A\n")),
+            ("n-env\nA\nn-env\nx\nn-env\nB\nn-env\n", ("", "B\n")),
+        ] {
+            assert_eq!(split_environment(printed, "n"), expected);
+        }
+    }
 }

@@ -4,6 +4,8 @@ pub mod blockinfile;
 pub mod cron;
 pub mod ini_file;
 pub mod lineinfile;
+pub mod locale_gen;
+pub mod pam_limits;
 pub mod pamd;
 pub mod replace;
 

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Prints named sections. The caller sets $parts and $fact_path.
+# Prints named sections. The caller sets $parts, $fact_path and $login_environment.
 PATH=$PATH:/usr/sbin:/sbin
 exec 2>/dev/null
 section() { printf '\n\037%s\n' "$1"; }
@@ -31,7 +31,10 @@ if has lsb_release; then lsb_release -a; fi
 section dns
 cat /etc/resolv.conf
 section env
-env -0
+(
+	eval "$login_environment"
+	exec /usr/bin/env -0
+)
 for file in "$fact_path"/*.fact; do
 	[ -f "$file" ] || continue
 	section "local ${file##*/}"

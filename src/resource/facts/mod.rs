@@ -60,9 +60,10 @@ pub const SETUP: Module = Module {
 fn script(parts: &[&str], fact_path: &str, seconds: u64) -> Script {
     let gather = include_str!("gather.sh").replace("timeout 5", &format!("timeout {seconds}"));
     sh!(
-        "parts={} fact_path={}\n{}",
+        "parts={} fact_path={} login_environment={}\n{}",
         parts.join(" "),
         fact_path,
+        crate::ssh::LOGIN_ENVIRONMENT,
         Script::code(gather)
     )
 }
