@@ -68,7 +68,9 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let path = path_in(args)?;
     let mut decision = Decision::default();
     decision.returns("path", path);
-    decision.returns("dest", path);
+    if matches!(args.text("state"), Some("touch" | "link" | "hard")) {
+        decision.returns("dest", path);
+    }
     let state = args
         .text("state")
         .or(args.is("recurse").then_some("directory"));
@@ -102,6 +104,9 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         },
     }
     decision.describes(path, host);
+    if state == Some("hard") {
+        decision.returns("state", "hard");
+    }
     Ok(decision)
 }
 

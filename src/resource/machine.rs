@@ -75,7 +75,10 @@ fn hostname(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .map(str::trim)
         .filter(|line| !line.is_empty() && !line.starts_with('#'));
     if !now.eq([name, name]) {
-        let script = sh!("hostnamectl --static --transient set-hostname -- {}", name);
+        let script = sh!(
+            "hostnamectl --static --transient --pretty set-hostname -- {}",
+            name
+        );
         decision.change(format!("set the host name to {name}"), script);
         decision
             .effects

@@ -69,6 +69,7 @@ cat >"$program" && chmod 700 "$program" || exit
     );
     let mut decision = command::run(line, run, &args.with("strip_empty_ends", false), host)?;
     if !decision.is_command {
+        decision.result.retain(|name, _| name == "msg");
         decision.returns("skipped", true);
     }
     decision.input = Some(copy::read(&file, args)?);

@@ -189,8 +189,11 @@ async fn download(mut args: Args, reach: Reach) -> Result<Decision, Mishap> {
             ..result(dest, args)
         },
     };
-    decision.returns("msg", msg);
-    decision.returns("status_code", status);
+    // A download that came whole and is wrong has its own message.
+    if decision.failure.is_none() || status >= 300 {
+        decision.returns("msg", msg);
+        decision.returns("status_code", status);
+    }
     decision.returns("elapsed", start.elapsed().as_secs());
     Ok(decision)
 }
@@ -213,17 +216,17 @@ async fn place(source: &str, dest: &str, args: &Args, reach: &Reach) -> Result<D
         let sha256 = host
             .text(Kind::Sha256.of(source))?
             .ok_or_else(|| format!("there is no file {source}"))?;
+        let mut decision = result(dest, args);
+        decision.returns("checksum_src", digest::read("sha1", source, host)?);
         if let Some((algorithm, wanted)) = wanted {
             let found = digest::read(algorithm, source, host)?;
             if !found.eq_ignore_ascii_case(wanted.trim()) {
-                return Err(format!(
+                decision.failure = Some(Failure::new(format!(
                     "the checksum for {dest} did not match {wanted}: it was {found}"
-                )
-                .into());
+                )));
+                return Ok(decision);
             }
         }
-        let mut decision = result(dest, args);
-        decision.returns("checksum_src", digest::read("sha1", source, host)?);
         decision.returns("md5sum", digest::read("md5", source, host)?);
         decision.returns(
             "checksum_dest",

@@ -68,6 +68,8 @@ pub struct Response {
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
+    /// The server's own words for the status.
+    reason: String,
     body: Incoming,
     limit: Duration,
 }
@@ -200,8 +202,13 @@ impl Request {
             .await
             .map_err(|_| "the request timed out".to_owned())?;
         let (head, body) = answered.map_err(|error| error.to_string())?.into_parts();
+        let reason = match head.extensions.get::<hyper::ext::ReasonPhrase>() {
+            Some(own) => String::from_utf8_lossy(own.as_bytes()).into_owned(),
+            None => head.status.canonical_reason().unwrap_or_default().into(),
+        };
         Ok(Response {
             url: url.clone(),
+            reason,
             status: head.status,
             headers: head.headers,
             body,
@@ -222,11 +229,7 @@ impl Response {
                 "OK ({} bytes)",
                 self.header("content-length").unwrap_or("unknown")
             ),
-            false => format!(
-                "HTTP Error {}: {}",
-                self.status.as_u16(),
-                self.status.canonical_reason().unwrap_or_default()
-            ),
+            false => format!("HTTP Error {}: {}", self.status.as_u16(), self.reason),
         }
     }
 

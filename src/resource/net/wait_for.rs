@@ -7,6 +7,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{sleep, timeout};
 
 use crate::event::Failure;
+use crate::resource::observed::Kind;
 use crate::resource::param::{choice, count, list, path, text};
 use crate::resource::{Args, Decision, Mishap, Module, Observed, Reach, Stop};
 use crate::sh;
@@ -155,6 +156,7 @@ async fn wait(args: Args, reach: Reach) -> Result<Decision, Mishap> {
         if start.elapsed() >= limit {
             let plain = format!("Timeout when waiting for {} to be {state}", subject(&args));
             decision.failure = Some(Failure::new(args.given("msg").unwrap_or(&plain)));
+            decision.result.clear();
             break;
         }
         sleep(
@@ -162,6 +164,15 @@ async fn wait(args: Args, reach: Reach) -> Result<Decision, Mishap> {
                 .map_or(Duration::from_millis(200), Duration::from_secs),
         )
         .await;
+    }
+    if let Some(path) = args.text("path").filter(|_| decision.failure.is_none()) {
+        let describe = |host: &Observed| {
+            let mut about = Decision::default();
+            about.describes(path, host);
+            Ok(about.result)
+        };
+        let about = reach.decide(vec![Kind::Stat.of(path)], describe).await?;
+        decision.result.extend(about);
     }
     decision.returns("elapsed", start.elapsed().as_secs());
     Ok(decision)
