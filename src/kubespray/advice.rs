@@ -10,6 +10,25 @@ use crate::template::{boolean, text_of};
 const NATIVE: &str = "ansible_* ip ip6 access_ip node_labels node_taints etcd_member_name \
                       kubelet_config local_as cluster_id";
 
+/// Kubespray's variables beyond those that `defaults.yaml` and [`ADVICE`] name in full. Narrower
+/// than the patterns of the advice, since a user's own names often start with `dns_` or `external_`.
+const FAMILIES: &str = "\
+    kube_* kubelet_* kubeadm_* kubeconfig_* kubernetes_audit* etcd_* audit_log_* audit_policy_* audit_webhook_* \
+    tls_min_version tls_cipher_suites loadbalancer_apiserver_* nginx_kube_apiserver_* eviction_hard* system_*_reserved \
+    containerd_* docker_* crio_* cri_* crictl_* nerdctl_* runc_* crun_* youki_* gvisor_* kata_containers_* nri_* \
+    calico_* calicoctl_* typha_* peer_with_* nat_outgoing* cilium_* flannel_* weave_* macvlan_* multus_* custom_cni_* \
+    coredns_* enable_coredns_* nodelocaldns_* enable_nodelocaldns_* dns_autoscaler_* dns_*_replica* dns_cpu_* \
+    dns_memory_* dns_etchosts enable_network_policy remove_default_searchdomains \
+    metallb_* metrics_server_* cert_manager_* ingress_nginx_* gateway_api_* argocd_* dashboard_* alb_ingress_* krew_* \
+    local_path_provisioner_* local_volume_provisioner_* cephfs_provisioner_* rbd_provisioner_* \
+    registry_namespace registry_storage_* registry_disk_* registry_service_* registry_ingress_* \
+    node_feature_discovery_* prometheus_operator_* scheduler_plugins_* nvidia_driver_* nvidia_gpu_* nvidia_accelerator_* \
+    external_openstack_* external_vsphere_* external_hcloud_* external_huaweicloud_* external_oracle_* \
+    openstack_lbaas_* openstack_blockstorage_* cinder_* csi_* *_csi_* gcp_pd_* aws_ebs_* upcloud_* \
+    snapshot_controller_* certificates_key_size certificates_duration disable_host_nameservers disable_ipv6_dns \
+    download_cache_* download_force_* download_keep_* download_localhost download_always_pull \
+    *_download_url *_image_repo *_deployment_type drain_* upgrade_node_* system_upgrade* preinstall_* populate_* ntp_*";
+
 /// Variables that count only while another has some value, or is on.
 #[rustfmt::skip]
 const GATES: &[(&str, &str, &str)] = &[
@@ -129,10 +148,8 @@ pub(super) fn is_native(name: &str) -> bool {
 
 /// Whether the name is Kubespray's, and not likely to be one of the user's own.
 pub(super) fn is_kubesprays(name: &str) -> bool {
-    const FAMILIES: &str = "kube_* kubelet_* kubeadm_* calico_* cilium_* flannel_* containerd_* etcd_* \
-                            metallb_* metrics_server_* cert_manager_* ingress_nginx_* nodelocaldns_* coredns_* \
-                            kata_containers_* external_openstack_* external_vsphere_*";
-    !is_native(name) && (is_listed(name) || fits(FAMILIES, name))
+    let is_advised = || (ADVICE.iter()).any(|row| row.0.split(' ').any(|own| own == name));
+    !is_native(name) && (is_listed(name) || fits(FAMILIES, name) || is_advised())
 }
 
 /// Nothing, for a variable that is neither Kubespray's nor provision's.
