@@ -106,7 +106,7 @@ impl Catalogue {
                 "Kubernetes {asked} is in the catalogue, but not in the bundle"
             ))
             .help(format!(
-                "add it to the bundle, since provision downloads nothing; {offer}"
+                "add it to the bundle, since Kubernetes is not downloaded; {offer}"
             )),
             false => Problem::new(format!("there is no release of Kubernetes {asked}")).help(offer),
         }

@@ -229,7 +229,7 @@ impl Project {
         self.supply.as_ref().ok_or_else(|| {
             Problem::at(
                 &self.cluster.location("artifacts.bundle"),
-                "installing needs artifacts.bundle, since this release downloads nothing",
+                "installing needs artifacts.bundle, since this release does not download Kubernetes",
             )
             .help("add `artifacts: {bundle: ./bundle}`; docs/bundles.md says how to make one")
         })
