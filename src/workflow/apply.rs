@@ -7,7 +7,8 @@ pub use super::Options;
 use super::addons::Fleet;
 use super::run::{Reach, Run, Site};
 use super::steps::{
-    checks, control_plane, encryption, etcd, host, join, kube_vip, proxy, services, tools,
+    checks, control_plane, encryption, etcd, host, join, kube_vip, prepare, proxy, runtime,
+    services, supply, tools,
 };
 use super::{Project, certs, node, user_roles};
 use crate::addon::catalogue;
@@ -153,13 +154,18 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             lane.graph.follows(recorded, record);
         }
         if machine.is_node() {
-            lane.add("prepare", Selected, &["record", "recorded"], host::prepare);
+            lane.add(
+                "prepare",
+                Selected,
+                &["record", "recorded"],
+                prepare::system,
+            );
         }
         lane.add(
             "files",
             Selected,
             &["record", "recorded", "prepare"],
-            host::files,
+            supply::files,
         );
         if machine.etcd {
             let member = lane.add("etcd", Selected, &["files"], etcd::member);
@@ -167,8 +173,8 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             lane.add("backups", Selected, &["etcd"], super::backup::schedule);
         }
         if machine.is_node() {
-            lane.add("runtime", Selected, &["files"], host::runtime);
-            lane.add("images", Selected, &["runtime"], host::images);
+            lane.add("runtime", Selected, &["files"], runtime::converge);
+            lane.add("images", Selected, &["runtime"], supply::images);
             lane.add("network", Everyone, &["prepare"], host::pod_network);
             lane.add("kubelet", Selected, &["images", "network"], host::kubelet);
             if network::balances_locally(cluster) {

@@ -16,7 +16,7 @@ use crate::shell::Script;
 use crate::ssh::User;
 use crate::workflow::etcd_status::Members;
 use crate::workflow::run::{Site, Stage};
-use crate::workflow::steps::{self, host, services};
+use crate::workflow::steps::{self, host, services, supply};
 use crate::workflow::variables;
 use crate::{drain, layout, node, pki, sh, wait};
 
@@ -47,7 +47,7 @@ pub async fn claim(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
 
 /// Builds the member's new data beside the old, while the cluster still runs.
 pub async fn unpack(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
-    host::files(site.clone()).await?;
+    supply::files(site.clone()).await?;
     let (here, backup, attempt) = (&site.here, &restore.backup, &restore.attempt);
     let programs = variables::files(&site.run.project.supply()?.release, here)?;
     let etcdutl = programs.into_iter().find(|file| file.name == "etcdutl");

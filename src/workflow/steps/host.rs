@@ -1,8 +1,7 @@
-//! What every node is given: its records, programs, runtime, kubelet, balancer and pod network.
+//! What every node is given: its records, kubelet, balancer and pod network.
 
 use serde_json::json;
 
-use super::registries;
 use crate::addon::catalogue::node_local_dns::NodeLocalDns;
 use crate::event::{Change, Failure};
 use crate::health::Component;
@@ -11,7 +10,6 @@ use crate::kubeadm::config;
 use crate::network::{self, bridge};
 use crate::pki::kubeconfig;
 use crate::problem::Location;
-use crate::release::{File, Image, rules};
 use crate::roster::{self, Identity};
 use crate::shell::Script;
 use crate::spec::Plugin;
@@ -21,7 +19,7 @@ use crate::workflow::certs::replace::{self, KubeletCredentials};
 use crate::workflow::run::Site;
 use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
-use crate::{artifact, clean, layout, sh};
+use crate::{clean, layout, sh};
 
 const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
 /// A plan cannot install these two, so it sends them along.
@@ -79,16 +77,6 @@ pub async fn record(site: Site) -> Result<(), Failure> {
     }
 }
 
-pub async fn prepare(site: Site) -> Result<(), Failure> {
-    site.run_role("host", json!({})).await?;
-    let has_cache = site.cluster().options::<NodeLocalDns>().is_some();
-    if has_cache && !site.here.survey.facts.has(layout::DNS_CACHE_RECORD) {
-        let record = [Wanted::public(layout::DNS_CACHE_RECORD, "")];
-        site.hold_files("record the DNS cache", &record).await?;
-    }
-    Ok(())
-}
-
 /// The cache takes its device and rules away when it is stopped, but not when it is killed.
 pub async fn clear_dns_cache(site: Site) -> Result<(), Failure> {
     let run = &site.run;
@@ -102,96 +90,6 @@ pub async fn clear_dns_cache(site: Site) -> Result<(), Failure> {
         return Ok(());
     }
     Box::pin(clean::dns_cache(&site.here.host, &site.step, site.mode())).await
-}
-
-/// Where the roles put files under names that the user may have used too.
-fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
-    let (release, member) = (&site.run.project.supply()?.release, &site.here.member);
-    let plugins = release.component("cni-plugins");
-    let mut paths = Vec::new();
-    for file in variables::files(release, &site.here)? {
-        paths.push(match plugins.is_some_and(|own| own.files.contains(file)) {
-            true => format!("/opt/cni/bin/{}", file.name),
-            false => format!("/usr/local/bin/{}", file.name),
-        });
-    }
-    let settings = [
-        (member.is_node(), "/etc/containerd/config.toml"),
-        (member.is_node(), "/etc/systemd/system/kubelet.service"),
-        (member.etcd.is_some(), "/etc/etcd/etcd.env"),
-        (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),
-    ];
-    paths.extend(
-        settings
-            .iter()
-            .filter(|(has, _)| *has)
-            .map(|(_, path)| (*path).to_owned()),
-    );
-    Ok(paths)
-}
-
-pub async fn files(site: Site) -> Result<(), Failure> {
-    send_files(&site, &variables::files(site.release()?, &site.here)?).await
-}
-
-pub async fn send_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
-    let (supply, host) = (site.run.project.supply()?, &site.here.host);
-    let missing = artifact::missing_files(host, files).await?;
-    if !missing.is_empty() {
-        clean::keep_displaced(host, &site.step, site.mode(), common_paths(site)?).await?;
-    }
-    let changes = missing
-        .iter()
-        .map(|file| Change::new(format!("copy {}", file.staged_path())))
-        .collect();
-    site.change(
-        "copy programs",
-        changes,
-        artifact::stage_files(&supply.bundle, host, &site.step, &missing),
-    )
-    .await
-}
-
-pub async fn runtime(site: Site) -> Result<(), Failure> {
-    let ours = site.release()?.component("containerd");
-    let version = site
-        .kept("containerd")
-        .or(ours.map(|component| &component.version));
-    registries::converge(&site).await?;
-    let runtime = json!({
-        "logins": registries::logins(&site.cluster().registries)?,
-        "config_version": version.map(rules::containerd_config_version),
-        "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
-        "restrict_oom_score": !site.here.survey.facts.can_lower_oom_score(),
-    });
-    let variables = json!({"runtime": runtime});
-    site.converge(Guarded {
-        role: "containerd",
-        variables,
-        components: &[Component::Runtime],
-        comes_up: true,
-    })
-    .await
-}
-
-pub async fn images(site: Site) -> Result<(), Failure> {
-    let images = variables::images(site.cluster(), site.release()?, &site.here)?;
-    send_images(&site, &images).await
-}
-
-pub async fn send_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
-    let (supply, host) = (site.run.project.supply()?, &site.here.host);
-    let missing = artifact::missing_images(host, images).await?;
-    let changes = missing
-        .iter()
-        .map(|image| Change::new(format!("load {}", image.name)))
-        .collect();
-    site.change(
-        "load images",
-        changes,
-        artifact::load_images(&supply.bundle, host, &site.step, &missing),
-    )
-    .await
 }
 
 /// The kubeconfig of a control plane's kubelet.

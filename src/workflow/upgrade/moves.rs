@@ -17,7 +17,9 @@ use crate::ssh::User;
 use crate::survey::Survey;
 use crate::upgrade::{Host, Work};
 use crate::workflow::run::{Site, Stage};
-use crate::workflow::steps::{control_plane, encryption, etcd as etcd_steps, host, services};
+use crate::workflow::steps::{
+    control_plane, encryption, etcd as etcd_steps, host, runtime, services, supply,
+};
 use crate::workflow::user_roles::{self, Hook};
 use crate::{drain, etcd, layout, network, node, sh, wait};
 
@@ -26,11 +28,11 @@ const SNAPSHOTS: &str = "/var/lib/provision/snapshots";
 /// Nothing here disturbs anything, and everything here can fail for lack of room.
 pub async fn stage(site: Site, route: Arc<Route>) -> Result<(), Failure> {
     let (files, images) = route.supplies(site.cluster(), &site.here)?;
-    host::send_files(&site, &files).await?;
+    supply::send_files(&site, &files).await?;
     // A killed move may have left the runtime down, and sends the images itself once it is back.
     match site.here.survey.installed.moving_to(Part::Node) {
         Some(_) => Ok(()),
-        None => host::send_images(&site, &images).await,
+        None => supply::send_images(&site, &images).await,
     }
 }
 
@@ -243,10 +245,10 @@ async fn replace(site: &Site, part: Part, leg: &Leg, route: &Route) -> Result<()
             .await
         }
         Part::Node => {
-            Box::pin(host::runtime(site.clone())).await?;
+            Box::pin(runtime::converge(site.clone())).await?;
             if site.here.survey.installed.moving_to(Part::Node).is_some() {
                 let (_, images) = route.supplies(site.cluster(), &site.here)?;
-                Box::pin(host::send_images(site, &images)).await?;
+                Box::pin(supply::send_images(site, &images)).await?;
             }
             Box::pin(stop_control_plane(site, leg, route)).await?;
             Box::pin(host::kubelet(site.clone())).await?;
