@@ -37,6 +37,7 @@ pub mod shell;
 pub mod spec;
 pub mod ssh;
 pub mod survey;
+pub mod system;
 pub mod table;
 pub mod template;
 pub mod upgrade;

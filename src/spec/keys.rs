@@ -216,6 +216,19 @@ pub const KEYS: &[Key] = &[
         .example("./ssh_config"),
     key("ssh.timeout", Text, "How long to wait for a connection.").example("45s"),
 
+    key("proxy", Section, "The HTTP proxy of the hosts: for packages, images, downloads and your roles."),
+    key("proxy.http", Text, "The proxy's URL, which may hold a login.").example("http://proxy.example.org:3128"),
+    key("proxy.https", Text, "The proxy for HTTPS, if it differs.").example("http://proxy.example.org:3129"),
+    key("proxy.no_proxy", Texts, "Names, domains and ranges that are reached directly. The cluster's own are added.")
+        .example("[.example.org, 192.0.2.0/24]"),
+    key("proxy.ca_file", Text, "The authority of a proxy that opens TLS, for the hosts to trust.").example("./ca.crt"),
+
+    key("system", Section, "What may be changed in the hosts' operating systems."),
+    key("system.firewall", choice(&["open", "keep"], &[]), "Whether an active ufw or firewalld gets the cluster's ports, or is left alone.")
+        .default("open").example("keep"),
+    key("system.selinux", choice(&["keep", "permissive"], &[]), "Whether SELinux stays in its mode on nodes, or is made permissive.")
+        .default("keep").example("permissive"),
+
     key("runtime", Section, "The container runtime."),
     key("runtime.name", choice(&["containerd"], &["cri-o"]), "The container runtime.")
         .default("containerd"),

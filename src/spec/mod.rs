@@ -27,6 +27,7 @@ mod settings;
 mod shape;
 mod ssh_defaults;
 pub mod starter;
+mod system;
 #[cfg(test)]
 mod tests;
 mod user_role;
@@ -66,6 +67,7 @@ pub use registry::{Login, Mirror, Registry, password};
 pub use settings::{
     Api, Artifacts, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime, VersionRequest,
 };
+pub use system::{HttpProxy, ProxyUrl, System};
 pub use user_role::UserRole;
 
 /// What the command line adds to the file. Its paths start at the working directory.
@@ -95,6 +97,8 @@ pub struct Cluster {
     pub runtime: Runtime,
     pub registries: Vec<Registry>,
     pub network: Network,
+    pub proxy: Option<HttpProxy>,
+    pub system: System,
     pub max_unavailable: MaxUnavailable,
     pub certificates: Certificates,
     pub artifacts: Artifacts,
@@ -213,6 +217,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = certificates::read(&reader);
     let etcd = etcd::read(&reader);
+    let (proxy, system) = (system::proxy(&reader), system::read(&reader));
     let downloads = downloads::read(&reader, &registries);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
@@ -265,6 +270,8 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         runtime: runtime?,
         registries,
         network: network?,
+        proxy,
+        system,
         max_unavailable: max_unavailable?,
         certificates: certificates?,
         artifacts: Artifacts {

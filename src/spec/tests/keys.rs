@@ -41,6 +41,7 @@ fn every_key_takes_effect() {
             c.registries,
             passwords,
             c.max_unavailable,
+            (c.proxy, c.system),
         );
         format!(
             "{:?}",
@@ -67,6 +68,7 @@ fn every_key_takes_effect() {
         "network": {"proxy": {"mode": "ipvs"}, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"},
         "runtime": {"registries": [{"name": "a.example.org", "username": "a", "password": "a"}]},
         "artifacts": {"logins": [{"url": "https://a.example.org", "username": "a", "password": "a"}]},
+        "proxy": {"http": "http://a.example.org"},
         "inventory": "other.ini", "roles": [{"role": "first"}],
         "certificates": {"ca": {"cert_file": "other.crt"}},
     });

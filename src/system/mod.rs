@@ -1,0 +1,4 @@
+//! What a host's operating system must be given, decided from the cluster's file and the survey.
+
+pub mod packages;
+pub mod proxy;

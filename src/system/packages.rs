@@ -1,0 +1,153 @@
+//! The packages of the operating system that a cluster's features need.
+
+use indexmap::IndexMap;
+
+use crate::spec::{Cluster, Machine, Plugin, ProxyMode};
+
+/// From this minor on, kubeadm no longer asks for `conntrack`.
+const WITHOUT_CONNTRACK: u64 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Debian,
+    RedHat,
+}
+
+impl Family {
+    pub const ALL: [Self; 2] = [Self::Debian, Self::RedHat];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Debian => "Debian",
+            Self::RedHat => "Red Hat",
+        }
+    }
+
+    /// `ids` are `ID` and `ID_LIKE` of os-release.
+    pub fn of(ids: &[String]) -> Option<Self> {
+        ids.iter().find_map(|id| match id.as_str() {
+            "debian" | "ubuntu" => Some(Self::Debian),
+            "rhel" | "fedora" | "centos" => Some(Self::RedHat),
+            _ => None,
+        })
+    }
+}
+
+/// What shows that a host wants a package.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lack {
+    /// `survey/facts.sh` must look for it.
+    Program(&'static str),
+    /// `modprobe`, on a host with a kernel of its own.
+    ModuleLoader,
+    /// The parser, where the kernel has AppArmor on.
+    AppArmor,
+    /// The policy for containers, where SELinux is on.
+    ContainerPolicy,
+    /// Bridge netfilter or iptables' matches, for the running kernel.
+    Modules,
+    /// The system's list of authorities, with the program that adds to it.
+    TrustStore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Package {
+    pub debian: Option<&'static str>,
+    pub red_hat: Option<&'static str>,
+    /// What needs it, and on which hosts if not on all.
+    pub reason: &'static str,
+    pub lack: Lack,
+}
+
+impl Package {
+    /// `None` where the family has no need of it.
+    pub fn name(&self, family: Family) -> Option<&'static str> {
+        match family {
+            Family::Debian => self.debian,
+            Family::RedHat => self.red_hat,
+        }
+    }
+}
+
+const fn package(name: &'static str, lack: Lack, reason: &'static str) -> Package {
+    Package {
+        debian: Some(name),
+        red_hat: Some(name),
+        reason,
+        lack,
+    }
+}
+
+const fn program(name: &'static str, reason: &'static str) -> Package {
+    package(name, Lack::Program(name), reason)
+}
+
+const OF_EVERY_NODE: [Package; 5] = [
+    Package {
+        red_hat: Some("iptables-nft"),
+        ..program("iptables", "the pod network and host ports")
+    },
+    package("kmod", Lack::ModuleLoader, "loading kernel modules"),
+    Package {
+        red_hat: None,
+        ..package("apparmor", Lack::AppArmor, "pods, where AppArmor is on")
+    },
+    Package {
+        debian: None,
+        ..package(
+            "container-selinux",
+            Lack::ContainerPolicy,
+            "pods, where SELinux is on",
+        )
+    },
+    Package {
+        debian: None,
+        ..package(
+            "kernel-modules-extra",
+            Lack::Modules,
+            "bridge netfilter and iptables, on version 10",
+        )
+    },
+];
+const NFTABLES: Package = package("nftables", Lack::Program("nft"), "kube-proxy's tables");
+const IPSET: Package = program("ipset", "the IP sets of IPVS, Calico and Antrea");
+const CONNTRACK: Package = Package {
+    red_hat: Some("conntrack-tools"),
+    ..program("conntrack", "kubeadm before 1.32")
+};
+const TRUST: Package = package("ca-certificates", Lack::TrustStore, "trusting servers");
+
+/// What `machine` must have. A package is installed only where its [`Lack`] shows.
+pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
+    let (network, is_node) = (&cluster.network, machine.is_node());
+    let mode = network.proxy.mode;
+    let has_sets =
+        mode == ProxyMode::Ipvs || matches!(network.plugin, Plugin::Calico | Plugin::Antrea);
+    let is_old = cluster.kubernetes.version.minor < WITHOUT_CONNTRACK;
+    let has_authority = (cluster.proxy.as_ref()).is_some_and(|own| own.authority.is_some());
+    let features: &[(bool, &[Package])] = &[
+        (is_node, &OF_EVERY_NODE),
+        (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
+        (is_node && has_sets, &[IPSET]),
+        (is_node && is_old, &[CONNTRACK]),
+        (has_authority, &[TRUST]),
+    ];
+    let chosen = features.iter().filter(|(is_chosen, _)| *is_chosen);
+    let of_addons = cluster.host_needs(machine).packages.into_iter();
+    let of_addons = of_addons.map(|(own, name)| package(name, Lack::Program(own), "an addon"));
+    distinct(
+        chosen
+            .flat_map(|(_, all)| all.iter().copied())
+            .chain(of_addons),
+    )
+}
+
+/// What any host of the cluster may need.
+pub fn of_cluster(cluster: &Cluster) -> Vec<Package> {
+    distinct((cluster.machines.iter()).flat_map(|machine| of_machine(cluster, machine)))
+}
+
+fn distinct(packages: impl Iterator<Item = Package>) -> Vec<Package> {
+    let by_lack: IndexMap<Lack, Package> = packages.map(|own| (own.lack, own)).collect();
+    by_lack.into_values().collect()
+}
