@@ -64,10 +64,7 @@ pub struct Lock {
 }
 
 fn printed(program: &str, flag: &str) -> String {
-    let output = std::process::Command::new(program).arg(flag).output();
-    output.map_or("unknown".into(), |output| {
-        String::from_utf8_lossy(&output.stdout).trim().to_owned()
-    })
+    crate::program::printed_by(program, &[flag]).unwrap_or_else(|| "unknown".to_owned())
 }
 
 /// Who is asking, as a colleague will read it.

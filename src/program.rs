@@ -27,6 +27,13 @@ pub fn is_program(file: &Path) -> bool {
         )
 }
 
+/// What one of the system's own tools prints, such as `uname -n`. Linux and macOS both have them.
+pub fn printed_by(tool: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(tool).args(arguments).output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then(|| text.trim().to_owned())
+}
+
 /// The `./` keeps a bare file name from being looked up in PATH.
 pub fn command(file: &Path) -> Command {
     Command::new(Path::new(".").join(file))

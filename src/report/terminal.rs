@@ -77,8 +77,14 @@ fn in_foreground() -> bool {
         let after_name = stat.rsplit_once(')')?.1;
         after_name.split_whitespace().nth(2)?.parse::<i32>().ok()
     };
+    let without_proc = || {
+        let id = std::process::id().to_string();
+        crate::program::printed_by("ps", &["-o", "pgid=", "-p", &id])?
+            .parse()
+            .ok()
+    };
     rustix::termios::tcgetpgrp(io::stderr())
-        .is_ok_and(|group| own_group() == Some(group.as_raw_nonzero().get()))
+        .is_ok_and(|group| own_group().or_else(without_proc) == Some(group.as_raw_nonzero().get()))
 }
 
 /// Runs `work`, which may write or ask, with the live display out of its way.

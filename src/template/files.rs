@@ -116,7 +116,8 @@ pub fn about_template(name: &str, file: &Path) -> Option<Value> {
         "template_path" => text(file).rsplit("templates/").next()?.into(),
         "template_destpath" => ().into(),
         "template_host" => std::fs::read_to_string("/proc/sys/kernel/hostname")
-            .ok()?
+            .ok()
+            .or_else(|| crate::program::printed_by("uname", &["-n"]))?
             .trim()
             .into(),
         "template_run_date" => time::local(std::time::SystemTime::now())?,

@@ -124,8 +124,9 @@ fn is_controller(boot: &str) -> bool {
         read("/proc/sys/kernel/random/boot_id"),
         read("/proc/1/stat"),
     );
-    boot.split_whitespace()
-        .eq([id.trim(), first.split(' ').nth(21).unwrap_or_default()])
+    // Where there is no /proc, as on macOS, both are empty.
+    let own = id.split_whitespace().chain(first.split(' ').nth(21));
+    boot.split_whitespace().eq(own)
 }
 
 async fn reboot(args: Args, reach: Reach) -> Result<Decision, Mishap> {

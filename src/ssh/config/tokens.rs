@@ -1,8 +1,9 @@
 //! `%h`, `${NAME}` and `~` in the values of options.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
+
+use crate::program::printed_by;
 
 pub fn expand(text: &str, tokens: &[(char, &str)]) -> Result<String, String> {
     let mut expanded = String::new();
@@ -53,15 +54,10 @@ pub fn local_user() -> &'static str {
 
 // `id` knows users from LDAP too, and $USER is unset in containers and stale after `su`.
 static LOCAL_USER: LazyLock<String> = LazyLock::new(|| {
-    let name = printed_by("id", "-un").or_else(|| std::env::var("USER").ok());
+    let name = printed_by("id", &["-un"]).or_else(|| std::env::var("USER").ok());
     name.unwrap_or_default()
 });
-static LOCAL_UID: LazyLock<String> = LazyLock::new(|| printed_by("id", "-u").unwrap_or_default());
+static LOCAL_UID: LazyLock<String> =
+    LazyLock::new(|| printed_by("id", &["-u"]).unwrap_or_default());
 static LOCAL_HOST: LazyLock<String> =
-    LazyLock::new(|| printed_by("uname", "-n").unwrap_or_default());
-
-fn printed_by(program: &str, flag: &str) -> Option<String> {
-    let output = Command::new(program).arg(flag).output().ok()?;
-    let text = String::from_utf8(output.stdout).ok()?;
-    output.status.success().then(|| text.trim().to_owned())
-}
+    LazyLock::new(|| printed_by("uname", &["-n"]).unwrap_or_default());

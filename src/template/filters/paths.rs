@@ -132,7 +132,15 @@ fn common(paths: &Value, args: crate::template::args::Args) -> R {
 
 /// A field of the controller's account whose field `by` is `wanted`.
 pub fn account(by: usize, wanted: &str, field: usize) -> Option<String> {
-    let accounts = std::fs::read_to_string("/etc/passwd").ok()?;
+    let accounts = match cfg!(target_os = "macos") {
+        // People are not in its /etc/passwd. Its records have three more fields after the group.
+        true => {
+            let record = crate::program::printed_by("id", &["-P", "--", wanted])?;
+            let fields = || record.split(':');
+            Vec::from_iter(fields().take(4).chain(fields().skip(7))).join(":")
+        }
+        false => std::fs::read_to_string("/etc/passwd").ok()?,
+    };
     let line = accounts
         .lines()
         .find(|line| line.split(':').nth(by) == Some(wanted))?;
