@@ -9,6 +9,7 @@ mod init;
 mod inspect;
 mod interrupt;
 mod inventory;
+mod man;
 mod node;
 mod offline;
 mod passwords;
@@ -22,6 +23,7 @@ mod upgrade;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -48,7 +50,7 @@ Exit status:
 #[command(
     name = "provision",
     bin_name = "provision",
-    version,
+    version = version(),
     override_usage = "provision <FILE> [OPTIONS]      (the same as: provision apply FILE)\n       \
                       provision <COMMAND> [OPTIONS]",
     after_help = EXAMPLES,
@@ -101,6 +103,8 @@ enum Command {
     Schema(offline::Schema),
     /// Print a completion script for a shell
     Completions(offline::Completions),
+    /// Print the manual page
+    Man(man::Man),
 }
 
 impl Command {
@@ -123,6 +127,7 @@ impl Command {
             Self::Graph(command) => command.run(session),
             Self::Schema(command) => command.run(session),
             Self::Completions(command) => command.run(session),
+            Self::Man(command) => command.run(session),
         }
     }
 }
@@ -159,6 +164,17 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
+}
+
+static VERSION: OnceLock<String> = OnceLock::new();
+
+/// Only the binary knows its commit, so that a new one does not rebuild the library.
+pub fn set_commit(commit: &str) {
+    VERSION.get_or_init(|| format!("{} ({commit})", env!("CARGO_PKG_VERSION")));
+}
+
+fn version() -> &'static str {
+    VERSION.get_or_init(|| env!("CARGO_PKG_VERSION").to_owned())
 }
 
 pub fn main() -> ExitCode {

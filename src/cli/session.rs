@@ -201,7 +201,7 @@ impl Session {
         self.log_file = file.as_ref().map(|file| file.path.clone());
         log::start(self.global.verbose, file);
         // Not the arguments: -e may hold passwords.
-        tracing::debug!("provision {}", env!("CARGO_PKG_VERSION"));
+        tracing::debug!("provision {}", super::version());
         Ok(())
     }
 }

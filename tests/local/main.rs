@@ -10,6 +10,7 @@ mod init;
 mod inventory;
 mod inventory_ansible;
 mod jinja;
+mod package;
 mod play;
 pub mod role_bench;
 mod role_keywords;
