@@ -6,13 +6,25 @@ LAB_TESTS = cargo test --locked --tests --no-fail-fast \
 	-- --ignored --test-threads=1
 # Tests named outside_* read a folder that whoever runs them has to provide.
 SKIP_SHARED = --skip outside_ $(if $(wildcard ../shared/.),,--skip shared_)
-SCRIPTS = .ci/run $(shell find $(wildcard src roles templates tests) -name '*.sh') \
+# An emulated machine is too slow for a cluster of several.
+LIGHT_VM_TESTS = vms::e2e lab_hosts::e2e_the_disk lab_hosts::e2e_networks
+KVM_TESTS = lifecycle::a_cluster_is_installed install::a_highly_available
+HAS_KVM = $(filter kvm,$(shell tests/lab/hosts accelerator))
+VM_TESTS = $(LIGHT_VM_TESTS) $(if $(HAS_KVM),$(KVM_TESTS))
+# `make dist PROFILE=dev` packs an unoptimised build.
+PROFILE = release
+DIST = dist
+SCRIPTS = .ci/run packaging/dist $(shell find $(wildcard src roles templates tests) -name '*.sh') \
 	$(shell grep -rlE '^.!/.*[ /](ba)?sh$$' tests/lab)
 
-.PHONY: build test e2e lint demo demo-down
+.PHONY: build dist test e2e e2e-vm e2e-packages lint demo demo-down
 
 build:
 	cargo build --locked
+
+dist:
+	cargo build --locked --profile $(PROFILE)
+	packaging/dist "$${CARGO_TARGET_DIR:-target}/$(PROFILE:dev=debug)/provision" "$(DIST)"
 
 test:
 	tests/lab/deps test
@@ -21,13 +33,23 @@ test:
 
 e2e:
 	tests/lab/deps test
-	$(LAB_TESTS) e2e $(SKIP_SHARED) --nocapture
+	$(LAB_TESTS) e2e --skip vms:: $(SKIP_SHARED) --nocapture
+
+e2e-vm:
+	tests/lab/deps vm
+	LAB_BACKEND=qemu $(LAB_TESTS) $(VM_TESTS) --nocapture
+	@for name in $(if $(HAS_KVM),,$(filter-out $(VM_TESTS),$(KVM_TESTS))); do echo "test $$name ... SKIPPED: needs KVM"; done
+
+e2e-packages:
+	tests/lab/deps packages
+	tests/lab/packages
 
 lint:
 	tests/lab/deps lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources $(sort $(SCRIPTS))
+	tests/lab/actionlint .github/workflows/*.yml
 
 demo:
 	tests/lab/demo

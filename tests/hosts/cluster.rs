@@ -137,8 +137,15 @@ impl Cluster {
             "kubernetes": {"version": "1.34.3"},
             "inventory": "hosts.ini",
             "ssh": {"user": "ops", "key": self.lab.key(), "known_hosts": self.lab.known_hosts()},
-            "artifacts": {"bundle": Lab::bundle()},
         });
+        match std::env::var("LAB_ARTIFACTS").as_deref() {
+            Ok("upstream") => {}
+            Ok("bundle") | Err(_) => file["artifacts"] = json!({"bundle": Lab::bundle()}),
+            Ok(other) => panic!("LAB_ARTIFACTS is bundle or upstream, not {other}"),
+        }
+        if let Ok(plugin) = std::env::var("LAB_NETWORK") {
+            file["network"] = json!({"plugin": plugin});
+        }
         merge(&mut file, settings);
         self.write("cluster.yaml", &provision::template::to_yaml(&file));
     }

@@ -27,16 +27,22 @@ impl Lab {
 
     /// Like `up`, with the `routed` hosts on a second subnet, one router away from the others.
     pub fn up_routed(name: &str, hosts: usize, routed: &[usize]) -> Lab {
-        Self::boot(name, hosts, routed, "blank")
+        Self::boot(name, hosts, routed, &[("LAB_DISK", "blank")])
     }
 
     /// Like `up`, with Python and a few packages to install on each host.
     pub fn up_roomy(name: &str, hosts: usize) -> Lab {
-        Self::boot(name, hosts, &[], "roomy")
+        Self::boot(name, hosts, &[], &[("LAB_DISK", "roomy")])
     }
 
-    fn boot(name: &str, hosts: usize, routed: &[usize], disk: &str) -> Lab {
-        succeed(script("hosts").env("LAB_DISK", disk).arg("image"));
+    /// Like `up`, but virtual machines whatever `LAB_BACKEND` says.
+    pub fn up_vms(name: &str, hosts: usize) -> Lab {
+        let settings = [("LAB_DISK", "blank"), ("LAB_BACKEND", "qemu")];
+        Self::boot(name, hosts, &[], &settings)
+    }
+
+    fn boot(name: &str, hosts: usize, routed: &[usize], settings: &[(&str, &str)]) -> Lab {
+        succeed(script("hosts").envs(settings.to_vec()).arg("image"));
         let dir = PathBuf::from(succeed(script("hosts").env("LAB_NAME", name).arg("dir")));
         fs::create_dir_all(dir.parent().unwrap()).unwrap();
         let turn = File::create(dir.with_extension("turn")).unwrap();
@@ -49,7 +55,7 @@ impl Lab {
         };
         succeed(lab.hosts().arg("down"));
         let mut up = lab.hosts();
-        up.env("LAB_DISK", disk).args(["up", &hosts.to_string()]);
+        up.envs(settings.to_vec()).args(["up", &hosts.to_string()]);
         if !routed.is_empty() {
             let numbers: Vec<String> = routed.iter().map(usize::to_string).collect();
             up.args(["--routed", &numbers.join(",")]);
@@ -101,6 +107,12 @@ impl Lab {
 
     /// One of this machine's programs, to be run with a host's addresses and routes.
     pub fn command_in_network_of(&self, i: usize, program: impl AsRef<OsStr>) -> Command {
+        let backend = fs::read_to_string(self.dir.join("backend")).unwrap();
+        assert_ne!(
+            backend.trim(),
+            "qemu",
+            "a virtual machine's network cannot be entered"
+        );
         let operator = fs::read_link(self.dir.join("operator.net")).unwrap();
         let mut command = Command::new("nsenter");
         let network = format!("--net={}.node{i}", operator.display());
@@ -151,9 +163,17 @@ impl Lab {
         input.write_all(script.as_bytes()).unwrap();
         input.rewind().unwrap();
         let run = r#"script=$(cat); exec </dev/null; eval "$script""#;
+        self.exec(i, &["sh", "-ec", run])
+            .stdin(input)
+            .output()
+            .unwrap()
+    }
+
+    /// A command to be run on a host as root, not through its SSH service.
+    pub fn exec(&self, i: usize, words: &[&str]) -> Command {
         let mut command = self.hosts();
-        command.args(["exec", &i.to_string(), "sh", "-ec", run]);
-        command.stdin(input).output().unwrap()
+        command.args(["exec", &i.to_string()]).args(words);
+        command
     }
 
     pub fn power_off(&self, i: usize) {

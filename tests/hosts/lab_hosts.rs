@@ -62,7 +62,7 @@ fn hosts_are_blank_distinct_and_confined() {
 fn e2e_the_disk_survives_power_cuts_and_reboots_but_not_a_wipe() {
     let lab = Lab::up("lab-power", 1);
     let rebooted = "test -e /etc/kept; test ! -e /run/lost; systemctl is-active ssh";
-    lab.sh(1, "touch /etc/kept /run/lost");
+    lab.sh(1, "touch /etc/kept /run/lost; sync /etc/kept /etc");
     lab.power_off(1);
     assert_eq!(lab.try_sh(1, "true"), None);
     lab.power_on(1);

@@ -42,3 +42,4 @@ pub mod traffic;
 pub mod twins;
 mod updates;
 pub mod upgrade;
+mod vms;

@@ -36,3 +36,23 @@ within() {
     sleep 0.05
   done
 }
+
+# What outlives its caller must not keep the caller's pipes and locks open. 9 is the lab's lock.
+close_inherited_files() {
+  local fd
+  for fd in /proc/self/fd/*; do
+    fd=${fd##*/}
+    case $fd in 0 | 1 | 2 | 9 | 255) ;; *) exec {fd}>&- ;; esac
+  done
+}
+
+# write_identity HOST_DIR: the files that tell a host from the others, below the current folder.
+write_identity() {
+  local dir=$1 name=${1##*/}
+  echo "$name" >etc/hostname
+  printf '127.0.0.1 localhost\n127.0.1.1 %s\n' "$name" >etc/hosts
+  tr -d - </proc/sys/kernel/random/uuid >etc/machine-id
+  install -m 600 "$dir/host_key" etc/ssh/ssh_host_ed25519_key
+  install -m 644 "$dir/host_key.pub" etc/ssh/ssh_host_ed25519_key.pub
+  install -D -m 600 "$dir/../key.pub" home/ops/.ssh/authorized_keys
+}
