@@ -3,7 +3,6 @@
 //! It needs neither the API nor etcd. It ends with the connection or, where that is only cut,
 //! with its lease, so a killed run leaves nothing to clear.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -82,11 +81,13 @@ fn holder() -> String {
     .replace(char::is_control, " ")
 }
 
-async fn ask(host: &ssh::Host, holder: &str) -> Result<ssh::Session, Miss> {
+/// The host's share of the lock, and its roster if it has one.
+async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Roster>), Miss> {
     let silent = |error: ssh::Error| Miss::Silent(error.into());
     let script = sh!(
-        "file={} holder={} lease={}\n{}",
+        "file={} roster={} holder={} lease={}\n{}",
         layout::LOCK,
+        layout::ROSTER,
         holder,
         LEASE.as_secs(),
         Script::code(include_str!("lock.sh"))
@@ -95,8 +96,13 @@ async fn ask(host: &ssh::Host, holder: &str) -> Result<ssh::Session, Miss> {
         .session(&ssh::User::Root, &script)
         .await
         .map_err(silent)?;
-    match session.read_line().await.map_err(silent)?.as_deref() {
-        Some("held") => Ok(session),
+    let (mut line, mut roster) = (session.read_line().await.map_err(silent)?, None);
+    if let Some(text) = line.as_deref().and_then(|own| own.strip_prefix("roster ")) {
+        roster = serde_json::from_str(text).ok();
+        line = session.read_line().await.map_err(silent)?;
+    }
+    match line.as_deref() {
+        Some("held") => Ok((session, roster)),
         Some(line) => Err(Miss::Busy(line.trim_start_matches("busy ").to_owned())),
         None => {
             let said = session.finish().await.map_err(silent)?.stderr;
@@ -106,16 +112,6 @@ async fn ask(host: &ssh::Host, holder: &str) -> Result<ssh::Session, Miss> {
             ))
         }
     }
-}
-
-/// The hosts that the newest roster on `hosts` lists as removed.
-async fn removed(hosts: Vec<&ssh::Host>) -> BTreeSet<String> {
-    let script = sh!("cat {}", layout::ROSTER);
-    let reads = hosts.iter().map(|host| host.run(&ssh::User::Root, &script));
-    let copies = join_all(reads).await.into_iter().flatten();
-    let rosters = copies.filter_map(|copy| serde_json::from_slice::<Roster>(&copy.stdout).ok());
-    let newest = rosters.max_by_key(|roster| roster.serial);
-    newest.map(|roster| roster.removed).unwrap_or_default()
 }
 
 async fn beat(session: &mut ssh::Session) -> bool {
@@ -147,7 +143,7 @@ async fn keep(keeper: &Keeper, session: &mut Option<ssh::Session>, tally: &Tally
             tally.held.fetch_sub(vote, Ordering::Relaxed);
         }
         match ask(&keeper.host, &tally.holder).await {
-            Ok(again) => {
+            Ok((again, _)) => {
                 *session = Some(again);
                 tally.held.fetch_add(vote, Ordering::Relaxed);
             }
@@ -170,19 +166,17 @@ impl Lock {
         let holder = holder();
         let answers = join_all(keepers.iter().map(|keeper| ask(&keeper.host, &holder))).await;
         // A removed host may stay in the inventory, and must not be missed there.
-        let locked = keepers
-            .iter()
-            .zip(&answers)
-            .filter(|(_, answer)| answer.is_ok());
-        let removed = removed(locked.map(|(keeper, _)| &keeper.host).collect()).await;
-        for keeper in &mut keepers {
-            keeper.votes &= !removed.contains(&keeper.host.name().to_lowercase());
+        let rosters = answers.iter().flatten().flat_map(|(_, roster)| roster);
+        if let Some(newest) = rosters.max_by_key(|roster| roster.serial) {
+            for keeper in &mut keepers {
+                keeper.votes &= !newest.removed.contains(&keeper.host.name().to_lowercase());
+            }
         }
         let voters = keepers.iter().filter(|keeper| keeper.votes).count();
         let (mut sessions, mut silent) = (Vec::new(), Vec::new());
         for (keeper, answer) in keepers.into_iter().zip(answers) {
             match answer {
-                Ok(session) => sessions.push((keeper, session)),
+                Ok((session, _)) => sessions.push((keeper, session)),
                 Err(Miss::Silent(failure)) => silent.push((keeper.host.name().to_owned(), failure)),
                 Err(Miss::Busy(other)) => {
                     let failure = Failure::new(format!("the cluster is locked by {other}"))

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Holds the lock $file for $holder while lines keep arriving, each within $lease seconds.
-# Prints "held", or "busy" and the other holder.
+# Prints the roster on one line and then "held", or "busy" and the other holder.
 exec 9>>"$file" || exit
 
 # A holder that is alive rewrites the file every few seconds. One that is not loses its lease.
@@ -15,6 +15,7 @@ until flock --timeout 1 9; do
   fi
 done
 
+echo "roster $(tr -d '\n' 2>/dev/null <"$roster")"
 while printf '%s\n' "$holder" >"$file" && echo held; do
   timeout --foreground "$lease" sh -c 'read -r _' 9>&- || break
 done

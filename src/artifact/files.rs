@@ -19,6 +19,8 @@ pub async fn missing_files<'a>(host: &Host, files: &[&'a File]) -> Result<Vec<&'
         return Ok(Vec::new());
     }
     let mut script = Script::code(FUNCTIONS);
+    let paths = files.iter().map(|file| file.staged_path());
+    script.push(sh!("look_at {}", Script::words(paths)));
     for file in files {
         script.push(sh!(
             "if is_staged {} {} {}; then echo {}; fi",

@@ -3,10 +3,15 @@
 
 stamp() { stat -c "$2 %i %s %.9Y %.9Z" -- "$1"; }
 
+# look_at PATH...: one process for all the files that is_staged will be asked about.
+look_at() { stamps=$(stat -c '<%n %i %s %.9Y %.9Z>' -- "$@" 2>/dev/null); }
+
 # is_staged FOLDER NAME SHA256
 is_staged() {
   [ -f "$1/$2" ] && [ -x "$1/$2" ] || return 1
-  { read -r record <"$1/.$2.verified"; } 2>/dev/null && [ "$record" = "$(stamp "$1/$2" "$3")" ] && return
+  if { read -r sum record <"$1/.$2.verified"; } 2>/dev/null && [ "$sum" = "$3" ]; then
+    case ${stamps-} in *"<$1/$2 $record>"*) return 0 ;; esac
+  fi
   [ "$(sha256sum <"$1/$2")" = "$3  -" ]
 }
 

@@ -46,13 +46,19 @@ impl Job<'_> {
     /// Makes the changes; on a terminal and without `--yes`, after showing them and asking.
     pub async fn apply(&self, session: &Session) -> Result<Exit, Error> {
         // Bad input is the better thing to hear first.
-        self.graph(Mode::Plan)?;
+        let graph = self.graph(Mode::Plan)?;
         if !session.global.yes && self.destructive && !prompt::is_attended() {
             let refusal = Failure::new("refused: there is no terminal to confirm this on");
             return Err(refusal
                 .with_help("check the plan with --check, then add --yes")
                 .into());
         }
+        if let Some(project) = &session.project {
+            let surveys = graph.steps().filter(|step| &*step.name == "survey");
+            let hosts = surveys.filter_map(|step| step.host.as_deref());
+            project.log_in_early(hosts.take(session.forks(self.flags.forks)));
+        }
+        drop(graph);
         // Taken before the question, so that the plan still holds when it is answered.
         let keepers = session
             .project

@@ -23,6 +23,10 @@ impl<T> Forks<T> {
         }
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// Gives `item` back if it may work now, and otherwise queues it.
     pub fn ask(&mut self, host: &Arc<str>, item: T, urgent: bool) -> Option<T> {
         if self.working.contains_key(host) || self.working.len() < self.limit {

@@ -260,7 +260,11 @@ impl Run {
             self.stop.clone()
         };
         let requests = self.requests.clone();
-        let scheduler = Some(Scheduler { node, requests });
+        let scheduler = Some(Scheduler {
+            node,
+            forks: self.forks.limit(),
+            requests,
+        });
         let step = Step::new(name.clone(), self.events.clone(), stop, scheduler);
         self.events.send(Event::Started(name));
         self.running.spawn(async move {

@@ -42,6 +42,7 @@ pub(super) enum Request {
 #[derive(Clone, Debug)]
 pub(super) struct Scheduler {
     pub node: NodeIndex,
+    pub forks: usize,
     pub requests: mpsc::UnboundedSender<Request>,
 }
 
@@ -154,6 +155,11 @@ impl Step {
         self.shared.faulted.store(true, Ordering::Relaxed);
         let step = self.name.clone();
         self.shared.events.send(Event::Fault { step, failure });
+    }
+
+    /// How many hosts may work at once, for a step that runs a graph of its own.
+    pub fn forks(&self) -> usize {
+        self.shared.scheduler.as_ref().map_or(1, |own| own.forks)
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Whether a component on a host works, judged by what it answers and never by its unit's state.
 
 mod http;
+mod nudge;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -258,8 +259,23 @@ impl Health<'_> {
 
     /// [`Self::wait`] after a change, on whose result other hosts will be changed too.
     pub async fn prove(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
-        self.wait_for(components, limit, |component| self.stays_healthy(component))
-            .await
+        let nudges = components
+            .iter()
+            .filter(|pod| !pod.is_unit())
+            .map(|pod| async {
+                if self.check(*pod).await.is_err() {
+                    let _ = nudge::nudge(self.api, self.name, *pod).await;
+                }
+            });
+        let nudging = async {
+            futures::future::join_all(nudges).await;
+            std::future::pending().await
+        };
+        let proving = self.wait_for(components, limit, |component| self.stays_healthy(component));
+        tokio::select! {
+            proven = proving => proven,
+            never = Box::pin(nudging) => never,
+        }
     }
 
     async fn wait_for<F>(

@@ -28,6 +28,7 @@ mod result;
 mod script;
 mod selections;
 mod service;
+mod shared;
 mod sources;
 mod sysctl;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub use args::{Args, Param, Type};
 pub use errand::{Errand, Mishap, Reach, Reader};
 pub use observed::{Answer, Observed, Query};
 pub use probe::Batch;
+pub use shared::SharedProbes;
 pub use sources::Sources;
 pub use write::{replace, temporary_beside};
 

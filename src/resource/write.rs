@@ -51,7 +51,7 @@ pub fn replace(path: &str, make: Script) -> Script {
 [ -d {folder} ] || {{ printf 'the folder %s does not exist\n' {folder} >&2; exit 1; }}
 trap 'rm -f -- "$new"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
-rm -f -- "$new" || exit
+if [ -e "$new" ] || [ -L "$new" ]; then rm -f -- "$new" || exit; fi
 {make}
 mv -fT -- "$new" {path} || exit
 trap - EXIT
@@ -78,6 +78,23 @@ sync -- "$new" || exit
         finish = finish,
     );
     replace(path, make)
+}
+
+/// As [`replace_with_input`], for text that is a part of the script. printf is built into the
+/// shell, so the text is on no command line.
+fn replace_with_text(path: &str, text: &str, sha256: &str, finish: Script) -> Script {
+    // A script runs only if it has arrived whole, but shells have mangled bytes beyond ASCII.
+    if !text.is_ascii() {
+        let script = replace_with_input(path, sha256, finish);
+        return sh!("printf %s {} | (\n{}\n)", text, script);
+    }
+    let make = sh!(
+        r#"(umask 077; set -C; printf %s {} >"$new" && exec sync -- "$new") || exit
+{}"#,
+        text,
+        finish
+    );
+    sh!("(\n{}\n) </dev/null", replace(path, make))
 }
 
 pub fn probe(path: &str) -> Vec<Query> {
@@ -148,15 +165,16 @@ pub fn ensure(
     if old.is_some() {
         finish.push(supersede(path, args, decision));
     }
-    let script = replace_with_input(path, &sum, finish);
+    let from_input = |finish| replace_with_input(path, &sum, finish);
     let mut change = Change::new(format!("write {path}"));
     let mut content_after = Answer::Unknown(format!("{path} is not copied in a plan"));
     match *content {
-        Content::Remote { path, .. } => decision.then(sh!("exec <{}\n{}", path, script)),
+        Content::Remote { path, .. } => {
+            decision.then(sh!("exec <{}\n{}", path, from_input(finish)))
+        }
         Content::Bytes(bytes) => {
             if let Some(text) = small_text(bytes) {
-                // printf is built into the shell, so the text is on no command line.
-                decision.then(sh!("printf %s {} | (\n{}\n)", text, script));
+                decision.then(replace_with_text(path, text, &sum, finish));
                 change.diff = args
                     .wants_diff
                     .then(|| diff(path, old, text, host))
@@ -165,7 +183,11 @@ pub fn ensure(
                 content_after = Answer::text(text);
             } else {
                 // Several files may share the input.
-                decision.then(sh!("head -c {} | (\n{}\n)", bytes.len(), script));
+                decision.then(sh!(
+                    "head -c {} | (\n{}\n)",
+                    bytes.len(),
+                    from_input(finish)
+                ));
                 decision.input.get_or_insert_default().extend(bytes);
             }
             new.size = bytes.len() as u64;

@@ -36,6 +36,7 @@ impl Runner<'_, '_> {
         call: &Call,
         context: &Context,
     ) -> Result<Attempt, Halt> {
+        self.turns_since_change = self.turns_since_change.map(|turns| turns + 1);
         let scope = self.scope(context);
         let (mut args, fault) = call.render(context, &scope);
         if let Some(seat) = self.run.seat.filter(|_| self.host.is_local()) {
@@ -179,6 +180,11 @@ impl Runner<'_, '_> {
         let mut newly_owed = BTreeSet::new();
         if orders.only_compares {
             self.assume(&decision.effects);
+            if self.run.seat.is_none() && decision.changes.is_empty() && !decision.script.is_empty()
+            {
+                (self.run.step)
+                    .warn("an interrupted run left a temporary file, which apply will remove");
+            }
             let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
             let is_bare = decision.is_command && !orders.call.is_guarded();
             if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())

@@ -14,6 +14,10 @@ use crate::template::Scope;
 
 /// How far to look after a change. Where one thing changed more will, and each starts afresh.
 const QUERIES_AFTER_CHANGE: usize = 60;
+/// Where change follows change, what is seen beyond the next task is out of date before its turn.
+const QUERIES_AMID_CHANGES: usize = 2;
+/// Changes with no more than this many turns from one to the next follow each other.
+const CLOSE_TOGETHER: usize = 2;
 
 /// What `call` is likely to ask.
 pub fn queries(call: &Call, args: &Args) -> Vec<Query> {
@@ -117,12 +121,16 @@ impl Runner<'_, '_> {
         if self.observed(user).knows(&needed) {
             return Ok(());
         }
-        let wanted = [
+        let mut wanted = [
             vec![needed.clone()],
             likely,
             self.forecast(user, usize::MAX),
         ]
         .concat();
+        if let Some(shared) = self.run.probes.as_ref().filter(|_| *user == User::Root) {
+            let (host, all) = (self.host.clone(), std::mem::take(&mut wanted));
+            shared.observe(&host, &all, self.observed(user)).await?;
+        }
         for mut queries in [wanted, vec![needed.clone()]] {
             queries.retain(|query| !self.observed(user).knows(query));
             let batch = Batch::new(queries);
@@ -138,7 +146,11 @@ impl Runner<'_, '_> {
     }
 
     /// The probes to send along with a change.
-    pub fn probes_after_change(&self, user: &User) -> Batch {
-        Batch::new(self.forecast(user, QUERIES_AFTER_CHANGE))
+    pub fn probes_after_change(&mut self, user: &User) -> Batch {
+        let enough = match self.turns_since_change.replace(0) {
+            Some(..=CLOSE_TOGETHER) => QUERIES_AMID_CHANGES,
+            _ => QUERIES_AFTER_CHANGE,
+        };
+        Batch::new(self.forecast(user, enough))
     }
 }

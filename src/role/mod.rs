@@ -46,6 +46,7 @@ pub use tags::Tags;
 
 use crate::event::{Failure, Mode};
 use crate::graph::Step;
+use crate::resource::SharedProbes;
 use crate::ssh::{Host, User};
 use crate::template::{Layer, Rank, Scope, Vars};
 use runner::Runner;
@@ -85,6 +86,8 @@ pub struct Run<'a> {
     pub state_folder: Option<String>,
     /// The host's place among others. Without one, it keeps no results and cannot delegate.
     pub seat: Option<&'a Seat>,
+    /// In a plan: shared with the other roles that look at the host meanwhile.
+    pub probes: Option<Arc<SharedProbes>>,
 }
 
 impl<'a> Run<'a> {
@@ -100,6 +103,7 @@ impl<'a> Run<'a> {
             before_disruption: None,
             state_folder: None,
             seat: None,
+            probes: None,
         }
     }
 }

@@ -69,6 +69,7 @@ pub struct Runner<'r, 'a> {
     pub includes: usize,
     pub roles_done: HashSet<String>,
     pub tasks_run: usize,
+    pub turns_since_change: Option<usize>,
     pub ran: Ran,
 }
 
@@ -114,6 +115,7 @@ impl<'r, 'a> Runner<'r, 'a> {
             includes: 0,
             roles_done: HashSet::new(),
             tasks_run: 0,
+            turns_since_change: None,
             ran: Ran::default(),
         }
     }

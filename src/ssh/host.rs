@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::bytes::BytesMut;
 
+use super::gather::Queue;
 use super::link::Link;
 use super::pipe::{CHUNK, Writer};
 use super::shell::{Shell, command};
@@ -36,8 +37,11 @@ pub(super) struct Inner {
     pub link: Link,
     idle: Mutex<Vec<(Account, Shell)>>,
     shell_returned: Notify,
-    /// How each account's first shell went. The lock is held until that is known,
-    /// so that a wrong password is tried once and cannot lock the user out.
+    /// Held while a shell is being started ahead of need.
+    spare: Arc<tokio::sync::Mutex<()>>,
+    pub queue: Mutex<Queue>,
+    /// How each account's first shell went. With a password, the lock is held until that is
+    /// known, so that a wrong one is tried once and cannot lock the user out.
     sudo: tokio::sync::Mutex<HashMap<String, Result<Needs, Error>>>,
     pub forwarding_forbidden: AtomicBool,
     /// Dials that failed together, for different reasons, take turns to learn their own.
@@ -65,6 +69,8 @@ impl Host {
             link,
             idle: Mutex::default(),
             shell_returned: Notify::new(),
+            spare: Arc::default(),
+            queue: Mutex::default(),
             sudo: Default::default(),
             forwarding_forbidden: AtomicBool::new(false),
             redial: Default::default(),
@@ -217,16 +223,20 @@ impl Host {
         Ok(shell)
     }
 
-    /// Starts the next call's shell while a stream is using up this one.
-    fn prepare_spare(&self, user: &User) {
+    /// Logs in and starts the next call's shell, in the background. That call reports any failure.
+    pub fn prepare_spare(&self, user: &User) {
         let Ok(account) = self.account(user) else {
             return;
         };
         if lock(&self.0.idle).iter().any(|(idle, _)| *idle == account) {
             return;
         }
+        let Ok(starting) = self.0.spare.clone().try_lock_owned() else {
+            return;
+        };
         let host = self.clone();
         tokio::spawn(async move {
+            let _starting = starting;
             if let Ok(Some(shell)) = host.start_shell(&account).await {
                 host.give_back(account, shell);
             }
@@ -234,14 +244,20 @@ impl Host {
     }
 
     /// The shell is out of the pool meanwhile: if this future is dropped, it is closed with it.
-    async fn exchange(
+    pub(super) async fn exchange_alone(
         &self,
         user: &User,
         commands: &str,
         count: usize,
     ) -> Result<Vec<Output>, Error> {
         let account = self.account(user)?;
-        let mut shell = self.shell(&account).await?;
+        let mut shell = match self.idle_shell(&account) {
+            Some(shell) => shell,
+            None => {
+                drop(self.0.spare.lock().await);
+                self.shell(&account).await?
+            }
+        };
         self.0.round_trips.fetch_add(1, Ordering::Relaxed);
         let start = std::time::Instant::now();
         let replies = shell.exchange(commands, count).await?;
@@ -299,6 +315,7 @@ impl Host {
             let known = self.0.sudo.lock().await;
             match known.get(user) {
                 Some(outcome) => needs = outcome.clone()?,
+                None if self.target().become_password.is_none() => {}
                 None => first = Some((user.clone(), known)),
             }
         }
@@ -322,6 +339,8 @@ impl Host {
                 }
                 Err(_) => {}
             }
+        } else if let (Some(user), Ok(_)) = (account, &started) {
+            self.0.sudo.lock().await.insert(user.clone(), Ok(needs));
         }
         started
     }

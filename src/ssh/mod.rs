@@ -6,6 +6,7 @@ mod connection;
 mod dial;
 mod error;
 mod frames;
+mod gather;
 mod host;
 mod identity;
 mod known_hosts;
@@ -23,6 +24,7 @@ mod wire;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::{Error, ErrorKind};
+pub use gather::Gathering;
 pub use host::Host;
 pub use link::Connector;
 pub use output::Output;

@@ -92,6 +92,7 @@ impl Facts {
             layout::RUNTIME_SOCKET,
             layout::RUNTIME_UNIT,
             layout::ETCD_LOG,
+            layout::ETCD_FIRST_START,
         ];
         let paths = ours
             .into_iter()

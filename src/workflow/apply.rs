@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 pub use super::Options;
 use super::addons::Fleet;
+use super::glance::Glance;
 use super::run::{Reach, Run, Site};
 use super::steps::{
     checks, control_plane, encryption, etcd, host, join, kube_vip, prepare, proxy, runtime,
@@ -40,6 +41,7 @@ pub(super) type Steps = BTreeMap<&'static str, StepId>;
 /// Adds steps for one machine. A step waits for those of the named ones that the machine has.
 struct Lane<'a> {
     run: &'a Arc<Run>,
+    glance: &'a Arc<Glance>,
     graph: &'a mut Graph,
     machine: &'a Machine,
     steps: Steps,
@@ -56,9 +58,20 @@ impl Lane<'_> {
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let step = self
-            .run
-            .on_host(self.graph, self.machine, name, reach, work);
+        let step = (self.glance).on_host(self.graph, self.machine, name, reach, work);
+        self.place(name, step, needs)
+    }
+
+    /// A step that has work to do even when nothing differs.
+    fn add_always<F>(&mut self, name: &'static str, needs: &[&str], work: fn(Site) -> F) -> StepId
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let step = (self.run).on_host(self.graph, self.machine, name, Reach::Selected, work);
+        self.place(name, step, needs)
+    }
+
+    fn place(&mut self, name: &'static str, step: StepId, needs: &[&str]) -> StepId {
         for earlier in needs.iter().filter_map(|earlier| self.steps.get(earlier)) {
             self.graph.needs(step, *earlier);
         }
@@ -99,11 +112,21 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             _ => checked,
         },
     };
+    let glance = &Glance::new(run);
+    // A user's role may change what a later step finds, and need not report it.
+    let preflight = match fetches_first && run.request.is_none() && cluster.roles.is_empty() {
+        true => {
+            let compared = glance.add_comparison(graph);
+            graph.needs(compared, preflight);
+            compared
+        }
+        false => preflight,
+    };
     let recorded = graph.settle("recorded", []);
-    let quorum = run.on_cluster(graph, "quorum", etcd::quorum);
-    let api = run.on_cluster(graph, "api", control_plane::api);
-    let publish = run.on_cluster(graph, "kubeadm", control_plane::publish);
-    let addons = run.on_cluster(graph, "addons", services::addons);
+    let quorum = glance.on_cluster(graph, "quorum", etcd::quorum);
+    let api = glance.on_cluster(graph, "api", control_plane::api);
+    let publish = glance.on_cluster(graph, "kubeadm", control_plane::publish);
+    let addons = glance.on_cluster(graph, "addons", services::addons);
     let rollouts = run.on_cluster(graph, "rollouts", services::rollouts);
     let tokens = run.on_cluster(graph, "tokens", join::delete_tokens);
     for (step, earlier) in [
@@ -145,6 +168,7 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
         ];
         let mut lane = Lane {
             run,
+            glance,
             graph,
             machine,
             steps: shared.into(),
@@ -215,9 +239,9 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             );
             lane.graph.follows(registered, node);
             lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
-            let verified = lane.add("verify", Selected, &["proxy"], services::verify);
+            let verified = lane.add_always("verify", &["proxy"], services::verify);
             lane.graph.follows(proven, verified);
-            lane.add("dns-cache", Selected, &["verify"], host::clear_dns_cache);
+            lane.add_always("dns-cache", &["verify"], host::clear_dns_cache);
         }
         if machine.control_plane || machine.etcd {
             let needs = ["files", "etcd", "control-plane"];

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod certs;
 pub mod etcd_defrag;
 pub mod etcd_status;
+mod glance;
 pub mod kubeconfig;
 pub mod node;
 mod observe;

@@ -277,6 +277,13 @@ impl Project {
             .ok_or_else(|| Failure::new(format!("{inventory_name} is not in the inventory")))
     }
 
+    /// Begins to log in to these hosts, so that they need not wait for the lock.
+    pub fn log_in_early<'a>(&self, inventory_names: impl Iterator<Item = &'a str>) {
+        for host in inventory_names.filter_map(|name| self.host(name).ok()) {
+            host.prepare_spare(&ssh::User::Root);
+        }
+    }
+
     /// The hosts that carry the operators' lock.
     pub fn lock_keepers(&self) -> Result<Vec<Keeper>, Failure> {
         let keepers = self

@@ -57,6 +57,8 @@ pub(super) struct Run {
     pub view: OnceLock<Arc<View>>,
     /// What the user's roles share.
     pub fleet: OnceLock<Arc<crate::role::Fleet>>,
+    /// By node name, in a plan whose steps all run at once.
+    pub probes: OnceLock<BTreeMap<String, Arc<crate::resource::SharedProbes>>>,
     pub token: tokio::sync::OnceCell<Token>,
     /// Asked once for a whole plan.
     pub api_answers: tokio::sync::OnceCell<bool>,
@@ -130,6 +132,15 @@ impl Run {
         Self::with(project, options, selected, Some(request), graph)
     }
 
+    /// The same hosts, only looked at.
+    pub fn as_plan(&self, graph: &mut Graph) -> Arc<Self> {
+        let options = Options {
+            mode: Mode::Plan,
+            ..self.options.clone()
+        };
+        Self::with(&self.project, options, self.selected.clone(), None, graph)
+    }
+
     fn with(
         project: &Arc<Project>,
         options: Options,
@@ -150,6 +161,7 @@ impl Run {
             certs: OnceLock::new(),
             view: OnceLock::new(),
             fleet: OnceLock::new(),
+            probes: OnceLock::new(),
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
             addon_plan: Mutex::default(),

@@ -63,6 +63,8 @@ impl Site {
         let scope = variables::for_host(self, variables)?;
         Ok(role::Run {
             default_user: ssh::User::Root,
+            probes: (self.run.probes.get())
+                .and_then(|all| all.get(&self.here.member.name).cloned()),
             ..role::Run::new(&self.here.host, &self.step, scope, self.mode())
         })
     }
@@ -171,6 +173,10 @@ impl Site {
         };
         let expected_up = before != State::Healthy && guarded.comes_up;
         if self.is_plan() {
+            if ran.kept_previous && !ran.changed {
+                (self.step)
+                    .warn("an interrupted run left a change unproven, which apply will check");
+            }
             if expected_up && !ran.changed {
                 for (component, why) in health.faults(guarded.components).await {
                     self.step.warn(format!("{component} is not healthy: {why}"));

@@ -112,6 +112,14 @@ fn the_plan_finds_drift_and_apply_does_what_it_said() {
     assert_eq!([cluster.disk(1), cluster.disk(2)], blank);
     cluster.install();
 
+    // It is no change, yet a run must not take the short way past it.
+    let left = "/etc/containerd/.config.toml.provision-new";
+    lab.sh(2, &format!("touch {left}"));
+    let plan = cluster.provision(&["plan", "--exit-code"]);
+    plan.exits(0).says("left a temporary file");
+    cluster.assert_converged();
+    lab.sh(2, &format!("test ! -e {left}"));
+
     lab.sh(1, "echo '# edited' >>/etc/containerd/config.toml; chmod 644 /etc/kubernetes/pki/ca.key; rm /etc/kubernetes/admin.conf");
     lab.sh(2, "systemctl stop kubelet provision-network.timer provision-network.service; ip route flush proto 233");
     cluster.kubectl(&["label", "node", "node2", "a-", "theirs=1"]);

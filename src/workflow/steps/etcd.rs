@@ -215,11 +215,22 @@ pub async fn quorum(stage: Stage) -> Result<(), Failure> {
     let view = &stage.view;
     let hosts: Vec<_> = view.etcd_hosts().collect();
     if stage.is_plan() {
-        if join_all(hosts.iter().map(|host| health::etcd(&host.host)))
-            .await
+        let answers = join_all(hosts.iter().map(|host| health::etcd(&host.host))).await;
+        for (host, answer) in hosts
             .iter()
-            .all(Result::is_err)
+            .zip(&answers)
+            .filter(|(host, _)| has_data(host))
         {
+            let step = stage.step.on_host(&host.machine.inventory_name);
+            if let Err(why) = answer {
+                step.warn(format!("etcd is not healthy: {why}"));
+            } else if host.survey.facts.has(layout::ETCD_FIRST_START) {
+                step.warn(
+                    "an interrupted run left etcd's first start unfinished, which apply will end",
+                );
+            }
+        }
+        if answers.iter().all(Result::is_err) {
             return Ok(());
         }
     } else {

@@ -154,7 +154,14 @@ pub async fn balancer(site: Site) -> Result<(), Failure> {
     )
     .await?;
     let health = site.view.health(&site.here);
-    if site.is_plan() || health.check(Component::Balancer).await.is_ok() {
+    let Err(why) = health.check(Component::Balancer).await else {
+        return Ok(());
+    };
+    if site.is_plan() {
+        if site.here.survey.facts.has(layout::BALANCER_MANIFEST) {
+            site.step
+                .warn(format!("the balancer is not healthy: {why}"));
+        }
         return Ok(());
     }
     let listening = site.waiting(

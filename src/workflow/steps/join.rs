@@ -123,8 +123,10 @@ pub async fn node(site: Site) -> Result<(), Failure> {
                     .map_or(on_new_node, |node| declared.patch(node).0),
             ),
         );
-        if let Some(Err(why)) = found.as_ref().map(node::ready) {
-            site.step.warn(format!("the node is not Ready: {why}"));
+        match found.as_ref().map(node::ready) {
+            Some(Err(why)) => site.step.warn(format!("the node is not Ready: {why}")),
+            Some(Ok(())) => drop(site.run.ready_nodes().insert(here.member.name.clone())),
+            None => {}
         }
         return Box::pin(lift_cordon(&site, &found.unwrap_or_default())).await;
     }

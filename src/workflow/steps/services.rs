@@ -201,7 +201,8 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
         Failure::new(format!("cluster DNS does not answer on this node: {why}"))
             .with_help("see the log of kube-proxy's pod on this node")
     };
-    let answers = wait::until(limit, || {
+    // A question sent before kube-proxy has written its rules is never answered.
+    let answers = wait::until_any(limit, || {
         proof::resolves(&here.host, server, &site.cluster().network)
     });
     site.waiting("cluster DNS to answer", async {
