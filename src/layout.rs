@@ -35,6 +35,10 @@ pub const POD_RESOLVER: &str = "/var/lib/kubelet/resolv.conf";
 pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 /// The mode whose rules kube-proxy left on the host. Absent for iptables.
 pub const PROXY_RECORD: &str = "/var/lib/provision/proxy-mode";
+/// Present while any part of the HTTP proxy's settings is.
+pub const PROXY_EXEMPTIONS: &str = "/etc/provision/no-proxy.env";
+/// Keeps every swap unit from starting.
+pub const SWAP_BAN: &str = "/etc/systemd/system/swap.d/provision.conf";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const KUBELET_SERVER: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";

@@ -69,6 +69,7 @@ for volume in /opt/local-path-provisioner/pvc-*; do
   [ ! -d "$volume" ] || { echo "! the volumes in ${volume%/*} are your data, and stay" && break; }
 done
 
+remove_from_system || exit
 remove_pod_network || exit
 network=/usr/local/libexec/provision/pod-network
 if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then

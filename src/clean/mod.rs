@@ -16,6 +16,7 @@ pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failu
         TASK,
         Script::code(concat!(
             include_str!("network.sh"),
+            include_str!("system.sh"),
             include_str!("clean.sh")
         )),
     )

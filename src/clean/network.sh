@@ -98,6 +98,5 @@ remove_pod_network() (
   esac
   remove_routes
   [ "$mode" = check ] || rm -f "/var/lib/cni/results/$results"-*
-  remove_marked /etc/NetworkManager/conf.d/provision.conf /etc/systemd/networkd.conf.d/provision.conf
-  prune /var/lib/cni/networks /var/lib/cni/results /var/lib/cni /etc/systemd/networkd.conf.d
+  prune /var/lib/cni/networks /var/lib/cni/results /var/lib/cni
 )

@@ -112,7 +112,6 @@ const ADVICE: &[(&str, Part, &str)] = &[
     ("ntp_*", Unsupported, "time is left to the hosts: add a role of yours under `roles`"),
     ("additional_sysctl searchdomains nameservers ndots override_system_hostname preinstall_* populate_* system_upgrade*", Unsupported,
         "the hosts' own settings are left alone: add a role of yours under `roles`"),
-    ("http_proxy https_proxy no_proxy* additional_no_proxy", Unsupported, "containerd gets no proxy: add a systemd drop-in with a role of yours, or use a mirror"),
     ("docker_* crio_*", Unsupported, "the runtime is containerd: mirrors and logins go in `runtime.registries`"),
     ("containerd_* kata_containers_* gvisor_* crun_* youki_* nri_*", Unsupported, "containerd's configuration is fixed, but for `runtime.registries`"),
     ("etcd_*", Unsupported, "etcd's settings are fixed, but for `etcd.backup`"),

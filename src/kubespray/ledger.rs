@@ -33,6 +33,7 @@ pub(super) fn translate(variables: &Variables) -> Option<(Draft<'_>, Vec<Entry>)
     let mut draft = Draft::new(variables, first);
     control_plane::translate(&mut draft);
     runtime::translate(&mut draft);
+    super::proxy::translate(&mut draft);
     network::translate(&mut draft);
     addons::translate(&mut draft);
     let nodes = hosts(inventory, &["kube_control_plane", "kube_node"]);

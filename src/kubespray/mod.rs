@@ -9,6 +9,7 @@ mod kubelet;
 mod ledger;
 mod metallb;
 mod network;
+mod proxy;
 mod report;
 mod runtime;
 mod sources;

@@ -8,6 +8,7 @@ use crate::release::rules::{self, Minor};
 use crate::roster::Roster;
 use crate::spec::{Cluster, Machine, ProxyMode};
 use crate::survey::Survey;
+use crate::system::packages::Family;
 
 /// kubeadm's own floor.
 const CONTROL_PLANE_MEMORY_MIB: u64 = 1700;
@@ -17,7 +18,6 @@ const FREE_MIB: u64 = 2048;
 /// Well inside the five minutes by which certificates are backdated.
 const CLOCK_TOLERANCE_SECONDS: i64 = 30;
 const CGROUP_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
-const FAMILIES: [&str; 4] = ["debian", "ubuntu", "rhel", "fedora"];
 
 fn needed_ports(machine: &Machine, local_balancer: bool) -> Vec<(u16, &'static str)> {
     let node = machine.is_node();
@@ -236,7 +236,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
             "a control plane should have 2 CPUs, and this one has 1",
         );
     }
-    if !facts.os.iter().any(|id| FAMILIES.contains(&id.as_str())) {
+    if Family::of(&facts.os).is_none() {
         found.warn(
             machine,
             format!(

@@ -8,12 +8,13 @@ mod members;
 mod network;
 mod paths;
 mod settings;
+mod system;
 pub mod versions;
 
 use std::collections::BTreeSet;
 
 pub use host::skew;
-pub use paths::check_paths;
+pub use paths::{check_paths, without_closed};
 
 use crate::event::Failure;
 use crate::problem::Location;
@@ -152,6 +153,7 @@ fn judge_hosts(
     }
     for (machine, survey) in &seen {
         host::check(cluster, release, machine, survey, &mut findings);
+        system::check(cluster, machine, survey, &mut findings);
         network::check_host(cluster, machine, survey, &mut findings);
     }
     host::check_release(cluster, release, &recorded, &mut findings);

@@ -7,7 +7,8 @@ use futures::future::join_all;
 
 use super::{Findings, Seen};
 use crate::roster::{Member, Roster};
-use crate::spec::Machine;
+use crate::spec::{Cluster, Machine};
+use crate::system::firewall;
 use crate::{layout, ssh};
 
 /// Outlasts a few lost packets.
@@ -31,6 +32,12 @@ fn ports_needed(from: &Member, to: &Member) -> Vec<u16> {
         .filter(|(needed, _)| *needed)
         .map(|(_, port)| port)
         .collect()
+}
+
+/// The hosts whose paths can be judged now: the others' firewalls are about to be opened.
+pub fn without_closed<'a>(cluster: &Cluster, seen: &[Seen<'a>]) -> Vec<Seen<'a>> {
+    let is_settled = |(_, survey): &Seen<'_>| !firewall::is_managed(cluster, &survey.facts);
+    seen.iter().copied().filter(is_settled).collect()
 }
 
 /// Nothing listens yet, so a refusal is the good answer. Silence or "no route" is a firewall's.

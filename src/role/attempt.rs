@@ -95,7 +95,8 @@ impl Runner<'_, '_> {
             exports: match context.exports(&scope) {
                 // An `environment` may use the facts that are yet to be gathered.
                 Err(_) if call.stays_here() || task.is_implied => Script::default(),
-                exports => exports?,
+                exports if self.is_away || self.run.exports.is_empty() => exports?,
+                exports => Script::from_iter([self.run.exports.clone(), exports?]),
             },
             handlers: self.notified_by(context, &scope)?,
             only_compares: match context.flag("check_mode", &scope)? {

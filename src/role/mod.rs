@@ -47,6 +47,7 @@ pub use tags::Tags;
 use crate::event::{Failure, Mode};
 use crate::graph::Step;
 use crate::resource::SharedProbes;
+use crate::shell::Script;
 use crate::ssh::{Host, User};
 use crate::template::{Layer, Rank, Scope, Vars};
 use runner::Runner;
@@ -75,6 +76,8 @@ pub struct Run<'a> {
     pub mode: Mode,
     /// Whom a task runs as unless it says `become`.
     pub default_user: User,
+    /// In force for every task on the host itself, beneath the task's own `environment`.
+    pub exports: Script,
     /// Keeps each file and link on the host as it was before its first change, for
     /// [`Role::restore`], until [`Role::forget_previous`].
     pub keep_previous: bool,
@@ -99,6 +102,7 @@ impl<'a> Run<'a> {
             scope,
             mode,
             default_user: User::Login,
+            exports: Script::default(),
             keep_previous: false,
             before_disruption: None,
             state_folder: None,

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::Setup;
 use crate::layout;
 use crate::shell::Script;
 
@@ -74,6 +75,7 @@ pub struct Facts {
     pub proxy_record: Option<String>,
     /// The files that we wrote for registries.
     pub registry_files: Vec<String>,
+    pub setup: Setup,
     capabilities: u64,
     present: BTreeSet<String>,
     nameservers: Vec<(String, IpAddr)>,
@@ -93,6 +95,8 @@ impl Facts {
             layout::RUNTIME_UNIT,
             layout::ETCD_LOG,
             layout::ETCD_FIRST_START,
+            layout::PROXY_EXEMPTIONS,
+            layout::SWAP_BAN,
         ];
         let paths = ours
             .into_iter()
@@ -104,7 +108,7 @@ impl Facts {
             layout::PROXY_RECORD,
             layout::REGISTRIES,
             Script::words(paths),
-            Script::code(include_str!("facts.sh"))
+            Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
         )
     }
 
@@ -170,7 +174,7 @@ impl Facts {
                 primary: *rank == "primary",
                 mtu: mtu.parse().ok()?,
             }),
-            _ => {}
+            _ => self.setup.note(key, value)?,
         }
         Some(())
     }

@@ -11,7 +11,7 @@ uname -srm | lines kernel
 line_of machine_id /etc/machine-id
 line_of product_uuid /sys/class/dmi/id/product_uuid
 # shellcheck source=/dev/null
-(. /etc/os-release && echo "os $ID ${ID_LIKE:-}" && echo "os_name $PRETTY_NAME") 2>/dev/null
+(. /etc/os-release && echo "os $ID ${ID_LIKE:-}" && echo "os_name $PRETTY_NAME" && echo "os_version ${VERSION_ID:-}") 2>/dev/null
 systemd-detect-virt --container --quiet 2>/dev/null && echo 'container yes'
 nproc | lines cpus
 stat -fc 'free %a %S' /var/lib /opt 2>/dev/null
@@ -39,7 +39,8 @@ for file in /etc/resolv.conf /run/systemd/resolve/resolv.conf; do
   done <"$file"
 done
 
-for program in git ip iptables mount modprobe unshare setsid flock grep; do
+for program in git ip iptables mount modprobe unshare setsid flock grep \
+  apt-get dnf nft ipset conntrack apparmor_parser curl tar gzip; do
   command -v "$program" >/dev/null && echo "program $program"
 done
 for path in "$@"; do
@@ -75,4 +76,3 @@ if [ ! -e "$1" ]; then
     [ "$state" != 07 ] || echo "bound ${local##*:}"
   done
 fi
-exit 0

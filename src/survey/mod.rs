@@ -1,10 +1,12 @@
 //! The first look at a host: one round trip that changes nothing.
 
 mod facts;
+mod setup;
 
 use time::OffsetDateTime;
 
 pub use facts::{Address, Facts, TRACES};
+pub use setup::{Selinux, Setup};
 
 use crate::event::Failure;
 use crate::held::Held;

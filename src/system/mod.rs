@@ -1,4 +1,10 @@
 //! What a host's operating system must be given, decided from the cluster's file and the survey.
 
+pub mod firewall;
+pub mod firewalld;
+pub mod node;
 pub mod packages;
 pub mod proxy;
+#[cfg(test)]
+mod tests;
+pub mod ufw;

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::spec::{Cluster, Machine, Plugin, ProxyMode};
+use crate::survey::{Facts, Selinux};
 
 /// From this minor on, kubeadm no longer asks for `conntrack`.
 const WITHOUT_CONNTRACK: u64 = 32;
@@ -20,6 +21,13 @@ impl Family {
         match self {
             Self::Debian => "Debian",
             Self::RedHat => "Red Hat",
+        }
+    }
+
+    fn manager(self) -> &'static str {
+        match self {
+            Self::Debian => "apt-get",
+            Self::RedHat => "dnf",
         }
     }
 
@@ -150,4 +158,50 @@ pub fn of_cluster(cluster: &Cluster) -> Vec<Package> {
 fn distinct(packages: impl Iterator<Item = Package>) -> Vec<Package> {
     let by_lack: IndexMap<Lack, Package> = packages.map(|own| (own.lack, own)).collect();
     by_lack.into_values().collect()
+}
+
+/// The family whose package manager the host has. A stranger that has apt or dnf counts too.
+pub fn family(facts: &Facts) -> Option<Family> {
+    let has_manager = |family: &Family| facts.programs.contains(family.manager());
+    (Family::of(&facts.os).into_iter().chain(Family::ALL)).find(has_manager)
+}
+
+impl Lack {
+    fn shows(self, facts: &Facts) -> bool {
+        let (setup, has) = (&facts.setup, |name: &str| facts.programs.contains(name));
+        match self {
+            Self::Program(name) => !has(name),
+            Self::TrustStore => !setup.trust_store,
+            _ if facts.container => false,
+            Self::ModuleLoader => !has("modprobe"),
+            Self::AppArmor => setup.apparmor && !has("apparmor_parser"),
+            Self::ContainerPolicy => setup.selinux != Selinux::Off && !setup.container_policy,
+            Self::Modules => setup.lacks_modules,
+        }
+    }
+}
+
+/// Without the version, dnf would bring the newest kernel's modules, which this one cannot load.
+fn extra_modules(release: &str) -> String {
+    match release.split_once('+') {
+        Some((release, variant)) => format!("kernel-{variant}-modules-extra-{release}"),
+        None if release.contains("uek") => format!("kernel-uek-modules-extra-{release}"),
+        None => format!("kernel-modules-extra-{release}"),
+    }
+}
+
+/// The packages to install on this host, by the names of its own family.
+pub fn missing(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Vec<String> {
+    let family = (family(facts).or(Family::of(&facts.os))).unwrap_or(Family::Debian);
+    let name = |package: Package| {
+        Some(match (package.lack, package.name(family)?) {
+            (Lack::Modules, _) => extra_modules(&facts.setup.kernel_release),
+            (_, "iptables-nft") if facts.setup.os_major == Some(8) => "iptables".to_owned(),
+            (_, name) => name.to_owned(),
+        })
+    };
+    let packages = of_machine(cluster, machine).into_iter();
+    (packages.filter(|package| package.lack.shows(facts)))
+        .filter_map(name)
+        .collect()
 }

@@ -8,7 +8,7 @@ use super::addons::Fleet;
 use super::glance::Glance;
 use super::run::{Reach, Run, Site};
 use super::steps::{
-    checks, control_plane, encryption, etcd, host, join, kube_vip, prepare, proxy, runtime,
+    access, checks, control_plane, encryption, etcd, host, join, kube_vip, prepare, proxy, runtime,
     services, supply, tools,
 };
 use super::{Project, certs, node, user_roles};
@@ -174,17 +174,17 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             steps: shared.into(),
         };
         let record = lane.add("record", Everyone, &["survey", "preflight"], host::record);
+        let open = lane.add("access", Everyone, &["record"], access::converge);
         if machine.control_plane || machine.etcd {
             lane.graph.follows(recorded, record);
+            lane.graph.follows(recorded, open);
         }
-        if machine.is_node() {
-            lane.add(
-                "prepare",
-                Selected,
-                &["record", "recorded"],
-                prepare::system,
-            );
-        }
+        lane.add(
+            "prepare",
+            Selected,
+            &["access", "recorded"],
+            prepare::system,
+        );
         lane.add(
             "files",
             Selected,

@@ -14,9 +14,14 @@ use crate::role::{Library, Role, Tags};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 13] = [
+const BUILT_IN_ROLES: [&str; 18] = [
     "renewal",
     "host",
+    "packages",
+    "firewalld",
+    "proxy",
+    "runtime_proxy",
+    "selinux",
     "registries",
     "containerd",
     "etcd",

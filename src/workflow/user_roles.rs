@@ -12,6 +12,7 @@ use crate::graph::{Graph, Step, StepId};
 use crate::problem::{Problem, Problems, closest};
 use crate::role::{Cast, Fleet, Seat};
 use crate::spec::UserRole;
+use crate::system::proxy;
 use crate::template::Scope;
 use crate::{preflight, role, ssh};
 
@@ -179,8 +180,12 @@ async fn play(run: Arc<Run>, index: usize, seat: Seat, step: Step) -> Result<(),
         _ => ssh::User::Root,
     };
     let scope = scope(&run, entry, host);
+    let roster = run.view.get().map(|view| &view.roster);
+    let environment = (roster.zip(project.machine(&host.to_lowercase())))
+        .map(|(roster, machine)| proxy::environment(cluster, roster, machine.name.as_str()));
     role.run(&role::Run {
         default_user,
+        exports: proxy::exports(&environment.unwrap_or_default()),
         seat: Some(&seat),
         ..role::Run::new(project.host(host)?, &step, scope, run.options.mode)
     })
@@ -227,6 +232,8 @@ pub fn add_to(
 ) -> Result<(), Problems> {
     let roles = &run.project.cluster.roles;
     check_anchors(roles)?;
+    let proxy = run.project.cluster.proxy.as_ref();
+    let has_authority = proxy.is_some_and(|own| own.authority.is_some());
     let mut by_host: BTreeMap<&str, Vec<(&UserRole, StepId)>> = BTreeMap::new();
     // Where hosts wait for each other inside a role, all must be able to start it.
     let mut meetings: HashMap<StepId, StepId> = HashMap::new();
@@ -281,6 +288,7 @@ pub fn add_to(
                 .iter()
                 .flat_map(|anchor| resolve(anchor, false))
                 .chain(lane("survey"))
+                .chain(lane("access").filter(|_| has_authority))
                 .collect();
             let mut later: Vec<StepId> = entry
                 .before

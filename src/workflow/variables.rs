@@ -2,22 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::observe::Present;
 use super::run::{Site, Stage};
 use crate::event::Failure;
-use crate::kubeadm::config;
 use crate::release::{Arch, File, Image, Release};
 use crate::roster::Member;
-use crate::spec::{Cluster, Machine, ProxyMode};
+use crate::spec::{Cluster, Machine};
 use crate::template::{Scope, Vars};
-use crate::{network, node};
-
-/// What kube-proxy would set, were it allowed to.
-const CONNECTIONS_PER_CPU: u64 = 32_768;
-const LEAST_CONNECTIONS: u64 = 131_072;
+use crate::{network, node, system};
 
 fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
     parts
@@ -96,75 +90,6 @@ fn image_names(release: &Release) -> BTreeMap<&str, &str> {
         .collect()
 }
 
-fn preparation(cluster: &Cluster, host: &Present) -> Value {
-    let facts = &host.survey.facts;
-    let mut sysctls = BTreeMap::from([
-        ("net.ipv4.ip_forward", 1),
-        ("net.bridge.bridge-nf-call-iptables", 1),
-        ("net.bridge.bridge-nf-call-ip6tables", 1),
-    ]);
-    if !facts.container {
-        sysctls.insert(
-            "net.netfilter.nf_conntrack_max",
-            facts
-                .cpus
-                .saturating_mul(CONNECTIONS_PER_CPU)
-                .max(LEAST_CONNECTIONS),
-        );
-    }
-    let mut sysctls: IndexMap<String, u64> = sysctls
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect();
-    if cluster.network.ipv6.is_some() {
-        // First, or forwarding would take away the default route that a router gave the host.
-        let with_ipv6 = facts
-            .addresses
-            .iter()
-            .filter(|own| own.network.addr().is_ipv6());
-        let of_pods = |device: &str| {
-            let mut prefixes = cluster.network.plugin.devices().iter();
-            device == "cni0" || prefixes.any(|prefix| device.starts_with(prefix))
-        };
-        for own in with_ipv6
-            .filter(|own| facts.router_advertised.contains(&own.device) && !of_pods(&own.device))
-        {
-            let device = own.device.replace('.', "/");
-            sysctls.insert(format!("net.ipv6.conf.{device}.accept_ra"), 2);
-        }
-        sysctls.insert("net.ipv6.conf.all.forwarding".into(), 1);
-    }
-    let mut modules = vec!["overlay", "br_netfilter", "nf_conntrack"];
-    if cluster.network.proxy.mode == ProxyMode::Ipvs {
-        modules.extend(["ip_vs", "ip_vs_rr"]);
-    }
-    let of_addons = cluster.host_needs(&host.machine);
-    for module in of_addons.modules {
-        if !modules.contains(&module) {
-            modules.push(module);
-        }
-    }
-    let mut needed = vec![
-        ("iptables", "iptables", true),
-        ("modprobe", "kmod", !facts.container),
-    ];
-    let packages = of_addons.packages.iter();
-    needed.extend(packages.map(|(program, package)| (*program, *package, true)));
-    let missing = needed
-        .iter()
-        .filter(|(program, _, needed)| *needed && !facts.programs.contains(*program));
-    let kubelet = config::users_kubelet(cluster, &host.member.name);
-    let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
-    json!({
-        "missing_packages": missing.map(|(_, package, _)| package).collect::<Vec<_>>(),
-        "own_kernel": !facts.container,
-        "modules": modules,
-        "sysctls": sysctls,
-        "swap": facts.swap,
-        "forbid_swap": !facts.container && !keeps_swap,
-    })
-}
-
 fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
     let maps = parts.into_iter().filter_map(|part| match part {
         Value::Object(map) => Some(map),
@@ -215,7 +140,7 @@ pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
         images.insert("pause", sandbox);
     }
     let shared = json!({
-        "host": preparation(site.cluster(), &site.here),
+        "host": system::node::preparation(site.cluster(), &site.here.machine, &site.here.survey.facts),
         "files": programs(&site.here.member).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
         "images": images,
     });

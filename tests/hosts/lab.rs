@@ -35,6 +35,11 @@ impl Lab {
         Self::boot(name, hosts, &[], &[("LAB_DISK", "roomy")])
     }
 
+    /// Like `up_routed`, with ufw, firewalld, systemd-resolved and dnf on each host, all off.
+    pub fn up_equipped(name: &str, hosts: usize, routed: &[usize]) -> Lab {
+        Self::boot(name, hosts, routed, &[("LAB_DISK", "equipped")])
+    }
+
     /// Like `up`, but virtual machines whatever `LAB_BACKEND` says.
     pub fn up_vms(name: &str, hosts: usize) -> Lab {
         let settings = [("LAB_DISK", "blank"), ("LAB_BACKEND", "qemu")];

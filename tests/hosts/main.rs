@@ -15,6 +15,7 @@ mod certs_renewal;
 mod certs_rotation;
 pub mod cluster;
 pub mod crashes;
+mod distributions;
 mod drift;
 mod etcd;
 mod etcd_quorum;

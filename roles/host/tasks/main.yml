@@ -1,9 +1,3 @@
-- name: Install the packages that a node needs
-  package:
-    name: "{{ host.missing_packages }}"
-    state: present
-  when: host.missing_packages | length > 0
-
 - name: Create the cluster's folders
   file:
     path: "{{ item }}"
@@ -41,13 +35,74 @@
     reload: false
   loop: "{{ host.sysctls | dict2items }}"
 
-# Masking the target leaves fstab as its owner wrote it.
-- name: Keep swap off at boot
-  systemd:
-    name: swap.target
-    masked: true
-  when: host.forbid_swap
+- name: Keep NetworkManager off the pod network's devices
+  copy:
+    dest: /etc/NetworkManager/conf.d/provision.conf
+    content: |
+      # Managed by provision.
+      [keyfile]
+      unmanaged-devices+={{ host.unmanaged }}
+    mode: "0644"
+  when: host.unmanaged != ""
+  notify: Reload NetworkManager
 
-- name: Switch swap off
-  command: swapoff --all
-  when: host.forbid_swap and host.swap
+- name: Create systemd-networkd's folder
+  file:
+    path: /etc/systemd/networkd.conf.d
+    state: directory
+  when: host.keeps_routes
+
+# It is read at networkd's next start, which is when the routes would go.
+- name: Keep systemd-networkd from removing the pod network's routes
+  copy:
+    dest: /etc/systemd/networkd.conf.d/provision.conf
+    content: |
+      # Managed by provision.
+      [Network]
+      ManageForeignRoutes=no
+      ManageForeignRoutingPolicyRules=no
+    mode: "0644"
+  when: host.keeps_routes
+
+- when: host.forbid_swap
+  block:
+    - name: Create the folder of swap units' drop-ins
+      file:
+        path: /etc/systemd/system/swap.d
+        state: directory
+
+    # Also the units that a device or another target starts, such as zram's.
+    - name: Keep every swap unit from starting
+      copy:
+        dest: /etc/systemd/system/swap.d/provision.conf
+        content: |
+          # Managed by provision.
+          [Unit]
+          ConditionPathExists=!/etc/systemd/system/swap.d/provision.conf
+        mode: "0644"
+      notify: Reload systemd
+
+    # Masking the target leaves fstab as its owner wrote it.
+    - name: Keep swap off at boot
+      systemd:
+        name: swap.target
+        masked: true
+
+    - meta: flush_handlers
+
+    - name: Switch swap off
+      command: swapoff --all
+      when: host.swap
+
+- when: host.allow_swap_again
+  block:
+    - name: Allow swap at boot
+      systemd:
+        name: swap.target
+        masked: false
+
+    - name: Let swap units start
+      file:
+        path: /etc/systemd/system/swap.d/provision.conf
+        state: absent
+      notify: Reload systemd

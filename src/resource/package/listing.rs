@@ -6,7 +6,8 @@ use crate::shell::Script;
 
 /// Prints the package manager, then a line for each package: status, name, architecture, version
 /// and what it provides.
-pub const LIST: &str = r#"if command -v apt-get >/dev/null; then
+pub const LIST: &str = r#"if command -v apt-get >/dev/null &&
+  ! { command -v dnf >/dev/null && grep -Eqs '^ID(_LIKE)?=.*(rhel|fedora|centos)' /etc/os-release; }; then
   echo apt
   dpkg-query -W -f '${db:Status-Status}\t${Package}\t${Architecture}\t${Version}\t${Provides}\n'
 elif command -v dnf >/dev/null; then

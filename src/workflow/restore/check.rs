@@ -238,7 +238,8 @@ pub(super) async fn everything(
         ..
     } = next_roster(project, &surveys, roster, findings)?;
     let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
-    preflight::check_paths(&roster, &seen, host_of, &mut findings).await;
+    let settled = preflight::without_closed(&project.cluster, &seen);
+    preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
     // `apply` comes later, and gives the other warnings.
     findings.warnings.retain(|(host, _)| {
         host.as_ref()

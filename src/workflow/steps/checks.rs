@@ -173,7 +173,8 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     }
     let seen = observe::seen(project, &surveys);
     let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
-    preflight::check_paths(&roster, &seen, host_of, &mut findings).await;
+    let settled = preflight::without_closed(cluster, &seen);
+    preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
     let kept = Box::pin(kept_units(&run, &seen, &mut findings)).await?;
     let difference = versions::difference(&supply.release, &recorded, &seen);
     if !run.removes() && difference.is_none() {

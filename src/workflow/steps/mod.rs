@@ -1,5 +1,6 @@
 //! The work of each step. The order is in the workflows that use them.
 
+pub mod access;
 pub mod addon;
 pub mod checks;
 pub mod control_plane;

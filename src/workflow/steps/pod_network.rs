@@ -19,15 +19,11 @@ const ARRIVAL: Duration = Duration::from_secs(60);
 const PATIENCE_UNDER_POLICY: Duration = Duration::from_secs(5);
 
 pub async fn prepare(site: &Site) -> Result<(), Failure> {
-    let (network, facts) = (&site.cluster().network, &site.here.survey.facts);
-    let devices = network.plugin.devices().iter();
-    let devices = Vec::from_iter(devices.map(|name| format!("interface-name:{name}*")));
+    let network = &site.cluster().network;
     let variables = json!({"network": {
         "plugin": network.plugin,
         "pods": network.pods,
         "pods_ipv6": network.ipv6.map(|own| own.pods.to_string()).unwrap_or_default(),
-        "unmanaged": if facts.has_network_manager() { devices.join(";") } else { String::new() },
-        "keeps_routes": network.plugin == Plugin::Cilium && facts.has_networkd(),
     }});
     site.run_role("pod_network", variables).await.map(drop)
 }

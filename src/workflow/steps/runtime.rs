@@ -14,6 +14,7 @@ pub async fn converge(site: Site) -> Result<(), Failure> {
     let version = site
         .kept("containerd")
         .or(ours.map(|component| &component.version));
+    Box::pin(super::prepare::for_runtime(&site, "containerd")).await?;
     registries::converge(&site).await?;
     let runtime = json!({
         "logins": registries::logins(&site.cluster().registries)?,

@@ -3,11 +3,13 @@
 # shellcheck disable=SC2154 # `hosts` sets lab and operator
 # shellcheck source=tests/lab/lib/roomy-disk.sh
 . "$LAB_SCRIPTS/lib/roomy-disk.sh"
+# shellcheck source=tests/lab/lib/equipped-disk.sh
+. "$LAB_SCRIPTS/lib/equipped-disk.sh"
 
 case $LAB_DISK in
   blank) DISK=$CACHE/disk-$(fingerprint <"$LAB_SCRIPTS/lib/disk.sh") ;;
-  roomy) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,roomy-}disk.sh | fingerprint) ;;
-  *) die "there is no disk named '$LAB_DISK'" "set LAB_DISK to blank or roomy" ;;
+  roomy | equipped) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,"$LAB_DISK"-}disk.sh | fingerprint) ;;
+  *) die "there is no disk named '$LAB_DISK'" "set LAB_DISK to blank, roomy or equipped" ;;
 esac
 # shellcheck disable=SC2034
 BOOT_SECONDS=120

@@ -1,2 +1,5 @@
 - name: Reload NetworkManager
   command: systemctl try-reload-or-restart NetworkManager.service
+
+- name: Reload systemd
+  command: systemctl daemon-reload

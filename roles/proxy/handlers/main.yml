@@ -1,0 +1,2 @@
+- name: Update the system's authorities
+  command: "{{ proxy.update }}"

@@ -1,0 +1,2 @@
+- name: Load the SELinux module
+  command: semodule --install /etc/provision/provision.cil

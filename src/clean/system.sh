@@ -1,0 +1,48 @@
+# shellcheck shell=sh disable=SC2154
+# What was added to the operating system: firewall rules, the proxy, labels and drop-ins.
+
+# Our rules have the comment "provision", which ufw records in hexadecimal.
+remove_ufw_rules() {
+  has ufw || return 0
+  rules=$(grep -hs '^### tuple ### .* comment=70726f766973696f6e$' /etc/ufw/user.rules /etc/ufw/user6.rules)
+  printf '%s\n' "$rules" | while read -r _ _ _ action protocol ports to _ from _; do
+    [ -n "$action" ] || continue
+    set -- delete allow from "$from" to "$to"
+    [ "$action" = allow ] || set -- route "$@"
+    [ "$ports" = any ] || set -- "$@" port "$ports" proto "$protocol"
+    change "ufw $*" ufw "$@" comment provision
+  done
+}
+
+# The files go first, so the daemon is asked whether it still holds them.
+remove_policies() {
+  remove_marked /etc/firewalld/policies/provision-host.xml /etc/firewalld/policies/provision-pods.xml
+  ! has firewall-cmd || ! systemctl --quiet is-active firewalld || ! firewall-cmd --get-policies | grep -qw provision-host ||
+    change 'reload firewalld' firewall-cmd --reload
+}
+
+remove_proxy() {
+  marked /etc/provision/no-proxy.env || return 0
+  remove /usr/local/share/ca-certificates/provision-proxy.crt /etc/pki/ca-trust/source/anchors/provision-proxy.crt
+  ! has update-ca-certificates || change "update the system's authorities" update-ca-certificates --fresh
+  ! has update-ca-trust || change "update the system's authorities" update-ca-trust
+  for file in /etc/systemd/system/*.service.d/provision-proxy.conf; do
+    remove_marked "$file"
+    prune "${file%/*}"
+  done
+}
+
+remove_from_system() (
+  remove_ufw_rules || exit
+  remove_policies
+  remove_proxy
+  if marked /etc/provision/provision.cil && semodule --list-modules | grep -qw '^provision'; then
+    change 'remove the SELinux module provision' semodule --remove provision
+  fi
+  ban=/etc/systemd/system/swap.d/provision.conf
+  if marked "$ban" && [ "$(readlink /etc/systemd/system/swap.target)" = /dev/null ]; then
+    remove /etc/systemd/system/swap.target
+  fi
+  remove_marked "$ban" /etc/NetworkManager/conf.d/provision.conf /etc/systemd/networkd.conf.d/provision.conf
+  prune "${ban%/*}" /etc/systemd/networkd.conf.d
+)

@@ -1,0 +1,64 @@
+//! How a host's operating system is set up: its security modules and its firewall.
+
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Selinux {
+    #[default]
+    Off,
+    Permissive,
+    Enforcing,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    /// The first number of `VERSION_ID` in os-release.
+    pub os_major: Option<u32>,
+    pub kernel_release: String,
+    /// On a system with dnf: the running kernel cannot load all that a node needs.
+    pub lacks_modules: bool,
+    pub trust_store: bool,
+    pub apparmor: bool,
+    pub selinux: Selinux,
+    pub container_policy: bool,
+    pub ufw: bool,
+    /// As ufw's own files record them, one line each.
+    pub ufw_rules: Vec<String>,
+    pub firewalld: bool,
+    /// From firewalld 0.9 on.
+    pub firewalld_policies: bool,
+    /// It runs, and has no rule about our programs.
+    pub fapolicyd: bool,
+    pub cloud_setup: bool,
+    /// The mounts that forbid programs where ours go.
+    pub noexec: BTreeSet<String>,
+}
+
+impl Setup {
+    pub(super) fn note(&mut self, key: &str, value: &str) -> Option<()> {
+        match (key, value) {
+            ("os_version", _) => self.os_major = value.split('.').next()?.parse().ok(),
+            ("kernel_release", _) => self.kernel_release = value.to_owned(),
+            ("lacks_modules", _) => self.lacks_modules = true,
+            ("trust_store", _) => self.trust_store = true,
+            ("apparmor", "Y") => self.apparmor = true,
+            ("selinux", "0") => self.selinux = Selinux::Permissive,
+            ("selinux", "1") => self.selinux = Selinux::Enforcing,
+            ("container_policy", _) => self.container_policy = true,
+            ("ufw", _) => self.ufw = true,
+            ("ufw_rule", _) => self.ufw_rules.push(value.to_owned()),
+            ("firewalld", _) => self.firewalld = true,
+            ("firewalld_policies", _) => self.firewalld_policies = true,
+            ("fapolicyd", _) => self.fapolicyd = true,
+            ("cloud_setup", _) => self.cloud_setup = true,
+            ("mount", _) => {
+                let (options, target) = value.split_once(' ')?;
+                if options.split(',').any(|option| option == "noexec") {
+                    self.noexec.insert(target.trim().to_owned());
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,39 @@
+# shellcheck shell=sh
+# Follows facts.sh: how the operating system is set up. Starts no program for a feature that is absent.
+
+has() { command -v "$1" >/dev/null; }
+
+uname -r | lines kernel_release
+if [ -e /usr/sbin/update-ca-certificates ] || has update-ca-trust; then echo 'trust_store yes'; fi
+line_of apparmor /sys/module/apparmor/parameters/enabled
+
+# The file has no newline.
+if [ -r /sys/fs/selinux/enforce ]; then
+  echo "selinux $(cat /sys/fs/selinux/enforce)"
+  ! grep -qs container_runtime_exec_t /etc/selinux/*/contexts/files/file_contexts || echo 'container_policy yes'
+fi
+if has dnf && has modprobe; then
+  modprobe -qna br_netfilter nft_compat xt_comment xt_conntrack || echo 'lacks_modules yes'
+fi
+
+if has ufw && grep -Eqis '^ENABLED="?yes' /etc/ufw/ufw.conf; then
+  echo 'ufw yes'
+  grep -hs '^### tuple ### ' /etc/ufw/user.rules /etc/ufw/user6.rules | cut -c 15- | lines ufw_rule
+fi
+if has firewall-cmd && systemctl --quiet is-active firewalld; then
+  echo 'firewalld yes'
+  [ ! -d /usr/lib/firewalld/policies ] || echo 'firewalld_policies yes'
+fi
+
+# These matter only to a newcomer.
+if [ ! -e "$1" ]; then
+  if has fagenrules && systemctl --quiet is-active fapolicyd; then
+    grep -rqs /opt/provision /etc/fapolicyd || echo 'fapolicyd yes'
+  fi
+  if has nmcli && systemctl --quiet is-enabled nm-cloud-setup.service 2>/dev/null; then echo 'cloud_setup yes'; fi
+  for folder in /opt/provision/bin /opt/cni/bin /usr/local/libexec/provision; do
+    while [ ! -e "${folder:-/}" ]; do folder=${folder%/*}; done
+    findmnt --noheadings --output OPTIONS,TARGET --target "${folder:-/}" 2>/dev/null | tail -n 1 | lines mount
+  done
+fi
+exit 0
