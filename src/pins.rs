@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::problem::{Location, Problem};
 use crate::yaml::{self, Node};
 
-/// Format 1 holds only `kubernetes`, and is still written while that is all there is.
-const NEWEST_FORMAT: u64 = 2;
+/// Format 1 holds only `kubernetes`, and 2 no `images`. The oldest that suffices is written.
+const NEWEST_FORMAT: u64 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pins {
@@ -21,6 +21,8 @@ pub struct Pins {
     pub downloads: BTreeMap<String, String>,
     /// By the chart as it was asked for: its place, its name and its range of versions.
     pub charts: BTreeMap<String, ChartPin>,
+    /// The SHA-256 of each image's manifest, by [`image_key`].
+    pub images: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +82,7 @@ impl Pins {
                     pins.kubernetes = Some(expect(node, "a version such as 1.34.3", version)?);
                 }
                 "downloads" => pins.downloads = each(node, |own| expect(own, SHA256, sha256))?,
+                "images" => pins.images = each(node, |own| expect(own, SHA256, sha256))?,
                 "charts" => pins.charts = each(node, chart)?,
                 _ => {
                     let cause = format!("unknown key `{}` in the lock file", key.escape_debug());
@@ -119,17 +122,20 @@ impl Pins {
     fn text(&self) -> String {
         let quoted = |text: &str| Value::from(text).to_string();
         let format = match self.downloads.is_empty() && self.charts.is_empty() {
+            _ if !self.images.is_empty() => NEWEST_FORMAT,
             true => 1,
-            false => NEWEST_FORMAT,
+            false => 2,
         };
         let mut lines = vec![
             "# Written by provision. Commit it, so that everyone installs the same files.".into(),
             format!("format: {format}"),
         ];
         lines.extend((self.kubernetes.iter()).map(|version| format!("kubernetes: {version}")));
-        lines.extend((!self.downloads.is_empty()).then(|| "downloads:".into()));
-        for (url, sha256) in &self.downloads {
-            lines.push(format!("  {}: {}", quoted(url), quoted(sha256)));
+        for (section, sums) in [("downloads:", &self.downloads), ("images:", &self.images)] {
+            lines.extend((!sums.is_empty()).then(|| section.into()));
+            for (key, sha256) in sums {
+                lines.push(format!("  {}: {}", quoted(key), quoted(sha256)));
+            }
         }
         lines.extend((!self.charts.is_empty()).then(|| "charts:".into()));
         for (asked, pin) in &self.charts {
@@ -140,6 +146,10 @@ impl Pins {
         }
         lines.join("\n") + "\n"
     }
+}
+
+pub fn image_key(image: &str, arch: &str) -> String {
+    format!("{image} {arch}")
 }
 
 const SHA256: &str = "a SHA-256 checksum";

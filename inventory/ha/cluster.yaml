@@ -10,5 +10,5 @@ kubernetes:
 inventory: hosts.ini
 ssh:
   user: ops
-# To install, name a bundle (docs/bundles.md):
+# To install without the internet, name a bundle (docs/bundles.md):
 # artifacts: {bundle: ./bundle}

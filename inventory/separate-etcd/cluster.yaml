@@ -17,5 +17,5 @@ network:
 certificates:
   validity: 180d
   renew_before: 45d
-# To install, name a bundle (docs/bundles.md):
+# To install without the internet, name a bundle (docs/bundles.md):
 # artifacts: {bundle: ./bundle}

@@ -10,5 +10,5 @@ inventory:
   kube_node:
     hosts:
       node1:
-# To install, name a bundle (docs/bundles.md):
+# To install without the internet, name a bundle (docs/bundles.md):
 # artifacts: {bundle: ./bundle}

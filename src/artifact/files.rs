@@ -11,7 +11,29 @@ use crate::sh;
 use crate::shell::Script;
 use crate::ssh::{Host, User};
 
-const FUNCTIONS: &str = include_str!("files.sh");
+pub(super) const FUNCTIONS: &str = include_str!("files.sh");
+
+/// A verified program on the operator's machine.
+pub struct Cargo<'a> {
+    pub file: &'a File,
+    pub path: PathBuf,
+    /// Its own, where `file` has that of its archive.
+    pub sha256: String,
+    pub size: u64,
+}
+
+impl Cargo<'_> {
+    /// As a bundle would list it, but with an absolute path.
+    pub fn described(self) -> File {
+        File {
+            sha256: self.sha256,
+            size: self.size,
+            path: self.path,
+            origin: None,
+            ..self.file.clone()
+        }
+    }
+}
 
 /// Those that the host lacks or holds damaged. Read-only, in one round trip.
 pub async fn missing_files<'a>(host: &Host, files: &[&'a File]) -> Result<Vec<&'a File>, Failure> {
@@ -67,17 +89,34 @@ pub async fn stage_verified(
     step: &Step,
     files: &[(&File, PathBuf)],
 ) -> Result<(), Failure> {
+    let cargo = files.iter().map(|(file, path)| Cargo {
+        file,
+        path: path.clone(),
+        sha256: file.sha256.clone(),
+        size: file.size,
+    });
+    stage_cargo(host, step, &Vec::from_iter(cargo)).await
+}
+
+pub async fn stage_cargo(host: &Host, step: &Step, cargo: &[Cargo<'_>]) -> Result<(), Failure> {
     let mut script = Script::code(FUNCTIONS);
     let mut upload = Upload::default();
-    for (file, path) in files {
+    for Cargo {
+        file,
+        path,
+        sha256,
+        size,
+    } in cargo
+    {
         script.push(sh!(
-            "receive {} {} {} {}",
+            "receive {} {} {} {} {}",
             file.staged_folder(),
             file.name,
-            file.sha256,
-            file.size
+            sha256,
+            size,
+            file.sha256
         ));
-        upload.file(path.clone(), file.size);
+        upload.file(path.clone(), *size);
     }
     let output = upload.send(host, step, "files", &script).await?;
     output.checked("stage files").map(drop).map_err(|failure| {

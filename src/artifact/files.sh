@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # Staged files. A record beside each one says what it looked like when its checksum was verified.
+# A program from an archive goes by the archive's checksum, so the record's second line is its own.
 
 stamp() { stat -c "$2 %i %s %.9Y %.9Z" -- "$1"; }
 
@@ -9,24 +10,52 @@ look_at() { stamps=$(stat -c '<%n %i %s %.9Y %.9Z>' -- "$@" 2>/dev/null); }
 # is_staged FOLDER NAME SHA256
 is_staged() {
   [ -f "$1/$2" ] && [ -x "$1/$2" ] || return 1
-  if { read -r sum record <"$1/.$2.verified"; } 2>/dev/null && [ "$sum" = "$3" ]; then
+  sum='' itself=''
+  { read -r sum record && read -r itself; } 2>/dev/null <"$1/.$2.verified"
+  if [ "$sum" = "$3" ]; then
     case ${stamps-} in *"<$1/$2 $record>"*) return 0 ;; esac
+  else
+    itself=''
   fi
-  [ "$(sha256sum <"$1/$2")" = "$3  -" ]
+  [ "$(sha256sum <"$1/$2")" = "${itself:-$3}  -" ]
 }
 
-# receive FOLDER NAME SHA256 SIZE: takes exactly SIZE bytes from standard input.
-receive() {
+# begin FOLDER NAME: sets new.
+begin() {
   mkdir -p "$1" || exit
   rm -f "$1/.$2.new."* # what a killed run left
   new=$(mktemp "$1/.$2.new.XXXXXX") || exit
   trap 'rm -f "$new"' EXIT
+}
+
+# finish FOLDER NAME SHA256 DOWNLOAD_SHA256
+finish() {
+  chmod 755 "$new" && sync "$new" && mv -fT "$new" "$1/$2" || exit
+  { stamp "$1/$2" "$4" && echo "$3"; } >"$1/.$2.verified" && sync "$1" || exit
+}
+
+# receive FOLDER NAME SHA256 SIZE DOWNLOAD_SHA256: takes exactly SIZE bytes from standard input.
+receive() {
+  begin "$1" "$2"
   dd of="$new" bs=256K count="$4" iflag=count_bytes,fullblock status=none || exit
   found=$(sha256sum <"$new") || exit
   if [ "$found" != "$3  -" ]; then
     echo "$2 arrived with the checksum ${found%% *}, not $3" >&2
     exit 1
   fi
-  chmod 755 "$new" && sync "$new" && mv -fT "$new" "$1/$2" || exit
-  stamp "$1/$2" "$3" >"$1/.$2.verified" && sync "$1" || exit
+  finish "$1" "$2" "$3" "${5:-$3}"
+}
+
+# unpack ARCHIVE FOLDER
+unpack() { rm -rf "$2" && mkdir -m 700 "$2" && tar -xzof "$1" -C "$2" || exit; }
+
+# take FOLDER NAME FILE DOWNLOAD_SHA256: copies, so that SELinux labels it by its new folder.
+take() {
+  if [ -L "$3" ] || [ ! -f "$3" ]; then
+    echo "the download holds no $2" >&2
+    exit 1
+  fi
+  begin "$1" "$2"
+  cat "$3" >"$new" && found=$(sha256sum <"$new") || exit
+  finish "$1" "$2" "${found%% *}" "$4"
 }

@@ -32,7 +32,10 @@ pub async fn missing_images<'a>(
     }
     let script = with_functions(sh!("installed && usable_images"));
     let usable = host.run(&User::Root, &script).await?.text();
-    let is_usable = |image: &Image| usable.lines().any(|line| line == listing(image));
+    let is_usable = |image: &Image| {
+        let mut listed = usable.lines().filter_map(|line| line.split_once(' '));
+        listed.any(|(name, digest)| image.is(name, digest))
+    };
     Ok(images
         .iter()
         .copied()
@@ -53,17 +56,49 @@ pub async fn load_images(
     bundle.verify(&[], images).await.map_err(unusable)?;
     let manifests = images.iter().map(|image| bundle.manifest(image));
     let manifests: Vec<Manifest> = manifests.collect::<Result<_, _>>()?;
+    send(host, step, images, &manifests).await
+}
+
+/// As [`load_images`], from verified manifests in the order of `images`.
+pub(super) async fn send(
+    host: &Host,
+    step: &Step,
+    images: &[&Image],
+    manifests: &[Manifest],
+) -> Result<(), Failure> {
     let names = Script::words(images.iter().map(|image| &image.name));
     let script = with_functions(sh!("import {}", names));
 
     let present = stored_blobs(host).await?;
-    let mut output = import(host, step, &script, &manifests, &present).await?;
+    let mut output = import(host, step, &script, manifests, &present).await?;
     if !output.success() && !present.is_empty() {
         // containerd may have collected a blob since it listed it.
-        output = import(host, step, &script, &manifests, &BTreeSet::new()).await?;
+        output = import(host, step, &script, manifests, &BTreeSet::new()).await?;
     }
     output.checked("import images").map_err(see_journal)?;
+    await_usable(host, images).await
+}
 
+/// Imports the OCI layout that `prepare` completes in `folder` on the host, and removes the folder.
+pub(super) async fn import_folder(
+    host: &Host,
+    prepare: Script,
+    folder: &str,
+    images: &[&Image],
+) -> Result<(), Failure> {
+    let script = with_functions(sh!(
+        "{}\ntar -C {} -cf - oci-layout index.json blobs | import {} && rm -rf {}",
+        prepare,
+        folder,
+        Script::words(images.iter().map(|image| &image.name)),
+        folder
+    ));
+    let output = host.run(&User::Root, &script).await?;
+    output.checked("import images").map_err(see_journal)?;
+    await_usable(host, images).await
+}
+
+async fn await_usable(host: &Host, images: &[&Image]) -> Result<(), Failure> {
     let expected = Vec::from_iter(BTreeSet::from_iter(
         images.iter().map(|image| listing(image)),
     ));

@@ -1,6 +1,6 @@
 //! Brings a release's files and images to the hosts that lack them.
 //!
-//! Everything is read from a [`Bundle`], so a cache of downloads need only be laid out as one.
+//! They come from a [`Bundle`], or from [`upstream`].
 
 mod bundle;
 mod files;
@@ -9,7 +9,8 @@ mod oci;
 #[cfg(test)]
 mod tests;
 mod upload;
+pub mod upstream;
 
 pub use bundle::Bundle;
-pub use files::{missing_files, stage_files, stage_verified, verified_path};
+pub use files::{Cargo, missing_files, stage_cargo, stage_files, stage_verified, verified_path};
 pub use images::{load_images, missing_images};

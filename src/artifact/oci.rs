@@ -14,7 +14,7 @@ use crate::release::{Image, digest_hex};
 
 /// The limit that registries apply.
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
-const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub(super) const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const TAR_BLOCK: u64 = 512;
 
 /// One image's manifest, checked against its digest.
@@ -42,6 +42,11 @@ struct Descriptor {
 
 impl Manifest {
     pub fn read(layout: &Path, image: &Image) -> Result<Self, Problem> {
+        Self::among(&layout.join("blobs/sha256"), image)
+    }
+
+    /// From a folder whose files are named by their checksums.
+    pub fn among(blobs: &Path, image: &Image) -> Result<Self, Problem> {
         let blob = |what: &str, digest: &str, size: u64| {
             let what = format!("{what} of the image {}", image.name);
             let Some(sha256) = digest_hex(digest) else {
@@ -50,7 +55,7 @@ impl Manifest {
                     .help("only SHA-256 digests are supported"));
             };
             Ok(Blob {
-                path: layout.join("blobs/sha256").join(&sha256),
+                path: blobs.join(&sha256),
                 sha256,
                 size,
                 what,
@@ -104,18 +109,24 @@ impl Manifest {
     }
 }
 
+/// What a layout holds besides its blobs: names and contents.
+pub(super) fn layout_files(entries: Vec<Value>) -> [(&'static str, String); 2] {
+    let index = json!({"schemaVersion": 2, "manifests": entries});
+    [
+        (
+            "oci-layout",
+            json!({"imageLayoutVersion": "1.0.0"}).to_string(),
+        ),
+        ("index.json", index.to_string()),
+    ]
+}
+
 /// One tar of these images, with each blob once, and none whose checksum is in `present`.
 pub(super) fn archive(manifests: &[Manifest], present: &BTreeSet<String>) -> io::Result<Upload> {
     let entries: Vec<Value> = manifests.iter().map(Manifest::index_entry).collect();
     let mut tar = Upload::default();
-    for (name, content) in [
-        ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
-        (
-            "index.json",
-            json!({"schemaVersion": 2, "manifests": entries}),
-        ),
-    ] {
-        let content = content.to_string().into_bytes();
+    for (name, content) in layout_files(entries) {
+        let content = content.into_bytes();
         let size = content.len() as u64;
         tar.bytes(header(name, size)?);
         tar.bytes(content);

@@ -68,9 +68,9 @@ impl Session {
     ) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, Some(login), source.file.parent())?;
         let mut project = self.read_project(source, &overrides)?;
-        // A missing bundle is an error to the commands that install, and nothing to the others.
-        let (mut warnings, no_bundle) = (project.warnings(), project.check_supply().err());
-        warnings.retain(|warning| Some(warning) != no_bundle.as_ref());
+        // A version that cannot be installed is an error to the commands that install, and nothing to the others.
+        let (mut warnings, no_release) = (project.warnings(), project.check_supply().err());
+        warnings.retain(|warning| Some(warning) != no_release.as_ref());
         warnings.extend(crate::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);
         project.is_confirmed = self.global.yes || prompt::is_attended();

@@ -2,19 +2,23 @@
 //! before every use.
 
 mod cache;
+pub mod registry;
 mod settings;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transfer;
+mod way;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::event::Failure;
 use crate::pins::{self, ChartPin, Pins};
 use cache::Cache;
 pub use settings::{Login, Patience, Registry, Settings, shown};
-pub use transfer::causes;
+pub use transfer::{MOST_REDIRECTS, Setback, causes, mismatch, refusal, web_url};
+pub use way::{Answer, Ask, Body, Way};
 
 /// A file, by its upstream address. Mirrors are applied here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +48,9 @@ struct Learned {
 pub struct Downloads {
     settings: Settings,
     lock_file: PathBuf,
-    client: OnceLock<Result<reqwest::Client, Failure>>,
+    /// By the authority that each trusts besides those of the settings.
+    clients: Mutex<HashMap<Option<String>, reqwest::Client>>,
+    pulls: registry::Shared,
     learned: Mutex<Learned>,
 }
 
@@ -54,7 +60,8 @@ impl Downloads {
         Self {
             settings,
             lock_file,
-            client: OnceLock::new(),
+            clients: Mutex::default(),
+            pulls: registry::Shared::default(),
             learned: Mutex::default(),
         }
     }
@@ -112,6 +119,26 @@ impl Downloads {
         cache.admit(partial, sha256).await
     }
 
+    /// Where the cache keeps its files, each named by its checksum.
+    pub fn blobs_folder(&self) -> Result<PathBuf, Failure> {
+        Ok(self.settings.cache_folder()?.join("sha256"))
+    }
+
+    /// Where the cache keeps the file with this checksum, if it has it.
+    pub fn path_of(&self, sha256: &str) -> Result<PathBuf, Failure> {
+        Ok(self.blobs_folder()?.join(sha256))
+    }
+
+    pub fn pinned_download(&self, url: &str) -> Result<Option<String>, Failure> {
+        Ok(self.pins()?.downloads.remove(&settings::pin_key(url)))
+    }
+
+    pub fn pin_download(&self, url: &str, sha256: &str) -> Result<(), Failure> {
+        self.learn(|pins| {
+            (pins.downloads).insert(settings::pin_key(url), sha256.to_owned());
+        })
+    }
+
     pub fn pinned_chart(&self, asked: &str) -> Result<Option<ChartPin>, Failure> {
         Ok(self.pins()?.charts.remove(asked))
     }
@@ -165,9 +192,30 @@ impl Downloads {
         self.settings.cache_folder().map(Cache)
     }
 
+    fn client(&self, ask: &Ask) -> Result<reqwest::Client, Failure> {
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = clients.get(&ask.authority) {
+            return Ok(known.clone());
+        }
+        let client = transfer::client(&self.settings, ask.authority.as_deref())?;
+        clients.insert(ask.authority.clone(), client.clone());
+        Ok(client)
+    }
+
     async fn obtain(
         &self,
         url: &str,
+        sha256: Option<&str>,
+        progress: Progress<'_>,
+    ) -> Result<Fetched, Failure> {
+        self.obtain_by(url, None, sha256, progress).await
+    }
+
+    /// Without `ask`, `url` is asked for at its mirror and with its login.
+    async fn obtain_by(
+        &self,
+        url: &str,
+        ask: Option<&Ask>,
         sha256: Option<&str>,
         progress: Progress<'_>,
     ) -> Result<Fetched, Failure> {
@@ -187,9 +235,12 @@ impl Downloads {
         if let Some(found) = cached().await? {
             return Ok(found);
         }
-        let client = self.client.get_or_init(|| transfer::client(&self.settings));
+        let ask = ask
+            .cloned()
+            .map_or_else(|| self.settings.ask_for(url), Ok)?;
         let transfer = transfer::Transfer {
-            client: client.as_ref().map_err(Failure::clone)?,
+            client: &self.client(&ask)?,
+            ask: &ask,
             settings: &self.settings,
             upstream: url,
             sha256,
@@ -204,6 +255,9 @@ impl Downloads {
 fn add_missing(pins: &mut Pins, new: &Pins) {
     for (url, sha256) in &new.downloads {
         (pins.downloads.entry(url.clone())).or_insert_with(|| sha256.clone());
+    }
+    for (image, sha256) in &new.images {
+        (pins.images.entry(image.clone())).or_insert_with(|| sha256.clone());
     }
     for (asked, pin) in &new.charts {
         (pins.charts.entry(asked.clone())).or_insert_with(|| pin.clone());

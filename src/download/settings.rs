@@ -18,6 +18,8 @@ pub struct Settings {
     pub authorities: Option<String>,
     pub logins: Vec<Login>,
     pub registries: Vec<Registry>,
+    /// The host of a registry, and a URL to try before it.
+    pub registry_mirrors: Vec<(String, String)>,
     pub patience: Patience,
 }
 

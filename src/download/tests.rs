@@ -108,7 +108,7 @@ fn whole() -> Vec<u8> {
     reply("200 OK", "etag: \"a\"\r\n", BODY)
 }
 
-fn cut(mut reply: Vec<u8>, missing: usize) -> Vec<u8> {
+pub(super) fn cut(mut reply: Vec<u8>, missing: usize) -> Vec<u8> {
     reply.truncate(reply.len() - missing);
     reply
 }

@@ -2,23 +2,25 @@
 
 use std::time::{Duration, Instant};
 
-use http::header::{self, HeaderName};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use indicatif::HumanBytes;
-use reqwest::{Certificate, Client, Response, StatusCode, Url, redirect};
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
 
 use super::cache::Partial;
-use super::{Progress, Settings, shown};
+use super::{Ask, Patience, Progress, Settings, shown};
 use crate::event::Failure;
 
 pub(super) const MISMATCH: &str = "has the checksum";
-const MOST_REDIRECTS: usize = 10;
+pub const MOST_REDIRECTS: usize = 10;
 /// A server that asks for more is not waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const BETWEEN_REPORTS: Duration = Duration::from_millis(500);
 
-pub(super) fn client(settings: &Settings) -> Result<Client, Failure> {
+pub(super) fn client(settings: &Settings, authority: Option<&str>) -> Result<Client, Failure> {
     let failed = |error| Failure::new(format!("cannot set up downloads: {}", causes(&error)));
-    let pem = settings.authorities.as_deref().unwrap_or_default();
+    let pem = [settings.authorities.as_deref(), authority]
+        .map(Option::unwrap_or_default)
+        .join("\n");
     let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(failed)?;
     let builder = || {
         Client::builder()
@@ -62,7 +64,7 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     parts.join(": ")
 }
 
-enum Setback {
+pub enum Setback {
     /// Worth another try, after this long if the server said so.
     Passing(String, Option<Duration>),
     Final(Failure),
@@ -74,10 +76,108 @@ impl From<Failure> for Setback {
     }
 }
 
+impl Patience {
+    /// The pause after so many failures in a row, or why there is no further attempt.
+    pub fn after(
+        &self,
+        failures: u32,
+        cause: &str,
+        asked: Option<Duration>,
+    ) -> Result<Duration, Failure> {
+        let pause = self.pause(failures).max(asked.unwrap_or_default());
+        if pause > LONGEST_PAUSE {
+            let pause = humantime::format_duration(Duration::from_secs(pause.as_secs()));
+            return Err(Failure::new(format!("{cause}, and asks to wait {pause}")));
+        }
+        if failures >= self.attempts {
+            let help = "HTTPS_PROXY names a proxy (for hosts, the key `proxy`), and artifacts.mirrors another server";
+            return Err(Failure::new(format!("{cause} ({failures} attempts)")).with_help(help));
+        }
+        Ok(pause)
+    }
+}
+
+pub fn web_url(text: &str) -> Result<Url, Failure> {
+    (Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https")))
+    .ok_or_else(|| Failure::new("it is not an http or https URL"))
+}
+
+pub(super) fn request(client: &Client, ask: &Ask) -> Result<RequestBuilder, Failure> {
+    let mut request = client.request(ask.method.clone(), web_url(&ask.url)?);
+    for (name, value) in &ask.headers {
+        request = request.header(*name, value);
+    }
+    if let Some(authorization) = &ask.authorization {
+        let mut value = HeaderValue::from_str(authorization.expose())
+            .map_err(|_| Failure::new("the login cannot be put in a header"))?;
+        value.set_sensitive(true);
+        request = request.header(header::AUTHORIZATION, value);
+    }
+    Ok(request)
+}
+
+pub(super) fn broken(error: reqwest::Error) -> Setback {
+    if error.is_timeout() {
+        return Setback::Passing("the server does not answer".into(), None);
+    }
+    let is_final = error.is_redirect() || error.is_builder();
+    let cause = causes(&error.without_url());
+    if cause.contains("invalid peer certificate") {
+        let help = "artifacts.ca_file names the certificate of a private authority";
+        return Failure::new(cause).with_help(help).into();
+    }
+    match is_final {
+        true => Failure::new(cause).into(),
+        false => Setback::Passing(cause, None),
+    }
+}
+
+fn answered(status: StatusCode) -> String {
+    format!("the server answered {status}")
+}
+
+/// If `status` is worth another try.
+pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<Setback> {
+    let asked = headers
+        .get(header::RETRY_AFTER)
+        .and_then(|own| retry_after(own.to_str().ok()?));
+    (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
+        .then(|| Setback::Passing(answered(status), asked))
+}
+
+pub fn refusal(status: StatusCode) -> Failure {
+    Failure::new(answered(status)).with_help(match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            "artifacts.logins holds the login for a server"
+        }
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "put the proxy's login in its URL",
+        _ => "check the address and the version",
+    })
+}
+
+pub(super) fn is_unauthorized(failure: &Failure) -> bool {
+    failure
+        .message
+        .ends_with(&answered(StatusCode::UNAUTHORIZED))
+}
+
+/// A resumed file may have had a bad start, and so gets another try.
+pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> Setback {
+    let cause = format!("it {MISMATCH} {found}, not {expected}");
+    let help = "the server, or a proxy on the way, gives another file than expected";
+    match is_resumed {
+        true => Setback::Passing(cause, None),
+        false => Failure::new(cause).with_help(help).into(),
+    }
+}
+
 pub(super) struct Transfer<'a> {
     pub client: &'a Client,
     pub settings: &'a Settings,
     pub upstream: &'a str,
+    pub ask: &'a Ask,
     pub sha256: Option<&'a str>,
     pub progress: Progress<'a>,
 }
@@ -90,7 +190,7 @@ impl Transfer<'_> {
         loop {
             let (cause, asked) = match self.attempt(partial).await {
                 Ok(sha256) => return Ok(sha256),
-                Err(Setback::Final(failure)) => return Err(failure),
+                Err(Setback::Final(failure)) => return Err(self.about(failure)),
                 Err(Setback::Passing(cause, asked)) => (cause, asked),
             };
             failures = match partial.length > furthest {
@@ -98,16 +198,7 @@ impl Transfer<'_> {
                 false => failures + 1,
             };
             furthest = furthest.max(partial.length);
-            let pause = patience.pause(failures).max(asked.unwrap_or_default());
-            if pause > LONGEST_PAUSE {
-                let pause = humantime::format_duration(Duration::from_secs(pause.as_secs()));
-                return Err(self.failure(format!("{cause}, and asks to wait {pause}")));
-            }
-            if failures >= patience.attempts {
-                let failure = self.failure(format!("{cause} ({failures} attempts)"));
-                return Err(failure
-                    .with_help("HTTPS_PROXY names a proxy, and artifacts.mirrors another server"));
-            }
+            let pause = (patience.after(failures, &cause, asked)).map_err(|own| self.about(own))?;
             (self.progress)(format!("{}: {cause}; trying again", self.name()));
             tokio::time::sleep(pause).await;
         }
@@ -118,7 +209,7 @@ impl Transfer<'_> {
         let is_resumed = self.begin(&response, partial).await?;
         let total = (response.content_length()).map(|rest| rest.saturating_add(partial.length));
         let mut reported = Instant::now();
-        while let Some(chunk) = (response.chunk().await).map_err(|error| self.broken(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
             partial.append(&chunk).await?;
             if reported.elapsed() > BETWEEN_REPORTS {
                 reported = Instant::now();
@@ -136,27 +227,11 @@ impl Transfer<'_> {
             return Ok(found);
         };
         partial.restart(None).await?;
-        let cause = format!("it {MISMATCH} {found}, not {expected}");
-        Err(match is_resumed {
-            true => Setback::Passing(cause, None),
-            false => (self.failure(cause))
-                .with_help("the server, or a proxy on the way, gives another file than expected")
-                .into(),
-        })
+        Err(mismatch(&found, expected, is_resumed))
     }
 
     async fn ask(&self, partial: &Partial) -> Result<Response, Setback> {
-        let url = self.settings.mirrored(self.upstream);
-        let parsed = Url::parse(&url).ok();
-        let parsed = (parsed.filter(|url| matches!(url.scheme(), "http" | "https")))
-            .ok_or_else(|| self.failure("it is not an http or https URL".into()))?;
-        // As parsed, so that `..` in a path cannot take a login elsewhere.
-        let is_plain = !parsed.path().is_empty() && url.ends_with(parsed.path());
-        let login = (self.settings).login(if is_plain { &url } else { parsed.as_str() })?;
-        let mut request = self.client.get(parsed);
-        if let Some((username, password)) = login {
-            request = request.basic_auth(username, Some(password.expose()));
-        }
+        let mut request = request(self.client, self.ask)?;
         // With neither a checksum nor a validator, two versions of a file could be joined unseen.
         let validator = partial.validator();
         if partial.length > 0 && (self.sha256.is_some() || validator.is_some()) {
@@ -166,52 +241,26 @@ impl Transfer<'_> {
             }
         }
         (self.progress)(format!("downloading {}", self.name()));
-        request.send().await.map_err(|error| self.broken(error))
+        request.send().await.map_err(broken)
     }
 
     /// Makes `partial` what the body continues, and says whether it holds earlier bytes.
     async fn begin(&self, response: &Response, partial: &mut Partial) -> Result<bool, Setback> {
         let status = response.status();
-        let cause = format!("the server answered {status}");
         let continues = range(response).is_some_and(|(start, _)| start == partial.length);
-        let help = match status {
+        match status {
             StatusCode::OK => {
                 let etag = text(response, header::ETAG).filter(|etag| !etag.starts_with("W/"));
                 let validator = etag.or(text(response, header::LAST_MODIFIED));
                 partial.restart(validator).await?;
-                return Ok(false);
+                Ok(false)
             }
-            StatusCode::PARTIAL_CONTENT if continues => return Ok(true),
+            StatusCode::PARTIAL_CONTENT if continues => Ok(true),
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
                 partial.restart(None).await?;
-                return Err(Setback::Passing(cause, None));
+                Err(Setback::Passing(answered(status), None))
             }
-            _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                let asked = text(response, header::RETRY_AFTER).and_then(retry_after);
-                return Err(Setback::Passing(cause, asked));
-            }
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                "artifacts.logins holds the login for a server"
-            }
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED => "put the proxy's login in its URL",
-            _ => "check the address and the version",
-        };
-        Err(self.failure(cause).with_help(help).into())
-    }
-
-    fn broken(&self, error: reqwest::Error) -> Setback {
-        if error.is_timeout() {
-            return Setback::Passing("the server does not answer".into(), None);
-        }
-        let is_final = error.is_redirect() || error.is_builder();
-        let cause = causes(&error.without_url());
-        if cause.contains("invalid peer certificate") {
-            let help = "artifacts.ca_file names the certificate of a private authority";
-            return self.failure(cause).with_help(help).into();
-        }
-        match is_final {
-            true => self.failure(cause).into(),
-            false => Setback::Passing(cause, None),
+            _ => Err(busy(status, response.headers()).unwrap_or_else(|| refusal(status).into())),
         }
     }
 
@@ -220,13 +269,14 @@ impl Transfer<'_> {
         url.rsplit('/').next().unwrap_or_default().to_owned()
     }
 
-    fn failure(&self, cause: String) -> Failure {
+    fn about(&self, mut failure: Failure) -> Failure {
         let upstream = shown(self.upstream);
-        let from = match shown(&self.settings.mirrored(self.upstream)) {
+        let from = match shown(&self.ask.url) {
             same if same == upstream => String::new(),
             mirror => format!(" from {mirror}"),
         };
-        Failure::new(format!("cannot download {upstream}{from}: {cause}"))
+        failure.message = format!("cannot download {upstream}{from}: {}", failure.message);
+        failure
     }
 }
 

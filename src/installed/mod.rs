@@ -210,7 +210,7 @@ done"#,
 /// A running container of one of the cluster's own pods.
 pub struct Container {
     pub component: String,
-    image: String,
+    pub image: String,
     pub digest: String,
 }
 

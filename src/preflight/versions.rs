@@ -128,7 +128,7 @@ pub fn check_kept(
         if let Some((unit, was)) = runs.filter(|_| recorded.settings.get(&setting) != Some(&now)) {
             let message =
                 format!("the cluster runs {unit} {was}, and only an upgrade can make it {now}");
-            let help = "run `provision upgrade`, or use the bundle that it was installed from";
+            let help = "run `provision upgrade`, or use the bundle that it was installed from, or hold that version in artifacts.catalogue";
             found.cluster_fault(&cluster.location(KUBERNETES), message, help);
         }
     }

@@ -106,7 +106,7 @@ impl Catalogue {
                 "Kubernetes {asked} is in the catalogue, but not in the bundle"
             ))
             .help(format!(
-                "add it to the bundle, since Kubernetes is not downloaded; {offer}"
+                "add it to the bundle, or remove artifacts.bundle to download it; {offer}"
             )),
             false => Problem::new(format!("there is no release of Kubernetes {asked}")).help(offer),
         }

@@ -14,6 +14,7 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use semver::Version;
 
@@ -76,12 +77,24 @@ pub struct Component {
 pub struct File {
     pub name: String,
     pub arch: Arch,
-    /// 64 hex digits in lower case.
+    /// 64 hex digits in lower case. With an `origin` it is that download's, and empty until known.
     pub sha256: String,
     pub size: u64,
     /// Relative to the bundle, and inside it.
     pub path: PathBuf,
+    /// Only for a file that is in no bundle. It then has no `size` or `path`.
+    pub origin: Option<Arc<Origin>>,
     pub location: Location,
+}
+
+/// A download at a project's own server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub url: String,
+    /// Where the project publishes its checksum.
+    pub checksums: Option<String>,
+    /// The programs' paths in it, if it is a `.tar.gz`.
+    pub members: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +102,7 @@ pub struct Image {
     /// The full reference, with registry and tag.
     pub name: String,
     pub arch: Arch,
-    /// `sha256:` and the hash of the manifest for this architecture.
+    /// `sha256:` and the hash of the manifest for this architecture. Empty until it is pinned.
     pub digest: String,
     pub location: Location,
 }
@@ -194,7 +207,20 @@ impl Release {
     }
 }
 
+impl Image {
+    /// Whether a host's image is this one. Until a digest is pinned, the name decides.
+    pub fn is(&self, name: &str, digest: &str) -> bool {
+        self.name == name && (self.digest.is_empty() || self.digest == digest)
+    }
+}
+
 impl File {
+    /// Its path in the archive that it is downloaded in.
+    pub fn member(&self) -> Option<&str> {
+        let mut members = self.origin.as_ref()?.members.iter().map(String::as_str);
+        members.find(|member| member.rsplit('/').next() == Some(&self.name))
+    }
+
     /// Named by content, so that two versions lie side by side and a link chooses between them.
     pub fn staged_path(&self) -> String {
         format!("{}/{}", self.staged_folder(), self.name)

@@ -153,6 +153,7 @@ fn file(node: &Node, problems: &mut Problems) -> Option<File> {
         sha256: sha256?,
         size: size?,
         path: path?,
+        origin: None,
         location: node.location.clone(),
     })
 }

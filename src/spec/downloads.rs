@@ -1,7 +1,7 @@
 //! The keys of `artifacts` that say how files are downloaded.
 
 use super::reader::Reader;
-use super::{registry, values};
+use super::{Delivery, registry, values};
 use crate::download::{Login, Registry, Settings};
 use crate::problem::Problem;
 
@@ -38,6 +38,9 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         authority: registry.authority.clone(),
         plain_http: registry.plain_http,
     });
+    let mirrored = registries.iter().flat_map(|registry| {
+        (registry.mirrors.iter()).map(|mirror| (registry.name.clone(), mirror.url.clone()))
+    });
     Settings {
         cache: reader.path("artifacts.cache"),
         mirrors: mirrors.collect(),
@@ -47,8 +50,27 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         // Of two for one address, the later counts.
         logins: of_registries.chain(logins).collect(),
         registries: reached.collect(),
+        registry_mirrors: mirrored.collect(),
         patience: Default::default(),
     }
+}
+
+pub(super) fn delivery(reader: &Reader) -> Delivery {
+    const KEY: &str = "artifacts.delivery";
+    let hosts = reader.value("artifacts.max_pulling", |text| {
+        values::integer(text, 1..=10_000)
+    });
+    let pull = Delivery::Pull {
+        hosts_at_once: hosts.unwrap_or(1),
+    };
+    let delivery = reader
+        .choice(KEY, &[Delivery::Push, pull])
+        .unwrap_or_default();
+    if delivery == pull && reader.node("artifacts.bundle").is_some() {
+        let problem = Problem::new("hosts cannot pull from a bundle");
+        reader.refuse(KEY, problem.help("remove this key, or artifacts.bundle"));
+    }
+    delivery
 }
 
 fn pair(upstream: &str, mirror: &str) -> Result<(String, String), Problem> {

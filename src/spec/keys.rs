@@ -299,19 +299,23 @@ pub const KEYS: &[Key] = &[
         .default("/var/backups/provision-etcd").example("/mnt/backups/etcd"),
 
     key("artifacts", Section, "Where programs and images come from."),
-    key("artifacts.image_registry", Text, "A registry, with an optional path, that takes the place of each addon image's own.")
+    key("artifacts.image_registry", Text, "A registry, with an optional path, that takes the place of each image's own.")
         .example("registry.example.org/mirror"),
-    key("artifacts.bundle", Text, "A folder of releases with their files. `apply` needs it.")
+    key("artifacts.bundle", Text, "A folder of releases with their files, to install from in place of upstream.")
         .example("./bundle"),
     key("artifacts.catalogue", Text, "A file of your own releases, and of limits on any release.")
         .example("./catalogue.yaml"),
+    key("artifacts.delivery", choice(&["push", "pull"], &[]), "Whether your machine sends programs and images over SSH, or each host downloads its own.")
+        .default("push").example("pull"),
+    key("artifacts.max_pulling", Integer, "With `pull`, how many hosts download at once.")
+        .default("10").example("50"),
     key("artifacts.cache", Text, "Where downloads are kept. Without it, `provision` in `$XDG_CACHE_HOME` or `~/.cache`.")
         .example("./cache"),
     key("artifacts.mirrors", TextMap, "The start of an address, and what to download from in its place.")
         .example("{https://github.com: https://mirror.example.org/github}"),
     key("artifacts.ca_file", Text, "Certificates of authorities that downloads trust besides the system's.")
         .example("ca.crt"),
-    key("artifacts.logins", Sections, "Logins for mirrors, chart repositories and chart registries.")
+    key("artifacts.logins", Sections, "Logins for mirrors, registries and chart repositories.")
         .example("[{url: https://charts.example.org, username: ci, password_env: TOKEN}]"),
     key("artifacts.logins.url", Text, "The login is sent to this address and to those below it.")
         .required().example("oci://registry.example.org"),

@@ -65,7 +65,8 @@ pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
 pub use plugin::Plugin;
 pub use registry::{Login, Mirror, Registry, password};
 pub use settings::{
-    Api, Artifacts, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime, VersionRequest,
+    Api, Artifacts, Delivery, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime,
+    VersionRequest,
 };
 pub use system::{HttpProxy, ProxyUrl, System};
 pub use user_role::UserRole;
@@ -219,6 +220,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let etcd = etcd::read(&reader);
     let (proxy, system) = (system::proxy(&reader), system::read(&reader));
     let downloads = downloads::read(&reader, &registries);
+    let delivery = downloads::delivery(&reader);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
     let addons = addons::read_all(&reader);
@@ -278,6 +280,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
             bundle,
             catalogue,
             downloads,
+            delivery,
         },
         etcd: etcd?,
         roles,

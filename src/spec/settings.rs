@@ -86,6 +86,17 @@ pub struct Artifacts {
     pub bundle: Option<PathBuf>,
     pub catalogue: Option<PathBuf>,
     pub downloads: crate::download::Settings,
+    pub delivery: Delivery,
+}
+
+/// How programs and images reach the hosts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// The operator's machine sends them over SSH.
+    #[default]
+    Push,
+    /// Each host downloads its own.
+    Pull { hosts_at_once: usize },
 }
 
 /// How many workers may be in the middle of a change.

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::spec::{Cluster, Machine, Plugin, ProxyMode};
+use crate::spec::{Cluster, Delivery, Machine, Plugin, ProxyMode};
 use crate::survey::{Facts, Selinux};
 
 /// From this minor on, kubeadm no longer asks for `conntrack`.
@@ -123,6 +123,12 @@ const CONNTRACK: Package = Package {
     red_hat: Some("conntrack-tools"),
     ..program("conntrack", "kubeadm before 1.32")
 };
+const FOR_PULLING: [Package; 4] = [
+    program("curl", "the delivery `pull`"),
+    program("tar", "the delivery `pull`"),
+    program("gzip", "the delivery `pull`"),
+    TRUST,
+];
 const TRUST: Package = package("ca-certificates", Lack::TrustStore, "trusting servers");
 
 /// What `machine` must have. A package is installed only where its [`Lack`] shows.
@@ -139,6 +145,7 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
         (is_node && has_sets, &[IPSET]),
         (is_node && is_old, &[CONNTRACK]),
         (has_authority, &[TRUST]),
+        (cluster.artifacts.delivery != Delivery::Push, &FOR_PULLING),
     ];
     let chosen = features.iter().filter(|(is_chosen, _)| *is_chosen);
     let of_addons = cluster.host_needs(machine).packages.into_iter();

@@ -15,6 +15,7 @@ mod project;
 pub mod reset;
 pub mod restore;
 mod run;
+mod source;
 pub mod status;
 mod steps;
 mod turn;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::source::{self, Supply, Upstream};
 use crate::artifact::Bundle;
 use crate::download::Downloads;
 use crate::event::Failure;
@@ -35,21 +36,16 @@ const BUILT_IN_ROLES: [&str; 18] = [
     "tools",
 ];
 
-/// The release to install, and where its files are.
-pub(super) struct Supply {
-    pub bundle: Bundle,
-    pub release: Release,
-}
-
 pub struct Project {
     pub cluster: Cluster,
     /// Whether a run of it has `--yes`, or is one that asks first.
     pub is_confirmed: bool,
     pub(super) catalogue: Catalogue,
-    supply: Option<Supply>,
+    supply: Result<Supply, Problem>,
     downloads: Downloads,
-    /// The bundle, where it has no release for the file's version.
-    unchosen: Option<Bundle>,
+    bundle: Option<Bundle>,
+    /// Has no releases where there is a bundle.
+    pub(super) upstream: Upstream,
     built_in: BTreeMap<&'static str, Role>,
     /// In the order of `cluster.roles`.
     pub(super) user_roles: Vec<Role>,
@@ -58,7 +54,7 @@ pub struct Project {
     hosts: std::sync::OnceLock<BTreeMap<String, ssh::Host>>,
 }
 
-fn lock_file(cluster: &Cluster) -> PathBuf {
+pub(super) fn lock_file(cluster: &Cluster) -> PathBuf {
     cluster.folder().join("cluster.lock")
 }
 
@@ -87,7 +83,7 @@ fn bundle(cluster: &Cluster, folder: &Path, catalogue: &Catalogue) -> Result<Bun
     Ok(bundle)
 }
 
-fn asked_minor(cluster: &Cluster) -> Minor {
+pub(super) fn asked_minor(cluster: &Cluster) -> Minor {
     let asked = &cluster.kubernetes.version;
     Minor(asked.major, asked.minor)
 }
@@ -169,15 +165,16 @@ impl Project {
             problems
         })?;
         let mut problems = Problems::default();
-        let catalogue = problems.take(catalogue(&cluster)).unwrap_or_default();
+        let mut catalogue = problems.take(catalogue(&cluster)).unwrap_or_default();
         let folder = cluster.artifacts.bundle.as_ref();
         let bundle = folder.and_then(|folder| problems.take(bundle(&cluster, folder, &catalogue)));
         let mut of_version = Problems(cluster.removed_settings(asked_minor(&cluster)));
         let release = (bundle.as_ref())
             .and_then(|bundle| of_version.take(chosen(&cluster, bundle, &catalogue)));
-        let (supply, unchosen) = match (bundle, release) {
-            (Some(bundle), Some(release)) => (Some(Supply { bundle, release }), None),
-            (bundle, _) => (None, bundle),
+        let mut upstream = Upstream::new(&cluster);
+        let release = match folder {
+            Some(_) => release.ok_or_else(|| source::not_in_bundle(&cluster)),
+            None => upstream.choose(&cluster, &mut catalogue),
         };
         match installs {
             true => problems.0.extend(of_version.0),
@@ -202,8 +199,9 @@ impl Project {
             cluster,
             is_confirmed: false,
             catalogue,
-            supply,
-            unchosen,
+            supply: release.map(|release| Supply { release }),
+            bundle,
+            upstream,
             built_in,
             user_roles,
             tags: overrides.tags.clone(),
@@ -231,18 +229,18 @@ impl Project {
     }
 
     pub(super) fn supply(&self) -> Result<&Supply, Problem> {
-        self.supply.as_ref().ok_or_else(|| {
-            Problem::at(
-                &self.cluster.location("artifacts.bundle"),
-                "installing needs artifacts.bundle, since this release does not download Kubernetes",
-            )
-            .help("add `artifacts: {bundle: ./bundle}`; docs/bundles.md says how to make one")
-        })
+        let chosen = self.supply.as_ref().map_err(Problem::clone)?;
+        Ok(self.upstream.completed.get().unwrap_or(chosen))
     }
 
     pub(super) fn bundle(&self) -> Option<&Bundle> {
-        let chosen = self.supply.as_ref().map(|supply| &supply.bundle);
-        chosen.or(self.unchosen.as_ref())
+        self.bundle.as_ref()
+    }
+
+    /// All that can be installed, oldest first.
+    pub(super) fn releases(&self) -> &[Release] {
+        self.bundle()
+            .map_or(&self.upstream.releases, Bundle::releases)
     }
 
     pub fn downloads(&self) -> &Downloads {

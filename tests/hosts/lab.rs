@@ -40,6 +40,11 @@ impl Lab {
         Self::boot(name, hosts, routed, &[("LAB_DISK", "equipped")])
     }
 
+    /// Like `up`, with curl and the system's authorities on each host.
+    pub fn up_with_curl(name: &str, hosts: usize) -> Lab {
+        Self::boot(name, hosts, &[], &[("LAB_DISK", "curl")])
+    }
+
     /// Like `up`, but virtual machines whatever `LAB_BACKEND` says.
     pub fn up_vms(name: &str, hosts: usize) -> Lab {
         let settings = [("LAB_DISK", "blank"), ("LAB_BACKEND", "qemu")];

@@ -43,4 +43,6 @@ pub mod traffic;
 pub mod twins;
 mod updates;
 pub mod upgrade;
+mod upstream;
+pub mod upstream_servers;
 mod vms;

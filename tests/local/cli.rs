@@ -162,12 +162,15 @@ fn every_command_reports_all_bad_input_together() {
 }
 
 #[test]
-fn a_missing_bundle_warns_in_validate_and_stops_a_plan() {
+fn an_unknown_minor_warns_in_validate_and_stops_a_plan() {
     let folder = Folder::valid();
+    let ran = folder.run("validate").exited(0);
+    assert!(!ran.err.contains("warning"), "{}", ran.err);
+    folder.write("cluster.yaml", &CLUSTER.replace("1.34", "1.99"));
     let ran = folder.run("validate").exited(0);
     holds(&ran.err, "warning: ");
     let ran = folder.run("plan --output json").exited(2);
-    holds(&ran.err, "artifacts.bundle");
+    holds(&ran.err, "the catalogue has no Kubernetes 1.99");
     assert!(!ran.err.contains("warning"), "{}", ran.err);
     assert_eq!(ran.summary()["hosts"]["w1"]["unknown"], 0);
 }

@@ -146,6 +146,7 @@ pub async fn unpack(
         sha256: stored.sha256,
         size: content.len() as u64,
         path: name.into(),
+        origin: None,
         location: Location::new(&stored.path, 0),
     };
     Ok((file, stored.path))

@@ -3,6 +3,7 @@
 format: 1
 every_minor:
   runc: 1.4.3
+  crun: "1.17"
   cni-plugins: 1.9.1
   haproxy: 3.2.19
   calico: 3.32.1

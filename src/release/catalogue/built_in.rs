@@ -7,8 +7,8 @@ use semver::Version;
 
 use super::{Catalogue, Entry, PINS, a_map, pins};
 use crate::problem::Problems;
-use crate::release::fields::{component_version, sha256};
-use crate::release::{Arch, Fields};
+use crate::release::Fields;
+use crate::release::fields::component_version;
 use crate::yaml::{self, Node};
 
 impl Catalogue {
@@ -50,16 +50,7 @@ impl Catalogue {
     fn read_checksums(&mut self, root: &Node, problems: &mut Problems) -> Option<()> {
         let fields = Fields::document(root, "the checksums", &["format", "components"], problems)?;
         let components = fields.get("components", "a map", a_map, problems)?;
-        for (name, _, versions) in components.entries() {
-            for (version, _, node) in versions.entries() {
-                let sums = Fields::of(node, "a version", &["amd64", "arm64"], problems)?;
-                for arch in Arch::ALL {
-                    let sum = sums.text(&arch.to_string(), "64 hex digits", sha256, problems)?;
-                    let key = (name.to_owned(), component_version(version)?, arch);
-                    self.checksums.insert(key, sum);
-                }
-            }
-        }
+        self.add_checksums(components, problems);
         Some(())
     }
 }

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 
 use semver::Version;
 
-use super::fields::component_version;
+use super::fields::{component_version, sha256};
 use super::rules::{self, Minor};
-use super::{Arch, Marks, Release};
+use super::{Arch, Fields, Marks, Release};
 use crate::problem::{Location, Problem, Problems};
 use crate::yaml::Node;
 
@@ -84,6 +84,46 @@ impl Catalogue {
             }
         }
         problems.or(())
+    }
+
+    /// Adds a patch release that it does not know, with the other components of that minor's newest.
+    pub fn admit(&mut self, version: &Version) {
+        let is_plain = *version == rules::plain(version);
+        let known = self.entries().rfind(|own| {
+            Minor::of(&own.version) == Minor::of(version) && own.version.build.is_empty()
+        });
+        if let Some(newest) = known.filter(|_| is_plain) {
+            let entry = Entry::new(version.clone(), newest.components.clone());
+            self.entries.entry(version.clone()).or_insert(entry);
+        }
+    }
+
+    /// From a map by component, version and architecture.
+    fn add_checksums(&mut self, components: &Node, problems: &mut Problems) {
+        for (name, at, versions) in components.entries() {
+            if !self.entries().any(|own| own.components.contains_key(name)) {
+                problems.push(Problem::at(at, format!("`{name}` is not a component")));
+            } else if versions.as_map().is_none() {
+                problems.push(Problem::at(
+                    at,
+                    format!("`{name}` needs a map from versions to checksums"),
+                ));
+            }
+            for (version, at, node) in versions.entries() {
+                let version = component_version(version)
+                    .ok_or_else(|| Problem::at(at, "expected a version such as 2.1.9"));
+                let sums = Fields::of(node, "a version", &["amd64", "arm64"], problems);
+                let Some((version, sums)) = problems.take(version).zip(sums) else {
+                    continue;
+                };
+                for arch in Arch::ALL {
+                    let read = |own: &Node| sha256(own.as_text()?);
+                    let sum = sums.optional(&arch.to_string(), "64 hex digits", read, problems);
+                    let key = (name.to_owned(), version.clone(), arch);
+                    self.checksums.extend(sum.map(|sum| (key, sum)));
+                }
+            }
+        }
     }
 
     fn newest_of(&self, minor: Minor) -> Option<&Entry> {

@@ -18,7 +18,7 @@ impl Catalogue {
 
     pub fn with_text(mut self, text: &str, file: &Path) -> Result<Self, Problems> {
         let (root, mut problems) = (yaml::parse(text, file)?, Problems::default());
-        let keys = ["format", "releases"];
+        let keys = ["format", "releases", "checksums"];
         let Some(fields) = Fields::document(&root, "the catalogue", &keys, &mut problems) else {
             return Err(problems);
         };
@@ -35,6 +35,9 @@ impl Catalogue {
             added.insert(entry.version.clone(), entry);
         }
         self.entries.extend(added);
+        if let Some(checksums) = fields.optional("checksums", "a map", a_map, &mut problems) {
+            self.add_checksums(checksums, &mut problems);
+        }
         problems.or(self)
     }
 

@@ -85,6 +85,11 @@ fn every_key_takes_effect() {
         if key.path.starts_with("artifacts.logins.password_") {
             settings["artifacts"]["logins"][0]["password"] = Value::Null;
         }
+        let mut base = base.clone();
+        if key.path == "artifacts.max_pulling" {
+            base["artifacts"]["delivery"] = json!("pull");
+            settings = base.clone();
+        }
         if key.path == "certificates.ca.key_file" {
             settings["certificates"]["ca"]["cert_file"] = json!("ca.crt");
         }

@@ -227,6 +227,7 @@ pub(super) async fn everything(
     step.progress("looking at the hosts");
     let (surveys, silent) =
         observe::survey_all(project, project.cluster.machines.iter().collect()).await;
+    project.complete_supply(&surveys, &step).await?;
     let (seen, mut findings) = (observe::seen(project, &surveys), Findings::default());
     let live = preflight::recorded_roster(&project.cluster, &seen, &mut findings);
     let mut roster = newest_roster(&project.cluster.name, live, backup)?;

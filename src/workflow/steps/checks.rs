@@ -146,6 +146,7 @@ async fn kept_units(
 
 pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let (project, surveys) = (&run.project, Box::pin(node::amend(&run, &step)).await?);
+    project.complete_supply(&surveys, &step).await?;
     let (cluster, supply) = (&project.cluster, project.supply()?);
     // A dead host would otherwise block an upgrade, and the upgrade its removal.
     let judge = match run.removes() {
@@ -217,14 +218,13 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         view.trust.ensure_encryption_key()?;
     }
 
-    // A damaged bundle must not be found halfway through an install.
-    step.progress("verifying the bundle");
+    step.progress("verifying programs and images");
     let verify = async |host: &observe::Present| {
         let (files, images) = (
             variables::files(&supply.release, host)?,
             variables::images(cluster, &supply.release, host)?,
         );
-        verify_bundle(&supply.bundle, &files, &images).await
+        super::supply::make_ready(&run, &step, &files, &images).await
     };
     let newcomers: Vec<_> = view
         .present

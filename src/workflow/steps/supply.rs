@@ -1,8 +1,14 @@
 //! The programs and images that a host lacks.
 
-use crate::event::{Change, Failure};
+use tokio::sync::SemaphorePermit;
+
+use crate::artifact::upstream::{self, Remote};
+use crate::event::{Change, Failure, Mode};
+use crate::graph::Step;
 use crate::release::{File, Image};
-use crate::workflow::run::Site;
+use crate::spec::Delivery;
+use crate::system::proxy;
+use crate::workflow::run::{Run, Site};
 use crate::workflow::variables;
 use crate::{artifact, clean};
 
@@ -37,7 +43,7 @@ pub async fn files(site: Site) -> Result<(), Failure> {
 }
 
 pub async fn send_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
-    let (supply, host) = (site.run.project.supply()?, &site.here.host);
+    let host = &site.here.host;
     let missing = artifact::missing_files(host, files).await?;
     if !missing.is_empty() {
         clean::keep_displaced(host, &site.step, site.mode(), common_paths(site)?).await?;
@@ -46,12 +52,8 @@ pub async fn send_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
         .iter()
         .map(|file| Change::new(format!("copy {}", file.staged_path())))
         .collect();
-    site.change(
-        "copy programs",
-        changes,
-        artifact::stage_files(&supply.bundle, host, &site.step, &missing),
-    )
-    .await
+    site.change("copy programs", changes, deliver_files(site, &missing))
+        .await
 }
 
 pub async fn images(site: Site) -> Result<(), Failure> {
@@ -60,16 +62,87 @@ pub async fn images(site: Site) -> Result<(), Failure> {
 }
 
 pub async fn send_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
-    let (supply, host) = (site.run.project.supply()?, &site.here.host);
+    let host = &site.here.host;
     let missing = artifact::missing_images(host, images).await?;
     let changes = missing
         .iter()
         .map(|image| Change::new(format!("load {}", image.name)))
         .collect();
-    site.change(
-        "load images",
-        changes,
-        artifact::load_images(&supply.bundle, host, &site.step, &missing),
-    )
-    .await
+    site.change("load images", changes, deliver_images(site, &missing))
+        .await
+}
+
+/// Before any change: a damaged bundle or a failing download must not be found halfway through.
+pub async fn make_ready(
+    run: &Run,
+    step: &Step,
+    files: &[&File],
+    images: &[&Image],
+) -> Result<(), Failure> {
+    let project = &run.project;
+    if let Some(bundle) = project.bundle() {
+        return super::checks::verify_bundle(bundle, files, images).await;
+    }
+    if run.options.mode == Mode::Plan || project.cluster.artifacts.delivery != Delivery::Push {
+        return Ok(());
+    }
+    let (store, downloads) = (&project.upstream.store, project.downloads());
+    let progress = |text| step.progress(text);
+    let fetching = futures::future::try_join(
+        store.files(downloads, files, &progress),
+        store.images(downloads, images, &progress),
+    );
+    tokio::select! {
+        fetched = Box::pin(fetching) => fetched.map(drop),
+        () = step.stopping() => Err(Failure::stopped("the run was interrupted")),
+    }
+}
+
+/// With `artifacts.delivery: pull`: the host as a downloader, once it is its turn.
+async fn puller(site: &Site) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>, Failure> {
+    let (project, here) = (&site.run.project, &site.here);
+    if project.cluster.artifacts.delivery == Delivery::Push {
+        return Ok(None);
+    }
+    let turn = async {
+        let turn = project.upstream.pullers.acquire().await;
+        turn.map_err(|_| Failure::stopped("the run has ended"))
+    };
+    let turn = site.waiting("its turn to download", turn).await?;
+    let environment = proxy::environment(&project.cluster, &site.view.roster, &here.member.name);
+    let remote = Remote {
+        host: &here.host,
+        settings: project.downloads().settings(),
+        environment: proxy::exports(&environment),
+    };
+    Ok(Some((remote, turn)))
+}
+
+async fn deliver_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
+    let (project, host, step) = (&site.run.project, &site.here.host, &site.step);
+    if let Some(bundle) = project.bundle() {
+        return artifact::stage_files(bundle, host, step, files).await;
+    }
+    let progress = |text| step.progress(text);
+    if let Some((remote, _turn)) = puller(site).await? {
+        return Box::pin(upstream::pull_files(&remote, files, &progress)).await;
+    }
+    let fetching = (project.upstream.store).files(project.downloads(), files, &progress);
+    artifact::stage_cargo(host, step, &Box::pin(fetching).await?).await
+}
+
+async fn deliver_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
+    let (project, host, step) = (&site.run.project, &site.here.host, &site.step);
+    if let Some(bundle) = project.bundle() {
+        return artifact::load_images(bundle, host, step, images).await;
+    }
+    let (downloads, progress) = (project.downloads(), |text| step.progress(text));
+    if let Some((remote, _turn)) = puller(site).await? {
+        let registry = project.cluster.image_registry.as_deref();
+        return Box::pin(upstream::pull_images(
+            downloads, &remote, registry, images, &progress,
+        ))
+        .await;
+    }
+    Box::pin((project.upstream.store).load_images(downloads, host, step, images)).await
 }

@@ -15,7 +15,6 @@ use serde::Serialize;
 use super::Project;
 use super::observe::{self, Surveys};
 use super::status::write_notes;
-use crate::artifact::Bundle;
 use crate::event::Failure;
 use crate::kubeadm::config::allows_cgroup_v1;
 use crate::release::Release;
@@ -100,7 +99,7 @@ pub(super) async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, 
         faults.extend(damage.and_then(|problems| problems.0.into_iter().next()));
         faults
     };
-    let bundled = bundle.map_or(&[][..], Bundle::releases);
+    let bundled = project.releases();
     Ok(decide::updates(
         &running,
         &project.catalogue,

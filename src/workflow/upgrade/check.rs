@@ -14,6 +14,7 @@ use crate::workflow::observe::{self, Present, View};
 use crate::workflow::restore;
 use crate::workflow::run::Run;
 use crate::workflow::steps::checks;
+use crate::workflow::steps::supply::make_ready;
 use crate::{node, upgrade};
 
 /// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
@@ -61,6 +62,8 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
 }
 
 pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
+    let surveys = run.surveys().clone();
+    run.project.complete_supply(&surveys, &step).await?;
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
     let (mut view, mut findings) = members(&run, &step)?;
     Box::pin(crate::workflow::user_roles::rehearse(
@@ -101,12 +104,17 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
         found.cluster_fault(&at, refusal.reason, &refusal.help);
         Vec::new()
     });
-    let leg = |wave| Arc::new(Leg::new(wave, &supply.release, &available));
+    let mut legs = Vec::new();
+    for wave in waves {
+        let mut leg = Leg::new(wave, &supply.release, &available);
+        leg.release = Arc::new(run.project.completed(&leg.release, &surveys, &step).await?);
+        legs.push(Arc::new(leg));
+    }
     let route = Route {
         request,
         target: supply.release.clone(),
         observed,
-        legs: waves.into_iter().map(leg).collect(),
+        legs,
     };
     if nodes.is_some() {
         gates::budgets(&view, &route, &mut found).await?;
@@ -114,10 +122,10 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
     }
     checks::report(found, &step)?;
 
-    step.progress("verifying the bundle");
+    step.progress("verifying programs and images");
     let verify = async |host: &Arc<Present>| {
         let (files, images) = route.supplies(cluster, host)?;
-        checks::verify_bundle(&supply.bundle, &files, &images).await
+        make_ready(&run, &step, &files, &images).await
     };
     let moving = view.present.values().filter(|host| {
         let mut legs = route.legs.iter();

@@ -106,13 +106,13 @@ pub async fn health(run: &Run, view: &View, found: &mut Findings) {
     }
 }
 
-/// The bundle's releases that an upgrade may pass through: those that suit every host.
+/// The releases that an upgrade may pass through: those that suit every host.
 pub fn usable(run: &Run, view: &View) -> Result<Vec<Release>, Failure> {
     let suits = |release: &Release, host: &Present| {
         let facts = &host.survey.facts;
         release.objections(&facts.machine, &facts.os).is_empty()
     };
-    let releases = run.project.supply()?.bundle.releases().iter();
+    let releases = run.project.releases().iter();
     let usable = releases.filter(|release| {
         release.version.pre.is_empty()
             && release.withdrawn().is_none()

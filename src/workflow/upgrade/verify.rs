@@ -73,7 +73,10 @@ async fn look(host: &Present, release: &Release) -> Result<Vec<Found>, Failure> 
         found.push(Found {
             component: container.component.clone(),
             running: container.tag().to_owned(),
-            matches: image.is_some_and(|image| image.digest == container.digest),
+            matches: image.is_some_and(|image| match image.digest.is_empty() {
+                true => image.name == container.image,
+                false => image.digest == container.digest,
+            }),
         });
     }
     for pod in installed.images.keys() {
