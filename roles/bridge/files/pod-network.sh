@@ -21,6 +21,11 @@ differs() {
   [ "$mode" = check ] || "$@"
 }
 holds() { case $1 in *"$2"*) true ;; *) false ;; esac }
+# A set of addresses, kept as variables: to search one text for each of 5,000 nodes takes seconds.
+# shellcheck disable=SC2086 # split on purpose
+key_of() { IFS=./: && set -- $1 && IFS=_ && key=in_$* && unset IFS; }
+note() { key_of "$1" && eval "$key=1"; }
+noted() { key_of "$1" && eval "[ -n \"\${$key-}\" ]"; }
 entries() { echo "$conf" | grep "^$1 " || true; }
 
 read -r _ pods block gateway address device mtu mac services <<END
@@ -93,28 +98,40 @@ lay_routes() {
   routes=$newline$(ip route show proto "$protocol")
   [ -z "$pods6" ] || routes=$routes$newline$(ip -6 route show proto "$protocol")
   ends=$(bridge fdb show dev "$tunnel" 2>/dev/null) || ends=
-  wanted=$newline
+  while read -r to via at _ link _; do
+    [ "$via" = via ] || continue
+    [ "$link" != "$device" ] || note "direct/$to/$at"
+    [ "$link" != "$device6" ] || note "direct6/$to/$at"
+    [ "$link" != "$tunnel" ] || note "tunnel/$to/$at"
+  done <<END
+$routes
+END
+  while read -r end dst at _; do
+    [ "$dst" != dst ] || note "end/$end/$at"
+  done <<END
+$ends
+END
   while read -r how to at end name; do
     case $how in
       direct)
-        holds "$routes" "$newline$to via $at dev $device " ||
+        noted "direct/$to/$at" ||
           differs "route $to to $name" ip route replace "$to" via "$at" dev "$device" src "$gateway" proto "$protocol"
         ;;
       tunnel)
-        { holds "$routes" "$newline$to via ${to%/*} dev $tunnel " && holds "$ends" "$end dst $at "; } ||
+        { noted "tunnel/$to/${to%/*}" && noted "end/$end/$at"; } ||
           differs "tunnel $to to $name" through_tunnel "$to" "$at" "$end"
         ;;
       direct6)
-        holds "$routes" "$newline$to via $at dev $device6 " ||
+        noted "direct6/$to/$at" ||
           differs "route $to to $name" ip -6 route replace "$to" via "$at" dev "$device6" src "$gateway6" proto "$protocol"
         ;;
       tunnel6)
-        holds "$routes" "$newline$to via $at dev $tunnel " ||
+        noted "tunnel/$to/$at" ||
           differs "tunnel $to to $name" through_tunnel6 "$to" "$at" "$end"
         ;;
       *) continue ;;
     esac
-    wanted=$wanted$to$newline
+    note "wanted/$to"
   done <<END
 $conf
 END
@@ -122,10 +139,10 @@ END
   if [ -z "$(ip route show default)" ]; then
     holds "$routes" "$newline$services dev $device " ||
       differs "route $services, for want of a default route" ip route replace "$services" dev "$device" src "$address" proto "$protocol"
-    wanted=$wanted$services$newline
+    note "wanted/$services"
   fi
   echo "$routes" | while read -r to _; do
-    [ -z "$to" ] || holds "$wanted" "$newline$to$newline" ||
+    [ -z "$to" ] || noted "wanted/$to" ||
       differs "remove the route to $to" ip route delete "$to" proto "$protocol"
   done
 }
