@@ -40,6 +40,7 @@ pub mod survey;
 pub mod system;
 pub mod table;
 pub mod template;
+pub mod timeline;
 pub mod upgrade;
 pub mod vault;
 pub mod wait;

@@ -28,6 +28,12 @@ pub struct Global {
     /// Log here, not under $XDG_STATE_HOME/provision
     #[arg(long, global = true, value_name = "PATH")]
     pub log_file: Option<PathBuf>,
+    /// Show where the time went
+    #[arg(long, global = true)]
+    pub timings: bool,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, global = true, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
 }
 
 /// The cluster's files, and what overrides them.

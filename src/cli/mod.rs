@@ -29,6 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::event::{Failure, Mode};
 use crate::problem::{Problem, Problems};
+use crate::report::timings::{self, TraceFile};
 use crate::report::{Format, terminal};
 use session::Session;
 
@@ -180,14 +181,31 @@ fn version() -> &'static str {
 pub fn main() -> ExitCode {
     let arguments = shorthand::expand(&Cli::command(), std::env::args_os().collect());
     let exit = match Cli::try_parse_from(&arguments) {
-        Ok(cli) => {
-            let mut session = Session::new(cli.global);
-            execute(&cli.command, &mut session).unwrap_or_else(|error| session.fail(error))
-        }
+        Ok(cli) => timed(&cli.command, &mut Session::new(cli.global)),
         Err(error) => usage(&error, &arguments),
     };
     terminal::restore();
     ExitCode::from(exit as u8)
+}
+
+/// Runs the command, and then gives the timings and the trace, however it has ended.
+fn timed(command: &Command, session: &mut Session) -> Exit {
+    let trace = session.global.trace.as_deref().map(TraceFile::create);
+    let trace = match trace.transpose() {
+        Ok(trace) => trace,
+        Err(problem) => return session.fail(problem.into()),
+    };
+    if session.global.timings {
+        timings::ask_for();
+    }
+    let exit = execute(command, session).unwrap_or_else(|error| session.fail(error));
+    timings::show(session.global.output);
+    if let Some(Err(problem)) = trace.map(TraceFile::write) {
+        // As text, since in JSON the summary has been the last line.
+        session.global.output = Format::Text;
+        session.warn(&[problem]);
+    }
+    exit
 }
 
 fn execute(command: &Command, session: &mut Session) -> Result<Exit, Error> {

@@ -20,6 +20,7 @@ use crate::role::{Fleet, Playing};
 use crate::spec::Estate;
 use crate::ssh::Prompt;
 use crate::template::text_of;
+use crate::timeline::Lap;
 use crate::workflow::play;
 
 #[derive(Debug, Args)]
@@ -94,6 +95,7 @@ impl Play {
         let login = (!lists && !self.syntax_check).then_some(&self.login);
         let mut overrides = session.overrides(&self.hosts, login, None)?;
         overrides.connect_timeout = overrides.connect_timeout.or(self.timeout);
+        let loading = Lap::phase("load");
         let mut estate = Estate::load(&overrides, Some(folder))?;
         estate.ssh.prompt = Prompt::new(prompt::hidden);
         session.warn(&estate.warnings);
@@ -120,6 +122,7 @@ impl Play {
         let performance = Performance::new(books, fleet.clone(), self.limit.clone(), session.mode)?;
         let warnings = session.unless_interrupted(performance.rehearse(forks));
         session.warn(&warnings.await??);
+        loading.end();
         let settings = Settings {
             diff: self.diff,
             ..session.settings()

@@ -13,6 +13,7 @@ use crate::graph::{Graph, RunEnd};
 use crate::lock::{Lock, Quorum, Refusal};
 use crate::problem::Problems;
 use crate::report::{Counts, Format, Report, Settings, Stream};
+use crate::timeline::Lap;
 
 pub struct Job<'a> {
     /// Called once for each run of a graph. It must not touch the network.
@@ -75,11 +76,15 @@ impl Job<'_> {
             quorum,
             session.interrupts.first.clone(),
         );
-        let lock = match session.unless_interrupted(taking).await? {
+        let lap = Lap::phase("lock");
+        let taken = session.unless_interrupted(taking).await?;
+        lap.end();
+        let lock = match taken {
             Ok(lock) => lock,
             Err(refusal) => return self.refuse(session, refusal).await,
         };
         let exit = self.apply_locked(session).await;
+        let _lap = Lap::phase("unlock");
         lock.release().await;
         exit
     }
@@ -138,6 +143,7 @@ impl Job<'_> {
             return Ok(());
         }
         report.finish(None);
+        let _lap = Lap::phase("question");
         let reason = match next {
             Next::Ask(question) if prompt::confirm(question, stop).await => return Ok(()),
             Next::GiveUp(reason) => reason,

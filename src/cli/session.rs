@@ -15,6 +15,7 @@ use crate::report::log::{self, LogFile};
 use crate::report::{Format, Report, Settings, Stream, clean, json};
 use crate::spec::Overrides;
 use crate::ssh::Prompt;
+use crate::timeline::Lap;
 use crate::workflow::Project;
 
 const USUAL_FORKS: usize = 100;
@@ -177,6 +178,7 @@ impl Session {
     }
 
     fn read_project(&mut self, source: &Source, overrides: &Overrides) -> Result<Project, Error> {
+        let _lap = Lap::phase("load");
         let project = match self.any_version {
             true => Project::load_any_version(&source.file, overrides)?,
             false => Project::load(&source.file, overrides)?,

@@ -18,6 +18,7 @@ use super::step::{Request, Scheduler};
 use super::{Edge, Graph, Node, Step};
 use crate::event::{Event, Events, Failure, StepEnd};
 use crate::problem::Problem;
+use crate::timeline;
 
 /// How a run ended. A failure outranks an interruption.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,8 @@ struct State {
     waits: usize,
     verdict: Verdict,
     fork: Fork,
+    /// In the timeline: the last earlier step to end, and from its start on, this one.
+    latest: Option<timeline::Id>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,6 +158,7 @@ impl Graph {
                 waits: 0,
                 verdict: Verdict::Go,
                 fork: Fork::Unwanted,
+                latest: None,
             });
         }
         // petgraph lists the newest edge first; reversed, steps start in the order of their edges.
@@ -265,12 +269,14 @@ impl Run {
             forks: self.forks.limit(),
             requests,
         });
-        let step = Step::new(name.clone(), self.events.clone(), stop, scheduler);
+        let events = self.events.clone();
+        let step = Step::new(name.clone(), events, stop, scheduler, state.latest);
+        state.latest = step.lap().id();
         self.events.send(Event::Started(name));
         self.running.spawn(async move {
             let began = Instant::now();
             let working = AssertUnwindSafe(async { work(step.clone()).await });
-            let end = match working.catch_unwind().await {
+            let end = match step.lap().around(working.catch_unwind()).await {
                 Ok(Ok(())) => StepEnd::Done,
                 Ok(Err(failure)) if failure.stopped => {
                     tracing::debug!("{} gave way: {failure}", step.name());
@@ -279,6 +285,7 @@ impl Run {
                 Ok(Err(failure)) => StepEnd::Failed(failure),
                 Err(panic) => StepEnd::Failed(panic_failure(panic.as_ref())),
             };
+            step.lap().end();
             step.release_slots(matches!(end, StepEnd::Failed(_)));
             Finished {
                 node,
@@ -323,8 +330,10 @@ impl Run {
         let edges: Vec<(NodeIndex, Edge)> = (self.dag.edges(node))
             .map(|edge| (edge.target(), *edge.weight()))
             .collect();
+        let latest = self.dag[node].latest;
         for (later, edge) in edges {
             let state = &mut self.dag[later];
+            state.latest = latest.or(state.latest);
             if edge == Edge::Needs {
                 state.verdict = state.verdict.max(verdict);
             }

@@ -8,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::event::{Event, Events, Failure, Outcome, StepName};
+use crate::timeline::{self, Lap};
 
 /// A limit on how many steps may be in their disruptive part at once.
 #[derive(Clone, Debug)]
@@ -74,6 +75,7 @@ struct Shared {
     /// Held while asking for a slot, so that two clones of a step never take two.
     asking: tokio::sync::Mutex<()>,
     faulted: AtomicBool,
+    lap: Lap,
 }
 
 /// The handle that a step's work is given.
@@ -89,8 +91,10 @@ impl Step {
         events: Events,
         stop: CancellationToken,
         scheduler: Option<Scheduler>,
+        after: Option<timeline::Id>,
     ) -> Self {
         let shared = Arc::new(Shared {
+            lap: Lap::begin(&name, after),
             events,
             stop,
             scheduler,
@@ -107,11 +111,15 @@ impl Step {
             host: host.map(Into::into),
             name: name.into(),
         };
-        Self::new(name, events, CancellationToken::new(), None)
+        Self::new(name, events, CancellationToken::new(), None, None)
     }
 
     pub fn name(&self) -> &StepName {
         &self.name
+    }
+
+    pub fn lap(&self) -> &Lap {
+        &self.shared.lap
     }
 
     /// The same step, with its events attributed to `host`.
@@ -122,15 +130,18 @@ impl Step {
     }
 
     pub fn task(&self, name: impl Into<String>, outcome: Outcome) {
+        let task: String = name.into();
+        self.lap().task(self.name.host.as_ref(), &task);
         self.shared.events.send(Event::Task {
             step: self.name.clone(),
-            task: name.into(),
+            task,
             outcome,
         });
     }
 
     pub fn progress(&self, text: impl Into<String>) {
         let (step, text) = (self.name.clone(), text.into());
+        self.lap().note(step.host.as_ref(), &text);
         self.shared.events.send(Event::Progress { step, text });
     }
 

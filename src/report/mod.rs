@@ -12,6 +12,7 @@ mod tally;
 pub mod terminal;
 #[cfg(test)]
 mod tests;
+pub mod timings;
 
 use std::collections::HashMap;
 use std::io::{IsTerminal, stderr};
@@ -172,6 +173,10 @@ impl Report {
             self.record(&json::line(
                 serde_json::json!({"event": "log", "path": path}),
             ));
+        }
+        if self.settings.format == Format::Json {
+            // The summary has to stay the last line.
+            timings::show(Format::Json);
         }
         self.record(&json::line(json::summary(&self.tally, self.settings.mode)));
         if self.settings.format == Format::Text && self.followed {

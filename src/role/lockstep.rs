@@ -171,6 +171,7 @@ impl Seat {
             let mut changes = state.subscribe();
             let wait = async { changes.wait_for(|s| s.has_reached(place)).await.is_ok() };
             step.without_fork(wait).await;
+            step.lap().skip();
         }
         state.borrow().told.clone()
     }

@@ -1,6 +1,7 @@
 //! One SSH connection: its key exchange and the opening of its channels.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,7 @@ const NO_REASON: &str = "open failed";
 pub struct Status {
     /// Cancelled when the connection has ended; cancelling it ends the connection.
     pub ended: CancellationToken,
+    pub is_logged_in: Arc<AtomicBool>,
     /// Cloned by each channel that is open or being opened.
     channels: Arc<()>,
     reason: Mutex<Option<String>>,
@@ -165,7 +167,11 @@ impl Connection {
     }
 
     pub fn has_channels(&self) -> bool {
-        self.is_open() && Arc::strong_count(&self.status.channels) > 1
+        self.is_open() && self.channels() > 0
+    }
+
+    pub fn channels(&self) -> usize {
+        Arc::strong_count(&self.status.channels) - 1
     }
 
     pub async fn open_session(self: &Arc<Self>) -> Result<Pipe, NoChannel> {

@@ -8,6 +8,7 @@ use super::output::last_lines;
 use super::{Error, ErrorKind, Host, Stream};
 use crate::sh;
 use crate::shell::Script;
+use crate::timeline::{Trip, travel};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES: usize = 6;
@@ -44,15 +45,10 @@ impl Host {
                 return self.relay(address, port).await;
             }
             let start = Instant::now();
-            match self
-                .0
-                .link
-                .connection()
-                .await?
-                .open_forward(address, port)
-                .await
-            {
-                Ok(pipe) => return Ok(pipe.into_stream(Vec::new())),
+            let connection = self.0.link.connection_with_room().await?;
+            let opening = connection.open_forward(address, port);
+            match travel(self.name(), Trip::Tunnel, opening).await {
+                Ok(pipe) => return Ok(pipe.into_stream(self.name(), Vec::new())),
                 Err(NoChannel::Closed) => {}
                 Err(NoChannel::Forbidden) => {
                     let relayed = self.relay(address, port).await;
@@ -84,7 +80,7 @@ impl Host {
     async fn relay(&self, address: &str, port: u16) -> Result<Stream, Error> {
         let script = sh!("set -- {} {}\n{}", address, port, Script::code(RELAY));
         let mut shell = self.shell(&None).await?;
-        shell.replace_with(&script).await?;
+        travel(self.name(), Trip::Tunnel, shell.replace_with(&script)).await?;
         // The relay prints `+` once it is connected.
         while shell.stdout.buffer.is_empty() {
             if let Err(lost) = shell.fill().await {
@@ -95,7 +91,7 @@ impl Host {
             }
         }
         let early = shell.stdout.buffer.into_iter().skip(1).collect();
-        Ok(shell.pipe.into_stream(early))
+        Ok(shell.pipe.into_stream(self.name(), early))
     }
 
     fn not_dialled(&self, address: &str, port: u16, why: &str) -> Error {

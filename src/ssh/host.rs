@@ -18,6 +18,7 @@ use super::shell::{Shell, command};
 use super::sudo::{self, Needs, Started};
 use super::{Error, ErrorKind, Output, Session, User, lock};
 use crate::shell::Script;
+use crate::timeline::{Trip, travel};
 
 const MOST_IDLE_SHELLS: usize = 6;
 /// Larger input is streamed, since a shell parses far slower than a pipe copies.
@@ -206,20 +207,21 @@ impl Host {
             }
         };
         tokio::select! {
-            ended = receive => ended,
+            ended = travel(self.name(), Trip::Script, receive) => ended,
             Err(error) = send(input, &writer, self.0.link.settings().stall_timeout) => Err(error),
         }
     }
 
     /// Starts `script` in a shell of its own, with its standard input and output open.
     pub async fn session(&self, user: &User, script: &Script) -> Result<Session, Error> {
-        self.dedicated(user, script).await.map(Session::new)
+        let shell = self.dedicated(user, script).await?;
+        Ok(Session::new(self.name(), shell))
     }
 
     async fn dedicated(&self, user: &User, script: &Script) -> Result<Shell, Error> {
         let mut shell = self.shell(&self.account(user)?).await?;
         self.0.round_trips.fetch_add(1, Ordering::Relaxed);
-        shell.hand_over(script).await?;
+        travel(self.name(), Trip::Script, shell.hand_over(script)).await?;
         Ok(shell)
     }
 
@@ -260,7 +262,7 @@ impl Host {
         };
         self.0.round_trips.fetch_add(1, Ordering::Relaxed);
         let start = std::time::Instant::now();
-        let replies = shell.exchange(commands, count).await?;
+        let replies = travel(self.name(), Trip::Script, shell.exchange(commands, count)).await?;
         tracing::trace!(host = self.name(), scripts = count, took = ?start.elapsed(), "round trip");
         self.give_back(account, shell);
         Ok(replies)
@@ -324,7 +326,8 @@ impl Host {
             let Some(pipe) = self.0.link.session().await? else {
                 return Ok(None);
             };
-            match sudo::start(pipe, account.as_deref(), needs, target).await {
+            let starting = sudo::start(pipe, account.as_deref(), needs, target);
+            match travel(self.name(), Trip::Shell, starting).await {
                 Ok(Started::Retry(more)) => needs = more,
                 Ok(Started::Ready(shell)) => break Ok(Some(*shell)),
                 Err(error) => break Err(error),

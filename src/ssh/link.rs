@@ -1,6 +1,7 @@
 //! A host's connections: made on demand, made again after a drop, more of them when one is full.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -15,13 +16,17 @@ use super::connection::{Connection, HandshakeError, NoChannel, Status};
 use super::host::{Host, WeakHost};
 use super::identity::Keyring;
 use super::known_hosts::KnownHosts;
+use super::meter::Metered;
 use super::pipe::Pipe;
 use super::wire::{self, Duplex, Wire};
 use super::{Error, ErrorKind, Settings, Target, lock, random};
+use crate::timeline::{self, Trip, travel};
 
 /// Below the 10 unauthenticated connections at which sshd starts dropping them.
 const HANDSHAKES_PER_SERVER: usize = 6;
 const MOST_CONNECTIONS: usize = 8;
+/// sshd serves a connection with one process, which may usually have 1,024 files open.
+const CHANNELS_PER_CONNECTION: usize = 500;
 /// How often a login goes on with the remaining keys after MaxAuthTries.
 /// More would earn a ban from sshd's PerSourcePenalties.
 const MOST_HANG_UPS: usize = 2;
@@ -138,6 +143,22 @@ impl Link {
         }
     }
 
+    /// For a forwarded port, of which a jump host or a control plane may carry thousands.
+    pub async fn connection_with_room(&self) -> Result<Arc<Connection>, Error> {
+        loop {
+            let open = self.open_connections();
+            if let Some(roomy) = open.iter().find(|c| c.channels() < CHANNELS_PER_CONNECTION) {
+                return Ok(roomy.clone());
+            }
+            match self.other_than(&open).await {
+                Ok((connection, true)) => return Ok(connection),
+                // Those that waited ahead of this call may have filled it.
+                Ok(_) => {}
+                Err(error) => return open.into_iter().min_by_key(|c| c.channels()).ok_or(error),
+            }
+        }
+    }
+
     /// A session channel, or `None` while every connection that we may make is full.
     pub async fn session(&self) -> Result<Option<Pipe>, Error> {
         let mut tried: Vec<Arc<Connection>> = Vec::new();
@@ -151,7 +172,7 @@ impl Link {
                     Err(error) => return Err(error),
                 },
             };
-            match connection.open_session().await {
+            match travel(&self.target.name, Trip::Shell, connection.open_session()).await {
                 Ok(pipe) => return Ok(Some(pipe)),
                 Err(NoChannel::Closed) if first => {
                     return Err(self.no_session("closed the connection"));
@@ -234,6 +255,7 @@ impl Link {
             let setback =
                 match attempt.map_err(|_| self.unreachable(host, "the login timed out"))? {
                     Ok(()) => {
+                        (connection.status.is_logged_in).store(true, Ordering::Relaxed);
                         tracing::debug!(host = self.target.name, user = host.user, "connected");
                         return Ok(connection);
                     }
@@ -322,6 +344,7 @@ impl Link {
         complaint: &Arc<Mutex<String>>,
     ) -> Result<Wire, Error> {
         let failed = |error: &dyn std::fmt::Display| self.unreachable(host, &error.to_string());
+        let sent = timeline::now();
         let (bytes, proxy): (Box<dyn Duplex>, _) = match (&host.route, self.jump(host)) {
             (_, Some(jump)) => {
                 let stream = jump
@@ -339,8 +362,10 @@ impl Link {
                 (Box::new(socket.map_err(|error| failed(&error))?), None)
             }
         };
+        let (name, is_over) = (&self.target.name, status.is_logged_in.clone());
+        timeline::trip(name, Trip::Login, sent);
         Ok(Wire::new(
-            bytes,
+            Box::new(Metered::new(bytes, name, Trip::Login, is_over)),
             proxy,
             status.ended.clone(),
             self.settings().silence_timeout,

@@ -12,6 +12,7 @@ mod identity;
 mod known_hosts;
 mod link;
 mod local;
+mod meter;
 mod output;
 mod pattern;
 mod pipe;

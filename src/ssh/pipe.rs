@@ -14,6 +14,8 @@ use tokio_util::bytes::{Bytes, BytesMut};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connection::Connection;
+use super::meter::Metered;
+use crate::timeline::Trip;
 
 /// How much is read from a source at once.
 pub const CHUNK: usize = 256 << 10;
@@ -115,7 +117,7 @@ impl Pipe {
     }
 
     /// The channel as a socket that first yields `already_read`.
-    pub fn into_stream(mut self, already_read: Vec<u8>) -> Stream {
+    pub fn into_stream(mut self, host: &str, already_read: Vec<u8>) -> Stream {
         let (near, far) = tokio::io::duplex(CHUNK);
         let (mut from_user, mut to_user) = tokio::io::split(far);
         let (writer, dropped) = (self.writer.clone(), CancellationToken::new());
@@ -147,14 +149,15 @@ impl Pipe {
             };
             tokio::select! { () = up => {}, () = down => {} }
         });
-        Stream { inner: near, _open }
+        let inner = Metered::new(near, host, Trip::Tunnel, Arc::default());
+        Stream { inner, _open }
     }
 }
 
 /// A TCP connection made from a host.
 #[derive(Debug)]
 pub struct Stream {
-    inner: DuplexStream,
+    inner: Metered<DuplexStream>,
     _open: DropGuard,
 }
 

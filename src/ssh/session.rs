@@ -1,18 +1,26 @@
 //! A script that keeps running, talked to line by line.
 
+use std::time::Duration;
+
 use super::shell::Shell;
 use super::{Error, Output};
+use crate::timeline::{self, Trip};
 
 /// Dropping it closes the script's standard input, as a lost connection does.
 pub struct Session {
+    host: String,
+    /// When the first line that has no answer yet was written.
+    sent: Option<Duration>,
     shell: Shell,
     unread: Vec<u8>,
     status: Option<i32>,
 }
 
 impl Session {
-    pub(super) fn new(shell: Shell) -> Self {
+    pub(super) fn new(host: &str, shell: Shell) -> Self {
         Self {
+            host: host.to_owned(),
+            sent: None,
             shell,
             unread: Vec::new(),
             status: None,
@@ -21,6 +29,7 @@ impl Session {
 
     /// Sends `line` and a newline. Only a reply shows that the script got it.
     pub async fn write_line(&mut self, line: &str) -> Result<(), Error> {
+        self.sent = self.sent.or_else(timeline::now);
         let written = self.shell.pipe.writer.write(format!("{line}\n")).await;
         written.map_err(|_| self.shell.lost())
     }
@@ -37,6 +46,7 @@ impl Session {
                     continue;
                 }
             };
+            timeline::trip(&self.host, Trip::Script, self.sent.take());
             let line: Vec<u8> = self.unread.drain(..length).collect();
             let text = line.strip_suffix(b"\n").unwrap_or(&line);
             return Ok((length > 0).then(|| String::from_utf8_lossy(text).into_owned()));

@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 use std::process::Stdio;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Shape};
+use crate::cluster::{Cluster, Ran, Shape};
 use crate::etcd::{mark, play, set_aside, set_mark};
 use crate::nodes_witness::{assert_as_before, contents, knows_of, run};
 
@@ -82,8 +82,24 @@ fn adds_a_worker(cluster: &Cluster) {
     )
     .unwrap();
     std::fs::remove_dir_all(cluster.path("home")).unwrap();
-    let colleague = run(cluster, "apply elsewhere/cluster.yaml --output json", 0);
+    let colleague = run(
+        cluster,
+        "apply elsewhere/cluster.yaml --output json --timings",
+        0,
+    );
     assert_eq!(colleague.summary()["changed"], 0, "{}", colleague.text());
+    assert_few_round_trips(&colleague);
+}
+
+/// How calls made side by side fall into batches varies a little, so the bounds have some room.
+fn assert_few_round_trips(unchanged: &Ran) {
+    let timings = unchanged.stdout.lines().nth_back(1).unwrap();
+    let trips = &serde_json::from_str::<Value>(timings).unwrap()["round_trips"];
+    println!("round trips with nothing to change: {trips}");
+    for (host, most) in [("node1", 120), ("node2", 60)] {
+        let total = trips[host]["total"].as_u64().unwrap();
+        assert!(total <= most, "{trips}");
+    }
 }
 
 fn keeps_to_a_limit_and_passes_a_silent_worker(cluster: &Cluster) {

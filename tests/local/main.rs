@@ -22,3 +22,4 @@ mod ssh_keys;
 mod ssh_login;
 mod ssh_network;
 pub mod sshd;
+mod timings;

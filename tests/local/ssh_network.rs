@@ -273,3 +273,18 @@ async fn a_proxy_command_carries_the_connection_or_says_why_not() {
         .unwrap_err();
     assert!(error.message.ends_with("token expired"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_tunnels_are_spread_over_connections() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let sshd = Sshd::start();
+    let (port, _) = server(|mut socket| async move { drop(socket.read_u8().await) }).await;
+    let (host, mut open) = (sshd.host(), Vec::new());
+    for (more, logins) in [(9, 1), (2, 2)] {
+        for _ in 0..more {
+            let dials = join_all((0..50).map(|_| host.dial("127.0.0.1", port))).await;
+            open.extend(dials.into_iter().map(Result::unwrap));
+        }
+        assert_eq!(sshd.log().matches("Accepted publickey").count(), logins);
+    }
+}
