@@ -14,10 +14,13 @@ VM_TESTS = $(LIGHT_VM_TESTS) $(if $(HAS_KVM),$(KVM_TESTS))
 # `make dist PROFILE=dev` packs an unoptimised build.
 PROFILE = release
 DIST = dist
+# `make bench BENCH='noop play --runs 3' BINARY=path` times some rows of another build.
+BENCH =
+BINARY =
 SCRIPTS = .ci/run packaging/dist $(shell find $(wildcard src roles templates tests) -name '*.sh') \
 	$(shell grep -rlE '^.!/.*[ /](ba)?sh$$' tests/lab)
 
-.PHONY: build dist test e2e e2e-vm e2e-packages lint demo demo-down
+.PHONY: build dist test e2e e2e-vm e2e-packages bench lint demo demo-down
 
 build:
 	cargo build --locked
@@ -44,11 +47,17 @@ e2e-packages:
 	tests/lab/deps packages
 	tests/lab/packages
 
+bench:
+	tests/lab/deps bench
+	$(if $(BINARY),,cargo build --locked --release)
+	tests/lab/as-root python3 -B tests/bench --binary "$(or $(BINARY),$${CARGO_TARGET_DIR:-target}/release/provision)" $(BENCH)
+
 lint:
 	tests/lab/deps lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources $(sort $(SCRIPTS))
+	mypy --strict --cache-dir=/dev/null tests/bench
 	tests/lab/actionlint .github/workflows/*.yml
 
 demo:
