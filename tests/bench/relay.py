@@ -41,7 +41,8 @@ async def serve(
     await asyncio.sleep(round_trip)  # TCP's own handshake
     far_reader, far_writer = await asyncio.open_connection(address, 22)
     one_way = round_trip / 2
-    await asyncio.gather(carry(reader, far_writer, one_way), carry(far_reader, writer, one_way))
+    with suppress(asyncio.CancelledError):  # as the relay ends
+        await asyncio.gather(carry(reader, far_writer, one_way), carry(far_reader, writer, one_way))
 
 
 async def main(round_trip: float, routes: list[str]) -> None:
