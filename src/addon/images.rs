@@ -21,21 +21,27 @@ pub fn relocate(image: &str, registry: Option<&str>) -> String {
     }
 }
 
-/// Visits the image of each container, at any depth, so that custom resources' pods count too.
 fn visit(value: &mut Value, found: &mut impl FnMut(&mut String)) {
+    visit_containers(value, &mut |container| {
+        if let Some(Value::String(image)) = container.get_mut("image") {
+            found(image);
+        }
+    });
+}
+
+/// Visits each container, at any depth, so that custom resources' pods count too.
+pub(super) fn visit_containers(value: &mut Value, found: &mut impl FnMut(&mut Value)) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| visit(item, found)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| visit_containers(item, found)),
         Value::Object(fields) => {
             for (key, field) in fields {
                 match field {
                     Value::Array(list) if CONTAINER_LISTS.contains(&key.as_str()) => {
-                        for container in list {
-                            if let Some(Value::String(image)) = container.get_mut("image") {
-                                found(image);
-                            }
-                        }
+                        list.iter_mut().for_each(&mut *found);
                     }
-                    _ => visit(field, found),
+                    _ => visit_containers(field, found),
                 }
             }
         }

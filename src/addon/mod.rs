@@ -12,6 +12,7 @@ pub mod images;
 mod model;
 pub mod needs;
 mod object;
+pub mod offline;
 mod order;
 mod ownership;
 mod patch;

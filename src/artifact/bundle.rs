@@ -1,6 +1,6 @@
 //! A folder of releases with their files and images. `docs/bundles.md` describes the layout.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,10 @@ use aws_lc_rs::digest::{Context, SHA256};
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
+use super::Contents;
 use super::oci::Manifest;
+use crate::download::Shelf;
+use crate::download::registry::Name;
 use crate::problem::{Location, Problem, Problems};
 use crate::release::{Catalogue, Fields, File, Image, Release};
 use crate::yaml;
@@ -22,6 +25,10 @@ pub struct Bundle {
     /// With links resolved.
     root: PathBuf,
     releases: Vec<Release>,
+    /// Only in one that `bundle create` made.
+    contents: Option<Contents>,
+    /// The images of `contents`, each with the addons that name it.
+    pub(super) loadable: Vec<(BTreeSet<String>, Image)>,
     /// By path and checksum. Many hosts ask about one blob at once, and it is hashed once.
     verdicts: Mutex<HashMap<(PathBuf, String), Verdict>>,
 }
@@ -53,16 +60,14 @@ impl Bundle {
             return Err(not_a_bundle("it has no bundle.yaml".to_owned()).into());
         }
         let mut problems = Problems::default();
-        if Fields::document(
-            &yaml::load(&marker)?,
-            "the bundle",
-            &["format"],
-            &mut problems,
-        )
-        .is_none()
-        {
+        let (marker, keys) = (yaml::load(&marker)?, ["format", "contents"]);
+        let Some(fields) = Fields::document(&marker, "the bundle", &keys, &mut problems) else {
             return Err(problems);
-        }
+        };
+        let sum = |node: &yaml::Node| crate::pins::sha256(node.as_text()?);
+        let contents = (fields.optional("contents", "a SHA-256 checksum", sum, &mut problems))
+            .map(|sum| Contents::read(&root, sum, &marker.location))
+            .transpose()?;
         let files = release_files(&folder.join("releases"))
             .map_err(|error| not_a_bundle(format!("releases/: {error}")))?;
         if files.is_empty() {
@@ -83,6 +88,8 @@ impl Bundle {
             releases.insert(release.version.clone(), release);
         }
         problems.or(Bundle {
+            loadable: (contents.iter().flat_map(|own| own.loadable(&root))).collect(),
+            contents,
             root,
             releases: releases.into_values().collect(),
             verdicts: Mutex::default(),
@@ -103,13 +110,41 @@ impl Bundle {
         &self.releases
     }
 
-    /// Everything in `release` is present and of the right size. Reads only manifests.
+    pub fn folder(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn contents(&self) -> Option<&Contents> {
+        self.contents.as_ref()
+    }
+
+    /// The addons' downloads, as a run's only source of them.
+    pub fn shelf(&self) -> Option<Shelf> {
+        Some(Shelf {
+            bundle: self.root.clone(),
+            files: self.contents()?.downloads.clone(),
+            is_only_source: true,
+            has_pins: true,
+        })
+    }
+
+    /// Whether it was gathered for the addons.
+    pub fn has_image(&self, name: &Name) -> bool {
+        let name = name.on_a_node();
+        self.loadable.iter().any(|(_, image)| image.name == name)
+    }
+
+    /// All of `release` and of the addons is present and of the right size. Reads only manifests.
     pub fn check(&self, release: &Release) -> Result<(), Problems> {
         let components = release.components.values();
         let files: Vec<&File> = components.clone().flat_map(|c| &c.files).collect();
-        let images: Vec<&Image> = components.flat_map(|c| &c.images).collect();
+        let mut images: Vec<&Image> = components.flat_map(|c| &c.images).collect();
+        images.extend(self.loadable.iter().map(|(_, image)| image));
         let mut problems = Problems::default();
-        for blob in self.blobs(&files, &images, &mut problems) {
+        let mut blobs = self.blobs(&files, &images, &mut problems);
+        let downloads = self.contents.iter().flat_map(|own| &own.downloads);
+        blobs.extend(downloads.map(|own| self.download(own)));
+        for blob in blobs {
             problems.take(self.check_blob(&blob));
         }
         problems.or(())
@@ -156,7 +191,7 @@ impl Bundle {
         blobs
     }
 
-    fn check_blob(&self, blob: &Blob) -> Result<(), Problem> {
+    pub(super) fn check_blob(&self, blob: &Blob) -> Result<(), Problem> {
         let real = blob.path.canonicalize().map_err(|e| blob.unreadable(&e))?;
         if !real.starts_with(&self.root) {
             let problem = blob.fault(&format!(
@@ -227,7 +262,7 @@ impl Blob {
     }
 }
 
-pub(super) fn sha256_of(source: impl io::Read) -> io::Result<String> {
+pub fn sha256_of(source: impl io::Read) -> io::Result<String> {
     let mut source = BufReader::with_capacity(256 * 1024, source);
     let mut hash = Context::new(&SHA256);
     loop {

@@ -1,6 +1,7 @@
 //! The command line. Each command group has a file; `run` is what those that change things share.
 
 mod apply;
+mod bundle;
 mod certs;
 mod etcd;
 mod flags;
@@ -96,6 +97,9 @@ enum Command {
     Node(node::Node),
     /// Remove what was installed, and only that
     Reset(reset::Reset),
+    /// Gather, list or push all that a cluster needs, for an air gap
+    #[command(subcommand)]
+    Bundle(bundle::Bundle),
     /// Run an Ansible playbook
     Play(play::Play),
     /// Print the steps of apply and their order, as DOT or Mermaid
@@ -124,6 +128,7 @@ impl Command {
             Self::Etcd(command) => command.run(session).await,
             Self::Node(command) => command.run(session).await,
             Self::Reset(command) => command.run(session).await,
+            Self::Bundle(command) => command.run(session).await,
             Self::Play(command) => command.run(session).await,
             Self::Graph(command) => command.run(session),
             Self::Schema(command) => command.run(session),

@@ -26,7 +26,7 @@ pub(super) fn sha256(content: &[u8]) -> String {
     hex::encode(digest(&SHA256, content))
 }
 
-async fn sha256_of(path: &Path) -> io::Result<String> {
+pub(super) async fn sha256_of(path: &Path) -> io::Result<String> {
     let mut file = fs::File::open(path)?;
     let hashing = tokio::task::spawn_blocking(move || {
         let (mut context, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 18]);

@@ -4,6 +4,7 @@
 mod cache;
 pub mod registry;
 mod settings;
+mod shelf;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transfer;
@@ -17,6 +18,7 @@ use crate::event::Failure;
 use crate::pins::{self, ChartPin, Pins};
 use cache::Cache;
 pub use settings::{Login, Patience, Registry, Settings, shown};
+pub use shelf::{Shelf, Shelved, ShelvedChart};
 pub use transfer::{MOST_REDIRECTS, Setback, causes, mismatch, refusal, web_url};
 pub use way::{Answer, Ask, Body, Way};
 
@@ -52,6 +54,7 @@ pub struct Downloads {
     clients: Mutex<HashMap<Option<String>, reqwest::Client>>,
     pulls: registry::Shared,
     learned: Mutex<Learned>,
+    shelf: Shelf,
 }
 
 impl Downloads {
@@ -63,6 +66,7 @@ impl Downloads {
             clients: Mutex::default(),
             pulls: registry::Shared::default(),
             learned: Mutex::default(),
+            shelf: Shelf::default(),
         }
     }
 
@@ -106,7 +110,10 @@ impl Downloads {
 
     /// The file with this checksum, if the cache holds it undamaged.
     pub async fn cached(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
-        self.cache()?.find(sha256).await
+        match self.shelf.find(sha256).await? {
+            None => self.cache()?.find(sha256).await,
+            shelved => Ok(shelved),
+        }
     }
 
     /// Puts into the cache what came by another way.
@@ -173,6 +180,7 @@ impl Downloads {
     fn pins(&self) -> Result<Pins, Failure> {
         let (mut pins, _) = Pins::read(&self.lock_file)?;
         add_missing(&mut pins, &self.learned().pins);
+        add_missing(&mut pins, &self.shelf.pins());
         Ok(pins)
     }
 
@@ -222,13 +230,14 @@ impl Downloads {
         let cache = self.cache()?;
         let cached = || async {
             match sha256 {
-                Some(sha256) => cache.find(sha256).await,
+                Some(sha256) => self.cached(sha256).await,
                 None => Ok(None),
             }
         };
         if let Some(found) = cached().await? {
             return Ok(found);
         }
+        self.may_download(url, sha256)?;
         let name = sha256.map_or_else(|| cache::sha256(url.as_bytes()), str::to_owned);
         let mut partial = cache.partial(&name, progress).await?;
         // The run that had the turn may have finished it.

@@ -94,7 +94,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn cache_folder(&self) -> Result<PathBuf, Failure> {
+    pub fn cache_folder(&self) -> Result<PathBuf, Failure> {
         let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         let shared = (xdg.filter(|folder| folder.is_absolute()))
             .or_else(|| Some(std::env::home_dir()?.join(".cache")));

@@ -25,7 +25,7 @@ enum Deactivated {
 }
 
 impl Marks {
-    pub(super) const KEYS: [&str; 4] = ["deactivated", "os", "arch", "provision"];
+    pub(crate) const KEYS: [&str; 4] = ["deactivated", "os", "arch", "provision"];
 
     pub(super) fn read(fields: &Fields<'_>, problems: &mut Problems) -> Self {
         Self {

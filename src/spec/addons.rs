@@ -365,7 +365,7 @@ pub fn namespace(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub(super) fn image_registry(text: &str) -> Result<String, Problem> {
+pub fn image_registry(text: &str) -> Result<String, Problem> {
     let trimmed = text.trim_end_matches('/');
     let (host, path) = trimmed.split_once('/').unwrap_or((trimmed, ""));
     let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_./".contains(c);

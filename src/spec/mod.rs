@@ -49,7 +49,7 @@ use crate::template::Templar;
 use crate::yaml::{Document, Node};
 use reader::{Findings, Reader};
 
-pub use addons::Declared;
+pub use addons::{Declared, image_registry};
 pub use certificates::{Certificates, OwnAuthority};
 pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
 pub use component::{Component, Volume};

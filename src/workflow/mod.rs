@@ -3,6 +3,7 @@
 mod addons;
 pub mod apply;
 pub mod backup;
+pub mod bundle;
 pub mod certs;
 pub mod etcd_defrag;
 pub mod etcd_status;

@@ -67,7 +67,7 @@ fn placed(problems: impl Into<Problems>, location: &crate::problem::Location) ->
     problems
 }
 
-fn catalogue(cluster: &Cluster) -> Result<Catalogue, Problems> {
+pub(super) fn catalogue(cluster: &Cluster) -> Result<Catalogue, Problems> {
     let built_in = Catalogue::built_in()?;
     match &cluster.artifacts.catalogue {
         Some(file) => (built_in.with_file(file))
@@ -77,7 +77,7 @@ fn catalogue(cluster: &Cluster) -> Result<Catalogue, Problems> {
 }
 
 fn bundle(cluster: &Cluster, folder: &Path, catalogue: &Catalogue) -> Result<Bundle, Problems> {
-    let mut bundle = Bundle::open(folder)
+    let mut bundle = super::bundle::open(folder, &cluster.artifacts.downloads)
         .map_err(|found| placed(found, &cluster.location("artifacts.bundle")))?;
     bundle.mark(catalogue)?;
     Ok(bundle)
@@ -88,7 +88,11 @@ pub(super) fn asked_minor(cluster: &Cluster) -> Minor {
     Minor(asked.major, asked.minor)
 }
 
-fn chosen(cluster: &Cluster, bundle: &Bundle, catalogue: &Catalogue) -> Result<Release, Problems> {
+pub(super) fn chosen(
+    cluster: &Cluster,
+    bundle: &Bundle,
+    catalogue: &Catalogue,
+) -> Result<Release, Problems> {
     let asked = &cluster.kubernetes.version;
     let release = catalogue
         .choose(
@@ -110,7 +114,7 @@ fn chosen(cluster: &Cluster, bundle: &Bundle, catalogue: &Catalogue) -> Result<R
             .into());
     }
     bundle.check(&release)?;
-    Ok(release)
+    Ok(super::bundle::with_addon_images(release, cluster, bundle))
 }
 
 fn user_library(folder: &Path, overrides: &Overrides) -> Library {
@@ -126,6 +130,7 @@ fn faults_behind(file: &Path, overrides: &Overrides) -> Option<Problems> {
         .and_then(|artifacts| artifacts.get("bundle"));
     if let Some((node, path)) =
         bundle.and_then(|node| Some((node, node.as_text().filter(|path| !path.starts_with('~'))?)))
+        && !folder.join(path).is_file()
     {
         problems
             .take(Bundle::open(&folder.join(path)).map_err(|found| placed(found, &node.location)));
@@ -195,7 +200,8 @@ impl Project {
         };
         let user_roles = cluster.roles.iter().filter_map(load).collect();
         problems.or(Self {
-            downloads: Downloads::new(cluster.artifacts.downloads.clone(), lock_file(&cluster)),
+            downloads: Downloads::new(cluster.artifacts.downloads.clone(), lock_file(&cluster))
+                .with_shelf(bundle.as_ref().and_then(Bundle::shelf)),
             cluster,
             is_confirmed: false,
             catalogue,

@@ -75,10 +75,20 @@ pub fn images<'a>(
             ],
         ),
     ]);
-    Ok(components
-        .into_iter()
-        .filter_map(|component| release.image(component, arch))
-        .collect())
+    let mut images = Vec::from_iter(
+        components
+            .into_iter()
+            .filter_map(|own| release.image(own, arch)),
+    );
+    let of_addons = release
+        .component(super::bundle::ADDON_IMAGES)
+        .filter(|_| member.is_node());
+    for image in of_addons.iter().flat_map(|own| &own.images) {
+        if image.arch == arch && images.iter().all(|own| own.name != image.name) {
+            images.push(image);
+        }
+    }
+    Ok(images)
 }
 
 fn image_names(release: &Release) -> BTreeMap<&str, &str> {

@@ -5,7 +5,8 @@ pub mod lab;
 
 mod addons;
 pub mod addons_objects;
-pub mod api_server;
+pub mod airgap;
+mod api_server;
 mod artifact;
 mod catalogue;
 mod catalogue_upstream;

@@ -85,6 +85,33 @@ pub fn manifest(
     pod.ok_or_else(|| Problem::at(&declared.location, "a patch leaves kube-vip with no pod").into())
 }
 
+/// The static pod as far as the files alone tell it, for its images. `None` without kube-vip.
+pub fn outline(cluster: &Cluster) -> Option<Addon> {
+    let (_, declared) = cluster.entry::<KubeVip>()?;
+    let environment = vec![json!({"name": "PROVISION_POD", "value": ENTRY.name})];
+    let mut addon = Addon {
+        name: declared.name.clone(),
+        version: declared.version.clone(),
+        patches: declared.patches.clone(),
+        location: Some(declared.location.clone()),
+        ..pod_with(&declared.version, environment)
+    };
+    // A patch may rest on what only a host's own pod has.
+    if Rendered::with(addon.clone(), &Facts::offline(cluster), &Default::default()).is_err() {
+        addon.patches.clear();
+    }
+    Some(addon)
+}
+
+fn pod_with(version: &str, environment: Vec<Value>) -> Addon {
+    let values = json!({
+        "image": format!("ghcr.io/kube-vip/kube-vip:v{version}"),
+        "environment": environment,
+        "files": [layout::kubeconfig("admin"), layout::pki("ca.crt")],
+    });
+    parts::templated("addons/kube-vip/pod.yaml.j2", values)
+}
+
 fn read_address(reader: &Reader) -> Option<IpAddr> {
     let written = reader.node(ENDPOINT).and_then(|node| node.as_text());
     // A faulty one has been reported.
@@ -231,12 +258,7 @@ impl KubeVip {
 
     /// The static pod of `member`, whose address is on `device`.
     pub fn pod(&self, version: &str, member: &Member, device: &str) -> Addon {
-        let values = json!({
-            "image": format!("ghcr.io/kube-vip/kube-vip:v{version}"),
-            "environment": self.environment(member, device),
-            "files": [layout::kubeconfig("admin"), layout::pki("ca.crt")],
-        });
-        parts::templated("addons/kube-vip/pod.yaml.j2", values)
+        pod_with(version, self.environment(member, device))
     }
 }
 

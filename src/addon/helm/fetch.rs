@@ -52,13 +52,14 @@ pub async fn package(
         ChartSource::Repository { url, name } => format!("{url}/{name}"),
         ChartSource::Oci(reference) => reference.clone(),
     };
-    let key = format!("{place} {}", if asked.is_empty() { "*" } else { asked });
+    let key = pin_key(&place, asked);
     let pin = downloads.pinned_chart(&key)?;
     if let Some(pin) = &pin
         && let Some(file) = downloads.cached(&pin.sha256).await?
     {
         return open(&file.path, &place);
     }
+    downloads.may_download(&place, pin.as_ref().map(|pin| pin.sha256.as_str()))?;
     let version = pin.as_ref().map_or(asked, |pin| &pin.version);
     let found = match &chart.source {
         ChartSource::Repository { url, name } => {
@@ -84,6 +85,10 @@ pub async fn package(
         },
     )?;
     Ok(package)
+}
+
+pub(super) fn pin_key(place: &str, asked: &str) -> String {
+    format!("{place} {}", if asked.is_empty() { "*" } else { asked })
 }
 
 fn open(path: &Path, name: &impl std::fmt::Display) -> Result<Package, Failure> {

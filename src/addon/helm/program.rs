@@ -85,7 +85,7 @@ impl Supply<'_> {
     }
 
     /// Its verified file on the operator's machine.
-    pub(super) async fn local(&self, program: &Program) -> Result<PathBuf, Failure> {
+    pub async fn local(&self, program: &Program) -> Result<PathBuf, Failure> {
         match (&program.cached, self.bundled) {
             (Some(path), _) => Ok(path.clone()),
             (None, Some((bundle, _))) => artifact::verified_path(bundle, &program.file).await,
@@ -97,12 +97,26 @@ impl Supply<'_> {
 /// The catalogue's version, and its archive at upstream.
 pub fn upstream_archive(arch: Arch) -> Result<(semver::Version, Source), Failure> {
     let catalogue = Catalogue::built_in().map_err(|problems| Failure::new(problems.to_string()))?;
-    let version = (catalogue.entries().rev())
+    archive_in(&catalogue, None, "linux", arch)
+}
+
+/// The helm of the release `kubernetes`, or else of the newest. `os` is `linux` or `darwin`.
+pub fn archive_in(
+    catalogue: &Catalogue,
+    kubernetes: Option<&semver::Version>,
+    os: &str,
+    arch: Arch,
+) -> Result<(semver::Version, Source), Failure> {
+    let own = kubernetes.and_then(|version| catalogue.entry(version));
+    let version = (own.into_iter().chain(catalogue.entries().rev()))
         .find_map(|entry| entry.components.get("helm"))
         .ok_or_else(|| Failure::new("the catalogue names no version of helm"))?;
     let source = Source {
-        url: format!("https://get.helm.sh/helm-v{version}-linux-{arch}.tar.gz"),
-        sha256: catalogue.checksum("helm", version, arch).map(str::to_owned),
+        url: format!("https://get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz"),
+        sha256: catalogue
+            .checksum("helm", version, arch)
+            .filter(|_| os == "linux")
+            .map(str::to_owned),
     };
     Ok((version.clone(), source))
 }
@@ -152,7 +166,8 @@ pub async fn unpack(
     Ok((file, stored.path))
 }
 
-fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
+/// The content of the file `wanted` of a `.tar.gz`.
+pub fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
     let inside = |path: &Path| Path::new(".").join(path);
     let mut archive = tar::Archive::new(GzDecoder::new(std::fs::File::open(archive)?));
     for entry in archive.entries()? {

@@ -9,8 +9,9 @@ use super::runner::Runner;
 use super::values::Values;
 use super::{ReleaseName, relocate};
 use crate::addon::object::annotation;
-use crate::addon::{Context, Policy};
+use crate::addon::{Context, Policy, offline};
 use crate::api::text;
+use crate::artifact::Bundle;
 use crate::event::Failure;
 use crate::spec::Chart;
 use crate::ssh::Output;
@@ -131,6 +132,7 @@ impl Inputs<'_> {
             .await?;
         let due = moves(&plain)?;
         if due.is_empty() {
+            self.warn_of_pulls(&plain)?;
             return Ok(plain);
         }
         let archive = pack(relocate::apply(&self.package, &due))?;
@@ -142,6 +144,30 @@ impl Inputs<'_> {
                     .with_help(format!("set it to {to} in the chart's values")),
             ),
         }
+    }
+
+    /// Of the pulls that a bundle was to make needless.
+    fn warn_of_pulls(&self, rendering: &Rendering) -> Result<(), Failure> {
+        let (supply, hooks) = (&self.context.helm, rendering.revision.hooks()?);
+        let is_loaded = |bundle: &&Bundle| bundle.contents().is_some();
+        let bundle = supply.bundled.map(|(bundle, _)| bundle).filter(is_loaded);
+        let Some(bundle) = bundle.filter(|_| self.context.registry.is_none()) else {
+            return Ok(());
+        };
+        let is_test = |hook: &&Value| annotation(hook, "helm.sh/hook") == Some("test");
+        let hooks = hooks.iter().filter(|hook| !is_test(hook));
+        for object in rendering.revision.objects.iter().chain(hooks) {
+            for image in offline::lacking(object, bundle) {
+                let release = self.release;
+                (supply.step).warn(format!("the bundle lacks {image}, which {release} names"));
+            }
+            for image in offline::always_pulled(object) {
+                supply
+                    .step
+                    .warn(offline::pull_warning(self.release, &image));
+            }
+        }
+        Ok(())
     }
 
     async fn dry_run(

@@ -80,6 +80,26 @@ impl Name {
     }
 }
 
+impl Name {
+    /// As a runtime looks it up, which ignores a tag beside a digest.
+    pub fn on_a_node(&self) -> String {
+        let tag = self.tag.clone().filter(|_| self.digest.is_none());
+        Self {
+            tag,
+            ..self.clone()
+        }
+        .to_string()
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.host, self.path)?;
+        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
+        (self.digest.iter()).try_for_each(|digest| write!(f, "@{digest}"))
+    }
+}
+
 impl Downloads {
     /// Brings the image's manifest and blobs into the cache: see [`Self::path_of`].
     /// `arch` is `amd64` or `arm64`. A pinned image that the cache holds needs no network.

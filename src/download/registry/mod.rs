@@ -77,7 +77,7 @@ impl Downloads {
     }
 
     /// Where to ask for `name`, in order: the runtime's mirrors of its registry, then the registry.
-    fn sources<'a>(
+    pub fn sources<'a>(
         &'a self,
         name: &Name,
         moved_to: Option<&str>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::{Fleet, Loaded};
-use crate::addon::{Addon, Claims, Faults, Part, Rendered, Start, helm};
+use crate::addon::{Addon, Claims, Faults, Part, Rendered, Start, helm, offline};
 use crate::event::{Failure, Mode};
 use crate::graph::{Graph, StepId};
 use crate::workflow::run::{Run, Stage};
@@ -64,7 +64,8 @@ impl Fleet {
                 .filter(|_| stage.view.founding)
             {
                 let program = Box::pin(context.helm.program(plane.arch)).await;
-                program.map_err(placed)?;
+                let program = program.map_err(placed)?;
+                Box::pin(context.helm.local(&program)).await?;
             }
         }
         Ok(())
@@ -78,7 +79,8 @@ impl Fleet {
             for one in &declared {
                 loads.push(async move {
                     let addon = one.addon(facts).map_err(Failure::from)?;
-                    Rendered::load(addon, facts, downloads).await
+                    let rendered = Rendered::load(addon, facts, downloads).await?;
+                    offline::fit(rendered, facts, stage.run.project.bundle())
                 });
             }
             let mut loaded = Loaded::default();

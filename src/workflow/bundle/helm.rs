@@ -1,0 +1,109 @@
+//! Helm: in each release for the hosts, and on this machine to render charts.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use semver::Version;
+use tempfile::TempPath;
+
+use super::create::Order;
+use crate::addon::catalogue::{Facts, tools};
+use crate::addon::{Source, helm};
+use crate::download::Progress;
+use crate::event::Failure;
+use crate::release::{Arch, Component, File, Release};
+
+impl Order {
+    fn needs_helm(&self) -> bool {
+        let facts = Facts::offline(&self.cluster);
+        let addons = self
+            .cluster
+            .enabled_addons()
+            .flat_map(|own| own.addon(&facts));
+        let mut sources = addons.flat_map(|own| own.sources);
+        self.cluster.options::<tools::Helm>().is_some()
+            || sources.any(|own| matches!(own, Source::Chart(_)))
+    }
+
+    /// As a component, it also suits a later provision that would download another version.
+    pub(super) async fn add_helm(
+        &self,
+        release: &mut Release,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        let archs = &self.request.archs;
+        let has_it = |arch: &Arch| release.files("helm", *arch).any(|own| own.name == "helm");
+        if archs.iter().all(has_it) || !self.needs_helm() {
+            return Ok(());
+        }
+        let mut files = Vec::new();
+        for arch in archs.iter().copied() {
+            let (version, content) = self.download_helm("linux", arch, progress).await?;
+            let stored = self.downloads.store(&content).await?;
+            files.push(File {
+                name: "helm".into(),
+                arch,
+                sha256: stored.sha256,
+                size: content.len() as u64,
+                path: stored.path,
+                origin: None,
+                location: release.location.clone(),
+            });
+            let (files, images) = (files.clone(), Vec::new());
+            release.components.insert(
+                "helm".into(),
+                Component {
+                    version,
+                    files,
+                    images,
+                },
+            );
+        }
+        Ok(())
+    }
+
+    /// The source's, or else upstream's.
+    pub(super) async fn local_helm(&self, progress: Progress<'_>) -> Result<TempPath, Failure> {
+        let failed = |error: io::Error| Failure::new(format!("cannot make helm runnable: {error}"));
+        let os = std::env::consts::OS.replace("macos", "darwin");
+        let arch = Arch::from_uname(std::env::consts::ARCH)
+            .ok_or_else(|| Failure::new("charts can be gathered only on amd64 and arm64"))?;
+        let bundled = self
+            .target
+            .files("helm", arch)
+            .find(|own| own.name == "helm");
+        let content = match self.source.as_ref().zip(bundled).filter(|_| os == "linux") {
+            Some((source, file)) => {
+                fs::read(crate::artifact::verified_path(source, file).await?).map_err(failed)?
+            }
+            None => self.download_helm(&os, arch, progress).await?.1,
+        };
+        // Not in /tmp, which hardened systems mount with noexec.
+        executable(&content, &self.downloads.settings().cache_folder()?).map_err(failed)
+    }
+
+    async fn download_helm(
+        &self,
+        os: &str,
+        arch: Arch,
+        progress: Progress<'_>,
+    ) -> Result<(Version, Vec<u8>), Failure> {
+        let (version, source) =
+            helm::archive_in(&self.catalogue, Some(&self.target.version), os, arch)?;
+        let archive = self.downloads.fetch_showing(&source, progress).await?;
+        let content = helm::extract(&archive.path, &format!("{os}-{arch}/helm"))
+            .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
+        Ok((version, content))
+    }
+}
+
+fn executable(content: &[u8], folder: &Path) -> io::Result<TempPath> {
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::with_prefix_in(".helm", folder.canonicalize()?)?;
+    file.write_all(content)?;
+    file.as_file()
+        .set_permissions(fs::Permissions::from_mode(0o700))?;
+    Ok(file.into_temp_path())
+}
