@@ -68,10 +68,14 @@ def parse() -> Bench:
     )
 
 
-def hand_back(folder: Path) -> None:
+def entries(folder: Path) -> set[Path]:
+    return {folder, *folder.iterdir()} if folder.is_dir() else set()
+
+
+def hand_back(paths: set[Path]) -> None:
     """The results belong to whoever called sudo."""
     if "SUDO_UID" in os.environ:
-        for path in [folder, *folder.iterdir()]:
+        for path in paths:
             os.lchown(path, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
 
 
@@ -81,6 +85,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     home = Path(script("hosts", "dir").strip()).parent.parent
     home.mkdir(parents=True, exist_ok=True)
+    earlier = entries(bench.out)
     bench.out.mkdir(parents=True, exist_ok=True)
     with open(home / "bench.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -93,7 +98,7 @@ def main() -> int:
                     bench.failures.append(f"{name}: {failure}")
         finally:
             table = write(bench)
-            hand_back(bench.out)
+            hand_back(entries(bench.out) - earlier)
     print(f"\n{table}\nThe results are in {bench.out}")
     return 1 if bench.failures else 0
 

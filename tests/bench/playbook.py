@@ -32,7 +32,8 @@ def write(folder: Path, rounds: int, inventory: str) -> None:
             {"copy": {"dest": f"{own}/copy", "content": f"round {number}\n", "mode": "0600"}},
             {"template": template, "vars": {"number": number}},
             {"lineinfile": line},
-            {"service": {"name": "bench@{{ inventory_hostname }}", "state": "started"}},
+            # Without facts, Ansible's `service` would gather some before each task.
+            {"systemd_service": {"name": "bench@{{ inventory_hostname }}", "state": "started"}},
         ]
     play = {"hosts": "all", "become": True, "gather_facts": False, "tasks": tasks}
     (folder / "site.yml").write_text(json.dumps([play], indent=1))
