@@ -41,6 +41,7 @@ pub mod system;
 pub mod table;
 pub mod template;
 pub mod timeline;
+mod tls;
 pub mod upgrade;
 pub mod vault;
 pub mod wait;

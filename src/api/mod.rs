@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout, timeout_at};
 
+pub use crate::tls::client_config;
 pub use discovery::{Resource, escape};
-pub use transport::{SERVER_NAME, client_config};
+pub use transport::SERVER_NAME;
 
 use crate::event::Failure;
 use crate::pki::{Authority, Profile};

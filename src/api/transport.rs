@@ -10,22 +10,17 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use tower::{BoxError, ServiceExt};
 
 use crate::pki::Pair;
+use crate::tls::client_config;
 use crate::{layout, ssh};
 
 /// Every API server's certificate covers this name.
 pub const SERVER_NAME: &str = "kubernetes";
-
-pub fn client_config() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, BoxError> {
-    let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
-    Ok(ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?)
-}
 
 pub fn tls(authority: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();

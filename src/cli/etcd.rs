@@ -166,10 +166,7 @@ impl Changing {
             destructive,
             advice,
         };
-        match self.check {
-            true => job.plan(session, false).await,
-            false => job.apply(session).await,
-        }
+        job.check_or_apply(session, self.check).await
     }
 }
 

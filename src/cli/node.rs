@@ -122,9 +122,6 @@ impl Node {
             advice: (verb == Verb::Remove && listed)
                 .then(|| "A removed host stays out until `provision node add`, and can now leave the inventory.".to_owned()),
         };
-        match shared.check {
-            true => job.plan(session, false).await,
-            false => job.apply(session).await,
-        }
+        job.check_or_apply(session, shared.check).await
     }
 }

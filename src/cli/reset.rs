@@ -52,9 +52,6 @@ impl Reset {
             destructive: true,
             advice: None,
         };
-        match self.check {
-            true => job.plan(session, false).await,
-            false => job.apply(session).await,
-        }
+        job.check_or_apply(session, self.check).await
     }
 }

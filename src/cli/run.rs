@@ -89,6 +89,13 @@ impl Job<'_> {
         exit
     }
 
+    pub async fn check_or_apply(&self, session: &Session, check: bool) -> Result<Exit, Error> {
+        match check {
+            true => self.plan(session, false).await,
+            false => self.apply(session).await,
+        }
+    }
+
     /// Reports each silent host as a run would, so that scripts find it in the same place.
     async fn refuse(&self, session: &Session, refusal: Refusal) -> Result<Exit, Error> {
         let mut graph = Graph::new();

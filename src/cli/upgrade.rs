@@ -84,10 +84,7 @@ impl Upgrade {
             destructive: true,
             advice: None,
         };
-        match self.check {
-            true => job.plan(session, false).await,
-            false => job.apply(session).await,
-        }
+        job.check_or_apply(session, self.check).await
     }
 
     async fn list(&self, session: &mut Session) -> Result<Exit, Error> {

@@ -7,16 +7,12 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{self, DigitallySignedStruct, SignatureScheme};
+use tokio_rustls::rustls::pki_types::ServerName;
 use tower::BoxError;
 
 use crate::pki::Details;
 use crate::ssh;
+use crate::tls::{AnyCertificate, client_config};
 
 pub const LOOPBACK: &str = "127.0.0.1";
 const LIMIT: Duration = Duration::from_secs(8);
@@ -50,8 +46,10 @@ async fn exchange(
     }
 }
 
+/// The scheduler and the controller manager sign their own certificates, in memory.
+/// SSH has already proved which host this is, and the request carries no credentials.
 async fn handshake(stream: ssh::Stream) -> Result<TlsStream<ssh::Stream>, BoxError> {
-    let config = crate::api::client_config()?
+    let config = client_config()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AnyCertificate));
     let tls = TlsConnector::from(Arc::new(config.with_no_client_auth()));
@@ -93,47 +91,5 @@ pub async fn reply(
     match tokio::time::timeout(LIMIT, asking).await {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(_) => Err(format!("port {port} does not answer")),
-    }
-}
-
-/// The scheduler and the controller manager sign their own certificates, in memory.
-/// SSH has already proved which host this is, and the request carries no credentials.
-#[derive(Debug)]
-struct AnyCertificate;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        default_provider()
-            .signature_verification_algorithms
-            .supported_schemes()
     }
 }

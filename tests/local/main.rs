@@ -11,6 +11,7 @@ mod init;
 mod inventory;
 mod inventory_ansible;
 mod jinja;
+mod layers;
 mod package;
 mod play;
 pub mod role_bench;

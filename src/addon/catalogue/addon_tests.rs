@@ -8,7 +8,7 @@ use super::{ENTRIES, Entry, Facts, Role, kube_vip, node_local_dns};
 use crate::inventory::tests::folder_of;
 use crate::problem::Problems;
 use crate::roster::Member;
-use crate::spec::keys::{self, Key, Shape};
+use crate::spec::keys::Key;
 use crate::spec::{Cluster, Overrides, load};
 
 fn loaded(settings: &str) -> Result<Cluster, Problems> {
@@ -237,24 +237,7 @@ fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
 }
 
 fn row(entry: &Entry, key: &Key) -> String {
-    let code = |text: &str| format!("`{text}`");
-    let (section, name) = key.split();
-    let list = if keys::find(section).is_some_and(|parent| parent.shape == Shape::Sections) {
-        "[]"
-    } else {
-        ""
-    };
-    let path = format!("{section}{list}.{name}").replace(&format!("{}.", entry.section()), "");
-    let default = if key.required {
-        "required".into()
-    } else {
-        key.default.map(code).unwrap_or_default()
-    };
-    let values = match key.shape {
-        Shape::Choice { built, .. } => code(&built.join("`, `")),
-        _ => key.example.map(code).unwrap_or_default(),
-    };
-    format!("| `{path}` | {default} | {values} | {} |", key.about)
+    (key.manual_row()).replacen(&format!("{}.", entry.section()), "", 1)
 }
 
 #[test]

@@ -9,20 +9,15 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{
-    self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::resource::{Args, Mishap, Reach};
 use crate::secret::Secret;
 use crate::sh;
 use crate::shell::Script;
+use crate::tls::{AnyCertificate, client_config};
 
 const LONGEST_PROXY_REPLY: usize = 16 << 10;
 
@@ -152,9 +147,7 @@ async fn tls(args: &Args, reach: &Reach) -> Result<ClientConfig, Mishap> {
     let read = async |script: Script, what: &str| {
         Ok::<_, Mishap>(reach.run(script).await?.checked(what)?.stdout)
     };
-    let builder = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| error.to_string())?;
+    let builder = client_config().map_err(|error| error.to_string())?;
     let builder = if args.allows("validate_certs") {
         let script = match args.text("ca_path") {
             Some(path) => sh!("cat -- {}", path),
@@ -174,7 +167,7 @@ echo 'the host trusts no authority: install ca-certificates' >&2; exit 1"#,
     } else {
         builder
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyServer))
+            .with_custom_certificate_verifier(Arc::new(AnyCertificate))
     };
     let Some(certificate) = args.text("client_cert") else {
         return Ok(builder.with_no_client_auth());
@@ -191,49 +184,6 @@ echo 'the host trusts no authority: install ca-certificates' >&2; exit 1"#,
     Ok(builder
         .with_client_auth_cert(chain, key)
         .map_err(|error| error.to_string())?)
-}
-
-/// For `validate_certs: false`.
-#[derive(Debug)]
-struct AnyServer;
-
-type Checked = Result<HandshakeSignatureValid, rustls::Error>;
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Checked {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Checked {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        default_provider()
-            .signature_verification_algorithms
-            .supported_schemes()
-    }
 }
 
 #[cfg(test)]

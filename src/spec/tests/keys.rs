@@ -110,22 +110,26 @@ fn every_key_takes_effect() {
     }
 }
 
-fn row(key: &Key) -> String {
-    let code = |text: &str| format!("`{text}`");
-    let default = if key.required {
-        "required".into()
-    } else {
-        key.default.map(code).unwrap_or_default()
-    };
-    let values = match key.shape {
-        Shape::Choice { built, .. } => code(&built.join("`, `")),
-        _ => key.example.map(code).unwrap_or_default(),
-    };
-    let path = match crate::spec::keys::find(key.split().0) {
-        Some(list) if list.shape == Shape::Sections => format!("{}[].{}", list.path, key.split().1),
-        _ => key.path.to_owned(),
-    };
-    format!("| `{path}` | {default} | {values} | {} |", key.about)
+impl Key {
+    pub(crate) fn manual_row(&self) -> String {
+        let code = |text: &str| format!("`{text}`");
+        let default = if self.required {
+            "required".into()
+        } else {
+            self.default.map(code).unwrap_or_default()
+        };
+        let values = match self.shape {
+            Shape::Choice { built, .. } => code(&built.join("`, `")),
+            _ => self.example.map(code).unwrap_or_default(),
+        };
+        let path = match crate::spec::keys::find(self.split().0) {
+            Some(list) if list.shape == Shape::Sections => {
+                format!("{}[].{}", list.path, self.split().1)
+            }
+            _ => self.path.to_owned(),
+        };
+        format!("| `{path}` | {default} | {values} | {} |", self.about)
+    }
 }
 
 #[test]
@@ -139,7 +143,7 @@ fn the_manual_lists_exactly_these_keys() {
     let rows: Vec<String> = KEYS
         .iter()
         .filter(|key| key.shape != Shape::Section)
-        .map(row)
+        .map(Key::manual_row)
         .collect();
     assert!(
         found == rows,
