@@ -31,6 +31,8 @@ begin() {
 # finish FOLDER NAME SHA256 DOWNLOAD_SHA256
 finish() {
   chmod 755 "$new" && sync "$new" && mv -fT "$new" "$1/$2" || exit
+  # A label given later would outdate the record.
+  ! command -v restorecon >/dev/null || restorecon -i "$1/$2"
   { stamp "$1/$2" "$4" && echo "$3"; } >"$1/.$2.verified" && sync "$1" || exit
 }
 

@@ -16,7 +16,8 @@ remove_ufw_rules() {
 
 # The files go first, so the daemon is asked whether it still holds them.
 remove_policies() {
-  remove_marked /etc/firewalld/policies/provision-host.xml /etc/firewalld/policies/provision-pods.xml
+  remove_marked /etc/firewalld/policies/provision-host.xml /etc/firewalld/policies/provision-pods.xml \
+    /etc/firewalld/zones/provision.xml
   ! has firewall-cmd || ! systemctl --quiet is-active firewalld || ! firewall-cmd --get-policies | grep -qw provision-host ||
     change 'reload firewalld' firewall-cmd --reload
 }

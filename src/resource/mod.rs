@@ -150,6 +150,8 @@ pub struct Decision {
     pub changes: Vec<Change>,
     /// Makes the changes. Without any, it only tidies up.
     pub script: Script,
+    /// Why a script that changes nothing runs, for a plan to say.
+    pub upkeep: Option<&'static str>,
     pub input: Option<Vec<u8>>,
     /// The files and links that the script replaces or removes.
     pub touches: Vec<String>,

@@ -82,6 +82,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     {
         if args.is("daemon_reload") {
             decision.then(reload);
+            decision.upkeep = Some("systemd asks for a reload of its units, which apply will do");
         }
         return Ok(decision);
     }

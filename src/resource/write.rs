@@ -110,6 +110,7 @@ pub fn tidy(path: &str, host: &Observed, decision: &mut Decision) -> Result<(), 
     let left = temporary_beside(path);
     if host.stat(Kind::Stat.of(&left))?.is_some() {
         decision.then(sh!("rm -f -- {}", left));
+        decision.upkeep = Some("an interrupted run left a temporary file, which apply will remove");
     }
     Ok(())
 }

@@ -183,8 +183,7 @@ impl Runner<'_, '_> {
             self.assume(&decision.effects);
             if self.run.seat.is_none() && decision.changes.is_empty() && !decision.script.is_empty()
             {
-                (self.run.step)
-                    .warn("an interrupted run left a temporary file, which apply will remove");
+                (self.run.step).warn(decision.upkeep.unwrap_or("apply will tidy up here"));
             }
             let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
             let is_bare = decision.is_command && !orders.call.is_guarded();

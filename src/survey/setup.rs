@@ -27,6 +27,10 @@ pub struct Setup {
     pub firewalld: bool,
     /// From firewalld 0.9 on.
     pub firewalld_policies: bool,
+    /// Our policies are there.
+    pub firewalld_opened: bool,
+    /// They open a port to all.
+    pub firewalld_public: bool,
     /// It runs, and has no rule about our programs.
     pub fapolicyd: bool,
     pub cloud_setup: bool,
@@ -49,6 +53,8 @@ impl Setup {
             ("ufw_rule", _) => self.ufw_rules.push(value.to_owned()),
             ("firewalld", _) => self.firewalld = true,
             ("firewalld_policies", _) => self.firewalld_policies = true,
+            ("firewalld_opened", _) => self.firewalld_opened = true,
+            ("firewalld_public", _) => self.firewalld_public = true,
             ("fapolicyd", _) => self.fapolicyd = true,
             ("cloud_setup", _) => self.cloud_setup = true,
             ("mount", _) => {

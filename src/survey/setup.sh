@@ -23,6 +23,9 @@ fi
 if has firewall-cmd && systemctl --quiet is-active firewalld; then
   echo 'firewalld yes'
   [ ! -d /usr/lib/firewalld/policies ] || echo 'firewalld_policies yes'
+  policy=/etc/firewalld/policies/provision-host.xml
+  [ ! -e "$policy" ] || echo 'firewalld_opened yes'
+  ! grep -qs '"ipv4"><port' "$policy" || echo 'firewalld_public yes'
 fi
 
 # These matter only to a newcomer.

@@ -127,6 +127,12 @@ impl Openings {
         openings
     }
 
+    /// Without what is open to all.
+    pub fn internal(mut self) -> Self {
+        self.incoming.retain(|(from, _)| from.prefix_len() > 0);
+        self
+    }
+
     fn admit_pods(&mut self, cluster: &Cluster, tcp: &Ports) {
         let network = &cluster.network;
         let has_cache = cluster.options::<NodeLocalDns>().is_some();

@@ -4,6 +4,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::firewall::{Openings, Traffic, protocol_name, range_text};
+use crate::survey::Setup;
 
 fn rule(family_of: IpNet, parts: &str) -> String {
     let version = if family_of.addr().is_ipv4() { 4 } else { 6 };
@@ -19,6 +20,21 @@ fn source(range: IpNet) -> String {
 
 fn destination(range: IpNet) -> String {
     format!(r#"<destination address="{range}"/>"#)
+}
+
+/// Above 0 comes after a zone's own rules, and before its target. In firewalld 0.9, which the Red
+/// Hat family's version 8 and Debian 11 have, it comes after the target too.
+pub fn priority(setup: &Setup) -> i32 {
+    match setup.os_major {
+        Some(8 | 11) => -1,
+        _ => 1000,
+    }
+}
+
+/// The pods' ranges, in halves: firewalld refuses a source that a zone of the user's has too.
+pub fn sources(openings: &Openings) -> Vec<IpNet> {
+    let halves = |pods: &IpNet| pods.subnets(pods.prefix_len() + 1).into_iter().flatten();
+    openings.pods.iter().flat_map(halves).collect()
 }
 
 /// For the role `firewalld`: each policy's name, where its traffic goes, and its rules.

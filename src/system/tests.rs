@@ -235,6 +235,30 @@ fn no_ufw_rule_of_the_user_is_taken_over_or_deleted() {
 }
 
 #[test]
+fn only_our_own_rule_tells_that_a_host_is_open_to_all() {
+    for (line, is_open) in [
+        (
+            "allow tcp 6443 0.0.0.0/0 any 0.0.0.0/0 in comment=70726f766973696f6e",
+            true,
+        ),
+        ("allow tcp 6443 0.0.0.0/0 any 0.0.0.0/0 in", false),
+        (
+            "allow tcp 6443 0.0.0.0/0 any 10.0.0.0/24 in comment=70726f766973696f6e",
+            false,
+        ),
+        (
+            "route:allow any any 10.233.64.0/18 any 0.0.0.0/0 in comment=70726f766973696f6e",
+            false,
+        ),
+    ] {
+        assert_eq!(ufw::is_open_to_all(&[line.to_owned()]), is_open, "{line}");
+    }
+    let internal = openings("", "10.0.0.3/24", 0).internal();
+    let commands = ufw_commands(&internal, &[]);
+    assert!(!commands.is_empty() && !commands.iter().any(|own| own.starts_with("ufw allow")));
+}
+
+#[test]
 fn network_daemons_are_told_only_where_they_run() {
     let cluster = cluster("");
     let told = |said: &str| {

@@ -104,6 +104,12 @@ fn rules(openings: &Openings) -> Vec<Rule> {
     rules
 }
 
+/// Whether one of our `recorded` rules opens a port to all.
+pub fn is_open_to_all(recorded: &[String]) -> bool {
+    let mut held = recorded.iter().filter_map(|line| Rule::recorded(line));
+    held.any(|(rule, ours)| ours && !rule.is_route && rule.from.ends_with("/0"))
+}
+
 /// The commands that lead from the `recorded` rules to `openings`. Nothing closes before its successor opens.
 pub fn changes(openings: &Openings, recorded: &[String]) -> Vec<(Change, Script)> {
     let wanted = rules(openings);

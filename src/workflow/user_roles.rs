@@ -232,8 +232,6 @@ pub fn add_to(
 ) -> Result<(), Problems> {
     let roles = &run.project.cluster.roles;
     check_anchors(roles)?;
-    let proxy = run.project.cluster.proxy.as_ref();
-    let has_authority = proxy.is_some_and(|own| own.authority.is_some());
     let mut by_host: BTreeMap<&str, Vec<(&UserRole, StepId)>> = BTreeMap::new();
     // Where hosts wait for each other inside a role, all must be able to start it.
     let mut meetings: HashMap<StepId, StepId> = HashMap::new();
@@ -288,7 +286,7 @@ pub fn add_to(
                 .iter()
                 .flat_map(|anchor| resolve(anchor, false))
                 .chain(lane("survey"))
-                .chain(lane("access").filter(|_| has_authority))
+                .chain(lane("access"))
                 .collect();
             let mut later: Vec<StepId> = entry
                 .before

@@ -91,7 +91,7 @@ fn apt_installs_what_a_feature_needs_through_the_proxy() {
     let installed = || {
         lab.sh(
             1,
-            "dpkg-query -W -f '${Package} ' nftables recommended wanted || true",
+            "for name in nftables recommended wanted; do ! dpkg -s $name >/dev/null 2>&1 || printf '%s ' $name; done",
         )
     };
     let mut settings =
@@ -168,7 +168,8 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
     lab.sh(3, FIREWALLD);
     proxy.publish(2, DNF_REPOSITORY);
     let own_state = || {
-        let policies = "firewall-cmd --get-policies; firewall-cmd --list-all";
+        let policies =
+            "firewall-cmd --get-policies; firewall-cmd --get-zones; firewall-cmd --list-all";
         let of_first =
             "ufw status; readlink /etc/resolv.conf; sha256sum /etc/ssl/certs/ca-certificates.crt";
         [lab.sh(1, of_first), lab.sh(2, policies)]
@@ -212,12 +213,15 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
 
     let runtimes = || [1, 2].map(|i| lab.sh(i, "systemctl show -P MainPID containerd"));
     let first = runtimes();
+    lab.sh(2, "firewall-cmd --add-port=1234/tcp");
     cluster.reshape(&Shape::new(&[1, 2], &[1, 2, 3]));
     cluster
         .provision(&["node", "add", "cluster.yaml", "node3", "--yes"])
         .exits(0);
     cluster.assert_converged();
     assert_eq!(runtimes(), first, "a new node restarts no runtime");
+    // A reload would have dropped it.
+    lab.sh(2, "firewall-cmd --query-port=1234/tcp");
     cluster.deploy_web(&[1, 2, 3]);
     cluster.assert_web_answers(&[1, 2, 3]);
     cluster.assert_web_answers(&[2, 1, 3]);
@@ -259,7 +263,7 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
     assert!((1..=3).all(|i| !environment(i).contains("PROXY")));
     assert_eq!(
         lab.sh(2, "cat /etc/pki/extracted; ls /etc/provision"),
-        "pod-network.conf"
+        "pod-network.conf\nrenewal.conf"
     );
     cluster.assert_converged();
 

@@ -1,7 +1,16 @@
-- name: Create firewalld's folder of policies
+- name: Create firewalld's folders
   file:
-    path: /etc/firewalld/policies
+    path: "{{ item }}"
     state: directory
+  loop: [/etc/firewalld/policies, /etc/firewalld/zones]
+
+# firewalld 2 applies no policy between two devices that are in no zone, as the pod network's are.
+- name: Give the pods a zone
+  template:
+    src: zone.xml.j2
+    dest: /etc/firewalld/zones/provision.xml
+    mode: "0644"
+  notify: Put the policies in force
 
 - name: Open the firewall
   template:
@@ -11,4 +20,4 @@
   loop: "{{ policies }}"
   loop_control:
     label: "{{ item.name }}"
-  notify: Reload firewalld
+  notify: Put the policies in force

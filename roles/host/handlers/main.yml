@@ -1,5 +1,5 @@
 - name: Reload NetworkManager
-  command: systemctl try-reload-or-restart NetworkManager.service
+  shell: if systemctl --quiet is-active NetworkManager; then systemctl reload NetworkManager; fi
 
 - name: Reload systemd
   command: systemctl daemon-reload

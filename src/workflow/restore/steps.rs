@@ -48,7 +48,7 @@ pub async fn claim(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
 /// Builds the member's new data beside the old, while the cluster still runs.
 pub async fn unpack(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
     Box::pin(steps::access::converge(site.clone())).await?;
-    Box::pin(steps::prepare::install_packages(&site)).await?;
+    Box::pin(steps::prepare::try_packages(&site)).await?;
     supply::files(site.clone()).await?;
     let (here, backup, attempt) = (&site.here, &restore.backup, &restore.attempt);
     let programs = variables::files(&site.run.project.supply()?.release, here)?;

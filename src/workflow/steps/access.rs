@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::event::Failure;
 use crate::health::Component;
 use crate::shell::Script;
+use crate::survey::{Facts, Setup};
 use crate::system::firewall::{self, Openings};
 use crate::system::packages::{self, Family};
 use crate::system::{firewalld, proxy, ufw};
@@ -14,19 +15,38 @@ use crate::{layout, pki, sh};
 
 pub async fn converge(site: Site) -> Result<(), Failure> {
     if firewall::is_managed(site.cluster(), &site.here.survey.facts) {
-        Box::pin(open_firewall(&site)).await?;
+        Box::pin(open_firewall(&site, &site.here.survey.facts.setup)).await?;
     }
     Box::pin(record_proxy(&site)).await
 }
 
-async fn open_firewall(site: &Site) -> Result<(), Failure> {
-    let (here, setup) = (&site.here, &site.here.survey.facts.setup);
-    let openings = Openings::of(
+/// Opens a firewall that one of the user's roles has started since the survey.
+pub async fn after_roles(site: &Site) -> Result<(), Failure> {
+    let (cluster, here) = (site.cluster(), &site.here);
+    let mut roles = cluster.roles.iter();
+    let has_role = roles.any(|role| role.hosts.contains(&here.machine.inventory_name));
+    if !has_role || site.is_plan() || !cluster.system.opens_firewall {
+        return Ok(());
+    }
+    let said = site.shell("look for a firewall", Facts::probe()).await?;
+    let (before, mut now) = (&here.survey.facts.setup, Facts::parse(&said).setup);
+    now.ufw &= !before.ufw;
+    now.firewalld &= !before.firewalld;
+    open_firewall(site, &now).await
+}
+
+async fn open_firewall(site: &Site, setup: &Setup) -> Result<(), Failure> {
+    let here = &site.here;
+    let mut openings = Openings::of(
         site.cluster(),
         &site.view.roster,
         &here.machine,
         &here.member,
     );
+    // Whoever has put a firewall around a working node has chosen who may reach it from outside.
+    if here.survey.joined() && !setup.firewalld_public && !ufw::is_open_to_all(&setup.ufw_rules) {
+        openings = openings.internal();
+    }
     if setup.ufw {
         let (changes, commands): (Vec<_>, Vec<Script>) = ufw::changes(&openings, &setup.ufw_rules)
             .into_iter()
@@ -36,9 +56,15 @@ async fn open_firewall(site: &Site) -> Result<(), Failure> {
         site.change("open the firewall", changes, make).await?;
     }
     if setup.firewalld {
-        let policies = firewalld::policies(&openings);
-        site.run_role("firewalld", json!({"policies": policies}))
-            .await?;
+        if here.survey.joined() && !setup.firewalld_opened {
+            site.step.warn("firewalld must reload for the cluster's policies, which in older versions can empty iptables until the rules' owners write them again; `system.firewall: keep` leaves it alone");
+        }
+        let variables = json!({
+            "policies": firewalld::policies(&openings),
+            "priority": firewalld::priority(setup),
+            "sources": firewalld::sources(&openings),
+        });
+        site.run_role("firewalld", variables).await?;
     }
     Ok(())
 }

@@ -15,7 +15,11 @@ use crate::{layout, role, sh};
 const PROGRAMS: &str = "/opt/provision/bin";
 
 pub async fn system(site: Site) -> Result<(), Failure> {
-    Box::pin(install_packages(&site)).await?;
+    Box::pin(super::access::after_roles(&site)).await?;
+    match site.here.survey.joined() {
+        true => Box::pin(try_packages(&site)).await?,
+        false => Box::pin(install_packages(&site)).await?,
+    }
     if site.here.member.is_node() {
         site.run_role("host", json!({})).await?;
         let has_cache = site.cluster().options::<NodeLocalDns>().is_some();
@@ -35,7 +39,19 @@ pub async fn for_runtime(site: &Site, unit: &str) -> Result<(), Failure> {
     super::access::proxy_for_runtime(site, unit).await
 }
 
-pub async fn install_packages(site: &Site) -> Result<(), Failure> {
+/// A missing mirror must keep neither a working node nor a restore from the steps that follow.
+pub async fn try_packages(site: &Site) -> Result<(), Failure> {
+    match install_packages(site).await {
+        Err(failure) if !failure.stopped => {
+            let text = format!("going on without the packages: {}", failure.message);
+            site.step.warn(text);
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+async fn install_packages(site: &Site) -> Result<(), Failure> {
     let (cluster, facts) = (site.cluster(), &site.here.survey.facts);
     let names = packages::missing(cluster, &site.here.machine, facts);
     if names.is_empty() {
@@ -113,7 +129,9 @@ restorecon -i {}"#,
         folders,
         arguments
     );
-    let changes = differences.lines().map(Change::new).collect();
+    let differences = differences.lines();
+    let changes = differences.filter(|line| !line.contains("not reset as customized"));
+    let changes = changes.map(Change::new).collect();
     let make = async { site.shell(task, mend).await.map(drop) };
     site.change(task, changes, make).await
 }
