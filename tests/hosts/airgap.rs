@@ -55,7 +55,8 @@ fn publish_addons(cluster: &Cluster, upstream: &Upstream) -> Value {
     let script = r#"mkdir -p "$2"/{github.com/acme,get.helm.sh}; mv pinned.yaml "$2/github.com/acme"
         "$1" package chart -d "$2/github.com/acme" >&2; "$1" repo index "$2/github.com/acme"; rm -r chart
         mkdir linux-{amd64,arm64}; ln -s "$1" linux-amd64/helm; echo stand-in >linux-arm64/helm
-        for own in linux-*; do tar -ch "$own" | gzip -1 >"$2/get.helm.sh/helm-v3.19.0-$own.tar.gz"; done
+        store='import gzip, sys; sys.stdout.buffer.write(gzip.compress(sys.stdin.buffer.read(), 0))'
+        for own in linux-*; do tar -ch "$own" | python3 -c "$store" >"$2/get.helm.sh/helm-v3.19.0-$own.tar.gz"; done
         sha256sum "$2"/get.helm.sh/* | cut -d ' ' -f 1"#;
     let mut shell = cluster.lab.command("bash");
     shell

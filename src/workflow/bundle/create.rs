@@ -1,6 +1,6 @@
 //! `bundle create`: decides what a cluster needs, gathers it, and writes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use semver::Version;
@@ -9,7 +9,7 @@ pub use super::route::Start;
 use super::{Voice, route};
 use crate::artifact::{Bundle, Contents, Destination, Images, Packing, sha256_of};
 use crate::download::registry::Name;
-use crate::download::{Downloads, Shelf};
+use crate::download::{Downloads, Fetched, Shelf};
 use crate::event::Failure;
 use crate::problem::{Problem, Problems};
 use crate::release::{self, Arch, Catalogue, Release};
@@ -35,6 +35,8 @@ pub struct Order {
     pub(super) target: Release,
     pub(super) downloads: Downloads,
     pub(super) catalogue: Catalogue,
+    /// The program in each of upstream's archives, by address.
+    pub(super) helms: tokio::sync::Mutex<BTreeMap<String, Fetched>>,
     releases: Vec<Release>,
     destination: Destination,
     /// For the user.
@@ -131,6 +133,7 @@ impl Order {
             origin: path.map_or("upstream".to_owned(), |path| path.display().to_string()),
             cluster,
             catalogue,
+            helms: Default::default(),
             request,
             source,
             target,

@@ -1,7 +1,7 @@
 //! Helm: in each release for the hosts, and on this machine to render charts.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use tempfile::TempPath;
 use super::create::Order;
 use crate::addon::catalogue::{Facts, tools};
 use crate::addon::{Source, helm};
-use crate::download::Progress;
+use crate::download::{Fetched, Progress};
 use crate::event::Failure;
 use crate::release::{Arch, Component, File, Release};
 
@@ -40,13 +40,12 @@ impl Order {
         }
         let mut files = Vec::new();
         for arch in archs.iter().copied() {
-            let (version, content) = self.download_helm("linux", arch, progress).await?;
-            let stored = self.downloads.store(&content).await?;
+            let (version, stored) = self.download_helm("linux", arch, progress).await?;
             files.push(File {
                 name: "helm".into(),
                 arch,
                 sha256: stored.sha256,
-                size: content.len() as u64,
+                size: stored.path.metadata().map_or(0, |own| own.len()),
                 path: stored.path,
                 origin: None,
                 location: release.location.clone(),
@@ -74,14 +73,12 @@ impl Order {
             .target
             .files("helm", arch)
             .find(|own| own.name == "helm");
-        let content = match self.source.as_ref().zip(bundled).filter(|_| os == "linux") {
-            Some((source, file)) => {
-                fs::read(crate::artifact::verified_path(source, file).await?).map_err(failed)?
-            }
-            None => self.download_helm(&os, arch, progress).await?.1,
+        let path = match self.source.as_ref().zip(bundled).filter(|_| os == "linux") {
+            Some((source, file)) => crate::artifact::verified_path(source, file).await?,
+            None => self.download_helm(&os, arch, progress).await?.1.path,
         };
         // Not in /tmp, which hardened systems mount with noexec.
-        executable(&content, &self.downloads.settings().cache_folder()?).map_err(failed)
+        executable(&path, &self.downloads.settings().cache_folder()?).map_err(failed)
     }
 
     async fn download_helm(
@@ -89,20 +86,26 @@ impl Order {
         os: &str,
         arch: Arch,
         progress: Progress<'_>,
-    ) -> Result<(Version, Vec<u8>), Failure> {
+    ) -> Result<(Version, Fetched), Failure> {
         let (version, source) =
             helm::archive_in(&self.catalogue, Some(&self.target.version), os, arch)?;
+        let mut unpacked = self.helms.lock().await;
+        if let Some(known) = unpacked.get(&source.url) {
+            return Ok((version, known.clone()));
+        }
         let archive = self.downloads.fetch_showing(&source, progress).await?;
         let content = helm::extract(&archive.path, &format!("{os}-{arch}/helm"))
             .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
-        Ok((version, content))
+        let stored = self.downloads.store(&content).await?;
+        unpacked.insert(source.url, stored.clone());
+        Ok((version, stored))
     }
 }
 
-fn executable(content: &[u8], folder: &Path) -> io::Result<TempPath> {
+fn executable(program: &Path, folder: &Path) -> io::Result<TempPath> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::with_prefix_in(".helm", folder.canonicalize()?)?;
-    file.write_all(content)?;
+    io::copy(&mut fs::File::open(program)?, &mut file)?;
     file.as_file()
         .set_permissions(fs::Permissions::from_mode(0o700))?;
     Ok(file.into_temp_path())
