@@ -12,7 +12,8 @@ use crate::download::registry::Name;
 use crate::event::Failure;
 use crate::release::Arch;
 
-const AGAIN: &str = "run `provision bundle create` for this file again";
+const AGAIN: &str =
+    "run `provision bundle create` for this file again, with the flags that made this bundle";
 
 /// Whether the kubelet asks a registry even if the node has the image.
 fn always_pulls(container: &Value) -> bool {

@@ -74,7 +74,10 @@ pub fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Problems> 
     let folder = home.join(format!("{inode}-{size}-{changed}.{}", state.ctime_nsec()));
     if !folder.is_dir() {
         for earlier in fs::read_dir(&home).map_err(failed)?.flatten() {
-            let _ = fs::remove_dir_all(earlier.path());
+            let lock = File::open(earlier.path()).map(|own| own.try_lock());
+            if !matches!(lock, Ok(Err(fs::TryLockError::WouldBlock))) {
+                let _ = fs::remove_dir_all(earlier.path());
+            }
         }
         let partial = tempfile::tempdir_in(&home).map_err(failed)?;
         if let Err(error) = unpack(path, partial.path()) {
@@ -89,6 +92,10 @@ pub fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Problems> 
         }
         fs::rename(top(partial.path()), &folder).map_err(failed)?;
     }
+    // Held until the process ends, so that no other run removes the folder under this one.
+    let in_use = File::open(&folder).map_err(failed)?;
+    let _ = in_use.lock_shared();
+    std::mem::forget(in_use);
     Ok(folder)
 }
 

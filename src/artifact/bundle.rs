@@ -209,7 +209,7 @@ impl Bundle {
         }
     }
 
-    async fn verify_blob(&self, blob: &Blob) -> Result<(), Problem> {
+    pub(super) async fn verify_blob(&self, blob: &Blob) -> Result<(), Problem> {
         self.check_blob(blob)?;
         let verdict = {
             let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);

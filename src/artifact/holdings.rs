@@ -241,6 +241,15 @@ impl Bundle {
         by_name.into_values().collect()
     }
 
+    /// Hashes what the addons download.
+    pub async fn verify_downloads(&self) -> Result<(), Problems> {
+        let mut problems = Problems::default();
+        for shelved in self.contents().into_iter().flat_map(|own| &own.downloads) {
+            problems.take(self.verify_blob(&self.download(shelved)).await);
+        }
+        problems.or(())
+    }
+
     /// Hashes everything, and so takes seconds.
     pub fn damage(&self) -> Problems {
         let mut problems = Problems::default();

@@ -178,6 +178,42 @@ fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// A file among the bundle's own that it does not account for, and that replacing it would delete.
+fn stranger(folder: &Path) -> Option<PathBuf> {
+    let read = |path: &Path| fs::read_to_string(folder.join(path)).unwrap_or_default();
+    let contents = read(Contents::FILE.as_ref());
+    // A run that was killed while it replaced the bundle has left parts of it.
+    if contents.is_empty() || folder.join(PARTIAL).is_dir() {
+        return None;
+    }
+    let (mut pending, mut files) = (Vec::from_iter(PARTS.map(PathBuf::from)), Vec::new());
+    while let Some(path) = pending.pop() {
+        match folder.join(&path).symlink_metadata() {
+            Ok(state) if state.is_dir() => {
+                let entries = fs::read_dir(folder.join(&path)).into_iter().flatten();
+                pending.extend(entries.flatten().map(|own| path.join(own.file_name())));
+            }
+            Ok(_) => files.push(path),
+            Err(_) => {}
+        }
+    }
+    let releases = files.iter().filter(|path| path.starts_with("releases"));
+    let releases = String::from_iter(releases.map(|path| read(path)));
+    files.into_iter().find(|path| {
+        let text = path.to_string_lossy();
+        let (place, name) = text.rsplit_once('/').unwrap_or(("", &text));
+        let is_listed = |name: &str| contents.contains(&format!("\"{name}\""));
+        !match place {
+            "" => true,
+            "releases" => name.strip_suffix(".yaml").is_some_and(is_listed),
+            "downloads" => is_listed(name),
+            "images" => ["index.json", "oci-layout"].contains(&name),
+            "images/blobs/sha256" => crate::pins::sha256(name).is_some(),
+            _ => releases.contains(&*text),
+        }
+    })
+}
+
 impl Destination {
     pub fn new(path: &Path) -> Result<Self, Problem> {
         let is_ours =
@@ -200,6 +236,11 @@ impl Destination {
                 path.display()
             );
             return Err(Problem::new(message).help("remove it, or give --out another name"));
+        }
+        if let Some(file) = stranger(path) {
+            let file = path.join(file);
+            let message = format!("{} is not the bundle's, and would be lost", file.display());
+            return Err(Problem::new(message).help("move it away, or give --out another name"));
         }
         Ok(Self(path.to_owned()))
     }

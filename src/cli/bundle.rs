@@ -230,6 +230,10 @@ impl Push {
             Problem::new("there is no registry to push to")
                 .help("give --to, or set artifacts.image_registry")
         })?;
+        if to.contains('@') {
+            let refusal = Problem::new("the registry's address cannot hold a login");
+            return Err(refusal.help("use --username and --password-file").into());
+        }
         let bare = ["https://", "http://", "oci://"]
             .iter()
             .find_map(|own| to.strip_prefix(own));

@@ -105,6 +105,6 @@ impl Downloads {
         }
         let sum = sha256.map(|sum| format!(" with the SHA-256 checksum {sum}"));
         let message = format!("the bundle lacks {}{}", shown(url), sum.unwrap_or_default());
-        Err(Failure::new(message).with_help("run `provision bundle create` for this file again"))
+        Err(Failure::new(message).with_help("run `provision bundle create` for this file again, with the flags that made this bundle"))
     }
 }

@@ -85,12 +85,19 @@ impl Patience {
         asked: Option<Duration>,
     ) -> Result<Duration, Failure> {
         let pause = self.pause(failures).max(asked.unwrap_or_default());
+        let help = match cause.split(' ').any(|word| word == "429") {
+            true => {
+                "the server limits requests: log in with artifacts.logins, or use artifacts.mirrors or artifacts.image_registry"
+            }
+            false => {
+                "HTTPS_PROXY names a proxy (for hosts, the key `proxy`), and artifacts.mirrors another server"
+            }
+        };
         if pause > LONGEST_PAUSE {
             let pause = humantime::format_duration(Duration::from_secs(pause.as_secs()));
-            return Err(Failure::new(format!("{cause}, and asks to wait {pause}")));
+            return Err(Failure::new(format!("{cause}, and asks to wait {pause}")).with_help(help));
         }
         if failures >= self.attempts {
-            let help = "HTTPS_PROXY names a proxy (for hosts, the key `proxy`), and artifacts.mirrors another server";
             return Err(Failure::new(format!("{cause} ({failures} attempts)")).with_help(help));
         }
         Ok(pause)

@@ -6,7 +6,7 @@ use super::{At, Host, Observed, Refusal, Stop, Wave, Work};
 use crate::installed::Part;
 use crate::release::rules::{self, Minor, NODE_LAG, plain};
 
-const GAP_HELP: &str = "add such a release to the bundle";
+const GAP_HELP: &str = "add such a release to the bundle or to artifacts.catalogue";
 
 fn refuse<T>(reason: String, help: &str) -> Result<T, Refusal> {
     let help = help.to_owned();

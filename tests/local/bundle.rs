@@ -305,6 +305,30 @@ fn what_is_the_users_is_not_replaced() {
         holds(&ran.exited(2).err, cause);
     }
     assert!(!folder.path("gap").exists());
+
+    let create = "bundle create --source source --out gap";
+    folder.run(create).exited(0);
+    for own in [
+        "files/app.yaml",
+        "downloads/a.deb",
+        "releases/9.yaml",
+        "images/a.tar",
+    ] {
+        let own = format!("gap/{own}");
+        folder.write(&own, "mine");
+        holds(&folder.run(create).exited(2).err, &own);
+        std::fs::remove_file(folder.path(&own)).unwrap();
+    }
+    folder.write("gap/notes", "mine");
+    folder.run(create).exited(0);
+    assert!(folder.path("gap/notes").exists());
+
+    let refused = folder.run("bundle push gap --to https://ops:hidden@registry.invalid");
+    let said = refused.exited(2).err;
+    assert!(
+        said.contains("--username") && !said.contains("hidden"),
+        "{said}"
+    );
 }
 
 #[test]

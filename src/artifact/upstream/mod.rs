@@ -137,9 +137,9 @@ async fn checksum(
     };
     let help = "check the version; `checksums` in artifacts.catalogue can give the checksum";
     let fetched = downloads.fetch_fresh(checksums, progress).await;
-    let fetched = fetched.map_err(|failure| match failure.message.contains("404 Not Found") {
-        true => failure.with_help(help),
-        false => failure,
+    let fetched = fetched.map_err(|mut failure| {
+        let others = failure.help.take().map(|own| format!("{own}; or "));
+        failure.with_help(others.unwrap_or_default() + help)
     })?;
     let text = tokio::fs::read_to_string(&fetched.path).await;
     let sha256 = layout::published(&text.unwrap_or_default(), &url).ok_or_else(|| {

@@ -77,8 +77,16 @@ impl Gathering<'_> {
                 Some(program) => program,
                 None => program.insert(order.local_helm(progress).await?),
             };
-            let made =
-                helm::preview(program, addon, chart, &package, &order.target.version).await?;
+            let made = helm::preview(program, addon, chart, &package, &order.target.version);
+            let made = match made.await {
+                Err(failure) if chart.reads_the_cluster() => {
+                    let message =
+                        format!("{} without its values from the cluster", failure.message);
+                    (self.voice.warn)(Problem::new(message).help("add its images with --image"));
+                    Vec::new()
+                }
+                made => made?,
+            };
             for image in made.iter().flat_map(offline::always_pulled) {
                 let release = helm::release_name(addon, chart);
                 (self.voice.warn)(Problem::new(offline::pull_warning(&release, &image)));

@@ -112,9 +112,23 @@ pub async fn verify_bundle(
     files: &[&File],
     images: &[&Image],
 ) -> Result<(), Failure> {
-    bundle.verify(files, images).await.map_err(|problems| {
-        Failure::new("the bundle is damaged; nothing was changed").with_output(problems.to_string())
-    })
+    bundle.verify(files, images).await.map_err(damaged)
+}
+
+fn damaged(problems: crate::problem::Problems) -> Failure {
+    Failure::new("the bundle is damaged; nothing was changed").with_output(problems.to_string())
+}
+
+/// What only later steps would open: helm, and the addons' downloads.
+async fn verify_extras(bundle: &Bundle, release: &crate::release::Release) -> Result<(), Failure> {
+    let helm = release.components.get("helm").into_iter();
+    verify_bundle(
+        bundle,
+        &Vec::from_iter(helm.flat_map(|own| &own.files)),
+        &[],
+    )
+    .await?;
+    bundle.verify_downloads().await.map_err(damaged)
 }
 
 async fn kept_units(
@@ -229,9 +243,16 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
     let newcomers: Vec<_> = view
         .present
         .values()
-        .filter(|host| host.survey.identity.is_none())
+        .filter(|host| {
+            host.survey.identity.is_none() || (host.member.is_node() && !host.survey.joined())
+        })
         .map(|host| verify(host))
         .collect();
+    if let Some(bundle) = project.bundle().filter(|own| own.contents().is_some())
+        && !newcomers.is_empty()
+    {
+        verify_extras(bundle, &supply.release).await?;
+    }
     try_join_all(newcomers).await?;
 
     if run.options.mode == crate::event::Mode::Apply {

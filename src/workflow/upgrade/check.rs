@@ -132,6 +132,10 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
         legs.any(|leg| leg.wave.hosts.contains(&host.member.name))
     });
     try_join_all(Vec::from_iter(moving.map(verify))).await?;
+    // An upgrade that is resumed must find the checksums and digests that it began with.
+    if run.options.mode == crate::event::Mode::Apply {
+        run.project.downloads().keep_pins()?;
+    }
 
     for reason in route
         .legs
