@@ -54,9 +54,17 @@ pub const ETCD_LOG: &str = "/var/lib/etcd/member/wal";
 pub const ETCD_FIRST_START: &str = "/etc/etcd/first-start.env";
 pub const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
+pub const CRI_O_SOCKET: &str = "/run/crio/crio.sock";
+pub const CRI_O_UNIT: &str = "/etc/systemd/system/crio.service";
+pub const CRI_O_DROP_INS: &str = "/etc/crio/crio.conf.d";
+/// Present where CRI-O is our runtime.
+pub const CRI_O_SETTINGS: &str = "/etc/crio/crio.conf.d/10-provision.conf";
+pub const CRI_O_AUTHORITIES: &str = "/etc/containers/certs.d";
 
 pub const API_PORT: u16 = 6443;
 pub const BALANCER_PORT: u16 = 7445;
+/// On the loopback address, where CRI-O pulls the images that were sent to the host.
+pub const IMAGE_STORE_PORT: u16 = 7446;
 pub const KUBE_VIP_METRICS_PORT: u16 = 2112;
 pub const ETCD_CLIENT_PORT: u16 = 2379;
 pub const ETCD_PEER_PORT: u16 = 2380;

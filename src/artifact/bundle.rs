@@ -105,6 +105,11 @@ impl Bundle {
         problems.or(())
     }
 
+    /// Leaves each release only the runtime's components that are `used`.
+    pub fn keep_runtime(&mut self, used: &[&str]) {
+        (self.releases.iter_mut()).for_each(|release| release.keep_runtime(used));
+    }
+
     /// Oldest first.
     pub fn releases(&self) -> &[Release] {
         &self.releases

@@ -1,4 +1,4 @@
-//! Images, imported straight into a host's containerd.
+//! Images, brought into a host's runtime with no registry.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,8 @@ use crate::shell::Script;
 use crate::ssh::{Host, Output, User};
 
 fn with_functions(call: Script) -> Script {
-    Script::from_iter([Script::code(include_str!("images.sh")), call])
+    let functions = concat!(include_str!("images.sh"), include_str!("cri_o.sh"));
+    Script::from_iter([Script::code(functions), call])
 }
 
 /// As `usable_images` prints it.
@@ -21,7 +22,11 @@ fn listing(image: &Image) -> String {
     format!("{} {}", image.name, image.digest)
 }
 
-/// Those that the kubelet could not start: all of them where containerd does not answer.
+fn listings(images: &[&Image]) -> String {
+    Vec::from_iter(images.iter().map(|image| listing(image))).join("\n")
+}
+
+/// Those that the kubelet could not start: all of them where the runtime does not answer.
 /// Read-only, in one round trip.
 pub async fn missing_images<'a>(
     host: &Host,
@@ -66,8 +71,7 @@ pub(super) async fn send(
     images: &[&Image],
     manifests: &[Manifest],
 ) -> Result<(), Failure> {
-    let names = Script::words(images.iter().map(|image| &image.name));
-    let script = with_functions(sh!("import {}", names));
+    let script = with_functions(sh!("import {}", listings(images)));
 
     let present = stored_blobs(host).await?;
     let mut output = import(host, step, &script, manifests, &present).await?;
@@ -90,7 +94,7 @@ pub(super) async fn import_folder(
         "{}\ntar -C {} -cf - oci-layout index.json blobs | import {} && rm -rf {}",
         prepare,
         folder,
-        Script::words(images.iter().map(|image| &image.name)),
+        listings(images),
         folder
     ));
     let output = host.run(&User::Root, &script).await?;
@@ -108,7 +112,7 @@ async fn await_usable(host: &Host, images: &[&Image]) -> Result<(), Failure> {
         expected.join("\n")
     ));
     let observed = host.run(&User::Root, &script).await?;
-    let observed = observed.checked("wait for containerd's CRI to offer the imported images");
+    let observed = observed.checked("wait for the runtime to offer the imported images");
     observed.map(drop).map_err(see_journal)
 }
 
@@ -125,10 +129,10 @@ async fn import(
 }
 
 async fn stored_blobs(host: &Host) -> Result<BTreeSet<String>, Failure> {
-    let script = with_functions(sh!("ask content ls --quiet"));
+    let script = with_functions(sh!("stored_blobs"));
     let output = host.run(&User::Root, &script).await?;
     let digests = output
-        .checked("ask containerd for its content")
+        .checked("ask the runtime for its content")
         .map_err(see_journal)?
         .text();
     Ok(digests.lines().filter_map(digest_hex).collect())
@@ -136,6 +140,6 @@ async fn stored_blobs(host: &Host) -> Result<BTreeSet<String>, Failure> {
 
 fn see_journal(failure: Failure) -> Failure {
     failure.with_help(
-        "see `journalctl -u containerd` on the host, and the free space in /var/lib/containerd",
+        "see `journalctl -u containerd -u crio` on the host, and the free space in /var/lib and /opt",
     )
 }

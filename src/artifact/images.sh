@@ -9,6 +9,10 @@ installed() { [ -x "$CTR" ] && [ -S /run/containerd/containerd.sock ]; }
 
 ask() { timeout 60 "$CTR" --connect-timeout 5s --namespace k8s.io "$@"; }
 
+list_images() { ask images check; }
+
+stored_blobs() { ask content ls --quiet; }
+
 # Prints name and digest of each pinned image that is whole, unpacked and known to the CRI.
 usable_images() {
   ask images check "labels.\"$PINNED\"==pinned,labels.\"io.cri-containerd.image\"==managed" |
@@ -17,11 +21,12 @@ usable_images() {
     done
 }
 
-# import NAME...: reads an archive. The transfer service would take twice the CPU of --local.
+# import LINES: reads an archive of the images that they name, as usable_images would.
+# The transfer service would take twice the CPU of --local.
 # The pin comes last, and keeps the kubelet from collecting what no registry could give back.
 import() {
   "$CTR" --namespace k8s.io images import --local - || exit
-  for name; do ask images label "$name" "$PINNED=pinned" || exit; done
+  printf '%s\n' "$1" | while read -r name _; do ask images label "$name" "$PINNED=pinned" </dev/null || exit; done
 }
 
 # await_images COUNT LINES: until usable_images prints them. The CRI hears of an import by an event.
@@ -29,7 +34,7 @@ await_images() {
   deadline=$(($(date +%s) + 30))
   until [ "$(usable_images | grep -cxF "$2")" -eq "$1" ]; do
     if [ "$(date +%s)" -ge "$deadline" ]; then
-      ask images check >&2
+      list_images >&2
       exit 1
     fi
     sleep 0.1

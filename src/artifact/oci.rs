@@ -24,6 +24,8 @@ pub(super) struct Manifest {
     itself: Blob,
     /// The configuration and the layers.
     parts: Vec<Blob>,
+    /// The index whose digest is in the image's name. CRI-O finds the manifest only through it.
+    index: Option<Blob>,
 }
 
 #[derive(Deserialize)]
@@ -87,7 +89,13 @@ impl Manifest {
         for layer in &json.layers {
             parts.push(blob("a layer", &layer.digest, layer.size)?);
         }
+        let index = image.name.split_once('@').and_then(|(_, digest)| {
+            let mut index = blob("the index", digest, 0).ok()?;
+            index.size = index.size_on_disk().ok()?;
+            Some(index)
+        });
         Ok(Self {
+            index,
             image_name: image.name.clone(),
             media_type: json.media_type.unwrap_or_else(|| OCI_MANIFEST.to_owned()),
             itself,
@@ -133,7 +141,8 @@ pub(super) fn archive(manifests: &[Manifest], present: &BTreeSet<String>) -> io:
         tar.bytes(padding(size));
     }
     let mut seen = BTreeSet::new();
-    for blob in manifests.iter().flat_map(Manifest::blobs) {
+    let indexes = manifests.iter().flat_map(|manifest| &manifest.index);
+    for blob in manifests.iter().flat_map(Manifest::blobs).chain(indexes) {
         if !present.contains(&blob.sha256) && seen.insert(&blob.sha256) {
             tar.bytes(header(&format!("blobs/sha256/{}", blob.sha256), blob.size)?);
             tar.blob(blob);

@@ -12,7 +12,7 @@ stop provision-early-kubelet.service
 ! installed kubelet || stop kubelet.service
 
 if installed containerd; then
-  [ -z "$(active 'cri-containerd-*.scope')$(active kubepods.slice)" ] || change 'stop every pod' stop_containers
+  [ -z "$(active 'cri-containerd-*.scope')$(active kubepods.slice)" ] || change 'stop every pod' stop_containers cri-containerd
   stop containerd.service
   [ -z "$(shims)" ] || change "end containerd's shims" end_shims
   unmount /run/containerd /var/lib/containerd/tmpmounts /run/netns/cni-*
@@ -30,6 +30,8 @@ if installed containerd; then
   prune /etc/containerd/certs.d /etc/containerd /opt/containerd/bin /opt/containerd/lib /opt/containerd \
     /var/lib/cni/results /var/lib/cni /run/nri
 fi
+
+! installed crio || remove_cri_o
 
 ! installed etcd || stop etcd.service
 # A restore puts data there before it installs etcd.
@@ -97,12 +99,13 @@ done
 erase /etc/kubernetes/api-balancer
 erase /etc/kubernetes/provision
 
-remove_marked "$units"/provision-* "$units/kubelet.service" "$units/containerd.service" "$units/etcd.service"
+remove_marked "$units"/provision-* "$units/kubelet.service" "$units/containerd.service" "$units/crio.service" "$units/etcd.service"
 if [ "$mode" != check ]; then
   rm -f /var/lib/systemd/timers/stamp-provision-*
   systemctl daemon-reload || exit
   # Patterns, since a plain name of a unit that is gone is an error.
-  systemctl reset-failed 'provision-*' 'cri-containerd-*' 'kubelet.servic[e]' 'containerd.servic[e]' 'etcd.servic[e]' >&2
+  systemctl reset-failed 'provision-*' 'cri-containerd-*' 'crio-*.scope' 'crio.servic[e]' 'kubelet.servic[e]' \
+    'containerd.servic[e]' 'etcd.servic[e]' >&2
 fi
 for link in /opt/cni/bin/* /usr/local/bin/*; do
   ! staged "$link" || remove "$link"

@@ -17,6 +17,7 @@ pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failu
         Script::code(concat!(
             include_str!("network.sh"),
             include_str!("system.sh"),
+            include_str!("cri_o.sh"),
             include_str!("clean.sh")
         )),
     )

@@ -128,15 +128,16 @@ stop() {
   [ -z "$(active "$1")" ] || change "stop $1" systemctl stop "$1"
 }
 
+# stop_containers PREFIX: by the names of their scopes.
 # The API server withdraws its address if it is given a moment. A sandbox ends at once.
 stop_containers() {
-  systemctl kill --signal TERM 'cri-containerd-*.scope' 2>/dev/null
+  systemctl kill --signal TERM "$1-*.scope" 2>/dev/null
   for _ in 1 2 3 4 5 6 7 8 9 10; do
-    [ -z "$(active 'cri-containerd-*.scope')" ] || sleep 0.5
+    [ -z "$(active "$1-*.scope")" ] || sleep 0.5
   done
-  systemctl kill --signal KILL 'cri-containerd-*.scope' 2>/dev/null
-  systemctl stop 'cri-containerd-*.scope' 'kubepods*.slice'
-  [ -z "$(active 'cri-containerd-*.scope')" ]
+  systemctl kill --signal KILL "$1-*.scope" 2>/dev/null
+  systemctl stop "$1-*.scope" 'kubepods*.slice'
+  [ -z "$(active "$1-*.scope")" ]
 }
 
 shims() {
@@ -148,10 +149,11 @@ end_shims() {
   return 0
 }
 
-# Those of kube-proxy, the kubelet and the portmap plugin.
+# Those of kube-proxy, the kubelet, the portmap plugin and CRI-O.
 chains='KUBE-((EXTERNAL-)?SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|FORWARD|(PROXY-|SOURCE-RANGES-)?FIREWALL'
 chains="$chains|(PROXY|KUBELET)-CANARY|IPTABLES-HINT|MARK-(MASQ|DROP)|LOAD-BALANCER|IPVS-(OUT-)?FILTER"
 chains="$chains|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z0-9]{16})|CNI-(HOSTPORT-(DNAT|SETMARK|MASQ)|DN-[0-9a-f]{21})"
+chains="$chains|KUBE-HOSTPORTS|CRIO-HOSTPORTS-MASQ|(KUBE-HP|CRIO-MASQ)-[A-Z2-7]{16}"
 
 # drop_chains PROGRAM TABLE RULES NAMES: in one transaction, which names no other rule than those
 # that lead there or match $comments.

@@ -15,6 +15,7 @@ use crate::api::Api;
 use crate::event::Failure;
 use crate::release::rules::Minor;
 use crate::shell::Script;
+use crate::spec::Runtime;
 use crate::{layout, sh, ssh, wait};
 
 /// This many lives of one process, seen during one wait, are a crash loop. The first may be
@@ -36,7 +37,9 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
+    /// containerd.
     Runtime,
+    CriO,
     Etcd,
     Kubelet,
     Balancer,
@@ -56,10 +59,18 @@ impl Component {
     pub const CONTROL_PLANE: [Self; 3] =
         [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
+    pub fn of_runtime(runtime: Runtime) -> Self {
+        match runtime {
+            Runtime::Containerd => Self::Runtime,
+            Runtime::CriO => Self::CriO,
+        }
+    }
+
     /// The name of its unit or static pod.
     pub fn name(self) -> &'static str {
         match self {
             Self::Runtime => "containerd",
+            Self::CriO => "crio",
             Self::Etcd => "etcd",
             Self::Kubelet => "kubelet",
             Self::Balancer => "api-balancer",
@@ -71,7 +82,10 @@ impl Component {
     }
 
     fn is_unit(self) -> bool {
-        matches!(self, Self::Runtime | Self::Etcd | Self::Kubelet)
+        matches!(
+            self,
+            Self::Runtime | Self::CriO | Self::Etcd | Self::Kubelet
+        )
     }
 
     /// Prints something that differs each time that the process is started.
@@ -137,6 +151,18 @@ async fn runtime(host: &ssh::Host) -> Result<(), String> {
     }
 }
 
+async fn cri_o(host: &ssh::Host) -> Result<(), String> {
+    let script = sh!(
+        r#"[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}; crictl --runtime-endpoint {} --timeout 5s version"#,
+        layout::CRI_O_SOCKET,
+        Runtime::CriO.endpoint()
+    );
+    let output = host.run(&ssh::User::Root, &script).await;
+    let output = output.map_err(|error| error.to_string())?;
+    let said = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
+    output.success().then_some(()).ok_or_else(said)
+}
+
 /// Whether the etcd member on `host` has a quorum behind it.
 pub async fn etcd(host: &ssh::Host) -> Result<(), String> {
     http::get(host, Scheme::Http, layout::ETCD_METRICS_PORT, "/health").await
@@ -157,6 +183,7 @@ impl Health<'_> {
         let host = self.host;
         match component {
             Component::Runtime => runtime(host).await,
+            Component::CriO => cri_o(host).await,
             Component::Etcd => etcd(host).await,
             Component::Kubelet => {
                 http::get(host, Scheme::Http, layout::KUBELET_HEALTH_PORT, "/healthz").await
@@ -193,7 +220,9 @@ impl Health<'_> {
 
     async fn runs(&self, component: Component) -> bool {
         let port = match component {
-            Component::Runtime | Component::Balancer => return self.check(component).await.is_ok(),
+            Component::Runtime | Component::CriO | Component::Balancer => {
+                return self.check(component).await.is_ok();
+            }
             Component::Etcd => layout::ETCD_METRICS_PORT,
             Component::Kubelet => layout::KUBELET_HEALTH_PORT,
             Component::ApiServer => layout::API_PORT,

@@ -11,6 +11,7 @@ for pod in kube-apiserver kube-controller-manager kube-scheduler; do
     [ "$key" != image: ] || echo "image $pod $image"
   done <"$manifests/$pod.yaml"
 done
-grep -s '^sandbox' /etc/containerd/config.toml | while read -r _ _ image; do echo "sandbox $image"; done
+grep -hsE '^(sandbox|pause_image)' /etc/containerd/config.toml /etc/crio/crio.conf.d/10-provision.conf |
+  while read -r _ _ image; do echo "sandbox $image"; done
 grep -s '^ *image:' "$manifests/api-balancer.yaml" | while read -r _ image; do echo "balancer $image"; done
 [ ! -r "$mark" ] || echo "mark $(cat "$mark")"

@@ -13,8 +13,15 @@ use crate::{layout, sh, ssh};
 
 const MARK_FORMAT: u32 = 1;
 
-/// The components that run as systemd units, each from the file and in the unit of its name.
-pub const UNITS: [&str; 3] = ["etcd", "containerd", "kubelet"];
+/// The components that run as systemd units, each from the file and in the unit of its [`program`].
+pub const UNITS: [&str; 4] = ["etcd", "containerd", "cri-o", "kubelet"];
+
+pub fn program(component: &str) -> &str {
+    match component {
+        "cri-o" => "crio",
+        own => own,
+    }
+}
 
 /// What an upgrade moves in one go on one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -182,7 +189,10 @@ pub struct Unit {
 /// Asks each unit's program that the host has.
 pub async fn units(host: &ssh::Host) -> Result<BTreeMap<String, Unit>, Failure> {
     let script = sh!(
-        r#"for unit in {}; do
+        r#"other=crio
+[ ! -f {} ] || other=containerd
+for unit in {}; do
+  [ "$unit" != "$other" ] || continue
   program=/usr/local/bin/$unit
   [ -e "$program" ] || continue
   process=/proc/$(systemctl show --value -p MainPID "$unit")
@@ -191,7 +201,8 @@ pub async fn units(host: &ssh::Host) -> Result<BTreeMap<String, Unit>, Failure> 
   fi
   echo "$unit|$running|$(timeout 20 "$program" --version 2>/dev/null </dev/null | head -n 1)"
 done"#,
-        Script::words(UNITS)
+        layout::CRI_O_SETTINGS,
+        Script::words(UNITS.map(program))
     );
     let output = host.run(&ssh::User::Root, &script).await?;
     let text = output.checked("asking for versions")?.text();
@@ -202,7 +213,8 @@ done"#,
             running: Some(running.to_owned()).filter(|path| !path.is_empty()),
             version: stated_version(said),
         };
-        Some((name.to_owned(), unit))
+        let component = UNITS.into_iter().find(|own| program(own) == name)?;
+        Some((component.to_owned(), unit))
     };
     Ok(text.lines().filter_map(unit).collect())
 }
@@ -223,7 +235,12 @@ impl Container {
 
 /// Asks the runtime itself, since the API's view of a static pod can lag.
 pub async fn containers(host: &ssh::Host) -> Result<Vec<Container>, Failure> {
-    let script = Script::code(include_str!("containers.sh"));
+    let script = sh!(
+        "if [ -f {} ]; then\n{}\nelse\n{}\nfi",
+        layout::CRI_O_SETTINGS,
+        Script::code(include_str!("cri_o.sh")),
+        Script::code(include_str!("containers.sh"))
+    );
     let output = host.run(&ssh::User::Root, &script).await?;
     let text = output.checked("listing the running containers")?.text();
     let container = |line: &str| {
@@ -251,6 +268,7 @@ mod tests {
                 Some("2.1.9"),
             ),
             ("containerd://1.7.24~ds1", Some("1.7.24")),
+            ("cri-o://1.34.11", Some("1.34.11")),
             ("exec format error", None),
         ] {
             let found = stated_version(text).map(|found| found.to_string());

@@ -9,13 +9,20 @@ use crate::pki::encryption::Phase;
 use crate::release::Release;
 use crate::release::rules::KUBEADM_API;
 use crate::roster::{Member, Roster};
-use crate::spec::{Cluster, Component, Volume};
+use crate::spec::{Cluster, Component, Runtime, Volume};
 use crate::survey::Facts;
 use crate::template::Vars;
 use crate::{installed, layout, network, node, pki};
 
 pub fn runtime_endpoint() -> String {
-    format!("unix://{}", layout::RUNTIME_SOCKET)
+    Runtime::Containerd.endpoint()
+}
+
+/// [`init`] or [`join`], for a node that has `runtime`.
+pub fn on_runtime(mut config: Value, runtime: Runtime) -> Value {
+    let socket = json!({"nodeRegistration": {"criSocket": runtime.endpoint()}});
+    merge(&mut config, &socket);
+    config
 }
 
 fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
@@ -229,7 +236,7 @@ pub fn shared_kubelet(cluster: &Cluster) -> Value {
         "cgroupDriver": "systemd",
         "clusterDNS": crate::addon::catalogue::node_local_dns::cluster_dns(cluster),
         "clusterDomain": cluster.network.dns_domain,
-        "containerRuntimeEndpoint": runtime_endpoint(),
+        "containerRuntimeEndpoint": cluster.runtime.endpoint(),
         "healthzBindAddress": "127.0.0.1",
         "healthzPort": layout::KUBELET_HEALTH_PORT,
         "rotateCertificates": true,

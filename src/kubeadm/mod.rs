@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::event::Failure;
 use crate::roster::Member;
 use crate::shell::Script;
+use crate::spec::Runtime;
 use crate::{layout, sh, ssh};
 
 const JOIN_FOLDER: &str = "/run/provision/join";
@@ -91,7 +92,19 @@ pub async fn join(
     taints: &[Value],
     discovery: &str,
 ) -> Result<(), Failure> {
-    let config = config::documents(&[config::join(member, taints, JOIN_FOLDER)]);
+    join_on(Runtime::Containerd, host, member, taints, discovery).await
+}
+
+/// [`join`], for a worker that has `runtime`.
+pub async fn join_on(
+    runtime: Runtime,
+    host: &ssh::Host,
+    member: &Member,
+    taints: &[Value],
+    discovery: &str,
+) -> Result<(), Failure> {
+    let config = config::join(member, taints, JOIN_FOLDER);
+    let config = config::documents(&[config::on_runtime(config, runtime)]);
     let script = sh!(
         "folder={} config={} join={}\n{}",
         JOIN_FOLDER,

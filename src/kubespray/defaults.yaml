@@ -169,6 +169,11 @@ defaults:
     - prefix: docker.io
       mirrors: [{host: "https://registry-1.docker.io", capabilities: [pull, resolve], skip_verify: false}]
   containerd_registry_auth: []
+  containerd_default_runtime: runc
+  crio_default_runtime: crun
+  crio_registries: []
+  crio_registry_auth: []
+  crun_enabled: false
   k8s_image_pull_policy: IfNotPresent
   kata_containers_enabled: false
 

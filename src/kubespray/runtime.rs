@@ -46,25 +46,12 @@ impl Registries {
 
 pub(super) fn translate(draft: &mut Draft) {
     let manager = draft.text("container_manager");
-    if manager != "containerd" {
-        let note = format!("containerd runs in place of `{manager}`, with the same images");
-        draft.refuse("container_manager", &note);
-    }
     let mut registries = Registries::default();
-    mirrors(draft, &mut registries);
-    for name in ["containerd_registries", "containerd_insecure_registries"] {
-        for (registry, urls) in entries(&draft.changed(name).unwrap_or_default()) {
-            for url in items(urls) {
-                registries.mirror(name, registry, &url);
-            }
-        }
+    if manager == "crio" {
+        cri_o(draft, &mut registries);
+    } else {
+        containerd(draft, &manager, &mut registries);
     }
-    if manager == "docker" {
-        for url in items(&draft.get("docker_registry_mirrors")) {
-            registries.mirror("docker_registry_mirrors", "docker.io", &url);
-        }
-    }
-    logins(draft, &mut registries);
     for (entry, variables) in registries.0.into_values() {
         draft.set(&variables, "runtime.registries", json!([entry]));
     }
@@ -79,6 +66,75 @@ pub(super) fn translate(draft: &mut Draft) {
             draft.set(&[name], "artifacts.mirrors", json!({ upstream: mirror }));
         }
     }
+}
+
+/// `variable` names the runtime's default.
+fn oci_runtime(draft: &mut Draft, variable: &str) {
+    let name = draft.text(variable);
+    match name.as_str() {
+        "runc" if draft.changed(variable).is_none() => {}
+        "runc" | "crun" => draft.set(&[variable, "container_manager"], "runtime.oci", json!(name)),
+        _ => draft.refuse(variable, &format!("runc runs in place of `{name}`")),
+    }
+    if draft.is_on("crun_enabled") && name == "crun" {
+        draft.note("crun_enabled", "crun runs every pod, with no RuntimeClass");
+    } else if draft.is_on("crun_enabled") {
+        let note = "there is no RuntimeClass for crun: `runtime.oci: crun` runs every pod with it";
+        draft.refuse("crun_enabled", note);
+    }
+}
+
+fn containerd(draft: &mut Draft, manager: &str, registries: &mut Registries) {
+    if manager != "containerd" {
+        let note = format!("containerd runs in place of `{manager}`, with the same images");
+        draft.refuse("container_manager", &note);
+    }
+    oci_runtime(draft, "containerd_default_runtime");
+    mirrors(draft, registries);
+    for name in ["containerd_registries", "containerd_insecure_registries"] {
+        for (registry, urls) in entries(&draft.changed(name).unwrap_or_default()) {
+            for url in items(urls) {
+                registries.mirror(name, registry, &url);
+            }
+        }
+    }
+    if manager == "docker" {
+        for url in items(&draft.get("docker_registry_mirrors")) {
+            registries.mirror("docker_registry_mirrors", "docker.io", &url);
+        }
+    }
+    logins(draft, LOGINS, registries);
+}
+
+fn cri_o(draft: &mut Draft, registries: &mut Registries) {
+    const SOURCES: &str = "crio_registries";
+    draft.set(&["container_manager"], "runtime.name", json!("cri-o"));
+    oci_runtime(draft, "crio_default_runtime");
+    let is_on = |entry: &Value, key: &str| entry.get(key).and_then(boolean) == Some(true);
+    for registry in items(&draft.changed(SOURCES).unwrap_or_default()) {
+        let name = registry.get("prefix").or(registry.get("location"));
+        let name = name.map(text_of).unwrap_or_default();
+        if name.is_empty() || name.contains(['/', '*']) || is_on(&registry, "blocked") {
+            let note = "a blocked registry, or a prefix that is not a host, is left out";
+            draft.refuse(SOURCES, note);
+            continue;
+        }
+        if is_on(&registry, "unqualified") && name != "docker.io" {
+            draft.refuse(SOURCES, "only docker.io is searched for short names");
+        }
+        let mirrors = registry.get("mirrors").map(items).unwrap_or_default();
+        for source in mirrors.iter().chain([&registry]) {
+            let location = source.get("location").map_or(name.clone(), text_of);
+            let scheme = if is_on(source, "insecure") {
+                "http"
+            } else {
+                "https"
+            };
+            let url = format!("{scheme}://{}", location.replacen('/', "/v2/", 1));
+            registries.mirror(SOURCES, &name, &json!(url));
+        }
+    }
+    logins(draft, "crio_registry_auth", registries);
 }
 
 fn mirrors(draft: &mut Draft, registries: &mut Registries) {
@@ -108,22 +164,22 @@ fn mirrors(draft: &mut Draft, registries: &mut Registries) {
     }
 }
 
-fn logins(draft: &mut Draft, registries: &mut Registries) {
-    for login in items(&draft.changed(LOGINS).unwrap_or_default()) {
+fn logins(draft: &mut Draft, list: &'static str, registries: &mut Registries) {
+    for login in items(&draft.changed(list).unwrap_or_default()) {
         let registry = login.get("registry").map(text_of).unwrap_or_default();
         let Some(user) = login.get("username").filter(|user| !holds_secret(user)) else {
             let note = "a login with `auth`, or an encrypted user name, is left out: \
                         give `username` and `password_env` in `runtime.registries`";
-            draft.refuse(LOGINS, note);
+            draft.refuse(list, note);
             continue;
         };
         let variable = password_variable(&format!("registry_{registry}"));
         draft.note(
-            LOGINS,
+            list,
             &format!("set {variable}, since the password is not copied"),
         );
         registries.add(
-            LOGINS,
+            list,
             &registry,
             json!({"username": user, "password_env": variable}),
         );

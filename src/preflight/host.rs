@@ -212,7 +212,11 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
         let message = format!("the disk has {free} MiB free and the install needs {FREE_MIB}");
         found.fault(machine, message, "make room under /var/lib and /opt");
     }
-    for (port, user) in needed_ports(machine, crate::network::balances_locally(cluster)) {
+    let mut ports = needed_ports(machine, crate::network::balances_locally(cluster));
+    if machine.is_node() && cluster.runtime == crate::spec::Runtime::CriO {
+        ports.push((layout::IMAGE_STORE_PORT, "CRI-O's store of images"));
+    }
+    for (port, user) in ports {
         if facts.listening.contains(&port) {
             let help = format!("stop what listens there; `ss -ltnp sport = :{port}` names it");
             found.fault(
@@ -222,13 +226,8 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
             );
         }
     }
-    if machine.is_node() && (facts.has(layout::RUNTIME_SOCKET) || facts.has(layout::RUNTIME_UNIT)) {
-        let message = "the host already has a containerd, whose configuration would be replaced";
-        found.fault(
-            machine,
-            message,
-            "uninstall it, and Docker if that brought it",
-        );
+    if machine.is_node() {
+        super::runtime::check_newcomer(cluster, machine, facts, found);
     }
     if machine.control_plane && facts.cpus < 2 {
         found.warn(

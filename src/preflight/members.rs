@@ -233,6 +233,7 @@ pub fn next_roster(
         }
     }
     fix_families(cluster, recorded, &mut roster, found);
+    super::runtime::fix(cluster, recorded, &mut roster, found);
     super::network::fix(cluster, recorded, &mut roster, found);
 
     let mut members: BTreeMap<String, Member> = recorded

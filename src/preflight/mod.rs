@@ -7,6 +7,7 @@ mod kube_vip;
 mod members;
 mod network;
 mod paths;
+mod runtime;
 mod settings;
 mod system;
 pub mod versions;

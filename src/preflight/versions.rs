@@ -27,7 +27,7 @@ fn key(unit: &str) -> String {
 /// What the roster says of the release that was installed, or upgraded to, last.
 pub fn settings(release: &Release) -> impl Iterator<Item = (String, String)> {
     let of = |unit| Some((key(unit), release.component(unit)?.version.to_string()));
-    let units = ["etcd", "containerd"].into_iter().filter_map(of);
+    let units = ["etcd", release.runtime()].into_iter().filter_map(of);
     units.chain([(KUBERNETES.to_owned(), release.version.to_string())])
 }
 
@@ -96,7 +96,11 @@ pub fn check(
 pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Result<Kept, Failure> {
     let differs = |unit: &str| {
         let linked = |arch| survey.installed.links_to(release, unit, arch);
-        survey.installed.links.contains_key(unit) && !survey.arch().is_some_and(linked)
+        survey
+            .installed
+            .links
+            .contains_key(installed::program(unit))
+            && !survey.arch().is_some_and(linked)
     };
     if !installed::UNITS.into_iter().any(differs) {
         return Ok(Kept::new());

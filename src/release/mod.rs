@@ -8,6 +8,7 @@ mod fields;
 mod marks;
 mod parse;
 pub mod rules;
+mod runtimes;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -24,11 +25,12 @@ pub use catalogue::Catalogue;
 pub use choose::{choose, pin};
 pub(crate) use fields::{Fields, digest_hex};
 pub use marks::Marks;
+pub use runtimes::RUNTIMES;
 
 /// Where files are staged on a host, by content. Roles link to them.
 pub const STAGING_FOLDER: &str = "/opt/provision/bin";
 
-/// The files that every release has, by component.
+/// The files that every release has, by component, unless it has another runtime in their place.
 const REQUIRED_FILES: [(&str, &[&str]); 7] = [
     ("kubeadm", &["kubeadm"]),
     ("kubelet", &["kubelet"]),
@@ -44,6 +46,11 @@ const REQUIRED_FILES: [(&str, &[&str]); 7] = [
     ),
     ("etcd", &["etcd", "etcdctl", "etcdutl"]),
 ];
+
+fn required_files(has: impl Fn(&str) -> bool) -> Vec<runtimes::Files> {
+    let required = |usual| runtimes::required(usual, &has);
+    REQUIRED_FILES.into_iter().flat_map(required).collect()
+}
 
 /// The components that have an image in every release.
 const REQUIRED_IMAGES: [&str; 7] = [
@@ -191,7 +198,7 @@ impl Release {
     /// What `supports` finds missing, as phrases such as "the file ctr of containerd".
     pub fn lacks(&self, arch: Arch) -> Vec<String> {
         let mut lacking = Vec::new();
-        for (component, names) in REQUIRED_FILES {
+        for (component, names) in required_files(|name| self.component(name).is_some()) {
             for name in names {
                 if !self.files(component, arch).any(|file| file.name == *name) {
                     lacking.push(format!("the file {name} of {component}"));

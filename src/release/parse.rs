@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{self, Path, PathBuf};
 
 use super::fields::{Fields, component_version, digest_hex, sha256, version};
-use super::{Arch, Component, File, Image, Marks, REQUIRED_FILES, REQUIRED_IMAGES, Release};
+use super::{Arch, Component, File, Image, Marks, REQUIRED_IMAGES, Release};
 use crate::problem::{Problem, Problems, closest};
 use crate::yaml::{self, Node};
 
@@ -54,7 +54,8 @@ fn release(root: &Node, problems: &mut Problems) -> Option<Release> {
 }
 
 fn require_components(listed: &Node, problems: &mut Problems) {
-    let with_files = REQUIRED_FILES.iter().map(|(name, _)| *name);
+    let with_files = super::required_files(|name| listed.get(name).is_some());
+    let with_files = with_files.into_iter().map(|(name, _)| name);
     let required: Vec<&str> = with_files.chain(REQUIRED_IMAGES).collect();
     for name in required.iter().filter(|name| listed.get(name).is_none()) {
         let others = listed.entries().map(|(other, ..)| other);

@@ -26,6 +26,7 @@ const UNFIT_FOLDERS: &[&str] = &[
     "/opt/provision",
     "/usr/local/libexec/provision",
     "/var/lib/containerd",
+    "/var/lib/containers/cri-o",
     "/var/lib/etcd",
     "/var/lib/kubelet",
     "/var/lib/provision",

@@ -230,8 +230,10 @@ pub const KEYS: &[Key] = &[
         .default("keep").example("permissive"),
 
     key("runtime", Section, "The container runtime."),
-    key("runtime.name", choice(&["containerd"], &["cri-o"]), "The container runtime.")
-        .default("containerd"),
+    key("runtime.name", choice(&["containerd", "cri-o"], &[]), "The container runtime. Fixed at install.")
+        .default("containerd").example("cri-o"),
+    key("runtime.oci", choice(&["runc", "crun"], &[]), "What the runtime starts containers with. Fixed at install.")
+        .default("runc").example("crun"),
     key("runtime.registries", Sections, "Mirrors, authorities and logins of image registries.")
         .example("[{name: docker.io, mirrors: 'https://mirror.example.org'}]"),
     key("runtime.registries.name", Text, "The host or host:port, as in the names of images.")

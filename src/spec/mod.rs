@@ -23,6 +23,7 @@ mod plugin;
 pub mod reader;
 mod registry;
 mod removed;
+mod runtime;
 mod settings;
 mod shape;
 mod ssh_defaults;
@@ -64,9 +65,9 @@ pub use names::{NodeName, Taint};
 pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
 pub use plugin::Plugin;
 pub use registry::{Login, Mirror, Registry, password};
+pub use runtime::{OciRuntime, Runtime};
 pub use settings::{
-    Api, Artifacts, Delivery, Endpoint, Kubelet, Kubernetes, MaxUnavailable, Runtime,
-    VersionRequest,
+    Api, Artifacts, Delivery, Endpoint, Kubelet, Kubernetes, MaxUnavailable, VersionRequest,
 };
 pub use system::{HttpProxy, ProxyUrl, System};
 pub use user_role::UserRole;
@@ -96,6 +97,7 @@ pub struct Cluster {
     pub name: String,
     pub kubernetes: Kubernetes,
     pub runtime: Runtime,
+    pub oci_runtime: OciRuntime,
     pub registries: Vec<Registry>,
     pub network: Network,
     pub proxy: Option<HttpProxy>,
@@ -213,8 +215,8 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     reader.choice("apiVersion", &[()]);
     let name = reader.value("name", names::cluster_name);
     let kubernetes = settings::kubernetes(&reader);
-    let runtime = reader.choice("runtime.name", &[Runtime::Containerd]);
-    let registries = registry::read_all(&reader);
+    let (runtime, oci_runtime) = runtime::read(&reader);
+    let registries = registry::read_all(&reader, runtime);
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = certificates::read(&reader);
     let etcd = etcd::read(&reader);
@@ -270,6 +272,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
         name: name?,
         kubernetes: kubernetes?,
         runtime: runtime?,
+        oci_runtime: oci_runtime?,
         registries,
         network: network?,
         proxy,

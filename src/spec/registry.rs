@@ -1,7 +1,7 @@
 //! `runtime.registries`: mirrors, authorities and logins.
 
 use super::reader::Reader;
-use super::values;
+use super::{Runtime, values};
 use crate::problem::{Location, Problem};
 use crate::secret::Secret;
 use crate::yaml;
@@ -27,6 +27,15 @@ pub struct Mirror {
     pub path: String,
 }
 
+impl Mirror {
+    /// What comes before the names of its repositories, if its API is at the usual path.
+    pub fn namespace(&self) -> Option<&str> {
+        let rest = self.path.strip_prefix("/v2");
+        let rest = rest.filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        rest.or(self.path.is_empty().then_some(""))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Login {
     pub username: String,
@@ -43,7 +52,7 @@ fn key(name: &str) -> String {
     format!("{PATH}.{name}")
 }
 
-pub(super) fn read_all(reader: &Reader) -> Vec<Registry> {
+pub(super) fn read_all(reader: &Reader, runtime: Option<Runtime>) -> Vec<Registry> {
     let mut registries: Vec<Registry> = Vec::new();
     for entry in reader.each(PATH) {
         let name = entry.value(&key("name"), |text| {
@@ -53,7 +62,7 @@ pub(super) fn read_all(reader: &Reader) -> Vec<Registry> {
                 false => Ok(name),
             }
         });
-        let mut mirrors = entry.values(&key("mirrors"), mirror);
+        let mut mirrors = entry.values(&key("mirrors"), |text| mirror(text, runtime));
         // TOML takes each table once.
         let mut seen = std::collections::BTreeSet::new();
         mirrors.retain(|mirror| seen.insert(mirror.url.clone()));
@@ -82,17 +91,24 @@ fn name(text: &str) -> Result<String, Problem> {
     }
 }
 
-fn mirror(text: &str) -> Result<Mirror, Problem> {
+fn mirror(text: &str, runtime: Option<Runtime>) -> Result<Mirror, Problem> {
     let url = text.trim_end_matches('/');
     let (_, host, path) = values::url(url).ok_or_else(|| {
         Problem::new("expected an http or https URL with no query or login")
             .help("write https://mirror.example.org; its login goes in an entry with its name")
     })?;
-    Ok(Mirror {
+    let mirror = Mirror {
         url: url.into(),
         host: host.to_ascii_lowercase(),
         path: path.into(),
-    })
+    };
+    if runtime == Some(Runtime::CriO) && mirror.namespace().is_none() {
+        return Err(
+            Problem::new("CRI-O cannot use a mirror whose API is not at /v2")
+                .help("write https://HOST, or https://HOST/v2/PROJECT for a project within it"),
+        );
+    }
+    Ok(mirror)
 }
 
 /// The password at a key that ends in `password`, `password_env` or `password_file`, or why it is missing.

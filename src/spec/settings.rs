@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::Serialize;
-
 use super::reader::Reader;
 use super::{Component, api_server, component, kubelet, values};
 use crate::inventory::Vars;
@@ -73,12 +71,6 @@ impl fmt::Display for Endpoint {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubelet {
     pub config: Vars,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Runtime {
-    Containerd,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -93,6 +93,9 @@ impl Facts {
             layout::DNS_CACHE_RECORD,
             layout::RUNTIME_SOCKET,
             layout::RUNTIME_UNIT,
+            layout::CRI_O_SOCKET,
+            layout::CRI_O_UNIT,
+            layout::CRI_O_DROP_INS,
             layout::ETCD_LOG,
             layout::ETCD_FIRST_START,
             layout::PROXY_EXEMPTIONS,
@@ -103,10 +106,11 @@ impl Facts {
             .chain([SYSTEMD, BRIDGE_NETFILTER, IPVS, NETWORK_MANAGER, NETWORKD])
             .chain(TRACES);
         crate::sh!(
-            "manifest={} proxy_record={} registries={}\nset -- {}\n{}",
+            "manifest={} proxy_record={} registries={} authorities={}\nset -- {}\n{}",
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
             layout::REGISTRIES,
+            layout::CRI_O_AUTHORITIES,
             Script::words(paths),
             Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
         )

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Prints one "KEY VALUE" line for each fact. Reads only.
 # The arguments are the paths whose presence matters; the first is the host's identity.
-# shellcheck disable=SC2154 # the caller sets manifest, proxy_record and registries
+# shellcheck disable=SC2154 # the caller sets manifest, proxy_record, registries and authorities
 
 line_of() { [ -r "$2" ] && read -r line <"$2" && echo "$1 $line"; }
 lines() { while read -r line; do echo "$1 $line"; done; }
@@ -39,7 +39,7 @@ for file in /etc/resolv.conf /run/systemd/resolve/resolv.conf; do
   done <"$file"
 done
 
-for program in git ip iptables mount modprobe unshare setsid flock grep \
+for program in git ip iptables mount modprobe unshare setsid flock grep tar \
   apt-get dnf nft ipset conntrack apparmor_parser curl tar gzip; do
   command -v "$program" >/dev/null && echo "program $program"
 done
@@ -54,7 +54,7 @@ done <"$manifest"
 for file in "$registries"/*/hosts.toml; do
   [ -r "$file" ] && read -r line <"$file" && [ "$line" = '# Managed by provision.' ] && echo "registry $file"
 done
-for file in "$registries"/*/provision-ca.crt; do
+for file in "$registries"/*/provision-ca.crt "$authorities"/*/provision-ca.crt; do
   [ ! -e "$file" ] || echo "registry $file"
 done
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::spec::{Cluster, Delivery, Machine, Plugin, ProxyMode};
+use crate::spec::{Cluster, Delivery, Machine, Plugin, ProxyMode, Runtime};
 use crate::survey::{Facts, Selinux};
 
 /// From this minor on, kubeadm no longer asks for `conntrack`.
@@ -129,6 +129,7 @@ const FOR_PULLING: [Package; 4] = [
     program("gzip", "the delivery `pull`"),
     TRUST,
 ];
+const IMAGE_STORE: Package = program("tar", "the images for CRI-O");
 const TRUST: Package = package("ca-certificates", Lack::TrustStore, "trusting servers");
 
 /// What `machine` must have. A package is installed only where its [`Lack`] shows.
@@ -144,6 +145,7 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
         (is_node && has_sets, &[IPSET]),
         (is_node && is_old, &[CONNTRACK]),
+        (is_node && cluster.runtime == Runtime::CriO, &[IMAGE_STORE]),
         (has_authority, &[TRUST]),
         (cluster.artifacts.delivery != Delivery::Push, &FOR_PULLING),
     ];

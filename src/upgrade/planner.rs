@@ -39,7 +39,17 @@ struct Walk<'a> {
 /// The waves that take `observed` to `target`, by way of `available` releases where the rules
 /// allow no direct move.
 pub fn plan(observed: &Observed, target: &Stop, available: &[Stop]) -> Result<Vec<Wave>, Refusal> {
-    refuse_downgrades(observed, target)?;
+    plan_for("containerd", observed, target, available)
+}
+
+/// [`plan`], where the nodes run `runtime`.
+pub fn plan_for(
+    runtime: &str,
+    observed: &Observed,
+    target: &Stop,
+    available: &[Stop],
+) -> Result<Vec<Wave>, Refusal> {
+    refuse_downgrades(runtime, observed, target)?;
     let mut walk = Walk {
         cluster: observed.clone(),
         target,
@@ -52,7 +62,7 @@ pub fn plan(observed: &Observed, target: &Stop, available: &[Stop]) -> Result<Ve
     Ok(walk.waves)
 }
 
-fn refuse_downgrades(observed: &Observed, target: &Stop) -> Result<(), Refusal> {
+fn refuse_downgrades(runtime: &str, observed: &Observed, target: &Stop) -> Result<(), Refusal> {
     for host in &observed.hosts {
         let version = |part| host.part(part).map(|at| &at.version);
         for (what, runs, wanted) in [
@@ -60,7 +70,7 @@ fn refuse_downgrades(observed: &Observed, target: &Stop) -> Result<(), Refusal> 
             ("Kubernetes", version(Part::Controllers), &target.kubernetes),
             ("the kubelet", version(Part::Node), &target.kubernetes),
             ("etcd", version(Part::Etcd), &target.etcd),
-            ("containerd", host.runtime.as_ref(), &target.runtime),
+            (runtime, host.runtime.as_ref(), &target.runtime),
         ] {
             if let Some(runs) = runs.filter(|runs| plain(runs) > plain(wanted)) {
                 let name = &host.name;

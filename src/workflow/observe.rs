@@ -52,7 +52,10 @@ impl Present {
         let member = &self.member;
         let parts: [(bool, &[Component]); 5] = [
             (member.etcd.is_some(), &[Component::Etcd]),
-            (member.is_node(), &[Component::Runtime, Component::Kubelet]),
+            (
+                member.is_node(),
+                &[Component::of_runtime(cluster.runtime), Component::Kubelet],
+            ),
             (
                 member.is_node() && network::balances_locally(cluster),
                 &[Component::Balancer],

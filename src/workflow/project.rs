@@ -15,7 +15,7 @@ use crate::role::{Library, Role, Tags};
 use crate::spec::{self, Cluster, Machine, Overrides};
 use crate::ssh;
 
-const BUILT_IN_ROLES: [&str; 18] = [
+const BUILT_IN_ROLES: [&str; 19] = [
     "renewal",
     "host",
     "packages",
@@ -25,6 +25,7 @@ const BUILT_IN_ROLES: [&str; 18] = [
     "selinux",
     "registries",
     "containerd",
+    "cri_o",
     "etcd",
     "etcd_backup",
     "kubelet",
@@ -80,6 +81,7 @@ fn bundle(cluster: &Cluster, folder: &Path, catalogue: &Catalogue) -> Result<Bun
     let mut bundle = super::bundle::open(folder, &cluster.artifacts.downloads)
         .map_err(|found| placed(found, &cluster.location("artifacts.bundle")))?;
     bundle.mark(catalogue)?;
+    bundle.keep_runtime(&cluster.runtime_components());
     Ok(bundle)
 }
 
@@ -113,6 +115,7 @@ pub(super) fn chosen(
             .help(format!("use {OLDEST_KUBERNETES} or later"))
             .into());
     }
+    release.check_runtime(&cluster.runtime_components(), &cluster.location("runtime"))?;
     bundle.check(&release)?;
     Ok(super::bundle::with_addon_images(release, cluster, bundle))
 }

@@ -41,11 +41,6 @@ pub(super) fn not_in_bundle(cluster: &Cluster) -> Problem {
     )
 }
 
-/// The components that make up the cluster's container runtime.
-fn runtime(_: &Cluster) -> Vec<&'static str> {
-    vec!["containerd", "runc"]
-}
-
 impl Upstream {
     pub fn new(cluster: &Cluster) -> Self {
         Self {
@@ -72,7 +67,7 @@ impl Upstream {
         for version in named.iter().chain(&pins.kubernetes) {
             catalogue.admit(version);
         }
-        self.releases = upstream::releases(catalogue, &pins, &runtime(cluster), &at);
+        self.releases = upstream::releases(catalogue, &pins, &cluster.runtime_components(), &at);
         self.releases
             .retain(|own| Minor::of(&own.version) >= OLDEST_KUBERNETES);
 
@@ -97,7 +92,10 @@ impl Upstream {
             problem.location.get_or_insert_with(|| at.clone());
             problem
         })?;
-        match release.lacks(Arch::Amd64).first() {
+        let mut runtime = cluster.runtime_components().into_iter();
+        let absent = runtime.find(|name| release.component(name).is_none());
+        let absent = absent.map(|name| format!("the component {name}"));
+        match absent.or(release.lacks(Arch::Amd64).into_iter().next()) {
             None => Ok(release.clone()),
             Some(what) => Err(Problem::at(
                 &at,

@@ -55,7 +55,7 @@ fn is_only_for_upgrades(entry: &UserRole) -> bool {
 fn built_in(name: &str) -> Option<&'static str> {
     let name = match name {
         "host" => "prepare",
-        "containerd" => "runtime",
+        "containerd" | "cri_o" => "runtime",
         "bridge" | "pod_network" => "network",
         "control_plane" => "control-plane",
         other => other,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::observe::Present;
 use super::run::{Site, Stage};
 use crate::event::Failure;
-use crate::release::{Arch, File, Image, Release};
+use crate::release::{Arch, File, Image, RUNTIMES, Release};
 use crate::roster::Member;
 use crate::spec::{Cluster, Machine};
 use crate::template::{Scope, Vars};
@@ -24,10 +24,9 @@ fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
 fn programs(member: &Member) -> Vec<&'static str> {
     among(&[
         (member.etcd.is_some(), &["etcd"]),
-        (
-            member.is_node(),
-            &["containerd", "runc", "cni-plugins", "kubelet"],
-        ),
+        // A cluster's release has only those that it uses.
+        (member.is_node(), &RUNTIMES),
+        (member.is_node(), &["cni-plugins", "kubelet"]),
         // On an etcd host, the renewal timer signs with it.
         (true, &["kubeadm"]),
         (member.control_plane, &["kubectl"]),
@@ -111,7 +110,13 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
 pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
     let only_certificates = site.run.certs.get().is_some();
+    let cluster = site.cluster();
     let always = json!({
+        "cri": {
+            "unit": cluster.runtime.unit(),
+            "endpoint": cluster.runtime.endpoint(),
+            "oci": cluster.oci_runtime.name(),
+        },
         "member": site.here.member,
         "only_certificates": only_certificates,
         "etcd_trust": super::certs::replace::etcd_trust(site),
@@ -124,7 +129,7 @@ pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
     let (release, arch) = (site.release()?, arch(&site.here)?);
     let staged = |component| {
         let unit = match component {
-            "runc" | "cni-plugins" => "containerd",
+            "runc" | "crun" | "crictl" | "cni-plugins" => release.runtime(),
             own => own,
         };
         let linked = |file: &File| {

@@ -39,6 +39,7 @@ mod reconfigure_servers;
 mod role;
 #[path = "../local/role_bench.rs"]
 pub mod role_bench;
+mod runtimes;
 mod ssh;
 pub mod traffic;
 pub mod twins;

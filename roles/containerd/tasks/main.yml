@@ -12,13 +12,13 @@
     force: true
   loop: "{{ files['cni-plugins'] | dict2items }}"
 
-- name: Link containerd and runc
+- name: Link containerd and {{ cri.oci }}
   file:
     path: "/usr/local/bin/{{ item.key }}"
     src: "{{ item.value }}"
     state: link
     force: true
-  loop: "{{ files.containerd | combine(files.runc) | dict2items }}"
+  loop: "{{ files.containerd | combine(files[cri.oci]) | dict2items }}"
   notify: Restart containerd
 
 - name: Configure containerd

@@ -99,7 +99,7 @@
       copy:
         dest: /var/lib/kubelet/instance-config.yaml
         content: |
-          containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+          containerRuntimeEndpoint: {{ cri.endpoint }}
         mode: "0644"
 
 - meta: flush_handlers

@@ -20,7 +20,7 @@ use crate::event::Failure;
 use crate::pins::{self, Pins};
 use crate::problem::Location;
 use crate::release::catalogue::Entry;
-use crate::release::{Arch, Catalogue, Component, File, Image, Origin, Release};
+use crate::release::{Arch, Catalogue, Component, File, Image, Origin, RUNTIMES, Release};
 pub use gather::{Gathered, gather};
 pub use layout::origin;
 pub use pull::{pull_files, pull_images};
@@ -71,9 +71,6 @@ pub fn releases(
     };
     catalogue.entries().map(release).collect()
 }
-
-/// The components of which a cluster has only some.
-const RUNTIMES: [&str; 5] = ["containerd", "runc", "cri-o", "crictl", "crun"];
 
 /// The programs in one download.
 pub fn files(

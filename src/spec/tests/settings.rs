@@ -87,7 +87,16 @@ fn each_fault_is_one_error_on_its_line() {
         ("ssh: {timeout: 30}", "a number and a unit"),
         ("ssh: {host_keys: accept_new}", "did you mean `accept-new`?"),
         ("ssh: {config: nowhere}", "does not exist"),
-        ("runtime: {name: cri-o}", "not supported by this release"),
+        ("runtime: {name: crio}", "did you mean `cri-o`?"),
+        ("runtime: {oci: youki}", "use `runc` or `crun`"),
+        (
+            "runtime: {name: cri-o, registries: [{name: a, mirrors: 'https://m/hub'}]}",
+            "not at /v2",
+        ),
+        (
+            "runtime: {name: cri-o, registries: [{name: a, mirrors: 'https://m/v2x'}]}",
+            "not at /v2",
+        ),
         ("network: {plugin: calcio}", "did you mean `calico`?"),
         ("addons: {no-such-thing: {}}", "is not in the catalogue"),
         (

@@ -122,7 +122,7 @@ pub async fn proxy_for_runtime(site: &Site, unit: &str) -> Result<(), Failure> {
     site.converge(Guarded {
         role: "runtime_proxy",
         variables,
-        components: &[Component::Runtime],
+        components: &[Component::of_runtime(site.cluster().runtime)],
         comes_up: false,
     })
     .await

@@ -116,7 +116,10 @@ async fn manifests(
         return Ok(None);
     }
     let settings = config::cluster(cluster, release, &view.roster, phase, Some(&inputs));
-    let input = config::documents(&[config::init(&here.member), settings]);
+    let input = config::documents(&[
+        config::on_runtime(config::init(&here.member), site.cluster().runtime),
+        settings,
+    ]);
     let mut manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = &cluster.kubernetes.apiserver_files;
@@ -194,7 +197,11 @@ pub async fn publish(stage: Stage) -> Result<(), Failure> {
         let [cluster, kubelet] = shared.clone();
         kubeadm::publish(
             &by.host,
-            &config::documents(&[config::init(&by.member), cluster, kubelet]),
+            &config::documents(&[
+                config::on_runtime(config::init(&by.member), stage.cluster().runtime),
+                cluster,
+                kubelet,
+            ]),
         )
         .await?;
         let (_, expected) = stamp().await?;

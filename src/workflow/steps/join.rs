@@ -48,7 +48,8 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
         if in_use || here.survey.identity.is_none() {
             view.api.delete(&path).await?;
         }
-        kubeadm::join(
+        kubeadm::join_on(
+            site.cluster().runtime,
             &here.host,
             &here.member,
             &Declared::of(&here.machine, None).taints,

@@ -4,6 +4,7 @@ pub mod access;
 pub mod addon;
 pub mod checks;
 pub mod control_plane;
+mod cri_o;
 mod drain;
 pub mod encryption;
 pub mod etcd;

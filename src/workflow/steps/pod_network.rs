@@ -56,9 +56,10 @@ async fn await_ready(site: &Site) -> Result<bool, Failure> {
     let ready = async {
         match api.watch_until(&path, limit, node::ready).await {
             Err(why) if is_due => Err(Failure::new(format!("the node is not Ready: {why}"))
-                .with_help(
-                    "see the pod network's pod on this node, and `journalctl -u containerd`",
-                )),
+                .with_help(format!(
+                    "see the pod network's pod on this node, and `journalctl -u {}`",
+                    site.cluster().runtime.unit()
+                ))),
             end => Ok(end.is_ok()),
         }
     };

@@ -1,13 +1,13 @@
 //! Clearing a node of what kube-proxy's last mode left.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::addon::rollout::{PODS, is_ready};
 use crate::api::text;
 use crate::event::{Change, Failure};
 use crate::held::Wanted;
 use crate::network::proxy;
-use crate::spec::ProxyMode;
+use crate::spec::{ProxyMode, Runtime};
 use crate::workflow::run::Site;
 use crate::{layout, sh, wait};
 
@@ -116,6 +116,9 @@ async fn remove_rules(site: &Site) -> Result<(), Failure> {
     let image = (site.here.survey.arch())
         .and_then(|arch| release.image("kube-proxy", arch))
         .ok_or_else(|| Failure::new("the release has no image of kube-proxy"))?;
+    if site.cluster().runtime == Runtime::CriO {
+        return remove_rules_by_pod(site, &image.name).await;
+    }
     let script = sh!(
         "export CONTAINERD_NAMESPACE=k8s.io
 {{ ctr tasks rm -f {name}; ctr containers rm {name}; ctr snapshots rm {name}; }} >/dev/null 2>&1
@@ -127,4 +130,42 @@ ctr run --rm --net-host --cap-add CAP_NET_ADMIN \
         image = image.name,
     );
     site.shell("kube-proxy --cleanup", script).await.map(drop)
+}
+
+/// CRI-O runs only pods, and the kubelet would end one that the API does not know.
+async fn remove_rules_by_pod(site: &Site, image: &str) -> Result<(), Failure> {
+    let (api, node) = (&site.view.api, &site.here.member.name);
+    let name = format!("{CONTAINER}-{:.16}", crate::pki::sha256(node));
+    let (path, lock) = (format!("{PODS}/{name}"), "/run/xtables.lock");
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {
+            "nodeName": node, "hostNetwork": true, "restartPolicy": "Never",
+            "priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}],
+            "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 0,
+            "volumes": [{"name": "lock", "hostPath": {"path": lock, "type": "FileOrCreate"}}],
+            "containers": [{
+                "name": "cleanup", "image": image,
+                "command": ["/usr/local/bin/kube-proxy", "--cleanup"],
+                "securityContext": {"privileged": true},
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "volumeMounts": [{"name": "lock", "mountPath": lock}],
+            }],
+        },
+    });
+    // A killed run may have left one.
+    api.delete(&path).await?;
+    api.create(PODS, &pod, false).await?;
+    let has_ended = |pod: &Value| match text(pod, "/status/phase") {
+        "Succeeded" | "Failed" => Ok(()),
+        phase => Err(format!("its pod is {phase}")),
+    };
+    let ended = api.watch_until(&path, site.timeout(), has_ended).await;
+    api.delete(&path).await?;
+    let pod = ended.map_err(|why| Failure::new(format!("kube-proxy --cleanup: {why}")))?;
+    let said = text(&pod, "/status/containerStatuses/0/state/terminated/message");
+    match text(&pod, "/status/phase") {
+        "Succeeded" => Ok(()),
+        _ => Err(Failure::new("kube-proxy --cleanup failed").with_output(said.to_owned())),
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::event::Failure;
 use crate::layout;
 use crate::secret::Secret;
-use crate::spec::{Login, Registry};
+use crate::spec::{Login, Registry, Runtime};
 use crate::workflow::run::Site;
 
 /// The host that containerd dials, which is also how it looks a login up.
@@ -65,30 +65,36 @@ fn files(registries: &[Registry]) -> Vec<(String, String)> {
     authorities.chain(hosts).collect()
 }
 
-/// `user:password` in base64, by host.
+/// `user:password` in base64.
+pub fn login(registry: &Registry) -> Result<Option<String>, Failure> {
+    let Some(login) = &registry.login else {
+        return Ok(None);
+    };
+    let missing = |why| Failure::new(why).at(&login.location).with_help(Login::HELP);
+    let password = login.password.as_ref().map_err(missing)?;
+    let pair = format!("{}:{}", login.username, password.expose());
+    Ok(Some(Secret::new(STANDARD.encode(pair)).expose().to_owned()))
+}
+
+/// By host.
 pub fn logins(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure> {
     let mut logins = BTreeMap::new();
     for registry in registries {
-        if let Some(login) = &registry.login {
-            let missing = |why| Failure::new(why).at(&login.location).with_help(Login::HELP);
-            let password = login.password.as_ref().map_err(missing)?;
-            let pair = format!("{}:{}", login.username, password.expose());
-            let encoded = Secret::new(STANDARD.encode(pair));
-            logins.insert(dialled(registry), encoded.expose().to_owned());
-        }
+        logins.extend(login(registry)?.map(|login| (dialled(registry), login)));
     }
     Ok(logins)
 }
 
-/// containerd reads these files at each pull, so nothing restarts.
+/// Both runtimes read these files at each pull, so nothing restarts.
 pub async fn converge(site: &Site) -> Result<(), Failure> {
     fn folder(path: &str) -> &str {
         path.rsplit_once('/').unwrap_or_default().0
     }
-    let (files, found) = (
-        files(&site.cluster().registries),
-        &site.here.survey.facts.registry_files,
-    );
+    let files = match site.cluster().runtime {
+        Runtime::Containerd => files(&site.cluster().registries),
+        Runtime::CriO => super::cri_o::authorities(&site.cluster().registries),
+    };
+    let found = &site.here.survey.facts.registry_files;
     if files.is_empty() && found.is_empty() {
         return Ok(());
     }

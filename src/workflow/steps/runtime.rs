@@ -2,31 +2,48 @@
 
 use serde_json::json;
 
-use super::registries;
+use super::{cri_o, registries};
 use crate::event::Failure;
 use crate::health::Component;
 use crate::release::rules;
+use crate::spec::Runtime;
 use crate::workflow::run::Site;
 use crate::workflow::turn::Guarded;
 
+/// The built-in role that installs `runtime`.
+pub fn role(runtime: Runtime) -> &'static str {
+    match runtime {
+        Runtime::Containerd => "containerd",
+        Runtime::CriO => "cri_o",
+    }
+}
+
 pub async fn converge(site: Site) -> Result<(), Failure> {
-    let ours = site.release()?.component("containerd");
+    let (runtime, declared) = (site.cluster().runtime, &site.cluster().registries);
+    let ours = site.release()?.component(runtime.name());
     let version = site
-        .kept("containerd")
+        .kept(runtime.name())
         .or(ours.map(|component| &component.version));
-    Box::pin(super::prepare::for_runtime(&site, "containerd")).await?;
+    Box::pin(super::prepare::for_runtime(&site, runtime.unit())).await?;
     registries::converge(&site).await?;
-    let runtime = json!({
-        "logins": registries::logins(&site.cluster().registries)?,
-        "config_version": version.map(rules::containerd_config_version),
-        "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
-        "restrict_oom_score": !site.here.survey.facts.can_lower_oom_score(),
-    });
-    let variables = json!({"runtime": runtime});
+    let restrict_oom_score = !site.here.survey.facts.can_lower_oom_score();
+    let settings = match runtime {
+        Runtime::Containerd => json!({
+            "logins": registries::logins(declared)?,
+            "config_version": version.map(rules::containerd_config_version),
+            "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
+            "restrict_oom_score": restrict_oom_score,
+        }),
+        Runtime::CriO => json!({
+            "logins": cri_o::logins(declared)?,
+            "registries": cri_o::sources(declared),
+            "restrict_oom_score": restrict_oom_score,
+        }),
+    };
     site.converge(Guarded {
-        role: "containerd",
-        variables,
-        components: &[Component::Runtime],
+        role: role(runtime),
+        variables: json!({"runtime": settings}),
+        components: &[Component::of_runtime(runtime)],
         comes_up: true,
     })
     .await

@@ -23,8 +23,10 @@ fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
             false => format!("/usr/local/bin/{}", file.name),
         });
     }
+    let is_cri_o = site.cluster().runtime == crate::spec::Runtime::CriO;
     let settings = [
-        (member.is_node(), "/etc/containerd/config.toml"),
+        (member.is_node() && !is_cri_o, "/etc/containerd/config.toml"),
+        (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
         (member.is_node(), "/etc/systemd/system/kubelet.service"),
         (member.etcd.is_some(), "/etc/etcd/etcd.env"),
         (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),

@@ -59,7 +59,7 @@ pub fn updates(
         *own.version > current
             || (*own.version == current
                 && own.release.is_some()
-                && (unfinished || is_newer("etcd") || is_newer("containerd")))
+                && (unfinished || is_newer("etcd") || is_newer("containerd") || is_newer("cri-o")))
     };
     let all = candidates(catalogue, bundled);
     let (mut available, mut not_offered) = (Vec::new(), Vec::new());
@@ -134,8 +134,8 @@ fn objections(host: &Host, own: &Candidate<'_>) -> Vec<String> {
         ));
     }
     let newest = ["kube-apiserver", "kubelet"].map(|name| host.version(name));
-    let of_units =
-        ["etcd", "containerd"].map(|name| (name, host.version(name), own.components.get(name)));
+    let of_units = ["etcd", "containerd", "cri-o"]
+        .map(|name| (name, host.version(name), own.components.get(name)));
     let of_kubernetes = (
         "Kubernetes",
         newest.into_iter().flatten().max(),

@@ -18,13 +18,16 @@ const PODS: [&str; 3] = [
     "kube-scheduler",
 ];
 /// The components that a host links to, under the name of one of their files.
-const PROGRAMS: [(&str, &str); 7] = [
+const PROGRAMS: [(&str, &str); 10] = [
     ("kubelet", "kubelet"),
     ("kubeadm", "kubeadm"),
     ("kubectl", "kubectl"),
     ("etcd", "etcd"),
     ("containerd", "containerd"),
+    ("cri-o", "crio"),
+    ("crictl", "crictl"),
     ("runc", "runc"),
+    ("crun", "crun"),
     ("cni-plugins", "bridge"),
 ];
 /// No survey shows these, so they count as those of the recorded release.

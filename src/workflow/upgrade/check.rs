@@ -98,7 +98,12 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
     let observed = look::observe(&run, &view, nodes.as_deref(), &mut found).await?;
     let available = gates::usable(&run, &view)?;
     let stops = Vec::from_iter(available.iter().map(route::stop));
-    let waves = upgrade::plan(&observed, &route::stop(&supply.release), &stops);
+    let waves = upgrade::plan_for(
+        cluster.runtime.name(),
+        &observed,
+        &route::stop(&supply.release),
+        &stops,
+    );
     let waves = waves.unwrap_or_else(|refusal| {
         let at = cluster.location("kubernetes.version");
         found.cluster_fault(&at, refusal.reason, &refusal.help);

@@ -20,7 +20,16 @@ use crate::workflow::run::Run;
 
 pub const HOSTS_AT_ONCE: usize = 100;
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
-const NODE: [&str; 5] = ["kubelet", "containerd", "runc", "cni-plugins", "kubeadm"];
+const NODE: [&str; 8] = [
+    "kubelet",
+    "containerd",
+    "cri-o",
+    "crictl",
+    "runc",
+    "crun",
+    "cni-plugins",
+    "kubeadm",
+];
 
 struct Sight<'a> {
     host: &'a Present,
@@ -48,7 +57,9 @@ impl Sight<'_> {
     fn programs(&self, part: Part, components: &[&str]) -> Result<Option<At>, String> {
         let installed = &self.host.survey.installed;
         let is_current = |name: &&str| {
-            let runs_link = |unit: &Unit| unit.running.as_ref() == installed.links.get(*name);
+            let runs_link = |unit: &Unit| {
+                unit.running.as_ref() == installed.links.get(installed::program(name))
+            };
             let arch = self.host.survey.arch();
             arch.is_some_and(|arch| installed.links_to(self.target, name, arch))
                 && self.units.get(*name).is_none_or(runs_link)
@@ -99,7 +110,7 @@ impl Sight<'_> {
                 on_target: at.on_target && images.into_iter().all(is_current),
                 ..at
             });
-            host.runtime = Some(self.unit_version("containerd")?);
+            host.runtime = Some(self.unit_version(self.target.runtime())?);
         }
         Ok(host)
     }

@@ -94,11 +94,14 @@ pub async fn addons(stage: Stage, leg: Arc<Leg>) -> Result<(), Failure> {
     services::rollouts_on_open_nodes(&stage).await
 }
 
-fn unit_versions(was: &Host) -> impl Iterator<Item = (&'static str, &Version)> {
+fn unit_versions<'a>(
+    was: &'a Host,
+    runtime: &'static str,
+) -> impl Iterator<Item = (&'static str, &'a Version)> {
     let of = |part| was.part(part).map(|at| &at.version);
     let units = [
         ("etcd", of(Part::Etcd)),
-        ("containerd", was.runtime.as_ref()),
+        (runtime, was.runtime.as_ref()),
         ("kubelet", of(Part::Node)),
     ];
     units
@@ -113,9 +116,12 @@ fn summaries(part: Part, leg: &Leg, was: &Host) -> Vec<Change> {
         Part::Controllers => "the controller manager and the scheduler",
         Part::Node => "the kubelet",
     };
-    let runtime = &leg.wave.to.runtime;
-    let moves_runtime = part == Part::Node && was.runtime != Some(plain(runtime));
-    let runtime = moves_runtime.then(|| format!("move containerd to {runtime}"));
+    let (name, runtime) = (
+        leg.release.runtime(),
+        super::route::stop(&leg.release).runtime,
+    );
+    let moves_runtime = part == Part::Node && was.runtime != Some(plain(&runtime));
+    let runtime = moves_runtime.then(|| format!("move {name} to {runtime}"));
     let own = format!("move {what} to {}", leg.version());
     runtime.into_iter().chain([own]).map(Change::new).collect()
 }
@@ -139,7 +145,8 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
             _ => &[],
         };
         site.await_cover(missed).await?;
-        let from = unit_versions(was).map(|(unit, version)| (unit.to_owned(), version.clone()));
+        let from = unit_versions(was, site.cluster().runtime.name())
+            .map(|(unit, version)| (unit.to_owned(), version.clone()));
         let mark = Mark::new(part, leg.version().clone(), from.collect());
         mark.file().write(&site.here.host).await?;
     }
@@ -327,7 +334,7 @@ async fn await_node(site: &Site) -> Result<(), Failure> {
     let is_new = |node: &Value| {
         for (component, field) in [
             ("kubelet", "kubeletVersion"),
-            ("containerd", "containerRuntimeVersion"),
+            (release.runtime(), "containerRuntimeVersion"),
         ] {
             let said = text(node, &format!("/status/nodeInfo/{field}"));
             if stated_version(said) != release.component(component).map(|own| plain(&own.version)) {

@@ -38,7 +38,7 @@ pub fn stop(release: &Release) -> Stop {
     Stop {
         kubernetes: release.version.clone(),
         etcd: version("etcd"),
-        runtime: version("containerd"),
+        runtime: version(release.runtime()),
     }
 }
 
@@ -50,7 +50,10 @@ fn components(part: Option<Part>) -> &'static [&'static str] {
         Some(Part::Controllers) => &["kubeadm", "kube-controller-manager", "kube-scheduler"],
         Some(Part::Node) => &[
             "containerd",
+            "cri-o",
+            "crictl",
             "runc",
+            "crun",
             "cni-plugins",
             "kubelet",
             "kubeadm",
@@ -73,7 +76,8 @@ impl Leg {
             let is_etcd = wave.work.part() == Some(Part::Etcd);
             let taken = between.components.iter().filter(|(name, _)| match is_etcd {
                 true => *name == "etcd",
-                false => name.starts_with("kube"),
+                // CRI-O's minor follows the kubelet's.
+                false => name.starts_with("kube") || ["cri-o", "crictl"].contains(&name.as_str()),
             });
             let taken = taken.map(|(name, component)| (name.clone(), component.clone()));
             release.components.extend(taken);

@@ -9,8 +9,7 @@ use crate::health::Component;
 use crate::installed::Part;
 use crate::role;
 use crate::workflow::run::Site;
-
-const NODE_ROLES: [&str; 4] = ["registries", "containerd", "kubelet", "balancer"];
+use crate::workflow::steps::runtime;
 
 #[derive(Clone)]
 struct Tried {
@@ -71,7 +70,9 @@ impl Trial {
         let (mut restored, mut roles) = (false, self.last_first());
         // A killed run may have got further than this one. This is all that their handlers read.
         let variables = json!({"kubelet": {"has_credentials": true}});
-        for role in NODE_ROLES.into_iter().filter(|_| part == Part::Node) {
+        let runtime = runtime::role(site.cluster().runtime);
+        let of_node = ["registries", runtime, "kubelet", "balancer"];
+        for role in of_node.into_iter().filter(|_| part == Part::Node) {
             if roles.iter().all(|tried| tried.role != role) {
                 let variables = variables.clone();
                 roles.insert(0, Tried { role, variables });

@@ -39,9 +39,16 @@ async fn look(host: &Present, release: &Release) -> Result<Vec<Found>, Failure> 
         futures::try_join!(Installed::take(&host.host), installed::units(&host.host))?;
     for (component, is_here) in [
         ("etcd", member.etcd.is_some()),
-        ("containerd", member.is_node()),
+        (release.runtime(), member.is_node()),
         ("kubelet", member.is_node()),
-        ("runc", member.is_node()),
+        (
+            "runc",
+            member.is_node() && release.component("runc").is_some(),
+        ),
+        (
+            "crun",
+            member.is_node() && release.component("crun").is_some(),
+        ),
         ("cni-plugins", member.is_node()),
     ] {
         let linked = installed.links_to(release, component, arch);
@@ -52,7 +59,8 @@ async fn look(host: &Present, release: &Release) -> Result<Vec<Found>, Failure> 
                 unit.version
                     .as_ref()
                     .map_or("unknown".to_owned(), ToString::to_string),
-                linked && unit.running.as_ref() == installed.links.get(component),
+                linked
+                    && unit.running.as_ref() == installed.links.get(installed::program(component)),
             ),
             None if linked => (wanted(release, component), true),
             None => ("another".to_owned(), false),
