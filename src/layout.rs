@@ -56,7 +56,7 @@ pub const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
 pub const CRI_O_SOCKET: &str = "/run/crio/crio.sock";
 pub const CRI_O_UNIT: &str = "/etc/systemd/system/crio.service";
-pub const CRI_O_DROP_INS: &str = "/etc/crio/crio.conf.d";
+pub const CRI_O_PACKAGED: &str = "/usr/bin/crio";
 /// Present where CRI-O is our runtime.
 pub const CRI_O_SETTINGS: &str = "/etc/crio/crio.conf.d/10-provision.conf";
 pub const CRI_O_AUTHORITIES: &str = "/etc/containers/certs.d";

@@ -197,8 +197,6 @@ fn stranger(folder: &Path) -> Option<PathBuf> {
             Err(_) => {}
         }
     }
-    let releases = files.iter().filter(|path| path.starts_with("releases"));
-    let releases = String::from_iter(releases.map(|path| read(path)));
     files.into_iter().find(|path| {
         let text = path.to_string_lossy();
         let (place, name) = text.rsplit_once('/').unwrap_or(("", &text));
@@ -209,7 +207,10 @@ fn stranger(folder: &Path) -> Option<PathBuf> {
             "downloads" => is_listed(name),
             "images" => ["index.json", "oci-layout"].contains(&name),
             "images/blobs/sha256" => crate::pins::sha256(name).is_some(),
-            _ => releases.contains(&*text),
+            _ => matches!(
+                Vec::from_iter(place.split('/'))[..],
+                ["files", _, _, "amd64" | "arm64"]
+            ),
         }
     })
 }

@@ -50,7 +50,7 @@ pub struct Kubespray {
     /// The version, in place of kube_version
     #[arg(long, value_name = "VERSION")]
     kubernetes: Option<String>,
-    /// The bundle's folder
+    /// The bundle's folder or archive
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     bundle: Option<PathBuf>,
     #[command(flatten)]

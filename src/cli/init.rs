@@ -49,7 +49,7 @@ pub struct Init {
     /// The user to log in as
     #[arg(short, long)]
     user: Option<String>,
-    /// The bundle's folder, from the new file's folder
+    /// The bundle's folder or archive, from the new file's folder
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     bundle: Option<PathBuf>,
     #[command(flatten)]

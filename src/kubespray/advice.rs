@@ -67,7 +67,7 @@ const ADVICE: &[(&str, Part, &str)] = &[
     (NATIVE, Carried, "read from the inventory as it is"),
 
     ("kubeconfig_localhost* kubectl_localhost artifacts_dir", Unneeded, "`provision kubeconfig` prints a kubeconfig; bring your own kubectl"),
-    ("download_* local_release_dir retry_stagger skip_downloads", Unneeded, "files and images are always sent from this machine, once"),
+    ("download_* local_release_dir retry_stagger skip_downloads", Unneeded, "files and images are sent from this machine; `artifacts.delivery: pull` has hosts download them"),
     ("loadbalancer_apiserver_* nginx_kube_apiserver_* nginx_image_* haproxy_*", Unneeded,
         "without `kubernetes.api.endpoint`, each node balances over the control planes with HAProxy"),
     ("auto_renew_certificates_* force_certificate_regeneration force_etcd_cert_refresh kubeadm_upgrade_auto_cert_renewal", Unneeded,

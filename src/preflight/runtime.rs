@@ -39,8 +39,8 @@ pub fn check_newcomer(cluster: &Cluster, machine: &Machine, facts: &Facts, found
             "uninstall it, and remove /etc/crio",
         ),
     };
-    let has_settings = cluster.runtime == Runtime::CriO && facts.has(layout::CRI_O_DROP_INS);
-    if facts.has(cluster.runtime.socket()) || facts.has(unit) || has_settings {
+    let is_packaged = cluster.runtime == Runtime::CriO && facts.has(layout::CRI_O_PACKAGED);
+    if facts.has(cluster.runtime.socket()) || facts.has(unit) || is_packaged {
         let message =
             format!("the host already has a {name}, whose configuration would be replaced");
         found.fault(machine, message, help);

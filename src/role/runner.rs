@@ -22,6 +22,11 @@ use crate::resource::Observed;
 use crate::ssh::{Host, User};
 use crate::template::{self, Layer, Scope, Vars};
 
+/// Builds a future in a stack frame of its own, which nested includes then do not pile up.
+fn apart<'a, F: Future + Send + 'a>(make: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
+    make().boxed()
+}
+
 /// A list of tasks that is being run.
 pub struct Frame {
     pub tasks: Tasks,
@@ -214,12 +219,14 @@ impl<'r, 'a> Runner<'r, 'a> {
                     rescue,
                     always,
                 } if task.faults.is_empty() => {
-                    let block = self.run_block([body, rescue, always], &context);
-                    block.boxed().await.map(|()| true)
+                    let block = apart(|| self.run_block([body, rescue, always], &context));
+                    block.await.map(|()| true)
                 }
-                Body::Role { once, body } => self.run_once_in_play(once, body, &context).await,
+                Body::Role { once, body } => {
+                    apart(|| self.run_once_in_play(once, body, &context)).await
+                }
                 _ if self.in_handler || task.is_selected(&context, &self.tags, &self.base) => {
-                    self.run_leaf(task, around, &context).boxed().await
+                    apart(|| self.run_leaf(task, around, &context)).await
                 }
                 _ => Ok(false),
             }
@@ -243,12 +250,11 @@ impl<'r, 'a> Runner<'r, 'a> {
         let title = task.title(&scope);
         let end = match &task.body {
             _ if !task.faults.is_empty() => self.meet_faults(task, context, &title),
-            Body::Call(call) => self.run_call(task, call, context, &title).boxed().await,
+            Body::Call(call) => apart(|| self.run_call(task, call, context, &title)).await,
             Body::Include(include) => {
-                let included = self.include(task, include, [around, context], &title);
-                included.boxed().await
+                apart(|| self.include(task, include, [around, context], &title)).await
             }
-            Body::Meta(action) => self.meta(*action, context).boxed().await,
+            Body::Meta(action) => apart(|| self.meta(*action, context)).await,
             Body::Chore(chore) => self.chore(chore, context, &title),
             Body::Block { .. } | Body::Role { .. } => Ok(false),
         };

@@ -303,7 +303,7 @@ pub const KEYS: &[Key] = &[
     key("artifacts", Section, "Where programs and images come from."),
     key("artifacts.image_registry", Text, "A registry, with an optional path, that takes the place of each image's own.")
         .example("registry.example.org/mirror"),
-    key("artifacts.bundle", Text, "A folder of releases with their files, to install from in place of upstream.")
+    key("artifacts.bundle", Text, "A folder or archive of releases with their files, to install from in place of upstream.")
         .example("./bundle"),
     key("artifacts.catalogue", Text, "A file of your own releases, and of limits on any release.")
         .example("./catalogue.yaml"),

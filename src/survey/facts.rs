@@ -95,7 +95,7 @@ impl Facts {
             layout::RUNTIME_UNIT,
             layout::CRI_O_SOCKET,
             layout::CRI_O_UNIT,
-            layout::CRI_O_DROP_INS,
+            layout::CRI_O_PACKAGED,
             layout::ETCD_LOG,
             layout::ETCD_FIRST_START,
             layout::PROXY_EXEMPTIONS,

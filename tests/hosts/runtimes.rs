@@ -193,9 +193,9 @@ fn outside_e2e_cri_o_is_installed_repaired_and_reset() {
     cluster.configure(json!({"runtime": cri_o}));
     run(&cluster, "plan", 2).says("lacks the component cri-o");
     cluster.configure(settings(&bundle, cri_o.clone()));
-    lab.sh(2, "mkdir -p /etc/crio/crio.conf.d");
+    lab.sh(2, "touch /usr/bin/crio");
     run(&cluster, "plan", 1).says("already has a CRI-O");
-    lab.sh(2, "rm -r /etc/crio");
+    lab.sh(2, "rm /usr/bin/crio");
 
     stage("install");
     println!("{:.0} s", cluster.install().took.as_secs_f64());

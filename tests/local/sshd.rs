@@ -120,6 +120,9 @@ fn listen(dir: &Path, port: u16) -> Option<Child> {
         .arg("-E")
         .arg(dir.join("log"))
         .stdin(Stdio::null())
+        // If the tests abort, it must not hold their output open.
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
         .spawn()
         .unwrap();
     while process.try_wait().unwrap().is_none() {

@@ -36,6 +36,8 @@ case $path in */manifests/"$reference")
     type=application/vnd.$type+json
     ! grep -qF "\"$type\"" "$blob" || break
   done
+  # An index need not state its type, and then those of its manifests have matched.
+  case $type in *.manifest.v[12]+json) ! grep -Eq '"manifests" *:' "$blob" || type=application/vnd.oci.image.index.v1+json ;; esac
   ;;
 esac
 reply '200 OK' "$type" "$(stat -c %s "$blob")"
