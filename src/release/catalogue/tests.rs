@@ -82,6 +82,12 @@ fn shared_checksums_are_those_of_the_catalogue() {
         let [name, own, arch, sum] = Vec::from_iter(line.split('\t'))[..] else {
             panic!("{line}");
         };
+        // Hosts get the static build.
+        let name = match name {
+            "containerd" => continue,
+            "containerd-static" => "containerd",
+            other => other,
+        };
         let own = component_version(own).unwrap();
         if name == "kubelet"
             || catalogue
