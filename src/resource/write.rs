@@ -88,8 +88,11 @@ fn replace_with_text(path: &str, text: &str, sha256: &str, finish: Script) -> Sc
         let script = replace_with_input(path, sha256, finish);
         return sh!("printf %s {} | (\n{}\n)", text, script);
     }
+    // dash's printf does not say why it failed, so cat tries again and does.
     let make = sh!(
-        r#"(umask 077; set -C; printf %s {} >"$new" && exec sync -- "$new") || exit
+        r#"(umask 077; set -C; exec >"$new" || exit; set -- {}
+printf %s "$1" 2>/dev/null || {{ printf %s "$1" | cat; exit 1; }}
+exec sync -- "$new") || exit
 {}"#,
         text,
         finish
