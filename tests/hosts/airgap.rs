@@ -129,7 +129,7 @@ fn assert_pushes(cluster: &Cluster, upstream: &Upstream) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn two_commands_cross_an_air_gap() {
+fn e2e_two_commands_cross_an_air_gap() {
     let cluster = Cluster::blank("airgap", 1, &Shape::new(&[1], &[]));
     let upstream = Upstream::serve(&cluster.lab, &Lab::bundle());
     let (mut artifacts, addons) = (upstream.artifacts(), publish_addons(&cluster, &upstream));
