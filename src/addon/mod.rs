@@ -28,6 +28,7 @@ mod settle;
 pub mod status;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use crate::api::Api;
 use crate::event::Failure;

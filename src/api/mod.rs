@@ -1,19 +1,23 @@
 //! The Kubernetes API, reached through whichever control plane answers.
 
 mod discovery;
+mod error;
+mod fields;
 mod transport;
+mod watch;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures::{AsyncBufReadExt, TryStreamExt};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::timeout;
 
 pub use crate::tls::client_config;
 pub use discovery::{Resource, escape};
+pub use error::Error;
+pub use fields::{count, items, text};
 pub use transport::SERVER_NAME;
 
 use crate::event::Failure;
@@ -28,45 +32,7 @@ const BULK_REQUESTS_AT_ONCE: usize = 6;
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
 /// How long a request keeps trying other API servers. Outlasts an etcd election and a restart.
 const FAILOVER_LIMIT: Duration = Duration::from_secs(45);
-const WATCH_SECONDS: u32 = 30;
 const CREDENTIAL_VALIDITY: Duration = Duration::from_secs(24 * 3600);
-
-/// Why a request failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the API refused the request ({code}): {message}")]
-    Refused { code: u16, message: String },
-    #[error("no API server answers: {0}")]
-    Unavailable(String),
-}
-
-impl Error {
-    pub fn is(&self, status: u16) -> bool {
-        matches!(self, Self::Refused { code, .. } if *code == status)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Failure::new(error.to_string())
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return Self::Refused {
-                code: status.code,
-                message: status.message,
-            };
-        }
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        Self::Unavailable(cause.to_string())
-    }
-}
 
 pub struct Api {
     servers: Vec<(String, kube::Client)>,
@@ -336,73 +302,4 @@ impl Api {
             result => result.map(|_| true),
         }
     }
-
-    /// Watches the object at `path` until `check` accepts it. After `limit`, gives its last objection.
-    pub async fn watch_until(
-        &self,
-        path: &str,
-        limit: Duration,
-        check: impl Fn(&Value) -> Result<(), String>,
-    ) -> Result<Value, String> {
-        let mut objection = "it does not exist".to_owned();
-        let mut accepts = |object: &Value| check(object).map_err(|why| objection = why).is_ok();
-        let (collection, name) = path.rsplit_once('/').unwrap_or_default();
-        let watch = format!(
-            "{collection}?watch=1&timeoutSeconds={WATCH_SECONDS}&fieldSelector=metadata.name%3D{name}"
-        );
-        let watching = async {
-            loop {
-                if let Some(object) = self.get(path).await?.filter(&mut accepts) {
-                    return Ok::<_, Error>(object);
-                }
-                // A watch starts with the present state, so nothing is missed after the read above.
-                let (_, client) = self.server()?;
-                if let Ok(stream) = client
-                    .request_stream(request(Method::GET, &watch, None)?)
-                    .await
-                {
-                    let mut lines = Box::pin(stream).lines();
-                    while let Ok(Some(line)) = lines.try_next().await {
-                        let event: Value = serde_json::from_str(&line).unwrap_or_default();
-                        let present = matches!(text(&event, "/type"), "ADDED" | "MODIFIED");
-                        if let Some(object) = event
-                            .get("object")
-                            .filter(|object| present && accepts(object))
-                        {
-                            return Ok(object.clone());
-                        }
-                    }
-                }
-                sleep(Duration::from_millis(200)).await;
-            }
-        };
-        match timeout_at(wait::deadline(limit), watching).await {
-            Ok(result) => result.map_err(|error| error.to_string()),
-            Err(_) => Err(objection),
-        }
-    }
-}
-
-/// The string at a JSON pointer, or the empty string.
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
-}
-
-/// The list at a JSON pointer, or the empty list.
-pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_array)
-        .map_or(&[], Vec::as_slice)
-}
-
-/// The number at a JSON pointer, or 0, which the API leaves out.
-pub fn count(object: &Value, pointer: &str) -> u64 {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_u64)
-        .unwrap_or_default()
 }

@@ -1,29 +1,25 @@
 //! One turn of one task: compare, change, and judge the result.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::call::Call;
 use super::forecast::queries;
-use super::outcome::{Attempt, Effect, conclude, printed, summary};
+use super::outcome::{Attempt, Effect, printed, summary};
 use super::runner::{Halt, Runner};
 use super::task::{Context, Task, all_hold};
 use crate::event::{Change, Failure, Mode};
-use crate::resource::{
-    Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Mishap, Query, Reach, Stop, Type,
-};
+use crate::resource::{Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Query, Stop, Type};
 use crate::shell::Script;
-use crate::ssh::{Output, User};
-
-const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+use crate::ssh::User;
 
 /// A turn's rendered keywords.
-struct Orders<'t> {
+pub(super) struct Orders<'t> {
     task: &'t Task,
     call: &'t Call,
     context: &'t Context,
-    user: User,
-    exports: Script,
+    pub user: User,
+    pub exports: Script,
     handlers: BTreeSet<usize>,
     only_compares: bool,
     is_hidden: bool,
@@ -342,89 +338,6 @@ impl Runner<'_, '_> {
                 }
                 decided => return Ok(decided?),
             }
-        }
-    }
-
-    /// Runs the errand, then the script, and takes their outcome into the decision.
-    async fn carry_out(
-        &mut self,
-        orders: &Orders<'_>,
-        decision: &mut Decision,
-    ) -> Result<(), Halt> {
-        if let Some(errand) = decision.errand.take() {
-            let reach = Reach {
-                host: self.host.clone(),
-                user: orders.user.clone(),
-                exports: orders.exports.clone(),
-            };
-            self.observed.clear();
-            match errand(reach).await {
-                Ok(next) => *decision = next,
-                Err(Mishap::Connection(error)) => return Err(error.into()),
-                Err(Mishap::Task(stop)) => {
-                    decision.failure = Some(Halt::from(stop).into());
-                    return Ok(());
-                }
-            }
-        }
-        if !decision.script.is_empty() {
-            let output = self.execute(orders, decision).await?;
-            decision.failure = conclude(decision, &output).or(decision.failure.take());
-            if let Some(read) = decision.reader.take() {
-                read(&output, decision);
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs the change, and in the same round trip observes the host anew.
-    async fn execute(&mut self, orders: &Orders<'_>, decision: &Decision) -> Result<Output, Halt> {
-        let (host, user) = (self.host.clone(), &orders.user);
-        let mut script = Script::default();
-        // As under Ansible. The built-in roles must not depend on a host's profile.
-        if decision.is_command && self.run.seat.is_some() {
-            script.push(Script::code(crate::ssh::LOGIN_UMASK));
-            script.push(Script::code(crate::ssh::LOGIN_ENVIRONMENT));
-        }
-        script.push(orders.exports.clone());
-        script.push(decision.script.clone());
-        if script.as_str().contains('\0') {
-            return Err(Halt::Failed(Failure::new(
-                "an argument holds a NUL character",
-            )));
-        }
-        self.assumed.after_change = true;
-        let start = Instant::now();
-        loop {
-            self.observed.clear();
-            let output = if let Some(input) = &decision.input {
-                host.run_with_input(user, &script, input).await?
-            } else {
-                let probes = self.probes_after_change(user);
-                let mut outputs = host
-                    .batch(user, &[vec![script.clone()], probes.scripts()].concat())
-                    .await?;
-                probes.record(outputs.get(1..).unwrap_or_default(), self.observed(user));
-                outputs.truncate(1);
-                outputs
-                    .pop()
-                    .ok_or(Halt::Fatal(Failure::new("the host did not reply")))?
-            };
-            let patience = decision.patience.as_ref().filter(|_| !output.success());
-            let Some((obstacle, limit)) =
-                patience.and_then(|p| Some(((p.obstacle)(&output)?, p.limit)))
-            else {
-                return Ok(output);
-            };
-            if start.elapsed() >= limit {
-                let limit = humantime::format_duration(limit);
-                let failure = Failure::new(format!("gave up after {limit}: {obstacle}"));
-                return Err(Halt::Failed(
-                    failure.with_help("let that process finish, or raise `lock_timeout`"),
-                ));
-            }
-            self.run.step.progress(format!("waiting: {obstacle}"));
-            tokio::time::sleep(BETWEEN_TRIES).await;
         }
     }
 }

@@ -10,6 +10,7 @@ mod company;
 mod connections;
 mod context;
 mod control;
+mod execute;
 pub mod facts;
 mod fleet;
 mod forecast;

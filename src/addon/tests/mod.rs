@@ -1,5 +1,7 @@
+mod patches;
+mod readiness;
+
 use std::path::Path;
-use std::time::Duration;
 
 use proptest::prelude::*;
 use serde::Deserialize;
@@ -9,8 +11,6 @@ use super::catalogue::Facts;
 use super::documents::Stream;
 use super::order::{Rank, rank_among};
 use super::patch::Patch;
-use super::pods::{Outlook, Sightings};
-use super::ready::{Readiness, judge};
 use super::*;
 use crate::inventory::tests::folder_of;
 use crate::problem::Location;
@@ -273,69 +273,6 @@ fn each_fault_has_its_file_and_line() {
 }
 
 #[test]
-fn patches_join_lists_by_name() {
-    for (base, patch, merged) in [
-        (
-            "{a: 1, b: {c: 2}}",
-            "{a: null, b: {d: 3}}",
-            "{b: {c: 2, d: 3}}",
-        ),
-        ("{b: {c: 2}}", "{b: {$patch: replace, d: 3}}", "{b: {d: 3}}"),
-        ("[a, b]", "[c]", "[c]"),
-        (
-            "[{name: a, v: 1}, {name: b}]",
-            "[{name: a, w: 2}, {name: c}]",
-            "[{name: a, v: 1, w: 2}, {name: b}, {name: c}]",
-        ),
-        (
-            "[{name: a}, {name: b}]",
-            "[{name: a, $patch: delete}]",
-            "[{name: b}]",
-        ),
-        (
-            "[{name: a}]",
-            "[{$patch: replace}, {name: b}]",
-            "[{name: b}]",
-        ),
-        ("[{name: a}]", "[]", "[]"),
-        (
-            "[{name: a, mountPath: /a}]",
-            "[{name: a, mountPath: /b}]",
-            "[{name: a, mountPath: /a}, {name: a, mountPath: /b}]",
-        ),
-        (
-            "[{port: 53, protocol: UDP}]",
-            "[{port: 53, protocol: TCP}]",
-            "[{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]",
-        ),
-        (
-            "[{name: a, kind: User}]",
-            "[{name: a, kind: Group}]",
-            "[{name: a, kind: User}, {name: a, kind: Group}]",
-        ),
-    ] {
-        let object = |spec| one(&format!("{{kind: A, metadata: {{name: a}}, spec: {spec}}}"));
-        let mut set = vec![object(base)];
-        Patch::read(object(patch))
-            .unwrap()
-            .apply(&mut [&mut set])
-            .unwrap();
-        assert_eq!(set[0].body, object(merged).body, "{base} {patch}");
-    }
-    let mut set = read("{kind: A, metadata: {name: a}}\n---\n{kind: B, metadata: {name: a}}\n---\n{kind: B, metadata: {name: b}}").unwrap();
-    for patch in [
-        "{kind: A, metadata: {name: a}, $patch: delete}",
-        "{target: {kind: B}, json: [{op: add, path: /x, value: 1}]}",
-    ] {
-        Patch::read(one(patch))
-            .unwrap()
-            .apply(&mut [&mut set])
-            .unwrap();
-    }
-    assert_eq!(Vec::from_iter(set.iter().map(|own| &own.body["x"])), [1, 1]);
-}
-
-#[test]
 fn only_what_an_addons_own_webhook_sees_comes_after_it() {
     let set = read("
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, webhooks: [{clientConfig: {service: {name: h, namespace: own}},
@@ -362,141 +299,6 @@ fn only_what_an_addons_own_webhook_sees_comes_after_it() {
             Foundation
         ]
     );
-}
-
-#[test]
-fn readiness_is_judged_by_kind_and_generation() {
-    let rolled = "replicas: 2, updatedReplicas: 2, availableReplicas: 2";
-    let condition =
-        |kind: &str, status: &str| format!("conditions: [{{type: {kind}, status: '{status}'}}]");
-    for (kind, spec, status, verdict) in [
-        (
-            "apps/v1 Deployment",
-            "replicas: 2",
-            format!("observedGeneration: 2, {rolled}"),
-            "ready",
-        ),
-        (
-            "apps/v1 Deployment",
-            "replicas: 2",
-            format!("observedGeneration: 1, {rolled}"),
-            "waiting",
-        ),
-        (
-            "apps/v1 Deployment",
-            "replicas: 0",
-            "observedGeneration: 2".into(),
-            "ready",
-        ),
-        (
-            "apps/v1 Deployment",
-            "replicas: 2",
-            format!(
-                "observedGeneration: 2, {}",
-                condition("Progressing", "False")
-            ),
-            "failed",
-        ),
-        (
-            "apps/v1 Deployment",
-            "replicas: 2",
-            format!(
-                "observedGeneration: 1, {}",
-                condition("Progressing", "False")
-            ),
-            "waiting",
-        ),
-        (
-            "apps/v1 DaemonSet",
-            "",
-            "observedGeneration: 2".into(),
-            "ready",
-        ),
-        ("apps/v1 DaemonSet", "", String::new(), "waiting"),
-        (
-            "apps/v1 DaemonSet",
-            "",
-            "observedGeneration: 2, desiredNumberScheduled: 1, numberAvailable: 1".into(),
-            "waiting",
-        ),
-        (
-            "apps/v1 DaemonSet",
-            "updateStrategy: {type: OnDelete}",
-            "observedGeneration: 2, desiredNumberScheduled: 1, numberAvailable: 1".into(),
-            "ready",
-        ),
-        (
-            "apps/v1 StatefulSet",
-            "replicas: 2",
-            "observedGeneration: 2, updatedReplicas: 1, availableReplicas: 2".into(),
-            "waiting",
-        ),
-        (
-            "apps/v1 StatefulSet",
-            "replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}",
-            "observedGeneration: 2, updatedReplicas: 1, availableReplicas: 2".into(),
-            "ready",
-        ),
-        ("batch/v1 Job", "", String::new(), "waiting"),
-        ("batch/v1 Job", "", condition("Complete", "True"), "ready"),
-        ("batch/v1 Job", "", condition("Failed", "True"), "failed"),
-        ("v1 Pod", "", "phase: Succeeded".into(), "ready"),
-        ("v1 Pod", "", "phase: Pending".into(), "waiting"),
-        ("v1 Service", "", String::new(), "ready"),
-        (
-            "apiregistration.k8s.io/v1 APIService",
-            "",
-            condition("Available", "False"),
-            "waiting",
-        ),
-        (
-            "apiextensions.k8s.io/v1 CustomResourceDefinition",
-            "",
-            condition("NamesAccepted", "False"),
-            "failed",
-        ),
-        ("a.org/v1 Deployment", "", String::new(), "ready"),
-        ("a.org/v1 A", "", "observedGeneration: 1".into(), "waiting"),
-        ("a.org/v1 A", "", condition("Ready", "False"), "waiting"),
-        (
-            "a.org/v1 A",
-            "",
-            "conditions: [{type: Ready, status: 'True', observedGeneration: 1}]".into(),
-            "waiting",
-        ),
-        ("a.org/v1 A", "", condition("Stalled", "True"), "failed"),
-    ] {
-        let (version, kind) = kind.split_once(' ').unwrap();
-        let text = format!(
-            "{{apiVersion: {version}, kind: {kind}, metadata: {{generation: 2}}, spec: {{{spec}}}, status: {{{status}}}}}"
-        );
-        let found = match judge(&one(&text).body, 0) {
-            Readiness::Ready => "ready",
-            Readiness::Waiting(_) => "waiting",
-            Readiness::Failed(_) => "failed",
-        };
-        assert_eq!(found, verdict, "{text}");
-    }
-}
-
-#[test]
-fn a_pod_is_stuck_only_by_what_the_wait_has_seen() {
-    let (mut sightings, start) = (Sightings::default(), tokio::time::Instant::now());
-    for (uid, seconds, restarts, reason, outlook) in [
-        ("old", 0, 40, "CrashLoopBackOff", Outlook::Open),
-        ("old", 9, 41, "CrashLoopBackOff", Outlook::Stuck),
-        ("new", 0, 0, "ContainerCreating", Outlook::Open),
-        ("new", 15, 2, "CrashLoopBackOff", Outlook::Open),
-        ("new", 40, 3, "CrashLoopBackOff", Outlook::Stuck),
-        ("pull", 0, 0, "ErrImagePull", Outlook::Open),
-        ("pull", 31, 0, "ImagePullBackOff", Outlook::Stuck),
-        ("name", 0, 0, "InvalidImageName", Outlook::Hopeless),
-    ] {
-        let container = json!({"restartCount": restarts, "state": {"waiting": {"reason": reason}}});
-        let pod = json!({"metadata": {"uid": uid}, "status": {"containerStatuses": [container]}});
-        let (found, _) = sightings.judge(&[pod], start + Duration::from_secs(seconds));
-        assert_eq!(found, outlook, "{uid} after {seconds} s");
-    }
 }
 
 #[test]
