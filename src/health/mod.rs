@@ -137,7 +137,7 @@ pub struct Health<'a> {
 /// containerd stays up when its CRI plugin fails to load, so the plugin is what is asked about.
 async fn runtime(host: &ssh::Host) -> Result<(), String> {
     let script = sh!(
-        r#"[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}; ctr --connect-timeout 1s plugins ls id==cri"#,
+        r#"[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}; GOMAXPROCS=1 ctr --connect-timeout 1s plugins ls id==cri"#,
         layout::RUNTIME_SOCKET
     );
     let output = host

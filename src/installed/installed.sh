@@ -1,16 +1,13 @@
 # shellcheck shell=sh
 # Prints what is linked, each configured image, and any unfinished move. Reads only.
 # shellcheck disable=SC2154 # the caller sets manifests and mark
-readlink /usr/local/bin/* /opt/cni/bin/* | while read -r path; do echo "link $path"; done
+readlink /usr/local/bin/* /opt/cni/bin/* | sed 's/^/link /'
 # Cilium's installer replaces a link that it cannot follow, and a network of the user's may too.
 if grep -qsxE 'plugin=(cilium|none)' /etc/provision/network; then
   for path in /opt/cni/bin/*; do [ -L "$path" ] || [ ! -f "$path" ] || echo "replaced ${path##*/}"; done
 fi
-for pod in kube-apiserver kube-controller-manager kube-scheduler; do
-  [ ! -r "$manifests/$pod.yaml" ] || while read -r key image; do
-    [ "$key" != image: ] || echo "image $pod $image"
-  done <"$manifests/$pod.yaml"
-done
+(cd "$manifests" 2>/dev/null && exec grep -Hs '^[[:space:]]*image: ' kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml) |
+  while read -r file _ image; do echo "image ${file%.yaml:} $image"; done
 grep -hsE '^(sandbox|pause_image)' /etc/containerd/config.toml /etc/crio/crio.conf.d/10-provision.conf |
   while read -r _ _ image; do echo "sandbox $image"; done
 grep -s '^ *image:' "$manifests/api-balancer.yaml" | while read -r _ image; do echo "balancer $image"; done

@@ -29,7 +29,7 @@ pub async fn manifests(
 ) -> Result<BTreeMap<String, String>, Failure> {
     let inside = sh!(
         "mount -n -t tmpfs provision {folder} && cd {folder} && cat >config.yaml &&
-{program} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
+GOGC=off {program} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
         folder = layout::KUBERNETES,
         program = program,
     );

@@ -81,15 +81,16 @@ fn script(kind: Kind, subjects: &[String]) -> Script {
 }
 
 /// Prints a line with a 1 for each path that passes `test` and a 0 for each other, then runs
-/// `command` once on those that passed.
+/// `command` once on those that passed. The line is one write, since each becomes a packet.
 fn for_those(paths: Script, test: &str, command: &str) -> Script {
     sh!(
         r#"set -- {paths}
+passed=
 for p do
   shift
-  if [ {test} "$p" ]; then printf 1; set -- "$@" "$p"; else printf 0; fi
+  if [ {test} "$p" ]; then passed=${{passed}}1; set -- "$@" "$p"; else passed=${{passed}}0; fi
 done
-echo
+echo "$passed"
 [ $# = 0 ] || exec {command} -- "$@""#,
         paths = paths,
         test = Script::code(test),

@@ -97,7 +97,7 @@ exec sync -- "$new") || exit
         text,
         finish
     );
-    sh!("(\n{}\n) </dev/null", replace(path, make))
+    sh!("exec </dev/null\n{}", replace(path, make))
 }
 
 pub fn probe(path: &str) -> Vec<Query> {

@@ -48,9 +48,7 @@ for path in "$@"; do
 done
 
 line_of proxy "$proxy_record"
-[ ! -r "$manifest" ] || while read -r _ flag; do
-  case $flag in --encryption-provider-config=*) echo "encryption ${flag#*=}" ;; esac
-done <"$manifest"
+[ ! -r "$manifest" ] || sed -n 's/^[[:space:]]*- --encryption-provider-config=/encryption /p' "$manifest"
 for file in "$registries"/*/hosts.toml; do
   [ -r "$file" ] && read -r line <"$file" && [ "$line" = '# Managed by provision.' ] && echo "registry $file"
 done

@@ -105,11 +105,11 @@ impl Site {
                 None => tried,
             };
         }
-        let before = match self.here.survey.identity {
-            Some(_) if has_expired(self, guarded.components.first()) => State::Down,
-            Some(_) => self.view.health(&self.here).state(guarded.components).await,
-            None => State::Down,
-        };
+        let before = self.state_before(guarded.components);
+        if self.is_plan() {
+            return Box::pin(self.preview(guarded, replaced, before)).await;
+        }
+        let before = before.await;
         let first = Mutex::new(None);
         let take_turn = || {
             async {
@@ -134,7 +134,7 @@ impl Site {
                 first.iter_mut().for_each(|proven| **proven = true);
                 Ok(())
             }
-            Err(failure) if failure.stopped || self.is_plan() => Err(failure),
+            Err(failure) if failure.stopped => Err(failure),
             Err(failure) => {
                 // First, since undoing the role restarts what reads them.
                 let was_renewal = match replaced {
@@ -150,6 +150,42 @@ impl Site {
                 }
                 Err(self.undo(&guarded, failure).await)
             }
+        }
+    }
+
+    pub(super) async fn state_before(&self, components: &[Component]) -> State {
+        match self.here.survey.identity {
+            Some(_) if has_expired(self, components.first()) => State::Down,
+            Some(_) => self.view.health(&self.here).state(components).await,
+            None => State::Down,
+        }
+    }
+
+    /// A plan needs the state only for its warnings, so the role does not wait for it.
+    pub(super) async fn preview(
+        &self,
+        guarded: Guarded<'_>,
+        replaced: Option<&Replaced>,
+        before: impl Future<Output = State>,
+    ) -> Result<(), Failure> {
+        let role = self.run.project.role(guarded.role)?;
+        let run = role::Run {
+            keep_previous: true,
+            ..self.role_run(guarded.variables)?
+        };
+        let (before, ran) = futures::try_join!(before.map(Ok), role.run(&run))?;
+        if ran.kept_previous && !ran.changed {
+            (self.step).warn("an interrupted run left a change unproven, which apply will check");
+        }
+        if before != State::Healthy && guarded.comes_up && !ran.changed {
+            let health = self.view.health(&self.here);
+            for (component, why) in health.faults(guarded.components).await {
+                self.step.warn(format!("{component} is not healthy: {why}"));
+            }
+        }
+        match replaced {
+            Some(replaced) => Box::pin(replaced.prove(self)).await,
+            None => Ok(()),
         }
     }
 
@@ -172,17 +208,7 @@ impl Site {
             }
         };
         let expected_up = before != State::Healthy && guarded.comes_up;
-        if self.is_plan() {
-            if ran.kept_previous && !ran.changed {
-                (self.step)
-                    .warn("an interrupted run left a change unproven, which apply will check");
-            }
-            if expected_up && !ran.changed {
-                for (component, why) in health.faults(guarded.components).await {
-                    self.step.warn(format!("{component} is not healthy: {why}"));
-                }
-            }
-        } else if ran.kept_previous || (before == State::Healthy && ran.changed) {
+        if ran.kept_previous || (before == State::Healthy && ran.changed) {
             // Not interruptible: a change must end either proven or undone.
             self.step.progress("checking health");
             health.prove(guarded.components, self.timeout()).await?;

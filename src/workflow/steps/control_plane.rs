@@ -1,5 +1,6 @@
 //! The API server, controller manager and scheduler, and what the cluster needs before a join.
 
+use futures::future::{FutureExt, OptionFuture, ready};
 use serde_json::{Value, json};
 
 use super::{encryption, services};
@@ -52,7 +53,11 @@ pub async fn run_some_pods(
         trusts_any_kubelet: waits_for_kubelets(site).await?,
     };
     // The manifests come first, so that a fault in them leaves the certificates alone.
-    let variables = Box::pin(manifests(site, held, phase, pods, inputs)).await?;
+    let rendering = Box::pin(manifests(site, held, phase, pods, inputs));
+    // Asking the pods takes three round trips, which a plan can spend meanwhile.
+    let looks_early = site.is_plan() && site.trial.is_none();
+    let looking = OptionFuture::from(looks_early.then(|| Box::pin(site.state_before(pods))));
+    let (variables, seen) = futures::try_join!(rendering, looking.map(Ok))?;
     let replaced = replace::control_plane(site, held, &files).await?;
     let Some(variables) = variables else {
         let reason = "kubeadm writes the control plane's manifests, and is not on the host yet";
@@ -66,7 +71,10 @@ pub async fn run_some_pods(
         components: pods,
         comes_up: true,
     };
-    Box::pin(site.converge_renewed(guarded, Some(&replaced))).await
+    match seen {
+        Some(state) => Box::pin(site.preview(guarded, Some(&replaced), ready(state))).await,
+        None => Box::pin(site.converge_renewed(guarded, Some(&replaced))).await,
+    }
 }
 
 /// An API server starts to verify kubelets only in a run that gives each of them a certificate.
@@ -143,13 +151,13 @@ async fn manifests(
 pub async fn api(stage: Stage) -> Result<(), Failure> {
     if !stage.is_plan() {
         // Each control plane's own step has waited already, so only a passing fault is sat out.
-        let ready = wait::until(
+        let answer = wait::until(
             stage.timeout().min(std::time::Duration::from_secs(20)),
             || stage.view.api.any_ready(),
         );
         let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
         stage
-            .waiting("the API", async { ready.await.map_err(none) })
+            .waiting("the API", async { answer.await.map_err(none) })
             .await?;
     }
     super::addon::apply_built_in(&stage, "access").await?;

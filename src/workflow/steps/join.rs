@@ -72,6 +72,11 @@ pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
         return Ok(());
     }
     let in_task = |failure: Failure| failure.in_task(task);
+    let ours = token::described(api, &[token::DESCRIPTION, token::UNUSED]);
+    if ours.await.map_err(in_task)?.is_empty() {
+        stage.step.task(task, Outcome::Ok);
+        return Ok(());
+    }
     let names = token::described(api, &[token::DESCRIPTION])
         .await
         .map_err(in_task)?;

@@ -97,6 +97,13 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
         .count()
         .saturating_sub(stage.run.ready_nodes().len()) as u64;
     let lacks_network = super::pod_network::is_missing(&stage).await?;
+    // Read together, so that a run with nothing to wait for spends one round trip on all.
+    let paths = rollout::BUILT_IN.map(|workload| workload.path());
+    let found = futures::future::try_join_all(paths.iter().map(|path| api.get(path))).await?;
+    let is_settled = (found.iter()).all(|own| {
+        own.as_ref()
+            .is_some_and(|own| rollout::rolled_out(own, 0).is_ok())
+    });
     for workload in rollout::BUILT_IN {
         let (name, app, path) = (workload.name, workload.app, workload.path());
         if lacks_network && name != "kube-proxy" {
@@ -114,12 +121,14 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
             Err(Failure::new(format!("{name} has not rolled out: {why}"))
                 .with_output(rollout::explain(api, app).await))
         };
-        let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
-        let result = stage.waiting(name, Box::pin(rolled_out)).await;
-        if is_widened {
-            api.merge(&path, &window(1)).await?;
+        if !is_settled {
+            let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
+            let result = stage.waiting(name, Box::pin(rolled_out)).await;
+            if is_widened {
+                api.merge(&path, &window(1)).await?;
+            }
+            result?;
         }
-        result?;
         stage
             .step
             .task(format!("check that {name} has rolled out"), Outcome::Ok);
@@ -154,7 +163,7 @@ async fn dns_server(stage: &Stage) -> Option<IpAddr> {
     serving.find_map(|pod| text(pod, "/status/podIP").parse().ok())
 }
 
-/// Each node tries the next one's pods, so that the checks form a ring, and then cluster DNS.
+/// Each node tries the next one's pods, so that the checks form a ring, and cluster DNS.
 pub async fn verify(site: Site) -> Result<(), Failure> {
     if site.is_plan() {
         return Ok(());
@@ -162,7 +171,22 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
     if site.cluster().network.plugin != Plugin::Bridge {
         return Box::pin(super::pod_network::verify(&site)).await;
     }
-    let (here, limit) = (&site.here, PROOF_LIMIT.min(site.timeout()));
+    let limit = PROOF_LIMIT.min(site.timeout());
+    let both = async {
+        let (traffic, dns) = futures::join!(reach_next_node(&site, limit), ask_dns(&site, limit));
+        // Dropped traffic explains silent DNS.
+        traffic.and(dns)
+    };
+    let task = match site.waiting("pod traffic and DNS", Box::pin(both)).await? {
+        true => "check pod traffic and DNS",
+        false => "check pod traffic",
+    };
+    site.step.task(task, Outcome::Ok);
+    Ok(())
+}
+
+async fn reach_next_node(site: &Site, limit: Duration) -> Result<(), Failure> {
+    let here = &site.here;
     let next = {
         let ready = site.run.ready_nodes();
         let mut ring = ready
@@ -171,31 +195,26 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
         ring.find(|name| **name != here.member.name)
             .and_then(|name| site.view.present.get(name))
     };
-    let blocks = next.into_iter().flat_map(|next| {
-        let blocks = [
-            next.member.pod_block,
-            next.member.ipv6.map(|own| own.pod_block),
-        ];
-        blocks
-            .into_iter()
-            .flatten()
-            .map(|block| (&next.member.name, block))
-    });
-    for (name, block) in Vec::from_iter(blocks) {
+    let Some(next) = next.map(|next| &next.member) else {
+        return Ok(());
+    };
+    let blocks = [next.pod_block, next.ipv6.map(|own| own.pod_block)];
+    for block in blocks.into_iter().flatten() {
         let dropped = |why: String| {
-            Failure::new(format!("pod traffic from this node does not reach {name} ({block}): {why}"))
+            Failure::new(format!("pod traffic from this node does not reach {} ({block}): {why}", next.name))
                 .with_help("clouds drop routed pod traffic: set network.encapsulation to vxlan, and let UDP port 4789 pass between nodes")
         };
         let passes = wait::until(limit, || proof::reaches_block(&here.host, block));
-        site.waiting("pod traffic to pass", async {
-            passes.await.map_err(dropped)
-        })
-        .await?;
+        passes.await.map_err(dropped)?;
     }
-    let Some(server) = dns_server(&site).await else {
+    Ok(())
+}
+
+/// Says whether there was a server to ask.
+async fn ask_dns(site: &Site, limit: Duration) -> Result<bool, Failure> {
+    let Some(server) = dns_server(site).await else {
         site.step.warn("cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services");
-        site.step.task("check pod traffic", Outcome::Ok);
-        return Ok(());
+        return Ok(false);
     };
     let silent = |why: String| {
         Failure::new(format!("cluster DNS does not answer on this node: {why}"))
@@ -203,12 +222,7 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
     };
     // A question sent before kube-proxy has written its rules is never answered.
     let answers = wait::until_any(limit, || {
-        proof::resolves(&here.host, server, &site.cluster().network)
+        proof::resolves(&site.here.host, server, &site.cluster().network)
     });
-    site.waiting("cluster DNS to answer", async {
-        answers.await.map_err(silent)
-    })
-    .await?;
-    site.step.task("check pod traffic and DNS", Outcome::Ok);
-    Ok(())
+    answers.await.map(|()| true).map_err(silent)
 }
