@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
@@ -62,26 +62,42 @@ impl Token {
     }
 }
 
+/// The Secrets of the tokens that runs of ours made.
+pub(crate) async fn ours(api: &Api) -> Result<Vec<Value>, Failure> {
+    let mut all = list(api).await?;
+    all.retain(|token| is_described(token, &[DESCRIPTION, UNUSED]));
+    Ok(all)
+}
+
+async fn list(api: &Api) -> Result<Vec<Value>, Failure> {
+    let path = format!("{SECRETS}?fieldSelector=type%3D{KIND}");
+    Ok(api.list(&path).await?)
+}
+
+fn is_described(token: &Value, descriptions: &[&str]) -> bool {
+    let found = text(token, "/data/description");
+    (descriptions.iter()).any(|own| BASE64_STANDARD.encode(own) == found)
+}
+
+pub(crate) fn names(tokens: &[Value], descriptions: &[&str]) -> Vec<String> {
+    let wanted = tokens.iter().filter(|own| is_described(own, descriptions));
+    Vec::from_iter(wanted.map(|token| text(token, "/metadata/name").to_owned()))
+}
+
+pub(crate) async fn delete(api: &Api, tokens: &[Value]) -> Result<(), Failure> {
+    for token in tokens {
+        let name = text(token, "/metadata/name");
+        api.delete(&format!("{SECRETS}/{name}")).await?;
+    }
+    Ok(())
+}
+
 /// The names of the tokens that have one of these descriptions.
 pub async fn described(api: &Api, descriptions: &[&str]) -> Result<Vec<String>, Failure> {
-    let wanted = Vec::from_iter(descriptions.iter().map(|own| BASE64_STANDARD.encode(own)));
-    let all = api
-        .list(&format!("{SECRETS}?fieldSelector=type%3D{KIND}"))
-        .await?;
-    let ours = all.iter().filter(|token| {
-        wanted
-            .iter()
-            .any(|own| own == text(token, "/data/description"))
-    });
-    Ok(ours
-        .map(|token| text(token, "/metadata/name").to_owned())
-        .collect())
+    Ok(names(&list(api).await?, descriptions))
 }
 
 /// Deletes every token that a run of ours made.
 pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
-    for name in described(api, &[DESCRIPTION, UNUSED]).await? {
-        api.delete(&format!("{SECRETS}/{name}")).await?;
-    }
-    Ok(())
+    delete(api, &ours(api).await?).await
 }

@@ -96,6 +96,7 @@ pub fn check(
     for (program, package) in [
         ("ip", "iproute2"),
         ("grep", "grep"),
+        ("sed", "sed"),
         ("unshare", "util-linux"),
         ("flock", "util-linux"),
     ] {

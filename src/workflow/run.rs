@@ -62,6 +62,7 @@ pub(super) struct Run {
     pub token: tokio::sync::OnceCell<Token>,
     /// Asked once for a whole plan.
     pub api_answers: tokio::sync::OnceCell<bool>,
+    pub lacks_network: tokio::sync::OnceCell<bool>,
     /// Each addon's changes, for the table that closes a plan.
     pub addon_plan: Mutex<BTreeMap<String, Vec<String>>>,
     pub helm: crate::addon::helm::Programs,
@@ -164,6 +165,7 @@ impl Run {
             probes: OnceLock::new(),
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
+            lacks_network: tokio::sync::OnceCell::new(),
             addon_plan: Mutex::default(),
             helm: Default::default(),
             ready: Mutex::default(),

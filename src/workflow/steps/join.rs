@@ -72,17 +72,11 @@ pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
         return Ok(());
     }
     let in_task = |failure: Failure| failure.in_task(task);
-    let ours = token::described(api, &[token::DESCRIPTION, token::UNUSED]);
-    if ours.await.map_err(in_task)?.is_empty() {
-        stage.step.task(task, Outcome::Ok);
-        return Ok(());
-    }
-    let names = token::described(api, &[token::DESCRIPTION])
-        .await
-        .map_err(in_task)?;
+    let ours = token::ours(api).await.map_err(in_task)?;
     if !stage.is_plan() {
-        token::delete_ours(api).await.map_err(in_task)?;
+        token::delete(api, &ours).await.map_err(in_task)?;
     }
+    let names = token::names(&ours, &[token::DESCRIPTION]);
     let left = names
         .iter()
         .filter(|name| own.is_none_or(|own| own.name() != **name));

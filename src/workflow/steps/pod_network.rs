@@ -47,10 +47,12 @@ async fn await_ready(site: &Site) -> Result<bool, Failure> {
         sh!("ls /etc/cni/net.d 2>/dev/null | grep -E '\\.(conf|conflist|json)$' || true");
     let is_due = plugin::is_awaited(site.cluster())
         || !(site.shell("looking for a pod network", configured).await?).is_empty();
+    // Once for all nodes, since it lists them all.
+    let shared_answer = (site.run.lacks_network).get_or_try_init(|| is_missing(site));
     let limit = match is_due {
         true => site.timeout(),
         false if site.cluster().network.plugin != Plugin::None => return Ok(false),
-        false if is_missing(site).await? => return Ok(false),
+        false if *shared_answer.await? => return Ok(false),
         false => ARRIVAL.min(site.timeout()),
     };
     let ready = async {

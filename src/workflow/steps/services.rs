@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::ops::Bound;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::addon::{apply_built_in, is_blind};
@@ -99,7 +100,8 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
     let lacks_network = super::pod_network::is_missing(&stage).await?;
     // Read together, so that a run with nothing to wait for spends one round trip on all.
     let paths = rollout::BUILT_IN.map(|workload| workload.path());
-    let found = futures::future::try_join_all(paths.iter().map(|path| api.get(path))).await?;
+    let reading = async { Ok(try_join_all(paths.iter().map(|path| api.get(path))).await?) };
+    let found = stage.waiting("kube-proxy and coredns", reading).await?;
     let is_settled = (found.iter()).all(|own| {
         own.as_ref()
             .is_some_and(|own| rollout::rolled_out(own, 0).is_ok())
@@ -172,15 +174,23 @@ pub async fn verify(site: Site) -> Result<(), Failure> {
         return Box::pin(super::pod_network::verify(&site)).await;
     }
     let limit = PROOF_LIMIT.min(site.timeout());
+    let server = dns_server(&site).await;
+    let dns = async {
+        match server {
+            Some(server) => ask_dns(&site, server, limit).await,
+            None => Ok(()),
+        }
+    };
     let both = async {
-        let (traffic, dns) = futures::join!(reach_next_node(&site, limit), ask_dns(&site, limit));
+        let (traffic, dns) = futures::join!(reach_next_node(&site, limit), dns);
         // Dropped traffic explains silent DNS.
         traffic.and(dns)
     };
-    let task = match site.waiting("pod traffic and DNS", Box::pin(both)).await? {
-        true => "check pod traffic and DNS",
-        false => "check pod traffic",
-    };
+    site.waiting("pod traffic and DNS", Box::pin(both)).await?;
+    if server.is_none() {
+        site.step.warn("cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services");
+    }
+    let task = server.map_or("check pod traffic", |_| "check pod traffic and DNS");
     site.step.task(task, Outcome::Ok);
     Ok(())
 }
@@ -210,12 +220,7 @@ async fn reach_next_node(site: &Site, limit: Duration) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Says whether there was a server to ask.
-async fn ask_dns(site: &Site, limit: Duration) -> Result<bool, Failure> {
-    let Some(server) = dns_server(site).await else {
-        site.step.warn("cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services");
-        return Ok(false);
-    };
+async fn ask_dns(site: &Site, server: IpAddr, limit: Duration) -> Result<(), Failure> {
     let silent = |why: String| {
         Failure::new(format!("cluster DNS does not answer on this node: {why}"))
             .with_help("see the log of kube-proxy's pod on this node")
@@ -224,5 +229,5 @@ async fn ask_dns(site: &Site, limit: Duration) -> Result<bool, Failure> {
     let answers = wait::until_any(limit, || {
         proof::resolves(&site.here.host, server, &site.cluster().network)
     });
-    answers.await.map(|()| true).map_err(silent)
+    answers.await.map_err(silent)
 }
