@@ -128,6 +128,8 @@ pub struct Args {
     pub origin: Location,
     pub sources: Sources,
     pub wants_diff: bool,
+    /// If not, return values that cost a process on the host may be left out.
+    pub(crate) is_registered: bool,
 }
 
 impl Args {

@@ -153,7 +153,9 @@ pub fn place(content: &Content, args: &Args, host: &Observed) -> Result<Decision
     if let (Content::Bytes(bytes), false) = (content, decision.changes.is_empty()) {
         decision.returns("md5sum", digest::of("md5", bytes));
     }
-    decision.describes(&path, host);
+    if args.is_registered {
+        decision.describes(&path, host);
+    }
     Ok(decision)
 }
 

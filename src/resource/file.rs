@@ -103,7 +103,9 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             None => return Err(Stop::Lacks(format!("{path} does not exist"))),
         },
     }
-    decision.describes(path, host);
+    if args.is_registered {
+        decision.describes(path, host);
+    }
     if state == Some("hard") {
         decision.returns("state", "hard");
     }

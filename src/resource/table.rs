@@ -64,6 +64,7 @@ pub fn args(module: &Module, yaml: &str) -> Args {
         origin: Location::new("table", 1),
         sources: Sources::Folder(Path::new("none").into()),
         wants_diff: true,
+        is_registered: true,
     }
 }
 

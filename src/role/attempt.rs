@@ -103,6 +103,7 @@ impl Runner<'_, '_> {
         };
         self.duties.reached.extend(&orders.handlers);
         args.wants_diff = !orders.is_hidden && context.flag("diff", &scope)? != Some(false);
+        args.is_registered = task.register.is_some();
         let count = |name| {
             context
                 .setting(name, Type::Count, &scope)

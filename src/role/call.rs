@@ -112,6 +112,7 @@ impl Call {
             scope: scope.clone(),
             origin: self.location.clone(),
             wants_diff: true,
+            is_registered: true,
         };
         (args, fault)
     }

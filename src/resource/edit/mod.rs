@@ -61,7 +61,10 @@ impl Original {
         decision: &mut Decision,
     ) -> Result<(), Stop> {
         if !self.exists {
-            decision.then(sh!("mkdir -p -- {}", write::folder_of(&self.path)));
+            let folder = write::folder_of(&self.path);
+            decision
+                .script
+                .push(sh!("[ -d {f} ] || mkdir -p -- {f} || exit", f = folder));
         }
         write::ensure(
             &self.path,
