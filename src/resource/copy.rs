@@ -153,9 +153,7 @@ pub fn place(content: &Content, args: &Args, host: &Observed) -> Result<Decision
     if let (Content::Bytes(bytes), false) = (content, decision.changes.is_empty()) {
         decision.returns("md5sum", digest::of("md5", bytes));
     }
-    if args.is_registered {
-        decision.describes(&path, host);
-    }
+    decision.describes(&path, args, host);
     Ok(decision)
 }
 

@@ -103,9 +103,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             None => return Err(Stop::Lacks(format!("{path} does not exist"))),
         },
     }
-    if args.is_registered {
-        decision.describes(path, host);
-    }
+    decision.describes(path, args, host);
     if state == Some("hard") {
         decision.returns("state", "hard");
     }

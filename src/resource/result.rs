@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::observed::{Answer, FileType, Kind};
-use super::{Decision, Observed};
+use super::{Args, Decision, Observed};
 use crate::sh;
 use crate::shell::Script;
 use crate::ssh::Output;
@@ -48,7 +48,10 @@ impl Decision {
     }
 
     /// Returns the owner, mode, size and kind that `path` has once the changes so far are made.
-    pub(super) fn describes(&mut self, path: &str, host: &Observed) {
+    pub(super) fn describes(&mut self, path: &str, args: &Args, host: &Observed) {
+        if !args.is_registered {
+            return;
+        }
         let answer = |kind: Kind| {
             let query = kind.of(path);
             let effect = self.effects.iter().rev().find(|(q, _)| *q == query);

@@ -106,9 +106,6 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (mut load, mut active) = (property("LoadState"), property("ActiveState"));
     let mut file = property("UnitFileState");
 
-    if property("NeedDaemonReload") == "yes" || (args.is("daemon_reload") && host.after_change) {
-        decision.then(reload);
-    }
     let force = Script::words(args.is("force").then_some("--force"));
     let mut manage = |verb: &str| {
         decision.change(
@@ -142,6 +139,12 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     if args.is("masked") && load != "masked" {
         manage("mask");
         load = "masked";
+    }
+    let is_outdated =
+        property("NeedDaemonReload") == "yes" || (args.is("daemon_reload") && host.after_change);
+    // Each of the verbs above ends with a reload of its own.
+    if is_outdated && decision.changes.is_empty() {
+        decision.then(reload);
     }
     let is_running = ["active", "activating", "reloading"].contains(&active);
     let verb = match (args.text("state"), is_running) {

@@ -229,7 +229,7 @@ fn unpack(archive: &str, args: &Args, host: &Observed) -> Result<Decision, Stop>
     if args.is("list_files") {
         decision.returns("files", names);
     }
-    decision.describes(dest, host);
+    decision.describes(dest, args, host);
     Ok(decision)
 }
 

@@ -90,6 +90,16 @@ async fn a_restart_survives_a_killed_run() {
         .unwrap_err();
     assert!(failure.output.contains("said bad"), "{failure:?}");
 
+    // systemd holds the old text of the unit, and only `enable` reloads it.
+    lab.sh(
+        1,
+        "systemctl -q disable demo; sed -i 's/\"bad\"$/fresh/' /etc/systemd/system/demo.service",
+    );
+    let both = "- systemd: {name: demo, state: restarted, enabled: true}";
+    let report = as_root(&Bench::new(both, ""), &host, Mode::Apply, json!({})).await;
+    assert_eq!(report.changes().len(), 2);
+    assert_eq!(lab.sh(1, "cat /run/demo"), "fresh");
+
     let off = Bench::new(
         "- systemd: {name: systemd-timedated, masked: '{{ on }}', state: stopped}",
         "",

@@ -2,6 +2,7 @@
   systemd:
     name: provision-etcd-backup.timer
     state: restarted
+    enabled: true
     daemon_reload: true
   when: backup.enabled
 

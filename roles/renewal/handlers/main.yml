@@ -2,6 +2,7 @@
   systemd:
     name: provision-renewal.timer
     state: restarted
+    enabled: true
     daemon_reload: true
   when: renewal.enabled
 

@@ -39,7 +39,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     decision.returns("msg", if after == file.text { "OK" } else { msg });
     if file.exists || !args.wants_absent() {
         file.becomes(&after, args, host, &mut decision)?;
-        decision.describes(&file.path, host);
+        decision.describes(&file.path, args, host);
     }
     Ok(decision)
 }

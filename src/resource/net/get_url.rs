@@ -68,7 +68,7 @@ fn keep(dest: &str, msg: &str, args: &Args, host: &Observed) -> Result<Decision,
         labels::enforce(dest, args, host, &mut decision)?;
     }
     decision.returns("msg", msg);
-    decision.describes(dest, host);
+    decision.describes(dest, args, host);
     Ok(decision)
 }
 
@@ -249,7 +249,7 @@ async fn place(source: &str, dest: &str, args: &Args, reach: &Reach) -> Result<D
         {
             change.summary = format!("download {} to {dest}", http::shown(args.required("url")?));
         }
-        decision.describes(dest, host);
+        decision.describes(dest, args, host);
         Ok(decision)
     };
     reach.decide(queries, decide).await

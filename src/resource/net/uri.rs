@@ -230,7 +230,7 @@ fn store(
     };
     let mut decision = Decision::default();
     write::ensure(&path, &Content::Bytes(content), args, host, &mut decision)?;
-    decision.describes(&path, host);
+    decision.describes(&path, args, host);
     decision.returns("path", path);
     Ok(decision)
 }

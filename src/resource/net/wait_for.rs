@@ -168,7 +168,7 @@ async fn wait(args: Args, reach: Reach) -> Result<Decision, Mishap> {
     if let Some(path) = args.text("path").filter(|_| decision.failure.is_none()) {
         let describe = |host: &Observed| {
             let mut about = Decision::default();
-            about.describes(path, host);
+            about.describes(path, &args, host);
             Ok(about.result)
         };
         let about = reach.decide(vec![Kind::Stat.of(path)], describe).await?;
