@@ -164,6 +164,7 @@ impl Check {
 
 impl Certs {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        session.installs_nothing = true;
         match self {
             Self::Check(command) => command.run(session).await,
             Self::Renew(Renew {

@@ -172,6 +172,7 @@ impl Changing {
 
 impl Etcd {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        session.installs_nothing = !matches!(self, Self::Restore(_));
         match self {
             Self::Status(Status { source, login }) => {
                 let project = session.load_for_hosts(source, login)?;

@@ -28,7 +28,7 @@ pub struct Status {
 
 impl Status {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        session.any_version = true;
+        session.installs_nothing = true;
         let project = session.load_for_hosts(&self.source, &self.login)?;
         let status = session
             .unless_interrupted(status::observe(&project))
@@ -95,6 +95,7 @@ impl Kubeconfig {
                 .help("bind the other roles to the user's name")
                 .into());
         }
+        session.installs_nothing = true;
         let project = session.load_for_hosts(&self.source, &self.login)?;
         let group = self.group.first().map(String::as_str);
         let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));

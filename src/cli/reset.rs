@@ -35,6 +35,7 @@ pub struct Reset {
 impl Reset {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
+        session.installs_nothing = true;
         let project = session.load_for_hosts(&self.source, &self.login)?;
         let build = |mode| {
             reset::graph(

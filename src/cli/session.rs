@@ -26,6 +26,8 @@ pub struct Session {
     pub mode: Mode,
     /// Set by a command that works whichever version the file names.
     pub any_version: bool,
+    /// Set by a command that works even with no bundle to install from.
+    pub installs_nothing: bool,
     /// Set by a command that has `--tags`.
     pub tags: crate::role::Tags,
     pub interrupts: Interrupts,
@@ -42,6 +44,7 @@ impl Session {
             global,
             mode: Mode::Apply,
             any_version: false,
+            installs_nothing: false,
             tags: Default::default(),
             interrupts: Interrupts::default(),
             project: None,
@@ -179,9 +182,10 @@ impl Session {
 
     fn read_project(&mut self, source: &Source, overrides: &Overrides) -> Result<Project, Error> {
         let _lap = Lap::phase("load");
-        let project = match self.any_version {
-            true => Project::load_any_version(&source.file, overrides)?,
-            false => Project::load(&source.file, overrides)?,
+        let project = match (self.installs_nothing, self.any_version) {
+            (true, _) => Project::load_for_upkeep(&source.file, overrides)?,
+            (_, true) => Project::load_any_version(&source.file, overrides)?,
+            _ => Project::load(&source.file, overrides)?,
         };
         self.hosts = project.cluster.targets.keys().cloned().collect();
         Ok(project)

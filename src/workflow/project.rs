@@ -155,17 +155,30 @@ fn faults_behind(file: &Path, overrides: &Overrides) -> Option<Problems> {
     Some(problems)
 }
 
+/// How much of the file's supply a command needs. A fault in the rest is only a warning.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Needs {
+    Release,
+    Bundle,
+    Nothing,
+}
+
 impl Project {
     pub fn load(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
-        Self::read(file, overrides, true)
+        Self::read(file, overrides, Needs::Release)
     }
 
     /// For a command that only looks: that the file's version cannot be installed is a warning.
     pub fn load_any_version(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
-        Self::read(file, overrides, false)
+        Self::read(file, overrides, Needs::Bundle)
     }
 
-    fn read(file: &Path, overrides: &Overrides, installs: bool) -> Result<Self, Problems> {
+    /// For a backup, a renewal and the like, which must work on the day that the bundle is gone.
+    pub fn load_for_upkeep(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
+        Self::read(file, overrides, Needs::Nothing)
+    }
+
+    fn read(file: &Path, overrides: &Overrides, needs: Needs) -> Result<Self, Problems> {
         let mut cluster = spec::load(file, overrides).map_err(|mut problems| {
             problems
                 .0
@@ -175,7 +188,8 @@ impl Project {
         let mut problems = Problems::default();
         let mut catalogue = problems.take(catalogue(&cluster)).unwrap_or_default();
         let folder = cluster.artifacts.bundle.as_ref();
-        let bundle = folder.and_then(|folder| problems.take(bundle(&cluster, folder, &catalogue)));
+        let mut of_bundle = Problems::default();
+        let bundle = folder.and_then(|folder| of_bundle.take(bundle(&cluster, folder, &catalogue)));
         let mut of_version = Problems(cluster.removed_settings(asked_minor(&cluster)));
         let release = (bundle.as_ref())
             .and_then(|bundle| of_version.take(chosen(&cluster, bundle, &catalogue)));
@@ -184,9 +198,14 @@ impl Project {
             Some(_) => release.ok_or_else(|| source::not_in_bundle(&cluster)),
             None => upstream.choose(&cluster, &mut catalogue),
         };
-        match installs {
-            true => problems.0.extend(of_version.0),
-            false => cluster.warnings.extend(of_version.0),
+        for (found, is_needed) in [
+            (of_bundle, needs != Needs::Nothing),
+            (of_version, needs == Needs::Release),
+        ] {
+            match is_needed {
+                true => problems.0.extend(found.0),
+                false => cluster.warnings.extend(found.0),
+            }
         }
         let ours = Library::built_in();
         let built_in = BUILT_IN_ROLES

@@ -195,7 +195,17 @@ fn e2e_certificates_of_an_own_authority_are_listed_and_renewed() {
     // Renewal needs no bundle, and takes no other setting along.
     let (before, old) = (cluster.processes(1), serial(&cluster, 1, 6443));
     let pending = json!({"scheduler": {"extra_args": {"v": "3"}}});
-    cluster.configure(json!({"artifacts": null, "kubernetes": pending}));
+    cluster.configure(json!({"artifacts": {"bundle": "gone"}, "kubernetes": pending}));
+    for command in [
+        "status",
+        "kubeconfig",
+        "etcd backup --out b.tar",
+        "reset --check",
+    ] {
+        let ran = cluster.provision(&Vec::from_iter(command.split(' ')));
+        ran.exits(0).says("gone is not a bundle");
+    }
+    cluster.provision(&["apply"]).exits(2);
     cluster
         .provision(&["certs", "renew", "--only", "apiserver"])
         .exits(0);
