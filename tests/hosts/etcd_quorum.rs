@@ -73,10 +73,10 @@ fn finishes_after_a_kill_and_a_power_cut(cluster: &Cluster) {
     set_mark(cluster, "later");
     kill_restore_at(cluster, r#""step":"swap""#);
 
-    cluster
-        .provision(&["apply"])
-        .exits(1)
-        .says("restore has not finished");
+    for command in [&["apply"][..], &["node", "reboot", "node1", "--yes"]] {
+        let refused = cluster.provision(command).exits(1);
+        refused.says("restore has not finished");
+    }
     cluster.lab.power_off(3);
     restore(cluster, "b.tar", &[])
         .exits(1)

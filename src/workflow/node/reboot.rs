@@ -49,6 +49,7 @@ pub fn add_to(graph: &mut Graph, run: &Arc<Run>, request: &Request) {
 fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys().clone();
     let view = View::recorded(&run.project, &surveys)?;
+    crate::workflow::restore::refuse_unfinished(&surveys, &view.roster)?;
     for name in names {
         if view.roster.removed.contains(name) {
             step.warn(format!(
