@@ -220,6 +220,19 @@ fn metallbs_speaker_needs_the_ports_of_its_version() {
 }
 
 #[test]
+fn calico_needs_the_ports_that_felix_is_given() {
+    let moved = "vxlanPort: 1, wireguardListeningPort: 2, prometheusMetricsPort: 3";
+    for (felix, expected) in [("", [4789, 9091, 9099, 51820]), (moved, [1, 2, 3, 9099])] {
+        let options = format!("{{wireguard: true, metrics: true, felix: {{{felix}}}}}");
+        let cluster = loaded(&format!("network: {{plugin: calico, calico: {options}}}")).unwrap();
+        let needs = cluster.host_needs(&cluster.machines[0]);
+        let mut ports = Vec::from_iter(needs.ports.iter().map(|port| port.number));
+        ports.sort_unstable();
+        assert_eq!(ports, expected, "{felix}");
+    }
+}
+
+#[test]
 fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
     let peer = "{address: 'fd00::1', asn: 2, password: $(x), multihop: true}";
     let cluster = loaded(&format!(

@@ -269,13 +269,26 @@ impl Options for Calico {
             (self.wireguard, "wireguard"),
         ];
         let typha_metrics = self.typha_metrics_port;
+        let port = |field: &str, usual: u16| {
+            let given = self.felix.get(field).and_then(Value::as_u64);
+            (given.and_then(|port| u16::try_from(port).ok()))
+                .filter(|port| *port > 0)
+                .unwrap_or(usual)
+        };
+        let wireguard = |field, usual| udp(port(field, usual), "Calico's WireGuard");
         let ports = [
             (true, tcp(9099, "Calico's health check")),
             (self.runs_bgp(cluster), tcp(179, "Calico's BGP")),
-            (has_vxlan, udp(4789, "Calico's VXLAN")),
-            (self.wireguard, udp(51820, "Calico's WireGuard")),
-            (self.wireguard && has_ipv6, udp(51821, "Calico's WireGuard")),
-            (self.metrics, tcp(9091, "Felix's metrics")),
+            (has_vxlan, udp(port("vxlanPort", 4789), "Calico's VXLAN")),
+            (self.wireguard, wireguard("wireguardListeningPort", 51820)),
+            (
+                self.wireguard && has_ipv6,
+                wireguard("wireguardListeningPortV6", 51821),
+            ),
+            (
+                self.metrics,
+                tcp(port("prometheusMetricsPort", 9091), "Felix's metrics"),
+            ),
             (has_typha, tcp(5473, "Typha")),
             (has_typha, tcp(9098, "Typha's health check")),
             (
