@@ -190,7 +190,8 @@ impl Play {
                 .is_on("defaults.any_errors_fatal", "ANSIBLE_ANY_ERRORS_FATAL")?,
             gathers_no_facts: gathering.as_deref() == Some("explicit"),
             gathers_once: gathering.as_deref() == Some("smart"),
-            is_free: strategy.is_some_and(|name| name.ends_with("free")),
+            is_free: strategy
+                .is_some_and(|name| name.ends_with("free") || name.ends_with("host_pinned")),
         };
         let (library, scope) = (play::library(config), fleet.scope_without_host());
         let mut problems = Problems::default();

@@ -70,6 +70,11 @@ fn hosts_keep_step_unless_the_strategy_is_free() {
     - set_fact: {ahead: true}
 ";
     play(&[("site.yml", site)], "").exited(0);
+    let (site, config) = (
+        site.replace("  strategy: free\n", ""),
+        "[defaults]\nstrategy = host_pinned\n",
+    );
+    play(&[("site.yml", &site), ("ansible.cfg", config)], "").exited(0);
 }
 
 #[test]
