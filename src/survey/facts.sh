@@ -40,7 +40,7 @@ for file in /etc/resolv.conf /run/systemd/resolve/resolv.conf; do
 done
 
 for program in git ip iptables mount modprobe unshare setsid flock grep sed \
-  apt-get dnf nft ipset conntrack apparmor_parser curl tar gzip; do
+  apt-get dnf nft ipset apparmor_parser curl tar gzip; do
   command -v "$program" >/dev/null && echo "program $program"
 done
 for path in "$@"; do

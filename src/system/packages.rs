@@ -5,9 +5,6 @@ use indexmap::IndexMap;
 use crate::spec::{Cluster, Delivery, Machine, Plugin, ProxyMode, Runtime};
 use crate::survey::{Facts, Selinux};
 
-/// From this minor on, kubeadm no longer asks for `conntrack`.
-const WITHOUT_CONNTRACK: u64 = 32;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Debian,
@@ -119,10 +116,6 @@ const OF_EVERY_NODE: [Package; 5] = [
 ];
 const NFTABLES: Package = package("nftables", Lack::Program("nft"), "kube-proxy's tables");
 const IPSET: Package = program("ipset", "the IP sets of IPVS, Calico and Antrea");
-const CONNTRACK: Package = Package {
-    red_hat: Some("conntrack-tools"),
-    ..program("conntrack", "kubeadm before 1.32")
-};
 const FOR_PULLING: [Package; 4] = [
     program("curl", "the delivery `pull`"),
     program("tar", "the delivery `pull`"),
@@ -138,13 +131,11 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     let mode = network.proxy.mode;
     let has_sets =
         mode == ProxyMode::Ipvs || matches!(network.plugin, Plugin::Calico | Plugin::Antrea);
-    let is_old = cluster.kubernetes.version.minor < WITHOUT_CONNTRACK;
     let has_authority = (cluster.proxy.as_ref()).is_some_and(|own| own.authority.is_some());
     let features: &[(bool, &[Package])] = &[
         (is_node, &OF_EVERY_NODE),
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
         (is_node && has_sets, &[IPSET]),
-        (is_node && is_old, &[CONNTRACK]),
         (is_node && cluster.runtime == Runtime::CriO, &[IMAGE_STORE]),
         (has_authority, &[TRUST]),
         (cluster.artifacts.delivery != Delivery::Push, &FOR_PULLING),
