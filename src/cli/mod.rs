@@ -83,7 +83,7 @@ enum Command {
     Inventory(inventory::Inventory),
     /// Show the cluster's health and versions
     Status(inspect::Status),
-    /// Show the updates that are available
+    /// Move the cluster to the file's version, or list the updates
     Upgrade(upgrade::Upgrade),
     /// Print a kubeconfig: an administrator's, or a user's
     Kubeconfig(inspect::Kubeconfig),
