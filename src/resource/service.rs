@@ -106,6 +106,13 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (mut load, mut active) = (property("LoadState"), property("ActiveState"));
     let mut file = property("UnitFileState");
 
+    let is_outdated =
+        property("NeedDaemonReload") == "yes" || (args.is("daemon_reload") && host.after_change);
+    // A generator may have yet to make it.
+    let is_known = load != "not-found";
+    if is_outdated && !is_known {
+        decision.then(reload.clone());
+    }
     let force = Script::words(args.is("force").then_some("--force"));
     let mut manage = |verb: &str| {
         decision.change(
@@ -140,10 +147,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         manage("mask");
         load = "masked";
     }
-    let is_outdated =
-        property("NeedDaemonReload") == "yes" || (args.is("daemon_reload") && host.after_change);
     // Each of the verbs above ends with a reload of its own.
-    if is_outdated && decision.changes.is_empty() {
+    if is_outdated && is_known && decision.changes.is_empty() {
         decision.then(reload);
     }
     let is_running = ["active", "activating", "reloading"].contains(&active);
@@ -193,8 +198,39 @@ exit 1",
 
 #[cfg(test)]
 mod tests {
-    use super::super::table::{Host, check};
+    use super::super::table::{Host, args, check};
     use super::*;
+
+    #[test]
+    fn systemd_is_reloaded_once_and_in_time() {
+        for (load, wanted, expected) in [
+            ("loaded", "state: started", &["daemon-reload", "start"][..]),
+            (
+                "loaded",
+                "state: started, enabled: yes",
+                &["enable", "start"],
+            ),
+            ("not-found", "enabled: yes", &["daemon-reload", "enable"]),
+        ] {
+            let mut host = Observed {
+                after_change: true,
+                ..Observed::default()
+            };
+            let status = Answer::text(format!("LoadState={load}"));
+            host.answers.insert(Kind::Unit.of("u"), status);
+            let given = format!("{{name: u, daemon_reload: yes, {wanted}}}");
+            let script = compare(&args(&SYSTEMD, &given), &host).unwrap().script;
+            let lines = script
+                .as_str()
+                .lines()
+                .filter(|l| l.starts_with("systemctl"));
+            let words = lines
+                .flat_map(str::split_whitespace)
+                .map(|w| w.trim_matches('\''));
+            let verbs = words.filter(|word| ["daemon-reload", "enable", "start"].contains(word));
+            assert_eq!(Vec::from_iter(verbs), expected, "{given}");
+        }
+    }
 
     #[test]
     fn compares_state_and_boot() {

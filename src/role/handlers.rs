@@ -258,7 +258,7 @@ impl Runner<'_, '_> {
             round += u64::from(done.last().is_some_and(|last| *last > at));
             done.insert(at);
             self.duties.possible.remove(&at);
-            self.duties.notified.remove(&at);
+            let is_left_over = !self.duties.notified.remove(&at);
             if !is_certain {
                 let reason = "it runs if a task whose result is unknown changes something";
                 self.count(|recap| recap.unknown += 1);
@@ -266,6 +266,11 @@ impl Runner<'_, '_> {
                 continue;
             }
             self.pass_gate().await?;
+            // The change that called for it is an earlier run's, and still counts.
+            if is_left_over && self.run.mode == Mode::Apply {
+                self.observed.clear();
+                self.assumed.after_change = true;
+            }
             self.in_handler = true;
             let outer = self.place.len();
             self.place.extend([round, at as u64, mark(&handler.key)]);

@@ -93,12 +93,24 @@ async fn a_restart_survives_a_killed_run() {
     // systemd holds the old text of the unit, and only `enable` reloads it.
     lab.sh(
         1,
-        "systemctl -q disable demo; sed -i 's/\"bad\"$/fresh/' /etc/systemd/system/demo.service",
+        "systemctl -q disable demo; sed -i 's/ bad$/ fresh/' /etc/systemd/system/demo.service",
     );
     let both = "- systemd: {name: demo, state: restarted, enabled: true}";
     let report = as_root(&Bench::new(both, ""), &host, Mode::Apply, json!({})).await;
     assert_eq!(report.changes().len(), 2);
     assert_eq!(lab.sh(1, "cat /run/demo"), "fresh");
+
+    let cut_short = Bench::new(
+        "- {lineinfile: {path: /etc/systemd/system/demo.service, line: '# new'}, notify: reload}
+- {fail: {}, when: fails}",
+        "- {name: reload, systemd: {name: dbus, daemon_reload: true}}",
+    );
+    for (fails, is_stale) in [(true, "yes"), (false, "no")] {
+        let report = as_root(&cut_short, &host, Mode::Apply, json!({"fails": fails})).await;
+        assert_eq!(report.end.is_err(), fails);
+        let asked = "systemctl show --value -p NeedDaemonReload demo";
+        assert_eq!(lab.sh(1, asked), is_stale);
+    }
 
     let off = Bench::new(
         "- systemd: {name: systemd-timedated, masked: '{{ on }}', state: stopped}",
