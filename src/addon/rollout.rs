@@ -80,6 +80,16 @@ pub fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
     }
 }
 
+/// Whether a workload's status counts no ready pod that is not among `pods`.
+pub fn status_is_borne_out(workload: &Value, pods: &[Value]) -> Result<(), String> {
+    let claimed =
+        count(workload, "/status/readyReplicas").max(count(workload, "/status/numberReady"));
+    match pods.iter().filter(|pod| is_ready(pod)).count() as u64 {
+        ready if ready < claimed => Err(format!("it counts {claimed} ready pods, and has {ready}")),
+        _ => Ok(()),
+    }
+}
+
 pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     items(object, "/status/conditions")
         .iter()
@@ -188,6 +198,21 @@ mod tests {
             let pod = json!({"metadata": {"uid": uid},
                 "status": {"containerStatuses": [{"restartCount": restarts, "state": {state: {}}}]}});
             assert_eq!(keeps_crashing(&mut first_seen, &pod), crashing, "{pod}");
+        }
+    }
+
+    #[test]
+    fn a_status_may_count_only_pods_that_are_ready() {
+        let pod = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+        let pods = [pod("True"), pod("False")];
+        for (status, holds) in [
+            (json!(null), true),
+            (json!({"readyReplicas": 1}), true),
+            (json!({"readyReplicas": 2}), false),
+            (json!({"numberReady": 2}), false),
+        ] {
+            let found = status_is_borne_out(&json!({"status": status}), &pods);
+            assert_eq!(found.is_ok(), holds, "{status}");
         }
     }
 

@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::Restore;
+use crate::addon::rollout;
 use crate::api::text;
 use crate::etcd::saved::Checked;
 use crate::etcd::{self, etcdctl, membership, restore};
@@ -348,5 +349,19 @@ pub async fn fresh(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
     stage
         .step
         .task("check that controllers and kubelets report", Outcome::Ok);
+    // The controllers take their lease before they have looked at anything.
+    for workload in rollout::BUILT_IN {
+        let api = &stage.view.api;
+        let recounted = wait::until(stage.timeout(), || async {
+            let found = api.get(&workload.path()).await;
+            let found = found.map_err(|error| error.to_string())?;
+            let pods = rollout::pods(api, workload.app).await;
+            rollout::status_is_borne_out(&found.unwrap_or_default(), &pods)
+        });
+        let stale = |why| Failure::new(format!("{} has the backup's status: {why}", workload.name));
+        stage
+            .waiting(workload.name, async { recounted.await.map_err(stale) })
+            .await?;
+    }
     services::rollouts(stage).await
 }
