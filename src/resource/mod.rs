@@ -150,6 +150,8 @@ pub struct Decision {
     pub changes: Vec<Change>,
     /// Makes the changes. Without any, it only tidies up.
     pub script: Script,
+    /// The part that was last added to `script`.
+    pub last_part: Script,
     /// Why a script that changes nothing runs, for a plan to say.
     pub upkeep: Option<&'static str>,
     pub input: Option<Vec<u8>>,
@@ -187,6 +189,10 @@ pub struct Patience {
     pub obstacle: fn(&Output) -> Option<String>,
 }
 
+fn in_subshell(part: &Script) -> Script {
+    crate::sh!("(\n{}\n) || exit", part)
+}
+
 impl Decision {
     /// Adds a change, made by `script` if everything before it succeeded.
     fn change(&mut self, summary: impl Into<String>, script: Script) {
@@ -195,7 +201,17 @@ impl Decision {
     }
 
     fn then(&mut self, script: Script) {
-        self.script.push(crate::sh!("(\n{}\n) || exit", script));
+        self.script.push(in_subshell(&script));
+        self.last_part = script;
+    }
+
+    /// `script`, for a shell that runs nothing after it, where the last part needs no process.
+    pub fn final_script(&self) -> Script {
+        let last = in_subshell(&self.last_part);
+        match self.script.as_str().strip_suffix(last.as_str()) {
+            Some(before) => Script::code(format!("{before}{}", self.last_part.as_str())),
+            None => self.script.clone(),
+        }
     }
 
     fn returns(&mut self, name: &str, value: impl Into<serde_json::Value>) {
@@ -249,4 +265,31 @@ pub fn diff(path: &str, before: &str, after: &str) -> String {
         .timeout(Duration::from_secs(1))
         .diff_lines(before.as_ref(), after.as_ref());
     lines.unified_diff().header(path, path).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_stay_apart_and_the_first_failure_ends_them() {
+        for (parts, printed, status) in [
+            (&["a=1; echo x; exit", "echo y$a"][..], "x\ny\n", 0),
+            (&["exit 3", "echo y"], "", 3),
+            (&["echo x", "trap 'echo z' EXIT; false"], "x\nz\n", 1),
+        ] {
+            let mut decision = Decision::default();
+            for part in parts {
+                decision.then(Script::code(*part));
+            }
+            let script = decision.final_script();
+            assert_eq!(script.as_str().matches('(').count(), parts.len() - 1);
+            let mut shell = std::process::Command::new("sh");
+            let ran = shell.args(["-c", script.as_str()]).output().unwrap();
+            assert_eq!(
+                (&*ran.stdout, ran.status.code()),
+                (printed.as_bytes(), Some(status))
+            );
+        }
+    }
 }

@@ -13,6 +13,7 @@ const MOST_SUBJECTS: usize = 400;
 const LARGEST_CONTENT: usize = 16 << 20;
 
 pub const STAT_FIELDS: &str = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%i %d %h %b %o %.6X %.6Y %.6Z\0";
+const UNIT_FIELDS: &str = "LoadState,ActiveState,UnitFileState,NeedDaemonReload";
 
 /// The probes of one round trip.
 pub struct Batch(Vec<(Kind, Vec<String>)>);
@@ -75,7 +76,7 @@ fn script(kind: Kind, subjects: &[String]) -> Script {
         Kind::Sha256 => for_those(all, "-f", "sha256sum"),
         Kind::FirstLine => for_those(all, "-f", "head -q -n 1"),
         Kind::Content => for_those(all, "-f", &format!("head -c {}", LARGEST_CONTENT + 1)),
-        Kind::Unit => sh!("exec systemctl show -- {}", all),
+        Kind::Unit => sh!("exec systemctl show -p {} -- {}", UNIT_FIELDS, all),
         Kind::Script => Script::code(subjects.concat()),
     }
 }
@@ -103,8 +104,6 @@ fn answers(kind: Kind, subjects: &[String], output: &Output) -> Option<Vec<Answe
         Kind::Stat | Kind::Followed => return stats(subjects, output),
         _ if !output.success() => return None,
         Kind::Script => return Some(vec![Answer::Bytes(output.stdout.clone())]),
-        // A unit's own settings may hold an empty line.
-        Kind::Unit if subjects.len() == 1 => return Some(vec![Answer::text(output.text())]),
         Kind::Unit => return Some(output.text().split("\n\n").map(Answer::text).collect()),
         _ => {}
     }

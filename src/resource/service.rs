@@ -35,7 +35,7 @@ pub const SERVICE: Module = Module {
         "daemon_reload",
         "daemon_reexec",
     ],
-    probe: |args| Vec::from_iter(args.text("name").map(|unit| status_of(unit, args))),
+    probe,
     compare,
 };
 
@@ -67,6 +67,21 @@ printf 'LoadState=%s\nUnitFileState=%s\n' "$state" "$state""#,
     }
 }
 
+/// All of a unit's properties, where the result has a reader and [`status_of`] gives only some.
+fn details_of(unit: &str, args: &Args) -> Option<Query> {
+    let is_wanted = args.is_registered && status_of(unit, args) == Kind::Unit.of(unit);
+    is_wanted.then(|| Query::script(&sh!("exec systemctl show -- {}", unit)))
+}
+
+fn probe(args: &Args) -> Vec<Query> {
+    let both = |unit| [Some(status_of(unit, args)), details_of(unit, args)];
+    args.text("name")
+        .into_iter()
+        .flat_map(both)
+        .flatten()
+        .collect()
+}
+
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut decision = Decision::default();
     let reload = sh!("{} daemon-reload", systemctl(args));
@@ -93,7 +108,11 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         )));
     }
     let shown = host.output(status_of(unit, args))?;
-    let properties = shown.lines().filter_map(|line| line.split_once('='));
+    let details = details_of(unit, args).map(|query| host.output(query));
+    let details = details.transpose()?.unwrap_or_default();
+    // What a plan has foreseen comes last, and wins.
+    let lines = details.lines().chain(shown.lines());
+    let properties = lines.filter_map(|line| line.split_once('='));
     let status: Vars = properties
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
@@ -219,7 +238,9 @@ mod tests {
             let status = Answer::text(format!("LoadState={load}"));
             host.answers.insert(Kind::Unit.of("u"), status);
             let given = format!("{{name: u, daemon_reload: yes, {wanted}}}");
-            let script = compare(&args(&SYSTEMD, &given), &host).unwrap().script;
+            let mut args = args(&SYSTEMD, &given);
+            args.is_registered = false;
+            let script = compare(&args, &host).unwrap().script;
             let lines = script
                 .as_str()
                 .lines()

@@ -55,7 +55,7 @@ impl Runner<'_, '_> {
             script.push(Script::code(crate::ssh::LOGIN_ENVIRONMENT));
         }
         script.push(orders.exports.clone());
-        script.push(decision.script.clone());
+        script.push(decision.final_script());
         if script.as_str().contains('\0') {
             return Err(Halt::Failed(Failure::new(
                 "an argument holds a NUL character",

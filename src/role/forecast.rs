@@ -34,6 +34,8 @@ struct Forecast<'a> {
     mode: Mode,
     queries: Vec<Query>,
     enough: usize,
+    /// Of the task being visited. Later turns of a loop that is under way are taken not to be.
+    is_registered: bool,
 }
 
 impl Forecast<'_> {
@@ -45,7 +47,8 @@ impl Forecast<'_> {
             // It outdates whatever is seen before it, and carries the next probes itself.
             self.enough = 0;
         } else if context.user(self.default_user, scope).as_ref() == Ok(self.user) {
-            let (args, _) = call.render(context, scope);
+            let (mut args, _) = call.render(context, scope);
+            args.is_registered = self.is_registered;
             self.queries.extend(queries(call, &args));
         }
     }
@@ -54,6 +57,7 @@ impl Forecast<'_> {
 impl Visitor for Forecast<'_> {
     fn call(&mut self, call: &Call, visit: &Visit) {
         let is_sure = visit.is_sure && !visit.context.settings.contains_key("run_once");
+        self.is_registered = visit.task.register.is_some();
         if visit.task.faults.is_empty() {
             self.note(call, visit.context, visit.scope, is_sure);
         }
@@ -75,6 +79,7 @@ impl Runner<'_, '_> {
             mode: self.run.mode,
             queries: Vec::new(),
             enough,
+            is_registered: false,
         };
         let scope = self.scope(&Context::default());
         let mut walk = Walk::new(&scope, Sight::Guess, &self.tags, forecast);
