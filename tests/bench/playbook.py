@@ -11,6 +11,7 @@ from measure import OURS, Bench, Place, Ran, expect
 Tool = Callable[[Bench, str, Place, Sequence[str], int], Ran]
 
 HOSTS = 10
+OURS_PER_TURN = 3
 ROOT = "/srv/bench"
 TEMPLATE = "host={{ inventory_hostname }}\nround={{ number }}\npeers={{ groups['all'] | length }}\n"
 INSTALL_UNIT = """
@@ -105,9 +106,10 @@ def run(bench: Bench) -> None:
                 check(lab, i, {f"node{i}": ROOT}, bench.rounds, HOSTS)
             bench.record(row, ran, who)
 
-        tools = [(OURS, by_provision, max(bench.runs, 3))]
-        tools += [("Ansible", by_ansible, bench.runs)] if bench.has_peers else []
-        for who, tool, runs in tools:
+        # By turns, since the machine's speed drifts.
+        tools = [(OURS, by_provision, OURS_PER_TURN)]
+        tools += [("Ansible", by_ansible, 1)] if bench.has_peers else []
+        for who, tool, runs in tools * bench.runs:
             for _ in range(runs):
                 blank()
                 if bench.wants("play") or who == OURS:
