@@ -179,10 +179,11 @@ fn saves_on_a_schedule(cluster: &Cluster) {
         (!list().contains(&first)).then_some(())
     });
 
-    // The job waits while an operator holds the lock.
+    // The job waits while an operator holds the lock. The timer may have used up its start limit.
     lab.sh(1, &format!(
         "systemctl stop {JOB}.timer {JOB}; exec 9>>/run/provision.lock; flock 9; before=$(ls '/srv/a b%')
-systemctl start --no-block {JOB}; until pgrep -f '^flock --shared' >/dev/null; do sleep 0.1; done
+systemctl reset-failed; systemctl start --no-block {JOB}
+timeout 120 sh -c 'until pgrep -f \"^flock --shared\" >/dev/null; do sleep 0.1; done'
 [ \"$(ls '/srv/a b%')\" = \"$before\" ]; flock -u 9; systemctl start {JOB}"
     ));
     let kept = list();
