@@ -12,6 +12,12 @@ pub enum Type {
     Text,
     /// A path on the host. One that is not absolute starts at the user's home.
     Path,
+    /// A list of those.
+    Paths,
+    /// A path on the host that its module takes as it is if it is not absolute.
+    LoosePath,
+    /// A file of the role, or with `remote_src` a path on the host or a URL.
+    Source,
     Bool,
     Count,
     Mode,
@@ -35,7 +41,7 @@ impl Type {
         Ok(match (self, value) {
             (Self::Any, value) | (Self::Expressions, value @ Value::Array(_)) => value,
             (Self::Expressions, value) => vec![value].into(),
-            (Self::Text, _) => text.into(),
+            (Self::Text | Self::LoosePath | Self::Source, _) => text.into(),
             (Self::Path, Value::String(_)) if !text.is_empty() => text.into(),
             (Self::Path, _) => return Err("must be a path".into()),
             (Self::Bool, value) => boolean(&value).ok_or("must be true or false")?.into(),
@@ -49,8 +55,8 @@ impl Type {
                     None => format!("must be one of {}", choices.join(", ")),
                 });
             }
-            (Self::List, Value::Array(items)) => items.iter().map(text_of).collect(),
-            (Self::List, _) => (text.split(',').map(str::trim))
+            (Self::List | Self::Paths, Value::Array(items)) => items.iter().map(text_of).collect(),
+            (Self::List | Self::Paths, _) => (text.split(',').map(str::trim))
                 .filter(|item| !item.is_empty())
                 .collect(),
         })
@@ -103,6 +109,10 @@ pub mod param {
         Param::optional(names, Type::Path)
     }
 
+    pub const fn loose_path(names: Names) -> Param {
+        Param::optional(names, Type::LoosePath)
+    }
+
     pub const fn flag(names: Names) -> Param {
         Param::optional(names, Type::Bool)
     }
@@ -130,6 +140,7 @@ pub struct Args {
     pub wants_diff: bool,
     /// If not, return values that cost a process on the host may be left out.
     pub(crate) is_registered: bool,
+    pub(crate) has_expanded_paths: bool,
 }
 
 impl Args {
@@ -156,6 +167,11 @@ impl Args {
 
     pub fn wants_absent(&self) -> bool {
         self.text("state") == Some("absent")
+    }
+
+    /// `copy: false` is the older way to say so.
+    pub fn has_remote_src(&self) -> bool {
+        self.is("remote_src") || !self.allows("copy")
     }
 
     /// Text that must never be shown.

@@ -116,13 +116,23 @@ impl<'a> Attributes<'a> {
             let is_directory = stat.kind == FileType::Directory;
             new.mode = apply_mode(mode, stat.mode, is_directory).unwrap_or(stat.mode);
         }
-        if let Some(owner) = self.owner.filter(|o| *o != stat.user && *o != stat.uid) {
+        let differing = self.differing_from(stat);
+        if let Some(owner) = differing.owner {
             (new.user, new.uid) = (owner.into(), owner.into());
         }
-        if let Some(group) = self.group.filter(|g| *g != stat.group && *g != stat.gid) {
+        if let Some(group) = differing.group {
             (new.group, new.gid) = (group.into(), group.into());
         }
         new
+    }
+
+    /// Without the owner and group that `stat` has already.
+    pub fn differing_from(&self, stat: &Stat) -> Self {
+        Self {
+            mode: self.mode,
+            owner: self.owner.filter(|o| *o != stat.user && *o != stat.uid),
+            group: self.group.filter(|g| *g != stat.group && *g != stat.gid),
+        }
     }
 
     /// Gives `path`, a shell word, the owner and group that were asked for.
@@ -195,7 +205,8 @@ impl<'a> Attributes<'a> {
         if differences.is_empty() {
             return;
         }
-        let mut script = self.chown(&sh!("{}", path), stat.kind);
+        // Even a `chown` that changes nothing clears a file's capabilities.
+        let mut script = self.differing_from(stat).chown(&sh!("{}", path), stat.kind);
         if stat.kind != FileType::Link {
             // Last, since a change of owner clears the set-id bits.
             if self.mode.is_some() {

@@ -10,8 +10,8 @@ use crate::ssh::Output;
 
 const STRIP: Param = Param::optional(&["strip_empty_ends"], Type::Bool);
 pub const CMD: Param = Param::optional(&["cmd"], Type::Text);
-pub const CREATES: Param = Param::optional(&["creates"], Type::Text);
-pub const REMOVES: Param = Param::optional(&["removes"], Type::Text);
+pub const CREATES: Param = Param::optional(&["creates"], Type::LoosePath);
+pub const REMOVES: Param = Param::optional(&["removes"], Type::LoosePath);
 pub const CHDIR: Param = Param::optional(&["chdir"], Type::Path);
 const STDIN: Param = Param::optional(&["stdin"], Type::Text);
 const NEWLINE: Param = Param::optional(&["stdin_add_newline"], Type::Bool);
@@ -82,7 +82,7 @@ pub(super) fn split(command: &str) -> Result<Vec<String>, Stop> {
 fn guard(name: &str, args: &Args) -> Option<String> {
     let path = args.text(name).filter(|path| !path.is_empty())?;
     Some(match args.text("chdir") {
-        Some(folder) if !path.starts_with(['/', '~']) => format!("{folder}/{path}"),
+        Some(folder) if !path.starts_with('/') => format!("{folder}/{path}"),
         _ => path.to_owned(),
     })
 }
@@ -94,7 +94,7 @@ fn existence(path: &str) -> Query {
     Query::script(&sh!(
         r#"cd 2>/dev/null; IFS=; pattern={}
 for path in $pattern; do if [ -e "$path" ]; then echo found; break; fi; done"#,
-        path.strip_prefix("~/").unwrap_or(path)
+        path
     ))
 }
 

@@ -17,7 +17,7 @@ pub const COPY: Module = Module {
     names: &["copy"],
     params: with_attributes![
         DEST,
-        text(&["src"]),
+        Param::optional(&["src"], Type::Source),
         text(&["content"]),
         flag(&["remote_src"]),
         flag(&["force"]),

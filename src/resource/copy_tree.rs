@@ -1,10 +1,11 @@
 //! `copy` of a folder. With a slash at the end of `src`, only what is in it is copied.
 
 use super::attributes::Attributes;
-use super::observed::{FileType, Kind};
+use super::observed::{FileType, Kind, Stat};
 use super::write::{self, Content};
-use super::{Args, Decision, Observed, Query, Stop, copy, file, link, tree};
+use super::{Args, Decision, Observed, Query, Stop, copy, file, link, metadata, tree};
 use crate::sh;
+use crate::shell::Script;
 
 /// Ends a loop of links.
 const DEEPEST: usize = 40;
@@ -123,6 +124,27 @@ pub fn from_role(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     Ok(decision)
 }
 
+/// Makes `"$new"`. A file that replaces another takes only its content, mode and times from `from`.
+fn copy_of(from: &str, stat: &Stat, to: &str, old: Option<&Stat>) -> Script {
+    let both_are_files = |old: &&Stat| [old.kind, stat.kind] == [FileType::File; 2];
+    let Some(old) = old.filter(both_are_files) else {
+        return sh!(
+            r#"cp -PT --preserve=mode,timestamps -- {} "$new" || exit"#,
+            from
+        );
+    };
+    let mode = format!("{:04o}", stat.mode);
+    let attributes = Attributes {
+        mode: Some(&mode),
+        ..Attributes::default()
+    };
+    Script::from_iter([
+        metadata::blank(&write::new_file()),
+        sh!(r#"cp -T --preserve=timestamps -- {} "$new" || exit"#, from),
+        write::inherit(to, old, attributes),
+    ])
+}
+
 /// Files keep their modes, as in Ansible.
 pub fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (source, top) = (source.trim_end_matches('/'), top(args)?);
@@ -134,10 +156,9 @@ pub fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, S
     let copies = Vec::from_iter(found.iter().map(|(path, _)| moved(path)));
     let copies = Vec::from_iter(copies.iter().map(String::as_str).chain([top.as_str()]));
     let there = tree::read(tree::each(&copies), host)?;
-    let is_there = |path: &str| {
-        there
-            .binary_search_by(|(p, _)| p.as_str().cmp(path))
-            .is_ok()
+    let old = |path: &str| {
+        let at = there.binary_search_by(|(p, _)| p.as_str().cmp(path));
+        there.get(at.ok()?).map(|(_, stat)| stat)
     };
     let files = found
         .iter()
@@ -158,22 +179,16 @@ pub fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, S
         )
     };
     let mut made = Vec::new();
-    if !is_there(&top) {
+    if old(&top).is_none() {
         decision.change(format!("create directory {top}"), folder(source, &top));
         made.push(top.as_str());
     }
     for ((from, stat), to) in found.iter().zip(copies) {
         let is_same = sums.get(from) == sums.get(to) || !args.allows("force");
         let script = match stat.kind {
-            _ if is_there(to) && is_same => continue,
+            _ if old(to).is_some() && is_same => continue,
             FileType::Directory => folder(from, to),
-            _ => write::replace(
-                to,
-                sh!(
-                    r#"cp -PT --preserve=mode,timestamps -- {} "$new" || exit"#,
-                    from
-                ),
-            ),
+            _ => write::replace(to, copy_of(from, stat, to, old(to))),
         };
         decision.change(format!("write {to}"), script);
         made.push(to);

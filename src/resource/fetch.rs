@@ -1,6 +1,5 @@
 //! `slurp` and `fetch`: a file that comes back from the host.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use base64::prelude::*;
@@ -138,15 +137,8 @@ fn store(dest: &Path, content: &[u8]) -> std::io::Result<()> {
         .filter(|folder| *folder != Path::new(""))
         .unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
-    let mode = dest
-        .metadata()
-        .map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
-    let new = tempfile::Builder::new()
-        .permissions(mode)
-        .tempfile_in(folder)?;
-    std::fs::write(&new, content)?;
-    new.persist(dest)?;
-    Ok(())
+    // In place, as in Ansible, so that an earlier copy keeps its owner and ACL.
+    std::fs::write(dest, content)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use super::attributes::{Attributes, MODE, chmod, with_attributes};
 use super::observed::{Answer, FileType, Kind, Stat, becomes};
-use super::param::{choice, flag, text};
+use super::param::{choice, flag, loose_path, text};
 use super::{
     Args, Decision, Module, Observed, Param, Query, Stop, Type, labels, link, tree, write,
 };
@@ -17,7 +17,7 @@ pub const FILE: Module = Module {
             &["state"],
             &["file", "directory", "link", "hard", "absent", "touch"]
         ),
-        text(&["src"]),
+        loose_path(&["src"]),
         flag(&["force"]),
         flag(&["follow"]),
         flag(&["recurse"]),
@@ -35,7 +35,8 @@ pub const FILE: Module = Module {
 /// Writes standard input beside `path`, private from the first byte, then verifies, syncs and
 /// renames it.
 pub fn replace_script(path: &str, sha256: &str, mode: u32) -> Script {
-    write::replace_with_input(path, sha256, chmod(mode, &Script::code(r#""$new""#)))
+    let finish = chmod(mode, &write::new_file());
+    write::replace_with_input(path, None, sha256, finish)
 }
 
 fn path_in(args: &Args) -> Result<&str, Stop> {

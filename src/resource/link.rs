@@ -21,16 +21,6 @@ pub fn probe(path: &str, args: &Args) -> Vec<Query> {
     queries
 }
 
-fn target(args: &Args, host: &Observed) -> Result<String, Stop> {
-    let src = args.required("src")?;
-    Ok(
-        match src.strip_prefix('~').and_then(|rest| rest.split_once('/')) {
-            Some((user, rest)) => write::inside(&host.output(Query::home(user))?, rest),
-            None => src.to_owned(),
-        },
-    )
-}
-
 fn resolve(link: &str, target: &str) -> String {
     match target.starts_with('/') {
         true => target.to_owned(),
@@ -44,7 +34,7 @@ pub fn symbolic(
     host: &Observed,
     decision: &mut Decision,
 ) -> Result<(), Stop> {
-    let target = &*target(args, host)?;
+    let target = args.required("src")?;
     decision.returns("src", target);
     // Unless told otherwise, the attributes are for what the link leads to.
     let (mut attributes, resolved) = (Attributes::of(args), resolve(path, target));
@@ -122,7 +112,7 @@ fn point(
 }
 
 pub fn hard(path: &str, args: &Args, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
-    let target = resolve(path, &target(args, host)?);
+    let target = resolve(path, args.required("src")?);
     decision.returns("src", target.as_str());
     let original = host.stat(Kind::Followed.of(&target))?;
     let original = original.ok_or_else(|| Stop::Lacks(format!("{target} does not exist")))?;

@@ -1,7 +1,7 @@
 //! `mount`: a file system, now and in `fstab`.
 
 use super::edit::{Original, joined};
-use super::param::{flag, path, text};
+use super::param::{flag, loose_path, path, text};
 use super::write::{self, BACKUP};
 use super::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type};
 use crate::secret::Secret;
@@ -20,9 +20,9 @@ const STATES: &[&str] = &[
 pub const MOUNT: Module = Module {
     names: &["mount"],
     params: &[
-        Param::required(&["path", "name"], Type::Text),
+        Param::required(&["path", "name"], Type::LoosePath),
         Param::required(&["state"], Type::Choice(STATES)),
-        text(&["src"]),
+        loose_path(&["src"]),
         text(&["fstype"]),
         text(&["opts"]),
         flag(&["opts_no_log"]),

@@ -49,9 +49,10 @@ impl Query {
     pub fn home(user: &str) -> Self {
         let is_name = user
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        // The shell expands only a bare name.
-        let word = if is_name {
+            .all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c));
+        // The shell expands only a bare name. To bash, `~0` and `~-` are working folders.
+        let is_folder = !user.is_empty() && user.chars().all(|c| c.is_ascii_digit() || c == '-');
+        let word = if is_name && !is_folder {
             format!("~{user}")
         } else {
             "''".to_owned()

@@ -56,8 +56,11 @@ impl Sources {
         names
     }
 
-    /// Where `name` is: in `folder`, at the top of the role, or at an absolute path.
+    /// Where `name` is: in `folder`, at the top of the role, at an absolute path, or under `~/`.
     pub fn find(&self, folder: &str, name: &str, wanted_at: &Location) -> Result<String, Problem> {
+        let in_home = name.strip_prefix("~/").zip(std::env::home_dir());
+        let in_home = in_home.map(|(rest, home)| home.join(rest).display().to_string());
+        let name = in_home.as_deref().unwrap_or(name);
         let places = [format!("{folder}/{name}"), name.to_owned()];
         let mut places = places.into_iter().skip(usize::from(name.starts_with('/')));
         let is_folder = |place: &str| folder == "files" && self.path(place).is_dir();

@@ -65,6 +65,7 @@ pub fn args(module: &Module, yaml: &str) -> Args {
         sources: Sources::Folder(Path::new("none").into()),
         wants_diff: true,
         is_registered: true,
+        has_expanded_paths: false,
     }
 }
 

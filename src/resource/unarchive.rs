@@ -16,7 +16,7 @@ use crate::shell::Script;
 pub const UNARCHIVE: Module = Module {
     names: &["unarchive"],
     params: with_attributes![
-        Param::required(&["src"], Type::Text),
+        Param::required(&["src"], Type::Source),
         copy::DEST,
         flag(&["remote_src"]),
         flag(&["copy"]),
@@ -35,10 +35,6 @@ pub const UNARCHIVE: Module = Module {
     compare,
 };
 
-fn is_remote(args: &Args) -> bool {
-    args.is("remote_src") || !args.allows("copy")
-}
-
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut guarded = Decision::default();
     if let Some(reason) = command::ruled_out(args, host, &mut guarded)? {
@@ -47,7 +43,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         return Ok(guarded);
     }
     let src = args.required("src")?;
-    let mut decision = match is_remote(args) && !src.contains("://") {
+    let mut decision = match args.has_remote_src() && !src.contains("://") {
         true => unpack(src, args, host)?,
         false => Decision::left_to(format!("unpack {}", http::shown(src)), args, bring),
     };
@@ -58,7 +54,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
 
 async fn bring(args: Args, reach: Reach) -> Result<Decision, Mishap> {
     let src = args.required("src")?;
-    let staged = if is_remote(&args) {
+    let staged = if args.has_remote_src() {
         http::download(src, &args, &reach).await?
     } else {
         let file = args

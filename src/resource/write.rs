@@ -2,7 +2,7 @@
 
 use super::attributes::{Attributes, chmod};
 use super::observed::{Answer, FileType, Kind, Stat, becomes};
-use super::{Args, Decision, Observed, Param, Query, Stop, Type, labels};
+use super::{Args, Decision, Observed, Param, Query, Stop, Type, labels, metadata};
 use crate::event::Change;
 use crate::sh;
 use crate::shell::Script;
@@ -44,6 +44,11 @@ pub fn temporary_beside(path: &str) -> String {
     )
 }
 
+/// The shell word for the file that [`replace`] renames.
+pub fn new_file() -> Script {
+    Script::code(r#""$new""#)
+}
+
 /// Runs `make`, which creates `"$new"` beside `path`, and renames that over `path`.
 pub fn replace(path: &str, make: Script) -> Script {
     sh!(
@@ -63,16 +68,26 @@ sync -- {folder} 2>/dev/null || :"#,
     )
 }
 
+/// Comes before the redirection that fills `"$new"`. Only a file that replaces none is to get its
+/// folder's default ACL.
+fn prepare(old: Option<&Stat>) -> Script {
+    match old {
+        Some(_) => metadata::blank(&new_file()),
+        None => sh!("umask 077; set -C"),
+    }
+}
+
 /// Replaces `path` with standard input, after `finish` has had its turn at `"$new"`.
-pub fn replace_with_input(path: &str, sha256: &str, finish: Script) -> Script {
+pub fn replace_with_input(path: &str, old: Option<&Stat>, sha256: &str, finish: Script) -> Script {
     let make = sh!(
-        r#"(umask 077; set -C; exec cat >"$new") || exit
+        r#"({prepare}; exec cat >"$new") || exit
 case $(sha256sum <"$new") in
   {sha256}' '*) ;;
   *) printf '%s arrived damaged: its SHA-256 differs\n' {path} >&2; exit 1 ;;
 esac
 sync -- "$new" || exit
 {finish}"#,
+        prepare = prepare(old),
         sha256 = sha256,
         path = path,
         finish = finish,
@@ -82,18 +97,25 @@ sync -- "$new" || exit
 
 /// As [`replace_with_input`], for text that is a part of the script. printf is built into the
 /// shell, so the text is on no command line.
-fn replace_with_text(path: &str, text: &str, sha256: &str, finish: Script) -> Script {
+fn replace_with_text(
+    path: &str,
+    old: Option<&Stat>,
+    text: &str,
+    sha256: &str,
+    finish: Script,
+) -> Script {
     // A script runs only if it has arrived whole, but shells have mangled bytes beyond ASCII.
     if !text.is_ascii() {
-        let script = replace_with_input(path, sha256, finish);
+        let script = replace_with_input(path, old, sha256, finish);
         return sh!("printf %s {} | (\n{}\n)", text, script);
     }
     // dash's printf does not say why it failed, so cat tries again and does.
     let make = sh!(
-        r#"(umask 077; set -C; exec >"$new" || exit; set -- {}
+        r#"({}; exec >"$new" || exit; set -- {}
 printf %s "$1" 2>/dev/null || {{ printf %s "$1" | cat; exit 1; }}
 exec sync -- "$new") || exit
 {}"#,
+        prepare(old),
         text,
         finish
     );
@@ -165,11 +187,11 @@ pub fn ensure(
         ..Stat::default()
     }));
     new.inode = None;
-    let mut finish = finish(args, old, new.mode)?;
+    let mut finish = finish(path, args, old, new.mode)?;
     if old.is_some() {
         finish.push(supersede(path, args, decision));
     }
-    let from_input = |finish| replace_with_input(path, &sum, finish);
+    let from_input = |finish| replace_with_input(path, old, &sum, finish);
     let mut change = Change::new(format!("write {path}"));
     let mut content_after = Answer::Unknown(format!("{path} is not copied in a plan"));
     match *content {
@@ -178,7 +200,7 @@ pub fn ensure(
         }
         Content::Bytes(bytes) => {
             if let Some(text) = small_text(bytes) {
-                decision.then(replace_with_text(path, text, &sum, finish));
+                decision.then(replace_with_text(path, old, text, &sum, finish));
                 change.diff = args
                     .wants_diff
                     .then(|| diff(path, old, text, host))
@@ -213,19 +235,18 @@ pub fn ensure(
 
 /// What is owed to the old file, once `"$new"` is ready.
 fn supersede(path: &str, args: &Args, decision: &mut Decision) -> Script {
-    let mut script = sh!(
-        r#"[ ! -e /sys/fs/selinux/enforce ] || chcon --reference={} "$new" 2>/dev/null"#,
-        path
-    );
+    let mut script = Script::default();
     if args.is("backup") {
         let mut names = ["backup", "backupdest"].into_iter();
         let name = names.find(|name| decision.result.contains_key(*name));
         script.push(sh!(
             r#"kept={path}.$$.$(date +%Y-%m-%d@%H:%M:%S)~
 while [ -e "$kept" ]; do kept=$kept~; done
-cp -p -- {path} "$kept" || exit
+{blank}
+cp -T --preserve=all -- {path} "$kept" || exit
 {report}"#,
             path = path,
+            blank = metadata::blank(&Script::code(r#""$kept""#)),
             report = decision.reports(name.unwrap_or("backup_file"), r#""$kept""#),
         ));
     }
@@ -238,19 +259,26 @@ cp -p -- {path} "$kept" || exit
     script
 }
 
-fn finish(args: &Args, old: Option<&Stat>, mode: u32) -> Result<Script, Stop> {
-    let new = Script::code(r#""$new""#);
-    let mut script = Script::default();
-    if let Some(old) = old {
-        // Only root can give a file away: for anyone else, replacing a file takes it over.
-        let owner = format!("+{}:+{}", old.uid, old.gid);
-        script.push(sh!(
-            r#"chown {} "$new" 2>/dev/null || [ "$(id -u)" != 0 ] || exit"#,
-            owner
-        ));
+/// Gives `"$new"` all that the file `old` at `path` has, with `attributes` on top.
+pub fn inherit(path: &str, old: &Stat, attributes: Attributes) -> Script {
+    let (from, new, mode) = (sh!("{}", path), new_file(), attributes.applied(old).mode);
+    let differing = attributes.differing_from(old);
+    // Only root can give a file away: for anyone else, replacing a file takes it over, or fails if
+    // the task names the owner. That is tried first, since any `chown` clears capabilities.
+    let mut script = attributes.chown(&new, FileType::File);
+    match mode == old.mode && differing.owner.or(differing.group).is_none() {
+        true => script.push(metadata::copy(&from, &new)),
+        false => script.push(metadata::copy_with(&from, &new, differing, mode)),
     }
-    script.push(Attributes::of(args).chown(&new, FileType::File));
-    script.push(chmod(mode, &new));
+    script
+}
+
+fn finish(path: &str, args: &Args, old: Option<&Stat>, mode: u32) -> Result<Script, Stop> {
+    let (new, attributes) = (new_file(), Attributes::of(args));
+    let mut script = match old {
+        Some(old) => inherit(path, old, attributes),
+        None => Script::from_iter([attributes.chown(&new, FileType::File), chmod(mode, &new)]),
+    };
     if let Some(command) = args.text("validate") {
         if !command.contains("%s") {
             return Err(Stop::failed(

@@ -20,7 +20,7 @@ fn as_written(node: &Node, kind: Type) -> Value {
     match (node.as_text(), node.as_seq()) {
         _ if kind == Type::Any || node.is_null() => value_of(node),
         (Some(text), _) if !node.to_value().is_object() => text.into(),
-        (_, Some(items)) if kind == Type::List => {
+        (_, Some(items)) if matches!(kind, Type::List | Type::Paths) => {
             items.iter().map(|i| as_written(i, kind)).collect()
         }
         _ => value_of(node),

@@ -1,15 +1,17 @@
 //! One turn of one task: compare, change, and judge the result.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::call::Call;
-use super::forecast::queries;
 use super::outcome::{Attempt, Effect, printed, summary};
 use super::runner::{Halt, Runner};
 use super::task::{Context, Task, all_hold};
 use crate::event::{Change, Failure, Mode};
-use crate::resource::{Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Query, Stop, Type};
+use crate::resource::{
+    Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Observed, Query, Stop, Type,
+};
 use crate::shell::Script;
 use crate::ssh::User;
 
@@ -35,8 +37,8 @@ impl Runner<'_, '_> {
         self.turns_since_change = self.turns_since_change.map(|turns| turns + 1);
         let scope = self.scope(context);
         let (mut args, fault) = call.render(context, &scope);
-        if let Some(seat) = self.run.seat.filter(|_| self.host.is_local()) {
-            call.start_paths_at(&seat.fleet().folder, &mut args);
+        if self.start_of_paths().is_some() {
+            call.default_chdir(&mut args);
         }
         let limit = context.settings.get("timeout");
         let limit = limit
@@ -61,13 +63,23 @@ impl Runner<'_, '_> {
         end
     }
 
+    /// On this machine a path starts at the playbook's folder, as it does in Ansible.
+    pub fn start_of_paths(&self) -> Option<PathBuf> {
+        let seat = self.run.seat.filter(|_| self.host.is_local())?;
+        Some(seat.fleet().folder.clone())
+    }
+
     /// Whatever a task with an unknown result is about may or may not have changed.
     pub fn lose_track(&mut self, call: &Call, args: &Args, halt: &Halt) {
         if let Halt::Unknown(reason) = halt
             && !MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str())
         {
             let unknown = |query| (query, Answer::Unknown(reason.clone()));
-            let queries = (call.module.probe)(args).into_iter();
+            let (exports, start) = (Script::default(), self.start_of_paths());
+            let (paths, mut args) = (call.paths(&exports, start.as_deref()), args.clone());
+            // Paths that depend on the host stay as they are written.
+            let _ = paths.expand(&mut args, &Observed::default());
+            let queries = (call.module.probe)(&args).into_iter();
             self.assume(&Vec::from_iter(queries.map(unknown)));
         }
     }
@@ -312,26 +324,16 @@ impl Runner<'_, '_> {
         if let Some(decision) = self.control(call, args).await? {
             return Ok(decision);
         }
-        for (name, owner, rest) in call.paths_in_homes(args) {
-            self.observe(user, Query::home(&owner), Vec::new()).await?;
-            let home = self
-                .observed(user)
-                .text(Query::home(&owner))?
-                .unwrap_or_default();
-            if !home.starts_with('/') {
-                let what = format!("there is no user `{owner}`");
-                return Err(if orders.only_compares {
-                    Halt::Unknown(what)
-                } else {
-                    Stop::Lacks(what).into()
-                });
-            }
-            let path = format!("{}/{rest}", home.trim_end_matches('/'));
-            args.values.insert(name, path.into());
-        }
+        let start = self.start_of_paths();
+        let paths = call.paths(&orders.exports, start.as_deref());
         loop {
-            match (call.module.compare)(args, self.observed(user)) {
-                Err(Stop::Needs(query)) => self.observe(user, query, queries(call, args)).await?,
+            let host = self.observed(user);
+            let expanded = paths.expand(args, host);
+            match expanded.and_then(|()| (call.module.compare)(args, host)) {
+                Err(Stop::Needs(query)) => {
+                    let likely = paths.queries(args, host);
+                    self.observe(user, query, likely).await?
+                }
                 Err(Stop::Lacks(what)) if orders.only_compares => {
                     return Err(Halt::Unknown(format!(
                         "{what} (an earlier step may change that)"

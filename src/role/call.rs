@@ -11,7 +11,8 @@ use super::fleet::lock;
 use super::keywords::holds_template;
 use super::task::{Context, Written, is_identifier};
 use crate::problem::{Location, Problem, Problems};
-use crate::resource::{Args, MODULES, Module, Param, Sources, Type};
+use crate::resource::{Args, MODULES, Module, Param, Paths, Sources, Type};
+use crate::shell::Script;
 use crate::template::{self, Error, Scope, Vars, is_template, text_of};
 
 const COLLECTIONS: [&str; 5] = [
@@ -113,6 +114,7 @@ impl Call {
             origin: self.location.clone(),
             wants_diff: true,
             is_registered: true,
+            has_expanded_paths: false,
         };
         (args, fault)
     }
@@ -234,35 +236,20 @@ impl Call {
         Ok(problems)
     }
 
-    /// On this machine a path starts at the playbook's folder, as it does in Ansible.
-    pub fn start_paths_at(&self, folder: &Path, args: &mut Args) {
+    pub fn paths<'a>(&self, exports: &'a Script, start: Option<&'a Path>) -> Paths<'a> {
+        Paths {
+            module: self.module,
+            exports,
+            start,
+        }
+    }
+
+    /// Gives a command the `chdir` at which relative paths start.
+    pub fn default_chdir(&self, args: &mut Args) {
         let is_command = ["command", "shell", "script"].contains(&self.name.as_str());
         if is_command && args.text("chdir").is_none() {
             args.values.insert("chdir".into(), ".".into());
         }
-        for param in self.module.params.iter().filter(|p| p.kind == Type::Path) {
-            if let Some(path) = args
-                .text(param.name())
-                .filter(|p| !p.starts_with(['/', '~']))
-            {
-                let whole = folder.join(path).to_string_lossy().into_owned();
-                args.values.insert(param.name().into(), whole.into());
-            }
-        }
-    }
-
-    /// Each path argument that starts at a home: its name, the home's user and the rest.
-    pub fn paths_in_homes(&self, args: &Args) -> Vec<(String, String, String)> {
-        let paths = self.module.params.iter().filter(|p| p.kind == Type::Path);
-        let in_home = |name: &str| {
-            let path = args.text(name).filter(|path| !path.starts_with('/'))?;
-            let (user, rest) = match path.strip_prefix('~') {
-                Some(path) => path.split_once('/').unwrap_or((path, "")),
-                None => ("", path),
-            };
-            Some((name.to_owned(), user.to_owned(), rest.to_owned()))
-        };
-        paths.map(Param::name).filter_map(in_home).collect()
     }
 
     /// The variables that a `set_fact` sets.

@@ -3,12 +3,15 @@
 //! A forecast only decides what is fetched early. Answers are filed by question, so a wrong guess
 //! costs a round trip and never a wrong result.
 
+use std::path::PathBuf;
+
 use super::ahead::{Sight, Visit, Visitor, Walk};
 use super::call::Call;
 use super::runner::{Halt, Runner};
 use super::task::{Context, all_hold};
 use crate::event::Mode;
-use crate::resource::{Args, Batch, Observed, Query};
+use crate::resource::{Batch, Observed, Query};
+use crate::shell::Script;
 use crate::ssh::User;
 use crate::template::Scope;
 
@@ -19,18 +22,12 @@ const QUERIES_AMID_CHANGES: usize = 2;
 /// Changes with no more than this many turns from one to the next follow each other.
 const CLOSE_TOGETHER: usize = 2;
 
-/// What `call` is likely to ask.
-pub fn queries(call: &Call, args: &Args) -> Vec<Query> {
-    let homes = call.paths_in_homes(args);
-    match homes.is_empty() {
-        true => (call.module.probe)(args),
-        false => homes.iter().map(|(_, user, _)| Query::home(user)).collect(),
-    }
-}
-
 struct Forecast<'a> {
     user: &'a User,
     default_user: &'a User,
+    exports: &'a Script,
+    start: Option<PathBuf>,
+    observed: &'a Observed,
     mode: Mode,
     queries: Vec<Query>,
     enough: usize,
@@ -49,7 +46,10 @@ impl Forecast<'_> {
         } else if context.user(self.default_user, scope).as_ref() == Ok(self.user) {
             let (mut args, _) = call.render(context, scope);
             args.is_registered = self.is_registered;
-            self.queries.extend(queries(call, &args));
+            let own = context.exports(scope).unwrap_or_default();
+            let exports = Script::from_iter([self.exports.clone(), own]);
+            let paths = call.paths(&exports, self.start.as_deref());
+            self.queries.extend(paths.queries(&mut args, self.observed));
         }
     }
 }
@@ -76,6 +76,9 @@ impl Runner<'_, '_> {
         let forecast = Forecast {
             user,
             default_user: &self.run.default_user,
+            exports: &self.run.exports,
+            start: self.start_of_paths(),
+            observed: self.observed.get(user).unwrap_or(&self.assumed),
             mode: self.run.mode,
             queries: Vec::new(),
             enough,

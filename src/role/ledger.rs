@@ -3,11 +3,14 @@
 //! ```text
 //! owed/ROLE/v1-HASH                   one handler; the file holds its name
 //! previous/ROLE/handlers/v1-HASH      a handler to run after a restore
-//! previous/ROLE/files/v1-HASH/path    with `content` and `attributes`, or `link`, or neither
+//! previous/ROLE/files/v1-HASH/path    with `content` and `metadata`, or `link`, or neither
 //! ```
+//!
+//! `metadata` is an empty file with the owner, mode, ACL and extended attributes of the original.
+//! Earlier versions wrote the mode and owner into `attributes` instead.
 
 use crate::event::Failure;
-use crate::resource::{Query, replace};
+use crate::resource::{Query, metadata, replace};
 use crate::sh;
 use crate::shell::Script;
 use crate::ssh::User;
@@ -144,6 +147,7 @@ umask 077",
     pub fn keep(&self, paths: &[String], handlers: &[&str]) -> Script {
         let mut script = self.note(&sh!("{}/handlers", self.previous), handlers);
         script.push(self.make(&sh!("{}/files", self.previous)));
+        let empty = Script::code(r#""$new/metadata""#);
         for path in paths {
             script.push(sh!(
                 r#"if [ ! -d {kept} ] && {{ [ -L {path} ] || [ -f {path} ] || [ ! -e {path} ]; }}; then
@@ -153,11 +157,15 @@ umask 077",
   if [ -L {path} ]; then
     cp -P --preserve=ownership -- {path} "$new/link" || exit
   elif [ -f {path} ]; then
-    cat <{path} >"$new/content" && stat -c '0%04a +%u:+%g' -- {path} >"$new/attributes" || exit
-    sync -- "$new/content" "$new/attributes" || exit
+    cat <{path} >"$new/content" || exit
+    {blank}
+    {copy}
+    sync -- "$new/content" "$new/metadata" || exit
   fi
   sync -- "$new/path" "$new" && mv -T -- "$new" {kept} && sync -- {previous}/files || exit
 fi"#,
+                blank = metadata::blank(&empty),
+                copy = metadata::copy(&sh!("{}", path), &empty),
                 kept = self.kept(path),
                 previous = self.previous,
                 path = path,
@@ -173,11 +181,19 @@ fi"#,
 
     pub fn put_back(&self, path: &str) -> Script {
         let link = Script::code(r#"cp -PT --preserve=ownership -- "$kept/link" "$new" || exit"#);
-        let file = Script::code(
-            r#"read -r mode owner <"$kept/attributes" || exit
-(umask 077; exec cat <"$kept/content" >"$new") && sync -- "$new" || exit
-chown "$owner" "$new" 2>/dev/null || [ "$(id -u)" != 0 ] || exit
-chmod "$mode" "$new" || exit"#,
+        let [empty, new] = [r#""$kept/metadata""#, r#""$new""#].map(Script::code);
+        let file = sh!(
+            r#"{}
+cat <"$kept/content" >"$new" && sync -- "$new" || exit
+if [ -f "$kept/metadata" ]; then
+  {}
+else
+  read -r mode owner <"$kept/attributes" || exit
+  chown "$owner" "$new" 2>/dev/null || [ "$(id -u)" != 0 ] || exit
+  chmod "$mode" "$new" || exit
+fi"#,
+            metadata::blank(&new),
+            metadata::copy(&empty, &new)
         );
         sh!(
             r#"kept={kept}

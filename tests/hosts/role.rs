@@ -234,3 +234,41 @@ async fn files_belong_to_the_right_user_and_survive_a_full_disk() {
         assert_eq!(lab.sh(1, "ls -A /opt; cat /opt/f"), "f\nold");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs the lab: run make test"]
+async fn a_replaced_file_keeps_what_only_root_can_set_and_paths_follow_become() {
+    let tasks = r#"
+- copy: {dest: $HOME/login, content: x}
+- become: true
+  block:
+    - copy: {dest: $HOME/as-$SUDO_USER, content: x}
+    - copy: {dest: /srv/same, content: new, owner: nobody}
+    - copy: {dest: /srv/mode, content: new, owner: nobody, mode: "0700"}
+    - copy: {dest: /srv/given, content: new, owner: ops}
+    - file: {path: /srv/untouched, owner: nobody, mode: "0700"}
+"#;
+    let lab = Lab::up("role-metadata", 1);
+    lab.sh(
+        1,
+        "set -e; cd /srv
+        for file in given mode same untouched; do
+          install -o nobody -m 750 /dev/null $file; setcap cap_net_raw=p $file
+        done
+        echo 'a /srv - - - - d:u:ops:rwx' | systemd-tmpfiles --create -; touch later",
+    );
+    let bench = Bench::new(tasks, "");
+    let report = bench
+        .run(&lab.host(1), Mode::Apply, json!({}), |_| ())
+        .await;
+    assert_eq!(report.changes().len(), 6);
+    let capable = lab.sh(1, "cd /srv; getcap * | cut -d' ' -f1");
+    assert_eq!(capable, "mode\nsame\nuntouched");
+    // Debian 13's `cp` does not take away an ACL that came from the folder.
+    assert_eq!(lab.sh(1, "ls -l /srv | sed -n 's/^.*+.* //p'"), "later");
+    lab.sh(1, "rm /srv/later");
+    assert_eq!(
+        lab.sh(1, "stat --printf '%U %a,' ~ops/login /root/as-ops /srv/*"),
+        "ops 644,root 644,ops 750,nobody 700,nobody 750,nobody 700,"
+    );
+}

@@ -12,6 +12,8 @@ mod inventory;
 mod inventory_ansible;
 mod jinja;
 mod layers;
+mod module_metadata;
+mod module_paths;
 mod package;
 mod play;
 pub mod role_bench;

@@ -59,7 +59,7 @@ impl Site {
         names
     }
 
-    async fn run_with(&self, bench: &Bench, mode: Mode, mut vars: Value, keep: bool) -> Report {
+    pub async fn run_with(&self, bench: &Bench, mode: Mode, mut vars: Value, keep: bool) -> Report {
         vars["d"] = json!(self.folder.path());
         let adjust = |run: &mut Run| {
             run.state_folder = Some(self.path("state").display().to_string());
@@ -76,7 +76,7 @@ impl Site {
         self.run_with(bench, Mode::Plan, vars, false).await
     }
 
-    fn bare_run<'a>(&'a self, step: &'a Step) -> Run<'a> {
+    pub fn bare_run<'a>(&'a self, step: &'a Step) -> Run<'a> {
         let vars = json!({"d": self.folder.path(), "text": "one"});
         let scope = Scope::empty().with_vars(vars.as_object().unwrap().clone());
         Run {
@@ -86,7 +86,7 @@ impl Site {
     }
 }
 
-fn step() -> Step {
+pub fn step() -> Step {
     Step::detached(None, "role", Events::channel().0)
 }
 

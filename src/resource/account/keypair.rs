@@ -7,7 +7,7 @@ use crate::resource::observed::{Kind, Stat, becomes_unknown};
 use crate::resource::param::{STATE, choice, count, flag, text};
 use crate::resource::write::{self, Content};
 use crate::resource::{
-    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, file, labels,
+    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, file, labels, metadata,
 };
 use crate::secret::Secret;
 use crate::sh;
@@ -49,6 +49,24 @@ pub const OPENSSH_KEYPAIR: Module = Module {
     compare,
 };
 
+/// Renames `made` over `file`, which hands on all that it has but its mode. Both are shell words.
+fn put(made: &str, file: &str, mode: u32) -> Script {
+    let (made, file) = (Script::code(made), Script::code(file));
+    sh!(
+        r#"if [ -f {file} ] && [ ! -L {file} ]; then
+text=$(cat -- {made}) || exit
+{blank}
+printf '%s\n' "$text" >{made} || exit
+{inherit}
+fi
+mv -fT -- {made} {file} || exit"#,
+        file = file,
+        made = made,
+        blank = metadata::blank(&made),
+        inherit = metadata::copy_with(&file, &made, Attributes::default(), mode),
+    )
+}
+
 /// Makes a pair beside `"$key"`, and renames it into place.
 pub fn generate(
     kind: &str,
@@ -68,12 +86,15 @@ pub fn generate(
         r#"new=$key.provision-new
 rm -f -- "$new" "$new.pub" || exit
 {} -q -t {} {} -C {} -f "$new" || exit
-mv -fT -- "$new" "$key" && mv -fT -- "$new.pub" "$key.pub" || exit"#,
+{}
+{}"#,
         start,
         kind,
         bits.filter(|bits| *bits > 0)
             .map_or(Script::default(), |bits| sh!("-b {}", bits)),
-        comment
+        comment,
+        put(r#""$new""#, r#""$key""#, 0o600),
+        put(r#""$new.pub""#, r#""$key.pub""#, 0o644)
     )
 }
 

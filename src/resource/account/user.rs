@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Options, Record, entry, login, name_in};
 use crate::resource::observed::{FileType, Kind, Stat, becomes};
-use crate::resource::param::{STATE, choice, count, flag, list, path, text};
+use crate::resource::param::{STATE, choice, count, flag, list, loose_path, path, text};
 use crate::resource::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, write};
 use crate::sh;
 
@@ -24,7 +24,7 @@ pub const USER: Module = Module {
         list(&["groups"]),
         flag(&["append"]),
         text(&["comment"]),
-        text(&["shell"]),
+        loose_path(&["shell"]),
         path(&["home"]),
         flag(&["create_home", "createhome"]),
         flag(&["move_home"]),
@@ -42,7 +42,7 @@ pub const USER: Module = Module {
         flag(&["generate_ssh_key"]),
         count(&["ssh_key_bits"]),
         text(&["ssh_key_type"]),
-        text(&["ssh_key_file"]),
+        loose_path(&["ssh_key_file"]),
         text(&["ssh_key_comment"]),
         text(&["ssh_key_passphrase"]),
         flag(&["force"]),

@@ -2,7 +2,7 @@
 
 use super::{Original, joined};
 use crate::event::Change;
-use crate::resource::param::{STATE, choice, flag, text};
+use crate::resource::param::{STATE, choice, flag, loose_path, text};
 use crate::resource::{
     Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, diff, file, write,
 };
@@ -19,7 +19,7 @@ pub const CRON: Module = Module {
         Param::required(&["name"], Type::Text),
         text(&["user"]),
         text(&["job", "value"]),
-        text(&["cron_file"]),
+        loose_path(&["cron_file"]),
         STATE,
         text(&["minute"]),
         text(&["hour"]),

@@ -15,7 +15,7 @@ use crate::template::{Pattern, Vars};
 pub const FIND: Module = Module {
     names: &["find"],
     params: &[
-        Param::required(&["paths", "name", "path"], Type::List),
+        Param::required(&["paths", "name", "path"], Type::Paths),
         list(&["patterns", "pattern"]),
         list(&["excludes", "exclude"]),
         flag(&["use_regex"]),
@@ -54,10 +54,7 @@ fn clock() -> Query {
 }
 
 fn probe(args: &Args) -> Vec<Query> {
-    let folders = args
-        .list("paths")
-        .into_iter()
-        .filter(|folder| folder.starts_with('/'));
+    let folders = args.list("paths").into_iter();
     let queries = folders.flat_map(|folder| [Kind::Followed.of(folder), listing(folder, args)]);
     queries.chain(args.has("age").then(clock)).collect()
 }
@@ -199,21 +196,13 @@ fn select(found: &mut Vec<(String, Stat)>, args: &Args, host: &Observed) -> Resu
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (mut found, mut skipped) = (Vec::new(), Vec::new());
-    for written in args.list("paths") {
-        let folder = match written
-            .strip_prefix('~')
-            .map(|rest| rest.split_once('/').unwrap_or((rest, "")))
-        {
-            _ if written.starts_with('/') => written.to_owned(),
-            Some((user, rest)) => write::inside(&host.output(Query::home(user))?, rest),
-            None => write::inside(&host.output(Query::home(""))?, written),
-        };
-        match host.stat(Kind::Followed.of(&folder))? {
+    for folder in args.list("paths") {
+        match host.stat(Kind::Followed.of(folder))? {
             Some(stat) if stat.kind == FileType::Directory => {
-                found.extend(tree::read(listing(&folder, args), host)?)
+                found.extend(tree::read(listing(folder, args), host)?)
             }
             _ => skipped.push((
-                folder.clone(),
+                folder.to_owned(),
                 json!(format!("'{folder}' is not a directory")),
             )),
         }

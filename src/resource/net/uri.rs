@@ -23,7 +23,7 @@ pub const URI: Module = Module {
         text(&["method"]),
         Param::optional(&["body"], Type::Any),
         choice(&["body_format"], &["raw", "json", "form-urlencoded"]),
-        text(&["src"]),
+        Param::optional(&["src"], Type::Source),
         flag(&["remote_src"]),
         list(&["status_code"]),
         flag(&["return_content"]),

@@ -1,11 +1,11 @@
 //! The arguments of `apt`, `dnf` and `package`.
 
 use crate::resource::Param;
-use crate::resource::param::{choice, count, flag, list, text};
+use crate::resource::param::{choice, count, flag, list, loose_path, text};
 
 /// Those of apt alone, the shared ones, then those of dnf alone.
 pub const ALL: &[Param] = &[
-    text(&["deb"]),
+    loose_path(&["deb"]),
     choice(
         &["upgrade"],
         &[

@@ -122,10 +122,7 @@ impl Work<'_> {
     fn deb(&mut self, path: &str) -> Result<(), Stop> {
         let path = &match path.starts_with('/') {
             true => path.to_owned(),
-            false => write::inside(
-                &self.host.output(Query::home(""))?,
-                path.trim_start_matches("~/"),
-            ),
+            false => write::inside(&self.host.output(Query::home(""))?, path),
         };
         match self.host.output(deb_identity(path))? {
             package if package.is_empty() => {
