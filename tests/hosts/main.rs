@@ -25,6 +25,7 @@ mod import;
 mod install;
 mod lab_hosts;
 mod lifecycle;
+mod lifecycle_quorum;
 pub mod mirror;
 mod modules;
 mod networks;
