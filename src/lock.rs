@@ -50,11 +50,14 @@ pub struct Refusal {
     pub failure: Failure,
     /// The hosts that did not answer, where that is the reason.
     pub silent: Vec<(String, Failure)>,
+    /// Some of those were not asked, since their host keys are not on record.
+    pub has_unknown_keys: bool,
 }
 
 enum Miss {
     Busy(String),
     Silent(Failure),
+    UnknownKey(Failure),
 }
 
 pub struct Lock {
@@ -83,7 +86,10 @@ fn holder() -> String {
 
 /// The host's share of the lock, and its roster if it has one.
 async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Roster>), Miss> {
-    let silent = |error: ssh::Error| Miss::Silent(error.into());
+    let silent = |error: ssh::Error| match error.kind {
+        ssh::ErrorKind::UnknownHostKey => Miss::UnknownKey(error.into()),
+        _ => Miss::Silent(error.into()),
+    };
     let script = sh!(
         "file={} roster={} holder={} lease={}\n{}",
         layout::LOCK,
@@ -147,7 +153,8 @@ async fn keep(keeper: &Keeper, session: &mut Option<ssh::Session>, tally: &Tally
                 *session = Some(again);
                 tally.held.fetch_add(vote, Ordering::Relaxed);
             }
-            Err(Miss::Silent(_)) if tally.held.load(Ordering::Relaxed) >= tally.needed => {}
+            Err(Miss::Silent(_) | Miss::UnknownKey(_))
+                if tally.held.load(Ordering::Relaxed) >= tally.needed => {}
             Err(_) => {
                 tracing::warn!("lost the lock on {}, so this run stops", keeper.host.name());
                 return tally.lost.cancel();
@@ -173,11 +180,16 @@ impl Lock {
             }
         }
         let voters = keepers.iter().filter(|keeper| keeper.votes).count();
+        let has_unknown_keys = answers
+            .iter()
+            .any(|own| matches!(own, Err(Miss::UnknownKey(_))));
         let (mut sessions, mut silent) = (Vec::new(), Vec::new());
         for (keeper, answer) in keepers.into_iter().zip(answers) {
             match answer {
                 Ok((session, _)) => sessions.push((keeper, session)),
-                Err(Miss::Silent(failure)) => silent.push((keeper.host.name().to_owned(), failure)),
+                Err(Miss::Silent(failure) | Miss::UnknownKey(failure)) => {
+                    silent.push((keeper.host.name().to_owned(), failure))
+                }
                 Err(Miss::Busy(other)) => {
                     let failure = Failure::new(format!("the cluster is locked by {other}"))
                         .with_help(
@@ -186,6 +198,7 @@ impl Lock {
                     return Err(Refusal {
                         failure,
                         silent: Vec::new(),
+                        has_unknown_keys: false,
                     });
                 }
             }
@@ -196,8 +209,15 @@ impl Lock {
         );
         if held < needed {
             let failure = Failure::new(format!("{held} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
-                .with_help("bring them back; a host that is gone for good can be removed or replaced");
-            return Err(Refusal { failure, silent });
+                .with_help(match has_unknown_keys {
+                    true => "check the fingerprints of the unknown host keys, and record them",
+                    false => "mend what each host's error names; a host that is gone for good can be removed or replaced",
+                });
+            return Err(Refusal {
+                failure,
+                silent,
+                has_unknown_keys,
+            });
         }
 
         let tally = Arc::new(Tally {

@@ -85,7 +85,7 @@ impl Shared {
     async fn run(&self, session: &mut Session, mode: Mode, exit_code: bool) -> Result<Exit, Error> {
         session.mode = mode;
         session.tags = self.tags.selected();
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let build = |mode| {
             let mut problems = Problems::default();
             problems.take(project.check_supply());

@@ -146,7 +146,7 @@ impl Check {
             let problem = Problem::new("--prometheus cannot be used with --output json");
             return Err(problem.help("keep one of the two").into());
         }
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let report = session
             .unless_interrupted(check::observe(&project))
             .await??;
@@ -172,7 +172,7 @@ impl Certs {
                 limit,
                 shared,
             }) => {
-                let project = shared.load(session)?;
+                let project = shared.load(session).await?;
                 let is_named = |leaf: &Leaf| only.is_empty() || only.contains(leaf);
                 let forced = Leaf::all().filter(is_named).collect();
                 let graph = |options| {
@@ -182,7 +182,7 @@ impl Certs {
                 shared.run(session, false, graph).await
             }
             Self::RotateCa(command) => {
-                let project = command.shared.load(session)?;
+                let project = command.shared.load(session).await?;
                 let graph = |options| Ok(rotate::graph(&project, command.request(), options));
                 let advice = Some(command.advice().to_owned());
                 command.shared.advising(session, true, advice, graph).await

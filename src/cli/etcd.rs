@@ -132,9 +132,9 @@ pub(super) fn print(
 }
 
 impl Changing {
-    pub fn load(&self, session: &mut Session) -> Result<Arc<workflow::Project>, Error> {
+    pub async fn load(&self, session: &mut Session) -> Result<Arc<workflow::Project>, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
-        session.load_for_hosts(&self.source, &self.login)
+        session.load_for_hosts(&self.source, &self.login).await
     }
 
     pub async fn run(
@@ -175,7 +175,7 @@ impl Etcd {
         session.installs_nothing = !matches!(self, Self::Restore(_));
         match self {
             Self::Status(Status { source, login }) => {
-                let project = session.load_for_hosts(source, login)?;
+                let project = session.load_for_hosts(source, login).await?;
                 let status = session
                     .unless_interrupted(etcd_status::observe(&project))
                     .await??;
@@ -187,7 +187,7 @@ impl Etcd {
                 })
             }
             Self::Defrag(Defrag { shared }) => {
-                let project = shared.load(session)?;
+                let project = shared.load(session).await?;
                 shared
                     .run(session, false, |options| {
                         Ok(etcd_defrag::graph(&project, options))
@@ -195,7 +195,9 @@ impl Etcd {
                     .await
             }
             Self::Backup(command) => {
-                let project = session.load_for_hosts(&command.source, &command.login)?;
+                let project = session
+                    .load_for_hosts(&command.source, &command.login)
+                    .await?;
                 let destination =
                     Destination::create(&command.out, &command.recipient, command.force).await?;
                 let written = session
@@ -210,7 +212,7 @@ impl Etcd {
                 without,
                 shared,
             }) => {
-                let project = shared.load(session)?;
+                let project = shared.load(session).await?;
                 let source = backup::Source {
                     path: from.clone(),
                     identity: identity.clone(),

@@ -29,7 +29,7 @@ pub struct Status {
 impl Status {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         session.installs_nothing = true;
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let status = session
             .unless_interrupted(status::observe(&project))
             .await?;
@@ -96,7 +96,7 @@ impl Kubeconfig {
                 .into());
         }
         session.installs_nothing = true;
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let group = self.group.first().map(String::as_str);
         let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));
         let issuing = kubeconfig::issue_for(&project, self.server.clone(), user, self.ttl);

@@ -5,6 +5,7 @@ mod bundle;
 mod certs;
 mod etcd;
 mod flags;
+mod host_keys;
 mod import;
 mod init;
 mod inspect;

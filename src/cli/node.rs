@@ -93,7 +93,7 @@ impl Node {
             let problem = Problem::new("no host is named");
             return Err(problem.help("give one or more names after the file").into());
         }
-        let project = session.load_for_hosts(&source, &shared.login)?;
+        let project = session.load_for_hosts(&source, &shared.login).await?;
         let timeout = shared.running.timeout;
         let request = Request {
             verb,

@@ -123,6 +123,7 @@ impl Play {
         let warnings = session.unless_interrupted(performance.rehearse(forks));
         session.warn(&warnings.await??);
         loading.end();
+        super::host_keys::offer(session, fleet.connections.hosts()).await?;
         let settings = Settings {
             diff: self.diff,
             ..session.settings()

@@ -36,7 +36,7 @@ impl Reset {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
         session.installs_nothing = true;
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let build = |mode| {
             reset::graph(
                 &project,

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::flags::Running;
 use super::session::Session;
-use super::{Error, Exit, prompt};
+use super::{Error, Exit, host_keys, prompt};
 use crate::event::{Event, Events, Failure, Mode};
 use crate::graph::{Graph, RunEnd};
 use crate::lock::{Lock, Quorum, Refusal};
@@ -97,7 +97,22 @@ impl Job<'_> {
     }
 
     /// Reports each silent host as a run would, so that scripts find it in the same place.
-    async fn refuse(&self, session: &Session, refusal: Refusal) -> Result<Exit, Error> {
+    async fn refuse(&self, session: &Session, mut refusal: Refusal) -> Result<Exit, Error> {
+        // The workers' fingerprints too, so that one run shows all that there are to check.
+        if let Some(project) = session
+            .project
+            .as_ref()
+            .filter(|_| refusal.has_unknown_keys)
+        {
+            let mut others = project.hosts();
+            others.retain(|host| refusal.silent.iter().all(|(name, _)| name != host.name()));
+            for (host, error) in session
+                .unless_interrupted(host_keys::refused(&others))
+                .await?
+            {
+                refusal.silent.push((host.name().to_owned(), error.into()));
+            }
+        }
         let mut graph = Graph::new();
         let of_hosts = refusal
             .silent

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::flags::{Global, Hosts, Login, Source};
 use super::interrupt::Interrupts;
-use super::{Error, Exit, passwords, prompt};
+use super::{Error, Exit, host_keys, passwords, prompt};
 use crate::ansible_cfg::Config;
 use crate::event::{Failure, Mode};
 use crate::problem::Problem;
@@ -64,8 +64,9 @@ impl Session {
         Ok(Arc::new(project))
     }
 
-    /// Loads the project for a command that touches hosts: with passwords, a log file and signals.
-    pub fn load_for_hosts(
+    /// Loads the project for a command that touches hosts: with passwords, host keys, a log file and
+    /// signals.
+    pub async fn load_for_hosts(
         &mut self,
         source: &Source,
         login: &Login,
@@ -82,6 +83,7 @@ impl Session {
         for role in &mut project.cluster.roles {
             role.escalate |= !role.says_become && (login.escalate || overrides.config.escalate);
         }
+        host_keys::offer(self, project.hosts()).await?;
         Ok(self.project.insert(Arc::new(project)).clone())
     }
 

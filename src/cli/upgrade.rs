@@ -58,7 +58,7 @@ impl Upgrade {
             return self.list(session).await;
         }
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let timeout = self.running.timeout;
         let request = Request {
             control_plane_only: self.control_plane_only,
@@ -89,7 +89,7 @@ impl Upgrade {
 
     async fn list(&self, session: &mut Session) -> Result<Exit, Error> {
         session.any_version = true;
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let updates = session
             .unless_interrupted(updates::observe(&project))
             .await??;

@@ -206,7 +206,7 @@ fn judge_hosts(
         let message = format!(
             "a cluster is made only when every control plane and etcd host has answered, and {names} did not"
         );
-        let help = "a host that does not answer may hold the cluster; bring it back, or take it out of the inventory";
+        let help = "a host that does not answer may hold the cluster; mend what its own error names, or drop it from the inventory if it is gone for good";
         findings.cluster_fault(&cluster.location("inventory"), message, help);
     }
     Verdict {

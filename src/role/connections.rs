@@ -82,6 +82,15 @@ impl Connections {
         lock(&self.known).insert(target.name.clone(), known);
     }
 
+    /// The hosts that have been asked for so far, by name.
+    pub fn hosts(&self) -> Vec<Host> {
+        let known = lock(&self.known);
+        let all = known.values().flat_map(|own| &own.by_target);
+        let mut hosts = Vec::from_iter(all.map(|(_, host)| host.clone()));
+        hosts.sort_by(|a, b| a.name().cmp(b.name()));
+        hosts
+    }
+
     /// `scope` is that of the host to be reached.
     pub(super) fn host(
         &self,

@@ -1,5 +1,8 @@
 //! What can go wrong between here and a script's reply.
 
+use std::sync::Arc;
+
+use super::UnknownKey;
 use crate::event::Failure;
 use crate::problem::Problem;
 
@@ -34,6 +37,8 @@ pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
     pub help: Option<String>,
+    /// The key that the host, or a jump host on the way, was refused for, if it can be recorded.
+    pub unknown_key: Option<Arc<UnknownKey>>,
 }
 
 impl Error {
@@ -42,6 +47,7 @@ impl Error {
             kind,
             message: message.into(),
             help: None,
+            unknown_key: None,
         }
     }
 

@@ -113,6 +113,21 @@ impl Host {
         self.0.link.connection().await.map(drop)
     }
 
+    /// Whether it, or a jump host on the way, has no key on record and needs one. Uses no network.
+    pub fn is_new(&self) -> bool {
+        self.0.link.is_new()
+    }
+
+    /// Whether `key` is this host's own, and not a jump host's.
+    pub fn offered(&self, key: &super::UnknownKey) -> bool {
+        self.0.link.resolved() == Ok(&key.resolved)
+    }
+
+    /// Makes the next call connect, though the last attempt has only just failed.
+    pub async fn forget_failure(&self) {
+        self.0.link.forget_failure().await;
+    }
+
     /// Disconnects. A later call connects again.
     pub async fn close(&self) {
         lock(&self.0.idle).clear();

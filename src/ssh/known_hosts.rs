@@ -3,8 +3,8 @@
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::hmac;
@@ -44,6 +44,37 @@ pub struct KnownHosts {
     entries: Vec<Entry>,
 }
 
+/// The key of a host that has none on record.
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownKey {
+    /// Where it would be recorded.
+    pub file: PathBuf,
+    name: String,
+    pub(super) resolved: Resolved,
+    key: PublicKey,
+}
+
+impl UnknownKey {
+    /// What it would be recorded under.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn fingerprint(&self) -> String {
+        describe(self.key.key_data())
+    }
+
+    /// Whether recording one would record the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.name, &self.file, &self.key) == (&other.name, &other.file, &other.key)
+    }
+
+    /// Fails if the host has got another key on record meanwhile.
+    pub fn record(&self) -> Result<(), Error> {
+        KnownHosts::add(&self.resolved, &self.file, &self.key)
+    }
+}
+
 impl KnownHosts {
     pub fn read(host: &Resolved) -> Self {
         let name = match (&host.host_key_alias, host.port) {
@@ -80,6 +111,13 @@ impl KnownHosts {
             .find(|entry| entry.key.as_ref() == Some(key))
     }
 
+    /// Whether any key that the host offers would be refused as unknown.
+    pub fn refuses_as_new(&self) -> bool {
+        self.host.host_keys == HostKeys::Strict
+            && self.marked(Marker::None).next().is_none()
+            && !self.has_authority()
+    }
+
     pub fn has_authority(&self) -> bool {
         self.marked(Marker::Authority).next().is_some()
     }
@@ -113,18 +151,27 @@ impl KnownHosts {
             return Ok(());
         }
         if self.host.host_keys == HostKeys::Strict {
-            return Err(self.unknown(key, fault.flatten()));
+            return Err(self.unknown(&public, fault.flatten()));
         }
+        let file = self.host.known_hosts.first();
+        match file.map(|file| Self::add(&self.host, file, &public)) {
+            Some(Err(error)) if error.kind == ErrorKind::Local => tracing::warn!("{error}"),
+            Some(added) => added?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn add(host: &Resolved, file: &Path, key: &PublicKey) -> Result<(), Error> {
         let _appending = lock(&APPENDING);
-        if !Self::read(&self.host).is_known(key)?
-            && let Some(file) = self.host.known_hosts.first()
-        {
-            match self.append(file, &public) {
-                Ok(()) => {
-                    tracing::info!("accepted the new key of {}: {}", self.name, describe(key))
-                }
-                Err(error) => tracing::warn!("cannot add a key to {}: {error}", file.display()),
-            }
+        let known = Self::read(host);
+        if !known.is_known(key.key_data())? {
+            known.append(file, key).map_err(|error| {
+                let message = format!("cannot add a key to {}: {error}", file.display());
+                Error::new(ErrorKind::Local, message)
+            })?;
+            let key = describe(key.key_data());
+            tracing::info!("accepted the new key of {}: {key}", known.name);
         }
         Ok(())
     }
@@ -175,23 +222,34 @@ impl KnownHosts {
         }
     }
 
-    fn unknown(&self, key: &KeyData, certificate_fault: Option<&str>) -> Error {
-        let file = self
-            .host
-            .known_hosts
-            .first()
-            .map(|file| file.display().to_string());
+    fn unknown(&self, key: &PublicKey, certificate_fault: Option<&str>) -> Error {
+        let file = self.host.known_hosts.first();
         let mut message = format!(
             "the host key of {} is unknown: {} is not in {}",
             self.name,
-            describe(key),
-            file.as_deref().unwrap_or("any known_hosts file"),
+            describe(key.key_data()),
+            file.map_or("any known_hosts file".into(), |file| file.to_string_lossy()),
         );
         message.extend(certificate_fault.map(|fault| format!(", and its certificate {fault}")));
-        Error::new(ErrorKind::UnknownHostKey, message).help(
-            "check the fingerprint and connect once with ssh, \
-             or set `ssh: {host_keys: accept-new}` to trust hosts on first use",
-        )
+        let unknown_key = file.filter(|_| self.refuses_as_new()).map(|file| {
+            Arc::new(UnknownKey {
+                file: file.clone(),
+                name: self.name.clone(),
+                resolved: self.host.clone(),
+                key: key.clone(),
+            })
+        });
+        let how = match unknown_key {
+            Some(_) => "run this on a terminal, which offers to record it",
+            None => "connect once with ssh",
+        };
+        let help = format!(
+            "check the fingerprint and {how}, or set `ssh: {{host_keys: accept-new}}` to trust hosts on first use"
+        );
+        Error {
+            unknown_key,
+            ..Error::new(ErrorKind::UnknownHostKey, message).help(help)
+        }
     }
 
     fn changed(&self, key: &KeyData, entry: &Entry) -> Error {

@@ -130,6 +130,19 @@ impl Link {
         resolved.as_ref().map_err(Error::clone)
     }
 
+    pub fn is_new(&self) -> bool {
+        self.resolved().is_ok_and(|host| {
+            KnownHosts::read(host).refuses_as_new() || self.jump(host).is_some_and(Host::is_new)
+        })
+    }
+
+    pub async fn forget_failure(&self) {
+        self.history.lock().await.failure = None;
+        if let Some(jump) = self.jump.get() {
+            Box::pin(jump.forget_failure()).await;
+        }
+    }
+
     fn open_connections(&self) -> Vec<Arc<Connection>> {
         let mut connections = lock(&self.connections);
         connections.retain(|connection| connection.is_open());

@@ -27,6 +27,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use error::{Error, ErrorKind};
 pub use gather::Gathering;
 pub use host::Host;
+pub use known_hosts::UnknownKey;
 pub use link::Connector;
 pub use output::Output;
 pub use pipe::Stream;

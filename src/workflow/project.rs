@@ -315,6 +315,13 @@ impl Project {
         }
     }
 
+    /// The host of each machine of the cluster.
+    pub fn hosts(&self) -> Vec<ssh::Host> {
+        let machines = self.cluster.machines.iter();
+        let hosts = machines.filter_map(|machine| self.host(&machine.inventory_name).ok());
+        hosts.cloned().collect()
+    }
+
     /// The hosts that carry the operators' lock.
     pub fn lock_keepers(&self) -> Result<Vec<Keeper>, Failure> {
         let keepers = self

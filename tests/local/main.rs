@@ -5,6 +5,7 @@
 mod bundle;
 mod cli;
 mod cli_run;
+mod host_keys;
 mod import;
 mod import_shared;
 mod init;

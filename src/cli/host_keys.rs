@@ -1,0 +1,86 @@
+//! Host keys that are not on record: showing all at once, and recording them if the operator agrees.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+
+use super::session::Session;
+use super::{Error, prompt};
+use crate::event::Failure;
+use crate::report::{Stream, clean};
+use crate::ssh::{self, Host, UnknownKey};
+
+const LOGINS_AT_ONCE: usize = 100;
+
+/// Tries each of `hosts` that has no key on record, and gives those that are refused for that.
+pub async fn refused(hosts: &[Host]) -> Vec<(Host, ssh::Error)> {
+    // In tasks, since searching a hashed known_hosts for each of many hosts keeps a core busy.
+    let tries = hosts.iter().cloned().map(|host| {
+        tokio::spawn(async move {
+            let error = host.is_new().then(|| host.connect())?.await.err()?;
+            error.unknown_key.is_some().then_some((host, error))
+        })
+    });
+    let ends: Vec<_> = stream::iter(tries).buffered(LOGINS_AT_ONCE).collect().await;
+    ends.into_iter().flatten().flatten().collect()
+}
+
+fn listing(keys: &[(&str, Arc<UnknownKey>)]) -> String {
+    let heading = ["HOST", "ADDRESS", "KEY"].map(str::to_owned);
+    let rows = keys
+        .iter()
+        .map(|(host, key)| [host.to_string(), key.name().to_owned(), key.fingerprint()]);
+    let table = crate::table::render([heading].into_iter().chain(rows));
+    clean(&format!(
+        "These host keys are not on record:\n\n{}\n\nOn a host's console, `ssh-keygen -lf /etc/ssh/ssh_host_TYPE_key.pub` prints its own.\n",
+        table.trim_end()
+    ))
+}
+
+/// On a terminal, offers to record the unknown keys of `hosts`. `--yes` is no answer to that.
+///
+/// The hosts behind a jump host show their keys only once its own is trusted, hence the rounds.
+pub async fn offer(session: &Session, mut hosts: Vec<Host>) -> Result<(), Error> {
+    let mut offered: Vec<Arc<UnknownKey>> = Vec::new();
+    while prompt::is_attended() {
+        let (found, mut keys) = (
+            session.unless_interrupted(refused(&hosts)).await?,
+            Vec::new(),
+        );
+        for (host, error) in &found {
+            if let Some(key) = &error.unknown_key
+                && !offered.iter().any(|other| other.is_same(key))
+            {
+                offered.push(key.clone());
+                let name = if host.offered(key) {
+                    host.name()
+                } else {
+                    "(jump host)"
+                };
+                keys.push((name, key.clone()));
+            }
+        }
+        if keys.is_empty() {
+            break;
+        }
+        let _ = Stream::Err.write(&listing(&keys));
+        let files = indexmap::IndexSet::<_>::from_iter(
+            keys.iter().map(|(_, key)| key.file.display().to_string()),
+        );
+        let question = format!(
+            "Trust them, and add them to {}?",
+            Vec::from_iter(files).join(", ")
+        );
+        if !prompt::confirm(&clean(&question), &session.interrupts.first).await {
+            break;
+        }
+        for (_, key) in keys {
+            key.record().map_err(Failure::from)?;
+        }
+        hosts = found.into_iter().map(|(host, _)| host).collect();
+        for host in &hosts {
+            host.forget_failure().await;
+        }
+    }
+    Ok(())
+}
