@@ -4,8 +4,8 @@
 LAB_TESTS = cargo test --locked --tests --no-fail-fast \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/as-root"]' \
 	-- --ignored --test-threads=1
-# Tests named outside_* read a folder that whoever runs them has to provide.
-SKIP_SHARED = --skip outside_ $(if $(wildcard ../shared/.),,--skip shared_)
+# `make e2e SHARD=2/8` runs the second eighth.
+SHARD = 1/1
 # An emulated machine is too slow for a cluster of several.
 LIGHT_VM_TESTS = vms::e2e lab_hosts::e2e_the_disk lab_hosts::e2e_networks
 KVM_TESTS = lifecycle::a_cluster_is_installed install::a_highly_available
@@ -32,11 +32,11 @@ dist:
 test:
 	tests/lab/deps test
 	cargo test --locked
-	$(LAB_TESTS) --skip e2e $(SKIP_SHARED) --nocapture
+	tests/lab/suite test
 
 e2e:
 	tests/lab/deps test
-	$(LAB_TESTS) e2e --skip vms:: $(SKIP_SHARED) --nocapture
+	tests/lab/suite e2e $(SHARD)
 
 e2e-vm:
 	tests/lab/deps vm

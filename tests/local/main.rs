@@ -27,4 +27,5 @@ mod ssh_keys;
 mod ssh_login;
 mod ssh_network;
 pub mod sshd;
+mod suite;
 mod timings;
