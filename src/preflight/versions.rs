@@ -39,6 +39,29 @@ pub fn record(roster: &mut Roster, release: &Release) {
     }
 }
 
+/// Refuses a file from before the cluster's last upgrade: its other settings may be as old.
+pub fn refuse_stale(
+    cluster: &Cluster,
+    release: &Release,
+    recorded: &Roster,
+) -> Result<(), Failure> {
+    let runs = recorded.settings.get(KUBERNETES);
+    let runs = runs.and_then(|runs| Version::parse(runs).ok());
+    let Some(runs) = runs.filter(|runs| plain(runs) > plain(&release.version)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "this file is stale: the cluster runs Kubernetes {runs}, so {} would be a downgrade",
+        release.version
+    );
+    let help = format!(
+        "get the cluster.yaml and cluster.lock that it was upgraded with, or set {KUBERNETES} to {runs}"
+    );
+    Err(Failure::new(message)
+        .at(&cluster.location(KUBERNETES))
+        .with_help(help))
+}
+
 /// Why the control plane is not at `release`, if it is not.
 pub fn difference(release: &Release, recorded: &Roster, seen: &[Seen<'_>]) -> Option<String> {
     let now = release.version.to_string();
@@ -56,10 +79,11 @@ pub fn difference(release: &Release, recorded: &Roster, seen: &[Seen<'_>]) -> Op
             version.is_some()
                 && ours.is_some_and(|ours| installed::tag_version(&ours.name) != version)
         })?;
-        Some(format!(
-            "{} runs {image}, and only an upgrade can make it {now}",
-            machine.name
-        ))
+        let (name, runs) = (&machine.name, installed::tag_version(image)?);
+        Some(match plain(&runs) > plain(&release.version) {
+            true => format!("{name} runs {image}, so this file is stale: set {KUBERNETES} to the version that the upgrade is for"),
+            false => format!("{name} runs {image}, and only an upgrade can make it {now}"),
+        })
     })
 }
 
@@ -85,7 +109,9 @@ pub fn check(
     let has_newcomer = seen.iter().any(|(machine, survey)| {
         survey.identity.is_none() && !recorded.removed.contains(machine.name.as_str())
     });
-    if let Some(difference) = difference(release, recorded, seen)
+    if let Err(stale) = refuse_stale(cluster, release, recorded) {
+        found.faults.push((None, stale));
+    } else if let Some(difference) = difference(release, recorded, seen)
         && (has_newcomer || !has_begun(recorded, seen))
     {
         found.cluster_fault(&cluster.location(KUBERNETES), difference, HELP);
@@ -130,9 +156,20 @@ pub fn check_kept(
             .flatten()
             .find(|(unit, _)| key(unit) == setting);
         if let Some((unit, was)) = runs.filter(|_| recorded.settings.get(&setting) != Some(&now)) {
-            let message =
-                format!("the cluster runs {unit} {was}, and only an upgrade can make it {now}");
-            let help = "run `provision upgrade`, or use the bundle that it was installed from, or hold that version in artifacts.catalogue";
+            let (message, help) = match Version::parse(&now)
+                .is_ok_and(|now| plain(was) > plain(&now))
+            {
+                true => (
+                    format!(
+                        "this file's release is stale: the cluster runs {unit} {was}, so {now} would be a downgrade"
+                    ),
+                    "use the files, the bundle and the version of provision that it was last upgraded with",
+                ),
+                false => (
+                    format!("the cluster runs {unit} {was}, and only an upgrade can make it {now}"),
+                    "run `provision upgrade`, or use the bundle that it was installed from, or hold that version in artifacts.catalogue",
+                ),
+            };
             found.cluster_fault(&cluster.location(KUBERNETES), message, help);
         }
     }

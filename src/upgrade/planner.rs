@@ -76,7 +76,7 @@ fn refuse_downgrades(runtime: &str, observed: &Observed, target: &Stop) -> Resul
                 let name = &host.name;
                 return refuse(
                     format!("{name} runs {what} {runs}, so {wanted} would be a downgrade"),
-                    "choose a later release; only `reset`, then restoring a file from `etcd backup`, leads back",
+                    "the file, its bundle or this version of provision is stale: choose a later release; only `reset`, then restoring a file from `etcd backup`, leads back",
                 );
             }
         }

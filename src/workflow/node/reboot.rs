@@ -12,6 +12,7 @@ use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
 use crate::graph::{Graph, Step};
 use crate::network::plugin;
+use crate::preflight::versions::refuse_stale;
 use crate::ssh::{self, User};
 use crate::workflow::observe::View;
 use crate::workflow::run::{Reach, Run, Site};
@@ -50,6 +51,12 @@ fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys().clone();
     let view = View::recorded(&run.project, &surveys)?;
     crate::workflow::restore::refuse_unfinished(&surveys, &view.roster)?;
+    // A reboot takes no setting from the file, and so can go on.
+    if let Ok(supply) = run.project.supply()
+        && let Err(stale) = refuse_stale(&run.project.cluster, &supply.release, &view.roster)
+    {
+        step.warn(stale.message.clone());
+    }
     for name in names {
         if view.roster.removed.contains(name) {
             step.warn(format!(

@@ -179,6 +179,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         pki::random_name(16)?,
     );
     crate::workflow::restore::refuse_unfinished(&surveys, &recorded)?;
+    versions::refuse_stale(cluster, &supply.release, &recorded)?;
     if founding && run.is_limited() {
         findings.faults.push((
             None,

@@ -24,6 +24,7 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
     let recorded =
         observe::newest_roster(project, &surveys).ok_or_else(|| observe::no_cluster(project))?;
     restore::refuse_unfinished(&surveys, &recorded)?;
+    preflight::versions::refuse_stale(&project.cluster, release, &recorded)?;
     surveys.retain(|name, survey| {
         let is_blank = survey.identity.is_none();
         if is_blank && !recorded.removed.contains(name) {
