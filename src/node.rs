@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
 use crate::addon::rollout::condition;
-use crate::api::{items, text};
-use crate::event::Change;
+use crate::api::{self, Api, items, text};
+use crate::event::{Change, Failure};
 use crate::spec::Machine;
 
 pub const NODES: &str = "/api/v1/nodes";
@@ -184,6 +184,21 @@ impl Declared {
             changes.into_iter().map(Change::new).collect(),
             json!({"metadata": metadata, "spec": spec}),
         )
+    }
+}
+
+/// Fails if a webhook would keep a kubelet from registering as `name`, which kubeadm takes minutes
+/// to give up on, and without naming it.
+pub async fn check_admission(api: &Api, name: &str) -> Result<(), Failure> {
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
+    let (path, body) = (
+        format!("{NODES}?dryRun=All"),
+        Some(("application/json", &node)),
+    );
+    match api.send(http::Method::POST, &path, body).await {
+        // The kubelet's own request has another author and more fields, and may pass.
+        Ok(_) | Err(api::Error::Refused { .. }) => Ok(()),
+        Err(error) => Err(error.explains("the node cannot register")),
     }
 }
 

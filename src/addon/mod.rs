@@ -1,5 +1,6 @@
 //! What runs in the cluster: render, try, record, apply, wait, prune. `docs/addons.md` has the rules.
 
+pub mod admission;
 pub mod api_clients;
 pub mod catalogue;
 mod consent;

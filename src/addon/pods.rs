@@ -10,7 +10,7 @@ use super::object::annotation;
 use super::review::is_going;
 use super::rollout::{condition, is_ready};
 use super::{Id, ready};
-use crate::api::{Api, count, escape, items, text};
+use crate::api::{Api, count, escape, items, selector, text};
 
 /// The third restart comes about half a minute after the first crash.
 const CRASH_LOOP: u64 = 3;
@@ -103,21 +103,10 @@ fn has_crashed(container: &Value) -> bool {
 }
 
 async fn selected(api: &Api, root: &str, plural: &str, workload: &Value) -> Vec<Value> {
-    let selector = workload
-        .pointer("/spec/selector/matchLabels")
-        .and_then(Value::as_object);
-    let pairs = selector
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| format!("{key}={}", text(value, "")));
-    let (selector, namespace) = (
-        Vec::from_iter(pairs).join(","),
-        text(workload, "/metadata/namespace"),
-    );
     let path = format!(
         "{root}/namespaces/{}/{plural}?labelSelector={}",
-        escape(namespace),
-        escape(&selector)
+        escape(text(workload, "/metadata/namespace")),
+        selector(workload, "/spec/selector/matchLabels")
     );
     api.list(&path).await.unwrap_or_default()
 }
@@ -172,7 +161,7 @@ pub(super) async fn current(api: &Api, workload: &Value) -> Option<Vec<Value>> {
 }
 
 /// The last warnings about an object.
-async fn events(api: &Api, object: &Value) -> Vec<String> {
+pub(super) async fn events(api: &Api, object: &Value) -> Vec<String> {
     let id = Id::of(object);
     let namespace = if id.namespace.is_empty() {
         "default"

@@ -37,7 +37,7 @@ impl Doomed {
     }
 
     pub async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
-        let deleted = insist(limit, || api.delete_exactly(&self.path, &self.uid)).await;
+        let deleted = insist(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
         deleted.map_err(|error| Failure::new(format!("cannot delete {}: {error}", self.id)))
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::admission;
 use crate::api::{Api, count, items, text};
 use crate::spec::{Network, ProxyMode};
 
@@ -116,8 +117,14 @@ fn keeps_crashing(first_seen: &mut BTreeMap<String, u64>, pod: &Value) -> bool {
     restarts >= *first.or_insert(restarts) + CRASH_LOOP && !is_running
 }
 
-/// Returns once a pod of `app` has been seen to crash again and again.
-pub async fn crash_loop(api: &Api, app: &str) -> String {
+/// The built-in workload whose pods are of `app`, if the API says.
+async fn workload(api: &Api, app: &str) -> Option<Value> {
+    let path = BUILT_IN.iter().find(|own| own.app == app)?.path();
+    api.get(&path).await.ok()?
+}
+
+/// Returns once a pod of `app` has been seen to crash again and again, or none can be made.
+pub async fn hopeless(api: &Api, app: &str) -> String {
     let mut first_seen = BTreeMap::new();
     loop {
         tokio::time::sleep(CRASH_CHECK_PAUSE).await;
@@ -125,10 +132,18 @@ pub async fn crash_loop(api: &Api, app: &str) -> String {
         if let Some(pod) = pods.iter().find(|pod| keeps_crashing(&mut first_seen, pod)) {
             return format!("its pod on {} keeps crashing", text(pod, "/spec/nodeName"));
         }
+        let workload = workload(api, app).await.unwrap_or_default();
+        if let Some(error) = Box::pin(admission::dead_end(api, &workload)).await {
+            return format!(
+                "it gets no pods: {error}; {}",
+                error.help().unwrap_or_default()
+            );
+        }
     }
 }
 
-/// The state and last log lines of the pods of `app` in kube-system that are not ready.
+/// The state and last log lines of the pods of `app` in kube-system that are not ready, and
+/// why their controller makes no more.
 pub async fn explain(api: &Api, app: &str) -> String {
     let pods = pods(api, app).await;
     let mut lines = Vec::new();
@@ -175,6 +190,11 @@ pub async fn explain(api: &Api, app: &str) -> String {
                     .map(|log| log.trim_end().to_owned()),
             );
         }
+    }
+    if let Some(workload) = workload(api, app).await {
+        let refusal = condition(&workload, "ReplicaFailure");
+        lines.extend(refusal.map(|own| text(own, "/message").to_owned()));
+        lines.extend(super::pods::events(api, &workload).await);
     }
     lines.join("\n")
 }

@@ -10,7 +10,7 @@ use super::ready::{self, Readiness};
 use super::review::{Action, Cause, Obstacle, Review, Reviewer, is_going};
 use super::settle::{self, Watched};
 use super::{Faults, Object, prune, together};
-use crate::api::{Error, items, text};
+use crate::api::{Api, Error, items, text};
 use crate::event::Failure;
 use crate::wait;
 
@@ -21,6 +21,8 @@ const KIND_PATIENCE: Duration = Duration::from_secs(30);
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(15);
 /// How long they may take to use a changed schema.
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a webhook may have no pods: the controllers may be electing a leader.
+const WEBHOOK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Set<'a> {
     reviewer: Reviewer<'a>,
@@ -32,21 +34,28 @@ pub(super) struct Set<'a> {
 }
 
 /// Repeats a request for as long as a webhook is silent, as one is while its pods are replaced.
-pub(super) async fn insist<T, F>(limit: Duration, request: impl Fn() -> F) -> Result<T, Error>
+pub(super) async fn insist<T, F>(
+    api: &Api,
+    limit: Duration,
+    request: impl Fn() -> F,
+) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let deadline = wait::deadline(limit);
+    let (deadline, doubt) = (wait::deadline(limit), wait::deadline(WEBHOOK_PATIENCE));
     loop {
-        match request().await {
-            Err(error)
-                if error.to_string().contains("failed calling webhook")
-                    && Instant::now() < deadline =>
-            {
-                sleep(PAUSE).await;
-            }
-            result => return result,
+        let error = match request().await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        let (message, now) = (error.to_string(), Instant::now());
+        if !message.contains("failed calling webhook")
+            || now >= deadline
+            || (now >= doubt && api.is_of_dead_webhook(&message).await)
+        {
+            return Err(error);
         }
+        sleep(PAUSE).await;
     }
 }
 
@@ -250,7 +259,7 @@ impl<'a> Set<'a> {
             }
             let sends = Vec::from_iter(
                 due.iter()
-                    .map(|(_, review)| insist(limit, || review.send(api, false))),
+                    .map(|(_, review)| insist(api, limit, || review.send(api, false))),
             );
             let results = together(api, sends).await;
             let mut faults = Faults::default();

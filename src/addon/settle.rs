@@ -9,7 +9,7 @@ use super::helm::{self, ReleaseName};
 use super::pods::{self, Outlook, Sightings};
 use super::ready::{self, Readiness};
 use super::review::{Action, Review};
-use super::{Id, together};
+use super::{Id, admission, together};
 use crate::api::{Api, count, text};
 use crate::event::Failure;
 use crate::network::plugin;
@@ -118,7 +118,12 @@ pub(super) async fn wait(
                 down = nodes_down(api).await?;
             }
             let mut outlooks = Vec::new();
-            for (_, live, why) in &mut unready {
+            for (id, live, why) in &mut unready {
+                if let Some(error) = Box::pin(admission::dead_end(api, live)).await {
+                    return Err(error.explains(&format!(
+                        "the addon {addon} is not ready: {id} gets no pods"
+                    )));
+                }
                 let Some(pods) = pods::current(api, live).await else {
                     continue;
                 };

@@ -141,7 +141,8 @@ impl<'a> Work<'a> {
     }
 
     async fn store(&self, record: &Record) -> Result<(), Failure> {
-        let stored = insist(self.context.timeout, || record.write(self.context.api)).await;
+        let api = self.context.api;
+        let stored = insist(api, self.context.timeout, || record.write(api)).await;
         stored
             .map(drop)
             .map_err(|error| Failure::new(format!("cannot write the addon's record: {error}")))

@@ -25,3 +25,11 @@ pub fn count(object: &Value, pointer: &str) -> u64 {
         .and_then(Value::as_u64)
         .unwrap_or_default()
 }
+
+/// The labels at a JSON pointer, as the value of `labelSelector` in a query.
+pub fn selector(object: &Value, pointer: &str) -> String {
+    let labels = object.pointer(pointer).and_then(Value::as_object);
+    let pairs = labels.into_iter().flatten();
+    let pairs = pairs.map(|(key, value)| format!("{key}={}", text(value, "")));
+    super::escape(&Vec::from_iter(pairs).join(","))
+}

@@ -5,19 +5,20 @@ mod error;
 mod fields;
 mod transport;
 mod watch;
+mod webhook;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 pub use crate::tls::client_config;
 pub use discovery::{Resource, escape};
 pub use error::Error;
-pub use fields::{count, items, text};
+pub use fields::{count, items, selector, text};
 pub use transport::SERVER_NAME;
 
 use crate::event::Failure;
@@ -29,7 +30,9 @@ use crate::{ssh, wait};
 pub const MANAGER: &str = "provision";
 /// Each takes a channel of the SSH connection.
 const BULK_REQUESTS_AT_ONCE: usize = 6;
-const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+const READ_LIMIT: Duration = Duration::from_secs(20);
+/// An admission webhook may take 30 s, and only the answer after that names it.
+const WRITE_LIMIT: Duration = Duration::from_secs(32);
 /// How long a request keeps trying other API servers. Outlasts an etcd election and a restart.
 const FAILOVER_LIMIT: Duration = Duration::from_secs(45);
 const CREDENTIAL_VALIDITY: Duration = Duration::from_secs(24 * 3600);
@@ -67,7 +70,7 @@ fn is_verdict(path: &str, message: &str) -> bool {
         "typed live object",
         "conversion webhook",
     ];
-    path.ends_with("/eviction")
+    (path.ends_with("/eviction") && webhook::silent(message).is_none())
         || of_the_object.iter().any(|words| message.contains(words))
         || (path.contains("fieldManager=") && message.contains("webhook"))
 }
@@ -78,7 +81,12 @@ fn strictly(path: &str, dry_run: bool) -> String {
 }
 
 async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<String, Error> {
-    let answer = timeout(REQUEST_LIMIT, client.request_text(request)).await;
+    let limit = if request.method().is_safe() {
+        READ_LIMIT
+    } else {
+        WRITE_LIMIT
+    };
+    let answer = timeout(limit, client.request_text(request)).await;
     Ok(answer.map_err(|_| Error::Unavailable("the request timed out".into()))??)
 }
 
@@ -133,6 +141,7 @@ impl Api {
                 })
             }
             Err(Error::Unavailable(reason)) => Err(reason),
+            Err(other) => Err(other.to_string()),
         }
     }
 
@@ -186,12 +195,14 @@ impl Api {
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, Error> {
+        // The status of the last answer, or 0 if there was none.
+        let (start, status) = (Instant::now(), AtomicU16::new(0));
         let attempt = || async {
             let (index, client) = match self.server() {
                 Ok(server) => server,
                 Err(error) => return Ok(Err(error)),
             };
-            let reason =
+            let (code, reason) =
                 match async { ask(client, request(method.clone(), path, body)?).await }.await {
                     Ok(text) => {
                         return Ok(Ok(
@@ -199,18 +210,25 @@ impl Api {
                         ));
                     }
                     Err(Error::Refused {
-                        code: 429 | 500..,
+                        code: code @ (429 | 500..),
                         message,
-                    }) if !is_verdict(path, &message) => message,
-                    Err(Error::Unavailable(reason)) => reason,
+                    }) if !is_verdict(path, &message) => (code, message),
+                    Err(Error::Unavailable(reason)) => (0, reason),
                     Err(refusal) => return Ok(Err(refusal)),
                 };
+            if start.elapsed() >= webhook::GRACE && Box::pin(self.is_of_dead_webhook(&reason)).await
+            {
+                return Ok(Err(Error::failing(code, reason, true)));
+            }
+            status.store(code, Ordering::Relaxed);
             self.move_on_from(index);
             Err(reason)
         };
-        wait::until(FAILOVER_LIMIT, attempt)
-            .await
-            .map_err(Error::Unavailable)?
+        let end = wait::until(FAILOVER_LIMIT, attempt).await;
+        end.map_err(|reason| match status.load(Ordering::Relaxed) {
+            0 => Error::Unavailable(reason),
+            code => Error::failing(code, reason, false),
+        })?
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::selector::{expressions_select, label};
 use crate::addon::rollout::is_ready;
 use crate::api::{count, items, text};
 
@@ -15,25 +16,13 @@ fn selects(budget: &Value, pod: &Value) -> bool {
     else {
         return false;
     };
-    let label = |key: &str| pod.pointer("/metadata/labels").and_then(|all| all.get(key));
-    let holds = |expression: &Value| {
-        let value = label(text(expression, "/key"));
-        let listed = value.is_some_and(|value| items(expression, "/values").contains(value));
-        match text(expression, "/operator") {
-            "In" => listed,
-            "NotIn" => !listed,
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            _ => false,
-        }
-    };
     let labels = selector.get("matchLabels").and_then(Value::as_object);
     text(budget, "/metadata/namespace") == text(pod, "/metadata/namespace")
         && labels
             .into_iter()
             .flatten()
-            .all(|(key, value)| label(key) == Some(value))
-        && items(selector, "/matchExpressions").iter().all(holds)
+            .all(|(key, value)| label(pod, key) == Some(value))
+        && expressions_select(selector, pod)
 }
 
 /// Why `budgets` forbid evicting `pod` now, if they do.

@@ -1,6 +1,9 @@
 //! Emptying a node through the eviction API, behind a cordon that says whose it is.
 
 mod budget;
+pub mod lease;
+mod selector;
+pub mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,6 +13,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use crate::addon::admission;
 use crate::api::{self, Api, items, text};
 use crate::event::{Change, Failure};
 use crate::{node, wait};
@@ -114,7 +118,7 @@ async fn pods_on(api: &Api, name: &str) -> Result<Vec<Value>, api::Error> {
     .await
 }
 
-fn eviction_of(pod: &Value) -> Change {
+fn loss_of(pod: &Value, verb: &str) -> Change {
     let mut volumes = items(pod, "/spec/volumes").iter();
     let loss = match controller(pod) {
         None => " (it has no controller, so nothing brings it back)",
@@ -123,15 +127,43 @@ fn eviction_of(pod: &Value) -> Change {
         }
         Some(_) => "",
     };
-    Change::new(format!("evict {}{loss}", title(pod)))
+    Change::new(format!("{verb} {}{loss}", title(pod)))
 }
 
 /// What a drain would do now.
 #[derive(Default)]
 pub struct Preview {
     pub changes: Vec<Change>,
-    /// Budgets that forbid an eviction at this moment.
+    /// What stands in its way at this moment, and may pass.
     pub obstacles: Vec<String>,
+}
+
+/// Fails if a dead webhook would refuse the pod that is to take the place of one of `pods`.
+/// Gives a warning for a webhook that may come back.
+async fn check_successors(
+    api: &Api,
+    name: &str,
+    pods: &[Value],
+) -> Result<Option<String>, Failure> {
+    if pods.is_empty() || !api.has_webhooks().await {
+        return Ok(None);
+    }
+    let mut owners = BTreeSet::new();
+    for pod in pods {
+        if controller(pod).is_none() || !owners.insert(text(pod, "/metadata/ownerReferences/0/uid"))
+        {
+            continue;
+        }
+        let namespace = text(pod, "/metadata/namespace");
+        if let Some(error) = admission::silent_webhook(api, namespace, pod).await {
+            let what = format!("no pod could take the place of {}", title(pod));
+            return match error.is_dead_webhook() {
+                true => Err(error.explains(&format!("{name} is not drained, since {what}"))),
+                false => Ok(Some(format!("for now, {what}: {error}"))),
+            };
+        }
+    }
+    Ok(None)
 }
 
 pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
@@ -143,12 +175,15 @@ pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
         .changes
         .extend(may_cordon(&node).then(|| Change::new("cordon the node")));
     let budgets = api.list(budget::ALL).await?;
-    for pod in pods_on(api, name)
-        .await?
-        .iter()
-        .filter(|pod| must_leave(pod))
-    {
-        preview.changes.push(eviction_of(pod));
+    let mut pods = pods_on(api, name).await?;
+    pods.retain(must_leave);
+    if node::ready(&node).is_ok() {
+        preview
+            .obstacles
+            .extend(Box::pin(check_successors(api, name, &pods)).await?);
+    }
+    for pod in &pods {
+        preview.changes.push(loss_of(pod, "evict"));
         let obstacle = budget::obstacle(pod, &budgets).filter(|_| node::ready(&node).is_ok());
         preview
             .obstacles
@@ -194,6 +229,7 @@ fn weigh(reply: Result<Value, api::Error>) -> Answer {
         {
             Answer::Never(message)
         }
+        Err(error) if error.is_dead_webhook() => Answer::Never(error.to_string()),
         Err(error) => Answer::NotNow(error.to_string()),
     }
 }
@@ -280,6 +316,13 @@ pub async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure
     Ok(())
 }
 
+/// What [`forget_pods`] costs on a node that is not drained first.
+pub async fn undrained(api: &Api, name: &str) -> Result<Vec<Change>, Failure> {
+    let pods = pods_on(api, name).await?;
+    let lost = pods.iter().filter(|pod| must_leave(pod));
+    Ok(lost.map(|pod| loss_of(pod, "delete the pod")).collect())
+}
+
 /// Deletes the pods of a Node that is gone, for which no kubelet will report any more.
 pub async fn forget_pods(api: &Api, name: &str) -> Result<(), Failure> {
     for pod in pods_on(api, name).await? {
@@ -339,7 +382,7 @@ mod tests {
     }
 
     #[test]
-    fn only_overlapping_budgets_end_a_drain_early() {
+    fn only_overlapping_budgets_and_dead_webhooks_end_a_drain_early() {
         let refused = |code, message: &str| {
             weigh(Err(api::Error::Refused {
                 code,
@@ -355,5 +398,14 @@ mod tests {
             refused(500, "This pod has more than one PodDisruptionBudget"),
             Answer::Never(_)
         ));
+        for is_dead in [true, false] {
+            let (name, message) = Default::default();
+            let answer = weigh(Err(api::Error::Webhook {
+                name,
+                message,
+                is_dead,
+            }));
+            assert_eq!(matches!(answer, Answer::Never(_)), is_dead);
+        }
     }
 }

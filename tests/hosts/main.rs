@@ -16,6 +16,7 @@ mod certs_renewal;
 mod certs_rotation;
 pub mod cluster;
 pub mod crashes;
+mod dead_ends;
 mod distributions;
 mod drift;
 mod etcd;

@@ -166,20 +166,21 @@ async fn warn_of_snapshots(stage: &Stage, host: &ssh::Host) -> Result<(), Failur
 async fn depart(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
     let name = leaver.name.as_str();
     let has_left = leaver.member.is_none();
-    if has_left && !stage.is_plan() {
-        // A killed run may have been restarting the only API server.
-        let ready = wait::until(stage.timeout(), || stage.view.api.any_ready());
-        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
-        stage
-            .waiting("the API", async { ready.await.map_err(none) })
-            .await?;
-    }
     let is_wiped = matches!(leaver.remains, Remains::Wiped);
     if has_left && is_wiped && stage.view.api.get(&node::path(name)).await?.is_some() {
         stage.step.warn(format!("{name} has a Node again. To clean the machine behind it, list that in the inventory and run this again"));
     }
-    if let Some(request) = stage.run.request.as_ref().filter(|_| has_left || !is_wiped) {
+    // Without its host, the kubelet has been seen to be silent, and would end no evicted pod.
+    let mut undrained = Vec::new();
+    if let Some(request) = stage
+        .run
+        .request
+        .as_ref()
+        .filter(|_| leaver.host().is_some())
+    {
         Box::pin(stage.drain(name, "remove", request.drain_limit)).await?;
+    } else if leaver.member.as_ref().is_none_or(Member::is_node) {
+        undrained = drain::undrained(&stage.view.api, name).await?;
     }
     if let Some([marked, _]) = &leaver.rosters {
         stage
@@ -209,15 +210,82 @@ async fn depart(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<()
     if !stage.is_plan() {
         drain::forget_pods(&stage.view.api, name).await?;
     }
+    stage
+        .step
+        .task("delete the node's pods", Outcome::of(undrained));
     match &leaver.rosters {
         Some([_, gone]) => record(stage, gone, "drop the host from the roster").await,
         None => Ok(()),
     }
 }
 
+/// Its pods are deleted with no word from its kubelet, which is safe only if that has stopped.
+async fn demand_silence(stage: &Stage, leaver: &Leaver) -> Result<(), Failure> {
+    let name = &leaver.name;
+    let (how, cure) = match &leaver.remains {
+        Remains::Answers(_) => return Ok(()),
+        Remains::Silent(why) => (
+            format!("SSH does not reach it ({why})"),
+            "mend its SSH access",
+        ),
+        Remains::Wiped => (
+            "not on the machine that answers under its name".to_owned(),
+            "list the old machine in the inventory and `provision node remove` it",
+        ),
+    };
+    if !drain::lease::is_renewed(&stage.view.api, name).await? {
+        return Ok(());
+    }
+    Err(Failure::new(format!(
+        "refused: {name} still runs and renews its Lease, but {how}. Its pods cannot be stopped, and could run twice; nothing was changed"
+    ))
+    .with_help(format!("{cure}, or switch it off; then run this again")))
+}
+
+fn about(stage: &Stage, leaver: &Leaver) -> Stage {
+    let machine = stage.run.project.machine(&leaver.name);
+    let host = machine.map_or(&leaver.name, |machine| &machine.inventory_name);
+    Stage {
+        step: stage.step.on_host(host),
+        ..stage.clone()
+    }
+}
+
+/// What must be known of all leavers before the first of them is touched.
+async fn look_ahead(stage: &Stage, leavers: &[Leaver]) -> Result<(), Failure> {
+    if leavers.iter().any(|leaver| leaver.member.is_none()) && !stage.is_plan() {
+        // A killed run may have been restarting the only API server.
+        let ready = wait::until(stage.timeout(), || stage.view.api.any_ready());
+        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
+        stage
+            .waiting("the API", async { ready.await.map_err(none) })
+            .await?;
+    }
+    let is_node = |leaver: &&Leaver| leaver.member.as_ref().is_none_or(Member::is_node);
+    let nodes = Vec::from_iter(leavers.iter().filter(is_node));
+    let watches = Vec::from_iter(nodes.iter().map(|leaver| demand_silence(stage, leaver)));
+    stage
+        .waiting(
+            "a sign of life from hosts that do not answer",
+            try_join_all(watches),
+        )
+        .await?;
+    for leaver in nodes {
+        if leaver.member.is_some() {
+            let losses = drain::volumes::losses(&stage.view.api, &leaver.name, leaver.host());
+            let outcome = Outcome::of(losses.await?);
+            about(stage, leaver)
+                .step
+                .task("look for volumes on the node", outcome);
+        }
+    }
+    Ok(())
+}
+
 /// One host at a time, in the order that preflight chose.
 pub async fn departures(stage: Stage) -> Result<(), Failure> {
     let leavers = stage.run.leavers();
+    Box::pin(look_ahead(&stage, leavers)).await?;
     for leaver in leavers {
         if stage.step.is_stopping() {
             return Err(Failure::stopped("the run was interrupted"));
@@ -225,19 +293,7 @@ pub async fn departures(stage: Stage) -> Result<(), Failure> {
         stage
             .step
             .progress(format!("draining and removing {}", leaver.name));
-        let machine = stage.run.project.machine(&leaver.name);
-        let step = stage
-            .step
-            .on_host(machine.map_or(&leaver.name, |machine| &machine.inventory_name));
-        depart(
-            &Stage {
-                step,
-                ..stage.clone()
-            },
-            leaver,
-            leavers,
-        )
-        .await?;
+        depart(&about(&stage, leaver), leaver, leavers).await?;
     }
     Ok(())
 }

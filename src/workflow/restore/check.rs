@@ -200,7 +200,7 @@ async fn demand_silence(view: &View, gone: &[Member]) -> Result<(), Failure> {
             .all(|member| member.access != gone.access)
     }) {
         for from in view.etcd_hosts() {
-            dials.extend([layout::ETCD_PEER_PORT, layout::API_PORT].map(|port| async move {
+            dials.extend([layout::ETCD_PEER_PORT, layout::API_PORT, layout::KUBELET_PORT].map(|port| async move {
                 from.host.dial_within(&member.access.to_string(), port, DIAL_LIMIT).await.ok()?;
                 Some(format!("{} is to be left out, but still answers on port {port}; nothing was changed", member.name))
             }));

@@ -25,6 +25,7 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
         if !network::balances_locally(cluster) {
             Box::pin(super::kube_vip::await_address(&site, &[here])).await?;
         }
+        Box::pin(node::check_admission(&view.api, &here.member.name)).await?;
         let token = site
             .run
             .token
@@ -143,6 +144,9 @@ pub async fn node(site: Site) -> Result<(), Failure> {
         })
         .await
     };
+    if found.is_none() && !site.view.founding {
+        Box::pin(node::check_admission(api, &here.member.name)).await?;
+    }
     let mut attempts = 1..PATCH_ATTEMPTS;
     let (changes, node) = loop {
         let node = match found.take() {

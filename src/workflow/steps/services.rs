@@ -118,7 +118,7 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
                     Ok(_) => return Ok(()),
                     Err(why) => why,
                 },
-                why = rollout::crash_loop(api, app) => why,
+                why = rollout::hopeless(api, app) => why,
             };
             Err(Failure::new(format!("{name} has not rolled out: {why}"))
                 .with_output(rollout::explain(api, app).await))
