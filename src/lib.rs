@@ -42,6 +42,7 @@ pub mod table;
 pub mod template;
 pub mod timeline;
 mod tls;
+mod untar;
 pub mod upgrade;
 pub mod vault;
 pub mod wait;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::ops::ControlFlow;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -11,6 +12,7 @@ use tar::EntryType;
 use super::{Bundle, sha256_of};
 use crate::download::Settings;
 use crate::problem::{Problem, Problems};
+use crate::untar;
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const BUFFER_BYTES: usize = 256 << 10;
@@ -27,24 +29,22 @@ pub(super) fn is_compressed(path: &Path) -> bool {
     name.ends_with(".tar.gz") || name.ends_with(".tgz")
 }
 
-fn open(path: &Path) -> io::Result<tar::Archive<Box<dyn Read>>> {
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
-    Ok(tar::Archive::new(
-        match file.fill_buf()?.starts_with(&GZIP) {
-            true => Box::new(MultiGzDecoder::new(file)),
-            false => Box::new(file),
-        },
-    ))
+    Ok(match file.fill_buf()?.starts_with(&GZIP) {
+        true => Box::new(MultiGzDecoder::new(file)),
+        false => Box::new(file),
+    })
 }
 
 /// The start of the first entry, if that is `bundle.yaml`.
 pub(super) fn marker(archive: &Path) -> Option<String> {
-    let mut archive = open(archive).ok()?;
-    let first = archive.entries().ok()?.next()?.ok()?;
-    let is_marker = first.path().ok()? == Path::new("bundle.yaml");
-    io::read_to_string(first.take(4096))
-        .ok()
-        .filter(|_| is_marker)
+    let found = untar::each(open(archive).ok()?, |first| {
+        let is_marker = first.path()? == Path::new("bundle.yaml");
+        let start = io::read_to_string(first.take(4096))?;
+        Ok(ControlFlow::Break(is_marker.then_some(start)))
+    });
+    found.ok()??
 }
 
 /// The folder of the bundle at `path`. An archive is unpacked into the cache, once while it stays the same.
@@ -139,8 +139,7 @@ fn inward(path: &Path) -> io::Result<&Path> {
 /// Makes nothing but folders and plain files, so no path can be led out of `folder`.
 fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
     let mut archive = open(archive)?;
-    for entry in archive.entries()? {
-        let mut entry = entry?;
+    untar::each(&mut archive, |entry| {
         let name = entry.path()?.into_owned();
         let path = folder.join(inward(&name)?);
         let mut place = || {
@@ -151,7 +150,7 @@ fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     let file = File::create_new(&path)?;
                     let mut file = BufWriter::with_capacity(BUFFER_BYTES, file);
-                    let size = io::copy(&mut entry, &mut file)?;
+                    let size = io::copy(entry, &mut file)?;
                     file.flush()?;
                     // The folder's name promises that it is whole, also after a power cut.
                     file.get_ref().sync_data()?;
@@ -168,7 +167,8 @@ fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
             }
         };
         place().map_err(|error| io::Error::new(error.kind(), format!("{name:?}: {error}")))?;
-    }
+        Ok(ControlFlow::<()>::Continue(()))
+    })?;
     // gzip's own checksum is at the very end.
-    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+    io::copy(&mut archive, &mut io::sink()).map(drop)
 }

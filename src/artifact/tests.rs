@@ -187,3 +187,18 @@ async fn an_archive_holds_each_missing_blob_once() {
     );
     assert_eq!(format!("sha256:{}", sum(&manifest.1)), images[0].digest);
 }
+
+#[test]
+fn an_archive_with_a_huge_name_is_refused() {
+    use crate::untar::tests::{TOO_LARGE, with_huge_name};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("bundle.tar.gz");
+    std::fs::write(&path, with_huge_name()).unwrap();
+    let settings = crate::download::Settings {
+        cache: Some(folder.path().join("cache")),
+        ..Default::default()
+    };
+    let bundle = super::archive::folder_of(&path, &settings).unwrap_err();
+    assert!(bundle.to_string().contains(TOO_LARGE), "{bundle}");
+    assert_eq!(super::archive::marker(&path), None);
+}

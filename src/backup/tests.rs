@@ -130,7 +130,13 @@ async fn no_truncation_or_damage_passes() {
 #[tokio::test]
 async fn each_refusal_names_its_cause() {
     let (folder, snapshot) = (tempfile::tempdir().unwrap(), snapshot_with("data", 600));
+    let mut long_name = tar::Header::new_gnu();
+    long_name.set_path("manifest.json").unwrap();
+    long_name.set_entry_type(tar::EntryType::GNULongName);
+    long_name.set_size(3 << 30);
+    long_name.set_cksum();
     for (bytes, cause) in [
+        (long_name.as_bytes().to_vec(), "too large"),
         (fixture(2, &snapshot), "format 2, which is newer"),
         (fixture(1, &snapshot)[..1000].to_vec(), "truncated"),
         (

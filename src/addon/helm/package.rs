@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read};
+use std::ops::ControlFlow;
 use std::path::{Component, Path};
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -11,6 +12,8 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
+
+use crate::untar;
 
 /// Helm's own limit on an unpacked chart.
 const MOST_BYTES: u64 = 100 << 20;
@@ -118,14 +121,8 @@ impl Package {
 
     pub fn from_archive(archive: impl Read) -> io::Result<Self> {
         let unpacked = GzDecoder::new(archive).take(2 * MOST_BYTES);
-        let (mut archive, mut room) = (tar::Archive::new(unpacked), MOST_BYTES);
-        let broken = |error| invalid(format!("not a chart's archive: {error}"));
-        let mut package = Self::default();
-        for entry in archive.entries().map_err(broken)? {
-            let entry = entry.map_err(broken)?;
-            if !entry.header().entry_type().is_file() {
-                continue;
-            }
+        let (mut package, mut room) = (Self::default(), MOST_BYTES);
+        let mut add = |entry: &mut untar::Entry<_>| {
             let path = entry.path()?.into_owned();
             let parts = path.components().filter(|part| *part != Component::CurDir);
             let parts = parts.map(|part| match part {
@@ -138,8 +135,17 @@ impl Package {
             {
                 package.0.insert(inside.join("/"), take(entry, &mut room)?);
             }
-        }
-        Ok(package)
+            Ok(())
+        };
+        let refusal = untar::each(unpacked, |entry| {
+            let is_file = entry.header().entry_type().is_file();
+            Ok(match is_file.then(|| add(entry)) {
+                Some(Err(error)) => ControlFlow::Break(error),
+                _ => ControlFlow::Continue(()),
+            })
+        });
+        let broken = |error| invalid(format!("not a chart's archive: {error}"));
+        refusal.map_err(broken)?.map_or(Ok(package), Err)
     }
 
     pub fn metadata(&self) -> io::Result<Metadata> {

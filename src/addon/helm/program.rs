@@ -1,6 +1,7 @@
 //! Helm itself: the release's, or else upstream's, staged on a host by content.
 
 use std::io::{self, Read};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
@@ -13,6 +14,7 @@ use crate::graph::Step;
 use crate::problem::Location;
 use crate::release::{Arch, Catalogue, File, Release};
 use crate::ssh::Host;
+use crate::untar;
 
 const MOST_BYTES: u64 = 512 << 20;
 
@@ -169,14 +171,13 @@ pub async fn unpack(
 /// The content of the file `wanted` of a `.tar.gz`.
 pub fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
     let inside = |path: &Path| Path::new(".").join(path);
-    let mut archive = tar::Archive::new(GzDecoder::new(std::fs::File::open(archive)?));
-    for entry in archive.entries()? {
-        let entry = entry?;
-        if inside(&entry.path()?) == inside(Path::new(wanted)) {
-            let mut content = Vec::new();
-            entry.take(MOST_BYTES).read_to_end(&mut content)?;
-            return Ok(content);
+    let found = untar::each(GzDecoder::new(std::fs::File::open(archive)?), |entry| {
+        if inside(&entry.path()?) != inside(Path::new(wanted)) {
+            return Ok(ControlFlow::Continue(()));
         }
-    }
-    Err(io::Error::other(format!("it holds no {wanted}")))
+        let mut content = Vec::new();
+        entry.take(MOST_BYTES).read_to_end(&mut content)?;
+        Ok(ControlFlow::Break(content))
+    });
+    found?.ok_or_else(|| io::Error::other(format!("it holds no {wanted}")))
 }

@@ -261,3 +261,17 @@ fn a_manifest_is_typed_as_kubernetes_types_it() {
     ];
     assert_eq!(history::documents(manifest).unwrap(), expected);
 }
+
+#[test]
+fn a_chart_or_helm_with_a_huge_name_is_refused() {
+    use crate::untar::tests::{TOO_LARGE, with_huge_name};
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, with_huge_name()).unwrap();
+    let (chart, helm) = (
+        Package::open(file.path()),
+        program::extract(file.path(), "helm"),
+    );
+    for found in [chart.unwrap_err(), helm.unwrap_err()] {
+        assert!(found.to_string().contains(TOO_LARGE), "{found}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
+use std::ops::ControlFlow;
 use std::path::{Component, Path};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -17,6 +18,7 @@ use crate::event::Failure;
 use crate::graph::Step;
 use crate::release::{File, Image, Origin};
 use crate::ssh::Host;
+use crate::untar;
 
 const MOST_PROGRAM_BYTES: u64 = 1 << 30;
 
@@ -170,10 +172,9 @@ async fn programs(
 
 /// Those of `members` that a `.tar.gz` holds as regular files, with or without a leading `./`.
 pub fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String, Vec<u8>>> {
-    let mut archive = tar::Archive::new(MultiGzDecoder::new(std::fs::File::open(archive)?));
+    let archive = MultiGzDecoder::new(std::fs::File::open(archive)?);
     let mut found = BTreeMap::new();
-    for entry in archive.entries()? {
-        let entry = entry?;
+    untar::each(archive, |entry| {
         let plain = |path: &Path| {
             std::path::PathBuf::from_iter(path.components().filter(|own| *own != Component::CurDir))
         };
@@ -187,6 +188,7 @@ pub fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String
             entry.take(MOST_PROGRAM_BYTES).read_to_end(&mut content)?;
             found.insert(member.clone(), content);
         }
-    }
+        Ok(ControlFlow::<()>::Continue(()))
+    })?;
     Ok(found)
 }

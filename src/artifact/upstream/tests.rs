@@ -173,3 +173,12 @@ fn a_faulty_checksum_in_a_catalogue_is_reported_with_its_line() {
         );
     }
 }
+
+#[test]
+fn a_download_with_a_huge_name_is_refused() {
+    use crate::untar::tests::{TOO_LARGE, with_huge_name};
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, with_huge_name()).unwrap();
+    let found = store::extract(file.path(), &["etcd".into()]).unwrap_err();
+    assert!(found.to_string().contains(TOO_LARGE), "{found}");
+}
