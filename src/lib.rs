@@ -22,6 +22,7 @@ pub mod layout;
 pub mod lock;
 pub mod network;
 pub mod node;
+pub mod pattern;
 pub mod pins;
 pub mod pki;
 pub mod preflight;

@@ -28,7 +28,7 @@ impl fmt::Display for Location {
 }
 
 /// One fault: where it is, its cause, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
     pub location: Option<Location>,
     pub message: String,
@@ -90,6 +90,16 @@ impl Problems {
         result.map_err(|found| self.0.extend(found.into().0)).ok()
     }
 
+    /// As [`closest`], until so many faults are noted that searching for each would take long.
+    pub fn suggest<'a>(
+        &self,
+        word: &str,
+        candidates: impl IntoIterator<Item = &'a str>,
+    ) -> Option<&'a str> {
+        const MOST_SUGGESTIONS: usize = 20;
+        (self.0.len() < MOST_SUGGESTIONS).then(|| closest(word, candidates))?
+    }
+
     /// `value`, if nothing was found.
     pub fn or<T>(self, value: T) -> Result<T, Problems> {
         if self.is_empty() {
@@ -117,12 +127,17 @@ impl std::error::Error for Problems {}
 
 /// The candidate that `word` most likely misspells.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing two words takes the product of their lengths, in time and in memory.
+    const LONGEST: usize = 128;
+    if word.len() > LONGEST {
+        return None;
+    }
     let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
     let word = plain(word);
     let allowed = word.len().div_ceil(3);
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len() + allowed >= word.len())
+        .filter(|candidate| candidate.len() <= LONGEST && candidate.len() + allowed >= word.len())
         .map(|candidate| {
             (
                 strsim::damerau_levenshtein(&word, &plain(candidate)),
@@ -144,5 +159,7 @@ mod tests {
         assert_eq!(closest("netwrok", keys), Some("network"));
         assert_eq!(closest("extraArgs", keys), Some("extra_args"));
         assert_eq!(closest("storage", keys), None);
+        let long = "a".repeat(200_000);
+        assert_eq!(closest(&long, [&long[1..]]), None);
     }
 }

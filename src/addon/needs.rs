@@ -1,17 +1,16 @@
 //! The order that `needs` puts addons in.
 
+use std::collections::HashSet;
+
 use super::{Addon, BUILT_IN, Start};
-use crate::problem::{Problem, Problems, closest};
+use crate::problem::{Problem, Problems};
 
 /// Groups of `items`, each needing only earlier ones, and then those that wait for a cycle.
 pub fn waves<T>(items: &[T], about: impl Fn(&T) -> (&str, &[String])) -> (Vec<Vec<&T>>, Vec<&T>) {
     let (mut waves, mut rest) = (Vec::new(), Vec::from_iter(items));
     loop {
-        let waits = |item: &&T| {
-            let (_, needs) = about(item);
-            rest.iter()
-                .any(|other| needs.iter().any(|need| need == about(other).0))
-        };
+        let names: HashSet<&str> = rest.iter().map(|item| about(item).0).collect();
+        let waits = |item: &&T| about(item).1.iter().any(|need| names.contains(&**need));
         let (waiting, free): (Vec<&T>, Vec<&T>) = rest.iter().copied().partition(waits);
         if free.is_empty() {
             return (waves, waiting);
@@ -48,7 +47,8 @@ pub fn check(addons: &[Addon]) -> Result<(), Problems> {
                 |cause| addon.problem(format!("the addon {} needs `{need}`, {cause}", addon.name));
             match find(need) {
                 None => {
-                    let meant = closest(need, addons.iter().map(|addon| addon.name.as_str()));
+                    let meant =
+                        problems.suggest(need, addons.iter().map(|addon| addon.name.as_str()));
                     let help = meant.map_or("add it to `addons`".to_owned(), |name| {
                         format!("did you mean `{name}`?")
                     });

@@ -97,7 +97,7 @@ impl Inventory {
         let value: Value = match &self.host {
             Some(pattern) => view.host(only_host(pattern, &select(pattern)?)?),
             None if as_yaml => view.tree()?,
-            None => view.listing(),
+            None => view.listing()?,
         };
         match session.global.output {
             _ if as_yaml => session.print_document("inventory", &inventory::to_yaml(value))?,

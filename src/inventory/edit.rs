@@ -1,15 +1,18 @@
 //! The changes that every inventory format makes, and settling the group tree afterwards.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
+use super::limits::{MAX_HOSTS, too_many_hosts};
 use super::{ALL, Group, Host, Inventory, Layer, UNGROUPED, Variable, host_range};
 use crate::problem::{Location, Problem};
 
 impl Inventory {
     pub(super) fn add_group(&mut self, name: &str, here: &Location) -> &mut Group {
+        self.budget.name_group(name, here);
         self.groups.entry(name.into()).or_insert_with(|| Group {
             location: here.clone(),
             hosts: IndexSet::new(),
@@ -32,10 +35,18 @@ impl Inventory {
         let host = self.hosts.entry(name.into()).or_insert_with(|| Host {
             location: here.clone(),
             groups: IndexSet::new(),
-            vars: Layer::new(),
+            vars: Vec::new(),
         });
         host.groups.insert(group.into());
         host
+    }
+
+    /// Adds a host that a source has paid for, unless it is one too many.
+    pub(super) fn admit(&mut self, group: &str, name: &str, here: &Location) -> Option<&mut Host> {
+        if self.hosts.len() >= MAX_HOSTS && !self.has_host(name) {
+            self.budget.refuse(too_many_hosts(here));
+        }
+        (!self.budget.is_spent()).then(|| self.add_host(group, name, here))
     }
 
     /// Adds the hosts that `pattern` names, such as `node[1:3]:2222`.
@@ -43,22 +54,26 @@ impl Inventory {
         &mut self,
         group: &str,
         pattern: &str,
-        vars: &Layer,
+        vars: Layer,
         here: &Location,
     ) -> Result<(), Problem> {
-        let (names, port) = host_range::expand(pattern, here)?;
-        for name in names {
-            let is_new = !self.has_host(&name);
-            if is_new && self.hosts.len() >= host_range::MAX_HOSTS {
-                return Err(host_range::too_many(here));
-            }
-            let host = self.add_host(group, &name, here);
+        let hosts = host_range::parse(pattern, here)?;
+        match hosts.count {
+            0..=MAX_HOSTS => self.budget.list(group, pattern, hosts.count, here),
+            _ => self.budget.refuse(too_many_hosts(here)),
+        }
+        let port = |port: u16| [("ansible_port".into(), Variable::new(port.into(), here))];
+        let (port, vars) = (hosts.port.map(port), Arc::new(vars));
+        for name in hosts.names() {
             // As in Ansible, the port counts only where the host first appears.
-            if let Some(port) = port.filter(|_| is_new) {
-                let port = Variable::new(port.into(), here);
-                host.vars.insert("ansible_port".into(), port);
+            let port = port.as_ref().filter(|_| !self.has_host(&name));
+            let Some(host) = self.admit(group, &name, here) else {
+                break;
+            };
+            if let Some(port) = port {
+                host.add_vars(Layer::from(port.clone()).into());
             }
-            host.vars.extend(vars.clone());
+            host.add_vars(vars.clone());
         }
         Ok(())
     }
@@ -108,8 +123,7 @@ impl Inventory {
         let variable =
             |(key, value): (&String, &Value)| (key.clone(), Variable::new(value.clone(), here));
         self.add_host(ALL, name, here)
-            .vars
-            .extend(vars.iter().map(variable));
+            .add_vars(Layer::from_iter(vars.iter().map(variable)).into());
         for group in groups {
             self.add_host(group, name, here);
             parents

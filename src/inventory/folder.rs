@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use fancy_regex::Regex;
 use indexmap::IndexSet;
 
 use crate::ansible_cfg::Config;
+use crate::pattern::Pattern;
 use crate::problem::{Location, Problem, Problems};
 
 const IGNORED_NAMES: [&str; 3] = ["group_vars", "host_vars", "vars_plugins"];
@@ -17,7 +17,7 @@ const IGNORED_ENDINGS: [&str; 12] = [
 /// The entries of an inventory folder that are not inventories.
 pub(super) struct Ignored {
     endings: Vec<String>,
-    patterns: Vec<Regex>,
+    patterns: Vec<Pattern>,
 }
 
 impl Ignored {
@@ -40,7 +40,7 @@ impl Ignored {
         if let Some(setting) = setting {
             for pattern in setting.list() {
                 let invalid = |_| setting.refuse("holds an invalid regular expression");
-                patterns.extend(problems.take(Regex::new(&pattern).map_err(invalid)));
+                patterns.extend(problems.take(Pattern::new(&pattern).map_err(invalid)));
             }
         }
         let usual = || IGNORED_ENDINGS.map(String::from).into();

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
+use super::limits::MOST_FAULTS;
 use super::{Inventory, Layer, UNGROUPED, Variable, literal};
 use crate::problem::{Location, Problem, Problems, closest};
 
@@ -43,6 +44,9 @@ pub(super) fn read(text: &str, file: &Path, inventory: &mut Inventory) -> Proble
         here.line += 1;
         if !is_blank(line) {
             problems.take(reader.line(line, &here));
+        }
+        if reader.inventory.budget.is_spent() || problems.0.len() >= MOST_FAULTS {
+            return problems;
         }
     }
     problems.0.extend(reader.undefined_groups());
@@ -121,6 +125,7 @@ impl Reader<'_> {
     }
 
     fn mention(&mut self, name: &str, parent: Option<String>, here: &Location) {
+        self.inventory.budget.name_group(name, here);
         let location = here.clone();
         let mentions = self.undefined.entry(name.into()).or_default();
         mentions.push(Mention { parent, location });
@@ -157,7 +162,7 @@ impl Reader<'_> {
             };
             vars.insert(name.into(), variable(text, here));
         }
-        self.inventory.add_hosts(&self.group, pattern, &vars, here)
+        self.inventory.add_hosts(&self.group, pattern, vars, here)
     }
 
     fn child(&mut self, line: &str, here: &Location) -> Result<(), Problem> {
@@ -186,27 +191,24 @@ impl Reader<'_> {
     }
 
     fn undefined_groups(&self) -> Vec<Problem> {
-        // Looking for near misses is quadratic, and a long report needs no more of them.
-        const MOST_SUGGESTIONS: usize = 20;
         let defined: Vec<&str> = (self.inventory.group_names())
             .filter(|name| !self.undefined.contains_key(*name))
             .collect();
-        let mut problems = Vec::new();
-        for (position, (name, mentions)) in self.undefined.iter().enumerate() {
-            let meant =
-                (position < MOST_SUGGESTIONS).then(|| closest(name, defined.iter().copied()));
-            let help = match meant.flatten() {
+        let mut problems = Problems::default();
+        for (name, mentions) in &self.undefined {
+            let help = match problems.suggest(name, defined.iter().copied()) {
                 _ if self.inventory.has_host(name) => {
                     format!("`{name}` is a host: list it in a plain [group] section")
                 }
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("add a [{name}] section, which may be empty"),
             };
-            problems.extend(mentions.iter().map(|mention| {
+            let room = MOST_FAULTS.saturating_sub(problems.0.len());
+            problems.0.extend(mentions.iter().take(room).map(|mention| {
                 Problem::at(&mention.location, format!("there is no group `{name}`")).help(&help)
             }));
         }
-        problems
+        problems.0
     }
 }
 

@@ -1,16 +1,15 @@
 //! The inventory as `ansible-inventory` shows it. That includes any passwords that it holds.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{ALL, Group, Inventory, Layer, Vars, python};
-use crate::problem::{Problem, closest};
+use super::limits::{MOST_BYTES, VALUE_BYTES, size_of};
+use super::{ALL, Group, Host, Inventory, Layer, Vars, python};
+use crate::problem::{Location, Problem, closest};
 
 /// The nested forms recurse once for each level of groups.
 const DEEPEST_GROUP: usize = 200;
-/// A graph repeats a group under each parent, which can double it at every level.
-const MOST_GRAPH_LINES: usize = 5_000_000;
 
 /// What to show of an inventory.
 pub struct View<'a> {
@@ -22,17 +21,30 @@ pub struct View<'a> {
     pub limit: Option<HashSet<&'a str>>,
 }
 
-impl Inventory {
-    /// Groups, hosts and merged variables: `--list`.
-    pub fn listing(&self) -> Value {
-        let view = View {
-            inventory: self,
-            export: false,
-            extra_vars: &Vars::new(),
-            limit: None,
-        };
-        view.listing()
+/// The size of what is shown, in which a variable is repeated for each host that has it, and in
+/// a graph a group under each of its parents.
+#[derive(Default)]
+struct Output(usize);
+
+impl Output {
+    fn add(&mut self, bytes: usize, here: &Location) -> Result<(), Problem> {
+        self.0 += bytes;
+        if self.0 <= MOST_BYTES {
+            return Ok(());
+        }
+        let most = MOST_BYTES >> 20;
+        let cause = format!("with this, the output is larger than the limit of {most} MiB");
+        Err(Problem::at(here, cause)
+            .help("show less: --host NAME, --list with --limit, or --graph GROUP"))
     }
+}
+
+#[derive(Default)]
+struct Graph<'a> {
+    drawing: Drawing,
+    /// With `--vars`: the lines of each group's and each host's variables.
+    of_groups: HashMap<&'a str, Vec<String>>,
+    of_hosts: HashMap<&'a str, Vec<String>>,
 }
 
 fn merged<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Vars {
@@ -62,9 +74,35 @@ impl<'a> View<'a> {
         vars
     }
 
+    fn layers(&self, host: &str) -> Vec<&'a Layer> {
+        let own = self.inventory.hosts.get(host).into_iter();
+        match self.export {
+            true => own.flat_map(Host::layers).collect(),
+            false => self.inventory.layers(host),
+        }
+    }
+
+    /// Refuses, before any copy is made, to show more of these hosts' variables than the limit.
+    fn measure<'h>(&self, hosts: impl Iterator<Item = &'h str>) -> Result<(), Problem> {
+        let extra = self.extra_vars.iter().filter(|_| !self.export);
+        let extra: usize = extra.map(|(name, own)| name.len() + size_of(own)).sum();
+        let (mut output, flag) = (Output::default(), Location::new("--extra-vars", 0));
+        for host in hosts {
+            for (name, variable) in self.layers(host).into_iter().flatten() {
+                output.add(name.len() + size_of(&variable.value), &variable.location)?;
+            }
+            output.add(extra, &flag)?;
+        }
+        Ok(())
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &'a str> {
+        self.inventory.hosts().filter(|host| self.shows(host))
+    }
+
     fn host_vars(&self, host: &str) -> Vars {
         if self.export {
-            return merged(self.inventory.hosts.get(host).map(|host| &host.vars));
+            return merged(self.layers(host));
         }
         let mut vars = self.inventory.host_vars(host);
         if self.inventory.is_implicit_localhost(host) {
@@ -110,8 +148,10 @@ impl<'a> View<'a> {
     }
 
     /// `--list`, in the form that an executable inventory prints.
-    pub fn listing(&self) -> Value {
-        let hostvars: Vars = (self.inventory.hosts().filter(|host| self.shows(host)))
+    pub fn listing(&self) -> Result<Value, Problem> {
+        self.measure(self.shown())?;
+        let hostvars: Vars = self
+            .shown()
             .map(|host| (host, self.host_vars(host)))
             .filter(|(_, vars)| !vars.is_empty())
             .map(|(host, vars)| (host.to_owned(), vars.into()))
@@ -125,11 +165,12 @@ impl<'a> View<'a> {
         }
         let meta = json!({"hostvars": hostvars, "profile": "inventory_legacy"});
         listing.insert("_meta".into(), meta);
-        listing.into()
+        Ok(listing.into())
     }
 
     /// `--list --yaml`, in the form of a YAML inventory.
     pub fn tree(&self) -> Result<Value, Problem> {
+        self.measure(self.shown())?;
         let mut seen = (HashSet::new(), HashSet::new());
         let all = self.branch(ALL, self.top(ALL)?, &mut seen);
         Ok(all.map_or_else(|| json!({}), |all| json!({ ALL: all })))
@@ -159,9 +200,19 @@ impl<'a> View<'a> {
 
     /// `--graph`, from the group `name` down. As in Ansible, the limit does not apply.
     pub fn graph(&self, name: &str, with_vars: bool) -> Result<String, Problem> {
-        let mut lines = Vec::new();
-        self.draw(name, self.top(name)?, 0, with_vars, &mut lines)?;
-        Ok(lines.concat())
+        let (top, mut graph) = (self.top(name)?, Graph::default());
+        if with_vars {
+            let hosts = self.inventory.group(name);
+            self.measure(hosts.iter().copied())?;
+            for host in hosts {
+                graph.of_hosts.insert(host, lines(self.host_vars(host))?);
+            }
+            for (name, group) in self.inventory.reachable([name], |own| own.children.keys()) {
+                (graph.of_groups).insert(name, lines(self.group_vars(name, group))?);
+            }
+        }
+        self.draw(name, top, 0, &mut graph)?;
+        Ok(graph.drawing.text)
     }
 
     fn draw(
@@ -169,25 +220,21 @@ impl<'a> View<'a> {
         name: &str,
         group: &'a Group,
         depth: usize,
-        with_vars: bool,
-        lines: &mut Vec<String>,
+        graph: &mut Graph,
     ) -> Result<(), Problem> {
-        if lines.len() > MOST_GRAPH_LINES {
-            let cause = format!("the graph has more than {MOST_GRAPH_LINES} lines");
-            return Err(Problem::new(cause).help("name a group to start from, or use --list"));
-        }
-        lines.push(line(&format!("@{name}:"), depth));
+        let here = &group.location;
+        graph.drawing.line(&format!("@{name}:"), depth, here)?;
         for (name, child) in self.children(group) {
-            self.draw(name, child, depth + 1, with_vars, lines)?;
+            self.draw(name, child, depth + 1, graph)?;
         }
         for host in group.hosts.iter().filter(|_| name != ALL) {
-            lines.push(line(host, depth + 1));
-            if with_vars {
-                draw_vars(self.host_vars(host), depth + 2, lines)?;
+            graph.drawing.line(host, depth + 1, here)?;
+            for line in graph.of_hosts.get(host.as_str()).into_iter().flatten() {
+                graph.drawing.line(line, depth + 2, here)?;
             }
         }
-        if with_vars {
-            draw_vars(self.group_vars(name, group), depth + 1, lines)?;
+        for line in graph.of_groups.get(name).into_iter().flatten() {
+            graph.drawing.line(line, depth + 1, here)?;
         }
         Ok(())
     }
@@ -208,18 +255,23 @@ impl<'a> View<'a> {
     }
 }
 
-fn line(text: &str, depth: usize) -> String {
-    let dashes = if depth == 0 { "" } else { "--" };
-    format!("{}{dashes}{text}\n", "  |".repeat(depth))
+#[derive(Default)]
+struct Drawing {
+    text: String,
+    output: Output,
 }
 
-fn draw_vars(mut vars: Vars, depth: usize, lines: &mut Vec<String>) -> Result<(), Problem> {
-    vars.sort_keys();
-    for (name, value) in &vars {
-        lines.push(line(
-            &format!("{{{name} = {}}}", python::text(value)?),
-            depth,
-        ));
+impl Drawing {
+    fn line(&mut self, text: &str, depth: usize, here: &Location) -> Result<(), Problem> {
+        let (indent, dashes) = ("  |".repeat(depth), if depth == 0 { "" } else { "--" });
+        (self.output).add(VALUE_BYTES + indent.len() + text.len(), here)?;
+        self.text.extend([&indent, dashes, text, "\n"]);
+        Ok(())
     }
-    Ok(())
+}
+
+fn lines(mut vars: Vars) -> Result<Vec<String>, Problem> {
+    vars.sort_keys();
+    let line = |(name, value)| Ok(format!("{{{name} = {}}}", python::text(value)?));
+    vars.iter().map(line).collect()
 }

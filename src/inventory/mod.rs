@@ -5,6 +5,7 @@ mod edit;
 mod folder;
 mod host_range;
 mod ini;
+mod limits;
 mod listing;
 mod literal;
 mod pattern;
@@ -16,7 +17,9 @@ pub(crate) mod tests;
 mod vars_files;
 mod yaml_form;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
@@ -24,7 +27,8 @@ use serde_json::Value;
 use crate::problem::{Location, Problem, Problems};
 
 pub use append::{Addition, append};
-pub use host_range::{MAX_HOSTS, expand as expand_range};
+pub use host_range::expand as expand_range;
+pub use limits::{MAX_HOSTS, size_of};
 pub use listing::View;
 pub use pattern::Selection;
 pub use python::{to_json, to_yaml};
@@ -56,7 +60,8 @@ impl Variable {
     }
 }
 
-type Layer = IndexMap<String, Variable>;
+/// Variables that were set together.
+pub type Layer = IndexMap<String, Variable>;
 
 /// One host's variables, not yet merged.
 pub struct Lookup<'a>(Vec<&'a Layer>);
@@ -72,8 +77,22 @@ struct Host {
     location: Location,
     /// The groups that list it directly.
     groups: IndexSet<String>,
-    /// From the inventory itself, then from `host_vars`.
-    vars: Layer,
+    /// From the inventory itself, then from `host_vars`. The hosts of a range share theirs.
+    vars: Vec<Arc<Layer>>,
+}
+
+impl Host {
+    fn add_vars(&mut self, vars: Arc<Layer>) {
+        match self.vars.last_mut().and_then(Arc::get_mut) {
+            _ if vars.is_empty() => {}
+            Some(own) if Arc::strong_count(&vars) == 1 => own.extend(Arc::unwrap_or_clone(vars)),
+            _ => self.vars.push(vars),
+        }
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.vars.iter().map(Arc::as_ref)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +119,7 @@ pub struct Inventory {
     /// From `host_vars`, for the names in [`LOCALHOST`] that are not hosts.
     implicit_vars: IndexMap<String, Layer>,
     warnings: Vec<Problem>,
+    budget: limits::Budget,
 }
 
 impl Inventory {
@@ -195,7 +215,7 @@ impl Inventory {
 
     /// Every set of variables that applies to the host, weakest first.
     /// A host that is not in the inventory has those of `all`.
-    fn layers(&self, name: &str) -> Vec<&Layer> {
+    pub fn layers(&self, name: &str) -> Vec<&Layer> {
         let mut groups = self.ancestry(name);
         groups.extend(self.groups.get(ALL).map(|all| (ALL, all)));
         let mut groups: Vec<(&str, &Group)> = groups.into_iter().collect();
@@ -206,9 +226,20 @@ impl Inventory {
             let others = groups.iter().filter(|(name, _)| *name != ALL);
             layers.extend(others.filter_map(|(name, _)| folder.get(*name)));
         }
-        let own = self.hosts.get(name).map(|host| &host.vars);
-        layers.extend(own.or(self.implicit_vars.get(name)));
+        match self.hosts.get(name) {
+            Some(host) => layers.extend(host.layers()),
+            None => layers.extend(self.implicit_vars.get(name)),
+        }
+        layers.retain(|layer| !layer.is_empty());
         layers
+    }
+
+    /// What the sources themselves set, each once however many hosts share it.
+    fn own_layers(&self) -> impl Iterator<Item = &Layer> {
+        let mut seen = HashSet::new();
+        let of_hosts = self.hosts.values().flat_map(Host::layers);
+        (of_hosts.filter(move |layer| seen.insert(std::ptr::from_ref(*layer))))
+            .chain(self.groups.values().map(|group| &group.vars))
     }
 
     fn ancestry(&self, host: &str) -> IndexMap<&str, &Group> {

@@ -4,13 +4,34 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-use fancy_regex::Regex;
 use indexmap::IndexSet;
 
 use super::{Inventory, LOCALHOST, host_range};
 use crate::ansible_cfg::resolve_path;
-use crate::problem::{Problem, closest};
+use crate::pattern::Pattern;
+use crate::problem::{Problem, Problems};
 use crate::yaml;
+
+/// Each part of a pattern can go through the whole inventory.
+const MOST_STEPS: usize = 10_000_000;
+
+#[derive(Default)]
+struct Search {
+    unmatched: Problems,
+    steps: usize,
+}
+
+impl Search {
+    fn pass(&mut self, names: usize) -> Result<(), Problem> {
+        self.steps += names;
+        if self.steps <= MOST_STEPS {
+            return Ok(());
+        }
+        let cause =
+            format!("the host pattern goes through more than the limit of {MOST_STEPS} names");
+        Err(Problem::new(cause).help("use fewer parts, or name a group"))
+    }
+}
 
 /// What a pattern selects, with a warning for each part of it that matches nothing.
 #[derive(Debug, Default)]
@@ -35,12 +56,12 @@ impl Inventory {
         let terms = self.terms(pattern)?;
         let (filters, plain): (Vec<&str>, Vec<&str>) =
             (terms.iter().map(String::as_str)).partition(|term| term.starts_with(['!', '&']));
-        let mut unmatched = Vec::new();
+        let mut search = Search::default();
         let mut hosts_of = |term: &str| match LOCALHOST.into_iter().find(|name| *name == term) {
             Some(name) if with_localhost && self.group(name).is_empty() => {
                 Ok(vec![self.local(name)])
             }
-            _ => self.term(term, &mut unmatched),
+            _ => self.term(term, &mut search),
         };
         let mut chosen = IndexSet::new();
         if plain.is_empty() {
@@ -49,12 +70,18 @@ impl Inventory {
         for term in plain {
             chosen.extend(hosts_of(term)?);
         }
+        let mut excluded = HashSet::new();
         for filter in filters {
-            let named: HashSet<&str> =
-                HashSet::from_iter(hosts_of(filter.get(1..).unwrap_or_default())?);
-            chosen.retain(|host| named.contains(host) == filter.starts_with('&'));
+            let named = hosts_of(filter.get(1..).unwrap_or_default())?;
+            if filter.starts_with('&') {
+                let named: HashSet<&str> = HashSet::from_iter(named);
+                chosen.retain(|host| named.contains(host));
+            } else {
+                excluded.extend(named);
+            }
         }
-        let hosts = chosen.into_iter().collect();
+        chosen.retain(|host| !excluded.contains(host));
+        let (hosts, unmatched) = (chosen.into_iter().collect(), search.unmatched.0);
         Ok(Selection { hosts, unmatched })
     }
 
@@ -65,11 +92,11 @@ impl Inventory {
     }
 
     /// The parts of a pattern, with each `@FILE` replaced by the file's lines.
-    fn terms(&self, pattern: &str) -> Result<Vec<String>, Problem> {
-        let mut terms = Vec::new();
+    fn terms(&self, pattern: &str) -> Result<IndexSet<String>, Problem> {
+        let mut terms = IndexSet::new();
         for term in self.split(pattern) {
             let Some(file) = term.strip_prefix('@') else {
-                terms.push(term.to_owned());
+                terms.insert(term.to_owned());
                 continue;
             };
             let file = resolve_path(file, Path::new(""));
@@ -101,14 +128,14 @@ impl Inventory {
         terms.filter(|term| !term.is_empty()).collect()
     }
 
-    fn term(&self, term: &str, unmatched: &mut Vec<Problem>) -> Result<Vec<&str>, Problem> {
+    fn term(&self, term: &str, search: &mut Search) -> Result<Vec<&str>, Problem> {
         if let Some((host, _)) = self.hosts.get_key_value(term) {
             return Ok(vec![host]);
         }
         let Some((name, first, last)) = subscript(term) else {
-            return self.matching(term, unmatched);
+            return self.matching(term, search);
         };
-        let hosts = self.matching(name, unmatched)?;
+        let hosts = self.matching(name, search)?;
         let first = match usize::try_from(first) {
             Ok(first) => Some(first),
             Err(_) => hosts.len().checked_add_signed(first),
@@ -120,41 +147,77 @@ impl Inventory {
             if last.is_none() && count > 0 {
                 return Err(problem);
             }
-            unmatched.push(problem);
+            search.unmatched.push(problem);
             return Ok(Vec::new());
         };
         let end = last.unwrap_or(first).saturating_add(1);
         Ok(hosts.into_iter().take(end).skip(first).collect())
     }
 
-    fn matching(&self, term: &str, unmatched: &mut Vec<Problem>) -> Result<Vec<&str>, Problem> {
-        let invalid = || Problem::new(format!("`{term}` is not a valid host pattern"));
-        let matches: Box<dyn Fn(&str) -> bool> = if let Some(source) = term.strip_prefix('~') {
-            let regex = Regex::new(&format!("^(?:{source})"));
-            let regex = regex.map_err(|_| invalid().help("a regular expression follows `~`"))?;
-            Box::new(move |name| regex.is_match(name).unwrap_or(false))
-        } else {
-            // To `glob`, a run of stars is about folders.
-            let mut letters = Vec::from_iter(term.chars());
-            letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-            let glob = glob::Pattern::new(&String::from_iter(letters));
-            let glob = glob.map_err(|error| invalid().help(error.msg))?;
-            Box::new(move |name| glob.matches(name))
+    fn matching(&self, term: &str, search: &mut Search) -> Result<Vec<&str>, Problem> {
+        let is_wild = term.contains(['~', '.', '?', '*', '[']);
+        let (groups, named) = match is_wild {
+            true => {
+                search.pass(self.groups.len() + self.hosts.len())?;
+                let matches = matcher(term)?;
+                (
+                    those(self.group_names(), &matches)?,
+                    those(self.hosts(), &matches)?,
+                )
+            }
+            false if self.has_group(term) => (vec![term], Vec::new()),
+            false => {
+                let host = self.hosts.get_key_value(term);
+                (Vec::new(), Vec::from_iter(host.map(|(name, _)| &**name)))
+            }
         };
-        let groups: Vec<&str> = self.group_names().filter(|name| matches(name)).collect();
-        let mut hosts: IndexSet<&str> = groups.iter().flat_map(|name| self.group(name)).collect();
-        if groups.is_empty() || term.contains(['~', '.', '?', '*', '[']) {
-            hosts.extend(self.hosts().filter(|name| matches(name)));
+        let mut hosts = IndexSet::new();
+        for group in &groups {
+            let family = self.reachable([*group], |group| group.children.keys());
+            for group in family.values() {
+                search.pass(group.hosts.len() + group.children.len())?;
+                hosts.extend(group.hosts.iter().map(String::as_str));
+            }
         }
+        hosts.extend(named);
         if groups.is_empty() && hosts.is_empty() {
-            let help = match closest(term, self.group_names().chain(self.hosts())) {
+            let known = self.group_names().chain(self.hosts());
+            let help = match search.unmatched.suggest(term, known) {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => "use a host's or a group's name as the inventory has it".into(),
             };
-            unmatched.push(Problem::new(format!("no host or group matches `{term}`")).help(help));
+            search
+                .unmatched
+                .push(Problem::new(format!("no host or group matches `{term}`")).help(help));
         }
         Ok(hosts.into_iter().collect())
     }
+}
+
+type Matcher<'a> = Box<dyn Fn(&str) -> Result<bool, Problem> + 'a>;
+
+fn matcher(term: &str) -> Result<Matcher<'_>, Problem> {
+    let invalid = move || Problem::new(format!("`{term}` is not a valid host pattern"));
+    if let Some(source) = term.strip_prefix('~') {
+        let regex = Pattern::new(&format!("^(?:{source})"));
+        let regex = regex.map_err(|_| invalid().help("a regular expression follows `~`"))?;
+        let refuse = move |cause| invalid().help(cause);
+        return Ok(Box::new(move |name| regex.is_match(name).map_err(refuse)));
+    }
+    // To `glob`, a run of stars is about folders.
+    let mut letters = Vec::from_iter(term.chars());
+    letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    let glob = glob::Pattern::new(&String::from_iter(letters));
+    let glob = glob.map_err(|error| invalid().help(error.msg))?;
+    Ok(Box::new(move |name| Ok(glob.matches(name))))
+}
+
+fn those<'a>(
+    names: impl Iterator<Item = &'a str>,
+    matches: &Matcher,
+) -> Result<Vec<&'a str>, Problem> {
+    let kept = |name| matches(name).map(|is| is.then_some(name)).transpose();
+    names.filter_map(kept).collect()
 }
 
 /// Splits `name[2]`, `name[-1]`, `name[0:2]` or `name[1:]`. Both ends are included.

@@ -21,7 +21,7 @@ pub fn to_json(mut value: Value) -> String {
     let mut writer = Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
     // Neither a value nor memory can fail to be written.
     let _ = value.serialize(&mut writer);
-    String::from_utf8_lossy(&bytes).into_owned() + "\n"
+    String::from_utf8(bytes).unwrap_or_default() + "\n"
 }
 
 /// With `!unsafe` texts as plain ones, which is how `--host` shows them.

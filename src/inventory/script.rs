@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Inventory, Variable, Vars};
+use super::{Inventory, Layer, Variable, Vars};
 use crate::problem::{Location, Problem};
 use crate::program;
 
@@ -18,6 +18,9 @@ pub(super) fn read(file: &Path, inventory: &mut Inventory) -> Result<(), Problem
     let mut hosts = indexmap::IndexSet::new();
     for (name, body) in listing.iter().filter(|(name, _)| *name != "_meta") {
         hosts.extend(group(name, body, &here, inventory)?);
+        if inventory.budget.is_spent() {
+            return Ok(());
+        }
     }
     let known = listing.get("_meta").and_then(|meta| meta.get("hostvars"));
     for name in hosts {
@@ -28,7 +31,7 @@ pub(super) fn read(file: &Path, inventory: &mut Inventory) -> Result<(), Problem
             None => run(&here, &["--host", name])?,
         };
         if let Some(host) = inventory.hosts.get_mut(name) {
-            host.vars.extend(variables(vars, &here));
+            host.add_vars(Layer::from_iter(variables(vars, &here)).into());
         }
     }
     Ok(())
@@ -70,7 +73,11 @@ fn group<'a>(
     let hosts = hosts.ok_or_else(refuse)?;
     inventory.add_group(name, here);
     for host in &hosts {
-        inventory.add_host(name, host, here);
+        inventory.budget.list(name, host, 1, here);
+        inventory.admit(name, host, here);
+    }
+    if inventory.budget.is_spent() {
+        return Ok(Vec::new());
     }
     if let Some(vars) = vars {
         for (key, variable) in variables(vars.as_object().ok_or_else(refuse)?.clone(), here) {

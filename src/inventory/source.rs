@@ -77,7 +77,7 @@ impl Loader {
         {
             let here = Location::new(source, 0);
             for host in list.split(',').map(str::trim).filter(|h| !h.is_empty()) {
-                let added = (self.inventory).add_hosts(UNGROUPED, host, &Layer::new(), &here);
+                let added = (self.inventory).add_hosts(UNGROUPED, host, Layer::new(), &here);
                 self.problems.take(added);
             }
             return;
@@ -139,15 +139,28 @@ impl Loader {
 
     /// Reads `group_vars` and `host_vars`, and returns the inventory or all that is wrong with it.
     pub fn finish(mut self) -> Result<Inventory, Problems> {
+        // What follows a refusal was not read, so other faults may only be its result.
+        self.check_budget()?;
         self.problems.take(self.inventory.settle());
+        if let Err(problem) = self.inventory.check_memberships() {
+            self.problems.push(problem);
+            return Err(self.problems);
+        }
         for folder in self.folders.values() {
             let problems = vars_files::read(folder, self.reads_empty_groups, &mut self.inventory);
             self.problems.0.extend(problems.0);
         }
+        self.check_budget()?;
+        self.problems.take(self.inventory.check_variables());
         self.problems.or(self.inventory)
     }
 
+    fn check_budget(&self) -> Result<(), Problem> {
+        self.inventory.budget.refusal.clone().map_or(Ok(()), Err)
+    }
+
     fn add_file(&mut self, file: &Path) -> Result<(), Problems> {
+        self.check_budget()?;
         if program::is_program(file) {
             return Ok(script::read(file, &mut self.inventory)?);
         }
@@ -162,9 +175,7 @@ impl Loader {
         }
         let plain = vault::decrypt(text.into_bytes(), &Location::new(file, 1))?;
         self.add_text(&yaml::decode(&without_foreign_comments(plain), file)?, file)?;
-        let of_hosts = self.inventory.hosts.values().flat_map(|host| &host.vars);
-        let of_groups = self.inventory.groups.values().flat_map(|group| &group.vars);
-        for (name, variable) in of_hosts.chain(of_groups) {
+        for (name, variable) in self.inventory.own_layers().flatten() {
             if *variable.location.file == *file {
                 vault::mask_variable(name, &variable.value);
             }

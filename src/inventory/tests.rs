@@ -69,6 +69,8 @@ fn ranges_and_ports_expand() {
         ("n[09:11]", "n09 n10 n11", None),
         ("n[:4:2]:22", "n0 n2 n4", Some(22)),
         ("[a:b]-[1:2]:22", "a-1 a-2 b-1 b-2", Some(22)),
+        ("n[1:2][3:1]", "", None),
+        ("[x:B:2][1:6:4]", "x1 x5 z1 z5 B1 B5", None),
         ("2001:db8::22", "2001:db8::22", None),
         ("[2001:db8::[1:2]]:22", "2001:db8::1 2001:db8::2", Some(22)),
     ] {
@@ -208,6 +210,17 @@ fn patterns_select_hosts() {
             "{pattern}"
         );
     }
+}
+
+#[test]
+fn a_pattern_of_many_parts_is_linear_or_refused() {
+    let inventory = load(&[("hosts", "[web]\nw[1:5000]\n")]).unwrap();
+    let parts = |part: &str| Vec::from_iter((2..=5000).map(|n| format!("{part}{n}"))).join(",");
+    assert_eq!(inventory.select(&parts("!w")).unwrap(), ["w1"]);
+    let unknown = inventory.select_leniently(&parts("x")).unwrap().unmatched;
+    assert_eq!(unknown.len(), 4999);
+    let found = inventory.select(&parts("x*")).unwrap_err();
+    assert!(found.message.contains("limit of 10000000 names"), "{found}");
 }
 
 #[test]

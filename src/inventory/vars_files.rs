@@ -7,13 +7,17 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::folder::{files_below, list};
+use super::limits::Budget;
 use super::source::{YAML_EXTENSIONS, has_yaml_extension};
 use super::{ALL, Inventory, LOCALHOST, Layer, yaml_form};
 use crate::problem::{Problem, Problems};
 use crate::yaml::Document;
 
 pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Inventory) -> Problems {
-    let mut reader = Reader::default();
+    let mut reader = Reader {
+        budget: std::mem::take(&mut inventory.budget),
+        ..Reader::default()
+    };
     // As in Ansible, the files of a group with no hosts are not opened.
     let direct = inventory.hosts.values().flat_map(|host| &host.groups);
     let empty = inventory.group_names().filter(|_| of_empty_groups);
@@ -27,7 +31,7 @@ pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Invento
     inventory.group_vars.push(groups);
     for (name, layer) in hosts {
         match inventory.hosts.get_mut(&name) {
-            Some(host) => host.vars.extend(layer),
+            Some(host) => host.add_vars(layer.into()),
             None => inventory
                 .implicit_vars
                 .entry(name)
@@ -35,12 +39,14 @@ pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Invento
                 .extend(layer),
         }
     }
+    inventory.budget = reader.budget;
     inventory.warnings.extend(reader.warnings);
     reader.problems
 }
 
 #[derive(Default)]
 struct Reader {
+    budget: Budget,
     problems: Problems,
     warnings: Vec<Problem>,
 }
@@ -72,6 +78,9 @@ impl Reader {
             let files = self.problems.take(files_below(&first, is_vars_entry));
             let mut layer = Layer::new();
             for file in files.unwrap_or_default() {
+                if self.budget.is_spent() {
+                    return layers;
+                }
                 let read = self.file(&file);
                 layer.extend(self.problems.take(read).unwrap_or_default());
             }
@@ -88,7 +97,9 @@ impl Reader {
             return Err(Problem::at(&root.location, cause)
                 .help("this file is YAML: write `name: value`, not `name=value`"));
         }
-        Ok(yaml_form::layer(&root))
+        let layer = yaml_form::layer(&root);
+        self.budget.hold(&layer);
+        Ok(layer)
     }
 }
 

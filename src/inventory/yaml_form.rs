@@ -1,5 +1,6 @@
 //! Ansible's YAML inventory format.
 
+use super::limits::MOST_FAULTS;
 use super::{Inventory, Layer, Variable};
 use crate::problem::{Location, Problem, Problems, closest};
 use crate::yaml::Node;
@@ -45,6 +46,16 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn has_stopped(&self) -> bool {
+        self.inventory.budget.is_spent() || self.problems.0.len() >= MOST_FAULTS
+    }
+
+    fn layer(&mut self, map: &Node) -> Layer {
+        let layer = layer(map);
+        self.inventory.budget.hold(&layer);
+        layer
+    }
+
     fn expect_map(&mut self, node: &Node, what: &str, help: &str) -> bool {
         let fits = node.is_null() || node.as_map().is_some();
         if !fits {
@@ -64,6 +75,7 @@ impl Reader<'_> {
         );
         for (section, here, value) in body.entries() {
             match section {
+                _ if self.has_stopped() => return,
                 "hosts" => self.hosts(name, value),
                 "children" => self.children(name, value),
                 "vars" => self.vars(name, value),
@@ -82,10 +94,13 @@ impl Reader<'_> {
 
     fn hosts(&mut self, group: &str, hosts: &Node) {
         if let Some(pattern) = hosts.as_text().filter(|_| !hosts.is_null()) {
-            return self.host(group, pattern, &Layer::new(), &hosts.location);
+            return self.host(group, pattern, Layer::new(), &hosts.location);
         }
         self.expect_map(hosts, "`hosts`", "write each host as `name:`, with no `-`");
         for (key, vars) in hosts.as_map().unwrap_or_default() {
+            if self.has_stopped() {
+                return;
+            }
             let pattern = key.as_text().unwrap_or_default();
             if !key.to_value().is_string() {
                 let cause = format!("host name `{pattern}` does not read as text in YAML");
@@ -94,11 +109,12 @@ impl Reader<'_> {
             }
             let what = format!("the variables of host `{pattern}`");
             self.expect_map(vars, &what, "write `name: {ansible_host: ADDRESS}`");
-            self.host(group, pattern, &layer(vars), &key.location);
+            let vars = self.layer(vars);
+            self.host(group, pattern, vars, &key.location);
         }
     }
 
-    fn host(&mut self, group: &str, pattern: &str, vars: &Layer, here: &Location) {
+    fn host(&mut self, group: &str, pattern: &str, vars: Layer, here: &Location) {
         (self.problems).take(self.inventory.add_hosts(group, pattern, vars, here));
     }
 
@@ -119,7 +135,7 @@ impl Reader<'_> {
 
     fn vars(&mut self, group: &str, vars: &Node) {
         self.expect_map(vars, "`vars`", "write each variable as `name: value`");
-        for (name, variable) in layer(vars) {
+        for (name, variable) in self.layer(vars) {
             (self.problems).take(self.inventory.set_group_var(group, &name, variable));
         }
     }

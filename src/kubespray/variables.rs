@@ -91,13 +91,16 @@ impl Variables {
         };
         // Every host, since `hostvars` reaches them all.
         let mut withheld = BTreeSet::new();
+        // Hosts share their groups' variables, which are judged once.
+        let mut judged = std::collections::HashMap::new();
         for host in this
             .inventory
             .hosts()
             .chain(["localhost", "127.0.0.1", "::1"])
         {
             for (name, variable) in this.of(host) {
-                if has_effects(&variable.value) {
+                let verdict = judged.entry(std::ptr::from_ref(variable));
+                if *verdict.or_insert_with(|| has_effects(&variable.value)) {
                     (this.templar).store(host, &Layer::unknown(Rank::Results, name, NOT_RUN));
                     withheld.insert(name.to_owned());
                 }

@@ -34,7 +34,8 @@ pub struct News {
 /// The hosts of a play, and those of them that run now.
 #[derive(Clone, Debug, Default)]
 pub struct Cast {
-    pub all: Vec<String>,
+    /// Shared, since `serial: 1` makes a cast for each host.
+    pub all: Arc<[String]>,
     pub batch: Vec<String>,
     /// `strategy: free`: no host waits for another.
     pub is_free: bool,
@@ -68,7 +69,7 @@ impl Cast {
         let batch: Value = fleet.without_failed(&self.batch).into();
         let vars = [
             ("ansible_play_hosts", fleet.without_failed(&self.all).into()),
-            ("ansible_play_hosts_all", self.all.clone().into()),
+            ("ansible_play_hosts_all", self.all.to_vec().into()),
             ("ansible_play_batch", batch.clone()),
             ("play_hosts", batch),
         ];

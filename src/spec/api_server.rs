@@ -1,6 +1,6 @@
 //! Auditing, OIDC and admission. Each comes down to flags, files and volumes of the API server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -148,10 +148,11 @@ impl Additions<'_> {
         const CONFIG: &str = "kubernetes.admission.config";
         let reader = self.reader;
         let mut enabled = reader.values(ENABLE, values::identifier);
+        let is_enabled: HashSet<&String> = enabled.iter().collect();
         let disabled = reader.values(DISABLE, |text| match values::identifier(text)? {
             name if name == NODE_RESTRICTION => Err(values::refuse(text, "cannot be disabled")
                 .help("remove it: without it, any kubelet could change any Node")),
-            name if enabled.contains(&name) => {
+            name if is_enabled.contains(&name) => {
                 Err(values::refuse(text, "is enabled too").help("keep one of the two"))
             }
             name => Ok(name),
@@ -164,6 +165,7 @@ impl Additions<'_> {
         if !disabled.is_empty() {
             self.flag(DISABLE, "disable-admission-plugins", disabled.join(","));
         }
+        let disabled: HashSet<String> = disabled.into_iter().collect();
         let entries = reader.node(CONFIG).into_iter().flat_map(Node::entries);
         let plugins = Vec::from_iter(entries.filter_map(|(name, here, node)| {
             let name = values::identifier(name).and_then(|name| match disabled.contains(&name) {

@@ -121,6 +121,18 @@ pub(super) fn targets<'a>(
             && let Some(mut target) = read(name)
         {
             target.jump = jump.clone().filter(|_| !direct.contains(name));
+            // These come from `ssh:` or from the bastion, so reading the host has not paid for them.
+            let size = || {
+                let both = [Some(&target), target.jump.as_deref()]
+                    .into_iter()
+                    .flatten();
+                let words = both.flat_map(|own| own.args.iter().chain(&own.sudo));
+                words.map(|word| size_of::<String>() + word.len()).sum()
+            };
+            let here = sources.inventory.host_location(name);
+            if here.is_some_and(|here| sources.findings.copy(size, here).is_none()) {
+                break;
+            }
             targets.insert(name.to_owned(), target);
         }
     }

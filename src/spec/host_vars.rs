@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::reader::{Findings, place};
-use crate::inventory::{Inventory, Lookup, Vars};
+use crate::inventory::{Inventory, Lookup, Vars, size_of};
 use crate::problem::{Location, Problem};
 use crate::template::{Scope, Templar, is_template};
 use crate::yaml::{UNSAFE_KEY, VAULT_KEY};
@@ -83,8 +83,10 @@ impl HostVars<'_> {
             .get(name)
             .filter(|_| !self.extra.contains_key(name));
         let raw = (self.extra.get(name)).or(variable.map(|variable| &variable.value));
+        let pay = |value: &Value| self.findings.copy(|| size_of(value), &self.origin(name));
+        raw.map_or(Some(()), pay)?;
         let rendered = match self.scope.is_some() || needs_rendering(raw?) {
-            true => self.render(name)?,
+            true => self.render(name).filter(|value| pay(value).is_some())?,
             false => raw?.clone(),
         };
         let value = match raw.zip(variable.and_then(|variable| variable.as_written.as_ref())) {
@@ -122,7 +124,7 @@ impl HostVars<'_> {
     }
 }
 
-/// A scope costs a copy of all the host's variables, so plain values do without one.
+/// Plain values do without the cost of a scope.
 fn needs_rendering(value: &Value) -> bool {
     match value {
         Value::String(text) => is_template(text),

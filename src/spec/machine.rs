@@ -45,12 +45,12 @@ impl Machine {
 pub(super) fn read_all(sources: &Sources, plugin: Option<Plugin>) -> Vec<Machine> {
     let [etcd, control_planes, workers]: [HashSet<&str>; 3] =
         [ETCD, CONTROL_PLANE, NODE].map(|group| HashSet::from_iter(sources.inventory.group(group)));
-    let reflectors = network_hosts::reflectors(sources, plugin);
+    let reflectors: HashSet<&str> = HashSet::from_iter(network_hosts::reflectors(sources, plugin));
     let mut claims = Claims::default();
     let mut machines = Vec::new();
     for name in sources.inventory.hosts() {
         let duties = [&etcd, &control_planes, &workers].map(|group| group.contains(name));
-        let reflects = reflectors.contains(&name);
+        let reflects = reflectors.contains(name);
         if (duties.contains(&true) || reflects)
             && let Some(host) = sources.host(name)
             && let Some(mut machine) = read(&host, duties, sources.inventory.has_group(name))

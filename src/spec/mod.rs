@@ -167,7 +167,7 @@ pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
     } else {
         &["inventory"]
     };
-    findings.error(shape::check(&root, excused));
+    findings.error(shape::check(&root, excused)?);
     let mut cluster = read(&root, overrides, &findings);
     if let Some(cluster) = &mut cluster {
         let answers_arp = cluster.all_options().any(|options| options.answers_arp());

@@ -2,9 +2,10 @@
 //!
 //! A value of the wrong shape reads as absent here: `shape` has already reported it.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
 
 use super::keys::{self, Shape};
 use super::values;
@@ -14,11 +15,15 @@ use crate::yaml::Node;
 /// More than this many errors come from one mistake repeated, or from the wrong file.
 pub const MOST_REPORTED: usize = 200;
 
-/// The errors and warnings of one load.
+/// Of the settings that each host gets its own copy of.
+const MOST_COPIED_BYTES: usize = 64 << 20;
+
+/// The errors and warnings of one load. A group's variable is found once for each host, and told once.
 #[derive(Default)]
 pub struct Findings {
-    errors: RefCell<Vec<Problem>>,
-    warnings: RefCell<Vec<Problem>>,
+    errors: RefCell<IndexSet<Problem>>,
+    warnings: RefCell<IndexSet<Problem>>,
+    copied: Cell<usize>,
 }
 
 impl Findings {
@@ -27,7 +32,22 @@ impl Findings {
     }
 
     pub fn warn(&self, problem: Problem) {
-        self.warnings.borrow_mut().push(problem);
+        self.warnings.borrow_mut().insert(problem);
+    }
+
+    /// Pays for a copy of the setting at `here`. `None` once there have been too many.
+    pub(super) fn copy(&self, bytes: impl FnOnce() -> usize, here: &Location) -> Option<()> {
+        let before = Some(self.copied.get()).filter(|bytes| *bytes <= MOST_COPIED_BYTES)?;
+        self.copied.set(before.saturating_add(bytes()));
+        if self.copied.get() <= MOST_COPIED_BYTES {
+            return Some(());
+        }
+        let cause = format!(
+            "with this for each of its hosts, the hosts' settings are larger than the limit of {} MiB",
+            MOST_COPIED_BYTES >> 20
+        );
+        self.error(Problem::at(here, cause).help("shorten it, or give it to fewer hosts"));
+        None
     }
 
     pub fn take<T>(&self, result: Result<T, impl Into<Problems>>) -> Option<T> {
@@ -43,10 +63,9 @@ impl Findings {
     }
 }
 
-/// Sorts by file and line. A group's variable is found once for each host, and told once.
-fn tidy(mut problems: Vec<Problem>) -> Vec<Problem> {
-    let mut seen = HashSet::new();
-    problems.retain(|problem| seen.insert(problem.to_string()));
+/// Sorts by file and line.
+fn tidy(problems: IndexSet<Problem>) -> Vec<Problem> {
+    let mut problems = Vec::from_iter(problems);
     problems.sort_by(|a, b| a.location.cmp(&b.location));
     if problems.len() > MOST_REPORTED {
         problems.truncate(MOST_REPORTED);

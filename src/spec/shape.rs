@@ -6,28 +6,38 @@ use super::reader::{MOST_REPORTED, suggest};
 use crate::problem::{Location, Problem, Problems};
 use crate::yaml::{Kind, Node};
 
-/// Keys in `excused` may be missing though required.
-pub(super) fn check(root: &Node, excused: &[&str]) -> Problems {
-    let problems = Problems::default();
-    let mut checker = Checker { excused, problems };
+// Later checks and steps compare entries with each other, so their number is limited here, once.
+/// In one list of registries, roles, addons or the like.
+const MOST_SECTIONS: usize = 1_000;
+/// In all lists and maps of settings together.
+const MOST_ENTRIES: usize = 20_000;
+
+/// Keys in `excused` may be missing though required. An error means that the file is too large to read on.
+pub(super) fn check(root: &Node, excused: &[&str]) -> Result<Problems, Problem> {
+    let mut checker = Checker {
+        excused,
+        problems: Problems::default(),
+        entries: 0,
+        refusal: None,
+    };
     checker.section("", root, &root.location);
-    checker.problems
+    checker.refusal.map_or(Ok(checker.problems), Err)
 }
 
 struct Checker<'a> {
     excused: &'a [&'a str],
     problems: Problems,
+    entries: usize,
+    refusal: Option<Problem>,
 }
 
 impl Checker<'_> {
     fn section(&mut self, path: &str, map: &Node, here: &Location) {
         for (name, here, value) in map.entries() {
-            if self.problems.0.len() > MOST_REPORTED {
-                return;
-            }
             match keys::below(path).find(|key| key.split().1 == name) {
                 Some(_) if value.is_null() => {}
                 Some(key) => self.value(key, value, here),
+                None if self.problems.0.len() > MOST_REPORTED => {}
                 None => self.problems.push(unknown(path, name, here)),
             }
         }
@@ -42,7 +52,31 @@ impl Checker<'_> {
         }
     }
 
+    fn count(&mut self, key: &Key, node: &Node, here: &Location) -> Result<(), Problem> {
+        let count = match (key.shape, &node.kind) {
+            (Shape::Addons | Shape::TextMap, Kind::Map(entries)) => entries.len(),
+            (_, Kind::Seq(items)) => items.len(),
+            _ => 0,
+        };
+        self.entries += count;
+        let cause = if matches!(key.shape, Shape::Sections | Shape::Addons) && count > MOST_SECTIONS
+        {
+            format!("{count} entries are more than the limit of {MOST_SECTIONS}")
+        } else if self.entries > MOST_ENTRIES {
+            format!(
+                "with these, the file's lists have more than the limit of {MOST_ENTRIES} entries"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Problem::at(here, format!("{}: {cause}", key.path)).help("list fewer"))
+    }
+
     fn value(&mut self, key: &Key, node: &Node, here: &Location) {
+        self.refusal = (self.refusal.take()).or_else(|| self.count(key, node, here).err());
+        if self.refusal.is_some() {
+            return;
+        }
         match (key.shape, &node.kind) {
             (Shape::Section, Kind::Map(_)) => self.section(key.path, node, here),
             (Shape::Sections, Kind::Seq(items)) => {

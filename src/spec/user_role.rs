@@ -8,6 +8,9 @@ use crate::inventory::{Inventory, Vars};
 use crate::problem::{Location, Problem};
 use crate::yaml::Node;
 
+/// A role is one step of the graph on each of its hosts.
+const MOST_STEPS: usize = 200_000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct UserRole {
     pub role: String,
@@ -30,9 +33,17 @@ pub(super) fn read_all(
     inventory: Option<&Inventory>,
     machines: &[Machine],
 ) -> Vec<UserRole> {
+    let mut steps = 0;
     let read = |entry: Reader| {
+        let hosts = (steps <= MOST_STEPS).then(|| hosts(&entry, inventory, machines))?;
+        steps += hosts.len();
+        if steps > MOST_STEPS {
+            let cause = format!("the roles have more than the limit of {MOST_STEPS} hosts in all");
+            let problem = Problem::at(&entry.location("roles"), cause);
+            (entry.findings).error(problem.help("have one role include the others"));
+        }
         Some(UserRole {
-            hosts: hosts(&entry, inventory, machines),
+            hosts,
             before: entry.values("roles.before", values::line),
             after: entry.values("roles.after", values::line),
             vars: match entry.node("roles.vars").map(Node::to_value) {

@@ -10,7 +10,11 @@ pub(super) fn reveal(node: &mut Node, path: &str, findings: &Findings) {
         Kind::Map(_) if matches!(path, ".inventory" | ".roles.vars") => {}
         Kind::Map(entries) => {
             for (key, value) in entries {
-                let path = format!("{path}.{}", key.as_text().unwrap_or_default());
+                // Deeper paths decide nothing, and would copy a long key for each value below it.
+                let path = match path {
+                    "" | ".roles" => format!("{path}.{}", key.as_text().unwrap_or_default()),
+                    _ => ".*".to_owned(),
+                };
                 reveal(value, &path, findings);
             }
         }

@@ -1,10 +1,13 @@
 //! What one evaluation may use: work and memory, counted together in bytes, and stack.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use super::value::{R, invalid};
 
-const ALLOWANCE: usize = 1 << 30;
+pub const ALLOWANCE: usize = 1 << 30;
+/// The price of work that cannot be counted. The whole allowance lasts a little over 3 s.
+const NANOSECONDS_PER_BYTE: usize = 3;
 /// The price of one operation, however small.
 const STEP: usize = 128;
 const LARGEST_TEXT: usize = 16 << 20;
@@ -19,6 +22,8 @@ const OWN_STACK: usize = 128 << 20;
 #[derive(Clone, Copy, Default)]
 struct Meter {
     spent: usize,
+    allowance: usize,
+    has_met_limit: bool,
     counted: usize,
     depth: usize,
     stack_start: usize,
@@ -36,11 +41,29 @@ fn update(change: impl FnOnce(&mut Meter)) -> Meter {
     meter
 }
 
+/// The error for any of the limits.
+pub fn exceeded(message: impl ToString) -> minijinja::Error {
+    update(|meter| meter.has_met_limit = true);
+    invalid(message)
+}
+
+/// Runs work whose steps cannot be counted, and pays for its time. It is told how much is left.
+pub fn timed<T>(work: impl FnOnce(Duration) -> R<T>) -> R<T> {
+    let (meter, began) = (METER.get(), Instant::now());
+    let left = meter.allowance.saturating_sub(meter.spent) * NANOSECONDS_PER_BYTE;
+    let result = work(Duration::from_nanos(left as u64));
+    let took = usize::try_from(began.elapsed().as_nanos()).unwrap_or(usize::MAX);
+    let paid = spend(took / NANOSECONDS_PER_BYTE);
+    result.and_then(|value| paid.map(|()| value))
+}
+
 pub fn spend(bytes: usize) -> R<()> {
     let meter =
         update(|meter| meter.spent = meter.spent.saturating_add(bytes.saturating_add(STEP)));
-    match meter.depth > 0 && meter.spent > ALLOWANCE {
-        true => Err(invalid("the template does too much work")),
+    match meter.depth > 0 && meter.spent > meter.allowance {
+        true => Err(exceeded(
+            "the template does too much work for the limit of one evaluation",
+        )),
         false => Ok(()),
     }
 }
@@ -48,7 +71,7 @@ pub fn spend(bytes: usize) -> R<()> {
 /// Fails if a text of this length would be too large.
 pub fn text_fits(length: usize) -> R<()> {
     match length > LARGEST_TEXT {
-        true => Err(invalid("the result is larger than 16 MiB")),
+        true => Err(exceeded("the result is larger than 16 MiB")),
         false => Ok(()),
     }
 }
@@ -60,7 +83,7 @@ pub fn spend_text(length: usize) -> R<()> {
 
 pub fn spend_items(length: usize) -> R<()> {
     match length > LONGEST_LIST {
-        true => Err(invalid(format!("a list is longer than {LONGEST_LIST}"))),
+        true => Err(exceeded(format!("a list is longer than {LONGEST_LIST}"))),
         false => spend(length * 32),
     }
 }
@@ -69,7 +92,7 @@ pub fn spend_items(length: usize) -> R<()> {
 pub fn count(length: usize) -> R<()> {
     match update(|meter| meter.counted = meter.counted.saturating_add(length)).counted {
         0..=LONGEST_LIST => Ok(()),
-        _ => Err(invalid(format!("ranges count past {LONGEST_LIST} in all"))),
+        _ => Err(exceeded(format!("ranges count past {LONGEST_LIST} in all"))),
     }
 }
 
@@ -77,7 +100,7 @@ pub fn count(length: usize) -> R<()> {
 pub fn descend(depth: usize) -> R<usize> {
     match depth < DEEPEST_VALUE {
         true => spend(0).map(|()| depth + 1),
-        false => Err(invalid("the value is too deeply nested")),
+        false => Err(exceeded("the value is too deeply nested")),
     }
 }
 
@@ -86,17 +109,36 @@ fn stack_position() -> usize {
     std::ptr::from_ref(std::hint::black_box(&marker)).addr()
 }
 
+/// Runs an evaluation on `allowance`, and tells what it spent if it met a limit.
+/// One within another shares that one's allowance, and tells nothing.
+pub fn within<T: Send>(
+    allowance: usize,
+    work: impl FnOnce() -> R<T> + Send,
+) -> (R<T>, Option<usize>) {
+    let result = level(allowance, false, work).flatten();
+    let meter = METER.get();
+    (
+        result,
+        (meter.depth == 0 && meter.has_met_limit).then_some(meter.spent),
+    )
+}
+
 /// Runs one level of evaluation. The outermost starts a new allowance.
 pub fn nested<T: Send>(recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> {
+    level(ALLOWANCE, recurses, work)
+}
+
+fn level<T: Send>(allowance: usize, recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> {
     let outer = update(|meter| {
         if meter.depth == 0 {
             *meter = Meter::default();
+            meter.allowance = allowance;
             meter.stack_start = stack_position();
         }
     });
     let used = outer.stack_start.abs_diff(stack_position());
     if outer.depth >= DEEPEST_TEMPLATE || used > OWN_STACK / 2 {
-        return Err(invalid(format!(
+        return Err(exceeded(format!(
             "templates refer more than {DEEPEST_TEMPLATE} deep"
         )));
     }
@@ -120,7 +162,11 @@ pub fn nested<T: Send>(recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> 
                 .map_err(|_| invalid("the template could not be evaluated"))
         });
         joined.map(|(result, after)| {
-            update(|meter| (meter.spent, meter.counted) = (after.spent, after.counted));
+            METER.set(Meter {
+                stack_start: inner.stack_start,
+                owns_stack: false,
+                ..after
+            });
             result
         })
     };

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use minijinja::Value as Jinja;
 use serde_json::{Number, Value};
 
-use super::value::{Dict, List, R, View, entries, invalid, items, view};
+use super::value::{Dict, List, R, View, entries, items, view};
 use super::{budget, print};
 
 const MOST_VALUES: usize = 1_000_000;
@@ -52,7 +52,7 @@ pub(super) fn to_json(value: &Jinja) -> R<Value> {
 fn convert(value: &Jinja, depth: usize, count: &mut usize) -> R<Value> {
     *count += 1 + value.as_str().map_or(0, |text| text.len() / 64);
     if *count > MOST_VALUES {
-        return Err(invalid("the value is too large"));
+        return Err(budget::exceeded("the value is too large"));
     }
     let depth = budget::descend(depth)?;
     let mut inner = |value: &Jinja| convert(value, depth, count);

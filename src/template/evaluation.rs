@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::hash::Hash;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -16,6 +17,7 @@ use super::scope::Entry;
 use super::value::{R, copy, dict, invalid, list, locked};
 use super::variables::{HostVars, LazyMap, Variables};
 use super::{Error, Scope, Syntax, budget, files, functions, is_template};
+use crate::inventory::size_of;
 use crate::problem::{Location, Problem, closest};
 use crate::yaml::{UNSAFE_KEY, VAULT_KEY};
 
@@ -49,10 +51,12 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    /// Runs `work`, whose result must hold nothing that is still lazy.
+    /// Runs `work`, whose result must hold nothing that is still lazy. `subject` is what it
+    /// evaluates: the same on every host.
     pub fn start<T: Send>(
         scope: &Scope,
         origin: Option<&Location>,
+        subject: impl Hash,
         work: impl FnOnce(Self) -> R<T> + Send,
     ) -> Result<T, Error> {
         let evaluation = Self {
@@ -63,8 +67,16 @@ impl Evaluation {
             visited: None,
             progress: Arc::default(),
         };
-        let result = budget::nested(false, || work(evaluation.clone())).flatten();
-        let result = result.map_err(|error| evaluation.explain(&error, origin));
+        let overruns = scope.host.as_ref().map(|(templar, _)| &templar.0.overruns);
+        let subject = (origin, &subject);
+        let allowance = overruns.map_or(budget::ALLOWANCE, |all| all.allowance(subject));
+        let (result, wasted) = budget::within(allowance, || work(evaluation.clone()));
+        let result = result.map_err(|error| {
+            match (evaluation.explain(&error, origin), overruns.zip(wasted)) {
+                (error @ Error::Invalid(_), Some((all, spent))) => all.note(subject, spent, error),
+                (error, _) => error,
+            }
+        });
         // Lazy values refer back to the evaluation that remembers them.
         let remembered = std::mem::take(&mut locked(&evaluation.progress).done);
         drop(remembered);
@@ -202,7 +214,7 @@ impl Evaluation {
         };
         Some(match (name, templar, self.scope.entry(name)) {
             ("omit", ..) => OMIT.as_str().into(),
-            ("groups", Some(templar), _) => data(&templar.0.groups),
+            ("groups", Some(templar), _) => data(templar.groups()),
             ("hostvars", Some(_), _) => Jinja::from_object(HostVars(self.clone())),
             (.., Some(Entry::Data(value))) => data(value),
             (.., Some(Entry::Unknown(reason))) => failed(Error::Unknown(reason.clone())),
@@ -219,11 +231,16 @@ impl Evaluation {
     }
 
     pub fn force(&self, path: Vec<String>, value: &Value, at: Option<&Location>) -> Jinja {
+        // Hosts share a variable, but each use makes a copy.
+        let refusal = || {
+            let error = budget::spend(size_of(value)).err()?;
+            Some(deferred(&path.join("."), &error))
+        };
         if !value.is_array() && !value.is_object() && !holds_template(value) {
-            return to_jinja(value);
+            return refusal().unwrap_or_else(|| to_jinja(value));
         }
         self.once(path.clone(), at, || {
-            let resolved = self.resolve(value, at, &path);
+            let resolved = refusal().unwrap_or_else(|| self.resolve(value, at, &path));
             match Missing::of(&resolved).map(|missing| missing.fault.clone()) {
                 Some(Error::Undefined(mut cause)) => {
                     cause.message += &format!(", needed for `{}`", path.join("."));

@@ -16,7 +16,7 @@ mod lookups;
 mod methods;
 mod missing;
 mod operators;
-mod pattern;
+mod overruns;
 mod predicates;
 mod print;
 mod render;
@@ -34,19 +34,19 @@ mod version;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use serde_json::Value;
 
 pub use check::{check, check_condition, check_syntax, check_text};
 pub use convert::{boolean, text_of};
 pub use filters::text::systemd_quote;
-pub use pattern::{Found, Pattern};
 pub use scope::{Layer, Rank, Scope};
 pub use syntax::Syntax;
 pub use text::{expand, sha256};
 
-use crate::inventory::Inventory;
+use crate::inventory::{self, Inventory};
+pub use crate::pattern::{Found, Pattern};
 use crate::problem::Problem;
 
 pub type Vars = serde_json::Map<String, Value>;
@@ -92,7 +92,10 @@ pub struct Templar(Arc<Shared>);
 struct Shared {
     inventory: Arc<Inventory>,
     extra_vars: Layer,
-    groups: minijinja::Value,
+    groups: OnceLock<minijinja::Value>,
+    /// The inventory's layers by their addresses, so that hosts share here what they share there.
+    layers: Mutex<HashMap<usize, Layer>>,
+    overruns: Arc<overruns::Overruns>,
     scopes: Mutex<HashMap<String, Vec<Layer>>>,
     /// At most one layer of each rank for a host.
     stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
@@ -104,12 +107,18 @@ impl Templar {
             inventory,
             Layer::lazy(Rank::ExtraVars, extra_vars),
             Arc::default(),
+            Arc::default(),
         )
     }
 
     /// For an inventory that has changed during a run. The two share what is stored.
     pub fn with_inventory(&self, inventory: Arc<Inventory>) -> Self {
-        Self::sharing(inventory, self.0.extra_vars.clone(), self.0.stored.clone())
+        Self::sharing(
+            inventory,
+            self.0.extra_vars.clone(),
+            self.0.stored.clone(),
+            self.0.overruns.clone(),
+        )
     }
 
     /// What a play's own keywords see: `-e`, `groups` and `hostvars`.
@@ -121,13 +130,13 @@ impl Templar {
         inventory: Arc<Inventory>,
         extra_vars: Layer,
         stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
+        overruns: Arc<overruns::Overruns>,
     ) -> Self {
-        let members = |group: &str| (group.to_owned(), inventory.group(group).into());
-        let groups: Vars = inventory.group_names().map(members).collect();
-        let groups = convert::to_shared(&groups.into());
         Self(Arc::new(Shared {
             extra_vars,
-            groups,
+            groups: OnceLock::new(),
+            layers: Mutex::default(),
+            overruns,
             inventory,
             scopes: Mutex::default(),
             stored,
@@ -167,6 +176,34 @@ impl Templar {
         stored.get(host).cloned().unwrap_or_default()
     }
 
+    fn groups(&self) -> &minijinja::Value {
+        self.0.groups.get_or_init(|| {
+            let inventory = &self.0.inventory;
+            // A name is stored once, however many groups have the host.
+            let names: HashMap<&str, minijinja::Value> =
+                inventory.hosts().map(|host| (host, host.into())).collect();
+            let members = |group: &str| {
+                let hosts = inventory.group(group).into_iter();
+                let hosts = hosts.filter_map(|host| names.get(host).cloned());
+                (
+                    group.into(),
+                    value::List::value(hosts.collect(), false, true),
+                )
+            };
+            value::Dict::value(inventory.group_names().map(members).collect(), true)
+        })
+    }
+
+    fn shared(&self, layer: &inventory::Layer) -> Layer {
+        let made = || {
+            let each = layer.iter().map(|(k, v)| (k.clone(), v.value.clone()));
+            Layer::lazy(Rank::Inventory, each.collect())
+        };
+        let mut layers = value::locked(&self.0.layers);
+        let address = std::ptr::from_ref(layer).addr();
+        layers.entry(address).or_insert_with(made).clone()
+    }
+
     fn layers_of(&self, host: &str) -> Vec<Layer> {
         let inventory = &self.0.inventory;
         let mut groups = inventory.groups_of(host);
@@ -187,11 +224,10 @@ impl Templar {
             magic.insert("inventory_dir".to_owned(), folder.into());
             magic.insert("inventory_file".to_owned(), files::text(&file).into());
         }
-        vec![
-            Layer::lazy(Rank::Inventory, inventory.host_vars(host)),
-            self.0.extra_vars.clone(),
-            Layer::data(Rank::Data, &magic),
-        ]
+        let layers = inventory.layers(host).into_iter();
+        (layers.map(|layer| self.shared(layer)))
+            .chain([self.0.extra_vars.clone(), Layer::data(Rank::Data, &magic)])
+            .collect()
     }
 }
 

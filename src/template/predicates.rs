@@ -231,7 +231,13 @@ fn matches(value: &Value, args: Args, how: &str) -> R<bool> {
     if how == "fullmatch" {
         pattern = format!(r"\A(?:{pattern})\Z");
     }
-    let pattern = regex::compiled(&pattern, ignores_case.flag(), is_multiline.flag())?;
-    let found = pattern.search(&text).map_err(invalid)?;
-    Ok(found.is_some_and(|found| how == "search" || found.span().0 == 0))
+    regex::with(
+        &pattern,
+        ignores_case.flag(),
+        is_multiline.flag(),
+        |pattern| {
+            let found = pattern.search(&text).map_err(budget::exceeded)?;
+            Ok(found.is_some_and(|found| how == "search" || found.span().0 == 0))
+        },
+    )
 }

@@ -28,7 +28,7 @@ impl Scope {
         terms: &Value,
         origin: &Location,
     ) -> Result<Vec<Value>, Error> {
-        let items = Evaluation::start(self, Some(origin), |evaluation| {
+        let items = Evaluation::start(self, Some(origin), terms, |evaluation| {
             let terms = evaluation.resolve(terms, Some(origin), &[]);
             let items = lookups::for_loop(&evaluation, name, terms, module)?;
             items
@@ -59,7 +59,7 @@ impl Scope {
         origin: &Location,
         syntax: &Syntax,
     ) -> Result<String, Error> {
-        Evaluation::start(self, Some(origin), |mut evaluation| {
+        Evaluation::start(self, Some(origin), template, |mut evaluation| {
             (evaluation.is_file, evaluation.syntax) = (true, syntax.clone().into());
             match evaluation.run(Form::File, template, Some(origin))? {
                 nothing if nothing.is_none() || convert::is_omit(&nothing) => Ok(String::new()),
@@ -70,7 +70,7 @@ impl Scope {
 
     /// The rendered value of a variable, or `None` if there is no such variable.
     pub fn get(&self, name: &str) -> Result<Option<Value>, Problem> {
-        Ok(Evaluation::start(self, None, |evaluation| {
+        Ok(Evaluation::start(self, None, name, |evaluation| {
             evaluation
                 .variable(name)
                 .as_ref()
@@ -82,7 +82,7 @@ impl Scope {
     /// Renders every string in `value`. A string that puts out one value keeps that value's type,
     /// and whatever comes out as `omit` is left out: `None` for the whole.
     pub fn resolve(&self, value: &Value, origin: &Location) -> Result<Option<Value>, Error> {
-        let resolved = Evaluation::start(self, Some(origin), |evaluation| {
+        let resolved = Evaluation::start(self, Some(origin), value, |evaluation| {
             convert::to_json(&evaluation.resolve(value, Some(origin), &[]))
         });
         resolved.map(convert::without_omitted)
@@ -91,7 +91,7 @@ impl Scope {
     /// The value of an expression written without braces.
     pub fn evaluate(&self, expression: &str, origin: &Location) -> Result<Value, Error> {
         let (form, text) = check::condition_form(expression);
-        Evaluation::start(self, Some(origin), |evaluation| {
+        Evaluation::start(self, Some(origin), text, |evaluation| {
             convert::to_json(&evaluation.run(form, text, Some(origin))?)
         })
     }
@@ -104,7 +104,7 @@ impl Scope {
                 .map_or((Form::Value, text), |text| (Form::Expression, text)),
             plain => plain,
         };
-        let truth = Evaluation::start(self, Some(origin), |evaluation| {
+        let truth = Evaluation::start(self, Some(origin), text, |evaluation| {
             let value = evaluation.run(form, text, Some(origin))?;
             Ok(match missing::sure(&value)?.as_str() {
                 Some("true" | "True") if form == Form::Value => Some(true),

@@ -287,6 +287,60 @@ fn runaway_templates_end_in_an_error() {
 }
 
 #[test]
+fn regular_expressions_end_at_their_limits() {
+    // With little time, since each of these would use all that it has.
+    let text = "a".repeat(200_000);
+    let quick = |pattern| {
+        Pattern::new(pattern)
+            .unwrap()
+            .within(std::time::Duration::from_millis(20))
+    };
+    let (often, once) = (quick("a.*b|a"), quick("(?=.*b)a"));
+    for error in [
+        often.find_all(&text).find_map(Result::err),
+        quick("a.*b|a").replace(&text, "", 0).err(),
+        once.search(&text).err(),
+    ] {
+        assert!(error.unwrap().contains("more than the limit of 3 s"));
+    }
+    let again = once.within(std::time::Duration::MAX);
+    assert_eq!(again.search("xaab").unwrap().unwrap().span(), (1, 2));
+    for (template, cause) in [
+        ("('a' * 200000) | regex_findall('a.*b|a')", "limit of 3 s"),
+        (
+            "('a' * 200000) is search('(a{1,99}){1,99}b')",
+            "limit on the text",
+        ),
+        ("'a' | regex_search('(a)' * 201)", "limit of 200 groups"),
+        (
+            "('a' * 99999) | regex_replace('(b?)', 'c' * 99999)",
+            "too large",
+        ),
+    ] {
+        let found = Problem::from(scope().evaluate(template, &here()).unwrap_err());
+        assert!(found.message.contains(cause), "{template}: {found}");
+    }
+    let many = "('ab ' * 20000) | regex_findall('a.') | length";
+    assert_eq!(scope().evaluate(many, &here()), Ok(json!(20_000)));
+}
+
+#[test]
+fn hosts_share_the_allowance_of_a_template_that_ran_out() {
+    let templar = Templar::new(Arc::default(), Vars::new());
+    let template = "{% for _ in range(times) %}{{ 'x' * 999999 == 'a' }}{% endfor %}";
+    let run = |host, times: usize, line| {
+        let scope = templar.scope(host).with_vars(vars(json!({"times": times})));
+        scope.render(template, &Location::new("t.j2", line))
+    };
+    assert_eq!(run("a", 3, 1).unwrap(), "FalseFalseFalse");
+    let first = run("b", 9999, 1).unwrap_err();
+    assert!(first.message.contains("too much work"), "{first}");
+    assert_eq!(run("c", 3, 1), Err(first));
+    assert_eq!(run("d", 0, 1).unwrap(), "");
+    assert_eq!(run("c", 3, 2).unwrap(), "FalseFalseFalse");
+}
+
+#[test]
 fn includes_name_their_own_lines_and_cannot_recurse_forever() {
     let folder = tempfile::tempdir().unwrap();
     let scope = scope().with_search_path(vec![folder.path().to_owned()]);

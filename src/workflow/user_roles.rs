@@ -9,7 +9,7 @@ use super::apply::{HOST_STEPS, Steps};
 use super::run::{Run, Site};
 use crate::event::{Failure, Mode};
 use crate::graph::{Graph, Step, StepId};
-use crate::problem::{Problem, Problems, closest};
+use crate::problem::{Problem, Problems};
 use crate::role::{Cast, Fleet, Seat};
 use crate::spec::UserRole;
 use crate::system::proxy;
@@ -34,7 +34,7 @@ pub async fn around_upgrade(site: &Site, hook: Hook) -> Result<(), Failure> {
         };
         if anchors.iter().any(|anchor| anchor == UPGRADE) && entry.hosts.contains(host) {
             let alone = Cast {
-                all: entry.hosts.clone(),
+                all: entry.hosts.as_slice().into(),
                 batch: vec![host.clone()],
                 ..Cast::default()
             };
@@ -83,7 +83,7 @@ fn cast(run: &Run, entry: &UserRole) -> Cast {
     let selected = entry.hosts.iter().filter(|host| run.selects(host));
     let hosts: Vec<String> = selected.cloned().collect();
     Cast {
-        all: hosts.clone(),
+        all: hosts.as_slice().into(),
         batch: hosts,
         ..Cast::default()
     }
@@ -115,7 +115,7 @@ pub async fn rehearse(run: &Run, is_upgrade: bool, findings: &mut preflight::Fin
     let roles: Vec<_> = roles.filter(|(entry, _)| is_due(entry)).collect();
     let mut hosts: Vec<String> = roles
         .iter()
-        .flat_map(|(entry, _)| cast(run, entry).all)
+        .flat_map(|(entry, _)| cast(run, entry).batch)
         .collect();
     hosts.sort_unstable();
     hosts.dedup();
@@ -204,7 +204,7 @@ pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
     for entry in roles {
         for anchor in entry.before.iter().chain(&entry.after) {
             if built_in(anchor).is_none() && !known().any(|name| name == anchor) {
-                let help = match closest(anchor, known()) {
+                let help = match problems.suggest(anchor, known()) {
                     Some(name) => format!("did you mean `{name}`?"),
                     None => format!(
                         "name another of your roles, `{UPGRADE}`, or one of {}",

@@ -13,6 +13,7 @@ mod inventory;
 mod inventory_ansible;
 mod jinja;
 mod layers;
+mod limits;
 mod module_metadata;
 mod module_paths;
 mod package;

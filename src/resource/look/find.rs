@@ -103,16 +103,31 @@ fn names(name: &str, args: &Args) -> Result<Vec<Name>, Stop> {
 }
 
 /// As Python's `re.match`.
-fn starts(pattern: &Pattern, text: &str) -> bool {
-    matches!(pattern.search(text), Ok(Some(found)) if found.span().0 == 0)
+fn starts(pattern: &Pattern, text: &str) -> Result<bool, String> {
+    Ok((pattern.search(text)?).is_some_and(|found| found.span().0 == 0))
 }
 
-fn matches_any(names: &[Name], path: &str) -> bool {
+/// A pattern that gives up is an error: taking it for "no match" would let an excluded file through.
+fn any(mut verdicts: impl Iterator<Item = Result<bool, String>>) -> Result<bool, String> {
+    verdicts.find(|is| *is != Ok(false)).unwrap_or(Ok(false))
+}
+
+fn matches_any(names: &[Name], path: &str) -> Result<bool, String> {
     let name = write::name_of(path);
-    names.iter().any(|pattern| match pattern {
-        Name::Glob(glob) => glob.as_ref().is_some_and(|glob| glob.matches(name)),
+    any(names.iter().map(|pattern| match pattern {
+        Name::Glob(glob) => Ok(glob.as_ref().is_some_and(|glob| glob.matches(name))),
         Name::Regex(pattern) => starts(pattern, name),
-    })
+    }))
+}
+
+fn keep(
+    found: &mut Vec<(String, Stat)>,
+    mut is_wanted: impl FnMut(&str) -> Result<bool, String>,
+) -> Result<(), String> {
+    for entry in std::mem::take(found) {
+        found.extend(is_wanted(&entry.0)?.then_some(entry));
+    }
+    Ok(())
 }
 
 fn select(found: &mut Vec<(String, Stat)>, args: &Args, host: &Observed) -> Result<(), Stop> {
@@ -168,12 +183,16 @@ fn select(found: &mut Vec<(String, Stat)>, args: &Args, host: &Observed) -> Resu
         };
         is_of_kind
             && (args.is("hidden") || !write::name_of(path).starts_with('.'))
-            && (patterns.is_empty() || matches_any(&patterns, path))
-            && !matches_any(&excludes, path)
             && within(age, now.saturating_sub(time) / 1_000_000)
             && (stat.kind != FileType::File || within(size, stat.size as i64))
             && mode.is_none_or(has_mode)
     });
+    keep(found, |path| {
+        Ok(
+            (patterns.is_empty() || matches_any(&patterns, path)?)
+                && !matches_any(&excludes, path)?,
+        )
+    })?;
     if let Some(pattern) = args
         .text("contains")
         .filter(|_| matches!(args.text("file_type"), None | Some("file")))
@@ -184,12 +203,12 @@ fn select(found: &mut Vec<(String, Stat)>, args: &Args, host: &Observed) -> Resu
             Script::words(found.iter().map(|(path, _)| path))
         )))?;
         let mut contents = contents.split('\0');
-        found.retain(|_| match contents.next().unwrap_or_default() {
-            text if args.is("read_whole_file") => pattern.is_match(text) == Ok(true),
-            text => text
+        keep(found, |_| match contents.next().unwrap_or_default() {
+            text if args.is("read_whole_file") => pattern.is_match(text),
+            text => any(text
                 .split_inclusive('\n')
-                .any(|line| starts(&pattern, line)),
-        });
+                .map(|line| starts(&pattern, line))),
+        })?;
     }
     Ok(())
 }

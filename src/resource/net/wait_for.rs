@@ -134,7 +134,7 @@ async fn wait(args: Args, reach: Reach) -> Result<Decision, Mishap> {
         let seen = look(pattern.as_ref(), &args, &reach).await?;
         match (&seen, &pattern) {
             (Some(text), Some(pattern)) => {
-                if let Some(found) = pattern.search(text)? {
+                if let Some(found) = pattern.within(Duration::MAX).search(text)? {
                     decision.returns(
                         "match_groups",
                         Vec::from_iter((1..=found.groups()).map(|n| found.group(n))),

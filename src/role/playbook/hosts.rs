@@ -1,5 +1,7 @@
 //! Which hosts a play is for, and in which batches.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::Play;
@@ -118,9 +120,9 @@ impl Play {
             _ => None,
         };
         let strategy = read("strategy", &self.strategy, STRATEGIES, scope)?;
-        let mut rest = hosts.iter().cloned();
+        let (all, mut rest) = (Arc::from(hosts), hosts.iter().cloned());
         let cast = |size| Cast {
-            all: hosts.to_vec(),
+            all: Arc::clone(&all),
             batch: rest.by_ref().take(size).collect(),
             is_free: strategy.as_str().is_some_and(|s| !s.ends_with("linear")),
             max_fail_percentage,

@@ -113,7 +113,7 @@ impl Performance {
             has_run = true;
             let hosts = casts
                 .first()
-                .map(|cast| cast.all.clone())
+                .map(|cast| cast.all.to_vec())
                 .unwrap_or_default();
             let mut is_local = false;
             for name in &hosts {
@@ -174,7 +174,7 @@ impl Performance {
             let answers: Vec<_> = stream::iter(asked).buffer_unordered(forks).collect().await;
             gathered.extend(answers);
             let cast = Cast {
-                all: hosts.clone(),
+                all: hosts.as_slice().into(),
                 batch: hosts.clone(),
                 ..Cast::default()
             };

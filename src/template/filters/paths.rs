@@ -158,7 +158,13 @@ pub fn expand_user(path: &str) -> String {
 }
 
 fn expand_variables(text: &str) -> R<String> {
-    let pattern = Pattern::new(r"\$(?:(\w+)|\{([^}=]+)\})").map_err(invalid)?;
+    const VARIABLE: &str = r"\$(?:(\w+)|\{([^}=]+)\})";
+    super::regex::with(VARIABLE, false, false, |pattern| {
+        expand_matches(pattern, text)
+    })
+}
+
+fn expand_matches(pattern: &Pattern, text: &str) -> R<String> {
     let (mut out, mut copied) = (String::new(), 0);
     for found in pattern.find_all(text) {
         let found = found.map_err(invalid)?;

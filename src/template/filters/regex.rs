@@ -32,8 +32,18 @@ pub const FILTERS: Table = &[
     }),
 ];
 
+/// Gives `work` the pattern, and pays for the time that compiling and searching take.
+pub fn with<T>(
+    pattern: &str,
+    ignores_case: bool,
+    is_multiline: bool,
+    work: impl FnOnce(&Pattern) -> R<T>,
+) -> R<T> {
+    budget::timed(|left| work(&compiled(pattern, ignores_case, is_multiline)?.within(left)))
+}
+
 /// A pattern is usually applied to many items on many hosts, so the latest are kept.
-pub fn compiled(pattern: &str, ignores_case: bool, is_multiline: bool) -> R<Arc<Pattern>> {
+fn compiled(pattern: &str, ignores_case: bool, is_multiline: bool) -> R<Arc<Pattern>> {
     static KEPT: LazyLock<Mutex<HashMap<String, Arc<Pattern>>>> = LazyLock::new(Mutex::default);
     let whole = [
         if ignores_case { "(?i)" } else { "" },
@@ -54,11 +64,15 @@ pub fn compiled(pattern: &str, ignores_case: bool, is_multiline: bool) -> R<Arc<
     Ok(made)
 }
 
-fn with_flags(pattern: &Arg, ignores_case: &Arg, is_multiline: &Arg) -> R<Arc<Pattern>> {
-    compiled(
+fn with_flags<T>(
+    [pattern, ignores_case, is_multiline]: [Arg; 3],
+    work: impl FnOnce(&Pattern) -> R<T>,
+) -> R<T> {
+    with(
         &pattern.text_or("")?,
         ignores_case.flag(),
         is_multiline.flag(),
+        work,
     )
 }
 
@@ -78,13 +92,10 @@ fn replace(value: &Value, args: Args) -> R {
         "count",
         "mandatory_count",
     ])?;
-    let pattern = with_flags(&pattern, &ignores_case, &is_multiline)?;
-    let replaced = pattern.replace(
-        &print::text(value)?,
-        &replacement.text_or("")?,
-        count.size_or(0)?,
-    );
-    let (text, made) = replaced.map_err(invalid)?;
+    let (text, replacement) = (print::text(value)?, replacement.text_or("")?);
+    let (text, made) = with_flags([pattern, ignores_case, is_multiline], |pattern| {
+        (pattern.replace(&text, &replacement, count.size_or(0)?)).map_err(budget::exceeded)
+    })?;
     budget::spend(made.saturating_mul(128))?;
     match required.size_or(0)? {
         required if required != 0 && required != made => {
@@ -95,13 +106,17 @@ fn replace(value: &Value, args: Args) -> R {
 }
 
 fn search(value: &Value, mut args: Args) -> R {
-    let pattern = with_flags(
-        &args.shift("regex"),
-        &args.take("ignorecase"),
-        &args.take("multiline"),
-    )?;
+    let pattern = [
+        args.shift("regex"),
+        args.take("ignorecase"),
+        args.take("multiline"),
+    ];
     let text = print::text(value)?;
-    let Some(found) = pattern.search(&text).map_err(invalid)? else {
+    with_flags(pattern, |pattern| first_match(pattern, &text, &args))
+}
+
+fn first_match(pattern: &Pattern, text: &str, args: &Args) -> R {
+    let Some(found) = pattern.search(text).map_err(budget::exceeded)? else {
         return ok(());
     };
     if args.list.is_empty() {
@@ -119,12 +134,15 @@ fn search(value: &Value, mut args: Args) -> R {
 
 fn find_all(value: &Value, args: Args) -> R {
     let [pattern, is_multiline, ignores_case] = args.bind(["regex", "multiline", "ignorecase"])?;
-    let (pattern, text) = (
-        with_flags(&pattern, &ignores_case, &is_multiline)?,
-        print::text(value)?,
-    );
-    try_list(pattern.find_all(&text).map(|found| {
-        let found = found.map_err(invalid)?;
+    let text = print::text(value)?;
+    with_flags([pattern, ignores_case, is_multiline], |pattern| {
+        all_matches(pattern, &text)
+    })
+}
+
+fn all_matches(pattern: &Pattern, text: &str) -> R {
+    try_list(pattern.find_all(text).map(|found| {
+        let found = found.map_err(budget::exceeded)?;
         let group = |number| found.group(number).unwrap_or_default();
         budget::spend(
             (1..=found.groups())

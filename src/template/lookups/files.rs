@@ -11,7 +11,7 @@ use crate::template::evaluation::Evaluation;
 use crate::template::filters::lists::flatten;
 use crate::template::filters::{paths, regex};
 use crate::template::value::{R, copy, entries, invalid, is_dict, string};
-use crate::template::{Syntax, Vars, boolean, files, print};
+use crate::template::{Syntax, Vars, boolean, budget, files, print};
 
 /// An option that may have been written as a word.
 fn is_on(option: &Arg, default: bool) -> R<bool> {
@@ -64,10 +64,15 @@ pub fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let one = |name: &Value| {
         let file = evaluation.require("templates", string(name)?)?;
         let (text, origin) = (files::read(&file)?, Location::new(&file, 1));
-        Ok(Evaluation::start(&scope, Some(&origin), |mut inner| {
-            (inner.is_file, inner.syntax) = (true, syntax.clone().into());
-            copy(&inner.run(Form::File, &text, Some(&origin))?, 0)
-        })?)
+        Ok(Evaluation::start(
+            &scope,
+            Some(&origin),
+            (),
+            |mut inner| {
+                (inner.is_file, inner.syntax) = (true, syntax.clone().into());
+                copy(&inner.run(Form::File, &text, Some(&origin))?, 0)
+            },
+        )?)
     };
     args.list.iter().map(one).collect()
 }
@@ -191,15 +196,17 @@ pub fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
             .map(|(key, value)| (fold(key), value.replace("%%", "%")))
             .collect();
         if is_on(&is_pattern, false)? {
-            let pattern = regex::compiled(&format!("^(?:{wanted})"), false, false)?;
-            for (key, value) in settings {
-                found.extend(
-                    pattern
-                        .is_match(&key)
-                        .map_err(invalid)?
-                        .then(|| value.into()),
-                );
-            }
+            regex::with(&format!("^(?:{wanted})"), false, false, |pattern| {
+                for (key, value) in &settings {
+                    found.extend(
+                        pattern
+                            .is_match(key)
+                            .map_err(budget::exceeded)?
+                            .then(|| value.into()),
+                    );
+                }
+                Ok(())
+            })?;
         } else {
             found.push(
                 settings

@@ -202,16 +202,18 @@ fn variables(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
 fn variable_names(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     let mut found = Vec::new();
     for term in args.rest()? {
-        let pattern = regex::compiled(string(&term)?, false, false)?;
-        for name in evaluation.scope.names() {
-            budget::spend(0)?;
-            found.extend(
-                pattern
-                    .is_match(name)
-                    .map_err(invalid)?
-                    .then(|| Value::from(name)),
-            );
-        }
+        regex::with(string(&term)?, false, false, |pattern| {
+            for name in evaluation.scope.names() {
+                budget::spend(0)?;
+                found.extend(
+                    pattern
+                        .is_match(name)
+                        .map_err(budget::exceeded)?
+                        .then(|| Value::from(name)),
+                );
+            }
+            Ok(())
+        })?;
     }
     Ok(found)
 }

@@ -1,13 +1,31 @@
 //! Regular expressions as Python's `re` reads them, with look-around and back-references.
 
-use fancy_regex::{Regex, RegexBuilder};
+mod deadline;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use fancy_regex::{Expr, Regex, RegexBuilder};
 
 const LONGEST_PATTERN: usize = 64 << 10;
 const LARGEST_RESULT: usize = 32 << 20;
+/// The engine keeps every group's place for each state of the pattern.
+const MOST_GROUPS: usize = 200;
+/// One pass cannot be interrupted, and at worst takes a step for each byte of the text and each
+/// position in the pattern. So a wide pattern is not given a long text.
+const WIDE: usize = 256;
+const MOST_STEPS: usize = 1 << 29;
+/// The engine does not tell how much text it has gone through, so its work is measured in time.
+const MOST_TIME: Duration = Duration::from_secs(3);
 
-/// Every method fails, rather than hangs, where a pattern backtracks without end.
-#[derive(Clone, Debug)]
-pub struct Pattern(Regex);
+/// Every method fails, rather than hangs, once all searches together have used up their time.
+#[derive(Debug)]
+pub struct Pattern {
+    regex: Arc<Regex>,
+    width: usize,
+    nanoseconds_left: AtomicU64,
+}
 
 /// One match. Group 0 is the whole of it.
 pub struct Found<'a> {
@@ -24,7 +42,26 @@ impl Pattern {
         }
         let built = RegexBuilder::new(&translate(pattern)).build();
         let explain = |error| format!("`{pattern}` is not a regular expression: {error}");
-        built.map(Self).map_err(explain)
+        let regex = built.map_err(explain)?;
+        if regex.captures_len() > MOST_GROUPS + 1 {
+            return Err(format!(
+                "the regular expression has more than the limit of {MOST_GROUPS} groups"
+            ));
+        }
+        Ok(Self {
+            width: width(&Expr::parse_tree(regex.as_str()).map_err(explain)?.expr),
+            regex: regex.into(),
+            nanoseconds_left: nanoseconds(MOST_TIME).into(),
+        })
+    }
+
+    /// The same pattern, with `time` for its searches.
+    pub fn within(&self, time: Duration) -> Self {
+        Self {
+            regex: self.regex.clone(),
+            width: self.width,
+            nanoseconds_left: nanoseconds(time.min(MOST_TIME)).into(),
+        }
     }
 
     /// As `re.search`.
@@ -37,14 +74,28 @@ impl Pattern {
     }
 
     fn search_from<'a>(&'a self, text: &'a str, at: usize) -> Result<Option<Found<'a>>, String> {
-        let found = self.0.captures_from_pos(text, at);
-        let found = found.map_err(|error| format!("the regular expression gave up: {error}"))?;
-        Ok(found.map(|groups| Found {
+        let gave_up = |cause: String| format!("the regular expression gave up: {cause}");
+        if self.width > WIDE && self.width.saturating_mul(text.len()) > MOST_STEPS {
+            let most = MOST_STEPS / self.width;
+            return Err(gave_up(format!(
+                "at its length, with repeats written out, the limit on the text is {most} bytes"
+            )));
+        }
+        let (began, left) = (
+            Instant::now(),
+            self.nanoseconds_left.load(Ordering::Relaxed),
+        );
+        let found = deadline::search(&self.regex, text, at, began + Duration::from_nanos(left));
+        let left = left.saturating_sub(nanoseconds(began.elapsed()));
+        self.nanoseconds_left.store(left, Ordering::Relaxed);
+        let most = MOST_TIME.as_secs();
+        let late = || gave_up(format!("its searches take more than the limit of {most} s"));
+        let found = found.ok_or_else(late)?;
+        let found = found.map_err(|error| gave_up(error.to_string()))?;
+        Ok(found.map(|spans| Found {
             text,
-            pattern: &self.0,
-            spans: (0..groups.len())
-                .map(|n| groups.get(n).map(|group| (group.start(), group.end())))
-                .collect(),
+            pattern: &self.regex,
+            spans,
         }))
     }
 
@@ -74,6 +125,10 @@ impl Pattern {
         let most = if count == 0 { usize::MAX } else { count };
         for found in self.find_all(text).take(most) {
             let found = found?;
+            // A group that is empty adds nothing to the result, and still takes its time.
+            if with.len().saturating_mul(made) > 4 * LARGEST_RESULT {
+                return Err("the result of the replacement is too large".to_owned());
+            }
             let (start, end) = found.span();
             result.push_str(text.get(copied..start).unwrap_or_default());
             found.expand_into(with, &mut result)?;
@@ -155,6 +210,23 @@ impl<'a> Found<'a> {
             }
         }
         Ok(())
+    }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The length of the longest way through the pattern, with counted repeats written out.
+fn width(expr: &Expr) -> usize {
+    let parts = expr.children_iter().map(width);
+    match expr {
+        Expr::Alt(_) => parts.max().unwrap_or(1),
+        Expr::Repeat { child, lo, hi, .. } => {
+            width(child).saturating_mul(*if *hi == usize::MAX { lo.max(&1) } else { hi })
+        }
+        Expr::Literal { val, .. } => val.len(),
+        _ => parts.fold(0, usize::saturating_add).max(1),
     }
 }
 
