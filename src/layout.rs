@@ -6,6 +6,8 @@ pub const IDENTITY: &str = "/var/lib/provision/identity.json";
 pub const ROSTER: &str = "/var/lib/provision/roster.json";
 /// Present on the control plane and etcd hosts from the start of a restore to its end.
 pub const RESTORE: &str = "/var/lib/provision/restore.json";
+/// Present, and empty, on every host from the start of a reset until that host is clean.
+pub const RESET: &str = "/var/lib/provision/reset";
 /// Present on a host while an upgrade moves one of its parts.
 pub const UPGRADE_MARK: &str = "/var/lib/provision/upgrade.json";
 /// Held with `flock` by the run that is changing the cluster.
@@ -15,6 +17,11 @@ pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const API_SERVER_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+pub const CONTROL_PLANE_MANIFESTS: [&str; 3] = [
+    API_SERVER_MANIFEST,
+    "/etc/kubernetes/manifests/kube-controller-manager.yaml",
+    "/etc/kubernetes/manifests/kube-scheduler.yaml",
+];
 pub const BALANCER_MANIFEST: &str = "/etc/kubernetes/manifests/api-balancer.yaml";
 pub const KUBE_VIP_MANIFEST: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 /// Present while any part of our kube-vip is.

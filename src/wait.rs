@@ -7,7 +7,7 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Asks until `attempt` succeeds. After `limit`, gives the last reason that it did not.
 pub async fn until<T, F>(limit: Duration, mut attempt: impl FnMut() -> F) -> Result<T, String>

@@ -8,17 +8,17 @@ use super::session::Session;
 use super::{Error, prompt};
 use crate::event::Failure;
 use crate::report::{Stream, clean};
-use crate::ssh::{self, Host, UnknownKey};
+use crate::ssh::{self, Login, UnknownKey};
 
 const LOGINS_AT_ONCE: usize = 100;
 
 /// Tries each of `hosts` that has no key on record, and gives those that are refused for that.
-pub async fn refused(hosts: &[Host]) -> Vec<(Host, ssh::Error)> {
+pub async fn refused(hosts: &[Login]) -> Vec<(Login, ssh::Error)> {
     // In tasks, since searching a hashed known_hosts for each of many hosts keeps a core busy.
     let tries = hosts.iter().cloned().map(|host| {
         tokio::spawn(async move {
-            let error = host.is_new().then(|| host.connect())?.await.err()?;
-            error.unknown_key.is_some().then_some((host, error))
+            let error = host.unknown_key().await?;
+            Some((host, error))
         })
     });
     let ends: Vec<_> = stream::iter(tries).buffered(LOGINS_AT_ONCE).collect().await;
@@ -40,7 +40,7 @@ fn listing(keys: &[(&str, Arc<UnknownKey>)]) -> String {
 /// On a terminal, offers to record the unknown keys of `hosts`. `--yes` is no answer to that.
 ///
 /// The hosts behind a jump host show their keys only once its own is trusted, hence the rounds.
-pub async fn offer(session: &Session, mut hosts: Vec<Host>) -> Result<(), Error> {
+pub async fn offer(session: &Session, mut hosts: Vec<Login>) -> Result<(), Error> {
     let mut offered: Vec<Arc<UnknownKey>> = Vec::new();
     while prompt::is_attended() {
         let (found, mut keys) = (

@@ -123,7 +123,8 @@ impl Play {
         let warnings = session.unless_interrupted(performance.rehearse(forks));
         session.warn(&warnings.await??);
         loading.end();
-        super::host_keys::offer(session, fleet.connections.hosts()).await?;
+        let logins = fleet.connections.hosts().into_iter().map(Into::into);
+        super::host_keys::offer(session, logins.collect()).await?;
         let settings = Settings {
             diff: self.diff,
             ..session.settings()

@@ -104,7 +104,7 @@ impl Job<'_> {
             .as_ref()
             .filter(|_| refusal.has_unknown_keys)
         {
-            let mut others = project.hosts();
+            let mut others = project.logins();
             others.retain(|host| refusal.silent.iter().all(|(name, _)| name != host.name()));
             for (host, error) in session
                 .unless_interrupted(host_keys::refused(&others))

@@ -83,7 +83,7 @@ impl Session {
         for role in &mut project.cluster.roles {
             role.escalate |= !role.says_become && (login.escalate || overrides.config.escalate);
         }
-        host_keys::offer(self, project.hosts()).await?;
+        host_keys::offer(self, project.logins()).await?;
         Ok(self.project.insert(Arc::new(project)).clone())
     }
 

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Seat, etcdctl, run};
+use super::{Error, Seat, etcdctl, run};
 use crate::roster::{Member, Roster};
 use crate::shell::Script;
 use crate::ssh;
@@ -46,7 +46,7 @@ pub fn towards_seat(seats: &[Seat], peer_url: &str) -> Option<Move> {
 }
 
 /// Makes `heir` the leader, if the member on `host` is that now. Only a leader can hand over.
-pub async fn hand_over(host: &ssh::Host, heir: &Seat) -> Result<(), String> {
+pub async fn hand_over(host: &ssh::Host, heir: &Seat) -> Result<(), Error> {
     let status = etcdctl([
         "--command-timeout=2s",
         "--write-out=json",

@@ -4,6 +4,7 @@ pub mod membership;
 pub mod restore;
 pub mod saved;
 pub mod state;
+pub mod stop;
 
 use serde::Deserialize;
 
@@ -13,6 +14,28 @@ use crate::{layout, sh, ssh};
 
 /// The snapshot that is taken before each membership change, on the member that makes it.
 pub const SAFETY_SNAPSHOT: &str = "/var/lib/provision/snapshots/before-membership-change.db";
+
+/// Why `etcdctl` gave no result.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing is known of the member.
+    #[error(transparent)]
+    Ssh(#[from] ssh::Error),
+    /// The last line of its complaint.
+    #[error("{0}")]
+    Failed(String),
+    #[error("etcdctl's answer cannot be read")]
+    Unreadable,
+    #[error("no etcd member answers over SSH")]
+    NoHost,
+}
+
+/// As a reason to wait on.
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
+    }
+}
 
 /// An entry in etcd's own list of members.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -42,9 +65,14 @@ impl Seat {
 
 /// `etcdctl`, talking to the member on the host where it runs.
 pub fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script {
+    let own = format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT);
+    etcdctl_at(&own, arguments)
+}
+
+fn etcdctl_at<S: AsRef<str>>(endpoints: &str, arguments: impl IntoIterator<Item = S>) -> Script {
     sh!(
         "etcdctl --endpoints {} --cacert {} --cert {} --key {} {}",
-        format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT),
+        endpoints,
         layout::pki("etcd/ca.crt"),
         layout::pki("etcd/healthcheck-client.crt"),
         layout::pki("etcd/healthcheck-client.key"),
@@ -52,42 +80,48 @@ pub fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script 
     )
 }
 
-/// Runs `script`, and gives its output or the last line of its complaint.
-pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, String> {
-    let output = host
-        .run(&ssh::User::Root, script)
-        .await
-        .map_err(|error| error.to_string())?;
+/// Runs `script`, and gives its output.
+pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
+    let output = host.run(&ssh::User::Root, script).await?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
     match output.success() {
         true => Ok(output.text()),
-        false => Err(String::from_utf8_lossy(&output.stderr)
-            .lines()
-            .last()
-            .unwrap_or("etcdctl failed")
-            .to_owned()),
+        false => Err(Error::Failed(
+            complaint
+                .lines()
+                .last()
+                .unwrap_or("etcdctl failed")
+                .to_owned(),
+        )),
     }
 }
 
 /// The members, and the host that listed them. Only a member with a quorum behind it answers.
 pub async fn seats<'a>(
     hosts: impl IntoIterator<Item = &'a ssh::Host>,
-) -> Result<(&'a ssh::Host, Vec<Seat>), String> {
+) -> Result<(&'a ssh::Host, Vec<Seat>), Error> {
     #[derive(Deserialize)]
     struct Listing {
         members: Vec<Seat>,
     }
     let script = etcdctl(["--command-timeout=3s", "--write-out=json", "member", "list"]);
-    let mut reason = "no etcd member answers over SSH".to_owned();
+    let mut last = Error::NoHost;
     for host in hosts {
-        let listing = run(host, &script).await;
-        match listing.and_then(|text| {
-            serde_json::from_str::<Listing>(&text).map_err(|error| error.to_string())
-        }) {
-            Ok(listing) => return Ok((host, listing.members)),
-            Err(why) => reason = format!("{}: {why}", host.name()),
-        }
+        let parse = |text: String| serde_json::from_str(&text).map_err(|_| Error::Unreadable);
+        last = match run(host, &script).await.and_then(parse) {
+            Ok(Listing { members }) => return Ok((host, members)),
+            Err(Error::Failed(why)) => Error::Failed(format!("{}: {why}", host.name())),
+            Err(error) => error,
+        };
     }
-    Err(reason)
+    Err(last)
+}
+
+/// Whether `member` serves a read that needs a quorum, asked from another member's host.
+pub async fn serves(member: &Seat, from: &ssh::Host) -> bool {
+    let read = ["--dial-timeout=2s", "--command-timeout=3s", "get", "health"];
+    let script = etcdctl_at(&member.client_urls.join(","), read);
+    member.started() && run(from, &script).await.is_ok()
 }
 
 /// Saves the member's data at `path` on its own host, readable by root alone.

@@ -98,39 +98,3 @@ sync "$(dirname {data})""#,
         )
     }
 }
-
-fn stopping(calls: Script) -> Script {
-    sh!("{}\n{}", Script::code(include_str!("stop.sh")), calls)
-}
-
-/// With the kubelet off, nothing starts the static pods again. Other pods keep running.
-pub fn stop_control_plane() -> Script {
-    stopping(sh!(
-        "keep_off kubelet && end_control_plane && closed {}",
-        layout::API_PORT
-    ))
-}
-
-pub fn stop_etcd() -> Script {
-    stopping(sh!(
-        "keep_off etcd && closed {} && closed {}",
-        layout::ETCD_CLIENT_PORT,
-        layout::ETCD_PEER_PORT
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_restore_starts_above_all_that_came_before() {
-        let (now, snapshot) = (1_800_000_000, 5_000);
-        let first = next_revision(snapshot, now);
-        assert!(first > snapshot + LEAST_BUMP);
-        // A busy hour later, all is lost and the same snapshot is restored again.
-        assert!(next_revision(snapshot, now + 3600) > first + 3600 * 50_000);
-        // A clock that is behind does not take the revision back.
-        assert!(next_revision(first, now - 3600) > first);
-    }
-}

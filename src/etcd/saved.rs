@@ -52,7 +52,7 @@ impl Outgoing {
     }
 }
 
-pub async fn note_backup(host: &ssh::Host) -> Result<(), String> {
+pub async fn note_backup(host: &ssh::Host) -> Result<(), super::Error> {
     run(host, &sh!("touch {}", LAST_BACKUP)).await.map(drop)
 }
 

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Seat, etcdctl, run};
+use super::{Error, Seat, etcdctl, run};
 use crate::{sh, ssh};
 
 pub const NO_SPACE: &str = "NOSPACE";
@@ -56,7 +56,7 @@ struct Listing {
 
 impl State {
     /// Unlike `/health`, this tells a member with an alarm from one without a quorum.
-    pub async fn ask(host: &ssh::Host) -> Result<Self, String> {
+    pub async fn ask(host: &ssh::Host) -> Result<Self, Error> {
         let json = |command: [&str; 2]| {
             etcdctl(
                 ["--command-timeout=3s", "--write-out=json"]
@@ -70,8 +70,7 @@ impl State {
             json(["get", "health"]),
             json(["member", "list"]),
         );
-        Self::parse(&run(host, &script).await?)
-            .ok_or_else(|| "etcdctl's answer cannot be read".to_owned())
+        Self::parse(&run(host, &script).await?).ok_or(Error::Unreadable)
     }
 
     fn parse(output: &str) -> Option<Self> {

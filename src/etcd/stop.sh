@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Stopping what serves the old data, and proving that it has stopped.
+# Stopping etcd or the control plane, and proving that it has stopped.
 
-# Disabled too, so that a reboot in the middle of a restore does not bring it back.
+# Disabled too, so that a reboot before its data is replaced does not bring it back.
 keep_off() {
   [ -e "/etc/systemd/system/$1.service" ] || return 0
   systemctl --quiet disable --now "$1" && sync /etc/systemd/system/*.wants
@@ -12,14 +12,14 @@ control_plane_processes() {
     cut -d / -f 3
 }
 
-# They keep nothing on disk, so three seconds of grace are enough.
+# Gives the pods $1 seconds of grace.
 end_control_plane() {
-  tenths=0
+  tenths=0 grace=$(($1 * 10))
   while processes=$(control_plane_processes) && [ -n "$processes" ]; do
-    [ "$tenths" -lt 600 ] || { echo 'the control plane does not stop' >&2 && return 1; }
+    [ "$tenths" -lt $((grace + 600)) ] || { echo 'the control plane does not stop' >&2 && return 1; }
     for process in $processes; do
       [ "$tenths" != 0 ] || kill -TERM "$process" 2>/dev/null
-      [ "$tenths" -lt 30 ] || kill -KILL "$process" 2>/dev/null
+      [ "$tenths" -lt "$grace" ] || kill -KILL "$process" 2>/dev/null
     done
     tenths=$((tenths + 1))
     sleep 0.1

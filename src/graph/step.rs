@@ -188,7 +188,7 @@ impl Step {
     /// slot is leave to begin something disruptive.
     pub async fn hold(&self, pool: &Pool) -> Result<(), Failure> {
         let _asking = self.shared.asking.lock().await;
-        if (self.slots().iter()).any(|slot| Arc::ptr_eq(slot.semaphore(), &pool.slots)) {
+        if self.holds(pool) {
             return Ok(());
         }
         let slot = match pool.slots.clone().try_acquire_owned() {
@@ -217,6 +217,15 @@ impl Step {
                 pool.name
             ))),
         }
+    }
+
+    pub fn holds(&self, pool: &Pool) -> bool {
+        (self.slots().iter()).any(|slot| Arc::ptr_eq(slot.semaphore(), &pool.slots))
+    }
+
+    /// Gives the slot back before the step ends.
+    pub fn release(&self, pool: &Pool) {
+        (self.slots()).retain(|slot| !Arc::ptr_eq(slot.semaphore(), &pool.slots));
     }
 
     /// Lends this host's fork out during `wait`. A step that waits for other hosts' steps (for a

@@ -10,6 +10,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tower::BoxError;
 
+use super::Fault;
 use crate::pki::Details;
 use crate::ssh;
 use crate::tls::{AnyCertificate, client_config};
@@ -24,10 +25,28 @@ pub enum Scheme {
     Https,
 }
 
+pub struct Reply {
+    status: String,
+    pub body: String,
+}
+
+impl Reply {
+    /// The body, if the status is 200.
+    pub fn success(self) -> Result<String, Fault> {
+        match self.status.as_str() {
+            "200" => Ok(self.body),
+            status => Err(Fault::Unhealthy(format!(
+                "it answers {status} {}",
+                self.body.trim()
+            ))),
+        }
+    }
+}
+
 async fn exchange(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     path: &str,
-) -> Result<String, BoxError> {
+) -> Result<Reply, BoxError> {
     stream
         .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
         .await?;
@@ -37,11 +56,14 @@ async fn exchange(
     let read = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
     let reply = String::from_utf8_lossy(&reply);
     match reply.split(' ').nth(1) {
-        Some("200") => Ok(reply.into_owned()),
-        Some(status) => {
-            let body = reply.split_once("\r\n\r\n").unwrap_or_default().1;
-            Err(format!("{path} answers {status} {}", body.trim()).into())
-        }
+        Some(status) => Ok(Reply {
+            status: status.to_owned(),
+            body: reply
+                .split_once("\r\n\r\n")
+                .unwrap_or_default()
+                .1
+                .to_owned(),
+        }),
         None => Err(read.map_or_else(BoxError::from, |_| "the connection was closed".into())),
     }
 }
@@ -70,26 +92,19 @@ pub async fn served(host: &ssh::Host, address: IpAddr, port: u16) -> Result<Deta
     }
 }
 
-pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<(), String> {
-    reply(host, scheme, port, path).await.map(drop)
-}
-
-/// The whole reply, with its headers.
-pub async fn reply(
-    host: &ssh::Host,
-    scheme: Scheme,
-    port: u16,
-    path: &str,
-) -> Result<String, String> {
+pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<Reply, Fault> {
     let asking = async {
         let stream = host.dial(LOOPBACK, port).await?;
-        match scheme {
-            Scheme::Http => exchange(stream, path).await,
-            Scheme::Https => exchange(handshake(stream).await?, path).await,
-        }
+        let reply = async {
+            match scheme {
+                Scheme::Http => exchange(stream, path).await,
+                Scheme::Https => exchange(handshake(stream).await?, path).await,
+            }
+        };
+        reply
+            .await
+            .map_err(|error| Fault::Unknown(error.to_string()))
     };
-    match tokio::time::timeout(LIMIT, asking).await {
-        Ok(result) => result.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("port {port} does not answer")),
-    }
+    let answer = tokio::time::timeout(LIMIT, asking).await;
+    answer.unwrap_or_else(|_| Err(Fault::Unknown(format!("port {port} does not answer"))))
 }

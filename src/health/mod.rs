@@ -1,19 +1,27 @@
-//! Whether a component on a host works, judged by what it answers and never by its unit's state.
+//! Whether a component on a host works, judged by what it answers.
 
+mod component;
+mod etcd;
+mod fault;
 mod http;
+mod log;
 mod nudge;
+pub mod quorum;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
 
+pub use self::component::Component;
+pub use self::etcd::{etcd, etcd_cluster_version};
+pub use self::fault::{Alarm, Fault, State};
 use self::http::Scheme;
 pub use self::http::served;
 use crate::api::Api;
 use crate::event::Failure;
-use crate::release::rules::Minor;
+use crate::roster::Member;
 use crate::shell::Script;
 use crate::spec::Runtime;
 use crate::{layout, sh, ssh, wait};
@@ -25,247 +33,133 @@ const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(1);
 /// Long enough for etcd to elect a leader after another host's restart.
 const PASSING_FAULT: Duration = Duration::from_secs(5);
 const KUBELET_TRIAL: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    /// Nothing listens.
-    Down,
-    /// Something runs, but not all is well.
-    Struggling,
-    Healthy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Component {
-    /// containerd.
-    Runtime,
-    CriO,
-    Etcd,
-    Kubelet,
-    Balancer,
-    ApiServer,
-    ControllerManager,
-    Scheduler,
-    KubeVip,
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl Component {
-    pub const CONTROL_PLANE: [Self; 3] =
-        [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
-
-    pub fn of_runtime(runtime: Runtime) -> Self {
-        match runtime {
-            Runtime::Containerd => Self::Runtime,
-            Runtime::CriO => Self::CriO,
-        }
-    }
-
-    /// The name of its unit or static pod.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Runtime => "containerd",
-            Self::CriO => "crio",
-            Self::Etcd => "etcd",
-            Self::Kubelet => "kubelet",
-            Self::Balancer => "api-balancer",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-            Self::KubeVip => "kube-vip",
-        }
-    }
-
-    fn is_unit(self) -> bool {
-        matches!(
-            self,
-            Self::Runtime | Self::CriO | Self::Etcd | Self::Kubelet
-        )
-    }
-
-    /// Prints something that differs each time that the process is started.
-    fn life(self) -> Script {
-        match self.is_unit() {
-            true => sh!("systemctl show --value -p InvocationID {}", self),
-            false => sh!("{} | head -n 1", self.log_files()),
-        }
-    }
-
-    /// A static pod's, the newest first.
-    fn log_files(self) -> Script {
-        sh!(
-            "ls -t /var/log/pods/kube-system_{}-*/*/*.log 2>/dev/null",
-            self
-        )
-    }
-
-    fn log(self) -> Script {
-        let journal = |unit: Self| {
-            sh!(
-                "journalctl --no-pager --quiet --output cat --lines 15 --unit {}",
-                unit
-            )
-        };
-        match self.is_unit() {
-            true => journal(self),
-            // A process that has just started has said nothing yet. Of a pod that never started,
-            // only its kubelet knows.
-            false => sh!(
-                r#"for file in $({} | head -n 2); do [ ! -s "$file" ] || break; done
-if [ -s "${{file:-}}" ]; then tail -n 15 "$file" | cut -d ' ' -f 4-; else {}; fi"#,
-                self.log_files(),
-                journal(Self::Kubelet),
-            ),
-        }
-    }
-}
+/// Shorter than the API client's own limit, so that silence is told from an answer.
+const READINESS_LIMIT: Duration = Duration::from_secs(15);
 
 /// The components of one host.
 #[derive(Clone, Copy)]
 pub struct Health<'a> {
     pub host: &'a ssh::Host,
-    /// The host's name in the roster.
-    pub name: &'a str,
+    pub member: &'a Member,
     pub api: &'a Api,
 }
 
-/// containerd stays up when its CRI plugin fails to load, so the plugin is what is asked about.
-async fn runtime(host: &ssh::Host) -> Result<(), String> {
+/// What the runtime's client prints.
+async fn ask_runtime(host: &ssh::Host, socket: &str, client: Script) -> Result<String, Fault> {
     let script = sh!(
-        r#"[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}; GOMAXPROCS=1 ctr --connect-timeout 1s plugins ls id==cri"#,
-        layout::RUNTIME_SOCKET
+        "[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}\n{}",
+        socket,
+        client
     );
-    let output = host
-        .run(&ssh::User::Root, &script)
-        .await
-        .map_err(|error| error.to_string())?;
-    match output.text().split_whitespace().last() {
+    let output = host.run(&ssh::User::Root, &script).await?;
+    let said = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
+    (output.success().then(|| output.text())).ok_or_else(|| Fault::Stopped(said()))
+}
+
+/// containerd stays up when its CRI plugin fails to load, so the plugin is what is asked about.
+async fn containerd(host: &ssh::Host) -> Result<(), Fault> {
+    let client = sh!("GOMAXPROCS=1 ctr --connect-timeout 1s plugins ls id==cri");
+    let plugin = ask_runtime(host, layout::RUNTIME_SOCKET, client).await?;
+    match plugin.split_whitespace().last() {
         Some("ok") => Ok(()),
-        Some(_) => Err("its CRI plugin has not loaded".to_owned()),
-        None => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+        _ => Err(Fault::Unhealthy("its CRI plugin has not loaded".to_owned())),
     }
 }
 
-async fn cri_o(host: &ssh::Host) -> Result<(), String> {
-    let script = sh!(
-        r#"[ -S {} ] || {{ echo 'it has no socket' >&2; exit 1; }}; crictl --runtime-endpoint {} --timeout 5s version"#,
-        layout::CRI_O_SOCKET,
+async fn cri_o(host: &ssh::Host) -> Result<(), Fault> {
+    let client = sh!(
+        "crictl --runtime-endpoint {} --timeout 5s version",
         Runtime::CriO.endpoint()
     );
-    let output = host.run(&ssh::User::Root, &script).await;
-    let output = output.map_err(|error| error.to_string())?;
-    let said = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
-    output.success().then_some(()).ok_or_else(said)
+    ask_runtime(host, layout::CRI_O_SOCKET, client)
+        .await
+        .map(drop)
 }
 
-/// Whether the etcd member on `host` has a quorum behind it.
-pub async fn etcd(host: &ssh::Host) -> Result<(), String> {
-    http::get(host, Scheme::Http, layout::ETCD_METRICS_PORT, "/health").await
-}
-
-/// Whether the members have agreed on `line`, which they do once the last of them runs it.
-pub async fn etcd_cluster_version(host: &ssh::Host, line: Minor) -> Result<(), String> {
-    let metrics = http::reply(host, Scheme::Http, layout::ETCD_METRICS_PORT, "/metrics").await?;
-    let wanted = format!(r#"etcd_cluster_version{{cluster_version="{line}"}} 1"#);
-    let agreed = metrics.lines().any(|metric| metric == wanted);
-    agreed
-        .then_some(())
-        .ok_or_else(|| format!("its cluster version is not {line}"))
+/// A unit whose health port is closed may serve on its others, so systemd has the last word.
+pub async fn confirmed(host: &ssh::Host, component: Component, fault: Fault) -> Fault {
+    match fault {
+        Fault::Stopped(why) if component.is_unit() => {
+            let script = sh!("systemctl show --value -p MainPID {}", component);
+            match host.run(&ssh::User::Root, &script).await {
+                Ok(output) if output.text().trim() == "0" => Fault::Stopped(why),
+                _ => Fault::Unknown(why),
+            }
+        }
+        other => other,
+    }
 }
 
 impl Health<'_> {
-    pub async fn check(&self, component: Component) -> Result<(), String> {
+    /// One probe. Its "stopped" is not [`confirmed`].
+    pub async fn check(&self, component: Component) -> Result<(), Fault> {
         let host = self.host;
-        match component {
-            Component::Runtime => runtime(host).await,
-            Component::CriO => cri_o(host).await,
-            Component::Etcd => etcd(host).await,
-            Component::Kubelet => {
-                http::get(host, Scheme::Http, layout::KUBELET_HEALTH_PORT, "/healthz").await
+        let (scheme, port, path) = match component {
+            Component::Runtime => return containerd(host).await,
+            Component::CriO => return cri_o(host).await,
+            Component::Etcd => return etcd(host).await.map(drop),
+            Component::ApiServer => return self.api_server().await,
+            Component::Balancer => {
+                let dialled = host.dial(http::LOOPBACK, layout::BALANCER_PORT).await;
+                return Ok(dialled.map(drop)?);
             }
-            Component::KubeVip => {
-                http::get(
-                    host,
-                    Scheme::Http,
-                    layout::KUBE_VIP_METRICS_PORT,
-                    "/metrics",
-                )
-                .await
-            }
-            Component::Balancer => host
-                .dial(http::LOOPBACK, layout::BALANCER_PORT)
-                .await
-                .map(drop)
-                .map_err(|error| error.to_string()),
-            Component::ApiServer => self.api.ready_on(self.name).await,
+            Component::Kubelet => (Scheme::Http, layout::KUBELET_HEALTH_PORT, "/healthz"),
+            Component::KubeVip => (Scheme::Http, layout::KUBE_VIP_METRICS_PORT, "/metrics"),
             Component::ControllerManager => {
-                http::get(
-                    host,
-                    Scheme::Https,
-                    layout::CONTROLLER_MANAGER_PORT,
-                    "/healthz",
-                )
-                .await
+                (Scheme::Https, layout::CONTROLLER_MANAGER_PORT, "/healthz")
             }
-            Component::Scheduler => {
-                http::get(host, Scheme::Https, layout::SCHEDULER_PORT, "/healthz").await
-            }
+            Component::Scheduler => (Scheme::Https, layout::SCHEDULER_PORT, "/healthz"),
+        };
+        http::get(host, scheme, port, path)
+            .await?
+            .success()
+            .map(drop)
+    }
+
+    async fn api_server(&self) -> Result<(), Fault> {
+        let silent = |_| Fault::Unknown(format!("port {} does not answer", layout::API_PORT));
+        let asked = timeout(READINESS_LIMIT, self.api.ready_on(&self.member.name)).await;
+        let Err(why) = asked.map_err(silent)? else {
+            return Ok(());
+        };
+        let address = self.member.address.to_string();
+        self.host.dial(&address, layout::API_PORT).await?;
+        Err(Fault::Unhealthy(why))
+    }
+
+    /// One probe, on which a guard may rely.
+    pub async fn probe(&self, component: Component) -> Result<(), Fault> {
+        match self.check(component).await {
+            Ok(()) => Ok(()),
+            Err(fault) => Err(confirmed(self.host, component, fault).await),
         }
     }
 
-    async fn runs(&self, component: Component) -> bool {
-        let port = match component {
-            Component::Runtime | Component::CriO | Component::Balancer => {
-                return self.check(component).await.is_ok();
+    /// [`Self::probe`] for each of `components`, with passing faults sat out.
+    pub async fn states(&self, components: &[Component]) -> Vec<Result<(), Fault>> {
+        let settled = |component: Component| async move {
+            let deadline = wait::deadline(PASSING_FAULT);
+            loop {
+                match self.probe(component).await {
+                    Err(Fault::Unhealthy(_) | Fault::Unknown(_))
+                        if tokio::time::Instant::now() < deadline => {}
+                    state => return state,
+                }
+                sleep(wait::LONGEST_PAUSE).await;
             }
-            Component::Etcd => layout::ETCD_METRICS_PORT,
-            Component::Kubelet => layout::KUBELET_HEALTH_PORT,
-            Component::ApiServer => layout::API_PORT,
-            Component::ControllerManager => layout::CONTROLLER_MANAGER_PORT,
-            Component::Scheduler => layout::SCHEDULER_PORT,
-            Component::KubeVip => layout::KUBE_VIP_METRICS_PORT,
         };
-        self.host.dial(http::LOOPBACK, port).await.is_ok()
-    }
-
-    pub async fn state(&self, components: &[Component]) -> State {
-        let healthy = || async {
-            self.faults(components)
-                .await
-                .into_values()
-                .next()
-                .map_or(Ok(()), Err)
-        };
-        if healthy().await.is_ok() {
-            State::Healthy
-        } else if !futures::future::join_all(
-            components.iter().map(|component| self.runs(*component)),
-        )
-        .await
-        .contains(&true)
-        {
-            State::Down
-        } else if wait::until(PASSING_FAULT, healthy).await.is_ok() {
-            State::Healthy
-        } else {
-            State::Struggling
-        }
+        join_all(Vec::from_iter(components.iter().copied().map(settled))).await
     }
 
     /// The kubelet and kube-vip answer their health checks before they have started the parts that may reject a setting.
-    async fn stays_healthy(&self, component: Component) -> Result<(), String> {
+    async fn stays_healthy(&self, component: Component) -> Result<(), Fault> {
         self.check(component).await?;
         if matches!(component, Component::Kubelet | Component::KubeVip) {
             let life = self.life(component).await;
             sleep(KUBELET_TRIAL).await;
             self.check(component).await?;
             if self.life(component).await != life {
-                return Err("it has restarted".to_owned());
+                return Err(Fault::Unhealthy("it has restarted".to_owned()));
             }
         }
         Ok(())
@@ -293,11 +187,11 @@ impl Health<'_> {
             .filter(|pod| !pod.is_unit())
             .map(|pod| async {
                 if self.check(*pod).await.is_err() {
-                    let _ = nudge::nudge(self.api, self.name, *pod).await;
+                    let _ = nudge::nudge(self.api, &self.member.name, *pod).await;
                 }
             });
         let nudging = async {
-            futures::future::join_all(nudges).await;
+            join_all(nudges).await;
             std::future::pending().await
         };
         let proving = self.wait_for(components, limit, |component| self.stays_healthy(component));
@@ -314,20 +208,30 @@ impl Health<'_> {
         check: impl Fn(Component) -> F,
     ) -> Result<(), Failure>
     where
-        F: Future<Output = Result<(), String>>,
+        F: Future<Output = Result<(), Fault>>,
     {
         for component in components {
+            let attempt = || async {
+                match check(*component).await {
+                    Ok(()) => Ok(None),
+                    // No wait clears it.
+                    Err(Fault::Alarm(alarm)) => Ok(Some(alarm)),
+                    Err(fault) => Err(fault.to_string()),
+                }
+            };
             let reason = tokio::select! {
-                result = wait::until(limit, || check(*component)) => match result {
-                    Ok(()) => continue,
+                result = wait::until(limit, attempt) => match result {
+                    Ok(None) => continue,
+                    Ok(Some(alarm)) => return Err(alarm.into()),
                     Err(reason) => format!("is not healthy after {}: {reason}", humantime::format_duration(limit)),
                 },
                 () = self.crash_loop(*component) => "keeps crashing".to_owned(),
             };
             let log = self.host.run(&ssh::User::Root, &component.log()).await;
+            let log = log.map(|log| log.text()).unwrap_or_default();
             let failure = Failure::new(format!("{component} {reason}"))
                 .in_task(format!("wait for {component}"));
-            return Err(failure.with_output(log.map(|log| log.text()).unwrap_or_default()));
+            return Err(failure.with_output(log::cause(&log)));
         }
         Ok(())
     }
@@ -342,14 +246,10 @@ impl Health<'_> {
     }
 
     /// Each of `components` that does not work, with the reason.
-    pub async fn faults(&self, components: &[Component]) -> BTreeMap<&'static str, String> {
+    pub async fn faults(&self, components: &[Component]) -> BTreeMap<&'static str, Fault> {
         let checks = components.iter().map(|component| async {
             Some((component.name(), self.check(*component).await.err()?))
         });
-        futures::future::join_all(checks)
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
+        join_all(checks).await.into_iter().flatten().collect()
     }
 }

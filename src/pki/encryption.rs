@@ -24,7 +24,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    const ALL: [Self; 2] = [Self::WritesPlain, Self::WritesEncrypted];
+    pub(super) const ALL: [Self; 2] = [Self::WritesPlain, Self::WritesEncrypted];
 
     /// Where a cluster that has a key should end up.
     pub fn goal(encrypt_secrets: bool) -> Self {

@@ -11,6 +11,7 @@ mod leaf;
 mod leaves;
 pub mod pem;
 mod rotation;
+pub mod secrets;
 pub mod stamp;
 mod succession;
 mod trust;

@@ -1,4 +1,4 @@
-//! Which cluster the hosts belong to, and whether each is who the inventory says.
+//! Which cluster the hosts belong to, and whether the blank ones are blank and distinct.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,8 @@ use super::{Findings, Seen};
 use crate::spec::Cluster;
 use crate::survey::{Facts, TRACES};
 
-/// The id of the cluster that the hosts hold, if they hold one. Strangers are faults.
-pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) -> Option<String> {
+/// The id of the cluster that the hosts hold, if they hold one.
+pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<String> {
     // Where hosts disagree, the control plane and etcd hosts decide who the stranger is.
     let mut votes: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
     for (machine, survey) in seen {
@@ -21,44 +21,20 @@ pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) ->
             *all += 1;
         }
     }
-    let ours = votes
-        .into_iter()
-        .max_by_key(|(_, count)| *count)
-        .map(|(id, _)| id);
+    let ours = votes.into_iter().max_by_key(|(_, count)| *count);
+    ours.map(|(id, _)| id.to_owned())
+}
 
-    for (machine, survey) in seen {
-        match &survey.identity {
-            Some(identity) if Some(identity.cluster_id.as_str()) != ours => {
-                let message = format!(
-                    "the host belongs to another cluster: {} (id {})",
-                    identity.cluster, identity.cluster_id
-                );
-                found.fault(machine, message, "take it out of the inventory, or out of that cluster first; a cluster cannot be renamed");
-            }
-            Some(identity) if identity.node != machine.name.as_str() => {
-                let message = format!("the host is a member under the name {}", identity.node);
-                found.fault(
-                    machine,
-                    message,
-                    "a member cannot be renamed; check the host's address in the inventory",
-                );
-            }
-            Some(_) => {}
-            None => {
-                if let Some(trace) = TRACES.iter().find(|path| survey.facts.has(path)) {
-                    let message = format!(
-                        "the host holds a cluster that provision did not build: {trace} exists"
-                    );
-                    found.fault(
-                        machine,
-                        message,
-                        "such clusters cannot be adopted; use a blank host",
-                    );
-                }
-            }
+pub fn check_blank(seen: &[Seen<'_>], found: &mut Findings) {
+    for (machine, survey) in seen.iter().filter(|(_, survey)| survey.identity.is_none()) {
+        if let Some(trace) = TRACES.iter().find(|path| survey.facts.has(path)) {
+            found.fault(
+                machine,
+                format!("the host holds a cluster that provision did not build: {trace} exists"),
+                "such clusters cannot be adopted; use a blank host",
+            );
         }
     }
-    ours.map(str::to_owned)
 }
 
 /// Finds clones, and one machine that is listed under two names.

@@ -62,13 +62,9 @@ pub struct Verdict {
     pub findings: Findings,
 }
 
-/// The newest roster that the hosts of this cluster hold. Strangers among them become faults.
-pub fn recorded_roster(
-    cluster: &Cluster,
-    seen: &[Seen<'_>],
-    found: &mut Findings,
-) -> Option<Roster> {
-    let id = identity::cluster_id(cluster, seen, found)?;
+/// The newest roster that the hosts of this cluster hold.
+pub fn recorded_roster(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Roster> {
+    let id = identity::cluster_id(cluster, seen)?;
     let copies = seen.iter().filter_map(|(_, survey)| survey.roster.as_ref());
     let newest = copies
         .filter(|copy| copy.cluster_id == id)
@@ -88,10 +84,8 @@ pub fn judge_any_version(
     seen: &[Seen<'_>],
     new_id: String,
 ) -> Verdict {
-    let mut findings = Findings::default();
-    let recorded =
-        recorded_roster(cluster, seen, &mut findings).unwrap_or_else(|| Roster::new(new_id));
-    judge_hosts(cluster, release, seen, recorded, findings)
+    let recorded = recorded_roster(cluster, seen).unwrap_or_else(|| Roster::new(new_id));
+    judge_hosts(cluster, release, seen, recorded, Findings::default())
 }
 
 impl Verdict {
@@ -159,6 +153,7 @@ fn judge_hosts(
     }
     host::check_release(cluster, release, &recorded, &mut findings);
     host::check_resolvers(cluster, &seen, &mut findings);
+    identity::check_blank(&seen, &mut findings);
     identity::check_distinct(&seen, &mut findings);
     let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
     settings::check(cluster, &roster, &seen, &mut findings);

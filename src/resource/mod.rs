@@ -160,6 +160,8 @@ pub struct Decision {
     pub input: Option<Vec<u8>>,
     /// The files and links that the script replaces or removes.
     pub touches: Vec<String>,
+    /// What the change does to a service that is running, or should be.
+    pub service: Option<ServiceChange>,
     /// A failure of the script leaves the host as it was.
     pub all_or_nothing: bool,
     /// What probes would answer afterwards, for the rest of a plan.
@@ -183,6 +185,14 @@ pub struct Decision {
     /// Variables to set. Where the result has `ansible_facts`, they are facts about the host.
     pub facts: Vars,
     pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ServiceChange {
+    Start(String),
+    Stop(String),
+    Restart(String),
+    Reboot,
 }
 
 /// How long to try again while something else is in the way.

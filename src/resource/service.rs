@@ -2,7 +2,7 @@
 
 use super::observed::{Answer, Kind};
 use super::param::{choice, count, flag, text};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop};
+use super::{Args, Decision, Module, Observed, Param, Query, ServiceChange, Stop};
 use crate::sh;
 use crate::shell::Script;
 use crate::template::Vars;
@@ -183,6 +183,14 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             decision.then(sh!("systemctl stop -- {} && sleep {}", unit, seconds));
         }
         decision.change(format!("{verb} {unit}"), control(verb, unit, args));
+        let is_system = args.text("scope").is_none_or(|scope| scope == "system");
+        decision.service = match verb {
+            "start" => Some(ServiceChange::Start(unit.to_owned())),
+            "stop" => Some(ServiceChange::Stop(unit.to_owned())),
+            "restart" => Some(ServiceChange::Restart(unit.to_owned())),
+            _ => None,
+        }
+        .filter(|_| is_system);
         active = if verb == "stop" { "inactive" } else { "active" };
     }
     let after = format!("LoadState={load}\nActiveState={active}\nUnitFileState={file}");

@@ -187,6 +187,15 @@ impl Runner<'_, '_> {
             Err(halt) => return Err(halt),
         };
 
+        if let Some(owner) = self.run.owner {
+            let allow = |path: &String| owner.allow_write(self.host.name(), path);
+            decision
+                .touches
+                .iter()
+                .try_for_each(allow)
+                .map_err(Halt::Fatal)?;
+        }
+
         let mut newly_owed = BTreeSet::new();
         if orders.only_compares {
             self.assume(&decision.effects);

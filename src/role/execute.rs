@@ -13,12 +13,27 @@ use crate::ssh::Output;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 impl Runner<'_, '_> {
-    /// Runs the errand, then the script, and takes their outcome into the decision.
+    /// Makes the change, with the leave of whoever owns the service that it concerns.
     pub(super) async fn carry_out(
         &mut self,
         orders: &Orders<'_>,
         decision: &mut Decision,
     ) -> Result<(), Halt> {
+        let Some((owner, change)) = self.run.owner.zip(decision.service.take()) else {
+            return self.change(orders, decision).await;
+        };
+        let host = self.host.clone();
+        owner
+            .before(host.name(), &change)
+            .await
+            .map_err(Halt::Fatal)?;
+        Box::pin(self.change(orders, decision)).await?;
+        let checked = owner.after(host.name(), &change, decision.failure.clone());
+        checked.await.map_err(Halt::Fatal)
+    }
+
+    /// Runs the errand, then the script, and takes their outcome into the decision.
+    async fn change(&mut self, orders: &Orders<'_>, decision: &mut Decision) -> Result<(), Halt> {
         if let Some(errand) = decision.errand.take() {
             let reach = Reach {
                 host: self.host.clone(),

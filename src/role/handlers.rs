@@ -163,7 +163,7 @@ impl Runner<'_, '_> {
         let restored = entries.after_restore.iter();
         self.duties.after_restore = restored.filter_map(|entry| self.place_of(entry)).collect();
         (self.duties.is_read, self.duties.unclaimed) = (true, entries.owed);
-        self.ran.kept_previous = entries.has_kept;
+        (self.ran.kept_previous, self.ran.found_previous) = (entries.has_kept, entries.has_kept);
         self.claim();
         Ok(())
     }

@@ -47,7 +47,7 @@ pub use tags::Tags;
 
 use crate::event::{Failure, Mode};
 use crate::graph::Step;
-use crate::resource::SharedProbes;
+use crate::resource::{ServiceChange, SharedProbes};
 use crate::shell::Script;
 use crate::ssh::{Host, User};
 use crate::template::{Layer, Rank, Scope, Vars};
@@ -68,6 +68,25 @@ pub struct Role {
 }
 
 pub type Gate<'a> = dyn Fn() -> BoxFuture<'a, Result<(), Failure>> + Send + Sync + 'a;
+
+/// Watches over a role that runs on hosts whose files and services another owns. A host is named as
+/// in the inventory.
+pub trait Owner: Send + Sync {
+    fn allow_write(&self, host: &str, path: &str) -> Result<(), Failure>;
+    /// Never called in a plan, like [`Self::after`].
+    fn before<'a>(
+        &'a self,
+        host: &'a str,
+        change: &'a ServiceChange,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
+    /// `failure` is the task's own. An error ends the role, whatever the task says about errors.
+    fn after<'a>(
+        &'a self,
+        host: &'a str,
+        change: &'a ServiceChange,
+        failure: Option<Failure>,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
+}
 
 /// Where and how a role runs.
 pub struct Run<'a> {
@@ -92,6 +111,7 @@ pub struct Run<'a> {
     pub seat: Option<&'a Seat>,
     /// In a plan: shared with the other roles that look at the host meanwhile.
     pub probes: Option<Arc<SharedProbes>>,
+    pub owner: Option<&'a dyn Owner>,
 }
 
 impl<'a> Run<'a> {
@@ -109,6 +129,7 @@ impl<'a> Run<'a> {
             state_folder: None,
             seat: None,
             probes: None,
+            owner: None,
         }
     }
 }
@@ -120,6 +141,8 @@ pub struct Ran {
     pub handlers: Vec<String>,
     /// The host holds kept files, from this run or from a killed one.
     pub kept_previous: bool,
+    /// It held some before this run.
+    pub found_previous: bool,
 }
 
 impl Role {
@@ -165,6 +188,14 @@ impl Role {
     /// Runs every task and then the handlers. Ctrl-C does not interrupt it.
     pub async fn run(&self, run: &Run<'_>) -> Result<Ran, Failure> {
         Ok(Runner::new(self, run).run_role().await?)
+    }
+
+    /// Keeps files that the caller is about to change along with the role's own. Says whether the
+    /// host held kept files already.
+    pub async fn keep(&self, run: &Run<'_>, paths: &[String]) -> Result<bool, Failure> {
+        let mut runner = self.keeper(run);
+        runner.owe(&Default::default(), paths).await?;
+        Ok(runner.ran.found_previous)
     }
 
     /// Puts the kept files back, runs their handlers and forgets them. False if none were kept.

@@ -1,6 +1,6 @@
 //! Finds, before the first change, what a run would come to and could not do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use super::parse::unknown;
 use super::task::{Context, Handler};
 use super::{Fleet, Role, Tags};
 use crate::event::Mode;
-use crate::problem::{Problem, Problems};
+use crate::problem::{Location, Problem, Problems};
 use crate::resource::Type;
 use crate::template::{Error, Layer, Scope, is_template, text_of};
 
@@ -30,6 +30,10 @@ pub struct Findings {
     pub(super) regroups: bool,
     /// A task may make files on this machine.
     pub(super) writes_here: bool,
+    /// The paths that tasks which are sure to run would write, as far as they can be known.
+    pub writes: Vec<(String, Location)>,
+    /// The units that tasks may start or stop. `None` is one whose name is not known yet.
+    pub units: BTreeSet<Option<String>>,
     /// The variables that the tasks would leave behind.
     pub left: Vec<Layer>,
 }
@@ -81,6 +85,47 @@ struct Critic {
 }
 
 impl Critic {
+    fn argument(&self, call: &Call, name: &str, visit: &Visit) -> Option<String> {
+        let (_, written) = call.args.get(name)?;
+        let is_known = self.sight != Sight::Files || !holds_template(&written.value);
+        let value = is_known.then(|| written.read(name, Type::Text, visit.scope));
+        Some(text_of(&value?.ok()??))
+    }
+
+    fn note_effects(&mut self, call: &Call, visit: &Visit) {
+        if ["service", "systemd", "systemd_service"].contains(&call.name.as_str()) {
+            let unit = self.argument(call, "name", visit);
+            if call.args.contains_key("state") || !call.spread.is_empty() {
+                self.found.units.insert(unit);
+            }
+        }
+        let is_away =
+            ["delegate_to", "connection"].map(|key| visit.context.settings.contains_key(key));
+        let only_checks = visit.context.settings.contains_key("check_mode");
+        let writes = call.edits_files() || call.name == "get_url";
+        if !writes || !visit.is_sure || only_checks || is_away.contains(&true) {
+            return;
+        }
+        let argument = |name| self.argument(call, name, visit);
+        let Some(mut path) = argument("dest").or_else(|| argument("path")) else {
+            return;
+        };
+        match argument("state").as_deref() {
+            // These may leave the file as it is, which only the host can tell.
+            None | Some("file" | "directory") if call.name == "file" => return,
+            _ if call.name != "file" && call.args.contains_key("force") => return,
+            _ => {}
+        }
+        if path.ends_with('/') {
+            path += argument("src")
+                .unwrap_or_default()
+                .rsplit('/')
+                .next()
+                .unwrap_or_default();
+        }
+        self.found.writes.push((path, call.location.clone()));
+    }
+
     fn notify(&mut self, visit: &Visit) {
         let Some(notify) = visit.context.settings.get("notify") else {
             return;
@@ -122,6 +167,7 @@ impl Visitor for Critic {
     fn call(&mut self, call: &Call, visit: &Visit) {
         let Visit { context, scope, .. } = visit;
         self.notify(visit);
+        self.note_effects(call, visit);
         self.found.gathers |= ["setup", "gather_facts"].contains(&call.name.as_str());
         self.found.regroups |= ["group_by", "add_host"].contains(&call.name.as_str());
         for (name, (kind, written)) in &call.args {

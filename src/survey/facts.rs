@@ -86,6 +86,7 @@ impl Facts {
         let ours = [
             layout::IDENTITY,
             layout::RESTORE,
+            layout::RESET,
             layout::BALANCER_MANIFEST,
             layout::KUBE_VIP_MANIFEST,
             layout::KUBE_VIP_SCRIPT,
@@ -104,6 +105,7 @@ impl Facts {
         let paths = ours
             .into_iter()
             .chain([SYSTEMD, BRIDGE_NETFILTER, IPVS, NETWORK_MANAGER, NETWORKD])
+            .chain(layout::CONTROL_PLANE_MANIFESTS)
             .chain(TRACES);
         crate::sh!(
             "manifest={} proxy_record={} registries={} authorities={}\nset -- {}\n{}",

@@ -8,8 +8,8 @@ use super::addons::Fleet;
 use super::glance::Glance;
 use super::run::{Reach, Run, Site};
 use super::steps::{
-    access, checks, control_plane, encryption, etcd, host, join, kube_vip, prepare, proxy, runtime,
-    services, supply, tools,
+    access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip, prepare,
+    proxy, runtime, services, supply, tools,
 };
 use super::{Project, certs, node, user_roles};
 use crate::addon::catalogue;
@@ -123,7 +123,7 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
         false => preflight,
     };
     let recorded = graph.settle("recorded", []);
-    let quorum = glance.on_cluster(graph, "quorum", etcd::quorum);
+    let quorum = glance.on_cluster(graph, "quorum", etcd_quorum::quorum);
     let api = glance.on_cluster(graph, "api", control_plane::api);
     let publish = glance.on_cluster(graph, "kubeadm", control_plane::publish);
     let addons = glance.on_cluster(graph, "addons", services::addons);
@@ -277,6 +277,16 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
         graph.needs(confirmed, api);
         return problems.or(());
     }
+    let earlier = graph.ids().count();
     problems.take(user_roles::add_to(graph, run, preflight, &lanes));
+    // A role may have stopped a member since `quorum`.
+    let roles = Vec::from_iter(graph.ids().skip(earlier).map(|(id, _)| id));
+    if !roles.is_empty() {
+        let members = run.on_cluster(graph, "members", etcd_quorum::members);
+        graph.needs(members, quorum);
+        roles
+            .into_iter()
+            .for_each(|role| graph.follows(members, role));
+    }
     problems.or(())
 }

@@ -71,9 +71,9 @@ async fn fetch(
 }
 
 pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Written, Failure> {
-    let (surveys, silent) = survey_keepers(project).await;
-    let members = Members::find(project, &surveys, &silent)?;
-    let view = View::recorded(project, &surveys)?;
+    let hosts = survey_keepers(project).await.all_matched()?;
+    let members = Members::find(project, &hosts)?;
+    let view = View::recorded(project, &hosts.surveys)?;
     let mut files = view.trust.files(true)?;
     files.push(view.roster.file());
 
@@ -140,7 +140,7 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
 /// The step of `apply` that keeps an etcd host's timer as the file describes it.
 pub(super) async fn schedule(site: Site) -> Result<(), Failure> {
     let variables = serde_json::json!({"backup": site.cluster().etcd.backup});
-    site.run_role("etcd_backup", variables).await.map(drop)
+    site.run_role("etcd_backup", variables).await
 }
 
 impl fmt::Display for Written {

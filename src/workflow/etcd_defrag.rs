@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::etcd_status::{Members, mebibytes, survey_keepers};
-use super::{Options, Project, restore};
+use super::{Options, Project, unfinished};
 use crate::etcd::state::{NO_SPACE, State};
 use crate::etcd::{self, etcdctl};
 use crate::event::{Change, Failure, Mode, Outcome};
@@ -32,7 +32,7 @@ fn next<'a, T>(
         .min_by_key(|(.., state)| state.leads())
 }
 
-async fn ask(host: &ssh::Host, options: &Options, words: &[&str]) -> Result<(), String> {
+async fn ask(host: &ssh::Host, options: &Options, words: &[&str]) -> Result<(), etcd::Error> {
     let limit = format!("--command-timeout={}ms", options.timeout.as_millis());
     etcd::run(host, &etcdctl([limit.as_str()].iter().chain(words)))
         .await
@@ -48,10 +48,8 @@ async fn compact(host: &ssh::Host, revision: u64, options: &Options) -> Result<(
     )
     .await
     {
-        Err(why) if !why.contains("has been compacted") => {
-            Err(Failure::new(format!("cannot compact etcd: {why}")))
-        }
-        _ => Ok(()),
+        Err(etcd::Error::Failed(why)) if why.contains("has been compacted") => Ok(()),
+        ended => ended.map_err(|why| Failure::new(format!("cannot compact etcd: {why}"))),
     }
 }
 
@@ -68,9 +66,9 @@ async fn disarm(host: &ssh::Host, options: &Options) -> Result<(), Failure> {
 }
 
 async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Result<(), Failure> {
-    let (surveys, silent) = survey_keepers(&project).await;
-    let members = Members::find(&project, &surveys, &silent)?;
-    restore::refuse_unfinished(&surveys, &members.roster)?;
+    let hosts = survey_keepers(&project).await.all_matched()?;
+    unfinished::refuse_any(&project, &hosts.surveys)?;
+    let members = Members::find(&project, &hosts)?;
     let acts = options.mode == Mode::Apply;
     let unwell = |why: String| {
         Failure::new(format!("refused to go on, since etcd is not whole: {why}"))

@@ -1,6 +1,5 @@
 //! `etcd status`, and etcd's part of `status`. It needs only the etcd hosts.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,78 +7,48 @@ use std::time::SystemTime;
 use futures::future::join_all;
 use serde::Serialize;
 
-use super::Project;
+use super::identity::Hosts;
 use super::observe::{self, Surveys};
 use super::status::write_notes;
+use super::{Project, unfinished};
 use crate::etcd::saved::{BACKUP_JOB, History};
 use crate::etcd::state::{self, State};
 use crate::event::Failure;
-use crate::preflight::{self, Findings};
-use crate::roster::{Member, Roster};
+use crate::roster::Member;
 use crate::{ssh, table};
 
-/// The roster, and the way to each of its etcd hosts.
+/// The way to each of the roster's etcd hosts.
 pub(super) struct Members {
-    pub roster: Roster,
     /// By node name: the connection, or why there is none.
     pub hosts: Vec<(String, Result<ssh::Host, String>)>,
 }
 
 /// Surveys the control plane and etcd hosts.
-pub(super) async fn survey_keepers(project: &Project) -> (Surveys, BTreeMap<String, Failure>) {
-    let machines = project.cluster.machines.iter();
-    observe::survey_all(
-        project,
-        machines
-            .filter(|machine| machine.control_plane || machine.etcd)
-            .collect(),
-    )
-    .await
+pub(super) async fn survey_keepers(project: &Project) -> Hosts {
+    Hosts::survey(project, |machine| machine.control_plane || machine.etcd).await
 }
 
 impl Members {
-    pub fn find(
-        project: &Project,
-        surveys: &Surveys,
-        silent: &BTreeMap<String, Failure>,
-    ) -> Result<Self, Failure> {
-        let seen = observe::seen(project, surveys);
-        let roster = preflight::recorded_roster(&project.cluster, &seen, &mut Findings::default());
-        let Some(roster) = roster.filter(|roster| !roster.members.is_empty()) else {
-            let message = format!(
-                "no control plane or etcd host that answered holds the cluster {}",
-                project.cluster.name
-            );
-            return Err(match silent.iter().next() {
-                Some((name, failure)) => failure.clone().in_task(format!("look at {name}")),
-                None => Failure::new(message).with_help(
+    pub fn find(project: &Project, hosts: &Hosts) -> Result<Self, Failure> {
+        let Some(roster) = observe::newest_roster(project, &hosts.surveys) else {
+            unfinished::RESET.refuse(project, &hosts.surveys)?;
+            return Err(hosts.first_absence().unwrap_or_else(|| {
+                observe::no_cluster(project).with_help(
                     "`provision apply` builds it; `provision etcd restore` brings back a lost one",
-                ),
-            });
+                )
+            }));
         };
-        let reach = |member: &Member| {
-            let machine = project
-                .machine(&member.name)
-                .ok_or("it is not in the inventory")?;
-            if let Some(failure) = silent.get(&member.name) {
-                return Err(failure.to_string());
-            }
-            let identity = surveys
-                .get(&member.name)
-                .and_then(|survey| survey.identity.as_ref());
-            identity
-                .filter(|identity| identity.cluster_id == roster.cluster_id)
-                .ok_or("the host does not hold this cluster")?;
-            project
-                .host(&machine.inventory_name)
-                .cloned()
-                .map_err(|failure| failure.to_string())
+        let reach = |member: &Member| match hosts.surveys.get(&member.name) {
+            Some(host) if host.identity.is_some() => Ok(host.host().clone()),
+            Some(_) => Err("the host does not hold this cluster".to_owned()),
+            None => Err((hosts.why_absent(&member.name))
+                .map_or("it is not in the inventory".to_owned(), Failure::to_string)),
         };
         let hosts = roster
             .etcd_hosts()
             .map(|member| (member.name.clone(), reach(member)))
             .collect();
-        Ok(Self { roster, hosts })
+        Ok(Self { hosts })
     }
 
     pub fn reachable(&self) -> impl Iterator<Item = (&str, &ssh::Host)> {
@@ -92,7 +61,7 @@ impl Members {
     pub async fn states(&self) -> Vec<Result<State, String>> {
         let asks = self.hosts.iter().map(|(_, host)| host.clone());
         let asks: Vec<_> = asks
-            .map(|host| async move { State::ask(&host?).await })
+            .map(|host| async move { Ok(State::ask(&host?).await?) })
             .collect();
         join_all(asks).await
     }
@@ -252,11 +221,12 @@ impl EtcdStatus {
         });
         let (states, histories) = tokio::join!(members.states(), join_all(histories));
         let mut status = Self::default();
-        if let Err(failure) = super::restore::refuse_unfinished(surveys, &members.roster) {
-            status
-                .problems
-                .push(format!("{failure}; run `provision etcd restore` again"));
-        }
+        let commands = [unfinished::RESET, unfinished::RESTORE];
+        status.problems.extend(
+            commands
+                .iter()
+                .filter_map(|one| one.problem(project, surveys)),
+        );
         status.note_members(members, &states);
         status.note_backups(histories.into_iter().flatten().collect(), settings.enabled);
         status.healthy =
@@ -289,9 +259,9 @@ impl EtcdStatus {
 }
 
 pub async fn observe(project: &Arc<Project>) -> Result<EtcdStatus, Failure> {
-    let (surveys, silent) = survey_keepers(project).await;
-    let members = Members::find(project, &surveys, &silent)?;
-    Ok(EtcdStatus::of(project, &members, &surveys).await)
+    let hosts = survey_keepers(project).await;
+    let members = Members::find(project, &hosts)?;
+    Ok(EtcdStatus::of(project, &members, &hosts.surveys).await)
 }
 
 pub(super) fn mebibytes(bytes: u64) -> String {

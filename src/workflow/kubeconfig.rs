@@ -8,7 +8,8 @@ use futures::future::join_all;
 use tokio::net::TcpStream;
 
 use super::Project;
-use super::observe::{self, Present, View};
+use super::identity::Hosts;
+use super::observe::{Present, View};
 use crate::addon::catalogue::kube_vip;
 use crate::event::Failure;
 use crate::pki::Profile;
@@ -69,16 +70,12 @@ pub async fn issue_for(
     ttl: Option<Duration>,
 ) -> Result<String, Failure> {
     let cluster = &project.cluster;
-    let control_planes = cluster
-        .machines
-        .iter()
-        .filter(|machine| machine.control_plane)
-        .collect();
-    let (surveys, silent) = observe::survey_all(project, control_planes).await;
-    if let Some((name, failure)) = silent.into_iter().next().filter(|_| surveys.is_empty()) {
-        return Err(failure.in_task(format!("look at {name}")));
+    let hosts = Hosts::survey(project, |machine| machine.control_plane);
+    let hosts = hosts.await.all_matched()?;
+    if let Some(failure) = hosts.first_absence().filter(|_| hosts.surveys.is_empty()) {
+        return Err(failure);
     }
-    let view = View::recorded(project, &surveys)?;
+    let view = View::recorded(project, &hosts.surveys)?;
     for host in view.control_planes() {
         if let Some((message, help)) = crate::preflight::skew(&host.survey) {
             tracing::warn!("{}: {message}; {help}", host.member.name);

@@ -3,24 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
-
 use super::Project;
+pub use super::identity::Surveys;
 use crate::api::Api;
 use crate::event::Failure;
 use crate::health::{Component, Health};
 use crate::held::Held;
 use crate::pki::{Rotation, Trust};
-use crate::preflight::{self, Findings, Seen};
+use crate::preflight::{self, Seen};
 use crate::roster::{Member, Roster};
 use crate::spec::{Cluster, Machine};
 use crate::survey::Survey;
 use crate::{network, ssh};
-
-const SURVEYS_AT_ONCE: usize = 100;
-
-/// By node name.
-pub type Surveys = BTreeMap<String, Arc<Survey>>;
 
 /// A member that answered.
 pub struct Present {
@@ -76,17 +70,13 @@ impl Present {
 pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
     surveys
         .iter()
-        .filter_map(|(name, survey)| Some((project.machine(name)?, survey.as_ref())))
+        .filter_map(|(name, survey)| Some((project.machine(name)?, &*survey.survey)))
         .collect()
 }
 
 /// The roster that counts among those that the hosts hold, whatever else is wrong with them.
 pub fn newest_roster(project: &Project, surveys: &Surveys) -> Option<Roster> {
-    let roster = preflight::recorded_roster(
-        &project.cluster,
-        &seen(project, surveys),
-        &mut Findings::default(),
-    );
+    let roster = preflight::recorded_roster(&project.cluster, &seen(project, surveys));
     roster.filter(|roster| !roster.members.is_empty())
 }
 
@@ -126,12 +116,11 @@ impl View {
             if let Some((machine, survey)) =
                 project.machine(&member.name).zip(surveys.get(&member.name))
             {
-                let host = project.host(&machine.inventory_name)?.clone();
                 let one = Present {
                     machine: machine.clone(),
                     member: member.clone(),
-                    survey: survey.clone(),
-                    host,
+                    survey: survey.survey.clone(),
+                    host: survey.host().clone(),
                 };
                 present.insert(member.name.clone(), Arc::new(one));
             }
@@ -165,16 +154,8 @@ impl View {
     /// The cluster as its hosts recorded it, for a command that installs nothing.
     pub fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
         let roster = newest_roster(project, surveys).ok_or_else(|| no_cluster(project))?;
-        let ours = |survey: &Survey| {
-            survey
-                .identity
-                .as_ref()
-                .is_some_and(|identity| identity.cluster_id == roster.cluster_id)
-        };
-        let members = surveys.iter().filter(|(_, survey)| ours(survey));
-        let members = members
-            .map(|(name, survey)| (name.clone(), survey.clone()))
-            .collect();
+        let mut members = surveys.clone();
+        members.retain(|_, host| host.identity.is_some());
         Self::new(project, &members, roster, false)
     }
 
@@ -201,32 +182,8 @@ impl View {
     pub fn health<'a>(&'a self, of: &'a Present) -> Health<'a> {
         Health {
             host: &of.host,
-            name: &of.member.name,
+            member: &of.member,
             api: &self.api,
         }
     }
-}
-
-/// Surveys `machines` outside any graph. Gives the answers, and why the others gave none.
-pub async fn survey_all(
-    project: &Project,
-    machines: Vec<&Machine>,
-) -> (Surveys, BTreeMap<String, Failure>) {
-    let take = async |machine: &Machine| Survey::take(project.host(&machine.inventory_name)?).await;
-    let asks: Vec<_> = machines
-        .into_iter()
-        .map(|machine| async move { (machine.name.to_string(), take(machine).await) })
-        .collect();
-    let (mut surveys, mut silent) = (Surveys::new(), BTreeMap::new());
-    for (name, answer) in stream::iter(asks)
-        .buffer_unordered(SURVEYS_AT_ONCE)
-        .collect::<Vec<_>>()
-        .await
-    {
-        match answer {
-            Ok(survey) => surveys.extend([(name, Arc::new(survey))]),
-            Err(failure) => silent.extend([(name, failure)]),
-        }
-    }
-    (surveys, silent)
 }

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+use super::identity::Connections;
+use super::owned::Owned;
 use super::source::{self, Supply, Upstream};
 use crate::artifact::Bundle;
 use crate::download::Downloads;
 use crate::event::Failure;
-use crate::lock::Keeper;
 use crate::problem::{Problem, Problems};
 use crate::release::rules::{Minor, OLDEST_KUBERNETES};
 use crate::release::{self, Catalogue, Release};
 use crate::role::{Library, Role, Tags};
 use crate::spec::{self, Cluster, Machine, Overrides};
-use crate::ssh;
 
 const BUILT_IN_ROLES: [&str; 19] = [
     "renewal",
@@ -51,8 +52,9 @@ pub struct Project {
     /// In the order of `cluster.roles`.
     pub(super) user_roles: Vec<Role>,
     pub(super) tags: Tags,
-    /// By inventory name. Each connects when it is first used.
-    hosts: std::sync::OnceLock<BTreeMap<String, ssh::Host>>,
+    pub(super) connections: Connections,
+    /// For each combination of control plane, etcd and worker.
+    owned: [OnceLock<Owned>; 8],
 }
 
 pub(super) fn lock_file(cluster: &Cluster) -> PathBuf {
@@ -233,7 +235,8 @@ impl Project {
             built_in,
             user_roles,
             tags: overrides.tags.clone(),
-            hosts: Default::default(),
+            connections: Connections::default(),
+            owned: Default::default(),
         })
     }
 
@@ -295,47 +298,18 @@ impl Project {
             .ok_or_else(|| Failure::new(format!("there is no built-in role {name}")))
     }
 
-    pub(super) fn host(&self, inventory_name: &str) -> Result<&ssh::Host, Failure> {
-        let hosts = self.hosts.get_or_init(|| {
-            let connector = ssh::Connector::new(self.cluster.ssh.clone());
-            let targets = self.cluster.targets.iter();
-            targets
-                .map(|(name, target)| (name.clone(), connector.host(target.clone())))
-                .collect()
-        });
-        hosts
-            .get(inventory_name)
-            .ok_or_else(|| Failure::new(format!("{inventory_name} is not in the inventory")))
-    }
-
-    /// Begins to log in to these hosts, so that they need not wait for the lock.
-    pub fn log_in_early<'a>(&self, inventory_names: impl Iterator<Item = &'a str>) {
-        for host in inventory_names.filter_map(|name| self.host(name).ok()) {
-            host.prepare_spare(&ssh::User::Root);
-        }
-    }
-
-    /// The host of each machine of the cluster.
-    pub fn hosts(&self) -> Vec<ssh::Host> {
-        let machines = self.cluster.machines.iter();
-        let hosts = machines.filter_map(|machine| self.host(&machine.inventory_name).ok());
-        hosts.cloned().collect()
-    }
-
-    /// The hosts that carry the operators' lock.
-    pub fn lock_keepers(&self) -> Result<Vec<Keeper>, Failure> {
-        let keepers = self
-            .cluster
-            .machines
+    /// `None` for a host outside the cluster.
+    pub(super) fn owned(&self, inventory_name: &str) -> Option<&Owned> {
+        let machine = self.machine(&inventory_name.to_lowercase())?;
+        let roles = [machine.control_plane, machine.etcd, machine.worker];
+        let kind = roles
             .iter()
-            .filter(|machine| machine.control_plane || machine.etcd);
-        let keeper = |machine: &Machine| {
-            Ok(Keeper {
-                host: self.host(&machine.inventory_name)?.clone(),
-                votes: machine.control_plane,
-            })
-        };
-        keepers.map(keeper).collect()
+            .fold(0, |kind, has| kind * 2 + usize::from(*has));
+        Some(
+            self.owned
+                .get(kind)?
+                .get_or_init(|| Owned::on(self, machine)),
+        )
     }
 
     /// The machine with this node name.

@@ -1,16 +1,20 @@
 //! `reset`: take the cluster off its hosts.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use futures::future::BoxFuture;
+
+use super::identity::{Hosts, Surveys};
 use super::run::Run;
-use super::{Options, Project};
-use crate::clean;
-use crate::event::{Failure, Outcome};
+use super::{Options, Project, observe};
+use crate::event::{Failure, Mode, Outcome};
 use crate::graph::{Graph, Step};
 use crate::problem::{Problem, Problems};
 use crate::spec::Machine;
-use crate::survey::{Survey, TRACES};
+use crate::survey::TRACES;
+use crate::{clean, layout, sh, ssh};
+
+type Work = for<'a> fn(&'a ssh::Host, &'a Step, Mode) -> BoxFuture<'a, Result<(), Failure>>;
 
 pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
     if options.limit.is_some() {
@@ -22,100 +26,94 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
     }
     let mut graph = Graph::new();
     let run = Run::new(project, options, &mut graph)?;
-    let checking = run.clone();
+    let (checking, found) = (run.clone(), Arc::new(OnceLock::new()));
+    let ours = found.clone();
     let checked = graph.add(None, "preflight", |step| async move {
-        one_cluster(&checking, &step)
+        let surveys = check(&checking, &step)?;
+        ours.get_or_init(|| surveys);
+        Ok(())
     });
+    // No host is cleaned until all can tell another command that the reset has begun.
+    let recorded = graph.settle("recorded", []);
     for machine in &project.cluster.machines {
         let host = Some(machine.inventory_name.as_str());
         let (surveying, own) = (run.clone(), machine.clone());
         let surveyed = graph.add(host, "survey", |step| survey(surveying, own, step));
-        let (cleaning, own) = (run.clone(), machine.clone());
-        let cleaned = graph.add(host, "clean", |step| clean(cleaning, own, step));
         graph.follows(checked, surveyed);
-        graph.needs(cleaned, surveyed);
-        graph.needs(cleaned, checked);
+        let mut add = |name, work: Work| {
+            let (found, node, mode) = (found.clone(), machine.name.to_string(), run.options.mode);
+            let step = graph.add(host, name, move |step| async move {
+                match found.get().and_then(|ours: &Surveys| ours.get(&node)) {
+                    Some(one) => work(one.host(), &step, mode).await,
+                    None => Ok(()),
+                }
+            });
+            graph.needs(step, surveyed);
+            graph.needs(step, checked);
+            step
+        };
+        let marked = add("record", |host, step, mode| {
+            Box::pin(record(host, step, mode))
+        });
+        let cleaned = add("clean", |host, step, mode| {
+            Box::pin(clean::host(host, step, mode))
+        });
+        graph.follows(recorded, marked);
+        graph.follows(cleaned, recorded);
     }
     Ok(graph)
 }
 
-/// Keeps the survey only of a host that says that it belongs to this cluster.
 async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
     let task = "look at the host";
     step.progress("connecting");
-    let survey = Survey::take(run.project.host(&machine.inventory_name)?).await;
-    let survey = survey.map_err(|failure| failure.in_task(task).at(&machine.location))?;
-    match &survey.identity {
-        Some(identity) if identity.cluster != run.project.cluster.name => {
-            let message = format!(
-                "the host belongs to another cluster, {}, and is left as it is",
-                identity.cluster
-            );
-            return Err(Failure::new(message)
-                .at(&machine.location)
-                .with_help("take it out of the inventory"));
-        }
-        Some(_) => drop(
-            run.surveys()
-                .insert(machine.name.to_string(), Arc::new(survey)),
-        ),
-        None => {
-            if let Some(trace) = TRACES.iter().find(|path| survey.facts.has(path)) {
-                step.warn(format!(
-                    "provision did not install {trace}, so the host is left as it is"
-                ));
-            }
-        }
-    }
+    let answer = run.project.survey(&machine).await;
+    let answer = answer.map_err(|failure| failure.in_task(task).at(&machine.location))?;
+    run.answers().insert(machine.name.to_string(), answer);
     step.task(task, Outcome::Ok);
     Ok(())
 }
 
-/// No vote picks among namesakes: once one is reset, a second run would pick the other.
-fn one_cluster(run: &Run, step: &Step) -> Result<(), Failure> {
-    let surveys = run.surveys().clone();
-    let mut by_id: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (name, survey) in &surveys {
-        if let Some(identity) = &survey.identity {
-            by_id.entry(&identity.cluster_id).or_default().push(name);
+/// The hosts that hold this cluster.
+fn check(run: &Run, step: &Step) -> Result<Surveys, Failure> {
+    // No name is passed over: once this cluster is gone, a second run would take a namesake for it.
+    let hosts = Hosts::identify(&run.project, &run.answers(), |_, _| false);
+    let mut surveys = hosts.all_matched()?.surveys;
+    for (machine, survey) in observe::seen(&run.project, &surveys) {
+        let trace = TRACES.iter().find(|path| survey.facts.has(path));
+        if let Some(trace) = trace.filter(|_| survey.identity.is_none()) {
+            step.on_host(&machine.inventory_name).warn(format!(
+                "provision did not install {trace}, so the host is left as it is"
+            ));
         }
     }
-    if by_id.len() > 1 {
-        let groups: Vec<String> = by_id
-            .iter()
-            .map(|(id, hosts)| format!("{id} on {}", hosts.join(", ")))
-            .collect();
-        let message = format!(
-            "the hosts hold different clusters named {}: {}; nothing was changed",
-            run.project.cluster.name,
-            groups.join("; ")
-        );
-        return Err(Failure::new(message)
-            .with_help("give -i an inventory with the hosts of only one of them"));
-    }
-    let rosters = surveys.values().filter_map(|survey| survey.roster.as_ref());
-    let members = rosters
-        .max_by_key(|roster| roster.serial)
-        .into_iter()
-        .flat_map(|roster| &roster.members);
-    let names: BTreeSet<&str> = members.map(|member| member.name.as_str()).collect();
-    for name in names
-        .into_iter()
-        .filter(|name| run.project.machine(name).is_none())
+    surveys.retain(|_, host| host.identity.is_some());
+    let roster = observe::newest_roster(&run.project, &surveys);
+    for name in roster
+        .iter()
+        .flat_map(|roster| &roster.members)
+        .map(|member| &member.name)
     {
-        step.warn(format!("{name} is a member but not in the inventory, and is left as it is; list it and reset again to clean it"));
+        if run.project.machine(name).is_none() {
+            step.warn(format!("{name} is a member but not in the inventory, and is left as it is; list it and reset again to clean it"));
+        }
     }
-    Ok(())
+    Ok(surveys)
 }
 
-async fn clean(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
-    if !run.surveys().contains_key(machine.name.as_str()) {
-        return Ok(());
+/// The record is empty, so that a full disk has room for it.
+async fn record(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+    let script = sh!(
+        "touch {file} && sync {file} \"$(dirname {file})\"",
+        file = layout::RESET
+    );
+    if mode == Mode::Apply
+        && let Err(why) = host
+            .run(&ssh::User::Root, &script)
+            .await?
+            .checked("recording the reset")
+    {
+        step.warn(why.to_string());
     }
-    clean::host(
-        run.project.host(&machine.inventory_name)?,
-        &step,
-        run.options.mode,
-    )
-    .await
+    Ok(())
 }

@@ -1,22 +1,23 @@
 //! What the steps of one run share, and how a step is put into its graph.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::Project;
+use super::identity::{Answers, Hosts};
 use super::node::{Leaver, Request, Verb};
 use super::observe::{Present, Surveys, View};
-use super::turn::Turns;
-use super::upgrade::Trial;
+use super::rolling::{Transaction, Turns};
+use super::{Project, unfinished};
 use crate::event::{Change, Failure, Mode, Outcome};
 use crate::graph::{Graph, Step, StepId};
 use crate::kubeadm::token::Token;
 use crate::pki::{Leaves, Renewal};
 use crate::problem::Problems;
 use crate::release::Release;
+use crate::roster::Roster;
 use crate::spec::{Cluster, Machine};
 
 #[derive(Clone, Debug)]
@@ -44,7 +45,8 @@ pub(super) struct Run {
     pub turns: Turns,
     /// Inventory names. `None` selects every host.
     selected: Option<BTreeSet<String>>,
-    surveys: Mutex<Surveys>,
+    answers: Mutex<Answers>,
+    surveys: OnceLock<Result<Surveys, Failure>>,
     /// Why a host gave no survey, by node name.
     silent: Mutex<BTreeMap<String, String>>,
     /// The keepers whose surveys are still to come.
@@ -57,6 +59,7 @@ pub(super) struct Run {
     pub view: OnceLock<Arc<View>>,
     /// What the user's roles share.
     pub fleet: OnceLock<Arc<crate::role::Fleet>>,
+    pub shares_connections: Once,
     /// By node name, in a plan whose steps all run at once.
     pub probes: OnceLock<BTreeMap<String, Arc<crate::resource::SharedProbes>>>,
     pub token: tokio::sync::OnceCell<Token>,
@@ -66,6 +69,8 @@ pub(super) struct Run {
     /// Each addon's changes, for the table that closes a plan.
     pub addon_plan: Mutex<BTreeMap<String, Vec<String>>>,
     pub helm: crate::addon::helm::Programs,
+    /// The etcd hosts whose own step has succeeded, and whether it changed anything.
+    etcd_steps: Mutex<BTreeMap<String, bool>>,
     /// The nodes that this run has seen Ready.
     ready: Mutex<BTreeSet<String>>,
 }
@@ -85,8 +90,8 @@ pub(super) struct Stage {
 pub(super) struct Site {
     stage: Stage,
     pub here: Arc<Present>,
-    /// Takes over the guarding of roles, where several make one change.
-    pub trial: Option<Arc<Trial>>,
+    /// Set where several roles make one change.
+    pub transaction: Option<Arc<Transaction>>,
 }
 
 impl Run {
@@ -158,16 +163,19 @@ impl Run {
             turns: Turns::new(&project.cluster, graph),
             project: project.clone(),
             options,
-            surveys: Mutex::default(),
+            answers: Mutex::default(),
+            surveys: OnceLock::new(),
             certs: OnceLock::new(),
             view: OnceLock::new(),
             fleet: OnceLock::new(),
+            shares_connections: Once::new(),
             probes: OnceLock::new(),
             token: tokio::sync::OnceCell::new(),
             api_answers: tokio::sync::OnceCell::new(),
             lacks_network: tokio::sync::OnceCell::new(),
             addon_plan: Mutex::default(),
             helm: Default::default(),
+            etcd_steps: Mutex::default(),
             ready: Mutex::default(),
         })
     }
@@ -208,15 +216,36 @@ impl Run {
             .is_none_or(|selected| selected.contains(inventory_name))
     }
 
-    pub fn surveys(&self) -> MutexGuard<'_, Surveys> {
-        self.surveys.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn answers(&self) -> MutexGuard<'_, Answers> {
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The hosts that have answered, once all have been asked. Fails unless each is who the
+    /// inventory says, and no other command has to be finished first.
+    pub fn surveys(&self) -> Result<&Surveys, Failure> {
+        let checked = self.surveys.get_or_init(|| {
+            let has_left = |roster: &Roster, name: &str| match &self.request {
+                Some(request) if request.names(name) => self.removes(),
+                _ => roster.removed.contains(name),
+            };
+            let hosts = Hosts::identify(&self.project, &self.answers(), has_left);
+            let surveys = hosts.all_matched()?.surveys;
+            unfinished::refuse_any(&self.project, &surveys).map(|()| surveys)
+        });
+        checked.as_ref().map_err(Failure::clone)
+    }
+
+    pub fn etcd_steps(&self) -> MutexGuard<'_, BTreeMap<String, bool>> {
+        self.etcd_steps
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn ready_nodes(&self) -> MutexGuard<'_, BTreeSet<String>> {
         self.ready.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn stage(self: Arc<Self>, step: Step) -> Result<Stage, Failure> {
+    pub fn stage(self: Arc<Self>, step: Step) -> Result<Stage, Failure> {
         let view = self
             .view
             .get()
@@ -278,14 +307,7 @@ impl Run {
                         Reach::EtcdClients => stage.run.joiners().any(|machine| machine.etcd),
                     };
                 match must_learn || stage.run.selects(&here.machine.inventory_name) {
-                    true => {
-                        work(Site {
-                            stage,
-                            here,
-                            trial: None,
-                        })
-                        .await
-                    }
+                    true => work(stage.on(here)).await,
                     false => Ok(()),
                 }
             },
@@ -318,6 +340,14 @@ impl Stage {
     pub fn at(self, release: Arc<Release>) -> Self {
         let release = Some(release);
         Self { release, ..self }
+    }
+
+    pub fn on(self, here: Arc<Present>) -> Site {
+        Site {
+            stage: self,
+            here,
+            transaction: None,
+        }
     }
 
     pub fn mode(&self) -> Mode {
@@ -378,10 +408,9 @@ impl Site {
         Self { stage, ..self }
     }
 
-    pub fn on_trial(&self, trial: Arc<Trial>) -> Self {
-        let trial = Some(trial);
+    pub fn within(&self, transaction: Option<Arc<Transaction>>) -> Self {
         Self {
-            trial,
+            transaction,
             ..self.clone()
         }
     }

@@ -9,9 +9,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::etcd_status::{EtcdStatus, Members};
-use super::observe::{self, Present, View};
+use super::identity::Hosts;
+use super::observe::{Present, View};
+use super::steps::misplaced;
 use super::updates::{self, Updates};
-use super::{Project, certs};
+use super::{Project, certs, unfinished};
 use crate::addon::status::AddonStatus;
 use crate::addon::{self, BUILT_IN, State, rollout};
 use crate::api::text;
@@ -88,6 +90,7 @@ async fn look_at(project: &Project, view: &View, host: &Present, status: &mut Ho
     status
         .problems
         .extend(certs::timer::failure(&host.survey.held));
+    status.problems.extend(misplaced::problem(host));
     let expiry = first_expiry(host);
     status.certificates_expire = expiry.map(|expiry| expiry.date().to_string());
     if expiry.is_some_and(|expiry| expiry < time::OffsetDateTime::now_utc()) {
@@ -195,12 +198,13 @@ async fn ask_api(
 
 pub async fn observe(project: &Arc<Project>) -> Status {
     let cluster = &project.cluster;
-    let (surveys, silent) = observe::survey_all(project, cluster.machines.iter().collect()).await;
+    let hosts = Hosts::survey(project, |_| true).await;
+    let surveys = &hosts.surveys;
     let mut status = Status {
         name: cluster.name.clone(),
         ..Status::default()
     };
-    let view = View::recorded(project, &surveys)
+    let view = View::recorded(project, surveys)
         .map_err(|failure| status.problems.push(failure.to_string()))
         .ok();
     let of_api = async {
@@ -208,10 +212,10 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         asked.map_err(|why| status.problems.push(why)).ok()
     };
     let of_etcd = async {
-        let members = Members::find(project, &surveys, &silent).ok()?;
-        Some(EtcdStatus::of(project, &members, &surveys).await)
+        let members = Members::find(project, &hosts).ok()?;
+        Some(EtcdStatus::of(project, &members, surveys).await)
     };
-    let of_updates = async { updates::of(project, &surveys).await.ok() };
+    let of_updates = async { updates::of(project, surveys).await.ok() };
     let (nodes, etcd, updates) = tokio::join!(of_api, of_etcd, of_updates);
     status.updates = updates;
     // A member's own faults are told with its host.
@@ -226,6 +230,11 @@ pub async fn observe(project: &Arc<Project>) -> Status {
             .filter(move |problem| !of_member(problem))
     });
     status.problems.extend(of_cluster.cloned());
+    if etcd.is_none() {
+        status
+            .problems
+            .extend(unfinished::RESET.problem(project, surveys));
+    }
     status.etcd = etcd;
     let trust = view.as_ref().map(|view| &view.trust);
     status
@@ -255,7 +264,7 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         let (member, machine) = (members.get(name), project.machine(name));
         let mut host = HostStatus {
             name: name.to_owned(),
-            reachable: surveys.contains_key(name),
+            reachable: surveys.contains_key(name) || hosts.mismatched.contains_key(name),
             ..HostStatus::default()
         };
         host.address = member.map(|member| member.access.to_string());
@@ -266,7 +275,7 @@ pub async fn observe(project: &Arc<Project>) -> Status {
                 .unwrap_or_default(),
         };
         match (
-            silent.get(name),
+            hosts.why_absent(name),
             view.as_ref()
                 .and_then(|view| Some((view, view.present.get(name)?))),
         ) {

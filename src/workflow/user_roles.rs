@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::apply::{HOST_STEPS, Steps};
+use super::rolling::services::{self, Restore, Supervisor};
 use super::run::{Run, Site};
 use crate::event::{Failure, Mode};
 use crate::graph::{Graph, Step, StepId};
@@ -70,11 +71,6 @@ fn fleet(run: &Run) -> &Arc<Fleet> {
         estate.ssh = cluster.ssh.clone();
         let mut fleet = super::play::fleet(&estate, cluster.folder());
         fleet.tags = project.tags.clone();
-        for (name, target) in &cluster.targets {
-            if let Ok(host) = project.host(name) {
-                fleet.connections.adopt(target, host);
-            }
-        }
         Arc::new(fleet)
     })
 }
@@ -94,8 +90,29 @@ fn scope(run: &Run, entry: &UserRole, host: &str) -> Scope {
     scope.with_vars(entry.vars.clone())
 }
 
+/// A host of the cluster has one only if it has passed the identity check.
+fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
+    let name = host.to_lowercase();
+    let present = run.view.get().and_then(|view| view.present.get(&name));
+    (present.map(|present| &present.host))
+        .or_else(|| Some(run.surveys().ok()?.get(&name)?.host()))
+        .or_else(|| run.project.host_outside_cluster(host))
+        .ok_or_else(|| Failure::new(format!("{host} has not answered")))
+}
+
+/// Lets tasks, also those that are delegated, use the connections that there are.
+fn share_connections(run: &Run) {
+    run.shares_connections.call_once(|| {
+        for (name, target) in &run.project.cluster.targets {
+            if let Ok(host) = connection(run, name) {
+                fleet(run).connections.adopt(target, host);
+            }
+        }
+    });
+}
+
 async fn gather(run: &Run, host: &str) -> Result<(), Failure> {
-    let facts = role::facts::gather(run.project.host(host)?).await?;
+    let facts = role::facts::gather(connection(run, host)?).await?;
     fleet(run).store_facts(host, &facts);
     Ok(())
 }
@@ -122,12 +139,6 @@ pub async fn rehearse(run: &Run, is_upgrade: bool, findings: &mut preflight::Fin
     hosts.retain(|host| !run.silent().contains_key(&host.to_lowercase()));
     let asked: Vec<_> = hosts.iter().map(|host| gather(run, host)).collect();
     let answers = join_all(asked).await;
-    if !roles
-        .iter()
-        .any(|(_, role)| role.inspect(&project.tags).depends_on_host)
-    {
-        return;
-    }
     let mut all = role::Findings::default();
     let companies = Vec::from_iter(
         roles
@@ -147,6 +158,15 @@ pub async fn rehearse(run: &Run, is_upgrade: bool, findings: &mut preflight::Fin
                 let scope = left.iter().fold(own, |scope, layer| scope.with(layer));
                 let mut found = role.rehearse(&scope, fleet(run), mode);
                 left.append(&mut found.left);
+                for (path, at) in &found.writes {
+                    let refusal = project
+                        .owned(host)
+                        .and_then(|owned| owned.refuse(path).err());
+                    found.faults.0.extend(refusal.map(|refusal| {
+                        Problem::at(at, refusal.to_string())
+                            .help(refusal.help.clone().unwrap_or_default())
+                    }));
+                }
                 all.absorb(found);
             }
         }
@@ -183,14 +203,58 @@ async fn play(run: Arc<Run>, index: usize, seat: Seat, step: Step) -> Result<(),
     let roster = run.view.get().map(|view| &view.roster);
     let environment = (roster.zip(project.machine(&host.to_lowercase())))
         .map(|(roster, machine)| proxy::environment(cluster, roster, machine.name.as_str()));
-    role.run(&role::Run {
+    let (own, exports) = (
+        connection(&run, host)?,
+        proxy::exports(&environment.unwrap_or_default()),
+    );
+    share_connections(&run);
+    let is_ours = |unit: &Option<String>| {
+        (unit.as_ref()).is_none_or(|unit| services::component(cluster, unit).is_some())
+    };
+    // Keeping them costs a copy of every file that the role changes.
+    let keep_previous = run.options.mode == Mode::Apply
+        && project.owned(host).is_some()
+        && role
+            .rehearse(&scope, fleet(&run), Mode::Apply)
+            .units
+            .iter()
+            .any(is_ours);
+    let restore = keep_previous.then(|| {
+        let shared = (
+            run.clone(),
+            own.clone(),
+            step.clone(),
+            scope.clone(),
+            default_user.clone(),
+        );
+        let restore: Restore = Arc::new(move || {
+            let (run, host, step, scope, default_user) = shared.clone();
+            Box::pin(async move {
+                let alone = role::Run {
+                    default_user,
+                    ..role::Run::new(&host, &step, scope, Mode::Apply)
+                };
+                match run.project.user_roles.get(index) {
+                    Some(role) => role.restore(&alone).await,
+                    None => Ok(false),
+                }
+            })
+        });
+        (host.to_owned(), restore)
+    });
+    let supervisor = Supervisor::new(&run, &step, role, restore);
+    let running = role::Run {
         default_user,
-        exports: proxy::exports(&environment.unwrap_or_default()),
+        exports,
+        keep_previous,
         seat: Some(&seat),
-        ..role::Run::new(project.host(host)?, &step, scope, run.options.mode)
-    })
-    .await
-    .map(drop)
+        owner: Some(&supervisor),
+        ..role::Run::new(own, &step, scope, run.options.mode)
+    };
+    match role.run(&running).await?.kept_previous {
+        true => role.forget_previous(&running).await,
+        false => Ok(()),
+    }
 }
 
 pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {

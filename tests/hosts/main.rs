@@ -1,13 +1,15 @@
 //! Tests on the lab's hosts. They need root, so each is ignored until `make test` asks for it.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-pub mod lab;
+pub mod interruptions;
+mod lab;
 
 mod addons;
 pub mod addons_objects;
 pub mod airgap;
 mod api_server;
 mod artifact;
+mod bad_days;
 mod catalogue;
 mod catalogue_upstream;
 mod certs;

@@ -9,6 +9,8 @@ export LC_ALL=C PATH="/usr/local/bin:$PATH"
 pods='' nodes=''
 # shellcheck source=/dev/null
 . /etc/provision/renewal.conf
+# shellcheck source=roles/renewal/files/renewal-rules.sh
+. /usr/local/libexec/provision/renewal-rules
 
 lock=/run/provision.lock
 failure=/var/lib/provision/renewal-failed
@@ -20,10 +22,11 @@ lease_seconds=900
 
 # An operator's run sees to the certificates itself.
 [ ! -e /var/lib/provision/restore.json ] || exit 0
+[ ! -e /var/lib/provision/reset ] || exit 0
 flock --shared --nonblock "$lock" true || exit 0
 
 work=$(mktemp -d /run/provision-renewal.XXXXXX)
-doing='read the certificates' locked='' renewed=''
+doing='read the certificates' locked='' renewed='' worked='' restarted='' api=''
 finish() {
   if [ "$1" != 0 ]; then
     echo "could not $doing" >&2
@@ -45,34 +48,24 @@ within() {
   done
 }
 
+# Ends with 124 if the server does not answer.
 kube_at() {
   server=$1
   shift
-  kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "$work/cache" --request-timeout 10s \
-    --server "$server" "$@"
+  timeout 10 kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "$work/cache" --server "$server" "$@"
 }
-kube() { kube_at "$own_api" "$@"; }
+kube() { kube_at "${api:-$own_api}" "$@"; }
 is_ready() { kube_at "$1" get --raw /readyz >/dev/null 2>&1; }
 
 # --- Kubelets' serving certificates
 
-# The lines that kubectl may print about a request from the node $1, whose addresses follow.
-allowed_lines() {
-  printf '%s\n' Subject: "Common Name: system:node:$1" 'Serial Number:' 'Organization: system:nodes' \
-    'Subject Alternative Names:' "DNS Names: $1" 'Events: <none>'
-  for name; do printf '%s\n' "IP Addresses: $name" "$name"; done
-}
-
 # Approves request $1 only if a member sent it, and it names nothing but what the roster gives that member.
 approve() {
-  sender=$(kube get csr "$1" -o 'jsonpath={.spec.signerName} {.spec.username}') || return 0
-  printf '%s\n' "$nodes" | while read -r member addresses; do
-    [ "$sender" = "kubernetes.io/kubelet-serving system:node:$member" ] || continue
+  spec=$(kube get csr "$1" -o 'jsonpath={.spec.request} {.spec.signerName} {.spec.username}') || return 0
+  printf '%s\n' "$nodes" | while read -r member allowed; do
+    [ "${spec#* }" = "kubernetes.io/kubelet-serving system:node:$member" ] || continue
     # shellcheck disable=SC2086
-    allowed_lines "$member" $addresses >"$work/allowed"
-    kube describe csr "$1" --show-events=false >"$work/described" || continue
-    sed -n '/^Subject:/,$p' "$work/described" | sed 's/^ *//; s/ *$//; s/  */ /g; /^$/d' >"$work/asked"
-    if grep -qxF "Common Name: system:node:$member" "$work/asked" && ! grep -qvxFf "$work/allowed" "$work/asked"; then
+    if asks_only_for "$(echo "${spec%% *}" | base64 -d)" $allowed; then
       kube certificate approve "$1" || true
     else
       echo "left $1 pending: it asks for more than the name and addresses of $member"
@@ -181,14 +174,7 @@ END
   done <"$work/due"
 }
 
-put_back() {
-  for old in $renewed; do
-    mode=$(stat -c %a "$replaced$old")
-    put "$old" "$mode" <"$replaced$old"
-  done
-}
-
-etcd_works() {
+etcd_serves() {
   pki=/etc/kubernetes/pki/etcd
   etcdctl --endpoints https://127.0.0.1:2379 --cacert $pki/ca.crt --cert $pki/healthcheck-client.crt \
     --key $pki/healthcheck-client.key --command-timeout 3s get health >/dev/null 2>&1
@@ -205,8 +191,9 @@ list_stale() {
   done
 }
 
-pod_works() {
+works() {
   case $1 in
+  etcd) etcd_serves ;;
   kube-apiserver) is_ready "$own_api" ;;
   kube-controller-manager) is_healthy_at 10257 ;;
   *) is_healthy_at 10259 ;;
@@ -221,9 +208,21 @@ restamp() {
   put "$manifests/$1.yaml" 600 <"$work/manifest"
 }
 
-has_cover() {
-  for other in $other_apis; do ! is_ready "$other" || return 0; done
-  [ -z "$other_apis" ]
+state_of() {
+  if is_ready "$1"; then
+    echo healthy
+  elif [ $? = 124 ] || [ "$1" != "$own_api" ]; then
+    echo unknown
+  elif grep -qsE ':192B [0-9A-F]+:0000 0A ' /proc/net/tcp /proc/net/tcp6; then # port 6443 listens
+    echo unhealthy
+  else
+    echo stopped
+  fi
+}
+
+is_spared() {
+  # shellcheck disable=SC2046
+  may_restart $(for one in $own_api $other_apis; do state_of "$one"; done)
 }
 
 # The API refuses a second creation, and a replacement of any version but the one that was read.
@@ -246,36 +245,42 @@ spec: {holderIdentity: "$node", acquireTime: "$(date -u +%Y-%m-%dT%H:%M:%S.00000
 END
 }
 
+# Without a ready API server there is no lease, and no other host is serving.
+take_turn() {
+  [ "$(state_of "$own_api")" != stopped ] || return 0
+  for api in $own_api $other_apis ''; do [ -z "$api" ] || ! is_ready "$api" || break; done
+  doing='restart the control plane: another one is still in its turn'
+  [ -z "$api" ] || within 600 take_lease
+}
+
+# Fails the run. What was serving gets its old certificates back. The lease stays, so that the
+# others wait before they try the same.
+roll_back() {
+  for old in ${worked:+$renewed}; do
+    mode=$(stat -c %a "$replaced$old")
+    put "$old" "$mode" <"$replaced$old"
+  done
+  [ -z "$restarted" ] || list_stale | while read -r pod stamp; do restamp "$pod" "$stamp"; done
+  exit 1
+}
+
 restart_stale() {
-  leased='' uncovered=''
-  # An API server that serves nobody is missed by nobody, and the restart may be its cure.
-  if within 20 is_ready "$own_api"; then
-    doing='restart the control plane: another one is still in its turn'
-    within 600 take_lease
-    leased=yes
-    within 60 has_cover || uncovered=yes
-  fi
-  restarted=''
+  take_turn
+  refused=''
   while read -r pod stamp; do
-    [ "$pod$uncovered" != kube-apiserveryes ] || continue
+    if [ "$pod" = kube-apiserver ] && ! within 60 is_spared </dev/null; then refused=yes && continue; fi
     echo "restarting $pod"
     restamp "$pod" "$stamp"
     restarted="$restarted $pod"
   done <"$work/stale"
   for pod in $restarted; do
     doing="restart $pod"
-    if ! /usr/local/libexec/provision/retire-static-pod "$pod" || ! within 180 pod_works "$pod"; then
-      # The lease stays, so that the others wait before they try the same.
-      [ -n "$leased" ] || exit 1
-      put_back
-      list_stale | while read -r pod stamp; do restamp "$pod" "$stamp"; done
-      exit 1
-    fi
+    { /usr/local/libexec/provision/retire-static-pod "$pod" && within 180 works "$pod"; } || roll_back
   done
   [ -z "$restarted" ] || echo 'the control plane is back'
-  [ -z "$leased" ] || kube -n kube-system delete lease $lease --wait=false >/dev/null || true
+  [ -z "$api" ] || kube -n kube-system delete lease $lease --wait=false >/dev/null || true
   doing='restart the API server: no other one is ready'
-  [ -z "$uncovered" ] || ! grep -q '^kube-apiserver ' "$work/stale"
+  [ -z "$refused" ]
 }
 
 approve_pending
@@ -288,17 +293,16 @@ if [ -s "$work/due" ] || [ -n "$(list_stale)" ]; then
   # An operator's run may have come and gone meanwhile.
   list_due >"$work/due"
   if [ -s "$work/due" ]; then
-    had_etcd=''
-    if grep -q '^/etc/kubernetes/pki/etcd/' "$work/due" && etcd_works; then had_etcd=yes; fi
-    had_api=''
-    if [ -e "$manifests/kube-apiserver.yaml" ] && is_ready "$own_api"; then had_api=yes; fi
+    # etcd and the API server take some of their files up at once.
+    if grep -q '^/etc/kubernetes/pki/etcd/' "$work/due" && etcd_serves; then worked=etcd; fi
+    if [ -e "$manifests/kube-apiserver.yaml" ]; then
+      case $(state_of "$own_api") in healthy | unknown) worked="$worked kube-apiserver" ;; esac
+    fi
     renew_due
-    # etcd reads its certificates for each new connection.
-    doing='reach etcd with its new certificates'
-    [ -z "$had_etcd" ] || within 60 etcd_works || { put_back && exit 1; }
-    # The API server takes some of its files up at once. If they broke it, it was not down already.
-    doing='reach the API with the new certificates'
-    [ -z "$had_api" ] || within 60 is_ready "$own_api" || { put_back && exit 1; }
+    for component in $worked; do
+      doing="reach $component with the new certificates"
+      within 60 works "$component" || roll_back
+    done
   fi
   list_stale >"$work/stale"
   [ ! -s "$work/stale" ] || restart_stale

@@ -14,6 +14,12 @@
         state: directory
       loop: [/usr/local/libexec/provision, /etc/provision]
 
+    - name: Install the renewal script's rules
+      copy:
+        src: renewal-rules.sh
+        dest: /usr/local/libexec/provision/renewal-rules
+        mode: "0644"
+
     - name: Install the renewal script
       copy:
         src: renew-certificates.sh
@@ -65,4 +71,5 @@
         - /etc/systemd/system/provision-renewal.service
         - /etc/provision/renewal.conf
         - /usr/local/libexec/provision/renew-certificates
+        - /usr/local/libexec/provision/renewal-rules
       notify: Forget the renewal job

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use super::wait_for::seconds;
 use crate::event::Change;
 use crate::resource::param::{count, list, text};
-use crate::resource::{Args, Decision, Mishap, Module, Reach};
+use crate::resource::{Args, Decision, Mishap, Module, Reach, ServiceChange};
 use crate::shell::Script;
 use crate::ssh::ErrorKind;
 use crate::{sh, wait};
@@ -32,6 +32,7 @@ pub const REBOOT: Module = Module {
     probe: |_| Vec::new(),
     compare: |args, _| {
         let mut decision = rebooted(Duration::ZERO);
+        decision.service = Some(ServiceChange::Reboot);
         decision.sends(args, reboot);
         Ok(decision)
     },

@@ -13,8 +13,9 @@ use crate::event::Failure;
 use crate::pki::{self, Details, Leaf, Part, Renewal, Trust, kubeconfig, pem};
 use crate::roster::Member;
 use crate::survey::Survey;
+use crate::workflow::identity::{Hosts, Identified};
 use crate::workflow::observe::{self, View};
-use crate::workflow::{Project, status};
+use crate::workflow::{Project, status, unfinished};
 use crate::{health, layout, preflight};
 
 #[derive(Debug, Default, Serialize)]
@@ -123,7 +124,7 @@ fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<C
 async fn of_host(
     project: &Project,
     member: &Member,
-    survey: &Survey,
+    survey: &Identified,
     trust: Option<&Trust>,
 ) -> Report {
     let (cluster, name, mut report) = (&project.cluster, &member.name, Report::default());
@@ -131,11 +132,10 @@ async fn of_host(
         Renewal::new(&cluster.certificates),
         Leaf::of(cluster, member),
     );
-    let machine = project.machine(name);
-    let host = machine.and_then(|own| project.host(&own.inventory_name).ok());
+    let host = survey.host();
     report.certificates = others(name, survey, &ours, renewal);
     let has_own = member.is_node() && !ours.contains(&Leaf::KubeletServer);
-    if let Some((host, port)) = host.zip(Leaf::KubeletServer.port()).filter(|_| has_own) {
+    if let Some(port) = Leaf::KubeletServer.port().filter(|_| has_own) {
         match health::served(host, member.address, port).await {
             Ok(seen) => report.certificates.push(Certificate {
                 port: Some(port),
@@ -147,7 +147,7 @@ async fn of_host(
     }
     let asks = ours
         .iter()
-        .map(|leaf| async move { Some(health::served(host?, member.address, leaf.port()?).await) });
+        .map(|leaf| async move { Some(health::served(host, member.address, leaf.port()?).await) });
     let served = join_all(Vec::from_iter(asks)).await;
     for (leaf, served) in ours.into_iter().zip(served) {
         let (path, found) = (leaf.path(), leaf.found(&survey.held));
@@ -209,18 +209,21 @@ pub(in crate::workflow) fn unfinished_rotation(trust: &Trust) -> Option<String> 
 
 pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
     let cluster = &project.cluster;
-    let (surveys, silent) = observe::survey_all(project, cluster.machines.iter().collect()).await;
-    let Some(roster) = observe::newest_roster(project, &surveys) else {
-        let first = silent.into_iter().next();
-        let first = first.map(|(name, failure)| failure.in_task(format!("look at {name}")));
-        return Err(first.unwrap_or_else(|| observe::no_cluster(project)));
+    let hosts = Hosts::survey(project, |_| true).await;
+    let surveys = &hosts.surveys;
+    let Some(roster) = observe::newest_roster(project, surveys) else {
+        unfinished::RESET.refuse(project, surveys)?;
+        return Err((hosts.first_absence()).unwrap_or_else(|| observe::no_cluster(project)));
     };
     let mut report = Report {
         name: cluster.name.clone(),
         ..Report::default()
     };
     // With the keys in disorder, dates are still worth telling.
-    let view = View::recorded(project, &surveys);
+    let view = View::recorded(project, surveys);
+    report
+        .problems
+        .extend(unfinished::RESET.problem(project, surveys));
     let trust = view.as_ref().ok().map(|view| &view.trust);
     report
         .problems
@@ -236,7 +239,7 @@ pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
         match surveys.get(&member.name) {
             Some(survey) => asks.push(of_host(project, member, survey, trust)),
             None => {
-                let why = silent.get(&member.name).map(Failure::to_string);
+                let why = hosts.why_absent(&member.name).map(Failure::to_string);
                 let why = why.unwrap_or_else(|| "a member, but not in the inventory".to_owned());
                 report.problems.push(format!("{}: {why}", member.name));
                 report.unreachable.push(member.name.clone());

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::{published, replace, timer};
+use super::replace::Certificates;
+use super::{published, timer};
 use crate::api::text;
 use crate::event::{Failure, Outcome};
 use crate::graph::{Graph, Step, StepId};
@@ -15,10 +16,9 @@ use crate::network::plugin;
 use crate::preflight::{self, Findings};
 use crate::ssh::User;
 use crate::workflow::observe::{self, View};
-use crate::workflow::restore;
+use crate::workflow::rolling::Guarded;
 use crate::workflow::run::{Reach, Run, Site};
-use crate::workflow::steps::{checks, etcd, host, services};
-use crate::workflow::turn::Guarded;
+use crate::workflow::steps::{checks, etcd, etcd_quorum, host, misplaced, services};
 use crate::{layout, node, pki, sh, wait};
 
 /// Which of the two is seen to before the other.
@@ -31,11 +31,10 @@ pub enum First {
 }
 
 fn look(run: &Run, step: &Step) -> Result<View, Failure> {
-    let surveys = run.surveys().clone();
-    let view = View::recorded(&run.project, &surveys)?;
-    restore::refuse_unfinished(&surveys, &view.roster)?;
+    let surveys = run.surveys()?;
+    let view = View::recorded(&run.project, surveys)?;
     let mut findings = Findings::default();
-    for (machine, survey) in observe::seen(&run.project, &surveys) {
+    for (machine, survey) in observe::seen(&run.project, surveys) {
         let is_member = view.present.contains_key(machine.name.as_str());
         if let Some((message, help)) = preflight::skew(survey).filter(|_| is_member) {
             findings.fault(machine, message, help);
@@ -79,7 +78,7 @@ pub fn add_look(
 
 /// Adds the work, after `start`. Gives the node that follows all of it.
 pub fn add_hosts(graph: &mut Graph, run: &Arc<Run>, start: StepId, first: First) -> StepId {
-    let quorum = run.on_cluster(graph, "quorum", etcd::quorum);
+    let quorum = run.on_cluster(graph, "quorum", etcd_quorum::quorum);
     let api = run.on_cluster(graph, "api", published::authorities);
     let rollouts = run.on_cluster(graph, "rollouts", services::rollouts);
     let end = graph.join("renewed", [rollouts]);
@@ -128,6 +127,7 @@ pub fn add_hosts(graph: &mut Graph, run: &Arc<Run>, start: StepId, first: First)
 
 async fn share_keys(site: Site) -> Result<(), Failure> {
     let member = &site.here.member;
+    misplaced::remove(&site).await?;
     if !member.is_keeper() {
         return Ok(());
     }
@@ -138,15 +138,14 @@ async fn share_keys(site: Site) -> Result<(), Failure> {
 }
 
 async fn etcd_member(site: Site) -> Result<(), Failure> {
-    replace::etcd(&site, site.renewal()).await?;
-    site.converge(etcd::role(Value::Null)).await
+    etcd::renew(&site, site.renewal()).await
 }
 
 /// The manifests stay as they are but for their stamps, so no other setting comes in with them.
 async fn control_plane(site: Site) -> Result<(), Failure> {
     let (here, pods) = (&site.here, Component::CONTROL_PLANE.map(Component::name));
     let held = &here.survey.held;
-    let (files, stamps) = replace::control_plane_files(&site, held, site.renewal())?;
+    let (certificates, stamps) = Certificates::of_control_plane(&site, held, site.renewal())?;
     let reads = pods.map(|pod| sh!("cat {}/{}.yaml", layout::MANIFESTS, pod));
     let found = here.host.probe(&User::Root, &reads).await?;
     let mut manifests = serde_json::Map::new();
@@ -165,9 +164,9 @@ async fn control_plane(site: Site) -> Result<(), Failure> {
         }),
         components: &Component::CONTROL_PLANE,
         comes_up: true,
+        certificates,
     };
-    let replaced = replace::control_plane(&site, held, &files).await?;
-    Box::pin(site.converge_renewed(guarded, Some(&replaced))).await
+    site.converge(guarded).await.map(drop)
 }
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.

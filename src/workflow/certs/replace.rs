@@ -1,5 +1,4 @@
-//! Replacing the certificates of a host that is in service: in its turn, with the old ones kept,
-//! and not over until its ports serve the new ones.
+//! The certificates that a host is to get, and the proof that its ports serve them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +7,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use crate::event::Failure;
-use crate::health::{self, Component, State};
+use crate::health::{self, Component};
 use crate::held::{Held, Wanted};
 use crate::pki::{self, Details, Leaf, kubeconfig};
 use crate::shell::Script;
@@ -41,158 +40,133 @@ pub fn has_expired(site: &Site, component: Option<&Component>) -> bool {
         || is_disowned
 }
 
-/// Waits until each of `files` that belongs on a port is what that port serves.
-pub async fn served<'a>(
-    site: &Site,
-    files: impl IntoIterator<Item = &'a Wanted>,
-) -> Result<(), Failure> {
-    for file in Vec::from_iter(files) {
-        let leaf = Leaf::all().find(|leaf| leaf.path() == file.path);
-        let Some((port, issued)) = leaf.and_then(Leaf::port).zip(Details::read(&file.text)) else {
-            continue;
-        };
-        site.step.progress(format!("checking port {port}"));
-        let seen = wait::until(SERVED_LIMIT.min(site.timeout()), || async {
-            let seen = health::served(&site.here.host, site.here.member.address, port).await?;
-            // A kubelet may have got itself a newer one already.
-            match seen.serial == issued.serial || seen.not_before > issued.not_before {
-                true => Ok(()),
-                false => Err(format!("it serves serial {}", seen.serial)),
-            }
-        });
-        seen.await.map_err(|why| {
-            Failure::new(format!(
-                "port {port} does not serve the new {}: {why}",
-                file.path
-            ))
-            .with_help("see whether a setting points the server at another file")
-        })?;
-    }
-    Ok(())
-}
-
-/// Files that have taken the place of others, and have yet to prove themselves.
-pub struct Replaced {
-    server: Component,
-    new: Vec<Wanted>,
-    old: Vec<Wanted>,
-    /// Only a server that worked has files worth going back to.
-    worked: bool,
-}
-
-impl Replaced {
-    /// Writes those of `files` that differ, in the host's turn.
-    async fn write(
-        site: &Site,
-        task: &str,
-        server: Component,
-        held: &Held,
-        files: &[Wanted],
-    ) -> Result<Self, Failure> {
-        let (host, health) = (&site.here.host, site.view.health(&site.here));
-        let mut new = Vec::from_iter(files.iter().filter(|file| !held.has(file)).cloned());
-        let old = Vec::from_iter(new.iter().filter_map(|file| held.copy(&file.path)));
-        let mut worked = false;
-        if old.is_empty() || site.is_plan() {
-            new.clear();
-        } else {
-            // Connections that were made before the expiry can keep it looking healthy.
-            worked = !has_expired(site, Some(&server))
-                && health.state(&[server]).await == State::Healthy;
-            if worked {
-                site.step.hold(&site.run.turns.keepers).await?;
-                if site.run.turns.halted.is_cancelled() {
-                    return Err(Failure::stopped("a change failed on another host"));
-                }
-            }
-            let paths = files.iter().map(|file| &file.path);
-            let keep = sh!(
-                "umask 077 && mkdir -p {kept} && cp -p --parents {paths} {kept}",
-                kept = layout::REPLACED,
-                paths = Script::words(paths.filter(|path| held.get(path).is_some())),
-            );
-            site.shell("keeping the old certificates", keep).await?;
+/// Waits until `port` serves `file`.
+async fn served(site: &Site, file: &Wanted, port: u16) -> Result<(), Failure> {
+    let Some(issued) = Details::read(&file.text) else {
+        return Ok(());
+    };
+    site.step.progress(format!("checking port {port}"));
+    let seen = wait::until(SERVED_LIMIT.min(site.timeout()), || async {
+        let seen = health::served(&site.here.host, site.here.member.address, port).await?;
+        // A kubelet may have got itself a newer one already.
+        match seen.serial == issued.serial || seen.not_before > issued.not_before {
+            true => Ok(()),
+            false => Err(format!("it serves serial {}", seen.serial)),
         }
-        held.converge(host, &site.step, site.mode(), task, files)
-            .await?;
-        Ok(Self {
-            server,
+    });
+    seen.await.map_err(|why| {
+        Failure::new(format!(
+            "port {port} does not serve the new {}: {why}",
+            file.path
+        ))
+        .with_help("see whether a setting points the server at another file")
+    })
+}
+
+/// The new certificates and keys that go with a role's change.
+#[derive(Default)]
+pub struct Certificates {
+    /// The task that writes them, unless the role does.
+    task: Option<&'static str>,
+    new: Vec<Wanted>,
+    /// If any takes the place of another: the paths of the whole old set.
+    old: Vec<String>,
+}
+
+impl Certificates {
+    /// Those of `files` that differ from what the host holds.
+    fn differing(task: &'static str, held: &Held, files: &[Wanted]) -> Self {
+        let new = Vec::from_iter(files.iter().filter(|file| !held.has(file)).cloned());
+        let exists = |file: &&Wanted| held.get(&file.path).is_some();
+        let old = match new.iter().any(|file| exists(&file)) {
+            true => Vec::from_iter(files.iter().filter(exists).map(|file| file.path.clone())),
+            false => Vec::new(),
+        };
+        Self {
+            task: Some(task),
             new,
             old,
-            worked,
-        })
+        }
     }
 
-    /// Waits until the server, if it is up, serves the new files.
-    pub async fn prove(&self, site: &Site) -> Result<(), Failure> {
-        let health = site.view.health(&site.here);
-        if self.new.is_empty() || !(self.worked || health.check(self.server).await.is_ok()) {
+    /// etcd reads these again for each connection, so they need no restart.
+    pub fn of_etcd(site: &Site, renewal: pki::Renewal) -> Result<Self, Failure> {
+        let (member, held) = (&site.here.member, &site.here.survey.held);
+        let files = pki::etcd_files(member, held, &site.view.trust, renewal)?;
+        Ok(Self::differing("issue etcd's certificates", held, &files))
+    }
+
+    /// With the stamp that each static pod has once they are written.
+    pub fn of_control_plane(
+        site: &Site,
+        held: &Held,
+        renewal: pki::Renewal,
+    ) -> Result<(Self, Stamps), Failure> {
+        let (member, trust) = (&site.here.member, &site.view.trust);
+        let files = pki::control_plane_files(site.cluster(), member, held, trust, renewal)?;
+        let differing = Self::differing("issue the control plane's certificates", held, &files);
+        let all = [files, trust.files(true)?].concat();
+        let stamp = |pod: Component| (pod.name(), pki::stamp::of(pod.name(), &all));
+        Ok((differing, Component::CONTROL_PLANE.map(stamp).into()))
+    }
+
+    pub fn written_by_role(new: Vec<Wanted>) -> Self {
+        Self {
+            new,
+            ..Self::default()
+        }
+    }
+
+    pub fn replace_others(&self) -> bool {
+        !self.old.is_empty()
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        self.new.iter().map(|file| file.path.clone()).collect()
+    }
+
+    pub async fn write(&self, site: &Site) -> Result<(), Failure> {
+        let Some(task) = self.task else {
+            return Ok(());
+        };
+        if self.replace_others() && !site.is_plan() {
+            let copy = sh!(
+                "umask 077 && mkdir -p {kept} && cp -p --parents {paths} {kept}",
+                kept = layout::REPLACED,
+                paths = Script::words(&self.old),
+            );
+            site.shell("keeping the old certificates", copy).await?;
+        }
+        (Held::default())
+            .converge(&site.here.host, &site.step, site.mode(), task, &self.new)
+            .await
+    }
+
+    /// Waits until each of `components` serves those that belong on its ports.
+    pub async fn are_served(&self, site: &Site, components: &[Component]) -> Result<(), Failure> {
+        // A server that starts for the first time has no others to serve.
+        if self.task.is_some() && !self.replace_others() {
             return Ok(());
         }
-        served(site, &self.new).await
-    }
-
-    /// Proves the files after a `restart` that has worked, and otherwise undoes them.
-    pub async fn conclude(&self, site: &Site, restart: Result<(), Failure>) -> Result<(), Failure> {
-        let proven = match restart {
-            Ok(()) => self.prove(site).await,
-            failed => failed,
-        };
-        if proven.as_ref().is_err_and(|failure| !failure.stopped) && self.undo(site).await {
-            site.run.turns.halted.cancel();
-        }
-        proven
-    }
-
-    /// Puts the old files back, and says whether there were any to go back to.
-    pub async fn undo(&self, site: &Site) -> bool {
-        for file in self.old.iter().filter(|_| self.worked) {
-            if let Err(failure) = file.write(&site.here.host).await {
-                site.step
-                    .warn(format!("the old file is not back: {failure}"));
+        for file in &self.new {
+            let leaf = Leaf::all().find(|leaf| leaf.path() == file.path);
+            let server = match leaf {
+                Some(Leaf::ApiServer) => Component::ApiServer,
+                Some(Leaf::KubeletServer) => Component::Kubelet,
+                _ => Component::Etcd,
+            };
+            if let Some(port) = leaf
+                .and_then(Leaf::port)
+                .filter(|_| components.contains(&server))
+            {
+                Box::pin(served(site, file, port)).await?;
             }
         }
-        self.worked
+        Ok(())
     }
-}
-
-/// etcd reads its own certificates again for each connection, so they need no restart.
-pub async fn etcd(site: &Site, renewal: pki::Renewal) -> Result<(), Failure> {
-    let (member, held) = (&site.here.member, &site.here.survey.held);
-    let files = pki::etcd_files(member, held, &site.view.trust, renewal)?;
-    let task = "issue etcd's certificates";
-    let replaced = Replaced::write(site, task, Component::Etcd, held, &files).await?;
-    // Such a member may not serve until all have new files, which the step `quorum` waits for.
-    if has_expired(site, Some(&Component::Etcd)) {
-        return Ok(());
-    }
-    replaced.conclude(site, Ok(())).await
 }
 
 type Stamps = BTreeMap<&'static str, String>;
-
-/// The host's own files, and the stamp that each static pod has with them.
-pub fn control_plane_files(
-    site: &Site,
-    held: &Held,
-    renewal: pki::Renewal,
-) -> Result<(Vec<Wanted>, Stamps), Failure> {
-    let (member, trust) = (&site.here.member, &site.view.trust);
-    let files = pki::control_plane_files(site.cluster(), member, held, trust, renewal)?;
-    let all = [files.clone(), trust.files(true)?].concat();
-    let stamp = |pod: Component| (pod.name(), pki::stamp::of(pod.name(), &all));
-    Ok((files, Component::CONTROL_PLANE.map(stamp).into()))
-}
-
-/// Writes the files. [`Site::converge_renewed`] then restarts what reads them.
-pub async fn control_plane(
-    site: &Site,
-    held: &Held,
-    files: &[Wanted],
-) -> Result<Replaced, Failure> {
-    let task = "issue the control plane's certificates";
-    Replaced::write(site, task, Component::ApiServer, held, files).await
-}
 
 /// What the role `kubelet` must write so that the kubelet has good certificates and authorities.
 pub struct KubeletCredentials {

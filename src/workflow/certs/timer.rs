@@ -1,6 +1,6 @@
 //! The timer with which control plane and etcd hosts renew their certificates unattended.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,6 +9,7 @@ use crate::event::{Change, Failure};
 use crate::health::Component;
 use crate::held::Held;
 use crate::pki::{self, Leaf};
+use crate::roster::Member;
 use crate::spec::Certificates;
 use crate::workflow::run::Site;
 use crate::{layout, sh};
@@ -26,6 +27,23 @@ fn period(settings: &Certificates) -> Duration {
         .min(validity.saturating_sub(before))
         .min(validity / 10);
     (shortest / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD)
+}
+
+/// The node's name, then what `asks_only_for` takes: the common name and each alternative name
+/// that its kubelet may ask for.
+fn allowed_names(node: &Member) -> String {
+    let element = |name: String| {
+        let (tag, bytes) = match name.parse() {
+            Ok(IpAddr::V4(address)) => ("87", address.octets().to_vec()),
+            Ok(IpAddr::V6(address)) => ("87", address.octets().to_vec()),
+            Err(_) => ("82", name.into_bytes()),
+        };
+        let long_form = if bytes.len() < 128 { "" } else { "81" };
+        format!("{tag}{long_form}{:02x}{}", bytes.len(), hex::encode(bytes))
+    };
+    let names = Vec::from_iter(pki::kubelet_names(node).into_iter().map(element));
+    let common_name = hex::encode(format!("system:node:{}", node.name));
+    format!("{} {common_name} {}", node.name, names.join(" "))
 }
 
 /// What `renew-certificates.sh` reads. Each list has a line for each entry.
@@ -52,9 +70,7 @@ fn settings(site: &Site) -> serde_json::Value {
             .control_planes()
             .filter(|other| other.name != member.name);
         let others = others.map(|other| SocketAddr::new(other.access, layout::API_PORT));
-        let nodes = roster
-            .nodes()
-            .map(|node| pki::kubelet_names(node).join(" "));
+        let nodes = roster.nodes().map(allowed_names);
         fields.extend(
             [
                 ("own_api", vec![member.own_api_url()]),
@@ -111,4 +127,54 @@ pub async fn forget_failure(site: Site) -> Result<(), Failure> {
     let removing = async { site.shell(task, sh!("rm -f {}", path)).await.map(drop) };
     site.change(task, vec![Change::new(format!("remove {path}"))], removing)
         .await
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, CustomExtension, DnType, KeyPair};
+
+    use super::*;
+    use crate::shell::Script;
+
+    fn request(node: &str, names: &[&str], decoy: bool) -> String {
+        let names = Vec::from_iter(names.iter().map(|name| name.to_string()));
+        let mut params = CertificateParams::new(names).unwrap();
+        (params.distinguished_name).push(DnType::CommonName, format!("system:node:{node}"));
+        if decoy {
+            let allowed = hex::decode("0603551d1104053003820161").unwrap();
+            (params.custom_extensions).push(CustomExtension::from_oid_content(&[1, 2, 3], allowed));
+        }
+        let request = params.serialize_request(&KeyPair::generate().unwrap());
+        request.unwrap().pem().unwrap()
+    }
+
+    #[test]
+    fn a_kubelet_is_signed_only_for_its_own_names() {
+        let own = request("a", &["a", "10.0.0.1"], false);
+        for (pem, is_approved) in [
+            (own.clone(), true),
+            (request("a", &["10.0.0.1"], false), true),
+            (request("a", &["a", "10.0.0.1", "10.0.0.2"], false), false),
+            (request("a", &["kubernetes", "a"], false), false),
+            (request("a", &["ab"], false), false),
+            (request("b", &["a"], false), false),
+            (request("a", &[], false), false),
+            (request("a", &["kubernetes"], true), false),
+            (request("a", &["kubernetes"], false) + &own, false),
+            ("nonsense".to_owned(), false),
+        ] {
+            let allowed = allowed_names(&crate::roster::tests::member("a", "10.0.0.1"));
+            let script = sh!(
+                "{}\nif asks_only_for {} {}; then echo true; else echo false; fi",
+                Script::code(include_str!(
+                    "../../../roles/renewal/files/renewal-rules.sh"
+                )),
+                pem,
+                Script::words(allowed.split(' ').skip(1)),
+            );
+            let mut shell = std::process::Command::new("sh");
+            let ran = shell.args(["-eufc", script.as_str()]).output().unwrap();
+            assert_eq!(ran.stdout, format!("{is_approved}\n").as_bytes(), "{pem}");
+        }
+    }
 }

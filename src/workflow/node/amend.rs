@@ -1,19 +1,20 @@
 //! The part of preflight that decides who leaves, who may come back, and who stays out.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::leaver::{Leaver, is_node_of};
-use super::standing::Standing;
+use super::leaver::Leaver;
 use super::{Request, Verb};
 use crate::event::Failure;
 use crate::graph::Step;
+use crate::health::quorum::Outage;
 use crate::layout;
 use crate::problem::closest;
 use crate::roster::Roster;
 use crate::survey::Survey;
 use crate::workflow::observe::{self, Surveys, View};
+use crate::workflow::rolling::quorum::{self, PASSING_FAULT};
 use crate::workflow::run::Run;
 
 fn check_known(roster: &Roster, name: &str) -> Result<(), Failure> {
@@ -32,8 +33,8 @@ fn check_known(roster: &Roster, name: &str) -> Result<(), Failure> {
 
 /// A removed host comes back blank. A join that was killed early leaves only records and keys.
 fn check_may_return(roster: &Roster, name: &str, survey: &Survey) -> Result<(), Failure> {
-    let dirty = is_node_of(survey, roster, name)
-        && (survey.joined() || survey.facts.has(layout::ETCD_DATA));
+    let dirty =
+        survey.identity.is_some() && (survey.joined() || survey.facts.has(layout::ETCD_DATA));
     if roster.removed.contains(name) && (dirty || roster.member(name).is_some()) {
         return Err(
             Failure::new(format!("the removal of {name} is not finished"))
@@ -112,16 +113,12 @@ async fn leavers(
     if names.is_empty() {
         return Ok(leavers);
     }
-    let (view, order) = (View::recorded(&run.project, surveys)?, OnceLock::new());
-    Standing::allows(&view, &leavers, |standing| {
-        standing.order(&names).map(|found| drop(order.set(found)))
-    })
-    .await?;
-    leavers.sort_by_key(|leaver| {
-        order
-            .get()
-            .and_then(|order| order.iter().position(|name| *name == leaver.name))
+    let view = View::recorded(&run.project, surveys)?;
+    let order = quorum::check(&view, &leavers, Outage::Removal, PASSING_FAULT, |quorum| {
+        quorum.order(&names)
     });
+    let order = order.await?;
+    leavers.sort_by_key(|leaver| order.iter().position(|name| *name == leaver.name));
     Ok(leavers)
 }
 
@@ -157,7 +154,7 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
         let machine = run.project.machine(name);
         let dirty = surveys
             .get(name)
-            .is_some_and(|survey| is_node_of(survey, roster, name));
+            .is_some_and(|survey| survey.identity.is_some());
         if dirty || roster.member(name).is_some() {
             step.warn(format!(
                 "the removal of {name} is not finished; run `provision node remove {name}`"
@@ -173,7 +170,7 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
 /// The surveys that preflight is to judge: without removed hosts, and with the roster as it will
 /// be once the leavers have gone.
 pub async fn amend(run: &Run, step: &Step) -> Result<Surveys, Failure> {
-    let mut surveys = run.surveys().clone();
+    let mut surveys = run.surveys()?.clone();
     let Some(recorded) = observe::newest_roster(&run.project, &surveys) else {
         return match run.request {
             Some(_) => Err(observe::no_cluster(&run.project)),
@@ -195,7 +192,7 @@ pub async fn amend(run: &Run, step: &Step) -> Result<Surveys, Failure> {
             .as_ref()
             .is_some_and(|copy| copy.cluster_id == roster.cluster_id)
         {
-            Arc::make_mut(survey).roster = Some(roster.clone());
+            Arc::make_mut(&mut survey.survey).roster = Some(roster.clone());
         }
     }
     Ok(surveys)

@@ -3,12 +3,13 @@
 use futures::future::try_join_all;
 
 use super::leaver::{Leaver, Remains};
-use super::standing::Standing;
 use crate::etcd::membership::{self, Move};
 use crate::etcd::{self, Seat};
 use crate::event::{Change, Failure, Outcome};
+use crate::health::quorum::Outage;
 use crate::roster::{Member, Roster};
 use crate::workflow::observe::Present;
+use crate::workflow::rolling::quorum::{self, PASSING_FAULT};
 use crate::workflow::run::Stage;
 use crate::{clean, drain, layout, node, sh, ssh, wait};
 
@@ -27,7 +28,7 @@ async fn listing(stage: &Stage) -> Result<(&Present, Vec<Seat>), String> {
     for witness in witnesses(stage) {
         match etcd::seats([&witness.host]).await {
             Ok((_, seats)) => return Ok((witness, seats)),
-            Err(why) => reason = why,
+            Err(why) => reason = why.to_string(),
         }
     }
     Err(reason)
@@ -74,9 +75,13 @@ async fn record(stage: &Stage, roster: &Roster, summary: &str) -> Result<(), Fai
 /// The last look before the point of no return: a drain can take long.
 async fn secure(stage: &Stage, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
     if !stage.is_plan() {
-        Standing::allows(&stage.view, leavers, |standing| {
-            standing.may_remove(&leaver.name)
-        })
+        quorum::check(
+            &stage.view,
+            leavers,
+            Outage::Removal,
+            PASSING_FAULT,
+            |quorum| quorum.may_spare(&leaver.name, Outage::Removal),
+        )
         .await?;
     }
     if seated(stage, leaver).await?.is_none() {

@@ -2,8 +2,7 @@
 
 use crate::roster::{Member, Roster};
 use crate::ssh::{self, Target};
-use crate::survey::Survey;
-use crate::workflow::observe::Surveys;
+use crate::workflow::identity::{Answer, Surveys};
 use crate::workflow::run::Run;
 
 /// What is left of the machine that joined under the name.
@@ -54,30 +53,21 @@ fn shared_login(listed: &[&Target], member: &Member) -> Target {
     }
 }
 
-/// Whether the host says that it is the node `name` of the roster's cluster.
-pub fn is_node_of(survey: &Survey, roster: &Roster, name: &str) -> bool {
-    (survey.identity.as_ref())
-        .is_some_and(|own| own.cluster_id == roster.cluster_id && own.node == name)
-}
-
 async fn locate(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -> Remains {
-    let (project, member) = (&run.project, roster.member(name));
-    let listed = project
-        .machine(name)
-        .and_then(|machine| project.host(&machine.inventory_name).ok());
-    let member = match (listed, surveys.get(name), member) {
-        (Some(host), Some(survey), _) if is_node_of(survey, roster, name) => {
-            return Remains::Answers(host.clone());
+    let (project, survey) = (&run.project, surveys.get(name));
+    if let Some(why) = run.silent().get(name) {
+        return Remains::Silent(why.clone());
+    }
+    let member = match (survey, roster.member(name)) {
+        (Some(survey), _) if survey.identity.is_some() => {
+            return Remains::Answers(survey.host().clone());
         }
-        (Some(_), None, _) => {
-            return Remains::Silent(run.silent().get(name).cloned().unwrap_or_default());
-        }
-        (_, Some(survey), Some(member)) if survey.facts.address(member.address).is_some() => {
+        (Some(survey), Some(member)) if survey.facts.address(member.address).is_some() => {
             return Remains::Wiped;
         }
-        (_, _, None) => return Remains::Wiped,
+        (_, None) => return Remains::Wiped,
         // It has left the inventory, or the inventory has given its name to another machine.
-        (_, _, Some(member)) => member,
+        (_, Some(member)) => member,
     };
     let cluster = &project.cluster;
     let logins: Vec<&Target> = cluster
@@ -86,12 +76,13 @@ async fn locate(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -> Re
         .filter_map(|machine| cluster.targets.get(&machine.inventory_name))
         .collect();
     let mut login = shared_login(&logins, member);
-    if listed.is_some() {
+    if project.machine(name).is_some() {
         login.address = member.access.to_string();
     }
     let host = ssh::Connector::new(cluster.ssh.clone()).host(login);
-    match Survey::take(&host).await {
-        Ok(survey) if is_node_of(&survey, roster, name) => Remains::Answers(host),
+    let answer = Answer::of(host).await;
+    match answer.map(|answer| answer.identify(Some(&roster.cluster_id), name)) {
+        Ok(Ok(found)) if found.identity.is_some() => Remains::Answers(found.host().clone()),
         Ok(_) => Remains::Wiped,
         Err(failure) => Remains::Silent(failure.message.clone()),
     }

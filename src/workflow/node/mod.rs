@@ -7,7 +7,6 @@ mod amend;
 mod depart;
 mod leaver;
 mod reboot;
-mod standing;
 
 use std::sync::Arc;
 use std::time::Duration;

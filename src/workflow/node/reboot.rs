@@ -6,17 +6,18 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Request;
-use super::standing::Standing;
 use crate::addon::rollout::condition;
 use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
 use crate::graph::{Graph, Step};
+use crate::health::quorum::Outage;
 use crate::network::plugin;
 use crate::preflight::versions::refuse_stale;
 use crate::ssh::{self, User};
 use crate::workflow::observe::View;
+use crate::workflow::rolling::quorum::{self, PASSING_FAULT};
 use crate::workflow::run::{Reach, Run, Site};
-use crate::workflow::steps::{checks, services};
+use crate::workflow::steps::{checks, etcd_quorum, services};
 use crate::{drain, node, sh, wait};
 
 /// A connection to a host that has gone down may never say so.
@@ -45,12 +46,13 @@ pub fn add_to(graph: &mut Graph, run: &Arc<Run>, request: &Request) {
         graph.needs(step, earlier);
         earlier = step;
     }
+    let members = run.on_cluster(graph, "members", etcd_quorum::members);
+    graph.needs(members, earlier);
 }
 
 fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
-    let surveys = run.surveys().clone();
-    let view = View::recorded(&run.project, &surveys)?;
-    crate::workflow::restore::refuse_unfinished(&surveys, &view.roster)?;
+    let surveys = run.surveys()?;
+    let view = View::recorded(&run.project, surveys)?;
     // A reboot takes no setting from the file, and so can go on.
     if let Ok(supply) = run.project.supply()
         && let Err(stale) = refuse_stale(&run.project.cluster, &supply.release, &view.roster)
@@ -155,15 +157,21 @@ async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
     );
     let covered = |warn: bool| {
         let step = &site.step;
-        Standing::allows(&site.view, &[], move |standing| {
-            standing.may_reboot(name)?;
-            if warn && standing.rests_on(name) {
-                step.warn(
+        quorum::check(
+            &site.view,
+            &[],
+            Outage::Reboot,
+            PASSING_FAULT,
+            move |quorum| {
+                quorum.may_spare(name, Outage::Reboot)?;
+                if warn && quorum.rests_on(name) {
+                    step.warn(
                     "the cluster is too small to spare this host: the API is down while it reboots",
                 );
-            }
-            Ok(())
-        })
+                }
+                Ok(())
+            },
+        )
     };
     covered(true).await?;
     // The cordon names the boot that it is to end, so a killed run's reboot is not done twice.

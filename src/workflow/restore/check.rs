@@ -14,28 +14,16 @@ use crate::graph::Step;
 use crate::preflight::{self, Findings, Verdict};
 use crate::roster::{Member, Roster};
 use crate::spec::Machine;
-use crate::workflow::Project;
+use crate::workflow::identity::Hosts;
 use crate::workflow::observe::{self, Surveys, View};
 use crate::workflow::run::Run;
 use crate::workflow::steps::checks;
+use crate::workflow::{Project, unfinished};
 use crate::{layout, ssh};
 
 const DIAL_LIMIT: Duration = Duration::from_secs(3);
 /// How the API server begins a Secret that it has encrypted with the cluster's key.
 const ENCRYPTED_SECRET: &str = "k8s:enc:secretbox:v1:key1:";
-
-/// Every command but the restore itself must leave a half-restored cluster alone.
-pub fn refuse_unfinished(surveys: &Surveys, roster: &Roster) -> Result<(), Failure> {
-    let marked = surveys.iter().filter(|(name, survey)| {
-        survey.facts.has(layout::RESTORE) && !roster.removed.contains(*name)
-    });
-    let names: Vec<&str> = marked.map(|(name, _)| name.as_str()).collect();
-    match names.is_empty() {
-        true => Ok(()),
-        false => Err(Failure::new(format!("an etcd restore has not finished on {}", names.join(", ")))
-            .with_help("run the same `provision etcd restore` again; docs/recovery.md says how to go back instead")),
-    }
-}
 
 fn foreign(backup: &Backup, why: String) -> Failure {
     Failure::new(format!(
@@ -225,11 +213,13 @@ pub(super) async fn everything(
 ) -> Result<(), Failure> {
     let (project, backup) = (&run.project, &restore.backup);
     step.progress("looking at the hosts");
-    let (surveys, silent) =
-        observe::survey_all(project, project.cluster.machines.iter().collect()).await;
+    let Hosts {
+        surveys, silent, ..
+    } = Hosts::survey(project, |_| true).await.all_matched()?;
+    unfinished::RESET.refuse(project, &surveys)?;
     project.complete_supply(&surveys, &step).await?;
     let (seen, mut findings) = (observe::seen(project, &surveys), Findings::default());
-    let live = preflight::recorded_roster(&project.cluster, &seen, &mut findings);
+    let live = preflight::recorded_roster(&project.cluster, &seen);
     let mut roster = newest_roster(&project.cluster.name, live, backup)?;
     let gone = leave_out(&mut roster, &restore.without)?;
     demand_answers(project, &roster, &silent, &mut findings);
@@ -238,7 +228,7 @@ pub(super) async fn everything(
         mut findings,
         ..
     } = next_roster(project, &surveys, roster, findings)?;
-    let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
+    let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
     let settled = preflight::without_closed(&project.cluster, &seen);
     preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
     // `apply` comes later, and gives the other warnings.

@@ -9,8 +9,6 @@ mod steps;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-pub(super) use check::refuse_unfinished;
-
 use super::certs::published;
 use super::run::{Reach, Run, Site};
 use super::steps::host;

@@ -121,7 +121,7 @@ pub async fn stop_control_plane(site: Site, _: Arc<Restore>) -> Result<(), Failu
         &site,
         "stop the control plane",
         change,
-        restore::stop_control_plane(),
+        etcd::stop::control_plane(),
     )
     .await
 }
@@ -130,7 +130,13 @@ pub async fn stop_etcd(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
     if !is_installed(&site) {
         return Ok(());
     }
-    act(&site, "stop etcd", "stop etcd", restore::stop_etcd()).await
+    act(
+        &site,
+        "stop etcd",
+        "stop etcd",
+        etcd::stop::etcd_then(Script::default()),
+    )
+    .await
 }
 
 pub async fn swap(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
@@ -145,12 +151,7 @@ pub async fn swap(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
         ),
         false => "put the new data in place".to_owned(),
     };
-    // Proved again at the last moment: a member that ran on would write into the folder set aside.
-    let script = sh!(
-        "( {}\n) || exit\n{}",
-        restore::stop_etcd(),
-        restore.attempt.swap()
-    );
+    let script = etcd::stop::etcd_then(restore.attempt.swap());
     act(&site, "replace etcd's data", change, script).await
 }
 
@@ -169,7 +170,9 @@ pub async fn start_etcd(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
             .task("start etcd", Outcome::of([Change::new("start etcd")]));
         return Ok(());
     }
-    site.converge(steps::etcd::role(Value::Null)).await
+    site.converge(steps::etcd::role(Value::Null))
+        .await
+        .map(drop)
 }
 
 /// No API server starts before all members have shown one cluster id, one leader and the new data.
@@ -179,7 +182,6 @@ pub async fn one_cluster(stage: Stage, restore: Arc<Restore>) -> Result<(), Fail
     };
     let view = &stage.view;
     let members = Members {
-        roster: view.roster.clone(),
         hosts: view
             .etcd_hosts()
             .map(|host| (host.member.name.clone(), Ok(host.host.clone())))

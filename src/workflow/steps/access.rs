@@ -9,8 +9,8 @@ use crate::survey::{Facts, Setup};
 use crate::system::firewall::{self, Openings};
 use crate::system::packages::{self, Family};
 use crate::system::{firewalld, proxy, ufw};
+use crate::workflow::rolling::Guarded;
 use crate::workflow::run::Site;
-use crate::workflow::turn::Guarded;
 use crate::{layout, pki, sh};
 
 pub async fn converge(site: Site) -> Result<(), Failure> {
@@ -103,7 +103,7 @@ async fn record_proxy(site: &Site) -> Result<(), Failure> {
         "update": if facts.setup.trust_store { update } else { "true" },
         "has_runtime": member.is_node(),
     }});
-    site.run_role("proxy", variables).await.map(drop)
+    site.run_role("proxy", variables).await
 }
 
 /// Gives the runtime's `unit` the proxy, or takes it away, and restarts it in its turn.
@@ -124,6 +124,8 @@ pub async fn proxy_for_runtime(site: &Site, unit: &str) -> Result<(), Failure> {
         variables,
         components: &[Component::of_runtime(site.cluster().runtime)],
         comes_up: false,
+        ..Guarded::default()
     })
     .await
+    .map(drop)
 }

@@ -13,10 +13,9 @@ use crate::preflight::versions::{self, Kept};
 use crate::preflight::{self, Findings, Verdict};
 use crate::release::{File, Image};
 use crate::spec::Machine;
-use crate::survey::Survey;
-use crate::workflow::observe::{self, View};
+use crate::workflow::observe::{self, Surveys, View};
 use crate::workflow::run::Run;
-use crate::workflow::{node, user_roles, variables};
+use crate::workflow::{identity, node, user_roles, variables};
 
 pub fn add_survey(graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
     if machine.control_plane || machine.etcd {
@@ -46,7 +45,7 @@ async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
         }
     })
     .await;
-    observe::newest_roster(&run.project, &run.surveys())
+    identity::recorded_roster(&run.project, &run.answers())
         .is_some_and(|roster| roster.removed.contains(name))
 }
 
@@ -54,11 +53,11 @@ pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), F
     step.progress("connecting");
     let selected = run.selects(&machine.inventory_name);
     let name = machine.name.as_str();
-    let taken = async { Survey::take(run.project.host(&machine.inventory_name)?).await }.await;
+    let taken = run.project.survey(&machine).await;
     // A blank host outside the limit is none of this run's business.
-    let taken = taken.map(|survey| {
-        if selected || survey.identity.is_some() {
-            run.surveys().insert(name.to_owned(), Arc::new(survey));
+    let taken = taken.map(|answer| {
+        if selected || !answer.is_blank() {
+            run.answers().insert(name.to_owned(), answer);
             step.task("look at the host", Outcome::Ok);
         }
     });
@@ -69,7 +68,7 @@ pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), F
     run.silent()
         .insert(name.to_owned(), failure.message.clone());
     let is_member = || {
-        observe::newest_roster(&run.project, &run.surveys())
+        identity::recorded_roster(&run.project, &run.answers())
             .is_some_and(|roster| roster.member(name).is_some())
     };
     match may_be_silent(&run, name, &step).await {
@@ -133,20 +132,16 @@ async fn verify_extras(bundle: &Bundle, release: &crate::release::Release) -> Re
 
 async fn kept_units(
     run: &Run,
-    seen: &[preflight::Seen<'_>],
+    surveys: &Surveys,
     found: &mut Findings,
 ) -> Result<BTreeMap<String, Kept>, Failure> {
     let (project, mut all) = (&run.project, BTreeMap::new());
     let release = &project.supply()?.release;
-    let mut asks = Vec::new();
-    for (machine, survey) in seen {
-        asks.push(versions::kept(
-            project.host(&machine.inventory_name)?,
-            survey,
-            release,
-        ));
-    }
-    for ((machine, _), kept) in seen.iter().zip(try_join_all(asks).await?) {
+    let asks = surveys
+        .values()
+        .map(|one| versions::kept(one.host(), one, release));
+    let seen = observe::seen(project, surveys);
+    for ((machine, _), kept) in seen.iter().zip(try_join_all(Vec::from_iter(asks)).await?) {
         for (unit, version) in &kept {
             found.warn(
                 machine,
@@ -178,7 +173,6 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         &observe::seen(project, &surveys),
         pki::random_name(16)?,
     );
-    crate::workflow::restore::refuse_unfinished(&surveys, &recorded)?;
     versions::refuse_stale(cluster, &supply.release, &recorded)?;
     if founding && run.is_limited() {
         findings.faults.push((
@@ -188,10 +182,10 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         ));
     }
     let seen = observe::seen(project, &surveys);
-    let host_of = |machine: &Machine| project.host(&machine.inventory_name).ok();
+    let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
     let settled = preflight::without_closed(cluster, &seen);
     preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
-    let kept = Box::pin(kept_units(&run, &seen, &mut findings)).await?;
+    let kept = Box::pin(kept_units(&run, &surveys, &mut findings)).await?;
     let difference = versions::difference(&supply.release, &recorded, &seen);
     if !run.removes() && difference.is_none() {
         versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);

@@ -10,9 +10,10 @@ use crate::held::Held;
 use crate::kubeadm::{self, config};
 use crate::pki::encryption::Phase;
 use crate::ssh::{Output, User};
-use crate::workflow::certs::{published, replace};
+use crate::workflow::certs::published;
+use crate::workflow::certs::replace::Certificates;
+use crate::workflow::rolling::Guarded;
 use crate::workflow::run::{Site, Stage};
-use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
 use crate::{artifact, layout, pki, sh, wait};
 
@@ -45,21 +46,20 @@ pub async fn run_some_pods(
     pods: &[Component],
     renewal: pki::Renewal,
 ) -> Result<(), Failure> {
-    let (files, certificates) = replace::control_plane_files(site, held, renewal)?;
+    let (certificates, stamps) = Certificates::of_control_plane(site, held, renewal)?;
     let users_files = site.cluster().kubernetes.apiserver_files.values();
     let inputs = config::Inputs {
         api_server: users_files.cloned().collect(),
-        certificates,
+        certificates: stamps,
         trusts_any_kubelet: waits_for_kubelets(site).await?,
     };
     // The manifests come first, so that a fault in them leaves the certificates alone.
     let rendering = Box::pin(manifests(site, held, phase, pods, inputs));
     // Asking the pods takes three round trips, which a plan can spend meanwhile.
-    let looks_early = site.is_plan() && site.trial.is_none();
-    let looking = OptionFuture::from(looks_early.then(|| Box::pin(site.state_before(pods))));
+    let looking = OptionFuture::from(site.is_plan().then(|| Box::pin(site.probe_before(pods))));
     let (variables, seen) = futures::try_join!(rendering, looking.map(Ok))?;
-    let replaced = replace::control_plane(site, held, &files).await?;
     let Some(variables) = variables else {
+        certificates.write(site).await?;
         let reason = "kubeadm writes the control plane's manifests, and is not on the host yet";
         site.step
             .task("run the control plane", Outcome::Unknown(reason.to_owned()));
@@ -70,18 +70,20 @@ pub async fn run_some_pods(
         variables,
         components: pods,
         comes_up: true,
+        certificates,
     };
     match seen {
-        Some(state) => Box::pin(site.preview(guarded, Some(&replaced), ready(state))).await,
-        None => Box::pin(site.converge_renewed(guarded, Some(&replaced))).await,
+        Some(probes) => Box::pin(site.preview(guarded, ready(probes))).await,
+        None => site.converge(guarded).await,
     }
+    .map(drop)
 }
 
 /// An API server starts to verify kubelets only in a run that gives each of them a certificate.
 async fn waits_for_kubelets(site: &Site) -> Result<bool, Failure> {
     let view = &site.view;
     let is_anyone_absent = (view.roster.nodes()).any(|node| !view.present.contains_key(&node.name));
-    if !site.run.is_limited() && site.trial.is_none() && !is_anyone_absent {
+    if !site.run.is_limited() && site.transaction.is_none() && !is_anyone_absent {
         return Ok(false);
     }
     // A new control plane does as the others do.

@@ -15,9 +15,9 @@ use crate::shell::Script;
 use crate::spec::Plugin;
 use crate::ssh::User;
 use crate::template::to_yaml;
-use crate::workflow::certs::replace::{self, KubeletCredentials};
+use crate::workflow::certs::replace::{Certificates, KubeletCredentials};
+use crate::workflow::rolling::Guarded;
 use crate::workflow::run::Site;
-use crate::workflow::turn::Guarded;
 use crate::workflow::variables;
 use crate::{clean, layout, sh};
 
@@ -65,6 +65,7 @@ pub async fn record(site: Site) -> Result<(), Failure> {
     records.extend(member.is_keeper().then(|| view.roster.file()));
     site.hold_files("record the cluster's members", &records)
         .await?;
+    super::misplaced::remove(&site).await?;
     match member.is_keeper() {
         true => {
             site.hold_files(
@@ -138,12 +139,13 @@ pub async fn kubelet(site: Site) -> Result<(), Failure> {
         variables,
         components: &[Component::Kubelet],
         comes_up: has_credentials,
+        certificates: match survey.joined() {
+            true => Certificates::written_by_role(credentials.issued),
+            false => Certificates::default(),
+        },
     })
-    .await?;
-    match survey.joined() && !site.is_plan() {
-        true => Box::pin(replace::served(&site, &credentials.issued)).await,
-        false => Ok(()),
-    }
+    .await
+    .map(drop)
 }
 
 pub async fn balancer(site: Site) -> Result<(), Failure> {

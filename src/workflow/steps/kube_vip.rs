@@ -9,8 +9,8 @@ use crate::addon::catalogue::kube_vip::{self, KubeVip};
 use crate::event::{Failure, Outcome};
 use crate::health::{self, Component};
 use crate::workflow::observe::Present;
+use crate::workflow::rolling::Guarded;
 use crate::workflow::run::{Site, Stage};
-use crate::workflow::turn::Guarded;
 use crate::{layout, wait};
 
 const ROLE: &str = "kube_vip";
@@ -30,8 +30,10 @@ pub async fn pod(site: Site) -> Result<(), Failure> {
         variables: json!({"vip": {"address": vip.address, "manifest": manifest}}),
         components: &[Component::KubeVip],
         comes_up: declared.policy.wait,
+        ..Guarded::default()
     })
     .await
+    .map(drop)
 }
 
 /// Passes once one of `hosts` finds an API server of this cluster at kube-vip's address.

@@ -25,7 +25,7 @@ pub async fn prepare(site: &Site) -> Result<(), Failure> {
         "pods": network.pods,
         "pods_ipv6": network.ipv6.map(|own| own.pods.to_string()).unwrap_or_default(),
     }});
-    site.run_role("pod_network", variables).await.map(drop)
+    site.run_role("pod_network", variables).await
 }
 
 /// Whether pods have no network yet and the run does not answer for that, so none is waited for.

@@ -90,12 +90,9 @@ async fn clear(site: &Site, now: ProxyMode) -> Result<(), Failure> {
         return remove_rules(site).await;
     }
     // The new mode's rules go too, so the node has no Services until its pod has restarted.
-    let turns = &site.run.turns;
-    let pool = match site.here.member.is_keeper() {
-        true => &turns.keepers,
-        false => &turns.workers,
-    };
-    site.step.hold(pool).await?;
+    site.step
+        .hold(site.run.turns.pool_of(&site.here.member))
+        .await?;
     let old = pods(site).await.map_err(Failure::new)?;
     let old = Vec::from_iter(old.iter().map(|pod| text(pod, "/metadata/name")));
     let removed = remove_rules(site).await;

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::event::Failure;
 use crate::layout;
 use crate::secret::Secret;
-use crate::spec::{Login, Registry, Runtime};
+use crate::spec::{Cluster, Login, Registry, Runtime};
 use crate::workflow::run::Site;
 
 /// The host that containerd dials, which is also how it looks a login up.
@@ -85,15 +85,20 @@ pub fn logins(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure
     Ok(logins)
 }
 
+/// Each file's path and text.
+pub fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
+    match cluster.runtime {
+        Runtime::Containerd => files(&cluster.registries),
+        Runtime::CriO => super::cri_o::authorities(&cluster.registries),
+    }
+}
+
 /// Both runtimes read these files at each pull, so nothing restarts.
 pub async fn converge(site: &Site) -> Result<(), Failure> {
     fn folder(path: &str) -> &str {
         path.rsplit_once('/').unwrap_or_default().0
     }
-    let files = match site.cluster().runtime {
-        Runtime::Containerd => files(&site.cluster().registries),
-        Runtime::CriO => super::cri_o::authorities(&site.cluster().registries),
-    };
+    let files = wanted(site.cluster());
     let found = &site.here.survey.facts.registry_files;
     if files.is_empty() && found.is_empty() {
         return Ok(());
@@ -112,7 +117,6 @@ pub async fn converge(site: &Site) -> Result<(), Failure> {
         json!({"folders": folders, "files": files, "dropped": dropped, "emptied": emptied});
     site.run_role("registries", json!({"registries": registries}))
         .await
-        .map(drop)
 }
 
 #[cfg(test)]

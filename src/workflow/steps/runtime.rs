@@ -7,8 +7,8 @@ use crate::event::Failure;
 use crate::health::Component;
 use crate::release::rules;
 use crate::spec::Runtime;
+use crate::workflow::rolling::Guarded;
 use crate::workflow::run::Site;
-use crate::workflow::turn::Guarded;
 
 /// The built-in role that installs `runtime`.
 pub fn role(runtime: Runtime) -> &'static str {
@@ -45,6 +45,8 @@ pub async fn converge(site: Site) -> Result<(), Failure> {
         variables: json!({"runtime": settings}),
         components: &[Component::of_runtime(runtime)],
         comes_up: true,
+        ..Guarded::default()
     })
     .await
+    .map(drop)
 }

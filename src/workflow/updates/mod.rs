@@ -13,6 +13,7 @@ use semver::Version;
 use serde::Serialize;
 
 use super::Project;
+use super::identity::Hosts;
 use super::observe::{self, Surveys};
 use super::status::write_notes;
 use crate::event::Failure;
@@ -54,8 +55,9 @@ pub struct ComponentChange {
 }
 
 pub async fn observe(project: &Project) -> Result<Updates, Failure> {
-    let machines = project.cluster.machines.iter().collect();
-    let (surveys, silent) = observe::survey_all(project, machines).await;
+    let Hosts {
+        surveys, silent, ..
+    } = Hosts::survey(project, |_| true).await.all_matched()?;
     of(project, &surveys).await.map_err(|failure| {
         let causes = silent.iter().map(|(name, why)| format!("{name}: {why}"));
         failure.with_output(Vec::from_iter(causes).join("\n"))
@@ -71,8 +73,7 @@ pub(super) async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, 
         .ok_or_else(|| Failure::new("the cluster's roster names no version of Kubernetes"))?;
     let look = async |member: &Member| {
         let survey = surveys.get(&member.name)?;
-        let host = project.host(&project.machine(&member.name)?.inventory_name);
-        let units = installed::units(host.ok()?).await.ok()?;
+        let units = installed::units(survey.host()).await.ok()?;
         Some(Host {
             member: member.clone(),
             facts: survey.facts.clone(),

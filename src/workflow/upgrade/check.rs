@@ -11,7 +11,6 @@ use crate::event::{Failure, Outcome};
 use crate::graph::Step;
 use crate::preflight::{self, Findings, Verdict};
 use crate::workflow::observe::{self, Present, View};
-use crate::workflow::restore;
 use crate::workflow::run::Run;
 use crate::workflow::steps::checks;
 use crate::workflow::steps::supply::make_ready;
@@ -19,11 +18,10 @@ use crate::{node, upgrade};
 
 /// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
 fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
-    let (project, mut surveys) = (&run.project, run.surveys().clone());
+    let (project, mut surveys) = (&run.project, run.surveys()?.clone());
     let release = &project.supply()?.release;
     let recorded =
         observe::newest_roster(project, &surveys).ok_or_else(|| observe::no_cluster(project))?;
-    restore::refuse_unfinished(&surveys, &recorded)?;
     preflight::versions::refuse_stale(&project.cluster, release, &recorded)?;
     surveys.retain(|name, survey| {
         let is_blank = survey.identity.is_none();
@@ -63,8 +61,8 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
 }
 
 pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
-    let surveys = run.surveys().clone();
-    run.project.complete_supply(&surveys, &step).await?;
+    let surveys = run.surveys()?;
+    run.project.complete_supply(surveys, &step).await?;
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
     let (mut view, mut findings) = members(&run, &step)?;
     Box::pin(crate::workflow::user_roles::rehearse(
@@ -113,7 +111,7 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
     let mut legs = Vec::new();
     for wave in waves {
         let mut leg = Leg::new(wave, &supply.release, &available);
-        leg.release = Arc::new(run.project.completed(&leg.release, &surveys, &step).await?);
+        leg.release = Arc::new(run.project.completed(&leg.release, surveys, &step).await?);
         legs.push(Arc::new(leg));
     }
     let route = Route {

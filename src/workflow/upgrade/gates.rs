@@ -18,6 +18,7 @@ use crate::release::Release;
 use crate::release::rules::Minor;
 use crate::upgrade::removed_apis;
 use crate::workflow::observe::{Present, View};
+use crate::workflow::rolling::quorum;
 use crate::workflow::run::Run;
 use crate::{drain, node, wait};
 
@@ -65,6 +66,9 @@ pub async fn health(run: &Run, view: &View, found: &mut Findings) {
         |host: &&std::sync::Arc<Present>| host.survey.installed.moving_to(Part::Etcd).is_some();
     if view.etcd_hosts().count() < 3 && view.etcd_hosts().any(|host| is_marked(&host)) {
         return;
+    }
+    if let Some(alarm) = quorum::observe_etcd(view, &[]).await.0.alarm {
+        return found.faults.push((None, alarm.into()));
     }
     let last = Mutex::new(Vec::new());
     let attempt = || async {

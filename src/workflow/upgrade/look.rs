@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::addon::rollout;
 use crate::api::text;
-use crate::etcd::state::State;
+use crate::etcd::{self, state::State};
 use crate::event::Failure;
 use crate::installed::{self, Part, Unit};
 use crate::preflight::Findings;
@@ -80,7 +80,7 @@ impl Sight<'_> {
     }
 
     /// Fails with the name of a component whose version cannot be told.
-    fn describe(&self, etcd: Option<Result<State, String>>) -> Result<Host, String> {
+    fn describe(&self, etcd: Option<Result<State, etcd::Error>>) -> Result<Host, String> {
         let member = &self.host.member;
         let mut host = Host::default();
         if let Some(state) = etcd {
@@ -121,6 +121,10 @@ async fn ask(host: &Present, target: &Release) -> Result<Result<Host, String>, F
         host.member.etcd.as_ref().map(|_| State::ask(&host.host)),
     );
     let (units, etcd) = futures::join!(installed::units(&host.host), etcd);
+    // Taken for a member that is down, it would skip the snapshot.
+    if let Some(Err(etcd::Error::Ssh(error))) = etcd {
+        return Err(error.into());
+    }
     let sight = Sight {
         host,
         target,

@@ -7,18 +7,15 @@ mod gates;
 mod look;
 mod moves;
 mod route;
-mod trial;
 mod verify;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub(super) use trial::Trial;
-
 use self::route::{Leg, Route};
 use super::addons::Fleet;
 use super::run::{Reach, Run, Site};
-use super::steps::{checks, control_plane, join};
+use super::steps::{checks, control_plane, etcd_quorum, join};
 use super::{Options, Project, user_roles};
 use crate::addon::Start;
 use crate::graph::{Graph, StepId};
@@ -179,6 +176,7 @@ fn travel(graph: &mut Graph, run: &Arc<Run>, route: &Arc<Route>, fleet: &Arc<Fle
             steps.on_cluster("tokens", join::delete_tokens);
         }
     }
+    steps.on_cluster("members", etcd_quorum::members);
     let own = route.clone();
     steps.on_cluster("verify", |stage| verify::running(stage, own));
     let last = steps.last;

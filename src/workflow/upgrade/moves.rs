@@ -3,19 +3,18 @@
 use std::sync::Arc;
 
 use semver::Version;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Trial;
 use super::route::{Leg, Route};
 use crate::api::text;
 use crate::event::{Change, Failure, Outcome};
 use crate::health::{self, Component};
 use crate::installed::{Mark, Part, stated_version};
 use crate::release::rules::{Minor, plain};
-use crate::shell::Script;
 use crate::ssh::User;
 use crate::survey::Survey;
 use crate::upgrade::{Host, Work};
+use crate::workflow::rolling::{Aftermath, Transaction};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::steps::{
     control_plane, encryption, etcd as etcd_steps, host, runtime, services, supply,
@@ -75,7 +74,11 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
 }
 
 pub async fn renew_etcd(site: Site, route: Arc<Route>) -> Result<(), Failure> {
-    crate::workflow::certs::replace::etcd(&site, route.renewal(&site)).await
+    // A killed run has renewed them before it began the move, which is not for this step to settle.
+    match site.here.survey.installed.moving_to(Part::Etcd) {
+        Some(_) => Ok(()),
+        None => etcd_steps::renew(&site, route.renewal(&site)).await,
+    }
 }
 
 /// From here on, apply takes the file's version for the cluster's.
@@ -144,14 +147,14 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
             }
             _ => &[],
         };
-        site.await_cover(missed).await?;
+        site.await_quorum(missed).await?;
         let from = unit_versions(was, site.cluster().runtime.name())
             .map(|(unit, version)| (unit.to_owned(), version.clone()));
         let mark = Mark::new(part, leg.version().clone(), from.collect());
         mark.file().write(&site.here.host).await?;
     }
 
-    let trial = Arc::new(Trial::default());
+    let transaction = begin(&site, part);
     let is_resumed = was.part(part).is_some_and(|at| at.moving_to.is_some());
     let moving = async {
         // A lone control plane's API stops only after the drain, and returns only with the kubelet.
@@ -163,14 +166,21 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
         // What a release on the way leaves behind cannot be compared with the host as it is now.
         match site.is_plan() && !leg.is_final {
             true => Ok(()),
-            false => replace(&site.on_trial(trial.clone()), part, &leg, &route).await,
-        }
+            false => replace(&site.within(Some(transaction.clone())), part, &leg, &route).await,
+        }?;
+        transaction.commit().await
     };
-    if let Err(failure) = Box::pin(moving).await {
-        return Err(Box::pin(retreat(&site, &trial, part, failure, is_resumed)).await);
-    }
-    if !site.is_plan() {
-        trial.accept(&site).await?;
+    let moved = Box::pin(moving).await;
+    if site.is_plan() {
+        moved?;
+    } else {
+        if moved.is_err() {
+            site.run.turns.workers.close();
+        }
+        if let Err((failure, aftermath)) = Box::pin(transaction.end(moved)).await {
+            Box::pin(withdraw(&site, aftermath, is_resumed)).await;
+            return Err(failure);
+        }
     }
     site.step
         .task("upgrade", Outcome::of(summaries(part, &leg, was)));
@@ -189,30 +199,31 @@ async fn unmark(site: &Site) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The mark and the cordon go only if the host is known to be as it was.
-async fn retreat(
-    site: &Site,
-    trial: &Trial,
-    part: Part,
-    mut failure: Failure,
-    is_resumed: bool,
-) -> Failure {
-    if site.is_plan() {
-        return failure;
+fn begin(site: &Site, part: Part) -> Arc<Transaction> {
+    let components = site.here.components(site.cluster());
+    let transaction = Transaction::in_turn(Arc::new(site.clone()), &components);
+    if part == Part::Node {
+        // A killed run may have got further than this one will. This is all that their handlers read.
+        let variables = json!({"kubelet": {"has_credentials": true}});
+        for role in [
+            "registries",
+            runtime::role(site.cluster().runtime),
+            "kubelet",
+            "balancer",
+        ] {
+            transaction.include(role, site.previous(role, variables.clone()), false);
+        }
     }
-    site.run.turns.workers.close();
-    let (aftermath, is_as_it_was) = match trial.undo(site, part).await {
-        Ok(true) => (
-            "; its previous files are back, and it is healthy again".to_owned(),
-            true,
-        ),
-        Ok(false) => (String::new(), !is_resumed),
-        Err(trouble) => (format!("; going back has failed too: {trouble}"), false),
+    Arc::new(transaction)
+}
+
+/// The mark and the cordon of a failed move go only if the host is known to be as it was.
+async fn withdraw(site: &Site, aftermath: Aftermath, is_resumed: bool) {
+    let is_as_it_was = match aftermath {
+        Aftermath::RolledBack => true,
+        Aftermath::NothingKept => !is_resumed,
+        Aftermath::Unfinished => false,
     };
-    failure.message.push_str(&aftermath);
-    failure
-        .help
-        .get_or_insert_with(|| "correct the cause and run `provision upgrade` again".to_owned());
     if is_as_it_was
         && let Err(trouble) = async {
             site.uncordon().await?;
@@ -224,7 +235,6 @@ async fn retreat(
             "the next upgrade will move this host again: {trouble}"
         ));
     }
-    failure
 }
 
 async fn replace(site: &Site, part: Part, leg: &Leg, route: &Route) -> Result<(), Failure> {
@@ -304,7 +314,7 @@ async fn stop_control_plane(site: &Site, leg: &Leg, route: &Route) -> Result<(),
     if !member.control_plane || !is_new_minor {
         return Ok(());
     }
-    let script = Script::code(include_str!("stop-control-plane.sh"));
+    let script = etcd::stop::control_plane_gracefully();
     let stopping = async { site.shell("stopping the pods", script).await.map(drop) };
     let change = Change::new("stop the control plane's pods, for the new kubelet to start");
     site.change("stop the control plane", vec![change], stopping)

@@ -1,0 +1,34 @@
+//! A host that can be logged in to, and nothing more.
+
+use super::{Error, Host, UnknownKey};
+
+/// For looking at host keys before it is known who answers.
+#[derive(Clone)]
+pub struct Login(Host);
+
+impl From<Host> for Login {
+    fn from(host: Host) -> Self {
+        Self(host)
+    }
+}
+
+impl Login {
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// Tries it if no key of it is on record, and gives the error if that is why it is refused.
+    pub async fn unknown_key(&self) -> Option<Error> {
+        let error = self.0.is_new().then(|| self.0.connect())?.await.err()?;
+        error.unknown_key.is_some().then_some(error)
+    }
+
+    pub async fn forget_failure(&self) {
+        self.0.forget_failure().await;
+    }
+
+    /// Whether the key is its own, and not a jump host's.
+    pub fn offered(&self, key: &UnknownKey) -> bool {
+        self.0.offered(key)
+    }
+}

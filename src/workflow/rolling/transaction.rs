@@ -1,0 +1,396 @@
+//! Change, verify, roll back: the one way in which a component that is in service is changed.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::future::BoxFuture;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::event::Failure;
+use crate::health::{Component, State};
+
+pub type Done<'a, T = ()> = BoxFuture<'a, Result<T, Failure>>;
+
+/// Held by the first host to try a change, which sets it once the change has worked.
+pub type Canary = OwnedMutexGuard<bool>;
+
+/// What a transaction asks of its host and of the run.
+pub trait Host: Send + Sync {
+    /// Waits until this host is the next to be disturbed by the change `name`.
+    fn queue<'a>(&'a self, name: &'a str) -> Done<'a, Option<Canary>>;
+    fn check_quorum<'a>(&'a self, without: &'a [Component]) -> Done<'a>;
+    fn verify<'a>(&'a self, components: &'a [Component]) -> Done<'a>;
+    /// Lets no other host start a change.
+    fn halt(&self);
+}
+
+/// The files that a role keeps on the host as they were before its changes.
+pub trait Previous: Send + Sync {
+    fn forget(&self) -> Done<'_>;
+    /// Puts them back, and restarts what reads them. False if there are none.
+    fn restore(&self) -> Done<'_, bool>;
+}
+
+/// How far the host has come in the queue of a rolling restart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    NotNeeded,
+    Due,
+    Queued,
+    Granted,
+    Denied,
+}
+
+/// What a failed transaction has left on its host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aftermath {
+    NothingKept,
+    RolledBack,
+    Unfinished,
+}
+
+struct Kept {
+    role: String,
+    files: Arc<dyn Previous>,
+    /// The host is known to hold some.
+    exist: bool,
+}
+
+struct Progress {
+    turn: Turn,
+    canary: Option<Canary>,
+    kept: Vec<Kept>,
+}
+
+pub struct Transaction {
+    host: Arc<dyn Host>,
+    name: String,
+    components: Vec<Component>,
+    /// Those that may have been serving, and so must serve afterwards.
+    worked: Vec<Component>,
+    progress: Mutex<Progress>,
+}
+
+impl Transaction {
+    /// `before` is the state of each component. A host where all are stopped needs no turn.
+    pub fn begin(
+        host: Arc<dyn Host>,
+        name: &str,
+        before: impl IntoIterator<Item = (Component, State)>,
+    ) -> Self {
+        let before = Vec::from_iter(before);
+        let may_serve = |(_, state): &&(_, State)| matches!(state, State::Healthy | State::Unknown);
+        let turn = match before.iter().all(|(_, state)| *state == State::Stopped) {
+            true => Turn::NotNeeded,
+            false => Turn::Due,
+        };
+        Self {
+            host,
+            name: name.to_owned(),
+            components: before.iter().map(|(component, _)| *component).collect(),
+            worked: before
+                .iter()
+                .filter(may_serve)
+                .map(|(component, _)| *component)
+                .collect(),
+            progress: Mutex::new(Progress {
+                turn,
+                canary: None,
+                kept: Vec::new(),
+            }),
+        }
+    }
+
+    /// For an upgrade, whose own order has given the host its turn.
+    pub fn in_turn(host: Arc<dyn Host>, components: &[Component]) -> Self {
+        let before = components
+            .iter()
+            .map(|component| (*component, State::Unknown));
+        let transaction = Self::begin(host, "upgrade", before);
+        transaction.progress().turn = Turn::Granted;
+        transaction
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn worked(&self) -> &[Component] {
+        &self.worked
+    }
+
+    /// Makes the files of `role` part of the rollback. Roles are rolled back last first.
+    pub fn include(&self, role: &str, files: Arc<dyn Previous>, exist: bool) {
+        let kept = &mut self.progress().kept;
+        match kept.iter_mut().find(|kept| kept.role == role) {
+            Some(kept) => (kept.files, kept.exist) = (files, kept.exist || exist),
+            None => kept.push(Kept {
+                role: role.to_owned(),
+                files,
+                exist,
+            }),
+        }
+    }
+
+    /// Comes before a change that could break a component, but restarts none.
+    pub async fn queue(&self) -> Result<(), Failure> {
+        if self.progress().turn != Turn::Due {
+            return Ok(());
+        }
+        self.progress().turn = Turn::Denied;
+        let canary = self.host.queue(&self.name).await?;
+        let mut progress = self.progress();
+        (progress.turn, progress.canary) = (Turn::Queued, canary);
+        Ok(())
+    }
+
+    /// Comes before a restart.
+    pub async fn take_turn(&self) -> Result<(), Failure> {
+        self.queue().await?;
+        if self.progress().turn == Turn::Queued {
+            self.progress().turn = Turn::Denied;
+            self.host.check_quorum(&self.components).await?;
+            self.progress().turn = Turn::Granted;
+        }
+        Ok(())
+    }
+
+    /// Lets other hosts try the change, although this one has not proven it.
+    pub fn give_way(&self) {
+        self.progress().canary = None;
+    }
+
+    /// Accepts the host's files as they are now.
+    pub async fn commit(&self) -> Result<(), Failure> {
+        let kept = std::mem::take(&mut self.progress().kept);
+        for kept in kept.iter().rev().filter(|kept| kept.exist) {
+            kept.files.forget().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the result of the change and its verification. A failure is rolled back, and then
+    /// says how that went.
+    pub async fn end(&self, result: Result<(), Failure>) -> Result<(), (Failure, Aftermath)> {
+        let Err(mut failure) = result else {
+            if let Some(mut canary) = self.progress().canary.take() {
+                *canary = true;
+            }
+            return Ok(());
+        };
+        let (aftermath, report) = self.roll_back().await;
+        // Before the next host wakes.
+        let canary = self.progress().canary.take();
+        if canary.is_some() && !failure.stopped {
+            self.host.halt();
+        }
+        if let Some(report) = report {
+            failure.message = format!("{}; {report}", failure.message);
+            (failure.help).get_or_insert_with(|| "correct the cause and run again".to_owned());
+        }
+        Err((failure, aftermath))
+    }
+
+    async fn roll_back(&self) -> (Aftermath, Option<String>) {
+        let (turn, exist) = {
+            let progress = self.progress();
+            (progress.turn, progress.kept.iter().any(|kept| kept.exist))
+        };
+        // A rollback restarts things too, so it needs the turn as well.
+        if turn == Turn::Denied || (turn == Turn::Due && !exist) {
+            return (Aftermath::Unfinished, None);
+        }
+        let restoring = async {
+            self.take_turn().await?;
+            let (kept, mut restored) = (std::mem::take(&mut self.progress().kept), false);
+            for kept in kept.iter().rev() {
+                restored |= kept.files.restore().await?;
+            }
+            Ok::<_, Failure>(restored)
+        };
+        let restored = restoring.await;
+        if restored != Ok(false) {
+            self.host.halt();
+        }
+        let report = match restored {
+            Ok(false) => return (Aftermath::NothingKept, None),
+            Ok(true) => match self.host.verify(&self.components).await {
+                Ok(()) => {
+                    let report = "its previous files are back, and it is healthy again";
+                    return (Aftermath::RolledBack, Some(report.to_owned()));
+                }
+                Err(still) => format!("its previous files are back, but {still}"),
+            },
+            Err(trouble) => format!("the rollback has failed too: {trouble}"),
+        };
+        (Aftermath::Unfinished, Some(report))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    /// Notes each call, and fails those that are named in `failing`.
+    struct Fake {
+        failing: &'static str,
+        calls: Mutex<Vec<String>>,
+        canary: Arc<tokio::sync::Mutex<bool>>,
+    }
+
+    impl Fake {
+        fn new(failing: &'static str) -> Arc<Self> {
+            let (calls, canary) = Default::default();
+            Arc::new(Self {
+                failing,
+                calls,
+                canary,
+            })
+        }
+
+        fn call(&self, name: &str) -> Result<(), Failure> {
+            self.calls.lock().unwrap().push(name.to_owned());
+            match self.failing.split(' ').any(|failing| failing == name) {
+                true => Err(Failure::new(format!("{name} fails"))),
+                false => Ok(()),
+            }
+        }
+
+        fn calls(&self) -> String {
+            self.calls.lock().unwrap().join(" ")
+        }
+    }
+
+    impl Host for Fake {
+        fn queue<'a>(&'a self, _: &'a str) -> Done<'a, Option<Canary>> {
+            async {
+                self.call("queue")
+                    .and(Ok(Some(self.canary.clone().lock_owned().await)))
+            }
+            .boxed()
+        }
+
+        fn check_quorum<'a>(&'a self, _: &'a [Component]) -> Done<'a> {
+            async { self.call("quorum") }.boxed()
+        }
+
+        fn verify<'a>(&'a self, _: &'a [Component]) -> Done<'a> {
+            async { self.call("recover") }.boxed()
+        }
+
+        fn halt(&self) {
+            if !self.calls().contains("halt") {
+                self.call("halt").unwrap();
+            }
+        }
+    }
+
+    struct Files(Arc<Fake>, &'static str);
+
+    impl Previous for Files {
+        fn forget(&self) -> Done<'_> {
+            async { self.0.call(&format!("forget{}", self.1)) }.boxed()
+        }
+
+        fn restore(&self) -> Done<'_, bool> {
+            async { self.0.call(&format!("restore{}", self.1)).map(|()| true) }.boxed()
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_stopped_component_is_changed_out_of_turn() {
+        use State::*;
+        let whole = "queue quorum change verify forget";
+        for (before, failing, calls, said) in [
+            (Healthy, "", whole, ""),
+            (Unknown, "", whole, ""),
+            (Unhealthy, "", whole, ""),
+            (Stopped, "quorum", "change verify forget", ""),
+            (Healthy, "queue", "queue", "queue fails"),
+            (Unknown, "quorum", "queue quorum halt", "quorum fails"),
+            (
+                Healthy,
+                "change",
+                "queue quorum change restore halt recover",
+                "healthy again",
+            ),
+            (
+                Healthy,
+                "verify",
+                "queue quorum change verify restore halt recover",
+                "healthy again",
+            ),
+            (
+                Healthy,
+                "change recover",
+                "queue quorum change restore halt recover",
+                "back, but recover fails",
+            ),
+            (
+                Healthy,
+                "change restore",
+                "queue quorum change restore halt",
+                "failed too: restore fails",
+            ),
+        ] {
+            let host = Fake::new(failing);
+            let transaction = Transaction::begin(host.clone(), "etcd", [(Component::Etcd, before)]);
+            transaction.include("etcd", Arc::new(Files(host.clone(), "")), true);
+            let result = async {
+                transaction.take_turn().await?;
+                transaction.take_turn().await?;
+                host.call("change")?;
+                host.call("verify")?;
+                transaction.commit().await
+            };
+            let end = transaction.end(result.await).await;
+            assert_eq!(host.calls(), calls, "{before:?} {failing}");
+            let is_proven = *host.canary.try_lock().unwrap();
+            assert_eq!(is_proven, end.is_ok() && before != Stopped);
+            match end {
+                Ok(()) => assert_eq!(said, ""),
+                Err((failure, aftermath)) => {
+                    assert!(
+                        !said.is_empty() && failure.message.ends_with(said),
+                        "{failure}"
+                    );
+                    assert_eq!(aftermath == Aftermath::RolledBack, said == "healthy again");
+                }
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn what_a_killed_run_kept_is_rolled_back_in_turn_and_last_first() {
+        for (failing, exist, calls) in [
+            ("", true, "queue quorum restore2 restore1 halt recover"),
+            ("quorum", true, "queue quorum halt"),
+            ("", false, ""),
+        ] {
+            let host = Fake::new(failing);
+            let before = [(Component::Kubelet, State::Unhealthy)];
+            let transaction = Transaction::begin(host.clone(), "kubelet", before);
+            for role in ["1", "2", "1"] {
+                transaction.include(role, Arc::new(Files(host.clone(), role)), exist);
+            }
+            assert!(transaction.end(Err(Failure::new("broken"))).await.is_err());
+            assert_eq!(host.calls(), calls);
+        }
+    }
+
+    #[test]
+    fn what_may_have_served_must_serve_afterwards() {
+        use Component::*;
+        let before = [
+            (Etcd, State::Healthy),
+            (Kubelet, State::Unknown),
+            (Scheduler, State::Unhealthy),
+            (ApiServer, State::Stopped),
+        ];
+        assert_eq!(
+            Transaction::begin(Fake::new(""), "", before).worked(),
+            [Etcd, Kubelet]
+        );
+    }
+}
