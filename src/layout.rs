@@ -10,6 +10,8 @@ pub const RESTORE: &str = "/var/lib/provision/restore.json";
 pub const RESET: &str = "/var/lib/provision/reset";
 /// Present on a host while an upgrade moves one of its parts.
 pub const UPGRADE_MARK: &str = "/var/lib/provision/upgrade.json";
+/// On a node: how its last check with a pod ended. Absent while one is under way.
+pub const VERIFIED: &str = "/var/lib/provision/verified";
 /// Held with `flock` by the run that is changing the cluster.
 pub const LOCK: &str = "/run/provision.lock";
 

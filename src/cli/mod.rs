@@ -22,6 +22,7 @@ mod run;
 mod session;
 mod shorthand;
 mod upgrade;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -84,6 +85,8 @@ enum Command {
     Inventory(inventory::Inventory),
     /// Show the cluster's health and versions
     Status(inspect::Status),
+    /// Prove with a real pod on each node that the cluster works
+    Verify(verify::Verify),
     /// Move the cluster to the file's version, or list the updates
     Upgrade(upgrade::Upgrade),
     /// Print a kubeconfig: an administrator's, or a user's
@@ -123,6 +126,7 @@ impl Command {
             Self::Import(command) => command.run(session),
             Self::Inventory(command) => command.run(session),
             Self::Status(command) => command.run(session).await,
+            Self::Verify(command) => command.run(session).await,
             Self::Upgrade(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
             Self::Certs(command) => command.run(session).await,

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::forks::Forks;
-use super::step::{Request, Scheduler};
+use super::step::{Changed, Request, Scheduler};
 use super::{Edge, Graph, Node, Step};
 use crate::event::{Event, Events, Failure, StepEnd};
 use crate::problem::Problem;
@@ -75,6 +75,7 @@ struct Run {
     admitted: VecDeque<Waiter>,
     running: JoinSet<Finished>,
     requests: mpsc::UnboundedSender<Request>,
+    changed: Changed,
     events: Events,
     stop: CancellationToken,
     end: RunEnd,
@@ -123,6 +124,7 @@ impl Graph {
             admitted: VecDeque::new(),
             running: JoinSet::new(),
             requests,
+            changed: Changed::default(),
             events,
             stop: stop.clone(),
             end: RunEnd::Done,
@@ -267,6 +269,7 @@ impl Run {
         let scheduler = Some(Scheduler {
             node,
             forks: self.forks.limit(),
+            changed: self.changed.clone(),
             requests,
         });
         let events = self.events.clone();

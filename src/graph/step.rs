@@ -1,5 +1,6 @@
 //! What a running step holds: its voice, the stop signal and its pool slots.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -40,10 +41,14 @@ pub(super) enum Request {
     Resume(NodeIndex, oneshot::Sender<()>),
 }
 
+/// The hosts on which a graph's steps have reported a change. `None` is the cluster.
+pub(super) type Changed = Arc<Mutex<HashSet<Option<Arc<str>>>>>;
+
 #[derive(Clone, Debug)]
 pub(super) struct Scheduler {
     pub node: NodeIndex,
     pub forks: usize,
+    pub changed: Changed,
     pub requests: mpsc::UnboundedSender<Request>,
 }
 
@@ -132,11 +137,24 @@ impl Step {
     pub fn task(&self, name: impl Into<String>, outcome: Outcome) {
         let task: String = name.into();
         self.lap().task(self.name.host.as_ref(), &task);
+        if let (Outcome::Changed(_), Some(mut changed)) = (&outcome, self.changed()) {
+            changed.insert(self.name.host.clone());
+        }
         self.shared.events.send(Event::Task {
             step: self.name.clone(),
             task,
             outcome,
         });
+    }
+
+    /// Whether a step of this graph has so far changed this step's host, or the cluster as a whole.
+    pub fn follows_change(&self) -> bool {
+        (self.changed()).is_some_and(|all| all.contains(&None) || all.contains(&self.name.host))
+    }
+
+    fn changed(&self) -> Option<MutexGuard<'_, HashSet<Option<Arc<str>>>>> {
+        let changed = &self.shared.scheduler.as_ref()?.changed;
+        Some(changed.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn progress(&self, text: impl Into<String>) {

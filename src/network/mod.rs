@@ -1,9 +1,12 @@
 //! The cluster's addresses: the API's, DNS's, and each node's block of pod addresses.
 
 pub mod bridge;
+pub mod obstacle;
 pub mod plugin;
+pub mod probe;
 pub mod proof;
 pub mod proxy;
+pub mod verified;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

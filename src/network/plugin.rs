@@ -45,7 +45,21 @@ pub fn readiness(cluster: &Cluster) -> fn(&Value) -> Result<(), String> {
     }
 }
 
-/// The lists of policies that can drop what a node sends to cluster DNS.
+/// The path of the DaemonSet that runs the plugin on each node.
+pub fn agent(plugin: Plugin) -> Option<String> {
+    let (namespace, name) = match plugin {
+        Plugin::Bridge | Plugin::None => return None,
+        Plugin::Flannel => ("kube-flannel", "kube-flannel-ds"),
+        Plugin::Calico => ("kube-system", "calico-node"),
+        Plugin::Cilium => ("kube-system", "cilium"),
+        Plugin::Antrea => ("kube-system", "antrea-agent"),
+    };
+    Some(format!(
+        "/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}"
+    ))
+}
+
+/// The lists of policies that can drop the traffic of pods in kube-system.
 pub fn policy_lists(plugin: Plugin) -> Vec<&'static str> {
     let of_calico = [
         "/apis/crd.projectcalico.org/v1/globalnetworkpolicies",

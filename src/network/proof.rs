@@ -1,29 +1,21 @@
-//! Real traffic as evidence that the pod network and cluster DNS work.
+//! A DNS question as evidence that traffic passes. Unlike a refusal, no firewall can give its answer.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use ipnet::IpNet;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use crate::spec::Network;
-use crate::{layout, ssh};
+use crate::ssh;
 
 const PATIENCE: Duration = Duration::from_secs(3);
-const DNS_PORT: u16 = 53;
+pub const DNS_PORT: u16 = 53;
+const NAME_ERROR: u8 = 3;
 
-/// Connects to the kubelet of the node that owns `block`, at that node's address in the block.
-///
-/// The routes give the connection a pod address as its source too, so whatever drops pod
-/// traffic between the two nodes drops this.
-pub async fn reaches_block(host: &ssh::Host, block: IpNet) -> Result<(), String> {
-    let address = super::gateway(block).to_string();
-    match timeout(PATIENCE, host.dial(&address, layout::KUBELET_PORT)).await {
-        Ok(Ok(_)) => Ok(()),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("no answer from {address}")),
-    }
+/// The name of the API's Service, which every cluster has.
+pub fn name(network: &Network) -> String {
+    format!("kubernetes.default.svc.{}", network.dns_domain)
 }
 
 /// One recursive question for the A record of `name`, framed for TCP (RFC 1035).
@@ -37,23 +29,32 @@ fn question(name: &str) -> Vec<u8> {
     [&(message.len() as u16).to_be_bytes(), message.as_slice()].concat()
 }
 
-/// The address in a reply whose only record is the answer.
-fn answer(reply: &[u8]) -> Option<IpAddr> {
+/// Whether the reply's only record gives the `expected` address.
+fn judge(reply: &[u8], expected: IpAddr) -> Result<(), String> {
     match reply {
         [_, _, _, flags, _, _, 0, 1, .., 0, 4, a, b, c, d] if flags & 0xf == 0 => {
-            Some(Ipv4Addr::new(*a, *b, *c, *d).into())
+            match Ipv4Addr::new(*a, *b, *c, *d) {
+                given if given == expected => Ok(()),
+                given => Err(format!("the answer is {given}, not {expected}")),
+            }
         }
-        _ => None,
+        [_, _, _, flags, ..] if matches!(flags & 0xf, 0 | NAME_ERROR) => {
+            Err("the server does not know the name".to_owned())
+        }
+        _ => Err("no answer".to_owned()),
     }
 }
 
-/// Asks cluster DNS, at `server`, for the API's Service.
-pub async fn resolves(host: &ssh::Host, server: IpAddr, network: &Network) -> Result<(), String> {
-    let server = server.to_string();
-    let name = format!("kubernetes.default.svc.{}", network.dns_domain);
+/// Asks `server`, from `host`, for [`name`].
+pub async fn resolves(
+    host: &ssh::Host,
+    server: SocketAddr,
+    network: &Network,
+) -> Result<(), String> {
+    let name = name(network);
     let exchange = async {
         let mut stream = host
-            .dial(&server, DNS_PORT)
+            .dial(&server.ip().to_string(), server.port())
             .await
             .map_err(std::io::Error::other)?;
         stream.write_all(&question(&name)).await?;
@@ -63,9 +64,43 @@ pub async fn resolves(host: &ssh::Host, server: IpAddr, network: &Network) -> Re
         Ok::<_, std::io::Error>(reply)
     };
     match timeout(PATIENCE, exchange).await {
-        Ok(Ok(reply)) if answer(&reply) == Some(super::api_service_address(network)) => Ok(()),
-        Ok(Ok(_)) => Err(format!("{server} does not know {name}")),
+        Ok(Ok(reply)) => judge(&reply, super::api_service_address(network)),
         Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("no answer from {server}")),
+        Err(_) => Err("no answer".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_right_address_is_an_answer() {
+        let reply = |code, address: &[u8]| {
+            let records = u8::from(!address.is_empty());
+            [
+                &[0, 1, 0x85, code, 0, 1, 0, records, 0, 0, 0, 0, 0, 4],
+                address,
+            ]
+            .concat()
+        };
+        for (reply, verdict) in [
+            (reply(0, &[10, 0, 0, 1]), Ok(())),
+            (
+                reply(0, &[10, 0, 0, 9]),
+                Err("the answer is 10.0.0.9, not 10.0.0.1"),
+            ),
+            (
+                reply(NAME_ERROR, &[]),
+                Err("the server does not know the name"),
+            ),
+            (reply(2, &[]), Err("no answer")),
+            (Vec::new(), Err("no answer")),
+        ] {
+            assert_eq!(
+                judge(&reply, [10, 0, 0, 1].into()),
+                verdict.map_err(str::to_owned)
+            );
+        }
     }
 }

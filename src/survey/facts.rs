@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Setup;
+use super::{PodNetwork, Setup};
 use crate::layout;
 use crate::shell::Script;
 
@@ -76,6 +76,7 @@ pub struct Facts {
     /// The files that we wrote for registries.
     pub registry_files: Vec<String>,
     pub setup: Setup,
+    pub pod_network: PodNetwork,
     capabilities: u64,
     present: BTreeSet<String>,
     nameservers: Vec<(String, IpAddr)>,
@@ -108,13 +109,14 @@ impl Facts {
             .chain(layout::CONTROL_PLANE_MANIFESTS)
             .chain(TRACES);
         crate::sh!(
-            "manifest={} proxy_record={} registries={} authorities={}\nset -- {}\n{}",
+            "manifest={} proxy_record={} registries={} authorities={}\nset -- {}\n{}\n{}",
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
             layout::REGISTRIES,
             layout::CRI_O_AUTHORITIES,
             Script::words(paths),
-            Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
+            Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh"))),
+            PodNetwork::probe()
         )
     }
 
@@ -180,7 +182,7 @@ impl Facts {
                 primary: *rank == "primary",
                 mtu: mtu.parse().ok()?,
             }),
-            _ => self.setup.note(key, value)?,
+            _ => (self.pod_network.note(key, value)).or_else(|| self.setup.note(key, value))?,
         }
         Some(())
     }

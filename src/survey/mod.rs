@@ -1,11 +1,13 @@
 //! The first look at a host: one round trip that changes nothing.
 
 mod facts;
+mod pod_network;
 mod setup;
 
 use time::OffsetDateTime;
 
 pub use facts::{Address, Facts, TRACES};
+pub use pod_network::PodNetwork;
 pub use setup::{Selinux, Setup};
 
 use crate::event::Failure;

@@ -7,6 +7,7 @@ pub use super::Options;
 use super::addons::Fleet;
 use super::glance::Glance;
 use super::run::{Reach, Run, Site};
+use super::steps::verify::{Occasion, Verifier, versions};
 use super::steps::{
     access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip, prepare,
     proxy, runtime, services, supply, tools,
@@ -152,6 +153,7 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
     graph.follows(rollouts, registered);
     let proven = graph.join("proven", [rollouts]);
 
+    let verifier = Verifier::new(Occasion::Apply);
     let mut lanes = BTreeMap::new();
     for machine in &cluster.machines {
         let survey = checks::add_survey(graph, run, machine);
@@ -239,9 +241,12 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             );
             lane.graph.follows(registered, node);
             lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
-            let verified = lane.add_always("verify", &["proxy"], services::verify);
+            let verified = verifier.add(lane.graph, run, machine);
+            lane.place("verify", verified, &["proxy"]);
             lane.graph.follows(proven, verified);
             lane.add_always("dns-cache", &["verify"], host::clear_dns_cache);
+        } else {
+            lane.add_always("versions", &["etcd"], versions::of_etcd_host);
         }
         if machine.control_plane || machine.etcd {
             let needs = ["files", "etcd", "control-plane"];

@@ -27,6 +27,7 @@ pub mod updates;
 pub mod upgrade;
 mod user_roles;
 mod variables;
+pub mod verify;
 
 pub use project::Project;
 pub use run::Options;

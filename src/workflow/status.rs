@@ -17,6 +17,7 @@ use super::{Project, certs, unfinished};
 use crate::addon::status::AddonStatus;
 use crate::addon::{self, BUILT_IN, State, rollout};
 use crate::api::text;
+use crate::network::obstacle::Obstacle;
 use crate::pki::{Details, kubeconfig};
 use crate::spec::Plugin;
 use crate::{network, node};
@@ -91,6 +92,9 @@ async fn look_at(project: &Project, view: &View, host: &Present, status: &mut Ho
         .problems
         .extend(certs::timer::failure(&host.survey.held));
     status.problems.extend(misplaced::problem(host));
+    let pods = &host.survey.facts.pod_network;
+    let obstacles = Obstacle::find(pods, &project.cluster.network);
+    (status.problems).extend(network::verified::problems(pods, &obstacles));
     let expiry = first_expiry(host);
     status.certificates_expire = expiry.map(|expiry| expiry.date().to_string());
     if expiry.is_some_and(|expiry| expiry < time::OffsetDateTime::now_utc()) {

@@ -145,6 +145,7 @@ fn every_command_reports_all_bad_input_together() {
         "plan",
         "validate",
         "status",
+        "verify",
         "kubeconfig",
         "graph",
     ] {

@@ -206,5 +206,6 @@ async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
         "uncordon the node",
         Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
     );
-    Box::pin(services::rollouts_on_open_nodes(&site)).await
+    Box::pin(services::rollouts_on_open_nodes(&site)).await?;
+    services::verify(site).await
 }

@@ -21,3 +21,4 @@ pub mod runtime;
 pub mod services;
 pub mod supply;
 pub mod tools;
+pub mod verify;

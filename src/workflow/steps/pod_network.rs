@@ -1,22 +1,17 @@
-//! A pod network that is not `bridge`: making room for it on a host, and proving it.
+//! A pod network that is not `bridge`: making room for it on a host, and waiting for it.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::addon::rollout;
-use crate::api::{items, text};
-use crate::event::{Failure, Outcome};
-use crate::network::{self, plugin, proof};
-use crate::spec::{Plugin, ProxyMode};
+use crate::event::Failure;
+use crate::network::plugin;
+use crate::spec::Plugin;
 use crate::workflow::run::{Site, Stage};
-use crate::{node, sh, wait};
+use crate::{node, sh};
 
 /// For a network that works elsewhere to reach a new node, before it is taken to be missing.
 const ARRIVAL: Duration = Duration::from_secs(60);
-/// Where a policy may be what drops the proof, every run would wait this long in vain.
-const PATIENCE_UNDER_POLICY: Duration = Duration::from_secs(5);
 
 pub async fn prepare(site: &Site) -> Result<(), Failure> {
     let network = &site.cluster().network;
@@ -38,7 +33,7 @@ pub async fn is_missing(stage: &Stage) -> Result<bool, Failure> {
 }
 
 /// Whether the node has become Ready. `false` only where its network is the user's to bring.
-async fn await_ready(site: &Site) -> Result<bool, Failure> {
+pub async fn await_ready(site: &Site) -> Result<bool, Failure> {
     let (api, path) = (&site.view.api, node::path(&site.here.member.name));
     if (api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok()) {
         return Ok(true);
@@ -66,86 +61,4 @@ async fn await_ready(site: &Site) -> Result<bool, Failure> {
         }
     };
     site.waiting("the pod network", ready).await
-}
-
-fn addresses(pod: &Value) -> impl Iterator<Item = IpAddr> {
-    let all = items(pod, "/status/podIPs").iter();
-    all.filter_map(|own| text(own, "/ip").parse().ok())
-}
-
-/// Asks each pod of cluster DNS at each of its addresses, wherever it runs, and then their Service.
-async fn exchange(site: &Site, has_services: bool) -> Result<(), String> {
-    let (host, network) = (&site.here.host, &site.cluster().network);
-    let mut pods = rollout::pods(&site.view.api, "kube-dns").await;
-    pods.retain(|pod| {
-        rollout::is_ready(pod) && text(pod, "/metadata/deletionTimestamp").is_empty()
-    });
-    if pods.is_empty() {
-        return Err("no pod of cluster DNS is ready".to_owned());
-    }
-    for pod in &pods {
-        for address in Vec::from_iter(addresses(pod)) {
-            let answer = proof::resolves(host, address, network).await;
-            let there = text(pod, "/spec/nodeName");
-            answer.map_err(|why| format!("it does not reach a pod on {there}: {why}"))?;
-        }
-    }
-    if has_services {
-        let answer = proof::resolves(host, network::dns_address(network), network).await;
-        answer.map_err(|why| format!("it reaches pods, but not their Service: {why}"))?;
-    }
-    Ok(())
-}
-
-async fn has_policies(site: &Site) -> bool {
-    for list in plugin::policy_lists(site.cluster().network.plugin) {
-        let found = site.view.api.get(&format!("{list}?limit=1")).await;
-        if matches!(found, Ok(Some(found)) if !items(&found, "/items").is_empty()) {
-            return true;
-        }
-    }
-    false
-}
-
-pub async fn verify(site: &Site) -> Result<(), Failure> {
-    let (network, task) = (&site.cluster().network, "check pod traffic and DNS");
-    if !await_ready(site).await? {
-        site.step.warn(match network.plugin {
-            Plugin::None => plugin::BRING_YOUR_OWN.to_owned(),
-            own => format!(
-                "the node is not Ready yet, and network.{}.wait is false",
-                own.name()
-            ),
-        });
-        site.step.task(task, Outcome::Skipped);
-        return Ok(());
-    }
-    let has_services = network.proxy.mode != ProxyMode::None || network.replaces_proxy;
-    let Err(why) = exchange(site, has_services).await else {
-        site.step.task(task, Outcome::Ok);
-        return Ok(());
-    };
-    let excuse = match has_services {
-        false => Some("cluster DNS works once your own proxy serves Services"),
-        true if has_policies(site).await => Some("a network policy may forbid that"),
-        true => None,
-    };
-    let limit = excuse.map_or(site.timeout(), |_| PATIENCE_UNDER_POLICY);
-    let passes = async { Ok(wait::until(limit, || exchange(site, has_services)).await) };
-    let outcome = match (site.waiting("pod traffic to pass", passes).await?, excuse) {
-        (Ok(()), _) => Outcome::Ok,
-        (Err(_), Some(excuse)) => {
-            let warning = format!("pod traffic from this node is not proven: {why}; {excuse}");
-            site.step.warn(warning);
-            Outcome::Skipped
-        }
-        (Err(why), None) => {
-            let help = "let the pod network's ports pass between the nodes; where the network drops addresses that it did not hand out, use a tunnel for all traffic";
-            return Err(
-                Failure::new(format!("pod traffic from this node fails: {why}")).with_help(help),
-            );
-        }
-    };
-    site.step.task(task, outcome);
-    Ok(())
 }

@@ -1,23 +1,21 @@
-//! kube-proxy and cluster DNS, and the proof that they and the pod network carry traffic.
+//! kube-proxy and cluster DNS.
 
-use std::net::IpAddr;
-use std::ops::Bound;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::addon::{apply_built_in, is_blind};
+use super::verify::{Occasion, Verifier, why_stuck};
 use crate::addon::rollout;
 use crate::api::{Api, count, text};
 use crate::event::{Change, Failure, Outcome};
-use crate::network::{self, proof};
-use crate::spec::{Plugin, ProxyMode};
+use crate::node;
+use crate::spec::ProxyMode;
 use crate::workflow::run::{Site, Stage};
-use crate::{node, wait};
 
-/// Every node is Ready by then, so traffic that has not passed in this time is being dropped.
-const PROOF_LIMIT: Duration = Duration::from_secs(60);
+const STUCK_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
 /// Whether this is a plan with no API to ask. If so, reports what can be said about `task`.
 pub async fn plan_is_blind(stage: &Stage, task: &str, on_new_cluster: Vec<Change>) -> bool {
@@ -81,6 +79,22 @@ async fn widen(api: &Api, path: &str) -> Result<bool, Failure> {
     Ok(down > 0)
 }
 
+/// Returns once a pod of cluster DNS, on a node that the run answers for, is beyond hope.
+async fn stuck_dns(stage: &Stage) -> Failure {
+    let began = Instant::now();
+    loop {
+        sleep(STUCK_CHECK_PAUSE).await;
+        for pod in rollout::pods(&stage.view.api, "kube-dns").await {
+            let is_awaited = !rollout::is_ready(&pod)
+                && text(&pod, "/metadata/deletionTimestamp").is_empty()
+                && (stage.run.ready_nodes()).contains(text(&pod, "/spec/nodeName"));
+            if is_awaited && let Some(failure) = why_stuck(stage, &pod, began.elapsed()).await {
+                return failure;
+            }
+        }
+    }
+}
+
 pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
     // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
     if stage.is_plan() || !has_proxy(&stage) {
@@ -119,6 +133,10 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
                     Err(why) => why,
                 },
                 why = rollout::hopeless(api, app) => why,
+                mut failure = Box::pin(stuck_dns(&stage)), if name == "coredns" => {
+                    failure.message = format!("{name} has not rolled out: {failure}");
+                    return Err(failure);
+                }
             };
             Err(Failure::new(format!("{name} has not rolled out: {why}"))
                 .with_output(rollout::explain(api, app).await))
@@ -153,81 +171,7 @@ pub async fn rollouts_on_open_nodes(stage: &Stage) -> Result<(), Failure> {
     rollouts(stage.clone()).await
 }
 
-/// The Service's address. Without kube-proxy, that of a ready pod.
-async fn dns_server(stage: &Stage) -> Option<IpAddr> {
-    if has_proxy(stage) {
-        return Some(network::dns_address(&stage.cluster().network));
-    }
-    let pods = rollout::pods(&stage.view.api, "kube-dns").await;
-    let mut serving = pods.iter().filter(|pod| {
-        rollout::is_ready(pod) && text(pod, "/metadata/deletionTimestamp").is_empty()
-    });
-    serving.find_map(|pod| text(pod, "/status/podIP").parse().ok())
-}
-
-/// Each node tries the next one's pods, so that the checks form a ring, and cluster DNS.
+/// The step `verify`, for a command that installs nothing.
 pub async fn verify(site: Site) -> Result<(), Failure> {
-    if site.is_plan() {
-        return Ok(());
-    }
-    if site.cluster().network.plugin != Plugin::Bridge {
-        return Box::pin(super::pod_network::verify(&site)).await;
-    }
-    let limit = PROOF_LIMIT.min(site.timeout());
-    let server = dns_server(&site).await;
-    let dns = async {
-        match server {
-            Some(server) => ask_dns(&site, server, limit).await,
-            None => Ok(()),
-        }
-    };
-    let both = async {
-        let (traffic, dns) = futures::join!(reach_next_node(&site, limit), dns);
-        // Dropped traffic explains silent DNS.
-        traffic.and(dns)
-    };
-    site.waiting("pod traffic and DNS", Box::pin(both)).await?;
-    if server.is_none() {
-        site.step.warn("cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services");
-    }
-    let task = server.map_or("check pod traffic", |_| "check pod traffic and DNS");
-    site.step.task(task, Outcome::Ok);
-    Ok(())
-}
-
-async fn reach_next_node(site: &Site, limit: Duration) -> Result<(), Failure> {
-    let here = &site.here;
-    let next = {
-        let ready = site.run.ready_nodes();
-        let mut ring = ready
-            .range::<str, _>((Bound::Excluded(here.member.name.as_str()), Bound::Unbounded))
-            .chain(ready.iter());
-        ring.find(|name| **name != here.member.name)
-            .and_then(|name| site.view.present.get(name))
-    };
-    let Some(next) = next.map(|next| &next.member) else {
-        return Ok(());
-    };
-    let blocks = [next.pod_block, next.ipv6.map(|own| own.pod_block)];
-    for block in blocks.into_iter().flatten() {
-        let dropped = |why: String| {
-            Failure::new(format!("pod traffic from this node does not reach {} ({block}): {why}", next.name))
-                .with_help("clouds drop routed pod traffic: set network.encapsulation to vxlan, and let UDP port 4789 pass between nodes")
-        };
-        let passes = wait::until(limit, || proof::reaches_block(&here.host, block));
-        passes.await.map_err(dropped)?;
-    }
-    Ok(())
-}
-
-async fn ask_dns(site: &Site, server: IpAddr, limit: Duration) -> Result<(), Failure> {
-    let silent = |why: String| {
-        Failure::new(format!("cluster DNS does not answer on this node: {why}"))
-            .with_help("see the log of kube-proxy's pod on this node")
-    };
-    // A question sent before kube-proxy has written its rules is never answered.
-    let answers = wait::until_any(limit, || {
-        proof::resolves(&site.here.host, server, &site.cluster().network)
-    });
-    answers.await.map_err(silent)
+    Box::pin(Verifier::new(Occasion::Upkeep).verify(site)).await
 }

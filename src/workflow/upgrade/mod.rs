@@ -15,6 +15,7 @@ use std::time::Duration;
 use self::route::{Leg, Route};
 use super::addons::Fleet;
 use super::run::{Reach, Run, Site};
+use super::steps::verify::{Occasion, Verifier};
 use super::steps::{checks, control_plane, etcd_quorum, join};
 use super::{Options, Project, user_roles};
 use crate::addon::Start;
@@ -182,5 +183,14 @@ fn travel(graph: &mut Graph, run: &Arc<Run>, route: &Arc<Route>, fleet: &Arc<Fle
     let last = steps.last;
     let early = fleet.add_early(graph, run, last, last);
     let networked = graph.join("networked", early.into_iter().chain([last]));
-    fleet.add_late(graph, run, networked);
+    let verifier = Verifier::new(Occasion::Upgrade);
+    let selected = route.observed.hosts.iter().filter(|host| host.selected);
+    let nodes = selected.filter_map(|host| run.project.machine(&host.name));
+    let verified = graph.join("verified", [networked]);
+    for machine in nodes.filter(|machine| machine.is_node()) {
+        let verify = verifier.add(graph, run, machine);
+        graph.needs(verify, networked);
+        graph.follows(verified, verify);
+    }
+    fleet.add_late(graph, run, verified);
 }

@@ -1,8 +1,7 @@
-//! The closing proof: the processes and containers on the hosts are the release's own.
+//! The closing table: the processes and containers on the hosts are the release's own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -10,105 +9,13 @@ use serde_json::json;
 use super::look::HOSTS_AT_ONCE;
 use super::route::Route;
 use crate::event::{Failure, Outcome};
-use crate::installed::{self, Installed};
-use crate::release::Release;
+use crate::table;
 use crate::upgrade::Work;
 use crate::workflow::observe::Present;
 use crate::workflow::run::Stage;
-use crate::{table, wait};
+use crate::workflow::steps::verify::versions::{self, ADDONS, Found, wanted};
 
-/// A pod that has been replaced may still be ending.
-const LINGERING: Duration = Duration::from_secs(45);
 const HOSTS_NAMED: usize = 5;
-const ADDONS: [&str; 2] = ["kube-proxy", "coredns"];
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Found {
-    component: String,
-    running: String,
-    matches: bool,
-}
-
-async fn look(host: &Present, release: &Release) -> Result<Vec<Found>, Failure> {
-    let arch = host
-        .survey
-        .arch()
-        .ok_or_else(|| Failure::new("unsupported architecture"))?;
-    let (member, mut found) = (&host.member, Vec::new());
-    let (installed, units) =
-        futures::try_join!(Installed::take(&host.host), installed::units(&host.host))?;
-    for (component, is_here) in [
-        ("etcd", member.etcd.is_some()),
-        (release.runtime(), member.is_node()),
-        ("kubelet", member.is_node()),
-        (
-            "runc",
-            member.is_node() && release.component("runc").is_some(),
-        ),
-        (
-            "crun",
-            member.is_node() && release.component("crun").is_some(),
-        ),
-        ("cni-plugins", member.is_node()),
-    ] {
-        let linked = installed.links_to(release, component, arch);
-        let (running, matches) = match units.get(component) {
-            _ if !is_here => continue,
-            Some(unit) if unit.running.is_none() => ("not running".to_owned(), false),
-            Some(unit) => (
-                unit.version
-                    .as_ref()
-                    .map_or("unknown".to_owned(), ToString::to_string),
-                linked
-                    && unit.running.as_ref() == installed.links.get(installed::program(component)),
-            ),
-            None if linked => (wanted(release, component), true),
-            None => ("another".to_owned(), false),
-        };
-        let component = component.to_owned();
-        found.push(Found {
-            component,
-            running,
-            matches,
-        });
-    }
-    if !member.is_node() {
-        return Ok(found);
-    }
-    let containers = installed::containers(&host.host).await?;
-    for container in &containers {
-        let image = release.image(&container.component, arch);
-        found.push(Found {
-            component: container.component.clone(),
-            running: container.tag().to_owned(),
-            matches: image.is_some_and(|image| match image.digest.is_empty() {
-                true => image.name == container.image,
-                false => image.digest == container.digest,
-            }),
-        });
-    }
-    for pod in installed.images.keys() {
-        if !containers
-            .iter()
-            .any(|container| container.component == *pod)
-        {
-            let (component, running) = (pod.clone(), "not running".to_owned());
-            found.push(Found {
-                component,
-                running,
-                matches: false,
-            });
-        }
-    }
-    Ok(found)
-}
-
-fn wanted(release: &Release, component: &str) -> String {
-    let component = release.component(component);
-    component
-        .map(|own| own.version.to_string())
-        .unwrap_or_default()
-}
 
 pub async fn running(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
     if stage.is_plan() {
@@ -126,36 +33,17 @@ pub async fn running(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
         was_due && !found.matches
     };
     let settled = async |host: &Arc<Present>| {
-        let attempt = || async {
-            let found = look(host, release)
-                .await
-                .map_err(|failure| failure.to_string())?;
-            match found.iter().any(|one| is_wrong(host, one)) {
-                true => Err(String::new()),
-                false => Ok(found),
-            }
-        };
-        match wait::until(LINGERING.min(stage.timeout()), attempt).await {
-            Ok(found) => Ok(found),
-            Err(_) => look(host, release).await,
-        }
+        versions::settled(&stage, host, |found, _| is_wrong(host, found)).await
     };
     let asks = Vec::from_iter(stage.view.present.values().map(|host| settled(host)));
     let answers: Vec<_> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
 
     let mut groups: BTreeMap<Found, Vec<&str>> = BTreeMap::new();
     for (host, answer) in stage.view.present.values().zip(answers) {
-        for found in answer? {
+        for found in answer?.0 {
             if is_wrong(host, &found) {
-                let Found {
-                    component, running, ..
-                } = &found;
-                let failure =
-                    Failure::new(format!("{component} is not the release's: it is {running}"));
-                stage
-                    .step
-                    .on_host(&host.machine.inventory_name)
-                    .fault(failure);
+                let step = stage.step.on_host(&host.machine.inventory_name);
+                step.fault(found.failure());
             }
             groups.entry(found).or_default().push(&host.member.name);
         }
@@ -189,8 +77,6 @@ pub async fn running(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
         table::render([heading].into_iter().chain(groups.iter().map(row))),
         json!({"components": Vec::from_iter(groups.iter().map(entry))}),
     );
-    stage
-        .step
-        .task("compare what runs with the release", Outcome::Ok);
+    stage.step.task(versions::TASK, Outcome::Ok);
     Ok(())
 }

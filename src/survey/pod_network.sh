@@ -1,0 +1,18 @@
+# shellcheck shell=sh
+# Prints what decides whether pods work on a node, as facts.sh does. Reads only.
+# shellcheck disable=SC2154 # the caller sets kubeconfig and verified
+
+if [ -e "$kubeconfig" ]; then
+  for name in ipv4/ip_forward ipv6/conf/all/forwarding; do
+    read -r value 2>/dev/null <"/proc/sys/net/$name" && [ "$value" = 0 ] && echo "forwarding_off $name"
+  done
+  for file in /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist /etc/cni/net.d/*.json; do
+    [ ! -f "$file" ] || echo "cni_config ${file##*/}"
+  done
+  [ -r "$verified" ] && read -r line <"$verified" && echo "verified $line"
+  # Each line has its key already: -A, or InvocationID.
+  iptables -w 1 -S FORWARD 2>/dev/null
+  systemctl show -p InvocationID kubelet containerd crio 2>/dev/null | while IFS='=' read -r key value; do
+    echo "$key $value"
+  done
+fi
