@@ -39,7 +39,7 @@ impl Verify {
         session.installs_nothing = true;
         // There is no plan to confirm.
         session.global.yes = true;
-        let project = session.load_for_hosts(&self.source, &self.login)?;
+        let project = session.load_for_hosts(&self.source, &self.login).await?;
         let build = |mode| {
             let options = Options {
                 mode,

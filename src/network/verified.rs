@@ -10,14 +10,14 @@ const FAILED: &str = "1 failed";
 /// The start of a passed check's record. The obstacles that a pod got past are harmless.
 fn passed_despite(obstacles: &[Obstacle]) -> String {
     let all = String::from_iter(obstacles.iter().map(ToString::to_string));
-    format!("1 passed {:.16}", pki::sha256(&all))
+    format!("1 passed {}", pki::revision(all))
 }
 
 /// The record of a check that passes now. `cluster` stands for what all nodes share.
 pub fn passed(node: &PodNetwork, obstacles: &[Obstacle], cluster: &str) -> String {
     let config = node.cni_configs.first().map_or("", String::as_str);
     let state = format!("{}\n{config}\n{cluster}", node.invocations.join(" "));
-    format!("{} {:.16}", passed_despite(obstacles), pki::sha256(&state))
+    format!("{} {}", passed_despite(obstacles), pki::revision(state))
 }
 
 /// The file for a check that has [`passed`], or else failed.

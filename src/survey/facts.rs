@@ -115,8 +115,8 @@ impl Facts {
             layout::REGISTRIES,
             layout::CRI_O_AUTHORITIES,
             Script::words(paths),
-            Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh"))),
-            PodNetwork::probe()
+            PodNetwork::probe(),
+            Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
         )
     }
 

@@ -61,7 +61,9 @@ ip -o address show scope global 2>/dev/null | while read -r _ device _ network r
   case " $rest " in *' secondary '* | *' temporary '*) rank=secondary ;; *) rank=primary ;; esac
   read -r mtu 2>/dev/null <"/sys/class/net/$device/mtu" || mtu=1500
   echo "address $device $network $rank $mtu"
-  read -r accepts 2>/dev/null <"/proc/sys/net/ipv6/conf/$device/accept_ra" || accepts=0
+  # The status of `read` means nothing here: see pod_network.sh.
+  accepts=0
+  read -r accepts 2>/dev/null <"/proc/sys/net/ipv6/conf/$device/accept_ra"
   [ "$accepts" = 0 ] || echo "advertised $device"
 done
 

@@ -4,7 +4,10 @@
 
 if [ -e "$kubeconfig" ]; then
   for name in ipv4/ip_forward ipv6/conf/all/forwarding; do
-    read -r value 2>/dev/null <"/proc/sys/net/$name" && [ "$value" = 0 ] && echo "forwarding_off $name"
+    # A sysctl gives dash only its first byte, so `read` fails although it has the digit.
+    value=
+    read -r value 2>/dev/null <"/proc/sys/net/$name"
+    [ "$value" != 0 ] || echo "forwarding_off $name"
   done
   for file in /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist /etc/cni/net.d/*.json; do
     [ ! -f "$file" ] || echo "cni_config ${file##*/}"

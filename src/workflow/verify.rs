@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::observe::View;
 use super::run::Run;
-use super::steps::checks;
 use super::steps::verify::{Occasion, Verifier};
-use super::{Options, Project, restore};
+use super::steps::{checks, etcd_quorum};
+use super::{Options, Project};
 use crate::event::Failure;
 use crate::graph::{Graph, Step};
 use crate::problem::{Problem, Problems};
@@ -18,6 +18,8 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
     let preflight = graph.add(None, "preflight", |step| async move {
         check(&checking, &step).await
     });
+    let members = run.on_cluster(&mut graph, "members", etcd_quorum::members);
+    graph.needs(members, preflight);
     let (verifier, mut has_nodes) = (Verifier::new(Occasion::Request), false);
     for machine in &project.cluster.machines {
         let survey = checks::add_survey(&mut graph, &run, machine);
@@ -37,9 +39,8 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
 
 /// A node on which no pod will be tried is a fault, so that success speaks for all.
 async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
-    let (project, surveys) = (&run.project, run.surveys().clone());
-    let view = View::recorded(project, &surveys)?;
-    restore::refuse_unfinished(&surveys, &view.roster)?;
+    let (project, surveys) = (&run.project, run.surveys()?);
+    let view = View::recorded(project, surveys)?;
     view.api.any_ready().await.map_err(|why| {
         Failure::new(format!("no API server is ready: {why}"))
             .with_help("`provision status` shows what is down")

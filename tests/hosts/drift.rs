@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Ran, Shape};
+use crate::verify;
 
 /// Goes into `--cert-dir`, which an API server that is given its certificate ignores.
 const TRICKY: &str = "a 'b' \"c\" $(PROVISION_POD) $$ #:";
@@ -179,6 +180,7 @@ fn the_plan_finds_drift_and_apply_does_what_it_said() {
     assert!(failed.text().contains("FAILED node2") || cluster.processes(2) == untouched);
     cluster.configure(json!({}));
     cluster.assert_converged();
+    verify::judges_a_running_cluster(&cluster);
 }
 
 #[test]

@@ -210,7 +210,7 @@ fn e2e_dropped_pod_traffic_is_found_and_vxlan_gets_past_it() {
     cluster
         .provision(&["apply"])
         .exits(1)
-        .says("pod traffic from this node does not reach")
+        .says("a pod on this node does not reach a pod on node")
         .says("vxlan");
 
     cluster.configure(json!({"kubernetes": {"api": {"endpoint": "10.77.0.11:6443"}}, "network": {"encapsulation": "vxlan"}}));

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, Ran, Shape};
 use crate::etcd::{mark, play, set_aside, set_mark};
 use crate::nodes_witness::{assert_as_before, contents, knows_of, run};
+use crate::verify::pods_started;
 
 /// Applies on a terminal and answers the question. Gives what came before it, and the exit status.
 fn apply_on_a_terminal(cluster: &Cluster, answer: &str) -> (String, Option<i32>) {
@@ -67,7 +68,9 @@ fn reconfigures_after_asking(cluster: &Cluster) {
 fn adds_a_worker(cluster: &Cluster) {
     let before = cluster.processes(1);
     cluster.reshape(&Shape::new(&[1], &[1, 2]));
-    run(cluster, "node add node2", 0);
+    let added = run(cluster, "node add node2 --output json", 0);
+    let shown = "node2: start a pod, resolve a Service, reach a pod on node1";
+    assert_eq!(pods_started(&added), [shown]);
     assert_eq!(cluster.ready_nodes(), ["node1", "node2"]);
     assert_eq!(cluster.processes(1), before);
 
@@ -88,6 +91,7 @@ fn adds_a_worker(cluster: &Cluster) {
         0,
     );
     assert_eq!(colleague.summary()["changed"], 0, "{}", colleague.text());
+    assert_eq!(pods_started(&colleague), [""; 0]);
     assert_few_round_trips(&colleague);
 }
 
@@ -147,7 +151,9 @@ fn restores_with_the_api_down(cluster: &Cluster) {
         .says("node1 Unhealthy")
         .says(&format!(" {}-", next_year.year()))
         .says("scheduled, on node1");
-    run(cluster, "etcd restore --from b.tar --yes", 0);
+    let restored = run(cluster, "etcd restore --from b.tar --yes --output json", 0);
+    let shown = "node1: start a pod, resolve a Service";
+    assert_eq!(pods_started(&restored), [shown]);
     assert_eq!(
         (mark(cluster).as_str(), set_aside(cluster, 1)),
         ("saved", 1)

@@ -51,4 +51,5 @@ mod updates;
 pub mod upgrade;
 mod upstream;
 pub mod upstream_servers;
+mod verify;
 mod vms;

@@ -78,15 +78,17 @@ fn brings_a_network(cluster: &Cluster) -> Value {
 }
 
 fn notices_dropped_traffic(cluster: &Cluster) {
-    let dropped = "iptables -I OUTPUT -d 10.233.64.0/18 -p tcp --dport 53 -j REJECT";
+    let dropped = "iptables -t raw -I PREROUTING -i eth0 -s 10.233.64.0/18 -j DROP";
     cluster.lab.sh(2, dropped);
     let ran = cluster.provision(&["apply", "--timeout", "3s"]).exits(1);
-    ran.says("pod traffic from this node fails: it does not reach a pod on node");
+    ran.says("a pod on this node does not reach a pod on node");
     cluster.create(&json!({
         "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy",
         "metadata": {"name": "deny", "namespace": "kube-system"}, "spec": {"podSelector": {}},
     }));
     let ran = cluster.provision(&["apply"]).exits(0);
+    ran.says("a network policy may forbid that");
+    let ran = cluster.provision(&["verify"]).exits(1);
     ran.says("a network policy may forbid that");
 }
 

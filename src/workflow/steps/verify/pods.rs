@@ -62,7 +62,7 @@ impl<'a> Pods<'a> {
             site,
             image,
             // A node's name may be too long for a label.
-            label: format!("{:.16}", pki::sha256(&site.here.member.name)),
+            label: pki::revision(&site.here.member.name),
             name: format!("provision-verify-{}", pki::random_name(10)?),
             owner: OnceCell::new(),
         })
