@@ -6,6 +6,7 @@ use std::sync::Arc;
 pub use super::Options;
 use super::addons::Fleet;
 use super::glance::Glance;
+use super::host_step::{HostStep, Steps};
 use super::run::{Reach, Run, Site};
 use super::steps::verify::{Occasion, Verifier, versions};
 use super::steps::{
@@ -20,26 +21,7 @@ use crate::network;
 use crate::problem::Problems;
 use crate::spec::{Machine, Plugin};
 
-/// The steps of a host that a user's role can be put before or after, in their order.
-pub(super) const HOST_STEPS: [&str; 12] = [
-    "prepare",
-    "files",
-    "etcd",
-    "runtime",
-    "images",
-    "network",
-    "kubelet",
-    "balancer",
-    "control-plane",
-    "join",
-    "node",
-    "verify",
-];
-
-/// One host's steps, by name.
-pub(super) type Steps = BTreeMap<&'static str, StepId>;
-
-/// Adds steps for one machine. A step waits for those of the named ones that the machine has.
+/// Adds steps for one machine.
 struct Lane<'a> {
     run: &'a Arc<Run>,
     glance: &'a Arc<Glance>,
@@ -51,34 +33,42 @@ struct Lane<'a> {
 impl Lane<'_> {
     fn add<F>(
         &mut self,
-        name: &'static str,
+        kind: HostStep,
         reach: Reach,
-        needs: &[&str],
+        needs: &[StepId],
         work: fn(Site) -> F,
     ) -> StepId
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let step = (self.glance).on_host(self.graph, self.machine, name, reach, work);
-        self.place(name, step, needs)
+        let step = (self.glance).on_host(self.graph, self.machine, kind.name(), reach, work);
+        self.place(kind, step, needs)
     }
 
     /// A step that has work to do even when nothing differs.
-    fn add_always<F>(&mut self, name: &'static str, needs: &[&str], work: fn(Site) -> F) -> StepId
+    fn add_always<F>(&mut self, kind: HostStep, needs: &[StepId], work: fn(Site) -> F) -> StepId
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let step = (self.run).on_host(self.graph, self.machine, name, Reach::Selected, work);
-        self.place(name, step, needs)
+        let step = (self.run).on_host(self.graph, self.machine, kind.name(), Reach::Selected, work);
+        self.place(kind, step, needs)
     }
 
-    fn place(&mut self, name: &'static str, step: StepId, needs: &[&str]) -> StepId {
-        for earlier in needs.iter().filter_map(|earlier| self.steps.get(earlier)) {
+    fn place(&mut self, kind: HostStep, step: StepId, needs: &[StepId]) -> StepId {
+        for earlier in needs {
             self.graph.needs(step, *earlier);
         }
-        self.steps.insert(name, step);
+        self.steps.insert(kind, step);
         step
     }
+}
+
+/// The steps that another command puts its own between.
+pub(super) struct Added {
+    pub api: StepId,
+    pub addons: StepId,
+    /// Those that make or change a Node.
+    pub nodes: Vec<StepId>,
 }
 
 pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
@@ -89,11 +79,12 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
 }
 
 /// For a command that mends the cluster, which no download may keep from the hosts.
-pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<(), Problems> {
+pub(super) fn add_to(graph: &mut Graph, run: &Arc<Run>) -> Result<Added, Problems> {
     build(graph, run, false)
 }
 
-fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), Problems> {
+fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<Added, Problems> {
+    use HostStep::*;
     use Reach::{EtcdClients, Everyone, Selected};
     let cluster = &run.project.cluster;
     let mut problems = Problems::default();
@@ -159,98 +150,76 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
         let survey = checks::add_survey(graph, run, machine);
         graph.follows(checked, survey);
 
-        let shared = [
-            ("survey", survey),
-            ("preflight", preflight),
-            ("recorded", recorded),
-            ("quorum", quorum),
-            ("api", api),
-            ("kubeadm", publish),
-            ("rollouts", rollouts),
-        ];
         let mut lane = Lane {
             run,
             glance,
             graph,
             machine,
-            steps: shared.into(),
+            steps: [(Survey, survey)].into(),
         };
-        let record = lane.add("record", Everyone, &["survey", "preflight"], host::record);
-        let open = lane.add("access", Everyone, &["record"], access::converge);
-        if machine.control_plane || machine.etcd {
+        let is_keeper = machine.control_plane || machine.etcd;
+        let record = lane.add(Record, Everyone, &[survey, preflight], host::record);
+        let open = lane.add(Access, Everyone, &[record], access::converge);
+        if is_keeper {
             lane.graph.follows(recorded, record);
             lane.graph.follows(recorded, open);
         }
-        lane.add(
-            "prepare",
+        let prepared = lane.add(Prepare, Selected, &[open, recorded], prepare::system);
+        let files = lane.add(
+            Files,
             Selected,
-            &["access", "recorded"],
-            prepare::system,
-        );
-        lane.add(
-            "files",
-            Selected,
-            &["record", "recorded", "prepare"],
+            &[record, recorded, prepared],
             supply::files,
         );
+        let mut to_renew = vec![files];
         if machine.etcd {
-            let member = lane.add("etcd", Selected, &["files"], etcd::member);
+            let member = lane.add(Etcd, Selected, &[files], etcd::member);
             lane.graph.follows(quorum, member);
-            lane.add("backups", Selected, &["etcd"], super::backup::schedule);
+            lane.add(Backups, Selected, &[member], super::backup::schedule);
+            to_renew.push(member);
+            if !machine.is_node() {
+                lane.add_always(Versions, &[member], versions::of_etcd_host);
+            }
         }
         if machine.is_node() {
-            lane.add("runtime", Selected, &["files"], runtime::converge);
-            lane.add("images", Selected, &["runtime"], supply::images);
-            lane.add("network", Everyone, &["prepare"], host::pod_network);
-            lane.add("kubelet", Selected, &["images", "network"], host::kubelet);
-            if network::balances_locally(cluster) {
-                lane.add("balancer", Everyone, &["kubelet"], host::balancer);
-            }
-            if machine.control_plane {
+            let runtime = lane.add(Runtime, Selected, &[files], runtime::converge);
+            let images = lane.add(Images, Selected, &[runtime], supply::images);
+            let network = lane.add(Network, Everyone, &[prepared], host::pod_network);
+            let kubelet = lane.add(Kubelet, Selected, &[images, network], host::kubelet);
+            let balancer = network::balances_locally(cluster)
+                .then(|| lane.add(Balancer, Everyone, &[kubelet], host::balancer));
+            let joined = if machine.control_plane {
                 let pods = lane.add(
-                    "control-plane",
+                    ControlPlane,
                     EtcdClients,
-                    &["kubelet", "quorum"],
+                    &[kubelet, quorum],
                     control_plane::static_pods,
                 );
                 lane.graph.follows(api, pods);
-                let holder = lane.add(
-                    "kube-vip",
-                    Selected,
-                    &["control-plane", "api"],
-                    kube_vip::pod,
-                );
+                let holder = lane.add(KubeVip, Selected, &[pods, api], kube_vip::pod);
                 if let Some(address) = address {
                     lane.graph.follows(address, holder);
                 }
-                lane.add("tools", Selected, &["control-plane"], tools::converge);
+                lane.add(Tools, Selected, &[pods], tools::converge);
+                to_renew.push(pods);
+                pods
             } else {
-                let joined = lane.add(
-                    "join",
-                    Selected,
-                    &["kubelet", "balancer", "kubeadm"],
-                    join::worker,
-                );
+                let needs = [&[kubelet, publish], balancer.as_slice()].concat();
+                let joined = lane.add(Join, Selected, &needs, join::worker);
                 lane.graph.follows(tokens, joined);
-            }
-            let node = lane.add(
-                "node",
-                Selected,
-                &["api", "balancer", "control-plane", "join"],
-                join::node,
-            );
+                joined
+            };
+            let needs = [&[api, joined], balancer.as_slice()].concat();
+            let node = lane.add(Node, Selected, &needs, join::node);
             lane.graph.follows(registered, node);
-            lane.add("proxy", Selected, &["node", "rollouts"], proxy::settle);
+            let proxy = lane.add(Proxy, Selected, &[node, rollouts], proxy::settle);
             let verified = verifier.add(lane.graph, run, machine);
-            lane.place("verify", verified, &["proxy"]);
+            lane.place(Verify, verified, &[proxy]);
             lane.graph.follows(proven, verified);
-            lane.add_always("dns-cache", &["verify"], host::clear_dns_cache);
-        } else {
-            lane.add_always("versions", &["etcd"], versions::of_etcd_host);
+            lane.add_always(DnsCache, &[verified], host::clear_dns_cache);
         }
-        if machine.control_plane || machine.etcd {
-            let needs = ["files", "etcd", "control-plane"];
-            lane.add("renewal", Everyone, &needs, certs::timer::schedule);
+        if is_keeper {
+            lane.add(Renewal, Everyone, &to_renew, certs::timer::schedule);
         }
         lanes.insert(machine.inventory_name.as_str(), lane.steps);
     }
@@ -268,19 +237,27 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
         } else {
             fleet.add_late(graph, run, proven)
         };
-        for cleared in lanes.values().filter_map(|steps| steps.get("dns-cache")) {
+        for cleared in lanes.values().filter_map(|steps| steps.get(&DnsCache)) {
             graph.needs(*cleared, last);
         }
         // Turning the tool `helm` off deletes the program that charts run.
-        for tools in lanes.values().filter_map(|steps| steps.get("tools")) {
+        for tools in lanes.values().filter_map(|steps| steps.get(&Tools)) {
             graph.follows(*tools, last);
         }
     }
     encryption::add_to(graph, run, tokens, &lanes);
+    let nodes = lanes
+        .values()
+        .flat_map(|steps| [Join, Node].map(|kind| steps.get(&kind).copied()));
+    let added = Added {
+        api,
+        addons,
+        nodes: nodes.flatten().collect(),
+    };
     if run.removes() {
         let confirmed = run.on_cluster(graph, "confirm", node::confirm);
         graph.needs(confirmed, api);
-        return problems.or(());
+        return problems.or(added);
     }
     let earlier = graph.ids().count();
     problems.take(user_roles::add_to(graph, run, preflight, &lanes));
@@ -293,5 +270,5 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<(), P
             .into_iter()
             .for_each(|role| graph.follows(members, role));
     }
-    problems.or(())
+    problems.or(added)
 }

@@ -8,6 +8,7 @@ pub mod certs;
 pub mod etcd_defrag;
 pub mod etcd_status;
 mod glance;
+mod host_step;
 mod identity;
 pub mod kubeconfig;
 pub mod node;

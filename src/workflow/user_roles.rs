@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::apply::{HOST_STEPS, Steps};
+use super::host_step::{HostStep, Steps};
 use super::rolling::services::{self, Restore, Supervisor};
 use super::run::{Run, Site};
 use crate::event::{Failure, Mode};
@@ -53,7 +53,7 @@ fn is_only_for_upgrades(entry: &UserRole) -> bool {
 }
 
 /// The built-in step that `name` stands for. A built-in role's name counts as its step's.
-fn built_in(name: &str) -> Option<&'static str> {
+fn built_in(name: &str) -> Option<HostStep> {
     let name = match name {
         "host" => "prepare",
         "containerd" | "cri_o" => "runtime",
@@ -61,7 +61,9 @@ fn built_in(name: &str) -> Option<&'static str> {
         "control_plane" => "control-plane",
         other => other,
     };
-    HOST_STEPS.into_iter().find(|step| *step == name)
+    HostStep::ANCHORS
+        .into_iter()
+        .find(|step| step.name() == name)
 }
 
 fn fleet(run: &Run) -> &Arc<Fleet> {
@@ -260,7 +262,8 @@ async fn play(run: Arc<Run>, index: usize, seat: Seat, step: Step) -> Result<(),
 pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
     let mut problems = Problems::default();
     let known = || {
-        HOST_STEPS
+        HostStep::ANCHORS
+            .map(HostStep::name)
             .into_iter()
             .chain([UPGRADE])
             .chain(roles.iter().map(|entry| entry.role.as_str()))
@@ -272,7 +275,7 @@ pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
                     Some(name) => format!("did you mean `{name}`?"),
                     None => format!(
                         "name another of your roles, `{UPGRADE}`, or one of {}",
-                        HOST_STEPS.join(", ")
+                        HostStep::ANCHORS.map(HostStep::name).join(", ")
                     ),
                 };
                 problems.push(
@@ -321,14 +324,14 @@ pub fn add_to(
         }
     }
     for (host, entries) in &by_host {
-        let lane = |name: &str| lanes.get(host).and_then(|steps| steps.get(name)).copied();
+        let lane = |kind: HostStep| lanes.get(host).and_then(|steps| steps.get(&kind)).copied();
         // On a host that lacks the step, the next one in the same direction stands in for it.
-        let nearest = |name: &str, onwards: bool| match onwards {
-            true => HOST_STEPS
+        let nearest = |name: HostStep, onwards: bool| match onwards {
+            true => HostStep::ANCHORS
                 .into_iter()
                 .skip_while(|step| *step != name)
                 .find_map(lane),
-            false => HOST_STEPS
+            false => HostStep::ANCHORS
                 .into_iter()
                 .rev()
                 .skip_while(|step| *step != name)
@@ -349,8 +352,8 @@ pub fn add_to(
                 .after
                 .iter()
                 .flat_map(|anchor| resolve(anchor, false))
-                .chain(lane("survey"))
-                .chain(lane("access"))
+                .chain(lane(HostStep::Survey))
+                .chain(lane(HostStep::Access))
                 .collect();
             let mut later: Vec<StepId> = entry
                 .before
@@ -359,7 +362,7 @@ pub fn add_to(
                 .collect();
             // With no place of its own, a role prepares the host.
             if entry.before.is_empty() && entry.after.is_empty() {
-                later.extend(lane("prepare").or(lane("files")));
+                later.extend(lane(HostStep::Prepare).or(lane(HostStep::Files)));
             }
             // Roles in one place keep the order of the list.
             let same_place = |(other, _): &&(&UserRole, StepId)| {

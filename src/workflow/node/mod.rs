@@ -105,7 +105,7 @@ pub fn graph(
     let run = Run::for_nodes(project, options, request.clone(), &mut graph);
     match request.verb {
         Verb::Reboot => reboot::add_to(&mut graph, &run, &request),
-        _ => apply::add_to(&mut graph, &run)?,
+        _ => drop(apply::add_to(&mut graph, &run)?),
     }
     Ok(graph)
 }

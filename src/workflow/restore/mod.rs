@@ -179,12 +179,8 @@ fn apply_after(
     restore: Arc<Restore>,
 ) -> Result<(), Problems> {
     let (run, earlier) = (Run::new(project, options, graph)?, graph.ids().count());
-    apply::add_to(graph, &run)?;
-    let added: Vec<_> = graph
-        .ids()
-        .skip(earlier)
-        .map(|(id, step)| (id, step.clone()))
-        .collect();
+    let apply = apply::add_to(graph, &run)?;
+    let added = Vec::from_iter(graph.ids().skip(earlier).map(|(id, _)| id));
     let forget = run.on_cluster(graph, "forget", steps::forget_removed);
     let authority = restore.backup.files.get(&layout::pki("ca.crt"));
     let authority = authority.map(str::to_owned);
@@ -193,15 +189,14 @@ fn apply_after(
     });
     graph.needs(workloads, forget);
     let fresh = run.on_cluster(graph, "fresh", |stage| steps::fresh(stage, restore));
-    for (id, step) in added {
+    for id in added {
         graph.needs(id, restored);
         graph.needs(fresh, id);
-        match (&step.host, &*step.name) {
-            (None, "api") => graph.needs(forget, id),
-            (None, "addons") => graph.needs(id, workloads),
-            (Some(_), "join" | "node") => graph.needs(id, forget),
-            _ => {}
-        }
+    }
+    graph.needs(forget, apply.api);
+    graph.needs(apply.addons, workloads);
+    for node in apply.nodes {
+        graph.needs(node, forget);
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ use crate::graph::{Graph, StepId};
 use crate::layout;
 use crate::pki::encryption::Phase;
 use crate::survey::Survey;
-use crate::workflow::apply::Steps;
+use crate::workflow::host_step::{HostStep, Steps};
 use crate::workflow::observe::Present;
 use crate::workflow::run::{Reach, Run, Site, Stage};
 
@@ -35,16 +35,16 @@ pub fn add_to(graph: &mut Graph, run: &Arc<Run>, tokens: StepId, lanes: &BTreeMa
     graph.follows(ready, tokens);
     graph.needs(secrets, ready);
     for machine in &run.project.cluster.machines {
-        let step = |name| {
+        let step = |kind| {
             lanes
                 .get(machine.inventory_name.as_str())?
-                .get(name)
+                .get(&kind)
                 .copied()
         };
-        if let Some(verify) = step("verify") {
+        if let Some(verify) = step(HostStep::Verify) {
             graph.follows(ready, verify);
         }
-        if let Some(pods) = step("control-plane") {
+        if let Some(pods) = step(HostStep::ControlPlane) {
             graph.needs(ready, pods);
             let switched = run.on_host(graph, machine, "encryption", Reach::Selected, switch);
             graph.needs(switched, ready);
