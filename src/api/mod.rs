@@ -5,7 +5,7 @@ mod error;
 mod fields;
 mod transport;
 mod watch;
-mod webhook;
+pub mod webhook;
 
 use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::time::Duration;

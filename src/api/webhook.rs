@@ -19,9 +19,9 @@ pub fn silent(message: &str) -> Option<&str> {
     Some(rest.split_once('"')?.0)
 }
 
+/// One that is being deleted may be making room for its successor.
 fn may_serve(pod: &Value) -> bool {
-    text(pod, "/metadata/deletionTimestamp").is_empty()
-        && !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+    !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
 }
 
 impl Api {
@@ -57,7 +57,8 @@ impl Api {
         let service = self.peek(&format!("{root}/services/{name}")).await?;
         let labels = selector(&service, "/spec/selector");
         if labels.is_empty() {
-            return Some(false);
+            // Someone else keeps the endpoints of a Service with no selector.
+            return service.is_null().then_some(false);
         }
         let path = format!("{root}/pods?labelSelector={labels}");
         let pods = self.peek(&path).await?;

@@ -192,7 +192,7 @@ pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
     Ok(preview)
 }
 
-/// Each pod on these nodes that no drain will ever evict: its node, and why.
+/// Each pod on these nodes that no drain will ever evict: its node, and why. Fails for a dead webhook.
 pub async fn never_drainable<'a>(
     api: &Api,
     nodes: &BTreeSet<&'a str>,
@@ -200,11 +200,10 @@ pub async fn never_drainable<'a>(
     let (budgets, mut found) = (api.list(budget::ALL).await?, Vec::new());
     let all = api.list(node::NODES).await?;
     for name in nodes {
-        let pods = pods_on(api, name).await?;
-        for pod in pods
-            .iter()
-            .filter(|pod| must_leave(pod) && !is_terminating(pod))
-        {
+        let mut pods = pods_on(api, name).await?;
+        pods.retain(|pod| must_leave(pod) && !is_terminating(pod));
+        Box::pin(check_successors(api, name, &pods)).await?;
+        for pod in &pods {
             let obstacle = budget::lasting_obstacle(pod, &budgets, &all);
             found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
         }

@@ -25,6 +25,10 @@ pub fn file(passed: Option<&str>) -> Wanted {
     Wanted::public(layout::VERIFIED, format!("{}\n", passed.unwrap_or(FAILED)))
 }
 
+pub fn has_failed(node: &PodNetwork) -> bool {
+    node.record.as_deref() == Some(FAILED)
+}
+
 /// What `status` says of a node. A missing record is no fault: an older cluster has none.
 pub fn problems(node: &PodNetwork, obstacles: &[Obstacle]) -> Vec<String> {
     let record = node.record.as_deref().unwrap_or_default();
@@ -35,7 +39,7 @@ pub fn problems(node: &PodNetwork, obstacles: &[Obstacle]) -> Vec<String> {
         false => Some(format!("{own}; `provision verify` shows if pods work")),
     });
     let failed = "its last check with a pod failed; `provision verify` repeats it";
-    told.chain((record == FAILED).then(|| failed.to_owned()))
+    told.chain(has_failed(node).then(|| failed.to_owned()))
         .collect()
 }
 

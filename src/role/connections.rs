@@ -51,6 +51,7 @@ type Departures = Vec<(&'static str, Value)>;
 
 #[derive(Default)]
 struct Known {
+    is_refused: bool,
     by_departures: Vec<(Departures, Host)>,
     by_target: Vec<(Target, Host)>,
 }
@@ -76,6 +77,7 @@ impl Connections {
     /// Uses a connection that exists already.
     pub fn adopt(&self, target: &Target, host: &Host) {
         let known = Known {
+            is_refused: false,
             by_departures: vec![(Vec::new(), host.clone())],
             by_target: vec![(target.clone(), host.clone())],
         };
@@ -89,6 +91,10 @@ impl Connections {
         let mut hosts = Vec::from_iter(all.map(|(_, host)| host.clone()));
         hosts.sort_by(|a, b| a.name().cmp(b.name()));
         hosts
+    }
+
+    pub fn refuse(&self, name: &str) {
+        lock(&self.known).entry(name.into()).or_default().is_refused = true;
     }
 
     /// `scope` is that of the host to be reached.
@@ -130,6 +136,12 @@ impl Connections {
         }
         let mut known = lock(&self.known);
         let known = known.entry(name.into()).or_default();
+        if known.is_refused {
+            return Err(Problem::new(format!(
+                "{name} has not answered as that member of the cluster"
+            ))
+            .into());
+        }
         let same = |(made, host): &&(Target, Host)| *made == target && host.is_local() == is_local;
         let host = match known.by_target.iter().find(same) {
             Some((_, host)) => host.clone(),

@@ -284,14 +284,14 @@ impl Runner<'_, '_> {
         }
     }
 
-    pub async fn restore(mut self) -> Result<bool, Halt> {
+    /// Without `restarts`, the handlers stay owed.
+    pub async fn restore(mut self, restarts: bool) -> Result<bool, Halt> {
         self.read_ledger().await?;
         if !self.ran.kept_previous {
             return Ok(false);
         }
         let paths = self.ask_ledger(self.ledger.kept_paths()).await?;
         let paths: Vec<&str> = paths.split_terminator('\0').collect();
-        self.pass_gate().await?;
         let handlers = self.duties.after_restore.clone();
         self.owe(&handlers, &[]).await?;
         self.record(
@@ -310,7 +310,9 @@ impl Runner<'_, '_> {
             "Put the previous files back",
             Outcome::Changed(changes.collect()),
         );
-        self.flush(true).await?;
+        if restarts {
+            self.flush(true).await?;
+        }
         self.record(self.ledger.forget_previous()).await?;
         Ok(true)
     }

@@ -200,7 +200,12 @@ impl Role {
 
     /// Puts the kept files back, runs their handlers and forgets them. False if none were kept.
     pub async fn restore(&self, run: &Run<'_>) -> Result<bool, Failure> {
-        Ok(self.keeper(run).restore().await?)
+        Ok(self.keeper(run).restore(true).await?)
+    }
+
+    /// As [`Self::restore`], but the handlers stay owed.
+    pub async fn put_back(&self, run: &Run<'_>) -> Result<bool, Failure> {
+        Ok(self.keeper(run).restore(false).await?)
     }
 
     /// Accepts the files as they are now.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::host_step::{HostStep, Steps};
-use super::rolling::services::{self, Restore, Supervisor};
+use super::rolling::services::{self, Keeping, Supervisor};
 use super::run::{Run, Site};
 use crate::event::{Failure, Mode};
 use crate::graph::{Graph, Step, StepId};
@@ -102,12 +102,17 @@ fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
         .ok_or_else(|| Failure::new(format!("{host} has not answered")))
 }
 
-/// Lets tasks, also those that are delegated, use the connections that there are.
+/// Lets delegated tasks use the connections that there are, and make none past the identity check.
 fn share_connections(run: &Run) {
     run.shares_connections.call_once(|| {
         for (name, target) in &run.project.cluster.targets {
-            if let Ok(host) = connection(run, name) {
-                fleet(run).connections.adopt(target, host);
+            let (connections, node) = (&fleet(run).connections, name.to_lowercase());
+            match connection(run, name) {
+                Ok(host) => connections.adopt(target, host),
+                Err(_) if run.silent().contains_key(&node) || run.answers().contains_key(&node) => {
+                    connections.refuse(name);
+                }
+                Err(_) => {}
             }
         }
     });
@@ -221,30 +226,13 @@ async fn play(run: Arc<Run>, index: usize, seat: Seat, step: Step) -> Result<(),
             .units
             .iter()
             .any(is_ours);
-    let restore = keep_previous.then(|| {
-        let shared = (
-            run.clone(),
-            own.clone(),
-            step.clone(),
-            scope.clone(),
-            default_user.clone(),
-        );
-        let restore: Restore = Arc::new(move || {
-            let (run, host, step, scope, default_user) = shared.clone();
-            Box::pin(async move {
-                let alone = role::Run {
-                    default_user,
-                    ..role::Run::new(&host, &step, scope, Mode::Apply)
-                };
-                match run.project.user_roles.get(index) {
-                    Some(role) => role.restore(&alone).await,
-                    None => Ok(false),
-                }
-            })
-        });
-        (host.to_owned(), restore)
+    let keeping = keep_previous.then(|| Keeping {
+        host: host.to_owned(),
+        index,
+        scope: scope.clone(),
+        default_user: default_user.clone(),
     });
-    let supervisor = Supervisor::new(&run, &step, role, restore);
+    let supervisor = Supervisor::new(&run, &step, role, keeping);
     let running = role::Run {
         default_user,
         exports,

@@ -186,6 +186,9 @@ fn a_role_restarts_etcd_in_turn(cluster: &Cluster) {
         .zip(before)
         .filter(|(now, was)| now != was);
     assert_eq!(restarted.count(), 1);
+    for i in 1..=3 {
+        cluster.lab.sh(i, "! systemctl cat etcd | grep soon");
+    }
 
     cluster.write(
         "roles/tune/tasks/main.yml",
@@ -200,11 +203,8 @@ fn a_role_restarts_etcd_in_turn(cluster: &Cluster) {
         1
     );
     cluster.configure(json!({}));
-    let good = format!(
-        "sed -i /soon/d {DROP_INS}/tune.conf; systemctl daemon-reload; systemctl start etcd"
-    );
     for i in [1, 2, 3] {
-        cluster.lab.sh(i, &good);
+        cluster.lab.sh(i, "systemctl start etcd");
     }
     await_etcd(cluster);
 }

@@ -80,6 +80,8 @@ fn brings_a_network(cluster: &Cluster) -> Value {
 fn notices_dropped_traffic(cluster: &Cluster) {
     let dropped = "iptables -t raw -I PREROUTING -i eth0 -s 10.233.64.0/18 -j DROP";
     cluster.lab.sh(2, dropped);
+    // With both pods of DNS on node2, no cheap probe would cross the rule.
+    cluster.lab.sh(2, "rm /var/lib/provision/verified");
     let ran = cluster.provision(&["apply", "--timeout", "3s"]).exits(1);
     ran.says("a pod on this node does not reach a pod on node");
     cluster.create(&json!({

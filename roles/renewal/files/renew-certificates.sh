@@ -170,6 +170,12 @@ END
     # shellcheck disable=SC2046
     cp -p --parents $(with_key "$due") "$replaced"
     renewed="$renewed $(with_key "$due")"
+    # A killed run may have kept these for a rollback, which must not bring them back once they have expired.
+    for old in $(with_key "$due"); do
+      for role in control_plane etcd; do
+        rm -rf "/var/lib/provision/previous/$role/files/v1-$(printf %s "$old" | sha256sum | cut -c 1-24)"
+      done
+    done
     renew "$due" "$signer" </dev/null
   done <"$work/due"
 }

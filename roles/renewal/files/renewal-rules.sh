@@ -30,7 +30,9 @@ after() {
 # asks_only_for REQUEST COMMON_NAME NAME...: whether a certificate request in PEM has this common
 # name, and no alternative names but these. All are in hexadecimal, the names as DER elements.
 asks_only_for() {
-  [ "$(printf '%s\n' "$1" | grep -c -e -----)" = 2 ] || return
+  # One block with no headers, so that the signer reads the same bytes.
+  [ "$(printf '%s\n' "$1" | grep -avxE '[A-Za-z0-9+/=]*')" = '-----BEGIN CERTIFICATE REQUEST-----
+-----END CERTIFICATE REQUEST-----' ] || return
   der=$(printf '%s\n' "$1" | sed -n '/^-----BEGIN/,/^-----END/{/^-----/!p;}' | base64 -d | od -An -v -tx1 | tr -d '\n')
   [ "$(after "$der" ' 06 03 55 04 03' | tr -d ' ')" = "$2" ] || return
   extension=$(after "$der" ' 06 03 55 1d 11') || return

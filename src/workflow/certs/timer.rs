@@ -151,7 +151,12 @@ mod tests {
     #[test]
     fn a_kubelet_is_signed_only_for_its_own_names() {
         let own = request("a", &["a", "10.0.0.1"], false);
+        let body = String::from_iter(own.lines().filter(|line| !line.starts_with('-')));
+        let header = format!("REQUEST-----\n{body}: x\n\n");
+        let with_header =
+            request("a", &["kubernetes"], false).replacen("REQUEST-----\n", &header, 1);
         for (pem, is_approved) in [
+            (with_header, false),
             (own.clone(), true),
             (request("a", &["10.0.0.1"], false), true),
             (request("a", &["a", "10.0.0.1", "10.0.0.2"], false), false),

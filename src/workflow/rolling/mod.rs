@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use serde_json::Value;
 
-pub(super) use self::transaction::{Aftermath, Transaction};
+pub(super) use self::transaction::{Aftermath, KeptBy, Transaction};
 use self::transaction::{Done, Previous};
 pub(super) use self::turns::Turns;
 use super::certs::replace::{Certificates, has_expired};
@@ -42,23 +42,32 @@ struct BuiltIn {
     variables: Value,
 }
 
+impl BuiltIn {
+    fn parts(&self) -> Result<(&role::Role, role::Run<'_>), Failure> {
+        let role = self.site.run.project.role(self.role)?;
+        Ok((role, self.site.role_run(self.variables.clone())?))
+    }
+}
+
 impl Previous for BuiltIn {
     fn forget(&self) -> Done<'_> {
         Box::pin(async {
-            let run = self.site.role_run(self.variables.clone())?;
-            self.site
-                .run
-                .project
-                .role(self.role)?
-                .forget_previous(&run)
-                .await
+            let (role, run) = self.parts()?;
+            role.forget_previous(&run).await
         })
     }
 
     fn restore(&self) -> Done<'_, bool> {
         Box::pin(async {
-            let run = self.site.role_run(self.variables.clone())?;
-            self.site.run.project.role(self.role)?.restore(&run).await
+            let (role, run) = self.parts()?;
+            role.restore(&run).await
+        })
+    }
+
+    fn put_back(&self) -> Done<'_, bool> {
+        Box::pin(async {
+            let (role, run) = self.parts()?;
+            role.put_back(&run).await
         })
     }
 }
@@ -187,8 +196,15 @@ impl Site {
     ) -> Result<role::Ran, Failure> {
         let (role, certificates) = (self.run.project.role(guarded.role)?, &guarded.certificates);
         let previous = self.previous(guarded.role, guarded.variables.clone());
-        let include = |exist| transaction.include(guarded.role, previous.clone(), exist);
-        include(false);
+        let include = |is_kept, was_found| {
+            let by = match (is_kept, was_found) {
+                (_, true) => KeptBy::KilledRun,
+                (true, false) => KeptBy::ThisRun,
+                (false, false) => KeptBy::None,
+            };
+            transaction.include(guarded.role, previous.clone(), by);
+        };
+        include(false, false);
         let take_turn = || transaction.take_turn().boxed();
         let run = role::Run {
             keep_previous: !transaction.worked().is_empty(),
@@ -200,15 +216,16 @@ impl Site {
             transaction.queue().await?;
             if run.keep_previous {
                 found_previous = Some(role.keep(&run, &certificates.paths()).await?);
-                include(true);
+                include(true, found_previous == Some(true));
             }
         }
         certificates.write(self).await?;
         let ran = role.run(&run).await?;
-        include(ran.kept_previous);
+        let found_previous = found_previous.unwrap_or(ran.found_previous);
+        include(ran.kept_previous, found_previous);
         Ok(role::Ran {
             changed: ran.changed || certificates.replace_others(),
-            found_previous: found_previous.unwrap_or(ran.found_previous),
+            found_previous,
             ..ran
         })
     }

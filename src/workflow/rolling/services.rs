@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::Transaction;
 use super::transaction::{Done, Host, Previous};
+use super::{KeptBy, Transaction};
 use crate::event::Failure;
 use crate::graph::{Pool, Step};
 use crate::health::{Component, State};
 use crate::resource::ServiceChange;
-use crate::role::Owner;
+use crate::role::{self, Owner, Role};
 use crate::spec::Cluster;
+use crate::template::Scope;
 use crate::workflow::run::{Run, Site};
-use crate::{sh, wait};
+use crate::{sh, ssh, wait};
 
 /// The component that the systemd unit `name` runs.
 pub fn component(cluster: &Cluster, name: &str) -> Option<Component> {
@@ -25,13 +26,55 @@ pub fn component(cluster: &Cluster, name: &str) -> Option<Component> {
     ours.into_iter().find(|component| component.name() == name)
 }
 
-/// Puts back the files that the role has kept on its own host, and runs its handlers.
-pub type Restore = Arc<dyn Fn() -> Done<'static, bool> + Send + Sync>;
+/// The member and the components of it that `change` concerns, if there are any.
+fn concerned(
+    run: &Arc<Run>,
+    step: &Step,
+    host: &str,
+    change: &ServiceChange,
+) -> Option<(Site, Vec<Component>)> {
+    let stage = run.clone().stage(step.clone()).ok()?;
+    let here = stage.view.present.get(&host.to_lowercase())?.clone();
+    let mut components = here.components(stage.cluster());
+    if let ServiceChange::Start(unit) | ServiceChange::Stop(unit) | ServiceChange::Restart(unit) =
+        change
+    {
+        let named = component(stage.cluster(), unit)?;
+        components.retain(|component| *component == named);
+    }
+    (!components.is_empty()).then(|| (stage.on(here), components))
+}
+
+/// What it takes to roll back a role that keeps its previous files on its host.
+#[derive(Clone)]
+pub struct Keeping {
+    pub host: String,
+    /// The role's place in `roles`.
+    pub index: usize,
+    pub scope: Scope,
+    pub default_user: ssh::User,
+}
 
 struct RoleFiles {
-    restore: Restore,
+    keeping: Keeping,
     site: Site,
     unit: Component,
+}
+
+impl RoleFiles {
+    fn parts(&self) -> Result<(&Role, role::Run<'_>), Failure> {
+        let (site, keeping) = (&self.site, self.keeping.clone());
+        let role = site.run.project.user_roles.get(keeping.index);
+        let run = role::Run {
+            default_user: keeping.default_user,
+            owner: Some(self),
+            ..role::Run::new(&site.here.host, &site.step, keeping.scope, site.mode())
+        };
+        Ok((
+            role.ok_or_else(|| Failure::new("the role is not loaded"))?,
+            run,
+        ))
+    }
 }
 
 impl Previous for RoleFiles {
@@ -42,7 +85,8 @@ impl Previous for RoleFiles {
 
     fn restore(&self) -> Done<'_, bool> {
         Box::pin(async {
-            let restored = (self.restore)().await;
+            let (role, run) = self.parts()?;
+            let restored = role.restore(&run).await;
             // The task that restarted it need not be a handler, and a handler may fail this time.
             if restored != Ok(false) {
                 let restart = sh!("systemctl daemon-reload && systemctl restart {}", self.unit);
@@ -50,6 +94,39 @@ impl Previous for RoleFiles {
             }
             restored
         })
+    }
+
+    fn put_back(&self) -> Done<'_, bool> {
+        Box::pin(async {
+            let (role, run) = self.parts()?;
+            let is_back = role.put_back(&run).await?;
+            // The role may have made systemd read its files already.
+            (self
+                .site
+                .shell("reloading systemd", sh!("systemctl daemon-reload")))
+            .await?;
+            Ok(is_back)
+        })
+    }
+}
+
+/// The handlers of a rollback run in the host's turn, but may restart another service.
+impl Owner for RoleFiles {
+    fn allow_write(&self, _: &str, _: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {
+        Box::pin(async move {
+            match concerned(&self.site.run, &self.site.step, host, change) {
+                Some((site, components)) => site.await_quorum(&components).await,
+                None => Ok(()),
+            }
+        })
+    }
+
+    fn after<'a>(&'a self, _: &'a str, _: &'a ServiceChange, _: Option<Failure>) -> Done<'a> {
+        Box::pin(async { Ok(()) })
     }
 }
 
@@ -60,8 +137,7 @@ pub struct Supervisor {
     run: Arc<Run>,
     step: Step,
     role: String,
-    /// The role's own host, if the role keeps its previous files there.
-    restore: Option<(String, Restore)>,
+    keeping: Option<Keeping>,
     /// The role's hosts wait for each other between tasks, so none can keep a slot meanwhile.
     is_lockstep: bool,
     /// The pools in which the step had no slot of its own.
@@ -70,18 +146,13 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(
-        run: &Arc<Run>,
-        step: &Step,
-        role: &crate::role::Role,
-        restore: Option<(String, Restore)>,
-    ) -> Self {
+    pub fn new(run: &Arc<Run>, step: &Step, role: &Role, keeping: Option<Keeping>) -> Self {
         let pools = [&run.turns.keepers, &run.turns.workers];
         Self {
             run: run.clone(),
             step: step.clone(),
             role: role.name().to_owned(),
-            restore,
+            keeping,
             is_lockstep: role.needs_lockstep(),
             borrowed: pools
                 .into_iter()
@@ -96,40 +167,22 @@ impl Supervisor {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The member and the components of it that `change` concerns, if there are any.
-    fn concerned(&self, host: &str, change: &ServiceChange) -> Option<(Site, Vec<Component>)> {
-        let stage = self.run.clone().stage(self.step.clone()).ok()?;
-        let here = stage.view.present.get(&host.to_lowercase())?.clone();
-        let mut components = here.components(stage.cluster());
-        if let ServiceChange::Start(unit)
-        | ServiceChange::Stop(unit)
-        | ServiceChange::Restart(unit) = change
-        {
-            let named = component(stage.cluster(), unit)?;
-            components.retain(|component| *component == named);
-        }
-        (!components.is_empty()).then(|| (stage.on(here), components))
-    }
-
     async fn begin(&self, site: &Site, host: &str, components: &[Component]) -> Arc<Transaction> {
         let probes = site.view.health(&site.here).states(components).await;
         let before = components.iter().copied().zip(probes.iter().map(State::of));
         let name = format!("{} {components:?}", self.role);
         let transaction = Transaction::begin(Arc::new(site.clone()), &name, before);
-        if let (Some((home, restore)), [unit]) = (&self.restore, transaction.worked())
-            && home == host
+        if let (Some(keeping), [unit]) = (&self.keeping, transaction.worked())
+            && keeping.host == host
             && unit.is_unit()
         {
-            let (restore, site, unit) = (restore.clone(), site.clone(), *unit);
-            transaction.include(
-                &self.role,
-                Arc::new(RoleFiles {
-                    restore,
-                    site,
-                    unit,
-                }),
-                true,
-            );
+            let (keeping, site, unit) = (keeping.clone(), site.clone(), *unit);
+            let files = Arc::new(RoleFiles {
+                keeping,
+                site,
+                unit,
+            });
+            transaction.include(&self.role, files, KeptBy::ThisRun);
         }
         Arc::new(transaction)
     }
@@ -169,7 +222,7 @@ impl Owner for Supervisor {
 
     fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {
         Box::pin(async move {
-            let concerned = self.concerned(host, change);
+            let concerned = concerned(&self.run, &self.step, host, change);
             let Some((site, components)) =
                 concerned.filter(|_| !matches!(change, ServiceChange::Start(_)))
             else {
@@ -178,7 +231,13 @@ impl Owner for Supervisor {
             let key = (host.to_owned(), components);
             if !self.open().contains_key(&key) {
                 let transaction = self.begin(&site, host, &key.1).await;
-                transaction.take_turn().await?;
+                if let Err(denial) = transaction.take_turn().await {
+                    // The service would otherwise meet untried files at its next start.
+                    return transaction
+                        .end(Err(denial))
+                        .await
+                        .map_err(|(failure, _)| failure);
+                }
                 self.open().insert(key, transaction);
             }
             Ok(())
@@ -192,7 +251,7 @@ impl Owner for Supervisor {
         failure: Option<Failure>,
     ) -> Done<'a> {
         Box::pin(async move {
-            let Some((site, components)) = self.concerned(host, change) else {
+            let Some((site, components)) = concerned(&self.run, &self.step, host, change) else {
                 return Ok(());
             };
             let key = (host.to_owned(), components);

@@ -28,6 +28,18 @@ pub trait Previous: Send + Sync {
     fn forget(&self) -> Done<'_>;
     /// Puts them back, and restarts what reads them. False if there are none.
     fn restore(&self) -> Done<'_, bool>;
+    /// Puts them back, and restarts nothing.
+    fn put_back(&self) -> Done<'_, bool>;
+}
+
+/// Which run has kept a role's previous files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KeptBy {
+    /// The host is not known to hold any.
+    None,
+    ThisRun,
+    /// It may have restarted components on the new ones.
+    KilledRun,
 }
 
 /// How far the host has come in the queue of a rolling restart.
@@ -51,8 +63,7 @@ pub enum Aftermath {
 struct Kept {
     role: String,
     files: Arc<dyn Previous>,
-    /// The host is known to hold some.
-    exist: bool,
+    by: KeptBy,
 }
 
 struct Progress {
@@ -119,14 +130,14 @@ impl Transaction {
     }
 
     /// Makes the files of `role` part of the rollback. Roles are rolled back last first.
-    pub fn include(&self, role: &str, files: Arc<dyn Previous>, exist: bool) {
+    pub fn include(&self, role: &str, files: Arc<dyn Previous>, by: KeptBy) {
         let kept = &mut self.progress().kept;
         match kept.iter_mut().find(|kept| kept.role == role) {
-            Some(kept) => (kept.files, kept.exist) = (files, kept.exist || exist),
+            Some(kept) => (kept.files, kept.by) = (files, kept.by.max(by)),
             None => kept.push(Kept {
                 role: role.to_owned(),
                 files,
-                exist,
+                by,
             }),
         }
     }
@@ -162,7 +173,7 @@ impl Transaction {
     /// Accepts the host's files as they are now.
     pub async fn commit(&self) -> Result<(), Failure> {
         let kept = std::mem::take(&mut self.progress().kept);
-        for kept in kept.iter().rev().filter(|kept| kept.exist) {
+        for kept in kept.iter().rev().filter(|kept| kept.by != KeptBy::None) {
             kept.files.forget().await?;
         }
         Ok(())
@@ -191,23 +202,37 @@ impl Transaction {
     }
 
     async fn roll_back(&self) -> (Aftermath, Option<String>) {
-        let (turn, exist) = {
-            let progress = self.progress();
-            (progress.turn, progress.kept.iter().any(|kept| kept.exist))
+        let (turn, kept) = {
+            let mut progress = self.progress();
+            (progress.turn, std::mem::take(&mut progress.kept))
         };
-        // A rollback restarts things too, so it needs the turn as well.
-        if turn == Turn::Denied || (turn == Turn::Due && !exist) {
-            return (Aftermath::Unfinished, None);
-        }
+        let has_turn = matches!(turn, Turn::Granted | Turn::NotNeeded);
+        let restarts = match kept.iter().map(|kept| kept.by).max() {
+            _ if has_turn => true,
+            // Without its turn, this run has restarted nothing on the new files.
+            Some(KeptBy::ThisRun) => false,
+            Some(KeptBy::KilledRun) if turn != Turn::Denied => true,
+            _ => return (Aftermath::Unfinished, None),
+        };
         let restoring = async {
-            self.take_turn().await?;
-            let (kept, mut restored) = (std::mem::take(&mut self.progress().kept), false);
-            for kept in kept.iter().rev() {
-                restored |= kept.files.restore().await?;
+            let mut restored = false;
+            if restarts {
+                self.take_turn().await?;
+            }
+            for Kept { files, .. } in kept.iter().rev() {
+                restored |= if restarts {
+                    files.restore()
+                } else {
+                    files.put_back()
+                }
+                .await?;
             }
             Ok::<_, Failure>(restored)
         };
         let restored = restoring.await;
+        if turn == Turn::Denied && restored.is_ok() {
+            return (Aftermath::RolledBack, None);
+        }
         if restored != Ok(false) {
             self.host.halt();
         }
@@ -296,6 +321,10 @@ mod tests {
         fn restore(&self) -> Done<'_, bool> {
             async { self.0.call(&format!("restore{}", self.1)).map(|()| true) }.boxed()
         }
+
+        fn put_back(&self) -> Done<'_, bool> {
+            async { self.0.call(&format!("put-back{}", self.1)).map(|()| true) }.boxed()
+        }
     }
 
     #[tokio::test]
@@ -307,8 +336,13 @@ mod tests {
             (Unknown, "", whole, ""),
             (Unhealthy, "", whole, ""),
             (Stopped, "quorum", "change verify forget", ""),
-            (Healthy, "queue", "queue", "queue fails"),
-            (Unknown, "quorum", "queue quorum halt", "quorum fails"),
+            (Healthy, "queue", "queue put-back", "queue fails"),
+            (
+                Unknown,
+                "quorum",
+                "queue quorum put-back halt",
+                "quorum fails",
+            ),
             (
                 Healthy,
                 "change",
@@ -336,7 +370,7 @@ mod tests {
         ] {
             let host = Fake::new(failing);
             let transaction = Transaction::begin(host.clone(), "etcd", [(Component::Etcd, before)]);
-            transaction.include("etcd", Arc::new(Files(host.clone(), "")), true);
+            transaction.include("etcd", Arc::new(Files(host.clone(), "")), KeptBy::ThisRun);
             let result = async {
                 transaction.take_turn().await?;
                 transaction.take_turn().await?;
@@ -355,24 +389,33 @@ mod tests {
                         !said.is_empty() && failure.message.ends_with(said),
                         "{failure}"
                     );
-                    assert_eq!(aftermath == Aftermath::RolledBack, said == "healthy again");
+                    assert_eq!(aftermath == Aftermath::Unfinished, failing.contains(" re"));
                 }
             }
         }
     }
 
     #[tokio::test]
-    async fn what_a_killed_run_kept_is_rolled_back_in_turn_and_last_first() {
-        for (failing, exist, calls) in [
-            ("", true, "queue quorum restore2 restore1 halt recover"),
-            ("quorum", true, "queue quorum halt"),
-            ("", false, ""),
+    async fn a_rollback_goes_last_first_and_restarts_only_in_turn() {
+        for (failing, by, calls) in [
+            (
+                "",
+                KeptBy::KilledRun,
+                "queue quorum restore2 restore1 halt recover",
+            ),
+            ("quorum", KeptBy::KilledRun, "queue quorum halt"),
+            (
+                "quorum",
+                KeptBy::ThisRun,
+                "put-back2 put-back1 halt recover",
+            ),
+            ("", KeptBy::None, ""),
         ] {
             let host = Fake::new(failing);
             let before = [(Component::Kubelet, State::Unhealthy)];
             let transaction = Transaction::begin(host.clone(), "kubelet", before);
             for role in ["1", "2", "1"] {
-                transaction.include(role, Arc::new(Files(host.clone(), role)), exist);
+                transaction.include(role, Arc::new(Files(host.clone(), role)), by);
             }
             assert!(transaction.end(Err(Failure::new("broken"))).await.is_err());
             assert_eq!(host.calls(), calls);

@@ -14,7 +14,7 @@ use crate::release::rules::{Minor, plain};
 use crate::ssh::User;
 use crate::survey::Survey;
 use crate::upgrade::{Host, Work};
-use crate::workflow::rolling::{Aftermath, Transaction};
+use crate::workflow::rolling::{Aftermath, KeptBy, Transaction};
 use crate::workflow::run::{Site, Stage};
 use crate::workflow::steps::{
     control_plane, encryption, etcd as etcd_steps, host, runtime, services, supply,
@@ -167,8 +167,7 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
         match site.is_plan() && !leg.is_final {
             true => Ok(()),
             false => replace(&site.within(Some(transaction.clone())), part, &leg, &route).await,
-        }?;
-        transaction.commit().await
+        }
     };
     let moved = Box::pin(moving).await;
     if site.is_plan() {
@@ -181,6 +180,7 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
             Box::pin(withdraw(&site, aftermath, is_resumed)).await;
             return Err(failure);
         }
+        transaction.commit().await?;
     }
     site.step
         .task("upgrade", Outcome::of(summaries(part, &leg, was)));
@@ -211,7 +211,7 @@ fn begin(site: &Site, part: Part) -> Arc<Transaction> {
             "kubelet",
             "balancer",
         ] {
-            transaction.include(role, site.previous(role, variables.clone()), false);
+            transaction.include(role, site.previous(role, variables.clone()), KeptBy::None);
         }
     }
     Arc::new(transaction)

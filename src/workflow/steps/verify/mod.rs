@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 pub use self::stuck::why_stuck;
 
@@ -29,6 +29,8 @@ use crate::survey::PodNetwork;
 use crate::workflow::run::{Reach, Run, Site};
 use crate::{layout, node, sh};
 
+/// A waiting step gives up its fork, and all pods ask the same API and DNS servers.
+const NODES_AT_ONCE: usize = 100;
 const TASK: &str = "check that pods work";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +48,7 @@ pub enum Occasion {
 pub struct Verifier {
     occasion: Occasion,
     shared: OnceCell<Shared>,
+    slots: Semaphore,
 }
 
 struct Shared {
@@ -85,7 +88,11 @@ fn image_of(workload: &Value) -> &str {
 impl Verifier {
     pub fn new(occasion: Occasion) -> Arc<Self> {
         let shared = OnceCell::new();
-        Arc::new(Self { occasion, shared })
+        Arc::new(Self {
+            occasion,
+            shared,
+            slots: Semaphore::new(NODES_AT_ONCE),
+        })
     }
 
     /// Adds a node's step.
@@ -121,6 +128,7 @@ impl Verifier {
             return Ok(());
         }
 
+        let _slot = site.step.without_fork(self.slots.acquire()).await;
         // First, so that the run after a killed one finds a pod due.
         let forgetting = sh!("rm -f {}", layout::VERIFIED);
         site.shell("forgetting the last check", forgetting).await?;
@@ -136,6 +144,10 @@ impl Verifier {
                 // Only `status` reads this, and the failure matters more.
                 let _ = verified::file(None).write(&site.here.host).await;
                 Err(failure)
+            }
+            // No verdict is no cure.
+            (Ok(None), compared) if verified::has_failed(surveyed) => {
+                (verified::file(None).write(&site.here.host).await).and(compared)
             }
             (tried, compared) => tried.and(compared),
         }

@@ -20,8 +20,6 @@ const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
 /// How long the objects outlive a killed run.
 const LEASE: Duration = Duration::from_secs(60);
 const RENEWAL: Duration = Duration::from_secs(10);
-/// A webhook's own pod may be on its way back from a drain.
-const WEBHOOK_LIMIT: Duration = Duration::from_secs(20);
 const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Pods<'a> {
@@ -33,27 +31,37 @@ pub struct Pods<'a> {
     owner: OnceCell<Value>,
 }
 
-/// Tries again only while the API cannot ask a webhook.
-async fn create(api: &Api, collection: &str, object: &Value) -> Result<Value, Failure> {
-    let path = format!("{collection}/{}", text(object, "/metadata/name"));
-    let attempt = || async {
-        match api.apply(&path, object, false).await {
-            Err(error) if error.is(500) => Err(error.to_string()),
-            other => Ok(other),
+/// Tries again only while a webhook that has pods gives no answer: they may be on their way back.
+async fn create(site: &Site, collection: &str, object: &Value) -> Result<Value, Fault> {
+    let (api, path) = (
+        &site.view.api,
+        format!("{collection}/{}", text(object, "/metadata/name")),
+    );
+    let began = Instant::now();
+    let error = loop {
+        let error = match api.apply(&path, object, false).await {
+            Ok(created) => return Ok(created),
+            Err(error) => error,
+        };
+        let said = error.to_string();
+        let is_hopeless =
+            began.elapsed() >= api::webhook::GRACE && api.is_of_dead_webhook(&said).await;
+        if api::webhook::silent(&said).is_none() || is_hopeless || began.elapsed() >= site.timeout()
+        {
+            break error;
         }
-    };
-    let why = match wait::until(WEBHOOK_LIMIT, attempt).await {
-        Ok(Ok(created)) => return Ok(created),
-        Ok(Err(error @ api::Error::Unavailable(_))) => return Err(error.into()),
-        Ok(Err(refusal)) => refusal.to_string(),
-        Err(why) => why,
+        sleep(wait::LONGEST_PAUSE).await;
     };
     let kind = text(object, "/kind");
-    let help = format!(
-        "repair or remove the webhook, policy or quota that this names, or let it pass objects in kube-system with the label {}",
-        probe::LABEL
-    );
-    Err(Failure::new(format!("the check's {kind} cannot be created: {why}")).with_help(help))
+    let failure = error.explains(&format!("the check's {kind} cannot be created"));
+    Err(match error {
+        // That says nothing of the node, or of other pods.
+        api::Error::Refused { code: ..500, .. } => Fault::Unknown(format!(
+            "{failure}; let objects in kube-system with the label {} pass",
+            probe::LABEL
+        )),
+        _ => failure.into(),
+    })
 }
 
 impl<'a> Pods<'a> {
@@ -101,11 +109,11 @@ impl<'a> Pods<'a> {
         let owning = || async {
             self.remove(false).await?;
             let owner = probe::owner(&self.name, &self.label, self.image, LEASE.as_secs());
-            create(api, JOBS, &owner).await
+            create(site, JOBS, &owner).await
         };
         let owner = self.owner.get_or_try_init(owning).await?;
         let name = format!("provision-verify-{}", pki::random_name(10)?);
-        create(api, PODS, &probe::pod(&name, owner, node, corefile)).await?;
+        create(site, PODS, &probe::pod(&name, owner, node, corefile)).await?;
 
         let (path, began) = (format!("{PODS}/{name}"), Instant::now());
         let is_decided = |pod: &Value| match Start::of(pod) {

@@ -10,6 +10,7 @@ use crate::event::Failure;
 use crate::network::obstacle::Obstacle;
 use crate::network::probe::Start;
 use crate::node;
+use crate::spec::Plugin;
 use crate::survey::PodNetwork;
 use crate::workflow::run::Stage;
 
@@ -18,6 +19,8 @@ pub const PAUSE: Duration = Duration::from_secs(2);
 pub const DOUBT: Duration = Duration::from_secs(10);
 /// A kubelet has tried twice more by then.
 const RETRIES: Duration = Duration::from_secs(30);
+/// A CNI plugin's agent may be starting, after a reboot even on a node that is Ready.
+const AGENT_START: Duration = Duration::from_secs(120);
 const EVENTS: &str = "/api/v1/namespaces/kube-system/events";
 
 /// The pod's last warning of each kind.
@@ -50,7 +53,9 @@ pub async fn obstacle(stage: &Stage, node: &str, of_start: bool) -> Option<Obsta
 /// Why a pod in kube-system, which is not ready after `waited`, is no longer worth waiting for.
 pub async fn why_stuck(stage: &Stage, pod: &Value, waited: Duration) -> Option<Failure> {
     let (api, node) = (&stage.view.api, text(pod, "/spec/nodeName"));
+    let has_agent = stage.cluster().network.plugin != Plugin::Bridge;
     match Start::of(pod) {
+        Start::Creating | Start::Running if has_agent && waited < AGENT_START => None,
         Start::Unseen => {
             let found = api.get(&node::path(node)).await.ok()??;
             let ready = condition(&found, "Ready")?;

@@ -236,10 +236,20 @@ impl Probe<'_> {
     }
 }
 
+/// Only a NetworkPolicy's plain labels are read. Any other selector may select any pod.
+fn may_concern_check(policy: &Value) -> bool {
+    let labels = policy
+        .pointer("/spec/podSelector/matchLabels")
+        .and_then(Value::as_object);
+    let mut labels = labels.into_iter().flatten();
+    labels.all(|(key, value)| key == probe::LABEL || (key == "k8s-app" && value == "kube-dns"))
+}
+
 async fn has_policies(site: &Site) -> bool {
     for list in plugin::policy_lists(site.cluster().network.plugin) {
-        let found = site.view.api.get(&format!("{list}?limit=1")).await;
-        if matches!(found, Ok(Some(found)) if !items(&found, "/items").is_empty()) {
+        let found = site.view.api.get(list).await;
+        if matches!(found, Ok(Some(found)) if items(&found, "/items").iter().any(may_concern_check))
+        {
             return true;
         }
     }
@@ -283,13 +293,45 @@ pub async fn prove(site: &Site, pods: &Pods<'_>) -> Result<String, Fault> {
                 if !dns.ready.is_empty() && has_policies(site).await {
                     let why = format!("{failure}; a network policy may forbid that");
                     return Err(Fault::Unknown(why));
-                } else if !has_services(site) && running.crosses().await.is_ok() {
+                } else if !has_services(site)
+                    && dns.ready.is_empty()
+                    && running.crosses().await.is_ok()
+                {
                     return Err(Fault::Unknown(NO_PROXY.to_owned()));
                 } else if !is_late {
                     continue;
                 }
             }
             return Err(failure.with_output(pods.log(&running.pod).await).into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_policy_for_other_pods_excuses_nothing() {
+        for (spec, expected) in [
+            (json!({"podSelector": {}}), true),
+            (json!({"selector": "all()"}), true),
+            (
+                json!({"podSelector": {"matchLabels": {"k8s-app": "kube-dns"}}}),
+                true,
+            ),
+            (
+                json!({"podSelector": {"matchLabels": {"k8s-app": "metrics-server"}}}),
+                false,
+            ),
+        ] {
+            assert_eq!(
+                may_concern_check(&json!({"spec": spec})),
+                expected,
+                "{spec}"
+            );
         }
     }
 }
