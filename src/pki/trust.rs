@@ -91,7 +91,7 @@ fn agreed<'a, T: PartialEq>(
 }
 
 fn lost(message: &str) -> Failure {
-    Failure::new(message).with_help("bring back a control plane that holds the cluster's keys")
+    Failure::new(message).with_help("bring back a control plane that holds the cluster's keys; if all are lost, use `provision etcd restore`")
 }
 
 pub(super) fn pair(held: &Held, stem: &str) -> Option<Pair> {

@@ -32,11 +32,7 @@ impl Members {
     pub fn find(project: &Project, hosts: &Hosts) -> Result<Self, Failure> {
         let Some(roster) = observe::newest_roster(project, &hosts.surveys) else {
             unfinished::RESET.refuse(project, &hosts.surveys)?;
-            return Err(hosts.first_absence().unwrap_or_else(|| {
-                observe::no_cluster(project).with_help(
-                    "`provision apply` builds it; `provision etcd restore` brings back a lost one",
-                )
-            }));
+            return Err((hosts.first_absence()).unwrap_or_else(|| observe::no_cluster(project)));
         };
         let reach = |member: &Member| match hosts.surveys.get(&member.name) {
             Some(host) if host.identity.is_some() => Ok(host.host().clone()),

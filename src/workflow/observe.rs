@@ -85,7 +85,8 @@ pub fn no_cluster(project: &Project) -> Failure {
         "no control plane or etcd host that answered holds the cluster {}",
         project.cluster.name
     );
-    Failure::new(message).with_help("`provision apply` builds it")
+    Failure::new(message)
+        .with_help("`provision apply` builds it; `provision etcd restore` brings back a lost one")
 }
 
 impl View {
