@@ -28,6 +28,21 @@ fn a_highly_available_cluster_survives_power_cuts() {
         cluster.get(&["-n", "kube-system", "deployment", "coredns"])["status"]["availableReplicas"],
         2
     );
+    eventually(
+        "every kubelet has told of starting the check's pod",
+        PATIENCE,
+        || {
+            let started = "get events -n kube-system --field-selector reason=Started --no-headers -o custom-columns=N:.source.host,P:.involvedObject.name";
+            let started = cluster.kubectl(&Vec::from_iter(started.split(' ')));
+            let has_run = |i| {
+                let mut lines = started.lines();
+                lines.any(|line| {
+                    line.starts_with(&format!("node{i} ")) && line.contains("provision-verify-")
+                })
+            };
+            (1..=5).all(has_run).then_some(())
+        },
+    );
     let node5 = cluster.get(&["node", "node5"]);
     assert_eq!(node5["metadata"]["labels"]["zone"], "b");
     assert_eq!(
