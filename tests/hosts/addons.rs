@@ -186,7 +186,7 @@ fn addons_are_planned_applied_watched_and_removed() {
     let ours = Vec::from_iter(
         take_stored(lab)
             .into_iter()
-            .filter(|write| !write.contains("provision-addon-")),
+            .filter(|write| !write.contains("provision-addon-") && !write.contains("verify")),
     );
     assert!(
         ours.len() == 3 && ours.iter().all(|write| write.contains("/my-app?")),
@@ -257,7 +257,7 @@ fn addons_are_planned_applied_watched_and_removed() {
         .says("widgets.example.org is kept");
     let deleted = take_stored(lab)
         .into_iter()
-        .filter(|write| write.starts_with("delete") && !write.contains("provision-addon-"));
+        .filter(|write| write.starts_with("delete ") && !write.contains("provision-addon-"));
     let deleted = Vec::from_iter(deleted.map(|write| write.rsplit('/').nth(1).unwrap().to_owned()));
     assert_eq!(
         deleted[..6],
