@@ -256,12 +256,25 @@ async fn has_policies(site: &Site) -> bool {
     false
 }
 
+/// A scheduler whose API server has restarted may take a minute to see a new node's pod.
+async fn awaits_kube_proxy(site: &Site) -> Result<bool, Failure> {
+    if site.cluster().network.proxy.mode == ProxyMode::None {
+        return Ok(false);
+    }
+    let node = &site.here.member.name;
+    let path = format!(
+        "{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node},status.phase%3DRunning"
+    );
+    Ok(site.view.api.list(&path).await?.is_empty())
+}
+
 /// Gives what the pod has shown, as the name of a task.
 pub async fn prove(site: &Site, pods: &Pods<'_>) -> Result<String, Fault> {
     let limit = match site.cluster().network.plugin {
         Plugin::Bridge => BRIDGE_LIMIT.min(site.timeout()),
         _ => site.timeout(),
     };
+    let start = Instant::now();
     let (mut dns, mut tried) = (DnsPods::list(site).await?, Duration::ZERO);
     loop {
         let chosen = dns.elsewhere(site);
@@ -277,8 +290,12 @@ pub async fn prove(site: &Site, pods: &Pods<'_>) -> Result<String, Fault> {
                 Ok(shown) => return Ok(shown),
                 Err(failure) => failure,
             };
-            (dns, tried) = (DnsPods::list(site).await?, tried + ROUND);
-            let is_late = tried >= limit;
+            dns = DnsPods::list(site).await?;
+            match awaits_kube_proxy(site).await? {
+                true => failure.message += "; kube-proxy's pod has not started on this node",
+                false => tried += ROUND,
+            }
+            let is_late = tried >= limit || start.elapsed() >= site.timeout();
             // The pod's targets are fixed, so once they have been replaced it takes another pod.
             if !is_late && chosen.iter().any(|own| !dns.ready.contains(own)) {
                 break;
