@@ -103,7 +103,8 @@ impl Critic {
             ["delegate_to", "connection"].map(|key| visit.context.settings.contains_key(key));
         let only_checks = visit.context.settings.contains_key("check_mode");
         let writes = call.edits_files() || call.name == "get_url";
-        if !writes || !visit.is_sure || only_checks || is_away.contains(&true) {
+        let runs = visit.is_sure || self.sight == Sight::Guess;
+        if !writes || !runs || only_checks || is_away.contains(&true) {
             return;
         }
         let argument = |name| self.argument(call, name, visit);
@@ -221,6 +222,12 @@ impl Role {
     /// What the files alone show.
     pub fn inspect(&self, tags: &Tags) -> Findings {
         self.inspect_after(false, tags)
+    }
+
+    /// The paths that it writes under one condition or another, as far as the files tell.
+    pub fn may_write(&self) -> impl Iterator<Item = String> + use<> {
+        let found = self.judge(&Scope::empty(), Sight::Guess, &Tags::default(), false);
+        found.writes.into_iter().map(|(path, _)| path)
     }
 
     pub(super) fn inspect_after(&self, writes_here: bool, tags: &Tags) -> Findings {
