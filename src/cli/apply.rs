@@ -9,9 +9,10 @@ use super::flags::{DEFAULT_FILE, Login, Running, Source, TagFlags};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::event::Mode;
-use crate::problem::Problems;
-use crate::workflow::apply::{self, Options};
+use crate::base::event::Mode;
+use crate::base::problem::Problems;
+use crate::commands::apply;
+use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -7,19 +7,19 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::flags::Source;
+use super::report::{Format, Report, Stream, clean, counted};
 use super::session::Session;
 use super::{Error, Exit, prompt};
-use crate::artifact::{self, archive};
-use crate::download::registry::Name;
-use crate::download::{Login, Registry, Settings};
-use crate::event::Failure;
-use crate::problem::Problem;
-use crate::release::Arch;
-use crate::report::{Format, Report, Stream, clean, counted};
-use crate::secret::Secret;
-use crate::spec::{self, Cluster};
-use crate::workflow::bundle::create::{Order, Request, Start};
-use crate::workflow::bundle::{self, Voice, list, push};
+use crate::artifacts::download::registry::Name;
+use crate::artifacts::download::{Login, Registry, Settings};
+use crate::artifacts::release::Arch;
+use crate::artifacts::{self, archive};
+use crate::base::event::Failure;
+use crate::base::problem::Problem;
+use crate::base::secret::Secret;
+use crate::commands::bundle::create::{Order, Request, Start};
+use crate::commands::bundle::{Voice, list, push};
+use crate::config::{self, Cluster};
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
@@ -126,7 +126,7 @@ impl Bundle {
 
 fn cluster(session: &mut Session, source: &Source) -> Result<Cluster, Error> {
     let overrides = session.overrides(&source.hosts, None, source.file.parent())?;
-    let cluster = spec::load(&source.file, &overrides)?;
+    let cluster = config::load(&source.file, &overrides)?;
     session.warn(&cluster.warnings);
     Ok(cluster)
 }
@@ -135,10 +135,10 @@ fn cluster(session: &mut Session, source: &Source) -> Result<Cluster, Error> {
 fn named(
     session: &mut Session,
     source: &Source,
-) -> Result<(artifact::Bundle, Option<Cluster>), Error> {
+) -> Result<(artifacts::Bundle, Option<Cluster>), Error> {
     if source.file.is_dir() || archive::is_archive(&source.file) {
         return Ok((
-            bundle::open_verified(&source.file, &Settings::default())?,
+            crate::steps::project::bundle::open_verified(&source.file, &Settings::default())?,
             None,
         ));
     }
@@ -151,7 +151,7 @@ fn named(
         .help("set artifacts.bundle, or name the bundle in place of this file")
     })?;
     Ok((
-        bundle::open_verified(path, &cluster.artifacts.downloads)?,
+        crate::steps::project::bundle::open_verified(path, &cluster.artifacts.downloads)?,
         Some(cluster),
     ))
 }
@@ -237,7 +237,7 @@ impl Push {
         let bare = ["https://", "http://", "oci://"]
             .iter()
             .find_map(|own| to.strip_prefix(own));
-        let registry = spec::image_registry(bare.unwrap_or(to))?;
+        let registry = config::image_registry(bare.unwrap_or(to))?;
         let loads = push::loads(&bundle, &registry)?;
         let known = cluster.as_ref().map(|own| own.artifacts.downloads.clone());
         let settings = self.settings(
@@ -271,7 +271,7 @@ impl Push {
     ) -> Result<Settings, Problem> {
         let host = registry.split('/').next().unwrap_or_default().to_owned();
         if let Some(file) = &self.ca_file {
-            let pem = crate::yaml::read_text(file)?;
+            let pem = crate::base::yaml::read_text(file)?;
             if !pem.contains("-----BEGIN CERTIFICATE-----") {
                 return Err(Problem::new(format!(
                     "{} holds no certificate in PEM",
@@ -286,7 +286,8 @@ impl Push {
         if let Some(username) = self.username.clone() {
             let password = match &self.password_file {
                 Some(file) => {
-                    String::from_utf8_lossy(&crate::vault::read_password(file, None)?).into_owned()
+                    String::from_utf8_lossy(&crate::base::vault::read_password(file, None)?)
+                        .into_owned()
                 }
                 None => prompt::password("registry's password", "--username")?,
             };

@@ -7,13 +7,13 @@ use clap::{Args, Subcommand};
 
 use super::etcd::{Changing, print};
 use super::flags::{Login, Source};
+use super::report::Format;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::pki::{Leaf, Part};
-use crate::problem::Problem;
-use crate::report::Format;
-use crate::workflow::Options;
-use crate::workflow::certs::{self, check, rotate};
+use crate::base::problem::Problem;
+use crate::cluster::pki::{Leaf, Part};
+use crate::commands::certs::{self, check, rotate};
+use crate::steps::run::Options;
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\

@@ -11,11 +11,13 @@ use super::flags::{Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::backup::{self, Destination};
-use crate::event::{Failure, Mode};
-use crate::graph::Graph;
-use crate::problem::Problems;
-use crate::workflow::{self, Options, etcd_defrag, etcd_status, restore};
+use crate::base::event::{Failure, Mode};
+use crate::base::graph::Graph;
+use crate::base::problem::Problems;
+use crate::cluster::backup::{self, Destination};
+use crate::commands::{self, etcd_defrag, etcd_status, restore};
+use crate::steps::project;
+use crate::steps::run::Options;
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
@@ -132,7 +134,7 @@ pub(super) fn print(
 }
 
 impl Changing {
-    pub async fn load(&self, session: &mut Session) -> Result<Arc<workflow::Project>, Error> {
+    pub async fn load(&self, session: &mut Session) -> Result<Arc<project::Project>, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
         session.load_for_hosts(&self.source, &self.login).await
     }
@@ -201,7 +203,7 @@ impl Etcd {
                 let destination =
                     Destination::create(&command.out, &command.recipient, command.force).await?;
                 let written = session
-                    .unless_interrupted(workflow::backup::save(&project, destination))
+                    .unless_interrupted(commands::backup::save(&project, destination))
                     .await??;
                 print(session, "backup", &written)?;
                 Ok(Exit::Done)

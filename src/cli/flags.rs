@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueHint};
 
-use crate::report::Format;
+use super::report::Format;
 
 pub const DEFAULT_FILE: &str = "cluster.yaml";
 
@@ -150,8 +150,8 @@ pub struct TagFlags {
 }
 
 impl TagFlags {
-    pub fn selected(&self) -> crate::role::Tags {
-        crate::role::Tags::new(&self.tags, &self.skip_tags)
+    pub fn selected(&self) -> crate::ansible::role::Tags {
+        crate::ansible::role::Tags::new(&self.tags, &self.skip_tags)
     }
 }
 

@@ -7,12 +7,12 @@ use clap::{Args, Subcommand, ValueHint};
 use serde_json::{Value, json};
 
 use super::flags::{Hosts, Vault};
+use super::kubespray::{self, Imported};
 use super::offline::checked_graph;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::kubespray::{self, Imported};
-use crate::problem::Problem;
-use crate::workflow::Project;
+use crate::base::problem::Problem;
+use crate::steps::project::Project;
 
 const EXAMPLES: &str = "\
 Your files are not changed, and no host is contacted. A cluster that Kubespray

@@ -7,12 +7,12 @@ use clap::{Args, ValueHint};
 use serde_json::json;
 
 use super::flags::{DEFAULT_FILE, Hosts, Vault};
+use super::report::counted;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::problem::Problem;
-use crate::report::counted;
-use crate::spec::starter;
-use crate::yaml;
+use crate::base::problem::Problem;
+use crate::base::yaml;
+use crate::config::starter;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -7,10 +7,10 @@ use clap::Args;
 use super::flags::{Login, Source};
 use super::session::Session;
 use super::{Error, Exit};
-use crate::event::Failure;
-use crate::pki::Profile;
-use crate::problem::Problem;
-use crate::workflow::{kubeconfig, status};
+use crate::base::event::Failure;
+use crate::base::problem::Problem;
+use crate::base::x509::Profile;
+use crate::commands::{kubeconfig, status};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

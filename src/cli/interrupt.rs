@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Exit;
-use crate::report::terminal;
+use super::report::terminal;
 
 /// After the second signal, the time that the closing report has before the process ends anyway.
 const LAST_WORDS: Duration = Duration::from_millis(500);

@@ -6,12 +6,12 @@ use clap::{ArgGroup, Args, ValueHint};
 use serde_json::Value;
 
 use super::flags::{DEFAULT_FILE, Hosts, Vault};
+use super::report::Format;
 use super::session::{self, Session};
 use super::{Error, Exit};
-use crate::inventory::{self, Loader, View};
-use crate::problem::{Problem, Problems};
-use crate::report::Format;
-use crate::spec::{self, Estate, Overrides};
+use crate::ansible::inventory::{self, Loader, View};
+use crate::base::problem::{Problem, Problems};
+use crate::config::{self, Estate, Overrides};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("action").required(true))]
@@ -72,8 +72,8 @@ impl Inventory {
             || (overrides.config).is_on("inventory.export", "ANSIBLE_INVENTORY_EXPORT")?;
         let mut problems = Problems::default();
         let inventory = problems.take(self.load(&overrides, export));
-        let extra_vars = problems.take(spec::parse_extra_vars(&self.extra_vars));
-        problems.take(spec::check_hash_behaviour(&overrides.config));
+        let extra_vars = problems.take(config::parse_extra_vars(&self.extra_vars));
+        problems.take(config::check_hash_behaviour(&overrides.config));
         let (inventory, extra_vars) = problems.or(inventory.zip(extra_vars).unwrap_or_default())?;
         session.warn(inventory.warnings());
         let select = |pattern: &str| {
@@ -112,7 +112,7 @@ impl Inventory {
         let mut loader = Loader::configured(config);
         let (sources, cluster_file) = (Estate::sources(overrides), Path::new(DEFAULT_FILE));
         if overrides.inventory.is_empty() && config.inventory.is_empty() && cluster_file.exists() {
-            spec::add_inventory_of(cluster_file, &mut loader)?;
+            config::add_inventory_of(cluster_file, &mut loader)?;
         } else if sources.is_empty() {
             let problem = Problem::new("there is no inventory to read");
             return Err(problem.help("name one with -i, or in ansible.cfg").into());

@@ -6,10 +6,10 @@ use std::{fs, io};
 use clap::{Args, Command, CommandFactory};
 use serde_json::json;
 
+use super::report::counted;
 use super::session::Session;
 use super::{Cli, Error, Exit};
-use crate::event::Failure;
-use crate::report::counted;
+use crate::base::event::Failure;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

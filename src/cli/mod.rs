@@ -11,12 +11,14 @@ mod init;
 mod inspect;
 mod interrupt;
 mod inventory;
+pub mod kubespray;
 mod man;
 mod node;
 mod offline;
 mod passwords;
 mod play;
 mod prompt;
+pub mod report;
 mod reset;
 mod run;
 mod session;
@@ -30,11 +32,11 @@ use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::event::{Failure, Mode};
-use crate::problem::{Problem, Problems};
-use crate::report::timings::{self, TraceFile};
-use crate::report::{Format, terminal};
-use session::Session;
+use self::report::timings::{self, TraceFile};
+use self::report::{Format, terminal};
+use self::session::Session;
+use crate::base::event::{Failure, Mode};
+use crate::base::problem::{Problem, Problems};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,10 +9,11 @@ use super::flags::{self, DEFAULT_FILE, Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::event::Mode;
-use crate::problem::Problem;
-use crate::workflow::Options;
-use crate::workflow::node::{self, Request, Verb};
+use crate::base::event::Mode;
+use crate::base::problem::Problem;
+use crate::commands::node;
+use crate::steps::membership_change::{Request, Verb};
+use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -7,11 +7,13 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::flags::Source;
+use super::report::{Format, counted};
 use super::session::Session;
 use super::{Cli, Error, Exit};
-use crate::report::{Format, counted};
-use crate::spec;
-use crate::workflow::{Project, apply};
+use crate::commands::apply;
+use crate::config;
+use crate::steps::project::Project;
+use crate::steps::run;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -43,8 +45,8 @@ impl Validate {
 pub(super) fn checked_graph(
     project: &Arc<Project>,
     limit: Option<String>,
-) -> Result<crate::graph::Graph, Error> {
-    let options = apply::Options {
+) -> Result<crate::base::graph::Graph, Error> {
+    let options = run::Options {
         limit,
         ..Default::default()
     };
@@ -98,7 +100,7 @@ pub struct Schema {}
 
 impl Schema {
     pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
-        let schema = spec::schema();
+        let schema = config::schema();
         let text = match session.global.output {
             Format::Text => format!("{schema:#}\n"),
             Format::Json => format!("{schema}\n"),

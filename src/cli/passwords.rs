@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::flags::{Login, Vault};
 use super::prompt;
-use crate::ansible_cfg::{Config, resolve_path};
-use crate::problem::{Problem, Problems};
-use crate::secret::Secret;
-use crate::spec::Overrides;
-use crate::vault;
+use crate::ansible::cfg::{Config, resolve_path};
+use crate::base::problem::{Problem, Problems};
+use crate::base::secret::Secret;
+use crate::base::vault;
+use crate::config::Overrides;
 
 const PROMPT: &str = "prompt";
 

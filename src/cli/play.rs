@@ -9,19 +9,19 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::flags::{Hosts, Login, TagFlags};
+use super::report::Settings;
 use super::session::Session;
 use super::{Error, Exit, prompt, run};
-use crate::event::{Event, Events, Mode};
-use crate::graph::RunEnd;
-use crate::problem::{Problem, Problems};
-use crate::report::Settings;
-use crate::role::playbook::{Performance, Playbook, Usual};
-use crate::role::{Fleet, Playing};
-use crate::spec::Estate;
+use crate::ansible::role::playbook::{Performance, Playbook, Usual};
+use crate::ansible::role::{Fleet, Playing};
+use crate::ansible::template::text_of;
+use crate::base::event::{Event, Events, Mode};
+use crate::base::graph::RunEnd;
+use crate::base::problem::{Problem, Problems};
+use crate::base::timeline::Lap;
+use crate::config::Estate;
 use crate::ssh::Prompt;
-use crate::template::text_of;
-use crate::timeline::Lap;
-use crate::workflow::play;
+use crate::steps::play;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use rustix::termios::{QueueSelector, tcflush};
 use tokio_util::sync::CancellationToken;
 
-use crate::problem::Problem;
-use crate::report::{Stream, clean, terminal};
+use super::report::{Stream, clean, terminal};
+use crate::base::problem::Problem;
 
 const LONGEST_ANSWER: u64 = 4096;
 

@@ -6,8 +6,9 @@ use super::flags::{Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::event::Mode;
-use crate::workflow::{Options, reset};
+use crate::base::event::Mode;
+use crate::commands::reset;
+use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

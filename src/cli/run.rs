@@ -6,14 +6,14 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::Running;
+use super::report::{Counts, Format, Report, Settings, Stream};
 use super::session::Session;
 use super::{Error, Exit, host_keys, prompt};
-use crate::event::{Event, Events, Failure, Mode};
-use crate::graph::{Graph, RunEnd};
-use crate::lock::{Lock, Quorum, Refusal};
-use crate::problem::Problems;
-use crate::report::{Counts, Format, Report, Settings, Stream};
-use crate::timeline::Lap;
+use crate::base::event::{Event, Events, Failure, Mode};
+use crate::base::graph::{Graph, RunEnd};
+use crate::base::problem::Problems;
+use crate::base::timeline::Lap;
+use crate::host::lock::{Lock, Quorum, Refusal};
 
 pub struct Job<'a> {
     /// Called once for each run of a graph. It must not touch the network.
@@ -200,7 +200,7 @@ impl Job<'_> {
 }
 
 /// Shows the events of `work` until it ends, or until a second signal.
-pub async fn watch<F: Future<Output = Result<RunEnd, crate::problem::Problem>>>(
+pub async fn watch<F: Future<Output = Result<RunEnd, crate::base::problem::Problem>>>(
     session: &Session,
     settings: Settings,
     work: impl FnOnce(Events) -> F,
@@ -255,8 +255,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::base::event::Outcome;
     use crate::cli::flags::Global;
-    use crate::event::Outcome;
 
     #[test]
     fn only_a_whole_and_empty_plan_goes_on_unasked() {

@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 
 use super::flags::{Global, Hosts, Login, Source};
 use super::interrupt::Interrupts;
+use super::report::log::{self, LogFile};
+use super::report::{Format, Report, Settings, Stream, clean, json};
 use super::{Error, Exit, host_keys, passwords, prompt};
-use crate::ansible_cfg::Config;
-use crate::event::{Failure, Mode};
-use crate::problem::Problem;
-use crate::report::log::{self, LogFile};
-use crate::report::{Format, Report, Settings, Stream, clean, json};
-use crate::spec::Overrides;
+use crate::ansible::cfg::Config;
+use crate::base::event::{Failure, Mode};
+use crate::base::problem::Problem;
+use crate::base::timeline::Lap;
+use crate::config::Overrides;
 use crate::ssh::Prompt;
-use crate::timeline::Lap;
-use crate::workflow::Project;
+use crate::steps::project::Project;
 
 const USUAL_FORKS: usize = 100;
 
@@ -29,7 +29,7 @@ pub struct Session {
     /// Set by a command that works even with no bundle to install from.
     pub installs_nothing: bool,
     /// Set by a command that has `--tags`.
-    pub tags: crate::role::Tags,
+    pub tags: crate::ansible::role::Tags,
     pub interrupts: Interrupts,
     /// Set by a command that touches hosts.
     pub project: Option<Arc<Project>>,
@@ -60,7 +60,7 @@ impl Session {
         let project = self.read_project(source, &overrides)?;
         self.warn(&project.warnings());
         self.warn(&project.doubts_about_roles());
-        self.warn(&crate::kubespray::warnings(&project.cluster, true));
+        self.warn(&super::kubespray::warnings(&project.cluster, true));
         Ok(Arc::new(project))
     }
 
@@ -76,7 +76,7 @@ impl Session {
         // A version that cannot be installed is an error to the commands that install, and nothing to the others.
         let (mut warnings, no_release) = (project.warnings(), project.check_supply().err());
         warnings.retain(|warning| Some(warning) != no_release.as_ref());
-        warnings.extend(crate::kubespray::warnings(&project.cluster, false));
+        warnings.extend(super::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);
         project.is_confirmed = self.global.yes || prompt::is_attended();
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);

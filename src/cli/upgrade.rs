@@ -8,9 +8,10 @@ use super::flags::{self, Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::event::{Failure, Mode};
-use crate::workflow::upgrade::{self, Request};
-use crate::workflow::{Options, updates};
+use crate::base::event::{Failure, Mode};
+use crate::commands::{updates, upgrade};
+use crate::steps::run::Options;
+use crate::steps::upgrade::Request;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

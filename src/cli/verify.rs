@@ -8,7 +8,8 @@ use super::flags::{self, Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::workflow::{Options, verify};
+use crate::commands::verify;
+use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -16,7 +16,7 @@ use super::config::Resolved;
 use super::connection::Client;
 use super::identity::{Holder, Identity, KeyFile, Keyring};
 use super::{Error, ErrorKind};
-use crate::secret::Secret;
+use crate::base::secret::Secret;
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_QUESTIONS: usize = 8;

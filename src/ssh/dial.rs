@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::connection::NoChannel;
 use super::output::last_lines;
 use super::{Error, ErrorKind, Host, Stream};
+use crate::base::shell::Script;
+use crate::base::timeline::{Trip, travel};
 use crate::sh;
-use crate::shell::Script;
-use crate::timeline::{Trip, travel};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES: usize = 6;

@@ -1,10 +1,13 @@
 //! What can go wrong between here and a script's reply.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::UnknownKey;
-use crate::event::Failure;
-use crate::problem::Problem;
+use russh::keys::PublicKey;
+
+use super::config::Resolved;
+use crate::base::event::Failure;
+use crate::base::problem::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -87,4 +90,14 @@ impl From<Error> for Failure {
             None => failure,
         }
     }
+}
+
+/// The key of a host that has none on record.
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownKey {
+    /// Where it would be recorded.
+    pub file: PathBuf,
+    pub(super) name: String,
+    pub(super) resolved: Resolved,
+    pub(super) key: PublicKey,
 }

@@ -10,7 +10,7 @@ use russh::keys::{Certificate, PrivateKey, PublicKey, decode_secret_key};
 
 use super::config::Resolved;
 use super::{Prompt, lock};
-use crate::secret::Secret;
+use crate::base::secret::Secret;
 
 const PASSPHRASE_TRIES: usize = 3;
 

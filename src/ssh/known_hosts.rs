@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -14,10 +14,11 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 
 use super::config::Resolved;
+use super::error::UnknownKey;
 use super::pattern::list_matches;
 use super::{Error, ErrorKind, HostKeys, lock, random};
-use crate::problem::Location;
-use crate::shell::quote;
+use crate::base::problem::Location;
+use crate::base::shell::quote;
 
 /// Held from reading to appending, so that two connections cannot both record a first key.
 static APPENDING: Mutex<()> = Mutex::new(());
@@ -42,16 +43,6 @@ pub struct KnownHosts {
     /// `host`, `[host]:port` or the alias.
     name: String,
     entries: Vec<Entry>,
-}
-
-/// The key of a host that has none on record.
-#[derive(Debug, PartialEq, Eq)]
-pub struct UnknownKey {
-    /// Where it would be recorded.
-    pub file: PathBuf,
-    name: String,
-    pub(super) resolved: Resolved,
-    key: PublicKey,
 }
 
 impl UnknownKey {

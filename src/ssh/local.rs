@@ -6,8 +6,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::Command;
 
 use super::{Error, ErrorKind, Output, User};
-use crate::secret::Secret;
-use crate::shell::Script;
+use crate::base::secret::Secret;
+use crate::base::shell::Script;
 
 /// The script comes first on standard input, where other users cannot read it.
 const READ_AND_RUN: &str =

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::timeline::{self, Trip};
+use crate::base::timeline::{self, Trip};
 
 #[derive(Debug)]
 pub struct Metered<T> {

@@ -4,19 +4,16 @@ mod auth;
 pub mod config;
 mod connection;
 mod dial;
-mod error;
+pub mod error;
 mod frames;
-mod gather;
 mod host;
 mod identity;
 mod known_hosts;
-mod link;
 mod local;
 mod login;
 mod meter;
 mod output;
 mod pattern;
-mod pipe;
 mod session;
 mod settings;
 mod shell;
@@ -25,14 +22,13 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use connection::pipe::Stream;
 pub use error::{Error, ErrorKind};
-pub use gather::Gathering;
 pub use host::Host;
-pub use known_hosts::UnknownKey;
-pub use link::Connector;
+pub use host::gather::Gathering;
+pub use host::link::Connector;
 pub use login::Login;
 pub use output::Output;
-pub use pipe::Stream;
 pub use session::Session;
 pub use settings::{HostKeys, Prompt, Settings, Target, User};
 
@@ -53,3 +49,5 @@ fn random<const N: usize>() -> Result<[u8; N], Error> {
         .map_err(|_| Error::new(ErrorKind::Local, "the system gave no random numbers"))?;
     Ok(bytes)
 }
+
+pub use error::UnknownKey;

@@ -1,6 +1,6 @@
 //! What a script left behind.
 
-use crate::event::Failure;
+use crate::base::event::Failure;
 
 const LINES_SHOWN: usize = 20;
 
@@ -41,7 +41,7 @@ impl Output {
 pub(super) fn last_lines(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     // Before cutting, since a private key is recognised by its first line.
-    let text = crate::secret::redact(&text);
+    let text = crate::base::secret::redact(&text);
     let mut lines: Vec<&str> = text.trim_end().lines().rev().take(LINES_SHOWN).collect();
     lines.reverse();
     lines.join("\n")

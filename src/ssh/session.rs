@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::shell::Shell;
 use super::{Error, Output};
-use crate::timeline::{self, Trip};
+use crate::base::timeline::{self, Trip};
 
 /// Dropping it closes the script's standard input, as a lost connection does.
 pub struct Session {

@@ -1,12 +1,11 @@
 //! What the caller says about a run and about each host.
 
-use std::fmt;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
-use crate::secret::Secret;
+use crate::base::secret::Secret;
 
 /// One host. Whatever is `None` comes from `args`, then `~/.ssh/config`, then ssh's default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

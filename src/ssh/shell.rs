@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
+use super::connection::pipe::{Pipe, Received};
 use super::frames::{Frames, LEAD};
 use super::output::last_lines;
-use super::pipe::{Pipe, Received};
 use super::{Error, ErrorKind, Output, random};
-use crate::shell::{Script, quote};
+use crate::base::shell::{Script, quote};
 
 const MOST_OUTPUT: usize = 256 << 20;
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use super::connection::pipe::Pipe;
 use super::output::last_lines;
-use super::pipe::Pipe;
 use super::shell::{Shell, mark};
 use super::{Error, ErrorKind, Target};
-use crate::shell::quote;
+use crate::base::shell::quote;
 
 /// All that the login shell has to understand; csh and fish do. The rest goes to `sh`.
 const COMMAND: &str = "exec /bin/sh";

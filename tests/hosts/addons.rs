@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use provision::pki::{Authority, Profile};
+use provision::base::x509::{Authority, Profile};
 use serde_json::{Value, json};
 
 use crate::addons_objects::definition;

@@ -7,16 +7,19 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use provision::addon::catalogue::Facts;
-use provision::addon::helm;
-use provision::addon::{Addon, Claims, Context, Faults, Pass, Record, Rendered, Report, needs};
-use provision::api::Api;
-use provision::event::{Events, Failure, Mode};
-use provision::graph::Step;
-use provision::pki::{Authority, Profile, kubeconfig};
-use provision::roster::Member;
-use provision::spec::Overrides;
-use provision::workflow::Project;
+use provision::addons::{
+    Claims, Context, Faults, Pass, Record, Rendered, Report, helm_binary, needs,
+};
+use provision::base::event::{Events, Failure, Mode};
+use provision::base::graph::Step;
+use provision::base::x509::{Authority, Profile};
+use provision::cluster::api::Api;
+use provision::cluster::pki::kubeconfig;
+use provision::config::Overrides;
+use provision::config::addon::Addon;
+use provision::config::entry::Facts;
+use provision::host::membership::Member;
+use provision::steps::project::Project;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -251,8 +254,8 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
             timeout: Duration::from_secs(20),
             registry: project.cluster.image_registry.as_deref(),
             control_planes: Vec::new(),
-            helm: helm::Supply {
-                programs: &helm::Programs::default(),
+            helm: helm_binary::Supply {
+                programs: &helm_binary::Programs::default(),
                 downloads: project.downloads(),
                 bundled: None,
                 step: &Step::detached(None, "addons", Events::channel().0),

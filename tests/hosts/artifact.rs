@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use provision::artifact::{Bundle, load_images, missing_files, missing_images, stage_files};
-use provision::event::Events;
-use provision::graph::Step;
-use provision::release::{Arch, File, Image, Release};
+use provision::artifacts::release::{Arch, File, Image, Release};
+use provision::artifacts::{Bundle, load_images, missing_files, missing_images, stage_files};
+use provision::base::event::Events;
+use provision::base::graph::Step;
 
 use crate::lab::{Lab, eventually, script, succeed};
 

@@ -147,7 +147,10 @@ impl Cluster {
             file["network"] = json!({"plugin": plugin});
         }
         merge(&mut file, settings);
-        self.write("cluster.yaml", &provision::template::to_yaml(&file));
+        self.write(
+            "cluster.yaml",
+            &provision::ansible::template::to_yaml(&file),
+        );
     }
 
     /// `provision`, on the operator's side, beside cluster.yaml, with a home of its own.

@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::time::Instant;
 
-use provision::backup::{self, About, Backup, Source};
-use provision::held::Wanted;
+use provision::cluster::backup::{self, About, Backup, Source};
+use provision::host::files::Wanted;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE, Ran, Shape};

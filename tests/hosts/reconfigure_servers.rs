@@ -6,7 +6,7 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use provision::pki::{Authority, Profile};
+use provision::base::x509::{Authority, Profile};
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -47,7 +47,7 @@ impl Servers {
         });
         cluster.write(
             "servers/registry.yml",
-            &provision::template::to_yaml(&config),
+            &provision::ansible::template::to_yaml(&config),
         );
 
         let signer = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use provision::event::{Event, Mode};
-use provision::role::Run;
+use provision::ansible::role::Run;
+use provision::base::event::{Event, Mode};
 use provision::ssh::{Host, User};
 use serde_json::{Value, json};
 

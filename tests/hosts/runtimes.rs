@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use provision::artifact::{Bundle, load_images};
-use provision::event::Events;
-use provision::graph::Step;
-use provision::release::{Arch, Image};
+use provision::artifacts::release::{Arch, Image};
+use provision::artifacts::{Bundle, load_images};
+use provision::base::event::Events;
+use provision::base::graph::Step;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Shape};
@@ -44,7 +44,7 @@ fn bundle(cluster: &Cluster, name: &str, padding: &[u8]) -> PathBuf {
             let bytes = [fs::read(programs().join(name)).unwrap(), padding.to_vec()].concat();
             fs::write(folder.join(name), &bytes).unwrap();
             let entry = json!({"name": name, "arch": "amd64", "path": name,
-                "size": bytes.len(), "sha256": provision::pki::sha256(&bytes)});
+                "size": bytes.len(), "sha256": provision::base::hash::sha256(&bytes)});
             release += &format!("      - {entry}\n");
         }
     }
@@ -90,7 +90,7 @@ fn send_by_index(cluster: &Cluster, folder: &Path) -> String {
         "mediaType": "application/vnd.oci.image.manifest.v1+json", "digest": image.digest, "size": size,
         "platform": {"os": "linux", "architecture": "amd64"},
     }]});
-    let sum = provision::pki::sha256(index.to_string());
+    let sum = provision::base::hash::sha256(index.to_string());
     fs::write(blobs.join(&sum), index.to_string()).unwrap();
     let name = format!("addons.test:5000/tools/box@sha256:{sum}");
     send(

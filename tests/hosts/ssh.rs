@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use futures::future::join_all;
-use provision::secret::Secret;
+use provision::base::secret::Secret;
 use provision::sh;
 use provision::ssh::{Connector, ErrorKind, Host, Settings, Target, User};
 use tokio::io::{AsyncReadExt, repeat, sink};

@@ -25,7 +25,7 @@ fn upgrade(cluster: &Cluster, more: &[&str]) -> crate::cluster::Ran {
 fn node_info(cluster: &Cluster, i: usize, field: &str) -> String {
     let node = cluster.get(&["node", &format!("node{i}")]);
     let said = node["status"]["nodeInfo"][field].as_str().unwrap();
-    provision::installed::stated_version(said)
+    provision::host::installed::stated_version(said)
         .unwrap()
         .to_string()
 }
@@ -118,7 +118,7 @@ fn with_broken_kubelet(cluster: &Cluster, bundle: &Path) -> PathBuf {
         format!(
             "size: {}\n        sha256: {}",
             bytes.len(),
-            provision::pki::sha256(bytes)
+            provision::base::hash::sha256(bytes)
         )
     };
     let broken = "#!/bin/sh\n[ \"$1\" != --version ] || exec echo Kubernetes v1.34.3\necho 'bad build' >&2; exit 1\n";

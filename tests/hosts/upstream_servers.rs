@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
-use provision::artifact::Bundle;
-use provision::release::{Arch, Catalogue, Component, rules};
+use provision::artifacts::Bundle;
+use provision::artifacts::release::{Arch, Catalogue, Component, rules};
 use serde_json::{Value, json};
 
 use crate::lab::Lab;

@@ -24,7 +24,7 @@ pub const IMAGES: &str =
 const KUBELET: &str = "files/kubelet/1.34.3/amd64/kubelet";
 
 pub fn sha256(text: &str) -> String {
-    provision::artifact::sha256_of(text.as_bytes()).unwrap()
+    provision::base::hash::sha256_of(text.as_bytes()).unwrap()
 }
 
 fn image(folder: &Folder, name: &str, arch: &str) -> Value {

@@ -30,7 +30,7 @@ fn import(folder: &Folder, flags: &str) -> Value {
 }
 
 fn yaml(folder: &Folder, name: &str) -> Value {
-    provision::yaml::load(&folder.path(name))
+    provision::base::yaml::load(&folder.path(name))
         .unwrap()
         .to_value()
 }
@@ -51,7 +51,7 @@ fn idle(folder: &Folder, file: &str) -> Vec<String> {
 
 #[test]
 fn settings_keep_their_meaning() {
-    let cases = provision::yaml::parse(CASES, "kubespray.yaml".as_ref()).unwrap();
+    let cases = provision::base::yaml::parse(CASES, "kubespray.yaml".as_ref()).unwrap();
     let mut faults = Vec::new();
     for (title, _, case) in cases.entries() {
         let case = case.to_value();
@@ -120,8 +120,8 @@ fn groups_and_hosts_keep_their_own_settings() {
 
     folder.write("inv/hosts.ini", &format!("{HOSTS}g2\n"));
     let cluster =
-        provision::spec::load(&folder.path("new/cluster.yaml"), &Default::default()).unwrap();
-    let shown = |own: &provision::spec::Machine| {
+        provision::config::load(&folder.path("new/cluster.yaml"), &Default::default()).unwrap();
+    let shown = |own: &provision::config::Machine| {
         let pods = &own.kubelet_config["maxPods"];
         format!(
             "{} {pods} {} {}",

@@ -47,7 +47,7 @@ fn names(case: &Path, listing: &Value) -> Vec<String> {
                 .is_some_and(|own| own == "yml" || own == "yaml")
         });
         maps.extend(files.map(|file| {
-            provision::yaml::Document::load(file)
+            provision::base::yaml::Document::load(file)
                 .unwrap()
                 .root
                 .to_value()

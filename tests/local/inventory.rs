@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use provision::shell::Script;
+use provision::base::shell::Script;
 use provision::ssh::{Connector, Target, User};
 
 use crate::cli::{CLUSTER, Folder, Ran, holds};

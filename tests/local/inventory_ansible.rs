@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use provision::ansible_cfg::Config;
-use provision::inventory::Inventory;
+use provision::ansible::cfg::Config;
+use provision::ansible::inventory::Inventory;
 use serde_json::{Value, json};
 
 use crate::cli::{Folder, Ran};
@@ -58,7 +58,7 @@ fn agree(folder: &Folder, lines: &[&str]) {
         );
         let ours = ours.exited(0).out;
         let data = |text| {
-            provision::yaml::parse(text, Path::new(""))
+            provision::base::yaml::parse(text, Path::new(""))
                 .unwrap()
                 .to_value()
         };

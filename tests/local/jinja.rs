@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use provision::inventory::Inventory;
-use provision::problem::Location;
-use provision::template::{Error, Scope, Templar, Vars};
-use provision::yaml;
+use provision::ansible::inventory::Inventory;
+use provision::ansible::template::{Error, Scope, Templar, Vars};
+use provision::base::problem::Location;
+use provision::base::yaml;
 use serde_json::{Value, json};
 
 struct Case {
@@ -102,7 +102,7 @@ fn ask_ansible(folder: &Path, cases: &[Case]) -> Vec<Result<Value, String>> {
         Path::new(String::from_utf8_lossy(&programs.stdout).trim()).join("ansible-playbook");
     std::fs::write(
         folder.join("site.yml"),
-        provision::template::to_yaml(&playbook(cases)),
+        provision::ansible::template::to_yaml(&playbook(cases)),
     )
     .unwrap();
     let mut ansible = Command::new("unshare");

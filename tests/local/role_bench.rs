@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use provision::event::{Event, Events, Failure, Mode, Outcome};
-use provision::graph::Step;
-use provision::role::{Library, Ran, Role, Run};
+use provision::ansible::role::{Library, Ran, Role, Run};
+use provision::ansible::template::Scope;
+use provision::base::event::{Event, Events, Failure, Mode, Outcome};
+use provision::base::graph::Step;
 use provision::ssh::Host;
-use provision::template::Scope;
 use tempfile::TempDir;
 
 /// Writes `files` as `(path under the roles' folder, text)`.

@@ -1,6 +1,6 @@
 //! Faults in a role are found when it is loaded, all together.
 
-use provision::role::Library;
+use provision::ansible::role::Library;
 
 use crate::role_bench::library;
 

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use futures::FutureExt;
-use provision::event::{Events, Failure, Mode};
-use provision::graph::Step;
-use provision::role::{Run, facts};
+use provision::ansible::role::{Run, facts};
+use provision::ansible::template::Scope;
+use provision::base::event::{Events, Failure, Mode};
+use provision::base::graph::Step;
 use provision::ssh::Host;
-use provision::template::Scope;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use provision::base::shell::Script;
 use provision::sh;
-use provision::shell::Script;
 use provision::ssh::{Connector, ErrorKind, Host, Output, Settings, User};
 use tokio::io::{empty, repeat, sink};
 

@@ -6,10 +6,10 @@ mod tokens;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use self::options::{Directive, Options};
+use self::tokens::{expand, expand_variables, with_home};
 use super::{HostKeys, Settings, Target};
-use crate::problem::Problem;
-use options::{Directive, Options};
-use tokens::{expand, expand_variables, with_home};
+use crate::base::problem::Problem;
 
 const MOST_JUMPS: usize = 8;
 const DEFAULT_KEYS: [&str; 5] = [

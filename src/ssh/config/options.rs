@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::tokens::{expand, local_user, with_home};
-use crate::problem::{Location, Problem};
+use crate::base::problem::{Location, Problem};
 use crate::ssh::pattern::list_matches;
 
 const DEEPEST_INCLUDE: usize = 16;

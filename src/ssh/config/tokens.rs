@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::program::printed_by;
+use crate::base::program::printed_by;
 
 pub fn expand(text: &str, tokens: &[(char, &str)]) -> Result<String, String> {
     let mut expanded = String::new();

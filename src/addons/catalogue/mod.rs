@@ -1,0 +1,121 @@
+//! The addons and pod networks that one line of `cluster.yaml` enables.
+//!
+//! An entry is one file, with its templates under `templates/addons/NAME/`, and a line in [`ENTRIES`]:
+//!
+//! ```text
+//! pub const ENTRY: Entry = Entry {
+//!     name: "example",
+//!     role: Role::Addon,
+//!     about: "What it is for.",
+//!     version: "1.2.3",
+//!     keys: &[key("addons.example.replicas", Integer, "How many pods.").default("1").example("2")],
+//!     read: |reader| {
+//!         let replicas = reader.value("addons.example.replicas", |text| values::integer(text, 1..=9));
+//!         Some(Arc::new(Example { replicas: replicas? }))
+//!     },
+//! };
+//! ```
+//!
+//! `key`, `Reader` and the parsers are those of `spec::{keys, reader, values}`. Every entry also has
+//! the keys of `spec::addons::COMMON`, such as `version`, `needs`, `wait` and `patches`. An addon
+//! that says `manifests`, `url` or `chart` is the user's own whatever its name, so no entry has those.
+
+#[cfg(test)]
+mod addon_tests;
+mod antrea;
+mod calico;
+mod cert_manager;
+mod cilium;
+mod egress;
+mod flannel;
+mod gateway_api;
+mod kapp_controller;
+pub mod kube_vip;
+mod local_path;
+mod metallb;
+mod metrics_server;
+pub mod node_local_dns;
+mod parts;
+mod peering;
+mod pod_network;
+mod scheduling;
+pub mod tools;
+
+use serde_json::{Value, json};
+
+use crate::config::entry::{Entry, Facts, Node, Role};
+use crate::config::{Cluster, Machine, addresses};
+
+#[rustfmt::skip]
+pub const ENTRIES: &[&Entry] = &[
+    // Pod networks.
+    &flannel::ENTRY,
+    &calico::ENTRY,
+    &cilium::ENTRY,
+    &antrea::ENTRY,
+
+    // Addons.
+    &metrics_server::ENTRY,
+    &metallb::ENTRY,
+    &cert_manager::ENTRY,
+    &local_path::ENTRY,
+    &node_local_dns::ENTRY,
+    &kube_vip::ENTRY,
+    &gateway_api::ENTRY,
+    &kapp_controller::ENTRY,
+    &tools::HELM,
+    &tools::KREW,
+    &tools::COMPLETION,
+];
+
+pub fn find(role: Role, name: &str) -> Option<&'static Entry> {
+    let mut entries = ENTRIES.iter().copied();
+    entries.find(|entry| entry.role == role && entry.name == name)
+}
+
+impl<'a> Facts<'a> {
+    /// What the files alone tell.
+    pub fn offline(cluster: &'a Cluster) -> Self {
+        let nodes = cluster.machines.iter().filter(|machine| machine.is_node());
+        let node = |machine: &'a Machine| Node {
+            machine,
+            address: machine.ip,
+            arch: None,
+            pod_block: None,
+        };
+        Self {
+            cluster,
+            version: "",
+            nodes: nodes.map(node).collect(),
+        }
+    }
+
+    /// `image` under `artifacts.image_registry`. Containers of rendered objects are moved anyway:
+    /// this is for an image that is named elsewhere, as in a chart's values or a ConfigMap.
+    pub fn image(&self, image: &str) -> String {
+        super::images::relocate(image, self.cluster.image_registry.as_deref())
+    }
+
+    /// The variable `cluster` of every addon's templates.
+    pub fn variables(&self) -> Value {
+        let (cluster, own) = (self.cluster, &self.cluster.network);
+        let names = |wanted: fn(&Machine) -> bool| {
+            let nodes = self.nodes.iter().filter(|node| wanted(node.machine));
+            Vec::from_iter(nodes.map(|node| node.machine.name.as_str()))
+        };
+        json!({
+            "name": cluster.name,
+            "kubernetes_version": cluster.kubernetes.version.to_string(),
+            "api_endpoint": addresses::api_endpoint(cluster),
+            "pods": own.pods,
+            "services": own.services,
+            "pods_ipv6": own.ipv6.map(|ranges| ranges.pods),
+            "services_ipv6": own.ipv6.map(|ranges| ranges.services),
+            "dns_domain": own.dns_domain,
+            "dns_address": addresses::dns_address(own),
+            "image_registry": cluster.image_registry,
+            "nodes": names(|_| true),
+            "control_planes": names(|machine| machine.control_plane),
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! What several entries are built from.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+pub use super::pod_network::{chosen, flag, into_vars, refuse_idle, tcp, udp, upstream};
+use crate::base::problem::Problem;
+use crate::base::yaml::Node;
+use crate::config::addon::{Addon, Manifest, Source};
+use crate::config::keys::{Key, Shape, key};
+use crate::config::reader::Reader;
+use crate::config::{Cluster, values};
+
+/// An addon of one of our own templates.
+pub fn templated(template: &'static str, values: Value) -> Addon {
+    Addon {
+        sources: vec![Source::Manifests(Manifest::Embedded(template))],
+        values: into_vars(values),
+        ..Addon::default()
+    }
+}
+
+pub fn patches(documents: impl IntoIterator<Item = Value>) -> Vec<Manifest> {
+    documents.into_iter().map(Manifest::Value).collect()
+}
+
+/// A patch that adds to the arguments of the first container. Of a repeated flag, the last counts.
+pub fn more_arguments(kind: &str, name: &str, arguments: &[String]) -> Option<Value> {
+    let add = |argument| json!({"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": argument});
+    let operations = Vec::from_iter(arguments.iter().map(add));
+    (!operations.is_empty())
+        .then(|| json!({"target": {"kind": kind, "name": name}, "json": operations}))
+}
+
+#[rustfmt::skip]
+pub const fn extra_args(path: &'static str) -> Key {
+    key(path, Shape::Texts, "More arguments for the program.").example("[--v=4]")
+}
+
+pub fn object_name(text: &str) -> Result<String, Problem> {
+    match values::is_dns_subdomain(text) {
+        true => Ok(text.to_owned()),
+        false => Err(values::refuse(text, "is not an object's name")
+            .help("use lower-case letters, digits, `-` and `.`")),
+    }
+}
+
+pub fn device(text: &str) -> Result<String, Problem> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    match (1..=15).contains(&text.len()) && text.chars().all(fits) {
+        true => Ok(text.to_owned()),
+        false => Err(values::refuse(text, "is not a network device's name")
+            .help("write it as `ip link` shows it: eth0")),
+    }
+}
+
+/// Refuses those of the keys that every addon has which mean nothing to this one.
+pub fn refuse_keys(reader: &Reader, section: &str, keys: &[&str]) {
+    for path in keys.iter().map(|name| format!("{section}.{name}")) {
+        refuse_idle(reader, &path, "on this addon");
+    }
+}
+
+/// A required list is of no use without an item.
+pub fn refuse_empty(reader: &Reader, path: &str) {
+    if (reader.node(path).and_then(Node::as_seq)).is_some_and(<[Node]>::is_empty) {
+        reader.refuse(
+            path,
+            Problem::new("the list is empty").help("give at least one"),
+        );
+    }
+}
+
+/// The part of the cluster that the files give an address from `first` to `last`.
+pub fn user_of(cluster: &Cluster, first: IpAddr, last: IpAddr) -> Option<String> {
+    let own = &cluster.network;
+    let ranges = [
+        ("pods", Some(own.pods)),
+        ("services", Some(own.services)),
+        ("pods_ipv6", own.ipv6.map(|ranges| ranges.pods)),
+        ("services_ipv6", own.ipv6.map(|ranges| ranges.services)),
+    ];
+    let range = ranges.into_iter().find(|(_, range)| {
+        range.is_some_and(|range| range.network() <= last && first <= range.broadcast())
+    });
+    let machine = cluster.machines.iter().find(|machine| {
+        let target = cluster.targets.get(&machine.inventory_name);
+        let reached_at = target.and_then(|target| target.address.parse().ok());
+        let addresses = [machine.ip, machine.access_ip, machine.ip6, reached_at];
+        (addresses.into_iter().flatten()).any(|address| (first..=last).contains(&address))
+    });
+    (range.map(|(name, _)| format!("`network.{name}`")))
+        .or(machine.map(|machine| format!("the host `{}`", machine.inventory_name)))
+}
+
+/// Under IPVS every node has every Service's address, and would answer ARP in place of the chosen one.
+pub fn demand_strict_arp(reader: &Reader, who: &str) {
+    const PATH: &str = "network.proxy.strict_arp";
+    let text = |path| reader.node(path).and_then(Node::as_text);
+    if text("network.proxy.mode") == Some("ipvs")
+        && text(PATH).is_some_and(|text| values::boolean(text).is_ok_and(|strict| !strict))
+    {
+        let problem = Problem::new(format!("{who} needs strict ARP in the mode `ipvs`"));
+        reader.refuse(PATH, problem.help("remove the key: it is then switched on"));
+    }
+}

@@ -1,0 +1,337 @@
+//! A release's objects against the cluster's, one by one.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::mask::Mask;
+use super::merge::{declared, mark_random, merged, patch, without_nulls};
+use crate::addons::object::{annotation, is_permanent, put, take};
+use crate::addons::prune::Doomed;
+use crate::addons::record::ReleaseName;
+use crate::addons::review::IMMUTABLE;
+use crate::addons::{Context, Id, diff, ownership};
+use crate::base::event::{Change, Failure};
+use crate::cluster::api::{self, Api, text};
+use crate::config::addon::Precious;
+
+const READS_AT_ONCE: usize = 4;
+const POLICY: &str = "helm.sh/resource-policy";
+
+pub(super) struct Comparison<'a> {
+    pub api: &'a Api,
+    pub release: &'a ReleaseName,
+    pub may_delete: &'a [Precious],
+    /// Whether helm will make the changes. It also overrides what controllers have set.
+    pub is_upgrade: bool,
+    pub mask: &'a Mask,
+    /// The objects that may be in the cluster, newest first.
+    pub old: &'a [&'a Value],
+    pub new: &'a [Value],
+    /// A second rendering of `new`, or nothing.
+    pub again: &'a [Value],
+}
+
+pub(super) struct Difference {
+    pub id: Id,
+    pub change: Change,
+    pub deed: Deed,
+}
+
+pub(super) enum Deed {
+    Create {
+        collection: String,
+        body: Value,
+    },
+    Patch {
+        path: String,
+        patch: Value,
+    },
+    /// The API refuses the change, for this reason.
+    Replace(Doomed, String),
+    Delete(Doomed),
+    /// No longer in the chart, and too precious to go unasked.
+    Keep {
+        path: String,
+    },
+    /// Its kind is not served yet.
+    Later,
+}
+
+struct Located {
+    id: Id,
+    collection: String,
+    path: String,
+    live: Option<Value>,
+}
+
+async fn send_patch(
+    api: &Api,
+    path: &str,
+    patch: &Value,
+    query: &str,
+) -> Result<Value, api::Error> {
+    api.merge(&format!("{path}?fieldManager=helm{query}"), patch)
+        .await
+}
+
+impl Comparison<'_> {
+    /// Reads and dry runs only.
+    pub async fn differences(&self) -> Result<Vec<Difference>, Failure> {
+        let mut dropped =
+            BTreeMap::from_iter(self.old.iter().rev().map(|own| (self.id(own), *own)));
+        let pairs = self
+            .new
+            .iter()
+            .map(|new| (dropped.remove(&self.id(new)), Some(new)));
+        let mut pairs = Vec::from_iter(pairs);
+        pairs.extend(dropped.into_values().map(|old| (Some(old), None)));
+        let reads = Vec::from_iter(
+            pairs
+                .into_iter()
+                .map(|(old, new)| self.difference(old, new)),
+        );
+        let found: Vec<_> = stream::iter(reads)
+            .buffered(READS_AT_ONCE)
+            .try_collect()
+            .await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    fn id(&self, object: &Value) -> Id {
+        let mut id = Id::of(object);
+        if id.is_cluster_wide() {
+            id.namespace.clear();
+        } else if id.namespace.is_empty() {
+            id.namespace = self.release.namespace.clone();
+        }
+        id
+    }
+
+    async fn locate(&self, object: &Value) -> Result<Option<Located>, Failure> {
+        let mut id = self.id(object);
+        let Some(resource) = self
+            .api
+            .resource(text(object, "/apiVersion"), &id.kind)
+            .await?
+        else {
+            return Ok(None);
+        };
+        if !resource.is_namespaced {
+            id.namespace.clear();
+        }
+        let path = resource.path(&id.namespace, &id.name);
+        Ok(Some(Located {
+            live: if id.name.is_empty() {
+                None
+            } else {
+                self.api.get(&path).await?
+            },
+            collection: resource.collection(&id.namespace),
+            path,
+            id,
+        }))
+    }
+
+    async fn difference(
+        &self,
+        old: Option<&Value>,
+        new: Option<&Value>,
+    ) -> Result<Option<Difference>, Failure> {
+        let Some(object) = new.or(old) else {
+            return Ok(None);
+        };
+        match (self.locate(object).await?, new) {
+            (None, Some(new)) if self.is_upgrade => {
+                Ok(Some(self.creation(self.id(new), new, Deed::Later)))
+            }
+            (None, _) => Ok(None),
+            (Some(found), None) => Ok(self.removal(found)),
+            (
+                Some(Located {
+                    live: Some(live),
+                    id,
+                    path,
+                    ..
+                }),
+                Some(new),
+            ) => self.update(id, path, &live, old, new).await,
+            // A Job that has cleaned up after itself is not to run again.
+            (Some(_), Some(new))
+                if !self.is_upgrade && new.pointer("/spec/ttlSecondsAfterFinished").is_some() =>
+            {
+                Ok(None)
+            }
+            (Some(Located { id, collection, .. }), Some(new)) => {
+                let mut body = without_nulls(&declared(new));
+                let ReleaseName { namespace, name } = self.release;
+                let marks = json!({"metadata": {
+                    "labels": {"app.kubernetes.io/managed-by": "Helm"},
+                    "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
+                }});
+                json_patch::merge(&mut body, &marks);
+                Ok(Some(self.creation(
+                    id,
+                    new,
+                    Deed::Create { collection, body },
+                )))
+            }
+        }
+    }
+
+    fn creation(&self, id: Id, new: &Value, deed: Deed) -> Difference {
+        let after = diff::essence(&without_nulls(&declared(new)), false);
+        let change = self.change("create", &id, None, after, new);
+        Difference { id, change, deed }
+    }
+
+    fn removal(&self, Located { id, path, live, .. }: Located) -> Option<Difference> {
+        let live = live.filter(|live| {
+            annotation(live, POLICY) != Some("keep")
+                && live.pointer("/metadata/deletionTimestamp").is_none()
+        })?;
+        let is_ours = ownership::release_of(&live).as_ref() == Some(self.release);
+        let kept = match id.precious() {
+            _ if !is_ours => Some("it is no longer this release's".to_owned()),
+            Some(Precious::Namespaces) if is_permanent(&id.name) => {
+                Some("the cluster needs it".to_owned())
+            }
+            Some(kind) if !self.may_delete.contains(&kind) => {
+                Some(format!("`delete` does not name {}", kind.name()))
+            }
+            _ => None,
+        };
+        let (change, deed) = match kept {
+            Some(why) => (
+                Change::new(format!("keep {id}, since {why}")),
+                Deed::Keep { path },
+            ),
+            None => {
+                let doomed = Doomed::new(id.clone(), path, &live);
+                (doomed.change(), Deed::Delete(doomed))
+            }
+        };
+        Some(Difference { id, change, deed })
+    }
+
+    async fn update(
+        &self,
+        id: Id,
+        path: String,
+        live: &Value,
+        old: Option<&Value>,
+        new: &Value,
+    ) -> Result<Option<Difference>, Failure> {
+        let (mut was, mut is) = (old.map(declared).unwrap_or_default(), declared(new));
+        if !self.is_upgrade {
+            let scales = |own: &Value| {
+                let target = ["kind", "name"]
+                    .map(|field| text(own, &format!("/spec/scaleTargetRef/{field}")));
+                target == [id.kind.as_str(), id.name.as_str()]
+            };
+            for side in [&mut was, &mut is] {
+                ownership::yield_to_controllers(side, live, self.new.iter().any(scales));
+            }
+        }
+        let wanted = merged(live, &was, &is);
+        if wanted == *live {
+            return Ok(None);
+        }
+        // The API has defaults and spellings of its own, so only it can tell whether they differ.
+        let mut patch = patch(live, &wanted);
+        let mut tried = send_patch(self.api, &path, &patch, "&dryRun=All").await;
+        if tried.as_ref().is_err_and(|error| error.is(422)) {
+            // What someone added may not go with the chart's fields, as `value` with `valueFrom`.
+            let plain = without_nulls(&is);
+            if let Ok(after) = send_patch(self.api, &path, &plain, "&dryRun=All").await {
+                (patch, tried) = (plain, Ok(after));
+            }
+        }
+        let (verb, after, deed) = match tried {
+            Ok(after) => ("update", after, Deed::Patch { path, patch }),
+            Err(api::Error::Refused { code: 422, message })
+                if IMMUTABLE.iter().any(|words| message.contains(words)) =>
+            {
+                let reason = self.mask.text(&message);
+                (
+                    "replace",
+                    wanted,
+                    Deed::Replace(Doomed::new(id.clone(), path, live), reason),
+                )
+            }
+            // A webhook may be down, and the change may be what mends it.
+            Err(api::Error::Refused { .. }) => ("update", wanted, Deed::Patch { path, patch }),
+            Err(error) => return Err(error.into()),
+        };
+        let (before, after) = (diff::essence(live, false), diff::essence(&after, false));
+        Ok((before != after).then(|| Difference {
+            change: self.change(verb, &id, Some(before), after, new),
+            id,
+            deed,
+        }))
+    }
+
+    fn change(
+        &self,
+        verb: &str,
+        id: &Id,
+        mut before: Option<Value>,
+        mut after: Value,
+        new: &Value,
+    ) -> Change {
+        if let Some(again) = self.again.iter().find(|own| Id::of(own) == Id::of(new)) {
+            mark_random(&mut after, &declared(new), &declared(again));
+        }
+        for side in before.iter_mut().chain([&mut after]) {
+            // The diff masks these itself, and tells which have changed.
+            let data = id.is("Secret").then(|| take(side, "", "data")).flatten();
+            self.mask.object(side);
+            if let Some(data) = data {
+                put(side, "", "data", data);
+            }
+        }
+        Change {
+            summary: format!("{verb} {id}"),
+            diff: Some(diff::between(id, before, after)).filter(|diff| !diff.is_empty()),
+        }
+    }
+}
+
+impl Difference {
+    /// Makes the change without helm.
+    pub async fn make(&self, context: &Context<'_>) -> Result<(), Failure> {
+        let (api, limit) = (context.api, context.timeout);
+        let sent = match &self.deed {
+            Deed::Create { collection, body } => {
+                let path = format!("{collection}?fieldManager=helm");
+                match api
+                    .send(Method::POST, &path, Some(("application/json", body)))
+                    .await
+                {
+                    Err(error) if error.is(409) => return Ok(()),
+                    sent => sent,
+                }
+            }
+            Deed::Patch { path, patch } => send_patch(api, path, patch, "").await,
+            Deed::Keep { path } => {
+                send_patch(
+                    api,
+                    path,
+                    &json!({"metadata": {"annotations": {POLICY: "keep"}}}),
+                    "",
+                )
+                .await
+            }
+            Deed::Replace(doomed, _) => {
+                doomed.delete(api, limit).await?;
+                return doomed.wait(api, limit).await;
+            }
+            Deed::Delete(doomed) => return doomed.delete(api, limit).await,
+            Deed::Later => return Ok(()),
+        };
+        sent.map(drop)
+            .map_err(|error| Failure::new(format!("cannot {}: {error}", self.change.summary)))
+    }
+}

@@ -1,0 +1,318 @@
+//! Brings one release to what its chart and values say.
+
+use serde_json::Value;
+
+use super::compare::{Comparison, Deed, Difference};
+use super::history::{self, Revision};
+use super::mask::Mask;
+use super::render::Inputs;
+use super::runner::{Runner, wait_for_earlier};
+use super::{fetch, values};
+use crate::addons::record::{ReleaseName, release_name};
+use crate::addons::{Context, Id, consent, pods};
+use crate::artifacts::chart::Package;
+use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::cluster::api::text;
+use crate::config::Chart;
+use crate::config::addon::{Addon, Policy};
+
+/// Installs or upgrades without waiting for pods, or in a plan only tells. A release that we did not
+/// make is refused, unless the policy adopts it.
+pub async fn converge(
+    context: &Context<'_>,
+    addon: &Addon,
+    chart: &Chart,
+) -> Result<Outcome, Failure> {
+    let (release, policy) = (&release_name(addon, chart), &addon.policy);
+    let mut revisions = settled_history(context, release).await?;
+    revisions.retain(|revision| revision.status() != "uninstalled");
+    let is_ours = revisions.first().is_none_or(|newest| newest.is_ours);
+    if !is_ours && !policy.adopt {
+        let cause = format!("the release {release} exists, and is not this addon's");
+        return Err(Failure::new(cause).with_help(
+            "`adopt: true` takes it over, and `release` gives the addon's another name",
+        ));
+    }
+    let package = package(context, addon, chart).await?;
+    let mut values = values::gather(context.api, &release.namespace, &chart.values_from).await?;
+    let inline = chart.values.as_ref().unwrap_or(&addon.values);
+    values.files.push(Value::Object(inline.clone()).to_string());
+    let inputs = Inputs {
+        context,
+        release,
+        chart,
+        policy,
+        package,
+        values,
+    };
+    let changes = Work { inputs, revisions }.converge(is_ours).await?;
+    Ok(Outcome::of(changes))
+}
+
+/// The chart, from the cache or else downloaded. It asks nothing of the cluster.
+pub async fn package(
+    context: &Context<'_>,
+    addon: &Addon,
+    chart: &Chart,
+) -> Result<Package, Failure> {
+    let version = chart.version.as_ref().unwrap_or(&addon.version);
+    let progress = |text: String| context.helm.step.progress(text);
+    fetch::package(context.downloads, chart, version, &progress).await
+}
+
+/// Before a change, what a killed run has left is first let end.
+pub(super) async fn settled_history(
+    context: &Context<'_>,
+    release: &ReleaseName,
+) -> Result<Vec<Revision>, Failure> {
+    if context.mode == Mode::Apply {
+        wait_for_earlier(context, release, context.timeout).await?;
+    }
+    history::read(context.api, release).await
+}
+
+pub(super) fn objects_of(revisions: &[Revision]) -> Vec<&Value> {
+    revisions.iter().flat_map(|own| &own.objects).collect()
+}
+
+pub(super) fn changes_of(differences: &[Difference]) -> impl Iterator<Item = Change> {
+    differences.iter().map(|own| own.change.clone())
+}
+
+pub(super) fn demand_consent(context: &Context, differences: &[Difference]) -> Result<(), Failure> {
+    let deletes = |own: &&Difference| matches!(own.deed, Deed::Delete(_) | Deed::Replace(..));
+    let doomed = differences.iter().filter(deletes).map(|own| &own.id);
+    consent::demand(context.may_destroy, doomed)
+}
+
+struct Work<'a> {
+    inputs: Inputs<'a>,
+    /// Newest first.
+    revisions: Vec<Revision>,
+}
+
+impl Work<'_> {
+    async fn converge(&self, is_ours: bool) -> Result<Vec<Change>, Failure> {
+        let Inputs {
+            context,
+            release,
+            policy,
+            ..
+        } = self.inputs;
+        let newest = self.revisions.first();
+        let standing = newest.filter(|own| is_ours && own.status() == "deployed");
+        if let Some(standing) =
+            standing.filter(|own| own.description() == self.inputs.description())
+        {
+            return self.restore(standing).await;
+        }
+        let is_apply = context.mode == Mode::Apply;
+        let interrupted = newest.filter(|own| own.is_interrupted());
+        if is_apply && let Some(interrupted) = interrupted {
+            interrupted.mark_failed(context.api).await?;
+        }
+        // What was never deployed whole is installed again, so that its install hooks run.
+        let is_upgrade = self.revisions.iter().any(|own| own.status() == "deployed");
+        let runner = Runner::new(context, release).await?;
+        let can_upgrade = is_upgrade && (is_apply || interrupted.is_none());
+        let rendering = self
+            .inputs
+            .render(&runner, can_upgrade, 1 + usize::from(is_upgrade))
+            .await?;
+        let next = &rendering.revision;
+        if let Some(standing) = standing.filter(|own| self.is_the_same(own, next)) {
+            return self.restore(standing).await;
+        }
+
+        let (old, mask) = (objects_of(&self.revisions), self.mask(next));
+        let comparison = Comparison {
+            is_upgrade: true,
+            again: &rendering.again,
+            ..self.comparison(&mask, &old, &next.objects)
+        };
+        let differences = comparison.differences().await?;
+        refuse_replacements(&differences, policy)?;
+        demand_consent(context, &differences)?;
+        let mut changes = vec![self.headline(is_ours, is_upgrade)];
+        if !is_upgrade {
+            let definitions = self.inputs.definitions()?;
+            let mut missing = Comparison {
+                old: &[],
+                new: &definitions,
+                ..comparison
+            }
+            .differences()
+            .await?;
+            missing.retain(|own| matches!(own.deed, Deed::Create { .. }));
+            changes.extend(
+                missing
+                    .into_iter()
+                    .map(|own| Change::new(own.change.summary)),
+            );
+        }
+        changes.extend(changes_of(&differences));
+        if !is_apply {
+            return Ok(changes);
+        }
+        for difference in &differences {
+            if matches!(difference.deed, Deed::Keep { .. } | Deed::Replace(..)) {
+                difference.make(context).await?;
+            }
+        }
+        if let Err(failure) = self.inputs.make(&runner, is_upgrade, &rendering).await {
+            return Err(self.explained(failure, &mask).await);
+        }
+        // Helm overlooks edits to custom resources, and what only a failed revision made.
+        if let Some(made) = history::read(context.api, release)
+            .await?
+            .first()
+            .filter(|_| !old.is_empty())
+        {
+            self.make_all(&self.comparison(&mask, &old, &made.objects))
+                .await?;
+        }
+        Ok(changes)
+    }
+
+    fn comparison<'c>(
+        &'c self,
+        mask: &'c Mask,
+        old: &'c [&'c Value],
+        new: &'c [Value],
+    ) -> Comparison<'c> {
+        Comparison {
+            api: self.inputs.context.api,
+            release: self.inputs.release,
+            may_delete: &self.inputs.policy.delete,
+            is_upgrade: false,
+            mask,
+            old,
+            new,
+            again: &[],
+        }
+    }
+
+    fn mask(&self, next: &Revision) -> Mask {
+        let secrets = &self.inputs.values.secrets;
+        let earlier =
+            (self.revisions.iter()).filter(|own| own.has_secret_values || !secrets.is_empty());
+        Mask::new(
+            secrets,
+            &Vec::from_iter(earlier.map(Revision::config)),
+            next.config(),
+        )
+    }
+
+    /// As after a new comment in a file of values, or a rollback to what is wanted.
+    fn is_the_same(&self, standing: &Revision, next: &Revision) -> bool {
+        let given = |own: &Revision| own.config().as_object().cloned().unwrap_or_default();
+        let renders_alike = || {
+            standing.objects == next.objects
+                && standing.hooks() == next.hooks()
+                && standing.body.pointer("/chart/metadata") == next.body.pointer("/chart/metadata")
+        };
+        given(standing) == given(next)
+            && (standing.description().starts_with(&self.inputs.of_chart()) || renders_alike())
+    }
+
+    fn headline(&self, is_ours: bool, is_upgrade: bool) -> Change {
+        let chart =
+            (self.inputs.package.metadata()).map(|own| format!("{} {}", own.name, own.version));
+        let (release, chart) = (self.inputs.release, chart.unwrap_or_default());
+        let verb = match (is_ours, is_upgrade) {
+            (false, _) => "adopt",
+            (true, true) => "upgrade",
+            (true, false) => "install",
+        };
+        let from = self.revisions.first().map(|own| {
+            let (number, status) = (own.number(), own.status());
+            format!(
+                " (revision {number} of {} is {status})",
+                own.chart_version()
+            )
+        });
+        Change::new(format!(
+            "{verb} the release {release} with {chart}{}",
+            from.unwrap_or_default()
+        ))
+    }
+
+    /// Takes back edits by hand. An upgrade would run hooks, and make random values anew.
+    async fn restore(&self, standing: &Revision) -> Result<Vec<Change>, Failure> {
+        let (old, mask) = (Vec::from_iter(&standing.objects), self.mask(standing));
+        self.make_all(&self.comparison(&mask, &old, &standing.objects))
+            .await
+    }
+
+    async fn make_all(&self, comparison: &Comparison<'_>) -> Result<Vec<Change>, Failure> {
+        let Inputs {
+            context, policy, ..
+        } = self.inputs;
+        let differences = comparison.differences().await?;
+        refuse_replacements(&differences, policy)?;
+        demand_consent(context, &differences)?;
+        if context.mode == Mode::Apply {
+            let masked = |failure: Failure| Failure::new(comparison.mask.text(&failure.message));
+            for difference in &differences {
+                difference.make(context).await.map_err(masked)?;
+            }
+            if differences
+                .iter()
+                .any(|own| matches!(own.deed, Deed::Replace(..)))
+            {
+                for creation in comparison.differences().await? {
+                    creation.make(context).await.map_err(masked)?;
+                }
+            }
+        }
+        Ok(changes_of(&differences).collect())
+    }
+
+    /// Adds the pod, events and log of a hook that failed.
+    async fn explained(&self, mut failure: Failure, mask: &Mask) -> Failure {
+        let Inputs {
+            context, release, ..
+        } = self.inputs;
+        let revisions = history::read(context.api, release)
+            .await
+            .unwrap_or_default();
+        let hooks = revisions.first().and_then(|own| own.failed_hooks().ok());
+        for hook in hooks.unwrap_or_default() {
+            let id = Id::of(&hook);
+            let namespace = if id.namespace.is_empty() {
+                &release.namespace
+            } else {
+                &id.namespace
+            };
+            if let Ok(Some(resource)) = context
+                .api
+                .resource(text(&hook, "/apiVersion"), &id.kind)
+                .await
+                && let Ok(Some(live)) = context.api.get(&resource.path(namespace, &id.name)).await
+            {
+                let lines = pods::explain(context.api, &live).await.join("\n");
+                failure.output += &format!("\nthe hook {id}:\n{}", mask.text(&lines));
+            }
+        }
+        failure
+    }
+}
+
+fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<(), Failure> {
+    for Difference { id, deed, .. } in differences {
+        let Deed::Replace(_, reason) = deed else {
+            continue;
+        };
+        let help = match id.precious().filter(|kind| !policy.delete.contains(kind)) {
+            Some(kind) => format!("`replace: true` and `delete: [{}]`", kind.name()),
+            None if policy.replace => continue,
+            None => "`replace: true`".to_owned(),
+        };
+        return Err(Failure::new(format!("{id} cannot be changed in place"))
+            .with_output(format!("{reason:.700}"))
+            .with_help(format!(
+                "with {help} on the addon, it is deleted and created again"
+            )));
+    }
+    Ok(())
+}

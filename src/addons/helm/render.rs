@@ -1,0 +1,283 @@
+//! Helm's command line for a release, and what a dry run of it gives.
+
+use serde_json::{Value, json};
+
+use super::history::{self, MANAGED, Revision, SECRET_VALUES};
+use super::mask::Mask;
+use super::relocate;
+use super::runner::Runner;
+use super::values::Values;
+use crate::addons::object::annotation;
+use crate::addons::record::ReleaseName;
+use crate::addons::{Context, offline};
+use crate::artifacts::Bundle;
+use crate::artifacts::chart::Package;
+use crate::base::event::Failure;
+use crate::cluster::api::text;
+use crate::config::Chart;
+use crate::config::addon::Policy;
+use crate::ssh::Output;
+
+const ARCHIVE: &str = "chart.tgz";
+
+/// All that helm is given.
+pub(super) struct Inputs<'a> {
+    pub context: &'a Context<'a>,
+    pub release: &'a ReleaseName,
+    pub chart: &'a Chart,
+    pub policy: &'a Policy,
+    pub package: Package,
+    pub values: Values,
+}
+
+/// What the next revision would be.
+pub(super) struct Rendering {
+    pub revision: Revision,
+    /// The objects of a second dry run, which tell what the chart makes at random.
+    pub again: Vec<Value>,
+    /// The chart as helm gets it.
+    archive: Vec<u8>,
+}
+
+fn pack(package: std::io::Result<Package>) -> Result<Vec<u8>, Failure> {
+    (package.and_then(|package| package.archive()))
+        .map_err(|error| Failure::new(format!("cannot pack the chart: {error}")))
+}
+
+impl Inputs<'_> {
+    /// The start of [`Self::description`], which values do not change.
+    pub fn of_chart(&self) -> String {
+        let chart = json!([self.package.digest(), self.context.registry]);
+        format!(
+            "provision: chart {}",
+            crate::base::hash::revision(chart.to_string())
+        )
+    }
+
+    /// Tells what a revision was made from. A rollback or an upgrade by hand writes another.
+    pub fn description(&self) -> String {
+        let values = json!([self.values.files, self.chart.set, self.chart.set_string]);
+        format!(
+            "{}, values {}",
+            self.of_chart(),
+            crate::base::hash::revision(values.to_string())
+        )
+    }
+
+    /// The objects of `crds/`, which helm creates before it first installs.
+    pub fn definitions(&self) -> Result<Vec<Value>, Failure> {
+        let is_manifest = |name: &str| {
+            [".yaml", ".yml", ".json"]
+                .iter()
+                .any(|end| name.ends_with(end))
+        };
+        let files = (self.package.0.iter())
+            .filter(|(name, _)| name.starts_with("crds/") && is_manifest(name));
+        let texts = Vec::from_iter(files.map(|(name, content)| {
+            format!(
+                "# Source: {name}\n{}",
+                String::from_utf8_lossy(content).trim_start_matches('\u{feff}')
+            )
+        }));
+        history::documents(&texts.join("\n---\n"))
+    }
+
+    async fn helm(
+        &self,
+        runner: &Runner<'_>,
+        words: &[&str],
+        archive: &[u8],
+        times: usize,
+    ) -> Result<Output, Failure> {
+        let mut arguments = Vec::from_iter(words.iter().map(|word| (*word).to_owned()));
+        arguments.extend([self.release.name.clone(), format!("./{ARCHIVE}")]);
+        let mut files = vec![(ARCHIVE.to_owned(), archive)];
+        for (index, text) in self.values.files.iter().enumerate() {
+            arguments.push(format!("--values=values-{index}.yaml"));
+            files.push((format!("values-{index}.yaml"), text.as_bytes()));
+        }
+        arguments.extend(self.chart.set.iter().map(|own| format!("--set={own}")));
+        arguments.extend(
+            self.chart
+                .set_string
+                .iter()
+                .map(|own| format!("--set-string={own}")),
+        );
+        arguments.extend(self.policy.adopt.then(|| "--take-ownership".to_owned()));
+        runner.run(&arguments, &files, times).await
+    }
+
+    /// Without `--reset-values`, helm takes the last revision's when it is given none.
+    fn verb(is_upgrade: bool) -> [&'static str; 2] {
+        match is_upgrade {
+            true => ["upgrade", "--reset-values"],
+            false => ["install", "--replace"],
+        }
+    }
+
+    pub async fn render(
+        &self,
+        runner: &Runner<'_>,
+        is_upgrade: bool,
+        times: usize,
+    ) -> Result<Rendering, Failure> {
+        let registry = self.context.registry;
+        let moves = |own: &Rendering| {
+            let hooks = own.revision.hooks()?;
+            Ok::<_, Failure>(relocate::moves(
+                own.revision.objects.iter().chain(&hooks),
+                registry,
+            ))
+        };
+        let plain = self
+            .dry_run(runner, is_upgrade, pack(Ok(self.package.clone()))?, times)
+            .await?;
+        let due = moves(&plain)?;
+        if due.is_empty() {
+            self.warn_of_pulls(&plain)?;
+            return Ok(plain);
+        }
+        let archive = pack(relocate::apply(&self.package, &due))?;
+        let moved = self.dry_run(runner, is_upgrade, archive, times).await?;
+        match moves(&moved)?.into_iter().next() {
+            None => Ok(moved),
+            Some((from, to)) => Err(
+                Failure::new(format!("cannot move the chart's image {from}"))
+                    .with_help(format!("set it to {to} in the chart's values")),
+            ),
+        }
+    }
+
+    /// Of the pulls that a bundle was to make needless.
+    fn warn_of_pulls(&self, rendering: &Rendering) -> Result<(), Failure> {
+        let (supply, hooks) = (&self.context.helm, rendering.revision.hooks()?);
+        let is_loaded = |bundle: &&Bundle| bundle.contents().is_some();
+        let bundle = supply.bundled.map(|(bundle, _)| bundle).filter(is_loaded);
+        let Some(bundle) = bundle.filter(|_| self.context.registry.is_none()) else {
+            return Ok(());
+        };
+        let is_test = |hook: &&Value| annotation(hook, "helm.sh/hook") == Some("test");
+        let hooks = hooks.iter().filter(|hook| !is_test(hook));
+        for object in rendering.revision.objects.iter().chain(hooks) {
+            for image in offline::lacking(object, bundle) {
+                let release = self.release;
+                (supply.step).warn(format!("the bundle lacks {image}, which {release} names"));
+            }
+            for image in offline::always_pulled(object) {
+                supply
+                    .step
+                    .warn(offline::pull_warning(self.release, &image));
+            }
+        }
+        Ok(())
+    }
+
+    async fn dry_run(
+        &self,
+        runner: &Runner<'_>,
+        is_upgrade: bool,
+        archive: Vec<u8>,
+        times: usize,
+    ) -> Result<Rendering, Failure> {
+        self.context
+            .helm
+            .step
+            .progress(format!("rendering the chart of {}", self.release));
+        let words = [
+            Self::verb(is_upgrade),
+            ["--dry-run=server", "--output=json"],
+        ]
+        .concat();
+        let output = self.helm(runner, &words, &archive, times).await?;
+        // A dry run does not create the chart's definitions, and then misses their kinds.
+        let lacks_kinds =
+            String::from_utf8_lossy(&output.stderr).contains("ensure CRDs are installed first");
+        let may_bring_them = |name: &String| name.contains("crds/") || name.ends_with(".tgz");
+        let bodies = if lacks_kinds && !is_upgrade && self.package.0.keys().any(may_bring_them) {
+            vec![self.template(runner, &archive).await?]
+        } else {
+            let stdout = self.checked(output, "render")?.stdout;
+            let bodies: Result<_, _> = serde_json::Deserializer::from_slice(&stdout)
+                .into_iter()
+                .collect();
+            bodies.map_err(|error| Failure::new(format!("cannot read helm's dry run: {error}")))?
+        };
+        let mut revisions = bodies.into_iter().map(Revision::new);
+        let first = revisions
+            .next()
+            .ok_or_else(|| Failure::new("helm's dry run printed nothing"))?;
+        Ok(Rendering {
+            revision: first?,
+            again: revisions.next().transpose()?.unwrap_or_default().objects,
+            archive,
+        })
+    }
+
+    /// Like a dry run's JSON, but unchecked by the API.
+    async fn template(&self, runner: &Runner<'_>, archive: &[u8]) -> Result<Value, Failure> {
+        let server = self.context.api.get("/version").await?.unwrap_or_default();
+        let version = format!("--kube-version={}", text(&server, "/gitVersion"));
+        let output = self
+            .helm(
+                runner,
+                &["template", "--dry-run=server", &version],
+                archive,
+                1,
+            )
+            .await?;
+        let objects = history::documents(&self.checked(output, "render")?.text())?;
+        let manifest = |of_hooks: bool| {
+            let own = objects
+                .iter()
+                .filter(|own| annotation(own, "helm.sh/hook").is_some() == of_hooks);
+            String::from_iter(own.map(|own| format!("---\n{own}\n")))
+        };
+        Ok(json!({"manifest": manifest(false), "hooks": [{"manifest": manifest(true)}]}))
+    }
+
+    pub async fn make(
+        &self,
+        runner: &Runner<'_>,
+        is_upgrade: bool,
+        rendering: &Rendering,
+    ) -> Result<(), Failure> {
+        let [verb, flag] = Self::verb(is_upgrade);
+        self.context
+            .helm
+            .step
+            .progress(format!("helm {verb} {}", self.release));
+        let own = [
+            format!("--description={}", self.description()),
+            format!(
+                "--labels={MANAGED}=true,{SECRET_VALUES}={}",
+                !self.values.secrets.is_empty()
+            ),
+            format!("--timeout={}s", self.context.timeout.as_secs().max(1)),
+        ];
+        let mut words = vec![verb, flag];
+        words.extend(own.iter().map(String::as_str));
+        words.extend((!is_upgrade).then_some("--create-namespace"));
+        let output = self.helm(runner, &words, &rendering.archive, 1).await?;
+        self.checked(output, verb).map(drop)
+    }
+
+    /// Standard output is left out of a failure, since it holds Secrets and the chart's notes.
+    fn checked(&self, output: Output, verb: &str) -> Result<Output, Failure> {
+        if output.success() {
+            return Ok(output);
+        }
+        let said = Output {
+            stdout: Vec::new(),
+            ..output
+        }
+        .last_lines();
+        let said = Mask::new(&self.values.secrets, &[], &Value::Null).text(&said);
+        let mut failure = Failure::new(format!("helm cannot {verb} the release {}", self.release));
+        if said.contains("cannot be imported into the current release") {
+            failure = failure.with_help("`adopt: true` on the addon takes such objects over");
+        } else if said.contains("missing in charts/ directory") {
+            failure = failure.with_help("run `helm dependency build` in the chart's folder");
+        }
+        Err(failure.with_output(said))
+    }
+}

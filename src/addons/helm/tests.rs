@@ -1,0 +1,279 @@
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::json;
+
+use super::*;
+use crate::addons::helm_binary;
+use crate::artifacts::chart::Package;
+use crate::artifacts::download::tests::{Server, downloads_in, reply, tls};
+use crate::artifacts::download::{Login, Source};
+use crate::artifacts::release::Arch;
+use crate::base::graph::Step;
+use crate::base::secret::Secret;
+
+fn chart_of(version: &str, note: &str) -> Package {
+    let text = format!("name: web\nversion: {version}\n# {note}\n");
+    Package([("Chart.yaml".to_owned(), text.into_bytes())].into())
+}
+
+fn sha256(content: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(
+        &aws_lc_rs::digest::SHA256,
+        content,
+    ))
+}
+
+fn path_of(head: &str) -> &str {
+    head.split([' ', '?']).nth(1).unwrap()
+}
+
+#[test]
+fn a_folder_is_read_as_helm_reads_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let kept = [
+        ".helmignore",
+        "Chart.yaml",
+        "files/build",
+        "files/top.txt",
+        "templates/a.yaml",
+    ];
+    let ignored = [
+        ".git/x",
+        "build/y",
+        "files/a.bak",
+        "templates/.a.swp",
+        "top.txt",
+    ];
+    for name in kept.iter().chain(&ignored) {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "\u{feff}name: web\r\nversion: 1.10").unwrap();
+    }
+    let rules = "# no\r\n.git\r\nbuild/\r\n*.bak\r\n/top.txt";
+    fs::write(folder.path().join(".helmignore"), rules).unwrap();
+    let package = Package::open(folder.path()).unwrap();
+    assert_eq!(Vec::from_iter(package.0.keys()), kept);
+    assert_eq!(package.metadata().unwrap().version, "1.10");
+    let packed = package.archive().unwrap();
+    assert_eq!(Package::from_archive(&packed[..]).unwrap(), package);
+    assert!(Package::from_archive(&b"<html>"[..]).is_err());
+    std::os::unix::fs::symlink(".", folder.path().join("files/again")).unwrap();
+    let error = Package::open(folder.path()).unwrap_err();
+    assert!(error.to_string().contains("loop"), "{error}");
+}
+
+#[tokio::test]
+async fn a_repositorys_chart_is_pinned_in_version_and_content() {
+    let folder = tempfile::tempdir().unwrap();
+    let offer = std::sync::Arc::new(std::sync::Mutex::new((vec!["1.0.0", "1.1.0"], "first")));
+    let offered = offer.clone();
+    let server = Server::start(None, move |_, head| {
+        let (versions, note) = offered.lock().unwrap().clone();
+        let archive = |version: &str| chart_of(version, note).archive().unwrap();
+        let entry = |own: &&str| json!({"version": own, "urls": [format!("all/{own}")], "digest": sha256(&archive(own))});
+        let index = json!({"entries": {"web": Vec::from_iter(versions.iter().map(entry))}});
+        match path_of(head).strip_prefix("/charts/all/") {
+            Some(version) => reply("200 OK", "", &archive(version)),
+            None => reply("200 OK", "", index.to_string().as_bytes()),
+        }
+    });
+    let server = server.await;
+    let get = async |name: &str, asked: &str| {
+        let downloads = downloads_in(folder.path(), |_| {});
+        downloads.keep_pins().unwrap();
+        let chart = Chart::repository(&format!("{}/charts/", server.url), name);
+        let package = fetch::package(&downloads, &chart, asked, &drop).await;
+        (package.map(|own| own.metadata().unwrap().version)).map_err(|own| format!("{own:?}"))
+    };
+    assert_eq!(get("web", "1.x").await.unwrap(), "1.1.0");
+    offer.lock().unwrap().0.push("1.2.0");
+    assert_eq!(get("web", "1.x").await.unwrap(), "1.1.0");
+    assert_eq!(server.heads().len(), 2);
+    let empty_cache = || fs::remove_dir_all(folder.path().join("cache")).unwrap();
+    empty_cache();
+    assert_eq!(get("web", "1.x").await.unwrap(), "1.1.0");
+    assert_eq!(get("web", "").await.unwrap(), "1.2.0");
+    assert!(get("web", "3").await.unwrap_err().contains("1.2.0, 1.1.0"));
+    assert!(
+        get("wbe", "")
+            .await
+            .unwrap_err()
+            .contains("did you mean `web`")
+    );
+    empty_cache();
+    offer.lock().unwrap().1 = "replaced";
+    assert!(
+        get("web", "1.x")
+            .await
+            .unwrap_err()
+            .contains("since it was pinned")
+    );
+}
+
+#[tokio::test]
+async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
+    let folder = tempfile::tempdir().unwrap();
+    let (acceptor, authority) = tls();
+    let archive = chart_of("1.2.0+b", "").archive().unwrap();
+    let digest = format!("sha256:{}", sha256(&archive));
+    let layer = |kind: &str| json!({"mediaType": kind, "digest": digest, "size": archive.len()});
+    let manifest = json!({
+        "schemaVersion": 2, "config": layer("application/vnd.cncf.helm.config.v1+json"),
+        "layers": [layer("application/vnd.cncf.helm.chart.content.v1.tar+gzip")],
+    });
+    let is_busy = std::sync::atomic::AtomicBool::new(true);
+    let server = Server::start(Some(acceptor), move |_, head| {
+        let ok = |body: Value| reply("200 OK", "", body.to_string().as_bytes());
+        let host = head
+            .lines()
+            .find_map(|line| line.strip_prefix("host: "))
+            .unwrap();
+        let challenge = format!("www-authenticate: Bearer realm=\"https://{host}/token\"\r\n");
+        match path_of(head) {
+            "/token" if head.contains("Basic bWU6cHc=") => ok(json!({"token": "granted"})),
+            _ if !head.contains("Bearer granted") => reply("401 No", &challenge, b""),
+            "/v2/up/charts/web/tags/list" => {
+                ok(json!({"name": "web", "tags": ["1.0.0", "1.2.0_b", "x"]}))
+            }
+            "/v2/up/charts/web/manifests/1.2.0_b" => ok(manifest.clone()),
+            _ if is_busy.swap(false, std::sync::atomic::Ordering::Relaxed) => {
+                reply("503 Busy", "", b"")
+            }
+            path if path.ends_with(&digest) => reply("200 OK", "", &archive),
+            _ => reply("404 No", "", b""),
+        }
+    });
+    let mirror = server.await.url.replace("https", "oci") + "/up";
+    let get = async |password: &str| {
+        let downloads = downloads_in(folder.path(), |settings| {
+            settings.authorities = Some(authority.clone());
+            settings.mirrors = vec![("oci://up.invalid".into(), mirror.clone())];
+            settings.logins.push(Login {
+                url: mirror.clone(),
+                username: "me".into(),
+                password: Ok(Secret::new(password)),
+            });
+        });
+        downloads.keep_pins().unwrap();
+        fetch::package(
+            &downloads,
+            &Chart::oci("oci://up.invalid/charts/web"),
+            "^1",
+            &drop,
+        )
+        .await
+    };
+    let refusal = get("no").await.unwrap_err();
+    assert!(
+        refusal.help.as_ref().unwrap().contains("logins"),
+        "{refusal}"
+    );
+    assert_eq!(
+        get("pw").await.unwrap().metadata().unwrap().version,
+        "1.2.0+b"
+    );
+    let lock = fs::read_to_string(folder.path().join("cluster.lock")).unwrap();
+    assert!(
+        lock.contains("oci://up.invalid/charts/web:1.2.0_b"),
+        "{lock}"
+    );
+    // Pinned and cached, so the registry is not asked.
+    get("no").await.unwrap();
+}
+
+#[tokio::test]
+async fn helm_comes_out_of_an_archive_laid_out_as_upstreams() {
+    let (version, source) = helm_binary::upstream_archive(Arch::Arm64).unwrap();
+    assert!(source.sha256.is_some());
+    let mut packer = tar::Builder::new(flate2::write::GzEncoder::new(
+        Vec::new(),
+        Default::default(),
+    ));
+    for name in ["linux-arm64/LICENSE", "linux-arm64/helm"] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(name.len() as u64);
+        packer
+            .append_data(&mut header, name, name.as_bytes())
+            .unwrap();
+    }
+    let archive = packer.into_inner().unwrap().finish().unwrap();
+    let ours = Source {
+        sha256: Some(sha256(&archive)),
+        ..source.clone()
+    };
+    let server = Server::start(None, move |_, _| reply("200 OK", "", &archive)).await;
+    let folder = tempfile::tempdir().unwrap();
+    let downloads = downloads_in(folder.path(), |settings| {
+        settings.mirrors = vec![("https://get.helm.sh".into(), server.url.clone())];
+    });
+    let step = Step::detached(None, "helm", crate::base::event::Events::channel().0);
+    let (file, path) = helm_binary::unpack(
+        &downloads,
+        &ours,
+        ("linux-arm64/helm", "helm"),
+        Arch::Arm64,
+        &step,
+    )
+    .await
+    .unwrap();
+    assert_eq!(fs::read(path).unwrap(), b"linux-arm64/helm");
+    assert_eq!(file.sha256, sha256(b"linux-arm64/helm"));
+    assert_eq!(
+        path_of(&server.heads()[0]),
+        format!("/helm-v{version}-linux-arm64.tar.gz")
+    );
+    let impostor = helm_binary::unpack(
+        &downloads,
+        &source,
+        ("linux-arm64/helm", "helm"),
+        Arch::Arm64,
+        &step,
+    )
+    .await;
+    assert!(impostor.unwrap_err().message.contains("has the checksum"));
+}
+
+#[test]
+fn secret_values_are_masked_wherever_a_chart_puts_them() {
+    let secret = json!({"db": {"password": "new-pass", "pin": 42, "key": "line-one\nline-two\n"}});
+    let mut config = secret.clone();
+    config["tag"] = json!("v2");
+    let earlier = json!({"db": {"password": "old-pass"}, "tag": "v1", "dropped": "gone-token"});
+    let secrets: BTreeSet<_> = values::leaves(&secret);
+    let mask = mask::Mask::new(&secrets, &[&earlier], &config);
+    let mut object = json!({"kind": "42", "data": [
+        "db://u:new-pass@h", "old-pass", "gone-token", "bmV3LXBhc3M=", 42, "pin=42", "k: |\n  line-two", "1420 v1 v2",
+    ]});
+    mask.object(&mut object);
+    let expected = json!({"kind": "42", "data": [
+        "db://u:********@h", "******** (earlier)", "******** (earlier)", "********", "********",
+        "pin=********", "k: |\n  ********", "1420 v1 v2",
+    ]});
+    assert_eq!(object, expected);
+}
+
+#[test]
+fn a_manifest_is_typed_as_kubernetes_types_it() {
+    let manifest = "---\n# Source: a\n---\n# Source: b\nkind: A\nv: [0644, 1e+06, 22:22, y, '1', 2001-01-01]\nt: |\n  ---\n\
+                    ---\nkind: List\nitems: [{kind: B}]\n";
+    let expected = [
+        json!({"kind": "A", "v": [420, 1e6, "22:22", true, "1", "2001-01-01"], "t": "---\n"}),
+        json!({"kind": "B"}),
+    ];
+    assert_eq!(history::documents(manifest).unwrap(), expected);
+}
+
+#[test]
+fn a_chart_or_helm_with_a_huge_name_is_refused() {
+    use crate::base::untar::tests::{TOO_LARGE, with_huge_name};
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, with_huge_name()).unwrap();
+    let (chart, helm) = (
+        Package::open(file.path()),
+        helm_binary::extract(file.path(), "helm"),
+    );
+    for found in [chart.unwrap_err(), helm.unwrap_err()] {
+        assert!(found.to_string().contains(TOO_LARGE), "{found}");
+    }
+}

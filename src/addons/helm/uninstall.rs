@@ -1,0 +1,71 @@
+//! Removes a release, but not what is too precious to go unasked.
+
+use super::compare::{Comparison, Deed, Difference};
+use super::mask::Mask;
+use super::release::{changes_of, demand_consent, objects_of, settled_history};
+use super::runner::Runner;
+use crate::addons::object::annotation;
+use crate::addons::record::ReleaseName;
+use crate::addons::{Context, Id};
+use crate::base::event::{Change, Failure, Mode};
+use crate::config::addon::Precious;
+
+/// Uninstalls, or in a plan only tells. A release that is not there, or not ours, is no change.
+pub async fn remove(
+    context: &Context<'_>,
+    release: &ReleaseName,
+    may_delete: &[Precious],
+) -> Result<Vec<Change>, Failure> {
+    let revisions = settled_history(context, release).await?;
+    let Some(newest) = revisions.first().filter(|newest| newest.is_ours) else {
+        return Ok(Vec::new());
+    };
+    let mut old = objects_of(&revisions);
+    old.retain(|own| annotation(own, "helm.sh/resource-policy") != Some("keep"));
+    let comparison = Comparison {
+        api: context.api,
+        release,
+        may_delete,
+        is_upgrade: true,
+        mask: &Mask::default(),
+        old: &old,
+        new: &[],
+        again: &[],
+    };
+    let differences = comparison.differences().await?;
+    demand_consent(context, &differences)?;
+    let mut changes = vec![Change::new(format!("uninstall the release {release}"))];
+    changes.extend(changes_of(&differences));
+    if context.mode == Mode::Plan {
+        return Ok(changes);
+    }
+    let runner = Runner::new(context, release).await?;
+    // Helm deletes just what the newest manifest lists, be it a volume or of a kind that is gone.
+    let doomed = differences
+        .iter()
+        .filter(|own| matches!(own.deed, Deed::Delete(_)));
+    let listed = doomed.filter_map(|Difference { id, .. }| {
+        old.iter().copied().find(|own| {
+            let own = Id::of(own);
+            let namespace = if own.namespace.is_empty() {
+                &release.namespace
+            } else {
+                &own.namespace
+            };
+            (&own.group, &own.kind, &own.name) == (&id.group, &id.kind, &id.name)
+                && (id.namespace.is_empty() || *namespace == id.namespace)
+        })
+    });
+    newest
+        .list_only(context.api, &Vec::from_iter(listed))
+        .await?;
+    context
+        .helm
+        .step
+        .progress(format!("helm uninstall {release}"));
+    let timeout = format!("--timeout={}s", context.timeout.as_secs().max(1));
+    let arguments = ["uninstall", &release.name, "--wait", &timeout].map(str::to_owned);
+    let output = runner.run(&arguments, &[], 1).await?;
+    output.checked(&format!("helm uninstall {release}"))?;
+    Ok(changes)
+}

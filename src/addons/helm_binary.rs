@@ -1,0 +1,183 @@
+//! Helm itself: the release's, or else upstream's, staged on a host by content.
+
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use flate2::read::GzDecoder;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::artifacts::download::{Downloads, Source};
+use crate::artifacts::release::{Arch, Catalogue, File, Release};
+use crate::artifacts::{self, Bundle};
+use crate::base::event::{Change, Failure, Mode};
+use crate::base::graph::Step;
+use crate::base::problem::Location;
+use crate::base::untar;
+use crate::ssh::Host;
+
+const MOST_BYTES: u64 = 512 << 20;
+
+/// What the steps of one run share.
+#[derive(Default)]
+pub struct Programs {
+    /// Upstream's, by [`Arch::ALL`].
+    upstream: [OnceCell<Program>; 2],
+    /// Charts are installed side by side, and one of them sends helm.
+    sending: Mutex<()>,
+}
+
+/// Where a step gets helm from.
+#[derive(Clone, Copy)]
+pub struct Supply<'a> {
+    pub programs: &'a Programs,
+    pub downloads: &'a Downloads,
+    pub bundled: Option<(&'a Bundle, &'a Release)>,
+    pub step: &'a Step,
+    /// The whole run's, even while a step of it only looks.
+    pub mode: Mode,
+}
+
+#[derive(Clone)]
+pub struct Program {
+    pub version: semver::Version,
+    pub file: File,
+    /// On the operator's machine, for upstream's.
+    cached: Option<PathBuf>,
+}
+
+impl Supply<'_> {
+    pub async fn program(&self, arch: Arch) -> Result<Program, Failure> {
+        let bundled = self.bundled.and_then(|(_, release)| {
+            Some(Program {
+                version: release.component("helm")?.version.clone(),
+                file: (release.files("helm", arch).find(|file| file.name == "helm"))?.clone(),
+                cached: None,
+            })
+        });
+        if let Some(program) = bundled {
+            return Ok(program);
+        }
+        let [amd64, arm64] = &self.programs.upstream;
+        let cell = if arch == Arch::Amd64 { amd64 } else { arm64 };
+        let fetched = cell.get_or_try_init(|| upstream(self.downloads, arch, self.step));
+        fetched.await.cloned()
+    }
+
+    /// Makes sure that `host` has helm at [`File::staged_path`], or in a plan only tells.
+    pub async fn put_on(
+        &self,
+        host: &Host,
+        arch: Arch,
+    ) -> Result<(Program, Option<Change>), Failure> {
+        let program = self.program(arch).await?;
+        let _turn = self.programs.sending.lock().await;
+        if artifacts::missing_files(host, &[&program.file])
+            .await?
+            .is_empty()
+        {
+            return Ok((program, None));
+        }
+        if self.mode == Mode::Apply {
+            let local = self.local(&program).await?;
+            artifacts::stage_verified(host, self.step, &[(&program.file, local)]).await?;
+        }
+        let change = Change::new(format!("send helm {}", program.version));
+        Ok((program, Some(change)))
+    }
+
+    /// Its verified file on the operator's machine.
+    pub async fn local(&self, program: &Program) -> Result<PathBuf, Failure> {
+        match (&program.cached, self.bundled) {
+            (Some(path), _) => Ok(path.clone()),
+            (None, Some((bundle, _))) => artifacts::verified_path(bundle, &program.file).await,
+            (None, None) => Err(Failure::new("the bundle that holds helm is not open")),
+        }
+    }
+}
+
+/// The catalogue's version, and its archive at upstream.
+pub fn upstream_archive(arch: Arch) -> Result<(semver::Version, Source), Failure> {
+    let catalogue = Catalogue::built_in().map_err(|problems| Failure::new(problems.to_string()))?;
+    archive_in(&catalogue, None, "linux", arch)
+}
+
+/// The helm of the release `kubernetes`, or else of the newest. `os` is `linux` or `darwin`.
+pub fn archive_in(
+    catalogue: &Catalogue,
+    kubernetes: Option<&semver::Version>,
+    os: &str,
+    arch: Arch,
+) -> Result<(semver::Version, Source), Failure> {
+    let own = kubernetes.and_then(|version| catalogue.entry(version));
+    let version = (own.into_iter().chain(catalogue.entries().rev()))
+        .find_map(|entry| entry.components.get("helm"))
+        .ok_or_else(|| Failure::new("the catalogue names no version of helm"))?;
+    let source = Source {
+        url: format!("https://get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz"),
+        sha256: catalogue
+            .checksum("helm", version, arch)
+            .filter(|_| os == "linux")
+            .map(str::to_owned),
+    };
+    Ok((version.clone(), source))
+}
+
+async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Program, Failure> {
+    let (version, source) = upstream_archive(arch)?;
+    let member = format!("linux-{arch}/helm");
+    let unpacked = unpack(downloads, &source, (&member, "helm"), arch, step).await;
+    let (file, path) = unpacked.map_err(|mut failure| {
+        let instead = "a bundle's release can carry a component `helm` in its place";
+        failure.help = Some(match failure.help.take() {
+            Some(help) => format!("{help}; {instead}"),
+            None => instead.to_owned(),
+        });
+        failure
+    })?;
+    Ok(Program {
+        version,
+        file,
+        cached: Some(path),
+    })
+}
+
+/// The file `member` of a `.tar.gz`, as a program called `name`, and where it is in the cache.
+pub async fn unpack(
+    downloads: &Downloads,
+    source: &Source,
+    (member, name): (&str, &str),
+    arch: Arch,
+    step: &Step,
+) -> Result<(File, PathBuf), Failure> {
+    let archive = (downloads.fetch_showing(source, &|text| step.progress(text))).await?;
+    let member = member.to_owned();
+    let extracting = tokio::task::spawn_blocking(move || extract(&archive.path, &member));
+    let content = (extracting.await.map_err(io::Error::from).flatten())
+        .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
+    let stored = downloads.store(&content).await?;
+    let file = File {
+        name: name.into(),
+        arch,
+        sha256: stored.sha256,
+        size: content.len() as u64,
+        path: name.into(),
+        origin: None,
+        location: Location::new(&stored.path, 0),
+    };
+    Ok((file, stored.path))
+}
+
+/// The content of the file `wanted` of a `.tar.gz`.
+pub fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
+    let inside = |path: &Path| Path::new(".").join(path);
+    let found = untar::each(GzDecoder::new(std::fs::File::open(archive)?), |entry| {
+        if inside(&entry.path()?) != inside(Path::new(wanted)) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let mut content = Vec::new();
+        entry.take(MOST_BYTES).read_to_end(&mut content)?;
+        Ok(ControlFlow::Break(content))
+    });
+    found?.ok_or_else(|| io::Error::other(format!("it holds no {wanted}")))
+}

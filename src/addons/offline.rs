@@ -1,0 +1,187 @@
+//! The images that an addon's objects need, for a cluster that cannot pull them.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::catalogue::{kube_vip, tools};
+use super::{Faults, Part, Rendered, images};
+use crate::artifacts::Bundle;
+use crate::artifacts::download::registry::Name;
+use crate::artifacts::release::Arch;
+use crate::base::event::Failure;
+use crate::cluster::api::text;
+use crate::config::entry::Facts;
+
+const AGAIN: &str =
+    "run `provision bundle create` for this file again, with the flags that made this bundle";
+
+/// Whether the kubelet asks a registry even if the node has the image.
+fn always_pulls(container: &Value) -> bool {
+    match text(container, "/imagePullPolicy") {
+        "" => Name::parse(text(container, "/image"))
+            .is_ok_and(|name| name.tag.as_deref() == Some("latest")),
+        policy => policy == "Always",
+    }
+}
+
+/// The images of the containers that `wanted` picks.
+fn images_of(object: &Value, wanted: fn(&Value) -> bool) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    images::visit_containers(&mut object.clone(), &mut |container| {
+        let image = text(container, "/image");
+        found.extend((wanted(container) && !image.is_empty()).then(|| image.to_owned()));
+    });
+    found
+}
+
+/// Those that a kubelet pulls if it lacks them.
+pub fn pulled(object: &Value) -> BTreeSet<String> {
+    images_of(object, |own| text(own, "/imagePullPolicy") != "Never")
+}
+
+pub fn always_pulled(object: &Value) -> BTreeSet<String> {
+    images_of(object, always_pulls)
+}
+
+/// Images of pods that a controller makes later: in an argument such as `--solver-image=NAME`, or in
+/// a pod that a ConfigMap holds.
+pub fn hinted(object: &Value) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    images::visit_containers(&mut object.clone(), &mut |container| {
+        let words = crate::cluster::api::items(container, "/args").iter();
+        let flags = words.filter_map(|word| word.as_str()?.split_once("-image="));
+        let full = flags.filter(|(_, image)| image.contains('/') && image.contains(':'));
+        found.extend(full.map(|(_, image)| image.to_owned()));
+    });
+    let data = object.get("data").and_then(Value::as_object);
+    for held in data.iter().flat_map(|data| data.values()) {
+        let held = held.as_str().filter(|own| own.contains("containers"));
+        let held = held.and_then(|own| serde_yaml::from_str::<Value>(own).ok());
+        let pod = held.filter(|own| text(own, "/kind") == "Pod");
+        found.extend(pod.iter().flat_map(images::named_by));
+    }
+    found
+}
+
+fn holds(bundle: &Bundle, image: &str) -> bool {
+    Name::parse(image).is_ok_and(|name| bundle.has_image(&name))
+}
+
+/// The images that a node would have to pull, though the user has not said so.
+pub fn lacking(object: &Value, bundle: &Bundle) -> BTreeSet<String> {
+    let Some(contents) = bundle.contents() else {
+        return BTreeSet::new();
+    };
+    let mut images = pulled(object);
+    images.retain(|image| {
+        let name = Name::parse(image);
+        name.is_ok_and(|name| !contents.skipped.contains(&name.to_string()))
+            && !holds(bundle, image)
+    });
+    images
+}
+
+/// Makes the containers whose image the bundle brings do without a registry. Says whether any changed.
+fn spare_pulls(object: &mut Value, bundle: &Bundle) -> bool {
+    let mut has_changed = false;
+    images::visit_containers(object, &mut |container| {
+        if always_pulls(container)
+            && holds(bundle, text(container, "/image"))
+            && let Some(fields) = container.as_object_mut()
+        {
+            fields.insert("imagePullPolicy".into(), "IfNotPresent".into());
+            has_changed = true;
+        }
+    });
+    has_changed
+}
+
+/// Refuses an addon that `bundle` does not cover, and makes one that it does pull nothing.
+pub fn fit(
+    mut rendered: Rendered,
+    facts: &Facts,
+    bundle: Option<&Bundle>,
+) -> Result<Rendered, Faults> {
+    let Some((bundle, contents)) = bundle.and_then(|own| Some((own, own.contents()?))) else {
+        return Ok(rendered);
+    };
+    let (name, mut messages) = (&rendered.addon.name, BTreeSet::new());
+    let cluster = facts.cluster;
+    let absent = |object: &Value| {
+        let images = lacking(object, bundle).into_iter();
+        images.map(|own| format!("the bundle lacks the image {own}"))
+    };
+    if let Some((_, krew)) = cluster
+        .entry::<tools::Krew>()
+        .filter(|(_, own)| own.name == *name)
+    {
+        let urls = Arch::ALL.map(|arch| tools::krew_archive(&krew.version, arch).0.url);
+        if !contents.downloads.iter().any(|own| urls.contains(&own.url)) {
+            messages.insert(format!("the bundle lacks krew {}", krew.version));
+        }
+    }
+    // Nodes pull from that registry, whoever loaded it.
+    let has_registry = cluster.image_registry.is_some();
+    if let Some(pod) = kube_vip::outline(cluster).filter(|own| own.name == *name && !has_registry) {
+        let pod = Rendered::with(pod, facts, &Default::default())?;
+        messages.extend(pod.objects().flat_map(|own| absent(&own.body)));
+    }
+    for part in rendered.parts.iter_mut().filter(|_| !has_registry) {
+        match part {
+            Part::Chart(_) if contents.addons.contains(name) => {}
+            Part::Chart(_) => {
+                messages.insert(format!("the bundle was made without the addon {name}"));
+            }
+            Part::Objects(objects) => {
+                for object in objects {
+                    messages.extend(absent(&object.body));
+                    if spare_pulls(&mut object.body, bundle) {
+                        object.stamp(name);
+                    }
+                }
+            }
+        }
+    }
+    let fault = |message| Failure::new(message).with_help(AGAIN);
+    Faults(messages.into_iter().map(fault).collect()).or(rendered)
+}
+
+/// For a chart, whose objects are helm's to make.
+pub fn pull_warning(release: &impl std::fmt::Display, image: &str) -> String {
+    format!(
+        "the release {release} always pulls {image}, which fails without a registry: \
+         set its pull policy to IfNotPresent in the chart's values"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn finds_pulls_that_are_stated_or_implied() {
+        let pod = json!({"spec": {"containers": [
+            {"image": "a"}, {"image": "b:latest"}, {"image": "c:1", "imagePullPolicy": "Always"},
+            {"image": "d:1"}, {"image": "e", "imagePullPolicy": "IfNotPresent"}, 7,
+        ]}});
+        assert_eq!(
+            Vec::from_iter(always_pulled(&pod)),
+            ["a", "b:latest", "c:1"]
+        );
+    }
+
+    #[test]
+    fn finds_images_in_arguments_and_held_pods() {
+        let object = json!({
+            "containers": [{"args": ["--solver-image=quay.io/a/b:1", "--pull-image=true"]}],
+            "data": {"pod": "kind: Pod\nspec: {containers: [{image: busybox}]}", "x": "containers: ["},
+        });
+        assert_eq!(
+            Vec::from_iter(hinted(&object)),
+            ["busybox", "quay.io/a/b:1"]
+        );
+    }
+}

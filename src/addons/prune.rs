@@ -1,0 +1,196 @@
+//! Deleting what the record lists and no source names any more.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::object::{KEEP, asks, is_permanent};
+use super::order::{self, Rank};
+use super::ownership::{self, Owner};
+use super::record::Entry;
+use super::retry::insist;
+use super::review::Reviewer;
+use super::{Faults, Id, consent, together};
+use crate::base::event::{Change, Failure};
+use crate::base::wait;
+use crate::cluster::api::{Api, Error, items, text};
+
+#[derive(Clone, Debug)]
+pub(super) struct Doomed {
+    pub id: Id,
+    path: String,
+    uid: String,
+}
+
+impl Doomed {
+    pub fn new(id: Id, path: String, live: &Value) -> Self {
+        let uid = text(live, "/metadata/uid").to_owned();
+        Self { id, path, uid }
+    }
+
+    pub fn change(&self) -> Change {
+        Change::new(format!("delete {}", self.id))
+    }
+
+    pub async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
+        let deleted = insist(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
+        deleted.map_err(|error| Failure::new(format!("cannot delete {}: {error}", self.id)))
+    }
+
+    pub async fn wait(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
+        let is_gone = || async {
+            let live = api
+                .get(&self.path)
+                .await
+                .map_err(|error| error.to_string())?;
+            let Some(live) = live.filter(|live| text(live, "/metadata/uid") == self.uid) else {
+                return Ok(());
+            };
+            let finalizers = [
+                items(&live, "/metadata/finalizers"),
+                items(&live, "/spec/finalizers"),
+            ];
+            Err(format!(
+                "its finalizers are {}",
+                Value::from(finalizers.concat())
+            ))
+        };
+        let gone = wait::until(limit, is_gone).await;
+        gone.map_err(|why| Failure::new(format!("{} is still being deleted: {why}", self.id)))
+    }
+}
+
+/// What becomes of the entries that the addon no longer declares.
+#[derive(Debug, Default)]
+pub(super) struct Pruning {
+    doomed: Vec<Doomed>,
+    /// Entries that stay in the record.
+    pub left: Vec<Entry>,
+    /// Why, for those that stay for the first time.
+    pub notes: Vec<String>,
+}
+
+/// The object of an entry, with its true identity and its path, in whichever version is served.
+pub(super) async fn find(api: &Api, entry: &Entry) -> Result<Option<(Id, String, Value)>, Error> {
+    let mut id = entry.id.clone();
+    let mut resource = match id.core_kind() {
+        Some(kind) => api.resource(&entry.api_version, kind).await?,
+        None => None,
+    };
+    if resource.is_none() && !id.group.is_empty() {
+        resource = api.served(&id.group, &id.kind).await?;
+    }
+    let Some(resource) = resource else {
+        return Ok(None);
+    };
+    if !resource.is_namespaced {
+        id.namespace.clear();
+    }
+    let path = resource.path(&id.namespace, &id.name);
+    Ok(api.get(&path).await?.map(|live| (id, path, live)))
+}
+
+impl Pruning {
+    pub async fn review(reviewer: Reviewer<'_>, declared: &[Id]) -> Result<Self, Failure> {
+        let Reviewer {
+            api,
+            addon,
+            claims,
+            record,
+            may_destroy,
+        } = reviewer;
+        let forbids = |id: &Id| {
+            id.precious()
+                .filter(|kind| !addon.policy.delete.contains(kind))
+        };
+        let stale = record
+            .objects
+            .iter()
+            .filter(|entry| !declared.contains(&entry.id));
+        let (left, stale): (Vec<_>, Vec<_>) =
+            stale.partition(|entry| entry.kept && forbids(&entry.id).is_some());
+        let mut pruning = Self {
+            left: left.into_iter().cloned().collect(),
+            ..Self::default()
+        };
+        let reads = Vec::from_iter(stale.iter().map(|entry| find(api, entry)));
+        for (entry, found) in stale.iter().zip(together(api, reads).await) {
+            let found = found
+                .map_err(|error| Failure::new(format!("cannot read {}: {error}", entry.id)))?;
+            let Some((id, path, live)) = found else {
+                continue;
+            };
+            let is_in_a_chart =
+                ownership::release_of(&live).is_some_and(|release| claims.has_release(&release));
+            if ownership::owner(&addon.name, &live, Some(entry)) != Owner::Ours
+                || is_in_a_chart
+                || declared.contains(&id)
+                || (id.is("Namespace") && is_permanent(&id.name))
+            {
+                continue;
+            }
+            if claims.has(&id) {
+                // Listed here until the addon that now wants it has taken it.
+                pruning.left.push((*entry).clone());
+            } else if asks(&live, KEEP) || forbids(&id).is_some() {
+                let why = match forbids(&id) {
+                    Some(kind) => {
+                        format!("`delete: [{}]` on the addon would delete it", kind.name())
+                    }
+                    None => format!("it has the annotation {KEEP}"),
+                };
+                pruning
+                    .notes
+                    .extend((!entry.kept).then(|| format!("{id} is kept: {why}")));
+                pruning.left.push(Entry {
+                    id,
+                    kept: true,
+                    ..(*entry).clone()
+                });
+            } else {
+                pruning.doomed.push(Doomed::new(id, path, &live));
+            }
+        }
+        consent::demand(may_destroy, pruning.doomed.iter().map(|own| &own.id))?;
+        pruning.doomed.reverse();
+        pruning
+            .doomed
+            .sort_by_key(|doomed| std::cmp::Reverse(order::rank(&doomed.id)));
+        Ok(pruning)
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.doomed.iter().map(Doomed::change)
+    }
+
+    /// Deletes the ranks from `lowest` up, highest first. Each is gone before the next is begun, so
+    /// that a controller outlives the objects whose finalizers it must lift.
+    pub async fn delete(
+        &mut self,
+        reviewer: Reviewer<'_>,
+        lowest: Rank,
+        limit: Duration,
+        changes: &mut Vec<Change>,
+    ) -> Result<(), Faults> {
+        let api = reviewer.api;
+        let due = Vec::from_iter(
+            self.doomed
+                .extract_if(.., |doomed| order::rank(&doomed.id) >= lowest),
+        );
+        let ranks = Vec::from_iter(due.chunk_by(|a, b| order::rank(&a.id) == order::rank(&b.id)));
+        for rank in ranks {
+            let deletions = Vec::from_iter(rank.iter().map(|doomed| doomed.delete(api, limit)));
+            let mut faults = Faults::default();
+            for (doomed, result) in rank.iter().zip(together(api, deletions).await) {
+                changes.extend(faults.take(result).map(|()| doomed.change()));
+            }
+            faults.or(())?;
+            if reviewer.addon.policy.wait {
+                for doomed in rank {
+                    doomed.wait(api, limit).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

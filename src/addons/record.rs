@@ -1,0 +1,154 @@
+//! What an addon has put in the cluster, kept in a ConfigMap. An object is listed there before it
+//! is created and until it is deleted, so a killed run loses track of none.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Id;
+use crate::base::event::Failure;
+use crate::cluster::api::{Api, Error, text};
+use crate::config::Chart;
+use crate::config::addon::{Addon, Policy, Precious};
+
+pub const FORMAT: u32 = 1;
+const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+const PREFIX: &str = "provision-addon-";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub name: String,
+    pub version: String,
+    /// Counts the runs that changed the addon.
+    pub revision: u64,
+    pub state: State,
+    /// These three still count once the addon has left `cluster.yaml`.
+    pub needs: Vec<String>,
+    pub delete: Vec<Precious>,
+    pub wait: bool,
+    pub releases: Vec<ReleaseName>,
+    pub objects: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Applying,
+    Applied,
+    /// Only what was kept is left.
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub id: Id,
+    pub api_version: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// A hash of the fields that we managed. Whoever edits one of them changes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<String>,
+    /// No source names it any more, but it may not be deleted unasked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
+}
+
+impl Entry {
+    pub fn new(id: Id, api_version: &str, live: Option<&Value>) -> Self {
+        Self {
+            id,
+            api_version: api_version.to_owned(),
+            uid: live.map(|live| text(live, "/metadata/uid").to_owned()),
+            fields: live.and_then(super::ownership::our_fields_hash),
+            kept: false,
+        }
+    }
+}
+
+fn path(name: &str) -> String {
+    format!("{CONFIG_MAPS}/{PREFIX}{name}")
+}
+
+impl Record {
+    fn open(stored: &Value) -> Result<Self, Failure> {
+        let name = text(stored, "/metadata/name");
+        let damaged = |error: serde_json::Error| {
+            Failure::new(format!("the record kube-system/{name} is damaged: {error}")).with_help(
+                "delete that ConfigMap; the next apply writes it again, and prunes nothing",
+            )
+        };
+        let record: Value = serde_json::from_str(text(stored, "/data/record")).map_err(damaged)?;
+        let format = crate::cluster::api::count(&record, "/format");
+        if format > u64::from(FORMAT) {
+            let cause = format!("the record kube-system/{name} has the newer format {format}");
+            return Err(Failure::new(cause).with_help("use a newer release of provision"));
+        }
+        serde_json::from_value(record).map_err(damaged)
+    }
+
+    pub async fn read(api: &Api, name: &str) -> Result<Option<Self>, Failure> {
+        let stored = api.get(&path(name)).await?;
+        stored.as_ref().map(Self::open).transpose()
+    }
+
+    /// Sorted by name.
+    pub async fn read_all(api: &Api) -> Result<Vec<Self>, Failure> {
+        let path = format!("{CONFIG_MAPS}?labelSelector=provision%2Frecord%3Daddon");
+        api.list(&path).await?.iter().map(Self::open).collect()
+    }
+
+    pub(super) async fn write(&self, api: &Api) -> Result<Value, Error> {
+        let stored = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {
+                "name": format!("{PREFIX}{}", self.name),
+                "namespace": "kube-system",
+                "labels": {"provision/record": "addon"},
+            },
+            "data": {"record": json!(self).to_string()},
+        });
+        api.apply(&path(&self.name), &stored, false).await
+    }
+
+    pub(super) async fn delete(&self, api: &Api) -> Result<bool, Error> {
+        api.delete(&path(&self.name)).await
+    }
+
+    pub fn entry(&self, id: &Id) -> Option<&Entry> {
+        self.objects.iter().find(|entry| entry.id == *id)
+    }
+
+    /// What the user last allowed.
+    pub fn policy(&self) -> Policy {
+        Policy {
+            wait: self.wait,
+            delete: self.delete.clone(),
+            ..Policy::default()
+        }
+    }
+}
+
+/// Stored in the addon's record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReleaseName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for ReleaseName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub fn release_name(addon: &Addon, chart: &Chart) -> ReleaseName {
+    ReleaseName {
+        namespace: addon.namespace.as_deref().unwrap_or("default").to_owned(),
+        name: chart.release.as_ref().unwrap_or(&addon.name).clone(),
+    }
+}

@@ -1,0 +1,348 @@
+//! Objects that are applied together: all are tried, and then they are written rank by rank.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::order::{self, Rank};
+use super::ready::{self, Readiness};
+use super::retry::{PAUSE, insist};
+use super::review::{Action, Cause, Obstacle, Review, Reviewer};
+use super::settle::{self, Watched};
+use super::{Faults, Object, prune, together};
+use crate::base::event::Failure;
+use crate::base::wait;
+use crate::cluster::api::{is_going, items, text};
+
+/// How long the API servers may take to serve a kind that has just been defined.
+const KIND_PATIENCE: Duration = Duration::from_secs(30);
+/// How long they may take to see a new service account or priority class.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(15);
+/// How long they may take to use a changed schema.
+const SCHEMA_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Set<'a> {
+    reviewer: Reviewer<'a>,
+    objects: &'a [Object],
+    limit: Duration,
+    is_behind: bool,
+    /// In the order of writing.
+    pub reviews: Vec<(Rank, Review<'a>)>,
+}
+
+impl<'a> Set<'a> {
+    /// Fails with every fault that no earlier write would mend. With `is_behind`, something that the
+    /// set needs is yet to be applied, or has only just been.
+    pub async fn review(
+        reviewer: Reviewer<'a>,
+        objects: &'a [Object],
+        limit: Duration,
+        is_behind: bool,
+    ) -> Result<Self, Faults> {
+        let asks = Vec::from_iter(
+            objects
+                .iter()
+                .map(|object| reviewer.review(object, objects)),
+        );
+        let mut faults = Faults::default();
+        let results = together(reviewer.api, asks).await;
+        let reviews = results.into_iter().filter_map(|result| faults.take(result));
+        let ranked = reviews.map(|review| (order::rank_among(review.object, objects), review));
+        let reviews = ranked.collect();
+        let mut set = Self {
+            reviewer,
+            objects,
+            limit,
+            is_behind,
+            reviews,
+        };
+        for review in set.all().filter(|review| !set.mends(review)) {
+            let is_excused = match review.obstacle.as_ref().map(|obstacle| obstacle.cause) {
+                None | Some(Cause::Silence) => true,
+                Some(Cause::Invalid) => is_behind && review.id.core_kind().is_none(),
+                Some(Cause::NoKind | Cause::Refusal) => is_behind,
+            };
+            faults.0.extend(review.failure().filter(|_| !is_excused));
+        }
+        // Such an object must not keep back the workload that would end the silence.
+        for (rank, review) in &mut set.reviews {
+            if has(review, Cause::Silence)
+                && matches!(rank, Rank::Configuration | Rank::Custom)
+                && is_own_silence(review, objects)
+            {
+                *rank = Rank::Hooked;
+            }
+        }
+        set.reviews.sort_by_key(|(rank, _)| *rank);
+        faults.or(set)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Review<'a>> {
+        self.reviews.iter().map(|(_, review)| review)
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.all().all(|review| review.action == Action::Keep)
+    }
+
+    /// Whether writing the set's own earlier objects may remove what keeps `review` back.
+    fn mends(&self, review: &Review) -> bool {
+        let Some(Obstacle { cause, message }) = &review.obstacle else {
+            return false;
+        };
+        let changing = || {
+            self.all()
+                .filter(|other| other.action != Action::Keep && other.id != review.id)
+        };
+        let provider = order::provider(&review.id, self.objects);
+        let is_redefined = provider.is_some_and(|own| changing().any(|other| other.id == own.id()));
+        let version = review
+            .object
+            .api_version()
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
+        let offers = |own: &Object| {
+            let versions = items(&own.body, "/spec/versions");
+            versions.is_empty()
+                || versions
+                    .iter()
+                    .any(|one| text(one, "/name") == version && is_served(one))
+        };
+        let is_ours =
+            order::webhooks(self.objects).any(|hook| is_named(message, text(hook, "/name")));
+        match cause {
+            Cause::NoKind => provider.is_some_and(offers),
+            Cause::Invalid => is_redefined,
+            Cause::Silence => is_own_silence(review, self.objects),
+            Cause::Refusal => {
+                let is_coming = |other: &Review| {
+                    other.action == Action::Create
+                        && is_named(message, &other.id.name)
+                        && order::rank(&other.id) <= Rank::Basis
+                };
+                let is_of_hook = |other: &Review| {
+                    matches!(order::rank(&other.id), Rank::Workload | Rank::Admission)
+                };
+                changing().any(|other| is_coming(other) || (is_ours && is_of_hook(other)))
+            }
+        }
+    }
+
+    /// Waits for what others must mend, before the first write.
+    pub async fn await_others(&mut self) -> Result<(), Faults> {
+        let outside = self.all().filter(|review| !self.mends(review));
+        let ids = Vec::from_iter(outside.map(|review| review.object.id()));
+        self.clear(&|_, review| ids.contains(&review.object.id()))
+            .await
+    }
+
+    /// Tries again each object that is kept back and `is_due`, until none is or patience ends.
+    async fn clear(
+        &mut self,
+        is_due: &(dyn Fn(Rank, &Review) -> bool + Sync),
+    ) -> Result<(), Faults> {
+        let (reviewer, objects, limit, start) =
+            (self.reviewer, self.objects, self.limit, Instant::now());
+        // An operator that has only just been applied defines its kinds once it runs.
+        let kind_patience = if self.is_behind { limit } else { KIND_PATIENCE };
+        for round in 0_u64.. {
+            let is_blocked = |(rank, review): &&mut (Rank, Review)| {
+                review.obstacle.is_some() && is_due(*rank, review)
+            };
+            let blocked = Vec::from_iter(self.reviews.iter_mut().filter(is_blocked));
+            let is_lost = |review: &Review| {
+                let patience = match &review.obstacle {
+                    Some(Obstacle {
+                        cause: Cause::Silence,
+                        ..
+                    }) => limit,
+                    Some(Obstacle {
+                        cause: Cause::NoKind,
+                        ..
+                    }) => kind_patience,
+                    Some(Obstacle {
+                        cause: Cause::Refusal,
+                        message,
+                    }) if !message.contains("denied") => REFUSAL_PATIENCE,
+                    _ => SCHEMA_PATIENCE,
+                };
+                start.elapsed() >= patience.min(limit)
+            };
+            if blocked.is_empty() {
+                break;
+            }
+            if round > 0 && blocked.iter().any(|(_, review)| is_lost(review)) {
+                return Err(Faults(
+                    blocked
+                        .iter()
+                        .filter_map(|(_, review)| review.failure())
+                        .collect(),
+                ));
+            }
+            if round > 0 {
+                sleep(PAUSE).await;
+            }
+            let asks = Vec::from_iter(
+                blocked
+                    .iter()
+                    .map(|(_, review)| reviewer.review(review.object, objects)),
+            );
+            let mut faults = Faults::default();
+            for ((_, review), result) in blocked.into_iter().zip(together(reviewer.api, asks).await)
+            {
+                if let Some(new) = faults.take(result) {
+                    *review = new;
+                }
+            }
+            faults.or(())?;
+        }
+        Ok(())
+    }
+
+    /// `done` is told of each rank's objects once they are written, so that a failure hides no change.
+    pub async fn write(&mut self, done: &mut (dyn FnMut(&Review) + Send)) -> Result<(), Faults> {
+        let (api, limit, objects) = (self.reviewer.api, self.limit, self.objects);
+        let mut ranks = Vec::from_iter(self.reviews.iter().map(|(rank, _)| *rank));
+        ranks.dedup();
+        for now in ranks {
+            let is_due =
+                |(rank, review): &(Rank, Review)| *rank == now && review.action != Action::Keep;
+            if now == Rank::Hooked
+                && self.reviewer.addon.policy.wait
+                && self.reviews.iter().any(is_due)
+            {
+                let backends = self
+                    .all()
+                    .filter(|review| order::is_backend(review.object, objects));
+                let watched = Vec::from_iter(backends.map(Watched::of));
+                settle::wait(api, &self.reviewer.addon.name, watched, limit).await?;
+            }
+            self.clear(&|rank, _| rank == now).await?;
+            let due = Vec::from_iter(self.reviews.iter_mut().filter(|own| is_due(own)));
+            for (_, review) in &due {
+                let in_the_way = |live: &&Value| review.action == Action::Replace || is_going(live);
+                if let Some(live) = review.live.as_ref().filter(in_the_way) {
+                    let doomed = prune::Doomed::new(review.id.clone(), review.path(), live);
+                    doomed.delete(api, limit).await?;
+                    doomed.wait(api, limit).await?;
+                }
+            }
+            let sends = Vec::from_iter(
+                due.iter()
+                    .map(|(_, review)| insist(api, limit, || review.send(api, false))),
+            );
+            let results = together(api, sends).await;
+            let mut faults = Faults::default();
+            for ((_, review), result) in due.into_iter().zip(results) {
+                match result.map_err(Obstacle::of) {
+                    Ok(live) => {
+                        review.live = Some(live);
+                        done(review);
+                    }
+                    Err(Ok(obstacle)) => faults.0.push(obstacle.failure(review.object, &review.id)),
+                    Err(Err(error)) => faults.0.push(error.into()),
+                }
+            }
+            faults.or(())?;
+            if now == Rank::Foundation {
+                self.await_definitions().await?;
+                self.try_on_foundations().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What could not be tried without its CRD or namespace is tried now, before more is written.
+    async fn try_on_foundations(&mut self) -> Result<(), Faults> {
+        let objects = self.objects;
+        let lacked_one = |_: Rank, review: &Review| {
+            let provider = order::provider(&review.id, objects);
+            let is_defined = provider.is_some_and(|own| own.id().is("CustomResourceDefinition"));
+            (is_defined && (has(review, Cause::NoKind) || has(review, Cause::Invalid)))
+                || review
+                    .obstacle
+                    .as_ref()
+                    .is_some_and(Obstacle::is_missing_namespace)
+        };
+        self.clear(&lacked_one).await?;
+        self.await_others().await
+    }
+
+    /// Until each CRD is established, and each of its versions is in discovery.
+    async fn await_definitions(&mut self) -> Result<(), Failure> {
+        let (api, limit) = (self.reviewer.api, self.limit);
+        for (_, review) in &mut self.reviews {
+            let is_current = review.action == Action::Keep
+                && review
+                    .live
+                    .as_ref()
+                    .is_some_and(|live| ready::judge(live, 0) == Readiness::Ready);
+            if !review.id.is("CustomResourceDefinition") || is_current {
+                continue;
+            }
+            let (path, body) = (review.path(), &review.object.body);
+            let attempt = || async {
+                let live = api
+                    .get(&path)
+                    .await
+                    .map_err(|error| error.to_string())?
+                    .unwrap_or_default();
+                match ready::judge(&live, 0) {
+                    Readiness::Ready => {}
+                    Readiness::Waiting(why) | Readiness::Failed(why) => return Err(why),
+                }
+                for version in items(body, "/spec/versions")
+                    .iter()
+                    .filter(|one| is_served(one))
+                {
+                    let api_version =
+                        format!("{}/{}", text(body, "/spec/group"), text(version, "/name"));
+                    let found = api
+                        .resource(&api_version, text(body, "/spec/names/kind"))
+                        .await;
+                    found
+                        .ok()
+                        .flatten()
+                        .ok_or(format!("{api_version} is not in discovery"))?;
+                }
+                Ok(live)
+            };
+            let served = wait::until(limit.min(2 * KIND_PATIENCE), attempt).await;
+            let failure = |why| {
+                Failure::new(format!("{} is not served: {why}", review.id))
+                    .at(&review.object.origin)
+            };
+            review.live = Some(served.map_err(failure)?);
+        }
+        Ok(())
+    }
+}
+
+fn has(review: &Review, cause: Cause) -> bool {
+    review
+        .obstacle
+        .as_ref()
+        .is_some_and(|obstacle| obstacle.cause == cause)
+}
+
+fn is_served(version: &Value) -> bool {
+    version.get("served") == Some(&Value::Bool(true))
+}
+
+fn is_named(message: &str, name: &str) -> bool {
+    message
+        .split([' ', '"', '/', ':', ','])
+        .any(|word| word == name)
+}
+
+fn is_own_silence(review: &Review, objects: &[Object]) -> bool {
+    let message = review
+        .obstacle
+        .as_ref()
+        .map_or("", |obstacle| &obstacle.message);
+    order::webhooks(objects).any(|hook| is_named(message, text(hook, "/name")))
+        || (message.contains("conversion webhook")
+            && order::provider(&review.id, objects).is_some())
+}

@@ -1,0 +1,199 @@
+//! Waiting until an addon's objects are ready, or until that is hopeless.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::pods::{self, Outlook, Sightings};
+use super::ready::{self, Readiness};
+use super::record::ReleaseName;
+use super::review::{Action, Review};
+use super::{Id, helm, together};
+use crate::base::event::Failure;
+use crate::base::wait;
+use crate::cluster::api::{Api, count, text};
+use crate::cluster::network::plugin;
+use crate::cluster::{admission, node};
+
+const PAUSE: Duration = Duration::from_millis(500);
+/// Pods and nodes are looked at in every so many rounds.
+const ROUNDS_PER_LOOK: u64 = 4;
+const OBJECTS_EXPLAINED: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct Watched {
+    pub id: Id,
+    pub path: String,
+}
+
+impl Watched {
+    pub(super) fn of(review: &Review) -> Self {
+        Self {
+            id: review.id.clone(),
+            path: review.path(),
+        }
+    }
+}
+
+/// Whether what was read of the object already shows it ready.
+pub(super) fn is_ready(review: &Review) -> bool {
+    let was_ready =
+        |live| review.action == Action::Keep && ready::judge(live, 0) == Readiness::Ready;
+    !ready::applies_to(&review.id) || review.live.as_ref().is_some_and(was_ready)
+}
+
+/// Where the objects of a release's manifest are.
+pub(super) async fn locate(
+    api: &Api,
+    release: &ReleaseName,
+    objects: &[Value],
+) -> Result<Vec<Watched>, Failure> {
+    let mut found = Vec::new();
+    for object in objects {
+        let mut id = Id::of(object);
+        if let Some(resource) = api.resource(text(object, "/apiVersion"), &id.kind).await? {
+            if !resource.is_namespaced {
+                id.namespace.clear();
+            } else if id.namespace.is_empty() {
+                id.namespace.clone_from(&release.namespace);
+            }
+            let path = resource.path(&id.namespace, &id.name);
+            found.push(Watched { id, path });
+        }
+    }
+    Ok(found)
+}
+
+pub(super) async fn of_release(api: &Api, release: &ReleaseName) -> Result<Vec<Watched>, Failure> {
+    let mut objects = helm::status(api, release)
+        .await?
+        .unwrap_or_default()
+        .objects;
+    objects.retain(|object| ready::applies_to(&Id::of(object)));
+    locate(api, release, &objects).await
+}
+
+/// A node that lacks only its pod network is not down: the DaemonSet may be that network.
+pub(super) async fn nodes_down(api: &Api) -> Result<Vec<String>, Failure> {
+    let nodes = api.list(node::NODES).await?;
+    Ok(nodes
+        .iter()
+        .filter(|node| plugin::ready_for_network(node).is_err())
+        .map(|node| text(node, "/metadata/name").to_owned())
+        .collect())
+}
+
+pub(super) async fn wait(
+    api: &Api,
+    addon: &str,
+    mut watched: Vec<Watched>,
+    limit: Duration,
+) -> Result<(), Failure> {
+    let (deadline, mut sightings, mut down) =
+        (wait::deadline(limit), Sightings::default(), Vec::new());
+    for round in 0_u64.. {
+        let reads = Vec::from_iter(watched.iter().map(|one| api.get(&one.path)));
+        let found = together(api, reads).await;
+        let (mut unready, mut is_lost) = (Vec::new(), false);
+        for (one, live) in std::mem::take(&mut watched).into_iter().zip(found) {
+            let live = live?.unwrap_or_default();
+            let why = match ready::judge(&live, down.len() as u64) {
+                Readiness::Ready => continue,
+                // A Job with a time to live removes itself when it is done.
+                _ if live.is_null() && one.id.is("Job") => continue,
+                Readiness::Waiting(why) => why,
+                Readiness::Failed(why) => {
+                    is_lost = true;
+                    why
+                }
+            };
+            watched.push(one.clone());
+            unready.push((one.id, live, why));
+        }
+        if unready.is_empty() {
+            break;
+        }
+        if round % ROUNDS_PER_LOOK == 1 {
+            if unready.iter().any(|(id, ..)| id.is("DaemonSet")) {
+                down = nodes_down(api).await?;
+            }
+            let mut outlooks = Vec::new();
+            for (id, live, why) in &mut unready {
+                if let Some(error) = Box::pin(admission::dead_end(api, live)).await {
+                    return Err(error.explains(&format!(
+                        "the addon {addon} is not ready: {id} gets no pods"
+                    )));
+                }
+                let Some(pods) = pods::current(api, live).await else {
+                    continue;
+                };
+                let (outlook, cause) = sightings.judge(&pods, Instant::now());
+                *why = cause.unwrap_or_else(|| why.clone());
+                outlooks.push(outlook);
+            }
+            // A pod may crash only because another is still on its way.
+            is_lost |= outlooks.contains(&Outlook::Hopeless)
+                || (!outlooks.is_empty()
+                    && outlooks.iter().all(|outlook| *outlook == Outlook::Stuck));
+        }
+        if is_lost || (round > 1 && Instant::now() >= deadline) {
+            let mut failure = explain(api, addon, &unready).await;
+            failure.help = unready.iter().find_map(|(_, live, _)| way_out(live, &down));
+            return Err(failure);
+        }
+        sleep(PAUSE).await;
+    }
+    Ok(())
+}
+
+/// A DaemonSet's pod on a node that is down counts against `maxUnavailable` for good.
+fn way_out(live: &Value, down: &[String]) -> Option<String> {
+    let is_updating = text(live, "/kind") == "DaemonSet"
+        && count(live, "/status/updatedNumberScheduled")
+            < count(live, "/status/desiredNumberScheduled");
+    (is_updating && !down.is_empty()).then(|| {
+        format!(
+            "nodes that are down ({}) use up the DaemonSet's `maxUnavailable`: bring them back, remove them with `provision node remove`, or set it to {} or more with a patch or a chart's values",
+            down.join(", "),
+            down.len() + 1
+        )
+    })
+}
+
+async fn explain(api: &Api, addon: &str, unready: &[(Id, Value, String)]) -> Failure {
+    let (mut causes, mut lines) = (Vec::new(), Vec::new());
+    for (id, live, why) in unready.iter().take(OBJECTS_EXPLAINED) {
+        causes.push(format!("{id}: {why}"));
+        lines.extend(pods::explain(api, live).await);
+    }
+    let more = unready.len().saturating_sub(OBJECTS_EXPLAINED);
+    causes.extend((more > 0).then(|| format!("and {more} more")));
+    Failure::new(format!(
+        "the addon {addon} is not ready: {}",
+        causes.join("; ")
+    ))
+    .with_output(lines.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stalled_update_names_the_nodes_that_are_down() {
+        let down = ["w2".to_owned()];
+        for (kind, updated, down, is_named) in [
+            ("DaemonSet", 1, &down[..], true),
+            ("DaemonSet", 3, &down[..], false),
+            ("DaemonSet", 1, &[][..], false),
+            ("Deployment", 1, &down[..], false),
+        ] {
+            let live = json!({"kind": kind, "status": {"updatedNumberScheduled": updated, "desiredNumberScheduled": 3}});
+            let help = way_out(&live, down).unwrap_or_default();
+            assert_eq!(help.contains("(w2)"), is_named, "{live}");
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Variables written as `ansible-inventory` writes them: as JSON, as YAML and as Python does.
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::ser::{PrettyFormatter, Serializer};
+
+use crate::base::problem::Problem;
+use crate::base::vault;
+use crate::base::yaml::{self, UNSAFE_KEY, VAULT_KEY};
+
+fn tagged<'a>(value: &'a Value, key: &str) -> Option<&'a str> {
+    value.get(key)?.as_str()
+}
+
+/// Sorted, and indented by four.
+pub fn to_json(mut value: Value) -> String {
+    value.sort_all_objects();
+    let mut bytes = Vec::new();
+    let mut writer = Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
+    // Neither a value nor memory can fail to be written.
+    let _ = value.serialize(&mut writer);
+    String::from_utf8(bytes).unwrap_or_default() + "\n"
+}
+
+/// With `!unsafe` texts as plain ones, which is how `--host` shows them.
+pub(super) fn untagged(value: &mut Value) {
+    if let Some(text) = tagged(value, UNSAFE_KEY) {
+        *value = text.into();
+    }
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(untagged),
+        Value::Object(map) => map.values_mut().for_each(untagged),
+        _ => {}
+    }
+}
+
+/// Sorted, in block style, with `!vault` values still encrypted.
+pub fn to_yaml(mut value: Value) -> String {
+    value.sort_all_objects();
+    block(&value).join("\n") + "\n"
+}
+
+fn is_nested(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(map) => {
+            !map.is_empty()
+                && tagged(value, VAULT_KEY)
+                    .or(tagged(value, UNSAFE_KEY))
+                    .is_none()
+        }
+        _ => false,
+    }
+}
+
+fn block(value: &Value) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut add = |head: String, inner: Vec<String>, indent: &str| {
+        let mut inner = inner.into_iter();
+        lines.push(head + &inner.next().unwrap_or_default());
+        lines.extend(inner.map(|line| format!("{indent}{line}")));
+    };
+    match value {
+        Value::Array(items) if is_nested(value) => {
+            items
+                .iter()
+                .for_each(|item| add("- ".into(), block(item), "  "));
+        }
+        Value::Object(map) if is_nested(value) => {
+            for (key, value) in map {
+                let (key, mut inner) = (scalar(key), block(value));
+                if !is_nested(value) {
+                    add(format!("{key}: "), inner, "  ");
+                    continue;
+                }
+                inner.insert(0, String::new());
+                add(
+                    format!("{key}:"),
+                    inner,
+                    if value.is_array() { "" } else { "  " },
+                );
+            }
+        }
+        Value::String(text) => return vec![scalar(text)],
+        // YAML 1.1 reads a number with an exponent only if it has a point.
+        Value::Number(number) if number.is_f64() && !number.to_string().contains('.') => {
+            return vec![number.to_string().replace('e', ".0e")];
+        }
+        _ => {
+            return match (tagged(value, VAULT_KEY), tagged(value, UNSAFE_KEY)) {
+                (Some(text), _) => ["!vault |"]
+                    .into_iter()
+                    .chain(text.lines())
+                    .map(String::from)
+                    .collect(),
+                (_, Some(text)) => vec![scalar(text)],
+                _ => vec![value.to_string()],
+            };
+        }
+    }
+    lines
+}
+
+/// Bare only where it reads back as the same text.
+pub(super) fn scalar(text: &str) -> String {
+    let is_simple = text.starts_with(|c: char| c.is_alphanumeric() || "/_~-".contains(c))
+        && !text.contains(is_unprintable);
+    let read = || yaml::parse(text, Path::new("")).map(|node| node.to_value());
+    match is_simple && read().is_ok_and(|value| value == text) {
+        true => text.into(),
+        false => quoted(text),
+    }
+}
+
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}')
+}
+
+fn quoted(text: &str) -> String {
+    match text.contains(is_unprintable) {
+        true => escaped(text, '"'),
+        false => format!("'{}'", text.replace('\'', "''")),
+    }
+}
+
+/// With the escapes that Python and YAML share.
+fn escaped(text: &str, quote: char) -> String {
+    let escape = |c: char| match c {
+        '\n' | '\r' | '\t' | '\\' => c.escape_default().to_string(),
+        _ if c == quote => format!("\\{c}"),
+        _ if c.is_control() => format!("\\x{:02x}", u32::from(c)),
+        _ if is_unprintable(c) => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!(
+        "{quote}{}{quote}",
+        String::from_iter(text.chars().map(escape))
+    )
+}
+
+/// Python's `str`, which decrypts.
+pub(super) fn text(value: &Value) -> Result<String, Problem> {
+    string(value)?.map_or_else(|| literal(value), Ok)
+}
+
+fn string(value: &Value) -> Result<Option<String>, Problem> {
+    match tagged(value, VAULT_KEY) {
+        Some(encrypted) => vault::reveal(encrypted, None).map(Some),
+        None => Ok(value
+            .as_str()
+            .or(tagged(value, UNSAFE_KEY))
+            .map(String::from)),
+    }
+}
+
+/// Python's `repr`.
+fn literal(value: &Value) -> Result<String, Problem> {
+    if let Some(text) = string(value)? {
+        let is_double = text.contains('\'') && !text.contains('"');
+        return Ok(escaped(&text, if is_double { '"' } else { '\'' }));
+    }
+    Ok(match value {
+        Value::Null => "None".into(),
+        Value::Bool(true) => "True".into(),
+        Value::Bool(false) => "False".into(),
+        Value::Array(items) => {
+            let items: Vec<String> = items.iter().map(literal).collect::<Result<_, _>>()?;
+            format!("[{}]", items.join(", "))
+        }
+        Value::Object(map) => {
+            let entry = |(key, value): (&String, &Value)| {
+                Ok(format!(
+                    "{}: {}",
+                    literal(&key.as_str().into())?,
+                    literal(value)?
+                ))
+            };
+            let entries: Vec<String> = map.iter().map(entry).collect::<Result<_, Problem>>()?;
+            format!("{{{}}}", entries.join(", "))
+        }
+        _ => value.to_string(),
+    })
+}

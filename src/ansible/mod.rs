@@ -1,0 +1,7 @@
+//! Inventories, templates, modules, roles and playbooks. Nothing here knows Kubernetes.
+
+pub mod cfg;
+pub mod inventory;
+pub mod modules;
+pub mod role;
+pub mod template;

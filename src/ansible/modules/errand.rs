@@ -1,0 +1,160 @@
+//! Work that no single script can do: a download, a wait, a file that comes back.
+
+use futures::future::BoxFuture;
+use tokio::io::AsyncRead;
+
+use super::{Args, Batch, Decision, Observed, Query, Stop};
+use crate::base::event::Failure;
+use crate::base::shell::Script;
+use crate::sh;
+use crate::ssh::{self, Host, Output, User};
+
+/// Runs in place of a decision's script, and never in a plan. What it returns is then the decision.
+pub type Errand =
+    Box<dyn FnOnce(Reach) -> BoxFuture<'static, Result<Decision, Mishap>> + Send + Sync>;
+
+/// Takes what a script printed into the decision's result.
+pub type Reader = Box<dyn FnOnce(&Output, &mut Decision) + Send + Sync>;
+
+/// The host of an errand, as the task's user.
+pub struct Reach {
+    pub host: Host,
+    pub user: User,
+    /// The task's `environment`.
+    pub exports: Script,
+}
+
+pub enum Mishap {
+    Task(Stop),
+    Connection(ssh::Error),
+}
+
+impl From<Stop> for Mishap {
+    fn from(stop: Stop) -> Self {
+        Self::Task(stop)
+    }
+}
+
+impl From<String> for Mishap {
+    fn from(message: String) -> Self {
+        Self::Task(message.into())
+    }
+}
+
+impl From<Failure> for Mishap {
+    fn from(failure: Failure) -> Self {
+        Self::Task(Stop::Failed(failure))
+    }
+}
+
+impl From<ssh::Error> for Mishap {
+    fn from(error: ssh::Error) -> Self {
+        Self::Connection(error)
+    }
+}
+
+impl Decision {
+    /// Leaves the work to `errand`, which gets its own copy of `args`.
+    pub(super) fn sends<F>(&mut self, args: &Args, errand: fn(Args, Reach) -> F)
+    where
+        F: Future<Output = Result<Decision, Mishap>> + Send + 'static,
+    {
+        let args = args.clone();
+        self.errand = Some(Box::new(move |reach| Box::pin(errand(args, reach))));
+    }
+
+    /// A decision that only `errand` can make, by doing `what`.
+    pub(super) fn left_to<F>(what: String, args: &Args, errand: fn(Args, Reach) -> F) -> Self
+    where
+        F: Future<Output = Result<Decision, Mishap>> + Send + 'static,
+    {
+        let mut decision = Self {
+            needs_a_run: Some(what),
+            ..Self::default()
+        };
+        decision.sends(args, errand);
+        decision
+    }
+}
+
+/// A file that waits on the host, in a private folder, until a decision's script has used it.
+pub(super) struct Staged {
+    folder: String,
+    pub path: String,
+}
+
+impl Staged {
+    /// `decided`, and the removal of this file whatever came of it.
+    pub async fn used_by(
+        self,
+        decided: Result<Decision, Mishap>,
+        reach: &Reach,
+    ) -> Result<Decision, Mishap> {
+        let remove = sh!("rm -rf -- {}", self.folder);
+        let Ok(mut decision) = decided else {
+            reach.run(remove).await?;
+            return decided;
+        };
+        decision.script = match decision.patience {
+            // The script may be tried again.
+            Some(_) => sh!("(:\n{}\n) || exit\n{}", decision.script, remove),
+            None => sh!("trap {} EXIT\n(:\n{}\n)", remove.as_str(), decision.script),
+        };
+        Ok(decision)
+    }
+}
+
+impl Reach {
+    /// Stores `content` on the host as `name`, somewhere under `under`.
+    pub(super) async fn stage(
+        &self,
+        under: Option<&str>,
+        name: &str,
+        content: impl AsyncRead + Unpin + Send,
+    ) -> Result<Staged, Mishap> {
+        let make = sh!(
+            "mktemp -d -p {} provision.XXXXXXXXXX",
+            under.unwrap_or("/var/tmp")
+        );
+        let folder = self.run(make).await?.checked("mktemp")?.text();
+        let folder = folder.trim_end().to_owned();
+        let path = format!("{folder}/{name}");
+        let store = sh!("umask 077; exec cat >{}", path);
+        let stored = self
+            .host
+            .stream(&self.user, &store, content, tokio::io::sink());
+        let failure = match stored.await {
+            Ok(output) => match output.checked(&format!("storing {name}")) {
+                Ok(_) => return Ok(Staged { folder, path }),
+                Err(failure) => failure,
+            },
+            Err(error) if error.kind == ssh::ErrorKind::Local => error.into(),
+            Err(error) => return Err(error.into()),
+        };
+        self.run(sh!("rm -rf -- {}", folder)).await?;
+        Err(failure.into())
+    }
+
+    pub async fn run(&self, script: Script) -> Result<Output, ssh::Error> {
+        let script = Script::from_iter([self.exports.clone(), script]);
+        self.host.run(&self.user, &script).await
+    }
+
+    /// Observes the host until `compare` has what it needs.
+    pub async fn decide<T>(
+        &self,
+        mut wanted: Vec<Query>,
+        compare: impl Fn(&Observed) -> Result<T, Stop>,
+    ) -> Result<T, Mishap> {
+        let mut observed = Observed::default();
+        loop {
+            let batch = Batch::new(wanted);
+            let outputs = self.host.probe(&self.user, &batch.scripts()).await?;
+            batch.record(&outputs, &mut observed);
+            match compare(&observed) {
+                Err(Stop::Needs(query)) => wanted = vec![query],
+                decided => return Ok(decided?),
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A connection to a web server, from the host and with the host's proxies and authorities.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::*;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::ansible::modules::{Args, Mishap, Reach};
+use crate::base::secret::Secret;
+use crate::base::shell::Script;
+use crate::base::tls::{AnyCertificate, client_config};
+use crate::sh;
+
+const LONGEST_PROXY_REPLY: usize = 16 << 10;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+pub struct Connection {
+    pub stream: Box<dyn Duplex>,
+    /// The proxy that this leads to, if the request itself must name the server.
+    pub proxy: Option<Url>,
+}
+
+pub fn basic(user: &str, password: &str) -> String {
+    format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(format!("{user}:{password}"))
+    )
+}
+
+/// The login that is written in `url`.
+pub fn login_in(url: &Url) -> Option<String> {
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let password = Secret::new(decoded(url.password().unwrap_or_default()));
+    (!url.username().is_empty()).then(|| basic(&decoded(url.username()), password.expose()))
+}
+
+fn endpoint(url: &Url) -> (&str, u16) {
+    let name = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    (name, url.port_or_known_default().unwrap_or(80))
+}
+
+fn is_exempt(name: &str, port: u16, exempt: &str) -> bool {
+    exempt
+        .split(',')
+        .map(|entry| entry.trim().trim_start_matches('.'))
+        .any(|entry| {
+            let network = entry
+                .parse::<ipnet::IpNet>()
+                .ok()
+                .zip(name.parse::<IpAddr>().ok());
+            ["*", name, &format!("{name}:{port}")].contains(&entry)
+                || name.ends_with(&format!(".{entry}"))
+                || network.is_some_and(|(network, address)| network.contains(&address))
+        })
+}
+
+async fn proxy_for(url: &Url, reach: &Reach) -> Result<Option<Url>, Mishap> {
+    let script = Script::code(
+        r#"printf '%s\n' "${http_proxy:-$HTTP_PROXY}" "${https_proxy:-$HTTPS_PROXY}" "${no_proxy:-$NO_PROXY}""#,
+    );
+    let settings = reach.run(script).await?.text();
+    let line = |at| settings.lines().nth(at).unwrap_or_default();
+    let (proxy, (name, port)) = (line(usize::from(url.scheme() == "https")), endpoint(url));
+    if proxy.is_empty() || is_exempt(name, port, line(2)) {
+        return Ok(None);
+    }
+    let scheme = if proxy.contains("://") { "" } else { "http://" };
+    match Url::parse(&format!("{scheme}{proxy}")) {
+        Ok(proxy) if proxy.scheme() == "http" => Ok(Some(proxy)),
+        _ => Err("the proxy must be an http:// address".to_owned().into()),
+    }
+}
+
+pub async fn open(
+    url: &Url,
+    limit: Duration,
+    args: &Args,
+    reach: &Reach,
+) -> Result<Connection, Mishap> {
+    let proxy = if args.allows("use_proxy") {
+        proxy_for(url, reach).await?
+    } else {
+        None
+    };
+    let (address, port) = endpoint(proxy.as_ref().unwrap_or(url));
+    let mut stream = match reach.host.dial_within(address, port, limit).await {
+        Ok(stream) => stream,
+        Err(error) if error.is_unreachable() => return Err(error.into()),
+        Err(error) => return Err(error.message.into()),
+    };
+    if url.scheme() == "http" {
+        return Ok(Connection {
+            stream: Box::new(stream),
+            proxy,
+        });
+    }
+    let connector = TlsConnector::from(Arc::new(tls(args, reach).await?));
+    let name =
+        ServerName::try_from(endpoint(url).0.to_owned()).map_err(|error| error.to_string())?;
+    let secure = async {
+        if let Some(proxy) = &proxy {
+            tunnel(&mut stream, url, proxy).await?;
+        }
+        connector.connect(name, stream).await
+    };
+    let secured = tokio::time::timeout(limit, secure)
+        .await
+        .map_err(|_| "TLS timed out".to_owned())?;
+    let stream = Box::new(secured.map_err(|error| error.to_string())?);
+    Ok(Connection {
+        stream,
+        proxy: None,
+    })
+}
+
+async fn tunnel(stream: &mut impl Duplex, url: &Url, proxy: &Url) -> std::io::Result<()> {
+    let target = format!("{}:{}", url.host_str().unwrap_or_default(), endpoint(url).1);
+    let login = login_in(proxy).map_or(String::new(), |login| {
+        format!("Proxy-Authorization: {login}\r\n")
+    });
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
+    stream.write_all(request.as_bytes()).await?;
+    stream.flush().await?;
+    let mut reply = String::new();
+    while !reply.ends_with("\r\n\r\n") && reply.len() < LONGEST_PROXY_REPLY {
+        reply.push(stream.read_u8().await?.into());
+    }
+    match reply.split(' ').nth(1).unwrap_or_default() {
+        "200" => Ok(()),
+        status => Err(std::io::Error::other(format!(
+            "the proxy answered {status}"
+        ))),
+    }
+}
+
+async fn tls(args: &Args, reach: &Reach) -> Result<ClientConfig, Mishap> {
+    let read = async |script: Script, what: &str| {
+        Ok::<_, Mishap>(reach.run(script).await?.checked(what)?.stdout)
+    };
+    let builder = client_config().map_err(|error| error.to_string())?;
+    let builder = if args.allows("validate_certs") {
+        let script = match args.text("ca_path") {
+            Some(path) => sh!("cat -- {}", path),
+            None => Script::code(
+                r#"for file in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem; do
+  [ ! -r "$file" ] || exec cat -- "$file"
+done
+echo 'the host trusts no authority: install ca-certificates' >&2; exit 1"#,
+            ),
+        };
+        let (pem, mut roots) = (
+            read(script, "reading the authorities").await?,
+            RootCertStore::empty(),
+        );
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+        builder.with_root_certificates(roots)
+    } else {
+        builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(AnyCertificate))
+    };
+    let Some(certificate) = args.text("client_cert") else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let script = sh!(
+        "cat -- {} && echo && cat -- {}",
+        certificate,
+        args.text("client_key").unwrap_or("/dev/null")
+    );
+    let pem = read(script, "reading the client's certificate").await?;
+    let key = PrivateKeyDer::from_pem_slice(&pem)
+        .map_err(|_| "there is no key for `client_cert`".to_owned())?;
+    let chain = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+    Ok(builder
+        .with_client_auth_cert(chain, key)
+        .map_err(|error| error.to_string())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_names_hosts_domains_and_networks() {
+        let exempt = "localhost, .example.org,10.0.0.0/8,web:81";
+        for (name, expected) in [
+            ("localhost", true),
+            ("a.example.org", true),
+            ("10.1.2.3", true),
+            ("notexample.org", false),
+            ("web", false),
+        ] {
+            assert_eq!(is_exempt(name, 80, exempt), expected, "{name}");
+        }
+    }
+}

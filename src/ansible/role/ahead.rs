@@ -1,0 +1,276 @@
+//! Goes through tasks without running them, and follows variables as far as they can be known.
+
+use std::sync::Arc;
+
+use super::call::Call;
+use super::include::{Include, Loaded, NotLoaded};
+use super::looping::turns;
+use super::task::{Body, Chore, Context, Meta, Task, Written};
+use super::{Tags, vars_files};
+use crate::ansible::template::{Layer, Rank, Scope, Vars, text_of};
+use crate::base::problem::Problems;
+
+/// Includes and loops multiply, and a walk is only an aid.
+const MOST_TURNS: usize = 100_000;
+const DEEPEST_INCLUDE: usize = 24;
+const NOT_YET: &str = "the task that sets it has not run";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sight {
+    /// No host is known, so no condition is judged.
+    Files,
+    /// What depends on a result is unknown.
+    Host,
+    /// As `Host`, but a task that may run is taken to run, and none is taken to fail.
+    Guess,
+}
+
+/// A turn of a task that may run.
+pub struct Visit<'v> {
+    pub task: &'v Task,
+    pub context: &'v Context,
+    pub scope: &'v Scope,
+    pub is_sure: bool,
+}
+
+pub trait Visitor {
+    fn call(&mut self, call: &Call, visit: &Visit);
+    fn faults(&mut self, _: &Problems, _is_sure: bool) {}
+    /// An include with what it brings and what surrounds that, or `None` if that is unknown.
+    fn included(&mut self, _: Option<(&Loaded, &Context)>) {}
+    fn has_enough(&self) -> bool {
+        false
+    }
+}
+
+pub struct Walk<'w, V> {
+    pub scope: Scope,
+    pub tags: Option<&'w Tags>,
+    pub visitor: V,
+    /// The variables that the tasks passed so far would leave for later plays.
+    pub left: Vec<Layer>,
+    /// `scope` without those.
+    base: Scope,
+    sight: Sight,
+    /// Variables that this walk has not seen may be defined.
+    is_blind: bool,
+    /// Whether a `meta` task has ended the role, or the play: `Some(false)` if it may have.
+    ended: [Option<bool>; 2],
+    in_rescue: bool,
+    open: Vec<String>,
+    turns: usize,
+}
+
+impl<'w, V: Visitor> Walk<'w, V> {
+    pub fn new(scope: &Scope, sight: Sight, tags: &'w Tags, visitor: V) -> Self {
+        Self {
+            scope: scope.guessing(),
+            base: scope.guessing(),
+            tags: Some(tags),
+            visitor,
+            left: Vec::new(),
+            sight,
+            is_blind: false,
+            ended: [None; 2],
+            in_rescue: false,
+            open: Vec::new(),
+            turns: 0,
+        }
+    }
+
+    pub fn tasks(&mut self, tasks: &[Task], around: &Context, is_sure: bool) {
+        for task in tasks {
+            let is_over = self.ended.contains(&Some(true)) || self.turns > MOST_TURNS;
+            if is_over || self.visitor.has_enough() {
+                return;
+            }
+            self.task(task, around, is_sure && self.ended == [None; 2]);
+        }
+    }
+
+    fn task(&mut self, task: &Task, around: &Context, is_sure: bool) {
+        let context = around.enter(&task.context);
+        if task.is_leaf()
+            && self
+                .tags
+                .is_none_or(|t| task.is_selected(&context, t, &self.scope))
+        {
+            self.leaf(task, around, &context, is_sure);
+        }
+        match &task.body {
+            Body::Block {
+                body,
+                rescue,
+                always,
+            } => {
+                self.tasks(body, &context, is_sure);
+                if self.sight != Sight::Guess {
+                    let outer = std::mem::replace(&mut self.in_rescue, true);
+                    self.tasks(rescue, &context, is_sure);
+                    self.in_rescue = outer;
+                }
+                self.tasks(always, &context, is_sure);
+            }
+            Body::Role { body, .. } => {
+                let [outer, _] = self.ended;
+                self.tasks(body, &context, is_sure);
+                self.ended[0] = outer;
+            }
+            _ => {}
+        }
+    }
+
+    /// `None` if it cannot be told.
+    fn holds(&self, conditions: &[Written], scope: &Scope) -> Option<bool> {
+        let mut verdict = Some(true);
+        for condition in conditions {
+            let text = text_of(&condition.value);
+            let asks_for_names = ["defined", "default", " in "]
+                .iter()
+                .any(|w| text.contains(w));
+            let is_hazy = (self.is_blind && asks_for_names) || text.contains("hostvars");
+            match (self.sight, scope.holds(&text, &condition.at)) {
+                (Sight::Files, _) | (_, Err(_)) => verdict = None,
+                (Sight::Host, _) if is_hazy => verdict = None,
+                (_, Ok(false)) => return Some(false),
+                (_, Ok(true)) => {}
+            }
+        }
+        verdict
+    }
+
+    fn leaf(&mut self, task: &Task, around: &Context, context: &Context, is_sure: bool) {
+        let (layers, is_sure) = match turns(task, &context.scope(&self.scope)) {
+            Ok(turns) if self.sight != Sight::Files || task.items.is_none() => {
+                (turns.into_iter().map(|turn| turn.layer).collect(), is_sure)
+            }
+            found => {
+                let name = task.items.as_ref().map_or("item", |items| &items.variable);
+                let is_sure = is_sure && found.is_ok_and(|turns| !turns.is_empty());
+                (vec![Layer::unknown(Rank::Data, name, NOT_YET)], is_sure)
+            }
+        };
+        let mut may_run = false;
+        for layer in layers {
+            self.turns += 1;
+            let scope = context.scope(&self.scope).with(&layer);
+            let holds = self.holds(&context.when, &scope);
+            if holds == Some(false) || self.visitor.has_enough() {
+                continue;
+            }
+            may_run = true;
+            let is_sure = is_sure && holds.is_some();
+            self.visitor.faults(&task.faults, is_sure);
+            let visit = Visit {
+                task,
+                context,
+                scope: &scope,
+                is_sure,
+            };
+            match &task.body {
+                Body::Call(call) => self.call(call, &visit),
+                Body::Include(include) => {
+                    self.include(include, include.inner(task, around, &layer), &visit);
+                }
+                Body::Meta(Meta::EndRole) => self.ended[0] = Some(is_sure && !self.in_rescue),
+                Body::Meta(Meta::EndHost | Meta::EndBatch | Meta::EndPlay) => {
+                    self.ended[1] = Some(is_sure && !self.in_rescue);
+                }
+                Body::Chore(Chore::ReadVars { files, .. }) => {
+                    for file in files {
+                        let scope = context.scope(&self.scope);
+                        match vars_files::of_play(file, context.folders(), &scope) {
+                            Ok(layer) => self.expose(&layer),
+                            Err(_) => self.is_blind = true,
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        match &task.register {
+            Some(name) if may_run => self.set(Layer::unknown(Rank::Results, name, NOT_YET)),
+            Some(name) => {
+                let result = Vars::from_iter([(name.clone(), task.skipped_result())]);
+                self.set(Layer::data(Rank::Results, &result));
+            }
+            None => {}
+        }
+    }
+
+    fn set(&mut self, layer: Layer) {
+        self.left = Layer::condensed(self.left.iter().chain([&layer]));
+        self.scope = (self.left.iter()).fold(self.base.clone(), |scope, layer| scope.with(layer));
+    }
+
+    /// Adds variables that last for this play only.
+    fn expose(&mut self, layer: &Layer) {
+        (self.base, self.scope) = (self.base.with(layer), self.scope.with(layer));
+    }
+
+    fn call(&mut self, call: &Call, visit: &Visit) {
+        self.visitor.call(call, visit);
+        let Visit { context, scope, .. } = visit;
+        let is_shared = ["run_once", "delegate_facts"].map(|key| context.settings.get(key));
+        let is_sure = visit.is_sure && !self.in_rescue && matches!(is_shared, [None, None]);
+        let takes_it = is_sure || self.sight == Sight::Guess;
+        match call.name.as_str() {
+            _ if self.sight == Sight::Files => {}
+            "set_fact" => {
+                let (mut args, fault) = call.render(context, scope);
+                for name in call.fact_names().chain(args.values.keys()) {
+                    self.set(Layer::unknown(Rank::Results, name, NOT_YET));
+                }
+                self.is_blind |= fault.is_some();
+                args.values.retain(|_, _| takes_it);
+                self.set(Layer::data(Rank::Results, &args.values));
+            }
+            "include_vars" => {
+                match vars_files::included(&call.render(context, scope).0, &call.search_path) {
+                    Ok((layer, _)) if takes_it => self.set(layer),
+                    Ok((_, result)) => {
+                        let facts = result.get("ansible_facts").and_then(|f| f.as_object());
+                        for name in facts.into_iter().flat_map(Vars::keys) {
+                            self.set(Layer::unknown(Rank::IncludedVars, name, NOT_YET));
+                        }
+                    }
+                    Err(_) => self.is_blind = true,
+                }
+            }
+            "group_by" | "add_host" => {
+                for name in ["group_names", "groups"] {
+                    self.set(Layer::unknown(Rank::Data, name, NOT_YET));
+                }
+            }
+            name => self.is_blind |= name.ends_with("_facts") || name == "getent",
+        }
+    }
+
+    fn include(&mut self, include: &Include, mut inner: Context, visit: &Visit) {
+        let loaded = match self.sight != Sight::Files || include.is_literal() {
+            true => include.load(visit.scope),
+            false => return self.lose_sight(),
+        };
+        let loaded: Arc<Loaded> = match loaded {
+            Ok(loaded) => loaded,
+            Err(NotLoaded::Name(_)) => return self.lose_sight(),
+            Err(NotLoaded::Faults(faults)) => return self.visitor.faults(&faults, visit.is_sure),
+        };
+        if self.open.contains(&loaded.key) || self.open.len() >= DEEPEST_INCLUDE {
+            return;
+        }
+        inner.layers.splice(..0, loaded.variables.iter().cloned());
+        for layer in loaded.variables.iter().filter(|_| include.is_public) {
+            self.expose(layer);
+        }
+        self.visitor.included(Some((&loaded, &inner)));
+        self.open.push(loaded.key.clone());
+        self.tasks(&loaded.tasks, &inner, visit.is_sure);
+        self.open.pop();
+    }
+
+    fn lose_sight(&mut self) {
+        self.is_blind = true;
+        self.visitor.included(None);
+    }
+}

@@ -1,0 +1,355 @@
+//! One turn of one task: compare, change, and judge the result.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::call::Call;
+use super::outcome::{Attempt, Effect, printed, summary};
+use super::runner::{Halt, Runner};
+use super::task::{Context, Task, all_hold};
+use crate::ansible::modules::{
+    Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Observed, Query, Stop, Type,
+};
+use crate::base::event::{Change, Failure, Mode};
+use crate::base::shell::Script;
+use crate::ssh::User;
+
+/// A turn's rendered keywords.
+pub(super) struct Orders<'t> {
+    task: &'t Task,
+    call: &'t Call,
+    context: &'t Context,
+    pub user: User,
+    pub exports: Script,
+    handlers: BTreeSet<usize>,
+    only_compares: bool,
+    is_hidden: bool,
+}
+
+impl Runner<'_, '_> {
+    pub async fn run_turn(
+        &mut self,
+        task: &Task,
+        call: &Call,
+        context: &Context,
+    ) -> Result<Attempt, Halt> {
+        self.turns_since_change = self.turns_since_change.map(|turns| turns + 1);
+        let scope = self.scope(context);
+        let (mut args, fault) = call.render(context, &scope);
+        if self.start_of_paths().is_some() {
+            call.default_chdir(&mut args);
+        }
+        let limit = context.settings.get("timeout");
+        let limit = limit
+            .map(|limit| limit.seconds("timeout", &scope))
+            .transpose()?;
+        let end = match (fault, limit.flatten().filter(|limit| !limit.is_zero())) {
+            (Some(error), _) => Err(self.halt(error)),
+            (None, None) => self.repeat(task, call, context, &mut args).await,
+            (None, Some(limit)) => {
+                let work = Box::pin(self.repeat(task, call, context, &mut args));
+                tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+                    let limit = humantime::format_duration(limit);
+                    Err(Halt::Failed(Failure::new(format!(
+                        "the task took longer than {limit}"
+                    ))))
+                })
+            }
+        };
+        if let Err(halt) = &end {
+            self.lose_track(call, &args, halt);
+        }
+        end
+    }
+
+    /// On this machine a path starts at the playbook's folder, as it does in Ansible.
+    pub fn start_of_paths(&self) -> Option<PathBuf> {
+        let seat = self.run.seat.filter(|_| self.host.is_local())?;
+        Some(seat.fleet().folder.clone())
+    }
+
+    /// Whatever a task with an unknown result is about may or may not have changed.
+    pub fn lose_track(&mut self, call: &Call, args: &Args, halt: &Halt) {
+        if let Halt::Unknown(reason) = halt
+            && !MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str())
+        {
+            let unknown = |query| (query, Answer::Unknown(reason.clone()));
+            let (exports, start) = (Script::default(), self.start_of_paths());
+            let (paths, mut args) = (call.paths(&exports, start.as_deref()), args.clone());
+            // Paths that depend on the host stay as they are written.
+            let _ = paths.expand(&mut args, &Observed::default());
+            let queries = (call.module.probe)(&args).into_iter();
+            self.assume(&Vec::from_iter(queries.map(unknown)));
+        }
+    }
+
+    async fn repeat(
+        &mut self,
+        task: &Task,
+        call: &Call,
+        context: &Context,
+        args: &mut Args,
+    ) -> Result<Attempt, Halt> {
+        let scope = self.scope(context);
+        let orders = Orders {
+            task,
+            call,
+            context,
+            user: match call.stays_here() {
+                true => User::Login,
+                false => context.user(&self.run.default_user, &self.scope_of_target(context))?,
+            },
+            exports: match context.exports(&scope) {
+                // An `environment` may use the facts that are yet to be gathered.
+                Err(_) if call.stays_here() || task.is_implied => Script::default(),
+                exports if self.is_away || self.run.exports.is_empty() => exports?,
+                exports => Script::from_iter([self.run.exports.clone(), exports?]),
+            },
+            handlers: self.notified_by(context, &scope)?,
+            only_compares: match context.flag("check_mode", &scope)? {
+                Some(wanted) if wanted || self.playing().is_some() => wanted,
+                _ => self.run.mode == Mode::Plan,
+            },
+            is_hidden: context.is_hidden(&scope),
+        };
+        self.duties.reached.extend(&orders.handlers);
+        args.wants_diff = !orders.is_hidden && context.flag("diff", &scope)? != Some(false);
+        args.is_registered = task.register.is_some();
+        let count = |name| {
+            context
+                .setting(name, Type::Count, &scope)
+                .map(|n| n?.as_u64())
+        };
+        let retries = count("retries")?.or((!task.until.is_empty()).then_some(3));
+        let delay = context.settings.get("delay").filter(|_| retries.is_some());
+        let delay = delay
+            .map(|delay| delay.seconds("delay", &scope))
+            .transpose()?;
+        let delay = delay.flatten().unwrap_or(Duration::from_secs(5));
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let mut attempt = self.attempt(&orders, args, retries.map(|_| tries)).await?;
+            let Some(retries) = retries else {
+                return Ok(attempt);
+            };
+            if orders.only_compares
+                && (!attempt.changes.is_empty() || attempt.effect != Effect::Made)
+            {
+                return Ok(attempt);
+            }
+            let is_done = match task.until.is_empty() {
+                true => attempt.failure.is_none(),
+                false => all_hold(&task.until, &self.scope(context))?,
+            };
+            if is_done {
+                return Ok(attempt);
+            }
+            if orders.only_compares {
+                return Err(Halt::Unknown("a plan does not wait for `until`".into()));
+            }
+            if tries > retries {
+                let mut failure = attempt.failure.unwrap_or_else(|| {
+                    Failure::new("`until` does not hold").with_output(printed(&attempt.result))
+                });
+                failure.message += &format!(" after {tries} tries");
+                attempt.failure = Some(failure);
+                attempt.result.insert("attempts".into(), retries.into());
+                attempt.update_result();
+                return Ok(attempt);
+            }
+            self.run.step.progress(format!(
+                "{}: retry {tries} of {retries}",
+                task.title(&scope)
+            ));
+            tokio::time::sleep(delay).await;
+            self.observed.clear();
+        }
+    }
+
+    async fn attempt(
+        &mut self,
+        orders: &Orders<'_>,
+        args: &mut Args,
+        tries: Option<u64>,
+    ) -> Result<Attempt, Halt> {
+        let Orders { task, handlers, .. } = orders;
+        let mut decided = self.decide(orders, args).await;
+        let disrupts =
+            decided.as_ref().is_ok_and(|d| !d.changes.is_empty()) && !handlers.is_empty();
+        if disrupts && !orders.only_compares && self.pass_gate().await? {
+            decided = self.decide(orders, args).await;
+        }
+        let (mut decision, mut failure) = match decided {
+            Ok(decision) => (decision, None),
+            Err(Halt::Failed(failure)) => (Decision::default(), Some(failure)),
+            Err(halt) => return Err(halt),
+        };
+
+        if let Some(owner) = self.run.owner {
+            let allow = |path: &String| owner.allow_write(self.host.name(), path);
+            decision
+                .touches
+                .iter()
+                .try_for_each(allow)
+                .map_err(Halt::Fatal)?;
+        }
+
+        let mut newly_owed = BTreeSet::new();
+        if orders.only_compares {
+            self.assume(&decision.effects);
+            if self.run.seat.is_none() && decision.changes.is_empty() && !decision.script.is_empty()
+            {
+                (self.run.step).warn(decision.upkeep.unwrap_or("apply will tidy up here"));
+            }
+            let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
+            let is_bare = decision.is_command && !orders.call.is_guarded();
+            if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())
+            {
+                let what = decision.needs_a_run.clone().unwrap_or(summary(&decision));
+                return Ok(Attempt::withheld(
+                    &what,
+                    decision.result,
+                    decision.is_command,
+                ));
+            }
+            if let Some(what) = &decision.needs_a_run {
+                return Err(Halt::Unknown(format!("a plan does not {what}")));
+            }
+            let is_judged = task.register.is_some() || !task.changed_when.is_empty();
+            if decision.changed_if.is_some() || (decision.is_command && is_judged) {
+                return Err(Halt::Unknown(format!(
+                    "a plan does not {}",
+                    summary(&decision)
+                )));
+            }
+        } else if !decision.script.is_empty() || decision.errand.is_some() {
+            let none = BTreeSet::new();
+            let notified = if decision.changes.is_empty() {
+                &none
+            } else {
+                handlers
+            };
+            newly_owed = self.owe(notified, &decision.touches).await?;
+            let end = self.carry_out(orders, &mut decision).await;
+            self.note_action(decision.is_command);
+            end?;
+        }
+        failure = failure.or(decision.failure.take());
+
+        let is_cacheable = orders.call.name == "set_fact" && args.is("cacheable");
+        self.keep_facts(orders.call, &decision.facts, is_cacheable);
+        if let Some(text) = decision.message.filter(|_| !orders.is_hidden) {
+            self.run.step.message(crate::base::secret::redact(&text));
+        }
+        // A command that failed has still run. Anything else that failed is not reported as made.
+        let may_be_half_made =
+            failure.is_some() && !decision.is_command && !decision.all_or_nothing;
+        if failure.is_some() && !decision.is_command {
+            decision.changes.clear();
+        }
+        decision
+            .result
+            .extend(tries.map(|tries| ("attempts".to_owned(), tries.into())));
+        if decision
+            .result
+            .get("skipped")
+            .is_some_and(|skipped| skipped == true)
+        {
+            return Ok(Attempt::new(
+                Effect::Skipped,
+                Vec::new(),
+                None,
+                decision.result,
+            ));
+        }
+        let mut attempt = Attempt::new(Effect::Made, decision.changes, failure, decision.result);
+        if !(orders.only_compares && decision.is_command) {
+            self.judge(&mut attempt, orders)?;
+        }
+        if attempt.changes.is_empty() && !may_be_half_made {
+            self.settle(&newly_owed).await?;
+        } else if attempt.failure.is_none() && !attempt.changes.is_empty() && !handlers.is_empty() {
+            self.owe(handlers, &[]).await?;
+            self.duties.notified.extend(handlers);
+        } else if decision.is_command {
+            self.settle(&newly_owed).await?;
+        }
+        Ok(attempt)
+    }
+
+    /// Applies `changed_when` and `failed_when`, which see the result under its registered name.
+    fn judge(&mut self, attempt: &mut Attempt, orders: &Orders) -> Result<(), Halt> {
+        let Orders { task, context, .. } = orders;
+        let publish = |runner: &mut Self, attempt: &mut Attempt| {
+            attempt.update_result();
+            if let Some(name) = &task.register {
+                runner.set(name, attempt.result.clone().into());
+            }
+            runner.scope(context)
+        };
+        let scope = publish(self, attempt);
+        if !task.changed_when.is_empty() {
+            match all_hold(&task.changed_when, &scope) {
+                Ok(false) => attempt.changes.clear(),
+                Ok(true) if attempt.changes.is_empty() => {
+                    attempt.changes.push(Change::new("count as a change"))
+                }
+                // The failure is the cause of a result that lacks what the condition uses.
+                Err(error) if attempt.failure.is_none() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        if !task.failed_when.is_empty() {
+            let scope = publish(self, attempt);
+            let output = printed(&attempt.result);
+            let failure = attempt
+                .failure
+                .take()
+                .unwrap_or(Failure::new("`failed_when` holds").with_output(output));
+            let holds = all_hold(&task.failed_when, &scope)?;
+            attempt.failure = holds.then_some(failure);
+            attempt
+                .result
+                .insert("failed_when_result".into(), holds.into());
+        }
+        publish(self, attempt);
+        Ok(())
+    }
+
+    fn assume(&mut self, effects: &[(Query, Answer)]) {
+        if self.run.mode == Mode::Plan {
+            for observed in self.observed.values_mut().chain([&mut self.assumed]) {
+                effects
+                    .iter()
+                    .for_each(|(query, answer)| observed.assume(query, answer));
+            }
+        }
+    }
+
+    async fn decide(&mut self, orders: &Orders<'_>, args: &mut Args) -> Result<Decision, Halt> {
+        let Orders { call, user, .. } = orders;
+        if let Some(decision) = self.control(call, args).await? {
+            return Ok(decision);
+        }
+        let start = self.start_of_paths();
+        let paths = call.paths(&orders.exports, start.as_deref());
+        loop {
+            let host = self.observed(user);
+            let expanded = paths.expand(args, host);
+            match expanded.and_then(|()| (call.module.compare)(args, host)) {
+                Err(Stop::Needs(query)) => {
+                    let likely = paths.queries(args, host);
+                    self.observe(user, query, likely).await?
+                }
+                Err(Stop::Lacks(what)) if orders.only_compares => {
+                    return Err(Halt::Unknown(format!(
+                        "{what} (an earlier step may change that)"
+                    )));
+                }
+                decided => return Ok(decided?),
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Makes the change that a task has decided on.
+
+use std::time::{Duration, Instant};
+
+use super::attempt::Orders;
+use super::outcome::conclude;
+use super::runner::{Halt, Runner};
+use crate::ansible::modules::{Decision, Mishap, Reach};
+use crate::base::event::Failure;
+use crate::base::shell::Script;
+use crate::ssh::Output;
+
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+
+impl Runner<'_, '_> {
+    /// Makes the change, with the leave of whoever owns the service that it concerns.
+    pub(super) async fn carry_out(
+        &mut self,
+        orders: &Orders<'_>,
+        decision: &mut Decision,
+    ) -> Result<(), Halt> {
+        let Some((owner, change)) = self.run.owner.zip(decision.service.take()) else {
+            return self.change(orders, decision).await;
+        };
+        let host = self.host.clone();
+        owner
+            .before(host.name(), &change)
+            .await
+            .map_err(Halt::Fatal)?;
+        Box::pin(self.change(orders, decision)).await?;
+        let checked = owner.after(host.name(), &change, decision.failure.clone());
+        checked.await.map_err(Halt::Fatal)
+    }
+
+    /// Runs the errand, then the script, and takes their outcome into the decision.
+    async fn change(&mut self, orders: &Orders<'_>, decision: &mut Decision) -> Result<(), Halt> {
+        if let Some(errand) = decision.errand.take() {
+            let reach = Reach {
+                host: self.host.clone(),
+                user: orders.user.clone(),
+                exports: orders.exports.clone(),
+            };
+            self.observed.clear();
+            match errand(reach).await {
+                Ok(next) => *decision = next,
+                Err(Mishap::Connection(error)) => return Err(error.into()),
+                Err(Mishap::Task(stop)) => {
+                    decision.failure = Some(Halt::from(stop).into());
+                    return Ok(());
+                }
+            }
+        }
+        if !decision.script.is_empty() {
+            let output = self.execute(orders, decision).await?;
+            decision.failure = conclude(decision, &output).or(decision.failure.take());
+            if let Some(read) = decision.reader.take() {
+                read(&output, decision);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the change, and in the same round trip observes the host anew.
+    async fn execute(&mut self, orders: &Orders<'_>, decision: &Decision) -> Result<Output, Halt> {
+        let (host, user) = (self.host.clone(), &orders.user);
+        let mut script = Script::default();
+        // As under Ansible. The built-in roles must not depend on a host's profile.
+        if decision.is_command && self.run.seat.is_some() {
+            script.push(Script::code(crate::ssh::LOGIN_UMASK));
+            script.push(Script::code(crate::ssh::LOGIN_ENVIRONMENT));
+        }
+        script.push(orders.exports.clone());
+        script.push(decision.final_script());
+        if script.as_str().contains('\0') {
+            return Err(Halt::Failed(Failure::new(
+                "an argument holds a NUL character",
+            )));
+        }
+        self.assumed.after_change = true;
+        let start = Instant::now();
+        loop {
+            self.observed.clear();
+            let output = if let Some(input) = &decision.input {
+                host.run_with_input(user, &script, input).await?
+            } else {
+                let probes = self.probes_after_change(user);
+                let mut outputs = host
+                    .batch(user, &[vec![script.clone()], probes.scripts()].concat())
+                    .await?;
+                probes.record(outputs.get(1..).unwrap_or_default(), self.observed(user));
+                outputs.truncate(1);
+                outputs
+                    .pop()
+                    .ok_or(Halt::Fatal(Failure::new("the host did not reply")))?
+            };
+            let patience = decision.patience.as_ref().filter(|_| !output.success());
+            let Some((obstacle, limit)) =
+                patience.and_then(|p| Some(((p.obstacle)(&output)?, p.limit)))
+            else {
+                return Ok(output);
+            };
+            if start.elapsed() >= limit {
+                let limit = humantime::format_duration(limit);
+                let failure = Failure::new(format!("gave up after {limit}: {obstacle}"));
+                return Err(Halt::Failed(
+                    failure.with_help("let that process finish, or raise `lock_timeout`"),
+                ));
+            }
+            self.run.step.progress(format!("waiting: {obstacle}"));
+            tokio::time::sleep(BETWEEN_TRIES).await;
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! What the hosts of one run share: the inventory, the connections and the counts.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::Tags;
+use super::connections::Connections;
+use crate::ansible::inventory::Inventory;
+use crate::ansible::modules::Observed;
+use crate::ansible::template::{Layer, Rank, Scope, Templar, Vars};
+use crate::base::event::Recap;
+use crate::base::problem::Location;
+
+/// The release of ansible-core whose behaviour is followed.
+const ANSIBLE: (u32, u32, u32) = (2, 19, 0);
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What only a playbook's run has.
+pub struct Playing {
+    pub forks: Semaphore,
+    pub stop: CancellationToken,
+    pub force_handlers: bool,
+}
+
+struct Roll {
+    inventory: Arc<Inventory>,
+    /// Made again when it is next needed, once the inventory has changed.
+    templar: Option<Templar>,
+}
+
+pub struct Fleet {
+    pub connections: Connections,
+    pub tags: Tags,
+    pub playing: Option<Playing>,
+    /// Variables about the run, beyond those that every run has.
+    pub variables: Vars,
+    /// Where the facts and results are stored.
+    pub(super) templar: Templar,
+    /// `playbook_dir`.
+    pub(super) folder: PathBuf,
+    /// Counts the tasks that changed a host on behalf of another.
+    pub(super) delegated_changes: AtomicU64,
+    pub(super) inventory_changes: AtomicU64,
+    pub(super) ends_play: AtomicBool,
+    /// In check mode, what each host's earlier plays would have done.
+    pub(super) assumed: Mutex<HashMap<String, Observed>>,
+    roll: Mutex<Roll>,
+    failed: Mutex<HashSet<String>>,
+    recaps: Mutex<BTreeMap<String, Recap>>,
+    throttles: Mutex<BTreeMap<(Location, String), Arc<Semaphore>>>,
+}
+
+impl Fleet {
+    /// Forgets what an earlier run stored in `templar`.
+    pub fn new(
+        inventory: Arc<Inventory>,
+        templar: Templar,
+        connections: Connections,
+        folder: &Path,
+    ) -> Self {
+        for host in inventory.hosts().chain(["localhost"]) {
+            for rank in [Rank::Facts, Rank::IncludedVars, Rank::Results] {
+                templar.forget(host, rank);
+            }
+        }
+        Self {
+            connections,
+            tags: Tags::default(),
+            playing: None,
+            variables: Vars::new(),
+            roll: Mutex::new(Roll {
+                inventory,
+                templar: Some(templar.clone()),
+            }),
+            templar,
+            folder: super::library::absolute(folder),
+            delegated_changes: AtomicU64::new(0),
+            inventory_changes: AtomicU64::new(0),
+            ends_play: AtomicBool::new(false),
+            assumed: Mutex::default(),
+            failed: Mutex::default(),
+            recaps: Mutex::default(),
+            throttles: Mutex::default(),
+        }
+    }
+
+    /// The variables that say how this run was started.
+    pub(super) fn magic(&self, is_check: bool) -> Layer {
+        let (major, minor, revision) = ANSIBLE;
+        let full = format!("{major}.{minor}.{revision}");
+        let only = match self.tags.only.is_empty() {
+            true => json!(["all"]),
+            false => json!(self.tags.only),
+        };
+        let known = json!({
+            "ansible_version": {
+                "string": full, "full": full, "major": major, "minor": minor, "revision": revision,
+            },
+            "playbook_dir": self.folder.to_string_lossy(),
+            "ansible_check_mode": is_check,
+            "ansible_diff_mode": false,
+            "ansible_verbosity": 0,
+            "ansible_run_tags": only,
+            "ansible_skip_tags": self.tags.skipped,
+        });
+        let mut vars = known.as_object().cloned().unwrap_or_default();
+        vars.extend(self.variables.clone());
+        Layer::data(Rank::Data, &vars)
+    }
+
+    /// What can be known before any play: `-e`, `groups` and `playbook_dir`.
+    pub fn scope_without_host(&self) -> Scope {
+        self.templar().without_host().with(&self.magic(false))
+    }
+
+    pub fn inventory(&self) -> Arc<Inventory> {
+        lock(&self.roll).inventory.clone()
+    }
+
+    /// The variables of the inventory as it is now.
+    pub fn templar(&self) -> Templar {
+        let roll = &mut *lock(&self.roll);
+        let made = || self.templar.with_inventory(roll.inventory.clone());
+        roll.templar.get_or_insert_with(made).clone()
+    }
+
+    pub(super) fn change_inventory<T>(&self, change: impl FnOnce(&mut Inventory) -> T) -> T {
+        let mut roll = lock(&self.roll);
+        roll.templar = None;
+        self.inventory_changes.fetch_add(1, Ordering::Relaxed);
+        change(Arc::make_mut(&mut roll.inventory))
+    }
+
+    /// Stores what was gathered from `host`. Its `ansible_facts` keeps the earlier ones.
+    pub fn store_facts(&self, host: &str, facts: &Vars) {
+        let merged = super::memory::with_earlier_facts(facts, &self.templar.scope(host));
+        self.templar.store(host, &Layer::data(Rank::Facts, &merged));
+    }
+
+    pub fn has_facts(&self, host: &str) -> bool {
+        let fact = self.templar.scope(host).get("ansible_system");
+        fact.is_ok_and(|fact| fact.is_some())
+    }
+
+    pub(super) fn mark_failed(&self, host: &str) {
+        lock(&self.failed).insert(host.to_owned());
+    }
+
+    pub(super) fn clear_failures(&self, hosts: &[String]) {
+        lock(&self.failed).retain(|host| !hosts.contains(host));
+    }
+
+    pub fn has_failures(&self) -> bool {
+        !lock(&self.failed).is_empty()
+    }
+
+    pub(super) fn without_failed(&self, hosts: &[String]) -> Vec<String> {
+        let failed = lock(&self.failed);
+        let sound = hosts.iter().filter(|host| !failed.contains(*host));
+        sound.cloned().collect()
+    }
+
+    pub(super) fn count(&self, host: &str, add: impl FnOnce(&mut Recap)) {
+        add(lock(&self.recaps).entry(host.to_owned()).or_default());
+    }
+
+    /// Each host's tasks so far, counted as Ansible counts them.
+    pub fn recaps(&self) -> BTreeMap<String, Recap> {
+        lock(&self.recaps).clone()
+    }
+
+    /// Lets `most` hosts at once through the task at `task`, on their way to `host`.
+    pub(super) fn throttle(&self, task: &Location, host: &str, most: usize) -> Arc<Semaphore> {
+        let mut throttles = lock(&self.throttles);
+        let made = || Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS)));
+        let key = (task.clone(), host.to_owned());
+        throttles.entry(key).or_insert_with(made).clone()
+    }
+}

@@ -1,0 +1,77 @@
+//! Why a task came to no result.
+
+use crate::ansible::modules::Stop;
+use crate::ansible::template;
+use crate::base::event::Failure;
+use crate::base::problem::Problems;
+use crate::ssh::{self, ErrorKind};
+
+pub enum Halt {
+    Failed(Failure),
+    /// Not the task's own fault, so neither `ignore_errors` nor `rescue` applies.
+    Fatal(Failure),
+    /// The host cannot be reached. Only `ignore_unreachable` applies.
+    Lost(Failure),
+    Unknown(String),
+    /// A `meta` task has ended this, which is no failure.
+    Ended(Ending),
+}
+
+pub enum Ending {
+    Role,
+    Host,
+}
+
+impl Halt {
+    pub fn failure_mut(&mut self) -> Option<&mut Failure> {
+        match self {
+            Self::Failed(failure) | Self::Fatal(failure) | Self::Lost(failure) => Some(failure),
+            Self::Unknown(_) | Self::Ended(_) => None,
+        }
+    }
+}
+
+/// The end of a run that has come to something that it cannot do.
+pub fn verdict_on(faults: &Problems) -> Halt {
+    Halt::Fatal(match faults.0.as_slice() {
+        [only] => only.clone().into(),
+        _ => Failure::new("the task cannot be run").with_output(faults.to_string()),
+    })
+}
+
+impl From<Stop> for Halt {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Failed(failure) => Self::Failed(failure),
+            Stop::Lacks(what) => Self::Failed(Failure::new(what)),
+            Stop::Unknown(reason) => Self::Unknown(reason),
+            Stop::Needs(_) => Self::Fatal(Failure::new("the host left a probe unanswered")),
+        }
+    }
+}
+
+impl From<template::Error> for Halt {
+    fn from(error: template::Error) -> Self {
+        Stop::from(error).into()
+    }
+}
+
+impl From<ssh::Error> for Halt {
+    fn from(error: ssh::Error) -> Self {
+        match error.kind {
+            ErrorKind::Sudo => Self::Failed(error.into()),
+            ErrorKind::Local | ErrorKind::Config => Self::Fatal(error.into()),
+            _ => Self::Lost(error.into()),
+        }
+    }
+}
+
+impl From<Halt> for Failure {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Failed(failure) | Halt::Fatal(failure) | Halt::Lost(failure) => failure,
+            Halt::Unknown(reason) => Failure::new(reason),
+            Halt::Ended(_) => Failure::stopped("a `meta` task ended the run"),
+        }
+    }
+}

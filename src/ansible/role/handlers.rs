@@ -1,0 +1,319 @@
+//! Handlers: owed on the host before a change, run once, and settled only when they succeed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::ledger::{Entries, Ledger, entry_name};
+use super::runner::{Halt, Runner, mark};
+use super::task::{Body, Context, Handler, Task};
+use super::{Role, Run};
+use crate::ansible::modules::{Query, Type};
+use crate::ansible::template::{Scope, is_template, text_of};
+use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::shell::Script;
+use crate::ssh::User;
+
+/// Handlers, by their place in the role.
+#[derive(Default)]
+pub struct Duties {
+    pub notified: BTreeSet<usize>,
+    /// Notified by a task whose result a plan does not know.
+    pub possible: BTreeSet<usize>,
+    /// Named by a task that has been passed. An owed handler waits for that, or for the end: an
+    /// earlier flush would run it before the killed run's change has been made.
+    pub reached: BTreeSet<usize>,
+    /// Recorded on the host.
+    owed: BTreeSet<usize>,
+    /// Recorded for handlers that are not known, or not yet.
+    unclaimed: Vec<String>,
+    after_restore: BTreeSet<usize>,
+    is_read: bool,
+}
+
+impl Duties {
+    pub fn expected(&self) -> impl Iterator<Item = usize> {
+        self.notified.union(&self.owed).copied()
+    }
+}
+
+/// Root keeps the ledger if the role may act as another user in any way that it records.
+pub fn ledger_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> Ledger {
+    fn escalates(task: &Task, around: &Context, from: (&User, &Scope), is_recorded: bool) -> bool {
+        let context = around.enter(&task.context);
+        let mut children = task.children().into_iter().flat_map(|tasks| tasks.iter());
+        let may_notify =
+            context.settings.contains_key("notify") || matches!(task.body, Body::Include(_));
+        let user = || context.user(from.0, &context.scope(from.1));
+        ((is_recorded || may_notify) && user() != Ok(User::Login))
+            || children.any(|child| escalates(child, &context, from, is_recorded))
+    }
+    let from = (&run.default_user, base);
+    let needs_root = run.default_user == User::Root
+        || (role.tasks.iter()).any(|task| escalates(task, &role.context, from, keeps_files))
+        || (role.handlers.iter()).any(|h| escalates(&h.task, &h.context, from, true));
+    let user = if needs_root { User::Root } else { User::Login };
+    Ledger::new(&role.name, user, run.state_folder.as_deref())
+}
+
+impl Runner<'_, '_> {
+    /// The handlers that a task in `context` notifies. Of several with one name, the last counts.
+    pub fn notified_by(&self, context: &Context, scope: &Scope) -> Result<BTreeSet<usize>, Halt> {
+        let names = match context.setting("notify", Type::Any, scope)? {
+            Some(Value::Array(names)) => names,
+            name => Vec::from_iter(name.filter(|name| !name.is_null())),
+        };
+        let mut found = BTreeSet::new();
+        for name in names.iter().map(text_of) {
+            let (mut is_taken, mut keys) = (false, BTreeSet::new());
+            for (at, handler) in self.handlers.iter().enumerate().rev() {
+                let task = &handler.task;
+                let is_named = !is_taken
+                    && task
+                        .name
+                        .as_ref()
+                        .is_some_and(|own| match is_template(own) {
+                            true => {
+                                handler.is_called(&task.title(&self.scope(&handler.context)), &name)
+                            }
+                            false => handler.is_called(own, &name),
+                        });
+                is_taken |= is_named;
+                if (is_named || task.listen.contains(&name)) && keys.insert(&handler.key) {
+                    found.insert(at);
+                }
+            }
+            if keys.is_empty() {
+                let failure = Failure::new(format!("there is no handler `{name}`"));
+                return Err(Halt::Failed(failure));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Takes on the handlers of an included role.
+    pub fn add_handlers(&mut self, handlers: &[Handler], around: &Context) {
+        for handler in handlers
+            .iter()
+            .map(|handler| Arc::new(handler.within(around)))
+        {
+            match self.handlers.iter_mut().find(|old| handler.replaces(old)) {
+                Some(old) => *old = handler,
+                None => self.handlers.push(handler),
+            }
+        }
+        self.claim();
+    }
+
+    fn place_of(&self, entry: &str) -> Option<usize> {
+        (self.handlers.iter()).rposition(|handler| entry_name(&handler.key) == entry)
+    }
+
+    fn claim(&mut self) {
+        for entry in std::mem::take(&mut self.duties.unclaimed) {
+            match self.place_of(&entry) {
+                Some(at) => self.duties.owed.extend([at]),
+                None => self.duties.unclaimed.push(entry),
+            }
+        }
+    }
+
+    fn keys(&self, handlers: &BTreeSet<usize>) -> Vec<&str> {
+        let handlers = handlers.iter().filter_map(|at| self.handlers.get(*at));
+        handlers.map(|handler| handler.key.as_str()).collect()
+    }
+
+    /// Writes to the ledger. A plan never does.
+    pub async fn record(&self, script: Script) -> Result<(), Halt> {
+        if self.run.mode == Mode::Apply && !script.is_empty() {
+            let output = self.home.run(&self.ledger.user, &script).await?;
+            output
+                .checked("recording the role's state on the host")
+                .map_err(Halt::Fatal)?;
+        }
+        Ok(())
+    }
+
+    async fn ask_ledger(&mut self, query: Query) -> Result<String, Halt> {
+        let user = self.ledger.user.clone();
+        self.observe(&user, query.clone(), Vec::new()).await?;
+        Ok(self.observed(&user).text(query)?.unwrap_or_default())
+    }
+
+    pub fn must_read_ledger(&self) -> bool {
+        // A play logs in to no host only to look at its records.
+        let is_at_hand = !self.is_away && (self.has_been_home || self.playing().is_none());
+        !self.duties.is_read && is_at_hand && (self.run.keep_previous || !self.handlers.is_empty())
+    }
+
+    pub async fn read_ledger(&mut self) -> Result<(), Halt> {
+        let listing = match self.ask_ledger(self.ledger.query()).await {
+            // The tasks that would need root may never run.
+            Err(Halt::Failed(_))
+                if self.run.default_user == User::Login && self.ledger.user == User::Root =>
+            {
+                let folder = self.run.state_folder.as_deref();
+                self.ledger = Ledger::new(&self.role.name, User::Login, folder);
+                self.ask_ledger(self.ledger.query()).await?
+            }
+            listing => listing?,
+        };
+        let entries = Entries::parse(&listing).map_err(Halt::Fatal)?;
+        let restored = entries.after_restore.iter();
+        self.duties.after_restore = restored.filter_map(|entry| self.place_of(entry)).collect();
+        (self.duties.is_read, self.duties.unclaimed) = (true, entries.owed);
+        (self.ran.kept_previous, self.ran.found_previous) = (entries.has_kept, entries.has_kept);
+        self.claim();
+        Ok(())
+    }
+
+    /// A run of some tags may have left out the role that has the handler.
+    async fn drop_unclaimed(&mut self) -> Result<(), Halt> {
+        if self.duties.unclaimed.is_empty() || self.tags != super::Tags::default() {
+            return Ok(());
+        }
+        let warning = "an earlier run owed a handler that no longer exists";
+        self.run.step.warn(warning);
+        let entries = std::mem::take(&mut self.duties.unclaimed);
+        self.record(self.ledger.settle(entries)).await
+    }
+
+    /// Records `handlers` as owed and keeps `paths`. Returns those that were not owed before.
+    pub async fn owe(
+        &mut self,
+        handlers: &BTreeSet<usize>,
+        paths: &[String],
+    ) -> Result<BTreeSet<usize>, Halt> {
+        if self.must_read_ledger() {
+            self.read_ledger().await?;
+        }
+        if !self.duties.is_read {
+            return Ok(BTreeSet::new());
+        }
+        let new = handlers - &self.duties.owed;
+        let mut script = Script::default();
+        if self.run.keep_previous && !paths.is_empty() {
+            script.push(self.ledger.keep(paths, &self.keys(handlers)));
+            self.ran.kept_previous = true;
+        }
+        if !new.is_empty() {
+            script.push(self.ledger.owe(&self.keys(&new)));
+        }
+        self.record(script).await?;
+        self.duties.owed.extend(&new);
+        Ok(new)
+    }
+
+    pub async fn settle(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
+        let owed = self.keys(&(handlers & &self.duties.owed));
+        let mut script = self.ledger.settle(owed.into_iter().map(entry_name));
+        if !script.is_empty() && self.playing().is_some() {
+            script.push(self.ledger.tidy());
+        }
+        self.record(script).await?;
+        self.duties.owed.retain(|at| !handlers.contains(at));
+        Ok(())
+    }
+
+    /// Waits for leave to disrupt, once. True if it waited, and so forgot what it had observed.
+    pub async fn pass_gate(&mut self) -> Result<bool, Halt> {
+        let Some(gate) = self.gate.take() else {
+            return Ok(false);
+        };
+        gate().await.map_err(Halt::Fatal)?;
+        self.observed.clear();
+        Ok(true)
+    }
+
+    /// Runs each due handler once, in the order of their definitions.
+    pub async fn flush(&mut self, is_end: bool) -> Result<(), Halt> {
+        if self.must_read_ledger() {
+            self.read_ledger().await?;
+        }
+        let (mut done, mut round) = (BTreeSet::new(), 0);
+        loop {
+            let Duties {
+                notified,
+                possible,
+                reached,
+                owed,
+                ..
+            } = &self.duties;
+            let is_due = |at: &usize| {
+                notified.contains(at) || (owed.contains(at) && (is_end || reached.contains(at)))
+            };
+            let mut handlers = self.handlers.iter().cloned().enumerate();
+            let next = handlers
+                .find(|(at, _)| !done.contains(at) && (is_due(at) || possible.contains(at)));
+            let Some((at, handler)) = next else {
+                return if is_end {
+                    self.drop_unclaimed().await
+                } else {
+                    Ok(())
+                };
+            };
+            let title = handler.task.title(&self.scope(&handler.context));
+            let is_certain = is_due(&at);
+            round += u64::from(done.last().is_some_and(|last| *last > at));
+            done.insert(at);
+            self.duties.possible.remove(&at);
+            let is_left_over = !self.duties.notified.remove(&at);
+            if !is_certain {
+                let reason = "it runs if a task whose result is unknown changes something";
+                self.count(|recap| recap.unknown += 1);
+                self.run.step.task(title, Outcome::Unknown(reason.into()));
+                continue;
+            }
+            self.pass_gate().await?;
+            // The change that called for it is an earlier run's, and still counts.
+            if is_left_over && self.run.mode == Mode::Apply {
+                self.observed.clear();
+                self.assumed.after_change = true;
+            }
+            self.in_handler = true;
+            let outer = self.place.len();
+            self.place.extend([round, at as u64, mark(&handler.key)]);
+            let ran = self.run_task(&handler.task, &handler.context).await;
+            self.place.truncate(outer);
+            self.in_handler = false;
+            if ran? {
+                self.ran.handlers.push(title);
+            }
+            self.settle(&BTreeSet::from([at])).await?;
+        }
+    }
+
+    /// Without `restarts`, the handlers stay owed.
+    pub async fn restore(mut self, restarts: bool) -> Result<bool, Halt> {
+        self.read_ledger().await?;
+        if !self.ran.kept_previous {
+            return Ok(false);
+        }
+        let paths = self.ask_ledger(self.ledger.kept_paths()).await?;
+        let paths: Vec<&str> = paths.split_terminator('\0').collect();
+        let handlers = self.duties.after_restore.clone();
+        self.owe(&handlers, &[]).await?;
+        self.record(
+            paths
+                .iter()
+                .map(|path| self.ledger.put_back(path))
+                .collect(),
+        )
+        .await?;
+        self.observed.clear();
+        self.assumed.after_change = true;
+        let changes = paths
+            .iter()
+            .map(|path| Change::new(format!("restore {path}")));
+        self.run.step.task(
+            "Put the previous files back",
+            Outcome::Changed(changes.collect()),
+        );
+        if restarts {
+            self.flush(true).await?;
+        }
+        self.record(self.ledger.forget_previous()).await?;
+        Ok(true)
+    }
+}

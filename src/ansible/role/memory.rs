@@ -1,0 +1,86 @@
+//! What tasks leave for later ones: facts, included variables and results.
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::runner::Runner;
+use crate::ansible::template::{Layer, Rank, Scope, Vars};
+
+/// `facts`, with an `ansible_facts` that also has those which `scope` knows.
+pub fn with_earlier_facts(facts: &Vars, scope: &Scope) -> Vars {
+    let mut all = match scope.get("ansible_facts") {
+        Ok(Some(Value::Object(earlier))) => earlier,
+        _ => Vars::new(),
+    };
+    match facts.get("ansible_facts") {
+        Some(Value::Object(new)) => all.extend(new.clone()),
+        _ => all.extend(facts.iter().map(|(name, value)| {
+            let short = name.strip_prefix("ansible_").filter(|n| *n != "local");
+            (short.unwrap_or(name).to_owned(), value.clone())
+        })),
+    }
+    let mut facts = facts.clone();
+    facts.insert("ansible_facts".into(), all.into());
+    facts
+}
+
+impl Runner<'_, '_> {
+    /// Keeps a result: for the whole run, or without other hosts until the role ends.
+    pub fn remember(&mut self, layer: &Layer) {
+        let Some(seat) = self.run.seat else {
+            self.base = self.base.with(layer);
+            return;
+        };
+        for host in self.audience() {
+            seat.fleet().templar.store(host, layer);
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: Value) {
+        let vars = Vars::from_iter([(name.to_owned(), value)]);
+        self.remember(&Layer::data(Rank::Results, &vars));
+    }
+
+    /// Like [`Self::remember`], but `delegate_facts` applies.
+    pub fn remember_facts(&mut self, layer: &Layer) {
+        match (self.run.seat, &self.owner_of_facts) {
+            (Some(seat), Some(owner)) => seat.fleet().templar.store(owner, layer),
+            _ => self.remember(layer),
+        }
+    }
+
+    pub fn keep_facts(&mut self, call: &Call, facts: &Vars, is_cacheable: bool) {
+        if facts.is_empty() {
+            return;
+        }
+        if call.name == "set_fact" {
+            self.remember_facts(&Layer::data(Rank::Results, facts));
+            if !is_cacheable {
+                return;
+            }
+        }
+        match (self.run.seat, &self.owner_of_facts) {
+            (Some(seat), Some(owner)) => seat.fleet().store_facts(owner, facts),
+            (Some(seat), None) => {
+                for host in self.audience() {
+                    seat.fleet().store_facts(host, facts);
+                }
+            }
+            (None, _) => {
+                let facts = with_earlier_facts(facts, &self.base);
+                self.remember(&Layer::data(Rank::Facts, &facts));
+            }
+        }
+    }
+
+    /// The hosts that get the present task's results.
+    fn audience(&self) -> Vec<&str> {
+        match self.run.seat {
+            Some(seat) if self.acts_for_all => {
+                seat.cast().batch.iter().map(String::as_str).collect()
+            }
+            Some(seat) => vec![seat.name()],
+            None => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Runs the tasks that hold other tasks: roles, blocks and includes.
+
+use serde_json::json;
+
+use super::include::Include;
+use super::runner::{Ending, Frame, Halt, Runner, mark};
+use super::task::{Context, Task, Tasks, all_hold};
+use crate::ansible::template;
+use crate::base::event::Failure;
+
+/// A file may include itself until a condition ends that. Each level costs stack.
+const DEEPEST_INCLUDE: usize = 48;
+
+impl Runner<'_, '_> {
+    /// `once` names a role that is not run again after it has done something.
+    pub async fn run_once_in_play(
+        &mut self,
+        once: &Option<String>,
+        body: &Tasks,
+        context: &Context,
+    ) -> Result<bool, Halt> {
+        if once.as_ref().is_some_and(|k| self.roles_done.contains(k)) {
+            return Ok(false);
+        }
+        let before = self.tasks_run;
+        match self.run_tasks(0, body, context).await {
+            Ok(()) | Err(Halt::Ended(Ending::Role)) => {}
+            Err(halt) => return Err(halt),
+        }
+        if self.tasks_run > before {
+            self.roles_done.extend(once.clone());
+        }
+        Ok(true)
+    }
+
+    /// Hosts meet at both ends of each part, so that a failure that is everyone's finds them all
+    /// inside the same block.
+    pub async fn run_block(
+        &mut self,
+        [body, rescue, always]: [&Tasks; 3],
+        context: &Context,
+    ) -> Result<(), Halt> {
+        if rescue.is_empty() && always.is_empty() {
+            return self.run_tasks(0, body, context).await;
+        }
+        self.keep_step().await?;
+        self.frames.push(Frame {
+            tasks: always.clone(),
+            context: context.clone(),
+            next: 0,
+        });
+        self.rescuers += usize::from(!rescue.is_empty());
+        let mut end = self.run_part(0, body, context).await;
+        self.rescuers -= usize::from(!rescue.is_empty());
+        if let (Err(Halt::Failed(failure)), false) = (&end, rescue.is_empty()) {
+            if let Some(title) = &failure.task {
+                let text = format!("{title} failed, and is rescued: {failure}");
+                self.run.step.warn(text);
+            }
+            end = self.run_part(1, rescue, context).await;
+        }
+        self.frames.pop();
+        if matches!(end, Ok(()) | Err(Halt::Failed(_))) {
+            self.run_part(2, always, context).await?;
+        }
+        end
+    }
+
+    async fn run_part(&mut self, part: u64, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
+        self.run_tasks(part, tasks, context).await?;
+        self.keep_step_at(&[part, u64::MAX]).await
+    }
+
+    pub async fn include(
+        &mut self,
+        task: &Task,
+        include: &Include,
+        [around, context]: [&Context; 2],
+        title: &str,
+    ) -> Result<bool, Halt> {
+        if self.includes >= DEEPEST_INCLUDE {
+            let failure = Failure::new("tasks include each other without end");
+            return Err(Halt::Fatal(failure));
+        }
+        // As in Ansible, every turn is decided before the first included task runs.
+        let mut chosen = Vec::new();
+        for (index, turn) in (0..).zip(self.turns(task, context)?) {
+            let scope = self.scope(context).with(&turn.layer);
+            let mut inner = include.inner(task, around, &turn.layer);
+            let holds = all_hold(&context.when, &scope);
+            let loaded = match &holds {
+                Ok(false) if !include.is_import => continue,
+                _ => include.load(&scope),
+            };
+            match (holds, &loaded) {
+                (Ok(false), Err(_)) => continue,
+                (Ok(_), _) => {}
+                // Each included task inherits the condition, and so is unknown too.
+                (Err(template::Error::Unknown(_)), Ok(_)) => inner.when = context.when.clone(),
+                (Err(error), _) => return Err(self.halt(error)),
+            }
+            let loaded = loaded.map_err(|fault| fault.into_halt(|error| self.halt(error)))?;
+            chosen.push((index, inner, loaded));
+        }
+        if let Some(name) = &task.register {
+            let result = match chosen.is_empty() {
+                true => task.skipped_result(),
+                false => json!({"changed": false, "failed": false}),
+            };
+            self.set(name, result);
+        }
+        if !include.is_import && self.playing().is_some() {
+            match chosen.len() {
+                0 => self.skip(title),
+                count => self.count(|recap| recap.ok += count),
+            }
+        }
+        self.acts_for_all = false;
+        let has_run = !chosen.is_empty();
+        for (index, mut inner, loaded) in chosen {
+            inner.layers.splice(..0, loaded.variables.iter().cloned());
+            if include.is_public {
+                self.base = (loaded.variables.iter()).fold(self.base.clone(), |s, l| s.with(l));
+            }
+            self.add_handlers(&loaded.handlers, &inner);
+            self.place.push(index);
+            self.includes += 1;
+            let end = self.run_tasks(mark(&loaded.key), &loaded.tasks, &inner);
+            let end = end.await;
+            self.includes -= 1;
+            self.place.pop();
+            end?;
+        }
+        Ok(has_run)
+    }
+}

@@ -1,0 +1,187 @@
+//! How a turn of a task ended, for the report and for `register`.
+
+use serde_json::Value;
+
+use super::runner::Halt;
+use crate::ansible::modules::Decision;
+use crate::ansible::template::Vars;
+use crate::base::event::{Change, Failure};
+use crate::ssh::Output;
+
+const HIDDEN: &str = "the details are hidden by `no_log`";
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    #[default]
+    Skipped,
+    /// Check mode skips it, for this reason.
+    Withheld(String),
+    Made,
+    Unknown(String),
+}
+
+#[derive(Default)]
+pub struct Attempt {
+    pub effect: Effect,
+    pub changes: Vec<Change>,
+    pub failure: Option<Failure>,
+    pub result: Vars,
+}
+
+impl Attempt {
+    pub fn new(
+        effect: Effect,
+        changes: Vec<Change>,
+        failure: Option<Failure>,
+        result: Vars,
+    ) -> Self {
+        let mut attempt = Self {
+            effect,
+            changes,
+            failure,
+            result,
+        };
+        attempt.update_result();
+        attempt
+    }
+
+    pub fn skipped(condition: Value) -> Self {
+        let result = Vars::from_iter([
+            ("skip_reason".into(), "Conditional result was False".into()),
+            ("false_condition".into(), condition),
+        ]);
+        Self::new(Effect::Skipped, Vec::new(), None, result)
+    }
+
+    /// What Ansible's check mode makes of a task that only a run can do.
+    pub fn withheld(what: &str, mut result: Vars, is_command: bool) -> Self {
+        if is_command {
+            let unrun = serde_json::json!({
+                "rc": 0, "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
+                "msg": "Command would have run if not in check mode",
+            });
+            result.extend(unrun.as_object().cloned().unwrap_or_default());
+        }
+        let effect = Effect::Withheld(format!("check mode does not {what}"));
+        Self::new(effect, Vec::new(), None, result)
+    }
+
+    pub fn update_result(&mut self) {
+        self.result
+            .insert("changed".into(), (!self.changes.is_empty()).into());
+        self.result
+            .insert("failed".into(), self.failure.is_some().into());
+        if self.effect == Effect::Skipped && self.failure.is_none() {
+            self.result.shift_remove("failed");
+        }
+        if self.effect < Effect::Made {
+            self.result.insert("skipped".into(), true.into());
+        }
+        if let Some(failure) = &self.failure {
+            self.result
+                .insert("msg".into(), failure.message.clone().into());
+        }
+    }
+
+    pub fn halted(halt: Halt) -> Result<Self, Halt> {
+        let (effect, failure) = match halt {
+            Halt::Failed(failure) => (Effect::Made, Some(failure)),
+            Halt::Unknown(reason) => (Effect::Unknown(reason), None),
+            fatal => return Err(fatal),
+        };
+        Ok(Self::new(effect, Vec::new(), failure, Vars::new()))
+    }
+
+    pub fn merged(mut attempts: Vec<Self>, is_loop: bool) -> Self {
+        if !is_loop {
+            return attempts.pop().unwrap_or_default();
+        }
+        let (mut whole, mut results) = (Self::default(), Vec::new());
+        for attempt in attempts {
+            whole.effect = whole.effect.max(attempt.effect);
+            whole.changes.extend(attempt.changes);
+            whole.failure = whole.failure.or(attempt.failure);
+            results.push(Value::Object(attempt.result));
+        }
+        whole.result.insert("results".into(), results.into());
+        whole.result.insert("skipped".into(), false.into());
+        whole.update_result();
+        let summary = match (&whole.failure, &whole.effect) {
+            (Some(_), _) => "One or more items failed",
+            (None, Effect::Skipped) => "All items skipped",
+            (None, _) => "All items completed",
+        };
+        whole.result.insert("msg".into(), summary.into());
+        whole
+    }
+
+    pub fn hide(&mut self) {
+        if !self.changes.is_empty() {
+            self.changes = vec![Change::new(format!("make a change ({HIDDEN})"))];
+        }
+        if let Effect::Unknown(reason) | Effect::Withheld(reason) = &mut self.effect {
+            *reason = HIDDEN.into();
+        }
+        if let Some(failure) = &mut self.failure {
+            failure.message = format!("the task failed; {HIDDEN}");
+            (failure.output, failure.help) = (String::new(), None);
+        }
+    }
+}
+
+pub fn summary(decision: &Decision) -> String {
+    let each: Vec<&str> = decision
+        .changes
+        .iter()
+        .map(|change| change.summary.as_str())
+        .collect();
+    if each.is_empty() {
+        "prepare the host".into()
+    } else {
+        each.join(", ")
+    }
+}
+
+/// Takes the script's output into the decision, and returns its failure.
+pub fn conclude(decision: &mut Decision, output: &Output) -> Option<Failure> {
+    let failure = (!output.success()).then(|| {
+        let message = format!(
+            "could not {}: exit status {}",
+            summary(decision),
+            output.status
+        );
+        Failure::new(message).with_output(output.last_lines())
+    });
+    if decision.is_command {
+        decision.result.insert("rc".into(), output.status.into());
+        for (name, bytes) in [("stdout", &output.stdout), ("stderr", &output.stderr)] {
+            let text = String::from_utf8_lossy(bytes);
+            let text = text.trim_end_matches(['\r', '\n']);
+            decision.result.insert(name.into(), text.into());
+            decision
+                .result
+                .insert(format!("{name}_lines"), text.lines().collect());
+        }
+    }
+    if decision.changed_if.is_some_and(|changed| !changed(output)) {
+        decision.changes.clear();
+    }
+    failure
+}
+
+/// The last lines that a command printed.
+pub fn printed(result: &Vars) -> String {
+    let stream = |name| {
+        result
+            .get(name)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .into()
+    };
+    Output {
+        status: 0,
+        stdout: stream("stdout"),
+        stderr: stream("stderr"),
+    }
+    .last_lines()
+}

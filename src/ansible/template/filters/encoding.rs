@@ -1,0 +1,208 @@
+//! Hashes, Base64 and URLs.
+
+use aws_lc_rs::digest;
+use base64::Engine as _;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE};
+use minijinja::Value;
+
+use super::Table;
+use crate::ansible::template::args::{Arg, Args};
+use crate::ansible::template::print::text;
+use crate::ansible::template::value::{R, dict, get, invalid, ok};
+
+pub const FILTERS: Table = &[
+    ("hash", |value, args| {
+        let [algorithm] = args.bind(["hashtype"])?;
+        ok(hash(value, &algorithm.text_or("sha1")?)?)
+    }),
+    ("checksum sha1", |value, args| {
+        args.none(hash(value, "sha1")?)
+    }),
+    ("md5", |value, args| args.none(hash(value, "md5")?)),
+    ("b64encode", |value, args| {
+        let [encoding, is_for_url] = args.bind(["encoding", "urlsafe"])?;
+        let bytes = match is_utf16(&encoding)? {
+            true => text(value)?
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+            false => text(value)?.into_bytes(),
+        };
+        ok(if is_for_url.flag() {
+            URL_SAFE.encode(bytes)
+        } else {
+            STANDARD.encode(bytes)
+        })
+    }),
+    ("b64decode", b64decode),
+    ("to_uuid", to_uuid),
+    ("urlencode", urlencode),
+    ("urldecode", |value, args| {
+        let spaced = text(value)?.replace('+', " ");
+        args.none(percent_encoding::percent_decode_str(&spaced).decode_utf8_lossy())
+    }),
+    ("urlsplit", split_url),
+];
+
+fn hash(value: &Value, algorithm: &str) -> R<String> {
+    let text = text(value)?;
+    let algorithm = match algorithm.to_lowercase().as_str() {
+        "md5" => return Ok(hex::encode(md5::compute(text).0)),
+        "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        "sha224" => &digest::SHA224,
+        "sha256" => &digest::SHA256,
+        "sha384" => &digest::SHA384,
+        "sha512" => &digest::SHA512,
+        "sha3_256" => &digest::SHA3_256,
+        "sha3_384" => &digest::SHA3_384,
+        "sha3_512" => &digest::SHA3_512,
+        other => {
+            return Err(invalid(format!(
+                "there is no hash `{other}`: use md5, sha1, sha256 or sha512"
+            )));
+        }
+    };
+    Ok(hex::encode(digest::digest(algorithm, text.as_bytes())))
+}
+
+fn is_utf16(encoding: &Arg) -> R<bool> {
+    match encoding
+        .text_or("utf8")?
+        .to_lowercase()
+        .replace(['-', '_'], "")
+        .as_str()
+    {
+        "utf8" | "ascii" => Ok(false),
+        "utf16le" => Ok(true),
+        _ => Err(invalid("the encoding must be utf-8 or utf-16-le")),
+    }
+}
+
+fn urlencode(value: &Value, args: Args) -> R {
+    let encode = |value: &Value| -> R<String> {
+        let escaped = percent_encoding::NON_ALPHANUMERIC;
+        let encoded = percent_encoding::utf8_percent_encode(&text(value)?, escaped).to_string();
+        let kept = [("%2D", "-"), ("%2E", "."), ("%5F", "_"), ("%7E", "~")];
+        Ok(kept.into_iter().fold(encoded, |encoded, (code, meant)| {
+            encoded.replace(code, meant)
+        }))
+    };
+    if value.as_object().is_none() {
+        return args.none(encode(value)?.replace("%2F", "/"));
+    }
+    let mut query = String::new();
+    for (name, value) in crate::ansible::template::methods::pairs(Args::new(vec![value.clone()]))? {
+        let joint = if query.is_empty() { "" } else { "&" };
+        let pair = format!("{joint}{}={}", encode(&name)?, encode(&value)?);
+        crate::ansible::template::print::append(&mut query, &pair.replace("%20", "+"))?;
+    }
+    args.none(query)
+}
+
+fn b64decode(value: &Value, args: Args) -> R {
+    let [encoding, is_for_url] = args.bind(["encoding", "urlsafe"])?;
+    let mut text = text(value)?;
+    if is_for_url.flag() {
+        text = text.replace('-', "+").replace('_', "/");
+    }
+    text.retain(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/');
+    let bytes = STANDARD_NO_PAD.decode(text).map_err(invalid)?;
+    ok(match is_utf16(&encoding)? {
+        true => String::from_utf16_lossy(&Vec::from_iter(
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|pair| u16::from_le_bytes(*pair)),
+        )),
+        false => String::from_utf8_lossy(&bytes).into_owned(),
+    })
+}
+
+/// A UUID of version 5, by default in Ansible's namespace.
+fn to_uuid(value: &Value, args: Args) -> R {
+    let [namespace] = args.bind(["namespace"])?;
+    let namespace = hex::decode(
+        namespace
+            .text_or("361E6D51-FAEC-444A-9079-341386DA8E2E")?
+            .replace('-', ""),
+    );
+    let namespace = namespace
+        .ok()
+        .filter(|bytes| bytes.len() == 16)
+        .ok_or_else(|| invalid("the namespace is not a UUID"))?;
+    let hashed = digest::digest(
+        &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        &[namespace, text(value)?.into_bytes()].concat(),
+    );
+    let mut bytes: [u8; 16] = hashed.as_ref().first_chunk().copied().unwrap_or_default();
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x50, bytes[8] & 0x3f | 0x80);
+    ok([
+        &bytes[..4],
+        &bytes[4..6],
+        &bytes[6..8],
+        &bytes[8..10],
+        &bytes[10..],
+    ]
+    .map(hex::encode)
+    .join("-"))
+}
+
+fn split_url(value: &Value, args: Args) -> R {
+    let [wanted] = args.bind(["query"])?;
+    let url = text(value)?;
+    let (rest, fragment) = url.split_once('#').unwrap_or((&url, ""));
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_scheme = |word: &str| {
+        word.starts_with(char::is_alphabetic)
+            && word
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    };
+    let (scheme, rest) = rest
+        .split_once(':')
+        .filter(|(word, _)| is_scheme(word))
+        .unwrap_or(("", rest));
+    let (location, path) = rest.strip_prefix("//").map_or(("", rest), |rest| {
+        rest.split_at(rest.find('/').unwrap_or(rest.len()))
+    });
+    let (login, address) = location
+        .rsplit_once('@')
+        .map_or((None, location), |(login, address)| (Some(login), address));
+    let (host, port) = address
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'))
+        .unwrap_or((address, ""));
+    let port = Some(port)
+        .filter(|port| !port.is_empty())
+        .map(str::parse::<u16>)
+        .transpose();
+    let host = Some(host.trim_matches(['[', ']']).to_lowercase()).filter(|host| !host.is_empty());
+    let parts = dict([
+        ("fragment", fragment.into()),
+        ("hostname", host.into()),
+        ("netloc", location.into()),
+        (
+            "password",
+            login
+                .and_then(|login| Some(login.split_once(':')?.1))
+                .into(),
+        ),
+        ("path", path.into()),
+        (
+            "port",
+            port.map_err(|_| invalid("the port is not a number up to 65535"))?
+                .into(),
+        ),
+        ("query", query.into()),
+        ("scheme", scheme.to_lowercase().into()),
+        (
+            "username",
+            login.and_then(|login| login.split(':').next()).into(),
+        ),
+    ]);
+    match wanted.given().filter(|name| name.is_true()) {
+        Some(name) => get(&parts, name)?.ok_or_else(|| invalid(format!("a URL has no `{name}`"))),
+        None => Ok(parts),
+    }
+}

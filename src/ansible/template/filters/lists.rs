@@ -1,0 +1,213 @@
+//! Filters on lists.
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use super::Table;
+use crate::ansible::template::args::Args;
+use crate::ansible::template::missing::undefined;
+use crate::ansible::template::value::{
+    R, View, expected, invalid, is_list, items, list, ok, try_list, tuple, view,
+};
+use crate::ansible::template::{budget, convert, operators, print};
+
+pub const FILTERS: Table = &[
+    ("list", |value, args| args.none(list(items(value)?))),
+    ("length count", |value, args| match view(value)? {
+        View::Text(text) => args.none(text.chars().count()),
+        View::List | View::Dict => args.none(value.len()),
+        _ => Err(expected("text, a list or a dictionary", value)),
+    }),
+    ("first", |value, args| args.none(end(items(value)?.first()))),
+    ("last", |value, args| args.none(end(items(value)?.last()))),
+    ("reverse", |value, args| match value.as_str() {
+        Some(text) => args.none(text.chars().rev().collect::<String>()),
+        None => args.none(list(items(value)?.into_iter().rev())),
+    }),
+    ("batch", batch),
+    ("slice", slice),
+    ("flatten", |value, args| {
+        let [levels, skips_nulls] = args.bind(["levels", "skip_nulls"])?;
+        flatten(
+            items(value)?,
+            levels.size_or(usize::MAX)?,
+            skips_nulls.flag_or(true),
+        )
+        .map(list)
+    }),
+    ("union", |a, args| sets(a, args, |_, _| true)),
+    ("intersect", |a, args| sets(a, args, |a, b| a && b)),
+    ("difference", |a, args| sets(a, args, |_, b| !b)),
+    ("symmetric_difference", |a, args| {
+        sets(a, args, |a, b| a != b)
+    }),
+    ("zip", |value, mut args| {
+        let is_strict = args.take("strict").flag();
+        let lists = all_lists(value, args)?;
+        let shortest = lists.iter().map(Vec::len).min().unwrap_or(0);
+        if is_strict && lists.iter().any(|list| list.len() != shortest) {
+            return Err(invalid("the lists differ in length"));
+        }
+        Ok(list(
+            rows(&lists, shortest, &().into())?.into_iter().map(tuple),
+        ))
+    }),
+    ("zip_longest", |value, mut args| {
+        let fill = args.take("fillvalue").or(());
+        let lists = all_lists(value, args)?;
+        let longest = lists.iter().map(Vec::len).max().unwrap_or(0);
+        Ok(list(rows(&lists, longest, &fill)?.into_iter().map(tuple)))
+    }),
+    ("product", |value, mut args| {
+        let times = args.take("repeat").size_or(1)?;
+        let lists = all_lists(value, args)?;
+        budget::spend_items(lists.len().saturating_mul(times))?;
+        Ok(list(
+            product(lists.iter().cycle().take(lists.len() * times))?
+                .into_iter()
+                .map(tuple),
+        ))
+    }),
+    ("permutations", |value, args| {
+        choices(value, args, |chosen, next| !chosen.contains(&next))
+    }),
+    ("combinations", |value, args| {
+        choices(value, args, |chosen, next| {
+            chosen.last().is_none_or(|last| *last < next)
+        })
+    }),
+];
+
+fn end(item: Option<&Value>) -> Value {
+    item.cloned()
+        .unwrap_or_else(|| undefined("an empty list has no first or last item"))
+}
+
+/// A key that equal values share.
+pub fn identity(value: &Value) -> R {
+    match view(value)? {
+        View::List | View::Dict | View::Other => {
+            let mut plain = convert::to_json(value)?;
+            plain.sort_all_objects();
+            Ok(Value::from_bytes(
+                print::repr(&convert::to_jinja(&plain))?.into_bytes(),
+            ))
+        }
+        _ => crate::ansible::template::value::key(value),
+    }
+}
+
+/// The distinct items of both lists for which `keep(in the first, in the second)` holds.
+fn sets(first: &Value, args: Args, keep: fn(bool, bool) -> bool) -> R {
+    let [second] = args.bind(["b"])?;
+    let mut all = IndexMap::new();
+    for item in items(first)? {
+        all.entry(identity(&item)?).or_insert((item, true, false));
+    }
+    for item in items(second.value()?)? {
+        all.entry(identity(&item)?).or_insert((item, false, true)).2 = true;
+    }
+    Ok(list(
+        all.into_values()
+            .filter(|(_, a, b)| keep(*a, *b))
+            .map(|(item, ..)| item),
+    ))
+}
+
+pub fn flatten(all: Vec<Value>, levels: usize, skips_nulls: bool) -> R<Vec<Value>> {
+    let (mut flat, mut open) = (Vec::new(), vec![all.into_iter()]);
+    while let Some(innermost) = open.last_mut() {
+        match innermost.next() {
+            None => drop(open.pop()),
+            Some(item) if is_list(&item) && open.len() <= levels => {
+                budget::descend(open.len())?;
+                open.push(items(&item)?.into_iter());
+            }
+            Some(item) => {
+                let is_null = matches!(view(&item)?, View::None | View::Text("None" | "null"));
+                flat.extend((!skips_nulls || !is_null).then_some(item));
+            }
+        }
+    }
+    budget::spend_items(flat.len()).map(|()| flat)
+}
+
+fn all_lists(first: &Value, args: Args) -> R<Vec<Vec<Value>>> {
+    [first]
+        .into_iter()
+        .chain(&args.rest()?)
+        .map(items)
+        .collect()
+}
+
+pub fn rows(lists: &[Vec<Value>], length: usize, fill: &Value) -> R<Vec<Vec<Value>>> {
+    budget::spend_items(lists.len().saturating_mul(length))?;
+    let row = |index: usize| {
+        lists
+            .iter()
+            .map(|list| list.get(index).unwrap_or(fill).clone())
+            .collect()
+    };
+    Ok((0..length).map(row).collect())
+}
+
+pub fn product<'a>(lists: impl Iterator<Item = &'a Vec<Value>>) -> R<Vec<Vec<Value>>> {
+    let mut rows = vec![Vec::new()];
+    for (width, list) in (1_usize..).zip(lists) {
+        budget::spend_items(rows.len().saturating_mul(list.len()).saturating_mul(width))?;
+        let longer = |row: &Vec<Value>| {
+            list.iter()
+                .map(|item| [row.as_slice(), std::slice::from_ref(item)].concat())
+                .collect::<Vec<_>>()
+        };
+        rows = rows.iter().flat_map(longer).collect();
+    }
+    Ok(rows)
+}
+
+fn choices(value: &Value, args: Args, may_follow: fn(&[usize], usize) -> bool) -> R {
+    let [length] = args.bind(["r"])?;
+    let (all, mut rows) = (items(value)?, vec![Vec::new()]);
+    for width in 1..=length.size_or(all.len())?.min(all.len() + 1) {
+        budget::spend_items(rows.len().saturating_mul(all.len()).saturating_mul(width))?;
+        let longer = |row: &Vec<usize>| {
+            let next = (0..all.len()).filter(|next| may_follow(row, *next));
+            next.map(|next| [row.as_slice(), &[next]].concat())
+                .collect::<Vec<_>>()
+        };
+        rows = rows.iter().flat_map(longer).collect();
+    }
+    Ok(list(rows.iter().map(|row| {
+        tuple(row.iter().filter_map(|index| all.get(*index)))
+    })))
+}
+
+fn batch(value: &Value, args: Args) -> R {
+    let [size, fill] = args.bind(["linecount", "fill_with"])?;
+    let size = size.size_or(0)?.max(1);
+    try_list(items(value)?.chunks(size).map(|row| {
+        let row = list(row);
+        match fill.given() {
+            Some(fill) => {
+                let lacking = size - row.len().unwrap_or(0);
+                operators::apply(
+                    "+",
+                    &row,
+                    &operators::apply("*", &list([fill]), &lacking.into())?,
+                )
+            }
+            None => ok(row),
+        }
+    }))
+}
+
+fn slice(value: &Value, args: Args) -> R {
+    let [count, fill] = args.bind(["slices", "fill_with"])?;
+    let (count, mut rest) = (count.size_or(0)?.max(1), items(value)?.into_iter());
+    let (size, longer) = (rest.len() / count, rest.len() % count);
+    budget::spend_items(count)?;
+    Ok(list((0..count).map(|index| {
+        let column = rest.by_ref().take(size + usize::from(index < longer));
+        list(column.chain(fill.given().filter(|_| index >= longer).cloned()))
+    })))
+}

@@ -1,0 +1,157 @@
+//! Filters with regular expressions.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use minijinja::Value;
+
+use super::Table;
+use crate::ansible::template::args::{Arg, Args};
+use crate::ansible::template::value::{R, invalid, locked, ok, string, try_list, tuple};
+use crate::ansible::template::{Pattern, budget, print};
+
+pub const FILTERS: Table = &[
+    ("regex_replace", replace),
+    ("regex_search", search),
+    ("regex_findall", find_all),
+    ("regex_escape", |value, args| {
+        let [kind] = args.bind(["re_type"])?;
+        let text = print::text(value)?;
+        let basic = |c| {
+            "].[^$*\\"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        };
+        match kind.text_or("python")?.as_str() {
+            "python" => ok(Pattern::escape(&text)),
+            "posix_basic" => ok(text.chars().flat_map(basic).collect::<String>()),
+            _ => Err(invalid("re_type must be python or posix_basic")),
+        }
+    }),
+];
+
+/// Gives `work` the pattern, and pays for the time that compiling and searching take.
+pub fn with<T>(
+    pattern: &str,
+    ignores_case: bool,
+    is_multiline: bool,
+    work: impl FnOnce(&Pattern) -> R<T>,
+) -> R<T> {
+    budget::timed(|left| work(&compiled(pattern, ignores_case, is_multiline)?.within(left)))
+}
+
+/// A pattern is usually applied to many items on many hosts, so the latest are kept.
+fn compiled(pattern: &str, ignores_case: bool, is_multiline: bool) -> R<Arc<Pattern>> {
+    static KEPT: LazyLock<Mutex<HashMap<String, Arc<Pattern>>>> = LazyLock::new(Mutex::default);
+    let whole = [
+        if ignores_case { "(?i)" } else { "" },
+        if is_multiline { "(?m)" } else { "" },
+        pattern,
+    ]
+    .concat();
+    if let Some(found) = locked(&KEPT).get(&whole) {
+        return budget::spend(1024).map(|()| found.clone());
+    }
+    budget::spend(64 << 10)?;
+    let made = Arc::new(Pattern::new(&whole).map_err(invalid)?);
+    let mut kept = locked(&KEPT);
+    if kept.len() >= 128 {
+        kept.clear();
+    }
+    kept.insert(whole, made.clone());
+    Ok(made)
+}
+
+fn with_flags<T>(
+    [pattern, ignores_case, is_multiline]: [Arg; 3],
+    work: impl FnOnce(&Pattern) -> R<T>,
+) -> R<T> {
+    with(
+        &pattern.text_or("")?,
+        ignores_case.flag(),
+        is_multiline.flag(),
+        work,
+    )
+}
+
+fn replace(value: &Value, args: Args) -> R {
+    let [
+        pattern,
+        replacement,
+        ignores_case,
+        is_multiline,
+        count,
+        required,
+    ] = args.bind([
+        "pattern",
+        "replacement",
+        "ignorecase",
+        "multiline",
+        "count",
+        "mandatory_count",
+    ])?;
+    let (text, replacement) = (print::text(value)?, replacement.text_or("")?);
+    let (text, made) = with_flags([pattern, ignores_case, is_multiline], |pattern| {
+        (pattern.replace(&text, &replacement, count.size_or(0)?)).map_err(budget::exceeded)
+    })?;
+    budget::spend(made.saturating_mul(128))?;
+    match required.size_or(0)? {
+        required if required != 0 && required != made => {
+            Err(invalid(format!("it matches {made} times, not {required}")))
+        }
+        _ => ok(text),
+    }
+}
+
+fn search(value: &Value, mut args: Args) -> R {
+    let pattern = [
+        args.shift("regex"),
+        args.take("ignorecase"),
+        args.take("multiline"),
+    ];
+    let text = print::text(value)?;
+    with_flags(pattern, |pattern| first_match(pattern, &text, &args))
+}
+
+fn first_match(pattern: &Pattern, text: &str, args: &Args) -> R {
+    let Some(found) = pattern.search(text).map_err(budget::exceeded)? else {
+        return ok(());
+    };
+    if args.list.is_empty() {
+        return ok(found.group(0));
+    }
+    try_list(args.list.iter().map(|group| {
+        let name = string(group)?
+            .strip_prefix('\\')
+            .ok_or_else(|| invalid(r"name a group as \1 or \g<name>"))?;
+        found
+            .named(name.trim_start_matches("g<").trim_end_matches('>'))
+            .map_err(invalid)
+    }))
+}
+
+fn find_all(value: &Value, args: Args) -> R {
+    let [pattern, is_multiline, ignores_case] = args.bind(["regex", "multiline", "ignorecase"])?;
+    let text = print::text(value)?;
+    with_flags([pattern, ignores_case, is_multiline], |pattern| {
+        all_matches(pattern, &text)
+    })
+}
+
+fn all_matches(pattern: &Pattern, text: &str) -> R {
+    try_list(pattern.find_all(text).map(|found| {
+        let found = found.map_err(budget::exceeded)?;
+        let group = |number| found.group(number).unwrap_or_default();
+        budget::spend(
+            (1..=found.groups())
+                .map(|number| group(number).len() + 32)
+                .sum(),
+        )?;
+        match found.groups() {
+            only @ (0 | 1) => ok(group(only)),
+            count => Ok(tuple((1..=count).map(group))),
+        }
+    }))
+}

@@ -1,0 +1,237 @@
+//! Jinja as Ansible has it: strict about undefined names, with native types and lazy variables.
+
+mod args;
+mod budget;
+mod check;
+mod containers;
+mod convert;
+mod emit;
+mod engine;
+mod evaluation;
+mod files;
+mod filters;
+mod functions;
+mod hooks;
+mod lookups;
+mod methods;
+mod missing;
+mod operators;
+mod overruns;
+mod predicates;
+mod print;
+mod render;
+mod rewrite;
+mod scope;
+mod source;
+mod strings;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+mod variables;
+mod version;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use serde_json::Value;
+
+use super::inventory::{self, Inventory};
+pub use crate::base::pattern::{Found, Pattern};
+use crate::base::problem::Problem;
+pub use check::{check, check_condition, check_syntax, check_text};
+pub use convert::{boolean, text_of};
+pub use filters::text::systemd_quote;
+pub use scope::{Layer, Rank, Scope};
+pub use syntax::Syntax;
+pub use text::{expand, sha256};
+
+pub type Vars = serde_json::Map<String, Value>;
+
+/// Whether `text` holds anything to evaluate.
+pub fn is_template(text: &str) -> bool {
+    ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag)) || text.starts_with("#jinja2:")
+}
+
+/// Whether `with_NAME` and `lookup('NAME')` exist.
+pub fn is_lookup(name: &str) -> bool {
+    lookups::exists(check::short_name(name))
+}
+
+/// A YAML document that readers of YAML 1.1 and 1.2 understand alike.
+pub fn to_yaml(value: &Value) -> String {
+    emit::yaml(value) + "\n"
+}
+
+/// Why a template has no value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// It uses a name that is not defined, which `default` and `is defined` can catch.
+    Undefined(Problem),
+    /// It uses a result that a plan does not have, for this reason.
+    Unknown(String),
+    Invalid(Problem),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Undefined(problem) | Error::Invalid(problem) => problem,
+            Error::Unknown(reason) => Problem::new(reason),
+        }
+    }
+}
+
+/// The variables that all hosts' scopes are made from.
+#[derive(Clone)]
+pub struct Templar(Arc<Shared>);
+
+struct Shared {
+    inventory: Arc<Inventory>,
+    extra_vars: Layer,
+    groups: OnceLock<minijinja::Value>,
+    /// The inventory's layers by their addresses, so that hosts share here what they share there.
+    layers: Mutex<HashMap<usize, Layer>>,
+    overruns: Arc<overruns::Overruns>,
+    scopes: Mutex<HashMap<String, Vec<Layer>>>,
+    /// At most one layer of each rank for a host.
+    stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
+}
+
+impl Templar {
+    pub fn new(inventory: Arc<Inventory>, extra_vars: Vars) -> Self {
+        Self::sharing(
+            inventory,
+            Layer::lazy(Rank::ExtraVars, extra_vars),
+            Arc::default(),
+            Arc::default(),
+        )
+    }
+
+    /// For an inventory that has changed during a run. The two share what is stored.
+    pub fn with_inventory(&self, inventory: Arc<Inventory>) -> Self {
+        Self::sharing(
+            inventory,
+            self.0.extra_vars.clone(),
+            self.0.stored.clone(),
+            self.0.overruns.clone(),
+        )
+    }
+
+    /// What a play's own keywords see: `-e`, `groups` and `hostvars`.
+    pub fn without_host(&self) -> Scope {
+        Scope::of_host(self.clone(), "", std::slice::from_ref(&self.0.extra_vars))
+    }
+
+    fn sharing(
+        inventory: Arc<Inventory>,
+        extra_vars: Layer,
+        stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
+        overruns: Arc<overruns::Overruns>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            extra_vars,
+            groups: OnceLock::new(),
+            layers: Mutex::default(),
+            overruns,
+            inventory,
+            scopes: Mutex::default(),
+            stored,
+        }))
+    }
+
+    /// What a template sees on `host`, outside any role.
+    pub fn scope(&self, host: &str) -> Scope {
+        let mut scopes = self.0.scopes.lock().unwrap_or_else(PoisonError::into_inner);
+        let layers = scopes
+            .entry(host.to_owned())
+            .or_insert_with(|| self.layers_of(host));
+        Scope::of_host(self.clone(), host, layers)
+    }
+
+    /// Keeps facts, `set_fact` values or results of `host`, at the layer's rank. Every scope of
+    /// that host, even one made earlier, and every host's `hostvars` see them from now on.
+    pub fn store(&self, host: &str, layer: &Layer) {
+        let mut stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let layers = stored.entry(host.to_owned()).or_default();
+        match layers.iter_mut().find(|old| old.rank == layer.rank) {
+            Some(old) => old.absorb(layer),
+            None => layers.push(layer.clone()),
+        }
+    }
+
+    /// Drops what is stored for `host` at one rank.
+    pub fn forget(&self, host: &str, rank: Rank) {
+        let mut stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(layers) = stored.get_mut(host) {
+            layers.retain(|layer| layer.rank != rank);
+        }
+    }
+
+    fn stored(&self, host: &str) -> Vec<Layer> {
+        let stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        stored.get(host).cloned().unwrap_or_default()
+    }
+
+    fn groups(&self) -> &minijinja::Value {
+        self.0.groups.get_or_init(|| {
+            let inventory = &self.0.inventory;
+            // A name is stored once, however many groups have the host.
+            let names: HashMap<&str, minijinja::Value> =
+                inventory.hosts().map(|host| (host, host.into())).collect();
+            let members = |group: &str| {
+                let hosts = inventory.group(group).into_iter();
+                let hosts = hosts.filter_map(|host| names.get(host).cloned());
+                (
+                    group.into(),
+                    value::List::value(hosts.collect(), false, true),
+                )
+            };
+            value::Dict::value(inventory.group_names().map(members).collect(), true)
+        })
+    }
+
+    fn shared(&self, layer: &inventory::Layer) -> Layer {
+        let made = || {
+            let each = layer.iter().map(|(k, v)| (k.clone(), v.value.clone()));
+            Layer::lazy(Rank::Inventory, each.collect())
+        };
+        let mut layers = value::locked(&self.0.layers);
+        let address = std::ptr::from_ref(layer).addr();
+        layers.entry(address).or_insert_with(made).clone()
+    }
+
+    fn layers_of(&self, host: &str) -> Vec<Layer> {
+        let inventory = &self.0.inventory;
+        let mut groups = inventory.groups_of(host);
+        groups.retain(|group| *group != "all");
+        groups.sort_unstable();
+        let short = match host.parse::<std::net::IpAddr>() {
+            Ok(_) => host,
+            Err(_) => host.split('.').next().unwrap_or(host),
+        };
+        let mut magic = Vars::from_iter([
+            ("inventory_hostname".to_owned(), host.into()),
+            ("inventory_hostname_short".to_owned(), short.into()),
+            ("group_names".to_owned(), groups.into()),
+        ]);
+        let source = inventory.host_source(host).map(std::path::absolute);
+        if let Some(Ok(file)) = source {
+            let folder = file.parent().map(files::text);
+            magic.insert("inventory_dir".to_owned(), folder.into());
+            magic.insert("inventory_file".to_owned(), files::text(&file).into());
+        }
+        let layers = inventory.layers(host).into_iter();
+        (layers.map(|layer| self.shared(layer)))
+            .chain([self.0.extra_vars.clone(), Layer::data(Rank::Data, &magic)])
+            .collect()
+    }
+}
+
+impl fmt::Debug for Templar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Templar")
+    }
+}

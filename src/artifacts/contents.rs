@@ -1,0 +1,169 @@
+//! `contents.json`: what `bundle create` puts beside the releases, for the addons.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::blob::Blob;
+use super::download::Shelved;
+use super::download::registry::Name;
+use super::release::{Arch, Image, digest_hex};
+use crate::base::problem::{Location, Problem};
+
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Contents {
+    /// The checksum of each release's file.
+    pub releases: BTreeMap<Version, String>,
+    /// Those that it was gathered for.
+    pub addons: BTreeSet<String>,
+    pub downloads: Vec<Shelved>,
+    /// By full name.
+    pub images: BTreeMap<String, AddonImage>,
+    /// Images that the user has left out.
+    pub skipped: BTreeSet<String>,
+    /// What the hosts need of their own system, for a `bundle list` that has no cluster.yaml.
+    pub packages: Vec<SystemPackage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddonImage {
+    /// Those that name it. None does if the user asked for it.
+    pub addons: BTreeSet<String>,
+    /// The digest of each architecture's manifest.
+    pub manifests: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SystemPackage {
+    pub family: String,
+    pub name: String,
+    pub reason: String,
+}
+
+impl Contents {
+    pub const FILE: &str = "contents.json";
+
+    pub fn release_file(version: &Version) -> PathBuf {
+        format!("releases/{version}.yaml").into()
+    }
+
+    /// `sha256` is the one that `bundle.yaml` states, at `stated`. Checks the releases' files too.
+    pub(super) fn read(root: &Path, sha256: String, stated: &Location) -> Result<Self, Problem> {
+        let verified = |path: &Path, sha256: String, what: String, location: &Location| {
+            let blob = Blob {
+                path: root.join(path),
+                sha256,
+                size: 0,
+                what,
+                location: location.clone(),
+            };
+            blob.size_on_disk()?;
+            let bytes = fs::read(&blob.path).map_err(|error| blob.unreadable(&error))?;
+            blob.compare(crate::base::hash::sha256_of(bytes.as_slice()))
+                .map(|()| bytes)
+        };
+        let here = Location::new(root.join(Self::FILE), 0);
+        let bytes = verified(
+            Self::FILE.as_ref(),
+            sha256,
+            "the list of contents".into(),
+            stated,
+        )?;
+        let contents = Self::parse(&bytes).map_err(|cause| Problem::at(&here, cause))?;
+        for (version, sha256) in &contents.releases {
+            let what = format!("the release {version}");
+            verified(&Self::release_file(version), sha256.clone(), what, &here)?;
+        }
+        Ok(contents)
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let mut fields: serde_json::Map<String, serde_json::Value> =
+            serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        match fields.remove("format").and_then(|format| format.as_u64()) {
+            Some(FORMAT) => {}
+            Some(newer) if newer > FORMAT => {
+                return Err(format!(
+                    "it has format {newer}, which needs a newer provision"
+                ));
+            }
+            _ => return Err("it does not state a known format".into()),
+        }
+        let contents: Self =
+            serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
+        // Checksums become paths, and names become arguments and addresses.
+        let mut sums = contents.downloads.iter().map(|own| &own.sha256);
+        if let Some(odd) = sums.find(|sum| super::pins::sha256(sum).as_ref() != Some(*sum)) {
+            return Err(format!("{odd:?} is not a SHA-256 checksum"));
+        }
+        for (name, image) in &contents.images {
+            let has_digests = image
+                .manifests
+                .values()
+                .all(|own| digest_hex(own).is_some());
+            if !has_digests || Name::parse(name).is_err() {
+                return Err(format!("the image {name:?} has a faulty name or digest"));
+            }
+        }
+        Ok(contents)
+    }
+
+    pub fn text(&self) -> String {
+        let mut fields = serde_json::Map::from_iter([("format".to_owned(), FORMAT.into())]);
+        if let Ok(serde_json::Value::Object(own)) = serde_json::to_value(self) {
+            fields.extend(own);
+        }
+        format!("{:#}\n", serde_json::Value::Object(fields))
+    }
+
+    /// Each architecture of each image, under the name that a runtime looks it up by.
+    pub(super) fn loadable(&self, root: &Path) -> Vec<(BTreeSet<String>, Image)> {
+        let mut all = Vec::new();
+        for (name, own) in &self.images {
+            for arch in Arch::ALL {
+                let found = Name::parse(name)
+                    .ok()
+                    .zip(own.manifests.get(&arch.to_string()));
+                let image = found.map(|(name, digest)| Image {
+                    name: name.on_a_node(),
+                    arch,
+                    digest: digest.clone(),
+                    location: Location::new(root.join(Self::FILE), 0),
+                });
+                all.extend(image.map(|image| (own.addons.clone(), image)));
+            }
+        }
+        all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_known_format_with_sound_checksums_is_read() {
+        let text = Contents::default().text();
+        assert_eq!(Contents::parse(text.as_bytes()), Ok(Contents::default()));
+        let escaping = r#""downloads": [{"url": "u", "sha256": "../../x", "size": 1}]"#;
+        for (from, to, cause) in [
+            (
+                r#""format": 1"#,
+                r#""format": 2"#,
+                "needs a newer provision",
+            ),
+            (r#""downloads": []"#, escaping, "is not a SHA-256 checksum"),
+        ] {
+            let found = Contents::parse(text.replace(from, to).as_bytes()).unwrap_err();
+            assert!(found.contains(cause), "{found}");
+        }
+    }
+}

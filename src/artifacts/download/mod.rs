@@ -1,0 +1,274 @@
+//! Files from the network, fetched once into a cache on the operator's machine and verified
+//! before every use.
+
+mod cache;
+pub mod registry;
+mod settings;
+mod shelf;
+#[cfg(test)]
+pub(crate) mod tests;
+mod transfer;
+mod way;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use self::cache::Cache;
+use super::pins::{self, ChartPin, Pins};
+use crate::base::event::Failure;
+pub use settings::{Login, Patience, Registry, Settings, shown};
+pub use shelf::{Shelf, Shelved, ShelvedChart};
+pub use transfer::{MOST_REDIRECTS, Setback, causes, mismatch, refusal, web_url};
+pub use way::{Answer, Ask, Body, Way};
+
+/// A file, by its upstream address. Mirrors are applied here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub url: String,
+    /// Without it, the first download's is pinned in `cluster.lock`.
+    pub sha256: Option<String>,
+}
+
+/// A verified file in the cache. It is not to be changed or moved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fetched {
+    pub path: PathBuf,
+    pub sha256: String,
+}
+
+/// Is told what a download is doing, a few times a second at most.
+pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+#[derive(Default)]
+struct Learned {
+    pins: Pins,
+    /// Until then they stay in memory, as in a plan.
+    is_kept: bool,
+}
+
+pub struct Downloads {
+    settings: Settings,
+    lock_file: PathBuf,
+    /// By the authority that each trusts besides those of the settings.
+    clients: Mutex<HashMap<Option<String>, reqwest::Client>>,
+    pulls: registry::Shared,
+    learned: Mutex<Learned>,
+    shelf: Shelf,
+}
+
+impl Downloads {
+    /// Touches neither the network nor the disk.
+    pub fn new(settings: Settings, lock_file: PathBuf) -> Self {
+        Self {
+            settings,
+            lock_file,
+            clients: Mutex::default(),
+            pulls: registry::Shared::default(),
+            learned: Mutex::default(),
+            shelf: Shelf::default(),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub async fn fetch(&self, source: &Source) -> Result<Fetched, Failure> {
+        self.fetch_showing(source, &drop).await
+    }
+
+    /// As [`Self::fetch`]. A step passes `&|text| step.progress(text)`.
+    pub async fn fetch_showing(
+        &self,
+        source: &Source,
+        progress: Progress<'_>,
+    ) -> Result<Fetched, Failure> {
+        let url = &source.url;
+        if let Some(given) = &source.sha256 {
+            let sha256 = pins::sha256(given).ok_or_else(|| {
+                Failure::new(format!("the checksum of {} is no SHA-256", shown(url)))
+            })?;
+            return self.obtain(url, Some(&sha256), progress).await;
+        }
+        let key = settings::pin_key(url);
+        if let Some(pinned) = self.pins()?.downloads.get(&key) {
+            let fetched = self.obtain(url, Some(pinned), progress).await;
+            return fetched.map_err(|failure| self.with_pin_help(failure));
+        }
+        let fetched = self.obtain(url, None, progress).await?;
+        self.learn(|pins| {
+            pins.downloads.insert(key, fetched.sha256.clone());
+        })?;
+        Ok(fetched)
+    }
+
+    /// For what is meant to change, such as a repository's index: always fetched, never pinned.
+    pub async fn fetch_fresh(&self, url: &str, progress: Progress<'_>) -> Result<Fetched, Failure> {
+        self.obtain(url, None, progress).await
+    }
+
+    /// The file with this checksum, if the cache holds it undamaged.
+    pub async fn cached(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
+        match self.shelf.find(sha256).await? {
+            None => self.cache()?.find(sha256).await,
+            shelved => Ok(shelved),
+        }
+    }
+
+    /// Puts into the cache what came by another way.
+    pub async fn store(&self, content: &[u8]) -> Result<Fetched, Failure> {
+        let cache = self.cache()?;
+        let mut partial = cache.partial(&cache::sha256(content), &drop).await?;
+        partial.restart(None).await?;
+        partial.append(content).await?;
+        let sha256 = partial.sha256().await?;
+        cache.admit(partial, sha256).await
+    }
+
+    /// Where the cache keeps its files, each named by its checksum.
+    pub fn blobs_folder(&self) -> Result<PathBuf, Failure> {
+        Ok(self.settings.cache_folder()?.join("sha256"))
+    }
+
+    /// Where the cache keeps the file with this checksum, if it has it.
+    pub fn path_of(&self, sha256: &str) -> Result<PathBuf, Failure> {
+        Ok(self.blobs_folder()?.join(sha256))
+    }
+
+    pub fn pinned_download(&self, url: &str) -> Result<Option<String>, Failure> {
+        Ok(self.pins()?.downloads.remove(&settings::pin_key(url)))
+    }
+
+    pub fn pin_download(&self, url: &str, sha256: &str) -> Result<(), Failure> {
+        self.learn(|pins| {
+            (pins.downloads).insert(settings::pin_key(url), sha256.to_owned());
+        })
+    }
+
+    pub fn pinned_chart(&self, asked: &str) -> Result<Option<ChartPin>, Failure> {
+        Ok(self.pins()?.charts.remove(asked))
+    }
+
+    pub fn pin_chart(&self, asked: &str, pin: ChartPin) -> Result<(), Failure> {
+        self.learn(|pins| {
+            pins.charts.insert(asked.to_owned(), pin);
+        })
+    }
+
+    /// Writes new pins to `cluster.lock`, now and from now on. A plan never calls it.
+    pub fn keep_pins(&self) -> Result<(), Failure> {
+        self.learned().is_kept = true;
+        self.learn(|_| {})
+    }
+
+    /// Says how to accept other content, if that is why `failure` came about.
+    pub fn with_pin_help(&self, failure: Failure) -> Failure {
+        match failure.message.contains(transfer::MISMATCH) {
+            true => failure.with_help(format!(
+                "it has changed since it was pinned; if you trust the change, remove its entry from {}",
+                self.lock_file.display()
+            )),
+            false => failure,
+        }
+    }
+
+    fn learned(&self) -> MutexGuard<'_, Learned> {
+        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn pins(&self) -> Result<Pins, Failure> {
+        let (mut pins, _) = Pins::read(&self.lock_file)?;
+        add_missing(&mut pins, &self.learned().pins);
+        add_missing(&mut pins, &self.shelf.pins());
+        Ok(pins)
+    }
+
+    fn learn(&self, change: impl FnOnce(&mut Pins)) -> Result<(), Failure> {
+        let mut learned = self.learned();
+        change(&mut learned.pins);
+        if !learned.is_kept || learned.pins == Pins::default() {
+            return Ok(());
+        }
+        let file = &self.lock_file;
+        Pins::update(file, |pins| add_missing(pins, &learned.pins))
+            .map(drop)
+            .map_err(|error| Failure::new(format!("cannot write {}: {error}", file.display())))
+    }
+
+    fn cache(&self) -> Result<Cache, Failure> {
+        self.settings.cache_folder().map(Cache)
+    }
+
+    fn client(&self, ask: &Ask) -> Result<reqwest::Client, Failure> {
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = clients.get(&ask.authority) {
+            return Ok(known.clone());
+        }
+        let client = transfer::client(&self.settings, ask.authority.as_deref())?;
+        clients.insert(ask.authority.clone(), client.clone());
+        Ok(client)
+    }
+
+    async fn obtain(
+        &self,
+        url: &str,
+        sha256: Option<&str>,
+        progress: Progress<'_>,
+    ) -> Result<Fetched, Failure> {
+        self.obtain_by(url, None, sha256, progress).await
+    }
+
+    /// Without `ask`, `url` is asked for at its mirror and with its login.
+    async fn obtain_by(
+        &self,
+        url: &str,
+        ask: Option<&Ask>,
+        sha256: Option<&str>,
+        progress: Progress<'_>,
+    ) -> Result<Fetched, Failure> {
+        let cache = self.cache()?;
+        let cached = || async {
+            match sha256 {
+                Some(sha256) => self.cached(sha256).await,
+                None => Ok(None),
+            }
+        };
+        if let Some(found) = cached().await? {
+            return Ok(found);
+        }
+        self.may_download(url, sha256)?;
+        let name = sha256.map_or_else(|| cache::sha256(url.as_bytes()), str::to_owned);
+        let mut partial = cache.partial(&name, progress).await?;
+        // The run that had the turn may have finished it.
+        if let Some(found) = cached().await? {
+            return Ok(found);
+        }
+        let ask = ask
+            .cloned()
+            .map_or_else(|| self.settings.ask_for(url), Ok)?;
+        let transfer = transfer::Transfer {
+            client: &self.client(&ask)?,
+            ask: &ask,
+            settings: &self.settings,
+            upstream: url,
+            sha256,
+            progress,
+        };
+        let sha256 = transfer.fill(&mut partial).await?;
+        cache.admit(partial, sha256).await
+    }
+}
+
+/// A pin that is in the file is never replaced.
+fn add_missing(pins: &mut Pins, new: &Pins) {
+    for (url, sha256) in &new.downloads {
+        (pins.downloads.entry(url.clone())).or_insert_with(|| sha256.clone());
+    }
+    for (image, sha256) in &new.images {
+        (pins.images.entry(image.clone())).or_insert_with(|| sha256.clone());
+    }
+    for (asked, pin) in &new.charts {
+        (pins.charts.entry(asked.clone())).or_insert_with(|| pin.clone());
+    }
+}

@@ -1,0 +1,273 @@
+//! A client of OCI registries: where a repository is, and requests that log in when asked to.
+
+mod challenge;
+mod image;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use http::{Method, StatusCode};
+use reqwest::Url;
+use serde_json::Value;
+
+use self::challenge::Challenge;
+use super::{Answer, Ask, Downloads, Progress, Setback, Way, transfer};
+use crate::base::event::Failure;
+use crate::base::secret::Secret;
+pub use image::{Name, Pulled};
+
+/// A token may end between its issue and its use.
+const MOST_LOGINS: u32 = 3;
+const LOGIN_HELP: &str = "artifacts.logins or runtime.registries holds the login for a registry";
+
+/// What the pulls of one run share.
+#[derive(Default)]
+pub(super) struct Shared {
+    /// The `Authorization` that each repository was last given.
+    grants: Mutex<HashMap<String, Secret>>,
+    /// By checksum. Docker Hub counts each request for one against its limit.
+    manifests: Mutex<HashMap<String, Vec<u8>>>,
+    /// By image. Its holder alone looks the tag up.
+    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+fn held<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone)]
+pub struct Repository<'a> {
+    downloads: &'a Downloads,
+    way: &'a dyn Way,
+    /// `oci://HOST/PATH`, by which its login is found.
+    address: String,
+    path: String,
+    /// Up to and with `/v2`.
+    api: String,
+    authority: Option<String>,
+    /// The registry that a mirror is asked to stand in for.
+    namespace: Option<String>,
+}
+
+impl Downloads {
+    /// The repository at `HOST/PATH` or `oci://HOST/PATH`. No mirror is applied.
+    pub fn repository(&self, address: &str) -> Repository<'_> {
+        let name = address.trim_start_matches("oci://");
+        let (host, path) = name.split_once('/').unwrap_or((name, ""));
+        let known = self.settings.registries.iter().find(|own| own.host == host);
+        let scheme = match known.is_some_and(|own| own.plain_http) {
+            true => "http",
+            false => "https",
+        };
+        let dialled = match host {
+            "docker.io" => "registry-1.docker.io",
+            other => other,
+        };
+        Repository {
+            downloads: self,
+            way: self,
+            address: format!("oci://{name}"),
+            path: path.to_owned(),
+            api: format!("{scheme}://{dialled}/v2"),
+            authority: known.and_then(|own| own.authority.clone()),
+            namespace: None,
+        }
+    }
+
+    /// Where to ask for `name`, in order: the runtime's mirrors of its registry, then the registry.
+    pub fn sources<'a>(
+        &'a self,
+        name: &Name,
+        moved_to: Option<&str>,
+        way: &'a dyn Way,
+    ) -> Vec<Repository<'a>> {
+        let own = format!("{}/{}", name.host, name.path);
+        let moved = match moved_to {
+            Some(to) if !own.starts_with(&format!("{to}/")) => format!("{to}/{}", name.path),
+            _ => own,
+        };
+        let address = self.settings.mirrored(&format!("oci://{moved}"));
+        let origin = Repository {
+            way,
+            ..self.repository(&address)
+        };
+        let host = address.split('/').nth(2).unwrap_or_default();
+        let mirrors = (self.settings.registry_mirrors.iter()).filter(|(of, _)| of == host);
+        let mirror = |(_, url): &(String, String)| {
+            let place = url.split('/').nth(2).unwrap_or_default();
+            let listed = self.repository(&format!("{place}/{}", origin.path));
+            Repository {
+                way,
+                // As containerd reads it.
+                api: match url.contains("/v2/") || url.ends_with("/v2") {
+                    true => url.clone(),
+                    false => format!("{url}/v2"),
+                },
+                authority: listed.authority.clone().or(origin.authority.clone()),
+                namespace: Some(host.to_owned()),
+                ..listed
+            }
+        };
+        let mut sources = Vec::from_iter(mirrors.map(mirror));
+        sources.push(origin);
+        sources
+    }
+}
+
+impl Repository<'_> {
+    pub fn without_tls(mut self) -> Self {
+        self.api = self.api.replacen("https://", "http://", 1);
+        self
+    }
+
+    /// The address of `rest`, such as `manifests/v1` or `blobs/uploads/`.
+    pub fn url(&self, rest: &str) -> String {
+        let query = self.namespace.as_ref().map(|host| format!("?ns={host}"));
+        let query = query.unwrap_or_default();
+        format!("{}/{}/{rest}{query}", self.api, self.path)
+    }
+
+    /// Logs in when challenged, and tries again after a passing fault. Any other status is an answer.
+    pub async fn send(&self, ask: Ask) -> Result<Answer, Failure> {
+        let mut logins = 0;
+        loop {
+            let ask = self.granted(ask.clone());
+            let answer = self.patiently(&ask).await?;
+            let is_challenge = answer.status == StatusCode::UNAUTHORIZED && self.owns(&answer.url);
+            let challenge = answer.header("www-authenticate").map(Challenge::parse);
+            let Some(challenge) = challenge.filter(|_| is_challenge && logins < MOST_LOGINS) else {
+                return Ok(answer);
+            };
+            match self.log_in(&challenge, &ask.method).await? {
+                Some(grant) if Some(&grant) != ask.authorization.as_ref() => {
+                    held(&self.downloads.pulls.grants).insert(self.url(""), grant);
+                }
+                _ => return Ok(answer),
+            }
+            logins += 1;
+        }
+    }
+
+    /// The body at `rest`, which must be there.
+    pub async fn get(&self, rest: &str, accept: &str) -> Result<Vec<u8>, Failure> {
+        let ask = Ask::new(Method::GET, self.url(rest)).with_header("accept", accept);
+        let answer = self.send(ask).await?;
+        match answer.status {
+            StatusCode::OK => Ok(answer.body),
+            _ => Err(self.refusal(&answer)),
+        }
+    }
+
+    /// Keeps the blob with this checksum, which belongs to the manifest `of`.
+    pub async fn save_blob(
+        &self,
+        sha256: &str,
+        of: &str,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        let mut logins = 0;
+        loop {
+            let url = self.url(&format!("blobs/sha256:{sha256}"));
+            let ask = self.granted(Ask::new(Method::GET, url));
+            match self.way.save(&ask, sha256, progress).await {
+                Err(failure) if transfer::is_unauthorized(&failure) && logins < MOST_LOGINS => {}
+                other => return other,
+            }
+            logins += 1;
+            // A small request brings a new token, unless another pull has got one meanwhile.
+            if self.granted(ask.clone()).authorization == ask.authorization {
+                let manifest = format!("manifests/{of}");
+                self.get(&manifest, image::MANIFEST_TYPES).await?;
+            }
+        }
+    }
+
+    /// An answer that was not the hoped one, in the registry's own words.
+    pub fn refusal(&self, answer: &Answer) -> Failure {
+        let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let said = body.pointer("/errors/0/message").and_then(Value::as_str);
+        let said = said.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));
+        let cause = format!("it answered {}{}", answer.status, said.unwrap_or_default());
+        self.about(Failure::new(cause))
+            .with_help(match answer.status {
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => LOGIN_HELP,
+                _ => "check the name and the version",
+            })
+    }
+
+    fn about(&self, mut failure: Failure) -> Failure {
+        failure.message = format!("{}: {}", self.address, failure.message);
+        failure
+    }
+
+    fn owns(&self, url: &Url) -> bool {
+        Url::parse(&self.api).is_ok_and(|api| api.origin() == url.origin())
+    }
+
+    fn granted(&self, ask: Ask) -> Ask {
+        let is_own = Url::parse(&ask.url).is_ok_and(|url| self.owns(&url));
+        let grants = held(&self.downloads.pulls.grants);
+        Ask {
+            authorization: grants.get(&self.url("")).filter(|_| is_own).cloned(),
+            authority: self.authority.clone(),
+            ..ask
+        }
+    }
+
+    async fn patiently(&self, ask: &Ask) -> Result<Answer, Failure> {
+        let (patience, mut failures) = (self.downloads.settings.patience, 0);
+        loop {
+            let setback = match self.way.ask(ask).await {
+                Ok(answer) => match answer.setback() {
+                    Some(setback) => setback,
+                    None => return Ok(answer),
+                },
+                Err(setback) => setback,
+            };
+            failures += 1;
+            let pause = match setback {
+                Setback::Passing(cause, asked) => patience.after(failures, &cause, asked),
+                Setback::Final(failure) => Err(failure),
+            };
+            tokio::time::sleep(pause.map_err(|failure| self.about(failure))?).await;
+        }
+    }
+
+    async fn log_in(
+        &self,
+        challenge: &Challenge,
+        method: &Method,
+    ) -> Result<Option<Secret>, Failure> {
+        let basic = self.downloads.settings.basic(&self.address)?;
+        if !challenge.is_bearer {
+            return Ok(basic);
+        }
+        let unusable = |cause: &str| self.about(Failure::new(cause));
+        let actions = match *method {
+            Method::GET | Method::HEAD => "pull",
+            _ => "pull,push",
+        };
+        let url = (challenge.token_url(&format!("repository:{}:{actions}", self.path)))
+            .ok_or_else(|| unusable("it asks for a token, and names no server for one"))?;
+        if basic.is_some() && self.api.starts_with("https") && url.scheme() != "https" {
+            return Err(unusable("it asks for the login over plain HTTP"));
+        }
+        let ask = Ask {
+            authorization: basic,
+            authority: self.authority.clone(),
+            ..Ask::new(Method::GET, url)
+        };
+        let answer = self.patiently(&ask).await?;
+        if answer.status != StatusCode::OK {
+            return Err(self.refusal(&answer).with_help(LOGIN_HELP));
+        }
+        let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let is_token = |text: &&str| !text.is_empty() && !text.contains(char::is_control);
+        let token = (["token", "access_token"].into_iter())
+            .find_map(|key| body.get(key)?.as_str().filter(is_token))
+            .ok_or_else(|| unusable("its token server gave no token"))?;
+        Ok(Some(Secret::new(format!("Bearer {token}"))))
+    }
+}

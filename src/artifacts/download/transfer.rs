@@ -1,0 +1,308 @@
+//! One file over HTTP: asked for again after a passing fault, from where it broke off.
+
+use std::time::{Duration, Instant};
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use indicatif::HumanBytes;
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
+
+use super::cache::Partial;
+use super::{Ask, Patience, Progress, Settings, shown};
+use crate::base::event::Failure;
+
+pub(super) const MISMATCH: &str = "has the checksum";
+pub const MOST_REDIRECTS: usize = 10;
+/// A server that asks for more is not waited for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const BETWEEN_REPORTS: Duration = Duration::from_millis(500);
+
+pub(super) fn client(settings: &Settings, authority: Option<&str>) -> Result<Client, Failure> {
+    let failed = |error| Failure::new(format!("cannot set up downloads: {}", causes(&error)));
+    let pem = [settings.authorities.as_deref(), authority]
+        .map(Option::unwrap_or_default)
+        .join("\n");
+    let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(failed)?;
+    let builder = || {
+        Client::builder()
+            .user_agent(concat!("provision/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(settings.patience.stall / 2)
+            .read_timeout(settings.patience.stall)
+            .referer(false)
+            .redirect(redirect::Policy::custom(follow))
+    };
+    // A system with no authorities at all can still reach a plain HTTP mirror.
+    (builder().tls_certs_merge(authorities.clone()).build())
+        .or_else(|_| builder().tls_certs_only(authorities).build())
+        .map_err(failed)
+}
+
+fn follow(attempt: redirect::Attempt) -> redirect::Action {
+    let is_secure = |url: &Url| url.scheme() == "https";
+    if attempt.previous().len() > MOST_REDIRECTS {
+        attempt.error("too many redirects")
+    } else if attempt.previous().iter().any(is_secure) && !is_secure(attempt.url()) {
+        attempt.error("it redirects from HTTPS to plain HTTP")
+    } else {
+        attempt.follow()
+    }
+}
+
+/// An error and its causes in one line, with no address's login or query.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    for error in std::iter::successors(Some(error), |error| error.source()) {
+        let text = error.to_string();
+        let words = text.split(' ').map(|word| match word.contains("://") {
+            true => shown(word.trim_matches(['(', ')', '"', ',', ':'])),
+            false => word.to_owned(),
+        });
+        let text = Vec::from_iter(words).join(" ");
+        if !parts.iter().any(|earlier| earlier.contains(&text)) {
+            parts.push(text);
+        }
+    }
+    parts.join(": ")
+}
+
+pub enum Setback {
+    /// Worth another try, after this long if the server said so.
+    Passing(String, Option<Duration>),
+    Final(Failure),
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Final(failure)
+    }
+}
+
+impl Patience {
+    /// The pause after so many failures in a row, or why there is no further attempt.
+    pub fn after(
+        &self,
+        failures: u32,
+        cause: &str,
+        asked: Option<Duration>,
+    ) -> Result<Duration, Failure> {
+        let pause = self.pause(failures).max(asked.unwrap_or_default());
+        let help = match cause.split(' ').any(|word| word == "429") {
+            true => {
+                "the server limits requests: log in with artifacts.logins, or use artifacts.mirrors or artifacts.image_registry"
+            }
+            false => {
+                "HTTPS_PROXY names a proxy (for hosts, the key `proxy`), and artifacts.mirrors another server"
+            }
+        };
+        if pause > LONGEST_PAUSE {
+            let pause = humantime::format_duration(Duration::from_secs(pause.as_secs()));
+            return Err(Failure::new(format!("{cause}, and asks to wait {pause}")).with_help(help));
+        }
+        if failures >= self.attempts {
+            return Err(Failure::new(format!("{cause} ({failures} attempts)")).with_help(help));
+        }
+        Ok(pause)
+    }
+}
+
+pub fn web_url(text: &str) -> Result<Url, Failure> {
+    (Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https")))
+    .ok_or_else(|| Failure::new("it is not an http or https URL"))
+}
+
+pub(super) fn request(client: &Client, ask: &Ask) -> Result<RequestBuilder, Failure> {
+    let mut request = client.request(ask.method.clone(), web_url(&ask.url)?);
+    for (name, value) in &ask.headers {
+        request = request.header(*name, value);
+    }
+    if let Some(authorization) = &ask.authorization {
+        let mut value = HeaderValue::from_str(authorization.expose())
+            .map_err(|_| Failure::new("the login cannot be put in a header"))?;
+        value.set_sensitive(true);
+        request = request.header(header::AUTHORIZATION, value);
+    }
+    Ok(request)
+}
+
+pub(super) fn broken(error: reqwest::Error) -> Setback {
+    if error.is_timeout() {
+        return Setback::Passing("the server does not answer".into(), None);
+    }
+    let is_final = error.is_redirect() || error.is_builder();
+    let cause = causes(&error.without_url());
+    if cause.contains("invalid peer certificate") {
+        let help = "artifacts.ca_file names the certificate of a private authority";
+        return Failure::new(cause).with_help(help).into();
+    }
+    match is_final {
+        true => Failure::new(cause).into(),
+        false => Setback::Passing(cause, None),
+    }
+}
+
+fn answered(status: StatusCode) -> String {
+    format!("the server answered {status}")
+}
+
+/// If `status` is worth another try.
+pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<Setback> {
+    let asked = headers
+        .get(header::RETRY_AFTER)
+        .and_then(|own| retry_after(own.to_str().ok()?));
+    (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
+        .then(|| Setback::Passing(answered(status), asked))
+}
+
+pub fn refusal(status: StatusCode) -> Failure {
+    Failure::new(answered(status)).with_help(match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            "artifacts.logins holds the login for a server"
+        }
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "put the proxy's login in its URL",
+        _ => "check the address and the version",
+    })
+}
+
+pub(super) fn is_unauthorized(failure: &Failure) -> bool {
+    failure
+        .message
+        .ends_with(&answered(StatusCode::UNAUTHORIZED))
+}
+
+/// A resumed file may have had a bad start, and so gets another try.
+pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> Setback {
+    let cause = format!("it {MISMATCH} {found}, not {expected}");
+    let help = "the server, or a proxy on the way, gives another file than expected";
+    match is_resumed {
+        true => Setback::Passing(cause, None),
+        false => Failure::new(cause).with_help(help).into(),
+    }
+}
+
+pub(super) struct Transfer<'a> {
+    pub client: &'a Client,
+    pub settings: &'a Settings,
+    pub upstream: &'a str,
+    pub ask: &'a Ask,
+    pub sha256: Option<&'a str>,
+    pub progress: Progress<'a>,
+}
+
+impl Transfer<'_> {
+    /// Completes `partial`, and gives its checksum.
+    pub async fn fill(&self, partial: &mut Partial) -> Result<String, Failure> {
+        let patience = self.settings.patience;
+        let (mut failures, mut furthest) = (0, partial.length);
+        loop {
+            let (cause, asked) = match self.attempt(partial).await {
+                Ok(sha256) => return Ok(sha256),
+                Err(Setback::Final(failure)) => return Err(self.about(failure)),
+                Err(Setback::Passing(cause, asked)) => (cause, asked),
+            };
+            failures = match partial.length > furthest {
+                true => 1,
+                false => failures + 1,
+            };
+            furthest = furthest.max(partial.length);
+            let pause = (patience.after(failures, &cause, asked)).map_err(|own| self.about(own))?;
+            (self.progress)(format!("{}: {cause}; trying again", self.name()));
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn attempt(&self, partial: &mut Partial) -> Result<String, Setback> {
+        let mut response = self.ask(partial).await?;
+        let is_resumed = self.begin(&response, partial).await?;
+        let total = (response.content_length()).map(|rest| rest.saturating_add(partial.length));
+        let mut reported = Instant::now();
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            partial.append(&chunk).await?;
+            if reported.elapsed() > BETWEEN_REPORTS {
+                reported = Instant::now();
+                let of = total.map(|total| format!(" of {}", HumanBytes(total)));
+                let (done, of) = (HumanBytes(partial.length), of.unwrap_or_default());
+                (self.progress)(format!("downloading {}: {done}{of}", self.name()));
+            }
+        }
+        // A server may send less of a range than was asked for.
+        if range(&response).is_some_and(|(_, whole)| whole > Some(partial.length)) {
+            return Err(Setback::Passing("only a part came".into(), None));
+        }
+        let found = partial.sha256().await?;
+        let Some(expected) = self.sha256.filter(|expected| *expected != found) else {
+            return Ok(found);
+        };
+        partial.restart(None).await?;
+        Err(mismatch(&found, expected, is_resumed))
+    }
+
+    async fn ask(&self, partial: &Partial) -> Result<Response, Setback> {
+        let mut request = request(self.client, self.ask)?;
+        // With neither a checksum nor a validator, two versions of a file could be joined unseen.
+        let validator = partial.validator();
+        if partial.length > 0 && (self.sha256.is_some() || validator.is_some()) {
+            request = request.header(header::RANGE, format!("bytes={}-", partial.length));
+            if let Some(validator) = validator {
+                request = request.header(header::IF_RANGE, validator);
+            }
+        }
+        (self.progress)(format!("downloading {}", self.name()));
+        request.send().await.map_err(broken)
+    }
+
+    /// Makes `partial` what the body continues, and says whether it holds earlier bytes.
+    async fn begin(&self, response: &Response, partial: &mut Partial) -> Result<bool, Setback> {
+        let status = response.status();
+        let continues = range(response).is_some_and(|(start, _)| start == partial.length);
+        match status {
+            StatusCode::OK => {
+                let etag = text(response, header::ETAG).filter(|etag| !etag.starts_with("W/"));
+                let validator = etag.or(text(response, header::LAST_MODIFIED));
+                partial.restart(validator).await?;
+                Ok(false)
+            }
+            StatusCode::PARTIAL_CONTENT if continues => Ok(true),
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
+                partial.restart(None).await?;
+                Err(Setback::Passing(answered(status), None))
+            }
+            _ => Err(busy(status, response.headers()).unwrap_or_else(|| refusal(status).into())),
+        }
+    }
+
+    fn name(&self) -> String {
+        let url = shown(self.upstream);
+        url.rsplit('/').next().unwrap_or_default().to_owned()
+    }
+
+    fn about(&self, mut failure: Failure) -> Failure {
+        let upstream = shown(self.upstream);
+        let from = match shown(&self.ask.url) {
+            same if same == upstream => String::new(),
+            mirror => format!(" from {mirror}"),
+        };
+        failure.message = format!("cannot download {upstream}{from}: {}", failure.message);
+        failure
+    }
+}
+
+fn text(response: &Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// Where a partial body starts, and the length of the whole if the server knows it.
+fn range(response: &Response) -> Option<(u64, Option<u64>)> {
+    let range = text(response, header::CONTENT_RANGE)?.strip_prefix("bytes ")?;
+    let (start, whole) = (range.split_once('-')?.0, range.split_once('/')?.1);
+    Some((start.parse().ok()?, whole.parse().ok()))
+}
+
+/// Seconds, or a date.
+fn retry_after(text: &str) -> Option<Duration> {
+    if let Ok(seconds) = text.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let then = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+    then.duration_since(jiff::Timestamp::now()).try_into().ok()
+}

@@ -1,0 +1,127 @@
+//! Programs, staged on a host by content.
+
+use std::path::PathBuf;
+
+use super::Bundle;
+use super::release::{File, STAGING_FOLDER};
+use super::upload::{Upload, unusable};
+use crate::base::event::Failure;
+use crate::base::graph::Step;
+use crate::base::shell::Script;
+use crate::sh;
+use crate::ssh::{Host, User};
+
+pub(super) const FUNCTIONS: &str = include_str!("files.sh");
+
+/// A verified program on the operator's machine.
+pub struct Cargo<'a> {
+    pub file: &'a File,
+    pub path: PathBuf,
+    /// Its own, where `file` has that of its archive.
+    pub sha256: String,
+    pub size: u64,
+}
+
+impl Cargo<'_> {
+    /// As a bundle would list it, but with an absolute path.
+    pub fn described(self) -> File {
+        File {
+            sha256: self.sha256,
+            size: self.size,
+            path: self.path,
+            origin: None,
+            ..self.file.clone()
+        }
+    }
+}
+
+/// Those that the host lacks or holds damaged. Read-only, in one round trip.
+pub async fn missing_files<'a>(host: &Host, files: &[&'a File]) -> Result<Vec<&'a File>, Failure> {
+    if files.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut script = Script::code(FUNCTIONS);
+    let paths = files.iter().map(|file| file.staged_path());
+    script.push(sh!("look_at {}", Script::words(paths)));
+    for file in files {
+        script.push(sh!(
+            "if is_staged {} {} {}; then echo {}; fi",
+            file.staged_folder(),
+            file.name,
+            file.sha256,
+            file.staged_path()
+        ));
+    }
+    let output = host.run(&User::Root, &script).await?;
+    let staged = output.checked("look for staged files")?.text();
+    let is_staged = |file: &File| staged.lines().any(|path| path == file.staged_path());
+    Ok(files
+        .iter()
+        .copied()
+        .filter(|file| !is_staged(file))
+        .collect())
+}
+
+/// Sends them all in one stream. Each gets its name only once the host has verified it.
+pub async fn stage_files(
+    bundle: &Bundle,
+    host: &Host,
+    step: &Step,
+    files: &[&File],
+) -> Result<(), Failure> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    bundle.verify(files, &[]).await.map_err(unusable)?;
+    let located = files.iter().map(|file| (*file, bundle.file(file).path));
+    stage_verified(host, step, &Vec::from_iter(located)).await
+}
+
+/// Where the bundle has `file`, once it is known to be undamaged.
+pub async fn verified_path(bundle: &Bundle, file: &File) -> Result<PathBuf, Failure> {
+    bundle.verify(&[file], &[]).await.map_err(unusable)?;
+    Ok(bundle.file(file).path)
+}
+
+/// As [`stage_files`], each from a path on the operator's machine.
+pub async fn stage_verified(
+    host: &Host,
+    step: &Step,
+    files: &[(&File, PathBuf)],
+) -> Result<(), Failure> {
+    let cargo = files.iter().map(|(file, path)| Cargo {
+        file,
+        path: path.clone(),
+        sha256: file.sha256.clone(),
+        size: file.size,
+    });
+    stage_cargo(host, step, &Vec::from_iter(cargo)).await
+}
+
+pub async fn stage_cargo(host: &Host, step: &Step, cargo: &[Cargo<'_>]) -> Result<(), Failure> {
+    let mut script = Script::code(FUNCTIONS);
+    let mut upload = Upload::default();
+    for Cargo {
+        file,
+        path,
+        sha256,
+        size,
+    } in cargo
+    {
+        script.push(sh!(
+            "receive {} {} {} {} {}",
+            file.staged_folder(),
+            file.name,
+            sha256,
+            size,
+            file.sha256
+        ));
+        upload.file(path.clone(), *size);
+    }
+    let output = upload.send(host, step, "files", &script).await?;
+    output.checked("stage files").map(drop).map_err(|failure| {
+        failure.with_help(format!(
+            "check that {STAGING_FOLDER} is writable and has room, then run again"
+        ))
+    })
+}

@@ -1,0 +1,288 @@
+//! All that a bundle holds, item by item.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::blob::Blob;
+use super::download::Shelved;
+use super::download::registry::Name;
+use super::release::{Arch, File, Image, digest_hex};
+use super::{Bundle, Contents};
+use crate::base::hash::sha256_of;
+use crate::base::problem::{Location, Problem, Problems};
+
+/// The limit that registries apply to a manifest.
+const MOST_BYTES: u64 = 4 << 20;
+const DEEPEST_INDEX: usize = 4;
+const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
+const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
+const DOCKER_LIST: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
+
+/// A manifest or an index, as far as it points to other blobs.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Links {
+    pub media_type: Option<String>,
+    pub manifests: Vec<Link>,
+    pub config: Option<Link>,
+    pub layers: Vec<Link>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Link {
+    pub digest: String,
+    pub size: u64,
+    /// Of a layer that its registry does not hold, as Windows' are.
+    #[serde(default)]
+    pub urls: Vec<String>,
+}
+
+impl Links {
+    pub fn media_type(&self) -> &str {
+        self.media_type.as_deref().unwrap_or(match self.config {
+            Some(_) => "application/vnd.oci.image.manifest.v1+json",
+            None => OCI_INDEX,
+        })
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = &Link> {
+        let all = self.config.iter().chain(&self.layers);
+        all.filter(|link| link.urls.is_empty())
+    }
+}
+
+/// A blob of an image.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    pub path: PathBuf,
+    pub digest: String,
+    pub size: u64,
+    /// Of a manifest or an index.
+    pub media_type: Option<String>,
+}
+
+/// A manifest or an index, ready to be stored or sent.
+pub struct Document {
+    pub media_type: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let bytes = fs::read(path)?;
+        let links: Links = serde_json::from_slice(&bytes)?;
+        let media_type = links.media_type().to_owned();
+        Ok(Self { media_type, bytes })
+    }
+
+    /// What the image's tag stands for: the digest in its name, its one manifest, or an index of all.
+    pub fn top(
+        name: &str,
+        manifests: &BTreeMap<Arch, String>,
+        read: impl Fn(&str) -> io::Result<Self>,
+    ) -> io::Result<Self> {
+        let only = manifests.values().next().filter(|_| manifests.len() == 1);
+        let named = Name::parse(name).ok().and_then(|name| name.digest);
+        if let Some(digest) = named.as_ref().or(only) {
+            return read(digest);
+        }
+        let mut entries = Vec::new();
+        for (arch, digest) in manifests {
+            let mut entry = read(digest)?.descriptor()?;
+            entry["platform"] = json!({"architecture": arch.to_string(), "os": "linux"});
+            entries.push(entry);
+        }
+        let media_type = match entries
+            .iter()
+            .all(|own| own["mediaType"] == DOCKER_MANIFEST)
+        {
+            true => DOCKER_LIST,
+            false => OCI_INDEX,
+        };
+        let index = json!({"schemaVersion": 2, "mediaType": media_type, "manifests": entries});
+        Ok(Self {
+            media_type: media_type.to_owned(),
+            bytes: index.to_string().into_bytes(),
+        })
+    }
+
+    pub fn digest(&self) -> io::Result<String> {
+        Ok(format!("sha256:{}", sha256_of(self.bytes.as_slice())?))
+    }
+
+    pub fn descriptor(&self) -> io::Result<Value> {
+        let (digest, size) = (self.digest()?, self.bytes.len());
+        Ok(json!({"mediaType": self.media_type, "digest": digest, "size": size}))
+    }
+}
+
+/// Each image's manifests, by its full name.
+pub type Images = BTreeMap<String, BTreeMap<Arch, String>>;
+
+impl Bundle {
+    /// The releases' and the addons'. Where two releases use one name, the newer counts.
+    pub fn images(&self) -> Images {
+        let mut all = Images::new();
+        let components = self
+            .releases()
+            .iter()
+            .flat_map(|own| own.components.values());
+        for image in components.flat_map(|own| &own.images) {
+            let manifests = all.entry(image.name.clone()).or_default();
+            manifests.insert(image.arch, image.digest.clone());
+        }
+        for (name, image) in self.contents().iter().flat_map(|own| &own.images) {
+            let digest = |arch: Arch| Some((arch, image.manifests.get(&arch.to_string())?.clone()));
+            let manifests = all.entry(name.clone()).or_default();
+            manifests.extend(Arch::ALL.into_iter().filter_map(digest));
+        }
+        all
+    }
+
+    /// `digest` is one that [`Self::pieces`] has accepted.
+    pub fn document(&self, digest: &str) -> io::Result<Document> {
+        let sha256 = digest.trim_start_matches("sha256:");
+        Document::read(&self.folder().join("images/blobs/sha256").join(sha256))
+    }
+
+    /// Where the file is, once it is known to be inside the bundle and of the right size.
+    pub fn path_of(&self, file: &File) -> Result<PathBuf, Problem> {
+        let blob = self.file(file);
+        self.check_blob(&blob).map(|()| blob.path)
+    }
+
+    /// The blobs of the manifest or index `digest`, each before whatever points to it.
+    pub fn pieces(&self, name: &str, digest: &str) -> Result<Vec<Piece>, Problem> {
+        let mut pieces = Vec::new();
+        self.add_pieces(name, digest, 0, &mut pieces)?;
+        Ok(pieces)
+    }
+
+    /// Those of every architecture, and for a name with a digest, all that the digest covers.
+    pub fn pieces_of_image(
+        &self,
+        name: &str,
+        manifests: &BTreeMap<Arch, String>,
+    ) -> Result<Vec<Piece>, Problem> {
+        if let Some(digest) = Name::parse(name).ok().and_then(|name| name.digest) {
+            return self.pieces(name, &digest);
+        }
+        let each = manifests.values().map(|digest| self.pieces(name, digest));
+        Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    fn add_pieces(
+        &self,
+        name: &str,
+        digest: &str,
+        depth: usize,
+        pieces: &mut Vec<Piece>,
+    ) -> Result<(), Problem> {
+        let mut itself = self.image_blob("the manifest", name, digest, 0)?;
+        itself.size = itself.size_on_disk()?;
+        self.check_blob(&itself)?;
+        if itself.size > MOST_BYTES || depth > DEEPEST_INDEX {
+            return Err(itself.fault("is too large, or nested too deeply"));
+        }
+        let bytes = fs::read(&itself.path).map_err(|error| itself.unreadable(&error))?;
+        itself.compare(sha256_of(bytes.as_slice()))?;
+        let links: Links = serde_json::from_slice(&bytes)
+            .map_err(|error| itself.fault(&format!("is not a manifest: {error}")))?;
+        for inner in &links.manifests {
+            self.add_pieces(name, &inner.digest, depth + 1, pieces)?;
+        }
+        let piece = |blob: Blob, media_type: Option<&str>| Piece {
+            digest: format!("sha256:{}", blob.sha256),
+            path: blob.path,
+            size: blob.size,
+            media_type: media_type.map(str::to_owned),
+        };
+        for link in links.blobs() {
+            let blob = self.image_blob("a layer", name, &link.digest, link.size)?;
+            self.check_blob(&blob)?;
+            pieces.push(piece(blob, None));
+        }
+        pieces.push(piece(itself, Some(links.media_type())));
+        Ok(())
+    }
+
+    fn image_blob(&self, what: &str, name: &str, digest: &str, size: u64) -> Result<Blob, Problem> {
+        let what = format!("{what} of the image {name}");
+        let sha256 = digest_hex(digest)
+            .ok_or_else(|| Problem::new(format!("{what} has the digest {digest:?}")))?;
+        Ok(Blob {
+            path: self.folder().join("images/blobs/sha256").join(&sha256),
+            sha256,
+            size,
+            what,
+            location: Location::new(self.folder(), 0),
+        })
+    }
+
+    pub(super) fn download(&self, shelved: &Shelved) -> Blob {
+        Blob {
+            path: self.folder().join(shelved.path()),
+            sha256: shelved.sha256.clone(),
+            size: shelved.size,
+            what: format!("the download {}", shelved.url),
+            location: Location::new(self.folder().join(Contents::FILE), 0),
+        }
+    }
+
+    /// The images that go to a node of a cluster with these addons.
+    pub fn addon_images(&self, arch: Arch, is_enabled: impl Fn(&str) -> bool) -> Vec<&Image> {
+        let wanted = self.loadable.iter().filter(|(addons, image)| {
+            image.arch == arch && (addons.is_empty() || addons.iter().any(|own| is_enabled(own)))
+        });
+        let by_name = BTreeMap::from_iter(wanted.map(|(_, image)| (&image.name, image)));
+        by_name.into_values().collect()
+    }
+
+    /// Hashes what the addons download.
+    pub async fn verify_downloads(&self) -> Result<(), Problems> {
+        let mut problems = Problems::default();
+        for shelved in self.contents().into_iter().flat_map(|own| &own.downloads) {
+            problems.take(self.verify_blob(&self.download(shelved)).await);
+        }
+        problems.or(())
+    }
+
+    /// Hashes everything, and so takes seconds.
+    pub fn damage(&self) -> Problems {
+        let mut problems = Problems::default();
+        let components = self
+            .releases()
+            .iter()
+            .flat_map(|own| own.components.values());
+        let files = components.flat_map(|own| &own.files);
+        let mut blobs = Vec::from_iter(files.map(|file| self.file(file)));
+        let downloads = self.contents().into_iter().flat_map(|own| &own.downloads);
+        blobs.extend(downloads.map(|own| self.download(own)));
+        let mut of_images = Problems::default();
+        // Two releases may have different images under one name.
+        let components = self
+            .releases()
+            .iter()
+            .flat_map(|own| own.components.values());
+        let each = components.flat_map(|own| &own.images);
+        let each = each.map(|own| (own.name.clone(), [(own.arch, own.digest.clone())].into()));
+        for (name, manifests) in each.chain(self.images()).collect::<BTreeSet<_>>() {
+            let pieces = of_images.take(self.pieces_of_image(&name, &manifests));
+            for piece in pieces.into_iter().flatten() {
+                blobs.extend(self.image_blob("a layer", &name, &piece.digest, piece.size));
+            }
+        }
+        let mut seen = BTreeSet::new();
+        blobs.retain(|blob| seen.insert((blob.path.clone(), blob.sha256.clone())));
+        for blob in blobs {
+            let hash = || blob.compare(fs::File::open(&blob.path).and_then(sha256_of));
+            problems.take(self.check_blob(&blob).and_then(|()| hash()));
+        }
+        problems.0.extend(of_images.0);
+        problems
+    }
+}

@@ -1,0 +1,29 @@
+//! Brings a release's files and images to the hosts that lack them.
+//!
+//! They come from a [`Bundle`], or from [`upstream`].
+
+pub mod archive;
+pub mod blob;
+mod bundle;
+pub mod chart;
+pub mod chart_range;
+mod contents;
+pub mod download;
+mod files;
+mod holdings;
+mod images;
+mod oci;
+mod packing;
+pub mod pins;
+pub mod release;
+#[cfg(test)]
+mod tests;
+mod upload;
+pub mod upstream;
+
+pub use bundle::Bundle;
+pub use contents::{AddonImage, Contents, SystemPackage};
+pub use files::{Cargo, missing_files, stage_cargo, stage_files, stage_verified, verified_path};
+pub use holdings::{Document, Images, Links, Piece};
+pub use images::{load_images, missing_images};
+pub use packing::{Destination, Packing};

@@ -1,0 +1,152 @@
+//! The releases that exist, whether or not a bundle has them: the built-in ones, then the user's.
+
+mod built_in;
+#[cfg(test)]
+mod tests;
+mod user;
+
+use std::collections::BTreeMap;
+
+use semver::Version;
+
+use super::fields::{component_version, sha256};
+use super::rules::{self, Minor};
+use super::{Arch, Fields, Marks, Release};
+use crate::base::problem::{Location, Problem, Problems};
+use crate::base::yaml::Node;
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalogue {
+    entries: BTreeMap<Version, Entry>,
+    /// Of upstream's downloads, by component and version.
+    checksums: BTreeMap<(String, Version, Arch), String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub version: Version,
+    pub components: BTreeMap<String, Version>,
+    pub marks: Marks,
+    /// The components whose version the user gave, and where. A bundle must agree with those.
+    demanded: BTreeMap<String, Location>,
+}
+
+impl Entry {
+    /// `others`, and Kubernetes' own components at `version`.
+    fn new(version: Version, mut others: BTreeMap<String, Version>) -> Self {
+        others.extend(rules::KUBERNETES_COMPONENTS.map(|name| (name.to_owned(), version.clone())));
+        Self {
+            version,
+            components: others,
+            marks: Marks::default(),
+            demanded: BTreeMap::new(),
+        }
+    }
+
+    /// The name of upstream's image of `component`.
+    pub fn image(&self, component: &str) -> Option<String> {
+        rules::upstream_image(component, self.components.get(component)?)
+    }
+}
+
+impl Catalogue {
+    /// Oldest first. A vendor's builds follow upstream's release, and `acme.10` follows `acme.2`.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    pub fn entry(&self, version: &Version) -> Option<&Entry> {
+        self.entries.get(version)
+    }
+
+    /// SHA-256 of upstream's download, where it is known. A vendor's build has none.
+    pub fn checksum(&self, component: &str, version: &Version, arch: Arch) -> Option<&str> {
+        let key = (component.to_owned(), version.clone(), arch);
+        self.checksums.get(&key).map(String::as_str)
+    }
+
+    /// Gives a bundle's release the catalogue's marks, and holds it to the versions that the user gave.
+    pub fn mark(&self, release: &mut Release) -> Result<(), Problems> {
+        let Some(entry) = self.entry(&release.version) else {
+            return Ok(());
+        };
+        release.marks.overlay(&entry.marks);
+        let mut problems = Problems::default();
+        for (name, at) in &entry.demanded {
+            if let Some((wanted, held)) = entry.components.get(name).zip(release.component(name))
+                && *wanted != held.version
+            {
+                let message = format!(
+                    "release {} has {name} {wanted} here, but {} in the bundle ({})",
+                    release.version, held.version, release.location
+                );
+                problems.push(Problem::at(at, message).help("correct this line, or the bundle"));
+            }
+        }
+        problems.or(())
+    }
+
+    /// Adds a patch release that it does not know, with the other components of that minor's newest.
+    pub fn admit(&mut self, version: &Version) {
+        let is_plain = *version == rules::plain(version);
+        let known = self.entries().rfind(|own| {
+            Minor::of(&own.version) == Minor::of(version) && own.version.build.is_empty()
+        });
+        if let Some(newest) = known.filter(|_| is_plain) {
+            let entry = Entry::new(version.clone(), newest.components.clone());
+            self.entries.entry(version.clone()).or_insert(entry);
+        }
+    }
+
+    /// From a map by component, version and architecture.
+    fn add_checksums(&mut self, components: &Node, problems: &mut Problems) {
+        for (name, at, versions) in components.entries() {
+            if !self.entries().any(|own| own.components.contains_key(name)) {
+                problems.push(Problem::at(at, format!("`{name}` is not a component")));
+            } else if versions.as_map().is_none() {
+                problems.push(Problem::at(
+                    at,
+                    format!("`{name}` needs a map from versions to checksums"),
+                ));
+            }
+            for (version, at, node) in versions.entries() {
+                let version = component_version(version)
+                    .ok_or_else(|| Problem::at(at, "expected a version such as 2.1.9"));
+                let sums = Fields::of(node, "a version", &["amd64", "arm64"], problems);
+                let Some((version, sums)) = problems.take(version).zip(sums) else {
+                    continue;
+                };
+                for arch in Arch::ALL {
+                    let read = |own: &Node| sha256(own.as_text()?);
+                    let sum = sums.optional(&arch.to_string(), "64 hex digits", read, problems);
+                    let key = (name.to_owned(), version.clone(), arch);
+                    self.checksums.extend(sum.map(|sum| (key, sum)));
+                }
+            }
+        }
+    }
+
+    fn newest_of(&self, minor: Minor) -> Option<&Entry> {
+        (self.entries()).rfind(|entry| Minor::of(&entry.version) == minor)
+    }
+}
+
+const PINS: &str = "a map from components to versions";
+
+fn a_map(node: &Node) -> Option<&Node> {
+    node.as_map().and(Some(node))
+}
+
+/// The entries of a map from components to versions.
+fn pins(node: Option<&Node>, problems: &mut Problems) -> Vec<(String, Version, Location)> {
+    let pin = |(name, at, value): (&str, &Location, &Node)| {
+        let version = value.as_text().and_then(component_version).ok_or_else(|| {
+            Problem::at(at, format!("`{name}` needs a version")).help("write one such as 2.1.9")
+        });
+        Some((name.to_owned(), problems.take(version)?, at.clone()))
+    };
+    node.into_iter()
+        .flat_map(Node::entries)
+        .filter_map(pin)
+        .collect()
+}

@@ -1,0 +1,75 @@
+//! The file that `artifacts.catalogue` names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::{Catalogue, Entry, PINS, a_map, pins};
+use crate::artifacts::release::fields::version;
+use crate::artifacts::release::rules::Minor;
+use crate::artifacts::release::{Fields, Marks};
+use crate::base::problem::{Problem, Problems, closest};
+use crate::base::yaml::{self, Node};
+
+impl Catalogue {
+    /// With the releases and marks in `file` laid over its own.
+    pub fn with_file(self, file: &Path) -> Result<Self, Problems> {
+        self.with_text(&yaml::read_text(file)?, file)
+    }
+
+    pub fn with_text(mut self, text: &str, file: &Path) -> Result<Self, Problems> {
+        let (root, mut problems) = (yaml::parse(text, file)?, Problems::default());
+        let keys = ["format", "releases", "checksums"];
+        let Some(fields) = Fields::document(&root, "the catalogue", &keys, &mut problems) else {
+            return Err(problems);
+        };
+        // Apart until the end, so that no entry inherits from another of this file.
+        let (mut added, mut places) = (BTreeMap::new(), BTreeMap::new());
+        for node in fields.list("releases", &mut problems) {
+            let Some(entry) = self.read_entry(node, &mut problems) else {
+                continue;
+            };
+            if let Some(first) = places.insert(entry.version.clone(), &node.location) {
+                let message = format!("the release {} is at {first} too", entry.version);
+                problems.push(Problem::at(&node.location, message).help("merge the two"));
+            }
+            added.insert(entry.version.clone(), entry);
+        }
+        self.entries.extend(added);
+        if let Some(checksums) = fields.optional("checksums", "a map", a_map, &mut problems) {
+            self.add_checksums(checksums, &mut problems);
+        }
+        problems.or(self)
+    }
+
+    fn read_entry(&self, node: &Node, problems: &mut Problems) -> Option<Entry> {
+        let keys = [&["version", "components"][..], &Marks::KEYS].concat();
+        let fields = Fields::of(node, "a release", &keys, problems)?;
+        let expected = "a full version, such as 1.34.3 or 1.34.3+acme.2";
+        let version = fields.text("version", expected, version, problems);
+        let marks = Marks::read(&fields, problems);
+        let own = pins(
+            fields.optional("components", PINS, a_map, problems),
+            problems,
+        );
+        let names = self.entries().flat_map(|entry| entry.components.keys());
+        let known: BTreeSet<&str> = names.map(String::as_str).collect();
+        for (name, _, at) in own.iter().filter(|(name, ..)| !known.contains(&**name)) {
+            let help = match closest(name, known.iter().copied()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")),
+            };
+            problems.push(Problem::at(at, format!("`{name}` is not a component")).help(help));
+        }
+
+        let version = version?;
+        let base = self.newest_of(Minor::of(&version));
+        let inherited = base.map(|base| base.components.clone()).unwrap_or_default();
+        let mut entry = Entry::new(version, inherited);
+        entry.marks = marks;
+        for (name, version, at) in own {
+            entry.components.insert(name.clone(), version);
+            entry.demanded.insert(name, at);
+        }
+        Some(entry)
+    }
+}

@@ -1,0 +1,42 @@
+//! A whole release in the cache, described as a bundle describes it.
+
+use std::path::PathBuf;
+
+use super::{Store, complete};
+use crate::artifacts::download::{Downloads, Progress};
+use crate::artifacts::oci::Manifest;
+use crate::artifacts::release::{Arch, Release};
+use crate::base::event::Failure;
+
+pub struct Gathered {
+    /// Each file has its own checksum and size, and an absolute `path`. Each image has its digest.
+    pub release: Release,
+    /// Of every image's manifest, configuration and layers. Each is named by its checksum.
+    pub blobs: Vec<PathBuf>,
+}
+
+/// Fetches and verifies all of `release` for `archs`. It is one of [`super::releases`].
+pub async fn gather(
+    downloads: &Downloads,
+    release: &Release,
+    archs: &[Arch],
+    progress: Progress<'_>,
+) -> Result<Gathered, Failure> {
+    let mut release = complete(downloads, release, archs, progress).await?;
+    let (store, mut blobs) = (Store::default(), std::collections::BTreeSet::new());
+    for component in release.components.values_mut() {
+        component.files.retain(|own| archs.contains(&own.arch));
+        component.images.retain(|own| archs.contains(&own.arch));
+        let files = Vec::from_iter(&component.files);
+        let cargo = store.files(downloads, &files, progress).await?;
+        component.files = Vec::from_iter(cargo.into_iter().map(|own| own.described()));
+        let images = Vec::from_iter(&component.images);
+        component.images = store.images(downloads, &images, progress).await?;
+        for image in &component.images {
+            let manifest = Manifest::among(&downloads.blobs_folder()?, image)?;
+            blobs.extend(manifest.blobs().map(|blob| blob.path.clone()));
+        }
+    }
+    let blobs = Vec::from_iter(blobs);
+    Ok(Gathered { release, blobs })
+}

@@ -1,0 +1,194 @@
+//! Programs and images on the operator's machine, each fetched once however many hosts lack it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::{Component, Path};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use flate2::read::MultiGzDecoder;
+use futures::future::try_join_all;
+use tokio::sync::OnceCell;
+
+use super::origin_of;
+use crate::artifacts::download::{Downloads, Fetched, Progress, Source};
+use crate::artifacts::oci::Manifest;
+use crate::artifacts::release::{File, Image, Origin};
+use crate::artifacts::{Cargo, images};
+use crate::base::event::Failure;
+use crate::base::graph::Step;
+use crate::base::untar;
+use crate::ssh::Host;
+
+const MOST_PROGRAM_BYTES: u64 = 1 << 30;
+
+/// A failure is kept too, or each host would wait for the same retries in turn.
+struct Once<T>(Mutex<HashMap<String, Outcome<T>>>);
+type Outcome<T> = Arc<OnceCell<Result<T, Failure>>>;
+
+impl<T> Default for Once<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> Once<T> {
+    async fn get(
+        &self,
+        key: String,
+        make: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let cell = {
+            let mut cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            cells.entry(key).or_default().clone()
+        };
+        cell.get_or_init(|| make).await.clone()
+    }
+}
+
+#[derive(Default)]
+pub struct Store {
+    /// Each download's programs, by their path in it. One that is no archive has the empty path.
+    programs: Once<BTreeMap<String, Fetched>>,
+    digests: Once<String>,
+    /// Takes the place of each image's own.
+    registry: Option<String>,
+}
+
+impl Store {
+    pub fn new(registry: Option<String>) -> Self {
+        Self {
+            registry,
+            ..Self::default()
+        }
+    }
+
+    /// Each of `files`, verified and unpacked.
+    pub async fn files<'a>(
+        &self,
+        downloads: &Downloads,
+        files: &[&'a File],
+        progress: Progress<'_>,
+    ) -> Result<Vec<Cargo<'a>>, Failure> {
+        let each = files.iter().map(|own| self.file(downloads, own, progress));
+        try_join_all(Vec::from_iter(each)).await
+    }
+
+    /// `images` with their digests. Their blobs are in the cache.
+    pub async fn images(
+        &self,
+        downloads: &Downloads,
+        images: &[&Image],
+        progress: Progress<'_>,
+    ) -> Result<Vec<Image>, Failure> {
+        let each = images
+            .iter()
+            .map(|own| self.image(downloads, own, progress));
+        try_join_all(Vec::from_iter(each)).await
+    }
+
+    /// As [`crate::artifact::load_images`].
+    pub async fn load_images(
+        &self,
+        downloads: &Downloads,
+        host: &Host,
+        step: &Step,
+        wanted: &[&Image],
+    ) -> Result<(), Failure> {
+        let found = (self.images(downloads, wanted, &|text| step.progress(text))).await?;
+        let blobs = downloads.blobs_folder()?;
+        let manifests = found.iter().map(|image| Manifest::among(&blobs, image));
+        let manifests: Vec<Manifest> = manifests.collect::<Result<_, _>>()?;
+        images::send(host, step, &Vec::from_iter(&found), &manifests).await
+    }
+
+    async fn file<'a>(
+        &self,
+        downloads: &Downloads,
+        file: &'a File,
+        progress: Progress<'_>,
+    ) -> Result<Cargo<'a>, Failure> {
+        let (origin, member) = (origin_of(file)?, file.member().unwrap_or_default());
+        let fetching = Box::pin(programs(downloads, origin, &file.sha256, progress));
+        let mut all = self.programs.get(origin.url.clone(), fetching).await?;
+        let Fetched { path, sha256 } = (all.remove(member))
+            .ok_or_else(|| Failure::new(format!("{} holds no {member}", origin.url)))?;
+        let size = (path.metadata().map(|own| own.len()))
+            .map_err(|error| Failure::new(format!("cannot read {}: {error}", path.display())))?;
+        Ok(Cargo {
+            file,
+            path,
+            sha256,
+            size,
+        })
+    }
+
+    async fn image(
+        &self,
+        downloads: &Downloads,
+        image: &Image,
+        progress: Progress<'_>,
+    ) -> Result<Image, Failure> {
+        let (name, arch) = (&image.name, image.arch.to_string());
+        let pulling = async {
+            let pulling =
+                downloads.pull_image_from(self.registry.as_deref(), name, &arch, progress);
+            Ok(pulling.await?.digest)
+        };
+        let digest = self
+            .digests
+            .get(format!("{name} {arch}"), Box::pin(pulling));
+        Ok(Image {
+            digest: digest.await?,
+            ..image.clone()
+        })
+    }
+}
+
+async fn programs(
+    downloads: &Downloads,
+    origin: &Origin,
+    sha256: &str,
+    progress: Progress<'_>,
+) -> Result<BTreeMap<String, Fetched>, Failure> {
+    let source = Source {
+        url: origin.url.clone(),
+        sha256: Some(sha256.to_owned()),
+    };
+    let download = downloads.fetch_showing(&source, progress).await?;
+    if origin.members.is_empty() {
+        return Ok([(String::new(), download)].into());
+    }
+    let members = origin.members.clone();
+    let unpacking = tokio::task::spawn_blocking(move || extract(&download.path, &members));
+    let contents = (unpacking.await.map_err(io::Error::from).flatten())
+        .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", origin.url)))?;
+    let mut programs = BTreeMap::new();
+    for (member, content) in contents {
+        programs.insert(member, downloads.store(&content).await?);
+    }
+    Ok(programs)
+}
+
+/// Those of `members` that a `.tar.gz` holds as regular files, with or without a leading `./`.
+pub fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String, Vec<u8>>> {
+    let archive = MultiGzDecoder::new(std::fs::File::open(archive)?);
+    let mut found = BTreeMap::new();
+    untar::each(archive, |entry| {
+        let plain = |path: &Path| {
+            std::path::PathBuf::from_iter(path.components().filter(|own| *own != Component::CurDir))
+        };
+        let path = plain(&entry.path()?);
+        let member = members.iter().find(|own| plain(Path::new(own)) == path);
+        if let Some(member) = member.filter(|_| entry.header().entry_type().is_file()) {
+            if entry.size() > MOST_PROGRAM_BYTES {
+                return Err(io::Error::other(format!("{member} is larger than 1 GiB")));
+            }
+            let mut content = Vec::new();
+            entry.take(MOST_PROGRAM_BYTES).read_to_end(&mut content)?;
+            found.insert(member.clone(), content);
+        }
+        Ok(ControlFlow::<()>::Continue(()))
+    })?;
+    Ok(found)
+}

@@ -1,0 +1,162 @@
+//! Reads what Ansible Vault encrypted.
+//!
+//! The passwords belong to the process, as in Ansible: any file or variable may turn out to be
+//! encrypted, wherever it is read. What is decrypted is masked in all output from then on.
+
+mod envelope;
+mod password;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+
+use self::envelope::{Envelope, MARK};
+use super::problem::{Location, Problem};
+use super::secret::Secret;
+
+pub use password::read_password;
+
+/// The label of a password, or of encrypted text, that was given none.
+pub const DEFAULT_LABEL: &str = "default";
+
+/// Every message is searched for each masked line, so the lines of a long file are not masked.
+const MOST_MASKED_BYTES: usize = 64 << 10;
+
+/// Variables that messages need in order to say which host they are about.
+const NOT_SECRET: [&str; 10] = [
+    "ansible_host",
+    "ansible_ssh_host",
+    "ansible_user",
+    "ansible_ssh_user",
+    "ansible_connection",
+    "ansible_become_user",
+    "ansible_become_method",
+    "ip",
+    "ip6",
+    "access_ip",
+];
+
+struct Keyring {
+    passwords: Vec<(String, Vec<u8>)>,
+    labels_must_match: bool,
+    /// Deriving a key is slow on purpose, and a variable is read for each host and task.
+    revealed: BTreeMap<String, String>,
+}
+
+fn keyring() -> MutexGuard<'static, Keyring> {
+    static KEYRING: Mutex<Keyring> = Mutex::new(Keyring {
+        passwords: Vec::new(),
+        labels_must_match: false,
+        revealed: BTreeMap::new(),
+    });
+    KEYRING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn add_password(label: &str, password: Vec<u8>) {
+    // Ansible takes a byte order mark for a part of the password, so it may be or may not.
+    if let Some(bare) = password.strip_prefix("\u{feff}".as_bytes()) {
+        keyring().passwords.push((label.into(), bare.into()));
+    }
+    keyring().passwords.push((label.into(), password));
+}
+
+/// From now on, tries only the passwords whose label is the text's: `vault_id_match`.
+pub fn require_matching_labels() {
+    keyring().labels_must_match = true;
+}
+
+pub fn is_encrypted(bytes: &[u8]) -> bool {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    bytes.starts_with(MARK.as_bytes())
+}
+
+/// A file's content for `copy` and the like: decrypted and masked if it is encrypted, else as it is.
+pub fn open_file(bytes: Vec<u8>, here: &Location) -> Result<Vec<u8>, Problem> {
+    let was_encrypted = is_encrypted(&bytes);
+    let plain = decrypt(bytes, here)?;
+    if was_encrypted && let Ok(text) = std::str::from_utf8(&plain) {
+        mask(text);
+    }
+    Ok(plain)
+}
+
+/// As [`open_file`], for a caller that knows which parts to mask.
+pub fn decrypt(bytes: Vec<u8>, here: &Location) -> Result<Vec<u8>, Problem> {
+    if !is_encrypted(&bytes) {
+        return Ok(bytes);
+    }
+    let opened = keyring().open(&String::from_utf8_lossy(&bytes));
+    opened.map_err(|problem| placed(problem, Some(here)))
+}
+
+/// The text of a `!vault` value.
+pub fn reveal(encrypted: &str, here: Option<&Location>) -> Result<String, Problem> {
+    let mut keyring = keyring();
+    if let Some(text) = keyring.revealed.get(encrypted) {
+        return Ok(text.clone());
+    }
+    let plain = keyring.open(encrypted).map_err(|why| placed(why, here))?;
+    let text = String::from_utf8(plain).map_err(|_| {
+        let problem = Problem::new("the Vault value is not UTF-8 text");
+        placed(problem.help("keep binary data in an encrypted file"), here)
+    })?;
+    mask(&text);
+    keyring.revealed.insert(encrypted.into(), text.clone());
+    Ok(text)
+}
+
+/// Masks the texts in a variable that came from an encrypted file.
+pub fn mask_variable(name: &str, value: &Value) {
+    match value {
+        _ if NOT_SECRET.contains(&name) => {}
+        Value::String(text) => mask(text),
+        Value::Array(items) => items.iter().for_each(|item| mask_variable(name, item)),
+        Value::Object(map) => map.iter().for_each(|(k, v)| mask_variable(k, v)),
+        _ => {}
+    }
+}
+
+/// Line by line, since a diff or a JSON string breaks up a text of several.
+pub fn mask(text: &str) {
+    // Private keys are known by their shape, which masking a first or last line would spoil.
+    if text.len() <= MOST_MASKED_BYTES {
+        for line in text.lines().filter(|line| !line.contains("-----")) {
+            let line = line.trim();
+            Secret::new(line);
+            let escaped = Value::from(line).to_string();
+            Secret::new(escaped.get(1..escaped.len() - 1).unwrap_or_default());
+        }
+    }
+}
+
+fn placed(problem: Problem, here: Option<&Location>) -> Problem {
+    Problem {
+        location: here.cloned(),
+        ..problem
+    }
+}
+
+impl Keyring {
+    fn open(&self, text: &str) -> Result<Vec<u8>, Problem> {
+        let envelope = Envelope::parse(text)?;
+        let label = envelope.label.as_deref().unwrap_or(DEFAULT_LABEL);
+        let (named, others): (Vec<_>, Vec<_>) =
+            self.passwords.iter().partition(|(name, _)| name == label);
+        let others = others.into_iter().filter(|_| !self.labels_must_match);
+        let mut each = named.into_iter().chain(others);
+        if let Some(plain) = each.find_map(|(_, password)| envelope.open(password)) {
+            return Ok(plain);
+        }
+        let cause = match self.passwords.is_empty() {
+            true => "this is encrypted with Ansible Vault, and no password was given",
+            false => "this is encrypted with Ansible Vault, and no password given opens it",
+        };
+        Err(Problem::new(cause).help(match label {
+            DEFAULT_LABEL => "give it with --vault-password-file FILE or --ask-vault-pass".into(),
+            _ => format!("give it with --vault-id {label}@FILE or --vault-id {label}@prompt"),
+        }))
+    }
+}

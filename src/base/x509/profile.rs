@@ -1,0 +1,42 @@
+//! What a certificate is issued for.
+
+use std::net::IpAddr;
+
+/// Whom a certificate names. With `names` it is a server's.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub common_name: String,
+    pub group: Option<String>,
+    pub names: Vec<String>,
+    pub client: bool,
+}
+
+impl Profile {
+    pub fn client(common_name: &str, group: Option<&str>) -> Self {
+        Self {
+            common_name: common_name.to_owned(),
+            group: group.map(str::to_owned),
+            names: Vec::new(),
+            client: true,
+        }
+    }
+
+    /// The cluster's administrator, whose rights come from a binding that can be revoked.
+    pub fn administrator() -> Self {
+        Self::client("kubernetes-admin", Some("kubeadm:cluster-admins"))
+    }
+
+    pub fn server(common_name: &str, names: impl IntoIterator<Item = String>) -> Self {
+        // Spelt as a certificate reads back, so that an unchanged name is never drift.
+        let canonical = |name: String| {
+            name.parse::<IpAddr>()
+                .map_or(name, |address| address.to_string())
+        };
+        let names: std::collections::BTreeSet<String> = names.into_iter().map(canonical).collect();
+        Self {
+            names: names.into_iter().collect(),
+            client: false,
+            ..Self::client(common_name, None)
+        }
+    }
+}

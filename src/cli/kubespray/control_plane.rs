@@ -1,0 +1,310 @@
+//! The version, the API's address, the control plane's flags, and certificates.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::draft::Form::{Flag, Gates, Joined, List, Lower, Number, Same};
+use super::draft::{Draft, Row, holds_secret};
+use super::variables::{entries, is_empty, items, renamed};
+use crate::ansible::template::{boolean, text_of, to_yaml};
+use crate::artifacts::release::Catalogue;
+use crate::base::yaml;
+use crate::config::values;
+
+pub(super) const AUDIT_POLICY: &str = "audit-policy.yaml";
+
+#[rustfmt::skip]
+const KUBERNETES: &[Row] = &[
+    ("supplementary_addresses_in_ssl_keys", "api.sans", List),
+    ("kube_feature_gates", "feature_gates", Gates),
+    ("kube_encrypt_secret_data", "encrypt_secrets", Flag),
+    ("kube_apiserver_enable_admission_plugins", "admission.enable", List),
+    ("kube_apiserver_disable_admission_plugins", "admission.disable", List),
+];
+
+#[rustfmt::skip]
+const EVERY_PROGRAM: &[Row] = &[
+    ("kube_profiling", "profiling", Flag),
+    ("tls_min_version", "tls-min-version", Same),
+    ("tls_cipher_suites", "tls-cipher-suites", Joined),
+];
+
+#[rustfmt::skip]
+const API_SERVER: &[Row] = &[
+    ("kube_apiserver_node_port_range", "service-node-port-range", Same),
+    ("kube_apiserver_request_timeout", "request-timeout", Same),
+    ("kube_apiserver_pod_eviction_not_ready_timeout_seconds", "default-not-ready-toleration-seconds", Same),
+    ("kube_apiserver_pod_eviction_unreachable_timeout_seconds", "default-unreachable-toleration-seconds", Same),
+    ("kube_apiserver_etcd_compaction_interval", "etcd-compaction-interval", Same),
+    ("kube_apiserver_service_account_lookup", "service-account-lookup", Flag),
+    ("kube_apiserver_feature_gates", "feature-gates", Joined),
+    ("kube_api_aggregator_routing", "enable-aggregator-routing", Flag),
+    ("kube_api_runtime_config", "runtime-config", Joined),
+    ("kubelet_preferred_address_types", "kubelet-preferred-address-types", Joined),
+    ("event_ttl_duration", "event-ttl", Same),
+];
+
+#[rustfmt::skip]
+const CONTROLLER_MANAGER: &[Row] = &[
+    ("kube_controller_node_monitor_grace_period", "node-monitor-grace-period", Same),
+    ("kube_controller_node_monitor_period", "node-monitor-period", Same),
+    ("kube_controller_terminated_pod_gc_threshold", "terminated-pod-gc-threshold", Same),
+    ("kube_controller_manager_bind_address", "bind-address", Same),
+    ("kube_controller_manager_leader_elect_lease_duration", "leader-elect-lease-duration", Same),
+    ("kube_controller_manager_leader_elect_renew_deadline", "leader-elect-renew-deadline", Same),
+    ("kube_controller_feature_gates", "feature-gates", Joined),
+];
+
+#[rustfmt::skip]
+const SCHEDULER: &[Row] = &[
+    ("kube_scheduler_bind_address", "bind-address", Same),
+    ("kube_scheduler_feature_gates", "feature-gates", Joined),
+];
+
+#[rustfmt::skip]
+const PROGRAMS: [(&str, &[Row], &str, &str); 3] = [
+    ("apiserver", API_SERVER, "kube_kubeadm_apiserver_extra_args", "apiserver_extra_volumes"),
+    ("controller_manager", CONTROLLER_MANAGER, "kube_kubeadm_controller_extra_args", "controller_manager_extra_volumes"),
+    ("scheduler", SCHEDULER, "kube_kubeadm_scheduler_extra_args", "scheduler_extra_volumes"),
+];
+
+const AUDIT: &[Row] = &[
+    ("audit_log_maxage", "max_age_days", Number),
+    ("audit_log_maxbackups", "max_files", Number),
+    ("audit_log_maxsize", "max_size_mb", Number),
+];
+
+const OIDC: &[Row] = &[
+    ("kube_oidc_url", "issuer_url", Same),
+    ("kube_oidc_client_id", "client_id", Same),
+    ("kube_oidc_username_claim", "username_claim", Same),
+    ("kube_oidc_username_prefix", "username_prefix", Same),
+    ("kube_oidc_groups_claim", "groups_claim", Same),
+    ("kube_oidc_groups_prefix", "groups_prefix", Same),
+];
+
+const CERTIFICATES: &[Row] = &[
+    ("kube_cert_validity_period", "validity", Same),
+    ("kube_asymmetric_encryption_algorithm", "key_type", Lower),
+];
+
+pub(super) fn translate(draft: &mut Draft) {
+    let name = draft.text("cluster_name").to_lowercase();
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    draft.tree = json!({"apiVersion": "provision/v1", "name": name});
+    if draft.changed("cluster_name").is_some() {
+        draft.set_public(&["cluster_name"], "name", name.into());
+    }
+    let version = draft.text("kube_version");
+    let version = version.trim_start_matches('v');
+    draft.set_public(&["kube_version"], "kubernetes.version", version.into());
+    if !draft.is_set("kube_version") {
+        let note = "the default of August 2026: your copy of Kubespray may have another";
+        draft.note("kube_version", note);
+    }
+    endpoint(draft);
+    draft.carry("kubernetes", KUBERNETES);
+    for (program, rows, flags, volumes) in PROGRAMS {
+        let section = format!("kubernetes.{program}.extra_args");
+        draft.carry(&section, EVERY_PROGRAM);
+        draft.carry(&section, rows);
+        draft.carry(
+            &format!("kubernetes.{program}"),
+            &[(flags, "extra_args", Same)],
+        );
+        if let Some(list) = draft.changed(volumes) {
+            let key = format!("kubernetes.{program}.extra_volumes");
+            draft.set(&[volumes], &key, items(&list).iter().map(volume).collect());
+        }
+    }
+    audit(draft);
+    admission(draft);
+    if draft.is_on("kube_oidc_auth") {
+        draft.set(&["kube_oidc_auth"], "kubernetes.oidc", json!({}));
+        draft.carry("kubernetes.oidc", OIDC);
+    }
+    if let Some(batch) = draft.changed("serial") {
+        draft.set(&["serial"], "max_unavailable", batch);
+    }
+    certificates(draft);
+}
+
+/// Why provision cannot install this version by itself, if it cannot.
+pub(super) fn objection(version: &str) -> Option<String> {
+    let catalogue = Catalogue::built_in().ok()?;
+    let known = Vec::from_iter(catalogue.entries().map(|entry| &entry.version));
+    let (oldest, newest) = (known.iter().min()?, known.iter().max()?);
+    let fault = match values::version(version) {
+        Err(_) => "is not a version",
+        Ok(asked) if (asked.major, asked.minor) < (oldest.major, oldest.minor) => "is too old",
+        Ok(asked) => {
+            let fits = |own: &&semver::Version| {
+                (own.major, own.minor) == (asked.major, asked.minor)
+                    && asked.patch.is_none_or(|patch| patch == own.patch)
+            };
+            (!known.iter().any(fits)).then_some("is unknown")?
+        }
+    };
+    Some(format!(
+        "Kubernetes {version} {fault}: provision knows {oldest} to {newest}"
+    ))
+}
+
+fn endpoint(draft: &mut Draft) {
+    const BALANCER: &str = "loadbalancer_apiserver";
+    const DOMAIN: &str = "apiserver_loadbalancer_domain_name";
+    const LOCAL: &str = "loadbalancer_apiserver_localhost";
+    let (balancer, domain) = (draft.get(BALANCER), draft.text(DOMAIN));
+    let field = |key: &str| {
+        balancer
+            .get(key)
+            .map(text_of)
+            .filter(|text| !text.is_empty())
+    };
+    let address = field("address");
+    // Older releases made this name up, and wrote it into /etc/hosts.
+    let is_real = !["", "localhost", "lb-apiserver.kubernetes.local"].contains(&domain.as_str());
+    let host = match &address {
+        _ if is_empty(&balancer) => None,
+        _ if is_real => Some(&domain),
+        _ if draft.is_on(LOCAL) => None,
+        address => address.as_ref(),
+    };
+    if let Some(host) = host {
+        let port = field("port").unwrap_or_else(|| draft.text("kube_apiserver_port"));
+        let endpoint = match host.contains(':') {
+            true => format!("[{host}]:{port}"),
+            false => format!("{host}:{port}"),
+        };
+        draft.set(&[BALANCER], "kubernetes.api.endpoint", json!(endpoint));
+        if is_real {
+            draft.set(&[DOMAIN], "kubernetes.api.endpoint", json!(endpoint));
+            draft.note(
+                DOMAIN,
+                "the hosts must resolve it: /etc/hosts is left alone",
+            );
+        }
+    }
+    for (name, own) in [(BALANCER, address.as_ref()), (DOMAIN, Some(&domain))] {
+        if let Some(own) = own.filter(|own| !own.is_empty() && Some(*own) != host) {
+            draft.set(&[name], "kubernetes.api.sans", json!([own]));
+        }
+    }
+}
+
+fn volume(theirs: &Value) -> Value {
+    let names = [
+        ("name", "name"),
+        ("hostPath", "host_path"),
+        ("mountPath", "mount_path"),
+    ];
+    let mut ours = renamed(theirs, &names);
+    let flag = |key: &str| theirs.get(key).and_then(boolean);
+    if !flag("readOnly").unwrap_or(flag("writable") != Some(true)) {
+        ours.insert("read_only".into(), false.into());
+    }
+    ours.into()
+}
+
+fn audit(draft: &mut Draft) {
+    const RULES: &str = "audit_policy_custom_rules";
+    if !draft.is_on("kubernetes_audit") {
+        return;
+    }
+    let parse = |value: Value| match value.as_str() {
+        Some(text) => (yaml::parse(text, Path::new(RULES)).ok()).map(|node| node.to_value()),
+        None => Some(value),
+    };
+    let mut policy = include_str!("audit-policy.yaml").to_owned();
+    let (key, file) = ("kubernetes.audit.policy", json!(AUDIT_POLICY));
+    match draft.changed(RULES).map(parse) {
+        None => {}
+        Some(Some(rules)) if rules.is_array() && !holds_secret(&rules) => {
+            policy = to_yaml(&json!({ "rules": rules }));
+            draft.set(&[RULES], key, file.clone());
+        }
+        Some(_) => {
+            let note = "it is encrypted, or is no list of rules";
+            draft.refuse(RULES, &format!("{note}: put yours in {AUDIT_POLICY}"));
+        }
+    }
+    draft.files.push((AUDIT_POLICY, policy));
+    draft.set(&["kubernetes_audit"], key, file);
+    draft.carry("kubernetes.audit", AUDIT);
+}
+
+fn admission(draft: &mut Draft) {
+    const SWITCH: &str = "kube_apiserver_admission_control_config_file";
+    const LIMITS: &str = "kube_apiserver_admission_event_rate_limits";
+    const POD_SECURITY: &str = "kubernetes.admission.config.PodSecurity";
+    if !draft.is_on(SWITCH) {
+        for name in [LIMITS, "kube_pod_security_use_default"] {
+            draft.moot(name, &format!("it has no effect without `{SWITCH}`"));
+        }
+        return;
+    }
+    draft.note(
+        SWITCH,
+        "each plugin's settings are in `kubernetes.admission.config`",
+    );
+    if let Some(limits) = draft.changed(LIMITS) {
+        let names = [
+            ("type", "type"),
+            ("qps", "qps"),
+            ("burst", "burst"),
+            ("cache_size", "cacheSize"),
+        ];
+        let limits = Vec::from_iter(entries(&limits).map(|(_, limit)| renamed(limit, &names)));
+        let version = "eventratelimit.admission.k8s.io/v1alpha1";
+        let config = json!({"apiVersion": version, "kind": "Configuration", "limits": limits});
+        draft.set(
+            &[LIMITS],
+            "kubernetes.admission.config.EventRateLimit",
+            config,
+        );
+    }
+    if !draft.is_on("kube_pod_security_use_default") {
+        return;
+    }
+    let head = json!({
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": "baseline", "audit": "restricted", "warn": "restricted"},
+    });
+    draft.set(&["kube_pod_security_use_default"], POD_SECURITY, head);
+    #[rustfmt::skip]
+    let rows = [
+        ("kube_pod_security_default_enforce", "defaults.enforce", Same),
+        ("kube_pod_security_default_enforce_version", "defaults.enforce-version", Same),
+        ("kube_pod_security_default_audit", "defaults.audit", Same),
+        ("kube_pod_security_default_audit_version", "defaults.audit-version", Same),
+        ("kube_pod_security_default_warn", "defaults.warn", Same),
+        ("kube_pod_security_default_warn_version", "defaults.warn-version", Same),
+        ("kube_pod_security_exemptions_usernames", "exemptions.usernames", List),
+        ("kube_pod_security_exemptions_runtime_class_names", "exemptions.runtimeClasses", List),
+    ];
+    draft.carry(POD_SECURITY, &rows);
+    let name = "kube_pod_security_exemptions_namespaces";
+    let exempt = List.apply(draft.get(name));
+    draft.set(
+        &[name],
+        &format!("{POD_SECURITY}.exemptions.namespaces"),
+        exempt,
+    );
+}
+
+/// Renewal is off only where the inventory says so: unset, it would let certificates expire.
+fn certificates(draft: &mut Draft) {
+    const RENEW: &str = "auto_renew_certificates";
+    draft.carry("certificates", CERTIFICATES);
+    let renews = draft.is_on(RENEW);
+    if !draft.is_set(RENEW) {
+        return;
+    }
+    draft.set(&[RENEW], "certificates.auto_renew", renews.into());
+    if !renews {
+        let note = "Kubespray's sample says so too; take the key out to have renewal by a timer";
+        draft.note(RENEW, note);
+    }
+}

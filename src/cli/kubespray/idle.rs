@@ -1,0 +1,140 @@
+//! Warnings for Kubespray's variables that a cluster's inventory still has, to no effect.
+//!
+//! Nothing records an import. The inventory is translated again, and compared with the file.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::advice::is_kubesprays;
+use super::report::{Entry, Part};
+use super::variables::{Variables, entries, same};
+use super::{kubelet, ledger};
+use crate::base::problem::Problem;
+use crate::base::yaml::{self, Document};
+use crate::config::Cluster;
+
+/// Far more than any set of roles has, and a bound on links that lead in a circle.
+const MOST_FILES: usize = 20_000;
+
+/// Those that the cluster file overrules, and with `all` those too that have no key in it.
+pub fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
+    let inventory = &cluster.inventory;
+    let machines = ledger::machines(inventory);
+    let names: HashSet<&str> = (machines.iter())
+        .flat_map(|host| inventory.variables(host).into_keys())
+        .collect();
+    if !names.into_iter().any(is_kubesprays) {
+        return Vec::new();
+    }
+    let variables = Variables::new(inventory.clone(), &Default::default());
+    let (Some((draft, found)), Ok(file)) =
+        (ledger::translate(&variables), Document::load(&cluster.file))
+    else {
+        return Vec::new();
+    };
+    let file = file.root.to_text_value();
+    let warning = |entry: &Entry| {
+        // The cluster's name is the user's to choose.
+        let mut keys = entry.keys.iter().filter(|(key, _)| key != "name");
+        let differs = keys.find(|(key, value)| {
+            // Where two variables set one key, the later has overruled this one in the import too.
+            let imported = at(&draft.tree, key).filter(|_| !key.starts_with(kubelet::SECTION));
+            let held = setting(cluster, &file, &entry.host, key);
+            !holds(held.as_ref(), value)
+                && !imported.is_some_and(|whole| holds(held.as_ref(), whole))
+        });
+        let help = match (entry.part, differs) {
+            (Part::Carried, Some((key, _))) => {
+                format!("`{key}` in the cluster file decides: set that, or remove the variable")
+            }
+            (Part::Unneeded | Part::Unsupported, _) if all => entry.note.clone(),
+            _ => return None,
+        };
+        let cause =
+            match entry.part == Part::Unsupported && differs.is_none() && !entry.keys.is_empty() {
+                true => format!(
+                    "Kubespray's `{}` has no effect, and only a part of it is in the cluster file",
+                    entry.variable
+                ),
+                false => format!("Kubespray's `{}` has no effect", entry.variable),
+            };
+        Some((
+            entry.variable.clone(),
+            Problem::at(entry.location.as_ref()?, cause).help(help),
+        ))
+    };
+    let theirs = found.iter().filter(|entry| is_kubesprays(&entry.variable));
+    let mut warnings = Vec::from_iter(theirs.filter_map(warning));
+    if !warnings.is_empty() {
+        let mut silent = used_by_the_user(cluster, &variables);
+        // One for each name, however many hosts set it.
+        warnings.retain(|(name, _)| silent.insert(name.clone()));
+    }
+    warnings.into_iter().map(|(_, problem)| problem).collect()
+}
+
+fn at<'a>(tree: &'a Value, key: &str) -> Option<&'a Value> {
+    key.split('.').try_fold(tree, |value, name| value.get(name))
+}
+
+/// What `key` is for `host`.
+fn setting(cluster: &Cluster, file: &Value, host: &str, key: &str) -> Option<Value> {
+    let own = key.strip_prefix(kubelet::SECTION).and_then(|field| {
+        let machine = cluster
+            .machines
+            .iter()
+            .find(|own| own.inventory_name == host)?;
+        at(
+            &machine.kubelet_config.clone().into(),
+            field.trim_start_matches('.'),
+        )
+        .cloned()
+    });
+    own.or_else(|| at(file, key).cloned())
+}
+
+/// Whether `held` says all that `wanted` does. It may say more.
+fn holds(held: Option<&Value>, wanted: &Value) -> bool {
+    match (held, wanted) {
+        (None, wanted) => wanted.is_null(),
+        (Some(held), Value::Object(_)) => {
+            entries(wanted).all(|(key, own)| holds(held.get(key), own))
+        }
+        (Some(Value::Array(held)), Value::Array(wanted)) => {
+            (wanted.iter()).all(|item| held.iter().any(|own| holds(Some(own), item)))
+        }
+        (Some(held), Value::Null) => held.is_null() || *held == "false",
+        (Some(held), wanted) => same(held, wanted),
+    }
+}
+
+/// The words in the user's own variables and roles.
+fn used_by_the_user(cluster: &Cluster, variables: &Variables) -> HashSet<String> {
+    let mut words = ledger::mentioned(variables, |name| !is_kubesprays(name));
+    if cluster.roles.is_empty() {
+        return words;
+    }
+    for role in &cluster.roles {
+        words.extend(ledger::words(&Value::from(role.vars.clone()).to_string()));
+    }
+    // All of them, since a role may include any other.
+    let mut queue: Vec<PathBuf> = cluster.estate.config.roles_path.clone();
+    queue.push(cluster.folder().join("roles"));
+    for _ in 0..MOST_FILES {
+        let Some(path) = queue.pop() else { break };
+        queue.extend(children(&path));
+        if path.is_file() {
+            words.extend(ledger::words(&yaml::read_text(&path).unwrap_or_default()));
+        }
+    }
+    words
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let is_wanted = |name: &str| !name.starts_with('.') && name != "files";
+    (entries.filter(move |entry| is_wanted(&entry.file_name().to_string_lossy())))
+        .map(|entry| entry.path())
+}

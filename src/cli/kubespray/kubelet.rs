@@ -1,0 +1,231 @@
+//! The kubelet's settings, which may differ from host to host.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::draft::Form::{Flag, Gates, List, Number, Same};
+use super::draft::{Draft, Row, merge};
+use super::variables::{entries, items};
+use crate::ansible::inventory::{Inventory, Vars};
+use crate::ansible::template::{text_of, to_yaml};
+use crate::base::problem::Location;
+
+pub(super) const SECTION: &str = "kubernetes.kubelet.config";
+/// An inventory of its own, read after the user's.
+pub(super) const HOST_SETTINGS: &str = "host-settings.yaml";
+
+#[rustfmt::skip]
+const FIELDS: &[Row] = &[
+    ("kubelet_max_pods", "maxPods", Number),
+    ("kubelet_pod_pids_limit", "podPidsLimit", Number),
+    ("kubelet_status_update_frequency", "nodeStatusUpdateFrequency", Same),
+    ("kubelet_fail_swap_on", "failSwapOn", Flag),
+    ("kubelet_swap_behavior", "memorySwap.swapBehavior", Same),
+    ("kubelet_logfiles_max_nr", "containerLogMaxFiles", Number),
+    ("kubelet_logfiles_max_size", "containerLogMaxSize", Same),
+    ("kube_read_only_port", "readOnlyPort", Number),
+    ("kube_resolv_conf", "resolvConf", Same),
+    ("kubelet_protect_kernel_defaults", "protectKernelDefaults", Flag),
+    ("kubelet_feature_gates", "featureGates", Gates),
+    ("tls_min_version", "tlsMinVersion", Same),
+    ("tls_cipher_suites", "tlsCipherSuites", List),
+    ("kubelet_event_record_qps", "eventRecordQPS", Number),
+    ("kubelet_shutdown_grace_period", "shutdownGracePeriod", Same),
+    ("kubelet_shutdown_grace_period_critical_pods", "shutdownGracePeriodCriticalPods", Same),
+    ("kubelet_streaming_connection_idle_timeout", "streamingConnectionIdleTimeout", Same),
+    ("kubelet_image_gc_high_threshold", "imageGCHighThresholdPercent", Number),
+    ("kubelet_image_gc_low_threshold", "imageGCLowThresholdPercent", Number),
+    ("kubelet_make_iptables_util_chains", "makeIPTablesUtilChains", Flag),
+    ("kubelet_seccomp_default", "seccompDefault", Flag),
+    ("kubelet_cpu_manager_policy", "cpuManagerPolicy", Same),
+    ("kubelet_cpu_manager_policy_options", "cpuManagerPolicyOptions", Same),
+    ("kubelet_topology_manager_policy", "topologyManagerPolicy", Same),
+    ("kubelet_topology_manager_scope", "topologyManagerScope", Same),
+    ("kubelet_max_parallel_image_pulls", "maxParallelImagePulls", Number),
+];
+
+/// What all nodes share goes in the cluster file, and the rest in [`HOST_SETTINGS`].
+pub(super) fn translate<'a>(draft: &mut Draft<'a>, nodes: &[&'a str]) {
+    let inventory = &draft.variables.inventory;
+    let [control_planes, workers] = ["kube_control_plane", "kube_node"]
+        .map(|group| HashSet::<&str>::from_iter(inventory.group(group)));
+    let mut configs: IndexMap<&str, Vars> = IndexMap::new();
+    let mut places = HashSet::new();
+    for &node in nodes {
+        let mut own = Draft::new(draft.variables, node);
+        of_host(
+            &mut own,
+            control_planes.contains(node),
+            workers.contains(node),
+        );
+        let config = own.tree.pointer("/kubernetes/kubelet/config");
+        let config = config.and_then(Value::as_object).cloned();
+        configs.insert(node, config.unwrap_or_default());
+        for (key, outcome) in own.outcomes {
+            places.extend(key.1.clone());
+            draft.outcomes.entry(key).or_insert(outcome);
+        }
+    }
+    let mut shared = configs.values().next().cloned().unwrap_or_default();
+    shared.retain(|name, value| configs.values().all(|own| own.get(name) == Some(value)));
+    configs.retain(|_, own| {
+        own.retain(|name, _| !shared.contains_key(name));
+        !own.is_empty()
+    });
+    if !shared.is_empty() {
+        merge(
+            &mut draft.tree,
+            json!({"kubernetes": {"kubelet": {"config": shared}}}),
+        );
+    }
+    if !configs.is_empty() {
+        let head = "# Kubelet settings of some hosts, merged over `kubernetes.kubelet.config`.";
+        let body = to_yaml(&overlay(inventory, &configs, &places));
+        draft.files.push((HOST_SETTINGS, format!("{head}\n{body}")));
+    }
+}
+
+/// What came from a group's file stays with the group, so that hosts added to it get it too.
+fn overlay(
+    inventory: &Inventory,
+    configs: &IndexMap<&str, Vars>,
+    places: &HashSet<Location>,
+) -> Value {
+    let has_file = |group: &str| {
+        places.iter().any(|place| {
+            let mut parts = place.file.iter().skip_while(|part| *part != "group_vars");
+            let name = parts.nth(1).map(std::path::Path::new);
+            name.is_some_and(|name| name.file_stem().is_some_and(|stem| stem == group))
+        })
+    };
+    let (mut tree, mut done) = (json!({}), HashSet::<&str>::new());
+    for group in inventory.group_names().filter(|group| has_file(group)) {
+        let members = inventory.group(group);
+        let Some(config) = members.first().and_then(|host| configs.get(host)) else {
+            continue;
+        };
+        if members.iter().all(|host| configs.get(host) == Some(config)) {
+            merge(
+                &mut tree,
+                json!({ group: {"vars": {"kubelet_config": config}} }),
+            );
+            done.extend(members);
+        }
+    }
+    for (&host, config) in configs.iter().filter(|(host, _)| !done.contains(*host)) {
+        merge(
+            &mut tree,
+            json!({"all": {"hosts": { host: {"kubelet_config": config} }}}),
+        );
+    }
+    tree
+}
+
+fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
+    let key = |field: &str| format!("{SECTION}.{field}");
+    draft.carry(SECTION, FIELDS);
+    // The kubelet refuses one of the two periods without the other.
+    let periods = FIELDS.iter().filter(|row| row.0.contains("shutdown"));
+    if periods.clone().any(|row| draft.changed(row.0).is_some()) {
+        for &(name, field, _) in periods {
+            if draft.changed(name).is_none() {
+                let period = draft.get(name);
+                draft.set(&[name], &key(field), period);
+            }
+        }
+    }
+    if draft.changed("kubelet_max_parallel_image_pulls").is_some() {
+        draft.set(
+            &["kubelet_max_parallel_image_pulls"],
+            &key("serializeImagePulls"),
+            false.into(),
+        );
+    }
+    for scope in ["kube", "system"] {
+        reserved(draft, scope, is_control_plane);
+    }
+    let name = match is_control_plane && draft.changed("eviction_hard_control_plane").is_some() {
+        true => "eviction_hard_control_plane",
+        false => "eviction_hard",
+    };
+    if let Some(limits) = draft.changed(name) {
+        draft.set(&[name], &key("evictionHard"), thresholds(limits));
+    }
+    enforcement(draft);
+    let extras = [
+        ("kubelet_config_extra_args", true),
+        ("kubelet_node_config_extra_args", is_worker),
+    ];
+    for (name, _) in extras.into_iter().filter(|(_, applies)| *applies) {
+        for (field, value) in entries(&draft.changed(name).unwrap_or_default()) {
+            draft.set(&[name], &key(field), value.clone());
+        }
+    }
+}
+
+/// Older releases had amounts of their own for control planes.
+fn reserved(draft: &mut Draft, scope: &str, is_control_plane: bool) {
+    let switch = format!("{scope}_reserved");
+    let amounts = ["cpu", "memory", "ephemeral_storage", "pid"].map(|resource| {
+        let own = format!("{scope}_master_{resource}_reserved");
+        let name = match is_control_plane && draft.is_set(&own) {
+            true => own,
+            false => format!("{scope}_{resource}_reserved"),
+        };
+        (resource.replace('_', "-"), name)
+    });
+    let key = format!("{SECTION}.{scope}Reserved");
+    if draft.is_on(&switch) {
+        draft.set(&[&switch], &key, json!({}));
+    } else if amounts
+        .iter()
+        .all(|(_, name)| draft.changed(name).is_none())
+    {
+        return;
+    }
+    for (resource, name) in &amounts {
+        let amount = draft.text(name);
+        let names: &[&str] = if draft.is_set(name) { &[name] } else { &[] };
+        draft.set(names, &format!("{key}.{resource}"), amount.into());
+    }
+}
+
+/// A map, or the text of the kubelet's flag: `memory.available<500Mi,nodefs.available<10%`.
+fn thresholds(limits: Value) -> Value {
+    if !limits.is_string() {
+        return limits;
+    }
+    let limit = |item: &Value| {
+        let text = text_of(item);
+        let (signal, amount) = text.split_once('<').unwrap_or((&text, ""));
+        (signal.to_owned(), Value::from(amount))
+    };
+    items(&limits).iter().map(limit).collect()
+}
+
+fn enforcement(draft: &mut Draft) {
+    const NAME: &str = "kubelet_enforce_node_allocatable";
+    let Some(value) = draft.changed(NAME) else {
+        return;
+    };
+    let mut levels = items(&value);
+    if levels.contains(&json!("kube-reserved")) {
+        levels.retain(|level| level != "kube-reserved");
+        draft.refuse(
+            NAME,
+            "`kube-reserved` is left out: the kubelet has no slice of its own",
+        );
+    }
+    if levels.contains(&json!("system-reserved")) {
+        let group = draft.get("system_reserved_cgroups");
+        let key = format!("{SECTION}.systemReservedCgroup");
+        draft.set(&[NAME, "system_reserved_cgroups"], &key, group);
+    }
+    draft.set(
+        &[NAME],
+        &format!("{SECTION}.enforceNodeAllocatable"),
+        levels.into(),
+    );
+}

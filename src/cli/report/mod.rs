@@ -1,0 +1,246 @@
+//! One stream of events, shown as live rows on a terminal, plain lines elsewhere, or JSON Lines.
+//! Progress and logs go to standard error, results to standard output.
+
+mod closing;
+pub mod json;
+mod lines;
+mod live;
+pub mod log;
+mod page;
+mod plan;
+mod tally;
+pub mod terminal;
+#[cfg(test)]
+mod tests;
+pub mod timings;
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, stderr};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio_util::sync::CancellationToken;
+
+use self::lines::Lines;
+use self::live::Live;
+use crate::base::event::{Event, Failure, Mode};
+use crate::base::problem::{Problem, Problems};
+pub use page::{Page, Tone, clean, counted};
+pub use tally::{Counts, Tally};
+pub use terminal::Stream;
+
+const FRAME: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub format: Format,
+    pub mode: Mode,
+    pub verbosity: u8,
+    /// Show diffs while applying, and in a plan also the whole of a long new file.
+    pub diff: bool,
+    /// Where the text that ends a run goes.
+    pub results: Stream,
+    pub log_file: Option<PathBuf>,
+}
+
+/// The report of one run, from the first warning to the summary.
+#[derive(Debug)]
+pub struct Report {
+    settings: Settings,
+    tally: Tally,
+    began: Instant,
+    followed: bool,
+}
+
+impl Report {
+    pub fn new(settings: Settings) -> Self {
+        let mut tally = Tally::default();
+        tally.differences = (settings.mode == Mode::Plan).then(Vec::new);
+        Self {
+            settings,
+            tally,
+            began: Instant::now(),
+            followed: false,
+        }
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    /// Lists `hosts` in the recap, in this order, even if the run never comes to them.
+    pub fn expect_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a str>) {
+        for host in hosts {
+            self.tally.hosts.entry(host.into()).or_default();
+        }
+    }
+
+    /// Ends with a playbook's counts, in place of those of the events.
+    pub fn recap(&mut self, recaps: impl IntoIterator<Item = (String, crate::base::event::Recap)>) {
+        self.tally.recap(recaps);
+    }
+
+    pub fn warnings(&self, warnings: &[Problem]) {
+        self.show_problems("warning", Tone::Notice, warnings);
+    }
+
+    /// Bad input. Each problem counts as one failure in the summary.
+    pub fn problems(&mut self, problems: &Problems) {
+        self.tally.total.failed += problems.0.len();
+        self.show_problems("error", Tone::Bad, &problems.0);
+    }
+
+    /// A failure or a refusal outside any step.
+    pub fn failure(&mut self, failure: &Failure) {
+        self.tally.total.failed += 1;
+        let line = json::line(json::tagged("error", json::failure(failure)));
+        self.record(&line);
+        let mut page = Stream::Err.page();
+        page.prose((Tone::Bad, "error: "), Tone::Plain, &failure.message);
+        closing::context(&mut page, "  ", failure);
+        Stream::Err.show(&page);
+    }
+
+    /// Shows events until `over` is cancelled and those sent before it have been shown.
+    ///
+    /// Writing may block, so give this a thread of its own: a slow reader must not slow the work.
+    pub async fn follow(&mut self, mut events: UnboundedReceiver<Event>, over: CancellationToken) {
+        self.followed = true;
+        let Settings { format, mode, .. } = self.settings;
+        let live = (format == Format::Text).then(|| Live::open(mode)).flatten();
+        let mut lines = Lines::new(&self.settings, live.is_some());
+        let mut progress = HashMap::new();
+        let mut frames = tokio::time::interval(FRAME);
+        frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut batch = Vec::new();
+        loop {
+            let mut page = Stream::Err.page();
+            tokio::select! {
+                () = over.cancelled(), if !events.is_closed() => events.close(),
+                _ = frames.tick() => match &live {
+                    Some(live) => live.draw(&self.tally, self.began.elapsed()),
+                    None if format == Format::Text => {
+                        lines.waits(&mut page, &self.tally, Instant::now());
+                    }
+                    None => {}
+                },
+                count = events.recv_many(&mut batch, 256) => if count == 0 {
+                    return self.tally.close();
+                },
+            }
+            for event in batch.drain(..) {
+                if event == Event::Stopping && self.tally.interrupted {
+                    continue;
+                }
+                let now = Instant::now();
+                self.tally.note(&event, now);
+                // A poll repeats itself, and an upload counts every block.
+                if let Event::Progress { step, text } = &event {
+                    let fresh = progress
+                        .get(step)
+                        .is_none_or(|(last, at)| last != text && now.duration_since(*at) >= FRAME);
+                    if !fresh {
+                        continue;
+                    }
+                    progress.insert(step.clone(), (text.clone(), now));
+                }
+                log::event(&event);
+                if format == Format::Json {
+                    let diffs = self.settings.diff || mode == Mode::Plan;
+                    let _ = Stream::Out.write(&json::line(json::event(&event, diffs)));
+                } else {
+                    lines.event(&mut page, &event, now);
+                }
+            }
+            Stream::Err.show(&page);
+        }
+    }
+
+    /// Ends the report; in JSON, with the summary line. `advice` is for a person, on success.
+    pub fn finish(self, advice: Option<&str>) {
+        let log = self.log_to_name();
+        if let Some(path) = &log
+            && self.settings.format == Format::Json
+        {
+            self.record(&json::line(
+                serde_json::json!({"event": "log", "path": path}),
+            ));
+        }
+        if self.settings.format == Format::Json {
+            // The summary has to stay the last line.
+            timings::show(Format::Json);
+        }
+        self.record(&json::line(json::summary(&self.tally, self.settings.mode)));
+        if self.settings.format == Format::Text && self.followed {
+            let mut page = self.settings.results.page();
+            self.closing(&mut page, advice);
+            // Sets the report apart from the progress above it, where both share a screen.
+            let _ = Stream::Err.write(if stderr().is_terminal() { "\n" } else { "" });
+            self.settings.results.show(&page);
+        }
+    }
+
+    fn log_to_name(&self) -> Option<String> {
+        let went_wrong = self.tally.total.failed > 0 || self.tally.was_cut_short();
+        let path = self.settings.log_file.as_ref()?;
+        (went_wrong && self.followed).then(|| path.display().to_string())
+    }
+
+    fn closing(&self, page: &mut Page, advice: Option<&str>) {
+        let (tally, mode) = (&self.tally, self.settings.mode);
+        let whole = tally.total.failed == 0 && tally.stopped.is_empty() && !tally.was_cut_short();
+        plan::write(page, tally, self.settings.diff);
+        if mode == Mode::Plan && whole && tally.total.changed + tally.total.unknown == 0 {
+            page.line(&[(Tone::Good, "Nothing to change.")]);
+        }
+        for result in &tally.results {
+            page.gap();
+            result
+                .lines()
+                .for_each(|line| page.line(&[(Tone::Plain, line)]));
+        }
+        closing::failures(page, tally);
+        closing::unfinished(page, tally, mode);
+        closing::recap(page, tally, mode);
+        page.gap();
+        if let Some(path) = self.log_to_name() {
+            page.line(&[(Tone::Plain, "Log: "), (Tone::Plain, &path)]);
+        }
+        for line in advice.filter(|_| whole).into_iter().flat_map(str::lines) {
+            page.line(&[(Tone::Plain, line)]);
+        }
+        closing::totals(page, tally, mode, self.began.elapsed());
+    }
+
+    fn show_problems(&self, kind: &str, tone: Tone, problems: &[Problem]) {
+        let mut page = Stream::Err.page();
+        for problem in problems {
+            self.record(&json::line(json::tagged(kind, json::problem(problem))));
+            let text = match &problem.location {
+                Some(location) => format!("{location}: {}", problem.message),
+                None => problem.message.clone(),
+            };
+            page.prose((tone, &format!("{kind}: ")), Tone::Plain, &text);
+            if let Some(help) = &problem.help {
+                page.prose((Tone::Faint, "  help: "), Tone::Plain, help);
+            }
+        }
+        Stream::Err.show(&page);
+    }
+
+    /// A JSON line for the log, and for standard output if that is the format.
+    fn record(&self, line: &str) {
+        tracing::info!(target: log::SHOWN, "{line}");
+        if self.settings.format == Format::Json {
+            let _ = Stream::Out.write(line);
+        }
+    }
+}

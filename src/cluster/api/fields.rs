@@ -1,0 +1,59 @@
+//! Reading the fields of an object, any of which the API may leave out.
+
+use serde_json::Value;
+
+/// The string at a JSON pointer, or the empty string.
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
+}
+
+/// The list at a JSON pointer, or the empty list.
+pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
+}
+
+/// The number at a JSON pointer, or 0, which the API leaves out.
+pub fn count(object: &Value, pointer: &str) -> u64 {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_u64)
+        .unwrap_or_default()
+}
+
+/// The labels at a JSON pointer, as the value of `labelSelector` in a query.
+pub fn selector(object: &Value, pointer: &str) -> String {
+    let labels = object.pointer(pointer).and_then(Value::as_object);
+    let pairs = labels.into_iter().flatten();
+    let pairs = pairs.map(|(key, value)| format!("{key}={}", text(value, "")));
+    super::escape(&Vec::from_iter(pairs).join(","))
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    items(object, "/status/conditions")
+        .iter()
+        .find(|condition| text(condition, "/type") == kind)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready").is_some_and(|ready| text(ready, "/status") == "True")
+}
+
+/// Whether the status speaks of an earlier generation. Some kinds never say which.
+pub fn is_outdated(object: &Value, always_says: bool) -> bool {
+    let observed = object
+        .pointer("/status/observedGeneration")
+        .and_then(Value::as_u64);
+    observed.map_or(always_says, |observed| {
+        observed < count(object, "/metadata/generation")
+    })
+}
+
+pub fn is_going(live: &Value) -> bool {
+    !text(live, "/metadata/deletionTimestamp").is_empty()
+}

@@ -1,0 +1,325 @@
+//! The Kubernetes API, reached through whichever control plane answers.
+
+mod discovery;
+mod error;
+pub mod events;
+pub mod fields;
+mod transport;
+mod watch;
+pub mod webhook;
+
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+pub use crate::base::tls::client_config;
+pub use discovery::{Resource, escape};
+pub use error::Error;
+pub use fields::{condition, count, is_going, is_outdated, is_ready, items, selector, text};
+pub use transport::SERVER_NAME;
+
+use crate::base::event::Failure;
+use crate::base::wait;
+use crate::base::x509::{Authority, Profile};
+use crate::host::membership::Member;
+use crate::ssh;
+
+/// The field manager of all that we write.
+pub const MANAGER: &str = "provision";
+/// Each takes a channel of the SSH connection.
+const BULK_REQUESTS_AT_ONCE: usize = 6;
+const READ_LIMIT: Duration = Duration::from_secs(20);
+/// An admission webhook may take 30 s, and only the answer after that names it.
+const WRITE_LIMIT: Duration = Duration::from_secs(32);
+/// How long a request keeps trying other API servers. Outlasts an etcd election and a restart.
+const FAILOVER_LIMIT: Duration = Duration::from_secs(45);
+const CREDENTIAL_VALIDITY: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Api {
+    servers: Vec<(String, kube::Client)>,
+    /// The server that answered last.
+    current: AtomicUsize,
+    known: discovery::Known,
+    bulk: Semaphore,
+}
+
+fn request(
+    method: Method,
+    path: &str,
+    body: Option<(&str, &Value)>,
+) -> Result<http::Request<Vec<u8>>, Error> {
+    let builder = http::Request::builder().method(method).uri(path);
+    let built = match body {
+        Some((kind, value)) => builder
+            .header(http::header::CONTENT_TYPE, kind)
+            .body(value.to_string().into_bytes()),
+        None => builder.body(Vec::new()),
+    };
+    built.map_err(|error| Error::Refused {
+        code: 400,
+        message: format!("{path}: {error}"),
+    })
+}
+
+/// Whether a 429 or a 500 is about the request and not the server, and so for the caller to weigh.
+fn is_verdict(path: &str, message: &str) -> bool {
+    let of_the_object = [
+        "typed patch object",
+        "typed live object",
+        "conversion webhook",
+    ];
+    (path.ends_with("/eviction") && webhook::silent(message).is_none())
+        || of_the_object.iter().any(|words| message.contains(words))
+        || (path.contains("fieldManager=") && message.contains("webhook"))
+}
+
+fn strictly(path: &str, dry_run: bool) -> String {
+    let dry_run = if dry_run { "&dryRun=All" } else { "" };
+    format!("{path}?fieldManager={MANAGER}&fieldValidation=Strict{dry_run}")
+}
+
+async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<String, Error> {
+    let limit = if request.method().is_safe() {
+        READ_LIMIT
+    } else {
+        WRITE_LIMIT
+    };
+    let answer = timeout(limit, client.request_text(request)).await;
+    Ok(answer.map_err(|_| Error::Unavailable("the request timed out".into()))??)
+}
+
+impl Api {
+    /// Signs in with a certificate that exists only in memory and needs no binding to work.
+    pub fn new<'a>(
+        authority: &Authority,
+        control_planes: impl IntoIterator<Item = (&'a Member, &'a ssh::Host)>,
+    ) -> Result<Self, Failure> {
+        let credentials = authority.issue(
+            &Profile::client("provision", Some("system:masters")),
+            None,
+            CREDENTIAL_VALIDITY,
+        )?;
+        let tls = transport::tls(authority.certificate(), &credentials).map_err(|error| {
+            Failure::new(format!("cannot use the cluster's authority: {error}"))
+        })?;
+        let server = |(member, host): (&Member, &ssh::Host)| {
+            (
+                member.name.clone(),
+                transport::client(host.clone(), member.address.to_string(), tls.clone()),
+            )
+        };
+        Ok(Self {
+            servers: control_planes.into_iter().map(server).collect(),
+            current: AtomicUsize::new(0),
+            known: discovery::Known::default(),
+            bulk: Semaphore::new(BULK_REQUESTS_AT_ONCE),
+        })
+    }
+
+    /// Whether the API server on this control plane says that it is ready.
+    pub async fn ready_on(&self, name: &str) -> Result<(), String> {
+        let mut servers = self.servers.iter().enumerate();
+        let (index, (_, client)) = servers
+            .find(|(_, (own, _))| own == name)
+            .ok_or("the host does not answer")?;
+        match async { ask(client, request(Method::GET, "/readyz", None)?).await }.await {
+            Ok(_) => {
+                self.current.store(index, Ordering::Relaxed);
+                Ok(())
+            }
+            Err(Error::Refused { message, .. }) => {
+                let failing: Vec<&str> = message
+                    .lines()
+                    .filter(|line| line.contains("[-]"))
+                    .collect();
+                Err(if failing.is_empty() {
+                    message
+                } else {
+                    failing.join(", ")
+                })
+            }
+            Err(Error::Unavailable(reason)) => Err(reason),
+            Err(other) => Err(other.to_string()),
+        }
+    }
+
+    /// One server's metrics, as Prometheus text.
+    pub async fn metrics_on(&self, name: &str) -> Result<String, Error> {
+        let server = self.servers.iter().find(|(own, _)| own == name);
+        let (_, client) =
+            server.ok_or_else(|| Error::Unavailable(format!("{name} does not answer")))?;
+        ask(client, request(Method::GET, "/metrics", None)?).await
+    }
+
+    /// The name of a control plane whose API server is ready now.
+    pub async fn any_ready(&self) -> Result<&str, String> {
+        let asks = self.servers.iter().map(|(name, _)| {
+            Box::pin(async move {
+                self.ready_on(name)
+                    .await
+                    .map(|()| name.as_str())
+                    .map_err(|reason| format!("{name}: {reason}"))
+            })
+        });
+        match asks.len() {
+            0 => Err("no control plane answers over SSH".to_owned()),
+            _ => futures::future::select_ok(asks).await.map(|(name, _)| name),
+        }
+    }
+
+    fn server(&self) -> Result<(usize, &kube::Client), Error> {
+        let index = self.current.load(Ordering::Relaxed);
+        let server = index
+            .checked_rem(self.servers.len())
+            .and_then(|index| self.servers.get(index));
+        let (_, client) =
+            server.ok_or_else(|| Error::Unavailable("no control plane answers over SSH".into()))?;
+        Ok((index, client))
+    }
+
+    fn move_on_from(&self, index: usize) {
+        let _ = self.current.compare_exchange(
+            index,
+            index.wrapping_add(1),
+            Ordering::Relaxed,
+            Ordering::Relaxed,
+        );
+    }
+
+    /// Sends a request that is safe to repeat, to one server after another until one gives a verdict.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Value, Error> {
+        // The status of the last answer, or 0 if there was none.
+        let (start, status) = (Instant::now(), AtomicU16::new(0));
+        let attempt = || async {
+            let (index, client) = match self.server() {
+                Ok(server) => server,
+                Err(error) => return Ok(Err(error)),
+            };
+            let (code, reason) =
+                match async { ask(client, request(method.clone(), path, body)?).await }.await {
+                    Ok(text) => {
+                        return Ok(Ok(
+                            serde_json::from_str(&text).unwrap_or(Value::String(text))
+                        ));
+                    }
+                    Err(Error::Refused {
+                        code: code @ (429 | 500..),
+                        message,
+                    }) if !is_verdict(path, &message) => (code, message),
+                    Err(Error::Unavailable(reason)) => (0, reason),
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+            if start.elapsed() >= webhook::GRACE && Box::pin(self.is_of_dead_webhook(&reason)).await
+            {
+                return Ok(Err(Error::failing(code, reason, true)));
+            }
+            status.store(code, Ordering::Relaxed);
+            self.move_on_from(index);
+            Err(reason)
+        };
+        let end = wait::until(FAILOVER_LIMIT, attempt).await;
+        end.map_err(|reason| match status.load(Ordering::Relaxed) {
+            0 => Error::Unavailable(reason),
+            code => Error::failing(code, reason, false),
+        })?
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
+        match self.send(Method::GET, path, None).await {
+            Err(error) if error.is(404) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, Error> {
+        let mut list = self.send(Method::GET, path, None).await?;
+        Ok(list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default())
+    }
+
+    /// Server-side apply. A field that we declare is ours, whoever edited it last.
+    pub async fn apply(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value, Error> {
+        let path = strictly(path, dry_run) + "&force=true";
+        self.send(
+            Method::PATCH,
+            &path,
+            Some(("application/apply-patch+yaml", object)),
+        )
+        .await
+    }
+
+    pub async fn create(
+        &self,
+        collection: &str,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, Error> {
+        let body = Some(("application/json", object));
+        self.send(Method::POST, &strictly(collection, dry_run), body)
+            .await
+    }
+
+    pub async fn merge_strictly(
+        &self,
+        path: &str,
+        patch: &Value,
+        dry_run: bool,
+    ) -> Result<Value, Error> {
+        let body = Some(("application/merge-patch+json", patch));
+        self.send(Method::PATCH, &strictly(path, dry_run), body)
+            .await
+    }
+
+    /// Deletes the object with this uid and what it owns, but not a namesake that has taken its place.
+    pub async fn delete_exactly(&self, path: &str, uid: &str) -> Result<(), Error> {
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        match self
+            .send(Method::DELETE, path, Some(("application/json", &options)))
+            .await
+        {
+            Err(error) if error.is(404) || error.is(409) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Asks one server once, for text that is not worth waiting for.
+    pub async fn get_once(&self, path: &str) -> Result<String, Error> {
+        let (_, client) = self.server()?;
+        ask(client, request(Method::GET, path, None)?).await
+    }
+
+    /// Runs one of many requests when there is room for it.
+    pub async fn in_turn<F: Future>(&self, request: F) -> F::Output {
+        let _turn = self.bulk.acquire().await;
+        request.await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
+        self.send(
+            Method::PATCH,
+            path,
+            Some(("application/merge-patch+json", patch)),
+        )
+        .await
+    }
+
+    /// Deletes an object, and says whether it was there.
+    pub async fn delete(&self, path: &str) -> Result<bool, Error> {
+        match self.send(Method::DELETE, path, None).await {
+            Err(error) if error.is(404) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! TLS and HTTP to a port that only the host can reach, carried by its SSH connection.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::RootCertStore;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tower::{BoxError, ServiceExt};
+
+use crate::base::tls::client_config;
+use crate::base::x509::Pair;
+use crate::config::layout;
+use crate::ssh;
+
+/// Every API server's certificate covers this name.
+pub const SERVER_NAME: &str = "kubernetes";
+
+pub fn tls(authority: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(authority.as_bytes()) {
+        roots.add(certificate?)?;
+    }
+    let chain = vec![CertificateDer::from_pem_slice(
+        credentials.certificate.as_bytes(),
+    )?];
+    let key = PrivateKeyDer::from_pem_slice(credentials.key.expose().as_bytes())?;
+    let config = client_config()?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain, key)?;
+    Ok(Arc::new(config).into())
+}
+
+/// A client for the API server that listens at `address` on `host`.
+pub fn client(host: ssh::Host, address: String, tls: TlsConnector) -> kube::Client {
+    let connect = tower::service_fn(move |_: http::Uri| {
+        let (host, address, tls) = (host.clone(), address.clone(), tls.clone());
+        Box::pin(async move {
+            let stream = host.dial(&address, layout::API_PORT).await?;
+            let stream = tls
+                .connect(ServerName::try_from(SERVER_NAME)?, stream)
+                .await?;
+            Ok::<_, BoxError>(Tunnel(TokioIo::new(stream)))
+        })
+    });
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connect);
+    let addressed = http.map_request(|mut request: http::Request<kube::client::Body>| {
+        if let Ok(uri) = format!("https://{SERVER_NAME}{}", request.uri()).parse() {
+            *request.uri_mut() = uri;
+        }
+        request.headers_mut().insert(
+            http::header::USER_AGENT,
+            http::HeaderValue::from_static("provision"),
+        );
+        request
+    });
+    kube::Client::new(addressed, "default")
+}
+
+/// Exists because hyper's pool wants its own trait on a connection.
+struct Tunnel(TokioIo<TlsStream<ssh::Stream>>);
+
+impl Connection for Tunnel {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Tunnel {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl Write for Tunnel {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,410 @@
+//! Emptying a node through the eviction API, behind a cordon that says whose it is.
+
+mod budget;
+pub mod lease;
+mod selector;
+pub mod volumes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::api::{self, Api, items, text};
+use super::{admission, node};
+use crate::base::event::{Change, Failure};
+use crate::base::wait;
+
+/// On a Node that we cordoned. Its value says what for.
+const OUR_CORDON: &str = "provision/cordon";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+const CORDON_ATTEMPTS: usize = 10;
+const EVICTIONS_AT_ONCE: usize = 10;
+const ROUND_PAUSE: Duration = Duration::from_secs(1);
+const PODS_NAMED: usize = 10;
+
+fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object.pointer("/metadata/annotations")?.get(key)?.as_str()
+}
+
+/// What we cordoned this Node for, if we did.
+pub fn our_cordon(node: &Value) -> Option<&str> {
+    annotation(node, OUR_CORDON)
+}
+
+/// False where the Node has somebody else's cordon.
+pub fn may_cordon(node: &Value) -> bool {
+    node.pointer("/spec/unschedulable") != Some(&json!(true)) || our_cordon(node).is_some()
+}
+
+/// The one write that cordons and says so.
+fn cordon_patch(node: &Value, reason: &str) -> Option<Value> {
+    may_cordon(node).then(|| {
+        json!({
+            "metadata": {
+                "resourceVersion": node.pointer("/metadata/resourceVersion"),
+                "annotations": {OUR_CORDON: reason},
+            },
+            "spec": {"unschedulable": true},
+        })
+    })
+}
+
+pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<(), Failure> {
+    let (path, mut attempts) = (node::path(name), 1..CORDON_ATTEMPTS);
+    while let Some(patch) = (api.get(&path).await?).and_then(|node| cordon_patch(&node, reason)) {
+        match api.merge(&path, &patch).await {
+            Err(error) if error.is(409) && attempts.next().is_some() => {}
+            patched => return Ok(patched.map(drop)?),
+        }
+    }
+    Ok(())
+}
+
+/// Lifts the cordon if it is ours, and says whether it was.
+pub async fn uncordon(api: &Api, name: &str) -> Result<bool, Failure> {
+    let path = node::path(name);
+    let ours = (api.get(&path).await?).is_some_and(|node| our_cordon(&node).is_some());
+    if ours {
+        let patch = json!({"metadata": {"annotations": {OUR_CORDON: null}}, "spec": {"unschedulable": null}});
+        api.merge(&path, &patch).await?;
+    }
+    Ok(ours)
+}
+
+fn controller(pod: &Value) -> Option<&str> {
+    let mut owners = items(pod, "/metadata/ownerReferences").iter();
+    let owner = owners.find(|owner| owner.get("controller") == Some(&json!(true)))?;
+    Some(text(owner, "/kind"))
+}
+
+fn must_leave(pod: &Value) -> bool {
+    annotation(pod, MIRROR).is_none()
+        && controller(pod) != Some("DaemonSet")
+        && !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+}
+
+fn is_terminating(pod: &Value) -> bool {
+    !text(pod, "/metadata/deletionTimestamp").is_empty()
+}
+
+fn uid(pod: &Value) -> &str {
+    text(pod, "/metadata/uid")
+}
+
+fn title(pod: &Value) -> String {
+    format!(
+        "{}/{}",
+        text(pod, "/metadata/namespace"),
+        text(pod, "/metadata/name")
+    )
+}
+
+fn path(pod: &Value) -> String {
+    format!(
+        "/api/v1/namespaces/{}/pods/{}",
+        text(pod, "/metadata/namespace"),
+        text(pod, "/metadata/name")
+    )
+}
+
+async fn pods_on(api: &Api, name: &str) -> Result<Vec<Value>, api::Error> {
+    api.list(&format!(
+        "/api/v1/pods?fieldSelector=spec.nodeName%3D{name}"
+    ))
+    .await
+}
+
+fn loss_of(pod: &Value, verb: &str) -> Change {
+    let mut volumes = items(pod, "/spec/volumes").iter();
+    let loss = match controller(pod) {
+        None => " (it has no controller, so nothing brings it back)",
+        Some(_) if volumes.any(|volume| volume.get("emptyDir").is_some()) => {
+            " (its emptyDir data is lost)"
+        }
+        Some(_) => "",
+    };
+    Change::new(format!("{verb} {}{loss}", title(pod)))
+}
+
+/// What a drain would do now.
+#[derive(Default)]
+pub struct Preview {
+    pub changes: Vec<Change>,
+    /// What stands in its way at this moment, and may pass.
+    pub obstacles: Vec<String>,
+}
+
+/// Fails if a dead webhook would refuse the pod that is to take the place of one of `pods`.
+/// Gives a warning for a webhook that may come back.
+async fn check_successors(
+    api: &Api,
+    name: &str,
+    pods: &[Value],
+) -> Result<Option<String>, Failure> {
+    if pods.is_empty() || !api.has_webhooks().await {
+        return Ok(None);
+    }
+    let mut owners = BTreeSet::new();
+    for pod in pods {
+        if controller(pod).is_none() || !owners.insert(text(pod, "/metadata/ownerReferences/0/uid"))
+        {
+            continue;
+        }
+        let namespace = text(pod, "/metadata/namespace");
+        if let Some(error) = admission::silent_webhook(api, namespace, pod).await {
+            let what = format!("no pod could take the place of {}", title(pod));
+            return match error.is_dead_webhook() {
+                true => Err(error.explains(&format!("{name} is not drained, since {what}"))),
+                false => Ok(Some(format!("for now, {what}: {error}"))),
+            };
+        }
+    }
+    Ok(None)
+}
+
+pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
+    let mut preview = Preview::default();
+    let Some(node) = api.get(&node::path(name)).await? else {
+        return Ok(preview);
+    };
+    preview
+        .changes
+        .extend(may_cordon(&node).then(|| Change::new("cordon the node")));
+    let budgets = api.list(budget::ALL).await?;
+    let mut pods = pods_on(api, name).await?;
+    pods.retain(must_leave);
+    if node::ready(&node).is_ok() {
+        preview
+            .obstacles
+            .extend(Box::pin(check_successors(api, name, &pods)).await?);
+    }
+    for pod in &pods {
+        preview.changes.push(loss_of(pod, "evict"));
+        let obstacle = budget::obstacle(pod, &budgets).filter(|_| node::ready(&node).is_ok());
+        preview
+            .obstacles
+            .extend(obstacle.map(|why| format!("the drain will wait for {}: {why}", title(pod))));
+    }
+    Ok(preview)
+}
+
+/// Each pod on these nodes that no drain will ever evict: its node, and why. Fails for a dead webhook.
+pub async fn never_drainable<'a>(
+    api: &Api,
+    nodes: &BTreeSet<&'a str>,
+) -> Result<Vec<(&'a str, String)>, Failure> {
+    let (budgets, mut found) = (api.list(budget::ALL).await?, Vec::new());
+    let all = api.list(node::NODES).await?;
+    for name in nodes {
+        let mut pods = pods_on(api, name).await?;
+        pods.retain(|pod| must_leave(pod) && !is_terminating(pod));
+        Box::pin(check_successors(api, name, &pods)).await?;
+        for pod in &pods {
+            let obstacle = budget::lasting_obstacle(pod, &budgets, &all);
+            found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
+        }
+    }
+    Ok(found)
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Answer {
+    /// Its deletion has begun, or is over.
+    Leaving,
+    NotNow(String),
+    Never(String),
+}
+
+fn weigh(reply: Result<Value, api::Error>) -> Answer {
+    match reply {
+        Ok(_) | Err(api::Error::Refused { code: 404, .. }) => Answer::Leaving,
+        // Any other 500 may be a passing fault of the server's.
+        Err(api::Error::Refused { code: 500, message })
+            if message.contains("more than one PodDisruptionBudget") =>
+        {
+            Answer::Never(message)
+        }
+        Err(error) if error.is_dead_webhook() => Answer::Never(error.to_string()),
+        Err(error) => Answer::NotNow(error.to_string()),
+    }
+}
+
+async fn ask_to_leave(api: &Api, pod: &Value) -> Answer {
+    if is_terminating(pod) {
+        return Answer::Leaving;
+    }
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": text(pod, "/metadata/name"), "namespace": text(pod, "/metadata/namespace")},
+        // A StatefulSet gives the name to a new pod on another node.
+        "deleteOptions": {"preconditions": {"uid": uid(pod)}},
+    });
+    let path = format!("{}/eviction", path(pod));
+    weigh(
+        api.send(Method::POST, &path, Some(("application/json", &eviction)))
+            .await,
+    )
+}
+
+async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Answer)>) -> Failure {
+    let budgets = api.list(budget::ALL).await.unwrap_or_default();
+    let reason = |(pod, answer): &(&Value, &Answer)| {
+        let why = match answer {
+            Answer::Leaving => "it is still terminating".to_owned(),
+            Answer::NotNow(said) | Answer::Never(said) => {
+                budget::obstacle(pod, &budgets).unwrap_or_else(|| said.clone())
+            }
+        };
+        format!("pod {}: {why}", title(pod))
+    };
+    let mut reasons: Vec<String> = left.iter().take(PODS_NAMED).map(reason).collect();
+    if let Some(more @ 1..) = left.len().checked_sub(PODS_NAMED) {
+        reasons.push(format!("and {more} more"));
+    }
+    Failure::new(format!("{what}: {}", reasons.join("; ")))
+        .with_help("add replicas, relax the budget or delete the pod yourself, then run again; --drain-timeout allows more time")
+}
+
+/// Evicts the pods that are on the node now, and waits until they are gone.
+///
+/// A node that is not Ready ends no pod and serves nobody, so nothing on it is waited for.
+pub async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure> {
+    let deadline = wait::deadline(limit);
+    let mut pods = pods_on(api, name).await?;
+    pods.retain(must_leave);
+    while !pods.is_empty() {
+        let asks: Vec<_> = pods.iter().map(|pod| ask_to_leave(api, pod)).collect();
+        let answers: Vec<Answer> = stream::iter(asks)
+            .buffered(EVICTIONS_AT_ONCE)
+            .collect()
+            .await;
+        if (api.get(&node::path(name)).await?).is_none_or(|node| node::ready(&node).is_err()) {
+            break;
+        }
+        let mut answers: BTreeMap<String, Answer> = pods
+            .iter()
+            .map(|pod| uid(pod).to_owned())
+            .zip(answers)
+            .collect();
+        sleep(ROUND_PAUSE).await;
+        pods = pods_on(api, name).await?;
+        pods.retain(|pod| answers.contains_key(uid(pod)));
+
+        let late = Instant::now() >= deadline;
+        answers.retain(|_, answer| late || matches!(answer, Answer::Never(_)));
+        let left: Vec<_> = pods
+            .iter()
+            .filter_map(|pod| Some((pod, answers.get(uid(pod))?)))
+            .collect();
+        if !left.is_empty() {
+            let what = match late {
+                true => format!(
+                    "{name} is not drained after {}",
+                    humantime::format_duration(limit)
+                ),
+                false => format!("{name} cannot be drained"),
+            };
+            return Err(blocked(api, what, left).await);
+        }
+    }
+    Ok(())
+}
+
+/// What [`forget_pods`] costs on a node that is not drained first.
+pub async fn undrained(api: &Api, name: &str) -> Result<Vec<Change>, Failure> {
+    let pods = pods_on(api, name).await?;
+    let lost = pods.iter().filter(|pod| must_leave(pod));
+    Ok(lost.map(|pod| loss_of(pod, "delete the pod")).collect())
+}
+
+/// Deletes the pods of a Node that is gone, for which no kubelet will report any more.
+pub async fn forget_pods(api: &Api, name: &str) -> Result<(), Failure> {
+    for pod in pods_on(api, name).await? {
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": {"uid": uid(&pod)}});
+        match api
+            .send(
+                Method::DELETE,
+                &path(&pod),
+                Some(("application/json", &options)),
+            )
+            .await
+        {
+            Err(error) if !error.is(404) && !error.is(409) => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mirror_daemon_and_finished_pods_stay() {
+        let owned =
+            |kind| json!({"metadata": {"ownerReferences": [{"kind": kind, "controller": true}]}});
+        for (pod, leaves) in [
+            (owned("ReplicaSet"), true),
+            (json!({"status": {"phase": "Pending"}}), true),
+            (
+                json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}),
+                true,
+            ),
+            (owned("DaemonSet"), false),
+            (json!({"metadata": {"annotations": {MIRROR: "x"}}}), false),
+            (json!({"status": {"phase": "Succeeded"}}), false),
+            (json!({"status": {"phase": "Failed"}}), false),
+        ] {
+            assert_eq!(must_leave(&pod), leaves, "{pod}");
+        }
+    }
+
+    #[test]
+    fn an_operators_cordon_is_not_claimed() {
+        let node = |cordoned, annotations| json!({"metadata": {"resourceVersion": "7", "annotations": annotations}, "spec": {"unschedulable": cordoned}});
+        assert_eq!(cordon_patch(&node(true, json!({})), "new"), None);
+        for before in [
+            node(false, json!({})),
+            node(true, json!({OUR_CORDON: "old"})),
+        ] {
+            assert_eq!(
+                cordon_patch(&before, "new"),
+                Some(node(true, json!({OUR_CORDON: "new"})))
+            );
+        }
+    }
+
+    #[test]
+    fn only_overlapping_budgets_and_dead_webhooks_end_a_drain_early() {
+        let refused = |code, message: &str| {
+            weigh(Err(api::Error::Refused {
+                code,
+                message: message.into(),
+            }))
+        };
+        assert_eq!(weigh(Ok(json!({}))), Answer::Leaving);
+        assert_eq!(refused(404, ""), Answer::Leaving);
+        for code in [403, 409, 429, 500] {
+            assert!(matches!(refused(code, "later"), Answer::NotNow(_)));
+        }
+        assert!(matches!(
+            refused(500, "This pod has more than one PodDisruptionBudget"),
+            Answer::Never(_)
+        ));
+        for is_dead in [true, false] {
+            let (name, message) = Default::default();
+            let answer = weigh(Err(api::Error::Webhook {
+                name,
+                message,
+                is_dead,
+            }));
+            assert_eq!(matches!(answer, Answer::Never(_)), is_dead);
+        }
+    }
+}

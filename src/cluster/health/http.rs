@@ -1,0 +1,110 @@
+//! Asking a health endpoint on a host's loopback address.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::pki_types::ServerName;
+use tower::BoxError;
+
+use super::Fault;
+use crate::base::tls::{AnyCertificate, client_config};
+use crate::base::x509::Details;
+use crate::ssh;
+
+pub const LOOPBACK: &str = "127.0.0.1";
+const LIMIT: Duration = Duration::from_secs(8);
+const LONGEST_REPLY: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+pub struct Reply {
+    status: String,
+    pub body: String,
+}
+
+impl Reply {
+    /// The body, if the status is 200.
+    pub fn success(self) -> Result<String, Fault> {
+        match self.status.as_str() {
+            "200" => Ok(self.body),
+            status => Err(Fault::Unhealthy(format!(
+                "it answers {status} {}",
+                self.body.trim()
+            ))),
+        }
+    }
+}
+
+async fn exchange(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    path: &str,
+) -> Result<Reply, BoxError> {
+    stream
+        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .await?;
+    stream.flush().await?;
+    let mut reply = Vec::new();
+    // A reply that ends without TLS's goodbye is still a reply.
+    let read = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
+    let reply = String::from_utf8_lossy(&reply);
+    match reply.split(' ').nth(1) {
+        Some(status) => Ok(Reply {
+            status: status.to_owned(),
+            body: reply
+                .split_once("\r\n\r\n")
+                .unwrap_or_default()
+                .1
+                .to_owned(),
+        }),
+        None => Err(read.map_or_else(BoxError::from, |_| "the connection was closed".into())),
+    }
+}
+
+/// The scheduler and the controller manager sign their own certificates, in memory.
+/// SSH has already proved which host this is, and the request carries no credentials.
+async fn handshake(stream: ssh::Stream) -> Result<TlsStream<ssh::Stream>, BoxError> {
+    let config = client_config()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyCertificate));
+    let tls = TlsConnector::from(Arc::new(config.with_no_client_auth()));
+    Ok(tls.connect(ServerName::try_from(LOOPBACK)?, stream).await?)
+}
+
+/// The certificate that `host` serves at `address`, whether or not it is valid.
+pub async fn served(host: &ssh::Host, address: IpAddr, port: u16) -> Result<Details, String> {
+    let asking = async {
+        let stream = handshake(host.dial(&address.to_string(), port).await?).await?;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let details = chain.first().and_then(|own| Details::of_der(own));
+        details.ok_or_else(|| BoxError::from("its certificate cannot be read"))
+    };
+    match tokio::time::timeout(LIMIT, asking).await {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("port {port} does not answer")),
+    }
+}
+
+pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<Reply, Fault> {
+    let asking = async {
+        let stream = host.dial(LOOPBACK, port).await?;
+        let reply = async {
+            match scheme {
+                Scheme::Http => exchange(stream, path).await,
+                Scheme::Https => exchange(handshake(stream).await?, path).await,
+            }
+        };
+        reply
+            .await
+            .map_err(|error| Fault::Unknown(error.to_string()))
+    };
+    let answer = tokio::time::timeout(LIMIT, asking).await;
+    answer.unwrap_or_else(|_| Err(Fault::Unknown(format!("port {port} does not answer"))))
+}

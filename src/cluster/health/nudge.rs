@@ -1,0 +1,33 @@
+//! Sparing a changed static pod the kubelet's pause.
+//!
+//! A kubelet that finds the old pod still stopping looks at the new one again only after 10 to
+//! 15 s, or when the pod's mirror in the API changes. So the mirror is changed, until it is replaced.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::Component;
+use crate::cluster::api::{Api, Error, text};
+
+const ANNOTATION: &str = "provision/nudge";
+const PAUSE: Duration = Duration::from_millis(400);
+/// By then the kubelet has looked again by itself.
+const MOST_NUDGES: u32 = 35;
+
+/// Only saves time, so nothing depends on its success.
+pub(super) async fn nudge(api: &Api, node: &str, pod: Component) -> Result<(), Error> {
+    let path = format!("/api/v1/namespaces/kube-system/pods/{pod}-{node}");
+    let Some(mirror) = api.get(&path).await? else {
+        return Ok(());
+    };
+    // With the uid, a patch of the new pod's mirror is refused.
+    let uid = text(&mirror, "/metadata/uid");
+    for count in 0..MOST_NUDGES {
+        let marked = json!({"uid": uid, "annotations": {ANNOTATION: count.to_string()}});
+        api.merge(&path, &json!({"metadata": marked})).await?;
+        sleep(PAUSE).await;
+    }
+    Ok(())
+}

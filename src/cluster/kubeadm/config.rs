@@ -1,0 +1,266 @@
+//! kubeadm's input, and the kubelet's configuration.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::artifacts::release::Release;
+use crate::artifacts::release::rules::KUBEADM_API;
+use crate::base::hash;
+use crate::base::json::merge;
+use crate::cluster::pki::encryption::Phase;
+use crate::cluster::{node, pki};
+use crate::config::kubelet_overrides::{signs_kubelet, users_kubelet};
+use crate::config::{Cluster, Component, Runtime, Volume, addresses, layout};
+use crate::host::installed;
+use crate::host::membership::{Member, Roster};
+use crate::host::survey::Facts;
+
+pub fn runtime_endpoint() -> String {
+    Runtime::Containerd.endpoint()
+}
+
+/// [`init`] or [`join`], for a node that has `runtime`.
+pub fn on_runtime(mut config: Value, runtime: Runtime) -> Value {
+    let socket = json!({"nodeRegistration": {"criSocket": runtime.endpoint()}});
+    merge(&mut config, &socket);
+    config
+}
+
+fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
+    entries
+        .into_iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect()
+}
+
+/// `value` as a container's command must spell it. The kubelet reads `$$` as `$`, and `$(NAME)` as
+/// an environment variable; a value with neither stays as it is.
+fn literal(value: &str) -> String {
+    let names_variable = |rest: &str| rest.starts_with(|c: char| c.is_ascii_uppercase());
+    match value.contains("$$") || value.split("$(").skip(1).any(names_variable) {
+        true => value.replace('$', "$$"),
+        false => value.to_owned(),
+    }
+}
+
+/// One static pod's settings. `inputs` stands for the files that it reads only at start.
+fn component(
+    name: &str,
+    ours: &[(&str, &str)],
+    users: &Component,
+    inputs: Option<&Inputs>,
+) -> Value {
+    let mut arguments: IndexMap<&str, &str> = ours.iter().copied().collect();
+    let values: Vec<String> = users
+        .extra_args
+        .values()
+        .map(|value| literal(value))
+        .collect();
+    arguments.extend(
+        users
+            .extra_args
+            .keys()
+            .zip(&values)
+            .map(|(name, value)| (name.as_str(), value.as_str())),
+    );
+    // The name lets scripts find the process; the two hashes make the kubelet replace the pod.
+    let revision = inputs.filter(|_| name == "kube-apiserver");
+    let revision = revision.map(|own| hash::revision(&own.api_server));
+    let stamp = inputs.and_then(|own| own.certificates.get(name));
+    let environment = [("PROVISION_POD", name)]
+        .into_iter()
+        .chain(revision.as_deref().map(|own| ("PROVISION_REVISION", own)))
+        .chain(stamp.map(|own| (pki::stamp::VARIABLE, own.as_str())));
+    let mut settings = json!({"extraArgs": pairs(arguments), "extraEnvs": pairs(environment)});
+    if !users.extra_volumes.is_empty() {
+        let volumes = Vec::from_iter(users.extra_volumes.iter().map(volume));
+        merge(&mut settings, &json!({"extraVolumes": volumes}));
+    }
+    settings
+}
+
+fn volume(volume: &Volume) -> Value {
+    json!({
+        "name": volume.name,
+        "hostPath": volume.host_path,
+        "mountPath": volume.mount_path,
+        "readOnly": volume.read_only,
+        "pathType": volume.kind.unwrap_or_default(),
+    })
+}
+
+/// What each static pod reads only at start, on one host.
+pub struct Inputs {
+    /// The text of the files that `cluster.yaml` gives it.
+    pub api_server: String,
+    /// Each pod's [`pki::stamp`].
+    pub certificates: BTreeMap<&'static str, String>,
+    /// Some kubelets may still serve a certificate of their own making.
+    pub trusts_any_kubelet: bool,
+}
+
+/// The ClusterConfiguration: for one host's manifests with `inputs`, for the cluster without.
+pub fn cluster(
+    cluster: &Cluster,
+    release: &Release,
+    roster: &Roster,
+    encryption: Option<Phase>,
+    inputs: Option<&Inputs>,
+) -> Value {
+    let kubernetes = &cluster.kubernetes;
+    let image = release
+        .component("kube-apiserver")
+        .and_then(|component| component.images.first());
+    // kubeadm makes the images' tags of this.
+    let tagged = image.and_then(|image| installed::tag_version(&image.name));
+    // Without a grace period, open watches keep a stopping API server alive until it is killed.
+    // The delay lets balancers see it fail its check while it still serves.
+    let mut api_arguments = vec![
+        ("shutdown-watch-termination-grace-period", "1s"),
+        ("shutdown-delay-duration", "3s"),
+    ];
+    let (authority, signer) = (layout::pki("ca.crt"), layout::pki(pki::SIGNER_FILE));
+    let all_signed = (roster.nodes()).all(|node| signs_kubelet(cluster, &node.name));
+    if all_signed && !inputs.is_some_and(|own| own.trusts_any_kubelet) {
+        api_arguments.push(("kubelet-certificate-authority", &authority));
+    }
+    let encryption = encryption.map(Phase::path);
+    api_arguments.extend(
+        encryption
+            .as_deref()
+            .map(|path| (layout::ENCRYPTION_FLAG, path)),
+    );
+    let mut api_server = component(
+        "kube-apiserver",
+        &api_arguments,
+        &kubernetes.apiserver,
+        inputs,
+    );
+    if let Some(fields) = api_server.as_object_mut() {
+        let names = ["localhost", "127.0.0.1"]
+            .into_iter()
+            .chain(kubernetes.api.sans.iter().map(String::as_str));
+        fields.insert("certSANs".into(), names.collect());
+    }
+    let validity = format!("{}s", cluster.certificates.validity.as_secs());
+    let manager_arguments = [
+        // Pod blocks come from the roster, so that routes can be laid before a node has joined.
+        ("allocate-node-cidrs", "false"),
+        ("cluster-signing-cert-file", &signer),
+        ("cluster-signing-duration", &validity),
+    ];
+    json!({
+        "apiVersion": KUBEADM_API,
+        "kind": "ClusterConfiguration",
+        "clusterName": cluster.name,
+        "kubernetesVersion": format!("v{}", tagged.as_ref().unwrap_or(&release.version)),
+        "imageRepository": release.image_repository(),
+        "controlPlaneEndpoint": addresses::api_endpoint(cluster),
+        "encryptionAlgorithm": cluster.certificates.key_type.name(),
+        "certificateValidityPeriod": validity,
+        "networking": {
+            "podSubnet": addresses::pod_ranges(&cluster.network),
+            "serviceSubnet": addresses::service_ranges(&cluster.network),
+            "dnsDomain": cluster.network.dns_domain,
+        },
+        "etcd": {"external": {
+            "endpoints": roster.etcd_hosts().map(Member::etcd_client_url).collect::<Vec<_>>(),
+            "caFile": layout::pki("etcd/ca.crt"),
+            "certFile": layout::pki("apiserver-etcd-client.crt"),
+            "keyFile": layout::pki("apiserver-etcd-client.key"),
+        }},
+        "apiServer": api_server,
+        "controllerManager": component("kube-controller-manager", &manager_arguments, &kubernetes.controller_manager, inputs),
+        "scheduler": component("kube-scheduler", &[], &kubernetes.scheduler, inputs),
+        "dns": {"disabled": true},
+        "proxy": {"disabled": true},
+    })
+}
+
+fn registration(member: &Member, taints: &[Value]) -> Value {
+    json!({
+        "name": member.name,
+        "criSocket": runtime_endpoint(),
+        "taints": taints,
+        "kubeletExtraArgs": [
+            {"name": "node-ip", "value": member.node_ips()},
+            {"name": "hostname-override", "value": member.name},
+        ],
+    })
+}
+
+pub fn init(member: &Member) -> Value {
+    json!({
+        "apiVersion": KUBEADM_API,
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": {"advertiseAddress": member.address, "bindPort": layout::API_PORT},
+        "nodeRegistration": registration(member, &[]),
+        // The phase that sets up joining insists on making a token. It is deleted with ours.
+        "bootstrapTokens": [{"description": super::token::UNUSED, "ttl": "1m"}],
+    })
+}
+
+/// Discovery is by a file that holds the cluster's authority, so the API server is verified.
+pub fn join(member: &Member, taints: &[Value], folder: &str) -> Value {
+    json!({
+        "apiVersion": KUBEADM_API,
+        "kind": "JoinConfiguration",
+        "discovery": {"file": {"kubeConfigPath": format!("{folder}/discovery.conf")}},
+        "nodeRegistration": registration(member, taints),
+        "patches": {"directory": format!("{folder}/patches")},
+    })
+}
+
+/// The KubeletConfiguration that all nodes share.
+pub fn shared_kubelet(cluster: &Cluster) -> Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": layout::pki("ca.crt")},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": "systemd",
+        "clusterDNS": crate::addons::catalogue::node_local_dns::cluster_dns(cluster),
+        "clusterDomain": cluster.network.dns_domain,
+        "containerRuntimeEndpoint": cluster.runtime.endpoint(),
+        "healthzBindAddress": "127.0.0.1",
+        "healthzPort": layout::KUBELET_HEALTH_PORT,
+        "rotateCertificates": true,
+        "staticPodPath": layout::MANIFESTS,
+    })
+}
+
+/// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
+pub fn kubelet(cluster: &Cluster, member: &Member, facts: &Facts) -> Value {
+    let mut config = shared_kubelet(cluster);
+    let resolver = facts.pod_resolver().unwrap_or(layout::POD_RESOLVER);
+    merge(&mut config, &json!({"resolvConf": resolver}));
+    if signs_kubelet(cluster, &member.name) {
+        merge(&mut config, &json!({"serverTLSBootstrap": true}));
+    }
+    if facts.container {
+        merge(&mut config, &json!({"failSwapOn": false}));
+    }
+    if member.control_plane && !member.worker {
+        merge(
+            &mut config,
+            &json!({"registerWithTaints": [node::control_plane_taint()]}),
+        );
+    }
+    merge(&mut config, &users_kubelet(cluster, &member.name));
+    config
+}
+
+/// Several documents as one input for kubeadm.
+pub fn documents(documents: &[Value]) -> String {
+    documents
+        .iter()
+        .map(crate::ansible::template::to_yaml)
+        .collect::<Vec<_>>()
+        .join("---\n")
+}

@@ -1,0 +1,119 @@
+//! Running kubeadm on a host.
+//!
+//! Its input travels on standard input and its environment is clean, so no token reaches a
+//! command line and no proxy setting reaches a manifest.
+
+pub mod config;
+pub mod token;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::base::event::Failure;
+use crate::base::shell::Script;
+use crate::config::{Runtime, layout};
+use crate::host::membership::Member;
+use crate::{sh, ssh};
+
+const JOIN_FOLDER: &str = "/run/provision/join";
+
+/// The static pod manifests that the kubeadm at `program` makes of `config`, by component.
+///
+/// It runs with /etc/kubernetes hidden behind memory that only it sees, so nothing is written:
+/// a plan gets the very text that apply puts in place.
+pub async fn manifests(
+    host: &ssh::Host,
+    program: &str,
+    config: &str,
+) -> Result<BTreeMap<String, String>, Failure> {
+    let inside = sh!(
+        "mount -n -t tmpfs provision {folder} && cd {folder} && cat >config.yaml &&
+GOGC=off {program} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
+        folder = layout::KUBERNETES,
+        program = program,
+    );
+    let script = sh!("unshare --mount sh -c {}", inside.as_str());
+    let output = host
+        .run_with_input(&ssh::User::Root, &script, config.as_bytes())
+        .await?;
+    let mut manifests: BTreeMap<String, String> = BTreeMap::new();
+    for (file, line) in output
+        .checked("kubeadm init phase control-plane")?
+        .text()
+        .lines()
+        .filter_map(|line| line.split_once(".yaml:"))
+    {
+        let manifest = manifests
+            .entry(file.trim_start_matches("./").to_owned())
+            .or_default();
+        manifest.push_str(line);
+        manifest.push('\n');
+    }
+    Ok(manifests)
+}
+
+/// Stores `config` in the cluster and sets up the permissions that joining nodes need.
+pub async fn publish(host: &ssh::Host, config: &str) -> Result<(), Failure> {
+    let script = Script::code(
+        r#"set -e
+mkdir -p /run/provision
+config=$(mktemp /run/provision/kubeadm.XXXXXX)
+trap 'said=$(cat "$config.log"); rm -f "$config" "$config.log"; echo "$said" >&3' EXIT
+exec 3>&2
+cat >"$config"
+# Into a file, since writing to a connection that has dropped would kill kubeadm.
+{
+  kubeadm init phase upload-config all --config "$config"
+  kubeadm init phase bootstrap-token --skip-token-print --config "$config"
+} >"$config.log" 2>&1"#,
+    );
+    let output = host
+        .run_with_input(&ssh::User::Root, &script, config.as_bytes())
+        .await?;
+    output.checked("kubeadm init phase upload-config").map(drop)
+}
+
+/// Whether the host has joined, once the join of a killed run has ended.
+pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
+    let script = sh!(
+        r#"while [ "$(systemctl show --value -p ActiveState provision-join)" = activating ]; do sleep 1; done
+[ -e {} ] && [ -e {} ]"#,
+        layout::KUBELET_KUBECONFIG,
+        layout::KUBELET_CLIENT
+    );
+    Ok(host.run(&ssh::User::Root, &script).await?.success())
+}
+
+/// Joins a worker. `discovery` is a kubeconfig with the cluster's authority and a token.
+pub async fn join(
+    host: &ssh::Host,
+    member: &Member,
+    taints: &[Value],
+    discovery: &str,
+) -> Result<(), Failure> {
+    join_on(Runtime::Containerd, host, member, taints, discovery).await
+}
+
+/// [`join`], for a worker that has `runtime`.
+pub async fn join_on(
+    runtime: Runtime,
+    host: &ssh::Host,
+    member: &Member,
+    taints: &[Value],
+    discovery: &str,
+) -> Result<(), Failure> {
+    let config = config::join(member, taints, JOIN_FOLDER);
+    let config = config::documents(&[config::on_runtime(config, runtime)]);
+    let script = sh!(
+        "folder={} config={} join={}\n{}",
+        JOIN_FOLDER,
+        config,
+        include_str!("join.sh"),
+        Script::code(include_str!("start-join.sh")),
+    );
+    let output = host
+        .run_with_input(&ssh::User::Root, &script, discovery.as_bytes())
+        .await?;
+    output.checked("kubeadm join").map(drop)
+}

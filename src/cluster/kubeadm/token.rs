@@ -1,0 +1,103 @@
+//! The bootstrap token with which workers join: one for a run, short-lived, deleted afterwards.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::base::event::Failure;
+use crate::base::hash::random_name;
+use crate::base::secret::Secret;
+use crate::cluster::api::{Api, text};
+
+/// Marks a token as ours, so that one left by a killed run is found by the next.
+pub const DESCRIPTION: &str = "provision: joins nodes during one run";
+/// Marks the token that kubeadm insists on making when it sets up the permissions for joining.
+pub const UNUSED: &str = "provision: made by kubeadm, and not used";
+const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+const KIND: &str = "bootstrap.kubernetes.io/token";
+const VALIDITY: Duration = Duration::from_secs(15 * 60);
+
+pub struct Token {
+    id: String,
+    secret: Secret,
+}
+
+impl Token {
+    pub fn generate() -> Result<Self, Failure> {
+        Ok(Self {
+            id: random_name(6)?,
+            secret: Secret::new(random_name(16)?),
+        })
+    }
+
+    /// The name of its Secret.
+    pub fn name(&self) -> String {
+        format!("bootstrap-token-{}", self.id)
+    }
+
+    /// Makes the token valid for the next minutes, and returns its text.
+    pub async fn activate(&self, api: &Api) -> Result<Secret, Failure> {
+        let expiration = (OffsetDateTime::now_utc() + VALIDITY).format(&Rfc3339);
+        let name = self.name();
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": "kube-system"},
+            "type": KIND,
+            "stringData": {
+                "description": DESCRIPTION,
+                "token-id": self.id,
+                "token-secret": self.secret.expose(),
+                "expiration": expiration.map_err(|error| Failure::new(error.to_string()))?,
+                "usage-bootstrap-authentication": "true",
+                "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            },
+        });
+        api.apply(&format!("{SECRETS}/{name}"), &secret, false)
+            .await?;
+        Ok(Secret::new(format!("{}.{}", self.id, self.secret.expose())))
+    }
+}
+
+/// The Secrets of the tokens that runs of ours made.
+pub(crate) async fn ours(api: &Api) -> Result<Vec<Value>, Failure> {
+    let mut all = list(api).await?;
+    all.retain(|token| is_described(token, &[DESCRIPTION, UNUSED]));
+    Ok(all)
+}
+
+async fn list(api: &Api) -> Result<Vec<Value>, Failure> {
+    let path = format!("{SECRETS}?fieldSelector=type%3D{KIND}");
+    Ok(api.list(&path).await?)
+}
+
+fn is_described(token: &Value, descriptions: &[&str]) -> bool {
+    let found = text(token, "/data/description");
+    (descriptions.iter()).any(|own| BASE64_STANDARD.encode(own) == found)
+}
+
+pub(crate) fn names(tokens: &[Value], descriptions: &[&str]) -> Vec<String> {
+    let wanted = tokens.iter().filter(|own| is_described(own, descriptions));
+    Vec::from_iter(wanted.map(|token| text(token, "/metadata/name").to_owned()))
+}
+
+pub(crate) async fn delete(api: &Api, tokens: &[Value]) -> Result<(), Failure> {
+    for token in tokens {
+        let name = text(token, "/metadata/name");
+        api.delete(&format!("{SECRETS}/{name}")).await?;
+    }
+    Ok(())
+}
+
+/// The names of the tokens that have one of these descriptions.
+pub async fn described(api: &Api, descriptions: &[&str]) -> Result<Vec<String>, Failure> {
+    Ok(names(&list(api).await?, descriptions))
+}
+
+/// Deletes every token that a run of ours made.
+pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
+    delete(api, &ours(api).await?).await
+}

@@ -1,0 +1,262 @@
+//! A Node object's labels, taints and pod block.
+//!
+//! The Node records which labels and taints are ours. Only those are ever removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use serde_json::{Map, Value, json};
+
+use super::api::{self, Api, condition, items, text};
+use crate::base::event::{Change, Failure};
+use crate::config::Machine;
+
+pub const NODES: &str = "/api/v1/nodes";
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const NO_BALANCER_TRAFFIC: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const OUR_LABELS: &str = "provision/labels";
+const OUR_ANNOTATIONS: &str = "provision/annotations";
+const OUR_TAINTS: &str = "provision/taints";
+
+pub fn path(name: &str) -> String {
+    format!("{NODES}/{name}")
+}
+
+pub fn control_plane_taint() -> Value {
+    json!({"key": CONTROL_PLANE, "effect": "NoSchedule"})
+}
+
+/// What we declare about a Node.
+pub struct Declared {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub taints: Vec<Value>,
+    pub pod_block: Option<IpNet>,
+    pub pod_block6: Option<IpNet>,
+}
+
+/// What tells one taint from another on a Node.
+fn taint_id(taint: &Value) -> String {
+    format!("{}:{}", text(taint, "/key"), text(taint, "/effect"))
+}
+
+fn recorded<'a>(node: &'a Value, annotation: &str) -> BTreeSet<&'a str> {
+    let list = node
+        .pointer("/metadata/annotations")
+        .and_then(|all| all.get(annotation)?.as_str());
+    list.unwrap_or_default()
+        .split(',')
+        .filter(|entry| !entry.is_empty())
+        .collect()
+}
+
+impl Declared {
+    pub fn of(machine: &Machine, pod_block: Option<IpNet>) -> Self {
+        let (mut labels, mut taints) = (BTreeMap::new(), Vec::new());
+        if machine.control_plane {
+            labels.insert(CONTROL_PLANE.to_owned(), String::new());
+        }
+        if machine.control_plane && !machine.worker {
+            labels.insert(NO_BALANCER_TRAFFIC.to_owned(), String::new());
+            taints.push(control_plane_taint());
+        }
+        labels.extend(machine.labels.clone());
+        for taint in &machine.taints {
+            let taint = match taint.value.as_deref() {
+                Some(value) if !value.is_empty() => {
+                    json!({"key": taint.key, "value": value, "effect": taint.effect})
+                }
+                _ => json!({"key": taint.key, "effect": taint.effect}),
+            };
+            taints.retain(|earlier| taint_id(earlier) != taint_id(&taint));
+            taints.push(taint);
+        }
+        Self {
+            labels,
+            annotations: machine.annotations.clone(),
+            taints,
+            pod_block,
+            pod_block6: None,
+        }
+    }
+
+    fn annotate(&self, node: &Value, changes: &mut Vec<String>) -> Map<String, Value> {
+        let live = |key: &str| node.pointer("/metadata/annotations")?.get(key)?.as_str();
+        let (ours, mut patch) = (recorded(node, OUR_ANNOTATIONS), Map::new());
+        for (key, value) in &self.annotations {
+            if live(key) != Some(value) || !ours.contains(key.as_str()) {
+                changes.push(format!("set annotation {key}={value}"));
+                patch.insert(key.clone(), json!(value));
+            }
+        }
+        for key in ours
+            .iter()
+            .filter(|key| !self.annotations.contains_key(**key))
+        {
+            changes.push(format!("remove annotation {key}"));
+            patch.insert((*key).to_owned(), Value::Null);
+        }
+        if !patch.is_empty() {
+            let keys = Vec::from_iter(self.annotations.keys().map(String::as_str));
+            patch.insert(OUR_ANNOTATIONS.to_owned(), json!(keys.join(",")));
+        }
+        patch
+    }
+
+    /// What differs on `node`, and the merge patch that mends it if nobody has written in between.
+    pub fn patch(&self, node: &Value) -> (Vec<Change>, Value) {
+        let mut changes = Vec::new();
+        let label = |key: &str| {
+            node.pointer("/metadata/labels")
+                .and_then(|all| all.get(key)?.as_str())
+        };
+        let mut labels = Map::new();
+        for (key, value) in self
+            .labels
+            .iter()
+            .filter(|(key, value)| label(key) != Some(value.as_str()))
+        {
+            changes.push(format!("set label {key}={value}"));
+            labels.insert(key.clone(), json!(value));
+        }
+        let our_labels = recorded(node, OUR_LABELS);
+        for key in our_labels
+            .iter()
+            .filter(|key| !self.labels.contains_key(**key) && label(key).is_some())
+        {
+            changes.push(format!("remove label {key}"));
+            labels.insert((*key).to_owned(), Value::Null);
+        }
+
+        let (live, our_taints) = (items(node, "/spec/taints"), recorded(node, OUR_TAINTS));
+        let declared: BTreeSet<String> = self.taints.iter().map(taint_id).collect();
+        let mut taints = Vec::new();
+        for taint in &self.taints {
+            let same = |own: &&Value| {
+                taint_id(own) == taint_id(taint) && text(own, "/value") == text(taint, "/value")
+            };
+            taints.push(live.iter().find(same).cloned().unwrap_or_else(|| {
+                changes.push(format!("set taint {}", taint_id(taint)));
+                taint.clone()
+            }));
+        }
+        for taint in live
+            .iter()
+            .filter(|taint| !declared.contains(&taint_id(taint)))
+        {
+            match our_taints.contains(taint_id(taint).as_str()) {
+                true => changes.push(format!("remove taint {}", taint_id(taint))),
+                false => taints.push(taint.clone()),
+            }
+        }
+
+        let mut spec = Map::from_iter([("taints".to_owned(), json!(taints))]);
+        if let Some(block) = self
+            .pod_block
+            .filter(|_| text(node, "/spec/podCIDR").is_empty())
+        {
+            changes.push(format!("assign pod block {block}"));
+            spec.extend([
+                ("podCIDR".to_owned(), json!(block)),
+                (
+                    "podCIDRs".to_owned(),
+                    json!(Vec::from_iter([block].into_iter().chain(self.pod_block6))),
+                ),
+            ]);
+        }
+        let mut annotations = self.annotate(node, &mut changes);
+        let label_keys: Vec<&str> = self.labels.keys().map(String::as_str).collect();
+        let taint_ids: Vec<&str> = declared.iter().map(String::as_str).collect();
+        if changes.is_empty()
+            && !(our_labels.iter().eq(&label_keys) && our_taints.iter().eq(&taint_ids))
+        {
+            changes.push("record which labels and taints come from the inventory".to_owned());
+        }
+        annotations.insert(OUR_LABELS.to_owned(), json!(label_keys.join(",")));
+        annotations.insert(OUR_TAINTS.to_owned(), json!(taint_ids.join(",")));
+        let metadata = json!({
+            "resourceVersion": node.pointer("/metadata/resourceVersion"),
+            "labels": labels,
+            "annotations": annotations,
+        });
+        (
+            changes.into_iter().map(Change::new).collect(),
+            json!({"metadata": metadata, "spec": spec}),
+        )
+    }
+}
+
+/// Fails if a webhook would keep a kubelet from registering as `name`, which kubeadm takes minutes
+/// to give up on, and without naming it.
+pub async fn check_admission(api: &Api, name: &str) -> Result<(), Failure> {
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
+    let (path, body) = (
+        format!("{NODES}?dryRun=All"),
+        Some(("application/json", &node)),
+    );
+    match api.send(http::Method::POST, &path, body).await {
+        // The kubelet's own request has another author and more fields, and may pass.
+        Ok(_) | Err(api::Error::Refused { .. }) => Ok(()),
+        Err(error) => Err(error.explains("the node cannot register")),
+    }
+}
+
+/// Whether the Node is Ready, or its kubelet's reason why not.
+pub fn ready(node: &Value) -> Result<(), String> {
+    match condition(node, "Ready") {
+        Some(ready) if text(ready, "/status") == "True" => Ok(()),
+        Some(ready) => Err(text(ready, "/message").to_owned()),
+        None => Err("its kubelet has not reported yet".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summaries(changes: &[Change]) -> Vec<&str> {
+        changes
+            .iter()
+            .map(|change| change.summary.as_str())
+            .collect()
+    }
+
+    #[test]
+    fn only_our_own_labels_and_taints_are_removed() {
+        let theirs = json!({"key": "theirs", "effect": "NoSchedule"});
+        let node = json!({
+            "metadata": {
+                "labels": {"kept": "1", "dropped": "1", "theirs": "1"},
+                "annotations": {OUR_LABELS: "dropped,kept", OUR_TAINTS: "old:NoExecute"},
+            },
+            "spec": {"podCIDR": "10.0.0.0/24", "taints": [theirs, {"key": "old", "effect": "NoExecute"}]},
+        });
+        let new = json!({"key": "new", "value": "x", "effect": "NoSchedule"});
+        let declared = Declared {
+            labels: [("kept".into(), "2".into())].into(),
+            taints: vec![new.clone()],
+            pod_block: "10.0.0.0/24".parse().ok(),
+            pod_block6: None,
+            annotations: BTreeMap::new(),
+        };
+        let (changes, patch) = declared.patch(&node);
+        assert_eq!(
+            summaries(&changes),
+            [
+                "set label kept=2",
+                "remove label dropped",
+                "set taint new:NoSchedule",
+                "remove taint old:NoExecute"
+            ]
+        );
+        assert_eq!(
+            patch["metadata"]["labels"],
+            json!({"kept": "2", "dropped": null})
+        );
+        assert_eq!(patch["spec"], json!({"taints": [new, theirs]}));
+
+        let after = json!({"metadata": {"labels": {"kept": "2"}, "annotations": patch["metadata"]["annotations"]},
+            "spec": {"podCIDR": "10.0.0.0/24", "taints": [theirs, new]}});
+        assert!(declared.patch(&after).0.is_empty());
+    }
+}

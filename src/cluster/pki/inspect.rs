@@ -1,0 +1,207 @@
+//! Reading certificates, and deciding whether one must be issued again.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use time::OffsetDateTime;
+
+use super::{Leaf, Leaves};
+use crate::base::x509::details::Details;
+use crate::base::x509::{Authority, KeyType, Pair, Profile};
+use crate::config::Certificates;
+
+/// How long certificates last, and how early they are renewed.
+#[derive(Clone, Copy, Debug)]
+pub struct Renewal {
+    pub validity: Duration,
+    pub before: Duration,
+    pub now: OffsetDateTime,
+    /// `None` accepts any.
+    pub key_type: Option<KeyType>,
+    /// Renewed even if nothing is wrong with them.
+    pub forced: Leaves,
+}
+
+impl Renewal {
+    /// Makes every certificate due.
+    pub fn of_everything(self) -> Self {
+        let before = Duration::from_secs(u32::MAX.into());
+        Self { before, ..self }
+    }
+
+    pub fn new(settings: &Certificates) -> Self {
+        Self {
+            validity: settings.validity,
+            before: settings.renew_before,
+            now: OffsetDateTime::now_utc(),
+            key_type: Some(settings.key_type),
+            forced: Leaves::default(),
+        }
+    }
+
+    /// A kubelet picks its own keys, and its own moment between 70% and 90% of a certificate's
+    /// life. It is left that time, unless `before` asks for renewal in the first half.
+    pub fn for_leaf(self, leaf: Leaf, found: Option<&Pair>) -> Self {
+        if !Leaf::KUBELET.contains(&leaf) {
+            return self;
+        }
+        let details = found.and_then(|pair| Details::read(&pair.certificate));
+        let life = details.map(|own| (own.not_after - own.not_before).unsigned_abs());
+        let life = life.filter(|life| self.before < *life / 2);
+        Self {
+            before: life.map_or(self.before, |life| self.before.min(life / 10)),
+            key_type: None,
+            ..self
+        }
+    }
+
+    /// Why `found` cannot stay, if it cannot.
+    pub fn reason(
+        &self,
+        found: Option<&Pair>,
+        profile: &Profile,
+        authority: &Authority,
+    ) -> Option<String> {
+        let Some(pair) = found else {
+            return Some("missing".to_owned());
+        };
+        let Some(details) = Details::read(&pair.certificate) else {
+            return Some("unreadable".to_owned());
+        };
+        let wanted: BTreeSet<String> = profile.names.iter().cloned().collect();
+        let listed =
+            |names: Vec<&String>| names.into_iter().cloned().collect::<Vec<_>>().join(", ");
+        if !pair.matches() {
+            Some("its key does not match".to_owned())
+        } else if !authority.signed(&pair.certificate) {
+            Some("signed by another authority".to_owned())
+        } else if details.common_name != profile.common_name {
+            Some(format!("issued to {}", details.common_name))
+        } else if !wanted.is_subset(&details.names) {
+            Some(format!(
+                "lacks {}",
+                listed(wanted.difference(&details.names).collect())
+            ))
+        } else if wanted != details.names {
+            Some(format!(
+                "still names {}",
+                listed(details.names.difference(&wanted).collect())
+            ))
+        } else if let Some(wanted) = self.key_type.filter(|own| details.key_type != Some(*own)) {
+            Some(format!("its key is not {}", wanted.name()))
+        } else if details.not_before > self.now {
+            Some(format!("not valid until {}", details.not_before.date()))
+        } else if details.not_after < self.now {
+            Some(format!("expired on {}", details.not_after.date()))
+        } else if details.not_after - self.now <= self.before {
+            Some(format!("expires on {}", details.not_after.date()))
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    fn profile(names: &[&str]) -> Profile {
+        Profile::server("api", names.iter().map(|name| (*name).to_owned()))
+    }
+
+    #[test]
+    fn a_certificate_stays_only_while_it_is_right() {
+        let authority = Authority::create("ca").unwrap();
+        let wanted = profile(&["a.example", "10.0.0.1"]);
+        let renewal = Renewal {
+            validity: DAY * 30,
+            before: DAY * 5,
+            now: OffsetDateTime::now_utc(),
+            key_type: Some(KeyType::EcdsaP256),
+            forced: Leaves::default(),
+        };
+        let rsa = KeyType::Rsa2048.generate().unwrap();
+        let issue =
+            |by: &Authority, profile: &Profile, days| by.issue(profile, None, DAY * days).unwrap();
+        let good = issue(&authority, &wanted, 30);
+        let other_key = issue(&authority, &wanted, 30).key;
+        for (pair, reason) in [
+            (good.clone(), ""),
+            (
+                authority.issue(&wanted, Some(&rsa), DAY * 30).unwrap(),
+                "its key is not ECDSA-P256",
+            ),
+            (issue(&authority, &wanted, 4), "expires on"),
+            (
+                issue(&authority, &profile(&["a.example"]), 30),
+                "lacks 10.0.0.1",
+            ),
+            (
+                issue(&authority, &profile(&["a.example", "10.0.0.1", "b"]), 30),
+                "still names b",
+            ),
+            (
+                issue(&Authority::create("ca").unwrap(), &wanted, 30),
+                "signed by another",
+            ),
+            (
+                Pair {
+                    key: other_key,
+                    ..good.clone()
+                },
+                "its key does not match",
+            ),
+            (
+                Pair {
+                    certificate: "junk".into(),
+                    ..good
+                },
+                "unreadable",
+            ),
+        ] {
+            let found = renewal
+                .reason(Some(&pair), &wanted, &authority)
+                .unwrap_or_default();
+            assert!(
+                found.starts_with(reason) && found.is_empty() == reason.is_empty(),
+                "{found}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_kubelet_is_left_time_to_renew_its_own() {
+        let authority = Authority::create("ca").unwrap();
+        let pair = authority.issue(&profile(&[]), None, DAY * 365).unwrap();
+        for (leaf, before, days) in [
+            (Leaf::Admin, 60, 60),
+            (Leaf::KubeletClient, 60, 36),
+            (Leaf::KubeletServer, 10, 10),
+            (Leaf::KubeletServer, 300, 300),
+        ] {
+            let renewal = Renewal {
+                validity: DAY * 365,
+                before: DAY * before,
+                now: OffsetDateTime::now_utc(),
+                key_type: None,
+                forced: Leaves::default(),
+            };
+            let margin = renewal.for_leaf(leaf, Some(&pair)).before;
+            assert_eq!(margin.as_secs() / DAY.as_secs(), days, "{leaf:?}");
+        }
+    }
+
+    #[test]
+    fn a_renewal_keeps_the_key() {
+        let authority = Authority::create("ca").unwrap();
+        let first = authority.issue(&profile(&["a"]), None, DAY).unwrap();
+        let second = authority
+            .issue(&profile(&["a"]), Some(&first.key), DAY)
+            .unwrap();
+        assert_eq!(first.key, second.key);
+        assert_ne!(first.certificate, second.certificate);
+        assert!(second.matches());
+    }
+}

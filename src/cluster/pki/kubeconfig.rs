@@ -1,0 +1,91 @@
+//! Kubeconfig files.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::base::secret::Secret;
+use crate::base::x509::Pair;
+
+const AUTHORITY: &str = "/clusters/0/cluster/certificate-authority-data";
+
+/// One way to the API.
+pub struct Server {
+    pub name: String,
+    pub url: String,
+    /// The name to verify, where the certificate does not cover the URL's host.
+    pub tls_name: Option<String>,
+}
+
+impl Server {
+    pub fn new(name: &str, url: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            url: url.to_owned(),
+            tls_name: None,
+        }
+    }
+}
+
+pub fn embedded(pair: &Pair) -> Value {
+    json!({
+        "client-certificate-data": BASE64_STANDARD.encode(&pair.certificate),
+        "client-key-data": BASE64_STANDARD.encode(pair.key.expose()),
+    })
+}
+
+/// A kubeconfig with a context for each server. The first is the current one.
+pub fn render(servers: &[Server], authority: &str, user: &str, credentials: Value) -> String {
+    let context_name = |server: &Server| format!("{user}@{}", server.name);
+    let cluster = |server: &Server| {
+        let mut cluster = serde_json::Map::new();
+        cluster.insert("server".into(), json!(server.url));
+        cluster.extend(
+            server
+                .tls_name
+                .iter()
+                .map(|name| ("tls-server-name".into(), json!(name))),
+        );
+        cluster.insert(
+            "certificate-authority-data".into(),
+            json!(BASE64_STANDARD.encode(authority)),
+        );
+        json!({"name": server.name, "cluster": cluster})
+    };
+    let context = |server: &Server| json!({"name": context_name(server), "context": {"cluster": server.name, "user": user}});
+    crate::ansible::template::to_yaml(&json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": servers.first().map(context_name),
+        "clusters": servers.iter().map(cluster).collect::<Vec<_>>(),
+        "contexts": servers.iter().map(context).collect::<Vec<_>>(),
+        "users": [{"name": user, "user": credentials}],
+    }))
+}
+
+/// The first user's embedded certificate and key.
+pub fn credentials(text: &str) -> Option<Pair> {
+    let config: Value = serde_yaml::from_str(text).ok()?;
+    let decoded = |field: &str| {
+        let encoded = config.pointer("/users/0/user")?.get(field)?.as_str()?;
+        String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
+    };
+    Some(Pair {
+        certificate: decoded("client-certificate-data")?,
+        key: Secret::new(decoded("client-key-data")?),
+    })
+}
+
+/// The first cluster's embedded authorities.
+pub fn authority(text: &str) -> Option<String> {
+    let config: Value = serde_yaml::from_str(text).ok()?;
+    let encoded = config.pointer(AUTHORITY)?.as_str()?;
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
+}
+
+/// A kubeconfig that another program wrote, made to trust `bundle`. `None` if it needs no change.
+pub fn trusting(text: &str, bundle: &str) -> Option<String> {
+    authority(text).filter(|own| own != bundle)?;
+    let mut config: Value = serde_yaml::from_str(text).ok()?;
+    *config.pointer_mut(AUTHORITY)? = json!(BASE64_STANDARD.encode(bundle));
+    Some(crate::ansible::template::to_yaml(&config))
+}

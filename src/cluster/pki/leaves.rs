@@ -1,0 +1,167 @@
+//! The certificates that each kind of host holds.
+
+use super::kubeconfig::{self, Server};
+use super::leaf::{Form, etcd_profile, node_profile};
+use super::{Leaf, Renewal, Trust};
+use crate::base::event::Failure;
+use crate::base::x509::profile::Profile;
+use crate::base::x509::{Details, Pair, pem};
+use crate::config::{Cluster, layout};
+use crate::host::files::{Held, Wanted};
+use crate::host::membership::Member;
+
+/// Decides, file by file, between what a host holds and a new certificate.
+struct Issuing<'a> {
+    held: &'a Held,
+    trust: &'a Trust,
+    renewal: Renewal,
+}
+
+impl Issuing<'_> {
+    /// Gives a reason with a certificate that is new.
+    fn settle(&self, leaf: Leaf, profile: &Profile) -> Result<(Pair, Option<String>), Failure> {
+        let (found, by) = (leaf.found(self.held), self.trust.authority(leaf.signer()));
+        let renewal = self.renewal.for_leaf(leaf, found.as_ref());
+        let requested = || {
+            renewal
+                .forced
+                .contains(leaf)
+                .then(|| "on request".to_owned())
+        };
+        let reason = renewal
+            .reason(found.as_ref(), profile, by)
+            .or_else(requested);
+        let mut pair = match (&reason, found) {
+            (None, Some(found)) => found,
+            (_, found) => {
+                let key = match found.filter(|found| self.may_keep_key(found)) {
+                    Some(found) => found.key,
+                    None => self.renewal.key_type.unwrap_or_default().generate()?,
+                };
+                by.issue(profile, Some(&key), renewal.validity)?
+            }
+        };
+        if matches!(leaf, Leaf::ApiServer | Leaf::KubeletServer) {
+            pair.certificate = pem::first(&pair.certificate) + &self.trust.chain();
+        }
+        Ok((pair, reason))
+    }
+
+    fn may_keep_key(&self, found: &Pair) -> bool {
+        let own = Details::read(&found.certificate).and_then(|details| details.key_type);
+        found.matches()
+            && self
+                .renewal
+                .key_type
+                .is_none_or(|wanted| own == Some(wanted))
+    }
+
+    fn files(&self, leaf: Leaf, stem: &str, profile: &Profile) -> Result<[Wanted; 2], Failure> {
+        let (pair, reason) = self.settle(leaf, profile)?;
+        Ok([
+            Wanted::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
+            Wanted::public(leaf.path(), pair.certificate).because(reason),
+        ])
+    }
+
+    fn kubelets(&self, leaf: Leaf, profile: &Profile) -> Result<Option<Wanted>, Failure> {
+        let (pair, reason) = self.settle(leaf, profile)?;
+        let text = format!("{}{}", pair.certificate, pair.key.expose());
+        Ok(reason.map(|reason| Wanted::private(leaf.path(), text).because(Some(reason))))
+    }
+}
+
+pub fn etcd_files(
+    member: &Member,
+    held: &Held,
+    trust: &Trust,
+    renewal: Renewal,
+) -> Result<Vec<Wanted>, Failure> {
+    let (issuing, mut files) = (
+        Issuing {
+            held,
+            trust,
+            renewal,
+        },
+        Vec::new(),
+    );
+    for leaf in Leaf::ETCD {
+        if let Form::Files(stem) = leaf.form() {
+            files.extend(issuing.files(leaf, &stem, &etcd_profile(leaf, member))?);
+        }
+    }
+    Ok(files)
+}
+
+pub fn control_plane_files(
+    cluster: &Cluster,
+    member: &Member,
+    held: &Held,
+    trust: &Trust,
+    renewal: Renewal,
+) -> Result<Vec<Wanted>, Failure> {
+    let (issuing, mut files) = (
+        Issuing {
+            held,
+            trust,
+            renewal,
+        },
+        Vec::new(),
+    );
+    for leaf in Leaf::CONTROL_PLANE {
+        let profile = leaf.profile(cluster, member);
+        if let Form::Files(stem) = leaf.form() {
+            files.extend(issuing.files(leaf, &stem, &profile)?);
+            continue;
+        }
+        let url = match leaf {
+            Leaf::Admin => format!(
+                "https://{}",
+                crate::config::addresses::api_endpoint(cluster)
+            ),
+            _ => member.own_api_url(),
+        };
+        let (pair, reason) = issuing.settle(leaf, &profile)?;
+        let text = kubeconfig::render(
+            &[Server::new(&cluster.name, &url)],
+            trust.kubernetes.certificate(),
+            &profile.common_name,
+            kubeconfig::embedded(&pair),
+        );
+        files.push(Wanted::private(leaf.path(), text).because(reason));
+    }
+    Ok(files)
+}
+
+/// A new certificate and key for a kubelet. `None` while it has a good one: it renews that itself.
+pub fn kubelet_file(
+    leaf: Leaf,
+    cluster: &Cluster,
+    member: &Member,
+    held: &Held,
+    trust: &Trust,
+    renewal: Renewal,
+) -> Result<Option<Wanted>, Failure> {
+    Issuing {
+        held,
+        trust,
+        renewal,
+    }
+    .kubelets(leaf, &leaf.profile(cluster, member))
+}
+
+/// The text of [`kubelet_file`] for the client certificate.
+pub fn kubelet_client(
+    member: &Member,
+    held: &Held,
+    trust: &Trust,
+    renewal: Renewal,
+) -> Result<Option<String>, Failure> {
+    let issuing = Issuing {
+        held,
+        trust,
+        renewal,
+    };
+    let file = issuing.kubelets(Leaf::KubeletClient, &node_profile(member))?;
+    Ok(file.map(|file| file.text))
+}

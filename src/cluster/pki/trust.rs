@@ -1,0 +1,316 @@
+//! The keys that all control planes share: the cluster's three authorities, its token key,
+//! and the key of its Secrets.
+
+use rcgen::KeyPair;
+
+use super::encryption::{self, Phase};
+use super::{Part, Rotation};
+use crate::base::event::Failure;
+use crate::base::secret::Secret;
+use crate::base::x509::{Authority, KeyType, Pair, pem};
+use crate::config::{OwnAuthority, layout};
+use crate::host::files::{Held, Wanted};
+
+/// The certificate of `ca.key` alone, since the controller manager signs with no bundle.
+pub const SIGNER_FILE: &str = "ca-signer.crt";
+
+#[derive(Clone, Debug)]
+pub struct Trust {
+    pub kubernetes: Authority,
+    pub front_proxy: Authority,
+    pub etcd: Authority,
+    /// Signs service account tokens.
+    pub token_key: Secret,
+    /// Encrypts Secrets. Once made it stays, since backups may need it.
+    pub encryption_key: Option<Secret>,
+    pub rotation: Rotation,
+}
+
+/// The one authority that `hosts` hold as `part`. A damaged or dropped copy counts as none.
+fn find_authority(
+    hosts: &[(&str, &Held)],
+    part: Part,
+    rotation: &Rotation,
+) -> Result<Option<Authority>, Failure> {
+    let (path, dropped) = (
+        layout::pki(&format!("{}.crt", part.stem())),
+        rotation.dropped(),
+    );
+    let whole = hosts.iter().filter_map(|(name, held)| {
+        let Pair { certificate, key } = pair(held, part.stem())?;
+        let trusted = pem::certificates(&certificate).filter(|own| !dropped.contains(own));
+        let certificate = trusted.collect();
+        Some((
+            *name,
+            Some(Pair { certificate, key }).filter(Pair::matches)?,
+        ))
+    });
+    let found = agreed(&path, whole)?;
+    match hosts.iter().find(|(_, held)| held.get(&path).is_some()) {
+        Some((name, _)) if found.is_none() => Err(lost(&format!(
+            "{name} holds {path}, but no host holds its key"
+        ))),
+        _ => Ok(found.map(Authority)),
+    }
+}
+
+fn find_encryption_key(
+    hosts: &[(&str, &Held)],
+    rotation: &Rotation,
+) -> Result<Option<Secret>, Failure> {
+    let path = layout::pki(encryption::KEY_FILE);
+    let whole = hosts
+        .iter()
+        .filter_map(|(name, held)| Some((*name, encryption::read_key(held.get(&path)?)?)))
+        .filter(|(_, key)| !rotation.is_earlier_secrets_key(key.expose()));
+    let found = agreed(&path, whole)?;
+    let config = Phase::WritesEncrypted.path();
+    match hosts.iter().find(|(_, held)| held.get(&config).is_some()) {
+        Some((name, _)) if found.is_none() => Err(Failure::new(format!(
+            "{name} holds {config}, but no host holds {path}"
+        ))
+        .with_help("write the value of `secret` in the first file to the second")),
+        _ => Ok(found),
+    }
+}
+
+fn agreed<'a, T: PartialEq>(
+    path: &str,
+    mut copies: impl Iterator<Item = (&'a str, T)>,
+) -> Result<Option<T>, Failure> {
+    let Some((first_host, first)) = copies.next() else {
+        return Ok(None);
+    };
+    match copies.find(|(_, copy)| *copy != first) {
+        Some((other, _)) => Err(Failure::new(format!(
+            "{first_host} and {other} hold different copies of {path}"
+        ))
+        .with_help("move the wrong copy aside, and the next run puts the right one in its place")),
+        None => Ok(Some(first)),
+    }
+}
+
+fn lost(message: &str) -> Failure {
+    Failure::new(message).with_help("bring back a control plane that holds the cluster's keys; if all are lost, use `provision etcd restore`")
+}
+
+pub(super) fn pair(held: &Held, stem: &str) -> Option<Pair> {
+    Some(Pair {
+        certificate: held.get(&layout::pki(&format!("{stem}.crt")))?.to_owned(),
+        key: Secret::new(held.get(&layout::pki(&format!("{stem}.key")))?),
+    })
+}
+
+pub(super) fn public_key(key: &str) -> Result<String, Failure> {
+    Ok(KeyPair::from_pem(key)?.public_key_pem())
+}
+
+fn recorded(rotation: &Rotation, part: Part) -> Option<Authority> {
+    let now = rotation.current(part)?;
+    Some(Authority(Pair {
+        certificate: now.public,
+        key: Secret::new(now.key),
+    }))
+}
+
+fn recorded_key(rotation: &Rotation, part: Part) -> Option<Secret> {
+    Some(Secret::new(rotation.current(part)?.key))
+}
+
+fn find_token_key(hosts: &[(&str, &Held)], rotation: &Rotation) -> Result<Option<Secret>, Failure> {
+    let (path, dropped) = (layout::pki("sa.key"), rotation.dropped());
+    let is_live = |key: &&str| public_key(key).is_ok_and(|public| !dropped.contains(&public));
+    let whole = hosts
+        .iter()
+        .filter_map(|(name, held)| Some((*name, Secret::new(held.get(&path).filter(is_live)?))));
+    agreed(&path, whole)
+}
+
+impl Trust {
+    /// Reads the keys from `hosts`. Those that no host holds are made only if `may_create`.
+    pub fn gather(hosts: &[(&str, &Held)], may_create: bool) -> Result<Self, Failure> {
+        Self::gather_with(hosts, may_create, KeyType::default(), None)
+    }
+
+    /// [`Self::gather`], with what the user wants of the authorities that are made.
+    pub fn gather_with(
+        hosts: &[(&str, &Held)],
+        may_create: bool,
+        key_type: KeyType,
+        own: Option<&OwnAuthority>,
+    ) -> Result<Self, Failure> {
+        let rotation = Rotation::newest(hosts.iter().map(|(_, held)| *held))?;
+        let absent = |part: Part| {
+            let path = layout::pki(&format!("{}.key", part.stem()));
+            lost(&format!("no host that answered holds {path}"))
+        };
+        let authority = |part: Part, name: &str| {
+            if let Some(rotating) = recorded(&rotation, part) {
+                return Ok(rotating);
+            }
+            match (find_authority(hosts, part, &rotation)?, own) {
+                (Some(found), _) => Ok(found),
+                _ if !may_create => Err(absent(part)),
+                (None, Some(own)) if part == Part::Kubernetes => own.authority(),
+                _ => Authority::create_with(name, key_type),
+            }
+        };
+        let key = |part, find: fn(&[(&str, &Held)], &Rotation) -> _| {
+            recorded_key(&rotation, part)
+                .map_or_else(|| find(hosts, &rotation), |key| Ok(Some(key)))
+        };
+        Ok(Self {
+            kubernetes: authority(Part::Kubernetes, "kubernetes")?,
+            front_proxy: authority(Part::FrontProxy, "front-proxy-ca")?,
+            etcd: authority(Part::Etcd, "etcd-ca")?,
+            token_key: match key(Part::ServiceAccount, find_token_key)? {
+                Some(found) => found,
+                // RSA, since outside verifiers of these tokens often accept nothing else.
+                None if may_create => KeyType::Rsa2048.generate()?,
+                None => return Err(absent(Part::ServiceAccount)),
+            },
+            encryption_key: key(Part::Secrets, find_encryption_key)?,
+            rotation,
+        })
+    }
+
+    /// Takes the keys that a later record calls for.
+    pub fn follow(&mut self, rotation: Rotation) {
+        for (part, own) in [
+            (Part::Kubernetes, &mut self.kubernetes),
+            (Part::Etcd, &mut self.etcd),
+            (Part::FrontProxy, &mut self.front_proxy),
+        ] {
+            *own = recorded(&rotation, part).unwrap_or_else(|| own.clone());
+        }
+        if let Some(key) = recorded_key(&rotation, Part::ServiceAccount) {
+            self.token_key = key;
+        }
+        self.encryption_key = recorded_key(&rotation, Part::Secrets).or(self.encryption_key.take());
+        self.rotation = rotation;
+    }
+
+    /// A sentence for each authority that ends within `margin`. No renewal helps with that.
+    pub fn ending_authorities(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
+        let now = time::OffsetDateTime::now_utc();
+        Part::AUTHORITIES.into_iter().filter_map(move |part| {
+            let end =
+                crate::base::x509::Details::read(self.authority(part).certificate())?.not_after;
+            let (name, date) = (part.name(), end.date());
+            (end - now <= margin).then(|| {
+                format!(
+                    "the {name} authority ends on {date}; `provision certs rotate-ca` replaces it"
+                )
+            })
+        })
+    }
+
+    /// The Kubernetes authority, unless `part` is one of the other two.
+    pub fn authority(&self, part: Part) -> &Authority {
+        match part {
+            Part::Etcd => &self.etcd,
+            Part::FrontProxy => &self.front_proxy,
+            _ => &self.kubernetes,
+        }
+    }
+
+    /// What a server of the Kubernetes authority sends after its own certificate. OpenSSL follows
+    /// only the first issuer that fits, and clients of the old authority must keep working.
+    pub(super) fn chain(&self) -> String {
+        self.rotation.bridge().to_owned() + &self.kubernetes.as_intermediate().unwrap_or_default()
+    }
+
+    /// The place of the key that writes Secrets among all that the cluster has had, from 1.
+    pub fn encryption_key_number(&self) -> Option<usize> {
+        let writer = self.encryption_key.as_ref()?.expose();
+        let keys = self.rotation.secrets_keys(writer);
+        Some(keys.iter().position(|key| *key == writer)? + 1)
+    }
+
+    /// Makes the key of Secrets if there is none. The caller must go on to share [`Self::files`].
+    pub fn ensure_encryption_key(&mut self) -> Result<(), Failure> {
+        if self.encryption_key.is_none() {
+            self.encryption_key = Some(encryption::new_key()?);
+        }
+        Ok(())
+    }
+
+    /// The shared keys that a host holds: all on a control plane, etcd's alone on an etcd host.
+    ///
+    /// Each key comes before its certificate, so that no crash leaves a certificate alone.
+    pub fn files(&self, control_plane: bool) -> Result<Vec<Wanted>, Failure> {
+        let of = |stem: &str, Authority(pair): &Authority| {
+            [
+                Wanted::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
+                Wanted::public(layout::pki(&format!("{stem}.crt")), &pair.certificate),
+            ]
+        };
+        let mut files = Vec::from_iter(self.rotation.file().filter(|_| control_plane));
+        files.extend(of("etcd/ca", &self.etcd));
+        if control_plane {
+            let public = match self.rotation.current(Part::ServiceAccount) {
+                Some(rotating) => rotating.public,
+                None => public_key(self.token_key.expose())?,
+            };
+            files.extend(of("ca", &self.kubernetes));
+            let signer = pem::first(self.kubernetes.certificate());
+            files.push(Wanted::public(layout::pki(SIGNER_FILE), signer));
+            files.extend(of("front-proxy-ca", &self.front_proxy));
+            files.push(Wanted::private(
+                layout::pki("sa.key"),
+                self.token_key.expose(),
+            ));
+            files.push(Wanted::public(layout::pki("sa.pub"), public));
+            files.extend(self.encryption_key.iter().flat_map(|key| {
+                encryption::files_reading(key, &self.rotation.secrets_keys(key.expose()))
+            }));
+        }
+        Ok(files)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(files: &[Wanted]) -> Held {
+        files.iter().collect()
+    }
+
+    #[test]
+    fn keys_on_any_host_are_kept_and_never_replaced() {
+        let made = Trust::gather(&[], true).unwrap();
+        let files = made.files(true).unwrap();
+        let (blank, full) = (Held::default(), holding(&files));
+        let read = Trust::gather(&[("a", &blank), ("b", &full)], true).unwrap();
+        assert_eq!(
+            (read.kubernetes, read.token_key),
+            (made.kubernetes, made.token_key)
+        );
+
+        let other = holding(&Trust::gather(&[], true).unwrap().files(true).unwrap());
+        let split = Trust::gather(&[("a", &other), ("b", &full)], true).unwrap_err();
+        assert!(split.message.contains("a and b hold different copies"));
+
+        let public: Vec<_> = files
+            .into_iter()
+            .filter(|file| file.path.ends_with(".crt"))
+            .collect();
+        let keyless = Trust::gather(&[("a", &holding(&public))], true).unwrap_err();
+        assert!(keyless.message.contains("no host holds its key"));
+        assert!(Trust::gather(&[("a", &blank)], false).is_err());
+    }
+
+    #[test]
+    fn an_etcd_host_holds_only_the_etcd_authority() {
+        let files = Trust::gather(&[], true).unwrap().files(false).unwrap();
+        let paths: Vec<_> = files.iter().map(|file| file.path.as_str()).collect();
+        assert_eq!(
+            paths,
+            [
+                "/etc/kubernetes/pki/etcd/ca.key",
+                "/etc/kubernetes/pki/etcd/ca.crt"
+            ]
+        );
+    }
+}

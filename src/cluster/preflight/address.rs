@@ -1,0 +1,133 @@
+//! Choosing the one address that a host's kubelet, API server and etcd all use.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::host::survey::{Address, Facts};
+
+/// Devices that lead to containers or guests on the host, never to other hosts.
+const INTERNAL_DEVICES: [&str; 10] = [
+    "nodelocaldns",
+    "cni",
+    "provision",
+    "kube-",
+    "docker",
+    "br-",
+    "virbr",
+    "lxcbr",
+    "lxdbr",
+    "podman",
+];
+
+fn is_ours(address: &Address) -> bool {
+    ["cni0", "provision", "kube-", "nodelocaldns"]
+        .iter()
+        .any(|prefix| address.device.starts_with(prefix))
+}
+
+/// The address that was `named` (in the inventory, or by an earlier run), or else the only one.
+pub fn choose(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
+    choose_in(facts, named, true)
+}
+
+pub fn choose_ipv6(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
+    choose_in(facts, named, false)
+}
+
+fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Address, String> {
+    let family = if ipv4 { "IPv4" } else { "IPv6" };
+    let outward = |address: &&Address| {
+        let internal = INTERNAL_DEVICES
+            .iter()
+            .any(|prefix| address.device.starts_with(prefix));
+        address.primary && address.network.addr().is_ipv4() == ipv4 && !internal
+    };
+    let candidates: Vec<&Address> = facts.addresses.iter().filter(outward).collect();
+    let listed: Vec<String> = candidates
+        .iter()
+        .map(|own| format!("{} on {}", own.network.addr(), own.device))
+        .collect();
+    match (named, candidates.as_slice()) {
+        (Some(named), _) => facts.address(named).ok_or_else(|| {
+            format!(
+                "{named} is not an address of the host, which has {}",
+                if listed.is_empty() {
+                    format!("no {family} address")
+                } else {
+                    listed.join(", ")
+                }
+            )
+        }),
+        (None, [only]) => Ok(only),
+        (None, []) => Err(format!("the host has no {family} address")),
+        (None, _) => Err(format!(
+            "the host is on several networks, so its address is ambiguous: {}",
+            listed.join(", ")
+        )),
+    }
+}
+
+/// A network of the host that `range` would hide.
+pub fn overlapping(facts: &Facts, range: IpNet) -> Option<&Address> {
+    let overlaps = |own: &&Address| {
+        own.network.contains(&range.network()) || range.contains(&own.network.addr())
+    };
+    facts
+        .addresses
+        .iter()
+        .filter(|own| !is_ours(own))
+        .find(overlaps)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: &str = "address eth0 10.0.0.5/24 primary 1500\n";
+    const SECOND: &str = "address eth1 192.168.1.5/24 primary 1500\n";
+
+    #[test]
+    fn an_address_is_never_guessed() {
+        let floating = "address eth0 10.0.0.99/24 secondary 1500\n";
+        let internal = "address docker0 172.17.0.1/16 primary 1500\naddress eth0 2001:db8::5/64 primary 1500\n";
+        for (output, named, expected) in [
+            (FIRST.to_owned(), None, Ok("10.0.0.5")),
+            (format!("{FIRST}{floating}{internal}"), None, Ok("10.0.0.5")),
+            (
+                format!("{FIRST}{SECOND}"),
+                Some("192.168.1.5"),
+                Ok("192.168.1.5"),
+            ),
+            (format!("{FIRST}{SECOND}"), None, Err("ambiguous")),
+            (
+                FIRST.to_owned(),
+                Some("10.0.0.6"),
+                Err("not an address of the host"),
+            ),
+            (String::new(), None, Err("no IPv4 address")),
+        ] {
+            let facts = Facts::parse(&output);
+            match (
+                choose(&facts, named.map(|text| text.parse().unwrap())),
+                expected,
+            ) {
+                (Ok(chosen), Ok(expected)) => {
+                    assert_eq!(chosen.network.addr().to_string(), expected)
+                }
+                (Err(reason), Err(expected)) => assert!(reason.contains(expected), "{reason}"),
+                (got, _) => panic!("{output}: {got:?}"),
+            }
+        }
+    }
+
+    #[test]
+    fn the_clusters_own_devices_are_no_overlap() {
+        let facts = Facts::parse(&format!(
+            "{FIRST}address cni0 10.233.64.1/24 primary 1500\n"
+        ));
+        let overlaps = |range: &str| overlapping(&facts, range.parse().unwrap()).is_some();
+        assert!(overlaps("10.0.0.0/8") && overlaps("10.0.0.128/25"));
+        assert!(!overlaps("10.233.64.0/18"));
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether kube-vip can take its address, and whether the cluster can do without it.
+
+use super::{Findings, Seen};
+use crate::addons::catalogue::kube_vip::{self, ENTRY, KubeVip};
+use crate::config::{Cluster, layout};
+use crate::host::membership::Roster;
+
+pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+    let Some(vip) = cluster.options::<KubeVip>() else {
+        return check_removal(cluster, seen, found);
+    };
+    let here = cluster.location("addons.kube-vip.address");
+    for member in &roster.members {
+        if [member.address, member.access].contains(&vip.address) {
+            let message = format!(
+                "kube-vip's address {} belongs to {}",
+                vip.address, member.name
+            );
+            found.cluster_fault(&here, message, "choose a free address");
+        }
+    }
+    for (machine, survey) in seen.iter().filter(|(machine, _)| machine.control_plane) {
+        let facts = &survey.facts;
+        if facts.has(layout::KUBE_VIP_MANIFEST) && !facts.has(layout::KUBE_VIP_SCRIPT) {
+            let message = format!(
+                "{} is not provision's, and would be replaced",
+                layout::KUBE_VIP_MANIFEST
+            );
+            found.fault(
+                machine,
+                message,
+                "remove the file, or `kube-vip` from `addons`",
+            );
+        }
+        let mut networks = facts.addresses.iter().map(|own| own.network);
+        if !vip.uses_bgp() && !networks.any(|own| own.contains(&vip.address)) {
+            let message = format!(
+                "kube-vip's address {} is on none of this host's networks, so ARP may not find it",
+                vip.address
+            );
+            found.warn(machine, message);
+        }
+        let mut members = roster.members.iter();
+        let member = members.find(|member| member.name == machine.name.as_str());
+        if let Some(Err(problems)) = member.map(|member| kube_vip::manifest(cluster, member, facts))
+        {
+            found
+                .faults
+                .extend(problems.0.into_iter().map(|problem| (None, problem.into())));
+            return;
+        }
+    }
+}
+
+/// A line that was lost must not cut every node off the API.
+fn check_removal(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
+    let runs = (seen.iter()).any(|(_, survey)| survey.facts.has(layout::KUBE_VIP_SCRIPT));
+    let is_said = cluster.addons.iter().any(|own| own.name == ENTRY.name);
+    if let Some(endpoint) = (cluster.kubernetes.api.endpoint.as_ref()).filter(|_| runs && !is_said)
+    {
+        found.cluster_fault(
+            &cluster.location("kubernetes.api.endpoint"),
+            format!("kube-vip would be removed, and the nodes reach the API at {endpoint}"),
+            "put `kube-vip` back in `addons`; if something else serves that endpoint now, write `kube-vip: {enabled: false}`",
+        );
+    }
+}

@@ -1,0 +1,309 @@
+//! The roster that the inventory asks for, given the one that the hosts recorded.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use super::{Findings, Seen, address};
+use crate::artifacts::release::Release;
+use crate::config::{Cluster, Ipv6Ranges, Machine, Plugin, addresses};
+use crate::host::membership::{Ipv6, Member, Roster};
+use crate::host::survey::Survey;
+
+pub const ENDPOINT: &str = "kubernetes.api.endpoint";
+
+pub fn endpoint(cluster: &Cluster) -> String {
+    let endpoint = cluster.kubernetes.api.endpoint.as_ref();
+    endpoint.map_or("unset".into(), ToString::to_string)
+}
+
+/// Each setting that is fixed at install: its key, its value, and why it is fixed.
+fn fixed_settings(cluster: &Cluster) -> [(&'static str, String, &'static str); 5] {
+    let network = &cluster.network;
+    [
+        (
+            ENDPOINT,
+            endpoint(cluster),
+            "the workers' kubelets joined through it",
+        ),
+        (
+            "network.pods",
+            network.pods.to_string(),
+            "running pods hold addresses from it",
+        ),
+        (
+            "network.node_prefix",
+            network.node_prefix.to_string(),
+            "a node's block of pod addresses cannot change",
+        ),
+        (
+            "network.services",
+            network.services.to_string(),
+            "existing Services hold addresses from it",
+        ),
+        (
+            "network.dns_domain",
+            network.dns_domain.clone(),
+            "running pods and service account tokens hold it",
+        ),
+    ]
+}
+
+fn ipv6_ranges(cluster: &Cluster) -> [(&'static str, Option<IpNet>); 2] {
+    let ranges = cluster.network.ipv6;
+    [
+        ("network.pods_ipv6", ranges.map(|own| own.pods)),
+        ("network.services_ipv6", ranges.map(|own| own.services)),
+    ]
+}
+
+/// These are fixed too, but a single-stack cluster does not record them.
+fn fix_families(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+    for (key, range) in ipv6_ranges(cluster) {
+        let (was, now) = (recorded.settings.get(key), range.map(|own| own.to_string()));
+        if !recorded.settings.is_empty() && was != now.as_ref() {
+            let message = format!(
+                "{key} is {} on the running cluster and cannot become {}: a Node's pod blocks are set once, and pods and Services hold their addresses",
+                was.map_or("unset", String::as_str),
+                now.as_deref().unwrap_or("unset"),
+            );
+            let help = was.map_or("remove it: dual stack is chosen at install".into(), |was| {
+                format!("set it back to {was}")
+            });
+            found.cluster_fault(&cluster.location(key), message, &help);
+        }
+        roster.settings.extend(now.map(|now| (key.to_owned(), now)));
+    }
+}
+
+/// A node's second address, with the block that it `had` or else a `free` one.
+fn ipv6(
+    (machine, survey): Seen<'_>,
+    had: Option<Ipv6>,
+    free: &mut impl Iterator<Item = IpNet>,
+) -> Result<Ipv6, (String, &'static str)> {
+    let named = machine.ip6.or(had.map(|had| had.address));
+    let own = address::choose_ipv6(&survey.facts, named).map_err(|reason| {
+        (
+            reason,
+            "dual stack needs an IPv6 address on each node; `ip6` in the inventory names it",
+        )
+    })?;
+    if let Some(had) = had.filter(|had| had.address != own.network.addr()) {
+        let message = format!(
+            "the host joined at {}, and a member's address cannot change",
+            had.address
+        );
+        return Err((
+            message,
+            "put `ip6` back, or remove the node and add it again",
+        ));
+    }
+    let block = had.map(|had| had.pod_block).or_else(|| free.next());
+    Ok(Ipv6 {
+        address: own.network.addr(),
+        subnet: own.network.trunc(),
+        pod_block: block.ok_or((
+            "network.pods_ipv6 has no block left for this node".to_owned(),
+            "remove a node that is no longer used",
+        ))?,
+    })
+}
+
+fn describe(member: &Member) -> String {
+    let etcd = member
+        .etcd
+        .as_ref()
+        .map(|name| format!("etcd member {name}"));
+    let kinds = [
+        (member.control_plane, "a control plane"),
+        (member.worker, "a worker"),
+    ];
+    let kinds = kinds
+        .into_iter()
+        .filter(|(is, _)| *is)
+        .map(|(_, kind)| kind.to_owned());
+    kinds.chain(etcd).collect::<Vec<_>>().join(" and ")
+}
+
+fn member(
+    cluster: &Cluster,
+    machine: &Machine,
+    survey: &Survey,
+    was: Option<&Member>,
+    found: &mut Findings,
+) -> Option<Member> {
+    let facts = &survey.facts;
+    let local_access = machine
+        .access_ip
+        .filter(|address| facts.address(*address).is_some());
+    let named = machine.ip.or(was.map(|was| was.address)).or(local_access);
+    let own = address::choose(facts, named)
+        .map_err(|reason| {
+            found.fault(
+                machine,
+                reason,
+                "set `ip` for the host in the inventory to the address that the cluster should use",
+            )
+        })
+        .ok()?;
+    let ipv4_ranges = [
+        ("network.pods", Some(cluster.network.pods)),
+        ("network.services", Some(cluster.network.services)),
+    ];
+    // Another network than ours puts addresses of these ranges on devices of any name.
+    let runs_plugin = survey.joined() && cluster.network.plugin != Plugin::Bridge;
+    for (key, range) in ipv4_ranges.into_iter().chain(ipv6_ranges(cluster)) {
+        if let Some(range) = range.filter(|_| !runs_plugin)
+            && let Some(hidden) = address::overlapping(facts, range)
+        {
+            let message = format!(
+                "{key} ({range}) overlaps the host's network {} on {}",
+                hidden.network.trunc(),
+                hidden.device
+            );
+            found.fault(machine, message, &format!("choose another range for {key}"));
+        }
+    }
+    let member = Member {
+        name: machine.name.to_string(),
+        address: own.network.addr(),
+        access: machine.access_ip.unwrap_or(own.network.addr()),
+        subnet: own.network.trunc(),
+        control_plane: machine.control_plane,
+        worker: machine.worker,
+        etcd: machine.etcd.then(|| machine.etcd_member_name.clone()),
+        pod_block: was.and_then(|was| was.pod_block),
+        ipv6: was.and_then(|was| was.ipv6),
+    };
+    if let Some(was) = was {
+        let help = "put the inventory back, or remove the node and add it again";
+        if (was.address, was.access) != (member.address, member.access) {
+            found.fault(
+                machine,
+                format!(
+                    "the host joined at {}, and a member's address cannot change",
+                    was.access
+                ),
+                help,
+            );
+        }
+        let loses_etcd = was.etcd.is_some() && was.etcd != member.etcd;
+        if loses_etcd
+            || was.control_plane != member.control_plane && was.is_node()
+            || was.is_node() && !member.is_node()
+        {
+            let message = format!(
+                "the host is {}, and cannot become {} in place",
+                describe(was),
+                describe(&member)
+            );
+            found.fault(machine, message, help);
+        }
+    }
+    Some(member)
+}
+
+/// `recorded`, with the hosts that answered brought up to date. Nobody is dropped.
+pub fn next_roster(
+    cluster: &Cluster,
+    release: &Release,
+    recorded: &Roster,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) -> Roster {
+    let mut roster = recorded.clone();
+    for (key, version) in super::versions::settings(release) {
+        roster.settings.entry(key).or_insert(version);
+    }
+    for (key, value, why) in fixed_settings(cluster) {
+        if let Some(was) = roster
+            .settings
+            .insert(key.to_owned(), value.clone())
+            .filter(|was| *was != value)
+        {
+            let message =
+                format!("{key} is {was} on the running cluster and cannot become {value}: {why}");
+            found.cluster_fault(
+                &cluster.location(key),
+                message,
+                &format!("set it back to {was}"),
+            );
+        }
+    }
+    fix_families(cluster, recorded, &mut roster, found);
+    super::runtime::fix(cluster, recorded, &mut roster, found);
+    super::network::fix(cluster, recorded, &mut roster, found);
+
+    let mut members: BTreeMap<String, Member> = recorded
+        .members
+        .iter()
+        .map(|was| (was.name.clone(), was.clone()))
+        .collect();
+    let mut owners: BTreeMap<_, _> = recorded
+        .members
+        .iter()
+        .map(|was| (was.access, was.name.clone()))
+        .collect();
+    let taken: BTreeSet<_> = members
+        .values()
+        .filter_map(|member| member.pod_block)
+        .collect();
+    let mut free = addresses::free_blocks(&cluster.network, taken);
+    let taken6: BTreeSet<_> = members
+        .values()
+        .filter_map(|member| Some(member.ipv6?.pod_block))
+        .collect();
+    let ranges = cluster.network.ipv6.iter();
+    let blocks6 = ranges
+        .flat_map(|ranges| ranges.pods.subnets(Ipv6Ranges::NODE_PREFIX))
+        .flatten();
+    let mut free6 = blocks6.filter(|block| !taken6.contains(block));
+    for (machine, survey) in seen {
+        let Some(mut member) = member(
+            cluster,
+            machine,
+            survey,
+            members.get(machine.name.as_str()),
+            found,
+        ) else {
+            continue;
+        };
+        if let Some(owner) = owners
+            .insert(member.access, member.name.clone())
+            .filter(|owner| *owner != member.name)
+        {
+            let message = format!(
+                "the host has the same address as {owner}: {}",
+                member.access
+            );
+            found.fault(
+                machine,
+                message,
+                "list each machine once, with an address of its own",
+            );
+        }
+        if member.is_node() && member.pod_block.is_none() {
+            member.pod_block = free.next();
+            if member.pod_block.is_none() {
+                let message = format!(
+                    "network.pods ({}) has no block left for this node",
+                    cluster.network.pods
+                );
+                found.fault(machine, message, "remove a node that is no longer used");
+            }
+        }
+        if member.is_node() && cluster.network.ipv6.is_some() {
+            match ipv6((machine, survey), member.ipv6, &mut free6) {
+                Ok(own) => member.ipv6 = Some(own),
+                Err((message, help)) => found.fault(machine, message, help),
+            }
+        }
+        members.insert(member.name.clone(), member);
+    }
+    roster.members = members.into_values().collect();
+    if roster != *recorded {
+        roster.serial = roster.serial.saturating_add(1);
+    }
+    roster
+}

@@ -1,0 +1,213 @@
+//! Every check that comes before the first change. All but one are pure functions of the surveys.
+
+mod address;
+mod host;
+mod identity;
+mod kube_vip;
+mod members;
+mod network;
+mod paths;
+mod runtime;
+mod settings;
+mod system;
+pub mod versions;
+
+use std::collections::BTreeSet;
+
+pub use host::skew;
+pub use paths::{check_paths, without_closed};
+
+use crate::artifacts::release::Release;
+use crate::base::event::Failure;
+use crate::base::problem::Location;
+use crate::config::{Cluster, Machine};
+use crate::host::membership::Roster;
+use crate::host::survey::Survey;
+
+/// A host that answered, with what it said.
+pub type Seen<'a> = (&'a Machine, &'a Survey);
+
+/// Faults and warnings, each with the inventory name of its host if it has one.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub faults: Vec<(Option<String>, Failure)>,
+    pub warnings: Vec<(Option<String>, String)>,
+}
+
+impl Findings {
+    pub fn fault(&mut self, machine: &Machine, message: impl Into<String>, help: &str) {
+        let failure = Failure::new(message).at(&machine.location).with_help(help);
+        self.faults
+            .push((Some(machine.inventory_name.clone()), failure));
+    }
+
+    pub fn cluster_fault(&mut self, location: &Location, message: impl Into<String>, help: &str) {
+        self.faults
+            .push((None, Failure::new(message).at(location).with_help(help)));
+    }
+
+    pub fn warn(&mut self, machine: &Machine, message: impl Into<String>) {
+        self.warnings
+            .push((Some(machine.inventory_name.clone()), message.into()));
+    }
+}
+
+pub struct Verdict {
+    /// The roster as the hosts hold it. Empty for a new cluster.
+    pub recorded: Roster,
+    /// The roster as it should be.
+    pub roster: Roster,
+    /// No host shows that the cluster has ever worked, so its keys and its etcd may be made.
+    pub founding: bool,
+    pub findings: Findings,
+}
+
+/// The newest roster that the hosts of this cluster hold.
+pub fn recorded_roster(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Roster> {
+    let id = identity::cluster_id(cluster, seen)?;
+    let copies = seen.iter().filter_map(|(_, survey)| survey.roster.as_ref());
+    let newest = copies
+        .filter(|copy| copy.cluster_id == id)
+        .max_by_key(|copy| copy.serial);
+    Some(newest.cloned().unwrap_or_else(|| Roster::new(id)))
+}
+
+/// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
+pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: String) -> Verdict {
+    judge_any_version(cluster, release, seen, new_id).at_version(cluster, release, seen)
+}
+
+/// [`judge`], for a command that can cope with hosts at other versions than the release's.
+pub fn judge_any_version(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    new_id: String,
+) -> Verdict {
+    let recorded = recorded_roster(cluster, seen).unwrap_or_else(|| Roster::new(new_id));
+    judge_hosts(cluster, release, seen, recorded, Findings::default())
+}
+
+impl Verdict {
+    fn at_version(mut self, cluster: &Cluster, release: &Release, seen: &[Seen<'_>]) -> Self {
+        versions::check(cluster, release, &self.recorded, seen, &mut self.findings);
+        self
+    }
+}
+
+/// [`judge`], with a roster that need not be the hosts' own.
+pub fn judge_against(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    recorded: Roster,
+    findings: Findings,
+) -> Verdict {
+    judge_hosts(cluster, release, seen, recorded, findings).at_version(cluster, release, seen)
+}
+
+fn judge_hosts(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    mut recorded: Roster,
+    mut findings: Findings,
+) -> Verdict {
+    let founding = !seen
+        .iter()
+        .any(|(_, survey)| survey.shows_established_cluster());
+    let untouched = founding && !seen.iter().any(|(_, survey)| survey.has_etcd_data());
+    if untouched && !recorded.members.is_empty() {
+        // An install that stopped before etcd ran binds nobody: the file decides again.
+        recorded.members.retain(|member| {
+            cluster
+                .machines
+                .iter()
+                .any(|machine| machine.name.as_str() == member.name)
+        });
+    }
+    let holds_endpoint = |member: &crate::host::membership::Member| {
+        let answer = seen
+            .iter()
+            .find(|(machine, _)| machine.name.as_str() == member.name);
+        member.is_node()
+            && !member.control_plane
+            && answer.is_none_or(|(_, survey)| survey.joined())
+    };
+    // Only a joined worker holds the endpoint in a file that is not ours.
+    if !recorded.members.iter().any(holds_endpoint)
+        && let Some(endpoint) = recorded.settings.get_mut(members::ENDPOINT)
+    {
+        *endpoint = members::endpoint(cluster);
+    }
+    let (removed, seen): (Vec<Seen<'_>>, Vec<Seen<'_>>) = seen
+        .iter()
+        .partition(|(machine, _)| recorded.removed.contains(machine.name.as_str()));
+    for (machine, _) in removed {
+        findings.warn(machine, "this host was removed from the cluster and stays out; `provision node add` joins it again");
+    }
+    for (machine, survey) in &seen {
+        host::check(cluster, release, machine, survey, &mut findings);
+        system::check(cluster, machine, survey, &mut findings);
+        network::check_host(cluster, machine, survey, &mut findings);
+    }
+    host::check_release(cluster, release, &recorded, &mut findings);
+    host::check_resolvers(cluster, &seen, &mut findings);
+    identity::check_blank(&seen, &mut findings);
+    identity::check_distinct(&seen, &mut findings);
+    let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
+    settings::check(cluster, &roster, &seen, &mut findings);
+    kube_vip::check(cluster, &roster, &seen, &mut findings);
+
+    let listed: BTreeSet<&str> = cluster
+        .machines
+        .iter()
+        .map(|machine| machine.name.as_str())
+        .collect();
+    for member in recorded
+        .members
+        .iter()
+        .filter(|member| !listed.contains(member.name.as_str()))
+    {
+        let text = format!(
+            "{} is a member of the cluster but not in the inventory; it is left as it is",
+            member.name
+        );
+        findings.warnings.push((None, text));
+    }
+
+    let answered: BTreeSet<&str> = seen
+        .iter()
+        .map(|(machine, _)| machine.name.as_str())
+        .collect();
+    let keepers = cluster
+        .machines
+        .iter()
+        .filter(|machine| machine.control_plane || machine.etcd);
+    let keepers = keepers
+        .map(|machine| machine.name.as_str())
+        .filter(|name| !recorded.removed.contains(*name));
+    let recorded_keepers = recorded
+        .members
+        .iter()
+        .filter(|member| member.is_keeper())
+        .map(|member| member.name.as_str());
+    let silent: BTreeSet<&str> = keepers
+        .chain(recorded_keepers)
+        .filter(|name| !answered.contains(name))
+        .collect();
+    if untouched && !silent.is_empty() {
+        let names = Vec::from_iter(silent).join(", ");
+        let message = format!(
+            "a cluster is made only when every control plane and etcd host has answered, and {names} did not"
+        );
+        let help = "a host that does not answer may hold the cluster; mend what its own error names, or drop it from the inventory if it is gone for good";
+        findings.cluster_fault(&cluster.location("inventory"), message, help);
+    }
+    Verdict {
+        recorded,
+        roster,
+        founding,
+        findings,
+    }
+}

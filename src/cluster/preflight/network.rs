@@ -1,0 +1,71 @@
+//! Whether the pod network can run on a host, and can become what the file says.
+
+use super::Findings;
+use crate::cluster::network::plugin;
+use crate::config::entry::Protocol;
+use crate::config::{Cluster, Machine, Plugin};
+use crate::host::membership::Roster;
+use crate::host::survey::Survey;
+
+const PLUGIN: &str = "network.plugin";
+/// Cilium's floor, and that of Calico's eBPF data plane.
+const EBPF_KERNEL: (u32, u32) = (5, 10);
+
+/// Records what is fixed at install. A roster that names no plugin is a `bridge` cluster's.
+pub fn fix(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+    let (bridge, now) = (Plugin::Bridge.name(), cluster.network.plugin.name());
+    let was = recorded.settings.get(PLUGIN).map_or(bridge, String::as_str);
+    if !recorded.settings.is_empty() && was != now {
+        let message = format!(
+            "{PLUGIN} is {was} on the running cluster and cannot become {now}: every pod would lose its network"
+        );
+        let help = format!("set it back to {was}; for another network, build a new cluster");
+        return found.cluster_fault(&cluster.location(PLUGIN), message, &help);
+    }
+    if now != bridge {
+        roster.settings.insert(PLUGIN.to_owned(), now.to_owned());
+    }
+    let options = plugin::addon(cluster).and_then(|addon| addon.options.as_ref());
+    for (key, value) in options.map(|own| own.fixed()).unwrap_or_default() {
+        let was = roster.settings.insert(key.to_owned(), value.clone());
+        if let Some(was) = was.filter(|was| *was != value) {
+            let message = format!(
+                "{key} is {was} on the running cluster and cannot become {value}: {now} does not carry running pods through that change"
+            );
+            let help = format!("set it back to {was}");
+            // What follows from this one would only be noise.
+            return found.cluster_fault(&cluster.location(key), message, &help);
+        }
+    }
+}
+
+pub fn check_host(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
+    let (facts, network) = (&survey.facts, &cluster.network);
+    let needs_ebpf = network.plugin == Plugin::Cilium
+        || (network.plugin == Plugin::Calico && network.replaces_proxy);
+    // Red Hat's 4.18 has what they need, carried back.
+    let is_red_hat = facts.os.iter().any(|id| id == "rhel");
+    if let Some((major, minor)) = facts.kernel.filter(|own| *own < EBPF_KERNEL)
+        && needs_ebpf
+        && machine.is_node()
+        && !is_red_hat
+    {
+        let name = network.plugin.name();
+        let message = format!("the host runs Linux {major}.{minor}, and {name}'s eBPF needs 5.10");
+        found.fault(machine, message, "install a newer kernel");
+    }
+    // The survey lists no member's sockets, since its own pods hold them.
+    for port in cluster.host_needs(machine).ports {
+        let (taken, protocol, flag) = match port.protocol {
+            Protocol::Tcp => (&facts.listening, "TCP", 't'),
+            Protocol::Udp => (&facts.bound, "UDP", 'u'),
+        };
+        let (number, purpose) = (port.number, port.purpose);
+        if taken.contains(&number) {
+            let message = format!("{protocol} port {number} is in use, and {purpose} needs it");
+            let help =
+                format!("stop what listens there; `ss -l{flag}np sport = :{number}` names it");
+            found.fault(machine, message, &help);
+        }
+    }
+}

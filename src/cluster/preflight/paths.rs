@@ -1,0 +1,101 @@
+//! Whether a newcomer and the members can reach the ports that they will need of each other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::{Findings, Seen};
+use crate::config::{Cluster, Machine, layout};
+use crate::host::membership::{Member, Roster};
+use crate::host::system::firewall;
+use crate::ssh;
+
+/// Outlasts a few lost packets.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+fn ports_needed(from: &Member, to: &Member) -> Vec<u16> {
+    let ports = [
+        (from.is_node() && to.control_plane, layout::API_PORT),
+        (
+            from.control_plane && to.etcd.is_some(),
+            layout::ETCD_CLIENT_PORT,
+        ),
+        (
+            from.etcd.is_some() && to.etcd.is_some(),
+            layout::ETCD_PEER_PORT,
+        ),
+        (from.control_plane && to.is_node(), layout::KUBELET_PORT),
+    ];
+    ports
+        .into_iter()
+        .filter(|(needed, _)| *needed)
+        .map(|(_, port)| port)
+        .collect()
+}
+
+/// The hosts whose paths can be judged now: the others' firewalls are about to be opened.
+pub fn without_closed<'a>(cluster: &Cluster, seen: &[Seen<'a>]) -> Vec<Seen<'a>> {
+    let is_settled = |(_, survey): &Seen<'_>| !firewall::is_managed(cluster, &survey.facts);
+    seen.iter().copied().filter(is_settled).collect()
+}
+
+/// Nothing listens yet, so a refusal is the good answer. Silence or "no route" is a firewall's.
+pub async fn check_paths<'a>(
+    roster: &Roster,
+    seen: &[Seen<'a>],
+    host_of: impl Fn(&Machine) -> Option<&'a ssh::Host>,
+    found: &mut Findings,
+) {
+    let answers: BTreeMap<&str, &Seen<'_>> = seen
+        .iter()
+        .map(|seen| (seen.0.name.as_str(), seen))
+        .collect();
+    let ends: Vec<_> = roster
+        .members
+        .iter()
+        .filter_map(|member| Some((member, **answers.get(member.name.as_str())?)))
+        .collect();
+    let keepers: Vec<_> = ends
+        .iter()
+        .filter(|(member, _)| member.is_keeper())
+        .collect();
+    let mut dials = Vec::new();
+    for one in &ends {
+        for keeper in keepers
+            .iter()
+            .filter(|(keeper, _)| keeper.name != one.0.name)
+        {
+            // Two keepers meet in this loop twice, once from each side.
+            let back = (!one.0.is_keeper()).then_some((*keeper, one));
+            for ((from, (machine, own)), (to, (_, other))) in
+                [(one, *keeper)].into_iter().chain(back)
+            {
+                let Some(host) =
+                    host_of(machine).filter(|_| own.identity.is_none() || other.identity.is_none())
+                else {
+                    continue;
+                };
+                dials.extend(ports_needed(from, to).into_iter().map(|port| async move {
+                    let error = host
+                        .dial_within(&to.access.to_string(), port, PATIENCE)
+                        .await
+                        .err()?;
+                    (error.kind == ssh::ErrorKind::Dial).then(|| {
+                        (
+                            *machine,
+                            format!("the host cannot reach port {port} of {}: {error}", to.name),
+                        )
+                    })
+                }));
+            }
+        }
+    }
+    for (machine, message) in join_all(dials).await.into_iter().flatten() {
+        found.fault(
+            machine,
+            message,
+            "open the ports in docs/network.md, on the hosts and between them",
+        );
+    }
+}

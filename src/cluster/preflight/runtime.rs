@@ -1,0 +1,47 @@
+//! The container runtime: chosen once, and never put over another's.
+
+use super::Findings;
+use crate::config::{Cluster, Machine, OciRuntime, Runtime, layout};
+use crate::host::membership::Roster;
+use crate::host::survey::Facts;
+
+/// The defaults are not recorded, so a roster from before there was a choice holds them.
+pub fn fix(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+    let (name, oci) = (cluster.runtime.name(), cluster.oci_runtime.name());
+    for (key, now, default) in [
+        ("runtime.name", name, Runtime::Containerd.name()),
+        ("runtime.oci", oci, OciRuntime::Runc.name()),
+    ] {
+        let was = recorded.settings.get(key).map_or(default, String::as_str);
+        if !recorded.settings.is_empty() && was != now {
+            let message = format!(
+                "{key} is {was} on the running cluster and cannot become {now}: one runtime cannot take over another's containers"
+            );
+            let help = format!("set it back to {was}; the runtime is chosen at install");
+            found.cluster_fault(&cluster.location(key), message, &help);
+        } else if now != default {
+            roster.settings.insert(key.to_owned(), now.to_owned());
+        }
+    }
+}
+
+pub fn check_newcomer(cluster: &Cluster, machine: &Machine, facts: &Facts, found: &mut Findings) {
+    let (unit, name, help) = match cluster.runtime {
+        Runtime::Containerd => (
+            layout::RUNTIME_UNIT,
+            "containerd",
+            "uninstall it, and Docker if that brought it",
+        ),
+        Runtime::CriO => (
+            layout::CRI_O_UNIT,
+            "CRI-O",
+            "uninstall it, and remove /etc/crio",
+        ),
+    };
+    let is_packaged = cluster.runtime == Runtime::CriO && facts.has(layout::CRI_O_PACKAGED);
+    if facts.has(cluster.runtime.socket()) || facts.has(unit) || is_packaged {
+        let message =
+            format!("the host already has a {name}, whose configuration would be replaced");
+        found.fault(machine, message, help);
+    }
+}

@@ -1,0 +1,57 @@
+//! Settings that cannot take effect on the cluster as it is.
+
+use super::{Findings, Seen};
+use crate::cluster::pki::encryption::{KEY_FILE, Phase};
+use crate::config::{Cluster, Login, layout};
+use crate::host::membership::Roster;
+
+pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+    for login in cluster.registries.iter().flat_map(|one| &one.login) {
+        if let Err(why) = &login.password {
+            found.cluster_fault(&login.location, why, Login::HELP);
+        }
+    }
+    check_encryption(cluster, roster, seen, found);
+}
+
+fn check_encryption(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+    let (kubernetes, flag) = (&cluster.kubernetes, layout::ENCRYPTION_FLAG);
+    let key_file = layout::pki(KEY_FILE);
+    let has_key = seen
+        .iter()
+        .any(|(_, survey)| survey.held.get(&key_file).is_some());
+    if has_key && kubernetes.apiserver.extra_args.contains_key(flag) {
+        found.cluster_fault(
+            &cluster.location("kubernetes.apiserver.extra_args"),
+            format!("`{flag}` would replace the key that provision made, which Secrets may need"),
+            "remove it, and use kubernetes.encrypt_secrets",
+        );
+    }
+    let here = cluster.location("kubernetes.encrypt_secrets");
+    let mut configs = seen
+        .iter()
+        .filter_map(|(_, survey)| survey.facts.encryption_config.as_deref());
+    if (has_key || kubernetes.encrypt_secrets)
+        && let Some(theirs) = configs.find(|path| Phase::of_path(path).is_none())
+    {
+        found.cluster_fault(
+            &here,
+            format!("the API server encrypts with {theirs}, and could not read its Secrets with another key"),
+            &format!("decrypt them first, and apply once without `{flag}`"),
+        );
+    }
+    let answered = |name: &str| {
+        seen.iter()
+            .any(|(machine, _)| machine.name.as_str() == name)
+    };
+    if kubernetes.encrypt_secrets
+        && !has_key
+        && let Some(silent) = roster.control_planes().find(|one| !answered(&one.name))
+    {
+        found.cluster_fault(
+            &here,
+            format!("a key for Secrets is made only when every control plane has answered, and {} did not", silent.name),
+            "it may hold one already; bring it back, or remove it from the cluster",
+        );
+    }
+}

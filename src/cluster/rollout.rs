@@ -1,0 +1,250 @@
+//! Whether a workload has rolled out, and why not.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::admission;
+use super::api::fields::{condition, is_ready};
+use super::api::{Api, count, text};
+use crate::config::{Network, ProxyMode};
+
+pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
+const PODS_EXPLAINED: usize = 3;
+/// This many restarts of one pod, seen during one wait, are a crash loop.
+const CRASH_LOOP: u64 = 2;
+const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(2);
+
+/// A workload in kube-system that every cluster has.
+pub struct Workload {
+    pub name: &'static str,
+    collection: &'static str,
+    /// Its pods' `k8s-app` label.
+    pub app: &'static str,
+}
+
+pub const BUILT_IN: [Workload; 2] = [
+    Workload {
+        name: "kube-proxy",
+        collection: "daemonsets",
+        app: "kube-proxy",
+    },
+    Workload {
+        name: "coredns",
+        collection: "deployments",
+        app: "kube-dns",
+    },
+];
+
+impl Workload {
+    pub fn is_installed(&self, network: &Network) -> bool {
+        self.name != "kube-proxy" || network.proxy.mode != ProxyMode::None
+    }
+
+    pub fn path(&self) -> String {
+        format!(
+            "/apis/apps/v1/namespaces/kube-system/{}/{}",
+            self.collection, self.name
+        )
+    }
+}
+
+/// Whether a Deployment or DaemonSet runs its current template, but for `excused` pods.
+///
+/// Pods on nodes that are known to be down are excused; one pod must serve in any case.
+pub fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
+    let number = |pointer| count(workload, pointer);
+    let [wanted, updated, available, present] = match text(workload, "/kind") {
+        "DaemonSet" => [
+            "/status/desiredNumberScheduled",
+            "/status/updatedNumberScheduled",
+            "/status/numberAvailable",
+            "/status/currentNumberScheduled",
+        ],
+        _ => [
+            "/spec/replicas",
+            "/status/updatedReplicas",
+            "/status/availableReplicas",
+            "/status/replicas",
+        ],
+    }
+    .map(number);
+    let needed = wanted.saturating_sub(excused).max(1);
+    if number("/status/observedGeneration") < number("/metadata/generation") {
+        Err("its controller has not seen the latest change".to_owned())
+    } else if updated < needed || present > updated + excused {
+        Err(format!("{updated} of {wanted} pods are up to date"))
+    } else if available < needed {
+        Err(format!("{available} of {wanted} pods are available"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether a workload's status counts no ready pod that is not among `pods`.
+pub fn status_is_borne_out(workload: &Value, pods: &[Value]) -> Result<(), String> {
+    let claimed =
+        count(workload, "/status/readyReplicas").max(count(workload, "/status/numberReady"));
+    match pods.iter().filter(|pod| is_ready(pod)).count() as u64 {
+        ready if ready < claimed => Err(format!("it counts {claimed} ready pods, and has {ready}")),
+        _ => Ok(()),
+    }
+}
+
+/// The pods of `app` in kube-system, or none if the API does not say.
+pub async fn pods(api: &Api, app: &str) -> Vec<Value> {
+    let path = format!("{PODS}?labelSelector=k8s-app%3D{app}");
+    api.list(&path).await.unwrap_or_default()
+}
+
+/// Counts from each pod's first sight, since a healthy one may have restarted long ago.
+fn keeps_crashing(first_seen: &mut BTreeMap<String, u64>, pod: &Value) -> bool {
+    let restarts = count(pod, "/status/containerStatuses/0/restartCount");
+    let first = first_seen.entry(text(pod, "/metadata/uid").to_owned());
+    let is_running = pod
+        .pointer("/status/containerStatuses/0/state/running")
+        .is_some();
+    restarts >= *first.or_insert(restarts) + CRASH_LOOP && !is_running
+}
+
+/// The built-in workload whose pods are of `app`, if the API says.
+async fn workload(api: &Api, app: &str) -> Option<Value> {
+    let path = BUILT_IN.iter().find(|own| own.app == app)?.path();
+    api.get(&path).await.ok()?
+}
+
+/// Returns once a pod of `app` has been seen to crash again and again, or none can be made.
+pub async fn hopeless(api: &Api, app: &str) -> String {
+    let mut first_seen = BTreeMap::new();
+    loop {
+        tokio::time::sleep(CRASH_CHECK_PAUSE).await;
+        let pods = pods(api, app).await;
+        if let Some(pod) = pods.iter().find(|pod| keeps_crashing(&mut first_seen, pod)) {
+            return format!("its pod on {} keeps crashing", text(pod, "/spec/nodeName"));
+        }
+        let workload = workload(api, app).await.unwrap_or_default();
+        if let Some(error) = Box::pin(admission::dead_end(api, &workload)).await {
+            return format!(
+                "it gets no pods: {error}; {}",
+                error.help().unwrap_or_default()
+            );
+        }
+    }
+}
+
+/// The state and last log lines of the pods of `app` in kube-system that are not ready, and
+/// why their controller makes no more.
+pub async fn explain(api: &Api, app: &str) -> String {
+    let pods = pods(api, app).await;
+    let mut lines = Vec::new();
+    for pod in pods
+        .iter()
+        .filter(|pod| !is_ready(pod))
+        .take(PODS_EXPLAINED)
+    {
+        let name = text(pod, "/metadata/name");
+        let waiting = |field| {
+            text(
+                pod,
+                &format!("/status/containerStatuses/0/state/waiting/{field}"),
+            )
+        };
+        let unscheduled =
+            condition(pod, "PodScheduled").map_or("", |scheduled| text(scheduled, "/message"));
+        let state = [
+            text(pod, "/status/phase"),
+            waiting("reason"),
+            waiting("message"),
+            unscheduled,
+        ]
+        .join(" ");
+        let (node, image) = (
+            text(pod, "/spec/nodeName"),
+            text(pod, "/spec/containers/0/image"),
+        );
+        lines.push(format!(
+            "pod {name} on {node} ({image}): {}",
+            state.trim_end()
+        ));
+        if count(pod, "/status/containerStatuses/0/restartCount") > 0
+            || text(pod, "/status/phase") == "Running"
+        {
+            let log = api
+                .get(&format!("{PODS}/{name}/log?tailLines=5"))
+                .await
+                .ok()
+                .flatten();
+            lines.extend(
+                log.as_ref()
+                    .and_then(Value::as_str)
+                    .map(|log| log.trim_end().to_owned()),
+            );
+        }
+    }
+    if let Some(workload) = workload(api, app).await {
+        let refusal = condition(&workload, "ReplicaFailure");
+        lines.extend(refusal.map(|own| text(own, "/message").to_owned()));
+        lines.extend(super::api::events::events(api, &workload).await);
+    }
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_restarts_during_the_wait_are_a_crash_loop() {
+        let mut first_seen = BTreeMap::new();
+        for (uid, restarts, state, crashing) in [
+            ("a", 40, "waiting", false),
+            ("a", 41, "waiting", false),
+            ("b", 42, "waiting", false),
+            ("a", 42, "running", false),
+            ("a", 42, "terminated", true),
+        ] {
+            let pod = json!({"metadata": {"uid": uid},
+                "status": {"containerStatuses": [{"restartCount": restarts, "state": {state: {}}}]}});
+            assert_eq!(keeps_crashing(&mut first_seen, &pod), crashing, "{pod}");
+        }
+    }
+
+    #[test]
+    fn a_status_may_count_only_pods_that_are_ready() {
+        let pod = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+        let pods = [pod("True"), pod("False")];
+        for (status, holds) in [
+            (json!(null), true),
+            (json!({"readyReplicas": 1}), true),
+            (json!({"readyReplicas": 2}), false),
+            (json!({"numberReady": 2}), false),
+        ] {
+            let found = status_is_borne_out(&json!({"status": status}), &pods);
+            assert_eq!(found.is_ok(), holds, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_rollout_is_done_only_when_the_new_pods_serve() {
+        for (observed, present, updated, available, excused, done) in [
+            (2, 2, 2, 2, 0, true),
+            (1, 2, 2, 2, 0, false),
+            (2, 2, 1, 2, 0, false),
+            (2, 3, 2, 2, 0, false),
+            (2, 2, 2, 1, 0, false),
+            (2, 2, 2, 1, 1, true),
+            (2, 2, 2, 0, 5, false),
+        ] {
+            let deployment = json!({"kind": "Deployment", "metadata": {"generation": 2}, "spec": {"replicas": 2},
+                "status": {"observedGeneration": observed, "replicas": present, "updatedReplicas": updated, "availableReplicas": available}});
+            assert_eq!(
+                rolled_out(&deployment, excused).is_ok(),
+                done,
+                "{deployment} {excused}"
+            );
+        }
+    }
+}

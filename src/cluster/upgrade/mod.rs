@@ -1,0 +1,108 @@
+//! The order of an upgrade, as a pure function of the observed versions and the target.
+
+mod planner;
+pub mod removed_apis;
+#[cfg(test)]
+mod tests;
+
+use semver::Version;
+
+use crate::host::installed::Part;
+
+pub use planner::{plan, plan_for};
+
+/// Where one part of one host stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct At {
+    pub version: Version,
+    /// It runs the target's very files and images.
+    pub on_target: bool,
+    /// The version to which a killed run was moving it.
+    pub moving_to: Option<Version>,
+}
+
+impl At {
+    fn is_done(&self) -> bool {
+        self.on_target && self.moving_to.is_none()
+    }
+}
+
+/// A host has `None` for each part that it does not run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Host {
+    pub name: String,
+    /// Whether this run may change it.
+    pub selected: bool,
+    pub etcd: Option<At>,
+    pub etcd_leads: bool,
+    pub etcd_is_down: bool,
+    pub api_server: Option<At>,
+    pub controllers: Option<At>,
+    /// Its version is the kubelet's.
+    pub node: Option<At>,
+    pub runtime: Option<Version>,
+}
+
+impl Host {
+    pub fn part(&self, part: Part) -> Option<&At> {
+        match part {
+            Part::Etcd => &self.etcd,
+            Part::ApiServer => &self.api_server,
+            Part::Controllers => &self.controllers,
+            Part::Node => &self.node,
+        }
+        .as_ref()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    pub hosts: Vec<Host>,
+    /// The oldest kube-proxy, if the cluster has one.
+    pub proxy: Option<Version>,
+}
+
+/// The versions in a release that decide an order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stop {
+    pub kubernetes: Version,
+    pub etcd: Version,
+    pub runtime: Version,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// One host at a time, in the order given.
+    InTurn(Part),
+    /// Workers' [`Part::Node`], several at a time.
+    Workers,
+    /// kube-proxy and CoreDNS, which have no hosts of their own.
+    Addons,
+}
+
+impl Work {
+    pub fn part(self) -> Option<Part> {
+        match self {
+            Self::InTurn(part) => Some(part),
+            Self::Workers => Some(Part::Node),
+            Self::Addons => None,
+        }
+    }
+}
+
+/// Each wave ends before the next begins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wave {
+    pub work: Work,
+    /// A node's runtime always goes to the target's, so that it never moves twice.
+    pub to: Stop,
+    pub hosts: Vec<String>,
+    /// The way back is closed once this wave has ended, for this reason.
+    pub point_of_no_return: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: String,
+    pub help: String,
+}

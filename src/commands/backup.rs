@@ -1,0 +1,156 @@
+//! `etcd backup`: a snapshot, the roster and the shared keys, in one file on the operator's machine.
+//!
+//! It changes nothing in the cluster, so it takes no lock and works with most hosts down.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures::future::join_all;
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, BufReader};
+
+use crate::base::event::Failure;
+use crate::base::table::mebibytes;
+use crate::cluster::backup::{self, About, Destination, Sum};
+use crate::cluster::etcd::saved::{self, Outgoing};
+use crate::cluster::etcd::state::State;
+use crate::host::files::Wanted;
+use crate::ssh::{self, ErrorKind, User};
+use crate::steps::etcd_members::{Members, survey_keepers};
+use crate::steps::project::Project;
+use crate::steps::state::View;
+
+const BUFFER: usize = 256 << 10;
+
+#[derive(Debug, Serialize)]
+pub struct Written {
+    pub path: String,
+    pub bytes: u64,
+    pub encrypted: bool,
+    /// The host whose member gave the snapshot.
+    pub host: String,
+    /// Without a quorum, that member may lack the last writes.
+    pub quorum: bool,
+    #[serde(flatten)]
+    pub about: About,
+}
+
+/// Streams a new snapshot from `host` into a backup, and fills in its revision.
+async fn fetch(
+    host: &ssh::Host,
+    about: &mut About,
+    files: &[Wanted],
+    mut out: impl AsyncWrite + Unpin,
+) -> Result<(), Failure> {
+    let (sent, received) = tokio::io::duplex(BUFFER);
+    let writing = async move {
+        let (mut received, mut line) = (BufReader::new(received), String::new());
+        (&mut received).take(4096).read_line(&mut line).await?;
+        let Outgoing {
+            size,
+            sha256,
+            revision,
+        } = Outgoing::parse(&line)
+            .ok_or_else(|| std::io::Error::other("the host sent no snapshot"))?;
+        about.revision = revision;
+        backup::write(&mut out, about, files, &Sum { size, sha256 }, received).await
+    };
+    let script = saved::export();
+    let (streamed, written) = tokio::join!(
+        host.stream(&User::Root, &script, tokio::io::empty(), sent),
+        writing
+    );
+    // Either end's failure ends the other, so the first cause is picked.
+    match streamed {
+        Ok(output) => drop(output.checked(&format!("taking a snapshot on {}", host.name()))?),
+        Err(error) if error.kind == ErrorKind::Local && written.is_err() => {}
+        Err(error) => return Err(error.into()),
+    }
+    written.map_err(|error| Failure::new(format!("cannot write the backup: {error}")))
+}
+
+pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Written, Failure> {
+    let hosts = survey_keepers(project).await.all_matched()?;
+    let members = Members::find(project, &hosts)?;
+    let view = View::recorded(project, &hosts.surveys)?;
+    let mut files = view.trust.files(true)?;
+    files.push(view.roster.file());
+
+    let states = members.states().await;
+    let answers = members.hosts.iter().zip(&states);
+    let answers = answers.filter_map(|((name, host), state)| {
+        Some((name, host.as_ref().ok()?, state.as_ref().ok()?))
+    });
+    let fitness = |state: &State| (state.has_quorum(), state.revision, state.leads());
+    let Some((name, host, state)) = answers.max_by_key(|(.., state)| fitness(state)) else {
+        let help = format!(
+            "`provision etcd status` shows why; scheduled snapshots are in {} on the etcd hosts",
+            project.cluster.etcd.backup.folder
+        );
+        return Err(Failure::new("no etcd member answers").with_help(help));
+    };
+
+    let kubernetes = view
+        .roster
+        .settings
+        .get("kubernetes.version")
+        .cloned()
+        .unwrap_or_default();
+    let versions = [
+        ("provision", env!("CARGO_PKG_VERSION").to_owned()),
+        ("kubernetes", kubernetes),
+        ("etcd", state.version.clone()),
+    ];
+    let mut about = About {
+        cluster: project.cluster.name.clone(),
+        cluster_id: view.roster.cluster_id.clone(),
+        created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        versions: versions
+            .into_iter()
+            .map(|(of, version)| (of.to_owned(), version))
+            .collect(),
+        revision: state.revision,
+    };
+    let (path, encrypted) = (
+        destination.path.display().to_string(),
+        destination.is_encrypted(),
+    );
+    let (out, age) = destination.writer()?;
+    fetch(host, &mut about, &files, out).await?;
+    let bytes = destination.finish(age).await?;
+
+    // The backup is good even if `status` never hears of it.
+    join_all(
+        members
+            .reachable()
+            .map(|(_, host)| saved::note_backup(host)),
+    )
+    .await;
+    Ok(Written {
+        path,
+        bytes,
+        encrypted,
+        host: name.clone(),
+        quorum: state.has_quorum(),
+        about,
+    })
+}
+
+impl fmt::Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Wrote {} ({}).", self.path, mebibytes(self.bytes))?;
+        writeln!(
+            f,
+            "It holds {} at revision {}, verified, from {}.",
+            self.about.cluster, self.about.revision, self.host
+        )?;
+        if !self.quorum {
+            writeln!(f, "etcd has no quorum, so the last writes may be missing.")?;
+        }
+        f.write_str(match self.encrypted {
+            true => "It is encrypted with age: a restore needs --identity.",
+            false => "It is NOT encrypted, and holds the cluster's keys and every Secret.\nKeep it private, or encrypt it with --recipient.",
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! `bundle create`, `list` and `push`. None of them touches a host.
+
+mod addons;
+pub mod create;
+mod helm;
+mod images;
+pub mod list;
+pub mod push;
+mod releases;
+mod route;
+
+use crate::artifacts::download::Progress;
+use crate::base::problem::Problem;
+
+/// How a command tells what it does.
+#[derive(Clone, Copy)]
+pub struct Voice<'a> {
+    /// A line that stays.
+    pub note: Progress<'a>,
+    pub progress: Progress<'a>,
+    pub warn: &'a (dyn Fn(Problem) + Sync),
+}

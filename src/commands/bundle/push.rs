@@ -1,0 +1,217 @@
+//! `bundle push`: every image into a registry, where `artifacts.image_registry` looks for it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Method, StatusCode};
+use serde::Serialize;
+
+use super::Voice;
+use crate::addons::images::relocate;
+use crate::artifacts::download::registry::{Name, Repository};
+use crate::artifacts::download::{Answer, Ask, Body, Downloads, Settings};
+use crate::artifacts::{Bundle, Document, Piece};
+use crate::base::event::Failure;
+use crate::base::problem::Problem;
+
+const BLOBS_AT_ONCE: usize = 3;
+/// The client cannot tell a long upload from a silent server.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(3600);
+const UPLOADS_OF_A_BLOB: u32 = 3;
+const LOGIN_HELP: &str =
+    "give --username, or the login in artifacts.logins; it must be allowed to push";
+
+#[derive(Serialize)]
+pub struct Pushed {
+    pub name: String,
+    pub digest: String,
+    /// Whether the registry lacked it.
+    pub changed: bool,
+    /// Of the layers that were sent.
+    pub bytes: u64,
+}
+
+pub struct Load {
+    /// In the registry.
+    name: Name,
+    top: Document,
+    digest: String,
+    pieces: Vec<Piece>,
+}
+
+/// What goes where. Two images may not come to share a name.
+pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Load>, Problem> {
+    let (mut loads, mut tags) = (Vec::new(), BTreeMap::new());
+    for (image, manifests) in bundle.images() {
+        let failed = |cause: String| Problem::new(format!("cannot push {image}: {cause}"));
+        let pieces = bundle.pieces_of_image(&image, &manifests)?;
+        let top = Document::top(&image, &manifests, |digest| bundle.document(digest));
+        let top = top.map_err(|error| failed(error.to_string()))?;
+        let digest = top.digest().map_err(|error| failed(error.to_string()))?;
+        let mut name = Name::parse(&relocate(&image, Some(registry)))
+            .map_err(|own| failed(own.to_string()))?;
+        if let Some(tag) = &name.tag {
+            let place = format!("{}/{}:{tag}", name.host, name.path);
+            let (first, held) = tags
+                .entry(place.clone())
+                .or_insert((image.clone(), digest.clone()));
+            if *held != digest {
+                // What is named by its digest can do without the tag.
+                name.digest
+                    .as_ref()
+                    .ok_or_else(|| failed(format!("{first} would be {place} too")))?;
+                name.tag = None;
+            }
+        }
+        loads.push(Load {
+            name,
+            top,
+            digest,
+            pieces,
+        });
+    }
+    Ok(loads)
+}
+
+pub async fn push(
+    bundle: &Bundle,
+    loads: &[Load],
+    settings: Settings,
+    voice: Voice<'_>,
+) -> Result<Vec<Pushed>, Failure> {
+    let mut patient = settings.clone();
+    patient.patience.stall = LONGEST_UPLOAD;
+    // Nothing is pinned, so there is no lock file.
+    let [asking, sending] = [settings, patient].map(|own| Downloads::new(own, Default::default()));
+    let mut all = Vec::new();
+    for load in loads {
+        let (name, address) = (
+            load.name.to_string(),
+            format!("{}/{}", load.name.host, load.name.path),
+        );
+        (voice.progress)(format!("pushing {name}"));
+        let reference = load.name.tag.as_ref().unwrap_or(&load.digest);
+        let changed = !is_current(&asking.repository(&address), reference, load).await?;
+        let bytes = match changed {
+            true => Box::pin(send(&sending.repository(&address), bundle, reference, load)).await?,
+            false => 0,
+        };
+        (voice.note)(format!(
+            "{} {name}",
+            if changed { "pushed " } else { "present" }
+        ));
+        let digest = load.digest.clone();
+        all.push(Pushed {
+            name,
+            digest,
+            changed,
+            bytes,
+        });
+    }
+    Ok(all)
+}
+
+async fn is_current(
+    repository: &Repository<'_>,
+    reference: &str,
+    load: &Load,
+) -> Result<bool, Failure> {
+    let ask = Ask::new(
+        Method::HEAD,
+        repository.url(&format!("manifests/{reference}")),
+    );
+    let answer = repository
+        .send(ask.with_header("accept", &load.top.media_type))
+        .await;
+    let answer = answer.map_err(|failure| match failure.message.contains("certificate") {
+        true => failure.with_help("--ca-file names the registry's authority"),
+        false => failure,
+    })?;
+    Ok(answer.status == StatusCode::OK
+        && answer.header("docker-content-digest") == Some(&load.digest))
+}
+
+/// The tag comes last, so that it never names what is incomplete.
+async fn send(
+    repository: &Repository<'_>,
+    bundle: &Bundle,
+    reference: &str,
+    load: &Load,
+) -> Result<u64, Failure> {
+    let blobs = load.pieces.iter().filter(|own| own.media_type.is_none());
+    let blobs = BTreeMap::from_iter(blobs.map(|own| (&own.digest, own)));
+    let uploads = Vec::from_iter(blobs.into_values().map(|own| upload(repository, own)));
+    let sent: Vec<u64> = stream::iter(uploads)
+        .buffer_unordered(BLOBS_AT_ONCE)
+        .try_collect()
+        .await?;
+    for piece in load
+        .pieces
+        .iter()
+        .filter(|own| own.media_type.is_some() && own.digest != load.digest)
+    {
+        let document = (bundle.document(&piece.digest)).map_err(|error| {
+            Failure::new(format!("cannot read {}: {error}", piece.path.display()))
+        })?;
+        put_manifest(repository, &piece.digest, &document).await?;
+    }
+    put_manifest(repository, reference, &load.top).await?;
+    Ok(sent.into_iter().sum())
+}
+
+async fn put_manifest(
+    repository: &Repository<'_>,
+    reference: &str,
+    document: &Document,
+) -> Result<(), Failure> {
+    let ask = Ask::new(
+        Method::PUT,
+        repository.url(&format!("manifests/{reference}")),
+    )
+    .with_header("content-type", &document.media_type)
+    .with_body(Body::Bytes(document.bytes.clone()));
+    accepted(repository, repository.send(ask).await?).map(drop)
+}
+
+/// Returns how many bytes the registry lacked.
+async fn upload(repository: &Repository<'_>, blob: &Piece) -> Result<u64, Failure> {
+    let mut attempts = 0;
+    loop {
+        let probe = Ask::new(
+            Method::HEAD,
+            repository.url(&format!("blobs/{}", blob.digest)),
+        );
+        if repository.send(probe).await?.status == StatusCode::OK {
+            return Ok(0);
+        }
+        let start = Ask::new(Method::POST, repository.url("blobs/uploads/"));
+        let started = accepted(repository, repository.send(start).await?)?;
+        let place = started
+            .header("location")
+            .and_then(|own| started.url.join(own).ok());
+        let mut place =
+            place.ok_or_else(|| Failure::new("the registry names no place for an upload"))?;
+        place.query_pairs_mut().append_pair("digest", &blob.digest);
+        let put = Ask::new(Method::PUT, place)
+            .with_header("content-type", "application/octet-stream")
+            .with_body(Body::File(blob.path.clone()));
+        attempts += 1;
+        // An upload that was cut cannot be repeated at its old address.
+        match accepted(repository, repository.send(put).await?) {
+            Err(_) if attempts < UPLOADS_OF_A_BLOB => {}
+            end => return end.map(|_| blob.size),
+        }
+    }
+}
+
+fn accepted(repository: &Repository<'_>, answer: Answer) -> Result<Answer, Failure> {
+    match answer.status {
+        status if status.is_success() => Ok(answer),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            Err(repository.refusal(&answer).with_help(LOGIN_HELP))
+        }
+        _ => Err((repository.refusal(&answer))
+            .with_help("see the registry's log; some need the project or repository made first")),
+    }
+}

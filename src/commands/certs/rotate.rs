@@ -1,0 +1,164 @@
+//! `certs rotate-ca`: for each stage, look at the hosts, record the stage, and see it through.
+//!
+//! A run first repeats the stage that it finds recorded. So no stage is recorded before one and
+//! the same run has seen every host through the stage before it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::pass::{self, First};
+use crate::base::event::{Failure, Mode, Outcome};
+use crate::base::graph::{Graph, StepId};
+use crate::cluster::pki::{Leaf, Leaves, Part, Rotation, Stage};
+use crate::steps::project::Project;
+use crate::steps::run::{Options, Reach, Run, Site};
+use crate::steps::state::{Present, View};
+use crate::steps::{encryption, published_cas};
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// `None` means the rotation that is under way, or else the three authorities.
+    pub parts: Option<BTreeSet<Part>>,
+    /// Stop while the old keys are still trusted.
+    pub keep_old: bool,
+}
+
+fn listed(parts: &BTreeSet<Part>) -> String {
+    Vec::from_iter(parts.iter().map(|part| part.name())).join(", ")
+}
+
+/// Puts the stage to work on into `view`: `next`, the recorded one, or the first of a new rotation.
+fn choose_stage(
+    run: &Run,
+    view: &mut View,
+    request: &Request,
+    next: Option<Stage>,
+) -> Result<(), Failure> {
+    let members = view
+        .roster
+        .members
+        .iter()
+        .map(|member| member.name.as_str());
+    let absent = Vec::from_iter(members.filter(|name| !view.present.contains_key(*name)));
+    if !absent.is_empty() {
+        let message = format!(
+            "a rotation needs every member, and lacks {}",
+            absent.join(", ")
+        );
+        return Err(Failure::new(message).with_help("bring them back, or remove them"));
+    }
+    let (trust, recorded) = (&view.trust, &view.trust.rotation);
+    let is_behind = |host: &Arc<Present>| {
+        Rotation::newest([&host.survey.held]).is_ok_and(|own| own.stage() != Stage::Done)
+    };
+    let rotation = match (next, &request.parts) {
+        (Some(stage), _) => recorded.at(stage),
+        // A run that was killed while it recorded the end has only that left to do.
+        (None, _) if recorded.stage() == Stage::Done && view.control_planes().any(is_behind) => {
+            return Ok(());
+        }
+        (None, parts) if recorded.stage() == Stage::Done => {
+            let parts = parts.clone().unwrap_or(Part::AUTHORITIES.into());
+            trust.begin_rotation(&parts, &run.project.cluster.certificates)?
+        }
+        (None, Some(parts)) if *parts != recorded.parts() => {
+            let message = format!("a rotation of {} is under way", listed(&recorded.parts()));
+            return Err(Failure::new(message)
+                .with_help("finish it first: run `provision certs rotate-ca` and name no keys"));
+        }
+        (None, _) if request.keep_old && recorded.stage() == Stage::Drop => {
+            return Err(Failure::new("the old keys are being dropped already")
+                .with_help("finish the rotation: run again without --keep-old"));
+        }
+        (None, _) => return Ok(()),
+    };
+    if request.keep_old && rotation.stage() == Stage::Drop {
+        return Err(Failure::new("an authority that has expired cannot be kept")
+            .with_help("run again without --keep-old"));
+    }
+    view.follow(rotation)
+}
+
+pub fn graph(project: &Arc<Project>, request: Request, options: Options) -> Graph {
+    look(project, request, options, None)
+}
+
+fn look(project: &Arc<Project>, request: Request, options: Options, next: Option<Stage>) -> Graph {
+    let mut graph = Graph::new();
+    let run = Run::on_all(project, options, &mut graph);
+    let asked = request.clone();
+    pass::add_look(&mut graph, &run, move |run, view| {
+        choose_stage(run, view, &asked, next)
+    });
+    graph.then(move || see_through(&run, request));
+    graph
+}
+
+async fn record(site: Site) -> Result<(), Failure> {
+    let rotation = &site.view.trust.rotation;
+    let stage = format!("stage {}", rotation.stage().name());
+    let file = rotation.file().map(|file| file.because(Some(stage)));
+    site.hold_files("record the rotation", file.as_slice())
+        .await
+}
+
+/// No key file changes until every control plane holds the record that explains it.
+fn add_record(graph: &mut Graph, run: &Arc<Run>) -> StepId {
+    let machines = run.project.cluster.machines.iter();
+    let control_planes = machines.filter(|machine| machine.control_plane);
+    let add = |machine| run.on_host(graph, machine, "record", Reach::Selected, record);
+    let steps = Vec::from_iter(control_planes.map(add));
+    graph.join("recorded", steps)
+}
+
+fn see_through(run: &Arc<Run>, request: Request) -> Graph {
+    let mut graph = Graph::new();
+    let Some(rotation) = run.view.get().map(|view| &view.trust.rotation) else {
+        return graph;
+    };
+    let (stage, parts) = (rotation.stage(), rotation.parts());
+    let mut last = add_record(&mut graph, run);
+    let next = match stage {
+        Stage::Trust => Stage::Reissue,
+        Stage::Reissue => Stage::Drop,
+        Stage::Drop => Stage::Done,
+        Stage::Done => return graph,
+    };
+    let reissues = stage == Stage::Reissue;
+    // A new certificate restarts the kubelet, which then replaces its pods' tokens.
+    let new_tokens = reissues && parts.contains(&Part::ServiceAccount);
+    run.certs
+        .get_or_init(|| Leaves::from_iter(new_tokens.then_some(Leaf::KubeletClient)));
+    let first = if reissues {
+        First::ControlPlanes
+    } else {
+        First::Kubelets
+    };
+    last = pass::add_hosts(&mut graph, run, last, first);
+
+    if stage != Stage::Trust && parts.contains(&Part::Kubernetes) {
+        let workloads = run.on_cluster(&mut graph, "workloads", published_cas::restart_workloads);
+        graph.needs(workloads, last);
+        last = workloads;
+    }
+    if stage != Stage::Trust && parts.contains(&Part::Secrets) {
+        let secrets = run.on_cluster(&mut graph, "secrets", encryption::rewrite);
+        graph.needs(secrets, last);
+        last = secrets;
+    }
+    if reissues && request.keep_old {
+        return graph;
+    }
+    if run.options.mode == Mode::Plan {
+        let rest = graph.add(None, "later", move |step| async move {
+            let task = format!("go on to the stage {}", next.name());
+            step.task(task, Outcome::Unknown("it builds on this stage".to_owned()));
+            Ok(())
+        });
+        graph.needs(rest, last);
+    } else {
+        let (project, options) = (run.project.clone(), run.options.clone());
+        graph.then(move || look(&project, request, options, Some(next)));
+    }
+    graph
+}

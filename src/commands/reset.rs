@@ -1,0 +1,121 @@
+//! `reset`: take the cluster off its hosts.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+
+use crate::base::event::{Failure, Mode, Outcome};
+use crate::base::graph::{Graph, Step};
+use crate::base::problem::{Problem, Problems};
+use crate::config::{Machine, layout};
+use crate::host::clean;
+use crate::host::survey::TRACES;
+use crate::steps::project::Project;
+use crate::steps::project::identity::{Hosts, Surveys};
+use crate::steps::run::{Options, Run};
+use crate::steps::state;
+use crate::{sh, ssh};
+
+type Work = for<'a> fn(&'a ssh::Host, &'a Step, Mode) -> BoxFuture<'a, Result<(), Failure>>;
+
+pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
+    if options.limit.is_some() {
+        let problem =
+            Problem::new("reset takes no --limit: it would leave the other hosts a broken cluster");
+        return Err(problem
+            .help("`provision node remove NAME` takes one host out, and cleans it")
+            .into());
+    }
+    let mut graph = Graph::new();
+    let run = Run::new(project, options, &mut graph)?;
+    let (checking, found) = (run.clone(), Arc::new(OnceLock::new()));
+    let ours = found.clone();
+    let checked = graph.add(None, "preflight", |step| async move {
+        let surveys = check(&checking, &step)?;
+        ours.get_or_init(|| surveys);
+        Ok(())
+    });
+    // No host is cleaned until all can tell another command that the reset has begun.
+    let recorded = graph.settle("recorded", []);
+    for machine in &project.cluster.machines {
+        let host = Some(machine.inventory_name.as_str());
+        let (surveying, own) = (run.clone(), machine.clone());
+        let surveyed = graph.add(host, "survey", |step| survey(surveying, own, step));
+        graph.follows(checked, surveyed);
+        let mut add = |name, work: Work| {
+            let (found, node, mode) = (found.clone(), machine.name.to_string(), run.options.mode);
+            let step = graph.add(host, name, move |step| async move {
+                match found.get().and_then(|ours: &Surveys| ours.get(&node)) {
+                    Some(one) => work(one.host(), &step, mode).await,
+                    None => Ok(()),
+                }
+            });
+            graph.needs(step, surveyed);
+            graph.needs(step, checked);
+            step
+        };
+        let marked = add("record", |host, step, mode| {
+            Box::pin(record(host, step, mode))
+        });
+        let cleaned = add("clean", |host, step, mode| {
+            Box::pin(clean::host(host, step, mode))
+        });
+        graph.follows(recorded, marked);
+        graph.follows(cleaned, recorded);
+    }
+    Ok(graph)
+}
+
+async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
+    let task = "look at the host";
+    step.progress("connecting");
+    let answer = run.project.survey(&machine).await;
+    let answer = answer.map_err(|failure| failure.in_task(task).at(&machine.location))?;
+    run.answers().insert(machine.name.to_string(), answer);
+    step.task(task, Outcome::Ok);
+    Ok(())
+}
+
+/// The hosts that hold this cluster.
+fn check(run: &Run, step: &Step) -> Result<Surveys, Failure> {
+    // No name is passed over: once this cluster is gone, a second run would take a namesake for it.
+    let hosts = Hosts::identify(&run.project, &run.answers(), |_, _| false);
+    let mut surveys = hosts.all_matched()?.surveys;
+    for (machine, survey) in state::seen(&run.project, &surveys) {
+        let trace = TRACES.iter().find(|path| survey.facts.has(path));
+        if let Some(trace) = trace.filter(|_| survey.identity.is_none()) {
+            step.on_host(&machine.inventory_name).warn(format!(
+                "provision did not install {trace}, so the host is left as it is"
+            ));
+        }
+    }
+    surveys.retain(|_, host| host.identity.is_some());
+    let roster = state::newest_roster(&run.project, &surveys);
+    for name in roster
+        .iter()
+        .flat_map(|roster| &roster.members)
+        .map(|member| &member.name)
+    {
+        if run.project.machine(name).is_none() {
+            step.warn(format!("{name} is a member but not in the inventory, and is left as it is; list it and reset again to clean it"));
+        }
+    }
+    Ok(surveys)
+}
+
+/// The record is empty, so that a full disk has room for it.
+async fn record(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+    let script = sh!(
+        "touch {file} && sync {file} \"$(dirname {file})\"",
+        file = layout::RESET
+    );
+    if mode == Mode::Apply
+        && let Err(why) = host
+            .run(&ssh::User::Root, &script)
+            .await?
+            .checked("recording the reset")
+    {
+        step.warn(why.to_string());
+    }
+    Ok(())
+}

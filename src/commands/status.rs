@@ -1,0 +1,375 @@
+//! `status`: health and versions. It needs only SSH, so it stays useful when the API is down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::certs;
+use super::etcd_status::EtcdStatus;
+use super::updates::{self, Updates};
+use crate::addons::status::AddonStatus;
+use crate::addons::{self, State};
+use crate::base::table::write_notes;
+use crate::base::x509::Details;
+use crate::cluster::api::text;
+use crate::cluster::network::obstacle::Obstacle;
+use crate::cluster::pki::kubeconfig;
+use crate::cluster::{network, node, rollout};
+use crate::config::Plugin;
+use crate::config::addon::BUILT_IN;
+use crate::steps::etcd_members::Members;
+use crate::steps::project::Project;
+use crate::steps::project::identity::Hosts;
+use crate::steps::state::{Present, View};
+use crate::steps::{misplaced, renewal_timer, unfinished};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    pub name: String,
+    pub healthy: bool,
+    /// The version that the cluster was installed with.
+    pub version: Option<String>,
+    pub api_ready: bool,
+    pub hosts: Vec<HostStatus>,
+    pub addons: Vec<AddonStatus>,
+    /// What is wrong with the cluster as a whole.
+    pub problems: Vec<String>,
+    /// What wants attention, but is no fault.
+    pub warnings: Vec<String>,
+    /// Absent where no host that answered holds the cluster.
+    pub etcd: Option<EtcdStatus>,
+    /// Absent likewise.
+    pub updates: Option<Updates>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct HostStatus {
+    pub name: String,
+    pub roles: Vec<&'static str>,
+    pub address: Option<String>,
+    pub reachable: bool,
+    /// The Node's condition. Absent where there is no Node, or no API to ask.
+    pub ready: Option<bool>,
+    pub kubelet: Option<String>,
+    pub runtime: Option<String>,
+    /// The day on which the first of its certificates expires.
+    pub certificates_expire: Option<String>,
+    pub problems: Vec<String>,
+}
+
+fn roles(control_plane: bool, etcd: bool, worker: bool) -> Vec<&'static str> {
+    let all = [
+        (control_plane, "control-plane"),
+        (etcd, "etcd"),
+        (worker, "worker"),
+    ];
+    all.into_iter()
+        .filter(|(is, _)| *is)
+        .map(|(_, role)| role)
+        .collect()
+}
+
+fn first_expiry(host: &Present) -> Option<time::OffsetDateTime> {
+    let read = |text: &str| {
+        Details::read(text).or_else(|| Details::read(&kubeconfig::credentials(text)?.certificate))
+    };
+    host.survey
+        .held
+        .iter()
+        .filter_map(|(_, text)| read(text))
+        .map(|details| details.not_after)
+        .min()
+}
+
+async fn look_at(project: &Project, view: &View, host: &Present, status: &mut HostStatus) {
+    let components = host.components(&project.cluster);
+    let faults = view.health(host).faults(&components).await;
+    status.problems.extend(
+        faults
+            .iter()
+            .map(|(component, why)| format!("{component}: {why}")),
+    );
+    status
+        .problems
+        .extend(renewal_timer::failure(&host.survey.held));
+    status.problems.extend(misplaced::problem(host));
+    let pods = &host.survey.facts.pod_network;
+    let obstacles = Obstacle::find(pods, &project.cluster.network);
+    (status.problems).extend(network::verified::problems(pods, &obstacles));
+    let expiry = first_expiry(host);
+    status.certificates_expire = expiry.map(|expiry| expiry.date().to_string());
+    if expiry.is_some_and(|expiry| expiry < time::OffsetDateTime::now_utc()) {
+        status.problems.push("a certificate has expired".to_owned());
+    }
+}
+
+fn note_node(node: Option<&Value>, status: &mut HostStatus) {
+    let Some(node) = node else {
+        return status.problems.push("it has no Node".to_owned());
+    };
+    status.ready = Some(node::ready(node).is_ok());
+    status.problems.extend(
+        node::ready(node)
+            .err()
+            .map(|why| format!("not Ready: {why}")),
+    );
+    status.kubelet = Some(text(node, "/status/nodeInfo/kubeletVersion").to_owned());
+    status.runtime =
+        Some(text(node, "/status/nodeInfo/containerRuntimeVersion").replace("://", " "));
+}
+
+fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status) {
+    let is_installed = |name: &str| {
+        addons
+            .iter()
+            .any(|own| own.name == name && own.state != State::Removed)
+    };
+    for declared in project
+        .cluster
+        .enabled_addons()
+        .filter(|own| !is_installed(&own.name))
+    {
+        status
+            .problems
+            .push(format!("{}: it is not installed", declared.name));
+    }
+    for addon in &addons {
+        let prefix = format!("{}: ", addon.name);
+        let is_told = BUILT_IN.contains(&addon.name.as_str())
+            && status.problems.iter().any(|own| own.starts_with(&prefix));
+        let notes = match addon.is_awaited {
+            _ if is_told => continue,
+            true => &mut status.problems,
+            false => &mut status.warnings,
+        };
+        notes.extend(
+            addon
+                .problems
+                .iter()
+                .map(|problem| format!("{prefix}{problem}")),
+        );
+    }
+    status.addons = addons;
+}
+
+/// The Nodes by name, having noted what is wrong with the API and the cluster's own workloads.
+async fn ask_api(
+    project: &Project,
+    view: &View,
+    status: &mut Status,
+) -> Result<BTreeMap<String, Value>, String> {
+    view.api
+        .any_ready()
+        .await
+        .map_err(|why| format!("no API server is ready: {why}"))?;
+    status.api_ready = true;
+    for workload in rollout::BUILT_IN
+        .iter()
+        .filter(|one| one.is_installed(&project.cluster.network))
+    {
+        let found = view
+            .api
+            .get(&workload.path())
+            .await
+            .map_err(|error| error.to_string())?;
+        let state = found.map_or(Err("it is not installed".to_owned()), |found| {
+            rollout::rolled_out(&found, 0)
+        });
+        status
+            .problems
+            .extend(state.err().map(|why| format!("{}: {why}", workload.name)));
+    }
+    match Box::pin(AddonStatus::of_all(&view.api)).await {
+        Ok(addons) => note_addons(project, addons, status),
+        Err(failure) => status.problems.push(failure.to_string()),
+    }
+    let nodes = view
+        .api
+        .list(node::NODES)
+        .await
+        .map_err(|error| error.to_string())?;
+    if project.cluster.network.plugin == Plugin::None
+        && nodes.iter().any(network::plugin::lacks_only_network)
+    {
+        status
+            .problems
+            .push(network::plugin::BRING_YOUR_OWN.to_owned());
+    }
+    Ok(nodes
+        .into_iter()
+        .map(|node| (text(&node, "/metadata/name").to_owned(), node))
+        .collect())
+}
+
+pub async fn observe(project: &Arc<Project>) -> Status {
+    let cluster = &project.cluster;
+    let hosts = Hosts::survey(project, |_| true).await;
+    let surveys = &hosts.surveys;
+    let mut status = Status {
+        name: cluster.name.clone(),
+        ..Status::default()
+    };
+    let view = View::recorded(project, surveys)
+        .map_err(|failure| status.problems.push(failure.to_string()))
+        .ok();
+    let of_api = async {
+        let asked = ask_api(project, view.as_ref()?, &mut status).await;
+        asked.map_err(|why| status.problems.push(why)).ok()
+    };
+    let of_etcd = async {
+        let members = Members::find(project, &hosts).ok()?;
+        Some(EtcdStatus::of(project, &members, surveys).await)
+    };
+    let of_updates = async { updates::of(project, surveys).await.ok() };
+    let (nodes, etcd, updates) = tokio::join!(of_api, of_etcd, of_updates);
+    status.updates = updates;
+    // A member's own faults are told with its host.
+    let of_cluster = etcd.iter().flat_map(|etcd| {
+        let of_member = |problem: &str| {
+            etcd.members
+                .iter()
+                .any(|member| problem.starts_with(&format!("{}: ", member.host)))
+        };
+        etcd.problems
+            .iter()
+            .filter(move |problem| !of_member(problem))
+    });
+    status.problems.extend(of_cluster.cloned());
+    if etcd.is_none() {
+        status
+            .problems
+            .extend(unfinished::RESET.problem(project, surveys));
+    }
+    status.etcd = etcd;
+    let trust = view.as_ref().map(|view| &view.trust);
+    status
+        .warnings
+        .extend(trust.and_then(certs::check::unfinished_rotation));
+    let margin = project.cluster.certificates.renew_before;
+    let ending = trust.iter().flat_map(|own| own.ending_authorities(margin));
+    status.warnings.extend(ending);
+    let roster = view.as_ref().map(|view| &view.roster);
+    let removed = roster.iter().flat_map(|roster| &roster.removed);
+    for name in removed.filter(|name| nodes.as_ref().is_some_and(|all| all.contains_key(*name))) {
+        status.problems.push(format!(
+            "{name} was removed, but has a Node; run `provision node remove {name}`"
+        ));
+    }
+    status.version = roster.and_then(|roster| roster.settings.get("kubernetes.version").cloned());
+
+    let members: BTreeMap<&str, _> = roster
+        .iter()
+        .flat_map(|roster| &roster.members)
+        .map(|member| (member.name.as_str(), member))
+        .collect();
+    let listed = cluster.machines.iter().map(|machine| machine.name.as_str());
+    let listed = listed.filter(|name| roster.is_none_or(|roster| !roster.removed.contains(*name)));
+    let names: BTreeSet<&str> = listed.chain(members.keys().copied()).collect();
+    let describe = async |name: &str| {
+        let (member, machine) = (members.get(name), project.machine(name));
+        let mut host = HostStatus {
+            name: name.to_owned(),
+            reachable: surveys.contains_key(name) || hosts.mismatched.contains_key(name),
+            ..HostStatus::default()
+        };
+        host.address = member.map(|member| member.access.to_string());
+        host.roles = match (member, machine) {
+            (Some(member), _) => roles(member.control_plane, member.etcd.is_some(), member.worker),
+            (None, machine) => machine
+                .map(|own| roles(own.control_plane, own.etcd, own.worker))
+                .unwrap_or_default(),
+        };
+        match (
+            hosts.why_absent(name),
+            view.as_ref()
+                .and_then(|view| Some((view, view.present.get(name)?))),
+        ) {
+            (Some(failure), _) => host.problems.push(failure.to_string()),
+            (None, Some((view, present))) => look_at(project, view, present, &mut host).await,
+            (None, None) if machine.is_none() => host
+                .problems
+                .push("a member, but not in the inventory".to_owned()),
+            (None, None) => host.problems.push("not installed".to_owned()),
+        }
+        if let Some(nodes) = nodes
+            .as_ref()
+            .filter(|_| member.is_some_and(|member| member.is_node()))
+        {
+            note_node(nodes.get(name), &mut host);
+        }
+        host
+    };
+    status.hosts = join_all(names.into_iter().map(describe).collect::<Vec<_>>()).await;
+    status.healthy =
+        status.problems.is_empty() && status.hosts.iter().all(|host| host.problems.is_empty());
+    status
+}
+
+impl HostStatus {
+    fn row(&self) -> [String; 5] {
+        let state = match self.ready {
+            _ if !self.reachable => "Unreachable",
+            Some(false) => "NotReady",
+            _ if !self.problems.is_empty() => "Unhealthy",
+            Some(true) => "Ready",
+            None => "Healthy",
+        };
+        let known = |value: &Option<String>| value.clone().unwrap_or_else(|| "-".to_owned());
+        [
+            self.name.clone(),
+            state.to_owned(),
+            self.roles.join(","),
+            known(&self.kubelet),
+            known(&self.certificates_expire),
+        ]
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = self
+            .version
+            .as_ref()
+            .map(|version| format!(" (Kubernetes {version})"))
+            .unwrap_or_default();
+        writeln!(
+            f,
+            "Cluster {}{version} is {}.\n",
+            self.name,
+            if self.healthy {
+                "healthy"
+            } else {
+                "not healthy"
+            }
+        )?;
+        let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
+        f.write_str(&crate::base::table::render(
+            [header]
+                .into_iter()
+                .chain(self.hosts.iter().map(HostStatus::row)),
+        ))?;
+        let of_hosts = self.hosts.iter().flat_map(|host| {
+            host.problems
+                .iter()
+                .map(|problem| format!("{}: {problem}", host.name))
+        });
+        let problems: Vec<String> = self.problems.iter().cloned().chain(of_hosts).collect();
+        if let Some(etcd) = &self.etcd {
+            write!(f, "\n\n{}", etcd.summary())?;
+        }
+        if !self.addons.is_empty() {
+            write!(f, "\n\n{}", addons::status::table(&self.addons))?;
+        }
+        if let Some(updates) = &self.updates {
+            write!(f, "\n\n{updates}")?;
+        }
+        write_notes(f, "Problems", &problems)?;
+        let of_etcd = self.etcd.iter().flat_map(|etcd| &etcd.warnings);
+        let warnings = Vec::from_iter(self.warnings.iter().chain(of_etcd).cloned());
+        write_notes(f, "Warnings", &warnings)
+    }
+}

@@ -1,0 +1,132 @@
+//! What an addon is made of. Plain data: nothing here reads a file or asks the cluster.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Chart;
+use crate::ansible::template::Vars;
+use crate::base::problem::Location;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Addon {
+    pub name: String,
+    /// Shown by `status`. Empty if it has none.
+    pub version: String,
+    /// Addons that are ready before this one is applied, and are removed after it.
+    pub needs: Vec<String>,
+    /// Where objects that name no namespace go; `default` without it. It is created if it is missing.
+    pub namespace: Option<String>,
+    /// Applied in order. Neighbours that are not charts are sorted and applied as one set, and what
+    /// comes before or is a chart is ready before the next begins.
+    pub sources: Vec<Source>,
+    /// Applied in order to the objects of every source but charts. One that matches nothing is an
+    /// error. Each document is one of:
+    ///
+    /// ```yaml
+    /// # Merged into the object. `null` removes a field. Lists of maps are joined by `name` (or
+    /// # `mountPath`, `containerPort`, `port`), where an item with `$patch: delete` goes and the
+    /// # item `{$patch: replace}` drops the old ones. Other lists are replaced.
+    /// {kind: DaemonSet, metadata: {name: speaker}, spec: {minReadySeconds: 5}}
+    /// ---
+    /// # Leaves the object out.
+    /// {kind: DaemonSet, metadata: {name: speaker}, $patch: delete}
+    /// ---
+    /// # A JSON patch. A target has any of kind, name and namespace, and may match many objects.
+    /// {target: {kind: DaemonSet}, json: [{op: add, path: /spec/template/spec/containers/0/args/-, value: -v}]}
+    /// ---
+    /// {target: {kind: Deployment}, merge: {spec: {replicas: 2}}}
+    /// ```
+    pub patches: Vec<Manifest>,
+    /// Templates see each as `values.NAME` and as `NAME`, beside `addon.{name,version,namespace}`
+    /// and `cluster` (see [`super::catalogue::Facts::variables`]).
+    pub values: Vars,
+    pub start: Start,
+    pub policy: Policy,
+    /// Where `cluster.yaml` asks for it.
+    pub location: Option<Location>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Manifests(Manifest),
+    /// Another project's manifest, which is not a template. With no checksum, `cluster.lock` pins one.
+    Upstream {
+        url: String,
+        sha256: Option<String>,
+    },
+    Chart(Box<Chart>),
+}
+
+/// YAML documents: objects, or patches.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Manifest {
+    /// A template, by its path below `templates/`: `addons/metallb/pools.yaml.j2`.
+    Embedded(&'static str),
+    /// A template of the user's, or a folder of them.
+    Path(PathBuf),
+    /// One document of `cluster.yaml`, whose strings are templates.
+    Inline(Value, Location),
+    /// One document, taken as it is.
+    Value(Value),
+}
+
+/// When an addon is applied. Readiness is judged once the nodes are Ready, in both cases.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    /// As soon as the API answers, since nodes are not Ready without it. It can need only such addons.
+    WithApi,
+    #[default]
+    WithNodes,
+}
+
+/// What the user allows, and how long they wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub wait: bool,
+    /// Without it, the run's.
+    pub timeout: Option<Duration>,
+    /// Take over objects that exist and are not ours.
+    pub adopt: bool,
+    /// Delete and create an object whose change cannot be made in place.
+    pub replace: bool,
+    pub delete: Vec<Precious>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            wait: true,
+            timeout: None,
+            adopt: false,
+            replace: false,
+            delete: Vec::new(),
+        }
+    }
+}
+
+/// Kinds whose deletion takes data with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precious {
+    Crds,
+    Namespaces,
+    Volumes,
+}
+
+impl Precious {
+    pub const ALL: [Self; 3] = [Self::Crds, Self::Namespaces, Self::Volumes];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Crds => "crds",
+            Self::Namespaces => "namespaces",
+            Self::Volumes => "volumes",
+        }
+    }
+}
+
+/// The addons that every cluster has.
+pub const BUILT_IN: [&str; 3] = ["access", "kube-proxy", "coredns"];

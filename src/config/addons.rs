@@ -1,0 +1,371 @@
+//! The `addons` section, and the options of the pod network that is one.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::addon::{self, Addon, Manifest, Policy, Precious, Source, Start};
+use super::entry::{Entry, Facts, HostNeeds, Options, Role};
+use super::keys::Shape::{Boolean, Manifests, Map, Section, Text, Texts};
+use super::keys::{Key, OWN, key};
+use super::reader::Reader;
+use super::values::{self, namespace};
+use super::{Cluster, Machine, chart};
+use crate::addons::catalogue::{self, ENTRIES};
+use crate::ansible::inventory::Vars;
+use crate::base::problem::{Location, Problem, suggest};
+use crate::base::yaml::Node;
+
+/// The keys of every addon, also of the catalogue's and of a pod network.
+#[rustfmt::skip]
+pub const COMMON: &[Key] = &[
+    key("addons.*.enabled", Boolean, "`false` removes the addon, and lets `delete` say what goes with it.")
+        .default("true").example("false"),
+    key("addons.*.version", Text, "The version to install. For your own manifests, a label that `status` shows.")
+        .example("1.2.3"),
+    key("addons.*.needs", Texts, "Addons that must be ready first.").example("[cert-manager]"),
+    key("addons.*.patches", Manifests, "Templated patches: files, folders, or written in place.")
+        .example("[{kind: Deployment, metadata: {name: web}, spec: {replicas: 3}}]"),
+    key("addons.*.wait", Boolean, "Whether the run waits until the addon is ready.").default("true").example("false"),
+    key("addons.*.timeout", Text, "How long to wait, in place of `--timeout`.").example("10m"),
+    key("addons.*.adopt", Boolean, "Whether objects that exist already, and are not the addon's, are taken over.")
+        .default("false").example("true"),
+    key("addons.*.replace", Boolean, "Whether an object is deleted and created again when an immutable field changes.")
+        .default("false").example("true"),
+    key("addons.*.delete", Texts, "Which of `crds`, `namespaces` and `volumes` may be deleted.").example("[crds]"),
+];
+
+#[rustfmt::skip]
+const OF_OWN: &[Key] = &[
+    key(OWN, Section, "An addon of your own."),
+    key("addons.*.manifests", Manifests, "Templated manifests: files, folders, or written in place. A URL is not templated.")
+        .example("[addons/my-app]"),
+    key("addons.*.url", Text, "Another project's manifest.").example("https://example.org/v1.2.3/install.yaml"),
+    key("addons.*.sha256", Text, "Its checksum. Without it, the first download's is pinned in `cluster.lock`."),
+    key("addons.*.namespace", Text, "Where objects that name no namespace go. It is created if it is missing.").example("web"),
+    key("addons.*.before_nodes", Boolean, "Whether it is applied as soon as the API answers, as a pod network must be.")
+        .default("false").example("true"),
+    key("addons.*.values", Map, "Variables for the templates, and values for a chart.").example("{replicas: 2}"),
+];
+
+/// The rows below `addons`, and those of the pod networks. Built once.
+pub(super) fn keys() -> Vec<Key> {
+    let mut keys = [OF_OWN, chart::KEYS, COMMON].concat();
+    for entry in ENTRIES {
+        let section: &'static str = entry.section().leak();
+        keys.push(key(section, Section, entry.about));
+        keys.extend(entry.keys);
+        let applies = |key: &&Key| entry.role == Role::Addon || key.split().1 != "enabled";
+        keys.extend(COMMON.iter().filter(applies).map(|common| Key {
+            path: common.path.replace(OWN, section).leak(),
+            ..*common
+        }));
+    }
+    keys
+}
+
+/// The catalogue's entry of this name, unless the addon brings sources of its own.
+pub(super) fn entry_for(name: &str, node: &Node) -> Option<&'static Entry> {
+    catalogue::find(Role::Addon, name).filter(|_| !has_sources(node))
+}
+
+pub(super) fn misspells_an_entry(name: &str, node: &Node) -> bool {
+    !has_sources(node) && suggest(name, ENTRIES.iter().map(|entry| entry.name)).is_some()
+}
+
+fn has_sources(node: &Node) -> bool {
+    let is_given = |key: &&str| node.get(key).is_some_and(|value| !value.is_null());
+    ["manifests", "url", "chart"].iter().any(is_given)
+}
+
+/// An addon as `cluster.yaml` asks for it.
+#[derive(Clone, Debug)]
+pub struct Declared {
+    pub name: String,
+    pub enabled: bool,
+    pub is_network: bool,
+    pub version: String,
+    pub policy: Policy,
+    pub location: Location,
+    /// `None` only for one that is not enabled.
+    pub options: Option<Arc<dyn Options>>,
+    needs: Vec<String>,
+    pub patches: Vec<Manifest>,
+}
+
+impl Declared {
+    pub fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
+        let facts = Facts {
+            version: &self.version,
+            ..facts.clone()
+        };
+        let built = self.options.as_ref().map(|options| options.addon(&facts));
+        let mut addon = built.transpose().map_err(|mut problem| {
+            problem.location.get_or_insert(self.location.clone());
+            problem
+        })?;
+        let addon = addon.get_or_insert_default();
+        addon.needs.extend(self.needs.iter().cloned());
+        // An entry with no objects in the cluster applies them to its static pod, or refuses them.
+        if !addon.sources.is_empty() {
+            addon.patches.extend(self.patches.iter().cloned());
+        }
+        if self.is_network {
+            addon.start = Start::WithApi;
+        }
+        Ok(Addon {
+            name: self.name.clone(),
+            version: self.version.clone(),
+            location: Some(self.location.clone()),
+            policy: Policy {
+                wait: self.policy.wait && addon.policy.wait,
+                timeout: self.policy.timeout.or(addon.policy.timeout),
+                ..self.policy.clone()
+            },
+            ..std::mem::take(addon)
+        })
+    }
+}
+
+impl Options for Addon {
+    fn addon(&self, _: &Facts) -> Result<Addon, Problem> {
+        Ok(self.clone())
+    }
+}
+
+impl Cluster {
+    pub fn enabled_addons(&self) -> impl Iterator<Item = &Declared> {
+        self.addons.iter().filter(|declared| declared.enabled)
+    }
+
+    pub(super) fn all_options(&self) -> impl Iterator<Item = &dyn Options> {
+        self.enabled_addons()
+            .filter_map(|declared| declared.options.as_deref())
+    }
+
+    /// The options of the enabled entry of the catalogue whose options have this type.
+    pub fn options<T: Options>(&self) -> Option<&T> {
+        Some(self.entry()?.0)
+    }
+
+    /// [`Self::options`], with what every addon says.
+    pub fn entry<T: Options>(&self) -> Option<(&T, &Declared)> {
+        self.enabled_addons().find_map(|declared| {
+            let options: &dyn Any = declared.options.as_deref()?;
+            Some((options.downcast_ref()?, declared))
+        })
+    }
+
+    /// What the pod network and all addons together need on `machine`.
+    pub fn host_needs(&self, machine: &Machine) -> HostNeeds {
+        let mut all = HostNeeds::default();
+        for options in self.all_options().filter(|_| machine.is_node()) {
+            let needs = options.host_needs(self, machine);
+            all.packages.extend(needs.packages);
+            all.modules.extend(needs.modules);
+            all.ports.extend(needs.ports);
+        }
+        all
+    }
+}
+
+/// The pod network first, if it is an addon.
+pub(super) fn read_all(reader: &Reader) -> Vec<Declared> {
+    let plugin = reader.node("network.plugin").and_then(Node::as_text);
+    let mut all = Vec::new();
+    for entry in ENTRIES.iter().filter(|entry| entry.role == Role::Network) {
+        let section = entry.section();
+        if plugin == Some(entry.name) {
+            let here = reader.location("network.plugin");
+            let empty = Node {
+                location: here.clone(),
+                kind: crate::base::yaml::Kind::Map(Vec::new()),
+            };
+            let own = reader.within(OWN, &section, reader.node(&section).unwrap_or(&empty));
+            all.push(declared(reader, &own, entry.name, &here, Some(entry)));
+        } else if reader.node(&section).is_some() {
+            let help = format!("set `network.plugin: {}`, or remove it", entry.name);
+            let problem = Problem::new("has no effect with another pod network");
+            reader.refuse(&section, problem.help(help));
+        }
+    }
+    for (name, here, node) in reader.node("addons").into_iter().flat_map(Node::entries) {
+        let is_taken = all.iter().any(|other: &Declared| other.name == name);
+        if reader
+            .accept("addons", here, addon_name(name, is_taken))
+            .is_some()
+        {
+            let section = format!("addons.{name}");
+            let own = reader.within(OWN, &section, node);
+            let entry = entry_for(name, node);
+            let read = declared(reader, &own, name, here, entry);
+            if read.enabled && entry.is_none() && !has_sources(node) {
+                reader.accept::<()>("addons", here, Err(unknown(name)));
+            }
+            all.push(read);
+        }
+    }
+    all
+}
+
+fn addon_name(name: &str, is_taken: bool) -> Result<(), Problem> {
+    // Helm's limit on a release's name.
+    const LONGEST: usize = 53;
+    if is_taken || addon::BUILT_IN.contains(&name) {
+        return Err(values::refuse(name, "is the name of a part of the cluster")
+            .help("choose another name"));
+    }
+    match values::is_dns_subdomain(name) && !name.contains('.') && name.len() <= LONGEST {
+        true => Ok(()),
+        false => Err(values::refuse(name, "is not an addon's name").help(format!(
+            "use at most {LONGEST} lower-case letters, digits and `-`"
+        ))),
+    }
+}
+
+fn unknown(name: &str) -> Problem {
+    let known = ENTRIES.iter().filter(|entry| entry.role == Role::Addon);
+    let known = Vec::from_iter(known.map(|entry| entry.name));
+    let help = match catalogue::find(Role::Network, name) {
+        Some(_) => format!("it is a pod network: set `network.plugin: {name}`"),
+        None => suggest(name, known.iter().copied()).unwrap_or_else(|| {
+            format!(
+                "give it `manifests`, `url` or `chart`, or choose from: {}",
+                known.join(", ")
+            )
+        }),
+    };
+    values::refuse(name, "is not in the catalogue, and names no source").help(help)
+}
+
+fn declared(
+    file: &Reader,
+    own: &Reader,
+    name: &str,
+    here: &Location,
+    entry: Option<&Entry>,
+) -> Declared {
+    let flag = |path| own.value(path, values::boolean).unwrap_or_default();
+    let enabled = own.value("addons.*.enabled", values::boolean) != Some(false);
+    let version = own.value("addons.*.version", values::line);
+    Declared {
+        name: name.to_owned(),
+        enabled,
+        is_network: entry.is_some_and(|entry| entry.role == Role::Network),
+        version: match (entry, version) {
+            (Some(_), Some(version)) => version.trim_start_matches('v').to_owned(),
+            (Some(entry), None) => entry.version.to_owned(),
+            (None, version) => version.unwrap_or_default(),
+        },
+        policy: Policy {
+            wait: flag("addons.*.wait"),
+            timeout: own.value("addons.*.timeout", values::duration),
+            adopt: flag("addons.*.adopt"),
+            replace: flag("addons.*.replace"),
+            delete: own.values("addons.*.delete", precious),
+        },
+        location: here.clone(),
+        options: match entry {
+            _ if !enabled => None,
+            Some(entry) => (entry.read)(file),
+            None => Some(Arc::new(own_addon(own))),
+        },
+        needs: own.values("addons.*.needs", values::line),
+        patches: match enabled {
+            true => (listed(own, "addons.*.patches").iter())
+                .filter_map(|item| manifest(own, "addons.*.patches", item))
+                .collect(),
+            false => Vec::new(),
+        },
+    }
+}
+
+fn precious(text: &str) -> Result<Precious, Problem> {
+    let found = Precious::ALL.into_iter().find(|kind| kind.name() == text);
+    found.ok_or_else(|| {
+        values::refuse(text, "is not a known value").help("use `crds`, `namespaces` or `volumes`")
+    })
+}
+
+fn listed<'a>(own: &Reader<'a>, path: &str) -> &'a [Node] {
+    let node = own.node(path);
+    node.map_or(&[], |node| {
+        node.as_seq().unwrap_or(std::slice::from_ref(node))
+    })
+}
+
+fn manifest(own: &Reader, path: &str, item: &Node) -> Option<Manifest> {
+    if item.as_map().is_some() {
+        return Some(Manifest::Inline(item.to_value(), item.location.clone()));
+    }
+    let text = item.as_text().filter(|_| !item.is_null())?;
+    let found = values::path(text, own.folder()).and_then(|found| match found.exists() {
+        true => Ok(Manifest::Path(found)),
+        false => Err(values::refuse(text, "does not exist")
+            .help("a path starts at the folder of the cluster file")),
+    });
+    own.accept(path, &item.location, found)
+}
+
+fn is_url(text: &str) -> bool {
+    text.starts_with("https://") || text.starts_with("http://")
+}
+
+fn own_addon(own: &Reader) -> Addon {
+    let url = own.value("addons.*.url", |text| match is_url(text) {
+        true => values::line(text),
+        false => Err(values::refuse(text, "is not an HTTP or HTTPS URL")
+            .help("name a file under `manifests`")),
+    });
+    let sha256 = own.value("addons.*.sha256", |text| {
+        let digits = text.strip_prefix("sha256:").unwrap_or(text);
+        match hex::decode(digits).is_ok_and(|bytes| bytes.len() == 32) {
+            true => Ok(digits.to_ascii_lowercase()),
+            false => Err(values::refuse(text, "is not a SHA-256").help("write 64 hex digits")),
+        }
+    });
+    if own.node("addons.*.sha256").is_some() && own.node("addons.*.url").is_none() {
+        own.refuse(
+            "addons.*.sha256",
+            Problem::new("has no effect without `url`"),
+        );
+    }
+    let source = |item: &Node| match item.as_text().filter(|text| is_url(text)) {
+        Some(url) => Some(Source::Upstream {
+            url: url.to_owned(),
+            sha256: None,
+        }),
+        None => manifest(own, "addons.*.manifests", item).map(Source::Manifests),
+    };
+    let mut sources = Vec::from_iter(url.map(|url| Source::Upstream { url, sha256 }));
+    sources.extend(chart::read(own).map(|chart| Source::Chart(Box::new(chart))));
+    sources.extend(listed(own, "addons.*.manifests").iter().filter_map(source));
+    Addon {
+        sources,
+        start: match own.value("addons.*.before_nodes", values::boolean) {
+            Some(true) => Start::WithApi,
+            _ => Start::WithNodes,
+        },
+        namespace: own.value("addons.*.namespace", namespace),
+        values: match own.node("addons.*.values").map(Node::to_value) {
+            Some(Value::Object(values)) => values,
+            _ => Vars::new(),
+        },
+        ..Addon::default()
+    }
+}
+
+pub fn image_registry(text: &str) -> Result<String, Problem> {
+    let trimmed = text.trim_end_matches('/');
+    let (host, path) = trimmed.split_once('/').unwrap_or((trimmed, ""));
+    let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_./".contains(c);
+    let is_host =
+        values::is_host_and_port(host) && (host.contains(['.', ':']) || host == "localhost");
+    match is_host && path.chars().all(fits) && !trimmed.contains("//") {
+        true => Ok(trimmed.to_owned()),
+        false => Err(values::refuse(text, "is not a registry").help(
+            "write registry.example.org:5000 or registry.example.org/mirror, with no scheme",
+        )),
+    }
+}

@@ -1,0 +1,80 @@
+//! The addresses that follow from the file: the API's, DNS's, and each node's pod CIDR.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Cluster, Network, layout};
+
+fn service_address(network: &Network, nth: usize) -> IpAddr {
+    // The spec refuses a range that is too small for these.
+    network
+        .services
+        .hosts()
+        .nth(nth - 1)
+        .unwrap_or(network.services.addr())
+}
+
+pub fn api_service_address(network: &Network) -> IpAddr {
+    service_address(network, 1)
+}
+
+/// The tenth address, as kubeadm has it.
+pub fn dns_address(network: &Network) -> IpAddr {
+    service_address(network, 10)
+}
+
+/// Whether each node reaches the API through a balancer of its own.
+pub fn balances_locally(cluster: &Cluster) -> bool {
+    cluster.kubernetes.api.endpoint.is_none()
+}
+
+/// Whether the file says where outside names are resolved, so that the hosts need not.
+pub fn names_its_resolver(cluster: &Cluster) -> bool {
+    !cluster.network.dns_upstreams.is_empty()
+        || cluster.kubernetes.kubelet.config.contains_key("resolvConf")
+}
+
+/// The host and port at which every node reaches the API.
+pub fn api_endpoint(cluster: &Cluster) -> String {
+    match &cluster.kubernetes.api.endpoint {
+        Some(endpoint) => endpoint.to_string(),
+        None => format!("127.0.0.1:{}", layout::BALANCER_PORT),
+    }
+}
+
+/// The blocks of the pod range that are not `taken`, lowest first.
+pub fn free_blocks(
+    network: &Network,
+    taken: BTreeSet<IpNet>,
+) -> impl Iterator<Item = IpNet> + use<> {
+    let blocks = network
+        .pods
+        .subnets(network.node_prefix)
+        .into_iter()
+        .flatten();
+    blocks.filter(move |block| !taken.contains(block))
+}
+
+/// The node's own address in its block of pod addresses.
+pub fn gateway(block: IpNet) -> IpAddr {
+    // For IPv6, `hosts` starts with the network's own address.
+    let mut hosts = block.hosts();
+    hosts
+        .find(|host| *host != block.network())
+        .unwrap_or(block.addr())
+}
+
+/// The pod ranges, as Kubernetes' flags take them.
+pub fn pod_ranges(network: &Network) -> String {
+    both(network.pods, network.ipv6.map(|own| own.pods))
+}
+
+pub fn service_ranges(network: &Network) -> String {
+    both(network.services, network.ipv6.map(|own| own.services))
+}
+
+fn both(first: IpNet, second: Option<IpNet>) -> String {
+    second.map_or(first.to_string(), |second| format!("{first},{second}"))
+}

@@ -1,0 +1,231 @@
+//! The flags and volumes of the control plane's three programs.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+
+use super::keys::VOLUME_TYPES;
+use super::layout;
+use super::reader::Reader;
+use super::values::{self, is_dns_subdomain};
+use crate::base::problem::Problem;
+use crate::base::yaml::Node;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Component {
+    /// Names have no leading dashes, and values are as written.
+    pub extra_args: IndexMap<String, String>,
+    pub extra_volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub name: String,
+    pub host_path: String,
+    pub mount_path: String,
+    pub read_only: bool,
+    /// A `HostPathType`. Without one, the kubelet checks nothing.
+    pub kind: Option<&'static str>,
+}
+
+/// What kubeadm and provision mount. A second mount there makes the kubelet reject the pod.
+const MOUNTED: [&str; 12] = [
+    layout::PKI,
+    layout::API_SERVER_FILES,
+    layout::AUDIT_LOGS,
+    "/etc/kubernetes/controller-manager.conf",
+    "/etc/kubernetes/scheduler.conf",
+    "/etc/ca-certificates",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/ssl/certs",
+    "/usr/libexec/kubernetes/kubelet-plugins/volume/exec",
+    "/usr/local/share/ca-certificates",
+    "/usr/share/ca-certificates",
+];
+/// kubeadm lets a volume of one of these names replace its own.
+const VOLUME_NAMES: [&str; 3] = ["k8s-certs", "kubeconfig", "ca-certs"];
+const FEATURE_GATES: &str = "feature-gates";
+
+/// Where a program's keys are, and the flags that provision sets, each with what to do instead.
+pub(super) struct Program {
+    args: &'static str,
+    volumes: &'static str,
+    owned: &'static [(&'static str, &'static str)],
+}
+
+const ETCD: &str = "remove it: etcd runs on the hosts of the `etcd` group";
+const FIXED_PORT: (&str, &str) = (
+    "secure-port",
+    "remove it: balancers and health checks use the usual port",
+);
+const SERVICES: (&str, &str) = ("service-cluster-ip-range", "set `network.services` instead");
+const NODE_PREFIX: &str = "set `network.node_prefix` instead";
+
+pub(super) const APISERVER: Program = Program {
+    args: "kubernetes.apiserver.extra_args",
+    volumes: "kubernetes.apiserver.extra_volumes",
+    owned: &[
+        ("etcd-servers", ETCD),
+        ("etcd-cafile", ETCD),
+        ("etcd-certfile", ETCD),
+        ("etcd-keyfile", ETCD),
+        (
+            "advertise-address",
+            "set `ip` on each host in the inventory instead",
+        ),
+        FIXED_PORT,
+        SERVICES,
+    ],
+};
+pub(super) const CONTROLLER_MANAGER: Program = Program {
+    args: "kubernetes.controller_manager.extra_args",
+    volumes: "kubernetes.controller_manager.extra_volumes",
+    owned: &[
+        ("cluster-cidr", "set `network.pods` instead"),
+        (
+            "allocate-node-cidrs",
+            "remove it: the pod network needs each node's block",
+        ),
+        ("node-cidr-mask-size", NODE_PREFIX),
+        ("node-cidr-mask-size-ipv4", NODE_PREFIX),
+        (
+            "node-cidr-mask-size-ipv6",
+            "remove it: each node's IPv6 block is a /64",
+        ),
+        FIXED_PORT,
+        SERVICES,
+    ],
+};
+pub(super) const SCHEDULER: Program = Program {
+    args: "kubernetes.scheduler.extra_args",
+    volumes: "kubernetes.scheduler.extra_volumes",
+    owned: &[FIXED_PORT],
+};
+
+pub(super) fn feature_gates(reader: &Reader) -> BTreeMap<String, bool> {
+    const PATH: &str = "kubernetes.feature_gates";
+    let entries = reader.node(PATH).into_iter().flat_map(Node::entries);
+    let gates = entries.filter_map(|(name, here, value)| {
+        let name = reader.accept(PATH, here, values::identifier(name));
+        let on = reader.accept(PATH, here, values::boolean(value.as_text()?));
+        name.zip(on)
+    });
+    gates.collect()
+}
+
+pub(super) fn read(
+    reader: &Reader,
+    program: &Program,
+    gates: &BTreeMap<String, bool>,
+) -> Component {
+    let path = program.args;
+    let mut extra_args: IndexMap<String, String> = IndexMap::new();
+    for (name, here, value) in reader.node(path).into_iter().flat_map(Node::entries) {
+        let name = flag_name(name, program).and_then(|name| match extra_args.contains_key(&name) {
+            true => Err(values::refuse(&name, "is given twice").help("keep one of the two")),
+            false => Ok(name),
+        });
+        let name = name
+            .and_then(|name| workable(&name, value.as_text().unwrap_or_default()).map(|()| name));
+        if let (Some(name), Some(value)) = (reader.accept(path, here, name), value.as_text()) {
+            extra_args.insert(name, value.to_owned());
+        }
+    }
+    if !gates.is_empty() {
+        // Of two settings of one gate the last counts, so the program's own come last.
+        let shared = gates.iter().map(|(name, on)| format!("{name}={on}"));
+        let all = Vec::from_iter(shared.chain(extra_args.get(FEATURE_GATES).cloned()));
+        extra_args.insert(FEATURE_GATES.into(), all.join(","));
+    }
+    Component {
+        extra_args,
+        extra_volumes: volumes(reader, program.volumes),
+    }
+}
+
+/// Refuses values under which the program runs, but is killed or reported as down.
+fn workable(name: &str, value: &str) -> Result<(), Problem> {
+    let why = match (name, value) {
+        ("anonymous-auth", "false" | "False" | "FALSE" | "0" | "f" | "F") => {
+            "the kubelet's probes are anonymous; limit anonymous access to the health paths with `authentication-config`"
+        }
+        ("bind-address", "0.0.0.0" | "::" | "127.0.0.1") => return Ok(()),
+        ("bind-address", _) => "every control plane gets this value; use 0.0.0.0",
+        _ => return Ok(()),
+    };
+    Err(Problem::new(format!("`{name}` cannot be {value}")).help(why))
+}
+
+fn flag_name(text: &str, program: &Program) -> Result<String, Problem> {
+    // Kubernetes' programs read `_` in a flag's name as `-`.
+    let name = text.trim_start_matches('-').replace('_', "-");
+    if name.is_empty()
+        || !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    {
+        let shown = text.split_inclusive(['=', ':']).next().unwrap_or(text);
+        return Err(values::refuse(shown, "is not a flag's name").help("write `name: value`"));
+    }
+    match program.owned.iter().find(|(flag, _)| *flag == name) {
+        Some((_, help)) => Err(values::refuse(&name, "is set by provision").help(*help)),
+        None => Ok(name),
+    }
+}
+
+fn volumes(reader: &Reader, path: &'static str) -> Vec<Volume> {
+    let mut volumes: Vec<Volume> = Vec::new();
+    let key = |name: &str| format!("{path}.{name}");
+    for entry in reader.each(path) {
+        let name = entry.value(&key("name"), |text| {
+            match volumes.iter().any(|earlier| earlier.name == text) {
+                true => Err(values::refuse(text, "is given twice").help("rename one of the two")),
+                false => volume_name(text),
+            }
+        });
+        let host_path = entry.value(&key("host_path"), absolute_path);
+        let mount_path = entry.value(&key("mount_path"), absolute_path);
+        let read_only = entry.value(&key("read_only"), values::boolean);
+        let kind = entry.choice(&key("type"), VOLUME_TYPES);
+        let (Some(name), Some(host_path), Some(read_only)) = (name, host_path, read_only) else {
+            continue;
+        };
+        let mount_path = mount_path.unwrap_or_else(|| host_path.clone());
+        if MOUNTED.contains(&mount_path.as_str())
+            || volumes.iter().any(|other| other.mount_path == mount_path)
+        {
+            let problem = values::refuse(&mount_path, "has a volume mounted already");
+            entry.refuse(&key("mount_path"), problem.help("choose another path"));
+        }
+        volumes.push(Volume {
+            name,
+            host_path,
+            mount_path,
+            read_only,
+            kind,
+        });
+    }
+    volumes
+}
+
+fn volume_name(text: &str) -> Result<String, Problem> {
+    if !is_dns_subdomain(text) || text.contains('.') || text.len() > 63 {
+        return Err(values::refuse(text, "is not a volume's name")
+            .help("use at most 63 lower-case letters, digits and `-`"));
+    }
+    match VOLUME_NAMES.contains(&text) || text.starts_with("provision-") {
+        true => Err(values::refuse(text, "is a name in use").help("choose another name")),
+        false => Ok(text.into()),
+    }
+}
+
+fn absolute_path(text: &str) -> Result<String, Problem> {
+    let line = values::line(text)?;
+    let parts = Vec::from_iter(line.split('/').filter(|part| !matches!(*part, "" | ".")));
+    match text.starts_with('/') && !parts.contains(&"..") {
+        true => Ok(format!("/{}", parts.join("/"))),
+        false => Err(values::refuse(text, "is not an absolute path")
+            .help("start it with `/`, and leave out `..`")),
+    }
+}

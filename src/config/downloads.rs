@@ -1,0 +1,98 @@
+//! The keys of `artifacts` that say how files are downloaded.
+
+use super::reader::Reader;
+use super::{Delivery, registry, values};
+use crate::artifacts::download::{Login, Registry, Settings};
+use crate::base::problem::Problem;
+
+const MIRRORS: &str = "artifacts.mirrors";
+const LOGINS: &str = "artifacts.logins";
+
+pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings {
+    let entries = reader
+        .node(MIRRORS)
+        .into_iter()
+        .flat_map(|map| map.entries());
+    let mirrors = entries.filter_map(|(upstream, here, mirror)| {
+        reader.accept(MIRRORS, here, pair(upstream, mirror.as_text()?))
+    });
+    let logins = reader.each(LOGINS).filter_map(|entry| {
+        let url = entry.value("artifacts.logins.url", prefix);
+        let login = registry::login(&entry, LOGINS)?;
+        Some(Login {
+            url: url?,
+            username: login.username,
+            password: login.password,
+        })
+    });
+    let of_registries = registries.iter().filter_map(|registry| {
+        let login = registry.login.clone()?;
+        Some(Login {
+            url: format!("oci://{}", registry.name),
+            username: login.username,
+            password: login.password,
+        })
+    });
+    let reached = registries.iter().map(|registry| Registry {
+        host: registry.name.clone(),
+        authority: registry.authority.clone(),
+        plain_http: registry.plain_http,
+    });
+    let mirrored = registries.iter().flat_map(|registry| {
+        (registry.mirrors.iter()).map(|mirror| (registry.name.clone(), mirror.url.clone()))
+    });
+    Settings {
+        cache: reader.path("artifacts.cache"),
+        mirrors: mirrors.collect(),
+        authorities: reader.value("artifacts.ca_file", |text| {
+            values::certificates(text, reader.folder())
+        }),
+        // Of two for one address, the later counts.
+        logins: of_registries.chain(logins).collect(),
+        registries: reached.collect(),
+        registry_mirrors: mirrored.collect(),
+        patience: Default::default(),
+    }
+}
+
+pub(super) fn delivery(reader: &Reader) -> Delivery {
+    const KEY: &str = "artifacts.delivery";
+    let hosts = reader.value("artifacts.max_pulling", |text| {
+        values::integer(text, 1..=10_000)
+    });
+    let pull = Delivery::Pull {
+        hosts_at_once: hosts.unwrap_or(1),
+    };
+    let delivery = reader
+        .choice(KEY, &[Delivery::Push, pull])
+        .unwrap_or_default();
+    if delivery == pull && reader.node("artifacts.bundle").is_some() {
+        let problem = Problem::new("hosts cannot pull from a bundle");
+        reader.refuse(KEY, problem.help("remove this key, or artifacts.bundle"));
+    }
+    delivery
+}
+
+fn pair(upstream: &str, mirror: &str) -> Result<(String, String), Problem> {
+    let (upstream, mirror) = (prefix(upstream)?, prefix(mirror)?);
+    match upstream.starts_with("oci://") == mirror.starts_with("oci://") {
+        true => Ok((upstream, mirror)),
+        false => Err(
+            Problem::new("a registry and a web server cannot mirror each other")
+                .help("write oci:// on both sides, or on neither"),
+        ),
+    }
+}
+
+/// The start of an address. It is never shown, since it may hold a password.
+pub(super) fn prefix(text: &str) -> Result<String, Problem> {
+    let text = text.trim_end_matches('/');
+    let as_web = (text.strip_prefix("oci://")).map(|rest| format!("https://{rest}"));
+    match values::url(as_web.as_deref().unwrap_or(text)) {
+        Some(_) => Ok(text.to_owned()),
+        None => Err(
+            Problem::new("expected an http, https or oci URL with no query or login")
+                .help("write https://example.org/path; its login goes in artifacts.logins"),
+        ),
+    }
+}

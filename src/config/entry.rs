@@ -1,0 +1,115 @@
+//! What an entry of the addons' catalogue tells the rest of the file.
+
+use std::fmt::Debug;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::addon::Addon;
+use super::keys::Key;
+use super::reader::Reader;
+use super::{Cluster, Machine};
+use crate::artifacts::release::Arch;
+use crate::base::problem::{Problem, Problems};
+
+pub struct Entry {
+    pub name: &'static str,
+    pub role: Role,
+    /// One sentence, for the schema.
+    pub about: &'static str,
+    /// The pinned default, with no `v`. [`Facts::version`] is the one to install.
+    pub version: &'static str,
+    /// Its options, by full path: below `addons.NAME`, or `network.NAME` for a pod network.
+    pub keys: &'static [Key],
+    /// Reads the options by full path. `None` only after a fault has been reported to the reader.
+    pub read: fn(&Reader) -> Option<Arc<dyn Options>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Enabled by `addons.NAME`.
+    Addon,
+    /// Enabled by `network.plugin: NAME`, and always applied as soon as the API answers.
+    Network,
+}
+
+impl Entry {
+    /// The section of `cluster.yaml` that holds its options.
+    pub fn section(&self) -> String {
+        match self.role {
+            Role::Addon => format!("addons.{}", self.name),
+            Role::Network => format!("network.{}", self.name),
+        }
+    }
+}
+
+/// An entry's options, once read. `Cluster::options::<T>()` finds them again by their type.
+pub trait Options: std::any::Any + Debug + Send + Sync {
+    /// A pure function. The name, version, place and the user's policy, needs and patches are filled
+    /// in afterwards. It is also called offline, for `validate` and to draw the graph, so `needs` and
+    /// `start` must not depend on what only the hosts tell.
+    fn addon(&self, facts: &Facts) -> Result<Addon, Problem>;
+
+    /// What is wrong between the options and the rest of the file. `Cluster::location` gives places.
+    fn check(&self, _cluster: &Cluster) -> Problems {
+        Problems::default()
+    }
+
+    /// What this node must have.
+    fn host_needs(&self, _cluster: &Cluster, _machine: &Machine) -> HostNeeds {
+        HostNeeds::default()
+    }
+
+    /// Of a pod network: each key that a running cluster cannot change, with its value.
+    fn fixed(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// Whether it announces Services' addresses by ARP, which under IPVS switches strict ARP on.
+    fn answers_arp(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostNeeds {
+    /// A program, and the package to install where it is missing. `survey/facts.sh` must look for it.
+    pub packages: Vec<(&'static str, &'static str)>,
+    pub modules: Vec<&'static str>,
+    pub ports: Vec<Port>,
+}
+
+/// A port that an addon listens on, in the node's own network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub number: u16,
+    pub protocol: Protocol,
+    /// Such as `Calico's BGP`.
+    pub purpose: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// What an addon may depend on.
+#[derive(Clone)]
+pub struct Facts<'a> {
+    pub cluster: &'a Cluster,
+    /// The addon's own: the user's, or else the entry's.
+    pub version: &'a str,
+    /// Sorted by name.
+    pub nodes: Vec<Node<'a>>,
+}
+
+/// Offline, and for a host that does not answer, some parts are unknown.
+#[derive(Clone)]
+pub struct Node<'a> {
+    pub machine: &'a Machine,
+    pub address: Option<IpAddr>,
+    pub arch: Option<Arch>,
+    pub pod_block: Option<IpNet>,
+}

@@ -1,0 +1,274 @@
+//! `kubernetes.kubelet` and the variable `kubelet_config`. The kubelet skips a field it does not
+//! know, and fails to start on one of the wrong type, so both are caught here.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::host_vars::HostVars;
+use super::reader::Reader;
+use super::values;
+use crate::ansible::inventory::Vars;
+use crate::base::problem::{Problem, suggest};
+use crate::base::yaml::Node;
+
+#[derive(Clone, Copy)]
+enum Type {
+    Boolean,
+    Integer,
+    Number,
+    Text,
+    Duration,
+    TextMap,
+    List,
+    Map,
+}
+
+/// The fields of `KubeletConfiguration`, from `config/v1beta1/types.go` in k8s.io/kubelet 0.37.
+const FIELDS: [(Type, &str); 8] = [
+    (
+        Type::Boolean,
+        "cgroupsPerQOS cpuCFSQuota enableContentionProfiling enableControllerAttachDetach \
+         enableDebugFlagsHandler enableDebuggingHandlers enableProfilingHandler enableServer \
+         enableSystemLogHandler enableSystemLogQuery failCgroupV1 failSwapOn \
+         kernelMemcgNotification localStorageCapacityIsolation makeIPTablesUtilChains \
+         mergeDefaultEvictionSettings protectKernelDefaults registerNode rotateCertificates \
+         runOnce seccompDefault serializeImagePulls serverTLSBootstrap singleProcessOOMKill",
+    ),
+    (
+        Type::Integer,
+        "containerLogMaxFiles containerLogMaxWorkers eventBurst eventRecordQPS \
+         evictionMaxPodGracePeriod healthzPort imageGCHighThresholdPercent \
+         imageGCLowThresholdPercent iptablesDropBit iptablesMasqueradeBit kubeAPIBurst \
+         kubeAPIQPS maxOpenFiles maxParallelImagePulls maxPods nodeLeaseDurationSeconds \
+         nodeStatusMaxImages oomScoreAdj podPidsLimit podsPerCore port readOnlyPort \
+         registryBurst registryPullQPS",
+    ),
+    (
+        Type::Text,
+        "address cgroupDriver cgroupRoot clusterDomain \
+         configMapAndSecretChangeDetectionStrategy containerLogMaxSize containerRuntimeEndpoint \
+         contentType cpuManagerPolicy hairpinMode healthzBindAddress \
+         imagePullCredentialsVerificationPolicy imageServiceEndpoint kubeReservedCgroup \
+         kubeletCgroups memoryManagerPolicy memoryReservationPolicy podCIDR podLogsDir \
+         providerID reservedSystemCPUs resolvConf showHiddenMetricsForVersion staticPodPath \
+         staticPodURL systemCgroups systemReservedCgroup tlsCertFile tlsMinVersion \
+         tlsPrivateKeyFile topologyManagerPolicy topologyManagerScope volumePluginDir",
+    ),
+    (
+        Type::TextMap,
+        "cpuManagerPolicyOptions defaultPodSysctls evictionHard evictionMinimumReclaim \
+         evictionSoft evictionSoftGracePeriod kubeReserved qosReserved systemReserved \
+         topologyManagerPolicyOptions",
+    ),
+    (
+        Type::List,
+        "allowedUnsafeSysctls clusterDNS enforceNodeAllocatable \
+         preloadedImagesVerificationAllowlist registerWithTaints reservedMemory \
+         shutdownGracePeriodByPodPriority tlsCipherSuites tlsCurvePreferences",
+    ),
+    (
+        Type::Map,
+        "authentication authorization crashLoopBackOff featureGates logging memorySwap \
+         staticPodURLHeader tracing userNamespaces",
+    ),
+    (Type::Number, "memoryThrottlingFactor"),
+    (
+        Type::Duration,
+        "containerLogMonitorInterval cpuCFSQuotaPeriod cpuManagerReconcilePeriod \
+         evictionPressureTransitionPeriod fileCheckFrequency httpCheckFrequency \
+         imageMaximumGCAge imageMinimumGCAge nodeStatusReportFrequency \
+         nodeStatusUpdateFrequency runtimeRequestTimeout shutdownGracePeriod \
+         shutdownGracePeriodCriticalPods streamingConnectionIdleTimeout syncFrequency \
+         volumeStatsAggPeriod",
+    ),
+];
+
+/// Fields that provision sets, each with what to do instead.
+const OWNED: [(&str, &str); 6] = [
+    ("apiVersion", "remove it: list only the settings"),
+    ("kind", "remove it: list only the settings"),
+    (
+        "staticPodPath",
+        "remove it: the control plane runs from kubeadm's folder",
+    ),
+    (
+        "cgroupDriver",
+        "remove it: it has to match the container runtime's",
+    ),
+    (
+        "containerRuntimeEndpoint",
+        "remove it: it follows from `runtime.name`",
+    ),
+    ("clusterDomain", "set `network.dns_domain` instead"),
+];
+
+/// A duration as Go spells it, which has no days.
+const DURATION: &str = r"^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$";
+
+fn fields() -> impl Iterator<Item = (&'static str, Type)> {
+    let each = |(kind, names): (Type, &'static str)| names.split(' ').map(move |name| (name, kind));
+    let is_free = |(name, _): &(&str, Type)| OWNED.iter().all(|(owned, _)| owned != name);
+    FIELDS.into_iter().flat_map(each).filter(is_free)
+}
+
+/// An amount as Kubernetes spells it.
+const QUANTITY: &str = r"^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$";
+const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
+
+pub(super) fn read(reader: &Reader) -> Vars {
+    const PATH: &str = "kubernetes.kubelet.config";
+    let checked = |name: &str, node: &Node| field(name, node.to_value(), node.to_text_value());
+    let mut config = Vars::new();
+    for (name, here, node) in reader.node(PATH).into_iter().flat_map(Node::entries) {
+        if let Some(value) = reader.accept(PATH, here, checked(name, node)) {
+            config.insert(name.into(), value);
+        }
+    }
+    for (path, name) in [
+        ("kubernetes.kubelet.reserved.kubernetes", "kubeReserved"),
+        ("kubernetes.kubelet.reserved.system", "systemReserved"),
+    ] {
+        let Some(node) = reader.node(path).filter(|node| node.as_map().is_some()) else {
+            continue;
+        };
+        let value = match config.contains_key(name) {
+            true => Err(Problem::new(format!("`{name}` in `config` sets the same"))
+                .help("keep one of the two")),
+            false => checked(name, node),
+        };
+        if let Some(value) = reader.accept(path, &reader.location(path), value) {
+            config.insert(name.into(), value);
+        }
+    }
+    config
+}
+
+/// One host's own fields.
+pub(super) fn of_host(host: &HostVars) -> Vars {
+    const NAME: &str = "kubelet_config";
+    match host.typed_and_written(NAME) {
+        None => Vars::new(),
+        Some((Value::Object(typed), written)) => (typed.into_iter())
+            .filter_map(|(name, value)| {
+                let text = spelt(written.get(&name).unwrap_or(&value));
+                let value = host.accept(NAME, field(&name, value, text))?;
+                Some((name, value))
+            })
+            .collect(),
+        Some(_) => {
+            let help = r#"write {maxPods: 50} in YAML, or kubelet_config="{'maxPods': 50}" on a host's line in INI"#;
+            host.accept(NAME, Err(Problem::new("expected a map").help(help)))
+                .unwrap_or_default()
+        }
+    }
+}
+
+/// Numbers and booleans as text, for those that come from a template and were never written.
+fn spelt(value: &Value) -> Value {
+    match value {
+        Value::Number(_) | Value::Bool(_) => value.to_string().into(),
+        Value::Object(map) => (map.iter())
+            .map(|(key, value)| (key.clone(), spelt(value)))
+            .collect(),
+        other => other.clone(),
+    }
+}
+
+fn check_reserved(amounts: &Value) -> Result<(), Problem> {
+    static IS_QUANTITY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(QUANTITY).ok());
+    for (resource, amount) in amounts.as_object().into_iter().flatten() {
+        let amount = amount.as_str().unwrap_or_default();
+        if !RESERVABLE.contains(&resource.as_str()) {
+            let help = format!("use {}", RESERVABLE.join(", "));
+            return Err(values::refuse(resource, "cannot be reserved").help(help));
+        }
+        if !IS_QUANTITY.as_ref().is_some_and(|is| is.is_match(amount)) {
+            return Err(values::refuse(amount, "is not an amount").help("write 500m, 2 or 512Mi"));
+        }
+    }
+    Ok(())
+}
+
+/// Checks a field, given with YAML's types and as the text that was written.
+/// Why the cluster cannot work with this value, if it cannot.
+fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
+    let ports = "remove it: the health checks use the usual port";
+    match name {
+        "port" if *value != super::layout::KUBELET_PORT => Some(ports),
+        "healthzPort" if *value != super::layout::KUBELET_HEALTH_PORT => Some(ports),
+        "registerNode" | "enableServer" if *value == false => {
+            Some("remove it: every node needs this")
+        }
+        _ => None,
+    }
+}
+
+fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
+    static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
+    if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {
+        return Err(Problem::new(format!("`{name}` is set by provision")).help(*help));
+    }
+    let Some((_, kind)) = fields().find(|(known, _)| *known == name) else {
+        let cause = format!("`{}` is not a kubelet setting", name.escape_debug());
+        let help = suggest(name, fields().map(|(name, _)| name))
+            .unwrap_or_else(|| "use the field names of KubeletConfiguration v1beta1".into());
+        return Err(Problem::new(cause).help(help));
+    };
+    let value = match kind {
+        Type::Text | Type::Duration | Type::TextMap => text,
+        _ => typed,
+    };
+    if let Some(help) = unworkable(name, &value) {
+        return Err(Problem::new(format!("`{name}` cannot be {value}")).help(help));
+    }
+    let is_duration = |text| {
+        IS_DURATION
+            .as_ref()
+            .is_some_and(|shape| shape.is_match(text))
+    };
+    let is_text_map = |map: &Vars| map.values().all(Value::is_string);
+    let (fits, wanted) = match kind {
+        Type::Boolean => (value.is_boolean(), "true or false, without quotes"),
+        Type::Integer => (value.is_i64(), "a whole number, without quotes"),
+        Type::Number => (value.is_number(), "a number, without quotes"),
+        Type::Text => (value.is_string(), "a single value"),
+        Type::Duration => (
+            value.as_str().is_some_and(is_duration),
+            "a time such as 90s, 5m or 24h",
+        ),
+        Type::TextMap => (
+            value.as_object().is_some_and(is_text_map),
+            "a map of single values",
+        ),
+        Type::List => (value.is_array(), "a list"),
+        Type::Map => (value.is_object(), "a map"),
+    };
+    match fits {
+        true if matches!(name, "kubeReserved" | "systemReserved") => {
+            check_reserved(&value).map(|()| value)
+        }
+        true => Ok(value),
+        false => {
+            Err(Problem::new(format!("`{name}` has the wrong type"))
+                .help(format!("write {wanted}")))
+        }
+    }
+}
+
+pub(super) fn schema() -> Value {
+    let property = |(name, kind): (&str, Type)| {
+        let kind = match kind {
+            Type::Boolean => json!("boolean"),
+            Type::Integer => json!("integer"),
+            Type::Number => json!("number"),
+            Type::Text | Type::Duration => json!(["string", "number"]),
+            Type::TextMap | Type::Map => json!("object"),
+            Type::List => json!("array"),
+        };
+        (name.to_owned(), json!({ "type": kind }))
+    };
+    let properties: Vars = fields().map(property).collect();
+    json!({"type": "object", "properties": properties, "additionalProperties": false})
+}

@@ -1,0 +1,304 @@
+//! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
+
+pub mod addon;
+pub mod addons;
+pub mod addresses;
+mod api_server;
+mod certificates;
+mod chart;
+mod component;
+mod connection;
+mod downloads;
+pub mod entry;
+mod estate;
+mod etcd;
+mod extra_vars;
+mod groups;
+mod host_vars;
+mod json_schema;
+pub mod keys;
+mod kubelet;
+pub mod kubelet_overrides;
+pub mod layout;
+pub mod machine;
+pub mod names;
+mod network;
+mod plugin;
+pub mod reader;
+mod registry;
+mod removed;
+mod runtime;
+mod settings;
+mod shape;
+pub mod starter;
+mod system;
+#[cfg(test)]
+mod tests;
+mod user_role;
+pub mod values;
+mod vaulted;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use self::reader::{Findings, Reader};
+use crate::ansible::cfg::Config;
+use crate::ansible::inventory::Inventory;
+use crate::ansible::template::Templar;
+use crate::base::problem::{Location, Problem, Problems};
+use crate::base::secret::Secret;
+use crate::base::yaml::{Document, Node};
+use crate::ssh;
+
+pub use addons::{Declared, image_registry};
+pub use certificates::{Certificates, OwnAuthority};
+pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
+pub use component::{Component, Volume};
+pub use connection::Connection;
+pub use estate::{Estate, check_hash_behaviour};
+pub use etcd::{Etcd, EtcdBackup};
+pub use extra_vars::parse_extra_vars;
+pub use groups::{add_inventory_of, derive_groups};
+pub use json_schema::schema;
+pub use machine::Machine;
+pub use names::{NodeName, Taint};
+pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
+pub use plugin::Plugin;
+pub use registry::{Login, Mirror, Registry, password};
+pub use runtime::{OciRuntime, Runtime};
+pub use settings::{Api, Artifacts, Delivery, Kubelet, Kubernetes, MaxUnavailable};
+pub use system::{HttpProxy, ProxyUrl, System};
+pub use user_role::UserRole;
+
+/// What the command line adds to the file. Its paths start at the working directory.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    /// Replaces the file's `inventory`.
+    pub inventory: Vec<PathBuf>,
+    /// Each `-e`, as given.
+    pub extra_vars: Vec<String>,
+    pub user: Option<String>,
+    pub private_key: Option<PathBuf>,
+    pub password: Option<Secret>,
+    pub become_password: Option<Secret>,
+    pub ssh_common_args: Option<String>,
+    pub ssh_extra_args: Option<String>,
+    pub connect_timeout: Option<std::time::Duration>,
+    pub tags: crate::ansible::role::Tags,
+    /// Weaker than the cluster file, unlike the rest.
+    pub config: Config,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub file: PathBuf,
+    pub name: String,
+    pub kubernetes: Kubernetes,
+    pub runtime: Runtime,
+    pub oci_runtime: OciRuntime,
+    pub registries: Vec<Registry>,
+    pub network: Network,
+    pub proxy: Option<HttpProxy>,
+    pub system: System,
+    pub max_unavailable: MaxUnavailable,
+    pub certificates: Certificates,
+    pub artifacts: Artifacts,
+    pub etcd: Etcd,
+    pub roles: Vec<UserRole>,
+    pub addons: Vec<Declared>,
+    pub image_registry: Option<String>,
+    pub inventory: Arc<Inventory>,
+    pub templar: Templar,
+    /// For reaching hosts that a role delegates to.
+    pub estate: Estate,
+    /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
+    pub machines: Vec<Machine>,
+    /// The machines and the hosts of user roles, by inventory name.
+    pub targets: IndexMap<String, ssh::Target>,
+    pub ssh: ssh::Settings,
+    pub warnings: Vec<Problem>,
+    source: Node,
+}
+
+impl Cluster {
+    /// The line of a key such as `network.pods`, or of its nearest parent that is written.
+    pub fn location(&self, path: &str) -> Location {
+        reader::locate(&self.source, path)
+    }
+
+    /// The folder that holds the file.
+    pub fn folder(&self) -> &Path {
+        let folder = self
+            .file
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
+        folder.unwrap_or(Path::new("."))
+    }
+}
+
+/// Leaves out the variables, which may hold passwords.
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("Cluster");
+        shown
+            .field("name", &self.name)
+            .field("machines", &self.machines)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Reads and checks the file and its inventory. Every fault is reported, in order of place.
+pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
+    let Document {
+        mut root,
+        duplicates,
+    } = open(file)?;
+    let findings = Findings::default();
+    findings.error(Problems(duplicates));
+    vaulted::reveal(&mut root, "", &findings);
+    if let Err(problem) = estate::check_hash_behaviour(&overrides.config) {
+        findings.warn(problem);
+    }
+    let named_elsewhere = [&overrides.inventory, &overrides.config.inventory];
+    let excused: &[&str] = if named_elsewhere.iter().all(|paths| paths.is_empty()) {
+        &[]
+    } else {
+        &["inventory"]
+    };
+    findings.error(shape::check(&root, excused)?);
+    let mut cluster = read(&root, overrides, &findings);
+    if let Some(cluster) = &mut cluster {
+        let answers_arp = cluster.all_options().any(|options| options.answers_arp());
+        let proxy = &mut cluster.network.proxy;
+        proxy.strict_arp |= answers_arp && proxy.mode == ProxyMode::Ipvs;
+        (cluster.all_options()).for_each(|options| findings.error(options.check(cluster)));
+    }
+    match (cluster, findings.finish()) {
+        (Some(cluster), (errors, warnings)) => errors.or(Cluster {
+            warnings,
+            ..cluster
+        }),
+        (None, (errors, _)) if !errors.is_empty() => Err(errors),
+        (None, _) => Err(Problem::at(&root.location, "not a complete cluster file").into()),
+    }
+}
+
+fn open(file: &Path) -> Result<Document, Problem> {
+    const START: &str = "`provision init` writes a cluster.yaml to start from";
+    if file.is_dir() {
+        let problem = Problem::at(
+            &Location::new(file, 0),
+            "this is a folder, not a cluster file",
+        );
+        return Err(problem.help(format!(
+            "did you mean {}?",
+            file.join("cluster.yaml").display()
+        )));
+    }
+    let document = Document::load(file).map_err(|problem| match problem.help {
+        None if !file.exists() => problem.help(START),
+        _ => problem,
+    })?;
+    let root = &document.root;
+    if root.as_map().is_none() {
+        let cause = format!("expected a cluster file's keys, found {}", root.describe());
+        return Err(Problem::at(&root.location, cause).help(START));
+    }
+    Ok(document)
+}
+
+/// Reads every part before giving up on any, so that one fault hides no other.
+fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Cluster> {
+    let reader = Reader::new(root, findings);
+    reader.choice("apiVersion", &[()]);
+    let name = reader.value("name", names::cluster_name);
+    let kubernetes = settings::kubernetes(&reader);
+    let (runtime, oci_runtime) = runtime::read(&reader);
+    let registries = registry::read_all(&reader, runtime);
+    let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
+    let certificates = certificates::read(&reader);
+    let etcd = etcd::read(&reader);
+    let (proxy, system) = (system::proxy(&reader), system::read(&reader));
+    let downloads = downloads::read(&reader, &registries);
+    let delivery = downloads::delivery(&reader);
+    let bundle = reader.path("artifacts.bundle");
+    let catalogue = reader.path("artifacts.catalogue");
+    let addons = addons::read_all(&reader);
+    let image_registry = reader.value("artifacts.image_registry", addons::image_registry);
+    let defaults = connection::ssh_defaults::Defaults::of_cluster(&reader, overrides);
+
+    let extra = findings
+        .take(parse_extra_vars(&overrides.extra_vars))
+        .unwrap_or_default();
+    let inventory = groups::load(&reader, overrides).map(Arc::new);
+    let templar = inventory
+        .clone()
+        .map(|inventory| Templar::new(inventory, extra.clone()));
+    let sources = (inventory.as_deref().zip(templar.as_ref())).map(|(inventory, templar)| {
+        host_vars::Sources {
+            inventory,
+            templar,
+            extra: &extra,
+            findings,
+        }
+    });
+    let plugin = reader.choice("network.plugin", &Plugin::ALL);
+    let machines = sources
+        .as_ref()
+        .map(|sources| machine::read_all(sources, plugin))
+        .unwrap_or_default();
+    let roles = user_role::read_all(&reader, inventory.as_deref(), &machines);
+    let reached = (machines
+        .iter()
+        .map(|machine| machine.inventory_name.as_str()))
+    .chain(
+        roles
+            .iter()
+            .flat_map(|role| &role.hosts)
+            .map(String::as_str),
+    );
+    let estate = (sources.as_ref().zip(inventory.clone())).map(|(sources, inventory)| {
+        Estate::of_cluster(sources, inventory, &defaults, &overrides.config)
+    });
+    let targets = sources
+        .map(|sources| connection::targets(&sources, reached, &defaults, reader.folder()))
+        .unwrap_or_default();
+    let network = network::read(&reader, plugin, &machines, &targets);
+
+    Some(Cluster {
+        file: root.location.file.to_path_buf(),
+        name: name?,
+        kubernetes: kubernetes?,
+        runtime: runtime?,
+        oci_runtime: oci_runtime?,
+        registries,
+        network: network?,
+        proxy,
+        system,
+        max_unavailable: max_unavailable?,
+        certificates: certificates?,
+        artifacts: Artifacts {
+            bundle,
+            catalogue,
+            downloads,
+            delivery,
+        },
+        etcd: etcd?,
+        roles,
+        addons,
+        image_registry,
+        inventory: inventory?,
+        templar: templar?,
+        estate: estate?,
+        machines,
+        targets,
+        ssh: defaults.settings,
+        warnings: Vec::new(),
+        source: root.clone(),
+    })
+}
+
+pub use values::{Endpoint, VersionRequest};

@@ -1,0 +1,300 @@
+//! The `network` section, and whether its ranges fit each other and the machines.
+
+use std::net::{IpAddr, SocketAddr};
+
+use indexmap::IndexMap;
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::reader::Reader;
+use super::{Machine, Plugin, names, values};
+use crate::base::problem::Problem;
+use crate::ssh::Target;
+
+/// kubeadm takes no more than 20 host bits, and gives the tenth address to cluster DNS.
+const SERVICE_PREFIXES: std::ops::RangeInclusive<u8> = 12..=28;
+/// kubeadm refuses a pod range of more than 2^16 blocks.
+const MOST_BLOCK_BITS: u8 = 16;
+const LONGEST_NODE_PREFIX: u8 = 28;
+/// The limit of CoreDNS's `forward`.
+const MOST_UPSTREAMS: usize = 15;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Network {
+    pub plugin: Plugin,
+    pub pods: IpNet,
+    pub services: IpNet,
+    /// The prefix length of each node's block of `pods`.
+    pub node_prefix: u8,
+    pub encapsulation: Encapsulation,
+    pub dns_domain: String,
+    /// Where cluster DNS sends other names. With none, it uses its node's resolver.
+    pub dns_upstreams: Vec<SocketAddr>,
+    pub proxy: Proxy,
+    /// Whether the plugin serves Services, in place of kube-proxy.
+    pub replaces_proxy: bool,
+    /// The second family of a dual-stack cluster.
+    pub ipv6: Option<Ipv6Ranges>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ipv6Ranges {
+    pub pods: IpNet,
+    pub services: IpNet,
+}
+
+impl Ipv6Ranges {
+    /// The prefix length of each node's block of `pods`.
+    pub const NODE_PREFIX: u8 = 64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Proxy {
+    pub mode: ProxyMode,
+    pub strict_arp: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProxyMode {
+    Iptables,
+    Nftables,
+    Ipvs,
+    None,
+}
+
+impl ProxyMode {
+    pub const ALL: [Self; 4] = [Self::Iptables, Self::Nftables, Self::Ipvs, Self::None];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Iptables => "iptables",
+            Self::Nftables => "nftables",
+            Self::Ipvs => "ipvs",
+            Self::None => "none",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Encapsulation {
+    Auto,
+    Vxlan,
+}
+
+pub(super) fn read(
+    reader: &Reader,
+    plugin: Option<Plugin>,
+    machines: &[Machine],
+    targets: &IndexMap<String, Target>,
+) -> Option<Network> {
+    let pods = reader.value("network.pods", values::range);
+    let services = reader.value("network.services", service_range);
+    let node_prefix = reader.value("network.node_prefix", |text| {
+        values::integer(text, 8..=LONGEST_NODE_PREFIX)
+    });
+    let encapsulation = reader.choice(
+        "network.encapsulation",
+        &[Encapsulation::Auto, Encapsulation::Vxlan],
+    );
+    if encapsulation == Some(Encapsulation::Vxlan)
+        && plugin.is_some_and(|own| own != Plugin::Bridge)
+    {
+        let problem = Problem::new("has an effect only with `bridge`");
+        reader.refuse(
+            "network.encapsulation",
+            problem.help("remove it: another plugin's options are under its name"),
+        );
+    }
+    let dns_domain = reader.value("network.dns_domain", names::dns_domain);
+    let dns_upstreams = dns_upstreams(reader, services);
+    let replacement = plugin.and_then(Plugin::replacement_key);
+    let replacement = replacement.filter(|path| reader.value(path, values::boolean) == Some(true));
+    let proxy = proxy(reader, replacement);
+    let ipv6 = ipv6(reader, machines, targets);
+
+    for (path, range) in [("network.pods", pods), ("network.services", services)] {
+        if let Some(problem) = range.and_then(|range| holds_a_host(range, machines, targets)) {
+            reader.refuse(path, problem);
+        }
+    }
+    if let (Some(pods), Some(services)) = (pods, services) {
+        check_overlap(reader, pods, services);
+    }
+    let nodes = machines.iter().filter(|machine| machine.is_node()).count();
+    if let Some(problem) = blocks_misfit(pods?, node_prefix?, nodes) {
+        reader.refuse("network.pods", problem);
+    }
+    Some(Network {
+        plugin: plugin?,
+        pods: pods?,
+        services: services?,
+        node_prefix: node_prefix?,
+        encapsulation: encapsulation?,
+        dns_domain: dns_domain?,
+        dns_upstreams,
+        proxy: proxy?,
+        replaces_proxy: replacement.is_some(),
+        ipv6,
+    })
+}
+
+fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
+    const PATH: &str = "network.dns_upstreams";
+    let cluster_dns = services.and_then(|range| range.hosts().nth(9));
+    let upstreams = reader.values(PATH, |text| match values::dns_server(text)? {
+        server if server.ip().is_loopback() || Some(server.ip()) == cluster_dns => {
+            Err(values::refuse(text, "would make cluster DNS ask itself")
+                .help("name a server outside the cluster, and not on a loopback address"))
+        }
+        server => Ok(server),
+    });
+    if upstreams.len() > MOST_UPSTREAMS {
+        let help = format!("CoreDNS takes at most {MOST_UPSTREAMS}");
+        reader.refuse(PATH, Problem::new("too many servers").help(help));
+    }
+    upstreams
+}
+
+/// `replacement` is the key by which the plugin takes kube-proxy's place, if it does.
+fn proxy(reader: &Reader, replacement: Option<&str>) -> Option<Proxy> {
+    const MODE: &str = "network.proxy.mode";
+    let strict_arp = reader.value("network.proxy.strict_arp", values::boolean);
+    let mut mode = reader.choice(MODE, &ProxyMode::ALL)?;
+    if let Some(key) = replacement {
+        if mode != ProxyMode::None && reader.node(MODE).is_some() {
+            let problem = Problem::new(format!("`{key}` runs the cluster without kube-proxy"));
+            reader.refuse(MODE, problem.help("remove one of the two"));
+        }
+        mode = ProxyMode::None;
+    }
+    if strict_arp? && mode != ProxyMode::Ipvs {
+        let problem = Problem::new(format!("has no effect in the mode `{}`", mode.name()))
+            .help("remove it: only `ipvs` puts Service addresses on a device that answers ARP");
+        reader.refuse("network.proxy.strict_arp", problem);
+    }
+    Some(Proxy {
+        mode,
+        strict_arp: strict_arp?,
+    })
+}
+
+fn ipv6(
+    reader: &Reader,
+    machines: &[Machine],
+    targets: &IndexMap<String, Target>,
+) -> Option<Ipv6Ranges> {
+    const PODS: &str = "network.pods_ipv6";
+    const SERVICES: &str = "network.services_ipv6";
+    let block = Ipv6Ranges::NODE_PREFIX;
+    let pods = reader.value(PODS, |text| {
+        values::range6(text, block - MOST_BLOCK_BITS..=block)
+    });
+    let services = reader.value(SERVICES, |text| values::range6(text, 108..=124));
+    for (path, range, other) in [(PODS, pods, SERVICES), (SERVICES, services, PODS)] {
+        if reader.node(path).is_some() && reader.node(other).is_none() {
+            let problem = Problem::new("dual stack needs a range for pods and one for Services");
+            reader.refuse(path, problem.help(format!("set `{other}` too")));
+        }
+        if let Some(problem) = range.and_then(|range| holds_a_host(range, machines, targets)) {
+            reader.refuse(path, problem);
+        }
+    }
+    if reader.node(PODS).is_none()
+        && let Some(machine) = machines.iter().find(|machine| machine.ip6.is_some())
+    {
+        let problem = Problem::at(&machine.location, "`ip6` has no effect without dual stack");
+        let help = format!("set `{PODS}` and `{SERVICES}` before the install, or remove it");
+        reader.findings.warn(problem.help(help));
+    }
+    let (pods, services) = (pods?, services?);
+    if pods.contains(&services) {
+        let problem = Problem::new(format!("{services} overlaps `{PODS}`, {pods}"));
+        reader.refuse(
+            SERVICES,
+            problem.help("give pods and services separate ranges"),
+        );
+    }
+    let nodes = machines.iter().filter(|machine| machine.is_node()).count();
+    if let Some(problem) = blocks_misfit(pods, block, nodes) {
+        reader.refuse(PODS, problem.help("widen the range"));
+    }
+    Some(Ipv6Ranges { pods, services })
+}
+
+fn service_range(text: &str) -> Result<IpNet, Problem> {
+    let range = values::range(text)?;
+    let cause = match range.prefix_len() {
+        length if SERVICE_PREFIXES.contains(&length) => return Ok(range),
+        length if length < *SERVICE_PREFIXES.start() => "is larger than Kubernetes accepts",
+        _ => "is too small to hold the address of cluster DNS",
+    };
+    Err(values::refuse(text, cause).help("use a prefix length from 12 to 28"))
+}
+
+fn check_overlap(reader: &Reader, pods: IpNet, services: IpNet) {
+    if !pods.contains(&services) && !services.contains(&pods) {
+        return;
+    }
+    let (path, cause) = match reader.node("network.services") {
+        Some(_) => (
+            "network.services",
+            format!("{services} overlaps `network.pods`, {pods}"),
+        ),
+        None => (
+            "network.pods",
+            format!("{pods} overlaps the default `network.services`, {services}"),
+        ),
+    };
+    reader.refuse(
+        path,
+        Problem::new(cause).help("give pods and services separate ranges"),
+    );
+}
+
+fn holds_a_host(
+    range: IpNet,
+    machines: &[Machine],
+    targets: &IndexMap<String, Target>,
+) -> Option<Problem> {
+    let mut inside = machines.iter().filter_map(|machine| {
+        let reached_at = targets
+            .get(&machine.inventory_name)
+            .and_then(|t| t.address.parse::<IpAddr>().ok());
+        let mut addresses = [machine.ip, machine.access_ip, machine.ip6, reached_at]
+            .into_iter()
+            .flatten();
+        Some((machine, addresses.find(|address| range.contains(address))?))
+    });
+    let (machine, address) = inside.next()?;
+    let others = match inside.count() {
+        0 => String::new(),
+        count => format!(", and those of {count} more"),
+    };
+    let cause = format!(
+        "{range} holds {address}, the address of `{}` ({}){others}",
+        machine.inventory_name, machine.location
+    );
+    Some(Problem::new(cause).help("choose a range that the hosts' networks do not use"))
+}
+
+fn blocks_misfit(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Problem> {
+    let problem = match node_prefix.checked_sub(pods.prefix_len()) {
+        None => Problem::new(format!(
+            "{pods} is smaller than one node's /{node_prefix} block"
+        )),
+        Some(bits) if bits > MOST_BLOCK_BITS => {
+            let cause = format!("{pods} has more than 65536 blocks of /{node_prefix}");
+            return Some(
+                Problem::new(cause).help("narrow the range, or lower `network.node_prefix`"),
+            );
+        }
+        Some(bits) if 1 << bits < nodes => Problem::new(format!(
+            "{pods} has a /{node_prefix} block for only {} of the {nodes} nodes",
+            1 << bits
+        )),
+        Some(_) => return None,
+    };
+    Some(problem.help("widen the range, or raise `network.node_prefix`"))
+}

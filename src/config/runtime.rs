@@ -1,0 +1,75 @@
+//! `runtime.name` and `runtime.oci`.
+
+use serde::Serialize;
+
+use super::layout;
+use super::reader::Reader;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Runtime {
+    Containerd,
+    CriO,
+}
+
+/// What the runtime starts containers with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OciRuntime {
+    Runc,
+    Crun,
+}
+
+impl Runtime {
+    /// In `cluster.yaml`, and among a release's components.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Containerd => "containerd",
+            Self::CriO => "cri-o",
+        }
+    }
+
+    /// The name of its program, and of its systemd unit.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Containerd => "containerd",
+            Self::CriO => "crio",
+        }
+    }
+
+    pub fn socket(self) -> &'static str {
+        match self {
+            Self::Containerd => layout::RUNTIME_SOCKET,
+            Self::CriO => layout::CRI_O_SOCKET,
+        }
+    }
+
+    pub fn endpoint(self) -> String {
+        format!("unix://{}", self.socket())
+    }
+}
+
+impl OciRuntime {
+    /// In `cluster.yaml`, among a release's components, and as a program.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Runc => "runc",
+            Self::Crun => "crun",
+        }
+    }
+}
+
+impl super::Cluster {
+    /// The components of a release that run this cluster's containers.
+    pub fn runtime_components(&self) -> Vec<&'static str> {
+        let client = (self.runtime == Runtime::CriO).then_some("crictl");
+        let chosen = [self.runtime.name(), self.oci_runtime.name()];
+        chosen.into_iter().chain(client).collect()
+    }
+}
+
+pub(super) fn read(reader: &Reader) -> (Option<Runtime>, Option<OciRuntime>) {
+    (
+        reader.choice("runtime.name", &[Runtime::Containerd, Runtime::CriO]),
+        reader.choice("runtime.oci", &[OciRuntime::Runc, OciRuntime::Crun]),
+    )
+}

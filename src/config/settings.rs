@@ -1,0 +1,106 @@
+//! The sections of `cluster.yaml` that do not depend on the inventory.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::reader::Reader;
+use super::values::{self, Endpoint, VersionRequest};
+use super::{Component, api_server, component, kubelet};
+use crate::ansible::inventory::Vars;
+use crate::base::problem::Problem;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kubernetes {
+    pub version: VersionRequest,
+    pub api: Api,
+    /// With the flags and volumes that follow from feature gates, auditing, OIDC and admission.
+    pub apiserver: Component,
+    /// The files that those flags name, by their path on a control plane.
+    pub apiserver_files: BTreeMap<String, String>,
+    pub controller_manager: Component,
+    pub scheduler: Component,
+    pub kubelet: Kubelet,
+    pub feature_gates: BTreeMap<String, bool>,
+    pub encrypt_secrets: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Api {
+    pub endpoint: Option<Endpoint>,
+    pub sans: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kubelet {
+    pub config: Vars,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Artifacts {
+    pub bundle: Option<PathBuf>,
+    pub catalogue: Option<PathBuf>,
+    pub downloads: crate::artifacts::download::Settings,
+    pub delivery: Delivery,
+}
+
+/// How programs and images reach the hosts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// The operator's machine sends them over SSH.
+    #[default]
+    Push,
+    /// Each host downloads its own.
+    Pull { hosts_at_once: usize },
+}
+
+/// How many workers may be in the middle of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxUnavailable {
+    Hosts(usize),
+    Percent(usize),
+}
+
+impl MaxUnavailable {
+    /// Rounded down, but at least one.
+    pub fn of(self, workers: usize) -> usize {
+        match self {
+            Self::Hosts(count) => count,
+            Self::Percent(share) => (workers * share / 100).max(1),
+        }
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self, Problem> {
+        let parsed = match text.strip_suffix('%') {
+            Some(share) => values::integer(share, 1..=100).map(Self::Percent),
+            None => values::integer(text, 1..=100_000).map(Self::Hosts),
+        };
+        parsed.map_err(|_| {
+            values::refuse(text, "is not a number of hosts or a percentage")
+                .help("write a whole number from 1, or 1% to 100%")
+        })
+    }
+}
+
+pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
+    let feature_gates = component::feature_gates(reader);
+    let read = |program| component::read(reader, program, &feature_gates);
+    let mut apiserver = read(&component::APISERVER);
+    let encrypt_secrets = reader.value("kubernetes.encrypt_secrets", values::boolean) == Some(true);
+    Some(Kubernetes {
+        api: Api {
+            endpoint: reader.value("kubernetes.api.endpoint", values::endpoint),
+            sans: reader.values("kubernetes.api.sans", values::san),
+        },
+        apiserver_files: api_server::read(reader, &mut apiserver, encrypt_secrets),
+        apiserver,
+        controller_manager: read(&component::CONTROLLER_MANAGER),
+        scheduler: read(&component::SCHEDULER),
+        kubelet: Kubelet {
+            config: kubelet::read(reader),
+        },
+        feature_gates,
+        encrypt_secrets,
+        // Last, so that a bad version hides no other error.
+        version: reader.value("kubernetes.version", values::version)?,
+    })
+}

@@ -1,0 +1,192 @@
+//! Checks a file against the list of keys: unknown keys, missing keys and wrong kinds of value.
+
+use super::addons;
+use super::keys::{self, KEYS, Key, Shape};
+use super::reader::MOST_REPORTED;
+use crate::base::problem::{Location, Problem, Problems, suggest};
+use crate::base::yaml::{Kind, Node};
+
+// Later checks and steps compare entries with each other, so their number is limited here, once.
+/// In one list of registries, roles, addons or the like.
+const MOST_SECTIONS: usize = 1_000;
+/// In all lists and maps of settings together.
+const MOST_ENTRIES: usize = 20_000;
+
+/// Keys in `excused` may be missing though required. An error means that the file is too large to read on.
+pub(super) fn check(root: &Node, excused: &[&str]) -> Result<Problems, Problem> {
+    let mut checker = Checker {
+        excused,
+        problems: Problems::default(),
+        entries: 0,
+        refusal: None,
+    };
+    checker.section("", root, &root.location);
+    checker.refusal.map_or(Ok(checker.problems), Err)
+}
+
+struct Checker<'a> {
+    excused: &'a [&'a str],
+    problems: Problems,
+    entries: usize,
+    refusal: Option<Problem>,
+}
+
+impl Checker<'_> {
+    fn section(&mut self, path: &str, map: &Node, here: &Location) {
+        for (name, here, value) in map.entries() {
+            match keys::below(path).find(|key| key.split().1 == name) {
+                Some(_) if value.is_null() => {}
+                Some(key) => self.value(key, value, here),
+                None if self.problems.0.len() > MOST_REPORTED => {}
+                None => self.problems.push(unknown(path, name, here)),
+            }
+        }
+        for key in keys::below(path).filter(|key| key.required) {
+            let name = key.split().1;
+            if map.get(name).is_none_or(Node::is_null) && !self.excused.contains(&key.path) {
+                let here = map.get(name).map_or(here, |empty| &empty.location);
+                let help = format!("add `{name}: {}`", key.example.unwrap_or("..."));
+                let cause = format!("`{}` is required", key.path);
+                self.problems.push(Problem::at(here, cause).help(help));
+            }
+        }
+    }
+
+    fn count(&mut self, key: &Key, node: &Node, here: &Location) -> Result<(), Problem> {
+        let count = match (key.shape, &node.kind) {
+            (Shape::Addons | Shape::TextMap, Kind::Map(entries)) => entries.len(),
+            (_, Kind::Seq(items)) => items.len(),
+            _ => 0,
+        };
+        self.entries += count;
+        let cause = if matches!(key.shape, Shape::Sections | Shape::Addons) && count > MOST_SECTIONS
+        {
+            format!("{count} entries are more than the limit of {MOST_SECTIONS}")
+        } else if self.entries > MOST_ENTRIES {
+            format!(
+                "with these, the file's lists have more than the limit of {MOST_ENTRIES} entries"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Problem::at(here, format!("{}: {cause}", key.path)).help("list fewer"))
+    }
+
+    fn value(&mut self, key: &Key, node: &Node, here: &Location) {
+        self.refusal = (self.refusal.take()).or_else(|| self.count(key, node, here).err());
+        if self.refusal.is_some() {
+            return;
+        }
+        match (key.shape, &node.kind) {
+            (Shape::Section, Kind::Map(_)) => self.section(key.path, node, here),
+            (Shape::Sections, Kind::Seq(items)) => {
+                for item in items {
+                    match item.kind {
+                        Kind::Map(_) => self.section(key.path, item, &item.location),
+                        _ => self.wrong(key, "each entry to be a map", item, &item.location),
+                    }
+                }
+            }
+            (Shape::Texts | Shape::Inventory, Kind::Seq(items)) => {
+                for item in items {
+                    self.single(key, item, &item.location);
+                }
+            }
+            (Shape::Addons, Kind::Map(_)) => {
+                for (name, here, addon) in node.entries() {
+                    self.addon(name, addon, here);
+                }
+            }
+            (Shape::Manifests, _) => {
+                let items = node.as_seq().unwrap_or(std::slice::from_ref(node));
+                for item in items.iter().filter(|item| item.as_map().is_none()) {
+                    self.single(key, item, &item.location);
+                }
+            }
+            (Shape::TextMap, Kind::Map(_)) => {
+                for (_, here, value) in node.entries() {
+                    self.single(key, value, here);
+                }
+            }
+            (Shape::Map | Shape::KubeletConfig | Shape::Inventory, Kind::Map(_)) => {}
+            // Its reader refuses what is neither a map nor a file.
+            (Shape::Document, _) => {}
+            (
+                Shape::Section | Shape::TextMap | Shape::Map | Shape::KubeletConfig | Shape::Addons,
+                _,
+            ) => {
+                self.wrong(key, "a map", node, here);
+            }
+            (Shape::Sections, _) => self.wrong(key, "a list", node, here),
+            _ => self.single(key, node, here),
+        }
+    }
+
+    fn addon(&mut self, name: &str, node: &Node, here: &Location) {
+        let entry = addons::entry_for(name, node);
+        let section = entry.map_or(keys::OWN.to_owned(), |entry| entry.section());
+        let first = self.problems.0.len();
+        match keys::find(&section) {
+            _ if node.is_null() => self.section(&section, node, here),
+            // A misspelt name is one fault, however many of the meant entry's options follow it.
+            _ if entry.is_none() && addons::misspells_an_entry(name, node) => {}
+            Some(key) => self.value(key, node, here),
+            None => {}
+        }
+        let shown = format!("addons.{}", name.escape_debug());
+        for problem in self.problems.0.iter_mut().skip(first) {
+            problem.message = problem.message.replacen(keys::OWN, &shown, 1);
+        }
+    }
+
+    fn single(&mut self, key: &Key, node: &Node, here: &Location) {
+        match &node.kind {
+            Kind::Scalar(_) if !node.is_null() => {}
+            _ => self.wrong(key, "a single value", node, here),
+        }
+    }
+
+    fn wrong(&mut self, key: &Key, wanted: &str, node: &Node, here: &Location) {
+        let cause = format!("{}: expected {wanted}, found {}", key.path, node.describe());
+        let help = match (key.shape, key.example.or(key.default)) {
+            (Shape::Section, _) => format!("its keys are {}", names(key.path)),
+            (_, Some(example)) => format!("for example `{}: {example}`", key.split().1),
+            (_, None) => key.about.into(),
+        };
+        self.problems.push(Problem::at(here, cause).help(help));
+    }
+}
+
+fn names(section: &str) -> String {
+    Vec::from_iter(keys::below(section).map(|key| key.split().1)).join(", ")
+}
+
+fn unknown(section: &str, name: &str, here: &Location) -> Problem {
+    const MOST_SHOWN: usize = 80;
+    let name = &*String::from_iter(name.chars().take(MOST_SHOWN));
+    let elsewhere = || {
+        let same = KEYS
+            .iter()
+            .filter(|key| key.split().1 == name || key.path == name);
+        let paths = Vec::from_iter(same.map(|key| format!("`{}`", key.path))).join(" or ");
+        (!paths.is_empty())
+            .then(|| format!("did you mean {paths}? Each `.` is a level of indentation"))
+    };
+    let help = suggest(name, keys::below(section).map(|key| key.split().1))
+        .or_else(elsewhere)
+        .unwrap_or_else(|| format!("the keys here are {}", names(section)));
+    // With no space after the colon, the value is part of the key, and may be a password.
+    let (name, help) = match name.split_once([':', '=']) {
+        Some((name, _)) => (
+            name,
+            "write `key: value`, with a space after the colon".into(),
+        ),
+        None => (name, help),
+    };
+    let name = name.escape_debug();
+    let cause = match section {
+        "" => format!("unknown key `{name}`"),
+        _ => format!("unknown key `{name}` in `{section}`"),
+    };
+    Problem::at(here, cause).help(help)
+}

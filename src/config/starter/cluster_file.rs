@@ -1,0 +1,76 @@
+//! The text of a new `cluster.yaml`.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::Options;
+use crate::base::problem::Problems;
+use crate::config::{connection, names, values};
+
+const DEFAULT_NAME: &str = "demo";
+const DEFAULT_VERSION: &str = "1.34";
+
+/// The text as a YAML scalar, quoted unless it is plainly safe.
+fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric() || "./".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./+".contains(c))
+        && !text.eq_ignore_ascii_case("null");
+    match is_plain {
+        true => text.into(),
+        false => Value::from(text).to_string(),
+    }
+}
+
+pub(super) fn text(options: &Options, inventory: &Path, problems: &mut Problems) -> String {
+    let inventory = scalar(&inventory.to_string_lossy());
+    let name = names::cluster_name(options.name.as_deref().unwrap_or(DEFAULT_NAME));
+    let name = scalar(&problems.take(name).unwrap_or_default());
+    let version = values::version(options.version.as_deref().unwrap_or(DEFAULT_VERSION));
+    let version = problems
+        .take(version)
+        .map(|v| v.to_string())
+        .unwrap_or_default();
+    let user = match options
+        .user
+        .as_deref()
+        .and_then(|user| problems.take(connection::user(user)))
+    {
+        Some(user) => format!("user: {}", scalar(&user)),
+        None => "# user: ops  # root, or a user who can use sudo".into(),
+    };
+    let bundle = options
+        .bundle
+        .as_ref()
+        .and_then(|path| problems.take(values::line(&path.to_string_lossy())));
+    let artifacts = match bundle {
+        Some(path) => format!("artifacts:\n  bundle: {}", scalar(&path)),
+        None => "# artifacts:\n#   bundle: ./bundle".into(),
+    };
+    format!(
+        r#"# Check with `provision validate`, then build with `provision cluster.yaml`.
+# `provision schema` describes every key. Paths are relative to this file.
+apiVersion: provision/v1
+name: {name}
+kubernetes:
+  version: "{version}"
+inventory: {inventory}
+
+# What is not set here comes from ~/.ssh/config and your agent.
+ssh:
+  {user}
+  # key: ~/.ssh/id_ed25519
+  host_keys: strict  # or accept-new, to trust a host's key on first sight
+
+# Programs and images come from their projects' servers, unless a bundle is named.
+{artifacts}
+
+# Change these if your own networks use 10.233.0.0/17.
+# network:
+#   pods: 10.233.64.0/18
+#   services: 10.233.0.0/18
+"#
+    )
+}

@@ -1,0 +1,101 @@
+//! The keys of charts and of downloads.
+
+use super::*;
+use crate::config::addon::Source;
+use crate::config::entry::Facts;
+use crate::config::{Chart, ChartSource};
+
+fn load_with(line: &str) -> Result<Cluster, Problems> {
+    let files = [
+        ("cluster.yaml", &*format!("{HEAD}{line}\n")),
+        ("charts/web/Chart.yaml", "name: web\nversion: 1.0.0\n"),
+        ("charts/bad/Chart.yaml", "name: bad\n"),
+        ("list.yaml", "[a]"),
+    ];
+    load_files(&files, &Overrides::default())
+}
+
+fn chart(keys: &str) -> Chart {
+    let cluster = load_with(&format!("addons: {{web: {{{keys}}}}}")).unwrap();
+    let addon = cluster.addons[0].addon(&Facts::offline(&cluster)).unwrap();
+    let [Source::Chart(chart)] = &addon.sources[..] else {
+        panic!("{addon:?}");
+    };
+    (**chart).clone()
+}
+
+#[test]
+fn a_chart_is_named_as_helm_names_it() {
+    let registry = ChartSource::Oci("oci://r.example:5000/web".into());
+    let tagged = chart("chart: 'oci://r.example:5000/web:1.2.0_b'");
+    assert_eq!(
+        (&tagged.source, tagged.version.as_deref()),
+        (&registry, Some("1.2.0+b"))
+    );
+    let ranged = chart("chart: web, repo: 'oci://r.example:5000', version: 1.10");
+    assert_eq!(
+        (&ranged.source, ranged.version.as_deref()),
+        (&registry, Some("1.10"))
+    );
+    let local = chart(
+        "chart: ./charts/web, namespace: web, values_from: [{config_map: web, key: values.yaml}], \
+         set: [image.registry=mirror.example.org]",
+    );
+    assert!(local.reads_the_cluster());
+    assert_eq!(local.set, ["image.registry=mirror.example.org"]);
+}
+
+#[test]
+fn faults_in_charts_and_downloads_have_a_place() {
+    let own = |keys: &str| format!("addons: {{web: {{chart: ./charts/web, {keys}}}}}");
+    for (line, words) in [
+        (
+            "addons: {web: {chart: bitnami/web}}".into(),
+            "the URL in `repo`",
+        ),
+        ("addons: {web: {chart: charts}}".into(), "has no Chart.yaml"),
+        (
+            "addons: {web: {chart: charts/bad}}".into(),
+            "missing field `version`",
+        ),
+        (
+            "addons: {web: {chart: web, repo: 'https://me:hunter2@a.example'}}".into(),
+            "artifacts.logins",
+        ),
+        (
+            "addons: {web: {chart: 'oci://a.example/web:1.0.0', version: 2.0.0}}".into(),
+            "differs from the tag",
+        ),
+        (
+            "addons: {web: {url: 'https://a.example/a', set: a=b}}".into(),
+            "without `chart`",
+        ),
+        (own("set: [hunter2]"), "expected name=value"),
+        (own("version: newest"), "not a chart's version"),
+        (own("plain_http: true"), "only to an oci://"),
+        (
+            own("values_from: [{secret: a, config_map: a}]"),
+            "needs one of",
+        ),
+        (own("values_from: [{file: absent.yaml}]"), "is not a file"),
+        (
+            own("values_from: [{file: list.yaml}]"),
+            "list.yaml:1: expected a map",
+        ),
+        (
+            "artifacts: {mirrors: {'https://a.example': 'oci://b.example'}}".into(),
+            "cannot mirror",
+        ),
+        (
+            "artifacts: {mirrors: {'https://a.example': 'https://me:hunter2@b.example'}}".into(),
+            "no query or login",
+        ),
+    ] {
+        let text = load_with(&line).unwrap_err().to_string();
+        let is_placed = text.contains("cluster.yaml:6: ") || words.contains(":1: ");
+        assert!(
+            is_placed && text.contains(words) && !text.contains("hunter2"),
+            "{line}: {text}"
+        );
+    }
+}

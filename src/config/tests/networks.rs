@@ -1,0 +1,200 @@
+//! The pod networks' options: each reaches the addon, is in the manual, and is refused where it is idle.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{assert_one, load};
+use crate::addons::catalogue::ENTRIES;
+use crate::base::yaml;
+use crate::cluster::network::plugin;
+use crate::config::entry::{Entry, Facts, Role};
+use crate::config::keys::Shape;
+use crate::config::{Cluster, ProxyMode};
+
+fn networks() -> impl Iterator<Item = &'static Entry> {
+    let all = ENTRIES.iter().copied();
+    all.filter(|entry| entry.role == Role::Network)
+}
+
+fn addon(cluster: &Cluster) -> crate::config::addon::Addon {
+    let declared = plugin::addon(cluster).unwrap();
+    let built = declared.addon(&Facts::offline(cluster)).unwrap();
+    crate::config::addon::Addon {
+        location: None,
+        ..built
+    }
+}
+
+#[test]
+fn every_option_changes_what_is_applied() {
+    let applied = |network: &Value| addon(&load(&format!("network: {network}"), "").unwrap());
+    for entry in networks() {
+        for key in entry.keys.iter().filter(|key| key.shape != Shape::Section) {
+            let mut base = json!({"plugin": entry.name, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"});
+            match key.path {
+                "network.calico.typha.metrics_port" => {
+                    base["calico"] = json!({"typha": {"metrics": true}})
+                }
+                "network.cilium.l2_announcements" => {
+                    base["cilium"] = json!({"kube_proxy_replacement": true})
+                }
+                path if path.starts_with("network.calico.bgp") => {
+                    base["calico"] =
+                        json!({"bgp": {"peers": [{"address": "192.0.2.9", "as_number": 1}]}});
+                }
+                _ => {}
+            }
+            let mut changed = base.clone();
+            let steps = key.path.split('.').skip(1);
+            let slot = steps.fold(&mut changed, |parent, name| match parent {
+                Value::Array(entries) => &mut entries[0][name],
+                map => &mut map[name],
+            });
+            *slot = yaml::parse(key.example.unwrap(), Path::new("example"))
+                .unwrap()
+                .to_value();
+            assert!(
+                applied(&changed) != applied(&base),
+                "{} is ignored",
+                key.path
+            );
+        }
+    }
+}
+
+#[test]
+fn the_manual_lists_every_option() {
+    let manual = include_str!("../../../docs/network-options.md");
+    let mut missing = Vec::new();
+    for entry in networks() {
+        missing.push(format!("## `{}` {}", entry.section(), entry.version));
+        for key in entry.keys.iter().filter(|key| key.shape != Shape::Section) {
+            let code =
+                |text: Option<&str>| text.map(|text| format!("`{text}`")).unwrap_or_default();
+            let values = match key.shape {
+                Shape::Choice { built, .. } => code(Some(&built.join("`, `"))),
+                _ => code(key.example),
+            };
+            let name = key.path.splitn(3, '.').last().unwrap();
+            let default = if key.required {
+                "required".into()
+            } else {
+                code(key.default)
+            };
+            missing.push(format!(
+                "| `{name}` | {default} | {values} | {} |",
+                key.about
+            ));
+        }
+    }
+    missing.retain(|row| !manual.lines().any(|line| line == row));
+    assert!(missing.is_empty(), "it lacks:\n{}", missing.join("\n"));
+}
+
+#[test]
+fn what_cannot_work_is_refused_by_name() {
+    let dual = "pods_ipv6: 'fd01::/56', services_ipv6: 'fd02::/112'";
+    #[rustfmt::skip]
+    let cases = [
+        ("bridge, calico: {mtu: 1400}", "has no effect with another pod network"),
+        ("calico, encapsulation: vxlan", "only with `bridge`"),
+        ("flannel, flannel: {backend: host-gw, vni: 2}", "no effect with `host-gw`"),
+        ("flannel, flannel: {interface: a, interface_regex: b}", "beside `interface`"),
+        (&format!("flannel, {dual}, flannel: {{mtu: 1200}}"), "not a number in range"),
+        (&format!("calico, {dual}, calico: {{encapsulation: ipip}}"), "dual stack"),
+        ("calico, calico: {address_detection_ipv6: first-found}", "without dual stack"),
+        ("calico, calico: {address_detection: eth0}", "one of Calico's methods"),
+        ("calico, calico: {encapsulation: none, cross_subnet: true}", "without encapsulation"),
+        ("calico, pods: 10.1.0.0/22, calico: {block_size: 22}", "1 blocks of /22, for 2 nodes"),
+        ("calico, calico: {typha: {replicas: 3}}", "do not fit on 2 nodes"),
+        ("calico, calico: {typha: {enabled: false, metrics: true}}", "without Typha"),
+        ("calico, calico: {encapsulation: none, bgp: {mesh: false}}", "no node would learn"),
+        ("calico, calico: {bgp: {advertise_load_balancer_ips: [192.0.2.1/24]}}", "not a range"),
+        ("calico, calico: {bgp: {peers: [{address: a, as_number: 1}]}}", "not a router's address"),
+        ("calico, calico: {felix: {bpfEnabled: true}}", "is set by provision"),
+        ("cilium, proxy: {mode: ipvs}, cilium: {kube_proxy_replacement: true}", "without kube-proxy"),
+        ("cilium, cilium: {l2_announcements: true}", "replaces kube-proxy"),
+        ("cilium, cilium: {hubble: false, hubble_ui: true}", "need Hubble"),
+        ("cilium, cilium: {values: {ipam: {mode: eni}}}", "is set by provision"),
+        ("antrea, antrea: {wireguard: true, cross_subnet: true}", "takes the tunnel"),
+    ];
+    for (settings, words) in cases {
+        let found = load(&format!("network: {{plugin: {settings}}}"), "").expect_err(settings);
+        assert_one(&found.0, "cluster.yaml:6", words);
+    }
+}
+
+#[test]
+fn a_replacement_for_kube_proxy_is_told_where_the_api_is() {
+    let network = "network: {plugin: cilium, cilium: {kube_proxy_replacement: true}}";
+    for (api, host, port) in [
+        ("", "127.0.0.1", 7445),
+        (
+            "  api: {endpoint: 'a.example.org:443'}\n",
+            "a.example.org",
+            443,
+        ),
+    ] {
+        let cluster = load(&format!("{api}{network}"), "").unwrap();
+        assert_eq!(cluster.network.proxy.mode, ProxyMode::None);
+        let values = addon(&cluster).values;
+        assert_eq!(values["k8sServiceHost"], host);
+        assert_eq!(values["k8sServicePort"], port);
+    }
+}
+
+#[test]
+fn cilium_serves_host_ports_and_runs_hubble_without_workers() {
+    for (options, chaining) in [
+        ("hubble: true", json!("portmap")),
+        ("kube_proxy_replacement: true", Value::Null),
+        ("values: {cni: {chainingTarget: other}}", Value::Null),
+    ] {
+        let mut cluster = load(
+            &format!("network: {{plugin: cilium, cilium: {{{options}}}}}"),
+            "",
+        )
+        .unwrap();
+        let values = Value::from(addon(&cluster).values);
+        assert_eq!(values["cni"]["chainingMode"], chaining, "{options}");
+        assert_eq!(values["certgen"]["tolerations"], Value::Null);
+
+        cluster
+            .machines
+            .iter_mut()
+            .for_each(|own| own.worker = false);
+        let values = Value::from(addon(&cluster).values);
+        for pod in [
+            &values["certgen"],
+            &values["hubble"]["relay"],
+            &values["hubble"]["ui"],
+        ] {
+            assert_eq!(
+                pod["tolerations"],
+                json!([crate::cluster::node::control_plane_taint()])
+            );
+        }
+    }
+}
+
+#[test]
+fn a_route_reflector_is_a_node_only_under_calico() {
+    let hosts = "[calico-rr]\nw1\nrr cluster_id=1.0.0.1 local_as=65001\n";
+    let cluster = load("network: {plugin: calico}", hosts).unwrap();
+    let marks = cluster.machines.iter().map(|machine| {
+        let annotations = Vec::from_iter(machine.annotations.values().map(String::as_str));
+        (machine.is_node(), machine.taints.len(), annotations)
+    });
+    let expected = [
+        (true, 0, vec![]),
+        (true, 1, vec!["65001", "1.0.0.1"]),
+        (true, 0, vec!["244.0.0.1"]),
+    ];
+    assert_eq!(Vec::from_iter(marks), expected);
+
+    let cluster = load("", hosts).unwrap();
+    assert_eq!(cluster.machines.len(), 2);
+    let mut warnings = cluster.warnings.iter();
+    assert!(warnings.any(|one| one.message.contains("no effect without Calico")));
+}

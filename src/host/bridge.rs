@@ -1,0 +1,148 @@
+//! The `bridge` network: how each node reaches the pods of every other.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::membership::{Ipv6, Member, Roster};
+use crate::config::Encapsulation;
+
+const VXLAN_OVERHEAD: u32 = 50;
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Peer {
+    pub name: String,
+    pub block: IpNet,
+    pub address: IpAddr,
+    pub tunnel: bool,
+    /// Its end of the tunnel. Derived from its block, so that nothing needs to be exchanged.
+    pub mac: String,
+    pub ipv6: Option<Ipv6>,
+    /// What IPv6 routes through the tunnel name it by. No device has this address.
+    pub tunnel_hop: Ipv6Addr,
+}
+
+fn tunnel_hop(block: IpNet) -> Ipv6Addr {
+    let tail = match block.network() {
+        IpAddr::V4(address) => u128::from(address.to_bits()),
+        IpAddr::V6(address) => address.to_bits() >> 64,
+    };
+    Ipv6Addr::from_bits((0xfe80 << 112) | tail)
+}
+
+pub fn tunnel_mac(block: IpNet) -> String {
+    let bytes = match block.network() {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    };
+    let tail: Vec<String> = bytes
+        .iter()
+        .take(4)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    format!("02:70:{}", tail.join(":"))
+}
+
+/// Both must see the other on their own link, or replies would take another way than requests.
+fn share_a_subnet(one: &Member, other: &Member) -> bool {
+    let sees =
+        |from: &Member, to: &Member| to.access == to.address && from.subnet.contains(&to.address);
+    let both = one.ipv6.zip(other.ipv6);
+    sees(one, other)
+        && sees(other, one)
+        && both.is_none_or(|(a, b)| a.subnet.contains(&b.address) && b.subnet.contains(&a.address))
+}
+
+pub fn peers(own: &Member, roster: &Roster, encapsulation: Encapsulation) -> Vec<Peer> {
+    let peer = |other: &Member| {
+        let block = other.pod_block?;
+        Some(Peer {
+            name: other.name.clone(),
+            block,
+            address: other.access,
+            tunnel: encapsulation == Encapsulation::Vxlan || !share_a_subnet(own, other),
+            mac: tunnel_mac(block),
+            ipv6: other.ipv6,
+            tunnel_hop: tunnel_hop(block),
+        })
+    };
+    roster
+        .nodes()
+        .filter(|other| other.name != own.name)
+        .filter_map(peer)
+        .collect()
+}
+
+pub fn pod_mtu(link_mtu: u32, peers: &[Peer]) -> u32 {
+    match peers.iter().any(|peer| peer.tunnel) {
+        true => link_mtu.saturating_sub(VXLAN_OVERHEAD),
+        false => link_mtu,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::membership::tests::member;
+
+    #[test]
+    fn neighbours_in_one_family_alone_are_not_routed_directly() {
+        let dual = |address: &str, address6: &str| Member {
+            ipv6: Some(Ipv6 {
+                address: address6.parse().unwrap(),
+                subnet: format!("{address6}/64").parse().unwrap(),
+                pod_block: "fd00::/64".parse().unwrap(),
+            }),
+            ..member("a", address)
+        };
+        let own = dual("10.0.0.1", "fd01::1");
+        assert!(share_a_subnet(&own, &dual("10.0.0.2", "fd01::2")));
+        assert!(!share_a_subnet(&own, &dual("10.0.0.2", "fd02::2")));
+        let gateway =
+            |block: &str| crate::config::addresses::gateway(block.parse().unwrap()).to_string();
+        assert_eq!(
+            [gateway("10.1.0.0/24"), gateway("fd00::/64")],
+            ["10.1.0.1", "fd00::1"]
+        );
+    }
+
+    #[test]
+    fn only_neighbours_are_routed_directly() {
+        let wide = Member {
+            subnet: "10.0.0.0/16".parse().unwrap(),
+            ..member("b", "10.0.1.2")
+        };
+        let behind_nat = Member {
+            access: "192.0.2.9".parse().unwrap(),
+            ..member("b", "10.0.0.2")
+        };
+        for (other, encapsulation, tunnel) in [
+            (member("b", "10.0.0.2"), Encapsulation::Auto, false),
+            (member("b", "10.0.0.2"), Encapsulation::Vxlan, true),
+            (member("b", "10.0.1.2"), Encapsulation::Auto, true),
+            (wide, Encapsulation::Auto, true),
+            (behind_nat, Encapsulation::Auto, true),
+        ] {
+            let mut roster = Roster::new("id".into());
+            roster.members = vec![
+                Member {
+                    pod_block: "10.233.64.0/24".parse().ok(),
+                    ..member("a", "10.0.0.1")
+                },
+                Member {
+                    pod_block: "10.233.65.0/24".parse().ok(),
+                    ..other
+                },
+            ];
+            for own in &roster.members {
+                let peers = peers(own, &roster, encapsulation);
+                assert_eq!(
+                    peers.iter().map(|peer| peer.tunnel).collect::<Vec<_>>(),
+                    [tunnel]
+                );
+                assert_eq!(pod_mtu(1500, &peers), if tunnel { 1450 } else { 1500 });
+            }
+        }
+    }
+}

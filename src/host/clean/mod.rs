@@ -1,0 +1,92 @@
+//! Taking off a host what was installed on it, and nothing else.
+
+use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::graph::Step;
+use crate::base::shell::Script;
+use crate::{sh, ssh};
+
+/// Cleans `host`, or plans to. The caller has seen that its identity is of the right cluster.
+pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+    const TASK: &str = "clean the host";
+    step.progress(TASK);
+    run(
+        host,
+        step,
+        mode,
+        TASK,
+        Script::code(concat!(
+            include_str!("network.sh"),
+            include_str!("system.sh"),
+            include_str!("cri_o.sh"),
+            include_str!("clean.sh")
+        )),
+    )
+    .await
+}
+
+/// Copies aside those of `paths` that are the user's, so that cleaning can put them back.
+pub async fn keep_displaced(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    paths: Vec<String>,
+) -> Result<(), Failure> {
+    let script = sh!("keep_displaced {}", Script::words(paths));
+    run(
+        host,
+        step,
+        mode,
+        "keep your files that ours replace",
+        script,
+    )
+    .await
+}
+
+/// Removes what a DNS cache has left in the host's network.
+pub async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+    let script = sh!(
+        "remove_dns_cache\nremove {}",
+        crate::config::layout::DNS_CACHE_RECORD
+    );
+    run(host, step, mode, "remove the DNS cache", script).await
+}
+
+/// Removes those of `paths` that are ours, with the programs that they link to, and puts the user's back.
+pub async fn withdraw(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    paths: &[&str],
+) -> Result<(), Failure> {
+    let script = sh!("withdraw {}", Script::words(paths));
+    run(host, step, mode, "remove the tools that are off", script).await
+}
+
+async fn run(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    task: &str,
+    body: Script,
+) -> Result<(), Failure> {
+    let script = sh!(
+        "mode={}\n{}\n{}",
+        if mode == Mode::Plan { "check" } else { "apply" },
+        Script::code(include_str!("tools.sh")),
+        body,
+    );
+    let output = async { host.run(&ssh::User::Root, &script).await?.checked(task) };
+    let output = output
+        .await
+        .map_err(|failure| failure.in_task(task))?
+        .text();
+    let mut changes = Vec::new();
+    for line in output.lines() {
+        match line.strip_prefix("! ") {
+            Some(warning) => step.warn(warning),
+            None => changes.push(Change::new(line)),
+        }
+    }
+    step.task(task, Outcome::of(changes));
+    Ok(())
+}

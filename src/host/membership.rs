@@ -1,0 +1,234 @@
+//! The two records that say who belongs to a cluster.
+//!
+//! Every host holds its [`Identity`]. The control plane and etcd hosts also hold the [`Roster`],
+//! which is how a run knows a member that does not answer, or that has left the inventory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::files::{Held, Wanted};
+use crate::base::event::Failure;
+use crate::config::layout;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub format: u32,
+    pub cluster: String,
+    /// Random, so that two clusters of one name are told apart.
+    pub cluster_id: String,
+    pub node: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    /// The address that its services bind.
+    pub address: IpAddr,
+    /// The address that the other members dial.
+    pub access: IpAddr,
+    /// The network on which it reaches neighbours without a router.
+    pub subnet: IpNet,
+    pub control_plane: bool,
+    pub worker: bool,
+    /// Its name in etcd, if it runs a member.
+    pub etcd: Option<String>,
+    pub pod_block: Option<IpNet>,
+    /// On a node of a dual-stack cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<Ipv6>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ipv6 {
+    pub address: IpAddr,
+    pub subnet: IpNet,
+    pub pod_block: IpNet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    pub format: u32,
+    pub cluster_id: String,
+    /// Grows with every change. Of several copies, the one with the highest serial counts.
+    pub serial: u64,
+    /// The settings that cannot change on a running cluster, by their key in `cluster.yaml`.
+    pub settings: BTreeMap<String, String>,
+    pub members: Vec<Member>,
+    /// Hosts that were removed, and that plain `apply` must not join again.
+    pub removed: BTreeSet<String>,
+}
+
+fn url(address: IpAddr, port: u16) -> String {
+    format!("https://{}", SocketAddr::new(address, port))
+}
+
+impl Member {
+    /// Whether it runs a kubelet.
+    pub fn is_node(&self) -> bool {
+        self.control_plane || self.worker
+    }
+
+    /// Whether it keeps the roster and an authority's key.
+    pub fn is_keeper(&self) -> bool {
+        self.control_plane || self.etcd.is_some()
+    }
+
+    /// The kubelet's `--node-ip`.
+    pub fn node_ips(&self) -> String {
+        match self.ipv6 {
+            Some(ipv6) => format!("{},{}", self.address, ipv6.address),
+            None => self.address.to_string(),
+        }
+    }
+
+    pub fn own_api_url(&self) -> String {
+        url(self.address, layout::API_PORT)
+    }
+
+    pub fn etcd_client_url(&self) -> String {
+        url(self.access, layout::ETCD_CLIENT_PORT)
+    }
+
+    pub fn etcd_peer_url(&self) -> String {
+        url(self.access, layout::ETCD_PEER_PORT)
+    }
+}
+
+pub(crate) fn read<T: DeserializeOwned>(held: &Held, path: &str) -> Result<Option<T>, Failure> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let Some(text) = held.get(path) else {
+        return Ok(None);
+    };
+    let damaged = |error: serde_json::Error| {
+        Failure::new(format!("{path} is damaged: {error}"))
+            .with_help("copy it from another host of the cluster, and correct any host name in it")
+    };
+    let Header { format } = serde_json::from_str(text).map_err(damaged)?;
+    if format > FORMAT {
+        return Err(Failure::new(format!(
+            "{path} has format {format}, which is newer than this release reads"
+        ))
+        .with_help("use the release of provision that last ran on this cluster, or a later one"));
+    }
+    serde_json::from_str(text).map(Some).map_err(damaged)
+}
+
+fn file(path: &str, record: &impl Serialize) -> Wanted {
+    // These records hold only strings, numbers and lists, which always encode.
+    let text = serde_json::to_string_pretty(record).unwrap_or_default();
+    Wanted::public(path, text + "\n")
+}
+
+impl Identity {
+    pub fn read(held: &Held) -> Result<Option<Self>, Failure> {
+        read(held, layout::IDENTITY)
+    }
+
+    pub fn file(&self) -> Wanted {
+        file(layout::IDENTITY, self)
+    }
+}
+
+impl Roster {
+    pub fn new(cluster_id: String) -> Self {
+        Self {
+            format: FORMAT,
+            cluster_id,
+            serial: 0,
+            settings: BTreeMap::new(),
+            members: Vec::new(),
+            removed: BTreeSet::new(),
+        }
+    }
+
+    pub fn read(held: &Held) -> Result<Option<Self>, Failure> {
+        read(held, layout::ROSTER)
+    }
+
+    pub fn file(&self) -> Wanted {
+        file(layout::ROSTER, self)
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_node())
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.control_plane)
+    }
+
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.etcd.is_some())
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A control plane with etcd, at `address` in a /24.
+    pub fn member(name: &str, address: &str) -> Member {
+        let address: IpAddr = address.parse().unwrap();
+        Member {
+            name: name.into(),
+            address,
+            access: address,
+            subnet: IpNet::new(address, 24).unwrap().trunc(),
+            control_plane: true,
+            worker: false,
+            etcd: Some(name.into()),
+            pod_block: None,
+            ipv6: None,
+        }
+    }
+
+    fn holding(path: &str, text: &str) -> Held {
+        [Wanted::public(path, text)].iter().collect()
+    }
+
+    #[test]
+    fn format_1_opens() {
+        let identity = r#"{"format":1,"cluster":"demo","cluster_id":"x1","node":"a"}"#;
+        let identity = Identity::read(&holding(layout::IDENTITY, identity))
+            .unwrap()
+            .unwrap();
+        assert_eq!(
+            (identity.cluster_id.as_str(), identity.node.as_str()),
+            ("x1", "a")
+        );
+
+        let roster = r#"{"format":1,"cluster_id":"x1","serial":4,"settings":{"name":"demo"},"removed":["b"],
+            "members":[{"name":"a","address":"10.0.0.1","access":"10.0.0.1","subnet":"10.0.0.0/24",
+            "control_plane":true,"worker":false,"etcd":"a","pod_block":null}]}"#;
+        let roster = Roster::read(&holding(layout::ROSTER, roster))
+            .unwrap()
+            .unwrap();
+        assert_eq!(roster.members, [member("a", "10.0.0.1")]);
+        assert!(roster.serial == 4 && roster.removed.contains("b"));
+    }
+
+    #[test]
+    fn a_newer_or_damaged_record_is_refused() {
+        for (text, cause) in [
+            (r#"{"format":2}"#, "newer"),
+            ("{", "damaged"),
+            (r#"{"format":1}"#, "damaged"),
+        ] {
+            let failure = Roster::read(&holding(layout::ROSTER, text)).unwrap_err();
+            assert!(failure.message.contains(cause), "{failure}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The first look at a host: one round trip that changes nothing.
+
+mod facts;
+mod pod_network;
+mod setup;
+
+use time::OffsetDateTime;
+
+pub use facts::{Address, Facts, TRACES};
+pub use pod_network::PodNetwork;
+pub use setup::{Selinux, Setup};
+
+use super::files::Held;
+use super::installed::Installed;
+use super::membership::{Identity, Roster};
+use crate::artifacts::release::{Arch, Release};
+use crate::base::event::Failure;
+use crate::config::layout;
+use crate::ssh;
+
+#[derive(Clone, Default)]
+pub struct Survey {
+    pub facts: Facts,
+    pub held: Held,
+    pub installed: Installed,
+    pub identity: Option<Identity>,
+    pub roster: Option<Roster>,
+    /// Seconds by which the host's clock is certainly ahead of ours; negative if behind.
+    pub clock_offset: i64,
+}
+
+impl Survey {
+    pub async fn take(host: &ssh::Host) -> Result<Self, Failure> {
+        let asked = OffsetDateTime::now_utc().unix_timestamp();
+        let probes = [Facts::probe(), Held::probe(), Installed::probe()];
+        let outputs = host.probe(&ssh::User::Root, &probes).await?;
+        let answered = OffsetDateTime::now_utc().unix_timestamp();
+        let Ok([facts, mut held, installed]) = <[ssh::Output; 3]>::try_from(outputs) else {
+            return Err(Failure::new("the host gave an incomplete answer"));
+        };
+        let facts = Facts::parse(&facts.checked("reading the host's facts")?.text());
+        // Taken out first, since a failure would show the last of it, and it holds keys.
+        let files = String::from_utf8_lossy(&std::mem::take(&mut held.stdout)).into_owned();
+        held.checked("reading the host's records")?;
+        let held = Held::parse(&files);
+        Ok(Self {
+            clock_offset: facts
+                .time
+                .saturating_sub(facts.time.max(asked).min(answered)),
+            identity: Identity::read(&held)?,
+            roster: Roster::read(&held)?,
+            installed: Installed::parse(&installed.checked("reading what is installed")?.text())?,
+            facts,
+            held,
+        })
+    }
+
+    pub fn arch(&self) -> Option<Arch> {
+        Arch::from_uname(&self.facts.machine)
+    }
+
+    /// Whether the manifest of this static pod names the release's image.
+    pub fn has_image_of(&self, release: &Release, pod: &str) -> bool {
+        let ours = self.arch().and_then(|arch| release.image(pod, arch));
+        ours.map(|image| &image.name) == self.installed.images.get(pod)
+    }
+
+    /// The kubelet writes its kubeconfig before it has a certificate, so both must be there.
+    pub fn joined(&self) -> bool {
+        [layout::KUBELET_KUBECONFIG, layout::KUBELET_CLIENT]
+            .iter()
+            .all(|path| self.held.get(path).is_some())
+    }
+
+    pub fn has_etcd_data(&self) -> bool {
+        self.facts.has(layout::ETCD_LOG)
+    }
+
+    /// Whether the host shows that its cluster once had a working etcd.
+    pub fn shows_established_cluster(&self) -> bool {
+        self.facts.has(layout::API_SERVER_MANIFEST) || (self.joined() && self.roster.is_none())
+    }
+}

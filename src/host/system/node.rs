@@ -1,0 +1,83 @@
+//! A node's kernel modules and parameters, its swap, and what its network daemons must leave alone.
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::config::{Cluster, Machine, Plugin, ProxyMode, kubelet_overrides, layout};
+use crate::host::survey::Facts;
+
+/// What kube-proxy would set, were it allowed to.
+const CONNECTIONS_PER_CPU: u64 = 32_768;
+const LEAST_CONNECTIONS: u64 = 131_072;
+
+/// How the names of the pod network's devices begin.
+fn devices(plugin: Plugin) -> &'static [&'static str] {
+    match plugin {
+        Plugin::Bridge => &["cni0", "provision.vx"],
+        other => other.devices(),
+    }
+}
+
+fn sysctls(cluster: &Cluster, facts: &Facts) -> IndexMap<String, u64> {
+    let switches = [
+        "net.bridge.bridge-nf-call-ip6tables",
+        "net.bridge.bridge-nf-call-iptables",
+        "net.ipv4.ip_forward",
+    ];
+    let mut sysctls = IndexMap::from(switches.map(|name| (name.to_owned(), 1)));
+    if !facts.container {
+        let connections = facts.cpus.saturating_mul(CONNECTIONS_PER_CPU);
+        let name = "net.netfilter.nf_conntrack_max";
+        sysctls.insert(name.into(), connections.max(LEAST_CONNECTIONS));
+    }
+    if cluster.network.ipv6.is_some() {
+        // First, or forwarding would take away the default route that a router gave the host.
+        let with_ipv6 = (facts.addresses.iter()).filter(|own| own.network.addr().is_ipv6());
+        let of_pods = |device: &str| {
+            let mut prefixes = devices(cluster.network.plugin).iter();
+            device == "cni0" || prefixes.any(|prefix| device.starts_with(prefix))
+        };
+        for own in with_ipv6
+            .filter(|own| facts.router_advertised.contains(&own.device) && !of_pods(&own.device))
+        {
+            let device = own.device.replace('.', "/");
+            sysctls.insert(format!("net.ipv6.conf.{device}.accept_ra"), 2);
+        }
+        sysctls.insert("net.ipv6.conf.all.forwarding".into(), 1);
+    }
+    sysctls
+}
+
+fn modules(cluster: &Cluster, machine: &Machine) -> Vec<&'static str> {
+    let mut modules = vec!["overlay", "br_netfilter", "nf_conntrack"];
+    if cluster.network.proxy.mode == ProxyMode::Ipvs {
+        modules.extend(["ip_vs", "ip_vs_rr"]);
+    }
+    for module in cluster.host_needs(machine).modules {
+        if !modules.contains(&module) {
+            modules.push(module);
+        }
+    }
+    modules
+}
+
+/// The variable `host` of the built-in roles.
+pub fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Value {
+    let kubelet = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
+    let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
+    let plugin = cluster.network.plugin;
+    let unmanaged = (devices(plugin)
+        .iter()
+        .filter(|_| facts.has_network_manager()))
+    .map(|name| format!("interface-name:{name}*"));
+    json!({
+        "own_kernel": !facts.container,
+        "modules": modules(cluster, machine),
+        "sysctls": sysctls(cluster, facts),
+        "swap": facts.swap,
+        "forbid_swap": !facts.container && !keeps_swap,
+        "allow_swap_again": keeps_swap && facts.has(layout::SWAP_BAN),
+        "unmanaged": Vec::from_iter(unmanaged).join(";"),
+        "keeps_routes": facts.has_networkd(),
+    })
+}

@@ -1,0 +1,332 @@
+//! The addons' steps. All of a group are tried before any is written; then each is applied as soon
+//! as those that it needs are ready; last, those that have left the file are removed.
+
+pub mod pass;
+mod removal;
+mod sources;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::future::join_all;
+use tokio::sync::OnceCell;
+
+use self::pass::{self as step, context};
+use super::run::{self, Run, Stage};
+use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs};
+use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::graph::{Graph, StepId};
+use crate::base::problem::Problems;
+use crate::config::addon::{Addon, Start};
+use crate::config::entry::Facts;
+use crate::config::{Cluster, ProxyMode};
+
+/// The addons of one run.
+pub struct Fleet {
+    /// As the files alone tell them, for their order.
+    outlines: Vec<Addon>,
+    is_upgrade: bool,
+    loaded: OnceCell<Loaded>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    addons: BTreeMap<String, Result<Rendered, Faults>>,
+    claims: Claims,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// Each addon's latest.
+    reports: BTreeMap<String, Report>,
+    /// Those with changes, or that need one with changes.
+    moving: BTreeSet<String>,
+}
+
+/// Renders all that needs no download.
+fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
+    let (facts, mut problems) = (Facts::offline(cluster), Problems::default());
+    let built = cluster
+        .enabled_addons()
+        .map(|declared| declared.addon(&facts));
+    let addons = Vec::from_iter(built.filter_map(|addon| problems.take(addon)));
+    if problems.is_empty() {
+        problems.take(needs::check(&addons));
+    }
+    let mut claims = Claims::default();
+    for addon in &addons {
+        let rendered = Rendered::with(addon.clone(), &facts, &Upstream::new());
+        problems.take(rendered.and_then(|rendered| claims.add(&rendered)));
+    }
+    problems.or(addons)
+}
+
+impl Fleet {
+    pub fn new(cluster: &Cluster, is_upgrade: bool) -> Result<Arc<Self>, Problems> {
+        Ok(Arc::new(Self {
+            outlines: outlines(cluster)?,
+            is_upgrade,
+            loaded: OnceCell::new(),
+            progress: Mutex::default(),
+        }))
+    }
+
+    fn group(&self, start: Start) -> impl Iterator<Item = &Addon> {
+        self.outlines
+            .iter()
+            .filter(move |addon| addon.start == start)
+    }
+
+    /// Adds the addons that nodes need, after `api`. They are waited for once `nodes` has ended.
+    pub fn add_early(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        run: &Arc<Run>,
+        api: StepId,
+        nodes: StepId,
+    ) -> Vec<StepId> {
+        let applied = self.add_group(graph, run, Start::WithApi, "network-check", api);
+        let unproxied = (run.project.cluster.network.proxy.mode == ProxyMode::None).then(|| {
+            let fleet = self.clone();
+            let removed = run.on_cluster(graph, "proxy-removal", |stage| async move {
+                Box::pin(fleet.remove_proxy(&stage)).await
+            });
+            for earlier in applied.values().chain([&api]) {
+                graph.needs(removed, *earlier);
+            }
+            removed
+        });
+        let wait = |(name, earlier): (String, StepId)| {
+            let fleet = self.clone();
+            let ready = run.on_cluster(graph, &format!("addon {name} ready"), |stage| async move {
+                fleet.settle(&stage, &name).await
+            });
+            graph.needs(ready, earlier);
+            graph.follows(ready, nodes);
+            ready
+        };
+        applied.into_iter().map(wait).chain(unproxied).collect()
+    }
+
+    /// Adds the other addons, and then the removal of those that the file no longer has.
+    /// Gives that last step.
+    pub fn add_late(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, after: StepId) -> StepId {
+        let applied = self.add_group(graph, run, Start::WithNodes, "addon-check", after);
+        let fleet = self.clone();
+        let last = run.on_cluster(graph, "addon-removal", |stage| async move {
+            let removed = Box::pin(fleet.remove_others(&stage)).await;
+            step::show_table(&stage);
+            removed
+        });
+        graph.needs(last, after);
+        // What a failed addon was to replace stays.
+        applied
+            .into_values()
+            .for_each(|earlier| graph.needs(last, earlier));
+        last
+    }
+
+    fn add_group(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        run: &Arc<Run>,
+        start: Start,
+        check: &str,
+        after: StepId,
+    ) -> BTreeMap<String, StepId> {
+        let mut steps = BTreeMap::new();
+        if self.group(start).next().is_none() {
+            return steps;
+        }
+        let fleet = self.clone();
+        let checked = run.on_cluster(graph, check, move |stage| async move {
+            Box::pin(fleet.check(&stage, start, false)).await?;
+            match start {
+                Start::WithNodes if !stage.is_plan() => Box::pin(fleet.unhook_others(&stage)).await,
+                _ => Ok(()),
+            }
+        });
+        graph.needs(checked, after);
+        for addon in self.group(start) {
+            let (fleet, own) = (self.clone(), addon.clone());
+            let applied = run.on_cluster(
+                graph,
+                &format!("addon {}", addon.name),
+                |stage| async move { Box::pin(fleet.apply(&stage, &own)).await },
+            );
+            graph.needs(applied, checked);
+            steps.insert(addon.name.clone(), applied);
+        }
+        for addon in self.group(start) {
+            let needed = addon
+                .needs
+                .iter()
+                .filter_map(|need| steps.get(&addon.name).zip(steps.get(need)));
+            needed.for_each(|(later, earlier)| graph.needs(*later, *earlier));
+        }
+        steps
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Addons belong to no host. A `node` command brings only the pod network up to date.
+    fn is_left_out(&self, stage: &Stage, start: Start) -> bool {
+        let has_no_node =
+            !stage.is_plan() && !self.is_upgrade && stage.run.ready_nodes().is_empty();
+        self.is_out_of_reach(stage, start) || (start == Start::WithNodes && has_no_node)
+    }
+
+    /// The part of [`Self::is_left_out`] that is known before any change.
+    fn is_out_of_reach(&self, stage: &Stage, start: Start) -> bool {
+        let (run, view) = (&stage.run, &stage.view);
+        let is_limited = run.options.limit.is_some() && (run.is_limited() || self.is_upgrade);
+        view.between_versions
+            || match start {
+                Start::WithApi => is_limited && !view.founding,
+                Start::WithNodes => is_limited || run.request.is_some(),
+            }
+    }
+
+    /// In a plan, the pod network is yet to be applied too.
+    fn is_behind(&self, stage: &Stage, addon: &Addon) -> bool {
+        let moving = &self.progress().moving;
+        let mut early = self.group(Start::WithApi).map(|own| &own.name);
+        addon.needs.iter().any(|need| moving.contains(need))
+            || (stage.is_plan()
+                && addon.start == Start::WithNodes
+                && early.any(|name| moving.contains(name)))
+    }
+
+    async fn try_one(&self, stage: &Stage, addon: &Addon, is_ahead: bool) -> Result<(), Faults> {
+        let is_behind = is_ahead || self.is_behind(stage, addon);
+        let mut report = Report::default();
+        let tried = async {
+            let (rendered, claims) = self.rendered(stage, &addon.name).await?;
+            if run::is_blind(stage).await {
+                return Ok(());
+            }
+            let context = &context(stage, Mode::Plan);
+            Pass {
+                context,
+                claims,
+                is_behind,
+            }
+            .converge(rendered, &mut report)
+            .await
+        };
+        let tried: Result<(), Faults> = Box::pin(tried).await;
+        if !is_ahead {
+            let mut progress = self.progress();
+            if is_behind || tried.is_err() || !report.is_current() {
+                progress.moving.insert(addon.name.clone());
+            }
+            progress.reports.insert(addon.name.clone(), report);
+        }
+        tried
+    }
+
+    /// The server's dry run of a whole group. With `is_ahead`, the cluster is yet to be upgraded.
+    pub async fn check(&self, stage: &Stage, start: Start, is_ahead: bool) -> Result<(), Failure> {
+        // An upgrade that was killed while it moved the only API server must be able to go on.
+        if self.is_left_out(stage, start)
+            || self.group(start).next().is_none()
+            || (is_ahead && stage.view.api.any_ready().await.is_err())
+        {
+            return Ok(());
+        }
+        let group = Vec::from_iter(self.group(start).cloned());
+        let checking = async {
+            let mut faults = Faults::default();
+            let (waves, _) = needs::waves(&group, Addon::name_and_needs);
+            for wave in waves {
+                let tries = Vec::from_iter(
+                    wave.iter()
+                        .map(|addon| self.try_one(stage, addon, is_ahead)),
+                );
+                for tried in join_all(tries).await {
+                    faults.take(tried);
+                }
+            }
+            faults.or(())
+        };
+        step::interruptible(stage, "check the addons", checking).await
+    }
+
+    async fn apply(&self, stage: &Stage, addon: &Addon) -> Result<(), Failure> {
+        let (name, task) = (&addon.name, format!("apply {}", addon.name));
+        if self.is_left_out(stage, addon.start) {
+            stage.step.task(task, Outcome::Skipped);
+            return Ok(());
+        }
+        if stage.run.turns.halted.is_cancelled() {
+            return Err(Failure::stopped("a change failed on a host"));
+        }
+        let rendered = self.rendered(stage, name).await;
+        let (rendered, claims) = rendered.map_err(|faults| step::fail(stage, &task, faults))?;
+        if run::is_blind(stage).await {
+            let releases = rendered.releases().into_iter();
+            let charts = releases
+                .map(|own| Change::new(format!("install release {}/{}", own.namespace, own.name)));
+            step::plan_blindly(
+                stage,
+                name,
+                rendered
+                    .objects()
+                    .map(addons::creation)
+                    .chain(charts)
+                    .collect(),
+            )
+            .await;
+            return Ok(());
+        }
+        let mut report = self.progress().reports.remove(name).unwrap_or_default();
+        let mut applied = Ok(());
+        if !stage.is_plan() && self.progress().moving.contains(name) {
+            let (context, is_behind) = (&context(stage, Mode::Apply), self.is_behind(stage, addon));
+            let pass = Pass {
+                context,
+                claims,
+                is_behind,
+            };
+            report = Report::default();
+            applied = step::interruptible(stage, &task, pass.converge(rendered, &mut report)).await;
+        }
+        step::tell(stage, name, &task, &report, applied)?;
+        self.progress().reports.insert(name.clone(), report);
+        match addon.start {
+            Start::WithApi => Ok(()),
+            Start::WithNodes => self.settle(stage, name).await,
+        }
+    }
+
+    async fn settle(&self, stage: &Stage, name: &str) -> Result<(), Failure> {
+        let Some(report) = self
+            .progress()
+            .reports
+            .remove(name)
+            .filter(|_| !stage.is_plan())
+        else {
+            return Ok(());
+        };
+        let task = format!("wait for {name}");
+        let waiting = async {
+            let (rendered, claims) = self.rendered(stage, name).await?;
+            if rendered.addon.policy.wait {
+                let pass = Pass {
+                    context: &context(stage, Mode::Apply),
+                    claims,
+                    is_behind: false,
+                };
+                pass.settle(rendered, &report).await?;
+                stage
+                    .step
+                    .task(format!("check that {name} is ready"), Outcome::Ok);
+            }
+            Ok(())
+        };
+        step::interruptible(stage, &task, waiting).await
+    }
+}

@@ -1,0 +1,299 @@
+//! Running the addon engine within a step, and the addons that every cluster has.
+
+use std::sync::PoisonError;
+
+use serde_json::json;
+
+use crate::addons::{
+    self, Claims, Context, ControlPlane, Entry, Faults, Pass, Record, Rendered, Report, Upstream,
+};
+use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::table;
+use crate::config::addon::{Addon, Manifest, Policy, Source};
+use crate::config::entry::{Facts, Node};
+use crate::steps::run::{Stage, is_blind, plan_is_blind};
+use crate::steps::variables;
+
+/// Where this step gets helm from.
+pub fn helm(stage: &Stage) -> addons::helm_binary::Supply<'_> {
+    let project = &stage.run.project;
+    addons::helm_binary::Supply {
+        programs: &stage.run.helm,
+        downloads: project.downloads(),
+        bundled: project.bundle().zip(stage.release().ok()),
+        step: &stage.step,
+        mode: stage.mode(),
+    }
+}
+
+pub fn may_destroy(stage: &Stage) -> bool {
+    stage.is_plan() || stage.run.project.is_confirmed
+}
+
+pub fn context(stage: &Stage, mode: Mode) -> Context<'_> {
+    let present = stage.view.present.values();
+    let control_planes = present
+        .filter(|own| own.member.control_plane)
+        .filter_map(|own| {
+            Some(ControlPlane {
+                name: &own.member.name,
+                host: &own.host,
+                arch: own.survey.arch()?,
+            })
+        });
+    Context {
+        api: &stage.view.api,
+        downloads: stage.run.project.downloads(),
+        mode,
+        may_destroy: may_destroy(stage),
+        timeout: stage.timeout(),
+        registry: stage.cluster().image_registry.as_deref(),
+        control_planes: control_planes.collect(),
+        helm: helm(stage),
+    }
+}
+
+pub fn facts(stage: &Stage) -> Facts<'_> {
+    let view = &stage.view;
+    let mut nodes = Vec::from_iter(view.roster.nodes().filter_map(|member| {
+        Some(Node {
+            machine: stage.run.project.machine(&member.name)?,
+            address: Some(member.address),
+            arch: view
+                .present
+                .get(&member.name)
+                .and_then(|own| own.survey.arch()),
+            pod_block: member.pod_block,
+        })
+    }));
+    nodes.sort_by(|a, b| a.machine.name.cmp(&b.machine.name));
+    Facts {
+        nodes,
+        ..Facts::offline(stage.cluster())
+    }
+}
+
+/// Reports all of `faults` but the last, which is for the step to end with.
+pub fn fail(stage: &Stage, task: &str, faults: Faults) -> Failure {
+    let mut all = Vec::from_iter(faults.0.into_iter().map(|fault| fault.in_task(task)));
+    let last = all.pop();
+    all.into_iter().for_each(|fault| stage.step.fault(fault));
+    last.unwrap_or_else(|| Failure::new("it failed").in_task(task))
+}
+
+/// The engine may be stopped at any instant, so all of its work gives way to Ctrl-C.
+pub async fn interruptible(
+    stage: &Stage,
+    task: &str,
+    work: impl Future<Output = Result<(), Faults>>,
+) -> Result<(), Failure> {
+    stage.step.progress(task);
+    let work = Box::pin(work);
+    let either = async {
+        tokio::select! {
+            result = work => result.map_err(|faults| fail(stage, task, faults)),
+            () = stage.step.stopping() => Err(Failure::stopped("the run was interrupted")),
+        }
+    };
+    stage.step.without_fork(either).await
+}
+
+fn tabulate(stage: &Stage, addon: &str, rows: impl Iterator<Item = String>) {
+    let mut table = stage
+        .run
+        .addon_plan
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    table.entry(addon.to_owned()).or_default().extend(rows);
+}
+
+/// Reports what was done, also where it ended in a failure.
+pub fn tell(
+    stage: &Stage,
+    addon: &str,
+    task: &str,
+    report: &Report,
+    end: Result<(), Failure>,
+) -> Result<(), Failure> {
+    report
+        .warnings
+        .iter()
+        .for_each(|warning| stage.step.warn(warning));
+    if !report.changes.is_empty() || (end.is_ok() && report.unknown.is_empty()) {
+        stage
+            .step
+            .task(task, Outcome::of(report.changes.iter().cloned()));
+    }
+    for (what, why) in &report.unknown {
+        stage
+            .step
+            .task(format!("{task}: {what}"), Outcome::Unknown(why.clone()));
+    }
+    let unknown = report
+        .unknown
+        .iter()
+        .map(|(what, _)| format!("unknown {what}"));
+    tabulate(
+        stage,
+        addon,
+        report
+            .changes
+            .iter()
+            .map(|change| change.summary.clone())
+            .chain(unknown),
+    );
+    end
+}
+
+pub async fn plan_blindly(stage: &Stage, addon: &str, on_new_cluster: Vec<Change>) {
+    let known = on_new_cluster.iter().filter(|_| stage.view.founding);
+    tabulate(stage, addon, known.map(|change| change.summary.clone()));
+    plan_is_blind(stage, &format!("apply {addon}"), on_new_cluster).await;
+}
+
+/// Closes a plan with a row for each object that would change.
+pub fn show_table(stage: &Stage) {
+    let plan = stage
+        .run
+        .addon_plan
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    let mut rows = Vec::new();
+    for (addon, summaries) in plan.iter() {
+        let parts = summaries
+            .iter()
+            .filter_map(|summary| summary.split_once(' '));
+        rows.extend(parts.map(|(action, object)| [addon.as_str(), action, object]));
+    }
+    if !stage.is_plan() || rows.is_empty() {
+        return;
+    }
+    let count = |wanted: &str| {
+        rows.iter()
+            .filter(|[_, action, _]| *action == wanted)
+            .count()
+    };
+    let counts = ["create", "update", "replace", "delete"]
+        .map(|action| format!("{} to {action}", count(action)));
+    let header = ["ADDON", "ACTION", "OBJECT"];
+    let text = table::render(
+        [&header]
+            .into_iter()
+            .chain(&rows)
+            .map(|row| row.map(str::to_owned)),
+    );
+    let entry = |[addon, action, object]: &[&str; 3]| json!({"addon": addon, "action": action, "object": object});
+    let data = json!({"addons": Vec::from_iter(rows.iter().map(entry))});
+    stage
+        .step
+        .result(format!("{text}\n{}", counts.join(", ")), data);
+}
+
+/// Its images are the release's, and `rollouts` does the waiting.
+fn built_in(stage: &Stage, name: &str) -> Result<Rendered, Faults> {
+    let template = match name {
+        "access" => "access.yaml.j2",
+        "kube-proxy" => "kube-proxy.yaml.j2",
+        _ => "coredns.yaml.j2",
+    };
+    let component = stage.release()?.component(name);
+    let addon = Addon {
+        name: name.to_owned(),
+        version: component
+            .map(|own| own.version.to_string())
+            .unwrap_or_default(),
+        sources: vec![Source::Manifests(Manifest::Embedded(template))],
+        policy: Policy {
+            wait: false,
+            ..Policy::default()
+        },
+        ..Addon::default()
+    };
+    Ok(Rendered::in_scope(
+        addon,
+        &variables::for_manifests(stage)?,
+        None,
+        &Upstream::new(),
+    )?)
+}
+
+pub async fn apply_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
+    let task = format!("apply {name}");
+    let rendered = built_in(stage, name).map_err(|faults| fail(stage, &task, faults))?;
+    if stage.run.options.limit.is_some() && stage.run.is_limited() {
+        stage.step.task(task, Outcome::Skipped);
+        return Ok(());
+    }
+    if is_blind(stage).await {
+        plan_blindly(
+            stage,
+            name,
+            rendered.objects().map(addons::creation).collect(),
+        )
+        .await;
+        return Ok(());
+    }
+    let (context, mut claims, mut report) = (
+        &context(stage, stage.mode()),
+        Claims::default(),
+        Report::default(),
+    );
+    claims
+        .add(&rendered)
+        .map_err(|problems| fail(stage, &task, problems.into()))?;
+    let pass = Pass {
+        context,
+        claims: &claims,
+        is_behind: false,
+    };
+    let end = Box::pin(pass.converge(&rendered, &mut report)).await;
+    tell(
+        stage,
+        name,
+        &task,
+        &report,
+        end.map_err(|faults| fail(stage, &task, faults)),
+    )
+}
+
+pub async fn remove_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
+    let task = format!("remove {name}");
+    if stage.run.is_limited() {
+        stage.step.task(task, Outcome::Skipped);
+        return Ok(());
+    }
+    if plan_is_blind(stage, &task, Vec::new()).await {
+        return Ok(());
+    }
+    let mut report = Report::default();
+    let removing = async {
+        let rendered = built_in(stage, name)?;
+        // Earlier releases kept no record.
+        let entries = rendered
+            .objects()
+            .map(|own| Entry::new(own.id(), own.api_version(), None));
+        let assumed = Record {
+            name: name.to_owned(),
+            objects: entries.collect(),
+            ..Record::default()
+        };
+        let record = Record::read(&stage.view.api, name)
+            .await?
+            .unwrap_or(assumed);
+        let pass = Pass {
+            context: &context(stage, stage.mode()),
+            claims: &Claims::default(),
+            is_behind: false,
+        };
+        pass.remove(&record, rendered.addon.policy.clone(), &mut report)
+            .await
+    };
+    let end = Box::pin(removing).await;
+    tell(
+        stage,
+        name,
+        &task,
+        &report,
+        end.map_err(|faults| fail(stage, &task, faults)),
+    )
+}

@@ -1,0 +1,115 @@
+//! Downloading and rendering the addons, once for a run.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::pass::{self as step, context, facts};
+use super::{Fleet, Loaded};
+use crate::addons::{Claims, Faults, Part, Rendered, helm, offline};
+use crate::base::event::{Failure, Mode};
+use crate::base::graph::{Graph, StepId};
+use crate::config::addon::{Addon, Start};
+use crate::steps::run::{Run, Stage};
+
+impl Fleet {
+    /// Finds a dead mirror or a stray patch while no host has been changed. Gives the step that
+    /// changes must wait for.
+    pub fn add_sources(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        run: &Arc<Run>,
+        after: StepId,
+    ) -> StepId {
+        if self.outlines.is_empty() {
+            return after;
+        }
+        let fleet = self.clone();
+        let fetched = run.on_cluster(graph, "addon-sources", |stage| async move {
+            step::interruptible(&stage, "fetch the addons", fleet.fetch_all(&stage)).await
+        });
+        graph.needs(fetched, after);
+        fetched
+    }
+
+    async fn fetch_all(&self, stage: &Stage) -> Result<(), Faults> {
+        let (mut fetches, mut faults) = (Vec::new(), Faults::default());
+        for start in [Start::WithApi, Start::WithNodes] {
+            if !self.is_out_of_reach(stage, start) {
+                for addon in self.group(start) {
+                    fetches.push(self.fetch(stage, addon));
+                }
+            }
+        }
+        for fetched in join_all(fetches).await {
+            faults.take(fetched);
+        }
+        faults.or(())
+    }
+
+    async fn fetch(&self, stage: &Stage, addon: &Addon) -> Result<(), Faults> {
+        let (rendered, _) = self.rendered(stage, &addon.name).await?;
+        let context = context(stage, Mode::Plan);
+        let placed = |failure: Failure| match &addon.location {
+            Some(here) => failure.at(here),
+            None => failure,
+        };
+        for part in &rendered.parts {
+            let Part::Chart(chart) = part else { continue };
+            let package = Box::pin(helm::package(&context, &rendered.addon, chart)).await;
+            package.map_err(placed)?;
+            // A cluster whose releases are current needs no helm.
+            if let Some(plane) = context
+                .control_planes
+                .first()
+                .filter(|_| stage.view.founding)
+            {
+                let program = Box::pin(context.helm.program(plane.arch)).await;
+                let program = program.map_err(placed)?;
+                Box::pin(context.helm.local(&program)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn loaded(&self, stage: &Stage) -> &Loaded {
+        let load = || async {
+            let (facts, downloads) = (&facts(stage), stage.run.project.downloads());
+            let declared = Vec::from_iter(stage.cluster().enabled_addons());
+            let mut loads = Vec::new();
+            for one in &declared {
+                loads.push(async move {
+                    let addon = one.addon(facts).map_err(Failure::from)?;
+                    let rendered = Rendered::load(addon, facts, downloads).await?;
+                    offline::fit(rendered, facts, stage.run.project.bundle())
+                });
+            }
+            let mut loaded = Loaded::default();
+            for (one, result) in declared.iter().zip(join_all(loads).await) {
+                let mut result =
+                    result.and_then(|own| Ok(loaded.claims.add(&own).map(|()| own)?));
+                if let Err(faults) = &mut result {
+                    loaded.claims.add_unread(&one.name);
+                    faults
+                        .0
+                        .iter_mut()
+                        .for_each(|fault| *fault = fault.clone().at(&one.location));
+                }
+                loaded.addons.insert(one.name.clone(), result);
+            }
+            loaded
+        };
+        self.loaded.get_or_init(load).await
+    }
+
+    pub async fn rendered(
+        &self,
+        stage: &Stage,
+        name: &str,
+    ) -> Result<(&Rendered, &Claims), Faults> {
+        let loaded = self.loaded(stage).await;
+        let found = loaded.addons.get(name);
+        let found = found.ok_or_else(|| Failure::new(format!("there is no addon {name}")))?;
+        Ok((found.as_ref().map_err(Faults::clone)?, &loaded.claims))
+    }
+}

@@ -1,0 +1,238 @@
+//! The steps that come before any change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::project::identity::{self, Surveys};
+use super::run::Run;
+use super::state::{self, View};
+use super::supply::verify_extras;
+use super::{user_roles, variables};
+use crate::base::event::{Failure, Outcome};
+use crate::base::graph::{Graph, Step, StepId};
+use crate::base::hash;
+use crate::cluster::preflight::versions::{self, Kept};
+use crate::cluster::preflight::{self, Findings, Verdict};
+use crate::config::Machine;
+
+pub fn add_survey(graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
+    if machine.control_plane || machine.etcd {
+        run.awaited
+            .send_modify(|names| names.extend([machine.name.to_string()]));
+    }
+    let (run, own) = (run.clone(), machine.clone());
+    graph.add(Some(&machine.inventory_name), "survey", |step| {
+        survey(run, own, step)
+    })
+}
+
+/// Whether the run can do without this host: it was removed, or is about to be.
+async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
+    if run
+        .request
+        .as_ref()
+        .is_some_and(|request| request.names(name) && (request.joins() || run.removes()))
+    {
+        return run.removes();
+    }
+    let mut awaited = run.awaited.subscribe();
+    step.without_fork(async {
+        tokio::select! {
+            _ = async { awaited.wait_for(|names| names.is_empty()).await.is_ok() } => {}
+            () = step.stopping() => {}
+        }
+    })
+    .await;
+    identity::recorded_roster(&run.project, &run.answers())
+        .is_some_and(|roster| roster.removed.contains(name))
+}
+
+pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
+    step.progress("connecting");
+    let selected = run.selects(&machine.inventory_name);
+    let name = machine.name.as_str();
+    let taken = run.project.survey(&machine).await;
+    // A blank host outside the limit is none of this run's business.
+    let taken = taken.map(|answer| {
+        if selected || !answer.is_blank() {
+            run.answers().insert(name.to_owned(), answer);
+            step.task("look at the host", Outcome::Ok);
+        }
+    });
+    run.awaited.send_if_modified(|names| names.remove(name));
+    let Err(failure) = taken else {
+        return Ok(());
+    };
+    run.silent()
+        .insert(name.to_owned(), failure.message.clone());
+    let is_member = || {
+        identity::recorded_roster(&run.project, &run.answers())
+            .is_some_and(|roster| roster.member(name).is_some())
+    };
+    match may_be_silent(&run, name, &step).await {
+        true => {}
+        false if selected => return Err(failure.in_task("look at the host").at(&machine.location)),
+        // It will not learn of the host that joins.
+        false if run.joiners().next().is_some() && is_member() => {
+            step.fault(failure.at(&machine.location))
+        }
+        false => step.warn(failure.message.clone()),
+    }
+    Ok(())
+}
+
+pub fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
+    let about = |host: &Option<String>| {
+        host.as_ref()
+            .map_or_else(|| step.clone(), |host| step.on_host(host))
+    };
+    for (host, text) in findings.warnings {
+        about(&host).warn(text);
+    }
+    let count = findings.faults.len();
+    for (host, failure) in findings.faults {
+        about(&host).fault(failure);
+    }
+    match count {
+        0 => Ok(()),
+        1 => Err(Failure::new(
+            "preflight found 1 problem; nothing was changed",
+        )),
+        _ => Err(Failure::new(format!(
+            "preflight found {count} problems; nothing was changed"
+        ))),
+    }
+}
+
+async fn kept_units(
+    run: &Run,
+    surveys: &Surveys,
+    found: &mut Findings,
+) -> Result<BTreeMap<String, Kept>, Failure> {
+    let (project, mut all) = (&run.project, BTreeMap::new());
+    let release = &project.supply()?.release;
+    let asks = surveys
+        .values()
+        .map(|one| versions::kept(one.host(), one, release));
+    let seen = state::seen(project, surveys);
+    for ((machine, _), kept) in seen.iter().zip(try_join_all(Vec::from_iter(asks)).await?) {
+        for (unit, version) in &kept {
+            found.warn(
+                machine,
+                format!("{unit} stays at {version} until `provision upgrade` moves it"),
+            );
+        }
+        all.insert(machine.name.to_string(), kept);
+    }
+    Ok(all)
+}
+
+pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
+    let (project, surveys) = (
+        &run.project,
+        Box::pin(super::membership::amend(&run, &step)).await?,
+    );
+    project.complete_supply(&surveys, &step).await?;
+    let (cluster, supply) = (&project.cluster, project.supply()?);
+    // A dead host would otherwise block an upgrade, and the upgrade its removal.
+    let judge = match run.removes() {
+        true => preflight::judge_any_version,
+        false => preflight::judge,
+    };
+    let Verdict {
+        recorded,
+        roster,
+        founding,
+        mut findings,
+    } = judge(
+        cluster,
+        &supply.release,
+        &state::seen(project, &surveys),
+        hash::random_name(16)?,
+    );
+    versions::refuse_stale(cluster, &supply.release, &recorded)?;
+    if founding && run.is_limited() {
+        findings.faults.push((
+            None,
+            Failure::new("a new cluster cannot be built under --limit")
+                .with_help("run without --limit"),
+        ));
+    }
+    let seen = state::seen(project, &surveys);
+    let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
+    let settled = preflight::without_closed(cluster, &seen);
+    preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
+    let kept = Box::pin(kept_units(&run, &surveys, &mut findings)).await?;
+    let difference = versions::difference(&supply.release, &recorded, &seen);
+    if !run.removes() && difference.is_none() {
+        versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);
+    }
+    if !run.removes() {
+        Box::pin(user_roles::rehearse(&run, false, &mut findings)).await;
+    }
+    report(findings, &step)?;
+    if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {
+        let message = format!("an upgrade is unfinished, so this run only repairs: {difference}");
+        step.fault(Failure::new(message).with_help("run `provision upgrade`"));
+    }
+    // A killed run may have recorded the newcomer already.
+    let joining = |(machine, survey): &preflight::Seen<'_>| {
+        machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
+    };
+    let grown = roster.members.len() > recorded.members.len()
+        || seen.iter().any(joining)
+        || run.joiners().next().is_some();
+    let mut view = View {
+        grown,
+        kept,
+        between_versions: difference.is_some(),
+        ..View::new(project, &surveys, roster, founding)?
+    };
+    let own = cluster.certificates.ca.as_ref();
+    if own.is_some_and(|own| !view.trust.kubernetes.trusts(&own.certificate)) {
+        return Err(
+            Failure::new("the cluster has another authority than certificates.ca names")
+                .at(&cluster.location("certificates.ca"))
+                .with_help("`provision certs rotate-ca --only kubernetes` changes over to it"),
+        );
+    }
+    let ending = view
+        .trust
+        .ending_authorities(cluster.certificates.renew_before);
+    ending.for_each(|text| step.warn(text));
+    if cluster.kubernetes.encrypt_secrets {
+        view.trust.ensure_encryption_key()?;
+    }
+
+    step.progress("verifying programs and images");
+    let verify = async |host: &state::Present| {
+        let (files, images) = (
+            variables::files(&supply.release, host)?,
+            variables::images(cluster, &supply.release, host)?,
+        );
+        super::supply::make_ready(&run, &step, &files, &images).await
+    };
+    let newcomers: Vec<_> = view
+        .present
+        .values()
+        .filter(|host| {
+            host.survey.identity.is_none() || (host.member.is_node() && !host.survey.joined())
+        })
+        .map(|host| verify(host))
+        .collect();
+    if let Some(bundle) = project.bundle().filter(|own| own.contents().is_some())
+        && !newcomers.is_empty()
+    {
+        verify_extras(bundle, &supply.release).await?;
+    }
+    try_join_all(newcomers).await?;
+
+    if run.options.mode == crate::base::event::Mode::Apply {
+        project.pin_release()?;
+    }
+    run.view.get_or_init(|| Arc::new(view));
+    step.task("check every host", Outcome::Ok);
+    Ok(())
+}

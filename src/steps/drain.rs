@@ -1,0 +1,49 @@
+//! A drain as a part of a step, for whatever takes a node out of service.
+
+use std::time::Duration;
+
+use super::run::Stage;
+use crate::base::event::Failure;
+use crate::cluster::drain;
+
+impl Stage {
+    /// Cordons `node` for `reason`, and empties it. If that fails, the cordon is undone.
+    pub async fn drain(&self, node: &str, reason: &str, limit: Duration) -> Result<(), Failure> {
+        let api = &self.view.api;
+        let preview = Box::pin(drain::preview(api, node)).await?;
+        preview
+            .obstacles
+            .iter()
+            .for_each(|text| self.step.warn(text));
+        // Boxed: each wrapper holds its future twice, which soon outgrows a thread's stack.
+        let draining = Box::pin(async {
+            drain::cordon(api, node, reason).await?;
+            self.waiting("pods to leave", Box::pin(drain::evict(api, node, limit)))
+                .await
+        });
+        self.or_uncordon(
+            node,
+            self.change("drain the node", preview.changes, draining),
+        )
+        .await
+    }
+
+    /// Does `work`, and lifts our cordon if it fails or is interrupted.
+    pub async fn or_uncordon<T>(
+        &self,
+        node: &str,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let result = work.await;
+        if result.is_err() && !self.is_plan() {
+            match drain::uncordon(&self.view.api, node).await {
+                Ok(false) => {}
+                Ok(true) => self.step.warn(format!("{node} is uncordoned again")),
+                Err(why) => self.step.warn(format!(
+                    "{node} may still be cordoned, until the next apply: {why}"
+                )),
+            }
+        }
+        result
+    }
+}

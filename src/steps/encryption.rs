@@ -1,0 +1,166 @@
+//! Switching the encryption of Secrets on or off, with every Secret readable throughout.
+//!
+//! 1. The `control-plane` steps leave every API server able to read both forms.
+//! 2. `encryption-ready` withdraws the record of the last rewrite.
+//! 3. `encryption` restarts each server, in its turn, to write the wanted form.
+//! 4. `secrets` rewrites the Secrets, and records that in the cluster. The record is beside
+//!    the data, so that it is right after a restore too.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde_json::json;
+
+use super::control_plane::switch;
+use super::host_step::{HostStep, Steps};
+use super::run::{self, Reach, Run, Stage};
+use super::state::Present;
+use crate::base::event::{Change, Failure};
+use crate::base::graph::{Graph, StepId};
+use crate::cluster::api::{Api, items, text};
+use crate::cluster::pki::encryption::Phase;
+use crate::config::layout;
+
+const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/provision-secrets";
+const PAGE: usize = 200;
+const REWRITES_AT_ONCE: usize = 3;
+
+/// Adds the steps, after everything else that needs the API.
+pub fn add_to(graph: &mut Graph, run: &Arc<Run>, tokens: StepId, lanes: &BTreeMap<&str, Steps>) {
+    let ready = run.on_cluster(graph, "encryption-ready", withdraw_record);
+    let secrets = run.on_cluster(graph, "secrets", rewrite);
+    graph.follows(ready, tokens);
+    graph.needs(secrets, ready);
+    for machine in &run.project.cluster.machines {
+        let step = |kind| {
+            lanes
+                .get(machine.inventory_name.as_str())?
+                .get(&kind)
+                .copied()
+        };
+        if let Some(verify) = step(HostStep::Verify) {
+            graph.follows(ready, verify);
+        }
+        if let Some(pods) = step(HostStep::ControlPlane) {
+            graph.needs(ready, pods);
+            let switched = run.on_host(graph, machine, "encryption", Reach::Selected, switch);
+            graph.needs(switched, ready);
+            graph.needs(secrets, switched);
+        }
+    }
+}
+
+/// `None` while the cluster has never had a key.
+pub fn goal(stage: &Stage) -> Option<Phase> {
+    let has_key = stage.view.trust.encryption_key.is_some();
+    has_key.then(|| Phase::goal(stage.cluster().kubernetes.encrypt_secrets))
+}
+
+fn observed(host: &Present) -> Option<Phase> {
+    Phase::of_path(host.survey.facts.encryption_config.as_deref()?)
+}
+
+fn all_answered(stage: &Stage) -> bool {
+    stage.view.control_planes().count() == stage.view.roster.control_planes().count()
+}
+
+/// The phase in which the `control-plane` step leaves `host`.
+pub fn first_phase(stage: &Stage, host: &Present) -> Option<Phase> {
+    let goal = goal(stage)?;
+    if stage.view.founding && all_answered(stage) {
+        return Some(goal);
+    }
+    let all = stage.view.control_planes().map(|one| observed(one));
+    Some(Phase::first(observed(host), all))
+}
+
+/// Whether some server has written, or is about to write, Secrets in the other form.
+fn is_switching(stage: &Stage, goal: Phase) -> bool {
+    stage.view.control_planes().any(|host| {
+        let ran_without =
+            host.survey.facts.has(layout::API_SERVER_MANIFEST) && observed(host).is_none();
+        ran_without || first_phase(stage, host) != Some(goal)
+    })
+}
+
+/// The goal, if this run has seen to every API server.
+pub fn reachable_goal(stage: &Stage) -> Option<Phase> {
+    let selected = |host: &Arc<Present>| stage.run.selects(&host.machine.inventory_name);
+    goal(stage).filter(|_| all_answered(stage) && stage.view.control_planes().all(selected))
+}
+
+async fn withdraw_record(stage: Stage) -> Result<(), Failure> {
+    if !goal(&stage).is_some_and(|goal| is_switching(&stage, goal)) {
+        return Ok(());
+    }
+    if reachable_goal(&stage).is_none() {
+        let message = "kubernetes.encrypt_secrets takes effect only in a run that reaches every control plane";
+        return Err(Failure::new(message)
+            .with_help("run without --limit, and bring back or remove those that are missing"));
+    }
+    if !stage.is_plan() {
+        stage.view.api.delete(RECORD).await?;
+    }
+    Ok(())
+}
+
+pub async fn rewrite(stage: Stage) -> Result<(), Failure> {
+    let Some(goal) = reachable_goal(&stage) else {
+        return Ok(());
+    };
+    let (api, task) = (&stage.view.api, "rewrite the stored Secrets");
+    let changes = vec![Change::new(format!("store every Secret {}", goal.form()))];
+    if run::plan_is_blind(&stage, task, changes.clone()).await {
+        return Ok(());
+    }
+    let data = match stage.view.trust.encryption_key_number() {
+        Some(key @ 2..) => json!({"format": "1", "stored": goal.form(), "key": key.to_string()}),
+        _ => json!({"format": "1", "stored": goal.form()}),
+    };
+    let record = api.get(RECORD).await?.unwrap_or_default();
+    let is_done = record.get("data") == Some(&data) && !is_switching(&stage, goal);
+    let rewriting = async {
+        stage
+            .waiting("the Secrets to be rewritten", rewrite_all(api))
+            .await?;
+        let metadata = json!({"name": "provision-secrets", "namespace": "kube-system"});
+        let record =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        api.apply(RECORD, &record, false).await?;
+        Ok(())
+    };
+    let changes = if is_done { Vec::new() } else { changes };
+    stage.change(task, changes, rewriting).await
+}
+
+/// A server stores an unchanged object again only if it is not in the form that it writes.
+async fn rewrite_all(api: &Api) -> Result<(), Failure> {
+    // All are listed first, since a listing expires within minutes.
+    let (mut paths, mut next) = (Vec::new(), String::new());
+    loop {
+        let listing = format!("/api/v1/secrets?limit={PAGE}&continue={next}");
+        let page = api.send(Method::GET, &listing, None).await?;
+        paths.extend(items(&page, "/items").iter().map(|secret| {
+            let field = |name| text(secret, name);
+            let (namespace, name) = (field("/metadata/namespace"), field("/metadata/name"));
+            format!("/api/v1/namespaces/{namespace}/secrets/{name}")
+        }));
+        next = text(&page, "/metadata/continue").to_owned();
+        if next.is_empty() {
+            break;
+        }
+    }
+    let touch = |path: String| async move {
+        match api.merge(&path, &json!({})).await {
+            Err(error) if !error.is(404) => Err(Failure::new(format!("{path}: {error}"))),
+            _ => Ok(()),
+        }
+    };
+    let rewrites = stream::iter(paths).map(touch);
+    rewrites
+        .buffer_unordered(REWRITES_AT_ONCE)
+        .try_collect()
+        .await
+}

@@ -1,0 +1,249 @@
+//! What every node is given: its records, kubelet, balancer and pod network.
+
+use serde_json::json;
+
+use super::certificates::{Certificates, KubeletCredentials};
+use super::rolling::Guarded;
+use super::run::Site;
+use super::variables;
+use crate::addons::catalogue::node_local_dns::NodeLocalDns;
+use crate::ansible::template::to_yaml;
+use crate::base::event::{Change, Failure};
+use crate::base::problem::Location;
+use crate::base::shell::Script;
+use crate::cluster::health::Component;
+use crate::cluster::kubeadm::config;
+use crate::cluster::pki::kubeconfig;
+use crate::config::{Plugin, addresses, layout};
+use crate::host::files::Wanted;
+use crate::host::membership::{self, Identity};
+use crate::host::{bridge, clean};
+use crate::sh;
+use crate::ssh::User;
+
+const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
+/// A plan cannot install these two, so it sends them along.
+const POD_NETWORK_SCRIPT: &str = include_str!("../../roles/bridge/files/pod-network.sh");
+const POD_NETWORK_CONF: &str = include_str!("../../roles/bridge/templates/pod-network.conf.j2");
+const EARLY_KUBELET: &str = "provision-early-kubelet";
+
+impl Site {
+    pub async fn hold_files(&self, task: &str, files: &[Wanted]) -> Result<(), Failure> {
+        self.here
+            .survey
+            .held
+            .converge(&self.here.host, &self.step, self.mode(), task, files)
+            .await
+    }
+
+    pub async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
+        Ok(self
+            .here
+            .host
+            .run(&User::Root, &script)
+            .await?
+            .checked(what)?
+            .text())
+    }
+}
+
+pub fn identity(site: &Site) -> Wanted {
+    let (member, view) = (&site.here.member, &site.view);
+    let identity = Identity {
+        format: membership::FORMAT,
+        cluster: site.cluster().name.clone(),
+        cluster_id: view.roster.cluster_id.clone(),
+        node: member.name.clone(),
+    };
+    identity.file()
+}
+
+/// Claims the host, before anything else is put on it.
+pub async fn record(site: Site) -> Result<(), Failure> {
+    let (member, view) = (&site.here.member, &site.view);
+    let mut records = vec![identity(&site)];
+    records.extend(member.is_keeper().then(|| view.roster.file()));
+    site.hold_files("record the cluster's members", &records)
+        .await?;
+    super::misplaced::remove(&site).await?;
+    match member.is_keeper() {
+        true => {
+            site.hold_files(
+                "share the cluster's keys",
+                &view.trust.files(member.control_plane)?,
+            )
+            .await
+        }
+        false => Ok(()),
+    }
+}
+
+/// The cache takes its device and rules away when it is stopped, but not when it is killed.
+pub async fn clear_dns_cache(site: Site) -> Result<(), Failure> {
+    let run = &site.run;
+    // These runs remove no addon.
+    let stays = site.cluster().options::<NodeLocalDns>().is_some()
+        || run.is_limited()
+        || run.request.is_some()
+        || run.turns.halted.is_cancelled()
+        || site.view.between_versions;
+    if stays || !site.here.survey.facts.has(layout::DNS_CACHE_RECORD) {
+        return Ok(());
+    }
+    Box::pin(clean::dns_cache(&site.here.host, &site.step, site.mode())).await
+}
+
+/// The kubeconfig of a control plane's kubelet.
+fn kubelet_kubeconfig(site: &Site) -> String {
+    let (cluster, member) = (site.cluster(), &site.here.member);
+    // Some balancers cannot be reached from their own back ends.
+    let url = match addresses::balances_locally(cluster) {
+        true => format!("https://{}", addresses::api_endpoint(cluster)),
+        false => member.own_api_url(),
+    };
+    let credentials =
+        json!({"client-certificate": layout::KUBELET_CLIENT, "client-key": layout::KUBELET_CLIENT});
+    let (server, user) = (
+        kubeconfig::Server::new(&cluster.name, &url),
+        format!("system:node:{}", member.name),
+    );
+    kubeconfig::render(
+        &[server],
+        site.view.trust.kubernetes.certificate(),
+        &user,
+        credentials,
+    )
+}
+
+pub async fn kubelet(site: Site) -> Result<(), Failure> {
+    let (member, survey) = (&site.here.member, &site.here.survey);
+    let has_credentials = member.control_plane || survey.joined();
+    let credentials = KubeletCredentials::of(&site)?;
+    // A resolver file cannot name a port.
+    let upstreams = site.cluster().network.dns_upstreams.iter();
+    let servers = upstreams.filter(|server| server.port() == 53);
+    let resolver: String = servers
+        .map(|server| format!("nameserver {}\n", server.ip()))
+        .collect();
+    let variables = json!({"kubelet": {
+        "node_ips": member.node_ips(),
+        "resolver": survey.facts.pod_resolver().is_none().then_some(resolver),
+        "resolver_path": layout::POD_RESOLVER,
+        "config": to_yaml(&config::kubelet(site.cluster(), member, &survey.facts)),
+        "kubeconfig": kubelet_kubeconfig(&site),
+        "credentials": credentials.variables(),
+        "has_credentials": has_credentials,
+    }});
+    site.converge(Guarded {
+        role: "kubelet",
+        variables,
+        components: &[Component::Kubelet],
+        comes_up: has_credentials,
+        certificates: match survey.joined() {
+            true => Certificates::written_by_role(credentials.issued),
+            false => Certificates::default(),
+        },
+    })
+    .await
+    .map(drop)
+}
+
+pub async fn balancer(site: Site) -> Result<(), Failure> {
+    let servers: Vec<_> = site.view.roster.control_planes().collect();
+    site.run_role(
+        "balancer",
+        json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}}),
+    )
+    .await?;
+    let health = site.view.health(&site.here);
+    let Err(why) = health.check(Component::Balancer).await else {
+        return Ok(());
+    };
+    if site.is_plan() {
+        if site.here.survey.facts.has(layout::BALANCER_MANIFEST) {
+            site.step
+                .warn(format!("the balancer is not healthy: {why}"));
+        }
+        return Ok(());
+    }
+    let listening = site.waiting(
+        "the balancer",
+        health.wait(&[Component::Balancer], site.timeout()),
+    );
+    if site.here.member.control_plane || site.here.survey.joined() {
+        return listening.await;
+    }
+    // A worker joins through its balancer, which is a static pod. A kubelet that knows no
+    // cluster starts that pod, and the pod outlives it.
+    let stop = sh!("systemctl stop {} 2>/dev/null || true", EARLY_KUBELET);
+    let start = sh!(
+        "{}\nsystemctl stop kubelet
+systemd-run --quiet --collect --unit {} /usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
+--hostname-override={} --node-ip={} --enable-server=false --healthz-port=0 --rotate-certificates=false \
+--rotate-server-certificates=false --client-ca-file= --authentication-token-webhook=false --authorization-mode=AlwaysAllow",
+        stop,
+        EARLY_KUBELET,
+        site.here.member.name,
+        site.here.member.address,
+    );
+    site.shell("starting the balancer", start).await?;
+    let listening = listening.await;
+    site.shell("stopping the early kubelet", stop).await?;
+    listening
+}
+
+pub async fn pod_network(site: Site) -> Result<(), Failure> {
+    let (member, settings) = (&site.here.member, &site.cluster().network);
+    if settings.plugin != Plugin::Bridge {
+        return super::pod_network::prepare(&site).await;
+    }
+    let (Some(block), Some(link)) = (
+        member.pod_block,
+        site.here.survey.facts.address(member.address),
+    ) else {
+        return Err(Failure::new("the node has no pod block or no address"));
+    };
+    let peers = bridge::peers(member, &site.view.roster, settings.encapsulation);
+    let ipv6 = member.ipv6.zip(settings.ipv6).map(|(own, ranges)| {
+        let link = site.here.survey.facts.address(own.address).unwrap_or(link);
+        json!({
+            "pods": ranges.pods,
+            "block": own.pod_block,
+            "gateway": addresses::gateway(own.pod_block),
+            "device": link.device,
+        })
+    });
+    let bridge = json!({
+        "ipv6": ipv6,
+        "pods": settings.pods,
+        "services": settings.services,
+        "gateway": addresses::gateway(block),
+        "device": link.device,
+        "mtu": bridge::pod_mtu(link.mtu, &peers),
+        "mac": bridge::tunnel_mac(block),
+        "peers": peers,
+    });
+    let variables = json!({"bridge": bridge});
+    site.run_role("bridge", variables.clone()).await?;
+    let differences = match site.is_plan() {
+        true => {
+            let origin = Location::new("roles/bridge/templates/pod-network.conf.j2", 1);
+            let conf = variables::for_host(&site, variables)?.render(POD_NETWORK_CONF, &origin)?;
+            let check = sh!(
+                "set -- check {}\n{}",
+                conf,
+                Script::code(POD_NETWORK_SCRIPT)
+            );
+            site.shell("checking the pod network", check).await?
+        }
+        false => {
+            site.shell("laying the pod network", sh!("{} apply", POD_NETWORK))
+                .await?
+        }
+    };
+    site.step.task(
+        "lay the pod network",
+        crate::base::event::Outcome::of(differences.lines().map(Change::new)),
+    );
+    Ok(())
+}

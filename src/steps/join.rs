@@ -1,0 +1,197 @@
+//! Making a host a Ready node.
+
+use serde_json::json;
+
+use super::run::{self, Site, Stage};
+use crate::base::event::{Change, Failure, Outcome};
+use crate::cluster::drain;
+use crate::cluster::health::Component;
+use crate::cluster::kubeadm::token::{self, Token};
+use crate::cluster::kubeadm::{self};
+use crate::cluster::network::plugin;
+use crate::cluster::node::{self, Declared};
+use crate::cluster::pki::kubeconfig;
+use crate::config::{Plugin, addresses};
+use crate::sh;
+
+/// A kubelet writes its Node every few seconds at most, so a patch loses few races in a row.
+const PATCH_ATTEMPTS: usize = 10;
+
+pub async fn worker(site: Site) -> Result<(), Failure> {
+    let (here, view, cluster) = (&site.here, &site.view, site.cluster());
+    let joining = async {
+        if kubeadm::has_joined(&here.host).await? {
+            return Ok(());
+        }
+        if !addresses::balances_locally(cluster) {
+            Box::pin(super::kube_vip::await_address(&site, &[here])).await?;
+        }
+        Box::pin(node::check_admission(&view.api, &here.member.name)).await?;
+        let token = site
+            .run
+            .token
+            .get_or_try_init(|| async { Token::generate() })
+            .await?;
+        let credentials = json!({"token": token.activate(&view.api).await?.expose()});
+        let server = kubeconfig::Server::new(
+            &cluster.name,
+            &format!("https://{}", addresses::api_endpoint(cluster)),
+        );
+        let discovery = kubeconfig::render(
+            &[server],
+            view.trust.kubernetes.certificate(),
+            "joining",
+            credentials,
+        );
+        // A wiped host leaves its Node behind, and kubeadm refuses to join under a name in use.
+        // A killed run may have claimed the host since, and a restore makes the Node Ready again.
+        let path = node::path(&here.member.name);
+        let in_use = (view.api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok());
+        if in_use || here.survey.identity.is_none() {
+            view.api.delete(&path).await?;
+        }
+        kubeadm::join_on(
+            site.cluster().runtime,
+            &here.host,
+            &here.member,
+            &Declared::of(&here.machine, None).taints,
+            &discovery,
+        )
+        .await?;
+        view.health(here)
+            .wait(&[Component::Kubelet], site.timeout())
+            .await
+    };
+    let changes = Vec::from_iter((!here.survey.joined()).then(|| Change::new("run kubeadm join")));
+    site.change("join the cluster", changes, joining).await
+}
+
+pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
+    let (api, own, task) = (&stage.view.api, stage.run.token.get(), "delete join tokens");
+    // With the API down nothing can be deleted, and another step has said so. Tokens expire.
+    if (stage.is_plan() && stage.view.founding) || (own.is_none() && api.any_ready().await.is_err())
+    {
+        return Ok(());
+    }
+    let in_task = |failure: Failure| failure.in_task(task);
+    let ours = token::ours(api).await.map_err(in_task)?;
+    if !stage.is_plan() {
+        token::delete(api, &ours).await.map_err(in_task)?;
+    }
+    let names = token::names(&ours, &[token::DESCRIPTION]);
+    let left = names
+        .iter()
+        .filter(|name| own.is_none_or(|own| own.name() != **name));
+    let changes = left.map(|name| Change::new(format!("delete {name}, which an earlier run left")));
+    stage.step.task(task, Outcome::of(changes));
+    Ok(())
+}
+
+/// Gives the Node its labels, taints and pod block, and waits until it is Ready.
+pub async fn node(site: Site) -> Result<(), Failure> {
+    let (here, api, task) = (&site.here, &site.view.api, "label and taint the node");
+    let (path, declared) = (
+        node::path(&here.member.name),
+        Declared {
+            pod_block6: here.member.ipv6.map(|own| own.pod_block),
+            ..Declared::of(&here.machine, here.member.pod_block)
+        },
+    );
+    let (on_new_node, _) = declared.patch(&json!({}));
+    if run::plan_is_blind(&site, task, on_new_node.clone()).await {
+        return Ok(());
+    }
+    let mut found = api.get(&path).await?;
+    // A kubelet registers only when it starts.
+    if found.is_none() && here.survey.joined() && !site.view.founding {
+        let restart = async {
+            site.shell("restarting the kubelet", sh!("systemctl restart kubelet"))
+                .await
+                .map(drop)
+        };
+        site.change(
+            "register the node again",
+            vec![Change::new("restart the kubelet")],
+            restart,
+        )
+        .await?;
+    }
+    if site.is_plan() {
+        site.step.task(
+            task,
+            Outcome::of(
+                found
+                    .as_ref()
+                    .map_or(on_new_node, |node| declared.patch(node).0),
+            ),
+        );
+        match found.as_ref().map(node::ready) {
+            Some(Err(why)) => site.step.warn(format!("the node is not Ready: {why}")),
+            Some(Ok(())) => drop(site.run.ready_nodes().insert(here.member.name.clone())),
+            None => {}
+        }
+        return Box::pin(lift_cordon(&site, &found.unwrap_or_default())).await;
+    }
+
+    let not_ready = |why: String| {
+        Failure::new(format!("the node is not Ready: {why}"))
+            .with_help("see `journalctl -u kubelet` on the host")
+    };
+    let watch = async |what: &str, check: fn(&serde_json::Value) -> Result<(), String>| {
+        site.waiting(what, async {
+            api.watch_until(&path, site.timeout(), check)
+                .await
+                .map_err(not_ready)
+        })
+        .await
+    };
+    if found.is_none() && !site.view.founding {
+        Box::pin(node::check_admission(api, &here.member.name)).await?;
+    }
+    let mut attempts = 1..PATCH_ATTEMPTS;
+    let (changes, node) = loop {
+        let node = match found.take() {
+            Some(node) => node,
+            None => watch("the node to register", |_| Ok(())).await?,
+        };
+        let (changes, patch) = declared.patch(&node);
+        if changes.is_empty() {
+            break (changes, node);
+        }
+        match api.merge(&path, &patch).await {
+            Err(error) if error.is(409) && attempts.next().is_some() => {}
+            patched => {
+                break (
+                    changes,
+                    patched.map_err(|error| Failure::from(error).in_task(task))?,
+                );
+            }
+        }
+    };
+    site.step.task(task, Outcome::of(changes));
+    // Any other network is an addon, and `verify` waits for what it does to the node.
+    let ready = match site.cluster().network.plugin {
+        Plugin::Bridge => node::ready,
+        _ => plugin::ready_for_network,
+    };
+    if ready(&node).is_err() {
+        watch("the node to be Ready", ready).await?;
+    }
+    Box::pin(lift_cordon(&site, &node)).await?;
+    site.run.ready_nodes().insert(here.member.name.clone());
+    Ok(())
+}
+
+async fn lift_cordon(site: &Site, node: &serde_json::Value) -> Result<(), Failure> {
+    if drain::our_cordon(node).is_none() {
+        return Ok(());
+    }
+    let lifting = async {
+        drain::uncordon(&site.view.api, &site.here.member.name)
+            .await
+            .map(drop)
+    };
+    let change = Change::new("lift the cordon that an earlier run left");
+    site.change("uncordon the node", vec![change], lifting)
+        .await
+}

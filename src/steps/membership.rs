@@ -1,0 +1,276 @@
+//! The part of preflight that decides who leaves, who may come back, and who stays out.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::membership_change::{Leaver, Remains, Request, Verb};
+use super::project::identity::{Answer, Surveys};
+use super::rolling::quorum::{self, PASSING_FAULT};
+use super::run::Run;
+use super::state::{self, View};
+use crate::base::event::Failure;
+use crate::base::graph::Step;
+use crate::base::problem::closest;
+use crate::cluster::health::quorum::Outage;
+use crate::config::layout;
+use crate::host::membership::{Member, Roster};
+use crate::host::survey::Survey;
+use crate::ssh::{self, Target};
+
+fn check_known(roster: &Roster, name: &str) -> Result<(), Failure> {
+    if roster.member(name).is_some() || roster.removed.contains(name) {
+        return Ok(());
+    }
+    let help = match closest(
+        name,
+        roster.members.iter().map(|member| member.name.as_str()),
+    ) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "`provision status` lists the members".to_owned(),
+    };
+    Err(Failure::new(format!("{name} is not a member of the cluster")).with_help(help))
+}
+
+/// A removed host comes back blank. A join that was killed early leaves only records and keys.
+fn check_may_return(roster: &Roster, name: &str, survey: &Survey) -> Result<(), Failure> {
+    let dirty =
+        survey.identity.is_some() && (survey.joined() || survey.facts.has(layout::ETCD_DATA));
+    if roster.removed.contains(name) && (dirty || roster.member(name).is_some()) {
+        return Err(
+            Failure::new(format!("the removal of {name} is not finished"))
+                .with_help(format!("run `provision node remove {name}` first")),
+        );
+    }
+    Ok(())
+}
+
+fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
+    let cluster = &run.project.cluster;
+    let Some((endpoint, member)) = cluster
+        .kubernetes
+        .api
+        .endpoint
+        .as_ref()
+        .zip(leaver.member.as_ref())
+    else {
+        return Ok(());
+    };
+    let own = [
+        member.name.clone(),
+        member.address.to_string(),
+        member.access.to_string(),
+    ];
+    if own
+        .iter()
+        .any(|host| endpoint.to_string().starts_with(&format!("{host}:")))
+    {
+        return Err(Failure::new(format!(
+            "refused: every kubelet reaches the API at {endpoint}, which is {}",
+            member.name
+        ))
+        .at(&cluster.location("kubernetes.api.endpoint"))
+        .with_help("`provision node replace` rebuilds the host at the same address"));
+    }
+    Ok(())
+}
+
+/// Those who must go, in an order that is safe, or the reason why there is none.
+async fn leavers(
+    run: &Run,
+    request: &Request,
+    surveys: &Surveys,
+    roster: &Roster,
+) -> Result<Vec<Leaver>, Failure> {
+    let mut names = request.names.clone();
+    match request.verb {
+        Verb::Remove => names
+            .iter()
+            .try_for_each(|name| check_known(roster, name))?,
+        // A host with an identity is the new machine already.
+        Verb::Replace => names.retain(|name| {
+            roster.member(name).is_some()
+                && surveys
+                    .get(name)
+                    .is_some_and(|survey| survey.identity.is_none())
+        }),
+        Verb::Add | Verb::Reboot => names.clear(),
+    }
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let finds: Vec<_> = names
+        .iter()
+        .map(|name| Leaver::find(run, surveys, roster, name))
+        .collect();
+    let mut leavers = join_all(finds).await;
+    if request.verb == Verb::Remove {
+        leavers
+            .iter()
+            .try_for_each(|leaver| check_not_endpoint(run, leaver))?;
+    }
+    // One that a killed run has taken out already costs the cluster nothing more.
+    names.retain(|name| roster.member(name).is_some());
+    if names.is_empty() {
+        return Ok(leavers);
+    }
+    let view = View::recorded(&run.project, surveys)?;
+    let order = quorum::check(&view, &leavers, Outage::Removal, PASSING_FAULT, |quorum| {
+        quorum.order(&names)
+    });
+    let order = order.await?;
+    leavers.sort_by_key(|leaver| order.iter().position(|name| *name == leaver.name));
+    Ok(leavers)
+}
+
+async fn grant(
+    run: &Run,
+    request: &Request,
+    surveys: &Surveys,
+    roster: &mut Roster,
+) -> Result<(), Failure> {
+    let mut leavers = leavers(run, request, surveys, roster).await?;
+    leavers
+        .iter_mut()
+        .for_each(|leaver| leaver.strike_from(roster));
+    run.leavers.get_or_init(|| leavers);
+    for (name, survey) in surveys
+        .iter()
+        .filter(|(name, _)| request.joins() && request.names(name))
+    {
+        check_may_return(roster, name, survey)?;
+        if roster.removed.remove(name) {
+            roster.serial = roster.serial.saturating_add(1);
+        }
+    }
+    Ok(())
+}
+
+fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
+    for name in roster.removed.iter().filter(|name| {
+        !run.request
+            .as_ref()
+            .is_some_and(|request| request.names(name))
+    }) {
+        let machine = run.project.machine(name);
+        let dirty = surveys
+            .get(name)
+            .is_some_and(|survey| survey.identity.is_some());
+        if dirty || roster.member(name).is_some() {
+            step.warn(format!(
+                "the removal of {name} is not finished; run `provision node remove {name}`"
+            ));
+        } else if let Some(machine) = machine.filter(|machine| run.selects(&machine.inventory_name))
+        {
+            let text = "this host was removed from the cluster and stays out; `provision node add` joins it again";
+            step.on_host(&machine.inventory_name).warn(text);
+        }
+    }
+}
+
+/// The surveys that preflight is to judge: without removed hosts, and with the roster as it will
+/// be once the leavers have gone.
+pub async fn amend(run: &Run, step: &Step) -> Result<Surveys, Failure> {
+    let mut surveys = run.surveys()?.clone();
+    let Some(recorded) = state::newest_roster(&run.project, &surveys) else {
+        return match run.request {
+            Some(_) => Err(state::no_cluster(&run.project)),
+            None => Ok(surveys),
+        };
+    };
+    let mut roster = recorded.clone();
+    if let Some(request) = &run.request {
+        grant(run, request, &surveys, &mut roster).await?;
+    }
+    warn_of_removed(run, &surveys, &roster, step);
+    // A removal joins nobody.
+    surveys.retain(|name, survey| {
+        !roster.removed.contains(name) && (survey.identity.is_some() || !run.removes())
+    });
+    for survey in surveys.values_mut().filter(|_| roster != recorded) {
+        if survey
+            .roster
+            .as_ref()
+            .is_some_and(|copy| copy.cluster_id == roster.cluster_id)
+        {
+            Arc::make_mut(&mut survey.survey).roster = Some(roster.clone());
+        }
+    }
+    Ok(surveys)
+}
+
+/// A login for a member that the inventory does not list: what all the listed hosts have in common.
+pub fn shared_login(listed: &[&Target], member: &Member) -> Target {
+    fn shared<T: Clone + Default + PartialEq>(listed: &[&Target], part: fn(&Target) -> &T) -> T {
+        let mut parts = listed.iter().map(|target| part(target));
+        let first = parts
+            .next()
+            .filter(|first| parts.all(|other| other == *first));
+        first.cloned().unwrap_or_default()
+    }
+    let by_name = listed.iter().all(|target| target.address == target.name);
+    Target {
+        name: member.name.clone(),
+        address: if by_name {
+            member.name.clone()
+        } else {
+            member.access.to_string()
+        },
+        port: shared(listed, |target| &target.port),
+        user: shared(listed, |target| &target.user),
+        keys: shared(listed, |target| &target.keys),
+        password: shared(listed, |target| &target.password),
+        become_password: shared(listed, |target| &target.become_password),
+        sudo: shared(listed, |target| &target.sudo),
+        known_hosts: shared(listed, |target| &target.known_hosts),
+        host_keys: shared(listed, |target| &target.host_keys),
+        jump: shared(listed, |target| &target.jump),
+        args: shared(listed, |target| &target.args),
+    }
+}
+
+pub async fn locate(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -> Remains {
+    let (project, survey) = (&run.project, surveys.get(name));
+    if let Some(why) = run.silent().get(name) {
+        return Remains::Silent(why.clone());
+    }
+    let member = match (survey, roster.member(name)) {
+        (Some(survey), _) if survey.identity.is_some() => {
+            return Remains::Answers(survey.host().clone());
+        }
+        (Some(survey), Some(member)) if survey.facts.address(member.address).is_some() => {
+            return Remains::Wiped;
+        }
+        (_, None) => return Remains::Wiped,
+        // It has left the inventory, or the inventory has given its name to another machine.
+        (_, Some(member)) => member,
+    };
+    let cluster = &project.cluster;
+    let logins: Vec<&Target> = cluster
+        .machines
+        .iter()
+        .filter_map(|machine| cluster.targets.get(&machine.inventory_name))
+        .collect();
+    let mut login = shared_login(&logins, member);
+    if project.machine(name).is_some() {
+        login.address = member.access.to_string();
+    }
+    let host = ssh::Connector::new(cluster.ssh.clone()).host(login);
+    let answer = Answer::of(host).await;
+    match answer.map(|answer| answer.identify(Some(&roster.cluster_id), name)) {
+        Ok(Ok(found)) if found.identity.is_some() => Remains::Answers(found.host().clone()),
+        Ok(_) => Remains::Wiped,
+        Err(failure) => Remains::Silent(failure.message.clone()),
+    }
+}
+
+impl Leaver {
+    pub async fn find(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            member: roster.member(name).cloned(),
+            remains: locate(run, surveys, roster, name).await,
+            rosters: None,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Keys and manifests on a host whose role does not call for them.
+
+use std::collections::BTreeSet;
+
+use super::run::Site;
+use super::state::Present;
+use crate::base::event::{Change, Failure};
+use crate::base::shell::Script;
+use crate::cluster::pki::{self, Part};
+use crate::config::layout;
+use crate::host::membership::Member;
+use crate::host::survey::Survey;
+use crate::sh;
+
+/// Their paths, and the keys that they give away.
+fn find(member: &Member, survey: &Survey) -> (Vec<String>, BTreeSet<Part>) {
+    let (mut paths, mut exposed) = (Vec::new(), BTreeSet::new());
+    for secret in pki::secrets::all() {
+        if !secret.belongs_on(member) && survey.held.get(&secret.path).is_some() {
+            paths.push(secret.path);
+            exposed.extend(secret.exposes);
+        }
+    }
+    let manifests = layout::CONTROL_PLANE_MANIFESTS
+        .into_iter()
+        .chain([layout::KUBE_VIP_MANIFEST]);
+    let manifests = manifests.filter(|path| !member.control_plane && survey.facts.has(path));
+    paths.extend(manifests.map(str::to_owned));
+    (paths, exposed)
+}
+
+fn describe(paths: &[String], exposed: &BTreeSet<Part>) -> String {
+    let held = format!(
+        "the host holds {}, which its role does not call for",
+        paths.join(", ")
+    );
+    let parts = Vec::from_iter(exposed.iter().map(|part| part.name())).join(",");
+    match exposed.is_empty() {
+        true => held,
+        false => format!(
+            "{held}. Anyone with root there may have a copy: rotate with `provision certs rotate-ca --only {parts}`"
+        ),
+    }
+}
+
+pub fn problem(host: &Present) -> Option<String> {
+    let (paths, exposed) = find(&host.member, &host.survey);
+    let cure = "`provision apply` removes the files";
+    (!paths.is_empty()).then(|| format!("{}; {cure}", describe(&paths, &exposed)))
+}
+
+pub async fn remove(site: &Site) -> Result<(), Failure> {
+    let (paths, exposed) = find(&site.here.member, &site.here.survey);
+    if paths.is_empty() {
+        return Ok(());
+    }
+    site.step.warn(describe(&paths, &exposed));
+    let copies = paths
+        .iter()
+        .map(|path| format!("{}{path}", layout::REPLACED));
+    let script = sh!("rm -f {} {}", Script::words(copies), Script::words(&paths));
+    let task = "remove misplaced keys and manifests";
+    let changes = paths
+        .iter()
+        .map(|path| Change::new(format!("remove {path}")));
+    let removing = async { site.shell(task, script).await.map(drop) };
+    site.change(task, changes.collect(), removing).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::pki::{Renewal, Trust};
+    use crate::host::files::Held;
+    use crate::host::membership::tests::member;
+
+    #[test]
+    fn each_role_keeps_its_own_keys_and_no_others() {
+        let mut trust = Trust::gather(&[], true).unwrap();
+        trust.ensure_encryption_key().unwrap();
+        let both = member("a", "10.0.0.1");
+        let renewal = Renewal {
+            validity: std::time::Duration::from_secs(60),
+            before: std::time::Duration::ZERO,
+            now: time::OffsetDateTime::now_utc(),
+            key_type: None,
+            forced: Default::default(),
+        };
+        let of_etcd = pki::etcd_files(&both, &Held::default(), &trust, renewal).unwrap();
+        let files = [trust.files(true).unwrap(), of_etcd].concat();
+        let survey = Survey {
+            held: files.iter().collect(),
+            ..Survey::default()
+        };
+        let private = files.iter().filter(|file| file.mode == 0o600);
+        let private = BTreeSet::from_iter(private.map(|file| file.path.clone()));
+        for (control_plane, etcd, exposed, count) in [
+            (true, true, "", 0),
+            (true, false, "etcd", 3),
+            (
+                false,
+                true,
+                "kubernetes,front-proxy,service-account-key,secrets-key",
+                private.len() - 4,
+            ),
+            (
+                false,
+                false,
+                "kubernetes,etcd,front-proxy,service-account-key,secrets-key",
+                private.len(),
+            ),
+        ] {
+            let host = Member {
+                control_plane,
+                etcd: etcd.then(String::new),
+                ..both.clone()
+            };
+            let (paths, parts) = find(&host, &survey);
+            assert_eq!(
+                Vec::from_iter(parts.iter().map(|part| part.name())).join(","),
+                exposed
+            );
+            assert_eq!(paths.len(), count, "{paths:?}");
+            assert!(paths.iter().all(|path| private.contains(path)));
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The short way through a run that has nothing to change.
+//!
+//! Steps wait for each other only because of what they change. So the step `compare` first plans
+//! them all at once. If each finds its part as it should be, that is their result. At the first
+//! difference, warning or failure it is all thrown away, and the steps run in their order.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::run::{Reach, Run, Site, Stage};
+use crate::base::event::{Event, Events, Failure, Outcome, StepEnd, StepName};
+use crate::base::graph::{Graph, RunEnd, Step, StepId};
+use crate::config::Machine;
+
+type Tasks = HashMap<StepName, Vec<(String, Outcome)>>;
+type Work = BoxFuture<'static, Result<(), Failure>>;
+
+/// Adds steps to a run's graph, and each also to the graph of `compare`.
+pub struct Glance {
+    run: Arc<Run>,
+    plan: Arc<Run>,
+    unordered: Mutex<Graph>,
+    /// Set only if nothing differs anywhere.
+    found: OnceLock<Tasks>,
+}
+
+impl Glance {
+    pub fn new(run: &Arc<Run>) -> Arc<Self> {
+        let mut unordered = Graph::new();
+        Arc::new(Self {
+            run: run.clone(),
+            plan: run.as_plan(&mut unordered),
+            unordered: Mutex::new(unordered),
+            found: OnceLock::new(),
+        })
+    }
+
+    /// The step that all the others must come after. A run without it goes the long way.
+    pub fn add_comparison(self: &Arc<Self>, graph: &mut Graph) -> StepId {
+        let glance = self.clone();
+        (self.run).on_cluster(graph, "compare", |stage| glance.compare(stage))
+    }
+
+    /// Where `work` plans no change, it must warn of anything that it would do when applied.
+    pub fn on_host<F>(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        machine: &Machine,
+        name: &str,
+        reach: Reach,
+        work: fn(Site) -> F,
+    ) -> StepId
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        (self.plan).on_host(&mut self.unordered(), machine, name, reach, work);
+        let glance = self.clone();
+        self.run.on_host(graph, machine, name, reach, move |site| {
+            glance.unless_found(site.step.clone(), || work(site))
+        })
+    }
+
+    /// As [`Self::on_host`].
+    pub fn on_cluster<F>(
+        self: &Arc<Self>,
+        graph: &mut Graph,
+        name: &str,
+        work: fn(Stage) -> F,
+    ) -> StepId
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.plan.on_cluster(&mut self.unordered(), name, work);
+        let glance = self.clone();
+        self.run.on_cluster(graph, name, move |stage| {
+            glance.unless_found(stage.step.clone(), || work(stage))
+        })
+    }
+
+    fn unordered(&self) -> std::sync::MutexGuard<'_, Graph> {
+        (self.unordered.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn unless_found<F>(&self, step: Step, work: impl FnOnce() -> F) -> Work
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let Some(found) = self.found.get() else {
+            return work().boxed();
+        };
+        for (task, outcome) in found.get(step.name()).into_iter().flatten() {
+            step.task(task, outcome.clone());
+        }
+        std::future::ready(Ok(())).boxed()
+    }
+
+    async fn compare(self: Arc<Self>, stage: Stage) -> Result<(), Failure> {
+        let (view, graph) = (&stage.view, std::mem::take(&mut *self.unordered()));
+        if view.founding || view.grown || view.between_versions {
+            return Ok(());
+        }
+        self.plan.view.get_or_init(|| view.clone());
+        let probes = view
+            .present
+            .keys()
+            .map(|name| (name.clone(), Arc::default()));
+        self.plan.probes.get_or_init(|| probes.collect());
+        let _sharing = Vec::from_iter(view.present.values().map(|one| one.host.gather()));
+        let planned = unchanged(graph, stage.step.forks());
+        tokio::select! {
+            found = planned => if let Some(tasks) = found {
+                *self.run.ready_nodes() = self.plan.ready_nodes().clone();
+                self.found.get_or_init(|| tasks);
+            },
+            () = stage.step.stopping() => {}
+        }
+        Ok(())
+    }
+}
+
+/// The tasks of `plan`, if all are as they should be. Ends at the first that is not.
+async fn unchanged(plan: Graph, forks: usize) -> Option<Tasks> {
+    let (events, mut received) = Events::channel();
+    let mut planning = Box::pin(plan.run(forks, events, CancellationToken::new()));
+    let mut tasks = Tasks::new();
+    let end = loop {
+        tokio::select! {
+            Some(event) = received.recv() => take_in(&mut tasks, event)?,
+            end = &mut planning => break end,
+        }
+    };
+    while let Ok(event) = received.try_recv() {
+        take_in(&mut tasks, event)?;
+    }
+    matches!(end, Ok(RunEnd::Done)).then_some(tasks)
+}
+
+fn take_in(tasks: &mut Tasks, event: Event) -> Option<()> {
+    let (step, cause) = match event {
+        Event::Task {
+            step,
+            task,
+            outcome: outcome @ (Outcome::Ok | Outcome::Skipped),
+        } => {
+            tasks.entry(step).or_default().push((task, outcome));
+            return Some(());
+        }
+        Event::Task { step, task, .. } => (step, task),
+        Event::Warning { step, text } | Event::Message { step, text } => (step, text),
+        Event::Fault { step, failure }
+        | Event::Ended {
+            step,
+            end: StepEnd::Failed(failure),
+            ..
+        } => (step, failure.to_string()),
+        _ => return Some(()),
+    };
+    tracing::debug!("the steps run in order, because of {step}: {cause}");
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::event::Change;
+
+    #[tokio::test]
+    async fn only_a_plan_that_finds_all_well_is_kept() {
+        type Deed = fn(&Step) -> Result<(), Failure>;
+        fn task(step: &Step, outcome: Outcome) -> Result<(), Failure> {
+            step.task("task", outcome);
+            Ok(())
+        }
+        let table: [(Deed, bool); 8] = [
+            (|step| task(step, Outcome::Ok), true),
+            (|step| task(step, Outcome::Skipped), true),
+            (|step| task(step, Outcome::of([Change::new("x")])), false),
+            (|step| task(step, Outcome::Unknown("x".into())), false),
+            (
+                |step| {
+                    step.warn("x");
+                    Ok(())
+                },
+                false,
+            ),
+            (
+                |step| {
+                    step.fault(Failure::new("x"));
+                    Ok(())
+                },
+                false,
+            ),
+            (|_| Err(Failure::new("x")), false),
+            (|_| Err(Failure::stopped("x")), false),
+        ];
+        for (row, (deed, is_kept)) in table.into_iter().enumerate() {
+            let mut plan = Graph::new();
+            plan.add(
+                Some("a"),
+                "one",
+                |step| async move { task(&step, Outcome::Ok) },
+            );
+            plan.add(Some("b"), "two", move |step| async move { deed(&step) });
+            let steps = unchanged(plan, 1).await.map(|tasks| tasks.len());
+            assert_eq!(steps, is_kept.then_some(2), "row {row}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_difference_does_not_wait_for_the_other_steps() {
+        let mut plan = Graph::new();
+        plan.add(None, "slow", |_| std::future::pending());
+        plan.add(None, "failing", |_| async { Err(Failure::new("x")) });
+        assert!(unchanged(plan, 1).await.is_none());
+    }
+}

@@ -1,0 +1,136 @@
+//! The files that `provision` writes whole, and that a user's role must therefore leave alone.
+
+use std::path::Path;
+
+use super::project::Project;
+use super::{registries, runtime};
+use crate::addons::catalogue::kube_vip::KubeVip;
+use crate::ansible::role::Role;
+use crate::base::event::Failure;
+use crate::cluster::pki::{self, Leaf, Part};
+use crate::config::{Machine, Plugin, addresses, layout};
+
+pub struct Owned(Vec<String>);
+
+impl Owned {
+    /// What the built-in roles of such a host name, with its binaries, keys and certificates.
+    pub fn on(project: &Project, machine: &Machine) -> Self {
+        let (cluster, is_node) = (&project.cluster, machine.is_node());
+        let has_vip = cluster.entry::<KubeVip>().is_some();
+        let roles = [
+            (is_node, "host"),
+            (is_node, runtime::role(cluster.runtime)),
+            (is_node, "kubelet"),
+            (is_node && addresses::balances_locally(cluster), "balancer"),
+            (
+                is_node && cluster.network.plugin == Plugin::Bridge,
+                "bridge",
+            ),
+            (machine.control_plane, "control_plane"),
+            (machine.control_plane && has_vip, "kube_vip"),
+            (machine.etcd, "etcd"),
+            (machine.etcd, "etcd_backup"),
+            (machine.control_plane || machine.etcd, "renewal"),
+        ];
+        let roles = roles.into_iter().filter(|(runs, _)| *runs);
+        let roles = roles.flat_map(|(_, name)| project.role(name));
+        let mut paths = Vec::from_iter(roles.flat_map(Role::may_write));
+        paths.extend([layout::IDENTITY, layout::ROSTER].map(str::to_owned));
+        paths.extend(pki::secrets::all().into_iter().map(|secret| secret.path));
+        paths.extend(Leaf::all().map(Leaf::path));
+        paths.extend(Part::AUTHORITIES.map(|part| layout::pki(&format!("{}.crt", part.stem()))));
+        if machine.control_plane {
+            let read_by_api_server = [
+                layout::AUDIT_POLICY,
+                layout::ADMISSION_CONFIG,
+                layout::OIDC_CA,
+            ];
+            paths.extend(read_by_api_server.map(str::to_owned));
+        }
+        if is_node {
+            paths.push(layout::POD_RESOLVER.to_owned());
+            paths.extend(
+                registries::wanted(cluster)
+                    .into_iter()
+                    .map(|(path, _)| path),
+            );
+        }
+        let binaries = [
+            (is_node, cluster.runtime.unit()),
+            (is_node, cluster.oci_runtime.name()),
+            (is_node, "kubeadm"),
+            (machine.control_plane, "kubectl"),
+            (machine.etcd, "etcd"),
+            (machine.etcd, "etcdctl"),
+        ];
+        let binaries = binaries.into_iter().filter(|(has, _)| *has);
+        paths.extend(binaries.map(|(_, name)| format!("/usr/local/bin/{name}")));
+        Self(paths)
+    }
+
+    pub fn refuse(&self, path: &str) -> Result<(), Failure> {
+        match self.0.iter().any(|ours| Path::new(ours) == Path::new(path)) {
+            false => Ok(()),
+            true => Err(Failure::new(format!(
+                "a role may not change {path}: provision writes that file, and every run would undo the change"
+            ))
+            .with_help("use a setting of cluster.yaml, or a file of your own such as a systemd drop-in")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ansible::inventory::tests::folder_of;
+    use crate::config::Overrides;
+
+    #[test]
+    fn a_file_is_refused_on_the_hosts_where_it_is_ours() {
+        let folder = folder_of(&[
+            (
+                "cluster.yaml",
+                "apiVersion: provision/v1\nname: demo\ninventory: hosts.ini\nkubernetes:\n  version: 1.34\n",
+            ),
+            (
+                "hosts.ini",
+                "[kube_control_plane]\ncp\n[etcd]\netcd\n[kube_node]\nworker\n",
+            ),
+        ]);
+        let file = folder.path().join("cluster.yaml");
+        let project = Project::load_for_upkeep(&file, &Overrides::default()).unwrap();
+        for (path, hosts) in [
+            ("/etc/containerd/config.toml", "cp worker"),
+            ("/etc/systemd/system/containerd.service", "cp worker"),
+            ("/etc/etcd/etcd.env", "etcd"),
+            ("/etc/systemd/system/etcd.service", "etcd"),
+            ("/etc/systemd/system/provision-etcd-backup.timer", "etcd"),
+            ("/var/lib/kubelet/config.yaml", "cp worker"),
+            ("/var/lib/kubelet/kubeadm-flags.env", "cp worker"),
+            ("/var/lib/kubelet/resolv.conf", "cp worker"),
+            ("/etc/systemd/system/kubelet.service", "cp worker"),
+            ("/usr/local/bin/kubelet", "cp worker"),
+            ("/etc/kubernetes/kubelet.conf", "cp worker"),
+            ("/etc/kubernetes/manifests/kube-apiserver.yaml", "cp"),
+            (
+                "/etc/kubernetes/manifests/kube-controller-manager.yaml",
+                "cp",
+            ),
+            ("/etc/kubernetes/manifests/kube-scheduler.yaml", "cp"),
+            ("/etc/kubernetes/provision/audit-policy.yaml", "cp"),
+            ("/etc/kubernetes/pki/ca.key", "cp etcd worker"),
+            ("/etc/systemd/system/provision-renewal.timer", "cp etcd"),
+            ("/etc/systemd/system/provision-network.service", "cp worker"),
+            ("/etc/cni/net.d/10-provision.conflist", "cp worker"),
+            ("/etc/sysctl.d/99-zz-provision.conf", "cp worker"),
+            ("/etc/systemd/system/swap.d/provision.conf", "cp worker"),
+            ("/etc/systemd/system/kubelet.service.d/mine.conf", ""),
+            ("/etc/kubernetes/manifests/kube-vip.yaml", ""),
+            ("/etc/kubernetes/manifests", ""),
+        ] {
+            let refuses = |host: &&str| project.owned(host).unwrap().refuse(path).is_err();
+            let refusing = Vec::from_iter(["cp", "etcd", "worker"].into_iter().filter(refuses));
+            assert_eq!(refusing.join(" "), hosts, "{path}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What playbooks and the roles of cluster.yaml take from the inventory and `ansible.cfg`.
+
+use std::path::Path;
+
+use crate::ansible::cfg::{Config, resolve_path};
+use crate::ansible::role::{Connections, Fleet, Library};
+use crate::config::Estate;
+use crate::ssh::Connector;
+
+/// Where Ansible finds installed roles and collections.
+pub fn library(config: &Config) -> Library {
+    let home = config.get(&["defaults.home"], &["ANSIBLE_HOME"]);
+    let home = home.map_or_else(|| resolve_path("~/.ansible", Path::new("")), |h| h.path());
+    let usual = vec![
+        home.join("collections"),
+        "/usr/share/ansible/collections".into(),
+    ];
+    let collections = config.get(
+        &["defaults.collections_path", "defaults.collections_paths"],
+        &["ANSIBLE_COLLECTIONS_PATH", "ANSIBLE_COLLECTIONS_PATHS"],
+    );
+    let collections = collections.map_or(usual, |setting| setting.paths(':'));
+    Library::folders(config.role_folders()).with_collections(collections)
+}
+
+/// `folder` is `playbook_dir`.
+pub fn fleet(estate: &Estate, folder: &Path) -> Fleet {
+    let (own, connector) = (estate.clone(), Connector::new(estate.ssh.clone()));
+    let connections = Connections::new(connector, move |name, scope| {
+        let connection = own.connection(name, Some(scope))?;
+        Ok((connection.target, connection.is_local))
+    });
+    let (inventory, templar) = (estate.inventory.clone(), estate.templar.clone());
+    Fleet::new(inventory, templar, connections, folder)
+}

@@ -1,0 +1,65 @@
+//! A pod network that is not `bridge`: making room for it on a host, and waiting for it.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::run::{Site, Stage};
+use crate::base::event::Failure;
+use crate::cluster::network::plugin;
+use crate::cluster::node;
+use crate::config::Plugin;
+use crate::sh;
+
+/// For a network that works elsewhere to reach a new node, before it is taken to be missing.
+const ARRIVAL: Duration = Duration::from_secs(60);
+
+pub async fn prepare(site: &Site) -> Result<(), Failure> {
+    let network = &site.cluster().network;
+    let variables = json!({"network": {
+        "plugin": network.plugin,
+        "pods": network.pods,
+        "pods_ipv6": network.ipv6.map(|own| own.pods.to_string()).unwrap_or_default(),
+    }});
+    site.run_role("pod_network", variables).await
+}
+
+/// Whether pods have no network yet and the run does not answer for that, so none is waited for.
+pub async fn is_missing(stage: &Stage) -> Result<bool, Failure> {
+    if plugin::is_awaited(stage.cluster()) {
+        return Ok(false);
+    }
+    let nodes = stage.view.api.list(node::NODES).await?;
+    Ok(!nodes.iter().any(|node| node::ready(node).is_ok()))
+}
+
+/// Whether the node has become Ready. `false` only where its network is the user's to bring.
+pub async fn await_ready(site: &Site) -> Result<bool, Failure> {
+    let (api, path) = (&site.view.api, node::path(&site.here.member.name));
+    if (api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok()) {
+        return Ok(true);
+    }
+    let configured =
+        sh!("ls /etc/cni/net.d 2>/dev/null | grep -E '\\.(conf|conflist|json)$' || true");
+    let is_due = plugin::is_awaited(site.cluster())
+        || !(site.shell("looking for a pod network", configured).await?).is_empty();
+    // Once for all nodes, since it lists them all.
+    let shared_answer = (site.run.lacks_network).get_or_try_init(|| is_missing(site));
+    let limit = match is_due {
+        true => site.timeout(),
+        false if site.cluster().network.plugin != Plugin::None => return Ok(false),
+        false if *shared_answer.await? => return Ok(false),
+        false => ARRIVAL.min(site.timeout()),
+    };
+    let ready = async {
+        match api.watch_until(&path, limit, node::ready).await {
+            Err(why) if is_due => Err(Failure::new(format!("the node is not Ready: {why}"))
+                .with_help(format!(
+                    "see the pod network's pod on this node, and `journalctl -u {}`",
+                    site.cluster().runtime.unit()
+                ))),
+            end => Ok(end.is_ok()),
+        }
+    };
+    site.waiting("the pod network", ready).await
+}

@@ -1,0 +1,51 @@
+//! Whose turn it is to be disturbed.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::base::event::Failure;
+use crate::base::graph::{Graph, Pool};
+use crate::config::Cluster;
+use crate::host::membership::Member;
+
+pub struct Turns {
+    /// Control plane and etcd hosts: one at a time.
+    pub keepers: Pool,
+    pub workers: Pool,
+    /// By change: whether a host has come through it. Until then, hosts go singly.
+    pub proven: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<bool>>>>,
+    /// A change has failed, so no other host may start one.
+    pub halted: CancellationToken,
+}
+
+impl Turns {
+    pub fn new(cluster: &Cluster, graph: &mut Graph) -> Self {
+        let workers = cluster
+            .machines
+            .iter()
+            .filter(|machine| !machine.control_plane && !machine.etcd)
+            .count();
+        Self {
+            keepers: graph.pool("control plane and etcd", 1),
+            workers: graph.pool("workers", cluster.max_unavailable.of(workers)),
+            proven: Mutex::default(),
+            halted: CancellationToken::new(),
+        }
+    }
+
+    pub fn pool_of(&self, member: &Member) -> &Pool {
+        match member.is_keeper() {
+            true => &self.keepers,
+            false => &self.workers,
+        }
+    }
+
+    pub fn refuse_if_halted(&self) -> Result<(), Failure> {
+        match self.halted.is_cancelled() {
+            true => Err(Failure::stopped("a change failed on another host")),
+            false => Ok(()),
+        }
+    }
+}

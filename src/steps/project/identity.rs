@@ -1,0 +1,279 @@
+//! The identity check. A command gets a connection to one of the cluster's hosts only from here,
+//! and only once the host has been matched to its name.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use futures::{StreamExt, stream};
+
+use super::Project;
+use crate::base::event::Failure;
+use crate::cluster::preflight::{self, Seen};
+use crate::config::{Cluster, Machine};
+use crate::host::lock::Keeper;
+use crate::host::membership::{Identity, Roster};
+use crate::host::survey::Survey;
+use crate::ssh;
+
+const SURVEYS_AT_ONCE: usize = 100;
+
+/// By inventory name. Each connects when it is first used.
+#[derive(Default)]
+pub struct Connections(OnceLock<BTreeMap<String, ssh::Host>>);
+
+/// What has answered at a host's address. It could be any machine.
+pub struct Answer {
+    survey: Arc<Survey>,
+    host: ssh::Host,
+}
+
+/// A host that is blank, or says that it is this node of this cluster.
+#[derive(Clone)]
+pub struct Identified {
+    pub survey: Arc<Survey>,
+    host: ssh::Host,
+}
+
+/// These are by node name.
+pub type Answers = BTreeMap<String, Answer>;
+pub type Surveys = BTreeMap<String, Identified>;
+pub type Failures = BTreeMap<String, Failure>;
+
+#[derive(Default)]
+pub struct Hosts {
+    pub surveys: Surveys,
+    /// Why a host gave no survey.
+    pub silent: Failures,
+    /// Who has answered in a host's place.
+    pub mismatched: Failures,
+}
+
+fn mismatch(identity: &Identity, cluster_id: Option<&str>, name: &str) -> Option<Failure> {
+    let Identity { cluster, node, .. } = identity;
+    if Some(identity.cluster_id.as_str()) != cluster_id {
+        let id = &identity.cluster_id;
+        let message = format!("the host belongs to another cluster: {cluster} (id {id})");
+        return Some(Failure::new(message).with_help(
+            "take it out of the inventory, or out of that cluster first; a cluster cannot be renamed",
+        ));
+    }
+    (node != name).then(|| {
+        Failure::new(format!("the host is a member under the name {node}"))
+            .with_help("check the host's address in the inventory; a member cannot be renamed")
+    })
+}
+
+impl Answer {
+    pub async fn of(host: ssh::Host) -> Result<Self, Failure> {
+        let survey = Arc::new(Survey::take(&host).await?);
+        Ok(Self { survey, host })
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.survey.identity.is_none()
+    }
+
+    pub fn identify(&self, cluster_id: Option<&str>, name: &str) -> Result<Identified, Failure> {
+        let identity = self.survey.identity.as_ref();
+        match identity.and_then(|identity| mismatch(identity, cluster_id, name)) {
+            Some(failure) => Err(failure),
+            None => Ok(Identified {
+                survey: self.survey.clone(),
+                host: self.host.clone(),
+            }),
+        }
+    }
+}
+
+impl Identified {
+    pub fn host(&self) -> &ssh::Host {
+        &self.host
+    }
+}
+
+impl std::ops::Deref for Identified {
+    type Target = Survey;
+
+    fn deref(&self) -> &Survey {
+        &self.survey
+    }
+}
+
+/// The roster that counts among the answers, whoever gave them.
+pub fn recorded_roster(project: &Project, answers: &Answers) -> Option<Roster> {
+    let seen = answers.iter();
+    let seen = seen.filter_map(|(name, answer)| Some((project.machine(name)?, &*answer.survey)));
+    preflight::recorded_roster(&project.cluster, &Vec::<Seen<'_>>::from_iter(seen))
+}
+
+impl Hosts {
+    /// Whatever answers for a name that `has_left` is passed over, unless it is that host.
+    pub fn identify(
+        project: &Project,
+        answers: &Answers,
+        has_left: impl Fn(&Roster, &str) -> bool,
+    ) -> Self {
+        let (roster, mut hosts) = (recorded_roster(project, answers), Self::default());
+        let cluster_id = roster.as_ref().map(|roster| roster.cluster_id.as_str());
+        for (name, answer) in answers {
+            match answer.identify(cluster_id, name) {
+                Ok(host) => hosts.surveys.extend([(name.clone(), host)]),
+                Err(_) if roster.as_ref().is_some_and(|roster| has_left(roster, name)) => {}
+                Err(mut failure) => {
+                    failure.source = project.machine(name).map(|one| one.location.clone());
+                    hosts.mismatched.insert(name.clone(), failure);
+                }
+            }
+        }
+        hosts
+    }
+
+    /// Surveys the machines that are `wanted`, outside any graph.
+    pub async fn survey(project: &Project, wanted: fn(&Machine) -> bool) -> Self {
+        let machines = project.cluster.machines.iter().filter(|one| wanted(one));
+        let ask =
+            async |machine: &Machine| (machine.name.to_string(), project.survey(machine).await);
+        let asks = stream::iter(Vec::from_iter(machines.map(ask)));
+        let (mut answers, mut silent) = (Answers::new(), Failures::new());
+        for (name, answer) in asks
+            .buffer_unordered(SURVEYS_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+        {
+            match answer {
+                Ok(answer) => answers.extend([(name, answer)]),
+                Err(failure) => silent.extend([(name, failure)]),
+            }
+        }
+        let hosts = Self::identify(project, &answers, |roster, name| {
+            roster.removed.contains(name)
+        });
+        Self { silent, ..hosts }
+    }
+
+    /// For every command that does more than report.
+    pub fn all_matched(self) -> Result<Self, Failure> {
+        let Some(first) = self.mismatched.values().next() else {
+            return Ok(self);
+        };
+        let all = self
+            .mismatched
+            .iter()
+            .map(|(name, why)| format!("{name}: {why}; "));
+        let mut failure = first.clone();
+        failure.message = format!("{}nothing was changed", all.collect::<String>());
+        Err(failure)
+    }
+
+    /// Why a host has no survey, if it was asked for one.
+    pub fn why_absent(&self, name: &str) -> Option<&Failure> {
+        self.silent.get(name).or(self.mismatched.get(name))
+    }
+
+    /// Why the cluster was not found.
+    pub fn first_absence(&self) -> Option<Failure> {
+        let (name, failure) = self.mismatched.iter().chain(&self.silent).next()?;
+        Some(failure.clone().in_task(format!("look at {name}")))
+    }
+}
+
+impl Connections {
+    fn get(&self, cluster: &Cluster, inventory_name: &str) -> Result<&ssh::Host, Failure> {
+        let hosts = self.0.get_or_init(|| {
+            let connector = ssh::Connector::new(cluster.ssh.clone());
+            let targets = cluster.targets.iter();
+            targets
+                .map(|(name, target)| (name.clone(), connector.host(target.clone())))
+                .collect()
+        });
+        hosts
+            .get(inventory_name)
+            .ok_or_else(|| Failure::new(format!("{inventory_name} is not in the inventory")))
+    }
+}
+
+impl Project {
+    pub async fn survey(&self, machine: &Machine) -> Result<Answer, Failure> {
+        let host = self
+            .connections
+            .get(&self.cluster, &machine.inventory_name)?;
+        Answer::of(host.clone()).await
+    }
+
+    /// A host that only the user's roles concern. It has no identity to check.
+    pub fn host_outside_cluster(&self, inventory_name: &str) -> Option<&ssh::Host> {
+        let host = self.connections.get(&self.cluster, inventory_name).ok();
+        host.filter(|_| self.machine(&inventory_name.to_lowercase()).is_none())
+    }
+
+    /// One for each machine of the cluster.
+    pub fn logins(&self) -> Vec<ssh::Login> {
+        let names = self
+            .cluster
+            .machines
+            .iter()
+            .map(|machine| &machine.inventory_name);
+        let hosts = names.flat_map(|name| self.connections.get(&self.cluster, name));
+        hosts.cloned().map(Into::into).collect()
+    }
+
+    /// Begins to log in to these hosts, so that they need not wait for the lock.
+    pub fn log_in_early<'a>(&self, inventory_names: impl Iterator<Item = &'a str>) {
+        for host in inventory_names.flat_map(|name| self.connections.get(&self.cluster, name)) {
+            host.prepare_spare(&ssh::User::Root);
+        }
+    }
+
+    /// The hosts that carry the operators' lock. It comes before the surveys, which it protects.
+    pub fn lock_keepers(&self) -> Result<Vec<Keeper>, Failure> {
+        let keeper = |machine: &Machine| {
+            let host = self
+                .connections
+                .get(&self.cluster, &machine.inventory_name)?;
+            Ok(Keeper {
+                host: host.clone(),
+                votes: machine.control_plane,
+            })
+        };
+        let machines = self.cluster.machines.iter();
+        (machines.filter(|machine| machine.control_plane || machine.etcd))
+            .map(keeper)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_must_be_of_this_cluster_and_have_this_name() {
+        let identity = Identity {
+            format: 1,
+            cluster: "prod".into(),
+            cluster_id: "x1".into(),
+            node: "cp1".into(),
+        };
+        for (cluster_id, name, expected) in [
+            (Some("x1"), "cp1", None),
+            (
+                Some("x1"),
+                "cp2",
+                Some("the host is a member under the name cp1"),
+            ),
+            (
+                Some("x2"),
+                "cp1",
+                Some("the host belongs to another cluster: prod (id x1)"),
+            ),
+            (
+                None,
+                "cp1",
+                Some("the host belongs to another cluster: prod (id x1)"),
+            ),
+        ] {
+            let found = mismatch(&identity, cluster_id, name).map(|why| why.to_string());
+            assert_eq!(found.as_deref(), expected);
+        }
+    }
+}

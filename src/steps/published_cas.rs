@@ -1,0 +1,134 @@
+//! The copies of the authorities that the cluster keeps in its API, and never corrects by itself.
+
+use serde_json::{Value, json};
+
+use super::run::{self, Stage};
+use super::services;
+use crate::addons::api_clients;
+use crate::base::event::{Change, Failure};
+use crate::base::hash;
+use crate::base::x509::pem;
+use crate::cluster::api::text;
+use crate::cluster::pki::kubeconfig;
+use crate::cluster::rollout;
+
+/// A joining node trusts what this says, in place of what it was given.
+const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+/// Aggregated API servers accept the clients of these. API servers only ever add to it.
+const AUTHENTICATION: &str =
+    "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+
+pub async fn authorities(stage: Stage) -> Result<(), Failure> {
+    let (api, trust, task) = (
+        &stage.view.api,
+        &stage.view.trust,
+        "publish the authorities",
+    );
+    let has_rotated = trust.rotation.file().is_some();
+    if !has_rotated || run::plan_is_blind(&stage, task, Vec::new()).await {
+        return Ok(());
+    }
+    let mut patches = Vec::new();
+    let info = api.get(CLUSTER_INFO).await?.unwrap_or_default();
+    let trusting = kubeconfig::trusting(
+        text(&info, "/data/kubeconfig"),
+        trust.kubernetes.certificate(),
+    );
+    patches.extend(trusting.map(|new| (CLUSTER_INFO, "kubeconfig", new)));
+
+    let (found, dropped) = (api.get(AUTHENTICATION).await?, trust.rotation.dropped());
+    for field in ["client-ca-file", "requestheader-client-ca-file"] {
+        let listed = found
+            .as_ref()
+            .map_or("", |all| text(all, &format!("/data/{field}")));
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            pem::certificates(listed).partition(|own| dropped.contains(own));
+        patches.extend((!gone.is_empty()).then(|| (AUTHENTICATION, field, kept.concat())));
+    }
+    let changes = patches.iter().map(|(path, field, _)| {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        Change::new(format!("update {field} in the ConfigMap {name}"))
+    });
+    let patching = async {
+        for (path, field, value) in &patches {
+            api.merge(path, &json!({"data": {*field: value}})).await?;
+        }
+        Ok(())
+    };
+    stage.change(task, changes.collect(), patching).await
+}
+
+/// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the authority only once.
+pub async fn restart_workloads(stage: Stage) -> Result<(), Failure> {
+    mark_workloads(&stage).await?;
+    if !stage.is_plan() {
+        let rolled_out = api_clients::wait(&stage.view.api, stage.timeout());
+        stage.waiting("the addons", Box::pin(rolled_out)).await?;
+    }
+    services::rollouts(stage).await
+}
+
+/// A backup from before a rotation brings back pods that start with the dropped authority.
+/// A bare snapshot does not say which it had.
+pub async fn after_restore(stage: Stage, authority_then: Option<String>) -> Result<(), Failure> {
+    let trust = &stage.view.trust;
+    let may_differ = match authority_then {
+        Some(then) => pem::first(&then) != pem::first(trust.kubernetes.certificate()),
+        None => trust.rotation.file().is_some(),
+    };
+    if may_differ && mark_workloads(&stage).await? {
+        stage.step.warn(
+            "the backup may be older than the cluster's authority: restart your workloads that use the API",
+        );
+    }
+    Ok(())
+}
+
+/// Starts the rollout of those that were not started under the present authority, if there are any.
+async fn mark_workloads(stage: &Stage) -> Result<bool, Failure> {
+    const ANNOTATION: &str = "provision/authority";
+    let (api, task) = (&stage.view.api, "restart the workloads that use the API");
+    let authority = pem::first(stage.view.trust.kubernetes.certificate());
+    let revision = json!(hash::revision(&authority));
+    if run::plan_is_blind(stage, task, Vec::new()).await {
+        return Ok(false);
+    }
+    let mut stale = Vec::new();
+    for workload in &rollout::BUILT_IN {
+        if workload.is_installed(&stage.cluster().network) {
+            let found = api.get(&workload.path()).await?;
+            stale.extend(found.map(|live| (workload.path(), live)));
+        }
+    }
+    let clients = Box::pin(api_clients::find(api)).await?;
+    stale.extend(clients.into_iter().map(|one| (one.at.path, one.live)));
+    stale.retain(|(_, live)| {
+        let all = live.pointer("/spec/template/metadata/annotations");
+        all.and_then(|all| all.get(ANNOTATION)) != Some(&revision)
+    });
+    let restart = |(_, live): &(String, Value)| {
+        Change::new(format!("restart {}", text(live, "/metadata/name")))
+    };
+    let changes = Vec::from_iter(stale.iter().map(restart));
+    let restarting = async {
+        let has_new = |map: &Value| match text(map, "/data/ca.crt").contains(&authority) {
+            true => Ok(()),
+            false => Err("the controller manager has not given pods the new authority".to_owned()),
+        };
+        let patch =
+            json!({"spec": {"template": {"metadata": {"annotations": {ANNOTATION: revision}}}}});
+        for (path, live) in &stale {
+            let namespace = text(live, "/metadata/namespace");
+            let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
+            let given = api.watch_until(&for_pods, stage.timeout(), has_new);
+            let given = async { given.await.map_err(Failure::new) };
+            stage
+                .waiting("pods to be given the new authority", given)
+                .await?;
+            api.merge(path, &patch).await?;
+        }
+        Ok(())
+    };
+    stage.change(task, changes, restarting).await?;
+    Ok(!stale.is_empty())
+}

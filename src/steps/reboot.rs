@@ -1,0 +1,212 @@
+//! Rebooting hosts one after another, each drained first and healthy afterwards.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::membership_change::Request;
+use super::rolling::quorum::{self, PASSING_FAULT};
+use super::run::{Reach, Run, Site};
+use super::state::View;
+use super::{checks, etcd_quorum, services};
+use crate::base::event::{Change, Failure, Outcome};
+use crate::base::graph::{Graph, Step};
+use crate::base::wait;
+use crate::cluster::api::{condition, text};
+use crate::cluster::health::quorum::Outage;
+use crate::cluster::network::plugin;
+use crate::cluster::preflight::versions::refuse_stale;
+use crate::cluster::{drain, node};
+use crate::sh;
+use crate::ssh::{self, User};
+
+/// A connection to a host that has gone down may never say so.
+const ANSWER_LIMIT: Duration = Duration::from_secs(20);
+
+pub fn add_to(graph: &mut Graph, run: &Arc<Run>, request: &Request) {
+    let (checking, names) = (run.clone(), request.names.clone());
+    let preflight = graph.add(None, "preflight", |step| async move {
+        check(&checking, &names, &step)
+    });
+    for machine in &run.project.cluster.machines {
+        if machine.control_plane || machine.etcd || request.names(machine.name.as_str()) {
+            let survey = checks::add_survey(graph, run, machine);
+            graph.follows(preflight, survey);
+        }
+    }
+    let (mut earlier, limit) = (preflight, request.drain_limit);
+    for machine in request
+        .names
+        .iter()
+        .filter_map(|name| run.project.machine(name))
+    {
+        let step = run.on_host(graph, machine, "reboot", Reach::Selected, move |site| {
+            Box::pin(reboot(site, limit))
+        });
+        graph.needs(step, earlier);
+        earlier = step;
+    }
+    let members = run.on_cluster(graph, "members", etcd_quorum::members);
+    graph.needs(members, earlier);
+}
+
+fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
+    let surveys = run.surveys()?;
+    let view = View::recorded(&run.project, surveys)?;
+    // A reboot takes no setting from the file, and so can go on.
+    if let Ok(supply) = run.project.supply()
+        && let Err(stale) = refuse_stale(&run.project.cluster, &supply.release, &view.roster)
+    {
+        step.warn(stale.message.clone());
+    }
+    for name in names {
+        if view.roster.removed.contains(name) {
+            step.warn(format!(
+                "{name} was removed from the cluster, and is not rebooted"
+            ));
+        } else if surveys.contains_key(name) && !view.present.contains_key(name) {
+            return Err(Failure::new(format!(
+                "{name} is not installed as a member of this cluster"
+            ))
+            .with_help("`provision node add` joins it"));
+        }
+    }
+    run.view.get_or_init(|| Arc::new(view));
+    Ok(())
+}
+
+/// What tells this boot from any other, and the host's time. A container has its machine's boot id.
+async fn boot(host: &ssh::Host) -> Result<(String, String), Failure> {
+    let script = sh!(
+        r#"id=$(cat /proc/sys/kernel/random/boot_id) && start=$(cut -d ' ' -f 22 /proc/1/stat) &&
+echo "$id/$start $(date -u +%Y-%m-%dT%H:%M:%SZ)""#
+    );
+    let line = host
+        .run(&User::Root, &script)
+        .await?
+        .checked("reading the boot id")?
+        .text();
+    let (id, time) = line.trim().split_once(' ').unwrap_or_default();
+    Ok((id.to_owned(), time.to_owned()))
+}
+
+async fn restart(site: &Site, old_boot: &str) -> Result<(), Failure> {
+    let host = &site.here.host;
+    match timeout(
+        ANSWER_LIMIT,
+        host.run(&User::Root, &sh!("systemctl reboot")),
+    )
+    .await
+    {
+        // The shutdown may end the command before its reply.
+        Ok(Ok(output)) if output.status < 128 => drop(output.checked("systemctl reboot")?),
+        Ok(Err(error)) if error.kind != ssh::ErrorKind::Lost => return Err(error.into()),
+        _ => {}
+    }
+    let back = wait::until(site.timeout(), || async {
+        match timeout(ANSWER_LIMIT, boot(host)).await {
+            Ok(Ok((id, _))) if id != old_boot => Ok(()),
+            Ok(Ok(_)) => Err("it has not gone down".to_owned()),
+            Ok(Err(failure)) => Err(failure.message.clone()),
+            Err(_) => {
+                host.close().await;
+                Err("it does not answer".to_owned())
+            }
+        }
+    });
+    let lost = |why: String| {
+        Failure::new(format!("the host has not come back: {why}"))
+            .with_help("look at its console; --timeout allows more time")
+    };
+    site.waiting("the host to come back", async { back.await.map_err(lost) })
+        .await
+}
+
+/// Waits for each component, and for a Ready that the kubelet has reported after `since`.
+async fn recover(site: &Site, since: &str) -> Result<(), Failure> {
+    let member = &site.here.member;
+    let components = site.here.components(site.cluster());
+    let health = site.view.health(&site.here);
+    site.waiting(
+        "its components",
+        Box::pin(health.wait(&components, site.timeout())),
+    )
+    .await?;
+    if !member.is_node() {
+        return Ok(());
+    }
+    let (path, is_ready) = (node::path(&member.name), plugin::readiness(site.cluster()));
+    let ready = site.view.api.watch_until(&path, site.timeout(), |node| {
+        match condition(node, "Ready") {
+            Some(ready) if text(ready, "/lastHeartbeatTime") > since => is_ready(node),
+            _ => Err("its kubelet has not reported since the reboot".to_owned()),
+        }
+    });
+    let not_ready = |why: String| Failure::new(format!("the node is not Ready: {why}"));
+    site.waiting("the node to be Ready", async {
+        ready.await.map(drop).map_err(not_ready)
+    })
+    .await
+}
+
+async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
+    let (api, host, name) = (
+        &site.view.api,
+        &site.here.host,
+        site.here.member.name.as_str(),
+    );
+    let covered = |warn: bool| {
+        let step = &site.step;
+        quorum::check(
+            &site.view,
+            &[],
+            Outage::Reboot,
+            PASSING_FAULT,
+            move |quorum| {
+                quorum.may_spare(name, Outage::Reboot)?;
+                if warn && quorum.rests_on(name) {
+                    step.warn(
+                    "the cluster is too small to spare this host: the API is down while it reboots",
+                );
+                }
+                Ok(())
+            },
+        )
+    };
+    covered(true).await?;
+    // The cordon names the boot that it is to end, so a killed run's reboot is not done twice.
+    let (this_boot, _) = boot(host).await?;
+    let reason = format!("reboot {this_boot}");
+    let found = api.get(&node::path(name)).await?;
+    let earlier = found.as_ref().and_then(drain::our_cordon);
+    if earlier.is_some_and(|own| own.starts_with("reboot ") && own != reason) {
+        if !site.is_plan() {
+            site.or_uncordon(name, Box::pin(recover(&site, ""))).await?;
+        }
+    } else {
+        Box::pin(site.drain(name, &reason, drain_limit)).await?;
+        let rebooting = async {
+            covered(false).await?;
+            let (_, now) = boot(host).await?;
+            Box::pin(restart(&site, &this_boot)).await?;
+            Box::pin(recover(&site, &now)).await
+        };
+        let rebooting = site.change(
+            "reboot",
+            vec![Change::new("reboot the host")],
+            Box::pin(rebooting),
+        );
+        site.or_uncordon(name, rebooting).await?;
+    }
+    let lifted = match site.is_plan() {
+        true => found.as_ref().is_some_and(drain::may_cordon),
+        false => drain::uncordon(api, name).await?,
+    };
+    site.step.task(
+        "uncordon the node",
+        Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
+    );
+    Box::pin(services::rollouts_on_open_nodes(&site)).await?;
+    services::verify(site).await
+}

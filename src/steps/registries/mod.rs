@@ -1,0 +1,170 @@
+//! What containerd is told about registries: a `hosts.toml` for each, and the logins.
+
+pub mod cri_o;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+
+use super::run::Site;
+use crate::base::event::Failure;
+use crate::base::secret::Secret;
+use crate::config::{Cluster, Login, Registry, Runtime, layout};
+
+/// The host that containerd dials, which is also how it looks a login up.
+fn dialled(registry: &Registry) -> &str {
+    match registry.name.as_str() {
+        "docker.io" => "registry-1.docker.io",
+        name => name,
+    }
+}
+
+fn authority_path(registry: &Registry) -> Option<String> {
+    let path = format!("{}/{}/provision-ca.crt", layout::REGISTRIES, registry.name);
+    registry.authority.as_ref().map(|_| path)
+}
+
+/// A JSON string is a TOML string too.
+fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
+    let trusting = |path: Option<String>| path.map(|path| format!("ca = {}\n", json!(path)));
+    let own_authority = trusting(authority_path(registry)).unwrap_or_default();
+    let scheme = if registry.plain_http { "http" } else { "https" };
+    let server = json!(format!("{scheme}://{}", dialled(registry)));
+    let mut text = format!("# Managed by provision.\nserver = {server}\n{own_authority}");
+    for mirror in &registry.mirrors {
+        text += &format!(
+            "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n",
+            json!(mirror.url)
+        );
+        let listed = all.iter().find(|other| other.name == mirror.host);
+        text += trusting(listed.and_then(authority_path))
+            .as_ref()
+            .unwrap_or(&own_authority);
+        // Otherwise containerd puts its own /v2 at the end.
+        if mirror.path.contains("/v2/") {
+            text += "override_path = true\n";
+        }
+    }
+    // Early releases of 1.7 refuse a file with no host.
+    if registry.mirrors.is_empty() {
+        text += &format!("\n[host.{server}]\n{own_authority}");
+    }
+    text
+}
+
+/// Each file's path and text, with every authority before the files that name it.
+fn files(registries: &[Registry]) -> Vec<(String, String)> {
+    let authorities = registries
+        .iter()
+        .filter_map(|registry| authority_path(registry).zip(registry.authority.clone()));
+    let hosts = registries.iter().map(|registry| {
+        let path = format!("{}/{}/hosts.toml", layout::REGISTRIES, registry.name);
+        (path, hosts_file(registry, registries))
+    });
+    authorities.chain(hosts).collect()
+}
+
+/// `user:password` in base64.
+pub fn login(registry: &Registry) -> Result<Option<String>, Failure> {
+    let Some(login) = &registry.login else {
+        return Ok(None);
+    };
+    let missing = |why| Failure::new(why).at(&login.location).with_help(Login::HELP);
+    let password = login.password.as_ref().map_err(missing)?;
+    let pair = format!("{}:{}", login.username, password.expose());
+    Ok(Some(Secret::new(STANDARD.encode(pair)).expose().to_owned()))
+}
+
+/// By host.
+pub fn logins(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure> {
+    let mut logins = BTreeMap::new();
+    for registry in registries {
+        logins.extend(login(registry)?.map(|login| (dialled(registry), login)));
+    }
+    Ok(logins)
+}
+
+/// Each file's path and text.
+pub fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
+    match cluster.runtime {
+        Runtime::Containerd => files(&cluster.registries),
+        Runtime::CriO => cri_o::authorities(&cluster.registries),
+    }
+}
+
+/// Both runtimes read these files at each pull, so nothing restarts.
+pub async fn converge(site: &Site) -> Result<(), Failure> {
+    fn folder(path: &str) -> &str {
+        path.rsplit_once('/').unwrap_or_default().0
+    }
+    let files = wanted(site.cluster());
+    let found = &site.here.survey.facts.registry_files;
+    if files.is_empty() && found.is_empty() {
+        return Ok(());
+    }
+    let folders = BTreeSet::from_iter(files.iter().map(|(path, _)| folder(path)));
+    let is_dropped = |path: &&String| files.iter().all(|(wanted, _)| wanted != *path);
+    let dropped = Vec::from_iter(found.iter().filter(is_dropped));
+    let emptied = dropped.iter().map(|path| folder(path));
+    let emptied = BTreeSet::from_iter(emptied.filter(|folder| !folders.contains(folder)));
+    let files = Vec::from_iter(
+        files
+            .iter()
+            .map(|(path, text)| json!({"path": path, "text": text})),
+    );
+    let registries =
+        json!({"folders": folders, "files": files, "dropped": dropped, "emptied": emptied});
+    site.run_role("registries", json!({"registries": registries}))
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Mirror;
+
+    #[test]
+    fn a_mirror_is_trusted_by_its_own_entry() {
+        let mirror = Registry {
+            name: "m:5000".into(),
+            mirrors: Vec::new(),
+            authority: Some("PEM".into()),
+            plain_http: false,
+            login: None,
+        };
+        let hub = Registry {
+            name: "docker.io".into(),
+            mirrors: vec![Mirror {
+                url: "https://m:5000/v2/hub".into(),
+                host: "m:5000".into(),
+                path: "/v2/hub".into(),
+            }],
+            authority: None,
+            ..mirror.clone()
+        };
+        let files = files(&[hub, mirror]);
+        assert_eq!(
+            files[0].0,
+            "/etc/containerd/certs.d/m:5000/provision-ca.crt"
+        );
+        assert_eq!(
+            files[1].1,
+            r#"# Managed by provision.
+server = "https://registry-1.docker.io"
+
+[host."https://m:5000/v2/hub"]
+capabilities = ["pull", "resolve"]
+ca = "/etc/containerd/certs.d/m:5000/provision-ca.crt"
+override_path = true
+"#
+        );
+    }
+
+    #[test]
+    fn a_login_of_an_earlier_run_is_in_no_diff() {
+        let diff = crate::ansible::modules::diff("/f", "auth = \"b2xkOm9sZA==\"\n", "");
+        assert!(diff.contains("-auth") && !diff.contains("b2xk"), "{diff}");
+    }
+}

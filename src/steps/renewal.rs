@@ -1,0 +1,131 @@
+//! Bringing a host's certificates in line, and nothing else.
+
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::certificates::Certificates;
+use super::rolling::Guarded;
+use super::run::{Run, Site};
+use super::state::{self, View};
+use super::{checks, etcd, misplaced};
+use crate::base::event::{Failure, Outcome};
+use crate::base::graph::Step;
+use crate::base::wait;
+use crate::cluster::api::text;
+use crate::cluster::health::Component;
+use crate::cluster::network::plugin;
+use crate::cluster::preflight::{self, Findings};
+use crate::cluster::{node, pki};
+use crate::config::layout;
+use crate::sh;
+use crate::ssh::User;
+
+pub fn look(run: &Run, step: &Step) -> Result<View, Failure> {
+    let surveys = run.surveys()?;
+    let view = View::recorded(&run.project, surveys)?;
+    let mut findings = Findings::default();
+    for (machine, survey) in state::seen(&run.project, surveys) {
+        let is_member = view.present.contains_key(machine.name.as_str());
+        if let Some((message, help)) = preflight::skew(survey).filter(|_| is_member) {
+            findings.fault(machine, message, help);
+        }
+    }
+    checks::report(findings, step)?;
+    if view.trust.rotation.stage() == pki::Stage::Done {
+        let margin = run.project.cluster.certificates.renew_before;
+        (view.trust.ending_authorities(margin)).for_each(|text| step.warn(text));
+    }
+    let signer = layout::pki(pki::SIGNER_FILE);
+    let is_ready = (view.control_planes()).any(|host| host.survey.held.get(&signer).is_some());
+    is_ready.then_some(view).ok_or_else(not_applied)
+}
+
+fn not_applied() -> Failure {
+    Failure::new("the control plane is incomplete, or was built by an earlier release")
+        .with_help("run `provision apply` first; it also renews what has expired")
+}
+
+pub async fn share_keys(site: Site) -> Result<(), Failure> {
+    let member = &site.here.member;
+    misplaced::remove(&site).await?;
+    if !member.is_keeper() {
+        return Ok(());
+    }
+    let mut files = site.view.trust.files(member.control_plane)?;
+    // A rotation has written its record already. Nothing else may, since it checks no stage.
+    files.retain(|file| file.path != layout::ROTATION);
+    site.hold_files("share the cluster's keys", &files).await
+}
+
+pub async fn etcd_member(site: Site) -> Result<(), Failure> {
+    etcd::renew(&site, site.renewal()).await
+}
+
+/// The manifests stay as they are but for their stamps, so no other setting comes in with them.
+pub async fn control_plane(site: Site) -> Result<(), Failure> {
+    let (here, pods) = (&site.here, Component::CONTROL_PLANE.map(Component::name));
+    let held = &here.survey.held;
+    let (certificates, stamps) = Certificates::of_control_plane(&site, held, site.renewal())?;
+    let reads = pods.map(|pod| sh!("cat {}/{}.yaml", layout::MANIFESTS, pod));
+    let found = here.host.probe(&User::Root, &reads).await?;
+    let mut manifests = serde_json::Map::new();
+    for (pod, output) in pods.into_iter().zip(found) {
+        let text = String::from_utf8_lossy(&output.stdout);
+        let stamped = stamps
+            .get(pod)
+            .and_then(|own| pki::stamp::replace(&text, own));
+        manifests.insert(pod.to_owned(), stamped.ok_or_else(not_applied)?.into());
+    }
+    let guarded = Guarded {
+        role: "control_plane",
+        variables: json!({
+            "manifests": manifests,
+            "api_server": {"folder": layout::API_SERVER_FILES, "files": {}, "unused": []},
+        }),
+        components: &Component::CONTROL_PLANE,
+        comes_up: true,
+        certificates,
+    };
+    site.converge(guarded).await.map(drop)
+}
+
+/// Proves both directions: the API accepts the kubelet, and the kubelet the API server.
+pub async fn node_reports(site: Site) -> Result<(), Failure> {
+    if site.is_plan() || !site.here.survey.joined() {
+        return Ok(());
+    }
+    let (api, name) = (&site.view.api, &site.here.member.name);
+    // A Node stays Ready while no controller is there to say otherwise, so its lease is asked.
+    let is_fresh = |lease: &Value| {
+        let renewed = OffsetDateTime::parse(text(lease, "/spec/renewTime"), &Rfc3339);
+        match renewed.is_ok_and(|time| time.unix_timestamp() > site.here.survey.facts.time) {
+            true => Ok(()),
+            false => Err("its kubelet has not renewed its lease".to_owned()),
+        }
+    };
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}");
+    let (path, limit) = (node::path(name), site.timeout());
+    let through_api = format!("{path}/proxy/healthz");
+    let reports = async {
+        api.watch_until(&lease, limit, is_fresh).await?;
+        api.watch_until(&path, limit, plugin::readiness(site.cluster()))
+            .await?;
+        wait::until(limit, || async {
+            let answer = api.send(http::Method::GET, &through_api, None).await;
+            answer.map_err(|error| format!("the API server does not reach its kubelet: {error}"))
+        })
+        .await
+    };
+    let failed = |why: String| {
+        Failure::new(format!("the node does not work: {why}"))
+            .with_help("see `journalctl -u kubelet` on the host")
+    };
+    site.waiting("the node to report", async {
+        reports.await.map_err(failed)
+    })
+    .await?;
+    site.run.ready_nodes().insert(name.clone());
+    site.step.task("check that the node reports", Outcome::Ok);
+    Ok(())
+}

@@ -1,0 +1,385 @@
+//! The work of a restore's steps, in their order.
+
+pub mod check;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::etcd_members::Members;
+use super::run::{Site, Stage};
+use super::{host, services, supply, variables};
+use crate::base::event::{Change, Failure, Outcome};
+use crate::base::shell::Script;
+use crate::base::wait;
+use crate::cluster::api::text;
+use crate::cluster::backup::Backup;
+use crate::cluster::etcd::restore::{self, Attempt};
+use crate::cluster::etcd::saved::Checked;
+use crate::cluster::etcd::{self, etcdctl, membership};
+use crate::cluster::health::Component;
+use crate::cluster::{drain, node, pki, rollout};
+use crate::config::layout;
+use crate::ssh::User;
+use crate::{sh, steps};
+
+/// A control plane whose etcd hosts have all moved stays down until `apply` has told it.
+const COMEBACK_LIMIT: Duration = Duration::from_secs(60);
+
+/// One task that is one script.
+async fn act(
+    site: &Site,
+    task: &str,
+    change: impl Into<String>,
+    script: Script,
+) -> Result<(), Failure> {
+    let running = async { site.shell(task, script).await.map(drop) };
+    site.change(task, vec![Change::new(change)], running).await
+}
+
+/// A host that was blank has nothing to stop or restart.
+fn is_installed(site: &Site) -> bool {
+    site.here.survey.identity.is_some()
+}
+
+/// First, so that `reset` knows a blank host on which a restore was given up.
+pub async fn claim(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    site.hold_files("claim the host", &[host::identity(&site)])
+        .await
+}
+
+/// Builds the member's new data beside the old, while the cluster still runs.
+pub async fn unpack(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
+    Box::pin(steps::access::converge(site.clone())).await?;
+    Box::pin(steps::prepare::try_packages(&site)).await?;
+    supply::files(site.clone()).await?;
+    let (here, backup, attempt) = (&site.here, &restore.backup, &restore.attempt);
+    let programs = variables::files(&site.run.project.supply()?.release, here)?;
+    let etcdutl = programs.into_iter().find(|file| file.name == "etcdutl");
+    let etcdutl = etcdutl
+        .ok_or_else(|| Failure::new("the release has no etcdutl"))?
+        .staged_path();
+    let unpacking = async {
+        let (script, mut said) = (
+            attempt.receive(&etcdutl, &backup.snapshot.sha256),
+            Vec::new(),
+        );
+        let received = here
+            .host
+            .stream(
+                &User::Root,
+                &script,
+                backup.open_snapshot().await?,
+                &mut said,
+            )
+            .await?;
+        received.checked("verifying the snapshot on the host")?;
+        let Checked { revision } = serde_json::from_slice(&said)
+            .map_err(|error| Failure::new(format!("etcdutl's answer cannot be read: {error}")))?;
+        let highest = revision.max(restore.live_revision.get().copied().unwrap_or(0));
+        let now = attempt
+            .began
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs();
+        let bump = restore
+            .revision
+            .get_or_init(|| restore::next_revision(highest, now))
+            .saturating_sub(revision);
+        let script = attempt.unpack(
+            &etcdutl,
+            &here.member,
+            &membership::founders(&site.view.roster),
+            bump,
+        );
+        site.shell("unpacking the snapshot", script).await.map(drop)
+    };
+    let change =
+        Change::new("send and verify the snapshot, and make new data from it at a higher revision");
+    let unpacked = site
+        .change("unpack the snapshot", vec![change], unpacking)
+        .await;
+    unpacked.map_err(|mut failure| {
+        failure.help.get_or_insert_with(|| "nothing was stopped; the host needs room under /var/lib/etcd for the snapshot twice".to_owned());
+        failure
+    })
+}
+
+/// From here until `end`, other commands refuse to act.
+pub async fn begin(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
+    site.hold_files(
+        "record the restore",
+        &[restore.attempt.record(&restore.backup.snapshot.sha256)],
+    )
+    .await
+}
+
+pub async fn stop_control_plane(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    if !is_installed(&site) {
+        return Ok(());
+    }
+    let change = "stop the kubelet, the API server, the controller manager and the scheduler";
+    act(
+        &site,
+        "stop the control plane",
+        change,
+        etcd::stop::control_plane(),
+    )
+    .await
+}
+
+pub async fn stop_etcd(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    if !is_installed(&site) {
+        return Ok(());
+    }
+    act(
+        &site,
+        "stop etcd",
+        "stop etcd",
+        etcd::stop::etcd_then(Script::default()),
+    )
+    .await
+}
+
+pub async fn swap(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
+    let change = match site.here.survey.facts.has(layout::ETCD_DATA) {
+        true if site.is_plan() => format!(
+            "move the old data to {}.before-restore-TIME, and the new in its place",
+            layout::ETCD_DATA
+        ),
+        true => format!(
+            "move the old data to {}, and the new in its place",
+            restore.attempt.old_data()
+        ),
+        false => "put the new data in place".to_owned(),
+    };
+    let script = etcd::stop::etcd_then(restore.attempt.swap());
+    act(&site, "replace etcd's data", change, script).await
+}
+
+pub async fn start_etcd(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    let here = &site.here;
+    let certificates = pki::etcd_files(
+        &here.member,
+        &here.survey.held,
+        &site.view.trust,
+        site.renewal(),
+    )?;
+    site.hold_files("issue etcd's certificates", &certificates)
+        .await?;
+    if site.is_plan() {
+        site.step
+            .task("start etcd", Outcome::of([Change::new("start etcd")]));
+        return Ok(());
+    }
+    site.converge(steps::etcd::role(Value::Null))
+        .await
+        .map(drop)
+}
+
+/// No API server starts before all members have shown one cluster id, one leader and the new data.
+pub async fn one_cluster(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
+    let Some(&revision) = restore.revision.get() else {
+        return Ok(());
+    };
+    let view = &stage.view;
+    let members = Members {
+        hosts: view
+            .etcd_hosts()
+            .map(|host| (host.member.name.clone(), Ok(host.host.clone())))
+            .collect(),
+    };
+    let restored = wait::until(stage.timeout(), || async {
+        for (name, host, state) in members.whole().await? {
+            if state.revision < revision {
+                return Err(format!(
+                    "{name} is at revision {}, short of the restored {revision}",
+                    state.revision
+                ));
+            }
+            // A snapshot carries the alarms of the members that it came from.
+            if !state.alarms.is_empty() {
+                etcd::run(host, &etcdctl(["alarm", "disarm"])).await?;
+                return Err(format!("{name} has the alarm {}", state.alarms.join(", ")));
+            }
+        }
+        Ok(())
+    });
+    let split = |why: String| {
+        Failure::new(format!("the restored members are not one cluster: {why}")).with_help(
+            "see `journalctl -u etcd` on the etcd hosts, then run the same command again",
+        )
+    };
+    stage
+        .waiting("one cluster with one leader", async {
+            restored.await.map_err(split)
+        })
+        .await?;
+    for host in view.etcd_hosts() {
+        view.health(host)
+            .wait(&[Component::Etcd], stage.timeout())
+            .await?;
+    }
+    stage
+        .step
+        .task("check for one cluster and one leader", Outcome::Ok);
+    Ok(())
+}
+
+/// A kubelet that starts forgets what it had cached, and starts the control plane's pods anew.
+pub async fn restart_kubelet(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    if !site.here.survey.joined() {
+        return Ok(());
+    }
+    let change = match site.here.member.control_plane {
+        true => "start the kubelet, and with it the control plane",
+        false => "restart the kubelet",
+    };
+    act(
+        &site,
+        "restart the kubelet",
+        change,
+        sh!("systemctl --quiet enable kubelet && systemctl restart kubelet"),
+    )
+    .await?;
+    if site.is_plan() || !site.here.survey.facts.has(layout::API_SERVER_MANIFEST) {
+        return Ok(());
+    }
+    // Only a control plane that is healthy takes the file's pending edits in turn, with a way back.
+    let (health, limit) = (
+        site.view.health(&site.here),
+        COMEBACK_LIMIT.min(site.timeout()),
+    );
+    match site
+        .waiting(
+            "the control plane",
+            health.wait(&Component::CONTROL_PLANE, limit),
+        )
+        .await
+    {
+        Err(failure) if !failure.stopped => {
+            site.step.warn(format!("with its old settings, {failure}"))
+        }
+        result => return result,
+    }
+    Ok(())
+}
+
+pub async fn end(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+    let script = sh!("rm -f {}", layout::RESTORE);
+    act(
+        &site,
+        "end the restore",
+        format!("remove {}", layout::RESTORE),
+        script,
+    )
+    .await
+}
+
+/// The backup may hold the Nodes of hosts that have been removed, and pods that seem to run there.
+pub async fn forget_removed(stage: Stage) -> Result<(), Failure> {
+    let (api, mut changes) = (&stage.view.api, Vec::new());
+    for name in &stage.view.roster.removed {
+        if api.delete(&node::path(name)).await? {
+            changes.push(Change::new(format!("delete the Node {name}")));
+        }
+        drain::forget_pods(api, name).await?;
+    }
+    // A host that left and came back may have another pod block, and a Node's cannot change.
+    for found in api.list(node::NODES).await? {
+        let (name, was) = (
+            text(&found, "/metadata/name"),
+            text(&found, "/spec/podCIDR"),
+        );
+        let now = stage
+            .view
+            .roster
+            .member(name)
+            .and_then(|member| member.pod_block);
+        if now.is_some_and(|now| !was.is_empty() && was != now.to_string()) {
+            api.delete(&node::path(name)).await?;
+            changes.push(Change::new(format!(
+                "delete the Node {name}, which has the old pod block {was}"
+            )));
+        }
+    }
+    stage
+        .step
+        .task("delete the Nodes of removed hosts", Outcome::of(changes));
+    Ok(())
+}
+
+/// A restored Node is Ready because it was then. A renewed lease shows who is at work now.
+pub async fn fresh(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
+    let restored = restore.revision.get().copied().unwrap_or(0);
+    let renewed = |lease: &Value| match text(lease, "/metadata/resourceVersion").parse::<u64>() {
+        Ok(revision) if revision > restored => Ok(()),
+        _ => Err("its lease is still the backup's".to_owned()),
+    };
+    let cluster = &stage.cluster().kubernetes;
+    let controllers = [
+        (Component::ControllerManager, &cluster.controller_manager),
+        (Component::Scheduler, &cluster.scheduler),
+    ];
+    // Flags of the user's may rename the lease, or do without one.
+    let controllers = controllers.into_iter().filter(|(_, settings)| {
+        !settings
+            .extra_args
+            .keys()
+            .any(|flag| flag == "leader-elect" || flag.starts_with("leader-elect-resource"))
+    });
+    let controllers =
+        controllers.map(|(component, _)| ("kube-system", component.name().to_owned()));
+    let kubelets = stage
+        .run
+        .ready_nodes()
+        .clone()
+        .into_iter()
+        .map(|name| ("kube-node-lease", name));
+    let mut waits = Vec::new();
+    for (namespace, name) in controllers.chain(kubelets) {
+        let (api, limit) = (&stage.view.api, stage.timeout());
+        waits.push(async move {
+            let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
+            let seen = api.watch_until(&path, limit, renewed).await;
+            seen.map_err(|why| {
+                Failure::new(format!("{name} has not reported since the restore: {why}"))
+            })
+        });
+    }
+    stage
+        .waiting("controllers and kubelets to report", try_join_all(waits))
+        .await?;
+    stage
+        .step
+        .task("check that controllers and kubelets report", Outcome::Ok);
+    // The controllers take their lease before they have looked at anything.
+    for workload in rollout::BUILT_IN {
+        let api = &stage.view.api;
+        let recounted = wait::until(stage.timeout(), || async {
+            let found = api.get(&workload.path()).await;
+            let found = found.map_err(|error| error.to_string())?;
+            let pods = rollout::pods(api, workload.app).await;
+            rollout::status_is_borne_out(&found.unwrap_or_default(), &pods)
+        });
+        let stale = |why| Failure::new(format!("{} has the backup's status: {why}", workload.name));
+        stage
+            .waiting(workload.name, async { recounted.await.map_err(stale) })
+            .await?;
+    }
+    services::rollouts(stage).await
+}
+
+/// What the steps of one restore share.
+pub struct Restore {
+    pub backup: Arc<Backup>,
+    /// Members that the operator has declared gone for good.
+    pub without: Vec<String>,
+    pub attempt: Attempt,
+    /// The highest revision that a running member reported.
+    pub live_revision: OnceLock<u64>,
+    /// The revision at which the restored etcd starts.
+    pub revision: OnceLock<u64>,
+}

@@ -1,0 +1,150 @@
+//! Observing etcd and the API servers, for the quorum check.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use crate::base::event::Failure;
+use crate::base::wait;
+use crate::cluster::etcd::{self, Seat};
+use crate::cluster::health::quorum::{Outage, Quorum, States};
+use crate::cluster::health::{self, Alarm, Component, Fault, State};
+use crate::host::membership::Member;
+use crate::ssh;
+use crate::steps::membership_change::Leaver;
+use crate::steps::state::View;
+
+/// Outlasts an election, and an API server's notice of a lost etcd member.
+pub const PASSING_FAULT: Duration = Duration::from_secs(10);
+
+/// Every control plane and etcd host, with its connection if it answers.
+fn members<'a>(view: &'a View, leavers: &'a [Leaver]) -> Vec<(&'a Member, Option<&'a ssh::Host>)> {
+    let mut all = Vec::from_iter(&view.roster.members);
+    let leaving = leavers.iter().flat_map(|one| &one.member);
+    all.extend(leaving.filter(|member| !view.roster.members.contains(member)));
+    let host_of = |member: &Member| {
+        let leaver = leavers
+            .iter()
+            .find(|one| one.member.as_ref() == Some(member));
+        let present = view
+            .present
+            .get(&member.name)
+            .filter(|one| one.member == *member);
+        present
+            .map(|one| &one.host)
+            .or(leaver.and_then(Leaver::host))
+    };
+    all.retain(|member| member.is_keeper());
+    all.into_iter()
+        .map(|member| (member, host_of(member)))
+        .collect()
+}
+
+async fn probe_etcd(host: Option<&ssh::Host>) -> Result<Option<Alarm>, Fault> {
+    let host = host.ok_or(Fault::Unknown(String::new()))?;
+    match health::etcd(host).await {
+        Err(fault) => Err(health::confirmed(host, Component::Etcd, fault).await),
+        healthy => healthy,
+    }
+}
+
+/// etcd's part of a [`Quorum`], and its list of members, which is empty if it has no quorum.
+pub async fn observe_etcd(view: &View, leavers: &[Leaver]) -> (Quorum, Vec<Seat>) {
+    let mut members = members(view, leavers);
+    members.retain(|(member, _)| member.etcd.is_some());
+    let probes = join_all(Vec::from_iter(
+        members.iter().map(|(_, host)| probe_etcd(*host)),
+    ))
+    .await;
+    let probed = Vec::from_iter(members.into_iter().zip(probes));
+    let alarm = probed.iter().find_map(|(_, probe)| match probe {
+        Ok(Some(alarm)) | Err(Fault::Alarm(alarm)) => Some(alarm.clone()),
+        _ => None,
+    });
+    let healthy = probed.iter().filter(|(_, probe)| probe.is_ok());
+    let listing = etcd::seats(Vec::from_iter(healthy.filter_map(|((_, host), _)| *host))).await;
+    let mut quorum = Quorum {
+        alarm,
+        ..Quorum::default()
+    };
+    let Ok((witness, seats)) = listing else {
+        for ((member, _), probe) in &probed {
+            // A healthy member would have given the list.
+            let state = if probe.is_ok() {
+                State::Unknown
+            } else {
+                State::of(probe)
+            };
+            quorum.voters.insert(member.name.clone(), state);
+        }
+        return (quorum, Vec::new());
+    };
+    let mut voters = Vec::new();
+    for seat in seats.iter().filter(|seat| !seat.learner) {
+        let known = probed
+            .iter()
+            .find(|((member, _), _)| seat.is_at(&member.etcd_peer_url()));
+        let (name, state) = match known {
+            Some(((member, _), probe)) => (member.name.clone(), State::of(probe)),
+            None => (format!("{:x}", seat.id), State::Unknown),
+        };
+        // One that SSH does not reach may still serve its peers.
+        voters.push(async move {
+            let serves = state == State::Unknown && etcd::serves(seat, witness).await;
+            (name, if serves { State::Healthy } else { state })
+        });
+    }
+    quorum.voters = join_all(voters).await.into_iter().collect();
+    (quorum, seats)
+}
+
+async fn observe_api_servers(view: &View, leavers: &[Leaver]) -> States {
+    let mut probes = Vec::new();
+    for (member, _) in members(view, leavers) {
+        if member.control_plane {
+            probes.push(async move {
+                let state = match view.present.get(&member.name) {
+                    Some(host) => State::of(&view.health(host).probe(Component::ApiServer).await),
+                    None => State::Unknown,
+                };
+                (member.name.clone(), state)
+            });
+        }
+    }
+    join_all(probes).await.into_iter().collect()
+}
+
+async fn observe(view: &View, leavers: &[Leaver], outage: Outage<'_>) -> Quorum {
+    let mut quorum = Quorum::default();
+    if outage.stops(Component::Etcd) {
+        (quorum, _) = observe_etcd(view, leavers).await;
+    }
+    if outage.stops(Component::ApiServer) {
+        quorum.api_servers = observe_api_servers(view, leavers).await;
+    }
+    quorum
+}
+
+/// Observes what `outage` bears on until `decide` agrees, so that a passing fault refuses nothing.
+pub async fn check<T>(
+    view: &View,
+    leavers: &[Leaver],
+    outage: Outage<'_>,
+    limit: Duration,
+    decide: impl Fn(&Quorum) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let deadline = wait::deadline(limit);
+    loop {
+        let quorum = Box::pin(observe(view, leavers, outage)).await;
+        match decide(&quorum) {
+            // No wait clears an alarm, but a restart under one may be waiting for a member.
+            Err(refusal) if quorum.alarm.is_some_and(|alarm| refusal == alarm.into()) => {
+                return Err(refusal);
+            }
+            Err(_) if Instant::now() < deadline => {}
+            verdict => return verdict,
+        }
+        sleep(wait::LONGEST_PAUSE).await;
+    }
+}

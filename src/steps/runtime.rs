@@ -1,0 +1,52 @@
+//! The container runtime.
+
+use serde_json::json;
+
+use super::registries::{self, cri_o};
+use super::rolling::Guarded;
+use super::run::Site;
+use crate::artifacts::release::rules;
+use crate::base::event::Failure;
+use crate::cluster::health::Component;
+use crate::config::Runtime;
+
+/// The built-in role that installs `runtime`.
+pub fn role(runtime: Runtime) -> &'static str {
+    match runtime {
+        Runtime::Containerd => "containerd",
+        Runtime::CriO => "cri_o",
+    }
+}
+
+pub async fn converge(site: Site) -> Result<(), Failure> {
+    let (runtime, declared) = (site.cluster().runtime, &site.cluster().registries);
+    let ours = site.release()?.component(runtime.name());
+    let version = site
+        .kept(runtime.name())
+        .or(ours.map(|component| &component.version));
+    Box::pin(super::prepare::for_runtime(&site, runtime.unit())).await?;
+    registries::converge(&site).await?;
+    let restrict_oom_score = !site.here.survey.facts.can_lower_oom_score();
+    let settings = match runtime {
+        Runtime::Containerd => json!({
+            "logins": registries::logins(declared)?,
+            "config_version": version.map(rules::containerd_config_version),
+            "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
+            "restrict_oom_score": restrict_oom_score,
+        }),
+        Runtime::CriO => json!({
+            "logins": cri_o::logins(declared)?,
+            "registries": cri_o::sources(declared),
+            "restrict_oom_score": restrict_oom_score,
+        }),
+    };
+    site.converge(Guarded {
+        role: role(runtime),
+        variables: json!({"runtime": settings}),
+        components: &[Component::of_runtime(runtime)],
+        comes_up: true,
+        ..Guarded::default()
+    })
+    .await
+    .map(drop)
+}

@@ -1,0 +1,192 @@
+//! The picture of a cluster that a run works from: who answered, who belongs, and the keys.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::project::Project;
+pub use super::project::identity::Surveys;
+use crate::base::event::Failure;
+use crate::cluster::api::Api;
+use crate::cluster::health::{Component, Health};
+use crate::cluster::pki::{Rotation, Trust};
+use crate::cluster::preflight::{self, Seen};
+use crate::config::{Cluster, Machine, addresses};
+use crate::host::files::Held;
+use crate::host::membership::{Member, Roster};
+use crate::host::survey::Survey;
+use crate::ssh;
+
+/// A member that answered.
+pub struct Present {
+    pub machine: Machine,
+    pub member: Member,
+    pub survey: Arc<Survey>,
+    pub host: ssh::Host,
+}
+
+pub struct View {
+    pub roster: Roster,
+    /// By node name.
+    pub present: BTreeMap<String, Arc<Present>>,
+    pub trust: Trust,
+    pub api: Api,
+    /// The cluster is being made by this run, or was by one that did not finish.
+    pub founding: bool,
+    /// A host is joining, so the other members have something to learn.
+    pub grown: bool,
+    /// By node name: the units that an upgrade has yet to move.
+    pub kept: BTreeMap<String, preflight::versions::Kept>,
+    /// The control plane is not at the file's release. Its pods and the addons then stay as they are.
+    pub between_versions: bool,
+}
+
+impl Present {
+    /// Everything that it runs.
+    pub fn components(&self, cluster: &Cluster) -> Vec<Component> {
+        let member = &self.member;
+        let parts: [(bool, &[Component]); 5] = [
+            (member.etcd.is_some(), &[Component::Etcd]),
+            (
+                member.is_node(),
+                &[Component::of_runtime(cluster.runtime), Component::Kubelet],
+            ),
+            (
+                member.is_node() && addresses::balances_locally(cluster),
+                &[Component::Balancer],
+            ),
+            (member.control_plane, &Component::CONTROL_PLANE),
+            (
+                self.survey
+                    .facts
+                    .has(crate::config::layout::KUBE_VIP_SCRIPT),
+                &[Component::KubeVip],
+            ),
+        ];
+        let own = parts.into_iter().filter(|(runs, _)| *runs);
+        own.flat_map(|(_, components)| components)
+            .copied()
+            .collect()
+    }
+}
+
+pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
+    surveys
+        .iter()
+        .filter_map(|(name, survey)| Some((project.machine(name)?, &*survey.survey)))
+        .collect()
+}
+
+/// The roster that counts among those that the hosts hold, whatever else is wrong with them.
+pub fn newest_roster(project: &Project, surveys: &Surveys) -> Option<Roster> {
+    let roster = preflight::recorded_roster(&project.cluster, &seen(project, surveys));
+    roster.filter(|roster| !roster.members.is_empty())
+}
+
+pub fn no_cluster(project: &Project) -> Failure {
+    let message = format!(
+        "no control plane or etcd host that answered holds the cluster {}",
+        project.cluster.name
+    );
+    Failure::new(message)
+        .with_help("`provision apply` builds it; `provision etcd restore` brings back a lost one")
+}
+
+impl View {
+    pub fn new(
+        project: &Project,
+        surveys: &Surveys,
+        roster: Roster,
+        founding: bool,
+    ) -> Result<Self, Failure> {
+        Self::with_keys(project, surveys, roster, founding, &Held::default())
+    }
+
+    /// The keys in `backup` count as if one more host held them.
+    pub fn with_keys(
+        project: &Project,
+        surveys: &Surveys,
+        roster: Roster,
+        founding: bool,
+        backup: &Held,
+    ) -> Result<Self, Failure> {
+        let mut present = BTreeMap::new();
+        // A member that is also removed is halfway out, and only its removal may touch it.
+        for member in roster
+            .members
+            .iter()
+            .filter(|member| !roster.removed.contains(&member.name))
+        {
+            if let Some((machine, survey)) =
+                project.machine(&member.name).zip(surveys.get(&member.name))
+            {
+                let one = Present {
+                    machine: machine.clone(),
+                    member: member.clone(),
+                    survey: survey.survey.clone(),
+                    host: survey.host().clone(),
+                };
+                present.insert(member.name.clone(), Arc::new(one));
+            }
+        }
+        let keepers = present.values().filter(|one| one.member.is_keeper());
+        let held: Vec<_> = keepers
+            .map(|one| (one.member.name.as_str(), &one.survey.held))
+            .chain([("the backup", backup)])
+            .collect();
+        // New keys would lock the cluster out of what etcd already holds.
+        let has_data = present.values().any(|one| one.survey.has_etcd_data());
+        let (settings, may_create) = (&project.cluster.certificates, founding && !has_data);
+        let trust = Trust::gather_with(&held, may_create, settings.key_type, settings.ca.as_ref())?;
+        let control_planes = present.values().filter(|one| one.member.control_plane);
+        let api = Api::new(
+            &trust.kubernetes,
+            control_planes.map(|one| (&one.member, &one.host)),
+        )?;
+        Ok(Self {
+            roster,
+            present,
+            trust,
+            api,
+            founding,
+            grown: false,
+            kept: BTreeMap::new(),
+            between_versions: false,
+        })
+    }
+
+    /// The cluster as its hosts recorded it, for a command that installs nothing.
+    pub fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
+        let roster = newest_roster(project, surveys).ok_or_else(|| no_cluster(project))?;
+        let mut members = surveys.clone();
+        members.retain(|_, host| host.identity.is_some());
+        Self::new(project, &members, roster, false)
+    }
+
+    /// Goes on with the keys that a later record of a rotation calls for.
+    pub fn follow(&mut self, rotation: Rotation) -> Result<(), Failure> {
+        self.trust.follow(rotation);
+        let control_planes = self.control_planes().map(|one| (&one.member, &one.host));
+        self.api = Api::new(&self.trust.kubernetes, control_planes)?;
+        Ok(())
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Arc<Present>> {
+        self.roster
+            .control_planes()
+            .filter_map(|member| self.present.get(&member.name))
+    }
+
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Arc<Present>> {
+        self.roster
+            .etcd_hosts()
+            .filter_map(|member| self.present.get(&member.name))
+    }
+
+    pub fn health<'a>(&'a self, of: &'a Present) -> Health<'a> {
+        Health {
+            host: &of.host,
+            member: &of.member,
+            api: &self.api,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The programs and images that a host lacks.
+
+use tokio::sync::SemaphorePermit;
+
+use super::run::{Run, Site};
+use super::variables;
+use crate::artifacts::release::{File, Image};
+use crate::artifacts::upstream::{self, Remote};
+use crate::artifacts::{self, Bundle};
+use crate::base::event::{Change, Failure, Mode};
+use crate::base::graph::Step;
+use crate::config::Delivery;
+use crate::host::clean;
+use crate::host::system::proxy;
+
+/// Where the roles put files under names that the user may have used too.
+fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
+    let (release, member) = (&site.run.project.supply()?.release, &site.here.member);
+    let plugins = release.component("cni-plugins");
+    let mut paths = Vec::new();
+    for file in variables::files(release, &site.here)? {
+        paths.push(match plugins.is_some_and(|own| own.files.contains(file)) {
+            true => format!("/opt/cni/bin/{}", file.name),
+            false => format!("/usr/local/bin/{}", file.name),
+        });
+    }
+    let is_cri_o = site.cluster().runtime == crate::config::Runtime::CriO;
+    let settings = [
+        (member.is_node() && !is_cri_o, "/etc/containerd/config.toml"),
+        (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
+        (member.is_node(), "/etc/systemd/system/kubelet.service"),
+        (member.etcd.is_some(), "/etc/etcd/etcd.env"),
+        (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),
+    ];
+    paths.extend(
+        settings
+            .iter()
+            .filter(|(has, _)| *has)
+            .map(|(_, path)| (*path).to_owned()),
+    );
+    Ok(paths)
+}
+
+pub async fn files(site: Site) -> Result<(), Failure> {
+    send_files(&site, &variables::files(site.release()?, &site.here)?).await
+}
+
+pub async fn send_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
+    let host = &site.here.host;
+    let missing = artifacts::missing_files(host, files).await?;
+    if !missing.is_empty() {
+        clean::keep_displaced(host, &site.step, site.mode(), common_paths(site)?).await?;
+    }
+    let changes = missing
+        .iter()
+        .map(|file| Change::new(format!("copy {}", file.staged_path())))
+        .collect();
+    site.change("copy programs", changes, deliver_files(site, &missing))
+        .await
+}
+
+pub async fn images(site: Site) -> Result<(), Failure> {
+    let images = variables::images(site.cluster(), site.release()?, &site.here)?;
+    send_images(&site, &images).await
+}
+
+pub async fn send_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
+    let host = &site.here.host;
+    let missing = artifacts::missing_images(host, images).await?;
+    let changes = missing
+        .iter()
+        .map(|image| Change::new(format!("load {}", image.name)))
+        .collect();
+    site.change("load images", changes, deliver_images(site, &missing))
+        .await
+}
+
+/// Before any change: a damaged bundle or a failing download must not be found halfway through.
+pub async fn make_ready(
+    run: &Run,
+    step: &Step,
+    files: &[&File],
+    images: &[&Image],
+) -> Result<(), Failure> {
+    let project = &run.project;
+    if let Some(bundle) = project.bundle() {
+        return verify_bundle(bundle, files, images).await;
+    }
+    if run.options.mode == Mode::Plan || project.cluster.artifacts.delivery != Delivery::Push {
+        return Ok(());
+    }
+    let (store, downloads) = (&project.upstream.store, project.downloads());
+    let progress = |text| step.progress(text);
+    let fetching = futures::future::try_join(
+        store.files(downloads, files, &progress),
+        store.images(downloads, images, &progress),
+    );
+    tokio::select! {
+        fetched = Box::pin(fetching) => fetched.map(drop),
+        () = step.stopping() => Err(Failure::stopped("the run was interrupted")),
+    }
+}
+
+/// With `artifacts.delivery: pull`: the host as a downloader, once it is its turn.
+async fn puller(site: &Site) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>, Failure> {
+    let (project, here) = (&site.run.project, &site.here);
+    if project.cluster.artifacts.delivery == Delivery::Push {
+        return Ok(None);
+    }
+    let turn = async {
+        let turn = project.upstream.pullers.acquire().await;
+        turn.map_err(|_| Failure::stopped("the run has ended"))
+    };
+    let turn = site.waiting("its turn to download", turn).await?;
+    let environment = proxy::environment(&project.cluster, &site.view.roster, &here.member.name);
+    let remote = Remote {
+        host: &here.host,
+        settings: project.downloads().settings(),
+        environment: proxy::exports(&environment),
+    };
+    Ok(Some((remote, turn)))
+}
+
+async fn deliver_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
+    let (project, host, step) = (&site.run.project, &site.here.host, &site.step);
+    if let Some(bundle) = project.bundle() {
+        return artifacts::stage_files(bundle, host, step, files).await;
+    }
+    let progress = |text| step.progress(text);
+    if let Some((remote, _turn)) = puller(site).await? {
+        return Box::pin(upstream::pull_files(&remote, files, &progress)).await;
+    }
+    let fetching = (project.upstream.store).files(project.downloads(), files, &progress);
+    artifacts::stage_cargo(host, step, &Box::pin(fetching).await?).await
+}
+
+async fn deliver_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
+    let (project, host, step) = (&site.run.project, &site.here.host, &site.step);
+    if let Some(bundle) = project.bundle() {
+        return artifacts::load_images(bundle, host, step, images).await;
+    }
+    let (downloads, progress) = (project.downloads(), |text| step.progress(text));
+    if let Some((remote, _turn)) = puller(site).await? {
+        let registry = project.cluster.image_registry.as_deref();
+        return Box::pin(upstream::pull_images(
+            downloads, &remote, registry, images, &progress,
+        ))
+        .await;
+    }
+    Box::pin((project.upstream.store).load_images(downloads, host, step, images)).await
+}
+
+pub async fn verify_bundle(
+    bundle: &Bundle,
+    files: &[&File],
+    images: &[&Image],
+) -> Result<(), Failure> {
+    bundle.verify(files, images).await.map_err(damaged)
+}
+
+fn damaged(problems: crate::base::problem::Problems) -> Failure {
+    Failure::new("the bundle is damaged; nothing was changed").with_output(problems.to_string())
+}
+
+/// What only later steps would open: helm, and the addons' downloads.
+pub async fn verify_extras(
+    bundle: &Bundle,
+    release: &crate::artifacts::release::Release,
+) -> Result<(), Failure> {
+    let helm = release.components.get("helm").into_iter();
+    verify_bundle(
+        bundle,
+        &Vec::from_iter(helm.flat_map(|own| &own.files)),
+        &[],
+    )
+    .await?;
+    bundle.verify_downloads().await.map_err(damaged)
+}

@@ -1,0 +1,57 @@
+//! Commands that leave the cluster unfit for any other until they are run to their end.
+
+use super::project::Project;
+use super::project::identity::Surveys;
+use super::state;
+use crate::base::event::Failure;
+use crate::config::layout;
+
+pub struct Unfinished {
+    /// On the hosts from before the command's first change.
+    record: &'static str,
+    what: &'static str,
+    help: &'static str,
+}
+
+pub const RESET: Unfinished = Unfinished {
+    record: layout::RESET,
+    what: "a reset",
+    help: "run `provision reset` again to finish it",
+};
+pub const RESTORE: Unfinished = Unfinished {
+    record: layout::RESTORE,
+    what: "an etcd restore",
+    help: "run the same `provision etcd restore` again; docs/recovery.md says how to go back instead",
+};
+
+impl Unfinished {
+    pub fn refuse(&self, project: &Project, surveys: &Surveys) -> Result<(), Failure> {
+        let marked = surveys
+            .iter()
+            .filter(|(_, host)| host.facts.has(self.record));
+        let mut names = Vec::from_iter(marked.map(|(name, _)| name.as_str()));
+        if !names.is_empty()
+            && let Some(roster) = state::newest_roster(project, surveys)
+        {
+            names.retain(|name| !roster.removed.contains(*name));
+        }
+        match names.is_empty() {
+            true => Ok(()),
+            false => {
+                let message = format!("{} has not finished on {}", self.what, names.join(", "));
+                Err(Failure::new(message).with_help(self.help))
+            }
+        }
+    }
+
+    /// For a command that reports, and has no place for a failure's help.
+    pub fn problem(&self, project: &Project, surveys: &Surveys) -> Option<String> {
+        let failure = self.refuse(project, surveys).err()?;
+        Some(format!("{failure}; {}", self.help))
+    }
+}
+
+pub fn refuse_any(project: &Project, surveys: &Surveys) -> Result<(), Failure> {
+    RESET.refuse(project, surveys)?;
+    RESTORE.refuse(project, surveys)
+}

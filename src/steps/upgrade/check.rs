@@ -1,0 +1,154 @@
+//! Everything that an upgrade settles before its first change.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::route::{self, Leg, Route};
+use super::{Request, gates, look};
+use crate::base::event::{Failure, Outcome};
+use crate::base::graph::Step;
+use crate::cluster::api::text;
+use crate::cluster::preflight::{self, Findings, Verdict};
+use crate::cluster::{node, upgrade};
+use crate::steps::checks;
+use crate::steps::run::Run;
+use crate::steps::state::{self, Present, View};
+use crate::steps::supply::make_ready;
+
+/// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
+fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
+    let (project, mut surveys) = (&run.project, run.surveys()?.clone());
+    let release = &project.supply()?.release;
+    let recorded =
+        state::newest_roster(project, &surveys).ok_or_else(|| state::no_cluster(project))?;
+    preflight::versions::refuse_stale(&project.cluster, release, &recorded)?;
+    surveys.retain(|name, survey| {
+        let is_blank = survey.identity.is_none();
+        if is_blank && !recorded.removed.contains(name) {
+            step.warn(format!(
+                "{name} is not installed; `provision apply` joins it after the upgrade"
+            ));
+        }
+        !is_blank
+    });
+    let seen = state::seen(project, &surveys);
+    let Verdict {
+        mut roster,
+        mut findings,
+        ..
+    } = preflight::judge_any_version(&project.cluster, release, &seen, String::new());
+    preflight::versions::record(&mut roster, release);
+    let view = View::new(project, &surveys, roster, false)?;
+    for member in view
+        .roster
+        .members
+        .iter()
+        .filter(|member| member.is_keeper())
+    {
+        if !view.present.contains_key(&member.name) {
+            findings.cluster_fault(
+                &project.cluster.location("inventory"),
+                format!(
+                    "an upgrade needs every control plane and etcd host, and {} is missing",
+                    member.name
+                ),
+                "bring it back, or take it out with `provision node remove`",
+            );
+        }
+    }
+    Ok((view, findings))
+}
+
+pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
+    let surveys = run.surveys()?;
+    run.project.complete_supply(surveys, &step).await?;
+    let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
+    let (mut view, mut findings) = members(&run, &step)?;
+    Box::pin(crate::steps::user_roles::rehearse(
+        &run,
+        true,
+        &mut findings,
+    ))
+    .await;
+    checks::report(findings, &step)?;
+
+    let mut found = Findings::default();
+    step.progress("checking health");
+    gates::health(&run, &view, &mut found).await;
+    let nodes = match view.api.any_ready().await {
+        Ok(_) => Some(view.api.list(node::NODES).await?),
+        Err(_) => None,
+    };
+    // A sick worker that is left out is known by its Node alone, like one that does not answer.
+    for node in nodes
+        .iter()
+        .flatten()
+        .filter(|node| node::ready(node).is_err())
+    {
+        let name = text(node, "/metadata/name");
+        let is_left_out = |host: &Arc<Present>| {
+            !host.member.is_keeper() && !run.selects(&host.machine.inventory_name)
+        };
+        if view.present.get(name).is_some_and(is_left_out) {
+            view.present.remove(name);
+        }
+    }
+    let observed = look::observe(&run, &view, nodes.as_deref(), &mut found).await?;
+    let available = gates::usable(&run, &view)?;
+    let stops = Vec::from_iter(available.iter().map(route::stop));
+    let waves = upgrade::plan_for(
+        cluster.runtime.name(),
+        &observed,
+        &route::stop(&supply.release),
+        &stops,
+    );
+    let waves = waves.unwrap_or_else(|refusal| {
+        let at = cluster.location("kubernetes.version");
+        found.cluster_fault(&at, refusal.reason, &refusal.help);
+        Vec::new()
+    });
+    let mut legs = Vec::new();
+    for wave in waves {
+        let mut leg = Leg::new(wave, &supply.release, &available);
+        leg.release = Arc::new(run.project.completed(&leg.release, surveys, &step).await?);
+        legs.push(Arc::new(leg));
+    }
+    let route = Route {
+        request,
+        target: supply.release.clone(),
+        observed,
+        legs,
+    };
+    if nodes.is_some() {
+        gates::budgets(&view, &route, &mut found).await?;
+        gates::removed_apis(&run, &view, &route, &mut found).await?;
+    }
+    checks::report(found, &step)?;
+
+    step.progress("verifying programs and images");
+    let verify = async |host: &Arc<Present>| {
+        let (files, images) = route.supplies(cluster, host)?;
+        make_ready(&run, &step, &files, &images).await
+    };
+    let moving = view.present.values().filter(|host| {
+        let mut legs = route.legs.iter();
+        legs.any(|leg| leg.wave.hosts.contains(&host.member.name))
+    });
+    try_join_all(Vec::from_iter(moving.map(verify))).await?;
+    // An upgrade that is resumed must find the checksums and digests that it began with.
+    if run.options.mode == crate::base::event::Mode::Apply {
+        run.project.downloads().keep_pins()?;
+    }
+
+    for reason in route
+        .legs
+        .iter()
+        .filter_map(|leg| leg.wave.point_of_no_return.as_ref())
+    {
+        step.warn(format!("a point of no return: {reason}"));
+    }
+    run.view.get_or_init(|| Arc::new(view));
+    step.task("check the way to the release", Outcome::Ok);
+    Ok(route)
+}

@@ -1,0 +1,175 @@
+//! What must hold on the running cluster before an upgrade may begin.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use super::look::HOSTS_AT_ONCE;
+use super::route::Route;
+use crate::artifacts::release::Release;
+use crate::artifacts::release::rules::Minor;
+use crate::base::event::Failure;
+use crate::base::wait;
+use crate::cluster::api::text;
+use crate::cluster::etcd::state::State;
+use crate::cluster::network::plugin;
+use crate::cluster::preflight::Findings;
+use crate::cluster::upgrade::removed_apis;
+use crate::cluster::{drain, node};
+use crate::host::installed::Part;
+use crate::steps::rolling::quorum;
+use crate::steps::run::Run;
+use crate::steps::state::{Present, View};
+
+/// What a killed run restarted may still be on its way up.
+const SETTLING: Duration = Duration::from_secs(45);
+const REPAIR: &str = "repair it first; `--limit` can leave a worker out";
+
+async fn faults_of(
+    run: &Run,
+    view: &View,
+    host: &Present,
+    ready: &Result<BTreeSet<String>, String>,
+) -> Vec<String> {
+    let components = host.components(&run.project.cluster);
+    let faults = view.health(host).faults(&components).await.into_iter();
+    let mut faults =
+        Vec::from_iter(faults.map(|(component, why)| format!("{component} is not healthy: {why}")));
+    if host.member.etcd.is_some()
+        && faults.is_empty()
+        && State::ask(&host.host)
+            .await
+            .is_ok_and(|state| state.learner)
+    {
+        faults.push("its etcd member is still a learner".to_owned());
+    }
+    if host.member.is_node()
+        && ready
+            .as_ref()
+            .is_ok_and(|ready| !ready.contains(&host.member.name))
+    {
+        faults.push("the node is not Ready".to_owned());
+    }
+    faults
+}
+
+/// A host whose move a killed run began is excused: finishing or undoing that move is its cure.
+pub async fn health(run: &Run, view: &View, found: &mut Findings) {
+    let is_judged = |host: &&std::sync::Arc<Present>| {
+        host.survey.installed.mark.is_none()
+            && (host.member.is_keeper() || run.selects(&host.machine.inventory_name))
+    };
+    let hosts = Vec::from_iter(view.present.values().filter(is_judged));
+    // Without its only etcd member, or one of two, nothing else can be healthy.
+    let is_marked =
+        |host: &&std::sync::Arc<Present>| host.survey.installed.moving_to(Part::Etcd).is_some();
+    if view.etcd_hosts().count() < 3 && view.etcd_hosts().any(|host| is_marked(&host)) {
+        return;
+    }
+    if let Some(alarm) = quorum::observe_etcd(view, &[]).await.0.alarm {
+        return found.faults.push((None, alarm.into()));
+    }
+    let last = Mutex::new(Vec::new());
+    let attempt = || async {
+        let ready = async {
+            view.api.any_ready().await?;
+            let nodes = view
+                .api
+                .list(node::NODES)
+                .await
+                .map_err(|error| error.to_string())?;
+            let is_ready = plugin::readiness(&run.project.cluster);
+            let ready = nodes.iter().filter(|node| is_ready(node).is_ok());
+            Ok(ready
+                .map(|node| text(node, "/metadata/name").to_owned())
+                .collect())
+        };
+        let ready = ready.await;
+        let asks = Vec::from_iter(hosts.iter().map(|host| faults_of(run, view, host, &ready)));
+        let faults: Vec<Vec<String>> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
+        let is_well = faults.iter().all(Vec::is_empty);
+        *last.lock().unwrap_or_else(PoisonError::into_inner) = faults;
+        is_well.then_some(()).ok_or_else(String::new)
+    };
+    // The first look has no limit, so that a slow one is never taken for a good one.
+    if attempt().await.is_ok()
+        || wait::until(SETTLING.min(run.options.timeout), attempt)
+            .await
+            .is_ok()
+    {
+        return;
+    }
+    for (host, faults) in hosts
+        .iter()
+        .zip(last.into_inner().unwrap_or_else(PoisonError::into_inner))
+    {
+        for fault in faults {
+            found.fault(&host.machine, fault, REPAIR);
+        }
+    }
+}
+
+/// The releases that an upgrade may pass through: those that suit every host.
+pub fn usable(run: &Run, view: &View) -> Result<Vec<Release>, Failure> {
+    let suits = |release: &Release, host: &Present| {
+        let facts = &host.survey.facts;
+        release.objections(&facts.machine, &facts.os).is_empty()
+    };
+    let releases = run.project.releases().iter();
+    let usable = releases.filter(|release| {
+        release.version.pre.is_empty()
+            && release.withdrawn().is_none()
+            && view.present.values().all(|host| suits(release, host))
+    });
+    Ok(usable.cloned().collect())
+}
+
+pub async fn budgets(view: &View, route: &Route, found: &mut Findings) -> Result<(), Failure> {
+    let nodes = BTreeSet::from_iter(route.hosts_moving(Part::Node).map(String::as_str));
+    for (name, why) in drain::never_drainable(&view.api, &nodes).await? {
+        if let Some(host) = view.present.get(name) {
+            let help = "add replicas, or relax the budget for the time of the upgrade";
+            found.fault(
+                &host.machine,
+                format!("the node can never be drained: {why}"),
+                help,
+            );
+        }
+    }
+    Ok(())
+}
+
+pub async fn removed_apis(
+    run: &Run,
+    view: &View,
+    route: &Route,
+    found: &mut Findings,
+) -> Result<(), Failure> {
+    let target = Minor::of(&run.project.supply()?.release.version);
+    let mut in_use = BTreeSet::new();
+    for host in &route.observed.hosts {
+        let is_behind = |at: &crate::cluster::upgrade::At| {
+            at.moving_to.is_none() && Minor::of(&at.version) < target
+        };
+        if host.api_server.as_ref().is_some_and(is_behind)
+            && view.api.ready_on(&host.name).await.is_ok()
+        {
+            let metrics = view.api.metrics_on(&host.name).await?;
+            in_use.extend(removed_apis::in_use(&metrics, target));
+        }
+    }
+    for api in in_use {
+        let message = format!("a client still calls {api}");
+        match route.request.allow_removed_apis {
+            true => found.warnings.push((None, message)),
+            false => found.cluster_fault(
+                &run.project.cluster.location("kubernetes.version"),
+                message,
+                "move its clients to a later API; an API server remembers such calls until it restarts, so then add --allow-removed-apis",
+            ),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,282 @@
+//! A user's role on the cluster's hosts: its restarts of our services are rolling restarts too.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::ansible::modules::ServiceChange;
+use crate::ansible::role::{self, Owner, Role};
+use crate::ansible::template::Scope;
+use crate::base::event::Failure;
+use crate::base::graph::{Pool, Step};
+use crate::base::wait;
+use crate::cluster::health::{Component, State};
+use crate::config::Cluster;
+use crate::steps::run::{Run, Site};
+use crate::steps::transaction::{Done, Host, KeptBy, Previous, Transaction};
+use crate::{sh, ssh};
+
+/// The component that the systemd unit `name` runs.
+pub fn component(cluster: &Cluster, name: &str) -> Option<Component> {
+    let ours = [
+        Component::Etcd,
+        Component::Kubelet,
+        Component::of_runtime(cluster.runtime),
+    ];
+    let name = name.strip_suffix(".service").unwrap_or(name);
+    ours.into_iter().find(|component| component.name() == name)
+}
+
+/// The member and the components of it that `change` concerns, if there are any.
+fn concerned(
+    run: &Arc<Run>,
+    step: &Step,
+    host: &str,
+    change: &ServiceChange,
+) -> Option<(Site, Vec<Component>)> {
+    let stage = run.clone().stage(step.clone()).ok()?;
+    let here = stage.view.present.get(&host.to_lowercase())?.clone();
+    let mut components = here.components(stage.cluster());
+    if let ServiceChange::Start(unit) | ServiceChange::Stop(unit) | ServiceChange::Restart(unit) =
+        change
+    {
+        let named = component(stage.cluster(), unit)?;
+        components.retain(|component| *component == named);
+    }
+    (!components.is_empty()).then(|| (stage.on(here), components))
+}
+
+/// What it takes to roll back a role that keeps its previous files on its host.
+#[derive(Clone)]
+pub struct Keeping {
+    pub host: String,
+    /// The role's place in `roles`.
+    pub index: usize,
+    pub scope: Scope,
+    pub default_user: ssh::User,
+}
+
+struct RoleFiles {
+    keeping: Keeping,
+    site: Site,
+    unit: Component,
+}
+
+impl RoleFiles {
+    fn parts(&self) -> Result<(&Role, role::Run<'_>), Failure> {
+        let (site, keeping) = (&self.site, self.keeping.clone());
+        let role = site.run.project.user_roles.get(keeping.index);
+        let run = role::Run {
+            default_user: keeping.default_user,
+            owner: Some(self),
+            ..role::Run::new(&site.here.host, &site.step, keeping.scope, site.mode())
+        };
+        Ok((
+            role.ok_or_else(|| Failure::new("the role is not loaded"))?,
+            run,
+        ))
+    }
+}
+
+impl Previous for RoleFiles {
+    /// They stay until the role ends, since it may restart another service for them.
+    fn forget(&self) -> Done<'_> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn restore(&self) -> Done<'_, bool> {
+        Box::pin(async {
+            let (role, run) = self.parts()?;
+            let restored = role.restore(&run).await;
+            // The task that restarted it need not be a handler, and a handler may fail this time.
+            if restored != Ok(false) {
+                let restart = sh!("systemctl daemon-reload && systemctl restart {}", self.unit);
+                self.site.shell("restarting the service", restart).await?;
+            }
+            restored
+        })
+    }
+
+    fn put_back(&self) -> Done<'_, bool> {
+        Box::pin(async {
+            let (role, run) = self.parts()?;
+            let is_back = role.put_back(&run).await?;
+            // The role may have made systemd read its files already.
+            (self
+                .site
+                .shell("reloading systemd", sh!("systemctl daemon-reload")))
+            .await?;
+            Ok(is_back)
+        })
+    }
+}
+
+/// The handlers of a rollback run in the host's turn, but may restart another service.
+impl Owner for RoleFiles {
+    fn allow_write(&self, _: &str, _: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {
+        Box::pin(async move {
+            match concerned(&self.site.run, &self.site.step, host, change) {
+                Some((site, components)) => site.await_quorum(&components).await,
+                None => Ok(()),
+            }
+        })
+    }
+
+    fn after<'a>(&'a self, _: &'a str, _: &'a ServiceChange, _: Option<Failure>) -> Done<'a> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// By host and components. One for a stop stays until the start.
+type Open = BTreeMap<(String, Vec<Component>), Arc<Transaction>>;
+
+pub struct Supervisor {
+    run: Arc<Run>,
+    step: Step,
+    role: String,
+    keeping: Option<Keeping>,
+    /// The role's hosts wait for each other between tasks, so none can keep a slot meanwhile.
+    is_lockstep: bool,
+    /// The pools in which the step had no slot of its own.
+    borrowed: Vec<Pool>,
+    open: Mutex<Open>,
+}
+
+impl Supervisor {
+    pub fn new(run: &Arc<Run>, step: &Step, role: &Role, keeping: Option<Keeping>) -> Self {
+        let pools = [&run.turns.keepers, &run.turns.workers];
+        Self {
+            run: run.clone(),
+            step: step.clone(),
+            role: role.name().to_owned(),
+            keeping,
+            is_lockstep: role.needs_lockstep(),
+            borrowed: pools
+                .into_iter()
+                .filter(|pool| !step.holds(pool))
+                .cloned()
+                .collect(),
+            open: Mutex::default(),
+        }
+    }
+
+    fn open(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn begin(&self, site: &Site, host: &str, components: &[Component]) -> Arc<Transaction> {
+        let probes = site.view.health(&site.here).states(components).await;
+        let before = components.iter().copied().zip(probes.iter().map(State::of));
+        let name = format!("{} {components:?}", self.role);
+        let transaction = Transaction::begin(Arc::new(site.clone()), &name, before);
+        if let (Some(keeping), [unit]) = (&self.keeping, transaction.worked())
+            && keeping.host == host
+            && unit.is_unit()
+        {
+            let (keeping, site, unit) = (keeping.clone(), site.clone(), *unit);
+            let files = Arc::new(RoleFiles {
+                keeping,
+                site,
+                unit,
+            });
+            transaction.include(&self.role, files, KeptBy::ThisRun);
+        }
+        Arc::new(transaction)
+    }
+
+    fn release(&self) {
+        if self.is_lockstep || self.open().is_empty() {
+            self.borrowed
+                .iter()
+                .for_each(|pool| self.step.release(pool));
+        }
+    }
+}
+
+/// With `no_block`, the old process may still be answering.
+async fn await_jobs(site: &Site, components: &[Component]) -> Result<(), Failure> {
+    for unit in components.iter().filter(|component| component.is_unit()) {
+        let done = wait::until(site.timeout(), || async {
+            let job = site.shell(
+                "asking systemd",
+                sh!("systemctl show --value -p Job {}", unit),
+            );
+            match job.await.map_err(|failure| failure.to_string())?.trim() {
+                "" => Ok(()),
+                _ => Err(format!("systemd is still at work on {unit}")),
+            }
+        });
+        done.await.map_err(Failure::new)?;
+    }
+    Ok(())
+}
+
+impl Owner for Supervisor {
+    fn allow_write(&self, host: &str, path: &str) -> Result<(), Failure> {
+        let owned = self.run.project.owned(host);
+        owned.map_or(Ok(()), |owned| owned.refuse(path))
+    }
+
+    fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {
+        Box::pin(async move {
+            let concerned = concerned(&self.run, &self.step, host, change);
+            let Some((site, components)) =
+                concerned.filter(|_| !matches!(change, ServiceChange::Start(_)))
+            else {
+                return Ok(());
+            };
+            let key = (host.to_owned(), components);
+            if !self.open().contains_key(&key) {
+                let transaction = self.begin(&site, host, &key.1).await;
+                if let Err(denial) = transaction.take_turn().await {
+                    // The service would otherwise meet untried files at its next start.
+                    return transaction
+                        .end(Err(denial))
+                        .await
+                        .map_err(|(failure, _)| failure);
+                }
+                self.open().insert(key, transaction);
+            }
+            Ok(())
+        })
+    }
+
+    fn after<'a>(
+        &'a self,
+        host: &'a str,
+        change: &'a ServiceChange,
+        failure: Option<Failure>,
+    ) -> Done<'a> {
+        Box::pin(async move {
+            let Some((site, components)) = concerned(&self.run, &self.step, host, change) else {
+                return Ok(());
+            };
+            let key = (host.to_owned(), components);
+            let Some(transaction) = self.open().get(&key).cloned() else {
+                return Ok(());
+            };
+            if let ServiceChange::Stop(_) = change {
+                await_jobs(&site, &key.1).await?;
+                transaction.give_way();
+            } else {
+                self.open().remove(&key);
+                let verified = async {
+                    // What did not work before is the task's own business.
+                    if !transaction.worked().is_empty() {
+                        failure.map_or(Ok(()), Err)?;
+                        await_jobs(&site, transaction.worked()).await?;
+                        Host::verify(&site, transaction.worked()).await?;
+                    }
+                    Ok(())
+                };
+                let ended = transaction.end(verified.await).await;
+                ended.map_err(|(failure, _)| failure)?;
+            }
+            self.release();
+            Ok(())
+        })
+    }
+}

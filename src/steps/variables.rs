@@ -1,0 +1,204 @@
+//! What each host gets from the release, and the variables of the built-in roles and manifests.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::run::{Site, Stage};
+use super::state::Present;
+use crate::ansible::template::{Scope, Vars};
+use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release};
+use crate::base::event::Failure;
+use crate::cluster::node;
+use crate::config::{Cluster, Machine, addresses};
+use crate::host::membership::Member;
+use crate::host::system;
+
+fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
+    parts
+        .iter()
+        .filter(|(runs, _)| *runs)
+        .flat_map(|(_, names)| names.iter().copied())
+        .collect()
+}
+
+fn programs(member: &Member) -> Vec<&'static str> {
+    among(&[
+        (member.etcd.is_some(), &["etcd"]),
+        // A cluster's release has only those that it uses.
+        (member.is_node(), &RUNTIMES),
+        (member.is_node(), &["cni-plugins", "kubelet"]),
+        // On an etcd host, the renewal timer signs with it.
+        (true, &["kubeadm"]),
+        (member.control_plane, &["kubectl"]),
+    ])
+}
+
+pub fn arch(host: &Present) -> Result<Arch, Failure> {
+    host.survey.arch().ok_or_else(|| {
+        Failure::new(format!(
+            "unsupported architecture {}",
+            host.survey.facts.machine
+        ))
+    })
+}
+
+pub fn files<'a>(release: &'a Release, host: &Present) -> Result<Vec<&'a File>, Failure> {
+    let arch = arch(host)?;
+    // A host that runs only etcd keeps its first kubeadm, since all that it does there is sign.
+    let has_signer = !host.member.is_node() && host.survey.installed.links.contains_key("kubeadm");
+    Ok(programs(&host.member)
+        .into_iter()
+        .filter(|component| !(has_signer && *component == "kubeadm"))
+        .flat_map(|component| release.files(component, arch))
+        .collect())
+}
+
+pub fn images<'a>(
+    cluster: &Cluster,
+    release: &'a Release,
+    host: &Present,
+) -> Result<Vec<&'a Image>, Failure> {
+    let (member, arch) = (&host.member, arch(host)?);
+    let components = among(&[
+        (member.is_node(), &["pause", "kube-proxy", "coredns"]),
+        (
+            member.is_node() && addresses::balances_locally(cluster),
+            &["haproxy"],
+        ),
+        (
+            member.control_plane,
+            &[
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-scheduler",
+            ],
+        ),
+    ]);
+    let mut images = Vec::from_iter(
+        components
+            .into_iter()
+            .filter_map(|own| release.image(own, arch)),
+    );
+    let of_addons = release
+        .component(super::project::bundle::ADDON_IMAGES)
+        .filter(|_| member.is_node());
+    for image in of_addons.iter().flat_map(|own| &own.images) {
+        if image.arch == arch && images.iter().all(|own| own.name != image.name) {
+            images.push(image);
+        }
+    }
+    Ok(images)
+}
+
+fn image_names(release: &Release) -> BTreeMap<&str, &str> {
+    let components = release.components.iter();
+    components
+        .filter_map(|(name, component)| {
+            Some((name.as_str(), component.images.first()?.name.as_str()))
+        })
+        .collect()
+}
+
+fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
+    let maps = parts.into_iter().filter_map(|part| match part {
+        Value::Object(map) => Some(map),
+        _ => None,
+    });
+    Scope::empty().with_data(maps.flatten().collect::<Vars>())
+}
+
+/// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
+pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
+    let only_certificates = site.run.certs.get().is_some();
+    let cluster = site.cluster();
+    let always = json!({
+        "cri": {
+            "unit": cluster.runtime.unit(),
+            "endpoint": cluster.runtime.endpoint(),
+            "oci": cluster.oci_runtime.name(),
+        },
+        "member": site.here.member,
+        "only_certificates": only_certificates,
+        "etcd_trust": super::certificates::etcd_trust(site),
+        "files": {},
+    });
+    // Such a run installs nothing, and so needs no bundle.
+    if only_certificates {
+        return Ok(data([always, more]));
+    }
+    let (release, arch) = (site.release()?, arch(&site.here)?);
+    let staged = |component| {
+        let unit = match component {
+            "runc" | "crun" | "crictl" | "cni-plugins" => release.runtime(),
+            own => own,
+        };
+        let linked = |file: &File| {
+            let links = &site.here.survey.installed.links;
+            site.kept(unit).and(links.get(&file.name).cloned())
+        };
+        let path = |file: &File| linked(file).unwrap_or_else(|| file.staged_path());
+        let paths = release
+            .files(component, arch)
+            .filter(|file| {
+                !site
+                    .here
+                    .survey
+                    .installed
+                    .is_replaced(component, &file.name)
+            })
+            .map(|file| (file.name.as_str(), path(file)));
+        (component, paths.collect::<BTreeMap<_, _>>())
+    };
+    let (mut images, sandbox) = (image_names(release), &site.here.survey.installed.sandbox);
+    // A new one would restart the runtime of a node that is to stay as it is.
+    if let Some((_, sandbox)) = site.kept("kubelet").zip(sandbox.as_deref()) {
+        images.insert("pause", sandbox);
+    }
+    let shared = json!({
+        "host": system::node::preparation(site.cluster(), &site.here.machine, &site.here.survey.facts),
+        "files": programs(&site.here.member).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
+        "images": images,
+    });
+    Ok(data([always, shared, more]))
+}
+
+pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
+    let cluster = stage.cluster();
+    let nodes: Vec<&Machine> = stage
+        .view
+        .roster
+        .nodes()
+        .filter_map(|member| stage.run.project.machine(&member.name))
+        .collect();
+    let open = |machine: &&&Machine| {
+        machine
+            .taints
+            .iter()
+            .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
+    };
+    let resolves = |host: &std::sync::Arc<Present>| {
+        host.member.is_node() && host.survey.facts.pod_resolver().is_some()
+    };
+    let (candidates, tolerations) = match nodes.iter().filter(open).count() {
+        0 => (nodes.len(), json!([{"operator": "Exists"}])),
+        open => (
+            open,
+            json!([{"key": "CriticalAddonsOnly", "operator": "Exists"}, node::control_plane_taint()]),
+        ),
+    };
+    Ok(data([json!({
+        "images": image_names(stage.release()?),
+        "api_endpoint": addresses::api_endpoint(cluster),
+        "network": {"pods": addresses::pod_ranges(&cluster.network), "dns_domain": cluster.network.dns_domain},
+        "proxy": cluster.network.proxy,
+        "feature_gates": cluster.kubernetes.feature_gates,
+        "dns": {
+            "address": addresses::dns_address(&cluster.network),
+            "upstreams": cluster.network.dns_upstreams,
+            "forwards": addresses::names_its_resolver(cluster) || stage.view.present.values().any(resolves),
+            "replicas": candidates.clamp(1, 2),
+            "tolerations": tolerations,
+        },
+    })]))
+}

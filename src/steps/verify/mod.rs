@@ -1,0 +1,235 @@
+//! The step `verify`: a real pod shows that a node works.
+//!
+//! Cheap probes only decide whether that pod is due. It alone gives the verdict.
+
+mod pods;
+mod stuck;
+mod traffic;
+pub mod versions;
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::Value;
+use tokio::sync::{OnceCell, Semaphore};
+
+pub use self::stuck::why_stuck;
+
+use self::pods::Pods;
+use self::traffic::{DnsPods, Fault};
+use super::pod_network;
+use super::run::{Reach, Run, Site};
+use crate::base::event::{Failure, Outcome};
+use crate::base::graph::{Graph, StepId};
+use crate::cluster::api::text;
+use crate::cluster::network::obstacle::Obstacle;
+use crate::cluster::network::{plugin, verified};
+use crate::cluster::{node, rollout};
+use crate::config::{Machine, Plugin, layout};
+use crate::host::survey::PodNetwork;
+use crate::sh;
+
+/// A waiting step gives up its fork, and all pods ask the same API and DNS servers.
+const NODES_AT_ONCE: usize = 100;
+const TASK: &str = "check that pods work";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Apply,
+    /// It has compared the versions already.
+    Upgrade,
+    /// A command that installs nothing, such as a reboot.
+    Upkeep,
+    /// `provision verify`: a pod is always due, and what it cannot show is a failure.
+    Request,
+}
+
+/// What the nodes of one run share.
+pub struct Verifier {
+    occasion: Occasion,
+    shared: OnceCell<Shared>,
+    slots: Semaphore,
+}
+
+struct Shared {
+    dns: DnsPods,
+    /// Those of kube-proxy, CoreDNS and the CNI plugin that exist.
+    workloads: Vec<Value>,
+}
+
+impl Shared {
+    async fn read(site: &Site) -> Result<Self, Failure> {
+        let (api, network) = (&site.view.api, &site.cluster().network);
+        let built_in = rollout::BUILT_IN.map(|workload| workload.path());
+        let paths = Vec::from_iter(built_in.into_iter().chain(plugin::agent(network.plugin)));
+        let reading = async { Ok(try_join_all(paths.iter().map(|path| api.get(path))).await?) };
+        let (dns, workloads) = futures::try_join!(DnsPods::list(site), reading)?;
+        let workloads = workloads.into_iter().flatten().collect();
+        Ok(Self { dns, workloads })
+    }
+
+    fn workload(&self, name: &str) -> Option<&Value> {
+        (self.workloads.iter()).find(|own| text(own, "/metadata/name") == name)
+    }
+
+    /// The record of a check that passes on this node as it is.
+    fn record(&self, site: &Site, node: &PodNetwork) -> String {
+        let templates = (self.workloads.iter()).map(|own| own.pointer("/spec/template"));
+        let cluster = serde_json::json!([Vec::from_iter(templates), self.dns.can_serve]);
+        let obstacles = Obstacle::find(node, &site.cluster().network);
+        verified::passed(node, &obstacles, &cluster.to_string())
+    }
+}
+
+fn image_of(workload: &Value) -> &str {
+    text(workload, "/spec/template/spec/containers/0/image")
+}
+
+impl Verifier {
+    pub fn new(occasion: Occasion) -> Arc<Self> {
+        let shared = OnceCell::new();
+        Arc::new(Self {
+            occasion,
+            shared,
+            slots: Semaphore::new(NODES_AT_ONCE),
+        })
+    }
+
+    /// Adds a node's step.
+    pub fn add(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
+        let own = self.clone();
+        run.on_host(graph, machine, "verify", Reach::Selected, |site| {
+            own.verify(site)
+        })
+    }
+
+    pub async fn verify(self: Arc<Self>, site: Site) -> Result<(), Failure> {
+        if site.is_plan() || !site.here.member.is_node() {
+            return Ok(());
+        }
+        let is_changed = site.step.follows_change();
+        if !Box::pin(self.has_network(&site)).await? {
+            return match is_changed {
+                true => Box::pin(self.compare_versions(&site, None)).await,
+                false => Ok(()),
+            };
+        }
+        let reading = self.shared.get_or_try_init(|| Shared::read(&site));
+        let shared = site.waiting("the API", Box::pin(reading)).await?;
+        if !shared.dns.can_serve {
+            self.excuse(&site, traffic::NO_PROXY)?;
+        }
+        let surveyed = &site.here.survey.facts.pod_network;
+        let holds = !is_changed
+            && self.occasion != Occasion::Request
+            && surveyed.record == Some(shared.record(&site, surveyed));
+        if holds && Box::pin(traffic::passes_from_host(&site, &shared.dns)).await {
+            site.step.task("check pod traffic and DNS", Outcome::Ok);
+            return Ok(());
+        }
+
+        let _slot = site.step.without_fork(self.slots.acquire()).await;
+        // First, so that the run after a killed one finds a pod due.
+        let forgetting = sh!("rm -f {}", layout::VERIFIED);
+        site.shell("forgetting the last check", forgetting).await?;
+        let (tried, compared) = futures::join!(
+            Box::pin(self.try_a_pod(&site, shared)),
+            Box::pin(self.compare_versions(&site, Some(shared))),
+        );
+        match (tried, compared) {
+            (Ok(Some(record)), Ok(())) => {
+                verified::file(Some(&record)).write(&site.here.host).await
+            }
+            (Err(failure), _) if !failure.stopped => {
+                // Only `status` reads this, and the failure matters more.
+                let _ = verified::file(None).write(&site.here.host).await;
+                Err(failure)
+            }
+            // No verdict is no cure.
+            (Ok(None), compared) if verified::has_failed(surveyed) => {
+                (verified::file(None).write(&site.here.host).await).and(compared)
+            }
+            (tried, compared) => tried.and(compared),
+        }
+    }
+
+    /// For what could not be shown, though nothing is known to be wrong.
+    fn excuse(&self, site: &Site, why: &str) -> Result<(), Failure> {
+        if self.occasion == Occasion::Request {
+            return Err(Failure::new(why).in_task(TASK));
+        }
+        site.step.warn(why);
+        Ok(())
+    }
+
+    async fn has_network(&self, site: &Site) -> Result<bool, Failure> {
+        let network = site.cluster().network.plugin;
+        if self.occasion == Occasion::Request {
+            let found = site
+                .view
+                .api
+                .get(&node::path(&site.here.member.name))
+                .await?;
+            let ready = found.map_or(Err("it has no Node".to_owned()), |own| node::ready(&own));
+            return ready.map(|()| true).map_err(|why| {
+                Failure::new(format!("the node is not Ready: {why}"))
+                    .with_help("see `provision status`, and `journalctl -u kubelet` on the host")
+            });
+        }
+        if network == Plugin::Bridge || pod_network::await_ready(site).await? {
+            return Ok(true);
+        }
+        site.step.warn(match network {
+            Plugin::None => plugin::BRING_YOUR_OWN.to_owned(),
+            own => format!(
+                "the node is not Ready yet, and network.{}.wait is false",
+                own.name()
+            ),
+        });
+        site.step.task(TASK, Outcome::Skipped);
+        Ok(false)
+    }
+
+    async fn compare_versions(&self, site: &Site, shared: Option<&Shared>) -> Result<(), Failure> {
+        let rolled_out = |name: &str| {
+            let workload = shared?.workload(name)?;
+            let is_done = rollout::rolled_out(workload, 0).is_ok();
+            is_done.then(|| image_of(workload).to_owned())
+        };
+        match self.occasion {
+            Occasion::Upgrade => Ok(()),
+            own => versions::compare(site, own == Occasion::Apply, rolled_out).await,
+        }
+    }
+
+    /// Gives the record if the pod has shown all that it could.
+    async fn try_a_pod(&self, site: &Site, shared: &Shared) -> Result<Option<String>, Failure> {
+        let node = PodNetwork::read(&site.here.host).await?;
+        let obstacles = Obstacle::find(&node, &site.cluster().network);
+        if let Some(obstacle) = obstacles.iter().find(|own| own.is_certain()) {
+            let failure = Failure::new(format!("pods cannot work on this node: {obstacle}"));
+            return Err(failure.with_help(obstacle.cure()).in_task(TASK));
+        }
+        // The Deployment names the image that the nodes have, whatever the file's release is.
+        let image = shared.workload("coredns").map(image_of).ok_or_else(|| {
+            Failure::new("the cluster has no Deployment kube-system/coredns")
+                .with_help("`provision apply`, without --limit, makes it")
+        })?;
+        let pods = Pods::new(site, image)?;
+        let trying = async { Ok(pods.hold(traffic::prove(site, &pods)).await) };
+        let tried = site.waiting("a pod to work", Box::pin(trying)).await;
+        let removed = pods.remove(matches!(tried, Ok(Ok(_)))).await;
+        let shown = match tried? {
+            Ok(shown) => shown,
+            Err(Fault::Broken(failure)) => return Err(failure.in_task(TASK)),
+            Err(Fault::Unknown(why)) => {
+                self.excuse(site, &format!("pods on this node are not proven: {why}"))?;
+                site.step.task(TASK, Outcome::Skipped);
+                return removed.map(|()| None);
+            }
+        };
+        removed?;
+        site.step.task(shown, Outcome::Ok);
+        Ok(Some(shared.record(site, &node)))
+    }
+}

@@ -1,0 +1,86 @@
+//! Telling a pod that will never work from one that is slow.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::base::event::Failure;
+use crate::cluster::api::{Api, condition, text};
+use crate::cluster::network::obstacle::Obstacle;
+use crate::cluster::network::probe::Start;
+use crate::cluster::node;
+use crate::config::Plugin;
+use crate::host::survey::PodNetwork;
+use crate::steps::run::Stage;
+
+pub const PAUSE: Duration = Duration::from_secs(2);
+/// After this, an obstacle that may be harmless is taken for the cause.
+pub const DOUBT: Duration = Duration::from_secs(10);
+/// A kubelet has tried twice more by then.
+const RETRIES: Duration = Duration::from_secs(30);
+/// A CNI plugin's agent may be starting, after a reboot even on a node that is Ready.
+const AGENT_START: Duration = Duration::from_secs(120);
+const EVENTS: &str = "/api/v1/namespaces/kube-system/events";
+
+/// The pod's last warning of each kind.
+pub async fn warnings(api: &Api, pod: &Value) -> String {
+    let uid = text(pod, "/metadata/uid");
+    let path = format!("{EVENTS}?fieldSelector=type%3DWarning,involvedObject.uid%3D{uid}");
+    let mut events = api.list(&path).await.unwrap_or_default();
+    events.sort_by(|a, b| text(a, "/lastTimestamp").cmp(text(b, "/lastTimestamp")));
+    let said = (events.iter()).map(|own| (text(own, "/reason"), text(own, "/message")));
+    let last = std::collections::BTreeMap::from_iter(said).into_iter();
+    Vec::from_iter(last.map(|(reason, message)| format!("{reason}: {message}"))).join("\n")
+}
+
+pub fn no_start(stage: &Stage, node: &str, why: &str) -> Failure {
+    let runtime = stage.cluster().runtime.unit();
+    let help = match why.contains("ImagePull") {
+        true => "`provision apply` gives the node the images that it lacks".to_owned(),
+        false => format!("see `journalctl -u kubelet -u {runtime}` on {node}"),
+    };
+    Failure::new(format!("a pod does not start on {node}: {why}")).with_help(help)
+}
+
+/// What stands now in the way of a pod's start on `node`, or else of its traffic.
+pub async fn obstacle(stage: &Stage, node: &str, of_start: bool) -> Option<Obstacle> {
+    let found = PodNetwork::read(&stage.view.present.get(node)?.host).await;
+    let all = Obstacle::find(&found.ok()?, &stage.cluster().network);
+    all.into_iter().find(|own| own.stops_start() == of_start)
+}
+
+/// Why a pod in kube-system, which is not ready after `waited`, is no longer worth waiting for.
+pub async fn why_stuck(stage: &Stage, pod: &Value, waited: Duration) -> Option<Failure> {
+    let (api, node) = (&stage.view.api, text(pod, "/spec/nodeName"));
+    let has_agent = stage.cluster().network.plugin != Plugin::Bridge;
+    match Start::of(pod) {
+        Start::Creating | Start::Running if has_agent && waited < AGENT_START => None,
+        Start::Unseen => {
+            let found = api.get(&node::path(node)).await.ok()??;
+            let ready = condition(&found, "Ready")?;
+            (text(ready, "/status") == "Unknown" && waited >= DOUBT)
+                .then(|| no_start(stage, node, text(ready, "/message")))
+        }
+        Start::Creating if waited >= DOUBT => {
+            let said = warnings(api, pod).await;
+            if !said.contains("FailedCreatePodSandBox") {
+                return None;
+            }
+            let failure = match obstacle(stage, node, true).await {
+                Some(own) => no_start(stage, node, &own.to_string()).with_help(own.cure()),
+                None if waited >= RETRIES => no_start(stage, node, "its sandbox cannot be made"),
+                None => return None,
+            };
+            Some(failure.with_output(said))
+        }
+        Start::Failing(why) if waited >= RETRIES && !why.starts_with("CrashLoopBackOff") => {
+            Some(no_start(stage, node, &why).with_output(warnings(api, pod).await))
+        }
+        Start::Running if waited >= DOUBT * 2 => {
+            let own = obstacle(stage, node, false).await?;
+            let message = format!("a pod on {node} does not become ready: {own}");
+            Some(Failure::new(message).with_help(own.cure()))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,358 @@
+//! What the pod must do: resolve a Service's name, reach a pod on another node, and be reached.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures::future::{select_ok, try_join_all};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::pods::Pods;
+use super::stuck;
+use crate::base::event::Failure;
+use crate::base::wait;
+use crate::cluster::api::{self, items, text};
+use crate::cluster::network::proof::{self, DNS_PORT};
+use crate::cluster::network::{plugin, probe};
+use crate::cluster::node;
+use crate::cluster::rollout::PODS;
+use crate::config::{Plugin, ProxyMode, addresses};
+use crate::steps::run::Site;
+
+pub const NO_PROXY: &str = "cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services";
+/// `bridge` has nothing to converge, so traffic that has not passed in this time is being dropped.
+const BRIDGE_LIMIT: Duration = Duration::from_secs(60);
+/// Traffic is tried this long between two looks for a cause.
+const ROUND: Duration = Duration::from_secs(5);
+/// One may be on a node that is broken itself.
+const PEERS: usize = 2;
+
+pub enum Fault {
+    Broken(Failure),
+    /// The check has no verdict, for this reason.
+    Unknown(String),
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Broken(failure)
+    }
+}
+
+/// A pod that answers DNS questions, with an address in each family.
+#[derive(Clone, PartialEq)]
+struct Peer {
+    node: String,
+    addresses: Vec<SocketAddr>,
+}
+
+fn addresses(pod: &Value) -> Vec<IpAddr> {
+    let all = items(pod, "/status/podIPs").iter();
+    all.filter_map(|own| text(own, "/ip").parse().ok())
+        .collect()
+}
+
+impl Peer {
+    fn of(pod: &Value, port: u16) -> Self {
+        let addresses = addresses(pod).into_iter().map(|own| (own, port).into());
+        Self {
+            node: text(pod, "/spec/nodeName").to_owned(),
+            addresses: addresses.collect(),
+        }
+    }
+}
+
+/// The ready pods of cluster DNS.
+pub struct DnsPods {
+    ready: Vec<Peer>,
+    /// False until the user's own proxy lets CoreDNS reach the API.
+    pub can_serve: bool,
+}
+
+fn has_services(site: &Site) -> bool {
+    let network = &site.cluster().network;
+    network.proxy.mode != ProxyMode::None || network.replaces_proxy
+}
+
+/// Whether pods on `name` can stand for pods on another node. A dead host's stay ready for a while.
+fn is_other_node(site: &Site, name: &str) -> bool {
+    name != site.here.member.name
+        && !site.run.silent().contains_key(name)
+        && !site.view.roster.removed.contains(name)
+}
+
+impl DnsPods {
+    pub async fn list(site: &Site) -> Result<Self, Failure> {
+        let path = format!("{PODS}?labelSelector=k8s-app%3Dkube-dns");
+        let pods = site.view.api.list(&path).await?;
+        let serving = (pods.iter())
+            .filter(|pod| api::is_ready(pod))
+            .filter(|pod| text(pod, "/metadata/deletionTimestamp").is_empty());
+        let mut ready = Vec::from_iter(serving.map(|pod| Peer::of(pod, DNS_PORT)));
+        ready.retain(|own| !own.addresses.is_empty());
+        let can_serve = has_services(site) || !ready.is_empty();
+        Ok(Self { ready, can_serve })
+    }
+
+    fn elsewhere(&self, site: &Site) -> Vec<Peer> {
+        let others = (self.ready.iter()).filter(|own| is_other_node(site, &own.node));
+        others.take(PEERS).cloned().collect()
+    }
+}
+
+/// The cheap probe: the host itself asks cluster DNS, at its Service and on other nodes.
+pub async fn passes_from_host(site: &Site, dns: &DnsPods) -> bool {
+    let (host, network) = (&site.here.host, &site.cluster().network);
+    let service = has_services(site).then(|| (addresses::dns_address(network), DNS_PORT).into());
+    let pods = dns.elsewhere(site).into_iter();
+    let servers = pods.flat_map(|own| own.addresses).chain(service);
+    let asks = servers.map(|server| proof::resolves(host, server, network));
+    try_join_all(asks).await.is_ok()
+}
+
+/// A second pod on the next Ready node, for where no other node has a pod of cluster DNS.
+async fn start_peer(site: &Site, pods: &Pods<'_>) -> Result<Option<Peer>, Fault> {
+    let names = || site.view.roster.nodes().map(|own| own.name.as_str());
+    let ring = names().skip_while(|name| *name != site.here.member.name);
+    let ring = ring.chain(names().take_while(|name| *name != site.here.member.name));
+    for name in Vec::from_iter(ring) {
+        if !is_other_node(site, name) {
+            continue;
+        }
+        let found = site.view.api.get(&node::path(name)).await;
+        if (found.map_err(Failure::from)?).is_some_and(|own| node::ready(&own).is_ok()) {
+            let pod = pods.start(name, &corefile(site, &[])).await?;
+            return Ok(Some(Peer::of(&pod, probe::OWN_PORT)));
+        }
+    }
+    Ok(None)
+}
+
+fn corefile(site: &Site, peers: &[Peer]) -> String {
+    let network = &site.cluster().network;
+    let (address, name) = (
+        addresses::api_service_address(network),
+        proof::name(network),
+    );
+    let targets = peers.iter().flat_map(|own| own.addresses.iter().copied());
+    probe::corefile(&format!("{address} {name}"), targets)
+}
+
+/// A running pod of the check.
+struct Probe<'a> {
+    site: &'a Site,
+    pod: Value,
+    peers: Vec<Peer>,
+}
+
+impl Probe<'_> {
+    /// The host only hands the question to its own pod. What leaves the node is the pod's traffic.
+    async fn ask_through(&self, port: u16) -> Result<(), String> {
+        let address = addresses(&self.pod).first().copied();
+        let server = (address.ok_or("it has no address")?, port).into();
+        proof::resolves(&self.site.here.host, server, &self.site.cluster().network).await
+    }
+
+    async fn exchange(&self, peer: &Peer, ports: Vec<u16>) -> Result<(), String> {
+        let (there, network) = (&peer.node, &self.site.cluster().network);
+        for (address, port) in peer.addresses.iter().zip(ports) {
+            self.ask_through(port).await.map_err(|why| {
+                let address = address.ip();
+                format!("a pod on this node does not reach a pod on {there} ({address}): {why}")
+            })?;
+        }
+        // A filter may let only replies in.
+        let Some(from) = self.site.view.present.get(there) else {
+            return Ok(());
+        };
+        for server in Peer::of(&self.pod, probe::OWN_PORT).addresses {
+            let answer = proof::resolves(&from.host, server, network).await;
+            answer.map_err(|why| format!("{there} does not reach a pod on this node: {why}"))?;
+        }
+        Ok(())
+    }
+
+    /// The node of a peer with which traffic passes both ways, if there is another node.
+    async fn crosses(&self) -> Result<Option<&str>, String> {
+        if self.peers.is_empty() {
+            return Ok(None);
+        }
+        let (mut ports, mut exchanges) = (probe::target_ports(), Vec::new());
+        for peer in &self.peers {
+            let own = Vec::from_iter(ports.by_ref().take(peer.addresses.len()));
+            exchanges.push(Box::pin(async move {
+                self.exchange(peer, own).await?;
+                Ok::<_, String>(peer.node.as_str())
+            }));
+        }
+        Ok(Some(select_ok(exchanges).await?.0))
+    }
+
+    async fn resolves(&self) -> Result<(), String> {
+        self.ask_through(probe::RESOLVER_PORT).await.map_err(|why| {
+            let name = proof::name(&self.site.cluster().network);
+            format!("a pod on this node cannot resolve {name}: {why}")
+        })
+    }
+
+    /// Tries for one [`ROUND`], and says what was shown. A lost question holds up no later one.
+    async fn round(&self, asks_dns: bool) -> Result<String, Failure> {
+        let crossing = wait::until_any(ROUND, || self.crosses());
+        let resolving = async {
+            match asks_dns {
+                true => wait::until_any(ROUND, || self.resolves()).await,
+                false => Ok(()),
+            }
+        };
+        let (crossed, resolved) = futures::join!(Box::pin(crossing), Box::pin(resolving));
+        // Dropped traffic explains silent DNS.
+        let there = crossed.map_err(|why| {
+            Failure::new(why).with_help(match self.site.cluster().network.plugin {
+                Plugin::Bridge => "clouds drop routed pod traffic: set network.encapsulation to vxlan, and let UDP port 4789 pass between nodes",
+                _ => "let the CNI plugin's ports pass between the nodes; where the network drops addresses that it did not hand out, use a tunnel for all traffic",
+            })
+        })?;
+        resolved.map_err(|why| {
+            Failure::new(why).with_help(
+                "see the logs of CoreDNS and of kube-proxy's pod on this node, and the kubelet's clusterDNS",
+            )
+        })?;
+        let resolved = asks_dns.then(|| ", resolve a Service".to_owned());
+        let reached = there.map(|there| format!(", reach a pod on {there}"));
+        Ok(String::from_iter(
+            [Some("start a pod".to_owned()), resolved, reached]
+                .into_iter()
+                .flatten(),
+        ))
+    }
+
+    /// Adds to `failure` what stands in the way on either side, and says whether anything does.
+    async fn explain(&self, failure: &mut Failure) -> bool {
+        let others = self.peers.iter().map(|own| &own.node);
+        for node in Vec::from_iter([&self.site.here.member.name].into_iter().chain(others)) {
+            if let Some(obstacle) = stuck::obstacle(self.site, node, false).await {
+                failure.message += &format!("; on {node}, {obstacle}");
+                failure.help = Some(format!("on {node}, {}", obstacle.cure()));
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Only a NetworkPolicy's plain labels are read. Any other selector may select any pod.
+fn may_concern_check(policy: &Value) -> bool {
+    let labels = policy
+        .pointer("/spec/podSelector/matchLabels")
+        .and_then(Value::as_object);
+    let mut labels = labels.into_iter().flatten();
+    labels.all(|(key, value)| key == probe::LABEL || (key == "k8s-app" && value == "kube-dns"))
+}
+
+async fn has_policies(site: &Site) -> bool {
+    for list in plugin::policy_lists(site.cluster().network.plugin) {
+        let found = site.view.api.get(list).await;
+        if matches!(found, Ok(Some(found)) if items(&found, "/items").iter().any(may_concern_check))
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// A scheduler whose API server has restarted may take a minute to see a new node's pod.
+async fn awaits_kube_proxy(site: &Site) -> Result<bool, Failure> {
+    if site.cluster().network.proxy.mode == ProxyMode::None {
+        return Ok(false);
+    }
+    let node = &site.here.member.name;
+    let path = format!(
+        "{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node},status.phase%3DRunning"
+    );
+    Ok(site.view.api.list(&path).await?.is_empty())
+}
+
+/// Gives what the pod has shown, as the name of a task.
+pub async fn prove(site: &Site, pods: &Pods<'_>) -> Result<String, Fault> {
+    let limit = match site.cluster().network.plugin {
+        Plugin::Bridge => BRIDGE_LIMIT.min(site.timeout()),
+        _ => site.timeout(),
+    };
+    let start = Instant::now();
+    let (mut dns, mut tried) = (DnsPods::list(site).await?, Duration::ZERO);
+    loop {
+        let chosen = dns.elsewhere(site);
+        let peers = match chosen.is_empty() {
+            true => Vec::from_iter(Box::pin(start_peer(site, pods)).await?),
+            false => chosen.clone(),
+        };
+        let config = corefile(site, &peers);
+        let pod = Box::pin(pods.start(&site.here.member.name, &config)).await?;
+        let (running, began) = (Probe { site, pod, peers }, Instant::now());
+        loop {
+            let mut failure = match Box::pin(running.round(dns.can_serve)).await {
+                Ok(shown) => return Ok(shown),
+                Err(failure) => failure,
+            };
+            dns = DnsPods::list(site).await?;
+            match awaits_kube_proxy(site).await? {
+                true => failure.message += "; kube-proxy's pod has not started on this node",
+                false => tried += ROUND,
+            }
+            let is_late = tried >= limit || start.elapsed() >= site.timeout();
+            // The pod's targets are fixed, so once they have been replaced it takes another pod.
+            if !is_late && chosen.iter().any(|own| !dns.ready.contains(own)) {
+                break;
+            }
+            if !is_late && began.elapsed() < stuck::DOUBT {
+                continue;
+            }
+            if dns.ready.is_empty() && dns.can_serve {
+                failure.message += "; no pod of cluster DNS is ready";
+            }
+            if !running.explain(&mut failure).await {
+                if !dns.ready.is_empty() && has_policies(site).await {
+                    let why = format!("{failure}; a network policy may forbid that");
+                    return Err(Fault::Unknown(why));
+                } else if !has_services(site)
+                    && dns.ready.is_empty()
+                    && running.crosses().await.is_ok()
+                {
+                    return Err(Fault::Unknown(NO_PROXY.to_owned()));
+                } else if !is_late {
+                    continue;
+                }
+            }
+            return Err(failure.with_output(pods.log(&running.pod).await).into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_policy_for_other_pods_excuses_nothing() {
+        for (spec, expected) in [
+            (json!({"podSelector": {}}), true),
+            (json!({"selector": "all()"}), true),
+            (
+                json!({"podSelector": {"matchLabels": {"k8s-app": "kube-dns"}}}),
+                true,
+            ),
+            (
+                json!({"podSelector": {"matchLabels": {"k8s-app": "metrics-server"}}}),
+                false,
+            ),
+        ] {
+            assert_eq!(
+                may_concern_check(&json!({"spec": spec})),
+                expected,
+                "{spec}"
+            );
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Comparing the processes and containers that run on a host with the release.
+
+use std::time::Duration;
+
+use crate::artifacts::release::Release;
+use crate::base::event::{Failure, Outcome};
+use crate::base::wait;
+use crate::host::installed::{self, Installed, UNITS};
+use crate::steps::run::{Site, Stage};
+use crate::steps::state::Present;
+use crate::steps::variables;
+
+pub const TASK: &str = "compare what runs with the release";
+pub const ADDONS: [&str; 2] = ["kube-proxy", "coredns"];
+/// A pod that has been replaced may still be ending.
+const LINGERING: Duration = Duration::from_secs(45);
+const NOT_RUNNING: &str = "not running";
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Found {
+    pub component: String,
+    pub running: String,
+    pub matches: bool,
+}
+
+impl Found {
+    pub fn failure(&self) -> Failure {
+        let (component, running) = (&self.component, &self.running);
+        Failure::new(format!("{component} is not the release's: it is {running}"))
+            .with_help("restart it; if that does not help, look for a unit's drop-in, a role or a webhook that chooses another binary or image")
+            .in_task(TASK)
+    }
+}
+
+async fn look(host: &Present, release: &Release) -> Result<(Vec<Found>, Installed), Failure> {
+    let arch = host
+        .survey
+        .arch()
+        .ok_or_else(|| Failure::new("unsupported architecture"))?;
+    let (member, mut found) = (&host.member, Vec::new());
+    let (installed, units) =
+        futures::try_join!(Installed::take(&host.host), installed::units(&host.host))?;
+    for (component, is_here) in [
+        ("etcd", member.etcd.is_some()),
+        (release.runtime(), member.is_node()),
+        ("kubelet", member.is_node()),
+        (
+            "runc",
+            member.is_node() && release.component("runc").is_some(),
+        ),
+        (
+            "crun",
+            member.is_node() && release.component("crun").is_some(),
+        ),
+        ("cni-plugins", member.is_node()),
+    ] {
+        let linked = installed.links_to(release, component, arch);
+        let (running, matches) = match units.get(component) {
+            _ if !is_here => continue,
+            Some(unit) if unit.running.is_none() => (NOT_RUNNING.to_owned(), false),
+            Some(unit) => (
+                unit.version
+                    .as_ref()
+                    .map_or("unknown".to_owned(), ToString::to_string),
+                linked
+                    && unit.running.as_ref() == installed.links.get(installed::program(component)),
+            ),
+            None if linked => (wanted(release, component), true),
+            None => ("another".to_owned(), false),
+        };
+        let component = component.to_owned();
+        found.push(Found {
+            component,
+            running,
+            matches,
+        });
+    }
+    if !member.is_node() {
+        return Ok((found, installed));
+    }
+    let containers = installed::containers(&host.host).await?;
+    for container in &containers {
+        let image = release.image(&container.component, arch);
+        found.push(Found {
+            component: container.component.clone(),
+            running: container.tag().to_owned(),
+            matches: image.is_some_and(|image| match image.digest.is_empty() {
+                true => image.name == container.image,
+                false => image.digest == container.digest,
+            }),
+        });
+    }
+    for pod in installed.images.keys() {
+        if !containers
+            .iter()
+            .any(|container| container.component == *pod)
+        {
+            let (component, running) = (pod.clone(), NOT_RUNNING.to_owned());
+            found.push(Found {
+                component,
+                running,
+                matches: false,
+            });
+        }
+    }
+    Ok((found, installed))
+}
+
+pub fn wanted(release: &Release, component: &str) -> String {
+    let component = release.component(component);
+    component
+        .map(|own| own.version.to_string())
+        .unwrap_or_default()
+}
+
+/// What runs on `host`, once nothing `is_wrong` or waiting is of no more use.
+pub async fn settled(
+    stage: &Stage,
+    host: &Present,
+    is_wrong: impl Fn(&Found, &Installed) -> bool,
+) -> Result<(Vec<Found>, Installed), Failure> {
+    let release = stage.release()?;
+    // A unit keeps the binary that it was started from.
+    let may_change = |own: &Found| own.running == NOT_RUNNING || !UNITS.contains(&&*own.component);
+    let attempt = || async {
+        let looked = look(host, release).await;
+        let (found, installed) = looked.map_err(|failure| failure.to_string())?;
+        match (found.iter()).any(|own| is_wrong(own, &installed) && may_change(own)) {
+            true => Err(String::new()),
+            false => Ok((found, installed)),
+        }
+    };
+    match wait::until(LINGERING.min(stage.timeout()), attempt).await {
+        Ok(looked) => Ok(looked),
+        Err(_) => look(host, release).await,
+    }
+}
+
+/// For every command but `upgrade`. What is in place as the release has it must also be what runs.
+/// A run that `installs` answers for the rest too, except for what only an upgrade may move.
+///
+/// `rolled_out` gives the image of kube-proxy or CoreDNS, if all its pods are meant to have that.
+pub async fn compare(
+    site: &Site,
+    installs: bool,
+    rolled_out: impl Fn(&str) -> Option<String>,
+) -> Result<(), Failure> {
+    // A reboot needs no bundle, and without one there is no release.
+    let Some(release) = site.release().ok().filter(|_| !site.view.between_versions) else {
+        site.step.task(TASK, Outcome::Skipped);
+        return Ok(());
+    };
+    let arch = variables::arch(&site.here)?;
+    let is_due = |component: &str, installed: &Installed| {
+        let is_unit = UNITS.contains(&component);
+        let Some(image) = release.image(component, arch).filter(|_| !is_unit) else {
+            let unit = match is_unit {
+                true => component,
+                false => release.runtime(),
+            };
+            return site.kept(unit).is_none()
+                && (installs || installed.links_to(release, component, arch));
+        };
+        let in_place = match component {
+            _ if ADDONS.contains(&component) => rolled_out(component),
+            _ if installs => return true,
+            "haproxy" => installed.balancer.clone(),
+            _ => installed.images.get(component).cloned(),
+        };
+        in_place.as_ref() == Some(&image.name)
+    };
+    let is_wrong = |found: &Found, installed: &Installed| {
+        !found.matches && is_due(&found.component, installed)
+    };
+    let (found, installed) = tokio::select! {
+        settled = Box::pin(settled(site, &site.here, is_wrong)) => settled?,
+        () = site.step.stopping() => return Err(Failure::stopped("the run was interrupted")),
+    };
+    match found.iter().find(|own| is_wrong(own, &installed)) {
+        Some(wrong) => Err(wrong.failure()),
+        None => {
+            site.step.task(TASK, Outcome::Ok);
+            Ok(())
+        }
+    }
+}
+
+/// The step of a host that runs only etcd. A node's is a part of `verify`.
+pub async fn of_etcd_host(site: Site) -> Result<(), Failure> {
+    match !site.is_plan() && site.step.follows_change() {
+        true => Box::pin(compare(&site, true, |_| None)).await,
+        false => Ok(()),
+    }
+}
