@@ -10,6 +10,7 @@ use super::flags::Source;
 use super::report::{Format, Report, Stream, clean, counted};
 use super::session::Session;
 use super::{Error, Exit, prompt};
+use crate::addons::catalogue::SCHEMA;
 use crate::artifacts::download::registry::Name;
 use crate::artifacts::download::{Login, Registry, Settings};
 use crate::artifacts::release::Arch;
@@ -126,7 +127,7 @@ impl Bundle {
 
 fn cluster(session: &mut Session, source: &Source) -> Result<Cluster, Error> {
     let overrides = session.overrides(&source.hosts, None, source.file.parent())?;
-    let cluster = config::load(&source.file, &overrides)?;
+    let cluster = config::load(&SCHEMA, &source.file, &overrides)?;
     session.warn(&cluster.warnings);
     Ok(cluster)
 }

@@ -148,6 +148,7 @@ impl Check {
         }
         let project = session.load_for_hosts(&self.source, &self.login).await?;
         let report = session
+            .interrupts
             .unless_interrupted(check::observe(&project))
             .await??;
         match self.prometheus {

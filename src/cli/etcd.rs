@@ -179,6 +179,7 @@ impl Etcd {
             Self::Status(Status { source, login }) => {
                 let project = session.load_for_hosts(source, login).await?;
                 let status = session
+                    .interrupts
                     .unless_interrupted(etcd_status::observe(&project))
                     .await??;
                 print(session, "etcd", &status)?;
@@ -203,6 +204,7 @@ impl Etcd {
                 let destination =
                     Destination::create(&command.out, &command.recipient, command.force).await?;
                 let written = session
+                    .interrupts
                     .unless_interrupted(commands::backup::save(&project, destination))
                     .await??;
                 print(session, "backup", &written)?;
@@ -221,6 +223,7 @@ impl Etcd {
                 };
                 let backup = Arc::new(
                     session
+                        .interrupts
                         .unless_interrupted(backup::Backup::verify(source))
                         .await??,
                 );

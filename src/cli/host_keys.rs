@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
+use super::interrupt::Interrupts;
 use super::report::{Stream, clean};
-use super::session::Session;
 use super::{Error, prompt};
 use crate::base::event::Failure;
 use crate::ssh::{self, Login, UnknownKey};
@@ -40,11 +40,11 @@ fn listing(keys: &[(&str, Arc<UnknownKey>)]) -> String {
 /// On a terminal, offers to record the unknown keys of `hosts`. `--yes` is no answer to that.
 ///
 /// The hosts behind a jump host show their keys only once its own is trusted, hence the rounds.
-pub async fn offer(session: &Session, mut hosts: Vec<Login>) -> Result<(), Error> {
+pub async fn offer(interrupts: &Interrupts, mut hosts: Vec<Login>) -> Result<(), Error> {
     let mut offered: Vec<Arc<UnknownKey>> = Vec::new();
     while prompt::is_attended() {
         let (found, mut keys) = (
-            session.unless_interrupted(refused(&hosts)).await?,
+            interrupts.unless_interrupted(refused(&hosts)).await?,
             Vec::new(),
         );
         for (host, error) in &found {
@@ -71,7 +71,7 @@ pub async fn offer(session: &Session, mut hosts: Vec<Login>) -> Result<(), Error
             "Trust them, and add them to {}?",
             Vec::from_iter(files).join(", ")
         );
-        if !prompt::confirm(&clean(&question), &session.interrupts.first).await {
+        if !prompt::confirm(&clean(&question), &interrupts.first).await {
             break;
         }
         for (_, key) in keys {

@@ -31,6 +31,7 @@ impl Status {
         session.installs_nothing = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
         let status = session
+            .interrupts
             .unless_interrupted(status::observe(&project))
             .await?;
         let fields = serde_json::to_value(&status)
@@ -100,7 +101,7 @@ impl Kubeconfig {
         let group = self.group.first().map(String::as_str);
         let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));
         let issuing = kubeconfig::issue_for(&project, self.server.clone(), user, self.ttl);
-        let text = session.unless_interrupted(issuing).await??;
+        let text = session.interrupts.unless_interrupted(issuing).await??;
         session.print_document("kubeconfig", &text)?;
         Ok(Exit::Done)
     }

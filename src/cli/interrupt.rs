@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exit;
 use super::report::terminal;
+use crate::base::event::Failure;
 
 /// After the second signal, the time that the closing report has before the process ends anyway.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -38,5 +39,12 @@ impl Interrupts {
             std::process::exit(Exit::Failed as i32);
         });
         Ok(())
+    }
+}
+
+impl Interrupts {
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        let result = self.first.run_until_cancelled(work).await;
+        result.ok_or_else(|| Failure::new("interrupted"))
     }
 }

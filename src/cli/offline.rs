@@ -10,6 +10,7 @@ use super::flags::Source;
 use super::report::{Format, counted};
 use super::session::Session;
 use super::{Cli, Error, Exit};
+use crate::addons::catalogue::SCHEMA;
 use crate::commands::apply;
 use crate::config;
 use crate::steps::project::Project;
@@ -100,7 +101,7 @@ pub struct Schema {}
 
 impl Schema {
     pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
-        let schema = config::schema();
+        let schema = config::json_schema(&SCHEMA.keys);
         let text = match session.global.output {
             Format::Text => format!("{schema:#}\n"),
             Format::Json => format!("{schema}\n"),

@@ -120,11 +120,13 @@ impl Play {
             return Ok(Exit::Done);
         }
         let performance = Performance::new(books, fleet.clone(), self.limit.clone(), session.mode)?;
-        let warnings = session.unless_interrupted(performance.rehearse(forks));
+        let warnings = session
+            .interrupts
+            .unless_interrupted(performance.rehearse(forks));
         session.warn(&warnings.await??);
         loading.end();
         let logins = fleet.connections.hosts().into_iter().map(Into::into);
-        super::host_keys::offer(session, logins.collect()).await?;
+        super::host_keys::offer(&session.interrupts, logins.collect()).await?;
         let settings = Settings {
             diff: self.diff,
             ..session.settings()

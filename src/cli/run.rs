@@ -77,7 +77,7 @@ impl Job<'_> {
             session.interrupts.first.clone(),
         );
         let lap = Lap::phase("lock");
-        let taken = session.unless_interrupted(taking).await?;
+        let taken = session.interrupts.unless_interrupted(taking).await?;
         lap.end();
         let lock = match taken {
             Ok(lock) => lock,
@@ -107,6 +107,7 @@ impl Job<'_> {
             let mut others = project.logins();
             others.retain(|host| refusal.silent.iter().all(|(name, _)| name != host.name()));
             for (host, error) in session
+                .interrupts
                 .unless_interrupted(host_keys::refused(&others))
                 .await?
             {

@@ -83,7 +83,7 @@ impl Session {
         for role in &mut project.cluster.roles {
             role.escalate |= !role.says_become && (login.escalate || overrides.config.escalate);
         }
-        host_keys::offer(self, project.logins()).await?;
+        host_keys::offer(&self.interrupts, project.logins()).await?;
         Ok(self.project.insert(Arc::new(project)).clone())
     }
 
@@ -128,11 +128,6 @@ impl Session {
     }
 
     /// For work that only reads, and so can be dropped at the first Ctrl-C.
-    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let result = self.interrupts.first.run_until_cancelled(work).await;
-        Ok(result.ok_or_else(|| Failure::new("interrupted"))?)
-    }
-
     pub fn settings(&self) -> Settings {
         Settings {
             format: self.global.output,

@@ -92,6 +92,7 @@ impl Upgrade {
         session.any_version = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
         let updates = session
+            .interrupts
             .unless_interrupted(updates::observe(&project))
             .await??;
         let fields = serde_json::to_value(&updates)

@@ -130,7 +130,7 @@ fn build(graph: &mut Graph, run: &Arc<Run>, fetches_first: bool) -> Result<Added
     ] {
         graph.needs(step, earlier);
     }
-    let address = catalogue::kube_vip::address(cluster).map(|_| {
+    let address = cluster.kubernetes.api.vip.map(|_| {
         let address = run.on_cluster(graph, "api-address", kube_vip::address);
         graph.needs(address, api);
         graph.needs(publish, address);

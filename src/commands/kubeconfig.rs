@@ -83,7 +83,11 @@ pub async fn issue_for(
             tracing::warn!("{}: {message}; {help}", host.member.name);
         }
     }
-    let floating = kube_vip::address(cluster)
+    let floating = cluster
+        .kubernetes
+        .api
+        .vip
+        .map(|vip| vip.address)
         .map(|address| format!("{address}:{}", crate::config::layout::API_PORT));
     let endpoint = cluster.kubernetes.api.endpoint.as_ref();
     let servers = match (server, endpoint.map(ToString::to_string).or(floating)) {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::addon::{self, Addon, Manifest, Policy, Precious, Source, Start};
-use super::entry::{Entry, Facts, HostNeeds, Options, Role};
+use super::entry::{Entry, Facts, HostNeeds, Options, Role, Schema};
 use super::keys::Shape::{Boolean, Manifests, Map, Section, Text, Texts};
-use super::keys::{Key, OWN, key};
+use super::keys::{Key, Keys, OWN, key};
 use super::reader::Reader;
 use super::values::{self, namespace};
 use super::{Cluster, Machine, chart};
-use crate::addons::catalogue::{self, ENTRIES};
 use crate::ansible::inventory::Vars;
 use crate::base::problem::{Location, Problem, suggest};
 use crate::base::yaml::Node;
@@ -49,10 +48,17 @@ const OF_OWN: &[Key] = &[
     key("addons.*.values", Map, "Variables for the templates, and values for a chart.").example("{replicas: 2}"),
 ];
 
-/// The rows below `addons`, and those of the pod networks. Built once.
-pub(super) fn keys() -> Vec<Key> {
+impl Schema {
+    pub fn new(entries: &'static [&'static Entry]) -> Self {
+        let keys = Keys(keys(entries));
+        Self { entries, keys }
+    }
+}
+
+/// The rows below `addons`, and those of the CNI plugins.
+fn keys(entries: &[&Entry]) -> Vec<Key> {
     let mut keys = [OF_OWN, chart::KEYS, COMMON].concat();
-    for entry in ENTRIES {
+    for entry in entries {
         let section: &'static str = entry.section().leak();
         keys.push(key(section, Section, entry.about));
         keys.extend(entry.keys);
@@ -66,12 +72,14 @@ pub(super) fn keys() -> Vec<Key> {
 }
 
 /// The catalogue's entry of this name, unless the addon brings sources of its own.
-pub(super) fn entry_for(name: &str, node: &Node) -> Option<&'static Entry> {
-    catalogue::find(Role::Addon, name).filter(|_| !has_sources(node))
+pub(super) fn entry_for(schema: &Schema, name: &str, node: &Node) -> Option<&'static Entry> {
+    schema
+        .entry(Role::Addon, name)
+        .filter(|_| !has_sources(node))
 }
 
-pub(super) fn misspells_an_entry(name: &str, node: &Node) -> bool {
-    !has_sources(node) && suggest(name, ENTRIES.iter().map(|entry| entry.name)).is_some()
+pub(super) fn misspells_an_entry(schema: &Schema, name: &str, node: &Node) -> bool {
+    !has_sources(node) && suggest(name, schema.entries.iter().map(|entry| entry.name)).is_some()
 }
 
 fn has_sources(node: &Node) -> bool {
@@ -139,9 +147,8 @@ impl Cluster {
         self.addons.iter().filter(|declared| declared.enabled)
     }
 
-    pub(super) fn all_options(&self) -> impl Iterator<Item = &dyn Options> {
-        self.enabled_addons()
-            .filter_map(|declared| declared.options.as_deref())
+    pub(super) fn all_options(&self) -> impl Iterator<Item = &Arc<dyn Options>> {
+        self.enabled_addons().flat_map(|declared| &declared.options)
     }
 
     /// The options of the enabled entry of the catalogue whose options have this type.
@@ -171,10 +178,10 @@ impl Cluster {
 }
 
 /// The pod network first, if it is an addon.
-pub(super) fn read_all(reader: &Reader) -> Vec<Declared> {
+pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
     let plugin = reader.node("network.plugin").and_then(Node::as_text);
     let mut all = Vec::new();
-    for entry in ENTRIES.iter().filter(|entry| entry.role == Role::Network) {
+    for entry in schema.with_role(Role::Network) {
         let section = entry.section();
         if plugin == Some(entry.name) {
             let here = reader.location("network.plugin");
@@ -198,10 +205,10 @@ pub(super) fn read_all(reader: &Reader) -> Vec<Declared> {
         {
             let section = format!("addons.{name}");
             let own = reader.within(OWN, &section, node);
-            let entry = entry_for(name, node);
+            let entry = entry_for(schema, name, node);
             let read = declared(reader, &own, name, here, entry);
             if read.enabled && entry.is_none() && !has_sources(node) {
-                reader.accept::<()>("addons", here, Err(unknown(name)));
+                reader.accept::<()>("addons", here, Err(unknown(schema, name)));
             }
             all.push(read);
         }
@@ -224,10 +231,10 @@ fn addon_name(name: &str, is_taken: bool) -> Result<(), Problem> {
     }
 }
 
-fn unknown(name: &str) -> Problem {
-    let known = ENTRIES.iter().filter(|entry| entry.role == Role::Addon);
+fn unknown(schema: &Schema, name: &str) -> Problem {
+    let known = schema.with_role(Role::Addon);
     let known = Vec::from_iter(known.map(|entry| entry.name));
-    let help = match catalogue::find(Role::Network, name) {
+    let help = match schema.entry(Role::Network, name) {
         Some(_) => format!("it is a pod network: set `network.plugin: {name}`"),
         None => suggest(name, known.iter().copied()).unwrap_or_else(|| {
             format!(

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Cluster, Network, layout};
+use super::{Cluster, Network, Plugin, ProxyMode, layout};
 
 fn service_address(network: &Network, nth: usize) -> IpAddr {
     // The spec refuses a range that is too small for these.
@@ -77,4 +77,20 @@ pub fn service_ranges(network: &Network) -> String {
 
 fn both(first: IpNet, second: Option<IpNet>) -> String {
     second.map_or(first.to_string(), |second| format!("{first},{second}"))
+}
+
+/// Whether node-local DNS also takes cluster DNS's own address, so that no pod or kubelet need change.
+/// IPVS holds that address itself, and the project describes this only for iptables. Antrea and
+/// Cilium send a pod's query to CoreDNS before the node's rules see it, even beside kube-proxy.
+pub fn cache_intercepts_dns(cluster: &Cluster) -> bool {
+    cluster.network.proxy.mode == ProxyMode::Iptables
+        && !matches!(cluster.network.plugin, Plugin::Antrea | Plugin::Cilium)
+}
+
+/// The kubelet's `clusterDNS`. CoreDNS stays listed, for the time before the cache runs and after it has gone.
+pub fn cluster_dns(cluster: &Cluster) -> Vec<IpAddr> {
+    let cache = cluster.network.dns_cache;
+    let mut servers = Vec::from_iter(cache.filter(|_| !cache_intercepts_dns(cluster)));
+    servers.push(dns_address(&cluster.network));
+    servers
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::addon::Addon;
-use super::keys::Key;
+use super::keys::{Key, Keys};
 use super::reader::Reader;
 use super::{Cluster, Machine};
 use crate::artifacts::release::Arch;
@@ -66,10 +66,9 @@ pub trait Options: std::any::Any + Debug + Send + Sync {
         Vec::new()
     }
 
-    /// Whether it announces Services' addresses by ARP, which under IPVS switches strict ARP on.
-    fn answers_arp(&self) -> bool {
-        false
-    }
+    /// Sets the fields of `cluster` that follow from these options, so that no lower layer asks the
+    /// catalogue. It comes before every [`Self::check`].
+    fn resolve(&self, _cluster: &mut Cluster) {}
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -112,4 +111,41 @@ pub struct Node<'a> {
     pub address: Option<IpAddr>,
     pub arch: Option<Arch>,
     pub pod_block: Option<IpNet>,
+}
+
+impl<'a> Facts<'a> {
+    /// What the files alone tell.
+    pub fn offline(cluster: &'a Cluster) -> Self {
+        let nodes = cluster.machines.iter().filter(|machine| machine.is_node());
+        let node = |machine: &'a Machine| Node {
+            machine,
+            address: machine.ip,
+            arch: None,
+            pod_block: None,
+        };
+        Self {
+            cluster,
+            version: "",
+            nodes: nodes.map(node).collect(),
+        }
+    }
+}
+
+/// The keys of `cluster.yaml`, with the catalogue entries that bring some of them.
+pub struct Schema {
+    pub entries: &'static [&'static Entry],
+    pub keys: Keys,
+}
+
+impl Schema {
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &'static Entry> {
+        self.entries
+            .iter()
+            .copied()
+            .filter(move |entry| entry.role == role)
+    }
+
+    pub fn entry(&self, role: Role, name: &str) -> Option<&'static Entry> {
+        self.with_role(role).find(|entry| entry.name == name)
+    }
 }

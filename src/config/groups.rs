@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::keys::Keys;
 use super::reader::{Findings, Reader};
 use super::{Overrides, values};
 use crate::ansible::inventory::{Inventory, Loader};
@@ -70,7 +71,7 @@ pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> 
 /// Adds what the `inventory` key of a cluster file names, and reads nothing else of the file.
 pub fn add_inventory_of(file: &Path, loader: &mut Loader) -> Result<(), Problems> {
     let (root, findings) = (super::open(file)?.root, Findings::default());
-    let added = add_named_sources(&Reader::new(&root, &findings), loader);
+    let added = add_named_sources(&Reader::new(&root, &Keys::default(), &findings), loader);
     let (mut errors, _) = findings.finish();
     if added.is_none() && errors.is_empty() {
         let problem = Problem::at(&root.location, "the file names no inventory");

@@ -4,20 +4,20 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::keys::{self, Key, Shape};
+use super::keys::{self, Key, Keys, Shape};
 use super::kubelet;
 use crate::ansible::inventory::Vars;
 use crate::base::yaml;
 
 /// The schema covers keys and types. Only [`super::load`] checks values against each other.
-pub fn schema() -> Value {
+pub fn json_schema(keys: &Keys) -> Value {
     let mut schema = Vars::new();
     schema.insert(
         "$schema".into(),
         "http://json-schema.org/draft-07/schema#".into(),
     );
     schema.insert("title".into(), "A provision cluster file".into());
-    schema.extend(into_map(section("")));
+    schema.extend(into_map(section(keys, "")));
     schema.into()
 }
 
@@ -28,11 +28,13 @@ fn into_map(value: Value) -> Vars {
     }
 }
 
-fn section(path: &str) -> Value {
-    let properties: Vars = keys::below(path)
-        .map(|key| (key.split().1.to_owned(), property(key)))
+fn section(keys: &Keys, path: &str) -> Value {
+    let properties: Vars = keys
+        .below(path)
+        .map(|key| (key.split().1.to_owned(), property(keys, key)))
         .collect();
-    let required = keys::below(path)
+    let required = keys
+        .below(path)
         .filter(|key| key.required)
         .map(|key| key.split().1);
     json!({
@@ -44,11 +46,13 @@ fn section(path: &str) -> Value {
 }
 
 /// An addon with sources of its own may have the name of one in the catalogue.
-fn addons() -> Value {
-    let own = section(super::keys::OWN);
-    let entries = keys::below("addons").filter(|key| key.path != super::keys::OWN);
+fn addons(keys: &Keys) -> Value {
+    let own = section(keys, super::keys::OWN);
+    let entries = keys
+        .below("addons")
+        .filter(|key| key.path != super::keys::OWN);
     let either = |key: &Key| {
-        let forms = json!([section(key.path), {"type": "null"}, {"$ref": "#/properties/addons/additionalProperties"}]);
+        let forms = json!([section(keys, key.path), {"type": "null"}, {"$ref": "#/properties/addons/additionalProperties"}]);
         (
             key.split().1.to_owned(),
             json!({"description": key.about, "anyOf": forms}),
@@ -58,13 +62,13 @@ fn addons() -> Value {
     json!({"type": "object", "properties": properties, "additionalProperties": own})
 }
 
-fn property(key: &Key) -> Value {
+fn property(keys: &Keys, key: &Key) -> Value {
     // An editor types `1.34` as a number, where provision reads the text.
     let text = json!({"type": ["string", "number"]});
     let mut property = Vars::from_iter([("description".into(), key.about.into())]);
     property.extend(into_map(match key.shape {
-        Shape::Section => section(key.path),
-        Shape::Sections => json!({"type": "array", "items": section(key.path)}),
+        Shape::Section => section(keys, key.path),
+        Shape::Sections => json!({"type": "array", "items": section(keys, key.path)}),
         Shape::Text => text,
         Shape::Integer => json!({"type": "integer"}),
         Shape::Boolean => json!({"type": "boolean"}),
@@ -73,7 +77,7 @@ fn property(key: &Key) -> Value {
         Shape::TextMap => {
             json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
         }
-        Shape::Addons => addons(),
+        Shape::Addons => addons(keys),
         Shape::Manifests => {
             json!({"type": ["string", "object", "array"], "items": {"type": ["string", "object"]}})
         }

@@ -91,18 +91,22 @@ impl Key {
     }
 }
 
-/// [`KEYS`], and those of addons and pod networks, which each keeps in its own file.
-pub fn all() -> impl Iterator<Item = &'static Key> {
-    static OF_ADDONS: std::sync::LazyLock<Vec<Key>> = std::sync::LazyLock::new(super::addons::keys);
-    KEYS.iter().chain(OF_ADDONS.iter())
-}
+/// [`KEYS`], and those of addons and CNI plugins, which each keeps in its own file.
+#[derive(Default)]
+pub struct Keys(pub Vec<Key>);
 
-pub fn find(path: &str) -> Option<&'static Key> {
-    all().find(|key| key.path == path)
-}
+impl Keys {
+    fn all(&self) -> impl Iterator<Item = &Key> {
+        KEYS.iter().chain(&self.0)
+    }
 
-pub fn below(section: &str) -> impl Iterator<Item = &'static Key> {
-    all().filter(move |key| key.split().0 == section)
+    pub fn find(&self, path: &str) -> Option<&Key> {
+        self.all().find(|key| key.path == path)
+    }
+
+    pub fn below(&self, section: &str) -> impl Iterator<Item = &Key> {
+        self.all().filter(move |key| key.split().0 == section)
+    }
 }
 
 use Shape::{

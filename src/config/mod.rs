@@ -33,7 +33,7 @@ mod shape;
 pub mod starter;
 mod system;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod user_role;
 pub mod values;
 mod vaulted;
@@ -44,6 +44,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use self::entry::Schema;
 use self::reader::{Findings, Reader};
 use crate::ansible::cfg::Config;
 use crate::ansible::inventory::Inventory;
@@ -62,14 +63,14 @@ pub use estate::{Estate, check_hash_behaviour};
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
 pub use groups::{add_inventory_of, derive_groups};
-pub use json_schema::schema;
+pub use json_schema::json_schema;
 pub use machine::Machine;
 pub use names::{NodeName, Taint};
 pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
 pub use plugin::Plugin;
 pub use registry::{Login, Mirror, Registry, password};
 pub use runtime::{OciRuntime, Runtime};
-pub use settings::{Api, Artifacts, Delivery, Kubelet, Kubernetes, MaxUnavailable};
+pub use settings::{Api, Artifacts, Delivery, Kubelet, Kubernetes, MaxUnavailable, Vip};
 pub use system::{HttpProxy, ProxyUrl, System};
 pub use user_role::UserRole;
 
@@ -151,7 +152,7 @@ impl fmt::Debug for Cluster {
 }
 
 /// Reads and checks the file and its inventory. Every fault is reported, in order of place.
-pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
+pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
     let Document {
         mut root,
         duplicates,
@@ -168,12 +169,12 @@ pub fn load(file: &Path, overrides: &Overrides) -> Result<Cluster, Problems> {
     } else {
         &["inventory"]
     };
-    findings.error(shape::check(&root, excused)?);
-    let mut cluster = read(&root, overrides, &findings);
+    findings.error(shape::check(schema, &root, excused)?);
+    let mut cluster = read(schema, &root, overrides, &findings);
     if let Some(cluster) = &mut cluster {
-        let answers_arp = cluster.all_options().any(|options| options.answers_arp());
-        let proxy = &mut cluster.network.proxy;
-        proxy.strict_arp |= answers_arp && proxy.mode == ProxyMode::Ipvs;
+        for options in Vec::from_iter(cluster.all_options().cloned()) {
+            options.resolve(cluster);
+        }
         (cluster.all_options()).for_each(|options| findings.error(options.check(cluster)));
     }
     match (cluster, findings.finish()) {
@@ -211,8 +212,13 @@ fn open(file: &Path) -> Result<Document, Problem> {
 }
 
 /// Reads every part before giving up on any, so that one fault hides no other.
-fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Cluster> {
-    let reader = Reader::new(root, findings);
+fn read(
+    schema: &Schema,
+    root: &Node,
+    overrides: &Overrides,
+    findings: &Findings,
+) -> Option<Cluster> {
+    let reader = Reader::new(root, &schema.keys, findings);
     reader.choice("apiVersion", &[()]);
     let name = reader.value("name", names::cluster_name);
     let kubernetes = settings::kubernetes(&reader);
@@ -226,7 +232,7 @@ fn read(root: &Node, overrides: &Overrides, findings: &Findings) -> Option<Clust
     let delivery = downloads::delivery(&reader);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
-    let addons = addons::read_all(&reader);
+    let addons = addons::read_all(schema, &reader);
     let image_registry = reader.value("artifacts.image_registry", addons::image_registry);
     let defaults = connection::ssh_defaults::Defaults::of_cluster(&reader, overrides);
 

@@ -30,6 +30,8 @@ pub struct Network {
     pub dns_domain: String,
     /// Where cluster DNS sends other names. With none, it uses its node's resolver.
     pub dns_upstreams: Vec<SocketAddr>,
+    /// The address of node-local DNS, if that is enabled.
+    pub dns_cache: Option<IpAddr>,
     pub proxy: Proxy,
     /// Whether the plugin serves Services, in place of kube-proxy.
     pub replaces_proxy: bool,
@@ -134,6 +136,7 @@ pub(super) fn read(
         encapsulation: encapsulation?,
         dns_domain: dns_domain?,
         dns_upstreams,
+        dns_cache: None,
         proxy: proxy?,
         replaces_proxy: replacement.is_some(),
         ipv6,
@@ -297,4 +300,11 @@ fn blocks_misfit(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Problem> 
         Some(_) => return None,
     };
     Some(problem.help("widen the range, or raise `network.node_prefix`"))
+}
+
+impl Proxy {
+    /// For an addon that announces Services' addresses by ARP, which IPVS would answer too.
+    pub fn leave_arp_alone(&mut self) {
+        self.strict_arp |= self.mode == ProxyMode::Ipvs;
+    }
 }

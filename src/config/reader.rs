@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 
-use super::keys::{self, Shape};
+use super::keys::{Keys, Shape};
 use super::values;
 use crate::base::problem::{Location, Problem, Problems, suggest};
 use crate::base::yaml::Node;
@@ -104,15 +104,17 @@ pub struct Reader<'a> {
     base: &'a str,
     /// A path with a `*`, and what messages call it.
     alias: Option<(&'a str, &'a str)>,
+    keys: &'a Keys,
     pub findings: &'a Findings,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(root: &'a Node, findings: &'a Findings) -> Self {
+    pub fn new(root: &'a Node, keys: &'a Keys, findings: &'a Findings) -> Self {
         Self {
             root,
             base: "",
             alias: None,
+            keys,
             findings,
         }
     }
@@ -120,11 +122,12 @@ impl<'a> Reader<'a> {
     /// A reader for each entry of the list at `path`.
     pub fn each(&self, path: &'a str) -> impl Iterator<Item = Reader<'a>> + use<'a> {
         let items = self.node(path).and_then(Node::as_seq).unwrap_or_default();
-        let (alias, findings) = (self.alias, self.findings);
+        let (alias, keys, findings) = (self.alias, self.keys, self.findings);
         items.iter().map(move |root| Reader {
             root,
             base: path,
             alias,
+            keys,
             findings,
         })
     }
@@ -135,7 +138,7 @@ impl<'a> Reader<'a> {
             root,
             base,
             alias: Some((base, shown)),
-            findings: self.findings,
+            ..*self
         }
     }
 
@@ -183,7 +186,7 @@ impl<'a> Reader<'a> {
     pub fn value<T>(&self, path: &str, parse: impl Fn(&str) -> Result<T, Problem>) -> Option<T> {
         let text = match self.node(path) {
             Some(node) => node.as_text(),
-            None => keys::find(path)?.default,
+            None => self.keys.find(path)?.default,
         };
         self.accept(path, &self.location(path), parse(text?))
     }
@@ -208,7 +211,7 @@ impl<'a> Reader<'a> {
 
     /// What stands in `meanings` at the position that the key's value has among its choices.
     pub fn choice<T: Copy>(&self, path: &str, meanings: &[T]) -> Option<T> {
-        let Shape::Choice { built, planned } = keys::find(path)?.shape else {
+        let Shape::Choice { built, planned } = self.keys.find(path)?.shape else {
             return None;
         };
         self.value(path, |text| {

@@ -1,6 +1,7 @@
 //! The sections of `cluster.yaml` that do not depend on the inventory.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::reader::Reader;
@@ -28,6 +29,14 @@ pub struct Kubernetes {
 pub struct Api {
     pub endpoint: Option<Endpoint>,
     pub sans: Vec<String>,
+    pub vip: Option<Vip>,
+}
+
+/// The address that kube-vip gives the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vip {
+    pub address: IpAddr,
+    pub uses_bgp: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -90,6 +99,7 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
         api: Api {
             endpoint: reader.value("kubernetes.api.endpoint", values::endpoint),
             sans: reader.values("kubernetes.api.sans", values::san),
+            vip: None,
         },
         apiserver_files: api_server::read(reader, &mut apiserver, encrypt_secrets),
         apiserver,

@@ -1,7 +1,8 @@
 //! Checks a file against the list of keys: unknown keys, missing keys and wrong kinds of value.
 
 use super::addons;
-use super::keys::{self, KEYS, Key, Shape};
+use super::entry::Schema;
+use super::keys::{self, KEYS, Key, Keys, Shape};
 use super::reader::MOST_REPORTED;
 use crate::base::problem::{Location, Problem, Problems, suggest};
 use crate::base::yaml::{Kind, Node};
@@ -13,8 +14,9 @@ const MOST_SECTIONS: usize = 1_000;
 const MOST_ENTRIES: usize = 20_000;
 
 /// Keys in `excused` may be missing though required. An error means that the file is too large to read on.
-pub(super) fn check(root: &Node, excused: &[&str]) -> Result<Problems, Problem> {
+pub(super) fn check(schema: &Schema, root: &Node, excused: &[&str]) -> Result<Problems, Problem> {
     let mut checker = Checker {
+        schema,
         excused,
         problems: Problems::default(),
         entries: 0,
@@ -25,6 +27,7 @@ pub(super) fn check(root: &Node, excused: &[&str]) -> Result<Problems, Problem> 
 }
 
 struct Checker<'a> {
+    schema: &'a Schema,
     excused: &'a [&'a str],
     problems: Problems,
     entries: usize,
@@ -33,15 +36,16 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn section(&mut self, path: &str, map: &Node, here: &Location) {
+        let keys = &self.schema.keys;
         for (name, here, value) in map.entries() {
-            match keys::below(path).find(|key| key.split().1 == name) {
+            match keys.below(path).find(|key| key.split().1 == name) {
                 Some(_) if value.is_null() => {}
                 Some(key) => self.value(key, value, here),
                 None if self.problems.0.len() > MOST_REPORTED => {}
-                None => self.problems.push(unknown(path, name, here)),
+                None => self.problems.push(unknown(keys, path, name, here)),
             }
         }
-        for key in keys::below(path).filter(|key| key.required) {
+        for key in keys.below(path).filter(|key| key.required) {
             let name = key.split().1;
             if map.get(name).is_none_or(Node::is_null) && !self.excused.contains(&key.path) {
                 let here = map.get(name).map_or(here, |empty| &empty.location);
@@ -123,13 +127,14 @@ impl Checker<'_> {
     }
 
     fn addon(&mut self, name: &str, node: &Node, here: &Location) {
-        let entry = addons::entry_for(name, node);
+        let schema = self.schema;
+        let entry = addons::entry_for(schema, name, node);
         let section = entry.map_or(keys::OWN.to_owned(), |entry| entry.section());
         let first = self.problems.0.len();
-        match keys::find(&section) {
+        match schema.keys.find(&section) {
             _ if node.is_null() => self.section(&section, node, here),
             // A misspelt name is one fault, however many of the meant entry's options follow it.
-            _ if entry.is_none() && addons::misspells_an_entry(name, node) => {}
+            _ if entry.is_none() && addons::misspells_an_entry(schema, name, node) => {}
             Some(key) => self.value(key, node, here),
             None => {}
         }
@@ -149,7 +154,7 @@ impl Checker<'_> {
     fn wrong(&mut self, key: &Key, wanted: &str, node: &Node, here: &Location) {
         let cause = format!("{}: expected {wanted}, found {}", key.path, node.describe());
         let help = match (key.shape, key.example.or(key.default)) {
-            (Shape::Section, _) => format!("its keys are {}", names(key.path)),
+            (Shape::Section, _) => format!("its keys are {}", names(&self.schema.keys, key.path)),
             (_, Some(example)) => format!("for example `{}: {example}`", key.split().1),
             (_, None) => key.about.into(),
         };
@@ -157,11 +162,11 @@ impl Checker<'_> {
     }
 }
 
-fn names(section: &str) -> String {
-    Vec::from_iter(keys::below(section).map(|key| key.split().1)).join(", ")
+fn names(keys: &Keys, section: &str) -> String {
+    Vec::from_iter(keys.below(section).map(|key| key.split().1)).join(", ")
 }
 
-fn unknown(section: &str, name: &str, here: &Location) -> Problem {
+fn unknown(keys: &Keys, section: &str, name: &str, here: &Location) -> Problem {
     const MOST_SHOWN: usize = 80;
     let name = &*String::from_iter(name.chars().take(MOST_SHOWN));
     let elsewhere = || {
@@ -172,9 +177,9 @@ fn unknown(section: &str, name: &str, here: &Location) -> Problem {
         (!paths.is_empty())
             .then(|| format!("did you mean {paths}? Each `.` is a level of indentation"))
     };
-    let help = suggest(name, keys::below(section).map(|key| key.split().1))
+    let help = suggest(name, keys.below(section).map(|key| key.split().1))
         .or_else(elsewhere)
-        .unwrap_or_else(|| format!("the keys here are {}", names(section)));
+        .unwrap_or_else(|| format!("the keys here are {}", names(keys, section)));
     // With no space after the colon, the value is part of the key, and may be a password.
     let (name, help) = match name.split_once([':', '=']) {
         Some((name, _)) => (

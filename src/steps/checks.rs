@@ -9,7 +9,7 @@ use super::project::identity::{self, Surveys};
 use super::run::Run;
 use super::state::{self, View};
 use super::supply::verify_extras;
-use super::{user_roles, variables};
+use super::{kube_vip, user_roles, variables};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::{Graph, Step, StepId};
 use crate::base::hash;
@@ -161,6 +161,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         ));
     }
     let seen = state::seen(project, &surveys);
+    kube_vip::check_patches(cluster, &roster, &seen, &mut findings);
     let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
     let settled = preflight::without_closed(cluster, &seen);
     preflight::check_paths(&roster, &settled, host_of, &mut findings).await;

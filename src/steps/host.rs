@@ -6,7 +6,6 @@ use super::certificates::{Certificates, KubeletCredentials};
 use super::rolling::Guarded;
 use super::run::Site;
 use super::variables;
-use crate::addons::catalogue::node_local_dns::NodeLocalDns;
 use crate::ansible::template::to_yaml;
 use crate::base::event::{Change, Failure};
 use crate::base::problem::Location;
@@ -82,7 +81,7 @@ pub async fn record(site: Site) -> Result<(), Failure> {
 pub async fn clear_dns_cache(site: Site) -> Result<(), Failure> {
     let run = &site.run;
     // These runs remove no addon.
-    let stays = site.cluster().options::<NodeLocalDns>().is_some()
+    let stays = site.cluster().network.dns_cache.is_some()
         || run.is_limited()
         || run.request.is_some()
         || run.turns.halted.is_cancelled()

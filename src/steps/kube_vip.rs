@@ -12,7 +12,9 @@ use crate::addons::catalogue::kube_vip::{self, KubeVip};
 use crate::base::event::{Failure, Outcome};
 use crate::base::wait;
 use crate::cluster::health::{self, Component};
-use crate::config::layout;
+use crate::cluster::preflight::{Findings, Seen};
+use crate::config::{Cluster, layout};
+use crate::host::membership::Roster;
 
 const ROLE: &str = "kube_vip";
 
@@ -78,4 +80,21 @@ pub async fn address(stage: Stage) -> Result<(), Failure> {
     }
     let hosts = Vec::from_iter(stage.view.control_planes().map(|host| &**host));
     await_address(&stage, &hosts).await
+}
+
+/// For preflight: a patch must fit each control plane's static pod.
+pub fn check_patches(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+    let control_planes = seen.iter().filter(|(machine, _)| machine.control_plane);
+    let mut faults = control_planes.filter_map(|(machine, survey)| {
+        kube_vip::manifest(
+            cluster,
+            roster.member(machine.name.as_str())?,
+            &survey.facts,
+        )
+        .err()
+    });
+    let first = faults.next().unwrap_or_default().0.into_iter();
+    found
+        .faults
+        .extend(first.map(|problem| (None, problem.into())));
 }

@@ -16,7 +16,7 @@ impl Owned {
     /// What the built-in roles of such a host name, with its binaries, keys and certificates.
     pub fn on(project: &Project, machine: &Machine) -> Self {
         let (cluster, is_node) = (&project.cluster, machine.is_node());
-        let has_vip = cluster.entry::<KubeVip>().is_some();
+        let has_vip = cluster.kubernetes.api.vip.is_some();
         let roles = [
             (is_node, "host"),
             (is_node, runtime::role(cluster.runtime)),

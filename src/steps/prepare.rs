@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::run::Site;
-use crate::addons::catalogue::node_local_dns::NodeLocalDns;
 use crate::ansible::role;
 use crate::base::event::{Change, Failure};
 use crate::base::shell::Script;
@@ -24,7 +23,7 @@ pub async fn system(site: Site) -> Result<(), Failure> {
     }
     if site.here.member.is_node() {
         site.run_role("host", json!({})).await?;
-        let has_cache = site.cluster().options::<NodeLocalDns>().is_some();
+        let has_cache = site.cluster().network.dns_cache.is_some();
         if has_cache && !site.here.survey.facts.has(layout::DNS_CACHE_RECORD) {
             let record = [Wanted::public(layout::DNS_CACHE_RECORD, "")];
             site.hold_files("record the DNS cache", &record).await?;

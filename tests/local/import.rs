@@ -119,8 +119,12 @@ fn groups_and_hosts_keep_their_own_settings() {
     );
 
     folder.write("inv/hosts.ini", &format!("{HOSTS}g2\n"));
-    let cluster =
-        provision::config::load(&folder.path("new/cluster.yaml"), &Default::default()).unwrap();
+    let cluster = provision::config::load(
+        &provision::addons::catalogue::SCHEMA,
+        &folder.path("new/cluster.yaml"),
+        &Default::default(),
+    )
+    .unwrap();
     let shown = |own: &provision::config::Machine| {
         let pods = &own.kubelet_config["maxPods"];
         format!(

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{ENTRIES, kube_vip, node_local_dns};
+use super::{SCHEMA, kube_vip};
 use crate::ansible::inventory::tests::folder_of;
 use crate::base::problem::Problems;
 use crate::config::entry::{Entry, Facts, Role};
 use crate::config::keys::Key;
-use crate::config::{Cluster, Overrides, load};
+use crate::config::{Cluster, Overrides, addresses, load};
 use crate::host::membership::Member;
 
 fn loaded(settings: &str) -> Result<Cluster, Problems> {
@@ -32,14 +32,11 @@ fn loaded(settings: &str) -> Result<Cluster, Problems> {
                 .certificate(),
         ),
     ]);
-    load(&folder.path().join("cluster.yaml"), &Overrides::default())
-}
-
-fn addons() -> impl Iterator<Item = &'static Entry> {
-    ENTRIES
-        .iter()
-        .copied()
-        .filter(|entry| entry.role == Role::Addon)
+    load(
+        &SCHEMA,
+        &folder.path().join("cluster.yaml"),
+        &Overrides::default(),
+    )
 }
 
 fn member() -> Member {
@@ -70,7 +67,7 @@ fn every_option_changes_what_is_installed() {
         "node-local-dns": {"zones": [{"names": "a.example", "servers": "192.0.2.1"}]},
         "cert-manager": proxied, "kapp-controller": proxied,
     });
-    for entry in addons() {
+    for entry in SCHEMA.with_role(Role::Addon) {
         for key in entry.keys.iter().filter(|key| key.example.is_some()) {
             let mut base =
                 json!({"addons": {entry.name: bases.get(entry.name).unwrap_or(&json!({}))}});
@@ -192,7 +189,7 @@ fn kube_proxy_and_the_kubelet_get_what_the_mode_needs() {
         .unwrap();
         let found = (
             cluster.network.proxy.strict_arp,
-            json!(node_local_dns::cluster_dns(&cluster)),
+            json!(addresses::cluster_dns(&cluster)),
         );
         assert_eq!(found, (strict, json!(servers)), "{mode} {addons}");
     }
@@ -202,7 +199,7 @@ fn kube_proxy_and_the_kubelet_get_what_the_mode_needs() {
 fn kubelets_name_the_cache_where_the_pod_network_would_bypass_it() {
     for (plugin, servers) in [("calico", 1), ("antrea", 2), ("cilium", 2)] {
         let settings = format!("network: {{plugin: {plugin}}}\naddons: {{node-local-dns: {{}}}}");
-        let found = node_local_dns::cluster_dns(&loaded(&settings).unwrap());
+        let found = addresses::cluster_dns(&loaded(&settings).unwrap());
         assert_eq!(found.len(), servers, "{plugin}");
     }
 }
@@ -253,14 +250,14 @@ fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
 }
 
 fn row(entry: &Entry, key: &Key) -> String {
-    (key.manual_row()).replacen(&format!("{}.", entry.section()), "", 1)
+    (key.manual_row(&SCHEMA.keys)).replacen(&format!("{}.", entry.section()), "", 1)
 }
 
 #[test]
 fn the_manual_lists_every_version_and_option() {
     let manual = include_str!("../../../docs/catalogue.md");
     let mut missing = Vec::new();
-    for entry in addons() {
+    for entry in SCHEMA.with_role(Role::Addon) {
         let head = format!("| `{}` | {}", entry.name, entry.version);
         let rows = Vec::from_iter(entry.keys.iter().map(|key| row(entry, key)));
         missing.extend(
@@ -274,4 +271,30 @@ fn the_manual_lists_every_version_and_option() {
         "docs/catalogue.md should have:\n{}",
         missing.join("\n\n")
     );
+}
+
+#[test]
+fn every_example_loads_without_warnings() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("inventory")
+        .read_dir()
+        .unwrap();
+    let load = |example: std::io::Result<std::fs::DirEntry>| {
+        load(
+            &SCHEMA,
+            &example.unwrap().path().join("cluster.yaml"),
+            &Overrides::default(),
+        )
+        .unwrap()
+    };
+    let clusters: Vec<Cluster> = examples.map(load).collect();
+    assert!(clusters.len() >= 3);
+    for cluster in &clusters {
+        assert_eq!(cluster.warnings, []);
+    }
+    let separate = clusters.iter().find(|c| c.name == "separate-etcd").unwrap();
+    let gpu = &separate.targets["gpu1"];
+    assert_eq!(gpu.address, "198.51.100.41");
+    assert_eq!(gpu.jump.as_ref().unwrap().address, "203.0.113.10");
+    assert_eq!(separate.machines.iter().filter(|m| !m.is_node()).count(), 3);
 }

@@ -16,7 +16,7 @@ use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
 use crate::config::keys::Shape::{Boolean, Integer, Section, Sections, Text};
 use crate::config::keys::key;
 use crate::config::reader::Reader;
-use crate::config::{Cluster, Machine, layout, values};
+use crate::config::{Cluster, Machine, Vip, layout, values};
 use crate::host::membership::Member;
 use crate::host::survey;
 
@@ -57,11 +57,6 @@ pub struct KubeVip {
     pub services: bool,
     lease: u64,
     bgp: Option<(u32, Vec<Peer>)>,
-}
-
-/// The address that kube-vip gives the API, if it is enabled.
-pub fn address(cluster: &Cluster) -> Option<IpAddr> {
-    Some(cluster.options::<KubeVip>()?.address)
 }
 
 /// The text of `member`'s static pod, with the user's patches. Empty without kube-vip.
@@ -287,7 +282,11 @@ impl Options for KubeVip {
         }
     }
 
-    fn answers_arp(&self) -> bool {
-        self.services && !self.uses_bgp()
+    fn resolve(&self, cluster: &mut Cluster) {
+        let (address, uses_bgp) = (self.address, self.uses_bgp());
+        cluster.kubernetes.api.vip = Some(Vip { address, uses_bgp });
+        if self.services && !uses_bgp {
+            cluster.network.proxy.leave_arp_alone();
+        }
     }
 }

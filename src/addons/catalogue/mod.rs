@@ -29,11 +29,15 @@ mod cilium;
 mod egress;
 mod flannel;
 mod gateway_api;
+#[cfg(test)]
+mod host_tests;
 mod kapp_controller;
 pub mod kube_vip;
 mod local_path;
 mod metallb;
 mod metrics_server;
+#[cfg(test)]
+mod network_tests;
 pub mod node_local_dns;
 mod parts;
 mod peering;
@@ -41,10 +45,12 @@ mod pod_network;
 mod scheduling;
 pub mod tools;
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
-use crate::config::entry::{Entry, Facts, Node, Role};
-use crate::config::{Cluster, Machine, addresses};
+use crate::config::entry::{Entry, Facts, Schema};
+use crate::config::{Machine, addresses};
 
 #[rustfmt::skip]
 pub const ENTRIES: &[&Entry] = &[
@@ -68,28 +74,10 @@ pub const ENTRIES: &[&Entry] = &[
     &tools::COMPLETION,
 ];
 
-pub fn find(role: Role, name: &str) -> Option<&'static Entry> {
-    let mut entries = ENTRIES.iter().copied();
-    entries.find(|entry| entry.role == role && entry.name == name)
-}
+/// What `cluster.yaml` may say, with these entries.
+pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(ENTRIES));
 
-impl<'a> Facts<'a> {
-    /// What the files alone tell.
-    pub fn offline(cluster: &'a Cluster) -> Self {
-        let nodes = cluster.machines.iter().filter(|machine| machine.is_node());
-        let node = |machine: &'a Machine| Node {
-            machine,
-            address: machine.ip,
-            arch: None,
-            pod_block: None,
-        };
-        Self {
-            cluster,
-            version: "",
-            nodes: nodes.map(node).collect(),
-        }
-    }
-
+impl Facts<'_> {
     /// `image` under `artifacts.image_registry`. Containers of rendered objects are moved anyway:
     /// this is for an image that is named elsewhere, as in a chart's values or a ConfigMap.
     pub fn image(&self, image: &str) -> String {

@@ -13,7 +13,7 @@ use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
 use crate::config::keys::Shape::{Integer, Sections, Text, Texts};
 use crate::config::keys::key;
 use crate::config::reader::Reader;
-use crate::config::{Cluster, Machine, Plugin, ProxyMode, addresses, kubelet_overrides, values};
+use crate::config::{Cluster, Machine, addresses, kubelet_overrides, values};
 
 const ZONES: &str = "addons.node-local-dns.zones";
 /// Where the program counts its own faults.
@@ -98,29 +98,13 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
     }))
 }
 
-/// Whether the cache also takes cluster DNS's own address, so that no pod or kubelet need change.
-/// IPVS holds that address itself, and the project describes this only for iptables. Antrea and
-/// Cilium send a pod's query to CoreDNS before the node's rules see it, even beside kube-proxy.
-fn intercepts(cluster: &Cluster) -> bool {
-    cluster.network.proxy.mode == ProxyMode::Iptables
-        && !matches!(cluster.network.plugin, Plugin::Antrea | Plugin::Cilium)
-}
-
-/// The kubelet's `clusterDNS`. CoreDNS stays listed, for the time before the cache runs and after it has gone.
-pub fn cluster_dns(cluster: &Cluster) -> Vec<IpAddr> {
-    let cache = cluster
-        .options::<NodeLocalDns>()
-        .filter(|_| !intercepts(cluster));
-    let mut servers = Vec::from_iter(cache.map(|cache| cache.address));
-    servers.push(addresses::dns_address(&cluster.network));
-    servers
-}
-
 impl Options for NodeLocalDns {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
         let own = &facts.cluster.network;
         let mut addresses = vec![self.address];
-        addresses.extend(intercepts(facts.cluster).then(|| addresses::dns_address(own)));
+        addresses.extend(
+            addresses::cache_intercepts_dns(facts.cluster).then(|| addresses::dns_address(own)),
+        );
         let values = json!({
             "image": format!("registry.k8s.io/dns/k8s-dns-node-cache:{}", facts.version),
             "addresses": addresses,
@@ -169,7 +153,7 @@ impl Options for NodeLocalDns {
         }
         let bypasses = |machine: &&Machine| {
             let settings = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
-            let mut served = cluster_dns(cluster)
+            let mut served = addresses::cluster_dns(cluster)
                 .into_iter()
                 .take(1)
                 .chain([self.address]);
@@ -188,6 +172,10 @@ impl Options for NodeLocalDns {
             );
         }
         problems
+    }
+
+    fn resolve(&self, cluster: &mut Cluster) {
+        cluster.network.dns_cache = Some(self.address);
     }
 
     fn host_needs(&self, _: &Cluster, _: &Machine) -> HostNeeds {

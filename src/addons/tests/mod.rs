@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::catalogue::SCHEMA;
 use super::documents::Stream;
 use super::order::{Rank, rank_among};
 use super::patch::Patch;
@@ -49,7 +50,11 @@ fn render(settings: &str, files: &[(&str, &str)]) -> Result<Vec<Rendered>, Probl
         ]
         .concat(),
     );
-    let cluster = config::load(&folder.path().join("cluster.yaml"), &Overrides::default())?;
+    let cluster = config::load(
+        &SCHEMA,
+        &folder.path().join("cluster.yaml"),
+        &Overrides::default(),
+    )?;
     let facts = Facts::offline(&cluster);
     let addons = Vec::from_iter(
         cluster

@@ -225,7 +225,7 @@ pub fn shared_kubelet(cluster: &Cluster) -> Value {
         },
         "authorization": {"mode": "Webhook"},
         "cgroupDriver": "systemd",
-        "clusterDNS": crate::addons::catalogue::node_local_dns::cluster_dns(cluster),
+        "clusterDNS": addresses::cluster_dns(cluster),
         "clusterDomain": cluster.network.dns_domain,
         "containerRuntimeEndpoint": cluster.runtime.endpoint(),
         "healthzBindAddress": "127.0.0.1",

@@ -2,7 +2,6 @@
 
 use super::trust::pair;
 use super::{Part, kubeconfig};
-use crate::addons::catalogue::kube_vip;
 use crate::base::secret::Secret;
 use crate::base::x509::{Pair, Profile, pem};
 use crate::config::{Cluster, kubelet_overrides, layout};
@@ -76,7 +75,7 @@ fn api_server_names(cluster: &Cluster, member: &Member) -> Vec<String> {
         ranges.map(|ranges| crate::config::addresses::gateway(ranges.services).to_string()),
     );
     names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
-    names.extend(kube_vip::address(cluster).map(|address| address.to_string()));
+    names.extend(api.vip.map(|vip| vip.address.to_string()));
     names.extend(api.sans.iter().cloned());
     names
 }

@@ -286,7 +286,8 @@ mod tests {
             let hosts = format!("[kube_control_plane]\ncp {of_host}\n[kube_node]\ncp");
             let folder = folder_of(&[("cluster.yaml", &file), ("hosts.ini", &hosts)]);
             let path = folder.path().join("cluster.yaml");
-            let cluster = load(&path, &Overrides::default()).unwrap();
+            let cluster =
+                load(&crate::config::tests::SCHEMA, &path, &Overrides::default()).unwrap();
             let sum = "0".repeat(64);
             let text = release_text(version, &sum, 1, &format!("sha256:{sum}"));
             let release = Release::parse(&text, &path).unwrap();

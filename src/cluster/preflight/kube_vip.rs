@@ -1,12 +1,11 @@
 //! Whether kube-vip can take its address, and whether the cluster can do without it.
 
 use super::{Findings, Seen};
-use crate::addons::catalogue::kube_vip::{self, ENTRY, KubeVip};
 use crate::config::{Cluster, layout};
 use crate::host::membership::Roster;
 
 pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
-    let Some(vip) = cluster.options::<KubeVip>() else {
+    let Some(vip) = cluster.kubernetes.api.vip else {
         return check_removal(cluster, seen, found);
     };
     let here = cluster.location("addons.kube-vip.address");
@@ -33,21 +32,12 @@ pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut 
             );
         }
         let mut networks = facts.addresses.iter().map(|own| own.network);
-        if !vip.uses_bgp() && !networks.any(|own| own.contains(&vip.address)) {
+        if !vip.uses_bgp && !networks.any(|own| own.contains(&vip.address)) {
             let message = format!(
                 "kube-vip's address {} is on none of this host's networks, so ARP may not find it",
                 vip.address
             );
             found.warn(machine, message);
-        }
-        let mut members = roster.members.iter();
-        let member = members.find(|member| member.name == machine.name.as_str());
-        if let Some(Err(problems)) = member.map(|member| kube_vip::manifest(cluster, member, facts))
-        {
-            found
-                .faults
-                .extend(problems.0.into_iter().map(|problem| (None, problem.into())));
-            return;
         }
     }
 }
@@ -55,7 +45,7 @@ pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut 
 /// A line that was lost must not cut every node off the API.
 fn check_removal(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
     let runs = (seen.iter()).any(|(_, survey)| survey.facts.has(layout::KUBE_VIP_SCRIPT));
-    let is_said = cluster.addons.iter().any(|own| own.name == ENTRY.name);
+    let is_said = cluster.addons.iter().any(|own| own.name == "kube-vip");
     if let Some(endpoint) = (cluster.kubernetes.api.endpoint.as_ref()).filter(|_| runs && !is_said)
     {
         found.cluster_fault(

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{HOSTS, folder_of};
+use super::{HOSTS, SCHEMA, folder_of};
 use crate::base::yaml;
-use crate::config::keys::{KEYS, Key, Shape};
-use crate::config::{Overrides, load, schema};
+use crate::config::keys::{KEYS, Key, Keys, Shape};
+use crate::config::{Overrides, json_schema, load};
 
 #[test]
 fn every_key_takes_effect() {
@@ -25,7 +25,7 @@ fn every_key_takes_effect() {
     let outcome = |settings: &Value| {
         let file = folder.path().join("cluster.yaml");
         std::fs::write(&file, settings.to_string()).unwrap();
-        let c = load(&file, &Overrides::default()).unwrap();
+        let c = load(&SCHEMA, &file, &Overrides::default()).unwrap();
         let passwords = c
             .registries
             .iter()
@@ -111,7 +111,7 @@ fn every_key_takes_effect() {
 }
 
 impl Key {
-    pub(crate) fn manual_row(&self) -> String {
+    pub(crate) fn manual_row(&self, keys: &Keys) -> String {
         let code = |text: &str| format!("`{text}`");
         let default = if self.required {
             "required".into()
@@ -122,7 +122,7 @@ impl Key {
             Shape::Choice { built, .. } => code(&built.join("`, `")),
             _ => self.example.map(code).unwrap_or_default(),
         };
-        let path = match crate::config::keys::find(self.split().0) {
+        let path = match keys.find(self.split().0) {
             Some(list) if list.shape == Shape::Sections => {
                 format!("{}[].{}", list.path, self.split().1)
             }
@@ -143,7 +143,7 @@ fn the_manual_lists_exactly_these_keys() {
     let rows: Vec<String> = KEYS
         .iter()
         .filter(|key| key.shape != Shape::Section)
-        .map(Key::manual_row)
+        .map(|key| key.manual_row(&SCHEMA.keys))
         .collect();
     assert!(
         found == rows,
@@ -154,7 +154,7 @@ fn the_manual_lists_exactly_these_keys() {
 
 #[test]
 fn the_schema_describes_every_key() {
-    let schema = schema();
+    let schema = json_schema(&SCHEMA.keys);
     for key in KEYS {
         let property = key.path.split('.').fold(&schema, |parent, name| {
             let section = parent.get("items").unwrap_or(parent);

@@ -2,16 +2,16 @@ mod charts;
 mod estate;
 mod hosts;
 mod keys;
-mod networks;
 mod reconfigure;
 mod removed;
 mod settings;
 mod starter;
 
-use std::path::Path;
+use std::sync::LazyLock;
 
 use proptest::prelude::*;
 
+use super::entry::Schema;
 use super::{Cluster, Overrides};
 use crate::ansible::inventory::tests::folder_of;
 use crate::base::problem::Problems;
@@ -23,24 +23,34 @@ const HEAD: &str =
 /// Four lines that end inside `kube_node`, so what a test adds starts on line 5.
 const HOSTS: &str = "[kube_control_plane]\ncp\n[kube_node]\nw1\n";
 
+/// The file's own keys, with no catalogue.
+pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(&[]));
+
 fn load_files(files: &[(&str, &str)], overrides: &Overrides) -> Result<Cluster, Problems> {
     let all = [&[("cluster.yaml", HEAD), ("hosts.ini", HOSTS)], files].concat();
-    super::load(&folder_of(&all).path().join("cluster.yaml"), overrides)
+    super::load(
+        &SCHEMA,
+        &folder_of(&all).path().join("cluster.yaml"),
+        overrides,
+    )
 }
 
 fn load(more_settings: &str, more_hosts: &str) -> Result<Cluster, Problems> {
-    let (settings, hosts) = (
-        format!("{HEAD}{more_settings}"),
-        format!("{HOSTS}{more_hosts}"),
-    );
-    load_files(
-        &[("cluster.yaml", &settings), ("hosts.ini", &hosts)],
+    load_with(&SCHEMA, more_settings, more_hosts)
+}
+
+pub fn load_with(schema: &Schema, settings: &str, hosts: &str) -> Result<Cluster, Problems> {
+    let (settings, hosts) = (format!("{HEAD}{settings}"), format!("{HOSTS}{hosts}"));
+    let folder = folder_of(&[("cluster.yaml", &settings), ("hosts.ini", &hosts)]);
+    super::load(
+        schema,
+        &folder.path().join("cluster.yaml"),
         &Overrides::default(),
     )
 }
 
 #[track_caller]
-fn assert_one(found: &[crate::base::problem::Problem], place: &str, words: &str) {
+pub fn assert_one(found: &[crate::base::problem::Problem], place: &str, words: &str) {
     let text = Problems(found.to_vec()).to_string();
     assert_eq!(found.len(), 1, "expected {words:?} alone: {text}");
     assert!(
@@ -51,31 +61,6 @@ fn assert_one(found: &[crate::base::problem::Problem], place: &str, words: &str)
         found[0].help.is_some() && !text.contains("hunter2"),
         "{text}"
     );
-}
-
-#[test]
-fn every_example_loads_without_warnings() {
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("inventory")
-        .read_dir()
-        .unwrap();
-    let load = |example: std::io::Result<std::fs::DirEntry>| {
-        super::load(
-            &example.unwrap().path().join("cluster.yaml"),
-            &Overrides::default(),
-        )
-        .unwrap()
-    };
-    let clusters: Vec<Cluster> = examples.map(load).collect();
-    assert!(clusters.len() >= 3);
-    for cluster in &clusters {
-        assert_eq!(cluster.warnings, []);
-    }
-    let separate = clusters.iter().find(|c| c.name == "separate-etcd").unwrap();
-    let gpu = &separate.targets["gpu1"];
-    assert_eq!(gpu.address, "198.51.100.41");
-    assert_eq!(gpu.jump.as_ref().unwrap().address, "203.0.113.10");
-    assert_eq!(separate.machines.iter().filter(|m| !m.is_node()).count(), 3);
 }
 
 const FULL: &str = "apiVersion: provision/v1\nname: demo\nkubernetes:\n  version: v1.34.3\n  \

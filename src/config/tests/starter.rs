@@ -5,7 +5,7 @@ use crate::config::{Cluster, load};
 fn start(addresses: &[String], options: &Options) -> Cluster {
     let folder = folder_of(&[]);
     let written = write(&folder.path().join("new"), addresses, options).unwrap();
-    load(&written[0], &Overrides::default()).unwrap()
+    load(&super::SCHEMA, &written[0], &Overrides::default()).unwrap()
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use crate::addons::catalogue::node_local_dns::NodeLocalDns;
 use crate::config::entry::Protocol;
 use crate::config::{Cluster, Machine, Plugin, ProxyMode, layout};
 use crate::host::bridge;
@@ -134,7 +133,7 @@ impl Openings {
 
     fn admit_pods(&mut self, cluster: &Cluster, tcp: &Ports) {
         let network = &cluster.network;
-        let has_cache = cluster.options::<NodeLocalDns>().is_some();
+        let has_cache = cluster.network.dns_cache.is_some();
         let dns = Ports::from_iter(has_cache.then_some((DNS_PORT, DNS_PORT)));
         let ipv6 = network.ipv6.map(|own| (own.pods, own.services));
         for (pods, services) in [(network.pods, network.services)].into_iter().chain(ipv6) {

@@ -5,6 +5,4 @@ pub mod firewalld;
 pub mod node;
 pub mod packages;
 pub mod proxy;
-#[cfg(test)]
-mod tests;
 pub mod ufw;

@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use self::identity::Connections;
 use self::source::{Supply, Upstream};
 use super::owned::Owned;
+use crate::addons::catalogue::SCHEMA;
 use crate::ansible::role::{Library, Role, Tags};
 use crate::artifacts::Bundle;
 use crate::artifacts::download::Downloads;
@@ -188,7 +189,7 @@ impl Project {
     }
 
     fn read(file: &Path, overrides: &Overrides, needs: Needs) -> Result<Self, Problems> {
-        let mut cluster = config::load(file, overrides).map_err(|mut problems| {
+        let mut cluster = config::load(&SCHEMA, file, overrides).map_err(|mut problems| {
             problems
                 .0
                 .extend(faults_behind(file, overrides).unwrap_or_default().0);

@@ -19,7 +19,7 @@ use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::run::Run;
 use crate::steps::state::{self, View};
-use crate::steps::{checks, unfinished};
+use crate::steps::{checks, kube_vip, unfinished};
 
 const DIAL_LIMIT: Duration = Duration::from_secs(3);
 /// How the API server begins a Secret that it has encrypted with the cluster's key.
@@ -224,6 +224,7 @@ pub async fn everything(run: Arc<Run>, restore: Arc<Restore>, step: Step) -> Res
         mut findings,
         ..
     } = next_roster(project, &surveys, roster, findings)?;
+    kube_vip::check_patches(&project.cluster, &roster, &seen, &mut findings);
     let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
     let settled = preflight::without_closed(&project.cluster, &seen);
     preflight::check_paths(&roster, &settled, host_of, &mut findings).await;

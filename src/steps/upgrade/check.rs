@@ -11,10 +11,10 @@ use crate::base::graph::Step;
 use crate::cluster::api::text;
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::cluster::{node, upgrade};
-use crate::steps::checks;
 use crate::steps::run::Run;
 use crate::steps::state::{self, Present, View};
 use crate::steps::supply::make_ready;
+use crate::steps::{checks, kube_vip};
 
 /// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
 fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
@@ -38,6 +38,7 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
         mut findings,
         ..
     } = preflight::judge_any_version(&project.cluster, release, &seen, String::new());
+    kube_vip::check_patches(&project.cluster, &roster, &seen, &mut findings);
     preflight::versions::record(&mut roster, release);
     let view = View::new(project, &surveys, roster, false)?;
     for member in view

@@ -110,6 +110,14 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
     Some(Arc::new(options))
 }
 
+impl MetalLb {
+    /// With no pool here, the user brings their own, of either kind.
+    fn answers_arp(&self) -> bool {
+        self.speaker.is_some()
+            && (self.pools.is_empty() || self.pools.iter().any(|pool| pool.l2.is_some()))
+    }
+}
+
 impl Options for MetalLb {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
         let version = facts.version;
@@ -182,9 +190,9 @@ impl Options for MetalLb {
         }
     }
 
-    /// With no pool here, the user brings their own, of either kind.
-    fn answers_arp(&self) -> bool {
-        self.speaker.is_some()
-            && (self.pools.is_empty() || self.pools.iter().any(|pool| pool.l2.is_some()))
+    fn resolve(&self, cluster: &mut Cluster) {
+        if self.answers_arp() {
+            cluster.network.proxy.leave_arp_alone();
+        }
     }
 }

@@ -6,7 +6,6 @@ use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::addons::catalogue::kube_vip;
 use crate::addons::catalogue::parts::{self, flag};
 use crate::addons::catalogue::peering::{self, Peer};
 use crate::base::problem::{Location, Problem, Problems};
@@ -241,7 +240,12 @@ pub fn check(pools: &[Pool], cluster: &Cluster) -> Problems {
     for (place, (pool, Range { text, first, last })) in all.iter().enumerate() {
         let earlier = (all.iter().take(place))
             .find(|(_, other)| other.first <= *last && *first <= other.last);
-        let api = kube_vip::address(cluster).filter(|address| (first..=last).contains(&address));
+        let api = cluster
+            .kubernetes
+            .api
+            .vip
+            .map(|vip| vip.address)
+            .filter(|address| (first..=last).contains(&address));
         let user = parts::user_of(cluster, *first, *last)
             .or(earlier.map(|(other, _)| format!("the pool `{}`", other.name)))
             .or(api.map(|_| "the API".to_owned()));

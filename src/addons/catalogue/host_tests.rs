@@ -1,11 +1,13 @@
+//! What a host's system is given, with and without the catalogue's entries.
+
 use ipnet::IpNet;
 
-use super::firewall::Openings;
-use super::{firewalld, node, packages, proxy, ufw};
 use crate::ansible::inventory::tests::folder_of;
 use crate::config::{Cluster, Overrides, load};
 use crate::host::membership::{Member, Roster};
 use crate::host::survey::Facts;
+use crate::host::system::firewall::Openings;
+use crate::host::system::{firewalld, node, packages, proxy, ufw};
 
 /// The machines are, in order, `cp`, `db` (only etcd) and `w`.
 fn cluster(settings: &str) -> Cluster {
@@ -14,7 +16,12 @@ fn cluster(settings: &str) -> Cluster {
     );
     let hosts = "[kube_control_plane]\ncp\n[etcd]\ndb\n[kube_node]\nw";
     let folder = folder_of(&[("cluster.yaml", &file), ("hosts.ini", hosts)]);
-    load(&folder.path().join("cluster.yaml"), &Overrides::default()).unwrap()
+    load(
+        &super::SCHEMA,
+        &folder.path().join("cluster.yaml"),
+        &Overrides::default(),
+    )
+    .unwrap()
 }
 
 fn member(name: &str, network: &str) -> Member {

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{assert_one, load};
-use crate::addons::catalogue::ENTRIES;
+use super::SCHEMA;
+use crate::base::problem::Problems;
 use crate::base::yaml;
 use crate::cluster::network::plugin;
-use crate::config::entry::{Entry, Facts, Role};
+use crate::config::entry::{Facts, Role};
 use crate::config::keys::Shape;
+use crate::config::tests::{assert_one, load_with};
 use crate::config::{Cluster, ProxyMode};
 
-fn networks() -> impl Iterator<Item = &'static Entry> {
-    let all = ENTRIES.iter().copied();
-    all.filter(|entry| entry.role == Role::Network)
+fn load(settings: &str, hosts: &str) -> Result<Cluster, Problems> {
+    load_with(&SCHEMA, settings, hosts)
 }
 
 fn addon(cluster: &Cluster) -> crate::config::addon::Addon {
@@ -29,7 +29,7 @@ fn addon(cluster: &Cluster) -> crate::config::addon::Addon {
 #[test]
 fn every_option_changes_what_is_applied() {
     let applied = |network: &Value| addon(&load(&format!("network: {network}"), "").unwrap());
-    for entry in networks() {
+    for entry in SCHEMA.with_role(Role::Network) {
         for key in entry.keys.iter().filter(|key| key.shape != Shape::Section) {
             let mut base = json!({"plugin": entry.name, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"});
             match key.path {
@@ -67,7 +67,7 @@ fn every_option_changes_what_is_applied() {
 fn the_manual_lists_every_option() {
     let manual = include_str!("../../../docs/network-options.md");
     let mut missing = Vec::new();
-    for entry in networks() {
+    for entry in SCHEMA.with_role(Role::Network) {
         missing.push(format!("## `{}` {}", entry.section(), entry.version));
         for key in entry.keys.iter().filter(|key| key.shape != Shape::Section) {
             let code =
