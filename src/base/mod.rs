@@ -17,3 +17,10 @@ pub mod vault;
 pub mod wait;
 pub mod x509;
 pub mod yaml;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Nothing here panics, so no mutex is poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::net::TcpStream;
 
-use crate::addons::catalogue::kube_vip;
 use crate::base::event::Failure;
 use crate::base::x509::Profile;
 use crate::cluster::api;

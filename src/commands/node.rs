@@ -8,10 +8,12 @@ use std::sync::Arc;
 use super::apply;
 use crate::base::graph::Graph;
 use crate::base::problem::{Problem, Problems, closest};
+use crate::config::Machine;
+use crate::steps::builder::{Builder, On, with};
 use crate::steps::membership_change::{Request, Verb};
 use crate::steps::project::Project;
-use crate::steps::reboot;
 use crate::steps::run::{Options, Run};
+use crate::steps::{checks, etcd_quorum, reboot};
 
 /// The node names that `word` stands for.
 fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Problem> {
@@ -68,11 +70,34 @@ pub fn graph(
         names,
         ..request.clone()
     })?;
-    let mut graph = Graph::new();
-    let run = Run::for_nodes(project, options, request.clone(), &mut graph);
-    match request.verb {
-        Verb::Reboot => reboot::add_to(&mut graph, &run, &request),
-        _ => drop(apply::add_to(&mut graph, &run)?),
+    // A removal selects every host, since all must learn of it.
+    let mut run = Run::on_all(project, options);
+    if request.verb != Verb::Remove {
+        run = run.only(|machine| request.names(machine.name.as_str()));
     }
-    Ok(graph)
+    run.request = Some(request.clone());
+    let mut steps = Builder::new(run);
+    match request.verb {
+        Verb::Reboot => reboot_in_turn(&mut steps, &request),
+        _ => drop(apply::add_to(&mut steps, apply::Purpose::Repair)?),
+    }
+    Ok(steps.graph)
+}
+
+fn reboot_in_turn(steps: &mut Builder, request: &Request) {
+    let is_concerned =
+        |host: &Machine| On::KEEPERS.includes(host) || request.names(host.name.as_str());
+    let survey = checks::add_surveys(steps, On::those(&is_concerned));
+    let names = request.names.clone();
+    let check = |run: Arc<Run>, step| async move { reboot::check(&run, &names, &step) };
+    steps.last = steps.before_preflight("preflight", check, [survey.ended()]);
+    for name in &request.names {
+        let is_next = |host: &Machine| host.name.as_str() == name;
+        steps.then_on(
+            "reboot",
+            On::those(&is_next),
+            with(&request.drain_limit, reboot::reboot),
+        );
+    }
+    steps.then("members", etcd_quorum::members);
 }

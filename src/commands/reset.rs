@@ -10,13 +10,14 @@ use crate::base::problem::{Problem, Problems};
 use crate::config::{Machine, layout};
 use crate::host::clean;
 use crate::host::survey::TRACES;
+use crate::steps::builder::{Builder, On};
 use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::run::{Options, Run};
 use crate::steps::state;
 use crate::{sh, ssh};
 
-type Work = for<'a> fn(&'a ssh::Host, &'a Step, Mode) -> BoxFuture<'a, Result<(), Failure>>;
+type OnHost = for<'a> fn(&'a ssh::Host, &'a Step, Mode) -> BoxFuture<'a, Result<(), Failure>>;
 
 pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
     if options.limit.is_some() {
@@ -26,44 +27,32 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
             .help("`provision node remove NAME` takes one host out, and cleans it")
             .into());
     }
-    let mut graph = Graph::new();
-    let run = Run::new(project, options, &mut graph)?;
-    let (checking, found) = (run.clone(), Arc::new(OnceLock::new()));
-    let ours = found.clone();
-    let checked = graph.add(None, "preflight", |step| async move {
-        let surveys = check(&checking, &step)?;
+    let ours = Arc::new(OnceLock::<Surveys>::new());
+    let on_ours = |work: OnHost| {
+        let ours = ours.clone();
+        move |run: Arc<Run>, machine: Machine, step: Step| async move {
+            match ours.get().and_then(|ours| ours.get(machine.name.as_str())) {
+                Some(found) => work(found.host(), &step, run.options.mode).await,
+                None => Ok(()),
+            }
+        }
+    };
+    let record = on_ours(|host, step, mode| Box::pin(record(host, step, mode)));
+    let clean = on_ours(|host, step, mode| Box::pin(clean::host(host, step, mode)));
+    let check = |run: Arc<Run>, step| async move {
+        let surveys = check(&run, &step)?;
         ours.get_or_init(|| surveys);
         Ok(())
-    });
+    };
+
+    let mut steps = Builder::new(Run::new(project, options)?);
+    let survey = steps.before_preflight_on("survey", On::ALL, survey, []);
+    let preflight = steps.before_preflight("preflight", check, [survey.ended()]);
+    let record = steps.before_preflight_on("record", On::ALL, record, [survey, preflight]);
     // No host is cleaned until all can tell another command that the reset has begun.
-    let recorded = graph.settle("recorded", []);
-    for machine in &project.cluster.machines {
-        let host = Some(machine.inventory_name.as_str());
-        let (surveying, own) = (run.clone(), machine.clone());
-        let surveyed = graph.add(host, "survey", |step| survey(surveying, own, step));
-        graph.follows(checked, surveyed);
-        let mut add = |name, work: Work| {
-            let (found, node, mode) = (found.clone(), machine.name.to_string(), run.options.mode);
-            let step = graph.add(host, name, move |step| async move {
-                match found.get().and_then(|ours: &Surveys| ours.get(&node)) {
-                    Some(one) => work(one.host(), &step, mode).await,
-                    None => Ok(()),
-                }
-            });
-            graph.needs(step, surveyed);
-            graph.needs(step, checked);
-            step
-        };
-        let marked = add("record", |host, step, mode| {
-            Box::pin(record(host, step, mode))
-        });
-        let cleaned = add("clean", |host, step, mode| {
-            Box::pin(clean::host(host, step, mode))
-        });
-        graph.follows(recorded, marked);
-        graph.follows(cleaned, recorded);
-    }
-    Ok(graph)
+    let recorded = steps.barrier("recorded", [record.ended()]);
+    steps.before_preflight_on("clean", On::ALL, clean, [survey, preflight, recorded]);
+    Ok(steps.graph)
 }
 
 async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {

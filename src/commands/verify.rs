@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::base::event::Failure;
 use crate::base::graph::{Graph, Step};
 use crate::base::problem::{Problem, Problems};
+use crate::config::Machine;
+use crate::steps::builder::{Builder, On};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::View;
@@ -12,29 +14,23 @@ use crate::steps::verify::{Occasion, Verifier};
 use crate::steps::{checks, etcd_quorum};
 
 pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
-    let mut graph = Graph::new();
-    let run = Run::new(project, options, &mut graph)?;
-    let checking = run.clone();
-    let preflight = graph.add(None, "preflight", |step| async move {
-        check(&checking, &step).await
-    });
-    let members = run.on_cluster(&mut graph, "members", etcd_quorum::members);
-    graph.needs(members, preflight);
-    let (verifier, mut has_nodes) = (Verifier::new(Occasion::Request), false);
-    for machine in &project.cluster.machines {
-        let survey = checks::add_survey(&mut graph, &run, machine);
-        graph.follows(preflight, survey);
-        if machine.is_node() && run.selects(&machine.inventory_name) {
-            let verify = verifier.add(&mut graph, &run, machine);
-            graph.needs(verify, survey);
-            graph.needs(verify, preflight);
-            has_nodes = true;
-        }
+    let run = Arc::new(Run::new(project, options)?);
+    let is_tried = |host: &Machine| host.is_node() && run.selects(&host.inventory_name);
+    if !project.cluster.machines.iter().any(is_tried) {
+        return Err(Problem::new("--limit matches no host that runs pods").into());
     }
-    match has_nodes {
-        true => Ok(graph),
-        false => Err(Problem::new("--limit matches no host that runs pods").into()),
-    }
+    let mut steps = Builder::new(run.clone());
+    let survey = checks::add_surveys(&mut steps, On::ALL);
+    let check = |run: Arc<Run>, step| async move { check(&run, &step).await };
+    let preflight = steps.before_preflight("preflight", check, [survey.ended()]);
+    steps.on_cluster("members", etcd_quorum::members, [preflight]);
+    steps.on_hosts(
+        "verify",
+        On::those(&is_tried),
+        Verifier::work(Occasion::Request),
+        [survey, preflight],
+    );
+    Ok(steps.graph)
 }
 
 /// A node on which no pod will be tried is a fault, so that success speaks for all.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::keys::{self, Key, Keys, Shape};
+use super::keys::{Key, Keys, Shape};
 use super::kubelet;
 use crate::ansible::inventory::Vars;
 use crate::base::yaml;

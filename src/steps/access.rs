@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::context::Site;
 use super::rolling::Guarded;
-use super::run::Site;
 use crate::base::event::Failure;
 use crate::base::hash;
 use crate::base::shell::Script;

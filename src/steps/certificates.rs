@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::run::Site;
+use super::context::Site;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::base::x509::{Details, pem};

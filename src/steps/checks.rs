@@ -5,27 +5,28 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
+use super::builder::{Builder, On, Steps};
 use super::project::identity::{self, Surveys};
 use super::run::Run;
 use super::state::{self, View};
 use super::supply::verify_extras;
-use super::{kube_vip, user_roles, variables};
+use super::user_roles::UserRoles;
+use super::{kube_vip, variables};
 use crate::base::event::{Failure, Outcome};
-use crate::base::graph::{Graph, Step, StepId};
+use crate::base::graph::Step;
 use crate::base::hash;
 use crate::cluster::preflight::versions::{self, Kept};
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::config::Machine;
 
-pub fn add_survey(graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
-    if machine.control_plane || machine.etcd {
-        run.awaited
-            .send_modify(|names| names.extend([machine.name.to_string()]));
-    }
-    let (run, own) = (run.clone(), machine.clone());
-    graph.add(Some(&machine.inventory_name), "survey", |step| {
-        survey(run, own, step)
-    })
+/// Adds the step `survey` of each of `hosts`.
+pub fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
+    let machines = steps.run.project.cluster.machines.iter();
+    let awaited =
+        machines.filter(|machine| hosts.includes(machine) && On::KEEPERS.includes(machine));
+    let awaited = awaited.map(|machine| machine.name.to_string()).collect();
+    steps.run.surveying.awaited.send_replace(awaited);
+    steps.before_preflight_on("survey", hosts, survey, [])
 }
 
 /// Whether the run can do without this host: it was removed, or is about to be.
@@ -37,7 +38,7 @@ async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
     {
         return run.removes();
     }
-    let mut awaited = run.awaited.subscribe();
+    let mut awaited = run.surveying.awaited.subscribe();
     step.without_fork(async {
         tokio::select! {
             _ = async { awaited.wait_for(|names| names.is_empty()).await.is_ok() } => {}
@@ -49,7 +50,7 @@ async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
         .is_some_and(|roster| roster.removed.contains(name))
 }
 
-pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
+async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
     step.progress("connecting");
     let selected = run.selects(&machine.inventory_name);
     let name = machine.name.as_str();
@@ -61,7 +62,9 @@ pub async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), F
             step.task("look at the host", Outcome::Ok);
         }
     });
-    run.awaited.send_if_modified(|names| names.remove(name));
+    run.surveying
+        .awaited
+        .send_if_modified(|names| names.remove(name));
     let Err(failure) = taken else {
         return Ok(());
     };
@@ -129,11 +132,9 @@ async fn kept_units(
     Ok(all)
 }
 
-pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
-    let (project, surveys) = (
-        &run.project,
-        Box::pin(super::membership::amend(&run, &step)).await?,
-    );
+pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Result<(), Failure> {
+    let (surveys, leavers) = Box::pin(super::membership::amend(&run, &step)).await?;
+    let project = &run.project;
     project.complete_supply(&surveys, &step).await?;
     let (cluster, supply) = (&project.cluster, project.supply()?);
     // A dead host would otherwise block an upgrade, and the upgrade its removal.
@@ -171,7 +172,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);
     }
     if !run.removes() {
-        Box::pin(user_roles::rehearse(&run, false, &mut findings)).await;
+        Box::pin(roles.rehearse(&run, false, &mut findings)).await;
     }
     report(findings, &step)?;
     if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {
@@ -186,6 +187,7 @@ pub async fn preflight(run: Arc<Run>, step: Step) -> Result<(), Failure> {
         || seen.iter().any(joining)
         || run.joiners().next().is_some();
     let mut view = View {
+        leavers,
         grown,
         kept,
         between_versions: difference.is_some(),

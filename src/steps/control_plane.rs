@@ -4,9 +4,9 @@ use futures::future::{FutureExt, OptionFuture, ready};
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
+use super::context::{self, Site, Stage};
 use super::encryption::{self, first_phase, reachable_goal};
 use super::rolling::Guarded;
-use super::run::{self, Site, Stage};
 use super::{control_plane, published_cas, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::{hash, wait};
@@ -185,7 +185,7 @@ pub async fn publish(stage: Stage) -> Result<(), Failure> {
     let changes = vec![Change::new(
         "store kubeadm's configuration in kube-system, with the permissions for joining",
     )];
-    if run::plan_is_blind(&stage, task, changes.clone()).await {
+    if context::plan_is_blind(&stage, task, changes.clone()).await {
         return Ok(());
     }
     let stamp = async || {
@@ -227,7 +227,7 @@ pub async fn publish(stage: Stage) -> Result<(), Failure> {
         .await
 }
 
-pub async fn switch(site: Site) -> Result<(), Failure> {
+pub async fn switch_encryption(site: Site) -> Result<(), Failure> {
     let is_due = |goal: &Phase| first_phase(&site, &site.here) != Some(*goal);
     let Some(goal) = reachable_goal(&site).filter(is_due) else {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::run::Stage;
+use super::context::Stage;
 use crate::base::event::Failure;
 use crate::cluster::drain;
 

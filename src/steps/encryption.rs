@@ -6,19 +6,15 @@
 //! 4. `secrets` rewrites the Secrets, and records that in the cluster. The record is beside
 //!    the data, so that it is right after a restore too.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::json;
 
-use super::control_plane::switch;
-use super::host_step::{HostStep, Steps};
-use super::run::{self, Reach, Run, Stage};
+use super::context::{self, Stage};
 use super::state::Present;
 use crate::base::event::{Change, Failure};
-use crate::base::graph::{Graph, StepId};
 use crate::cluster::api::{Api, items, text};
 use crate::cluster::pki::encryption::Phase;
 use crate::config::layout;
@@ -26,31 +22,6 @@ use crate::config::layout;
 const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/provision-secrets";
 const PAGE: usize = 200;
 const REWRITES_AT_ONCE: usize = 3;
-
-/// Adds the steps, after everything else that needs the API.
-pub fn add_to(graph: &mut Graph, run: &Arc<Run>, tokens: StepId, lanes: &BTreeMap<&str, Steps>) {
-    let ready = run.on_cluster(graph, "encryption-ready", withdraw_record);
-    let secrets = run.on_cluster(graph, "secrets", rewrite);
-    graph.follows(ready, tokens);
-    graph.needs(secrets, ready);
-    for machine in &run.project.cluster.machines {
-        let step = |kind| {
-            lanes
-                .get(machine.inventory_name.as_str())?
-                .get(&kind)
-                .copied()
-        };
-        if let Some(verify) = step(HostStep::Verify) {
-            graph.follows(ready, verify);
-        }
-        if let Some(pods) = step(HostStep::ControlPlane) {
-            graph.needs(ready, pods);
-            let switched = run.on_host(graph, machine, "encryption", Reach::Selected, switch);
-            graph.needs(switched, ready);
-            graph.needs(secrets, switched);
-        }
-    }
-}
 
 /// `None` while the cluster has never had a key.
 pub fn goal(stage: &Stage) -> Option<Phase> {
@@ -91,7 +62,7 @@ pub fn reachable_goal(stage: &Stage) -> Option<Phase> {
     goal(stage).filter(|_| all_answered(stage) && stage.view.control_planes().all(selected))
 }
 
-async fn withdraw_record(stage: Stage) -> Result<(), Failure> {
+pub async fn withdraw_record(stage: Stage) -> Result<(), Failure> {
     if !goal(&stage).is_some_and(|goal| is_switching(&stage, goal)) {
         return Ok(());
     }
@@ -112,7 +83,7 @@ pub async fn rewrite(stage: Stage) -> Result<(), Failure> {
     };
     let (api, task) = (&stage.view.api, "rewrite the stored Secrets");
     let changes = vec![Change::new(format!("store every Secret {}", goal.form()))];
-    if run::plan_is_blind(&stage, task, changes.clone()).await {
+    if context::plan_is_blind(&stage, task, changes.clone()).await {
         return Ok(());
     }
     let data = match stage.view.trust.encryption_key_number() {

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
+use super::context::{Site, Stage};
 use super::membership_change::Verb;
 use super::rolling::Guarded;
-use super::run::{Site, Stage};
 use super::state::{Present, View};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
@@ -196,7 +196,7 @@ pub async fn promote(stage: &Stage, learner: &Present) -> Result<(), Failure> {
 }
 
 /// The step of `apply` that keeps an etcd host's timer as the file describes it.
-pub async fn schedule(site: Site) -> Result<(), Failure> {
+pub async fn schedule_backups(site: Site) -> Result<(), Failure> {
     let variables = serde_json::json!({"backup": site.cluster().etcd.backup});
     site.run_role("etcd_backup", variables).await
 }

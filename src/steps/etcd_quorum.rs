@@ -8,9 +8,9 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 
+use super::context::Stage;
 use super::etcd::promote;
 use super::rolling::quorum::{self, PASSING_FAULT};
-use super::run::Stage;
 use super::state::Present;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
@@ -87,7 +87,7 @@ fn down<'a>(
     quorum: &'a Quorum,
     excused: &BTreeSet<String>,
 ) -> Vec<(&'a str, State)> {
-    let is_leaving = |name: &str| stage.run.leavers().iter().any(|one| one.name == name);
+    let is_leaving = |name: &str| stage.view.leavers.iter().any(|one| one.name == name);
     let voters = quorum
         .voters
         .iter()
@@ -101,7 +101,7 @@ fn down<'a>(
 
 /// Fails without a quorum, and reports each member that is down, whatever the inventory lists.
 async fn check(stage: &Stage, excused: &BTreeSet<String>) -> Result<Vec<Seat>, Failure> {
-    let (view, leavers) = (&stage.view, stage.run.leavers());
+    let (view, leavers) = (&stage.view, &stage.view.leavers);
     let deadline = wait::deadline(PASSING_FAULT.min(stage.timeout()));
     let (quorum, seats) = loop {
         let (quorum, seats) = quorum::observe_etcd(view, leavers).await;
@@ -187,7 +187,7 @@ pub async fn quorum(stage: Stage) -> Result<(), Failure> {
         .await?;
     for seat in &seats {
         let is_at = |member: &crate::host::membership::Member| seat.is_at(&member.etcd_peer_url());
-        let leaving = stage.run.leavers().iter().flat_map(|leaver| &leaver.member);
+        let leaving = stage.view.leavers.iter().flat_map(|leaver| &leaver.member);
         match view.etcd_hosts().find(|host| is_at(&host.member)) {
             Some(host) if seat.learner && host.survey.has_etcd_data() => {
                 let change = Change::new(format!("promote etcd's learner {}", host.member.name));

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::certificates::{Certificates, KubeletCredentials};
+use super::context::Site;
 use super::rolling::Guarded;
-use super::run::Site;
 use super::variables;
 use crate::ansible::template::to_yaml;
 use crate::base::event::{Change, Failure};

@@ -1,8 +1,11 @@
 //! Making a host a Ready node.
 
-use serde_json::json;
+use std::sync::Arc;
 
-use super::run::{self, Site, Stage};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::context::{self, Site, Stage};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::cluster::drain;
 use crate::cluster::health::Component;
@@ -17,7 +20,10 @@ use crate::sh;
 /// A kubelet writes its Node every few seconds at most, so a patch loses few races in a row.
 const PATCH_ATTEMPTS: usize = 10;
 
-pub async fn worker(site: Site) -> Result<(), Failure> {
+/// The one token with which a run joins its workers, made when the first needs it.
+pub type SharedToken = Arc<OnceCell<Token>>;
+
+pub async fn worker(site: Site, token: SharedToken) -> Result<(), Failure> {
     let (here, view, cluster) = (&site.here, &site.view, site.cluster());
     let joining = async {
         if kubeadm::has_joined(&here.host).await? {
@@ -27,9 +33,7 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
             Box::pin(super::kube_vip::await_address(&site, &[here])).await?;
         }
         Box::pin(node::check_admission(&view.api, &here.member.name)).await?;
-        let token = site
-            .run
-            .token
+        let token = token
             .get_or_try_init(|| async { Token::generate() })
             .await?;
         let credentials = json!({"token": token.activate(&view.api).await?.expose()});
@@ -66,8 +70,8 @@ pub async fn worker(site: Site) -> Result<(), Failure> {
     site.change("join the cluster", changes, joining).await
 }
 
-pub async fn delete_tokens(stage: Stage) -> Result<(), Failure> {
-    let (api, own, task) = (&stage.view.api, stage.run.token.get(), "delete join tokens");
+pub async fn delete_tokens(stage: Stage, token: SharedToken) -> Result<(), Failure> {
+    let (api, own, task) = (&stage.view.api, token.get(), "delete join tokens");
     // With the API down nothing can be deleted, and another step has said so. Tokens expire.
     if (stage.is_plan() && stage.view.founding) || (own.is_none() && api.any_ready().await.is_err())
     {
@@ -98,7 +102,7 @@ pub async fn node(site: Site) -> Result<(), Failure> {
         },
     );
     let (on_new_node, _) = declared.patch(&json!({}));
-    if run::plan_is_blind(&site, task, on_new_node.clone()).await {
+    if context::plan_is_blind(&site, task, on_new_node.clone()).await {
         return Ok(());
     }
     let mut found = api.get(&path).await?;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use futures::future::join_all;
 use serde_json::json;
 
+use super::context::{Site, Stage};
 use super::rolling::Guarded;
-use super::run::{Site, Stage};
 use super::state::Present;
 use crate::addons::catalogue::kube_vip::{self, KubeVip};
 use crate::base::event::{Failure, Outcome};

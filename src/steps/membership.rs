@@ -128,12 +128,11 @@ async fn grant(
     request: &Request,
     surveys: &Surveys,
     roster: &mut Roster,
-) -> Result<(), Failure> {
+) -> Result<Vec<Leaver>, Failure> {
     let mut leavers = leavers(run, request, surveys, roster).await?;
     leavers
         .iter_mut()
         .for_each(|leaver| leaver.strike_from(roster));
-    run.leavers.get_or_init(|| leavers);
     for (name, survey) in surveys
         .iter()
         .filter(|(name, _)| request.joins() && request.names(name))
@@ -143,7 +142,7 @@ async fn grant(
             roster.serial = roster.serial.saturating_add(1);
         }
     }
-    Ok(())
+    Ok(leavers)
 }
 
 fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
@@ -169,19 +168,20 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
 }
 
 /// The surveys that preflight is to judge: without removed hosts, and with the roster as it will
-/// be once the leavers have gone.
-pub async fn amend(run: &Run, step: &Step) -> Result<Surveys, Failure> {
+/// be once the leavers have gone. Also gives those.
+pub async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Failure> {
     let mut surveys = run.surveys()?.clone();
     let Some(recorded) = state::newest_roster(&run.project, &surveys) else {
         return match run.request {
             Some(_) => Err(state::no_cluster(&run.project)),
-            None => Ok(surveys),
+            None => Ok((surveys, Vec::new())),
         };
     };
     let mut roster = recorded.clone();
-    if let Some(request) = &run.request {
-        grant(run, request, &surveys, &mut roster).await?;
-    }
+    let leavers = match &run.request {
+        Some(request) => grant(run, request, &surveys, &mut roster).await?,
+        None => Vec::new(),
+    };
     warn_of_removed(run, &surveys, &roster, step);
     // A removal joins nobody.
     surveys.retain(|name, survey| {
@@ -196,7 +196,7 @@ pub async fn amend(run: &Run, step: &Step) -> Result<Surveys, Failure> {
             Arc::make_mut(&mut survey.survey).roster = Some(roster.clone());
         }
     }
-    Ok(surveys)
+    Ok((surveys, leavers))
 }
 
 /// A login for a member that the inventory does not list: what all the listed hosts have in common.
@@ -272,5 +272,32 @@ impl Leaver {
             remains: locate(run, surveys, roster, name).await,
             rosters: None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::membership::tests::member;
+
+    #[test]
+    fn an_unlisted_host_gets_only_what_all_listed_ones_share() {
+        let target = |name: &str, address: &str, port| Target {
+            name: name.into(),
+            address: address.into(),
+            user: Some("ops".into()),
+            port: Some(port),
+            ..Target::default()
+        };
+        let gone = member("c", "10.0.0.3");
+        let login = shared_login(
+            &[&target("a", "a", 22), &target("b", "10.0.0.2", 2222)],
+            &gone,
+        );
+        assert_eq!(
+            (login.address.as_str(), login.user.as_deref(), login.port),
+            ("10.0.0.3", Some("ops"), None)
+        );
+        assert_eq!(shared_login(&[&target("a", "a", 22)], &gone).address, "c");
     }
 }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::membership::shared_login;
 use crate::host::membership::{Member, Roster};
-use crate::ssh::{self, Target};
+use crate::ssh;
 
 /// What is left of the machine that joined under the name.
 pub enum Remains {
@@ -88,32 +87,5 @@ impl Request {
 
     pub fn names(&self, name: &str) -> bool {
         self.names.iter().any(|own| own == name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::host::membership::tests::member;
-
-    #[test]
-    fn an_unlisted_host_gets_only_what_all_listed_ones_share() {
-        let target = |name: &str, address: &str, port| Target {
-            name: name.into(),
-            address: address.into(),
-            user: Some("ops".into()),
-            port: Some(port),
-            ..Target::default()
-        };
-        let gone = member("c", "10.0.0.3");
-        let login = shared_login(
-            &[&target("a", "a", 22), &target("b", "10.0.0.2", 2222)],
-            &gone,
-        );
-        assert_eq!(
-            (login.address.as_str(), login.user.as_deref(), login.port),
-            ("10.0.0.3", Some("ops"), None)
-        );
-        assert_eq!(shared_login(&[&target("a", "a", 22)], &gone).address, "c");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::run::Site;
+use super::context::Site;
 use super::state::Present;
 use crate::base::event::{Change, Failure};
 use crate::base::shell::Script;

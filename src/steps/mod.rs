@@ -2,8 +2,10 @@
 
 pub mod access;
 pub mod addons;
+pub mod builder;
 pub mod certificates;
 pub mod checks;
+pub mod context;
 pub mod control_plane;
 mod drain;
 pub mod encryption;
@@ -11,7 +13,6 @@ pub mod etcd;
 pub mod etcd_members;
 pub mod etcd_quorum;
 pub mod host;
-pub mod host_step;
 pub mod join;
 pub mod kube_vip;
 pub mod membership;

@@ -5,115 +5,105 @@
 //! difference, warning or failure it is all thrown away, and the steps run in their order.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::run::{Reach, Run, Site, Stage};
-use crate::base::event::{Event, Events, Failure, Outcome, StepEnd, StepName};
-use crate::base::graph::{Graph, RunEnd, Step, StepId};
-use crate::config::Machine;
+use super::builder::{Builder, On, Steps, Work, with};
+use super::context::{Site, Stage};
+use super::run::{Options, Run};
+use crate::base::event::{Event, Events, Failure, Mode, Outcome, StepEnd, StepName};
+use crate::base::graph::{Graph, RunEnd, Step};
+use crate::base::lock;
 
 type Tasks = HashMap<StepName, Vec<(String, Outcome)>>;
-type Work = BoxFuture<'static, Result<(), Failure>>;
 
 /// Adds steps to a run's graph, and each also to the graph of `compare`.
 pub struct Glance {
-    run: Arc<Run>,
-    plan: Arc<Run>,
-    unordered: Mutex<Graph>,
+    unordered: Mutex<Builder>,
     /// Set only if nothing differs anywhere.
     found: OnceLock<Tasks>,
 }
 
 impl Glance {
-    pub fn new(run: &Arc<Run>) -> Arc<Self> {
-        let mut unordered = Graph::new();
+    pub fn new(run: &Run) -> Arc<Self> {
+        let options = Options {
+            mode: Mode::Plan,
+            ..run.options.clone()
+        };
+        let plan = Run {
+            selected: run.selected.clone(),
+            is_comparison: true,
+            ..Run::on_all(&run.project, options)
+        };
         Arc::new(Self {
-            run: run.clone(),
-            plan: run.as_plan(&mut unordered),
-            unordered: Mutex::new(unordered),
+            unordered: Mutex::new(Builder::new(plan)),
             found: OnceLock::new(),
         })
     }
 
     /// The step that all the others must come after. A run without it goes the long way.
-    pub fn add_comparison(self: &Arc<Self>, graph: &mut Graph) -> StepId {
-        let glance = self.clone();
-        (self.run).on_cluster(graph, "compare", |stage| glance.compare(stage))
+    pub fn add_comparison(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
+        let work = with(self, |stage, check| check.compare(stage));
+        steps.on_cluster("compare", work, [after])
     }
 
     /// Where `work` plans no change, it must warn of anything that it would do when applied.
-    pub fn on_host<F>(
+    pub fn on_hosts(
         self: &Arc<Self>,
-        graph: &mut Graph,
-        machine: &Machine,
+        steps: &mut Builder,
         name: &str,
-        reach: Reach,
-        work: fn(Site) -> F,
-    ) -> StepId
-    where
-        F: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
-        (self.plan).on_host(&mut self.unordered(), machine, name, reach, work);
-        let glance = self.clone();
-        self.run.on_host(graph, machine, name, reach, move |site| {
-            glance.unless_found(site.step.clone(), || work(site))
-        })
+        hosts: On,
+        work: impl Work<Site>,
+        needs: impl AsRef<[Steps]>,
+    ) -> Steps {
+        lock(&self.unordered).on_hosts(name, hosts, work.clone(), []);
+        let check = self.clone();
+        let work = move |site: Site| check.unless_found(site.step.clone(), work, site);
+        steps.on_hosts(name, hosts, work, needs)
     }
 
-    /// As [`Self::on_host`].
-    pub fn on_cluster<F>(
+    /// As [`Self::on_hosts`].
+    pub fn on_cluster(
         self: &Arc<Self>,
-        graph: &mut Graph,
+        steps: &mut Builder,
         name: &str,
-        work: fn(Stage) -> F,
-    ) -> StepId
-    where
-        F: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
-        self.plan.on_cluster(&mut self.unordered(), name, work);
-        let glance = self.clone();
-        self.run.on_cluster(graph, name, move |stage| {
-            glance.unless_found(stage.step.clone(), || work(stage))
-        })
+        work: impl Work<Stage>,
+        needs: impl AsRef<[Steps]>,
+    ) -> Steps {
+        lock(&self.unordered).on_cluster(name, work.clone(), []);
+        let check = self.clone();
+        let work = move |stage: Stage| check.unless_found(stage.step.clone(), work, stage);
+        steps.on_cluster(name, work, needs)
     }
 
-    fn unordered(&self) -> std::sync::MutexGuard<'_, Graph> {
-        (self.unordered.lock()).unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn unless_found<F>(&self, step: Step, work: impl FnOnce() -> F) -> Work
-    where
-        F: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
+    async fn unless_found<C>(
+        self: Arc<Self>,
+        step: Step,
+        work: impl Work<C>,
+        context: C,
+    ) -> Result<(), Failure> {
         let Some(found) = self.found.get() else {
-            return work().boxed();
+            return work.start(context).await;
         };
         for (task, outcome) in found.get(step.name()).into_iter().flatten() {
             step.task(task, outcome.clone());
         }
-        std::future::ready(Ok(())).boxed()
+        Ok(())
     }
 
     async fn compare(self: Arc<Self>, stage: Stage) -> Result<(), Failure> {
-        let (view, graph) = (&stage.view, std::mem::take(&mut *self.unordered()));
+        let (view, plan) = (&stage.view, lock(&self.unordered).run.clone());
+        let graph = std::mem::take(&mut lock(&self.unordered).graph);
         if view.founding || view.grown || view.between_versions {
             return Ok(());
         }
-        self.plan.view.get_or_init(|| view.clone());
-        let probes = view
-            .present
-            .keys()
-            .map(|name| (name.clone(), Arc::default()));
-        self.plan.probes.get_or_init(|| probes.collect());
+        plan.view.get_or_init(|| view.clone());
         let _sharing = Vec::from_iter(view.present.values().map(|one| one.host.gather()));
         let planned = unchanged(graph, stage.step.forks());
         tokio::select! {
             found = planned => if let Some(tasks) = found {
-                *self.run.ready_nodes() = self.plan.ready_nodes().clone();
+                *stage.run.ready_nodes() = plan.ready_nodes().clone();
                 self.found.get_or_init(|| tasks);
             },
             () = stage.step.stopping() => {}

@@ -1,20 +1,31 @@
 //! The files that `provision` writes whole, and that a user's role must therefore leave alone.
 
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use super::project::Project;
 use super::{registries, runtime};
-use crate::addons::catalogue::kube_vip::KubeVip;
 use crate::ansible::role::Role;
 use crate::base::event::Failure;
 use crate::cluster::pki::{self, Leaf, Part};
 use crate::config::{Machine, Plugin, addresses, layout};
 
-pub struct Owned(Vec<String>);
+pub struct Owned {
+    project: Arc<Project>,
+    /// For each combination of control plane, etcd and worker.
+    paths: [OnceLock<Vec<String>>; 8],
+}
 
 impl Owned {
+    pub fn new(project: &Arc<Project>) -> Self {
+        Self {
+            project: project.clone(),
+            paths: Default::default(),
+        }
+    }
+
     /// What the built-in roles of such a host name, with its binaries, keys and certificates.
-    pub fn on(project: &Project, machine: &Machine) -> Self {
+    fn on(project: &Project, machine: &Machine) -> Vec<String> {
         let (cluster, is_node) = (&project.cluster, machine.is_node());
         let has_vip = cluster.kubernetes.api.vip.is_some();
         let roles = [
@@ -65,11 +76,26 @@ impl Owned {
         ];
         let binaries = binaries.into_iter().filter(|(has, _)| *has);
         paths.extend(binaries.map(|(_, name)| format!("/usr/local/bin/{name}")));
-        Self(paths)
+        paths
     }
 
-    pub fn refuse(&self, path: &str) -> Result<(), Failure> {
-        match self.0.iter().any(|ours| Path::new(ours) == Path::new(path)) {
+    /// `None` for a host outside the cluster.
+    fn paths(&self, inventory_name: &str) -> Option<&Vec<String>> {
+        let machine = self.project.machine(&inventory_name.to_lowercase())?;
+        let roles = [machine.control_plane, machine.etcd, machine.worker];
+        let kind = roles
+            .iter()
+            .fold(0, |kind, has| kind * 2 + usize::from(*has));
+        Some(
+            self.paths
+                .get(kind)?
+                .get_or_init(|| Self::on(&self.project, machine)),
+        )
+    }
+
+    pub fn refuse(&self, inventory_name: &str, path: &str) -> Result<(), Failure> {
+        let mut paths = self.paths(inventory_name).into_iter().flatten();
+        match paths.any(|ours| Path::new(ours) == Path::new(path)) {
             false => Ok(()),
             true => Err(Failure::new(format!(
                 "a role may not change {path}: provision writes that file, and every run would undo the change"
@@ -99,6 +125,7 @@ mod tests {
         ]);
         let file = folder.path().join("cluster.yaml");
         let project = Project::load_for_upkeep(&file, &Overrides::default()).unwrap();
+        let owned = Owned::new(&Arc::new(project));
         for (path, hosts) in [
             ("/etc/containerd/config.toml", "cp worker"),
             ("/etc/systemd/system/containerd.service", "cp worker"),
@@ -128,7 +155,7 @@ mod tests {
             ("/etc/kubernetes/manifests/kube-vip.yaml", ""),
             ("/etc/kubernetes/manifests", ""),
         ] {
-            let refuses = |host: &&str| project.owned(host).unwrap().refuse(path).is_err();
+            let refuses = |host: &&str| owned.refuse(host, path).is_err();
             let refusing = Vec::from_iter(["cp", "etcd", "worker"].into_iter().filter(refuses));
             assert_eq!(refusing.join(" "), hosts, "{path}");
         }

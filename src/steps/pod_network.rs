@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::sync::OnceCell;
 
-use super::run::{Site, Stage};
+use super::context::{Site, Stage};
 use crate::base::event::Failure;
 use crate::cluster::network::plugin;
 use crate::cluster::node;
@@ -34,7 +35,7 @@ pub async fn is_missing(stage: &Stage) -> Result<bool, Failure> {
 }
 
 /// Whether the node has become Ready. `false` only where its network is the user's to bring.
-pub async fn await_ready(site: &Site) -> Result<bool, Failure> {
+pub async fn await_ready(site: &Site, lacks_network: &OnceCell<bool>) -> Result<bool, Failure> {
     let (api, path) = (&site.view.api, node::path(&site.here.member.name));
     if (api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok()) {
         return Ok(true);
@@ -44,7 +45,7 @@ pub async fn await_ready(site: &Site) -> Result<bool, Failure> {
     let is_due = plugin::is_awaited(site.cluster())
         || !(site.shell("looking for a pod network", configured).await?).is_empty();
     // Once for all nodes, since it lists them all.
-    let shared_answer = (site.run.lacks_network).get_or_try_init(|| is_missing(site));
+    let shared_answer = lacks_network.get_or_try_init(|| is_missing(site));
     let limit = match is_due {
         true => site.timeout(),
         false if site.cluster().network.plugin != Plugin::None => return Ok(false),

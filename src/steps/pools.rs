@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::base::event::Failure;
-use crate::base::graph::{Graph, Pool};
+use crate::base::graph::Pool;
 use crate::config::Cluster;
 use crate::host::membership::Member;
 
@@ -21,15 +21,15 @@ pub struct Turns {
 }
 
 impl Turns {
-    pub fn new(cluster: &Cluster, graph: &mut Graph) -> Self {
+    pub fn new(cluster: &Cluster) -> Self {
         let workers = cluster
             .machines
             .iter()
             .filter(|machine| !machine.control_plane && !machine.etcd)
             .count();
         Self {
-            keepers: graph.pool("control plane and etcd", 1),
-            workers: graph.pool("workers", cluster.max_unavailable.of(workers)),
+            keepers: Pool::new("control plane and etcd", 1),
+            workers: Pool::new("workers", cluster.max_unavailable.of(workers)),
             proven: Mutex::default(),
             halted: CancellationToken::new(),
         }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::run::Site;
+use super::context::Site;
 use crate::ansible::role;
 use crate::base::event::{Change, Failure};
 use crate::base::shell::Script;

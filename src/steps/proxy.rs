@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::run::Site;
+use super::context::Site;
 use crate::base::event::{Change, Failure};
 use crate::base::wait;
 use crate::cluster::api::{is_ready, text};

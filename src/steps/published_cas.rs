@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::run::{self, Stage};
+use super::context::{self, Stage};
 use super::services;
 use crate::addons::api_clients;
 use crate::base::event::{Change, Failure};
@@ -25,7 +25,7 @@ pub async fn authorities(stage: Stage) -> Result<(), Failure> {
         "publish the authorities",
     );
     let has_rotated = trust.rotation.file().is_some();
-    if !has_rotated || run::plan_is_blind(&stage, task, Vec::new()).await {
+    if !has_rotated || context::plan_is_blind(&stage, task, Vec::new()).await {
         return Ok(());
     }
     let mut patches = Vec::new();
@@ -90,7 +90,7 @@ async fn mark_workloads(stage: &Stage) -> Result<bool, Failure> {
     let (api, task) = (&stage.view.api, "restart the workloads that use the API");
     let authority = pem::first(stage.view.trust.kubernetes.certificate());
     let revision = json!(hash::revision(&authority));
-    if run::plan_is_blind(stage, task, Vec::new()).await {
+    if context::plan_is_blind(stage, task, Vec::new()).await {
         return Ok(false);
     }
     let mut stale = Vec::new();

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::membership_change::Request;
+use super::context::Site;
 use super::rolling::quorum::{self, PASSING_FAULT};
-use super::run::{Reach, Run, Site};
+use super::run::Run;
+use super::services;
 use super::state::View;
-use super::{checks, etcd_quorum, services};
+use super::verify::{Occasion, Verifier};
 use crate::base::event::{Change, Failure, Outcome};
-use crate::base::graph::{Graph, Step};
+use crate::base::graph::Step;
 use crate::base::wait;
 use crate::cluster::api::{condition, text};
 use crate::cluster::health::quorum::Outage;
@@ -24,34 +25,7 @@ use crate::ssh::{self, User};
 /// A connection to a host that has gone down may never say so.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 
-pub fn add_to(graph: &mut Graph, run: &Arc<Run>, request: &Request) {
-    let (checking, names) = (run.clone(), request.names.clone());
-    let preflight = graph.add(None, "preflight", |step| async move {
-        check(&checking, &names, &step)
-    });
-    for machine in &run.project.cluster.machines {
-        if machine.control_plane || machine.etcd || request.names(machine.name.as_str()) {
-            let survey = checks::add_survey(graph, run, machine);
-            graph.follows(preflight, survey);
-        }
-    }
-    let (mut earlier, limit) = (preflight, request.drain_limit);
-    for machine in request
-        .names
-        .iter()
-        .filter_map(|name| run.project.machine(name))
-    {
-        let step = run.on_host(graph, machine, "reboot", Reach::Selected, move |site| {
-            Box::pin(reboot(site, limit))
-        });
-        graph.needs(step, earlier);
-        earlier = step;
-    }
-    let members = run.on_cluster(graph, "members", etcd_quorum::members);
-    graph.needs(members, earlier);
-}
-
-fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
+pub fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys()?;
     let view = View::recorded(&run.project, surveys)?;
     // A reboot takes no setting from the file, and so can go on.
@@ -150,7 +124,7 @@ async fn recover(site: &Site, since: &str) -> Result<(), Failure> {
     .await
 }
 
-async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
+pub async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
     let (api, host, name) = (
         &site.view.api,
         &site.here.host,
@@ -208,5 +182,5 @@ async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
         Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
     );
     Box::pin(services::rollouts_on_open_nodes(&site)).await?;
-    services::verify(site).await
+    Box::pin(Verifier::new(Occasion::Upkeep).verify(site)).await
 }

@@ -2,9 +2,9 @@
 
 use futures::future::try_join_all;
 
+use super::context::Stage;
 use super::membership_change::{Leaver, Remains};
 use super::rolling::quorum::{self, PASSING_FAULT};
-use super::run::Stage;
 use super::state::Present;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
@@ -293,7 +293,7 @@ async fn look_ahead(stage: &Stage, leavers: &[Leaver]) -> Result<(), Failure> {
 
 /// One host at a time, in the order that preflight chose.
 pub async fn departures(stage: Stage) -> Result<(), Failure> {
-    let leavers = stage.run.leavers();
+    let leavers = &stage.view.leavers;
     Box::pin(look_ahead(&stage, leavers)).await?;
     for leaver in leavers {
         if stage.step.is_stopping() {
@@ -309,7 +309,7 @@ pub async fn departures(stage: Stage) -> Result<(), Failure> {
 
 /// Asks the cluster once more, now that the hosts that stay have been restarted.
 pub async fn confirm(stage: Stage) -> Result<(), Failure> {
-    for leaver in stage.run.leavers().iter().filter(|_| !stage.is_plan()) {
+    for leaver in stage.view.leavers.iter().filter(|_| !stage.is_plan()) {
         let name = &leaver.name;
         if seated(&stage, leaver).await?.is_some() {
             return Err(Failure::new(format!("etcd lists {name} again")));

@@ -5,8 +5,9 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::certificates::Certificates;
+use super::context::Site;
 use super::rolling::Guarded;
-use super::run::{Run, Site};
+use super::run::Run;
 use super::state::{self, View};
 use super::{checks, etcd, misplaced};
 use crate::base::event::{Failure, Outcome};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::run::Site;
+use super::context::Site;
 use crate::base::event::{Change, Failure};
 use crate::cluster::health::Component;
 use crate::cluster::pki::{self, Leaf};

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
+use super::context::Site;
 use super::registries::{self, cri_o};
 use super::rolling::Guarded;
-use super::run::Site;
 use crate::artifacts::release::rules;
 use crate::base::event::Failure;
 use crate::cluster::health::Component;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::addons::pass::apply_built_in;
-use super::run::{Site, Stage};
-use super::verify::{Occasion, Verifier, why_stuck};
+use super::context::Stage;
+use super::verify::why_stuck;
 use crate::base::event::{Failure, Outcome};
 use crate::cluster::api::{self, Api, count, text};
 use crate::cluster::{node, rollout};
@@ -155,9 +155,4 @@ pub async fn rollouts_on_open_nodes(stage: &Stage) -> Result<(), Failure> {
         .map(|node| text(node, "/metadata/name").to_owned())
         .collect();
     rollouts(stage.clone()).await
-}
-
-/// The step `verify`, for a command that installs nothing.
-pub async fn verify(site: Site) -> Result<(), Failure> {
-    Box::pin(Verifier::new(Occasion::Upkeep).verify(site)).await
 }

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
+
+use super::membership_change::Leaver;
 use super::project::Project;
 pub use super::project::identity::Surveys;
+use crate::ansible::modules::SharedProbes;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
 use crate::cluster::health::{Component, Health};
-use crate::cluster::pki::{Rotation, Trust};
+use crate::cluster::pki::{Leaves, Rotation, Trust};
 use crate::cluster::preflight::{self, Seen};
 use crate::config::{Cluster, Machine, addresses};
 use crate::host::files::Held;
@@ -22,6 +26,8 @@ pub struct Present {
     pub member: Member,
     pub survey: Arc<Survey>,
     pub host: ssh::Host,
+    /// What its steps share while they are all planned at once.
+    pub probes: Arc<SharedProbes>,
 }
 
 pub struct View {
@@ -32,12 +38,18 @@ pub struct View {
     pub api: Api,
     /// The cluster is being made by this run, or was by one that did not finish.
     pub founding: bool,
+    /// Those that `node remove` or `node replace` takes out, in their order.
+    pub leavers: Vec<Leaver>,
     /// A host is joining, so the other members have something to learn.
     pub grown: bool,
     /// By node name: the units that an upgrade has yet to move.
     pub kept: BTreeMap<String, preflight::versions::Kept>,
     /// The control plane is not at the file's release. Its pods and the addons then stay as they are.
     pub between_versions: bool,
+    /// Set in a `certs` command, which changes nothing else: those to renew though not due.
+    pub only_certificates: Option<Leaves>,
+    /// Asked once for a whole plan.
+    pub api_answers: OnceCell<bool>,
 }
 
 impl Present {
@@ -124,6 +136,7 @@ impl View {
                     member: member.clone(),
                     survey: survey.survey.clone(),
                     host: survey.host().clone(),
+                    probes: Arc::default(),
                 };
                 present.insert(member.name.clone(), Arc::new(one));
             }
@@ -148,9 +161,12 @@ impl View {
             trust,
             api,
             founding,
+            leavers: Vec::new(),
             grown: false,
             kept: BTreeMap::new(),
             between_versions: false,
+            only_certificates: None,
+            api_answers: OnceCell::new(),
         })
     }
 

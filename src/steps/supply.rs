@@ -2,7 +2,8 @@
 
 use tokio::sync::SemaphorePermit;
 
-use super::run::{Run, Site};
+use super::context::Site;
+use super::run::Run;
 use super::variables;
 use crate::artifacts::release::{File, Image};
 use crate::artifacts::upstream::{self, Remote};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::run::Site;
+use super::context::Site;
 use super::variables;
 use crate::addons::catalogue::tools::{self, Completion};
 use crate::addons::helm_binary;

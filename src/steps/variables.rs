@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::run::{Site, Stage};
+use super::context::{Site, Stage};
 use super::state::Present;
 use crate::ansible::template::{Scope, Vars};
 use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release};
@@ -110,7 +110,7 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
 pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
-    let only_certificates = site.run.certs.get().is_some();
+    let only_certificates = site.view.only_certificates.is_some();
     let cluster = site.cluster();
     let always = json!({
         "cri": {

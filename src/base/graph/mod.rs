@@ -72,18 +72,9 @@ impl Graph {
         self.dag.add_edge(earlier.0, step.0, Edge::Follows);
     }
 
-    /// A node that needs all of `steps`. Between two groups, it keeps edges linear in hosts.
-    pub fn join(&mut self, name: &str, steps: impl IntoIterator<Item = StepId>) -> StepId {
-        let join = self.node(None, name, None);
-        steps.into_iter().for_each(|step| self.needs(join, step));
-        join
-    }
-
-    /// A node that follows all of `steps`, and so never fails.
-    pub fn settle(&mut self, name: &str, steps: impl IntoIterator<Item = StepId>) -> StepId {
-        let join = self.node(None, name, None);
-        steps.into_iter().for_each(|step| self.follows(join, step));
-        join
+    /// A node with no work. Between two groups of steps, it keeps edges linear in hosts.
+    pub fn barrier(&mut self, name: &str) -> StepId {
+        self.node(None, name, None)
     }
 
     /// Marks a clean-up step: it starts even while the run is stopping, and is never asked to stop.
@@ -98,11 +89,6 @@ impl Graph {
     /// depend on what these have observed.
     pub fn then(&mut self, sequel: impl FnOnce() -> Graph + Send + 'static) {
         self.sequel = Some(Box::new(sequel));
-    }
-
-    /// A pool of `size` slots (at least one) for [`Step::hold`].
-    pub fn pool(&mut self, name: &str, size: usize) -> Pool {
-        Pool::new(name, size)
     }
 
     /// Every step that does work, in the order of adding.

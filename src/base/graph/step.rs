@@ -24,7 +24,8 @@ impl Pool {
         self.slots.close();
     }
 
-    pub(super) fn new(name: &str, size: usize) -> Self {
+    /// With `size` slots, and at least one.
+    pub fn new(name: &str, size: usize) -> Self {
         Self {
             name: name.into(),
             slots: Arc::new(Semaphore::new(size.clamp(1, Semaphore::MAX_PERMITS))),

@@ -66,8 +66,8 @@ async fn a_failure_blocks_only_what_needs_it_and_names_the_root() {
     let root = graph.add(Some("a"), "root", fail);
     let other = graph.add(Some("b"), "other", succeed);
     let (all, any) = (
-        graph.join("all", [root, other]),
-        graph.settle("any", [root, other]),
+        all_of(&mut graph, "all", [root, other]),
+        after(&mut graph, "any", [root, other]),
     );
     let child = graph.add(None, "child", succeed);
     let grandchild = graph.add(None, "grandchild", succeed);
@@ -139,7 +139,7 @@ async fn stopping_finishes_running_steps_and_starts_only_clean_up() {
     graph.add(Some("queued"), "prepare", succeed);
     let join = graph.add(Some("b"), "join", succeed);
     graph.needs(join, token);
-    let joined = graph.settle("joined", [join]);
+    let joined = after(&mut graph, "joined", [join]);
     let delete = graph.add(Some("a"), "delete", |step| async move {
         assert!(!step.is_stopping());
         Ok(())
@@ -163,7 +163,7 @@ async fn stopping_finishes_running_steps_and_starts_only_clean_up() {
 #[tokio::test]
 async fn a_failed_holder_closes_the_pool() {
     let mut graph = Graph::new();
-    let pool = graph.pool("restarts", 1);
+    let pool = Pool::new("restarts", 1);
     for host in ["a", "b", "c"] {
         let pool = pool.clone();
         graph.add(Some(host), "restart", |step| async move {
@@ -182,7 +182,7 @@ async fn a_failed_holder_closes_the_pool() {
 #[tokio::test]
 async fn waiting_for_a_slot_leaves_the_fork_to_others() {
     let mut graph = Graph::new();
-    let pool = graph.pool("one", 1);
+    let pool = Pool::new("one", 1);
     let (held, wanted) = (pool.clone(), pool);
     let go = Arc::new(Notify::new());
     let went = go.clone();
@@ -261,7 +261,7 @@ fn a_cycle_is_printed_without_its_tails() {
 fn names_stay_text_in_drawings() {
     let mut graph = Graph::new();
     let odd = graph.add(Some("h"), "a\"]\\N\n<b>&", succeed);
-    graph.settle("end", [odd]);
+    after(&mut graph, "end", [odd]);
     let (dot, mermaid) = (graph.to_dot(), graph.to_mermaid());
     assert!(dot.contains(r#"n0 [label="h: a\"]\\N\n<b>&amp;"];"#));
     assert!(dot.contains("n0 -> n1 [style=dashed];"));
@@ -272,17 +272,17 @@ fn names_stay_text_in_drawings() {
 #[tokio::test]
 async fn five_thousand_hosts_and_a_long_blocked_chain() {
     let mut graph = Graph::new();
-    let mut gate = graph.join("start", []);
+    let mut gate = all_of(&mut graph, "start", []);
     for stage in 0..12 {
         let steps: Vec<StepId> = (0..5000)
             .map(|host| graph.add(Some(&format!("h{host}")), &format!("s{stage}"), succeed))
             .collect();
         steps.iter().for_each(|step| graph.needs(*step, gate));
-        gate = graph.join("stage", steps);
+        gate = all_of(&mut graph, "stage", steps);
     }
     let mut last = graph.add(None, "root", fail);
     for _ in 0..50_000 {
-        last = graph.join("link", [last]);
+        last = all_of(&mut graph, "link", [last]);
     }
     let tip = graph.add(None, "tip", succeed);
     graph.needs(tip, last);
@@ -356,7 +356,7 @@ proptest! {
     fn order_forks_pools_and_failures_hold(shapes in shapes(), forks in 1..4usize, slots in 1..3usize) {
         let seen = Arc::new(Mutex::new(Seen::default()));
         let mut graph = Graph::new();
-        let pool = graph.pool("pool", slots);
+        let pool = Pool::new("pool", slots);
         let mut ids = Vec::new();
         let earlier = |id: usize| {
             let edges = shapes[id].after.iter().filter(move |_| id > 0);
@@ -403,4 +403,20 @@ proptest! {
         }
         prop_assert_eq!(end == RunEnd::Failed, (0..shapes.len()).any(failed));
     }
+}
+
+fn all_of(graph: &mut Graph, name: &str, steps: impl IntoIterator<Item = StepId>) -> StepId {
+    let barrier = graph.barrier(name);
+    steps
+        .into_iter()
+        .for_each(|step| graph.needs(barrier, step));
+    barrier
+}
+
+fn after(graph: &mut Graph, name: &str, steps: impl IntoIterator<Item = StepId>) -> StepId {
+    let barrier = graph.barrier(name);
+    steps
+        .into_iter()
+        .for_each(|step| graph.follows(barrier, step));
+    barrier
 }

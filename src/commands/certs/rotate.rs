@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use super::pass::{self, First};
 use crate::base::event::{Failure, Mode, Outcome};
-use crate::base::graph::{Graph, StepId};
+use crate::base::graph::Graph;
 use crate::cluster::pki::{Leaf, Leaves, Part, Rotation, Stage};
+use crate::steps::builder::{Builder, On};
+use crate::steps::context::{self, Site};
 use crate::steps::project::Project;
-use crate::steps::run::{Options, Reach, Run, Site};
+use crate::steps::run::{Options, Run};
 use crate::steps::state::{Present, View};
 use crate::steps::{encryption, published_cas};
 
@@ -84,14 +86,18 @@ pub fn graph(project: &Arc<Project>, request: Request, options: Options) -> Grap
 }
 
 fn look(project: &Arc<Project>, request: Request, options: Options, next: Option<Stage>) -> Graph {
-    let mut graph = Graph::new();
-    let run = Run::on_all(project, options, &mut graph);
-    let asked = request.clone();
-    pass::add_look(&mut graph, &run, move |run, view| {
-        choose_stage(run, view, &asked, next)
+    let (mut b, asked) = (Builder::new(Run::on_all(project, options)), request.clone());
+    pass::add_preflight(&mut b, move |run, view| {
+        choose_stage(run, view, &asked, next)?;
+        let rotation = &view.trust.rotation;
+        // A new certificate restarts the kubelet, which then replaces its pods' tokens.
+        let new_tokens =
+            rotation.stage() == Stage::Reissue && rotation.parts().contains(&Part::ServiceAccount);
+        view.only_certificates = Some(Leaves::from_iter(new_tokens.then_some(Leaf::KubeletClient)));
+        Ok(())
     });
-    graph.then(move || see_through(&run, request));
-    graph
+    b.graph.then(move || see_through(b.run, request));
+    b.graph
 }
 
 async fn record(site: Site) -> Result<(), Failure> {
@@ -102,63 +108,46 @@ async fn record(site: Site) -> Result<(), Failure> {
         .await
 }
 
-/// No key file changes until every control plane holds the record that explains it.
-fn add_record(graph: &mut Graph, run: &Arc<Run>) -> StepId {
-    let machines = run.project.cluster.machines.iter();
-    let control_planes = machines.filter(|machine| machine.control_plane);
-    let add = |machine| run.on_host(graph, machine, "record", Reach::Selected, record);
-    let steps = Vec::from_iter(control_planes.map(add));
-    graph.join("recorded", steps)
-}
-
-fn see_through(run: &Arc<Run>, request: Request) -> Graph {
-    let mut graph = Graph::new();
+fn see_through(run: Arc<Run>, request: Request) -> Graph {
     let Some(rotation) = run.view.get().map(|view| &view.trust.rotation) else {
-        return graph;
+        return Graph::new();
     };
-    let (stage, parts) = (rotation.stage(), rotation.parts());
-    let mut last = add_record(&mut graph, run);
-    let next = match stage {
-        Stage::Trust => Stage::Reissue,
-        Stage::Reissue => Stage::Drop,
-        Stage::Drop => Stage::Done,
-        Stage::Done => return graph,
+    let (mut b, stage, parts) = (
+        Builder::new(run.clone()),
+        rotation.stage(),
+        rotation.parts(),
+    );
+    // No key file changes until every control plane holds the record that explains it.
+    b.then_on("record", On::CONTROL_PLANES, record);
+    let (next, first) = match stage {
+        Stage::Trust => (Stage::Reissue, First::Kubelets),
+        Stage::Reissue => (Stage::Drop, First::ControlPlanes),
+        Stage::Drop => (Stage::Done, First::Kubelets),
+        Stage::Done => return b.graph,
     };
-    let reissues = stage == Stage::Reissue;
-    // A new certificate restarts the kubelet, which then replaces its pods' tokens.
-    let new_tokens = reissues && parts.contains(&Part::ServiceAccount);
-    run.certs
-        .get_or_init(|| Leaves::from_iter(new_tokens.then_some(Leaf::KubeletClient)));
-    let first = if reissues {
-        First::ControlPlanes
-    } else {
-        First::Kubelets
-    };
-    last = pass::add_hosts(&mut graph, run, last, first);
-
+    pass::add(&mut b, first);
     if stage != Stage::Trust && parts.contains(&Part::Kubernetes) {
-        let workloads = run.on_cluster(&mut graph, "workloads", published_cas::restart_workloads);
-        graph.needs(workloads, last);
-        last = workloads;
+        b.then("workloads", published_cas::restart_workloads);
     }
     if stage != Stage::Trust && parts.contains(&Part::Secrets) {
-        let secrets = run.on_cluster(&mut graph, "secrets", encryption::rewrite);
-        graph.needs(secrets, last);
-        last = secrets;
+        b.then("secrets", encryption::rewrite);
     }
-    if reissues && request.keep_old {
-        return graph;
+    match run.options.mode {
+        _ if stage == Stage::Reissue && request.keep_old => {}
+        Mode::Plan => {
+            b.then("later", move |later: context::Stage| async move {
+                let task = format!("go on to the stage {}", next.name());
+                later
+                    .step
+                    .task(task, Outcome::Unknown("it builds on this stage".to_owned()));
+                Ok(())
+            });
+        }
+        Mode::Apply => {
+            let (project, options) = (run.project.clone(), run.options.clone());
+            b.graph
+                .then(move || look(&project, request, options, Some(next)));
+        }
     }
-    if run.options.mode == Mode::Plan {
-        let rest = graph.add(None, "later", move |step| async move {
-            let task = format!("go on to the stage {}", next.name());
-            step.task(task, Outcome::Unknown("it builds on this stage".to_owned()));
-            Ok(())
-        });
-        graph.needs(rest, last);
-    } else {
-        let (project, options) = (run.project.clone(), run.options.clone());
-        graph.then(move || look(&project, request, options, Some(next)));
-    }
-    graph
+    b.graph
 }

@@ -12,10 +12,10 @@ use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use self::pass::{self as step, context};
-use super::run::{self, Run, Stage};
+use super::builder::{Builder, Steps, with};
+use super::context::Stage;
 use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs};
 use crate::base::event::{Change, Failure, Mode, Outcome};
-use crate::base::graph::{Graph, StepId};
 use crate::base::problem::Problems;
 use crate::config::addon::{Addon, Start};
 use crate::config::entry::Facts;
@@ -81,91 +81,75 @@ impl Fleet {
     /// Adds the addons that nodes need, after `api`. They are waited for once `nodes` has ended.
     pub fn add_early(
         self: &Arc<Self>,
-        graph: &mut Graph,
-        run: &Arc<Run>,
-        api: StepId,
-        nodes: StepId,
-    ) -> Vec<StepId> {
-        let applied = self.add_group(graph, run, Start::WithApi, "network-check", api);
-        let unproxied = (run.project.cluster.network.proxy.mode == ProxyMode::None).then(|| {
-            let fleet = self.clone();
-            let removed = run.on_cluster(graph, "proxy-removal", |stage| async move {
-                Box::pin(fleet.remove_proxy(&stage)).await
+        steps: &mut Builder,
+        api: Steps,
+        nodes: Steps,
+    ) -> Vec<Steps> {
+        let applied = self.add_group(steps, Start::WithApi, "network-check", api);
+        let mut last = Vec::new();
+        if steps.run.project.cluster.network.proxy.mode == ProxyMode::None {
+            let remove = with(self, |stage, fleet| async move {
+                fleet.remove_proxy(&stage).await
             });
-            for earlier in applied.values().chain([&api]) {
-                graph.needs(removed, *earlier);
-            }
-            removed
-        });
-        let wait = |(name, earlier): (String, StepId)| {
-            let fleet = self.clone();
-            let ready = run.on_cluster(graph, &format!("addon {name} ready"), |stage| async move {
-                fleet.settle(&stage, &name).await
-            });
-            graph.needs(ready, earlier);
-            graph.follows(ready, nodes);
-            ready
-        };
-        applied.into_iter().map(wait).chain(unproxied).collect()
+            let needs = Vec::from_iter(applied.values().copied().chain([api]));
+            last.push(steps.on_cluster("proxy-removal", remove, needs));
+        }
+        for (name, earlier) in applied {
+            let (fleet, title) = (self.clone(), format!("addon {name} ready"));
+            let settle = |stage| async move { fleet.settle(&stage, &name).await };
+            last.push(steps.on_cluster(&title, settle, [earlier, nodes.ended()]));
+        }
+        last
     }
 
     /// Adds the other addons, and then the removal of those that the file no longer has.
     /// Gives that last step.
-    pub fn add_late(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, after: StepId) -> StepId {
-        let applied = self.add_group(graph, run, Start::WithNodes, "addon-check", after);
-        let fleet = self.clone();
-        let last = run.on_cluster(graph, "addon-removal", |stage| async move {
+    pub fn add_late(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
+        let applied = self.add_group(steps, Start::WithNodes, "addon-check", after);
+        let remove = with(self, |stage, fleet| async move {
             let removed = Box::pin(fleet.remove_others(&stage)).await;
             step::show_table(&stage);
             removed
         });
-        graph.needs(last, after);
         // What a failed addon was to replace stays.
-        applied
-            .into_values()
-            .for_each(|earlier| graph.needs(last, earlier));
-        last
+        let needs = Vec::from_iter(applied.into_values().chain([after]));
+        steps.on_cluster("addon-removal", remove, needs)
     }
 
     fn add_group(
         self: &Arc<Self>,
-        graph: &mut Graph,
-        run: &Arc<Run>,
+        steps: &mut Builder,
         start: Start,
         check: &str,
-        after: StepId,
-    ) -> BTreeMap<String, StepId> {
-        let mut steps = BTreeMap::new();
+        after: Steps,
+    ) -> BTreeMap<String, Steps> {
+        let mut added = BTreeMap::new();
         if self.group(start).next().is_none() {
-            return steps;
+            return added;
         }
         let fleet = self.clone();
-        let checked = run.on_cluster(graph, check, move |stage| async move {
+        let try_all = move |stage: Stage| async move {
             Box::pin(fleet.check(&stage, start, false)).await?;
             match start {
                 Start::WithNodes if !stage.is_plan() => Box::pin(fleet.unhook_others(&stage)).await,
                 _ => Ok(()),
             }
-        });
-        graph.needs(checked, after);
+        };
+        let checked = steps.on_cluster(check, try_all, [after]);
         for addon in self.group(start) {
-            let (fleet, own) = (self.clone(), addon.clone());
-            let applied = run.on_cluster(
-                graph,
-                &format!("addon {}", addon.name),
-                |stage| async move { Box::pin(fleet.apply(&stage, &own)).await },
+            let (fleet, name, addon) = (self.clone(), &addon.name, addon.clone());
+            let apply = |stage| async move { fleet.apply(&stage, &addon).await };
+            let applied = steps.on_cluster(&format!("addon {name}"), apply, [checked]);
+            added.insert(name.clone(), applied);
+        }
+        let step_of = |name: &String| added.get(name).copied().unwrap_or_default();
+        for addon in self.group(start) {
+            steps.order(
+                step_of(&addon.name),
+                &Vec::from_iter(addon.needs.iter().map(step_of)),
             );
-            graph.needs(applied, checked);
-            steps.insert(addon.name.clone(), applied);
         }
-        for addon in self.group(start) {
-            let needed = addon
-                .needs
-                .iter()
-                .filter_map(|need| steps.get(&addon.name).zip(steps.get(need)));
-            needed.for_each(|(later, earlier)| graph.needs(*later, *earlier));
-        }
-        steps
+        added
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
@@ -205,7 +189,7 @@ impl Fleet {
         let mut report = Report::default();
         let tried = async {
             let (rendered, claims) = self.rendered(stage, &addon.name).await?;
-            if run::is_blind(stage).await {
+            if crate::steps::context::is_blind(stage).await {
                 return Ok(());
             }
             let context = &context(stage, Mode::Plan);
@@ -266,7 +250,7 @@ impl Fleet {
         }
         let rendered = self.rendered(stage, name).await;
         let (rendered, claims) = rendered.map_err(|faults| step::fail(stage, &task, faults))?;
-        if run::is_blind(stage).await {
+        if crate::steps::context::is_blind(stage).await {
             let releases = rendered.releases().into_iter();
             let charts = releases
                 .map(|own| Change::new(format!("install release {}/{}", own.namespace, own.name)));

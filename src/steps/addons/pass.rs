@@ -1,7 +1,5 @@
 //! Running the addon engine within a step, and the addons that every cluster has.
 
-use std::sync::PoisonError;
-
 use serde_json::json;
 
 use crate::addons::{
@@ -11,14 +9,14 @@ use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::table;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
 use crate::config::entry::{Facts, Node};
-use crate::steps::run::{Stage, is_blind, plan_is_blind};
+use crate::steps::context::{Stage, is_blind, plan_is_blind};
 use crate::steps::variables;
 
 /// Where this step gets helm from.
 pub fn helm(stage: &Stage) -> addons::helm_binary::Supply<'_> {
     let project = &stage.run.project;
     addons::helm_binary::Supply {
-        programs: &stage.run.helm,
+        programs: &project.helm,
         downloads: project.downloads(),
         bundled: project.bundle().zip(stage.release().ok()),
         step: &stage.step,
@@ -99,11 +97,7 @@ pub async fn interruptible(
 }
 
 fn tabulate(stage: &Stage, addon: &str, rows: impl Iterator<Item = String>) {
-    let mut table = stage
-        .run
-        .addon_plan
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let mut table = stage.run.addon_plan();
     table.entry(addon.to_owned()).or_default().extend(rows);
 }
 
@@ -153,11 +147,7 @@ pub async fn plan_blindly(stage: &Stage, addon: &str, on_new_cluster: Vec<Change
 
 /// Closes a plan with a row for each object that would change.
 pub fn show_table(stage: &Stage) {
-    let plan = stage
-        .run
-        .addon_plan
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let plan = stage.run.addon_plan();
     let mut rows = Vec::new();
     for (addon, summaries) in plan.iter() {
         let parts = summaries

@@ -5,7 +5,7 @@ use super::pass::{self as step, context};
 use crate::addons::{Faults, Pass, Record, Report, needs};
 use crate::base::event::{Failure, Mode};
 use crate::config::addon::{BUILT_IN, Policy, Start};
-use crate::steps::run::{Stage, plan_is_blind};
+use crate::steps::context::{Stage, plan_is_blind};
 
 impl Fleet {
     /// Each before those that it needs. Fails if the run may not remove one.

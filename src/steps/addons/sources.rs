@@ -8,28 +8,21 @@ use super::pass::{self as step, context, facts};
 use super::{Fleet, Loaded};
 use crate::addons::{Claims, Faults, Part, Rendered, helm, offline};
 use crate::base::event::{Failure, Mode};
-use crate::base::graph::{Graph, StepId};
 use crate::config::addon::{Addon, Start};
-use crate::steps::run::{Run, Stage};
+use crate::steps::builder::{Builder, Steps, with};
+use crate::steps::context::Stage;
 
 impl Fleet {
     /// Finds a dead mirror or a stray patch while no host has been changed. Gives the step that
     /// changes must wait for.
-    pub fn add_sources(
-        self: &Arc<Self>,
-        graph: &mut Graph,
-        run: &Arc<Run>,
-        after: StepId,
-    ) -> StepId {
+    pub fn add_sources(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         if self.outlines.is_empty() {
             return after;
         }
-        let fleet = self.clone();
-        let fetched = run.on_cluster(graph, "addon-sources", |stage| async move {
+        let fetch = with(self, |stage, fleet| async move {
             step::interruptible(&stage, "fetch the addons", fleet.fetch_all(&stage)).await
         });
-        graph.needs(fetched, after);
-        fetched
+        steps.on_cluster("addon-sources", fetch, [after])
     }
 
     async fn fetch_all(&self, stage: &Stage) -> Result<(), Faults> {

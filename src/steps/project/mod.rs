@@ -6,12 +6,11 @@ pub mod source;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use self::identity::Connections;
 use self::source::{Supply, Upstream};
-use super::owned::Owned;
 use crate::addons::catalogue::SCHEMA;
+use crate::addons::helm_binary;
 use crate::ansible::role::{Library, Role, Tags};
 use crate::artifacts::Bundle;
 use crate::artifacts::download::Downloads;
@@ -58,8 +57,7 @@ pub struct Project {
     pub user_roles: Vec<Role>,
     pub tags: Tags,
     pub connections: Connections,
-    /// For each combination of control plane, etcd and worker.
-    owned: [OnceLock<Owned>; 8],
+    pub helm: helm_binary::Programs,
 }
 
 pub fn lock_file(cluster: &Cluster) -> PathBuf {
@@ -244,7 +242,7 @@ impl Project {
             user_roles,
             tags: overrides.tags.clone(),
             connections: Connections::default(),
-            owned: Default::default(),
+            helm: Default::default(),
         })
     }
 
@@ -304,20 +302,6 @@ impl Project {
         self.built_in
             .get(name)
             .ok_or_else(|| Failure::new(format!("there is no built-in role {name}")))
-    }
-
-    /// `None` for a host outside the cluster.
-    pub fn owned(&self, inventory_name: &str) -> Option<&Owned> {
-        let machine = self.machine(&inventory_name.to_lowercase())?;
-        let roles = [machine.control_plane, machine.etcd, machine.worker];
-        let kind = roles
-            .iter()
-            .fold(0, |kind, has| kind * 2 + usize::from(*has));
-        Some(
-            self.owned
-                .get(kind)?
-                .get_or_init(|| Owned::on(self, machine)),
-        )
     }
 
     /// The machine with this node name.

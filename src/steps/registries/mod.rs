@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
-use super::run::Site;
+use super::context::Site;
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
 use crate::config::{Cluster, Login, Registry, Runtime, layout};

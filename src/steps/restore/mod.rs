@@ -8,8 +8,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures::future::try_join_all;
 use serde_json::Value;
 
+use super::context::{Site, Stage};
 use super::etcd_members::Members;
-use super::run::{Site, Stage};
 use super::{host, services, supply, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::shell::Script;
@@ -45,7 +45,7 @@ fn is_installed(site: &Site) -> bool {
 }
 
 /// First, so that `reset` knows a blank host on which a restore was given up.
-pub async fn claim(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+pub async fn claim(site: Site) -> Result<(), Failure> {
     site.hold_files("claim the host", &[host::identity(&site)])
         .await
 }
@@ -116,7 +116,7 @@ pub async fn begin(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
     .await
 }
 
-pub async fn stop_control_plane(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+pub async fn stop_control_plane(site: Site) -> Result<(), Failure> {
     if !is_installed(&site) {
         return Ok(());
     }
@@ -130,7 +130,7 @@ pub async fn stop_control_plane(site: Site, _: Arc<Restore>) -> Result<(), Failu
     .await
 }
 
-pub async fn stop_etcd(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+pub async fn stop_etcd(site: Site) -> Result<(), Failure> {
     if !is_installed(&site) {
         return Ok(());
     }
@@ -159,7 +159,7 @@ pub async fn swap(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
     act(&site, "replace etcd's data", change, script).await
 }
 
-pub async fn start_etcd(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+pub async fn start_etcd(site: Site) -> Result<(), Failure> {
     let here = &site.here;
     let certificates = pki::etcd_files(
         &here.member,
@@ -229,7 +229,7 @@ pub async fn one_cluster(stage: Stage, restore: Arc<Restore>) -> Result<(), Fail
 }
 
 /// A kubelet that starts forgets what it had cached, and starts the control plane's pods anew.
-pub async fn restart_kubelet(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+pub async fn restart_kubelet(site: Site) -> Result<(), Failure> {
     if !site.here.survey.joined() {
         return Ok(());
     }
@@ -267,7 +267,7 @@ pub async fn restart_kubelet(site: Site, _: Arc<Restore>) -> Result<(), Failure>
     Ok(())
 }
 
-pub async fn end(site: Site, _: Arc<Restore>) -> Result<(), Failure> {
+pub async fn end(site: Site) -> Result<(), Failure> {
     let script = sh!("rm -f {}", layout::RESTORE);
     act(
         &site,

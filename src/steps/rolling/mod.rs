@@ -9,7 +9,7 @@ use futures::FutureExt;
 use serde_json::Value;
 
 use super::certificates::{Certificates, has_expired};
-use super::run::Site;
+use super::context::Site;
 use super::transaction::{Canary, Done, Host, KeptBy, Previous, Transaction};
 use super::variables;
 use crate::ansible::role;
@@ -75,8 +75,7 @@ impl Site {
         let scope = variables::for_host(self, variables)?;
         Ok(role::Run {
             default_user: ssh::User::Root,
-            probes: (self.run.probes.get())
-                .and_then(|all| all.get(&self.here.member.name).cloned()),
+            probes: self.run.is_comparison.then(|| self.here.probes.clone()),
             ..role::Run::new(&self.here.host, &self.step, scope, self.mode())
         })
     }

@@ -14,6 +14,7 @@ use crate::cluster::{node, upgrade};
 use crate::steps::run::Run;
 use crate::steps::state::{self, Present, View};
 use crate::steps::supply::make_ready;
+use crate::steps::user_roles::UserRoles;
 use crate::steps::{checks, kube_vip};
 
 /// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
@@ -61,17 +62,17 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
     Ok((view, findings))
 }
 
-pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<Route, Failure> {
+pub async fn everything(
+    run: Arc<Run>,
+    step: Step,
+    request: Request,
+    roles: Arc<UserRoles>,
+) -> Result<Route, Failure> {
     let surveys = run.surveys()?;
     run.project.complete_supply(surveys, &step).await?;
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
     let (mut view, mut findings) = members(&run, &step)?;
-    Box::pin(crate::steps::user_roles::rehearse(
-        &run,
-        true,
-        &mut findings,
-    ))
-    .await;
+    Box::pin(roles.rehearse(&run, true, &mut findings)).await;
     checks::report(findings, &step)?;
 
     let mut found = Findings::default();
@@ -117,6 +118,7 @@ pub async fn everything(run: Arc<Run>, request: Request, step: Step) -> Result<R
     }
     let route = Route {
         request,
+        roles,
         target: supply.release.clone(),
         observed,
         legs,

@@ -18,9 +18,9 @@ use crate::host::installed::{Mark, Part, stated_version};
 use crate::host::survey::Survey;
 use crate::sh;
 use crate::ssh::User;
-use crate::steps::run::{Site, Stage};
+use crate::steps::context::{Site, Stage};
 use crate::steps::transaction::{Aftermath, KeptBy, Transaction};
-use crate::steps::user_roles::{self, Hook};
+use crate::steps::user_roles::Hook;
 use crate::steps::{
     control_plane, encryption, etcd as etcd_steps, host, runtime, services, supply,
 };
@@ -162,7 +162,7 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
     let moving = async {
         // A lone control plane's API stops only after the drain, and returns only with the kubelet.
         if part == Part::Node && (!is_resumed || site.view.api.any_ready().await.is_ok()) {
-            user_roles::around_upgrade(&site, Hook::Before).await?;
+            route.roles.around_upgrade(&site, Hook::Before).await?;
             site.drain(&name, "upgrade", route.request.drain_limit)
                 .await?;
         }
@@ -188,7 +188,7 @@ pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> R
     site.step
         .task("upgrade", Outcome::of(summaries(part, &leg, was)));
     if part == Part::Node {
-        Box::pin(user_roles::around_upgrade(&site, Hook::After)).await?;
+        Box::pin(route.roles.around_upgrade(&site, Hook::After)).await?;
         Box::pin(site.uncordon()).await?;
     }
     unmark(&site).await

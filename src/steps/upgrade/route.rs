@@ -12,8 +12,9 @@ use crate::cluster::pki::Renewal;
 use crate::cluster::upgrade::{Host, Observed, Stop, Wave};
 use crate::config::Cluster;
 use crate::host::installed::Part;
-use crate::steps::run::Stage;
+use crate::steps::context::Stage;
 use crate::steps::state::Present;
+use crate::steps::user_roles::UserRoles;
 use crate::steps::variables;
 
 pub struct Leg {
@@ -25,6 +26,7 @@ pub struct Leg {
 
 pub struct Route {
     pub request: Request,
+    pub roles: Arc<UserRoles>,
     pub target: Release,
     pub observed: Observed,
     pub legs: Vec<Arc<Leg>>,

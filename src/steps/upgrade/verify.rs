@@ -11,7 +11,7 @@ use super::route::Route;
 use crate::base::event::{Failure, Outcome};
 use crate::base::table;
 use crate::cluster::upgrade::Work;
-use crate::steps::run::Stage;
+use crate::steps::context::Stage;
 use crate::steps::state::Present;
 use crate::steps::verify::versions::{self, ADDONS, Found, wanted};
 

@@ -3,13 +3,16 @@
 mod order;
 pub mod supervisor;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use futures::future::join_all;
 
-pub use self::order::{add_to, check_anchors};
+pub use self::order::{Anchors, check_anchors};
 use self::supervisor::{Keeping, Supervisor};
-use super::run::{Run, Site};
+use super::context::Site;
+use super::owned::Owned;
+use super::project::Project;
+use super::run::Run;
 use crate::ansible::role::{self, Cast, Fleet, Seat};
 use crate::ansible::template::Scope;
 use crate::base::event::{Failure, Mode};
@@ -29,41 +32,9 @@ pub enum Hook {
     After,
 }
 
-pub async fn around_upgrade(site: &Site, hook: Hook) -> Result<(), Failure> {
-    let host = &site.here.machine.inventory_name;
-    for (index, entry) in site.cluster().roles.iter().enumerate() {
-        let anchors = match hook {
-            Hook::Before => &entry.before,
-            Hook::After => &entry.after,
-        };
-        if anchors.iter().any(|anchor| anchor == UPGRADE) && entry.hosts.contains(host) {
-            let alone = Cast {
-                all: entry.hosts.as_slice().into(),
-                batch: vec![host.clone()],
-                ..Cast::default()
-            };
-            for seat in alone.seats(fleet(&site.run)) {
-                Box::pin(play(site.run.clone(), index, seat, site.step.clone())).await?;
-            }
-        }
-    }
-    Ok(())
-}
-
 fn is_only_for_upgrades(entry: &UserRole) -> bool {
     let mut anchors = entry.before.iter().chain(&entry.after).peekable();
     anchors.peek().is_some() && anchors.all(|anchor| anchor == UPGRADE)
-}
-
-fn fleet(run: &Run) -> &Arc<Fleet> {
-    run.fleet.get_or_init(|| {
-        let (project, cluster) = (&run.project, &run.project.cluster);
-        let mut estate = cluster.estate.clone();
-        estate.ssh = cluster.ssh.clone();
-        let mut fleet = super::play::fleet(&estate, cluster.folder());
-        fleet.tags = project.tags.clone();
-        Arc::new(fleet)
-    })
 }
 
 fn cast(run: &Run, entry: &UserRole) -> Cast {
@@ -76,11 +47,6 @@ fn cast(run: &Run, entry: &UserRole) -> Cast {
     }
 }
 
-fn scope(run: &Run, entry: &UserRole, host: &str) -> Scope {
-    let scope = fleet(run).templar().scope(host);
-    scope.with_vars(entry.vars.clone())
-}
-
 /// A host of the cluster has one only if it has passed the identity check.
 fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
     let name = host.to_lowercase();
@@ -91,147 +57,206 @@ fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
         .ok_or_else(|| Failure::new(format!("{host} has not answered")))
 }
 
-/// Lets delegated tasks use the connections that there are, and make none past the identity check.
-fn share_connections(run: &Run) {
-    run.shares_connections.call_once(|| {
-        for (name, target) in &run.project.cluster.targets {
-            let (connections, node) = (&fleet(run).connections, name.to_lowercase());
-            match connection(run, name) {
-                Ok(host) => connections.adopt(target, host),
-                Err(_) if run.silent().contains_key(&node) || run.answers().contains_key(&node) => {
-                    connections.refuse(name);
+/// What the user's roles share within one command.
+pub struct UserRoles {
+    fleet: Arc<Fleet>,
+    shares_connections: Once,
+    owned: Arc<Owned>,
+}
+
+impl UserRoles {
+    pub fn new(project: &Arc<Project>) -> Arc<Self> {
+        let cluster = &project.cluster;
+        let mut estate = cluster.estate.clone();
+        estate.ssh = cluster.ssh.clone();
+        let mut fleet = super::play::fleet(&estate, cluster.folder());
+        fleet.tags = project.tags.clone();
+        Arc::new(Self {
+            fleet: Arc::new(fleet),
+            shares_connections: Once::new(),
+            owned: Arc::new(Owned::new(project)),
+        })
+    }
+
+    pub async fn around_upgrade(self: &Arc<Self>, site: &Site, hook: Hook) -> Result<(), Failure> {
+        let host = &site.here.machine.inventory_name;
+        for (index, entry) in site.cluster().roles.iter().enumerate() {
+            let anchors = match hook {
+                Hook::Before => &entry.before,
+                Hook::After => &entry.after,
+            };
+            if anchors.iter().any(|anchor| anchor == UPGRADE) && entry.hosts.contains(host) {
+                let alone = Cast {
+                    all: entry.hosts.as_slice().into(),
+                    batch: vec![host.clone()],
+                    ..Cast::default()
+                };
+                for seat in alone.seats(&self.fleet) {
+                    Box::pin(
+                        self.clone()
+                            .play(site.run.clone(), index, seat, site.step.clone()),
+                    )
+                    .await?;
                 }
-                Err(_) => {}
             }
         }
-    });
-}
+        Ok(())
+    }
 
-async fn gather(run: &Run, host: &str) -> Result<(), Failure> {
-    let facts = role::facts::gather(connection(run, host)?).await?;
-    fleet(run).store_facts(host, &facts);
-    Ok(())
-}
+    fn scope(&self, entry: &UserRole, host: &str) -> Scope {
+        let scope = self.fleet.templar().scope(host);
+        scope.with_vars(entry.vars.clone())
+    }
 
-/// Gathers the facts of the roles' hosts, and finds what a role would come to and could not do.
-pub async fn rehearse(run: &Run, is_upgrade: bool, findings: &mut preflight::Findings) {
-    let (project, mode) = (&run.project, run.options.mode);
-    let is_due = |entry: &UserRole| match is_upgrade {
-        true => entry
-            .before
-            .iter()
-            .chain(&entry.after)
-            .any(|anchor| anchor == UPGRADE),
-        false => !is_only_for_upgrades(entry),
-    };
-    let roles = project.cluster.roles.iter().zip(&project.user_roles);
-    let roles: Vec<_> = roles.filter(|(entry, _)| is_due(entry)).collect();
-    let mut hosts: Vec<String> = roles
-        .iter()
-        .flat_map(|(entry, _)| cast(run, entry).batch)
-        .collect();
-    hosts.sort_unstable();
-    hosts.dedup();
-    hosts.retain(|host| !run.silent().contains_key(&host.to_lowercase()));
-    let asked: Vec<_> = hosts.iter().map(|host| gather(run, host)).collect();
-    let answers = join_all(asked).await;
-    let mut all = role::Findings::default();
-    let companies = Vec::from_iter(
-        roles
-            .iter()
-            .map(|(e, _)| cast(run, e).variables(fleet(run))),
-    );
-    // A host that does not answer fails in a step of its own.
-    for (host, _) in hosts
-        .iter()
-        .zip(answers)
-        .filter(|(_, answer)| answer.is_ok())
-    {
-        let mut left = Vec::new();
-        for ((entry, role), company) in roles.iter().zip(&companies) {
-            if entry.hosts.contains(host) {
-                let own = scope(run, entry, host).with(company);
-                let scope = left.iter().fold(own, |scope, layer| scope.with(layer));
-                let mut found = role.rehearse(&scope, fleet(run), mode);
-                left.append(&mut found.left);
-                for (path, at) in &found.writes {
-                    let refusal = project
-                        .owned(host)
-                        .and_then(|owned| owned.refuse(path).err());
-                    found.faults.0.extend(refusal.map(|refusal| {
-                        Problem::at(at, refusal.to_string())
-                            .help(refusal.help.clone().unwrap_or_default())
-                    }));
+    /// Lets delegated tasks use the connections that there are, and make none past the identity check.
+    fn share_connections(&self, run: &Run) {
+        self.shares_connections.call_once(|| {
+            for (name, target) in &run.project.cluster.targets {
+                let (connections, node) = (&self.fleet.connections, name.to_lowercase());
+                match connection(run, name) {
+                    Ok(host) => connections.adopt(target, host),
+                    Err(_)
+                        if run.silent().contains_key(&node)
+                            || run.answers().contains_key(&node) =>
+                    {
+                        connections.refuse(name);
+                    }
+                    Err(_) => {}
                 }
-                all.absorb(found);
+            }
+        });
+    }
+
+    async fn gather(&self, run: &Run, host: &str) -> Result<(), Failure> {
+        let facts = role::facts::gather(connection(run, host)?).await?;
+        self.fleet.store_facts(host, &facts);
+        Ok(())
+    }
+
+    /// Gathers the facts of the roles' hosts, and finds what a role would come to and could not do.
+    pub async fn rehearse(&self, run: &Run, is_upgrade: bool, findings: &mut preflight::Findings) {
+        let (project, mode) = (&run.project, run.options.mode);
+        let is_due = |entry: &UserRole| match is_upgrade {
+            true => entry
+                .before
+                .iter()
+                .chain(&entry.after)
+                .any(|anchor| anchor == UPGRADE),
+            false => !is_only_for_upgrades(entry),
+        };
+        let roles = project.cluster.roles.iter().zip(&project.user_roles);
+        let roles: Vec<_> = roles.filter(|(entry, _)| is_due(entry)).collect();
+        let mut hosts: Vec<String> = roles
+            .iter()
+            .flat_map(|(entry, _)| cast(run, entry).batch)
+            .collect();
+        hosts.sort_unstable();
+        hosts.dedup();
+        hosts.retain(|host| !run.silent().contains_key(&host.to_lowercase()));
+        let asked: Vec<_> = hosts.iter().map(|host| self.gather(run, host)).collect();
+        let answers = join_all(asked).await;
+        let mut all = role::Findings::default();
+        let companies = Vec::from_iter(
+            roles
+                .iter()
+                .map(|(e, _)| cast(run, e).variables(&self.fleet)),
+        );
+        // A host that does not answer fails in a step of its own.
+        for (host, _) in hosts
+            .iter()
+            .zip(answers)
+            .filter(|(_, answer)| answer.is_ok())
+        {
+            let mut left = Vec::new();
+            for ((entry, role), company) in roles.iter().zip(&companies) {
+                if entry.hosts.contains(host) {
+                    let own = self.scope(entry, host).with(company);
+                    let scope = left.iter().fold(own, |scope, layer| scope.with(layer));
+                    let mut found = role.rehearse(&scope, &self.fleet, mode);
+                    left.append(&mut found.left);
+                    for (path, at) in &found.writes {
+                        let refusal = self.owned.refuse(host, path).err();
+                        found.faults.0.extend(refusal.map(|refusal| {
+                            Problem::at(at, refusal.to_string())
+                                .help(refusal.help.clone().unwrap_or_default())
+                        }));
+                    }
+                    all.absorb(found);
+                }
             }
         }
+        let warnings = all.warnings().into_iter();
+        (findings.warnings).extend(warnings.map(|warning| (None, warning.to_string())));
+        (findings.faults).extend(all.faults.0.into_iter().map(|fault| (None, fault.into())));
     }
-    let warnings = all.warnings().into_iter();
-    (findings.warnings).extend(warnings.map(|warning| (None, warning.to_string())));
-    (findings.faults).extend(all.faults.0.into_iter().map(|fault| (None, fault.into())));
-}
 
-async fn play(run: Arc<Run>, index: usize, seat: Seat, step: Step) -> Result<(), Failure> {
-    let (project, cluster, host) = (&run.project, &run.project.cluster, seat.name());
-    let removed = run
-        .view
-        .get()
-        .is_some_and(|view| view.roster.removed.contains(&host.to_lowercase()));
-    let Some((entry, role)) = cluster
-        .roles
-        .get(index)
-        .zip(project.user_roles.get(index))
-        .filter(|_| run.selects(host) && !removed)
-    else {
-        return Ok(());
-    };
-    // Earlier steps may have changed them since preflight.
-    if run.options.mode == Mode::Apply || !seat.fleet().has_facts(host) {
-        gather(&run, host).await?;
-    }
-    let default_user = match &cluster.estate.config.become_user {
-        _ if !entry.escalate => ssh::User::Login,
-        Some(name) if name != "root" => ssh::User::Named(name.clone()),
-        _ => ssh::User::Root,
-    };
-    let scope = scope(&run, entry, host);
-    let roster = run.view.get().map(|view| &view.roster);
-    let environment = (roster.zip(project.machine(&host.to_lowercase())))
-        .map(|(roster, machine)| proxy::environment(cluster, roster, machine.name.as_str()));
-    let (own, exports) = (
-        connection(&run, host)?,
-        proxy::exports(&environment.unwrap_or_default()),
-    );
-    share_connections(&run);
-    let is_ours = |unit: &Option<String>| {
-        (unit.as_ref()).is_none_or(|unit| supervisor::component(cluster, unit).is_some())
-    };
-    // Keeping them costs a copy of every file that the role changes.
-    let keep_previous = run.options.mode == Mode::Apply
-        && project.owned(host).is_some()
-        && role
-            .rehearse(&scope, fleet(&run), Mode::Apply)
-            .units
-            .iter()
-            .any(is_ours);
-    let keeping = keep_previous.then(|| Keeping {
-        host: host.to_owned(),
-        index,
-        scope: scope.clone(),
-        default_user: default_user.clone(),
-    });
-    let supervisor = Supervisor::new(&run, &step, role, keeping);
-    let running = role::Run {
-        default_user,
-        exports,
-        keep_previous,
-        seat: Some(&seat),
-        owner: Some(&supervisor),
-        ..role::Run::new(own, &step, scope, run.options.mode)
-    };
-    match role.run(&running).await?.kept_previous {
-        true => role.forget_previous(&running).await,
-        false => Ok(()),
+    async fn play(
+        self: Arc<Self>,
+        run: Arc<Run>,
+        index: usize,
+        seat: Seat,
+        step: Step,
+    ) -> Result<(), Failure> {
+        let (project, cluster, host) = (&run.project, &run.project.cluster, seat.name());
+        let removed = run
+            .view
+            .get()
+            .is_some_and(|view| view.roster.removed.contains(&host.to_lowercase()));
+        let Some((entry, role)) = cluster
+            .roles
+            .get(index)
+            .zip(project.user_roles.get(index))
+            .filter(|_| run.selects(host) && !removed)
+        else {
+            return Ok(());
+        };
+        // Earlier steps may have changed them since preflight.
+        if run.options.mode == Mode::Apply || !seat.fleet().has_facts(host) {
+            self.gather(&run, host).await?;
+        }
+        let default_user = match &cluster.estate.config.become_user {
+            _ if !entry.escalate => ssh::User::Login,
+            Some(name) if name != "root" => ssh::User::Named(name.clone()),
+            _ => ssh::User::Root,
+        };
+        let scope = self.scope(entry, host);
+        let roster = run.view.get().map(|view| &view.roster);
+        let environment = (roster.zip(project.machine(&host.to_lowercase())))
+            .map(|(roster, machine)| proxy::environment(cluster, roster, machine.name.as_str()));
+        let (own, exports) = (
+            connection(&run, host)?,
+            proxy::exports(&environment.unwrap_or_default()),
+        );
+        self.share_connections(&run);
+        let is_ours = |unit: &Option<String>| {
+            (unit.as_ref()).is_none_or(|unit| supervisor::component(cluster, unit).is_some())
+        };
+        // Keeping them costs a copy of every file that the role changes.
+        let keep_previous = run.options.mode == Mode::Apply
+            && project.machine(&host.to_lowercase()).is_some()
+            && role
+                .rehearse(&scope, &self.fleet, Mode::Apply)
+                .units
+                .iter()
+                .any(is_ours);
+        let keeping = keep_previous.then(|| Keeping {
+            host: host.to_owned(),
+            index,
+            scope: scope.clone(),
+            default_user: default_user.clone(),
+        });
+        let supervisor = Supervisor::new(&run, &self.owned, &step, role, keeping);
+        let running = role::Run {
+            default_user,
+            exports,
+            keep_previous,
+            seat: Some(&seat),
+            owner: Some(&supervisor),
+            ..role::Run::new(own, &step, scope, run.options.mode)
+        };
+        match role.run(&running).await?.kept_previous {
+            true => role.forget_previous(&running).await,
+            false => Ok(()),
+        }
     }
 }

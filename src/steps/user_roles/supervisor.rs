@@ -11,7 +11,9 @@ use crate::base::graph::{Pool, Step};
 use crate::base::wait;
 use crate::cluster::health::{Component, State};
 use crate::config::Cluster;
-use crate::steps::run::{Run, Site};
+use crate::steps::context::{Site, Stage};
+use crate::steps::owned::Owned;
+use crate::steps::run::Run;
 use crate::steps::transaction::{Done, Host, KeptBy, Previous, Transaction};
 use crate::{sh, ssh};
 
@@ -33,7 +35,7 @@ fn concerned(
     host: &str,
     change: &ServiceChange,
 ) -> Option<(Site, Vec<Component>)> {
-    let stage = run.clone().stage(step.clone()).ok()?;
+    let stage = Stage::new(run.clone(), step.clone()).ok()?;
     let here = stage.view.present.get(&host.to_lowercase())?.clone();
     let mut components = here.components(stage.cluster());
     if let ServiceChange::Start(unit) | ServiceChange::Stop(unit) | ServiceChange::Restart(unit) =
@@ -134,6 +136,7 @@ impl Owner for RoleFiles {
 type Open = BTreeMap<(String, Vec<Component>), Arc<Transaction>>;
 
 pub struct Supervisor {
+    owned: Arc<Owned>,
     run: Arc<Run>,
     step: Step,
     role: String,
@@ -146,9 +149,16 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(run: &Arc<Run>, step: &Step, role: &Role, keeping: Option<Keeping>) -> Self {
+    pub fn new(
+        run: &Arc<Run>,
+        owned: &Arc<Owned>,
+        step: &Step,
+        role: &Role,
+        keeping: Option<Keeping>,
+    ) -> Self {
         let pools = [&run.turns.keepers, &run.turns.workers];
         Self {
+            owned: owned.clone(),
             run: run.clone(),
             step: step.clone(),
             role: role.name().to_owned(),
@@ -216,8 +226,7 @@ async fn await_jobs(site: &Site, components: &[Component]) -> Result<(), Failure
 
 impl Owner for Supervisor {
     fn allow_write(&self, host: &str, path: &str) -> Result<(), Failure> {
-        let owned = self.run.project.owned(host);
-        owned.map_or(Ok(()), |owned| owned.refuse(path))
+        self.owned.refuse(host, path)
     }
 
     fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {

@@ -17,15 +17,15 @@ pub use self::stuck::why_stuck;
 
 use self::pods::Pods;
 use self::traffic::{DnsPods, Fault};
+use super::builder::{Work, with};
+use super::context::Site;
 use super::pod_network;
-use super::run::{Reach, Run, Site};
 use crate::base::event::{Failure, Outcome};
-use crate::base::graph::{Graph, StepId};
 use crate::cluster::api::text;
 use crate::cluster::network::obstacle::Obstacle;
 use crate::cluster::network::{plugin, verified};
 use crate::cluster::{node, rollout};
-use crate::config::{Machine, Plugin, layout};
+use crate::config::{Plugin, layout};
 use crate::host::survey::PodNetwork;
 use crate::sh;
 
@@ -48,6 +48,7 @@ pub enum Occasion {
 pub struct Verifier {
     occasion: Occasion,
     shared: OnceCell<Shared>,
+    lacks_network: OnceCell<bool>,
     slots: Semaphore,
 }
 
@@ -91,16 +92,14 @@ impl Verifier {
         Arc::new(Self {
             occasion,
             shared,
+            lacks_network: OnceCell::new(),
             slots: Semaphore::new(NODES_AT_ONCE),
         })
     }
 
-    /// Adds a node's step.
-    pub fn add(self: &Arc<Self>, graph: &mut Graph, run: &Arc<Run>, machine: &Machine) -> StepId {
-        let own = self.clone();
-        run.on_host(graph, machine, "verify", Reach::Selected, |site| {
-            own.verify(site)
-        })
+    /// The work of the step `verify`.
+    pub fn work(occasion: Occasion) -> impl Work<Site> {
+        with(&Self::new(occasion), |site, verifier| verifier.verify(site))
     }
 
     pub async fn verify(self: Arc<Self>, site: Site) -> Result<(), Failure> {
@@ -176,7 +175,7 @@ impl Verifier {
                     .with_help("see `provision status`, and `journalctl -u kubelet` on the host")
             });
         }
-        if network == Plugin::Bridge || pod_network::await_ready(site).await? {
+        if network == Plugin::Bridge || pod_network::await_ready(site, &self.lacks_network).await? {
             return Ok(true);
         }
         site.step.warn(match network {

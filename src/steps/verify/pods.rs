@@ -14,7 +14,7 @@ use crate::base::{hash, wait};
 use crate::cluster::api::{self, Api, text};
 use crate::cluster::network::probe::{self, Start};
 use crate::cluster::rollout::PODS;
-use crate::steps::run::Site;
+use crate::steps::context::Site;
 
 const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
 /// How long the objects outlive a killed run.

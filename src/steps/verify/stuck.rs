@@ -11,7 +11,7 @@ use crate::cluster::network::probe::Start;
 use crate::cluster::node;
 use crate::config::Plugin;
 use crate::host::survey::PodNetwork;
-use crate::steps::run::Stage;
+use crate::steps::context::Stage;
 
 pub const PAUSE: Duration = Duration::from_secs(2);
 /// After this, an obstacle that may be harmless is taken for the cause.

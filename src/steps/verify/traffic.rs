@@ -17,7 +17,7 @@ use crate::cluster::network::{plugin, probe};
 use crate::cluster::node;
 use crate::cluster::rollout::PODS;
 use crate::config::{Plugin, ProxyMode, addresses};
-use crate::steps::run::Site;
+use crate::steps::context::Site;
 
 pub const NO_PROXY: &str = "cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services";
 /// `bridge` has nothing to converge, so traffic that has not passed in this time is being dropped.

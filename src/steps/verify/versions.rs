@@ -6,7 +6,7 @@ use crate::artifacts::release::Release;
 use crate::base::event::{Failure, Outcome};
 use crate::base::wait;
 use crate::host::installed::{self, Installed, UNITS};
-use crate::steps::run::{Site, Stage};
+use crate::steps::context::{Site, Stage};
 use crate::steps::state::Present;
 use crate::steps::variables;
 
