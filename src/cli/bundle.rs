@@ -279,10 +279,7 @@ impl Push {
                     file.display()
                 )));
             }
-            settings.authorities = Some(format!(
-                "{pem}\n{}",
-                settings.authorities.unwrap_or_default()
-            ));
+            settings.cas = Some(format!("{pem}\n{}", settings.cas.unwrap_or_default()));
         }
         if let Some(username) = self.username.clone() {
             let password = match &self.password_file {

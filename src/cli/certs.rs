@@ -118,7 +118,7 @@ impl RotateCa {
         parts.extend(self.secrets_key.then_some(Part::Secrets));
         let names_keys = !parts.is_empty();
         if self.only.is_empty() {
-            parts.extend(Part::AUTHORITIES);
+            parts.extend(Part::CAS);
         }
         rotate::Request {
             parts: names_keys.then_some(parts),

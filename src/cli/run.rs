@@ -64,7 +64,7 @@ impl Job<'_> {
         let keepers = session
             .project
             .as_ref()
-            .map(|project| project.lock_keepers())
+            .map(|project| project.lock_hosts())
             .transpose()?;
         let quorum = if self.destructive {
             Quorum::Reachable

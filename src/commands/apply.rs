@@ -5,10 +5,10 @@ use std::sync::Arc;
 use crate::base::graph::Graph;
 use crate::base::problem::Problems;
 use crate::config::{Plugin, addresses};
-use crate::steps::addons::Fleet;
+use crate::steps::addons::Addons;
 use crate::steps::builder::{Builder, On, Steps, with};
 use crate::steps::membership_change::Verb;
-use crate::steps::no_change::Glance;
+use crate::steps::no_change::NoChangeCheck;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
@@ -41,21 +41,21 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
 
 pub fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Problems> {
     let (cluster, mut problems) = (&steps.run.project.cluster, Problems::default());
-    let fleet = problems.take(Fleet::new(cluster, false));
+    let all_addons = problems.take(Addons::new(cluster, false));
     if !steps.run.removes() {
         problems.take(user_roles::check_anchors(&cluster.roles));
     }
-    match fleet {
-        Some(fleet) if problems.is_empty() => Ok(list(steps, purpose, &fleet)),
+    match all_addons {
+        Some(all_addons) if problems.is_empty() => Ok(list(steps, purpose, &all_addons)),
         _ => Err(problems),
     }
 }
 
 /// The steps that come through `check` are first planned all at once, and end there if nothing differs.
 #[rustfmt::skip]
-fn list(b: &mut Builder, purpose: Purpose, fleet: &Arc<Fleet>) -> Added {
+fn list(b: &mut Builder, purpose: Purpose, all_addons: &Arc<Addons>) -> Added {
     let run = b.run.clone();
-    let (cluster, check) = (&run.project.cluster, Glance::new(&run));
+    let (cluster, check) = (&run.project.cluster, NoChangeCheck::new(&run));
     let (roles, token) = (UserRoles::new(&run.project), join::SharedToken::default());
     let balanced = On::NODES.when(addresses::balances_locally(cluster));
 
@@ -67,7 +67,7 @@ fn list(b: &mut Builder, purpose: Purpose, fleet: &Arc<Fleet>) -> Added {
         start = b.on_cluster("remove", removal::departures, [start]);
     }
     if purpose == Purpose::Apply {
-        start = fleet.add_sources(b, start);
+        start = all_addons.add_sources(b, start);
     }
     // A user's role may change what a later step finds, and need not report it.
     if purpose == Purpose::Apply && cluster.roles.is_empty() {
@@ -77,7 +77,7 @@ fn list(b: &mut Builder, purpose: Purpose, fleet: &Arc<Fleet>) -> Added {
     // The hosts.
     let record   = check.on_hosts(b, "record",   On::ALL.and_members(),   host::record,           [survey, start]);
     let access   = check.on_hosts(b, "access",   On::ALL.and_members(),   access::converge,       [record]);
-    let recorded = [record, access].map(|steps| b.only(steps, On::KEEPERS).ended());
+    let recorded = [record, access].map(|steps| b.only(steps, On::CONTROL_PLANES_AND_ETCD).ended());
     let recorded = b.barrier("recorded", recorded);
     let prepare  = check.on_hosts(b, "prepare",  On::ALL,                 prepare::system,        [access, recorded]);
     let files    = check.on_hosts(b, "files",    On::ALL,                 supply::files,          [record, recorded, prepare]);
@@ -98,7 +98,7 @@ fn list(b: &mut Builder, purpose: Purpose, fleet: &Arc<Fleet>) -> Added {
     let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", kube_vip::address, [api, kube_vip.ended()]));
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
     let addons   = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
-    let _        = check.on_hosts(b, "renewal", On::KEEPERS.and_members(), renewal_timer::schedule, [files, etcd, pods]);
+    let _        = check.on_hosts(b, "renewal", On::CONTROL_PLANES_AND_ETCD.and_members(), renewal_timer::schedule, [files, etcd, pods]);
 
     // The nodes.
     let join       = check.on_hosts(b, "join", On::WORKERS, with(&token, join::worker), [kubelet, balancer, kubeadm]);
@@ -106,7 +106,7 @@ fn list(b: &mut Builder, purpose: Purpose, fleet: &Arc<Fleet>) -> Added {
     b.finally(tokens);
     let node       = check.on_hosts(b, "node", On::NODES, join::node, [api, pods, join, balancer]);
     let registered = b.barrier("registered", [node.ended()]);
-    let early      = fleet.add_early(b, addons, registered);
+    let early      = all_addons.add_early(b, addons, registered);
     let rollouts   = b.on_cluster("rollouts", services::rollouts, [&early[..], &[addons, registered.ended()]].concat());
     let proxy      = check.on_hosts(b, "proxy", On::NODES, proxy::settle, [node, rollouts]);
     let verify     = b.on_hosts("verify", On::NODES, Verifier::work(Occasion::Apply), [proxy]);
@@ -116,11 +116,11 @@ fn list(b: &mut Builder, purpose: Purpose, fleet: &Arc<Fleet>) -> Added {
     let late = if cluster.network.plugin == Plugin::None {
         // Any of them may be the CNI plugin, so the proof comes after all.
         let open = b.barrier("open", [&early[..], &[addons, registered]].concat());
-        let late = fleet.add_late(b, open);
+        let late = all_addons.add_late(b, open);
         b.order(rollouts, &[late.ended()]);
         late
     } else {
-        fleet.add_late(b, proven)
+        all_addons.add_late(b, proven)
     };
     b.on_hosts("dns-cache", On::NODES, host::clear_dns_cache, [verify, late]);
     // Turning the tool `helm` off deletes the binary that charts run.

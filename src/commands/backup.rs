@@ -15,11 +15,11 @@ use crate::base::table::mebibytes;
 use crate::cluster::backup::{self, About, Destination, Sum};
 use crate::cluster::etcd::saved::{self, Outgoing};
 use crate::cluster::etcd::state::State;
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 use crate::ssh::{self, ErrorKind, User};
-use crate::steps::etcd_members::{Members, survey_keepers};
+use crate::steps::etcd_members::{Members, survey_control_planes_and_etcd};
 use crate::steps::project::Project;
-use crate::steps::state::View;
+use crate::steps::state::ClusterState;
 
 const BUFFER: usize = 256 << 10;
 
@@ -40,7 +40,7 @@ pub struct Written {
 async fn fetch(
     host: &ssh::Host,
     about: &mut About,
-    files: &[Wanted],
+    files: &[DesiredFile],
     mut out: impl AsyncWrite + Unpin,
 ) -> Result<(), Failure> {
     let (sent, received) = tokio::io::duplex(BUFFER);
@@ -71,11 +71,13 @@ async fn fetch(
 }
 
 pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Written, Failure> {
-    let hosts = survey_keepers(project).await.all_matched()?;
+    let hosts = survey_control_planes_and_etcd(project)
+        .await
+        .all_matched()?;
     let members = Members::find(project, &hosts)?;
-    let view = View::recorded(project, &hosts.surveys)?;
-    let mut files = view.trust.files(true)?;
-    files.push(view.roster.file());
+    let cluster_state = ClusterState::recorded(project, &hosts.surveys)?;
+    let mut files = cluster_state.trust.files(true)?;
+    files.push(cluster_state.membership.file());
 
     let states = members.states().await;
     let answers = members.hosts.iter().zip(&states);
@@ -91,8 +93,8 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
         return Err(Failure::new("no etcd member answers").with_help(help));
     };
 
-    let kubernetes = view
-        .roster
+    let kubernetes = cluster_state
+        .membership
         .settings
         .get("kubernetes.version")
         .cloned()
@@ -104,7 +106,7 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
     ];
     let mut about = About {
         cluster: project.cluster.name.clone(),
-        cluster_id: view.roster.cluster_id.clone(),
+        cluster_id: cluster_state.membership.cluster_id.clone(),
         created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         versions: versions
             .into_iter()

@@ -11,7 +11,7 @@ use crate::base::wait;
 use crate::cluster::etcd::state::{NO_SPACE, State};
 use crate::cluster::etcd::{self, etcdctl};
 use crate::ssh;
-use crate::steps::etcd_members::{Members, survey_keepers};
+use crate::steps::etcd_members::{Members, survey_control_planes_and_etcd};
 use crate::steps::project::Project;
 use crate::steps::run::Options;
 use crate::steps::unfinished;
@@ -70,7 +70,9 @@ async fn disarm(host: &ssh::Host, options: &Options) -> Result<(), Failure> {
 }
 
 async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Result<(), Failure> {
-    let hosts = survey_keepers(&project).await.all_matched()?;
+    let hosts = survey_control_planes_and_etcd(&project)
+        .await
+        .all_matched()?;
     unfinished::refuse_any(&project, &hosts.surveys)?;
     let members = Members::find(&project, &hosts)?;
     let acts = options.mode == Mode::Apply;

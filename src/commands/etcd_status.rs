@@ -11,7 +11,7 @@ use crate::base::event::Failure;
 use crate::base::table::{self, mebibytes, write_notes};
 use crate::cluster::etcd::saved::{BACKUP_JOB, History};
 use crate::cluster::etcd::state::{self, State};
-use crate::steps::etcd_members::{Members, survey_keepers};
+use crate::steps::etcd_members::{Members, survey_control_planes_and_etcd};
 use crate::steps::project::Project;
 use crate::steps::project::identity::Surveys;
 use crate::steps::unfinished;
@@ -194,7 +194,7 @@ impl EtcdStatus {
 }
 
 pub async fn observe(project: &Arc<Project>) -> Result<EtcdStatus, Failure> {
-    let hosts = survey_keepers(project).await;
+    let hosts = survey_control_planes_and_etcd(project).await;
     let members = Members::find(project, &hosts)?;
     Ok(EtcdStatus::of(project, &members, &hosts.surveys).await)
 }

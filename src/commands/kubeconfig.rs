@@ -15,7 +15,7 @@ use crate::config::layout;
 use crate::ssh;
 use crate::steps::project::Project;
 use crate::steps::project::identity::Hosts;
-use crate::steps::state::{Present, View};
+use crate::steps::state::{ClusterState, Member};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// Short, since a certificate cannot be revoked.
@@ -29,12 +29,12 @@ async fn connects(address: &str) -> bool {
 }
 
 /// The way to one control plane, and whether its API server is ready and can be reached from here.
-async fn way_to(project: &Project, view: &View, host: &Present) -> (bool, Server) {
+async fn way_to(project: &Project, state: &ClusterState, host: &Member) -> (bool, Server) {
     let target = project.cluster.targets.get(&host.machine.inventory_name);
     let resolved =
         target.and_then(|target| ssh::config::resolve(target, &project.cluster.ssh).ok());
     let direct = resolved.filter(|resolved| matches!(resolved.route, ssh::config::Route::Direct));
-    let cluster_side = SocketAddr::new(host.member.access, layout::API_PORT).to_string();
+    let cluster_side = SocketAddr::new(host.record.access, layout::API_PORT).to_string();
     // The address that SSH uses is known to lead here, even where the cluster's own is private.
     let ssh_side = direct.map(|direct| match direct.host_name.parse() {
         Ok(address) => SocketAddr::new(address, layout::API_PORT).to_string(),
@@ -43,14 +43,14 @@ async fn way_to(project: &Project, view: &View, host: &Present) -> (bool, Server
     let server = |address: &str| Server {
         tls_name: (address != cluster_side).then(|| api::SERVER_NAME.to_owned()),
         ..Server::new(
-            &format!("{}-{}", project.cluster.name, host.member.name),
+            &format!("{}-{}", project.cluster.name, host.record.name),
             &format!("https://{address}"),
         )
     };
     for address in ssh_side.iter().chain([&cluster_side]) {
         if connects(address).await {
             return (
-                view.api.ready_on(&host.member.name).await.is_ok(),
+                state.api.ready_on(&host.record.name).await.is_ok(),
                 server(address),
             );
         }
@@ -76,10 +76,10 @@ pub async fn issue_for(
     if let Some(failure) = hosts.first_absence().filter(|_| hosts.surveys.is_empty()) {
         return Err(failure);
     }
-    let view = View::recorded(project, &hosts.surveys)?;
-    for host in view.control_planes() {
+    let state = ClusterState::recorded(project, &hosts.surveys)?;
+    for host in state.control_planes() {
         if let Some((message, help)) = crate::cluster::preflight::skew(&host.survey) {
-            tracing::warn!("{}: {message}; {help}", host.member.name);
+            tracing::warn!("{}: {message}; {help}", host.record.name);
         }
     }
     let floating = cluster
@@ -104,8 +104,9 @@ pub async fn issue_for(
         (None, Some(endpoint)) => vec![Server::new(&cluster.name, &format!("https://{endpoint}"))],
         (None, None) => {
             let mut ways = join_all(
-                view.control_planes()
-                    .map(|host| way_to(project, &view, host))
+                state
+                    .control_planes()
+                    .map(|host| way_to(project, &state, host))
                     .collect::<Vec<_>>(),
             )
             .await;
@@ -118,7 +119,7 @@ pub async fn issue_for(
             ways.into_iter().map(|(_, server)| server).collect()
         }
     };
-    let authority = &view.trust.kubernetes;
+    let authority = &state.trust.kubernetes;
     let (profile, name, validity) = match user {
         Some(user) => (user.clone(), user.common_name, USER_TTL),
         None => (

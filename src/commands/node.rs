@@ -85,8 +85,9 @@ pub fn graph(
 }
 
 fn reboot_in_turn(steps: &mut Builder, request: &Request) {
-    let is_concerned =
-        |host: &Machine| On::KEEPERS.includes(host) || request.names(host.name.as_str());
+    let is_concerned = |host: &Machine| {
+        On::CONTROL_PLANES_AND_ETCD.includes(host) || request.names(host.name.as_str())
+    };
     let survey = checks::add_surveys(steps, On::those(&is_concerned));
     let names = request.names.clone();
     let check = |run: Arc<Run>, step| async move { reboot::check(&run, &names, &step) };

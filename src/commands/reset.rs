@@ -79,10 +79,10 @@ fn check(run: &Run, step: &Step) -> Result<Surveys, Failure> {
         }
     }
     surveys.retain(|_, host| host.identity.is_some());
-    let roster = state::newest_roster(&run.project, &surveys);
-    for name in roster
+    let membership = state::newest_membership(&run.project, &surveys);
+    for name in membership
         .iter()
-        .flat_map(|roster| &roster.members)
+        .flat_map(|membership| &membership.members)
         .map(|member| &member.name)
     {
         if run.project.machine(name).is_none() {

@@ -15,7 +15,7 @@ use crate::cluster::backup::Backup;
 use crate::cluster::etcd::restore::Attempt;
 use crate::config::layout;
 use crate::steps::builder::{Builder, On, with};
-use crate::steps::context::Stage;
+use crate::steps::context::ClusterContext;
 use crate::steps::project::Project;
 use crate::steps::restore::{self, Restore, check};
 use crate::steps::run::{Options, Run};
@@ -63,9 +63,9 @@ pub fn graph(
     );
     replace_data(&mut b, &restore);
     if options.mode == Mode::Plan {
-        b.then("apply", |stage: Stage| async move {
+        b.then("apply", |ctx: ClusterContext| async move {
             let unknown = Outcome::Unknown("that depends on what the backup holds".to_owned());
-            stage.step.task("make the cluster match the file", unknown);
+            ctx.step.task("make the cluster match the file", unknown);
             Ok(())
         });
     } else {
@@ -77,10 +77,10 @@ pub fn graph(
 
 #[rustfmt::skip]
 fn replace_data(b: &mut Builder, state: &Arc<Restore>) {
-    b.then_on("claim",      On::KEEPERS,        restore::claim);
+    b.then_on("claim",      On::CONTROL_PLANES_AND_ETCD,        restore::claim);
     b.then_on("unpack",     On::ETCD,           with(state, restore::unpack));
-    b.then_on("begin",      On::KEEPERS,        with(state, restore::begin));
-    b.then_on("keys",       On::KEEPERS,        host::record);
+    b.then_on("begin",      On::CONTROL_PLANES_AND_ETCD,        with(state, restore::begin));
+    b.then_on("keys",       On::CONTROL_PLANES_AND_ETCD,        host::record);
     b.then_on("stop-api",   On::CONTROL_PLANES, restore::stop_control_plane);
     b.then_on("stop-etcd",  On::ETCD,           restore::stop_etcd);
     b.then_on("swap",       On::ETCD,           with(state, restore::swap));
@@ -90,7 +90,7 @@ fn replace_data(b: &mut Builder, state: &Arc<Restore>) {
     b.then_on("start-api",  On::CONTROL_PLANES, restore::restart_kubelet);
     // A worker that fails must not hold up the rest.
     b.order(b.last, &[workers.ended()]);
-    b.then_on("end",        On::KEEPERS,        restore::end);
+    b.then_on("end",        On::CONTROL_PLANES_AND_ETCD,        restore::end);
 }
 
 /// Adds all of `apply`, which looks at the hosts again, and the proof that nothing is stale.

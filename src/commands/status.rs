@@ -24,7 +24,7 @@ use crate::config::addon::BUILT_IN;
 use crate::steps::etcd_members::Members;
 use crate::steps::project::Project;
 use crate::steps::project::identity::Hosts;
-use crate::steps::state::{Present, View};
+use crate::steps::state::{ClusterState, Member};
 use crate::steps::{misplaced, renewal_timer, unfinished};
 
 #[derive(Debug, Default, Serialize)]
@@ -73,21 +73,21 @@ fn roles(control_plane: bool, etcd: bool, worker: bool) -> Vec<&'static str> {
         .collect()
 }
 
-fn first_expiry(host: &Present) -> Option<time::OffsetDateTime> {
+fn first_expiry(host: &Member) -> Option<time::OffsetDateTime> {
     let read = |text: &str| {
         Details::read(text).or_else(|| Details::read(&kubeconfig::credentials(text)?.certificate))
     };
     host.survey
-        .held
+        .host_files
         .iter()
         .filter_map(|(_, text)| read(text))
         .map(|details| details.not_after)
         .min()
 }
 
-async fn look_at(project: &Project, view: &View, host: &Present, status: &mut HostStatus) {
+async fn look_at(project: &Project, state: &ClusterState, host: &Member, status: &mut HostStatus) {
     let components = host.components(&project.cluster);
-    let faults = view.health(host).faults(&components).await;
+    let faults = state.health(host).faults(&components).await;
     status.problems.extend(
         faults
             .iter()
@@ -95,7 +95,7 @@ async fn look_at(project: &Project, view: &View, host: &Present, status: &mut Ho
     );
     status
         .problems
-        .extend(renewal_timer::failure(&host.survey.held));
+        .extend(renewal_timer::failure(&host.survey.host_files));
     status.problems.extend(misplaced::problem(host));
     let pods = &host.survey.facts.pod_network;
     let obstacles = Obstacle::find(pods, &project.cluster.network);
@@ -159,10 +159,11 @@ fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status)
 /// The Nodes by name, having noted what is wrong with the API and the cluster's own workloads.
 async fn ask_api(
     project: &Project,
-    view: &View,
+    cluster_state: &ClusterState,
     status: &mut Status,
 ) -> Result<BTreeMap<String, Value>, String> {
-    view.api
+    cluster_state
+        .api
         .any_ready()
         .await
         .map_err(|why| format!("no API server is ready: {why}"))?;
@@ -171,7 +172,7 @@ async fn ask_api(
         .iter()
         .filter(|one| one.is_installed(&project.cluster.network))
     {
-        let found = view
+        let found = cluster_state
             .api
             .get(&workload.path())
             .await
@@ -183,11 +184,11 @@ async fn ask_api(
             .problems
             .extend(state.err().map(|why| format!("{}: {why}", workload.name)));
     }
-    match Box::pin(AddonStatus::of_all(&view.api)).await {
+    match Box::pin(AddonStatus::of_all(&cluster_state.api)).await {
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
-    let nodes = view
+    let nodes = cluster_state
         .api
         .list(node::NODES)
         .await
@@ -213,11 +214,11 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         name: cluster.name.clone(),
         ..Status::default()
     };
-    let view = View::recorded(project, surveys)
+    let state = ClusterState::recorded(project, surveys)
         .map_err(|failure| status.problems.push(failure.to_string()))
         .ok();
     let of_api = async {
-        let asked = ask_api(project, view.as_ref()?, &mut status).await;
+        let asked = ask_api(project, state.as_ref()?, &mut status).await;
         asked.map_err(|why| status.problems.push(why)).ok()
     };
     let of_etcd = async {
@@ -245,29 +246,31 @@ pub async fn observe(project: &Arc<Project>) -> Status {
             .extend(unfinished::RESET.problem(project, surveys));
     }
     status.etcd = etcd;
-    let trust = view.as_ref().map(|view| &view.trust);
+    let trust = state.as_ref().map(|state| &state.trust);
     status
         .warnings
         .extend(trust.and_then(certs::check::unfinished_rotation));
     let margin = project.cluster.certificates.renew_before;
-    let ending = trust.iter().flat_map(|own| own.ending_authorities(margin));
+    let ending = trust.iter().flat_map(|own| own.expiring_cas(margin));
     status.warnings.extend(ending);
-    let roster = view.as_ref().map(|view| &view.roster);
-    let removed = roster.iter().flat_map(|roster| &roster.removed);
+    let membership = state.as_ref().map(|state| &state.membership);
+    let removed = membership.iter().flat_map(|membership| &membership.removed);
     for name in removed.filter(|name| nodes.as_ref().is_some_and(|all| all.contains_key(*name))) {
         status.problems.push(format!(
             "{name} was removed, but has a Node; run `provision node remove {name}`"
         ));
     }
-    status.version = roster.and_then(|roster| roster.settings.get("kubernetes.version").cloned());
+    status.version =
+        membership.and_then(|membership| membership.settings.get("kubernetes.version").cloned());
 
-    let members: BTreeMap<&str, _> = roster
+    let members: BTreeMap<&str, _> = membership
         .iter()
-        .flat_map(|roster| &roster.members)
+        .flat_map(|membership| &membership.members)
         .map(|member| (member.name.as_str(), member))
         .collect();
     let listed = cluster.machines.iter().map(|machine| machine.name.as_str());
-    let listed = listed.filter(|name| roster.is_none_or(|roster| !roster.removed.contains(*name)));
+    let listed = listed
+        .filter(|name| membership.is_none_or(|membership| !membership.removed.contains(*name)));
     let names: BTreeSet<&str> = listed.chain(members.keys().copied()).collect();
     let describe = async |name: &str| {
         let (member, machine) = (members.get(name), project.machine(name));
@@ -285,11 +288,12 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         };
         match (
             hosts.why_absent(name),
-            view.as_ref()
-                .and_then(|view| Some((view, view.present.get(name)?))),
+            state
+                .as_ref()
+                .and_then(|state| Some((state, state.present.get(name)?))),
         ) {
             (Some(failure), _) => host.problems.push(failure.to_string()),
-            (None, Some((view, present))) => look_at(project, view, present, &mut host).await,
+            (None, Some((state, present))) => look_at(project, state, present, &mut host).await,
             (None, None) if machine.is_none() => host
                 .problems
                 .push("a member, but not in the inventory".to_owned()),

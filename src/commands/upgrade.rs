@@ -11,14 +11,14 @@ use crate::cluster::upgrade;
 use crate::config::Machine;
 use crate::config::addon::Start;
 use crate::host::installed::Part;
-use crate::host::membership::Member;
-use crate::steps::addons::Fleet;
+use crate::host::membership::MemberRecord;
+use crate::steps::addons::Addons;
 use crate::steps::builder::{Builder, On, Work, with};
-use crate::steps::context::Site;
+use crate::steps::context::HostContext;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
-use crate::steps::state::View;
-use crate::steps::upgrade::route::{Leg, Route};
+use crate::steps::state::ClusterState;
+use crate::steps::upgrade::route::{Route, Wave};
 use crate::steps::upgrade::{Request, check, moves, verify};
 use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Occasion, Verifier};
@@ -33,7 +33,7 @@ pub fn graph(
     user_roles::check_anchors(&project.cluster.roles)?;
     let mut run = Run::new(project, options.clone())?;
     if request.control_plane_only {
-        run = run.only(|host| On::KEEPERS.includes(host));
+        run = run.only(|host| On::CONTROL_PLANES_AND_ETCD.includes(host));
     }
     let (mut b, route) = (Builder::new(run), Arc::new(OnceLock::new()));
     let (request, roles, found) = (request.clone(), UserRoles::new(project), route.clone());
@@ -45,34 +45,41 @@ pub fn graph(
     let survey = checks::add_surveys(&mut b, On::ALL);
     b.before_preflight("preflight", check, [survey]);
 
-    let (checked, fleet) = (b.run.clone(), Fleet::new(&project.cluster, true)?);
+    let (checked, all_addons) = (b.run.clone(), Addons::new(&project.cluster, true)?);
     b.graph.then(move || {
         // The route has applied the limit. Staging and the roster still reach every host.
         let mut b = Builder::new(Run::on_all(&checked.project, options));
-        if let Some((route, view)) = route.get().zip(checked.view.get()) {
-            b.run.view.get_or_init(|| view.clone());
-            list(&mut b, view, route, &fleet);
+        if let Some((route, state)) = route.get().zip(checked.state.get()) {
+            b.run.state.get_or_init(|| state.clone());
+            list(&mut b, state, route, &all_addons);
         }
         b.graph
     });
     Ok(b.graph)
 }
 
-fn list(b: &mut Builder, view: &View, route: &Arc<Route>, fleet: &Arc<Fleet>) {
-    let present = |role: fn(&Member) -> bool| {
-        let hosts = view.present.values().filter(move |host| role(&host.member));
-        hosts.map(|host| &host.member.name)
+fn list(b: &mut Builder, state: &ClusterState, route: &Arc<Route>, all_addons: &Arc<Addons>) {
+    let present = |role: fn(&MemberRecord) -> bool| {
+        let hosts = state
+            .present
+            .values()
+            .filter(move |host| role(&host.record));
+        hosts.map(|host| &host.record.name)
     };
-    let is_control_plane =
-        |leg: &Arc<Leg>| leg.wave.work.part().is_some_and(|part| part != Part::Node);
-    let end = route.legs.iter().rposition(is_control_plane);
-    let (of_control_plane, of_nodes) = route.legs.split_at(end.map_or(0, |last| last + 1));
+    let is_control_plane = |wave: &Arc<Wave>| {
+        wave.planned
+            .work
+            .part()
+            .is_some_and(|part| part != Part::Node)
+    };
+    let end = route.waves.iter().rposition(is_control_plane);
+    let (of_control_plane, of_nodes) = route.waves.split_at(end.map_or(0, |last| last + 1));
 
     b.then(
         "addon-trial",
-        with(fleet, |stage, fleet| async move {
-            Box::pin(fleet.check(&stage, Start::WithApi, true)).await?;
-            Box::pin(fleet.check(&stage, Start::WithNodes, true)).await
+        with(all_addons, |ctx, all_addons| async move {
+            Box::pin(all_addons.check(&ctx, Start::WithApi, true)).await?;
+            Box::pin(all_addons.check(&ctx, Start::WithNodes, true)).await
         }),
     );
     together(b, "stage", present(|_| true), with(route, moves::stage));
@@ -83,14 +90,19 @@ fn list(b: &mut Builder, view: &View, route: &Arc<Route>, fleet: &Arc<Fleet>) {
         present(|host| host.etcd.is_some()),
         with(route, moves::renew_etcd),
     );
-    for leg in of_control_plane {
-        wave(b, leg, route);
+    for wave in of_control_plane {
+        add_wave(b, wave, route);
     }
-    together(b, "record", present(Member::is_keeper), moves::record);
-    for leg in of_nodes {
-        wave(b, leg, route);
+    together(
+        b,
+        "record",
+        present(MemberRecord::is_control_plane_or_etcd),
+        moves::record,
+    );
+    for wave in of_nodes {
+        add_wave(b, wave, route);
         // By now every control plane has the target's kubeadm.
-        if leg.wave.work == upgrade::Work::Addons {
+        if wave.planned.work == upgrade::Work::Addons {
             b.then("kubeadm", control_plane::publish);
             b.then("tokens", with(&Default::default(), join::delete_tokens));
         }
@@ -98,7 +110,7 @@ fn list(b: &mut Builder, view: &View, route: &Arc<Route>, fleet: &Arc<Fleet>) {
     b.then("members", etcd_quorum::members);
     let running = b.then("verify", with(route, verify::running));
 
-    let early = fleet.add_early(b, running, running);
+    let early = all_addons.add_early(b, running, running);
     let networked = b.barrier("networked", [&early[..], &[running]].concat());
     let is_tried = |host: &Machine| {
         host.is_node()
@@ -113,20 +125,20 @@ fn list(b: &mut Builder, view: &View, route: &Arc<Route>, fleet: &Arc<Fleet>) {
         [networked],
     );
     let verified = b.barrier("verified", [networked, verify.ended()]);
-    fleet.add_late(b, verified);
+    all_addons.add_late(b, verified);
 }
 
-fn wave(b: &mut Builder, leg: &Arc<Leg>, route: &Arc<Route>) {
-    let (name, hosts) = (leg.name(), &leg.wave.hosts);
-    let Some(part) = leg.wave.work.part() else {
-        b.then(&name, with(leg, moves::addons));
+fn add_wave(b: &mut Builder, wave: &Arc<Wave>, route: &Arc<Route>) {
+    let (name, hosts) = (wave.name(), &wave.planned.hosts);
+    let Some(part) = wave.planned.work.part() else {
+        b.then(&name, with(wave, moves::addons));
         return;
     };
-    let state = (part, leg.clone(), route.clone());
-    let work = with(&state, |site, (part, leg, route)| {
-        moves::part(site, part, leg, route)
+    let state = (part, wave.clone(), route.clone());
+    let work = with(&state, |ctx, (part, wave, route)| {
+        moves::part(ctx, part, wave, route)
     });
-    if leg.wave.work != upgrade::Work::Workers {
+    if wave.planned.work != upgrade::Work::Workers {
         return hosts
             .iter()
             .for_each(|host| together(b, &name, [host], work.clone()));
@@ -144,7 +156,7 @@ fn together<'a>(
     b: &mut Builder,
     name: &str,
     hosts: impl IntoIterator<Item = &'a String>,
-    work: impl Work<Site>,
+    work: impl Work<HostContext>,
 ) {
     let hosts = BTreeSet::from_iter(hosts.into_iter().map(String::as_str));
     b.then_on(

@@ -9,7 +9,7 @@ use crate::config::Machine;
 use crate::steps::builder::{Builder, On};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
-use crate::steps::state::View;
+use crate::steps::state::ClusterState;
 use crate::steps::verify::{Occasion, Verifier};
 use crate::steps::{checks, etcd_quorum};
 
@@ -36,23 +36,27 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
 /// A node on which no pod will be tried is a fault, so that success speaks for all.
 async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
     let (project, surveys) = (&run.project, run.surveys()?);
-    let view = View::recorded(project, surveys)?;
-    view.api.any_ready().await.map_err(|why| {
+    let state = ClusterState::recorded(project, surveys)?;
+    state.api.any_ready().await.map_err(|why| {
         Failure::new(format!("no API server is ready: {why}"))
             .with_help("`provision status` shows what is down")
     })?;
-    let stays = |name: &str| !view.roster.removed.contains(name);
+    let stays = |name: &str| !state.membership.removed.contains(name);
     for machine in &project.cluster.machines {
         let name = machine.name.as_str();
         let is_due = machine.is_node() && run.selects(&machine.inventory_name) && stays(name);
-        let is_node = (view.present.get(name)).is_some_and(|own| own.member.is_node());
+        let is_node = (state.present.get(name)).is_some_and(|own| own.record.is_node());
         if is_due && surveys.contains_key(name) && !is_node {
             let failure = Failure::new("it is not installed as a node of this cluster");
             (step.on_host(&machine.inventory_name))
                 .fault(failure.with_help("`provision apply` joins it"));
         }
     }
-    for member in view.roster.nodes().filter(|_| run.options.limit.is_none()) {
+    for member in state
+        .membership
+        .nodes()
+        .filter(|_| run.options.limit.is_none())
+    {
         let name = &member.name;
         if stays(name) && !project.machine(name).is_some_and(|own| own.is_node()) {
             let failure = Failure::new(format!("{name} is a node, but not in the inventory"));
@@ -61,6 +65,6 @@ async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
             )));
         }
     }
-    run.view.get_or_init(|| Arc::new(view));
+    run.state.get_or_init(|| Arc::new(state));
     Ok(())
 }

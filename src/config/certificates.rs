@@ -10,7 +10,7 @@ use super::values;
 use crate::base::event::Failure;
 use crate::base::problem::Problem;
 use crate::base::secret::Secret;
-use crate::base::x509::{Authority, Details, KeyType, Pair, pem};
+use crate::base::x509::{Ca, Details, KeyType, Pair, pem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificates {
@@ -18,21 +18,21 @@ pub struct Certificates {
     pub renew_before: Duration,
     pub key_type: KeyType,
     pub auto_renew: bool,
-    pub ca: Option<OwnAuthority>,
+    pub ca: Option<UsersCa>,
 }
 
 /// The user's authority, in place of a Kubernetes authority made for the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwnAuthority {
+pub struct UsersCa {
     /// Without those above it: trusting them would admit all that they sign.
     pub certificate: String,
     /// Needed only until the hosts hold it.
     key: Option<Secret>,
 }
 
-impl OwnAuthority {
+impl UsersCa {
     /// The authority, for a cluster that is to begin signing with it.
-    pub fn authority(&self) -> Result<Authority, Failure> {
+    pub fn authority(&self) -> Result<Ca, Failure> {
         let key = self.key.clone().ok_or_else(|| {
             Failure::new("the hosts do not hold the key of certificates.ca")
                 .with_help("set certificates.ca.key_file; it can go again after this run")
@@ -46,14 +46,14 @@ impl OwnAuthority {
             );
         }
         let certificate = self.certificate.clone();
-        Ok(Authority(Pair { certificate, key }))
+        Ok(Ca(Pair { certificate, key }))
     }
 }
 
-fn own_authority(reader: &Reader) -> Option<OwnAuthority> {
+fn users_ca(reader: &Reader) -> Option<UsersCa> {
     let certificate = reader.value("certificates.ca.cert_file", |text| {
         let first = pem::first(&values::certificates(text, reader.folder())?);
-        match Authority::unfit(&first) {
+        match Ca::unfit(&first) {
             None => Ok(first),
             Some(why) => Err(values::refuse(text, why)
                 .help("name a PEM file that starts with the authority that is to sign")),
@@ -74,14 +74,14 @@ fn own_authority(reader: &Reader) -> Option<OwnAuthority> {
             .help("name its RSA or ECDSA key, in PEM and without a passphrase")),
         }
     });
-    Some(OwnAuthority { certificate, key })
+    Some(UsersCa { certificate, key })
 }
 
 pub(super) fn read(reader: &Reader) -> Option<Certificates> {
     let validity = reader.value("certificates.validity", values::duration);
     let key_type = reader.choice("certificates.key_type", &KeyType::ALL);
     let auto_renew = reader.value("certificates.auto_renew", values::boolean);
-    let ca = own_authority(reader);
+    let ca = users_ca(reader);
     let renew_before = reader.value("certificates.renew_before", values::duration)?;
     let validity = validity?;
     if renew_before >= validity {

@@ -44,7 +44,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
     Settings {
         cache: reader.path("artifacts.cache"),
         mirrors: mirrors.collect(),
-        authorities: reader.value("artifacts.ca_file", |text| {
+        cas: reader.value("artifacts.ca_file", |text| {
             values::certificates(text, reader.folder())
         }),
         // Of two for one address, the later counts.

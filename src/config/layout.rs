@@ -3,7 +3,7 @@
 /// Which cluster the host belongs to. Written before anything else.
 pub const IDENTITY: &str = "/var/lib/provision/identity.json";
 /// Every member of the cluster. Kept on the control plane and etcd hosts.
-pub const ROSTER: &str = "/var/lib/provision/roster.json";
+pub const MEMBERSHIP: &str = "/var/lib/provision/roster.json";
 /// Present on the control plane and etcd hosts from the start of a restore to its end.
 pub const RESTORE: &str = "/var/lib/provision/restore.json";
 /// Present, and empty, on every host from the start of a reset until that host is clean.
@@ -68,7 +68,7 @@ pub const CRI_O_UNIT: &str = "/etc/systemd/system/crio.service";
 pub const CRI_O_PACKAGED: &str = "/usr/bin/crio";
 /// Present where CRI-O is our runtime.
 pub const CRI_O_SETTINGS: &str = "/etc/crio/crio.conf.d/10-provision.conf";
-pub const CRI_O_AUTHORITIES: &str = "/etc/containers/certs.d";
+pub const CRI_O_CAS: &str = "/etc/containers/certs.d";
 
 pub const API_PORT: u16 = 6443;
 pub const BALANCER_PORT: u16 = 7445;

@@ -55,7 +55,7 @@ use crate::base::yaml::{Document, Node};
 use crate::ssh;
 
 pub use addons::{Declared, image_registry};
-pub use certificates::{Certificates, OwnAuthority};
+pub use certificates::{Certificates, UsersCa};
 pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
 pub use component::{Component, Volume};
 pub use connection::Connection;

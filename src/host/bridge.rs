@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::membership::{Ipv6, Member, Roster};
+use super::membership::{Ipv6, MemberRecord, Membership};
 use crate::config::Encapsulation;
 
 const VXLAN_OVERHEAD: u32 = 50;
@@ -45,17 +45,22 @@ pub fn tunnel_mac(block: IpNet) -> String {
 }
 
 /// Both must see the other on their own link, or replies would take another way than requests.
-fn share_a_subnet(one: &Member, other: &Member) -> bool {
-    let sees =
-        |from: &Member, to: &Member| to.access == to.address && from.subnet.contains(&to.address);
+fn share_a_subnet(one: &MemberRecord, other: &MemberRecord) -> bool {
+    let sees = |from: &MemberRecord, to: &MemberRecord| {
+        to.access == to.address && from.subnet.contains(&to.address)
+    };
     let both = one.ipv6.zip(other.ipv6);
     sees(one, other)
         && sees(other, one)
         && both.is_none_or(|(a, b)| a.subnet.contains(&b.address) && b.subnet.contains(&a.address))
 }
 
-pub fn peers(own: &Member, roster: &Roster, encapsulation: Encapsulation) -> Vec<Peer> {
-    let peer = |other: &Member| {
+pub fn peers(
+    own: &MemberRecord,
+    membership: &Membership,
+    encapsulation: Encapsulation,
+) -> Vec<Peer> {
+    let peer = |other: &MemberRecord| {
         let block = other.pod_block?;
         Some(Peer {
             name: other.name.clone(),
@@ -67,7 +72,7 @@ pub fn peers(own: &Member, roster: &Roster, encapsulation: Encapsulation) -> Vec
             tunnel_hop: tunnel_hop(block),
         })
     };
-    roster
+    membership
         .nodes()
         .filter(|other| other.name != own.name)
         .filter_map(peer)
@@ -88,7 +93,7 @@ mod tests {
 
     #[test]
     fn neighbours_in_one_family_alone_are_not_routed_directly() {
-        let dual = |address: &str, address6: &str| Member {
+        let dual = |address: &str, address6: &str| MemberRecord {
             ipv6: Some(Ipv6 {
                 address: address6.parse().unwrap(),
                 subnet: format!("{address6}/64").parse().unwrap(),
@@ -109,11 +114,11 @@ mod tests {
 
     #[test]
     fn only_neighbours_are_routed_directly() {
-        let wide = Member {
+        let wide = MemberRecord {
             subnet: "10.0.0.0/16".parse().unwrap(),
             ..member("b", "10.0.1.2")
         };
-        let behind_nat = Member {
+        let behind_nat = MemberRecord {
             access: "192.0.2.9".parse().unwrap(),
             ..member("b", "10.0.0.2")
         };
@@ -124,19 +129,19 @@ mod tests {
             (wide, Encapsulation::Auto, true),
             (behind_nat, Encapsulation::Auto, true),
         ] {
-            let mut roster = Roster::new("id".into());
-            roster.members = vec![
-                Member {
+            let mut membership = Membership::new("id".into());
+            membership.members = vec![
+                MemberRecord {
                     pod_block: "10.233.64.0/24".parse().ok(),
                     ..member("a", "10.0.0.1")
                 },
-                Member {
+                MemberRecord {
                     pod_block: "10.233.65.0/24".parse().ok(),
                     ..other
                 },
             ];
-            for own in &roster.members {
-                let peers = peers(own, &roster, encapsulation);
+            for own in &membership.members {
+                let peers = peers(own, &membership, encapsulation);
                 assert_eq!(
                     peers.iter().map(|peer| peer.tunnel).collect::<Vec<_>>(),
                     [tunnel]

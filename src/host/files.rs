@@ -14,18 +14,18 @@ use crate::{sh, ssh};
 
 /// The files that a host holds, by path: their text and mode.
 #[derive(Clone, Default)]
-pub struct Held(BTreeMap<String, (String, u32)>);
+pub struct HostFiles(BTreeMap<String, (String, u32)>);
 
 /// A file as it should be.
 #[derive(Clone)]
-pub struct Wanted {
+pub struct DesiredFile {
     pub path: String,
     pub text: String,
     pub mode: u32,
     reason: Option<String>,
 }
 
-impl Wanted {
+impl DesiredFile {
     pub fn public(path: impl Into<String>, text: impl Into<String>) -> Self {
         Self {
             path: path.into(),
@@ -70,18 +70,18 @@ impl Wanted {
     }
 }
 
-impl Held {
+impl HostFiles {
     /// Prints `MODE PATH` for each file, an empty line, then `PATH:LINE` for each line.
     pub fn probe() -> Script {
         sh!(
             r#"set --
-for file in {identity} {roster} {client} {server} {failure} {kubernetes}/*.conf {pki}/*.* {pki}/etcd/*.*; do
+for file in {identity} {membership} {client} {server} {failure} {kubernetes}/*.conf {pki}/*.* {pki}/etcd/*.*; do
   [ -f "$file" ] && set -- "$@" "$file"
 done
 [ $# -gt 0 ] || exit 0
 stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
             identity = layout::IDENTITY,
-            roster = layout::ROSTER,
+            membership = layout::MEMBERSHIP,
             client = layout::KUBELET_CLIENT,
             server = layout::KUBELET_SERVER,
             failure = layout::RENEWAL_FAILURE,
@@ -116,11 +116,11 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
     }
 
     /// The file as the host holds it, for putting it back.
-    pub fn copy(&self, path: &str) -> Option<Wanted> {
+    pub fn copy(&self, path: &str) -> Option<DesiredFile> {
         let (text, mode) = self.0.get(path)?;
-        Some(Wanted {
+        Some(DesiredFile {
             mode: *mode,
-            ..Wanted::public(path, text)
+            ..DesiredFile::public(path, text)
         })
     }
 
@@ -130,7 +130,7 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
             .map(|(path, (text, _))| (path.as_str(), text.as_str()))
     }
 
-    pub fn has(&self, wanted: &Wanted) -> bool {
+    pub fn has(&self, wanted: &DesiredFile) -> bool {
         self.0
             .get(&wanted.path)
             .is_some_and(|(text, mode)| *text == wanted.text && *mode == wanted.mode)
@@ -143,9 +143,9 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
         step: &Step,
         mode: Mode,
         task: &str,
-        files: &[Wanted],
+        files: &[DesiredFile],
     ) -> Result<(), Failure> {
-        let differing: Vec<&Wanted> = files.iter().filter(|file| !self.has(file)).collect();
+        let differing: Vec<&DesiredFile> = files.iter().filter(|file| !self.has(file)).collect();
         if mode == Mode::Apply {
             for file in &differing {
                 file.write(host)
@@ -153,14 +153,17 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
                     .map_err(|failure| failure.in_task(task))?;
             }
         }
-        step.task(task, Outcome::of(differing.into_iter().map(Wanted::change)));
+        step.task(
+            task,
+            Outcome::of(differing.into_iter().map(DesiredFile::change)),
+        );
         Ok(())
     }
 }
 
-impl<'a> FromIterator<&'a Wanted> for Held {
-    fn from_iter<I: IntoIterator<Item = &'a Wanted>>(files: I) -> Self {
-        let entry = |file: &Wanted| (file.path.clone(), (file.text.clone(), file.mode));
+impl<'a> FromIterator<&'a DesiredFile> for HostFiles {
+    fn from_iter<I: IntoIterator<Item = &'a DesiredFile>>(files: I) -> Self {
+        let entry = |file: &DesiredFile| (file.path.clone(), (file.text.clone(), file.mode));
         Self(files.into_iter().map(entry).collect())
     }
 }
@@ -171,10 +174,14 @@ mod tests {
 
     #[test]
     fn text_and_mode_both_count() {
-        let held = Held::parse("600 /a\n644 /b\n644 /empty\n\n/a:x: y\n/a:\n/a:z\n/b:1\n");
-        assert!(held.has(&Wanted::private("/a", "x: y\n\nz\n")));
-        assert!(!held.has(&Wanted::private("/b", "1\n")));
-        assert!(!held.has(&Wanted::public("/b", "2\n")));
-        assert_eq!((held.get("/empty"), held.get("/c")), (Some(""), None));
+        let host_files =
+            HostFiles::parse("600 /a\n644 /b\n644 /empty\n\n/a:x: y\n/a:\n/a:z\n/b:1\n");
+        assert!(host_files.has(&DesiredFile::private("/a", "x: y\n\nz\n")));
+        assert!(!host_files.has(&DesiredFile::private("/b", "1\n")));
+        assert!(!host_files.has(&DesiredFile::public("/b", "2\n")));
+        assert_eq!(
+            (host_files.get("/empty"), host_files.get("/c")),
+            (Some(""), None)
+        );
     }
 }

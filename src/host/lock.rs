@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::membership::Roster;
+use super::membership::Membership;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::config::layout;
@@ -25,7 +25,7 @@ const REPLY_LIMIT: Duration = Duration::from_secs(20);
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
 /// A host that carries the lock. Only control planes vote.
-pub struct Keeper {
+pub struct LockHost {
     pub host: ssh::Host,
     pub votes: bool,
 }
@@ -86,7 +86,7 @@ fn holder() -> String {
 }
 
 /// The host's share of the lock, and its roster if it has one.
-async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Roster>), Miss> {
+async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Membership>), Miss> {
     let silent = |error: ssh::Error| match error.kind {
         ssh::ErrorKind::UnknownHostKey => Miss::UnknownKey(error.into()),
         _ => Miss::Silent(error.into()),
@@ -94,7 +94,7 @@ async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Ros
     let script = sh!(
         "file={} roster={} holder={} lease={}\n{}",
         layout::LOCK,
-        layout::ROSTER,
+        layout::MEMBERSHIP,
         holder,
         LEASE.as_secs(),
         Script::code(include_str!("lock.sh"))
@@ -103,13 +103,13 @@ async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Ros
         .session(&ssh::User::Root, &script)
         .await
         .map_err(silent)?;
-    let (mut line, mut roster) = (session.read_line().await.map_err(silent)?, None);
+    let (mut line, mut membership) = (session.read_line().await.map_err(silent)?, None);
     if let Some(text) = line.as_deref().and_then(|own| own.strip_prefix("roster ")) {
-        roster = serde_json::from_str(text).ok();
+        membership = serde_json::from_str(text).ok();
         line = session.read_line().await.map_err(silent)?;
     }
     match line.as_deref() {
-        Some("held") => Ok((session, roster)),
+        Some("held") => Ok((session, membership)),
         Some(line) => Err(Miss::Busy(line.trim_start_matches("busy ").to_owned())),
         None => {
             let said = session.finish().await.map_err(silent)?.stderr;
@@ -132,13 +132,13 @@ async fn beat(session: &mut ssh::Session) -> bool {
 /// What the heartbeats of one lock share.
 struct Tally {
     holder: String,
-    held: AtomicUsize,
+    host_files: AtomicUsize,
     needed: usize,
     lost: CancellationToken,
 }
 
 /// Keeps one host's share of the lock, and takes it again after a reboot or a dropped link.
-async fn keep(keeper: &Keeper, session: &mut Option<ssh::Session>, tally: &Tally) {
+async fn keep(keeper: &LockHost, session: &mut Option<ssh::Session>, tally: &Tally) {
     let vote = usize::from(keeper.votes);
     loop {
         sleep(HEARTBEAT).await;
@@ -147,15 +147,15 @@ async fn keep(keeper: &Keeper, session: &mut Option<ssh::Session>, tally: &Tally
                 continue;
             }
             *session = None;
-            tally.held.fetch_sub(vote, Ordering::Relaxed);
+            tally.host_files.fetch_sub(vote, Ordering::Relaxed);
         }
         match ask(&keeper.host, &tally.holder).await {
             Ok((again, _)) => {
                 *session = Some(again);
-                tally.held.fetch_add(vote, Ordering::Relaxed);
+                tally.host_files.fetch_add(vote, Ordering::Relaxed);
             }
             Err(Miss::Silent(_) | Miss::UnknownKey(_))
-                if tally.held.load(Ordering::Relaxed) >= tally.needed => {}
+                if tally.host_files.load(Ordering::Relaxed) >= tally.needed => {}
             Err(_) => {
                 tracing::warn!("lost the lock on {}, so this run stops", keeper.host.name());
                 return tally.lost.cancel();
@@ -167,15 +167,18 @@ async fn keep(keeper: &Keeper, session: &mut Option<ssh::Session>, tally: &Tally
 impl Lock {
     /// Locks every keeper that answers. `lost` is cancelled if the lock slips away later.
     pub async fn take(
-        mut keepers: Vec<Keeper>,
+        mut keepers: Vec<LockHost>,
         quorum: Quorum,
         lost: CancellationToken,
     ) -> Result<Self, Refusal> {
         let holder = holder();
         let answers = join_all(keepers.iter().map(|keeper| ask(&keeper.host, &holder))).await;
         // A removed host may stay in the inventory, and must not be missed there.
-        let rosters = answers.iter().flatten().flat_map(|(_, roster)| roster);
-        if let Some(newest) = rosters.max_by_key(|roster| roster.serial) {
+        let memberships = answers
+            .iter()
+            .flatten()
+            .flat_map(|(_, membership)| membership);
+        if let Some(newest) = memberships.max_by_key(|membership| membership.serial) {
             for keeper in &mut keepers {
                 keeper.votes &= !newest.removed.contains(&keeper.host.name().to_lowercase());
             }
@@ -204,12 +207,12 @@ impl Lock {
                 }
             }
         }
-        let (held, needed) = (
+        let (host_files, needed) = (
             sessions.iter().filter(|(keeper, _)| keeper.votes).count(),
             quorum.needed(voters),
         );
-        if held < needed {
-            let failure = Failure::new(format!("{held} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
+        if host_files < needed {
+            let failure = Failure::new(format!("{host_files} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
                 .with_help(match has_unknown_keys {
                     true => "check the fingerprints of the unknown host keys, and record them",
                     false => "mend what each host's error names; a host that is gone for good can be removed or replaced",
@@ -223,7 +226,7 @@ impl Lock {
 
         let tally = Arc::new(Tally {
             holder,
-            held: held.into(),
+            host_files: host_files.into(),
             needed,
             lost,
         });

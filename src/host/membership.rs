@@ -1,6 +1,6 @@
 //! The two records that say who belongs to a cluster.
 //!
-//! Every host holds its [`Identity`]. The control plane and etcd hosts also hold the [`Roster`],
+//! Every host holds its [`Identity`]. The control plane and etcd hosts also hold the [`Membership`],
 //! which is how a run knows a member that does not answer, or that has left the inventory.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::files::{Held, Wanted};
+use super::files::{DesiredFile, HostFiles};
 use crate::base::event::Failure;
 use crate::config::layout;
 
@@ -26,7 +26,7 @@ pub struct Identity {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct MemberRecord {
     pub name: String,
     /// The address that its services bind.
     pub address: IpAddr,
@@ -52,14 +52,14 @@ pub struct Ipv6 {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct Membership {
     pub format: u32,
     pub cluster_id: String,
     /// Grows with every change. Of several copies, the one with the highest serial counts.
     pub serial: u64,
     /// The settings that cannot change on a running cluster, by their key in `cluster.yaml`.
     pub settings: BTreeMap<String, String>,
-    pub members: Vec<Member>,
+    pub members: Vec<MemberRecord>,
     /// Hosts that were removed, and that plain `apply` must not join again.
     pub removed: BTreeSet<String>,
 }
@@ -68,14 +68,14 @@ fn url(address: IpAddr, port: u16) -> String {
     format!("https://{}", SocketAddr::new(address, port))
 }
 
-impl Member {
+impl MemberRecord {
     /// Whether it runs a kubelet.
     pub fn is_node(&self) -> bool {
         self.control_plane || self.worker
     }
 
     /// Whether it keeps the roster and an authority's key.
-    pub fn is_keeper(&self) -> bool {
+    pub fn is_control_plane_or_etcd(&self) -> bool {
         self.control_plane || self.etcd.is_some()
     }
 
@@ -100,12 +100,15 @@ impl Member {
     }
 }
 
-pub(crate) fn read<T: DeserializeOwned>(held: &Held, path: &str) -> Result<Option<T>, Failure> {
+pub(crate) fn read<T: DeserializeOwned>(
+    host_files: &HostFiles,
+    path: &str,
+) -> Result<Option<T>, Failure> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    let Some(text) = held.get(path) else {
+    let Some(text) = host_files.get(path) else {
         return Ok(None);
     };
     let damaged = |error: serde_json::Error| {
@@ -122,23 +125,23 @@ pub(crate) fn read<T: DeserializeOwned>(held: &Held, path: &str) -> Result<Optio
     serde_json::from_str(text).map(Some).map_err(damaged)
 }
 
-fn file(path: &str, record: &impl Serialize) -> Wanted {
+fn file(path: &str, record: &impl Serialize) -> DesiredFile {
     // These records hold only strings, numbers and lists, which always encode.
     let text = serde_json::to_string_pretty(record).unwrap_or_default();
-    Wanted::public(path, text + "\n")
+    DesiredFile::public(path, text + "\n")
 }
 
 impl Identity {
-    pub fn read(held: &Held) -> Result<Option<Self>, Failure> {
-        read(held, layout::IDENTITY)
+    pub fn read(host_files: &HostFiles) -> Result<Option<Self>, Failure> {
+        read(host_files, layout::IDENTITY)
     }
 
-    pub fn file(&self) -> Wanted {
+    pub fn file(&self) -> DesiredFile {
         file(layout::IDENTITY, self)
     }
 }
 
-impl Roster {
+impl Membership {
     pub fn new(cluster_id: String) -> Self {
         Self {
             format: FORMAT,
@@ -150,27 +153,27 @@ impl Roster {
         }
     }
 
-    pub fn read(held: &Held) -> Result<Option<Self>, Failure> {
-        read(held, layout::ROSTER)
+    pub fn read(host_files: &HostFiles) -> Result<Option<Self>, Failure> {
+        read(host_files, layout::MEMBERSHIP)
     }
 
-    pub fn file(&self) -> Wanted {
-        file(layout::ROSTER, self)
+    pub fn file(&self) -> DesiredFile {
+        file(layout::MEMBERSHIP, self)
     }
 
-    pub fn member(&self, name: &str) -> Option<&Member> {
+    pub fn member(&self, name: &str) -> Option<&MemberRecord> {
         self.members.iter().find(|member| member.name == name)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Member> {
+    pub fn nodes(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.iter().filter(|member| member.is_node())
     }
 
-    pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
+    pub fn control_planes(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.iter().filter(|member| member.control_plane)
     }
 
-    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Member> {
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.iter().filter(|member| member.etcd.is_some())
     }
 }
@@ -180,9 +183,9 @@ pub(crate) mod tests {
     use super::*;
 
     /// A control plane with etcd, at `address` in a /24.
-    pub fn member(name: &str, address: &str) -> Member {
+    pub fn member(name: &str, address: &str) -> MemberRecord {
         let address: IpAddr = address.parse().unwrap();
-        Member {
+        MemberRecord {
             name: name.into(),
             address,
             access: address,
@@ -195,8 +198,8 @@ pub(crate) mod tests {
         }
     }
 
-    fn holding(path: &str, text: &str) -> Held {
-        [Wanted::public(path, text)].iter().collect()
+    fn holding(path: &str, text: &str) -> HostFiles {
+        [DesiredFile::public(path, text)].iter().collect()
     }
 
     #[test]
@@ -210,14 +213,14 @@ pub(crate) mod tests {
             ("x1", "a")
         );
 
-        let roster = r#"{"format":1,"cluster_id":"x1","serial":4,"settings":{"name":"demo"},"removed":["b"],
+        let membership = r#"{"format":1,"cluster_id":"x1","serial":4,"settings":{"name":"demo"},"removed":["b"],
             "members":[{"name":"a","address":"10.0.0.1","access":"10.0.0.1","subnet":"10.0.0.0/24",
             "control_plane":true,"worker":false,"etcd":"a","pod_block":null}]}"#;
-        let roster = Roster::read(&holding(layout::ROSTER, roster))
+        let membership = Membership::read(&holding(layout::MEMBERSHIP, membership))
             .unwrap()
             .unwrap();
-        assert_eq!(roster.members, [member("a", "10.0.0.1")]);
-        assert!(roster.serial == 4 && roster.removed.contains("b"));
+        assert_eq!(membership.members, [member("a", "10.0.0.1")]);
+        assert!(membership.serial == 4 && membership.removed.contains("b"));
     }
 
     #[test]
@@ -227,7 +230,7 @@ pub(crate) mod tests {
             ("{", "damaged"),
             (r#"{"format":1}"#, "damaged"),
         ] {
-            let failure = Roster::read(&holding(layout::ROSTER, text)).unwrap_err();
+            let failure = Membership::read(&holding(layout::MEMBERSHIP, text)).unwrap_err();
             assert!(failure.message.contains(cause), "{failure}");
         }
     }

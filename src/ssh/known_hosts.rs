@@ -26,7 +26,7 @@ static APPENDING: Mutex<()> = Mutex::new(());
 #[derive(Clone, Copy, PartialEq)]
 enum Marker {
     None,
-    Authority,
+    Ca,
     Revoked,
 }
 
@@ -106,11 +106,11 @@ impl KnownHosts {
     pub fn refuses_as_new(&self) -> bool {
         self.host.host_keys == HostKeys::Strict
             && self.marked(Marker::None).next().is_none()
-            && !self.has_authority()
+            && !self.has_ca()
     }
 
-    pub fn has_authority(&self) -> bool {
-        self.marked(Marker::Authority).next().is_some()
+    pub fn has_ca(&self) -> bool {
+        self.marked(Marker::Ca).next().is_some()
     }
 
     pub fn has_key_for(&self, algorithm: &Algorithm) -> bool {
@@ -200,7 +200,7 @@ impl KnownHosts {
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
         let trusted = [&authority.fingerprint(HashAlg::Sha256)];
-        if self.find(Marker::Authority, authority).is_none() {
+        if self.find(Marker::Ca, authority).is_none() {
             Some("is signed by an unknown authority")
         } else if !certificate.cert_type().is_host() || !certificate.critical_options().is_empty() {
             Some("is not a plain host certificate")
@@ -296,7 +296,7 @@ impl KnownHosts {
 fn entry(line: &str, name: &str, file: &Path, number: usize) -> Option<Entry> {
     let mut words = line.split_whitespace();
     let (marker, hosts) = match words.next()? {
-        "@cert-authority" => (Marker::Authority, words.next()?),
+        "@cert-authority" => (Marker::Ca, words.next()?),
         "@revoked" => (Marker::Revoked, words.next()?),
         other if other.starts_with(['#', '@']) => return None,
         hosts => (Marker::None, hosts),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::context::{Site, Stage};
+use super::context::{ClusterContext, HostContext};
 use super::run::Run;
 use crate::base::event::Failure;
 use crate::base::graph::{Graph, Step, StepId};
@@ -86,7 +86,7 @@ impl<'a> On<'a> {
     pub const ETCD: Self = Self::those(&|host| host.etcd);
     pub const ONLY_ETCD: Self = Self::those(&|host| !host.is_node());
     pub const CONTROL_PLANES: Self = Self::those(&|host| host.control_plane);
-    pub const KEEPERS: Self = Self::those(&|host| host.control_plane || host.etcd);
+    pub const CONTROL_PLANES_AND_ETCD: Self = Self::those(&|host| host.control_plane || host.etcd);
     /// The nodes that are not control planes.
     pub const WORKERS: Self = Self::those(&|host| host.is_node() && !host.control_plane);
 
@@ -127,17 +127,17 @@ impl<'a> On<'a> {
 }
 
 /// `None` unless the host is a member, has answered, and is within `reach`.
-fn reached(stage: Stage, node: &str, reach: Reach) -> Option<Site> {
-    let here = stage.view.present.get(node)?.clone();
+fn reached(ctx: ClusterContext, node: &str, reach: Reach) -> Option<HostContext> {
+    let here = ctx.state.present.get(node)?.clone();
     // A node that is only half installed learns when its own install is finished.
     let must_learn = here.survey.identity.is_some()
-        && (here.survey.joined() || !here.member.is_node())
+        && (here.survey.joined() || !here.record.is_node())
         && match reach {
             Reach::Selected => false,
-            Reach::Everyone => stage.view.grown,
-            Reach::EtcdClients => stage.run.joiners().any(|machine| machine.etcd),
+            Reach::Everyone => ctx.state.grown,
+            Reach::EtcdClients => ctx.run.joiners().any(|machine| machine.etcd),
         };
-    (must_learn || stage.run.selects(&here.machine.inventory_name)).then(|| stage.on(here))
+    (must_learn || ctx.run.selects(&here.machine.inventory_name)).then(|| ctx.on(here))
 }
 
 pub struct Builder {
@@ -249,10 +249,10 @@ impl Builder {
     pub fn on_cluster(
         &mut self,
         name: &str,
-        work: impl Work<Stage>,
+        work: impl Work<ClusterContext>,
         needs: impl AsRef<[Steps]>,
     ) -> Steps {
-        let work = |run, step| async move { work.start(Stage::new(run, step)?).await };
+        let work = |run, step| async move { work.start(ClusterContext::new(run, step)?).await };
         self.before_preflight(name, work, needs)
     }
 
@@ -260,15 +260,15 @@ impl Builder {
         &mut self,
         name: &str,
         hosts: On,
-        work: impl Work<Site>,
+        work: impl Work<HostContext>,
         needs: impl AsRef<[Steps]>,
     ) -> Steps {
         let reach = hosts.reach;
         self.on_each(name, hosts, needs.as_ref(), |run, machine| {
             let (node, work) = (machine.name.to_string(), work.clone());
             move |step| async move {
-                match reached(Stage::new(run, step)?, &node, reach) {
-                    Some(site) => work.start(site).await,
+                match reached(ClusterContext::new(run, step)?, &node, reach) {
+                    Some(ctx) => work.start(ctx).await,
                     None => Ok(()),
                 }
             }
@@ -282,13 +282,13 @@ impl Builder {
     }
 
     /// The next step of a sequence.
-    pub fn then(&mut self, name: &str, work: impl Work<Stage>) -> Steps {
+    pub fn then(&mut self, name: &str, work: impl Work<ClusterContext>) -> Steps {
         self.last = self.on_cluster(name, work, [self.last]);
         self.last
     }
 
     /// The next step of a sequence. It ends on all of `hosts` before the sequence goes on.
-    pub fn then_on(&mut self, name: &str, hosts: On, work: impl Work<Site>) {
+    pub fn then_on(&mut self, name: &str, hosts: On, work: impl Work<HostContext>) {
         let steps = self.on_hosts(name, hosts, work, [self.last]);
         self.last = self.barrier(name, [self.last, steps]);
     }

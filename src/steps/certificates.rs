@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::context::Site;
+use super::context::HostContext;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::base::x509::{Details, pem};
@@ -14,28 +14,28 @@ use crate::base::{hash, wait};
 use crate::cluster::health::{self, Component};
 use crate::cluster::pki::{self, Leaf, kubeconfig};
 use crate::config::layout;
-use crate::host::files::{Held, Wanted};
+use crate::host::files::{DesiredFile, HostFiles};
 use crate::sh;
 
 /// A server that is up takes a new certificate within seconds, or never.
 const SERVED_LIMIT: Duration = Duration::from_secs(60);
 
 /// Whether the host's `component` can serve nobody, and so has no service to be careful of.
-pub fn has_expired(site: &Site, component: Option<&Component>) -> bool {
+pub fn has_expired(ctx: &HostContext, component: Option<&Component>) -> bool {
     let leaf = match component {
         Some(Component::ApiServer) => Leaf::ApiServer,
         Some(Component::Etcd) => Leaf::EtcdPeer,
         Some(Component::Kubelet) => Leaf::KubeletClient,
         _ => return false,
     };
-    let (held, trust) = (&site.here.survey.held, &site.view.trust);
+    let (host_files, trust) = (&ctx.member.survey.host_files, &ctx.state.trust);
     let is_over = |path: &str| {
-        let found = held.get(path).and_then(Details::read);
+        let found = host_files.get(path).and_then(Details::read);
         found.is_some_and(|own| own.not_after < OffsetDateTime::now_utc())
     };
     // Only the rotation of an expired authority drops it before all is issued again.
     let is_disowned = trust.rotation.stage() == pki::Stage::Drop
-        && (leaf.found(held))
+        && (leaf.found(host_files))
             .is_some_and(|own| !trust.authority(leaf.signer()).signed(&own.certificate));
     // etcd takes a new certificate of its own as it runs, and may be serving throughout.
     (leaf != Leaf::EtcdPeer && is_over(&leaf.path()))
@@ -44,13 +44,13 @@ pub fn has_expired(site: &Site, component: Option<&Component>) -> bool {
 }
 
 /// Waits until `port` serves `file`.
-async fn served(site: &Site, file: &Wanted, port: u16) -> Result<(), Failure> {
+async fn served(ctx: &HostContext, file: &DesiredFile, port: u16) -> Result<(), Failure> {
     let Some(issued) = Details::read(&file.text) else {
         return Ok(());
     };
-    site.step.progress(format!("checking port {port}"));
-    let seen = wait::until(SERVED_LIMIT.min(site.timeout()), || async {
-        let seen = health::served(&site.here.host, site.here.member.address, port).await?;
+    ctx.step.progress(format!("checking port {port}"));
+    let seen = wait::until(SERVED_LIMIT.min(ctx.timeout()), || async {
+        let seen = health::served(&ctx.member.host, ctx.member.record.address, port).await?;
         // A kubelet may have got itself a newer one already.
         match seen.serial == issued.serial || seen.not_before > issued.not_before {
             true => Ok(()),
@@ -71,16 +71,16 @@ async fn served(site: &Site, file: &Wanted, port: u16) -> Result<(), Failure> {
 pub struct Certificates {
     /// The task that writes them, unless the role does.
     task: Option<&'static str>,
-    new: Vec<Wanted>,
+    new: Vec<DesiredFile>,
     /// If any takes the place of another: the paths of the whole old set.
     old: Vec<String>,
 }
 
 impl Certificates {
     /// Those of `files` that differ from what the host holds.
-    fn differing(task: &'static str, held: &Held, files: &[Wanted]) -> Self {
-        let new = Vec::from_iter(files.iter().filter(|file| !held.has(file)).cloned());
-        let exists = |file: &&Wanted| held.get(&file.path).is_some();
+    fn differing(task: &'static str, host_files: &HostFiles, files: &[DesiredFile]) -> Self {
+        let new = Vec::from_iter(files.iter().filter(|file| !host_files.has(file)).cloned());
+        let exists = |file: &&DesiredFile| host_files.get(&file.path).is_some();
         let old = match new.iter().any(|file| exists(&file)) {
             true => Vec::from_iter(files.iter().filter(exists).map(|file| file.path.clone())),
             false => Vec::new(),
@@ -93,27 +93,32 @@ impl Certificates {
     }
 
     /// etcd reads these again for each connection, so they need no restart.
-    pub fn of_etcd(site: &Site, renewal: pki::Renewal) -> Result<Self, Failure> {
-        let (member, held) = (&site.here.member, &site.here.survey.held);
-        let files = pki::etcd_files(member, held, &site.view.trust, renewal)?;
-        Ok(Self::differing("issue etcd's certificates", held, &files))
+    pub fn of_etcd(ctx: &HostContext, renewal: pki::Renewal) -> Result<Self, Failure> {
+        let (member, host_files) = (&ctx.member.record, &ctx.member.survey.host_files);
+        let files = pki::etcd_files(member, host_files, &ctx.state.trust, renewal)?;
+        Ok(Self::differing(
+            "issue etcd's certificates",
+            host_files,
+            &files,
+        ))
     }
 
     /// With the stamp that each static pod has once they are written.
     pub fn of_control_plane(
-        site: &Site,
-        held: &Held,
+        ctx: &HostContext,
+        host_files: &HostFiles,
         renewal: pki::Renewal,
     ) -> Result<(Self, Stamps), Failure> {
-        let (member, trust) = (&site.here.member, &site.view.trust);
-        let files = pki::control_plane_files(site.cluster(), member, held, trust, renewal)?;
-        let differing = Self::differing("issue the control plane's certificates", held, &files);
+        let (member, trust) = (&ctx.member.record, &ctx.state.trust);
+        let files = pki::control_plane_files(ctx.cluster(), member, host_files, trust, renewal)?;
+        let differing =
+            Self::differing("issue the control plane's certificates", host_files, &files);
         let all = [files, trust.files(true)?].concat();
         let stamp = |pod: Component| (pod.name(), pki::stamp::of(pod.name(), &all));
         Ok((differing, Component::CONTROL_PLANE.map(stamp).into()))
     }
 
-    pub fn written_by_role(new: Vec<Wanted>) -> Self {
+    pub fn written_by_role(new: Vec<DesiredFile>) -> Self {
         Self {
             new,
             ..Self::default()
@@ -128,25 +133,29 @@ impl Certificates {
         self.new.iter().map(|file| file.path.clone()).collect()
     }
 
-    pub async fn write(&self, site: &Site) -> Result<(), Failure> {
+    pub async fn write(&self, ctx: &HostContext) -> Result<(), Failure> {
         let Some(task) = self.task else {
             return Ok(());
         };
-        if self.replace_others() && !site.is_plan() {
+        if self.replace_others() && !ctx.is_plan() {
             let copy = sh!(
                 "umask 077 && mkdir -p {kept} && cp -p --parents {paths} {kept}",
                 kept = layout::REPLACED,
                 paths = Script::words(&self.old),
             );
-            site.shell("keeping the old certificates", copy).await?;
+            ctx.shell("keeping the old certificates", copy).await?;
         }
-        (Held::default())
-            .converge(&site.here.host, &site.step, site.mode(), task, &self.new)
+        (HostFiles::default())
+            .converge(&ctx.member.host, &ctx.step, ctx.mode(), task, &self.new)
             .await
     }
 
     /// Waits until each of `components` serves those that belong on its ports.
-    pub async fn are_served(&self, site: &Site, components: &[Component]) -> Result<(), Failure> {
+    pub async fn are_served(
+        &self,
+        ctx: &HostContext,
+        components: &[Component],
+    ) -> Result<(), Failure> {
         // A server that starts for the first time has no others to serve.
         if self.task.is_some() && !self.replace_others() {
             return Ok(());
@@ -162,7 +171,7 @@ impl Certificates {
                 .and_then(Leaf::port)
                 .filter(|_| components.contains(&server))
             {
-                Box::pin(served(site, file, port)).await?;
+                Box::pin(served(ctx, file, port)).await?;
             }
         }
         Ok(())
@@ -173,15 +182,15 @@ type Stamps = BTreeMap<&'static str, String>;
 
 /// What the role `kubelet` must write so that the kubelet has good certificates and authorities.
 pub struct KubeletCredentials {
-    pub issued: Vec<Wanted>,
+    pub issued: Vec<DesiredFile>,
     /// On a worker, where `kubeadm join` wrote these first.
-    trust: Vec<Wanted>,
+    trust: Vec<DesiredFile>,
 }
 
 impl KubeletCredentials {
-    pub fn of(site: &Site) -> Result<Self, Failure> {
-        let (member, survey, trust) = (&site.here.member, &site.here.survey, &site.view.trust);
-        let (cluster, held, mut issued) = (site.cluster(), &survey.held, Vec::new());
+    pub fn of(ctx: &HostContext) -> Result<Self, Failure> {
+        let (member, survey, trust) = (&ctx.member.record, &ctx.member.survey, &ctx.state.trust);
+        let (cluster, host_files, mut issued) = (ctx.cluster(), &survey.host_files, Vec::new());
         for leaf in Leaf::of(cluster, member) {
             // A worker gets its first client certificate by joining.
             let is_ours = match leaf {
@@ -193,19 +202,21 @@ impl KubeletCredentials {
                     leaf,
                     cluster,
                     member,
-                    held,
+                    host_files,
                     trust,
-                    site.renewal(),
+                    ctx.renewal(),
                 )?);
             }
         }
         let (bundle, mut files) = (trust.kubernetes.certificate(), Vec::new());
         if !member.control_plane && survey.joined() {
-            let own = held.get(layout::KUBELET_KUBECONFIG).unwrap_or_default();
+            let own = host_files
+                .get(layout::KUBELET_KUBECONFIG)
+                .unwrap_or_default();
             let text = kubeconfig::trusting(own, bundle);
-            files.push(Wanted::public(layout::pki("ca.crt"), bundle));
-            files.extend(text.map(|text| Wanted::private(layout::KUBELET_KUBECONFIG, text)));
-            files.retain(|file| !held.has(file));
+            files.push(DesiredFile::public(layout::pki("ca.crt"), bundle));
+            files.extend(text.map(|text| DesiredFile::private(layout::KUBELET_KUBECONFIG, text)));
+            files.retain(|file| !host_files.has(file));
         }
         Ok(Self {
             issued,
@@ -214,15 +225,15 @@ impl KubeletCredentials {
     }
 
     pub fn variables(&self) -> Value {
-        let entry = |file: &Wanted| json!({"path": file.path, "text": file.text, "mode": format!("0{:o}", file.mode), "label": file.label()});
-        let entries = |files: &[Wanted]| Vec::from_iter(files.iter().map(entry));
+        let entry = |file: &DesiredFile| json!({"path": file.path, "text": file.text, "mode": format!("0{:o}", file.mode), "label": file.label()});
+        let entries = |files: &[DesiredFile]| Vec::from_iter(files.iter().map(entry));
         json!({"issued": entries(&self.issued), "trust": entries(&self.trust)})
     }
 }
 
 /// Changes when etcd must restart, since it reads its authorities only once.
-pub fn etcd_trust(site: &Site) -> String {
-    let mut trusted = Vec::from_iter(pem::certificates(site.view.trust.etcd.certificate()));
+pub fn etcd_trust(ctx: &HostContext) -> String {
+    let mut trusted = Vec::from_iter(pem::certificates(ctx.state.trust.etcd.certificate()));
     trusted.sort();
     hash::revision(trusted.concat())
 }

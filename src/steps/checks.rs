@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use super::builder::{Builder, On, Steps};
 use super::project::identity::{self, Surveys};
 use super::run::Run;
-use super::state::{self, View};
+use super::state::{self, ClusterState};
 use super::supply::verify_extras;
 use super::user_roles::UserRoles;
 use super::{kube_vip, variables};
@@ -22,8 +22,8 @@ use crate::config::Machine;
 /// Adds the step `survey` of each of `hosts`.
 pub fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
     let machines = steps.run.project.cluster.machines.iter();
-    let awaited =
-        machines.filter(|machine| hosts.includes(machine) && On::KEEPERS.includes(machine));
+    let awaited = machines
+        .filter(|machine| hosts.includes(machine) && On::CONTROL_PLANES_AND_ETCD.includes(machine));
     let awaited = awaited.map(|machine| machine.name.to_string()).collect();
     steps.run.surveying.awaited.send_replace(awaited);
     steps.before_preflight_on("survey", hosts, survey, [])
@@ -46,8 +46,8 @@ async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
         }
     })
     .await;
-    identity::recorded_roster(&run.project, &run.answers())
-        .is_some_and(|roster| roster.removed.contains(name))
+    identity::recorded_membership(&run.project, &run.answers())
+        .is_some_and(|membership| membership.removed.contains(name))
 }
 
 async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failure> {
@@ -71,8 +71,8 @@ async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failu
     run.silent()
         .insert(name.to_owned(), failure.message.clone());
     let is_member = || {
-        identity::recorded_roster(&run.project, &run.answers())
-            .is_some_and(|roster| roster.member(name).is_some())
+        identity::recorded_membership(&run.project, &run.answers())
+            .is_some_and(|membership| membership.member(name).is_some())
     };
     match may_be_silent(&run, name, &step).await {
         true => {}
@@ -144,7 +144,7 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
     };
     let Verdict {
         recorded,
-        roster,
+        membership,
         founding,
         mut findings,
     } = judge(
@@ -162,10 +162,10 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         ));
     }
     let seen = state::seen(project, &surveys);
-    kube_vip::check_patches(cluster, &roster, &seen, &mut findings);
+    kube_vip::check_patches(cluster, &membership, &seen, &mut findings);
     let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
     let settled = preflight::without_closed(cluster, &seen);
-    preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
+    preflight::check_paths(&membership, &settled, host_of, &mut findings).await;
     let kept = Box::pin(kept_units(&run, &surveys, &mut findings)).await?;
     let difference = versions::difference(&supply.release, &recorded, &seen);
     if !run.removes() && difference.is_none() {
@@ -183,45 +183,43 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
     let joining = |(machine, survey): &preflight::Seen<'_>| {
         machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
     };
-    let grown = roster.members.len() > recorded.members.len()
+    let grown = membership.members.len() > recorded.members.len()
         || seen.iter().any(joining)
         || run.joiners().next().is_some();
-    let mut view = View {
+    let mut state = ClusterState {
         leavers,
         grown,
         kept,
         between_versions: difference.is_some(),
-        ..View::new(project, &surveys, roster, founding)?
+        ..ClusterState::new(project, &surveys, membership, founding)?
     };
     let own = cluster.certificates.ca.as_ref();
-    if own.is_some_and(|own| !view.trust.kubernetes.trusts(&own.certificate)) {
+    if own.is_some_and(|own| !state.trust.kubernetes.trusts(&own.certificate)) {
         return Err(
             Failure::new("the cluster has another authority than certificates.ca names")
                 .at(&cluster.location("certificates.ca"))
                 .with_help("`provision certs rotate-ca --only kubernetes` changes over to it"),
         );
     }
-    let ending = view
-        .trust
-        .ending_authorities(cluster.certificates.renew_before);
+    let ending = state.trust.expiring_cas(cluster.certificates.renew_before);
     ending.for_each(|text| step.warn(text));
     if cluster.kubernetes.encrypt_secrets {
-        view.trust.ensure_encryption_key()?;
+        state.trust.ensure_encryption_key()?;
     }
 
     step.progress("verifying programs and images");
-    let verify = async |host: &state::Present| {
+    let verify = async |host: &state::Member| {
         let (files, images) = (
             variables::files(&supply.release, host)?,
             variables::images(cluster, &supply.release, host)?,
         );
         super::supply::make_ready(&run, &step, &files, &images).await
     };
-    let newcomers: Vec<_> = view
+    let newcomers: Vec<_> = state
         .present
         .values()
         .filter(|host| {
-            host.survey.identity.is_none() || (host.member.is_node() && !host.survey.joined())
+            host.survey.identity.is_none() || (host.record.is_node() && !host.survey.joined())
         })
         .map(|host| verify(host))
         .collect();
@@ -235,7 +233,7 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
     if run.options.mode == crate::base::event::Mode::Apply {
         project.pin_release()?;
     }
-    run.view.get_or_init(|| Arc::new(view));
+    run.state.get_or_init(|| Arc::new(state));
     step.task("check every host", Outcome::Ok);
     Ok(())
 }

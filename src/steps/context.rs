@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::run::Run;
-use super::state::{Present, View};
+use super::state::{ClusterState, Member};
 use super::transaction::Transaction;
 use crate::artifacts::release::Release;
 use crate::base::event::{Change, Failure, Mode, Outcome};
@@ -14,9 +14,9 @@ use crate::config::Cluster;
 
 /// What a step of the whole cluster works with.
 #[derive(Clone)]
-pub struct Stage {
+pub struct ClusterContext {
     pub run: Arc<Run>,
-    pub view: Arc<View>,
+    pub state: Arc<ClusterState>,
     pub step: Step,
     /// What an upgrade installs in this step, in place of the file's release.
     pub release: Option<Arc<Release>>,
@@ -24,21 +24,21 @@ pub struct Stage {
 
 /// What a step on one host works with.
 #[derive(Clone)]
-pub struct Site {
-    stage: Stage,
-    pub here: Arc<Present>,
+pub struct HostContext {
+    shared: ClusterContext,
+    pub member: Arc<Member>,
     /// Set where several roles make one change.
     pub transaction: Option<Arc<Transaction>>,
 }
 
-impl Stage {
+impl ClusterContext {
     /// Fails before preflight has passed.
     pub fn new(run: Arc<Run>, step: Step) -> Result<Self, Failure> {
-        let view = run.view.get().cloned();
-        let view = view.ok_or_else(|| Failure::stopped("the hosts have not been checked"))?;
+        let state = run.state.get().cloned();
+        let state = state.ok_or_else(|| Failure::stopped("the hosts have not been checked"))?;
         Ok(Self {
             run,
-            view,
+            state,
             step,
             release: None,
         })
@@ -60,10 +60,10 @@ impl Stage {
         Self { release, ..self }
     }
 
-    pub fn on(self, here: Arc<Present>) -> Site {
-        Site {
-            stage: self,
-            here,
+    pub fn on(self, here: Arc<Member>) -> HostContext {
+        HostContext {
+            shared: self,
+            member: here,
             transaction: None,
         }
     }
@@ -82,7 +82,7 @@ impl Stage {
 
     pub fn renewal(&self) -> Renewal {
         Renewal {
-            forced: self.view.only_certificates.unwrap_or_default(),
+            forced: self.state.only_certificates.unwrap_or_default(),
             ..Renewal::new(&self.cluster().certificates)
         }
     }
@@ -120,10 +120,10 @@ impl Stage {
     }
 }
 
-impl Site {
+impl HostContext {
     pub fn at(self, release: Arc<Release>) -> Self {
-        let stage = self.stage.at(release);
-        Self { stage, ..self }
+        let shared = self.shared.at(release);
+        Self { shared, ..self }
     }
 
     pub fn within(&self, transaction: Option<Arc<Transaction>>) -> Self {
@@ -135,33 +135,33 @@ impl Site {
 
     /// The version at which this unit stays, if that is not the release's.
     pub fn kept(&self, unit: &str) -> Option<&semver::Version> {
-        self.view.kept.get(&self.here.member.name)?.get(unit)
+        self.state.kept.get(&self.member.record.name)?.get(unit)
     }
 }
 
-impl std::ops::Deref for Site {
-    type Target = Stage;
+impl std::ops::Deref for HostContext {
+    type Target = ClusterContext;
 
-    fn deref(&self) -> &Stage {
-        &self.stage
+    fn deref(&self) -> &ClusterContext {
+        &self.shared
     }
 }
 
 /// Whether this is a plan with no API to ask.
-pub async fn is_blind(stage: &Stage) -> bool {
-    let ask = || async { stage.view.api.any_ready().await.is_ok() };
-    stage.is_plan() && (stage.view.founding || !*stage.view.api_answers.get_or_init(ask).await)
+pub async fn is_blind(ctx: &ClusterContext) -> bool {
+    let ask = || async { ctx.state.api.any_ready().await.is_ok() };
+    ctx.is_plan() && (ctx.state.founding || !*ctx.state.api_answers.get_or_init(ask).await)
 }
 
 /// Whether this is a plan with no API to ask. If so, reports what can be said about `task`.
-pub async fn plan_is_blind(stage: &Stage, task: &str, on_new_cluster: Vec<Change>) -> bool {
-    if !is_blind(stage).await {
+pub async fn plan_is_blind(ctx: &ClusterContext, task: &str, on_new_cluster: Vec<Change>) -> bool {
+    if !is_blind(ctx).await {
         return false;
     }
-    let outcome = match stage.view.founding {
+    let outcome = match ctx.state.founding {
         true => Outcome::of(on_new_cluster),
         false => Outcome::Unknown("no API server is ready".to_owned()),
     };
-    stage.step.task(task, outcome);
+    ctx.step.task(task, outcome);
     true
 }

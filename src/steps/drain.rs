@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::context::Stage;
+use super::context::ClusterContext;
 use crate::base::event::Failure;
 use crate::cluster::drain;
 
-impl Stage {
+impl ClusterContext {
     /// Cordons `node` for `reason`, and empties it. If that fails, the cordon is undone.
     pub async fn drain(&self, node: &str, reason: &str, limit: Duration) -> Result<(), Failure> {
-        let api = &self.view.api;
+        let api = &self.state.api;
         let preview = Box::pin(drain::preview(api, node)).await?;
         preview
             .obstacles
@@ -36,7 +36,7 @@ impl Stage {
     ) -> Result<T, Failure> {
         let result = work.await;
         if result.is_err() && !self.is_plan() {
-            match drain::uncordon(&self.view.api, node).await {
+            match drain::uncordon(&self.state.api, node).await {
                 Ok(false) => {}
                 Ok(true) => self.step.warn(format!("{node} is uncordoned again")),
                 Err(why) => self.step.warn(format!(

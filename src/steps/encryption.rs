@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::json;
 
-use super::context::{self, Stage};
-use super::state::Present;
+use super::context::{self, ClusterContext};
+use super::state::Member;
 use crate::base::event::{Change, Failure};
 use crate::cluster::api::{Api, items, text};
 use crate::cluster::pki::encryption::Phase;
@@ -24,77 +24,76 @@ const PAGE: usize = 200;
 const REWRITES_AT_ONCE: usize = 3;
 
 /// `None` while the cluster has never had a key.
-pub fn goal(stage: &Stage) -> Option<Phase> {
-    let has_key = stage.view.trust.encryption_key.is_some();
-    has_key.then(|| Phase::goal(stage.cluster().kubernetes.encrypt_secrets))
+pub fn goal(ctx: &ClusterContext) -> Option<Phase> {
+    let has_key = ctx.state.trust.encryption_key.is_some();
+    has_key.then(|| Phase::goal(ctx.cluster().kubernetes.encrypt_secrets))
 }
 
-fn observed(host: &Present) -> Option<Phase> {
+fn observed(host: &Member) -> Option<Phase> {
     Phase::of_path(host.survey.facts.encryption_config.as_deref()?)
 }
 
-fn all_answered(stage: &Stage) -> bool {
-    stage.view.control_planes().count() == stage.view.roster.control_planes().count()
+fn all_answered(ctx: &ClusterContext) -> bool {
+    ctx.state.control_planes().count() == ctx.state.membership.control_planes().count()
 }
 
 /// The phase in which the `control-plane` step leaves `host`.
-pub fn first_phase(stage: &Stage, host: &Present) -> Option<Phase> {
-    let goal = goal(stage)?;
-    if stage.view.founding && all_answered(stage) {
+pub fn first_phase(ctx: &ClusterContext, host: &Member) -> Option<Phase> {
+    let goal = goal(ctx)?;
+    if ctx.state.founding && all_answered(ctx) {
         return Some(goal);
     }
-    let all = stage.view.control_planes().map(|one| observed(one));
+    let all = ctx.state.control_planes().map(|one| observed(one));
     Some(Phase::first(observed(host), all))
 }
 
 /// Whether some server has written, or is about to write, Secrets in the other form.
-fn is_switching(stage: &Stage, goal: Phase) -> bool {
-    stage.view.control_planes().any(|host| {
+fn is_switching(ctx: &ClusterContext, goal: Phase) -> bool {
+    ctx.state.control_planes().any(|host| {
         let ran_without =
             host.survey.facts.has(layout::API_SERVER_MANIFEST) && observed(host).is_none();
-        ran_without || first_phase(stage, host) != Some(goal)
+        ran_without || first_phase(ctx, host) != Some(goal)
     })
 }
 
 /// The goal, if this run has seen to every API server.
-pub fn reachable_goal(stage: &Stage) -> Option<Phase> {
-    let selected = |host: &Arc<Present>| stage.run.selects(&host.machine.inventory_name);
-    goal(stage).filter(|_| all_answered(stage) && stage.view.control_planes().all(selected))
+pub fn reachable_goal(ctx: &ClusterContext) -> Option<Phase> {
+    let selected = |host: &Arc<Member>| ctx.run.selects(&host.machine.inventory_name);
+    goal(ctx).filter(|_| all_answered(ctx) && ctx.state.control_planes().all(selected))
 }
 
-pub async fn withdraw_record(stage: Stage) -> Result<(), Failure> {
-    if !goal(&stage).is_some_and(|goal| is_switching(&stage, goal)) {
+pub async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> {
+    if !goal(&ctx).is_some_and(|goal| is_switching(&ctx, goal)) {
         return Ok(());
     }
-    if reachable_goal(&stage).is_none() {
+    if reachable_goal(&ctx).is_none() {
         let message = "kubernetes.encrypt_secrets takes effect only in a run that reaches every control plane";
         return Err(Failure::new(message)
             .with_help("run without --limit, and bring back or remove those that are missing"));
     }
-    if !stage.is_plan() {
-        stage.view.api.delete(RECORD).await?;
+    if !ctx.is_plan() {
+        ctx.state.api.delete(RECORD).await?;
     }
     Ok(())
 }
 
-pub async fn rewrite(stage: Stage) -> Result<(), Failure> {
-    let Some(goal) = reachable_goal(&stage) else {
+pub async fn rewrite(ctx: ClusterContext) -> Result<(), Failure> {
+    let Some(goal) = reachable_goal(&ctx) else {
         return Ok(());
     };
-    let (api, task) = (&stage.view.api, "rewrite the stored Secrets");
+    let (api, task) = (&ctx.state.api, "rewrite the stored Secrets");
     let changes = vec![Change::new(format!("store every Secret {}", goal.form()))];
-    if context::plan_is_blind(&stage, task, changes.clone()).await {
+    if context::plan_is_blind(&ctx, task, changes.clone()).await {
         return Ok(());
     }
-    let data = match stage.view.trust.encryption_key_number() {
+    let data = match ctx.state.trust.encryption_key_number() {
         Some(key @ 2..) => json!({"format": "1", "stored": goal.form(), "key": key.to_string()}),
         _ => json!({"format": "1", "stored": goal.form()}),
     };
     let record = api.get(RECORD).await?.unwrap_or_default();
-    let is_done = record.get("data") == Some(&data) && !is_switching(&stage, goal);
+    let is_done = record.get("data") == Some(&data) && !is_switching(&ctx, goal);
     let rewriting = async {
-        stage
-            .waiting("the Secrets to be rewritten", rewrite_all(api))
+        ctx.waiting("the Secrets to be rewritten", rewrite_all(api))
             .await?;
         let metadata = json!({"name": "provision-secrets", "namespace": "kube-system"});
         let record =
@@ -103,7 +102,7 @@ pub async fn rewrite(stage: Stage) -> Result<(), Failure> {
         Ok(())
     };
     let changes = if is_done { Vec::new() } else { changes };
-    stage.change(task, changes, rewriting).await
+    ctx.change(task, changes, rewriting).await
 }
 
 /// A server stores an unchanged object again only if it is not in the form that it writes.

@@ -7,7 +7,7 @@ use super::project::identity::Hosts;
 use super::unfinished;
 use crate::base::event::Failure;
 use crate::cluster::etcd::state::{self, State};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::ssh;
 
 /// The way to each of the roster's etcd hosts.
@@ -17,25 +17,26 @@ pub struct Members {
 }
 
 /// Surveys the control plane and etcd hosts.
-pub async fn survey_keepers(project: &Project) -> Hosts {
+pub async fn survey_control_planes_and_etcd(project: &Project) -> Hosts {
     Hosts::survey(project, |machine| machine.control_plane || machine.etcd).await
 }
 
 impl Members {
     pub fn find(project: &Project, hosts: &Hosts) -> Result<Self, Failure> {
-        let Some(roster) = crate::steps::state::newest_roster(project, &hosts.surveys) else {
+        let Some(membership) = crate::steps::state::newest_membership(project, &hosts.surveys)
+        else {
             unfinished::RESET.refuse(project, &hosts.surveys)?;
             return Err(
                 (hosts.first_absence()).unwrap_or_else(|| crate::steps::state::no_cluster(project))
             );
         };
-        let reach = |member: &Member| match hosts.surveys.get(&member.name) {
+        let reach = |member: &MemberRecord| match hosts.surveys.get(&member.name) {
             Some(host) if host.identity.is_some() => Ok(host.host().clone()),
             Some(_) => Err("the host does not hold this cluster".to_owned()),
             None => Err((hosts.why_absent(&member.name))
                 .map_or("it is not in the inventory".to_owned(), Failure::to_string)),
         };
-        let hosts = roster
+        let hosts = membership
             .etcd_hosts()
             .map(|member| (member.name.clone(), reach(member)))
             .collect();

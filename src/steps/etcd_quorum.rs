@@ -8,20 +8,20 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 
-use super::context::Stage;
+use super::context::ClusterContext;
 use super::etcd::promote;
 use super::rolling::quorum::{self, PASSING_FAULT};
-use super::state::Present;
+use super::state::Member;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
-use crate::cluster::etcd::{Seat, has_quorum};
+use crate::cluster::etcd::{EtcdMember, has_quorum};
 use crate::cluster::health::quorum::Quorum;
 use crate::cluster::health::{self, Component, State};
 use crate::config::layout;
 use crate::{sh, ssh};
 
-async fn await_member(stage: &Stage, host: &Present, limit: Duration) -> Result<(), Failure> {
-    let health = stage.view.health(host);
+async fn await_member(ctx: &ClusterContext, host: &Member, limit: Duration) -> Result<(), Failure> {
+    let health = ctx.state.health(host);
     health.wait(&[Component::Etcd], limit).await?;
     // With that file, a member that lost its data would start afresh, perhaps as a new cluster.
     let forget = sh!(
@@ -34,10 +34,10 @@ async fn await_member(stage: &Stage, host: &Present, limit: Duration) -> Result<
 
 /// Waits for each member whose own step has succeeded, but only while they can make a quorum.
 /// Gives those that have failed, and have been reported.
-async fn await_members(stage: &Stage) -> Result<BTreeSet<String>, Failure> {
-    let (view, started) = (&stage.view, stage.run.etcd_steps().clone());
-    let all = view.roster.etcd_hosts().count();
-    let hosts = Vec::from_iter(view.etcd_hosts());
+async fn await_members(ctx: &ClusterContext) -> Result<BTreeSet<String>, Failure> {
+    let (state, started) = (&ctx.state, ctx.run.etcd_steps().clone());
+    let all = state.membership.etcd_hosts().count();
+    let hosts = Vec::from_iter(state.etcd_hosts());
     let probes = || {
         join_all(Vec::from_iter(
             hosts.iter().map(|host| health::etcd(&host.host)),
@@ -45,16 +45,16 @@ async fn await_members(stage: &Stage) -> Result<BTreeSet<String>, Failure> {
     };
     let has_hope = has_quorum(started.len(), all) || probes().await.iter().any(Result::is_ok);
     let limit = match has_hope {
-        true => stage.timeout(),
-        false => stage.timeout().min(PASSING_FAULT),
+        true => ctx.timeout(),
+        false => ctx.timeout().min(PASSING_FAULT),
     };
     let mut waits = FuturesUnordered::new();
     for host in hosts
         .iter()
         .copied()
-        .filter(|host| started.contains_key(&host.member.name))
+        .filter(|host| started.contains_key(&host.record.name))
     {
-        waits.push(async move { (host, await_member(stage, host, limit).await) });
+        waits.push(async move { (host, await_member(ctx, host, limit).await) });
     }
     let mut failed = BTreeSet::new();
     while let Some((host, result)) = waits.next().await {
@@ -62,15 +62,14 @@ async fn await_members(stage: &Stage) -> Result<BTreeSet<String>, Failure> {
         let Some(mut failure) = result.err().filter(|_| has_hope) else {
             continue;
         };
-        let name = &host.member.name;
+        let name = &host.record.name;
         if all > 2 {
             let help = format!(
                 "if the fault is in its data, `provision node replace {name}` rebuilds the member from the others"
             );
             failure.help.get_or_insert(help);
         }
-        stage
-            .step
+        ctx.step
             .on_host(&host.machine.inventory_name)
             .fault(failure);
         failed.insert(name.clone());
@@ -83,11 +82,11 @@ async fn await_members(stage: &Stage) -> Result<BTreeSet<String>, Failure> {
 
 /// The voters that are not healthy, but for those that are leaving or `excused`.
 fn down<'a>(
-    stage: &Stage,
+    ctx: &ClusterContext,
     quorum: &'a Quorum,
     excused: &BTreeSet<String>,
 ) -> Vec<(&'a str, State)> {
-    let is_leaving = |name: &str| stage.view.leavers.iter().any(|one| one.name == name);
+    let is_leaving = |name: &str| ctx.state.leavers.iter().any(|one| one.name == name);
     let voters = quorum
         .voters
         .iter()
@@ -100,44 +99,46 @@ fn down<'a>(
 }
 
 /// Fails without a quorum, and reports each member that is down, whatever the inventory lists.
-async fn check(stage: &Stage, excused: &BTreeSet<String>) -> Result<Vec<Seat>, Failure> {
-    let (view, leavers) = (&stage.view, &stage.view.leavers);
-    let deadline = wait::deadline(PASSING_FAULT.min(stage.timeout()));
-    let (quorum, seats) = loop {
-        let (quorum, seats) = quorum::observe_etcd(view, leavers).await;
-        let is_whole = quorum.takes_writes().is_ok() && down(stage, &quorum, excused).is_empty();
+async fn check(
+    ctx: &ClusterContext,
+    excused: &BTreeSet<String>,
+) -> Result<Vec<EtcdMember>, Failure> {
+    let (cluster_state, leavers) = (&ctx.state, &ctx.state.leavers);
+    let deadline = wait::deadline(PASSING_FAULT.min(ctx.timeout()));
+    let (quorum, etcd_members) = loop {
+        let (quorum, etcd_members) = quorum::observe_etcd(cluster_state, leavers).await;
+        let is_whole = quorum.takes_writes().is_ok() && down(ctx, &quorum, excused).is_empty();
         if is_whole || quorum.alarm.is_some() || Instant::now() >= deadline {
-            break (quorum, seats);
+            break (quorum, etcd_members);
         }
         sleep(wait::LONGEST_PAUSE).await;
     };
     quorum.takes_writes()?;
-    for (name, state) in down(stage, &quorum, excused) {
-        let help = match view.roster.member(name) {
+    for (name, state) in down(ctx, &quorum, excused) {
+        let help = match cluster_state.membership.member(name) {
             Some(_) => format!("bring it back, or run `provision node remove {name}`"),
             None => format!("bring it back, or run `etcdctl member remove {name}` on an etcd host"),
         };
-        stage
-            .step
+        ctx.step
             .fault(Failure::new(format!("the etcd member {name} {state}")).with_help(help));
     }
-    Ok(seats)
+    Ok(etcd_members)
 }
 
 /// The closing step of a command that has no step `quorum`, or has changed hosts since.
-pub async fn members(stage: Stage) -> Result<(), Failure> {
-    if !stage.is_plan() {
-        Box::pin(check(&stage, &BTreeSet::new())).await?;
-        stage.step.task("check etcd's members", Outcome::Ok);
+pub async fn members(ctx: ClusterContext) -> Result<(), Failure> {
+    if !ctx.is_plan() {
+        Box::pin(check(&ctx, &BTreeSet::new())).await?;
+        ctx.step.task("check etcd's members", Outcome::Ok);
     }
     Ok(())
 }
 
 /// Warns of what apply would see to. False if there is no etcd to ask before then.
-async fn preview(stage: &Stage, changing: &BTreeSet<String>) -> bool {
-    let hosts = Vec::from_iter(stage.view.etcd_hosts());
-    let is_pending = |host: &Present| {
-        changing.contains(&host.member.name) || host.survey.facts.has(layout::ETCD_FIRST_START)
+async fn preview(ctx: &ClusterContext, changing: &BTreeSet<String>) -> bool {
+    let hosts = Vec::from_iter(ctx.state.etcd_hosts());
+    let is_pending = |host: &Member| {
+        changing.contains(&host.record.name) || host.survey.facts.has(layout::ETCD_FIRST_START)
     };
     if !hosts.iter().any(|host| is_pending(host)) {
         return hosts.iter().any(|host| host.survey.has_etcd_data());
@@ -147,7 +148,7 @@ async fn preview(stage: &Stage, changing: &BTreeSet<String>) -> bool {
     ))
     .await;
     for (host, probe) in hosts.iter().zip(&probes) {
-        let step = stage.step.on_host(&host.machine.inventory_name);
+        let step = ctx.step.on_host(&host.machine.inventory_name);
         match probe {
             _ if !is_pending(host) || !host.survey.has_etcd_data() => {}
             Err(why) => step.warn(format!("etcd is not healthy: {why}")),
@@ -161,50 +162,49 @@ async fn preview(stage: &Stage, changing: &BTreeSet<String>) -> bool {
 }
 
 /// Waits for each member that this run has started, and finishes what a killed run began.
-pub async fn quorum(stage: Stage) -> Result<(), Failure> {
-    let (view, steps) = (&stage.view, stage.run.etcd_steps().clone());
-    let excused = if stage.is_plan() {
+pub async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
+    let (state, steps) = (&ctx.state, ctx.run.etcd_steps().clone());
+    let excused = if ctx.is_plan() {
         let changing = steps.into_iter().filter(|(_, changes)| *changes);
         let changing = changing.map(|(name, _)| name).collect();
-        if !Box::pin(preview(&stage, &changing)).await {
+        if !Box::pin(preview(&ctx, &changing)).await {
             return Ok(());
         }
         changing
     } else {
-        let mut failed = stage
-            .waiting("etcd", Box::pin(await_members(&stage)))
-            .await?;
+        let mut failed = ctx.waiting("etcd", Box::pin(await_members(&ctx))).await?;
         // Their own steps have said why.
-        let selected = view
+        let selected = state
             .etcd_hosts()
-            .filter(|host| stage.run.selects(&host.machine.inventory_name));
-        let names = selected.map(|host| host.member.name.clone());
+            .filter(|host| ctx.run.selects(&host.machine.inventory_name));
+        let names = selected.map(|host| host.record.name.clone());
         failed.extend(names.filter(|name| !steps.contains_key(name)));
         failed
     };
-    let seats = stage
-        .waiting("etcd's quorum", Box::pin(check(&stage, &excused)))
+    let etcd_members = ctx
+        .waiting("etcd's quorum", Box::pin(check(&ctx, &excused)))
         .await?;
-    for seat in &seats {
-        let is_at = |member: &crate::host::membership::Member| seat.is_at(&member.etcd_peer_url());
-        let leaving = stage.view.leavers.iter().flat_map(|leaver| &leaver.member);
-        match view.etcd_hosts().find(|host| is_at(&host.member)) {
-            Some(host) if seat.learner && host.survey.has_etcd_data() => {
-                let change = Change::new(format!("promote etcd's learner {}", host.member.name));
-                stage
-                    .change("promote a learner", vec![change], promote(&stage, host))
+    for etcd_member in &etcd_members {
+        let is_at = |member: &crate::host::membership::MemberRecord| {
+            etcd_member.is_at(&member.etcd_peer_url())
+        };
+        let leaving = ctx.state.leavers.iter().flat_map(|leaver| &leaver.record);
+        match state.etcd_hosts().find(|host| is_at(&host.record)) {
+            Some(host) if etcd_member.learner && host.survey.has_etcd_data() => {
+                let change = Change::new(format!("promote etcd's learner {}", host.record.name));
+                ctx.change("promote a learner", vec![change], promote(&ctx, host))
                     .await?;
             }
-            None if !view.roster.etcd_hosts().chain(leaving).any(is_at) => {
-                stage.step.warn(format!(
+            None if !state.membership.etcd_hosts().chain(leaving).any(is_at) => {
+                ctx.step.warn(format!(
                     "etcd has a member that provision did not add: {} at {}",
-                    seat.name,
-                    seat.peer_urls.join(", ")
+                    etcd_member.name,
+                    etcd_member.peer_urls.join(", ")
                 ));
             }
             _ => {}
         }
     }
-    stage.step.task("check etcd's quorum", Outcome::Ok);
+    ctx.step.task("check etcd's quorum", Outcome::Ok);
     Ok(())
 }

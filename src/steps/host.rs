@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::certificates::{Certificates, KubeletCredentials};
-use super::context::Site;
+use super::context::HostContext;
 use super::rolling::Guarded;
 use super::variables;
 use crate::ansible::template::to_yaml;
@@ -14,7 +14,7 @@ use crate::cluster::health::Component;
 use crate::cluster::kubeadm::config;
 use crate::cluster::pki::kubeconfig;
 use crate::config::{Plugin, addresses, layout};
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 use crate::host::membership::{self, Identity};
 use crate::host::{bridge, clean};
 use crate::sh;
@@ -26,18 +26,18 @@ const POD_NETWORK_SCRIPT: &str = include_str!("../../roles/bridge/files/pod-netw
 const POD_NETWORK_CONF: &str = include_str!("../../roles/bridge/templates/pod-network.conf.j2");
 const EARLY_KUBELET: &str = "provision-early-kubelet";
 
-impl Site {
-    pub async fn hold_files(&self, task: &str, files: &[Wanted]) -> Result<(), Failure> {
-        self.here
+impl HostContext {
+    pub async fn hold_files(&self, task: &str, files: &[DesiredFile]) -> Result<(), Failure> {
+        self.member
             .survey
-            .held
-            .converge(&self.here.host, &self.step, self.mode(), task, files)
+            .host_files
+            .converge(&self.member.host, &self.step, self.mode(), task, files)
             .await
     }
 
     pub async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
         Ok(self
-            .here
+            .member
             .host
             .run(&User::Root, &script)
             .await?
@@ -46,30 +46,34 @@ impl Site {
     }
 }
 
-pub fn identity(site: &Site) -> Wanted {
-    let (member, view) = (&site.here.member, &site.view);
+pub fn identity(ctx: &HostContext) -> DesiredFile {
+    let (member, state) = (&ctx.member.record, &ctx.state);
     let identity = Identity {
         format: membership::FORMAT,
-        cluster: site.cluster().name.clone(),
-        cluster_id: view.roster.cluster_id.clone(),
+        cluster: ctx.cluster().name.clone(),
+        cluster_id: state.membership.cluster_id.clone(),
         node: member.name.clone(),
     };
     identity.file()
 }
 
 /// Claims the host, before anything else is put on it.
-pub async fn record(site: Site) -> Result<(), Failure> {
-    let (member, view) = (&site.here.member, &site.view);
-    let mut records = vec![identity(&site)];
-    records.extend(member.is_keeper().then(|| view.roster.file()));
-    site.hold_files("record the cluster's members", &records)
+pub async fn record(ctx: HostContext) -> Result<(), Failure> {
+    let (member, state) = (&ctx.member.record, &ctx.state);
+    let mut records = vec![identity(&ctx)];
+    records.extend(
+        member
+            .is_control_plane_or_etcd()
+            .then(|| state.membership.file()),
+    );
+    ctx.hold_files("record the cluster's members", &records)
         .await?;
-    super::misplaced::remove(&site).await?;
-    match member.is_keeper() {
+    super::misplaced::remove(&ctx).await?;
+    match member.is_control_plane_or_etcd() {
         true => {
-            site.hold_files(
+            ctx.hold_files(
                 "share the cluster's keys",
-                &view.trust.files(member.control_plane)?,
+                &state.trust.files(member.control_plane)?,
             )
             .await
         }
@@ -78,23 +82,23 @@ pub async fn record(site: Site) -> Result<(), Failure> {
 }
 
 /// The cache takes its device and rules away when it is stopped, but not when it is killed.
-pub async fn clear_dns_cache(site: Site) -> Result<(), Failure> {
-    let run = &site.run;
+pub async fn clear_dns_cache(ctx: HostContext) -> Result<(), Failure> {
+    let run = &ctx.run;
     // These runs remove no addon.
-    let stays = site.cluster().network.dns_cache.is_some()
+    let stays = ctx.cluster().network.dns_cache.is_some()
         || run.is_limited()
         || run.request.is_some()
-        || run.turns.halted.is_cancelled()
-        || site.view.between_versions;
-    if stays || !site.here.survey.facts.has(layout::DNS_CACHE_RECORD) {
+        || run.pools.halted.is_cancelled()
+        || ctx.state.between_versions;
+    if stays || !ctx.member.survey.facts.has(layout::DNS_CACHE_RECORD) {
         return Ok(());
     }
-    Box::pin(clean::dns_cache(&site.here.host, &site.step, site.mode())).await
+    Box::pin(clean::dns_cache(&ctx.member.host, &ctx.step, ctx.mode())).await
 }
 
 /// The kubeconfig of a control plane's kubelet.
-fn kubelet_kubeconfig(site: &Site) -> String {
-    let (cluster, member) = (site.cluster(), &site.here.member);
+fn kubelet_kubeconfig(ctx: &HostContext) -> String {
+    let (cluster, member) = (ctx.cluster(), &ctx.member.record);
     // Some balancers cannot be reached from their own back ends.
     let url = match addresses::balances_locally(cluster) {
         true => format!("https://{}", addresses::api_endpoint(cluster)),
@@ -108,18 +112,18 @@ fn kubelet_kubeconfig(site: &Site) -> String {
     );
     kubeconfig::render(
         &[server],
-        site.view.trust.kubernetes.certificate(),
+        ctx.state.trust.kubernetes.certificate(),
         &user,
         credentials,
     )
 }
 
-pub async fn kubelet(site: Site) -> Result<(), Failure> {
-    let (member, survey) = (&site.here.member, &site.here.survey);
+pub async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
+    let (member, survey) = (&ctx.member.record, &ctx.member.survey);
     let has_credentials = member.control_plane || survey.joined();
-    let credentials = KubeletCredentials::of(&site)?;
+    let credentials = KubeletCredentials::of(&ctx)?;
     // A resolver file cannot name a port.
-    let upstreams = site.cluster().network.dns_upstreams.iter();
+    let upstreams = ctx.cluster().network.dns_upstreams.iter();
     let servers = upstreams.filter(|server| server.port() == 53);
     let resolver: String = servers
         .map(|server| format!("nameserver {}\n", server.ip()))
@@ -128,12 +132,12 @@ pub async fn kubelet(site: Site) -> Result<(), Failure> {
         "node_ips": member.node_ips(),
         "resolver": survey.facts.pod_resolver().is_none().then_some(resolver),
         "resolver_path": layout::POD_RESOLVER,
-        "config": to_yaml(&config::kubelet(site.cluster(), member, &survey.facts)),
-        "kubeconfig": kubelet_kubeconfig(&site),
+        "config": to_yaml(&config::kubelet(ctx.cluster(), member, &survey.facts)),
+        "kubeconfig": kubelet_kubeconfig(&ctx),
         "credentials": credentials.variables(),
         "has_credentials": has_credentials,
     }});
-    site.converge(Guarded {
+    ctx.converge(Guarded {
         role: "kubelet",
         variables,
         components: &[Component::Kubelet],
@@ -147,29 +151,28 @@ pub async fn kubelet(site: Site) -> Result<(), Failure> {
     .map(drop)
 }
 
-pub async fn balancer(site: Site) -> Result<(), Failure> {
-    let servers: Vec<_> = site.view.roster.control_planes().collect();
-    site.run_role(
+pub async fn balancer(ctx: HostContext) -> Result<(), Failure> {
+    let servers: Vec<_> = ctx.state.membership.control_planes().collect();
+    ctx.run_role(
         "balancer",
         json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}}),
     )
     .await?;
-    let health = site.view.health(&site.here);
+    let health = ctx.state.health(&ctx.member);
     let Err(why) = health.check(Component::Balancer).await else {
         return Ok(());
     };
-    if site.is_plan() {
-        if site.here.survey.facts.has(layout::BALANCER_MANIFEST) {
-            site.step
-                .warn(format!("the balancer is not healthy: {why}"));
+    if ctx.is_plan() {
+        if ctx.member.survey.facts.has(layout::BALANCER_MANIFEST) {
+            ctx.step.warn(format!("the balancer is not healthy: {why}"));
         }
         return Ok(());
     }
-    let listening = site.waiting(
+    let listening = ctx.waiting(
         "the balancer",
-        health.wait(&[Component::Balancer], site.timeout()),
+        health.wait(&[Component::Balancer], ctx.timeout()),
     );
-    if site.here.member.control_plane || site.here.survey.joined() {
+    if ctx.member.record.control_plane || ctx.member.survey.joined() {
         return listening.await;
     }
     // A worker joins through its balancer, which is a static pod. A kubelet that knows no
@@ -182,29 +185,29 @@ systemd-run --quiet --collect --unit {} /usr/local/bin/kubelet --config=/var/lib
 --rotate-server-certificates=false --client-ca-file= --authentication-token-webhook=false --authorization-mode=AlwaysAllow",
         stop,
         EARLY_KUBELET,
-        site.here.member.name,
-        site.here.member.address,
+        ctx.member.record.name,
+        ctx.member.record.address,
     );
-    site.shell("starting the balancer", start).await?;
+    ctx.shell("starting the balancer", start).await?;
     let listening = listening.await;
-    site.shell("stopping the early kubelet", stop).await?;
+    ctx.shell("stopping the early kubelet", stop).await?;
     listening
 }
 
-pub async fn pod_network(site: Site) -> Result<(), Failure> {
-    let (member, settings) = (&site.here.member, &site.cluster().network);
+pub async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
+    let (member, settings) = (&ctx.member.record, &ctx.cluster().network);
     if settings.plugin != Plugin::Bridge {
-        return super::pod_network::prepare(&site).await;
+        return super::pod_network::prepare(&ctx).await;
     }
     let (Some(block), Some(link)) = (
         member.pod_block,
-        site.here.survey.facts.address(member.address),
+        ctx.member.survey.facts.address(member.address),
     ) else {
         return Err(Failure::new("the node has no pod block or no address"));
     };
-    let peers = bridge::peers(member, &site.view.roster, settings.encapsulation);
+    let peers = bridge::peers(member, &ctx.state.membership, settings.encapsulation);
     let ipv6 = member.ipv6.zip(settings.ipv6).map(|(own, ranges)| {
-        let link = site.here.survey.facts.address(own.address).unwrap_or(link);
+        let link = ctx.member.survey.facts.address(own.address).unwrap_or(link);
         json!({
             "pods": ranges.pods,
             "block": own.pod_block,
@@ -223,24 +226,24 @@ pub async fn pod_network(site: Site) -> Result<(), Failure> {
         "peers": peers,
     });
     let variables = json!({"bridge": bridge});
-    site.run_role("bridge", variables.clone()).await?;
-    let differences = match site.is_plan() {
+    ctx.run_role("bridge", variables.clone()).await?;
+    let differences = match ctx.is_plan() {
         true => {
             let origin = Location::new("roles/bridge/templates/pod-network.conf.j2", 1);
-            let conf = variables::for_host(&site, variables)?.render(POD_NETWORK_CONF, &origin)?;
+            let conf = variables::for_host(&ctx, variables)?.render(POD_NETWORK_CONF, &origin)?;
             let check = sh!(
                 "set -- check {}\n{}",
                 conf,
                 Script::code(POD_NETWORK_SCRIPT)
             );
-            site.shell("checking the pod network", check).await?
+            ctx.shell("checking the pod network", check).await?
         }
         false => {
-            site.shell("laying the pod network", sh!("{} apply", POD_NETWORK))
+            ctx.shell("laying the pod network", sh!("{} apply", POD_NETWORK))
                 .await?
         }
     };
-    site.step.task(
+    ctx.step.task(
         "lay the pod network",
         crate::base::event::Outcome::of(differences.lines().map(Change::new)),
     );

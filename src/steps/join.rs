@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::context::{self, Site, Stage};
+use super::context::{self, ClusterContext, HostContext};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::cluster::drain;
 use crate::cluster::health::Component;
@@ -23,63 +23,63 @@ const PATCH_ATTEMPTS: usize = 10;
 /// The one token with which a run joins its workers, made when the first needs it.
 pub type SharedToken = Arc<OnceCell<Token>>;
 
-pub async fn worker(site: Site, token: SharedToken) -> Result<(), Failure> {
-    let (here, view, cluster) = (&site.here, &site.view, site.cluster());
+pub async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure> {
+    let (here, state, cluster) = (&ctx.member, &ctx.state, ctx.cluster());
     let joining = async {
         if kubeadm::has_joined(&here.host).await? {
             return Ok(());
         }
         if !addresses::balances_locally(cluster) {
-            Box::pin(super::kube_vip::await_address(&site, &[here])).await?;
+            Box::pin(super::kube_vip::await_address(&ctx, &[here])).await?;
         }
-        Box::pin(node::check_admission(&view.api, &here.member.name)).await?;
+        Box::pin(node::check_admission(&state.api, &here.record.name)).await?;
         let token = token
             .get_or_try_init(|| async { Token::generate() })
             .await?;
-        let credentials = json!({"token": token.activate(&view.api).await?.expose()});
+        let credentials = json!({"token": token.activate(&state.api).await?.expose()});
         let server = kubeconfig::Server::new(
             &cluster.name,
             &format!("https://{}", addresses::api_endpoint(cluster)),
         );
         let discovery = kubeconfig::render(
             &[server],
-            view.trust.kubernetes.certificate(),
+            state.trust.kubernetes.certificate(),
             "joining",
             credentials,
         );
         // A wiped host leaves its Node behind, and kubeadm refuses to join under a name in use.
         // A killed run may have claimed the host since, and a restore makes the Node Ready again.
-        let path = node::path(&here.member.name);
-        let in_use = (view.api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok());
+        let path = node::path(&here.record.name);
+        let in_use = (state.api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok());
         if in_use || here.survey.identity.is_none() {
-            view.api.delete(&path).await?;
+            state.api.delete(&path).await?;
         }
         kubeadm::join_on(
-            site.cluster().runtime,
+            ctx.cluster().runtime,
             &here.host,
-            &here.member,
+            &here.record,
             &Declared::of(&here.machine, None).taints,
             &discovery,
         )
         .await?;
-        view.health(here)
-            .wait(&[Component::Kubelet], site.timeout())
+        state
+            .health(here)
+            .wait(&[Component::Kubelet], ctx.timeout())
             .await
     };
     let changes = Vec::from_iter((!here.survey.joined()).then(|| Change::new("run kubeadm join")));
-    site.change("join the cluster", changes, joining).await
+    ctx.change("join the cluster", changes, joining).await
 }
 
-pub async fn delete_tokens(stage: Stage, token: SharedToken) -> Result<(), Failure> {
-    let (api, own, task) = (&stage.view.api, token.get(), "delete join tokens");
+pub async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<(), Failure> {
+    let (api, own, task) = (&ctx.state.api, token.get(), "delete join tokens");
     // With the API down nothing can be deleted, and another step has said so. Tokens expire.
-    if (stage.is_plan() && stage.view.founding) || (own.is_none() && api.any_ready().await.is_err())
-    {
+    if (ctx.is_plan() && ctx.state.founding) || (own.is_none() && api.any_ready().await.is_err()) {
         return Ok(());
     }
     let in_task = |failure: Failure| failure.in_task(task);
     let ours = token::ours(api).await.map_err(in_task)?;
-    if !stage.is_plan() {
+    if !ctx.is_plan() {
         token::delete(api, &ours).await.map_err(in_task)?;
     }
     let names = token::names(&ours, &[token::DESCRIPTION]);
@@ -87,41 +87,41 @@ pub async fn delete_tokens(stage: Stage, token: SharedToken) -> Result<(), Failu
         .iter()
         .filter(|name| own.is_none_or(|own| own.name() != **name));
     let changes = left.map(|name| Change::new(format!("delete {name}, which an earlier run left")));
-    stage.step.task(task, Outcome::of(changes));
+    ctx.step.task(task, Outcome::of(changes));
     Ok(())
 }
 
 /// Gives the Node its labels, taints and pod block, and waits until it is Ready.
-pub async fn node(site: Site) -> Result<(), Failure> {
-    let (here, api, task) = (&site.here, &site.view.api, "label and taint the node");
+pub async fn node(ctx: HostContext) -> Result<(), Failure> {
+    let (here, api, task) = (&ctx.member, &ctx.state.api, "label and taint the node");
     let (path, declared) = (
-        node::path(&here.member.name),
+        node::path(&here.record.name),
         Declared {
-            pod_block6: here.member.ipv6.map(|own| own.pod_block),
-            ..Declared::of(&here.machine, here.member.pod_block)
+            pod_block6: here.record.ipv6.map(|own| own.pod_block),
+            ..Declared::of(&here.machine, here.record.pod_block)
         },
     );
     let (on_new_node, _) = declared.patch(&json!({}));
-    if context::plan_is_blind(&site, task, on_new_node.clone()).await {
+    if context::plan_is_blind(&ctx, task, on_new_node.clone()).await {
         return Ok(());
     }
     let mut found = api.get(&path).await?;
     // A kubelet registers only when it starts.
-    if found.is_none() && here.survey.joined() && !site.view.founding {
+    if found.is_none() && here.survey.joined() && !ctx.state.founding {
         let restart = async {
-            site.shell("restarting the kubelet", sh!("systemctl restart kubelet"))
+            ctx.shell("restarting the kubelet", sh!("systemctl restart kubelet"))
                 .await
                 .map(drop)
         };
-        site.change(
+        ctx.change(
             "register the node again",
             vec![Change::new("restart the kubelet")],
             restart,
         )
         .await?;
     }
-    if site.is_plan() {
-        site.step.task(
+    if ctx.is_plan() {
+        ctx.step.task(
             task,
             Outcome::of(
                 found
@@ -130,11 +130,11 @@ pub async fn node(site: Site) -> Result<(), Failure> {
             ),
         );
         match found.as_ref().map(node::ready) {
-            Some(Err(why)) => site.step.warn(format!("the node is not Ready: {why}")),
-            Some(Ok(())) => drop(site.run.ready_nodes().insert(here.member.name.clone())),
+            Some(Err(why)) => ctx.step.warn(format!("the node is not Ready: {why}")),
+            Some(Ok(())) => drop(ctx.run.ready_nodes().insert(here.record.name.clone())),
             None => {}
         }
-        return Box::pin(lift_cordon(&site, &found.unwrap_or_default())).await;
+        return Box::pin(lift_cordon(&ctx, &found.unwrap_or_default())).await;
     }
 
     let not_ready = |why: String| {
@@ -142,15 +142,15 @@ pub async fn node(site: Site) -> Result<(), Failure> {
             .with_help("see `journalctl -u kubelet` on the host")
     };
     let watch = async |what: &str, check: fn(&serde_json::Value) -> Result<(), String>| {
-        site.waiting(what, async {
-            api.watch_until(&path, site.timeout(), check)
+        ctx.waiting(what, async {
+            api.watch_until(&path, ctx.timeout(), check)
                 .await
                 .map_err(not_ready)
         })
         .await
     };
-    if found.is_none() && !site.view.founding {
-        Box::pin(node::check_admission(api, &here.member.name)).await?;
+    if found.is_none() && !ctx.state.founding {
+        Box::pin(node::check_admission(api, &here.record.name)).await?;
     }
     let mut attempts = 1..PATCH_ATTEMPTS;
     let (changes, node) = loop {
@@ -172,30 +172,29 @@ pub async fn node(site: Site) -> Result<(), Failure> {
             }
         }
     };
-    site.step.task(task, Outcome::of(changes));
+    ctx.step.task(task, Outcome::of(changes));
     // Any other network is an addon, and `verify` waits for what it does to the node.
-    let ready = match site.cluster().network.plugin {
+    let ready = match ctx.cluster().network.plugin {
         Plugin::Bridge => node::ready,
         _ => plugin::ready_for_network,
     };
     if ready(&node).is_err() {
         watch("the node to be Ready", ready).await?;
     }
-    Box::pin(lift_cordon(&site, &node)).await?;
-    site.run.ready_nodes().insert(here.member.name.clone());
+    Box::pin(lift_cordon(&ctx, &node)).await?;
+    ctx.run.ready_nodes().insert(here.record.name.clone());
     Ok(())
 }
 
-async fn lift_cordon(site: &Site, node: &serde_json::Value) -> Result<(), Failure> {
+async fn lift_cordon(ctx: &HostContext, node: &serde_json::Value) -> Result<(), Failure> {
     if drain::our_cordon(node).is_none() {
         return Ok(());
     }
     let lifting = async {
-        drain::uncordon(&site.view.api, &site.here.member.name)
+        drain::uncordon(&ctx.state.api, &ctx.member.record.name)
             .await
             .map(drop)
     };
     let change = Change::new("lift the cordon that an earlier run left");
-    site.change("uncordon the node", vec![change], lifting)
-        .await
+    ctx.change("uncordon the node", vec![change], lifting).await
 }

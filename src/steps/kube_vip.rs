@@ -5,30 +5,30 @@ use std::net::IpAddr;
 use futures::future::join_all;
 use serde_json::json;
 
-use super::context::{Site, Stage};
+use super::context::{ClusterContext, HostContext};
 use super::rolling::Guarded;
-use super::state::Present;
+use super::state::Member;
 use crate::addons::catalogue::kube_vip::{self, KubeVip};
 use crate::base::event::{Failure, Outcome};
 use crate::base::wait;
 use crate::cluster::health::{self, Component};
 use crate::cluster::preflight::{Findings, Seen};
 use crate::config::{Cluster, layout};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 
 const ROLE: &str = "kube_vip";
 
-pub async fn pod(site: Site) -> Result<(), Failure> {
-    let (cluster, here) = (site.cluster(), &site.here);
+pub async fn pod(ctx: HostContext) -> Result<(), Failure> {
+    let (cluster, here) = (ctx.cluster(), &ctx.member);
     let Some((vip, declared)) = cluster.entry::<KubeVip>() else {
         if here.survey.facts.has(layout::KUBE_VIP_SCRIPT) {
-            site.run_role(ROLE, json!({"vip": null})).await?;
+            ctx.run_role(ROLE, json!({"vip": null})).await?;
         }
         return Ok(());
     };
-    let manifest = kube_vip::manifest(cluster, &here.member, &here.survey.facts)
+    let manifest = kube_vip::manifest(cluster, &here.record, &here.survey.facts)
         .map_err(|problems| Failure::new(problems.to_string()))?;
-    site.converge(Guarded {
+    ctx.converge(Guarded {
         role: ROLE,
         variables: json!({"vip": {"address": vip.address, "manifest": manifest}}),
         components: &[Component::KubeVip],
@@ -40,32 +40,28 @@ pub async fn pod(site: Site) -> Result<(), Failure> {
 }
 
 /// Passes once one of `hosts` finds an API server of this cluster at kube-vip's address.
-pub async fn await_address(stage: &Stage, hosts: &[&Present]) -> Result<(), Failure> {
-    let entry = stage.cluster().entry::<KubeVip>();
-    let Some((vip, declared)) = entry.filter(|(_, own)| own.policy.wait && !stage.is_plan()) else {
+pub async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Result<(), Failure> {
+    let entry = ctx.cluster().entry::<KubeVip>();
+    let Some((vip, declared)) = entry.filter(|(_, own)| own.policy.wait && !ctx.is_plan()) else {
         return Ok(());
     };
     let address = vip.address;
-    let answers = wait::until(
-        declared.policy.timeout.unwrap_or(stage.timeout()),
-        || async {
-            let answers =
-                join_all(Vec::from_iter(hosts.iter().map(|one| serves(one, address)))).await;
-            let first = answers.into_iter().reduce(Result::or);
-            first.unwrap_or_else(|| Err("no control plane answers".to_owned()))
-        },
-    );
+    let answers = wait::until(declared.policy.timeout.unwrap_or(ctx.timeout()), || async {
+        let answers = join_all(Vec::from_iter(hosts.iter().map(|one| serves(one, address)))).await;
+        let first = answers.into_iter().reduce(Result::or);
+        first.unwrap_or_else(|| Err("no control plane answers".to_owned()))
+    });
     let silent = |why: String| {
         Failure::new(format!("the API does not answer at kube-vip's address {address}: {why}"))
             .at(&declared.location)
             .with_help("see `kubectl logs -n kube-system -l component=kube-vip`, and that the network lets the address pass")
     };
-    (stage.waiting("the API's address", async { answers.await.map_err(silent) })).await?;
-    stage.step.task("check the API's address", Outcome::Ok);
+    (ctx.waiting("the API's address", async { answers.await.map_err(silent) })).await?;
+    ctx.step.task("check the API's address", Outcome::Ok);
     Ok(())
 }
 
-async fn serves(from: &Present, address: IpAddr) -> Result<(), String> {
+async fn serves(from: &Member, address: IpAddr) -> Result<(), String> {
     let served = health::served(&from.host, address, layout::API_PORT).await?;
     match served.names.contains(&address.to_string()) {
         true => Ok(()),
@@ -73,22 +69,27 @@ async fn serves(from: &Present, address: IpAddr) -> Result<(), String> {
     }
 }
 
-pub async fn address(stage: Stage) -> Result<(), Failure> {
+pub async fn address(ctx: ClusterContext) -> Result<(), Failure> {
     // A run that leaves the control planes alone may not have started kube-vip yet.
-    if stage.run.is_limited() || stage.view.between_versions {
+    if ctx.run.is_limited() || ctx.state.between_versions {
         return Ok(());
     }
-    let hosts = Vec::from_iter(stage.view.control_planes().map(|host| &**host));
-    await_address(&stage, &hosts).await
+    let hosts = Vec::from_iter(ctx.state.control_planes().map(|host| &**host));
+    await_address(&ctx, &hosts).await
 }
 
 /// For preflight: a patch must fit each control plane's static pod.
-pub fn check_patches(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+pub fn check_patches(
+    cluster: &Cluster,
+    membership: &Membership,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) {
     let control_planes = seen.iter().filter(|(machine, _)| machine.control_plane);
     let mut faults = control_planes.filter_map(|(machine, survey)| {
         kube_vip::manifest(
             cluster,
-            roster.member(machine.name.as_str())?,
+            membership.member(machine.name.as_str())?,
             &survey.facts,
         )
         .err()

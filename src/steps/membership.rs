@@ -8,23 +8,23 @@ use super::membership_change::{Leaver, Remains, Request, Verb};
 use super::project::identity::{Answer, Surveys};
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::run::Run;
-use super::state::{self, View};
+use super::state::{self, ClusterState};
 use crate::base::event::Failure;
 use crate::base::graph::Step;
 use crate::base::problem::closest;
 use crate::cluster::health::quorum::Outage;
 use crate::config::layout;
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
 use crate::ssh::{self, Target};
 
-fn check_known(roster: &Roster, name: &str) -> Result<(), Failure> {
-    if roster.member(name).is_some() || roster.removed.contains(name) {
+fn check_known(membership: &Membership, name: &str) -> Result<(), Failure> {
+    if membership.member(name).is_some() || membership.removed.contains(name) {
         return Ok(());
     }
     let help = match closest(
         name,
-        roster.members.iter().map(|member| member.name.as_str()),
+        membership.members.iter().map(|member| member.name.as_str()),
     ) {
         Some(near) => format!("did you mean `{near}`?"),
         None => "`provision status` lists the members".to_owned(),
@@ -33,10 +33,10 @@ fn check_known(roster: &Roster, name: &str) -> Result<(), Failure> {
 }
 
 /// A removed host comes back blank. A join that was killed early leaves only records and keys.
-fn check_may_return(roster: &Roster, name: &str, survey: &Survey) -> Result<(), Failure> {
+fn check_may_return(membership: &Membership, name: &str, survey: &Survey) -> Result<(), Failure> {
     let dirty =
         survey.identity.is_some() && (survey.joined() || survey.facts.has(layout::ETCD_DATA));
-    if roster.removed.contains(name) && (dirty || roster.member(name).is_some()) {
+    if membership.removed.contains(name) && (dirty || membership.member(name).is_some()) {
         return Err(
             Failure::new(format!("the removal of {name} is not finished"))
                 .with_help(format!("run `provision node remove {name}` first")),
@@ -52,7 +52,7 @@ fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
         .api
         .endpoint
         .as_ref()
-        .zip(leaver.member.as_ref())
+        .zip(leaver.record.as_ref())
     else {
         return Ok(());
     };
@@ -80,16 +80,16 @@ async fn leavers(
     run: &Run,
     request: &Request,
     surveys: &Surveys,
-    roster: &Roster,
+    membership: &Membership,
 ) -> Result<Vec<Leaver>, Failure> {
     let mut names = request.names.clone();
     match request.verb {
         Verb::Remove => names
             .iter()
-            .try_for_each(|name| check_known(roster, name))?,
+            .try_for_each(|name| check_known(membership, name))?,
         // A host with an identity is the new machine already.
         Verb::Replace => names.retain(|name| {
-            roster.member(name).is_some()
+            membership.member(name).is_some()
                 && surveys
                     .get(name)
                     .is_some_and(|survey| survey.identity.is_none())
@@ -101,7 +101,7 @@ async fn leavers(
     }
     let finds: Vec<_> = names
         .iter()
-        .map(|name| Leaver::find(run, surveys, roster, name))
+        .map(|name| Leaver::find(run, surveys, membership, name))
         .collect();
     let mut leavers = join_all(finds).await;
     if request.verb == Verb::Remove {
@@ -110,12 +110,12 @@ async fn leavers(
             .try_for_each(|leaver| check_not_endpoint(run, leaver))?;
     }
     // One that a killed run has taken out already costs the cluster nothing more.
-    names.retain(|name| roster.member(name).is_some());
+    names.retain(|name| membership.member(name).is_some());
     if names.is_empty() {
         return Ok(leavers);
     }
-    let view = View::recorded(&run.project, surveys)?;
-    let order = quorum::check(&view, &leavers, Outage::Removal, PASSING_FAULT, |quorum| {
+    let state = ClusterState::recorded(&run.project, surveys)?;
+    let order = quorum::check(&state, &leavers, Outage::Removal, PASSING_FAULT, |quorum| {
         quorum.order(&names)
     });
     let order = order.await?;
@@ -127,26 +127,26 @@ async fn grant(
     run: &Run,
     request: &Request,
     surveys: &Surveys,
-    roster: &mut Roster,
+    membership: &mut Membership,
 ) -> Result<Vec<Leaver>, Failure> {
-    let mut leavers = leavers(run, request, surveys, roster).await?;
+    let mut leavers = leavers(run, request, surveys, membership).await?;
     leavers
         .iter_mut()
-        .for_each(|leaver| leaver.strike_from(roster));
+        .for_each(|leaver| leaver.strike_from(membership));
     for (name, survey) in surveys
         .iter()
         .filter(|(name, _)| request.joins() && request.names(name))
     {
-        check_may_return(roster, name, survey)?;
-        if roster.removed.remove(name) {
-            roster.serial = roster.serial.saturating_add(1);
+        check_may_return(membership, name, survey)?;
+        if membership.removed.remove(name) {
+            membership.serial = membership.serial.saturating_add(1);
         }
     }
     Ok(leavers)
 }
 
-fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
-    for name in roster.removed.iter().filter(|name| {
+fn warn_of_removed(run: &Run, surveys: &Surveys, membership: &Membership, step: &Step) {
+    for name in membership.removed.iter().filter(|name| {
         !run.request
             .as_ref()
             .is_some_and(|request| request.names(name))
@@ -155,7 +155,7 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
         let dirty = surveys
             .get(name)
             .is_some_and(|survey| survey.identity.is_some());
-        if dirty || roster.member(name).is_some() {
+        if dirty || membership.member(name).is_some() {
             step.warn(format!(
                 "the removal of {name} is not finished; run `provision node remove {name}`"
             ));
@@ -171,36 +171,36 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, roster: &Roster, step: &Step) {
 /// be once the leavers have gone. Also gives those.
 pub async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Failure> {
     let mut surveys = run.surveys()?.clone();
-    let Some(recorded) = state::newest_roster(&run.project, &surveys) else {
+    let Some(recorded) = state::newest_membership(&run.project, &surveys) else {
         return match run.request {
             Some(_) => Err(state::no_cluster(&run.project)),
             None => Ok((surveys, Vec::new())),
         };
     };
-    let mut roster = recorded.clone();
+    let mut membership = recorded.clone();
     let leavers = match &run.request {
-        Some(request) => grant(run, request, &surveys, &mut roster).await?,
+        Some(request) => grant(run, request, &surveys, &mut membership).await?,
         None => Vec::new(),
     };
-    warn_of_removed(run, &surveys, &roster, step);
+    warn_of_removed(run, &surveys, &membership, step);
     // A removal joins nobody.
     surveys.retain(|name, survey| {
-        !roster.removed.contains(name) && (survey.identity.is_some() || !run.removes())
+        !membership.removed.contains(name) && (survey.identity.is_some() || !run.removes())
     });
-    for survey in surveys.values_mut().filter(|_| roster != recorded) {
+    for survey in surveys.values_mut().filter(|_| membership != recorded) {
         if survey
-            .roster
+            .membership
             .as_ref()
-            .is_some_and(|copy| copy.cluster_id == roster.cluster_id)
+            .is_some_and(|copy| copy.cluster_id == membership.cluster_id)
         {
-            Arc::make_mut(&mut survey.survey).roster = Some(roster.clone());
+            Arc::make_mut(&mut survey.survey).membership = Some(membership.clone());
         }
     }
     Ok((surveys, leavers))
 }
 
 /// A login for a member that the inventory does not list: what all the listed hosts have in common.
-pub fn shared_login(listed: &[&Target], member: &Member) -> Target {
+pub fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
     fn shared<T: Clone + Default + PartialEq>(listed: &[&Target], part: fn(&Target) -> &T) -> T {
         let mut parts = listed.iter().map(|target| part(target));
         let first = parts
@@ -229,12 +229,12 @@ pub fn shared_login(listed: &[&Target], member: &Member) -> Target {
     }
 }
 
-pub async fn locate(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -> Remains {
+pub async fn locate(run: &Run, surveys: &Surveys, membership: &Membership, name: &str) -> Remains {
     let (project, survey) = (&run.project, surveys.get(name));
     if let Some(why) = run.silent().get(name) {
         return Remains::Silent(why.clone());
     }
-    let member = match (survey, roster.member(name)) {
+    let member = match (survey, membership.member(name)) {
         (Some(survey), _) if survey.identity.is_some() => {
             return Remains::Answers(survey.host().clone());
         }
@@ -257,7 +257,7 @@ pub async fn locate(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -
     }
     let host = ssh::Connector::new(cluster.ssh.clone()).host(login);
     let answer = Answer::of(host).await;
-    match answer.map(|answer| answer.identify(Some(&roster.cluster_id), name)) {
+    match answer.map(|answer| answer.identify(Some(&membership.cluster_id), name)) {
         Ok(Ok(found)) if found.identity.is_some() => Remains::Answers(found.host().clone()),
         Ok(_) => Remains::Wiped,
         Err(failure) => Remains::Silent(failure.message.clone()),
@@ -265,12 +265,12 @@ pub async fn locate(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -
 }
 
 impl Leaver {
-    pub async fn find(run: &Run, surveys: &Surveys, roster: &Roster, name: &str) -> Self {
+    pub async fn find(run: &Run, surveys: &Surveys, membership: &Membership, name: &str) -> Self {
         Self {
             name: name.to_owned(),
-            member: roster.member(name).cloned(),
-            remains: locate(run, surveys, roster, name).await,
-            rosters: None,
+            record: membership.member(name).cloned(),
+            remains: locate(run, surveys, membership, name).await,
+            memberships: None,
         }
     }
 }

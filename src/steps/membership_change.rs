@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 
 /// What is left of the machine that joined under the name.
@@ -17,10 +17,10 @@ pub enum Remains {
 pub struct Leaver {
     pub name: String,
     /// `None` once the roster has dropped it.
-    pub member: Option<Member>,
+    pub record: Option<MemberRecord>,
     pub remains: Remains,
     /// The rosters to record before and after it leaves. In the first it is both member and removed.
-    pub rosters: Option<[Roster; 2]>,
+    pub memberships: Option<[Membership; 2]>,
 }
 
 impl Leaver {
@@ -32,35 +32,43 @@ impl Leaver {
     }
 
     /// Takes it out of `roster`, and notes the two stages of that.
-    pub fn strike_from(&mut self, roster: &mut Roster) {
-        if self.member.is_none() {
+    pub fn strike_from(&mut self, membership: &mut Membership) {
+        if self.record.is_none() {
             return;
         }
-        roster.removed.insert(self.name.clone());
-        roster.serial = roster.serial.saturating_add(1);
-        let marked = roster.clone();
-        roster.members.retain(|member| member.name != self.name);
-        roster.serial = roster.serial.saturating_add(1);
-        self.rosters = Some([marked, roster.clone()]);
+        membership.removed.insert(self.name.clone());
+        membership.serial = membership.serial.saturating_add(1);
+        let marked = membership.clone();
+        membership.members.retain(|member| member.name != self.name);
+        membership.serial = membership.serial.saturating_add(1);
+        self.memberships = Some([marked, membership.clone()]);
     }
 
     /// What whoever gets hold of its disk can use.
     pub fn credentials(&self) -> Option<String> {
-        let member = self.member.as_ref()?;
-        let held = [
+        let member = self.record.as_ref()?;
+        let host_files = [
             (
                 member.control_plane,
                 "the keys of the Kubernetes and front proxy authorities, the key that signs service account tokens, any key that encrypts Secrets, an administrator's kubeconfig",
             ),
-            (member.is_keeper(), "the key of etcd's authority"),
+            (
+                member.is_control_plane_or_etcd(),
+                "the key of etcd's authority",
+            ),
             (member.etcd.is_some(), "etcd's data with every Secret"),
             (
                 member.is_node(),
                 "its kubelet's certificate, with which it can register again",
             ),
         ];
-        let held = held.into_iter().filter(|(holds, _)| *holds);
-        Some(held.map(|(_, what)| what).collect::<Vec<_>>().join(", "))
+        let host_files = host_files.into_iter().filter(|(holds, _)| *holds);
+        Some(
+            host_files
+                .map(|(_, what)| what)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }
 

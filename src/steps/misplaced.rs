@@ -2,21 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::context::Site;
-use super::state::Present;
+use super::context::HostContext;
+use super::state::Member;
 use crate::base::event::{Change, Failure};
 use crate::base::shell::Script;
 use crate::cluster::pki::{self, Part};
 use crate::config::layout;
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::host::survey::Survey;
 use crate::sh;
 
 /// Their paths, and the keys that they give away.
-fn find(member: &Member, survey: &Survey) -> (Vec<String>, BTreeSet<Part>) {
+fn find(member: &MemberRecord, survey: &Survey) -> (Vec<String>, BTreeSet<Part>) {
     let (mut paths, mut exposed) = (Vec::new(), BTreeSet::new());
     for secret in pki::secrets::all() {
-        if !secret.belongs_on(member) && survey.held.get(&secret.path).is_some() {
+        if !secret.belongs_on(member) && survey.host_files.get(&secret.path).is_some() {
             paths.push(secret.path);
             exposed.extend(secret.exposes);
         }
@@ -30,31 +30,31 @@ fn find(member: &Member, survey: &Survey) -> (Vec<String>, BTreeSet<Part>) {
 }
 
 fn describe(paths: &[String], exposed: &BTreeSet<Part>) -> String {
-    let held = format!(
+    let host_files = format!(
         "the host holds {}, which its role does not call for",
         paths.join(", ")
     );
     let parts = Vec::from_iter(exposed.iter().map(|part| part.name())).join(",");
     match exposed.is_empty() {
-        true => held,
+        true => host_files,
         false => format!(
-            "{held}. Anyone with root there may have a copy: rotate with `provision certs rotate-ca --only {parts}`"
+            "{host_files}. Anyone with root there may have a copy: rotate with `provision certs rotate-ca --only {parts}`"
         ),
     }
 }
 
-pub fn problem(host: &Present) -> Option<String> {
-    let (paths, exposed) = find(&host.member, &host.survey);
+pub fn problem(host: &Member) -> Option<String> {
+    let (paths, exposed) = find(&host.record, &host.survey);
     let cure = "`provision apply` removes the files";
     (!paths.is_empty()).then(|| format!("{}; {cure}", describe(&paths, &exposed)))
 }
 
-pub async fn remove(site: &Site) -> Result<(), Failure> {
-    let (paths, exposed) = find(&site.here.member, &site.here.survey);
+pub async fn remove(ctx: &HostContext) -> Result<(), Failure> {
+    let (paths, exposed) = find(&ctx.member.record, &ctx.member.survey);
     if paths.is_empty() {
         return Ok(());
     }
-    site.step.warn(describe(&paths, &exposed));
+    ctx.step.warn(describe(&paths, &exposed));
     let copies = paths
         .iter()
         .map(|path| format!("{}{path}", layout::REPLACED));
@@ -63,15 +63,15 @@ pub async fn remove(site: &Site) -> Result<(), Failure> {
     let changes = paths
         .iter()
         .map(|path| Change::new(format!("remove {path}")));
-    let removing = async { site.shell(task, script).await.map(drop) };
-    site.change(task, changes.collect(), removing).await
+    let removing = async { ctx.shell(task, script).await.map(drop) };
+    ctx.change(task, changes.collect(), removing).await
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::cluster::pki::{Renewal, Trust};
-    use crate::host::files::Held;
+    use crate::host::files::HostFiles;
     use crate::host::membership::tests::member;
 
     #[test]
@@ -86,10 +86,10 @@ mod tests {
             key_type: None,
             forced: Default::default(),
         };
-        let of_etcd = pki::etcd_files(&both, &Held::default(), &trust, renewal).unwrap();
+        let of_etcd = pki::etcd_files(&both, &HostFiles::default(), &trust, renewal).unwrap();
         let files = [trust.files(true).unwrap(), of_etcd].concat();
         let survey = Survey {
-            held: files.iter().collect(),
+            host_files: files.iter().collect(),
             ..Survey::default()
         };
         let private = files.iter().filter(|file| file.mode == 0o600);
@@ -110,7 +110,7 @@ mod tests {
                 private.len(),
             ),
         ] {
-            let host = Member {
+            let host = MemberRecord {
                 control_plane,
                 etcd: etcd.then(String::new),
                 ..both.clone()

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio_util::sync::CancellationToken;
 
 use super::builder::{Builder, On, Steps, Work, with};
-use super::context::{Site, Stage};
+use super::context::{ClusterContext, HostContext};
 use super::run::{Options, Run};
 use crate::base::event::{Event, Events, Failure, Mode, Outcome, StepEnd, StepName};
 use crate::base::graph::{Graph, RunEnd, Step};
@@ -19,13 +19,13 @@ use crate::base::lock;
 type Tasks = HashMap<StepName, Vec<(String, Outcome)>>;
 
 /// Adds steps to a run's graph, and each also to the graph of `compare`.
-pub struct Glance {
+pub struct NoChangeCheck {
     unordered: Mutex<Builder>,
     /// Set only if nothing differs anywhere.
     found: OnceLock<Tasks>,
 }
 
-impl Glance {
+impl NoChangeCheck {
     pub fn new(run: &Run) -> Arc<Self> {
         let options = Options {
             mode: Mode::Plan,
@@ -44,7 +44,7 @@ impl Glance {
 
     /// The step that all the others must come after. A run without it goes the long way.
     pub fn add_comparison(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
-        let work = with(self, |stage, check| check.compare(stage));
+        let work = with(self, |ctx, check| check.compare(ctx));
         steps.on_cluster("compare", work, [after])
     }
 
@@ -54,12 +54,12 @@ impl Glance {
         steps: &mut Builder,
         name: &str,
         hosts: On,
-        work: impl Work<Site>,
+        work: impl Work<HostContext>,
         needs: impl AsRef<[Steps]>,
     ) -> Steps {
         lock(&self.unordered).on_hosts(name, hosts, work.clone(), []);
         let check = self.clone();
-        let work = move |site: Site| check.unless_found(site.step.clone(), work, site);
+        let work = move |ctx: HostContext| check.unless_found(ctx.step.clone(), work, ctx);
         steps.on_hosts(name, hosts, work, needs)
     }
 
@@ -68,12 +68,12 @@ impl Glance {
         self: &Arc<Self>,
         steps: &mut Builder,
         name: &str,
-        work: impl Work<Stage>,
+        work: impl Work<ClusterContext>,
         needs: impl AsRef<[Steps]>,
     ) -> Steps {
         lock(&self.unordered).on_cluster(name, work.clone(), []);
         let check = self.clone();
-        let work = move |stage: Stage| check.unless_found(stage.step.clone(), work, stage);
+        let work = move |ctx: ClusterContext| check.unless_found(ctx.step.clone(), work, ctx);
         steps.on_cluster(name, work, needs)
     }
 
@@ -92,21 +92,21 @@ impl Glance {
         Ok(())
     }
 
-    async fn compare(self: Arc<Self>, stage: Stage) -> Result<(), Failure> {
-        let (view, plan) = (&stage.view, lock(&self.unordered).run.clone());
+    async fn compare(self: Arc<Self>, ctx: ClusterContext) -> Result<(), Failure> {
+        let (state, plan) = (&ctx.state, lock(&self.unordered).run.clone());
         let graph = std::mem::take(&mut lock(&self.unordered).graph);
-        if view.founding || view.grown || view.between_versions {
+        if state.founding || state.grown || state.between_versions {
             return Ok(());
         }
-        plan.view.get_or_init(|| view.clone());
-        let _sharing = Vec::from_iter(view.present.values().map(|one| one.host.gather()));
-        let planned = unchanged(graph, stage.step.forks());
+        plan.state.get_or_init(|| state.clone());
+        let _sharing = Vec::from_iter(state.present.values().map(|one| one.host.gather()));
+        let planned = unchanged(graph, ctx.step.forks());
         tokio::select! {
             found = planned => if let Some(tasks) = found {
-                *stage.run.ready_nodes() = plan.ready_nodes().clone();
+                *ctx.run.ready_nodes() = plan.ready_nodes().clone();
                 self.found.get_or_init(|| tasks);
             },
-            () = stage.step.stopping() => {}
+            () = ctx.step.stopping() => {}
         }
         Ok(())
     }

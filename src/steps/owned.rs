@@ -46,10 +46,10 @@ impl Owned {
         let roles = roles.into_iter().filter(|(runs, _)| *runs);
         let roles = roles.flat_map(|(_, name)| project.role(name));
         let mut paths = Vec::from_iter(roles.flat_map(Role::may_write));
-        paths.extend([layout::IDENTITY, layout::ROSTER].map(str::to_owned));
+        paths.extend([layout::IDENTITY, layout::MEMBERSHIP].map(str::to_owned));
         paths.extend(pki::secrets::all().into_iter().map(|secret| secret.path));
         paths.extend(Leaf::all().map(Leaf::path));
-        paths.extend(Part::AUTHORITIES.map(|part| layout::pki(&format!("{}.crt", part.stem()))));
+        paths.extend(Part::CAS.map(|part| layout::pki(&format!("{}.crt", part.stem()))));
         if machine.control_plane {
             let read_by_api_server = [
                 layout::AUDIT_POLICY,

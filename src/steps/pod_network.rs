@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::context::{Site, Stage};
+use super::context::{ClusterContext, HostContext};
 use crate::base::event::Failure;
 use crate::cluster::network::plugin;
 use crate::cluster::node;
@@ -15,52 +15,55 @@ use crate::sh;
 /// For a network that works elsewhere to reach a new node, before it is taken to be missing.
 const ARRIVAL: Duration = Duration::from_secs(60);
 
-pub async fn prepare(site: &Site) -> Result<(), Failure> {
-    let network = &site.cluster().network;
+pub async fn prepare(ctx: &HostContext) -> Result<(), Failure> {
+    let network = &ctx.cluster().network;
     let variables = json!({"network": {
         "plugin": network.plugin,
         "pods": network.pods,
         "pods_ipv6": network.ipv6.map(|own| own.pods.to_string()).unwrap_or_default(),
     }});
-    site.run_role("pod_network", variables).await
+    ctx.run_role("pod_network", variables).await
 }
 
 /// Whether pods have no network yet and the run does not answer for that, so none is waited for.
-pub async fn is_missing(stage: &Stage) -> Result<bool, Failure> {
-    if plugin::is_awaited(stage.cluster()) {
+pub async fn is_missing(ctx: &ClusterContext) -> Result<bool, Failure> {
+    if plugin::is_awaited(ctx.cluster()) {
         return Ok(false);
     }
-    let nodes = stage.view.api.list(node::NODES).await?;
+    let nodes = ctx.state.api.list(node::NODES).await?;
     Ok(!nodes.iter().any(|node| node::ready(node).is_ok()))
 }
 
 /// Whether the node has become Ready. `false` only where its network is the user's to bring.
-pub async fn await_ready(site: &Site, lacks_network: &OnceCell<bool>) -> Result<bool, Failure> {
-    let (api, path) = (&site.view.api, node::path(&site.here.member.name));
+pub async fn await_ready(
+    ctx: &HostContext,
+    lacks_network: &OnceCell<bool>,
+) -> Result<bool, Failure> {
+    let (api, path) = (&ctx.state.api, node::path(&ctx.member.record.name));
     if (api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok()) {
         return Ok(true);
     }
     let configured =
         sh!("ls /etc/cni/net.d 2>/dev/null | grep -E '\\.(conf|conflist|json)$' || true");
-    let is_due = plugin::is_awaited(site.cluster())
-        || !(site.shell("looking for a pod network", configured).await?).is_empty();
+    let is_due = plugin::is_awaited(ctx.cluster())
+        || !(ctx.shell("looking for a pod network", configured).await?).is_empty();
     // Once for all nodes, since it lists them all.
-    let shared_answer = lacks_network.get_or_try_init(|| is_missing(site));
+    let shared_answer = lacks_network.get_or_try_init(|| is_missing(ctx));
     let limit = match is_due {
-        true => site.timeout(),
-        false if site.cluster().network.plugin != Plugin::None => return Ok(false),
+        true => ctx.timeout(),
+        false if ctx.cluster().network.plugin != Plugin::None => return Ok(false),
         false if *shared_answer.await? => return Ok(false),
-        false => ARRIVAL.min(site.timeout()),
+        false => ARRIVAL.min(ctx.timeout()),
     };
     let ready = async {
         match api.watch_until(&path, limit, node::ready).await {
             Err(why) if is_due => Err(Failure::new(format!("the node is not Ready: {why}"))
                 .with_help(format!(
                     "see the pod network's pod on this node, and `journalctl -u {}`",
-                    site.cluster().runtime.unit()
+                    ctx.cluster().runtime.unit()
                 ))),
             end => Ok(end.is_ok()),
         }
     };
-    site.waiting("the pod network", ready).await
+    ctx.waiting("the pod network", ready).await
 }

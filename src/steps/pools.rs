@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use crate::base::event::Failure;
 use crate::base::graph::Pool;
 use crate::config::Cluster;
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 
-pub struct Turns {
+pub struct RollingPools {
     /// Control plane and etcd hosts: one at a time.
     pub keepers: Pool,
     pub workers: Pool,
@@ -20,7 +20,7 @@ pub struct Turns {
     pub halted: CancellationToken,
 }
 
-impl Turns {
+impl RollingPools {
     pub fn new(cluster: &Cluster) -> Self {
         let workers = cluster
             .machines
@@ -35,8 +35,8 @@ impl Turns {
         }
     }
 
-    pub fn pool_of(&self, member: &Member) -> &Pool {
-        match member.is_keeper() {
+    pub fn pool_of(&self, member: &MemberRecord) -> &Pool {
+        match member.is_control_plane_or_etcd() {
             true => &self.keepers,
             false => &self.workers,
         }

@@ -2,24 +2,24 @@
 
 use serde_json::{Value, json};
 
-use super::context::Site;
+use super::context::HostContext;
 use crate::base::event::{Change, Failure};
 use crate::base::wait;
 use crate::cluster::api::{is_ready, text};
 use crate::cluster::network::proxy;
 use crate::cluster::rollout::PODS;
 use crate::config::{ProxyMode, Runtime, layout};
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 use crate::sh;
 
 const CONTAINER: &str = "provision-proxy-cleanup";
 
 /// Comes after the rollout. The record is written last, so a killed run clears the node again.
-pub async fn settle(site: Site) -> Result<(), Failure> {
-    let (survey, now) = (&site.here.survey, site.cluster().network.proxy);
+pub async fn settle(ctx: HostContext) -> Result<(), Failure> {
+    let (survey, now) = (&ctx.member.survey, ctx.cluster().network.proxy);
     let was = proxy::recorded(survey.facts.proxy_record.as_deref());
     // Under a limit, kube-proxy keeps its mode.
-    if was == now || (site.run.is_limited() && survey.joined()) {
+    if was == now || (ctx.run.is_limited() && survey.joined()) {
         return Ok(());
     }
     let clears = survey.joined() && proxy::rules_linger(was.mode, now.mode);
@@ -32,35 +32,35 @@ pub async fn settle(site: Site) -> Result<(), Failure> {
     ];
     let settling = async {
         if clears {
-            clear(&site, now.mode).await?;
+            clear(&ctx, now.mode).await?;
         }
         if frees_arp {
             let script =
                 sh!("cd /proc/sys/net/ipv4/conf/all && echo 0 >arp_ignore && echo 0 >arp_announce");
-            site.shell("switching strict ARP off", script).await?;
+            ctx.shell("switching strict ARP off", script).await?;
         }
         match proxy::record(now) {
             Some(line) => {
-                Wanted::public(layout::PROXY_RECORD, line + "\n")
-                    .write(&site.here.host)
+                DesiredFile::public(layout::PROXY_RECORD, line + "\n")
+                    .write(&ctx.member.host)
                     .await
             }
-            None => site
+            None => ctx
                 .shell("recording the mode", sh!("rm -f {}", layout::PROXY_RECORD))
                 .await
                 .map(drop),
         }
     };
     let changes = changes.into_iter().flatten().map(Change::new).collect();
-    site.change("settle kube-proxy's mode", changes, settling)
+    ctx.change("settle kube-proxy's mode", changes, settling)
         .await
 }
 
-async fn pods(site: &Site) -> Result<Vec<Value>, String> {
-    let node = &site.here.member.name;
+async fn pods(ctx: &HostContext) -> Result<Vec<Value>, String> {
+    let node = &ctx.member.record.name;
     let path =
         format!("{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node}");
-    site.view
+    ctx.state
         .api
         .list(&path)
         .await
@@ -68,54 +68,54 @@ async fn pods(site: &Site) -> Result<Vec<Value>, String> {
 }
 
 async fn wait_for_pods(
-    site: &Site,
+    ctx: &HostContext,
     fault: &str,
     are_right: impl Fn(&[Value]) -> bool,
 ) -> Result<(), Failure> {
     let check = || async {
-        are_right(&pods(site).await?)
+        are_right(&pods(ctx).await?)
             .then_some(())
             .ok_or(fault.to_owned())
     };
     let waiting = async {
-        wait::until(site.timeout(), check)
+        wait::until(ctx.timeout(), check)
             .await
             .map_err(Failure::new)
     };
-    site.waiting("kube-proxy", waiting).await
+    ctx.waiting("kube-proxy", waiting).await
 }
 
-async fn clear(site: &Site, now: ProxyMode) -> Result<(), Failure> {
+async fn clear(ctx: &HostContext, now: ProxyMode) -> Result<(), Failure> {
     if now == ProxyMode::None {
-        wait_for_pods(site, "kube-proxy's pod does not stop", <[Value]>::is_empty).await?;
-        return remove_rules(site).await;
+        wait_for_pods(ctx, "kube-proxy's pod does not stop", <[Value]>::is_empty).await?;
+        return remove_rules(ctx).await;
     }
     // The new mode's rules go too, so the node has no Services until its pod has restarted.
-    site.step
-        .hold(site.run.turns.pool_of(&site.here.member))
+    ctx.step
+        .hold(ctx.run.pools.pool_of(&ctx.member.record))
         .await?;
-    let old = pods(site).await.map_err(Failure::new)?;
+    let old = pods(ctx).await.map_err(Failure::new)?;
     let old = Vec::from_iter(old.iter().map(|pod| text(pod, "/metadata/name")));
-    let removed = remove_rules(site).await;
+    let removed = remove_rules(ctx).await;
     for name in &old {
-        site.view.api.delete(&format!("{PODS}/{name}")).await?;
+        ctx.state.api.delete(&format!("{PODS}/{name}")).await?;
     }
     removed?;
     let is_new = |pod: &Value| is_ready(pod) && !old.contains(&text(pod, "/metadata/name"));
-    wait_for_pods(site, "kube-proxy's new pod is not ready", |pods| {
+    wait_for_pods(ctx, "kube-proxy's new pod is not ready", |pods| {
         pods.iter().any(is_new)
     })
     .await
 }
 
 /// Only kube-proxy knows which rules are its own, and only its image has the tools for all modes.
-async fn remove_rules(site: &Site) -> Result<(), Failure> {
-    let release = &site.run.project.supply()?.release;
-    let image = (site.here.survey.arch())
+async fn remove_rules(ctx: &HostContext) -> Result<(), Failure> {
+    let release = &ctx.run.project.supply()?.release;
+    let image = (ctx.member.survey.arch())
         .and_then(|arch| release.image("kube-proxy", arch))
         .ok_or_else(|| Failure::new("the release has no image of kube-proxy"))?;
-    if site.cluster().runtime == Runtime::CriO {
-        return remove_rules_by_pod(site, &image.name).await;
+    if ctx.cluster().runtime == Runtime::CriO {
+        return remove_rules_by_pod(ctx, &image.name).await;
     }
     let script = sh!(
         "export CONTAINERD_NAMESPACE=k8s.io
@@ -127,12 +127,12 @@ ctr run --rm --net-host --cap-add CAP_NET_ADMIN \
         name = CONTAINER,
         image = image.name,
     );
-    site.shell("kube-proxy --cleanup", script).await.map(drop)
+    ctx.shell("kube-proxy --cleanup", script).await.map(drop)
 }
 
 /// CRI-O runs only pods, and the kubelet would end one that the API does not know.
-async fn remove_rules_by_pod(site: &Site, image: &str) -> Result<(), Failure> {
-    let (api, node) = (&site.view.api, &site.here.member.name);
+async fn remove_rules_by_pod(ctx: &HostContext, image: &str) -> Result<(), Failure> {
+    let (api, node) = (&ctx.state.api, &ctx.member.record.name);
     let name = format!("{CONTAINER}-{:.16}", crate::base::hash::sha256(node));
     let (path, lock) = (format!("{PODS}/{name}"), "/run/xtables.lock");
     let pod = json!({
@@ -158,7 +158,7 @@ async fn remove_rules_by_pod(site: &Site, image: &str) -> Result<(), Failure> {
         "Succeeded" | "Failed" => Ok(()),
         phase => Err(format!("its pod is {phase}")),
     };
-    let ended = api.watch_until(&path, site.timeout(), has_ended).await;
+    let ended = api.watch_until(&path, ctx.timeout(), has_ended).await;
     api.delete(&path).await?;
     let pod = ended.map_err(|why| Failure::new(format!("kube-proxy --cleanup: {why}")))?;
     let said = text(&pod, "/status/containerStatuses/0/state/terminated/message");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::context::{self, Stage};
+use super::context::{self, ClusterContext};
 use super::services;
 use crate::addons::api_clients;
 use crate::base::event::{Change, Failure};
@@ -18,14 +18,10 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
-pub async fn authorities(stage: Stage) -> Result<(), Failure> {
-    let (api, trust, task) = (
-        &stage.view.api,
-        &stage.view.trust,
-        "publish the authorities",
-    );
+pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
+    let (api, trust, task) = (&ctx.state.api, &ctx.state.trust, "publish the authorities");
     let has_rotated = trust.rotation.file().is_some();
-    if !has_rotated || context::plan_is_blind(&stage, task, Vec::new()).await {
+    if !has_rotated || context::plan_is_blind(&ctx, task, Vec::new()).await {
         return Ok(());
     }
     let mut patches = Vec::new();
@@ -55,29 +51,29 @@ pub async fn authorities(stage: Stage) -> Result<(), Failure> {
         }
         Ok(())
     };
-    stage.change(task, changes.collect(), patching).await
+    ctx.change(task, changes.collect(), patching).await
 }
 
 /// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the authority only once.
-pub async fn restart_workloads(stage: Stage) -> Result<(), Failure> {
-    mark_workloads(&stage).await?;
-    if !stage.is_plan() {
-        let rolled_out = api_clients::wait(&stage.view.api, stage.timeout());
-        stage.waiting("the addons", Box::pin(rolled_out)).await?;
+pub async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
+    mark_workloads(&ctx).await?;
+    if !ctx.is_plan() {
+        let rolled_out = api_clients::wait(&ctx.state.api, ctx.timeout());
+        ctx.waiting("the addons", Box::pin(rolled_out)).await?;
     }
-    services::rollouts(stage).await
+    services::rollouts(ctx).await
 }
 
 /// A backup from before a rotation brings back pods that start with the dropped authority.
 /// A bare snapshot does not say which it had.
-pub async fn after_restore(stage: Stage, authority_then: Option<String>) -> Result<(), Failure> {
-    let trust = &stage.view.trust;
-    let may_differ = match authority_then {
+pub async fn after_restore(ctx: ClusterContext, ca_then: Option<String>) -> Result<(), Failure> {
+    let trust = &ctx.state.trust;
+    let may_differ = match ca_then {
         Some(then) => pem::first(&then) != pem::first(trust.kubernetes.certificate()),
         None => trust.rotation.file().is_some(),
     };
-    if may_differ && mark_workloads(&stage).await? {
-        stage.step.warn(
+    if may_differ && mark_workloads(&ctx).await? {
+        ctx.step.warn(
             "the backup may be older than the cluster's authority: restart your workloads that use the API",
         );
     }
@@ -85,17 +81,17 @@ pub async fn after_restore(stage: Stage, authority_then: Option<String>) -> Resu
 }
 
 /// Starts the rollout of those that were not started under the present authority, if there are any.
-async fn mark_workloads(stage: &Stage) -> Result<bool, Failure> {
+async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
     const ANNOTATION: &str = "provision/authority";
-    let (api, task) = (&stage.view.api, "restart the workloads that use the API");
-    let authority = pem::first(stage.view.trust.kubernetes.certificate());
+    let (api, task) = (&ctx.state.api, "restart the workloads that use the API");
+    let authority = pem::first(ctx.state.trust.kubernetes.certificate());
     let revision = json!(hash::revision(&authority));
-    if context::plan_is_blind(stage, task, Vec::new()).await {
+    if context::plan_is_blind(ctx, task, Vec::new()).await {
         return Ok(false);
     }
     let mut stale = Vec::new();
     for workload in &rollout::BUILT_IN {
-        if workload.is_installed(&stage.cluster().network) {
+        if workload.is_installed(&ctx.cluster().network) {
             let found = api.get(&workload.path()).await?;
             stale.extend(found.map(|live| (workload.path(), live)));
         }
@@ -120,15 +116,14 @@ async fn mark_workloads(stage: &Stage) -> Result<bool, Failure> {
         for (path, live) in &stale {
             let namespace = text(live, "/metadata/namespace");
             let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
-            let given = api.watch_until(&for_pods, stage.timeout(), has_new);
+            let given = api.watch_until(&for_pods, ctx.timeout(), has_new);
             let given = async { given.await.map_err(Failure::new) };
-            stage
-                .waiting("pods to be given the new authority", given)
+            ctx.waiting("pods to be given the new authority", given)
                 .await?;
             api.merge(path, &patch).await?;
         }
         Ok(())
     };
-    stage.change(task, changes, restarting).await?;
+    ctx.change(task, changes, restarting).await?;
     Ok(!stale.is_empty())
 }

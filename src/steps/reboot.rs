@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::context::Site;
+use super::context::HostContext;
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::run::Run;
 use super::services;
-use super::state::View;
+use super::state::ClusterState;
 use super::verify::{Occasion, Verifier};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::graph::Step;
@@ -27,26 +27,26 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 
 pub fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys()?;
-    let view = View::recorded(&run.project, surveys)?;
+    let state = ClusterState::recorded(&run.project, surveys)?;
     // A reboot takes no setting from the file, and so can go on.
     if let Ok(supply) = run.project.supply()
-        && let Err(stale) = refuse_stale(&run.project.cluster, &supply.release, &view.roster)
+        && let Err(stale) = refuse_stale(&run.project.cluster, &supply.release, &state.membership)
     {
         step.warn(stale.message.clone());
     }
     for name in names {
-        if view.roster.removed.contains(name) {
+        if state.membership.removed.contains(name) {
             step.warn(format!(
                 "{name} was removed from the cluster, and is not rebooted"
             ));
-        } else if surveys.contains_key(name) && !view.present.contains_key(name) {
+        } else if surveys.contains_key(name) && !state.present.contains_key(name) {
             return Err(Failure::new(format!(
                 "{name} is not installed as a member of this cluster"
             ))
             .with_help("`provision node add` joins it"));
         }
     }
-    run.view.get_or_init(|| Arc::new(view));
+    run.state.get_or_init(|| Arc::new(state));
     Ok(())
 }
 
@@ -65,8 +65,8 @@ echo "$id/$start $(date -u +%Y-%m-%dT%H:%M:%SZ)""#
     Ok((id.to_owned(), time.to_owned()))
 }
 
-async fn restart(site: &Site, old_boot: &str) -> Result<(), Failure> {
-    let host = &site.here.host;
+async fn restart(ctx: &HostContext, old_boot: &str) -> Result<(), Failure> {
+    let host = &ctx.member.host;
     match timeout(
         ANSWER_LIMIT,
         host.run(&User::Root, &sh!("systemctl reboot")),
@@ -78,7 +78,7 @@ async fn restart(site: &Site, old_boot: &str) -> Result<(), Failure> {
         Ok(Err(error)) if error.kind != ssh::ErrorKind::Lost => return Err(error.into()),
         _ => {}
     }
-    let back = wait::until(site.timeout(), || async {
+    let back = wait::until(ctx.timeout(), || async {
         match timeout(ANSWER_LIMIT, boot(host)).await {
             Ok(Ok((id, _))) if id != old_boot => Ok(()),
             Ok(Ok(_)) => Err("it has not gone down".to_owned()),
@@ -93,47 +93,47 @@ async fn restart(site: &Site, old_boot: &str) -> Result<(), Failure> {
         Failure::new(format!("the host has not come back: {why}"))
             .with_help("look at its console; --timeout allows more time")
     };
-    site.waiting("the host to come back", async { back.await.map_err(lost) })
+    ctx.waiting("the host to come back", async { back.await.map_err(lost) })
         .await
 }
 
 /// Waits for each component, and for a Ready that the kubelet has reported after `since`.
-async fn recover(site: &Site, since: &str) -> Result<(), Failure> {
-    let member = &site.here.member;
-    let components = site.here.components(site.cluster());
-    let health = site.view.health(&site.here);
-    site.waiting(
+async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
+    let member = &ctx.member.record;
+    let components = ctx.member.components(ctx.cluster());
+    let health = ctx.state.health(&ctx.member);
+    ctx.waiting(
         "its components",
-        Box::pin(health.wait(&components, site.timeout())),
+        Box::pin(health.wait(&components, ctx.timeout())),
     )
     .await?;
     if !member.is_node() {
         return Ok(());
     }
-    let (path, is_ready) = (node::path(&member.name), plugin::readiness(site.cluster()));
-    let ready = site.view.api.watch_until(&path, site.timeout(), |node| {
+    let (path, is_ready) = (node::path(&member.name), plugin::readiness(ctx.cluster()));
+    let ready = ctx.state.api.watch_until(&path, ctx.timeout(), |node| {
         match condition(node, "Ready") {
             Some(ready) if text(ready, "/lastHeartbeatTime") > since => is_ready(node),
             _ => Err("its kubelet has not reported since the reboot".to_owned()),
         }
     });
     let not_ready = |why: String| Failure::new(format!("the node is not Ready: {why}"));
-    site.waiting("the node to be Ready", async {
+    ctx.waiting("the node to be Ready", async {
         ready.await.map(drop).map_err(not_ready)
     })
     .await
 }
 
-pub async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
+pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failure> {
     let (api, host, name) = (
-        &site.view.api,
-        &site.here.host,
-        site.here.member.name.as_str(),
+        &ctx.state.api,
+        &ctx.member.host,
+        ctx.member.record.name.as_str(),
     );
     let covered = |warn: bool| {
-        let step = &site.step;
+        let step = &ctx.step;
         quorum::check(
-            &site.view,
+            &ctx.state,
             &[],
             Outage::Reboot,
             PASSING_FAULT,
@@ -155,32 +155,32 @@ pub async fn reboot(site: Site, drain_limit: Duration) -> Result<(), Failure> {
     let found = api.get(&node::path(name)).await?;
     let earlier = found.as_ref().and_then(drain::our_cordon);
     if earlier.is_some_and(|own| own.starts_with("reboot ") && own != reason) {
-        if !site.is_plan() {
-            site.or_uncordon(name, Box::pin(recover(&site, ""))).await?;
+        if !ctx.is_plan() {
+            ctx.or_uncordon(name, Box::pin(recover(&ctx, ""))).await?;
         }
     } else {
-        Box::pin(site.drain(name, &reason, drain_limit)).await?;
+        Box::pin(ctx.drain(name, &reason, drain_limit)).await?;
         let rebooting = async {
             covered(false).await?;
             let (_, now) = boot(host).await?;
-            Box::pin(restart(&site, &this_boot)).await?;
-            Box::pin(recover(&site, &now)).await
+            Box::pin(restart(&ctx, &this_boot)).await?;
+            Box::pin(recover(&ctx, &now)).await
         };
-        let rebooting = site.change(
+        let rebooting = ctx.change(
             "reboot",
             vec![Change::new("reboot the host")],
             Box::pin(rebooting),
         );
-        site.or_uncordon(name, rebooting).await?;
+        ctx.or_uncordon(name, rebooting).await?;
     }
-    let lifted = match site.is_plan() {
+    let lifted = match ctx.is_plan() {
         true => found.as_ref().is_some_and(drain::may_cordon),
         false => drain::uncordon(api, name).await?,
     };
-    site.step.task(
+    ctx.step.task(
         "uncordon the node",
         Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
     );
-    Box::pin(services::rollouts_on_open_nodes(&site)).await?;
-    Box::pin(Verifier::new(Occasion::Upkeep).verify(site)).await
+    Box::pin(services::rollouts_on_open_nodes(&ctx)).await?;
+    Box::pin(Verifier::new(Occasion::Upkeep).verify(ctx)).await
 }

@@ -5,10 +5,10 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::certificates::Certificates;
-use super::context::Site;
+use super::context::HostContext;
 use super::rolling::Guarded;
 use super::run::Run;
-use super::state::{self, View};
+use super::state::{self, ClusterState};
 use super::{checks, etcd, misplaced};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
@@ -22,24 +22,25 @@ use crate::config::layout;
 use crate::sh;
 use crate::ssh::User;
 
-pub fn look(run: &Run, step: &Step) -> Result<View, Failure> {
+pub fn look(run: &Run, step: &Step) -> Result<ClusterState, Failure> {
     let surveys = run.surveys()?;
-    let view = View::recorded(&run.project, surveys)?;
+    let state = ClusterState::recorded(&run.project, surveys)?;
     let mut findings = Findings::default();
     for (machine, survey) in state::seen(&run.project, surveys) {
-        let is_member = view.present.contains_key(machine.name.as_str());
+        let is_member = state.present.contains_key(machine.name.as_str());
         if let Some((message, help)) = preflight::skew(survey).filter(|_| is_member) {
             findings.fault(machine, message, help);
         }
     }
     checks::report(findings, step)?;
-    if view.trust.rotation.stage() == pki::Stage::Done {
+    if state.trust.rotation.stage() == pki::Stage::Done {
         let margin = run.project.cluster.certificates.renew_before;
-        (view.trust.ending_authorities(margin)).for_each(|text| step.warn(text));
+        (state.trust.expiring_cas(margin)).for_each(|text| step.warn(text));
     }
     let signer = layout::pki(pki::SIGNER_FILE);
-    let is_ready = (view.control_planes()).any(|host| host.survey.held.get(&signer).is_some());
-    is_ready.then_some(view).ok_or_else(not_applied)
+    let is_ready =
+        (state.control_planes()).any(|host| host.survey.host_files.get(&signer).is_some());
+    is_ready.then_some(state).ok_or_else(not_applied)
 }
 
 fn not_applied() -> Failure {
@@ -47,27 +48,27 @@ fn not_applied() -> Failure {
         .with_help("run `provision apply` first; it also renews what has expired")
 }
 
-pub async fn share_keys(site: Site) -> Result<(), Failure> {
-    let member = &site.here.member;
-    misplaced::remove(&site).await?;
-    if !member.is_keeper() {
+pub async fn share_keys(ctx: HostContext) -> Result<(), Failure> {
+    let member = &ctx.member.record;
+    misplaced::remove(&ctx).await?;
+    if !member.is_control_plane_or_etcd() {
         return Ok(());
     }
-    let mut files = site.view.trust.files(member.control_plane)?;
+    let mut files = ctx.state.trust.files(member.control_plane)?;
     // A rotation has written its record already. Nothing else may, since it checks no stage.
     files.retain(|file| file.path != layout::ROTATION);
-    site.hold_files("share the cluster's keys", &files).await
+    ctx.hold_files("share the cluster's keys", &files).await
 }
 
-pub async fn etcd_member(site: Site) -> Result<(), Failure> {
-    etcd::renew(&site, site.renewal()).await
+pub async fn etcd_member(ctx: HostContext) -> Result<(), Failure> {
+    etcd::renew(&ctx, ctx.renewal()).await
 }
 
 /// The manifests stay as they are but for their stamps, so no other setting comes in with them.
-pub async fn control_plane(site: Site) -> Result<(), Failure> {
-    let (here, pods) = (&site.here, Component::CONTROL_PLANE.map(Component::name));
-    let held = &here.survey.held;
-    let (certificates, stamps) = Certificates::of_control_plane(&site, held, site.renewal())?;
+pub async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
+    let (here, pods) = (&ctx.member, Component::CONTROL_PLANE.map(Component::name));
+    let host_files = &here.survey.host_files;
+    let (certificates, stamps) = Certificates::of_control_plane(&ctx, host_files, ctx.renewal())?;
     let reads = pods.map(|pod| sh!("cat {}/{}.yaml", layout::MANIFESTS, pod));
     let found = here.host.probe(&User::Root, &reads).await?;
     let mut manifests = serde_json::Map::new();
@@ -88,29 +89,29 @@ pub async fn control_plane(site: Site) -> Result<(), Failure> {
         comes_up: true,
         certificates,
     };
-    site.converge(guarded).await.map(drop)
+    ctx.converge(guarded).await.map(drop)
 }
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.
-pub async fn node_reports(site: Site) -> Result<(), Failure> {
-    if site.is_plan() || !site.here.survey.joined() {
+pub async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
+    if ctx.is_plan() || !ctx.member.survey.joined() {
         return Ok(());
     }
-    let (api, name) = (&site.view.api, &site.here.member.name);
+    let (api, name) = (&ctx.state.api, &ctx.member.record.name);
     // A Node stays Ready while no controller is there to say otherwise, so its lease is asked.
     let is_fresh = |lease: &Value| {
         let renewed = OffsetDateTime::parse(text(lease, "/spec/renewTime"), &Rfc3339);
-        match renewed.is_ok_and(|time| time.unix_timestamp() > site.here.survey.facts.time) {
+        match renewed.is_ok_and(|time| time.unix_timestamp() > ctx.member.survey.facts.time) {
             true => Ok(()),
             false => Err("its kubelet has not renewed its lease".to_owned()),
         }
     };
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}");
-    let (path, limit) = (node::path(name), site.timeout());
+    let (path, limit) = (node::path(name), ctx.timeout());
     let through_api = format!("{path}/proxy/healthz");
     let reports = async {
         api.watch_until(&lease, limit, is_fresh).await?;
-        api.watch_until(&path, limit, plugin::readiness(site.cluster()))
+        api.watch_until(&path, limit, plugin::readiness(ctx.cluster()))
             .await?;
         wait::until(limit, || async {
             let answer = api.send(http::Method::GET, &through_api, None).await;
@@ -122,11 +123,11 @@ pub async fn node_reports(site: Site) -> Result<(), Failure> {
         Failure::new(format!("the node does not work: {why}"))
             .with_help("see `journalctl -u kubelet` on the host")
     };
-    site.waiting("the node to report", async {
+    ctx.waiting("the node to report", async {
         reports.await.map_err(failed)
     })
     .await?;
-    site.run.ready_nodes().insert(name.clone());
-    site.step.task("check that the node reports", Outcome::Ok);
+    ctx.run.ready_nodes().insert(name.clone());
+    ctx.step.task("check that the node reports", Outcome::Ok);
     Ok(())
 }

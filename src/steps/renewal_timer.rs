@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::context::Site;
+use super::context::HostContext;
 use crate::base::event::{Change, Failure};
 use crate::cluster::health::Component;
 use crate::cluster::pki::{self, Leaf};
 use crate::config::{Certificates, layout};
-use crate::host::files::Held;
-use crate::host::membership::Member;
+use crate::host::files::HostFiles;
+use crate::host::membership::MemberRecord;
 use crate::sh;
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ fn period(settings: &Certificates) -> Duration {
 
 /// The node's name, then what `asks_only_for` takes: the common name and each alternative name
 /// that its kubelet may ask for.
-fn allowed_names(node: &Member) -> String {
+fn allowed_names(node: &MemberRecord) -> String {
     let element = |name: String| {
         let (tag, bytes) = match name.parse() {
             Ok(IpAddr::V4(address)) => ("87", address.octets().to_vec()),
@@ -47,8 +47,8 @@ fn allowed_names(node: &Member) -> String {
 }
 
 /// What `renew-certificates.sh` reads. Each list has a line for each entry.
-fn settings(site: &Site) -> serde_json::Value {
-    let (cluster, member, roster) = (site.cluster(), &site.here.member, &site.view.roster);
+fn settings(ctx: &HostContext) -> serde_json::Value {
+    let (cluster, member, membership) = (ctx.cluster(), &ctx.member.record, &ctx.state.membership);
     let (certificates, period) = (&cluster.certificates, period(&cluster.certificates));
     let leaves = Leaf::of(cluster, member).into_iter();
     let leaves = leaves
@@ -66,11 +66,11 @@ fn settings(site: &Site) -> serde_json::Value {
     if let Some(fields) = settings.as_object_mut().filter(|_| member.control_plane) {
         let pods = Component::CONTROL_PLANE
             .map(|pod| format!("{pod} {}", pki::stamp::files(pod.name()).join(" ")));
-        let others = roster
+        let others = membership
             .control_planes()
             .filter(|other| other.name != member.name);
         let others = others.map(|other| SocketAddr::new(other.access, layout::API_PORT));
-        let nodes = roster.nodes().map(allowed_names);
+        let nodes = membership.nodes().map(allowed_names);
         fields.extend(
             [
                 ("own_api", vec![member.own_api_url()]),
@@ -88,26 +88,26 @@ fn settings(site: &Site) -> serde_json::Value {
 }
 
 /// The step of `apply` that keeps the timer as the file describes it.
-pub async fn schedule(site: Site) -> Result<(), Failure> {
-    let (here, certificates) = (&site.here, &site.cluster().certificates);
+pub async fn schedule(ctx: HostContext) -> Result<(), Failure> {
+    let (here, certificates) = (&ctx.member, &ctx.cluster().certificates);
     let variables = json!({"renewal": {
-        "lacks_kubeadm": !here.member.is_node() && !here.survey.installed.links.contains_key("kubeadm"),
+        "lacks_kubeadm": !here.record.is_node() && !here.survey.installed.links.contains_key("kubeadm"),
         "enabled": certificates.auto_renew,
         "period": period(certificates).as_secs(),
         "first": period(certificates).min(LATEST_FIRST_RUN).as_secs(),
-        "settings": settings(&site),
+        "settings": settings(&ctx),
     }});
-    site.run_role("renewal", variables).await?;
+    ctx.run_role("renewal", variables).await?;
     // Outside a limit, this run has renewed nothing.
-    match site.run.selects(&here.machine.inventory_name) {
-        true => forget_failure(site.clone()).await,
+    match ctx.run.selects(&here.machine.inventory_name) {
+        true => forget_failure(ctx.clone()).await,
         false => Ok(()),
     }
 }
 
 /// When and why the timer's last run failed, if it did.
-pub fn failure(held: &Held) -> Option<String> {
-    let record = held.get(layout::RENEWAL_FAILURE)?.trim();
+pub fn failure(host_files: &HostFiles) -> Option<String> {
+    let record = host_files.get(layout::RENEWAL_FAILURE)?.trim();
     let known = record
         .strip_prefix("1 ")
         .and_then(|rest| rest.split_once(' '));
@@ -118,14 +118,14 @@ pub fn failure(held: &Held) -> Option<String> {
 }
 
 /// This run has done what the timer could not.
-pub async fn forget_failure(site: Site) -> Result<(), Failure> {
-    let Some(failure) = failure(&site.here.survey.held) else {
+pub async fn forget_failure(ctx: HostContext) -> Result<(), Failure> {
+    let Some(failure) = failure(&ctx.member.survey.host_files) else {
         return Ok(());
     };
-    site.step.warn(failure);
+    ctx.step.warn(failure);
     let (task, path) = ("forget the timer's failure", layout::RENEWAL_FAILURE);
-    let removing = async { site.shell(task, sh!("rm -f {}", path)).await.map(drop) };
-    site.change(task, vec![Change::new(format!("remove {path}"))], removing)
+    let removing = async { ctx.shell(task, sh!("rm -f {}", path)).await.map(drop) };
+    ctx.change(task, vec![Change::new(format!("remove {path}"))], removing)
         .await
 }
 

@@ -7,16 +7,16 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::membership_change::{Request, Verb};
-use super::pools::Turns;
+use super::pools::RollingPools;
 use super::project::Project;
 use super::project::identity::{Answers, Hosts, Surveys};
-use super::state::View;
+use super::state::ClusterState;
 use super::unfinished;
 use crate::base::event::{Failure, Mode};
 use crate::base::lock;
 use crate::base::problem::Problems;
 use crate::config::Machine;
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -40,7 +40,7 @@ impl Default for Options {
 pub struct Run {
     pub project: Arc<Project>,
     pub options: Options,
-    pub turns: Turns,
+    pub pools: RollingPools,
     /// Inventory names. `None` selects every host.
     pub selected: Option<BTreeSet<String>>,
     /// What a `node` command asks for.
@@ -49,7 +49,7 @@ pub struct Run {
     pub is_comparison: bool,
     pub surveying: Surveying,
     /// Set by preflight.
-    pub view: OnceLock<Arc<View>>,
+    pub state: OnceLock<Arc<ClusterState>>,
     pub progress: Progress,
 }
 
@@ -87,12 +87,12 @@ impl Run {
         Self {
             project: project.clone(),
             options,
-            turns: Turns::new(&project.cluster),
+            pools: RollingPools::new(&project.cluster),
             selected: None,
             request: None,
             is_comparison: false,
             surveying: Surveying::default(),
-            view: OnceLock::new(),
+            state: OnceLock::new(),
             progress: Progress::default(),
         }
     }
@@ -142,9 +142,9 @@ impl Run {
     /// inventory says, and no other command has to be finished first.
     pub fn surveys(&self) -> Result<&Surveys, Failure> {
         let checked = self.surveying.identified.get_or_init(|| {
-            let has_left = |roster: &Roster, name: &str| match &self.request {
+            let has_left = |membership: &Membership, name: &str| match &self.request {
                 Some(request) if request.names(name) => self.removes(),
-                _ => roster.removed.contains(name),
+                _ => membership.removed.contains(name),
             };
             let hosts = Hosts::identify(&self.project, &self.answers(), has_left);
             let surveys = hosts.all_matched()?.surveys;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::context::Site;
+use super::context::HostContext;
 use super::registries::{self, cri_o};
 use super::rolling::Guarded;
 use crate::artifacts::release::rules;
@@ -18,15 +18,15 @@ pub fn role(runtime: Runtime) -> &'static str {
     }
 }
 
-pub async fn converge(site: Site) -> Result<(), Failure> {
-    let (runtime, declared) = (site.cluster().runtime, &site.cluster().registries);
-    let ours = site.release()?.component(runtime.name());
-    let version = site
+pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
+    let (runtime, declared) = (ctx.cluster().runtime, &ctx.cluster().registries);
+    let ours = ctx.release()?.component(runtime.name());
+    let version = ctx
         .kept(runtime.name())
         .or(ours.map(|component| &component.version));
-    Box::pin(super::prepare::for_runtime(&site, runtime.unit())).await?;
-    registries::converge(&site).await?;
-    let restrict_oom_score = !site.here.survey.facts.can_lower_oom_score();
+    Box::pin(super::prepare::for_runtime(&ctx, runtime.unit())).await?;
+    registries::converge(&ctx).await?;
+    let restrict_oom_score = !ctx.member.survey.facts.can_lower_oom_score();
     let settings = match runtime {
         Runtime::Containerd => json!({
             "logins": registries::logins(declared)?,
@@ -40,7 +40,7 @@ pub async fn converge(site: Site) -> Result<(), Failure> {
             "restrict_oom_score": restrict_oom_score,
         }),
     };
-    site.converge(Guarded {
+    ctx.converge(Guarded {
         role: role(runtime),
         variables: json!({"runtime": settings}),
         components: &[Component::of_runtime(runtime)],

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::addons::pass::apply_built_in;
-use super::context::Stage;
+use super::context::ClusterContext;
 use super::verify::why_stuck;
 use crate::base::event::{Failure, Outcome};
 use crate::cluster::api::{self, Api, count, text};
@@ -16,27 +16,27 @@ use crate::config::ProxyMode;
 
 const STUCK_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
-fn has_proxy(stage: &Stage) -> bool {
-    stage.cluster().network.proxy.mode != ProxyMode::None
+fn has_proxy(ctx: &ClusterContext) -> bool {
+    ctx.cluster().network.proxy.mode != ProxyMode::None
 }
 
-async fn kube_proxy(stage: &Stage) -> Result<(), Failure> {
-    match has_proxy(stage) {
-        true => apply_built_in(stage, "kube-proxy").await,
+async fn kube_proxy(ctx: &ClusterContext) -> Result<(), Failure> {
+    match has_proxy(ctx) {
+        true => apply_built_in(ctx, "kube-proxy").await,
         // It goes in the step `proxy-removal`.
         false => Ok(()),
     }
 }
 
-pub async fn addons(stage: Stage) -> Result<(), Failure> {
+pub async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
     // They share settings with the hosts, and a feature gate that broke those would break them.
-    if stage.run.turns.halted.is_cancelled() {
+    if ctx.run.pools.halted.is_cancelled() {
         return Err(Failure::stopped("a change failed on a host"));
     }
-    if stage.view.between_versions {
+    if ctx.state.between_versions {
         return Ok(());
     }
-    futures::try_join!(kube_proxy(&stage), apply_built_in(&stage, "coredns")).map(drop)
+    futures::try_join!(kube_proxy(&ctx), apply_built_in(&ctx, "coredns")).map(drop)
 }
 
 fn window(size: usize) -> Value {
@@ -66,42 +66,42 @@ async fn widen(api: &Api, path: &str) -> Result<bool, Failure> {
 }
 
 /// Returns once a pod of cluster DNS, on a node that the run answers for, is beyond hope.
-async fn stuck_dns(stage: &Stage) -> Failure {
+async fn stuck_dns(ctx: &ClusterContext) -> Failure {
     let began = Instant::now();
     loop {
         sleep(STUCK_CHECK_PAUSE).await;
-        for pod in rollout::pods(&stage.view.api, "kube-dns").await {
+        for pod in rollout::pods(&ctx.state.api, "kube-dns").await {
             let is_awaited = !api::is_ready(&pod)
                 && text(&pod, "/metadata/deletionTimestamp").is_empty()
-                && (stage.run.ready_nodes()).contains(text(&pod, "/spec/nodeName"));
-            if is_awaited && let Some(failure) = why_stuck(stage, &pod, began.elapsed()).await {
+                && (ctx.run.ready_nodes()).contains(text(&pod, "/spec/nodeName"));
+            if is_awaited && let Some(failure) = why_stuck(ctx, &pod, began.elapsed()).await {
                 return failure;
             }
         }
     }
 }
 
-pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
+pub async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
     // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
-    if stage.is_plan() || !has_proxy(&stage) {
+    if ctx.is_plan() || !has_proxy(&ctx) {
         return Ok(());
     }
     // Either every node has failed and said why, or the run has touched none.
-    if stage.run.ready_nodes().is_empty() {
+    if ctx.run.ready_nodes().is_empty() {
         return Ok(());
     }
-    let api = &stage.view.api;
-    let excused = stage
-        .view
-        .roster
+    let api = &ctx.state.api;
+    let excused = ctx
+        .state
+        .membership
         .nodes()
         .count()
-        .saturating_sub(stage.run.ready_nodes().len()) as u64;
-    let lacks_network = super::pod_network::is_missing(&stage).await?;
+        .saturating_sub(ctx.run.ready_nodes().len()) as u64;
+    let lacks_network = super::pod_network::is_missing(&ctx).await?;
     // Read together, so that a run with nothing to wait for spends one round trip on all.
     let paths = rollout::BUILT_IN.map(|workload| workload.path());
     let reading = async { Ok(try_join_all(paths.iter().map(|path| api.get(path))).await?) };
-    let found = stage.waiting("kube-proxy and coredns", reading).await?;
+    let found = ctx.waiting("kube-proxy and coredns", reading).await?;
     let is_settled = (found.iter()).all(|own| {
         own.as_ref()
             .is_some_and(|own| rollout::rolled_out(own, 0).is_ok())
@@ -114,12 +114,12 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
         let rolled_out = async {
             let check = |workload: &_| rollout::rolled_out(workload, excused);
             let why = tokio::select! {
-                end = api.watch_until(&path, stage.timeout(), check) => match end {
+                end = api.watch_until(&path, ctx.timeout(), check) => match end {
                     Ok(_) => return Ok(()),
                     Err(why) => why,
                 },
                 why = rollout::hopeless(api, app) => why,
-                mut failure = Box::pin(stuck_dns(&stage)), if name == "coredns" => {
+                mut failure = Box::pin(stuck_dns(&ctx)), if name == "coredns" => {
                     failure.message = format!("{name} has not rolled out: {failure}");
                     return Err(failure);
                 }
@@ -129,30 +129,29 @@ pub async fn rollouts(stage: Stage) -> Result<(), Failure> {
         };
         if !is_settled {
             let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
-            let result = stage.waiting(name, Box::pin(rolled_out)).await;
+            let result = ctx.waiting(name, Box::pin(rolled_out)).await;
             if is_widened {
                 api.merge(&path, &window(1)).await?;
             }
             result?;
         }
-        stage
-            .step
+        ctx.step
             .task(format!("check that {name} has rolled out"), Outcome::Ok);
     }
     Ok(())
 }
 
 /// [`rollouts`], for a run that has not seen to the nodes itself.
-pub async fn rollouts_on_open_nodes(stage: &Stage) -> Result<(), Failure> {
-    if stage.is_plan() {
+pub async fn rollouts_on_open_nodes(ctx: &ClusterContext) -> Result<(), Failure> {
+    if ctx.is_plan() {
         return Ok(());
     }
-    let nodes = stage.view.api.list(node::NODES).await?;
+    let nodes = ctx.state.api.list(node::NODES).await?;
     let open = nodes
         .iter()
         .filter(|node| node::ready(node).is_ok() && node.pointer("/spec/unschedulable").is_none());
-    *stage.run.ready_nodes() = open
+    *ctx.run.ready_nodes() = open
         .map(|node| text(node, "/metadata/name").to_owned())
         .collect();
-    rollouts(stage.clone()).await
+    rollouts(ctx.clone()).await
 }

@@ -15,25 +15,25 @@ use crate::cluster::health::{Component, Health};
 use crate::cluster::pki::{Leaves, Rotation, Trust};
 use crate::cluster::preflight::{self, Seen};
 use crate::config::{Cluster, Machine, addresses};
-use crate::host::files::Held;
-use crate::host::membership::{Member, Roster};
+use crate::host::files::HostFiles;
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
 use crate::ssh;
 
 /// A member that answered.
-pub struct Present {
+pub struct Member {
     pub machine: Machine,
-    pub member: Member,
+    pub record: MemberRecord,
     pub survey: Arc<Survey>,
     pub host: ssh::Host,
     /// What its steps share while they are all planned at once.
     pub probes: Arc<SharedProbes>,
 }
 
-pub struct View {
-    pub roster: Roster,
+pub struct ClusterState {
+    pub membership: Membership,
     /// By node name.
-    pub present: BTreeMap<String, Arc<Present>>,
+    pub present: BTreeMap<String, Arc<Member>>,
     pub trust: Trust,
     pub api: Api,
     /// The cluster is being made by this run, or was by one that did not finish.
@@ -52,10 +52,10 @@ pub struct View {
     pub api_answers: OnceCell<bool>,
 }
 
-impl Present {
+impl Member {
     /// Everything that it runs.
     pub fn components(&self, cluster: &Cluster) -> Vec<Component> {
-        let member = &self.member;
+        let member = &self.record;
         let parts: [(bool, &[Component]); 5] = [
             (member.etcd.is_some(), &[Component::Etcd]),
             (
@@ -89,9 +89,9 @@ pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
 }
 
 /// The roster that counts among those that the hosts hold, whatever else is wrong with them.
-pub fn newest_roster(project: &Project, surveys: &Surveys) -> Option<Roster> {
-    let roster = preflight::recorded_roster(&project.cluster, &seen(project, surveys));
-    roster.filter(|roster| !roster.members.is_empty())
+pub fn newest_membership(project: &Project, surveys: &Surveys) -> Option<Membership> {
+    let membership = preflight::recorded_membership(&project.cluster, &seen(project, surveys));
+    membership.filter(|membership| !membership.members.is_empty())
 }
 
 pub fn no_cluster(project: &Project) -> Failure {
@@ -103,37 +103,43 @@ pub fn no_cluster(project: &Project) -> Failure {
         .with_help("`provision apply` builds it; `provision etcd restore` brings back a lost one")
 }
 
-impl View {
+impl ClusterState {
     pub fn new(
         project: &Project,
         surveys: &Surveys,
-        roster: Roster,
+        membership: Membership,
         founding: bool,
     ) -> Result<Self, Failure> {
-        Self::with_keys(project, surveys, roster, founding, &Held::default())
+        Self::with_keys(
+            project,
+            surveys,
+            membership,
+            founding,
+            &HostFiles::default(),
+        )
     }
 
     /// The keys in `backup` count as if one more host held them.
     pub fn with_keys(
         project: &Project,
         surveys: &Surveys,
-        roster: Roster,
+        membership: Membership,
         founding: bool,
-        backup: &Held,
+        backup: &HostFiles,
     ) -> Result<Self, Failure> {
         let mut present = BTreeMap::new();
         // A member that is also removed is halfway out, and only its removal may touch it.
-        for member in roster
+        for member in membership
             .members
             .iter()
-            .filter(|member| !roster.removed.contains(&member.name))
+            .filter(|member| !membership.removed.contains(&member.name))
         {
             if let Some((machine, survey)) =
                 project.machine(&member.name).zip(surveys.get(&member.name))
             {
-                let one = Present {
+                let one = Member {
                     machine: machine.clone(),
-                    member: member.clone(),
+                    record: member.clone(),
                     survey: survey.survey.clone(),
                     host: survey.host().clone(),
                     probes: Arc::default(),
@@ -141,22 +147,29 @@ impl View {
                 present.insert(member.name.clone(), Arc::new(one));
             }
         }
-        let keepers = present.values().filter(|one| one.member.is_keeper());
-        let held: Vec<_> = keepers
-            .map(|one| (one.member.name.as_str(), &one.survey.held))
+        let keepers = present
+            .values()
+            .filter(|one| one.record.is_control_plane_or_etcd());
+        let host_files: Vec<_> = keepers
+            .map(|one| (one.record.name.as_str(), &one.survey.host_files))
             .chain([("the backup", backup)])
             .collect();
         // New keys would lock the cluster out of what etcd already holds.
         let has_data = present.values().any(|one| one.survey.has_etcd_data());
         let (settings, may_create) = (&project.cluster.certificates, founding && !has_data);
-        let trust = Trust::gather_with(&held, may_create, settings.key_type, settings.ca.as_ref())?;
-        let control_planes = present.values().filter(|one| one.member.control_plane);
+        let trust = Trust::gather_with(
+            &host_files,
+            may_create,
+            settings.key_type,
+            settings.ca.as_ref(),
+        )?;
+        let control_planes = present.values().filter(|one| one.record.control_plane);
         let api = Api::new(
             &trust.kubernetes,
-            control_planes.map(|one| (&one.member, &one.host)),
+            control_planes.map(|one| (&one.record, &one.host)),
         )?;
         Ok(Self {
-            roster,
+            membership,
             present,
             trust,
             api,
@@ -172,36 +185,36 @@ impl View {
 
     /// The cluster as its hosts recorded it, for a command that installs nothing.
     pub fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
-        let roster = newest_roster(project, surveys).ok_or_else(|| no_cluster(project))?;
+        let membership = newest_membership(project, surveys).ok_or_else(|| no_cluster(project))?;
         let mut members = surveys.clone();
         members.retain(|_, host| host.identity.is_some());
-        Self::new(project, &members, roster, false)
+        Self::new(project, &members, membership, false)
     }
 
     /// Goes on with the keys that a later record of a rotation calls for.
     pub fn follow(&mut self, rotation: Rotation) -> Result<(), Failure> {
         self.trust.follow(rotation);
-        let control_planes = self.control_planes().map(|one| (&one.member, &one.host));
+        let control_planes = self.control_planes().map(|one| (&one.record, &one.host));
         self.api = Api::new(&self.trust.kubernetes, control_planes)?;
         Ok(())
     }
 
-    pub fn control_planes(&self) -> impl Iterator<Item = &Arc<Present>> {
-        self.roster
+    pub fn control_planes(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.membership
             .control_planes()
             .filter_map(|member| self.present.get(&member.name))
     }
 
-    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Arc<Present>> {
-        self.roster
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.membership
             .etcd_hosts()
             .filter_map(|member| self.present.get(&member.name))
     }
 
-    pub fn health<'a>(&'a self, of: &'a Present) -> Health<'a> {
+    pub fn health<'a>(&'a self, of: &'a Member) -> Health<'a> {
         Health {
             host: &of.host,
-            member: &of.member,
+            member: &of.record,
             api: &self.api,
         }
     }

@@ -2,7 +2,7 @@
 
 use tokio::sync::SemaphorePermit;
 
-use super::context::Site;
+use super::context::HostContext;
 use super::run::Run;
 use super::variables;
 use crate::artifacts::release::{File, Image};
@@ -15,17 +15,17 @@ use crate::host::clean;
 use crate::host::system::proxy;
 
 /// Where the roles put files under names that the user may have used too.
-fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
-    let (release, member) = (&site.run.project.supply()?.release, &site.here.member);
+fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
+    let (release, member) = (&ctx.run.project.supply()?.release, &ctx.member.record);
     let plugins = release.component("cni-plugins");
     let mut paths = Vec::new();
-    for file in variables::files(release, &site.here)? {
+    for file in variables::files(release, &ctx.member)? {
         paths.push(match plugins.is_some_and(|own| own.files.contains(file)) {
             true => format!("/opt/cni/bin/{}", file.name),
             false => format!("/usr/local/bin/{}", file.name),
         });
     }
-    let is_cri_o = site.cluster().runtime == crate::config::Runtime::CriO;
+    let is_cri_o = ctx.cluster().runtime == crate::config::Runtime::CriO;
     let settings = [
         (member.is_node() && !is_cri_o, "/etc/containerd/config.toml"),
         (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
@@ -42,37 +42,37 @@ fn common_paths(site: &Site) -> Result<Vec<String>, Failure> {
     Ok(paths)
 }
 
-pub async fn files(site: Site) -> Result<(), Failure> {
-    send_files(&site, &variables::files(site.release()?, &site.here)?).await
+pub async fn files(ctx: HostContext) -> Result<(), Failure> {
+    send_files(&ctx, &variables::files(ctx.release()?, &ctx.member)?).await
 }
 
-pub async fn send_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
-    let host = &site.here.host;
+pub async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure> {
+    let host = &ctx.member.host;
     let missing = artifacts::missing_files(host, files).await?;
     if !missing.is_empty() {
-        clean::keep_displaced(host, &site.step, site.mode(), common_paths(site)?).await?;
+        clean::keep_displaced(host, &ctx.step, ctx.mode(), common_paths(ctx)?).await?;
     }
     let changes = missing
         .iter()
         .map(|file| Change::new(format!("copy {}", file.staged_path())))
         .collect();
-    site.change("copy programs", changes, deliver_files(site, &missing))
+    ctx.change("copy programs", changes, deliver_files(ctx, &missing))
         .await
 }
 
-pub async fn images(site: Site) -> Result<(), Failure> {
-    let images = variables::images(site.cluster(), site.release()?, &site.here)?;
-    send_images(&site, &images).await
+pub async fn images(ctx: HostContext) -> Result<(), Failure> {
+    let images = variables::images(ctx.cluster(), ctx.release()?, &ctx.member)?;
+    send_images(&ctx, &images).await
 }
 
-pub async fn send_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
-    let host = &site.here.host;
+pub async fn send_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Failure> {
+    let host = &ctx.member.host;
     let missing = artifacts::missing_images(host, images).await?;
     let changes = missing
         .iter()
         .map(|image| Change::new(format!("load {}", image.name)))
         .collect();
-    site.change("load images", changes, deliver_images(site, &missing))
+    ctx.change("load images", changes, deliver_images(ctx, &missing))
         .await
 }
 
@@ -103,8 +103,8 @@ pub async fn make_ready(
 }
 
 /// With `artifacts.delivery: pull`: the host as a downloader, once it is its turn.
-async fn puller(site: &Site) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>, Failure> {
-    let (project, here) = (&site.run.project, &site.here);
+async fn puller(ctx: &HostContext) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>, Failure> {
+    let (project, here) = (&ctx.run.project, &ctx.member);
     if project.cluster.artifacts.delivery == Delivery::Push {
         return Ok(None);
     }
@@ -112,8 +112,9 @@ async fn puller(site: &Site) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>
         let turn = project.upstream.pullers.acquire().await;
         turn.map_err(|_| Failure::stopped("the run has ended"))
     };
-    let turn = site.waiting("its turn to download", turn).await?;
-    let environment = proxy::environment(&project.cluster, &site.view.roster, &here.member.name);
+    let turn = ctx.waiting("its turn to download", turn).await?;
+    let environment =
+        proxy::environment(&project.cluster, &ctx.state.membership, &here.record.name);
     let remote = Remote {
         host: &here.host,
         settings: project.downloads().settings(),
@@ -122,26 +123,26 @@ async fn puller(site: &Site) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>
     Ok(Some((remote, turn)))
 }
 
-async fn deliver_files(site: &Site, files: &[&File]) -> Result<(), Failure> {
-    let (project, host, step) = (&site.run.project, &site.here.host, &site.step);
+async fn deliver_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure> {
+    let (project, host, step) = (&ctx.run.project, &ctx.member.host, &ctx.step);
     if let Some(bundle) = project.bundle() {
         return artifacts::stage_files(bundle, host, step, files).await;
     }
     let progress = |text| step.progress(text);
-    if let Some((remote, _turn)) = puller(site).await? {
+    if let Some((remote, _turn)) = puller(ctx).await? {
         return Box::pin(upstream::pull_files(&remote, files, &progress)).await;
     }
     let fetching = (project.upstream.store).files(project.downloads(), files, &progress);
     artifacts::stage_cargo(host, step, &Box::pin(fetching).await?).await
 }
 
-async fn deliver_images(site: &Site, images: &[&Image]) -> Result<(), Failure> {
-    let (project, host, step) = (&site.run.project, &site.here.host, &site.step);
+async fn deliver_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Failure> {
+    let (project, host, step) = (&ctx.run.project, &ctx.member.host, &ctx.step);
     if let Some(bundle) = project.bundle() {
         return artifacts::load_images(bundle, host, step, images).await;
     }
     let (downloads, progress) = (project.downloads(), |text| step.progress(text));
-    if let Some((remote, _turn)) = puller(site).await? {
+    if let Some((remote, _turn)) = puller(ctx).await? {
         let registry = project.cluster.image_registry.as_deref();
         return Box::pin(upstream::pull_images(
             downloads, &remote, registry, images, &progress,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::context::Site;
+use super::context::HostContext;
 use super::variables;
 use crate::addons::catalogue::tools::{self, Completion};
 use crate::addons::helm_binary;
@@ -18,26 +18,26 @@ const HELM: &str = "/usr/local/bin/helm";
 const KREW: &str = "/usr/local/bin/kubectl-krew";
 const COMPLETION: &str = "/usr/local/libexec/provision/completion";
 
-async fn send_helm(site: &Site) -> Result<File, Failure> {
+async fn send_helm(ctx: &HostContext) -> Result<File, Failure> {
     let (supply, arch) = (
-        super::addons::pass::helm(site),
-        variables::arch(&site.here)?,
+        super::addons::pass::helm(ctx),
+        variables::arch(&ctx.member)?,
     );
-    let (program, change) = supply.put_on(&site.here.host, arch).await?;
-    site.step.task("send helm", Outcome::of(change));
+    let (program, change) = supply.put_on(&ctx.member.host, arch).await?;
+    ctx.step.task("send helm", Outcome::of(change));
     Ok(program.file)
 }
 
-async fn send_krew(site: &Site, version: &str) -> Result<File, Failure> {
-    let (host, arch) = (&site.here.host, variables::arch(&site.here)?);
+async fn send_krew(ctx: &HostContext, version: &str) -> Result<File, Failure> {
+    let (host, arch) = (&ctx.member.host, variables::arch(&ctx.member)?);
     let (archive, member) = tools::krew_archive(version, arch);
-    let downloads = site.run.project.downloads();
+    let downloads = ctx.run.project.downloads();
     let (file, local) = helm_binary::unpack(
         downloads,
         &archive,
         (&member, "kubectl-krew"),
         arch,
-        &site.step,
+        &ctx.step,
     )
     .await?;
     let missing = artifacts::missing_files(host, &[&file]).await?;
@@ -47,23 +47,23 @@ async fn send_krew(site: &Site, version: &str) -> Result<File, Failure> {
             .map(|_| Change::new(format!("send krew {version}"))),
     );
     let files = [(&file, local)];
-    site.change(
+    ctx.change(
         "send krew",
         changes,
-        artifacts::stage_verified(host, &site.step, &files),
+        artifacts::stage_verified(host, &ctx.step, &files),
     )
     .await?;
     Ok(file.clone())
 }
 
-pub async fn converge(site: Site) -> Result<(), Failure> {
-    let (cluster, host) = (site.cluster(), &site.here.host);
+pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
+    let (cluster, host) = (ctx.cluster(), &ctx.member.host);
     let mut links = BTreeMap::new();
     if cluster.options::<tools::Helm>().is_some() {
-        links.insert(HELM, send_helm(&site).await?.staged_path());
+        links.insert(HELM, send_helm(&ctx).await?.staged_path());
     }
     if let Some((_, krew)) = cluster.entry::<tools::Krew>() {
-        links.insert(KREW, send_krew(&site, &krew.version).await?.staged_path());
+        links.insert(KREW, send_krew(&ctx, &krew.version).await?.staged_path());
     }
     let completion = cluster.options::<Completion>();
     let alias = completion.and_then(|own| own.alias.as_deref());
@@ -77,11 +77,11 @@ pub async fn converge(site: Site) -> Result<(), Failure> {
     let is_wanted = completion.is_some() || !links.is_empty();
     if is_wanted {
         let paths = links.keys().map(|path| (*path).to_owned()).collect();
-        clean::keep_displaced(host, &site.step, site.mode(), paths).await?;
+        clean::keep_displaced(host, &ctx.step, ctx.mode(), paths).await?;
         let tools = json!({"links": links, "krew": links.contains_key(KREW), "completed": completed, "alias": alias});
-        site.run_role("tools", json!({"tools": tools})).await?;
+        ctx.run_role("tools", json!({"tools": tools})).await?;
     }
-    if !site.here.survey.facts.has(layout::TOOLS_PROFILE) {
+    if !ctx.member.survey.facts.has(layout::TOOLS_PROFILE) {
         return Ok(());
     }
     let mut off = Vec::from_iter(
@@ -91,5 +91,5 @@ pub async fn converge(site: Site) -> Result<(), Failure> {
     );
     off.extend(completion.is_none().then_some(COMPLETION));
     off.extend((!is_wanted).then_some(layout::TOOLS_PROFILE));
-    clean::withdraw(host, &site.step, site.mode(), &off).await
+    clean::withdraw(host, &ctx.step, ctx.mode(), &off).await
 }

@@ -31,9 +31,9 @@ impl Unfinished {
             .filter(|(_, host)| host.facts.has(self.record));
         let mut names = Vec::from_iter(marked.map(|(name, _)| name.as_str()));
         if !names.is_empty()
-            && let Some(roster) = state::newest_roster(project, surveys)
+            && let Some(membership) = state::newest_membership(project, surveys)
         {
-            names.retain(|name| !roster.removed.contains(*name));
+            names.retain(|name| !membership.removed.contains(*name));
         }
         match names.is_empty() {
             true => Ok(()),

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::context::{Site, Stage};
-use super::state::Present;
+use super::context::{ClusterContext, HostContext};
+use super::state::Member;
 use crate::ansible::template::{Scope, Vars};
 use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release};
 use crate::base::event::Failure;
 use crate::cluster::node;
 use crate::config::{Cluster, Machine, addresses};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::host::system;
 
 fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
@@ -22,7 +22,7 @@ fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
         .collect()
 }
 
-fn programs(member: &Member) -> Vec<&'static str> {
+fn programs(member: &MemberRecord) -> Vec<&'static str> {
     among(&[
         (member.etcd.is_some(), &["etcd"]),
         // A cluster's release has only those that it uses.
@@ -34,7 +34,7 @@ fn programs(member: &Member) -> Vec<&'static str> {
     ])
 }
 
-pub fn arch(host: &Present) -> Result<Arch, Failure> {
+pub fn arch(host: &Member) -> Result<Arch, Failure> {
     host.survey.arch().ok_or_else(|| {
         Failure::new(format!(
             "unsupported architecture {}",
@@ -43,11 +43,11 @@ pub fn arch(host: &Present) -> Result<Arch, Failure> {
     })
 }
 
-pub fn files<'a>(release: &'a Release, host: &Present) -> Result<Vec<&'a File>, Failure> {
+pub fn files<'a>(release: &'a Release, host: &Member) -> Result<Vec<&'a File>, Failure> {
     let arch = arch(host)?;
     // A host that runs only etcd keeps its first kubeadm, since all that it does there is sign.
-    let has_signer = !host.member.is_node() && host.survey.installed.links.contains_key("kubeadm");
-    Ok(programs(&host.member)
+    let has_signer = !host.record.is_node() && host.survey.installed.links.contains_key("kubeadm");
+    Ok(programs(&host.record)
         .into_iter()
         .filter(|component| !(has_signer && *component == "kubeadm"))
         .flat_map(|component| release.files(component, arch))
@@ -57,9 +57,9 @@ pub fn files<'a>(release: &'a Release, host: &Present) -> Result<Vec<&'a File>, 
 pub fn images<'a>(
     cluster: &Cluster,
     release: &'a Release,
-    host: &Present,
+    host: &Member,
 ) -> Result<Vec<&'a Image>, Failure> {
-    let (member, arch) = (&host.member, arch(host)?);
+    let (member, arch) = (&host.record, arch(host)?);
     let components = among(&[
         (member.is_node(), &["pause", "kube-proxy", "coredns"]),
         (
@@ -109,40 +109,39 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 }
 
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
-pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
-    let only_certificates = site.view.only_certificates.is_some();
-    let cluster = site.cluster();
+pub fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
+    let only_certificates = ctx.state.only_certificates.is_some();
+    let cluster = ctx.cluster();
     let always = json!({
         "cri": {
             "unit": cluster.runtime.unit(),
             "endpoint": cluster.runtime.endpoint(),
             "oci": cluster.oci_runtime.name(),
         },
-        "member": site.here.member,
+        "member": ctx.member.record,
         "only_certificates": only_certificates,
-        "etcd_trust": super::certificates::etcd_trust(site),
+        "etcd_trust": super::certificates::etcd_trust(ctx),
         "files": {},
     });
     // Such a run installs nothing, and so needs no bundle.
     if only_certificates {
         return Ok(data([always, more]));
     }
-    let (release, arch) = (site.release()?, arch(&site.here)?);
+    let (release, arch) = (ctx.release()?, arch(&ctx.member)?);
     let staged = |component| {
         let unit = match component {
             "runc" | "crun" | "crictl" | "cni-plugins" => release.runtime(),
             own => own,
         };
         let linked = |file: &File| {
-            let links = &site.here.survey.installed.links;
-            site.kept(unit).and(links.get(&file.name).cloned())
+            let links = &ctx.member.survey.installed.links;
+            ctx.kept(unit).and(links.get(&file.name).cloned())
         };
         let path = |file: &File| linked(file).unwrap_or_else(|| file.staged_path());
         let paths = release
             .files(component, arch)
             .filter(|file| {
-                !site
-                    .here
+                !ctx.member
                     .survey
                     .installed
                     .is_replaced(component, &file.name)
@@ -150,26 +149,26 @@ pub fn for_host(site: &Site, more: Value) -> Result<Scope, Failure> {
             .map(|file| (file.name.as_str(), path(file)));
         (component, paths.collect::<BTreeMap<_, _>>())
     };
-    let (mut images, sandbox) = (image_names(release), &site.here.survey.installed.sandbox);
+    let (mut images, sandbox) = (image_names(release), &ctx.member.survey.installed.sandbox);
     // A new one would restart the runtime of a node that is to stay as it is.
-    if let Some((_, sandbox)) = site.kept("kubelet").zip(sandbox.as_deref()) {
+    if let Some((_, sandbox)) = ctx.kept("kubelet").zip(sandbox.as_deref()) {
         images.insert("pause", sandbox);
     }
     let shared = json!({
-        "host": system::node::preparation(site.cluster(), &site.here.machine, &site.here.survey.facts),
-        "files": programs(&site.here.member).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
+        "host": system::node::preparation(ctx.cluster(), &ctx.member.machine, &ctx.member.survey.facts),
+        "files": programs(&ctx.member.record).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
         "images": images,
     });
     Ok(data([always, shared, more]))
 }
 
-pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
-    let cluster = stage.cluster();
-    let nodes: Vec<&Machine> = stage
-        .view
-        .roster
+pub fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
+    let cluster = ctx.cluster();
+    let nodes: Vec<&Machine> = ctx
+        .state
+        .membership
         .nodes()
-        .filter_map(|member| stage.run.project.machine(&member.name))
+        .filter_map(|member| ctx.run.project.machine(&member.name))
         .collect();
     let open = |machine: &&&Machine| {
         machine
@@ -177,8 +176,8 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
             .iter()
             .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
     };
-    let resolves = |host: &std::sync::Arc<Present>| {
-        host.member.is_node() && host.survey.facts.pod_resolver().is_some()
+    let resolves = |host: &std::sync::Arc<Member>| {
+        host.record.is_node() && host.survey.facts.pod_resolver().is_some()
     };
     let (candidates, tolerations) = match nodes.iter().filter(open).count() {
         0 => (nodes.len(), json!([{"operator": "Exists"}])),
@@ -188,7 +187,7 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
         ),
     };
     Ok(data([json!({
-        "images": image_names(stage.release()?),
+        "images": image_names(ctx.release()?),
         "api_endpoint": addresses::api_endpoint(cluster),
         "network": {"pods": addresses::pod_ranges(&cluster.network), "dns_domain": cluster.network.dns_domain},
         "proxy": cluster.network.proxy,
@@ -196,7 +195,7 @@ pub fn for_manifests(stage: &Stage) -> Result<Scope, Failure> {
         "dns": {
             "address": addresses::dns_address(&cluster.network),
             "upstreams": cluster.network.dns_upstreams,
-            "forwards": addresses::names_its_resolver(cluster) || stage.view.present.values().any(resolves),
+            "forwards": addresses::names_its_resolver(cluster) || ctx.state.present.values().any(resolves),
             "replicas": candidates.clamp(1, 2),
             "tolerations": tolerations,
         },

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use provision::base::x509::{Authority, Profile};
+use provision::base::x509::{Ca, Profile};
 use serde_json::{Value, json};
 
 use crate::addons_objects::definition;
@@ -101,7 +101,7 @@ items:
 /// A cluster that is yet to be installed, and its settings, with the addon `hook`.
 fn with_hook(name: &str, hosts: usize, shape: &Shape) -> (Cluster, Value) {
     let cluster = Cluster::blank(name, hosts, shape);
-    let authority = Authority::create("hook").unwrap();
+    let authority = Ca::create("hook").unwrap();
     let profile = Profile {
         names: vec!["hook.hooks.svc".into()],
         ..Profile::client("hook", None)

@@ -12,13 +12,13 @@ use provision::addons::{
 };
 use provision::base::event::{Events, Failure, Mode};
 use provision::base::graph::Step;
-use provision::base::x509::{Authority, Profile};
+use provision::base::x509::{Ca, Profile};
 use provision::cluster::api::Api;
 use provision::cluster::pki::kubeconfig;
 use provision::config::Overrides;
 use provision::config::addon::Addon;
 use provision::config::entry::Facts;
-use provision::host::membership::Member;
+use provision::host::membership::MemberRecord;
 use provision::steps::project::Project;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -115,7 +115,7 @@ impl ApiServer {
         let cluster = Cluster::blank(name, 1, &Shape::new(&[1], &[1]));
         let (lab, address) = (&cluster.lab, cluster.lab.address(1));
         send_programs(name);
-        let authority = Authority::create("test").unwrap();
+        let authority = Ca::create("test").unwrap();
         let issue = |profile: &Profile| {
             authority
                 .issue(profile, None, Duration::from_secs(3600))
@@ -154,7 +154,7 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
             cluster.try_kubectl(&["get", "--raw", "/readyz"])?;
             cluster.try_kubectl(&["get", "namespace", "default", "kube-system", "kube-public"])
         });
-        let member: Member = serde_json::from_value(json!({
+        let member: MemberRecord = serde_json::from_value(json!({
             "name": "node1", "address": address, "access": address, "subnet": "10.77.0.0/24",
             "control_plane": true, "worker": true,
         }))

@@ -175,7 +175,7 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
         [lab.sh(1, of_first), lab.sh(2, policies)]
     };
     let before = own_state();
-    let authority = provision::base::x509::Authority::create("proxy").unwrap();
+    let authority = provision::base::x509::Ca::create("proxy").unwrap();
     cluster.write("proxy.crt", authority.certificate());
     let behind = |no_proxy: &str| -> Value {
         json!({"proxy": {"http": PROXY, "no_proxy": [no_proxy], "ca_file": "proxy.crt"}})

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use provision::cluster::backup::{self, About, Backup, Source};
-use provision::host::files::Wanted;
+use provision::host::files::DesiredFile;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
@@ -235,7 +235,7 @@ fn write_foreign_backup(cluster: &Cluster, name: &str) {
         let files: Vec<_> = ours
             .files
             .iter()
-            .map(|(path, text)| Wanted::private(path, text))
+            .map(|(path, text)| DesiredFile::private(path, text))
             .collect();
         let (mut bytes, snapshot) = (Vec::new(), ours.open_snapshot().await.unwrap());
         backup::write(&mut bytes, &about, &files, &ours.snapshot, snapshot)

@@ -6,7 +6,7 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use provision::base::x509::{Authority, Profile};
+use provision::base::x509::{Ca, Profile};
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -26,7 +26,7 @@ pub struct Servers {
 
 impl Servers {
     pub fn start(cluster: &Cluster) -> Servers {
-        let authority = Authority::create("lab servers").unwrap();
+        let authority = Ca::create("lab servers").unwrap();
         let profile = Profile::server("operator", ["10.77.0.1".to_owned()]);
         let day = std::time::Duration::from_secs(24 * 3600);
         let pair = authority.issue(&profile, None, day).unwrap();

@@ -10,7 +10,7 @@ use crate::base::problem::Problems;
 use crate::config::entry::{Entry, Facts, Role};
 use crate::config::keys::Key;
 use crate::config::{Cluster, Overrides, addresses, load};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 
 fn loaded(settings: &str) -> Result<Cluster, Problems> {
     let mut file = crate::base::yaml::parse(settings, Path::new("settings"))
@@ -27,9 +27,7 @@ fn loaded(settings: &str) -> Result<Cluster, Problems> {
         ),
         (
             "ca.crt",
-            crate::base::x509::Authority::create("test")
-                .unwrap()
-                .certificate(),
+            crate::base::x509::Ca::create("test").unwrap().certificate(),
         ),
     ]);
     load(
@@ -39,7 +37,7 @@ fn loaded(settings: &str) -> Result<Cluster, Problems> {
     )
 }
 
-fn member() -> Member {
+fn member() -> MemberRecord {
     let member = json!({"name": "cp", "address": "10.0.0.1", "access": "10.0.0.1", "subnet": "10.0.0.0/24", "control_plane": true, "worker": false});
     serde_json::from_value(member).unwrap()
 }

@@ -20,7 +20,7 @@ use crate::config::values;
 
 const DNS_POLICIES: &[&str] = &["ClusterFirst", "Default", "None"];
 const LEASE_NAMESPACE: &str = "kube-system";
-const AUTHORITIES: &str = "cert-manager-trusted-authorities";
+const CAS: &str = "cert-manager-trusted-authorities";
 
 #[rustfmt::skip]
 pub const ENTRY: Entry = Entry {
@@ -163,19 +163,19 @@ impl Options for CertManager {
             "cert-manager",
             &arguments,
         ));
-        if let Some(authorities) = &self.egress.authorities {
+        if let Some(cas) = &self.egress.cas {
             sources.push(Source::Manifests(Manifest::Value(json!({
                 "apiVersion": "v1", "kind": "ConfigMap",
-                "metadata": {"name": AUTHORITIES, "namespace": "cert-manager"},
-                "data": {"ca.crt": authorities},
+                "metadata": {"name": CAS, "namespace": "cert-manager"},
+                "data": {"ca.crt": cas},
             }))));
             // Go trusts every file in this folder.
             let mount = json!({"name": "authorities", "subPath": "ca.crt", "mountPath": "/etc/ssl/certs/provision.crt"});
             patches.push(controller(json!({
-                "metadata": {"annotations": {"provision/config": hash::sha256(authorities)}},
+                "metadata": {"annotations": {"provision/config": hash::sha256(cas)}},
                 "spec": {
                     "containers": [{"name": "cert-manager-controller", "volumeMounts": [mount]}],
-                    "volumes": [{"name": "authorities", "configMap": {"name": AUTHORITIES}}],
+                    "volumes": [{"name": "authorities", "configMap": {"name": CAS}}],
                 },
             })));
         }

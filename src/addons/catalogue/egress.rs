@@ -23,7 +23,7 @@ pub const fn no_proxy(path: &'static str) -> Key {
 
 #[derive(Debug)]
 pub struct Egress {
-    pub authorities: Option<String>,
+    pub cas: Option<String>,
     http: Option<String>,
     https: Option<String>,
     direct: Vec<String>,
@@ -44,7 +44,7 @@ impl Egress {
         }
         let in_file = |text: &str| values::certificates(text, reader.folder());
         Self {
-            authorities: reader.value(&path("ca_file"), in_file),
+            cas: reader.value(&path("ca_file"), in_file),
             http: reader.value(&http, proxy_url),
             https: reader.value(&https, proxy_url),
             direct: reader.values(&path("no_proxy"), values::line),

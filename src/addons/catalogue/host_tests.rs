@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use crate::ansible::inventory::tests::folder_of;
 use crate::config::{Cluster, Overrides, load};
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 use crate::host::system::firewall::Openings;
 use crate::host::system::{firewalld, node, packages, proxy, ufw};
@@ -24,9 +24,9 @@ fn cluster(settings: &str) -> Cluster {
     .unwrap()
 }
 
-fn member(name: &str, network: &str) -> Member {
+fn member(name: &str, network: &str) -> MemberRecord {
     let network: IpNet = network.parse().unwrap();
-    Member {
+    MemberRecord {
         name: name.into(),
         address: network.addr(),
         access: network.addr(),
@@ -39,11 +39,11 @@ fn member(name: &str, network: &str) -> Member {
     }
 }
 
-fn roster(worker: &str) -> Roster {
+fn membership(worker: &str) -> Membership {
     let members = [("cp", "10.0.0.1/24"), ("db", "10.0.0.2/24"), ("w", worker)];
-    Roster {
+    Membership {
         members: members.map(|(name, network)| member(name, network)).into(),
-        ..Roster::new("id".into())
+        ..Membership::new("id".into())
     }
 }
 
@@ -133,7 +133,7 @@ fn no_proxy(environment: &proxy::Environment) -> &str {
 
 #[test]
 fn no_proxy_covers_the_cluster() {
-    let (small, none) = (roster("10.0.1.3/24"), cluster(""));
+    let (small, none) = (membership("10.0.1.3/24"), cluster(""));
     assert!(proxy::environment(&none, &small, "w").is_empty());
     let cluster = cluster("proxy: {http: 'p:1', no_proxy: '*.corp'}");
     let settled = ".corp,localhost,127.0.0.1,::1,.svc,.cluster.local,10.233.64.0/18,10.233.0.0/18";
@@ -151,17 +151,17 @@ fn no_proxy_covers_the_cluster() {
     let entries = Vec::from_iter(no_proxy(&environment).split(','));
     assert!(entries.len() < 300 && entries.contains(&"w77") && entries.contains(&"cp"));
     let ranges: Vec<IpNet> = entries.iter().filter_map(|own| own.parse().ok()).collect();
-    let is_covered = |member: &Member| ranges.iter().any(|own| own.contains(&member.address));
+    let is_covered = |member: &MemberRecord| ranges.iter().any(|own| own.contains(&member.address));
     assert!(large.members.iter().all(is_covered));
 }
 
 fn openings(settings: &str, worker: &str, host: usize) -> Openings {
-    let (cluster, roster) = (cluster(settings), roster(worker));
+    let (cluster, membership) = (cluster(settings), membership(worker));
     Openings::of(
         &cluster,
-        &roster,
+        &membership,
         &cluster.machines[host],
-        &roster.members[host],
+        &membership.members[host],
     )
 }
 

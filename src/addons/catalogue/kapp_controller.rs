@@ -56,7 +56,7 @@ impl Options for KappController {
         }];
         let [http, https, direct] = self.egress.proxies(facts.cluster);
         let settings = [
-            ("caCerts", self.egress.authorities.clone()),
+            ("caCerts", self.egress.cas.clone()),
             ("httpProxy", http),
             ("httpsProxy", https),
             ("noProxy", direct),

@@ -17,7 +17,7 @@ use crate::config::keys::Shape::{Boolean, Integer, Section, Sections, Text};
 use crate::config::keys::key;
 use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, Vip, layout, values};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::host::survey;
 
 const ENDPOINT: &str = "kubernetes.api.endpoint";
@@ -62,7 +62,7 @@ pub struct KubeVip {
 /// The text of `member`'s static pod, with the user's patches. Empty without kube-vip.
 pub fn manifest(
     cluster: &Cluster,
-    member: &Member,
+    member: &MemberRecord,
     host: &survey::Facts,
 ) -> Result<String, Problems> {
     let Some((vip, declared)) = cluster.entry::<KubeVip>() else {
@@ -207,7 +207,7 @@ impl KubeVip {
         self.bgp.is_some()
     }
 
-    fn environment(&self, member: &Member, device: &str) -> Vec<Value> {
+    fn environment(&self, member: &MemberRecord, device: &str) -> Vec<Value> {
         let usual = if self.uses_bgp() { "lo" } else { device };
         // No `health_check_port`: with it, kube-vip gives up its address when it stops, but never exits.
         let mut all = vec![
@@ -253,7 +253,7 @@ impl KubeVip {
     }
 
     /// The static pod of `member`, whose address is on `device`.
-    pub fn pod(&self, version: &str, member: &Member, device: &str) -> Addon {
+    pub fn pod(&self, version: &str, member: &MemberRecord, device: &str) -> Addon {
         pod_with(version, self.environment(member, device))
     }
 }

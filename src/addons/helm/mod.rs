@@ -22,7 +22,6 @@ use serde_json::Value;
 use super::record::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
-use crate::config::Chart;
 pub use preview::{preview, shelve};
 pub use release::{converge, package};
 pub use uninstall::remove;

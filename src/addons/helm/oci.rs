@@ -79,8 +79,8 @@ impl<'a> Repository<'a> {
         let name = address.trim_start_matches("oci://");
         let (host, path) = name.split_once('/').unwrap_or((name, ""));
         let known = settings.registries.iter().find(|own| own.host == host);
-        let own_authority = known.and_then(|own| own.authority.as_ref());
-        let certificates = (settings.authorities.iter().chain(own_authority))
+        let users_ca = known.and_then(|own| own.authority.as_ref());
+        let certificates = (settings.cas.iter().chain(users_ca))
             .flat_map(|pem| x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()))
             .map_while(Result::ok)
             .map(|block| Certificate {

@@ -147,7 +147,7 @@ async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
     let mirror = server.await.url.replace("https", "oci") + "/up";
     let get = async |password: &str| {
         let downloads = downloads_in(folder.path(), |settings| {
-            settings.authorities = Some(authority.clone());
+            settings.cas = Some(authority.clone());
             settings.mirrors = vec![("oci://up.invalid".into(), mirror.clone())];
             settings.logins.push(Login {
                 url: mirror.clone(),

@@ -6,7 +6,9 @@ use base64::prelude::*;
 
 use super::observed::Kind;
 use super::param::flag;
-use super::{Args, Decision, Mishap, Module, Observed, Param, Reach, Stop, Type, digest, write};
+use super::{
+    ActionError, Args, Decision, Module, Observed, Param, Reach, Stop, Type, digest, write,
+};
 use crate::ansible::template::text_of;
 use crate::base::event::Change;
 use crate::sh;
@@ -110,7 +112,7 @@ fn fetch(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     Ok(decision)
 }
 
-async fn bring(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn bring(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let (src, dest) = (args.required("src")?, destination(&args)?);
     let (read, mut content) = (sh!("exec cat -- {}", src), Vec::new());
     let output = reach

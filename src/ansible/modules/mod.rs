@@ -2,6 +2,7 @@
 //! script for the difference.
 
 mod account;
+mod action;
 mod args;
 mod attributes;
 mod command;
@@ -9,7 +10,6 @@ mod copy;
 mod copy_tree;
 mod digest;
 mod edit;
-mod errand;
 pub mod facts;
 mod fetch;
 pub mod file;
@@ -42,8 +42,8 @@ mod write;
 
 use std::time::Duration;
 
+pub use action::{Action, ActionError, Reach, Reader};
 pub use args::{Args, Param, Type};
-pub use errand::{Errand, Mishap, Reach, Reader};
 pub use observed::{Answer, Observed, Query};
 pub use paths::Paths;
 pub use probe::Batch;
@@ -172,8 +172,8 @@ pub struct Decision {
     pub is_command: bool,
     /// Where only the script's output tells whether anything changed.
     pub changed_if: Option<fn(&Output) -> bool>,
-    pub patience: Option<Patience>,
-    pub errand: Option<Errand>,
+    pub patience: Option<RetryPolicy>,
+    pub action: Option<Action>,
     pub reader: Option<Reader>,
     /// Ansible's check mode skips the task, whatever a plan can tell about it.
     pub skips_check: bool,
@@ -196,7 +196,7 @@ pub enum ServiceChange {
 }
 
 /// How long to try again while something else is in the way.
-pub struct Patience {
+pub struct RetryPolicy {
     pub limit: Duration,
     /// What was in the way of a failed script, if anything.
     pub obstacle: fn(&Output) -> Option<String>,

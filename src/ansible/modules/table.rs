@@ -97,7 +97,7 @@ pub fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
                 }) => break format!("unknown: {what}"),
                 Ok(decision) => {
                     assert_eq!(
-                        decision.script.is_empty() && decision.errand.is_none(),
+                        decision.script.is_empty() && decision.action.is_none(),
                         decision.changes.is_empty(),
                         "{given}"
                     );

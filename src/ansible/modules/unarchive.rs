@@ -8,7 +8,8 @@ use super::net::http;
 use super::observed::Kind;
 use super::param::{flag, list};
 use super::{
-    Args, Decision, Mishap, Module, Observed, Param, Query, Reach, Stop, Type, copy, tree, write,
+    ActionError, Args, Decision, Module, Observed, Param, Query, Reach, Stop, Type, copy, tree,
+    write,
 };
 use crate::base::shell::Script;
 use crate::sh;
@@ -52,7 +53,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     Ok(decision)
 }
 
-async fn bring(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn bring(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let src = args.required("src")?;
     let staged = if args.has_remote_src() {
         http::download(src, &args, &reach).await?

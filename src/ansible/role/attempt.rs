@@ -224,7 +224,7 @@ impl Runner<'_, '_> {
                     summary(&decision)
                 )));
             }
-        } else if !decision.script.is_empty() || decision.errand.is_some() {
+        } else if !decision.script.is_empty() || decision.action.is_some() {
             let none = BTreeSet::new();
             let notified = if decision.changes.is_empty() {
                 &none

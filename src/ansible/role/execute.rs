@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::attempt::Orders;
 use super::outcome::conclude;
 use super::runner::{Halt, Runner};
-use crate::ansible::modules::{Decision, Mishap, Reach};
+use crate::ansible::modules::{ActionError, Decision, Reach};
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::ssh::Output;
@@ -34,17 +34,17 @@ impl Runner<'_, '_> {
 
     /// Runs the errand, then the script, and takes their outcome into the decision.
     async fn change(&mut self, orders: &Orders<'_>, decision: &mut Decision) -> Result<(), Halt> {
-        if let Some(errand) = decision.errand.take() {
+        if let Some(action) = decision.action.take() {
             let reach = Reach {
                 host: self.host.clone(),
                 user: orders.user.clone(),
                 exports: orders.exports.clone(),
             };
             self.observed.clear();
-            match errand(reach).await {
+            match action(reach).await {
                 Ok(next) => *decision = next,
-                Err(Mishap::Connection(error)) => return Err(error.into()),
-                Err(Mishap::Task(stop)) => {
+                Err(ActionError::Connection(error)) => return Err(error.into()),
+                Err(ActionError::Task(stop)) => {
                     decision.failure = Some(Halt::from(stop).into());
                     return Ok(());
                 }

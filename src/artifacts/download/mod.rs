@@ -17,7 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use self::cache::Cache;
 use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
-pub use settings::{Login, Patience, Registry, Settings, shown};
+pub use settings::{Login, Registry, RetryPolicy, Settings, shown};
 pub use shelf::{Shelf, Shelved, ShelvedChart};
 pub use transfer::{MOST_REDIRECTS, Setback, causes, mismatch, refusal, web_url};
 pub use way::{Answer, Ask, Body, Way};

@@ -15,12 +15,12 @@ pub struct Settings {
     /// The start of an address, and what replaces it.
     pub mirrors: Vec<(String, String)>,
     /// Certificates in PEM, trusted besides the system's.
-    pub authorities: Option<String>,
+    pub cas: Option<String>,
     pub logins: Vec<Login>,
     pub registries: Vec<Registry>,
     /// The host of a registry, and a URL to try before it.
     pub registry_mirrors: Vec<(String, String)>,
-    pub patience: Patience,
+    pub patience: RetryPolicy,
 }
 
 /// How an OCI registry is reached, where that is not by TLS with a public certificate.
@@ -41,7 +41,7 @@ pub struct Login {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Patience {
+pub struct RetryPolicy {
     /// In a row that bring no new byte.
     pub attempts: u32,
     /// Doubles with each of them.
@@ -50,7 +50,7 @@ pub struct Patience {
     pub stall: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
         Self {
             attempts: 5,
@@ -60,7 +60,7 @@ impl Default for Patience {
     }
 }
 
-impl Patience {
+impl RetryPolicy {
     /// Jittered, so that the downloads of one run do not come back together.
     pub fn pause(&self, failures: u32) -> Duration {
         let doubled = 2u32.saturating_pow(failures.saturating_sub(1).min(8));

@@ -316,7 +316,7 @@ async fn a_private_authority_is_trusted_only_when_named() {
         failure.help.as_ref().unwrap().contains("ca_file"),
         "{failure}"
     );
-    let trusting = downloads_in(folder.path(), |own| own.authorities = Some(authority));
+    let trusting = downloads_in(folder.path(), |own| own.cas = Some(authority));
     trusting.fetch(&server.source(true)).await.unwrap();
     let failure = trusting.fetch(&server.source(false)).await.unwrap_err();
     assert!(failure.message.contains("to plain HTTP"), "{failure}");

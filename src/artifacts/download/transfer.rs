@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
 
 use super::cache::Partial;
-use super::{Ask, Patience, Progress, Settings, shown};
+use super::{Ask, Progress, RetryPolicy, Settings, shown};
 use crate::base::event::Failure;
 
 pub(super) const MISMATCH: &str = "has the checksum";
@@ -18,10 +18,10 @@ const BETWEEN_REPORTS: Duration = Duration::from_millis(500);
 
 pub(super) fn client(settings: &Settings, authority: Option<&str>) -> Result<Client, Failure> {
     let failed = |error| Failure::new(format!("cannot set up downloads: {}", causes(&error)));
-    let pem = [settings.authorities.as_deref(), authority]
+    let pem = [settings.cas.as_deref(), authority]
         .map(Option::unwrap_or_default)
         .join("\n");
-    let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(failed)?;
+    let cas = Certificate::from_pem_bundle(pem.as_bytes()).map_err(failed)?;
     let builder = || {
         Client::builder()
             .user_agent(concat!("provision/", env!("CARGO_PKG_VERSION")))
@@ -31,8 +31,8 @@ pub(super) fn client(settings: &Settings, authority: Option<&str>) -> Result<Cli
             .redirect(redirect::Policy::custom(follow))
     };
     // A system with no authorities at all can still reach a plain HTTP mirror.
-    (builder().tls_certs_merge(authorities.clone()).build())
-        .or_else(|_| builder().tls_certs_only(authorities).build())
+    (builder().tls_certs_merge(cas.clone()).build())
+        .or_else(|_| builder().tls_certs_only(cas).build())
         .map_err(failed)
 }
 
@@ -76,7 +76,7 @@ impl From<Failure> for Setback {
     }
 }
 
-impl Patience {
+impl RetryPolicy {
     /// The pause after so many failures in a row, or why there is no further attempt.
     pub fn after(
         &self,

@@ -59,7 +59,7 @@ impl Remote<'_> {
         let login = ask.authorization.as_ref().filter(|_| is_first_server);
         let login = login.map(|own| format!("Authorization: {}", own.expose()));
         let headers = (ask.headers.iter()).map(|(name, value)| format!("{name}: {value}"));
-        let authorities = self.settings.authorities.iter().chain(&ask.authority);
+        let cas = self.settings.cas.iter().chain(&ask.authority);
         let script = sh!(
             "work={}\n{}\n{}\nget {} {} {} {}",
             WORK_FOLDER,
@@ -67,7 +67,7 @@ impl Remote<'_> {
             Script::code(include_str!("remote.sh")),
             url,
             Vec::from_iter(headers.chain(login)).join("\n"),
-            Vec::from_iter(authorities.cloned()).join("\n"),
+            Vec::from_iter(cas.cloned()).join("\n"),
             sha256
         );
         let output = self.host.run(&User::Root, &script).await?;

@@ -15,7 +15,7 @@ use super::{Details, KeyType, Profile, pem};
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
 
-const AUTHORITY_VALIDITY: Duration = Duration::from_secs(3650 * 24 * 3600);
+const CA_VALIDITY: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// As kubeadm does, so that a host whose clock is a little behind accepts a new certificate.
 const BACKDATING: Duration = Duration::from_secs(300);
 
@@ -28,7 +28,7 @@ pub struct Pair {
 
 /// Its key signs. Its text holds its own certificate, then any other that is trusted beside it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Authority(pub Pair);
+pub struct Ca(pub Pair);
 
 impl From<rcgen::Error> for Failure {
     fn from(error: rcgen::Error) -> Self {
@@ -60,8 +60,8 @@ fn parameters(
     Ok(params)
 }
 
-fn authority_parameters(common_name: &str) -> Result<CertificateParams, Failure> {
-    let mut params = parameters(&[], common_name, AUTHORITY_VALIDITY)?;
+fn ca_parameters(common_name: &str) -> Result<CertificateParams, Failure> {
+    let mut params = parameters(&[], common_name, CA_VALIDITY)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     Ok(params)
@@ -83,13 +83,13 @@ fn copy_name(name: &X509Name<'_>) -> Option<DistinguishedName> {
     Some(copy)
 }
 
-impl Authority {
+impl Ca {
     pub fn create(common_name: &str) -> Result<Self, Failure> {
         Self::create_with(common_name, KeyType::default())
     }
 
     pub fn create_with(common_name: &str, key_type: KeyType) -> Result<Self, Failure> {
-        let (params, key) = (authority_parameters(common_name)?, key_type.generate()?);
+        let (params, key) = (ca_parameters(common_name)?, key_type.generate()?);
         let certificate = params.self_signed(&KeyPair::from_pem(key.expose())?)?.pem();
         Ok(Self(Pair { certificate, key }))
     }
@@ -126,7 +126,7 @@ impl Authority {
         let unreadable = || Failure::new("the new authority's certificate cannot be read");
         let block = first_certificate(other.certificate()).ok_or_else(unreadable)?;
         let theirs = block.parse_x509().map_err(|_| unreadable())?;
-        let mut params = authority_parameters("")?;
+        let mut params = ca_parameters("")?;
         params.distinguished_name = copy_name(theirs.subject()).ok_or_else(unreadable)?;
         params.use_authority_key_identifier_extension = true;
         for extension in theirs.extensions() {

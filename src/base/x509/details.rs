@@ -7,7 +7,7 @@ use rcgen::KeyPair;
 use time::OffsetDateTime;
 use x509_parser::prelude::{GeneralName, Pem, X509Certificate};
 
-use super::{Authority, KeyType, Pair};
+use super::{Ca, KeyType, Pair};
 
 /// What a certificate says.
 #[derive(Clone, Debug)]
@@ -89,7 +89,7 @@ impl Pair {
     }
 }
 
-impl Authority {
+impl Ca {
     pub fn signed(&self, certificate: &str) -> bool {
         let verify = || {
             let (ours, theirs) = (

@@ -53,12 +53,12 @@ impl KeyType {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::x509::{Authority, Details};
+    use crate::base::x509::{Ca, Details};
 
     #[test]
     fn each_type_makes_the_key_that_it_names() {
         for wanted in KeyType::ALL {
-            let authority = Authority::create_with("ca", wanted).unwrap();
+            let authority = Ca::create_with("ca", wanted).unwrap();
             let found = Details::read(authority.certificate()).unwrap();
             assert_eq!(found.key_type, Some(wanted));
         }

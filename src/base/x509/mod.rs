@@ -6,7 +6,7 @@ pub mod key_type;
 pub mod pem;
 pub mod profile;
 
-pub use ca::{Authority, Pair};
+pub use ca::{Ca, Pair};
 pub use key_type::KeyType;
 
 pub use details::Details;

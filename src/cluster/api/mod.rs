@@ -24,8 +24,8 @@ pub use transport::SERVER_NAME;
 
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::base::x509::{Authority, Profile};
-use crate::host::membership::Member;
+use crate::base::x509::{Ca, Profile};
+use crate::host::membership::MemberRecord;
 use crate::ssh;
 
 /// The field manager of all that we write.
@@ -95,8 +95,8 @@ async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<S
 impl Api {
     /// Signs in with a certificate that exists only in memory and needs no binding to work.
     pub fn new<'a>(
-        authority: &Authority,
-        control_planes: impl IntoIterator<Item = (&'a Member, &'a ssh::Host)>,
+        authority: &Ca,
+        control_planes: impl IntoIterator<Item = (&'a MemberRecord, &'a ssh::Host)>,
     ) -> Result<Self, Failure> {
         let credentials = authority.issue(
             &Profile::client("provision", Some("system:masters")),
@@ -106,7 +106,7 @@ impl Api {
         let tls = transport::tls(authority.certificate(), &credentials).map_err(|error| {
             Failure::new(format!("cannot use the cluster's authority: {error}"))
         })?;
-        let server = |(member, host): (&Member, &ssh::Host)| {
+        let server = |(member, host): (&MemberRecord, &ssh::Host)| {
             (
                 member.name.clone(),
                 transport::client(host.clone(), member.address.to_string(), tls.clone()),

@@ -25,7 +25,7 @@ pub use read::Backup;
 pub use storage::{Destination, Source};
 
 use crate::base::hash;
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 
 pub const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -100,7 +100,7 @@ fn padding(size: u64) -> Vec<u8> {
 pub async fn write(
     out: &mut (impl AsyncWrite + Unpin),
     about: &About,
-    files: &[Wanted],
+    files: &[DesiredFile],
     sum: &Sum,
     snapshot: impl AsyncRead + Unpin,
 ) -> io::Result<()> {

@@ -10,7 +10,7 @@ use super::{
     snapshot, sum_line,
 };
 use crate::base::problem::Problem;
-use crate::host::files::{Held, Wanted};
+use crate::host::files::{DesiredFile, HostFiles};
 
 /// Of any entry but the snapshot. A roster of ten thousand hosts is 3 MiB.
 const LARGEST_FILE: u64 = 64 << 20;
@@ -22,7 +22,7 @@ pub struct Backup {
     /// `None` for a bare snapshot.
     pub about: Option<About>,
     /// The roster and the shared keys. A bare snapshot has none.
-    pub files: Held,
+    pub files: HostFiles,
     pub snapshot: Sum,
     /// Where the snapshot starts.
     offset: u64,
@@ -162,7 +162,7 @@ async fn archive(reader: impl AsyncRead + Unpin, source: &Source) -> Result<Back
         }
         files.extend(
             name.strip_prefix(FILES)
-                .map(|path| Wanted::private(path, String::from_utf8_lossy(&bytes))),
+                .map(|path| DesiredFile::private(path, String::from_utf8_lossy(&bytes))),
         );
     };
     if let Some(name) = entries.keys().next() {
@@ -197,7 +197,7 @@ async fn either(mut reader: impl AsyncRead + Unpin, source: &Source) -> Result<B
         Ok(Backup {
             source: source.clone(),
             about: None,
-            files: Held::default(),
+            files: HostFiles::default(),
             snapshot,
             offset: 0,
         })

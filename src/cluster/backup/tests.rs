@@ -75,7 +75,7 @@ async fn format_1_opens_and_is_what_is_written() {
     assert_eq!(old.files.get(KEY), Some("key\n"));
     assert_eq!(snapshot_of(&old).await, snapshot);
 
-    let (mut written, files) = (Vec::new(), [Wanted::private(KEY, "key\n")]);
+    let (mut written, files) = (Vec::new(), [DesiredFile::private(KEY, "key\n")]);
     write(
         &mut written,
         &about,

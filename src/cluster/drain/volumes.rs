@@ -75,7 +75,7 @@ pub async fn losses(
         .next();
     let own =
         own.unwrap_or_else(|| json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}}));
-    let (mut held, mut rest): (Vec<&Value>, Vec<&Value>) =
+    let (mut host_files, mut rest): (Vec<&Value>, Vec<&Value>) =
         (volumes.iter()).partition(|volume| is_held(volume, &own, &others, &pods));
     // A hostPath need not say where its data is, and its pod need not be running.
     rest.retain(|volume| {
@@ -87,9 +87,9 @@ pub async fn losses(
         let found = rest
             .into_iter()
             .zip(host.probe(&ssh::User::Root, &looks).await?);
-        held.extend(found.filter_map(|(volume, look)| look.success().then_some(volume)));
+        host_files.extend(found.filter_map(|(volume, look)| look.success().then_some(volume)));
     }
-    Ok(held.into_iter().map(loss).collect())
+    Ok(host_files.into_iter().map(loss).collect())
 }
 
 #[cfg(test)]

@@ -5,9 +5,9 @@
 
 use serde_json::Value;
 
-use super::{Error, Seat, etcdctl, run};
+use super::{Error, EtcdMember, etcdctl, run};
 use crate::base::shell::Script;
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub enum Move {
 }
 
 impl Move {
-    pub fn script(&self, member: &Member) -> Script {
+    pub fn script(&self, member: &MemberRecord) -> Script {
         match self {
             Self::Remove(id) => etcdctl(["member", "remove", &format!("{id:x}")]),
             Self::Promote(id) => etcdctl(["member", "promote", &format!("{id:x}")]),
@@ -31,10 +31,12 @@ impl Move {
 }
 
 /// The next move towards an unstarted seat for a host that has no data. `None` once it has one.
-pub fn towards_seat(seats: &[Seat], peer_url: &str) -> Option<Move> {
-    let own = seats.iter().find(|seat| seat.is_at(peer_url));
+pub fn towards_membership(etcd_members: &[EtcdMember], peer_url: &str) -> Option<Move> {
+    let own = etcd_members
+        .iter()
+        .find(|etcd_member| etcd_member.is_at(peer_url));
     // etcd allows one learner at a time.
-    let learner = seats.iter().find(|seat| seat.learner);
+    let learner = etcd_members.iter().find(|etcd_member| etcd_member.learner);
     match (own, learner) {
         // A member that has forgotten its votes must not vote again under the same id.
         (Some(own), _) if own.started() => Some(Move::Remove(own.id)),
@@ -46,7 +48,7 @@ pub fn towards_seat(seats: &[Seat], peer_url: &str) -> Option<Move> {
 }
 
 /// Makes `heir` the leader, if the member on `host` is that now. Only a leader can hand over.
-pub async fn hand_over(host: &ssh::Host, heir: &Seat) -> Result<(), Error> {
+pub async fn hand_over(host: &ssh::Host, heir: &EtcdMember) -> Result<(), Error> {
     let status = etcdctl([
         "--command-timeout=2s",
         "--write-out=json",
@@ -64,15 +66,15 @@ pub async fn hand_over(host: &ssh::Host, heir: &Seat) -> Result<(), Error> {
 }
 
 /// `ETCD_INITIAL_CLUSTER` for the members that found a cluster.
-pub fn founders(roster: &Roster) -> String {
-    let entry = |member: &Member| {
+pub fn founders(membership: &Membership) -> String {
+    let entry = |member: &MemberRecord| {
         Some(format!(
             "{}={}",
             member.etcd.as_ref()?,
             member.etcd_peer_url()
         ))
     };
-    roster
+    membership
         .members
         .iter()
         .filter_map(entry)
@@ -81,14 +83,15 @@ pub fn founders(roster: &Roster) -> String {
 }
 
 /// `ETCD_INITIAL_CLUSTER` for a host that takes its seat among `seats`.
-pub fn initial_cluster(seats: &[Seat], name: &str, peer_url: &str) -> String {
-    let entries = seats.iter().flat_map(|seat| {
-        let name = match seat.name.as_str() {
-            _ if seat.is_at(peer_url) => name.to_owned(),
-            "" => format!("{:x}", seat.id),
+pub fn initial_cluster(etcd_members: &[EtcdMember], name: &str, peer_url: &str) -> String {
+    let entries = etcd_members.iter().flat_map(|etcd_member| {
+        let name = match etcd_member.name.as_str() {
+            _ if etcd_member.is_at(peer_url) => name.to_owned(),
+            "" => format!("{:x}", etcd_member.id),
             known => known.to_owned(),
         };
-        seat.peer_urls
+        etcd_member
+            .peer_urls
             .iter()
             .map(move |url| format!("{name}={url}"))
     });
@@ -99,8 +102,8 @@ pub fn initial_cluster(seats: &[Seat], name: &str, peer_url: &str) -> String {
 mod tests {
     use super::*;
 
-    fn seat(id: u64, learner: bool, started: bool) -> Seat {
-        Seat {
+    fn etcd_member(id: u64, learner: bool, started: bool) -> EtcdMember {
+        EtcdMember {
             id,
             name: if started {
                 format!("m{id}")
@@ -116,16 +119,16 @@ mod tests {
     #[test]
     fn every_state_that_a_killed_run_leaves_has_a_next_move() {
         for (second, expected) in [
-            (seat(2, false, true), Some(Move::AddLearner)),
-            (seat(9, true, false), None),
-            (seat(9, false, false), None),
-            (seat(9, false, true), Some(Move::Remove(9))),
-            (seat(9, true, true), Some(Move::Remove(9))),
-            (seat(2, true, true), Some(Move::Promote(2))),
-            (seat(2, true, false), Some(Move::Remove(2))),
+            (etcd_member(2, false, true), Some(Move::AddLearner)),
+            (etcd_member(9, true, false), None),
+            (etcd_member(9, false, false), None),
+            (etcd_member(9, false, true), Some(Move::Remove(9))),
+            (etcd_member(9, true, true), Some(Move::Remove(9))),
+            (etcd_member(2, true, true), Some(Move::Promote(2))),
+            (etcd_member(2, true, false), Some(Move::Remove(2))),
         ] {
             assert_eq!(
-                towards_seat(&[seat(1, false, true), second.clone()], "u9"),
+                towards_membership(&[etcd_member(1, false, true), second.clone()], "u9"),
                 expected,
                 "{second:?}"
             );
@@ -134,11 +137,14 @@ mod tests {
 
     #[test]
     fn a_newcomer_names_itself() {
-        let seats = [
-            seat(1, false, true),
-            seat(9, true, false),
-            seat(10, false, false),
+        let etcd_members = [
+            etcd_member(1, false, true),
+            etcd_member(9, true, false),
+            etcd_member(10, false, false),
         ];
-        assert_eq!(initial_cluster(&seats, "new", "u9"), "m1=u1,new=u9,a=u10");
+        assert_eq!(
+            initial_cluster(&etcd_members, "new", "u9"),
+            "m1=u1,new=u9,a=u10"
+        );
     }
 }

@@ -41,7 +41,7 @@ impl From<Error> for String {
 /// An entry in etcd's own list of members.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct Seat {
+pub struct EtcdMember {
     #[serde(rename = "ID")]
     pub id: u64,
     pub name: String,
@@ -53,7 +53,7 @@ pub struct Seat {
     pub learner: bool,
 }
 
-impl Seat {
+impl EtcdMember {
     /// A member publishes its client URLs when it first takes part.
     pub fn started(&self) -> bool {
         !self.client_urls.is_empty()
@@ -98,12 +98,12 @@ pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
 }
 
 /// The members, and the host that listed them. Only a member with a quorum behind it answers.
-pub async fn seats<'a>(
+pub async fn etcd_members<'a>(
     hosts: impl IntoIterator<Item = &'a ssh::Host>,
-) -> Result<(&'a ssh::Host, Vec<Seat>), Error> {
+) -> Result<(&'a ssh::Host, Vec<EtcdMember>), Error> {
     #[derive(Deserialize)]
     struct Listing {
-        members: Vec<Seat>,
+        members: Vec<EtcdMember>,
     }
     let script = etcdctl(["--command-timeout=3s", "--write-out=json", "member", "list"]);
     let mut last = Error::NoHost;
@@ -119,7 +119,7 @@ pub async fn seats<'a>(
 }
 
 /// Whether `member` serves a read that needs a quorum, asked from another member's host.
-pub async fn serves(member: &Seat, from: &ssh::Host) -> bool {
+pub async fn serves(member: &EtcdMember, from: &ssh::Host) -> bool {
     let read = ["--dial-timeout=2s", "--command-timeout=3s", "get", "health"];
     let script = etcdctl_at(&member.client_urls.join(","), read);
     member.started() && run(from, &script).await.is_ok()

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::base::shell::Script;
 use crate::config::layout;
-use crate::host::files::Wanted;
-use crate::host::membership::Member;
+use crate::host::files::DesiredFile;
+use crate::host::membership::MemberRecord;
 use crate::sh;
 
 /// More revisions than any etcd makes in a second.
@@ -48,9 +48,9 @@ impl Attempt {
         )
     }
 
-    pub fn record(&self, snapshot_sha256: &str) -> Wanted {
+    pub fn record(&self, snapshot_sha256: &str) -> DesiredFile {
         let record = json!({"format": 1, "began": self.time(), "snapshot_sha256": snapshot_sha256});
-        Wanted::public(layout::RESTORE, format!("{record}\n"))
+        DesiredFile::public(layout::RESTORE, format!("{record}\n"))
     }
 
     /// Stores the snapshot on standard input, and prints what `etcdutl` finds in it.
@@ -67,7 +67,7 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
     }
 
     /// Makes the member's new data from the snapshot that it has received.
-    pub fn unpack(&self, etcdutl: &str, member: &Member, peers: &str, bump: u64) -> Script {
+    pub fn unpack(&self, etcdutl: &str, member: &MemberRecord, peers: &str, bump: u64) -> Script {
         let flags = [
             format!("--name={}", member.etcd.as_deref().unwrap_or_default()),
             format!("--initial-advertise-peer-urls={}", member.etcd_peer_url()),

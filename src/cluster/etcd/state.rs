@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Error, Seat, etcdctl, run};
+use super::{Error, EtcdMember, etcdctl, run};
 use crate::{sh, ssh};
 
 pub const NO_SPACE: &str = "NOSPACE";
@@ -20,7 +20,7 @@ pub struct State {
     pub learner: bool,
     pub alarms: Vec<String>,
     /// The member list, if a read that needs a quorum has succeeded.
-    pub seats: Option<Vec<Seat>>,
+    pub etcd_members: Option<Vec<EtcdMember>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,7 +51,7 @@ struct Endpoint {
 
 #[derive(Deserialize)]
 struct Listing {
-    members: Vec<Seat>,
+    members: Vec<EtcdMember>,
 }
 
 impl State {
@@ -93,7 +93,7 @@ impl State {
             in_use: status.db_size_in_use,
             learner: status.is_learner,
             alarms,
-            seats: listing.map(|listing| listing.members),
+            etcd_members: listing.map(|listing| listing.members),
         })
     }
 
@@ -102,7 +102,7 @@ impl State {
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.seats.is_some()
+        self.etcd_members.is_some()
     }
 }
 
@@ -110,7 +110,7 @@ impl State {
 pub fn one_cluster(members: &[(&str, &State)]) -> Result<(), String> {
     let (first_name, first) = members.first().ok_or("etcd has no member")?;
     for (name, state) in members {
-        let Some(seats) = &state.seats else {
+        let Some(etcd_members) = &state.etcd_members else {
             let fault = if state.learner {
                 "is still a learner"
             } else {
@@ -126,12 +126,13 @@ pub fn one_cluster(members: &[(&str, &State)]) -> Result<(), String> {
         if state.leader != first.leader {
             return Err(format!("{first_name} and {name} follow different leaders"));
         }
-        let known =
-            |seat: &Seat| seat.learner || members.iter().any(|(_, state)| state.id == seat.id);
-        if let Some(seat) = seats.iter().find(|seat| !known(seat)) {
+        let known = |etcd_member: &EtcdMember| {
+            etcd_member.learner || members.iter().any(|(_, state)| state.id == etcd_member.id)
+        };
+        if let Some(etcd_member) = etcd_members.iter().find(|etcd_member| !known(etcd_member)) {
             return Err(format!(
                 "etcd has another member, at {}",
-                seat.peer_urls.join(", ")
+                etcd_member.peer_urls.join(", ")
             ));
         }
     }
@@ -165,12 +166,12 @@ mod tests {
 
     #[test]
     fn a_split_is_never_one_cluster() {
-        let seats = |ids: &[u64]| {
+        let etcd_members = |ids: &[u64]| {
             Some(
                 ids.iter()
-                    .map(|&id| Seat {
+                    .map(|&id| EtcdMember {
                         id,
-                        ..Seat::default()
+                        ..EtcdMember::default()
                     })
                     .collect(),
             )
@@ -179,7 +180,7 @@ mod tests {
             cluster_id: 9,
             id,
             leader: 1,
-            seats: seats(&[1, 2]),
+            etcd_members: etcd_members(&[1, 2]),
             ..State::default()
         };
         assert_eq!(one_cluster(&[("a", &member(1)), ("b", &member(2))]), Ok(()));
@@ -200,14 +201,14 @@ mod tests {
             ),
             (
                 State {
-                    seats: None,
+                    etcd_members: None,
                     ..member(2)
                 },
                 "b has no quorum",
             ),
             (
                 State {
-                    seats: seats(&[1, 2, 3]),
+                    etcd_members: etcd_members(&[1, 2, 3]),
                     ..member(2)
                 },
                 "another member",

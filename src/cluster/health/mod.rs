@@ -24,7 +24,7 @@ use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::base::wait;
 use crate::config::{Runtime, layout};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
 /// This many lives of one process, seen during one wait, are a crash loop. The first may be
@@ -41,7 +41,7 @@ const READINESS_LIMIT: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy)]
 pub struct Health<'a> {
     pub host: &'a ssh::Host,
-    pub member: &'a Member,
+    pub member: &'a MemberRecord,
     pub api: &'a Api,
 }
 

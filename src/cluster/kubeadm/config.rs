@@ -14,7 +14,7 @@ use crate::cluster::{node, pki};
 use crate::config::kubelet_overrides::{signs_kubelet, users_kubelet};
 use crate::config::{Cluster, Component, Runtime, Volume, addresses, layout};
 use crate::host::installed;
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 
 pub fn runtime_endpoint() -> String {
@@ -105,7 +105,7 @@ pub struct Inputs {
 pub fn cluster(
     cluster: &Cluster,
     release: &Release,
-    roster: &Roster,
+    membership: &Membership,
     encryption: Option<Phase>,
     inputs: Option<&Inputs>,
 ) -> Value {
@@ -122,7 +122,7 @@ pub fn cluster(
         ("shutdown-delay-duration", "3s"),
     ];
     let (authority, signer) = (layout::pki("ca.crt"), layout::pki(pki::SIGNER_FILE));
-    let all_signed = (roster.nodes()).all(|node| signs_kubelet(cluster, &node.name));
+    let all_signed = (membership.nodes()).all(|node| signs_kubelet(cluster, &node.name));
     if all_signed && !inputs.is_some_and(|own| own.trusts_any_kubelet) {
         api_arguments.push(("kubelet-certificate-authority", &authority));
     }
@@ -166,7 +166,7 @@ pub fn cluster(
             "dnsDomain": cluster.network.dns_domain,
         },
         "etcd": {"external": {
-            "endpoints": roster.etcd_hosts().map(Member::etcd_client_url).collect::<Vec<_>>(),
+            "endpoints": membership.etcd_hosts().map(MemberRecord::etcd_client_url).collect::<Vec<_>>(),
             "caFile": layout::pki("etcd/ca.crt"),
             "certFile": layout::pki("apiserver-etcd-client.crt"),
             "keyFile": layout::pki("apiserver-etcd-client.key"),
@@ -179,7 +179,7 @@ pub fn cluster(
     })
 }
 
-fn registration(member: &Member, taints: &[Value]) -> Value {
+fn registration(member: &MemberRecord, taints: &[Value]) -> Value {
     json!({
         "name": member.name,
         "criSocket": runtime_endpoint(),
@@ -191,7 +191,7 @@ fn registration(member: &Member, taints: &[Value]) -> Value {
     })
 }
 
-pub fn init(member: &Member) -> Value {
+pub fn init(member: &MemberRecord) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
@@ -203,7 +203,7 @@ pub fn init(member: &Member) -> Value {
 }
 
 /// Discovery is by a file that holds the cluster's authority, so the API server is verified.
-pub fn join(member: &Member, taints: &[Value], folder: &str) -> Value {
+pub fn join(member: &MemberRecord, taints: &[Value], folder: &str) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "JoinConfiguration",
@@ -236,7 +236,7 @@ pub fn shared_kubelet(cluster: &Cluster) -> Value {
 }
 
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
-pub fn kubelet(cluster: &Cluster, member: &Member, facts: &Facts) -> Value {
+pub fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -> Value {
     let mut config = shared_kubelet(cluster);
     let resolver = facts.pod_resolver().unwrap_or(layout::POD_RESOLVER);
     merge(&mut config, &json!({"resolvConf": resolver}));

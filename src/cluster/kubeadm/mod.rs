@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::config::{Runtime, layout};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
 const JOIN_FOLDER: &str = "/run/provision/join";
@@ -88,7 +88,7 @@ pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
 /// Joins a worker. `discovery` is a kubeconfig with the cluster's authority and a token.
 pub async fn join(
     host: &ssh::Host,
-    member: &Member,
+    member: &MemberRecord,
     taints: &[Value],
     discovery: &str,
 ) -> Result<(), Failure> {
@@ -99,7 +99,7 @@ pub async fn join(
 pub async fn join_on(
     runtime: Runtime,
     host: &ssh::Host,
-    member: &Member,
+    member: &MemberRecord,
     taints: &[Value],
     discovery: &str,
 ) -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 use super::obstacle::Obstacle;
 use crate::base::hash;
 use crate::config::layout;
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 use crate::host::survey::PodNetwork;
 
 const FAILED: &str = "1 failed";
@@ -22,8 +22,8 @@ pub fn passed(node: &PodNetwork, obstacles: &[Obstacle], cluster: &str) -> Strin
 }
 
 /// The file for a check that has [`passed`], or else failed.
-pub fn file(passed: Option<&str>) -> Wanted {
-    Wanted::public(layout::VERIFIED, format!("{}\n", passed.unwrap_or(FAILED)))
+pub fn file(passed: Option<&str>) -> DesiredFile {
+    DesiredFile::public(layout::VERIFIED, format!("{}\n", passed.unwrap_or(FAILED)))
 }
 
 pub fn has_failed(node: &PodNetwork) -> bool {

@@ -11,7 +11,7 @@ use crate::ansible::template::to_yaml;
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
 use crate::config::layout;
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 
 pub const KEY_FILE: &str = "encryption.key";
 const KEY_BYTES: usize = 32;
@@ -75,12 +75,12 @@ pub fn read_key(text: &str) -> Option<Secret> {
 }
 
 /// The key comes first, so that no crash leaves a configuration whose key seems lost.
-pub fn files(key: &Secret) -> Vec<Wanted> {
+pub fn files(key: &Secret) -> Vec<DesiredFile> {
     files_reading(key, &[key.expose()])
 }
 
 /// `key` writes. It is among `all`, whose order gives each the name that its Secrets carry.
-pub(super) fn files_reading(key: &Secret, all: &[&str]) -> Vec<Wanted> {
+pub(super) fn files_reading(key: &Secret, all: &[&str]) -> Vec<DesiredFile> {
     let mut numbered = Vec::from_iter(all.iter().zip(1_u32..));
     numbered.sort_by_key(|(secret, _)| **secret != key.expose());
     let entry = |(secret, number)| json!({"name": format!("key{number}"), "secret": secret});
@@ -98,9 +98,9 @@ pub(super) fn files_reading(key: &Secret, all: &[&str]) -> Vec<Wanted> {
             "kind": "EncryptionConfiguration",
             "resources": [{"resources": ["secrets"], "providers": providers}],
         }));
-        Wanted::private(phase.path(), text)
+        DesiredFile::private(phase.path(), text)
     };
-    let key_file = Wanted::private(layout::pki(KEY_FILE), format!("{}\n", key.expose()));
+    let key_file = DesiredFile::private(layout::pki(KEY_FILE), format!("{}\n", key.expose()));
     [key_file]
         .into_iter()
         .chain(Phase::ALL.map(config))
@@ -112,7 +112,7 @@ mod tests {
     use super::Phase::{WritesEncrypted, WritesPlain};
     use super::*;
     use crate::cluster::pki::Trust;
-    use crate::host::files::Held;
+    use crate::host::files::HostFiles;
 
     #[test]
     fn no_server_encrypts_before_all_can_read() {
@@ -146,12 +146,12 @@ mod tests {
         assert_eq!((holders(true), holders(false)), (vec![0o600; 3], vec![]));
 
         let mut files = trust.files(true).unwrap();
-        let mut again = Trust::gather(&[("a", &Held::from_iter(&files))], false).unwrap();
+        let mut again = Trust::gather(&[("a", &HostFiles::from_iter(&files))], false).unwrap();
         again.ensure_encryption_key().unwrap();
         assert_eq!(again.encryption_key, Some(key));
 
         files.retain(|file| !file.path.ends_with(KEY_FILE));
-        let lost = Trust::gather(&[("a", &Held::from_iter(&files))], true).unwrap_err();
+        let lost = Trust::gather(&[("a", &HostFiles::from_iter(&files))], true).unwrap_err();
         assert!(lost.message.contains(KEY_FILE), "{lost}");
     }
 }

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 
 use super::{Leaf, Leaves};
 use crate::base::x509::details::Details;
-use crate::base::x509::{Authority, KeyType, Pair, Profile};
+use crate::base::x509::{Ca, KeyType, Pair, Profile};
 use crate::config::Certificates;
 
 /// How long certificates last, and how early they are renewed.
@@ -60,7 +60,7 @@ impl Renewal {
         &self,
         found: Option<&Pair>,
         profile: &Profile,
-        authority: &Authority,
+        authority: &Ca,
     ) -> Option<String> {
         let Some(pair) = found else {
             return Some("missing".to_owned());
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_certificate_stays_only_while_it_is_right() {
-        let authority = Authority::create("ca").unwrap();
+        let authority = Ca::create("ca").unwrap();
         let wanted = profile(&["a.example", "10.0.0.1"]);
         let renewal = Renewal {
             validity: DAY * 30,
@@ -123,8 +123,7 @@ mod tests {
             forced: Leaves::default(),
         };
         let rsa = KeyType::Rsa2048.generate().unwrap();
-        let issue =
-            |by: &Authority, profile: &Profile, days| by.issue(profile, None, DAY * days).unwrap();
+        let issue = |by: &Ca, profile: &Profile, days| by.issue(profile, None, DAY * days).unwrap();
         let good = issue(&authority, &wanted, 30);
         let other_key = issue(&authority, &wanted, 30).key;
         for (pair, reason) in [
@@ -143,7 +142,7 @@ mod tests {
                 "still names b",
             ),
             (
-                issue(&Authority::create("ca").unwrap(), &wanted, 30),
+                issue(&Ca::create("ca").unwrap(), &wanted, 30),
                 "signed by another",
             ),
             (
@@ -173,7 +172,7 @@ mod tests {
 
     #[test]
     fn a_kubelet_is_left_time_to_renew_its_own() {
-        let authority = Authority::create("ca").unwrap();
+        let authority = Ca::create("ca").unwrap();
         let pair = authority.issue(&profile(&[]), None, DAY * 365).unwrap();
         for (leaf, before, days) in [
             (Leaf::Admin, 60, 60),
@@ -195,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_renewal_keeps_the_key() {
-        let authority = Authority::create("ca").unwrap();
+        let authority = Ca::create("ca").unwrap();
         let first = authority.issue(&profile(&["a"]), None, DAY).unwrap();
         let second = authority
             .issue(&profile(&["a"]), Some(&first.key), DAY)

@@ -5,8 +5,8 @@ use super::{Part, kubeconfig};
 use crate::base::secret::Secret;
 use crate::base::x509::{Pair, Profile, pem};
 use crate::config::{Cluster, kubelet_overrides, layout};
-use crate::host::files::Held;
-use crate::host::membership::Member;
+use crate::host::files::HostFiles;
+use crate::host::membership::MemberRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leaf {
@@ -50,7 +50,7 @@ pub(super) enum Form {
     Kubelets(&'static str),
 }
 
-fn own_names(member: &Member) -> [String; 5] {
+fn own_names(member: &MemberRecord) -> [String; 5] {
     [
         member.name.clone(),
         member.address.to_string(),
@@ -60,7 +60,7 @@ fn own_names(member: &Member) -> [String; 5] {
     ]
 }
 
-fn api_server_names(cluster: &Cluster, member: &Member) -> Vec<String> {
+fn api_server_names(cluster: &Cluster, member: &MemberRecord) -> Vec<String> {
     let api = &cluster.kubernetes.api;
     let mut names = Vec::from(own_names(member));
     names.extend(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned));
@@ -81,13 +81,13 @@ fn api_server_names(cluster: &Cluster, member: &Member) -> Vec<String> {
 }
 
 /// The node's name, then its addresses: what its kubelet reports, and so will ask for.
-pub fn kubelet_names(member: &Member) -> Vec<String> {
+pub fn kubelet_names(member: &MemberRecord) -> Vec<String> {
     let mut names = vec![member.name.clone(), member.address.to_string()];
     names.extend(member.ipv6.map(|own| own.address.to_string()));
     names
 }
 
-pub(super) fn etcd_profile(leaf: Leaf, member: &Member) -> Profile {
+pub(super) fn etcd_profile(leaf: Leaf, member: &MemberRecord) -> Profile {
     match leaf {
         Leaf::EtcdHealthcheckClient => Profile::client("kube-etcd-healthcheck-client", None),
         _ => Profile {
@@ -97,7 +97,7 @@ pub(super) fn etcd_profile(leaf: Leaf, member: &Member) -> Profile {
     }
 }
 
-pub(super) fn node_profile(member: &Member) -> Profile {
+pub(super) fn node_profile(member: &MemberRecord) -> Profile {
     let user = format!("system:node:{}", member.name);
     Profile::client(&user, Some("system:nodes"))
 }
@@ -125,7 +125,7 @@ impl Leaf {
     }
 
     /// Those that `member` should hold.
-    pub fn of(cluster: &Cluster, member: &Member) -> Vec<Self> {
+    pub fn of(cluster: &Cluster, member: &MemberRecord) -> Vec<Self> {
         let holds = |leaf: &Self| match leaf {
             Self::KubeletClient => member.is_node(),
             Self::KubeletServer => {
@@ -194,7 +194,7 @@ impl Leaf {
         }
     }
 
-    pub fn profile(self, cluster: &Cluster, member: &Member) -> Profile {
+    pub fn profile(self, cluster: &Cluster, member: &MemberRecord) -> Profile {
         match self {
             Self::ApiServer => Profile::server("kube-apiserver", api_server_names(cluster, member)),
             Self::ApiServerKubeletClient => Profile::client(
@@ -221,13 +221,13 @@ impl Leaf {
         }
     }
 
-    pub fn found(self, held: &Held) -> Option<Pair> {
+    pub fn found(self, host_files: &HostFiles) -> Option<Pair> {
         match self.form() {
-            Form::Files(stem) => pair(held, &stem),
-            Form::Kubeconfig => kubeconfig::credentials(held.get(&self.path())?),
+            Form::Files(stem) => pair(host_files, &stem),
+            Form::Kubeconfig => kubeconfig::credentials(host_files.get(&self.path())?),
             Form::Kubelets(path) => Some(Pair {
-                certificate: pem::certificates(held.get(path)?).collect(),
-                key: Secret::new(pem::key(held.get(path)?).unwrap_or_default()),
+                certificate: pem::certificates(host_files.get(path)?).collect(),
+                key: Secret::new(pem::key(host_files.get(path)?).unwrap_or_default()),
             }),
         }
     }

@@ -7,12 +7,12 @@ use crate::base::event::Failure;
 use crate::base::x509::profile::Profile;
 use crate::base::x509::{Details, Pair, pem};
 use crate::config::{Cluster, layout};
-use crate::host::files::{Held, Wanted};
-use crate::host::membership::Member;
+use crate::host::files::{DesiredFile, HostFiles};
+use crate::host::membership::MemberRecord;
 
 /// Decides, file by file, between what a host holds and a new certificate.
 struct Issuing<'a> {
-    held: &'a Held,
+    host_files: &'a HostFiles,
     trust: &'a Trust,
     renewal: Renewal,
 }
@@ -20,7 +20,10 @@ struct Issuing<'a> {
 impl Issuing<'_> {
     /// Gives a reason with a certificate that is new.
     fn settle(&self, leaf: Leaf, profile: &Profile) -> Result<(Pair, Option<String>), Failure> {
-        let (found, by) = (leaf.found(self.held), self.trust.authority(leaf.signer()));
+        let (found, by) = (
+            leaf.found(self.host_files),
+            self.trust.authority(leaf.signer()),
+        );
         let renewal = self.renewal.for_leaf(leaf, found.as_ref());
         let requested = || {
             renewal
@@ -56,30 +59,35 @@ impl Issuing<'_> {
                 .is_none_or(|wanted| own == Some(wanted))
     }
 
-    fn files(&self, leaf: Leaf, stem: &str, profile: &Profile) -> Result<[Wanted; 2], Failure> {
+    fn files(
+        &self,
+        leaf: Leaf,
+        stem: &str,
+        profile: &Profile,
+    ) -> Result<[DesiredFile; 2], Failure> {
         let (pair, reason) = self.settle(leaf, profile)?;
         Ok([
-            Wanted::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
-            Wanted::public(leaf.path(), pair.certificate).because(reason),
+            DesiredFile::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
+            DesiredFile::public(leaf.path(), pair.certificate).because(reason),
         ])
     }
 
-    fn kubelets(&self, leaf: Leaf, profile: &Profile) -> Result<Option<Wanted>, Failure> {
+    fn kubelets(&self, leaf: Leaf, profile: &Profile) -> Result<Option<DesiredFile>, Failure> {
         let (pair, reason) = self.settle(leaf, profile)?;
         let text = format!("{}{}", pair.certificate, pair.key.expose());
-        Ok(reason.map(|reason| Wanted::private(leaf.path(), text).because(Some(reason))))
+        Ok(reason.map(|reason| DesiredFile::private(leaf.path(), text).because(Some(reason))))
     }
 }
 
 pub fn etcd_files(
-    member: &Member,
-    held: &Held,
+    member: &MemberRecord,
+    host_files: &HostFiles,
     trust: &Trust,
     renewal: Renewal,
-) -> Result<Vec<Wanted>, Failure> {
+) -> Result<Vec<DesiredFile>, Failure> {
     let (issuing, mut files) = (
         Issuing {
-            held,
+            host_files,
             trust,
             renewal,
         },
@@ -95,14 +103,14 @@ pub fn etcd_files(
 
 pub fn control_plane_files(
     cluster: &Cluster,
-    member: &Member,
-    held: &Held,
+    member: &MemberRecord,
+    host_files: &HostFiles,
     trust: &Trust,
     renewal: Renewal,
-) -> Result<Vec<Wanted>, Failure> {
+) -> Result<Vec<DesiredFile>, Failure> {
     let (issuing, mut files) = (
         Issuing {
-            held,
+            host_files,
             trust,
             renewal,
         },
@@ -128,7 +136,7 @@ pub fn control_plane_files(
             &profile.common_name,
             kubeconfig::embedded(&pair),
         );
-        files.push(Wanted::private(leaf.path(), text).because(reason));
+        files.push(DesiredFile::private(leaf.path(), text).because(reason));
     }
     Ok(files)
 }
@@ -137,13 +145,13 @@ pub fn control_plane_files(
 pub fn kubelet_file(
     leaf: Leaf,
     cluster: &Cluster,
-    member: &Member,
-    held: &Held,
+    member: &MemberRecord,
+    host_files: &HostFiles,
     trust: &Trust,
     renewal: Renewal,
-) -> Result<Option<Wanted>, Failure> {
+) -> Result<Option<DesiredFile>, Failure> {
     Issuing {
-        held,
+        host_files,
         trust,
         renewal,
     }
@@ -152,13 +160,13 @@ pub fn kubelet_file(
 
 /// The text of [`kubelet_file`] for the client certificate.
 pub fn kubelet_client(
-    member: &Member,
-    held: &Held,
+    member: &MemberRecord,
+    host_files: &HostFiles,
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Option<String>, Failure> {
     let issuing = Issuing {
-        held,
+        host_files,
         trust,
         renewal,
     };

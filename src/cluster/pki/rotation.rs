@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::event::Failure;
 use crate::base::x509::pem;
 use crate::config::layout;
-use crate::host::files::{Held, Wanted};
+use crate::host::files::{DesiredFile, HostFiles};
 use crate::host::membership;
 
 /// One of the shared keys.
@@ -27,7 +27,7 @@ pub enum Part {
 }
 
 impl Part {
-    pub const AUTHORITIES: [Self; 3] = [Self::Kubernetes, Self::Etcd, Self::FrontProxy];
+    pub const CAS: [Self; 3] = [Self::Kubernetes, Self::Etcd, Self::FrontProxy];
     pub const ALL: [Self; 5] = [
         Self::Kubernetes,
         Self::Etcd,
@@ -120,10 +120,10 @@ impl fmt::Debug for Rotation {
 }
 
 impl Rotation {
-    pub fn newest<'a>(copies: impl IntoIterator<Item = &'a Held>) -> Result<Self, Failure> {
+    pub fn newest<'a>(copies: impl IntoIterator<Item = &'a HostFiles>) -> Result<Self, Failure> {
         let mut newest = Self::default();
-        for held in copies {
-            let copy: Option<Self> = membership::read(held, layout::ROTATION)?;
+        for host_files in copies {
+            let copy: Option<Self> = membership::read(host_files, layout::ROTATION)?;
             newest = copy
                 .filter(|copy| copy.serial > newest.serial)
                 .unwrap_or(newest);
@@ -131,9 +131,9 @@ impl Rotation {
         Ok(newest)
     }
 
-    pub fn file(&self) -> Option<Wanted> {
+    pub fn file(&self) -> Option<DesiredFile> {
         let text = serde_json::to_string_pretty(self).ok()?;
-        (self.serial > 0).then(|| Wanted::private(layout::ROTATION, text + "\n"))
+        (self.serial > 0).then(|| DesiredFile::private(layout::ROTATION, text + "\n"))
     }
 
     pub fn stage(&self) -> Stage {

@@ -4,9 +4,9 @@ use super::encryption::Phase;
 use super::leaf::Form;
 use super::{Leaf, Part};
 use crate::config::layout;
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 
-type Holder = fn(&Member) -> bool;
+type Holder = fn(&MemberRecord) -> bool;
 
 pub struct SecretFile {
     pub path: String,
@@ -16,7 +16,7 @@ pub struct SecretFile {
 }
 
 impl SecretFile {
-    pub fn belongs_on(&self, member: &Member) -> bool {
+    pub fn belongs_on(&self, member: &MemberRecord) -> bool {
         (self.holder)(member)
     }
 }
@@ -36,7 +36,7 @@ pub fn all() -> Vec<SecretFile> {
     };
     for part in Part::ALL {
         let holder = if part == Part::Etcd {
-            Member::is_keeper
+            MemberRecord::is_control_plane_or_etcd
         } else {
             control_plane
         };

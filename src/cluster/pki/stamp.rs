@@ -6,7 +6,7 @@
 use super::encryption::Phase;
 use super::{Leaf, Part};
 use crate::config::layout;
-use crate::host::files::Wanted;
+use crate::host::files::DesiredFile;
 
 pub const VARIABLE: &str = "PROVISION_CERTIFICATES";
 
@@ -41,7 +41,7 @@ pub fn files(pod: &str) -> Vec<String> {
 }
 
 /// Starts with letters, so that YAML never takes it for a number.
-pub fn of(pod: &str, all: &[Wanted]) -> String {
+pub fn of(pod: &str, all: &[DesiredFile]) -> String {
     let text_of = |path: &String| Some(all.iter().find(|file| file.path == *path)?.text.as_str());
     let text: String = files(pod).iter().filter_map(text_of).collect();
     format!("sha256-{}", crate::base::hash::revision(text))

@@ -8,11 +8,11 @@ use super::rotation::{Material, Succession};
 use super::trust::public_key;
 use super::{Part, Rotation, Stage, Trust, encryption};
 use crate::base::event::Failure;
-use crate::base::x509::{Authority, Details, KeyType, pem};
+use crate::base::x509::{Ca, Details, KeyType, pem};
 use crate::config::Certificates;
 
-impl From<&Authority> for Material {
-    fn from(Authority(pair): &Authority) -> Self {
+impl From<&Ca> for Material {
+    fn from(Ca(pair): &Ca) -> Self {
         Self {
             public: pair.certificate.clone(),
             key: pair.key.expose().to_owned(),
@@ -21,7 +21,7 @@ impl From<&Authority> for Material {
 }
 
 impl Trust {
-    fn successor(&self, part: Part, settings: &Certificates) -> Result<Authority, Failure> {
+    fn successor(&self, part: Part, settings: &Certificates) -> Result<Ca, Failure> {
         match &settings.ca {
             Some(own) if part == Part::Kubernetes => match self.kubernetes.trusts(&own.certificate)
             {
@@ -35,7 +35,7 @@ impl Trust {
             // A name of its own, since some clients pick a certificate's issuer by name alone.
             _ => {
                 let name = format!("{}-ca-{}", part.name(), crate::base::hash::random_name(6)?);
-                Authority::create_with(&name, settings.key_type)
+                Ca::create_with(&name, settings.key_type)
             }
         }
     }
@@ -106,7 +106,7 @@ mod tests {
 
     use super::*;
     use crate::base::x509::Profile;
-    use crate::host::files::{Held, Wanted};
+    use crate::host::files::{DesiredFile, HostFiles};
 
     const DAY: Duration = Duration::from_secs(86_400);
 
@@ -130,7 +130,7 @@ mod tests {
         let mut trust = Trust::gather(&[], true).unwrap();
         trust.ensure_encryption_key().unwrap();
         let (first, backup) = (trust.clone(), trust.files(true).unwrap());
-        let backup = Held::from_iter(&backup);
+        let backup = HostFiles::from_iter(&backup);
         let mut signers = Vec::new();
         for stage in [Stage::Trust, Stage::Reissue, Stage::Drop, Stage::Done] {
             let before = trust.files(true).unwrap();
@@ -142,9 +142,9 @@ mod tests {
             });
             let after = trust.files(true).unwrap();
             for written in 1..=after.len() {
-                let torn: Held = before.iter().chain(after.iter().take(written)).collect();
+                let torn: HostFiles = before.iter().chain(after.iter().take(written)).collect();
                 let hosts = [
-                    ("a", &Held::from_iter(&before)),
+                    ("a", &HostFiles::from_iter(&before)),
                     ("b", &torn),
                     ("c", &backup),
                 ];
@@ -178,8 +178,11 @@ mod tests {
         let record = r#"{"format":1,"serial":2,"stage":"reissue","bridge":"b","retired":["r"],
             "earlier_secrets_keys":[],"parts":{"front-proxy":{"old":{"public":"o","key":"k"},
             "new":{"public":"n","key":"l"}}}}"#;
-        let held = Held::from_iter(&[Wanted::private(crate::config::layout::ROTATION, record)]);
-        let rotation = Rotation::newest([&held]).unwrap();
+        let host_files = HostFiles::from_iter(&[DesiredFile::private(
+            crate::config::layout::ROTATION,
+            record,
+        )]);
+        let rotation = Rotation::newest([&host_files]).unwrap();
         assert_eq!(rotation.current(Part::FrontProxy).unwrap().public, "no");
     }
 }

@@ -7,18 +7,18 @@ use super::encryption::{self, Phase};
 use super::{Part, Rotation};
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
-use crate::base::x509::{Authority, KeyType, Pair, pem};
-use crate::config::{OwnAuthority, layout};
-use crate::host::files::{Held, Wanted};
+use crate::base::x509::{Ca, KeyType, Pair, pem};
+use crate::config::{UsersCa, layout};
+use crate::host::files::{DesiredFile, HostFiles};
 
 /// The certificate of `ca.key` alone, since the controller manager signs with no bundle.
 pub const SIGNER_FILE: &str = "ca-signer.crt";
 
 #[derive(Clone, Debug)]
 pub struct Trust {
-    pub kubernetes: Authority,
-    pub front_proxy: Authority,
-    pub etcd: Authority,
+    pub kubernetes: Ca,
+    pub front_proxy: Ca,
+    pub etcd: Ca,
     /// Signs service account tokens.
     pub token_key: Secret,
     /// Encrypts Secrets. Once made it stays, since backups may need it.
@@ -27,17 +27,17 @@ pub struct Trust {
 }
 
 /// The one authority that `hosts` hold as `part`. A damaged or dropped copy counts as none.
-fn find_authority(
-    hosts: &[(&str, &Held)],
+fn find_ca(
+    hosts: &[(&str, &HostFiles)],
     part: Part,
     rotation: &Rotation,
-) -> Result<Option<Authority>, Failure> {
+) -> Result<Option<Ca>, Failure> {
     let (path, dropped) = (
         layout::pki(&format!("{}.crt", part.stem())),
         rotation.dropped(),
     );
-    let whole = hosts.iter().filter_map(|(name, held)| {
-        let Pair { certificate, key } = pair(held, part.stem())?;
+    let whole = hosts.iter().filter_map(|(name, host_files)| {
+        let Pair { certificate, key } = pair(host_files, part.stem())?;
         let trusted = pem::certificates(&certificate).filter(|own| !dropped.contains(own));
         let certificate = trusted.collect();
         Some((
@@ -46,26 +46,34 @@ fn find_authority(
         ))
     });
     let found = agreed(&path, whole)?;
-    match hosts.iter().find(|(_, held)| held.get(&path).is_some()) {
+    match hosts
+        .iter()
+        .find(|(_, host_files)| host_files.get(&path).is_some())
+    {
         Some((name, _)) if found.is_none() => Err(lost(&format!(
             "{name} holds {path}, but no host holds its key"
         ))),
-        _ => Ok(found.map(Authority)),
+        _ => Ok(found.map(Ca)),
     }
 }
 
 fn find_encryption_key(
-    hosts: &[(&str, &Held)],
+    hosts: &[(&str, &HostFiles)],
     rotation: &Rotation,
 ) -> Result<Option<Secret>, Failure> {
     let path = layout::pki(encryption::KEY_FILE);
     let whole = hosts
         .iter()
-        .filter_map(|(name, held)| Some((*name, encryption::read_key(held.get(&path)?)?)))
+        .filter_map(|(name, host_files)| {
+            Some((*name, encryption::read_key(host_files.get(&path)?)?))
+        })
         .filter(|(_, key)| !rotation.is_earlier_secrets_key(key.expose()));
     let found = agreed(&path, whole)?;
     let config = Phase::WritesEncrypted.path();
-    match hosts.iter().find(|(_, held)| held.get(&config).is_some()) {
+    match hosts
+        .iter()
+        .find(|(_, host_files)| host_files.get(&config).is_some())
+    {
         Some((name, _)) if found.is_none() => Err(Failure::new(format!(
             "{name} holds {config}, but no host holds {path}"
         ))
@@ -94,10 +102,12 @@ fn lost(message: &str) -> Failure {
     Failure::new(message).with_help("bring back a control plane that holds the cluster's keys; if all are lost, use `provision etcd restore`")
 }
 
-pub(super) fn pair(held: &Held, stem: &str) -> Option<Pair> {
+pub(super) fn pair(host_files: &HostFiles, stem: &str) -> Option<Pair> {
     Some(Pair {
-        certificate: held.get(&layout::pki(&format!("{stem}.crt")))?.to_owned(),
-        key: Secret::new(held.get(&layout::pki(&format!("{stem}.key")))?),
+        certificate: host_files
+            .get(&layout::pki(&format!("{stem}.crt")))?
+            .to_owned(),
+        key: Secret::new(host_files.get(&layout::pki(&format!("{stem}.key")))?),
     })
 }
 
@@ -105,9 +115,9 @@ pub(super) fn public_key(key: &str) -> Result<String, Failure> {
     Ok(KeyPair::from_pem(key)?.public_key_pem())
 }
 
-fn recorded(rotation: &Rotation, part: Part) -> Option<Authority> {
+fn recorded(rotation: &Rotation, part: Part) -> Option<Ca> {
     let now = rotation.current(part)?;
-    Some(Authority(Pair {
+    Some(Ca(Pair {
         certificate: now.public,
         key: Secret::new(now.key),
     }))
@@ -117,29 +127,32 @@ fn recorded_key(rotation: &Rotation, part: Part) -> Option<Secret> {
     Some(Secret::new(rotation.current(part)?.key))
 }
 
-fn find_token_key(hosts: &[(&str, &Held)], rotation: &Rotation) -> Result<Option<Secret>, Failure> {
+fn find_token_key(
+    hosts: &[(&str, &HostFiles)],
+    rotation: &Rotation,
+) -> Result<Option<Secret>, Failure> {
     let (path, dropped) = (layout::pki("sa.key"), rotation.dropped());
     let is_live = |key: &&str| public_key(key).is_ok_and(|public| !dropped.contains(&public));
-    let whole = hosts
-        .iter()
-        .filter_map(|(name, held)| Some((*name, Secret::new(held.get(&path).filter(is_live)?))));
+    let whole = hosts.iter().filter_map(|(name, host_files)| {
+        Some((*name, Secret::new(host_files.get(&path).filter(is_live)?)))
+    });
     agreed(&path, whole)
 }
 
 impl Trust {
     /// Reads the keys from `hosts`. Those that no host holds are made only if `may_create`.
-    pub fn gather(hosts: &[(&str, &Held)], may_create: bool) -> Result<Self, Failure> {
+    pub fn gather(hosts: &[(&str, &HostFiles)], may_create: bool) -> Result<Self, Failure> {
         Self::gather_with(hosts, may_create, KeyType::default(), None)
     }
 
     /// [`Self::gather`], with what the user wants of the authorities that are made.
     pub fn gather_with(
-        hosts: &[(&str, &Held)],
+        hosts: &[(&str, &HostFiles)],
         may_create: bool,
         key_type: KeyType,
-        own: Option<&OwnAuthority>,
+        own: Option<&UsersCa>,
     ) -> Result<Self, Failure> {
-        let rotation = Rotation::newest(hosts.iter().map(|(_, held)| *held))?;
+        let rotation = Rotation::newest(hosts.iter().map(|(_, host_files)| *host_files))?;
         let absent = |part: Part| {
             let path = layout::pki(&format!("{}.key", part.stem()));
             lost(&format!("no host that answered holds {path}"))
@@ -148,14 +161,14 @@ impl Trust {
             if let Some(rotating) = recorded(&rotation, part) {
                 return Ok(rotating);
             }
-            match (find_authority(hosts, part, &rotation)?, own) {
+            match (find_ca(hosts, part, &rotation)?, own) {
                 (Some(found), _) => Ok(found),
                 _ if !may_create => Err(absent(part)),
                 (None, Some(own)) if part == Part::Kubernetes => own.authority(),
-                _ => Authority::create_with(name, key_type),
+                _ => Ca::create_with(name, key_type),
             }
         };
-        let key = |part, find: fn(&[(&str, &Held)], &Rotation) -> _| {
+        let key = |part, find: fn(&[(&str, &HostFiles)], &Rotation) -> _| {
             recorded_key(&rotation, part)
                 .map_or_else(|| find(hosts, &rotation), |key| Ok(Some(key)))
         };
@@ -191,9 +204,9 @@ impl Trust {
     }
 
     /// A sentence for each authority that ends within `margin`. No renewal helps with that.
-    pub fn ending_authorities(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
+    pub fn expiring_cas(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
         let now = time::OffsetDateTime::now_utc();
-        Part::AUTHORITIES.into_iter().filter_map(move |part| {
+        Part::CAS.into_iter().filter_map(move |part| {
             let end =
                 crate::base::x509::Details::read(self.authority(part).certificate())?.not_after;
             let (name, date) = (part.name(), end.date());
@@ -206,7 +219,7 @@ impl Trust {
     }
 
     /// The Kubernetes authority, unless `part` is one of the other two.
-    pub fn authority(&self, part: Part) -> &Authority {
+    pub fn authority(&self, part: Part) -> &Ca {
         match part {
             Part::Etcd => &self.etcd,
             Part::FrontProxy => &self.front_proxy,
@@ -238,11 +251,11 @@ impl Trust {
     /// The shared keys that a host holds: all on a control plane, etcd's alone on an etcd host.
     ///
     /// Each key comes before its certificate, so that no crash leaves a certificate alone.
-    pub fn files(&self, control_plane: bool) -> Result<Vec<Wanted>, Failure> {
-        let of = |stem: &str, Authority(pair): &Authority| {
+    pub fn files(&self, control_plane: bool) -> Result<Vec<DesiredFile>, Failure> {
+        let of = |stem: &str, Ca(pair): &Ca| {
             [
-                Wanted::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
-                Wanted::public(layout::pki(&format!("{stem}.crt")), &pair.certificate),
+                DesiredFile::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
+                DesiredFile::public(layout::pki(&format!("{stem}.crt")), &pair.certificate),
             ]
         };
         let mut files = Vec::from_iter(self.rotation.file().filter(|_| control_plane));
@@ -254,13 +267,13 @@ impl Trust {
             };
             files.extend(of("ca", &self.kubernetes));
             let signer = pem::first(self.kubernetes.certificate());
-            files.push(Wanted::public(layout::pki(SIGNER_FILE), signer));
+            files.push(DesiredFile::public(layout::pki(SIGNER_FILE), signer));
             files.extend(of("front-proxy-ca", &self.front_proxy));
-            files.push(Wanted::private(
+            files.push(DesiredFile::private(
                 layout::pki("sa.key"),
                 self.token_key.expose(),
             ));
-            files.push(Wanted::public(layout::pki("sa.pub"), public));
+            files.push(DesiredFile::public(layout::pki("sa.pub"), public));
             files.extend(self.encryption_key.iter().flat_map(|key| {
                 encryption::files_reading(key, &self.rotation.secrets_keys(key.expose()))
             }));
@@ -273,7 +286,7 @@ impl Trust {
 mod tests {
     use super::*;
 
-    fn holding(files: &[Wanted]) -> Held {
+    fn holding(files: &[DesiredFile]) -> HostFiles {
         files.iter().collect()
     }
 
@@ -281,7 +294,7 @@ mod tests {
     fn keys_on_any_host_are_kept_and_never_replaced() {
         let made = Trust::gather(&[], true).unwrap();
         let files = made.files(true).unwrap();
-        let (blank, full) = (Held::default(), holding(&files));
+        let (blank, full) = (HostFiles::default(), holding(&files));
         let read = Trust::gather(&[("a", &blank), ("b", &full)], true).unwrap();
         assert_eq!(
             (read.kubernetes, read.token_key),

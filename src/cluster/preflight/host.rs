@@ -5,7 +5,7 @@ use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::{self, Minor};
 use crate::config::kubelet_overrides::allows_cgroup_v1;
 use crate::config::{Cluster, Machine, ProxyMode, layout};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 use crate::host::system::packages::Family;
 
@@ -175,7 +175,7 @@ fn check_limits(release: &Release, machine: &Machine, survey: &Survey, found: &m
 pub fn check_release(
     cluster: &Cluster,
     release: &Release,
-    recorded: &Roster,
+    recorded: &Membership,
     found: &mut Findings,
 ) {
     const KEY: &str = "kubernetes.version";

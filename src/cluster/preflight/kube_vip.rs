@@ -2,14 +2,14 @@
 
 use super::{Findings, Seen};
 use crate::config::{Cluster, layout};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 
-pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], found: &mut Findings) {
     let Some(vip) = cluster.kubernetes.api.vip else {
         return check_removal(cluster, seen, found);
     };
     let here = cluster.location("addons.kube-vip.address");
-    for member in &roster.members {
+    for member in &membership.members {
         if [member.address, member.access].contains(&vip.address) {
             let message = format!(
                 "kube-vip's address {} belongs to {}",

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{Findings, Seen, address};
 use crate::artifacts::release::Release;
 use crate::config::{Cluster, Ipv6Ranges, Machine, Plugin, addresses};
-use crate::host::membership::{Ipv6, Member, Roster};
+use crate::host::membership::{Ipv6, MemberRecord, Membership};
 use crate::host::survey::Survey;
 
 pub const ENDPOINT: &str = "kubernetes.api.endpoint";
@@ -58,7 +58,12 @@ fn ipv6_ranges(cluster: &Cluster) -> [(&'static str, Option<IpNet>); 2] {
 }
 
 /// These are fixed too, but a single-stack cluster does not record them.
-fn fix_families(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+fn fix_families(
+    cluster: &Cluster,
+    recorded: &Membership,
+    membership: &mut Membership,
+    found: &mut Findings,
+) {
     for (key, range) in ipv6_ranges(cluster) {
         let (was, now) = (recorded.settings.get(key), range.map(|own| own.to_string()));
         if !recorded.settings.is_empty() && was != now.as_ref() {
@@ -72,7 +77,9 @@ fn fix_families(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found
             });
             found.cluster_fault(&cluster.location(key), message, &help);
         }
-        roster.settings.extend(now.map(|now| (key.to_owned(), now)));
+        membership
+            .settings
+            .extend(now.map(|now| (key.to_owned(), now)));
     }
 }
 
@@ -110,7 +117,7 @@ fn ipv6(
     })
 }
 
-fn describe(member: &Member) -> String {
+fn describe(member: &MemberRecord) -> String {
     let etcd = member
         .etcd
         .as_ref()
@@ -130,9 +137,9 @@ fn member(
     cluster: &Cluster,
     machine: &Machine,
     survey: &Survey,
-    was: Option<&Member>,
+    was: Option<&MemberRecord>,
     found: &mut Findings,
-) -> Option<Member> {
+) -> Option<MemberRecord> {
     let facts = &survey.facts;
     let local_access = machine
         .access_ip
@@ -165,7 +172,7 @@ fn member(
             found.fault(machine, message, &format!("choose another range for {key}"));
         }
     }
-    let member = Member {
+    let member = MemberRecord {
         name: machine.name.to_string(),
         address: own.network.addr(),
         access: machine.access_ip.unwrap_or(own.network.addr()),
@@ -205,19 +212,19 @@ fn member(
 }
 
 /// `recorded`, with the hosts that answered brought up to date. Nobody is dropped.
-pub fn next_roster(
+pub fn next_membership(
     cluster: &Cluster,
     release: &Release,
-    recorded: &Roster,
+    recorded: &Membership,
     seen: &[Seen<'_>],
     found: &mut Findings,
-) -> Roster {
-    let mut roster = recorded.clone();
+) -> Membership {
+    let mut membership = recorded.clone();
     for (key, version) in super::versions::settings(release) {
-        roster.settings.entry(key).or_insert(version);
+        membership.settings.entry(key).or_insert(version);
     }
     for (key, value, why) in fixed_settings(cluster) {
-        if let Some(was) = roster
+        if let Some(was) = membership
             .settings
             .insert(key.to_owned(), value.clone())
             .filter(|was| *was != value)
@@ -231,11 +238,11 @@ pub fn next_roster(
             );
         }
     }
-    fix_families(cluster, recorded, &mut roster, found);
-    super::runtime::fix(cluster, recorded, &mut roster, found);
-    super::network::fix(cluster, recorded, &mut roster, found);
+    fix_families(cluster, recorded, &mut membership, found);
+    super::runtime::fix(cluster, recorded, &mut membership, found);
+    super::network::fix(cluster, recorded, &mut membership, found);
 
-    let mut members: BTreeMap<String, Member> = recorded
+    let mut members: BTreeMap<String, MemberRecord> = recorded
         .members
         .iter()
         .map(|was| (was.name.clone(), was.clone()))
@@ -301,9 +308,9 @@ pub fn next_roster(
         }
         members.insert(member.name.clone(), member);
     }
-    roster.members = members.into_values().collect();
-    if roster != *recorded {
-        roster.serial = roster.serial.saturating_add(1);
+    membership.members = members.into_values().collect();
+    if membership != *recorded {
+        membership.serial = membership.serial.saturating_add(1);
     }
-    roster
+    membership
 }

@@ -21,7 +21,7 @@ use crate::artifacts::release::Release;
 use crate::base::event::Failure;
 use crate::base::problem::Location;
 use crate::config::{Cluster, Machine};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 
 /// A host that answered, with what it said.
@@ -54,22 +54,24 @@ impl Findings {
 
 pub struct Verdict {
     /// The roster as the hosts hold it. Empty for a new cluster.
-    pub recorded: Roster,
+    pub recorded: Membership,
     /// The roster as it should be.
-    pub roster: Roster,
+    pub membership: Membership,
     /// No host shows that the cluster has ever worked, so its keys and its etcd may be made.
     pub founding: bool,
     pub findings: Findings,
 }
 
 /// The newest roster that the hosts of this cluster hold.
-pub fn recorded_roster(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Roster> {
+pub fn recorded_membership(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Membership> {
     let id = identity::cluster_id(cluster, seen)?;
-    let copies = seen.iter().filter_map(|(_, survey)| survey.roster.as_ref());
+    let copies = seen
+        .iter()
+        .filter_map(|(_, survey)| survey.membership.as_ref());
     let newest = copies
         .filter(|copy| copy.cluster_id == id)
         .max_by_key(|copy| copy.serial);
-    Some(newest.cloned().unwrap_or_else(|| Roster::new(id)))
+    Some(newest.cloned().unwrap_or_else(|| Membership::new(id)))
 }
 
 /// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
@@ -84,7 +86,7 @@ pub fn judge_any_version(
     seen: &[Seen<'_>],
     new_id: String,
 ) -> Verdict {
-    let recorded = recorded_roster(cluster, seen).unwrap_or_else(|| Roster::new(new_id));
+    let recorded = recorded_membership(cluster, seen).unwrap_or_else(|| Membership::new(new_id));
     judge_hosts(cluster, release, seen, recorded, Findings::default())
 }
 
@@ -100,7 +102,7 @@ pub fn judge_against(
     cluster: &Cluster,
     release: &Release,
     seen: &[Seen<'_>],
-    recorded: Roster,
+    recorded: Membership,
     findings: Findings,
 ) -> Verdict {
     judge_hosts(cluster, release, seen, recorded, findings).at_version(cluster, release, seen)
@@ -110,7 +112,7 @@ fn judge_hosts(
     cluster: &Cluster,
     release: &Release,
     seen: &[Seen<'_>],
-    mut recorded: Roster,
+    mut recorded: Membership,
     mut findings: Findings,
 ) -> Verdict {
     let founding = !seen
@@ -126,7 +128,7 @@ fn judge_hosts(
                 .any(|machine| machine.name.as_str() == member.name)
         });
     }
-    let holds_endpoint = |member: &crate::host::membership::Member| {
+    let holds_endpoint = |member: &crate::host::membership::MemberRecord| {
         let answer = seen
             .iter()
             .find(|(machine, _)| machine.name.as_str() == member.name);
@@ -155,9 +157,9 @@ fn judge_hosts(
     host::check_resolvers(cluster, &seen, &mut findings);
     identity::check_blank(&seen, &mut findings);
     identity::check_distinct(&seen, &mut findings);
-    let roster = members::next_roster(cluster, release, &recorded, &seen, &mut findings);
-    settings::check(cluster, &roster, &seen, &mut findings);
-    kube_vip::check(cluster, &roster, &seen, &mut findings);
+    let membership = members::next_membership(cluster, release, &recorded, &seen, &mut findings);
+    settings::check(cluster, &membership, &seen, &mut findings);
+    kube_vip::check(cluster, &membership, &seen, &mut findings);
 
     let listed: BTreeSet<&str> = cluster
         .machines
@@ -190,7 +192,7 @@ fn judge_hosts(
     let recorded_keepers = recorded
         .members
         .iter()
-        .filter(|member| member.is_keeper())
+        .filter(|member| member.is_control_plane_or_etcd())
         .map(|member| member.name.as_str());
     let silent: BTreeSet<&str> = keepers
         .chain(recorded_keepers)
@@ -206,7 +208,7 @@ fn judge_hosts(
     }
     Verdict {
         recorded,
-        roster,
+        membership,
         founding,
         findings,
     }

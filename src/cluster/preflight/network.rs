@@ -4,7 +4,7 @@ use super::Findings;
 use crate::cluster::network::plugin;
 use crate::config::entry::Protocol;
 use crate::config::{Cluster, Machine, Plugin};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 
 const PLUGIN: &str = "network.plugin";
@@ -12,7 +12,12 @@ const PLUGIN: &str = "network.plugin";
 const EBPF_KERNEL: (u32, u32) = (5, 10);
 
 /// Records what is fixed at install. A roster that names no plugin is a `bridge` cluster's.
-pub fn fix(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+pub fn fix(
+    cluster: &Cluster,
+    recorded: &Membership,
+    membership: &mut Membership,
+    found: &mut Findings,
+) {
     let (bridge, now) = (Plugin::Bridge.name(), cluster.network.plugin.name());
     let was = recorded.settings.get(PLUGIN).map_or(bridge, String::as_str);
     if !recorded.settings.is_empty() && was != now {
@@ -23,11 +28,13 @@ pub fn fix(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mu
         return found.cluster_fault(&cluster.location(PLUGIN), message, &help);
     }
     if now != bridge {
-        roster.settings.insert(PLUGIN.to_owned(), now.to_owned());
+        membership
+            .settings
+            .insert(PLUGIN.to_owned(), now.to_owned());
     }
     let options = plugin::addon(cluster).and_then(|addon| addon.options.as_ref());
     for (key, value) in options.map(|own| own.fixed()).unwrap_or_default() {
-        let was = roster.settings.insert(key.to_owned(), value.clone());
+        let was = membership.settings.insert(key.to_owned(), value.clone());
         if let Some(was) = was.filter(|was| *was != value) {
             let message = format!(
                 "{key} is {was} on the running cluster and cannot become {value}: {now} does not carry running pods through that change"

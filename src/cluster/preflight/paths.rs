@@ -7,14 +7,14 @@ use futures::future::join_all;
 
 use super::{Findings, Seen};
 use crate::config::{Cluster, Machine, layout};
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::system::firewall;
 use crate::ssh;
 
 /// Outlasts a few lost packets.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-fn ports_needed(from: &Member, to: &Member) -> Vec<u16> {
+fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
     let ports = [
         (from.is_node() && to.control_plane, layout::API_PORT),
         (
@@ -42,7 +42,7 @@ pub fn without_closed<'a>(cluster: &Cluster, seen: &[Seen<'a>]) -> Vec<Seen<'a>>
 
 /// Nothing listens yet, so a refusal is the good answer. Silence or "no route" is a firewall's.
 pub async fn check_paths<'a>(
-    roster: &Roster,
+    membership: &Membership,
     seen: &[Seen<'a>],
     host_of: impl Fn(&Machine) -> Option<&'a ssh::Host>,
     found: &mut Findings,
@@ -51,14 +51,14 @@ pub async fn check_paths<'a>(
         .iter()
         .map(|seen| (seen.0.name.as_str(), seen))
         .collect();
-    let ends: Vec<_> = roster
+    let ends: Vec<_> = membership
         .members
         .iter()
         .filter_map(|member| Some((member, **answers.get(member.name.as_str())?)))
         .collect();
     let keepers: Vec<_> = ends
         .iter()
-        .filter(|(member, _)| member.is_keeper())
+        .filter(|(member, _)| member.is_control_plane_or_etcd())
         .collect();
     let mut dials = Vec::new();
     for one in &ends {
@@ -67,7 +67,7 @@ pub async fn check_paths<'a>(
             .filter(|(keeper, _)| keeper.name != one.0.name)
         {
             // Two keepers meet in this loop twice, once from each side.
-            let back = (!one.0.is_keeper()).then_some((*keeper, one));
+            let back = (!one.0.is_control_plane_or_etcd()).then_some((*keeper, one));
             for ((from, (machine, own)), (to, (_, other))) in
                 [(one, *keeper)].into_iter().chain(back)
             {

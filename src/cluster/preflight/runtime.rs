@@ -2,11 +2,16 @@
 
 use super::Findings;
 use crate::config::{Cluster, Machine, OciRuntime, Runtime, layout};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 use crate::host::survey::Facts;
 
 /// The defaults are not recorded, so a roster from before there was a choice holds them.
-pub fn fix(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mut Findings) {
+pub fn fix(
+    cluster: &Cluster,
+    recorded: &Membership,
+    membership: &mut Membership,
+    found: &mut Findings,
+) {
     let (name, oci) = (cluster.runtime.name(), cluster.oci_runtime.name());
     for (key, now, default) in [
         ("runtime.name", name, Runtime::Containerd.name()),
@@ -20,7 +25,7 @@ pub fn fix(cluster: &Cluster, recorded: &Roster, roster: &mut Roster, found: &mu
             let help = format!("set it back to {was}; the runtime is chosen at install");
             found.cluster_fault(&cluster.location(key), message, &help);
         } else if now != default {
-            roster.settings.insert(key.to_owned(), now.to_owned());
+            membership.settings.insert(key.to_owned(), now.to_owned());
         }
     }
 }

@@ -3,23 +3,28 @@
 use super::{Findings, Seen};
 use crate::cluster::pki::encryption::{KEY_FILE, Phase};
 use crate::config::{Cluster, Login, layout};
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 
-pub fn check(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], found: &mut Findings) {
     for login in cluster.registries.iter().flat_map(|one| &one.login) {
         if let Err(why) = &login.password {
             found.cluster_fault(&login.location, why, Login::HELP);
         }
     }
-    check_encryption(cluster, roster, seen, found);
+    check_encryption(cluster, membership, seen, found);
 }
 
-fn check_encryption(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found: &mut Findings) {
+fn check_encryption(
+    cluster: &Cluster,
+    membership: &Membership,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) {
     let (kubernetes, flag) = (&cluster.kubernetes, layout::ENCRYPTION_FLAG);
     let key_file = layout::pki(KEY_FILE);
     let has_key = seen
         .iter()
-        .any(|(_, survey)| survey.held.get(&key_file).is_some());
+        .any(|(_, survey)| survey.host_files.get(&key_file).is_some());
     if has_key && kubernetes.apiserver.extra_args.contains_key(flag) {
         found.cluster_fault(
             &cluster.location("kubernetes.apiserver.extra_args"),
@@ -46,7 +51,7 @@ fn check_encryption(cluster: &Cluster, roster: &Roster, seen: &[Seen<'_>], found
     };
     if kubernetes.encrypt_secrets
         && !has_key
-        && let Some(silent) = roster.control_planes().find(|one| !answered(&one.name))
+        && let Some(silent) = membership.control_planes().find(|one| !answered(&one.name))
     {
         found.cluster_fault(
             &here,

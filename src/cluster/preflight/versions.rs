@@ -10,7 +10,7 @@ use crate::artifacts::release::rules::plain;
 use crate::base::event::Failure;
 use crate::config::Cluster;
 use crate::host::installed;
-use crate::host::membership::Roster;
+use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 use crate::ssh;
 
@@ -31,11 +31,11 @@ pub fn settings(release: &Release) -> impl Iterator<Item = (String, String)> {
     units.chain([(KUBERNETES.to_owned(), release.version.to_string())])
 }
 
-pub fn record(roster: &mut Roster, release: &Release) {
-    let before = roster.settings.clone();
-    roster.settings.extend(settings(release));
-    if roster.settings != before {
-        roster.serial = roster.serial.saturating_add(1);
+pub fn record(membership: &mut Membership, release: &Release) {
+    let before = membership.settings.clone();
+    membership.settings.extend(settings(release));
+    if membership.settings != before {
+        membership.serial = membership.serial.saturating_add(1);
     }
 }
 
@@ -43,7 +43,7 @@ pub fn record(roster: &mut Roster, release: &Release) {
 pub fn refuse_stale(
     cluster: &Cluster,
     release: &Release,
-    recorded: &Roster,
+    recorded: &Membership,
 ) -> Result<(), Failure> {
     let runs = recorded.settings.get(KUBERNETES);
     let runs = runs.and_then(|runs| Version::parse(runs).ok());
@@ -63,7 +63,7 @@ pub fn refuse_stale(
 }
 
 /// Why the control plane is not at `release`, if it is not.
-pub fn difference(release: &Release, recorded: &Roster, seen: &[Seen<'_>]) -> Option<String> {
+pub fn difference(release: &Release, recorded: &Membership, seen: &[Seen<'_>]) -> Option<String> {
     let now = release.version.to_string();
     if let Some(was) = recorded.settings.get(KUBERNETES).filter(|was| **was != now) {
         return Some(format!(
@@ -88,7 +88,7 @@ pub fn difference(release: &Release, recorded: &Roster, seen: &[Seen<'_>]) -> Op
 }
 
 /// Whether an upgrade has taken some manifest past the recorded version.
-pub fn has_begun(recorded: &Roster, seen: &[Seen<'_>]) -> bool {
+pub fn has_begun(recorded: &Membership, seen: &[Seen<'_>]) -> bool {
     let was = recorded.settings.get(KUBERNETES);
     let images = seen
         .iter()
@@ -102,7 +102,7 @@ pub fn has_begun(recorded: &Roster, seen: &[Seen<'_>]) -> bool {
 pub fn check(
     cluster: &Cluster,
     release: &Release,
-    recorded: &Roster,
+    recorded: &Membership,
     seen: &[Seen<'_>],
     found: &mut Findings,
 ) {
@@ -146,7 +146,7 @@ pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Resul
 pub fn check_kept(
     cluster: &Cluster,
     release: &Release,
-    recorded: &Roster,
+    recorded: &Membership,
     kept: &BTreeMap<String, Kept>,
     found: &mut Findings,
 ) {

@@ -92,7 +92,7 @@ impl Work {
 
 /// Each wave ends before the next begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wave {
+pub struct PlannedWave {
     pub work: Work,
     /// A node's runtime always goes to the target's, so that it never moves twice.
     pub to: Stop,

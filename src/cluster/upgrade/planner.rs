@@ -2,7 +2,7 @@
 
 use semver::Version;
 
-use super::{At, Host, Observed, Refusal, Stop, Wave, Work};
+use super::{At, Host, Observed, PlannedWave, Refusal, Stop, Work};
 use crate::artifacts::release::rules::{self, Minor, NODE_LAG, plain};
 use crate::host::installed::Part;
 
@@ -33,12 +33,16 @@ struct Walk<'a> {
     cluster: Observed,
     target: &'a Stop,
     available: &'a [Stop],
-    waves: Vec<Wave>,
+    waves: Vec<PlannedWave>,
 }
 
 /// The waves that take `observed` to `target`, by way of `available` releases where the rules
 /// allow no direct move.
-pub fn plan(observed: &Observed, target: &Stop, available: &[Stop]) -> Result<Vec<Wave>, Refusal> {
+pub fn plan(
+    observed: &Observed,
+    target: &Stop,
+    available: &[Stop],
+) -> Result<Vec<PlannedWave>, Refusal> {
     plan_for("containerd", observed, target, available)
 }
 
@@ -48,7 +52,7 @@ pub fn plan_for(
     observed: &Observed,
     target: &Stop,
     available: &[Stop],
-) -> Result<Vec<Wave>, Refusal> {
+) -> Result<Vec<PlannedWave>, Refusal> {
     refuse_downgrades(runtime, observed, target)?;
     let mut walk = Walk {
         cluster: observed.clone(),
@@ -190,7 +194,7 @@ impl Walk<'_> {
                 moving_to: None,
             });
         }
-        self.waves.push(Wave {
+        self.waves.push(PlannedWave {
             work,
             to: to.clone(),
             hosts,
@@ -296,7 +300,7 @@ impl Walk<'_> {
     }
 
     fn addons(&mut self, to: Stop) {
-        self.waves.push(Wave {
+        self.waves.push(PlannedWave {
             work: Work::Addons,
             to,
             hosts: Vec::new(),

@@ -52,7 +52,7 @@ fn cluster(control_planes: usize, workers: usize, on: &Stop) -> Observed {
 }
 
 fn outline(observed: &Observed, target: &Stop, available: &[Stop]) -> String {
-    let line = |wave: Wave| match wave.work.part() {
+    let line = |wave: PlannedWave| match wave.work.part() {
         Some(Part::Etcd) => format!("etcd {} {}", wave.to.etcd, wave.hosts.join(",")),
         Some(part) => format!("{part} {} {}", wave.to.kubernetes, wave.hosts.join(",")),
         None => format!("addons {}", wave.to.kubernetes),
@@ -202,7 +202,7 @@ fn place(host: &mut Host, part: Part) -> &mut At {
 /// Gives whether it got to the end, and counts the drains that it finished.
 fn carry_out(
     cluster: &mut Observed,
-    waves: &[Wave],
+    waves: &[PlannedWave],
     target: &Stop,
     mut fuel: usize,
     drains: &mut BTreeMap<String, u64>,

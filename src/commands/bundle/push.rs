@@ -53,10 +53,10 @@ pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Load>, Problem> {
             .map_err(|own| failed(own.to_string()))?;
         if let Some(tag) = &name.tag {
             let place = format!("{}/{}:{tag}", name.host, name.path);
-            let (first, held) = tags
+            let (first, host_files) = tags
                 .entry(place.clone())
                 .or_insert((image.clone(), digest.clone()));
-            if *held != digest {
+            if *host_files != digest {
                 // What is named by its digest can do without the tag.
                 name.digest
                     .as_ref()

@@ -14,11 +14,11 @@ use crate::base::x509::{Details, pem};
 use crate::cluster::pki::{self, Leaf, Part, Renewal, Trust, kubeconfig};
 use crate::cluster::{health, preflight};
 use crate::config::layout;
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::host::survey::Survey;
 use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Identified};
-use crate::steps::state::{self, View};
+use crate::steps::state::{self, ClusterState};
 use crate::steps::{renewal_timer, unfinished};
 
 #[derive(Debug, Default, Serialize)]
@@ -99,7 +99,7 @@ impl Certificate {
 /// The authorities, and any certificate that someone else has put among ours.
 fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<Certificate> {
     let mut listed = Vec::new();
-    for (path, text) in survey.held.iter() {
+    for (path, text) in survey.host_files.iter() {
         // A copy of an authority, and what a kubelet served before it was given another.
         let is_idle = path == layout::pki(pki::SIGNER_FILE) || path == layout::KUBELET_SERVER;
         if is_idle || ours.iter().any(|leaf| leaf.path() == path) {
@@ -110,8 +110,8 @@ fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<C
             .then(|| kubeconfig::credentials(text));
         let embedded = embedded.flatten().map(|pair| pair.certificate);
         let file = path.rsplit('/').next().unwrap_or(path);
-        let is_authority = |part: &Part| path == layout::pki(&format!("{}.crt", part.stem()));
-        let title = match Part::AUTHORITIES.into_iter().find(is_authority) {
+        let is_ca = |part: &Part| path == layout::pki(&format!("{}.crt", part.stem()));
+        let title = match Part::CAS.into_iter().find(is_ca) {
             Some(part) => part.stem().replace('/', "-"),
             None => file.to_owned(),
         };
@@ -126,7 +126,7 @@ fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<C
 /// The host's part of the report.
 async fn of_host(
     project: &Project,
-    member: &Member,
+    member: &MemberRecord,
     survey: &Identified,
     trust: Option<&Trust>,
 ) -> Report {
@@ -153,7 +153,7 @@ async fn of_host(
         .map(|leaf| async move { Some(health::served(host, member.address, leaf.port()?).await) });
     let served = join_all(Vec::from_iter(asks)).await;
     for (leaf, served) in ours.into_iter().zip(served) {
-        let (path, found) = (leaf.path(), leaf.found(&survey.held));
+        let (path, found) = (leaf.path(), leaf.found(&survey.host_files));
         let Some(details) = found
             .as_ref()
             .and_then(|pair| Details::read(&pair.certificate))
@@ -192,7 +192,9 @@ async fn of_host(
             .extend(faults.map(|why| format!("{name}: {}: {why}", one.name)));
     }
     let skew = preflight::skew(survey).map(|(message, _)| message);
-    let faults = skew.into_iter().chain(renewal_timer::failure(&survey.held));
+    let faults = skew
+        .into_iter()
+        .chain(renewal_timer::failure(&survey.host_files));
     report
         .problems
         .extend(faults.map(|why| format!("{name}: {why}")));
@@ -214,7 +216,7 @@ pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
     let cluster = &project.cluster;
     let hosts = Hosts::survey(project, |_| true).await;
     let surveys = &hosts.surveys;
-    let Some(roster) = state::newest_roster(project, surveys) else {
+    let Some(membership) = state::newest_membership(project, surveys) else {
         unfinished::RESET.refuse(project, surveys)?;
         return Err((hosts.first_absence()).unwrap_or_else(|| state::no_cluster(project)));
     };
@@ -223,14 +225,14 @@ pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
         ..Report::default()
     };
     // With the keys in disorder, dates are still worth telling.
-    let view = View::recorded(project, surveys);
+    let state = ClusterState::recorded(project, surveys);
     report
         .problems
         .extend(unfinished::RESET.problem(project, surveys));
-    let trust = view.as_ref().ok().map(|view| &view.trust);
+    let trust = state.as_ref().ok().map(|state| &state.trust);
     report
         .problems
-        .extend(view.as_ref().err().map(Failure::to_string));
+        .extend(state.as_ref().err().map(Failure::to_string));
     report.warnings.extend(trust.and_then(unfinished_rotation));
     let stage = trust.map(|trust| trust.rotation.stage());
     report.rotation = stage
@@ -238,7 +240,7 @@ pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
         .map(pki::Stage::name);
 
     let mut asks = Vec::new();
-    for member in &roster.members {
+    for member in &membership.members {
         match surveys.get(&member.name) {
             Some(survey) => asks.push(of_host(project, member, survey, trust)),
             None => {

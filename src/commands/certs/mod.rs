@@ -16,8 +16,8 @@ use crate::steps::run::{Options, Run};
 /// Renews `forced` and whatever is due. It needs neither the API nor etcd to be up.
 pub fn renew(project: &Arc<Project>, forced: Leaves, options: Options) -> Result<Graph, Problems> {
     let mut b = Builder::new(Run::new(project, options)?);
-    pass::add_preflight(&mut b, move |_, view| {
-        view.only_certificates = Some(forced);
+    pass::add_preflight(&mut b, move |_, state| {
+        state.only_certificates = Some(forced);
         Ok(())
     });
     pass::add(&mut b, pass::First::Kubelets);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::event::{Failure, Outcome};
 use crate::steps::builder::{Builder, On};
 use crate::steps::run::Run;
-use crate::steps::state::View;
+use crate::steps::state::ClusterState;
 use crate::steps::verify::{Occasion, Verifier};
 use crate::steps::{checks, etcd_quorum, host, published_cas, renewal, renewal_timer, services};
 
@@ -21,13 +21,13 @@ pub enum First {
 /// Adds the surveys, and preflight, in which `amend` has its say.
 pub fn add_preflight(
     b: &mut Builder,
-    amend: impl FnOnce(&Run, &mut View) -> Result<(), Failure> + Send + 'static,
+    amend: impl FnOnce(&Run, &mut ClusterState) -> Result<(), Failure> + Send + 'static,
 ) {
     let survey = checks::add_surveys(b, On::ALL);
     let check = |run: Arc<Run>, step| async move {
-        let mut view = renewal::look(&run, &step)?;
-        amend(&run, &mut view)?;
-        run.view.get_or_init(|| Arc::new(view));
+        let mut state = renewal::look(&run, &step)?;
+        amend(&run, &mut state)?;
+        run.state.get_or_init(|| Arc::new(state));
         step.task("check every host", Outcome::Ok);
         Ok(())
     };
@@ -43,7 +43,7 @@ pub fn add(b: &mut Builder, first: First) {
     let quorum   = b.on_cluster("quorum", etcd_quorum::quorum, [start, etcd.ended()]);
     let kubelet  = b.on_hosts("kubelet", On::NODES, host::kubelet, [keys]);
     let pods     = b.on_hosts("control-plane", On::CONTROL_PLANES, renewal::control_plane, [keys, quorum]);
-    let api      = b.on_cluster("api", published_cas::authorities, [quorum, pods.ended()]);
+    let api      = b.on_cluster("api", published_cas::cas, [quorum, pods.ended()]);
     let node     = b.on_hosts("node", On::NODES, renewal::node_reports, [api, kubelet]);
     let rollouts = b.on_cluster("rollouts", services::rollouts, [api, node.ended()]);
     let verify   = b.on_hosts("verify", On::NODES, Verifier::work(Occasion::Upkeep), [node, rollouts]);

@@ -11,10 +11,10 @@ use crate::base::event::{Failure, Mode, Outcome};
 use crate::base::graph::Graph;
 use crate::cluster::pki::{Leaf, Leaves, Part, Rotation, Stage};
 use crate::steps::builder::{Builder, On};
-use crate::steps::context::{self, Site};
+use crate::steps::context::{self, HostContext};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
-use crate::steps::state::{Present, View};
+use crate::steps::state::{ClusterState, Member};
 use crate::steps::{encryption, published_cas};
 
 #[derive(Clone, Debug, Default)]
@@ -32,16 +32,16 @@ fn listed(parts: &BTreeSet<Part>) -> String {
 /// Puts the stage to work on into `view`: `next`, the recorded one, or the first of a new rotation.
 fn choose_stage(
     run: &Run,
-    view: &mut View,
+    state: &mut ClusterState,
     request: &Request,
     next: Option<Stage>,
 ) -> Result<(), Failure> {
-    let members = view
-        .roster
+    let members = state
+        .membership
         .members
         .iter()
         .map(|member| member.name.as_str());
-    let absent = Vec::from_iter(members.filter(|name| !view.present.contains_key(*name)));
+    let absent = Vec::from_iter(members.filter(|name| !state.present.contains_key(*name)));
     if !absent.is_empty() {
         let message = format!(
             "a rotation needs every member, and lacks {}",
@@ -49,18 +49,18 @@ fn choose_stage(
         );
         return Err(Failure::new(message).with_help("bring them back, or remove them"));
     }
-    let (trust, recorded) = (&view.trust, &view.trust.rotation);
-    let is_behind = |host: &Arc<Present>| {
-        Rotation::newest([&host.survey.held]).is_ok_and(|own| own.stage() != Stage::Done)
+    let (trust, recorded) = (&state.trust, &state.trust.rotation);
+    let is_behind = |host: &Arc<Member>| {
+        Rotation::newest([&host.survey.host_files]).is_ok_and(|own| own.stage() != Stage::Done)
     };
     let rotation = match (next, &request.parts) {
         (Some(stage), _) => recorded.at(stage),
         // A run that was killed while it recorded the end has only that left to do.
-        (None, _) if recorded.stage() == Stage::Done && view.control_planes().any(is_behind) => {
+        (None, _) if recorded.stage() == Stage::Done && state.control_planes().any(is_behind) => {
             return Ok(());
         }
         (None, parts) if recorded.stage() == Stage::Done => {
-            let parts = parts.clone().unwrap_or(Part::AUTHORITIES.into());
+            let parts = parts.clone().unwrap_or(Part::CAS.into());
             trust.begin_rotation(&parts, &run.project.cluster.certificates)?
         }
         (None, Some(parts)) if *parts != recorded.parts() => {
@@ -78,7 +78,7 @@ fn choose_stage(
         return Err(Failure::new("an authority that has expired cannot be kept")
             .with_help("run again without --keep-old"));
     }
-    view.follow(rotation)
+    state.follow(rotation)
 }
 
 pub fn graph(project: &Arc<Project>, request: Request, options: Options) -> Graph {
@@ -87,29 +87,29 @@ pub fn graph(project: &Arc<Project>, request: Request, options: Options) -> Grap
 
 fn look(project: &Arc<Project>, request: Request, options: Options, next: Option<Stage>) -> Graph {
     let (mut b, asked) = (Builder::new(Run::on_all(project, options)), request.clone());
-    pass::add_preflight(&mut b, move |run, view| {
-        choose_stage(run, view, &asked, next)?;
-        let rotation = &view.trust.rotation;
+    pass::add_preflight(&mut b, move |run, state| {
+        choose_stage(run, state, &asked, next)?;
+        let rotation = &state.trust.rotation;
         // A new certificate restarts the kubelet, which then replaces its pods' tokens.
         let new_tokens =
             rotation.stage() == Stage::Reissue && rotation.parts().contains(&Part::ServiceAccount);
-        view.only_certificates = Some(Leaves::from_iter(new_tokens.then_some(Leaf::KubeletClient)));
+        state.only_certificates =
+            Some(Leaves::from_iter(new_tokens.then_some(Leaf::KubeletClient)));
         Ok(())
     });
     b.graph.then(move || see_through(b.run, request));
     b.graph
 }
 
-async fn record(site: Site) -> Result<(), Failure> {
-    let rotation = &site.view.trust.rotation;
+async fn record(ctx: HostContext) -> Result<(), Failure> {
+    let rotation = &ctx.state.trust.rotation;
     let stage = format!("stage {}", rotation.stage().name());
     let file = rotation.file().map(|file| file.because(Some(stage)));
-    site.hold_files("record the rotation", file.as_slice())
-        .await
+    ctx.hold_files("record the rotation", file.as_slice()).await
 }
 
 fn see_through(run: Arc<Run>, request: Request) -> Graph {
-    let Some(rotation) = run.view.get().map(|view| &view.trust.rotation) else {
+    let Some(rotation) = run.state.get().map(|state| &state.trust.rotation) else {
         return Graph::new();
     };
     let (mut b, stage, parts) = (
@@ -135,7 +135,7 @@ fn see_through(run: Arc<Run>, request: Request) -> Graph {
     match run.options.mode {
         _ if stage == Stage::Reissue && request.keep_old => {}
         Mode::Plan => {
-            b.then("later", move |later: context::Stage| async move {
+            b.then("later", move |later: context::ClusterContext| async move {
                 let task = format!("go on to the stage {}", next.name());
                 later
                     .step

@@ -102,7 +102,7 @@ fn reasons(running: &Running, own: &Candidate<'_>, bundled: &[Release]) -> Vec<S
     let mut by_objection = BTreeMap::<String, Vec<&str>>::new();
     for host in &running.hosts {
         for why in objections(host, own) {
-            by_objection.entry(why).or_default().push(&host.member.name);
+            by_objection.entry(why).or_default().push(&host.record.name);
         }
     }
     let of_hosts = by_objection.iter();
@@ -127,7 +127,7 @@ fn objections(host: &Host, own: &Candidate<'_>) -> Vec<String> {
         Some(release) => release.objections(&facts.machine, &facts.os),
         None => own.marks.objections(own.version, &facts.machine, &facts.os),
     };
-    let on_v1 = host.member.is_node() && !facts.cgroup_v2;
+    let on_v1 = host.record.is_node() && !facts.cgroup_v2;
     if on_v1 && !host.allows_cgroup_v1 && rules::refuses_cgroup_v1(minor) {
         found.push(format!(
             "Kubernetes {minor} refuses cgroup v1, unless the kubelet's failCgroupV1 is false"

@@ -19,7 +19,7 @@ use crate::base::event::Failure;
 use crate::base::table::{self, write_notes};
 use crate::config::kubelet_overrides::allows_cgroup_v1;
 use crate::host::installed;
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::state;
@@ -66,24 +66,24 @@ pub async fn observe(project: &Project) -> Result<Updates, Failure> {
 
 pub async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, Failure> {
     let cluster = &project.cluster;
-    let roster =
-        state::newest_roster(project, surveys).ok_or_else(|| state::no_cluster(project))?;
-    let recorded = roster.settings.get("kubernetes.version");
+    let membership =
+        state::newest_membership(project, surveys).ok_or_else(|| state::no_cluster(project))?;
+    let recorded = membership.settings.get("kubernetes.version");
     let recorded = (recorded.and_then(|version| version.parse().ok()))
         .ok_or_else(|| Failure::new("the cluster's roster names no version of Kubernetes"))?;
-    let look = async |member: &Member| {
+    let look = async |member: &MemberRecord| {
         let survey = surveys.get(&member.name)?;
         let units = installed::units(survey.host()).await.ok()?;
         Some(Host {
-            member: member.clone(),
+            record: member.clone(),
             facts: survey.facts.clone(),
             installed: survey.installed.clone(),
             units,
             allows_cgroup_v1: allows_cgroup_v1(cluster, &member.name),
         })
     };
-    let mut members = Vec::from_iter(&roster.members);
-    members.retain(|member| !roster.removed.contains(&member.name));
+    let mut members = Vec::from_iter(&membership.members);
+    members.retain(|member| !membership.removed.contains(&member.name));
     let seen = join_all(Vec::from_iter(members.iter().map(|member| look(member)))).await;
     let silent = members.iter().zip(&seen).filter(|(_, host)| host.is_none());
     let running = Running {

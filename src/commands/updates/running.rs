@@ -8,7 +8,7 @@ use super::ComponentChange;
 use crate::artifacts::release::rules::plain;
 use crate::artifacts::release::{Arch, Release};
 use crate::host::installed::{Installed, Unit};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::host::survey::Facts;
 
 /// The static pods, whose manifests name their images.
@@ -35,7 +35,7 @@ const UNSEEN: [&str; 4] = ["kube-proxy", "coredns", "pause", "haproxy"];
 
 /// A member that answered.
 pub struct Host {
-    pub member: Member,
+    pub record: MemberRecord,
     pub facts: Facts,
     pub installed: Installed,
     pub units: BTreeMap<String, Unit>,
@@ -119,7 +119,7 @@ impl Running {
                 let stays = version.as_ref().map(plain) == to.get(name).map(plain)
                     && release.is_none_or(|release| host.links_to(release, name));
                 // A host that runs only etcd keeps its kubeadm.
-                let moves = name != "kubeadm" || host.member.is_node();
+                let moves = name != "kubeadm" || host.record.is_node();
                 (host.installed.links.contains_key(file) && moves && !stays).then_some(version)
             };
             replaced.push((name, self.hosts.iter().filter_map(of_host).collect()));

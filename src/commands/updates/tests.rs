@@ -65,7 +65,7 @@ fn host(name: &str, runs: &str) -> Host {
         "control_plane": keeper, "worker": !keeper, "etcd": keeper.then_some(name),
     });
     Host {
-        member: serde_json::from_value(member).unwrap(),
+        record: serde_json::from_value(member).unwrap(),
         facts: Facts::parse("kernel Linux 6 x86_64\nos debian\ncgroup_v2 cpu"),
         installed,
         units,

@@ -11,8 +11,8 @@ use crate::config::{Overrides, json_schema, load};
 
 #[test]
 fn every_key_takes_effect() {
-    let authority = crate::base::x509::Authority::create("test").unwrap();
-    let other = crate::base::x509::Authority::create("other").unwrap();
+    let authority = crate::base::x509::Ca::create("test").unwrap();
+    let other = crate::base::x509::Ca::create("other").unwrap();
     let folder = folder_of(&[
         ("ca.crt", authority.certificate()),
         ("ca.key", authority.0.key.expose()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::files::Wanted;
+use super::files::DesiredFile;
 use crate::artifacts::release::{Arch, Release, STAGING_FOLDER};
 use crate::base::event::Failure;
 use crate::base::shell::Script;
@@ -68,9 +68,9 @@ impl Mark {
         }
     }
 
-    pub fn file(&self) -> Wanted {
+    pub fn file(&self) -> DesiredFile {
         let text = serde_json::to_string(self).unwrap_or_default();
-        Wanted::public(layout::UPGRADE_MARK, text + "\n")
+        DesiredFile::public(layout::UPGRADE_MARK, text + "\n")
     }
 
     fn parse(text: &str) -> Result<Self, Failure> {

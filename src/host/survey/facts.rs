@@ -113,7 +113,7 @@ impl Facts {
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
             layout::REGISTRIES,
-            layout::CRI_O_AUTHORITIES,
+            layout::CRI_O_CAS,
             Script::words(paths),
             PodNetwork::probe(),
             Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))

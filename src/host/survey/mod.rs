@@ -10,9 +10,9 @@ pub use facts::{Address, Facts, TRACES};
 pub use pod_network::PodNetwork;
 pub use setup::{Selinux, Setup};
 
-use super::files::Held;
+use super::files::HostFiles;
 use super::installed::Installed;
-use super::membership::{Identity, Roster};
+use super::membership::{Identity, Membership};
 use crate::artifacts::release::{Arch, Release};
 use crate::base::event::Failure;
 use crate::config::layout;
@@ -21,10 +21,10 @@ use crate::ssh;
 #[derive(Clone, Default)]
 pub struct Survey {
     pub facts: Facts,
-    pub held: Held,
+    pub host_files: HostFiles,
     pub installed: Installed,
     pub identity: Option<Identity>,
-    pub roster: Option<Roster>,
+    pub membership: Option<Membership>,
     /// Seconds by which the host's clock is certainly ahead of ours; negative if behind.
     pub clock_offset: i64,
 }
@@ -32,26 +32,26 @@ pub struct Survey {
 impl Survey {
     pub async fn take(host: &ssh::Host) -> Result<Self, Failure> {
         let asked = OffsetDateTime::now_utc().unix_timestamp();
-        let probes = [Facts::probe(), Held::probe(), Installed::probe()];
+        let probes = [Facts::probe(), HostFiles::probe(), Installed::probe()];
         let outputs = host.probe(&ssh::User::Root, &probes).await?;
         let answered = OffsetDateTime::now_utc().unix_timestamp();
-        let Ok([facts, mut held, installed]) = <[ssh::Output; 3]>::try_from(outputs) else {
+        let Ok([facts, mut host_files, installed]) = <[ssh::Output; 3]>::try_from(outputs) else {
             return Err(Failure::new("the host gave an incomplete answer"));
         };
         let facts = Facts::parse(&facts.checked("reading the host's facts")?.text());
         // Taken out first, since a failure would show the last of it, and it holds keys.
-        let files = String::from_utf8_lossy(&std::mem::take(&mut held.stdout)).into_owned();
-        held.checked("reading the host's records")?;
-        let held = Held::parse(&files);
+        let files = String::from_utf8_lossy(&std::mem::take(&mut host_files.stdout)).into_owned();
+        host_files.checked("reading the host's records")?;
+        let host_files = HostFiles::parse(&files);
         Ok(Self {
             clock_offset: facts
                 .time
                 .saturating_sub(facts.time.max(asked).min(answered)),
-            identity: Identity::read(&held)?,
-            roster: Roster::read(&held)?,
+            identity: Identity::read(&host_files)?,
+            membership: Membership::read(&host_files)?,
             installed: Installed::parse(&installed.checked("reading what is installed")?.text())?,
             facts,
-            held,
+            host_files,
         })
     }
 
@@ -69,7 +69,7 @@ impl Survey {
     pub fn joined(&self) -> bool {
         [layout::KUBELET_KUBECONFIG, layout::KUBELET_CLIENT]
             .iter()
-            .all(|path| self.held.get(path).is_some())
+            .all(|path| self.host_files.get(path).is_some())
     }
 
     pub fn has_etcd_data(&self) -> bool {
@@ -78,6 +78,6 @@ impl Survey {
 
     /// Whether the host shows that its cluster once had a working etcd.
     pub fn shows_established_cluster(&self) -> bool {
-        self.facts.has(layout::API_SERVER_MANIFEST) || (self.joined() && self.roster.is_none())
+        self.facts.has(layout::API_SERVER_MANIFEST) || (self.joined() && self.membership.is_none())
     }
 }

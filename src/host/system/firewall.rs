@@ -8,7 +8,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use crate::config::entry::Protocol;
 use crate::config::{Cluster, Machine, Plugin, ProxyMode, layout};
 use crate::host::bridge;
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 
 const BRIDGE_VXLAN_PORT: u16 = 4789;
@@ -57,7 +57,7 @@ pub fn range_text((first, last): (u16, u16), separator: char) -> String {
 }
 
 /// A private subnet counts whole, so that a new node changes nothing. A public one has strangers.
-fn members(roster: &Roster) -> Vec<IpNet> {
+fn members(membership: &Membership) -> Vec<IpNet> {
     let source = |address: IpAddr, subnet: IpNet| {
         let is_private = match address {
             IpAddr::V4(address) => address.is_private(),
@@ -68,11 +68,11 @@ fn members(roster: &Roster) -> Vec<IpNet> {
             false => address.into(),
         }
     };
-    let of_member = |member: &Member| {
+    let of_member = |member: &MemberRecord| {
         let ipv4 = [member.address, member.access].map(|own| source(own, member.subnet));
         (ipv4.into_iter()).chain(member.ipv6.map(|own| source(own.address, own.subnet)))
     };
-    IpNet::aggregate(&roster.members.iter().flat_map(of_member).collect())
+    IpNet::aggregate(&membership.members.iter().flat_map(of_member).collect())
 }
 
 fn node_ports(cluster: &Cluster) -> (u16, u16) {
@@ -85,7 +85,12 @@ fn node_ports(cluster: &Cluster) -> (u16, u16) {
 }
 
 impl Openings {
-    pub fn of(cluster: &Cluster, roster: &Roster, machine: &Machine, member: &Member) -> Self {
+    pub fn of(
+        cluster: &Cluster,
+        membership: &Membership,
+        machine: &Machine,
+        member: &MemberRecord,
+    ) -> Self {
         let (network, needs) = (&cluster.network, cluster.host_needs(machine));
         let single = |port: u16| (port, port);
         let (mut tcp, mut udp) = (Ports::new(), Ports::new());
@@ -104,7 +109,7 @@ impl Openings {
             public.0.insert(node_ports(cluster));
             public.1.insert(node_ports(cluster));
             let tunnels = network.plugin == Plugin::Bridge
-                && (bridge::peers(member, roster, network.encapsulation).iter())
+                && (bridge::peers(member, membership, network.encapsulation).iter())
                     .any(|peer| peer.tunnel);
             udp.extend(tunnels.then_some(single(BRIDGE_VXLAN_PORT)));
             openings.admit_pods(cluster, &tcp);
@@ -112,7 +117,7 @@ impl Openings {
         if member.etcd.is_some() {
             tcp.extend([layout::ETCD_CLIENT_PORT, layout::ETCD_PEER_PORT].map(single));
         }
-        for from in members(roster) {
+        for from in members(membership) {
             openings.admit(from, &tcp, &udp);
             if needs.modules.contains(&"ipip") && from.addr().is_ipv4() {
                 openings.incoming.push((from, Traffic::Ipip));

@@ -131,13 +131,13 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     let mode = network.proxy.mode;
     let has_sets =
         mode == ProxyMode::Ipvs || matches!(network.plugin, Plugin::Calico | Plugin::Antrea);
-    let has_authority = (cluster.proxy.as_ref()).is_some_and(|own| own.authority.is_some());
+    let has_ca = (cluster.proxy.as_ref()).is_some_and(|own| own.authority.is_some());
     let features: &[(bool, &[Package])] = &[
         (is_node, &OF_EVERY_NODE),
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
         (is_node && has_sets, &[IPSET]),
         (is_node && cluster.runtime == Runtime::CriO, &[IMAGE_STORE]),
-        (has_authority, &[TRUST]),
+        (has_ca, &[TRUST]),
         (cluster.artifacts.delivery != Delivery::Push, &FOR_PULLING),
     ];
     let chosen = features.iter().filter(|(is_chosen, _)| *is_chosen);

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 
 use crate::base::shell::Script;
 use crate::config::Cluster;
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::sh;
 
 /// Above this many members, workers are covered by their networks and not one by one.
@@ -17,8 +17,8 @@ const MOST_NETWORKS: usize = 256;
 pub type Environment = Vec<(String, String)>;
 
 /// For the host with this node name. Empty without a proxy.
-pub fn environment(cluster: &Cluster, roster: &Roster, host: &str) -> Environment {
-    with_exemptions(cluster, members(roster, host))
+pub fn environment(cluster: &Cluster, membership: &Membership, host: &str) -> Environment {
+    with_exemptions(cluster, members(membership, host))
 }
 
 /// The part of [`environment`] that stays the same as hosts come and go.
@@ -69,11 +69,13 @@ fn of_cluster(cluster: &Cluster) -> Vec<String> {
 }
 
 /// Single addresses too, since apt and curl before 7.86 read no ranges.
-fn members(roster: &Roster, host: &str) -> Vec<String> {
-    let is_small = roster.members.len() <= MOST_NAMED;
-    let is_named = |member: &&Member| is_small || member.is_keeper() || member.name == host;
-    let mut entries = Vec::from_iter(networks(roster).iter().map(IpNet::to_string));
-    for member in roster.members.iter().filter(is_named) {
+fn members(membership: &Membership, host: &str) -> Vec<String> {
+    let is_small = membership.members.len() <= MOST_NAMED;
+    let is_named = |member: &&MemberRecord| {
+        is_small || member.is_control_plane_or_etcd() || member.name == host
+    };
+    let mut entries = Vec::from_iter(networks(membership).iter().map(IpNet::to_string));
+    for member in membership.members.iter().filter(is_named) {
         let ipv6 = member.ipv6.map(|own| own.address);
         let addresses = [member.address, member.access].into_iter().chain(ipv6);
         entries.extend(addresses.map(|address| address.to_string()));
@@ -82,14 +84,14 @@ fn members(roster: &Roster, host: &str) -> Vec<String> {
     entries
 }
 
-fn networks(roster: &Roster) -> Vec<IpNet> {
-    let of_member = |member: &Member| {
+fn networks(membership: &Membership) -> Vec<IpNet> {
+    let of_member = |member: &MemberRecord| {
         let ipv6 = member.ipv6.map(|own| own.subnet);
         [member.subnet, member.access.into()]
             .into_iter()
             .chain(ipv6)
     };
-    let mut networks = IpNet::aggregate(&roster.members.iter().flat_map(of_member).collect());
+    let mut networks = IpNet::aggregate(&membership.members.iter().flat_map(of_member).collect());
     while networks.len() > MOST_NETWORKS {
         let host_bits = |network: &IpNet| network.max_prefix_len() - network.prefix_len();
         let narrowest = networks.iter().map(host_bits).min();

@@ -261,7 +261,7 @@ fn algorithms(known: &KnownHosts) -> Preferred {
         .filter_map(|name| kex::Name::try_from(name).ok());
     exchanges.splice(place..place, nist);
     Preferred {
-        host_key_certificates: if known.has_authority() {
+        host_key_certificates: if known.has_ca() {
             keys.clone()
         } else {
             Vec::new()

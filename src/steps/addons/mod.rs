@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use self::pass::{self as step, context};
 use super::builder::{Builder, Steps, with};
-use super::context::Stage;
+use super::context::ClusterContext;
 use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs};
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::problem::Problems;
@@ -22,7 +22,7 @@ use crate::config::entry::Facts;
 use crate::config::{Cluster, ProxyMode};
 
 /// The addons of one run.
-pub struct Fleet {
+pub struct Addons {
     /// As the files alone tell them, for their order.
     outlines: Vec<Addon>,
     is_upgrade: bool,
@@ -62,7 +62,7 @@ fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
     problems.or(addons)
 }
 
-impl Fleet {
+impl Addons {
     pub fn new(cluster: &Cluster, is_upgrade: bool) -> Result<Arc<Self>, Problems> {
         Ok(Arc::new(Self {
             outlines: outlines(cluster)?,
@@ -88,15 +88,15 @@ impl Fleet {
         let applied = self.add_group(steps, Start::WithApi, "network-check", api);
         let mut last = Vec::new();
         if steps.run.project.cluster.network.proxy.mode == ProxyMode::None {
-            let remove = with(self, |stage, fleet| async move {
-                fleet.remove_proxy(&stage).await
+            let remove = with(self, |ctx, all_addons| async move {
+                all_addons.remove_proxy(&ctx).await
             });
             let needs = Vec::from_iter(applied.values().copied().chain([api]));
             last.push(steps.on_cluster("proxy-removal", remove, needs));
         }
         for (name, earlier) in applied {
-            let (fleet, title) = (self.clone(), format!("addon {name} ready"));
-            let settle = |stage| async move { fleet.settle(&stage, &name).await };
+            let (all_addons, title) = (self.clone(), format!("addon {name} ready"));
+            let settle = |ctx| async move { all_addons.settle(&ctx, &name).await };
             last.push(steps.on_cluster(&title, settle, [earlier, nodes.ended()]));
         }
         last
@@ -106,9 +106,9 @@ impl Fleet {
     /// Gives that last step.
     pub fn add_late(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         let applied = self.add_group(steps, Start::WithNodes, "addon-check", after);
-        let remove = with(self, |stage, fleet| async move {
-            let removed = Box::pin(fleet.remove_others(&stage)).await;
-            step::show_table(&stage);
+        let remove = with(self, |ctx, all_addons| async move {
+            let removed = Box::pin(all_addons.remove_others(&ctx)).await;
+            step::show_table(&ctx);
             removed
         });
         // What a failed addon was to replace stays.
@@ -127,18 +127,20 @@ impl Fleet {
         if self.group(start).next().is_none() {
             return added;
         }
-        let fleet = self.clone();
-        let try_all = move |stage: Stage| async move {
-            Box::pin(fleet.check(&stage, start, false)).await?;
+        let all_addons = self.clone();
+        let try_all = move |ctx: ClusterContext| async move {
+            Box::pin(all_addons.check(&ctx, start, false)).await?;
             match start {
-                Start::WithNodes if !stage.is_plan() => Box::pin(fleet.unhook_others(&stage)).await,
+                Start::WithNodes if !ctx.is_plan() => {
+                    Box::pin(all_addons.unhook_others(&ctx)).await
+                }
                 _ => Ok(()),
             }
         };
         let checked = steps.on_cluster(check, try_all, [after]);
         for addon in self.group(start) {
-            let (fleet, name, addon) = (self.clone(), &addon.name, addon.clone());
-            let apply = |stage| async move { fleet.apply(&stage, &addon).await };
+            let (all_addons, name, addon) = (self.clone(), &addon.name, addon.clone());
+            let apply = |ctx| async move { all_addons.apply(&ctx, &addon).await };
             let applied = steps.on_cluster(&format!("addon {name}"), apply, [checked]);
             added.insert(name.clone(), applied);
         }
@@ -157,42 +159,46 @@ impl Fleet {
     }
 
     /// Addons belong to no host. A `node` command brings only the pod network up to date.
-    fn is_left_out(&self, stage: &Stage, start: Start) -> bool {
-        let has_no_node =
-            !stage.is_plan() && !self.is_upgrade && stage.run.ready_nodes().is_empty();
-        self.is_out_of_reach(stage, start) || (start == Start::WithNodes && has_no_node)
+    fn is_left_out(&self, ctx: &ClusterContext, start: Start) -> bool {
+        let has_no_node = !ctx.is_plan() && !self.is_upgrade && ctx.run.ready_nodes().is_empty();
+        self.is_out_of_reach(ctx, start) || (start == Start::WithNodes && has_no_node)
     }
 
     /// The part of [`Self::is_left_out`] that is known before any change.
-    fn is_out_of_reach(&self, stage: &Stage, start: Start) -> bool {
-        let (run, view) = (&stage.run, &stage.view);
+    fn is_out_of_reach(&self, ctx: &ClusterContext, start: Start) -> bool {
+        let (run, state) = (&ctx.run, &ctx.state);
         let is_limited = run.options.limit.is_some() && (run.is_limited() || self.is_upgrade);
-        view.between_versions
+        state.between_versions
             || match start {
-                Start::WithApi => is_limited && !view.founding,
+                Start::WithApi => is_limited && !state.founding,
                 Start::WithNodes => is_limited || run.request.is_some(),
             }
     }
 
     /// In a plan, the pod network is yet to be applied too.
-    fn is_behind(&self, stage: &Stage, addon: &Addon) -> bool {
+    fn is_behind(&self, ctx: &ClusterContext, addon: &Addon) -> bool {
         let moving = &self.progress().moving;
         let mut early = self.group(Start::WithApi).map(|own| &own.name);
         addon.needs.iter().any(|need| moving.contains(need))
-            || (stage.is_plan()
+            || (ctx.is_plan()
                 && addon.start == Start::WithNodes
                 && early.any(|name| moving.contains(name)))
     }
 
-    async fn try_one(&self, stage: &Stage, addon: &Addon, is_ahead: bool) -> Result<(), Faults> {
-        let is_behind = is_ahead || self.is_behind(stage, addon);
+    async fn try_one(
+        &self,
+        ctx: &ClusterContext,
+        addon: &Addon,
+        is_ahead: bool,
+    ) -> Result<(), Faults> {
+        let is_behind = is_ahead || self.is_behind(ctx, addon);
         let mut report = Report::default();
         let tried = async {
-            let (rendered, claims) = self.rendered(stage, &addon.name).await?;
-            if crate::steps::context::is_blind(stage).await {
+            let (rendered, claims) = self.rendered(ctx, &addon.name).await?;
+            if crate::steps::context::is_blind(ctx).await {
                 return Ok(());
             }
-            let context = &context(stage, Mode::Plan);
+            let context = &context(ctx, Mode::Plan);
             Pass {
                 context,
                 claims,
@@ -213,11 +219,16 @@ impl Fleet {
     }
 
     /// The server's dry run of a whole group. With `is_ahead`, the cluster is yet to be upgraded.
-    pub async fn check(&self, stage: &Stage, start: Start, is_ahead: bool) -> Result<(), Failure> {
+    pub async fn check(
+        &self,
+        ctx: &ClusterContext,
+        start: Start,
+        is_ahead: bool,
+    ) -> Result<(), Failure> {
         // An upgrade that was killed while it moved the only API server must be able to go on.
-        if self.is_left_out(stage, start)
+        if self.is_left_out(ctx, start)
             || self.group(start).next().is_none()
-            || (is_ahead && stage.view.api.any_ready().await.is_err())
+            || (is_ahead && ctx.state.api.any_ready().await.is_err())
         {
             return Ok(());
         }
@@ -226,36 +237,34 @@ impl Fleet {
             let mut faults = Faults::default();
             let (waves, _) = needs::waves(&group, Addon::name_and_needs);
             for wave in waves {
-                let tries = Vec::from_iter(
-                    wave.iter()
-                        .map(|addon| self.try_one(stage, addon, is_ahead)),
-                );
+                let tries =
+                    Vec::from_iter(wave.iter().map(|addon| self.try_one(ctx, addon, is_ahead)));
                 for tried in join_all(tries).await {
                     faults.take(tried);
                 }
             }
             faults.or(())
         };
-        step::interruptible(stage, "check the addons", checking).await
+        step::interruptible(ctx, "check the addons", checking).await
     }
 
-    async fn apply(&self, stage: &Stage, addon: &Addon) -> Result<(), Failure> {
+    async fn apply(&self, ctx: &ClusterContext, addon: &Addon) -> Result<(), Failure> {
         let (name, task) = (&addon.name, format!("apply {}", addon.name));
-        if self.is_left_out(stage, addon.start) {
-            stage.step.task(task, Outcome::Skipped);
+        if self.is_left_out(ctx, addon.start) {
+            ctx.step.task(task, Outcome::Skipped);
             return Ok(());
         }
-        if stage.run.turns.halted.is_cancelled() {
+        if ctx.run.pools.halted.is_cancelled() {
             return Err(Failure::stopped("a change failed on a host"));
         }
-        let rendered = self.rendered(stage, name).await;
-        let (rendered, claims) = rendered.map_err(|faults| step::fail(stage, &task, faults))?;
-        if crate::steps::context::is_blind(stage).await {
+        let rendered = self.rendered(ctx, name).await;
+        let (rendered, claims) = rendered.map_err(|faults| step::fail(ctx, &task, faults))?;
+        if crate::steps::context::is_blind(ctx).await {
             let releases = rendered.releases().into_iter();
             let charts = releases
                 .map(|own| Change::new(format!("install release {}/{}", own.namespace, own.name)));
             step::plan_blindly(
-                stage,
+                ctx,
                 name,
                 rendered
                     .objects()
@@ -268,49 +277,48 @@ impl Fleet {
         }
         let mut report = self.progress().reports.remove(name).unwrap_or_default();
         let mut applied = Ok(());
-        if !stage.is_plan() && self.progress().moving.contains(name) {
-            let (context, is_behind) = (&context(stage, Mode::Apply), self.is_behind(stage, addon));
+        if !ctx.is_plan() && self.progress().moving.contains(name) {
+            let (context, is_behind) = (&context(ctx, Mode::Apply), self.is_behind(ctx, addon));
             let pass = Pass {
                 context,
                 claims,
                 is_behind,
             };
             report = Report::default();
-            applied = step::interruptible(stage, &task, pass.converge(rendered, &mut report)).await;
+            applied = step::interruptible(ctx, &task, pass.converge(rendered, &mut report)).await;
         }
-        step::tell(stage, name, &task, &report, applied)?;
+        step::tell(ctx, name, &task, &report, applied)?;
         self.progress().reports.insert(name.clone(), report);
         match addon.start {
             Start::WithApi => Ok(()),
-            Start::WithNodes => self.settle(stage, name).await,
+            Start::WithNodes => self.settle(ctx, name).await,
         }
     }
 
-    async fn settle(&self, stage: &Stage, name: &str) -> Result<(), Failure> {
+    async fn settle(&self, ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
         let Some(report) = self
             .progress()
             .reports
             .remove(name)
-            .filter(|_| !stage.is_plan())
+            .filter(|_| !ctx.is_plan())
         else {
             return Ok(());
         };
         let task = format!("wait for {name}");
         let waiting = async {
-            let (rendered, claims) = self.rendered(stage, name).await?;
+            let (rendered, claims) = self.rendered(ctx, name).await?;
             if rendered.addon.policy.wait {
                 let pass = Pass {
-                    context: &context(stage, Mode::Apply),
+                    context: &context(ctx, Mode::Apply),
                     claims,
                     is_behind: false,
                 };
                 pass.settle(rendered, &report).await?;
-                stage
-                    .step
+                ctx.step
                     .task(format!("check that {name} is ready"), Outcome::Ok);
             }
             Ok(())
         };
-        step::interruptible(stage, &task, waiting).await
+        step::interruptible(ctx, &task, waiting).await
     }
 }

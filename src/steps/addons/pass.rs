@@ -9,55 +9,55 @@ use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::table;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
 use crate::config::entry::{Facts, Node};
-use crate::steps::context::{Stage, is_blind, plan_is_blind};
+use crate::steps::context::{ClusterContext, is_blind, plan_is_blind};
 use crate::steps::variables;
 
 /// Where this step gets helm from.
-pub fn helm(stage: &Stage) -> addons::helm_binary::Supply<'_> {
-    let project = &stage.run.project;
+pub fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
+    let project = &ctx.run.project;
     addons::helm_binary::Supply {
         programs: &project.helm,
         downloads: project.downloads(),
-        bundled: project.bundle().zip(stage.release().ok()),
-        step: &stage.step,
-        mode: stage.mode(),
+        bundled: project.bundle().zip(ctx.release().ok()),
+        step: &ctx.step,
+        mode: ctx.mode(),
     }
 }
 
-pub fn may_destroy(stage: &Stage) -> bool {
-    stage.is_plan() || stage.run.project.is_confirmed
+pub fn may_destroy(ctx: &ClusterContext) -> bool {
+    ctx.is_plan() || ctx.run.project.is_confirmed
 }
 
-pub fn context(stage: &Stage, mode: Mode) -> Context<'_> {
-    let present = stage.view.present.values();
+pub fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
+    let present = ctx.state.present.values();
     let control_planes = present
-        .filter(|own| own.member.control_plane)
+        .filter(|own| own.record.control_plane)
         .filter_map(|own| {
             Some(ControlPlane {
-                name: &own.member.name,
+                name: &own.record.name,
                 host: &own.host,
                 arch: own.survey.arch()?,
             })
         });
     Context {
-        api: &stage.view.api,
-        downloads: stage.run.project.downloads(),
+        api: &ctx.state.api,
+        downloads: ctx.run.project.downloads(),
         mode,
-        may_destroy: may_destroy(stage),
-        timeout: stage.timeout(),
-        registry: stage.cluster().image_registry.as_deref(),
+        may_destroy: may_destroy(ctx),
+        timeout: ctx.timeout(),
+        registry: ctx.cluster().image_registry.as_deref(),
         control_planes: control_planes.collect(),
-        helm: helm(stage),
+        helm: helm(ctx),
     }
 }
 
-pub fn facts(stage: &Stage) -> Facts<'_> {
-    let view = &stage.view;
-    let mut nodes = Vec::from_iter(view.roster.nodes().filter_map(|member| {
+pub fn facts(ctx: &ClusterContext) -> Facts<'_> {
+    let state = &ctx.state;
+    let mut nodes = Vec::from_iter(state.membership.nodes().filter_map(|member| {
         Some(Node {
-            machine: stage.run.project.machine(&member.name)?,
+            machine: ctx.run.project.machine(&member.name)?,
             address: Some(member.address),
-            arch: view
+            arch: state
                 .present
                 .get(&member.name)
                 .and_then(|own| own.survey.arch()),
@@ -67,43 +67,43 @@ pub fn facts(stage: &Stage) -> Facts<'_> {
     nodes.sort_by(|a, b| a.machine.name.cmp(&b.machine.name));
     Facts {
         nodes,
-        ..Facts::offline(stage.cluster())
+        ..Facts::offline(ctx.cluster())
     }
 }
 
 /// Reports all of `faults` but the last, which is for the step to end with.
-pub fn fail(stage: &Stage, task: &str, faults: Faults) -> Failure {
+pub fn fail(ctx: &ClusterContext, task: &str, faults: Faults) -> Failure {
     let mut all = Vec::from_iter(faults.0.into_iter().map(|fault| fault.in_task(task)));
     let last = all.pop();
-    all.into_iter().for_each(|fault| stage.step.fault(fault));
+    all.into_iter().for_each(|fault| ctx.step.fault(fault));
     last.unwrap_or_else(|| Failure::new("it failed").in_task(task))
 }
 
 /// The engine may be stopped at any instant, so all of its work gives way to Ctrl-C.
 pub async fn interruptible(
-    stage: &Stage,
+    ctx: &ClusterContext,
     task: &str,
     work: impl Future<Output = Result<(), Faults>>,
 ) -> Result<(), Failure> {
-    stage.step.progress(task);
+    ctx.step.progress(task);
     let work = Box::pin(work);
     let either = async {
         tokio::select! {
-            result = work => result.map_err(|faults| fail(stage, task, faults)),
-            () = stage.step.stopping() => Err(Failure::stopped("the run was interrupted")),
+            result = work => result.map_err(|faults| fail(ctx, task, faults)),
+            () = ctx.step.stopping() => Err(Failure::stopped("the run was interrupted")),
         }
     };
-    stage.step.without_fork(either).await
+    ctx.step.without_fork(either).await
 }
 
-fn tabulate(stage: &Stage, addon: &str, rows: impl Iterator<Item = String>) {
-    let mut table = stage.run.addon_plan();
+fn tabulate(ctx: &ClusterContext, addon: &str, rows: impl Iterator<Item = String>) {
+    let mut table = ctx.run.addon_plan();
     table.entry(addon.to_owned()).or_default().extend(rows);
 }
 
 /// Reports what was done, also where it ended in a failure.
 pub fn tell(
-    stage: &Stage,
+    ctx: &ClusterContext,
     addon: &str,
     task: &str,
     report: &Report,
@@ -112,15 +112,13 @@ pub fn tell(
     report
         .warnings
         .iter()
-        .for_each(|warning| stage.step.warn(warning));
+        .for_each(|warning| ctx.step.warn(warning));
     if !report.changes.is_empty() || (end.is_ok() && report.unknown.is_empty()) {
-        stage
-            .step
+        ctx.step
             .task(task, Outcome::of(report.changes.iter().cloned()));
     }
     for (what, why) in &report.unknown {
-        stage
-            .step
+        ctx.step
             .task(format!("{task}: {what}"), Outcome::Unknown(why.clone()));
     }
     let unknown = report
@@ -128,7 +126,7 @@ pub fn tell(
         .iter()
         .map(|(what, _)| format!("unknown {what}"));
     tabulate(
-        stage,
+        ctx,
         addon,
         report
             .changes
@@ -139,15 +137,15 @@ pub fn tell(
     end
 }
 
-pub async fn plan_blindly(stage: &Stage, addon: &str, on_new_cluster: Vec<Change>) {
-    let known = on_new_cluster.iter().filter(|_| stage.view.founding);
-    tabulate(stage, addon, known.map(|change| change.summary.clone()));
-    plan_is_blind(stage, &format!("apply {addon}"), on_new_cluster).await;
+pub async fn plan_blindly(ctx: &ClusterContext, addon: &str, on_new_cluster: Vec<Change>) {
+    let known = on_new_cluster.iter().filter(|_| ctx.state.founding);
+    tabulate(ctx, addon, known.map(|change| change.summary.clone()));
+    plan_is_blind(ctx, &format!("apply {addon}"), on_new_cluster).await;
 }
 
 /// Closes a plan with a row for each object that would change.
-pub fn show_table(stage: &Stage) {
-    let plan = stage.run.addon_plan();
+pub fn show_table(ctx: &ClusterContext) {
+    let plan = ctx.run.addon_plan();
     let mut rows = Vec::new();
     for (addon, summaries) in plan.iter() {
         let parts = summaries
@@ -155,7 +153,7 @@ pub fn show_table(stage: &Stage) {
             .filter_map(|summary| summary.split_once(' '));
         rows.extend(parts.map(|(action, object)| [addon.as_str(), action, object]));
     }
-    if !stage.is_plan() || rows.is_empty() {
+    if !ctx.is_plan() || rows.is_empty() {
         return;
     }
     let count = |wanted: &str| {
@@ -174,19 +172,18 @@ pub fn show_table(stage: &Stage) {
     );
     let entry = |[addon, action, object]: &[&str; 3]| json!({"addon": addon, "action": action, "object": object});
     let data = json!({"addons": Vec::from_iter(rows.iter().map(entry))});
-    stage
-        .step
+    ctx.step
         .result(format!("{text}\n{}", counts.join(", ")), data);
 }
 
 /// Its images are the release's, and `rollouts` does the waiting.
-fn built_in(stage: &Stage, name: &str) -> Result<Rendered, Faults> {
+fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
     let template = match name {
         "access" => "access.yaml.j2",
         "kube-proxy" => "kube-proxy.yaml.j2",
         _ => "coredns.yaml.j2",
     };
-    let component = stage.release()?.component(name);
+    let component = ctx.release()?.component(name);
     let addon = Addon {
         name: name.to_owned(),
         version: component
@@ -201,22 +198,22 @@ fn built_in(stage: &Stage, name: &str) -> Result<Rendered, Faults> {
     };
     Ok(Rendered::in_scope(
         addon,
-        &variables::for_manifests(stage)?,
+        &variables::for_manifests(ctx)?,
         None,
         &Upstream::new(),
     )?)
 }
 
-pub async fn apply_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
+pub async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
     let task = format!("apply {name}");
-    let rendered = built_in(stage, name).map_err(|faults| fail(stage, &task, faults))?;
-    if stage.run.options.limit.is_some() && stage.run.is_limited() {
-        stage.step.task(task, Outcome::Skipped);
+    let rendered = built_in(ctx, name).map_err(|faults| fail(ctx, &task, faults))?;
+    if ctx.run.options.limit.is_some() && ctx.run.is_limited() {
+        ctx.step.task(task, Outcome::Skipped);
         return Ok(());
     }
-    if is_blind(stage).await {
+    if is_blind(ctx).await {
         plan_blindly(
-            stage,
+            ctx,
             name,
             rendered.objects().map(addons::creation).collect(),
         )
@@ -224,13 +221,13 @@ pub async fn apply_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
         return Ok(());
     }
     let (context, mut claims, mut report) = (
-        &context(stage, stage.mode()),
+        &context(ctx, ctx.mode()),
         Claims::default(),
         Report::default(),
     );
     claims
         .add(&rendered)
-        .map_err(|problems| fail(stage, &task, problems.into()))?;
+        .map_err(|problems| fail(ctx, &task, problems.into()))?;
     let pass = Pass {
         context,
         claims: &claims,
@@ -238,26 +235,26 @@ pub async fn apply_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
     };
     let end = Box::pin(pass.converge(&rendered, &mut report)).await;
     tell(
-        stage,
+        ctx,
         name,
         &task,
         &report,
-        end.map_err(|faults| fail(stage, &task, faults)),
+        end.map_err(|faults| fail(ctx, &task, faults)),
     )
 }
 
-pub async fn remove_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
+pub async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
     let task = format!("remove {name}");
-    if stage.run.is_limited() {
-        stage.step.task(task, Outcome::Skipped);
+    if ctx.run.is_limited() {
+        ctx.step.task(task, Outcome::Skipped);
         return Ok(());
     }
-    if plan_is_blind(stage, &task, Vec::new()).await {
+    if plan_is_blind(ctx, &task, Vec::new()).await {
         return Ok(());
     }
     let mut report = Report::default();
     let removing = async {
-        let rendered = built_in(stage, name)?;
+        let rendered = built_in(ctx, name)?;
         // Earlier releases kept no record.
         let entries = rendered
             .objects()
@@ -267,11 +264,9 @@ pub async fn remove_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
             objects: entries.collect(),
             ..Record::default()
         };
-        let record = Record::read(&stage.view.api, name)
-            .await?
-            .unwrap_or(assumed);
+        let record = Record::read(&ctx.state.api, name).await?.unwrap_or(assumed);
         let pass = Pass {
-            context: &context(stage, stage.mode()),
+            context: &context(ctx, ctx.mode()),
             claims: &Claims::default(),
             is_behind: false,
         };
@@ -280,10 +275,10 @@ pub async fn remove_built_in(stage: &Stage, name: &str) -> Result<(), Failure> {
     };
     let end = Box::pin(removing).await;
     tell(
-        stage,
+        ctx,
         name,
         &task,
         &report,
-        end.map_err(|faults| fail(stage, &task, faults)),
+        end.map_err(|faults| fail(ctx, &task, faults)),
     )
 }

@@ -5,32 +5,32 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::pass::{self as step, context, facts};
-use super::{Fleet, Loaded};
+use super::{Addons, Loaded};
 use crate::addons::{Claims, Faults, Part, Rendered, helm, offline};
 use crate::base::event::{Failure, Mode};
 use crate::config::addon::{Addon, Start};
 use crate::steps::builder::{Builder, Steps, with};
-use crate::steps::context::Stage;
+use crate::steps::context::ClusterContext;
 
-impl Fleet {
+impl Addons {
     /// Finds a dead mirror or a stray patch while no host has been changed. Gives the step that
     /// changes must wait for.
     pub fn add_sources(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         if self.outlines.is_empty() {
             return after;
         }
-        let fetch = with(self, |stage, fleet| async move {
-            step::interruptible(&stage, "fetch the addons", fleet.fetch_all(&stage)).await
+        let fetch = with(self, |ctx, all_addons| async move {
+            step::interruptible(&ctx, "fetch the addons", all_addons.fetch_all(&ctx)).await
         });
         steps.on_cluster("addon-sources", fetch, [after])
     }
 
-    async fn fetch_all(&self, stage: &Stage) -> Result<(), Faults> {
+    async fn fetch_all(&self, ctx: &ClusterContext) -> Result<(), Faults> {
         let (mut fetches, mut faults) = (Vec::new(), Faults::default());
         for start in [Start::WithApi, Start::WithNodes] {
-            if !self.is_out_of_reach(stage, start) {
+            if !self.is_out_of_reach(ctx, start) {
                 for addon in self.group(start) {
-                    fetches.push(self.fetch(stage, addon));
+                    fetches.push(self.fetch(ctx, addon));
                 }
             }
         }
@@ -40,9 +40,9 @@ impl Fleet {
         faults.or(())
     }
 
-    async fn fetch(&self, stage: &Stage, addon: &Addon) -> Result<(), Faults> {
-        let (rendered, _) = self.rendered(stage, &addon.name).await?;
-        let context = context(stage, Mode::Plan);
+    async fn fetch(&self, ctx: &ClusterContext, addon: &Addon) -> Result<(), Faults> {
+        let (rendered, _) = self.rendered(ctx, &addon.name).await?;
+        let context = context(ctx, Mode::Plan);
         let placed = |failure: Failure| match &addon.location {
             Some(here) => failure.at(here),
             None => failure,
@@ -55,7 +55,7 @@ impl Fleet {
             if let Some(plane) = context
                 .control_planes
                 .first()
-                .filter(|_| stage.view.founding)
+                .filter(|_| ctx.state.founding)
             {
                 let program = Box::pin(context.helm.program(plane.arch)).await;
                 let program = program.map_err(placed)?;
@@ -65,16 +65,16 @@ impl Fleet {
         Ok(())
     }
 
-    pub async fn loaded(&self, stage: &Stage) -> &Loaded {
+    pub async fn loaded(&self, ctx: &ClusterContext) -> &Loaded {
         let load = || async {
-            let (facts, downloads) = (&facts(stage), stage.run.project.downloads());
-            let declared = Vec::from_iter(stage.cluster().enabled_addons());
+            let (facts, downloads) = (&facts(ctx), ctx.run.project.downloads());
+            let declared = Vec::from_iter(ctx.cluster().enabled_addons());
             let mut loads = Vec::new();
             for one in &declared {
                 loads.push(async move {
                     let addon = one.addon(facts).map_err(Failure::from)?;
                     let rendered = Rendered::load(addon, facts, downloads).await?;
-                    offline::fit(rendered, facts, stage.run.project.bundle())
+                    offline::fit(rendered, facts, ctx.run.project.bundle())
                 });
             }
             let mut loaded = Loaded::default();
@@ -97,10 +97,10 @@ impl Fleet {
 
     pub async fn rendered(
         &self,
-        stage: &Stage,
+        ctx: &ClusterContext,
         name: &str,
     ) -> Result<(&Rendered, &Claims), Faults> {
-        let loaded = self.loaded(stage).await;
+        let loaded = self.loaded(ctx).await;
         let found = loaded.addons.get(name);
         let found = found.ok_or_else(|| Failure::new(format!("there is no addon {name}")))?;
         Ok((found.as_ref().map_err(Faults::clone)?, &loaded.claims))

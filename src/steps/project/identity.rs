@@ -10,8 +10,8 @@ use super::Project;
 use crate::base::event::Failure;
 use crate::cluster::preflight::{self, Seen};
 use crate::config::{Cluster, Machine};
-use crate::host::lock::Keeper;
-use crate::host::membership::{Identity, Roster};
+use crate::host::lock::LockHost;
+use crate::host::membership::{Identity, Membership};
 use crate::host::survey::Survey;
 use crate::ssh;
 
@@ -100,10 +100,10 @@ impl std::ops::Deref for Identified {
 }
 
 /// The roster that counts among the answers, whoever gave them.
-pub fn recorded_roster(project: &Project, answers: &Answers) -> Option<Roster> {
+pub fn recorded_membership(project: &Project, answers: &Answers) -> Option<Membership> {
     let seen = answers.iter();
     let seen = seen.filter_map(|(name, answer)| Some((project.machine(name)?, &*answer.survey)));
-    preflight::recorded_roster(&project.cluster, &Vec::<Seen<'_>>::from_iter(seen))
+    preflight::recorded_membership(&project.cluster, &Vec::<Seen<'_>>::from_iter(seen))
 }
 
 impl Hosts {
@@ -111,14 +111,19 @@ impl Hosts {
     pub fn identify(
         project: &Project,
         answers: &Answers,
-        has_left: impl Fn(&Roster, &str) -> bool,
+        has_left: impl Fn(&Membership, &str) -> bool,
     ) -> Self {
-        let (roster, mut hosts) = (recorded_roster(project, answers), Self::default());
-        let cluster_id = roster.as_ref().map(|roster| roster.cluster_id.as_str());
+        let (membership, mut hosts) = (recorded_membership(project, answers), Self::default());
+        let cluster_id = membership
+            .as_ref()
+            .map(|membership| membership.cluster_id.as_str());
         for (name, answer) in answers {
             match answer.identify(cluster_id, name) {
                 Ok(host) => hosts.surveys.extend([(name.clone(), host)]),
-                Err(_) if roster.as_ref().is_some_and(|roster| has_left(roster, name)) => {}
+                Err(_)
+                    if membership
+                        .as_ref()
+                        .is_some_and(|membership| has_left(membership, name)) => {}
                 Err(mut failure) => {
                     failure.source = project.machine(name).map(|one| one.location.clone());
                     hosts.mismatched.insert(name.clone(), failure);
@@ -145,8 +150,8 @@ impl Hosts {
                 Err(failure) => silent.extend([(name, failure)]),
             }
         }
-        let hosts = Self::identify(project, &answers, |roster, name| {
-            roster.removed.contains(name)
+        let hosts = Self::identify(project, &answers, |membership, name| {
+            membership.removed.contains(name)
         });
         Self { silent, ..hosts }
     }
@@ -225,12 +230,12 @@ impl Project {
     }
 
     /// The hosts that carry the operators' lock. It comes before the surveys, which it protects.
-    pub fn lock_keepers(&self) -> Result<Vec<Keeper>, Failure> {
+    pub fn lock_hosts(&self) -> Result<Vec<LockHost>, Failure> {
         let keeper = |machine: &Machine| {
             let host = self
                 .connections
                 .get(&self.cluster, &machine.inventory_name)?;
-            Ok(Keeper {
+            Ok(LockHost {
                 host: host.clone(),
                 votes: machine.control_plane,
             })

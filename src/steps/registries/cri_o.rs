@@ -33,7 +33,7 @@ pub fn sources(registries: &[Registry]) -> String {
 }
 
 /// Each file's path and text. A mirror is trusted by its own entry, or else as its registries are.
-pub fn authorities(registries: &[Registry]) -> Vec<(String, String)> {
+pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
     let own = |host: &str| {
         let listed = registries.iter().find(|other| other.name == host);
         listed.and_then(|listed| listed.authority.as_deref())
@@ -48,7 +48,7 @@ pub fn authorities(registries: &[Registry]) -> Vec<(String, String)> {
         }
     }
     let file = |(host, all): (&str, BTreeSet<&str>)| {
-        let path = format!("{}/{host}/provision-ca.crt", layout::CRI_O_AUTHORITIES);
+        let path = format!("{}/{host}/provision-ca.crt", layout::CRI_O_CAS);
         (path, Vec::from_iter(all).join("\n") + "\n")
     };
     by_host.into_iter().map(file).collect()
@@ -114,7 +114,7 @@ mirror = [
     #[test]
     fn a_mirror_is_trusted_by_its_own_entry_or_by_its_registries() {
         let mirrors = [("https", "listed", ""), ("https", "shared", "")];
-        let found = authorities(&[
+        let found = cas(&[
             registry("a", Some("A\n"), &mirrors),
             registry("b", Some("B"), &mirrors),
             registry("c", None, &[("https", "public", "")]),

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
-use super::context::Site;
+use super::context::HostContext;
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
 use crate::config::{Cluster, Login, Registry, Runtime, layout};
@@ -21,7 +21,7 @@ fn dialled(registry: &Registry) -> &str {
     }
 }
 
-fn authority_path(registry: &Registry) -> Option<String> {
+fn ca_path(registry: &Registry) -> Option<String> {
     let path = format!("{}/{}/provision-ca.crt", layout::REGISTRIES, registry.name);
     registry.authority.as_ref().map(|_| path)
 }
@@ -29,19 +29,19 @@ fn authority_path(registry: &Registry) -> Option<String> {
 /// A JSON string is a TOML string too.
 fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
     let trusting = |path: Option<String>| path.map(|path| format!("ca = {}\n", json!(path)));
-    let own_authority = trusting(authority_path(registry)).unwrap_or_default();
+    let users_ca = trusting(ca_path(registry)).unwrap_or_default();
     let scheme = if registry.plain_http { "http" } else { "https" };
     let server = json!(format!("{scheme}://{}", dialled(registry)));
-    let mut text = format!("# Managed by provision.\nserver = {server}\n{own_authority}");
+    let mut text = format!("# Managed by provision.\nserver = {server}\n{users_ca}");
     for mirror in &registry.mirrors {
         text += &format!(
             "\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n",
             json!(mirror.url)
         );
         let listed = all.iter().find(|other| other.name == mirror.host);
-        text += trusting(listed.and_then(authority_path))
+        text += trusting(listed.and_then(ca_path))
             .as_ref()
-            .unwrap_or(&own_authority);
+            .unwrap_or(&users_ca);
         // Otherwise containerd puts its own /v2 at the end.
         if mirror.path.contains("/v2/") {
             text += "override_path = true\n";
@@ -49,21 +49,21 @@ fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
     }
     // Early releases of 1.7 refuse a file with no host.
     if registry.mirrors.is_empty() {
-        text += &format!("\n[host.{server}]\n{own_authority}");
+        text += &format!("\n[host.{server}]\n{users_ca}");
     }
     text
 }
 
 /// Each file's path and text, with every authority before the files that name it.
 fn files(registries: &[Registry]) -> Vec<(String, String)> {
-    let authorities = registries
+    let cas = registries
         .iter()
-        .filter_map(|registry| authority_path(registry).zip(registry.authority.clone()));
+        .filter_map(|registry| ca_path(registry).zip(registry.authority.clone()));
     let hosts = registries.iter().map(|registry| {
         let path = format!("{}/{}/hosts.toml", layout::REGISTRIES, registry.name);
         (path, hosts_file(registry, registries))
     });
-    authorities.chain(hosts).collect()
+    cas.chain(hosts).collect()
 }
 
 /// `user:password` in base64.
@@ -90,17 +90,17 @@ pub fn logins(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure
 pub fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
     match cluster.runtime {
         Runtime::Containerd => files(&cluster.registries),
-        Runtime::CriO => cri_o::authorities(&cluster.registries),
+        Runtime::CriO => cri_o::cas(&cluster.registries),
     }
 }
 
 /// Both runtimes read these files at each pull, so nothing restarts.
-pub async fn converge(site: &Site) -> Result<(), Failure> {
+pub async fn converge(ctx: &HostContext) -> Result<(), Failure> {
     fn folder(path: &str) -> &str {
         path.rsplit_once('/').unwrap_or_default().0
     }
-    let files = wanted(site.cluster());
-    let found = &site.here.survey.facts.registry_files;
+    let files = wanted(ctx.cluster());
+    let found = &ctx.member.survey.facts.registry_files;
     if files.is_empty() && found.is_empty() {
         return Ok(());
     }
@@ -116,7 +116,7 @@ pub async fn converge(site: &Site) -> Result<(), Failure> {
     );
     let registries =
         json!({"folders": folders, "files": files, "dropped": dropped, "emptied": emptied});
-    site.run_role("registries", json!({"registries": registries}))
+    ctx.run_role("registries", json!({"registries": registries}))
         .await
 }
 

@@ -13,12 +13,12 @@ use crate::cluster::backup::Backup;
 use crate::cluster::etcd::state::State;
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::config::{Machine, layout};
-use crate::host::membership::{Member, Roster};
+use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::run::Run;
-use crate::steps::state::{self, View};
+use crate::steps::state::{self, ClusterState};
 use crate::steps::{checks, kube_vip, unfinished};
 
 const DIAL_LIMIT: Duration = Duration::from_secs(3);
@@ -33,7 +33,11 @@ fn foreign(backup: &Backup, why: String) -> Failure {
 }
 
 /// The newer of the hosts' roster and the backup's, provided that both are of one cluster.
-fn newest_roster(name: &str, live: Option<Roster>, backup: &Backup) -> Result<Roster, Failure> {
+fn newest_membership(
+    name: &str,
+    live: Option<Membership>,
+    backup: &Backup,
+) -> Result<Membership, Failure> {
     let Some(about) = &backup.about else {
         return live.filter(|live| !live.members.is_empty()).ok_or_else(|| {
             Failure::new("a bare snapshot has no keys, and no host that answered holds this cluster's")
@@ -41,7 +45,7 @@ fn newest_roster(name: &str, live: Option<Roster>, backup: &Backup) -> Result<Ro
         });
     };
     let saved =
-        Roster::read(&backup.files)?.ok_or_else(|| Failure::new("the backup has no roster"))?;
+        Membership::read(&backup.files)?.ok_or_else(|| Failure::new("the backup has no roster"))?;
     if about.cluster != name {
         return Err(foreign(backup, format!("{}, not {name}", about.cluster))
             .with_help("name a backup of this cluster, or that cluster's file"));
@@ -57,7 +61,8 @@ fn newest_roster(name: &str, live: Option<Roster>, backup: &Backup) -> Result<Ro
         )
         .with_help("a cluster that was built anew is another cluster: restore onto blank hosts"));
     }
-    let [was, now] = [&saved, &live].map(|roster| roster.settings.get("kubernetes.version"));
+    let [was, now] =
+        [&saved, &live].map(|membership| membership.settings.get("kubernetes.version"));
     if let Some((was, now)) = was.zip(now).filter(|(was, now)| was != now) {
         let message = format!("the backup is of Kubernetes {was}, and the cluster runs {now}");
         return Err(Failure::new(message).with_help(
@@ -72,12 +77,15 @@ fn newest_roster(name: &str, live: Option<Roster>, backup: &Backup) -> Result<Ro
 }
 
 /// Takes the hosts named by `--without`, and any halfway through a removal, off the roster.
-fn leave_out(roster: &mut Roster, without: &[String]) -> Result<Vec<Member>, Failure> {
+fn leave_out(
+    membership: &mut Membership,
+    without: &[String],
+) -> Result<Vec<MemberRecord>, Failure> {
     if let Some(name) = without
         .iter()
-        .find(|name| roster.member(name).is_none() && !roster.removed.contains(*name))
+        .find(|name| membership.member(name).is_none() && !membership.removed.contains(*name))
     {
-        let members: Vec<&str> = roster
+        let members: Vec<&str> = membership
             .members
             .iter()
             .map(|member| member.name.as_str())
@@ -91,17 +99,17 @@ fn leave_out(roster: &mut Roster, without: &[String]) -> Result<Vec<Member>, Fai
         ))
         .with_help(help));
     }
-    roster.removed.extend(without.iter().cloned());
-    Ok(roster
+    membership.removed.extend(without.iter().cloned());
+    Ok(membership
         .members
-        .extract_if(.., |member| roster.removed.contains(&member.name))
+        .extract_if(.., |member| membership.removed.contains(&member.name))
         .collect())
 }
 
 /// A host that cannot be stopped would go on serving the old data beside the new.
 fn demand_answers(
     project: &Project,
-    roster: &Roster,
+    membership: &Membership,
     silent: &BTreeMap<String, Failure>,
     found: &mut Findings,
 ) {
@@ -113,7 +121,7 @@ fn demand_answers(
     };
     for (name, failure) in silent
         .iter()
-        .filter(|(name, _)| !roster.removed.contains(*name))
+        .filter(|(name, _)| !membership.removed.contains(*name))
     {
         match project.machine(name) {
             Some(machine) if machine.control_plane || machine.etcd => {
@@ -130,11 +138,9 @@ fn demand_answers(
             None => {}
         }
     }
-    for member in roster
-        .members
-        .iter()
-        .filter(|member| member.is_keeper() && project.machine(&member.name).is_none())
-    {
+    for member in membership.members.iter().filter(|member| {
+        member.is_control_plane_or_etcd() && project.machine(&member.name).is_none()
+    }) {
         let message = format!("{WHY}, and {} is not in the inventory", member.name);
         found.cluster_fault(
             &project.cluster.location("inventory"),
@@ -145,10 +151,10 @@ fn demand_answers(
 }
 
 /// The roster after the restore. A blank host may stand in for a member at another address.
-fn next_roster(
+fn next_membership(
     project: &Project,
     surveys: &Surveys,
-    mut roster: Roster,
+    mut membership: Membership,
     found: Findings,
 ) -> Result<Verdict, Failure> {
     let (cluster, release, seen) = (
@@ -157,37 +163,39 @@ fn next_roster(
         state::seen(project, surveys),
     );
     // A killed restore may have claimed it.
-    let is_blank = |member: &Member| {
+    let is_blank = |member: &MemberRecord| {
         surveys.get(&member.name).is_some_and(|survey| {
-            survey.identity.is_none() || (member.is_keeper() && survey.roster.is_none())
+            survey.identity.is_none()
+                || (member.is_control_plane_or_etcd() && survey.membership.is_none())
         })
     };
-    let mut survivors = roster.clone();
+    let mut survivors = membership.clone();
     survivors.members.retain(|member| !is_blank(member));
-    let afresh =
-        preflight::judge_against(cluster, release, &seen, survivors, Findings::default()).roster;
-    for member in &mut roster.members {
+    let afresh = preflight::judge_against(cluster, release, &seen, survivors, Findings::default())
+        .membership;
+    for member in &mut membership.members {
         if let Some(now) = afresh.member(&member.name).filter(|_| is_blank(member)) {
             (member.address, member.access, member.subnet) = (now.address, now.access, now.subnet);
         }
     }
     // Above any copy that a host which was left out may bring back.
-    roster.serial = roster.serial.saturating_add(1);
+    membership.serial = membership.serial.saturating_add(1);
     Ok(preflight::judge_against(
-        cluster, release, &seen, roster, found,
+        cluster, release, &seen, membership, found,
     ))
 }
 
 /// The operator's word that a host is off is checked as far as the network allows.
-async fn demand_silence(view: &View, gone: &[Member]) -> Result<(), Failure> {
+async fn demand_silence(state: &ClusterState, gone: &[MemberRecord]) -> Result<(), Failure> {
     let mut dials = Vec::new();
     for member in gone.iter().filter(|gone| {
-        view.roster
+        state
+            .membership
             .members
             .iter()
             .all(|member| member.access != gone.access)
     }) {
-        for from in view.etcd_hosts() {
+        for from in state.etcd_hosts() {
             dials.extend([layout::ETCD_PEER_PORT, layout::API_PORT, layout::KUBELET_PORT].map(|port| async move {
                 from.host.dial_within(&member.access.to_string(), port, DIAL_LIMIT).await.ok()?;
                 Some(format!("{} is to be left out, but still answers on port {port}; nothing was changed", member.name))
@@ -215,19 +223,19 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
     unfinished::RESET.refuse(project, &surveys)?;
     project.complete_supply(&surveys, &step).await?;
     let (seen, mut findings) = (state::seen(project, &surveys), Findings::default());
-    let live = preflight::recorded_roster(&project.cluster, &seen);
-    let mut roster = newest_roster(&project.cluster.name, live, backup)?;
-    let gone = leave_out(&mut roster, &restore.without)?;
-    demand_answers(project, &roster, &silent, &mut findings);
+    let live = preflight::recorded_membership(&project.cluster, &seen);
+    let mut membership = newest_membership(&project.cluster.name, live, backup)?;
+    let gone = leave_out(&mut membership, &restore.without)?;
+    demand_answers(project, &membership, &silent, &mut findings);
     let Verdict {
-        roster,
+        membership,
         mut findings,
         ..
-    } = next_roster(project, &surveys, roster, findings)?;
-    kube_vip::check_patches(&project.cluster, &roster, &seen, &mut findings);
+    } = next_membership(project, &surveys, membership, findings)?;
+    kube_vip::check_patches(&project.cluster, &membership, &seen, &mut findings);
     let host_of = |machine: &Machine| Some(surveys.get(machine.name.as_str())?.host());
     let settled = preflight::without_closed(&project.cluster, &seen);
-    preflight::check_paths(&roster, &settled, host_of, &mut findings).await;
+    preflight::check_paths(&membership, &settled, host_of, &mut findings).await;
     // `apply` comes later, and gives the other warnings.
     findings.warnings.retain(|(host, _)| {
         host.as_ref()
@@ -235,11 +243,11 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
     });
     checks::report(findings, &step)?;
 
-    let view = View::with_keys(project, &surveys, roster, false, &backup.files)?;
+    let state = ClusterState::with_keys(project, &surveys, membership, false, &backup.files)?;
     // Kubernetes keeps a copy of this in every namespace.
-    let trusted = crate::base::x509::pem::certificates(view.trust.kubernetes.certificate());
+    let trusted = crate::base::x509::pem::certificates(state.trust.kubernetes.certificate());
     let mut is_ours = backup.about.is_some();
-    for authority in Vec::from_iter(trusted.chain(view.trust.rotation.dropped())) {
+    for authority in Vec::from_iter(trusted.chain(state.trust.rotation.dropped())) {
         is_ours = is_ours || backup.snapshot_contains(authority.trim()).await?;
     }
     if !is_ours {
@@ -251,17 +259,19 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
     }
     let own_keys = &project.cluster.kubernetes.apiserver.extra_args;
     let keyless =
-        view.trust.encryption_key.is_none() && !own_keys.contains_key(layout::ENCRYPTION_FLAG);
+        state.trust.encryption_key.is_none() && !own_keys.contains_key(layout::ENCRYPTION_FLAG);
     if backup.about.is_none() && keyless && backup.snapshot_contains(ENCRYPTED_SECRET).await? {
         return Err(Failure::new("the snapshot's Secrets are encrypted, and no host that answered holds their key")
             .with_help("first restore a file from `provision etcd backup` that was made after encryption began"));
     }
-    if view.etcd_hosts().next().is_none() {
+    if state.etcd_hosts().next().is_none() {
         return Err(Failure::new("no etcd host is left to restore onto")
             .with_help("add a blank one to the inventory"));
     }
-    demand_silence(&view, &gone).await?;
-    let with_data = view.etcd_hosts().filter(|host| host.survey.has_etcd_data());
+    demand_silence(&state, &gone).await?;
+    let with_data = state
+        .etcd_hosts()
+        .filter(|host| host.survey.has_etcd_data());
     let revisions = join_all(
         with_data
             .map(|host| revision_on(&host.host))
@@ -271,7 +281,7 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
     restore
         .live_revision
         .get_or_init(|| revisions.into_iter().max().unwrap_or(0));
-    run.view.get_or_init(|| Arc::new(view));
+    run.state.get_or_init(|| Arc::new(state));
 
     let when = backup
         .about

@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::context::{Site, Stage};
+use super::context::{ClusterContext, HostContext};
 use super::etcd_members::Members;
 use super::{host, services, supply, variables};
 use crate::base::event::{Change, Failure, Outcome};
@@ -30,33 +30,33 @@ const COMEBACK_LIMIT: Duration = Duration::from_secs(60);
 
 /// One task that is one script.
 async fn act(
-    site: &Site,
+    ctx: &HostContext,
     task: &str,
     change: impl Into<String>,
     script: Script,
 ) -> Result<(), Failure> {
-    let running = async { site.shell(task, script).await.map(drop) };
-    site.change(task, vec![Change::new(change)], running).await
+    let running = async { ctx.shell(task, script).await.map(drop) };
+    ctx.change(task, vec![Change::new(change)], running).await
 }
 
 /// A host that was blank has nothing to stop or restart.
-fn is_installed(site: &Site) -> bool {
-    site.here.survey.identity.is_some()
+fn is_installed(ctx: &HostContext) -> bool {
+    ctx.member.survey.identity.is_some()
 }
 
 /// First, so that `reset` knows a blank host on which a restore was given up.
-pub async fn claim(site: Site) -> Result<(), Failure> {
-    site.hold_files("claim the host", &[host::identity(&site)])
+pub async fn claim(ctx: HostContext) -> Result<(), Failure> {
+    ctx.hold_files("claim the host", &[host::identity(&ctx)])
         .await
 }
 
 /// Builds the member's new data beside the old, while the cluster still runs.
-pub async fn unpack(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
-    Box::pin(steps::access::converge(site.clone())).await?;
-    Box::pin(steps::prepare::try_packages(&site)).await?;
-    supply::files(site.clone()).await?;
-    let (here, backup, attempt) = (&site.here, &restore.backup, &restore.attempt);
-    let programs = variables::files(&site.run.project.supply()?.release, here)?;
+pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+    Box::pin(steps::access::converge(ctx.clone())).await?;
+    Box::pin(steps::prepare::try_packages(&ctx)).await?;
+    supply::files(ctx.clone()).await?;
+    let (here, backup, attempt) = (&ctx.member, &restore.backup, &restore.attempt);
+    let programs = variables::files(&ctx.run.project.supply()?.release, here)?;
     let etcdutl = programs.into_iter().find(|file| file.name == "etcdutl");
     let etcdutl = etcdutl
         .ok_or_else(|| Failure::new("the release has no etcdutl"))?
@@ -90,15 +90,15 @@ pub async fn unpack(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
             .saturating_sub(revision);
         let script = attempt.unpack(
             &etcdutl,
-            &here.member,
-            &membership::founders(&site.view.roster),
+            &here.record,
+            &membership::founders(&ctx.state.membership),
             bump,
         );
-        site.shell("unpacking the snapshot", script).await.map(drop)
+        ctx.shell("unpacking the snapshot", script).await.map(drop)
     };
     let change =
         Change::new("send and verify the snapshot, and make new data from it at a higher revision");
-    let unpacked = site
+    let unpacked = ctx
         .change("unpack the snapshot", vec![change], unpacking)
         .await;
     unpacked.map_err(|mut failure| {
@@ -108,21 +108,21 @@ pub async fn unpack(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
 }
 
 /// From here until `end`, other commands refuse to act.
-pub async fn begin(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
-    site.hold_files(
+pub async fn begin(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+    ctx.hold_files(
         "record the restore",
         &[restore.attempt.record(&restore.backup.snapshot.sha256)],
     )
     .await
 }
 
-pub async fn stop_control_plane(site: Site) -> Result<(), Failure> {
-    if !is_installed(&site) {
+pub async fn stop_control_plane(ctx: HostContext) -> Result<(), Failure> {
+    if !is_installed(&ctx) {
         return Ok(());
     }
     let change = "stop the kubelet, the API server, the controller manager and the scheduler";
     act(
-        &site,
+        &ctx,
         "stop the control plane",
         change,
         etcd::stop::control_plane(),
@@ -130,12 +130,12 @@ pub async fn stop_control_plane(site: Site) -> Result<(), Failure> {
     .await
 }
 
-pub async fn stop_etcd(site: Site) -> Result<(), Failure> {
-    if !is_installed(&site) {
+pub async fn stop_etcd(ctx: HostContext) -> Result<(), Failure> {
+    if !is_installed(&ctx) {
         return Ok(());
     }
     act(
-        &site,
+        &ctx,
         "stop etcd",
         "stop etcd",
         etcd::stop::etcd_then(Script::default()),
@@ -143,9 +143,9 @@ pub async fn stop_etcd(site: Site) -> Result<(), Failure> {
     .await
 }
 
-pub async fn swap(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
-    let change = match site.here.survey.facts.has(layout::ETCD_DATA) {
-        true if site.is_plan() => format!(
+pub async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+    let change = match ctx.member.survey.facts.has(layout::ETCD_DATA) {
+        true if ctx.is_plan() => format!(
             "move the old data to {}.before-restore-TIME, and the new in its place",
             layout::ETCD_DATA
         ),
@@ -156,42 +156,40 @@ pub async fn swap(site: Site, restore: Arc<Restore>) -> Result<(), Failure> {
         false => "put the new data in place".to_owned(),
     };
     let script = etcd::stop::etcd_then(restore.attempt.swap());
-    act(&site, "replace etcd's data", change, script).await
+    act(&ctx, "replace etcd's data", change, script).await
 }
 
-pub async fn start_etcd(site: Site) -> Result<(), Failure> {
-    let here = &site.here;
+pub async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
+    let here = &ctx.member;
     let certificates = pki::etcd_files(
-        &here.member,
-        &here.survey.held,
-        &site.view.trust,
-        site.renewal(),
+        &here.record,
+        &here.survey.host_files,
+        &ctx.state.trust,
+        ctx.renewal(),
     )?;
-    site.hold_files("issue etcd's certificates", &certificates)
+    ctx.hold_files("issue etcd's certificates", &certificates)
         .await?;
-    if site.is_plan() {
-        site.step
+    if ctx.is_plan() {
+        ctx.step
             .task("start etcd", Outcome::of([Change::new("start etcd")]));
         return Ok(());
     }
-    site.converge(steps::etcd::role(Value::Null))
-        .await
-        .map(drop)
+    ctx.converge(steps::etcd::role(Value::Null)).await.map(drop)
 }
 
 /// No API server starts before all members have shown one cluster id, one leader and the new data.
-pub async fn one_cluster(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
+pub async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let Some(&revision) = restore.revision.get() else {
         return Ok(());
     };
-    let view = &stage.view;
+    let cluster_state = &ctx.state;
     let members = Members {
-        hosts: view
+        hosts: cluster_state
             .etcd_hosts()
-            .map(|host| (host.member.name.clone(), Ok(host.host.clone())))
+            .map(|host| (host.record.name.clone(), Ok(host.host.clone())))
             .collect(),
     };
-    let restored = wait::until(stage.timeout(), || async {
+    let restored = wait::until(ctx.timeout(), || async {
         for (name, host, state) in members.whole().await? {
             if state.revision < revision {
                 return Err(format!(
@@ -212,47 +210,46 @@ pub async fn one_cluster(stage: Stage, restore: Arc<Restore>) -> Result<(), Fail
             "see `journalctl -u etcd` on the etcd hosts, then run the same command again",
         )
     };
-    stage
-        .waiting("one cluster with one leader", async {
-            restored.await.map_err(split)
-        })
-        .await?;
-    for host in view.etcd_hosts() {
-        view.health(host)
-            .wait(&[Component::Etcd], stage.timeout())
+    ctx.waiting("one cluster with one leader", async {
+        restored.await.map_err(split)
+    })
+    .await?;
+    for host in cluster_state.etcd_hosts() {
+        cluster_state
+            .health(host)
+            .wait(&[Component::Etcd], ctx.timeout())
             .await?;
     }
-    stage
-        .step
+    ctx.step
         .task("check for one cluster and one leader", Outcome::Ok);
     Ok(())
 }
 
 /// A kubelet that starts forgets what it had cached, and starts the control plane's pods anew.
-pub async fn restart_kubelet(site: Site) -> Result<(), Failure> {
-    if !site.here.survey.joined() {
+pub async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
+    if !ctx.member.survey.joined() {
         return Ok(());
     }
-    let change = match site.here.member.control_plane {
+    let change = match ctx.member.record.control_plane {
         true => "start the kubelet, and with it the control plane",
         false => "restart the kubelet",
     };
     act(
-        &site,
+        &ctx,
         "restart the kubelet",
         change,
         sh!("systemctl --quiet enable kubelet && systemctl restart kubelet"),
     )
     .await?;
-    if site.is_plan() || !site.here.survey.facts.has(layout::API_SERVER_MANIFEST) {
+    if ctx.is_plan() || !ctx.member.survey.facts.has(layout::API_SERVER_MANIFEST) {
         return Ok(());
     }
     // Only a control plane that is healthy takes the file's pending edits in turn, with a way back.
     let (health, limit) = (
-        site.view.health(&site.here),
-        COMEBACK_LIMIT.min(site.timeout()),
+        ctx.state.health(&ctx.member),
+        COMEBACK_LIMIT.min(ctx.timeout()),
     );
-    match site
+    match ctx
         .waiting(
             "the control plane",
             health.wait(&Component::CONTROL_PLANE, limit),
@@ -260,17 +257,17 @@ pub async fn restart_kubelet(site: Site) -> Result<(), Failure> {
         .await
     {
         Err(failure) if !failure.stopped => {
-            site.step.warn(format!("with its old settings, {failure}"))
+            ctx.step.warn(format!("with its old settings, {failure}"))
         }
         result => return result,
     }
     Ok(())
 }
 
-pub async fn end(site: Site) -> Result<(), Failure> {
+pub async fn end(ctx: HostContext) -> Result<(), Failure> {
     let script = sh!("rm -f {}", layout::RESTORE);
     act(
-        &site,
+        &ctx,
         "end the restore",
         format!("remove {}", layout::RESTORE),
         script,
@@ -279,9 +276,9 @@ pub async fn end(site: Site) -> Result<(), Failure> {
 }
 
 /// The backup may hold the Nodes of hosts that have been removed, and pods that seem to run there.
-pub async fn forget_removed(stage: Stage) -> Result<(), Failure> {
-    let (api, mut changes) = (&stage.view.api, Vec::new());
-    for name in &stage.view.roster.removed {
+pub async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
+    let (api, mut changes) = (&ctx.state.api, Vec::new());
+    for name in &ctx.state.membership.removed {
         if api.delete(&node::path(name)).await? {
             changes.push(Change::new(format!("delete the Node {name}")));
         }
@@ -293,9 +290,9 @@ pub async fn forget_removed(stage: Stage) -> Result<(), Failure> {
             text(&found, "/metadata/name"),
             text(&found, "/spec/podCIDR"),
         );
-        let now = stage
-            .view
-            .roster
+        let now = ctx
+            .state
+            .membership
             .member(name)
             .and_then(|member| member.pod_block);
         if now.is_some_and(|now| !was.is_empty() && was != now.to_string()) {
@@ -305,20 +302,19 @@ pub async fn forget_removed(stage: Stage) -> Result<(), Failure> {
             )));
         }
     }
-    stage
-        .step
+    ctx.step
         .task("delete the Nodes of removed hosts", Outcome::of(changes));
     Ok(())
 }
 
 /// A restored Node is Ready because it was then. A renewed lease shows who is at work now.
-pub async fn fresh(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
+pub async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let restored = restore.revision.get().copied().unwrap_or(0);
     let renewed = |lease: &Value| match text(lease, "/metadata/resourceVersion").parse::<u64>() {
         Ok(revision) if revision > restored => Ok(()),
         _ => Err("its lease is still the backup's".to_owned()),
     };
-    let cluster = &stage.cluster().kubernetes;
+    let cluster = &ctx.cluster().kubernetes;
     let controllers = [
         (Component::ControllerManager, &cluster.controller_manager),
         (Component::Scheduler, &cluster.scheduler),
@@ -332,7 +328,7 @@ pub async fn fresh(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
     });
     let controllers =
         controllers.map(|(component, _)| ("kube-system", component.name().to_owned()));
-    let kubelets = stage
+    let kubelets = ctx
         .run
         .ready_nodes()
         .clone()
@@ -340,7 +336,7 @@ pub async fn fresh(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
         .map(|name| ("kube-node-lease", name));
     let mut waits = Vec::new();
     for (namespace, name) in controllers.chain(kubelets) {
-        let (api, limit) = (&stage.view.api, stage.timeout());
+        let (api, limit) = (&ctx.state.api, ctx.timeout());
         waits.push(async move {
             let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
             let seen = api.watch_until(&path, limit, renewed).await;
@@ -349,27 +345,24 @@ pub async fn fresh(stage: Stage, restore: Arc<Restore>) -> Result<(), Failure> {
             })
         });
     }
-    stage
-        .waiting("controllers and kubelets to report", try_join_all(waits))
+    ctx.waiting("controllers and kubelets to report", try_join_all(waits))
         .await?;
-    stage
-        .step
+    ctx.step
         .task("check that controllers and kubelets report", Outcome::Ok);
     // The controllers take their lease before they have looked at anything.
     for workload in rollout::BUILT_IN {
-        let api = &stage.view.api;
-        let recounted = wait::until(stage.timeout(), || async {
+        let api = &ctx.state.api;
+        let recounted = wait::until(ctx.timeout(), || async {
             let found = api.get(&workload.path()).await;
             let found = found.map_err(|error| error.to_string())?;
             let pods = rollout::pods(api, workload.app).await;
             rollout::status_is_borne_out(&found.unwrap_or_default(), &pods)
         });
         let stale = |why| Failure::new(format!("{} has the backup's status: {why}", workload.name));
-        stage
-            .waiting(workload.name, async { recounted.await.map_err(stale) })
+        ctx.waiting(workload.name, async { recounted.await.map_err(stale) })
             .await?;
     }
-    services::rollouts(stage).await
+    services::rollouts(ctx).await
 }
 
 /// What the steps of one restore share.

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use serde_json::Value;
 
 use super::certificates::{Certificates, has_expired};
-use super::context::Site;
+use super::context::HostContext;
 use super::transaction::{Canary, Done, Host, KeptBy, Previous, Transaction};
 use super::variables;
 use crate::ansible::role;
@@ -35,15 +35,15 @@ pub struct Guarded<'a> {
 type Probes = Vec<Result<(), Fault>>;
 
 struct BuiltIn {
-    site: Site,
+    ctx: HostContext,
     role: &'static str,
     variables: Value,
 }
 
 impl BuiltIn {
     fn parts(&self) -> Result<(&role::Role, role::Run<'_>), Failure> {
-        let role = self.site.run.project.role(self.role)?;
-        Ok((role, self.site.role_run(self.variables.clone())?))
+        let role = self.ctx.run.project.role(self.role)?;
+        Ok((role, self.ctx.role_run(self.variables.clone())?))
     }
 }
 
@@ -70,21 +70,21 @@ impl Previous for BuiltIn {
     }
 }
 
-impl Site {
+impl HostContext {
     pub fn role_run(&self, variables: Value) -> Result<role::Run<'_>, Failure> {
         let scope = variables::for_host(self, variables)?;
         Ok(role::Run {
             default_user: ssh::User::Root,
-            probes: self.run.is_comparison.then(|| self.here.probes.clone()),
-            ..role::Run::new(&self.here.host, &self.step, scope, self.mode())
+            probes: self.run.is_comparison.then(|| self.member.probes.clone()),
+            ..role::Run::new(&self.member.host, &self.step, scope, self.mode())
         })
     }
 
     /// The files that `role` has kept on this host, for a transaction.
     pub fn previous(&self, role: &'static str, variables: Value) -> Arc<dyn Previous> {
-        let site = self.within(None);
+        let ctx = self.within(None);
         Arc::new(BuiltIn {
-            site,
+            ctx,
             role,
             variables,
         })
@@ -122,11 +122,11 @@ impl Site {
     }
 
     pub async fn probe_before(&self, components: &[Component]) -> Probes {
-        let why = match self.here.survey.identity {
+        let why = match self.member.survey.identity {
             None => "it is not installed",
             // Connections that were made before the expiry can keep it looking healthy.
             Some(_) if has_expired(self, components.first()) => "its certificates have expired",
-            Some(_) => return self.view.health(&self.here).states(components).await,
+            Some(_) => return self.state.health(&self.member).states(components).await,
         };
         vec![Err(Fault::Stopped(why.to_owned())); components.len()]
     }
@@ -246,7 +246,7 @@ impl Site {
     ) -> Result<(), Failure> {
         if !components.is_empty() {
             let names = Vec::from_iter(components.iter().map(|component| component.name()));
-            let health = self.view.health(&self.here);
+            let health = self.state.health(&self.member);
             let started = health.wait(components, self.timeout());
             self.waiting(&names.join(", "), started).await?;
         }
@@ -257,28 +257,28 @@ impl Site {
 /// How long a host in its turn waits for the others to be fit to carry the cluster without it.
 const QUORUM_LIMIT: Duration = Duration::from_secs(60);
 
-impl Site {
+impl HostContext {
     /// Waits until the other hosts can carry the cluster while these components restart.
     pub async fn await_quorum(&self, without: &[Component]) -> Result<(), Failure> {
         let (outage, limit) = (Outage::Restart(without), QUORUM_LIMIT.min(self.timeout()));
-        let spared = quorum::check(&self.view, &[], outage, limit, |quorum| {
-            quorum.may_spare(&self.here.member.name, outage)
+        let spared = quorum::check(&self.state, &[], outage, limit, |quorum| {
+            quorum.may_spare(&self.member.record.name, outage)
         });
         self.step.without_fork(Box::pin(spared)).await
     }
 }
 
-impl Host for Site {
+impl Host for HostContext {
     fn queue<'a>(&'a self, name: &'a str) -> Done<'a, Option<Canary>> {
         Box::pin(async move {
-            let turns = &self.run.turns;
-            self.step.hold(turns.pool_of(&self.here.member)).await?;
+            let pools = &self.run.pools;
+            self.step.hold(pools.pool_of(&self.member.record)).await?;
             let proven = {
-                let mut all = turns.proven.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut all = pools.proven.lock().unwrap_or_else(PoisonError::into_inner);
                 all.entry(name.to_owned()).or_default().clone()
             };
             let proven = self.step.without_fork(proven.lock_owned()).await;
-            turns.refuse_if_halted()?;
+            pools.refuse_if_halted()?;
             Ok((!*proven).then_some(proven))
         })
     }
@@ -287,20 +287,20 @@ impl Host for Site {
         Box::pin(async move {
             self.await_quorum(without).await?;
             // The host that it waited for may have come back by undoing this very change.
-            self.run.turns.refuse_if_halted()
+            self.run.pools.refuse_if_halted()
         })
     }
 
     fn verify<'a>(&'a self, components: &'a [Component]) -> Done<'a> {
         Box::pin(async move {
             self.step.progress("checking health");
-            let health = self.view.health(&self.here);
+            let health = self.state.health(&self.member);
             let proven = Box::pin(health.prove(components, self.timeout()));
             self.step.without_fork(proven).await
         })
     }
 
     fn halt(&self) {
-        self.run.turns.halted.cancel();
+        self.run.pools.halted.cancel();
     }
 }

@@ -7,35 +7,38 @@ use tokio::time::{Instant, sleep};
 
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::cluster::etcd::{self, Seat};
+use crate::cluster::etcd::{self, EtcdMember};
 use crate::cluster::health::quorum::{Outage, Quorum, States};
 use crate::cluster::health::{self, Alarm, Component, Fault, State};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::ssh;
 use crate::steps::membership_change::Leaver;
-use crate::steps::state::View;
+use crate::steps::state::ClusterState;
 
 /// Outlasts an election, and an API server's notice of a lost etcd member.
 pub const PASSING_FAULT: Duration = Duration::from_secs(10);
 
 /// Every control plane and etcd host, with its connection if it answers.
-fn members<'a>(view: &'a View, leavers: &'a [Leaver]) -> Vec<(&'a Member, Option<&'a ssh::Host>)> {
-    let mut all = Vec::from_iter(&view.roster.members);
-    let leaving = leavers.iter().flat_map(|one| &one.member);
-    all.extend(leaving.filter(|member| !view.roster.members.contains(member)));
-    let host_of = |member: &Member| {
+fn members<'a>(
+    state: &'a ClusterState,
+    leavers: &'a [Leaver],
+) -> Vec<(&'a MemberRecord, Option<&'a ssh::Host>)> {
+    let mut all = Vec::from_iter(&state.membership.members);
+    let leaving = leavers.iter().flat_map(|one| &one.record);
+    all.extend(leaving.filter(|member| !state.membership.members.contains(member)));
+    let host_of = |member: &MemberRecord| {
         let leaver = leavers
             .iter()
-            .find(|one| one.member.as_ref() == Some(member));
-        let present = view
+            .find(|one| one.record.as_ref() == Some(member));
+        let present = state
             .present
             .get(&member.name)
-            .filter(|one| one.member == *member);
+            .filter(|one| one.record == *member);
         present
             .map(|one| &one.host)
             .or(leaver.and_then(Leaver::host))
     };
-    all.retain(|member| member.is_keeper());
+    all.retain(|member| member.is_control_plane_or_etcd());
     all.into_iter()
         .map(|member| (member, host_of(member)))
         .collect()
@@ -50,8 +53,11 @@ async fn probe_etcd(host: Option<&ssh::Host>) -> Result<Option<Alarm>, Fault> {
 }
 
 /// etcd's part of a [`Quorum`], and its list of members, which is empty if it has no quorum.
-pub async fn observe_etcd(view: &View, leavers: &[Leaver]) -> (Quorum, Vec<Seat>) {
-    let mut members = members(view, leavers);
+pub async fn observe_etcd(
+    cluster_state: &ClusterState,
+    leavers: &[Leaver],
+) -> (Quorum, Vec<EtcdMember>) {
+    let mut members = members(cluster_state, leavers);
     members.retain(|(member, _)| member.etcd.is_some());
     let probes = join_all(Vec::from_iter(
         members.iter().map(|(_, host)| probe_etcd(*host)),
@@ -63,12 +69,13 @@ pub async fn observe_etcd(view: &View, leavers: &[Leaver]) -> (Quorum, Vec<Seat>
         _ => None,
     });
     let healthy = probed.iter().filter(|(_, probe)| probe.is_ok());
-    let listing = etcd::seats(Vec::from_iter(healthy.filter_map(|((_, host), _)| *host))).await;
+    let listing =
+        etcd::etcd_members(Vec::from_iter(healthy.filter_map(|((_, host), _)| *host))).await;
     let mut quorum = Quorum {
         alarm,
         ..Quorum::default()
     };
-    let Ok((witness, seats)) = listing else {
+    let Ok((witness, etcd_members)) = listing else {
         for ((member, _), probe) in &probed {
             // A healthy member would have given the list.
             let state = if probe.is_ok() {
@@ -81,31 +88,36 @@ pub async fn observe_etcd(view: &View, leavers: &[Leaver]) -> (Quorum, Vec<Seat>
         return (quorum, Vec::new());
     };
     let mut voters = Vec::new();
-    for seat in seats.iter().filter(|seat| !seat.learner) {
+    for etcd_member in etcd_members
+        .iter()
+        .filter(|etcd_member| !etcd_member.learner)
+    {
         let known = probed
             .iter()
-            .find(|((member, _), _)| seat.is_at(&member.etcd_peer_url()));
+            .find(|((member, _), _)| etcd_member.is_at(&member.etcd_peer_url()));
         let (name, state) = match known {
             Some(((member, _), probe)) => (member.name.clone(), State::of(probe)),
-            None => (format!("{:x}", seat.id), State::Unknown),
+            None => (format!("{:x}", etcd_member.id), State::Unknown),
         };
         // One that SSH does not reach may still serve its peers.
         voters.push(async move {
-            let serves = state == State::Unknown && etcd::serves(seat, witness).await;
+            let serves = state == State::Unknown && etcd::serves(etcd_member, witness).await;
             (name, if serves { State::Healthy } else { state })
         });
     }
     quorum.voters = join_all(voters).await.into_iter().collect();
-    (quorum, seats)
+    (quorum, etcd_members)
 }
 
-async fn observe_api_servers(view: &View, leavers: &[Leaver]) -> States {
+async fn observe_api_servers(cluster_state: &ClusterState, leavers: &[Leaver]) -> States {
     let mut probes = Vec::new();
-    for (member, _) in members(view, leavers) {
+    for (member, _) in members(cluster_state, leavers) {
         if member.control_plane {
             probes.push(async move {
-                let state = match view.present.get(&member.name) {
-                    Some(host) => State::of(&view.health(host).probe(Component::ApiServer).await),
+                let state = match cluster_state.present.get(&member.name) {
+                    Some(host) => {
+                        State::of(&cluster_state.health(host).probe(Component::ApiServer).await)
+                    }
                     None => State::Unknown,
                 };
                 (member.name.clone(), state)
@@ -115,20 +127,20 @@ async fn observe_api_servers(view: &View, leavers: &[Leaver]) -> States {
     join_all(probes).await.into_iter().collect()
 }
 
-async fn observe(view: &View, leavers: &[Leaver], outage: Outage<'_>) -> Quorum {
+async fn observe(state: &ClusterState, leavers: &[Leaver], outage: Outage<'_>) -> Quorum {
     let mut quorum = Quorum::default();
     if outage.stops(Component::Etcd) {
-        (quorum, _) = observe_etcd(view, leavers).await;
+        (quorum, _) = observe_etcd(state, leavers).await;
     }
     if outage.stops(Component::ApiServer) {
-        quorum.api_servers = observe_api_servers(view, leavers).await;
+        quorum.api_servers = observe_api_servers(state, leavers).await;
     }
     quorum
 }
 
 /// Observes what `outage` bears on until `decide` agrees, so that a passing fault refuses nothing.
 pub async fn check<T>(
-    view: &View,
+    state: &ClusterState,
     leavers: &[Leaver],
     outage: Outage<'_>,
     limit: Duration,
@@ -136,7 +148,7 @@ pub async fn check<T>(
 ) -> Result<T, Failure> {
     let deadline = wait::deadline(limit);
     loop {
-        let quorum = Box::pin(observe(view, leavers, outage)).await;
+        let quorum = Box::pin(observe(state, leavers, outage)).await;
         match decide(&quorum) {
             // No wait clears an alarm, but a restart under one may be waiting for a member.
             Err(refusal) if quorum.alarm.is_some_and(|alarm| refusal == alarm.into()) => {

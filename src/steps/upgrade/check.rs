@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::route::{self, Leg, Route};
+use super::route::{self, Route, Wave};
 use super::{Request, gates, look};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
@@ -12,17 +12,17 @@ use crate::cluster::api::text;
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::cluster::{node, upgrade};
 use crate::steps::run::Run;
-use crate::steps::state::{self, Present, View};
+use crate::steps::state::{self, ClusterState, Member};
 use crate::steps::supply::make_ready;
 use crate::steps::user_roles::UserRoles;
 use crate::steps::{checks, kube_vip};
 
 /// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
-fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
+fn members(run: &Run, step: &Step) -> Result<(ClusterState, Findings), Failure> {
     let (project, mut surveys) = (&run.project, run.surveys()?.clone());
     let release = &project.supply()?.release;
     let recorded =
-        state::newest_roster(project, &surveys).ok_or_else(|| state::no_cluster(project))?;
+        state::newest_membership(project, &surveys).ok_or_else(|| state::no_cluster(project))?;
     preflight::versions::refuse_stale(&project.cluster, release, &recorded)?;
     surveys.retain(|name, survey| {
         let is_blank = survey.identity.is_none();
@@ -35,20 +35,20 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
     });
     let seen = state::seen(project, &surveys);
     let Verdict {
-        mut roster,
+        mut membership,
         mut findings,
         ..
     } = preflight::judge_any_version(&project.cluster, release, &seen, String::new());
-    kube_vip::check_patches(&project.cluster, &roster, &seen, &mut findings);
-    preflight::versions::record(&mut roster, release);
-    let view = View::new(project, &surveys, roster, false)?;
-    for member in view
-        .roster
+    kube_vip::check_patches(&project.cluster, &membership, &seen, &mut findings);
+    preflight::versions::record(&mut membership, release);
+    let state = ClusterState::new(project, &surveys, membership, false)?;
+    for member in state
+        .membership
         .members
         .iter()
-        .filter(|member| member.is_keeper())
+        .filter(|member| member.is_control_plane_or_etcd())
     {
-        if !view.present.contains_key(&member.name) {
+        if !state.present.contains_key(&member.name) {
             findings.cluster_fault(
                 &project.cluster.location("inventory"),
                 format!(
@@ -59,7 +59,7 @@ fn members(run: &Run, step: &Step) -> Result<(View, Findings), Failure> {
             );
         }
     }
-    Ok((view, findings))
+    Ok((state, findings))
 }
 
 pub async fn everything(
@@ -71,15 +71,15 @@ pub async fn everything(
     let surveys = run.surveys()?;
     run.project.complete_supply(surveys, &step).await?;
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
-    let (mut view, mut findings) = members(&run, &step)?;
+    let (mut state, mut findings) = members(&run, &step)?;
     Box::pin(roles.rehearse(&run, true, &mut findings)).await;
     checks::report(findings, &step)?;
 
     let mut found = Findings::default();
     step.progress("checking health");
-    gates::health(&run, &view, &mut found).await;
-    let nodes = match view.api.any_ready().await {
-        Ok(_) => Some(view.api.list(node::NODES).await?),
+    gates::health(&run, &state, &mut found).await;
+    let nodes = match state.api.any_ready().await {
+        Ok(_) => Some(state.api.list(node::NODES).await?),
         Err(_) => None,
     };
     // A sick worker that is left out is known by its Node alone, like one that does not answer.
@@ -89,54 +89,54 @@ pub async fn everything(
         .filter(|node| node::ready(node).is_err())
     {
         let name = text(node, "/metadata/name");
-        let is_left_out = |host: &Arc<Present>| {
-            !host.member.is_keeper() && !run.selects(&host.machine.inventory_name)
+        let is_left_out = |host: &Arc<Member>| {
+            !host.record.is_control_plane_or_etcd() && !run.selects(&host.machine.inventory_name)
         };
-        if view.present.get(name).is_some_and(is_left_out) {
-            view.present.remove(name);
+        if state.present.get(name).is_some_and(is_left_out) {
+            state.present.remove(name);
         }
     }
-    let observed = look::observe(&run, &view, nodes.as_deref(), &mut found).await?;
-    let available = gates::usable(&run, &view)?;
+    let observed = look::observe(&run, &state, nodes.as_deref(), &mut found).await?;
+    let available = gates::usable(&run, &state)?;
     let stops = Vec::from_iter(available.iter().map(route::stop));
-    let waves = upgrade::plan_for(
+    let planned_waves = upgrade::plan_for(
         cluster.runtime.name(),
         &observed,
         &route::stop(&supply.release),
         &stops,
     );
-    let waves = waves.unwrap_or_else(|refusal| {
+    let planned_waves = planned_waves.unwrap_or_else(|refusal| {
         let at = cluster.location("kubernetes.version");
         found.cluster_fault(&at, refusal.reason, &refusal.help);
         Vec::new()
     });
-    let mut legs = Vec::new();
-    for wave in waves {
-        let mut leg = Leg::new(wave, &supply.release, &available);
-        leg.release = Arc::new(run.project.completed(&leg.release, surveys, &step).await?);
-        legs.push(Arc::new(leg));
+    let mut waves = Vec::new();
+    for planned in planned_waves {
+        let mut wave = Wave::new(planned, &supply.release, &available);
+        wave.release = Arc::new(run.project.completed(&wave.release, surveys, &step).await?);
+        waves.push(Arc::new(wave));
     }
     let route = Route {
         request,
         roles,
         target: supply.release.clone(),
         observed,
-        legs,
+        waves,
     };
     if nodes.is_some() {
-        gates::budgets(&view, &route, &mut found).await?;
-        gates::removed_apis(&run, &view, &route, &mut found).await?;
+        gates::budgets(&state, &route, &mut found).await?;
+        gates::removed_apis(&run, &state, &route, &mut found).await?;
     }
     checks::report(found, &step)?;
 
     step.progress("verifying programs and images");
-    let verify = async |host: &Arc<Present>| {
+    let verify = async |host: &Arc<Member>| {
         let (files, images) = route.supplies(cluster, host)?;
         make_ready(&run, &step, &files, &images).await
     };
-    let moving = view.present.values().filter(|host| {
-        let mut legs = route.legs.iter();
-        legs.any(|leg| leg.wave.hosts.contains(&host.member.name))
+    let moving = state.present.values().filter(|host| {
+        let mut waves = route.waves.iter();
+        waves.any(|wave| wave.planned.hosts.contains(&host.record.name))
     });
     try_join_all(Vec::from_iter(moving.map(verify))).await?;
     // An upgrade that is resumed must find the checksums and digests that it began with.
@@ -145,13 +145,13 @@ pub async fn everything(
     }
 
     for reason in route
-        .legs
+        .waves
         .iter()
-        .filter_map(|leg| leg.wave.point_of_no_return.as_ref())
+        .filter_map(|wave| wave.planned.point_of_no_return.as_ref())
     {
         step.warn(format!("a point of no return: {reason}"));
     }
-    run.view.get_or_init(|| Arc::new(view));
+    run.state.get_or_init(|| Arc::new(state));
     step.task("check the way to the release", Outcome::Ok);
     Ok(route)
 }

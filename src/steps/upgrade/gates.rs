@@ -21,7 +21,7 @@ use crate::cluster::{drain, node};
 use crate::host::installed::Part;
 use crate::steps::rolling::quorum;
 use crate::steps::run::Run;
-use crate::steps::state::{Present, View};
+use crate::steps::state::{ClusterState, Member};
 
 /// What a killed run restarted may still be on its way up.
 const SETTLING: Duration = Duration::from_secs(45);
@@ -29,15 +29,19 @@ const REPAIR: &str = "repair it first; `--limit` can leave a worker out";
 
 async fn faults_of(
     run: &Run,
-    view: &View,
-    host: &Present,
+    cluster_state: &ClusterState,
+    host: &Member,
     ready: &Result<BTreeSet<String>, String>,
 ) -> Vec<String> {
     let components = host.components(&run.project.cluster);
-    let faults = view.health(host).faults(&components).await.into_iter();
+    let faults = cluster_state
+        .health(host)
+        .faults(&components)
+        .await
+        .into_iter();
     let mut faults =
         Vec::from_iter(faults.map(|(component, why)| format!("{component} is not healthy: {why}")));
-    if host.member.etcd.is_some()
+    if host.record.etcd.is_some()
         && faults.is_empty()
         && State::ask(&host.host)
             .await
@@ -45,10 +49,10 @@ async fn faults_of(
     {
         faults.push("its etcd member is still a learner".to_owned());
     }
-    if host.member.is_node()
+    if host.record.is_node()
         && ready
             .as_ref()
-            .is_ok_and(|ready| !ready.contains(&host.member.name))
+            .is_ok_and(|ready| !ready.contains(&host.record.name))
     {
         faults.push("the node is not Ready".to_owned());
     }
@@ -56,26 +60,26 @@ async fn faults_of(
 }
 
 /// A host whose move a killed run began is excused: finishing or undoing that move is its cure.
-pub async fn health(run: &Run, view: &View, found: &mut Findings) {
-    let is_judged = |host: &&std::sync::Arc<Present>| {
+pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
+    let is_judged = |host: &&std::sync::Arc<Member>| {
         host.survey.installed.mark.is_none()
-            && (host.member.is_keeper() || run.selects(&host.machine.inventory_name))
+            && (host.record.is_control_plane_or_etcd() || run.selects(&host.machine.inventory_name))
     };
-    let hosts = Vec::from_iter(view.present.values().filter(is_judged));
+    let hosts = Vec::from_iter(state.present.values().filter(is_judged));
     // Without its only etcd member, or one of two, nothing else can be healthy.
     let is_marked =
-        |host: &&std::sync::Arc<Present>| host.survey.installed.moving_to(Part::Etcd).is_some();
-    if view.etcd_hosts().count() < 3 && view.etcd_hosts().any(|host| is_marked(&host)) {
+        |host: &&std::sync::Arc<Member>| host.survey.installed.moving_to(Part::Etcd).is_some();
+    if state.etcd_hosts().count() < 3 && state.etcd_hosts().any(|host| is_marked(&host)) {
         return;
     }
-    if let Some(alarm) = quorum::observe_etcd(view, &[]).await.0.alarm {
+    if let Some(alarm) = quorum::observe_etcd(state, &[]).await.0.alarm {
         return found.faults.push((None, alarm.into()));
     }
     let last = Mutex::new(Vec::new());
     let attempt = || async {
         let ready = async {
-            view.api.any_ready().await?;
-            let nodes = view
+            state.api.any_ready().await?;
+            let nodes = state
                 .api
                 .list(node::NODES)
                 .await
@@ -87,7 +91,7 @@ pub async fn health(run: &Run, view: &View, found: &mut Findings) {
                 .collect())
         };
         let ready = ready.await;
-        let asks = Vec::from_iter(hosts.iter().map(|host| faults_of(run, view, host, &ready)));
+        let asks = Vec::from_iter(hosts.iter().map(|host| faults_of(run, state, host, &ready)));
         let faults: Vec<Vec<String>> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
         let is_well = faults.iter().all(Vec::is_empty);
         *last.lock().unwrap_or_else(PoisonError::into_inner) = faults;
@@ -112,8 +116,8 @@ pub async fn health(run: &Run, view: &View, found: &mut Findings) {
 }
 
 /// The releases that an upgrade may pass through: those that suit every host.
-pub fn usable(run: &Run, view: &View) -> Result<Vec<Release>, Failure> {
-    let suits = |release: &Release, host: &Present| {
+pub fn usable(run: &Run, state: &ClusterState) -> Result<Vec<Release>, Failure> {
+    let suits = |release: &Release, host: &Member| {
         let facts = &host.survey.facts;
         release.objections(&facts.machine, &facts.os).is_empty()
     };
@@ -121,15 +125,19 @@ pub fn usable(run: &Run, view: &View) -> Result<Vec<Release>, Failure> {
     let usable = releases.filter(|release| {
         release.version.pre.is_empty()
             && release.withdrawn().is_none()
-            && view.present.values().all(|host| suits(release, host))
+            && state.present.values().all(|host| suits(release, host))
     });
     Ok(usable.cloned().collect())
 }
 
-pub async fn budgets(view: &View, route: &Route, found: &mut Findings) -> Result<(), Failure> {
+pub async fn budgets(
+    state: &ClusterState,
+    route: &Route,
+    found: &mut Findings,
+) -> Result<(), Failure> {
     let nodes = BTreeSet::from_iter(route.hosts_moving(Part::Node).map(String::as_str));
-    for (name, why) in drain::never_drainable(&view.api, &nodes).await? {
-        if let Some(host) = view.present.get(name) {
+    for (name, why) in drain::never_drainable(&state.api, &nodes).await? {
+        if let Some(host) = state.present.get(name) {
             let help = "add replicas, or relax the budget for the time of the upgrade";
             found.fault(
                 &host.machine,
@@ -143,7 +151,7 @@ pub async fn budgets(view: &View, route: &Route, found: &mut Findings) -> Result
 
 pub async fn removed_apis(
     run: &Run,
-    view: &View,
+    state: &ClusterState,
     route: &Route,
     found: &mut Findings,
 ) -> Result<(), Failure> {
@@ -154,9 +162,9 @@ pub async fn removed_apis(
             at.moving_to.is_none() && Minor::of(&at.version) < target
         };
         if host.api_server.as_ref().is_some_and(is_behind)
-            && view.api.ready_on(&host.name).await.is_ok()
+            && state.api.ready_on(&host.name).await.is_ok()
         {
-            let metrics = view.api.metrics_on(&host.name).await?;
+            let metrics = state.api.metrics_on(&host.name).await?;
             in_use.extend(removed_apis::in_use(&metrics, target));
         }
     }

@@ -14,9 +14,9 @@ use crate::cluster::preflight::Findings;
 use crate::cluster::upgrade::{At, Host, Observed};
 use crate::cluster::{etcd, rollout};
 use crate::host::installed::{self, Part, Unit};
-use crate::host::membership::Member;
+use crate::host::membership::MemberRecord;
 use crate::steps::run::Run;
-use crate::steps::state::{Present, View};
+use crate::steps::state::{ClusterState, Member};
 
 pub const HOSTS_AT_ONCE: usize = 100;
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
@@ -32,7 +32,7 @@ const NODE: [&str; 8] = [
 ];
 
 struct Sight<'a> {
-    host: &'a Present,
+    host: &'a Member,
     target: &'a Release,
     units: BTreeMap<String, Unit>,
 }
@@ -81,7 +81,7 @@ impl Sight<'_> {
 
     /// Fails with the name of a component whose version cannot be told.
     fn describe(&self, etcd: Option<Result<State, etcd::Error>>) -> Result<Host, String> {
-        let member = &self.host.member;
+        let member = &self.host.record;
         let mut host = Host::default();
         if let Some(state) = etcd {
             host.etcd = self.programs(Part::Etcd, &["etcd"])?;
@@ -116,9 +116,9 @@ impl Sight<'_> {
     }
 }
 
-async fn ask(host: &Present, target: &Release) -> Result<Result<Host, String>, Failure> {
+async fn ask(host: &Member, target: &Release) -> Result<Result<Host, String>, Failure> {
     let etcd = futures::future::OptionFuture::from(
-        host.member.etcd.as_ref().map(|_| State::ask(&host.host)),
+        host.record.etcd.as_ref().map(|_| State::ask(&host.host)),
     );
     let (units, etcd) = futures::join!(installed::units(&host.host), etcd);
     // Taken for a member that is down, it would skip the snapshot.
@@ -134,7 +134,7 @@ async fn ask(host: &Present, target: &Release) -> Result<Result<Host, String>, F
 }
 
 /// A worker that does not answer is known by its Node, so that the skew rules cover it too.
-fn absent(member: &Member, nodes: &[Value]) -> Host {
+fn absent(member: &MemberRecord, nodes: &[Value]) -> Host {
     let mut nodes = nodes.iter();
     let node = nodes.find(|node| text(node, "/metadata/name") == member.name);
     let said = node.map(|node| text(node, "/status/nodeInfo/kubeletVersion"));
@@ -152,18 +152,18 @@ fn absent(member: &Member, nodes: &[Value]) -> Host {
 /// `nodes` is `None` if no API server is ready.
 pub async fn observe(
     run: &Run,
-    view: &View,
+    state: &ClusterState,
     nodes: Option<&[Value]>,
     found: &mut Findings,
 ) -> Result<Observed, Failure> {
     let target = &run.project.supply()?.release;
-    let asks = Vec::from_iter(view.present.values().map(|host| ask(host, target)));
+    let asks = Vec::from_iter(state.present.values().map(|host| ask(host, target)));
     let answers: Vec<_> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
     let mut hosts = Vec::new();
-    for (present, answer) in view.present.values().zip(answers) {
+    for (present, answer) in state.present.values().zip(answers) {
         match answer? {
             Ok(host) => hosts.push(Host {
-                name: present.member.name.clone(),
+                name: present.record.name.clone(),
                 selected: run.selects(&present.machine.inventory_name),
                 ..host
             }),
@@ -174,16 +174,16 @@ pub async fn observe(
             ),
         }
     }
-    let silent = view
-        .roster
+    let silent = state
+        .membership
         .nodes()
-        .filter(|member| !view.present.contains_key(&member.name));
+        .filter(|member| !state.present.contains_key(&member.name));
     hosts.extend(silent.map(|member| absent(member, nodes.unwrap_or_default())));
     hosts.sort_by(|a, b| a.name.cmp(&b.name));
 
     let proxy = match nodes {
         Some(_) => {
-            let pods = rollout::pods(&view.api, "kube-proxy").await;
+            let pods = rollout::pods(&state.api, "kube-proxy").await;
             let images = pods.iter().map(|pod| text(pod, "/spec/containers/0/image"));
             images.filter_map(installed::tag_version).min()
         }

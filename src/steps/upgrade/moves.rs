@@ -5,7 +5,7 @@ use std::sync::Arc;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::route::{Leg, Route};
+use super::route::{Route, Wave};
 use crate::artifacts::release::rules::{Minor, plain};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
@@ -18,7 +18,7 @@ use crate::host::installed::{Mark, Part, stated_version};
 use crate::host::survey::Survey;
 use crate::sh;
 use crate::ssh::User;
-use crate::steps::context::{Site, Stage};
+use crate::steps::context::{ClusterContext, HostContext};
 use crate::steps::transaction::{Aftermath, KeptBy, Transaction};
 use crate::steps::user_roles::Hook;
 use crate::steps::{
@@ -28,17 +28,17 @@ use crate::steps::{
 const SNAPSHOTS: &str = "/var/lib/provision/snapshots";
 
 /// Nothing here disturbs anything, and everything here can fail for lack of room.
-pub async fn stage(site: Site, route: Arc<Route>) -> Result<(), Failure> {
-    let (files, images) = route.supplies(site.cluster(), &site.here)?;
-    supply::send_files(&site, &files).await?;
+pub async fn stage(ctx: HostContext, route: Arc<Route>) -> Result<(), Failure> {
+    let (files, images) = route.supplies(ctx.cluster(), &ctx.member)?;
+    supply::send_files(&ctx, &files).await?;
     // A killed move may have left the runtime down, and sends the images itself once it is back.
-    match site.here.survey.installed.moving_to(Part::Node) {
+    match ctx.member.survey.installed.moving_to(Part::Node) {
         Some(_) => Ok(()),
-        None => supply::send_images(&site, &images).await,
+        None => supply::send_images(&ctx, &images).await,
     }
 }
 
-pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
+pub async fn snapshot(ctx: ClusterContext, route: Arc<Route>) -> Result<(), Failure> {
     let mut moving = route
         .hosts_moving(Part::Etcd)
         .chain(route.hosts_moving(Part::ApiServer));
@@ -53,9 +53,8 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
     let source = hosts
         .iter()
         .find(|host| host.etcd.is_some() && !host.etcd_is_down);
-    let Some(source) = source.and_then(|host| stage.view.present.get(&host.name)) else {
-        stage
-            .step
+    let Some(source) = source.and_then(|host| ctx.state.present.get(&host.name)) else {
+        ctx.step
             .warn("no snapshot is taken, since the run that was killed left etcd down");
         return Ok(());
     };
@@ -69,35 +68,34 @@ pub async fn snapshot(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
         true => format!("{SNAPSHOTS}/upgrade-from-{from}-latest.db"),
         false => first,
     };
-    let change = Change::new(format!("save {path} on {}", source.member.name));
+    let change = Change::new(format!("save {path} on {}", source.record.name));
     let saving = etcd::snapshot(&source.host, &path);
-    stage
-        .change("take a snapshot of etcd", vec![change], saving)
+    ctx.change("take a snapshot of etcd", vec![change], saving)
         .await
 }
 
-pub async fn renew_etcd(site: Site, route: Arc<Route>) -> Result<(), Failure> {
+pub async fn renew_etcd(ctx: HostContext, route: Arc<Route>) -> Result<(), Failure> {
     // A killed run has renewed them before it began the move, which is not for this step to settle.
-    match site.here.survey.installed.moving_to(Part::Etcd) {
+    match ctx.member.survey.installed.moving_to(Part::Etcd) {
         Some(_) => Ok(()),
-        None => etcd_steps::renew(&site, route.renewal(&site)).await,
+        None => etcd_steps::renew(&ctx, route.renewal(&ctx)).await,
     }
 }
 
 /// From here on, apply takes the file's version for the cluster's.
-pub async fn record(site: Site) -> Result<(), Failure> {
-    site.hold_files("record the release", &[site.view.roster.file()])
+pub async fn record(ctx: HostContext) -> Result<(), Failure> {
+    ctx.hold_files("record the release", &[ctx.state.membership.file()])
         .await?;
-    match site.is_plan() {
+    match ctx.is_plan() {
         true => Ok(()),
-        false => site.run.project.pin_release(),
+        false => ctx.run.project.pin_release(),
     }
 }
 
-pub async fn addons(stage: Stage, leg: Arc<Leg>) -> Result<(), Failure> {
-    let stage = stage.at(leg.release.clone());
-    services::addons(stage.clone()).await?;
-    services::rollouts_on_open_nodes(&stage).await
+pub async fn addons(ctx: ClusterContext, wave: Arc<Wave>) -> Result<(), Failure> {
+    let ctx = ctx.at(wave.release.clone());
+    services::addons(ctx.clone()).await?;
+    services::rollouts_on_open_nodes(&ctx).await
 }
 
 fn unit_versions<'a>(
@@ -115,7 +113,7 @@ fn unit_versions<'a>(
         .filter_map(|(name, version)| Some((name, version?)))
 }
 
-fn summaries(part: Part, leg: &Leg, was: &Host) -> Vec<Change> {
+fn summaries(part: Part, wave: &Wave, was: &Host) -> Vec<Change> {
     let what = match part {
         Part::Etcd => "etcd",
         Part::ApiServer => "the API server",
@@ -123,105 +121,110 @@ fn summaries(part: Part, leg: &Leg, was: &Host) -> Vec<Change> {
         Part::Node => "the kubelet",
     };
     let (name, runtime) = (
-        leg.release.runtime(),
-        super::route::stop(&leg.release).runtime,
+        wave.release.runtime(),
+        super::route::stop(&wave.release).runtime,
     );
     let moves_runtime = part == Part::Node && was.runtime != Some(plain(&runtime));
     let runtime = moves_runtime.then(|| format!("move {name} to {runtime}"));
-    let own = format!("move {what} to {}", leg.version());
+    let own = format!("move {what} to {}", wave.version());
     runtime.into_iter().chain([own]).map(Change::new).collect()
 }
 
 /// Moves one part of one host: marked first, proven at the end, and undone if that fails.
-pub async fn part(site: Site, part: Part, leg: Arc<Leg>, route: Arc<Route>) -> Result<(), Failure> {
-    let name = site.here.member.name.clone();
+pub async fn part(
+    ctx: HostContext,
+    part: Part,
+    wave: Arc<Wave>,
+    route: Arc<Route>,
+) -> Result<(), Failure> {
+    let name = ctx.member.record.name.clone();
     let was = route
         .host(&name)
         .ok_or_else(|| Failure::new("the host was not observed"))?;
-    let site = site.at(leg.release.clone());
-    if leg.wave.work == Work::Workers {
-        site.step.hold(&site.run.turns.workers).await?;
+    let ctx = ctx.at(wave.release.clone());
+    if wave.planned.work == Work::Workers {
+        ctx.step.hold(&ctx.run.pools.workers).await?;
     }
-    if !site.is_plan() {
+    if !ctx.is_plan() {
         let missed: &[Component] = match part {
             Part::Etcd => &[Component::Etcd],
-            Part::ApiServer | Part::Node if site.here.member.control_plane => {
+            Part::ApiServer | Part::Node if ctx.member.record.control_plane => {
                 &[Component::ApiServer]
             }
             _ => &[],
         };
-        site.await_quorum(missed).await?;
-        let from = unit_versions(was, site.cluster().runtime.name())
+        ctx.await_quorum(missed).await?;
+        let from = unit_versions(was, ctx.cluster().runtime.name())
             .map(|(unit, version)| (unit.to_owned(), version.clone()));
-        let mark = Mark::new(part, leg.version().clone(), from.collect());
-        mark.file().write(&site.here.host).await?;
+        let mark = Mark::new(part, wave.version().clone(), from.collect());
+        mark.file().write(&ctx.member.host).await?;
     }
 
-    let transaction = begin(&site, part);
+    let transaction = begin(&ctx, part);
     let is_resumed = was.part(part).is_some_and(|at| at.moving_to.is_some());
     let moving = async {
         // A lone control plane's API stops only after the drain, and returns only with the kubelet.
-        if part == Part::Node && (!is_resumed || site.view.api.any_ready().await.is_ok()) {
-            route.roles.around_upgrade(&site, Hook::Before).await?;
-            site.drain(&name, "upgrade", route.request.drain_limit)
+        if part == Part::Node && (!is_resumed || ctx.state.api.any_ready().await.is_ok()) {
+            route.roles.around_upgrade(&ctx, Hook::Before).await?;
+            ctx.drain(&name, "upgrade", route.request.drain_limit)
                 .await?;
         }
         // What a release on the way leaves behind cannot be compared with the host as it is now.
-        match site.is_plan() && !leg.is_final {
+        match ctx.is_plan() && !wave.is_final {
             true => Ok(()),
-            false => replace(&site.within(Some(transaction.clone())), part, &leg, &route).await,
+            false => replace(&ctx.within(Some(transaction.clone())), part, &wave, &route).await,
         }
     };
     let moved = Box::pin(moving).await;
-    if site.is_plan() {
+    if ctx.is_plan() {
         moved?;
     } else {
         if moved.is_err() {
-            site.run.turns.workers.close();
+            ctx.run.pools.workers.close();
         }
         if let Err((failure, aftermath)) = Box::pin(transaction.end(moved)).await {
-            Box::pin(withdraw(&site, aftermath, is_resumed)).await;
+            Box::pin(withdraw(&ctx, aftermath, is_resumed)).await;
             return Err(failure);
         }
         transaction.commit().await?;
     }
-    site.step
-        .task("upgrade", Outcome::of(summaries(part, &leg, was)));
+    ctx.step
+        .task("upgrade", Outcome::of(summaries(part, &wave, was)));
     if part == Part::Node {
-        Box::pin(route.roles.around_upgrade(&site, Hook::After)).await?;
-        Box::pin(site.uncordon()).await?;
+        Box::pin(route.roles.around_upgrade(&ctx, Hook::After)).await?;
+        Box::pin(ctx.uncordon()).await?;
     }
-    unmark(&site).await
+    unmark(&ctx).await
 }
 
-async fn unmark(site: &Site) -> Result<(), Failure> {
-    if !site.is_plan() {
-        site.shell("ending the move", sh!("rm -f {}", layout::UPGRADE_MARK))
+async fn unmark(ctx: &HostContext) -> Result<(), Failure> {
+    if !ctx.is_plan() {
+        ctx.shell("ending the move", sh!("rm -f {}", layout::UPGRADE_MARK))
             .await?;
     }
     Ok(())
 }
 
-fn begin(site: &Site, part: Part) -> Arc<Transaction> {
-    let components = site.here.components(site.cluster());
-    let transaction = Transaction::in_turn(Arc::new(site.clone()), &components);
+fn begin(ctx: &HostContext, part: Part) -> Arc<Transaction> {
+    let components = ctx.member.components(ctx.cluster());
+    let transaction = Transaction::in_turn(Arc::new(ctx.clone()), &components);
     if part == Part::Node {
         // A killed run may have got further than this one will. This is all that their handlers read.
         let variables = json!({"kubelet": {"has_credentials": true}});
         for role in [
             "registries",
-            runtime::role(site.cluster().runtime),
+            runtime::role(ctx.cluster().runtime),
             "kubelet",
             "balancer",
         ] {
-            transaction.include(role, site.previous(role, variables.clone()), KeptBy::None);
+            transaction.include(role, ctx.previous(role, variables.clone()), KeptBy::None);
         }
     }
     Arc::new(transaction)
 }
 
 /// The mark and the cordon of a failed move go only if the host is known to be as it was.
-async fn withdraw(site: &Site, aftermath: Aftermath, is_resumed: bool) {
+async fn withdraw(ctx: &HostContext, aftermath: Aftermath, is_resumed: bool) {
     let is_as_it_was = match aftermath {
         Aftermath::RolledBack => true,
         Aftermath::NothingKept => !is_resumed,
@@ -229,109 +232,113 @@ async fn withdraw(site: &Site, aftermath: Aftermath, is_resumed: bool) {
     };
     if is_as_it_was
         && let Err(trouble) = async {
-            site.uncordon().await?;
-            unmark(site).await
+            ctx.uncordon().await?;
+            unmark(ctx).await
         }
         .await
     {
-        site.step.warn(format!(
+        ctx.step.warn(format!(
             "the next upgrade will move this host again: {trouble}"
         ));
     }
 }
 
-async fn replace(site: &Site, part: Part, leg: &Leg, route: &Route) -> Result<(), Failure> {
+async fn replace(ctx: &HostContext, part: Part, wave: &Wave, route: &Route) -> Result<(), Failure> {
     match part {
         Part::Etcd => {
-            Box::pin(leave_the_lead(site, leg)).await;
-            site.converge(etcd_steps::role(Value::Null)).await?;
-            await_etcd_version(site, leg).await
+            Box::pin(leave_the_lead(ctx, wave)).await;
+            ctx.converge(etcd_steps::role(Value::Null)).await?;
+            await_etcd_version(ctx, wave).await
         }
         Part::ApiServer | Part::Controllers => {
             // An earlier move may have renewed certificates since the survey.
-            let held = Survey::take(&site.here.host).await?.held;
-            let renewal = match part == Part::ApiServer && leg.is_final {
-                true => route.renewal(site),
-                false => site.renewal(),
+            let host_files = Survey::take(&ctx.member.host).await?.host_files;
+            let renewal = match part == Part::ApiServer && wave.is_final {
+                true => route.renewal(ctx),
+                false => ctx.renewal(),
             };
             let pods: &[Component] = match part {
                 Part::ApiServer => &[Component::ApiServer],
                 _ => &[Component::ControllerManager, Component::Scheduler],
             };
-            let phase = encryption::first_phase(site, &site.here);
+            let phase = encryption::first_phase(ctx, &ctx.member);
             Box::pin(control_plane::run_some_pods(
-                site, &held, phase, pods, renewal,
+                ctx,
+                &host_files,
+                phase,
+                pods,
+                renewal,
             ))
             .await
         }
         Part::Node => {
-            Box::pin(runtime::converge(site.clone())).await?;
-            if site.here.survey.installed.moving_to(Part::Node).is_some() {
-                let (_, images) = route.supplies(site.cluster(), &site.here)?;
-                Box::pin(supply::send_images(site, &images)).await?;
+            Box::pin(runtime::converge(ctx.clone())).await?;
+            if ctx.member.survey.installed.moving_to(Part::Node).is_some() {
+                let (_, images) = route.supplies(ctx.cluster(), &ctx.member)?;
+                Box::pin(supply::send_images(ctx, &images)).await?;
             }
-            Box::pin(stop_control_plane(site, leg, route)).await?;
-            Box::pin(host::kubelet(site.clone())).await?;
-            if addresses::balances_locally(site.cluster()) {
-                Box::pin(host::balancer(site.clone())).await?;
+            Box::pin(stop_control_plane(ctx, wave, route)).await?;
+            Box::pin(host::kubelet(ctx.clone())).await?;
+            if addresses::balances_locally(ctx.cluster()) {
+                Box::pin(host::balancer(ctx.clone())).await?;
             }
-            Box::pin(await_node(site)).await
+            Box::pin(await_node(ctx)).await
         }
     }
 }
 
 /// The lead may have moved since the plan. It goes to the member that restarts last.
-async fn leave_the_lead(site: &Site, leg: &Leg) {
-    let last = leg
-        .wave
+async fn leave_the_lead(ctx: &HostContext, wave: &Wave) {
+    let last = wave
+        .planned
         .hosts
         .last()
-        .filter(|last| **last != site.here.member.name);
+        .filter(|last| **last != ctx.member.record.name);
     let Some(last) = last
-        .and_then(|last| site.view.present.get(last))
-        .filter(|_| !site.is_plan())
+        .and_then(|last| ctx.state.present.get(last))
+        .filter(|_| !ctx.is_plan())
     else {
         return;
     };
     let handing = async {
-        let (_, seats) = etcd::seats([&last.host]).await?;
-        match seats
+        let (_, etcd_members) = etcd::etcd_members([&last.host]).await?;
+        match etcd_members
             .iter()
-            .find(|seat| seat.is_at(&last.member.etcd_peer_url()))
+            .find(|etcd_member| etcd_member.is_at(&last.record.etcd_peer_url()))
         {
-            Some(heir) => etcd::membership::hand_over(&site.here.host, heir).await,
+            Some(heir) => etcd::membership::hand_over(&ctx.member.host, heir).await,
             None => Ok(()),
         }
     };
     if let Err(why) = handing.await {
-        site.step.warn(format!("etcd may hold an election: {why}"));
+        ctx.step.warn(format!("etcd may hold an election: {why}"));
     }
 }
 
 /// A kubelet of another minor takes the static pods for new ones, and starts those while the old
 /// still run. Balancers would then send requests to a server that has only opened its port.
-async fn stop_control_plane(site: &Site, leg: &Leg, route: &Route) -> Result<(), Failure> {
-    let member = &site.here.member;
+async fn stop_control_plane(ctx: &HostContext, wave: &Wave, route: &Route) -> Result<(), Failure> {
+    let member = &ctx.member.record;
     let was = route.host(&member.name).and_then(|host| host.node.as_ref());
-    let is_new_minor = was.is_some_and(|at| Minor::of(&at.version) != Minor::of(leg.version()));
+    let is_new_minor = was.is_some_and(|at| Minor::of(&at.version) != Minor::of(wave.version()));
     if !member.control_plane || !is_new_minor {
         return Ok(());
     }
     let script = etcd::stop::control_plane_gracefully();
-    let stopping = async { site.shell("stopping the pods", script).await.map(drop) };
+    let stopping = async { ctx.shell("stopping the pods", script).await.map(drop) };
     let change = Change::new("stop the control plane's pods, for the new kubelet to start");
-    site.change("stop the control plane", vec![change], stopping)
+    ctx.change("stop the control plane", vec![change], stopping)
         .await
 }
 
 /// A member refuses to start beside a cluster version that is two minors behind its own.
-async fn await_etcd_version(site: &Site, leg: &Leg) -> Result<(), Failure> {
-    if site.is_plan() || leg.wave.hosts.last() != Some(&site.here.member.name) {
+async fn await_etcd_version(ctx: &HostContext, wave: &Wave) -> Result<(), Failure> {
+    if ctx.is_plan() || wave.planned.hosts.last() != Some(&ctx.member.record.name) {
         return Ok(());
     }
-    let wanted = Minor::of(leg.version());
-    let moved = wait::until(site.timeout(), || {
-        health::etcd_cluster_version(&site.here.host, wanted)
+    let wanted = Minor::of(wave.version());
+    let moved = wait::until(ctx.timeout(), || {
+        health::etcd_cluster_version(&ctx.member.host, wanted)
     });
     moved
         .await
@@ -339,11 +346,11 @@ async fn await_etcd_version(site: &Site, leg: &Leg) -> Result<(), Failure> {
 }
 
 /// Only the new kubelet reports the new versions, so a Ready beside them is its own.
-async fn await_node(site: &Site) -> Result<(), Failure> {
-    if site.is_plan() {
+async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
+    if ctx.is_plan() {
         return Ok(());
     }
-    let (release, path) = (site.release()?, node::path(&site.here.member.name));
+    let (release, path) = (ctx.release()?, node::path(&ctx.member.record.name));
     let is_new = |node: &Value| {
         for (component, field) in [
             ("kubelet", "kubeletVersion"),
@@ -354,28 +361,28 @@ async fn await_node(site: &Site) -> Result<(), Failure> {
                 return Err(format!("it reports {said}"));
             }
         }
-        network::plugin::readiness(site.cluster())(node)
+        network::plugin::readiness(ctx.cluster())(node)
     };
     let (health, components) = (
-        site.view.health(&site.here),
-        site.here.components(site.cluster()),
+        ctx.state.health(&ctx.member),
+        ctx.member.components(ctx.cluster()),
     );
-    site.step
-        .without_fork(health.wait(&components, site.timeout()))
+    ctx.step
+        .without_fork(health.wait(&components, ctx.timeout()))
         .await?;
-    site.step.progress("waiting for the node to be Ready");
-    let ready = site.view.api.watch_until(&path, site.timeout(), is_new);
-    site.step.without_fork(ready).await.map_err(|why| {
+    ctx.step.progress("waiting for the node to be Ready");
+    let ready = ctx.state.api.watch_until(&path, ctx.timeout(), is_new);
+    ctx.step.without_fork(ready).await.map_err(|why| {
         Failure::new(format!("the node is not Ready at the new version: {why}"))
             .with_help("see `journalctl -u kubelet` on the host")
     })?;
     Ok(())
 }
 
-impl Site {
+impl HostContext {
     async fn uncordon(&self) -> Result<(), Failure> {
-        let (api, name) = (&self.view.api, &self.here.member.name);
-        if !self.here.member.is_node() {
+        let (api, name) = (&self.state.api, &self.member.record.name);
+        if !self.member.record.is_node() {
             return Ok(());
         }
         let lifted = match self.is_plan() {

@@ -9,16 +9,16 @@ use super::Request;
 use crate::artifacts::release::{File, Image, Release};
 use crate::base::event::Failure;
 use crate::cluster::pki::Renewal;
-use crate::cluster::upgrade::{Host, Observed, Stop, Wave};
+use crate::cluster::upgrade::{Host, Observed, PlannedWave, Stop};
 use crate::config::Cluster;
 use crate::host::installed::Part;
-use crate::steps::context::Stage;
-use crate::steps::state::Present;
+use crate::steps::context::ClusterContext;
+use crate::steps::state::Member;
 use crate::steps::user_roles::UserRoles;
 use crate::steps::variables;
 
-pub struct Leg {
-    pub wave: Wave,
+pub struct Wave {
+    pub planned: PlannedWave,
     /// The target, with this wave's own components taken from the release that it passes through.
     pub release: Arc<Release>,
     pub is_final: bool,
@@ -29,7 +29,7 @@ pub struct Route {
     pub roles: Arc<UserRoles>,
     pub target: Release,
     pub observed: Observed,
-    pub legs: Vec<Arc<Leg>>,
+    pub waves: Vec<Arc<Wave>>,
 }
 
 pub fn stop(release: &Release) -> Stop {
@@ -67,8 +67,8 @@ fn components(part: Option<Part>) -> &'static [&'static str] {
     }
 }
 
-impl Leg {
-    pub fn new(wave: Wave, target: &Release, available: &[Release]) -> Self {
+impl Wave {
+    pub fn new(wave: PlannedWave, target: &Release, available: &[Release]) -> Self {
         let mut release = target.clone();
         let between = available
             .iter()
@@ -86,22 +86,22 @@ impl Leg {
             release.version = between.version.clone();
         }
         Self {
-            wave,
+            planned: wave,
             release: Arc::new(release),
             is_final: between.is_none(),
         }
     }
 
     pub fn version(&self) -> &Version {
-        match self.wave.work.part() {
-            Some(Part::Etcd) => &self.wave.to.etcd,
-            _ => &self.wave.to.kubernetes,
+        match self.planned.work.part() {
+            Some(Part::Etcd) => &self.planned.to.etcd,
+            _ => &self.planned.to.kubernetes,
         }
     }
 
     /// The name of its steps.
     pub fn name(&self) -> String {
-        let what = match self.wave.work.part() {
+        let what = match self.planned.work.part() {
             Some(Part::Etcd) => "etcd",
             Some(Part::ApiServer) => "api-server",
             Some(Part::Controllers) => "controllers",
@@ -123,17 +123,18 @@ impl Route {
     }
 
     pub fn hosts_moving(&self, part: Part) -> impl Iterator<Item = &String> {
-        let legs = self.legs.iter();
-        legs.filter(move |leg| leg.wave.work.part() == Some(part))
-            .flat_map(|leg| &leg.wave.hosts)
+        let waves = self.waves.iter();
+        waves
+            .filter(move |wave| wave.planned.work.part() == Some(part))
+            .flat_map(|wave| &wave.planned.hosts)
     }
 
     /// New API servers are a reason for new certificates.
-    pub fn renewal(&self, stage: &Stage) -> Renewal {
+    pub fn renewal(&self, ctx: &ClusterContext) -> Renewal {
         let moves_servers = self.hosts_moving(Part::ApiServer).next().is_some();
         match moves_servers && !self.request.keep_certificates {
-            true => stage.renewal().of_everything(),
-            false => stage.renewal(),
+            true => ctx.renewal().of_everything(),
+            false => ctx.renewal(),
         }
     }
 
@@ -141,20 +142,20 @@ impl Route {
     pub fn supplies(
         &self,
         cluster: &Cluster,
-        host: &Present,
+        host: &Member,
     ) -> Result<(Vec<&File>, Vec<&Image>), Failure> {
         let (mut files, mut images) = (BTreeMap::new(), BTreeMap::new());
         // Also an image that has new content under its old name, for which nothing moves.
         if self
-            .host(&host.member.name)
+            .host(&host.record.name)
             .is_some_and(|host| host.selected)
         {
             let all = variables::images(cluster, &self.target, host)?;
             images.extend(all.into_iter().map(|image| (&image.name, image)));
         }
-        for leg in &self.legs {
-            let (part, release) = (leg.wave.work.part(), &leg.release);
-            if part.is_some() && !leg.wave.hosts.contains(&host.member.name) {
+        for wave in &self.waves {
+            let (part, release) = (wave.planned.work.part(), &wave.release);
+            if part.is_some() && !wave.planned.hosts.contains(&host.record.name) {
                 continue;
             }
             let own = || {

@@ -11,41 +11,44 @@ use super::route::Route;
 use crate::base::event::{Failure, Outcome};
 use crate::base::table;
 use crate::cluster::upgrade::Work;
-use crate::steps::context::Stage;
-use crate::steps::state::Present;
+use crate::steps::context::ClusterContext;
+use crate::steps::state::Member;
 use crate::steps::verify::versions::{self, ADDONS, Found, wanted};
 
 const HOSTS_NAMED: usize = 5;
 
-pub async fn running(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
-    if stage.is_plan() {
+pub async fn running(ctx: ClusterContext, route: Arc<Route>) -> Result<(), Failure> {
+    if ctx.is_plan() {
         return Ok(());
     }
-    let release = stage.release()?;
-    let moved_addons = route.legs.iter().any(|leg| leg.wave.work == Work::Addons);
-    let is_wrong = |host: &Present, found: &Found| {
+    let release = ctx.release()?;
+    let moved_addons = route
+        .waves
+        .iter()
+        .any(|wave| wave.planned.work == Work::Addons);
+    let is_wrong = |host: &Member, found: &Found| {
         let was_due = match ADDONS.contains(&found.component.as_str()) {
             true => moved_addons,
             false => route
-                .host(&host.member.name)
+                .host(&host.record.name)
                 .is_some_and(|host| host.selected),
         };
         was_due && !found.matches
     };
-    let settled = async |host: &Arc<Present>| {
-        versions::settled(&stage, host, |found, _| is_wrong(host, found)).await
+    let settled = async |host: &Arc<Member>| {
+        versions::settled(&ctx, host, |found, _| is_wrong(host, found)).await
     };
-    let asks = Vec::from_iter(stage.view.present.values().map(|host| settled(host)));
+    let asks = Vec::from_iter(ctx.state.present.values().map(|host| settled(host)));
     let answers: Vec<_> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
 
     let mut groups: BTreeMap<Found, Vec<&str>> = BTreeMap::new();
-    for (host, answer) in stage.view.present.values().zip(answers) {
+    for (host, answer) in ctx.state.present.values().zip(answers) {
         for found in answer?.0 {
             if is_wrong(host, &found) {
-                let step = stage.step.on_host(&host.machine.inventory_name);
+                let step = ctx.step.on_host(&host.machine.inventory_name);
                 step.fault(found.failure());
             }
-            groups.entry(found).or_default().push(&host.member.name);
+            groups.entry(found).or_default().push(&host.record.name);
         }
     }
     let row = |(found, hosts): (&Found, &Vec<&str>)| {
@@ -73,10 +76,10 @@ pub async fn running(stage: Stage, route: Arc<Route>) -> Result<(), Failure> {
             "hosts": hosts,
         })
     };
-    stage.step.result(
+    ctx.step.result(
         table::render([heading].into_iter().chain(groups.iter().map(row))),
         json!({"components": Vec::from_iter(groups.iter().map(entry))}),
     );
-    stage.step.task(versions::TASK, Outcome::Ok);
+    ctx.step.task(versions::TASK, Outcome::Ok);
     Ok(())
 }

@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 pub use self::order::{Anchors, check_anchors};
 use self::supervisor::{Keeping, Supervisor};
-use super::context::Site;
+use super::context::HostContext;
 use super::owned::Owned;
 use super::project::Project;
 use super::run::Run;
@@ -50,7 +50,7 @@ fn cast(run: &Run, entry: &UserRole) -> Cast {
 /// A host of the cluster has one only if it has passed the identity check.
 fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
     let name = host.to_lowercase();
-    let present = run.view.get().and_then(|view| view.present.get(&name));
+    let present = run.state.get().and_then(|state| state.present.get(&name));
     (present.map(|present| &present.host))
         .or_else(|| Some(run.surveys().ok()?.get(&name)?.host()))
         .or_else(|| run.project.host_outside_cluster(host))
@@ -78,9 +78,13 @@ impl UserRoles {
         })
     }
 
-    pub async fn around_upgrade(self: &Arc<Self>, site: &Site, hook: Hook) -> Result<(), Failure> {
-        let host = &site.here.machine.inventory_name;
-        for (index, entry) in site.cluster().roles.iter().enumerate() {
+    pub async fn around_upgrade(
+        self: &Arc<Self>,
+        ctx: &HostContext,
+        hook: Hook,
+    ) -> Result<(), Failure> {
+        let host = &ctx.member.machine.inventory_name;
+        for (index, entry) in ctx.cluster().roles.iter().enumerate() {
             let anchors = match hook {
                 Hook::Before => &entry.before,
                 Hook::After => &entry.after,
@@ -94,7 +98,7 @@ impl UserRoles {
                 for seat in alone.seats(&self.fleet) {
                     Box::pin(
                         self.clone()
-                            .play(site.run.clone(), index, seat, site.step.clone()),
+                            .play(ctx.run.clone(), index, seat, ctx.step.clone()),
                     )
                     .await?;
                 }
@@ -199,9 +203,9 @@ impl UserRoles {
     ) -> Result<(), Failure> {
         let (project, cluster, host) = (&run.project, &run.project.cluster, seat.name());
         let removed = run
-            .view
+            .state
             .get()
-            .is_some_and(|view| view.roster.removed.contains(&host.to_lowercase()));
+            .is_some_and(|state| state.membership.removed.contains(&host.to_lowercase()));
         let Some((entry, role)) = cluster
             .roles
             .get(index)
@@ -220,9 +224,11 @@ impl UserRoles {
             _ => ssh::User::Root,
         };
         let scope = self.scope(entry, host);
-        let roster = run.view.get().map(|view| &view.roster);
-        let environment = (roster.zip(project.machine(&host.to_lowercase())))
-            .map(|(roster, machine)| proxy::environment(cluster, roster, machine.name.as_str()));
+        let membership = run.state.get().map(|state| &state.membership);
+        let environment =
+            (membership.zip(project.machine(&host.to_lowercase()))).map(|(membership, machine)| {
+                proxy::environment(cluster, membership, machine.name.as_str())
+            });
         let (own, exports) = (
             connection(&run, host)?,
             proxy::exports(&environment.unwrap_or_default()),

@@ -11,7 +11,7 @@ use crate::base::graph::{Pool, Step};
 use crate::base::wait;
 use crate::cluster::health::{Component, State};
 use crate::config::Cluster;
-use crate::steps::context::{Site, Stage};
+use crate::steps::context::{ClusterContext, HostContext};
 use crate::steps::owned::Owned;
 use crate::steps::run::Run;
 use crate::steps::transaction::{Done, Host, KeptBy, Previous, Transaction};
@@ -34,17 +34,17 @@ fn concerned(
     step: &Step,
     host: &str,
     change: &ServiceChange,
-) -> Option<(Site, Vec<Component>)> {
-    let stage = Stage::new(run.clone(), step.clone()).ok()?;
-    let here = stage.view.present.get(&host.to_lowercase())?.clone();
-    let mut components = here.components(stage.cluster());
+) -> Option<(HostContext, Vec<Component>)> {
+    let ctx = ClusterContext::new(run.clone(), step.clone()).ok()?;
+    let here = ctx.state.present.get(&host.to_lowercase())?.clone();
+    let mut components = here.components(ctx.cluster());
     if let ServiceChange::Start(unit) | ServiceChange::Stop(unit) | ServiceChange::Restart(unit) =
         change
     {
-        let named = component(stage.cluster(), unit)?;
+        let named = component(ctx.cluster(), unit)?;
         components.retain(|component| *component == named);
     }
-    (!components.is_empty()).then(|| (stage.on(here), components))
+    (!components.is_empty()).then(|| (ctx.on(here), components))
 }
 
 /// What it takes to roll back a role that keeps its previous files on its host.
@@ -59,18 +59,18 @@ pub struct Keeping {
 
 struct RoleFiles {
     keeping: Keeping,
-    site: Site,
+    ctx: HostContext,
     unit: Component,
 }
 
 impl RoleFiles {
     fn parts(&self) -> Result<(&Role, role::Run<'_>), Failure> {
-        let (site, keeping) = (&self.site, self.keeping.clone());
-        let role = site.run.project.user_roles.get(keeping.index);
+        let (ctx, keeping) = (&self.ctx, self.keeping.clone());
+        let role = ctx.run.project.user_roles.get(keeping.index);
         let run = role::Run {
             default_user: keeping.default_user,
             owner: Some(self),
-            ..role::Run::new(&site.here.host, &site.step, keeping.scope, site.mode())
+            ..role::Run::new(&ctx.member.host, &ctx.step, keeping.scope, ctx.mode())
         };
         Ok((
             role.ok_or_else(|| Failure::new("the role is not loaded"))?,
@@ -92,7 +92,7 @@ impl Previous for RoleFiles {
             // The task that restarted it need not be a handler, and a handler may fail this time.
             if restored != Ok(false) {
                 let restart = sh!("systemctl daemon-reload && systemctl restart {}", self.unit);
-                self.site.shell("restarting the service", restart).await?;
+                self.ctx.shell("restarting the service", restart).await?;
             }
             restored
         })
@@ -104,7 +104,7 @@ impl Previous for RoleFiles {
             let is_back = role.put_back(&run).await?;
             // The role may have made systemd read its files already.
             (self
-                .site
+                .ctx
                 .shell("reloading systemd", sh!("systemctl daemon-reload")))
             .await?;
             Ok(is_back)
@@ -120,8 +120,8 @@ impl Owner for RoleFiles {
 
     fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {
         Box::pin(async move {
-            match concerned(&self.site.run, &self.site.step, host, change) {
-                Some((site, components)) => site.await_quorum(&components).await,
+            match concerned(&self.ctx.run, &self.ctx.step, host, change) {
+                Some((ctx, components)) => ctx.await_quorum(&components).await,
                 None => Ok(()),
             }
         })
@@ -156,7 +156,7 @@ impl Supervisor {
         role: &Role,
         keeping: Option<Keeping>,
     ) -> Self {
-        let pools = [&run.turns.keepers, &run.turns.workers];
+        let pools = [&run.pools.keepers, &run.pools.workers];
         Self {
             owned: owned.clone(),
             run: run.clone(),
@@ -177,21 +177,22 @@ impl Supervisor {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn begin(&self, site: &Site, host: &str, components: &[Component]) -> Arc<Transaction> {
-        let probes = site.view.health(&site.here).states(components).await;
+    async fn begin(
+        &self,
+        ctx: &HostContext,
+        host: &str,
+        components: &[Component],
+    ) -> Arc<Transaction> {
+        let probes = ctx.state.health(&ctx.member).states(components).await;
         let before = components.iter().copied().zip(probes.iter().map(State::of));
         let name = format!("{} {components:?}", self.role);
-        let transaction = Transaction::begin(Arc::new(site.clone()), &name, before);
+        let transaction = Transaction::begin(Arc::new(ctx.clone()), &name, before);
         if let (Some(keeping), [unit]) = (&self.keeping, transaction.worked())
             && keeping.host == host
             && unit.is_unit()
         {
-            let (keeping, site, unit) = (keeping.clone(), site.clone(), *unit);
-            let files = Arc::new(RoleFiles {
-                keeping,
-                site,
-                unit,
-            });
+            let (keeping, ctx, unit) = (keeping.clone(), ctx.clone(), *unit);
+            let files = Arc::new(RoleFiles { keeping, ctx, unit });
             transaction.include(&self.role, files, KeptBy::ThisRun);
         }
         Arc::new(transaction)
@@ -207,10 +208,10 @@ impl Supervisor {
 }
 
 /// With `no_block`, the old process may still be answering.
-async fn await_jobs(site: &Site, components: &[Component]) -> Result<(), Failure> {
+async fn await_jobs(ctx: &HostContext, components: &[Component]) -> Result<(), Failure> {
     for unit in components.iter().filter(|component| component.is_unit()) {
-        let done = wait::until(site.timeout(), || async {
-            let job = site.shell(
+        let done = wait::until(ctx.timeout(), || async {
+            let job = ctx.shell(
                 "asking systemd",
                 sh!("systemctl show --value -p Job {}", unit),
             );
@@ -232,14 +233,14 @@ impl Owner for Supervisor {
     fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {
         Box::pin(async move {
             let concerned = concerned(&self.run, &self.step, host, change);
-            let Some((site, components)) =
+            let Some((ctx, components)) =
                 concerned.filter(|_| !matches!(change, ServiceChange::Start(_)))
             else {
                 return Ok(());
             };
             let key = (host.to_owned(), components);
             if !self.open().contains_key(&key) {
-                let transaction = self.begin(&site, host, &key.1).await;
+                let transaction = self.begin(&ctx, host, &key.1).await;
                 if let Err(denial) = transaction.take_turn().await {
                     // The service would otherwise meet untried files at its next start.
                     return transaction
@@ -260,7 +261,7 @@ impl Owner for Supervisor {
         failure: Option<Failure>,
     ) -> Done<'a> {
         Box::pin(async move {
-            let Some((site, components)) = concerned(&self.run, &self.step, host, change) else {
+            let Some((ctx, components)) = concerned(&self.run, &self.step, host, change) else {
                 return Ok(());
             };
             let key = (host.to_owned(), components);
@@ -268,7 +269,7 @@ impl Owner for Supervisor {
                 return Ok(());
             };
             if let ServiceChange::Stop(_) = change {
-                await_jobs(&site, &key.1).await?;
+                await_jobs(&ctx, &key.1).await?;
                 transaction.give_way();
             } else {
                 self.open().remove(&key);
@@ -276,8 +277,8 @@ impl Owner for Supervisor {
                     // What did not work before is the task's own business.
                     if !transaction.worked().is_empty() {
                         failure.map_or(Ok(()), Err)?;
-                        await_jobs(&site, transaction.worked()).await?;
-                        Host::verify(&site, transaction.worked()).await?;
+                        await_jobs(&ctx, transaction.worked()).await?;
+                        Host::verify(&ctx, transaction.worked()).await?;
                     }
                     Ok(())
                 };

@@ -18,7 +18,7 @@ pub use self::stuck::why_stuck;
 use self::pods::Pods;
 use self::traffic::{DnsPods, Fault};
 use super::builder::{Work, with};
-use super::context::Site;
+use super::context::HostContext;
 use super::pod_network;
 use crate::base::event::{Failure, Outcome};
 use crate::cluster::api::text;
@@ -59,12 +59,12 @@ struct Shared {
 }
 
 impl Shared {
-    async fn read(site: &Site) -> Result<Self, Failure> {
-        let (api, network) = (&site.view.api, &site.cluster().network);
+    async fn read(ctx: &HostContext) -> Result<Self, Failure> {
+        let (api, network) = (&ctx.state.api, &ctx.cluster().network);
         let built_in = rollout::BUILT_IN.map(|workload| workload.path());
         let paths = Vec::from_iter(built_in.into_iter().chain(plugin::agent(network.plugin)));
         let reading = async { Ok(try_join_all(paths.iter().map(|path| api.get(path))).await?) };
-        let (dns, workloads) = futures::try_join!(DnsPods::list(site), reading)?;
+        let (dns, workloads) = futures::try_join!(DnsPods::list(ctx), reading)?;
         let workloads = workloads.into_iter().flatten().collect();
         Ok(Self { dns, workloads })
     }
@@ -74,10 +74,10 @@ impl Shared {
     }
 
     /// The record of a check that passes on this node as it is.
-    fn record(&self, site: &Site, node: &PodNetwork) -> String {
+    fn record(&self, ctx: &HostContext, node: &PodNetwork) -> String {
         let templates = (self.workloads.iter()).map(|own| own.pointer("/spec/template"));
         let cluster = serde_json::json!([Vec::from_iter(templates), self.dns.can_serve]);
-        let obstacles = Obstacle::find(node, &site.cluster().network);
+        let obstacles = Obstacle::find(node, &ctx.cluster().network);
         verified::passed(node, &obstacles, &cluster.to_string())
     }
 }
@@ -98,76 +98,76 @@ impl Verifier {
     }
 
     /// The work of the step `verify`.
-    pub fn work(occasion: Occasion) -> impl Work<Site> {
-        with(&Self::new(occasion), |site, verifier| verifier.verify(site))
+    pub fn work(occasion: Occasion) -> impl Work<HostContext> {
+        with(&Self::new(occasion), |ctx, verifier| verifier.verify(ctx))
     }
 
-    pub async fn verify(self: Arc<Self>, site: Site) -> Result<(), Failure> {
-        if site.is_plan() || !site.here.member.is_node() {
+    pub async fn verify(self: Arc<Self>, ctx: HostContext) -> Result<(), Failure> {
+        if ctx.is_plan() || !ctx.member.record.is_node() {
             return Ok(());
         }
-        let is_changed = site.step.follows_change();
-        if !Box::pin(self.has_network(&site)).await? {
+        let is_changed = ctx.step.follows_change();
+        if !Box::pin(self.has_network(&ctx)).await? {
             return match is_changed {
-                true => Box::pin(self.compare_versions(&site, None)).await,
+                true => Box::pin(self.compare_versions(&ctx, None)).await,
                 false => Ok(()),
             };
         }
-        let reading = self.shared.get_or_try_init(|| Shared::read(&site));
-        let shared = site.waiting("the API", Box::pin(reading)).await?;
+        let reading = self.shared.get_or_try_init(|| Shared::read(&ctx));
+        let shared = ctx.waiting("the API", Box::pin(reading)).await?;
         if !shared.dns.can_serve {
-            self.excuse(&site, traffic::NO_PROXY)?;
+            self.excuse(&ctx, traffic::NO_PROXY)?;
         }
-        let surveyed = &site.here.survey.facts.pod_network;
+        let surveyed = &ctx.member.survey.facts.pod_network;
         let holds = !is_changed
             && self.occasion != Occasion::Request
-            && surveyed.record == Some(shared.record(&site, surveyed));
-        if holds && Box::pin(traffic::passes_from_host(&site, &shared.dns)).await {
-            site.step.task("check pod traffic and DNS", Outcome::Ok);
+            && surveyed.record == Some(shared.record(&ctx, surveyed));
+        if holds && Box::pin(traffic::passes_from_host(&ctx, &shared.dns)).await {
+            ctx.step.task("check pod traffic and DNS", Outcome::Ok);
             return Ok(());
         }
 
-        let _slot = site.step.without_fork(self.slots.acquire()).await;
+        let _slot = ctx.step.without_fork(self.slots.acquire()).await;
         // First, so that the run after a killed one finds a pod due.
         let forgetting = sh!("rm -f {}", layout::VERIFIED);
-        site.shell("forgetting the last check", forgetting).await?;
+        ctx.shell("forgetting the last check", forgetting).await?;
         let (tried, compared) = futures::join!(
-            Box::pin(self.try_a_pod(&site, shared)),
-            Box::pin(self.compare_versions(&site, Some(shared))),
+            Box::pin(self.try_a_pod(&ctx, shared)),
+            Box::pin(self.compare_versions(&ctx, Some(shared))),
         );
         match (tried, compared) {
             (Ok(Some(record)), Ok(())) => {
-                verified::file(Some(&record)).write(&site.here.host).await
+                verified::file(Some(&record)).write(&ctx.member.host).await
             }
             (Err(failure), _) if !failure.stopped => {
                 // Only `status` reads this, and the failure matters more.
-                let _ = verified::file(None).write(&site.here.host).await;
+                let _ = verified::file(None).write(&ctx.member.host).await;
                 Err(failure)
             }
             // No verdict is no cure.
             (Ok(None), compared) if verified::has_failed(surveyed) => {
-                (verified::file(None).write(&site.here.host).await).and(compared)
+                (verified::file(None).write(&ctx.member.host).await).and(compared)
             }
             (tried, compared) => tried.and(compared),
         }
     }
 
     /// For what could not be shown, though nothing is known to be wrong.
-    fn excuse(&self, site: &Site, why: &str) -> Result<(), Failure> {
+    fn excuse(&self, ctx: &HostContext, why: &str) -> Result<(), Failure> {
         if self.occasion == Occasion::Request {
             return Err(Failure::new(why).in_task(TASK));
         }
-        site.step.warn(why);
+        ctx.step.warn(why);
         Ok(())
     }
 
-    async fn has_network(&self, site: &Site) -> Result<bool, Failure> {
-        let network = site.cluster().network.plugin;
+    async fn has_network(&self, ctx: &HostContext) -> Result<bool, Failure> {
+        let network = ctx.cluster().network.plugin;
         if self.occasion == Occasion::Request {
-            let found = site
-                .view
+            let found = ctx
+                .state
                 .api
-                .get(&node::path(&site.here.member.name))
+                .get(&node::path(&ctx.member.record.name))
                 .await?;
             let ready = found.map_or(Err("it has no Node".to_owned()), |own| node::ready(&own));
             return ready.map(|()| true).map_err(|why| {
@@ -175,21 +175,25 @@ impl Verifier {
                     .with_help("see `provision status`, and `journalctl -u kubelet` on the host")
             });
         }
-        if network == Plugin::Bridge || pod_network::await_ready(site, &self.lacks_network).await? {
+        if network == Plugin::Bridge || pod_network::await_ready(ctx, &self.lacks_network).await? {
             return Ok(true);
         }
-        site.step.warn(match network {
+        ctx.step.warn(match network {
             Plugin::None => plugin::BRING_YOUR_OWN.to_owned(),
             own => format!(
                 "the node is not Ready yet, and network.{}.wait is false",
                 own.name()
             ),
         });
-        site.step.task(TASK, Outcome::Skipped);
+        ctx.step.task(TASK, Outcome::Skipped);
         Ok(false)
     }
 
-    async fn compare_versions(&self, site: &Site, shared: Option<&Shared>) -> Result<(), Failure> {
+    async fn compare_versions(
+        &self,
+        ctx: &HostContext,
+        shared: Option<&Shared>,
+    ) -> Result<(), Failure> {
         let rolled_out = |name: &str| {
             let workload = shared?.workload(name)?;
             let is_done = rollout::rolled_out(workload, 0).is_ok();
@@ -197,14 +201,18 @@ impl Verifier {
         };
         match self.occasion {
             Occasion::Upgrade => Ok(()),
-            own => versions::compare(site, own == Occasion::Apply, rolled_out).await,
+            own => versions::compare(ctx, own == Occasion::Apply, rolled_out).await,
         }
     }
 
     /// Gives the record if the pod has shown all that it could.
-    async fn try_a_pod(&self, site: &Site, shared: &Shared) -> Result<Option<String>, Failure> {
-        let node = PodNetwork::read(&site.here.host).await?;
-        let obstacles = Obstacle::find(&node, &site.cluster().network);
+    async fn try_a_pod(
+        &self,
+        ctx: &HostContext,
+        shared: &Shared,
+    ) -> Result<Option<String>, Failure> {
+        let node = PodNetwork::read(&ctx.member.host).await?;
+        let obstacles = Obstacle::find(&node, &ctx.cluster().network);
         if let Some(obstacle) = obstacles.iter().find(|own| own.is_certain()) {
             let failure = Failure::new(format!("pods cannot work on this node: {obstacle}"));
             return Err(failure.with_help(obstacle.cure()).in_task(TASK));
@@ -214,21 +222,21 @@ impl Verifier {
             Failure::new("the cluster has no Deployment kube-system/coredns")
                 .with_help("`provision apply`, without --limit, makes it")
         })?;
-        let pods = Pods::new(site, image)?;
-        let trying = async { Ok(pods.hold(traffic::prove(site, &pods)).await) };
-        let tried = site.waiting("a pod to work", Box::pin(trying)).await;
+        let pods = Pods::new(ctx, image)?;
+        let trying = async { Ok(pods.hold(traffic::prove(ctx, &pods)).await) };
+        let tried = ctx.waiting("a pod to work", Box::pin(trying)).await;
         let removed = pods.remove(matches!(tried, Ok(Ok(_)))).await;
         let shown = match tried? {
             Ok(shown) => shown,
             Err(Fault::Broken(failure)) => return Err(failure.in_task(TASK)),
             Err(Fault::Unknown(why)) => {
-                self.excuse(site, &format!("pods on this node are not proven: {why}"))?;
-                site.step.task(TASK, Outcome::Skipped);
+                self.excuse(ctx, &format!("pods on this node are not proven: {why}"))?;
+                ctx.step.task(TASK, Outcome::Skipped);
                 return removed.map(|()| None);
             }
         };
         removed?;
-        site.step.task(shown, Outcome::Ok);
-        Ok(Some(shared.record(site, &node)))
+        ctx.step.task(shown, Outcome::Ok);
+        Ok(Some(shared.record(ctx, &node)))
     }
 }

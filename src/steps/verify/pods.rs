@@ -14,7 +14,7 @@ use crate::base::{hash, wait};
 use crate::cluster::api::{self, Api, text};
 use crate::cluster::network::probe::{self, Start};
 use crate::cluster::rollout::PODS;
-use crate::steps::context::Site;
+use crate::steps::context::HostContext;
 
 const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
 /// How long the objects outlive a killed run.
@@ -23,7 +23,7 @@ const RENEWAL: Duration = Duration::from_secs(10);
 const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Pods<'a> {
-    site: &'a Site,
+    ctx: &'a HostContext,
     image: &'a str,
     /// The same in every run, so that each finds what a killed one left.
     label: String,
@@ -32,9 +32,9 @@ pub struct Pods<'a> {
 }
 
 /// Tries again only while a webhook that has pods gives no answer: they may be on their way back.
-async fn create(site: &Site, collection: &str, object: &Value) -> Result<Value, Fault> {
+async fn create(ctx: &HostContext, collection: &str, object: &Value) -> Result<Value, Fault> {
     let (api, path) = (
-        &site.view.api,
+        &ctx.state.api,
         format!("{collection}/{}", text(object, "/metadata/name")),
     );
     let began = Instant::now();
@@ -46,7 +46,7 @@ async fn create(site: &Site, collection: &str, object: &Value) -> Result<Value, 
         let said = error.to_string();
         let is_hopeless =
             began.elapsed() >= api::webhook::GRACE && api.is_of_dead_webhook(&said).await;
-        if api::webhook::silent(&said).is_none() || is_hopeless || began.elapsed() >= site.timeout()
+        if api::webhook::silent(&said).is_none() || is_hopeless || began.elapsed() >= ctx.timeout()
         {
             break error;
         }
@@ -65,19 +65,19 @@ async fn create(site: &Site, collection: &str, object: &Value) -> Result<Value, 
 }
 
 impl<'a> Pods<'a> {
-    pub fn new(site: &'a Site, image: &'a str) -> Result<Self, Failure> {
+    pub fn new(ctx: &'a HostContext, image: &'a str) -> Result<Self, Failure> {
         Ok(Self {
-            site,
+            ctx,
             image,
             // A node's name may be too long for a label.
-            label: hash::revision(&site.here.member.name),
+            label: hash::revision(&ctx.member.record.name),
             name: format!("provision-verify-{}", hash::random_name(10)?),
             owner: OnceCell::new(),
         })
     }
 
     fn api(&self) -> &Api {
-        &self.site.view.api
+        &self.ctx.state.api
     }
 
     fn ours(&self, collection: &str) -> String {
@@ -105,15 +105,15 @@ impl<'a> Pods<'a> {
 
     /// Gives the pod once it runs on `node`.
     pub async fn start(&self, node: &str, corefile: &str) -> Result<Value, Fault> {
-        let (site, api) = (self.site, self.api());
+        let (ctx, api) = (self.ctx, self.api());
         let owning = || async {
             self.remove(false).await?;
             let owner = probe::owner(&self.name, &self.label, self.image, LEASE.as_secs());
-            create(site, JOBS, &owner).await
+            create(ctx, JOBS, &owner).await
         };
         let owner = self.owner.get_or_try_init(owning).await?;
         let name = format!("provision-verify-{}", hash::random_name(10)?);
-        create(site, PODS, &probe::pod(&name, owner, node, corefile)).await?;
+        create(ctx, PODS, &probe::pod(&name, owner, node, corefile)).await?;
 
         let (path, began) = (format!("{PODS}/{name}"), Instant::now());
         let is_decided = |pod: &Value| match Start::of(pod) {
@@ -126,14 +126,14 @@ impl<'a> Pods<'a> {
             loop {
                 sleep(stuck::PAUSE).await;
                 if let Ok(Some(pod)) = api.get(&path).await
-                    && let Some(failure) = why_stuck(site, &pod, began.elapsed()).await
+                    && let Some(failure) = why_stuck(ctx, &pod, began.elapsed()).await
                 {
                     return failure;
                 }
             }
         };
         let watched = tokio::select! {
-            watched = api.watch_until(&path, site.timeout(), is_decided) => watched,
+            watched = api.watch_until(&path, ctx.timeout(), is_decided) => watched,
             failure = Box::pin(hopeless) => return Err(failure.into()),
         };
         let why = match watched.map(|pod| (Start::of(&pod), pod)) {
@@ -144,7 +144,7 @@ impl<'a> Pods<'a> {
             Ok((_, pod)) => return Ok(pod),
         };
         let last = api.get(&path).await.ok().flatten().unwrap_or_default();
-        let failure = stuck::no_start(site, node, &why);
+        let failure = stuck::no_start(ctx, node, &why);
         Err(failure
             .with_output(stuck::warnings(api, &last).await)
             .into())

@@ -11,7 +11,7 @@ use crate::cluster::network::probe::Start;
 use crate::cluster::node;
 use crate::config::Plugin;
 use crate::host::survey::PodNetwork;
-use crate::steps::context::Stage;
+use crate::steps::context::ClusterContext;
 
 pub const PAUSE: Duration = Duration::from_secs(2);
 /// After this, an obstacle that may be harmless is taken for the cause.
@@ -33,8 +33,8 @@ pub async fn warnings(api: &Api, pod: &Value) -> String {
     Vec::from_iter(last.map(|(reason, message)| format!("{reason}: {message}"))).join("\n")
 }
 
-pub fn no_start(stage: &Stage, node: &str, why: &str) -> Failure {
-    let runtime = stage.cluster().runtime.unit();
+pub fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
+    let runtime = ctx.cluster().runtime.unit();
     let help = match why.contains("ImagePull") {
         true => "`provision apply` gives the node the images that it lacks".to_owned(),
         false => format!("see `journalctl -u kubelet -u {runtime}` on {node}"),
@@ -43,41 +43,41 @@ pub fn no_start(stage: &Stage, node: &str, why: &str) -> Failure {
 }
 
 /// What stands now in the way of a pod's start on `node`, or else of its traffic.
-pub async fn obstacle(stage: &Stage, node: &str, of_start: bool) -> Option<Obstacle> {
-    let found = PodNetwork::read(&stage.view.present.get(node)?.host).await;
-    let all = Obstacle::find(&found.ok()?, &stage.cluster().network);
+pub async fn obstacle(ctx: &ClusterContext, node: &str, of_start: bool) -> Option<Obstacle> {
+    let found = PodNetwork::read(&ctx.state.present.get(node)?.host).await;
+    let all = Obstacle::find(&found.ok()?, &ctx.cluster().network);
     all.into_iter().find(|own| own.stops_start() == of_start)
 }
 
 /// Why a pod in kube-system, which is not ready after `waited`, is no longer worth waiting for.
-pub async fn why_stuck(stage: &Stage, pod: &Value, waited: Duration) -> Option<Failure> {
-    let (api, node) = (&stage.view.api, text(pod, "/spec/nodeName"));
-    let has_agent = stage.cluster().network.plugin != Plugin::Bridge;
+pub async fn why_stuck(ctx: &ClusterContext, pod: &Value, waited: Duration) -> Option<Failure> {
+    let (api, node) = (&ctx.state.api, text(pod, "/spec/nodeName"));
+    let has_agent = ctx.cluster().network.plugin != Plugin::Bridge;
     match Start::of(pod) {
         Start::Creating | Start::Running if has_agent && waited < AGENT_START => None,
         Start::Unseen => {
             let found = api.get(&node::path(node)).await.ok()??;
             let ready = condition(&found, "Ready")?;
             (text(ready, "/status") == "Unknown" && waited >= DOUBT)
-                .then(|| no_start(stage, node, text(ready, "/message")))
+                .then(|| no_start(ctx, node, text(ready, "/message")))
         }
         Start::Creating if waited >= DOUBT => {
             let said = warnings(api, pod).await;
             if !said.contains("FailedCreatePodSandBox") {
                 return None;
             }
-            let failure = match obstacle(stage, node, true).await {
-                Some(own) => no_start(stage, node, &own.to_string()).with_help(own.cure()),
-                None if waited >= RETRIES => no_start(stage, node, "its sandbox cannot be made"),
+            let failure = match obstacle(ctx, node, true).await {
+                Some(own) => no_start(ctx, node, &own.to_string()).with_help(own.cure()),
+                None if waited >= RETRIES => no_start(ctx, node, "its sandbox cannot be made"),
                 None => return None,
             };
             Some(failure.with_output(said))
         }
         Start::Failing(why) if waited >= RETRIES && !why.starts_with("CrashLoopBackOff") => {
-            Some(no_start(stage, node, &why).with_output(warnings(api, pod).await))
+            Some(no_start(ctx, node, &why).with_output(warnings(api, pod).await))
         }
         Start::Running if waited >= DOUBT * 2 => {
-            let own = obstacle(stage, node, false).await?;
+            let own = obstacle(ctx, node, false).await?;
             let message = format!("a pod on {node} does not become ready: {own}");
             Some(Failure::new(message).with_help(own.cure()))
         }

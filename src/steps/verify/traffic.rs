@@ -17,7 +17,7 @@ use crate::cluster::network::{plugin, probe};
 use crate::cluster::node;
 use crate::cluster::rollout::PODS;
 use crate::config::{Plugin, ProxyMode, addresses};
-use crate::steps::context::Site;
+use crate::steps::context::HostContext;
 
 pub const NO_PROXY: &str = "cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services";
 /// `bridge` has nothing to converge, so traffic that has not passed in this time is being dropped.
@@ -69,67 +69,67 @@ pub struct DnsPods {
     pub can_serve: bool,
 }
 
-fn has_services(site: &Site) -> bool {
-    let network = &site.cluster().network;
+fn has_services(ctx: &HostContext) -> bool {
+    let network = &ctx.cluster().network;
     network.proxy.mode != ProxyMode::None || network.replaces_proxy
 }
 
 /// Whether pods on `name` can stand for pods on another node. A dead host's stay ready for a while.
-fn is_other_node(site: &Site, name: &str) -> bool {
-    name != site.here.member.name
-        && !site.run.silent().contains_key(name)
-        && !site.view.roster.removed.contains(name)
+fn is_other_node(ctx: &HostContext, name: &str) -> bool {
+    name != ctx.member.record.name
+        && !ctx.run.silent().contains_key(name)
+        && !ctx.state.membership.removed.contains(name)
 }
 
 impl DnsPods {
-    pub async fn list(site: &Site) -> Result<Self, Failure> {
+    pub async fn list(ctx: &HostContext) -> Result<Self, Failure> {
         let path = format!("{PODS}?labelSelector=k8s-app%3Dkube-dns");
-        let pods = site.view.api.list(&path).await?;
+        let pods = ctx.state.api.list(&path).await?;
         let serving = (pods.iter())
             .filter(|pod| api::is_ready(pod))
             .filter(|pod| text(pod, "/metadata/deletionTimestamp").is_empty());
         let mut ready = Vec::from_iter(serving.map(|pod| Peer::of(pod, DNS_PORT)));
         ready.retain(|own| !own.addresses.is_empty());
-        let can_serve = has_services(site) || !ready.is_empty();
+        let can_serve = has_services(ctx) || !ready.is_empty();
         Ok(Self { ready, can_serve })
     }
 
-    fn elsewhere(&self, site: &Site) -> Vec<Peer> {
-        let others = (self.ready.iter()).filter(|own| is_other_node(site, &own.node));
+    fn elsewhere(&self, ctx: &HostContext) -> Vec<Peer> {
+        let others = (self.ready.iter()).filter(|own| is_other_node(ctx, &own.node));
         others.take(PEERS).cloned().collect()
     }
 }
 
 /// The cheap probe: the host itself asks cluster DNS, at its Service and on other nodes.
-pub async fn passes_from_host(site: &Site, dns: &DnsPods) -> bool {
-    let (host, network) = (&site.here.host, &site.cluster().network);
-    let service = has_services(site).then(|| (addresses::dns_address(network), DNS_PORT).into());
-    let pods = dns.elsewhere(site).into_iter();
+pub async fn passes_from_host(ctx: &HostContext, dns: &DnsPods) -> bool {
+    let (host, network) = (&ctx.member.host, &ctx.cluster().network);
+    let service = has_services(ctx).then(|| (addresses::dns_address(network), DNS_PORT).into());
+    let pods = dns.elsewhere(ctx).into_iter();
     let servers = pods.flat_map(|own| own.addresses).chain(service);
     let asks = servers.map(|server| proof::resolves(host, server, network));
     try_join_all(asks).await.is_ok()
 }
 
 /// A second pod on the next Ready node, for where no other node has a pod of cluster DNS.
-async fn start_peer(site: &Site, pods: &Pods<'_>) -> Result<Option<Peer>, Fault> {
-    let names = || site.view.roster.nodes().map(|own| own.name.as_str());
-    let ring = names().skip_while(|name| *name != site.here.member.name);
-    let ring = ring.chain(names().take_while(|name| *name != site.here.member.name));
+async fn start_peer(ctx: &HostContext, pods: &Pods<'_>) -> Result<Option<Peer>, Fault> {
+    let names = || ctx.state.membership.nodes().map(|own| own.name.as_str());
+    let ring = names().skip_while(|name| *name != ctx.member.record.name);
+    let ring = ring.chain(names().take_while(|name| *name != ctx.member.record.name));
     for name in Vec::from_iter(ring) {
-        if !is_other_node(site, name) {
+        if !is_other_node(ctx, name) {
             continue;
         }
-        let found = site.view.api.get(&node::path(name)).await;
+        let found = ctx.state.api.get(&node::path(name)).await;
         if (found.map_err(Failure::from)?).is_some_and(|own| node::ready(&own).is_ok()) {
-            let pod = pods.start(name, &corefile(site, &[])).await?;
+            let pod = pods.start(name, &corefile(ctx, &[])).await?;
             return Ok(Some(Peer::of(&pod, probe::OWN_PORT)));
         }
     }
     Ok(None)
 }
 
-fn corefile(site: &Site, peers: &[Peer]) -> String {
-    let network = &site.cluster().network;
+fn corefile(ctx: &HostContext, peers: &[Peer]) -> String {
+    let network = &ctx.cluster().network;
     let (address, name) = (
         addresses::api_service_address(network),
         proof::name(network),
@@ -140,7 +140,7 @@ fn corefile(site: &Site, peers: &[Peer]) -> String {
 
 /// A running pod of the check.
 struct Probe<'a> {
-    site: &'a Site,
+    ctx: &'a HostContext,
     pod: Value,
     peers: Vec<Peer>,
 }
@@ -150,11 +150,11 @@ impl Probe<'_> {
     async fn ask_through(&self, port: u16) -> Result<(), String> {
         let address = addresses(&self.pod).first().copied();
         let server = (address.ok_or("it has no address")?, port).into();
-        proof::resolves(&self.site.here.host, server, &self.site.cluster().network).await
+        proof::resolves(&self.ctx.member.host, server, &self.ctx.cluster().network).await
     }
 
     async fn exchange(&self, peer: &Peer, ports: Vec<u16>) -> Result<(), String> {
-        let (there, network) = (&peer.node, &self.site.cluster().network);
+        let (there, network) = (&peer.node, &self.ctx.cluster().network);
         for (address, port) in peer.addresses.iter().zip(ports) {
             self.ask_through(port).await.map_err(|why| {
                 let address = address.ip();
@@ -162,7 +162,7 @@ impl Probe<'_> {
             })?;
         }
         // A filter may let only replies in.
-        let Some(from) = self.site.view.present.get(there) else {
+        let Some(from) = self.ctx.state.present.get(there) else {
             return Ok(());
         };
         for server in Peer::of(&self.pod, probe::OWN_PORT).addresses {
@@ -190,7 +190,7 @@ impl Probe<'_> {
 
     async fn resolves(&self) -> Result<(), String> {
         self.ask_through(probe::RESOLVER_PORT).await.map_err(|why| {
-            let name = proof::name(&self.site.cluster().network);
+            let name = proof::name(&self.ctx.cluster().network);
             format!("a pod on this node cannot resolve {name}: {why}")
         })
     }
@@ -207,7 +207,7 @@ impl Probe<'_> {
         let (crossed, resolved) = futures::join!(Box::pin(crossing), Box::pin(resolving));
         // Dropped traffic explains silent DNS.
         let there = crossed.map_err(|why| {
-            Failure::new(why).with_help(match self.site.cluster().network.plugin {
+            Failure::new(why).with_help(match self.ctx.cluster().network.plugin {
                 Plugin::Bridge => "clouds drop routed pod traffic: set network.encapsulation to vxlan, and let UDP port 4789 pass between nodes",
                 _ => "let the CNI plugin's ports pass between the nodes; where the network drops addresses that it did not hand out, use a tunnel for all traffic",
             })
@@ -229,8 +229,8 @@ impl Probe<'_> {
     /// Adds to `failure` what stands in the way on either side, and says whether anything does.
     async fn explain(&self, failure: &mut Failure) -> bool {
         let others = self.peers.iter().map(|own| &own.node);
-        for node in Vec::from_iter([&self.site.here.member.name].into_iter().chain(others)) {
-            if let Some(obstacle) = stuck::obstacle(self.site, node, false).await {
+        for node in Vec::from_iter([&self.ctx.member.record.name].into_iter().chain(others)) {
+            if let Some(obstacle) = stuck::obstacle(self.ctx, node, false).await {
                 failure.message += &format!("; on {node}, {obstacle}");
                 failure.help = Some(format!("on {node}, {}", obstacle.cure()));
                 return true;
@@ -249,9 +249,9 @@ fn may_concern_check(policy: &Value) -> bool {
     labels.all(|(key, value)| key == probe::LABEL || (key == "k8s-app" && value == "kube-dns"))
 }
 
-async fn has_policies(site: &Site) -> bool {
-    for list in plugin::policy_lists(site.cluster().network.plugin) {
-        let found = site.view.api.get(list).await;
+async fn has_policies(ctx: &HostContext) -> bool {
+    for list in plugin::policy_lists(ctx.cluster().network.plugin) {
+        let found = ctx.state.api.get(list).await;
         if matches!(found, Ok(Some(found)) if items(&found, "/items").iter().any(may_concern_check))
         {
             return true;
@@ -261,45 +261,45 @@ async fn has_policies(site: &Site) -> bool {
 }
 
 /// A scheduler whose API server has restarted may take a minute to see a new node's pod.
-async fn awaits_kube_proxy(site: &Site) -> Result<bool, Failure> {
-    if site.cluster().network.proxy.mode == ProxyMode::None {
+async fn awaits_kube_proxy(ctx: &HostContext) -> Result<bool, Failure> {
+    if ctx.cluster().network.proxy.mode == ProxyMode::None {
         return Ok(false);
     }
-    let node = &site.here.member.name;
+    let node = &ctx.member.record.name;
     let path = format!(
         "{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node},status.phase%3DRunning"
     );
-    Ok(site.view.api.list(&path).await?.is_empty())
+    Ok(ctx.state.api.list(&path).await?.is_empty())
 }
 
 /// Gives what the pod has shown, as the name of a task.
-pub async fn prove(site: &Site, pods: &Pods<'_>) -> Result<String, Fault> {
-    let limit = match site.cluster().network.plugin {
-        Plugin::Bridge => BRIDGE_LIMIT.min(site.timeout()),
-        _ => site.timeout(),
+pub async fn prove(ctx: &HostContext, pods: &Pods<'_>) -> Result<String, Fault> {
+    let limit = match ctx.cluster().network.plugin {
+        Plugin::Bridge => BRIDGE_LIMIT.min(ctx.timeout()),
+        _ => ctx.timeout(),
     };
     let start = Instant::now();
-    let (mut dns, mut tried) = (DnsPods::list(site).await?, Duration::ZERO);
+    let (mut dns, mut tried) = (DnsPods::list(ctx).await?, Duration::ZERO);
     loop {
-        let chosen = dns.elsewhere(site);
+        let chosen = dns.elsewhere(ctx);
         let peers = match chosen.is_empty() {
-            true => Vec::from_iter(Box::pin(start_peer(site, pods)).await?),
+            true => Vec::from_iter(Box::pin(start_peer(ctx, pods)).await?),
             false => chosen.clone(),
         };
-        let config = corefile(site, &peers);
-        let pod = Box::pin(pods.start(&site.here.member.name, &config)).await?;
-        let (running, began) = (Probe { site, pod, peers }, Instant::now());
+        let config = corefile(ctx, &peers);
+        let pod = Box::pin(pods.start(&ctx.member.record.name, &config)).await?;
+        let (running, began) = (Probe { ctx, pod, peers }, Instant::now());
         loop {
             let mut failure = match Box::pin(running.round(dns.can_serve)).await {
                 Ok(shown) => return Ok(shown),
                 Err(failure) => failure,
             };
-            dns = DnsPods::list(site).await?;
-            match awaits_kube_proxy(site).await? {
+            dns = DnsPods::list(ctx).await?;
+            match awaits_kube_proxy(ctx).await? {
                 true => failure.message += "; kube-proxy's pod has not started on this node",
                 false => tried += ROUND,
             }
-            let is_late = tried >= limit || start.elapsed() >= site.timeout();
+            let is_late = tried >= limit || start.elapsed() >= ctx.timeout();
             // The pod's targets are fixed, so once they have been replaced it takes another pod.
             if !is_late && chosen.iter().any(|own| !dns.ready.contains(own)) {
                 break;
@@ -311,10 +311,10 @@ pub async fn prove(site: &Site, pods: &Pods<'_>) -> Result<String, Fault> {
                 failure.message += "; no pod of cluster DNS is ready";
             }
             if !running.explain(&mut failure).await {
-                if !dns.ready.is_empty() && has_policies(site).await {
+                if !dns.ready.is_empty() && has_policies(ctx).await {
                     let why = format!("{failure}; a network policy may forbid that");
                     return Err(Fault::Unknown(why));
-                } else if !has_services(site)
+                } else if !has_services(ctx)
                     && dns.ready.is_empty()
                     && running.crosses().await.is_ok()
                 {

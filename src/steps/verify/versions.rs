@@ -6,8 +6,8 @@ use crate::artifacts::release::Release;
 use crate::base::event::{Failure, Outcome};
 use crate::base::wait;
 use crate::host::installed::{self, Installed, UNITS};
-use crate::steps::context::{Site, Stage};
-use crate::steps::state::Present;
+use crate::steps::context::{ClusterContext, HostContext};
+use crate::steps::state::Member;
 use crate::steps::variables;
 
 pub const TASK: &str = "compare what runs with the release";
@@ -32,12 +32,12 @@ impl Found {
     }
 }
 
-async fn look(host: &Present, release: &Release) -> Result<(Vec<Found>, Installed), Failure> {
+async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed), Failure> {
     let arch = host
         .survey
         .arch()
         .ok_or_else(|| Failure::new("unsupported architecture"))?;
-    let (member, mut found) = (&host.member, Vec::new());
+    let (member, mut found) = (&host.record, Vec::new());
     let (installed, units) =
         futures::try_join!(Installed::take(&host.host), installed::units(&host.host))?;
     for (component, is_here) in [
@@ -115,11 +115,11 @@ pub fn wanted(release: &Release, component: &str) -> String {
 
 /// What runs on `host`, once nothing `is_wrong` or waiting is of no more use.
 pub async fn settled(
-    stage: &Stage,
-    host: &Present,
+    ctx: &ClusterContext,
+    host: &Member,
     is_wrong: impl Fn(&Found, &Installed) -> bool,
 ) -> Result<(Vec<Found>, Installed), Failure> {
-    let release = stage.release()?;
+    let release = ctx.release()?;
     // A unit keeps the binary that it was started from.
     let may_change = |own: &Found| own.running == NOT_RUNNING || !UNITS.contains(&&*own.component);
     let attempt = || async {
@@ -130,7 +130,7 @@ pub async fn settled(
             false => Ok((found, installed)),
         }
     };
-    match wait::until(LINGERING.min(stage.timeout()), attempt).await {
+    match wait::until(LINGERING.min(ctx.timeout()), attempt).await {
         Ok(looked) => Ok(looked),
         Err(_) => look(host, release).await,
     }
@@ -141,16 +141,16 @@ pub async fn settled(
 ///
 /// `rolled_out` gives the image of kube-proxy or CoreDNS, if all its pods are meant to have that.
 pub async fn compare(
-    site: &Site,
+    ctx: &HostContext,
     installs: bool,
     rolled_out: impl Fn(&str) -> Option<String>,
 ) -> Result<(), Failure> {
     // A reboot needs no bundle, and without one there is no release.
-    let Some(release) = site.release().ok().filter(|_| !site.view.between_versions) else {
-        site.step.task(TASK, Outcome::Skipped);
+    let Some(release) = ctx.release().ok().filter(|_| !ctx.state.between_versions) else {
+        ctx.step.task(TASK, Outcome::Skipped);
         return Ok(());
     };
-    let arch = variables::arch(&site.here)?;
+    let arch = variables::arch(&ctx.member)?;
     let is_due = |component: &str, installed: &Installed| {
         let is_unit = UNITS.contains(&component);
         let Some(image) = release.image(component, arch).filter(|_| !is_unit) else {
@@ -158,7 +158,7 @@ pub async fn compare(
                 true => component,
                 false => release.runtime(),
             };
-            return site.kept(unit).is_none()
+            return ctx.kept(unit).is_none()
                 && (installs || installed.links_to(release, component, arch));
         };
         let in_place = match component {
@@ -173,22 +173,22 @@ pub async fn compare(
         !found.matches && is_due(&found.component, installed)
     };
     let (found, installed) = tokio::select! {
-        settled = Box::pin(settled(site, &site.here, is_wrong)) => settled?,
-        () = site.step.stopping() => return Err(Failure::stopped("the run was interrupted")),
+        settled = Box::pin(settled(ctx, &ctx.member, is_wrong)) => settled?,
+        () = ctx.step.stopping() => return Err(Failure::stopped("the run was interrupted")),
     };
     match found.iter().find(|own| is_wrong(own, &installed)) {
         Some(wrong) => Err(wrong.failure()),
         None => {
-            site.step.task(TASK, Outcome::Ok);
+            ctx.step.task(TASK, Outcome::Ok);
             Ok(())
         }
     }
 }
 
 /// The step of a host that runs only etcd. A node's is a part of `verify`.
-pub async fn of_etcd_host(site: Site) -> Result<(), Failure> {
-    match !site.is_plan() && site.step.follows_change() {
-        true => Box::pin(compare(&site, true, |_| None)).await,
+pub async fn of_etcd_host(ctx: HostContext) -> Result<(), Failure> {
+    match !ctx.is_plan() && ctx.step.follows_change() {
+        true => Box::pin(compare(&ctx, true, |_| None)).await,
         false => Ok(()),
     }
 }

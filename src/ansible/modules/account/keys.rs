@@ -6,7 +6,7 @@ use crate::ansible::modules::net::http;
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{STATE, flag, path, text};
 use crate::ansible::modules::{
-    Answer, Args, Decision, Mishap, Module, Observed, Param, Query, Reach, Stop, Type, write,
+    ActionError, Answer, Args, Decision, Module, Observed, Param, Query, Reach, Stop, Type, write,
 };
 use crate::sh;
 
@@ -46,7 +46,7 @@ fn probe(args: &Args) -> Vec<Query> {
     [file, vec![entry("passwd", user)]].concat()
 }
 
-async fn with_downloaded_key(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn with_downloaded_key(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let keys = http::text_at(args.required("key")?, &args, &reach).await?;
     edit("", &args.with("key", keys.as_str()))?;
     let args = args.with("key", keys);

@@ -13,7 +13,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::ansible::modules::{Args, Mishap, Reach};
+use crate::ansible::modules::{ActionError, Args, Reach};
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
 use crate::base::tls::{AnyCertificate, client_config};
@@ -64,7 +64,7 @@ fn is_exempt(name: &str, port: u16, exempt: &str) -> bool {
         })
 }
 
-async fn proxy_for(url: &Url, reach: &Reach) -> Result<Option<Url>, Mishap> {
+async fn proxy_for(url: &Url, reach: &Reach) -> Result<Option<Url>, ActionError> {
     let script = Script::code(
         r#"printf '%s\n' "${http_proxy:-$HTTP_PROXY}" "${https_proxy:-$HTTPS_PROXY}" "${no_proxy:-$NO_PROXY}""#,
     );
@@ -86,7 +86,7 @@ pub async fn open(
     limit: Duration,
     args: &Args,
     reach: &Reach,
-) -> Result<Connection, Mishap> {
+) -> Result<Connection, ActionError> {
     let proxy = if args.allows("use_proxy") {
         proxy_for(url, reach).await?
     } else {
@@ -143,9 +143,9 @@ async fn tunnel(stream: &mut impl Duplex, url: &Url, proxy: &Url) -> std::io::Re
     }
 }
 
-async fn tls(args: &Args, reach: &Reach) -> Result<ClientConfig, Mishap> {
+async fn tls(args: &Args, reach: &Reach) -> Result<ClientConfig, ActionError> {
     let read = async |script: Script, what: &str| {
-        Ok::<_, Mishap>(reach.run(script).await?.checked(what)?.stdout)
+        Ok::<_, ActionError>(reach.run(script).await?.checked(what)?.stdout)
     };
     let builder = client_config().map_err(|error| error.to_string())?;
     let builder = if args.allows("validate_certs") {

@@ -8,7 +8,7 @@ use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
 use crate::ansible::modules::param::{path, text};
 use crate::ansible::modules::write::{self, BACKUP, Content};
 use crate::ansible::modules::{
-    Answer, Args, Decision, Mishap, Module, Observed, Query, Reach, Stop, copy, digest, labels,
+    ActionError, Answer, Args, Decision, Module, Observed, Query, Reach, Stop, copy, digest, labels,
 };
 use crate::base::event::{Change, Failure};
 
@@ -123,7 +123,7 @@ fn listed_sum<'a>(list: &'a str, name: &str) -> Option<&'a str> {
     )
 }
 
-async fn download(mut args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn download(mut args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let (url, start) = (args.required("url")?.to_owned(), Instant::now());
     let shown = http::shown(&url);
     if let Some((algorithm, place)) = checksum(&args)?.filter(|(_, sum)| sum.contains("://")) {
@@ -199,7 +199,12 @@ async fn download(mut args: Args, reach: Reach) -> Result<Decision, Mishap> {
 }
 
 /// Checks the downloaded file `source`, and makes it `dest`.
-async fn place(source: &str, dest: &str, args: &Args, reach: &Reach) -> Result<Decision, Mishap> {
+async fn place(
+    source: &str,
+    dest: &str,
+    args: &Args,
+    reach: &Reach,
+) -> Result<Decision, ActionError> {
     let wanted = checksum(args)?;
     let mut queries = [
         write::probe(dest),

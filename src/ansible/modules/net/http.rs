@@ -13,8 +13,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
 use super::connect::{self, basic, login_in};
-use crate::ansible::modules::errand::Staged;
-use crate::ansible::modules::{Args, Mishap, Reach, Stop};
+use crate::ansible::modules::action::Staged;
+use crate::ansible::modules::{ActionError, Args, Reach, Stop};
 use crate::ansible::template::text_of;
 use crate::sh;
 
@@ -113,7 +113,7 @@ impl Request {
     }
 
     /// Follows redirects, and answers a request for a login. Logins stay with the first server.
-    pub async fn send(mut self, args: &Args, reach: &Reach) -> Result<Response, Mishap> {
+    pub async fn send(mut self, args: &Args, reach: &Reach) -> Result<Response, ActionError> {
         let password = args.secret("url_password");
         let password = password.as_ref().map_or("", |secret| secret.expose());
         let given = args.given("url_username").map(|user| basic(user, password));
@@ -155,7 +155,7 @@ impl Request {
         Err("there are too many redirects".to_owned().into())
     }
 
-    async fn send_once(&self, args: &Args, reach: &Reach) -> Result<Response, Mishap> {
+    async fn send_once(&self, args: &Args, reach: &Reach) -> Result<Response, ActionError> {
         let url = &self.url;
         if !["http", "https"].contains(&url.scheme()) {
             return Err(format!("{}:// is not supported", url.scheme()).into());
@@ -263,7 +263,7 @@ impl Response {
         tokio_util::io::StreamReader::new(Box::pin(chunks))
     }
 
-    pub async fn bytes(self) -> Result<Vec<u8>, Mishap> {
+    pub async fn bytes(self) -> Result<Vec<u8>, ActionError> {
         let mut bytes = Vec::new();
         let read = self
             .reader()
@@ -281,7 +281,7 @@ impl Response {
     }
 }
 
-async fn get(url: &str, args: &Args, reach: &Reach) -> Result<Response, Mishap> {
+async fn get(url: &str, args: &Args, reach: &Reach) -> Result<Response, ActionError> {
     let response = Request::new(url, 10, args)?.send(args, reach).await?;
     match response.status.is_success() {
         true => Ok(response),
@@ -294,7 +294,7 @@ pub(in crate::ansible::modules) async fn download(
     url: &str,
     args: &Args,
     reach: &Reach,
-) -> Result<Staged, Mishap> {
+) -> Result<Staged, ActionError> {
     let response = get(url, args, reach).await?;
     let name = if args.has("deb") {
         "download.deb".to_owned()
@@ -305,7 +305,7 @@ pub(in crate::ansible::modules) async fn download(
 }
 
 /// The text at an HTTP or `file://` address.
-pub async fn text_at(url: &str, args: &Args, reach: &Reach) -> Result<String, Mishap> {
+pub async fn text_at(url: &str, args: &Args, reach: &Reach) -> Result<String, ActionError> {
     let bytes = match url.strip_prefix("file://") {
         Some(path) => {
             reach

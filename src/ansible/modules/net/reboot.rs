@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use super::wait_for::seconds;
 use crate::ansible::modules::param::{count, list, text};
-use crate::ansible::modules::{Args, Decision, Mishap, Module, Reach, ServiceChange};
+use crate::ansible::modules::{ActionError, Args, Decision, Module, Reach, ServiceChange};
 use crate::base::event::Change;
 use crate::base::shell::Script;
 use crate::base::wait;
@@ -73,7 +73,7 @@ async fn until_answered(
     limit: Duration,
     args: &Args,
     reach: &Reach,
-) -> Result<(), Mishap> {
+) -> Result<(), ActionError> {
     let answered = wait::until(limit, || async {
         // A connection to a host that has gone down may never say so.
         let why = match timeout(
@@ -103,7 +103,7 @@ async fn until_answered(
         .map_err(|why| format!("timed out waiting for the host: {why}"))?)
 }
 
-async fn wait_for_connection(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn wait_for_connection(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let start = Instant::now();
     sleep(seconds("delay", 0, &args)).await;
     until_answered(
@@ -131,7 +131,7 @@ fn is_controller(boot: &str) -> bool {
     boot.split_whitespace().eq(own)
 }
 
-async fn reboot(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn reboot(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     if is_controller(&reach.run(Script::code(BOOT)).await?.text()) {
         return Err("refusing to reboot the machine that runs provision"
             .to_owned()

@@ -9,7 +9,7 @@ use crate::ansible::modules::command::{self, CREATES, REMOVES};
 use crate::ansible::modules::param::{choice, flag, list, path, text};
 use crate::ansible::modules::write::{self, Content};
 use crate::ansible::modules::{
-    Args, Decision, Mishap, Module, Observed, Param, Reach, Stop, Type, copy,
+    ActionError, Args, Decision, Module, Observed, Param, Reach, Stop, Type, copy,
 };
 use crate::ansible::template::{Vars, text_of};
 use crate::base::event::Failure;
@@ -73,7 +73,7 @@ fn form(body: &Value) -> Option<String> {
     Some(url.query().unwrap_or_default().to_owned())
 }
 
-async fn request(args: &Args, reach: &Reach) -> Result<Request, Mishap> {
+async fn request(args: &Args, reach: &Reach) -> Result<Request, ActionError> {
     let mut request = Request::new(args.required("url")?, 30, args)?;
     let method = args.text("method").unwrap_or("GET").to_uppercase();
     request.method = method
@@ -150,20 +150,20 @@ fn headers(response: &Response) -> Vars {
     found
 }
 
-async fn ask(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn ask(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let (start, request) = (Instant::now(), request(&args, &reach).await?);
     let asked = request.url.clone();
     let mut wanted = args.list("status_code");
     wanted.extend(wanted.is_empty().then_some("200"));
     let mut decision = Decision::default();
     let (status, msg, url, content) = match request.send(&args, &reach).await {
-        Err(Mishap::Task(Stop::Failed(failure))) => (
+        Err(ActionError::Task(Stop::Failed(failure))) => (
             "-1".to_owned(),
             format!("Request failed: {failure}"),
             asked.clone(),
             Vec::new(),
         ),
-        Err(mishap) => return Err(mishap),
+        Err(error) => return Err(error),
         Ok(response) => {
             let (status, msg, url) = (
                 response.status.as_str().to_owned(),

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{choice, count, list, path, text};
-use crate::ansible::modules::{Args, Decision, Mishap, Module, Observed, Reach, Stop};
+use crate::ansible::modules::{ActionError, Args, Decision, Module, Observed, Reach, Stop};
 use crate::ansible::template::Pattern;
 use crate::base::event::Failure;
 use crate::sh;
@@ -68,7 +68,7 @@ async fn look(
     pattern: Option<&Pattern>,
     args: &Args,
     reach: &Reach,
-) -> Result<Option<String>, Mishap> {
+) -> Result<Option<String>, ActionError> {
     if let Some(path) = args.text("path") {
         let read = sh!(
             "[ -e {p} ] || exit\n! {wanted} || tail -c 16M -- {p}",
@@ -113,7 +113,7 @@ async fn look(
     Ok(Some(String::from_utf8_lossy(&said).into_owned()))
 }
 
-async fn wait(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn wait(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let (start, limit) = (Instant::now(), seconds("timeout", 300, &args));
     let state = args.text("state").unwrap_or("started");
     let wants_it = ["started", "present"].contains(&state);

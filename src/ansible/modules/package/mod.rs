@@ -11,7 +11,7 @@ use self::listing::{deb_identity, installed, lists_age};
 use self::manager::{Manager, NEW_LISTS, lock_holder};
 use self::work::Work;
 use super::net::http;
-use super::{Args, Decision, Mishap, Module, Observed, Patience, Query, Reach, Stop};
+use super::{ActionError, Args, Decision, Module, Observed, Query, Reach, RetryPolicy, Stop};
 use crate::sh;
 use crate::ssh::Output;
 
@@ -141,14 +141,14 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             decision.changes.clear();
         }
     }));
-    decision.patience = Some(Patience {
+    decision.patience = Some(RetryPolicy {
         limit: Duration::from_secs(args.count("lock_timeout").unwrap_or(300)),
         obstacle: lock_holder,
     });
     Ok(decision)
 }
 
-async fn with_downloaded_deb(args: Args, reach: Reach) -> Result<Decision, Mishap> {
+async fn with_downloaded_deb(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let staged = http::download(args.required("deb")?, &args, &reach).await?;
     let args = args.with("deb", staged.path.as_str());
     let decided = reach

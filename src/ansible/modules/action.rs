@@ -10,8 +10,8 @@ use crate::sh;
 use crate::ssh::{self, Host, Output, User};
 
 /// Runs in place of a decision's script, and never in a plan. What it returns is then the decision.
-pub type Errand =
-    Box<dyn FnOnce(Reach) -> BoxFuture<'static, Result<Decision, Mishap>> + Send + Sync>;
+pub type Action =
+    Box<dyn FnOnce(Reach) -> BoxFuture<'static, Result<Decision, ActionError>> + Send + Sync>;
 
 /// Takes what a script printed into the decision's result.
 pub type Reader = Box<dyn FnOnce(&Output, &mut Decision) + Send + Sync>;
@@ -24,30 +24,30 @@ pub struct Reach {
     pub exports: Script,
 }
 
-pub enum Mishap {
+pub enum ActionError {
     Task(Stop),
     Connection(ssh::Error),
 }
 
-impl From<Stop> for Mishap {
+impl From<Stop> for ActionError {
     fn from(stop: Stop) -> Self {
         Self::Task(stop)
     }
 }
 
-impl From<String> for Mishap {
+impl From<String> for ActionError {
     fn from(message: String) -> Self {
         Self::Task(message.into())
     }
 }
 
-impl From<Failure> for Mishap {
+impl From<Failure> for ActionError {
     fn from(failure: Failure) -> Self {
         Self::Task(Stop::Failed(failure))
     }
 }
 
-impl From<ssh::Error> for Mishap {
+impl From<ssh::Error> for ActionError {
     fn from(error: ssh::Error) -> Self {
         Self::Connection(error)
     }
@@ -55,24 +55,24 @@ impl From<ssh::Error> for Mishap {
 
 impl Decision {
     /// Leaves the work to `errand`, which gets its own copy of `args`.
-    pub(super) fn sends<F>(&mut self, args: &Args, errand: fn(Args, Reach) -> F)
+    pub(super) fn sends<F>(&mut self, args: &Args, action: fn(Args, Reach) -> F)
     where
-        F: Future<Output = Result<Decision, Mishap>> + Send + 'static,
+        F: Future<Output = Result<Decision, ActionError>> + Send + 'static,
     {
         let args = args.clone();
-        self.errand = Some(Box::new(move |reach| Box::pin(errand(args, reach))));
+        self.action = Some(Box::new(move |reach| Box::pin(action(args, reach))));
     }
 
     /// A decision that only `errand` can make, by doing `what`.
-    pub(super) fn left_to<F>(what: String, args: &Args, errand: fn(Args, Reach) -> F) -> Self
+    pub(super) fn left_to<F>(what: String, args: &Args, action: fn(Args, Reach) -> F) -> Self
     where
-        F: Future<Output = Result<Decision, Mishap>> + Send + 'static,
+        F: Future<Output = Result<Decision, ActionError>> + Send + 'static,
     {
         let mut decision = Self {
             needs_a_run: Some(what),
             ..Self::default()
         };
-        decision.sends(args, errand);
+        decision.sends(args, action);
         decision
     }
 }
@@ -87,9 +87,9 @@ impl Staged {
     /// `decided`, and the removal of this file whatever came of it.
     pub async fn used_by(
         self,
-        decided: Result<Decision, Mishap>,
+        decided: Result<Decision, ActionError>,
         reach: &Reach,
-    ) -> Result<Decision, Mishap> {
+    ) -> Result<Decision, ActionError> {
         let remove = sh!("rm -rf -- {}", self.folder);
         let Ok(mut decision) = decided else {
             reach.run(remove).await?;
@@ -111,7 +111,7 @@ impl Reach {
         under: Option<&str>,
         name: &str,
         content: impl AsyncRead + Unpin + Send,
-    ) -> Result<Staged, Mishap> {
+    ) -> Result<Staged, ActionError> {
         let make = sh!(
             "mktemp -d -p {} provision.XXXXXXXXXX",
             under.unwrap_or("/var/tmp")
@@ -145,7 +145,7 @@ impl Reach {
         &self,
         mut wanted: Vec<Query>,
         compare: impl Fn(&Observed) -> Result<T, Stop>,
-    ) -> Result<T, Mishap> {
+    ) -> Result<T, ActionError> {
         let mut observed = Observed::default();
         loop {
             let batch = Batch::new(wanted);
