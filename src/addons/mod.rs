@@ -20,6 +20,7 @@ mod pods;
 mod prune;
 mod ready;
 pub mod record;
+pub mod release_name;
 mod render;
 pub mod retry;
 mod review;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::object::{OWNER, REVISION, annotation, take};
-use super::record::{Entry, ReleaseName};
+use super::record::Entry;
+use super::release_name::ReleaseName;
 use super::{Id, Object, Rendered};
 use crate::base::problem::{Location, Problems};
 use crate::cluster::api::{MANAGER, items, text};

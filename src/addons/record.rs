@@ -1,16 +1,14 @@
 //! What an addon has put in the cluster, kept in a ConfigMap. An object is listed there before it
 //! is created and until it is deleted, so a killed run loses track of none.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Id;
+use super::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::{Api, Error, text};
-use crate::config::Chart;
-use crate::config::addon::{Addon, Policy, Precious};
+use crate::config::addon::{Policy, Precious};
 
 pub const FORMAT: u32 = 1;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -130,25 +128,5 @@ impl Record {
             delete: self.delete.clone(),
             ..Policy::default()
         }
-    }
-}
-
-/// Stored in the addon's record.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReleaseName {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl fmt::Display for ReleaseName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-pub fn release_name(addon: &Addon, chart: &Chart) -> ReleaseName {
-    ReleaseName {
-        namespace: addon.namespace.as_deref().unwrap_or("default").to_owned(),
-        name: chart.release.as_ref().unwrap_or(&addon.name).clone(),
     }
 }

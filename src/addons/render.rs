@@ -133,9 +133,9 @@ impl Rendered {
         })
     }
 
-    pub fn releases(&self) -> Vec<super::record::ReleaseName> {
+    pub fn releases(&self) -> Vec<super::release_name::ReleaseName> {
         let name = |part: &Part| match part {
-            Part::Chart(chart) => Some(super::record::release_name(&self.addon, chart)),
+            Part::Chart(chart) => Some(super::release_name::release_name(&self.addon, chart)),
             Part::Objects(_) => None,
         };
         self.parts.iter().filter_map(name).collect()

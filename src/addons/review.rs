@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::object::{ADOPT, REPLACE, REVISION, annotation, asks, put, take};
 use super::ownership::{self, Owner};
-use super::record::{Entry, Record, ReleaseName};
+use super::record::{Entry, Record};
+use super::release_name::ReleaseName;
 use super::{Claims, Id, Object, consent, diff};
 use crate::base::event::{Change, Failure};
 use crate::cluster::api::fields::is_going;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pods::{self, Outlook, Sightings};
 use super::ready::{self, Readiness};
-use super::record::ReleaseName;
+use super::release_name::ReleaseName;
 use super::review::{Action, Review};
 use super::{Id, helm, together};
 use crate::base::event::Failure;

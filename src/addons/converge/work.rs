@@ -3,7 +3,8 @@
 use crate::addons::order::Rank;
 use crate::addons::ownership::{self, Owner};
 use crate::addons::prune::Pruning;
-use crate::addons::record::{self, Entry, FORMAT, Record, ReleaseName, State};
+use crate::addons::record::{self, Entry, FORMAT, Record, State};
+use crate::addons::release_name::{self, ReleaseName};
 use crate::addons::retry::insist;
 use crate::addons::review::{Action, Review, Reviewer};
 use crate::addons::set::Set;
@@ -157,7 +158,7 @@ impl<'a> Work<'a> {
                 .map(Watched::of)
                 .collect()),
             Reviewed::Chart(chart, _) => {
-                let release = record::release_name(self.reviewer.addon, chart);
+                let release = release_name::release_name(self.reviewer.addon, chart);
                 settle::of_release(self.context.api, &release).await
             }
         }

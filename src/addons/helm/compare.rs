@@ -10,7 +10,7 @@ use super::mask::Mask;
 use super::merge::{declared, mark_random, merged, patch, without_nulls};
 use crate::addons::object::{annotation, is_permanent, put, take};
 use crate::addons::prune::Doomed;
-use crate::addons::record::ReleaseName;
+use crate::addons::release_name::ReleaseName;
 use crate::addons::review::IMMUTABLE;
 use crate::addons::{Context, Id, diff, ownership};
 use crate::base::event::{Change, Failure};

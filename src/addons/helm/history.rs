@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use crate::addons::record::ReleaseName;
+use crate::addons::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::base::yaml;
 use crate::cluster::api::{Api, count, items, text};

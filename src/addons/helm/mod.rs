@@ -19,7 +19,7 @@ mod values;
 
 use serde_json::Value;
 
-use super::record::ReleaseName;
+use super::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
 pub use preview::{preview, shelve};

@@ -7,7 +7,7 @@ use semver::Version;
 use serde_json::Value;
 
 use super::{fetch, history};
-use crate::addons::record::release_name;
+use crate::addons::release_name::release_name;
 use crate::artifacts::chart::Package;
 use crate::artifacts::download::{Downloads, Progress, Shelved, ShelvedChart, Source};
 use crate::base::event::Failure;

@@ -8,7 +8,7 @@ use super::mask::Mask;
 use super::render::Inputs;
 use super::runner::{Runner, wait_for_earlier};
 use super::{fetch, values};
-use crate::addons::record::{ReleaseName, release_name};
+use crate::addons::release_name::{ReleaseName, release_name};
 use crate::addons::{Context, Id, consent, pods};
 use crate::artifacts::chart::Package;
 use crate::base::event::{Change, Failure, Mode, Outcome};

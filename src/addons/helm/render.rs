@@ -8,7 +8,7 @@ use super::relocate;
 use super::runner::Runner;
 use super::values::Values;
 use crate::addons::object::annotation;
-use crate::addons::record::ReleaseName;
+use crate::addons::release_name::ReleaseName;
 use crate::addons::{Context, offline};
 use crate::artifacts::Bundle;
 use crate::artifacts::chart::Package;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::addons::record::ReleaseName;
+use crate::addons::release_name::ReleaseName;
 use crate::addons::{Context, ControlPlane};
 use crate::base::event::{Failure, Mode};
 use crate::base::shell::Script;

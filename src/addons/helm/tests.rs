@@ -11,6 +11,7 @@ use crate::artifacts::download::{Login, Source};
 use crate::artifacts::release::Arch;
 use crate::base::graph::Step;
 use crate::base::secret::Secret;
+use crate::config::Chart;
 
 fn chart_of(version: &str, note: &str) -> Package {
     let text = format!("name: web\nversion: {version}\n# {note}\n");

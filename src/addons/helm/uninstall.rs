@@ -5,7 +5,7 @@ use super::mask::Mask;
 use super::release::{changes_of, demand_consent, objects_of, settled_history};
 use super::runner::Runner;
 use crate::addons::object::annotation;
-use crate::addons::record::ReleaseName;
+use crate::addons::release_name::ReleaseName;
 use crate::addons::{Context, Id};
 use crate::base::event::{Change, Failure, Mode};
 use crate::config::addon::Precious;

@@ -5,7 +5,7 @@ use tempfile::TempPath;
 
 use super::create::Gathering;
 use crate::addons::catalogue::{kube_vip, tools};
-use crate::addons::{Faults, Part, Rendered, helm, offline, record};
+use crate::addons::{Faults, Part, Rendered, helm, offline, release_name};
 use crate::artifacts::download::registry::Name;
 use crate::artifacts::download::{Shelved, Source};
 use crate::base::event::Failure;
@@ -90,7 +90,7 @@ impl Gathering<'_> {
                 made => made?,
             };
             for image in made.iter().flat_map(offline::always_pulled) {
-                let release = record::release_name(addon, chart);
+                let release = release_name::release_name(addon, chart);
                 (self.voice.warn)(Problem::new(offline::pull_warning(&release, &image)));
             }
             objects.extend(made);

@@ -44,7 +44,7 @@ impl Machine {
 }
 
 /// The members of the three groups and any route reflectors, sorted by name.
-pub fn read_all(sources: &Sources, plugin: Option<Plugin>) -> Vec<Machine> {
+pub(super) fn read_all(sources: &Sources, plugin: Option<Plugin>) -> Vec<Machine> {
     let [etcd, control_planes, workers]: [HashSet<&str>; 3] =
         [ETCD, CONTROL_PLANE, NODE].map(|group| HashSet::from_iter(sources.inventory.group(group)));
     let reflectors: HashSet<&str> = HashSet::from_iter(network_hosts::reflectors(sources, plugin));

@@ -17,7 +17,7 @@ pub fn as_number(text: &str) -> Result<u32, Problem> {
 }
 
 /// The hosts that must be nodes because they reflect routes.
-pub fn reflectors<'a>(sources: &Sources<'a>, plugin: Option<Plugin>) -> Vec<&'a str> {
+pub(super) fn reflectors<'a>(sources: &Sources<'a>, plugin: Option<Plugin>) -> Vec<&'a str> {
     let hosts = sources.inventory.group(REFLECTORS);
     if plugin == Some(Plugin::Calico) {
         return hosts;
@@ -52,7 +52,7 @@ fn reflect_routes(machine: &mut Machine, host: &HostVars) {
     }
 }
 
-pub fn mark(machine: &mut Machine, host: &HostVars, plugin: Option<Plugin>, reflects: bool) {
+pub(super) fn mark(machine: &mut Machine, host: &HostVars, plugin: Option<Plugin>, reflects: bool) {
     let annotation = match plugin {
         Some(Plugin::Calico) => {
             if reflects || machine.labels.contains_key(REFLECTOR) {

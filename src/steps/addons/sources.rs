@@ -65,7 +65,7 @@ impl Addons {
         Ok(())
     }
 
-    pub async fn loaded(&self, ctx: &ClusterContext) -> &Loaded {
+    pub(super) async fn loaded(&self, ctx: &ClusterContext) -> &Loaded {
         let load = || async {
             let (facts, downloads) = (&facts(ctx), ctx.run.project.downloads());
             let declared = Vec::from_iter(ctx.cluster().enabled_addons());
