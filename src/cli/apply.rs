@@ -49,7 +49,7 @@ pub struct Plan {
     /// Exit with 3 if there are changes
     #[arg(long)]
     exit_code: bool,
-    /// Says nothing new, but spares an error when `apply -C` is edited into `plan -C`.
+    /// Has no effect. Accepted so that `apply -C` can be edited into `plan -C`.
     #[arg(short = 'C', long = "check", hide = true)]
     _check: bool,
 }

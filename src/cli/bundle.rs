@@ -133,7 +133,7 @@ fn cluster(session: &mut Session, source: &Source) -> Result<Cluster, Error> {
 }
 
 /// The bundle that FILE is or names, verified.
-fn named(
+fn open_bundle(
     session: &mut Session,
     source: &Source,
 ) -> Result<(artifacts::Bundle, Option<Cluster>), Error> {
@@ -158,7 +158,7 @@ fn named(
 }
 
 /// Notes go to standard error, and on a terminal a last line shows the progress.
-async fn told<T>(
+async fn with_progress<T>(
     session: &Session,
     work: impl AsyncFnOnce(Voice<'_>) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
@@ -195,7 +195,7 @@ impl Create {
             skipped: self.skip_image.clone(),
         };
         let order = Order::new(cluster(session, &self.cluster)?, request)?;
-        let created = told(session, async |voice| order.create(voice).await).await?;
+        let created = with_progress(session, async |voice| order.create(voice).await).await?;
         let releases = Vec::from_iter(created.releases.iter().map(ToString::to_string));
         let archs = Vec::from_iter(created.archs.iter().map(ToString::to_string));
         let text = format!(
@@ -217,7 +217,7 @@ impl Create {
 
 impl List {
     fn run(&self, session: &mut Session) -> Result<(), Error> {
-        let (bundle, cluster) = named(session, &self.source)?;
+        let (bundle, cluster) = open_bundle(session, &self.source)?;
         let (text, fields) = list::describe(&bundle, cluster.as_ref())?;
         session.print("bundle", &text, fields)
     }
@@ -225,9 +225,11 @@ impl List {
 
 impl Push {
     async fn run(&self, session: &mut Session) -> Result<(), Error> {
-        let (bundle, cluster) = named(session, &self.source)?;
-        let own = cluster.as_ref().and_then(|own| own.image_registry.as_ref());
-        let to = self.to.as_ref().or(own).ok_or_else(|| {
+        let (bundle, cluster) = open_bundle(session, &self.source)?;
+        let configured = cluster
+            .as_ref()
+            .and_then(|file| file.image_registry.as_ref());
+        let to = self.to.as_ref().or(configured).ok_or_else(|| {
             Problem::new("there is no registry to push to")
                 .help("give --to, or set artifacts.image_registry")
         })?;
@@ -237,24 +239,26 @@ impl Push {
         }
         let bare = ["https://", "http://", "oci://"]
             .iter()
-            .find_map(|own| to.strip_prefix(own));
+            .find_map(|scheme| to.strip_prefix(scheme));
         let registry = config::image_registry(bare.unwrap_or(to))?;
         let loads = push::loads(&bundle, &registry)?;
-        let known = cluster.as_ref().map(|own| own.artifacts.downloads.clone());
+        let known = cluster
+            .as_ref()
+            .map(|file| file.artifacts.downloads.clone());
         let settings = self.settings(
             known.unwrap_or_default(),
             &registry,
             to.starts_with("http://"),
         )?;
-        let pushed = told(session, async |voice| {
+        let pushed = with_progress(session, async |voice| {
             push::push(&bundle, &loads, settings, voice).await
         })
         .await?;
         let text = format!(
             "{registry} has all {}; {} pushed, {}",
             counted(pushed.len(), "image"),
-            pushed.iter().filter(|own| own.changed).count(),
-            list::size(pushed.iter().map(|own| own.bytes).sum())
+            pushed.iter().filter(|image| image.changed).count(),
+            list::size(pushed.iter().map(|image| image.bytes).sum())
         );
         session.print(
             "bundle-pushed",

@@ -105,8 +105,8 @@ fn one_of<T: Copy + Send + Sync + 'static>(
     all: Vec<T>,
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.iter().map(|one| name(*one))).try_map(move |given| {
-        let found = all.iter().copied().find(|one| name(*one) == given);
+    PossibleValuesParser::new(all.iter().map(|item| name(*item))).try_map(move |given| {
+        let found = all.iter().copied().find(|item| name(*item) == given);
         found.ok_or("it is not known")
     })
 }

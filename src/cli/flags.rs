@@ -43,13 +43,13 @@ pub struct Source {
     #[arg(default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
     #[command(flatten)]
-    pub hosts: Hosts,
+    pub hosts: HostFlags,
 }
 
 /// The inventory, its variables and how its hosts are reached.
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
-pub struct Hosts {
+pub struct HostFlags {
     /// Use this inventory, not the file's; repeatable
     #[arg(short, long, alias = "inventory-file", value_name = "PATH")]
     pub inventory: Vec<PathBuf>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::{Args, Subcommand, ValueHint};
 use serde_json::{Value, json};
 
-use super::flags::{Hosts, Vault};
+use super::flags::{HostFlags, Vault};
 use super::kubespray::{self, Imported};
 use super::offline::checked_graph;
 use super::session::Session;
@@ -60,10 +60,10 @@ pub struct Kubespray {
 impl Import {
     pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         let Self::Kubespray(flags) = self;
-        let hosts = Hosts {
+        let hosts = HostFlags {
             extra_vars: flags.extra_vars.clone(),
             vault: flags.vault.clone(),
-            ..Hosts::default()
+            ..HostFlags::default()
         };
         let overrides = session.overrides(&hosts, None, Some(&flags.out))?;
         let request = kubespray::Request {

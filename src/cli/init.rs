@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueHint};
 use serde_json::json;
 
-use super::flags::{DEFAULT_FILE, Hosts, Vault};
+use super::flags::{DEFAULT_FILE, HostFlags, Vault};
 use super::report::counted;
 use super::session::Session;
 use super::{Error, Exit};
@@ -58,9 +58,9 @@ pub struct Init {
 
 impl Init {
     pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        let flags = Hosts {
+        let flags = HostFlags {
             vault: self.vault.clone(),
-            ..Hosts::default()
+            ..HostFlags::default()
         };
         let config = session.overrides(&flags, None, Some(&self.out))?.config;
         let options = starter::Options {

@@ -13,7 +13,7 @@ use super::report::terminal;
 use crate::base::event::Failure;
 
 /// After the second signal, the time that the closing report has before the process ends anyway.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
 pub struct Interrupts {
@@ -33,16 +33,15 @@ impl Interrupts {
                     _ = terminate.recv() => token.cancel(),
                 }
             }
-            sleep(LAST_WORDS).await;
+            sleep(GRACE).await;
             // Clearing the screen blocks on a terminal that takes no output.
-            let _ = timeout(LAST_WORDS, spawn_blocking(terminal::restore)).await;
+            let _ = timeout(GRACE, spawn_blocking(terminal::restore)).await;
             std::process::exit(Exit::Failed as i32);
         });
         Ok(())
     }
-}
 
-impl Interrupts {
+    /// For work that only reads, and so can be dropped at the first Ctrl-C.
     pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
         let result = self.first.run_until_cancelled(work).await;
         result.ok_or_else(|| Failure::new("interrupted"))

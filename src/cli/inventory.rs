@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args, ValueHint};
 use serde_json::Value;
 
-use super::flags::{DEFAULT_FILE, Hosts, Vault};
+use super::flags::{DEFAULT_FILE, HostFlags, Vault};
 use super::report::Format;
 use super::session::{self, Session};
 use super::{Error, Exit};
@@ -62,10 +62,10 @@ pub struct Inventory {
 
 impl Inventory {
     pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        let flags = Hosts {
+        let flags = HostFlags {
             inventory: self.inventory.clone(),
             vault: self.vault.clone(),
-            ..Hosts::default()
+            ..HostFlags::default()
         };
         let overrides = session.overrides(&flags, None, None)?;
         let export = self.export

@@ -58,7 +58,7 @@ fn page(command: &Command) -> io::Result<String> {
 /// Returns how many it wrote.
 fn write_pages(command: &Command, folder: &Path) -> io::Result<usize> {
     fs::write(folder.join(manual(command).get_filename()), page(command)?)?;
-    let shown = command.get_subcommands().filter(|own| !own.is_hide_set());
-    let below: io::Result<usize> = shown.map(|own| write_pages(own, folder)).sum();
+    let shown = command.get_subcommands().filter(|sub| !sub.is_hide_set());
+    let below: io::Result<usize> = shown.map(|sub| write_pages(sub, folder)).sum();
     Ok(below? + 1)
 }

@@ -76,9 +76,9 @@ impl Node {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         let (verb, shared, drain_timeout) = match &self.action {
             Action::Add(shared) => (Verb::Add, shared, None),
-            Action::Remove(own) => (Verb::Remove, &own.shared, own.drain_timeout),
-            Action::Replace(own) => (Verb::Replace, &own.shared, own.drain_timeout),
-            Action::Reboot(own) => (Verb::Reboot, &own.shared, own.drain_timeout),
+            Action::Remove(args) => (Verb::Remove, &args.shared, args.drain_timeout),
+            Action::Replace(args) => (Verb::Replace, &args.shared, args.drain_timeout),
+            Action::Reboot(args) => (Verb::Reboot, &args.shared, args.drain_timeout),
         };
         session.mode = if shared.check {
             Mode::Plan

@@ -8,7 +8,7 @@ use clap::{Args, ValueHint};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::flags::{Hosts, Login, TagFlags};
+use super::flags::{HostFlags, Login, TagFlags};
 use super::report::Settings;
 use super::session::Session;
 use super::{Error, Exit, prompt, run};
@@ -36,7 +36,7 @@ pub struct Play {
     #[arg(required = true, value_name = "PLAYBOOK", value_hint = ValueHint::FilePath)]
     playbooks: Vec<PathBuf>,
     #[command(flatten)]
-    hosts: Hosts,
+    hosts: HostFlags,
     /// Run only on the hosts that match
     #[arg(short, long, value_name = "PATTERN")]
     limit: Option<String>,

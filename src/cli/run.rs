@@ -46,7 +46,7 @@ impl Job<'_> {
 
     /// Makes the changes; on a terminal and without `--yes`, after showing them and asking.
     pub async fn apply(&self, session: &Session) -> Result<Exit, Error> {
-        // Bad input is the better thing to hear first.
+        // Built first, so that bad input is reported before any refusal.
         let graph = self.graph(Mode::Plan)?;
         if !session.global.yes && self.destructive && !prompt::is_attended() {
             let refusal = Failure::new("refused: there is no terminal to confirm this on");
@@ -61,7 +61,7 @@ impl Job<'_> {
         }
         drop(graph);
         // Taken before the question, so that the plan still holds when it is answered.
-        let keepers = session
+        let hosts = session
             .project
             .as_ref()
             .map(|project| project.lock_hosts())
@@ -72,7 +72,7 @@ impl Job<'_> {
             Quorum::Majority
         };
         let taking = Lock::take(
-            keepers.unwrap_or_default(),
+            hosts.unwrap_or_default(),
             quorum,
             session.interrupts.first.clone(),
         );
@@ -96,7 +96,7 @@ impl Job<'_> {
         }
     }
 
-    /// Reports each silent host as a run would, so that scripts find it in the same place.
+    /// Reports each unreachable host as a run would, so that scripts find it in the same place.
     async fn refuse(&self, session: &Session, mut refusal: Refusal) -> Result<Exit, Error> {
         // The workers' fingerprints too, so that one run shows all that there are to check.
         if let Some(project) = session

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::flags::{Global, Hosts, Login, Source};
+use super::flags::{Global, HostFlags, Login, Source};
 use super::interrupt::Interrupts;
 use super::report::log::{self, LogFile};
 use super::report::{Format, Report, Settings, Stream, clean, json};
@@ -18,7 +18,7 @@ use crate::config::Overrides;
 use crate::ssh::Prompt;
 use crate::steps::project::Project;
 
-const USUAL_FORKS: usize = 100;
+const DEFAULT_FORKS: usize = 100;
 
 pub struct Session {
     pub global: Global,
@@ -81,18 +81,18 @@ impl Session {
         project.is_confirmed = self.global.yes || prompt::is_attended();
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
         for role in &mut project.cluster.roles {
-            role.escalate |= !role.says_become && (login.escalate || overrides.config.escalate);
+            role.escalate |= !role.sets_become && (login.escalate || overrides.config.escalate);
         }
         host_keys::offer(&self.interrupts, project.logins()).await?;
         Ok(self.project.insert(Arc::new(project)).clone())
     }
 
-    /// Starts the log, reads `ansible.cfg` and gathers passwords: all that `spec::load` and
-    /// `spec::Estate::load` need. `login` is for a command that touches hosts, and adds a log file
+    /// Starts the log, reads `ansible.cfg` and gathers passwords: all that loading a
+    /// cluster or an inventory needs. `login` is for a command that touches hosts, and adds a log file
     /// and signals. `beside` is one more folder to look for `ansible.cfg` in.
     pub fn overrides(
         &mut self,
-        hosts: &Hosts,
+        hosts: &HostFlags,
         login: Option<&Login>,
         beside: Option<&Path>,
     ) -> Result<Overrides, Error> {
@@ -124,10 +124,9 @@ impl Session {
 
     /// How many hosts to work on at once, given the value of `-f`.
     pub fn forks(&self, given: Option<usize>) -> usize {
-        given.or(self.configured_forks).unwrap_or(USUAL_FORKS)
+        given.or(self.configured_forks).unwrap_or(DEFAULT_FORKS)
     }
 
-    /// For work that only reads, and so can be dropped at the first Ctrl-C.
     pub fn settings(&self) -> Settings {
         Settings {
             format: self.global.output,

@@ -41,7 +41,7 @@ pub struct Addon {
     /// ```
     pub patches: Vec<Manifest>,
     /// Templates see each as `values.NAME` and as `NAME`, beside `addon.{name,version,namespace}`
-    /// and `cluster` (see [`super::catalogue::Facts::variables`]).
+    /// and `cluster` (see [`super::entry::Facts::variables`]).
     pub values: Vars,
     pub start: Start,
     pub policy: Policy,

@@ -1,4 +1,4 @@
-//! The `addons` section, and the options of the pod network that is one.
+//! The `addons` section, and the options of a CNI plugin that is an addon.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::addon::{self, Addon, Manifest, Policy, Precious, Source, Start};
 use super::entry::{Entry, Facts, HostNeeds, Options, Role, Schema};
 use super::keys::Shape::{Boolean, Manifests, Map, Section, Text, Texts};
-use super::keys::{Key, Keys, OWN, key};
+use super::keys::{ANY_ADDON, Key, Keys, key};
 use super::reader::Reader;
 use super::values::{self, namespace};
 use super::{Cluster, Machine, chart};
@@ -16,7 +16,7 @@ use crate::ansible::inventory::Vars;
 use crate::base::problem::{Location, Problem, suggest};
 use crate::base::yaml::Node;
 
-/// The keys of every addon, also of the catalogue's and of a pod network.
+/// The keys of every addon, also of the catalogue's and of a CNI plugin.
 #[rustfmt::skip]
 pub const COMMON: &[Key] = &[
     key("addons.*.enabled", Boolean, "`false` removes the addon, and lets `delete` say what goes with it.")
@@ -36,8 +36,8 @@ pub const COMMON: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const OF_OWN: &[Key] = &[
-    key(OWN, Section, "An addon of your own."),
+const CUSTOM_KEYS: &[Key] = &[
+    key(ANY_ADDON, Section, "An addon of your own."),
     key("addons.*.manifests", Manifests, "Templated manifests: files, folders, or written in place. A URL is not templated.")
         .example("[addons/my-app]"),
     key("addons.*.url", Text, "Another project's manifest.").example("https://example.org/v1.2.3/install.yaml"),
@@ -57,14 +57,14 @@ impl Schema {
 
 /// The rows below `addons`, and those of the CNI plugins.
 fn keys(entries: &[&Entry]) -> Vec<Key> {
-    let mut keys = [OF_OWN, chart::KEYS, COMMON].concat();
+    let mut keys = [CUSTOM_KEYS, chart::KEYS, COMMON].concat();
     for entry in entries {
         let section: &'static str = entry.section().leak();
         keys.push(key(section, Section, entry.about));
         keys.extend(entry.keys);
         let applies = |key: &&Key| entry.role == Role::Addon || key.split().1 != "enabled";
         keys.extend(COMMON.iter().filter(applies).map(|common| Key {
-            path: common.path.replace(OWN, section).leak(),
+            path: common.path.replace(ANY_ADDON, section).leak(),
             ..*common
         }));
     }
@@ -78,7 +78,7 @@ pub(super) fn entry_for(schema: &Schema, name: &str, node: &Node) -> Option<&'st
         .filter(|_| !has_sources(node))
 }
 
-pub(super) fn misspells_an_entry(schema: &Schema, name: &str, node: &Node) -> bool {
+pub(super) fn is_misspelt_entry(schema: &Schema, name: &str, node: &Node) -> bool {
     !has_sources(node) && suggest(name, schema.entries.iter().map(|entry| entry.name)).is_some()
 }
 
@@ -164,7 +164,7 @@ impl Cluster {
         })
     }
 
-    /// What the pod network and all addons together need on `machine`.
+    /// What the CNI plugin and all addons together need on `machine`.
     pub fn host_needs(&self, machine: &Machine) -> HostNeeds {
         let mut all = HostNeeds::default();
         for options in self.all_options().filter(|_| machine.is_node()) {
@@ -177,38 +177,39 @@ impl Cluster {
     }
 }
 
-/// The pod network first, if it is an addon.
+/// The CNI plugin first, if it is an addon.
 pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
     let plugin = reader.node("network.plugin").and_then(Node::as_text);
     let mut all = Vec::new();
     for entry in schema.with_role(Role::Network) {
         let section = entry.section();
         if plugin == Some(entry.name) {
-            let here = reader.location("network.plugin");
+            let at = reader.location("network.plugin");
             let empty = Node {
-                location: here.clone(),
+                location: at.clone(),
                 kind: crate::base::yaml::Kind::Map(Vec::new()),
             };
-            let own = reader.within(OWN, &section, reader.node(&section).unwrap_or(&empty));
-            all.push(declared(reader, &own, entry.name, &here, Some(entry)));
+            let scoped =
+                reader.within(ANY_ADDON, &section, reader.node(&section).unwrap_or(&empty));
+            all.push(declared(reader, &scoped, entry.name, &at, Some(entry)));
         } else if reader.node(&section).is_some() {
             let help = format!("set `network.plugin: {}`, or remove it", entry.name);
             let problem = Problem::new("has no effect with another pod network");
             reader.refuse(&section, problem.help(help));
         }
     }
-    for (name, here, node) in reader.node("addons").into_iter().flat_map(Node::entries) {
+    for (name, at, node) in reader.node("addons").into_iter().flat_map(Node::entries) {
         let is_taken = all.iter().any(|other: &Declared| other.name == name);
         if reader
-            .accept("addons", here, addon_name(name, is_taken))
+            .accept("addons", at, addon_name(name, is_taken))
             .is_some()
         {
             let section = format!("addons.{name}");
-            let own = reader.within(OWN, &section, node);
+            let scoped = reader.within(ANY_ADDON, &section, node);
             let entry = entry_for(schema, name, node);
-            let read = declared(reader, &own, name, here, entry);
+            let read = declared(reader, &scoped, name, at, entry);
             if read.enabled && entry.is_none() && !has_sources(node) {
-                reader.accept::<()>("addons", here, Err(unknown(schema, name)));
+                reader.accept::<()>("addons", at, Err(unknown(schema, name)));
             }
             all.push(read);
         }
@@ -248,14 +249,14 @@ fn unknown(schema: &Schema, name: &str) -> Problem {
 
 fn declared(
     file: &Reader,
-    own: &Reader,
+    reader: &Reader,
     name: &str,
-    here: &Location,
+    at: &Location,
     entry: Option<&Entry>,
 ) -> Declared {
-    let flag = |path| own.value(path, values::boolean).unwrap_or_default();
-    let enabled = own.value("addons.*.enabled", values::boolean) != Some(false);
-    let version = own.value("addons.*.version", values::line);
+    let flag = |path| reader.value(path, values::boolean).unwrap_or_default();
+    let enabled = reader.value("addons.*.enabled", values::boolean) != Some(false);
+    let version = reader.value("addons.*.version", values::line);
     Declared {
         name: name.to_owned(),
         enabled,
@@ -267,21 +268,21 @@ fn declared(
         },
         policy: Policy {
             wait: flag("addons.*.wait"),
-            timeout: own.value("addons.*.timeout", values::duration),
+            timeout: reader.value("addons.*.timeout", values::duration),
             adopt: flag("addons.*.adopt"),
             replace: flag("addons.*.replace"),
-            delete: own.values("addons.*.delete", precious),
+            delete: reader.values("addons.*.delete", precious),
         },
-        location: here.clone(),
+        location: at.clone(),
         options: match entry {
             _ if !enabled => None,
             Some(entry) => (entry.read)(file),
-            None => Some(Arc::new(own_addon(own))),
+            None => Some(Arc::new(custom_addon(reader))),
         },
-        needs: own.values("addons.*.needs", values::line),
+        needs: reader.values("addons.*.needs", values::line),
         patches: match enabled {
-            true => (listed(own, "addons.*.patches").iter())
-                .filter_map(|item| manifest(own, "addons.*.patches", item))
+            true => (listed(reader, "addons.*.patches").iter())
+                .filter_map(|item| manifest(reader, "addons.*.patches", item))
                 .collect(),
             false => Vec::new(),
         },
@@ -295,45 +296,45 @@ fn precious(text: &str) -> Result<Precious, Problem> {
     })
 }
 
-fn listed<'a>(own: &Reader<'a>, path: &str) -> &'a [Node] {
-    let node = own.node(path);
+fn listed<'a>(reader: &Reader<'a>, path: &str) -> &'a [Node] {
+    let node = reader.node(path);
     node.map_or(&[], |node| {
         node.as_seq().unwrap_or(std::slice::from_ref(node))
     })
 }
 
-fn manifest(own: &Reader, path: &str, item: &Node) -> Option<Manifest> {
+fn manifest(reader: &Reader, path: &str, item: &Node) -> Option<Manifest> {
     if item.as_map().is_some() {
         return Some(Manifest::Inline(item.to_value(), item.location.clone()));
     }
     let text = item.as_text().filter(|_| !item.is_null())?;
-    let found = values::path(text, own.folder()).and_then(|found| match found.exists() {
+    let found = values::path(text, reader.folder()).and_then(|found| match found.exists() {
         true => Ok(Manifest::Path(found)),
         false => Err(values::refuse(text, "does not exist")
             .help("a path starts at the folder of the cluster file")),
     });
-    own.accept(path, &item.location, found)
+    reader.accept(path, &item.location, found)
 }
 
 fn is_url(text: &str) -> bool {
     text.starts_with("https://") || text.starts_with("http://")
 }
 
-fn own_addon(own: &Reader) -> Addon {
-    let url = own.value("addons.*.url", |text| match is_url(text) {
+fn custom_addon(reader: &Reader) -> Addon {
+    let url = reader.value("addons.*.url", |text| match is_url(text) {
         true => values::line(text),
         false => Err(values::refuse(text, "is not an HTTP or HTTPS URL")
             .help("name a file under `manifests`")),
     });
-    let sha256 = own.value("addons.*.sha256", |text| {
+    let sha256 = reader.value("addons.*.sha256", |text| {
         let digits = text.strip_prefix("sha256:").unwrap_or(text);
         match hex::decode(digits).is_ok_and(|bytes| bytes.len() == 32) {
             true => Ok(digits.to_ascii_lowercase()),
             false => Err(values::refuse(text, "is not a SHA-256").help("write 64 hex digits")),
         }
     });
-    if own.node("addons.*.sha256").is_some() && own.node("addons.*.url").is_none() {
-        own.refuse(
+    if reader.node("addons.*.sha256").is_some() && reader.node("addons.*.url").is_none() {
+        reader.refuse(
             "addons.*.sha256",
             Problem::new("has no effect without `url`"),
         );
@@ -343,19 +344,23 @@ fn own_addon(own: &Reader) -> Addon {
             url: url.to_owned(),
             sha256: None,
         }),
-        None => manifest(own, "addons.*.manifests", item).map(Source::Manifests),
+        None => manifest(reader, "addons.*.manifests", item).map(Source::Manifests),
     };
     let mut sources = Vec::from_iter(url.map(|url| Source::Upstream { url, sha256 }));
-    sources.extend(chart::read(own).map(|chart| Source::Chart(Box::new(chart))));
-    sources.extend(listed(own, "addons.*.manifests").iter().filter_map(source));
+    sources.extend(chart::read(reader).map(|chart| Source::Chart(Box::new(chart))));
+    sources.extend(
+        listed(reader, "addons.*.manifests")
+            .iter()
+            .filter_map(source),
+    );
     Addon {
         sources,
-        start: match own.value("addons.*.before_nodes", values::boolean) {
+        start: match reader.value("addons.*.before_nodes", values::boolean) {
             Some(true) => Start::WithApi,
             _ => Start::WithNodes,
         },
-        namespace: own.value("addons.*.namespace", namespace),
-        values: match own.node("addons.*.values").map(Node::to_value) {
+        namespace: reader.value("addons.*.namespace", namespace),
+        values: match reader.node("addons.*.values").map(Node::to_value) {
             Some(Value::Object(values)) => values,
             _ => Vars::new(),
         },

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::{Cluster, Network, Plugin, ProxyMode, layout};
 
 fn service_address(network: &Network, nth: usize) -> IpAddr {
-    // The spec refuses a range that is too small for these.
+    // `network::read` refuses a CIDR that is too small for these.
     network
         .services
         .hosts()
@@ -44,35 +44,35 @@ pub fn api_endpoint(cluster: &Cluster) -> String {
     }
 }
 
-/// The blocks of the pod range that are not `taken`, lowest first.
+/// The nodes' pod CIDRs that are not `taken`, lowest first.
 pub fn free_blocks(
     network: &Network,
     taken: BTreeSet<IpNet>,
 ) -> impl Iterator<Item = IpNet> + use<> {
-    let blocks = network
+    let cidrs = network
         .pods
         .subnets(network.node_prefix)
         .into_iter()
         .flatten();
-    blocks.filter(move |block| !taken.contains(block))
+    cidrs.filter(move |cidr| !taken.contains(cidr))
 }
 
-/// The node's own address in its block of pod addresses.
-pub fn gateway(block: IpNet) -> IpAddr {
+/// The node's own address in its pod CIDR.
+pub fn gateway(cidr: IpNet) -> IpAddr {
     // For IPv6, `hosts` starts with the network's own address.
-    let mut hosts = block.hosts();
+    let mut hosts = cidr.hosts();
     hosts
-        .find(|host| *host != block.network())
-        .unwrap_or(block.addr())
+        .find(|host| *host != cidr.network())
+        .unwrap_or(cidr.addr())
 }
 
-/// The pod ranges, as Kubernetes' flags take them.
+/// The pod CIDRs, as Kubernetes' flags take them.
 pub fn pod_ranges(network: &Network) -> String {
-    both(network.pods, network.ipv6.map(|own| own.pods))
+    both(network.pods, network.ipv6.map(|ipv6| ipv6.pods))
 }
 
 pub fn service_ranges(network: &Network) -> String {
-    both(network.services, network.ipv6.map(|own| own.services))
+    both(network.services, network.ipv6.map(|ipv6| ipv6.services))
 }
 
 fn both(first: IpNet, second: Option<IpNet>) -> String {

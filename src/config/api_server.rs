@@ -166,12 +166,12 @@ impl Additions<'_> {
         }
         let disabled: HashSet<String> = disabled.into_iter().collect();
         let entries = reader.node(CONFIG).into_iter().flat_map(Node::entries);
-        let plugins = Vec::from_iter(entries.filter_map(|(name, here, node)| {
+        let plugins = Vec::from_iter(entries.filter_map(|(name, at, node)| {
             let name = values::identifier(name).and_then(|name| match disabled.contains(&name) {
                 true => Err(values::refuse(&name, "is disabled").help("keep one of the two")),
                 false => Ok(name),
             });
-            let name = reader.accept(CONFIG, here, name)?;
+            let name = reader.accept(CONFIG, at, name)?;
             Some(json!({"name": name, "configuration": document(reader, CONFIG, node)?.to_value()}))
         }));
         if !plugins.is_empty() {

@@ -21,24 +21,24 @@ pub struct Certificates {
     pub ca: Option<UsersCa>,
 }
 
-/// The user's authority, in place of a Kubernetes authority made for the cluster.
+/// The user's CA, in place of a Kubernetes CA made for the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UsersCa {
-    /// Without those above it: trusting them would admit all that they sign.
+    /// Without its issuers: trusting them would admit all that they sign.
     pub certificate: String,
     /// Needed only until the hosts hold it.
     key: Option<Secret>,
 }
 
 impl UsersCa {
-    /// The authority, for a cluster that is to begin signing with it.
+    /// The CA, for a cluster that is to begin signing with it.
     pub fn authority(&self) -> Result<Ca, Failure> {
         let key = self.key.clone().ok_or_else(|| {
             Failure::new("the hosts do not hold the key of certificates.ca")
                 .with_help("set certificates.ca.key_file; it can go again after this run")
         })?;
         let now = OffsetDateTime::now_utc();
-        let is_valid = |own: Details| (own.not_before..own.not_after).contains(&now);
+        let is_valid = |cert: Details| (cert.not_before..cert.not_after).contains(&now);
         if !Details::read(&self.certificate).is_some_and(is_valid) {
             return Err(
                 Failure::new("certificates.ca has expired, or is not valid yet")

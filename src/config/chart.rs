@@ -128,8 +128,8 @@ pub(super) const KEYS: &[Key] = &[
 /// `reader` is at one addon of the user's, and takes paths that start with `addons.*.`.
 pub(super) fn read(reader: &Reader) -> Option<Chart> {
     if reader.node(CHART).is_none() {
-        let own = KEYS.iter().filter(|key| key.split().0 == keys::OWN);
-        for key in own.filter(|key| reader.node(key.path).is_some()) {
+        let chart_keys = KEYS.iter().filter(|key| key.split().0 == keys::ANY_ADDON);
+        for key in chart_keys.filter(|key| reader.node(key.path).is_some()) {
             reader.refuse(key.path, Problem::new("has no effect without `chart`"));
         }
         return None;
@@ -161,7 +161,7 @@ pub(super) fn read(reader: &Reader) -> Option<Chart> {
         return Some(chart);
     };
     if let Some((name, tag)) = (reference.rsplit_once(':')).filter(|(_, tag)| !tag.contains('/')) {
-        if chart.version.as_ref().is_some_and(|own| own != tag) {
+        if chart.version.as_ref().is_some_and(|version| version != tag) {
             let problem = Problem::new("differs from the tag in `chart`");
             reader.refuse(VERSION, problem.help("give only one of them"));
         }
@@ -231,8 +231,8 @@ fn assignment(text: &str) -> Result<String, Problem> {
 /// `1e+06` as a number, and `y` and `n` as booleans.
 pub fn helm_typed(node: &Node) -> Value {
     match &node.kind {
-        Kind::Scalar(own) if own.tag.is_some() || !own.plain => node.to_value(),
-        Kind::Scalar(own) => match (own.text.as_str(), node.to_value()) {
+        Kind::Scalar(scalar) if scalar.tag.is_some() || !scalar.plain => node.to_value(),
+        Kind::Scalar(scalar) => match (scalar.text.as_str(), node.to_value()) {
             ("y" | "Y", _) => true.into(),
             ("n" | "N", _) => false.into(),
             (text, _) if text.contains(':') => text.into(),
@@ -246,7 +246,7 @@ pub fn helm_typed(node: &Node) -> Value {
         Kind::Map(_) => {
             let entries = node
                 .entries()
-                .map(|(key, _, own)| (key.to_owned(), helm_typed(own)));
+                .map(|(key, _, value)| (key.to_owned(), helm_typed(value)));
             Value::Object(entries.collect())
         }
     }

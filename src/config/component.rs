@@ -1,4 +1,4 @@
-//! The flags and volumes of the control plane's three programs.
+//! The flags and volumes of the control plane's three components.
 
 use std::collections::BTreeMap;
 
@@ -47,8 +47,8 @@ const MOUNTED: [&str; 12] = [
 const VOLUME_NAMES: [&str; 3] = ["k8s-certs", "kubeconfig", "ca-certs"];
 const FEATURE_GATES: &str = "feature-gates";
 
-/// Where a program's keys are, and the flags that provision sets, each with what to do instead.
-pub(super) struct Program {
+/// Where a component's keys are, and the flags that provision sets, each with what to do instead.
+pub(super) struct Keys {
     args: &'static str,
     volumes: &'static str,
     owned: &'static [(&'static str, &'static str)],
@@ -62,7 +62,7 @@ const FIXED_PORT: (&str, &str) = (
 const SERVICES: (&str, &str) = ("service-cluster-ip-range", "set `network.services` instead");
 const NODE_PREFIX: &str = "set `network.node_prefix` instead";
 
-pub(super) const APISERVER: Program = Program {
+pub(super) const APISERVER: Keys = Keys {
     args: "kubernetes.apiserver.extra_args",
     volumes: "kubernetes.apiserver.extra_volumes",
     owned: &[
@@ -78,7 +78,7 @@ pub(super) const APISERVER: Program = Program {
         SERVICES,
     ],
 };
-pub(super) const CONTROLLER_MANAGER: Program = Program {
+pub(super) const CONTROLLER_MANAGER: Keys = Keys {
     args: "kubernetes.controller_manager.extra_args",
     volumes: "kubernetes.controller_manager.extra_volumes",
     owned: &[
@@ -97,7 +97,7 @@ pub(super) const CONTROLLER_MANAGER: Program = Program {
         SERVICES,
     ],
 };
-pub(super) const SCHEDULER: Program = Program {
+pub(super) const SCHEDULER: Keys = Keys {
     args: "kubernetes.scheduler.extra_args",
     volumes: "kubernetes.scheduler.extra_volumes",
     owned: &[FIXED_PORT],
@@ -106,45 +106,41 @@ pub(super) const SCHEDULER: Program = Program {
 pub(super) fn feature_gates(reader: &Reader) -> BTreeMap<String, bool> {
     const PATH: &str = "kubernetes.feature_gates";
     let entries = reader.node(PATH).into_iter().flat_map(Node::entries);
-    let gates = entries.filter_map(|(name, here, value)| {
-        let name = reader.accept(PATH, here, values::identifier(name));
-        let on = reader.accept(PATH, here, values::boolean(value.as_text()?));
+    let gates = entries.filter_map(|(name, at, value)| {
+        let name = reader.accept(PATH, at, values::identifier(name));
+        let on = reader.accept(PATH, at, values::boolean(value.as_text()?));
         name.zip(on)
     });
     gates.collect()
 }
 
-pub(super) fn read(
-    reader: &Reader,
-    program: &Program,
-    gates: &BTreeMap<String, bool>,
-) -> Component {
-    let path = program.args;
+pub(super) fn read(reader: &Reader, keys: &Keys, gates: &BTreeMap<String, bool>) -> Component {
+    let path = keys.args;
     let mut extra_args: IndexMap<String, String> = IndexMap::new();
-    for (name, here, value) in reader.node(path).into_iter().flat_map(Node::entries) {
-        let name = flag_name(name, program).and_then(|name| match extra_args.contains_key(&name) {
+    for (name, at, value) in reader.node(path).into_iter().flat_map(Node::entries) {
+        let name = flag_name(name, keys).and_then(|name| match extra_args.contains_key(&name) {
             true => Err(values::refuse(&name, "is given twice").help("keep one of the two")),
             false => Ok(name),
         });
         let name = name
             .and_then(|name| workable(&name, value.as_text().unwrap_or_default()).map(|()| name));
-        if let (Some(name), Some(value)) = (reader.accept(path, here, name), value.as_text()) {
+        if let (Some(name), Some(value)) = (reader.accept(path, at, name), value.as_text()) {
             extra_args.insert(name, value.to_owned());
         }
     }
     if !gates.is_empty() {
-        // Of two settings of one gate the last counts, so the program's own come last.
+        // Of two settings of one gate the last counts, so the component's own come last.
         let shared = gates.iter().map(|(name, on)| format!("{name}={on}"));
         let all = Vec::from_iter(shared.chain(extra_args.get(FEATURE_GATES).cloned()));
         extra_args.insert(FEATURE_GATES.into(), all.join(","));
     }
     Component {
         extra_args,
-        extra_volumes: volumes(reader, program.volumes),
+        extra_volumes: volumes(reader, keys.volumes),
     }
 }
 
-/// Refuses values under which the program runs, but is killed or reported as down.
+/// Refuses values under which the component runs, but is killed or reported as down.
 fn workable(name: &str, value: &str) -> Result<(), Problem> {
     let why = match (name, value) {
         ("anonymous-auth", "false" | "False" | "FALSE" | "0" | "f" | "F") => {
@@ -157,8 +153,8 @@ fn workable(name: &str, value: &str) -> Result<(), Problem> {
     Err(Problem::new(format!("`{name}` cannot be {value}")).help(why))
 }
 
-fn flag_name(text: &str, program: &Program) -> Result<String, Problem> {
-    // Kubernetes' programs read `_` in a flag's name as `-`.
+fn flag_name(text: &str, keys: &Keys) -> Result<String, Problem> {
+    // Kubernetes' components read `_` in a flag's name as `-`.
     let name = text.trim_start_matches('-').replace('_', "-");
     if name.is_empty()
         || !name
@@ -168,7 +164,7 @@ fn flag_name(text: &str, program: &Program) -> Result<String, Problem> {
         let shown = text.split_inclusive(['=', ':']).next().unwrap_or(text);
         return Err(values::refuse(shown, "is not a flag's name").help("write `name: value`"));
     }
-    match program.owned.iter().find(|(flag, _)| *flag == name) {
+    match keys.owned.iter().find(|(flag, _)| *flag == name) {
         Some((_, help)) => Err(values::refuse(&name, "is set by provision").help(*help)),
         None => Ok(name),
     }

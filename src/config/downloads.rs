@@ -13,8 +13,8 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         .node(MIRRORS)
         .into_iter()
         .flat_map(|map| map.entries());
-    let mirrors = entries.filter_map(|(upstream, here, mirror)| {
-        reader.accept(MIRRORS, here, pair(upstream, mirror.as_text()?))
+    let mirrors = entries.filter_map(|(upstream, at, mirror)| {
+        reader.accept(MIRRORS, at, pair(upstream, mirror.as_text()?))
     });
     let logins = reader.each(LOGINS).filter_map(|entry| {
         let url = entry.value("artifacts.logins.url", prefix);

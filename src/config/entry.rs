@@ -20,7 +20,7 @@ pub struct Entry {
     pub about: &'static str,
     /// The pinned default, with no `v`. [`Facts::version`] is the one to install.
     pub version: &'static str,
-    /// Its options, by full path: below `addons.NAME`, or `network.NAME` for a pod network.
+    /// Its options, by full path: below `addons.NAME`, or `network.NAME` for a CNI plugin.
     pub keys: &'static [Key],
     /// Reads the options by full path. `None` only after a fault has been reported to the reader.
     pub read: fn(&Reader) -> Option<Arc<dyn Options>>,
@@ -46,12 +46,12 @@ impl Entry {
 
 /// An entry's options, once read. `Cluster::options::<T>()` finds them again by their type.
 pub trait Options: std::any::Any + Debug + Send + Sync {
-    /// A pure function. The name, version, place and the user's policy, needs and patches are filled
+    /// A pure function. The name, version, location and the user's policy, needs and patches are filled
     /// in afterwards. It is also called offline, for `validate` and to draw the graph, so `needs` and
     /// `start` must not depend on what only the hosts tell.
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem>;
 
-    /// What is wrong between the options and the rest of the file. `Cluster::location` gives places.
+    /// What is wrong between the options and the rest of the file. `Cluster::location` gives lines.
     fn check(&self, _cluster: &Cluster) -> Problems {
         Problems::default()
     }
@@ -61,7 +61,7 @@ pub trait Options: std::any::Any + Debug + Send + Sync {
         HostNeeds::default()
     }
 
-    /// Of a pod network: each key that a running cluster cannot change, with its value.
+    /// Of a CNI plugin: each key that a running cluster cannot change, with its value.
     fn fixed(&self) -> Vec<(&'static str, String)> {
         Vec::new()
     }
@@ -73,7 +73,7 @@ pub trait Options: std::any::Any + Debug + Send + Sync {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostNeeds {
-    /// A program, and the package to install where it is missing. `survey/facts.sh` must look for it.
+    /// A binary, and the package to install where it is missing. `survey/facts.sh` must look for it.
     pub packages: Vec<(&'static str, &'static str)>,
     pub modules: Vec<&'static str>,
     pub ports: Vec<Port>,

@@ -58,13 +58,13 @@ pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> 
         loader.add_source(source);
     }
     derive_groups(&mut loader);
-    let here = reader.location("inventory");
-    loader.ensure_group(NODE, &here);
+    let at = reader.location("inventory");
+    loader.ensure_group(NODE, &at);
     let inventory = reader.findings.take(loader.finish())?;
     for warning in inventory.warnings() {
         reader.findings.warn(warning.clone());
     }
-    check(&inventory, &here, reader.findings);
+    check(&inventory, &at, reader.findings);
     Some(inventory)
 }
 
@@ -118,9 +118,9 @@ fn check(inventory: &Inventory, key: &Location, findings: &Findings) {
         let others = inventory
             .group_names()
             .filter(|name| *name != CONTROL_PLANE);
-        let problem = |here| {
+        let problem = |location| {
             Problem::at(
-                here,
+                location,
                 format!("the inventory has no host in `{CONTROL_PLANE}`"),
             )
         };
@@ -170,10 +170,10 @@ fn warn_of_misspelt_groups(
             .iter()
             .find(|host| !members.contains(*host))
         {
-            let here = inventory.group_location(group).unwrap_or(key);
+            let at = inventory.group_location(group).unwrap_or(key);
             let cause = format!("`{host}` of group `{group}` is not part of the cluster");
             findings
-                .warn(Problem::at(here, cause).help(format!("did you mean the group `{meant}`?")));
+                .warn(Problem::at(at, cause).help(format!("did you mean the group `{meant}`?")));
         }
     }
 }

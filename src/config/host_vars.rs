@@ -83,7 +83,7 @@ impl HostVars<'_> {
             .get(name)
             .filter(|_| !self.extra.contains_key(name));
         let raw = (self.extra.get(name)).or(variable.map(|variable| &variable.value));
-        let pay = |value: &Value| self.findings.copy(|| size_of(value), &self.origin(name));
+        let pay = |value: &Value| self.findings.charge(|| size_of(value), &self.origin(name));
         raw.map_or(Some(()), pay)?;
         let rendered = match self.scope.is_some() || needs_rendering(raw?) {
             true => self.render(name).filter(|value| pay(value).is_some())?,

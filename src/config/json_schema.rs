@@ -47,10 +47,10 @@ fn section(keys: &Keys, path: &str) -> Value {
 
 /// An addon with sources of its own may have the name of one in the catalogue.
 fn addons(keys: &Keys) -> Value {
-    let own = section(keys, super::keys::OWN);
+    let custom = section(keys, super::keys::ANY_ADDON);
     let entries = keys
         .below("addons")
-        .filter(|key| key.path != super::keys::OWN);
+        .filter(|key| key.path != super::keys::ANY_ADDON);
     let either = |key: &Key| {
         let forms = json!([section(keys, key.path), {"type": "null"}, {"$ref": "#/properties/addons/additionalProperties"}]);
         (
@@ -59,7 +59,7 @@ fn addons(keys: &Keys) -> Value {
         )
     };
     let properties: Vars = entries.map(either).collect();
-    json!({"type": "object", "properties": properties, "additionalProperties": own})
+    json!({"type": "object", "properties": properties, "additionalProperties": custom})
 }
 
 fn property(keys: &Keys, key: &Key) -> Value {

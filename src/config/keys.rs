@@ -357,4 +357,4 @@ pub const VOLUME_TYPES: &[&str] = &[
 ];
 
 /// The section of any addon of the user's own.
-pub const OWN: &str = "addons.*";
+pub const ANY_ADDON: &str = "addons.*";

@@ -121,8 +121,8 @@ pub(super) fn read(reader: &Reader) -> Vars {
     const PATH: &str = "kubernetes.kubelet.config";
     let checked = |name: &str, node: &Node| field(name, node.to_value(), node.to_text_value());
     let mut config = Vars::new();
-    for (name, here, node) in reader.node(PATH).into_iter().flat_map(Node::entries) {
-        if let Some(value) = reader.accept(PATH, here, checked(name, node)) {
+    for (name, at, node) in reader.node(PATH).into_iter().flat_map(Node::entries) {
+        if let Some(value) = reader.accept(PATH, at, checked(name, node)) {
             config.insert(name.into(), value);
         }
     }
@@ -152,7 +152,7 @@ pub(super) fn of_host(host: &HostVars) -> Vars {
         None => Vars::new(),
         Some((Value::Object(typed), written)) => (typed.into_iter())
             .filter_map(|(name, value)| {
-                let text = spelt(written.get(&name).unwrap_or(&value));
+                let text = stringified(written.get(&name).unwrap_or(&value));
                 let value = host.accept(NAME, field(&name, value, text))?;
                 Some((name, value))
             })
@@ -166,11 +166,11 @@ pub(super) fn of_host(host: &HostVars) -> Vars {
 }
 
 /// Numbers and booleans as text, for those that come from a template and were never written.
-fn spelt(value: &Value) -> Value {
+fn stringified(value: &Value) -> Value {
     match value {
         Value::Number(_) | Value::Bool(_) => value.to_string().into(),
         Value::Object(map) => (map.iter())
-            .map(|(key, value)| (key.clone(), spelt(value)))
+            .map(|(key, value)| (key.clone(), stringified(value)))
             .collect(),
         other => other.clone(),
     }
@@ -191,7 +191,6 @@ fn check_reserved(amounts: &Value) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Checks a field, given with YAML's types and as the text that was written.
 /// Why the cluster cannot work with this value, if it cannot.
 fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
     let ports = "remove it: the health checks use the usual port";
@@ -205,6 +204,7 @@ fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
     }
 }
 
+/// Checks a field, given with YAML's types and as the text that was written.
 fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
     static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
     if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {

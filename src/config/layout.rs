@@ -51,7 +51,7 @@ pub const SWAP_BAN: &str = "/etc/systemd/system/swap.d/provision.conf";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const KUBELET_SERVER: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
-/// On the control planes, from the first rotation of an authority or key onward.
+/// On the control planes, from the first rotation of a CA or key onward.
 pub const ROTATION: &str = "/etc/kubernetes/pki/rotation.json";
 /// A host's certificates as they were before its last renewal, under their full paths.
 pub const REPLACED: &str = "/var/lib/provision/replaced";

@@ -10,11 +10,11 @@ mod component;
 mod connection;
 mod downloads;
 pub mod entry;
-mod estate;
 mod etcd;
 mod extra_vars;
 mod groups;
 mod host_vars;
+mod hosts;
 mod json_schema;
 pub mod keys;
 mod kubelet;
@@ -59,10 +59,10 @@ pub use certificates::{Certificates, UsersCa};
 pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
 pub use component::{Component, Volume};
 pub use connection::Connection;
-pub use estate::{Estate, check_hash_behaviour};
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
 pub use groups::{add_inventory_of, derive_groups};
+pub use hosts::{Estate, check_hash_behaviour};
 pub use json_schema::json_schema;
 pub use machine::Machine;
 pub use names::{NodeName, Taint};
@@ -160,7 +160,7 @@ pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Clust
     let findings = Findings::default();
     findings.error(Problems(duplicates));
     vaulted::reveal(&mut root, "", &findings);
-    if let Err(problem) = estate::check_hash_behaviour(&overrides.config) {
+    if let Err(problem) = check_hash_behaviour(&overrides.config) {
         findings.warn(problem);
     }
     let named_elsewhere = [&overrides.inventory, &overrides.config.inventory];

@@ -1,4 +1,4 @@
-//! The `network` section, and whether its ranges fit each other and the machines.
+//! The `network` section, and whether its CIDRs fit each other and the machines.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -13,18 +13,18 @@ use crate::ssh::Target;
 
 /// kubeadm takes no more than 20 host bits, and gives the tenth address to cluster DNS.
 const SERVICE_PREFIXES: std::ops::RangeInclusive<u8> = 12..=28;
-/// kubeadm refuses a pod range of more than 2^16 blocks.
-const MOST_BLOCK_BITS: u8 = 16;
+/// kubeadm refuses a pod CIDR with more than 2^16 subnets for nodes.
+const MAX_SUBNET_BITS: u8 = 16;
 const LONGEST_NODE_PREFIX: u8 = 28;
 /// The limit of CoreDNS's `forward`.
-const MOST_UPSTREAMS: usize = 15;
+const MAX_UPSTREAMS: usize = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Network {
     pub plugin: Plugin,
     pub pods: IpNet,
     pub services: IpNet,
-    /// The prefix length of each node's block of `pods`.
+    /// The prefix length of each node's pod CIDR.
     pub node_prefix: u8,
     pub encapsulation: Encapsulation,
     pub dns_domain: String,
@@ -46,7 +46,7 @@ pub struct Ipv6Ranges {
 }
 
 impl Ipv6Ranges {
-    /// The prefix length of each node's block of `pods`.
+    /// The prefix length of each node's pod CIDR.
     pub const NODE_PREFIX: u8 = 64;
 }
 
@@ -91,8 +91,8 @@ pub(super) fn read(
     machines: &[Machine],
     targets: &IndexMap<String, Target>,
 ) -> Option<Network> {
-    let pods = reader.value("network.pods", values::range);
-    let services = reader.value("network.services", service_range);
+    let pods = reader.value("network.pods", values::cidr);
+    let services = reader.value("network.services", service_cidr);
     let node_prefix = reader.value("network.node_prefix", |text| {
         values::integer(text, 8..=LONGEST_NODE_PREFIX)
     });
@@ -101,7 +101,7 @@ pub(super) fn read(
         &[Encapsulation::Auto, Encapsulation::Vxlan],
     );
     if encapsulation == Some(Encapsulation::Vxlan)
-        && plugin.is_some_and(|own| own != Plugin::Bridge)
+        && plugin.is_some_and(|plugin| plugin != Plugin::Bridge)
     {
         let problem = Problem::new("has an effect only with `bridge`");
         reader.refuse(
@@ -116,8 +116,8 @@ pub(super) fn read(
     let proxy = proxy(reader, replacement);
     let ipv6 = ipv6(reader, machines, targets);
 
-    for (path, range) in [("network.pods", pods), ("network.services", services)] {
-        if let Some(problem) = range.and_then(|range| holds_a_host(range, machines, targets)) {
+    for (path, cidr) in [("network.pods", pods), ("network.services", services)] {
+        if let Some(problem) = cidr.and_then(|cidr| host_overlap(cidr, machines, targets)) {
             reader.refuse(path, problem);
         }
     }
@@ -125,7 +125,7 @@ pub(super) fn read(
         check_overlap(reader, pods, services);
     }
     let nodes = machines.iter().filter(|machine| machine.is_node()).count();
-    if let Some(problem) = blocks_misfit(pods?, node_prefix?, nodes) {
+    if let Some(problem) = pod_cidr_problem(pods?, node_prefix?, nodes) {
         reader.refuse("network.pods", problem);
     }
     Some(Network {
@@ -145,7 +145,7 @@ pub(super) fn read(
 
 fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
     const PATH: &str = "network.dns_upstreams";
-    let cluster_dns = services.and_then(|range| range.hosts().nth(9));
+    let cluster_dns = services.and_then(|cidr| cidr.hosts().nth(9));
     let upstreams = reader.values(PATH, |text| match values::dns_server(text)? {
         server if server.ip().is_loopback() || Some(server.ip()) == cluster_dns => {
             Err(values::refuse(text, "would make cluster DNS ask itself")
@@ -153,8 +153,8 @@ fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
         }
         server => Ok(server),
     });
-    if upstreams.len() > MOST_UPSTREAMS {
-        let help = format!("CoreDNS takes at most {MOST_UPSTREAMS}");
+    if upstreams.len() > MAX_UPSTREAMS {
+        let help = format!("CoreDNS takes at most {MAX_UPSTREAMS}");
         reader.refuse(PATH, Problem::new("too many servers").help(help));
     }
     upstreams
@@ -190,17 +190,17 @@ fn ipv6(
 ) -> Option<Ipv6Ranges> {
     const PODS: &str = "network.pods_ipv6";
     const SERVICES: &str = "network.services_ipv6";
-    let block = Ipv6Ranges::NODE_PREFIX;
+    let prefix = Ipv6Ranges::NODE_PREFIX;
     let pods = reader.value(PODS, |text| {
-        values::range6(text, block - MOST_BLOCK_BITS..=block)
+        values::cidr6(text, prefix - MAX_SUBNET_BITS..=prefix)
     });
-    let services = reader.value(SERVICES, |text| values::range6(text, 108..=124));
-    for (path, range, other) in [(PODS, pods, SERVICES), (SERVICES, services, PODS)] {
+    let services = reader.value(SERVICES, |text| values::cidr6(text, 108..=124));
+    for (path, cidr, other) in [(PODS, pods, SERVICES), (SERVICES, services, PODS)] {
         if reader.node(path).is_some() && reader.node(other).is_none() {
             let problem = Problem::new("dual stack needs a range for pods and one for Services");
             reader.refuse(path, problem.help(format!("set `{other}` too")));
         }
-        if let Some(problem) = range.and_then(|range| holds_a_host(range, machines, targets)) {
+        if let Some(problem) = cidr.and_then(|cidr| host_overlap(cidr, machines, targets)) {
             reader.refuse(path, problem);
         }
     }
@@ -220,16 +220,16 @@ fn ipv6(
         );
     }
     let nodes = machines.iter().filter(|machine| machine.is_node()).count();
-    if let Some(problem) = blocks_misfit(pods, block, nodes) {
+    if let Some(problem) = pod_cidr_problem(pods, prefix, nodes) {
         reader.refuse(PODS, problem.help("widen the range"));
     }
     Some(Ipv6Ranges { pods, services })
 }
 
-fn service_range(text: &str) -> Result<IpNet, Problem> {
-    let range = values::range(text)?;
-    let cause = match range.prefix_len() {
-        length if SERVICE_PREFIXES.contains(&length) => return Ok(range),
+fn service_cidr(text: &str) -> Result<IpNet, Problem> {
+    let cidr = values::cidr(text)?;
+    let cause = match cidr.prefix_len() {
+        length if SERVICE_PREFIXES.contains(&length) => return Ok(cidr),
         length if length < *SERVICE_PREFIXES.start() => "is larger than Kubernetes accepts",
         _ => "is too small to hold the address of cluster DNS",
     };
@@ -256,8 +256,8 @@ fn check_overlap(reader: &Reader, pods: IpNet, services: IpNet) {
     );
 }
 
-fn holds_a_host(
-    range: IpNet,
+fn host_overlap(
+    cidr: IpNet,
     machines: &[Machine],
     targets: &IndexMap<String, Target>,
 ) -> Option<Problem> {
@@ -268,7 +268,7 @@ fn holds_a_host(
         let mut addresses = [machine.ip, machine.access_ip, machine.ip6, reached_at]
             .into_iter()
             .flatten();
-        Some((machine, addresses.find(|address| range.contains(address))?))
+        Some((machine, addresses.find(|address| cidr.contains(address))?))
     });
     let (machine, address) = inside.next()?;
     let others = match inside.count() {
@@ -276,18 +276,18 @@ fn holds_a_host(
         count => format!(", and those of {count} more"),
     };
     let cause = format!(
-        "{range} holds {address}, the address of `{}` ({}){others}",
+        "{cidr} holds {address}, the address of `{}` ({}){others}",
         machine.inventory_name, machine.location
     );
     Some(Problem::new(cause).help("choose a range that the hosts' networks do not use"))
 }
 
-fn blocks_misfit(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Problem> {
+fn pod_cidr_problem(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Problem> {
     let problem = match node_prefix.checked_sub(pods.prefix_len()) {
         None => Problem::new(format!(
             "{pods} is smaller than one node's /{node_prefix} block"
         )),
-        Some(bits) if bits > MOST_BLOCK_BITS => {
+        Some(bits) if bits > MAX_SUBNET_BITS => {
             let cause = format!("{pods} has more than 65536 blocks of /{node_prefix}");
             return Some(
                 Problem::new(cause).help("narrow the range, or lower `network.node_prefix`"),

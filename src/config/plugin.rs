@@ -1,4 +1,4 @@
-//! The pod networks, by name. Those that are addons keep their options in the catalogue.
+//! The CNI plugins, by name. Those that are addons keep their options in the catalogue.
 
 use serde::Serialize;
 

@@ -13,12 +13,12 @@ use crate::base::problem::{Location, Problem, Problems, suggest};
 use crate::base::yaml::Node;
 
 /// More than this many errors come from one mistake repeated, or from the wrong file.
-pub const MOST_REPORTED: usize = 200;
+pub const MAX_REPORTED: usize = 200;
 
 /// Of the settings that each host gets its own copy of.
-const MOST_COPIED_BYTES: usize = 64 << 20;
+const MAX_COPIED_BYTES: usize = 64 << 20;
 
-/// The errors and warnings of one load. A group's variable is found once for each host, and told once.
+/// The errors and warnings of one load. A group's variable is found once for each host, and reported once.
 #[derive(Default)]
 pub struct Findings {
     errors: RefCell<IndexSet<Problem>>,
@@ -35,18 +35,18 @@ impl Findings {
         self.warnings.borrow_mut().insert(problem);
     }
 
-    /// Pays for a copy of the setting at `here`. `None` once there have been too many.
-    pub(super) fn copy(&self, bytes: impl FnOnce() -> usize, here: &Location) -> Option<()> {
-        let before = Some(self.copied.get()).filter(|bytes| *bytes <= MOST_COPIED_BYTES)?;
+    /// Counts one host's copy of a setting towards the memory limit. `None` once that is exceeded.
+    pub(super) fn charge(&self, bytes: impl FnOnce() -> usize, at: &Location) -> Option<()> {
+        let before = Some(self.copied.get()).filter(|bytes| *bytes <= MAX_COPIED_BYTES)?;
         self.copied.set(before.saturating_add(bytes()));
-        if self.copied.get() <= MOST_COPIED_BYTES {
+        if self.copied.get() <= MAX_COPIED_BYTES {
             return Some(());
         }
         let cause = format!(
             "with this for each of its hosts, the hosts' settings are larger than the limit of {} MiB",
-            MOST_COPIED_BYTES >> 20
+            MAX_COPIED_BYTES >> 20
         );
-        self.error(Problem::at(here, cause).help("shorten it, or give it to fewer hosts"));
+        self.error(Problem::at(at, cause).help("shorten it, or give it to fewer hosts"));
         None
     }
 
@@ -67,19 +67,19 @@ impl Findings {
 fn tidy(problems: IndexSet<Problem>) -> Vec<Problem> {
     let mut problems = Vec::from_iter(problems);
     problems.sort_by(|a, b| a.location.cmp(&b.location));
-    if problems.len() > MOST_REPORTED {
-        problems.truncate(MOST_REPORTED);
+    if problems.len() > MAX_REPORTED {
+        problems.truncate(MAX_REPORTED);
         problems.push(Problem::new(format!(
-            "only the first {MOST_REPORTED} are shown"
+            "only the first {MAX_REPORTED} are shown"
         )));
     }
     problems
 }
 
-/// Gives a parser's complaint its subject and place.
-pub fn place(problem: Problem, subject: &str, here: &Location) -> Problem {
+/// Adds the key's name and location to a parser's problem.
+pub fn place(problem: Problem, subject: &str, at: &Location) -> Problem {
     Problem {
-        location: Some(here.clone()),
+        location: Some(at.clone()),
         message: format!("{subject}: {}", problem.message),
         help: problem.help,
     }
@@ -87,14 +87,14 @@ pub fn place(problem: Problem, subject: &str, here: &Location) -> Problem {
 
 /// The line of the key at the dotted `path`, or of its nearest parent.
 pub fn locate(root: &Node, path: &str) -> Location {
-    let (mut node, mut here) = (root, &root.location);
+    let (mut node, mut at) = (root, &root.location);
     for step in path.split('.') {
         match node.entries().find(|(name, ..)| *name == step) {
-            Some((_, key, value)) => (node, here) = (value, key),
+            Some((_, key, value)) => (node, at) = (value, key),
             None => break,
         }
     }
-    here.clone()
+    at.clone()
 }
 
 /// Reads keys by their full paths, from the whole file or from one entry of a list.
@@ -172,9 +172,9 @@ impl<'a> Reader<'a> {
         locate(self.root, self.relative(path))
     }
 
-    pub fn accept<T>(&self, path: &str, here: &Location, parsed: Result<T, Problem>) -> Option<T> {
+    pub fn accept<T>(&self, path: &str, at: &Location, parsed: Result<T, Problem>) -> Option<T> {
         self.findings
-            .take(parsed.map_err(|problem| place(problem, &self.subject(path), here)))
+            .take(parsed.map_err(|problem| place(problem, &self.subject(path), at)))
     }
 
     pub fn refuse(&self, path: &str, problem: Problem) {
@@ -209,7 +209,7 @@ impl<'a> Reader<'a> {
         self.value(path, |text| values::path(text, self.folder()))
     }
 
-    /// What stands in `meanings` at the position that the key's value has among its choices.
+    /// The item of `meanings` whose index is that of the key's value among its choices.
     pub fn choice<T: Copy>(&self, path: &str, meanings: &[T]) -> Option<T> {
         let Shape::Choice { built, planned } = self.keys.find(path)?.shape else {
             return None;

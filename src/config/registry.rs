@@ -1,4 +1,4 @@
-//! `runtime.registries`: mirrors, authorities and logins.
+//! `runtime.registries`: mirrors, CAs and credentials.
 
 use super::reader::Reader;
 use super::{Runtime, values};
@@ -132,7 +132,7 @@ pub fn password(entry: &Reader, source: &str) -> Option<Result<Secret, String>> 
     })
 }
 
-/// The login in an entry of the list at `list`.
+/// The credentials in an entry of the list at `list`.
 pub(super) fn login(entry: &Reader, list: &str) -> Option<Login> {
     let key = |name: &str| format!("{list}.{name}");
     const SOURCES: &str = "`password`, `password_env` or `password_file`";

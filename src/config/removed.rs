@@ -5,14 +5,14 @@ use crate::artifacts::release::rules::{self, Minor};
 use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
 
-const PROGRAMS: [(&str, &str); 3] = [
+const COMPONENTS: [(&str, &str); 3] = [
     ("apiserver", "kube-apiserver"),
     ("controller_manager", "kube-controller-manager"),
     ("scheduler", "kube-scheduler"),
 ];
 
 impl Cluster {
-    /// Each setting with which a program of `minor` would not start.
+    /// Each setting with which a component of `minor` would not start.
     pub fn removed_settings(&self, minor: Minor) -> Vec<Problem> {
         let removed = |at: &Location, what: String, since: Minor| {
             Problem::at(at, format!("{what} was removed in Kubernetes {since}"))
@@ -33,13 +33,13 @@ impl Cluster {
                     .filter_map(|(name, at, _)| gate(name, "", at)),
             );
         }
-        for (section, program) in PROGRAMS {
+        for (section, component) in COMPONENTS {
             for (name, at, value) in self.written(&format!("{section}.extra_args")) {
                 let flag = name.trim_start_matches('-').replace('_', "-");
-                if let Some(since) = rules::flag_removed(minor, program, &flag) {
+                if let Some(since) = rules::flag_removed(minor, component, &flag) {
                     found.push(removed(
                         at,
-                        format!("the flag --{flag} of {program}"),
+                        format!("the flag --{flag} of {component}"),
                         since,
                     ));
                 }
@@ -52,7 +52,11 @@ impl Cluster {
         }
         for machine in self.machines.iter().filter(|machine| machine.is_node()) {
             let gates = machine.kubelet_config.get("featureGates");
-            for (name, _) in gates.and_then(|own| own.as_object()).into_iter().flatten() {
+            for (name, _) in gates
+                .and_then(|gates| gates.as_object())
+                .into_iter()
+                .flatten()
+            {
                 let whose = format!(" in the kubelet_config of {}", machine.inventory_name);
                 found.extend(gate(name, &whose, &machine.location));
             }

@@ -28,7 +28,7 @@ impl Runtime {
         }
     }
 
-    /// The name of its program, and of its systemd unit.
+    /// The name of its binary, and of its systemd unit.
     pub fn unit(self) -> &'static str {
         match self {
             Self::Containerd => "containerd",
@@ -49,7 +49,7 @@ impl Runtime {
 }
 
 impl OciRuntime {
-    /// In `cluster.yaml`, among a release's components, and as a program.
+    /// In `cluster.yaml`, among a release's components, and as a binary.
     pub fn name(self) -> &'static str {
         match self {
             Self::Runc => "runc",

@@ -52,7 +52,7 @@ pub struct Artifacts {
     pub delivery: Delivery,
 }
 
-/// How programs and images reach the hosts.
+/// How binaries and images reach the hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Delivery {
     /// The operator's machine sends them over SSH.
@@ -92,7 +92,7 @@ impl MaxUnavailable {
 
 pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
     let feature_gates = component::feature_gates(reader);
-    let read = |program| component::read(reader, program, &feature_gates);
+    let read = |keys| component::read(reader, keys, &feature_gates);
     let mut apiserver = read(&component::APISERVER);
     let encrypt_secrets = reader.value("kubernetes.encrypt_secrets", values::boolean) == Some(true);
     Some(Kubernetes {

@@ -3,15 +3,15 @@
 use super::addons;
 use super::entry::Schema;
 use super::keys::{self, KEYS, Key, Keys, Shape};
-use super::reader::MOST_REPORTED;
+use super::reader::MAX_REPORTED;
 use crate::base::problem::{Location, Problem, Problems, suggest};
 use crate::base::yaml::{Kind, Node};
 
 // Later checks and steps compare entries with each other, so their number is limited here, once.
 /// In one list of registries, roles, addons or the like.
-const MOST_SECTIONS: usize = 1_000;
+const MAX_SECTIONS: usize = 1_000;
 /// In all lists and maps of settings together.
-const MOST_ENTRIES: usize = 20_000;
+const MAX_ENTRIES: usize = 20_000;
 
 /// Keys in `excused` may be missing though required. An error means that the file is too large to read on.
 pub(super) fn check(schema: &Schema, root: &Node, excused: &[&str]) -> Result<Problems, Problem> {
@@ -35,54 +35,54 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn section(&mut self, path: &str, map: &Node, here: &Location) {
+    fn section(&mut self, path: &str, map: &Node, at: &Location) {
         let keys = &self.schema.keys;
-        for (name, here, value) in map.entries() {
+        for (name, at, value) in map.entries() {
             match keys.below(path).find(|key| key.split().1 == name) {
                 Some(_) if value.is_null() => {}
-                Some(key) => self.value(key, value, here),
-                None if self.problems.0.len() > MOST_REPORTED => {}
-                None => self.problems.push(unknown(keys, path, name, here)),
+                Some(key) => self.value(key, value, at),
+                None if self.problems.0.len() > MAX_REPORTED => {}
+                None => self.problems.push(unknown(keys, path, name, at)),
             }
         }
         for key in keys.below(path).filter(|key| key.required) {
             let name = key.split().1;
             if map.get(name).is_none_or(Node::is_null) && !self.excused.contains(&key.path) {
-                let here = map.get(name).map_or(here, |empty| &empty.location);
+                let at = map.get(name).map_or(at, |empty| &empty.location);
                 let help = format!("add `{name}: {}`", key.example.unwrap_or("..."));
                 let cause = format!("`{}` is required", key.path);
-                self.problems.push(Problem::at(here, cause).help(help));
+                self.problems.push(Problem::at(at, cause).help(help));
             }
         }
     }
 
-    fn count(&mut self, key: &Key, node: &Node, here: &Location) -> Result<(), Problem> {
+    fn count(&mut self, key: &Key, node: &Node, at: &Location) -> Result<(), Problem> {
         let count = match (key.shape, &node.kind) {
             (Shape::Addons | Shape::TextMap, Kind::Map(entries)) => entries.len(),
             (_, Kind::Seq(items)) => items.len(),
             _ => 0,
         };
         self.entries += count;
-        let cause = if matches!(key.shape, Shape::Sections | Shape::Addons) && count > MOST_SECTIONS
+        let cause = if matches!(key.shape, Shape::Sections | Shape::Addons) && count > MAX_SECTIONS
         {
-            format!("{count} entries are more than the limit of {MOST_SECTIONS}")
-        } else if self.entries > MOST_ENTRIES {
+            format!("{count} entries are more than the limit of {MAX_SECTIONS}")
+        } else if self.entries > MAX_ENTRIES {
             format!(
-                "with these, the file's lists have more than the limit of {MOST_ENTRIES} entries"
+                "with these, the file's lists have more than the limit of {MAX_ENTRIES} entries"
             )
         } else {
             return Ok(());
         };
-        Err(Problem::at(here, format!("{}: {cause}", key.path)).help("list fewer"))
+        Err(Problem::at(at, format!("{}: {cause}", key.path)).help("list fewer"))
     }
 
-    fn value(&mut self, key: &Key, node: &Node, here: &Location) {
-        self.refusal = (self.refusal.take()).or_else(|| self.count(key, node, here).err());
+    fn value(&mut self, key: &Key, node: &Node, at: &Location) {
+        self.refusal = (self.refusal.take()).or_else(|| self.count(key, node, at).err());
         if self.refusal.is_some() {
             return;
         }
         match (key.shape, &node.kind) {
-            (Shape::Section, Kind::Map(_)) => self.section(key.path, node, here),
+            (Shape::Section, Kind::Map(_)) => self.section(key.path, node, at),
             (Shape::Sections, Kind::Seq(items)) => {
                 for item in items {
                     match item.kind {
@@ -97,8 +97,8 @@ impl Checker<'_> {
                 }
             }
             (Shape::Addons, Kind::Map(_)) => {
-                for (name, here, addon) in node.entries() {
-                    self.addon(name, addon, here);
+                for (name, at, addon) in node.entries() {
+                    self.addon(name, addon, at);
                 }
             }
             (Shape::Manifests, _) => {
@@ -108,8 +108,8 @@ impl Checker<'_> {
                 }
             }
             (Shape::TextMap, Kind::Map(_)) => {
-                for (_, here, value) in node.entries() {
-                    self.single(key, value, here);
+                for (_, at, value) in node.entries() {
+                    self.single(key, value, at);
                 }
             }
             (Shape::Map | Shape::KubeletConfig | Shape::Inventory, Kind::Map(_)) => {}
@@ -119,46 +119,46 @@ impl Checker<'_> {
                 Shape::Section | Shape::TextMap | Shape::Map | Shape::KubeletConfig | Shape::Addons,
                 _,
             ) => {
-                self.wrong(key, "a map", node, here);
+                self.wrong(key, "a map", node, at);
             }
-            (Shape::Sections, _) => self.wrong(key, "a list", node, here),
-            _ => self.single(key, node, here),
+            (Shape::Sections, _) => self.wrong(key, "a list", node, at),
+            _ => self.single(key, node, at),
         }
     }
 
-    fn addon(&mut self, name: &str, node: &Node, here: &Location) {
+    fn addon(&mut self, name: &str, node: &Node, at: &Location) {
         let schema = self.schema;
         let entry = addons::entry_for(schema, name, node);
-        let section = entry.map_or(keys::OWN.to_owned(), |entry| entry.section());
+        let section = entry.map_or(keys::ANY_ADDON.to_owned(), |entry| entry.section());
         let first = self.problems.0.len();
         match schema.keys.find(&section) {
-            _ if node.is_null() => self.section(&section, node, here),
+            _ if node.is_null() => self.section(&section, node, at),
             // A misspelt name is one fault, however many of the meant entry's options follow it.
-            _ if entry.is_none() && addons::misspells_an_entry(schema, name, node) => {}
-            Some(key) => self.value(key, node, here),
+            _ if entry.is_none() && addons::is_misspelt_entry(schema, name, node) => {}
+            Some(key) => self.value(key, node, at),
             None => {}
         }
         let shown = format!("addons.{}", name.escape_debug());
         for problem in self.problems.0.iter_mut().skip(first) {
-            problem.message = problem.message.replacen(keys::OWN, &shown, 1);
+            problem.message = problem.message.replacen(keys::ANY_ADDON, &shown, 1);
         }
     }
 
-    fn single(&mut self, key: &Key, node: &Node, here: &Location) {
+    fn single(&mut self, key: &Key, node: &Node, at: &Location) {
         match &node.kind {
             Kind::Scalar(_) if !node.is_null() => {}
-            _ => self.wrong(key, "a single value", node, here),
+            _ => self.wrong(key, "a single value", node, at),
         }
     }
 
-    fn wrong(&mut self, key: &Key, wanted: &str, node: &Node, here: &Location) {
+    fn wrong(&mut self, key: &Key, wanted: &str, node: &Node, at: &Location) {
         let cause = format!("{}: expected {wanted}, found {}", key.path, node.describe());
         let help = match (key.shape, key.example.or(key.default)) {
             (Shape::Section, _) => format!("its keys are {}", names(&self.schema.keys, key.path)),
             (_, Some(example)) => format!("for example `{}: {example}`", key.split().1),
             (_, None) => key.about.into(),
         };
-        self.problems.push(Problem::at(here, cause).help(help));
+        self.problems.push(Problem::at(at, cause).help(help));
     }
 }
 
@@ -166,9 +166,9 @@ fn names(keys: &Keys, section: &str) -> String {
     Vec::from_iter(keys.below(section).map(|key| key.split().1)).join(", ")
 }
 
-fn unknown(keys: &Keys, section: &str, name: &str, here: &Location) -> Problem {
-    const MOST_SHOWN: usize = 80;
-    let name = &*String::from_iter(name.chars().take(MOST_SHOWN));
+fn unknown(keys: &Keys, section: &str, name: &str, at: &Location) -> Problem {
+    const MAX_SHOWN: usize = 80;
+    let name = &*String::from_iter(name.chars().take(MAX_SHOWN));
     let elsewhere = || {
         let same = KEYS
             .iter()
@@ -193,5 +193,5 @@ fn unknown(keys: &Keys, section: &str, name: &str, here: &Location) -> Problem {
         "" => format!("unknown key `{name}`"),
         _ => format!("unknown key `{name}` in `{section}`"),
     };
-    Problem::at(here, cause).help(help)
+    Problem::at(at, cause).help(help)
 }

@@ -213,7 +213,7 @@ fn load(
     let inventory = loader.finish()?;
     // A file that merely has the usual name may be for something else.
     match request.inventory.is_some()
-        || inventory.has_group(existing::spelt(&inventory, CONTROL_PLANE))
+        || inventory.has_group(existing::group_name(&inventory, CONTROL_PLANE))
     {
         true => Ok(Arc::new(inventory)),
         false => Err(exists(source)

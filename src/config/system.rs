@@ -16,25 +16,25 @@ pub struct HttpProxy {
     pub http: Option<ProxyUrl>,
     /// That of `http`, unless it has its own.
     pub https: Option<ProxyUrl>,
-    /// As written. [`crate::system::proxy`] adds the cluster.
+    /// As written. `host::system::proxy` adds the cluster.
     pub no_proxy: Vec<String>,
-    /// Certificates in PEM, of a proxy that opens TLS.
+    /// Certificates in PEM, of a proxy that intercepts TLS.
     pub authority: Option<String>,
 }
 
-/// Shows itself without its login.
+/// Shows itself without its credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProxyUrl {
     scheme: String,
-    login: Option<Secret>,
+    credentials: Option<Secret>,
     host: String,
 }
 
 impl ProxyUrl {
-    /// With its login. It holds no quote, backslash, space or `$`.
+    /// With its credentials. It holds no quote, backslash, space or `$`.
     pub fn expose(&self) -> String {
-        match &self.login {
-            Some(login) => format!("{}://{}{}", self.scheme, login.expose(), self.host),
+        match &self.credentials {
+            Some(credentials) => format!("{}://{}{}", self.scheme, credentials.expose(), self.host),
             None => self.to_string(),
         }
     }
@@ -42,8 +42,8 @@ impl ProxyUrl {
     /// No message shows the text, which may hold a password.
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
-        let (login, host) = match rest.rsplit_once('@') {
-            Some((login, host)) => (Some(login), host),
+        let (credentials, host) = match rest.rsplit_once('@') {
+            Some((credentials, host)) => (Some(credentials), host),
             None => (None, rest),
         };
         let host = host.trim_end_matches('/');
@@ -54,14 +54,16 @@ impl ProxyUrl {
         }
         Ok(Self {
             scheme: scheme.to_owned(),
-            login: login.filter(|login| !login.is_empty()).map(escaped_login),
+            credentials: credentials
+                .filter(|credentials| !credentials.is_empty())
+                .map(escaped_credentials),
             host: host.to_ascii_lowercase(),
         })
     }
 }
 
 /// `USER:PASSWORD@`, spelled so that every program reads it alike.
-fn escaped_login(login: &str) -> Secret {
+fn escaped_credentials(credentials: &str) -> Secret {
     let escape = |part: &str| -> String {
         let spell = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             true => char::from(byte).to_string(),
@@ -69,16 +71,16 @@ fn escaped_login(login: &str) -> Secret {
         };
         percent_decode_str(part).map(spell).collect()
     };
-    let Some((user, password)) = login.split_once(':') else {
-        return Secret::new(format!("{}@", escape(login)));
+    let Some((user, password)) = credentials.split_once(':') else {
+        return Secret::new(format!("{}@", escape(credentials)));
     };
     // A program may print the password alone, in either spelling.
     Secret::new(percent_decode_str(password).decode_utf8_lossy());
     Secret::new(escape(password));
-    let login = format!("{}:{}@", escape(user), escape(password));
-    // With what precedes it, even the shortest login is long enough to be masked.
-    Secret::new(format!("://{login}"));
-    Secret::new(login)
+    let credentials = format!("{}:{}@", escape(user), escape(password));
+    // With what precedes it, even the shortest credentials are long enough to be masked.
+    Secret::new(format!("://{credentials}"));
+    Secret::new(credentials)
 }
 
 impl fmt::Display for ProxyUrl {
@@ -110,7 +112,7 @@ pub(super) fn proxy(reader: &Reader) -> Option<HttpProxy> {
     let authority = reader.value("proxy.ca_file", |text| {
         values::certificates(text, reader.folder())
     });
-    // An authority alone is that of a proxy which the network puts in the way by itself.
+    // A CA with no URL is allowed: it is that of a transparent proxy.
     if given("proxy.no_proxy") && !given("proxy.http") && !given("proxy.https") {
         let problem = Problem::new("has no effect without a proxy");
         reader.refuse("proxy.no_proxy", problem.help("set `proxy.http`"));

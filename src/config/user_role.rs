@@ -9,21 +9,21 @@ use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
 
 /// A role is one step of the graph on each of its hosts.
-const MOST_STEPS: usize = 200_000;
+const MAX_STEPS: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct UserRole {
     pub role: String,
     /// Inventory names, sorted.
     pub hosts: Vec<String>,
-    /// Names of built-in steps or other roles. The workflow checks them.
+    /// Names of built-in steps or other roles. They are checked when the graph is built.
     pub before: Vec<String>,
     pub after: Vec<String>,
     pub vars: Vars,
     /// `become`.
     pub escalate: bool,
     /// `become` is written, and so beats `-b`.
-    pub says_become: bool,
+    pub sets_become: bool,
     pub tags: Vec<String>,
     pub location: Location,
 }
@@ -35,10 +35,10 @@ pub(super) fn read_all(
 ) -> Vec<UserRole> {
     let mut steps = 0;
     let read = |entry: Reader| {
-        let hosts = (steps <= MOST_STEPS).then(|| hosts(&entry, inventory, machines))?;
+        let hosts = (steps <= MAX_STEPS).then(|| hosts(&entry, inventory, machines))?;
         steps += hosts.len();
-        if steps > MOST_STEPS {
-            let cause = format!("the roles have more than the limit of {MOST_STEPS} hosts in all");
+        if steps > MAX_STEPS {
+            let cause = format!("the roles have more than the limit of {MAX_STEPS} hosts in all");
             let problem = Problem::at(&entry.location("roles"), cause);
             (entry.findings).error(problem.help("have one role include the others"));
         }
@@ -53,7 +53,7 @@ pub(super) fn read_all(
             escalate: entry
                 .value("roles.become", values::boolean)
                 .unwrap_or_default(),
-            says_become: entry.node("roles.become").is_some(),
+            sets_become: entry.node("roles.become").is_some(),
             tags: entry.values("roles.tags", values::line),
             location: entry.location("roles"),
             role: entry.value("roles.role", role_name)?,

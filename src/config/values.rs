@@ -14,8 +14,8 @@ const API_PORT: u16 = 6443;
 
 /// "`text` cause", with the text cut short and its control characters spelled out.
 pub fn refuse(text: &str, cause: &str) -> Problem {
-    const MOST_SHOWN: usize = 80;
-    let mut shown: String = text.chars().take(MOST_SHOWN).collect();
+    const MAX_SHOWN: usize = 80;
+    let mut shown: String = text.chars().take(MAX_SHOWN).collect();
     if shown.len() < text.len() {
         shown.push_str("...");
     }
@@ -177,7 +177,7 @@ pub fn san(text: &str) -> Result<String, Problem> {
     })
 }
 
-pub fn range(text: &str) -> Result<IpNet, Problem> {
+pub fn cidr(text: &str) -> Result<IpNet, Problem> {
     let ipv6 = || {
         refuse(
             text,
@@ -185,8 +185,8 @@ pub fn range(text: &str) -> Result<IpNet, Problem> {
         )
         .help("give one IPv4 range here; `pods_ipv6` and `services_ipv6` add IPv6")
     };
-    let range = match text.parse() {
-        Ok(IpNet::V4(range)) => range,
+    let cidr = match text.parse() {
+        Ok(IpNet::V4(cidr)) => cidr,
         Ok(IpNet::V6(_)) => return Err(ipv6()),
         Err(_) if text.contains("::") => return Err(ipv6()),
         Err(_) => {
@@ -194,18 +194,18 @@ pub fn range(text: &str) -> Result<IpNet, Problem> {
                 .help("write an address and a prefix length, such as 10.233.64.0/18"));
         }
     };
-    if range != range.trunc() {
+    if cidr != cidr.trunc() {
         return Err(refuse(text, "is not the start of its range")
-            .help(format!("did you mean `{}`?", range.trunc())));
+            .help(format!("did you mean `{}`?", cidr.trunc())));
     }
-    if [range.network(), range.broadcast()]
+    if [cidr.network(), cidr.broadcast()]
         .iter()
         .any(|end| !is_routable((*end).into()))
     {
         return Err(refuse(text, "holds addresses that cannot be routed")
             .help("use a part of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16"));
     }
-    Ok(range.into())
+    Ok(cidr.into())
 }
 
 pub fn is_routable(address: IpAddr) -> bool {
@@ -237,20 +237,20 @@ pub fn node_address6(text: &str) -> Result<IpAddr, Problem> {
     }
 }
 
-/// An IPv6 range whose prefix length is among `lengths`.
-pub fn range6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
+/// An IPv6 CIDR whose prefix length is among `lengths`.
+pub fn cidr6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
     let (shortest, longest) = (lengths.start(), lengths.end());
     let help =
         format!("write a part of fd00::/8 or of your own range, from /{shortest} to /{longest}");
     match text.parse() {
-        Ok(range @ IpNet::V6(_)) if !lengths.contains(&range.prefix_len()) => {
+        Ok(cidr @ IpNet::V6(_)) if !lengths.contains(&cidr.prefix_len()) => {
             Err(refuse(text, "is too large or too small").help(help))
         }
-        Ok(range @ IpNet::V6(_)) if range != range.trunc() => {
+        Ok(cidr @ IpNet::V6(_)) if cidr != cidr.trunc() => {
             Err(refuse(text, "is not the start of its range")
-                .help(format!("did you mean `{}`?", range.trunc())))
+                .help(format!("did you mean `{}`?", cidr.trunc())))
         }
-        Ok(range @ IpNet::V6(_)) if is_routable(range.network()) => Ok(range),
+        Ok(cidr @ IpNet::V6(_)) if is_routable(cidr.network()) => Ok(cidr),
         _ => Err(refuse(text, "is not a routable IPv6 range").help(help)),
     }
 }
@@ -271,7 +271,7 @@ pub fn is_host_and_port(text: &str) -> bool {
     host(name).is_some() && !is_bare_ipv6 && number.is_none_or(|number| port(number).is_ok())
 }
 
-/// The scheme, host and path of an HTTP or HTTPS URL that has no login, query or fragment.
+/// The scheme, host and path of an HTTP or HTTPS URL that has no credentials, query or fragment.
 pub fn url(text: &str) -> Option<(&str, &str, &str)> {
     let (scheme, rest) = text.split_once("://")?;
     let (host, path) = rest.split_at_checked(rest.find('/').unwrap_or(rest.len()))?;

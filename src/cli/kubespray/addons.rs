@@ -156,11 +156,11 @@ fn kube_vip_bgp(draft: &mut Draft) {
         "kube_vip_bgp_peeras",
         "kube_vip_bgp_peerpass",
     ];
-    let own = Number.apply(draft.get("kube_vip_local_as"));
+    let asn = Number.apply(draft.get("kube_vip_local_as"));
     draft.set(
         &["kube_vip_bgp_enabled", "kube_vip_local_as"],
         "addons.kube-vip.bgp.my_asn",
-        own,
+        asn,
     );
     let add = |draft: &mut Draft, names: &[&str], fields: &[&str]| {
         let field = |place: usize| fields.get(place).copied().unwrap_or_default();

@@ -148,7 +148,7 @@ pub(super) fn is_native(name: &str) -> bool {
 
 /// Whether the name is Kubespray's, and not likely to be one of the user's own.
 pub(super) fn is_kubesprays(name: &str) -> bool {
-    let is_advised = || (ADVICE.iter()).any(|row| row.0.split(' ').any(|own| own == name));
+    let is_advised = || (ADVICE.iter()).any(|row| row.0.split(' ').any(|listed| listed == name));
     !is_native(name) && (is_listed(name) || fits(FAMILIES, name) || is_advised())
 }
 
@@ -178,7 +178,7 @@ pub(super) fn about(variables: &Variables, host: &str, name: &str) -> Option<Out
     })
 }
 
-/// The variable of Kubespray's that `name` is a slip for.
+/// The variable of Kubespray's that `name` is a misspelling of.
 pub(super) fn meant(name: &str) -> Option<&'static str> {
     // Short names are near each other by chance.
     let most = if name.len() < 14 { 1 } else { 2 };

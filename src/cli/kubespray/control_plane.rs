@@ -24,7 +24,7 @@ const KUBERNETES: &[Row] = &[
 ];
 
 #[rustfmt::skip]
-const EVERY_PROGRAM: &[Row] = &[
+const COMMON_FLAGS: &[Row] = &[
     ("kube_profiling", "profiling", Flag),
     ("tls_min_version", "tls-min-version", Same),
     ("tls_cipher_suites", "tls-cipher-suites", Joined),
@@ -63,7 +63,7 @@ const SCHEDULER: &[Row] = &[
 ];
 
 #[rustfmt::skip]
-const PROGRAMS: [(&str, &[Row], &str, &str); 3] = [
+const COMPONENTS: [(&str, &[Row], &str, &str); 3] = [
     ("apiserver", API_SERVER, "kube_kubeadm_apiserver_extra_args", "apiserver_extra_volumes"),
     ("controller_manager", CONTROLLER_MANAGER, "kube_kubeadm_controller_extra_args", "controller_manager_extra_volumes"),
     ("scheduler", SCHEDULER, "kube_kubeadm_scheduler_extra_args", "scheduler_extra_volumes"),
@@ -105,16 +105,16 @@ pub(super) fn translate(draft: &mut Draft) {
     }
     endpoint(draft);
     draft.carry("kubernetes", KUBERNETES);
-    for (program, rows, flags, volumes) in PROGRAMS {
-        let section = format!("kubernetes.{program}.extra_args");
-        draft.carry(&section, EVERY_PROGRAM);
+    for (component, rows, flags, volumes) in COMPONENTS {
+        let section = format!("kubernetes.{component}.extra_args");
+        draft.carry(&section, COMMON_FLAGS);
         draft.carry(&section, rows);
         draft.carry(
-            &format!("kubernetes.{program}"),
+            &format!("kubernetes.{component}"),
             &[(flags, "extra_args", Same)],
         );
         if let Some(list) = draft.changed(volumes) {
-            let key = format!("kubernetes.{program}.extra_volumes");
+            let key = format!("kubernetes.{component}.extra_volumes");
             draft.set(&[volumes], &key, items(&list).iter().map(volume).collect());
         }
     }
@@ -139,9 +139,9 @@ pub(super) fn objection(version: &str) -> Option<String> {
         Err(_) => "is not a version",
         Ok(asked) if (asked.major, asked.minor) < (oldest.major, oldest.minor) => "is too old",
         Ok(asked) => {
-            let fits = |own: &&semver::Version| {
-                (own.major, own.minor) == (asked.major, asked.minor)
-                    && asked.patch.is_none_or(|patch| patch == own.patch)
+            let fits = |release: &&semver::Version| {
+                (release.major, release.minor) == (asked.major, asked.minor)
+                    && asked.patch.is_none_or(|patch| patch == release.patch)
             };
             (!known.iter().any(fits)).then_some("is unknown")?
         }
@@ -186,25 +186,25 @@ fn endpoint(draft: &mut Draft) {
             );
         }
     }
-    for (name, own) in [(BALANCER, address.as_ref()), (DOMAIN, Some(&domain))] {
-        if let Some(own) = own.filter(|own| !own.is_empty() && Some(*own) != host) {
-            draft.set(&[name], "kubernetes.api.sans", json!([own]));
+    for (name, san) in [(BALANCER, address.as_ref()), (DOMAIN, Some(&domain))] {
+        if let Some(san) = san.filter(|san| !san.is_empty() && Some(*san) != host) {
+            draft.set(&[name], "kubernetes.api.sans", json!([san]));
         }
     }
 }
 
-fn volume(theirs: &Value) -> Value {
+fn volume(input: &Value) -> Value {
     let names = [
         ("name", "name"),
         ("hostPath", "host_path"),
         ("mountPath", "mount_path"),
     ];
-    let mut ours = renamed(theirs, &names);
-    let flag = |key: &str| theirs.get(key).and_then(boolean);
+    let mut output = renamed(input, &names);
+    let flag = |key: &str| input.get(key).and_then(boolean);
     if !flag("readOnly").unwrap_or(flag("writable") != Some(true)) {
-        ours.insert("read_only".into(), false.into());
+        output.insert("read_only".into(), false.into());
     }
-    ours.into()
+    output.into()
 }
 
 fn audit(draft: &mut Draft) {
@@ -240,7 +240,7 @@ fn admission(draft: &mut Draft) {
     const POD_SECURITY: &str = "kubernetes.admission.config.PodSecurity";
     if !draft.is_on(SWITCH) {
         for name in [LIMITS, "kube_pod_security_use_default"] {
-            draft.moot(name, &format!("it has no effect without `{SWITCH}`"));
+            draft.unneeded(name, &format!("it has no effect without `{SWITCH}`"));
         }
         return;
     }

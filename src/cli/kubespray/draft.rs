@@ -76,7 +76,7 @@ pub(super) struct Draft<'a> {
     pub tree: Value,
     /// Files to write beside the cluster file.
     pub files: Vec<(&'static str, String)>,
-    /// By name and definition. Kubespray's defaults have no place.
+    /// By name and definition. Kubespray's defaults have no location.
     pub outcomes: IndexMap<(String, Option<Location>), Outcome>,
     /// The names that have been read.
     pub asked: HashSet<String>,
@@ -177,7 +177,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Marks a changed variable that the others leave without effect.
-    pub fn moot(&mut self, name: &str, note: &str) {
+    pub fn unneeded(&mut self, name: &str, note: &str) {
         if self.changed(name).is_some() {
             self.note(name, note);
             self.outcome(name).part = Part::Unneeded;
@@ -196,7 +196,7 @@ impl<'a> Draft<'a> {
 
     fn outcome(&mut self, name: &str) -> &mut Outcome {
         let definition = self.variables.definition(self.host, name);
-        let key = (name.to_owned(), definition.map(|own| own.location.clone()));
+        let key = (name.to_owned(), definition.map(|set| set.location.clone()));
         (self.outcomes.entry(key)).or_insert_with(|| Outcome::new(Part::Carried, ""))
     }
 }
@@ -217,7 +217,7 @@ pub(super) fn merge(base: &mut Value, over: Value) {
     }
 }
 
-/// Text from Vault, a URL with a login, or a field named like a password.
+/// Text from Vault, a URL with credentials, or a field named like a password.
 pub(super) fn holds_secret(value: &Value) -> bool {
     static SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         Regex::new(r"(?i)[^/\s:]:[^/\s]+@|://[^/\s]+@|(password|secret|token)=.").ok()
@@ -230,8 +230,8 @@ pub(super) fn holds_secret(value: &Value) -> bool {
                 .any(|end| key.ends_with(end))
         };
         (value.as_array().into_iter().flatten()).any(has_field)
-            || entries(value).any(|(key, own)| {
-                (own.is_string() && !is_empty(own) && is_secret(key)) || has_field(own)
+            || entries(value).any(|(key, field)| {
+                (field.is_string() && !is_empty(field) && is_secret(key)) || has_field(field)
             })
     }
     has_field(value)

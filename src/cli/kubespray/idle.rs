@@ -16,9 +16,9 @@ use crate::base::yaml::{self, Document};
 use crate::config::Cluster;
 
 /// Far more than any set of roles has, and a bound on links that lead in a circle.
-const MOST_FILES: usize = 20_000;
+const MAX_FILES: usize = 20_000;
 
-/// Those that the cluster file overrules, and with `all` those too that have no key in it.
+/// Warns of variables that the cluster file overrules, and with `all` of those with no key in it.
 pub fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
     let inventory = &cluster.inventory;
     let machines = ledger::machines(inventory);
@@ -65,10 +65,10 @@ pub fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
             Problem::at(entry.location.as_ref()?, cause).help(help),
         ))
     };
-    let theirs = found.iter().filter(|entry| is_kubesprays(&entry.variable));
-    let mut warnings = Vec::from_iter(theirs.filter_map(warning));
+    let relevant = found.iter().filter(|entry| is_kubesprays(&entry.variable));
+    let mut warnings = Vec::from_iter(relevant.filter_map(warning));
     if !warnings.is_empty() {
-        let mut silent = used_by_the_user(cluster, &variables);
+        let mut silent = user_words(cluster, &variables);
         // One for each name, however many hosts set it.
         warnings.retain(|(name, _)| silent.insert(name.clone()));
     }
@@ -81,18 +81,18 @@ fn at<'a>(tree: &'a Value, key: &str) -> Option<&'a Value> {
 
 /// What `key` is for `host`.
 fn setting(cluster: &Cluster, file: &Value, host: &str, key: &str) -> Option<Value> {
-    let own = key.strip_prefix(kubelet::SECTION).and_then(|field| {
+    let of_host = key.strip_prefix(kubelet::SECTION).and_then(|field| {
         let machine = cluster
             .machines
             .iter()
-            .find(|own| own.inventory_name == host)?;
+            .find(|machine| machine.inventory_name == host)?;
         at(
             &machine.kubelet_config.clone().into(),
             field.trim_start_matches('.'),
         )
         .cloned()
     });
-    own.or_else(|| at(file, key).cloned())
+    of_host.or_else(|| at(file, key).cloned())
 }
 
 /// Whether `held` says all that `wanted` does. It may say more.
@@ -100,10 +100,10 @@ fn holds(held: Option<&Value>, wanted: &Value) -> bool {
     match (held, wanted) {
         (None, wanted) => wanted.is_null(),
         (Some(held), Value::Object(_)) => {
-            entries(wanted).all(|(key, own)| holds(held.get(key), own))
+            entries(wanted).all(|(key, inner)| holds(held.get(key), inner))
         }
         (Some(Value::Array(held)), Value::Array(wanted)) => {
-            (wanted.iter()).all(|item| held.iter().any(|own| holds(Some(own), item)))
+            (wanted.iter()).all(|item| held.iter().any(|inner| holds(Some(inner), item)))
         }
         (Some(held), Value::Null) => held.is_null() || *held == "false",
         (Some(held), wanted) => same(held, wanted),
@@ -111,7 +111,7 @@ fn holds(held: Option<&Value>, wanted: &Value) -> bool {
 }
 
 /// The words in the user's own variables and roles.
-fn used_by_the_user(cluster: &Cluster, variables: &Variables) -> HashSet<String> {
+fn user_words(cluster: &Cluster, variables: &Variables) -> HashSet<String> {
     let mut words = ledger::mentioned(variables, |name| !is_kubesprays(name));
     if cluster.roles.is_empty() {
         return words;
@@ -122,7 +122,7 @@ fn used_by_the_user(cluster: &Cluster, variables: &Variables) -> HashSet<String>
     // All of them, since a role may include any other.
     let mut queue: Vec<PathBuf> = cluster.estate.config.roles_path.clone();
     queue.push(cluster.folder().join("roles"));
-    for _ in 0..MOST_FILES {
+    for _ in 0..MAX_FILES {
         let Some(path) = queue.pop() else { break };
         queue.extend(children(&path));
         if path.is_file() {

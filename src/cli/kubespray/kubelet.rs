@@ -54,25 +54,25 @@ pub(super) fn translate<'a>(draft: &mut Draft<'a>, nodes: &[&'a str]) {
     let mut configs: IndexMap<&str, Vars> = IndexMap::new();
     let mut places = HashSet::new();
     for &node in nodes {
-        let mut own = Draft::new(draft.variables, node);
+        let mut local = Draft::new(draft.variables, node);
         of_host(
-            &mut own,
+            &mut local,
             control_planes.contains(node),
             workers.contains(node),
         );
-        let config = own.tree.pointer("/kubernetes/kubelet/config");
+        let config = local.tree.pointer("/kubernetes/kubelet/config");
         let config = config.and_then(Value::as_object).cloned();
         configs.insert(node, config.unwrap_or_default());
-        for (key, outcome) in own.outcomes {
+        for (key, outcome) in local.outcomes {
             places.extend(key.1.clone());
             draft.outcomes.entry(key).or_insert(outcome);
         }
     }
     let mut shared = configs.values().next().cloned().unwrap_or_default();
-    shared.retain(|name, value| configs.values().all(|own| own.get(name) == Some(value)));
-    configs.retain(|_, own| {
-        own.retain(|name, _| !shared.contains_key(name));
-        !own.is_empty()
+    shared.retain(|name, value| configs.values().all(|other| other.get(name) == Some(value)));
+    configs.retain(|_, config| {
+        config.retain(|name, _| !shared.contains_key(name));
+        !config.is_empty()
     });
     if !shared.is_empty() {
         merge(
@@ -169,9 +169,9 @@ fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
 fn reserved(draft: &mut Draft, scope: &str, is_control_plane: bool) {
     let switch = format!("{scope}_reserved");
     let amounts = ["cpu", "memory", "ephemeral_storage", "pid"].map(|resource| {
-        let own = format!("{scope}_master_{resource}_reserved");
-        let name = match is_control_plane && draft.is_set(&own) {
-            true => own,
+        let master = format!("{scope}_master_{resource}_reserved");
+        let name = match is_control_plane && draft.is_set(&master) {
+            true => master,
             false => format!("{scope}_{resource}_reserved"),
         };
         (resource.replace('_', "-"), name)

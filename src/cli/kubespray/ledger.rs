@@ -73,7 +73,7 @@ fn is_uneven(draft: &Draft, host: &str, name: &str, variable: &Variable) -> bool
     }
     let variables = draft.variables;
     let chosen = variables.definition(draft.host, name);
-    if chosen.is_some_and(|own| own.location == variable.location)
+    if chosen.is_some_and(|chosen| chosen.location == variable.location)
         && !holds_template(&variable.value)
     {
         return false;
@@ -82,8 +82,8 @@ fn is_uneven(draft: &Draft, host: &str, name: &str, variable: &Variable) -> bool
         variables.value(host, name),
         variables.value(draft.host, name),
     ) {
-        (Ok(own), Ok(chosen)) => !same(&own, &chosen),
-        (own, chosen) => own.is_ok() != chosen.is_ok(),
+        (Ok(local), Ok(chosen)) => !same(&local, &chosen),
+        (local, chosen) => local.is_ok() != chosen.is_ok(),
     }
 }
 
@@ -95,10 +95,10 @@ fn judge(
     used: &HashSet<String>,
 ) -> Outcome {
     let variables = draft.variables;
-    let outcome_of = |own: &Variable| {
+    let outcome_of = |defined: &Variable| {
         draft
             .outcomes
-            .get(&(name.to_owned(), Some(own.location.clone())))
+            .get(&(name.to_owned(), Some(defined.location.clone())))
     };
     if let Some(outcome) = outcome_of(variable) {
         return outcome.clone();

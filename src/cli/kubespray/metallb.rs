@@ -40,7 +40,7 @@ pub(super) fn translate(draft: &mut Draft) {
         return older(draft);
     };
     for name in ["metallb_protocol", "metallb_ip_range"] {
-        draft.moot(name, "`metallb_config` has taken its place");
+        draft.unneeded(name, "`metallb_config` has taken its place");
     }
     let part = |path: &str| config.pointer(path).cloned().unwrap_or_default();
     for (key, settings) in entries(&config) {
@@ -61,35 +61,35 @@ pub(super) fn translate(draft: &mut Draft) {
         }
     }
     let (peers, communities) = (part("/layer3/metallb_peers"), part("/layer3/communities"));
-    for (name, theirs) in entries(&part("/address_pools")) {
-        let mut ours = pool(name, theirs);
+    for (name, input) in entries(&part("/address_pools")) {
+        let mut output = pool(name, input);
         let mut ways = Vec::new();
         if items(&part("/layer2")).contains(&json!(name)) {
             ways.push("l2");
         }
         let serves = |peer: &&Value| {
             peer.get("address_pool")
-                .is_some_and(|own| items(own).contains(&json!(name)))
+                .is_some_and(|pools| items(pools).contains(&json!(name)))
         };
         for peer in entries(&peers).map(|(_, peer)| peer).filter(serves) {
             ways.push("bgp");
-            merge(&mut ours, routes(peer, &communities));
+            merge(&mut output, routes(peer, &communities));
         }
         ways.dedup();
-        merge(&mut ours, json!({ "advertise": ways }));
-        draft.set(&[CONFIG], POOLS, json!([ours]));
+        merge(&mut output, json!({ "advertise": ways }));
+        draft.set(&[CONFIG], POOLS, json!([output]));
     }
-    for (name, theirs) in entries(&peers) {
+    for (name, input) in entries(&peers) {
         let mut whole = part("/layer3/defaults");
-        merge(&mut whole, theirs.clone());
+        merge(&mut whole, input.clone());
         peer(draft, CONFIG, name, &whole);
     }
 }
 
-fn pool(name: &str, theirs: &Value) -> Value {
-    let mut ours = json!({ "name": name });
-    merge(&mut ours, renamed(theirs, &POOL_FIELDS).into());
-    ours
+fn pool(name: &str, input: &Value) -> Value {
+    let mut output = json!({ "name": name });
+    merge(&mut output, renamed(input, &POOL_FIELDS).into());
+    output
 }
 
 /// What a peer says about the routes to its pools.
@@ -110,39 +110,39 @@ fn routes(peer: &Value, named: &Value) -> Value {
     fields.into()
 }
 
-fn peer(draft: &mut Draft, variable: &str, name: &str, theirs: &Value) {
-    let mut ours = json!({ "name": name });
-    merge(&mut ours, renamed(theirs, &PEER_FIELDS).into());
-    if theirs.get("password").is_some() {
+fn peer(draft: &mut Draft, variable: &str, name: &str, input: &Value) {
+    let mut output = json!({ "name": name });
+    merge(&mut output, renamed(input, &PEER_FIELDS).into());
+    if input.get("password").is_some() {
         let source = password_variable(&format!("bgp_{name}"));
         draft.note(
             variable,
             &format!("set {source}, since the password is not copied"),
         );
-        merge(&mut ours, json!({ "password_env": source }));
+        merge(&mut output, json!({ "password_env": source }));
     }
     for field in ["localpref", "node_selectors"] {
-        if theirs.get(field).is_some() {
+        if input.get(field).is_some() {
             draft.refuse(
                 variable,
                 &format!("a peer's `{field}` is left out: use the addon's `patches`"),
             );
         }
     }
-    draft.set(&[variable], PEERS, json!([ours]));
+    draft.set(&[variable], PEERS, json!([output]));
 }
 
 fn older(draft: &mut Draft) {
     const MORE: &str = "metallb_additional_address_pools";
     let way = |protocol: &str| json!({"advertise": [if protocol == "bgp" { "bgp" } else { "l2" }]});
     if let Some(range) = draft.changed("metallb_ip_range") {
-        let theirs = json!({
+        let input = json!({
             "ip_range": range,
             "auto_assign": draft.changed("metallb_auto_assign"),
             "avoid_buggy_ips": draft.changed("metallb_avoid_buggy_ips"),
         });
-        let mut ours = pool(&draft.text("metallb_pool_name"), &theirs);
-        merge(&mut ours, way(&draft.text("metallb_protocol")));
+        let mut output = pool(&draft.text("metallb_pool_name"), &input);
+        merge(&mut output, way(&draft.text("metallb_protocol")));
         let names = [
             "metallb_ip_range",
             "metallb_auto_assign",
@@ -150,17 +150,17 @@ fn older(draft: &mut Draft) {
             "metallb_pool_name",
             "metallb_protocol",
         ];
-        draft.set(&names, POOLS, json!([ours]));
+        draft.set(&names, POOLS, json!([output]));
     }
-    for (name, theirs) in entries(&draft.changed(MORE).unwrap_or_default()) {
-        let mut ours = pool(name, theirs);
+    for (name, input) in entries(&draft.changed(MORE).unwrap_or_default()) {
+        let mut output = pool(name, input);
         merge(
-            &mut ours,
-            way(&theirs.get("protocol").map(text_of).unwrap_or_default()),
+            &mut output,
+            way(&input.get("protocol").map(text_of).unwrap_or_default()),
         );
-        draft.set(&[MORE], POOLS, json!([ours]));
+        draft.set(&[MORE], POOLS, json!([output]));
     }
-    for (place, theirs) in (1..).zip(items(&draft.get("metallb_peers"))) {
-        peer(draft, "metallb_peers", &format!("peer{place}"), &theirs);
+    for (place, input) in (1..).zip(items(&draft.get("metallb_peers"))) {
+        peer(draft, "metallb_peers", &format!("peer{place}"), &input);
     }
 }

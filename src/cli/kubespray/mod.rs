@@ -78,9 +78,9 @@ pub fn import(request: &Request, overrides: &Overrides) -> Result<Imported, Prob
     warnings.extend_from_slice(sources.inventory.warnings());
     let variables = Variables::new(Arc::new(sources.inventory), &extra_vars);
     let (draft, mut entries) = ledger::translate(&variables).ok_or_else(|| {
-        let here = Location::new(&request.inventory, 0);
+        let at = Location::new(&request.inventory, 0);
         Problem::at(
-            &here,
+            &at,
             "the inventory has no host in `kube_control_plane` or `kube-master`",
         )
         .help("name the inventory that you give to Kubespray's cluster.yml")
@@ -176,17 +176,17 @@ fn check_version(tree: &Value, entries: &mut [Entry], is_given: bool, file: &Pat
 fn check_free(paths: &[PathBuf], sources: &[PathBuf], overwrite: bool) -> Result<(), Problems> {
     let mut problems = Problems::default();
     for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {
-        let here = Location::new(path, 0);
+        let at = Location::new(path, 0);
         let real = path.canonicalize().ok();
         if real.is_some()
             && sources
                 .iter()
                 .any(|source| source.canonicalize().ok() == real)
         {
-            problems.push(Problem::at(&here, "this is your inventory").help("give another --out"));
+            problems.push(Problem::at(&at, "this is your inventory").help("give another --out"));
         } else if !overwrite {
             let help = "give another --out, or --force to replace it";
-            problems.push(Problem::at(&here, "the file exists already").help(help));
+            problems.push(Problem::at(&at, "the file exists already").help(help));
         }
     }
     problems.or(())

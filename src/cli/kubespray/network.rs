@@ -1,4 +1,4 @@
-//! Ranges, kube-proxy, DNS and the pod networks.
+//! CIDRs, kube-proxy, DNS and the CNI plugins.
 
 use serde_json::{Value, json};
 
@@ -79,12 +79,12 @@ const FLANNEL: &[Row] = &[
 
 pub(super) fn translate(draft: &mut Draft) {
     const PLUGIN: &str = "kube_network_plugin";
-    let theirs = draft.text(PLUGIN);
-    let is_ours = ["calico", "cilium", "flannel"].contains(&theirs.as_str());
-    let plugin = if is_ours { theirs.as_str() } else { "none" };
+    let chosen = draft.text(PLUGIN);
+    let is_known = ["calico", "cilium", "flannel"].contains(&chosen.as_str());
+    let plugin = if is_known { chosen.as_str() } else { "none" };
     draft.set_public(&[PLUGIN], "network.plugin", plugin.into());
-    let is_dual = ranges(draft);
-    let replaces_proxy = match theirs.as_str() {
+    let is_dual = cidrs(draft);
+    let replaces_proxy = match chosen.as_str() {
         "calico" => calico(draft, is_dual),
         "cilium" => cilium(draft),
         "flannel" => {
@@ -117,7 +117,7 @@ pub(super) fn translate(draft: &mut Draft) {
 }
 
 /// Gives whether the cluster is dual stack.
-fn ranges(draft: &mut Draft) -> bool {
+fn cidrs(draft: &mut Draft) -> bool {
     const SWITCHES: [&str; 2] = ["ipv6_stack", "enable_dual_stack_networks"];
     const PODS: &str = "kube_pods_subnet_ipv6";
     const SERVICES: &str = "kube_service_addresses_ipv6";
@@ -137,7 +137,7 @@ fn ranges(draft: &mut Draft) -> bool {
             "kube_network_node_prefix_ipv6",
             "calico_ip6_auto_method",
         ] {
-            draft.moot(name, "it has no effect without dual stack");
+            draft.unneeded(name, "it has no effect without dual stack");
         }
         return false;
     }
@@ -145,8 +145,8 @@ fn ranges(draft: &mut Draft) -> bool {
     for names in [&SWITCHES[..], &[SERVICES]] {
         draft.set_public(names, "network.services_ipv6", services.clone());
     }
-    let own = draft.changed(PODS);
-    if own.is_none() {
+    let pods = draft.changed(PODS);
+    if pods.is_none() {
         draft.refuse(
             PODS,
             "each node needs a /64, so a larger private range stands in",
@@ -155,7 +155,7 @@ fn ranges(draft: &mut Draft) -> bool {
     draft.set_public(
         &[PODS],
         "network.pods_ipv6",
-        own.unwrap_or(json!(PODS_IPV6)),
+        pods.unwrap_or(json!(PODS_IPV6)),
     );
     true
 }
@@ -169,7 +169,7 @@ fn proxy(draft: &mut Draft, is_replaced: bool) {
     }
     if removed || is_replaced {
         for name in [MODE, STRICT] {
-            draft.moot(name, "the cluster has no kube-proxy");
+            draft.unneeded(name, "the cluster has no kube-proxy");
         }
         return;
     }
@@ -177,7 +177,7 @@ fn proxy(draft: &mut Draft, is_replaced: bool) {
     draft.set_public(&[MODE], "network.proxy.mode", mode.clone());
     match mode == "ipvs" {
         true => draft.carry("network.proxy", &[(STRICT, "strict_arp", Flag)]),
-        false => draft.moot(STRICT, "it has no effect outside the mode `ipvs`"),
+        false => draft.unneeded(STRICT, "it has no effect outside the mode `ipvs`"),
     }
 }
 
@@ -222,7 +222,7 @@ fn calico(draft: &mut Draft, is_dual: bool) -> bool {
             .iter()
             .map(|row| row.0)
             .chain(["peers", "peer_with_router"]);
-        names.for_each(|name| draft.moot(name, "Calico's `vxlan` backend runs no BGP"));
+        names.for_each(|name| draft.unneeded(name, "Calico's `vxlan` backend runs no BGP"));
     }
     draft.is_on("calico_bpf_enabled")
 }
@@ -230,9 +230,9 @@ fn calico(draft: &mut Draft, is_dual: bool) -> bool {
 fn bgp(draft: &mut Draft) {
     draft.carry("network.calico.bgp", BGP);
     if !draft.is_on("peer_with_router") {
-        return draft.moot("peers", "it has no effect without `peer_with_router`");
+        return draft.unneeded("peers", "it has no effect without `peer_with_router`");
     }
-    let theirs = items(&draft.get("peers"));
+    let peers = items(&draft.get("peers"));
     let peer = |peer| {
         Value::from(renamed(
             peer,
@@ -243,7 +243,7 @@ fn bgp(draft: &mut Draft) {
     draft.set(
         &names,
         "network.calico.bgp.peers",
-        theirs.iter().map(peer).collect(),
+        peers.iter().map(peer).collect(),
     );
     // Kubespray ends the mesh as soon as there are routers to peer with.
     draft.set(
@@ -251,7 +251,7 @@ fn bgp(draft: &mut Draft) {
         "network.calico.bgp.mesh",
         false.into(),
     );
-    let fields = theirs
+    let fields = peers
         .iter()
         .filter_map(Value::as_object)
         .flat_map(|peer| peer.keys());

@@ -22,7 +22,7 @@ pub(super) fn translate(draft: &mut Draft) {
             None => {}
         }
     }
-    draft.moot("no_proxy_exclude_workers", "a new node restarts no runtime");
+    draft.unneeded("no_proxy_exclude_workers", "a new node restarts no runtime");
     if draft.changed("https_proxy_cert_file").is_some() {
         let note =
             "that is a path on the hosts: copy the file here, and name it in `proxy.ca_file`";

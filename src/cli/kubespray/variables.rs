@@ -113,7 +113,7 @@ impl Variables {
     /// All that the user has set for `host`.
     pub fn of(&self, host: &str) -> IndexMap<&str, &Variable> {
         let mut all = self.inventory.variables(host);
-        all.extend(self.extra.iter().map(|(name, own)| (name.as_str(), own)));
+        all.extend(self.extra.iter().map(|(name, var)| (name.as_str(), var)));
         all
     }
 
@@ -179,13 +179,13 @@ impl Variables {
         (TABLE.defaults.get(name).and_then(resolve)).unwrap_or_default()
     }
 
-    fn resolve(&self, host: &str, raw: &Value, here: &Location) -> Result<Value, Problem> {
+    fn resolve(&self, host: &str, raw: &Value, at: &Location) -> Result<Value, Problem> {
         let is_wrapped = |text: &str| text == VAULT_KEY || text == UNSAFE_KEY;
         let value = if has_effects(raw) {
             return Err(Problem::new(NOT_RUN));
         } else if any_text(raw, &mut |text| is_template(text) || is_wrapped(text)) {
             let scope = self.templar.scope(host).with(&self.defaults);
-            scope.resolve(raw, here)?.unwrap_or_default()
+            scope.resolve(raw, at)?.unwrap_or_default()
         } else {
             raw.clone()
         };
@@ -203,7 +203,7 @@ pub(super) fn any_text(value: &Value, test: &mut dyn FnMut(&str) -> bool) -> boo
         Value::Array(items) => items.iter().any(|item| any_text(item, test)),
         Value::Object(map) => map
             .iter()
-            .any(|(key, own)| test(key) || any_text(own, test)),
+            .any(|(key, inner)| test(key) || any_text(inner, test)),
         _ => false,
     }
 }
@@ -218,7 +218,7 @@ fn has_effects(value: &Value) -> bool {
         let name = r#"\s*\(\s*['"](?:ansible\.builtin\.)?(\w+)['"]\s*[,)]"#;
         Regex::new(&format!(r"\b(?:lookup|query|q)\b(?:{name})?")).ok()
     });
-    let is_harmless = |name: regex::Match| HARMLESS.split(' ').any(|own| own == name.as_str());
+    let is_harmless = |name: regex::Match| HARMLESS.split(' ').any(|known| known == name.as_str());
     any_text(value, &mut |text| {
         let is_encrypted = vault::is_encrypted(text.as_bytes());
         let revealed = is_encrypted.then(|| vault::reveal(text, None).ok());
@@ -236,9 +236,9 @@ fn without_passwords(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(without_passwords).collect(),
         Value::Object(map) => (map.iter())
-            .map(|(key, own)| match key == "password" && !is_empty(own) {
+            .map(|(key, inner)| match key == "password" && !is_empty(inner) {
                 true => (key.clone(), Value::from(MASK)),
-                false => (key.clone(), without_passwords(own)),
+                false => (key.clone(), without_passwords(inner)),
             })
             .collect(),
         other => other.clone(),

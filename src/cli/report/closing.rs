@@ -16,20 +16,25 @@ const NAMES_IN_BRIEF: usize = 6;
 
 pub(super) fn failures(page: &mut Page, tally: &Tally) {
     let mut plain = Vec::new();
-    for trouble in &tally.troubles {
-        let faults = trouble.faults.iter().map(|(step, fault)| (step, fault));
-        match &trouble.failure {
-            Some(own) if !trouble.faults.is_empty() => {
+    for failed in &tally.failed_steps {
+        let faults = failed.faults.iter().map(|(step, fault)| (step, fault));
+        match &failed.failure {
+            Some(failure) if !failed.faults.is_empty() => {
                 page.gap();
-                heading(page, &[place(&trouble.step)], &trouble.step.name);
-                details(page, "  ", own);
+                heading(page, &[place(&failed.step)], &failed.step.name);
+                details(page, "  ", failure);
                 for (hosts, _, fault) in alike(faults) {
                     page.gap();
                     page.prose((Plain, "  "), Strong, &hosts.join(", "));
                     details(page, "    ", fault);
                 }
             }
-            own => plain.extend(own.iter().map(|own| (&trouble.step, own)).chain(faults)),
+            failure => plain.extend(
+                failure
+                    .iter()
+                    .map(|failure| (&failed.step, failure))
+                    .chain(faults),
+            ),
         }
     }
     for (hosts, step, failure) in alike(plain.into_iter()) {

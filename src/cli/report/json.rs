@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::page::steers;
+use super::page::is_unsafe;
 use super::tally::{Counts, Tally};
 use crate::base::event::{Event, Failure, Mode, Outcome, StepEnd, StepName};
 use crate::base::problem::Problem;
@@ -18,7 +18,7 @@ pub fn line(mut value: Value) -> String {
     let mut line = String::new();
     for c in value.to_string().chars() {
         // serde escapes only the ASCII ones; the rest can occur only inside strings.
-        if steers(c) {
+        if is_unsafe(c) {
             line += &format!("\\u{:04x}", u32::from(c));
         } else {
             line.push(c);

@@ -12,7 +12,7 @@ use super::tally::{Host, Running, Tally};
 use super::terminal::{self, Stream};
 use crate::base::event::{Mode, StepName};
 
-const MOST_ROWS: usize = 12;
+const MAX_ROWS: usize = 12;
 const WIDEST_NAME: usize = 24;
 
 pub(super) struct Live {
@@ -37,7 +37,7 @@ impl Live {
     pub fn draw(&self, tally: &Tally, elapsed: Duration) {
         let rows = usize::from(Term::stderr().size().0).saturating_sub(2);
         let mut page = Stream::Err.page();
-        hosts(&mut page, tally, rows.clamp(2, MOST_ROWS), Instant::now());
+        hosts(&mut page, tally, rows.clamp(2, MAX_ROWS), Instant::now());
         total(&mut page, tally, self.mode, elapsed);
         self.bar.set_message(page.text().trim_end().to_owned());
     }
@@ -108,8 +108,8 @@ fn row(page: &mut Page, name: &str, host: Option<&Host>, work: Option<Work>, now
         return page.row(&[(Plain, "  "), (Plain, name), (Faint, &steps), (tone, state)]);
     };
     let time = now.duration_since(running.since);
-    let turn = (time.as_millis() / 100 % 4) as usize;
-    let spinner = ["| ", "/ ", "- ", "\\ "].get(turn).unwrap_or(&"  ");
+    let frame = (time.as_millis() / 100 % 4) as usize;
+    let spinner = ["| ", "/ ", "- ", "\\ "].get(frame).unwrap_or(&"  ");
     page.row(&[
         (Good, spinner),
         (Plain, name),

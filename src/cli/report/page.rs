@@ -30,11 +30,11 @@ impl Tone {
     }
 }
 
-/// Masks secrets, and spells out whatever could steer a terminal. Newlines and tabs stay.
+/// Masks secrets, and spells out whatever could control a terminal. Newlines and tabs stay.
 pub fn clean(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in redact(text).chars() {
-        if steers(c) && c != '\n' && c != '\t' {
+        if is_unsafe(c) && c != '\n' && c != '\t' {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
@@ -44,7 +44,7 @@ pub fn clean(text: &str) -> String {
 }
 
 /// Control characters, and the marks that reorder bidirectional text.
-pub fn steers(c: char) -> bool {
+pub fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

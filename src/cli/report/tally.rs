@@ -49,7 +49,7 @@ pub(super) struct Running {
 
 /// A step's own failure, the faults that it reported, or both.
 #[derive(Debug)]
-pub(super) struct Trouble {
+pub(super) struct FailedStep {
     pub step: StepName,
     pub failure: Option<Failure>,
     pub faults: Vec<(StepName, Failure)>,
@@ -65,7 +65,7 @@ pub struct Tally {
     pub(super) ended: usize,
     order: HashMap<StepName, usize>,
     pub(super) running: IndexMap<StepName, Running>,
-    pub(super) troubles: Vec<Trouble>,
+    pub(super) failed_steps: Vec<FailedStep>,
     /// Each blocked step, and the failure that blocked it.
     pub(super) blocked: Vec<(StepName, StepName)>,
     pub(super) stopped: Vec<StepName>,
@@ -104,7 +104,7 @@ impl Tally {
                 let fault = (step.clone(), failure.clone());
                 match self.owner(step) {
                     Some((_, running)) => running.faults.push(fault),
-                    None => self.trouble(step, None, vec![fault]),
+                    None => self.fail(step, None, vec![fault]),
                 }
             }
             Event::Ended { step, end, .. } => self.end(step, end),
@@ -118,7 +118,7 @@ impl Tally {
     pub(super) fn close(&mut self) {
         for (step, running) in &mut self.running {
             if !running.faults.is_empty() {
-                self.troubles.push(Trouble {
+                self.failed_steps.push(FailedStep {
                     step: step.clone(),
                     failure: None,
                     faults: std::mem::take(&mut running.faults),
@@ -202,24 +202,24 @@ impl Tally {
                 if faults.is_empty() {
                     self.count(step, |counts| counts.failed += 1);
                 }
-                return self.trouble(step, Some(failure.clone()), faults);
+                return self.fail(step, Some(failure.clone()), faults);
             }
             StepEnd::Blocked { by } => self.blocked.push((step.clone(), by.clone())),
             StepEnd::Stopped => self.stopped.push(step.clone()),
             StepEnd::Done => {}
         }
         if !faults.is_empty() {
-            self.trouble(step, None, faults);
+            self.fail(step, None, faults);
         }
     }
 
-    fn trouble(
+    fn fail(
         &mut self,
         step: &StepName,
         failure: Option<Failure>,
         faults: Vec<(StepName, Failure)>,
     ) {
-        self.troubles.push(Trouble {
+        self.failed_steps.push(FailedStep {
             step: step.clone(),
             failure,
             faults,

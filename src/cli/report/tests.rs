@@ -248,7 +248,7 @@ fn no_display_shows_a_secret_or_a_control_character() {
         !shown.contains("w0rd") && !shown.contains("pa\""),
         "{shown}"
     );
-    assert!(!shown.chars().any(|c| c != '\n' && page::steers(c)));
+    assert!(!shown.chars().any(|c| c != '\n' && page::is_unsafe(c)));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::base::problem::{Location, Problem};
 use crate::base::secret::Secret;
 use crate::ssh::{HostKeys, Target};
 
-pub use parse::{address, become_flags, become_method, become_program, ssh_options, user};
+pub use parse::{address, become_exe, become_flags, become_method, ssh_options, user};
 
 const SSH: &[&str] = &["ssh", "smart", "paramiko", "paramiko_ssh"];
 
@@ -38,7 +38,7 @@ const BECOME_PASSWORD: &[&str] = &[
     "ansible_sudo_pass",
 ];
 const BECOME_USER: &[&str] = &["ansible_become_user", "ansible_sudo_user"];
-const BECOME_PROGRAM: &[&str] = &["ansible_become_exe", "ansible_sudo_exe"];
+const BECOME_EXE: &[&str] = &["ansible_become_exe", "ansible_sudo_exe"];
 const BECOME_FLAGS: &[&str] = &["ansible_become_flags", "ansible_sudo_flags"];
 const KEY_CHECKING: &[&str] = &["ansible_host_key_checking", "ansible_ssh_host_key_checking"];
 
@@ -79,9 +79,9 @@ pub struct Connection {
 }
 
 /// Only a warning, so that the files can be validated where the keys are not.
-pub fn noting_absence(key: PathBuf, here: &Location, findings: &Findings) -> PathBuf {
+pub fn warn_if_missing(key: PathBuf, at: &Location, findings: &Findings) -> PathBuf {
     if !key.exists() {
-        let problem = Problem::at(here, format!("the key {} does not exist", key.display()));
+        let problem = Problem::at(at, format!("the key {} does not exist", key.display()));
         findings.warn(problem.help("correct the path, or remove it to use your usual keys"));
     }
     key
@@ -106,12 +106,12 @@ pub fn targets<'a>(
     }
     let jump = bastions.first().and_then(|name| read(name)).map(Box::new);
     let direct: HashSet<&str> = bastions.into_iter().collect();
-    if let (Some(jump), Some(here), 2..) = (
+    if let (Some(jump), Some(at), 2..) = (
         &jump,
         sources.inventory.group_location(BASTION),
         direct.len(),
     ) {
-        let problem = Problem::at(here, format!("only `{}` is used as the bastion", jump.name));
+        let problem = Problem::at(at, format!("only `{}` is used as the bastion", jump.name));
         sources
             .findings
             .warn(problem.help("keep one host in the group"));
@@ -122,16 +122,16 @@ pub fn targets<'a>(
             && let Some(mut target) = read(name)
         {
             target.jump = jump.clone().filter(|_| !direct.contains(name));
-            // These come from `ssh:` or from the bastion, so reading the host has not paid for them.
+            // These come from `ssh:` or from the bastion, so the host's own variables did not count them.
             let size = || {
                 let both = [Some(&target), target.jump.as_deref()]
                     .into_iter()
                     .flatten();
-                let words = both.flat_map(|own| own.args.iter().chain(&own.sudo));
+                let words = both.flat_map(|hop| hop.args.iter().chain(&hop.sudo));
                 words.map(|word| size_of::<String>() + word.len()).sum()
             };
-            let here = sources.inventory.host_location(name);
-            if here.is_some_and(|here| sources.findings.copy(size, here).is_none()) {
+            let at = sources.inventory.host_location(name);
+            if at.is_some_and(|at| sources.findings.charge(size, at).is_none()) {
                 break;
             }
             targets.insert(name.to_owned(), target);
@@ -146,7 +146,7 @@ fn refuse_repeated_members(sources: &Sources, targets: &IndexMap<String, Target>
     let mut seen = HashMap::new();
     for name in sources.inventory.group(ETCD) {
         if let Some(target) = targets.get(name)
-            && let Some(here) = sources.inventory.host_location(name)
+            && let Some(at) = sources.inventory.host_location(name)
             && let way = (
                 target.address.to_lowercase(),
                 target.port.unwrap_or(22),
@@ -158,7 +158,7 @@ fn refuse_repeated_members(sources: &Sources, targets: &IndexMap<String, Target>
                 "the etcd hosts `{other}` and `{name}` are one machine, {}",
                 target.address
             );
-            (sources.findings).error(Problem::at(here, cause).help("list it under one name"));
+            (sources.findings).error(Problem::at(at, cause).help("list it under one name"));
         }
     }
 }
@@ -181,15 +181,15 @@ pub fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Connection {
 }
 
 fn sudo(host: &HostVars, defaults: &Defaults) -> Vec<String> {
-    let program = host.parse(BECOME_PROGRAM, |text| {
-        let here = host.origin(host.spelling(BECOME_PROGRAM).unwrap_or_default());
-        Ok(become_program(text, &here, host.findings))
+    let exe = host.parse(BECOME_EXE, |text| {
+        let at = host.origin(host.spelling(BECOME_EXE).unwrap_or_default());
+        Ok(become_exe(text, &at, host.findings))
     });
-    let program = program.unwrap_or(defaults.become_program.clone());
+    let exe = exe.unwrap_or(defaults.become_exe.clone());
     let flags = host.parse(BECOME_FLAGS, become_flags);
     let flags = flags.unwrap_or_else(|| defaults.become_flags.clone());
-    let program = program.or((!flags.is_empty()).then(|| "sudo".into()));
-    program.into_iter().chain(flags).collect()
+    let exe = exe.or((!flags.is_empty()).then(|| "sudo".into()));
+    exe.into_iter().chain(flags).collect()
 }
 
 /// ssh takes the first value of each option, so the order is Ansible's.
@@ -222,8 +222,8 @@ fn target(host: &HostVars, defaults: &Defaults, folder: &Path) -> Target {
     let key = host
         .parse(KEY, |text| values::path(text, folder))
         .map(|key| {
-            let here = host.origin(host.spelling(KEY).unwrap_or_default());
-            vec![noting_absence(key, &here, host.findings)]
+            let at = host.origin(host.spelling(KEY).unwrap_or_default());
+            vec![warn_if_missing(key, &at, host.findings)]
         });
     let host_keys = host
         .parse(KEY_CHECKING, values::boolean)

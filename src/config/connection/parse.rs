@@ -12,14 +12,11 @@ pub fn become_method(text: &str) -> Result<(), Problem> {
 }
 
 /// A command line such as `sudo su -` takes none of sudo's options, so sudo itself is tried.
-pub fn become_program(text: &str, here: &Location, findings: &Findings) -> Option<String> {
+pub fn become_exe(text: &str, at: &Location, findings: &Findings) -> Option<String> {
     if !text.contains(char::is_whitespace) {
         return Some(text.into());
     }
-    let problem = Problem::at(
-        here,
-        "`become_exe` is not one program, so plain sudo is used",
-    );
+    let problem = Problem::at(at, "`become_exe` is not one program, so plain sudo is used");
     findings.warn(problem.help("name one that takes sudo's options, such as /opt/bin/sudo"));
     None
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::noting_absence;
+use super::warn_if_missing;
 use crate::ansible::cfg::Setting;
 use crate::base::problem::{Location, Problem};
 use crate::base::secret::Secret;
@@ -15,7 +15,7 @@ pub struct Defaults {
     pub target: Target,
     /// `ssh_args`, `ssh_common_args` and `ssh_extra_args`. A host replaces each by itself.
     pub args: [Vec<String>; 3],
-    pub become_program: Option<String>,
+    pub become_exe: Option<String>,
     pub become_flags: Vec<String>,
     pub settings: ssh::Settings,
 }
@@ -69,7 +69,7 @@ impl Defaults {
             &["ANSIBLE_BECOME_METHOD"],
         );
         checked(method, findings, connection::become_method);
-        let program = config.get(
+        let exe = config.get(
             &[
                 "privilege_escalation.become_exe",
                 "sudo_become_plugin.executable",
@@ -101,7 +101,7 @@ impl Defaults {
             target: Target {
                 port: checked(port, findings, values::port),
                 user: (overrides.user.clone()).or(checked(user, findings, connection::user)),
-                keys: Vec::from_iter(key.map(|(key, here)| noting_absence(key, &here, findings))),
+                keys: Vec::from_iter(key.map(|(key, at)| warn_if_missing(key, &at, findings))),
                 password: overrides.password.clone(),
                 become_password: (overrides.become_password.clone())
                     .or(become_password.map(|password| Secret::new(password.text))),
@@ -114,8 +114,8 @@ impl Defaults {
                 args("ssh_common_args", overrides.ssh_common_args.as_ref()),
                 args("ssh_extra_args", overrides.ssh_extra_args.as_ref()),
             ],
-            become_program: program
-                .and_then(|set| connection::become_program(&set.text, &set.location, findings)),
+            become_exe: exe
+                .and_then(|set| connection::become_exe(&set.text, &set.location, findings)),
             become_flags: checked(flags, findings, connection::become_flags).unwrap_or_default(),
             settings,
         }
@@ -129,8 +129,8 @@ impl Defaults {
         target.user = overrides.user.clone().or(user).or(target.user.take());
         target.port = reader.value("ssh.port", values::port).or(target.port);
         if let (Some(key), None) = (reader.path("ssh.key"), &overrides.private_key) {
-            let here = reader.location("ssh.key");
-            target.keys = vec![noting_absence(key, &here, reader.findings)];
+            let at = reader.location("ssh.key");
+            target.keys = vec![warn_if_missing(key, &at, reader.findings)];
         }
         target.known_hosts = reader.path("ssh.known_hosts");
         let host_keys = reader.choice("ssh.host_keys", &[HostKeys::Strict, HostKeys::AcceptNew]);

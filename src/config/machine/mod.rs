@@ -28,7 +28,7 @@ pub struct Machine {
     /// Merged over `kubernetes.kubelet.config`.
     pub kubelet_config: Vars,
     pub labels: BTreeMap<String, String>,
-    /// What the pod network reads from the Node.
+    /// What the CNI plugin reads from the Node.
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub etcd_member_name: String,
@@ -129,7 +129,7 @@ fn taints(host: &HostVars) -> Vec<Taint> {
     const NAME: &str = "node_taints";
     let items = match host.value(NAME) {
         Some(Value::Array(items)) => items,
-        one => Vec::from_iter(one),
+        single => Vec::from_iter(single),
     };
     let mut seen = IndexSet::new();
     let mut taint = |item: &Value| {
@@ -188,12 +188,12 @@ impl Claims {
         }
     }
 
-    fn claim(&mut self, what: String, host: &HostVars, here: Location, help: &str) -> bool {
-        let claim = || (host.name.to_owned(), here.clone());
-        let (owner, there) = self.0.entry(what.clone()).or_insert_with(claim);
+    fn claim(&mut self, what: String, host: &HostVars, at: Location, help: &str) -> bool {
+        let claim = || (host.name.to_owned(), at.clone());
+        let (owner, first) = self.0.entry(what.clone()).or_insert_with(claim);
         if owner != host.name {
-            let cause = format!("`{}` has {what}, and so has `{owner}` ({there})", host.name);
-            host.findings.error(Problem::at(&here, cause).help(help));
+            let cause = format!("`{}` has {what}, and so has `{owner}` ({first})", host.name);
+            host.findings.error(Problem::at(&at, cause).help(help));
         }
         owner == host.name
     }

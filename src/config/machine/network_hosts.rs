@@ -1,4 +1,4 @@
-//! What a pod network learns about single hosts: from the inventory, by way of their Nodes.
+//! What a CNI plugin learns about single hosts: from the inventory, by way of their Nodes.
 
 use std::net::Ipv4Addr;
 
@@ -22,11 +22,11 @@ pub(super) fn reflectors<'a>(sources: &Sources<'a>, plugin: Option<Plugin>) -> V
     if plugin == Some(Plugin::Calico) {
         return hosts;
     }
-    let here = sources.inventory.group_location(REFLECTORS);
-    if let Some(here) = here.filter(|_| !hosts.is_empty() && plugin.is_some()) {
+    let at = sources.inventory.group_location(REFLECTORS);
+    if let Some(at) = at.filter(|_| !hosts.is_empty() && plugin.is_some()) {
         let cause = format!("the group `{REFLECTORS}` has no effect without Calico");
         let help = "set `network.plugin: calico`, or empty the group";
-        sources.findings.warn(Problem::at(here, cause).help(help));
+        sources.findings.warn(Problem::at(at, cause).help(help));
     }
     Vec::new()
 }
@@ -63,7 +63,7 @@ pub(super) fn mark(machine: &mut Machine, host: &HostVars, plugin: Option<Plugin
         }
         Some(Plugin::Flannel) => {
             let key = "flannel.alpha.coreos.com/public-ip-overwrite";
-            let access = machine.access_ip.filter(|own| Some(*own) != machine.ip);
+            let access = machine.access_ip.filter(|ip| Some(*ip) != machine.ip);
             access.map(|address| (key, address.to_string()))
         }
         _ => None,

@@ -14,7 +14,7 @@ use crate::base::{program, vault, yaml};
 use crate::config::groups::{CONTROL_PLANE, ETCD, NODE, OLD_NAMES};
 
 /// The group's name in this inventory, which may be Kubespray's older one.
-pub(super) fn spelt<'a>(inventory: &Inventory, group: &'a str) -> &'a str {
+pub(super) fn group_name<'a>(inventory: &Inventory, group: &'a str) -> &'a str {
     let old = OLD_NAMES.iter().find(|(new, _)| *new == group);
     let old = old.filter(|(new, old)| inventory.has_group(old) && !inventory.has_group(new));
     old.map_or(group, |(_, old)| old)
@@ -58,7 +58,7 @@ pub(super) fn additions(
         if host.groups.is_empty() {
             host.groups.push(NODE.into());
         }
-        host.groups = Vec::from_iter(host.groups.iter().map(|g| spelt(inventory, g).into()));
+        host.groups = Vec::from_iter(host.groups.iter().map(|g| group_name(inventory, g).into()));
     }
     let existing = Vec::from_iter(inventory.hosts().chain(inventory.group_names()));
     let model = |group: &str| inventory.group(group).pop();
@@ -71,7 +71,9 @@ pub(super) fn implied_members(inventory: &Inventory, new: &[Addition]) -> Vec<Ad
         && new
             .iter()
             .any(|host| host.groups.iter().any(|group| group == ETCD));
-    let members = inventory.group(spelt(inventory, CONTROL_PLANE)).into_iter();
+    let members = inventory
+        .group(group_name(inventory, CONTROL_PLANE))
+        .into_iter();
     let member = |name: &str| Addition {
         name: name.into(),
         groups: vec![ETCD.into()],
@@ -83,13 +85,13 @@ pub(super) fn implied_members(inventory: &Inventory, new: &[Addition]) -> Vec<Ad
 /// The file that names the workers, or else any host.
 pub(super) fn file_to_edit(inventory: &Inventory) -> Option<PathBuf> {
     let group =
-        [NODE, CONTROL_PLANE].map(|group| inventory.group_location(spelt(inventory, group)));
+        [NODE, CONTROL_PLANE].map(|group| inventory.group_location(group_name(inventory, group)));
     let host = inventory
         .hosts()
         .next()
         .and_then(|host| inventory.host_location(host));
     let found = group.into_iter().chain([host]).flatten().next();
-    found.map(|here| here.file.to_path_buf())
+    found.map(|at| at.file.to_path_buf())
 }
 
 /// The file's new text. `key` is where the inventory is, if the file is the cluster's.

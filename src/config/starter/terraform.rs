@@ -1,7 +1,7 @@
 //! Hosts from `terraform output -json`.
 //!
-//! Outputs have no fixed shape, so each value is judged by the words on the way to it. Values whose
-//! ways differ only in which attribute they name are one host's: `master_public_ips[0]` and
+//! Outputs have no fixed shape, so each value is judged by the words in its path. Values whose
+//! paths differ only in which attribute they name are one host's: `master_public_ips[0]` and
 //! `master_private_ips[0]`, or `nodes.a.ip` and `nodes.a.role`.
 
 use std::net::IpAddr;
@@ -156,15 +156,15 @@ impl Walk {
 fn stem(key: &str) -> Vec<String> {
     let rest = words(key).into_iter().filter(|word| !is_attribute(word));
     let singular = |word: String| match word.strip_suffix('s') {
-        Some(one) if is_about_hosts(one) => one.to_owned(),
+        Some(bare) if is_about_hosts(bare) => bare.to_owned(),
         _ => word,
     };
     rest.map(singular).collect()
 }
 
 fn is_host_name(key: &str) -> bool {
-    let is_own = |word: &String| !is_about_hosts(word);
-    NodeName::new(key).is_ok() && key.contains(char::is_alphabetic) && stem(key).iter().any(is_own)
+    let is_name = |word: &String| !is_about_hosts(word);
+    NodeName::new(key).is_ok() && key.contains(char::is_alphabetic) && stem(key).iter().any(is_name)
 }
 
 /// The hosts, and a warning for each output whose addresses were left out.
@@ -181,7 +181,7 @@ pub(super) fn read(text: &str, file: &Path) -> Result<(Vec<Given>, Vec<Problem>)
             }
         }
         // `terraform output -json NAME` prints the bare value.
-        one => walk.visit(one, &["hosts"], &[]),
+        value => walk.visit(value, &["hosts"], &[]),
     }
     let mut all: Vec<Found> = walk
         .0
@@ -206,7 +206,7 @@ pub(super) fn read(text: &str, file: &Path) -> Result<(Vec<Given>, Vec<Problem>)
     let mut hosts = merged(hosts);
     // So that the names do not depend on the order of the outputs.
     hosts.sort_by_key(|host| {
-        let has = |(group, _): &(&str, &str)| host.groups.iter().any(|own| own == group);
+        let has = |(group, _): &(&str, &str)| host.groups.iter().any(|name| name == group);
         ROLES.iter().position(has).unwrap_or(ROLES.len())
     });
     let taken: IndexSet<IpAddr> = hosts

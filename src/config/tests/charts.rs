@@ -47,7 +47,7 @@ fn a_chart_is_named_as_helm_names_it() {
 
 #[test]
 fn faults_in_charts_and_downloads_have_a_place() {
-    let own = |keys: &str| format!("addons: {{web: {{chart: ./charts/web, {keys}}}}}");
+    let chart = |keys: &str| format!("addons: {{web: {{chart: ./charts/web, {keys}}}}}");
     for (line, words) in [
         (
             "addons: {web: {chart: bitnami/web}}".into(),
@@ -70,16 +70,16 @@ fn faults_in_charts_and_downloads_have_a_place() {
             "addons: {web: {url: 'https://a.example/a', set: a=b}}".into(),
             "without `chart`",
         ),
-        (own("set: [hunter2]"), "expected name=value"),
-        (own("version: newest"), "not a chart's version"),
-        (own("plain_http: true"), "only to an oci://"),
+        (chart("set: [hunter2]"), "expected name=value"),
+        (chart("version: newest"), "not a chart's version"),
+        (chart("plain_http: true"), "only to an oci://"),
         (
-            own("values_from: [{secret: a, config_map: a}]"),
+            chart("values_from: [{secret: a, config_map: a}]"),
             "needs one of",
         ),
-        (own("values_from: [{file: absent.yaml}]"), "is not a file"),
+        (chart("values_from: [{file: absent.yaml}]"), "is not a file"),
         (
-            own("values_from: [{file: list.yaml}]"),
+            chart("values_from: [{file: list.yaml}]"),
             "list.yaml:1: expected a map",
         ),
         (

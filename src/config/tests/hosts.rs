@@ -71,16 +71,19 @@ fn a_hosts_variables_beat_flags_which_beat_the_file() {
         ..Overrides::default()
     };
     let flagged = load_files(&files, &overrides).unwrap();
-    let (bare, own) = (&flagged.targets["w1"], &flagged.targets["w2"]);
+    let (bare, custom) = (&flagged.targets["w1"], &flagged.targets["w2"]);
     assert_eq!(
         (bare.user.as_deref(), &*bare.keys[0]),
         (Some("flag"), Path::new("flag"))
     );
     assert_eq!(bare.password, overrides.password);
-    assert_eq!((own.user.as_deref(), own.port), (Some("old"), Some(2222)));
-    assert_eq!(own.password.as_ref().unwrap().expose(), "1.10");
-    assert_eq!(own.keys, [flagged.folder().join("own")]);
-    assert_eq!(own.args, ["-o", "IdentityFile=b", "-4"]);
+    assert_eq!(
+        (custom.user.as_deref(), custom.port),
+        (Some("old"), Some(2222))
+    );
+    assert_eq!(custom.password.as_ref().unwrap().expose(), "1.10");
+    assert_eq!(custom.keys, [flagged.folder().join("own")]);
+    assert_eq!(custom.args, ["-o", "IdentityFile=b", "-4"]);
 
     overrides.extra_vars = vec!["ansible_port=23".into()];
     assert_eq!(

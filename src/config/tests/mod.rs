@@ -1,5 +1,5 @@
 mod charts;
-mod estate;
+mod connections;
 mod hosts;
 mod keys;
 mod reconfigure;

@@ -13,17 +13,17 @@ use super::{Format, Stream, json};
 use crate::base::timeline;
 pub use trace::TraceFile;
 
-static IS_OWED: AtomicBool = AtomicBool::new(false);
+static IS_PENDING: AtomicBool = AtomicBool::new(false);
 
 /// Makes the next [`show`] show something.
 pub fn ask_for() {
     timeline::start();
-    IS_OWED.store(true, Ordering::Relaxed);
+    IS_PENDING.store(true, Ordering::Relaxed);
 }
 
 /// Shows the timings, once. Text goes to standard error, since the output may be a document.
 pub fn show(format: Format) {
-    if !IS_OWED.swap(false, Ordering::Relaxed) {
+    if !IS_PENDING.swap(false, Ordering::Relaxed) {
         return;
     }
     let spans = timeline::spans();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::base::timeline::{Id, Kind, Span, Trip};
 
-const MOST_SLOW: usize = 10;
+const MAX_SLOW: usize = 10;
 pub const TRIPS: [(Trip, &str); 4] = [
     (Trip::Login, "login"),
     (Trip::Shell, "shell"),
@@ -46,7 +46,7 @@ impl Trips {
 }
 
 /// The steps that the end of the run waited for, from the first. A step that needed no other
-/// follows the last one that ended before it: that is how phases, plays and graphs come in turn.
+/// follows the last one that ended before it: that is how phases, plays and graphs are chained.
 pub fn critical_path(spans: &[Span]) -> Vec<Id> {
     let is_outer = |span: &Span| span.kind == Kind::Step && span.within.is_none();
     let outer = spans.iter().enumerate().filter(|(_, span)| is_outer(span));
@@ -80,7 +80,7 @@ fn slowest(spans: &[Span], kind: Kind) -> Vec<Slow<'_>> {
     }
     let mut all: Vec<Slow> = by_name.into_values().collect();
     all.sort_by_key(|slow| (Reverse(slow.longest.took()), slow.longest.began));
-    all.truncate(MOST_SLOW);
+    all.truncate(MAX_SLOW);
     all
 }
 

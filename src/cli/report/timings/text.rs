@@ -9,7 +9,7 @@ use crate::cli::report::counted;
 
 /// Anything shorter would be shown as no time.
 const SHORTEST_SHOWN: Duration = Duration::from_millis(5);
-const MOST_HOSTS: usize = 10;
+const MAX_HOSTS: usize = 10;
 
 pub fn of(summary: &Summary) -> String {
     [
@@ -71,13 +71,13 @@ fn slowest(title: &str, all: &[Slow]) -> String {
 fn trips(summary: &Summary) -> String {
     let mut hosts = Vec::from_iter(&summary.trips);
     hosts.sort_by_key(|(_, trips)| Reverse(trips.total()));
-    let rows = hosts.iter().take(MOST_HOSTS).map(|(host, trips)| {
+    let rows = hosts.iter().take(MAX_HOSTS).map(|(host, trips)| {
         let [a, b, c, d] = trips.by_kind.map(|count| count.to_string());
         let (total, in_a_row) = (trips.total().to_string(), trips.in_a_row.to_string());
         [(**host).to_owned(), total, in_a_row, a, b, c, d]
     });
     let title = match hosts.len() {
-        0..=MOST_HOSTS => "Round trips".to_owned(),
+        0..=MAX_HOSTS => "Round trips".to_owned(),
         all => format!("Round trips, the most among {}", counted(all, "host")),
     };
     let [a, b, c, d] = TRIPS.map(|(_, name)| name.to_uppercase());

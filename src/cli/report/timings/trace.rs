@@ -28,7 +28,7 @@ pub struct TraceFile {
 
 impl TraceFile {
     pub fn create(path: &Path) -> Result<Self, Problem> {
-        // `--trace cluster.yaml` is one slip away.
+        // A mistyped `--trace cluster.yaml` must not overwrite that file.
         if holds_something_else(path) {
             let message = format!("{} exists and is not a trace", path.display());
             return Err(Problem::new(message).help("give --trace a new file, such as trace.json"));

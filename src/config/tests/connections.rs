@@ -38,14 +38,14 @@ fn ansible_cfg_is_weaker_than_the_cluster_file() {
     assert_eq!(plain.ssh.connect_timeout, Duration::from_secs(40));
 
     let file = format!("{HEAD}ssh: {{user: file, host_keys: strict, timeout: 3s}}");
-    let own = load_files(&[("cluster.yaml", &file)], &configured()).unwrap();
-    let target = &own.targets["cp"];
+    let cluster = load_files(&[("cluster.yaml", &file)], &configured()).unwrap();
+    let target = &cluster.targets["cp"];
     assert_eq!(
         (target.user.as_deref(), target.port),
         (Some("file"), Some(2200))
     );
     assert_eq!(target.host_keys, Some(HostKeys::Strict));
-    assert_eq!(own.ssh.connect_timeout, Duration::from_secs(3));
+    assert_eq!(cluster.ssh.connect_timeout, Duration::from_secs(3));
 }
 
 #[test]
