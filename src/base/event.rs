@@ -1,4 +1,4 @@
-//! What work tells the outside. Work sends events; only `report` draws them.
+//! The events of a run. Steps send them; only `cli::report` draws them.
 
 use std::fmt;
 use std::sync::Arc;

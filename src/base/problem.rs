@@ -96,8 +96,8 @@ impl Problems {
         word: &str,
         candidates: impl IntoIterator<Item = &'a str>,
     ) -> Option<&'a str> {
-        const MOST_SUGGESTIONS: usize = 20;
-        (self.0.len() < MOST_SUGGESTIONS).then(|| closest(word, candidates))?
+        const MAX_SUGGESTIONS: usize = 20;
+        (self.0.len() < MAX_SUGGESTIONS).then(|| closest(word, candidates))?
     }
 
     /// `value`, if nothing was found.

@@ -8,7 +8,7 @@ use std::process::{Command, Output, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-const MOST_OUTPUT_BYTES: u64 = 256 << 20;
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
 /// Some file systems mark every file executable, so the content has to agree.
 pub fn is_program(file: &Path) -> bool {
@@ -70,7 +70,7 @@ fn drain(pipe: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {
         let mut bytes = Vec::new();
         if let Some(pipe) = pipe {
             // Output that is cut short does not parse, which the caller reports.
-            let _ = pipe.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes);
+            let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes);
         }
         let _ = sender.send(bytes);
     });

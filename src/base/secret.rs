@@ -16,7 +16,7 @@ const SHORTEST_MASKED: usize = 6;
 
 static KNOWN: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
 
-/// Private keys (also when cut off), a kubeconfig's key data, registry logins and bootstrap tokens.
+/// Private keys (also when cut off), a kubeconfig's key data, registry credentials, bootstrap tokens.
 static RECOGNISABLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",

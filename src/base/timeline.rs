@@ -1,4 +1,4 @@
-//! When each step, task and round trip of this process happened. `report::timings` draws it.
+//! When each step, task and round trip of this process happened. `cli::report::timings` draws it.
 //!
 //! Like the log, there is one for the process, and until [`start`] nothing is kept.
 
@@ -10,7 +10,7 @@ use super::event::StepName;
 /// A task that only reports what was found earlier takes less, and would bury the others.
 const SHORTEST_TASK: Duration = Duration::from_millis(1);
 /// An upload reports every block.
-const BETWEEN_NOTES: Duration = Duration::from_millis(100);
+const NOTE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A span's place in [`spans`].
 pub type Id = usize;
@@ -182,7 +182,7 @@ impl Lap {
         });
     }
 
-    /// The time since the last task was not the next one's.
+    /// Leaves the time since the last task out of the next task's duration.
     pub fn skip(&self) {
         if let Some(now) = now() {
             *lock(&self.task_began) = now;
@@ -193,7 +193,7 @@ impl Lap {
         add(|now| {
             let mut last = lock(&self.last_note);
             if (last.as_ref())
-                .is_some_and(|(at, said)| **said == *text || now < *at + BETWEEN_NOTES)
+                .is_some_and(|(at, note)| **note == *text || now < *at + NOTE_INTERVAL)
             {
                 return None;
             }

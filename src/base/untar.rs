@@ -6,11 +6,11 @@ use std::io::{self, Read};
 use std::ops::ControlFlow;
 
 /// Of one entry: long names, PAX records and the map of a sparse file.
-const MOST_HEADER_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// Linux's `PATH_MAX`.
 const LONGEST_NAME: usize = 4096;
-const MOST_ENTRIES: usize = 100_000;
-const MOST_HOLE_BYTES: u64 = 256 << 20;
+const MAX_ENTRIES: usize = 100_000;
+const MAX_HOLE_BYTES: u64 = 256 << 20;
 
 pub type Entry<'a, 'b, R> = tar::Entry<'a, Limited<'b, R>>;
 
@@ -25,7 +25,7 @@ impl<R: Read> Read for Limited<'_, R> {
         let count = self.reader.read(buffer)?;
         if let Some(room) = self.room.get() {
             let left = room.checked_sub(count as u64).ok_or_else(|| {
-                let most = MOST_HEADER_BYTES >> 20;
+                let most = MAX_HEADER_BYTES >> 20;
                 io::Error::other(format!(
                     "an entry's name and headers are larger than the limit of {most} MiB"
                 ))
@@ -45,7 +45,7 @@ pub fn each<R: Read, T>(
     let mut archive = tar::Archive::new(Limited { reader, room });
     let (mut entries, mut holes) = (archive.entries()?, 0_u64);
     for number in 1.. {
-        room.set(Some(MOST_HEADER_BYTES));
+        room.set(Some(MAX_HEADER_BYTES));
         let next = entries.next().transpose();
         room.set(None);
         let Some(mut entry) = next? else { break };
@@ -69,14 +69,14 @@ fn check(entry: &Entry<impl Read>, number: usize, holes: u64) -> Result<(), Stri
         Err(format!(
             "entry {number} has a name or link longer than the limit of {LONGEST_NAME} bytes"
         ))
-    } else if number > MOST_ENTRIES {
+    } else if number > MAX_ENTRIES {
         Err(format!(
-            "it has more than the limit of {MOST_ENTRIES} entries"
+            "it has more than the limit of {MAX_ENTRIES} entries"
         ))
-    } else if holes > MOST_HOLE_BYTES {
+    } else if holes > MAX_HOLE_BYTES {
         Err(format!(
             "with entry {number}, sparse files have more than the limit of {} MiB of holes",
-            MOST_HOLE_BYTES >> 20
+            MAX_HOLE_BYTES >> 20
         ))
     } else {
         Ok(())

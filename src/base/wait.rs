@@ -1,4 +1,4 @@
-//! Waiting for a condition that offers nothing to watch.
+//! Polling, for a condition that cannot be watched.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// Asks until `attempt` succeeds. After `limit`, gives the last reason that it did not.
+/// Retries until `attempt` succeeds. After `limit`, gives its last error.
 pub async fn until<T, F>(limit: Duration, mut attempt: impl FnMut() -> F) -> Result<T, String>
 where
     F: Future<Output = Result<T, String>>,

@@ -14,7 +14,7 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<Entries, Problems> {
     // The entry that a line indented deeper than this continues.
     let mut open: Option<((String, String), usize)> = None;
     for (whole, number) in text.lines().zip(1..) {
-        let (line, here) = (without_comment(whole).trim(), Location::new(file, number));
+        let (line, origin) = (without_comment(whole).trim(), Location::new(file, number));
         let indent = whole.len() - whole.trim_start().len();
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
@@ -28,14 +28,14 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<Entries, Problems> {
         } else if let (Some(section), Some((key, value))) = (section, line.split_once(['=', ':'])) {
             let key = key.trim().to_lowercase();
             let name = (section.to_owned(), key.clone());
-            let entry = (value.trim().to_owned(), here.clone());
+            let entry = (value.trim().to_owned(), origin.clone());
             if let Some((_, first)) = entries.insert(name.clone(), entry) {
                 let cause = format!("`{key}` is also set on line {}", first.line);
-                problems.push(Problem::at(&here, cause).help("keep one of the two"));
+                problems.push(Problem::at(&origin, cause).help("keep one of the two"));
             }
             open = Some((name, indent));
         } else {
-            let problem = Problem::at(&here, "expected `name = value` under a section");
+            let problem = Problem::at(&origin, "expected `name = value` under a section");
             problems.push(problem.help("most settings belong under [defaults]"));
         }
     }

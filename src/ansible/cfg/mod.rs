@@ -160,8 +160,8 @@ fn search(
         let problem = Problem::at(&Location::new(file, 0), cause);
         warnings.push(problem.help("run `chmod o-w` on the folder, or set ANSIBLE_CONFIG"));
     }
-    let own = std::env::home_dir().map(|home| home.join(".ansible.cfg"));
-    let mut rest = own
+    let in_home = std::env::home_dir().map(|home| home.join(".ansible.cfg"));
+    let mut rest = in_home
         .into_iter()
         .chain([Path::new("/etc/ansible").join(FILE_NAME)]);
     rest.find(|file| file.is_file())

@@ -170,9 +170,9 @@ fn insert(lines: &mut Vec<String>, root: &Node, path: &[&str], hosts: &[Addition
     let indent_of = |line: &String| line.len() - line.trim_start().len();
     let (mut node, mut key_line, mut missing) = (root, None, path);
     while let Some((key, rest)) = missing.split_first()
-        && let Some((_, here, value)) = node.entries().find(|(name, ..)| name == key)
+        && let Some((_, origin, value)) = node.entries().find(|(name, ..)| name == key)
     {
-        (node, key_line, missing) = (value, here.line.checked_sub(1), rest);
+        (node, key_line, missing) = (value, origin.line.checked_sub(1), rest);
     }
     let (mut end, mut indent) = (lines.len(), 0);
     if let Some(at) = key_line

@@ -11,10 +11,10 @@ use super::{ALL, Group, Host, Inventory, Layer, UNGROUPED, Variable, host_range}
 use crate::base::problem::{Location, Problem};
 
 impl Inventory {
-    pub(super) fn add_group(&mut self, name: &str, here: &Location) -> &mut Group {
-        self.budget.name_group(name, here);
+    pub(super) fn add_group(&mut self, name: &str, origin: &Location) -> &mut Group {
+        self.budget.name_group(name, origin);
         self.groups.entry(name.into()).or_insert_with(|| Group {
-            location: here.clone(),
+            location: origin.clone(),
             hosts: IndexSet::new(),
             children: IndexMap::new(),
             parents: IndexSet::new(),
@@ -24,16 +24,18 @@ impl Inventory {
         })
     }
 
-    pub(super) fn add_child(&mut self, parent: &str, child: &str, here: &Location) {
-        let children = &mut self.add_group(parent, here).children;
-        children.entry(child.into()).or_insert_with(|| here.clone());
-        self.add_group(child, here).parents.insert(parent.into());
+    pub(super) fn add_child(&mut self, parent: &str, child: &str, origin: &Location) {
+        let children = &mut self.add_group(parent, origin).children;
+        children
+            .entry(child.into())
+            .or_insert_with(|| origin.clone());
+        self.add_group(child, origin).parents.insert(parent.into());
     }
 
-    pub(super) fn add_host(&mut self, group: &str, name: &str, here: &Location) -> &mut Host {
-        self.add_group(group, here).hosts.insert(name.into());
+    pub(super) fn add_host(&mut self, group: &str, name: &str, origin: &Location) -> &mut Host {
+        self.add_group(group, origin).hosts.insert(name.into());
         let host = self.hosts.entry(name.into()).or_insert_with(|| Host {
-            location: here.clone(),
+            location: origin.clone(),
             groups: IndexSet::new(),
             vars: Vec::new(),
         });
@@ -41,12 +43,17 @@ impl Inventory {
         host
     }
 
-    /// Adds a host that a source has paid for, unless it is one too many.
-    pub(super) fn admit(&mut self, group: &str, name: &str, here: &Location) -> Option<&mut Host> {
+    /// Adds a host that is already charged to the budget, unless it exceeds [`MAX_HOSTS`].
+    pub(super) fn admit(
+        &mut self,
+        group: &str,
+        name: &str,
+        origin: &Location,
+    ) -> Option<&mut Host> {
         if self.hosts.len() >= MAX_HOSTS && !self.has_host(name) {
-            self.budget.refuse(too_many_hosts(here));
+            self.budget.refuse(too_many_hosts(origin));
         }
-        (!self.budget.is_spent()).then(|| self.add_host(group, name, here))
+        (!self.budget.is_spent()).then(|| self.add_host(group, name, origin))
     }
 
     /// Adds the hosts that `pattern` names, such as `node[1:3]:2222`.
@@ -55,19 +62,19 @@ impl Inventory {
         group: &str,
         pattern: &str,
         vars: Layer,
-        here: &Location,
+        origin: &Location,
     ) -> Result<(), Problem> {
-        let hosts = host_range::parse(pattern, here)?;
+        let hosts = host_range::parse(pattern, origin)?;
         match hosts.count {
-            0..=MAX_HOSTS => self.budget.list(group, pattern, hosts.count, here),
-            _ => self.budget.refuse(too_many_hosts(here)),
+            0..=MAX_HOSTS => self.budget.list(group, pattern, hosts.count, origin),
+            _ => self.budget.refuse(too_many_hosts(origin)),
         }
-        let port = |port: u16| [("ansible_port".into(), Variable::new(port.into(), here))];
+        let port = |port: u16| [("ansible_port".into(), Variable::new(port.into(), origin))];
         let (port, vars) = (hosts.port.map(port), Arc::new(vars));
         for name in hosts.names() {
             // As in Ansible, the port counts only where the host first appears.
             let port = port.as_ref().filter(|_| !self.has_host(&name));
-            let Some(host) = self.admit(group, &name, here) else {
+            let Some(host) = self.admit(group, &name, origin) else {
                 break;
             };
             if let Some(port) = port {
@@ -110,7 +117,7 @@ impl Inventory {
         groups: &[String],
         parents: &[String],
         vars: &super::Vars,
-        here: &Location,
+        origin: &Location,
     ) -> Result<bool, Problem> {
         let view = |all: &Self| {
             (
@@ -121,20 +128,20 @@ impl Inventory {
         };
         let before = view(self);
         let variable =
-            |(key, value): (&String, &Value)| (key.clone(), Variable::new(value.clone(), here));
-        self.add_host(ALL, name, here)
+            |(key, value): (&String, &Value)| (key.clone(), Variable::new(value.clone(), origin));
+        self.add_host(ALL, name, origin)
             .add_vars(Layer::from_iter(vars.iter().map(variable)).into());
         for group in groups {
-            self.add_host(group, name, here);
+            self.add_host(group, name, origin);
             parents
                 .iter()
-                .for_each(|parent| self.add_child(parent, group, here));
+                .for_each(|parent| self.add_child(parent, group, origin));
         }
         self.settle()?;
         Ok(view(self) != before)
     }
 
-    /// Hangs every group under `all`, fills `ungrouped`, and measures depths.
+    /// Puts every group under `all`, fills `ungrouped`, and measures depths.
     pub(super) fn settle(&mut self) -> Result<(), Problem> {
         let orphans: Vec<(String, Location)> = (self.groups.iter())
             .filter(|(name, group)| *name != ALL && group.parents.is_empty())
@@ -185,7 +192,7 @@ impl Inventory {
         self.find_loop(&waiting).map_or(Ok(()), Err)
     }
 
-    /// Each stuck group has a stuck parent, so climbing from any of them comes round.
+    /// Each group left without a depth has such a parent, so following parents finds the cycle.
     fn find_loop(&self, stuck: &HashMap<String, usize>) -> Option<Problem> {
         let mut child = self.groups.keys().find(|name| stuck.contains_key(*name))?;
         let mut seen = HashSet::from([child]);
@@ -193,9 +200,11 @@ impl Inventory {
             let mut parents = self.groups.get(child)?.parents.iter();
             let parent = parents.find(|name| stuck.contains_key(*name))?;
             if !seen.insert(parent) {
-                let here = self.groups.get(parent)?.children.get(child)?;
+                let origin = self.groups.get(parent)?.children.get(child)?;
                 let cause = format!("group `{parent}` contains itself through its child `{child}`");
-                return Some(Problem::at(here, cause).help("remove one of the `children` entries"));
+                return Some(
+                    Problem::at(origin, cause).help("remove one of the `children` entries"),
+                );
             }
             child = parent;
         }

@@ -43,20 +43,21 @@ impl Hosts<'_> {
 }
 
 /// The names that `pattern` stands for, and its port.
-pub fn expand(pattern: &str, here: &Location) -> Result<(Vec<String>, Option<u16>), Problem> {
-    let hosts = parse(pattern, here)?;
+pub fn expand(pattern: &str, origin: &Location) -> Result<(Vec<String>, Option<u16>), Problem> {
+    let hosts = parse(pattern, origin)?;
     if hosts.count > MAX_HOSTS {
-        return Err(too_many_hosts(here));
+        return Err(too_many_hosts(origin));
     }
     Ok((hosts.names().collect(), hosts.port))
 }
 
-pub(super) fn parse<'a>(pattern: &'a str, here: &Location) -> Result<Hosts<'a>, Problem> {
+pub(super) fn parse<'a>(pattern: &'a str, origin: &Location) -> Result<Hosts<'a>, Problem> {
     if pattern.is_empty() || pattern.len() > MAX_PATTERN_BYTES {
         let cause = format!("a host name must have 1 to {MAX_PATTERN_BYTES} characters");
-        return Err(Problem::at(here, cause));
+        return Err(Problem::at(origin, cause));
     }
-    let refuse = |cause: &str| Problem::at(here, format!("`{}`: {cause}", pattern.escape_debug()));
+    let refuse =
+        |cause: &str| Problem::at(origin, format!("`{}`: {cause}", pattern.escape_debug()));
     let bad_range = |cause| refuse(cause).help("write a range as [1:9], [01:20:2] or [a:f]");
     let (mut rest, port) = split_port(pattern);
     let port = port.map(str::parse).transpose();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::limits::MOST_FAULTS;
+use super::limits::MAX_PROBLEMS;
 use super::{Inventory, Layer, UNGROUPED, Variable, literal};
 use crate::base::problem::{Location, Problem, Problems, closest};
 
@@ -39,13 +39,13 @@ pub(super) fn read(text: &str, file: &Path, inventory: &mut Inventory) -> Proble
         section: Section::Hosts,
         undefined: IndexMap::new(),
     };
-    let mut here = Location::new(file, 0);
+    let mut origin = Location::new(file, 0);
     for line in text.lines().map(str::trim) {
-        here.line += 1;
+        origin.line += 1;
         if !is_blank(line) {
-            problems.take(reader.line(line, &here));
+            problems.take(reader.line(line, &origin));
         }
-        if reader.inventory.budget.is_spent() || problems.0.len() >= MOST_FAULTS {
+        if reader.inventory.budget.is_spent() || problems.0.len() >= MAX_PROBLEMS {
             return problems;
         }
     }
@@ -77,24 +77,29 @@ pub(super) fn header(line: &str) -> Option<(&str, Option<&str>)> {
 }
 
 impl Reader<'_> {
-    fn line(&mut self, line: &str, here: &Location) -> Result<(), Problem> {
+    fn line(&mut self, line: &str, origin: &Location) -> Result<(), Problem> {
         if let Some((name, suffix)) = header(line) {
-            return self.begin(name, suffix, here);
+            return self.begin(name, suffix, origin);
         }
         if line.starts_with('[') && (line.ends_with(']') || !line.contains(']')) {
             self.section = Section::Broken;
-            return Err(Problem::at(here, "not a valid section header")
+            return Err(Problem::at(origin, "not a valid section header")
                 .help("write [group], [group:children] or [group:vars], with no spaces"));
         }
         match self.section {
-            Section::Hosts => self.host(line, here),
-            Section::Children => self.child(line, here),
-            Section::Vars => self.variable(line, here),
+            Section::Hosts => self.host(line, origin),
+            Section::Children => self.child(line, origin),
+            Section::Vars => self.variable(line, origin),
             Section::Broken => Ok(()),
         }
     }
 
-    fn begin(&mut self, name: &str, suffix: Option<&str>, here: &Location) -> Result<(), Problem> {
+    fn begin(
+        &mut self,
+        name: &str,
+        suffix: Option<&str>,
+        origin: &Location,
+    ) -> Result<(), Problem> {
         self.group = name.into();
         self.section = match suffix {
             None | Some("hosts") => Section::Hosts,
@@ -104,15 +109,15 @@ impl Reader<'_> {
         };
         if self.section != Section::Vars {
             let mentions = self.undefined.swap_remove(name).unwrap_or_default();
-            self.inventory.add_group(name, here);
+            self.inventory.add_group(name, origin);
             for Mention { parent, location } in mentions {
                 if let Some(parent) = parent {
                     self.inventory.add_child(&parent, name, &location);
                 }
             }
         } else if !self.inventory.has_group(name) {
-            self.mention(name, None, here);
-            self.inventory.add_group(name, here);
+            self.mention(name, None, origin);
+            self.inventory.add_group(name, origin);
         }
         let Some(suffix) = suffix.filter(|_| self.section == Section::Broken) else {
             return Ok(());
@@ -121,73 +126,76 @@ impl Reader<'_> {
             Some(meant) => format!("did you mean [{name}:{meant}]?"),
             None => "a section is [group], [group:children] or [group:vars]".into(),
         };
-        Err(Problem::at(here, format!("unknown kind of section `:{suffix}`")).help(help))
+        Err(Problem::at(origin, format!("unknown kind of section `:{suffix}`")).help(help))
     }
 
-    fn mention(&mut self, name: &str, parent: Option<String>, here: &Location) {
-        self.inventory.budget.name_group(name, here);
-        let location = here.clone();
+    fn mention(&mut self, name: &str, parent: Option<String>, origin: &Location) {
+        self.inventory.budget.name_group(name, origin);
+        let location = origin.clone();
         let mentions = self.undefined.entry(name.into()).or_default();
         mentions.push(Mention { parent, location });
     }
 
-    fn host(&mut self, line: &str, here: &Location) -> Result<(), Problem> {
+    fn host(&mut self, line: &str, origin: &Location) -> Result<(), Problem> {
         let words = split_words(line).ok_or_else(|| {
-            Problem::at(here, "a quote is never closed, or the line ends in `\\`")
+            Problem::at(origin, "a quote is never closed, or the line ends in `\\`")
                 .help("keep each host on one line, and quote a value that holds `'` with `\"`")
         })?;
         let Some((pattern, assignments)) = words.split_first() else {
             return Ok(());
         };
         if pattern.ends_with(':') && !pattern.ends_with("::") || pattern == "---" {
-            return Err(Problem::at(here, "this is YAML, in an INI inventory")
+            return Err(Problem::at(origin, "this is YAML, in an INI inventory")
                 .help("use one form in a file, and name a YAML inventory *.yml"));
         }
         if let Some((name, _)) = pattern.split_once('=') {
             let group = &self.group;
-            return Err(
-                Problem::at(here, format!("`{name}=` stands where a host name belongs"))
-                    .help(format!("put it after a host, or under [{group}:vars]")),
-            );
+            return Err(Problem::at(
+                origin,
+                format!("`{name}=` stands where a host name belongs"),
+            )
+            .help(format!("put it after a host, or under [{group}:vars]")));
         }
         let mut vars = Layer::new();
         for (word, position) in assignments.iter().zip(2..) {
             let Some((name, text)) = word.split_once('=') else {
                 // The word is not shown: it may be the second half of a password.
                 let cause = format!("word {position} of `{pattern}`'s line is not name=value");
-                return Err(Problem::at(here, cause).help(match word.starts_with(';') {
-                    true => "start a comment after a host with `#`",
-                    false => "quote a value that holds spaces, and put no spaces around `=`",
-                }));
+                return Err(
+                    Problem::at(origin, cause).help(match word.starts_with(';') {
+                        true => "start a comment after a host with `#`",
+                        false => "quote a value that holds spaces, and put no spaces around `=`",
+                    }),
+                );
             };
-            vars.insert(name.into(), variable(text, here));
+            vars.insert(name.into(), variable(text, origin));
         }
-        self.inventory.add_hosts(&self.group, pattern, vars, here)
+        self.inventory.add_hosts(&self.group, pattern, vars, origin)
     }
 
-    fn child(&mut self, line: &str, here: &Location) -> Result<(), Problem> {
+    fn child(&mut self, line: &str, origin: &Location) -> Result<(), Problem> {
         let (name, after) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         if !is_group_name(name) || !(after.is_empty() || after.trim_start().starts_with('#')) {
             let group = &self.group;
-            return Err(Problem::at(here, "expected one group name").help(format!(
+            return Err(Problem::at(origin, "expected one group name").help(format!(
                 "[{group}:children] lists groups; hosts go under [{group}]"
             )));
         }
         match self.inventory.has_group(name) {
-            true => self.inventory.add_child(&self.group, name, here),
-            false => self.mention(name, Some(self.group.clone()), here),
+            true => self.inventory.add_child(&self.group, name, origin),
+            false => self.mention(name, Some(self.group.clone()), origin),
         }
         Ok(())
     }
 
-    fn variable(&mut self, line: &str, here: &Location) -> Result<(), Problem> {
+    fn variable(&mut self, line: &str, origin: &Location) -> Result<(), Problem> {
         let group = &self.group;
         let Some((name, text)) = line.split_once('=') else {
-            return Err(Problem::at(here, "expected name=value").help(format!(
+            return Err(Problem::at(origin, "expected name=value").help(format!(
                 "[{group}:vars] holds variables; hosts go under [{group}]"
             )));
         };
-        (self.inventory).set_group_var(group, name.trim(), variable(text.trim(), here))
+        (self.inventory).set_group_var(group, name.trim(), variable(text.trim(), origin))
     }
 
     fn undefined_groups(&self) -> Vec<Problem> {
@@ -203,7 +211,7 @@ impl Reader<'_> {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("add a [{name}] section, which may be empty"),
             };
-            let room = MOST_FAULTS.saturating_sub(problems.0.len());
+            let room = MAX_PROBLEMS.saturating_sub(problems.0.len());
             problems.0.extend(mentions.iter().take(room).map(|mention| {
                 Problem::at(&mention.location, format!("there is no group `{name}`")).help(&help)
             }));
@@ -212,8 +220,8 @@ impl Reader<'_> {
     }
 }
 
-fn variable(text: &str, here: &Location) -> Variable {
-    let mut variable = Variable::new(literal::evaluate(text), here);
+fn variable(text: &str, origin: &Location) -> Variable {
+    let mut variable = Variable::new(literal::evaluate(text), origin);
     if variable.value.is_number() {
         variable.as_written = text.split('#').next().map(|text| text.trim().into());
     }

@@ -8,15 +8,15 @@ use crate::base::problem::{Location, Problem};
 
 pub const MAX_HOSTS: usize = 100_000;
 const LONGEST_GROUP_NAME: usize = 255;
-const MOST_ENTRIES: usize = 1_000_000;
-const MOST_MEMBERSHIPS: usize = 5_000_000;
-const MOST_HOST_VARIABLES: usize = 10_000_000;
+const MAX_ENTRIES: usize = 1_000_000;
+const MAX_MEMBERSHIPS: usize = 5_000_000;
+const MAX_HOST_VARIABLES: usize = 10_000_000;
 /// Of the variables in all files, and of one listing.
 pub(super) const MOST_BYTES: usize = 256 << 20;
 /// What a value takes besides its text.
 pub(super) const VALUE_BYTES: usize = 32;
 /// A reader stops after this many faults, which come from one mistake or from the wrong file.
-pub(super) const MOST_FAULTS: usize = 200;
+pub(super) const MAX_PROBLEMS: usize = 200;
 
 /// A long name counts as several.
 pub(super) fn weight(name: &str) -> usize {
@@ -33,14 +33,14 @@ fn size_at(value: &Value, indent: usize) -> usize {
     let content = match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(inner).sum(),
-        Value::Object(map) => map.iter().map(|(key, own)| key.len() + inner(own)).sum(),
+        Value::Object(map) => map.iter().map(|(key, item)| key.len() + inner(item)).sum(),
         _ => 0,
     };
     VALUE_BYTES + indent + content
 }
 
-pub(super) fn too_many_hosts(here: &Location) -> Problem {
-    Problem::at(here, format!("more than the limit of {MAX_HOSTS} hosts"))
+pub(super) fn too_many_hosts(origin: &Location) -> Problem {
+    Problem::at(origin, format!("more than the limit of {MAX_HOSTS} hosts"))
         .help("check the bounds of the ranges")
 }
 
@@ -61,22 +61,22 @@ impl Budget {
         self.refusal.get_or_insert(problem);
     }
 
-    pub fn name_group(&mut self, name: &str, here: &Location) {
+    pub fn name_group(&mut self, name: &str, origin: &Location) {
         if name.len() > LONGEST_GROUP_NAME {
             let cause =
                 format!("a group's name is longer than the limit of {LONGEST_GROUP_NAME} bytes");
-            self.refuse(Problem::at(here, cause).help("choose a shorter name"));
+            self.refuse(Problem::at(origin, cause).help("choose a shorter name"));
         }
     }
 
     /// Pays for `count` hosts with names like `name`, listed in `group`.
-    pub fn list(&mut self, group: &str, name: &str, count: usize, here: &Location) {
+    pub fn list(&mut self, group: &str, name: &str, count: usize, origin: &Location) {
         self.entries += count * (weight(group) + weight(name) - 1);
-        if self.entries > MOST_ENTRIES {
+        if self.entries > MAX_ENTRIES {
             let cause = format!(
-                "groups list more than the limit of {MOST_ENTRIES} hosts in all, with ranges expanded"
+                "groups list more than the limit of {MAX_ENTRIES} hosts in all, with ranges expanded"
             );
-            self.refuse(Problem::at(here, cause).help("check the bounds of the ranges"));
+            self.refuse(Problem::at(origin, cause).help("check the bounds of the ranges"));
         }
     }
 
@@ -119,9 +119,9 @@ impl Inventory {
                 }
             }
             total = total.saturating_add(members.saturating_mul(ways));
-            if total > MOST_MEMBERSHIPS {
+            if total > MAX_MEMBERSHIPS {
                 let cause = format!(
-                    "with `{name}`, groups have more than the limit of {MOST_MEMBERSHIPS} members in all, counting those of their children"
+                    "with `{name}`, groups have more than the limit of {MAX_MEMBERSHIPS} members in all, counting those of their children"
                 );
                 let problem = Problem::at(&group.location, cause);
                 return Err(problem.help("nest groups less deeply, or give them fewer parents"));
@@ -136,9 +136,9 @@ impl Inventory {
         for (name, host) in &self.hosts {
             let names = self.layers(name).into_iter().flat_map(Layer::keys);
             total += names.map(|name| weight(name)).sum::<usize>();
-            if total > MOST_HOST_VARIABLES {
+            if total > MAX_HOST_VARIABLES {
                 let cause = format!(
-                    "with `{name}`, hosts have more than the limit of {MOST_HOST_VARIABLES} variables in all, counting those of their groups"
+                    "with `{name}`, hosts have more than the limit of {MAX_HOST_VARIABLES} variables in all, counting those of their groups"
                 );
                 let problem = Problem::at(&host.location, cause);
                 return Err(problem.help("gather variables in maps, or split the inventory"));

@@ -9,7 +9,7 @@ use super::{ALL, Group, Host, Inventory, Layer, Vars, python};
 use crate::base::problem::{Location, Problem, closest};
 
 /// The nested forms recurse once for each level of groups.
-const DEEPEST_GROUP: usize = 200;
+const MAX_GROUP_DEPTH: usize = 200;
 
 /// What to show of an inventory.
 pub struct View<'a> {
@@ -27,14 +27,14 @@ pub struct View<'a> {
 struct Output(usize);
 
 impl Output {
-    fn add(&mut self, bytes: usize, here: &Location) -> Result<(), Problem> {
+    fn add(&mut self, bytes: usize, origin: &Location) -> Result<(), Problem> {
         self.0 += bytes;
         if self.0 <= MOST_BYTES {
             return Ok(());
         }
         let most = MOST_BYTES >> 20;
         let cause = format!("with this, the output is larger than the limit of {most} MiB");
-        Err(Problem::at(here, cause)
+        Err(Problem::at(origin, cause)
             .help("show less: --host NAME, --list with --limit, or --graph GROUP"))
     }
 }
@@ -75,9 +75,9 @@ impl<'a> View<'a> {
     }
 
     fn layers(&self, host: &str) -> Vec<&'a Layer> {
-        let own = self.inventory.hosts.get(host).into_iter();
+        let found = self.inventory.hosts.get(host).into_iter();
         match self.export {
-            true => own.flat_map(Host::layers).collect(),
+            true => found.flat_map(Host::layers).collect(),
             false => self.inventory.layers(host),
         }
     }
@@ -85,7 +85,7 @@ impl<'a> View<'a> {
     /// Refuses, before any copy is made, to show more of these hosts' variables than the limit.
     fn measure<'h>(&self, hosts: impl Iterator<Item = &'h str>) -> Result<(), Problem> {
         let extra = self.extra_vars.iter().filter(|_| !self.export);
-        let extra: usize = extra.map(|(name, own)| name.len() + size_of(own)).sum();
+        let extra: usize = extra.map(|(name, value)| name.len() + size_of(value)).sum();
         let (mut output, flag) = (Output::default(), Location::new("--extra-vars", 0));
         for host in hosts {
             for (name, variable) in self.layers(host).into_iter().flatten() {
@@ -207,7 +207,7 @@ impl<'a> View<'a> {
             for host in hosts {
                 graph.of_hosts.insert(host, lines(self.host_vars(host))?);
             }
-            for (name, group) in self.inventory.reachable([name], |own| own.children.keys()) {
+            for (name, group) in self.inventory.reachable([name], |g| g.children.keys()) {
                 (graph.of_groups).insert(name, lines(self.group_vars(name, group))?);
             }
         }
@@ -222,27 +222,27 @@ impl<'a> View<'a> {
         depth: usize,
         graph: &mut Graph,
     ) -> Result<(), Problem> {
-        let here = &group.location;
-        graph.drawing.line(&format!("@{name}:"), depth, here)?;
+        let origin = &group.location;
+        graph.drawing.line(&format!("@{name}:"), depth, origin)?;
         for (name, child) in self.children(group) {
             self.draw(name, child, depth + 1, graph)?;
         }
         for host in group.hosts.iter().filter(|_| name != ALL) {
-            graph.drawing.line(host, depth + 1, here)?;
+            graph.drawing.line(host, depth + 1, origin)?;
             for line in graph.of_hosts.get(host.as_str()).into_iter().flatten() {
-                graph.drawing.line(line, depth + 2, here)?;
+                graph.drawing.line(line, depth + 2, origin)?;
             }
         }
         for line in graph.of_groups.get(name).into_iter().flatten() {
-            graph.drawing.line(line, depth + 1, here)?;
+            graph.drawing.line(line, depth + 1, origin)?;
         }
         Ok(())
     }
 
     fn top(&self, name: &str) -> Result<&'a Group, Problem> {
         let groups = &self.inventory.groups;
-        if let Some(deep) = groups.values().find(|group| group.depth > DEEPEST_GROUP) {
-            let cause = format!("groups are nested more than {DEEPEST_GROUP} deep");
+        if let Some(deep) = groups.values().find(|group| group.depth > MAX_GROUP_DEPTH) {
+            let cause = format!("groups are nested more than {MAX_GROUP_DEPTH} deep");
             return Err(Problem::at(&deep.location, cause).help("--list alone can show them"));
         }
         groups.get(name).ok_or_else(|| {
@@ -262,9 +262,9 @@ struct Drawing {
 }
 
 impl Drawing {
-    fn line(&mut self, text: &str, depth: usize, here: &Location) -> Result<(), Problem> {
+    fn line(&mut self, text: &str, depth: usize, origin: &Location) -> Result<(), Problem> {
         let (indent, dashes) = ("  |".repeat(depth), if depth == 0 { "" } else { "--" });
-        (self.output).add(VALUE_BYTES + indent.len() + text.len(), here)?;
+        (self.output).add(VALUE_BYTES + indent.len() + text.len(), origin)?;
         self.text.extend([&indent, dashes, text, "\n"]);
         Ok(())
     }

@@ -51,10 +51,10 @@ pub struct Variable {
 }
 
 impl Variable {
-    fn new(value: Value, here: &Location) -> Self {
+    fn new(value: Value, origin: &Location) -> Self {
         Self {
             value,
-            location: here.clone(),
+            location: origin.clone(),
             as_written: None,
         }
     }
@@ -85,7 +85,7 @@ impl Host {
     fn add_vars(&mut self, vars: Arc<Layer>) {
         match self.vars.last_mut().and_then(Arc::get_mut) {
             _ if vars.is_empty() => {}
-            Some(own) if Arc::strong_count(&vars) == 1 => own.extend(Arc::unwrap_or_clone(vars)),
+            Some(last) if Arc::strong_count(&vars) == 1 => last.extend(Arc::unwrap_or_clone(vars)),
             _ => self.vars.push(vars),
         }
     }

@@ -13,7 +13,7 @@ use crate::base::problem::{Problem, Problems};
 use crate::base::yaml;
 
 /// Each part of a pattern can go through the whole inventory.
-const MOST_STEPS: usize = 10_000_000;
+const MAX_STEPS: usize = 10_000_000;
 
 #[derive(Default)]
 struct Search {
@@ -24,11 +24,11 @@ struct Search {
 impl Search {
     fn pass(&mut self, names: usize) -> Result<(), Problem> {
         self.steps += names;
-        if self.steps <= MOST_STEPS {
+        if self.steps <= MAX_STEPS {
             return Ok(());
         }
         let cause =
-            format!("the host pattern goes through more than the limit of {MOST_STEPS} names");
+            format!("the host pattern goes through more than the limit of {MAX_STEPS} names");
         Err(Problem::new(cause).help("use fewer parts, or name a group"))
     }
 }

@@ -13,11 +13,11 @@ const LIMIT_VARIABLE: &str = "PROVISION_INVENTORY_TIMEOUT";
 const USUAL_LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) fn read(file: &Path, inventory: &mut Inventory) -> Result<(), Problem> {
-    let here = Location::new(file, 0);
-    let listing = run(&here, &["--list"])?;
+    let origin = Location::new(file, 0);
+    let listing = run(&origin, &["--list"])?;
     let mut hosts = indexmap::IndexSet::new();
     for (name, body) in listing.iter().filter(|(name, _)| *name != "_meta") {
-        hosts.extend(group(name, body, &here, inventory)?);
+        hosts.extend(group(name, body, &origin, inventory)?);
         if inventory.budget.is_spent() {
             return Ok(());
         }
@@ -28,30 +28,30 @@ pub(super) fn read(file: &Path, inventory: &mut Inventory) -> Result<(), Problem
             Some(known) => {
                 (known.get(name).and_then(Value::as_object).cloned()).unwrap_or_default()
             }
-            None => run(&here, &["--host", name])?,
+            None => run(&origin, &["--host", name])?,
         };
         if let Some(host) = inventory.hosts.get_mut(name) {
-            host.add_vars(Layer::from_iter(variables(vars, &here)).into());
+            host.add_vars(Layer::from_iter(variables(vars, &origin)).into());
         }
     }
     Ok(())
 }
 
-fn variables(vars: Vars, here: &Location) -> impl Iterator<Item = (String, Variable)> {
+fn variables(vars: Vars, origin: &Location) -> impl Iterator<Item = (String, Variable)> {
     vars.into_iter()
-        .map(|(name, value)| (name, Variable::new(value, here)))
+        .map(|(name, value)| (name, Variable::new(value, origin)))
 }
 
 /// Adds one group, and returns its hosts.
 fn group<'a>(
     name: &'a str,
     body: &'a Value,
-    here: &Location,
+    origin: &Location,
     inventory: &mut Inventory,
 ) -> Result<Vec<&'a str>, Problem> {
     let refuse = || {
         Problem::at(
-            here,
+            origin,
             format!("the program printed a malformed group `{name}`"),
         )
         .help(r#"a group is {"hosts": [names], "children": [names], "vars": {...}}"#)
@@ -71,21 +71,21 @@ fn group<'a>(
         _ => (names(Some(body)), None),
     };
     let hosts = hosts.ok_or_else(refuse)?;
-    inventory.add_group(name, here);
+    inventory.add_group(name, origin);
     for host in &hosts {
-        inventory.budget.list(name, host, 1, here);
-        inventory.admit(name, host, here);
+        inventory.budget.list(name, host, 1, origin);
+        inventory.admit(name, host, origin);
     }
     if inventory.budget.is_spent() {
         return Ok(Vec::new());
     }
     if let Some(vars) = vars {
-        for (key, variable) in variables(vars.as_object().ok_or_else(refuse)?.clone(), here) {
+        for (key, variable) in variables(vars.as_object().ok_or_else(refuse)?.clone(), origin) {
             inventory.set_group_var(name, &key, variable)?;
         }
     }
     for child in names(body.get("children")).ok_or_else(refuse)? {
-        inventory.add_child(name, child, here);
+        inventory.add_child(name, child, origin);
     }
     Ok(hosts)
 }

@@ -75,9 +75,9 @@ impl Loader {
             .to_str()
             .filter(|s| s.contains(',') && !source.exists())
         {
-            let here = Location::new(source, 0);
+            let origin = Location::new(source, 0);
             for host in list.split(',').map(str::trim).filter(|h| !h.is_empty()) {
-                let added = (self.inventory).add_hosts(UNGROUPED, host, Layer::new(), &here);
+                let added = (self.inventory).add_hosts(UNGROUPED, host, Layer::new(), &origin);
                 self.problems.take(added);
             }
             return;
@@ -106,13 +106,13 @@ impl Loader {
     /// the group's variable files apply and no other group's precedence moves.
     pub fn derive_group(&mut self, group: &str, members: &[&str]) {
         for member in members {
-            let Some(here) = self.inventory.group_location(member).cloned() else {
+            let Some(origin) = self.inventory.group_location(member).cloned() else {
                 continue;
             };
-            self.inventory.add_group(group, &here);
+            self.inventory.add_group(group, &origin);
             let hosts = self.inventory.group(member).into_iter().map(String::from);
             for host in hosts.collect::<Vec<_>>() {
-                self.inventory.add_host(group, &host, &here);
+                self.inventory.add_host(group, &host, &origin);
             }
         }
     }
@@ -128,13 +128,13 @@ impl Loader {
             path.exists()
                 || YAML_EXTENSIONS
                     .iter()
-                    .any(|own| path.with_extension(own).exists())
+                    .any(|ext| path.with_extension(ext).exists())
         })
     }
 
     /// Makes sure that `group` exists, even with no hosts.
-    pub fn ensure_group(&mut self, group: &str, here: &Location) {
-        self.inventory.add_group(group, here);
+    pub fn ensure_group(&mut self, group: &str, origin: &Location) {
+        self.inventory.add_group(group, origin);
     }
 
     /// Reads `group_vars` and `host_vars`, and returns the inventory or all that is wrong with it.

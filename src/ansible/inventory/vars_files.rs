@@ -72,8 +72,8 @@ impl Reader {
             let Some(first) = found.next() else { continue };
             for hidden in found {
                 let cause = format!("not read, because {} hides it", first.display());
-                let here = crate::base::problem::Location::new(hidden, 0);
-                (self.warnings).push(Problem::at(&here, cause).help("merge the two"));
+                let origin = crate::base::problem::Location::new(hidden, 0);
+                (self.warnings).push(Problem::at(&origin, cause).help("merge the two"));
             }
             let files = self.problems.take(files_below(&first, is_vars_entry));
             let mut layer = Layer::new();

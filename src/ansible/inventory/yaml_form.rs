@@ -1,6 +1,6 @@
 //! Ansible's YAML inventory format.
 
-use super::limits::MOST_FAULTS;
+use super::limits::MAX_PROBLEMS;
 use super::{Inventory, Layer, Variable};
 use crate::base::problem::{Location, Problem, Problems, closest};
 use crate::base::yaml::Node;
@@ -23,8 +23,8 @@ pub(super) fn read(root: &Node, inventory: &mut Inventory) -> Problems {
         "an inventory",
         "start with `all:`, then `hosts:` or `children:`",
     ) {
-        for (name, here, body) in root.entries() {
-            reader.group(name, here, body);
+        for (name, origin, body) in root.entries() {
+            reader.group(name, origin, body);
         }
     }
     reader.problems
@@ -32,8 +32,8 @@ pub(super) fn read(root: &Node, inventory: &mut Inventory) -> Problems {
 
 /// A map's entries as variables.
 pub(super) fn layer(map: &Node) -> Layer {
-    let variable = |(name, here, value): (&str, &Location, &Node)| {
-        let mut variable = Variable::new(value.to_value(), here);
+    let variable = |(name, origin, value): (&str, &Location, &Node)| {
+        let mut variable = Variable::new(value.to_value(), origin);
         variable.as_written = Some(value.to_text_value()).filter(|text| *text != variable.value);
         (name.to_owned(), variable)
     };
@@ -47,7 +47,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn has_stopped(&self) -> bool {
-        self.inventory.budget.is_spent() || self.problems.0.len() >= MOST_FAULTS
+        self.inventory.budget.is_spent() || self.problems.0.len() >= MAX_PROBLEMS
     }
 
     fn layer(&mut self, map: &Node) -> Layer {
@@ -65,15 +65,15 @@ impl Reader<'_> {
         fits
     }
 
-    fn group(&mut self, name: &str, here: &Location, body: &Node) {
-        self.inventory.add_group(name, here);
+    fn group(&mut self, name: &str, origin: &Location, body: &Node) {
+        self.inventory.add_group(name, origin);
         let what = format!("group `{name}`");
         self.expect_map(
             body,
             &what,
             "a group holds `hosts:`, `children:` and `vars:`",
         );
-        for (section, here, value) in body.entries() {
+        for (section, origin, value) in body.entries() {
             match section {
                 _ if self.has_stopped() => return,
                 "hosts" => self.hosts(name, value),
@@ -81,7 +81,7 @@ impl Reader<'_> {
                 "vars" => self.vars(name, value),
                 // Ansible skips it with a warning, and so loses hosts or settings.
                 _ => self.problems.push(
-                    Problem::at(here, format!("unknown key `{section}` in {what}")).help(
+                    Problem::at(origin, format!("unknown key `{section}` in {what}")).help(
                         match closest(section, SECTIONS) {
                             Some(meant) => format!("did you mean `{meant}`?"),
                             None => "indent it under `hosts:`, `children:` or `vars:`".into(),
@@ -114,8 +114,8 @@ impl Reader<'_> {
         }
     }
 
-    fn host(&mut self, group: &str, pattern: &str, vars: Layer, here: &Location) {
-        (self.problems).take(self.inventory.add_hosts(group, pattern, vars, here));
+    fn host(&mut self, group: &str, pattern: &str, vars: Layer, origin: &Location) {
+        (self.problems).take(self.inventory.add_hosts(group, pattern, vars, origin));
     }
 
     fn children(&mut self, group: &str, children: &Node) {
@@ -127,9 +127,9 @@ impl Reader<'_> {
             "`children`",
             "write each group as `name:`, with no `-`",
         );
-        for (child, here, body) in children.entries() {
-            self.group(child, here, body);
-            self.inventory.add_child(group, child, here);
+        for (child, origin, body) in children.entries() {
+            self.group(child, origin, body);
+            self.inventory.add_child(group, child, origin);
         }
     }
 

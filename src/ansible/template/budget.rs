@@ -12,8 +12,8 @@ const NANOSECONDS_PER_BYTE: usize = 3;
 const STEP: usize = 128;
 const LARGEST_TEXT: usize = 16 << 20;
 const LONGEST_LIST: usize = 1_000_000;
-const DEEPEST_VALUE: usize = 100;
-const DEEPEST_TEMPLATE: usize = 100;
+const MAX_VALUE_DEPTH: usize = 100;
+const MAX_TEMPLATE_DEPTH: usize = 100;
 
 /// How much of the caller's stack is used before work moves to a thread with a large one.
 const BORROWED_STACK: usize = 192 << 10;
@@ -98,7 +98,7 @@ pub fn count(length: usize) -> R<()> {
 
 /// Pays for a step into a value, and gives the new depth.
 pub fn descend(depth: usize) -> R<usize> {
-    match depth < DEEPEST_VALUE {
+    match depth < MAX_VALUE_DEPTH {
         true => spend(0).map(|()| depth + 1),
         false => Err(exceeded("the value is too deeply nested")),
     }
@@ -110,7 +110,7 @@ fn stack_position() -> usize {
 }
 
 /// Runs an evaluation on `allowance`, and tells what it spent if it met a limit.
-/// One within another shares that one's allowance, and tells nothing.
+/// A nested evaluation shares the outer allowance, and reports nothing.
 pub fn within<T: Send>(
     allowance: usize,
     work: impl FnOnce() -> R<T> + Send,
@@ -137,9 +137,9 @@ fn level<T: Send>(allowance: usize, recurses: bool, work: impl FnOnce() -> T + S
         }
     });
     let used = outer.stack_start.abs_diff(stack_position());
-    if outer.depth >= DEEPEST_TEMPLATE || used > OWN_STACK / 2 {
+    if outer.depth >= MAX_TEMPLATE_DEPTH || used > OWN_STACK / 2 {
         return Err(exceeded(format!(
-            "templates refer more than {DEEPEST_TEMPLATE} deep"
+            "templates refer more than {MAX_TEMPLATE_DEPTH} deep"
         )));
     }
     let inner = update(|meter| meter.depth += 1);

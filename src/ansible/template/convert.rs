@@ -9,7 +9,7 @@ use serde_json::{Number, Value};
 use super::value::{Dict, List, R, View, entries, items, view};
 use super::{budget, print};
 
-const MOST_VALUES: usize = 1_000_000;
+const MAX_VALUES: usize = 1_000_000;
 
 /// The value of `omit`. It is random, so that no host's output can be taken for it.
 pub(super) static OMIT: LazyLock<String> =
@@ -51,7 +51,7 @@ pub(super) fn to_json(value: &Jinja) -> R<Value> {
 
 fn convert(value: &Jinja, depth: usize, count: &mut usize) -> R<Value> {
     *count += 1 + value.as_str().map_or(0, |text| text.len() / 64);
-    if *count > MOST_VALUES {
+    if *count > MAX_VALUES {
         return Err(budget::exceeded("the value is too large"));
     }
     let depth = budget::descend(depth)?;

@@ -135,12 +135,12 @@ impl Evaluation {
         let included = innermost
             .name()
             .and_then(|name| locked(&self.progress).included.get(name).cloned());
-        let here = engine::problem(innermost, included.as_ref().or(origin));
+        let located = engine::problem(innermost, included.as_ref().or(origin));
         let Some(Missing { mut fault, name }) = Missing::behind(error).cloned() else {
-            return Error::Invalid(here);
+            return Error::Invalid(located);
         };
         if let Error::Undefined(problem) | Error::Invalid(problem) = &mut fault {
-            problem.location = problem.location.take().or(here.location);
+            problem.location = problem.location.take().or(located.location);
             if let Some(name) = name {
                 problem.help = Some(match closest(&name, self.scope.names()) {
                     Some(near) => format!("did you mean `{near}`?"),
@@ -210,8 +210,8 @@ impl Evaluation {
             false => Some(value.clone()),
         };
         let data = |value: &Jinja| {
-            let own = || copy(value, 0).unwrap_or_else(|error| deferred(name, &error));
-            shared(value).unwrap_or_else(|| self.once(path(), None, own))
+            let copied = || copy(value, 0).unwrap_or_else(|error| deferred(name, &error));
+            shared(value).unwrap_or_else(|| self.once(path(), None, copied))
         };
         Some(match (name, templar, self.scope.entry(name)) {
             ("omit", ..) => OMIT.as_str().into(),

@@ -15,13 +15,13 @@ impl Evaluation {
     /// The roles' folders, then that of the file being evaluated, then the playbook's.
     pub fn folders(&self) -> Vec<PathBuf> {
         let mut folders = self.scope.search_path.to_vec();
-        let own = self.origin.as_ref().and_then(|origin| origin.file.parent());
+        let parent = self.origin.as_ref().and_then(|origin| origin.file.parent());
         let place = if self.is_file {
             folders.len()
         } else {
             folders.len().saturating_sub(1)
         };
-        folders.splice(place..place, own.map(Path::to_owned));
+        folders.splice(place..place, parent.map(Path::to_owned));
         let whole = |folder: PathBuf| std::path::absolute(folder.join(".")).ok();
         folders
             .into_iter()

@@ -85,7 +85,7 @@ fn call(state: &State, name: &str, mut args: Args) -> R {
     }
 }
 
-/// Python's `range`, paid for.
+/// Python's `range`, charged to the budget.
 pub fn range(start: i128, stop: i128, step: i128) -> R<impl Iterator<Item = i128>> {
     let length = range_length(start, stop, step)?;
     budget::count(length.try_into().unwrap_or(usize::MAX))?;

@@ -56,7 +56,7 @@ pub fn call(state: &mut State, value: &Value, name: &str, args: Args) -> R {
     result.ok_or_else(|| invalid(format!("{} has no method `{name}`", type_name(value))))
 }
 
-/// The result of a change is usually thrown away, and would take the fault with it.
+/// A mutating method's result is usually discarded, which would hide a deferred error.
 fn fault(value: &Value, method: &str) -> R {
     match Missing::of(value) {
         Some(missing) if mutates(method) && !missing.is_undefined() => Err(missing.raise()),

@@ -92,7 +92,7 @@ struct Shared {
     inventory: Arc<Inventory>,
     extra_vars: Layer,
     groups: OnceLock<minijinja::Value>,
-    /// The inventory's layers by their addresses, so that hosts share here what they share there.
+    /// Keyed by the address of the inventory's layer, so that a shared layer is converted once.
     layers: Mutex<HashMap<usize, Layer>>,
     overruns: Arc<overruns::Overruns>,
     scopes: Mutex<HashMap<String, Vec<Layer>>>,

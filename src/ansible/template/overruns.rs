@@ -9,7 +9,7 @@ use super::budget::ALLOWANCE;
 use super::value::locked;
 
 /// Always left, so that a host on which the template is cheap still gets its result.
-const LEAST_ALLOWANCE: usize = 1 << 20;
+const MIN_ALLOWANCE: usize = 1 << 20;
 
 struct Overrun {
     spent: usize,
@@ -26,8 +26,8 @@ impl Overruns {
     pub fn allowance(&self, subject: impl Hash) -> usize {
         let all = locked(&self.0);
         let key = (!all.is_empty()).then(|| all.hasher().hash_one(subject));
-        let spent = key.and_then(|key| all.get(&key)).map_or(0, |own| own.spent);
-        ALLOWANCE.saturating_sub(spent).max(LEAST_ALLOWANCE)
+        let spent = key.and_then(|key| all.get(&key)).map_or(0, |old| old.spent);
+        ALLOWANCE.saturating_sub(spent).max(MIN_ALLOWANCE)
     }
 
     /// Notes an evaluation that ended at a limit, and gives the error to report.

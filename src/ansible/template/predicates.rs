@@ -115,13 +115,13 @@ const TESTS: &[(&str, Test)] = &[
         Ok(inode(path(value)?)? == inode(path(&other(args)?)?)?)
     }),
     ("mount is_mount", |value, _| {
-        let (own, parent) = (
+        let (folder, parent) = (
             inode(path(value)?).ok(),
             inode(&path(value)?.join("..")).ok(),
         );
-        Ok(own
+        Ok(folder
             .zip(parent)
-            .is_some_and(|(own, parent)| own.0 != parent.0 || own == parent))
+            .is_some_and(|(folder, parent)| folder.0 != parent.0 || folder == parent))
     }),
 ];
 
@@ -205,13 +205,13 @@ fn field(result: &Value, name: &str, default: bool) -> R<bool> {
 }
 
 fn is_changed(result: &Value, _: Args) -> R<bool> {
-    let mut of_any_turn = false;
-    if let Some(turns) = get(result, &"results".into())?.filter(is_list) {
-        of_any_turn = items(&turns)?
+    let mut any_changed = false;
+    if let Some(results) = get(result, &"results".into())?.filter(is_list) {
+        any_changed = items(&results)?
             .iter()
-            .any(|turn| field(turn, "changed", false).unwrap_or(false));
+            .any(|item| field(item, "changed", false).unwrap_or(false));
     }
-    field(result, "changed", of_any_turn)
+    field(result, "changed", any_changed)
 }
 
 fn path(value: &Value) -> R<&Path> {

@@ -7,11 +7,11 @@ use super::Syntax;
 use super::value::R;
 
 /// Templates are compiled by recursion, so their size must be bounded.
-const MOST_OPERATORS: usize = 2000;
-const DEEPEST_BRACKETS: usize = 24;
-const MOST_BRANCHES: usize = 2000;
+const MAX_OPERATORS: usize = 2000;
+const MAX_BRACKET_DEPTH: usize = 24;
+const MAX_BRANCHES: usize = 2000;
 
-/// With `literal`, backslashes between `{{` and `}}` are kept: YAML has had its turn at them.
+/// With `literal`, backslashes between `{{` and `}}` are kept: YAML has already unescaped them.
 pub fn prepare(text: &str, syntax: &Syntax, literal: bool) -> R<String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let [variable, block, comment] = &syntax.delimiters;
@@ -151,10 +151,10 @@ fn check_size(text: &str, syntax: &Syntax) -> R<()> {
             | Token::Colon => {}
             _ => operators += 1,
         }
-        if operators > MOST_OPERATORS || depth > DEEPEST_BRACKETS || branches > MOST_BRANCHES {
+        if operators > MAX_OPERATORS || depth > MAX_BRACKET_DEPTH || branches > MAX_BRANCHES {
             let limits = format!(
-                "an expression may have {MOST_OPERATORS} operators and nest {DEEPEST_BRACKETS} \
-                 deep, and a template {MOST_BRANCHES} `elif`s"
+                "an expression may have {MAX_OPERATORS} operators and nest {MAX_BRACKET_DEPTH} \
+                 deep, and a template {MAX_BRANCHES} `elif`s"
             );
             return Err(Error::new(ErrorKind::SyntaxError, limits));
         }

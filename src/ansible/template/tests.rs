@@ -9,7 +9,7 @@ fn vars(value: Value) -> Vars {
     value.as_object().unwrap().clone()
 }
 
-fn here() -> Location {
+fn origin() -> Location {
     Location::new("t.j2", 0)
 }
 
@@ -104,8 +104,8 @@ fn values_keep_their_types() {
             json!("{{ a | b }}"),
         ),
     ] {
-        assert_eq!(check_text(template, &here()), Ok(()), "{template}");
-        let found = scope().resolve(&template.into(), &here());
+        assert_eq!(check_text(template, &origin()), Ok(()), "{template}");
+        let found = scope().resolve(&template.into(), &origin());
         assert_eq!(found, Ok(Some(expected)), "{template}");
     }
 }
@@ -113,7 +113,7 @@ fn values_keep_their_types() {
 #[test]
 fn files_trim_blocks_and_keep_the_last_newline() {
     let template = "{% for n in map.a %}\n{{ n }}\n{% endfor %}\n{{ map.a | join('\\n') }}\n";
-    assert_eq!(scope().render(template, &here()).unwrap(), "1\n2\n1\n2\n");
+    assert_eq!(scope().render(template, &origin()).unwrap(), "1\n2\n1\n2\n");
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn errors_name_the_line_and_the_cause() {
             &["recursion"],
         ),
     ] {
-        let shown = scope().render(template, &here()).unwrap_err().to_string();
+        let shown = scope().render(template, &origin()).unwrap_err().to_string();
         assert!(
             expected.iter().all(|part| shown.contains(part)),
             "{template}: {shown}"
@@ -160,7 +160,7 @@ fn errors_name_the_line_and_the_cause() {
 
 #[test]
 fn faults_are_found_without_rendering() {
-    let shown = check("{{ a | defualt(1) }}\n{{ b is nope }}\n{{ q('fiel') | map('x.y.int') | selectattr('a', 'eqq') }}", &here())
+    let shown = check("{{ a | defualt(1) }}\n{{ b is nope }}\n{{ q('fiel') | map('x.y.int') | selectattr('a', 'eqq') }}", &origin())
         .unwrap_err()
         .to_string();
     for part in [
@@ -183,11 +183,11 @@ fn faults_are_found_without_rendering() {
 #[test]
 fn text_is_no_condition() {
     assert!(matches!(
-        scope().holds("no", &here()),
+        scope().holds("no", &origin()),
         Err(Error::Invalid(_))
     ));
-    assert_eq!(scope().holds("no | bool", &here()), Ok(false));
-    assert_eq!(scope().holds("{{ port > 1 }}", &here()), Ok(true));
+    assert_eq!(scope().holds("no | bool", &origin()), Ok(false));
+    assert_eq!(scope().holds("{{ port > 1 }}", &origin()), Ok(true));
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn data_is_never_evaluated_and_the_unknown_is_never_guessed() {
         .with(&Layer::unknown(Rank::Results, "rc", "not run"));
     assert_eq!(scope.get("copy"), Ok(Some(json!("{{ port }}"))));
     let unknown = Err(Error::Unknown("not run".into()));
-    assert_eq!(scope.holds("late | default(true)", &here()), unknown);
+    assert_eq!(scope.holds("late | default(true)", &origin()), unknown);
 }
 
 #[test]
@@ -218,7 +218,7 @@ fn hosts_see_the_inventory_in_order_of_precedence() {
     let template = "{{ x }} {{ d }} {{ e }} {{ group_names[0] }} \
         {{ groups.web | map('extract', hostvars, 'me') | join }} {{ hostvars.b.x }}";
     assert_eq!(
-        scope.render(template, &here()).unwrap(),
+        scope.render(template, &origin()).unwrap(),
         "1 0 extra web ab 2"
     );
 }
@@ -246,12 +246,12 @@ fn huge_and_deep_input_is_refused() {
         ("", ".a"),
     ] {
         let nested = |n| format!("{{{{ {}port{} }}}}", open.repeat(n), close.repeat(n));
-        assert!(check(&nested(20), &here()).is_ok());
-        assert!(check(&nested(50_000), &here()).is_err());
+        assert!(check(&nested(20), &origin()).is_ok());
+        assert!(check(&nested(50_000), &origin()).is_err());
         // The largest that is let through must fit the stack.
-        let _ = scope().render(&nested(1990), &here());
+        let _ = scope().render(&nested(1990), &origin());
     }
-    assert!(check(&"{% if 1 %}".repeat(5000), &here()).is_err());
+    assert!(check(&"{% if 1 %}".repeat(5000), &origin()).is_err());
 }
 
 #[test]
@@ -281,8 +281,8 @@ fn runaway_templates_end_in_an_error() {
         "{% set n = namespace() %}{% set n.n = n %}",
         "{% set s = 'a' * 9999999 %}{% set t %}{% for _ in range(999) %}{{ s }}{% endfor %}{% endset %}",
     ] {
-        assert_eq!(check(template, &here()), Ok(()), "{template}");
-        assert!(scope().render(template, &here()).is_err(), "{template}");
+        assert_eq!(check(template, &origin()), Ok(()), "{template}");
+        assert!(scope().render(template, &origin()).is_err(), "{template}");
     }
 }
 
@@ -317,11 +317,11 @@ fn regular_expressions_end_at_their_limits() {
             "too large",
         ),
     ] {
-        let found = Problem::from(scope().evaluate(template, &here()).unwrap_err());
+        let found = Problem::from(scope().evaluate(template, &origin()).unwrap_err());
         assert!(found.message.contains(cause), "{template}: {found}");
     }
     let many = "('ab ' * 20000) | regex_findall('a.') | length";
-    assert_eq!(scope().evaluate(many, &here()), Ok(json!(20_000)));
+    assert_eq!(scope().evaluate(many, &origin()), Ok(json!(20_000)));
 }
 
 #[test]
@@ -352,7 +352,7 @@ fn includes_name_their_own_lines_and_cannot_recurse_forever() {
     ] {
         std::fs::write(folder.path().join("part.j2"), text).unwrap();
         let shown = scope
-            .render("{% include 'part.j2' %}", &here())
+            .render("{% include 'part.j2' %}", &origin())
             .unwrap_err()
             .to_string();
         assert!(shown.contains(expected), "{text}: {shown}");
@@ -367,7 +367,7 @@ fn a_password_is_made_once_and_never_by_a_plan() {
     let ask = |is_plan| {
         scope
             .planning(is_plan)
-            .evaluate("lookup('password', 'a/b length=12')", &here())
+            .evaluate("lookup('password', 'a/b length=12')", &origin())
     };
     assert!(matches!(ask(true), Err(Error::Unknown(_))));
     assert!(!folder.path().join("a").exists());
@@ -382,20 +382,20 @@ fn a_password_is_made_once_and_never_by_a_plan() {
 }
 
 #[test]
-fn what_a_host_said_is_shared_but_never_evaluated_or_changed() {
+fn a_hosts_output_is_shared_but_never_evaluated_or_changed() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, said) = (folder.path().join("hosts.ini"), "{{ 6 * 7 }}");
+    let (file, stdout) = (folder.path().join("hosts.ini"), "{{ 6 * 7 }}");
     std::fs::write(&file, "a copy=\"{{ out }}\"\nb\n").unwrap();
     std::fs::write(folder.path().join("t.j2"), "{{ n }}").unwrap();
     let templar = Templar::new(Arc::new(Inventory::load(&[file]).unwrap()), Vars::new());
     let scope = templar
         .scope("a")
         .with_search_path(vec![folder.path().to_owned()]);
-    let results = vars(json!({"out": said, "all": [said], "test": "6 * 7 == 42"}));
+    let results = vars(json!({"out": stdout, "all": [stdout], "test": "6 * 7 == 42"}));
     templar.store("a", &Layer::data(Rank::Results, &results));
     assert_eq!(
         scope
-            .render("{{ all.append(1) }}{{ all | length }}", &here())
+            .render("{{ all.append(1) }}{{ all | length }}", &origin())
             .unwrap(),
         "2"
     );
@@ -412,18 +412,22 @@ fn what_a_host_said_is_shared_but_never_evaluated_or_changed() {
         "all | json_query('[0]')",
         "'{}'.format(out)",
     ] {
-        assert_eq!(scope.evaluate(path, &here()), Ok(json!(said)), "{path}");
+        assert_eq!(scope.evaluate(path, &origin()), Ok(json!(stdout)), "{path}");
     }
     assert_eq!(
-        templar.scope("b").evaluate("hostvars.a.out", &here()),
-        Ok(json!(said))
+        templar.scope("b").evaluate("hostvars.a.out", &origin()),
+        Ok(json!(stdout))
     );
     assert_eq!(
-        scope.lookup("items", &json!("{{ all }}"), &here()),
-        Ok(vec![json!(said)])
+        scope.lookup("items", &json!("{{ all }}"), &origin()),
+        Ok(vec![json!(stdout)])
     );
-    assert!(scope.holds("{{ test }}", &here()).is_err());
-    assert!(scope.evaluate("all | map('__embedded')", &here()).is_err());
+    assert!(scope.holds("{{ test }}", &origin()).is_err());
+    assert!(
+        scope
+            .evaluate("all | map('__embedded')", &origin())
+            .is_err()
+    );
 }
 
 #[test]
@@ -446,9 +450,9 @@ proptest! {
         let value = json!({"list": [text, {&text: text}]});
         let scope = Scope::empty().with_data(vars(json!({"v": value})));
         for filters in ["to_yaml | from_yaml", "to_nice_yaml | from_yaml", "to_json | from_json"] {
-            prop_assert_eq!(scope.evaluate(&format!("v | {filters}"), &here()), Ok(value.clone()));
+            prop_assert_eq!(scope.evaluate(&format!("v | {filters}"), &origin()), Ok(value.clone()));
         }
-        let quoted = scope.render("{{ v.list[0] | quote }}", &here()).unwrap();
+        let quoted = scope.render("{{ v.list[0] | quote }}", &origin()).unwrap();
         prop_assert_eq!(shlex::split(&quoted), Some(vec![text]));
     }
 
@@ -461,15 +465,15 @@ proptest! {
         let scope = scope();
         let call = format!("[{value}] | map(name, {}) | string", arguments[..count].join(", "));
         for name in filters::names().filter(|name| *name != "password_hash") {
-            let result = scope.with_data(vars(json!({"name": name}))).evaluate(&call, &here());
+            let result = scope.with_data(vars(json!({"name": name}))).evaluate(&call, &origin());
             prop_assert!(!format!("{result:?}").contains("could not be evaluated"), "{} {}", name, call);
         }
     }
 
     #[test]
     fn no_source_panics(text in r#"(\{\{|\}\}|\{%|%\}|\{#|raw|\| d|is |map|[é'"\\.\[\]( -]){0,12}"#) {
-        let checked = check_text(&text, &here());
-        let resolved = scope().resolve(&text.as_str().into(), &here());
+        let checked = check_text(&text, &origin());
+        let resolved = scope().resolve(&text.as_str().into(), &origin());
         let is_syntax = |problems: crate::base::problem::Problems| problems.to_string().contains("syntax");
         prop_assert!(!checked.is_err_and(is_syntax) || resolved.is_err());
     }

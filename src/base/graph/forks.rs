@@ -10,7 +10,7 @@ pub(super) struct Forks<T> {
     working: HashMap<Arc<str>, usize>,
     waiting: HashMap<Arc<str>, Vec<T>>,
     /// May name a host twice or too late; such entries find nothing in `waiting`.
-    turns: VecDeque<Arc<str>>,
+    queue: VecDeque<Arc<str>>,
 }
 
 impl<T> Forks<T> {
@@ -19,7 +19,7 @@ impl<T> Forks<T> {
             limit: limit.max(1),
             working: HashMap::new(),
             waiting: HashMap::new(),
-            turns: VecDeque::new(),
+            queue: VecDeque::new(),
         }
     }
 
@@ -35,21 +35,21 @@ impl<T> Forks<T> {
         }
         self.waiting.entry(host.clone()).or_default().push(item);
         if urgent {
-            self.turns.push_front(host.clone());
+            self.queue.push_front(host.clone());
         } else {
-            self.turns.push_back(host.clone());
+            self.queue.push_back(host.clone());
         }
         None
     }
 
-    /// One step of `host` works no more. Returns what may work in its place.
+    /// A step of `host` has ended or paused. Returns the waiters that get its fork.
     pub fn release(&mut self, host: &Arc<str>) -> Vec<T> {
         if let Some(steps @ 2..) = self.working.get_mut(host) {
             *steps -= 1;
             return Vec::new();
         }
         self.working.remove(host);
-        while let Some(next) = self.turns.pop_front() {
+        while let Some(next) = self.queue.pop_front() {
             if let Some(items) = self.waiting.remove(&next) {
                 self.working.insert(next, items.len());
                 return items;

@@ -96,7 +96,7 @@ impl Graph {
         self.ids().map(|(_, name)| name)
     }
 
-    /// [`Self::steps`] with their ids, for a workflow that builds on another.
+    /// [`Self::steps`] with their ids, for a command that builds on another.
     pub fn ids(&self) -> impl Iterator<Item = (StepId, &StepName)> {
         let nodes = self.dag.node_indices().zip(self.dag.node_weights());
         let working = nodes.filter(|(_, node)| node.work.is_some());

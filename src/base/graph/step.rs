@@ -1,4 +1,4 @@
-//! What a running step holds: its voice, the stop signal and its pool slots.
+//! What a running step holds: its event sender, the stop signal and its pool slots.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -189,7 +189,7 @@ impl Step {
 
     /// How many hosts may work at once, for a step that runs a graph of its own.
     pub fn forks(&self) -> usize {
-        self.shared.scheduler.as_ref().map_or(1, |own| own.forks)
+        self.shared.scheduler.as_ref().map_or(1, |s| s.forks)
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -204,7 +204,7 @@ impl Step {
     /// Takes a slot of `pool` until this step ends, unless it has one already.
     ///
     /// Gives [`Failure::stopped`] instead once a holder has failed or the run is stopping, since a
-    /// slot is leave to begin something disruptive.
+    /// slot is permission to begin something disruptive.
     pub async fn hold(&self, pool: &Pool) -> Result<(), Failure> {
         let _asking = self.shared.asking.lock().await;
         if self.holds(pool) {

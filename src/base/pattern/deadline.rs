@@ -8,7 +8,7 @@ use std::time::Instant;
 use fancy_regex::{Input, Regex};
 
 /// The clock is read once the steps so far could have gone through this much text.
-const BYTES_BETWEEN_LOOKS: usize = 16 << 20;
+const BYTES_PER_CLOCK_READ: usize = 16 << 20;
 
 pub type Spans = Vec<Option<(usize, usize)>>;
 
@@ -56,7 +56,7 @@ impl Input for Text<'_> {
     fn as_bytes(&self) -> &[u8] {
         self.unchecked
             .set(self.unchecked.get() + self.text.len() + 64);
-        if self.unchecked.get() > BYTES_BETWEEN_LOOKS {
+        if self.unchecked.get() > BYTES_PER_CLOCK_READ {
             self.unchecked.set(0);
             if Instant::now() >= self.deadline {
                 // Unlike a panic, this runs no hook and prints nothing.

@@ -11,13 +11,13 @@ use fancy_regex::{Expr, Regex, RegexBuilder};
 const LONGEST_PATTERN: usize = 64 << 10;
 const LARGEST_RESULT: usize = 32 << 20;
 /// The engine keeps every group's place for each state of the pattern.
-const MOST_GROUPS: usize = 200;
+const MAX_GROUPS: usize = 200;
 /// One pass cannot be interrupted, and at worst takes a step for each byte of the text and each
 /// position in the pattern. So a wide pattern is not given a long text.
 const WIDE: usize = 256;
-const MOST_STEPS: usize = 1 << 29;
+const MAX_STEPS: usize = 1 << 29;
 /// The engine does not tell how much text it has gone through, so its work is measured in time.
-const MOST_TIME: Duration = Duration::from_secs(3);
+const MAX_TIME: Duration = Duration::from_secs(3);
 
 /// Every method fails, rather than hangs, once all searches together have used up their time.
 #[derive(Debug)]
@@ -43,15 +43,15 @@ impl Pattern {
         let built = RegexBuilder::new(&translate(pattern)).build();
         let explain = |error| format!("`{pattern}` is not a regular expression: {error}");
         let regex = built.map_err(explain)?;
-        if regex.captures_len() > MOST_GROUPS + 1 {
+        if regex.captures_len() > MAX_GROUPS + 1 {
             return Err(format!(
-                "the regular expression has more than the limit of {MOST_GROUPS} groups"
+                "the regular expression has more than the limit of {MAX_GROUPS} groups"
             ));
         }
         Ok(Self {
             width: width(&Expr::parse_tree(regex.as_str()).map_err(explain)?.expr),
             regex: regex.into(),
-            nanoseconds_left: nanoseconds(MOST_TIME).into(),
+            nanoseconds_left: nanoseconds(MAX_TIME).into(),
         })
     }
 
@@ -60,7 +60,7 @@ impl Pattern {
         Self {
             regex: self.regex.clone(),
             width: self.width,
-            nanoseconds_left: nanoseconds(time.min(MOST_TIME)).into(),
+            nanoseconds_left: nanoseconds(time.min(MAX_TIME)).into(),
         }
     }
 
@@ -75,8 +75,8 @@ impl Pattern {
 
     fn search_from<'a>(&'a self, text: &'a str, at: usize) -> Result<Option<Found<'a>>, String> {
         let gave_up = |cause: String| format!("the regular expression gave up: {cause}");
-        if self.width > WIDE && self.width.saturating_mul(text.len()) > MOST_STEPS {
-            let most = MOST_STEPS / self.width;
+        if self.width > WIDE && self.width.saturating_mul(text.len()) > MAX_STEPS {
+            let most = MAX_STEPS / self.width;
             return Err(gave_up(format!(
                 "at its length, with repeats written out, the limit on the text is {most} bytes"
             )));
@@ -88,7 +88,7 @@ impl Pattern {
         let found = deadline::search(&self.regex, text, at, began + Duration::from_nanos(left));
         let left = left.saturating_sub(nanoseconds(began.elapsed()));
         self.nanoseconds_left.store(left, Ordering::Relaxed);
-        let most = MOST_TIME.as_secs();
+        let most = MAX_TIME.as_secs();
         let late = || gave_up(format!("its searches take more than the limit of {most} s"));
         let found = found.ok_or_else(late)?;
         let found = found.map_err(|error| gave_up(error.to_string()))?;

@@ -23,7 +23,7 @@ pub use password::read_password;
 pub const DEFAULT_LABEL: &str = "default";
 
 /// Every message is searched for each masked line, so the lines of a long file are not masked.
-const MOST_MASKED_BYTES: usize = 64 << 10;
+const MAX_MASKED_BYTES: usize = 64 << 10;
 
 /// Variables that messages need in order to say which host they are about.
 const NOT_SECRET: [&str; 10] = [
@@ -56,7 +56,7 @@ fn keyring() -> MutexGuard<'static, Keyring> {
 }
 
 pub fn add_password(label: &str, password: Vec<u8>) {
-    // Ansible takes a byte order mark for a part of the password, so it may be or may not.
+    // Ansible counts a byte order mark as part of the password, so both forms are tried.
     if let Some(bare) = password.strip_prefix("\u{feff}".as_bytes()) {
         keyring().passwords.push((label.into(), bare.into()));
     }
@@ -74,9 +74,9 @@ pub fn is_encrypted(bytes: &[u8]) -> bool {
 }
 
 /// A file's content for `copy` and the like: decrypted and masked if it is encrypted, else as it is.
-pub fn open_file(bytes: Vec<u8>, here: &Location) -> Result<Vec<u8>, Problem> {
+pub fn open_file(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
     let was_encrypted = is_encrypted(&bytes);
-    let plain = decrypt(bytes, here)?;
+    let plain = decrypt(bytes, origin)?;
     if was_encrypted && let Ok(text) = std::str::from_utf8(&plain) {
         mask(text);
     }
@@ -84,24 +84,27 @@ pub fn open_file(bytes: Vec<u8>, here: &Location) -> Result<Vec<u8>, Problem> {
 }
 
 /// As [`open_file`], for a caller that knows which parts to mask.
-pub fn decrypt(bytes: Vec<u8>, here: &Location) -> Result<Vec<u8>, Problem> {
+pub fn decrypt(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
     if !is_encrypted(&bytes) {
         return Ok(bytes);
     }
     let opened = keyring().open(&String::from_utf8_lossy(&bytes));
-    opened.map_err(|problem| placed(problem, Some(here)))
+    opened.map_err(|problem| placed(problem, Some(origin)))
 }
 
 /// The text of a `!vault` value.
-pub fn reveal(encrypted: &str, here: Option<&Location>) -> Result<String, Problem> {
+pub fn reveal(encrypted: &str, origin: Option<&Location>) -> Result<String, Problem> {
     let mut keyring = keyring();
     if let Some(text) = keyring.revealed.get(encrypted) {
         return Ok(text.clone());
     }
-    let plain = keyring.open(encrypted).map_err(|why| placed(why, here))?;
+    let plain = keyring.open(encrypted).map_err(|why| placed(why, origin))?;
     let text = String::from_utf8(plain).map_err(|_| {
         let problem = Problem::new("the Vault value is not UTF-8 text");
-        placed(problem.help("keep binary data in an encrypted file"), here)
+        placed(
+            problem.help("keep binary data in an encrypted file"),
+            origin,
+        )
     })?;
     mask(&text);
     keyring.revealed.insert(encrypted.into(), text.clone());
@@ -122,7 +125,7 @@ pub fn mask_variable(name: &str, value: &Value) {
 /// Line by line, since a diff or a JSON string breaks up a text of several.
 pub fn mask(text: &str) {
     // Private keys are known by their shape, which masking a first or last line would spoil.
-    if text.len() <= MOST_MASKED_BYTES {
+    if text.len() <= MAX_MASKED_BYTES {
         for line in text.lines().filter(|line| !line.contains("-----")) {
             let line = line.trim();
             Secret::new(line);
@@ -132,9 +135,9 @@ pub fn mask(text: &str) {
     }
 }
 
-fn placed(problem: Problem, here: Option<&Location>) -> Problem {
+fn placed(problem: Problem, origin: Option<&Location>) -> Problem {
     Problem {
-        location: here.cloned(),
+        location: origin.cloned(),
         ..problem
     }
 }

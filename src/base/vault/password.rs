@@ -11,18 +11,18 @@ const MOST_BYTES: u64 = 1 << 20;
 /// The password that `file` holds or, if it is a program, prints.
 /// A program named `*-client` is told `label`, as in Ansible.
 pub fn read_password(file: &Path, label: Option<&str>) -> Result<Vec<u8>, Problem> {
-    let here = Location::new(file, 0);
+    let origin = Location::new(file, 0);
     let password = match program::is_program(file) {
         true => printed(file, label),
         false => stored(file),
     };
-    let password = password.map_err(|cause| Problem::at(&here, cause))?;
+    let password = password.map_err(|cause| Problem::at(&origin, cause))?;
     // One password may unlock the file of the next.
-    let password = super::decrypt(password, &here)?;
+    let password = super::decrypt(password, &origin)?;
     let is_text = |byte: &u8| !b"\r\n".contains(byte);
     let ends = (password.iter().position(is_text)).zip(password.iter().rposition(is_text));
     let trimmed = ends.and_then(|(first, last)| password.get(first..=last));
-    (trimmed.map(<[u8]>::to_vec)).ok_or_else(|| Problem::at(&here, "the password is empty"))
+    (trimmed.map(<[u8]>::to_vec)).ok_or_else(|| Problem::at(&origin, "the password is empty"))
 }
 
 fn stored(file: &Path) -> Result<Vec<u8>, String> {

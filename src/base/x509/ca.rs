@@ -1,4 +1,4 @@
-//! Making certificate authorities, and signing with them.
+//! Making CAs, and signing with them.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub struct Pair {
     pub key: Secret,
 }
 
-/// Its key signs. Its text holds its own certificate, then any other that is trusted beside it.
+/// A CA's key and bundle: its own certificate first, then any others that are trusted with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ca(pub Pair);
 
@@ -94,7 +94,7 @@ impl Ca {
         Ok(Self(Pair { certificate, key }))
     }
 
-    /// Why `certificate` cannot serve as an authority's, if it cannot.
+    /// Why `certificate` cannot serve as a CA certificate, if it cannot.
     pub fn unfit(certificate: &str) -> Option<&'static str> {
         let block = first_certificate(certificate);
         let Some(found) = block.as_ref().and_then(|block| block.parse_x509().ok()) else {
@@ -104,7 +104,7 @@ impl Ca {
         let attributes = subject.iter_attributes().count();
         let may_sign = found.key_usage().ok().flatten();
         if !found.is_ca() || may_sign.is_some_and(|usage| !usage.value.key_cert_sign()) {
-            Some("is not an authority's certificate: it may not sign others")
+            Some("is not a CA certificate: it may not sign others")
         } else if attributes == 0
             || subject.iter().any(|set| set.iter().count() != 1)
             || copy_name(subject).is_none_or(|copy| copy.iter().count() != attributes)
@@ -120,16 +120,15 @@ impl Ca {
         Ok(Issuer::from_ca_cert_pem(self.certificate(), signer)?)
     }
 
-    /// A certificate for `other`'s name and key, with which whoever trusts `self` accepts what
-    /// `other` signs.
+    /// Cross-signs `other`, so that whoever trusts `self` accepts what `other` signs.
     pub fn vouch_for(&self, other: &Self) -> Result<String, Failure> {
-        let unreadable = || Failure::new("the new authority's certificate cannot be read");
+        let unreadable = || Failure::new("the new CA's certificate cannot be read");
         let block = first_certificate(other.certificate()).ok_or_else(unreadable)?;
-        let theirs = block.parse_x509().map_err(|_| unreadable())?;
+        let parsed = block.parse_x509().map_err(|_| unreadable())?;
         let mut params = ca_parameters("")?;
-        params.distinguished_name = copy_name(theirs.subject()).ok_or_else(unreadable)?;
+        params.distinguished_name = copy_name(parsed.subject()).ok_or_else(unreadable)?;
         params.use_authority_key_identifier_extension = true;
-        for extension in theirs.extensions() {
+        for extension in parsed.extensions() {
             if let ParsedExtension::SubjectKeyIdentifier(id) = extension.parsed_extension() {
                 params.key_identifier_method = KeyIdMethod::PreSpecified(id.0.to_vec());
             }
@@ -141,13 +140,13 @@ impl Ca {
     /// Whether `certificate` is its own, or one that is trusted beside it.
     pub fn trusts(&self, certificate: &str) -> bool {
         let wanted = pem::first(certificate);
-        pem::certificates(self.certificate()).any(|own| own == wanted)
+        pem::certificates(self.certificate()).any(|found| found == wanted)
     }
 
-    /// Its own certificate, if another authority signed that.
+    /// Its own certificate, if another CA signed that.
     pub fn as_intermediate(&self) -> Option<String> {
-        let own = Details::read(self.certificate())?;
-        (own.subject != own.issuer).then(|| pem::first(self.certificate()))
+        let ca = Details::read(self.certificate())?;
+        (ca.subject != ca.issuer).then(|| pem::first(self.certificate()))
     }
 
     pub fn certificate(&self) -> &str {

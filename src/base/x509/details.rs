@@ -92,12 +92,12 @@ impl Pair {
 impl Ca {
     pub fn signed(&self, certificate: &str) -> bool {
         let verify = || {
-            let (ours, theirs) = (
+            let (ca, leaf) = (
                 first_certificate(self.certificate())?,
                 first_certificate(certificate)?,
             );
-            let (ours, theirs) = (ours.parse_x509().ok()?, theirs.parse_x509().ok()?);
-            theirs.verify_signature(Some(ours.public_key())).ok()
+            let (ca, leaf) = (ca.parse_x509().ok()?, leaf.parse_x509().ok()?);
+            leaf.verify_signature(Some(ca.public_key())).ok()
         };
         verify().is_some()
     }

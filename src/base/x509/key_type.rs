@@ -58,8 +58,8 @@ mod tests {
     #[test]
     fn each_type_makes_the_key_that_it_names() {
         for wanted in KeyType::ALL {
-            let authority = Ca::create_with("ca", wanted).unwrap();
-            let found = Details::read(authority.certificate()).unwrap();
+            let ca = Ca::create_with("ca", wanted).unwrap();
+            let found = Details::read(ca.certificate()).unwrap();
             assert_eq!(found.key_type, Some(wanted));
         }
     }

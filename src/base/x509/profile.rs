@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-/// Whom a certificate names. With `names` it is a server's.
+/// A certificate's subject and SANs. With `names` it is a server certificate.
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub common_name: String,

@@ -18,8 +18,8 @@ pub const MAX_NODES: usize = 1_000_000;
 /// A long scalar counts as one more value for each this many bytes.
 const BYTES_PER_NODE: usize = 64;
 /// Each repair parses the text again, so they are limited in bytes parsed, and in number.
-const MOST_REPAIR_EFFORT: usize = 16 << 20;
-const LEAST_REPAIR_EFFORT: usize = MOST_REPAIR_EFFORT / 500;
+const MAX_REPAIR_EFFORT: usize = 16 << 20;
+const MIN_REPAIR_EFFORT: usize = MAX_REPAIR_EFFORT / 500;
 
 const SCALAR_TAGS: [&str; 10] = [
     "!vault",
@@ -80,8 +80,8 @@ pub(super) fn document(source: &str, file: &Path) -> Result<Document, Problem> {
             Err(Refusal::Content(problem)) => return Err(problem),
             Err(Refusal::Syntax(error)) => error,
         };
-        effort += text.len().max(LEAST_REPAIR_EFFORT);
-        let repaired = repair::indent(&text, &error).filter(|_| effort <= MOST_REPAIR_EFFORT);
+        effort += text.len().max(MIN_REPAIR_EFFORT);
+        let repaired = repair::indent(&text, &error).filter(|_| effort <= MAX_REPAIR_EFFORT);
         // A bracket or quote that is never closed fails again right after each repair.
         let blamed = match repairing {
             Some((first, reached)) if error.marker().line() <= reached + 1 => first,
@@ -117,9 +117,9 @@ fn attempt(source: &str, file: &Path) -> Result<Document, Refusal> {
     Ok(Document { root, duplicates })
 }
 
-pub(super) fn too_deep(here: &Location) -> Problem {
+pub(super) fn too_deep(origin: &Location) -> Problem {
     Problem::at(
-        here,
+        origin,
         format!("nested deeper than the limit of {MAX_DEPTH} levels"),
     )
     .help("check for brackets that are never closed")
@@ -132,13 +132,13 @@ fn tag_name(tag: &Tag) -> String {
     }
 }
 
-fn unknown_tag(here: &Location) -> Problem {
+fn unknown_tag(origin: &Location) -> Problem {
     // The tag is not shown, since it is often an unquoted password.
-    Problem::at(here, "unknown YAML tag").help("quote a value that starts with `!`")
+    Problem::at(origin, "unknown YAML tag").help("quote a value that starts with `!`")
 }
 
 impl Builder {
-    fn accept(&mut self, event: Event, here: Location) -> Result<(), Problem> {
+    fn accept(&mut self, event: Event, origin: Location) -> Result<(), Problem> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let scalar = Scalar {
@@ -146,23 +146,23 @@ impl Builder {
                     plain: style == ScalarStyle::Plain,
                     tag: tag.as_deref().map(tag_name),
                 };
-                self.scalar(scalar, anchor, here)
+                self.scalar(scalar, anchor, origin)
             }
-            Event::SequenceStart(anchor, tag) => self.begin(false, anchor, tag.as_deref(), here),
-            Event::MappingStart(anchor, tag) => self.begin(true, anchor, tag.as_deref(), here),
+            Event::SequenceStart(anchor, tag) => self.begin(false, anchor, tag.as_deref(), origin),
+            Event::MappingStart(anchor, tag) => self.begin(true, anchor, tag.as_deref(), origin),
             Event::SequenceEnd | Event::MappingEnd => self.end(),
-            Event::Alias(anchor) => self.alias(anchor, here),
+            Event::Alias(anchor) => self.alias(anchor, origin),
             _ => Ok(()),
         }
     }
 
-    fn spend(&mut self, weight: usize, here: &Location) -> Result<(), Problem> {
+    fn spend(&mut self, weight: usize, origin: &Location) -> Result<(), Problem> {
         self.spent += weight;
         if self.spent <= MAX_NODES {
             return Ok(());
         }
         let cause = format!("more than the limit of {MAX_NODES} values, with aliases expanded");
-        Err(Problem::at(here, cause).help("repeat less through aliases, or split the file"))
+        Err(Problem::at(origin, cause).help("repeat less through aliases, or split the file"))
     }
 
     fn scalar(
@@ -251,19 +251,19 @@ impl Builder {
         )
     }
 
-    fn alias(&mut self, anchor: usize, here: Location) -> Result<(), Problem> {
+    fn alias(&mut self, anchor: usize, origin: Location) -> Result<(), Problem> {
         let weight = self.anchors.get(&anchor).map_or(0, |target| target.weight);
-        self.spend(weight, &here)?;
+        self.spend(weight, &origin)?;
         let Some(mut copy) = self.anchors.get(&anchor).cloned() else {
             return Err(
-                Problem::at(&here, "this alias is inside the value it names")
+                Problem::at(&origin, "this alias is inside the value it names")
                     .help("a value cannot contain itself"),
             );
         };
         if self.open.len() + copy.depth > MAX_DEPTH {
-            return Err(too_deep(&here));
+            return Err(too_deep(&origin));
         }
-        copy.node.location = here;
+        copy.node.location = origin;
         self.attach(copy, 0)
     }
 
@@ -291,7 +291,7 @@ impl Builder {
     }
 
     fn pair_up(&mut self, children: Vec<Node>) -> Result<Vec<(Node, Node)>, Problem> {
-        let mut own: IndexMap<String, (Node, Node)> = IndexMap::new();
+        let mut explicit: IndexMap<String, (Node, Node)> = IndexMap::new();
         let mut merged = IndexMap::new();
         let mut children = children.into_iter();
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
@@ -305,18 +305,18 @@ impl Builder {
                 merge(value, &mut merged)?;
                 continue;
             }
-            let (name, here) = (name.text.clone(), key.location.clone());
-            if let Some((first, _)) = own.insert(name.clone(), (key, value)) {
+            let (name, origin) = (name.text.clone(), key.location.clone());
+            if let Some((first, _)) = explicit.insert(name.clone(), (key, value)) {
                 let (name, line) = (name.escape_debug(), first.location.line);
                 let cause = format!("duplicate key `{name}`: it is also on line {line}");
-                let problem = Problem::at(&here, cause).help("keep one of the two");
+                let problem = Problem::at(&origin, cause).help("keep one of the two");
                 self.duplicates.push(problem);
             }
         }
         if merged.is_empty() {
-            return Ok(own.into_values().collect());
+            return Ok(explicit.into_values().collect());
         }
-        merged.extend(own);
+        merged.extend(explicit);
         Ok(merged.into_values().collect())
     }
 }

@@ -12,10 +12,10 @@ pub(super) const QUOTE_TEMPLATES: &str = r#"quote a value that starts with `{{`:
 pub(super) fn explain(error: &ScanError, text: &str, file: &Path) -> Problem {
     let number = error.marker().line().clamp(1, text.lines().count().max(1));
     let line = text.lines().nth(number - 1).unwrap_or_default();
-    let here = Location::new(file, number);
+    let origin = Location::new(file, number);
     let cause = error.info();
     if cause.contains("recursion limit") {
-        return too_deep(&here);
+        return too_deep(&origin);
     }
     let tabbed = |line: &str| {
         let mut indent = line.chars().take_while(|c| c.is_whitespace());
@@ -30,8 +30,8 @@ pub(super) fn explain(error: &ScanError, text: &str, file: &Path) -> Problem {
     // Text pasted from a web page. The parser may blame the line before or after.
     let mut nearby = text.lines().zip(1..).skip(number.saturating_sub(2)).take(3);
     if let Some((_, number)) = nearby.find(|(line, _)| line.contains('\u{a0}')) {
-        let here = Location::new(file, number);
-        return Problem::at(&here, "this line holds a no-break space (U+00A0)")
+        let origin = Location::new(file, number);
+        return Problem::at(&origin, "this line holds a no-break space (U+00A0)")
             .help("type its spaces again");
     }
     let help = if text.starts_with("```") || line.starts_with("```") {
@@ -60,5 +60,5 @@ pub(super) fn explain(error: &ScanError, text: &str, file: &Path) -> Problem {
     } else {
         "write `key: value`, and line each key up with its siblings"
     };
-    Problem::at(&here, format!("not valid YAML: {cause}")).help(help)
+    Problem::at(&origin, format!("not valid YAML: {cause}")).help(help)
 }

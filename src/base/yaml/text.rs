@@ -22,7 +22,7 @@ pub fn read_text(file: &Path) -> Result<String, Problem> {
     let text = decode(&plain, file)?;
     match Document::parse(&text, file).map(|document| document.root.to_value()) {
         Ok(variables) if variables.is_object() => vault::mask_variable("", &variables),
-        // Tasks or plays, whose words are the run's own output.
+        // Tasks or plays: masking their words would garble the run's output.
         Ok(tasks) if tasks.is_array() => {}
         _ => vault::mask(&text),
     }

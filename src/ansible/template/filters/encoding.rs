@@ -166,9 +166,11 @@ fn split_url(value: &Value, args: Args) -> R {
     let (location, path) = rest.strip_prefix("//").map_or(("", rest), |rest| {
         rest.split_at(rest.find('/').unwrap_or(rest.len()))
     });
-    let (login, address) = location
+    let (userinfo, address) = location
         .rsplit_once('@')
-        .map_or((None, location), |(login, address)| (Some(login), address));
+        .map_or((None, location), |(userinfo, address)| {
+            (Some(userinfo), address)
+        });
     let (host, port) = address
         .rsplit_once(':')
         .filter(|(_, port)| !port.contains(']'))
@@ -184,8 +186,8 @@ fn split_url(value: &Value, args: Args) -> R {
         ("netloc", location.into()),
         (
             "password",
-            login
-                .and_then(|login| Some(login.split_once(':')?.1))
+            userinfo
+                .and_then(|userinfo| Some(userinfo.split_once(':')?.1))
                 .into(),
         ),
         ("path", path.into()),
@@ -198,7 +200,9 @@ fn split_url(value: &Value, args: Args) -> R {
         ("scheme", scheme.to_lowercase().into()),
         (
             "username",
-            login.and_then(|login| login.split(':').next()).into(),
+            userinfo
+                .and_then(|userinfo| userinfo.split(':').next())
+                .into(),
         ),
     ]);
     match wanted.given().filter(|name| name.is_true()) {

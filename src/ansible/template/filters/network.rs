@@ -102,7 +102,7 @@ fn required(value: &Value) -> R<Address> {
 
 /// Of a list, only the answers that are true are kept.
 fn ipaddr(value: &Value, query: &str, version: i128) -> R {
-    let one = |value: &Value| {
+    let ask = |value: &Value| {
         budget::spend(1024)?;
         let text = print::text(value)?;
         let is_wanted = |address: &Address| {
@@ -118,12 +118,12 @@ fn ipaddr(value: &Value, query: &str, version: i128) -> R {
         View::List => Ok(list(
             items(value)?
                 .iter()
-                .map(one)
+                .map(ask)
                 .collect::<R<Vec<_>>>()?
                 .into_iter()
                 .filter(Value::is_true),
         )),
-        View::Text(_) | View::Int(_) | View::Bool(_) => one(value),
+        View::Text(_) | View::Int(_) | View::Bool(_) => ask(value),
         _ => Err(expected("text, a number or a list", value)),
     }
 }
@@ -144,7 +144,7 @@ fn subnet(value: &Value, args: Args) -> R {
         if text.is_empty() {
             return ok(network.to_string());
         }
-        // Which of its size it is within a larger network, from 1.
+        // Its position among the subnets of its size in the larger network, from 1.
         let outer = Some(required(query.value()?)?).filter(|outer| outer.holds(network));
         let outer = outer.ok_or_else(|| invalid(format!("{network} is not in {text}")))?;
         let before = (network.ip - outer.first())

@@ -101,8 +101,8 @@ pub fn normal(path: &str) -> String {
 }
 
 fn absolute(path: &str) -> R<String> {
-    let here = std::env::current_dir().map_err(invalid)?;
-    Ok(normal(&join(files::text(&here), path)?))
+    let cwd = std::env::current_dir().map_err(invalid)?;
+    Ok(normal(&join(files::text(&cwd), path)?))
 }
 
 fn common(paths: &Value, args: crate::ansible::template::args::Args) -> R {
@@ -133,7 +133,7 @@ fn common(paths: &Value, args: crate::ansible::template::args::Args) -> R {
 /// A field of the controller's account whose field `by` is `wanted`.
 pub fn account(by: usize, wanted: &str, field: usize) -> Option<String> {
     let accounts = match cfg!(target_os = "macos") {
-        // People are not in its /etc/passwd. Its records have three more fields after the group.
+        // macOS keeps users out of /etc/passwd. `id -P` has three more fields after the group.
         true => {
             let record = crate::base::program::printed_by("id", &["-P", "--", wanted])?;
             let fields = || record.split(':');

@@ -11,7 +11,7 @@ use crate::ansible::template::evaluation::Evaluation;
 use crate::ansible::template::value::{R, invalid};
 use crate::ansible::template::{Error, budget, print, strings};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn pipe(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     args.rest()?
@@ -47,7 +47,7 @@ fn output(evaluation: &Evaluation, command: &Value) -> R<String> {
         .stdout(Stdio::piped())
         .spawn()
         .map_err(invalid)?;
-    let (deadline, stdout) = (Instant::now() + PATIENCE, child.stdout.take());
+    let (deadline, stdout) = (Instant::now() + TIMEOUT, child.stdout.take());
     let (sender, receiver) = std::sync::mpsc::channel();
     let reader = std::thread::Builder::new().spawn(move || {
         let mut bytes = Vec::new();
@@ -59,12 +59,12 @@ fn output(evaluation: &Evaluation, command: &Value) -> R<String> {
     let late = || {
         invalid(format!(
             "the command did not end within {} s",
-            PATIENCE.as_secs()
+            TIMEOUT.as_secs()
         ))
     };
     let result = reader.map_err(invalid).and_then(|_| {
         let bytes = receiver
-            .recv_timeout(PATIENCE)
+            .recv_timeout(TIMEOUT)
             .map_err(|_| late())?
             .map_err(invalid)?;
         budget::spend_text(bytes.len())?;

@@ -28,7 +28,7 @@ pub fn file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
         is_on(&args.take("lstrip"), false)?,
         is_on(&args.take("rstrip"), true)?,
     );
-    let one = |name: &Value| {
+    let load = |name: &Value| {
         let text = files::read(&evaluation.require("files", string(name)?)?)?;
         let text = if trims_start {
             text.trim_start()
@@ -37,7 +37,7 @@ pub fn file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
         };
         Ok(if trims_end { text.trim_end() } else { text }.into())
     };
-    args.rest()?.iter().map(one).collect()
+    args.rest()?.iter().map(load).collect()
 }
 
 pub fn whole_file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
@@ -61,7 +61,7 @@ pub fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     for (name, value) in &args.named {
         syntax.set(name, &to_json(value)?).map_err(invalid)?;
     }
-    let one = |name: &Value| {
+    let load = |name: &Value| {
         let file = evaluation.require("templates", string(name)?)?;
         let (text, origin) = (files::read(&file)?, Location::new(&file, 1));
         Ok(Evaluation::start(
@@ -74,7 +74,7 @@ pub fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
             },
         )?)
     };
-    args.list.iter().map(one).collect()
+    args.list.iter().map(load).collect()
 }
 
 pub fn glob(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {

@@ -174,7 +174,7 @@ fn inline_options(term: &str, known: &[&str], args: &mut Args) -> String {
 
 fn environment(_: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let default = args.take("default").or("");
-    let one = |term: &Value| {
+    let look_up = |term: &Value| {
         let name = string(term)?.split_whitespace().next().unwrap_or_default();
         let found = std::env::var_os(name).map(|value| value.to_string_lossy().into());
         Ok(found.unwrap_or_else(|| match Missing::of(&default) {
@@ -184,19 +184,19 @@ fn environment(_: &Evaluation, mut args: Args) -> R<Vec<Value>> {
             _ => default.clone(),
         }))
     };
-    args.rest()?.iter().map(one).collect()
+    args.rest()?.iter().map(look_up).collect()
 }
 
 fn variables(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let default = args.take("default");
-    let one = |term: &Value| {
+    let look_up = |term: &Value| {
         let name = string(term)?;
         Ok(evaluation
             .variable(name)
             .or(default.given().cloned())
             .unwrap_or_else(|| no_variable(name)))
     };
-    args.rest()?.iter().map(one).collect()
+    args.rest()?.iter().map(look_up).collect()
 }
 
 fn variable_names(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {

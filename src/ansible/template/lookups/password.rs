@@ -21,13 +21,13 @@ pub fn lookup(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let terms = std::mem::take(&mut args.list);
     terms
         .iter()
-        .map(|term| one(evaluation, string(term)?, args.clone()))
+        .map(|term| for_term(evaluation, string(term)?, args.clone()))
         .collect()
 }
 
-fn one(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
+fn for_term(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
     // All hosts that ask at once must get the same password.
-    static TURN: Mutex<()> = Mutex::new(());
+    static FILE_LOCK: Mutex<()> = Mutex::new(());
     let name = super::inline_options(term, &OPTIONS, &mut options);
     if let Some(word) = name.split(' ').skip(1).find(|word| word.contains('=')) {
         return Err(invalid(format!("there is no option `{word}`")));
@@ -41,7 +41,7 @@ fn one(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
     let fresh = Random::new(seed.as_ref())?.text(&alphabet(&chars)?, length.size_or(20)?)?;
     let is_kept = name != "/dev/null";
 
-    let turn = locked(&TURN);
+    let guard = locked(&FILE_LOCK);
     let stored = (is_kept && file.exists())
         .then(|| files::read(&file))
         .transpose()?;
@@ -67,7 +67,7 @@ fn one(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
             saved => saved.map_err(|error| invalid(format!("cannot write {name}: {error}")))?,
         }
     }
-    drop(turn);
+    drop(guard);
 
     let (password, salt) = line.rsplit_once(" salt=").unwrap_or((&line, ""));
     if is_kept {
