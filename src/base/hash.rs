@@ -1,21 +1,21 @@
 //! Hashes, and random names.
 
-use std::io;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{Context, SHA256, digest};
+
+use super::event::Failure;
 
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    let algorithm = &aws_lc_rs::digest::SHA256;
-    hex::encode(aws_lc_rs::digest::digest(algorithm, bytes.as_ref()))
+    hex::encode(digest(&SHA256, bytes.as_ref()))
 }
 
 /// `length` random characters from `0-9a-v`.
-pub fn random_name(length: usize) -> Result<String, crate::base::event::Failure> {
+pub fn random_name(length: usize) -> Result<String, Failure> {
     let mut bytes = vec![0; length];
     aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| crate::base::event::Failure::new("the system gave no random numbers"))?;
+        .map_err(|_| Failure::new("the system gave no random numbers"))?;
     let digit = |byte: &u8| char::from_digit(u32::from(byte % 32), 32);
     Ok(bytes.iter().filter_map(digit).collect())
 }

@@ -2,10 +2,11 @@
 //!
 //! Like the log, there is one for the process, and until [`start`] nothing is kept.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::event::StepName;
+use super::lock;
 
 /// A task that only reports what was found earlier takes less, and would bury the others.
 const SHORTEST_TASK: Duration = Duration::from_millis(1);
@@ -64,10 +65,6 @@ static TIMELINE: OnceLock<Timeline> = OnceLock::new();
 
 tokio::task_local! {
     static RUNNING: Option<Id>;
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn start() {

@@ -10,7 +10,7 @@ use super::folder::{files_below, list};
 use super::limits::Budget;
 use super::source::{YAML_EXTENSIONS, has_yaml_extension};
 use super::{ALL, Inventory, LOCALHOST, Layer, yaml_form};
-use crate::base::problem::{Problem, Problems};
+use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::Document;
 
 pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Inventory) -> Problems {
@@ -72,7 +72,7 @@ impl Reader {
             let Some(first) = found.next() else { continue };
             for hidden in found {
                 let cause = format!("not read, because {} hides it", first.display());
-                let origin = crate::base::problem::Location::new(hidden, 0);
+                let origin = Location::new(hidden, 0);
                 (self.warnings).push(Problem::at(&origin, cause).help("merge the two"));
             }
             let files = self.problems.take(files_below(&first, is_vars_entry));

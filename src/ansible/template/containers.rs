@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex};
 use minijinja::Value;
 use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr};
 
-use super::value::{Entries, locked};
+use super::value::Entries;
 use super::{operators, print};
+use crate::base::lock;
 
 pub struct List {
     pub items: Mutex<Vec<Value>>,
@@ -53,11 +54,11 @@ impl Object for List {
             Some(name) if self.is_tuple => ["grouper", "list"].iter().position(|n| *n == name)?,
             _ => key.as_usize()?,
         };
-        locked(&self.items).get(index).cloned()
+        lock(&self.items).get(index).cloned()
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(locked(&self.items).len())
+        Enumerator::Seq(lock(&self.items).len())
     }
 
     fn custom_cmp(self: &Arc<Self>, other: &DynObject) -> Option<Ordering> {
@@ -71,7 +72,7 @@ impl Object for List {
 
 impl Object for Dict {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let entries = locked(&self.entries);
+        let entries = lock(&self.entries);
         // A variable's keys are all text, even those written as numbers.
         let as_text = || {
             key.is_integer()
@@ -81,11 +82,11 @@ impl Object for Dict {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(locked(&self.entries).keys().cloned().collect())
+        Enumerator::Values(lock(&self.entries).keys().cloned().collect())
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        Some(locked(&self.entries).len())
+        Some(lock(&self.entries).len())
     }
 
     fn custom_cmp(self: &Arc<Self>, other: &DynObject) -> Option<Ordering> {
@@ -121,14 +122,14 @@ impl fmt::Debug for Dict {
 
 impl Drop for List {
     fn drop(&mut self) {
-        release(std::mem::take(&mut *locked(&self.items)));
+        release(std::mem::take(&mut *lock(&self.items)));
     }
 }
 
 impl Drop for Dict {
     fn drop(&mut self) {
         release(
-            std::mem::take(&mut *locked(&self.entries))
+            std::mem::take(&mut *lock(&self.entries))
                 .into_values()
                 .collect(),
         );

@@ -8,8 +8,9 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
 use super::hooks::{self, Output};
 use super::rewrite::{Rewritten, Writer};
-use super::value::{R, locked};
+use super::value::R;
 use super::{Syntax, budget, functions, print, source};
+use crate::base::lock;
 use crate::base::problem::{Location, Problem};
 
 /// How a piece of source is read.
@@ -54,7 +55,7 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
         Ok(())
     });
     env.set_loader(|name| {
-        Ok(locked(&BY_NAME)
+        Ok(lock(&BY_NAME)
             .get(name)
             .map(|found| found.rewritten.source.clone()))
     });
@@ -65,7 +66,7 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
 });
 
 pub fn compile(form: Form, text: &str, syntax: &Syntax) -> R<Arc<Compiled>> {
-    let cached = locked(&BY_TEXT).get(text).and_then(|variants| {
+    let cached = lock(&BY_TEXT).get(text).and_then(|variants| {
         let found = variants.iter().find(|(f, s, _)| *f == form && s == syntax);
         found.map(|(.., compiled)| compiled.clone())
     });
@@ -74,7 +75,7 @@ pub fn compile(form: Form, text: &str, syntax: &Syntax) -> R<Arc<Compiled>> {
     }
     let compiled = budget::nested(true, || translate(form, text, syntax.clone()))??;
     let variant = (form, syntax.clone(), compiled.clone());
-    locked(&BY_TEXT)
+    lock(&BY_TEXT)
         .entry(text.to_owned())
         .or_default()
         .push(variant);
@@ -126,7 +127,7 @@ fn translate(form: Form, text: &str, mut syntax: Syntax) -> R<Arc<Compiled>> {
             last_newlines(text)
         },
     });
-    locked(&BY_NAME).insert(compiled.name.clone(), compiled.clone());
+    lock(&BY_NAME).insert(compiled.name.clone(), compiled.clone());
     ENVIRONMENT.get_template(&compiled.name)?;
     Ok(compiled)
 }

@@ -14,11 +14,13 @@ use super::convert::{OMIT, to_jinja};
 use super::engine::{self, Form, USUAL_SYNTAX};
 use super::missing::{Missing, deferred, failed, no_variable};
 use super::scope::Entry;
-use super::value::{R, copy, dict, invalid, list, locked};
+use super::value::{R, copy, dict, invalid, list};
 use super::variables::{HostVars, LazyMap, Variables};
 use super::{Error, Scope, Syntax, budget, files, functions, is_template};
 use crate::ansible::inventory::size_of;
+use crate::base::lock;
 use crate::base::problem::{Location, Problem, closest};
+use crate::base::vault;
 use crate::base::yaml::{UNSAFE_KEY, VAULT_KEY};
 
 /// The name under which hooks find the evaluation.
@@ -78,7 +80,7 @@ impl Evaluation {
             }
         });
         // Lazy values refer back to the evaluation that remembers them.
-        let remembered = std::mem::take(&mut locked(&evaluation.progress).done);
+        let remembered = std::mem::take(&mut lock(&evaluation.progress).done);
         drop(remembered);
         result
     }
@@ -97,7 +99,7 @@ impl Evaluation {
             &*USUAL_SYNTAX
         };
         let result = engine::compile(form, source, syntax).and_then(|compiled| {
-            locked(&self.progress).needs_copies |= compiled.rewritten.mutates;
+            lock(&self.progress).needs_copies |= compiled.rewritten.mutates;
             let context = Jinja::from_object(Self {
                 syntax: compiled.syntax.clone(),
                 ..self.clone()
@@ -121,7 +123,7 @@ impl Evaluation {
         let origin = Location::new(&file, 1);
         let compiled = engine::compile(Form::Included, &files::read(&file)?, &self.syntax);
         let compiled = compiled.map_err(|error| self.explain(&error, Some(&origin)))?;
-        locked(&self.progress)
+        lock(&self.progress)
             .included
             .insert(compiled.name.clone(), origin);
         Ok(Some(compiled.name.clone()))
@@ -134,7 +136,7 @@ impl Evaluation {
         let innermost = causes.last().unwrap_or(error);
         let included = innermost
             .name()
-            .and_then(|name| locked(&self.progress).included.get(name).cloned());
+            .and_then(|name| lock(&self.progress).included.get(name).cloned());
         let located = engine::problem(innermost, included.as_ref().or(origin));
         let Some(Missing { mut fault, name }) = Missing::behind(error).cloned() else {
             return Error::Invalid(located);
@@ -171,14 +173,13 @@ impl Evaluation {
                     return to_jinja(text);
                 }
                 if let Some(encrypted) = map.get(VAULT_KEY).and_then(Value::as_str) {
-                    let text =
-                        crate::base::vault::reveal(encrypted, origin).map_err(Error::Invalid);
+                    let text = vault::reveal(encrypted, origin).map_err(Error::Invalid);
                     return text.map_or_else(failed, Jinja::from);
                 }
                 let waits = !path.is_empty()
                     && holds_template(value)
                     && !map.keys().any(|key| is_template(key));
-                if waits && !locked(&self.progress).needs_copies {
+                if waits && !lock(&self.progress).needs_copies {
                     return Jinja::from_object(LazyMap {
                         evaluation: self.clone(),
                         path: path.to_vec(),
@@ -203,7 +204,7 @@ impl Evaluation {
     pub fn variable(&self, name: &str) -> Option<Jinja> {
         let templar = self.scope.host.as_ref().map(|(templar, _)| templar);
         let path = || vec![name.to_owned()];
-        let shared = |value: &Jinja| match locked(&self.progress).needs_copies
+        let shared = |value: &Jinja| match lock(&self.progress).needs_copies
             && value.as_object().is_some()
         {
             true => None,
@@ -260,7 +261,7 @@ impl Evaluation {
     ) -> Jinja {
         let key = (self.visited.clone(), path);
         {
-            let mut progress = locked(&self.progress);
+            let mut progress = lock(&self.progress);
             if let Some(done) = progress.done.get(&key) {
                 return done.clone();
             }
@@ -278,7 +279,7 @@ impl Evaluation {
             progress.open.push(key.clone());
         }
         let made = make();
-        let mut progress = locked(&self.progress);
+        let mut progress = lock(&self.progress);
         progress.open.pop();
         progress.done.insert(key, made.clone());
         made

@@ -10,6 +10,7 @@ use super::filters::{paths, time};
 use super::value::{R, invalid};
 use super::{Error, budget};
 use crate::base::problem::Location;
+use crate::base::{program, vault, yaml};
 
 impl Evaluation {
     /// The roles' folders, then that of the file being evaluated, then the playbook's.
@@ -78,8 +79,8 @@ pub fn read(file: &Path) -> R<String> {
     if !file.metadata().map_err(|error| fault(&error))?.is_file() {
         return Err(fault(&"it is not a regular file"));
     }
-    let bytes = crate::base::yaml::read_bytes(file)
-        .and_then(|bytes| crate::base::vault::open_file(bytes, &Location::new(file, 1)));
+    let bytes =
+        yaml::read_bytes(file).and_then(|bytes| vault::open_file(bytes, &Location::new(file, 1)));
     let bytes = bytes.map_err(Error::Invalid)?;
     budget::spend_text(bytes.len() + 4096)?;
     String::from_utf8(bytes).map_err(|_| fault(&"it is not UTF-8 text"))
@@ -117,7 +118,7 @@ pub fn about_template(name: &str, file: &Path) -> Option<Value> {
         "template_destpath" => ().into(),
         "template_host" => std::fs::read_to_string("/proc/sys/kernel/hostname")
             .ok()
-            .or_else(|| crate::base::program::printed_by("uname", &["-n"]))?
+            .or_else(|| program::printed_by("uname", &["-n"]))?
             .trim()
             .into(),
         "template_run_date" => time::local(std::time::SystemTime::now())?,

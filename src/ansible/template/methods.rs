@@ -6,10 +6,11 @@ use super::args::Args;
 use super::missing::Missing;
 use super::operators::{equal, position, sorted};
 use super::value::{
-    Dict, Entries, List, R, View, dict, entries, get, int, invalid, is_dict, items, key, list,
-    locked, ok, tuple, type_name, view,
+    Dict, Entries, List, R, View, dict, entries, get, int, invalid, is_dict, items, key, list, ok,
+    tuple, type_name, view,
 };
 use super::{budget, print, strings};
+use crate::base::lock;
 
 pub fn mutates(method: &str) -> bool {
     matches!(
@@ -115,7 +116,7 @@ fn change_list(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
         .downcast_object_ref::<List>()
         .filter(|list| !list.is_shared && !list.is_tuple);
     let target = &target.ok_or_else(|| unchangeable(value))?.items;
-    let length = locked(target).len();
+    let length = lock(target).len();
     let place = |at: i128| if at < 0 { at + length as i128 } else { at };
     let existing = |at: i128| {
         let index = usize::try_from(place(at))
@@ -131,35 +132,35 @@ fn change_list(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
         _ => args.bind(["value", "second value"])?,
     };
     match name {
-        "append" => locked(target).push(first.value()?.clone()),
+        "append" => lock(target).push(first.value()?.clone()),
         "extend" => {
             let more = items(first.value()?)?;
-            locked(target).extend(more);
+            lock(target).extend(more);
         }
         "insert" => {
             let index = place(first.int()?).clamp(0, length as i128) as usize;
-            locked(target).insert(index, second.value()?.clone());
+            lock(target).insert(index, second.value()?.clone());
         }
         "__setitem__" => {
             let index = existing(first.int()?)?;
-            locked(target).splice(index..=index, [second.value()?.clone()]);
+            lock(target).splice(index..=index, [second.value()?.clone()]);
         }
         "pop" => {
             let index = existing(first.int_or(-1)?)?;
-            return Ok(Some(locked(target).remove(index)));
+            return Ok(Some(lock(target).remove(index)));
         }
         "remove" => {
             let found = position(&items(value)?, first.value()?)?;
             let index = found.ok_or_else(|| invalid("remove: the value is not in the list"))?;
             let mut at = 0..;
-            locked(target).retain(|_| at.next() != Some(index));
+            lock(target).retain(|_| at.next() != Some(index));
         }
-        "clear" => locked(target).clear(),
-        "reverse" => locked(target).reverse(),
+        "clear" => lock(target).clear(),
+        "reverse" => lock(target).reverse(),
         "sort" => {
             let keyed = items(value)?.into_iter().map(|item| (item, ())).collect();
             let ordered = sorted(keyed, first.flag())?;
-            *locked(target) = ordered.into_iter().map(|(item, ())| item).collect();
+            *lock(target) = ordered.into_iter().map(|(item, ())| item).collect();
         }
         _ => return Ok(None),
     }
@@ -189,34 +190,34 @@ fn change_dict(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
     let target = &target.ok_or_else(|| unchangeable(value))?.entries;
     if name == "update" {
         let more = pairs(args)?;
-        locked(target).extend(more);
+        lock(target).extend(more);
         return Ok(Some(().into()));
     }
     let [first, second] = args.bind(["key", "default"])?;
     let named = || key(first.value()?);
     Ok(Some(match name {
-        "setdefault" => locked(target)
+        "setdefault" => lock(target)
             .entry(named()?)
             .or_insert(second.or(()))
             .clone(),
         "__setitem__" => {
-            locked(target).insert(named()?, second.value()?.clone());
+            lock(target).insert(named()?, second.value()?.clone());
             ().into()
         }
         "pop" => {
             budget::spend_items(value.len().unwrap_or(0))?;
             let (name, shown) = (named()?, print::repr(first.value()?)?);
-            let removed = locked(target).shift_remove(&name).or(second.1);
+            let removed = lock(target).shift_remove(&name).or(second.1);
             removed.ok_or_else(|| invalid(format!("pop: there is no key {shown}")))?
         }
         "popitem" => {
-            let last = locked(target).pop();
+            let last = lock(target).pop();
             tuple(<[Value; 2]>::from(
                 last.ok_or_else(|| invalid("popitem: the dictionary is empty"))?,
             ))
         }
         "clear" => {
-            locked(target).clear();
+            lock(target).clear();
             ok(())?
         }
         _ => return Ok(None),

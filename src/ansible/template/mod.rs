@@ -27,18 +27,19 @@ mod strings;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod text;
 mod value;
 mod variables;
 mod version;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 
 use super::inventory::{self, Inventory};
+pub use crate::base::hash::sha256;
+use crate::base::lock;
 pub use crate::base::pattern::{Found, Pattern};
 use crate::base::problem::Problem;
 pub use check::{check, check_condition, check_syntax, check_text};
@@ -46,7 +47,6 @@ pub use convert::{boolean, text_of};
 pub use filters::text::systemd_quote;
 pub use scope::{Layer, Rank, Scope};
 pub use syntax::Syntax;
-pub use text::{expand, sha256};
 
 pub type Vars = serde_json::Map<String, Value>;
 
@@ -144,7 +144,7 @@ impl Templar {
 
     /// What a template sees on `host`, outside any role.
     pub fn scope(&self, host: &str) -> Scope {
-        let mut scopes = self.0.scopes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut scopes = lock(&self.0.scopes);
         let layers = scopes
             .entry(host.to_owned())
             .or_insert_with(|| self.layers_of(host));
@@ -154,7 +154,7 @@ impl Templar {
     /// Keeps facts, `set_fact` values or results of `host`, at the layer's rank. Every scope of
     /// that host, even one made earlier, and every host's `hostvars` see them from now on.
     pub fn store(&self, host: &str, layer: &Layer) {
-        let mut stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stored = lock(&self.0.stored);
         let layers = stored.entry(host.to_owned()).or_default();
         match layers.iter_mut().find(|old| old.rank == layer.rank) {
             Some(old) => old.absorb(layer),
@@ -164,14 +164,14 @@ impl Templar {
 
     /// Drops what is stored for `host` at one rank.
     pub fn forget(&self, host: &str, rank: Rank) {
-        let mut stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stored = lock(&self.0.stored);
         if let Some(layers) = stored.get_mut(host) {
             layers.retain(|layer| layer.rank != rank);
         }
     }
 
     fn stored(&self, host: &str) -> Vec<Layer> {
-        let stored = self.0.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let stored = lock(&self.0.stored);
         stored.get(host).cloned().unwrap_or_default()
     }
 
@@ -198,7 +198,7 @@ impl Templar {
             let each = layer.iter().map(|(k, v)| (k.clone(), v.value.clone()));
             Layer::lazy(Rank::Inventory, each.collect())
         };
-        let mut layers = value::locked(&self.0.layers);
+        let mut layers = lock(&self.0.layers);
         let address = std::ptr::from_ref(layer).addr();
         layers.entry(address).or_insert_with(made).clone()
     }

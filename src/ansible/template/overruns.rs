@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::Error;
 use super::budget::ALLOWANCE;
-use super::value::locked;
+use crate::base::lock;
 
 /// Always left, so that a host on which the template is cheap still gets its result.
 const MIN_ALLOWANCE: usize = 1 << 20;
@@ -24,7 +24,7 @@ pub struct Overruns(Mutex<HashMap<u64, Overrun>>);
 impl Overruns {
     /// What is left for `subject` after its evaluations that ended at a limit.
     pub fn allowance(&self, subject: impl Hash) -> usize {
-        let all = locked(&self.0);
+        let all = lock(&self.0);
         let key = (!all.is_empty()).then(|| all.hasher().hash_one(subject));
         let spent = key.and_then(|key| all.get(&key)).map_or(0, |old| old.spent);
         ALLOWANCE.saturating_sub(spent).max(MIN_ALLOWANCE)
@@ -32,7 +32,7 @@ impl Overruns {
 
     /// Notes an evaluation that ended at a limit, and gives the error to report.
     pub fn note(&self, subject: impl Hash, spent: usize, error: Error) -> Error {
-        let mut all = locked(&self.0);
+        let mut all = lock(&self.0);
         let key = all.hasher().hash_one(subject);
         let overrun = all.entry(key).or_insert(Overrun { spent: 0, error });
         overrun.spent = overrun.spent.saturating_add(spent);

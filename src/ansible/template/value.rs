@@ -1,7 +1,5 @@
 //! Looking at values and making them, in Python's terms.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use indexmap::IndexMap;
 use minijinja::value::ValueKind;
 use minijinja::{Error, ErrorKind, Value};
@@ -19,10 +17,6 @@ pub fn invalid(message: impl ToString) -> Error {
 
 pub fn ok(value: impl Into<Value>) -> R {
     Ok(value.into())
-}
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Clone, Copy)]

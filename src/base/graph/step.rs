@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use petgraph::graph::NodeIndex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::base::event::{Event, Events, Failure, Outcome, StepName};
+use crate::base::lock;
 use crate::base::timeline::{self, Lap};
 
 /// A limit on how many steps may be in their disruptive part at once.
@@ -155,7 +156,7 @@ impl Step {
 
     fn changed(&self) -> Option<MutexGuard<'_, HashSet<Option<Arc<str>>>>> {
         let changed = &self.shared.scheduler.as_ref()?.changed;
-        Some(changed.lock().unwrap_or_else(PoisonError::into_inner))
+        Some(lock(changed))
     }
 
     pub fn progress(&self, text: impl Into<String>) {
@@ -275,6 +276,6 @@ impl Step {
     }
 
     fn slots(&self) -> MutexGuard<'_, Vec<OwnedSemaphorePermit>> {
-        (self.shared.slots.lock()).unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.slots)
     }
 }

@@ -9,11 +9,12 @@ mod password;
 pub(crate) mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use serde_json::Value;
 
 use self::envelope::{Envelope, MARK};
+use super::lock;
 use super::problem::{Location, Problem};
 use super::secret::Secret;
 
@@ -52,7 +53,7 @@ fn keyring() -> MutexGuard<'static, Keyring> {
         labels_must_match: false,
         revealed: BTreeMap::new(),
     });
-    KEYRING.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&KEYRING)
 }
 
 pub fn add_password(label: &str, password: Vec<u8>) {

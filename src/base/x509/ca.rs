@@ -13,6 +13,7 @@ use x509_parser::prelude::{ParsedExtension, X509Name};
 use super::details::first_certificate;
 use super::{Details, KeyType, Profile, pem};
 use crate::base::event::Failure;
+use crate::base::hash::random_name;
 use crate::base::secret::Secret;
 
 const CA_VALIDITY: Duration = Duration::from_secs(3650 * 24 * 3600);
@@ -53,9 +54,7 @@ fn parameters(
         .and_then(|validity| now.checked_add(validity))
         .ok_or_else(|| Failure::new("the certificate would outlast the year 9999"))?;
     // rcgen would derive the serial from the key, which a renewal keeps.
-    params.serial_number = Some(SerialNumber::from_slice(
-        crate::base::hash::random_name(18)?.as_bytes(),
-    ));
+    params.serial_number = Some(SerialNumber::from_slice(random_name(18)?.as_bytes()));
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     Ok(params)
 }

@@ -5,8 +5,10 @@ use std::sync::{LazyLock, Mutex};
 
 use super::Table;
 use super::random::Random;
-use crate::ansible::template::value::{R, invalid, locked, ok};
-use crate::ansible::template::{budget, print, sha256};
+use crate::ansible::template::value::{R, invalid, ok};
+use crate::ansible::template::{budget, print};
+use crate::base::hash::sha256;
+use crate::base::lock;
 
 const ALPHABET: &str = "./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
@@ -55,8 +57,8 @@ pub fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R<String
     if password.len() > 4096 {
         return Err(invalid("the password is longer than 4096 bytes"));
     }
-    let asked = sha256(format!("{scheme} {salt} {rounds} {password}").as_bytes());
-    if let Some(known) = locked(&KNOWN).get(&asked) {
+    let asked = sha256(format!("{scheme} {salt} {rounds} {password}"));
+    if let Some(known) = lock(&KNOWN).get(&asked) {
         return Ok(known.clone());
     }
     let made = match scheme.trim_end_matches("_crypt") {
@@ -84,7 +86,7 @@ pub fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R<String
             )));
         }
     };
-    locked(&KNOWN).insert(asked, made.clone());
+    lock(&KNOWN).insert(asked, made.clone());
     Ok(made)
 }
 

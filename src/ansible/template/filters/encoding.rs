@@ -7,7 +7,8 @@ use minijinja::Value;
 
 use super::Table;
 use crate::ansible::template::args::{Arg, Args};
-use crate::ansible::template::print::text;
+use crate::ansible::template::methods::pairs;
+use crate::ansible::template::print::{append, text};
 use crate::ansible::template::value::{R, dict, get, invalid, ok};
 
 pub const FILTERS: Table = &[
@@ -91,10 +92,10 @@ fn urlencode(value: &Value, args: Args) -> R {
         return args.none(encode(value)?.replace("%2F", "/"));
     }
     let mut query = String::new();
-    for (name, value) in crate::ansible::template::methods::pairs(Args::new(vec![value.clone()]))? {
+    for (name, value) in pairs(Args::new(vec![value.clone()]))? {
         let joint = if query.is_empty() { "" } else { "&" };
         let pair = format!("{joint}{}={}", encode(&name)?, encode(&value)?);
-        crate::ansible::template::print::append(&mut query, &pair.replace("%20", "+"))?;
+        append(&mut query, &pair.replace("%20", "+"))?;
     }
     args.none(query)
 }

@@ -7,7 +7,7 @@ use super::Table;
 use crate::ansible::template::args::Args;
 use crate::ansible::template::missing::undefined;
 use crate::ansible::template::value::{
-    R, View, expected, invalid, is_list, items, list, ok, try_list, tuple, view,
+    R, View, expected, invalid, is_list, items, key, list, ok, try_list, tuple, view,
 };
 use crate::ansible::template::{budget, convert, operators, print};
 
@@ -93,7 +93,7 @@ pub fn identity(value: &Value) -> R {
                 print::repr(&convert::to_jinja(&plain))?.into_bytes(),
             ))
         }
-        _ => crate::ansible::template::value::key(value),
+        _ => key(value),
     }
 }
 

@@ -3,8 +3,10 @@
 use minijinja::Value;
 
 use super::Table;
+use crate::ansible::template::args::Args;
 use crate::ansible::template::value::{R, invalid, items, list, ok, string, tuple};
 use crate::ansible::template::{Pattern, files, print};
+use crate::base::program;
 
 pub const FILTERS: Table = &[
     ("basename", |path, args| {
@@ -105,7 +107,7 @@ fn absolute(path: &str) -> R<String> {
     Ok(normal(&join(files::text(&cwd), path)?))
 }
 
-fn common(paths: &Value, args: crate::ansible::template::args::Args) -> R {
+fn common(paths: &Value, args: Args) -> R {
     let paths = items(paths)?;
     let first = string(paths.first().ok_or_else(|| invalid("there are no paths"))?)?;
     let mut shared: Vec<&str> = parts(first).collect();
@@ -135,7 +137,7 @@ pub fn account(by: usize, wanted: &str, field: usize) -> Option<String> {
     let accounts = match cfg!(target_os = "macos") {
         // macOS keeps users out of /etc/passwd. `id -P` has three more fields after the group.
         true => {
-            let record = crate::base::program::printed_by("id", &["-P", "--", wanted])?;
+            let record = program::printed_by("id", &["-P", "--", wanted])?;
             let fields = || record.split(':');
             Vec::from_iter(fields().take(4).chain(fields().skip(7))).join(":")
         }

@@ -7,8 +7,9 @@ use minijinja::Value;
 
 use super::Table;
 use crate::ansible::template::args::{Arg, Args};
-use crate::ansible::template::value::{R, invalid, locked, ok, string, try_list, tuple};
+use crate::ansible::template::value::{R, invalid, ok, string, try_list, tuple};
 use crate::ansible::template::{Pattern, budget, print};
+use crate::base::lock;
 
 pub const FILTERS: Table = &[
     ("regex_replace", replace),
@@ -51,12 +52,12 @@ fn compiled(pattern: &str, ignores_case: bool, is_multiline: bool) -> R<Arc<Patt
         pattern,
     ]
     .concat();
-    if let Some(found) = locked(&KEPT).get(&whole) {
+    if let Some(found) = lock(&KEPT).get(&whole) {
         return budget::spend(1024).map(|()| found.clone());
     }
     budget::spend(64 << 10)?;
     let made = Arc::new(Pattern::new(&whole).map_err(invalid)?);
-    let mut kept = locked(&KEPT);
+    let mut kept = lock(&KEPT);
     if kept.len() >= 128 {
         kept.clear();
     }

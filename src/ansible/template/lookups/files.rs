@@ -137,7 +137,7 @@ pub fn first_found(evaluation: &Evaluation, mut args: Args, subfolder: &str) -> 
             .flat_map(|folder| names.iter().map(move |name| (folder, name)))
         {
             let name = paths::join(folder.clone(), name)?;
-            crate::ansible::template::budget::spend(8192)?;
+            budget::spend(8192)?;
             if let Some(found) = evaluation
                 .find(subfolder, &name)
                 .filter(|_| !name.is_empty())

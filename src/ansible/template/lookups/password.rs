@@ -11,8 +11,9 @@ use crate::ansible::template::args::{Arg, Args};
 use crate::ansible::template::evaluation::Evaluation;
 use crate::ansible::template::filters::random::Random;
 use crate::ansible::template::filters::{crypt, paths};
-use crate::ansible::template::value::{R, invalid, is_list, items, locked, string};
+use crate::ansible::template::value::{R, invalid, is_list, items, string};
 use crate::ansible::template::{Error, files, print};
+use crate::base::lock;
 use crate::base::secret::Secret;
 
 const OPTIONS: [&str; 5] = ["length", "chars", "encrypt", "seed", "ident"];
@@ -41,7 +42,7 @@ fn for_term(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
     let fresh = Random::new(seed.as_ref())?.text(&alphabet(&chars)?, length.size_or(20)?)?;
     let is_kept = name != "/dev/null";
 
-    let guard = locked(&FILE_LOCK);
+    let guard = lock(&FILE_LOCK);
     let stored = (is_kept && file.exists())
         .then(|| files::read(&file))
         .transpose()?;

@@ -14,6 +14,7 @@ use crate::ansible::template::value::{
     R, View, entries, invalid, is_dict, is_list, items, ok, try_list, view,
 };
 use crate::ansible::template::{budget, print};
+use crate::base::yaml::Document;
 
 pub const FILTERS: Table = &[
     ("to_yaml", |value, args| dump(value, args, 2, None)),
@@ -32,8 +33,7 @@ pub const FILTERS: Table = &[
 
 fn load(text: &str) -> R {
     budget::spend(text.len() * 16)?;
-    let document =
-        crate::base::yaml::Document::parse(text, Path::new("the text")).map_err(invalid)?;
+    let document = Document::parse(text, Path::new("the text")).map_err(invalid)?;
     let value = document.root.to_value();
     // Aliases can make a short text a large value.
     budget::spend(value.to_string().len() * 16).map(|()| to_jinja(&value))
