@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{Encoding, UTF_8};
 use indexmap::IndexMap;
 
 use super::folder::{Ignored, files_below};
@@ -200,7 +201,7 @@ impl Loader {
 
 /// Ansible lets comment lines be in any encoding, so those that are not UTF-8 are emptied.
 fn without_foreign_comments(bytes: Vec<u8>) -> Vec<u8> {
-    if matches!(bytes.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+    if Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != UTF_8) {
         return bytes;
     }
     let lines = bytes.split(|byte| *byte == b'\n').map(|line| match line {

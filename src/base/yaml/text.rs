@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::Document;
 use crate::base::problem::{Location, Problem};
 use crate::base::vault;
@@ -68,30 +70,23 @@ pub fn decode(bytes: &[u8], file: &Path) -> Result<String, Problem> {
     let refuse = |line, cause| {
         Problem::at(&Location::new(file, line), cause).help("save the file as UTF-8 text")
     };
-    let line_at = |offset| 1 + bytes.iter().take(offset).filter(|b| **b == b'\n').count();
-    let broken_utf16 = || refuse(0, "the file starts as UTF-16, but is not valid UTF-16");
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes).ok_or_else(broken_utf16)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes).ok_or_else(broken_utf16)?,
-        _ => std::str::from_utf8(bytes)
-            .map_err(|error| refuse(line_at(error.valid_up_to()), "this line is not UTF-8"))?
-            .to_owned(),
-    };
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    if is_malformed && encoding != UTF_8 {
+        let cause = "the file starts as UTF-16, but is not valid UTF-16";
+        return Err(refuse(0, cause));
+    }
+    if is_malformed {
+        let valid = bytes.iter().take(Encoding::utf8_valid_up_to(bytes));
+        let line = 1 + valid.filter(|byte| **byte == b'\n').count();
+        return Err(refuse(line, "this line is not UTF-8"));
+    }
     if let Some((before, _)) = text.split_once('\0') {
         let line = 1 + before.matches('\n').count();
         return Err(refuse(line, "found a NUL byte, so this is not a text file"));
     }
+    // Decoding drops one byte order mark, and a file that was converted twice has two.
     let text = text.trim_start_matches('\u{feff}');
     // A lone CR ends a line only in a file that has no other line ends.
     let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
     Ok(text.replace(line_end, "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks::<2>() else {
-        return None;
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .ok()
 }
