@@ -82,7 +82,7 @@ pub struct List {
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-FILE is a bundle, or a cluster.yaml that names one. The logins and authorities
+FILE is a bundle, or a cluster.yaml that names one. The credentials and CAs
 of a cluster.yaml are used, and its artifacts.image_registry without --to.
 
 Examples:
@@ -97,10 +97,10 @@ pub struct Push {
     /// Log in as this user; the password is asked for, or read from stdin
     #[arg(long, value_name = "NAME")]
     username: Option<String>,
-    /// Read the registry's password from this file or program
+    /// Read the registry's password from this file or executable
     #[arg(long, value_name = "PATH", requires = "username")]
     password_file: Option<PathBuf>,
-    /// Also trust the authorities in this PEM file
+    /// Also trust the CAs in this PEM file
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     ca_file: Option<PathBuf>,
 }
@@ -226,15 +226,13 @@ impl List {
 impl Push {
     async fn run(&self, session: &mut Session) -> Result<(), Error> {
         let (bundle, cluster) = open_bundle(session, &self.source)?;
-        let configured = cluster
-            .as_ref()
-            .and_then(|file| file.image_registry.as_ref());
+        let configured = cluster.as_ref().and_then(|c| c.image_registry.as_ref());
         let to = self.to.as_ref().or(configured).ok_or_else(|| {
             Problem::new("there is no registry to push to")
                 .help("give --to, or set artifacts.image_registry")
         })?;
         if to.contains('@') {
-            let refusal = Problem::new("the registry's address cannot hold a login");
+            let refusal = Problem::new("the registry's address cannot hold credentials");
             return Err(refusal.help("use --username and --password-file").into());
         }
         let bare = ["https://", "http://", "oci://"]
@@ -242,9 +240,7 @@ impl Push {
             .find_map(|scheme| to.strip_prefix(scheme));
         let registry = config::image_registry(bare.unwrap_or(to))?;
         let loads = push::loads(&bundle, &registry)?;
-        let known = cluster
-            .as_ref()
-            .map(|file| file.artifacts.downloads.clone());
+        let known = cluster.as_ref().map(|c| c.artifacts.downloads.clone());
         let settings = self.settings(
             known.unwrap_or_default(),
             &registry,

@@ -26,7 +26,7 @@ pub enum Certs {
     Check(Check),
     /// Issue certificates again, also after they have expired
     Renew(Renew),
-    /// Replace the cluster's authorities, with no outage
+    /// Replace the cluster's CAs, with no outage
     RotateCa(RotateCa),
 }
 
@@ -84,7 +84,7 @@ Examples:
   provision certs rotate-ca              Do all of it, or the rest
   provision certs rotate-ca --only etcd")]
 pub struct RotateCa {
-    /// Rotate these, not the three authorities
+    /// Rotate these, not the three CAs
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     #[arg(value_parser = one_of(Part::ALL.into(), Part::name))]
     only: Vec<Part>,

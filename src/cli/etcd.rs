@@ -66,7 +66,7 @@ pub(super) struct Changing {
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-The leader goes last, and all members must be healthy before each turn. An etcd
+The leader goes last, and all members must be healthy before each one. An etcd
 that is full is compacted first, and its alarm cleared afterwards.
 
 Examples:
@@ -90,7 +90,7 @@ pub struct Backup {
     /// The file to write
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     out: PathBuf,
-    /// Encrypt to this public key, with the age program; repeatable
+    /// Encrypt to this public key, with the age binary; repeatable
     #[arg(long, value_name = "KEY")]
     recipient: Vec<String>,
     /// Replace the file if it exists

@@ -87,7 +87,7 @@ pub struct HostFlags {
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
 pub struct Vault {
-    /// Read a password from this file or program
+    /// Read a password from this file or executable
     #[arg(
         long,
         alias = "vault-pass-file",

@@ -43,7 +43,7 @@ const CUSTOM_KEYS: &[Key] = &[
     key("addons.*.url", Text, "Another project's manifest.").example("https://example.org/v1.2.3/install.yaml"),
     key("addons.*.sha256", Text, "Its checksum. Without it, the first download's is pinned in `cluster.lock`."),
     key("addons.*.namespace", Text, "Where objects that name no namespace go. It is created if it is missing.").example("web"),
-    key("addons.*.before_nodes", Boolean, "Whether it is applied as soon as the API answers, as a pod network must be.")
+    key("addons.*.before_nodes", Boolean, "Whether it is applied as soon as the API answers, as a CNI plugin must be.")
         .default("false").example("true"),
     key("addons.*.values", Map, "Variables for the templates, and values for a chart.").example("{replicas: 2}"),
 ];
@@ -194,7 +194,7 @@ pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
             all.push(declared(reader, &scoped, entry.name, &at, Some(entry)));
         } else if reader.node(&section).is_some() {
             let help = format!("set `network.plugin: {}`, or remove it", entry.name);
-            let problem = Problem::new("has no effect with another pod network");
+            let problem = Problem::new("has no effect with another CNI plugin");
             reader.refuse(&section, problem.help(help));
         }
     }
@@ -236,7 +236,7 @@ fn unknown(schema: &Schema, name: &str) -> Problem {
     let known = schema.with_role(Role::Addon);
     let known = Vec::from_iter(known.map(|entry| entry.name));
     let help = match schema.entry(Role::Network, name) {
-        Some(_) => format!("it is a pod network: set `network.plugin: {name}`"),
+        Some(_) => format!("it is a CNI plugin: set `network.plugin: {name}`"),
         None => suggest(name, known.iter().copied()).unwrap_or_else(|| {
             format!(
                 "give it `manifests`, `url` or `chart`, or choose from: {}",

@@ -234,7 +234,10 @@ fn audit_policy(reader: &Reader, key: &str, policy: &Node) -> Value {
 fn issuer_url(text: &str) -> Result<String, Problem> {
     match values::url(text) {
         Some(("https", ..)) => Ok(text.into()),
-        _ => Err(Problem::new("expected an https URL with no query or login")
-            .help("write it as the provider's tokens have it: https://id.example.org/realms/main")),
+        _ => Err(
+            Problem::new("expected an https URL with no query or credentials").help(
+                "write it as the provider's tokens have it: https://id.example.org/realms/main",
+            ),
+        ),
     }
 }

@@ -42,7 +42,7 @@ impl UsersCa {
         if !Details::read(&self.certificate).is_some_and(is_valid) {
             return Err(
                 Failure::new("certificates.ca has expired, or is not valid yet")
-                    .with_help("name an authority that is valid now"),
+                    .with_help("name a CA that is valid now"),
             );
         }
         let certificate = self.certificate.clone();
@@ -56,7 +56,7 @@ fn users_ca(reader: &Reader) -> Option<UsersCa> {
         match Ca::unfit(&first) {
             None => Ok(first),
             Some(why) => Err(values::refuse(text, why)
-                .help("name a PEM file that starts with the authority that is to sign")),
+                .help("name a PEM file that starts with the CA that is to sign")),
         }
     })?;
     let key = reader.value("certificates.ca.key_file", |text| {

@@ -85,13 +85,13 @@ pub(super) const CONTROLLER_MANAGER: Keys = Keys {
         ("cluster-cidr", "set `network.pods` instead"),
         (
             "allocate-node-cidrs",
-            "remove it: the pod network needs each node's block",
+            "remove it: the CNI plugin needs each node's pod CIDR",
         ),
         ("node-cidr-mask-size", NODE_PREFIX),
         ("node-cidr-mask-size-ipv4", NODE_PREFIX),
         (
             "node-cidr-mask-size-ipv6",
-            "remove it: each node's IPv6 block is a /64",
+            "remove it: each node's IPv6 pod CIDR is a /64",
         ),
         FIXED_PORT,
         SERVICES,

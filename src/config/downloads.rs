@@ -90,9 +90,9 @@ pub(super) fn prefix(text: &str) -> Result<String, Problem> {
     let as_web = (text.strip_prefix("oci://")).map(|rest| format!("https://{rest}"));
     match values::url(as_web.as_deref().unwrap_or(text)) {
         Some(_) => Ok(text.to_owned()),
-        None => Err(
-            Problem::new("expected an http, https or oci URL with no query or login")
-                .help("write https://example.org/path; its login goes in artifacts.logins"),
-        ),
+        None => Err(Problem::new(
+            "expected an http, https or oci URL with no query or credentials",
+        )
+        .help("write https://example.org/path; its credentials go in artifacts.logins")),
     }
 }

@@ -185,7 +185,7 @@ pub const KEYS: &[Key] = &[
     key("kubernetes.oidc", Section, "Signing in with an OpenID Connect provider's tokens."),
     key("kubernetes.oidc.issuer_url", Text, "The provider's URL.").required().example("https://id.example.org"),
     key("kubernetes.oidc.client_id", Text, "The audience that tokens must name.").required().example("kubernetes"),
-    key("kubernetes.oidc.ca_file", Text, "The provider's authority, if the hosts do not trust it.").example("./ca.crt"),
+    key("kubernetes.oidc.ca_file", Text, "The provider's CA, if the hosts do not trust it.").example("./ca.crt"),
     key("kubernetes.oidc.username_claim", Text, "The claim that names the user, if not `sub`.").example("email"),
     key("kubernetes.oidc.username_prefix", Text, "Put before each user's name. `-` is no prefix.").example("'oidc:'"),
     key("kubernetes.oidc.groups_claim", Text, "The claim that lists the user's groups.").example("groups"),
@@ -220,11 +220,11 @@ pub const KEYS: &[Key] = &[
     key("ssh.timeout", Text, "How long to wait for a connection.").example("45s"),
 
     key("proxy", Section, "The HTTP proxy of the hosts: for packages, images, downloads and your roles."),
-    key("proxy.http", Text, "The proxy's URL, which may hold a login.").example("http://proxy.example.org:3128"),
+    key("proxy.http", Text, "The proxy's URL, which may hold credentials.").example("http://proxy.example.org:3128"),
     key("proxy.https", Text, "The proxy for HTTPS, if it differs.").example("http://proxy.example.org:3129"),
-    key("proxy.no_proxy", Texts, "Names, domains and ranges that are reached directly. The cluster's own are added.")
+    key("proxy.no_proxy", Texts, "Names, domains and CIDRs that are reached directly. The cluster's own are added.")
         .example("[.example.org, 192.0.2.0/24]"),
-    key("proxy.ca_file", Text, "The authority of a proxy that opens TLS, for the hosts to trust.").example("./ca.crt"),
+    key("proxy.ca_file", Text, "The CA of a proxy that intercepts TLS, for the hosts to trust.").example("./ca.crt"),
 
     key("system", Section, "What may be changed in the hosts' operating systems."),
     key("system.firewall", choice(&["open", "keep"], &[]), "Whether an active ufw or firewalld gets the cluster's ports, or is left alone.")
@@ -237,13 +237,13 @@ pub const KEYS: &[Key] = &[
         .default("containerd").example("cri-o"),
     key("runtime.oci", choice(&["runc", "crun"], &[]), "What the runtime starts containers with. Fixed at install.")
         .default("runc").example("crun"),
-    key("runtime.registries", Sections, "Mirrors, authorities and logins of image registries.")
+    key("runtime.registries", Sections, "Mirrors, CAs and credentials of image registries.")
         .example("[{name: docker.io, mirrors: 'https://mirror.example.org'}]"),
     key("runtime.registries.name", Text, "The host or host:port, as in the names of images.")
         .required().example("registry.example.org:5000"),
     key("runtime.registries.mirrors", Texts, "URLs to try, in order, before the registry itself.")
         .example("['https://mirror.example.org']"),
-    key("runtime.registries.ca_file", Text, "An authority to trust for the registry and its mirrors.").example("./ca.crt"),
+    key("runtime.registries.ca_file", Text, "A CA to trust for the registry and its mirrors.").example("./ca.crt"),
     key("runtime.registries.plain_http", Boolean, "Whether the registry itself is reached without TLS.")
         .default("false").example("true"),
     key("runtime.registries.username", Text, "The user to log in as.").example("puller"),
@@ -253,17 +253,17 @@ pub const KEYS: &[Key] = &[
 
     key("network", Section, "The pod and service networks."),
     key("network.plugin", choice(&["bridge", "flannel", "calico", "cilium", "antrea", "none"], &[]),
-        "The pod network: see [its options](network.md). `bridge` and `flannel` enforce no NetworkPolicy.")
+        "The CNI plugin: see [its options](network.md). `bridge` and `flannel` enforce no NetworkPolicy.")
         .default("bridge").example("calico"),
-    key("network.pods", Text, "The IPv4 range of all pods.")
+    key("network.pods", Text, "The IPv4 CIDR of all pods.")
         .default("10.233.64.0/18").example("10.244.0.0/16"),
-    key("network.services", Text, "The IPv4 range of Services, from /12 to /28.")
+    key("network.services", Text, "The IPv4 CIDR of Services, from /12 to /28.")
         .default("10.233.0.0/18").example("10.96.0.0/12"),
-    key("network.pods_ipv6", Text, "For dual stack: the IPv6 range of all pods, from /48 to /64. Each node gets a /64.")
+    key("network.pods_ipv6", Text, "For dual stack: the IPv6 CIDR of all pods, from /48 to /64. Each node gets a /64.")
         .example("fd00:10:233::/56"),
-    key("network.services_ipv6", Text, "For dual stack: the IPv6 range of Services, from /108 to /124.")
+    key("network.services_ipv6", Text, "For dual stack: the IPv6 CIDR of Services, from /108 to /124.")
         .example("fd00:10:96::/112"),
-    key("network.node_prefix", Integer, "The prefix length of each node's block of `network.pods`, at most 28.")
+    key("network.node_prefix", Integer, "The prefix length of each node's pod CIDR within `network.pods`, at most 28.")
         .default("24").example("25"),
     key("network.encapsulation", choice(&["auto", "vxlan"], &[]),
         "For `bridge`: `auto` uses VXLAN only where nodes share no subnet. `vxlan` always does, for networks that drop routed pod traffic.")
@@ -284,11 +284,11 @@ pub const KEYS: &[Key] = &[
         .default("365d").example("90d"),
     key("certificates.renew_before", Text, "How long before it expires a certificate is due for renewal.")
         .default("60d").example("30d"),
-    key("certificates.key_type", choice(&["ecdsa-p256", "rsa-2048", "rsa-3072", "rsa-4096"], &[]), "The kind of key for certificates and new authorities.")
+    key("certificates.key_type", choice(&["ecdsa-p256", "rsa-2048", "rsa-3072", "rsa-4096"], &[]), "The kind of key for certificates and new CAs.")
         .default("ecdsa-p256").example("rsa-2048"),
     key("certificates.auto_renew", Boolean, "Whether a timer on the hosts renews what is due.")
         .default("true").example("false"),
-    key("certificates.ca", Section, "Your own authority, to sign in place of a Kubernetes CA made for the cluster."),
+    key("certificates.ca", Section, "Your own CA, to sign in place of a Kubernetes CA made for the cluster."),
     key("certificates.ca.cert_file", Text, "The certificate of your own Kubernetes CA, in PEM.").required().example("./ca.crt"),
     key("certificates.ca.key_file", Text, "Its key, in PEM. Needed only until the hosts hold it.").example("./ca.key"),
 
@@ -303,14 +303,14 @@ pub const KEYS: &[Key] = &[
     key("etcd.backup.folder", Text, "Where on each etcd host they are kept.")
         .default("/var/backups/provision-etcd").example("/mnt/backups/etcd"),
 
-    key("artifacts", Section, "Where programs and images come from."),
+    key("artifacts", Section, "Where binaries and images come from."),
     key("artifacts.image_registry", Text, "A registry, with an optional path, that takes the place of each image's own.")
         .example("registry.example.org/mirror"),
     key("artifacts.bundle", Text, "A folder or archive of releases with their files, to install from in place of upstream.")
         .example("./bundle"),
     key("artifacts.catalogue", Text, "A file of your own releases, and of limits on any release.")
         .example("./catalogue.yaml"),
-    key("artifacts.delivery", choice(&["push", "pull"], &[]), "Whether your machine sends programs and images over SSH, or each host downloads its own.")
+    key("artifacts.delivery", choice(&["push", "pull"], &[]), "Whether your machine sends binaries and images over SSH, or each host downloads its own.")
         .default("push").example("pull"),
     key("artifacts.max_pulling", Integer, "With `pull`, how many hosts download at once.")
         .default("10").example("50"),
@@ -318,11 +318,11 @@ pub const KEYS: &[Key] = &[
         .example("./cache"),
     key("artifacts.mirrors", TextMap, "The start of an address, and what to download from in its place.")
         .example("{https://github.com: https://mirror.example.org/github}"),
-    key("artifacts.ca_file", Text, "Certificates of authorities that downloads trust besides the system's.")
+    key("artifacts.ca_file", Text, "Certificates of CAs that downloads trust besides the system's.")
         .example("ca.crt"),
-    key("artifacts.logins", Sections, "Logins for mirrors, registries and chart repositories.")
+    key("artifacts.logins", Sections, "Credentials for mirrors, registries and chart repositories.")
         .example("[{url: https://charts.example.org, username: ci, password_env: TOKEN}]"),
-    key("artifacts.logins.url", Text, "The login is sent to this address and to those below it.")
+    key("artifacts.logins.url", Text, "The credentials are sent to this address and to those below it.")
         .required().example("oci://registry.example.org"),
     key("artifacts.logins.username", Text, "The user name.")
         .required().example("ci"),

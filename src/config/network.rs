@@ -197,7 +197,7 @@ fn ipv6(
     let services = reader.value(SERVICES, |text| values::cidr6(text, 108..=124));
     for (path, cidr, other) in [(PODS, pods, SERVICES), (SERVICES, services, PODS)] {
         if reader.node(path).is_some() && reader.node(other).is_none() {
-            let problem = Problem::new("dual stack needs a range for pods and one for Services");
+            let problem = Problem::new("dual stack needs a CIDR for pods and one for Services");
             reader.refuse(path, problem.help(format!("set `{other}` too")));
         }
         if let Some(problem) = cidr.and_then(|cidr| host_overlap(cidr, machines, targets)) {
@@ -216,12 +216,12 @@ fn ipv6(
         let problem = Problem::new(format!("{services} overlaps `{PODS}`, {pods}"));
         reader.refuse(
             SERVICES,
-            problem.help("give pods and services separate ranges"),
+            problem.help("give pods and services separate CIDRs"),
         );
     }
     let nodes = machines.iter().filter(|machine| machine.is_node()).count();
     if let Some(problem) = pod_cidr_problem(pods, prefix, nodes) {
-        reader.refuse(PODS, problem.help("widen the range"));
+        reader.refuse(PODS, problem.help("widen the CIDR"));
     }
     Some(Ipv6Ranges { pods, services })
 }
@@ -252,7 +252,7 @@ fn check_overlap(reader: &Reader, pods: IpNet, services: IpNet) {
     };
     reader.refuse(
         path,
-        Problem::new(cause).help("give pods and services separate ranges"),
+        Problem::new(cause).help("give pods and services separate CIDRs"),
     );
 }
 
@@ -279,27 +279,27 @@ fn host_overlap(
         "{cidr} holds {address}, the address of `{}` ({}){others}",
         machine.inventory_name, machine.location
     );
-    Some(Problem::new(cause).help("choose a range that the hosts' networks do not use"))
+    Some(Problem::new(cause).help("choose a CIDR that the hosts' networks do not use"))
 }
 
 fn pod_cidr_problem(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Problem> {
     let problem = match node_prefix.checked_sub(pods.prefix_len()) {
         None => Problem::new(format!(
-            "{pods} is smaller than one node's /{node_prefix} block"
+            "{pods} is smaller than one node's /{node_prefix} pod CIDR"
         )),
         Some(bits) if bits > MAX_SUBNET_BITS => {
-            let cause = format!("{pods} has more than 65536 blocks of /{node_prefix}");
+            let cause = format!("{pods} has more than 65536 pod CIDRs of /{node_prefix}");
             return Some(
-                Problem::new(cause).help("narrow the range, or lower `network.node_prefix`"),
+                Problem::new(cause).help("narrow the CIDR, or lower `network.node_prefix`"),
             );
         }
         Some(bits) if 1 << bits < nodes => Problem::new(format!(
-            "{pods} has a /{node_prefix} block for only {} of the {nodes} nodes",
+            "{pods} has a /{node_prefix} pod CIDR for only {} of the {nodes} nodes",
             1 << bits
         )),
         Some(_) => return None,
     };
-    Some(problem.help("widen the range, or raise `network.node_prefix`"))
+    Some(problem.help("widen the CIDR, or raise `network.node_prefix`"))
 }
 
 impl Proxy {

@@ -94,8 +94,8 @@ fn name(text: &str) -> Result<String, Problem> {
 fn mirror(text: &str, runtime: Option<Runtime>) -> Result<Mirror, Problem> {
     let url = text.trim_end_matches('/');
     let (_, host, path) = values::url(url).ok_or_else(|| {
-        Problem::new("expected an http or https URL with no query or login")
-            .help("write https://mirror.example.org; its login goes in an entry with its name")
+        Problem::new("expected an http or https URL with no query or credentials")
+            .help("write https://mirror.example.org; its credentials go in an entry with its name")
     })?;
     let mirror = Mirror {
         url: url.into(),
@@ -142,7 +142,7 @@ pub(super) fn login(entry: &Reader, list: &str) -> Option<Login> {
         (None, []) => return None,
         (Some(_), [source]) => *source,
         _ => {
-            let problem = Problem::new("a login is incomplete, or has two passwords")
+            let problem = Problem::new("the credentials are incomplete, or have two passwords")
                 .help(format!("give `username`, and one of {SOURCES}"));
             entry.refuse(given.last().map_or(&key("username"), |last| *last), problem);
             return None;

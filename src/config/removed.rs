@@ -16,7 +16,7 @@ impl Cluster {
     pub fn removed_settings(&self, minor: Minor) -> Vec<Problem> {
         let removed = |at: &Location, what: String, since: Minor| {
             Problem::at(at, format!("{what} was removed in Kubernetes {since}"))
-                .help("remove it: the program would not start")
+                .help("remove it: the component would not start")
         };
         let gate = |name: &str, whose: &str, at: &Location| {
             let since = rules::gate_removed(minor, name)?;
@@ -52,11 +52,7 @@ impl Cluster {
         }
         for machine in self.machines.iter().filter(|machine| machine.is_node()) {
             let gates = machine.kubelet_config.get("featureGates");
-            for (name, _) in gates
-                .and_then(|gates| gates.as_object())
-                .into_iter()
-                .flatten()
-            {
+            for (name, _) in gates.and_then(|map| map.as_object()).into_iter().flatten() {
                 let whose = format!(" in the kubelet_config of {}", machine.inventory_name);
                 found.extend(gate(name, &whose, &machine.location));
             }

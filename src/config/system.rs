@@ -139,11 +139,9 @@ fn exemptions(text: &str) -> Result<Vec<String>, Problem> {
             || values::is_host_and_port(&name);
         match is_sound {
             true => Ok(entry.to_ascii_lowercase()),
-            false if entry.contains('@') => Err(Problem::new("expected a name, found a login")),
-            false => Err(
-                values::refuse(entry, "is not a name, an address or a range")
-                    .help("write [registry.example.org, .example.org, 192.0.2.0/24]"),
-            ),
+            false if entry.contains('@') => Err(Problem::new("expected a name, found credentials")),
+            false => Err(values::refuse(entry, "is not a name, an address or a CIDR")
+                .help("write [registry.example.org, .example.org, 192.0.2.0/24]")),
         }
     });
     checked.collect()

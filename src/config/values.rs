@@ -183,19 +183,19 @@ pub fn cidr(text: &str) -> Result<IpNet, Problem> {
             text,
             "is IPv6, which alone is not supported by this release",
         )
-        .help("give one IPv4 range here; `pods_ipv6` and `services_ipv6` add IPv6")
+        .help("give one IPv4 CIDR here; `pods_ipv6` and `services_ipv6` add IPv6")
     };
     let cidr = match text.parse() {
         Ok(IpNet::V4(cidr)) => cidr,
         Ok(IpNet::V6(_)) => return Err(ipv6()),
         Err(_) if text.contains("::") => return Err(ipv6()),
         Err(_) => {
-            return Err(refuse(text, "is not an address range")
+            return Err(refuse(text, "is not a CIDR")
                 .help("write an address and a prefix length, such as 10.233.64.0/18"));
         }
     };
     if cidr != cidr.trunc() {
-        return Err(refuse(text, "is not the start of its range")
+        return Err(refuse(text, "is not the start of its CIDR")
             .help(format!("did you mean `{}`?", cidr.trunc())));
     }
     if [cidr.network(), cidr.broadcast()]
@@ -241,17 +241,17 @@ pub fn node_address6(text: &str) -> Result<IpAddr, Problem> {
 pub fn cidr6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
     let (shortest, longest) = (lengths.start(), lengths.end());
     let help =
-        format!("write a part of fd00::/8 or of your own range, from /{shortest} to /{longest}");
+        format!("write a part of fd00::/8 or of your own CIDR, from /{shortest} to /{longest}");
     match text.parse() {
         Ok(cidr @ IpNet::V6(_)) if !lengths.contains(&cidr.prefix_len()) => {
             Err(refuse(text, "is too large or too small").help(help))
         }
         Ok(cidr @ IpNet::V6(_)) if cidr != cidr.trunc() => {
-            Err(refuse(text, "is not the start of its range")
+            Err(refuse(text, "is not the start of its CIDR")
                 .help(format!("did you mean `{}`?", cidr.trunc())))
         }
         Ok(cidr @ IpNet::V6(_)) if is_routable(cidr.network()) => Ok(cidr),
-        _ => Err(refuse(text, "is not a routable IPv6 range").help(help)),
+        _ => Err(refuse(text, "is not a routable IPv6 CIDR").help(help)),
     }
 }
 
@@ -297,7 +297,7 @@ pub fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
     match is_sound {
         true => Ok(format!("{}\n", pem.trim_end())),
         false => Err(refuse(text, "does not hold certificates alone")
-            .help("name a PEM file with the authority's certificate, and no key")),
+            .help("name a PEM file with the CA's certificate, and no key")),
     }
 }
 

@@ -100,11 +100,11 @@ const ADVICE: &[(&str, Part, &str)] = &[
     ("etcd_version containerd_version runc_version cni_version crictl_version coredns_version pod_infra_version", Unsupported,
         "it comes with the release of Kubernetes: `artifacts.catalogue` can name your own"),
     ("calico*_version cilium_version flannel*_version helm_version metrics_server_version cert_manager_version metallb_version \
-      kube_vip_version gateway_api_version nodelocaldns_version", Unsupported, "provision's default version is used: set `version` on the pod network or addon to hold another"),
+      kube_vip_version gateway_api_version nodelocaldns_version", Unsupported, "provision's default version is used: set `version` on the CNI plugin or addon to hold another"),
     ("calico_* calicoctl_* typha_* nat_outgoing*", Unsupported, "use `felix` or `patches` in `network.calico`"),
     ("cilium_*", Unsupported, "use the chart's `values` in `network.cilium`"),
     ("flannel_*", Unsupported, "use `patches` in `network.flannel`"),
-    ("weave_* kube_ovn_* kube_router_* macvlan_* custom_cni_*", Unsupported, "set it in the addon that brings this pod network"),
+    ("weave_* kube_ovn_* kube_router_* macvlan_* custom_cni_*", Unsupported, "set it in the addon that brings this CNI plugin"),
     ("metrics_server_* cert_manager_* local_path_provisioner_* metallb_* kube_vip_* nodelocaldns_* enable_nodelocaldns_* gateway_api_*", Unsupported,
         "the addon has no such option: use its `patches`"),
     ("dns_mode manual_dns_server skydns_server* coredns_* enable_coredns_* dns_* enable_dns_autoscaler", Unsupported,
@@ -112,7 +112,7 @@ const ADVICE: &[(&str, Part, &str)] = &[
     ("ntp_*", Unsupported, "time is left to the hosts: add a role of yours under `roles`"),
     ("additional_sysctl searchdomains nameservers ndots override_system_hostname preinstall_* populate_* system_upgrade*", Unsupported,
         "the hosts' own settings are left alone: add a role of yours under `roles`"),
-    ("docker_*", Unsupported, "the runtime is containerd: mirrors and logins go in `runtime.registries`"),
+    ("docker_*", Unsupported, "the runtime is containerd: mirrors and credentials go in `runtime.registries`"),
     ("crio_*", Unsupported, "CRI-O takes further settings from your own files in /etc/crio/crio.conf.d: add a role under `roles`"),
     ("containerd_* kata_containers_* gvisor_* crun_* youki_* nri_*", Unsupported, "containerd's configuration is fixed, but for `runtime.registries`"),
     ("etcd_*", Unsupported, "etcd's settings are fixed, but for `etcd.backup`"),
@@ -126,7 +126,7 @@ const ADVICE: &[(&str, Part, &str)] = &[
     ("kube_proxy_*", Unsupported, "kube-proxy has only the keys of `network.proxy`"),
     ("kubelet_*", Unsupported, "set the field in `kubernetes.kubelet.config`, if there is one"),
     ("kube_apiserver_* kube_controller_* kube_scheduler_* kube_webhook_* kube_token_auth kube_log_level kubeadm_* audit_* \
-      kubernetes_audit_webhook authorization_modes", Unsupported, "use the program's `extra_args` and `extra_volumes`"),
+      kubernetes_audit_webhook authorization_modes", Unsupported, "use the component's `extra_args` and `extra_volumes`"),
 ];
 
 /// Whether `name` fits one of the patterns, in which `*` stands for anything.

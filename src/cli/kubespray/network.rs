@@ -149,7 +149,7 @@ fn cidrs(draft: &mut Draft) -> bool {
     if pods.is_none() {
         draft.refuse(
             PODS,
-            "each node needs a /64, so a larger private range stands in",
+            "each node needs a /64, so a larger private CIDR stands in",
         );
     }
     draft.set_public(

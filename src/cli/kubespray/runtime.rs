@@ -150,11 +150,11 @@ fn mirrors(draft: &mut Draft, registries: &mut Registries) {
             let has = |key: &str| mirror.get(key).is_some_and(|value| !is_empty(value));
             let skips = mirror.get("skip_verify").and_then(boolean) == Some(true);
             if has("ca") || (skips && !text_of(host).starts_with("http://")) {
-                let note = "`skip_verify` and `ca` are left out: give the authority as `ca_file`";
+                let note = "`skip_verify` and `ca` are left out: give the CA as `ca_file`";
                 draft.refuse(MIRRORS, note);
             }
             if has("client") || has("header") {
-                let note = "`client` and `header` are left out: give the mirror a login";
+                let note = "`client` and `header` are left out: give the mirror credentials";
                 draft.refuse(MIRRORS, note);
             }
         }
@@ -168,7 +168,7 @@ fn logins(draft: &mut Draft, list: &'static str, registries: &mut Registries) {
     for login in items(&draft.changed(list).unwrap_or_default()) {
         let registry = login.get("registry").map(text_of).unwrap_or_default();
         let Some(user) = login.get("username").filter(|user| !holds_secret(user)) else {
-            let note = "a login with `auth`, or an encrypted user name, is left out: \
+            let note = "credentials with `auth`, or an encrypted user name, are left out: \
                         give `username` and `password_env` in `runtime.registries`";
             draft.refuse(list, note);
             continue;

@@ -29,12 +29,7 @@ pub(super) fn failures(page: &mut Page, tally: &Tally) {
                     details(page, "    ", fault);
                 }
             }
-            failure => plain.extend(
-                failure
-                    .iter()
-                    .map(|failure| (&failed.step, failure))
-                    .chain(faults),
-            ),
+            only => plain.extend(only.iter().map(|f| (&failed.step, f)).chain(faults)),
         }
     }
     for (hosts, step, failure) in alike(plain.into_iter()) {

@@ -16,7 +16,7 @@ pub fn become_exe(text: &str, at: &Location, findings: &Findings) -> Option<Stri
     if !text.contains(char::is_whitespace) {
         return Some(text.into());
     }
-    let problem = Problem::at(at, "`become_exe` is not one program, so plain sudo is used");
+    let problem = Problem::at(at, "`become_exe` is not one binary, so plain sudo is used");
     findings.warn(problem.help("name one that takes sudo's options, such as /opt/bin/sudo"));
     None
 }

@@ -64,7 +64,7 @@ ssh:
   # key: ~/.ssh/id_ed25519
   host_keys: strict  # or accept-new, to trust a host's key on first sight
 
-# Programs and images come from their projects' servers, unless a bundle is named.
+# Binaries and images come from their projects' servers, unless a bundle is named.
 {artifacts}
 
 # Change these if your own networks use 10.233.0.0/17.

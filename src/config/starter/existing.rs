@@ -104,7 +104,7 @@ pub(super) fn edited(
     let bytes = yaml::read_bytes(file)?;
     if program::is_program(file) {
         return refuse(
-            "cannot add hosts to a program",
+            "cannot add hosts to an executable",
             "add them where it finds them",
         );
     }

@@ -88,7 +88,7 @@ fn faults_in_charts_and_downloads_have_a_place() {
         ),
         (
             "artifacts: {mirrors: {'https://a.example': 'https://me:hunter2@b.example'}}".into(),
-            "no query or login",
+            "no query or credentials",
         ),
     ] {
         let text = load_with(&line).unwrap_err().to_string();

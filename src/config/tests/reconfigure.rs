@@ -112,7 +112,7 @@ fn each_fault_is_one_error_on_its_line() {
         ("runtime: {registries: [{name: 'https://u:hunter2@a'}]}", "host or host:port"),
         ("runtime: {registries: [{name: ../a}]}", "host or host:port"),
         ("runtime: {registries: [{name: a}, {name: A}]}", "twice"),
-        ("runtime: {registries: [{name: a, mirrors: 'https://u:hunter2@b'}]}", "no query or login"),
+        ("runtime: {registries: [{name: a, mirrors: 'https://u:hunter2@b'}]}", "no query or credentials"),
         ("runtime: {registries: [{name: a, password: hunter2}]}", "incomplete"),
     ];
     for (line, words) in rows {

@@ -107,7 +107,7 @@ fn each_fault_is_one_error_on_its_line() {
             "network: {pods: 10.1.2.3/16}",
             "did you mean `10.1.0.0/16`?",
         ),
-        ("network: {pods: 10.1.0.0}", "not an address range"),
+        ("network: {pods: 10.1.0.0}", "not a CIDR"),
         ("network: {pods: 127.0.0.0/16}", "cannot be routed"),
         ("network: {pods: 10.233.0.0/16}", "overlaps"),
         ("network: {pods: 10.1.0.0/24}", "only 1 of the 2 nodes"),
