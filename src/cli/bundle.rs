@@ -18,9 +18,11 @@ use crate::artifacts::{self, archive};
 use crate::base::event::Failure;
 use crate::base::problem::Problem;
 use crate::base::secret::Secret;
+use crate::base::{vault, yaml};
 use crate::commands::bundle::create::{Order, Request, Start};
 use crate::commands::bundle::{Voice, list, push};
 use crate::config::{self, Cluster};
+use crate::steps::project::bundle::open_verified;
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
@@ -138,10 +140,7 @@ fn open_bundle(
     source: &Source,
 ) -> Result<(artifacts::Bundle, Option<Cluster>), Error> {
     if source.file.is_dir() || archive::is_archive(&source.file) {
-        return Ok((
-            crate::steps::project::bundle::open_verified(&source.file, &Settings::default())?,
-            None,
-        ));
+        return Ok((open_verified(&source.file, &Settings::default())?, None));
     }
     let cluster = cluster(session, source)?;
     let path = cluster.artifacts.bundle.as_ref().ok_or_else(|| {
@@ -152,7 +151,7 @@ fn open_bundle(
         .help("set artifacts.bundle, or name the bundle in place of this file")
     })?;
     Ok((
-        crate::steps::project::bundle::open_verified(path, &cluster.artifacts.downloads)?,
+        open_verified(path, &cluster.artifacts.downloads)?,
         Some(cluster),
     ))
 }
@@ -272,7 +271,7 @@ impl Push {
     ) -> Result<Settings, Problem> {
         let host = registry.split('/').next().unwrap_or_default().to_owned();
         if let Some(file) = &self.ca_file {
-            let pem = crate::base::yaml::read_text(file)?;
+            let pem = yaml::read_text(file)?;
             if !pem.contains("-----BEGIN CERTIFICATE-----") {
                 return Err(Problem::new(format!(
                     "{} holds no certificate in PEM",
@@ -284,8 +283,7 @@ impl Push {
         if let Some(username) = self.username.clone() {
             let password = match &self.password_file {
                 Some(file) => {
-                    String::from_utf8_lossy(&crate::base::vault::read_password(file, None)?)
-                        .into_owned()
+                    String::from_utf8_lossy(&vault::read_password(file, None)?).into_owned()
                 }
                 None => prompt::password("registry's password", "--username")?,
             };

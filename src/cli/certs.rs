@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 
-use super::etcd::{Changing, print};
+use super::etcd::Changing;
 use super::flags::{Login, Source};
 use super::report::Format;
 use super::session::Session;
@@ -153,13 +153,9 @@ impl Check {
             .await??;
         match self.prometheus {
             true => session.print_document("metrics", &report.metrics())?,
-            false => print(session, "certificates", &report)?,
+            false => session.print_result("certificates", &report)?,
         }
-        Ok(if report.healthy {
-            Exit::Done
-        } else {
-            Exit::Failed
-        })
+        Ok(Exit::of(report.healthy))
     }
 }
 

@@ -1,17 +1,15 @@
 //! `etcd status`, `defrag`, `backup` and `restore`.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand, ValueHint};
-use serde::Serialize;
 
 use super::flags::{Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::{Failure, Mode};
+use crate::base::event::Mode;
 use crate::base::graph::Graph;
 use crate::base::problem::Problems;
 use crate::cluster::backup::{self, Destination};
@@ -123,16 +121,6 @@ pub struct Restore {
     shared: Changing,
 }
 
-pub(super) fn print(
-    session: &Session,
-    kind: &str,
-    result: &(impl Display + Serialize),
-) -> Result<(), Error> {
-    let fields = serde_json::to_value(result)
-        .map_err(|error| Failure::new(format!("cannot encode the result: {error}")))?;
-    session.print(kind, &result.to_string(), fields)
-}
-
 impl Changing {
     pub async fn load(&self, session: &mut Session) -> Result<Arc<project::Project>, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
@@ -182,12 +170,8 @@ impl Etcd {
                     .interrupts
                     .unless_interrupted(etcd_status::observe(&project))
                     .await??;
-                print(session, "etcd", &status)?;
-                Ok(if status.healthy {
-                    Exit::Done
-                } else {
-                    Exit::Failed
-                })
+                session.print_result("etcd", &status)?;
+                Ok(Exit::of(status.healthy))
             }
             Self::Defrag(Defrag { shared }) => {
                 let project = shared.load(session).await?;
@@ -207,7 +191,7 @@ impl Etcd {
                     .interrupts
                     .unless_interrupted(commands::backup::save(&project, destination))
                     .await??;
-                print(session, "backup", &written)?;
+                session.print_result("backup", &written)?;
                 Ok(Exit::Done)
             }
             Self::Restore(Restore {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, ValueHint};
 
 use super::report::Format;
+use crate::ansible::role::Tags;
 
 pub const DEFAULT_FILE: &str = "cluster.yaml";
 
@@ -150,8 +151,8 @@ pub struct TagFlags {
 }
 
 impl TagFlags {
-    pub fn selected(&self) -> crate::ansible::role::Tags {
-        crate::ansible::role::Tags::new(&self.tags, &self.skip_tags)
+    pub fn selected(&self) -> Tags {
+        Tags::new(&self.tags, &self.skip_tags)
     }
 }
 

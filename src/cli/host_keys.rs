@@ -8,6 +8,7 @@ use super::interrupt::Interrupts;
 use super::report::{Stream, clean};
 use super::{Error, prompt};
 use crate::base::event::Failure;
+use crate::base::table;
 use crate::ssh::{self, Login, UnknownKey};
 
 const LOGINS_AT_ONCE: usize = 100;
@@ -30,7 +31,7 @@ fn listing(keys: &[(&str, Arc<UnknownKey>)]) -> String {
     let rows = keys
         .iter()
         .map(|(host, key)| [host.to_string(), key.name().to_owned(), key.fingerprint()]);
-    let table = crate::base::table::render([heading].into_iter().chain(rows));
+    let table = table::render([heading].into_iter().chain(rows));
     clean(&format!(
         "These host keys are not on record:\n\n{}\n\nOn a host's console, `ssh-keygen -lf /etc/ssh/ssh_host_TYPE_key.pub` prints its own.\n",
         table.trim_end()

@@ -7,7 +7,6 @@ use clap::Args;
 use super::flags::{Login, Source};
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::Failure;
 use crate::base::problem::Problem;
 use crate::base::x509::Profile;
 use crate::commands::{kubeconfig, status};
@@ -34,14 +33,8 @@ impl Status {
             .interrupts
             .unless_interrupted(status::observe(&project))
             .await?;
-        let fields = serde_json::to_value(&status)
-            .map_err(|error| Failure::new(format!("cannot encode the status: {error}")))?;
-        session.print("status", &status.to_string(), fields)?;
-        Ok(if status.healthy {
-            Exit::Done
-        } else {
-            Exit::Failed
-        })
+        session.print_result("status", &status)?;
+        Ok(Exit::of(status.healthy))
     }
 }
 

@@ -154,6 +154,12 @@ enum Exit {
     Changes = 3,
 }
 
+impl Exit {
+    fn of(succeeded: bool) -> Self {
+        if succeeded { Self::Done } else { Self::Failed }
+    }
+}
+
 /// What ends a command before it has a report of its own.
 #[derive(Debug)]
 enum Error {

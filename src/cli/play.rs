@@ -151,10 +151,7 @@ impl Play {
         let (end, mut report) = run::watch(session, settings, work).await?;
         report.recap(fleet.recaps());
         report.finish(None);
-        Ok(match end {
-            RunEnd::Done => Exit::Done,
-            RunEnd::Failed | RunEnd::Stopped => Exit::Failed,
-        })
+        Ok(Exit::of(end == RunEnd::Done))
     }
 
     fn fleet(&self, estate: &Estate, folder: &Path, forks: usize, session: &Session) -> Fleet {

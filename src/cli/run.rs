@@ -11,7 +11,7 @@ use super::session::Session;
 use super::{Error, Exit, host_keys, prompt};
 use crate::base::event::{Event, Events, Failure, Mode};
 use crate::base::graph::{Graph, RunEnd};
-use crate::base::problem::Problems;
+use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
 use crate::host::lock::{Lock, Quorum, Refusal};
 
@@ -138,10 +138,7 @@ impl Job<'_> {
         };
         let (end, report) = self.run(session, settings).await?;
         report.finish(self.advice.as_deref());
-        Ok(match end {
-            RunEnd::Done => Exit::Done,
-            RunEnd::Failed | RunEnd::Stopped => Exit::Failed,
-        })
+        Ok(Exit::of(end == RunEnd::Done))
     }
 
     async fn ask(&self, session: &Session) -> Result<(), Error> {
@@ -201,7 +198,7 @@ impl Job<'_> {
 }
 
 /// Shows the events of `work` until it ends, or until a second signal.
-pub async fn watch<F: Future<Output = Result<RunEnd, crate::base::problem::Problem>>>(
+pub async fn watch<F: Future<Output = Result<RunEnd, Problem>>>(
     session: &Session,
     settings: Settings,
     work: impl FnOnce(Events) -> F,

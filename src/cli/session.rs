@@ -1,8 +1,10 @@
 //! What one invocation shares between its parts: the global flags, the log, signals and output.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::flags::{Global, HostFlags, Login, Source};
@@ -11,6 +13,7 @@ use super::report::log::{self, LogFile};
 use super::report::{Format, Report, Settings, Stream, clean, json};
 use super::{Error, Exit, host_keys, passwords, prompt};
 use crate::ansible::cfg::Config;
+use crate::ansible::role::Tags;
 use crate::base::event::{Failure, Mode};
 use crate::base::problem::Problem;
 use crate::base::timeline::Lap;
@@ -29,7 +32,7 @@ pub struct Session {
     /// Set by a command that works even with no bundle to install from.
     pub installs_nothing: bool,
     /// Set by a command that has `--tags`.
-    pub tags: crate::ansible::role::Tags,
+    pub tags: Tags,
     pub interrupts: Interrupts,
     /// Set by a command that touches hosts.
     pub project: Option<Arc<Project>>,
@@ -166,6 +169,17 @@ impl Session {
             Format::Text => clean(text.trim_end()) + "\n",
             Format::Json => json::line(json::tagged(kind, fields)),
         })
+    }
+
+    /// [`Self::print`], for a value that is both the text and the fields.
+    pub fn print_result(
+        &self,
+        kind: &str,
+        result: &(impl Display + Serialize),
+    ) -> Result<(), Error> {
+        let fields = serde_json::to_value(result)
+            .map_err(|error| Failure::new(format!("cannot encode the result: {error}")))?;
+        self.print(kind, &result.to_string(), fields)
     }
 
     /// Prints a document that is of use only whole, and so is not masked.

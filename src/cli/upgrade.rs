@@ -8,7 +8,7 @@ use super::flags::{self, Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::{Failure, Mode};
+use crate::base::event::Mode;
 use crate::commands::{updates, upgrade};
 use crate::steps::run::Options;
 use crate::steps::upgrade::Request;
@@ -95,9 +95,7 @@ impl Upgrade {
             .interrupts
             .unless_interrupted(updates::observe(&project))
             .await??;
-        let fields = serde_json::to_value(&updates)
-            .map_err(|error| Failure::new(format!("cannot encode the updates: {error}")))?;
-        session.print("updates", &updates.to_string(), fields)?;
+        session.print_result("updates", &updates)?;
         Ok(Exit::Done)
     }
 }

@@ -14,7 +14,7 @@ use super::values::{self, namespace};
 use super::{Cluster, Machine, chart};
 use crate::ansible::inventory::Vars;
 use crate::base::problem::{Location, Problem, suggest};
-use crate::base::yaml::Node;
+use crate::base::yaml::{Kind, Node};
 
 /// The keys of every addon, also of the catalogue's and of a CNI plugin.
 #[rustfmt::skip]
@@ -187,7 +187,7 @@ pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
             let at = reader.location("network.plugin");
             let empty = Node {
                 location: at.clone(),
-                kind: crate::base::yaml::Kind::Map(Vec::new()),
+                kind: Kind::Map(Vec::new()),
             };
             let scoped =
                 reader.within(ANY_ADDON, &section, reader.node(&section).unwrap_or(&empty));

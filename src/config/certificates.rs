@@ -11,6 +11,7 @@ use crate::base::event::Failure;
 use crate::base::problem::Problem;
 use crate::base::secret::Secret;
 use crate::base::x509::{Ca, Details, KeyType, Pair, pem};
+use crate::base::yaml;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificates {
@@ -60,7 +61,7 @@ fn users_ca(reader: &Reader) -> Option<UsersCa> {
         }
     })?;
     let key = reader.value("certificates.ca.key_file", |text| {
-        let file = crate::base::yaml::read_text(&values::existing_file(text, reader.folder())?)?;
+        let file = yaml::read_text(&values::existing_file(text, reader.folder())?)?;
         let pair = Pair {
             certificate: certificate.clone(),
             key: Secret::new(pem::key(&file).unwrap_or_default()),

@@ -48,6 +48,7 @@ use self::entry::Schema;
 use self::reader::{Findings, Reader};
 use crate::ansible::cfg::Config;
 use crate::ansible::inventory::Inventory;
+use crate::ansible::role::Tags;
 use crate::ansible::template::Templar;
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::secret::Secret;
@@ -88,7 +89,7 @@ pub struct Overrides {
     pub ssh_common_args: Option<String>,
     pub ssh_extra_args: Option<String>,
     pub connect_timeout: Option<std::time::Duration>,
-    pub tags: crate::ansible::role::Tags,
+    pub tags: Tags,
     /// Weaker than the cluster file, unlike the rest.
     pub config: Config,
 }

@@ -8,6 +8,7 @@ use super::reader::Reader;
 use super::values::{self, Endpoint, VersionRequest};
 use super::{Component, api_server, component, kubelet};
 use crate::ansible::inventory::Vars;
+use crate::artifacts::download;
 use crate::base::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +49,7 @@ pub struct Kubelet {
 pub struct Artifacts {
     pub bundle: Option<PathBuf>,
     pub catalogue: Option<PathBuf>,
-    pub downloads: crate::artifacts::download::Settings,
+    pub downloads: download::Settings,
     pub delivery: Delivery,
 }
 

@@ -52,19 +52,6 @@ pub struct Written {
     pub warnings: Vec<Problem>,
 }
 
-/// [`init`] for hosts given by address. Returns the files written.
-pub fn write(
-    folder: &Path,
-    addresses: &[String],
-    options: &Options,
-) -> Result<Vec<PathBuf>, Problems> {
-    let request = Request {
-        addresses: addresses.into(),
-        ..Request::default()
-    };
-    init(folder, &request, options).map(|written| written.files)
-}
-
 /// Writes `cluster.yaml` and an inventory where they are missing, and adds the hosts that an
 /// existing inventory lacks. If anything is wrong, nothing is written.
 pub fn init(folder: &Path, request: &Request, options: &Options) -> Result<Written, Problems> {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::layout::API_PORT;
 use crate::base::problem::Problem;
-
-const API_PORT: u16 = 6443;
+use crate::base::yaml;
 
 /// "`text` cause", with the text cut short and its control characters spelled out.
 pub fn refuse(text: &str, cause: &str) -> Problem {
@@ -290,7 +290,7 @@ pub fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
 
 /// The text of a file of certificates. It is copied to hosts and shown, so it may hold no key.
 pub fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
-    let pem = crate::base::yaml::read_text(&existing_file(text, folder)?)?;
+    let pem = yaml::read_text(&existing_file(text, folder)?)?;
     let mut blocks = x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()).peekable();
     let is_sound = blocks.peek().is_some()
         && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()));

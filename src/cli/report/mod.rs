@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::lines::Lines;
 use self::live::Live;
-use crate::base::event::{Event, Failure, Mode};
+use crate::base::event::{Event, Failure, Mode, Recap};
 use crate::base::problem::{Problem, Problems};
 pub use page::{Page, Tone, clean, counted};
 pub use tally::{Counts, Tally};
@@ -84,7 +84,7 @@ impl Report {
     }
 
     /// Ends with a playbook's counts, in place of those of the events.
-    pub fn recap(&mut self, recaps: impl IntoIterator<Item = (String, crate::base::event::Recap)>) {
+    pub fn recap(&mut self, recaps: impl IntoIterator<Item = (String, Recap)>) {
         self.tally.recap(recaps);
     }
 

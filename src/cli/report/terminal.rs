@@ -1,20 +1,17 @@
 //! Standard output, standard error and the terminal behind them. Nothing here panics on a closed pipe.
 
 use std::io::{self, ErrorKind, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use console::Term;
 use indicatif::ProgressBar;
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr};
 
 use super::page::Page;
+use crate::base::{lock, program};
 
 /// The live display, and the terminal's settings from before it.
 static TAKEN: Mutex<(Option<ProgressBar>, Option<Termios>)> = Mutex::new((None, None));
-
-fn taken() -> MutexGuard<'static, (Option<ProgressBar>, Option<Termios>)> {
-    TAKEN.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -67,7 +64,7 @@ pub(super) fn take(bar: &ProgressBar) {
         settings.local_modes.remove(LocalModes::ECHO);
         let _ = tcsetattr(io::stderr(), OptionalActions::Now, &settings);
     }
-    *taken() = (Some(bar.clone()), before);
+    *lock(&TAKEN) = (Some(bar.clone()), before);
 }
 
 /// A background job is suspended if it changes the terminal's settings.
@@ -79,7 +76,7 @@ fn in_foreground() -> bool {
     };
     let without_proc = || {
         let id = std::process::id().to_string();
-        crate::base::program::printed_by("ps", &["-o", "pgid=", "-p", &id])?
+        program::printed_by("ps", &["-o", "pgid=", "-p", &id])?
             .parse()
             .ok()
     };
@@ -89,7 +86,7 @@ fn in_foreground() -> bool {
 
 /// Runs `work`, which may write or ask, with the live display out of its way.
 pub fn aside<T>(work: impl FnOnce() -> T) -> T {
-    let bar = taken().0.clone();
+    let bar = lock(&TAKEN).0.clone();
     match bar {
         Some(bar) => bar.suspend(work),
         None => work(),
@@ -98,7 +95,7 @@ pub fn aside<T>(work: impl FnOnce() -> T) -> T {
 
 /// Removes the live display and puts the terminal's settings back.
 pub fn restore() {
-    let (bar, before) = std::mem::take(&mut *taken());
+    let (bar, before) = std::mem::take(&mut *lock(&TAKEN));
     if let Some(before) = before.filter(|_| in_foreground()) {
         let _ = tcsetattr(io::stderr(), OptionalActions::Now, &before);
     }

@@ -1,6 +1,17 @@
+use std::path::{Path, PathBuf};
+
 use super::{Overrides, folder_of};
-use crate::config::starter::{Options, write};
+use crate::base::problem::Problems;
+use crate::config::starter::{Options, Request, init};
 use crate::config::{Cluster, load};
+
+fn write(folder: &Path, addresses: &[String], options: &Options) -> Result<Vec<PathBuf>, Problems> {
+    let request = Request {
+        addresses: addresses.into(),
+        ..Request::default()
+    };
+    init(folder, &request, options).map(|written| written.files)
+}
 
 fn start(addresses: &[String], options: &Options) -> Cluster {
     let folder = folder_of(&[]);
