@@ -35,18 +35,18 @@ impl Parser {
             module: module_named(name)?,
             args: IndexMap::new(),
             spread: Vec::new(),
-            sound_templates: Arc::default(),
+            valid_templates: Arc::default(),
             search_path: self.search_path(),
             sources: self.origin.sources.clone(),
             location: at.clone(),
         };
         let faults_before = self.problems.0.len();
-        let [own, extra] = nodes;
+        let [direct, extra] = nodes;
         let takes_line = ["cmd", "file"]
             .iter()
             .any(|key| call.param(key).is_some_and(|p| p.name() != "*"));
         let is_one_map = |node: &Node, line: &str| {
-            let is_line = takes_line && own.is_some_and(|own| std::ptr::eq(own, node));
+            let is_line = takes_line && direct.is_some_and(|direct| std::ptr::eq(direct, node));
             !is_line
                 && line.starts_with("{{")
                 && line.trim_end().ends_with("}}")
@@ -54,7 +54,7 @@ impl Parser {
                     .0
                     .is_empty()
         };
-        for node in [own, extra]
+        for node in [direct, extra]
             .into_iter()
             .flatten()
             .filter(|node| !node.is_null())

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::fleet::lock;
+use super::controller::lock;
 use super::keywords::{is_passed_down, value_of};
 use super::library::absolute;
-use super::parse::{DEEPEST_NESTING, Parser};
-use super::task::{Body, Chore, Context, Handler, Meta, Task, Tasks};
+use super::parse::{MAX_NESTING, Parser};
+use super::task::{Body, Context, Handler, Implicit, Meta, Task, Tasks};
 use crate::ansible::modules::Sources;
 use crate::ansible::template::{Layer, Rank, is_template};
 use crate::base::problem::{Location, Problem};
@@ -16,7 +16,7 @@ use crate::base::yaml::Node;
 
 /// The folders whose `main.yml` another file can stand in for.
 pub const PARTS: [&str; 4] = ["tasks", "handlers", "defaults", "vars"];
-const MOST_ROLES: usize = 2000;
+const MAX_ROLES: usize = 2000;
 
 /// One use of a role.
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl Parser {
         let key = format!("{} {:?}", path.display(), entry.files);
         let is_cycle = self.open_roles.iter().any(|(open, _)| *open == key);
         self.roles_read += 1;
-        if is_cycle || self.open_roles.len() >= DEEPEST_NESTING || self.roles_read > MOST_ROLES {
+        if is_cycle || self.open_roles.len() >= MAX_NESTING || self.roles_read > MAX_ROLES {
             let start = (self.open_roles.iter()).skip_while(|(open, _)| is_cycle && *open != key);
             let chain = start.map(|(_, name)| name).chain([&entry.name]);
             let chain: Vec<&str> = chain.map(String::as_str).collect();
@@ -153,10 +153,10 @@ impl Parser {
             );
         }
         let [tasks, handlers, defaults, vars] = files;
-        let mut own = Context::default();
+        let mut context = Context::default();
         for (files, rank) in [(defaults, Rank::RoleDefaults), (vars, Rank::RoleVars)] {
             for file in files {
-                own.layers.extend(self.file_of_variables(&file, rank));
+                context.layers.extend(self.file_of_variables(&file, rank));
             }
         }
 
@@ -169,15 +169,15 @@ impl Parser {
         let mut parts: Vec<Task> = (dependencies.iter())
             .filter_map(|node| self.role_entry(node))
             .collect();
-        self.found.variables.extend_from_slice(&own.layers);
+        self.found.variables.extend_from_slice(&context.layers);
         // Each sees the variables of all, and its own win.
         let mut shared = Context::default();
         if !parts.is_empty() {
             shared.layers = (self.found.variables.iter().skip(exported).cloned()).collect();
         }
-        own.layers.push(magic);
+        context.layers.push(magic);
 
-        let own_handlers = self.found.handlers.len();
+        let role_handlers = self.found.handlers.len();
         for file in &handlers {
             let tasks = self.file(file);
             self.handlers(&tasks, &Context::default());
@@ -186,7 +186,7 @@ impl Parser {
         for file in &tasks {
             body.extend(self.file(file).iter().cloned());
         }
-        self.found.surround_handlers(own_handlers, &own);
+        self.found.surround_handlers(role_handlers, &context);
         self.found.surround_handlers(outer_handlers, &shared);
         let repeats = about("allow_duplicates").is_some_and(|node| node.to_value() == true);
         let parameters = entry.parameters.as_object().filter(|p| !p.is_empty());
@@ -194,7 +194,7 @@ impl Parser {
             once: (!repeats && !entry.allows_duplicates).then(|| format!("{key} {parameters:?}")),
             body: body.into(),
         };
-        parts.push(Task::new(&location, body, own));
+        parts.push(Task::new(&location, body, context));
         Task::new(&location, Body::block(parts.into()), shared)
     }
 
@@ -227,7 +227,7 @@ impl Parser {
             tags: vec!["always".into()],
             ..Context::default()
         };
-        let body = Body::Chore(Chore::CheckArguments(options));
+        let body = Body::Implicit(Implicit::CheckArguments(options));
         let mut task = Task::new(&spec.location, body, context);
         task.name = Some(format!("Validating arguments against arg spec '{point}'"));
         Some(task)

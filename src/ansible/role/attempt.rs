@@ -1,4 +1,4 @@
-//! One turn of one task: compare, change, and judge the result.
+//! One loop item of one task: compare, change, and evaluate the result.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,8 +15,8 @@ use crate::base::event::{Change, Failure, Mode};
 use crate::base::shell::Script;
 use crate::ssh::User;
 
-/// A turn's rendered keywords.
-pub(super) struct Orders<'t> {
+/// A task with its keywords rendered for one loop item.
+pub(super) struct Invocation<'t> {
     task: &'t Task,
     call: &'t Call,
     context: &'t Context,
@@ -28,16 +28,16 @@ pub(super) struct Orders<'t> {
 }
 
 impl Runner<'_, '_> {
-    pub async fn run_turn(
+    pub async fn run_item(
         &mut self,
         task: &Task,
         call: &Call,
         context: &Context,
     ) -> Result<Attempt, Halt> {
-        self.turns_since_change = self.turns_since_change.map(|turns| turns + 1);
+        self.items_since_change = self.items_since_change.map(|count| count + 1);
         let scope = self.scope(context);
         let (mut args, fault) = call.render(context, &scope);
-        if self.start_of_paths().is_some() {
+        if self.working_dir().is_some() {
             call.default_chdir(&mut args);
         }
         let limit = context.settings.get("timeout");
@@ -58,24 +58,24 @@ impl Runner<'_, '_> {
             }
         };
         if let Err(halt) = &end {
-            self.lose_track(call, &args, halt);
+            self.mark_unknown(call, &args, halt);
         }
         end
     }
 
     /// On this machine a path starts at the playbook's folder, as it does in Ansible.
-    pub fn start_of_paths(&self) -> Option<PathBuf> {
+    pub fn working_dir(&self) -> Option<PathBuf> {
         let seat = self.run.seat.filter(|_| self.host.is_local())?;
         Some(seat.fleet().folder.clone())
     }
 
     /// Whatever a task with an unknown result is about may or may not have changed.
-    pub fn lose_track(&mut self, call: &Call, args: &Args, halt: &Halt) {
+    pub fn mark_unknown(&mut self, call: &Call, args: &Args, halt: &Halt) {
         if let Halt::Unknown(reason) = halt
             && !MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str())
         {
             let unknown = |query| (query, Answer::Unknown(reason.clone()));
-            let (exports, start) = (Script::default(), self.start_of_paths());
+            let (exports, start) = (Script::default(), self.working_dir());
             let (paths, mut args) = (call.paths(&exports, start.as_deref()), args.clone());
             // Paths that depend on the host stay as they are written.
             let _ = paths.expand(&mut args, &Observed::default());
@@ -92,18 +92,18 @@ impl Runner<'_, '_> {
         args: &mut Args,
     ) -> Result<Attempt, Halt> {
         let scope = self.scope(context);
-        let orders = Orders {
+        let invocation = Invocation {
             task,
             call,
             context,
-            user: match call.stays_here() {
+            user: match call.needs_no_host() {
                 true => User::Login,
                 false => context.user(&self.run.default_user, &self.scope_of_target(context))?,
             },
             exports: match context.exports(&scope) {
                 // An `environment` may use the facts that are yet to be gathered.
-                Err(_) if call.stays_here() || task.is_implied => Script::default(),
-                exports if self.is_away || self.run.exports.is_empty() => exports?,
+                Err(_) if call.needs_no_host() || task.is_implied => Script::default(),
+                exports if self.is_delegated || self.run.exports.is_empty() => exports?,
                 exports => Script::from_iter([self.run.exports.clone(), exports?]),
             },
             handlers: self.notified_by(context, &scope)?,
@@ -113,8 +113,8 @@ impl Runner<'_, '_> {
             },
             is_hidden: context.is_hidden(&scope),
         };
-        self.duties.reached.extend(&orders.handlers);
-        args.wants_diff = !orders.is_hidden && context.flag("diff", &scope)? != Some(false);
+        self.duties.reached.extend(&invocation.handlers);
+        args.wants_diff = !invocation.is_hidden && context.flag("diff", &scope)? != Some(false);
         args.is_registered = task.register.is_some();
         let count = |name| {
             context
@@ -130,11 +130,13 @@ impl Runner<'_, '_> {
         let mut tries = 0;
         loop {
             tries += 1;
-            let mut attempt = self.attempt(&orders, args, retries.map(|_| tries)).await?;
+            let mut attempt = self
+                .attempt(&invocation, args, retries.map(|_| tries))
+                .await?;
             let Some(retries) = retries else {
                 return Ok(attempt);
             };
-            if orders.only_compares
+            if invocation.only_compares
                 && (!attempt.changes.is_empty() || attempt.effect != Effect::Made)
             {
                 return Ok(attempt);
@@ -146,7 +148,7 @@ impl Runner<'_, '_> {
             if is_done {
                 return Ok(attempt);
             }
-            if orders.only_compares {
+            if invocation.only_compares {
                 return Err(Halt::Unknown("a plan does not wait for `until`".into()));
             }
             if tries > retries {
@@ -170,16 +172,16 @@ impl Runner<'_, '_> {
 
     async fn attempt(
         &mut self,
-        orders: &Orders<'_>,
+        invocation: &Invocation<'_>,
         args: &mut Args,
         tries: Option<u64>,
     ) -> Result<Attempt, Halt> {
-        let Orders { task, handlers, .. } = orders;
-        let mut decided = self.decide(orders, args).await;
+        let Invocation { task, handlers, .. } = invocation;
+        let mut decided = self.decide(invocation, args).await;
         let disrupts =
             decided.as_ref().is_ok_and(|d| !d.changes.is_empty()) && !handlers.is_empty();
-        if disrupts && !orders.only_compares && self.pass_gate().await? {
-            decided = self.decide(orders, args).await;
+        if disrupts && !invocation.only_compares && self.pass_gate().await? {
+            decided = self.decide(invocation, args).await;
         }
         let (mut decision, mut failure) = match decided {
             Ok(decision) => (decision, None),
@@ -196,15 +198,15 @@ impl Runner<'_, '_> {
                 .map_err(Halt::Fatal)?;
         }
 
-        let mut newly_owed = BTreeSet::new();
-        if orders.only_compares {
+        let mut newly_pending = BTreeSet::new();
+        if invocation.only_compares {
             self.assume(&decision.effects);
             if self.run.seat.is_none() && decision.changes.is_empty() && !decision.script.is_empty()
             {
                 (self.run.step).warn(decision.upkeep.unwrap_or("apply will tidy up here"));
             }
             let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
-            let is_bare = decision.is_command && !orders.call.is_guarded();
+            let is_bare = decision.is_command && !invocation.call.is_guarded();
             if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())
             {
                 let what = decision.needs_a_run.clone().unwrap_or(summary(&decision));
@@ -231,16 +233,16 @@ impl Runner<'_, '_> {
             } else {
                 handlers
             };
-            newly_owed = self.owe(notified, &decision.touches).await?;
-            let end = self.carry_out(orders, &mut decision).await;
+            newly_pending = self.mark_pending(notified, &decision.touches).await?;
+            let end = self.apply(invocation, &mut decision).await;
             self.note_action(decision.is_command);
             end?;
         }
         failure = failure.or(decision.failure.take());
 
-        let is_cacheable = orders.call.name == "set_fact" && args.is("cacheable");
-        self.keep_facts(orders.call, &decision.facts, is_cacheable);
-        if let Some(text) = decision.message.filter(|_| !orders.is_hidden) {
+        let is_cacheable = invocation.call.name == "set_fact" && args.is("cacheable");
+        self.keep_facts(invocation.call, &decision.facts, is_cacheable);
+        if let Some(text) = decision.message.filter(|_| !invocation.is_hidden) {
             self.run.step.message(crate::base::secret::redact(&text));
         }
         // A command that failed has still run. Anything else that failed is not reported as made.
@@ -265,23 +267,23 @@ impl Runner<'_, '_> {
             ));
         }
         let mut attempt = Attempt::new(Effect::Made, decision.changes, failure, decision.result);
-        if !(orders.only_compares && decision.is_command) {
-            self.judge(&mut attempt, orders)?;
+        if !(invocation.only_compares && decision.is_command) {
+            self.judge(&mut attempt, invocation)?;
         }
         if attempt.changes.is_empty() && !may_be_half_made {
-            self.settle(&newly_owed).await?;
+            self.clear_pending(&newly_pending).await?;
         } else if attempt.failure.is_none() && !attempt.changes.is_empty() && !handlers.is_empty() {
-            self.owe(handlers, &[]).await?;
+            self.mark_pending(handlers, &[]).await?;
             self.duties.notified.extend(handlers);
         } else if decision.is_command {
-            self.settle(&newly_owed).await?;
+            self.clear_pending(&newly_pending).await?;
         }
         Ok(attempt)
     }
 
     /// Applies `changed_when` and `failed_when`, which see the result under its registered name.
-    fn judge(&mut self, attempt: &mut Attempt, orders: &Orders) -> Result<(), Halt> {
-        let Orders { task, context, .. } = orders;
+    fn judge(&mut self, attempt: &mut Attempt, invocation: &Invocation) -> Result<(), Halt> {
+        let Invocation { task, context, .. } = invocation;
         let publish = |runner: &mut Self, attempt: &mut Attempt| {
             attempt.update_result();
             if let Some(name) = &task.register {
@@ -328,13 +330,17 @@ impl Runner<'_, '_> {
         }
     }
 
-    async fn decide(&mut self, orders: &Orders<'_>, args: &mut Args) -> Result<Decision, Halt> {
-        let Orders { call, user, .. } = orders;
+    async fn decide(
+        &mut self,
+        invocation: &Invocation<'_>,
+        args: &mut Args,
+    ) -> Result<Decision, Halt> {
+        let Invocation { call, user, .. } = invocation;
         if let Some(decision) = self.control(call, args).await? {
             return Ok(decision);
         }
-        let start = self.start_of_paths();
-        let paths = call.paths(&orders.exports, start.as_deref());
+        let start = self.working_dir();
+        let paths = call.paths(&invocation.exports, start.as_deref());
         loop {
             let host = self.observed(user);
             let expanded = paths.expand(args, host);
@@ -343,7 +349,7 @@ impl Runner<'_, '_> {
                     let likely = paths.queries(args, host);
                     self.observe(user, query, likely).await?
                 }
-                Err(Stop::Lacks(what)) if orders.only_compares => {
+                Err(Stop::Lacks(what)) if invocation.only_compares => {
                     return Err(Halt::Unknown(format!(
                         "{what} (an earlier step may change that)"
                     )));

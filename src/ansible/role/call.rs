@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::fleet::lock;
+use super::controller::lock;
 use super::keywords::holds_template;
 use super::task::{Context, Written, is_identifier};
 use crate::ansible::modules::{Args, MODULES, Module, Param, Paths, Sources, Type};
@@ -45,7 +45,7 @@ pub struct Call {
     /// Arguments given as one `{{ map }}`.
     pub spread: Vec<Written>,
     pub search_path: Arc<[PathBuf]>,
-    pub sound_templates: Arc<Mutex<HashSet<String>>>,
+    pub valid_templates: Arc<Mutex<HashSet<String>>>,
     pub sources: Sources,
     pub location: Location,
 }
@@ -105,7 +105,7 @@ impl Call {
         }
         let name = ["src", "cmd"]
             .into_iter()
-            .find(|key| self.reads_own_file(key));
+            .find(|key| self.reads_local_file(key));
         let name = name.and_then(|key| values.get(key)?.as_str());
         let args = Args {
             sources: name.map_or(self.sources.clone(), |name| self.sources_of(name)),
@@ -145,7 +145,7 @@ impl Call {
         Ok(())
     }
 
-    pub fn stays_here(&self) -> bool {
+    pub fn needs_no_host(&self) -> bool {
         STAY_HERE.contains(&self.name.as_str())
     }
 
@@ -165,7 +165,7 @@ impl Call {
     }
 
     /// Whether the argument `key` names a file of the role or the playbook.
-    pub fn reads_own_file(&self, key: &str) -> bool {
+    pub fn reads_local_file(&self, key: &str) -> bool {
         let remote = self.args.get("remote_src").or(self.args.get("copy"));
         match (self.name.as_str(), key) {
             ("template", "src") | ("script", "cmd") => true,
@@ -176,7 +176,7 @@ impl Call {
         }
     }
 
-    fn own_folder(&self) -> &'static str {
+    fn source_folder(&self) -> &'static str {
         if self.name == "template" {
             "templates"
         } else {
@@ -191,7 +191,7 @@ impl Call {
             _ => name,
         };
         let has =
-            |at: &Path| at.join(self.own_folder()).join(name).exists() || at.join(name).exists();
+            |at: &Path| at.join(self.source_folder()).join(name).exists() || at.join(name).exists();
         match self.search_path.iter().find(|folder| has(folder)) {
             Some(folder) if !has(&self.sources.path("")) => {
                 Sources::Folder(folder.as_path().into())
@@ -204,7 +204,10 @@ impl Call {
     /// A name that is a template is rendered in `scope`, if there is one.
     pub fn check_source(&self, scope: Option<&Scope>) -> Result<Problems, Problem> {
         let mut problems = Problems::default();
-        let source = self.args.get("src").filter(|_| self.reads_own_file("src"));
+        let source = self
+            .args
+            .get("src")
+            .filter(|_| self.reads_local_file("src"));
         let Some((_, source)) = source else {
             return Ok(problems);
         };
@@ -215,23 +218,23 @@ impl Call {
             }
             _ => return Ok(problems),
         };
-        let (sources, folder) = (self.sources_of(&name), self.own_folder());
+        let (sources, folder) = (self.sources_of(&name), self.source_folder());
         let is_folder = [&format!("{folder}/{name}"), &name].map(|at| sources.path(at).is_dir());
         if name.starts_with('~') || (self.name != "template" && is_folder.contains(&true)) {
             return Ok(problems);
         }
         let file = sources.find(folder, &name, &source.at)?;
-        // Every host of a rehearsal comes here. Other delimiters are checked by rendering.
+        // Cached, since this runs for every host. Other delimiters are checked by rendering.
         if self.name == "template"
             && !self.args.keys().any(|name| name.ends_with("_string"))
-            && !lock(&self.sound_templates).contains(&name)
+            && !lock(&self.valid_templates).contains(&name)
             && let Some(text) = problems.take(sources.text(&file))
         {
             problems.take(template::check(
                 &text,
                 &Location::new(sources.path(&file), 1),
             ));
-            lock(&self.sound_templates).extend(problems.is_empty().then_some(name));
+            lock(&self.valid_templates).extend(problems.is_empty().then_some(name));
         }
         Ok(problems)
     }

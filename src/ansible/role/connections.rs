@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
-use super::fleet::lock;
+use super::controller::lock;
 use super::task::Context;
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Layer, Rank, Scope, Vars, text_of};
@@ -46,13 +46,13 @@ const VARIABLES: &[&str] = &[
 /// A host's target by its variables, and whether that is this machine.
 type Locate = dyn Fn(&str, &Scope) -> Result<(Target, bool), Problems> + Send + Sync;
 
-/// The keywords and variables in which a task departs from the inventory.
-type Departures = Vec<(&'static str, Value)>;
+/// The keywords and variables with which a task overrides the inventory.
+type Overrides = Vec<(&'static str, Value)>;
 
 #[derive(Default)]
 struct Known {
     is_refused: bool,
-    by_departures: Vec<(Departures, Host)>,
+    by_overrides: Vec<(Overrides, Host)>,
     by_target: Vec<(Target, Host)>,
 }
 
@@ -78,7 +78,7 @@ impl Connections {
     pub fn adopt(&self, target: &Target, host: &Host) {
         let known = Known {
             is_refused: false,
-            by_departures: vec![(Vec::new(), host.clone())],
+            by_overrides: vec![(Vec::new(), host.clone())],
             by_target: vec![(target.clone(), host.clone())],
         };
         lock(&self.known).insert(target.name.clone(), known);
@@ -87,7 +87,7 @@ impl Connections {
     /// The hosts that have been asked for so far, by name.
     pub fn hosts(&self) -> Vec<Host> {
         let known = lock(&self.known);
-        let all = known.values().flat_map(|own| &own.by_target);
+        let all = known.values().flat_map(|entry| &entry.by_target);
         let mut hosts = Vec::from_iter(all.map(|(_, host)| host.clone()));
         hosts.sort_by(|a, b| a.name().cmp(b.name()));
         hosts
@@ -104,7 +104,7 @@ impl Connections {
         context: &Context,
         scope: &Scope,
     ) -> Result<Host, Problems> {
-        let mut departures = Departures::new();
+        let mut overrides = Overrides::new();
         for (keyword, kind, variable) in [
             ("connection", Type::Choice(KINDS), "ansible_connection"),
             ("remote_user", Type::Text, "ansible_user"),
@@ -114,19 +114,19 @@ impl Connections {
             if let Some(value) = value.map_err(Problem::from)?
                 && scope.get(variable)?.is_none()
             {
-                departures.push((keyword, value));
+                overrides.push((keyword, value));
             }
         }
         for variable in scope.set_by_tasks(VARIABLES) {
-            departures.push((variable, scope.get(variable)?.unwrap_or_default()));
+            overrides.push((variable, scope.get(variable)?.unwrap_or_default()));
         }
         if let Some(known) = lock(&self.known).get(name)
-            && let Some((_, host)) = known.by_departures.iter().find(|k| k.0 == departures)
+            && let Some((_, host)) = known.by_overrides.iter().find(|k| k.0 == overrides)
         {
             return Ok(host.clone());
         }
         let (mut target, mut is_local) = (self.locate)(name, scope)?;
-        for (keyword, value) in &departures {
+        for (keyword, value) in &overrides {
             match *keyword {
                 "connection" => is_local |= text_of(value).ends_with("local"),
                 "remote_user" => target.user = Some(text_of(value)),
@@ -149,7 +149,7 @@ impl Connections {
             None => self.connector.host(target.clone()),
         };
         known.by_target.push((target, host.clone()));
-        known.by_departures.push((departures, host.clone()));
+        known.by_overrides.push((overrides, host.clone()));
         Ok(host)
     }
 }
@@ -176,5 +176,5 @@ pub(super) fn described(host: &Host) -> Layer {
 }
 
 pub(super) fn failure(problems: Problems) -> Failure {
-    super::halt::verdict_on(&problems).into()
+    super::halt::halt_on(&problems).into()
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::call::Call;
 use super::runner::{Ending, Halt, Runner};
-use super::task::{Chore, Context, Meta, all_hold};
+use super::task::{Context, Implicit, Meta, all_hold};
 use super::vars_files;
 use crate::ansible::modules::{Args, Decision};
 use crate::ansible::template::{Error, Rank, Scope, Vars, text_of};
@@ -43,12 +43,12 @@ impl Runner<'_, '_> {
                 if let Some(seat) = seat.filter(|_| action != Meta::EndHost) {
                     let ends_play = &seat.fleet().ends_play;
                     ends_play.fetch_or(action == Meta::EndPlay, Ordering::Relaxed);
-                    seat.tell(|news| news.is_over = true);
+                    seat.update_status(|status| status.is_over = true);
                 }
                 return Err(Halt::Ended(Ending::Host));
             }
             (Meta::ResetConnection, _) => {
-                self.home.close().await;
+                self.inventory_host.close().await;
                 self.observed.clear();
             }
             (Meta::ClearFacts, Some(seat)) => {
@@ -60,10 +60,15 @@ impl Runner<'_, '_> {
         Ok(false)
     }
 
-    pub fn chore(&mut self, chore: &Chore, context: &Context, title: &str) -> Result<bool, Halt> {
+    pub fn run_implicit(
+        &mut self,
+        implicit: &Implicit,
+        context: &Context,
+        title: &str,
+    ) -> Result<bool, Halt> {
         let scope = self.scope(context);
-        match chore {
-            Chore::ReadVars { files, is_last_try } => {
+        match implicit {
+            Implicit::ReadVars { files, is_last_try } => {
                 for file in files {
                     match vars_files::of_play(file, context.folders(), &self.scope(context)) {
                         Ok(layer) => self.base = self.base.with(&layer),
@@ -74,11 +79,11 @@ impl Runner<'_, '_> {
                 }
                 return Ok(false);
             }
-            Chore::CheckArguments(_) if !all_hold(&context.when, &scope)? => {
+            Implicit::CheckArguments(_) if !all_hold(&context.when, &scope)? => {
                 self.skip(title);
                 return Ok(false);
             }
-            Chore::CheckArguments(options) => check_arguments(options, &scope)?,
+            Implicit::CheckArguments(options) => check_arguments(options, &scope)?,
         }
         self.count(|recap| recap.ok += 1);
         self.run.step.task(title, Outcome::Ok);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::attempt::Orders;
+use super::attempt::Invocation;
 use super::outcome::conclude;
 use super::runner::{Halt, Runner};
 use crate::ansible::modules::{ActionError, Decision, Reach};
@@ -10,35 +10,39 @@ use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::ssh::Output;
 
-const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 impl Runner<'_, '_> {
-    /// Makes the change, with the leave of whoever owns the service that it concerns.
-    pub(super) async fn carry_out(
+    /// Makes the change, between the [`super::Owner`]'s checks if it concerns a service.
+    pub(super) async fn apply(
         &mut self,
-        orders: &Orders<'_>,
+        invocation: &Invocation<'_>,
         decision: &mut Decision,
     ) -> Result<(), Halt> {
         let Some((owner, change)) = self.run.owner.zip(decision.service.take()) else {
-            return self.change(orders, decision).await;
+            return self.change(invocation, decision).await;
         };
         let host = self.host.clone();
         owner
             .before(host.name(), &change)
             .await
             .map_err(Halt::Fatal)?;
-        Box::pin(self.change(orders, decision)).await?;
+        Box::pin(self.change(invocation, decision)).await?;
         let checked = owner.after(host.name(), &change, decision.failure.clone());
         checked.await.map_err(Halt::Fatal)
     }
 
-    /// Runs the errand, then the script, and takes their outcome into the decision.
-    async fn change(&mut self, orders: &Orders<'_>, decision: &mut Decision) -> Result<(), Halt> {
+    /// Runs the action, then the script, and takes their outcome into the decision.
+    async fn change(
+        &mut self,
+        invocation: &Invocation<'_>,
+        decision: &mut Decision,
+    ) -> Result<(), Halt> {
         if let Some(action) = decision.action.take() {
             let reach = Reach {
                 host: self.host.clone(),
-                user: orders.user.clone(),
-                exports: orders.exports.clone(),
+                user: invocation.user.clone(),
+                exports: invocation.exports.clone(),
             };
             self.observed.clear();
             match action(reach).await {
@@ -51,7 +55,7 @@ impl Runner<'_, '_> {
             }
         }
         if !decision.script.is_empty() {
-            let output = self.execute(orders, decision).await?;
+            let output = self.execute(invocation, decision).await?;
             decision.failure = conclude(decision, &output).or(decision.failure.take());
             if let Some(read) = decision.reader.take() {
                 read(&output, decision);
@@ -61,15 +65,19 @@ impl Runner<'_, '_> {
     }
 
     /// Runs the change, and in the same round trip observes the host anew.
-    async fn execute(&mut self, orders: &Orders<'_>, decision: &Decision) -> Result<Output, Halt> {
-        let (host, user) = (self.host.clone(), &orders.user);
+    async fn execute(
+        &mut self,
+        invocation: &Invocation<'_>,
+        decision: &Decision,
+    ) -> Result<Output, Halt> {
+        let (host, user) = (self.host.clone(), &invocation.user);
         let mut script = Script::default();
         // As under Ansible. The built-in roles must not depend on a host's profile.
         if decision.is_command && self.run.seat.is_some() {
             script.push(Script::code(crate::ssh::LOGIN_UMASK));
             script.push(Script::code(crate::ssh::LOGIN_ENVIRONMENT));
         }
-        script.push(orders.exports.clone());
+        script.push(invocation.exports.clone());
         script.push(decision.final_script());
         if script.as_str().contains('\0') {
             return Err(Halt::Failed(Failure::new(
@@ -93,9 +101,9 @@ impl Runner<'_, '_> {
                     .pop()
                     .ok_or(Halt::Fatal(Failure::new("the host did not reply")))?
             };
-            let patience = decision.patience.as_ref().filter(|_| !output.success());
+            let policy = decision.patience.as_ref().filter(|_| !output.success());
             let Some((obstacle, limit)) =
-                patience.and_then(|p| Some(((p.obstacle)(&output)?, p.limit)))
+                policy.and_then(|p| Some(((p.obstacle)(&output)?, p.limit)))
             else {
                 return Ok(output);
             };
@@ -107,7 +115,7 @@ impl Runner<'_, '_> {
                 ));
             }
             self.run.step.progress(format!("waiting: {obstacle}"));
-            tokio::time::sleep(BETWEEN_TRIES).await;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }

@@ -31,8 +31,8 @@ impl Halt {
     }
 }
 
-/// The end of a run that has come to something that it cannot do.
-pub fn verdict_on(faults: &Problems) -> Halt {
+/// Ends a run that has reached an invalid task.
+pub fn halt_on(faults: &Problems) -> Halt {
     Halt::Fatal(match faults.0.as_slice() {
         [only] => only.clone().into(),
         _ => Failure::new("the task cannot be run").with_output(faults.to_string()),

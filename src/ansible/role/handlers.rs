@@ -1,12 +1,12 @@
-//! Handlers: owed on the host before a change, run once, and settled only when they succeed.
+//! Handlers: recorded on the host as pending before a change, and cleared only once they succeed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::ledger::{Entries, Ledger, entry_name};
-use super::runner::{Halt, Runner, mark};
+use super::runner::{Halt, Runner, branch_id};
+use super::state_dir::{Entries, StateDir, entry_name};
 use super::task::{Body, Context, Handler, Task};
 use super::{Role, Run};
 use crate::ansible::modules::{Query, Type};
@@ -15,31 +15,31 @@ use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::shell::Script;
 use crate::ssh::User;
 
-/// Handlers, by their place in the role.
+/// Handlers, by their index in the role.
 #[derive(Default)]
-pub struct Duties {
+pub struct Handlers {
     pub notified: BTreeSet<usize>,
     /// Notified by a task whose result a plan does not know.
     pub possible: BTreeSet<usize>,
-    /// Named by a task that has been passed. An owed handler waits for that, or for the end: an
+    /// Named by a task that has been passed. A pending handler waits for that, or for the end: an
     /// earlier flush would run it before the killed run's change has been made.
     pub reached: BTreeSet<usize>,
     /// Recorded on the host.
-    owed: BTreeSet<usize>,
+    pending: BTreeSet<usize>,
     /// Recorded for handlers that are not known, or not yet.
     unclaimed: Vec<String>,
     after_restore: BTreeSet<usize>,
     is_read: bool,
 }
 
-impl Duties {
+impl Handlers {
     pub fn expected(&self) -> impl Iterator<Item = usize> {
-        self.notified.union(&self.owed).copied()
+        self.notified.union(&self.pending).copied()
     }
 }
 
-/// Root keeps the ledger if the role may act as another user in any way that it records.
-pub fn ledger_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> Ledger {
+/// The directory is root's if a task that records anything there may use `become`.
+pub fn state_dir_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> StateDir {
     fn escalates(task: &Task, around: &Context, from: (&User, &Scope), is_recorded: bool) -> bool {
         let context = around.enter(&task.context);
         let mut children = task.children().into_iter().flat_map(|tasks| tasks.iter());
@@ -54,7 +54,7 @@ pub fn ledger_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> Led
         || (role.tasks.iter()).any(|task| escalates(task, &role.context, from, keeps_files))
         || (role.handlers.iter()).any(|h| escalates(&h.task, &h.context, from, true));
     let user = if needs_root { User::Root } else { User::Login };
-    Ledger::new(&role.name, user, run.state_folder.as_deref())
+    StateDir::new(&role.name, user, run.state_folder.as_deref())
 }
 
 impl Runner<'_, '_> {
@@ -73,11 +73,11 @@ impl Runner<'_, '_> {
                     && task
                         .name
                         .as_ref()
-                        .is_some_and(|own| match is_template(own) {
+                        .is_some_and(|raw| match is_template(raw) {
                             true => {
                                 handler.is_called(&task.title(&self.scope(&handler.context)), &name)
                             }
-                            false => handler.is_called(own, &name),
+                            false => handler.is_called(raw, &name),
                         });
                 is_taken |= is_named;
                 if (is_named || task.listen.contains(&name)) && keys.insert(&handler.key) {
@@ -106,14 +106,14 @@ impl Runner<'_, '_> {
         self.claim();
     }
 
-    fn place_of(&self, entry: &str) -> Option<usize> {
+    fn index_of(&self, entry: &str) -> Option<usize> {
         (self.handlers.iter()).rposition(|handler| entry_name(&handler.key) == entry)
     }
 
     fn claim(&mut self) {
         for entry in std::mem::take(&mut self.duties.unclaimed) {
-            match self.place_of(&entry) {
-                Some(at) => self.duties.owed.extend([at]),
+            match self.index_of(&entry) {
+                Some(at) => self.duties.pending.extend([at]),
                 None => self.duties.unclaimed.push(entry),
             }
         }
@@ -124,10 +124,13 @@ impl Runner<'_, '_> {
         handlers.map(|handler| handler.key.as_str()).collect()
     }
 
-    /// Writes to the ledger. A plan never does.
+    /// Writes to the state directory. A plan never does.
     pub async fn record(&self, script: Script) -> Result<(), Halt> {
         if self.run.mode == Mode::Apply && !script.is_empty() {
-            let output = self.home.run(&self.ledger.user, &script).await?;
+            let output = self
+                .inventory_host
+                .run(&self.state_dir.user, &script)
+                .await?;
             output
                 .checked("recording the role's state on the host")
                 .map_err(Halt::Fatal)?;
@@ -135,34 +138,34 @@ impl Runner<'_, '_> {
         Ok(())
     }
 
-    async fn ask_ledger(&mut self, query: Query) -> Result<String, Halt> {
-        let user = self.ledger.user.clone();
+    async fn query_state(&mut self, query: Query) -> Result<String, Halt> {
+        let user = self.state_dir.user.clone();
         self.observe(&user, query.clone(), Vec::new()).await?;
         Ok(self.observed(&user).text(query)?.unwrap_or_default())
     }
 
-    pub fn must_read_ledger(&self) -> bool {
+    pub fn must_read_state(&self) -> bool {
         // A play logs in to no host only to look at its records.
-        let is_at_hand = !self.is_away && (self.has_been_home || self.playing().is_none());
+        let is_at_hand = !self.is_delegated && (self.is_connected || self.playing().is_none());
         !self.duties.is_read && is_at_hand && (self.run.keep_previous || !self.handlers.is_empty())
     }
 
-    pub async fn read_ledger(&mut self) -> Result<(), Halt> {
-        let listing = match self.ask_ledger(self.ledger.query()).await {
+    pub async fn read_state(&mut self) -> Result<(), Halt> {
+        let listing = match self.query_state(self.state_dir.query()).await {
             // The tasks that would need root may never run.
             Err(Halt::Failed(_))
-                if self.run.default_user == User::Login && self.ledger.user == User::Root =>
+                if self.run.default_user == User::Login && self.state_dir.user == User::Root =>
             {
                 let folder = self.run.state_folder.as_deref();
-                self.ledger = Ledger::new(&self.role.name, User::Login, folder);
-                self.ask_ledger(self.ledger.query()).await?
+                self.state_dir = StateDir::new(&self.role.name, User::Login, folder);
+                self.query_state(self.state_dir.query()).await?
             }
             listing => listing?,
         };
         let entries = Entries::parse(&listing).map_err(Halt::Fatal)?;
         let restored = entries.after_restore.iter();
-        self.duties.after_restore = restored.filter_map(|entry| self.place_of(entry)).collect();
-        (self.duties.is_read, self.duties.unclaimed) = (true, entries.owed);
+        self.duties.after_restore = restored.filter_map(|entry| self.index_of(entry)).collect();
+        (self.duties.is_read, self.duties.unclaimed) = (true, entries.pending);
         (self.ran.kept_previous, self.ran.found_previous) = (entries.has_kept, entries.has_kept);
         self.claim();
         Ok(())
@@ -173,50 +176,52 @@ impl Runner<'_, '_> {
         if self.duties.unclaimed.is_empty() || self.tags != super::Tags::default() {
             return Ok(());
         }
-        let warning = "an earlier run owed a handler that no longer exists";
+        let warning = "a pending handler of an earlier run no longer exists";
         self.run.step.warn(warning);
         let entries = std::mem::take(&mut self.duties.unclaimed);
-        self.record(self.ledger.settle(entries)).await
+        self.record(self.state_dir.clear_pending(entries)).await
     }
 
-    /// Records `handlers` as owed and keeps `paths`. Returns those that were not owed before.
-    pub async fn owe(
+    /// Records `handlers` as pending and keeps `paths`. Returns those that were not pending before.
+    pub async fn mark_pending(
         &mut self,
         handlers: &BTreeSet<usize>,
         paths: &[String],
     ) -> Result<BTreeSet<usize>, Halt> {
-        if self.must_read_ledger() {
-            self.read_ledger().await?;
+        if self.must_read_state() {
+            self.read_state().await?;
         }
         if !self.duties.is_read {
             return Ok(BTreeSet::new());
         }
-        let new = handlers - &self.duties.owed;
+        let new = handlers - &self.duties.pending;
         let mut script = Script::default();
         if self.run.keep_previous && !paths.is_empty() {
-            script.push(self.ledger.keep(paths, &self.keys(handlers)));
+            script.push(self.state_dir.keep(paths, &self.keys(handlers)));
             self.ran.kept_previous = true;
         }
         if !new.is_empty() {
-            script.push(self.ledger.owe(&self.keys(&new)));
+            script.push(self.state_dir.mark_pending(&self.keys(&new)));
         }
         self.record(script).await?;
-        self.duties.owed.extend(&new);
+        self.duties.pending.extend(&new);
         Ok(new)
     }
 
-    pub async fn settle(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
-        let owed = self.keys(&(handlers & &self.duties.owed));
-        let mut script = self.ledger.settle(owed.into_iter().map(entry_name));
+    pub async fn clear_pending(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
+        let pending = self.keys(&(handlers & &self.duties.pending));
+        let mut script = self
+            .state_dir
+            .clear_pending(pending.into_iter().map(entry_name));
         if !script.is_empty() && self.playing().is_some() {
-            script.push(self.ledger.tidy());
+            script.push(self.state_dir.tidy());
         }
         self.record(script).await?;
-        self.duties.owed.retain(|at| !handlers.contains(at));
+        self.duties.pending.retain(|at| !handlers.contains(at));
         Ok(())
     }
 
-    /// Waits for leave to disrupt, once. True if it waited, and so forgot what it had observed.
+    /// Awaits `before_disruption`, once. True if it waited, and so forgot what it had observed.
     pub async fn pass_gate(&mut self) -> Result<bool, Halt> {
         let Some(gate) = self.gate.take() else {
             return Ok(false);
@@ -228,20 +233,20 @@ impl Runner<'_, '_> {
 
     /// Runs each due handler once, in the order of their definitions.
     pub async fn flush(&mut self, is_end: bool) -> Result<(), Halt> {
-        if self.must_read_ledger() {
-            self.read_ledger().await?;
+        if self.must_read_state() {
+            self.read_state().await?;
         }
         let (mut done, mut round) = (BTreeSet::new(), 0);
         loop {
-            let Duties {
+            let Handlers {
                 notified,
                 possible,
                 reached,
-                owed,
+                pending,
                 ..
             } = &self.duties;
             let is_due = |at: &usize| {
-                notified.contains(at) || (owed.contains(at) && (is_end || reached.contains(at)))
+                notified.contains(at) || (pending.contains(at) && (is_end || reached.contains(at)))
             };
             let mut handlers = self.handlers.iter().cloned().enumerate();
             let next = handlers
@@ -272,32 +277,33 @@ impl Runner<'_, '_> {
                 self.assumed.after_change = true;
             }
             self.in_handler = true;
-            let outer = self.place.len();
-            self.place.extend([round, at as u64, mark(&handler.key)]);
+            let outer = self.position.len();
+            self.position
+                .extend([round, at as u64, branch_id(&handler.key)]);
             let ran = self.run_task(&handler.task, &handler.context).await;
-            self.place.truncate(outer);
+            self.position.truncate(outer);
             self.in_handler = false;
             if ran? {
                 self.ran.handlers.push(title);
             }
-            self.settle(&BTreeSet::from([at])).await?;
+            self.clear_pending(&BTreeSet::from([at])).await?;
         }
     }
 
-    /// Without `restarts`, the handlers stay owed.
+    /// Without `restarts`, the handlers stay pending.
     pub async fn restore(mut self, restarts: bool) -> Result<bool, Halt> {
-        self.read_ledger().await?;
+        self.read_state().await?;
         if !self.ran.kept_previous {
             return Ok(false);
         }
-        let paths = self.ask_ledger(self.ledger.kept_paths()).await?;
+        let paths = self.query_state(self.state_dir.kept_paths()).await?;
         let paths: Vec<&str> = paths.split_terminator('\0').collect();
         let handlers = self.duties.after_restore.clone();
-        self.owe(&handlers, &[]).await?;
+        self.mark_pending(&handlers, &[]).await?;
         self.record(
             paths
                 .iter()
-                .map(|path| self.ledger.put_back(path))
+                .map(|path| self.state_dir.put_back(path))
                 .collect(),
         )
         .await?;
@@ -313,7 +319,7 @@ impl Runner<'_, '_> {
         if restarts {
             self.flush(true).await?;
         }
-        self.record(self.ledger.forget_previous()).await?;
+        self.record(self.state_dir.forget_previous()).await?;
         Ok(true)
     }
 }

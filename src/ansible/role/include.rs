@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 
 use super::assemble::{Entry, PARTS};
-use super::fleet::lock;
+use super::controller::lock;
 use super::free_form;
-use super::halt::{Halt, verdict_on};
+use super::halt::{Halt, halt_on};
 use super::keywords::{holds_template, is_passed_down, written};
 use super::parse::{Origin, Parser, unknown};
 use super::task::{Body, Context, Handler, Task, Tasks, Written};
@@ -67,7 +67,7 @@ impl NotLoaded {
     pub fn into_halt(self, of_name: impl FnOnce(Error) -> Halt) -> Halt {
         match self {
             Self::Name(error) => of_name(error),
-            Self::Faults(faults) => Halt::Failed(verdict_on(&faults).into()),
+            Self::Faults(faults) => Halt::Failed(halt_on(&faults).into()),
         }
     }
 }
@@ -87,15 +87,17 @@ impl Include {
     }
 
     /// What surrounds the included tasks.
-    pub fn inner(&self, task: &Task, around: &Context, turn: &Layer) -> Context {
-        let mut own = task.context.clone();
+    pub fn inner(&self, task: &Task, around: &Context, item: &Layer) -> Context {
+        let mut context = task.context.clone();
         if !self.is_import {
-            own.when.clear();
-            own.tags.clear();
-            own.settings.retain(|key, _| !NOT_INHERITED.contains(key));
+            context.when.clear();
+            context.tags.clear();
+            context
+                .settings
+                .retain(|key, _| !NOT_INHERITED.contains(key));
         }
-        own.layers.push(turn.clone());
-        around.enter(&own).enter(&self.apply)
+        context.layers.push(item.clone());
+        around.enter(&context).enter(&self.apply)
     }
 
     pub fn load(&self, scope: &Scope) -> Result<Arc<Loaded>, NotLoaded> {

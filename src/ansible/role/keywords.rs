@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::call::short_name;
 use super::parse::{Parser, unknown};
-use super::task::{Context, Items, Written, is_identifier};
+use super::task::{Context, Loop, Written, is_identifier};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{self, Layer, Rank, text_of};
 use crate::base::yaml::Node;
@@ -228,7 +228,7 @@ impl Parser {
 
     /// A faulty condition is left out, and with it those that would be evaluated after it.
     pub fn conditions(&mut self, node: Option<&Node>) -> Vec<Written> {
-        let (mut sound, faults_before) = (Vec::new(), self.problems.0.len());
+        let (mut valid, faults_before) = (Vec::new(), self.problems.0.len());
         for mut condition in one_or_many(node).iter().map(written) {
             if condition.value.is_object() {
                 let fault = "a condition that holds `: ` must be in quotes";
@@ -238,10 +238,10 @@ impl Parser {
             }
             self.check_typed("when", &condition, Type::Expressions);
             if self.problems.0.len() == faults_before {
-                sound.push(condition);
+                valid.push(condition);
             }
         }
-        sound
+        valid
     }
 
     pub fn words(&mut self, node: Option<&Node>) -> Vec<String> {
@@ -269,7 +269,7 @@ impl Parser {
         name.map(str::to_owned)
     }
 
-    pub fn items(&mut self, task: &Node) -> Option<Items> {
+    pub fn items(&mut self, task: &Node) -> Option<Loop> {
         let mut lists = task
             .entries()
             .filter(|(key, ..)| is_loop_keyword(key) && *key != "loop_control");
@@ -295,7 +295,7 @@ impl Parser {
             }
         }
         let option = |name| control?.get(name);
-        let items = Items {
+        let items = Loop {
             list: written(list),
             lookup: lookup_of(key).map(String::from),
             variable: self.variable(option("loop_var")).unwrap_or("item".into()),

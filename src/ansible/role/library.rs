@@ -180,7 +180,7 @@ impl Library {
         if self.folders.is_none() {
             problems.0.extend(findings.doubts.0);
         }
-        super::rehearsal::tidy(&mut problems);
+        super::precheck::tidy(&mut problems);
         problems.or(role)
     }
 }

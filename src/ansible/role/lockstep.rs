@@ -1,7 +1,7 @@
-//! Hosts that go through the same tasks together.
+//! The `linear` strategy: the hosts of a batch go through the tasks together.
 //!
-//! Every task has a place, and places are ordered as the tasks are. A host says which place it has
-//! come to and waits until no other is at an earlier one. The earliest host therefore never waits.
+//! Every task has a position, ordered as the tasks are. A host reports the position that it has
+//! reached and waits until no other is at an earlier one. The earliest host therefore never waits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use super::Fleet;
 use crate::ansible::template::{Layer, Rank, Vars};
 use crate::base::graph::Step;
 
-pub type Place = Vec<u64>;
+pub type Position = Vec<u64>;
 
 /// What hosts learn of each other between two tasks.
 #[derive(Clone, Debug)]
-pub struct News {
+pub struct BatchStatus {
     /// The first of the hosts that are at this task.
     pub leader: usize,
-    /// Failures that are every host's.
-    pub alarms: u64,
+    /// Failures under `any_errors_fatal` or `run_once`, which fail every host.
+    pub fatal_errors: u64,
     /// Commands that have run. One may change any host.
     pub commands: u64,
     /// `end_batch` or `end_play`.
@@ -31,10 +31,10 @@ pub struct News {
     pub variables: Layer,
 }
 
-/// The hosts of a play, and those of them that run now.
+/// The hosts of a play, and the batch of them that runs now.
 #[derive(Clone, Debug, Default)]
 pub struct Cast {
-    /// Shared, since `serial: 1` makes a cast for each host.
+    /// Shared, since `serial: 1` makes a batch of each host.
     pub all: Arc<[String]>,
     pub batch: Vec<String>,
     /// `strategy: free`: no host waits for another.
@@ -43,23 +43,23 @@ pub struct Cast {
 }
 
 struct State {
-    places: Vec<Option<Place>>,
-    hosts_at: BTreeMap<Place, BTreeSet<usize>>,
+    positions: Vec<Option<Position>>,
+    hosts_at: BTreeMap<Position, BTreeSet<usize>>,
     failed: BTreeSet<usize>,
-    latest: News,
+    latest: BatchStatus,
     /// `latest` as it was when the last host came to the present task, so that all see the same.
-    told: News,
+    snapshot: BatchStatus,
 }
 
-struct Company {
+struct Lockstep {
     fleet: Arc<Fleet>,
     cast: Cast,
     state: watch::Sender<State>,
 }
 
-/// One host's part in a run of several. Dropping it lets the others go on without the host.
+/// One host of a running batch. Dropping it lets the others go on without the host.
 pub struct Seat {
-    company: Arc<Company>,
+    lockstep: Arc<Lockstep>,
     index: usize,
     name: String,
 }
@@ -77,11 +77,11 @@ impl Cast {
         Layer::data(Rank::Data, &vars)
     }
 
-    /// A seat for each host of the batch, in its order.
+    /// Starts the batch, and returns its hosts in order.
     pub fn seats(self, fleet: &Arc<Fleet>) -> Vec<Seat> {
-        let news = News {
+        let status = BatchStatus {
             leader: 0,
-            alarms: 0,
+            fatal_errors: 0,
             commands: 0,
             is_over: false,
             too_many_failed: false,
@@ -89,31 +89,31 @@ impl Cast {
         };
         let count = self.batch.len();
         let state = watch::Sender::new(State {
-            places: vec![Some(Place::new()); count],
-            hosts_at: BTreeMap::from([(Place::new(), (0..count).collect())]),
+            positions: vec![Some(Position::new()); count],
+            hosts_at: BTreeMap::from([(Position::new(), (0..count).collect())]),
             failed: BTreeSet::new(),
-            told: news.clone(),
-            latest: news,
+            snapshot: status.clone(),
+            latest: status,
         });
-        let company = Arc::new(Company {
+        let lockstep = Arc::new(Lockstep {
             fleet: fleet.clone(),
             cast: self,
             state,
         });
         let seat = |(index, name): (usize, &String)| Seat {
-            company: company.clone(),
+            lockstep: lockstep.clone(),
             index,
             name: name.clone(),
         };
-        company.cast.batch.iter().enumerate().map(seat).collect()
+        lockstep.cast.batch.iter().enumerate().map(seat).collect()
     }
 }
 
 impl State {
-    /// True if the earliest place is now another.
-    fn moves(&mut self, host: usize, to: Option<Place>) -> bool {
+    /// True if the earliest position has changed.
+    fn moves(&mut self, host: usize, to: Option<Position>) -> bool {
         let earliest = self.hosts_at.keys().next().cloned();
-        let slot = self.places.get_mut(host);
+        let slot = self.positions.get_mut(host);
         if let Some(from) = slot.and_then(|slot| std::mem::replace(slot, to.clone()))
             && let Some(hosts) = self.hosts_at.get_mut(&from)
             && hosts.remove(&host)
@@ -121,21 +121,21 @@ impl State {
         {
             self.hosts_at.remove(&from);
         }
-        if let Some(place) = to {
-            self.hosts_at.entry(place).or_default().insert(host);
+        if let Some(position) = to {
+            self.hosts_at.entry(position).or_default().insert(host);
         }
         match self.hosts_at.first_key_value() {
-            Some((place, hosts)) if Some(place) != earliest.as_ref() => {
+            Some((position, hosts)) if Some(position) != earliest.as_ref() => {
                 self.latest.leader = hosts.first().copied().unwrap_or_default();
-                self.told = self.latest.clone();
+                self.snapshot = self.latest.clone();
                 true
             }
             _ => false,
         }
     }
 
-    fn has_reached(&self, place: &Place) -> bool {
-        self.hosts_at.keys().next().is_none_or(|at| at >= place)
+    fn has_reached(&self, position: &Position) -> bool {
+        self.hosts_at.keys().next().is_none_or(|at| at >= position)
     }
 }
 
@@ -146,40 +146,40 @@ impl Seat {
     }
 
     pub fn fleet(&self) -> &Arc<Fleet> {
-        &self.company.fleet
+        &self.lockstep.fleet
     }
 
     pub(super) fn cast(&self) -> &Cast {
-        &self.company.cast
+        &self.lockstep.cast
     }
 
-    pub(super) fn news(&self) -> News {
-        self.company.state.borrow().latest.clone()
+    pub(super) fn status(&self) -> BatchStatus {
+        self.lockstep.state.borrow().latest.clone()
     }
 
-    pub(super) fn leads(&self, news: &News) -> bool {
-        self.cast().is_free || news.leader == self.index
+    pub(super) fn leads(&self, status: &BatchStatus) -> bool {
+        self.cast().is_free || status.leader == self.index
     }
 
-    /// Waits until every other host has done all that comes before `place`.
-    pub(super) async fn arrive(&self, place: &Place, step: &Step) -> News {
-        let state = &self.company.state;
+    /// Waits until every other host has done all that comes before `position`.
+    pub(super) async fn arrive(&self, position: &Position, step: &Step) -> BatchStatus {
+        let state = &self.lockstep.state;
         if self.cast().is_free {
-            return self.news();
+            return self.status();
         }
-        state.send_if_modified(|state| state.moves(self.index, Some(place.clone())));
-        if !state.borrow().has_reached(place) {
+        state.send_if_modified(|state| state.moves(self.index, Some(position.clone())));
+        if !state.borrow().has_reached(position) {
             let mut changes = state.subscribe();
-            let wait = async { changes.wait_for(|s| s.has_reached(place)).await.is_ok() };
+            let wait = async { changes.wait_for(|s| s.has_reached(position)).await.is_ok() };
             step.without_fork(wait).await;
             step.lap().skip();
         }
-        state.borrow().told.clone()
+        state.borrow().snapshot.clone()
     }
 
-    /// The others hear of it at their next task.
-    pub(super) fn tell(&self, change: impl FnOnce(&mut News)) {
-        self.company.state.send_if_modified(|state| {
+    /// The other hosts see the change at their next task.
+    pub(super) fn update_status(&self, change: impl FnOnce(&mut BatchStatus)) {
+        self.lockstep.state.send_if_modified(|state| {
             change(&mut state.latest);
             false
         });
@@ -189,7 +189,7 @@ impl Seat {
     pub(super) fn fail(&self) {
         let (fleet, cast) = (self.fleet(), self.cast());
         fleet.mark_failed(&self.name);
-        self.company.state.send_if_modified(|state| {
+        self.lockstep.state.send_if_modified(|state| {
             if state.failed.insert(self.index) {
                 let share = 100.0 * state.failed.len() as f64 / cast.batch.len() as f64;
                 let latest = &mut state.latest;
@@ -204,7 +204,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let state = &self.company.state;
+        let state = &self.lockstep.state;
         state.send_if_modified(|state| state.moves(self.index, None));
     }
 }

@@ -1,4 +1,4 @@
-//! A task's turns: one for each item of its loop.
+//! Loops: runs a task for each item, and reports the results as one.
 
 use std::time::Duration;
 
@@ -13,20 +13,20 @@ use crate::ansible::template::{Error, Layer, Rank, Scope, Vars, text_of};
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::secret::redact;
 
-/// One turn of a loop, or the only turn of a task without one.
-pub struct Turn {
+/// An item of a loop. A task without a loop has one, with no variables.
+pub struct LoopItem {
     /// The loop's variables.
     pub vars: Vars,
     pub layer: Layer,
 }
 
-pub fn turns(task: &Task, scope: &Scope) -> Result<Vec<Turn>, Error> {
-    let turn = |vars| Turn {
+pub fn loop_items(task: &Task, scope: &Scope) -> Result<Vec<LoopItem>, Error> {
+    let item = |vars| LoopItem {
         layer: Layer::data(Rank::Data, &vars),
         vars,
     };
     let Some(items) = &task.items else {
-        return Ok(vec![turn(Vars::new())]);
+        return Ok(vec![item(Vars::new())]);
     };
     let (terms, at) = (&items.list.value, &items.list.at);
     let list = match &items.lookup {
@@ -54,7 +54,7 @@ pub fn turns(task: &Task, scope: &Scope) -> Result<Vec<Turn>, Error> {
         vars.extend(is_extended.then(|| ("ansible_loop".into(), position(&list, index))));
         vars
     };
-    Ok(list.iter().enumerate().map(vars).map(turn).collect())
+    Ok(list.iter().enumerate().map(vars).map(item).collect())
 }
 
 /// `with_first_found` looks where the task's module would.
@@ -83,8 +83,8 @@ fn position(list: &[Value], index: usize) -> Value {
     position
 }
 
-impl Turn {
-    /// A few words that tell this turn from the others.
+impl LoopItem {
+    /// A few words that tell this item from the others.
     pub fn label(&self, task: &Task, scope: &Scope) -> Option<String> {
         let items = task.items.as_ref()?;
         let label = match &items.label {
@@ -103,16 +103,16 @@ impl Turn {
 
 impl Runner<'_, '_> {
     /// A `when` that is false excuses a list that is undefined, as in Ansible.
-    pub fn turns(&self, task: &Task, context: &Context) -> Result<Vec<Turn>, Halt> {
+    pub fn loop_items(&self, task: &Task, context: &Context) -> Result<Vec<LoopItem>, Halt> {
         let scope = self.scope(context);
-        turns(task, &scope).or_else(|error| match all_hold(&context.when, &scope) {
+        loop_items(task, &scope).or_else(|error| match all_hold(&context.when, &scope) {
             Ok(false) => Ok(Vec::new()),
             Err(Error::Unknown(reason)) => Err(Halt::Unknown(reason)),
             _ => Err(self.halt(error)),
         })
     }
 
-    /// Runs every turn and reports them as one. False if all were skipped.
+    /// Runs every item and reports them as one. False if all were skipped.
     pub async fn run_call(
         &mut self,
         task: &Task,
@@ -123,11 +123,11 @@ impl Runner<'_, '_> {
         let scope = self.scope(context);
         let handlers = self.notified_by(context, &scope).unwrap_or_default();
         self.duties.reached.extend(&handlers);
-        let attempts = match self.turns(task, context) {
-            Ok(turns) => self.run_turns(task, call, context, title, turns).await,
+        let attempts = match self.loop_items(task, context) {
+            Ok(loop_items) => self.run_items(task, call, context, title, loop_items).await,
             Err(halt) => Attempt::halted(halt).map(|attempt| vec![attempt]),
         };
-        self.turns_ahead = None;
+        self.items_ahead = None;
         let ignores = |runner: &Self, key| context.flag(key, &runner.scope(context));
         let attempts = match attempts {
             Err(Halt::Lost(failure)) if ignores(self, "ignore_unreachable")? == Some(true) => {
@@ -157,7 +157,7 @@ impl Runner<'_, '_> {
         }
         if let Some(failure) = whole.failure.take() {
             if ignores(self, "ignore_errors")? != Some(true) {
-                // A loop's other turns may have changed the host, and that must not go unsaid.
+                // A loop's other items may have changed the host, and that must not go unsaid.
                 if task.items.is_some() && !whole.changes.is_empty() {
                     self.report_changes(title, whole.changes);
                 }
@@ -203,7 +203,7 @@ impl Runner<'_, '_> {
     }
 
     /// Applies `break_when` and `pause`. False if the loop is to end.
-    async fn goes_on(&mut self, task: &Task, scope: &Scope) -> Result<bool, Halt> {
+    async fn continues_loop(&mut self, task: &Task, scope: &Scope) -> Result<bool, Halt> {
         let Some(items) = &task.items else {
             return Ok(true);
         };
@@ -211,7 +211,7 @@ impl Runner<'_, '_> {
             return Ok(false);
         }
         let is_last = self
-            .turns_ahead
+            .items_ahead
             .as_ref()
             .is_none_or(|(_, ahead)| ahead.is_empty());
         if let Some(pause) = items
@@ -243,37 +243,37 @@ impl Runner<'_, '_> {
                 Ok(false) => return Ok(Attempt::skipped(condition.value.clone())),
                 Err(error) => {
                     let halt = self.halt(error);
-                    self.lose_track(call, &call.render(context, &scope).0, &halt);
+                    self.mark_unknown(call, &call.render(context, &scope).0, &halt);
                     return Err(halt);
                 }
             }
         }
-        self.run_there(task, call, context).await
+        self.run_on_target(task, call, context).await
     }
 
-    async fn run_turns(
+    async fn run_items(
         &mut self,
         task: &Task,
         call: &Call,
         context: &Context,
         title: &str,
-        turns: Vec<Turn>,
+        loop_items: Vec<LoopItem>,
     ) -> Result<Vec<Attempt>, Halt> {
-        let within = |turn: &Turn| {
+        let within = |item: &LoopItem| {
             let mut context = context.clone();
-            context.layers.push(turn.layer.clone());
+            context.layers.push(item.layer.clone());
             context
         };
-        self.turns_ahead = Some((call.clone(), turns.iter().map(within).collect()));
+        self.items_ahead = Some((call.clone(), loop_items.iter().map(within).collect()));
         let mut attempts = Vec::new();
-        for turn in turns {
-            self.turns_ahead
+        for item in loop_items {
+            self.items_ahead
                 .iter_mut()
                 .for_each(|(_, ahead)| drop(ahead.pop_front()));
-            let context = within(&turn);
+            let context = within(&item);
             let scope = self.scope(&context);
             let is_hidden = context.is_hidden(&scope);
-            let label = turn.label(task, &scope).filter(|_| !is_hidden);
+            let label = item.label(task, &scope).filter(|_| !is_hidden);
             self.run.step.progress(
                 label
                     .as_ref()
@@ -289,12 +289,12 @@ impl Runner<'_, '_> {
             if is_hidden {
                 attempt.hide();
             }
-            attempt.result.extend(turn.vars);
+            attempt.result.extend(item.vars);
             if let Some(name) = task.register.as_ref().filter(|_| task.items.is_some()) {
                 self.set(name, attempt.result.clone().into());
             }
             attempts.push(attempt);
-            if !self.goes_on(task, &self.scope(&context)).await? {
+            if !self.continues_loop(task, &self.scope(&context)).await? {
                 break;
             }
         }

@@ -1,48 +1,48 @@
 //! Roles and playbooks in Ansible's layout: parsed to typed tasks, and run on each host by a runner
 //! of its own. See `docs/roles.md` and `docs/ansible.md`.
 
-mod ahead;
 mod arguments;
 mod assemble;
 mod attempt;
 mod call;
-mod company;
 mod connections;
 mod context;
 mod control;
+mod controller;
 mod execute;
 pub mod facts;
-mod fleet;
-mod forecast;
 mod free_form;
 mod halt;
 mod handlers;
 mod include;
 mod keywords;
-mod ledger;
 mod library;
 mod lockstep;
 mod looping;
-mod memory;
 mod nesting;
 mod outcome;
 mod parse;
 pub mod playbook;
-mod rehearsal;
+mod precheck;
+mod prefetch;
+mod results;
 mod runner;
+mod state_dir;
+mod strategy;
 mod tags;
 mod task;
 mod vars_files;
+mod walk;
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
 pub use connections::Connections;
-pub use fleet::{Fleet, Playing};
+pub use controller::{Fleet, Playing};
 pub use library::Library;
 pub use lockstep::{Cast, Seat};
-pub use rehearsal::Findings;
+pub use precheck::Findings;
 pub use tags::Tags;
 
 use self::runner::Runner;
@@ -58,7 +58,7 @@ use crate::ssh::{Host, User};
 pub struct Role {
     name: String,
     tasks: Tasks,
-    /// What surrounds every task.
+    /// The keywords that every task inherits.
     context: Context,
     /// What every task sees, such as each role's defaults.
     variables: Vec<Layer>,
@@ -69,8 +69,7 @@ pub struct Role {
 
 pub type Gate<'a> = dyn Fn() -> BoxFuture<'a, Result<(), Failure>> + Send + Sync + 'a;
 
-/// Watches over a role that runs on hosts whose files and services another owns. A host is named as
-/// in the inventory.
+/// Guards the files and services that the caller manages against a role. `host` is an inventory name.
 pub trait Owner: Send + Sync {
     fn allow_write(&self, host: &str, path: &str) -> Result<(), Failure>;
     /// Never called in a plan, like [`Self::after`].
@@ -102,12 +101,12 @@ pub struct Run<'a> {
     /// [`Role::restore`], until [`Role::forget_previous`].
     pub keep_previous: bool,
     /// Awaited once, and never in a plan: before the first change that notifies a handler, or
-    /// before a handler that an earlier run left owed.
+    /// before a handler that an earlier run left pending.
     pub before_disruption: Option<&'a Gate<'a>>,
-    /// Holds owed handlers and kept files on the host. The default is `/var/lib/provision`, or
+    /// Holds pending handlers and kept files on the host. The default is `/var/lib/provision`, or
     /// `~/.local/state/provision` for a role that needs no root.
     pub state_folder: Option<String>,
-    /// The host's place among others. Without one, it keeps no results and cannot delegate.
+    /// The host as one of a batch. Without that, it keeps no results and cannot delegate.
     pub seat: Option<&'a Seat>,
     /// In a plan: shared with the other roles that look at the host meanwhile.
     pub probes: Option<Arc<SharedProbes>>,
@@ -193,31 +192,31 @@ impl Role {
     /// Keeps files that the caller is about to change along with the role's own. Says whether the
     /// host held kept files already.
     pub async fn keep(&self, run: &Run<'_>, paths: &[String]) -> Result<bool, Failure> {
-        let mut runner = self.keeper(run);
-        runner.owe(&Default::default(), paths).await?;
+        let mut runner = self.kept_files_runner(run);
+        runner.mark_pending(&Default::default(), paths).await?;
         Ok(runner.ran.found_previous)
     }
 
     /// Puts the kept files back, runs their handlers and forgets them. False if none were kept.
     pub async fn restore(&self, run: &Run<'_>) -> Result<bool, Failure> {
-        Ok(self.keeper(run).restore(true).await?)
+        Ok(self.kept_files_runner(run).restore(true).await?)
     }
 
-    /// As [`Self::restore`], but the handlers stay owed.
+    /// As [`Self::restore`], but the handlers stay pending.
     pub async fn put_back(&self, run: &Run<'_>) -> Result<bool, Failure> {
-        Ok(self.keeper(run).restore(false).await?)
+        Ok(self.kept_files_runner(run).restore(false).await?)
     }
 
     /// Accepts the files as they are now.
     pub async fn forget_previous(&self, run: &Run<'_>) -> Result<(), Failure> {
-        let runner = self.keeper(run);
-        Ok(runner.record(runner.ledger.forget_previous()).await?)
+        let runner = self.kept_files_runner(run);
+        Ok(runner.record(runner.state_dir.forget_previous()).await?)
     }
 
     /// A runner that looks where a run with `keep_previous` has written.
-    fn keeper<'r, 'a>(&'r self, run: &'r Run<'a>) -> Runner<'r, 'a> {
+    fn kept_files_runner<'r, 'a>(&'r self, run: &'r Run<'a>) -> Runner<'r, 'a> {
         let mut runner = Runner::new(self, run);
-        runner.ledger = handlers::ledger_of(self, run, &runner.base, true);
+        runner.state_dir = handlers::state_dir_of(self, run, &runner.base, true);
         runner
     }
 }

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::include::Include;
-use super::runner::{Ending, Frame, Halt, Runner, mark};
+use super::runner::{Ending, Frame, Halt, Runner, branch_id};
 use super::task::{Context, Task, Tasks, all_hold};
 use crate::ansible::template;
 use crate::base::event::Failure;
 
 /// A file may include itself until a condition ends that. Each level costs stack.
-const DEEPEST_INCLUDE: usize = 48;
+const MAX_INCLUDE_DEPTH: usize = 48;
 
 impl Runner<'_, '_> {
     /// `once` names a role that is not run again after it has done something.
@@ -33,8 +33,8 @@ impl Runner<'_, '_> {
         Ok(true)
     }
 
-    /// Hosts meet at both ends of each part, so that a failure that is everyone's finds them all
-    /// inside the same block.
+    /// Hosts wait for each other at both ends of each part, so that `any_errors_fatal` finds them
+    /// all inside the same block.
     pub async fn run_block(
         &mut self,
         [body, rescue, always]: [&Tasks; 3],
@@ -43,15 +43,15 @@ impl Runner<'_, '_> {
         if rescue.is_empty() && always.is_empty() {
             return self.run_tasks(0, body, context).await;
         }
-        self.keep_step().await?;
+        self.wait_for_batch().await?;
         self.frames.push(Frame {
             tasks: always.clone(),
             context: context.clone(),
             next: 0,
         });
-        self.rescuers += usize::from(!rescue.is_empty());
+        self.rescue_depth += usize::from(!rescue.is_empty());
         let mut end = self.run_part(0, body, context).await;
-        self.rescuers -= usize::from(!rescue.is_empty());
+        self.rescue_depth -= usize::from(!rescue.is_empty());
         if let (Err(Halt::Failed(failure)), false) = (&end, rescue.is_empty()) {
             if let Some(title) = &failure.task {
                 let text = format!("{title} failed, and is rescued: {failure}");
@@ -68,7 +68,7 @@ impl Runner<'_, '_> {
 
     async fn run_part(&mut self, part: u64, tasks: &Tasks, context: &Context) -> Result<(), Halt> {
         self.run_tasks(part, tasks, context).await?;
-        self.keep_step_at(&[part, u64::MAX]).await
+        self.wait_for_batch_at(&[part, u64::MAX]).await
     }
 
     pub async fn include(
@@ -78,15 +78,15 @@ impl Runner<'_, '_> {
         [around, context]: [&Context; 2],
         title: &str,
     ) -> Result<bool, Halt> {
-        if self.includes >= DEEPEST_INCLUDE {
+        if self.include_depth >= MAX_INCLUDE_DEPTH {
             let failure = Failure::new("tasks include each other without end");
             return Err(Halt::Fatal(failure));
         }
-        // As in Ansible, every turn is decided before the first included task runs.
+        // As in Ansible, every loop item is decided before the first included task runs.
         let mut chosen = Vec::new();
-        for (index, turn) in (0..).zip(self.turns(task, context)?) {
-            let scope = self.scope(context).with(&turn.layer);
-            let mut inner = include.inner(task, around, &turn.layer);
+        for (index, item) in (0..).zip(self.loop_items(task, context)?) {
+            let scope = self.scope(context).with(&item.layer);
+            let mut inner = include.inner(task, around, &item.layer);
             let holds = all_hold(&context.when, &scope);
             let loaded = match &holds {
                 Ok(false) if !include.is_import => continue,
@@ -115,7 +115,7 @@ impl Runner<'_, '_> {
                 count => self.count(|recap| recap.ok += count),
             }
         }
-        self.acts_for_all = false;
+        self.is_run_once = false;
         let has_run = !chosen.is_empty();
         for (index, mut inner, loaded) in chosen {
             inner.layers.splice(..0, loaded.variables.iter().cloned());
@@ -123,12 +123,12 @@ impl Runner<'_, '_> {
                 self.base = (loaded.variables.iter()).fold(self.base.clone(), |s, l| s.with(l));
             }
             self.add_handlers(&loaded.handlers, &inner);
-            self.place.push(index);
-            self.includes += 1;
-            let end = self.run_tasks(mark(&loaded.key), &loaded.tasks, &inner);
+            self.position.push(index);
+            self.include_depth += 1;
+            let end = self.run_tasks(branch_id(&loaded.key), &loaded.tasks, &inner);
             let end = end.await;
-            self.includes -= 1;
-            self.place.pop();
+            self.include_depth -= 1;
+            self.position.pop();
             end?;
         }
         Ok(has_run)

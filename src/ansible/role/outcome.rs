@@ -1,4 +1,4 @@
-//! How a turn of a task ended, for the report and for `register`.
+//! How a task or a loop item ended, for the report and for `register`.
 
 use serde_json::Value;
 

@@ -13,8 +13,8 @@ use crate::ansible::template::{Layer, Rank};
 use crate::base::problem::{Location, Problem, Problems, closest};
 use crate::base::yaml::{Document, Kind, Node, Scalar};
 
-pub const DEEPEST_NESTING: usize = 24;
-const MOST_TASKS: usize = 20_000;
+pub const MAX_NESTING: usize = 24;
+const MAX_TASKS: usize = 20_000;
 
 const STRUCTURES: &[&str] = &[
     "block",
@@ -72,10 +72,10 @@ impl Origin {
             return Vec::new();
         }
         let mut roles = self.roles.iter().rev().map(|(_, path)| path.clone());
-        let own = Vec::from_iter(roles.next());
+        let innermost = Vec::from_iter(roles.next());
         let beside = absolute(&self.sources.path(&self.folder));
         let base = self.library.base.as_deref().map(absolute);
-        let mut path = [own, vec![beside], roles.chain(base).collect()].concat();
+        let mut path = [innermost, vec![beside], roles.chain(base).collect()].concat();
         path.dedup();
         path
     }
@@ -192,15 +192,15 @@ impl Parser {
     }
 
     pub fn tasks(&mut self, list: Option<&Node>) -> Tasks {
-        let Some(list) = list.filter(|list| !list.is_null() && self.count <= MOST_TASKS) else {
+        let Some(list) = list.filter(|list| !list.is_null() && self.count <= MAX_TASKS) else {
             return Tasks::default();
         };
         self.count += list.as_seq().map_or(0, <[_]>::len);
         let fault = match list.as_seq() {
             None => format!("expected a list of tasks, found {}", list.describe()),
-            Some(_) if self.count > MOST_TASKS => format!("a role may have {MOST_TASKS} tasks"),
-            Some(_) if self.depth >= DEEPEST_NESTING => {
-                format!("tasks may nest {DEEPEST_NESTING} deep")
+            Some(_) if self.count > MAX_TASKS => format!("a role may have {MAX_TASKS} tasks"),
+            Some(_) if self.depth >= MAX_NESTING => {
+                format!("tasks may nest {MAX_NESTING} deep")
             }
             Some(nodes) => {
                 self.depth += 1;

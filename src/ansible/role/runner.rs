@@ -8,13 +8,13 @@ use futures::future::{BoxFuture, FutureExt};
 use serde_json::json;
 
 use super::call::Call;
-use super::company::Heard;
-use super::fleet::lock;
-use super::halt::verdict_on;
+use super::controller::lock;
+use super::halt::halt_on;
 pub use super::halt::{Ending, Halt};
-use super::handlers::{Duties, ledger_of};
-use super::ledger::Ledger;
-use super::lockstep::Place;
+use super::handlers::{Handlers, state_dir_of};
+use super::lockstep::Position;
+use super::state_dir::StateDir;
+use super::strategy::Seen;
 use super::task::{Body, Context, Handler, Task, Tasks, all_hold};
 use super::{Gate, Ran, Role, Run, Tags};
 use crate::ansible::modules::Observed;
@@ -42,44 +42,45 @@ pub struct Runner<'r, 'a> {
     pub base: Scope,
     /// The role's, then those of the roles that it has included.
     pub handlers: Vec<Arc<Handler>>,
-    pub ledger: Ledger,
-    pub duties: Duties,
+    pub state_dir: StateDir,
+    pub duties: Handlers,
     pub gate: Option<&'a Gate<'a>>,
     pub in_handler: bool,
     pub frames: Vec<Frame>,
-    /// The turns of the current loop that have not begun.
-    pub turns_ahead: Option<(Call, VecDeque<Context>)>,
+    /// The items of the current loop that have not begun.
+    pub items_ahead: Option<(Call, VecDeque<Context>)>,
     /// What each user has seen since the last change.
     pub observed: HashMap<User, Observed>,
     /// What every user starts from: in a plan, the effects of the changes so far.
     pub assumed: Observed,
     /// Where the present task acts: `home`, unless it `is_away`.
     pub host: Host,
-    pub home: Host,
+    pub inventory_host: Host,
     /// `ansible_user` and the like, as `home` has them.
     pub connection: Option<Layer>,
-    pub is_away: bool,
-    pub has_been_home: bool,
+    pub is_delegated: bool,
+    pub is_connected: bool,
     pub delegate: Option<String>,
-    pub owner_of_facts: Option<String>,
+    pub facts_host: Option<String>,
     /// The present task is `run_once`.
-    pub acts_for_all: bool,
-    pub place: Place,
-    pub heard: Heard,
+    pub is_run_once: bool,
+    pub position: Position,
+    pub seen: Seen,
     /// The blocks around the present task that would rescue it.
-    pub rescuers: usize,
+    pub rescue_depth: usize,
     pub failed_result: Option<Vars>,
-    /// A plan has passed over tasks that it could not see, which may have set any variable.
-    pub is_blind: bool,
-    pub includes: usize,
+    /// A plan has skipped an include that it could not resolve, which may have set any variable.
+    pub has_unknown_vars: bool,
+    pub include_depth: usize,
     pub roles_done: HashSet<String>,
     pub tasks_run: usize,
-    pub turns_since_change: Option<usize>,
+    pub items_since_change: Option<usize>,
     pub ran: Ran,
 }
 
-/// Sets apart the places of hosts that have come to different things by the same way.
-pub fn mark(text: &str) -> u64 {
+/// Part of a [`Position`]. One include or handler slot can hold different tasks on different hosts,
+/// and those must not count as the same task.
+pub fn branch_id(text: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }
 
@@ -94,47 +95,49 @@ impl<'r, 'a> Runner<'r, 'a> {
             role,
             run,
             tags: (run.seat.map(|seat| seat.fleet().tags.clone())).unwrap_or_default(),
-            ledger: ledger_of(role, run, &base, run.keep_previous),
+            state_dir: state_dir_of(role, run, &base, run.keep_previous),
             base,
             handlers: role.handlers.clone(),
-            duties: Duties::default(),
+            duties: Handlers::default(),
             gate: run.before_disruption.filter(|_| run.mode == Mode::Apply),
             in_handler: false,
             frames: Vec::new(),
-            turns_ahead: None,
+            items_ahead: None,
             observed: HashMap::new(),
             assumed: earlier.unwrap_or_default(),
             host: run.host.clone(),
-            home: run.host.clone(),
+            inventory_host: run.host.clone(),
             connection: run.seat.map(|_| super::connections::described(run.host)),
-            is_away: false,
-            has_been_home: false,
+            is_delegated: false,
+            is_connected: false,
             delegate: None,
-            owner_of_facts: None,
-            acts_for_all: false,
-            place: Place::new(),
-            heard: Heard::default(),
-            rescuers: 0,
+            facts_host: None,
+            is_run_once: false,
+            position: Position::new(),
+            seen: Seen::default(),
+            rescue_depth: 0,
             failed_result: None,
-            is_blind: false,
-            includes: 0,
+            has_unknown_vars: false,
+            include_depth: 0,
             roles_done: HashSet::new(),
             tasks_run: 0,
-            turns_since_change: None,
+            items_since_change: None,
             ran: Ran::default(),
         }
     }
 
     pub fn scope(&self, context: &Context) -> Scope {
-        let news = self.heard.news.iter().map(|news| &news.variables);
-        let layers = news.chain(&self.connection);
+        let status = self.seen.status.iter().map(|status| &status.variables);
+        let layers = status.chain(&self.connection);
         context.scope(&layers.fold(self.base.clone(), |scope, layer| scope.with(layer)))
     }
 
     /// What a failure to render means.
     pub fn halt(&self, error: template::Error) -> Halt {
         match error {
-            template::Error::Undefined(problem) if self.is_blind => Halt::Unknown(problem.message),
+            template::Error::Undefined(problem) if self.has_unknown_vars => {
+                Halt::Unknown(problem.message)
+            }
             error => error.into(),
         }
     }
@@ -161,19 +164,19 @@ impl<'r, 'a> Runner<'r, 'a> {
     }
 
     async fn finish(&mut self, is_whole: bool) -> Result<(), Halt> {
-        self.keep_step_at(&[1]).await?;
-        self.place.push(2);
+        self.wait_for_batch_at(&[1]).await?;
+        self.position.push(2);
         let flushed = self.flush(is_whole).await;
-        self.place.pop();
+        self.position.pop();
         flushed?;
-        self.keep_step_at(&[3]).await
+        self.wait_for_batch_at(&[3]).await
     }
 
-    pub async fn keep_step_at(&mut self, within: &[u64]) -> Result<(), Halt> {
-        let outer = self.place.len();
-        self.place.extend(within);
-        let end = self.keep_step().await;
-        self.place.truncate(outer);
+    pub async fn wait_for_batch_at(&mut self, within: &[u64]) -> Result<(), Halt> {
+        let outer = self.position.len();
+        self.position.extend(within);
+        let end = self.wait_for_batch().await;
+        self.position.truncate(outer);
         end.map(drop)
     }
 
@@ -188,15 +191,15 @@ impl<'r, 'a> Runner<'r, 'a> {
             context: context.clone(),
             next: 0,
         });
-        let (outer, mut end) = (self.place.len(), Ok(()));
+        let (outer, mut end) = (self.position.len(), Ok(()));
         for (index, task) in (0..).zip(tasks.iter()) {
             self.frames
                 .last_mut()
                 .into_iter()
                 .for_each(|frame| frame.next += 1);
-            self.place.extend([part, index]);
+            self.position.extend([part, index]);
             end = self.run_task(task, context).await.map(drop);
-            self.place.truncate(outer);
+            self.position.truncate(outer);
             if end.is_err() {
                 break;
             }
@@ -240,27 +243,27 @@ impl<'r, 'a> Runner<'r, 'a> {
         around: &Context,
         context: &Context,
     ) -> Result<bool, Halt> {
-        let leads = self.keep_step().await?;
+        let leads = self.wait_for_batch().await?;
         let scope = self.scope(context);
         let is_once = task.runs_once(context, &scope);
         if is_once && !leads {
             return Ok(false);
         }
-        self.acts_for_all = is_once && self.run.seat.is_some_and(|seat| !seat.cast().is_free);
+        self.is_run_once = is_once && self.run.seat.is_some_and(|seat| !seat.cast().is_free);
         let title = task.title(&scope);
         let end = match &task.body {
-            _ if !task.faults.is_empty() => self.meet_faults(task, context, &title),
+            _ if !task.faults.is_empty() => self.fail_if_reached(task, context, &title),
             Body::Call(call) => apart(|| self.run_call(task, call, context, &title)).await,
             Body::Include(include) => {
                 apart(|| self.include(task, include, [around, context], &title)).await
             }
             Body::Meta(action) => apart(|| self.meta(*action, context)).await,
-            Body::Chore(chore) => self.chore(chore, context, &title),
+            Body::Implicit(implicit) => self.run_implicit(implicit, context, &title),
             Body::Block { .. } | Body::Role { .. } => Ok(false),
         };
         let end = match end {
             Err(Halt::Unknown(reason)) => {
-                self.is_blind |= matches!(task.body, Body::Include(_));
+                self.has_unknown_vars |= matches!(task.body, Body::Include(_));
                 self.count(|recap| recap.unknown += 1);
                 self.run.step.task(title, Outcome::Unknown(reason));
                 Ok(true)
@@ -275,7 +278,7 @@ impl<'r, 'a> Runner<'r, 'a> {
             }
             ran => ran,
         };
-        self.acts_for_all = false;
+        self.is_run_once = false;
         self.tasks_run += usize::from(!matches!(end, Ok(false)));
         end
     }
@@ -286,8 +289,8 @@ impl<'r, 'a> Runner<'r, 'a> {
         };
         *failure = failure.clone().in_task(title).at(&task.location);
         let result = self.failed_result.take();
-        if self.rescuers > 0 {
-            self.acts_for_all = false;
+        if self.rescue_depth > 0 {
+            self.is_run_once = false;
             let plain = json!({"failed": true, "changed": false, "msg": failure.message});
             self.set("ansible_failed_result", result.map_or(plain, Into::into));
             self.set("ansible_failed_task", task.description());
@@ -299,12 +302,17 @@ impl<'r, 'a> Runner<'r, 'a> {
         self.run.step.task(title, Outcome::Skipped);
     }
 
-    /// A task that cannot be run does no harm as long as it is not to be run.
-    fn meet_faults(&mut self, task: &Task, context: &Context, title: &str) -> Result<bool, Halt> {
-        for turn in self.turns(task, context)? {
-            let scope = self.scope(context).with(&turn.layer);
+    /// An invalid task fails only if its `when` holds.
+    fn fail_if_reached(
+        &mut self,
+        task: &Task,
+        context: &Context,
+        title: &str,
+    ) -> Result<bool, Halt> {
+        for item in self.loop_items(task, context)? {
+            let scope = self.scope(context).with(&item.layer);
             if all_hold(&context.when, &scope).map_err(|error| self.halt(error))? {
-                return Err(verdict_on(&task.faults));
+                return Err(halt_on(&task.faults));
             }
         }
         if let Some(name) = &task.register {

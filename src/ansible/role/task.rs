@@ -66,7 +66,7 @@ pub struct Task {
     pub location: Location,
     pub body: Body,
     pub context: Context,
-    pub items: Option<Items>,
+    pub items: Option<Loop>,
     pub register: Option<String>,
     pub changed_when: Vec<Written>,
     pub failed_when: Vec<Written>,
@@ -94,7 +94,7 @@ pub enum Body {
     },
     Include(Arc<Include>),
     Meta(Meta),
-    Chore(Chore),
+    Implicit(Implicit),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,9 +141,9 @@ impl Meta {
     }
 }
 
-/// Work that a play or a role implies.
+/// A task that a play or a role implies.
 #[derive(Clone)]
-pub enum Chore {
+pub enum Implicit {
     /// `vars_files`, where their names depend on the host.
     ReadVars {
         files: Vec<Written>,
@@ -164,7 +164,7 @@ impl Body {
 }
 
 #[derive(Clone)]
-pub struct Items {
+pub struct Loop {
     pub list: Written,
     /// The NAME of `with_NAME`.
     pub lookup: Option<String>,
@@ -210,7 +210,7 @@ impl Task {
             Body::Call(call) => &call.name,
             Body::Include(include) => include.action(),
             Body::Meta(_) => "meta",
-            Body::Chore(_) => "vars_files",
+            Body::Implicit(_) => "vars_files",
             Body::Block { .. } | Body::Role { .. } => "task",
         }
     }
@@ -243,7 +243,7 @@ impl Task {
     pub fn is_selected(&self, context: &Context, tags: &Tags, outer: &Scope) -> bool {
         match &self.body {
             Body::Include(include) if include.is_import => true,
-            Body::Meta(_) | Body::Chore(_) if self.is_implied => true,
+            Body::Meta(_) | Body::Implicit(_) if self.is_implied => true,
             _ if !context.tags.iter().any(|tag| is_template(tag)) => tags.select(&context.tags),
             _ => {
                 let scope = context.scope(outer);
@@ -263,7 +263,7 @@ impl Task {
         match &self.body {
             Body::Call(call) if ["pause", "add_host"].contains(&call.name.as_str()) => true,
             Body::Meta(meta) => matches!(meta, Meta::EndBatch | Meta::EndPlay),
-            Body::Chore(_) => false,
+            Body::Implicit(_) => false,
             Body::Include(include) if include.is_import => false,
             _ => context.flag("run_once", scope) == Ok(Some(true)),
         }
@@ -310,12 +310,12 @@ impl Handler {
         }
     }
 
-    /// Whether `notified` is `own`, or `ROLE : own`.
-    pub fn is_called(&self, own: &str, notified: &str) -> bool {
+    /// Whether `notified` is `name`, or `ROLE : name`.
+    pub fn is_called(&self, name: &str, notified: &str) -> bool {
         let role = notified
-            .strip_suffix(own)
+            .strip_suffix(name)
             .and_then(|r| r.strip_suffix(" : "));
-        notified == own
+        notified == name
             || role.zip(self.role.as_deref()).is_some_and(|(named, full)| {
                 named == full || full.rsplit('.').next() == Some(named)
             })

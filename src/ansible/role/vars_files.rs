@@ -12,7 +12,7 @@ use crate::base::problem::{Location, Problem};
 use crate::base::yaml::{Document, UNSAFE_KEY};
 
 const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
-const DEEPEST_FOLDER: u64 = 16;
+const MAX_FOLDER_DEPTH: u64 = 16;
 
 type Variables = Vec<(String, Value, Location)>;
 
@@ -41,7 +41,7 @@ pub fn under(sources: &Sources, folder: &str) -> Vec<String> {
         Sources::Folder(_) => {
             let root = sources.path(folder);
             let name = |path: &PathBuf| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned());
-            let files = files_below(&root, DEEPEST_FOLDER);
+            let files = files_below(&root, MAX_FOLDER_DEPTH);
             files.iter().filter_map(name).collect()
         }
     };
@@ -103,7 +103,7 @@ fn files_of_folder(args: &Args, name: &str, path: &[PathBuf]) -> Result<Vec<Path
     };
     let depth = args.count("depth").filter(|depth| *depth > 0);
     let mut files = Vec::new();
-    for file in files_below(&folder, depth.unwrap_or(u64::MAX).min(DEEPEST_FOLDER)) {
+    for file in files_below(&folder, depth.unwrap_or(u64::MAX).min(MAX_FOLDER_DEPTH)) {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         if wanted.as_ref().is_some_and(|p| !p.is_match(&name))
             || ignored.iter().any(|p| p.is_match(&name))

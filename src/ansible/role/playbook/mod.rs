@@ -51,12 +51,12 @@ impl Playbook {
     pub fn load(
         file: &Path,
         roles: &Library,
-        usual: &Usual,
+        defaults: &Usual,
         all: &Scope,
     ) -> Result<Self, Problems> {
-        let mut reader = read::Reader::new(roles, usual, all);
+        let mut reader = read::Reader::new(roles, defaults, all);
         reader.file(file, &Default::default());
-        super::rehearsal::tidy(&mut reader.problems);
+        super::precheck::tidy(&mut reader.problems);
         reader.problems.or(Self {
             file: file.to_owned(),
             plays: reader.plays,
@@ -65,10 +65,10 @@ impl Playbook {
 
     /// What the files alone show, whichever hosts there are.
     pub fn inspect(&self, tags: &Tags) -> Findings {
-        let (mut all, mut writes_here) = (Findings::default(), false);
+        let (mut all, mut writes_locally) = (Findings::default(), false);
         for play in &self.plays {
-            let found = play.role.inspect_after(writes_here, tags);
-            writes_here |= found.writes_here;
+            let found = play.role.inspect_after(writes_locally, tags);
+            writes_locally |= found.writes_locally;
             all.absorb(found);
         }
         all

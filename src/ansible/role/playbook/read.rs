@@ -11,8 +11,8 @@ use crate::ansible::role::keywords::{
     holds_template, is_passed_down, keywords, one_or_many, written,
 };
 use crate::ansible::role::library::absolute;
-use crate::ansible::role::parse::{DEEPEST_NESTING, Origin, Parser, unknown};
-use crate::ansible::role::task::{Body, Chore, Context, Meta, Task, Written};
+use crate::ansible::role::parse::{MAX_NESTING, Origin, Parser, unknown};
+use crate::ansible::role::task::{Body, Context, Implicit, Meta, Task, Written};
 use crate::ansible::role::{Library, Role, vars_files};
 use crate::ansible::template::{Layer, Rank, Scope, text_of};
 use crate::base::problem::{Location, Problem, Problems};
@@ -40,7 +40,7 @@ const KEYS: &[&str] = &[
     "user",
 ];
 const NOT_FOR_PLAYS: &[&str] = &["when", "notify", "delegate_to", "retries", "delay"];
-const MOST_PLAYS: usize = 2000;
+const MAX_PLAYS: usize = 2000;
 pub const ORDERS: Type = Type::Choice(&[
     "inventory",
     "reverse_inventory",
@@ -61,19 +61,19 @@ pub struct Reader<'a> {
     pub plays: Vec<Play>,
     pub problems: Problems,
     library: &'a Library,
-    usual: &'a Usual,
+    defaults: &'a Usual,
     /// The variables that belong to no host.
     scope: &'a Scope,
     open: Vec<PathBuf>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(library: &'a Library, usual: &'a Usual, scope: &'a Scope) -> Self {
+    pub fn new(library: &'a Library, defaults: &'a Usual, scope: &'a Scope) -> Self {
         Self {
             plays: Vec::new(),
             problems: Problems::default(),
             library,
-            usual,
+            defaults,
             scope,
             open: Vec::new(),
         }
@@ -99,8 +99,8 @@ impl<'a> Reader<'a> {
         for node in nodes {
             let mut parser = Parser::new(Origin::new(&library));
             let import = (node.entries()).find(|(key, ..)| short_name(key) == "import_playbook");
-            if self.plays.len() >= MOST_PLAYS {
-                self.fault(&node.location, format!("a run may have {MOST_PLAYS} plays"));
+            if self.plays.len() >= MAX_PLAYS {
+                self.fault(&node.location, format!("a run may have {MAX_PLAYS} plays"));
                 break;
             } else if let Some((key, _, name)) = import {
                 for (other, at, _) in node.entries() {
@@ -133,8 +133,8 @@ impl<'a> Reader<'a> {
             Some(file) if self.open.contains(&absolute(&file)) => {
                 self.fault(&name.at, format!("`{text}` imports itself"));
             }
-            Some(_) if self.open.len() >= DEEPEST_NESTING => {
-                let fault = format!("playbooks may nest {DEEPEST_NESTING} deep");
+            Some(_) if self.open.len() >= MAX_NESTING => {
+                let fault = format!("playbooks may nest {MAX_NESTING} deep");
                 self.fault(&name.at, fault);
             }
             Some(file) => self.file(&file, around),
@@ -178,10 +178,12 @@ impl<'a> Reader<'a> {
             self.fault(at, "a play needs `hosts`");
         }
 
-        let mut own = parser.context(node, Rank::PlayVars);
-        own.settings.extend(user.map(|user| ("remote_user", user)));
-        let has_tags = !own.tags.is_empty() || !around.tags.is_empty();
-        let mut context = self.usual_context(at).enter(&own).enter(around);
+        let mut declared = parser.context(node, Rank::PlayVars);
+        declared
+            .settings
+            .extend(user.map(|user| ("remote_user", user)));
+        let has_tags = !declared.tags.is_empty() || !around.tags.is_empty();
+        let mut context = self.default_context(at).enter(&declared).enter(around);
         context.search_path = Some(parser.search_path());
         let mut variables = std::mem::take(&mut context.layers);
         let files = one_or_many(node.get("vars_files")).iter().map(written);
@@ -202,7 +204,7 @@ impl<'a> Reader<'a> {
         };
         let gathers = flag("gather_facts", &gather_facts);
         let forces_handlers = flag("force_handlers", &force_handlers) == Some(true);
-        let gathers_facts = gathers.unwrap_or(!self.usual.gathers_no_facts);
+        let gathers_facts = gathers.unwrap_or(!self.defaults.gathers_no_facts);
 
         let always = |body| {
             let mut task = Task::new(at, body, Context::default());
@@ -212,7 +214,7 @@ impl<'a> Reader<'a> {
         };
         let read_vars = |is_last_try| {
             let files = files.clone();
-            is_late.then(|| always(Body::Chore(Chore::ReadVars { files, is_last_try })))
+            is_late.then(|| always(Body::Implicit(Implicit::ReadVars { files, is_last_try })))
         };
         let flush = || always(Body::Meta(Meta::FlushHandlers));
         let mut tasks = Vec::from_iter(read_vars(false));
@@ -221,7 +223,7 @@ impl<'a> Reader<'a> {
             task.name = Some("Gathering Facts".into());
             task.context.set("run_once", false.into(), at);
             task.context.tags.retain(|_| !has_tags);
-            if self.usual.gathers_once && gathers.is_none() {
+            if self.defaults.gathers_once && gathers.is_none() {
                 let (value, at) = ("ansible_facts is undefined".into(), at.clone());
                 task.context.when.push(Written { value, at });
             }
@@ -266,7 +268,7 @@ impl<'a> Reader<'a> {
                 .as_object()
                 .map(|magic| Layer::data(Rank::Data, magic)),
         );
-        // It names the handlers that a host is owed, and must fit in a file's name.
+        // It names the folder of a host's pending handlers, and must fit in a file's name.
         let file = at.file.file_name().unwrap_or_default().to_string_lossy();
         let id = crate::ansible::template::sha256(format!("{file} {title}").as_bytes());
         let id = format!("play-{}", id.get(..16).unwrap_or_default());
@@ -279,7 +281,7 @@ impl<'a> Reader<'a> {
             order,
             serial,
             max_fail_percentage,
-            strategy: strategy.or(self.usual.is_free.then(|| Written {
+            strategy: strategy.or(self.defaults.is_free.then(|| Written {
                 value: "free".into(),
                 at: at.clone(),
             })),
@@ -292,15 +294,15 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn usual_context(&self, at: &Location) -> Context {
-        let (usual, mut context) = (self.usual, Context::default());
+    fn default_context(&self, at: &Location) -> Context {
+        let (defaults, mut context) = (self.defaults, Context::default());
         for (keyword, value) in [
-            ("become", usual.escalate.then_some(true.into())),
-            ("become_user", usual.become_user.clone().map(Into::into)),
-            ("connection", usual.connection.clone().map(Into::into)),
+            ("become", defaults.escalate.then_some(true.into())),
+            ("become_user", defaults.become_user.clone().map(Into::into)),
+            ("connection", defaults.connection.clone().map(Into::into)),
             (
                 "any_errors_fatal",
-                usual.any_errors_fatal.then_some(true.into()),
+                defaults.any_errors_fatal.then_some(true.into()),
             ),
         ] {
             if let Some(value) = value {

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::{Play, Playbook};
 use crate::ansible::modules::Type;
-use crate::ansible::role::ahead::Sight;
+use crate::ansible::role::walk::WalkMode;
 use crate::ansible::role::{Cast, Findings, Fleet, Run, Seat, connections, control, facts};
 use crate::ansible::template::{Layer, Rank, Scope, Vars, boolean, text_of};
 use crate::base::event::{Event, Events, Failure, Mode, StepEnd, StepName};
@@ -64,13 +64,13 @@ fn answers(play: &Play, scope: &Scope, given: &Scope) -> Result<Layer, Problem> 
 impl Performance {
     /// Asks the questions of all plays, so that none interrupts the run.
     pub fn new(
-        books: Vec<Playbook>,
+        playbooks: Vec<Playbook>,
         fleet: Arc<Fleet>,
         limit: Option<String>,
         mode: Mode,
     ) -> Result<Self, Problem> {
         let (given, mut plays) = (fleet.templar().without_host(), Vec::new());
-        for mut play in books.into_iter().flat_map(|book| book.plays) {
+        for mut play in playbooks.into_iter().flat_map(|book| book.plays) {
             let answers = answers(&play, &play.scope(&fleet, mode), &given)?;
             play.role.variables.push(answers);
             plays.push(Arc::new(play));
@@ -83,23 +83,23 @@ impl Performance {
         })
     }
 
-    fn casts(&self, play: &Play) -> Result<(Vec<Cast>, Vec<Problem>), Problem> {
+    fn batches(&self, play: &Play) -> Result<(Vec<Cast>, Vec<Problem>), Problem> {
         let scope = play.scope(&self.fleet, self.mode);
         let (hosts, unmatched) = play.select(&self.fleet, self.limit.as_deref(), &scope)?;
         Ok((play.batches(&hosts, &scope)?, unmatched))
     }
 
-    /// Fails on what a host would come to and could not do. Otherwise gives warnings.
+    /// Fails on invalid tasks that a host would reach. Otherwise gives warnings.
     pub async fn rehearse(&self, forks: usize) -> Result<Vec<Problem>, Problems> {
         let (mut all, mut warnings, mut planned) = (Findings::default(), Vec::new(), Vec::new());
-        let (mut writes_here, mut has_run) = (false, false);
+        let (mut writes_locally, mut has_run) = (false, false);
         for play in &self.plays {
-            let mut found = play.role.inspect_after(writes_here, &self.fleet.tags);
-            let (casts, is_settled) = match self.casts(play) {
-                Ok((casts, unmatched)) => {
+            let mut found = play.role.inspect_after(writes_locally, &self.fleet.tags);
+            let (batches, is_settled) = match self.batches(play) {
+                Ok((batches, unmatched)) => {
                     let is_settled = unmatched.is_empty() || !all.regroups;
                     warnings.extend(unmatched.into_iter().filter(|_| is_settled));
-                    (casts, is_settled)
+                    (batches, is_settled)
                 }
                 // Its hosts may come from an earlier play's results.
                 Err(_)
@@ -111,7 +111,7 @@ impl Performance {
                 Err(problem) => return Err(problem.into()),
             };
             has_run = true;
-            let hosts = casts
+            let hosts = batches
                 .first()
                 .map(|cast| cast.all.to_vec())
                 .unwrap_or_default();
@@ -138,8 +138,8 @@ impl Performance {
                 );
             }
             if !hosts.is_empty() {
-                planned.push((play, hosts, gathers, writes_here || is_local));
-                writes_here |= found.writes_here;
+                planned.push((play, hosts, gathers, writes_locally || is_local));
+                writes_locally |= found.writes_locally;
                 all.absorb(found);
             }
         }
@@ -159,7 +159,7 @@ impl Performance {
         // `None` for a host that does not answer, which the run itself will report.
         let mut gathered: HashMap<String, Option<Layer>> = HashMap::new();
         let mut left: HashMap<String, Vec<Layer>> = HashMap::new();
-        for (play, hosts, gathers, writes_here) in planned {
+        for (play, hosts, gathers, writes_locally) in planned {
             let unseen = hosts
                 .iter()
                 .filter(|name| gathers && !gathered.contains_key(*name));
@@ -178,7 +178,7 @@ impl Performance {
                 batch: hosts.clone(),
                 ..Cast::default()
             };
-            let company = cast.variables(fleet);
+            let play_vars = cast.variables(fleet);
             for name in hosts {
                 let facts = match gathered.get(&name) {
                     Some(None) => continue,
@@ -186,13 +186,13 @@ impl Performance {
                 };
                 let left = left.entry(name.clone()).or_default();
                 let scope = (facts.chain(left.iter()))
-                    .fold(fleet.templar().scope(&name).with(&company), |s, l| {
+                    .fold(fleet.templar().scope(&name).with(&play_vars), |s, l| {
                         s.with(l)
                     });
                 let base = play.role.base(&scope, Some(fleet), self.mode);
                 let mut found = play
                     .role
-                    .judge(&base, Sight::Host, &fleet.tags, writes_here);
+                    .judge(&base, WalkMode::Host, &fleet.tags, writes_locally);
                 left.append(&mut found.left);
                 all.absorb(found);
             }
@@ -211,7 +211,7 @@ impl Performance {
         };
         for play in &self.plays {
             let title: Arc<str> = play.title(&play.scope(fleet, self.mode)).into();
-            for mut cast in self.casts(play)?.0 {
+            for mut cast in self.batches(play)?.0 {
                 let size = cast.batch.len();
                 cast.batch = fleet.without_failed(&cast.batch);
                 let (batch, is_lockstep) = (cast.batch.clone(), !cast.is_free);
@@ -248,8 +248,8 @@ impl Performance {
             running.spawn(async move {
                 let began = Instant::now();
                 events.send(Event::Started(step.clone()));
-                let voice = Step::detached(Some(seat.name()), &step.name, events.clone());
-                let end = match perform(&play, &seat, &voice, mode).await {
+                let reporter = Step::detached(Some(seat.name()), &step.name, events.clone());
+                let end = match run_on_host(&play, &seat, &reporter, mode).await {
                     Ok(()) => StepEnd::Done,
                     Err(failure) if failure.stopped => StepEnd::Stopped,
                     Err(failure) => StepEnd::Failed(failure),
@@ -280,7 +280,7 @@ fn reach(play: &Play, fleet: &Fleet, name: &str, mode: Mode) -> Result<Host, Pro
     fleet.connections.host(name, context, &context.scope(&base))
 }
 
-async fn perform(play: &Play, seat: &Seat, step: &Step, mode: Mode) -> Result<(), Failure> {
+async fn run_on_host(play: &Play, seat: &Seat, step: &Step, mode: Mode) -> Result<(), Failure> {
     let (fleet, name) = (seat.fleet(), seat.name());
     fleet.count(name, |_| {});
     let host = reach(play, fleet, name, mode).map_err(|faults| {

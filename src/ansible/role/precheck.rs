@@ -1,15 +1,15 @@
-//! Finds, before the first change, what a run would come to and could not do.
+//! Finds, before the first change, the invalid tasks that a run would reach.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::ahead::{Sight, Visit, Visitor, Walk};
 use super::call::Call;
 use super::include::Loaded;
 use super::keywords::holds_template;
 use super::parse::unknown;
 use super::task::{Context, Handler};
+use super::walk::{Visit, Visitor, Walk, WalkMode};
 use super::{Fleet, Role, Tags};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Error, Layer, Scope, is_template, text_of};
@@ -29,7 +29,7 @@ pub struct Findings {
     /// A task adds hosts or groups.
     pub(super) regroups: bool,
     /// A task may make files on this machine.
-    pub(super) writes_here: bool,
+    pub(super) writes_locally: bool,
     /// The paths that tasks which are sure to run would write, as far as they can be known.
     pub writes: Vec<(String, Location)>,
     /// The units that tasks may start or stop. `None` is one whose name is not known yet.
@@ -38,7 +38,7 @@ pub struct Findings {
     pub left: Vec<Layer>,
 }
 
-/// Sorts by place, and says each thing once.
+/// Sorts by location, and drops duplicates.
 pub(super) fn tidy(problems: &mut Problems) {
     let all = &mut problems.0;
     all.sort_by(|a, b| (&a.location, &a.message).cmp(&(&b.location, &b.message)));
@@ -73,21 +73,21 @@ impl Findings {
     }
 }
 
-struct Critic {
+struct Checker {
     found: Findings,
-    sight: Sight,
+    mode: WalkMode,
     handlers: Vec<Handler>,
-    /// By their place in `handlers`, with whether a task that is sure to run notifies them.
+    /// By their index in `handlers`, with whether a task that is sure to run notifies them.
     notified: BTreeMap<usize, bool>,
     /// An earlier task may have made a file on this machine, or brought handlers.
     may_have_written: bool,
     may_have_handlers: bool,
 }
 
-impl Critic {
+impl Checker {
     fn argument(&self, call: &Call, name: &str, visit: &Visit) -> Option<String> {
         let (_, written) = call.args.get(name)?;
-        let is_known = self.sight != Sight::Files || !holds_template(&written.value);
+        let is_known = self.mode != WalkMode::Files || !holds_template(&written.value);
         let value = is_known.then(|| written.read(name, Type::Text, visit.scope));
         Some(text_of(&value?.ok()??))
     }
@@ -99,12 +99,12 @@ impl Critic {
                 self.found.units.insert(unit);
             }
         }
-        let is_away =
+        let is_delegated =
             ["delegate_to", "connection"].map(|key| visit.context.settings.contains_key(key));
         let only_checks = visit.context.settings.contains_key("check_mode");
         let writes = call.edits_files() || call.name == "get_url";
-        let runs = visit.is_sure || self.sight == Sight::Guess;
-        if !writes || !runs || only_checks || is_away.contains(&true) {
+        let runs = visit.is_sure || self.mode == WalkMode::Guess;
+        if !writes || !runs || only_checks || is_delegated.contains(&true) {
             return;
         }
         let argument = |name| self.argument(call, name, visit);
@@ -132,24 +132,24 @@ impl Critic {
             return;
         };
         let names = match notify.read("notify", Type::Any, visit.scope) {
-            _ if self.sight == Sight::Files && holds_template(&notify.value) => return,
+            _ if self.mode == WalkMode::Files && holds_template(&notify.value) => return,
             Ok(Some(Value::Array(names))) => names,
             Ok(Some(name)) if !name.is_null() => vec![name],
             _ => return,
         };
         for name in names.iter().map(text_of) {
             let topics = || self.handlers.iter().flat_map(Handler::topics);
-            let mut is_heard = self.may_have_handlers || topics().any(is_template);
+            let mut is_handled = self.may_have_handlers || topics().any(is_template);
             for (at, handler) in self.handlers.iter().enumerate() {
                 if handler
                     .topics()
                     .any(|topic| handler.is_called(topic, &name))
                 {
-                    is_heard = true;
+                    is_handled = true;
                     *self.notified.entry(at).or_default() |= visit.is_sure;
                 }
             }
-            if !is_heard {
+            if !is_handled {
                 let message = format!("there is no handler `{name}`");
                 let fault = unknown(
                     &notify.at,
@@ -164,7 +164,7 @@ impl Critic {
     }
 }
 
-impl Visitor for Critic {
+impl Visitor for Checker {
     fn call(&mut self, call: &Call, visit: &Visit) {
         let Visit { context, scope, .. } = visit;
         self.notify(visit);
@@ -172,18 +172,18 @@ impl Visitor for Critic {
         self.found.gathers |= ["setup", "gather_facts"].contains(&call.name.as_str());
         self.found.regroups |= ["group_by", "add_host"].contains(&call.name.as_str());
         for (name, (kind, written)) in &call.args {
-            let is_checked = matches!(kind, Type::Choice(_)) || call.reads_own_file(name);
+            let is_checked = matches!(kind, Type::Choice(_)) || call.reads_local_file(name);
             if !is_checked || !holds_template(&written.value) {
                 continue;
             }
             self.found.depends_on_host = true;
-            if self.sight != Sight::Files
+            if self.mode != WalkMode::Files
                 && let Err(Error::Invalid(fault)) = written.read(name, *kind, scope)
             {
                 self.faults(&fault.into(), visit.is_sure);
             }
         }
-        match call.check_source((self.sight != Sight::Files).then_some(scope)) {
+        match call.check_source((self.mode != WalkMode::Files).then_some(scope)) {
             Ok(faults) => self.faults(&faults, visit.is_sure),
             Err(_) if self.may_have_written || context.settings.contains_key("ignore_errors") => {}
             Err(missing) => self.faults(&missing.into(), visit.is_sure),
@@ -226,53 +226,53 @@ impl Role {
 
     /// The paths that it writes under one condition or another, as far as the files tell.
     pub fn may_write(&self) -> impl Iterator<Item = String> + use<> {
-        let found = self.judge(&Scope::empty(), Sight::Guess, &Tags::default(), false);
+        let found = self.judge(&Scope::empty(), WalkMode::Guess, &Tags::default(), false);
         found.writes.into_iter().map(|(path, _)| path)
     }
 
-    pub(super) fn inspect_after(&self, writes_here: bool, tags: &Tags) -> Findings {
-        self.judge(&Scope::empty(), Sight::Files, tags, writes_here)
+    pub(super) fn inspect_after(&self, writes_locally: bool, tags: &Tags) -> Findings {
+        self.judge(&Scope::empty(), WalkMode::Files, tags, writes_locally)
     }
 
-    /// What a run with the variables of `scope` would come to. It touches no host.
+    /// What a run with the variables of `scope` would reach. It touches no host.
     pub fn rehearse(&self, scope: &Scope, fleet: &Fleet, mode: Mode) -> Findings {
         self.judge(
             &self.base(scope, Some(fleet), mode),
-            Sight::Host,
+            WalkMode::Host,
             &fleet.tags,
             false,
         )
     }
 
-    /// With `writes_here`, an earlier play may have made the files that this one names.
+    /// With `writes_locally`, an earlier play may have made the files that this one names.
     pub(super) fn judge(
         &self,
         base: &Scope,
-        sight: Sight,
+        mode: WalkMode,
         tags: &Tags,
-        writes_here: bool,
+        writes_locally: bool,
     ) -> Findings {
-        let critic = Critic {
+        let checker = Checker {
             found: Findings::default(),
-            sight,
+            mode,
             handlers: self.handlers.iter().map(|h| Handler::clone(h)).collect(),
             notified: BTreeMap::new(),
-            may_have_written: writes_here,
+            may_have_written: writes_locally,
             may_have_handlers: false,
         };
-        let mut walk = Walk::new(base, sight, tags, critic);
+        let mut walk = Walk::new(base, mode, tags, checker);
         walk.tasks(&self.tasks, &self.context, true);
         walk.tags = None;
         for (at, handler) in walk.visitor.handlers.clone().iter().enumerate() {
             let notified = walk.visitor.notified.get(&at).copied();
-            if notified.is_some() || sight == Sight::Files {
+            if notified.is_some() || mode == WalkMode::Files {
                 let task = std::slice::from_ref(&handler.task);
                 walk.tasks(task, &handler.context, notified == Some(true));
             }
         }
         let mut found = walk.visitor.found;
         found.left = walk.left;
-        found.writes_here = walk.visitor.may_have_written;
+        found.writes_locally = walk.visitor.may_have_written;
         found.tidy();
         found
     }

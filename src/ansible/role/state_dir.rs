@@ -1,7 +1,7 @@
-//! What a host remembers of a role between runs: the handlers owed, and the files kept.
+//! What a host remembers of a role between runs: pending handlers and kept files.
 //!
 //! ```text
-//! owed/ROLE/v1-HASH                   one handler; the file holds its name
+//! owed/ROLE/v1-HASH                   a pending handler; the file holds its name
 //! previous/ROLE/handlers/v1-HASH      a handler to run after a restore
 //! previous/ROLE/files/v1-HASH/path    with `content` and `metadata`, or `link`, or neither
 //! ```
@@ -25,16 +25,16 @@ pub fn entry_name(key: &str) -> String {
         .collect()
 }
 
-pub struct Ledger {
+pub struct StateDir {
     pub user: User,
     root: Script,
-    owed: Script,
+    pending: Script,
     previous: Script,
 }
 
 #[derive(Debug, Default)]
 pub struct Entries {
-    pub owed: Vec<String>,
+    pub pending: Vec<String>,
     pub after_restore: Vec<String>,
     pub has_kept: bool,
 }
@@ -53,7 +53,7 @@ impl Entries {
                 );
             }
             match kind {
-                "owed" => entries.owed.push(name),
+                "owed" => entries.pending.push(name),
                 "restore" => entries.after_restore.push(name),
                 _ => entries.has_kept = true,
             }
@@ -62,7 +62,7 @@ impl Entries {
     }
 }
 
-impl Ledger {
+impl StateDir {
     pub fn new(role: &str, user: User, folder: Option<&str>) -> Self {
         let root = match (folder, &user) {
             (Some(folder), _) => sh!("{}", folder),
@@ -75,7 +75,7 @@ impl Ledger {
             .strip_prefix('.')
             .map_or(role.clone(), |rest| format!("%2E{rest}"));
         Self {
-            owed: sh!("{}/owed/{}", root, role),
+            pending: sh!("{}/owed/{}", root, role),
             previous: sh!("{}/previous/{}", root, role),
             root,
             user,
@@ -85,10 +85,10 @@ impl Ledger {
     pub fn query(&self) -> Query {
         Query::script(&sh!(
             r#"list() {{ kind=$1; shift; for entry do [ ! -e "$entry" ] || printf '%s %s\0' "$kind" "$entry"; done; }}
-list owed {owed}/*
+list owed {pending}/*
 list restore {previous}/handlers/*
 list kept {previous}/files/*"#,
-            owed = self.owed,
+            pending = self.pending,
             previous = self.previous,
         ))
     }
@@ -116,12 +116,12 @@ umask 077",
         script
     }
 
-    pub fn owe(&self, handlers: &[&str]) -> Script {
-        self.note(&self.owed, handlers)
+    pub fn mark_pending(&self, handlers: &[&str]) -> Script {
+        self.note(&self.pending, handlers)
     }
 
-    pub fn settle(&self, entries: impl IntoIterator<Item = String>) -> Script {
-        let remove = |entry: String| sh!("rm -f -- {}/{} || exit", self.owed, entry);
+    pub fn clear_pending(&self, entries: impl IntoIterator<Item = String>) -> Script {
+        let remove = |entry: String| sh!("rm -f -- {}/{} || exit", self.pending, entry);
         entries.into_iter().map(remove).collect()
     }
 
@@ -132,8 +132,8 @@ umask 077",
             _ => Script::code(r#""$HOME"/.local/state "$HOME"/.local"#),
         };
         sh!(
-            "rmdir -- {owed} 2>/dev/null && rmdir -- {root}/owed {root} {above} 2>/dev/null; :",
-            owed = self.owed,
+            "rmdir -- {pending} 2>/dev/null && rmdir -- {root}/owed {root} {above} 2>/dev/null; :",
+            pending = self.pending,
             root = self.root,
             above = above
         )

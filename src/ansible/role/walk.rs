@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use super::call::Call;
 use super::include::{Include, Loaded, NotLoaded};
-use super::looping::turns;
-use super::task::{Body, Chore, Context, Meta, Task, Written};
+use super::looping::loop_items;
+use super::task::{Body, Context, Implicit, Meta, Task, Written};
 use super::{Tags, vars_files};
 use crate::ansible::template::{Layer, Rank, Scope, Vars, text_of};
 use crate::base::problem::Problems;
 
-/// Includes and loops multiply, and a walk is only an aid.
-const MOST_TURNS: usize = 100_000;
-const DEEPEST_INCLUDE: usize = 24;
+/// Includes and loops multiply. A walk may stop early, since the run checks every task again.
+const MAX_VISITS: usize = 100_000;
+const MAX_INCLUDE_DEPTH: usize = 24;
 const NOT_YET: &str = "the task that sets it has not run";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
+pub enum WalkMode {
     /// No host is known, so no condition is judged.
     Files,
     /// What depends on a result is unknown.
@@ -25,7 +25,7 @@ pub enum Sight {
     Guess,
 }
 
-/// A turn of a task that may run.
+/// A loop item of a task that may run.
 pub struct Visit<'v> {
     pub task: &'v Task,
     pub context: &'v Context,
@@ -51,36 +51,36 @@ pub struct Walk<'w, V> {
     pub left: Vec<Layer>,
     /// `scope` without those.
     base: Scope,
-    sight: Sight,
+    mode: WalkMode,
     /// Variables that this walk has not seen may be defined.
-    is_blind: bool,
+    has_unknown_vars: bool,
     /// Whether a `meta` task has ended the role, or the play: `Some(false)` if it may have.
     ended: [Option<bool>; 2],
     in_rescue: bool,
     open: Vec<String>,
-    turns: usize,
+    visits: usize,
 }
 
 impl<'w, V: Visitor> Walk<'w, V> {
-    pub fn new(scope: &Scope, sight: Sight, tags: &'w Tags, visitor: V) -> Self {
+    pub fn new(scope: &Scope, mode: WalkMode, tags: &'w Tags, visitor: V) -> Self {
         Self {
             scope: scope.guessing(),
             base: scope.guessing(),
             tags: Some(tags),
             visitor,
             left: Vec::new(),
-            sight,
-            is_blind: false,
+            mode,
+            has_unknown_vars: false,
             ended: [None; 2],
             in_rescue: false,
             open: Vec::new(),
-            turns: 0,
+            visits: 0,
         }
     }
 
     pub fn tasks(&mut self, tasks: &[Task], around: &Context, is_sure: bool) {
         for task in tasks {
-            let is_over = self.ended.contains(&Some(true)) || self.turns > MOST_TURNS;
+            let is_over = self.ended.contains(&Some(true)) || self.visits > MAX_VISITS;
             if is_over || self.visitor.has_enough() {
                 return;
             }
@@ -104,7 +104,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
                 always,
             } => {
                 self.tasks(body, &context, is_sure);
-                if self.sight != Sight::Guess {
+                if self.mode != WalkMode::Guess {
                     let outer = std::mem::replace(&mut self.in_rescue, true);
                     self.tasks(rescue, &context, is_sure);
                     self.in_rescue = outer;
@@ -128,10 +128,11 @@ impl<'w, V: Visitor> Walk<'w, V> {
             let asks_for_names = ["defined", "default", " in "]
                 .iter()
                 .any(|w| text.contains(w));
-            let is_hazy = (self.is_blind && asks_for_names) || text.contains("hostvars");
-            match (self.sight, scope.holds(&text, &condition.at)) {
-                (Sight::Files, _) | (_, Err(_)) => verdict = None,
-                (Sight::Host, _) if is_hazy => verdict = None,
+            let is_uncertain =
+                (self.has_unknown_vars && asks_for_names) || text.contains("hostvars");
+            match (self.mode, scope.holds(&text, &condition.at)) {
+                (WalkMode::Files, _) | (_, Err(_)) => verdict = None,
+                (WalkMode::Host, _) if is_uncertain => verdict = None,
                 (_, Ok(false)) => return Some(false),
                 (_, Ok(true)) => {}
             }
@@ -140,19 +141,20 @@ impl<'w, V: Visitor> Walk<'w, V> {
     }
 
     fn leaf(&mut self, task: &Task, around: &Context, context: &Context, is_sure: bool) {
-        let (layers, is_sure) = match turns(task, &context.scope(&self.scope)) {
-            Ok(turns) if self.sight != Sight::Files || task.items.is_none() => {
-                (turns.into_iter().map(|turn| turn.layer).collect(), is_sure)
-            }
+        let (layers, is_sure) = match loop_items(task, &context.scope(&self.scope)) {
+            Ok(loop_items) if self.mode != WalkMode::Files || task.items.is_none() => (
+                loop_items.into_iter().map(|item| item.layer).collect(),
+                is_sure,
+            ),
             found => {
                 let name = task.items.as_ref().map_or("item", |items| &items.variable);
-                let is_sure = is_sure && found.is_ok_and(|turns| !turns.is_empty());
+                let is_sure = is_sure && found.is_ok_and(|loop_items| !loop_items.is_empty());
                 (vec![Layer::unknown(Rank::Data, name, NOT_YET)], is_sure)
             }
         };
         let mut may_run = false;
         for layer in layers {
-            self.turns += 1;
+            self.visits += 1;
             let scope = context.scope(&self.scope).with(&layer);
             let holds = self.holds(&context.when, &scope);
             if holds == Some(false) || self.visitor.has_enough() {
@@ -176,12 +178,12 @@ impl<'w, V: Visitor> Walk<'w, V> {
                 Body::Meta(Meta::EndHost | Meta::EndBatch | Meta::EndPlay) => {
                     self.ended[1] = Some(is_sure && !self.in_rescue);
                 }
-                Body::Chore(Chore::ReadVars { files, .. }) => {
+                Body::Implicit(Implicit::ReadVars { files, .. }) => {
                     for file in files {
                         let scope = context.scope(&self.scope);
                         match vars_files::of_play(file, context.folders(), &scope) {
                             Ok(layer) => self.expose(&layer),
-                            Err(_) => self.is_blind = true,
+                            Err(_) => self.has_unknown_vars = true,
                         }
                     }
                 }
@@ -213,15 +215,15 @@ impl<'w, V: Visitor> Walk<'w, V> {
         let Visit { context, scope, .. } = visit;
         let is_shared = ["run_once", "delegate_facts"].map(|key| context.settings.get(key));
         let is_sure = visit.is_sure && !self.in_rescue && matches!(is_shared, [None, None]);
-        let takes_it = is_sure || self.sight == Sight::Guess;
+        let takes_it = is_sure || self.mode == WalkMode::Guess;
         match call.name.as_str() {
-            _ if self.sight == Sight::Files => {}
+            _ if self.mode == WalkMode::Files => {}
             "set_fact" => {
                 let (mut args, fault) = call.render(context, scope);
                 for name in call.fact_names().chain(args.values.keys()) {
                     self.set(Layer::unknown(Rank::Results, name, NOT_YET));
                 }
-                self.is_blind |= fault.is_some();
+                self.has_unknown_vars |= fault.is_some();
                 args.values.retain(|_, _| takes_it);
                 self.set(Layer::data(Rank::Results, &args.values));
             }
@@ -234,7 +236,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
                             self.set(Layer::unknown(Rank::IncludedVars, name, NOT_YET));
                         }
                     }
-                    Err(_) => self.is_blind = true,
+                    Err(_) => self.has_unknown_vars = true,
                 }
             }
             "group_by" | "add_host" => {
@@ -242,21 +244,21 @@ impl<'w, V: Visitor> Walk<'w, V> {
                     self.set(Layer::unknown(Rank::Data, name, NOT_YET));
                 }
             }
-            name => self.is_blind |= name.ends_with("_facts") || name == "getent",
+            name => self.has_unknown_vars |= name.ends_with("_facts") || name == "getent",
         }
     }
 
     fn include(&mut self, include: &Include, mut inner: Context, visit: &Visit) {
-        let loaded = match self.sight != Sight::Files || include.is_literal() {
+        let loaded = match self.mode != WalkMode::Files || include.is_literal() {
             true => include.load(visit.scope),
-            false => return self.lose_sight(),
+            false => return self.skip_unknown_include(),
         };
         let loaded: Arc<Loaded> = match loaded {
             Ok(loaded) => loaded,
-            Err(NotLoaded::Name(_)) => return self.lose_sight(),
+            Err(NotLoaded::Name(_)) => return self.skip_unknown_include(),
             Err(NotLoaded::Faults(faults)) => return self.visitor.faults(&faults, visit.is_sure),
         };
-        if self.open.contains(&loaded.key) || self.open.len() >= DEEPEST_INCLUDE {
+        if self.open.contains(&loaded.key) || self.open.len() >= MAX_INCLUDE_DEPTH {
             return;
         }
         inner.layers.splice(..0, loaded.variables.iter().cloned());
@@ -269,8 +271,8 @@ impl<'w, V: Visitor> Walk<'w, V> {
         self.open.pop();
     }
 
-    fn lose_sight(&mut self) {
-        self.is_blind = true;
+    fn skip_unknown_include(&mut self) {
+        self.has_unknown_vars = true;
         self.visitor.included(None);
     }
 }

@@ -31,7 +31,7 @@ impl Runner<'_, '_> {
             self.base = self.base.with(layer);
             return;
         };
-        for host in self.audience() {
+        for host in self.result_hosts() {
             seat.fleet().templar.store(host, layer);
         }
     }
@@ -43,7 +43,7 @@ impl Runner<'_, '_> {
 
     /// Like [`Self::remember`], but `delegate_facts` applies.
     pub fn remember_facts(&mut self, layer: &Layer) {
-        match (self.run.seat, &self.owner_of_facts) {
+        match (self.run.seat, &self.facts_host) {
             (Some(seat), Some(owner)) => seat.fleet().templar.store(owner, layer),
             _ => self.remember(layer),
         }
@@ -59,10 +59,10 @@ impl Runner<'_, '_> {
                 return;
             }
         }
-        match (self.run.seat, &self.owner_of_facts) {
+        match (self.run.seat, &self.facts_host) {
             (Some(seat), Some(owner)) => seat.fleet().store_facts(owner, facts),
             (Some(seat), None) => {
-                for host in self.audience() {
+                for host in self.result_hosts() {
                     seat.fleet().store_facts(host, facts);
                 }
             }
@@ -74,9 +74,9 @@ impl Runner<'_, '_> {
     }
 
     /// The hosts that get the present task's results.
-    fn audience(&self) -> Vec<&str> {
+    fn result_hosts(&self) -> Vec<&str> {
         match self.run.seat {
-            Some(seat) if self.acts_for_all => {
+            Some(seat) if self.is_run_once => {
                 seat.cast().batch.iter().map(String::as_str).collect()
             }
             Some(seat) => vec![seat.name()],

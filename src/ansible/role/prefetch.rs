@@ -1,28 +1,28 @@
 //! Observes the host for the task at hand, and in the same round trip for the tasks to come.
 //!
-//! A forecast only decides what is fetched early. Answers are filed by question, so a wrong guess
+//! The guess only decides what is fetched early. Answers are cached by query, so a wrong guess
 //! costs a round trip and never a wrong result.
 
 use std::path::PathBuf;
 
-use super::ahead::{Sight, Visit, Visitor, Walk};
 use super::call::Call;
 use super::runner::{Halt, Runner};
 use super::task::{Context, all_hold};
+use super::walk::{Visit, Visitor, Walk, WalkMode};
 use crate::ansible::modules::{Batch, Observed, Query};
 use crate::ansible::template::Scope;
 use crate::base::event::Mode;
 use crate::base::shell::Script;
 use crate::ssh::User;
 
-/// How far to look after a change. Where one thing changed more will, and each starts afresh.
+/// Limited, since more changes are likely and each one empties the cache.
 const QUERIES_AFTER_CHANGE: usize = 60;
-/// Where change follows change, what is seen beyond the next task is out of date before its turn.
+/// In a series of changes, answers for all but the next task are stale before they are used.
 const QUERIES_AMID_CHANGES: usize = 2;
-/// Changes with no more than this many turns from one to the next follow each other.
+/// Changes at most this many tasks or loop items apart count as a series.
 const CLOSE_TOGETHER: usize = 2;
 
-struct Forecast<'a> {
+struct Prefetch<'a> {
     user: &'a User,
     default_user: &'a User,
     exports: &'a Script,
@@ -31,13 +31,13 @@ struct Forecast<'a> {
     mode: Mode,
     queries: Vec<Query>,
     enough: usize,
-    /// Of the task being visited. Later turns of a loop that is under way are taken not to be.
+    /// Of the task being visited. Later items of a loop that is under way are taken not to be.
     is_registered: bool,
 }
 
-impl Forecast<'_> {
+impl Prefetch<'_> {
     fn note(&mut self, call: &Call, context: &Context, scope: &Scope, is_sure: bool) {
-        if call.stays_here() || context.settings.contains_key("delegate_to") {
+        if call.needs_no_host() || context.settings.contains_key("delegate_to") {
             return;
         }
         if is_sure && self.mode == Mode::Apply && call.is_bare_command() {
@@ -46,15 +46,15 @@ impl Forecast<'_> {
         } else if context.user(self.default_user, scope).as_ref() == Ok(self.user) {
             let (mut args, _) = call.render(context, scope);
             args.is_registered = self.is_registered;
-            let own = context.exports(scope).unwrap_or_default();
-            let exports = Script::from_iter([self.exports.clone(), own]);
+            let environment = context.exports(scope).unwrap_or_default();
+            let exports = Script::from_iter([self.exports.clone(), environment]);
             let paths = call.paths(&exports, self.start.as_deref());
             self.queries.extend(paths.queries(&mut args, self.observed));
         }
     }
 }
 
-impl Visitor for Forecast<'_> {
+impl Visitor for Prefetch<'_> {
     fn call(&mut self, call: &Call, visit: &Visit) {
         let is_sure = visit.is_sure && !visit.context.settings.contains_key("run_once");
         self.is_registered = visit.task.register.is_some();
@@ -69,15 +69,15 @@ impl Visitor for Forecast<'_> {
 }
 
 impl Runner<'_, '_> {
-    fn forecast(&self, user: &User, enough: usize) -> Vec<Query> {
-        if self.is_away {
+    fn prefetch(&self, user: &User, enough: usize) -> Vec<Query> {
+        if self.is_delegated {
             return Vec::new();
         }
-        let forecast = Forecast {
+        let prefetch = Prefetch {
             user,
             default_user: &self.run.default_user,
             exports: &self.run.exports,
-            start: self.start_of_paths(),
+            start: self.working_dir(),
             observed: self.observed.get(user).unwrap_or(&self.assumed),
             mode: self.run.mode,
             queries: Vec::new(),
@@ -85,8 +85,8 @@ impl Runner<'_, '_> {
             is_registered: false,
         };
         let scope = self.scope(&Context::default());
-        let mut walk = Walk::new(&scope, Sight::Guess, &self.tags, forecast);
-        if let Some((call, contexts)) = &self.turns_ahead {
+        let mut walk = Walk::new(&scope, WalkMode::Guess, &self.tags, prefetch);
+        if let Some((call, contexts)) = &self.items_ahead {
             for context in contexts {
                 if walk.visitor.has_enough() {
                     break;
@@ -107,8 +107,8 @@ impl Runner<'_, '_> {
             walk.tasks(std::slice::from_ref(&handler.task), &handler.context, true);
         }
         let mut queries = walk.visitor.queries;
-        if self.must_read_ledger() && *user == self.ledger.user {
-            queries.push(self.ledger.query());
+        if self.must_read_state() && *user == self.state_dir.user {
+            queries.push(self.state_dir.query());
         }
         queries
     }
@@ -132,7 +132,7 @@ impl Runner<'_, '_> {
         let mut wanted = [
             vec![needed.clone()],
             likely,
-            self.forecast(user, usize::MAX),
+            self.prefetch(user, usize::MAX),
         ]
         .concat();
         if let Some(shared) = self.run.probes.as_ref().filter(|_| *user == User::Root) {
@@ -155,10 +155,10 @@ impl Runner<'_, '_> {
 
     /// The probes to send along with a change.
     pub fn probes_after_change(&mut self, user: &User) -> Batch {
-        let enough = match self.turns_since_change.replace(0) {
+        let enough = match self.items_since_change.replace(0) {
             Some(..=CLOSE_TOGETHER) => QUERIES_AMID_CHANGES,
             _ => QUERIES_AFTER_CHANGE,
         };
-        Batch::new(self.forecast(user, enough))
+        Batch::new(self.prefetch(user, enough))
     }
 }

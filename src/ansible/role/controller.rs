@@ -31,7 +31,7 @@ pub struct Playing {
     pub force_handlers: bool,
 }
 
-struct Roll {
+struct CurrentInventory {
     inventory: Arc<Inventory>,
     /// Made again when it is next needed, once the inventory has changed.
     templar: Option<Templar>,
@@ -53,7 +53,7 @@ pub struct Fleet {
     pub(super) ends_play: AtomicBool,
     /// In check mode, what each host's earlier plays would have done.
     pub(super) assumed: Mutex<HashMap<String, Observed>>,
-    roll: Mutex<Roll>,
+    current: Mutex<CurrentInventory>,
     failed: Mutex<HashSet<String>>,
     recaps: Mutex<BTreeMap<String, Recap>>,
     throttles: Mutex<BTreeMap<(Location, String), Arc<Semaphore>>>,
@@ -77,7 +77,7 @@ impl Fleet {
             tags: Tags::default(),
             playing: None,
             variables: Vars::new(),
-            roll: Mutex::new(Roll {
+            current: Mutex::new(CurrentInventory {
                 inventory,
                 templar: Some(templar.clone()),
             }),
@@ -123,26 +123,26 @@ impl Fleet {
     }
 
     pub fn inventory(&self) -> Arc<Inventory> {
-        lock(&self.roll).inventory.clone()
+        lock(&self.current).inventory.clone()
     }
 
     /// The variables of the inventory as it is now.
     pub fn templar(&self) -> Templar {
-        let roll = &mut *lock(&self.roll);
-        let made = || self.templar.with_inventory(roll.inventory.clone());
-        roll.templar.get_or_insert_with(made).clone()
+        let current = &mut *lock(&self.current);
+        let made = || self.templar.with_inventory(current.inventory.clone());
+        current.templar.get_or_insert_with(made).clone()
     }
 
     pub(super) fn change_inventory<T>(&self, change: impl FnOnce(&mut Inventory) -> T) -> T {
-        let mut roll = lock(&self.roll);
-        roll.templar = None;
+        let mut current = lock(&self.current);
+        current.templar = None;
         self.inventory_changes.fetch_add(1, Ordering::Relaxed);
-        change(Arc::make_mut(&mut roll.inventory))
+        change(Arc::make_mut(&mut current.inventory))
     }
 
     /// Stores what was gathered from `host`. Its `ansible_facts` keeps the earlier ones.
     pub fn store_facts(&self, host: &str, facts: &Vars) {
-        let merged = super::memory::with_earlier_facts(facts, &self.templar.scope(host));
+        let merged = super::results::with_earlier_facts(facts, &self.templar.scope(host));
         self.templar.store(host, &Layer::data(Rank::Facts, &merged));
     }
 
@@ -165,8 +165,8 @@ impl Fleet {
 
     pub(super) fn without_failed(&self, hosts: &[String]) -> Vec<String> {
         let failed = lock(&self.failed);
-        let sound = hosts.iter().filter(|host| !failed.contains(*host));
-        sound.cloned().collect()
+        let active = hosts.iter().filter(|host| !failed.contains(*host));
+        active.cloned().collect()
     }
 
     pub(super) fn count(&self, host: &str, add: impl FnOnce(&mut Recap)) {
