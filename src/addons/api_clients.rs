@@ -1,4 +1,4 @@
-//! The addons' workloads that talk to the API, and so must restart for a new authority.
+//! The addons' workloads that talk to the API, and so must restart for a new CA.
 
 use std::time::Duration;
 

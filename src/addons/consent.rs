@@ -5,12 +5,12 @@ use crate::base::event::Failure;
 
 const REFUSED: &str = "refused: there is no terminal to confirm the deletion of";
 
-/// Fails if one of `doomed` is a CRD, a namespace or a volume, unless the run `may_destroy`.
+/// Fails if one of `deleted` is a CRD, a namespace or a volume, unless the run `may_destroy`.
 pub(super) fn demand<'a>(
     may_destroy: bool,
-    doomed: impl IntoIterator<Item = &'a Id>,
+    deleted: impl IntoIterator<Item = &'a Id>,
 ) -> Result<(), Failure> {
-    let precious = doomed.into_iter().filter(|id| id.precious().is_some());
+    let precious = deleted.into_iter().filter(|id| id.precious().is_some());
     let names = Vec::from_iter(precious.map(ToString::to_string));
     if may_destroy || names.is_empty() {
         return Ok(());

@@ -29,14 +29,14 @@ pub(super) fn contains(live: &Value, declared: &Value) -> bool {
             .all(|(key, value)| contains(live.get(key).unwrap_or(&Value::Null), value)),
         (Value::Array(live), Value::Array(declared)) => {
             live.len() == declared.len()
-                && (live.iter().zip(declared)).all(|(own, value)| contains(own, value))
+                && (live.iter().zip(declared)).all(|(item, value)| contains(item, value))
         }
         _ => live == declared,
     }
 }
 
 /// An object without the fields that the server keeps for itself.
-pub(super) fn essence(object: &Value, with_status: bool) -> Value {
+pub(super) fn comparable(object: &Value, with_status: bool) -> Value {
     let mut object = object.clone();
     if !with_status {
         take(&mut object, "", "status");
@@ -51,7 +51,7 @@ pub(super) fn essence(object: &Value, with_status: bool) -> Value {
     object
 }
 
-/// The diff between two results of [`essence`]. It is empty if only our own marks differ.
+/// The diff between two results of [`comparable`]. It is empty if only our own marks differ.
 pub(super) fn between(id: &Id, before: Option<Value>, mut after: Value) -> String {
     let shown = |mut object: Value| {
         for name in [REVISION, OWNER] {

@@ -44,11 +44,11 @@ impl Stream<'_> {
                 }
                 Err(problem) => vec![problem],
             };
-            for here in faults
+            for at in faults
                 .iter_mut()
                 .filter_map(|fault| fault.location.as_mut())
             {
-                here.line = written(here.line + offset);
+                at.line = written(at.line + offset);
             }
             problems.0.extend(faults);
         }

@@ -22,7 +22,7 @@ const MOST_BYTES: u64 = 512 << 20;
 #[derive(Default)]
 pub struct Programs {
     /// Upstream's, by [`Arch::ALL`].
-    upstream: [OnceCell<Program>; 2],
+    upstream: [OnceCell<Binary>; 2],
     /// Charts are installed side by side, and one of them sends helm.
     sending: Mutex<()>,
 }
@@ -39,7 +39,7 @@ pub struct Supply<'a> {
 }
 
 #[derive(Clone)]
-pub struct Program {
+pub struct Binary {
     pub version: semver::Version,
     pub file: File,
     /// On the operator's machine, for upstream's.
@@ -47,16 +47,16 @@ pub struct Program {
 }
 
 impl Supply<'_> {
-    pub async fn program(&self, arch: Arch) -> Result<Program, Failure> {
+    pub async fn program(&self, arch: Arch) -> Result<Binary, Failure> {
         let bundled = self.bundled.and_then(|(_, release)| {
-            Some(Program {
+            Some(Binary {
                 version: release.component("helm")?.version.clone(),
                 file: (release.files("helm", arch).find(|file| file.name == "helm"))?.clone(),
                 cached: None,
             })
         });
-        if let Some(program) = bundled {
-            return Ok(program);
+        if let Some(binary) = bundled {
+            return Ok(binary);
         }
         let [amd64, arm64] = &self.programs.upstream;
         let cell = if arch == Arch::Amd64 { amd64 } else { arm64 };
@@ -69,28 +69,28 @@ impl Supply<'_> {
         &self,
         host: &Host,
         arch: Arch,
-    ) -> Result<(Program, Option<Change>), Failure> {
-        let program = self.program(arch).await?;
-        let _turn = self.programs.sending.lock().await;
-        if artifacts::missing_files(host, &[&program.file])
+    ) -> Result<(Binary, Option<Change>), Failure> {
+        let binary = self.program(arch).await?;
+        let _guard = self.programs.sending.lock().await;
+        if artifacts::missing_files(host, &[&binary.file])
             .await?
             .is_empty()
         {
-            return Ok((program, None));
+            return Ok((binary, None));
         }
         if self.mode == Mode::Apply {
-            let local = self.local(&program).await?;
-            artifacts::stage_verified(host, self.step, &[(&program.file, local)]).await?;
+            let local = self.local(&binary).await?;
+            artifacts::stage_verified(host, self.step, &[(&binary.file, local)]).await?;
         }
-        let change = Change::new(format!("send helm {}", program.version));
-        Ok((program, Some(change)))
+        let change = Change::new(format!("send helm {}", binary.version));
+        Ok((binary, Some(change)))
     }
 
     /// Its verified file on the operator's machine.
-    pub async fn local(&self, program: &Program) -> Result<PathBuf, Failure> {
-        match (&program.cached, self.bundled) {
+    pub async fn local(&self, binary: &Binary) -> Result<PathBuf, Failure> {
+        match (&binary.cached, self.bundled) {
             (Some(path), _) => Ok(path.clone()),
-            (None, Some((bundle, _))) => artifacts::verified_path(bundle, &program.file).await,
+            (None, Some((bundle, _))) => artifacts::verified_path(bundle, &binary.file).await,
             (None, None) => Err(Failure::new("the bundle that holds helm is not open")),
         }
     }
@@ -109,8 +109,8 @@ pub fn archive_in(
     os: &str,
     arch: Arch,
 ) -> Result<(semver::Version, Source), Failure> {
-    let own = kubernetes.and_then(|version| catalogue.entry(version));
-    let version = (own.into_iter().chain(catalogue.entries().rev()))
+    let named = kubernetes.and_then(|version| catalogue.entry(version));
+    let version = (named.into_iter().chain(catalogue.entries().rev()))
         .find_map(|entry| entry.components.get("helm"))
         .ok_or_else(|| Failure::new("the catalogue names no version of helm"))?;
     let source = Source {
@@ -123,7 +123,7 @@ pub fn archive_in(
     Ok((version.clone(), source))
 }
 
-async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Program, Failure> {
+async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Binary, Failure> {
     let (version, source) = upstream_archive(arch)?;
     let member = format!("linux-{arch}/helm");
     let unpacked = unpack(downloads, &source, (&member, "helm"), arch, step).await;
@@ -135,14 +135,14 @@ async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Prog
         });
         failure
     })?;
-    Ok(Program {
+    Ok(Binary {
         version,
         file,
         cached: Some(path),
     })
 }
 
-/// The file `member` of a `.tar.gz`, as a program called `name`, and where it is in the cache.
+/// The file `member` of a `.tar.gz`, as a binary called `name`, and where it is in the cache.
 pub async fn unpack(
     downloads: &Downloads,
     source: &Source,

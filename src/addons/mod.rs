@@ -76,9 +76,9 @@ impl From<Problems> for Faults {
 
 /// Runs `requests` side by side, but only a few of all addons' at once. They must not nest.
 async fn together<F: Future>(api: &Api, requests: Vec<F>) -> Vec<F::Output> {
-    let mut turns = Vec::new();
+    let mut queued = Vec::new();
     for request in requests {
-        turns.push(api.in_turn(request));
+        queued.push(api.in_turn(request));
     }
-    futures::future::join_all(turns).await
+    futures::future::join_all(queued).await
 }

@@ -74,7 +74,7 @@ pub fn check(addons: &[Addon]) -> Result<(), Problems> {
                 path.iter()
                     .skip(start)
                     .chain([&addon])
-                    .map(|one| one.name.as_str()),
+                    .map(|link| link.name.as_str()),
             );
             let cause = format!(
                 "these addons form a cycle, each needing the next: {}",

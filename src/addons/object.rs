@@ -262,7 +262,7 @@ impl Object {
             .map(|word| word.trim_end_matches([':', ',']));
         let found = paths.filter_map(|path| follow(self.source.as_deref()?, path));
         let deepest = found.max_by_key(|(depth, _)| *depth);
-        deepest.map_or(&self.origin, |(_, here)| here).clone()
+        deepest.map_or(&self.origin, |(_, at)| at).clone()
     }
 }
 
@@ -290,10 +290,10 @@ fn follow<'a>(mut node: &'a Node, path: &str) -> Option<(usize, &'a Location)> {
                 let entry = node
                     .entries()
                     .find(|(name, ..)| *name == field && !field.is_empty());
-                entry.map(|(_, here, value)| (here, value))
+                entry.map(|(_, at, value)| (at, value))
             };
-        let Some((here, value)) = next else { break };
-        (node, reached) = (value, Some((depth, here)));
+        let Some((at, value)) = next else { break };
+        (node, reached) = (value, Some((depth, at)));
     }
     reached.filter(|_| path.contains('.'))
 }

@@ -37,7 +37,7 @@ fn images_of(object: &Value, wanted: fn(&Value) -> bool) -> BTreeSet<String> {
 
 /// Those that a kubelet pulls if it lacks them.
 pub fn pulled(object: &Value) -> BTreeSet<String> {
-    images_of(object, |own| text(own, "/imagePullPolicy") != "Never")
+    images_of(object, |spec| text(spec, "/imagePullPolicy") != "Never")
 }
 
 pub fn always_pulled(object: &Value) -> BTreeSet<String> {
@@ -56,9 +56,9 @@ pub fn hinted(object: &Value) -> BTreeSet<String> {
     });
     let data = object.get("data").and_then(Value::as_object);
     for held in data.iter().flat_map(|data| data.values()) {
-        let held = held.as_str().filter(|own| own.contains("containers"));
-        let held = held.and_then(|own| serde_yaml::from_str::<Value>(own).ok());
-        let pod = held.filter(|own| text(own, "/kind") == "Pod");
+        let held = held.as_str().filter(|yaml| yaml.contains("containers"));
+        let held = held.and_then(|yaml| serde_yaml::from_str::<Value>(yaml).ok());
+        let pod = held.filter(|body| text(body, "/kind") == "Pod");
         found.extend(pod.iter().flat_map(images::named_by));
     }
     found
@@ -103,29 +103,34 @@ pub fn fit(
     facts: &Facts,
     bundle: Option<&Bundle>,
 ) -> Result<Rendered, Faults> {
-    let Some((bundle, contents)) = bundle.and_then(|own| Some((own, own.contents()?))) else {
+    let Some((bundle, contents)) = bundle.and_then(|bundle| Some((bundle, bundle.contents()?)))
+    else {
         return Ok(rendered);
     };
     let (name, mut messages) = (&rendered.addon.name, BTreeSet::new());
     let cluster = facts.cluster;
     let absent = |object: &Value| {
         let images = lacking(object, bundle).into_iter();
-        images.map(|own| format!("the bundle lacks the image {own}"))
+        images.map(|image| format!("the bundle lacks the image {image}"))
     };
     if let Some((_, krew)) = cluster
         .entry::<tools::Krew>()
-        .filter(|(_, own)| own.name == *name)
+        .filter(|(_, addon)| addon.name == *name)
     {
         let urls = Arch::ALL.map(|arch| tools::krew_archive(&krew.version, arch).0.url);
-        if !contents.downloads.iter().any(|own| urls.contains(&own.url)) {
+        if !contents
+            .downloads
+            .iter()
+            .any(|file| urls.contains(&file.url))
+        {
             messages.insert(format!("the bundle lacks krew {}", krew.version));
         }
     }
     // Nodes pull from that registry, whoever loaded it.
     let has_registry = cluster.image_registry.is_some();
-    if let Some(pod) = kube_vip::outline(cluster).filter(|own| own.name == *name && !has_registry) {
+    if let Some(pod) = kube_vip::outline(cluster).filter(|pod| pod.name == *name && !has_registry) {
         let pod = Rendered::with(pod, facts, &Default::default())?;
-        messages.extend(pod.objects().flat_map(|own| absent(&own.body)));
+        messages.extend(pod.objects().flat_map(|object| absent(&object.body)));
     }
     for part in rendered.parts.iter_mut().filter(|_| !has_registry) {
         match part {

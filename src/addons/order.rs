@@ -53,12 +53,12 @@ pub(super) fn rank(id: &Id) -> Rank {
 /// The CRD or APIService among `objects` that offers the kind of `id`.
 pub(super) fn provider<'a>(id: &Id, objects: &'a [Object]) -> Option<&'a Object> {
     objects.iter().find(|object| {
-        let (own, body) = (object.id(), &object.body);
+        let (other, body) = (object.id(), &object.body);
         let defines =
-            own.is("CustomResourceDefinition") && text(body, "/spec/names/kind") == id.kind;
+            other.is("CustomResourceDefinition") && text(body, "/spec/names/kind") == id.kind;
         id.core_kind().is_none()
             && text(body, "/spec/group") == id.group
-            && (defines || own.is("APIService"))
+            && (defines || other.is("APIService"))
     })
 }
 
@@ -103,12 +103,12 @@ pub(super) fn rank_among(object: &Object, objects: &[Object]) -> Rank {
             kube::core::ApiResource::from_gvk(&kind).plural
         }
     };
-    let is_served_by_us = provider.is_some_and(|own| services(&own.body).next().is_some());
+    let is_served_by_us = provider.is_some_and(|source| services(&source.body).next().is_some());
     let is_seen = || webhooks(objects).any(|hook| sees(hook, object, &id, &plural));
     match rank(&id) {
         early @ (Rank::Foundation | Rank::Admission) => early,
         _ if is_served_by_us || (is_seen() && !is_backend(object, objects)) => Rank::Hooked,
-        own => own,
+        usual => usual,
     }
 }
 
@@ -139,11 +139,11 @@ pub(super) fn is_backend(workload: &Object, objects: &[Object]) -> bool {
     };
     rank(&id) == Rank::Workload
         && objects.iter().any(|service| {
-            let (own, selector) = (service.id(), service.body.pointer("/spec/selector"));
-            own.is("Service")
-                && own.namespace == id.namespace
+            let (other, selector) = (service.id(), service.body.pointer("/spec/selector"));
+            other.is("Service")
+                && other.namespace == id.namespace
                 && selector.is_some()
                 && selects(selector, labels)
-                && is_called(&own.name)
+                && is_called(&other.name)
         })
 }

@@ -1,4 +1,4 @@
-//! Whose an object is, and whose each of its fields.
+//! Who owns an object, and who manages each of its fields.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use crate::config::addon::BUILT_IN;
 /// no longer does, and none that is asked for is pruned.
 #[derive(Debug, Default)]
 pub struct Claims {
-    /// By the identity without its namespace, which only discovery can tell to be void.
+    /// By the identity without its namespace, since only discovery tells whether a kind has one.
     objects: BTreeMap<Id, Vec<Claim>>,
     namespaces: BTreeSet<String>,
     releases: Vec<ReleaseName>,
@@ -63,7 +63,10 @@ impl Claims {
         let releases = rendered.releases();
         self.namespaces
             .extend(releases.iter().map(|release| release.namespace.clone()));
-        for release in releases.iter().filter(|own| self.releases.contains(own)) {
+        for release in releases
+            .iter()
+            .filter(|release| self.releases.contains(release))
+        {
             let cause = format!("two addons make the release {release}");
             let mut problem = crate::base::problem::Problem::new(cause)
                 .help("give one of them another `release`");
@@ -93,9 +96,9 @@ impl Claims {
 
     pub(super) fn is_still_wanted_by(&self, addon: &str, id: &Id) -> bool {
         let claims = self.objects.get(&anywhere(id)).into_iter().flatten();
-        let mut own = claims.filter(|claim| claim.addon == addon);
+        let mut matching = claims.filter(|claim| claim.addon == addon);
         self.unread.contains(addon)
-            || own.any(|claim| id.namespace.is_empty() || claim.namespace == id.namespace)
+            || matching.any(|claim| id.namespace.is_empty() || claim.namespace == id.namespace)
     }
 }
 

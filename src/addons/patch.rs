@@ -1,4 +1,4 @@
-//! Changes to another project's objects. [`super::Addon::patches`] shows their forms.
+//! Changes to another project's objects. [`crate::config::addon::Addon::patches`] shows their forms.
 
 use serde_json::Value;
 
@@ -87,7 +87,7 @@ impl Patch {
     fn matches(&self, object: &Object) -> bool {
         let id = object.id();
         let mut pairs = self.target.iter().zip([id.kind, id.name, id.namespace]);
-        pairs.all(|(wanted, own)| wanted.is_empty() || *wanted == own)
+        pairs.all(|(wanted, actual)| wanted.is_empty() || *wanted == actual)
     }
 
     pub fn apply(&self, sets: &mut [&mut Vec<Object>]) -> Result<(), Problem> {
@@ -132,18 +132,18 @@ fn merge(base: &mut Value, patch: &Value) -> Result<(), String> {
             if let Some(other) = directive(patch).filter(|word| *word != "replace") {
                 return Err(format!("`{DIRECTIVE}: {other}` means nothing here"));
             }
-            let mut own = match base.take() {
-                Value::Object(own) if directive(patch).is_none() => own,
+            let mut map = match base.take() {
+                Value::Object(map) if directive(patch).is_none() => map,
                 _ => serde_json::Map::new(),
             };
             for (key, value) in fields.iter().filter(|(key, _)| *key != DIRECTIVE) {
                 if value.is_null() || directive(value) == Some("delete") {
-                    own.shift_remove(key);
+                    map.shift_remove(key);
                 } else {
-                    merge(own.entry(key).or_insert(Value::Null), value)?;
+                    merge(map.entry(key).or_insert(Value::Null), value)?;
                 }
             }
-            *base = own.into();
+            *base = map.into();
         }
         Value::Array(items) => *base = join(base.take(), items)?.into(),
         single => *base = single.clone(),
@@ -161,8 +161,8 @@ fn join(base: Value, patch: &[Value]) -> Result<Vec<Value>, String> {
         .into_iter()
         .find(joins)
         .filter(|_| items.len() == patch.len());
-    let mut own = match base {
-        Value::Array(own) if key.is_some() => own,
+    let mut list = match base {
+        Value::Array(list) if key.is_some() => list,
         _ => Vec::new(),
     };
     for item in items {
@@ -176,16 +176,16 @@ fn join(base: Value, patch: &[Value]) -> Result<Vec<Value>, String> {
                 && (key == Some("mountPath") || agrees("kind"))
                 && (key == Some("name") || agrees("protocol"))
         };
-        let place = own.iter().position(is_same);
+        let place = list.iter().position(is_same);
         if directive(item) == Some("delete") {
-            own.remove(place.ok_or_else(|| format!("it has no item like {item}"))?);
-        } else if let Some(old) = place.and_then(|place| own.get_mut(place)) {
+            list.remove(place.ok_or_else(|| format!("it has no item like {item}"))?);
+        } else if let Some(old) = place.and_then(|place| list.get_mut(place)) {
             merge(old, item)?;
         } else {
             let mut new = Value::Null;
             merge(&mut new, item)?;
-            own.push(new);
+            list.push(new);
         }
     }
-    Ok(own)
+    Ok(list)
 }

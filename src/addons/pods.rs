@@ -1,4 +1,4 @@
-//! What the pods of a workload that is not ready have to say.
+//! Why the pods of a workload are not ready.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,16 +27,16 @@ const CANNOT_START: [&str; 5] = [
 const LOG_LINES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Outlook {
-    Open,
+pub(super) enum PodState {
+    Starting,
     /// Only something outside the pod could still help it.
     Stuck,
-    Hopeless,
+    Failed,
 }
 
-/// What one wait has seen of each container.
+/// The restarts and failures of each container since the wait began.
 #[derive(Default)]
-pub(super) struct Sightings {
+pub(super) struct PodHistory {
     restarts: BTreeMap<String, u64>,
     failing_since: BTreeMap<String, Instant>,
 }
@@ -47,10 +47,10 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
         .chain(items(pod, "/status/containerStatuses"))
 }
 
-impl Sightings {
+impl PodHistory {
     /// The worst among `pods`, and its cause.
-    pub fn judge(&mut self, pods: &[Value], now: Instant) -> (Outlook, Option<String>) {
-        let mut worst = (Outlook::Open, None);
+    pub fn judge(&mut self, pods: &[Value], now: Instant) -> (PodState, Option<String>) {
+        let mut worst = (PodState::Starting, None);
         for pod in pods.iter().filter(|pod| !is_ready(pod)) {
             for container in containers(pod) {
                 let key = format!(
@@ -65,16 +65,16 @@ impl Sightings {
                 // Restarts from before the wait prove nothing: their cause may just have been mended.
                 let at_first = *self.restarts.entry(key.clone()).or_insert(restarts);
                 let is_down = container.pointer("/state/running").is_none();
-                let (outlook, cause) = if reason == "InvalidImageName" {
-                    (Outlook::Hopeless, format!("cannot start ({reason})"))
+                let (state, cause) = if reason == "InvalidImageName" {
+                    (PodState::Failed, format!("cannot start ({reason})"))
                 } else if CANNOT_START.contains(&reason) {
                     let is_long =
                         now - *self.failing_since.entry(key).or_insert(now) >= STUCK_AFTER;
                     (
                         if is_long {
-                            Outlook::Stuck
+                            PodState::Stuck
                         } else {
-                            Outlook::Open
+                            PodState::Starting
                         },
                         format!("cannot start ({reason})"),
                     )
@@ -83,12 +83,12 @@ impl Sightings {
                     && is_down
                     && has_crashed(container)
                 {
-                    (Outlook::Stuck, "keeps crashing".to_owned())
+                    (PodState::Stuck, "keeps crashing".to_owned())
                 } else {
                     continue;
                 };
                 worst = worst.max((
-                    outlook,
+                    state,
                     Some(format!("its pod {} {cause}", text(pod, "/metadata/name"))),
                 ));
             }
@@ -113,7 +113,7 @@ async fn selected(api: &Api, root: &str, plural: &str, workload: &Value) -> Vec<
 
 fn is_owned_by(object: &Value, owner: &Value) -> bool {
     let mut owners = items(object, "/metadata/ownerReferences").iter();
-    owners.any(|one| text(one, "/uid") == text(owner, "/metadata/uid"))
+    owners.any(|link| text(link, "/uid") == text(owner, "/metadata/uid"))
 }
 
 /// The pods of the workload's newest template, since broken older ones are what a fix replaces.
@@ -138,7 +138,7 @@ pub(super) async fn current(api: &Api, workload: &Value) -> Option<Vec<Value>> {
             let generation = annotation(workload, "deprecated.daemonset.template.generation");
             (
                 workload.clone(),
-                generation.map(|own| ("/metadata/labels/pod-template-generation", own)),
+                generation.map(|value| ("/metadata/labels/pod-template-generation", value)),
             )
         }
         "StatefulSet" => {
@@ -166,9 +166,11 @@ pub(super) async fn explain(api: &Api, workload: &Value) -> Vec<String> {
     let unready = pods
         .iter()
         .filter(|pod| !is_ready(pod) && text(pod, "/status/phase") != "Succeeded");
-    let Some(pod) =
-        unready.max_by_key(|pod| containers(pod).map(|one| count(one, "/restartCount")).max())
-    else {
+    let Some(pod) = unready.max_by_key(|pod| {
+        containers(pod)
+            .map(|status| count(status, "/restartCount"))
+            .max()
+    }) else {
         return if workload.is_null() {
             Vec::new()
         } else {
@@ -184,7 +186,7 @@ pub(super) async fn explain(api: &Api, workload: &Value) -> Vec<String> {
     .concat();
     let named = declared
         .iter()
-        .find(|one| one.get("name") == status.get("name"));
+        .find(|spec| spec.get("name") == status.get("name"));
     let container = named.or(declared.first()).unwrap_or(&Value::Null);
     let exit = ["/state", "/lastState"]
         .iter()

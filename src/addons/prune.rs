@@ -8,7 +8,7 @@ use super::object::{KEEP, asks, is_permanent};
 use super::order::{self, Rank};
 use super::ownership::{self, Owner};
 use super::record::Entry;
-use super::retry::insist;
+use super::retry::past_webhooks;
 use super::review::Reviewer;
 use super::{Faults, Id, consent, together};
 use crate::base::event::{Change, Failure};
@@ -16,13 +16,13 @@ use crate::base::wait;
 use crate::cluster::api::{Api, Error, items, text};
 
 #[derive(Clone, Debug)]
-pub(super) struct Doomed {
+pub(super) struct Deletion {
     pub id: Id,
     path: String,
     uid: String,
 }
 
-impl Doomed {
+impl Deletion {
     pub fn new(id: Id, path: String, live: &Value) -> Self {
         let uid = text(live, "/metadata/uid").to_owned();
         Self { id, path, uid }
@@ -33,7 +33,7 @@ impl Doomed {
     }
 
     pub async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
-        let deleted = insist(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
+        let deleted = past_webhooks(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
         deleted.map_err(|error| Failure::new(format!("cannot delete {}: {error}", self.id)))
     }
 
@@ -63,7 +63,7 @@ impl Doomed {
 /// What becomes of the entries that the addon no longer declares.
 #[derive(Debug, Default)]
 pub(super) struct Pruning {
-    doomed: Vec<Doomed>,
+    deletions: Vec<Deletion>,
     /// Entries that stay in the record.
     pub left: Vec<Entry>,
     /// Why, for those that stay for the first time.
@@ -148,19 +148,19 @@ impl Pruning {
                     ..(*entry).clone()
                 });
             } else {
-                pruning.doomed.push(Doomed::new(id, path, &live));
+                pruning.deletions.push(Deletion::new(id, path, &live));
             }
         }
-        consent::demand(may_destroy, pruning.doomed.iter().map(|own| &own.id))?;
-        pruning.doomed.reverse();
+        consent::demand(may_destroy, pruning.deletions.iter().map(|item| &item.id))?;
+        pruning.deletions.reverse();
         pruning
-            .doomed
-            .sort_by_key(|doomed| std::cmp::Reverse(order::rank(&doomed.id)));
+            .deletions
+            .sort_by_key(|deletion| std::cmp::Reverse(order::rank(&deletion.id)));
         Ok(pruning)
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change> {
-        self.doomed.iter().map(Doomed::change)
+        self.deletions.iter().map(Deletion::change)
     }
 
     /// Deletes the ranks from `lowest` up, highest first. Each is gone before the next is begun, so
@@ -174,20 +174,20 @@ impl Pruning {
     ) -> Result<(), Faults> {
         let api = reviewer.api;
         let due = Vec::from_iter(
-            self.doomed
-                .extract_if(.., |doomed| order::rank(&doomed.id) >= lowest),
+            self.deletions
+                .extract_if(.., |deletion| order::rank(&deletion.id) >= lowest),
         );
         let ranks = Vec::from_iter(due.chunk_by(|a, b| order::rank(&a.id) == order::rank(&b.id)));
         for rank in ranks {
-            let deletions = Vec::from_iter(rank.iter().map(|doomed| doomed.delete(api, limit)));
+            let requests = Vec::from_iter(rank.iter().map(|deletion| deletion.delete(api, limit)));
             let mut faults = Faults::default();
-            for (doomed, result) in rank.iter().zip(together(api, deletions).await) {
-                changes.extend(faults.take(result).map(|()| doomed.change()));
+            for (deletion, result) in rank.iter().zip(together(api, requests).await) {
+                changes.extend(faults.take(result).map(|()| deletion.change()));
             }
             faults.or(())?;
             if reviewer.addon.policy.wait {
-                for doomed in rank {
-                    doomed.wait(api, limit).await?;
+                for deletion in rank {
+                    deletion.wait(api, limit).await?;
                 }
             }
         }

@@ -62,7 +62,8 @@ fn counted(have: u64, wanted: u64, what: &str) -> Readiness {
 pub fn judge(object: &Value, nodes_down: u64) -> Readiness {
     let (id, number) = (Id::of(object), |pointer| count(object, pointer));
     let kind = id.core_kind();
-    let is_scaled = kind.is_some_and(|kind| WITH_READINESS.iter().take(5).any(|own| *own == kind));
+    let is_scaled =
+        kind.is_some_and(|kind| WITH_READINESS.iter().take(5).any(|known| *known == kind));
     if object.is_null() {
         return Waiting("it does not exist".to_owned());
     }
@@ -82,7 +83,7 @@ pub fn judge(object: &Value, nodes_down: u64) -> Readiness {
         }
         Some("Deployment") => match (rollout(0), says(object, "Progressing", "False")) {
             (Waiting(_), Some(why)) => Failed(why),
-            (Waiting(own), None) => Waiting(says(object, "ReplicaFailure", "True").unwrap_or(own)),
+            (Waiting(why), None) => Waiting(says(object, "ReplicaFailure", "True").unwrap_or(why)),
             (other, _) => other,
         },
         Some("DaemonSet") => match number("/status/desiredNumberScheduled") {

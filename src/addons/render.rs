@@ -82,7 +82,7 @@ impl Rendered {
         registry: Option<&str>,
         upstream: &Upstream,
     ) -> Result<Self, Problems> {
-        let here = (addon.location.clone()).unwrap_or_else(|| Location::new(&addon.name, 0));
+        let origin = (addon.location.clone()).unwrap_or_else(|| Location::new(&addon.name, 0));
         let (mut parts, mut problems, mut is_whole) = (Vec::new(), Problems::default(), true);
         for source in &addon.sources {
             let mut objects = match source {
@@ -90,7 +90,7 @@ impl Rendered {
                     parts.push(Part::Chart(chart.clone()));
                     continue;
                 }
-                Source::Manifests(manifest) => documents(manifest, scope, &here, &mut problems),
+                Source::Manifests(manifest) => documents(manifest, scope, &origin, &mut problems),
                 Source::Upstream { url, .. } => {
                     is_whole &= upstream.contains_key(url);
                     let read = upstream.get(url).map(|text| of_upstream(url, text));
@@ -111,13 +111,13 @@ impl Rendered {
         settle_namespaces(&mut sets, addon.home());
         is_whole &= problems.is_empty();
         for manifest in &addon.patches {
-            for document in documents(manifest, scope, &here, &mut problems) {
+            for document in documents(manifest, scope, &origin, &mut problems) {
                 if let Some(patch) = problems.take(Patch::read(document)).filter(|_| is_whole) {
                     problems.take(patch.apply(&mut sets));
                 }
             }
         }
-        imply_namespace(&mut sets, &addon, &here);
+        imply_namespace(&mut sets, &addon, &origin);
         for object in sets.iter_mut().flat_map(|set| set.iter_mut()) {
             problems.take(object.check().and_then(|()| object.tidy()));
             images::relocate_all(&mut object.body, registry);
@@ -166,7 +166,7 @@ fn settle_namespaces(sets: &mut [&mut Vec<Object>], home: &str) {
     }
 }
 
-fn imply_namespace(sets: &mut [&mut Vec<Object>], addon: &Addon, here: &Location) {
+fn imply_namespace(sets: &mut [&mut Vec<Object>], addon: &Addon, origin: &Location) {
     let ids = Vec::from_iter(sets.iter().flat_map(|set| set.iter()).map(Object::id));
     let home = addon.home();
     let is_needed = !super::object::is_permanent(home)
@@ -174,7 +174,7 @@ fn imply_namespace(sets: &mut [&mut Vec<Object>], addon: &Addon, here: &Location
         && !ids.iter().any(|id| id.is("Namespace") && id.name == home);
     if let Some(first) = sets.first_mut().filter(|_| is_needed) {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
-        let object = Object::new(body, here.clone());
+        let object = Object::new(body, origin.clone());
         first.insert(
             0,
             Object {
@@ -203,7 +203,7 @@ fn of_upstream(url: &str, text: &str) -> Result<Vec<Object>, Problems> {
 fn documents(
     manifest: &Manifest,
     scope: &Scope,
-    here: &Location,
+    origin: &Location,
     problems: &mut Problems,
 ) -> Vec<Object> {
     let results = match manifest {
@@ -229,7 +229,7 @@ fn documents(
             let object = |body: Value| Object::new(body, at.clone());
             vec![resolved.map(|body| Vec::from_iter(body.map(object)))]
         }
-        Manifest::Value(body) => vec![Ok(vec![Object::new(body.clone(), here.clone())])],
+        Manifest::Value(body) => vec![Ok(vec![Object::new(body.clone(), origin.clone())])],
     };
     let sound = results
         .into_iter()

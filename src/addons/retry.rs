@@ -1,4 +1,4 @@
-//! Sitting out an admission webhook that is being replaced.
+//! Retries requests while an admission webhook is being replaced.
 
 use std::time::Duration;
 
@@ -8,14 +8,18 @@ use crate::base::wait;
 use crate::cluster::api::{Api, Error};
 
 /// How long a webhook may have no pods: the controllers may be electing a leader.
-const WEBHOOK_PATIENCE: Duration = Duration::from_secs(30);
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Repeats a request for as long as a webhook is silent, as one is while its pods are replaced.
-pub async fn insist<T, F>(api: &Api, limit: Duration, request: impl Fn() -> F) -> Result<T, Error>
+/// Repeats a request for as long as a webhook does not answer, as happens while its pods are replaced.
+pub async fn past_webhooks<T, F>(
+    api: &Api,
+    limit: Duration,
+    request: impl Fn() -> F,
+) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let (deadline, doubt) = (wait::deadline(limit), wait::deadline(WEBHOOK_PATIENCE));
+    let (deadline, suspect_at) = (wait::deadline(limit), wait::deadline(WEBHOOK_TIMEOUT));
     loop {
         let error = match request().await {
             Ok(answer) => return Ok(answer),
@@ -24,7 +28,7 @@ where
         let (message, now) = (error.to_string(), Instant::now());
         if !message.contains("failed calling webhook")
             || now >= deadline
-            || (now >= doubt && api.is_of_dead_webhook(&message).await)
+            || (now >= suspect_at && api.is_of_dead_webhook(&message).await)
         {
             return Err(error);
         }

@@ -40,7 +40,7 @@ pub(super) enum Cause {
     NoKind,
     Invalid,
     /// A webhook does not answer.
-    Silence,
+    WebhookDown,
     /// By admission, or for want of another object.
     Refusal,
 }
@@ -59,7 +59,7 @@ impl Obstacle {
         };
         let has = |words: &str| message.contains(words);
         let cause = match code {
-            _ if has("failed calling webhook") || has("conversion webhook") => Cause::Silence,
+            _ if has("failed calling webhook") || has("conversion webhook") => Cause::WebhookDown,
             _ if has("admission webhook") || has("ValidatingAdmissionPolicy '") => Cause::Refusal,
             400 | 413 | 422 | 500 => Cause::Invalid,
             _ => Cause::Refusal,
@@ -111,7 +111,7 @@ pub(super) struct Review<'a> {
     /// The cluster's, as it was read or last written.
     pub live: Option<Value>,
     /// An object of its kind that it would replace, and that is pruned only after it is written.
-    forerunner: Option<Id>,
+    predecessor: Option<Id>,
     body: Value,
     diff: Option<String>,
 }
@@ -129,7 +129,11 @@ pub(super) struct Reviewer<'a> {
 pub fn creation(object: &Object) -> Change {
     let id = object.id();
     Change {
-        diff: Some(diff::between(&id, None, diff::essence(&object.body, true))),
+        diff: Some(diff::between(
+            &id,
+            None,
+            diff::comparable(&object.body, true),
+        )),
         ..Change::new(format!("create {id}"))
     }
 }
@@ -144,7 +148,7 @@ impl<'a> Reviewer<'a> {
             obstacle: None,
             resource: None,
             live: None,
-            forerunner: None,
+            predecessor: None,
             body: object.body.clone(),
             diff: None,
         };
@@ -159,9 +163,9 @@ impl<'a> Reviewer<'a> {
                 .record
                 .objects
                 .iter()
-                .filter(|own| !own.kept && !self.claims.has(&own.id));
+                .filter(|entry| !entry.kept && !self.claims.has(&entry.id));
             let is_alike = |id: &&Id| (&id.group, &id.kind) == (&review.id.group, &review.id.kind);
-            review.forerunner = stale.map(|own| &own.id).find(is_alike).cloned();
+            review.predecessor = stale.map(|entry| &entry.id).find(is_alike).cloned();
         }
         Ok(review)
     }
@@ -202,7 +206,7 @@ impl<'a> Reviewer<'a> {
             review.action = Action::Keep;
             return Ok(Ok(()));
         }
-        if let Some(refusal) = self.trespass(review, &live, entry) {
+        if let Some(refusal) = self.ownership_conflict(review, &live, entry) {
             return Ok(Err(refusal));
         }
         let is_autoscaled = ownership::is_autoscaled(&review.id, set);
@@ -226,14 +230,14 @@ impl<'a> Reviewer<'a> {
                 review.try_replacement(api).await?
             }
         };
-        if let Some(status) = status.clone().filter(|own| {
+        if let Some(status) = status.clone().filter(|wanted| {
             !live
                 .get("status")
-                .is_some_and(|live| diff::contains(live, own))
+                .is_some_and(|live| diff::contains(live, wanted))
         }) {
             put(&mut after, "", "status", status);
         }
-        let [before, after] = [&live, &after].map(|side| diff::essence(side, status.is_some()));
+        let [before, after] = [&live, &after].map(|side| diff::comparable(side, status.is_some()));
         review.action = match review.action {
             Action::Replace => Action::Replace,
             _ if before == after => Action::Keep,
@@ -263,7 +267,12 @@ impl<'a> Reviewer<'a> {
                 .is_none_or(|kind| policy.delete.contains(&kind))
     }
 
-    fn trespass(self, review: &Review, live: &Value, entry: Option<&Entry>) -> Option<Failure> {
+    fn ownership_conflict(
+        self,
+        review: &Review,
+        live: &Value,
+        entry: Option<&Entry>,
+    ) -> Option<Failure> {
         let (name, id) = (self.addon.name.as_str(), &review.id);
         let may_adopt = self.addon.policy.adopt || asks(&review.body, ADOPT);
         let was_our_chart = |release: ReleaseName| {
@@ -315,7 +324,7 @@ impl Review<'_> {
     pub fn failure(&self) -> Option<Failure> {
         let obstacle = self.obstacle.as_ref()?;
         let failure = obstacle.failure(self.object, &self.id);
-        Some(match &self.forerunner {
+        Some(match &self.predecessor {
             Some(old) if obstacle.message.contains("denied") => failure.with_help(format!(
                 "{old} is pruned only after this is written: if they conflict, take the old one out in one apply, and add the new one in the next"
             )),
@@ -331,7 +340,7 @@ impl Review<'_> {
         if let Some(resource) = self
             .resource
             .as_ref()
-            .filter(|own| own.is_namespaced && refusal.is(404))
+            .filter(|kind| kind.is_namespaced && refusal.is(404))
         {
             let mut body = self.body.clone();
             put(&mut body, "/metadata", "namespace", STAND_IN);
@@ -387,8 +396,8 @@ impl Review<'_> {
             }
             applied => applied?,
         };
-        let has_own_path = self.resource.as_ref().is_some_and(|own| own.has_status);
-        if has_own_path && self.body.get("status").is_some() && !dry_run {
+        let has_subresource = self.resource.as_ref().is_some_and(|kind| kind.has_status);
+        if has_subresource && self.body.get("status").is_some() && !dry_run {
             return api
                 .apply(&format!("{path}/status"), &self.body, false)
                 .await;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::order::{self, Rank};
 use super::ready::{self, Readiness};
-use super::retry::{PAUSE, insist};
+use super::retry::{PAUSE, past_webhooks};
 use super::review::{Action, Cause, Obstacle, Review, Reviewer};
 use super::settle::{self, Watched};
 use super::{Faults, Object, prune, together};
@@ -16,11 +16,11 @@ use crate::base::wait;
 use crate::cluster::api::{is_going, items, text};
 
 /// How long the API servers may take to serve a kind that has just been defined.
-const KIND_PATIENCE: Duration = Duration::from_secs(30);
+const KIND_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long they may take to see a new service account or priority class.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(15);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long they may take to use a changed schema.
-const SCHEMA_PATIENCE: Duration = Duration::from_secs(2);
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Set<'a> {
     reviewer: Reviewer<'a>,
@@ -40,13 +40,13 @@ impl<'a> Set<'a> {
         limit: Duration,
         is_behind: bool,
     ) -> Result<Self, Faults> {
-        let asks = Vec::from_iter(
+        let requests = Vec::from_iter(
             objects
                 .iter()
                 .map(|object| reviewer.review(object, objects)),
         );
         let mut faults = Faults::default();
-        let results = together(reviewer.api, asks).await;
+        let results = together(reviewer.api, requests).await;
         let reviews = results.into_iter().filter_map(|result| faults.take(result));
         let ranked = reviews.map(|review| (order::rank_among(review.object, objects), review));
         let reviews = ranked.collect();
@@ -59,17 +59,17 @@ impl<'a> Set<'a> {
         };
         for review in set.all().filter(|review| !set.mends(review)) {
             let is_excused = match review.obstacle.as_ref().map(|obstacle| obstacle.cause) {
-                None | Some(Cause::Silence) => true,
+                None | Some(Cause::WebhookDown) => true,
                 Some(Cause::Invalid) => is_behind && review.id.core_kind().is_none(),
                 Some(Cause::NoKind | Cause::Refusal) => is_behind,
             };
             faults.0.extend(review.failure().filter(|_| !is_excused));
         }
-        // Such an object must not keep back the workload that would end the silence.
+        // Such an object must not keep back the workload that would answer for the webhook.
         for (rank, review) in &mut set.reviews {
-            if has(review, Cause::Silence)
+            if has(review, Cause::WebhookDown)
                 && matches!(rank, Rank::Configuration | Rank::Custom)
-                && is_own_silence(review, objects)
+                && is_own_webhook_down(review, objects)
             {
                 *rank = Rank::Hooked;
             }
@@ -96,26 +96,27 @@ impl<'a> Set<'a> {
                 .filter(|other| other.action != Action::Keep && other.id != review.id)
         };
         let provider = order::provider(&review.id, self.objects);
-        let is_redefined = provider.is_some_and(|own| changing().any(|other| other.id == own.id()));
+        let is_redefined =
+            provider.is_some_and(|source| changing().any(|other| other.id == source.id()));
         let version = review
             .object
             .api_version()
             .rsplit('/')
             .next()
             .unwrap_or_default();
-        let offers = |own: &Object| {
-            let versions = items(&own.body, "/spec/versions");
+        let offers = |source: &Object| {
+            let versions = items(&source.body, "/spec/versions");
             versions.is_empty()
                 || versions
                     .iter()
-                    .any(|one| text(one, "/name") == version && is_served(one))
+                    .any(|entry| text(entry, "/name") == version && is_served(entry))
         };
         let is_ours =
             order::webhooks(self.objects).any(|hook| is_named(message, text(hook, "/name")));
         match cause {
             Cause::NoKind => provider.is_some_and(offers),
             Cause::Invalid => is_redefined,
-            Cause::Silence => is_own_silence(review, self.objects),
+            Cause::WebhookDown => is_own_webhook_down(review, self.objects),
             Cause::Refusal => {
                 let is_coming = |other: &Review| {
                     other.action == Action::Create
@@ -138,7 +139,7 @@ impl<'a> Set<'a> {
             .await
     }
 
-    /// Tries again each object that is kept back and `is_due`, until none is or patience ends.
+    /// Tries again each object that is kept back and `is_due`, until none is or its timeout ends.
     async fn clear(
         &mut self,
         is_due: &(dyn Fn(Rank, &Review) -> bool + Sync),
@@ -146,29 +147,29 @@ impl<'a> Set<'a> {
         let (reviewer, objects, limit, start) =
             (self.reviewer, self.objects, self.limit, Instant::now());
         // An operator that has only just been applied defines its kinds once it runs.
-        let kind_patience = if self.is_behind { limit } else { KIND_PATIENCE };
+        let kind_timeout = if self.is_behind { limit } else { KIND_TIMEOUT };
         for round in 0_u64.. {
             let is_blocked = |(rank, review): &&mut (Rank, Review)| {
                 review.obstacle.is_some() && is_due(*rank, review)
             };
             let blocked = Vec::from_iter(self.reviews.iter_mut().filter(is_blocked));
             let is_lost = |review: &Review| {
-                let patience = match &review.obstacle {
+                let allowed = match &review.obstacle {
                     Some(Obstacle {
-                        cause: Cause::Silence,
+                        cause: Cause::WebhookDown,
                         ..
                     }) => limit,
                     Some(Obstacle {
                         cause: Cause::NoKind,
                         ..
-                    }) => kind_patience,
+                    }) => kind_timeout,
                     Some(Obstacle {
                         cause: Cause::Refusal,
                         message,
-                    }) if !message.contains("denied") => REFUSAL_PATIENCE,
-                    _ => SCHEMA_PATIENCE,
+                    }) if !message.contains("denied") => REFUSAL_TIMEOUT,
+                    _ => SCHEMA_TIMEOUT,
                 };
-                start.elapsed() >= patience.min(limit)
+                start.elapsed() >= allowed.min(limit)
             };
             if blocked.is_empty() {
                 break;
@@ -184,13 +185,15 @@ impl<'a> Set<'a> {
             if round > 0 {
                 sleep(PAUSE).await;
             }
-            let asks = Vec::from_iter(
+            let requests = Vec::from_iter(
                 blocked
                     .iter()
                     .map(|(_, review)| reviewer.review(review.object, objects)),
             );
             let mut faults = Faults::default();
-            for ((_, review), result) in blocked.into_iter().zip(together(reviewer.api, asks).await)
+            for ((_, review), result) in blocked
+                .into_iter()
+                .zip(together(reviewer.api, requests).await)
             {
                 if let Some(new) = faults.take(result) {
                     *review = new;
@@ -220,18 +223,18 @@ impl<'a> Set<'a> {
                 settle::wait(api, &self.reviewer.addon.name, watched, limit).await?;
             }
             self.clear(&|rank, _| rank == now).await?;
-            let due = Vec::from_iter(self.reviews.iter_mut().filter(|own| is_due(own)));
+            let due = Vec::from_iter(self.reviews.iter_mut().filter(|entry| is_due(entry)));
             for (_, review) in &due {
                 let in_the_way = |live: &&Value| review.action == Action::Replace || is_going(live);
                 if let Some(live) = review.live.as_ref().filter(in_the_way) {
-                    let doomed = prune::Doomed::new(review.id.clone(), review.path(), live);
-                    doomed.delete(api, limit).await?;
-                    doomed.wait(api, limit).await?;
+                    let deletion = prune::Deletion::new(review.id.clone(), review.path(), live);
+                    deletion.delete(api, limit).await?;
+                    deletion.wait(api, limit).await?;
                 }
             }
             let sends = Vec::from_iter(
                 due.iter()
-                    .map(|(_, review)| insist(api, limit, || review.send(api, false))),
+                    .map(|(_, review)| past_webhooks(api, limit, || review.send(api, false))),
             );
             let results = together(api, sends).await;
             let mut faults = Faults::default();
@@ -259,7 +262,8 @@ impl<'a> Set<'a> {
         let objects = self.objects;
         let lacked_one = |_: Rank, review: &Review| {
             let provider = order::provider(&review.id, objects);
-            let is_defined = provider.is_some_and(|own| own.id().is("CustomResourceDefinition"));
+            let is_defined =
+                provider.is_some_and(|source| source.id().is("CustomResourceDefinition"));
             (is_defined && (has(review, Cause::NoKind) || has(review, Cause::Invalid)))
                 || review
                     .obstacle
@@ -295,7 +299,7 @@ impl<'a> Set<'a> {
                 }
                 for version in items(body, "/spec/versions")
                     .iter()
-                    .filter(|one| is_served(one))
+                    .filter(|entry| is_served(entry))
                 {
                     let api_version =
                         format!("{}/{}", text(body, "/spec/group"), text(version, "/name"));
@@ -309,7 +313,7 @@ impl<'a> Set<'a> {
                 }
                 Ok(live)
             };
-            let served = wait::until(limit.min(2 * KIND_PATIENCE), attempt).await;
+            let served = wait::until(limit.min(2 * KIND_TIMEOUT), attempt).await;
             let failure = |why| {
                 Failure::new(format!("{} is not served: {why}", review.id))
                     .at(&review.object.origin)
@@ -337,7 +341,7 @@ fn is_named(message: &str, name: &str) -> bool {
         .any(|word| word == name)
 }
 
-fn is_own_silence(review: &Review, objects: &[Object]) -> bool {
+fn is_own_webhook_down(review: &Review, objects: &[Object]) -> bool {
     let message = review
         .obstacle
         .as_ref()

@@ -1,11 +1,11 @@
-//! Waiting until an addon's objects are ready, or until that is hopeless.
+//! Waiting until an addon's objects are ready, or cannot become so.
 
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::pods::{self, Outlook, Sightings};
+use super::pods::{self, PodHistory, PodState};
 use super::ready::{self, Readiness};
 use super::release_name::ReleaseName;
 use super::review::{Action, Review};
@@ -74,7 +74,7 @@ pub(super) async fn of_release(api: &Api, release: &ReleaseName) -> Result<Vec<W
     locate(api, release, &objects).await
 }
 
-/// A node that lacks only its pod network is not down: the DaemonSet may be that network.
+/// A node that lacks only its CNI plugin is not down: the DaemonSet may be that plugin.
 pub(super) async fn nodes_down(api: &Api) -> Result<Vec<String>, Failure> {
     let nodes = api.list(node::NODES).await?;
     Ok(nodes
@@ -90,26 +90,26 @@ pub(super) async fn wait(
     mut watched: Vec<Watched>,
     limit: Duration,
 ) -> Result<(), Failure> {
-    let (deadline, mut sightings, mut down) =
-        (wait::deadline(limit), Sightings::default(), Vec::new());
+    let (deadline, mut history, mut down) =
+        (wait::deadline(limit), PodHistory::default(), Vec::new());
     for round in 0_u64.. {
-        let reads = Vec::from_iter(watched.iter().map(|one| api.get(&one.path)));
+        let reads = Vec::from_iter(watched.iter().map(|item| api.get(&item.path)));
         let found = together(api, reads).await;
         let (mut unready, mut is_lost) = (Vec::new(), false);
-        for (one, live) in std::mem::take(&mut watched).into_iter().zip(found) {
+        for (item, live) in std::mem::take(&mut watched).into_iter().zip(found) {
             let live = live?.unwrap_or_default();
             let why = match ready::judge(&live, down.len() as u64) {
                 Readiness::Ready => continue,
                 // A Job with a time to live removes itself when it is done.
-                _ if live.is_null() && one.id.is("Job") => continue,
+                _ if live.is_null() && item.id.is("Job") => continue,
                 Readiness::Waiting(why) => why,
                 Readiness::Failed(why) => {
                     is_lost = true;
                     why
                 }
             };
-            watched.push(one.clone());
-            unready.push((one.id, live, why));
+            watched.push(item.clone());
+            unready.push((item.id, live, why));
         }
         if unready.is_empty() {
             break;
@@ -118,7 +118,7 @@ pub(super) async fn wait(
             if unready.iter().any(|(id, ..)| id.is("DaemonSet")) {
                 down = nodes_down(api).await?;
             }
-            let mut outlooks = Vec::new();
+            let mut states = Vec::new();
             for (id, live, why) in &mut unready {
                 if let Some(error) = Box::pin(admission::dead_end(api, live)).await {
                     return Err(error.explains(&format!(
@@ -128,18 +128,19 @@ pub(super) async fn wait(
                 let Some(pods) = pods::current(api, live).await else {
                     continue;
                 };
-                let (outlook, cause) = sightings.judge(&pods, Instant::now());
+                let (state, cause) = history.judge(&pods, Instant::now());
                 *why = cause.unwrap_or_else(|| why.clone());
-                outlooks.push(outlook);
+                states.push(state);
             }
             // A pod may crash only because another is still on its way.
-            is_lost |= outlooks.contains(&Outlook::Hopeless)
-                || (!outlooks.is_empty()
-                    && outlooks.iter().all(|outlook| *outlook == Outlook::Stuck));
+            is_lost |= states.contains(&PodState::Failed)
+                || (!states.is_empty() && states.iter().all(|state| *state == PodState::Stuck));
         }
         if is_lost || (round > 1 && Instant::now() >= deadline) {
             let mut failure = explain(api, addon, &unready).await;
-            failure.help = unready.iter().find_map(|(_, live, _)| way_out(live, &down));
+            failure.help = unready
+                .iter()
+                .find_map(|(_, live, _)| rollout_help(live, &down));
             return Err(failure);
         }
         sleep(PAUSE).await;
@@ -148,7 +149,7 @@ pub(super) async fn wait(
 }
 
 /// A DaemonSet's pod on a node that is down counts against `maxUnavailable` for good.
-fn way_out(live: &Value, down: &[String]) -> Option<String> {
+fn rollout_help(live: &Value, down: &[String]) -> Option<String> {
     let is_updating = text(live, "/kind") == "DaemonSet"
         && count(live, "/status/updatedNumberScheduled")
             < count(live, "/status/desiredNumberScheduled");
@@ -192,7 +193,7 @@ mod tests {
             ("Deployment", 1, &down[..], false),
         ] {
             let live = json!({"kind": kind, "status": {"updatedNumberScheduled": updated, "desiredNumberScheduled": 3}});
-            let help = way_out(&live, down).unwrap_or_default();
+            let help = rollout_help(&live, down).unwrap_or_default();
             assert_eq!(help.contains("(w2)"), is_named, "{live}");
         }
     }

@@ -81,9 +81,9 @@ impl AddonStatus {
                 ));
             }
             let located = settle::locate(api, release, &deployed.objects).await?;
-            let reads = Vec::from_iter(located.iter().map(|one| api.get(&one.path)));
-            for (one, live) in located.iter().zip(together(api, reads).await) {
-                self.note(one.id.clone(), &live?.unwrap_or_default(), false);
+            let reads = Vec::from_iter(located.iter().map(|item| api.get(&item.path)));
+            for (item, live) in located.iter().zip(together(api, reads).await) {
+                self.note(item.id.clone(), &live?.unwrap_or_default(), false);
             }
         }
         Ok(())
@@ -114,9 +114,9 @@ impl AddonStatus {
     /// Sorted by name. One that was removed is listed while something of it is kept.
     pub async fn of_all(api: &Api) -> Result<Vec<Self>, Failure> {
         let records = Record::read_all(api).await?;
-        let asks = Vec::from_iter(records.iter().map(|record| Self::of(api, record)));
-        let mut all = futures::future::join_all(asks).await;
-        all.retain(|one| one.state != State::Removed || !one.objects.is_empty());
+        let reads = Vec::from_iter(records.iter().map(|record| Self::of(api, record)));
+        let mut all = futures::future::join_all(reads).await;
+        all.retain(|addon| addon.state != State::Removed || !addon.objects.is_empty());
         Ok(all)
     }
 }

@@ -61,21 +61,21 @@ pub fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Problems> 
     };
     let real = path.canonicalize().map_err(failed)?;
     let name = sha256_of(real.as_os_str().as_encoded_bytes()).map_err(failed)?;
-    let own = real.file_name().unwrap_or_default().to_string_lossy();
-    let home = cache.join(format!("bundles/{own:.40}-{name:.16}"));
+    let file_name = real.file_name().unwrap_or_default().to_string_lossy();
+    let home = cache.join(format!("bundles/{file_name:.40}-{name:.16}"));
     (fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
         .create(&home))
     .map_err(failed)?;
-    let turn = File::open(&home).map_err(failed)?;
+    let guard = File::open(&home).map_err(failed)?;
     // NFS cannot lock a folder. The result still gets its name whole.
-    let _ = turn.lock();
+    let _ = guard.lock();
     let (inode, size, changed) = (state.ino(), state.len(), state.ctime());
     let folder = home.join(format!("{inode}-{size}-{changed}.{}", state.ctime_nsec()));
     if !folder.is_dir() {
         for earlier in fs::read_dir(&home).map_err(failed)?.flatten() {
-            let lock = File::open(earlier.path()).map(|own| own.try_lock());
+            let lock = File::open(earlier.path()).map(|dir| dir.try_lock());
             if !matches!(lock, Ok(Err(fs::TryLockError::WouldBlock))) {
                 let _ = fs::remove_dir_all(earlier.path());
             }
@@ -106,7 +106,7 @@ fn top(folder: &Path) -> PathBuf {
     let mut candidates = [folder.to_owned()]
         .into_iter()
         .chain(inner.map(|entry| entry.path()));
-    let found = candidates.find(|own| own.join("bundle.yaml").is_file());
+    let found = candidates.find(|dir| dir.join("bundle.yaml").is_file());
     found.unwrap_or_else(|| folder.to_owned())
 }
 

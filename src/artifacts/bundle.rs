@@ -76,7 +76,7 @@ impl Bundle {
             releases.insert(release.version.clone(), release);
         }
         problems.or(Bundle {
-            loadable: (contents.iter().flat_map(|own| own.loadable(&root))).collect(),
+            loadable: (contents.iter().flat_map(|list| list.loadable(&root))).collect(),
             contents,
             root,
             releases: releases.into_values().collect(),
@@ -135,8 +135,8 @@ impl Bundle {
         images.extend(self.loadable.iter().map(|(_, image)| image));
         let mut problems = Problems::default();
         let mut blobs = self.blobs(&files, &images, &mut problems);
-        let downloads = self.contents.iter().flat_map(|own| &own.downloads);
-        blobs.extend(downloads.map(|own| self.download(own)));
+        let downloads = self.contents.iter().flat_map(|list| &list.downloads);
+        blobs.extend(downloads.map(|file| self.download(file)));
         for blob in blobs {
             problems.take(self.check_blob(&blob));
         }
@@ -212,9 +212,9 @@ impl Bundle {
                 .clone()
         };
         let hash = || async {
-            let own = blob.clone();
+            let copy = blob.clone();
             let task = tokio::task::spawn_blocking(move || {
-                own.compare(fs::File::open(&own.path).and_then(sha256_of))
+                copy.compare(fs::File::open(&copy.path).and_then(sha256_of))
             });
             task.await.map_err(|error| blob.unreadable(&error.into()))?
         };

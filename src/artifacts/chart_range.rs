@@ -52,18 +52,18 @@ impl Range {
     }
 
     pub fn admits(&self, text: &str) -> bool {
-        version(text).is_some_and(|own| self.0.iter().any(|range| range.matches(&own)))
+        version(text).is_some_and(|parsed| self.0.iter().any(|range| range.matches(&parsed)))
     }
 
     /// What `asked` means among `offered`: that very text, or else the newest that it admits.
     pub fn choose<'a>(asked: &str, offered: &[&'a str]) -> Result<&'a str, Problem> {
-        if let Some(same) = offered.iter().find(|own| **own == asked) {
+        if let Some(same) = offered.iter().find(|text| **text == asked) {
             return Ok(same);
         }
         let range = Self::parse(asked)?;
         let mut sorted = offered.to_vec();
-        sorted.sort_by_key(|own| std::cmp::Reverse(version(own)));
-        let newest = sorted.iter().copied().find(|own| range.admits(own));
+        sorted.sort_by_key(|text| std::cmp::Reverse(version(text)));
+        let newest = sorted.iter().copied().find(|text| range.admits(text));
         newest.ok_or_else(|| {
             let newest = Vec::from_iter(sorted.iter().copied().take(5)).join(", ");
             let cause = match asked {

@@ -70,17 +70,17 @@ impl Contents {
             blob.compare(crate::base::hash::sha256_of(bytes.as_slice()))
                 .map(|()| bytes)
         };
-        let here = Location::new(root.join(Self::FILE), 0);
+        let origin = Location::new(root.join(Self::FILE), 0);
         let bytes = verified(
             Self::FILE.as_ref(),
             sha256,
             "the list of contents".into(),
             stated,
         )?;
-        let contents = Self::parse(&bytes).map_err(|cause| Problem::at(&here, cause))?;
+        let contents = Self::parse(&bytes).map_err(|cause| Problem::at(&origin, cause))?;
         for (version, sha256) in &contents.releases {
             let what = format!("the release {version}");
-            verified(&Self::release_file(version), sha256.clone(), what, &here)?;
+            verified(&Self::release_file(version), sha256.clone(), what, &origin)?;
         }
         Ok(contents)
     }
@@ -100,7 +100,7 @@ impl Contents {
         let contents: Self =
             serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
         // Checksums become paths, and names become arguments and addresses.
-        let mut sums = contents.downloads.iter().map(|own| &own.sha256);
+        let mut sums = contents.downloads.iter().map(|file| &file.sha256);
         if let Some(odd) = sums.find(|sum| super::pins::sha256(sum).as_ref() != Some(*sum)) {
             return Err(format!("{odd:?} is not a SHA-256 checksum"));
         }
@@ -108,7 +108,7 @@ impl Contents {
             let has_digests = image
                 .manifests
                 .values()
-                .all(|own| digest_hex(own).is_some());
+                .all(|digest| digest_hex(digest).is_some());
             if !has_digests || Name::parse(name).is_err() {
                 return Err(format!("the image {name:?} has a faulty name or digest"));
             }
@@ -118,8 +118,8 @@ impl Contents {
 
     pub fn text(&self) -> String {
         let mut fields = serde_json::Map::from_iter([("format".to_owned(), FORMAT.into())]);
-        if let Ok(serde_json::Value::Object(own)) = serde_json::to_value(self) {
-            fields.extend(own);
+        if let Ok(serde_json::Value::Object(rest)) = serde_json::to_value(self) {
+            fields.extend(rest);
         }
         format!("{:#}\n", serde_json::Value::Object(fields))
     }
@@ -127,18 +127,18 @@ impl Contents {
     /// Each architecture of each image, under the name that a runtime looks it up by.
     pub(super) fn loadable(&self, root: &Path) -> Vec<(BTreeSet<String>, Image)> {
         let mut all = Vec::new();
-        for (name, own) in &self.images {
+        for (name, entry) in &self.images {
             for arch in Arch::ALL {
                 let found = Name::parse(name)
                     .ok()
-                    .zip(own.manifests.get(&arch.to_string()));
+                    .zip(entry.manifests.get(&arch.to_string()));
                 let image = found.map(|(name, digest)| Image {
                     name: name.on_a_node(),
                     arch,
                     digest: digest.clone(),
                     location: Location::new(root.join(Self::FILE), 0),
                 });
-                all.extend(image.map(|image| (own.addons.clone(), image)));
+                all.extend(image.map(|image| (entry.addons.clone(), image)));
             }
         }
         all

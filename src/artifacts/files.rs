@@ -1,4 +1,4 @@
-//! Programs, staged on a host by content.
+//! Binaries, staged on a host by content.
 
 use std::path::PathBuf;
 
@@ -13,16 +13,16 @@ use crate::ssh::{Host, User};
 
 pub(super) const FUNCTIONS: &str = include_str!("files.sh");
 
-/// A verified program on the operator's machine.
-pub struct Cargo<'a> {
+/// A verified binary on the operator's machine.
+pub struct LocalBinary<'a> {
     pub file: &'a File,
     pub path: PathBuf,
-    /// Its own, where `file` has that of its archive.
+    /// Of the binary itself. `file.sha256` may be that of its archive.
     pub sha256: String,
     pub size: u64,
 }
 
-impl Cargo<'_> {
+impl LocalBinary<'_> {
     /// As a bundle would list it, but with an absolute path.
     pub fn described(self) -> File {
         File {
@@ -89,24 +89,28 @@ pub async fn stage_verified(
     step: &Step,
     files: &[(&File, PathBuf)],
 ) -> Result<(), Failure> {
-    let cargo = files.iter().map(|(file, path)| Cargo {
+    let binaries = files.iter().map(|(file, path)| LocalBinary {
         file,
         path: path.clone(),
         sha256: file.sha256.clone(),
         size: file.size,
     });
-    stage_cargo(host, step, &Vec::from_iter(cargo)).await
+    stage_cargo(host, step, &Vec::from_iter(binaries)).await
 }
 
-pub async fn stage_cargo(host: &Host, step: &Step, cargo: &[Cargo<'_>]) -> Result<(), Failure> {
+pub async fn stage_cargo(
+    host: &Host,
+    step: &Step,
+    binaries: &[LocalBinary<'_>],
+) -> Result<(), Failure> {
     let mut script = Script::code(FUNCTIONS);
     let mut upload = Upload::default();
-    for Cargo {
+    for LocalBinary {
         file,
         path,
         sha256,
         size,
-    } in cargo
+    } in binaries
     {
         script.push(sh!(
             "receive {} {} {} {} {}",

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Staged files. A record beside each one says what it looked like when its checksum was verified.
-# A program from an archive goes by the archive's checksum, so the record's second line is its own.
+# A binary from an archive goes by the archive's checksum, so the record's second line is its own.
 
 stamp() { stat -c "$2 %i %s %.9Y %.9Z" -- "$1"; }
 

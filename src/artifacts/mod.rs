@@ -10,8 +10,8 @@ pub mod chart_range;
 mod contents;
 pub mod download;
 mod files;
-mod holdings;
 mod images;
+mod listing;
 mod oci;
 mod packing;
 pub mod pins;
@@ -23,7 +23,9 @@ pub mod upstream;
 
 pub use bundle::Bundle;
 pub use contents::{AddonImage, Contents, SystemPackage};
-pub use files::{Cargo, missing_files, stage_cargo, stage_files, stage_verified, verified_path};
-pub use holdings::{Document, Images, Links, Piece};
+pub use files::{
+    LocalBinary, missing_files, stage_cargo, stage_files, stage_verified, verified_path,
+};
 pub use images::{load_images, missing_images};
+pub use listing::{Document, Images, Links, Piece};
 pub use packing::{Destination, Packing};

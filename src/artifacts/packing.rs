@@ -179,7 +179,7 @@ fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// A file among the bundle's own that it does not account for, and that replacing it would delete.
-fn stranger(folder: &Path) -> Option<PathBuf> {
+fn foreign_file(folder: &Path) -> Option<PathBuf> {
     let read = |path: &Path| fs::read_to_string(folder.join(path)).unwrap_or_default();
     let contents = read(Contents::FILE.as_ref());
     // A run that was killed while it replaced the bundle has left parts of it.
@@ -191,7 +191,7 @@ fn stranger(folder: &Path) -> Option<PathBuf> {
         match folder.join(&path).symlink_metadata() {
             Ok(state) if state.is_dir() => {
                 let entries = fs::read_dir(folder.join(&path)).into_iter().flatten();
-                pending.extend(entries.flatten().map(|own| path.join(own.file_name())));
+                pending.extend(entries.flatten().map(|entry| path.join(entry.file_name())));
             }
             Ok(_) => files.push(path),
             Err(_) => {}
@@ -218,7 +218,7 @@ fn stranger(folder: &Path) -> Option<PathBuf> {
 impl Destination {
     pub fn new(path: &Path) -> Result<Self, Problem> {
         let is_ours =
-            |marker: Option<String>| marker.is_some_and(|own| own.contains("\ncontents: "));
+            |marker: Option<String>| marker.is_some_and(|text| text.contains("\ncontents: "));
         let is_free = match fs::read_dir(path) {
             _ if !path.exists() => true,
             _ if archive::is_archive(path) => path.is_file() && is_ours(archive::marker(path)),
@@ -226,8 +226,9 @@ impl Destination {
                 let mut names = entries.flatten().map(|entry| entry.file_name());
                 is_ours(fs::read_to_string(path.join(MARKER)).ok())
                     || path.join(PARTIAL).is_dir()
-                    || names
-                        .all(|own| own == "lost+found" || own.as_encoded_bytes().starts_with(b"."))
+                    || names.all(|name| {
+                        name == "lost+found" || name.as_encoded_bytes().starts_with(b".")
+                    })
             }
             Err(_) => false,
         };
@@ -238,7 +239,7 @@ impl Destination {
             );
             return Err(Problem::new(message).help("remove it, or give --out another name"));
         }
-        if let Some(file) = stranger(path) {
+        if let Some(file) = foreign_file(path) {
             let file = path.join(file);
             let message = format!("{} is not the bundle's, and would be lost", file.display());
             return Err(Problem::new(message).help("move it away, or give --out another name"));
@@ -258,8 +259,8 @@ impl Destination {
         };
         let was_interrupted = partial.exists();
         fs::create_dir_all(&partial)?;
-        let turn = File::open(&partial)?;
-        if matches!(turn.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+        let lock = File::open(&partial)?;
+        if matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
             return Err(io::Error::other("another run is writing it"));
         }
         let new = partial.join("new");

@@ -44,7 +44,7 @@ impl Pins {
             if let Some(duplicate) = duplicates.into_iter().next() {
                 return Err(duplicate);
             }
-            let at = root.get("kubernetes").map_or(&whole, |own| &own.location);
+            let at = root.get("kubernetes").map_or(&whole, |node| &node.location);
             Ok((Self::parse(&root)?, at.clone()))
         };
         read().map_err(|problem: Problem| {
@@ -81,8 +81,8 @@ impl Pins {
                     let version = |text: &str| text.strip_prefix('v').unwrap_or(text).parse().ok();
                     pins.kubernetes = Some(expect(node, "a version such as 1.34.3", version)?);
                 }
-                "downloads" => pins.downloads = each(node, |own| expect(own, SHA256, sha256))?,
-                "images" => pins.images = each(node, |own| expect(own, SHA256, sha256))?,
+                "downloads" => pins.downloads = each(node, |sum| expect(sum, SHA256, sha256))?,
+                "images" => pins.images = each(node, |sum| expect(sum, SHA256, sha256))?,
                 "charts" => pins.charts = each(node, chart)?,
                 _ => {
                     let cause = format!("unknown key `{}` in the lock file", key.escape_debug());
@@ -96,10 +96,10 @@ impl Pins {
     /// Changes the file as it is now, keeping every other pin. Says whether that changed it.
     pub fn update(file: &Path, change: impl FnOnce(&mut Self)) -> io::Result<bool> {
         // The file itself is replaced, so its folder is what two runs lock.
-        let folder = file.parent().filter(|own| !own.as_os_str().is_empty());
-        let turn = File::open(folder.unwrap_or(Path::new(".")))?;
+        let folder = file.parent().filter(|dir| !dir.as_os_str().is_empty());
+        let guard = File::open(folder.unwrap_or(Path::new(".")))?;
         // NFS cannot lock a folder. The file is still replaced whole.
-        let _ = turn.lock();
+        let _ = guard.lock();
         // What cannot be read may be a newer provision's, or a merge conflict: not ours to overwrite.
         let (before, _) = Self::read(file).map_err(|why| io::Error::other(why.to_string()))?;
         let mut after = before.clone();

@@ -11,7 +11,7 @@ use super::release::{Arch, Release};
 use super::{Bundle, oci};
 use crate::base::hash::sha256_of;
 
-const PROGRAM: &str = "program";
+const BINARY: &str = "program";
 const LAYER: &str = "layer";
 
 fn sum(content: &str) -> String {
@@ -31,15 +31,15 @@ impl Folder {
         let manifest = store(&json!({"config": store("{}"), "layers": [store(LAYER)]}).to_string());
         let text = release_text(
             "1.34.3",
-            &sum(PROGRAM),
-            PROGRAM.len(),
+            &sum(BINARY),
+            BINARY.len(),
             manifest["digest"].as_str().unwrap(),
         );
         folder.write("bundle.yaml", "format: 1\n");
         folder.write("releases/1.34.3.yaml", &text);
         let release = Release::parse(&text, folder.0.path()).unwrap();
         for file in release.components.values().flat_map(|c| &c.files) {
-            folder.write(file.path.to_str().unwrap(), PROGRAM);
+            folder.write(file.path.to_str().unwrap(), BINARY);
         }
         folder
     }
@@ -124,7 +124,7 @@ fn says_what_is_wrong_with_a_bundle() {
                 let release = "releases/1.34.3.yaml";
                 f.write(
                     release,
-                    &release_text("1.34.3", &sum(PROGRAM), 7, &format!("sha256:{}", sum("{}"))),
+                    &release_text("1.34.3", &sum(BINARY), 7, &format!("sha256:{}", sum("{}"))),
                 );
             },
             "is not an image manifest",
@@ -155,7 +155,7 @@ async fn verify_finds_damage_of_the_right_size_and_hashes_once() {
     assert_eq!(second.check(release), Ok(()));
     let problems = second.verify(&files, &images).await.unwrap_err();
     assert_eq!(problems.0.len(), 2, "{problems}");
-    for content in [PROGRAM, "PROGRAM", LAYER, "LAYER"] {
+    for content in [BINARY, "PROGRAM", LAYER, "LAYER"] {
         assert!(problems.to_string().contains(&sum(content)), "{problems}");
     }
 }

@@ -20,20 +20,20 @@ const REPORT_EVERY_BYTES: u64 = 32 * MIB;
 
 #[derive(Default)]
 pub(super) struct Upload {
-    pieces: Vec<Piece>,
+    parts: Vec<Part>,
     size: u64,
 }
 
-enum Piece {
+enum Part {
     Bytes(Vec<u8>),
     File { path: PathBuf, size: u64 },
 }
 
-impl Piece {
+impl Part {
     async fn open(self) -> io::Result<ReaderStream<Box<dyn AsyncRead + Send + Unpin>>> {
         let reader: Box<dyn AsyncRead + Send + Unpin> = match self {
-            Piece::Bytes(bytes) => Box::new(Cursor::new(bytes)),
-            Piece::File { path, size } => Box::new(tokio::fs::File::open(path).await?.take(size)),
+            Part::Bytes(bytes) => Box::new(Cursor::new(bytes)),
+            Part::File { path, size } => Box::new(tokio::fs::File::open(path).await?.take(size)),
         };
         Ok(ReaderStream::with_capacity(reader, CHUNK_BYTES))
     }
@@ -42,7 +42,7 @@ impl Piece {
 impl Upload {
     pub fn bytes(&mut self, bytes: Vec<u8>) {
         self.size = self.size.saturating_add(bytes.len() as u64);
-        self.pieces.push(Piece::Bytes(bytes));
+        self.parts.push(Part::Bytes(bytes));
     }
 
     pub fn blob(&mut self, blob: &Blob) {
@@ -51,10 +51,10 @@ impl Upload {
 
     pub fn file(&mut self, path: PathBuf, size: u64) {
         self.size = self.size.saturating_add(size);
-        self.pieces.push(Piece::File { path, size });
+        self.parts.push(Part::File { path, size });
     }
 
-    /// Runs `script` as root with this as its input. `what` names the cargo in progress reports.
+    /// Runs `script` as root with this as its input. `what` names the content in progress reports.
     pub async fn send(
         self,
         host: &Host,
@@ -85,7 +85,7 @@ impl Upload {
         mut progress: impl FnMut(u64) + Send + 'static,
     ) -> Box<dyn AsyncRead + Send + Unpin> {
         let mut read = 0;
-        let chunks = stream::iter(self.pieces).then(Piece::open).try_flatten();
+        let chunks = stream::iter(self.parts).then(Part::open).try_flatten();
         let counted = chunks.inspect_ok(move |chunk| {
             read += chunk.len() as u64;
             progress(read);

@@ -145,11 +145,11 @@ fn what_cannot_work_is_refused() {
         ("kubectl-completion", "{alias: 'k; x'}", "", "not a command's name"),
     ];
     let wrong = cases.iter().filter_map(|(name, options, more, cause)| {
-        let said = loaded(&format!("addons: {{{name}: {options}}}\n{more}"))
+        let error = loaded(&format!("addons: {{{name}: {options}}}\n{more}"))
             .err()
             .map(|found| found.to_string());
-        (!said.as_ref().is_some_and(|text| text.contains(cause)))
-            .then(|| format!("{name} {options}: {said:?}"))
+        (!error.as_ref().is_some_and(|text| text.contains(cause)))
+            .then(|| format!("{name} {options}: {error:?}"))
     });
     assert_eq!(Vec::from_iter(wrong), [""; 0]);
 }
@@ -194,7 +194,7 @@ fn kube_proxy_and_the_kubelet_get_what_the_mode_needs() {
 }
 
 #[test]
-fn kubelets_name_the_cache_where_the_pod_network_would_bypass_it() {
+fn kubelets_name_the_cache_where_the_cni_plugin_would_bypass_it() {
     for (plugin, servers) in [("calico", 1), ("antrea", 2), ("cilium", 2)] {
         let settings = format!("network: {{plugin: {plugin}}}\naddons: {{node-local-dns: {{}}}}");
         let found = addresses::cluster_dns(&loaded(&settings).unwrap());

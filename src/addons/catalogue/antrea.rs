@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::pod_network::{
+use super::cni::{
     api_without_service, chart, chosen, flag, into_vars, mtu, overlay, passed_on, refuse_idle, tcp,
     udp, upstream,
 };
@@ -35,7 +35,7 @@ const VALUES: &str = "network.antrea.values";
 
 #[rustfmt::skip]
 const KEYS: &[Key] = &[
-    key(ENCAPSULATION, choice(&["geneve", "vxlan", "none"], &[]), "How pod traffic travels. `none` needs a network that routes the pod range.")
+    key(ENCAPSULATION, choice(&["geneve", "vxlan", "none"], &[]), "How pod traffic travels. `none` needs a network that routes the pod CIDR.")
         .default("geneve").example("vxlan"),
     key(CROSS_SUBNET, Boolean, "Whether nodes on one subnet route without the tunnel: Antrea's `hybrid`.").default("false").example("true"),
     key(REPLACEMENT, Boolean, "Whether Antrea serves all Services, in place of kube-proxy.").default("false").example("true"),
@@ -88,7 +88,7 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
 
 impl Antrea {
     fn chart_values(&self, facts: &Facts) -> Value {
-        let (cluster, ranges) = (facts.cluster, &facts.cluster.network);
+        let (cluster, network) = (facts.cluster, &facts.cluster.network);
         let mode = match (self.tunnel, self.cross_subnet) {
             (None, _) => "noEncap",
             (Some(_), true) => "hybrid",
@@ -101,8 +101,8 @@ impl Antrea {
             "trafficEncapMode": mode,
             "tunnelType": self.tunnel.unwrap_or("geneve"),
             "trafficEncryptionMode": if self.wireguard { "wireGuard" } else { "none" },
-            "serviceCIDR": ranges.services,
-            "serviceCIDRv6": ranges.ipv6.map(|own| own.services.to_string()).unwrap_or_default(),
+            "serviceCIDR": network.services,
+            "serviceCIDRv6": network.ipv6.map(|ipv6| ipv6.services.to_string()).unwrap_or_default(),
             "defaultMTU": self.mtu.unwrap_or(0),
             "transportInterface": self.interface.as_deref().unwrap_or_default(),
             "antreaProxy": {"proxyAll": self.replaces_proxy},

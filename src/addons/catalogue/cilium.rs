@@ -1,10 +1,10 @@
-//! Cilium: upstream's chart, on the pod blocks that the Nodes hold.
+//! Cilium: upstream's chart, on the pod CIDRs that the Nodes hold.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::pod_network::{
+use super::cni::{
     api_without_service, chart, chosen, flag, into_vars, mtu, overlay, passed_on, tcp, udp,
 };
 use crate::base::problem::Problem;
@@ -130,7 +130,7 @@ impl Cilium {
                 "autoDirectNodeRoutes": true,
                 "directRoutingSkipUnreachable": self.bgp,
                 "ipv4NativeRoutingCIDR": network.pods,
-                "ipv6NativeRoutingCIDR": network.ipv6.map(|own| own.pods.to_string()).unwrap_or_default(),
+                "ipv6NativeRoutingCIDR": network.ipv6.map(|ipv6| ipv6.pods.to_string()).unwrap_or_default(),
             }),
         }
     }

@@ -8,7 +8,7 @@ use crate::config::{Cluster, values};
 
 #[rustfmt::skip]
 pub const fn ca_file(path: &'static str) -> Key {
-    key(path, Shape::Text, "Authorities to trust besides the public ones, in PEM.").example("ca.crt")
+    key(path, Shape::Text, "CAs to trust besides the public ones, in PEM.").example("ca.crt")
 }
 
 #[rustfmt::skip]
@@ -33,7 +33,7 @@ impl Egress {
     pub fn read(reader: &Reader, section: &str) -> Self {
         let path = |name: &str| format!("{section}.{name}");
         let [http, https] = ["http_proxy", "https_proxy"].map(path);
-        if [&http, &https].iter().all(|one| reader.node(one).is_none())
+        if [&http, &https].iter().all(|key| reader.node(key).is_none())
             && reader.node(&path("no_proxy")).is_some()
         {
             let problem = Problem::new("has no effect without a proxy");

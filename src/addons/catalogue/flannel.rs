@@ -1,12 +1,10 @@
-//! flannel: upstream's manifest, with the cluster's ranges and each node's address.
+//! flannel: upstream's manifest, with the cluster's CIDRs and each node's address.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::pod_network::{
-    api_without_service, flag, mtu, overlay, refuse_idle, tcp, udp, upstream,
-};
+use super::cni::{api_without_service, flag, mtu, overlay, refuse_idle, tcp, udp, upstream};
 use crate::base::problem::Problem;
 use crate::config::addon::{Addon, Manifest};
 use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
@@ -126,8 +124,8 @@ impl Flannel {
         if let Some(mtu) = self.mtu {
             overlay(&mut conf, &json!({"Backend": {"MTU": mtu}}));
         }
-        if let Some(ranges) = cluster.network.ipv6 {
-            let ipv6 = json!({"EnableIPv6": true, "IPv6Network": ranges.pods});
+        if let Some(cidrs) = cluster.network.ipv6 {
+            let ipv6 = json!({"EnableIPv6": true, "IPv6Network": cidrs.pods});
             overlay(&mut conf, &ipv6);
         }
         conf

@@ -45,7 +45,7 @@ impl Options for GatewayApi {
                 ),
                 sha256: sha256.map(str::to_owned),
             }],
-            // So that a pod network can need it.
+            // So that a CNI plugin can need it.
             start: Start::WithApi,
             ..Addon::default()
         })

@@ -103,15 +103,15 @@ fn each_system_gets_only_what_it_lacks() {
             "kernel-64k-modules-extra-6.12.0-55.el10.aarch64",
         ),
     ] {
-        let (cluster, said) = (cluster(settings), format!("{system};{more}"));
-        let facts = Facts::parse(&said.replace(';', "\n"));
+        let (cluster, survey) = (cluster(settings), format!("{system};{more}"));
+        let facts = Facts::parse(&survey.replace(';', "\n"));
         let missing = packages::missing(&cluster, &cluster.machines[machine], &facts);
-        assert_eq!(missing.join(" "), expected, "{settings} {said}");
+        assert_eq!(missing.join(" "), expected, "{settings} {survey}");
     }
 }
 
 #[test]
-fn the_survey_looks_for_every_program_that_a_package_brings() {
+fn the_survey_looks_for_every_binary_that_a_package_brings() {
     let probe = Facts::probe();
     for settings in [
         "network: {proxy: {mode: nftables}, plugin: calico}",
@@ -150,8 +150,12 @@ fn no_proxy_covers_the_cluster() {
     let environment = proxy::environment(&cluster, &large, "w77");
     let entries = Vec::from_iter(no_proxy(&environment).split(','));
     assert!(entries.len() < 300 && entries.contains(&"w77") && entries.contains(&"cp"));
-    let ranges: Vec<IpNet> = entries.iter().filter_map(|own| own.parse().ok()).collect();
-    let is_covered = |member: &MemberRecord| ranges.iter().any(|own| own.contains(&member.address));
+    let cidrs: Vec<IpNet> = entries
+        .iter()
+        .filter_map(|entry| entry.parse().ok())
+        .collect();
+    let is_covered =
+        |member: &MemberRecord| cidrs.iter().any(|cidr| cidr.contains(&member.address));
     assert!(large.members.iter().all(is_covered));
 }
 
@@ -262,14 +266,14 @@ fn only_our_own_rule_tells_that_a_host_is_open_to_all() {
     }
     let internal = openings("", "10.0.0.3/24", 0).internal();
     let commands = ufw_commands(&internal, &[]);
-    assert!(!commands.is_empty() && !commands.iter().any(|own| own.starts_with("ufw allow")));
+    assert!(!commands.is_empty() && !commands.iter().any(|line| line.starts_with("ufw allow")));
 }
 
 #[test]
 fn network_daemons_are_told_only_where_they_run() {
     let cluster = cluster("");
-    let told = |said: &str| {
-        let host = node::preparation(&cluster, &cluster.machines[0], &Facts::parse(said));
+    let told = |survey: &str| {
+        let host = node::preparation(&cluster, &cluster.machines[0], &Facts::parse(survey));
         format!("{} {}", host["unmanaged"], host["keeps_routes"])
     };
     assert_eq!(told(""), r#""" false"#);

@@ -68,7 +68,7 @@ pub fn manifest(
     let Some((vip, declared)) = cluster.entry::<KubeVip>() else {
         return Ok(String::new());
     };
-    let device = host.address(member.address).map_or("", |own| &own.device);
+    let device = host.address(member.address).map_or("", |ip| &ip.device);
     let addon = Addon {
         name: declared.name.clone(),
         version: declared.version.clone(),
@@ -114,7 +114,7 @@ fn read_address(reader: &Reader) -> Option<IpAddr> {
     let endpoint = written.map(values::endpoint).transpose().ok()?;
     if endpoint
         .as_ref()
-        .is_some_and(|own| own.port != layout::API_PORT)
+        .is_some_and(|api| api.port != layout::API_PORT)
     {
         let problem = Problem::new("kube-vip moves an address, and forwards no port");
         reader.refuse(
@@ -123,7 +123,7 @@ fn read_address(reader: &Reader) -> Option<IpAddr> {
         );
     }
     let literal = endpoint
-        .map(|own| own.host)
+        .map(|api| api.host)
         .filter(|host| host.parse::<IpAddr>().is_ok());
     let address = match (reader.node(ADDRESS), &literal) {
         (Some(_), _) => reader.value(ADDRESS, values::node_address)?,

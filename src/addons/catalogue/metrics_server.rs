@@ -33,7 +33,7 @@ pub const ENTRY: Entry = Entry {
     version: "0.8.1",
     keys: &[
         key("addons.metrics-server.replicas", Integer, "How many pods.").default("1").example("2"),
-        key("addons.metrics-server.verify_kubelets", Boolean, "Whether a kubelet's certificate must come from the cluster's authority.")
+        key("addons.metrics-server.verify_kubelets", Boolean, "Whether a kubelet's certificate must come from the cluster's CA.")
             .default("true").example("false"),
         key("addons.metrics-server.address_types", Texts, "Which of a node's addresses to try, in order. Without it, `InternalIP`.")
             .example("[InternalIP, Hostname]"),
@@ -115,7 +115,7 @@ impl Options for MetricsServer {
             format!("--kubelet-preferred-address-types={address_types}"),
             "--kubelet-use-node-status-port".to_owned(),
         ];
-        // Without this it trusts its service account's authority, which is the one that signs kubelets.
+        // Without this it trusts its service account's CA, which is the one that signs kubelets.
         arguments.extend((!self.verify_kubelets).then(|| "--kubelet-insecure-tls".to_owned()));
         arguments.extend(self.extra_args.iter().cloned());
         let values = json!({
@@ -134,9 +134,9 @@ impl Options for MetricsServer {
 
     fn check(&self, cluster: &Cluster) -> Problems {
         let signs_itself = |machine: &&Machine| {
-            let own = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
+            let kubelet = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
             machine.is_node()
-                && own.get("tlsCertFile").is_none()
+                && kubelet.get("tlsCertFile").is_none()
                 && !kubelet_overrides::signs_kubelet(cluster, machine.name.as_str())
         };
         let found = cluster.machines.iter().find(signs_itself);

@@ -1,4 +1,4 @@
-//! The addons and pod networks that one line of `cluster.yaml` enables.
+//! The addons and CNI plugins that one line of `cluster.yaml` enables.
 //!
 //! An entry is one file, with its templates under `templates/addons/NAME/`, and a line in [`ENTRIES`]:
 //!
@@ -16,8 +16,8 @@
 //! };
 //! ```
 //!
-//! `key`, `Reader` and the parsers are those of `spec::{keys, reader, values}`. Every entry also has
-//! the keys of `spec::addons::COMMON`, such as `version`, `needs`, `wait` and `patches`. An addon
+//! `key`, `Reader` and the parsers are those of `config::{keys, reader, values}`. Every entry also has
+//! the keys of `config::addons::COMMON`, such as `version`, `needs`, `wait` and `patches`. An addon
 //! that says `manifests`, `url` or `chart` is the user's own whatever its name, so no entry has those.
 
 #[cfg(test)]
@@ -26,6 +26,7 @@ mod antrea;
 mod calico;
 mod cert_manager;
 mod cilium;
+mod cni;
 mod egress;
 mod flannel;
 mod gateway_api;
@@ -41,7 +42,6 @@ mod network_tests;
 pub mod node_local_dns;
 mod parts;
 mod peering;
-mod pod_network;
 mod scheduling;
 pub mod tools;
 
@@ -54,7 +54,7 @@ use crate::config::{Machine, addresses};
 
 #[rustfmt::skip]
 pub const ENTRIES: &[&Entry] = &[
-    // Pod networks.
+    // CNI plugins.
     &flannel::ENTRY,
     &calico::ENTRY,
     &cilium::ENTRY,
@@ -86,7 +86,7 @@ impl Facts<'_> {
 
     /// The variable `cluster` of every addon's templates.
     pub fn variables(&self) -> Value {
-        let (cluster, own) = (self.cluster, &self.cluster.network);
+        let (cluster, network) = (self.cluster, &self.cluster.network);
         let names = |wanted: fn(&Machine) -> bool| {
             let nodes = self.nodes.iter().filter(|node| wanted(node.machine));
             Vec::from_iter(nodes.map(|node| node.machine.name.as_str()))
@@ -95,12 +95,12 @@ impl Facts<'_> {
             "name": cluster.name,
             "kubernetes_version": cluster.kubernetes.version.to_string(),
             "api_endpoint": addresses::api_endpoint(cluster),
-            "pods": own.pods,
-            "services": own.services,
-            "pods_ipv6": own.ipv6.map(|ranges| ranges.pods),
-            "services_ipv6": own.ipv6.map(|ranges| ranges.services),
-            "dns_domain": own.dns_domain,
-            "dns_address": addresses::dns_address(own),
+            "pods": network.pods,
+            "services": network.services,
+            "pods_ipv6": network.ipv6.map(|cidrs| cidrs.pods),
+            "services_ipv6": network.ipv6.map(|cidrs| cidrs.services),
+            "dns_domain": network.dns_domain,
+            "dns_address": addresses::dns_address(network),
             "image_registry": cluster.image_registry,
             "nodes": names(|_| true),
             "control_planes": names(|machine| machine.control_plane),

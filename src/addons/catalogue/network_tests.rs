@@ -110,7 +110,7 @@ fn what_cannot_work_is_refused_by_name() {
         ("calico, calico: {typha: {replicas: 3}}", "do not fit on 2 nodes"),
         ("calico, calico: {typha: {enabled: false, metrics: true}}", "without Typha"),
         ("calico, calico: {encapsulation: none, bgp: {mesh: false}}", "no node would learn"),
-        ("calico, calico: {bgp: {advertise_load_balancer_ips: [192.0.2.1/24]}}", "not a range"),
+        ("calico, calico: {bgp: {advertise_load_balancer_ips: [192.0.2.1/24]}}", "not a CIDR"),
         ("calico, calico: {bgp: {peers: [{address: a, as_number: 1}]}}", "not a router's address"),
         ("calico, calico: {felix: {bpfEnabled: true}}", "is set by provision"),
         ("cilium, proxy: {mode: ipvs}, cilium: {kube_proxy_replacement: true}", "without kube-proxy"),
@@ -163,7 +163,7 @@ fn cilium_serves_host_ports_and_runs_hubble_without_workers() {
         cluster
             .machines
             .iter_mut()
-            .for_each(|own| own.worker = false);
+            .for_each(|host| host.worker = false);
         let values = Value::from(addon(&cluster).values);
         for pod in [
             &values["certgen"],
@@ -196,5 +196,5 @@ fn a_route_reflector_is_a_node_only_under_calico() {
     let cluster = load("", hosts).unwrap();
     assert_eq!(cluster.machines.len(), 2);
     let mut warnings = cluster.warnings.iter();
-    assert!(warnings.any(|one| one.message.contains("no effect without Calico")));
+    assert!(warnings.any(|warning| warning.message.contains("no effect without Calico")));
 }

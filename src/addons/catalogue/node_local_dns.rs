@@ -16,7 +16,7 @@ use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, addresses, kubelet_overrides, values};
 
 const ZONES: &str = "addons.node-local-dns.zones";
-/// Where the program counts its own faults.
+/// Where node-cache serves the metrics of its setup errors.
 const SETUP_METRICS_PORT: u16 = 9353;
 
 #[rustfmt::skip]
@@ -55,9 +55,7 @@ struct Zone {
 
 fn address(text: &str) -> Result<IpAddr, Problem> {
     match text.parse() {
-        Ok(IpAddr::V4(own)) if own.is_link_local() || values::is_routable(own.into()) => {
-            Ok(own.into())
-        }
+        Ok(IpAddr::V4(ip)) if ip.is_link_local() || values::is_routable(ip.into()) => Ok(ip.into()),
         _ => Err(
             values::refuse(text, "is not an IPv4 address that pods can send to")
                 .help("write a link-local one, such as 169.254.25.10"),
@@ -100,17 +98,17 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
 
 impl Options for NodeLocalDns {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
-        let own = &facts.cluster.network;
+        let network = &facts.cluster.network;
         let mut addresses = vec![self.address];
         addresses.extend(
-            addresses::cache_intercepts_dns(facts.cluster).then(|| addresses::dns_address(own)),
+            addresses::cache_intercepts_dns(facts.cluster).then(|| addresses::dns_address(network)),
         );
         let values = json!({
             "image": format!("registry.k8s.io/dns/k8s-dns-node-cache:{}", facts.version),
             "addresses": addresses,
             "health_port": self.health_port,
             "metrics_port": self.metrics_port,
-            "upstreams": own.dns_upstreams,
+            "upstreams": network.dns_upstreams,
             "zones": self.zones,
         });
         Ok(Addon {
@@ -120,7 +118,7 @@ impl Options for NodeLocalDns {
     }
 
     fn check(&self, cluster: &Cluster) -> Problems {
-        let (own, mut problems) = (&cluster.network, Problems::default());
+        let (network, mut problems) = (&cluster.network, Problems::default());
         let mut refuse = |key: &str, cause: String, help: &str| {
             let path = format!("addons.node-local-dns.{key}");
             problems
@@ -140,7 +138,7 @@ impl Options for NodeLocalDns {
                 "choose another",
             );
         }
-        let mut seen = vec![own.dns_domain.as_str(), "in-addr.arpa", "ip6.arpa"];
+        let mut seen = vec![network.dns_domain.as_str(), "in-addr.arpa", "ip6.arpa"];
         for name in self.zones.iter().flat_map(|zone| &zone.names) {
             if seen.contains(&name.as_str()) {
                 refuse(
@@ -157,8 +155,8 @@ impl Options for NodeLocalDns {
                 .into_iter()
                 .take(1)
                 .chain([self.address]);
-            let theirs = settings.get("clusterDNS").filter(|_| machine.is_node());
-            theirs.is_some_and(|list| !served.any(|one| list.get(0) == Some(&json!(one))))
+            let servers = settings.get("clusterDNS").filter(|_| machine.is_node());
+            servers.is_some_and(|list| !served.any(|ip| list.get(0) == Some(&json!(ip))))
         };
         if let Some(machine) = cluster.machines.iter().find(bypasses) {
             let cause = format!(

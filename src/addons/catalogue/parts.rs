@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-pub use super::pod_network::{chosen, flag, into_vars, refuse_idle, tcp, udp, upstream};
+pub use super::cni::{chosen, flag, into_vars, refuse_idle, tcp, udp, upstream};
 use crate::base::problem::Problem;
 use crate::base::yaml::Node;
 use crate::config::addon::{Addon, Manifest, Source};
@@ -35,7 +35,7 @@ pub fn more_arguments(kind: &str, name: &str, arguments: &[String]) -> Option<Va
 
 #[rustfmt::skip]
 pub const fn extra_args(path: &'static str) -> Key {
-    key(path, Shape::Texts, "More arguments for the program.").example("[--v=4]")
+    key(path, Shape::Texts, "More arguments for its container.").example("[--v=4]")
 }
 
 pub fn object_name(text: &str) -> Result<String, Problem> {
@@ -74,15 +74,15 @@ pub fn refuse_empty(reader: &Reader, path: &str) {
 
 /// The part of the cluster that the files give an address from `first` to `last`.
 pub fn user_of(cluster: &Cluster, first: IpAddr, last: IpAddr) -> Option<String> {
-    let own = &cluster.network;
-    let ranges = [
-        ("pods", Some(own.pods)),
-        ("services", Some(own.services)),
-        ("pods_ipv6", own.ipv6.map(|ranges| ranges.pods)),
-        ("services_ipv6", own.ipv6.map(|ranges| ranges.services)),
+    let network = &cluster.network;
+    let cidrs = [
+        ("pods", Some(network.pods)),
+        ("services", Some(network.services)),
+        ("pods_ipv6", network.ipv6.map(|cidrs| cidrs.pods)),
+        ("services_ipv6", network.ipv6.map(|cidrs| cidrs.services)),
     ];
-    let range = ranges.into_iter().find(|(_, range)| {
-        range.is_some_and(|range| range.network() <= last && first <= range.broadcast())
+    let cidr = cidrs.into_iter().find(|(_, cidr)| {
+        cidr.is_some_and(|cidr| cidr.network() <= last && first <= cidr.broadcast())
     });
     let machine = cluster.machines.iter().find(|machine| {
         let target = cluster.targets.get(&machine.inventory_name);
@@ -90,7 +90,7 @@ pub fn user_of(cluster: &Cluster, first: IpAddr, last: IpAddr) -> Option<String>
         let addresses = [machine.ip, machine.access_ip, machine.ip6, reached_at];
         (addresses.into_iter().flatten()).any(|address| (first..=last).contains(&address))
     });
-    (range.map(|(name, _)| format!("`network.{name}`")))
+    (cidr.map(|(name, _)| format!("`network.{name}`")))
         .or(machine.map(|machine| format!("the host `{}`", machine.inventory_name)))
 }
 

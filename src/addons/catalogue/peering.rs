@@ -44,7 +44,7 @@ pub fn asn(text: &str) -> Result<u32, Problem> {
 }
 
 pub fn address(text: &str) -> Result<IpAddr, Problem> {
-    let address = text.parse().ok().filter(|one| values::is_routable(*one));
+    let address = text.parse().ok().filter(|ip| values::is_routable(*ip));
     address.ok_or_else(|| values::refuse(text, "is not a routable address").help("write 192.0.2.1"))
 }
 
@@ -53,7 +53,7 @@ impl Peer {
     pub fn read(entry: &Reader, list: &str) -> Option<Self> {
         let path = |name: &str| format!("{list}.{name}");
         let sources = ["password", "password_env", "password_file"].map(path);
-        let mut given = sources.iter().filter(|one| entry.node(one).is_some());
+        let mut given = sources.iter().filter(|key| entry.node(key).is_some());
         let password = given.next().and_then(|source| {
             let found = config::password(entry, source)?;
             let missing = |why| Problem::new(format!("the password is missing: {why}"));

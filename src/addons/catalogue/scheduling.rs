@@ -31,9 +31,9 @@ pub struct Scheduling {
 impl Scheduling {
     pub fn read(reader: &Reader, section: &str) -> Self {
         let path = format!("{section}.node_selector");
-        let label = |(name, here, value): (&str, _, &Node)| {
-            let name = reader.accept(&path, here, names::label_key(name))?;
-            let value = reader.accept(&path, here, names::label_value(value.as_text()?))?;
+        let label = |(name, at, value): (&str, _, &Node)| {
+            let name = reader.accept(&path, at, names::label_key(name))?;
+            let value = reader.accept(&path, at, names::label_value(value.as_text()?))?;
             Some((name, value))
         };
         let labels = reader.node(&path).into_iter().flat_map(Node::entries);
@@ -41,7 +41,7 @@ impl Scheduling {
 
         let path = format!("{section}.tolerations");
         let listed =
-            (reader.node(&path)).map(|one| one.as_seq().unwrap_or(std::slice::from_ref(one)));
+            (reader.node(&path)).map(|node| node.as_seq().unwrap_or(std::slice::from_ref(node)));
         let tolerations = (listed.unwrap_or_default().iter())
             .filter_map(|item| reader.accept(&path, &item.location, toleration(item)))
             .collect();

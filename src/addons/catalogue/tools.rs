@@ -1,4 +1,4 @@
-//! Programs for whoever logs in to a control plane. They put nothing in the cluster.
+//! Tools for whoever logs in to a control plane. They put nothing in the cluster.
 
 use std::sync::Arc;
 
@@ -103,7 +103,7 @@ fn alias(text: &str) -> Result<String, Problem> {
     }
 }
 
-/// krew's archive, and the program's path in it.
+/// krew's archive, and the binary's path in it.
 pub fn krew_archive(version: &str, arch: Arch) -> (Source, String) {
     let name = format!("krew-linux_{arch}");
     let url = format!(

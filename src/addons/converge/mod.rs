@@ -107,8 +107,8 @@ impl Pass<'_> {
 fn masked(mut faults: Faults, rendered: &Rendered) -> Faults {
     for failure in &mut faults.0 {
         failure.output = diff::without_secrets(&failure.output, rendered.objects());
-        if let Some(here) = &rendered.addon.location {
-            failure.source.get_or_insert_with(|| here.clone());
+        if let Some(at) = &rendered.addon.location {
+            failure.source.get_or_insert_with(|| at.clone());
         }
     }
     faults

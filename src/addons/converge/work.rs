@@ -5,7 +5,7 @@ use crate::addons::ownership::{self, Owner};
 use crate::addons::prune::Pruning;
 use crate::addons::record::{self, Entry, FORMAT, Record, State};
 use crate::addons::release_name::{self, ReleaseName};
-use crate::addons::retry::insist;
+use crate::addons::retry::past_webhooks;
 use crate::addons::review::{Action, Review, Reviewer};
 use crate::addons::set::Set;
 use crate::addons::settle::{self, Watched};
@@ -72,7 +72,7 @@ impl<'a> Work<'a> {
                 chart,
                 match self.chart(chart, Mode::Plan).await {
                     // Its values or its kinds may come from what is yet to be applied. If not, it fails
-                    // when its turn comes.
+                    // when it is applied.
                     Err(failure) if is_behind && !consent::is_lacking(&failure) => {
                         Outcome::Unknown(failure.to_string())
                     }
@@ -143,7 +143,7 @@ impl<'a> Work<'a> {
 
     async fn store(&self, record: &Record) -> Result<(), Failure> {
         let api = self.context.api;
-        let stored = insist(api, self.context.timeout, || record.write(api)).await;
+        let stored = past_webhooks(api, self.context.timeout, || record.write(api)).await;
         stored
             .map(drop)
             .map_err(|error| Failure::new(format!("cannot write the addon's record: {error}")))
@@ -154,7 +154,7 @@ impl<'a> Work<'a> {
             _ if !self.reviewer.addon.policy.wait => Ok(Vec::new()),
             Reviewed::Objects(set) => Ok(set
                 .all()
-                .filter(|one| !settle::is_ready(one))
+                .filter(|review| !settle::is_ready(review))
                 .map(Watched::of)
                 .collect()),
             Reviewed::Chart(chart, _) => {
@@ -332,7 +332,7 @@ fn says_the_same(old: &Record, new: &Record) -> bool {
     };
     let is_listed = |entry: &Entry| {
         old.entry(&entry.id)
-            .is_some_and(|own| own.kept == entry.kept)
+            .is_some_and(|was| was.kept == entry.kept)
     };
     summary(old) == summary(new) && new.objects.iter().all(is_listed)
 }
@@ -347,8 +347,8 @@ fn intent(old: &Record, new: Record) -> Record {
         ..new.clone()
     };
     for entry in new.objects {
-        match both.objects.iter_mut().find(|own| own.id == entry.id) {
-            Some(own) => own.kept = entry.kept,
+        match both.objects.iter_mut().find(|was| was.id == entry.id) {
+            Some(listed) => listed.kept = entry.kept,
             // Without a uid: one that is to be adopted is not ours until it is marked.
             None => both
                 .objects

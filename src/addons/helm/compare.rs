@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::mask::Mask;
 use super::merge::{declared, mark_random, merged, patch, without_nulls};
 use crate::addons::object::{annotation, is_permanent, put, take};
-use crate::addons::prune::Doomed;
+use crate::addons::prune::Deletion;
 use crate::addons::release_name::ReleaseName;
 use crate::addons::review::IMMUTABLE;
 use crate::addons::{Context, Id, diff, ownership};
@@ -37,10 +37,10 @@ pub(super) struct Comparison<'a> {
 pub(super) struct Difference {
     pub id: Id,
     pub change: Change,
-    pub deed: Deed,
+    pub operation: Operation,
 }
 
-pub(super) enum Deed {
+pub(super) enum Operation {
     Create {
         collection: String,
         body: Value,
@@ -50,9 +50,9 @@ pub(super) enum Deed {
         patch: Value,
     },
     /// The API refuses the change, for this reason.
-    Replace(Doomed, String),
-    Delete(Doomed),
-    /// No longer in the chart, and too precious to go unasked.
+    Replace(Deletion, String),
+    Delete(Deletion),
+    /// No longer in the chart, but holds data or is needed, so it is not deleted.
     Keep {
         path: String,
     },
@@ -81,7 +81,7 @@ impl Comparison<'_> {
     /// Reads and dry runs only.
     pub async fn differences(&self) -> Result<Vec<Difference>, Failure> {
         let mut dropped =
-            BTreeMap::from_iter(self.old.iter().rev().map(|own| (self.id(own), *own)));
+            BTreeMap::from_iter(self.old.iter().rev().map(|body| (self.id(body), *body)));
         let pairs = self
             .new
             .iter()
@@ -145,7 +145,7 @@ impl Comparison<'_> {
         };
         match (self.locate(object).await?, new) {
             (None, Some(new)) if self.is_upgrade => {
-                Ok(Some(self.creation(self.id(new), new, Deed::Later)))
+                Ok(Some(self.creation(self.id(new), new, Operation::Later)))
             }
             (None, _) => Ok(None),
             (Some(found), None) => Ok(self.removal(found)),
@@ -175,16 +175,20 @@ impl Comparison<'_> {
                 Ok(Some(self.creation(
                     id,
                     new,
-                    Deed::Create { collection, body },
+                    Operation::Create { collection, body },
                 )))
             }
         }
     }
 
-    fn creation(&self, id: Id, new: &Value, deed: Deed) -> Difference {
-        let after = diff::essence(&without_nulls(&declared(new)), false);
+    fn creation(&self, id: Id, new: &Value, operation: Operation) -> Difference {
+        let after = diff::comparable(&without_nulls(&declared(new)), false);
         let change = self.change("create", &id, None, after, new);
-        Difference { id, change, deed }
+        Difference {
+            id,
+            change,
+            operation,
+        }
     }
 
     fn removal(&self, Located { id, path, live, .. }: Located) -> Option<Difference> {
@@ -203,17 +207,21 @@ impl Comparison<'_> {
             }
             _ => None,
         };
-        let (change, deed) = match kept {
+        let (change, operation) = match kept {
             Some(why) => (
                 Change::new(format!("keep {id}, since {why}")),
-                Deed::Keep { path },
+                Operation::Keep { path },
             ),
             None => {
-                let doomed = Doomed::new(id.clone(), path, &live);
-                (doomed.change(), Deed::Delete(doomed))
+                let deletion = Deletion::new(id.clone(), path, &live);
+                (deletion.change(), Operation::Delete(deletion))
             }
         };
-        Some(Difference { id, change, deed })
+        Some(Difference {
+            id,
+            change,
+            operation,
+        })
     }
 
     async fn update(
@@ -226,9 +234,9 @@ impl Comparison<'_> {
     ) -> Result<Option<Difference>, Failure> {
         let (mut was, mut is) = (old.map(declared).unwrap_or_default(), declared(new));
         if !self.is_upgrade {
-            let scales = |own: &Value| {
+            let scales = |hpa: &Value| {
                 let target = ["kind", "name"]
-                    .map(|field| text(own, &format!("/spec/scaleTargetRef/{field}")));
+                    .map(|field| text(hpa, &format!("/spec/scaleTargetRef/{field}")));
                 target == [id.kind.as_str(), id.name.as_str()]
             };
             for side in [&mut was, &mut is] {
@@ -249,8 +257,8 @@ impl Comparison<'_> {
                 (patch, tried) = (plain, Ok(after));
             }
         }
-        let (verb, after, deed) = match tried {
-            Ok(after) => ("update", after, Deed::Patch { path, patch }),
+        let (verb, after, operation) = match tried {
+            Ok(after) => ("update", after, Operation::Patch { path, patch }),
             Err(api::Error::Refused { code: 422, message })
                 if IMMUTABLE.iter().any(|words| message.contains(words)) =>
             {
@@ -258,18 +266,21 @@ impl Comparison<'_> {
                 (
                     "replace",
                     wanted,
-                    Deed::Replace(Doomed::new(id.clone(), path, live), reason),
+                    Operation::Replace(Deletion::new(id.clone(), path, live), reason),
                 )
             }
             // A webhook may be down, and the change may be what mends it.
-            Err(api::Error::Refused { .. }) => ("update", wanted, Deed::Patch { path, patch }),
+            Err(api::Error::Refused { .. }) => ("update", wanted, Operation::Patch { path, patch }),
             Err(error) => return Err(error.into()),
         };
-        let (before, after) = (diff::essence(live, false), diff::essence(&after, false));
+        let (before, after) = (
+            diff::comparable(live, false),
+            diff::comparable(&after, false),
+        );
         Ok((before != after).then(|| Difference {
             change: self.change(verb, &id, Some(before), after, new),
             id,
-            deed,
+            operation,
         }))
     }
 
@@ -281,7 +292,7 @@ impl Comparison<'_> {
         mut after: Value,
         new: &Value,
     ) -> Change {
-        if let Some(again) = self.again.iter().find(|own| Id::of(own) == Id::of(new)) {
+        if let Some(again) = self.again.iter().find(|other| Id::of(other) == Id::of(new)) {
             mark_random(&mut after, &declared(new), &declared(again));
         }
         for side in before.iter_mut().chain([&mut after]) {
@@ -303,8 +314,8 @@ impl Difference {
     /// Makes the change without helm.
     pub async fn make(&self, context: &Context<'_>) -> Result<(), Failure> {
         let (api, limit) = (context.api, context.timeout);
-        let sent = match &self.deed {
-            Deed::Create { collection, body } => {
+        let sent = match &self.operation {
+            Operation::Create { collection, body } => {
                 let path = format!("{collection}?fieldManager=helm");
                 match api
                     .send(Method::POST, &path, Some(("application/json", body)))
@@ -314,8 +325,8 @@ impl Difference {
                     sent => sent,
                 }
             }
-            Deed::Patch { path, patch } => send_patch(api, path, patch, "").await,
-            Deed::Keep { path } => {
+            Operation::Patch { path, patch } => send_patch(api, path, patch, "").await,
+            Operation::Keep { path } => {
                 send_patch(
                     api,
                     path,
@@ -324,12 +335,12 @@ impl Difference {
                 )
                 .await
             }
-            Deed::Replace(doomed, _) => {
-                doomed.delete(api, limit).await?;
-                return doomed.wait(api, limit).await;
+            Operation::Replace(deletion, _) => {
+                deletion.delete(api, limit).await?;
+                return deletion.wait(api, limit).await;
             }
-            Deed::Delete(doomed) => return doomed.delete(api, limit).await,
-            Deed::Later => return Ok(()),
+            Operation::Delete(deletion) => return deletion.delete(api, limit).await,
+            Operation::Later => return Ok(()),
         };
         sent.map(drop)
             .map_err(|error| Failure::new(format!("cannot {}: {error}", self.change.summary)))

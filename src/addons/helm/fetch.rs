@@ -99,14 +99,14 @@ fn open(path: &Path, name: &impl std::fmt::Display) -> Result<Package, Failure> 
 
 /// There is only one version to choose from, which `version` must not contradict.
 fn in_range(package: Package, asked: &str) -> Result<Package, Failure> {
-    let own = package
+    let version = package
         .metadata()
-        .map(|own| own.version)
+        .map(|chart| chart.version)
         .unwrap_or_default();
-    match asked.is_empty() || Range::parse(asked)?.admits(&own) {
+    match asked.is_empty() || Range::parse(asked)?.admits(&version) {
         true => Ok(package),
         false => Err(
-            Failure::new(format!("the chart has version {own}, not {asked}"))
+            Failure::new(format!("the chart has version {version}, not {asked}"))
                 .with_help("correct `version`, or remove it"),
         ),
     }
@@ -152,14 +152,14 @@ async fn from_repository(
             None => failure,
         });
     };
-    let offered = Vec::from_iter(entries.iter().filter_map(|own| own.version.as_deref()));
+    let offered = Vec::from_iter(entries.iter().filter_map(|entry| entry.version.as_deref()));
     let version = choose(&format!("{repository}/{name}"), asked, &offered)?;
-    let entry = (entries.iter()).find(|own| own.version.as_deref() == Some(version));
-    let url = (entry.and_then(|own| own.urls.as_ref()?.first()))
+    let entry = (entries.iter()).find(|entry| entry.version.as_deref() == Some(version));
+    let url = (entry.and_then(|entry| entry.urls.as_ref()?.first()))
         .and_then(|url| Url::parse(&address).ok()?.join(url).ok())
         .ok_or_else(|| Failure::new(format!("{address} has no URL for {name} {version}")))?;
-    let digest = entry.and_then(|own| own.digest.as_deref());
-    let file = match digest.and_then(|own| pins::sha256(own.trim_start_matches("sha256:"))) {
+    let digest = entry.and_then(|entry| entry.digest.as_deref());
+    let file = match digest.and_then(|sum| pins::sha256(sum.trim_start_matches("sha256:"))) {
         None => downloads.fetch_fresh(url.as_str(), progress).await?,
         sha256 => {
             let url = url.to_string();

@@ -87,7 +87,7 @@ impl Revision {
 
     /// Makes `objects` what an uninstall deletes.
     pub async fn list_only(&self, api: &Api, objects: &[&Value]) -> Result<(), Failure> {
-        let manifest = String::from_iter(objects.iter().map(|own| format!("---\n{own}\n")));
+        let manifest = String::from_iter(objects.iter().map(|body| format!("---\n{body}\n")));
         self.amend(api, &json!({"manifest": manifest})).await
     }
 
@@ -128,7 +128,7 @@ pub(super) async fn read(api: &Api, release: &ReleaseName) -> Result<Vec<Revisio
         let has = |label| {
             labels
                 .and_then(|all| all.get(label))
-                .is_some_and(|own| own == "true")
+                .is_some_and(|value| value == "true")
         };
         let revision = Revision {
             path: format!("{folder}/{name}"),

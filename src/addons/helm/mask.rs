@@ -22,9 +22,10 @@ impl Mask {
     /// that is gone from `config` may have been one.
     pub fn new(secrets: &BTreeSet<(String, String)>, earlier: &[&Value], config: &Value) -> Self {
         let present = leaves(config);
-        let gone = earlier.iter().flat_map(|own| leaves(own));
+        let gone = earlier.iter().flat_map(|values| leaves(values));
         let is_open = |pointer: &String| {
-            let has = |all: &BTreeSet<(String, String)>| all.iter().any(|(own, _)| own == pointer);
+            let has =
+                |all: &BTreeSet<(String, String)>| all.iter().any(|(path, _)| path == pointer);
             has(&present) && !has(secrets)
         };
         let gone = gone.filter(|(pointer, _)| !is_open(pointer));
@@ -53,8 +54,8 @@ impl Mask {
             let (mut masked, mut from) = (String::new(), 0);
             for (at, _) in text.match_indices(secret.as_str()) {
                 let (before, after) = (text.get(..at), text.get(at + secret.len()..));
-                let is_in_word = before.is_some_and(|own| own.ends_with(char::is_alphanumeric))
-                    || after.is_some_and(|own| own.starts_with(char::is_alphanumeric));
+                let is_in_word = before.is_some_and(|side| side.ends_with(char::is_alphanumeric))
+                    || after.is_some_and(|side| side.starts_with(char::is_alphanumeric));
                 if secret.len() >= SHORTEST_INSIDE || !is_in_word {
                     masked.extend([text.get(from..at).unwrap_or_default(), mask]);
                     from = at + secret.len();
@@ -77,7 +78,7 @@ impl Mask {
                 Value::String(text) => *text = self.text(text),
                 Value::Number(number) => {
                     let text = number.to_string();
-                    if let Some((_, mask)) = self.0.iter().find(|(own, _)| *own == text) {
+                    if let Some((_, mask)) = self.0.iter().find(|(form, _)| *form == text) {
                         *value = (*mask).into();
                     }
                 }

@@ -63,13 +63,13 @@ pub(super) fn merged(live: &Value, old: &Value, new: &Value) -> Value {
             let mut result = live.clone();
             for (key, was) in old.as_object().into_iter().flatten() {
                 if is_blank(was) && new.contains_key(key)
-                    || new.get(key).is_some_and(|own| !own.is_null())
+                    || new.get(key).is_some_and(|value| !value.is_null())
                 {
                     continue;
                 }
                 match (key.as_str(), live.get(key)) {
-                    ("labels" | "annotations", Some(own)) => {
-                        result.insert(key.clone(), merged(own, was, &json!({})))
+                    ("labels" | "annotations", Some(current)) => {
+                        result.insert(key.clone(), merged(current, was, &json!({})))
                     }
                     _ if is_blank(was) && !was.is_object() => None,
                     _ => result.shift_remove(key),
@@ -78,18 +78,20 @@ pub(super) fn merged(live: &Value, old: &Value, new: &Value) -> Value {
             for (key, value) in new.iter().filter(|(_, value)| !value.is_null()) {
                 let was = old.get(key).unwrap_or(&Value::Null);
                 let is_unsaid = is_blank(value) && was == value;
-                let own = match live.get(key) {
+                let current = match live.get(key) {
                     _ if is_unsaid => continue,
-                    Some(own) if is_blank(value) && is_blank(was) => own.clone(),
-                    Some(own) => merged(own, was, value),
+                    Some(current) if is_blank(value) && is_blank(was) => current.clone(),
+                    Some(current) => merged(current, was, value),
                     None => without_nulls(value),
                 };
-                result.insert(key.clone(), own);
+                result.insert(key.clone(), current);
             }
             result.into()
         }
         (Value::Array(live), Value::Array(new)) => merged_list(live, items(old, ""), new).into(),
-        (Value::Number(own), Value::Number(new)) if own.as_f64() == new.as_f64() => live.clone(),
+        (Value::Number(current), Value::Number(new)) if current.as_f64() == new.as_f64() => {
+            live.clone()
+        }
         _ => without_nulls(new),
     }
 }
@@ -97,15 +99,17 @@ pub(super) fn merged(live: &Value, old: &Value, new: &Value) -> Value {
 fn merged_list(live: &[Value], old: &[Value], new: &[Value]) -> Vec<Value> {
     let Some(key) = item_key([live, old, new]) else {
         let item = |(index, item): (usize, &Value)| match live.get(index) {
-            Some(own) if live.len() == new.len() => {
-                merged(own, old.get(index).unwrap_or(&Value::Null), item)
+            Some(current) if live.len() == new.len() => {
+                merged(current, old.get(index).unwrap_or(&Value::Null), item)
             }
             _ => without_nulls(item),
         };
         return new.iter().enumerate().map(item).collect();
     };
-    let place =
-        |list: &[Value], item: &Value| list.iter().position(|own| own.get(key) == item.get(key));
+    let place = |list: &[Value], item: &Value| {
+        list.iter()
+            .position(|other| other.get(key) == item.get(key))
+    };
     let is_dropped = |item: &Value| place(old, item).is_some() && place(new, item).is_none();
     let mut result = Vec::from_iter(live.iter().filter(|item| !is_dropped(item)).cloned());
     let mut next = 0;
@@ -113,7 +117,7 @@ fn merged_list(live: &[Value], old: &[Value], new: &[Value]) -> Vec<Value> {
         let was = place(old, item).and_then(|index| old.get(index));
         let found = place(&result, item);
         match found.and_then(|index| result.get_mut(index)) {
-            Some(own) => *own = merged(own, was.unwrap_or(&Value::Null), item),
+            Some(current) => *current = merged(current, was.unwrap_or(&Value::Null), item),
             None => result.insert(next, without_nulls(item)),
         }
         next = found.unwrap_or(next) + 1;
@@ -125,8 +129,8 @@ pub(super) fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(without_nulls).collect(),
         Value::Object(map) => {
-            let given = map.iter().filter(|(_, own)| !own.is_null());
-            Value::Object((given.map(|(key, own)| (key.clone(), without_nulls(own)))).collect())
+            let given = map.iter().filter(|(_, field)| !field.is_null());
+            Value::Object((given.map(|(key, field)| (key.clone(), without_nulls(field)))).collect())
         }
         other => other.clone(),
     }
@@ -139,8 +143,8 @@ pub(super) fn patch(from: &Value, to: &Value) -> Value {
     };
     let gone = from.keys().filter(|key| !to.contains_key(*key));
     let differing = to.iter().filter_map(|(key, value)| match from.get(key) {
-        Some(own) if own == value => None,
-        own => Some((key.clone(), patch(own.unwrap_or(&Value::Null), value))),
+        Some(old) if old == value => None,
+        old => Some((key.clone(), patch(old.unwrap_or(&Value::Null), value))),
     });
     Value::Object((gone.map(|key| (key.clone(), Value::Null)).chain(differing)).collect())
 }
@@ -150,15 +154,15 @@ pub(super) fn mark_random(shown: &mut Value, first: &Value, second: &Value) {
     match (shown, first) {
         _ if first == second => {}
         (Value::Object(shown), Value::Object(first)) => {
-            for (key, own) in first {
+            for (key, value) in first {
                 if let Some((shown, other)) = shown.get_mut(key).zip(second.get(key)) {
-                    mark_random(shown, own, other);
+                    mark_random(shown, value, other);
                 }
             }
         }
         (Value::Array(shown), Value::Array(first)) => {
-            for ((shown, own), other) in shown.iter_mut().zip(first).zip(items(second, "")) {
-                mark_random(shown, own, other);
+            for ((shown, value), other) in shown.iter_mut().zip(first).zip(items(second, "")) {
+                mark_random(shown, value, other);
             }
         }
         (shown, _) if shown == first => *shown = "(the chart makes a new one each time)".into(),

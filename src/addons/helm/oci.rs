@@ -171,7 +171,7 @@ fn is_passing(error: &Error) -> bool {
 fn failure(address: &str, error: &Error) -> Failure {
     let help = match error {
         Error::UnauthorizedError { .. } | Error::AuthenticationFailure(_) => {
-            "artifacts.logins holds the login for a registry"
+            "artifacts.logins holds the credentials for a registry"
         }
         Error::RequestError(_) => {
             "artifacts.ca_file names a private authority; `plain_http: true` goes without TLS"

@@ -63,7 +63,7 @@ pub async fn preview(
         io::Write::write_all(&mut file, content)?;
         fs::rename(file.path(), folder.path().join(name))
     };
-    (package.archive().and_then(|own| write("chart.tgz", &own))).map_err(failed)?;
+    (package.archive().and_then(|tgz| write("chart.tgz", &tgz))).map_err(failed)?;
     let mut values = Vec::new();
     for from in &chart.values_from {
         match &from.source {
@@ -81,8 +81,8 @@ pub async fn preview(
         write(&format!("values-{index}.yaml"), text.as_bytes()).map_err(failed)?;
         command.arg(format!("--values=values-{index}.yaml"));
     }
-    command.args(chart.set.iter().map(|own| format!("--set={own}")));
-    command.args((chart.set_string.iter()).map(|own| format!("--set-string={own}")));
+    command.args(chart.set.iter().map(|pair| format!("--set={pair}")));
+    command.args((chart.set_string.iter()).map(|pair| format!("--set-string={pair}")));
     command.env_clear().env("HOME", folder.path());
     let running = command.current_dir(folder.path()).kill_on_drop(true);
     let output = running.output().await.map_err(failed)?;

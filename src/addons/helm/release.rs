@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::compare::{Comparison, Deed, Difference};
+use super::compare::{Comparison, Difference, Operation};
 use super::history::{self, Revision};
 use super::mask::Mask;
 use super::render::Inputs;
@@ -60,7 +60,7 @@ pub async fn package(
     fetch::package(context.downloads, chart, version, &progress).await
 }
 
-/// Before a change, what a killed run has left is first let end.
+/// The release's revisions. Before a change, waits for any helm that a killed run has left running.
 pub(super) async fn settled_history(
     context: &Context<'_>,
     release: &ReleaseName,
@@ -72,17 +72,22 @@ pub(super) async fn settled_history(
 }
 
 pub(super) fn objects_of(revisions: &[Revision]) -> Vec<&Value> {
-    revisions.iter().flat_map(|own| &own.objects).collect()
+    revisions.iter().flat_map(|rev| &rev.objects).collect()
 }
 
 pub(super) fn changes_of(differences: &[Difference]) -> impl Iterator<Item = Change> {
-    differences.iter().map(|own| own.change.clone())
+    differences.iter().map(|diff| diff.change.clone())
 }
 
 pub(super) fn demand_consent(context: &Context, differences: &[Difference]) -> Result<(), Failure> {
-    let deletes = |own: &&Difference| matches!(own.deed, Deed::Delete(_) | Deed::Replace(..));
-    let doomed = differences.iter().filter(deletes).map(|own| &own.id);
-    consent::demand(context.may_destroy, doomed)
+    let deletes = |diff: &&Difference| {
+        matches!(
+            diff.operation,
+            Operation::Delete(_) | Operation::Replace(..)
+        )
+    };
+    let ids = differences.iter().filter(deletes).map(|diff| &diff.id);
+    consent::demand(context.may_destroy, ids)
 }
 
 struct Work<'a> {
@@ -100,19 +105,19 @@ impl Work<'_> {
             ..
         } = self.inputs;
         let newest = self.revisions.first();
-        let standing = newest.filter(|own| is_ours && own.status() == "deployed");
-        if let Some(standing) =
-            standing.filter(|own| own.description() == self.inputs.description())
+        let deployed = newest.filter(|rev| is_ours && rev.status() == "deployed");
+        if let Some(deployed) =
+            deployed.filter(|rev| rev.description() == self.inputs.description())
         {
-            return self.restore(standing).await;
+            return self.restore(deployed).await;
         }
         let is_apply = context.mode == Mode::Apply;
-        let interrupted = newest.filter(|own| own.is_interrupted());
+        let interrupted = newest.filter(|rev| rev.is_interrupted());
         if is_apply && let Some(interrupted) = interrupted {
             interrupted.mark_failed(context.api).await?;
         }
         // What was never deployed whole is installed again, so that its install hooks run.
-        let is_upgrade = self.revisions.iter().any(|own| own.status() == "deployed");
+        let is_upgrade = self.revisions.iter().any(|rev| rev.status() == "deployed");
         let runner = Runner::new(context, release).await?;
         let can_upgrade = is_upgrade && (is_apply || interrupted.is_none());
         let rendering = self
@@ -120,8 +125,8 @@ impl Work<'_> {
             .render(&runner, can_upgrade, 1 + usize::from(is_upgrade))
             .await?;
         let next = &rendering.revision;
-        if let Some(standing) = standing.filter(|own| self.is_the_same(own, next)) {
-            return self.restore(standing).await;
+        if let Some(deployed) = deployed.filter(|rev| self.is_the_same(rev, next)) {
+            return self.restore(deployed).await;
         }
 
         let (old, mask) = (objects_of(&self.revisions), self.mask(next));
@@ -143,11 +148,11 @@ impl Work<'_> {
             }
             .differences()
             .await?;
-            missing.retain(|own| matches!(own.deed, Deed::Create { .. }));
+            missing.retain(|diff| matches!(diff.operation, Operation::Create { .. }));
             changes.extend(
                 missing
                     .into_iter()
-                    .map(|own| Change::new(own.change.summary)),
+                    .map(|diff| Change::new(diff.change.summary)),
             );
         }
         changes.extend(changes_of(&differences));
@@ -155,7 +160,10 @@ impl Work<'_> {
             return Ok(changes);
         }
         for difference in &differences {
-            if matches!(difference.deed, Deed::Keep { .. } | Deed::Replace(..)) {
+            if matches!(
+                difference.operation,
+                Operation::Keep { .. } | Operation::Replace(..)
+            ) {
                 difference.make(context).await?;
             }
         }
@@ -195,7 +203,7 @@ impl Work<'_> {
     fn mask(&self, next: &Revision) -> Mask {
         let secrets = &self.inputs.values.secrets;
         let earlier =
-            (self.revisions.iter()).filter(|own| own.has_secret_values || !secrets.is_empty());
+            (self.revisions.iter()).filter(|rev| rev.has_secret_values || !secrets.is_empty());
         Mask::new(
             secrets,
             &Vec::from_iter(earlier.map(Revision::config)),
@@ -204,31 +212,31 @@ impl Work<'_> {
     }
 
     /// As after a new comment in a file of values, or a rollback to what is wanted.
-    fn is_the_same(&self, standing: &Revision, next: &Revision) -> bool {
-        let given = |own: &Revision| own.config().as_object().cloned().unwrap_or_default();
+    fn is_the_same(&self, deployed: &Revision, next: &Revision) -> bool {
+        let given = |rev: &Revision| rev.config().as_object().cloned().unwrap_or_default();
         let renders_alike = || {
-            standing.objects == next.objects
-                && standing.hooks() == next.hooks()
-                && standing.body.pointer("/chart/metadata") == next.body.pointer("/chart/metadata")
+            deployed.objects == next.objects
+                && deployed.hooks() == next.hooks()
+                && deployed.body.pointer("/chart/metadata") == next.body.pointer("/chart/metadata")
         };
-        given(standing) == given(next)
-            && (standing.description().starts_with(&self.inputs.of_chart()) || renders_alike())
+        given(deployed) == given(next)
+            && (deployed.description().starts_with(&self.inputs.of_chart()) || renders_alike())
     }
 
     fn headline(&self, is_ours: bool, is_upgrade: bool) -> Change {
-        let chart =
-            (self.inputs.package.metadata()).map(|own| format!("{} {}", own.name, own.version));
+        let chart = (self.inputs.package.metadata())
+            .map(|chart| format!("{} {}", chart.name, chart.version));
         let (release, chart) = (self.inputs.release, chart.unwrap_or_default());
         let verb = match (is_ours, is_upgrade) {
             (false, _) => "adopt",
             (true, true) => "upgrade",
             (true, false) => "install",
         };
-        let from = self.revisions.first().map(|own| {
-            let (number, status) = (own.number(), own.status());
+        let from = self.revisions.first().map(|rev| {
+            let (number, status) = (rev.number(), rev.status());
             format!(
                 " (revision {number} of {} is {status})",
-                own.chart_version()
+                rev.chart_version()
             )
         });
         Change::new(format!(
@@ -238,9 +246,9 @@ impl Work<'_> {
     }
 
     /// Takes back edits by hand. An upgrade would run hooks, and make random values anew.
-    async fn restore(&self, standing: &Revision) -> Result<Vec<Change>, Failure> {
-        let (old, mask) = (Vec::from_iter(&standing.objects), self.mask(standing));
-        self.make_all(&self.comparison(&mask, &old, &standing.objects))
+    async fn restore(&self, deployed: &Revision) -> Result<Vec<Change>, Failure> {
+        let (old, mask) = (Vec::from_iter(&deployed.objects), self.mask(deployed));
+        self.make_all(&self.comparison(&mask, &old, &deployed.objects))
             .await
     }
 
@@ -258,7 +266,7 @@ impl Work<'_> {
             }
             if differences
                 .iter()
-                .any(|own| matches!(own.deed, Deed::Replace(..)))
+                .any(|diff| matches!(diff.operation, Operation::Replace(..)))
             {
                 for creation in comparison.differences().await? {
                     creation.make(context).await.map_err(masked)?;
@@ -276,7 +284,7 @@ impl Work<'_> {
         let revisions = history::read(context.api, release)
             .await
             .unwrap_or_default();
-        let hooks = revisions.first().and_then(|own| own.failed_hooks().ok());
+        let hooks = revisions.first().and_then(|rev| rev.failed_hooks().ok());
         for hook in hooks.unwrap_or_default() {
             let id = Id::of(&hook);
             let namespace = if id.namespace.is_empty() {
@@ -299,8 +307,8 @@ impl Work<'_> {
 }
 
 fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<(), Failure> {
-    for Difference { id, deed, .. } in differences {
-        let Deed::Replace(_, reason) = deed else {
+    for Difference { id, operation, .. } in differences {
+        let Operation::Replace(_, reason) = operation else {
             continue;
         };
         let help = match id.precious().filter(|kind| !policy.delete.contains(kind)) {

@@ -43,10 +43,11 @@ pub(super) fn apply(package: &Package, moves: &BTreeMap<String, String>) -> io::
 fn wrap(package: &Package, replacements: &str, depth: usize) -> io::Result<Package> {
     let mut wrapped = Package::default();
     for (path, content) in &package.0 {
-        let own = within_chart(path);
+        let relative = within_chart(path);
         let name = path.rsplit('/').next().unwrap_or(path);
         let is_used = !name.starts_with(['_', '.']) && !name.ends_with("NOTES.txt");
-        let is_packed_chart = own.strip_prefix("charts/") == Some(name) && name.ends_with(".tgz");
+        let is_packed_chart =
+            relative.strip_prefix("charts/") == Some(name) && name.ends_with(".tgz");
         if is_used && is_packed_chart && depth < DEEPEST_SUBCHART {
             let inner = wrap(
                 &Package::from_archive(&content[..])?,
@@ -54,9 +55,9 @@ fn wrap(package: &Package, replacements: &str, depth: usize) -> io::Result<Packa
                 depth + 1,
             )?;
             wrapped.0.insert(path.clone(), inner.archive()?);
-        } else if let Some(template) = own
+        } else if let Some(template) = relative
             .strip_prefix("templates")
-            .filter(|own| own.starts_with('/'))
+            .filter(|rest| rest.starts_with('/'))
             && is_used
         {
             let partial = |path: &str| {
@@ -81,7 +82,8 @@ fn wrap(package: &Package, replacements: &str, depth: usize) -> io::Result<Packa
 
 /// `path` from the folder of the chart, or unpacked subchart, that holds it.
 fn within_chart(mut path: &str) -> &str {
-    while let Some((_, inside)) = (path.strip_prefix("charts/")).and_then(|own| own.split_once('/'))
+    while let Some((_, inside)) =
+        (path.strip_prefix("charts/")).and_then(|rest| rest.split_once('/'))
     {
         path = inside;
     }

@@ -96,12 +96,12 @@ impl Inputs<'_> {
             arguments.push(format!("--values=values-{index}.yaml"));
             files.push((format!("values-{index}.yaml"), text.as_bytes()));
         }
-        arguments.extend(self.chart.set.iter().map(|own| format!("--set={own}")));
+        arguments.extend(self.chart.set.iter().map(|pair| format!("--set={pair}")));
         arguments.extend(
             self.chart
                 .set_string
                 .iter()
-                .map(|own| format!("--set-string={own}")),
+                .map(|pair| format!("--set-string={pair}")),
         );
         arguments.extend(self.policy.adopt.then(|| "--take-ownership".to_owned()));
         runner.run(&arguments, &files, times).await
@@ -122,10 +122,10 @@ impl Inputs<'_> {
         times: usize,
     ) -> Result<Rendering, Failure> {
         let registry = self.context.registry;
-        let moves = |own: &Rendering| {
-            let hooks = own.revision.hooks()?;
+        let moves = |rendering: &Rendering| {
+            let hooks = rendering.revision.hooks()?;
             Ok::<_, Failure>(relocate::moves(
-                own.revision.objects.iter().chain(&hooks),
+                rendering.revision.objects.iter().chain(&hooks),
                 registry,
             ))
         };
@@ -148,7 +148,7 @@ impl Inputs<'_> {
         }
     }
 
-    /// Of the pulls that a bundle was to make needless.
+    /// Warns of images that nodes would pull although a bundle is used.
     fn warn_of_pulls(&self, rendering: &Rendering) -> Result<(), Failure> {
         let (supply, hooks) = (&self.context.helm, rendering.revision.hooks()?);
         let is_loaded = |bundle: &&Bundle| bundle.contents().is_some();
@@ -227,10 +227,10 @@ impl Inputs<'_> {
             .await?;
         let objects = history::documents(&self.checked(output, "render")?.text())?;
         let manifest = |of_hooks: bool| {
-            let own = objects
+            let chosen = objects
                 .iter()
-                .filter(|own| annotation(own, "helm.sh/hook").is_some() == of_hooks);
-            String::from_iter(own.map(|own| format!("---\n{own}\n")))
+                .filter(|body| annotation(body, "helm.sh/hook").is_some() == of_hooks);
+            String::from_iter(chosen.map(|body| format!("---\n{body}\n")))
         };
         Ok(json!({"manifest": manifest(false), "hooks": [{"manifest": manifest(true)}]}))
     }
@@ -246,7 +246,7 @@ impl Inputs<'_> {
             .helm
             .step
             .progress(format!("helm {verb} {}", self.release));
-        let own = [
+        let options = [
             format!("--description={}", self.description()),
             format!(
                 "--labels={MANAGED}=true,{SECRET_VALUES}={}",
@@ -255,7 +255,7 @@ impl Inputs<'_> {
             format!("--timeout={}s", self.context.timeout.as_secs().max(1)),
         ];
         let mut words = vec![verb, flag];
-        words.extend(own.iter().map(String::as_str));
+        words.extend(options.iter().map(String::as_str));
         words.extend((!is_upgrade).then_some("--create-namespace"));
         let output = self.helm(runner, &words, &rendering.archive, 1).await?;
         self.checked(output, verb).map(drop)
@@ -266,18 +266,18 @@ impl Inputs<'_> {
         if output.success() {
             return Ok(output);
         }
-        let said = Output {
+        let stderr = Output {
             stdout: Vec::new(),
             ..output
         }
         .last_lines();
-        let said = Mask::new(&self.values.secrets, &[], &Value::Null).text(&said);
+        let stderr = Mask::new(&self.values.secrets, &[], &Value::Null).text(&stderr);
         let mut failure = Failure::new(format!("helm cannot {verb} the release {}", self.release));
-        if said.contains("cannot be imported into the current release") {
+        if stderr.contains("cannot be imported into the current release") {
             failure = failure.with_help("`adopt: true` on the addon takes such objects over");
-        } else if said.contains("missing in charts/ directory") {
+        } else if stderr.contains("missing in charts/ directory") {
             failure = failure.with_help("run `helm dependency build` in the chart's folder");
         }
-        Err(failure.with_output(said))
+        Err(failure.with_output(stderr))
     }
 }

@@ -41,10 +41,10 @@ impl<'a> Runner<'a> {
             plane.map_err(|why| Failure::new(format!("no control plane can run helm: {why}")))?;
         let supply = &context.helm;
         let helm = match supply.put_on(plane.host, plane.arch).await? {
-            (program, Some(_)) if supply.mode == Mode::Plan => {
-                Place::Carried(supply.local(&program).await?, program.file.size)
+            (binary, Some(_)) if supply.mode == Mode::Plan => {
+                Place::Carried(supply.local(&binary).await?, binary.file.size)
             }
-            (program, _) => Place::Staged(program.file.staged_path()),
+            (binary, _) => Place::Staged(binary.file.staged_path()),
         };
         Ok(Self {
             release,
@@ -67,7 +67,7 @@ impl<'a> Runner<'a> {
             content.extend_from_slice(bytes);
         }
         let mut input: Box<dyn AsyncRead + Send + Unpin> = Box::new(Cursor::new(content));
-        let program = match &self.helm {
+        let binary = match &self.helm {
             Place::Staged(path) => path.as_str(),
             Place::Carried(path, size) => {
                 let file = tokio::fs::File::open(path).await.map_err(|error| {
@@ -90,7 +90,7 @@ impl<'a> Runner<'a> {
             "unshare --mount sh -c {} {} {} {}",
             inside.as_str(),
             title(self.release),
-            program,
+            binary,
             Script::words(arguments.iter().chain(&common))
         );
         let mut stdout = Vec::new();

@@ -72,7 +72,7 @@ async fn a_repositorys_chart_is_pinned_in_version_and_content() {
     let server = Server::start(None, move |_, head| {
         let (versions, note) = offered.lock().unwrap().clone();
         let archive = |version: &str| chart_of(version, note).archive().unwrap();
-        let entry = |own: &&str| json!({"version": own, "urls": [format!("all/{own}")], "digest": sha256(&archive(own))});
+        let entry = |version: &&str| json!({"version": version, "urls": [format!("all/{version}")], "digest": sha256(&archive(version))});
         let index = json!({"entries": {"web": Vec::from_iter(versions.iter().map(entry))}});
         match path_of(head).strip_prefix("/charts/all/") {
             Some(version) => reply("200 OK", "", &archive(version)),
@@ -85,7 +85,8 @@ async fn a_repositorys_chart_is_pinned_in_version_and_content() {
         downloads.keep_pins().unwrap();
         let chart = Chart::repository(&format!("{}/charts/", server.url), name);
         let package = fetch::package(&downloads, &chart, asked, &drop).await;
-        (package.map(|own| own.metadata().unwrap().version)).map_err(|own| format!("{own:?}"))
+        (package.map(|chart| chart.metadata().unwrap().version))
+            .map_err(|error| format!("{error:?}"))
     };
     assert_eq!(get("web", "1.x").await.unwrap(), "1.1.0");
     offer.lock().unwrap().0.push("1.2.0");
@@ -115,7 +116,7 @@ async fn a_repositorys_chart_is_pinned_in_version_and_content() {
 #[tokio::test]
 async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
     let folder = tempfile::tempdir().unwrap();
-    let (acceptor, authority) = tls();
+    let (acceptor, ca) = tls();
     let archive = chart_of("1.2.0+b", "").archive().unwrap();
     let digest = format!("sha256:{}", sha256(&archive));
     let layer = |kind: &str| json!({"mediaType": kind, "digest": digest, "size": archive.len()});
@@ -148,7 +149,7 @@ async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
     let mirror = server.await.url.replace("https", "oci") + "/up";
     let get = async |password: &str| {
         let downloads = downloads_in(folder.path(), |settings| {
-            settings.cas = Some(authority.clone());
+            settings.cas = Some(ca.clone());
             settings.mirrors = vec![("oci://up.invalid".into(), mirror.clone())];
             settings.logins.push(Login {
                 url: mirror.clone(),

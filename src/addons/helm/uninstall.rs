@@ -1,6 +1,6 @@
-//! Removes a release, but not what is too precious to go unasked.
+//! Removes a release, but keeps the CRDs, namespaces and volumes that `delete` does not name.
 
-use super::compare::{Comparison, Deed, Difference};
+use super::compare::{Comparison, Difference, Operation};
 use super::mask::Mask;
 use super::release::{changes_of, demand_consent, objects_of, settled_history};
 use super::runner::Runner;
@@ -21,7 +21,7 @@ pub async fn remove(
         return Ok(Vec::new());
     };
     let mut old = objects_of(&revisions);
-    old.retain(|own| annotation(own, "helm.sh/resource-policy") != Some("keep"));
+    old.retain(|body| annotation(body, "helm.sh/resource-policy") != Some("keep"));
     let comparison = Comparison {
         api: context.api,
         release,
@@ -41,18 +41,18 @@ pub async fn remove(
     }
     let runner = Runner::new(context, release).await?;
     // Helm deletes just what the newest manifest lists, be it a volume or of a kind that is gone.
-    let doomed = differences
+    let deleted = differences
         .iter()
-        .filter(|own| matches!(own.deed, Deed::Delete(_)));
-    let listed = doomed.filter_map(|Difference { id, .. }| {
-        old.iter().copied().find(|own| {
-            let own = Id::of(own);
-            let namespace = if own.namespace.is_empty() {
+        .filter(|diff| matches!(diff.operation, Operation::Delete(_)));
+    let listed = deleted.filter_map(|Difference { id, .. }| {
+        old.iter().copied().find(|body| {
+            let other = Id::of(body);
+            let namespace = if other.namespace.is_empty() {
                 &release.namespace
             } else {
-                &own.namespace
+                &other.namespace
             };
-            (&own.group, &own.kind, &own.name) == (&id.group, &id.kind, &id.name)
+            (&other.group, &other.kind, &other.name) == (&id.group, &id.kind, &id.name)
                 && (id.namespace.is_empty() || *namespace == id.namespace)
         })
     });

@@ -26,8 +26,8 @@ pub(super) fn leaves(root: &Value) -> BTreeSet<(String, String)> {
     while let Some((pointer, value)) = open.pop() {
         let below = |key: &str| format!("{pointer}/{key}");
         match value {
-            Value::Object(map) => open.extend(map.iter().map(|(key, own)| (below(key), own))),
-            Value::Array(items) => open.extend(items.iter().map(|own| (below("-"), own))),
+            Value::Object(map) => open.extend(map.iter().map(|(key, item)| (below(key), item))),
+            Value::Array(items) => open.extend(items.iter().map(|item| (below("-"), item))),
             Value::String(text) => drop(found.insert((pointer, text.clone()))),
             Value::Number(number) => drop(found.insert((pointer, number.to_string()))),
             Value::Bool(_) | Value::Null => {}
@@ -88,7 +88,7 @@ impl Values {
 /// What to call it and its text, or what is missing.
 async fn read(
     api: &Api,
-    own_namespace: &str,
+    default_namespace: &str,
     source: &ValuesSource,
 ) -> Result<Result<(String, String), String>, Failure> {
     let (is_secret, namespace, name, key) = match source {
@@ -105,7 +105,7 @@ async fn read(
             key,
         } => (
             *is_secret,
-            namespace.as_deref().unwrap_or(own_namespace),
+            namespace.as_deref().unwrap_or(default_namespace),
             name,
             key,
         ),

@@ -31,7 +31,7 @@ fn read(text: &str) -> Result<Vec<Object>, Problems> {
     .read()
 }
 
-fn one(text: &str) -> Object {
+fn parsed(text: &str) -> Object {
     read(text).unwrap().remove(0)
 }
 
@@ -59,7 +59,7 @@ fn render(settings: &str, files: &[(&str, &str)]) -> Result<Vec<Rendered>, Probl
     let addons = Vec::from_iter(
         cluster
             .enabled_addons()
-            .map(|own| own.addon(&facts).unwrap()),
+            .map(|entry| entry.addon(&facts).unwrap()),
     );
     needs::check(&addons)?;
     let mut claims = Claims::default();
@@ -98,14 +98,14 @@ fn documents_are_read_as_kubectl_reads_them() {
         ("08", json!(8)),
         ("--a", json!("--a")),
     ] {
-        assert_eq!(one(&format!("a: {text}")).body["a"], value, "{text}");
+        assert_eq!(parsed(&format!("a: {text}")).body["a"], value, "{text}");
     }
     let stream = "# only this\n---\n\n--- {kind: A}\n---  # note\nkind: List\nitems:\n  - kind: B\n  - {kind: CList, items: []}\n...\n---\nkind: AllowList\na: |\n  ---\n---";
     let found = Vec::from_iter(
         read(stream)
             .unwrap()
             .iter()
-            .map(|own| (own.id().kind, own.origin.line)),
+            .map(|object| (object.id().kind, object.origin.line)),
     );
     assert_eq!(
         found,
@@ -133,7 +133,7 @@ addons:
     ];
     let rendered = render(settings, &files).unwrap();
     let objects = Vec::from_iter(rendered[0].objects());
-    let titles = Vec::from_iter(objects.iter().map(|own| own.id().to_string()));
+    let titles = Vec::from_iter(objects.iter().map(|object| object.id().to_string()));
     assert_eq!(
         titles,
         [
@@ -157,26 +157,31 @@ addons:
 fn each_fault_has_its_file_and_line() {
     let secret =
         |data: &str| format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\n{data}");
-    let own = "addons: {a: {manifests: a.yaml}}";
+    let usual = "addons: {a: {manifests: a.yaml}}";
     let looped = "{% for i in [1, 2, 3] %}\n# {{ i }}\n{% endfor %}\n---\nkind: A\nkind: B\n";
     for (settings, manifest, place, words) in [
-        (own, "a: 1\nb: {{ missing }}", "a.yaml:2", "missing"),
+        (usual, "a: 1\nb: {{ missing }}", "a.yaml:2", "missing"),
         (
-            own,
+            usual,
             &format!("{POD}\n---\nkind: Pod"),
             "a.yaml:6",
             "no `apiVersion`",
         ),
-        (own, looped, "a.yaml:6", "duplicate key"),
+        (usual, looped, "a.yaml:6", "duplicate key"),
         (
-            own,
+            usual,
             &format!("{POD}\n---\n{POD}"),
             "a.yaml:6",
             "also declared at",
         ),
-        (own, &secret("data: {a: hunter2}"), "a.yaml:1", "not base64"),
         (
-            own,
+            usual,
+            &secret("data: {a: hunter2}"),
+            "a.yaml:1",
+            "not base64",
+        ),
+        (
+            usual,
             &secret("stringData: {a: 12345}"),
             "a.yaml:1",
             "is not text",
@@ -291,7 +296,7 @@ fn only_what_an_addons_own_webhook_sees_comes_after_it() {
 --- {apiVersion: example.org/v1, kind: Namespace}
 --- {apiVersion: v1, kind: Namespace}").unwrap();
     use Rank::{Admission, Configuration, Custom, Foundation, Hooked, Workload};
-    let ranks = Vec::from_iter(set.iter().map(|own| rank_among(own, &set)));
+    let ranks = Vec::from_iter(set.iter().map(|object| rank_among(object, &set)));
     assert_eq!(
         ranks,
         [
@@ -355,7 +360,7 @@ fn built_in_objects_keep_their_revision() {
         let rendered = Rendered::in_scope(addon, &scope, None, &Upstream::new()).unwrap();
         let now = rendered
             .objects()
-            .map(|own| object::annotation(&own.body, object::REVISION).unwrap());
+            .map(|object| object::annotation(&object.body, object::REVISION).unwrap());
         assert_eq!(Vec::from_iter(now), earlier);
     }
 }

@@ -42,7 +42,7 @@ fn patches_join_lists_by_name() {
             "[{name: a, kind: User}, {name: a, kind: Group}]",
         ),
     ] {
-        let object = |spec| one(&format!("{{kind: A, metadata: {{name: a}}, spec: {spec}}}"));
+        let object = |spec| parsed(&format!("{{kind: A, metadata: {{name: a}}, spec: {spec}}}"));
         let mut set = vec![object(base)];
         Patch::read(object(patch))
             .unwrap()
@@ -55,10 +55,13 @@ fn patches_join_lists_by_name() {
         "{kind: A, metadata: {name: a}, $patch: delete}",
         "{target: {kind: B}, json: [{op: add, path: /x, value: 1}]}",
     ] {
-        Patch::read(one(patch))
+        Patch::read(parsed(patch))
             .unwrap()
             .apply(&mut [&mut set])
             .unwrap();
     }
-    assert_eq!(Vec::from_iter(set.iter().map(|own| &own.body["x"])), [1, 1]);
+    assert_eq!(
+        Vec::from_iter(set.iter().map(|object| &object.body["x"])),
+        [1, 1]
+    );
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::addons::pods::{Outlook, Sightings};
+use crate::addons::pods::{PodHistory, PodState};
 use crate::addons::ready::{Readiness, judge};
 
 #[test]
@@ -110,7 +110,7 @@ fn readiness_is_judged_by_kind_and_generation() {
         let text = format!(
             "{{apiVersion: {version}, kind: {kind}, metadata: {{generation: 2}}, spec: {{{spec}}}, status: {{{status}}}}}"
         );
-        let found = match judge(&one(&text).body, 0) {
+        let found = match judge(&parsed(&text).body, 0) {
             Readiness::Ready => "ready",
             Readiness::Waiting(_) => "waiting",
             Readiness::Failed(_) => "failed",
@@ -121,20 +121,20 @@ fn readiness_is_judged_by_kind_and_generation() {
 
 #[test]
 fn a_pod_is_stuck_only_by_what_the_wait_has_seen() {
-    let (mut sightings, start) = (Sightings::default(), tokio::time::Instant::now());
-    for (uid, seconds, restarts, reason, outlook) in [
-        ("old", 0, 40, "CrashLoopBackOff", Outlook::Open),
-        ("old", 9, 41, "CrashLoopBackOff", Outlook::Stuck),
-        ("new", 0, 0, "ContainerCreating", Outlook::Open),
-        ("new", 15, 2, "CrashLoopBackOff", Outlook::Open),
-        ("new", 40, 3, "CrashLoopBackOff", Outlook::Stuck),
-        ("pull", 0, 0, "ErrImagePull", Outlook::Open),
-        ("pull", 31, 0, "ImagePullBackOff", Outlook::Stuck),
-        ("name", 0, 0, "InvalidImageName", Outlook::Hopeless),
+    let (mut history, start) = (PodHistory::default(), tokio::time::Instant::now());
+    for (uid, seconds, restarts, reason, state) in [
+        ("old", 0, 40, "CrashLoopBackOff", PodState::Starting),
+        ("old", 9, 41, "CrashLoopBackOff", PodState::Stuck),
+        ("new", 0, 0, "ContainerCreating", PodState::Starting),
+        ("new", 15, 2, "CrashLoopBackOff", PodState::Starting),
+        ("new", 40, 3, "CrashLoopBackOff", PodState::Stuck),
+        ("pull", 0, 0, "ErrImagePull", PodState::Starting),
+        ("pull", 31, 0, "ImagePullBackOff", PodState::Stuck),
+        ("name", 0, 0, "InvalidImageName", PodState::Failed),
     ] {
         let container = json!({"restartCount": restarts, "state": {"waiting": {"reason": reason}}});
         let pod = json!({"metadata": {"uid": uid}, "status": {"containerStatuses": [container]}});
-        let (found, _) = sightings.judge(&[pod], start + Duration::from_secs(seconds));
-        assert_eq!(found, outlook, "{uid} after {seconds} s");
+        let (found, _) = history.judge(&[pod], start + Duration::from_secs(seconds));
+        assert_eq!(found, state, "{uid} after {seconds} s");
     }
 }

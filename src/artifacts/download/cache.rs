@@ -19,7 +19,7 @@ pub(super) struct Partial {
     path: PathBuf,
     file: tokio::fs::File,
     pub length: u64,
-    _turn: fs::File,
+    _lock: fs::File,
 }
 
 pub(super) fn sha256(content: &[u8]) -> String {
@@ -61,7 +61,7 @@ impl Cache {
         }
     }
 
-    /// Private, since some files came with a login.
+    /// Private, since some files came with credentials.
     fn folder(&self, name: &str) -> Result<PathBuf, Failure> {
         let folder = self.0.join(name);
         let made = (fs::DirBuilder::new().recursive(true).mode(0o700)).create(&folder);
@@ -76,9 +76,9 @@ impl Cache {
             let file = fs::File::options().create(true).append(true).open(path);
             file.map_err(unusable(path))
         };
-        let turn = open(&path.with_extension("turn"))?;
+        let lock = open(&path.with_extension("turn"))?;
         let mut has_told = false;
-        while let Err(refusal) = turn.try_lock() {
+        while let Err(refusal) = lock.try_lock() {
             if let TryLockError::Error(error) = refusal {
                 return Err(unusable(&path)(error));
             }
@@ -93,7 +93,7 @@ impl Cache {
             path,
             file: file.into(),
             length,
-            _turn: turn,
+            _lock: lock,
         })
     }
 

@@ -1,14 +1,14 @@
 //! Files from the network, fetched once into a cache on the operator's machine and verified
 //! before every use.
 
+mod bundled;
 mod cache;
 pub mod registry;
 mod settings;
-mod shelf;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transfer;
-mod way;
+mod transport;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,10 +17,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use self::cache::Cache;
 use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
+pub use bundled::{Shelf, Shelved, ShelvedChart};
 pub use settings::{Login, Registry, RetryPolicy, Settings, shown};
-pub use shelf::{Shelf, Shelved, ShelvedChart};
-pub use transfer::{MOST_REDIRECTS, Setback, causes, mismatch, refusal, web_url};
-pub use way::{Answer, Ask, Body, Way};
+pub use transfer::{AttemptError, MOST_REDIRECTS, causes, mismatch, refusal, web_url};
+pub use transport::{Answer, Ask, Body, Transport};
 
 /// A file, by its upstream address. Mirrors are applied here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,19 +41,19 @@ pub struct Fetched {
 pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 #[derive(Default)]
-struct Learned {
+struct NewPins {
     pins: Pins,
-    /// Until then they stay in memory, as in a plan.
+    /// Whether they are written to `cluster.lock`. A plan keeps them in memory.
     is_kept: bool,
 }
 
 pub struct Downloads {
     settings: Settings,
     lock_file: PathBuf,
-    /// By the authority that each trusts besides those of the settings.
+    /// By the CA that each trusts besides those of the settings.
     clients: Mutex<HashMap<Option<String>, reqwest::Client>>,
     pulls: registry::Shared,
-    learned: Mutex<Learned>,
+    learned: Mutex<NewPins>,
     shelf: Shelf,
 }
 
@@ -173,7 +173,7 @@ impl Downloads {
         }
     }
 
-    fn learned(&self) -> MutexGuard<'_, Learned> {
+    fn learned(&self) -> MutexGuard<'_, NewPins> {
         self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -200,13 +200,13 @@ impl Downloads {
         self.settings.cache_folder().map(Cache)
     }
 
-    fn client(&self, ask: &Ask) -> Result<reqwest::Client, Failure> {
+    fn client(&self, request: &Ask) -> Result<reqwest::Client, Failure> {
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = clients.get(&ask.authority) {
+        if let Some(known) = clients.get(&request.authority) {
             return Ok(known.clone());
         }
-        let client = transfer::client(&self.settings, ask.authority.as_deref())?;
-        clients.insert(ask.authority.clone(), client.clone());
+        let client = transfer::client(&self.settings, request.authority.as_deref())?;
+        clients.insert(request.authority.clone(), client.clone());
         Ok(client)
     }
 
@@ -219,11 +219,11 @@ impl Downloads {
         self.obtain_by(url, None, sha256, progress).await
     }
 
-    /// Without `ask`, `url` is asked for at its mirror and with its login.
+    /// Without `request`, `url` is asked for at its mirror and with its credentials.
     async fn obtain_by(
         &self,
         url: &str,
-        ask: Option<&Ask>,
+        request: Option<&Ask>,
         sha256: Option<&str>,
         progress: Progress<'_>,
     ) -> Result<Fetched, Failure> {
@@ -240,16 +240,16 @@ impl Downloads {
         self.may_download(url, sha256)?;
         let name = sha256.map_or_else(|| cache::sha256(url.as_bytes()), str::to_owned);
         let mut partial = cache.partial(&name, progress).await?;
-        // The run that had the turn may have finished it.
+        // The run that held the lock may have finished it.
         if let Some(found) = cached().await? {
             return Ok(found);
         }
-        let ask = ask
+        let request = request
             .cloned()
-            .map_or_else(|| self.settings.ask_for(url), Ok)?;
+            .map_or_else(|| self.settings.request_for(url), Ok)?;
         let transfer = transfer::Transfer {
-            client: &self.client(&ask)?,
-            ask: &ask,
+            client: &self.client(&request)?,
+            request: &request,
             settings: &self.settings,
             upstream: url,
             sha256,

@@ -1,4 +1,4 @@
-//! Where downloads come from, who they log in as, and where they are kept.
+//! Where downloads come from, which credentials they use, and where they are kept.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -42,9 +42,9 @@ pub struct Login {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
-    /// In a row that bring no new byte.
+    /// How many attempts in a row may bring no new byte.
     pub attempts: u32,
-    /// Doubles with each of them.
+    /// Doubles with each failed attempt.
     pub first_pause: Duration,
     /// The longest silence of a server.
     pub stall: Duration,
@@ -112,7 +112,7 @@ fn below<'a>(url: &'a str, prefix: &str) -> Option<&'a str> {
     (rest.is_empty() || rest.starts_with(['/', '?'])).then_some(rest)
 }
 
-/// `url` without what may be a credential: its login and its query.
+/// `url` without what may be secret: its credentials and its query.
 pub fn shown(url: &str) -> String {
     let Some(mut url) = Url::parse(url).ok().filter(Url::has_host) else {
         return "an address that is not a URL".to_owned();

@@ -268,7 +268,7 @@ async fn the_first_checksum_is_pinned_by_upstream_address_and_holds() {
 }
 
 #[tokio::test]
-async fn a_login_does_not_follow_a_redirect_to_another_server() {
+async fn credentials_do_not_follow_a_redirect_to_another_server() {
     let folder = tempfile::tempdir().unwrap();
     let storage = Server::replying(vec![whole()]).await;
     let location = format!("location: {}/blob\r\n", storage.url);
@@ -289,21 +289,21 @@ async fn a_login_does_not_follow_a_redirect_to_another_server() {
 
 /// What a server on loopback needs for TLS, and the certificate that vouches for it.
 pub(crate) fn tls() -> (TlsAcceptor, String) {
-    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivatePkcs8KeyDer::from(issued.signing_key.serialize_der());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], key.into());
-    (Arc::new(config.unwrap()).into(), own.cert.pem())
+        .with_single_cert(vec![issued.cert.der().clone()], key.into());
+    (Arc::new(config.unwrap()).into(), issued.cert.pem())
 }
 
 #[tokio::test]
-async fn a_private_authority_is_trusted_only_when_named() {
+async fn a_private_ca_is_trusted_only_when_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (acceptor, authority) = tls();
+    let (acceptor, ca) = tls();
     let plain = Server::replying(vec![whole()]).await;
     let down = reply("302 Found", &format!("location: {}\r\n", plain.url), b"");
     let server = Server::start(Some(acceptor), move |n, _| {
@@ -316,7 +316,7 @@ async fn a_private_authority_is_trusted_only_when_named() {
         failure.help.as_ref().unwrap().contains("ca_file"),
         "{failure}"
     );
-    let trusting = downloads_in(folder.path(), |own| own.cas = Some(authority));
+    let trusting = downloads_in(folder.path(), |settings| settings.cas = Some(ca));
     trusting.fetch(&server.source(true)).await.unwrap();
     let failure = trusting.fetch(&server.source(false)).await.unwrap_err();
     assert!(failure.message.contains("to plain HTTP"), "{failure}");

@@ -1,4 +1,4 @@
-//! One file over HTTP: asked for again after a passing fault, from where it broke off.
+//! One file over HTTP: asked for again after a transient error, from where it broke off.
 
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,7 @@ pub(super) fn client(settings: &Settings, authority: Option<&str>) -> Result<Cli
             .referer(false)
             .redirect(redirect::Policy::custom(follow))
     };
-    // A system with no authorities at all can still reach a plain HTTP mirror.
+    // A system with no CAs at all can still reach a plain HTTP mirror.
     (builder().tls_certs_merge(cas.clone()).build())
         .or_else(|_| builder().tls_certs_only(cas).build())
         .map_err(failed)
@@ -47,7 +47,7 @@ fn follow(attempt: redirect::Attempt) -> redirect::Action {
     }
 }
 
-/// An error and its causes in one line, with no address's login or query.
+/// An error and its causes in one line, with no URL's credentials or query.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut parts: Vec<String> = Vec::new();
     for error in std::iter::successors(Some(error), |error| error.source()) {
@@ -64,15 +64,15 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     parts.join(": ")
 }
 
-pub enum Setback {
+pub enum AttemptError {
     /// Worth another try, after this long if the server said so.
-    Passing(String, Option<Duration>),
-    Final(Failure),
+    Transient(String, Option<Duration>),
+    Permanent(Failure),
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for AttemptError {
     fn from(failure: Failure) -> Self {
-        Self::Final(failure)
+        Self::Permanent(failure)
     }
 }
 
@@ -111,33 +111,33 @@ pub fn web_url(text: &str) -> Result<Url, Failure> {
     .ok_or_else(|| Failure::new("it is not an http or https URL"))
 }
 
-pub(super) fn request(client: &Client, ask: &Ask) -> Result<RequestBuilder, Failure> {
-    let mut request = client.request(ask.method.clone(), web_url(&ask.url)?);
-    for (name, value) in &ask.headers {
-        request = request.header(*name, value);
+pub(super) fn build_request(client: &Client, request: &Ask) -> Result<RequestBuilder, Failure> {
+    let mut builder = client.request(request.method.clone(), web_url(&request.url)?);
+    for (name, value) in &request.headers {
+        builder = builder.header(*name, value);
     }
-    if let Some(authorization) = &ask.authorization {
+    if let Some(authorization) = &request.authorization {
         let mut value = HeaderValue::from_str(authorization.expose())
-            .map_err(|_| Failure::new("the login cannot be put in a header"))?;
+            .map_err(|_| Failure::new("the credentials cannot be put in a header"))?;
         value.set_sensitive(true);
-        request = request.header(header::AUTHORIZATION, value);
+        builder = builder.header(header::AUTHORIZATION, value);
     }
-    Ok(request)
+    Ok(builder)
 }
 
-pub(super) fn broken(error: reqwest::Error) -> Setback {
+pub(super) fn broken(error: reqwest::Error) -> AttemptError {
     if error.is_timeout() {
-        return Setback::Passing("the server does not answer".into(), None);
+        return AttemptError::Transient("the server does not answer".into(), None);
     }
     let is_final = error.is_redirect() || error.is_builder();
     let cause = causes(&error.without_url());
     if cause.contains("invalid peer certificate") {
-        let help = "artifacts.ca_file names the certificate of a private authority";
+        let help = "artifacts.ca_file names the certificate of a private CA";
         return Failure::new(cause).with_help(help).into();
     }
     match is_final {
         true => Failure::new(cause).into(),
-        false => Setback::Passing(cause, None),
+        false => AttemptError::Transient(cause, None),
     }
 }
 
@@ -146,20 +146,20 @@ fn answered(status: StatusCode) -> String {
 }
 
 /// If `status` is worth another try.
-pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<Setback> {
+pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<AttemptError> {
     let asked = headers
         .get(header::RETRY_AFTER)
-        .and_then(|own| retry_after(own.to_str().ok()?));
+        .and_then(|value| retry_after(value.to_str().ok()?));
     (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
-        .then(|| Setback::Passing(answered(status), asked))
+        .then(|| AttemptError::Transient(answered(status), asked))
 }
 
 pub fn refusal(status: StatusCode) -> Failure {
     Failure::new(answered(status)).with_help(match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            "artifacts.logins holds the login for a server"
+            "artifacts.logins holds the credentials for a server"
         }
-        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "put the proxy's login in its URL",
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "put the proxy's credentials in its URL",
         _ => "check the address and the version",
     })
 }
@@ -171,11 +171,11 @@ pub(super) fn is_unauthorized(failure: &Failure) -> bool {
 }
 
 /// A resumed file may have had a bad start, and so gets another try.
-pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> Setback {
+pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> AttemptError {
     let cause = format!("it {MISMATCH} {found}, not {expected}");
     let help = "the server, or a proxy on the way, gives another file than expected";
     match is_resumed {
-        true => Setback::Passing(cause, None),
+        true => AttemptError::Transient(cause, None),
         false => Failure::new(cause).with_help(help).into(),
     }
 }
@@ -184,7 +184,7 @@ pub(super) struct Transfer<'a> {
     pub client: &'a Client,
     pub settings: &'a Settings,
     pub upstream: &'a str,
-    pub ask: &'a Ask,
+    pub request: &'a Ask,
     pub sha256: Option<&'a str>,
     pub progress: Progress<'a>,
 }
@@ -197,22 +197,23 @@ impl Transfer<'_> {
         loop {
             let (cause, asked) = match self.attempt(partial).await {
                 Ok(sha256) => return Ok(sha256),
-                Err(Setback::Final(failure)) => return Err(self.about(failure)),
-                Err(Setback::Passing(cause, asked)) => (cause, asked),
+                Err(AttemptError::Permanent(failure)) => return Err(self.about(failure)),
+                Err(AttemptError::Transient(cause, asked)) => (cause, asked),
             };
             failures = match partial.length > furthest {
                 true => 1,
                 false => failures + 1,
             };
             furthest = furthest.max(partial.length);
-            let pause = (patience.after(failures, &cause, asked)).map_err(|own| self.about(own))?;
+            let pause =
+                (patience.after(failures, &cause, asked)).map_err(|error| self.about(error))?;
             (self.progress)(format!("{}: {cause}; trying again", self.name()));
             tokio::time::sleep(pause).await;
         }
     }
 
-    async fn attempt(&self, partial: &mut Partial) -> Result<String, Setback> {
-        let mut response = self.ask(partial).await?;
+    async fn attempt(&self, partial: &mut Partial) -> Result<String, AttemptError> {
+        let mut response = self.send(partial).await?;
         let is_resumed = self.begin(&response, partial).await?;
         let total = (response.content_length()).map(|rest| rest.saturating_add(partial.length));
         let mut reported = Instant::now();
@@ -227,7 +228,7 @@ impl Transfer<'_> {
         }
         // A server may send less of a range than was asked for.
         if range(&response).is_some_and(|(_, whole)| whole > Some(partial.length)) {
-            return Err(Setback::Passing("only a part came".into(), None));
+            return Err(AttemptError::Transient("only a part came".into(), None));
         }
         let found = partial.sha256().await?;
         let Some(expected) = self.sha256.filter(|expected| *expected != found) else {
@@ -237,22 +238,26 @@ impl Transfer<'_> {
         Err(mismatch(&found, expected, is_resumed))
     }
 
-    async fn ask(&self, partial: &Partial) -> Result<Response, Setback> {
-        let mut request = request(self.client, self.ask)?;
+    async fn send(&self, partial: &Partial) -> Result<Response, AttemptError> {
+        let mut builder = build_request(self.client, self.request)?;
         // With neither a checksum nor a validator, two versions of a file could be joined unseen.
         let validator = partial.validator();
         if partial.length > 0 && (self.sha256.is_some() || validator.is_some()) {
-            request = request.header(header::RANGE, format!("bytes={}-", partial.length));
+            builder = builder.header(header::RANGE, format!("bytes={}-", partial.length));
             if let Some(validator) = validator {
-                request = request.header(header::IF_RANGE, validator);
+                builder = builder.header(header::IF_RANGE, validator);
             }
         }
         (self.progress)(format!("downloading {}", self.name()));
-        request.send().await.map_err(broken)
+        builder.send().await.map_err(broken)
     }
 
     /// Makes `partial` what the body continues, and says whether it holds earlier bytes.
-    async fn begin(&self, response: &Response, partial: &mut Partial) -> Result<bool, Setback> {
+    async fn begin(
+        &self,
+        response: &Response,
+        partial: &mut Partial,
+    ) -> Result<bool, AttemptError> {
         let status = response.status();
         let continues = range(response).is_some_and(|(start, _)| start == partial.length);
         match status {
@@ -265,7 +270,7 @@ impl Transfer<'_> {
             StatusCode::PARTIAL_CONTENT if continues => Ok(true),
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
                 partial.restart(None).await?;
-                Err(Setback::Passing(answered(status), None))
+                Err(AttemptError::Transient(answered(status), None))
             }
             _ => Err(busy(status, response.headers()).unwrap_or_else(|| refusal(status).into())),
         }
@@ -278,7 +283,7 @@ impl Transfer<'_> {
 
     fn about(&self, mut failure: Failure) -> Failure {
         let upstream = shown(self.upstream);
-        let from = match shown(&self.ask.url) {
+        let from = match shown(&self.request.url) {
             same if same == upstream => String::new(),
             mirror => format!(" from {mirror}"),
         };

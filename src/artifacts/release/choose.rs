@@ -22,15 +22,23 @@ impl Request<'_> {
     fn fits(&self, version: &Version) -> bool {
         Minor::of(version) == self.minor
             && self.patch.is_none_or(|patch| patch == version.patch)
-            && self.build.is_none_or(|own| own == version.build.as_str())
+            && self
+                .build
+                .is_none_or(|build| build == version.build.as_str())
             && version.pre.is_empty()
     }
 }
 
 impl fmt::Display for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let patch = self.patch.map(|own| format!(".{own}")).unwrap_or_default();
-        let build = self.build.map(|own| format!("+{own}")).unwrap_or_default();
+        let patch = self
+            .patch
+            .map(|part| format!(".{part}"))
+            .unwrap_or_default();
+        let build = self
+            .build
+            .map(|part| format!("+{part}"))
+            .unwrap_or_default();
         write!(f, "{}{patch}{build}", self.minor)
     }
 }
@@ -66,7 +74,7 @@ impl Catalogue {
             build,
         };
         if patch.is_none()
-            && let Some((pinned, at)) = read_lock(lock_file)?.filter(|(own, _)| asked.fits(own))
+            && let Some((pinned, at)) = read_lock(lock_file)?.filter(|(pin, _)| asked.fits(pin))
         {
             let found = available.iter().find(|release| release.version == pinned);
             return found.ok_or_else(|| {
@@ -77,7 +85,9 @@ impl Catalogue {
                 Problem::at(&at, message).help(format!("{help}; {}", offer(available)))
             });
         }
-        let fitting = available.iter().filter(|own| asked.fits(&own.version));
+        let fitting = available
+            .iter()
+            .filter(|release| asked.fits(&release.version));
         let best = fitting.max_by_key(|release| {
             (
                 patch.is_some() || release.withdrawn().is_none(),

@@ -77,32 +77,32 @@ impl Marks {
             Some((Deactivated::No, _)) | None => {}
         }
         let (wanted, at) = self.provision.as_ref()?;
-        let own = super::rules::plain(&env!("CARGO_PKG_VERSION").parse().ok()?);
-        (!wanted.matches(&own))
-            .then(|| format!("release {release} is for provision {wanted}, not {own} ({at})"))
+        let running = super::rules::plain(&env!("CARGO_PKG_VERSION").parse().ok()?);
+        (!wanted.matches(&running))
+            .then(|| format!("release {release} is for provision {wanted}, not {running} ({at})"))
     }
 
     /// Why `release` is not for a host with this `uname -m`, and this `ID` and `ID_LIKE`.
     pub fn objections(&self, release: &Version, machine: &str, os: &[String]) -> Vec<String> {
-        let only = |allowed: Vec<String>, own: &str, at| {
+        let only = |allowed: Vec<String>, actual: &str, at| {
             let allowed = allowed.join(" or ");
-            format!("release {release} is only for {allowed}, not {own} ({at})")
+            format!("release {release} is only for {allowed}, not {actual} ({at})")
         };
         let mut objections = Vec::new();
         if let Some((allowed, at)) = &self.os
             && !os.iter().any(|id| allowed.contains(id))
         {
-            let own = os.first().map_or("an unknown system", String::as_str);
-            objections.push(only(allowed.clone(), own, at));
+            let actual = os.first().map_or("an unknown system", String::as_str);
+            objections.push(only(allowed.clone(), actual, at));
         }
         let arch = Arch::from_uname(machine);
         if let Some((allowed, at)) = &self.arch
             && !arch.is_some_and(|arch| allowed.contains(&arch))
         {
-            let own = arch.map_or(machine.to_owned(), |arch| arch.to_string());
+            let actual = arch.map_or(machine.to_owned(), |arch| arch.to_string());
             objections.push(only(
                 allowed.iter().map(Arch::to_string).collect(),
-                &own,
+                &actual,
                 at,
             ));
         }

@@ -1,6 +1,6 @@
 //! A release is a bill of materials: each component's version, files and images.
 //!
-//! It says what to install, by content. Where the bytes come from is `artifact`'s business.
+//! It says what to install, by content. Where the bytes come from is up to the rest of `artifacts`.
 
 pub mod catalogue;
 mod choose;
@@ -79,7 +79,7 @@ pub struct Component {
     pub images: Vec<Image>,
 }
 
-/// A program that runs on the host itself.
+/// A binary that runs on the host itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
     pub name: String,
@@ -100,7 +100,7 @@ pub struct Origin {
     pub url: String,
     /// Where the project publishes its checksum.
     pub checksums: Option<String>,
-    /// The programs' paths in it, if it is a `.tar.gz`.
+    /// The binaries' paths in it, if it is a `.tar.gz`.
     pub members: Vec<String>,
 }
 
@@ -186,7 +186,7 @@ impl Release {
     pub fn advice(&self) -> Vec<String> {
         let components = self.components.iter();
         components
-            .filter_map(|(name, own)| rules::advice(&self.version, name, &own.version))
+            .filter_map(|(name, part)| rules::advice(&self.version, name, &part.version))
             .collect()
     }
 

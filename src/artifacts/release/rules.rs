@@ -28,7 +28,7 @@ impl fmt::Display for Minor {
     }
 }
 
-/// Before it, kubeadm needs programs and options that the built-in roles do not give it.
+/// Before it, kubeadm needs binaries and options that the built-in roles do not give it.
 pub const OLDEST_KUBERNETES: Minor = Minor(1, 32);
 
 /// How many minors a kubelet or kube-proxy may be behind an API server, or apart from each other.
@@ -44,7 +44,7 @@ pub fn etcd_floor(next: Minor) -> Option<Version> {
     }
 }
 
-/// Major, minor and patch: what a program says of itself, whoever built it.
+/// Major, minor and patch: what a binary says of itself, whoever built it.
 pub fn plain(version: &Version) -> Version {
     Version::new(version.major, version.minor, version.patch)
 }
@@ -120,13 +120,14 @@ pub fn recommended_containerd(kubernetes: Minor) -> Vec<Version> {
 
 /// What upstream recommends in place of this version of `component`. It is never a refusal.
 pub fn advice(kubernetes: &Version, component: &str, version: &Version) -> Option<String> {
-    let (minor, own) = (Minor::of(kubernetes), plain(version));
+    let (minor, actual) = (Minor::of(kubernetes), plain(version));
     let better = match component {
-        "etcd" if own < least_etcd(minor) => format!("{} or later", least_etcd(minor)),
-        "cri-o" if Minor::of(&own) != cri_o_minor(minor) => cri_o_minor(minor).to_string(),
+        "etcd" if actual < least_etcd(minor) => format!("{} or later", least_etcd(minor)),
+        "cri-o" if Minor::of(&actual) != cri_o_minor(minor) => cri_o_minor(minor).to_string(),
         "containerd" => {
             let lines = recommended_containerd(minor);
-            let covers = |first: &Version| Minor::of(first) == Minor::of(&own) && *first <= own;
+            let covers =
+                |first: &Version| Minor::of(first) == Minor::of(&actual) && *first <= actual;
             if lines.is_empty() || lines.iter().any(covers) {
                 return None;
             }
@@ -139,13 +140,13 @@ pub fn advice(kubernetes: &Version, component: &str, version: &Version) -> Optio
     ))
 }
 
-/// The minor, program and name of each flag that a program has stopped accepting.
+/// The minor, binary and name of each flag that a binary has stopped accepting.
 pub const REMOVED_FLAGS: &[(Minor, &str, &str)] = &[
     (Minor(1, 33), "kube-apiserver", "cloud-config"),
     (Minor(1, 33), "kube-apiserver", "cloud-provider"),
 ];
 
-/// The feature gates that each minor removed. A program that is given one does not start.
+/// The feature gates that each minor removed. A binary that is given one does not start.
 /// To 1.34 as the kubelet answers; later ones from `kube_features.go` and the changelogs.
 pub const REMOVED_GATES: &[(Minor, &str)] = &[
     (
@@ -185,10 +186,10 @@ pub const REMOVED_GATES: &[(Minor, &str)] = &[
     ),
 ];
 
-/// The minor that removed `flag` from `program`, if that is `kubernetes` or an earlier one.
-pub fn flag_removed(kubernetes: Minor, program: &str, flag: &str) -> Option<Minor> {
+/// The minor that removed `flag` from `binary`, if that is `kubernetes` or an earlier one.
+pub fn flag_removed(kubernetes: Minor, binary: &str, flag: &str) -> Option<Minor> {
     let mut rows = REMOVED_FLAGS.iter();
-    let (since, ..) = rows.find(|(_, of, name)| (*of, *name) == (program, flag))?;
+    let (since, ..) = rows.find(|(_, of, name)| (*of, *name) == (binary, flag))?;
     (*since <= kubernetes).then_some(*since)
 }
 

@@ -71,7 +71,7 @@ mod tests {
     /// The usual release, with components written as `name=file,file`.
     fn with(more: &str) -> Release {
         let mut text = text("1.34.3");
-        for (name, files) in more.split(' ').filter_map(|own| own.split_once('=')) {
+        for (name, files) in more.split(' ').filter_map(|pair| pair.split_once('=')) {
             text += &format!("  {name}:\n    version: 1.34.0\n    files:\n");
             for file in files.split(',') {
                 let sum = "a".repeat(64);
@@ -102,7 +102,7 @@ mod tests {
             let checked = release.check_runtime(used, &release.location);
             let found = checked
                 .map(|()| release.runtime())
-                .map_err(|own| own.message);
+                .map_err(|error| error.message);
             assert_eq!(found, wanted.map_err(|end| format!("release 1.34.3 {end}")));
             assert_eq!(release.supports(Arch::Amd64), wanted.is_ok());
         }

@@ -25,11 +25,11 @@ pub async fn gather(
     let mut release = complete(downloads, release, archs, progress).await?;
     let (store, mut blobs) = (Store::default(), std::collections::BTreeSet::new());
     for component in release.components.values_mut() {
-        component.files.retain(|own| archs.contains(&own.arch));
-        component.images.retain(|own| archs.contains(&own.arch));
+        component.files.retain(|file| archs.contains(&file.arch));
+        component.images.retain(|image| archs.contains(&image.arch));
         let files = Vec::from_iter(&component.files);
-        let cargo = store.files(downloads, &files, progress).await?;
-        component.files = Vec::from_iter(cargo.into_iter().map(|own| own.described()));
+        let binaries = store.files(downloads, &files, progress).await?;
+        component.files = Vec::from_iter(binaries.into_iter().map(|binary| binary.described()));
         let images = Vec::from_iter(&component.images);
         component.images = store.images(downloads, &images, progress).await?;
         for image in &component.images {

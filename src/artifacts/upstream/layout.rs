@@ -1,4 +1,4 @@
-//! Where each project publishes its programs, and in what shape.
+//! Where each project publishes its binaries, and in what shape.
 
 use semver::Version;
 

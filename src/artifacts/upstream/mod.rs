@@ -1,4 +1,4 @@
-//! Releases without a bundle: programs from their projects' servers, images from their registries.
+//! Releases without a bundle: binaries from their projects' servers, images from their registries.
 //!
 //! Such a release is described without the network. A file has the checksum of its download, which
 //! may be an archive, and an image has no digest until `cluster.lock` pins one.
@@ -27,7 +27,7 @@ pub use pull::{pull_files, pull_images};
 pub use remote::Remote;
 pub use store::Store;
 
-/// Every release of the catalogue, oldest first, with those of the runtimes' programs in `runtime`.
+/// Every release of the catalogue, oldest first, with those of the runtimes' binaries in `runtime`.
 pub fn releases(
     catalogue: &Catalogue,
     pins: &Pins,
@@ -37,7 +37,7 @@ pub fn releases(
     let is_unused = |name: &str| RUNTIMES.contains(&name) && !runtime.contains(&name);
     let release = |entry: &Entry| {
         let component = |(name, version): (&String, &semver::Version)| {
-            let mut own = Component {
+            let mut built = Component {
                 version: version.clone(),
                 files: Vec::new(),
                 images: Vec::new(),
@@ -47,20 +47,21 @@ pub fn releases(
                     let pinned = || pins.downloads.get(&origin.url).map(String::as_str);
                     let sha256 = catalogue.checksum(name, version, arch).or_else(pinned);
                     let sha256 = sha256.unwrap_or_default().to_owned();
-                    own.files
+                    built
+                        .files
                         .extend(files(name, origin, arch, &sha256, location));
                 }
-                own.images.extend(entry.image(name).map(|name| {
+                built.images.extend(entry.image(name).map(|name| {
                     let pinned = pins.images.get(&pins::image_key(&name, &arch.to_string()));
                     Image {
-                        digest: pinned.map_or_else(String::new, |own| format!("sha256:{own}")),
+                        digest: pinned.map_or_else(String::new, |sum| format!("sha256:{sum}")),
                         name,
                         arch,
                         location: location.clone(),
                     }
                 }));
             }
-            (!own.files.is_empty() || !own.images.is_empty()).then(|| (name.clone(), own))
+            (!built.files.is_empty() || !built.images.is_empty()).then(|| (name.clone(), built))
         };
         Release {
             version: entry.version.clone(),
@@ -72,7 +73,7 @@ pub fn releases(
     catalogue.entries().map(release).collect()
 }
 
-/// The programs in one download.
+/// The binaries in one download.
 pub fn files(
     component: &str,
     origin: Origin,
@@ -104,15 +105,19 @@ pub async fn complete(
     progress: Progress<'_>,
 ) -> Result<Release, Failure> {
     let mut release = release.clone();
-    let files = (release.components.values_mut()).flat_map(|own| &mut own.files);
+    let files = (release.components.values_mut()).flat_map(|part| &mut part.files);
     let mut unknown =
-        Vec::from_iter(files.filter(|own| own.sha256.is_empty() && archs.contains(&own.arch)));
-    let mut origins = Vec::from_iter(unknown.iter().filter_map(|own| own.origin.clone()));
+        Vec::from_iter(files.filter(|file| file.sha256.is_empty() && archs.contains(&file.arch)));
+    let mut origins = Vec::from_iter(unknown.iter().filter_map(|file| file.origin.clone()));
     origins.dedup();
-    let asks = Vec::from_iter(origins.iter().map(|own| checksum(downloads, own, progress)));
-    for (origin, sha256) in origins.iter().zip(try_join_all(asks).await?) {
-        let own = |file: &&mut &mut File| file.origin.as_ref() == Some(origin);
-        for file in unknown.iter_mut().filter(own) {
+    let lookups = Vec::from_iter(
+        origins
+            .iter()
+            .map(|origin| checksum(downloads, origin, progress)),
+    );
+    for (origin, sha256) in origins.iter().zip(try_join_all(lookups).await?) {
+        let is_from_it = |file: &&mut &mut File| file.origin.as_ref() == Some(origin);
+        for file in unknown.iter_mut().filter(is_from_it) {
             file.sha256.clone_from(&sha256);
         }
     }
@@ -135,7 +140,7 @@ async fn checksum(
     let help = "check the version; `checksums` in artifacts.catalogue can give the checksum";
     let fetched = downloads.fetch_fresh(checksums, progress).await;
     let fetched = fetched.map_err(|mut failure| {
-        let others = failure.help.take().map(|own| format!("{own}; or "));
+        let others = failure.help.take().map(|first| format!("{first}; or "));
         failure.with_help(others.unwrap_or_default() + help)
     })?;
     let text = tokio::fs::read_to_string(&fetched.path).await;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::origin_of;
 use super::remote::{Remote, WORK_FOLDER, saved_path};
-use crate::artifacts::download::{Downloads, Progress, Way};
+use crate::artifacts::download::{Downloads, Progress, Transport};
 use crate::artifacts::oci::OCI_MANIFEST;
 use crate::artifacts::release::{File, Image};
 use crate::artifacts::{files, images};
@@ -25,16 +25,16 @@ pub async fn pull_files(
         let key = (&origin_of(file)?.url, &file.sha256);
         by_download.entry(key).or_insert_with(Vec::new).push(*file);
     }
-    for ((url, sha256), programs) in by_download {
-        let ask = remote.settings.ask_for(url)?;
-        remote.save(&ask, sha256, progress).await?;
+    for ((url, sha256), binaries) in by_download {
+        let request = remote.settings.request_for(url)?;
+        remote.save(&request, sha256, progress).await?;
         let (saved, unpacked) = (saved_path(sha256), format!("{WORK_FOLDER}/unpacked"));
         let mut script = Script::code(files::FUNCTIONS);
-        if programs.iter().any(|file| file.member().is_some()) {
+        if binaries.iter().any(|file| file.member().is_some()) {
             script.push(sh!("unpack {} {}", saved, unpacked));
         }
-        for file in programs {
-            let from = file.member().map(|own| format!("{unpacked}/{own}"));
+        for file in binaries {
+            let from = file.member().map(|name| format!("{unpacked}/{name}"));
             let from = from.as_ref().unwrap_or(&saved);
             script.push(sh!(
                 "take {} {} {} {}",

@@ -1,10 +1,12 @@
-//! Requests that a host makes itself. Redirects, logins and retries are decided here.
+//! Requests that a host makes itself. Redirects, credentials and retries are decided here.
 
 use futures::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use reqwest::Url;
 
-use crate::artifacts::download::{self, Answer, Ask, Progress, Setback, Settings, Way, shown};
+use crate::artifacts::download::{
+    self, Answer, Ask, AttemptError, Progress, Settings, Transport, shown,
+};
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::sh;
@@ -27,7 +29,7 @@ struct Report {
     had: u64,
     length: u64,
     sha256: String,
-    answer: Option<Answer>,
+    response: Option<Answer>,
 }
 
 pub(super) fn saved_path(sha256: &str) -> String {
@@ -54,31 +56,32 @@ fn parse_head(head: &str) -> Option<(StatusCode, HeaderMap)> {
 }
 
 impl Remote<'_> {
-    async fn get(&self, ask: &Ask, url: &Url, sha256: &str) -> Result<Report, Failure> {
-        let is_first_server = Url::parse(&ask.url).is_ok_and(|own| own.origin() == url.origin());
-        let login = ask.authorization.as_ref().filter(|_| is_first_server);
-        let login = login.map(|own| format!("Authorization: {}", own.expose()));
-        let headers = (ask.headers.iter()).map(|(name, value)| format!("{name}: {value}"));
-        let cas = self.settings.cas.iter().chain(&ask.authority);
+    async fn get(&self, request: &Ask, url: &Url, sha256: &str) -> Result<Report, Failure> {
+        let is_first_server =
+            Url::parse(&request.url).is_ok_and(|first| first.origin() == url.origin());
+        let auth = request.authorization.as_ref().filter(|_| is_first_server);
+        let auth = auth.map(|value| format!("Authorization: {}", value.expose()));
+        let headers = (request.headers.iter()).map(|(name, value)| format!("{name}: {value}"));
+        let cas = self.settings.cas.iter().chain(&request.authority);
         let script = sh!(
             "work={}\n{}\n{}\nget {} {} {} {}",
             WORK_FOLDER,
             self.environment,
             Script::code(include_str!("remote.sh")),
             url,
-            Vec::from_iter(headers.chain(login)).join("\n"),
+            Vec::from_iter(headers.chain(auth)).join("\n"),
             Vec::from_iter(cas.cloned()).join("\n"),
             sha256
         );
         let output = self.host.run(&User::Root, &script).await?;
         let output = output.checked("download")?;
-        let end = output.stdout.windows(3).position(|own| own == b"\n.\n");
+        let end = output.stdout.windows(3).position(|bytes| bytes == b"\n.\n");
         let (head, body) = (end.and_then(|end| output.stdout.split_at_checked(end)))
             .ok_or_else(|| Failure::new("the host's report of a download is cut short"))?;
         let head = String::from_utf8_lossy(head);
         let mut words = head.split_whitespace();
         let mut word = || words.next().unwrap_or_default();
-        let said = String::from_utf8_lossy(output.stderr.as_ref());
+        let stderr = String::from_utf8_lossy(output.stderr.as_ref());
         let broken = match word() {
             "0" => None,
             "unequipped" => {
@@ -87,20 +90,19 @@ impl Remote<'_> {
             }
             "untrusted" => {
                 return Err(
-                    Failure::new("the host does not trust the server's certificate").with_help(
-                        "artifacts.ca_file names the certificate of a private authority",
-                    ),
+                    Failure::new("the host does not trust the server's certificate")
+                        .with_help("artifacts.ca_file names the certificate of a private CA"),
                 );
             }
             "unwritable" => return Err(Failure::new(format!("cannot write in {WORK_FOLDER}"))),
-            _ => Some(said.lines().next().unwrap_or("it broke off").to_owned()),
+            _ => Some(stderr.lines().next().unwrap_or("it broke off").to_owned()),
         };
         Ok(Report {
             broken,
             had: word().parse().unwrap_or_default(),
             length: word().parse().unwrap_or_default(),
             sha256: word().to_owned(),
-            answer: parse_head(&head).map(|(status, headers)| Answer {
+            response: parse_head(&head).map(|(status, headers)| Answer {
                 status,
                 headers,
                 body: body.get(3..).unwrap_or_default().to_vec(),
@@ -109,13 +111,14 @@ impl Remote<'_> {
         })
     }
 
-    async fn follow(&self, ask: &Ask, sha256: &str) -> Result<Report, Failure> {
-        let mut url = download::web_url(&ask.url)?;
+    async fn follow(&self, request: &Ask, sha256: &str) -> Result<Report, Failure> {
+        let mut url = download::web_url(&request.url)?;
         for _ in 0..=download::MOST_REDIRECTS {
-            let report = self.get(ask, &url, sha256).await?;
-            let moved = report.answer.as_ref();
-            let moved = moved.filter(|own| own.status.is_redirection());
-            let Some(next) = moved.and_then(|own| url.join(own.header("location")?).ok()) else {
+            let report = self.get(request, &url, sha256).await?;
+            let moved = report.response.as_ref();
+            let moved = moved.filter(|reply| reply.status.is_redirection());
+            let Some(next) = moved.and_then(|reply| url.join(reply.header("location")?).ok())
+            else {
                 return Ok(report);
             };
             if url.scheme() == "https" && next.scheme() != "https" {
@@ -127,34 +130,44 @@ impl Remote<'_> {
     }
 
     /// `furthest` is the greatest length that the file has had.
-    async fn attempt(&self, ask: &Ask, sha256: &str, furthest: &mut u64) -> Result<(), Setback> {
-        let report = self.follow(ask, sha256).await?;
+    async fn attempt(
+        &self,
+        request: &Ask,
+        sha256: &str,
+        furthest: &mut u64,
+    ) -> Result<(), AttemptError> {
+        let report = self.follow(request, sha256).await?;
         if report.sha256 == sha256 {
             return Ok(());
         }
         *furthest = report.length.max(*furthest);
         let (found, had) = (report.sha256.clone(), report.had);
-        let answer = report.whole_answer()?;
-        if let Some(setback) = answer.setback() {
-            return Err(setback);
+        let response = report.whole_response()?;
+        if let Some(error) = response.transient_error() {
+            return Err(error);
         }
-        if !answer.status.is_success() && answer.status != StatusCode::RANGE_NOT_SATISFIABLE {
-            return Err(download::refusal(answer.status).into());
+        if !response.status.is_success() && response.status != StatusCode::RANGE_NOT_SATISFIABLE {
+            return Err(download::refusal(response.status).into());
         }
         let remove = sh!("rm -f {}", saved_path(sha256));
         (self.host.run(&User::Root, &remove).await).map_err(Failure::from)?;
         Err(download::mismatch(&found, sha256, had > 0))
     }
 
-    async fn fill(&self, ask: &Ask, sha256: &str, progress: Progress<'_>) -> Result<(), Failure> {
+    async fn fill(
+        &self,
+        request: &Ask,
+        sha256: &str,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
         let (mut failures, mut furthest) = (0, 0);
         loop {
-            progress(format!("downloading {}", shown(&ask.url)));
+            progress(format!("downloading {}", shown(&request.url)));
             let before = furthest;
-            let (cause, asked) = match self.attempt(ask, sha256, &mut furthest).await {
+            let (cause, asked) = match self.attempt(request, sha256, &mut furthest).await {
                 Ok(()) => return Ok(()),
-                Err(Setback::Final(failure)) => return Err(failure),
-                Err(Setback::Passing(cause, asked)) => (cause, asked),
+                Err(AttemptError::Permanent(failure)) => return Err(failure),
+                Err(AttemptError::Transient(cause, asked)) => (cause, asked),
             };
             failures = if furthest > before { 1 } else { failures + 1 };
             tokio::time::sleep(self.settings.patience.after(failures, &cause, asked)?).await;
@@ -164,30 +177,38 @@ impl Remote<'_> {
 
 impl Report {
     /// A refusal counts even if its body was cut.
-    fn whole_answer(self) -> Result<Answer, Setback> {
-        match (self.answer, self.broken) {
-            (Some(answer), broken) if broken.is_none() || !answer.status.is_success() => Ok(answer),
-            (_, broken) => Err(Setback::Passing(broken.unwrap_or("no answer".into()), None)),
+    fn whole_response(self) -> Result<Answer, AttemptError> {
+        match (self.response, self.broken) {
+            (Some(response), broken) if broken.is_none() || !response.status.is_success() => {
+                Ok(response)
+            }
+            (_, broken) => Err(AttemptError::Transient(
+                broken.unwrap_or("no answer".into()),
+                None,
+            )),
         }
     }
 }
 
-impl Way for Remote<'_> {
-    fn ask<'a>(&'a self, ask: &'a Ask) -> BoxFuture<'a, Result<Answer, Setback>> {
-        Box::pin(async move { self.follow(ask, "").await?.whole_answer() })
+impl Transport for Remote<'_> {
+    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, AttemptError>> {
+        Box::pin(async move { self.follow(request, "").await?.whole_response() })
     }
 
     fn save<'a>(
         &'a self,
-        ask: &'a Ask,
+        request: &'a Ask,
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {
         Box::pin(async move {
-            self.fill(ask, sha256, progress).await.map_err(|mut own| {
-                own.message = format!("cannot download {}: {}", shown(&ask.url), own.message);
-                own
-            })
+            self.fill(request, sha256, progress)
+                .await
+                .map_err(|mut error| {
+                    error.message =
+                        format!("cannot download {}: {}", shown(&request.url), error.message);
+                    error
+                })
         })
     }
 }

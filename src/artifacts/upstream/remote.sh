@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# One HTTP request by curl. The caller follows redirects, and decides where a login may go.
-# Addresses and headers may hold secrets: they reach the program in files under /run.
+# One HTTP request by curl. The caller follows redirects, and decides where credentials may go.
+# Addresses and headers may hold secrets: they reach curl in files under /run.
 # shellcheck disable=SC2154 # the caller sets work
 
 by_curl() {
@@ -28,7 +28,7 @@ get() {
   printf '%s\n' "$1" >"$own/url" && printf '%s\n' "$2" >"$own/headers" && touch "$own/head" "$file" || exit
   rm -f "$file.piece"
   had=$(stat -c %s "$file")
-  # A file of authorities replaces the system's.
+  # A file of CAs replaces the system's.
   [ -z "$3" ] || {
     cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null
     printf '\n%s\n' "$3"

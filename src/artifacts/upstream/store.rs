@@ -1,4 +1,4 @@
-//! Programs and images on the operator's machine, each fetched once however many hosts lack it.
+//! Binaries and images on the operator's machine, each fetched once however many hosts lack it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
@@ -14,13 +14,13 @@ use super::origin_of;
 use crate::artifacts::download::{Downloads, Fetched, Progress, Source};
 use crate::artifacts::oci::Manifest;
 use crate::artifacts::release::{File, Image, Origin};
-use crate::artifacts::{Cargo, images};
+use crate::artifacts::{LocalBinary, images};
 use crate::base::event::Failure;
 use crate::base::graph::Step;
 use crate::base::untar;
 use crate::ssh::Host;
 
-const MOST_PROGRAM_BYTES: u64 = 1 << 30;
+const MOST_BINARY_BYTES: u64 = 1 << 30;
 
 /// A failure is kept too, or each host would wait for the same retries in turn.
 struct Once<T>(Mutex<HashMap<String, Outcome<T>>>);
@@ -48,8 +48,8 @@ impl<T: Clone> Once<T> {
 
 #[derive(Default)]
 pub struct Store {
-    /// Each download's programs, by their path in it. One that is no archive has the empty path.
-    programs: Once<BTreeMap<String, Fetched>>,
+    /// Each download's binaries, by their path in it. One that is no archive has the empty path.
+    binaries: Once<BTreeMap<String, Fetched>>,
     digests: Once<String>,
     /// Takes the place of each image's own.
     registry: Option<String>,
@@ -69,8 +69,10 @@ impl Store {
         downloads: &Downloads,
         files: &[&'a File],
         progress: Progress<'_>,
-    ) -> Result<Vec<Cargo<'a>>, Failure> {
-        let each = files.iter().map(|own| self.file(downloads, own, progress));
+    ) -> Result<Vec<LocalBinary<'a>>, Failure> {
+        let each = files
+            .iter()
+            .map(|file| self.file(downloads, file, progress));
         try_join_all(Vec::from_iter(each)).await
     }
 
@@ -83,11 +85,11 @@ impl Store {
     ) -> Result<Vec<Image>, Failure> {
         let each = images
             .iter()
-            .map(|own| self.image(downloads, own, progress));
+            .map(|image| self.image(downloads, image, progress));
         try_join_all(Vec::from_iter(each)).await
     }
 
-    /// As [`crate::artifact::load_images`].
+    /// As [`crate::artifacts::load_images`].
     pub async fn load_images(
         &self,
         downloads: &Downloads,
@@ -107,15 +109,15 @@ impl Store {
         downloads: &Downloads,
         file: &'a File,
         progress: Progress<'_>,
-    ) -> Result<Cargo<'a>, Failure> {
+    ) -> Result<LocalBinary<'a>, Failure> {
         let (origin, member) = (origin_of(file)?, file.member().unwrap_or_default());
-        let fetching = Box::pin(programs(downloads, origin, &file.sha256, progress));
-        let mut all = self.programs.get(origin.url.clone(), fetching).await?;
+        let fetching = Box::pin(binaries(downloads, origin, &file.sha256, progress));
+        let mut all = self.binaries.get(origin.url.clone(), fetching).await?;
         let Fetched { path, sha256 } = (all.remove(member))
             .ok_or_else(|| Failure::new(format!("{} holds no {member}", origin.url)))?;
-        let size = (path.metadata().map(|own| own.len()))
+        let size = (path.metadata().map(|meta| meta.len()))
             .map_err(|error| Failure::new(format!("cannot read {}: {error}", path.display())))?;
-        Ok(Cargo {
+        Ok(LocalBinary {
             file,
             path,
             sha256,
@@ -145,7 +147,7 @@ impl Store {
     }
 }
 
-async fn programs(
+async fn binaries(
     downloads: &Downloads,
     origin: &Origin,
     sha256: &str,
@@ -163,11 +165,11 @@ async fn programs(
     let unpacking = tokio::task::spawn_blocking(move || extract(&download.path, &members));
     let contents = (unpacking.await.map_err(io::Error::from).flatten())
         .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", origin.url)))?;
-    let mut programs = BTreeMap::new();
+    let mut binaries = BTreeMap::new();
     for (member, content) in contents {
-        programs.insert(member, downloads.store(&content).await?);
+        binaries.insert(member, downloads.store(&content).await?);
     }
-    Ok(programs)
+    Ok(binaries)
 }
 
 /// Those of `members` that a `.tar.gz` holds as regular files, with or without a leading `./`.
@@ -176,16 +178,18 @@ pub fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String
     let mut found = BTreeMap::new();
     untar::each(archive, |entry| {
         let plain = |path: &Path| {
-            std::path::PathBuf::from_iter(path.components().filter(|own| *own != Component::CurDir))
+            std::path::PathBuf::from_iter(
+                path.components().filter(|part| *part != Component::CurDir),
+            )
         };
         let path = plain(&entry.path()?);
-        let member = members.iter().find(|own| plain(Path::new(own)) == path);
+        let member = members.iter().find(|name| plain(Path::new(name)) == path);
         if let Some(member) = member.filter(|_| entry.header().entry_type().is_file()) {
-            if entry.size() > MOST_PROGRAM_BYTES {
+            if entry.size() > MOST_BINARY_BYTES {
                 return Err(io::Error::other(format!("{member} is larger than 1 GiB")));
             }
             let mut content = Vec::new();
-            entry.take(MOST_PROGRAM_BYTES).read_to_end(&mut content)?;
+            entry.take(MOST_BINARY_BYTES).read_to_end(&mut content)?;
             found.insert(member.clone(), content);
         }
         Ok(ControlFlow::<()>::Continue(()))

@@ -19,7 +19,9 @@ fn release(catalogue: &Catalogue, pins: &Pins, version: &Version) -> Release {
         &["containerd", "runc"],
         &Location::new(Path::new("c"), 1),
     );
-    all.into_iter().find(|own| own.version == *version).unwrap()
+    all.into_iter()
+        .find(|release| release.version == *version)
+        .unwrap()
 }
 
 #[test]
@@ -37,10 +39,10 @@ fn every_built_in_release_is_whole_for_both_architectures_and_any_runtime() {
                 .iter()
                 .all(|name| release.component(name).is_some())
         );
-        let files = Vec::from_iter(release.components.values().flat_map(|own| &own.files));
+        let files = Vec::from_iter(release.components.values().flat_map(|part| &part.files));
         assert!(files.iter().all(|file| file.sha256.len() == 64));
         let paths =
-            std::collections::BTreeSet::from_iter(files.iter().map(|own| own.staged_path()));
+            std::collections::BTreeSet::from_iter(files.iter().map(|file| file.staged_path()));
         assert_eq!(paths.len(), files.len());
     }
 }
@@ -78,7 +80,7 @@ async fn a_later_patch_has_its_published_checksums_pinned_and_enforced() {
     .await;
     let folder = tempfile::tempdir().unwrap();
     let downloads = downloads_in(folder.path(), |settings| {
-        let pair = |own: &str| (own.to_owned(), server.url.clone());
+        let pair = |prefix: &str| (prefix.to_owned(), server.url.clone());
         settings.mirrors = vec![pair("https://dl.k8s.io"), pair("https://github.com")];
     });
     downloads.keep_pins().unwrap();
@@ -95,9 +97,9 @@ async fn a_later_patch_has_its_published_checksums_pinned_and_enforced() {
     let store = Store::default();
     for arch in Arch::ALL {
         let kubelet = Vec::from_iter(known.files("kubelet", arch));
-        let cargo = store.files(&downloads, &kubelet, &drop).await.unwrap();
+        let binaries = store.files(&downloads, &kubelet, &drop).await.unwrap();
         let expected = format!("/release/v1.34.99/bin/linux/{arch}/kubelet");
-        assert_eq!(fs::read_to_string(&cargo[0].path).unwrap(), expected);
+        assert_eq!(fs::read_to_string(&binaries[0].path).unwrap(), expected);
     }
     let kubectl = Vec::from_iter(known.files("kubectl", Arch::Amd64));
     let failure = store
@@ -109,7 +111,7 @@ async fn a_later_patch_has_its_published_checksums_pinned_and_enforced() {
 }
 
 #[tokio::test]
-async fn an_archive_is_fetched_once_and_must_hold_its_programs() {
+async fn an_archive_is_fetched_once_and_must_hold_its_binaries() {
     let mut tar = tar::Builder::new(Vec::new());
     for name in ["./bridge", "host-local", "loopback", "other/portmap"] {
         let mut header = tar::Header::new_gnu();
@@ -119,7 +121,7 @@ async fn an_archive_is_fetched_once_and_must_hold_its_programs() {
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     packed.write_all(&tar.into_inner().unwrap()).unwrap();
     let packed = packed.finish().unwrap();
-    let own = format!(
+    let entries = format!(
         "format: 1\nchecksums: {{cni-plugins: {{1.9.1: {{arm64: {}}}}}}}",
         sum(&packed)
     );
@@ -130,7 +132,7 @@ async fn an_archive_is_fetched_once_and_must_hold_its_programs() {
     });
     let catalogue = Catalogue::built_in()
         .unwrap()
-        .with_text(&own, Path::new("c.yaml"));
+        .with_text(&entries, Path::new("c.yaml"));
     let mut release = release(
         &catalogue.unwrap(),
         &Pins::default(),
@@ -166,10 +168,10 @@ fn a_faulty_checksum_in_a_catalogue_is_reported_with_its_line() {
         let found = Catalogue::built_in()
             .unwrap()
             .with_text(&text, Path::new("c.yaml"));
-        let said = found.unwrap_err().to_string();
+        let error = found.unwrap_err().to_string();
         assert!(
-            said.starts_with("c.yaml:3") && said.contains(expected),
-            "{said}"
+            error.starts_with("c.yaml:3") && error.contains(expected),
+            "{error}"
         );
     }
 }

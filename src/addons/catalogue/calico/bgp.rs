@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Encapsulation;
 use super::objects::{default_resource, resource};
-use crate::addons::catalogue::pod_network::flag;
+use crate::addons::catalogue::cni::flag;
 use crate::base::problem::{Problem, Problems};
 use crate::config::machine::network_hosts::{REFLECTOR, as_number};
 use crate::config::reader::Reader;
@@ -68,21 +68,19 @@ impl Peer {
 fn peer_address(text: &str) -> Result<SocketAddr, Problem> {
     let bare = text.parse().map(|ip| SocketAddr::new(ip, BGP_PORT));
     let address = bare.or_else(|_| text.parse::<SocketAddr>()).ok();
-    let usable = address.filter(|one| one.port() != 0 && !one.ip().is_unspecified());
+    let usable = address.filter(|peer| peer.port() != 0 && !peer.ip().is_unspecified());
     usable.ok_or_else(|| {
         values::refuse(text, "is not a router's address").help("write 192.0.2.1, or 192.0.2.1:1179")
     })
 }
 
-fn range(text: &str) -> Result<IpNet, Problem> {
-    let one = || text.parse::<IpAddr>().map(IpNet::from);
-    let range = text.parse::<IpNet>().or_else(|_| one()).ok();
-    range
-        .filter(|range| *range == range.trunc())
-        .ok_or_else(|| {
-            values::refuse(text, "is not a range")
-                .help("write its first address and a prefix length, as in 203.0.113.0/24")
-        })
+fn cidr(text: &str) -> Result<IpNet, Problem> {
+    let single = || text.parse::<IpAddr>().map(IpNet::from);
+    let cidr = text.parse::<IpNet>().or_else(|_| single()).ok();
+    cidr.filter(|cidr| *cidr == cidr.trunc()).ok_or_else(|| {
+        values::refuse(text, "is not a CIDR")
+            .help("write its first address and a prefix length, as in 203.0.113.0/24")
+    })
 }
 
 pub(super) fn has_reflectors(cluster: &Cluster) -> bool {
@@ -112,8 +110,8 @@ impl Bgp {
             mesh: reader.value(MESH, values::boolean),
             peers,
             cluster_ips: flag(reader, CLUSTER_IPS),
-            external_ips: reader.values(EXTERNAL_IPS, range),
-            load_balancer_ips: reader.values(LOAD_BALANCER_IPS, range),
+            external_ips: reader.values(EXTERNAL_IPS, cidr),
+            load_balancer_ips: reader.values(LOAD_BALANCER_IPS, cidr),
             as_number: reader.value(AS_NUMBER, as_number)?,
         })
     }
@@ -132,19 +130,19 @@ impl Bgp {
     pub fn objects(&self, cluster: &Cluster) -> Vec<Value> {
         let (network, has_reflectors) = (&cluster.network, has_reflectors(cluster));
         let services = [network.services].into_iter();
-        let services = services.chain(network.ipv6.map(|own| own.services));
+        let services = services.chain(network.ipv6.map(|ipv6| ipv6.services));
         let cluster_ips = Vec::from_iter(services.filter(|_| self.cluster_ips));
         let mut spec = serde_json::Map::new();
         spec.insert("asNumber".into(), json!(self.as_number));
         let mesh = self.mesh.unwrap_or(!has_reflectors);
         spec.insert("nodeToNodeMeshEnabled".into(), json!(mesh));
-        for (field, ranges) in [
+        for (field, cidrs) in [
             ("serviceClusterIPs", &cluster_ips),
             ("serviceExternalIPs", &self.external_ips),
             ("serviceLoadBalancerIPs", &self.load_balancer_ips),
         ] {
-            if !ranges.is_empty() {
-                let blocks = ranges.iter().map(|range| json!({"cidr": range}));
+            if !cidrs.is_empty() {
+                let blocks = cidrs.iter().map(|cidr| json!({"cidr": cidr}));
                 spec.insert(field.into(), blocks.collect());
             }
         }

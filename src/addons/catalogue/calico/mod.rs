@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use self::bgp::Bgp;
-use super::pod_network::{chosen, flag, mtu, passed_on, refuse_idle, tcp, udp, upstream};
+use super::cni::{chosen, flag, mtu, passed_on, refuse_idle, tcp, udp, upstream};
 use crate::base::problem::{Problem, Problems};
 use crate::config::addon::{Addon, Manifest, Source};
 use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
@@ -57,7 +57,7 @@ const KEYS: &[Key] = &[
         .default("vxlan").example("none"),
     key(CROSS_SUBNET, Boolean, "Whether nodes on one subnet route without the tunnel.").default("false").example("true"),
     key(BLOCK_SIZE, Integer, "The prefix length of the IPv4 blocks that nodes claim as they need them.").default("26").example("24"),
-    key(NAT_OUTGOING, Boolean, "Whether traffic that leaves the pod range is masqueraded.").default("true").example("false"),
+    key(NAT_OUTGOING, Boolean, "Whether traffic that leaves the pod CIDR is masqueraded.").default("true").example("false"),
     key(MTU, Integer, "The MTU of pods and tunnels. Without it, Calico works it out.").example("1400"),
     key(DETECTION, Text, "How a node's IPv4 address is found: also `first-found`, `interface=`, `skip-interface=`, `can-reach=` or `cidr=`.")
         .default("kubernetes-internal-ip").example("interface=eth1"),
@@ -78,9 +78,9 @@ const KEYS: &[Key] = &[
     key(bgp::PEER_ADDRESS, Text, "The router's address, with a port if it is not 179.").required().example("192.0.2.2"),
     key(bgp::PEER_AS_NUMBER, Integer, "Its AS.").required().example("65002"),
     key(bgp::PEER_NODES, Text, "A Calico selector of the nodes that peer with it. Without it, all.").example("rack == 'a'"),
-    key(bgp::CLUSTER_IPS, Boolean, "Whether the Service ranges are advertised.").default("false").example("true"),
-    key(bgp::EXTERNAL_IPS, Texts, "Ranges in which Services' external addresses are advertised.").example("[198.51.100.0/24]"),
-    key(bgp::LOAD_BALANCER_IPS, Texts, "Ranges in which LoadBalancer addresses are advertised.").example("[203.0.113.0/24]"),
+    key(bgp::CLUSTER_IPS, Boolean, "Whether the Service CIDRs are advertised.").default("false").example("true"),
+    key(bgp::EXTERNAL_IPS, Texts, "CIDRs in which Services' external addresses are advertised.").example("[198.51.100.0/24]"),
+    key(bgp::LOAD_BALANCER_IPS, Texts, "CIDRs in which LoadBalancer addresses are advertised.").example("[203.0.113.0/24]"),
 ];
 
 /// Upstream advises Typha above this many nodes.
@@ -118,18 +118,18 @@ fn detection(text: &str) -> Result<String, Problem> {
         None => ["kubernetes-internal-ip", "first-found"].contains(&text),
         Some(("interface" | "skip-interface", patterns)) => {
             let mut each = patterns.split(',').map(str::trim);
-            each.all(|one| !one.is_empty() && fancy_regex::Regex::new(one).is_ok())
+            each.all(|part| !part.is_empty() && fancy_regex::Regex::new(part).is_ok())
         }
         Some(("can-reach", host)) => values::host(host).is_some(),
-        Some(("cidr", ranges)) => {
-            (ranges.split(',')).all(|one| one.trim().parse::<IpNet>().is_ok())
+        Some(("cidr", cidrs)) => {
+            (cidrs.split(',')).all(|part| part.trim().parse::<IpNet>().is_ok())
         }
         Some(_) => false,
     };
     match is_valid {
         true => values::line(text),
         false => Err(values::refuse(text, "is not one of Calico's methods").help(
-            "write kubernetes-internal-ip, first-found, interface=PATTERN, skip-interface=PATTERN, can-reach=HOST or cidr=RANGE",
+            "write kubernetes-internal-ip, first-found, interface=PATTERN, skip-interface=PATTERN, can-reach=HOST or cidr=CIDR",
         )),
     }
 }
@@ -199,7 +199,11 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
 }
 
 fn node_count(cluster: &Cluster) -> usize {
-    cluster.machines.iter().filter(|one| one.is_node()).count()
+    cluster
+        .machines
+        .iter()
+        .filter(|host| host.is_node())
+        .count()
 }
 
 impl Calico {
@@ -223,9 +227,14 @@ impl Options for Calico {
         let flavour = if typhas.is_some() { "typha" } else { "vxlan" };
         let file = format!("v{}/manifests/calico-{flavour}.yaml", facts.version);
         let url = format!("https://raw.githubusercontent.com/projectcalico/calico/{file}");
-        let own = [self.own_objects(cluster), self.bgp.objects(cluster)].concat();
+        let objects = [self.resources(cluster), self.bgp.objects(cluster)].concat();
         let mut sources = vec![upstream(url, &file, CHECKSUMS)];
-        sources.extend(own.into_iter().map(Manifest::Value).map(Source::Manifests));
+        sources.extend(
+            objects
+                .into_iter()
+                .map(Manifest::Value)
+                .map(Source::Manifests),
+        );
         let patches = self.patches(cluster, typhas).into_iter();
         Ok(Addon {
             sources,

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{Calico, Encapsulation};
-use crate::addons::catalogue::pod_network::{api_without_service, overlay};
+use crate::addons::catalogue::cni::{api_without_service, overlay};
 use crate::addons::object::ADOPT;
 use crate::config::{Cluster, ProxyMode};
 
@@ -51,7 +51,7 @@ fn dual_stack_cni() -> String {
 }
 
 impl Calico {
-    fn pool(&self, name: &str, range: IpNet, block_size: u8) -> Value {
+    fn pool(&self, name: &str, cidr: IpNet, block_size: u8) -> Value {
         let mode = |of| match (self.encapsulation == of, self.cross_subnet) {
             (false, _) => "Never",
             (true, false) => "Always",
@@ -59,7 +59,7 @@ impl Calico {
         };
         // Calico's own clients fill in the last two, and nothing does so for a stored object.
         let spec = json!({
-            "cidr": range,
+            "cidr": cidr,
             "blockSize": block_size,
             "vxlanMode": mode(Encapsulation::Vxlan),
             "ipipMode": mode(Encapsulation::Ipip),
@@ -70,11 +70,11 @@ impl Calico {
         resource("IPPool", name, spec)
     }
 
-    pub(super) fn own_objects(&self, cluster: &Cluster) -> Vec<Value> {
+    pub(super) fn resources(&self, cluster: &Cluster) -> Vec<Value> {
         let network = &cluster.network;
         let mut all = vec![self.pool("default-ipv4-ippool", network.pods, self.block_size)];
         let ipv6 = network.ipv6.iter();
-        all.extend(ipv6.map(|own| self.pool("default-ipv6-ippool", own.pods, IPV6_BLOCK_SIZE)));
+        all.extend(ipv6.map(|v6| self.pool("default-ipv6-ippool", v6.pods, IPV6_BLOCK_SIZE)));
 
         // Felix's rules must be in the same firewall as kube-proxy's.
         let is_nftables = network.proxy.mode == ProxyMode::Nftables;

@@ -22,7 +22,7 @@ use crate::config::{Cluster, Machine, names};
 const LOG_LEVELS: &[&str] = &["all", "debug", "info", "warn", "error", "none"];
 const MEMBERSHIP_PORT: u16 = 7946;
 /// The speaker's metrics and health check, which before 0.16 shared one port.
-const OWN_PORTS: &[u16] = &[9120, 17472];
+const SPEAKER_PORTS: &[u16] = &[9120, 17472];
 const EARLIER_PORTS: &[u16] = &[7472];
 #[rustfmt::skip]
 const CHECKSUMS: [(&str, &str); 2] = [
@@ -40,7 +40,7 @@ pub const ENTRY: Entry = Entry {
         key("addons.metallb.addresses", Texts, "Short for one pool named `default`.").example("[192.0.2.240-192.0.2.250]"),
         key(pools::POOLS, Sections, "The pools of addresses.").example("[{name: public, addresses: [198.51.100.0/24]}]"),
         key("addons.metallb.pools.name", Text, "Its name.").required().example("office"),
-        key("addons.metallb.pools.addresses", Texts, "Networks, ranges or single addresses.").required().example("[203.0.113.0/28]"),
+        key("addons.metallb.pools.addresses", Texts, "CIDRs, ranges or single addresses.").required().example("[203.0.113.0/28]"),
         key("addons.metallb.pools.auto_assign", Boolean, "Whether Services that ask for no pool may get from it.").default("true").example("false"),
         key("addons.metallb.pools.avoid_buggy_ips", Boolean, "Whether addresses that end in .0 or .255 are left out.").default("false").example("true"),
         key("addons.metallb.pools.advertise", Texts, "`l2`, `bgp`, both, or `[]`. Without it `bgp` if there are peers, else `l2`.").example("[l2]"),
@@ -173,13 +173,13 @@ impl Options for MetalLb {
     fn host_needs(&self, cluster: &Cluster, _: &Machine) -> HostNeeds {
         let version = cluster
             .entry::<Self>()
-            .and_then(|(_, own)| semver::Version::parse(&own.version).ok());
-        let own = match version {
+            .and_then(|(_, addon)| semver::Version::parse(&addon.version).ok());
+        let listening = match version {
             Some(version) if (version.major, version.minor) < (0, 16) => EARLIER_PORTS,
-            _ => OWN_PORTS,
+            _ => SPEAKER_PORTS,
         };
         let user = "MetalLB's speaker";
-        let tcp = own
+        let tcp = listening
             .iter()
             .chain([&MEMBERSHIP_PORT])
             .map(|port| parts::tcp(*port, user));

@@ -181,7 +181,7 @@ fn pool(entry: &Reader, routers: &[Router], usual: Option<&'static str>) -> Opti
         }
     }
     let peers = entry.values(&path("peers"), |text| {
-        match routers.iter().any(|one| one.name == text) {
+        match routers.iter().any(|peer| peer.name == text) {
             true => Ok(text.to_owned()),
             false => Err(values::refuse(text, "is not the name of a peer")
                 .help(format!("list it in `{PEERS}`"))),

@@ -35,8 +35,8 @@ impl Challenge {
         let scopes = self.parameters.get("scope").map_or(scope, String::as_str);
         let service = self.parameters.get("service");
         url.query_pairs_mut()
-            .extend_pairs(service.map(|own| ("service", own)))
-            .extend_pairs(scopes.split(' ').map(|own| ("scope", own)));
+            .extend_pairs(service.map(|name| ("service", name)))
+            .extend_pairs(scopes.split(' ').map(|name| ("scope", name)));
         Some(url)
     }
 }

@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{Repository, held};
-use crate::artifacts::download::{Downloads, Progress, Way, cache};
+use crate::artifacts::download::{Downloads, Progress, Transport, cache};
 use crate::artifacts::pins;
 use crate::base::event::Failure;
 
@@ -65,7 +65,7 @@ impl Name {
                 && (word.chars()).all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
         };
         let mut words = path.split('/').chain(host.split(':')).chain(tag);
-        if !words.all(is_word) || digest.is_some_and(|own| checksum(own).is_none()) {
+        if !words.all(is_word) || digest.is_some_and(|digest| checksum(digest).is_none()) {
             return Err(Failure::new(format!("{image:?} is not an image's name")));
         }
         Ok(Self {
@@ -137,10 +137,10 @@ impl Downloads {
         Ok(pulled)
     }
 
-    /// As [`Self::pull_image_from`], with the blobs kept wherever `way` keeps them.
+    /// As [`Self::pull_image_from`], with the blobs kept wherever `transport` keeps them.
     pub async fn pull_image_by(
         &self,
-        way: &dyn Way,
+        transport: &dyn Transport,
         registry: Option<&str>,
         image: &str,
         arch: &str,
@@ -148,15 +148,15 @@ impl Downloads {
     ) -> Result<Pulled, Failure> {
         let (name, mut failures) = (Name::parse(image)?, Vec::new());
         progress(format!("pulling {image}"));
-        for source in self.sources(&name, registry, way) {
+        for source in self.sources(&name, registry, transport) {
             match source.pull(image, &name, arch, progress).await {
                 Ok(pulled) => return Ok(pulled),
                 Err(failure) => failures.push(failure),
             }
         }
-        let causes = Vec::from_iter(failures.iter().map(|own| own.message.as_str()));
+        let causes = Vec::from_iter(failures.iter().map(|error| error.message.as_str()));
         let mut failure = Failure::new(format!("cannot pull {image}: {}", causes.join("; ")));
-        failure.help = failures.iter().find_map(|own| own.help.clone());
+        failure.help = failures.iter().find_map(|error| error.help.clone());
         Err(failure)
     }
 }
@@ -174,7 +174,7 @@ impl Repository<'_> {
             .await?;
         // An image may have one layer twice.
         let blobs = std::collections::BTreeSet::from_iter(&pulled.blobs);
-        let saves = (blobs.into_iter()).map(|own| self.save_blob(own, &pulled.digest, progress));
+        let saves = (blobs.into_iter()).map(|sum| self.save_blob(sum, &pulled.digest, progress));
         let saves = stream::iter(Vec::from_iter(saves)).buffer_unordered(BLOBS_AT_ONCE);
         saves.try_collect::<()>().await?;
         Ok(pulled)
@@ -185,10 +185,10 @@ impl Repository<'_> {
         if let Some(digest) = &name.digest {
             return self.describe(digest, arch, false).await;
         }
-        let turn = (held(&downloads.pulls.turns).entry(key.to_owned()))
+        let lookup = (held(&downloads.pulls.lookups).entry(key.to_owned()))
             .or_default()
             .clone();
-        let _turn = turn.lock().await;
+        let _guard = lookup.lock().await;
         if let Some(sha256) = downloads.pins()?.images.remove(key) {
             let found = self.describe(&format!("sha256:{sha256}"), arch, true).await;
             return found.map_err(|failure| match failure.message.contains("404 Not Found") {
@@ -217,22 +217,23 @@ impl Repository<'_> {
     ) -> Result<Pulled, Failure> {
         let unusable = |cause: String| self.about(Failure::new(cause));
         let absent = || unusable(format!("it has no image for linux/{arch}"));
-        let fits = |own: &Value| text(own, "/os") == "linux" && text(own, "/architecture") == arch;
+        let fits =
+            |image: &Value| text(image, "/os") == "linux" && text(image, "/architecture") == arch;
         let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
         let (mut manifest, mut index) = (self.manifest(reference).await?, None);
         if let Some(entries) = parse(&manifest).get("manifests").and_then(Value::as_array) {
-            let fitting = entries.iter().filter(|own| fits(&own["platform"]));
+            let fitting = entries.iter().filter(|entry| fits(&entry["platform"]));
             // The plainest variant runs on every processor.
-            let entry = fitting.min_by_key(|own| text(own, "/platform/variant"));
+            let entry = fitting.min_by_key(|entry| text(entry, "/platform/variant"));
             let sha256 = checksum(text(entry.ok_or_else(absent)?, "/digest"));
             let digest = format!("sha256:{}", sha256.ok_or_else(absent)?);
-            let own = self.manifest(&digest).await?;
-            index = Some(std::mem::replace(&mut manifest, own));
+            let chosen = self.manifest(&digest).await?;
+            index = Some(std::mem::replace(&mut manifest, chosen));
         }
         let json = parse(&manifest);
         let blobs = json["layers"].as_array().and_then(|layers| {
             let parts = [&json["config"]].into_iter().chain(layers);
-            (parts.map(|own| checksum(text(own, "/digest")))).collect::<Option<Vec<_>>>()
+            (parts.map(|part| checksum(text(part, "/digest")))).collect::<Option<Vec<_>>>()
         });
         let blobs = blobs.ok_or_else(|| {
             unusable(format!(
@@ -256,7 +257,7 @@ impl Repository<'_> {
     /// By tag or by digest.
     pub async fn manifest(&self, reference: &str) -> Result<Vec<u8>, Failure> {
         let (known, expected) = (&self.downloads.pulls.manifests, checksum(reference));
-        if let Some(found) = (expected.as_ref()).and_then(|own| held(known).get(own).cloned()) {
+        if let Some(found) = (expected.as_ref()).and_then(|sum| held(known).get(sum).cloned()) {
             return Ok(found);
         }
         let rest = format!("manifests/{reference}");

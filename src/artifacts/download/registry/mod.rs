@@ -13,14 +13,15 @@ use reqwest::Url;
 use serde_json::Value;
 
 use self::challenge::Challenge;
-use super::{Answer, Ask, Downloads, Progress, Setback, Way, transfer};
+use super::{Answer, Ask, AttemptError, Downloads, Progress, Transport, transfer};
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
 pub use image::{Name, Pulled};
 
 /// A token may end between its issue and its use.
 const MOST_LOGINS: u32 = 3;
-const LOGIN_HELP: &str = "artifacts.logins or runtime.registries holds the login for a registry";
+const CREDENTIALS_HELP: &str =
+    "artifacts.logins or runtime.registries holds the credentials for a registry";
 
 /// What the pulls of one run share.
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub(super) struct Shared {
     /// By checksum. Docker Hub counts each request for one against its limit.
     manifests: Mutex<HashMap<String, Vec<u8>>>,
     /// By image. Its holder alone looks the tag up.
-    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    lookups: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 fn held<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -40,8 +41,8 @@ fn held<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone)]
 pub struct Repository<'a> {
     downloads: &'a Downloads,
-    way: &'a dyn Way,
-    /// `oci://HOST/PATH`, by which its login is found.
+    transport: &'a dyn Transport,
+    /// `oci://HOST/PATH`, by which its credentials are found.
     address: String,
     path: String,
     /// Up to and with `/v2`.
@@ -56,8 +57,12 @@ impl Downloads {
     pub fn repository(&self, address: &str) -> Repository<'_> {
         let name = address.trim_start_matches("oci://");
         let (host, path) = name.split_once('/').unwrap_or((name, ""));
-        let known = self.settings.registries.iter().find(|own| own.host == host);
-        let scheme = match known.is_some_and(|own| own.plain_http) {
+        let known = self
+            .settings
+            .registries
+            .iter()
+            .find(|entry| entry.host == host);
+        let scheme = match known.is_some_and(|entry| entry.plain_http) {
             true => "http",
             false => "https",
         };
@@ -67,11 +72,11 @@ impl Downloads {
         };
         Repository {
             downloads: self,
-            way: self,
+            transport: self,
             address: format!("oci://{name}"),
             path: path.to_owned(),
             api: format!("{scheme}://{dialled}/v2"),
-            authority: known.and_then(|own| own.authority.clone()),
+            authority: known.and_then(|entry| entry.authority.clone()),
             namespace: None,
         }
     }
@@ -81,16 +86,16 @@ impl Downloads {
         &'a self,
         name: &Name,
         moved_to: Option<&str>,
-        way: &'a dyn Way,
+        transport: &'a dyn Transport,
     ) -> Vec<Repository<'a>> {
-        let own = format!("{}/{}", name.host, name.path);
+        let upstream = format!("{}/{}", name.host, name.path);
         let moved = match moved_to {
-            Some(to) if !own.starts_with(&format!("{to}/")) => format!("{to}/{}", name.path),
-            _ => own,
+            Some(to) if !upstream.starts_with(&format!("{to}/")) => format!("{to}/{}", name.path),
+            _ => upstream,
         };
         let address = self.settings.mirrored(&format!("oci://{moved}"));
         let origin = Repository {
-            way,
+            transport,
             ..self.repository(&address)
         };
         let host = address.split('/').nth(2).unwrap_or_default();
@@ -99,7 +104,7 @@ impl Downloads {
             let place = url.split('/').nth(2).unwrap_or_default();
             let listed = self.repository(&format!("{place}/{}", origin.path));
             Repository {
-                way,
+                transport,
                 // As containerd reads it.
                 api: match url.contains("/v2/") || url.ends_with("/v2") {
                     true => url.clone(),
@@ -129,22 +134,23 @@ impl Repository<'_> {
         format!("{}/{}/{rest}{query}", self.api, self.path)
     }
 
-    /// Logs in when challenged, and tries again after a passing fault. Any other status is an answer.
-    pub async fn send(&self, ask: Ask) -> Result<Answer, Failure> {
+    /// Logs in when challenged, and tries again after a transient error. Any other status is an answer.
+    pub async fn send(&self, request: Ask) -> Result<Answer, Failure> {
         let mut logins = 0;
         loop {
-            let ask = self.granted(ask.clone());
-            let answer = self.patiently(&ask).await?;
-            let is_challenge = answer.status == StatusCode::UNAUTHORIZED && self.owns(&answer.url);
-            let challenge = answer.header("www-authenticate").map(Challenge::parse);
+            let request = self.granted(request.clone());
+            let response = self.send_retrying(&request).await?;
+            let is_challenge =
+                response.status == StatusCode::UNAUTHORIZED && self.owns(&response.url);
+            let challenge = response.header("www-authenticate").map(Challenge::parse);
             let Some(challenge) = challenge.filter(|_| is_challenge && logins < MOST_LOGINS) else {
-                return Ok(answer);
+                return Ok(response);
             };
-            match self.log_in(&challenge, &ask.method).await? {
-                Some(grant) if Some(&grant) != ask.authorization.as_ref() => {
+            match self.log_in(&challenge, &request.method).await? {
+                Some(grant) if Some(&grant) != request.authorization.as_ref() => {
                     held(&self.downloads.pulls.grants).insert(self.url(""), grant);
                 }
-                _ => return Ok(answer),
+                _ => return Ok(response),
             }
             logins += 1;
         }
@@ -152,11 +158,11 @@ impl Repository<'_> {
 
     /// The body at `rest`, which must be there.
     pub async fn get(&self, rest: &str, accept: &str) -> Result<Vec<u8>, Failure> {
-        let ask = Ask::new(Method::GET, self.url(rest)).with_header("accept", accept);
-        let answer = self.send(ask).await?;
-        match answer.status {
-            StatusCode::OK => Ok(answer.body),
-            _ => Err(self.refusal(&answer)),
+        let request = Ask::new(Method::GET, self.url(rest)).with_header("accept", accept);
+        let response = self.send(request).await?;
+        match response.status {
+            StatusCode::OK => Ok(response.body),
+            _ => Err(self.refusal(&response)),
         }
     }
 
@@ -170,29 +176,33 @@ impl Repository<'_> {
         let mut logins = 0;
         loop {
             let url = self.url(&format!("blobs/sha256:{sha256}"));
-            let ask = self.granted(Ask::new(Method::GET, url));
-            match self.way.save(&ask, sha256, progress).await {
+            let request = self.granted(Ask::new(Method::GET, url));
+            match self.transport.save(&request, sha256, progress).await {
                 Err(failure) if transfer::is_unauthorized(&failure) && logins < MOST_LOGINS => {}
                 other => return other,
             }
             logins += 1;
             // A small request brings a new token, unless another pull has got one meanwhile.
-            if self.granted(ask.clone()).authorization == ask.authorization {
+            if self.granted(request.clone()).authorization == request.authorization {
                 let manifest = format!("manifests/{of}");
                 self.get(&manifest, image::MANIFEST_TYPES).await?;
             }
         }
     }
 
-    /// An answer that was not the hoped one, in the registry's own words.
-    pub fn refusal(&self, answer: &Answer) -> Failure {
-        let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-        let said = body.pointer("/errors/0/message").and_then(Value::as_str);
-        let said = said.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));
-        let cause = format!("it answered {}{}", answer.status, said.unwrap_or_default());
+    /// The failure for an unexpected status, with the registry's message.
+    pub fn refusal(&self, response: &Answer) -> Failure {
+        let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+        let reason = body.pointer("/errors/0/message").and_then(Value::as_str);
+        let reason = reason.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));
+        let cause = format!(
+            "it answered {}{}",
+            response.status,
+            reason.unwrap_or_default()
+        );
         self.about(Failure::new(cause))
-            .with_help(match answer.status {
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => LOGIN_HELP,
+            .with_help(match response.status {
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CREDENTIALS_HELP,
                 _ => "check the name and the version",
             })
     }
@@ -206,30 +216,30 @@ impl Repository<'_> {
         Url::parse(&self.api).is_ok_and(|api| api.origin() == url.origin())
     }
 
-    fn granted(&self, ask: Ask) -> Ask {
-        let is_own = Url::parse(&ask.url).is_ok_and(|url| self.owns(&url));
+    fn granted(&self, request: Ask) -> Ask {
+        let is_own = Url::parse(&request.url).is_ok_and(|url| self.owns(&url));
         let grants = held(&self.downloads.pulls.grants);
         Ask {
             authorization: grants.get(&self.url("")).filter(|_| is_own).cloned(),
             authority: self.authority.clone(),
-            ..ask
+            ..request
         }
     }
 
-    async fn patiently(&self, ask: &Ask) -> Result<Answer, Failure> {
+    async fn send_retrying(&self, request: &Ask) -> Result<Answer, Failure> {
         let (patience, mut failures) = (self.downloads.settings.patience, 0);
         loop {
-            let setback = match self.way.ask(ask).await {
-                Ok(answer) => match answer.setback() {
-                    Some(setback) => setback,
-                    None => return Ok(answer),
+            let error = match self.transport.send(request).await {
+                Ok(response) => match response.transient_error() {
+                    Some(error) => error,
+                    None => return Ok(response),
                 },
-                Err(setback) => setback,
+                Err(error) => error,
             };
             failures += 1;
-            let pause = match setback {
-                Setback::Passing(cause, asked) => patience.after(failures, &cause, asked),
-                Setback::Final(failure) => Err(failure),
+            let pause = match error {
+                AttemptError::Transient(cause, asked) => patience.after(failures, &cause, asked),
+                AttemptError::Permanent(failure) => Err(failure),
             };
             tokio::time::sleep(pause.map_err(|failure| self.about(failure))?).await;
         }
@@ -252,18 +262,18 @@ impl Repository<'_> {
         let url = (challenge.token_url(&format!("repository:{}:{actions}", self.path)))
             .ok_or_else(|| unusable("it asks for a token, and names no server for one"))?;
         if basic.is_some() && self.api.starts_with("https") && url.scheme() != "https" {
-            return Err(unusable("it asks for the login over plain HTTP"));
+            return Err(unusable("it asks for credentials over plain HTTP"));
         }
-        let ask = Ask {
+        let request = Ask {
             authorization: basic,
             authority: self.authority.clone(),
             ..Ask::new(Method::GET, url)
         };
-        let answer = self.patiently(&ask).await?;
-        if answer.status != StatusCode::OK {
-            return Err(self.refusal(&answer).with_help(LOGIN_HELP));
+        let response = self.send_retrying(&request).await?;
+        if response.status != StatusCode::OK {
+            return Err(self.refusal(&response).with_help(CREDENTIALS_HELP));
         }
-        let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
         let is_token = |text: &&str| !text.is_empty() && !text.contains(char::is_control);
         let token = (["token", "access_token"].into_iter())
             .find_map(|key| body.get(key)?.as_str().filter(is_token))

@@ -77,7 +77,7 @@ impl State {
         if !head.contains(&format!("authorization: Bearer t{token}\r")) {
             let host = head
                 .lines()
-                .find_map(|own| own.strip_prefix("host: "))
+                .find_map(|line| line.strip_prefix("host: "))
                 .unwrap();
             let challenge = format!(
                 "www-authenticate: Bearer realm=\"http://{host}/token\",service=hub,scope=\"repository:web:pull,push\"\r\n"
@@ -86,7 +86,7 @@ impl State {
         }
         let path = path.strip_prefix(REPOSITORY).unwrap_or_default();
         let path = path.trim_end_matches("?ns=docker.io");
-        if let Some(at) = self.faults.iter().position(|(own, _)| own == path) {
+        if let Some(at) = self.faults.iter().position(|(faulty, _)| faulty == path) {
             return self.faults.remove(at).1;
         }
         match self.content.get(path) {
@@ -149,7 +149,7 @@ fn names_are_completed_as_a_runtime_completes_them() {
         ("a.org/b@sha256:12", None),
         ("", None),
     ] {
-        let text = |own: Name| format!("{} {} {}", own.host, own.path, own.tag.unwrap());
+        let text = |name: Name| format!("{} {} {}", name.host, name.path, name.tag.unwrap());
         assert_eq!(
             Name::parse(image).ok().map(text).as_deref(),
             expected,
@@ -173,12 +173,12 @@ async fn each_architecture_gets_its_own_image_and_keeps_it_when_the_tag_moves() 
         "linux/arm64/v8",
     ];
     let (hub, folder) = (Hub::start(&all).await, tempfile::tempdir().unwrap());
-    let (first, lock) = (
+    let (first, lock_file) = (
         hub.client(folder.path(), |_| {}),
         folder.path().join("cluster.lock"),
     );
     assert_eq!(layer(&first, "amd64").await.unwrap(), "first linux/amd64");
-    assert!(!lock.exists());
+    assert!(!lock_file.exists());
     first.keep_pins().unwrap();
     assert_eq!(
         layer(&first, "arm64").await.unwrap(),
@@ -195,7 +195,7 @@ async fn each_architecture_gets_its_own_image_and_keeps_it_when_the_tag_moves() 
         layer(&first, "arm64").await.unwrap(),
         "first linux/arm64/v8"
     );
-    fs::remove_file(lock).unwrap();
+    fs::remove_file(lock_file).unwrap();
     assert_eq!(layer(&next, "amd64").await.unwrap(), "second linux/amd64");
 }
 
@@ -262,19 +262,19 @@ async fn refusals_name_their_cause() {
             }];
         })
     };
-    let said = async |password: &str, image: &str, arch: &str| {
+    let outcome = async |password: &str, image: &str, arch: &str| {
         let pulled = logged_in(password).pull_image(image, arch, &drop).await;
         pulled.map_or_else(|failure| failure.message.clone(), |_| "pulled".into())
     };
-    assert_eq!(said("p", IMAGE, "amd64").await, "pulled");
-    assert!(said("other", IMAGE, "amd64").await.contains("401"));
+    assert_eq!(outcome("p", IMAGE, "amd64").await, "pulled");
+    assert!(outcome("other", IMAGE, "amd64").await.contains("401"));
     assert!(
-        said("p", "web:2", "amd64")
+        outcome("p", "web:2", "amd64")
             .await
             .contains("manifest unknown")
     );
     assert!(
-        said("p", IMAGE, "arm64")
+        outcome("p", IMAGE, "arm64")
             .await
             .contains("no image for linux/arm64")
     );
@@ -282,13 +282,13 @@ async fn refusals_name_their_cause() {
         // A tag with no index.
         let mut state = held(&hub.state);
         let entries = state.publish("first", &["linux/amd64"]);
-        let own =
+        let manifest =
             state.content[&format!("manifests/{}", entries[0]["digest"].as_str().unwrap())].clone();
-        state.content.insert("manifests/1".into(), own);
+        state.content.insert("manifests/1".into(), manifest);
     }
-    assert_eq!(said("p", IMAGE, "amd64").await, "pulled");
+    assert_eq!(outcome("p", IMAGE, "amd64").await, "pulled");
     assert!(
-        said("p", IMAGE, "arm64")
+        outcome("p", IMAGE, "arm64")
             .await
             .contains("no image for linux/arm64")
     );

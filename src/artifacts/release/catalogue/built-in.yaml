@@ -1,4 +1,4 @@
-# The releases that provision knows: patches 0 to `last_patch` of each minor. Kubernetes' own programs
+# The releases that provision knows: patches 0 to `last_patch` of each minor. Kubernetes' own binaries
 # and images have the release's version. Tests hold every row, and each step between rows, to rules.rs.
 format: 1
 every_minor:

@@ -33,9 +33,10 @@ impl Catalogue {
                 problems,
             )?;
             let minor = row.text("minor", "one such as 1.34", component_version, problems)?;
-            let last: u64 = row.text("last_patch", "a number", |own| own.parse().ok(), problems)?;
-            let own = pins(row.get("components", PINS, a_map, problems), problems);
-            let components: BTreeMap<_, _> = (shared.iter().cloned().chain(own))
+            let last: u64 =
+                row.text("last_patch", "a number", |text| text.parse().ok(), problems)?;
+            let specific = pins(row.get("components", PINS, a_map, problems), problems);
+            let components: BTreeMap<_, _> = (shared.iter().cloned().chain(specific))
                 .map(|(name, version, _)| (name, version))
                 .collect();
             for patch in 0..=last {

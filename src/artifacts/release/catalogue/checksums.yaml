@@ -1,4 +1,4 @@
-# SHA-256 of upstream's downloads: the program itself for kubeadm, kubelet, kubectl, runc and crun, else the
+# SHA-256 of upstream's downloads: the binary itself for kubeadm, kubelet, kubectl, runc and crun, else the
 # release archive (containerd's static one). The figures are those that Kubespray pinned up to August 2026.
 format: 1
 components:

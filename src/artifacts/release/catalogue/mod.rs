@@ -89,8 +89,8 @@ impl Catalogue {
     /// Adds a patch release that it does not know, with the other components of that minor's newest.
     pub fn admit(&mut self, version: &Version) {
         let is_plain = *version == rules::plain(version);
-        let known = self.entries().rfind(|own| {
-            Minor::of(&own.version) == Minor::of(version) && own.version.build.is_empty()
+        let known = self.entries().rfind(|entry| {
+            Minor::of(&entry.version) == Minor::of(version) && entry.version.build.is_empty()
         });
         if let Some(newest) = known.filter(|_| is_plain) {
             let entry = Entry::new(version.clone(), newest.components.clone());
@@ -101,7 +101,10 @@ impl Catalogue {
     /// From a map by component, version and architecture.
     fn add_checksums(&mut self, components: &Node, problems: &mut Problems) {
         for (name, at, versions) in components.entries() {
-            if !self.entries().any(|own| own.components.contains_key(name)) {
+            if !self
+                .entries()
+                .any(|entry| entry.components.contains_key(name))
+            {
                 problems.push(Problem::at(at, format!("`{name}` is not a component")));
             } else if versions.as_map().is_none() {
                 problems.push(Problem::at(
@@ -117,7 +120,7 @@ impl Catalogue {
                     continue;
                 };
                 for arch in Arch::ALL {
-                    let read = |own: &Node| sha256(own.as_text()?);
+                    let read = |node: &Node| sha256(node.as_text()?);
                     let sum = sums.optional(&arch.to_string(), "64 hex digits", read, problems);
                     let key = (name.to_owned(), version.clone(), arch);
                     self.checksums.extend(sum.map(|sum| (key, sum)));

@@ -40,8 +40,8 @@ fn every_built_in_release_is_complete_and_as_upstream_recommends() {
                 .iter()
                 .all(|name| entry.image(name).is_some())
         );
-        for (name, own) in &entry.components {
-            assert_eq!(rules::advice(&entry.version, name, own), None);
+        for (name, pinned) in &entry.components {
+            assert_eq!(rules::advice(&entry.version, name, pinned), None);
         }
     }
     let pause = |of| {
@@ -79,7 +79,7 @@ fn shared_checksums_are_those_of_the_catalogue() {
     let catalogue = Catalogue::built_in().unwrap();
     let mut expected = BTreeMap::new();
     for line in std::fs::read_to_string(file).unwrap().lines().skip(1) {
-        let [name, own, arch, sum] = Vec::from_iter(line.split('\t'))[..] else {
+        let [name, pinned, arch, sum] = Vec::from_iter(line.split('\t'))[..] else {
             panic!("{line}");
         };
         // Hosts get the static build.
@@ -88,14 +88,14 @@ fn shared_checksums_are_those_of_the_catalogue() {
             "containerd-static" => "containerd",
             other => other,
         };
-        let own = component_version(own).unwrap();
+        let pinned = component_version(pinned).unwrap();
         if name == "kubelet"
             || catalogue
                 .entries()
-                .any(|entry| entry.components.get(name) == Some(&own))
+                .any(|entry| entry.components.get(name) == Some(&pinned))
         {
             expected.insert(
-                (name.to_owned(), own, Arch::named(arch).unwrap()),
+                (name.to_owned(), pinned, Arch::named(arch).unwrap()),
                 sum.to_owned(),
             );
         }
@@ -110,9 +110,13 @@ fn a_vendors_builds_inherit_and_sort_by_number() {
             .unwrap();
     let builds = catalogue
         .entries()
-        .filter(|own| rules::plain(&own.version) == version("1.34.3"));
-    let builds =
-        builds.map(|own| format!("{} {}", own.components["kubelet"], own.components["etcd"]));
+        .filter(|entry| rules::plain(&entry.version) == version("1.34.3"));
+    let builds = builds.map(|entry| {
+        format!(
+            "{} {}",
+            entry.components["kubelet"], entry.components["etcd"]
+        )
+    });
     assert_eq!(
         Vec::from_iter(builds),
         [
@@ -163,8 +167,8 @@ fn each_fault_in_a_catalogue_is_named_with_its_line() {
 
 #[test]
 fn the_catalogues_marks_replace_the_release_files() {
-    let own = env!("CARGO_PKG_VERSION");
-    let not_ours = format!("release 1.34.3 is for provision >=999, not {own} (c.yaml:3)");
+    let running = env!("CARGO_PKG_VERSION");
+    let not_ours = format!("release 1.34.3 is for provision >=999, not {running} (c.yaml:3)");
     for (in_file, in_catalogue, expected) in [
         ("", "os: [rhel, debian], arch: amd64, provision: '<999'", ""),
         (
@@ -197,13 +201,16 @@ fn the_catalogues_marks_replace_the_release_files() {
 #[test]
 fn a_minor_never_chooses_a_withdrawn_release_but_keeps_a_pinned_one() {
     let catalogue = with("- {version: 1.34.3, deactivated: true}").unwrap();
-    let mut bundled = ["1.34.1", "1.34.3"].map(|own| parse(&text(own)).unwrap());
+    let mut bundled = ["1.34.1", "1.34.3"].map(|name| parse(&text(name)).unwrap());
     catalogue.mark(&mut bundled[1]).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let lock = folder.path().join("cluster.lock");
     let choose = |from: &[Release], patch| {
         let chosen = catalogue.choose(from, Minor(1, 34), patch, None, &lock);
-        chosen.map_or_else(|problem| problem.message, |own| own.version.to_string())
+        chosen.map_or_else(
+            |problem| problem.message,
+            |release| release.version.to_string(),
+        )
     };
     assert_eq!(choose(&bundled, None), "1.34.1");
     assert_eq!(choose(&bundled, Some(3)), "1.34.3");
@@ -222,7 +229,7 @@ fn a_minor_never_chooses_a_withdrawn_release_but_keeps_a_pinned_one() {
 
 #[test]
 fn advice_follows_the_minor() {
-    for (kubernetes, name, own, expected) in [
+    for (kubernetes, name, pinned, expected) in [
         ("1.33.4", "etcd", "3.5.16", None),
         ("1.34.3", "etcd", "3.5.16", Some("3.5.24 or later")),
         ("1.33.4", "containerd", "1.7.24", None),
@@ -236,7 +243,7 @@ fn advice_follows_the_minor() {
         ("1.37.0", "containerd", "2.3.4", None),
         ("1.35.0", "cri-o", "1.34.11", Some("1.35")),
     ] {
-        let advice = rules::advice(&version(kubernetes), name, &version(own));
+        let advice = rules::advice(&version(kubernetes), name, &version(pinned));
         let better = advice
             .as_ref()
             .map(|text| text.split_once("recommends ").unwrap().1);

@@ -47,13 +47,13 @@ impl Catalogue {
         let expected = "a full version, such as 1.34.3 or 1.34.3+acme.2";
         let version = fields.text("version", expected, version, problems);
         let marks = Marks::read(&fields, problems);
-        let own = pins(
+        let given = pins(
             fields.optional("components", PINS, a_map, problems),
             problems,
         );
         let names = self.entries().flat_map(|entry| entry.components.keys());
         let known: BTreeSet<&str> = names.map(String::as_str).collect();
-        for (name, _, at) in own.iter().filter(|(name, ..)| !known.contains(&**name)) {
+        for (name, _, at) in given.iter().filter(|(name, ..)| !known.contains(&**name)) {
             let help = match closest(name, known.iter().copied()) {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")),
@@ -66,7 +66,7 @@ impl Catalogue {
         let inherited = base.map(|base| base.components.clone()).unwrap_or_default();
         let mut entry = Entry::new(version, inherited);
         entry.marks = marks;
-        for (name, version, at) in own {
+        for (name, version, at) in given {
             entry.components.insert(name.clone(), version);
             entry.demanded.insert(name, at);
         }

@@ -12,7 +12,7 @@ use crate::base::event::Failure;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Shelved {
-    /// With no login, and its query only as a hash.
+    /// With no credentials, and its query only as a hash.
     pub url: String,
     pub sha256: String,
     pub size: u64,
@@ -33,7 +33,7 @@ impl Shelved {
         Self {
             url: settings::pin_key(url),
             sha256: file.sha256.clone(),
-            size: std::fs::metadata(&file.path).map_or(0, |own| own.len()),
+            size: std::fs::metadata(&file.path).map_or(0, |meta| meta.len()),
             chart: None,
         }
     }
@@ -48,7 +48,7 @@ impl Shelved {
 pub struct Shelf {
     pub bundle: PathBuf,
     pub files: Vec<Shelved>,
-    /// Nothing is downloaded, and a damaged file is an error. Otherwise the shelf only saves a download.
+    /// Nothing is downloaded, and a damaged file is an error. Otherwise the bundle only saves a download.
     pub is_only_source: bool,
     /// It says what an address or a range means, where `cluster.lock` does not.
     pub has_pins: bool,

@@ -1,4 +1,4 @@
-//! What the entries of the pod networks share.
+//! What the entries of the CNI plugins share.
 
 use serde_json::{Value, json};
 
@@ -87,7 +87,7 @@ pub fn api_without_service(cluster: &Cluster) -> Option<(String, u16)> {
 
 /// A manifest at `url`, with its checksum if `known` has one for this `name`.
 pub fn upstream(url: String, name: &str, known: &[(&str, &str)]) -> Source {
-    let found = known.iter().find(|(own, _)| *own == name);
+    let found = known.iter().find(|(key, _)| *key == name);
     Source::Upstream {
         url,
         sha256: found.map(|(_, sum)| (*sum).to_owned()),

@@ -98,7 +98,7 @@ impl Document {
         }
         let media_type = match entries
             .iter()
-            .all(|own| own["mediaType"] == DOCKER_MANIFEST)
+            .all(|entry| entry["mediaType"] == DOCKER_MANIFEST)
         {
             true => DOCKER_LIST,
             false => OCI_INDEX,
@@ -130,12 +130,12 @@ impl Bundle {
         let components = self
             .releases()
             .iter()
-            .flat_map(|own| own.components.values());
-        for image in components.flat_map(|own| &own.images) {
+            .flat_map(|release| release.components.values());
+        for image in components.flat_map(|component| &component.images) {
             let manifests = all.entry(image.name.clone()).or_default();
             manifests.insert(image.arch, image.digest.clone());
         }
-        for (name, image) in self.contents().iter().flat_map(|own| &own.images) {
+        for (name, image) in self.contents().iter().flat_map(|list| &list.images) {
             let digest = |arch: Arch| Some((arch, image.manifests.get(&arch.to_string())?.clone()));
             let manifests = all.entry(name.clone()).or_default();
             manifests.extend(Arch::ALL.into_iter().filter_map(digest));
@@ -195,7 +195,7 @@ impl Bundle {
         for inner in &links.manifests {
             self.add_pieces(name, &inner.digest, depth + 1, pieces)?;
         }
-        let piece = |blob: Blob, media_type: Option<&str>| Piece {
+        let describe = |blob: Blob, media_type: Option<&str>| Piece {
             digest: format!("sha256:{}", blob.sha256),
             path: blob.path,
             size: blob.size,
@@ -204,9 +204,9 @@ impl Bundle {
         for link in links.blobs() {
             let blob = self.image_blob("a layer", name, &link.digest, link.size)?;
             self.check_blob(&blob)?;
-            pieces.push(piece(blob, None));
+            pieces.push(describe(blob, None));
         }
-        pieces.push(piece(itself, Some(links.media_type())));
+        pieces.push(describe(itself, Some(links.media_type())));
         Ok(())
     }
 
@@ -236,7 +236,7 @@ impl Bundle {
     /// The images that go to a node of a cluster with these addons.
     pub fn addon_images(&self, arch: Arch, is_enabled: impl Fn(&str) -> bool) -> Vec<&Image> {
         let wanted = self.loadable.iter().filter(|(addons, image)| {
-            image.arch == arch && (addons.is_empty() || addons.iter().any(|own| is_enabled(own)))
+            image.arch == arch && (addons.is_empty() || addons.iter().any(|name| is_enabled(name)))
         });
         let by_name = BTreeMap::from_iter(wanted.map(|(_, image)| (&image.name, image)));
         by_name.into_values().collect()
@@ -245,7 +245,7 @@ impl Bundle {
     /// Hashes what the addons download.
     pub async fn verify_downloads(&self) -> Result<(), Problems> {
         let mut problems = Problems::default();
-        for shelved in self.contents().into_iter().flat_map(|own| &own.downloads) {
+        for shelved in self.contents().into_iter().flat_map(|list| &list.downloads) {
             problems.take(self.verify_blob(&self.download(shelved)).await);
         }
         problems.or(())
@@ -257,23 +257,28 @@ impl Bundle {
         let components = self
             .releases()
             .iter()
-            .flat_map(|own| own.components.values());
-        let files = components.flat_map(|own| &own.files);
+            .flat_map(|release| release.components.values());
+        let files = components.flat_map(|component| &component.files);
         let mut blobs = Vec::from_iter(files.map(|file| self.file(file)));
-        let downloads = self.contents().into_iter().flat_map(|own| &own.downloads);
-        blobs.extend(downloads.map(|own| self.download(own)));
+        let downloads = self.contents().into_iter().flat_map(|list| &list.downloads);
+        blobs.extend(downloads.map(|file| self.download(file)));
         let mut of_images = Problems::default();
         // Two releases may have different images under one name.
         let components = self
             .releases()
             .iter()
-            .flat_map(|own| own.components.values());
-        let each = components.flat_map(|own| &own.images);
-        let each = each.map(|own| (own.name.clone(), [(own.arch, own.digest.clone())].into()));
+            .flat_map(|release| release.components.values());
+        let each = components.flat_map(|component| &component.images);
+        let each = each.map(|image| {
+            (
+                image.name.clone(),
+                [(image.arch, image.digest.clone())].into(),
+            )
+        });
         for (name, manifests) in each.chain(self.images()).collect::<BTreeSet<_>>() {
             let pieces = of_images.take(self.pieces_of_image(&name, &manifests));
-            for piece in pieces.into_iter().flatten() {
-                blobs.extend(self.image_blob("a layer", &name, &piece.digest, piece.size));
+            for describe in pieces.into_iter().flatten() {
+                blobs.extend(self.image_blob("a layer", &name, &describe.digest, describe.size));
             }
         }
         let mut seen = BTreeSet::new();

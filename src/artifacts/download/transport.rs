@@ -8,13 +8,13 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, Method, StatusCode, header};
 use reqwest::Url;
 
-use super::transfer::{self, Setback};
+use super::transfer::{self, AttemptError};
 use super::{Downloads, Progress, Settings};
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
 
-/// Of an answer that is held in memory. Registries apply it to manifests.
-pub const MOST_ANSWER_BYTES: usize = 4 << 20;
+/// The largest response that is held in memory. Registries apply the same limit to manifests.
+pub const MOST_RESPONSE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
 pub struct Ask {
@@ -44,14 +44,14 @@ pub struct Answer {
     pub url: Url,
 }
 
-pub trait Way: Sync {
+pub trait Transport: Sync {
     /// One attempt, with its redirects.
-    fn ask<'a>(&'a self, ask: &'a Ask) -> BoxFuture<'a, Result<Answer, Setback>>;
+    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, AttemptError>>;
 
     /// Keeps the body by its checksum, with retries. Asks for nothing that it holds already.
     fn save<'a>(
         &'a self,
-        ask: &'a Ask,
+        request: &'a Ask,
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>>;
@@ -82,20 +82,21 @@ impl Answer {
     }
 
     /// If its status is worth another try.
-    pub fn setback(&self) -> Option<Setback> {
+    pub fn transient_error(&self) -> Option<AttemptError> {
         transfer::busy(self.status, &self.headers)
     }
 }
 
 impl Settings {
-    /// The request for a file, at its mirror and with its login.
-    pub fn ask_for(&self, upstream: &str) -> Result<Ask, Failure> {
-        let mut ask = Ask::new(Method::GET, self.mirrored(upstream));
-        // As parsed, so that `..` in a path cannot take a login elsewhere.
-        let parsed = Url::parse(&ask.url).ok();
-        let changed = parsed.filter(|url| url.path().is_empty() || !ask.url.ends_with(url.path()));
-        ask.authorization = self.basic(changed.as_ref().map_or(&ask.url, Url::as_str))?;
-        Ok(ask)
+    /// The request for a file, at its mirror and with its credentials.
+    pub fn request_for(&self, upstream: &str) -> Result<Ask, Failure> {
+        let mut request = Ask::new(Method::GET, self.mirrored(upstream));
+        // As parsed, so that `..` in a path cannot take credentials elsewhere.
+        let parsed = Url::parse(&request.url).ok();
+        let changed =
+            parsed.filter(|url| url.path().is_empty() || !request.url.ends_with(url.path()));
+        request.authorization = self.basic(changed.as_ref().map_or(&request.url, Url::as_str))?;
+        Ok(request)
     }
 
     pub(super) fn basic(&self, url: &str) -> Result<Option<Secret>, Failure> {
@@ -107,26 +108,26 @@ impl Settings {
 }
 
 impl Downloads {
-    async fn exchange(&self, ask: &Ask) -> Result<Answer, Setback> {
-        let client = self.client(ask)?;
-        let request = transfer::request(&client, ask)?;
-        let request = match &ask.body {
-            Body::None if matches!(ask.method, Method::GET | Method::HEAD) => request,
-            Body::None => request.header(header::CONTENT_LENGTH, 0),
-            Body::Bytes(bytes) => request.body(bytes.clone()),
+    async fn exchange(&self, request: &Ask) -> Result<Answer, AttemptError> {
+        let client = self.client(request)?;
+        let builder = transfer::build_request(&client, request)?;
+        let builder = match &request.body {
+            Body::None if matches!(request.method, Method::GET | Method::HEAD) => builder,
+            Body::None => builder.header(header::CONTENT_LENGTH, 0),
+            Body::Bytes(bytes) => builder.body(bytes.clone()),
             Body::File(path) => {
                 let unreadable =
                     |error| Failure::new(format!("cannot read {}: {error}", path.display()));
                 let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
                 let length = file.metadata().await.map_err(unreadable)?.len();
-                request.header(header::CONTENT_LENGTH, length).body(file)
+                builder.header(header::CONTENT_LENGTH, length).body(file)
             }
         };
-        let mut response = request.send().await.map_err(transfer::broken)?;
+        let mut response = builder.send().await.map_err(transfer::broken)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(transfer::broken)? {
             body.extend_from_slice(&chunk);
-            if body.len() > MOST_ANSWER_BYTES {
+            if body.len() > MOST_RESPONSE_BYTES {
                 return Err(Failure::new("the answer is larger than 4 MiB").into());
             }
         }
@@ -139,18 +140,18 @@ impl Downloads {
     }
 }
 
-impl Way for Downloads {
-    fn ask<'a>(&'a self, ask: &'a Ask) -> BoxFuture<'a, Result<Answer, Setback>> {
-        Box::pin(self.exchange(ask))
+impl Transport for Downloads {
+    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, AttemptError>> {
+        Box::pin(self.exchange(request))
     }
 
     fn save<'a>(
         &'a self,
-        ask: &'a Ask,
+        request: &'a Ask,
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {
-        let saving = self.obtain_by(&ask.url, Some(ask), Some(sha256), progress);
+        let saving = self.obtain_by(&request.url, Some(request), Some(sha256), progress);
         Box::pin(async { saving.await.map(drop) })
     }
 }
