@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::controller::lock;
 use super::keywords::{is_passed_down, value_of};
 use super::library::absolute;
 use super::parse::{MAX_NESTING, Parser};
 use super::task::{Body, Context, Handler, Implicit, Meta, Task, Tasks};
 use crate::ansible::modules::Sources;
 use crate::ansible::template::{Layer, Rank, is_template};
+use crate::base::lock;
 use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
 

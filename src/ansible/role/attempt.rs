@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::call::Call;
+use super::halt::Halt;
 use super::outcome::{Attempt, Effect, printed, summary};
-use super::runner::{Halt, Runner};
+use super::runner::Runner;
 use super::task::{Context, Task, all_hold};
 use crate::ansible::modules::{
     Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Observed, Query, Stop, Type,
 };
 use crate::base::event::{Change, Failure, Mode};
+use crate::base::secret::redact;
 use crate::base::shell::Script;
 use crate::ssh::User;
 
@@ -34,7 +36,7 @@ impl Runner<'_, '_> {
         call: &Call,
         context: &Context,
     ) -> Result<Attempt, Halt> {
-        self.items_since_change = self.items_since_change.map(|count| count + 1);
+        self.cache.items_since_change = self.cache.items_since_change.map(|count| count + 1);
         let scope = self.scope(context);
         let (mut args, fault) = call.render(context, &scope);
         if self.working_dir().is_some() {
@@ -65,7 +67,7 @@ impl Runner<'_, '_> {
 
     /// On this machine a path starts at the playbook's folder, as it does in Ansible.
     pub fn working_dir(&self) -> Option<PathBuf> {
-        let seat = self.run.seat.filter(|_| self.host.is_local())?;
+        let seat = self.run.seat.filter(|_| self.target.host.is_local())?;
         Some(seat.fleet().folder.clone())
     }
 
@@ -103,7 +105,7 @@ impl Runner<'_, '_> {
             exports: match context.exports(&scope) {
                 // An `environment` may use the facts that are yet to be gathered.
                 Err(_) if call.needs_no_host() || task.is_implied => Script::default(),
-                exports if self.is_delegated || self.run.exports.is_empty() => exports?,
+                exports if self.target.is_delegated || self.run.exports.is_empty() => exports?,
                 exports => Script::from_iter([self.run.exports.clone(), exports?]),
             },
             handlers: self.notified_by(context, &scope)?,
@@ -113,7 +115,7 @@ impl Runner<'_, '_> {
             },
             is_hidden: context.is_hidden(&scope),
         };
-        self.duties.reached.extend(&invocation.handlers);
+        self.handlers.reached.extend(&invocation.handlers);
         args.wants_diff = !invocation.is_hidden && context.flag("diff", &scope)? != Some(false);
         args.is_registered = task.register.is_some();
         let count = |name| {
@@ -166,7 +168,7 @@ impl Runner<'_, '_> {
                 task.title(&scope)
             ));
             tokio::time::sleep(delay).await;
-            self.observed.clear();
+            self.cache.observed.clear();
         }
     }
 
@@ -190,7 +192,7 @@ impl Runner<'_, '_> {
         };
 
         if let Some(owner) = self.run.owner {
-            let allow = |path: &String| owner.allow_write(self.host.name(), path);
+            let allow = |path: &String| owner.allow_write(self.target.host.name(), path);
             decision
                 .touches
                 .iter()
@@ -243,7 +245,7 @@ impl Runner<'_, '_> {
         let is_cacheable = invocation.call.name == "set_fact" && args.is("cacheable");
         self.keep_facts(invocation.call, &decision.facts, is_cacheable);
         if let Some(text) = decision.message.filter(|_| !invocation.is_hidden) {
-            self.run.step.message(crate::base::secret::redact(&text));
+            self.run.step.message(redact(&text));
         }
         // A command that failed has still run. Anything else that failed is not reported as made.
         let may_be_half_made =
@@ -274,7 +276,7 @@ impl Runner<'_, '_> {
             self.clear_pending(&newly_pending).await?;
         } else if attempt.failure.is_none() && !attempt.changes.is_empty() && !handlers.is_empty() {
             self.mark_pending(handlers, &[]).await?;
-            self.duties.notified.extend(handlers);
+            self.handlers.notified.extend(handlers);
         } else if decision.is_command {
             self.clear_pending(&newly_pending).await?;
         }
@@ -322,7 +324,12 @@ impl Runner<'_, '_> {
 
     fn assume(&mut self, effects: &[(Query, Answer)]) {
         if self.run.mode == Mode::Plan {
-            for observed in self.observed.values_mut().chain([&mut self.assumed]) {
+            for observed in self
+                .cache
+                .observed
+                .values_mut()
+                .chain([&mut self.cache.assumed])
+            {
                 effects
                     .iter()
                     .for_each(|(query, answer)| observed.assume(query, answer));

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::controller::lock;
 use super::keywords::holds_template;
 use super::task::{Context, Written, is_identifier};
 use crate::ansible::modules::{Args, MODULES, Module, Param, Paths, Sources, Type};
 use crate::ansible::template::{self, Error, Scope, Vars, is_template, text_of};
+use crate::base::lock;
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::shell::Script;
 

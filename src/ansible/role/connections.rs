@@ -5,11 +5,11 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
-use super::controller::lock;
 use super::task::Context;
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Layer, Rank, Scope, Vars, text_of};
 use crate::base::event::Failure;
+use crate::base::lock;
 use crate::base::problem::{Problem, Problems};
 use crate::ssh::{Connector, Host, Target};
 

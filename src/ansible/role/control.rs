@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::call::Call;
-use super::runner::{Ending, Halt, Runner};
+use super::halt::{Ending, Halt};
+use super::runner::Runner;
 use super::task::{Context, Implicit, Meta, all_hold};
 use super::vars_files;
 use crate::ansible::modules::{Args, Decision};
 use crate::ansible::template::{Error, Rank, Scope, Vars, text_of};
 use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::secret::redact;
 
 fn failed(message: impl Into<String>) -> Halt {
     Halt::Failed(Failure::new(message))
@@ -23,7 +25,7 @@ pub fn ask(question: &str, echoes: bool) -> Option<String> {
     if !std::io::stdin().is_terminal() {
         return None;
     }
-    let question = format!("{}: ", crate::base::secret::redact(question));
+    let question = format!("{}: ", redact(question));
     if !echoes {
         return rpassword::prompt_password(question).ok();
     }
@@ -37,7 +39,7 @@ impl Runner<'_, '_> {
             return Ok(false);
         }
         match (action, self.run.seat) {
-            (Meta::FlushHandlers, _) if !self.in_handler => self.flush(false).await?,
+            (Meta::FlushHandlers, _) if !self.handlers.is_running => self.flush(false).await?,
             (Meta::EndRole, _) => return Err(Halt::Ended(Ending::Role)),
             (Meta::EndHost | Meta::EndBatch | Meta::EndPlay, seat) => {
                 if let Some(seat) = seat.filter(|_| action != Meta::EndHost) {
@@ -48,8 +50,8 @@ impl Runner<'_, '_> {
                 return Err(Halt::Ended(Ending::Host));
             }
             (Meta::ResetConnection, _) => {
-                self.inventory_host.close().await;
-                self.observed.clear();
+                self.target.inventory_host.close().await;
+                self.cache.observed.clear();
             }
             (Meta::ClearFacts, Some(seat)) => {
                 seat.fleet().templar.forget(seat.name(), Rank::Facts);
@@ -145,7 +147,7 @@ impl Runner<'_, '_> {
             let changes = &seat.fleet().delegated_changes;
             changes.fetch_add(1, Ordering::Relaxed);
         }
-        self.observed.clear();
+        self.cache.observed.clear();
         Ok(Vars::from_iter([
             ("user_input".into(), answer.unwrap_or_default().into()),
             ("delta".into(), start.elapsed().as_secs().into()),

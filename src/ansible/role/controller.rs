@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -15,14 +15,11 @@ use crate::ansible::inventory::Inventory;
 use crate::ansible::modules::Observed;
 use crate::ansible::template::{Layer, Rank, Scope, Templar, Vars};
 use crate::base::event::Recap;
+use crate::base::lock;
 use crate::base::problem::Location;
 
 /// The release of ansible-core whose behaviour is followed.
 const ANSIBLE: (u32, u32, u32) = (2, 19, 0);
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// What only a playbook's run has.
 pub struct Playing {

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::attempt::Invocation;
+use super::halt::Halt;
 use super::outcome::conclude;
-use super::runner::{Halt, Runner};
+use super::runner::Runner;
 use crate::ansible::modules::{ActionError, Decision, Reach};
 use crate::base::event::Failure;
 use crate::base::shell::Script;
-use crate::ssh::Output;
+use crate::ssh::{LOGIN_ENVIRONMENT, LOGIN_UMASK, Output};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -22,7 +23,7 @@ impl Runner<'_, '_> {
         let Some((owner, change)) = self.run.owner.zip(decision.service.take()) else {
             return self.change(invocation, decision).await;
         };
-        let host = self.host.clone();
+        let host = self.target.host.clone();
         owner
             .before(host.name(), &change)
             .await
@@ -40,11 +41,11 @@ impl Runner<'_, '_> {
     ) -> Result<(), Halt> {
         if let Some(action) = decision.action.take() {
             let reach = Reach {
-                host: self.host.clone(),
+                host: self.target.host.clone(),
                 user: invocation.user.clone(),
                 exports: invocation.exports.clone(),
             };
-            self.observed.clear();
+            self.cache.observed.clear();
             match action(reach).await {
                 Ok(next) => *decision = next,
                 Err(ActionError::Connection(error)) => return Err(error.into()),
@@ -70,12 +71,12 @@ impl Runner<'_, '_> {
         invocation: &Invocation<'_>,
         decision: &Decision,
     ) -> Result<Output, Halt> {
-        let (host, user) = (self.host.clone(), &invocation.user);
+        let (host, user) = (self.target.host.clone(), &invocation.user);
         let mut script = Script::default();
         // As under Ansible. The built-in roles must not depend on a host's profile.
         if decision.is_command && self.run.seat.is_some() {
-            script.push(Script::code(crate::ssh::LOGIN_UMASK));
-            script.push(Script::code(crate::ssh::LOGIN_ENVIRONMENT));
+            script.push(Script::code(LOGIN_UMASK));
+            script.push(Script::code(LOGIN_ENVIRONMENT));
         }
         script.push(invocation.exports.clone());
         script.push(decision.final_script());
@@ -84,10 +85,10 @@ impl Runner<'_, '_> {
                 "an argument holds a NUL character",
             )));
         }
-        self.assumed.after_change = true;
+        self.cache.assumed.after_change = true;
         let start = Instant::now();
         loop {
-            self.observed.clear();
+            self.cache.observed.clear();
             let output = if let Some(input) = &decision.input {
                 host.run_with_input(user, &script, input).await?
             } else {

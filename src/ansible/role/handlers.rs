@@ -5,19 +5,27 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::runner::{Halt, Runner, branch_id};
+use super::halt::Halt;
+use super::lockstep::branch_id;
+use super::runner::Runner;
 use super::state_dir::{Entries, StateDir, entry_name};
 use super::task::{Body, Context, Handler, Task};
-use super::{Role, Run};
+use super::{Gate, Role, Run, Tags};
 use crate::ansible::modules::{Query, Type};
 use crate::ansible::template::{Scope, is_template, text_of};
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::shell::Script;
 use crate::ssh::User;
 
-/// Handlers, by their index in the role.
+/// A run's handlers. The sets hold indices into `all`.
 #[derive(Default)]
-pub struct Handlers {
+pub struct Handlers<'a> {
+    /// The role's, then those of the roles that it has included.
+    all: Vec<Arc<Handler>>,
+    /// The present task is a handler, or inside one.
+    pub is_running: bool,
+    /// `before_disruption`, until it has been awaited.
+    gate: Option<&'a Gate<'a>>,
     pub notified: BTreeSet<usize>,
     /// Notified by a task whose result a plan does not know.
     pub possible: BTreeSet<usize>,
@@ -32,9 +40,19 @@ pub struct Handlers {
     is_read: bool,
 }
 
-impl Handlers {
-    pub fn expected(&self) -> impl Iterator<Item = usize> {
-        self.notified.union(&self.pending).copied()
+impl<'a> Handlers<'a> {
+    pub fn new(role: &Role, run: &Run<'a>) -> Self {
+        Self {
+            all: role.handlers.clone(),
+            gate: run.before_disruption.filter(|_| run.mode == Mode::Apply),
+            ..Self::default()
+        }
+    }
+
+    /// Those that the next flush is likely to run.
+    pub fn expected(&self) -> impl Iterator<Item = &Arc<Handler>> {
+        let due = self.notified.union(&self.pending);
+        due.filter_map(move |at| self.all.get(*at))
     }
 }
 
@@ -67,18 +85,13 @@ impl Runner<'_, '_> {
         let mut found = BTreeSet::new();
         for name in names.iter().map(text_of) {
             let (mut is_taken, mut keys) = (false, BTreeSet::new());
-            for (at, handler) in self.handlers.iter().enumerate().rev() {
+            for (at, handler) in self.handlers.all.iter().enumerate().rev() {
                 let task = &handler.task;
-                let is_named = !is_taken
-                    && task
-                        .name
-                        .as_ref()
-                        .is_some_and(|raw| match is_template(raw) {
-                            true => {
-                                handler.is_called(&task.title(&self.scope(&handler.context)), &name)
-                            }
-                            false => handler.is_called(raw, &name),
-                        });
+                let answers_to = |raw: &String| match is_template(raw) {
+                    true => handler.is_called(&task.title(&self.scope(&handler.context)), &name),
+                    false => handler.is_called(raw, &name),
+                };
+                let is_named = !is_taken && task.name.as_ref().is_some_and(answers_to);
                 is_taken |= is_named;
                 if (is_named || task.listen.contains(&name)) && keys.insert(&handler.key) {
                     found.insert(at);
@@ -98,29 +111,34 @@ impl Runner<'_, '_> {
             .iter()
             .map(|handler| Arc::new(handler.within(around)))
         {
-            match self.handlers.iter_mut().find(|old| handler.replaces(old)) {
+            match self
+                .handlers
+                .all
+                .iter_mut()
+                .find(|old| handler.replaces(old))
+            {
                 Some(old) => *old = handler,
-                None => self.handlers.push(handler),
+                None => self.handlers.all.push(handler),
             }
         }
         self.claim();
     }
 
     fn index_of(&self, entry: &str) -> Option<usize> {
-        (self.handlers.iter()).rposition(|handler| entry_name(&handler.key) == entry)
+        (self.handlers.all.iter()).rposition(|handler| entry_name(&handler.key) == entry)
     }
 
     fn claim(&mut self) {
-        for entry in std::mem::take(&mut self.duties.unclaimed) {
+        for entry in std::mem::take(&mut self.handlers.unclaimed) {
             match self.index_of(&entry) {
-                Some(at) => self.duties.pending.extend([at]),
-                None => self.duties.unclaimed.push(entry),
+                Some(at) => self.handlers.pending.extend([at]),
+                None => self.handlers.unclaimed.push(entry),
             }
         }
     }
 
     fn keys(&self, handlers: &BTreeSet<usize>) -> Vec<&str> {
-        let handlers = handlers.iter().filter_map(|at| self.handlers.get(*at));
+        let handlers = handlers.iter().filter_map(|at| self.handlers.all.get(*at));
         handlers.map(|handler| handler.key.as_str()).collect()
     }
 
@@ -128,6 +146,7 @@ impl Runner<'_, '_> {
     pub async fn record(&self, script: Script) -> Result<(), Halt> {
         if self.run.mode == Mode::Apply && !script.is_empty() {
             let output = self
+                .target
                 .inventory_host
                 .run(&self.state_dir.user, &script)
                 .await?;
@@ -146,8 +165,11 @@ impl Runner<'_, '_> {
 
     pub fn must_read_state(&self) -> bool {
         // A play logs in to no host only to look at its records.
-        let is_at_hand = !self.is_delegated && (self.is_connected || self.playing().is_none());
-        !self.duties.is_read && is_at_hand && (self.run.keep_previous || !self.handlers.is_empty())
+        let is_at_hand =
+            !self.target.is_delegated && (self.target.is_connected || self.playing().is_none());
+        !self.handlers.is_read
+            && is_at_hand
+            && (self.run.keep_previous || !self.handlers.all.is_empty())
     }
 
     pub async fn read_state(&mut self) -> Result<(), Halt> {
@@ -164,8 +186,8 @@ impl Runner<'_, '_> {
         };
         let entries = Entries::parse(&listing).map_err(Halt::Fatal)?;
         let restored = entries.after_restore.iter();
-        self.duties.after_restore = restored.filter_map(|entry| self.index_of(entry)).collect();
-        (self.duties.is_read, self.duties.unclaimed) = (true, entries.pending);
+        self.handlers.after_restore = restored.filter_map(|entry| self.index_of(entry)).collect();
+        (self.handlers.is_read, self.handlers.unclaimed) = (true, entries.pending);
         (self.ran.kept_previous, self.ran.found_previous) = (entries.has_kept, entries.has_kept);
         self.claim();
         Ok(())
@@ -173,12 +195,12 @@ impl Runner<'_, '_> {
 
     /// A run of some tags may have left out the role that has the handler.
     async fn drop_unclaimed(&mut self) -> Result<(), Halt> {
-        if self.duties.unclaimed.is_empty() || self.tags != super::Tags::default() {
+        if self.handlers.unclaimed.is_empty() || self.tags != Tags::default() {
             return Ok(());
         }
         let warning = "a pending handler of an earlier run no longer exists";
         self.run.step.warn(warning);
-        let entries = std::mem::take(&mut self.duties.unclaimed);
+        let entries = std::mem::take(&mut self.handlers.unclaimed);
         self.record(self.state_dir.clear_pending(entries)).await
     }
 
@@ -191,10 +213,10 @@ impl Runner<'_, '_> {
         if self.must_read_state() {
             self.read_state().await?;
         }
-        if !self.duties.is_read {
+        if !self.handlers.is_read {
             return Ok(BTreeSet::new());
         }
-        let new = handlers - &self.duties.pending;
+        let new = handlers - &self.handlers.pending;
         let mut script = Script::default();
         if self.run.keep_previous && !paths.is_empty() {
             script.push(self.state_dir.keep(paths, &self.keys(handlers)));
@@ -204,12 +226,12 @@ impl Runner<'_, '_> {
             script.push(self.state_dir.mark_pending(&self.keys(&new)));
         }
         self.record(script).await?;
-        self.duties.pending.extend(&new);
+        self.handlers.pending.extend(&new);
         Ok(new)
     }
 
     pub async fn clear_pending(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
-        let pending = self.keys(&(handlers & &self.duties.pending));
+        let pending = self.keys(&(handlers & &self.handlers.pending));
         let mut script = self
             .state_dir
             .clear_pending(pending.into_iter().map(entry_name));
@@ -217,17 +239,17 @@ impl Runner<'_, '_> {
             script.push(self.state_dir.tidy());
         }
         self.record(script).await?;
-        self.duties.pending.retain(|at| !handlers.contains(at));
+        self.handlers.pending.retain(|at| !handlers.contains(at));
         Ok(())
     }
 
     /// Awaits `before_disruption`, once. True if it waited, and so forgot what it had observed.
     pub async fn pass_gate(&mut self) -> Result<bool, Halt> {
-        let Some(gate) = self.gate.take() else {
+        let Some(gate) = self.handlers.gate.take() else {
             return Ok(false);
         };
         gate().await.map_err(Halt::Fatal)?;
-        self.observed.clear();
+        self.cache.observed.clear();
         Ok(true)
     }
 
@@ -244,11 +266,11 @@ impl Runner<'_, '_> {
                 reached,
                 pending,
                 ..
-            } = &self.duties;
+            } = &self.handlers;
             let is_due = |at: &usize| {
                 notified.contains(at) || (pending.contains(at) && (is_end || reached.contains(at)))
             };
-            let mut handlers = self.handlers.iter().cloned().enumerate();
+            let mut handlers = self.handlers.all.iter().cloned().enumerate();
             let next = handlers
                 .find(|(at, _)| !done.contains(at) && (is_due(at) || possible.contains(at)));
             let Some((at, handler)) = next else {
@@ -262,8 +284,8 @@ impl Runner<'_, '_> {
             let is_certain = is_due(&at);
             round += u64::from(done.last().is_some_and(|last| *last > at));
             done.insert(at);
-            self.duties.possible.remove(&at);
-            let is_left_over = !self.duties.notified.remove(&at);
+            self.handlers.possible.remove(&at);
+            let is_left_over = !self.handlers.notified.remove(&at);
             if !is_certain {
                 let reason = "it runs if a task whose result is unknown changes something";
                 self.count(|recap| recap.unknown += 1);
@@ -273,16 +295,17 @@ impl Runner<'_, '_> {
             self.pass_gate().await?;
             // The change that called for it is an earlier run's, and still counts.
             if is_left_over && self.run.mode == Mode::Apply {
-                self.observed.clear();
-                self.assumed.after_change = true;
+                self.cache.observed.clear();
+                self.cache.assumed.after_change = true;
             }
-            self.in_handler = true;
-            let outer = self.position.len();
-            self.position
+            self.handlers.is_running = true;
+            let outer = self.strategy.position.len();
+            self.strategy
+                .position
                 .extend([round, at as u64, branch_id(&handler.key)]);
             let ran = self.run_task(&handler.task, &handler.context).await;
-            self.position.truncate(outer);
-            self.in_handler = false;
+            self.strategy.position.truncate(outer);
+            self.handlers.is_running = false;
             if ran? {
                 self.ran.handlers.push(title);
             }
@@ -298,7 +321,7 @@ impl Runner<'_, '_> {
         }
         let paths = self.query_state(self.state_dir.kept_paths()).await?;
         let paths: Vec<&str> = paths.split_terminator('\0').collect();
-        let handlers = self.duties.after_restore.clone();
+        let handlers = self.handlers.after_restore.clone();
         self.mark_pending(&handlers, &[]).await?;
         self.record(
             paths
@@ -307,8 +330,8 @@ impl Runner<'_, '_> {
                 .collect(),
         )
         .await?;
-        self.observed.clear();
-        self.assumed.after_change = true;
+        self.cache.observed.clear();
+        self.cache.assumed.after_change = true;
         let changes = paths
             .iter()
             .map(|path| Change::new(format!("restore {path}")));

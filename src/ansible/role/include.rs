@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 
 use super::assemble::{Entry, PARTS};
-use super::controller::lock;
 use super::free_form;
 use super::halt::{Halt, halt_on};
 use super::keywords::{holds_template, is_passed_down, written};
@@ -14,6 +13,7 @@ use super::parse::{Origin, Parser, unknown};
 use super::task::{Body, Context, Handler, Task, Tasks, Written};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Error, Layer, Rank, Scope, text_of};
+use crate::base::lock;
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::Node;
 

@@ -4,6 +4,7 @@
 //! reached and waits until no other is at an earlier one. The earliest host therefore never waits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -14,6 +15,12 @@ use crate::ansible::template::{Layer, Rank, Vars};
 use crate::base::graph::Step;
 
 pub type Position = Vec<u64>;
+
+/// Part of a position. Hosts may get different files from one include, whose tasks must not count
+/// as the same.
+pub fn branch_id(key: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(key)
+}
 
 /// What hosts learn of each other between two tasks.
 #[derive(Clone, Debug)]

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::call::Call;
+use super::halt::Halt;
 use super::outcome::{Attempt, Effect};
-use super::runner::{Halt, Runner};
+use super::runner::Runner;
 use super::task::{Body, Context, Task, all_hold};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Error, Layer, Rank, Scope, Vars, text_of};
@@ -122,12 +123,12 @@ impl Runner<'_, '_> {
     ) -> Result<bool, Halt> {
         let scope = self.scope(context);
         let handlers = self.notified_by(context, &scope).unwrap_or_default();
-        self.duties.reached.extend(&handlers);
+        self.handlers.reached.extend(&handlers);
         let attempts = match self.loop_items(task, context) {
             Ok(loop_items) => self.run_items(task, call, context, title, loop_items).await,
             Err(halt) => Attempt::halted(halt).map(|attempt| vec![attempt]),
         };
-        self.items_ahead = None;
+        self.cache.items_ahead = None;
         let ignores = |runner: &Self, key| context.flag(key, &runner.scope(context));
         let attempts = match attempts {
             Err(Halt::Lost(failure)) if ignores(self, "ignore_unreachable")? == Some(true) => {
@@ -144,7 +145,7 @@ impl Runner<'_, '_> {
         let mut whole = Attempt::merged(attempts, task.items.is_some());
 
         if let Effect::Unknown(reason) = &whole.effect {
-            self.duties.possible.extend(handlers);
+            self.handlers.possible.extend(handlers);
             let reason = format!("it depends on `{title}`: {reason}")
                 .chars()
                 .take(200)
@@ -161,12 +162,12 @@ impl Runner<'_, '_> {
                 if task.items.is_some() && !whole.changes.is_empty() {
                     self.report_changes(title, whole.changes);
                 }
-                self.failed_result = Some(whole.result);
+                self.nesting.failed_result = Some(whole.result);
                 return Err(Halt::Failed(failure));
             }
             self.ignore(title, &failure);
         }
-        if self.in_handler
+        if self.handlers.is_running
             && self.playing().is_none()
             && self.run.mode == Mode::Plan
             && whole.effect == Effect::Made
@@ -210,17 +211,15 @@ impl Runner<'_, '_> {
         if !items.break_when.is_empty() && all_hold(&items.break_when, scope)? {
             return Ok(false);
         }
-        let is_last = self
-            .items_ahead
-            .as_ref()
-            .is_none_or(|(_, ahead)| ahead.is_empty());
+        let ahead = self.cache.items_ahead.as_ref();
+        let is_last = ahead.is_none_or(|(_, ahead)| ahead.is_empty());
         if let Some(pause) = items
             .pause
             .as_ref()
             .filter(|_| !is_last && self.run.mode == Mode::Apply)
         {
             tokio::time::sleep(pause.seconds("pause", scope)?.unwrap_or(Duration::ZERO)).await;
-            self.observed.clear();
+            self.cache.observed.clear();
         }
         Ok(true)
     }
@@ -264,12 +263,12 @@ impl Runner<'_, '_> {
             context.layers.push(item.layer.clone());
             context
         };
-        self.items_ahead = Some((call.clone(), loop_items.iter().map(within).collect()));
+        self.cache.items_ahead = Some((call.clone(), loop_items.iter().map(within).collect()));
         let mut attempts = Vec::new();
         for item in loop_items {
-            self.items_ahead
-                .iter_mut()
-                .for_each(|(_, ahead)| drop(ahead.pop_front()));
+            if let Some((_, ahead)) = &mut self.cache.items_ahead {
+                ahead.pop_front();
+            }
             let context = within(&item);
             let scope = self.scope(&context);
             let is_hidden = context.is_hidden(&scope);

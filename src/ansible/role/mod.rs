@@ -9,6 +9,7 @@ mod connections;
 mod context;
 mod control;
 mod controller;
+mod delegation;
 mod execute;
 pub mod facts;
 mod free_form;

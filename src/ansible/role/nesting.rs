@@ -1,15 +1,38 @@
 //! Runs the tasks that hold other tasks: roles, blocks and includes.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 
+use super::halt::{Ending, Halt};
 use super::include::Include;
-use super::runner::{Ending, Frame, Halt, Runner, branch_id};
+use super::lockstep::branch_id;
+use super::runner::Runner;
 use super::task::{Context, Task, Tasks, all_hold};
-use crate::ansible::template;
+use crate::ansible::template::{self, Vars};
 use crate::base::event::Failure;
 
 /// A file may include itself until a condition ends that. Each level costs stack.
 const MAX_INCLUDE_DEPTH: usize = 48;
+
+/// A list of tasks that is being run.
+pub struct Frame {
+    pub tasks: Tasks,
+    pub context: Context,
+    pub next: usize,
+}
+
+#[derive(Default)]
+pub struct Nesting {
+    pub frames: Vec<Frame>,
+    /// The blocks around the present task that would rescue it.
+    pub rescue_depth: usize,
+    /// For `ansible_failed_result`.
+    pub failed_result: Option<Vars>,
+    pub tasks_run: usize,
+    include_depth: usize,
+    roles_done: HashSet<String>,
+}
 
 impl Runner<'_, '_> {
     /// `once` names a role that is not run again after it has done something.
@@ -19,16 +42,19 @@ impl Runner<'_, '_> {
         body: &Tasks,
         context: &Context,
     ) -> Result<bool, Halt> {
-        if once.as_ref().is_some_and(|k| self.roles_done.contains(k)) {
+        if once
+            .as_ref()
+            .is_some_and(|k| self.nesting.roles_done.contains(k))
+        {
             return Ok(false);
         }
-        let before = self.tasks_run;
+        let before = self.nesting.tasks_run;
         match self.run_tasks(0, body, context).await {
             Ok(()) | Err(Halt::Ended(Ending::Role)) => {}
             Err(halt) => return Err(halt),
         }
-        if self.tasks_run > before {
-            self.roles_done.extend(once.clone());
+        if self.nesting.tasks_run > before {
+            self.nesting.roles_done.extend(once.clone());
         }
         Ok(true)
     }
@@ -44,14 +70,14 @@ impl Runner<'_, '_> {
             return self.run_tasks(0, body, context).await;
         }
         self.wait_for_batch().await?;
-        self.frames.push(Frame {
+        self.nesting.frames.push(Frame {
             tasks: always.clone(),
             context: context.clone(),
             next: 0,
         });
-        self.rescue_depth += usize::from(!rescue.is_empty());
+        self.nesting.rescue_depth += usize::from(!rescue.is_empty());
         let mut end = self.run_part(0, body, context).await;
-        self.rescue_depth -= usize::from(!rescue.is_empty());
+        self.nesting.rescue_depth -= usize::from(!rescue.is_empty());
         if let (Err(Halt::Failed(failure)), false) = (&end, rescue.is_empty()) {
             if let Some(title) = &failure.task {
                 let text = format!("{title} failed, and is rescued: {failure}");
@@ -59,7 +85,7 @@ impl Runner<'_, '_> {
             }
             end = self.run_part(1, rescue, context).await;
         }
-        self.frames.pop();
+        self.nesting.frames.pop();
         if matches!(end, Ok(()) | Err(Halt::Failed(_))) {
             self.run_part(2, always, context).await?;
         }
@@ -78,7 +104,7 @@ impl Runner<'_, '_> {
         [around, context]: [&Context; 2],
         title: &str,
     ) -> Result<bool, Halt> {
-        if self.include_depth >= MAX_INCLUDE_DEPTH {
+        if self.nesting.include_depth >= MAX_INCLUDE_DEPTH {
             let failure = Failure::new("tasks include each other without end");
             return Err(Halt::Fatal(failure));
         }
@@ -115,7 +141,7 @@ impl Runner<'_, '_> {
                 count => self.count(|recap| recap.ok += count),
             }
         }
-        self.is_run_once = false;
+        self.strategy.is_run_once = false;
         let has_run = !chosen.is_empty();
         for (index, mut inner, loaded) in chosen {
             inner.layers.splice(..0, loaded.variables.iter().cloned());
@@ -123,12 +149,12 @@ impl Runner<'_, '_> {
                 self.base = (loaded.variables.iter()).fold(self.base.clone(), |s, l| s.with(l));
             }
             self.add_handlers(&loaded.handlers, &inner);
-            self.position.push(index);
-            self.include_depth += 1;
+            self.strategy.position.push(index);
+            self.nesting.include_depth += 1;
             let end = self.run_tasks(branch_id(&loaded.key), &loaded.tasks, &inner);
             let end = end.await;
-            self.include_depth -= 1;
-            self.position.pop();
+            self.nesting.include_depth -= 1;
+            self.strategy.position.pop();
             end?;
         }
         Ok(has_run)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::runner::Halt;
+use super::halt::Halt;
 use crate::ansible::modules::Decision;
 use crate::ansible::template::Vars;
 use crate::base::event::{Change, Failure};

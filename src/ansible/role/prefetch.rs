@@ -3,15 +3,17 @@
 //! The guess only decides what is fetched early. Answers are cached by query, so a wrong guess
 //! costs a round trip and never a wrong result.
 
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 
 use super::call::Call;
-use super::runner::{Halt, Runner};
+use super::halt::Halt;
+use super::runner::Runner;
 use super::task::{Context, all_hold};
 use super::walk::{Visit, Visitor, Walk, WalkMode};
 use crate::ansible::modules::{Batch, Observed, Query};
 use crate::ansible::template::Scope;
-use crate::base::event::Mode;
+use crate::base::event::{Failure, Mode};
 use crate::base::shell::Script;
 use crate::ssh::User;
 
@@ -21,6 +23,17 @@ const QUERIES_AFTER_CHANGE: usize = 60;
 const QUERIES_AMID_CHANGES: usize = 2;
 /// Changes at most this many tasks or loop items apart count as a series.
 const CLOSE_TOGETHER: usize = 2;
+
+#[derive(Default)]
+pub struct ProbeCache {
+    /// What each user has seen since the last change.
+    pub observed: HashMap<User, Observed>,
+    /// What every user starts from: in a plan, the effects of the changes so far.
+    pub assumed: Observed,
+    /// The items of the current loop that have not begun.
+    pub items_ahead: Option<(Call, VecDeque<Context>)>,
+    pub items_since_change: Option<usize>,
+}
 
 struct Prefetch<'a> {
     user: &'a User,
@@ -70,7 +83,7 @@ impl Visitor for Prefetch<'_> {
 
 impl Runner<'_, '_> {
     fn prefetch(&self, user: &User, enough: usize) -> Vec<Query> {
-        if self.is_delegated {
+        if self.target.is_delegated {
             return Vec::new();
         }
         let prefetch = Prefetch {
@@ -78,7 +91,7 @@ impl Runner<'_, '_> {
             default_user: &self.run.default_user,
             exports: &self.run.exports,
             start: self.working_dir(),
-            observed: self.observed.get(user).unwrap_or(&self.assumed),
+            observed: self.cache.observed.get(user).unwrap_or(&self.cache.assumed),
             mode: self.run.mode,
             queries: Vec::new(),
             enough,
@@ -86,7 +99,7 @@ impl Runner<'_, '_> {
         };
         let scope = self.scope(&Context::default());
         let mut walk = Walk::new(&scope, WalkMode::Guess, &self.tags, prefetch);
-        if let Some((call, contexts)) = &self.items_ahead {
+        if let Some((call, contexts)) = &self.cache.items_ahead {
             for context in contexts {
                 if walk.visitor.has_enough() {
                     break;
@@ -98,12 +111,12 @@ impl Runner<'_, '_> {
                 }
             }
         }
-        for frame in self.frames.iter().rev() {
+        for frame in self.nesting.frames.iter().rev() {
             let rest = frame.tasks.get(frame.next..).unwrap_or_default();
             walk.tasks(rest, &frame.context, true);
         }
         walk.tags = None;
-        for handler in (self.duties.expected()).filter_map(|at| self.handlers.get(at)) {
+        for handler in self.handlers.expected() {
             walk.tasks(std::slice::from_ref(&handler.task), &handler.context, true);
         }
         let mut queries = walk.visitor.queries;
@@ -114,9 +127,8 @@ impl Runner<'_, '_> {
     }
 
     pub fn observed(&mut self, user: &User) -> &mut Observed {
-        self.observed
-            .entry(user.clone())
-            .or_insert_with(|| self.assumed.clone())
+        let entry = self.cache.observed.entry(user.clone());
+        entry.or_insert_with(|| self.cache.assumed.clone())
     }
 
     /// Makes sure that `needed` is answered.
@@ -136,18 +148,18 @@ impl Runner<'_, '_> {
         ]
         .concat();
         if let Some(shared) = self.run.probes.as_ref().filter(|_| *user == User::Root) {
-            let (host, all) = (self.host.clone(), std::mem::take(&mut wanted));
+            let (host, all) = (self.target.host.clone(), std::mem::take(&mut wanted));
             shared.observe(&host, &all, self.observed(user)).await?;
         }
         for mut queries in [wanted, vec![needed.clone()]] {
             queries.retain(|query| !self.observed(user).knows(query));
             let batch = Batch::new(queries);
-            let outputs = self.host.probe(user, &batch.scripts()).await?;
+            let outputs = self.target.host.probe(user, &batch.scripts()).await?;
             batch.record(&outputs, self.observed(user));
         }
         match self.observed(user).knows(&needed) {
             true => Ok(()),
-            false => Err(Halt::Fatal(crate::base::event::Failure::new(
+            false => Err(Halt::Fatal(Failure::new(
                 "the host left a probe unanswered",
             ))),
         }
@@ -155,7 +167,7 @@ impl Runner<'_, '_> {
 
     /// The probes to send along with a change.
     pub fn probes_after_change(&mut self, user: &User) -> Batch {
-        let enough = match self.items_since_change.replace(0) {
+        let enough = match self.cache.items_since_change.replace(0) {
             Some(..=CLOSE_TOGETHER) => QUERIES_AMID_CHANGES,
             _ => QUERIES_AFTER_CHANGE,
         };

@@ -43,7 +43,7 @@ impl Runner<'_, '_> {
 
     /// Like [`Self::remember`], but `delegate_facts` applies.
     pub fn remember_facts(&mut self, layer: &Layer) {
-        match (self.run.seat, &self.facts_host) {
+        match (self.run.seat, &self.target.facts_host) {
             (Some(seat), Some(owner)) => seat.fleet().templar.store(owner, layer),
             _ => self.remember(layer),
         }
@@ -59,7 +59,7 @@ impl Runner<'_, '_> {
                 return;
             }
         }
-        match (self.run.seat, &self.facts_host) {
+        match (self.run.seat, &self.target.facts_host) {
             (Some(seat), Some(owner)) => seat.fleet().store_facts(owner, facts),
             (Some(seat), None) => {
                 for host in self.result_hosts() {
@@ -76,7 +76,7 @@ impl Runner<'_, '_> {
     /// The hosts that get the present task's results.
     fn result_hosts(&self) -> Vec<&str> {
         match self.run.seat {
-            Some(seat) if self.is_run_once => {
+            Some(seat) if self.strategy.is_run_once => {
                 seat.cast().batch.iter().map(String::as_str).collect()
             }
             Some(seat) => vec![seat.name()],

@@ -1,37 +1,24 @@
 //! The order of tasks on one host.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
-
 use futures::future::{BoxFuture, FutureExt};
 use serde_json::json;
 
-use super::call::Call;
-use super::controller::lock;
-use super::halt::halt_on;
-pub use super::halt::{Ending, Halt};
+use super::delegation::TaskTarget;
+use super::halt::{Halt, halt_on};
 use super::handlers::{Handlers, state_dir_of};
-use super::lockstep::Position;
+use super::nesting::{Frame, Nesting};
+use super::prefetch::ProbeCache;
 use super::state_dir::StateDir;
-use super::strategy::Seen;
-use super::task::{Body, Context, Handler, Task, Tasks, all_hold};
-use super::{Gate, Ran, Role, Run, Tags};
-use crate::ansible::modules::Observed;
-use crate::ansible::template::{self, Layer, Scope, Vars};
-use crate::base::event::{Mode, Outcome};
-use crate::ssh::{Host, User};
+use super::strategy::Strategy;
+use super::task::{Body, Context, Task, Tasks, all_hold};
+use super::{Ran, Role, Run, Tags};
+use crate::ansible::template::{self, Scope};
+use crate::base::event::Outcome;
+use crate::base::lock;
 
 /// Builds a future in a stack frame of its own, which nested includes then do not pile up.
 fn apart<'a, F: Future + Send + 'a>(make: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
     make().boxed()
-}
-
-/// A list of tasks that is being run.
-pub struct Frame {
-    pub tasks: Tasks,
-    pub context: Context,
-    pub next: usize,
 }
 
 pub struct Runner<'r, 'a> {
@@ -40,48 +27,15 @@ pub struct Runner<'r, 'a> {
     pub tags: Tags,
     /// The variables outside any task.
     pub base: Scope,
-    /// The role's, then those of the roles that it has included.
-    pub handlers: Vec<Arc<Handler>>,
-    pub state_dir: StateDir,
-    pub duties: Handlers,
-    pub gate: Option<&'a Gate<'a>>,
-    pub in_handler: bool,
-    pub frames: Vec<Frame>,
-    /// The items of the current loop that have not begun.
-    pub items_ahead: Option<(Call, VecDeque<Context>)>,
-    /// What each user has seen since the last change.
-    pub observed: HashMap<User, Observed>,
-    /// What every user starts from: in a plan, the effects of the changes so far.
-    pub assumed: Observed,
-    /// Where the present task acts: `home`, unless it `is_away`.
-    pub host: Host,
-    pub inventory_host: Host,
-    /// `ansible_user` and the like, as `home` has them.
-    pub connection: Option<Layer>,
-    pub is_delegated: bool,
-    pub is_connected: bool,
-    pub delegate: Option<String>,
-    pub facts_host: Option<String>,
-    /// The present task is `run_once`.
-    pub is_run_once: bool,
-    pub position: Position,
-    pub seen: Seen,
-    /// The blocks around the present task that would rescue it.
-    pub rescue_depth: usize,
-    pub failed_result: Option<Vars>,
     /// A plan has skipped an include that it could not resolve, which may have set any variable.
     pub has_unknown_vars: bool,
-    pub include_depth: usize,
-    pub roles_done: HashSet<String>,
-    pub tasks_run: usize,
-    pub items_since_change: Option<usize>,
+    pub state_dir: StateDir,
+    pub handlers: Handlers<'a>,
+    pub strategy: Strategy,
+    pub target: TaskTarget,
+    pub cache: ProbeCache,
+    pub nesting: Nesting,
     pub ran: Ran,
-}
-
-/// Part of a [`Position`]. One include or handler slot can hold different tasks on different hosts,
-/// and those must not count as the same task.
-pub fn branch_id(text: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }
 
 impl<'r, 'a> Runner<'r, 'a> {
@@ -97,38 +51,22 @@ impl<'r, 'a> Runner<'r, 'a> {
             tags: (run.seat.map(|seat| seat.fleet().tags.clone())).unwrap_or_default(),
             state_dir: state_dir_of(role, run, &base, run.keep_previous),
             base,
-            handlers: role.handlers.clone(),
-            duties: Handlers::default(),
-            gate: run.before_disruption.filter(|_| run.mode == Mode::Apply),
-            in_handler: false,
-            frames: Vec::new(),
-            items_ahead: None,
-            observed: HashMap::new(),
-            assumed: earlier.unwrap_or_default(),
-            host: run.host.clone(),
-            inventory_host: run.host.clone(),
-            connection: run.seat.map(|_| super::connections::described(run.host)),
-            is_delegated: false,
-            is_connected: false,
-            delegate: None,
-            facts_host: None,
-            is_run_once: false,
-            position: Position::new(),
-            seen: Seen::default(),
-            rescue_depth: 0,
-            failed_result: None,
             has_unknown_vars: false,
-            include_depth: 0,
-            roles_done: HashSet::new(),
-            tasks_run: 0,
-            items_since_change: None,
+            handlers: Handlers::new(role, run),
+            strategy: Strategy::default(),
+            target: TaskTarget::new(run),
+            cache: ProbeCache {
+                assumed: earlier.unwrap_or_default(),
+                ..ProbeCache::default()
+            },
+            nesting: Nesting::default(),
             ran: Ran::default(),
         }
     }
 
     pub fn scope(&self, context: &Context) -> Scope {
-        let status = self.seen.status.iter().map(|status| &status.variables);
-        let layers = status.chain(&self.connection);
+        let (batch, connection) = (self.strategy.variables(), &self.target.connection);
+        let layers = batch.into_iter().chain(connection);
         context.scope(&layers.fold(self.base.clone(), |scope, layer| scope.with(layer)))
     }
 
@@ -151,8 +89,8 @@ impl<'r, 'a> Runner<'r, 'a> {
             end = end.and(flushed);
         }
         if let (Some(seat), Some(_)) = (self.run.seat, self.playing()) {
-            self.assumed.after_change = false;
-            lock(&seat.fleet().assumed).insert(seat.name().into(), self.assumed);
+            self.cache.assumed.after_change = false;
+            lock(&seat.fleet().assumed).insert(seat.name().into(), self.cache.assumed);
         }
         match (end, self.run.seat) {
             (Ok(()) | Err(Halt::Ended(_)), _) => Ok(self.ran),
@@ -165,19 +103,11 @@ impl<'r, 'a> Runner<'r, 'a> {
 
     async fn finish(&mut self, is_whole: bool) -> Result<(), Halt> {
         self.wait_for_batch_at(&[1]).await?;
-        self.position.push(2);
+        self.strategy.position.push(2);
         let flushed = self.flush(is_whole).await;
-        self.position.pop();
+        self.strategy.position.pop();
         flushed?;
         self.wait_for_batch_at(&[3]).await
-    }
-
-    pub async fn wait_for_batch_at(&mut self, within: &[u64]) -> Result<(), Halt> {
-        let outer = self.position.len();
-        self.position.extend(within);
-        let end = self.wait_for_batch().await;
-        self.position.truncate(outer);
-        end.map(drop)
     }
 
     pub async fn run_tasks(
@@ -186,25 +116,24 @@ impl<'r, 'a> Runner<'r, 'a> {
         tasks: &Tasks,
         context: &Context,
     ) -> Result<(), Halt> {
-        self.frames.push(Frame {
+        self.nesting.frames.push(Frame {
             tasks: tasks.clone(),
             context: context.clone(),
             next: 0,
         });
-        let (outer, mut end) = (self.position.len(), Ok(()));
+        let (outer, mut end) = (self.strategy.position.len(), Ok(()));
         for (index, task) in (0..).zip(tasks.iter()) {
-            self.frames
-                .last_mut()
-                .into_iter()
-                .for_each(|frame| frame.next += 1);
-            self.position.extend([part, index]);
+            if let Some(frame) = self.nesting.frames.last_mut() {
+                frame.next += 1;
+            }
+            self.strategy.position.extend([part, index]);
             end = self.run_task(task, context).await.map(drop);
-            self.position.truncate(outer);
+            self.strategy.position.truncate(outer);
             if end.is_err() {
                 break;
             }
         }
-        self.frames.pop();
+        self.nesting.frames.pop();
         end
     }
 
@@ -228,7 +157,9 @@ impl<'r, 'a> Runner<'r, 'a> {
                 Body::Role { once, body } => {
                     apart(|| self.run_once_in_play(once, body, &context)).await
                 }
-                _ if self.in_handler || task.is_selected(&context, &self.tags, &self.base) => {
+                _ if self.handlers.is_running
+                    || task.is_selected(&context, &self.tags, &self.base) =>
+                {
                     apart(|| self.run_leaf(task, around, &context)).await
                 }
                 _ => Ok(false),
@@ -249,7 +180,8 @@ impl<'r, 'a> Runner<'r, 'a> {
         if is_once && !leads {
             return Ok(false);
         }
-        self.is_run_once = is_once && self.run.seat.is_some_and(|seat| !seat.cast().is_free);
+        self.strategy.is_run_once =
+            is_once && self.run.seat.is_some_and(|seat| !seat.cast().is_free);
         let title = task.title(&scope);
         let end = match &task.body {
             _ if !task.faults.is_empty() => self.fail_if_reached(task, context, &title),
@@ -278,8 +210,8 @@ impl<'r, 'a> Runner<'r, 'a> {
             }
             ran => ran,
         };
-        self.is_run_once = false;
-        self.tasks_run += usize::from(!matches!(end, Ok(false)));
+        self.strategy.is_run_once = false;
+        self.nesting.tasks_run += usize::from(!matches!(end, Ok(false)));
         end
     }
 
@@ -288,9 +220,9 @@ impl<'r, 'a> Runner<'r, 'a> {
             return;
         };
         *failure = failure.clone().in_task(title).at(&task.location);
-        let result = self.failed_result.take();
-        if self.rescue_depth > 0 {
-            self.is_run_once = false;
+        let result = self.nesting.failed_result.take();
+        if self.nesting.rescue_depth > 0 {
+            self.strategy.is_run_once = false;
             let plain = json!({"failed": true, "changed": false, "msg": failure.message});
             self.set("ansible_failed_result", result.map_or(plain, Into::into));
             self.set("ansible_failed_task", task.description());

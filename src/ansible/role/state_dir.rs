@@ -10,8 +10,8 @@
 //! Earlier versions wrote the mode and owner into `attributes` instead.
 
 use crate::ansible::modules::{Query, metadata, replace};
-use crate::ansible::template::sha256;
 use crate::base::event::Failure;
+use crate::base::hash::sha256;
 use crate::base::shell::Script;
 use crate::sh;
 use crate::ssh::User;
@@ -19,10 +19,7 @@ use crate::ssh::User;
 const FORMAT: &str = "v1-";
 
 pub fn entry_name(key: &str) -> String {
-    FORMAT
-        .chars()
-        .chain(sha256(key.as_bytes()).chars().take(24))
-        .collect()
+    format!("{FORMAT}{:.24}", sha256(key))
 }
 
 pub struct StateDir {

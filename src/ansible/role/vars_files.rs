@@ -8,6 +8,7 @@ use super::keywords::value_of;
 use super::task::Written;
 use crate::ansible::modules::{Args, Sources, Stop, Type};
 use crate::ansible::template::{Error, Layer, Rank, Scope, Vars, is_template, text_of};
+use crate::base::json::merge;
 use crate::base::problem::{Location, Problem};
 use crate::base::yaml::{Document, UNSAFE_KEY};
 
@@ -131,17 +132,6 @@ pub fn literal(value: Value) -> Value {
     }
 }
 
-fn merge(old: &mut Value, new: Value) {
-    match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            for (key, value) in new {
-                merge(old.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (old, new) => *old = new,
-    }
-}
-
 /// The variables of an `include_vars`, and its result.
 pub fn included(args: &Args, path: &[PathBuf]) -> Result<(Layer, Vars), Stop> {
     let files = match (args.text("file"), args.text("dir")) {
@@ -167,7 +157,7 @@ pub fn included(args: &Args, path: &[PathBuf]) -> Result<(Layer, Vars), Stop> {
     if args.text("hash_behaviour") == Some("merge") {
         for (name, value, _) in &mut variables {
             if let Some(mut old) = args.scope.get(name)?.map(literal) {
-                merge(&mut old, value.take());
+                merge(&mut old, value);
                 *value = old;
             }
         }

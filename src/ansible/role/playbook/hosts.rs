@@ -1,5 +1,6 @@
 //! Which hosts a play is for, and in which batches.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -84,7 +85,7 @@ impl Play {
         let chosen = chosen.map_err(placed)?;
         let allowed = limit.map(|limit| inventory.select_leniently(limit));
         let allowed = allowed.transpose()?;
-        let allowed = allowed.map(|a| std::collections::HashSet::<&str>::from_iter(a.hosts));
+        let allowed = allowed.map(|a| HashSet::<&str>::from_iter(a.hosts));
         let hosts = chosen.hosts.into_iter();
         let hosts = hosts.filter(|host| allowed.as_ref().is_none_or(|all| all.contains(host)));
         let mut hosts: Vec<String> = hosts.map(String::from).collect();

@@ -15,6 +15,7 @@ use crate::ansible::role::parse::{MAX_NESTING, Origin, Parser, unknown};
 use crate::ansible::role::task::{Body, Context, Implicit, Meta, Task, Written};
 use crate::ansible::role::{Library, Role, vars_files};
 use crate::ansible::template::{Layer, Rank, Scope, text_of};
+use crate::base::hash::revision;
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::{Document, Kind, Node};
 
@@ -270,8 +271,7 @@ impl<'a> Reader<'a> {
         );
         // It names the folder of a host's pending handlers, and must fit in a file's name.
         let file = at.file.file_name().unwrap_or_default().to_string_lossy();
-        let id = crate::ansible::template::sha256(format!("{file} {title}").as_bytes());
-        let id = format!("play-{}", id.get(..16).unwrap_or_default());
+        let id = format!("play-{}", revision(format!("{file} {title}")));
         let mut role = Role::new(&id, tasks.into(), context, found);
         role.forces_handlers = forces_handlers;
         Some(Play {
