@@ -8,10 +8,11 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::base::hash;
 use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
 use crate::cluster::api::text;
-use crate::config::addon::Precious;
+use crate::config::addon::{BUILT_IN, Precious};
 
 /// The hash of what was applied last. It shows that a field has been dropped from the manifest.
 pub const REVISION: &str = "provision/revision";
@@ -245,12 +246,12 @@ impl Object {
 
     /// Marks it as the addon's. Nothing but its namespace may change after this.
     pub(super) fn stamp(&mut self, addon: &str) {
-        let revision = crate::base::hash::revision(self.body.to_string());
+        let revision = hash::revision(self.body.to_string());
         if !(self.body.pointer("/metadata/annotations")).is_some_and(Value::is_object) {
             put(&mut self.body, "/metadata", "annotations", json!({}));
         }
         put(&mut self.body, "/metadata/annotations", REVISION, revision);
-        if !crate::config::addon::BUILT_IN.contains(&addon) {
+        if !BUILT_IN.contains(&addon) {
             put(&mut self.body, "/metadata/annotations", OWNER, addon);
         }
     }

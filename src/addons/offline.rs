@@ -10,7 +10,7 @@ use crate::artifacts::Bundle;
 use crate::artifacts::download::registry::Name;
 use crate::artifacts::release::Arch;
 use crate::base::event::Failure;
-use crate::cluster::api::text;
+use crate::cluster::api::{items, text};
 use crate::config::entry::Facts;
 
 const AGAIN: &str =
@@ -49,7 +49,7 @@ pub fn always_pulled(object: &Value) -> BTreeSet<String> {
 pub fn hinted(object: &Value) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     images::visit_containers(&mut object.clone(), &mut |container| {
-        let words = crate::cluster::api::items(container, "/args").iter();
+        let words = items(container, "/args").iter();
         let flags = words.filter_map(|word| word.as_str()?.split_once("-image="));
         let full = flags.filter(|(_, image)| image.contains('/') && image.contains(':'));
         found.extend(full.map(|(_, image)| image.to_owned()));

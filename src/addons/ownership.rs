@@ -8,7 +8,8 @@ use super::object::{OWNER, REVISION, annotation, take};
 use super::record::Entry;
 use super::release_name::ReleaseName;
 use super::{Id, Object, Rendered};
-use crate::base::problem::{Location, Problems};
+use crate::base::hash;
+use crate::base::problem::{Location, Problem, Problems};
 use crate::cluster::api::{MANAGER, items, text};
 use crate::config::addon::BUILT_IN;
 
@@ -68,8 +69,7 @@ impl Claims {
             .filter(|release| self.releases.contains(release))
         {
             let cause = format!("two addons make the release {release}");
-            let mut problem = crate::base::problem::Problem::new(cause)
-                .help("give one of them another `release`");
+            let mut problem = Problem::new(cause).help("give one of them another `release`");
             problem.location = rendered.addon.location.clone();
             problems.push(problem);
         }
@@ -144,7 +144,7 @@ pub(super) fn our_fields(live: &Value) -> Option<&Value> {
 }
 
 pub(super) fn our_fields_hash(live: &Value) -> Option<String> {
-    our_fields(live).map(|fields| crate::base::hash::revision(fields.to_string()))
+    our_fields(live).map(|fields| hash::revision(fields.to_string()))
 }
 
 /// Whether an autoscaler among `objects` targets `id`.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Id;
 use super::release_name::ReleaseName;
 use crate::base::event::Failure;
-use crate::cluster::api::{Api, Error, text};
+use crate::cluster::api::{Api, Error, count, text};
 use crate::config::addon::{Policy, Precious};
 
 pub const FORMAT: u32 = 1;
@@ -80,7 +80,7 @@ impl Record {
             )
         };
         let record: Value = serde_json::from_str(text(stored, "/data/record")).map_err(damaged)?;
-        let format = crate::cluster::api::count(&record, "/format");
+        let format = count(&record, "/format");
         if format > u64::from(FORMAT) {
             let cause = format!("the record kube-system/{name} has the newer format {format}");
             return Err(Failure::new(cause).with_help("use a newer release of provision"));

@@ -10,6 +10,7 @@ use super::ready::{self, Readiness};
 use super::record::{Record, State};
 use super::{Id, helm, images, prune, settle, together};
 use crate::base::event::Failure;
+use crate::base::table;
 use crate::cluster::api::Api;
 
 #[derive(Debug, Default, Serialize)]
@@ -140,7 +141,7 @@ pub fn table(addons: &[AddonStatus]) -> String {
         .map(str::to_owned)
     };
     let header = ["ADDON", "VERSION", "REVISION", "STATE", "OBJECTS"].map(str::to_owned);
-    let rows = crate::base::table::render([header].into_iter().chain(addons.iter().map(row)));
+    let rows = table::render([header].into_iter().chain(addons.iter().map(row)));
     let mut rows = rows.lines().map(str::to_owned);
     let mut lines = Vec::from_iter(rows.next());
     for (row, addon) in rows.zip(addons) {

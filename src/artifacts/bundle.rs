@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use futures::future::join_all;
@@ -16,7 +16,7 @@ use super::oci::Manifest;
 use super::release::{Catalogue, Fields, File, Image, Release};
 use crate::base::hash::sha256_of;
 use crate::base::problem::{Problem, Problems};
-use crate::base::yaml;
+use crate::base::{lock, yaml};
 
 type Verdict = Arc<OnceCell<Result<(), Problem>>>;
 
@@ -205,7 +205,7 @@ impl Bundle {
     pub(super) async fn verify_blob(&self, blob: &Blob) -> Result<(), Problem> {
         self.check_blob(blob)?;
         let verdict = {
-            let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut verdicts = lock(&self.verdicts);
             verdicts
                 .entry((blob.path.clone(), blob.sha256.clone()))
                 .or_default()

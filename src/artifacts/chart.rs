@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use std::path::{Component, Path};
 
 use aws_lc_rs::digest::{Context, SHA256};
+use encoding_rs::UTF_8;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -18,7 +19,6 @@ use crate::base::untar;
 /// Helm's own limit on an unpacked chart.
 const MOST_BYTES: u64 = 100 << 20;
 const DEEPEST: usize = 32;
-pub const BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// By path from the chart's own folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,14 +83,12 @@ impl Package {
     }
 
     fn from_folder(root: &Path) -> io::Result<Self> {
-        let ignored = match fs::read_to_string(root.join(".helmignore")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        let ignored = match fs::read(root.join(".helmignore")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             other => other?,
         };
-        let lines = ignored
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim);
+        let ignored = UTF_8.decode(&ignored).0;
+        let lines = ignored.lines().map(str::trim);
         let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
         let rules: io::Result<Vec<_>> = lines.chain(["templates/.?*"]).map(Rule::parse).collect();
         let (rules, mut package, mut room) = (rules?, Self::default(), MOST_BYTES);
@@ -151,7 +149,7 @@ impl Package {
     pub fn metadata(&self) -> io::Result<Metadata> {
         let text = self.0.get("Chart.yaml");
         let text = text.ok_or_else(|| invalid("it has no Chart.yaml"))?;
-        serde_yaml::from_slice(text.strip_prefix(BOM).unwrap_or(text))
+        serde_yaml::from_str(&UTF_8.decode(text).0)
             .map_err(|error| invalid(format!("Chart.yaml: {error}")))
     }
 

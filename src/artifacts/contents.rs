@@ -11,6 +11,7 @@ use super::blob::Blob;
 use super::download::Shelved;
 use super::download::registry::Name;
 use super::release::{Arch, Image, digest_hex};
+use crate::base::hash::sha256_of;
 use crate::base::problem::{Location, Problem};
 
 const FORMAT: u64 = 1;
@@ -67,8 +68,7 @@ impl Contents {
             };
             blob.size_on_disk()?;
             let bytes = fs::read(&blob.path).map_err(|error| blob.unreadable(&error))?;
-            blob.compare(crate::base::hash::sha256_of(bytes.as_slice()))
-                .map(|()| bytes)
+            blob.compare(sha256_of(bytes.as_slice())).map(|()| bytes)
         };
         let origin = Location::new(root.join(Self::FILE), 0);
         let bytes = verified(

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::cni::{
-    api_without_service, chart, chosen, flag, into_vars, mtu, overlay, passed_on, refuse_idle, tcp,
-    udp, upstream,
+    api_without_service, chart, chosen, flag, into_vars, mtu, passed_on, refuse_idle, tcp, udp,
+    upstream,
 };
+use crate::base::json::merge;
 use crate::base::problem::Problem;
 use crate::config::addon::Addon;
 use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
@@ -111,7 +112,7 @@ impl Antrea {
             "agentImage": image("docker.io/antrea/antrea-agent-ubuntu"),
             "controllerImage": image("docker.io/antrea/antrea-controller-ubuntu"),
         });
-        overlay(&mut all, &self.values);
+        merge(&mut all, &self.values);
         all
     }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cni::{
-    api_without_service, chart, chosen, flag, into_vars, mtu, overlay, passed_on, tcp, udp,
-};
+use super::cni::{api_without_service, chart, chosen, flag, into_vars, mtu, passed_on, tcp, udp};
+use crate::base::json::merge;
 use crate::base::problem::Problem;
 use crate::cluster::node;
 use crate::config::addon::Addon;
@@ -146,7 +145,7 @@ impl Cilium {
         });
         if !self.hubble_metrics.is_empty() {
             let metrics = json!({"metrics": {"enabled": self.hubble_metrics}});
-            overlay(&mut hubble, &metrics);
+            merge(&mut hubble, &metrics);
         }
         hubble
     }
@@ -170,32 +169,32 @@ impl Cilium {
             // Two never share a node.
             "operator": {"rollOutPods": true, "replicas": facts.nodes.len().clamp(1, 2)},
         });
-        overlay(&mut all, &self.routing(cluster));
+        merge(&mut all, &self.routing(cluster));
         if !self.replaces_proxy && self.values.pointer("/cni/chainingTarget").is_none() {
             // Only the replacement serves `hostPort` itself. The chart takes any chaining for a
             // reason to switch the DNS proxy's usual mode off.
             let ports = json!({"cni": {"chainingMode": "portmap"}, "dnsProxy": {"enableTransparentMode": true}});
-            overlay(&mut all, &ports);
+            merge(&mut all, &ports);
         }
         if !facts.nodes.iter().any(|node| node.machine.worker) {
             let pod = json!({"tolerations": [node::control_plane_taint()]});
-            overlay(
+            merge(
                 &mut all,
                 &json!({"certgen": pod, "hubble": {"relay": pod, "ui": pod}}),
             );
         }
         if let Some((host, port)) = api_without_service(cluster) {
             let api = json!({"k8sServiceHost": host, "k8sServicePort": port});
-            overlay(&mut all, &api);
+            merge(&mut all, &api);
         }
         for (path, name) in IMAGES.iter().filter(|_| cluster.image_registry.is_some()) {
             // Most ways of copying an image to another registry change its digest.
             let repository = facts.image(&format!("quay.io/cilium/{name}"));
             let image = json!({"image": {"repository": repository, "useDigest": false}});
             let nested = path.iter().rfold(image, |inner, key| json!({*key: inner}));
-            overlay(&mut all, &nested);
+            merge(&mut all, &nested);
         }
-        overlay(&mut all, &self.values);
+        merge(&mut all, &self.values);
         all
     }
 }

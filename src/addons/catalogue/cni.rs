@@ -57,18 +57,6 @@ pub fn passed_on(reader: &Reader, path: &str, owned: &[(&str, &str)]) -> Value {
     map.map_or(json!({}), yaml::Node::to_value)
 }
 
-/// Lays `over` on `base` as Helm does: maps are joined, and anything else replaces.
-pub fn overlay(base: &mut Value, over: &Value) {
-    match (base, over) {
-        (Value::Object(base), Value::Object(over)) => {
-            for (key, value) in over {
-                overlay(base.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (base, over) => *base = over.clone(),
-    }
-}
-
 pub fn into_vars(values: Value) -> Vars {
     match values {
         Value::Object(values) => values,

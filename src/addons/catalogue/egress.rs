@@ -4,7 +4,7 @@ use crate::base::problem::Problem;
 use crate::base::secret::Secret;
 use crate::config::keys::{Key, Shape, key};
 use crate::config::reader::Reader;
-use crate::config::{Cluster, values};
+use crate::config::{Cluster, addresses, values};
 
 #[rustfmt::skip]
 pub const fn ca_file(path: &'static str) -> Key {
@@ -55,7 +55,7 @@ impl Egress {
     pub fn proxies(&self, cluster: &Cluster) -> [Option<String>; 3] {
         let mut direct = self.direct.clone();
         direct.extend([
-            crate::config::addresses::service_ranges(&cluster.network),
+            addresses::service_ranges(&cluster.network),
             ".svc".to_owned(),
             format!(".{}", cluster.network.dns_domain),
         ]);

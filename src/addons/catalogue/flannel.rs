@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cni::{api_without_service, flag, mtu, overlay, refuse_idle, tcp, udp, upstream};
+use super::cni::{api_without_service, flag, mtu, refuse_idle, tcp, udp, upstream};
+use crate::base::json::merge;
 use crate::base::problem::Problem;
 use crate::config::addon::{Addon, Manifest};
 use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
@@ -117,16 +118,16 @@ impl Flannel {
             Backend::WireGuard => json!({"ListenPort": self.port}),
         };
         let mut conf = json!({"Network": cluster.network.pods, "Backend": backend});
-        overlay(
+        merge(
             &mut conf,
             &json!({"Backend": {"Type": self.backend.name()}}),
         );
         if let Some(mtu) = self.mtu {
-            overlay(&mut conf, &json!({"Backend": {"MTU": mtu}}));
+            merge(&mut conf, &json!({"Backend": {"MTU": mtu}}));
         }
         if let Some(cidrs) = cluster.network.ipv6 {
             let ipv6 = json!({"EnableIPv6": true, "IPv6Network": cidrs.pods});
-            overlay(&mut conf, &ipv6);
+            merge(&mut conf, &ipv6);
         }
         conf
     }

@@ -7,11 +7,12 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::oci;
-use crate::artifacts::chart::{BOM, Package};
+use crate::artifacts::chart::Package;
 use crate::artifacts::chart_range::Range;
 use crate::artifacts::download::{Downloads, Fetched, Progress, Source, shown};
 use crate::artifacts::pins::{self, ChartPin};
 use crate::base::event::Failure;
+use crate::base::problem::closest;
 use crate::config::{Chart, ChartSource};
 
 #[derive(Deserialize)]
@@ -136,7 +137,7 @@ async fn from_repository(
     // A large repository's index takes seconds.
     let reading = tokio::task::spawn_blocking(move || {
         let text = std::fs::read(&file.path).map_err(|error| error.to_string())?;
-        serde_yaml::from_slice::<Index>(text.strip_prefix(BOM).unwrap_or(&text))
+        serde_yaml::from_str::<Index>(&encoding_rs::UTF_8.decode(&text).0)
             .map_err(|error| error.to_string())
     });
     let index = (reading.await.map_err(|error| error.to_string()).flatten()).map_err(|cause| {
@@ -146,7 +147,7 @@ async fn from_repository(
     })?;
     let Some(Some(entries)) = index.entries.get(name) else {
         let failure = Failure::new(format!("{repository} has no chart {name}"));
-        let meant = crate::base::problem::closest(name, index.entries.keys().map(String::as_str));
+        let meant = closest(name, index.entries.keys().map(String::as_str));
         return Err(match meant {
             Some(meant) => failure.with_help(format!("did you mean `{meant}`?")),
             None => failure,

@@ -13,6 +13,7 @@ use crate::addons::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::base::yaml;
 use crate::cluster::api::{Api, count, items, text};
+use crate::config::helm_typed;
 
 /// On revisions that we made. Helm carries labels through upgrades and rollbacks.
 pub(super) const MANAGED: &str = "provision/managed";
@@ -167,7 +168,7 @@ pub(super) fn documents(manifest: &str) -> Result<Vec<Value>, Failure> {
                 problem.message
             ))
         })?;
-        let object = crate::config::helm_typed(&parsed.root);
+        let object = helm_typed(&parsed.root);
         match text(&object, "/kind") {
             "" => {}
             kind if kind.ends_with("List") && object.get("items").is_some() => {

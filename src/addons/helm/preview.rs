@@ -11,6 +11,7 @@ use crate::addons::release_name::release_name;
 use crate::artifacts::chart::Package;
 use crate::artifacts::download::{Downloads, Progress, Shelved, ShelvedChart, Source};
 use crate::base::event::Failure;
+use crate::base::yaml;
 use crate::config::addon::Addon;
 use crate::config::{Chart, ChartSource, ValuesSource};
 
@@ -68,7 +69,7 @@ pub async fn preview(
     for from in &chart.values_from {
         match &from.source {
             ValuesSource::File(file) if from.optional && !file.exists() => {}
-            ValuesSource::File(file) => values.push(crate::base::yaml::read_text(file)?),
+            ValuesSource::File(file) => values.push(yaml::read_text(file)?),
             ValuesSource::Object { .. } => {}
         }
     }

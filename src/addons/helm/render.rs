@@ -13,6 +13,7 @@ use crate::addons::{Context, offline};
 use crate::artifacts::Bundle;
 use crate::artifacts::chart::Package;
 use crate::base::event::Failure;
+use crate::base::hash;
 use crate::cluster::api::text;
 use crate::config::Chart;
 use crate::config::addon::Policy;
@@ -48,10 +49,7 @@ impl Inputs<'_> {
     /// The start of [`Self::description`], which values do not change.
     pub fn of_chart(&self) -> String {
         let chart = json!([self.package.digest(), self.context.registry]);
-        format!(
-            "provision: chart {}",
-            crate::base::hash::revision(chart.to_string())
-        )
+        format!("provision: chart {}", hash::revision(chart.to_string()))
     }
 
     /// Tells what a revision was made from. A rollback or an upgrade by hand writes another.
@@ -60,7 +58,7 @@ impl Inputs<'_> {
         format!(
             "{}, values {}",
             self.of_chart(),
-            crate::base::hash::revision(values.to_string())
+            hash::revision(values.to_string())
         )
     }
 
@@ -74,10 +72,7 @@ impl Inputs<'_> {
         let files = (self.package.0.iter())
             .filter(|(name, _)| name.starts_with("crds/") && is_manifest(name));
         let texts = Vec::from_iter(files.map(|(name, content)| {
-            format!(
-                "# Source: {name}\n{}",
-                String::from_utf8_lossy(content).trim_start_matches('\u{feff}')
-            )
+            format!("# Source: {name}\n{}", encoding_rs::UTF_8.decode(content).0)
         }));
         history::documents(&texts.join("\n---\n"))
     }

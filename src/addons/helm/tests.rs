@@ -10,19 +10,13 @@ use crate::artifacts::download::tests::{Server, downloads_in, reply, tls};
 use crate::artifacts::download::{Login, Source};
 use crate::artifacts::release::Arch;
 use crate::base::graph::Step;
+use crate::base::hash::sha256;
 use crate::base::secret::Secret;
 use crate::config::Chart;
 
 fn chart_of(version: &str, note: &str) -> Package {
     let text = format!("name: web\nversion: {version}\n# {note}\n");
     Package([("Chart.yaml".to_owned(), text.into_bytes())].into())
-}
-
-fn sha256(content: &[u8]) -> String {
-    hex::encode(aws_lc_rs::digest::digest(
-        &aws_lc_rs::digest::SHA256,
-        content,
-    ))
 }
 
 fn path_of(head: &str) -> &str {
@@ -72,7 +66,7 @@ async fn a_repositorys_chart_is_pinned_in_version_and_content() {
     let server = Server::start(None, move |_, head| {
         let (versions, note) = offered.lock().unwrap().clone();
         let archive = |version: &str| chart_of(version, note).archive().unwrap();
-        let entry = |version: &&str| json!({"version": version, "urls": [format!("all/{version}")], "digest": sha256(&archive(version))});
+        let entry = |version: &&str| json!({"version": version, "urls": [format!("all/{version}")], "digest": sha256(archive(version))});
         let index = json!({"entries": {"web": Vec::from_iter(versions.iter().map(entry))}});
         match path_of(head).strip_prefix("/charts/all/") {
             Some(version) => reply("200 OK", "", &archive(version)),

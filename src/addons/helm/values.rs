@@ -11,7 +11,7 @@ use crate::base::event::Failure;
 use crate::base::secret::Secret;
 use crate::base::yaml;
 use crate::cluster::api::Api;
-use crate::config::{ValuesFrom, ValuesSource};
+use crate::config::{ValuesFrom, ValuesSource, helm_typed};
 
 #[derive(Default)]
 pub(super) struct Values {
@@ -75,7 +75,7 @@ impl Values {
             is_secret: true, ..
         } = source
         {
-            for (pointer, text) in leaves(&crate::config::helm_typed(&root)) {
+            for (pointer, text) in leaves(&helm_typed(&root)) {
                 Secret::new(&text);
                 self.secrets.insert((pointer, text));
             }

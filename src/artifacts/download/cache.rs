@@ -2,16 +2,16 @@
 //! to whoever has locked `partial/NAME.turn`.
 
 use std::fs::{self, TryLockError};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aws_lc_rs::digest::{Context, SHA256, digest};
 use tokio::io::AsyncWriteExt;
 
 use super::{Fetched, Progress};
 use crate::base::event::Failure;
+use crate::base::hash;
 
 pub(super) struct Cache(pub PathBuf);
 
@@ -22,22 +22,9 @@ pub(super) struct Partial {
     _lock: fs::File,
 }
 
-pub(super) fn sha256(content: &[u8]) -> String {
-    hex::encode(digest(&SHA256, content))
-}
-
 pub(super) async fn sha256_of(path: &Path) -> io::Result<String> {
-    let mut file = fs::File::open(path)?;
-    let hashing = tokio::task::spawn_blocking(move || {
-        let (mut context, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 18]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(hex::encode(context.finish())),
-                count => context.update(buffer.get(..count).unwrap_or_default()),
-            }
-        }
-    });
-    hashing.await?
+    let file = fs::File::open(path)?;
+    tokio::task::spawn_blocking(move || hash::sha256_of(file)).await?
 }
 
 fn unusable(path: &Path) -> impl Fn(io::Error) -> Failure + '_ {

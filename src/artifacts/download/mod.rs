@@ -12,11 +12,12 @@ mod transport;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use self::cache::Cache;
 use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
+use crate::base::{hash, lock};
 pub use bundled::{Shelf, Shelved, ShelvedChart};
 pub use settings::{Login, Registry, RetryPolicy, Settings, shown};
 pub use transfer::{AttemptError, MOST_REDIRECTS, causes, mismatch, refusal, web_url};
@@ -119,7 +120,7 @@ impl Downloads {
     /// Puts into the cache what came by another way.
     pub async fn store(&self, content: &[u8]) -> Result<Fetched, Failure> {
         let cache = self.cache()?;
-        let mut partial = cache.partial(&cache::sha256(content), &drop).await?;
+        let mut partial = cache.partial(&hash::sha256(content), &drop).await?;
         partial.restart(None).await?;
         partial.append(content).await?;
         let sha256 = partial.sha256().await?;
@@ -158,7 +159,7 @@ impl Downloads {
 
     /// Writes new pins to `cluster.lock`, now and from now on. A plan never calls it.
     pub fn keep_pins(&self) -> Result<(), Failure> {
-        self.learned().is_kept = true;
+        lock(&self.learned).is_kept = true;
         self.learn(|_| {})
     }
 
@@ -173,19 +174,15 @@ impl Downloads {
         }
     }
 
-    fn learned(&self) -> MutexGuard<'_, NewPins> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn pins(&self) -> Result<Pins, Failure> {
         let (mut pins, _) = Pins::read(&self.lock_file)?;
-        add_missing(&mut pins, &self.learned().pins);
+        add_missing(&mut pins, &lock(&self.learned).pins);
         add_missing(&mut pins, &self.shelf.pins());
         Ok(pins)
     }
 
     fn learn(&self, change: impl FnOnce(&mut Pins)) -> Result<(), Failure> {
-        let mut learned = self.learned();
+        let mut learned = lock(&self.learned);
         change(&mut learned.pins);
         if !learned.is_kept || learned.pins == Pins::default() {
             return Ok(());
@@ -201,7 +198,7 @@ impl Downloads {
     }
 
     fn client(&self, request: &Ask) -> Result<reqwest::Client, Failure> {
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = lock(&self.clients);
         if let Some(known) = clients.get(&request.authority) {
             return Ok(known.clone());
         }
@@ -238,7 +235,7 @@ impl Downloads {
             return Ok(found);
         }
         self.may_download(url, sha256)?;
-        let name = sha256.map_or_else(|| cache::sha256(url.as_bytes()), str::to_owned);
+        let name = sha256.map_or_else(|| hash::sha256(url), str::to_owned);
         let mut partial = cache.partial(&name, progress).await?;
         // The run that held the lock may have finished it.
         if let Some(found) = cached().await? {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use reqwest::Url;
 
 use crate::base::event::Failure;
+use crate::base::hash::sha256;
 use crate::base::secret::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -127,7 +128,7 @@ pub fn shown(url: &str) -> String {
 pub(super) fn pin_key(url: &str) -> String {
     match Url::parse(url).ok().as_ref().and_then(Url::query) {
         Some(query) => {
-            let hash = super::cache::sha256(query.as_bytes());
+            let hash = sha256(query);
             format!("{}?{hash:.16}", shown(url))
         }
         None => shown(url),

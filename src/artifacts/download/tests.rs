@@ -10,8 +10,8 @@ use tokio::net::TcpListener;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::{TlsAcceptor, rustls};
 
-use super::cache::sha256;
 use super::*;
+use crate::base::hash::sha256;
 use crate::base::secret::Secret;
 
 const BODY: &[u8] = b"0123456789abcdefghij";

@@ -43,23 +43,12 @@ impl fmt::Display for Request<'_> {
     }
 }
 
-/// Without a patch: the one pinned in `lock_file` for this minor, else the newest that is not
-/// withdrawn. Without a build: upstream's own release, else a vendor's build of it.
-///
-/// A withdrawn release that is named in full or pinned is chosen, since a cluster may run it.
-pub fn choose<'a>(
-    available: &'a [Release],
-    major: u64,
-    minor: u64,
-    patch: Option<u64>,
-    build: Option<&str>,
-    lock_file: &Path,
-) -> Result<&'a Release, Problem> {
-    Catalogue::default().choose(available, Minor(major, minor), patch, build, lock_file)
-}
-
 impl Catalogue {
-    /// As [`choose`], and tells a release that only the bundle lacks from one that does not exist.
+    /// Without a patch: the one pinned in `lock_file` for this minor, else the newest that is not
+    /// withdrawn. Without a build: upstream's own release, else a vendor's build of it.
+    ///
+    /// A withdrawn release that is named in full or pinned is chosen, since a cluster may run it.
+    /// The error tells a release that only the bundle lacks from one that does not exist.
     pub fn choose<'a>(
         &self,
         available: &'a [Release],

@@ -22,7 +22,7 @@ use semver::Version;
 use crate::base::problem::Location;
 
 pub use catalogue::Catalogue;
-pub use choose::{choose, pin};
+pub use choose::pin;
 pub(crate) use fields::{Fields, digest_hex};
 pub use marks::Marks;
 pub use runtimes::RUNTIMES;

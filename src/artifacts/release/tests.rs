@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::base::problem::Problems;
+use crate::base::problem::{Problem, Problems};
 
 /// A complete release in which every file is `files/NAME` with one checksum and size, and every
 /// image has one digest. The first component, kubeadm, starts on line 4.
@@ -37,6 +37,18 @@ pub(super) fn text(version: &str) -> String {
 
 pub(super) fn parse(text: &str) -> Result<Release, Problems> {
     Release::parse(text, Path::new("r.yaml"))
+}
+
+fn choose<'a>(
+    available: &'a [Release],
+    major: u64,
+    minor: u64,
+    patch: Option<u64>,
+    build: Option<&str>,
+    lock_file: &Path,
+) -> Result<&'a Release, Problem> {
+    let minor = rules::Minor(major, minor);
+    Catalogue::default().choose(available, minor, patch, build, lock_file)
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use semver::Version;
 
+use crate::artifacts::pins;
 use crate::artifacts::release::rules::Minor;
 use crate::artifacts::release::{Arch, Origin};
 
@@ -82,11 +83,11 @@ pub fn origin(component: &str, version: &Version, arch: Arch) -> Option<Origin> 
 /// The checksum of `url` in a file that holds it alone, or that `sha256sum` wrote, signed or not.
 pub(super) fn published(checksums: &str, url: &str) -> Option<String> {
     let last = |path: &str| path.rsplit('/').next().map(str::to_owned);
-    let checksums = checksums.trim_start_matches('\u{feff}').trim();
+    let checksums = checksums.trim();
     let listed = checksums.lines().find_map(|line| {
         let (sum, name) = line.trim().split_once(char::is_whitespace)?;
         let is_named = last(name.trim_start_matches([' ', '*'])) == last(url);
-        crate::artifacts::pins::sha256(sum).filter(|_| is_named)
+        pins::sha256(sum).filter(|_| is_named)
     });
-    listed.or_else(|| crate::artifacts::pins::sha256(checksums))
+    listed.or_else(|| pins::sha256(checksums))
 }

@@ -143,10 +143,11 @@ async fn checksum(
         let others = failure.help.take().map(|first| format!("{first}; or "));
         failure.with_help(others.unwrap_or_default() + help)
     })?;
-    let text = tokio::fs::read_to_string(&fetched.path).await;
-    let sha256 = layout::published(&text.unwrap_or_default(), &url).ok_or_else(|| {
-        Failure::new(format!("{checksums} holds no checksum of {url}")).with_help(help)
-    })?;
+    let bytes = tokio::fs::read(&fetched.path).await.unwrap_or_default();
+    let sha256 =
+        layout::published(&encoding_rs::UTF_8.decode(&bytes).0, &url).ok_or_else(|| {
+            Failure::new(format!("{checksums} holds no checksum of {url}")).with_help(help)
+        })?;
     downloads.pin_download(&url, &sha256)?;
     Ok(sha256)
 }

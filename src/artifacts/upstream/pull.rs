@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::origin_of;
 use super::remote::{Remote, WORK_FOLDER, saved_path};
 use crate::artifacts::download::{Downloads, Progress, Transport};
-use crate::artifacts::oci::OCI_MANIFEST;
+use crate::artifacts::oci::{OCI_MANIFEST, layout_files};
 use crate::artifacts::release::{File, Image};
 use crate::artifacts::{files, images};
 use crate::base::event::Failure;
@@ -80,7 +80,7 @@ pub async fn pull_images(
             ..(*image).clone()
         });
     }
-    for (name, content) in crate::artifacts::oci::layout_files(entries) {
+    for (name, content) in layout_files(entries) {
         script.push(write(&content, format!("{WORK_FOLDER}/{name}")));
     }
     progress("importing images".into());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Component, Path};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use flate2::read::MultiGzDecoder;
 use futures::future::try_join_all;
@@ -17,7 +17,7 @@ use crate::artifacts::release::{File, Image, Origin};
 use crate::artifacts::{LocalBinary, images};
 use crate::base::event::Failure;
 use crate::base::graph::Step;
-use crate::base::untar;
+use crate::base::{lock, untar};
 use crate::ssh::Host;
 
 const MOST_BINARY_BYTES: u64 = 1 << 30;
@@ -38,10 +38,7 @@ impl<T: Clone> Once<T> {
         key: String,
         make: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let cell = {
-            let mut cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            cells.entry(key).or_default().clone()
-        };
+        let cell = lock(&self.0).entry(key).or_default().clone();
         cell.get_or_init(|| make).await.clone()
     }
 }

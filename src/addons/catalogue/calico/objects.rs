@@ -4,8 +4,9 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{Calico, Encapsulation};
-use crate::addons::catalogue::cni::{api_without_service, overlay};
+use crate::addons::catalogue::cni::api_without_service;
 use crate::addons::object::ADOPT;
+use crate::base::json::merge;
 use crate::config::{Cluster, ProxyMode};
 
 /// Calico's default, which gives a block 64 addresses as in IPv4.
@@ -19,7 +20,7 @@ pub(super) fn resource(kind: &str, name: &str, spec: Value) -> Value {
 /// The object `default` of a kind. calico-node makes one if it starts first, as after a killed run.
 pub(super) fn default_resource(kind: &str, spec: Value) -> Value {
     let mut object = resource(kind, "default", spec);
-    overlay(
+    merge(
         &mut object,
         &json!({"metadata": {"annotations": {ADOPT: "true"}}}),
     );
@@ -88,7 +89,7 @@ impl Calico {
             "reportingInterval": "0s",
             "logSeverityScreen": "Info",
         });
-        overlay(&mut felix, &self.felix);
+        merge(&mut felix, &self.felix);
         all.push(default_resource("FelixConfiguration", felix));
 
         all.extend(api_without_service(cluster).map(|(host, port)| json!({
@@ -145,7 +146,7 @@ impl Calico {
         let mtu = self.mtu.unwrap_or(0).to_string();
         let mut config = json!({"calico_backend": backend, "veth_mtu": mtu});
         if cluster.network.ipv6.is_some() {
-            overlay(
+            merge(
                 &mut config,
                 &json!({"cni_network_config": dual_stack_cni()}),
             );
@@ -177,7 +178,7 @@ impl Calico {
                 ],
                 "ports": [{"name": "metrics", "containerPort": port, "protocol": "TCP"}],
             });
-            overlay(&mut typha, &metrics);
+            merge(&mut typha, &metrics);
         }
         all.push(
             json!({"kind": "Deployment", "metadata": {"name": "calico-typha"}, "spec": {

@@ -3,10 +3,12 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::{Repository, held};
-use crate::artifacts::download::{Downloads, Progress, Transport, cache};
+use super::Repository;
+use crate::artifacts::download::{Downloads, Progress, Transport};
 use crate::artifacts::pins;
+use crate::artifacts::release::digest_hex;
 use crate::base::event::Failure;
+use crate::base::{hash, lock};
 
 pub(super) const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
@@ -36,10 +38,6 @@ pub struct Pulled {
     pub index: Option<Vec<u8>>,
 }
 
-fn checksum(digest: &str) -> Option<String> {
-    pins::sha256(digest.strip_prefix("sha256:")?)
-}
-
 fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     let found = value.pointer(pointer).and_then(Value::as_str);
     found.unwrap_or_default()
@@ -65,7 +63,7 @@ impl Name {
                 && (word.chars()).all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
         };
         let mut words = path.split('/').chain(host.split(':')).chain(tag);
-        if !words.all(is_word) || digest.is_some_and(|digest| checksum(digest).is_none()) {
+        if !words.all(is_word) || digest.is_some_and(|digest| digest_hex(digest).is_none()) {
             return Err(Failure::new(format!("{image:?} is not an image's name")));
         }
         Ok(Self {
@@ -125,7 +123,7 @@ impl Downloads {
             && let Some(found) = self.cached(&sha256).await?
             && let Ok(manifest) = tokio::fs::read(found.path).await
         {
-            held(&self.pulls.manifests).insert(sha256, manifest);
+            lock(&self.pulls.manifests).insert(sha256, manifest);
         }
         let pulled = self
             .pull_image_by(self, registry, image, arch, progress)
@@ -185,7 +183,7 @@ impl Repository<'_> {
         if let Some(digest) = &name.digest {
             return self.describe(digest, arch, false).await;
         }
-        let lookup = (held(&downloads.pulls.lookups).entry(key.to_owned()))
+        let lookup = (lock(&downloads.pulls.lookups).entry(key.to_owned()))
             .or_default()
             .clone();
         let _guard = lookup.lock().await;
@@ -202,7 +200,7 @@ impl Repository<'_> {
         let tag = name.tag.as_deref().unwrap_or_default();
         let found = self.describe(tag, arch, false).await?;
         downloads.learn(|pins| {
-            let sha256 = cache::sha256(&found.manifest);
+            let sha256 = hash::sha256(&found.manifest);
             pins.images.insert(key.to_owned(), sha256);
         })?;
         Ok(found)
@@ -225,7 +223,7 @@ impl Repository<'_> {
             let fitting = entries.iter().filter(|entry| fits(&entry["platform"]));
             // The plainest variant runs on every processor.
             let entry = fitting.min_by_key(|entry| text(entry, "/platform/variant"));
-            let sha256 = checksum(text(entry.ok_or_else(absent)?, "/digest"));
+            let sha256 = digest_hex(text(entry.ok_or_else(absent)?, "/digest"));
             let digest = format!("sha256:{}", sha256.ok_or_else(absent)?);
             let chosen = self.manifest(&digest).await?;
             index = Some(std::mem::replace(&mut manifest, chosen));
@@ -233,7 +231,7 @@ impl Repository<'_> {
         let json = parse(&manifest);
         let blobs = json["layers"].as_array().and_then(|layers| {
             let parts = [&json["config"]].into_iter().chain(layers);
-            (parts.map(|part| checksum(text(part, "/digest")))).collect::<Option<Vec<_>>>()
+            (parts.map(|part| digest_hex(text(part, "/digest")))).collect::<Option<Vec<_>>>()
         });
         let blobs = blobs.ok_or_else(|| {
             unusable(format!(
@@ -247,7 +245,7 @@ impl Repository<'_> {
             }
         }
         Ok(Pulled {
-            digest: format!("sha256:{}", cache::sha256(&manifest)),
+            digest: format!("sha256:{}", hash::sha256(&manifest)),
             manifest,
             blobs,
             index,
@@ -256,18 +254,18 @@ impl Repository<'_> {
 
     /// By tag or by digest.
     pub async fn manifest(&self, reference: &str) -> Result<Vec<u8>, Failure> {
-        let (known, expected) = (&self.downloads.pulls.manifests, checksum(reference));
-        if let Some(found) = (expected.as_ref()).and_then(|sum| held(known).get(sum).cloned()) {
+        let (known, expected) = (&self.downloads.pulls.manifests, digest_hex(reference));
+        if let Some(found) = (expected.as_ref()).and_then(|sum| lock(known).get(sum).cloned()) {
             return Ok(found);
         }
         let rest = format!("manifests/{reference}");
         let manifest = self.get(&rest, MANIFEST_TYPES).await?;
-        let found = cache::sha256(&manifest);
+        let found = hash::sha256(&manifest);
         if let Some(expected) = expected.filter(|expected| *expected != found) {
             let cause = format!("the manifest has the checksum {found}, not {expected}");
             return Err(self.about(Failure::new(cause)));
         }
-        held(known).insert(found, manifest.clone());
+        lock(known).insert(found, manifest.clone());
         Ok(manifest)
     }
 }

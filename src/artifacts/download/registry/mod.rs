@@ -6,7 +6,7 @@ mod image;
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use http::{Method, StatusCode};
 use reqwest::Url;
@@ -15,6 +15,7 @@ use serde_json::Value;
 use self::challenge::Challenge;
 use super::{Answer, Ask, AttemptError, Downloads, Progress, Transport, transfer};
 use crate::base::event::Failure;
+use crate::base::lock;
 use crate::base::secret::Secret;
 pub use image::{Name, Pulled};
 
@@ -32,10 +33,6 @@ pub(super) struct Shared {
     manifests: Mutex<HashMap<String, Vec<u8>>>,
     /// By image. Its holder alone looks the tag up.
     lookups: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-}
-
-fn held<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Clone)]
@@ -148,7 +145,7 @@ impl Repository<'_> {
             };
             match self.log_in(&challenge, &request.method).await? {
                 Some(grant) if Some(&grant) != request.authorization.as_ref() => {
-                    held(&self.downloads.pulls.grants).insert(self.url(""), grant);
+                    lock(&self.downloads.pulls.grants).insert(self.url(""), grant);
                 }
                 _ => return Ok(response),
             }
@@ -218,7 +215,7 @@ impl Repository<'_> {
 
     fn granted(&self, request: Ask) -> Ask {
         let is_own = Url::parse(&request.url).is_ok_and(|url| self.owns(&url));
-        let grants = held(&self.downloads.pulls.grants);
+        let grants = lock(&self.downloads.pulls.grants);
         Ask {
             authorization: grants.get(&self.url("")).filter(|_| is_own).cloned(),
             authority: self.authority.clone(),

@@ -7,9 +7,9 @@ use std::path::Path;
 use serde_json::json;
 
 use super::*;
-use crate::artifacts::download::cache::sha256;
 use crate::artifacts::download::tests::{Server, cut, downloads_in, reply};
 use crate::artifacts::download::{Login, Registry, Settings};
+use crate::base::hash::sha256;
 
 const IMAGE: &str = "docker.io/library/web:1";
 const REPOSITORY: &str = "/v2/hub/library/web/";
@@ -103,9 +103,9 @@ impl State {
 impl Hub {
     async fn start(platforms: &[&str]) -> Self {
         let state = Arc::new(Mutex::new(State::default()));
-        held(&state).publish("first", platforms);
+        lock(&state).publish("first", platforms);
         let shared = state.clone();
-        let server = Server::start(None, move |_, head| held(&shared).answer(head)).await;
+        let server = Server::start(None, move |_, head| lock(&shared).answer(head)).await;
         Self { server, state }
     }
 
@@ -185,12 +185,12 @@ async fn each_architecture_gets_its_own_image_and_keeps_it_when_the_tag_moves() 
         "first linux/arm64/v8"
     );
 
-    held(&hub.state).publish("second", &all);
+    lock(&hub.state).publish("second", &all);
     let (next, asked) = (hub.client(folder.path(), |_| {}), hub.server.heads().len());
     assert_eq!(layer(&next, "amd64").await.unwrap(), "first linux/amd64");
     assert_eq!(hub.server.heads().len(), asked);
     fs::remove_dir_all(folder.path().join("cache")).unwrap();
-    held(&hub.state).token += 1;
+    lock(&hub.state).token += 1;
     assert_eq!(
         layer(&first, "arm64").await.unwrap(),
         "first linux/arm64/v8"
@@ -207,13 +207,13 @@ async fn passing_faults_are_outlasted_and_wrong_content_is_refused() {
     );
     let (blob, tag) = (blob_path("first linux/amd64"), "manifests/1".to_owned());
     let downloads = hub.client(folder.path(), |_| {});
-    held(&hub.state).faults = vec![(blob.clone(), reply("200 OK", "", b"forged"))];
+    lock(&hub.state).faults = vec![(blob.clone(), reply("200 OK", "", b"forged"))];
     let failure = layer(&downloads, "amd64").await.unwrap_err();
     assert!(failure.message.contains(&sha256(b"forged")), "{failure}");
 
-    let entries = held(&hub.state).publish("first", &["linux/amd64"]);
+    let entries = lock(&hub.state).publish("first", &["linux/amd64"]);
     let manifest = format!("manifests/{}", entries[0]["digest"].as_str().unwrap());
-    held(&hub.state).faults = vec![(manifest, reply("200 OK", "", b"{}"))];
+    lock(&hub.state).faults = vec![(manifest, reply("200 OK", "", b"{}"))];
     let downloads = hub.client(folder.path(), |_| {});
     let failure = layer(&downloads, "amd64").await.unwrap_err();
     assert!(
@@ -226,7 +226,7 @@ async fn passing_faults_are_outlasted_and_wrong_content_is_refused() {
         "content-range: bytes 12-16/17\r\n",
         b"amd64",
     );
-    held(&hub.state).faults = vec![
+    lock(&hub.state).faults = vec![
         (
             tag.clone(),
             reply("429 Too Many Requests", "retry-after: 0\r\n", b""),
@@ -244,7 +244,7 @@ async fn passing_faults_are_outlasted_and_wrong_content_is_refused() {
         layer(&downloads, "amd64").await.unwrap(),
         "first linux/amd64"
     );
-    assert!(held(&hub.state).faults.is_empty());
+    assert!(lock(&hub.state).faults.is_empty());
 }
 
 #[tokio::test]
@@ -280,7 +280,7 @@ async fn refusals_name_their_cause() {
     );
     {
         // A tag with no index.
-        let mut state = held(&hub.state);
+        let mut state = lock(&hub.state);
         let entries = state.publish("first", &["linux/amd64"]);
         let manifest =
             state.content[&format!("manifests/{}", entries[0]["digest"].as_str().unwrap())].clone();
