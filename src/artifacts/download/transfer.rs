@@ -77,6 +77,34 @@ impl From<Failure> for AttemptError {
 }
 
 impl RetryPolicy {
+    /// Repeats `attempt` while its errors are transient, and tells `on_retry` each cause.
+    ///
+    /// An attempt also gives the bytes that the file has by then, of which it had `length` at
+    /// first. One that gets further than any before starts the count of failures again.
+    pub async fn run<T, F>(
+        &self,
+        mut length: u64,
+        attempt: impl Fn() -> F,
+        on_retry: Progress<'_>,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = (Result<T, AttemptError>, u64)>,
+    {
+        let mut failures = 0;
+        loop {
+            let (cause, asked, reached) = match attempt().await {
+                (Ok(value), _) => return Ok(value),
+                (Err(AttemptError::Permanent(failure)), _) => return Err(failure),
+                (Err(AttemptError::Transient(cause, asked)), reached) => (cause, asked, reached),
+            };
+            failures = if reached > length { 1 } else { failures + 1 };
+            length = length.max(reached);
+            let pause = self.after(failures, &cause, asked)?;
+            on_retry(cause);
+            tokio::time::sleep(pause).await;
+        }
+    }
+
     /// The pause after so many failures in a row, or why there is no further attempt.
     pub fn after(
         &self,
@@ -192,24 +220,18 @@ pub(super) struct Transfer<'a> {
 impl Transfer<'_> {
     /// Completes `partial`, and gives its checksum.
     pub async fn fill(&self, partial: &mut Partial) -> Result<String, Failure> {
-        let patience = self.settings.patience;
-        let (mut failures, mut furthest) = (0, partial.length);
-        loop {
-            let (cause, asked) = match self.attempt(partial).await {
-                Ok(sha256) => return Ok(sha256),
-                Err(AttemptError::Permanent(failure)) => return Err(self.about(failure)),
-                Err(AttemptError::Transient(cause, asked)) => (cause, asked),
-            };
-            failures = match partial.length > furthest {
-                true => 1,
-                false => failures + 1,
-            };
-            furthest = furthest.max(partial.length);
-            let pause =
-                (patience.after(failures, &cause, asked)).map_err(|error| self.about(error))?;
-            (self.progress)(format!("{}: {cause}; trying again", self.name()));
-            tokio::time::sleep(pause).await;
-        }
+        let length = partial.length;
+        // Only so that one closure can lend it to each attempt.
+        let shared = tokio::sync::Mutex::new(partial);
+        let attempt = || async {
+            let mut partial = shared.lock().await;
+            let result = self.attempt(&mut partial).await;
+            (result, partial.length)
+        };
+        let report =
+            |cause: String| (self.progress)(format!("{}: {cause}; trying again", self.name()));
+        let filled = self.settings.patience.run(length, attempt, &report).await;
+        filled.map_err(|failure| self.about(failure))
     }
 
     async fn attempt(&self, partial: &mut Partial) -> Result<String, AttemptError> {

@@ -129,18 +129,18 @@ impl Remote<'_> {
         Err(Failure::new("too many redirects"))
     }
 
-    /// `furthest` is the greatest length that the file has had.
+    /// Sets `length` to the bytes that the host has of an unfinished file.
     async fn attempt(
         &self,
         request: &Ask,
         sha256: &str,
-        furthest: &mut u64,
+        length: &mut u64,
     ) -> Result<(), AttemptError> {
         let report = self.follow(request, sha256).await?;
         if report.sha256 == sha256 {
             return Ok(());
         }
-        *furthest = report.length.max(*furthest);
+        *length = report.length;
         let (found, had) = (report.sha256.clone(), report.had);
         let response = report.whole_response()?;
         if let Some(error) = response.transient_error() {
@@ -160,18 +160,13 @@ impl Remote<'_> {
         sha256: &str,
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
-        let (mut failures, mut furthest) = (0, 0);
-        loop {
+        let attempt = || async {
             progress(format!("downloading {}", shown(&request.url)));
-            let before = furthest;
-            let (cause, asked) = match self.attempt(request, sha256, &mut furthest).await {
-                Ok(()) => return Ok(()),
-                Err(AttemptError::Permanent(failure)) => return Err(failure),
-                Err(AttemptError::Transient(cause, asked)) => (cause, asked),
-            };
-            failures = if furthest > before { 1 } else { failures + 1 };
-            tokio::time::sleep(self.settings.patience.after(failures, &cause, asked)?).await;
-        }
+            let mut length = 0;
+            let result = self.attempt(request, sha256, &mut length).await;
+            (result, length)
+        };
+        self.settings.patience.run(0, attempt, &drop).await
     }
 }
 

@@ -13,7 +13,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use self::challenge::Challenge;
-use super::{Answer, Ask, AttemptError, Downloads, Progress, Transport, transfer};
+use super::{Answer, Ask, Downloads, Progress, Transport, transfer};
 use crate::base::event::Failure;
 use crate::base::lock;
 use crate::base::secret::Secret;
@@ -224,22 +224,20 @@ impl Repository<'_> {
     }
 
     async fn send_retrying(&self, request: &Ask) -> Result<Answer, Failure> {
-        let (patience, mut failures) = (self.downloads.settings.patience, 0);
-        loop {
-            let error = match self.transport.send(request).await {
-                Ok(response) => match response.transient_error() {
-                    Some(error) => error,
-                    None => return Ok(response),
-                },
-                Err(error) => error,
-            };
-            failures += 1;
-            let pause = match error {
-                AttemptError::Transient(cause, asked) => patience.after(failures, &cause, asked),
-                AttemptError::Permanent(failure) => Err(failure),
-            };
-            tokio::time::sleep(pause.map_err(|failure| self.about(failure))?).await;
-        }
+        let attempt = || async {
+            let sent = self.transport.send(request).await;
+            (
+                sent.and_then(|response| response.transient_error().map_or(Ok(response), Err)),
+                0,
+            )
+        };
+        let sent = self
+            .downloads
+            .settings
+            .patience
+            .run(0, attempt, &drop)
+            .await;
+        sent.map_err(|failure| self.about(failure))
     }
 
     async fn log_in(
