@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
-use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
+use http::{Method, StatusCode};
+use serde_json::Value;
 
 use super::fetch::{Found, choose};
-use crate::artifacts::download::{Downloads, Progress, causes};
+use crate::artifacts::download::registry::Repository;
+use crate::artifacts::download::{Ask, Downloads, Progress};
 use crate::artifacts::release::digest_hex;
 use crate::base::event::Failure;
+use crate::cluster::api::{items, text};
 
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 /// Helm's, and the one that it wrote before 3.7.
 const CHART_LAYERS: [&str; 2] = [
     "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
@@ -20,15 +20,6 @@ const CHART_LAYERS: [&str; 2] = [
 ];
 const TAGS_A_PAGE: usize = 100;
 const MOST_PAGES: usize = 500;
-
-struct Repository<'a> {
-    downloads: &'a Downloads,
-    client: Client,
-    login: RegistryAuth,
-    /// At its mirror, if it has one.
-    address: String,
-    named: Reference,
-}
 
 pub(super) async fn pull(
     downloads: &Downloads,
@@ -38,145 +29,84 @@ pub(super) async fn pull(
     progress: Progress<'_>,
 ) -> Result<Found, Failure> {
     progress(format!("pulling {reference}"));
-    let repository = Repository::open(downloads, reference, plain_http)?;
-    let (client, login) = (&repository.client, &repository.login);
-    let version = match semver::Version::parse(asked.trim_start_matches('v')) {
-        Ok(_) if repository.has(asked).await => asked.to_owned(),
-        _ => {
-            let tags = repository.versions().await?;
-            let offered = Vec::from_iter(tags.iter().map(String::as_str));
+    let mut repository = downloads.repository(&downloads.settings().mirrored(reference));
+    if plain_http {
+        repository = repository.without_tls();
+    }
+    let version = match semver::Version::parse(asked.trim_start_matches('v')).is_ok()
+        && has(&repository, asked).await?
+    {
+        true => asked.to_owned(),
+        false => {
+            let versions = versions(&repository).await?;
+            let offered = Vec::from_iter(versions.iter().map(String::as_str));
             choose(reference, asked, &offered)?.to_owned()
         }
     };
-    let tagged = repository.tagged(&version);
-    let manifest = || client.pull_manifest_raw(&tagged, login, &[OCI_IMAGE_MEDIA_TYPE]);
-    let (manifest, _) = repository.patiently(manifest).await?;
-    let layers = serde_json::from_slice(&manifest).map(|own: OciImageManifest| own.layers);
-    let layer = (layers.unwrap_or_default().into_iter())
-        .find(|layer| CHART_LAYERS.contains(&layer.media_type.as_str()));
-    let (sha256, layer) = (layer.and_then(|layer| Some((digest_hex(&layer.digest)?, layer))))
+    let tag = tag_of(&version);
+    let manifest = get(&repository, &format!("manifests/{tag}"), MANIFEST_TYPE).await?;
+    let sha256 = chart_layer(&manifest)
         .ok_or_else(|| Failure::new(format!("{reference}:{version} is not a Helm chart")))?;
-    let file = match downloads.cached(&sha256).await? {
-        Some(file) => file,
-        None => {
-            // The client verifies it against its digest.
-            let blob = || async {
-                let mut content = Vec::new();
-                client.pull_blob(&tagged, &layer, &mut content).await?;
-                Ok(content)
-            };
-            downloads.store(&repository.patiently(blob).await?).await?
-        }
-    };
-    let url = format!("{reference}:{}", tagged.tag().unwrap_or_default());
+    repository.save_blob(&sha256, &tag, progress).await?;
+    let file = (downloads.cached(&sha256).await?)
+        .ok_or_else(|| Failure::new(format!("the chart {reference} has left the cache")))?;
+    let url = format!("{reference}:{tag}");
     Ok(Found { version, url, file })
 }
 
-impl<'a> Repository<'a> {
-    fn open(downloads: &'a Downloads, reference: &str, plain_http: bool) -> Result<Self, Failure> {
-        let settings = downloads.settings();
-        let address = settings.mirrored(reference);
-        let name = address.trim_start_matches("oci://");
-        let (host, path) = name.split_once('/').unwrap_or((name, ""));
-        let known = settings.registries.iter().find(|own| own.host == host);
-        let users_ca = known.and_then(|own| own.authority.as_ref());
-        let certificates = (settings.cas.iter().chain(users_ca))
-            .flat_map(|pem| x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()))
-            .map_while(Result::ok)
-            .map(|block| Certificate {
-                encoding: CertificateEncoding::Der,
-                data: block.contents,
-            });
-        let config = ClientConfig {
-            protocol: match plain_http || known.is_some_and(|own| own.plain_http) {
-                true => ClientProtocol::Http,
-                false => ClientProtocol::Https,
-            },
-            extra_root_certificates: certificates.collect(),
-            connect_timeout: Some(settings.patience.stall / 2),
-            read_timeout: Some(settings.patience.stall),
-            ..ClientConfig::default()
-        };
-        Ok(Self {
-            downloads,
-            client: Client::try_from(config).map_err(|error| failure(&address, &error))?,
-            login: match settings.login(&address)? {
-                Some((user, password)) => {
-                    RegistryAuth::Basic(user.into(), password.expose().into())
-                }
-                None => RegistryAuth::Anonymous,
-            },
-            named: Reference::with_tag(host.into(), path.into(), "latest".into()),
-            address,
-        })
-    }
+/// A tag cannot hold `+`.
+fn tag_of(version: &str) -> String {
+    version.replace('+', "_")
+}
 
-    /// A tag cannot hold `+`.
-    fn tagged(&self, version: &str) -> Reference {
-        let (host, path) = (self.named.registry(), self.named.repository());
-        Reference::with_tag(host.into(), path.into(), version.replace('+', "_"))
-    }
+/// The checksum of the chart's archive.
+fn chart_layer(manifest: &Value) -> Option<String> {
+    let mut layers = items(manifest, "/layers").iter();
+    let layer = layers.find(|layer| CHART_LAYERS.contains(&text(layer, "/mediaType")))?;
+    digest_hex(text(layer, "/digest"))
+}
 
-    async fn has(&self, version: &str) -> bool {
-        let tagged = self.tagged(version);
-        let manifest =
-            (self.client).pull_manifest_raw(&tagged, &self.login, &[OCI_IMAGE_MEDIA_TYPE]);
-        manifest.await.is_ok()
-    }
+async fn has(repository: &Repository<'_>, version: &str) -> Result<bool, Failure> {
+    let url = repository.url(&format!("manifests/{}", tag_of(version)));
+    let request = Ask::new(Method::GET, url).with_header("accept", MANIFEST_TYPE);
+    let response = repository.send(request).await.map_err(cannot_pull)?;
+    Ok(response.status == StatusCode::OK)
+}
 
-    async fn versions(&self) -> Result<BTreeSet<String>, Failure> {
-        let (mut versions, mut last) = (BTreeSet::new(), None::<String>);
-        for _ in 0..MOST_PAGES {
-            let after = last.as_deref();
-            let page =
-                || (self.client).list_tags(&self.named, &self.login, Some(TAGS_A_PAGE), after);
-            let (tags, before) = (self.patiently(page).await?.tags, versions.len());
-            versions.extend(tags.iter().map(|tag| tag.replace('_', "+")));
-            // Some registries know no pages, and give the same list again.
-            if tags.len() < TAGS_A_PAGE || versions.len() == before {
-                break;
-            }
-            last = tags.last().cloned();
+async fn versions(repository: &Repository<'_>) -> Result<BTreeSet<String>, Failure> {
+    let (mut versions, mut after) = (BTreeSet::new(), String::new());
+    for _ in 0..MOST_PAGES {
+        let rest = format!("tags/list?n={TAGS_A_PAGE}{after}");
+        let page = get(repository, &rest, "*/*").await?;
+        let tags = Vec::from_iter(items(&page, "/tags").iter().filter_map(Value::as_str));
+        let before = versions.len();
+        versions.extend(tags.iter().map(|tag| tag.replace('_', "+")));
+        // Some registries know no pages, and give the same list again.
+        if tags.len() < TAGS_A_PAGE || versions.len() == before {
+            break;
         }
-        Ok(versions)
+        after = format!("&last={}", tags.last().copied().unwrap_or_default());
     }
+    Ok(versions)
+}
 
-    async fn patiently<T, F>(&self, request: impl Fn() -> F) -> Result<T, Failure>
-    where
-        F: Future<Output = Result<T, Error>>,
+async fn get(repository: &Repository<'_>, rest: &str, accept: &str) -> Result<Value, Failure> {
+    let body = repository.get(rest, accept).await.map_err(cannot_pull)?;
+    serde_json::from_slice(&body).map_err(|error| {
+        Failure::new(format!(
+            "cannot pull the chart: {} is not JSON: {error}",
+            repository.url(rest)
+        ))
+    })
+}
+
+fn cannot_pull(mut failure: Failure) -> Failure {
+    // A registry without TLS looks like one that cannot be reached.
+    if failure.message.ends_with("attempts)")
+        && let Some(help) = &mut failure.help
     {
-        let (patience, mut failures) = (self.downloads.settings().patience, 0);
-        loop {
-            failures += 1;
-            match request().await {
-                Err(error) if is_passing(&error) && failures < patience.attempts => {}
-                other => return other.map_err(|error| failure(&self.address, &error)),
-            }
-            tokio::time::sleep(patience.pause(failures)).await;
-        }
+        help.push_str("; `plain_http: true` goes without TLS");
     }
-}
-
-fn is_passing(error: &Error) -> bool {
-    match error {
-        Error::ServerError { code, .. } => matches!(code, 408 | 429 | 500..),
-        Error::RegistryError { envelope, .. } => {
-            (envelope.errors.iter()).any(|own| own.code == OciErrorCode::Toomanyrequests)
-        }
-        Error::RequestError(_) => !causes(error).contains("invalid peer certificate"),
-        _ => false,
-    }
-}
-
-fn failure(address: &str, error: &Error) -> Failure {
-    let help = match error {
-        Error::UnauthorizedError { .. } | Error::AuthenticationFailure(_) => {
-            "artifacts.logins holds the credentials for a registry"
-        }
-        Error::RequestError(_) => {
-            "artifacts.ca_file names a private authority; `plain_http: true` goes without TLS"
-        }
-        _ => "check the chart's name and version",
-    };
-    Failure::new(format!("cannot pull {address}: {:.400}", causes(error))).with_help(help)
+    failure.message = format!("cannot pull the chart: {}", failure.message);
+    failure
 }
