@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
-use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue};
+use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Interactive};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{HashAlg, PrivateKeyWithHashAlg};
@@ -14,16 +14,16 @@ use tokio::net::UnixStream;
 
 use super::config::Resolved;
 use super::connection::Client;
-use super::identity::{Holder, Identity, KeyFile, Keyring};
+use super::identity::{Identity, KeyFile, KeySource, Keyring};
 use super::{Error, ErrorKind};
 use crate::base::secret::Secret;
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_QUESTIONS: usize = 8;
+const MAX_PROMPTS: usize = 8;
 
 /// Why an attempt ended without logging in.
-pub enum Setback {
-    /// The host would take this key. It is unlocked with no connection waiting on the operator.
+pub enum AuthError {
+    /// The host would take this key. The connection is closed before its passphrase is asked for.
     Locked(Arc<KeyFile>),
     /// The host hung up, as it does after MaxAuthTries.
     HungUp,
@@ -42,18 +42,18 @@ pub struct Login<'a> {
     allowed: MethodSet,
 }
 
-enum Way {
+enum Method {
     Key(Box<Identity>),
     Password,
-    Dialogue,
+    Interactive,
 }
 
-impl Way {
-    fn method(&self) -> MethodKind {
+impl Method {
+    fn kind(&self) -> MethodKind {
         match self {
-            Way::Key(_) => MethodKind::PublicKey,
-            Way::Password => MethodKind::Password,
-            Way::Dialogue => MethodKind::KeyboardInteractive,
+            Method::Key(_) => MethodKind::PublicKey,
+            Method::Password => MethodKind::Password,
+            Method::Interactive => MethodKind::KeyboardInteractive,
         }
     }
 }
@@ -75,59 +75,62 @@ impl<'a> Login<'a> {
         self.rejected.len()
     }
 
-    pub async fn attempt(&mut self, handle: &mut Handle<Client>) -> Result<(), Setback> {
+    pub async fn attempt(&mut self, handle: &mut Handle<Client>) -> Result<(), AuthError> {
         let (mut agent, in_agent) = self.agent(handle).await.unzip();
         let identities = self
             .keyring
             .identities(self.host, &in_agent.unwrap_or_default());
-        let at_hand = identities
+        let named_keys = identities
             .iter()
             .take_while(|i| i.named && i.public().is_some())
             .count();
-        let mut ways: Vec<Way> = identities.into_iter().map(|i| Way::Key(i.into())).collect();
-        // A given password goes before keys that nobody named.
+        let mut methods: Vec<Method> = identities
+            .into_iter()
+            .map(|i| Method::Key(i.into()))
+            .collect();
+        // A given password goes before default and agent keys.
         let place = if self.password.is_some() {
-            at_hand
+            named_keys
         } else {
-            ways.len()
+            methods.len()
         };
-        ways.splice(place..place, [Way::Password, Way::Dialogue]);
+        methods.splice(place..place, [Method::Password, Method::Interactive]);
 
         // Asking which methods are allowed costs a round trip, which a usable key makes needless.
         self.allowed = MethodSet::from([MethodKind::PublicKey].as_slice());
-        let (mut asked, mut partly_in) = (false, false);
+        let (mut asked, mut partial) = (false, false);
         loop {
-            let usable = |way: &Way| {
-                self.allowed.contains(&way.method())
-                    && match way {
-                        Way::Key(identity) => !self.rejected.contains(&identity.id()),
-                        Way::Password => self.password.is_some() && !self.password_rejected,
-                        Way::Dialogue => {
-                            partly_in || self.password.is_some() && !self.password_rejected
+            let usable = |method: &Method| {
+                self.allowed.contains(&method.kind())
+                    && match method {
+                        Method::Key(identity) => !self.rejected.contains(&identity.id()),
+                        Method::Password => self.password.is_some() && !self.password_rejected,
+                        Method::Interactive => {
+                            partial || self.password.is_some() && !self.password_rejected
                         }
                     }
             };
-            let next = ways
+            let next = methods
                 .iter()
                 .position(usable)
                 .filter(|_| asked || self.password.is_none());
-            let way = next.map(|index| ways.remove(index));
-            let result = match &way {
-                None if asked => return Err(Setback::Denied),
+            let method = next.map(|index| methods.remove(index));
+            let result = match &method {
+                None if asked => return Err(AuthError::Denied),
                 None => handle.authenticate_none(&self.host.user).await?,
-                Some(Way::Key(identity)) => {
+                Some(Method::Key(identity)) => {
                     match self.offer(handle, identity, agent.as_mut()).await? {
                         Some(result) => result,
                         None => continue,
                     }
                 }
-                Some(Way::Password) => {
+                Some(Method::Password) => {
                     let password = self.password.map(Secret::expose).unwrap_or_default();
                     handle
                         .authenticate_password(&self.host.user, password)
                         .await?
                 }
-                Some(Way::Dialogue) => self.converse(handle, partly_in).await?,
+                Some(Method::Interactive) => self.interactive(handle, partial).await?,
             };
             let AuthResult::Failure {
                 remaining_methods,
@@ -137,19 +140,19 @@ impl<'a> Login<'a> {
                 return Ok(());
             };
             asked = true;
-            partly_in |= partial_success;
+            partial |= partial_success;
             let hung_up = remaining_methods.is_empty();
-            match way {
+            match method {
                 Some(_) if partial_success => {
                     self.notes.insert("a further factor is required".into());
                 }
                 // The host takes no keys yet, but may after another method.
-                Some(way @ Way::Key(_))
-                    if !hung_up && !remaining_methods.contains(&way.method()) =>
+                Some(method @ Method::Key(_))
+                    if !hung_up && !remaining_methods.contains(&method.kind()) =>
                 {
-                    ways.insert(0, way);
+                    methods.insert(0, method);
                 }
-                Some(Way::Key(identity)) => {
+                Some(Method::Key(identity)) => {
                     self.rejected.insert(identity.id());
                     let what = if identity.certificate.is_some() {
                         "the certificate of "
@@ -171,7 +174,7 @@ impl<'a> Login<'a> {
                 None => {}
             }
             if hung_up {
-                return Err(Setback::HungUp);
+                return Err(AuthError::HungUp);
             }
             self.allowed = remaining_methods;
         }
@@ -206,7 +209,7 @@ impl<'a> Login<'a> {
         handle: &mut Handle<Client>,
         identity: &Identity,
         agent: Option<&mut Agent>,
-    ) -> Result<Option<AuthResult>, Setback> {
+    ) -> Result<Option<AuthResult>, AuthError> {
         let user = &self.host.user;
         let hash = match identity
             .public()
@@ -218,11 +221,12 @@ impl<'a> Login<'a> {
                 .unwrap_or(Some(HashAlg::Sha256)),
             false => None,
         };
-        let (public, agent) = match &identity.holder {
-            Holder::Agent(public) => (public, agent),
-            Holder::File(file) => match file.private.get() {
+        let (public, agent) = match &identity.source {
+            KeySource::Agent(public) => (public, agent),
+            KeySource::File(file) => match file.private.get() {
                 None => (
-                    file.public().ok_or_else(|| Setback::Locked(file.clone()))?,
+                    file.public()
+                        .ok_or_else(|| AuthError::Locked(file.clone()))?,
                     None,
                 ),
                 Some(Err(why)) => {
@@ -255,11 +259,11 @@ impl<'a> Login<'a> {
                     .await
             }
         };
-        match (result, &identity.holder) {
+        match (result, &identity.source) {
             (Ok(result), _) => Ok(Some(result)),
-            (Err(Unsigned::Closed(_)), _) => Err(Setback::HungUp),
-            (Err(Unsigned::Refused), Holder::File(file)) => Err(Setback::Locked(file.clone())),
-            (Err(Unsigned::Refused), Holder::Agent(_)) => {
+            (Err(Unsigned::Closed(_)), _) => Err(AuthError::HungUp),
+            (Err(Unsigned::Refused), KeySource::File(file)) => Err(AuthError::Locked(file.clone())),
+            (Err(Unsigned::Refused), KeySource::Agent(_)) => {
                 self.notes
                     .insert(format!("the agent would not sign with {}", identity.label));
                 Ok(None)
@@ -268,20 +272,20 @@ impl<'a> Login<'a> {
     }
 
     /// The password answers the first hidden question. The operator answers a second factor.
-    async fn converse(
+    async fn interactive(
         &self,
         handle: &mut Handle<Client>,
-        partly_in: bool,
-    ) -> Result<AuthResult, Setback> {
+        partial: bool,
+    ) -> Result<AuthResult, AuthError> {
         let mut password = self.password.filter(|_| !self.password_rejected);
         let user = &self.host.user;
         let mut reply = handle
             .authenticate_keyboard_interactive_start(user, None)
             .await?;
-        for _ in 0..MOST_QUESTIONS {
+        for _ in 0..MAX_PROMPTS {
             let prompts = match reply {
-                Dialogue::Success => return Ok(AuthResult::Success),
-                Dialogue::Failure {
+                Interactive::Success => return Ok(AuthResult::Success),
+                Interactive::Failure {
                     remaining_methods,
                     partial_success,
                 } => {
@@ -290,12 +294,12 @@ impl<'a> Login<'a> {
                         partial_success,
                     });
                 }
-                Dialogue::InfoRequest { prompts, .. } => prompts,
+                Interactive::InfoRequest { prompts, .. } => prompts,
             };
             let mut answers = Vec::new();
             for asked in prompts {
                 let text = asked.prompt.replace(char::is_control, " ");
-                let fits = !asked.echo && (!partly_in || text.to_lowercase().contains("password"));
+                let fits = !asked.echo && (!partial || text.to_lowercase().contains("password"));
                 answers.push(match password.take_if(|_| fits) {
                     Some(password) => password.expose().to_owned(),
                     None => {
@@ -311,7 +315,7 @@ impl<'a> Login<'a> {
                 .authenticate_keyboard_interactive_respond(answers)
                 .await?;
         }
-        Err(Setback::Denied)
+        Err(AuthError::Denied)
     }
 
     pub fn denied(&self) -> Error {
@@ -339,7 +343,7 @@ impl<'a> Login<'a> {
     }
 }
 
-impl From<russh::Error> for Setback {
+impl From<russh::Error> for AuthError {
     fn from(_: russh::Error) -> Self {
         Self::HungUp
     }

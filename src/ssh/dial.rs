@@ -39,7 +39,7 @@ impl Host {
 
     async fn forward(&self, address: &str, port: u16) -> Result<Stream, Error> {
         let mut why = "the SSH connection was lost".to_owned();
-        let mut turn = None;
+        let mut guard = None;
         for _ in 0..TRIES {
             if self.0.forwarding_forbidden.load(Ordering::Relaxed) {
                 return self.relay(address, port).await;
@@ -67,8 +67,8 @@ impl Host {
                     if start.elapsed() > SLOWEST_REFUSAL {
                         break;
                     }
-                    if turn.is_none() {
-                        turn = Some(self.0.redial.lock().await);
+                    if guard.is_none() {
+                        guard = Some(self.0.redial.lock().await);
                     }
                 }
             }
@@ -85,7 +85,7 @@ impl Host {
         while shell.stdout.buffer.is_empty() {
             if let Err(lost) = shell.fill().await {
                 return Err(match last_lines(&shell.stderr.buffer).lines().next() {
-                    Some(said) => self.not_dialled(address, port, said),
+                    Some(line) => self.not_dialled(address, port, line),
                     None => lost,
                 });
             }

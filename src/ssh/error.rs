@@ -1,4 +1,4 @@
-//! What can go wrong between here and a script's reply.
+//! What can go wrong between the controller and a script's reply.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -110,22 +110,22 @@ pub struct Identity {
     /// Shown in errors.
     pub label: String,
     pub certificate: Option<Certificate>,
-    pub holder: Holder,
+    pub source: KeySource,
     /// Whether the user named it for this host.
     pub named: bool,
 }
 
 #[derive(Clone)]
-pub enum Holder {
+pub enum KeySource {
     Agent(PublicKey),
     File(Arc<KeyFile>),
 }
 
 impl Identity {
     pub fn public(&self) -> Option<&PublicKey> {
-        match &self.holder {
-            Holder::Agent(key) => Some(key),
-            Holder::File(file) => file.public(),
+        match &self.source {
+            KeySource::Agent(key) => Some(key),
+            KeySource::File(file) => file.public(),
         }
     }
 
@@ -207,7 +207,7 @@ impl Keyring {
             plain.push(Identity {
                 label: path.display().to_string(),
                 certificate: None,
-                holder: Holder::File(self.file(path)),
+                source: KeySource::File(self.file(path)),
                 named: !host.default_keys,
             });
         }
@@ -231,18 +231,18 @@ impl Keyring {
                     AgentIdentity::PublicKey { .. } => None,
                 },
                 named: certified || file.is_some_and(|file| file.named),
-                holder: Holder::Agent(key),
+                source: KeySource::Agent(key),
             });
         }
         let mut identities = Vec::new();
         for identity in from_agent.into_iter().chain(plain) {
             let key = identity.public().filter(|_| identity.certificate.is_none());
-            let its_own =
+            let certifies =
                 |c: &&Certificate| key.is_some_and(|key| key.key_data() == c.public_key());
             identities.extend(
                 certificates
                     .iter()
-                    .filter(its_own)
+                    .filter(certifies)
                     .map(|certificate| Identity {
                         certificate: Some(certificate.clone()),
                         ..identity.clone()

@@ -123,8 +123,8 @@ impl KnownHosts {
     pub fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
         let public = offered.public_key();
         let key = public.key_data();
-        let authority = offered.certificate().map(Certificate::signature_key);
-        let mut involved = [Some(key), authority].into_iter().flatten();
+        let ca = offered.certificate().map(Certificate::signature_key);
+        let mut involved = [Some(key), ca].into_iter().flatten();
         if let Some(entry) = involved.find_map(|key| self.find(Marker::Revoked, key)) {
             let (name, key) = (&self.name, describe(key));
             let message = format!(
@@ -189,7 +189,7 @@ impl KnownHosts {
     }
 
     fn certificate_fault(&self, certificate: &Certificate) -> Option<&'static str> {
-        let authority = certificate.signature_key();
+        let ca = certificate.signature_key();
         let principal = self
             .host
             .host_key_alias
@@ -199,9 +199,9 @@ impl KnownHosts {
         let now = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
-        let trusted = [&authority.fingerprint(HashAlg::Sha256)];
-        if self.find(Marker::Ca, authority).is_none() {
-            Some("is signed by an unknown authority")
+        let trusted = [&ca.fingerprint(HashAlg::Sha256)];
+        if self.find(Marker::Ca, ca).is_none() {
+            Some("is signed by an unknown CA")
         } else if !certificate.cert_type().is_host() || !certificate.critical_options().is_empty() {
             Some("is not a plain host certificate")
         } else if !list_matches(principals, principal) {

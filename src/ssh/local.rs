@@ -24,8 +24,11 @@ async fn succeeds(words: &[&str]) -> bool {
     command.output().await.is_ok_and(|end| end.status.success())
 }
 
-/// The words that start a program as `user`, and what to type first.
-async fn way_in(user: &User, password: Option<&Secret>) -> Result<(Vec<String>, String), Error> {
+/// The words that start a command as `user`, and the input that sudo reads first.
+async fn sudo_prefix(
+    user: &User,
+    password: Option<&Secret>,
+) -> Result<(Vec<String>, String), Error> {
     let name = match user {
         User::Login => return Ok(Default::default()),
         User::Root => "root",
@@ -55,7 +58,7 @@ pub(super) async fn stream(
     input: impl AsyncRead + Unpin + Send,
     mut output: impl AsyncWrite + Unpin + Send,
 ) -> Result<Output, Error> {
-    let (mut words, typed) = way_in(user, password).await?;
+    let (mut words, typed) = sudo_prefix(user, password).await?;
     let length = script.as_str().len().to_string();
     words.extend(["sh", "-c", READ_AND_RUN, "sh", &length].map(String::from));
     let mut command = Command::new("env");
@@ -63,7 +66,7 @@ pub(super) async fn stream(
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(broken)?;
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (Some(mut to), Some(mut from), Some(mut complaints)) = pipes else {
+    let (Some(mut to), Some(mut from), Some(mut errors)) = pipes else {
         return Err(broken(std::io::ErrorKind::BrokenPipe.into()));
     };
     let send = async move {
@@ -74,7 +77,7 @@ pub(super) async fn stream(
     };
     let mut stderr = Vec::new();
     let receive = tokio::io::copy(&mut from, &mut output);
-    tokio::try_join!(send, receive, complaints.read_to_end(&mut stderr)).map_err(broken)?;
+    tokio::try_join!(send, receive, errors.read_to_end(&mut stderr)).map_err(broken)?;
     output.flush().await.map_err(broken)?;
     Ok(Output {
         status: child.wait().await.map_err(broken)?.code().unwrap_or(255),

@@ -17,7 +17,7 @@ impl Login {
         self.0.name()
     }
 
-    /// Tries it if no key of it is on record, and gives the error if that is why it is refused.
+    /// Connects if the host has no key on record, and returns the error about its unknown key.
     pub async fn unknown_key(&self) -> Option<Error> {
         let error = self.0.is_new().then(|| self.0.connect())?.await.err()?;
         error.unknown_key.is_some().then_some(error)

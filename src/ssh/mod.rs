@@ -25,7 +25,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use connection::pipe::Stream;
 pub use error::{Error, ErrorKind};
 pub use host::Host;
-pub use host::gather::Gathering;
+pub use host::gather::BatchGuard;
 pub use host::link::Connector;
 pub use login::Login;
 pub use output::Output;

@@ -1,4 +1,4 @@
-//! What a script left behind.
+//! A script's exit status and output.
 
 use crate::base::event::Failure;
 

@@ -18,7 +18,7 @@ pub struct Target {
     pub keys: Vec<PathBuf>,
     pub password: Option<Secret>,
     pub become_password: Option<Secret>,
-    /// The program to use as sudo, and more flags for it. Empty means `sudo`.
+    /// The binary to use as sudo, and more flags for it. Empty means `sudo`.
     pub sudo: Vec<String>,
     pub known_hosts: Option<PathBuf>,
     pub host_keys: Option<HostKeys>,

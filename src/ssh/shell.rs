@@ -8,7 +8,7 @@ use super::output::last_lines;
 use super::{Error, ErrorKind, Output, random};
 use crate::base::shell::{Script, quote};
 
-const MOST_OUTPUT: usize = 256 << 20;
+const MAX_OUTPUT: usize = 256 << 20;
 
 pub struct Shell {
     pub pipe: Pipe,
@@ -159,10 +159,10 @@ impl Shell {
 }
 
 fn within_limit(output: &[u8]) -> Result<(), Error> {
-    if output.len() <= MOST_OUTPUT {
+    if output.len() <= MAX_OUTPUT {
         return Ok(());
     }
-    let message = format!("a command printed more than {} MiB", MOST_OUTPUT >> 20);
+    let message = format!("a command printed more than {} MiB", MAX_OUTPUT >> 20);
     Err(Error::new(ErrorKind::Local, message).help("send its output to a file"))
 }
 

@@ -22,7 +22,7 @@ pub struct Needs {
 
 pub enum Started {
     Ready(Box<Shell>),
-    /// sudo refused, and may not with these.
+    /// sudo refused, but may accept with these.
     Retry(Needs),
 }
 
@@ -63,7 +63,7 @@ pub async fn start(
         Ok(())
     };
     let ended = tokio::time::timeout(START_TIMEOUT, wait).await;
-    let said = String::from_utf8_lossy(&stderr).replace(&prompt, "");
+    let stderr = String::from_utf8_lossy(&stderr).replace(&prompt, "");
     let printed = String::from_utf8_lossy(&stdout).into_owned();
     let (chatter, environment) = split_environment(&printed, &shell.nonce);
     match ended {
@@ -78,25 +78,30 @@ pub async fn start(
         }
         _ => {}
     }
-    let Some(user) = user.filter(|_| ended.is_ok() && said.contains(&shell.nonce)) else {
+    let Some(user) = user.filter(|_| ended.is_ok() && stderr.contains(&shell.nonce)) else {
         let what = if ended.is_ok() {
             "ended at once"
         } else {
             "did not start within a minute"
         };
-        let said = last_lines(format!("{chatter}{}", said.replace(&shell.nonce, "")).as_bytes());
+        let stderr =
+            last_lines(format!("{chatter}{}", stderr.replace(&shell.nonce, "")).as_bytes());
         return Err(Error::new(
             ErrorKind::NoShell,
-            format!("the shell on the host {what}: {said}"),
+            format!("the shell on the host {what}: {stderr}"),
         )
         .help("check that `ssh HOST /bin/sh -c true` works for this user"));
     };
-    let said = said.rsplit(&shell.nonce).next().unwrap_or_default().trim();
-    after_refusal(user, said, needs, password.is_some()).map(Started::Retry)
+    let stderr = stderr
+        .rsplit(&shell.nonce)
+        .next()
+        .unwrap_or_default()
+        .trim();
+    after_refusal(user, stderr, needs, password.is_some()).map(Started::Retry)
 }
 
 /// Code that prints the environment before it is cleared. On a command line others could read it.
-fn tell_environment(nonce: &str) -> String {
+fn print_environment(nonce: &str) -> String {
     format!("echo {nonce}-env; export -p; echo {nonce}-env")
 }
 
@@ -123,7 +128,7 @@ fn first_line(
         r#"{}; exec env -i PATH={PATH} LC_ALL=C HOME="$HOME" USER="$USER" LOGNAME="$LOGNAME" /bin/sh"#,
         mark(nonce, "0"),
     );
-    let tell = tell_environment(nonce);
+    let tell = print_environment(nonce);
     let setup = format!("{tell}; cd /; export PATH={PATH}:\"$PATH\" LC_ALL=C");
     let Some(user) = user else {
         return format!("{{ {setup}; {clean}; }}\n");
@@ -161,16 +166,16 @@ pub fn wrong_password() -> Error {
         .help("check the password given with -K or in ansible_become_password")
 }
 
-/// What to try next, given what sudo `said` in the C locale.
+/// What to try next, given sudo's `stderr` in the C locale.
 fn after_refusal(
     user: &str,
-    said: &str,
+    stderr: &str,
     needs: Needs,
     have_password: bool,
 ) -> Result<Needs, Error> {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
-    let wants_password = says(&["password is required", "authentication is required"]);
-    let help = if says(&["must have a tty"]) && !needs.terminal {
+    let has = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
+    let wants_password = has(&["password is required", "authentication is required"]);
+    let help = if has(&["must have a tty"]) && !needs.terminal {
         return Ok(Needs {
             terminal: true,
             ..needs
@@ -180,18 +185,18 @@ fn after_refusal(
             password: true,
             ..needs
         });
-    } else if says(&["incorrect password"]) {
+    } else if has(&["incorrect password"]) {
         return Err(wrong_password());
     } else if wants_password {
         "give the sudo password with -K, or allow this user NOPASSWD in sudoers"
-    } else if says(&["script: not found"]) {
+    } else if has(&["script: not found"]) {
         "sudoers has `requiretty`: turn it off for this user, or install `script` from util-linux"
-    } else if says(&["sudo: not found"]) {
+    } else if has(&["sudo: not found"]) {
         "install sudo on the host, or log in as root"
     } else {
         "check that the user exists and that sudoers lets the login user run any command"
     };
-    let message = format!("cannot become {user}: {}", last_lines(said.as_bytes()));
+    let message = format!("cannot become {user}: {}", last_lines(stderr.as_bytes()));
     Err(Error::new(ErrorKind::Sudo, message).help(help))
 }
 

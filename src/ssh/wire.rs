@@ -22,7 +22,7 @@ use super::lock;
 /// The head start of each address of a name over the next, so that dead IPv6 costs little.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const READ_BUFFER: usize = 64 << 10;
-const MOST_READ_AHEAD: usize = 64 << 20;
+const MAX_READ_AHEAD: usize = 64 << 20;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
@@ -80,7 +80,7 @@ pub struct Wire {
     inner: BufReader<Box<dyn Duplex>>,
     ahead: BytesMut,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
-    patience: Duration,
+    timeout: Duration,
     blocked: Option<Pin<Box<Sleep>>>,
     _proxy: Option<Child>,
 }
@@ -90,20 +90,20 @@ impl Wire {
         inner: Box<dyn Duplex>,
         proxy: Option<Child>,
         cut: CancellationToken,
-        patience: Duration,
+        timeout: Duration,
     ) -> Self {
         Self {
             inner: BufReader::with_capacity(READ_BUFFER, inner),
             ahead: BytesMut::new(),
             cut: Box::pin(cut.cancelled_owned()),
-            patience,
+            timeout,
             blocked: None,
             _proxy: proxy,
         }
     }
 
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        while self.ahead.len() < MOST_READ_AHEAD {
+        while self.ahead.len() < MAX_READ_AHEAD {
             self.ahead.reserve(READ_BUFFER);
             match poll_read_buf(Pin::new(&mut self.inner), cx, &mut self.ahead)? {
                 Poll::Ready(0) | Poll::Pending => break,
@@ -150,10 +150,8 @@ impl AsyncWrite for Wire {
             return ready;
         }
         self.read_ahead(cx)?;
-        let patience = self.patience;
-        let blocked = self
-            .blocked
-            .get_or_insert_with(|| Box::pin(sleep(patience)));
+        let timeout = self.timeout;
+        let blocked = self.blocked.get_or_insert_with(|| Box::pin(sleep(timeout)));
         match blocked.as_mut().poll(cx) {
             Poll::Ready(()) => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
             Poll::Pending => self.wait(cx),
@@ -183,16 +181,16 @@ mod tests {
             CancellationToken::new(),
             Duration::from_secs(5),
         );
-        let (mut ours, mut theirs) = ([0; 100], [0; 100]);
+        let (mut near_got, mut far_got) = ([0; 100], [0; 100]);
         let we = async {
             wire.write_all(&[1; 100]).await?;
-            wire.read_exact(&mut ours).await
+            wire.read_exact(&mut near_got).await
         };
         let they = async {
             far.write_all(&[2; 100]).await?;
-            far.read_exact(&mut theirs).await
+            far.read_exact(&mut far_got).await
         };
         tokio::try_join!(we, they).unwrap();
-        assert_eq!((ours, theirs), ([2; 100], [1; 100]));
+        assert_eq!((near_got, far_got), ([2; 100], [1; 100]));
     }
 }

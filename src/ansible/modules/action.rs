@@ -1,4 +1,4 @@
-//! Work that no single script can do: a download, a wait, a file that comes back.
+//! Work that no single script can do: a download, a wait, a fetch.
 
 use futures::future::BoxFuture;
 use tokio::io::AsyncRead;
@@ -16,7 +16,7 @@ pub type Action =
 /// Takes what a script printed into the decision's result.
 pub type Reader = Box<dyn FnOnce(&Output, &mut Decision) + Send + Sync>;
 
-/// The host of an errand, as the task's user.
+/// The host that an action works on, and the task's user there.
 pub struct Reach {
     pub host: Host,
     pub user: User,
@@ -54,17 +54,17 @@ impl From<ssh::Error> for ActionError {
 }
 
 impl Decision {
-    /// Leaves the work to `errand`, which gets its own copy of `args`.
-    pub(super) fn sends<F>(&mut self, args: &Args, action: fn(Args, Reach) -> F)
+    /// Leaves the work to `action`, which gets its own copy of `args`.
+    pub(super) fn set_action<F>(&mut self, args: &Args, action: fn(Args, Reach) -> F)
     where
         F: Future<Output = Result<Decision, ActionError>> + Send + 'static,
     {
         let args = args.clone();
-        self.action = Some(Box::new(move |reach| Box::pin(action(args, reach))));
+        self.action = Some(Box::new(move |ctx| Box::pin(action(args, ctx))));
     }
 
-    /// A decision that only `errand` can make, by doing `what`.
-    pub(super) fn left_to<F>(what: String, args: &Args, action: fn(Args, Reach) -> F) -> Self
+    /// A decision that only `action` can make, by doing `what`.
+    pub(super) fn deferred<F>(what: String, args: &Args, action: fn(Args, Reach) -> F) -> Self
     where
         F: Future<Output = Result<Decision, ActionError>> + Send + 'static,
     {
@@ -72,7 +72,7 @@ impl Decision {
             needs_a_run: Some(what),
             ..Self::default()
         };
-        decision.sends(args, action);
+        decision.set_action(args, action);
         decision
     }
 }
@@ -84,15 +84,15 @@ pub(super) struct Staged {
 }
 
 impl Staged {
-    /// `decided`, and the removal of this file whatever came of it.
+    /// Passes `decided` on, and has this file removed on success and on failure.
     pub async fn used_by(
         self,
         decided: Result<Decision, ActionError>,
-        reach: &Reach,
+        ctx: &Reach,
     ) -> Result<Decision, ActionError> {
         let remove = sh!("rm -rf -- {}", self.folder);
         let Ok(mut decision) = decided else {
-            reach.run(remove).await?;
+            ctx.run(remove).await?;
             return decided;
         };
         decision.script = match decision.patience {

@@ -180,9 +180,9 @@ impl Args {
     }
 
     /// Refuses both of two arguments.
-    pub fn either(&self, one: &str, other: &str) -> Result<(), Stop> {
-        match self.has(one) && self.has(other) {
-            true => Err(Stop::failed(format!("give either `{one}` or `{other}`"))),
+    pub fn either(&self, first: &str, second: &str) -> Result<(), Stop> {
+        match self.has(first) && self.has(second) {
+            true => Err(Stop::failed(format!("give either `{first}` or `{second}`"))),
             false => Ok(()),
         }
     }

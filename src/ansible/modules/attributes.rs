@@ -13,9 +13,9 @@ pub const GROUP: Param = Param::optional(&["group"], Type::Text);
 
 /// The given parameters, and those of every module that makes a file. `mode` is not among them.
 macro_rules! with_attributes {
-    ($($own:expr),* $(,)?) => {
+    ($($param:expr),* $(,)?) => {
         &[
-            $($own,)*
+            $($param,)*
             $crate::ansible::modules::attributes::OWNER,
             $crate::ansible::modules::attributes::GROUP,
             $crate::ansible::modules::param::text(&["seuser"]),

@@ -205,7 +205,7 @@ pub fn ruled_out(
     Ok(None)
 }
 
-/// Adds the times, which are the controller's, and with `is_whole` the output's last line ends.
+/// Adds the times, by the controller's clock. With `is_whole`, the output keeps its last newlines.
 pub fn reader(is_whole: bool) -> Reader {
     let start = jiff::Zoned::now();
     Box::new(move |output: &Output, decision: &mut Decision| {

@@ -8,7 +8,7 @@ use crate::base::shell::Script;
 use crate::sh;
 
 /// Ends a loop of links.
-const DEEPEST: usize = 40;
+const MAX_DEPTH: usize = 40;
 
 enum Entry {
     Folder,
@@ -52,7 +52,7 @@ fn walk(
         found.push((path, Entry::Link(target.display().to_string())));
     } else if !local.is_dir() {
         found.push((path, Entry::File(source.to_owned())));
-    } else if depth > DEEPEST {
+    } else if depth > MAX_DEPTH {
         return Err(unreadable("its links form a loop".to_owned()).into());
     } else {
         let listed = local
@@ -155,14 +155,14 @@ pub fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, S
     let moved = |path: &str| format!("{top}{}", path.strip_prefix(source).unwrap_or(path));
     let copies = Vec::from_iter(found.iter().map(|(path, _)| moved(path)));
     let copies = Vec::from_iter(copies.iter().map(String::as_str).chain([top.as_str()]));
-    let there = tree::read(tree::each(&copies), host)?;
+    let existing = tree::read(tree::each(&copies), host)?;
     let old = |path: &str| {
-        let at = there.binary_search_by(|(p, _)| p.as_str().cmp(path));
-        there.get(at.ok()?).map(|(_, stat)| stat)
+        let at = existing.binary_search_by(|(p, _)| p.as_str().cmp(path));
+        existing.get(at.ok()?).map(|(_, stat)| stat)
     };
     let files = found
         .iter()
-        .chain(&there)
+        .chain(&existing)
         .filter(|(_, stat)| stat.kind == FileType::File);
     let sums = tree::checksums("sha256", &Vec::from_iter(files.map(|f| f.0.as_str())), host)?;
 
@@ -196,7 +196,7 @@ pub fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, S
     if !made.is_empty() && !owners.is_empty() {
         decision.then(owners.give_to_all(&made));
     }
-    owners.enforce_on_all(&top, &there, &mut decision);
+    owners.enforce_on_all(&top, &existing, &mut decision);
     decision.returns("dest", args.required("dest")?);
     Ok(decision)
 }

@@ -1,4 +1,4 @@
-//! Checksums by Ansible's names for them, here and on the host.
+//! Checksums by Ansible's names for them, on the controller and on the host.
 
 use aws_lc_rs::digest;
 

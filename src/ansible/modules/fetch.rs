@@ -1,4 +1,4 @@
-//! `slurp` and `fetch`: a file that comes back from the host.
+//! `slurp` and `fetch`: reading a file from the host.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -106,18 +106,18 @@ fn fetch(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         decision = result(&dest, &kept, args);
     } else {
         decision.changes.push(change(&dest, args));
-        decision.sends(&args.with("checksum", sum), bring);
+        decision.set_action(&args.with("checksum", sum), transfer);
     }
     decision.skips_check = true;
     Ok(decision)
 }
 
-async fn bring(args: Args, reach: Reach) -> Result<Decision, ActionError> {
+async fn transfer(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
     let (src, dest) = (args.required("src")?, destination(&args)?);
     let (read, mut content) = (sh!("exec cat -- {}", src), Vec::new());
-    let output = reach
+    let output = ctx
         .host
-        .stream(&reach.user, &read, tokio::io::empty(), &mut content)
+        .stream(&ctx.user, &read, tokio::io::empty(), &mut content)
         .await?;
     output.checked(&format!("reading {src}"))?;
     let mut decision = result(&dest, &content, &args);

@@ -162,14 +162,14 @@ fn set_times(
     host: &Observed,
     decision: &mut Decision,
 ) -> Result<(), Stop> {
-    let unsaid = if args.text("state") == Some("touch") {
+    let fallback = if args.text("state") == Some("touch") {
         "now"
     } else {
         "preserve"
     };
     let mut script = Script::default();
     for (at, name, flag) in [(0, "access_time", "-a"), (1, "modification_time", "-m")] {
-        match args.text(name).unwrap_or(unsaid) {
+        match args.text(name).unwrap_or(fallback) {
             "preserve" => {}
             "now" if old.is_none() => {}
             "now" => script.push(sh!("touch {} -- {} || exit", flag, path)),

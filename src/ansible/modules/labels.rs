@@ -68,7 +68,7 @@ pub fn enforce(
         )))?;
         let part = |line, at| found.lines().nth(line)?.splitn(4, ':').nth(at);
         let differs = |(at, (name, _)): (usize, &(&str, &str))| match args.given(name) {
-            Some("_default") => part(1, at).is_some_and(|usual| Some(usual) != part(0, at)),
+            Some("_default") => part(1, at).is_some_and(|default| Some(default) != part(0, at)),
             wanted => wanted.is_some() && wanted != part(0, at),
         };
         if !found.is_empty() && CONTEXT.iter().enumerate().any(differs) {

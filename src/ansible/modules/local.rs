@@ -23,8 +23,8 @@ pub const SET_FACT: Module = Module {
     },
 };
 
-/// A module that acts on the run itself, and which the run therefore carries out.
-const fn of_the_run(names: &'static [&'static str], params: &'static [Param]) -> Module {
+/// A module that acts on the run itself, so that the runner implements it.
+const fn runner_module(names: &'static [&'static str], params: &'static [Param]) -> Module {
     Module {
         names,
         params,
@@ -36,7 +36,7 @@ const fn of_the_run(names: &'static [&'static str], params: &'static [Param]) ->
 
 pub const INCLUDE_VARS: Module = Module {
     one_of: &["file", "dir"],
-    ..of_the_run(
+    ..runner_module(
         &["include_vars"],
         &[
             Param::optional(&["file"], Type::Text),
@@ -52,7 +52,7 @@ pub const INCLUDE_VARS: Module = Module {
     )
 };
 
-pub const PAUSE: Module = of_the_run(
+pub const PAUSE: Module = runner_module(
     &["pause"],
     &[
         Param::optional(&["seconds"], Type::Text),
@@ -62,7 +62,7 @@ pub const PAUSE: Module = of_the_run(
     ],
 );
 
-pub const GROUP_BY: Module = of_the_run(
+pub const GROUP_BY: Module = runner_module(
     &["group_by"],
     &[
         Param::required(&["key"], Type::Text),
@@ -70,7 +70,7 @@ pub const GROUP_BY: Module = of_the_run(
     ],
 );
 
-pub const ADD_HOST: Module = of_the_run(
+pub const ADD_HOST: Module = runner_module(
     &["add_host"],
     &[
         Param::required(&["name", "hostname", "host"], Type::Text),

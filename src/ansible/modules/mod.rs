@@ -1,4 +1,4 @@
-//! What a task can ask of a host. Each resource is a read-only probe, a pure comparison, and the
+//! What a task can ask of a host. Each module is a read-only probe, a pure comparison, and the
 //! script for the difference.
 
 mod account;
@@ -128,7 +128,7 @@ pub const MODULES: &[&Module] = &[
     &unarchive::UNARCHIVE,
 ];
 
-/// They do not manage what they probe.
+/// These modules read what they probe, and do not manage it.
 pub const MODULES_THAT_ONLY_LOOK: &[&str] = &[
     "command",
     "fetch",
@@ -195,10 +195,10 @@ pub enum ServiceChange {
     Reboot,
 }
 
-/// How long to try again while something else is in the way.
+/// How long to try again while something else, such as dpkg's lock, blocks the script.
 pub struct RetryPolicy {
     pub limit: Duration,
-    /// What was in the way of a failed script, if anything.
+    /// What blocked a failed script, if anything.
     pub obstacle: fn(&Output) -> Option<String>,
 }
 

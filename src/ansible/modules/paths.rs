@@ -10,7 +10,7 @@ use crate::base::shell::Script;
 
 /// Ansible's action plugins take their `~` from the account, whatever `HOME` says.
 const IGNORE_HOME: [&str; 4] = ["copy", "fetch", "template", "unarchive"];
-const LONGEST_PATH: usize = 1 << 20;
+const MAX_PATH_LENGTH: usize = 1 << 20;
 
 /// What the paths of one task depend on.
 pub struct Paths<'a> {
@@ -56,10 +56,10 @@ impl Paths<'_> {
         };
         let params = self.module.params.iter().filter(is_path);
         params.filter_map(move |param| {
-            let one = |path| self.path(path, param, args, host).map(Value::from);
+            let expand = |path| self.path(path, param, args, host).map(Value::from);
             let value = match args.values.get(param.name())? {
-                Value::String(path) => one(path.as_str()),
-                _ => args.list(param.name()).into_iter().map(one).collect(),
+                Value::String(path) => expand(path.as_str()),
+                _ => args.list(param.name()).into_iter().map(expand).collect(),
             };
             Some(value.map(|value| (param.name().to_owned(), value)))
         })
@@ -154,7 +154,7 @@ fn with_variables(
             Some(value) => done.extend([before, &value]),
             None => done += rest.strip_suffix(next).unwrap_or(rest),
         }
-        if done.len() > LONGEST_PATH {
+        if done.len() > MAX_PATH_LENGTH {
             return Err(Stop::failed("a path is longer than 1 MiB"));
         }
         rest = next;

@@ -8,9 +8,9 @@ use crate::sh;
 use crate::ssh::Output;
 
 /// Keeps a command line well under the kernel's limit.
-const MOST_SUBJECTS: usize = 400;
+const MAX_SUBJECTS: usize = 400;
 /// The largest file that is fetched to be edited.
-const LARGEST_CONTENT: usize = 16 << 20;
+const MAX_EDIT_SIZE: usize = 16 << 20;
 
 pub const STAT_FIELDS: &str = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%i %d %h %b %o %.6X %.6Y %.6Z\0";
 const UNIT_FIELDS: &str = "LoadState,ActiveState,UnitFileState,NeedDaemonReload";
@@ -28,7 +28,7 @@ impl Batch {
         for (kind, subjects) in kinds {
             let size = match kind {
                 Kind::Content | Kind::Script => 1,
-                _ => MOST_SUBJECTS,
+                _ => MAX_SUBJECTS,
             };
             let subjects = Vec::from_iter(subjects);
             groups.extend(subjects.chunks(size).map(|group| (kind, group.to_vec())));
@@ -75,7 +75,7 @@ fn script(kind: Kind, subjects: &[String]) -> Script {
         Kind::LinkTarget => for_those(all, "-L", "readlink -z"),
         Kind::Sha256 => for_those(all, "-f", "sha256sum"),
         Kind::FirstLine => for_those(all, "-f", "head -q -n 1"),
-        Kind::Content => for_those(all, "-f", &format!("head -c {}", LARGEST_CONTENT + 1)),
+        Kind::Content => for_those(all, "-f", &format!("head -c {}", MAX_EDIT_SIZE + 1)),
         Kind::Unit => sh!("exec systemctl show -p {} -- {}", UNIT_FIELDS, all),
         Kind::Script => Script::code(subjects.concat()),
     }
@@ -113,7 +113,7 @@ fn answers(kind: Kind, subjects: &[String], output: &Output) -> Option<Vec<Answe
     let mut records = body.split(|byte| *byte == end);
     let mut next = || {
         Some(match kind {
-            Kind::Content if body.len() > LARGEST_CONTENT => {
+            Kind::Content if body.len() > MAX_EDIT_SIZE => {
                 Answer::Failed(format!("{} is larger than 16 MiB", subjects.concat()))
             }
             Kind::Content => Answer::Bytes(body.to_vec()),
@@ -135,7 +135,7 @@ fn answers(kind: Kind, subjects: &[String], output: &Output) -> Option<Vec<Answe
     passed.iter().map(answer).collect()
 }
 
-/// `stat` prints a record or a complaint for each path, both in order.
+/// `stat` prints a record or an error for each path, both in order.
 fn stats(paths: &[String], output: &Output) -> Option<Vec<Answer>> {
     let (text, complaints) = (output.text(), String::from_utf8_lossy(&output.stderr));
     let fields: Vec<&str> = text.split('\0').collect();

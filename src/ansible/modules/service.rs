@@ -7,7 +7,7 @@ use crate::ansible::template::Vars;
 use crate::base::shell::Script;
 use crate::sh;
 
-/// Those of `service` alone, then those of `systemd`, which `service` takes too.
+/// The parameters of `service` alone, then those of `systemd`, which `service` takes too.
 const PARAMS: &[Param] = &[
     count(&["sleep"]),
     text(&["pattern"]),
@@ -67,7 +67,7 @@ printf 'LoadState=%s\nUnitFileState=%s\n' "$state" "$state""#,
     }
 }
 
-/// All of a unit's properties, where the result has a reader and [`status_of`] gives only some.
+/// All of a unit's properties, if the task has `register` and [`status_of`] gives only some.
 fn details_of(unit: &str, args: &Args) -> Option<Query> {
     let is_wanted = args.is_registered && status_of(unit, args) == Kind::Unit.of(unit);
     is_wanted.then(|| Query::script(&sh!("exec systemctl show -- {}", unit)))

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use super::{Batch, Observed, Query};
 use crate::ssh::{self, Host, User};
 
-/// Of what root sees. Questions that come while others are under way go out as one batch.
+/// Probes as root. Queries that arrive while others are in flight go out as one batch.
 #[derive(Default)]
 pub struct SharedProbes {
     waiting: Mutex<Vec<Query>>,
@@ -30,8 +30,8 @@ impl SharedProbes {
             batch.record(&outputs, &mut seen);
         }
         for (query, answer) in queries.iter().filter_map(|q| seen.answers.get_key_value(q)) {
-            let own = observed.answers.entry(query.clone());
-            own.or_insert_with(|| answer.clone());
+            let entry = observed.answers.entry(query.clone());
+            entry.or_insert_with(|| answer.clone());
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::base::problem::{Location, Problem, closest};
 use crate::base::yaml;
 
 /// Files are held in memory and sent whole.
-const LARGEST_FILE: u64 = 1 << 30;
+const MAX_FILE_SIZE: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub enum Sources {
@@ -85,7 +85,7 @@ impl Sources {
         let at = Location::new(&path, 0);
         if path
             .metadata()
-            .is_ok_and(|found| found.len() > LARGEST_FILE)
+            .is_ok_and(|found| found.len() > MAX_FILE_SIZE)
         {
             return Err(Problem::at(&at, "a role can copy files of up to 1 GiB"));
         }

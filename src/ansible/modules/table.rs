@@ -1,4 +1,4 @@
-//! Resource tests as tables: arguments and observations in, changes out, and no host.
+//! Module tests as tables: arguments and observations in, changes out, and no host.
 
 use std::path::Path;
 

@@ -46,31 +46,30 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let src = args.required("src")?;
     let mut decision = match args.has_remote_src() && !src.contains("://") {
         true => unpack(src, args, host)?,
-        false => Decision::left_to(format!("unpack {}", http::shown(src)), args, bring),
+        false => Decision::deferred(format!("unpack {}", http::shown(src)), args, transfer),
     };
     decision.effects.extend(guarded.effects);
     decision.skips_check = true;
     Ok(decision)
 }
 
-async fn bring(args: Args, reach: Reach) -> Result<Decision, ActionError> {
+async fn transfer(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
     let src = args.required("src")?;
     let staged = if args.has_remote_src() {
-        http::download(src, &args, &reach).await?
+        http::download(src, &args, &ctx).await?
     } else {
         let file = args
             .sources
             .find("files", src, &args.origin)
             .map_err(Stop::from)?;
         let content = copy::read(&file, &args)?;
-        reach
-            .stage(None, write::name_of(src), content.as_slice())
+        ctx.stage(None, write::name_of(src), content.as_slice())
             .await?
     };
-    let decided = reach
+    let decided = ctx
         .decide(Vec::new(), |host| unpack(&staged.path, &args, host))
         .await;
-    staged.used_by(decided, &reach).await
+    staged.used_by(decided, &ctx).await
 }
 
 /// The commands for one kind of archive.

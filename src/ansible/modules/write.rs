@@ -1,4 +1,4 @@
-//! Replaces a file so that it is whole at every instant.
+//! Replaces a file atomically.
 
 use super::attributes::{Attributes, chmod};
 use super::observed::{Answer, FileType, Kind, Stat, becomes};
@@ -12,7 +12,7 @@ pub const VALIDATE: Param = Param::optional(&["validate"], Type::Text);
 pub const BACKUP: Param = Param::optional(&["backup"], Type::Bool);
 
 /// Text up to this size travels inside its script, and is shown in diffs.
-const LARGEST_SMALL: usize = 256 << 10;
+const MAX_INLINE_TEXT: usize = 256 << 10;
 
 pub fn folder_of(path: &str) -> &str {
     match path.rsplit_once('/') {
@@ -77,7 +77,7 @@ fn prepare(old: Option<&Stat>) -> Script {
     }
 }
 
-/// Replaces `path` with standard input, after `finish` has had its turn at `"$new"`.
+/// Replaces `path` with standard input, after running `finish` on `"$new"`.
 pub fn replace_with_input(path: &str, old: Option<&Stat>, sha256: &str, finish: Script) -> Script {
     let make = sh!(
         r#"({prepare}; exec cat >"$new") || exit
@@ -150,7 +150,7 @@ pub enum Content<'a> {
 }
 
 fn small_text(bytes: &[u8]) -> Option<&str> {
-    let is_small_text = bytes.len() <= LARGEST_SMALL && !bytes.contains(&0);
+    let is_small_text = bytes.len() <= MAX_INLINE_TEXT && !bytes.contains(&0);
     std::str::from_utf8(bytes).ok().filter(|_| is_small_text)
 }
 
@@ -233,7 +233,7 @@ pub fn ensure(
     Ok(())
 }
 
-/// What is owed to the old file, once `"$new"` is ready.
+/// Handles `backup` and `unsafe_writes`, once `"$new"` is ready.
 fn supersede(path: &str, args: &Args, decision: &mut Decision) -> Script {
     let mut script = Script::default();
     if args.is("backup") {
@@ -259,7 +259,7 @@ cp -T --preserve=all -- {path} "$kept" || exit
     script
 }
 
-/// Gives `"$new"` all that the file `old` at `path` has, with `attributes` on top.
+/// Gives `"$new"` the metadata of the file `old` at `path`, with `attributes` on top.
 pub fn inherit(path: &str, old: &Stat, attributes: Attributes) -> Script {
     let (from, new, mode) = (sh!("{}", path), new_file(), attributes.applied(old).mode);
     let differing = attributes.differing_from(old);
@@ -306,7 +306,7 @@ fn diff(
 ) -> Result<Option<String>, Stop> {
     let before = match old {
         None => Some(""),
-        Some(old) if old.size > LARGEST_SMALL as u64 => None,
+        Some(old) if old.size > MAX_INLINE_TEXT as u64 => None,
         Some(_) => match host.bytes(Kind::Content.of(path)) {
             Err(Stop::Unknown(_)) => None,
             content => content?.and_then(small_text),

@@ -11,7 +11,7 @@ use self::tokens::{expand, expand_variables, with_home};
 use super::{HostKeys, Settings, Target};
 use crate::base::problem::Problem;
 
-const MOST_JUMPS: usize = 8;
+const MAX_JUMPS: usize = 8;
 const DEFAULT_KEYS: [&str; 5] = [
     "id_rsa",
     "id_ecdsa",
@@ -54,7 +54,7 @@ pub enum Route {
 pub fn resolve(target: &Target, settings: &Settings) -> Result<Resolved, Problem> {
     let resolved = resolve_one(target, settings)?;
     let mut route = resolved.route.clone();
-    for _ in 0..=MOST_JUMPS {
+    for _ in 0..=MAX_JUMPS {
         let Route::Jump(jump) = route else {
             return Ok(resolved);
         };
@@ -262,7 +262,7 @@ fn route(
         let file = named_file.map(|file| format!("-F{}", file.display()));
         previous = Some(Box::new(Target {
             jump: previous,
-            // The cluster's choice of trust covers the way there; its keys and passwords do not.
+            // Jump hosts inherit the host key policy, but not the keys and passwords.
             known_hosts: target.known_hosts.clone(),
             host_keys: target.host_keys,
             args: file.into_iter().collect(),

@@ -6,8 +6,8 @@ use super::tokens::{expand, local_user, with_home};
 use crate::base::problem::{Location, Problem};
 use crate::ssh::pattern::list_matches;
 
-const DEEPEST_INCLUDE: usize = 16;
-const DECISIVE: &str = "ProxyJump ProxyCommand IdentityFile IdentitiesOnly CertificateFile \
+const MAX_INCLUDE_DEPTH: usize = 16;
+const SPELL_CHECKED: &str = "ProxyJump ProxyCommand IdentityFile IdentitiesOnly CertificateFile \
     UserKnownHostsFile StrictHostKeyChecking HostKeyAlias ConnectTimeout";
 const FLAGS_WITH_VALUE: &str = "BbcDEeFIiJLlmOoPpQRSWw";
 const FLAGS_ALONE: &str = "46AaCfGgKkMNnqsTtVvXxYy";
@@ -41,12 +41,12 @@ impl Directive {
         })
     }
 
-    /// Unknown options are ignored, but a slip in one of these would take another route or key.
+    /// Unknown options are ignored, but a typo in one of these would take another route or key.
     fn check_spelling(&self) -> Result<(), Problem> {
         // Some have an old twin, such as `UserKnownHostsFile2`.
         let keyword = self.keyword.trim_end_matches('2');
         let distance = |known: &str| strsim::damerau_levenshtein(keyword, &known.to_lowercase());
-        match DECISIVE
+        match SPELL_CHECKED
             .split(' ')
             .find(|known| (1..=2).contains(&distance(known)))
         {
@@ -251,7 +251,7 @@ impl<'a> Options<'a> {
     }
 
     fn include(&mut self, line: &Directive, folder: &Path, depth: usize) -> Result<(), Problem> {
-        if depth >= DEEPEST_INCLUDE {
+        if depth >= MAX_INCLUDE_DEPTH {
             let problem = line.problem("includes are nested too deeply");
             return Err(problem.help("look for a file that includes itself"));
         }

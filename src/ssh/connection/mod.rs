@@ -38,7 +38,7 @@ const FAILURES_KEPT: usize = 256;
 /// What sshd says when it refuses a channel by policy.
 const NO_REASON: &str = "open failed";
 
-/// What russh's task tells the rest of us about a connection.
+/// A connection's state, shared with russh's task.
 #[derive(Default)]
 pub struct Status {
     /// Cancelled when the connection has ended; cancelling it ends the connection.

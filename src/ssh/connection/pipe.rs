@@ -73,7 +73,7 @@ impl Pipe {
         };
         let (sender, received) = mpsc::channel(16);
         let idle = Arc::new(AtomicBool::new(false));
-        let (own, is_idle) = (writer.clone(), idle.clone());
+        let (closer, is_idle) = (writer.clone(), idle.clone());
         tokio::spawn(async move {
             loop {
                 let message = tokio::select! {
@@ -90,9 +90,9 @@ impl Pipe {
                     break;
                 }
             }
-            own.closed.cancel();
+            closer.closed.cancel();
             drop((reader, sender));
-            let _ = own.half.close().await;
+            let _ = closer.half.close().await;
             drop(counted);
         });
         Self {

@@ -1,4 +1,4 @@
-//! Short calls that are made side by side, sent together through one shell.
+//! Batches concurrent short calls through one shell.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::ssh::{Error, ErrorKind, Host, Output, User, lock};
 /// For calls that started together to catch up with the first.
 const PAUSE: Duration = Duration::from_millis(2);
 
-struct Order {
+struct Call {
     commands: String,
     count: usize,
     reply: oneshot::Sender<Result<Vec<Output>, Error>>,
@@ -18,24 +18,24 @@ struct Order {
 #[derive(Default)]
 pub struct Queue {
     guards: usize,
-    waiting: Vec<Order>,
+    waiting: Vec<Call>,
     is_served: bool,
 }
 
-/// While this lives, root's calls queue for one shell, where each would have cost a sudo of its
-/// own. One that waits for something holds up the rest.
-pub struct Gathering(Host);
+/// While this lives, root's calls queue for one shell, which saves a sudo for each. A call that
+/// blocks holds up the rest.
+pub struct BatchGuard(Host);
 
-impl Drop for Gathering {
+impl Drop for BatchGuard {
     fn drop(&mut self) {
         lock(&self.0.0.queue).guards -= 1;
     }
 }
 
 impl Host {
-    pub fn gather(&self) -> Gathering {
+    pub fn gather(&self) -> BatchGuard {
         lock(&self.0.queue).guards += 1;
-        Gathering(self.clone())
+        BatchGuard(self.clone())
     }
 
     pub async fn exchange(
@@ -48,7 +48,7 @@ impl Host {
             return self.exchange_alone(user, commands, count).await;
         }
         let (reply, replied) = oneshot::channel();
-        self.enqueue(Order {
+        self.enqueue(Call {
             commands: commands.to_owned(),
             count,
             reply,
@@ -57,17 +57,17 @@ impl Host {
         replied.await.map_err(dropped)?
     }
 
-    fn enqueue(&self, order: Order) {
+    fn enqueue(&self, call: Call) {
         let mut queue = lock(&self.0.queue);
-        queue.waiting.push(order);
+        queue.waiting.push(call);
         if !std::mem::replace(&mut queue.is_served, true) {
             tokio::spawn(self.clone().serve());
         }
     }
 
-    fn next_orders(&self) -> Option<Vec<Order>> {
+    fn next_calls(&self) -> Option<Vec<Call>> {
         let mut queue = lock(&self.0.queue);
-        queue.waiting.retain(|order| !order.reply.is_closed());
+        queue.waiting.retain(|call| !call.reply.is_closed());
         queue.is_served = !queue.waiting.is_empty();
         queue.is_served.then(|| std::mem::take(&mut queue.waiting))
     }
@@ -75,16 +75,16 @@ impl Host {
     async fn serve(self) {
         loop {
             tokio::time::sleep(PAUSE).await;
-            let Some(orders) = self.next_orders() else {
+            let Some(calls) = self.next_calls() else {
                 return;
             };
-            let commands: String = orders.iter().map(|order| order.commands.as_str()).collect();
-            let count = orders.iter().map(|order| order.count).sum();
+            let commands: String = calls.iter().map(|call| call.commands.as_str()).collect();
+            let count = calls.iter().map(|call| call.count).sum();
             let replies = self.exchange_alone(&User::Root, &commands, count).await;
             let mut replies = replies.map(Vec::into_iter);
-            for order in orders {
-                let _ = order.reply.send(match &mut replies {
-                    Ok(all) => Ok(all.take(order.count).collect()),
+            for call in calls {
+                let _ = call.reply.send(match &mut replies {
+                    Ok(all) => Ok(all.take(call.count).collect()),
                     Err(error) => Err(error.clone()),
                 });
             }

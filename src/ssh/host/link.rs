@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Host, WeakHost};
 use crate::base::timeline::{self, Trip, travel};
-use crate::ssh::auth::{Login, Setback};
+use crate::ssh::auth::{AuthError, Login};
 use crate::ssh::config::{Resolved, Route, resolve};
 use crate::ssh::connection::pipe::Pipe;
 use crate::ssh::connection::{Connection, HandshakeError, NoChannel, Status};
@@ -24,12 +24,12 @@ use crate::ssh::{Error, ErrorKind, Settings, Target, lock, random};
 
 /// Below the 10 unauthenticated connections at which sshd starts dropping them.
 const HANDSHAKES_PER_SERVER: usize = 6;
-const MOST_CONNECTIONS: usize = 8;
+const MAX_CONNECTIONS: usize = 8;
 /// sshd serves a connection with one process, which may usually have 1,024 files open.
 const CHANNELS_PER_CONNECTION: usize = 500;
 /// How often a login goes on with the remaining keys after MaxAuthTries.
 /// More would earn a ban from sshd's PerSourcePenalties.
-const MOST_HANG_UPS: usize = 2;
+const MAX_HANG_UPS: usize = 2;
 /// sshd's own LoginGraceTime: room for a second factor, or for touching a security key.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -110,7 +110,7 @@ pub struct Link {
 #[derive(Default)]
 struct History {
     has_connected: bool,
-    /// The last failure, and until when it answers for new attempts.
+    /// The last failure, and until when it is returned in place of a new attempt.
     failure: Option<(Error, Instant)>,
 }
 
@@ -175,7 +175,7 @@ impl Link {
     /// A session channel, or `None` while every connection that we may make is full.
     pub async fn session(&self) -> Result<Option<Pipe>, Error> {
         let mut tried: Vec<Arc<Connection>> = Vec::new();
-        while tried.len() < MOST_CONNECTIONS {
+        while tried.len() < MAX_CONNECTIONS {
             let (connection, first) = match self.untried(&tried) {
                 Some(connection) => (connection, false),
                 None => match self.other_than(&tried).await {
@@ -265,15 +265,14 @@ impl Link {
             let mut connection = self.handshake(host).await?;
             let rejected = login.keys_rejected();
             let attempt = timeout(LOGIN_TIMEOUT, login.attempt(&mut connection.handle)).await;
-            let setback =
-                match attempt.map_err(|_| self.unreachable(host, "the login timed out"))? {
-                    Ok(()) => {
-                        (connection.status.is_logged_in).store(true, Ordering::Relaxed);
-                        tracing::debug!(host = self.target.name, user = host.user, "connected");
-                        return Ok(connection);
-                    }
-                    Err(setback) => setback,
-                };
+            let error = match attempt.map_err(|_| self.unreachable(host, "the login timed out"))? {
+                Ok(()) => {
+                    (connection.status.is_logged_in).store(true, Ordering::Relaxed);
+                    tracing::debug!(host = self.target.name, user = host.user, "connected");
+                    return Ok(connection);
+                }
+                Err(error) => error,
+            };
             connection.close().await;
             drop(permit);
             // One rejection that ends the connection looks just like a connection that broke.
@@ -281,17 +280,19 @@ impl Link {
                 .status
                 .reason()
                 .is_some_and(|r| r.contains("authentication"));
-            match setback {
-                Setback::Locked(file) => keyring.unlock(&file).await,
-                Setback::HungUp if !out_of_tries => {
+            match error {
+                AuthError::Locked(file) => keyring.unlock(&file).await,
+                AuthError::HungUp if !out_of_tries => {
                     return Err(
                         self.unreachable(host, "the connection was closed during the login")
                     );
                 }
-                Setback::HungUp if hang_ups < MOST_HANG_UPS && login.keys_rejected() > rejected => {
+                AuthError::HungUp
+                    if hang_ups < MAX_HANG_UPS && login.keys_rejected() > rejected =>
+                {
                     hang_ups += 1
                 }
-                Setback::HungUp | Setback::Denied => return Err(login.denied()),
+                AuthError::HungUp | AuthError::Denied => return Err(login.denied()),
             }
         }
     }

@@ -23,14 +23,14 @@ use super::{Error, ErrorKind, Output, Session, User, lock};
 use crate::base::shell::Script;
 use crate::base::timeline::{Trip, travel};
 
-const MOST_IDLE_SHELLS: usize = 6;
+const MAX_IDLE_SHELLS: usize = 6;
 /// Larger input is streamed, since a shell parses far slower than a pipe copies.
-const MOST_INLINE_INPUT: usize = 128 << 10;
+const MAX_INLINE_INPUT: usize = 128 << 10;
 const PROBE_TRIES: usize = 3;
 /// A closing channel frees its slot on the server a moment later, and nothing tells us when.
 const QUEUE_RECHECK: Duration = Duration::from_millis(250);
 
-/// Whom sudo has to make us; `None` is the login user.
+/// The user to become through sudo; `None` is the login user.
 type Account = Option<String>;
 
 /// Cheap to clone; clones share connections and shells.
@@ -48,7 +48,7 @@ pub struct Inner {
     /// known, so that a wrong one is tried once and cannot lock the user out.
     sudo: tokio::sync::Mutex<HashMap<String, Result<Needs, Error>>>,
     pub forwarding_forbidden: AtomicBool,
-    /// Dials that failed together, for different reasons, take turns to learn their own.
+    /// Dials that failed together are retried one at a time, so that each learns its own reason.
     pub redial: tokio::sync::Mutex<()>,
     round_trips: AtomicU64,
 }
@@ -147,7 +147,7 @@ impl Host {
         script: &Script,
         input: &[u8],
     ) -> Result<Output, Error> {
-        if input.len() > MOST_INLINE_INPUT || self.is_local() {
+        if input.len() > MAX_INLINE_INPUT || self.is_local() {
             let mut stdout = Vec::new();
             let output = self.stream(user, script, input, &mut stdout).await?;
             return Ok(Output { stdout, ..output });
@@ -299,7 +299,7 @@ impl Host {
         shell.pipe.set_idle(true);
         let mut idle = lock(&self.0.idle);
         idle.push((account, shell));
-        if idle.len() > MOST_IDLE_SHELLS {
+        if idle.len() > MAX_IDLE_SHELLS {
             idle.remove(0);
         }
         self.0.shell_returned.notify_one();
@@ -371,7 +371,7 @@ impl Host {
 async fn send(
     mut input: impl AsyncRead + Unpin,
     writer: &Writer,
-    patience: Duration,
+    limit: Duration,
 ) -> Result<(), Error> {
     let unreadable = |error| {
         Error::new(
@@ -380,16 +380,16 @@ async fn send(
         )
     };
     let stalled = |_| {
-        let patience = humantime::format_duration(patience);
+        let limit = humantime::format_duration(limit);
         Error::new(
             ErrorKind::Stalled,
-            format!("the host took no data for {patience}"),
+            format!("the host took no data for {limit}"),
         )
         .help("check the host's disk and load, and the network's MTU")
     };
     let mut buffer = BytesMut::with_capacity(CHUNK);
     while input.read_buf(&mut buffer).await.map_err(unreadable)? > 0 {
-        if timeout(patience, writer.write(buffer.split()))
+        if timeout(limit, writer.write(buffer.split()))
             .await
             .map_err(stalled)?
             .is_err()

@@ -49,7 +49,7 @@ pub const OPENSSH_KEYPAIR: Module = Module {
     compare,
 };
 
-/// Renames `made` over `file`, which hands on all that it has but its mode. Both are shell words.
+/// Renames `made` over `file`, whose metadata it takes, except the mode. Both are shell words.
 fn put(made: &str, file: &str, mode: u32) -> Script {
     let (made, file) = (Script::code(made), Script::code(file));
     sh!(

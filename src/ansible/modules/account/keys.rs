@@ -29,8 +29,8 @@ pub const AUTHORIZED_KEY: Module = Module {
     compare,
 };
 
-/// The usual file, read without knowing the home first.
-fn usual_file(user: &str) -> Query {
+/// The default file, read without knowing the home first.
+fn default_file(user: &str) -> Query {
     Query::script(&sh!(
         r#"file=$(getent passwd -- {} | cut -d: -f6)/.ssh/authorized_keys
 [ ! -e "$file" ] || cat -- "$file""#,
@@ -42,17 +42,15 @@ fn probe(args: &Args) -> Vec<Query> {
     let user = args.text("user").unwrap_or_default();
     let file = args
         .text("path")
-        .map_or(vec![usual_file(user)], write::probe_for_edit);
+        .map_or(vec![default_file(user)], write::probe_for_edit);
     [file, vec![entry("passwd", user)]].concat()
 }
 
-async fn with_downloaded_key(args: Args, reach: Reach) -> Result<Decision, ActionError> {
-    let keys = http::text_at(args.required("key")?, &args, &reach).await?;
+async fn with_downloaded_key(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+    let keys = http::text_at(args.required("key")?, &args, &ctx).await?;
     edit("", &args.with("key", keys.as_str()))?;
     let args = args.with("key", keys);
-    reach
-        .decide(probe(&args), |host| compare(&args, host))
-        .await
+    ctx.decide(probe(&args), |host| compare(&args, host)).await
 }
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
@@ -61,7 +59,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .iter()
         .any(|scheme| key.starts_with(scheme))
     {
-        return Ok(Decision::left_to(
+        return Ok(Decision::deferred(
             "download keys".into(),
             args,
             with_downloaded_key,
@@ -72,7 +70,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         (Some(path), _) => (path.to_owned(), host.output(Kind::Content.of(path))?),
         (None, Some(account)) => (
             write::inside(account.field(5), ".ssh/authorized_keys"),
-            host.output(usual_file(user))?,
+            host.output(default_file(user))?,
         ),
         (None, None) => return Err(Stop::Lacks(format!("there is no user `{user}`"))),
     };
@@ -106,7 +104,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     if !args.has("path") {
         decision
             .effects
-            .push((usual_file(user), Answer::text(after)));
+            .push((default_file(user), Answer::text(after)));
     }
     Ok(decision)
 }

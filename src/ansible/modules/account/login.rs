@@ -24,7 +24,7 @@ pub fn probe(name: &str, args: &Args) -> Vec<Query> {
     let shadow = needs_shadow(args).then(|| entry("shadow", name));
     shadow
         .into_iter()
-        .chain(args.is("generate_ssh_key").then(|| own_key(name, args)))
+        .chain(args.is("generate_ssh_key").then(|| user_key(name, args)))
         .collect()
 }
 
@@ -106,8 +106,9 @@ pub fn password(
 }
 
 fn key_file(args: &Args) -> String {
-    let usual = || format!(".ssh/id_{}", args.text("ssh_key_type").unwrap_or("rsa"));
-    args.given("ssh_key_file").map_or_else(usual, str::to_owned)
+    let default = || format!(".ssh/id_{}", args.text("ssh_key_type").unwrap_or("rsa"));
+    args.given("ssh_key_file")
+        .map_or_else(default, str::to_owned)
 }
 
 /// Sets `$key` to the path of the user's key.
@@ -119,7 +120,7 @@ fn locate(name: &str, args: &Args) -> Script {
 }
 
 /// Prints a line for the fingerprint and one for the public key, if there is a key.
-fn own_key(name: &str, args: &Args) -> Query {
+fn user_key(name: &str, args: &Args) -> Query {
     Query::script(&sh!(
         r#"{}
 [ -e "$key" ] || [ -e "$key.pub" ] || exit 0
@@ -142,7 +143,7 @@ pub fn key(
         .join(key_file(args))
         .display()
         .to_string();
-    let found = host.output(own_key(name, args))?;
+    let found = host.output(user_key(name, args))?;
     decision.returns("ssh_key_file", path.as_str());
     if !found.is_empty() && !args.is("force") {
         decision.returns("ssh_fingerprint", found.lines().next());
@@ -173,7 +174,7 @@ pub fn key(
     ]);
     decision.change(format!("generate the key {path}"), script);
     decision.effects.push((
-        own_key(name, args),
+        user_key(name, args),
         Answer::Unknown(format!("a plan does not generate {path}")),
     ));
     Ok(())

@@ -117,8 +117,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         Some(old) => modify(old, args, host, &mut decision)?,
     }
     let was = |at| old.as_ref().map(|old| old.field(at));
-    let usual_home = format!("/home/{name}");
-    let home = args.text("home").or(was(5)).unwrap_or(&usual_home);
+    let default_home = format!("/home/{name}");
+    let home = args.text("home").or(was(5)).unwrap_or(&default_home);
     let uid = args
         .count("uid")
         .or(was(2).and_then(|uid| uid.parse().ok()));

@@ -81,11 +81,11 @@ fn edit(text: &str, args: &Args) -> Result<String, Stop> {
         .text("marker")
         .unwrap_or("# {mark} ANSIBLE MANAGED BLOCK");
     let [begin, end] = [("marker_begin", "BEGIN"), ("marker_end", "END")]
-        .map(|(name, usual)| marker.replace("{mark}", args.text(name).unwrap_or(usual)));
+        .map(|(name, default)| marker.replace("{mark}", args.text(name).unwrap_or(default)));
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
     let last = |marker: &str| lines.iter().rposition(|line| bare(line) == marker);
     let (from, to) = match last(&begin).zip(last(&end)) {
-        Some((one, other)) => (one.min(other), one.max(other) + 1),
+        Some((a, b)) => (a.min(b), a.max(b) + 1),
         None if block(args).is_none() => return Ok(text.to_owned()),
         None => place(text, args)?.map_or((lines.len(), lines.len()), |at| (at, at)),
     };

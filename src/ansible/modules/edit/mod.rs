@@ -85,11 +85,11 @@ impl Original {
         decision: &mut Decision,
     ) -> Result<(), Stop> {
         self.becomes(text, args, host, decision)?;
-        let usual = Stat {
+        let default = Stat {
             mode: 0o644,
             ..Stat::default()
         };
-        let old = host.stat(Kind::Stat.of(&self.path))?.unwrap_or(&usual);
+        let old = host.stat(Kind::Stat.of(&self.path))?.unwrap_or(&default);
         let parts = [
             (text != self.text || !self.exists).then_some(msg),
             (Attributes::of(args).applied(old) != *old)

@@ -95,7 +95,7 @@ impl Line {
         }
     }
 
-    fn is_remark(&self) -> bool {
+    fn is_comment(&self) -> bool {
         matches!(self, Self::Other(text) if !text.trim_start().starts_with('@'))
     }
 }
@@ -169,9 +169,9 @@ fn edit(text: &str, args: &Args) -> Result<(Vec<String>, usize), Stop> {
         let added = Line::Rule(new_head.clone(), given.clone());
         let replacement = match state {
             "absent" => vec![],
-            "before" if is_new(edited.iter().rfind(|l| !l.is_remark())) => vec![line.clone()],
+            "before" if is_new(edited.iter().rfind(|l| !l.is_comment())) => vec![line.clone()],
             "before" => vec![added, line.clone()],
-            "after" if is_new(lines.iter().skip(at + 1).find(|l| !l.is_remark())) => {
+            "after" if is_new(lines.iter().skip(at + 1).find(|l| !l.is_comment())) => {
                 vec![line.clone()]
             }
             "after" => vec![line.clone(), added],

@@ -34,7 +34,7 @@ const PARTS: [(&str, &str); 3] = [
     ),
 ];
 
-/// Subsets that are always gathered, or that find nothing here.
+/// Subsets that are always gathered, or that are accepted and yield nothing.
 const OTHER_SUBSETS: &str = "min apparmor architecture caps chroot cmdline date_time distribution \
     distribution_major_version distribution_release distribution_version dns effective_group_ids \
     effective_user_id env facter fibre_channel_wwn fips is_chroot iscsi kernel kernel_version \

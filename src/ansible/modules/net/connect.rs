@@ -1,4 +1,4 @@
-//! A connection to a web server, from the host and with the host's proxies and authorities.
+//! A connection to a web server, from the host and with the host's proxies and CAs.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::base::shell::Script;
 use crate::base::tls::{AnyCertificate, client_config};
 use crate::sh;
 
-const LONGEST_PROXY_REPLY: usize = 16 << 10;
+const MAX_PROXY_REPLY: usize = 16 << 10;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
@@ -37,8 +37,8 @@ pub fn basic(user: &str, password: &str) -> String {
     )
 }
 
-/// The login that is written in `url`.
-pub fn login_in(url: &Url) -> Option<String> {
+/// The credentials in `url`, as the value of an `Authorization` header.
+pub fn credentials_in(url: &Url) -> Option<String> {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let password = Secret::new(decoded(url.password().unwrap_or_default()));
     (!url.username().is_empty()).then(|| basic(&decoded(url.username()), password.expose()))
@@ -64,11 +64,11 @@ fn is_exempt(name: &str, port: u16, exempt: &str) -> bool {
         })
 }
 
-async fn proxy_for(url: &Url, reach: &Reach) -> Result<Option<Url>, ActionError> {
+async fn proxy_for(url: &Url, ctx: &Reach) -> Result<Option<Url>, ActionError> {
     let script = Script::code(
         r#"printf '%s\n' "${http_proxy:-$HTTP_PROXY}" "${https_proxy:-$HTTPS_PROXY}" "${no_proxy:-$NO_PROXY}""#,
     );
-    let settings = reach.run(script).await?.text();
+    let settings = ctx.run(script).await?.text();
     let line = |at| settings.lines().nth(at).unwrap_or_default();
     let (proxy, (name, port)) = (line(usize::from(url.scheme() == "https")), endpoint(url));
     if proxy.is_empty() || is_exempt(name, port, line(2)) {
@@ -85,15 +85,15 @@ pub async fn open(
     url: &Url,
     limit: Duration,
     args: &Args,
-    reach: &Reach,
+    ctx: &Reach,
 ) -> Result<Connection, ActionError> {
     let proxy = if args.allows("use_proxy") {
-        proxy_for(url, reach).await?
+        proxy_for(url, ctx).await?
     } else {
         None
     };
     let (address, port) = endpoint(proxy.as_ref().unwrap_or(url));
-    let mut stream = match reach.host.dial_within(address, port, limit).await {
+    let mut stream = match ctx.host.dial_within(address, port, limit).await {
         Ok(stream) => stream,
         Err(error) if error.is_unreachable() => return Err(error.into()),
         Err(error) => return Err(error.message.into()),
@@ -104,7 +104,7 @@ pub async fn open(
             proxy,
         });
     }
-    let connector = TlsConnector::from(Arc::new(tls(args, reach).await?));
+    let connector = TlsConnector::from(Arc::new(tls(args, ctx).await?));
     let name =
         ServerName::try_from(endpoint(url).0.to_owned()).map_err(|error| error.to_string())?;
     let secure = async {
@@ -125,14 +125,14 @@ pub async fn open(
 
 async fn tunnel(stream: &mut impl Duplex, url: &Url, proxy: &Url) -> std::io::Result<()> {
     let target = format!("{}:{}", url.host_str().unwrap_or_default(), endpoint(url).1);
-    let login = login_in(proxy).map_or(String::new(), |login| {
-        format!("Proxy-Authorization: {login}\r\n")
+    let auth = credentials_in(proxy).map_or(String::new(), |auth| {
+        format!("Proxy-Authorization: {auth}\r\n")
     });
-    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{auth}\r\n");
     stream.write_all(request.as_bytes()).await?;
     stream.flush().await?;
     let mut reply = String::new();
-    while !reply.ends_with("\r\n\r\n") && reply.len() < LONGEST_PROXY_REPLY {
+    while !reply.ends_with("\r\n\r\n") && reply.len() < MAX_PROXY_REPLY {
         reply.push(stream.read_u8().await?.into());
     }
     match reply.split(' ').nth(1).unwrap_or_default() {
@@ -143,9 +143,9 @@ async fn tunnel(stream: &mut impl Duplex, url: &Url, proxy: &Url) -> std::io::Re
     }
 }
 
-async fn tls(args: &Args, reach: &Reach) -> Result<ClientConfig, ActionError> {
+async fn tls(args: &Args, ctx: &Reach) -> Result<ClientConfig, ActionError> {
     let read = async |script: Script, what: &str| {
-        Ok::<_, ActionError>(reach.run(script).await?.checked(what)?.stdout)
+        Ok::<_, ActionError>(ctx.run(script).await?.checked(what)?.stdout)
     };
     let builder = client_config().map_err(|error| error.to_string())?;
     let builder = if args.allows("validate_certs") {
@@ -159,7 +159,7 @@ echo 'the host trusts no authority: install ca-certificates' >&2; exit 1"#,
             ),
         };
         let (pem, mut roots) = (
-            read(script, "reading the authorities").await?,
+            read(script, "reading the CA certificates").await?,
             RootCertStore::empty(),
         );
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());

@@ -89,7 +89,11 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (url, dest) = (http::shown(args.required("url")?), args.required("dest")?);
     match is_right(args, host)? {
         Some(true) => keep(dest, "file already exists", args, host),
-        None => Ok(Decision::left_to(format!("download {url}"), args, download)),
+        None => Ok(Decision::deferred(
+            format!("download {url}"),
+            args,
+            download,
+        )),
         Some(false) => {
             let mut decision = result(dest, args);
             decision
@@ -104,7 +108,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             decision
                 .effects
                 .extend([Kind::Stat, Kind::Followed].map(|kind| (kind.of(dest), stat.clone())));
-            decision.sends(args, download);
+            decision.set_action(args, download);
             Ok(decision)
         }
     }
@@ -123,12 +127,12 @@ fn listed_sum<'a>(list: &'a str, name: &str) -> Option<&'a str> {
     )
 }
 
-async fn download(mut args: Args, reach: Reach) -> Result<Decision, ActionError> {
+async fn download(mut args: Args, ctx: Reach) -> Result<Decision, ActionError> {
     let (url, start) = (args.required("url")?.to_owned(), Instant::now());
     let shown = http::shown(&url);
     if let Some((algorithm, place)) = checksum(&args)?.filter(|(_, sum)| sum.contains("://")) {
         let (list, name) = (
-            http::text_at(place, &args, &reach).await?,
+            http::text_at(place, &args, &ctx).await?,
             write::name_of(&shown),
         );
         let sum = listed_sum(&list, name)
@@ -142,9 +146,9 @@ async fn download(mut args: Args, reach: Reach) -> Result<Decision, ActionError>
             .and_then(|stat| Some(stat.inode.as_ref()?.times[1]));
         Ok((is_right(args, host)?, host.is_directory(dest)?, modified))
     };
-    let (is_right, is_folder, modified) = reach.decide(probe(args), look).await?;
+    let (is_right, is_folder, modified) = ctx.decide(probe(args), look).await?;
     if is_right == Some(true) {
-        return reach
+        return ctx
             .decide(probe(args), |host| {
                 keep(dest, "file already exists", args, host)
             })
@@ -158,7 +162,7 @@ async fn download(mut args: Args, reach: Reach) -> Result<Decision, ActionError>
         }
     };
     if let Some(source) = url.strip_prefix("file://") {
-        return place(source, &path_for(write::name_of(source)), args, &reach).await;
+        return place(source, &path_for(write::name_of(source)), args, &ctx).await;
     }
     let mut request = Request::new(&url, 10, args)?;
     let modified = modified.filter(|_| is_right.is_none() && !is_folder && !args.is("force"));
@@ -168,21 +172,20 @@ async fn download(mut args: Args, reach: Reach) -> Result<Decision, ActionError>
             &time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string(),
         )?;
     }
-    let response = request.send(args, &reach).await?;
+    let response = request.send(args, &ctx).await?;
     let (status, msg) = (response.status.as_u16(), response.message());
     let mut decision = match status {
         304 => {
-            reach
-                .decide(probe(args), |host| keep(dest, &msg, args, host))
+            ctx.decide(probe(args), |host| keep(dest, &msg, args, host))
                 .await?
         }
         200..300 => {
             let path = path_for(&response.file_name());
-            let staged = reach
+            let staged = ctx
                 .stage(args.text("tmp_dest"), "download", response.reader())
                 .await?;
-            let placed = place(&staged.path, &path, args, &reach).await;
-            staged.used_by(placed, &reach).await?
+            let placed = place(&staged.path, &path, args, &ctx).await;
+            staged.used_by(placed, &ctx).await?
         }
         _ => Decision {
             failure: Some(Failure::new(format!("{shown}: {msg}"))),
@@ -203,7 +206,7 @@ async fn place(
     source: &str,
     dest: &str,
     args: &Args,
-    reach: &Reach,
+    ctx: &Reach,
 ) -> Result<Decision, ActionError> {
     let wanted = checksum(args)?;
     let mut queries = [
@@ -257,7 +260,7 @@ async fn place(
         decision.describes(dest, args, host);
         Ok(decision)
     };
-    reach.decide(queries, decide).await
+    ctx.decide(queries, decide).await
 }
 
 #[cfg(test)]

@@ -12,21 +12,21 @@ use reqwest::Url;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
-use super::connect::{self, basic, login_in};
+use super::connect::{self, basic, credentials_in};
 use crate::ansible::modules::action::Staged;
 use crate::ansible::modules::{ActionError, Args, Reach, Stop};
 use crate::ansible::template::text_of;
 use crate::sh;
 
-const MOST_REDIRECTS: usize = 10;
-const LARGEST_IN_MEMORY: u64 = 64 << 20;
+const MAX_REDIRECTS: usize = 10;
+const MAX_BODY_SIZE: u64 = 64 << 20;
 
 /// The given parameters, and those of every module that makes a request and a file.
 macro_rules! with_request {
-    ($($own:expr),* $(,)?) => {
+    ($($param:expr),* $(,)?) => {
         $crate::ansible::modules::attributes::with_attributes![
             $crate::ansible::modules::Param::required(&["url"], $crate::ansible::modules::Type::Text),
-            $($own,)*
+            $($param,)*
             $crate::ansible::modules::Param::optional(&["headers"], $crate::ansible::modules::Type::Any),
             $crate::ansible::modules::param::list(&["unredirected_headers"]),
             $crate::ansible::modules::param::text(&["http_agent"]),
@@ -44,7 +44,7 @@ macro_rules! with_request {
 }
 pub(super) use with_request;
 
-/// `url` without its login and query, which may be secret.
+/// `url` without its credentials and query, which may be secret.
 pub fn shown(url: &str) -> String {
     let url = url.split('?').next().unwrap_or(url);
     let Some((scheme, rest)) = url.split_once("://") else {
@@ -68,14 +68,14 @@ pub struct Response {
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// The server's own words for the status.
+    /// The status line's reason phrase.
     reason: String,
     body: Incoming,
     limit: Duration,
 }
 
 impl Request {
-    /// A GET with the task's headers. `seconds` is the usual `timeout`.
+    /// A GET with the task's headers. `seconds` is the default `timeout`.
     pub fn new(url: &str, seconds: u64, args: &Args) -> Result<Self, Stop> {
         let mut request = Self {
             url: Url::parse(url)
@@ -112,19 +112,19 @@ impl Request {
         inserted.map(drop).map_err(|error| error.to_string().into())
     }
 
-    /// Follows redirects, and answers a request for a login. Logins stay with the first server.
-    pub async fn send(mut self, args: &Args, reach: &Reach) -> Result<Response, ActionError> {
+    /// Follows redirects, and answers a 401. Only the first server gets the credentials.
+    pub async fn send(mut self, args: &Args, ctx: &Reach) -> Result<Response, ActionError> {
         let password = args.secret("url_password");
         let password = password.as_ref().map_or("", |secret| secret.expose());
         let given = args.given("url_username").map(|user| basic(user, password));
-        let mut login = given.or(login_in(&self.url));
-        if let Some(login) = login.take_if(|_| args.is("force_basic_auth")) {
-            self.set(AUTHORIZATION.as_str(), &login)?;
+        let mut auth = given.or(credentials_in(&self.url));
+        if let Some(auth) = auth.take_if(|_| args.is("force_basic_auth")) {
+            self.set(AUTHORIZATION.as_str(), &auth)?;
         }
-        for _ in 0..=MOST_REDIRECTS {
-            let response = self.send_once(args, reach).await?;
-            if let Some(login) = login.take_if(|_| response.status == StatusCode::UNAUTHORIZED) {
-                self.set(AUTHORIZATION.as_str(), &login)?;
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.send_once(args, ctx).await?;
+            if let Some(auth) = auth.take_if(|_| response.status == StatusCode::UNAUTHORIZED) {
+                self.set(AUTHORIZATION.as_str(), &auth)?;
                 continue;
             }
             let is_safe = self.method == Method::GET || self.method == Method::HEAD;
@@ -139,7 +139,7 @@ impl Request {
                 return Ok(response);
             };
             if next.origin() != self.url.origin() {
-                login = None;
+                auth = None;
                 for name in [AUTHORIZATION, COOKIE, HOST] {
                     self.headers.remove(name);
                 }
@@ -155,12 +155,12 @@ impl Request {
         Err("there are too many redirects".to_owned().into())
     }
 
-    async fn send_once(&self, args: &Args, reach: &Reach) -> Result<Response, ActionError> {
+    async fn send_once(&self, args: &Args, ctx: &Reach) -> Result<Response, ActionError> {
         let url = &self.url;
         if !["http", "https"].contains(&url.scheme()) {
             return Err(format!("{}:// is not supported", url.scheme()).into());
         }
-        let connection = connect::open(url, self.limit, args, reach).await?;
+        let connection = connect::open(url, self.limit, args, ctx).await?;
         let port = url.port().map_or(String::new(), |port| format!(":{port}"));
         let server = format!("{}{port}", url.host_str().unwrap_or_default());
         let query = url
@@ -180,8 +180,8 @@ impl Request {
         {
             request = request.header("content-length", 0);
         }
-        if let Some(login) = connection.proxy.as_ref().and_then(login_in) {
-            request = request.header(PROXY_AUTHORIZATION, login);
+        if let Some(auth) = connection.proxy.as_ref().and_then(credentials_in) {
+            request = request.header(PROXY_AUTHORIZATION, auth);
         }
         let request = self.headers.iter().fold(request, |request, (name, value)| {
             request.header(name, value)
@@ -203,7 +203,7 @@ impl Request {
             .map_err(|_| "the request timed out".to_owned())?;
         let (head, body) = answered.map_err(|error| error.to_string())?.into_parts();
         let reason = match head.extensions.get::<hyper::ext::ReasonPhrase>() {
-            Some(own) => String::from_utf8_lossy(own.as_bytes()).into_owned(),
+            Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
             None => head.status.canonical_reason().unwrap_or_default().into(),
         };
         Ok(Response {
@@ -267,11 +267,10 @@ impl Response {
         let mut bytes = Vec::new();
         let read = self
             .reader()
-            .take(LARGEST_IN_MEMORY + 1)
+            .take(MAX_BODY_SIZE + 1)
             .read_to_end(&mut bytes)
             .await;
-        match read.map_err(|error| format!("the reply broke off: {error}"))? as u64
-            > LARGEST_IN_MEMORY
+        match read.map_err(|error| format!("the reply broke off: {error}"))? as u64 > MAX_BODY_SIZE
         {
             true => Err("the reply is larger than 64 MiB: use get_url"
                 .to_owned()
@@ -281,8 +280,8 @@ impl Response {
     }
 }
 
-async fn get(url: &str, args: &Args, reach: &Reach) -> Result<Response, ActionError> {
-    let response = Request::new(url, 10, args)?.send(args, reach).await?;
+async fn get(url: &str, args: &Args, ctx: &Reach) -> Result<Response, ActionError> {
+    let response = Request::new(url, 10, args)?.send(args, ctx).await?;
     match response.status.is_success() {
         true => Ok(response),
         false => Err(format!("{}: {}", shown(url), response.message()).into()),
@@ -293,28 +292,27 @@ async fn get(url: &str, args: &Args, reach: &Reach) -> Result<Response, ActionEr
 pub(in crate::ansible::modules) async fn download(
     url: &str,
     args: &Args,
-    reach: &Reach,
+    ctx: &Reach,
 ) -> Result<Staged, ActionError> {
-    let response = get(url, args, reach).await?;
+    let response = get(url, args, ctx).await?;
     let name = if args.has("deb") {
         "download.deb".to_owned()
     } else {
         response.file_name()
     };
-    reach.stage(None, &name, response.reader()).await
+    ctx.stage(None, &name, response.reader()).await
 }
 
 /// The text at an HTTP or `file://` address.
-pub async fn text_at(url: &str, args: &Args, reach: &Reach) -> Result<String, ActionError> {
+pub async fn text_at(url: &str, args: &Args, ctx: &Reach) -> Result<String, ActionError> {
     let bytes = match url.strip_prefix("file://") {
         Some(path) => {
-            reach
-                .run(sh!("cat -- {}", path))
+            ctx.run(sh!("cat -- {}", path))
                 .await?
                 .checked(&format!("reading {path}"))?
                 .stdout
         }
-        None => get(url, args, reach).await?.bytes().await?,
+        None => get(url, args, ctx).await?.bytes().await?,
     };
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -322,7 +320,7 @@ pub async fn text_at(url: &str, args: &Args, reach: &Reach) -> Result<String, Ac
 #[cfg(test)]
 mod tests {
     #[test]
-    fn logins_and_queries_are_not_shown() {
+    fn credentials_and_queries_are_not_shown() {
         assert_eq!(
             super::shown("https://u:p@ss@h:1/a@b?token=x"),
             "https://h:1/a@b"

@@ -13,7 +13,7 @@ use crate::base::wait;
 use crate::sh;
 use crate::ssh::ErrorKind;
 
-/// Tells one boot from another. A container has its machine's boot id, but a first process of its own.
+/// Identifies a boot. A container shares its machine's boot id, so PID 1's start time is added.
 const BOOT: &str = "cat /proc/sys/kernel/random/boot_id && cut -d ' ' -f 22 /proc/1/stat";
 
 pub const REBOOT: Module = Module {
@@ -34,7 +34,7 @@ pub const REBOOT: Module = Module {
     compare: |args, _| {
         let mut decision = rebooted(Duration::ZERO);
         decision.service = Some(ServiceChange::Reboot);
-        decision.sends(args, reboot);
+        decision.set_action(args, reboot);
         Ok(decision)
     },
 };
@@ -50,7 +50,7 @@ pub const WAIT_FOR_CONNECTION: Module = Module {
     one_of: &[],
     probe: |_| Vec::new(),
     compare: |args, _| {
-        Ok(Decision::left_to(
+        Ok(Decision::deferred(
             "wait for the host".into(),
             args,
             wait_for_connection,
@@ -72,13 +72,13 @@ async fn until_answered(
     stale: Option<&str>,
     limit: Duration,
     args: &Args,
-    reach: &Reach,
+    ctx: &Reach,
 ) -> Result<(), ActionError> {
     let answered = wait::until(limit, || async {
         // A connection to a host that has gone down may never say so.
         let why = match timeout(
             seconds("connect_timeout", 20, args),
-            reach.run(script.clone()),
+            ctx.run(script.clone()),
         )
         .await
         {
@@ -91,7 +91,7 @@ async fn until_answered(
             Ok(Ok(_)) => return Ok(()),
             Ok(Err(error)) => error.message,
             Err(_) => {
-                reach.host.close().await;
+                ctx.host.close().await;
                 "it does not answer".to_owned()
             }
         };
@@ -103,23 +103,16 @@ async fn until_answered(
         .map_err(|why| format!("timed out waiting for the host: {why}"))?)
 }
 
-async fn wait_for_connection(args: Args, reach: Reach) -> Result<Decision, ActionError> {
+async fn wait_for_connection(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
     let start = Instant::now();
     sleep(seconds("delay", 0, &args)).await;
-    until_answered(
-        sh!(":"),
-        None,
-        seconds("timeout", 600, &args),
-        &args,
-        &reach,
-    )
-    .await?;
+    until_answered(sh!(":"), None, seconds("timeout", 600, &args), &args, &ctx).await?;
     let mut decision = Decision::default();
     decision.returns("elapsed", start.elapsed().as_secs());
     Ok(decision)
 }
 
-/// Whether `boot`, the output of [`BOOT`], is that of the machine that runs this program.
+/// Whether `boot`, the output of [`BOOT`], is that of the controller.
 fn is_controller(boot: &str) -> bool {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let (id, first) = (
@@ -127,18 +120,18 @@ fn is_controller(boot: &str) -> bool {
         read("/proc/1/stat"),
     );
     // Where there is no /proc, as on macOS, both are empty.
-    let own = id.split_whitespace().chain(first.split(' ').nth(21));
-    boot.split_whitespace().eq(own)
+    let local = id.split_whitespace().chain(first.split(' ').nth(21));
+    boot.split_whitespace().eq(local)
 }
 
-async fn reboot(args: Args, reach: Reach) -> Result<Decision, ActionError> {
-    if is_controller(&reach.run(Script::code(BOOT)).await?.text()) {
+async fn reboot(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+    if is_controller(&ctx.run(Script::code(BOOT)).await?.text()) {
         return Err("refusing to reboot the machine that runs provision"
             .to_owned()
             .into());
     }
     let boot = Script::code(args.given("boot_time_command").unwrap_or(BOOT));
-    let old = reach
+    let old = ctx
         .run(boot.clone())
         .await?
         .checked("reading the boot id")?
@@ -154,7 +147,7 @@ async fn reboot(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     let folders = [args.list("search_paths"), vec!["/usr/sbin", "/sbin"]].concat();
     let command = sh!("PATH={}:$PATH\n{}", folders.join(":"), command);
     let start = Instant::now();
-    match timeout(Duration::from_secs(20), reach.run(command)).await {
+    match timeout(Duration::from_secs(20), ctx.run(command)).await {
         // The shutdown may end the command before its reply.
         Ok(Ok(output)) if output.status < 128 => drop(output.checked("the reboot command")?),
         Ok(Err(error)) if error.kind != ErrorKind::Lost => return Err(error.into()),
@@ -162,9 +155,9 @@ async fn reboot(args: Args, reach: Reach) -> Result<Decision, ActionError> {
     }
     sleep(seconds("post_reboot_delay", 0, &args)).await;
     let limit = seconds("reboot_timeout", 600, &args);
-    until_answered(boot, Some(&old), limit, &args, &reach).await?;
+    until_answered(boot, Some(&old), limit, &args, &ctx).await?;
     let test = Script::code(args.given("test_command").unwrap_or(":"));
-    until_answered(test, None, limit, &args, &reach).await?;
+    until_answered(test, None, limit, &args, &ctx).await?;
     Ok(rebooted(start.elapsed()))
 }
 
@@ -174,12 +167,12 @@ mod tests {
 
     #[test]
     fn the_controller_knows_itself() {
-        let own = std::process::Command::new("sh")
+        let local = std::process::Command::new("sh")
             .args(["-c", BOOT])
             .output()
             .unwrap();
-        let own = String::from_utf8(own.stdout).unwrap();
-        assert!(is_controller(&own));
-        assert!(!is_controller(&format!("{}1\n", own.trim())));
+        let local = String::from_utf8(local.stdout).unwrap();
+        assert!(is_controller(&local));
+        assert!(!is_controller(&format!("{}1\n", local.trim())));
     }
 }

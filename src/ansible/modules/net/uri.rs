@@ -47,7 +47,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     match command::ruled_out(args, host, &mut decision)? {
         Some(reason) => decision.returns("stdout", format!("skipped, since {reason}")),
         None => {
-            decision = Decision::left_to(format!("ask {}", shown(args.required("url")?)), args, ask)
+            decision =
+                Decision::deferred(format!("ask {}", shown(args.required("url")?)), args, send)
         }
     }
     decision.skips_check = true;
@@ -73,7 +74,7 @@ fn form(body: &Value) -> Option<String> {
     Some(url.query().unwrap_or_default().to_owned())
 }
 
-async fn request(args: &Args, reach: &Reach) -> Result<Request, ActionError> {
+async fn request(args: &Args, ctx: &Reach) -> Result<Request, ActionError> {
     let mut request = Request::new(args.required("url")?, 30, args)?;
     let method = args.text("method").unwrap_or("GET").to_uppercase();
     request.method = method
@@ -85,8 +86,7 @@ async fn request(args: &Args, reach: &Reach) -> Result<Request, ActionError> {
     );
     request.body = match args.given("src") {
         Some(path) if args.is("remote_src") => {
-            reach
-                .run(sh!("cat -- {}", path))
+            ctx.run(sh!("cat -- {}", path))
                 .await?
                 .checked("reading `src`")?
                 .stdout
@@ -143,20 +143,20 @@ fn headers(response: &Response) -> Vars {
         Vars::from_iter(pairs.map(|(name, value)| (name.into(), value.into()))).into(),
     );
     found.insert("cookies_string".into(), cookies.join("; ").into());
-    // A server does not get to say how the task went.
+    // A header must not set the task's status or facts.
     found.retain(|name, _| {
         !["changed", "failed", "skipped"].contains(&name.as_str()) && !name.starts_with("ansible_")
     });
     found
 }
 
-async fn ask(args: Args, reach: Reach) -> Result<Decision, ActionError> {
-    let (start, request) = (Instant::now(), request(&args, &reach).await?);
+async fn send(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+    let (start, request) = (Instant::now(), request(&args, &ctx).await?);
     let asked = request.url.clone();
     let mut wanted = args.list("status_code");
     wanted.extend(wanted.is_empty().then_some("200"));
     let mut decision = Decision::default();
-    let (status, msg, url, content) = match request.send(&args, &reach).await {
+    let (status, msg, url, content) = match request.send(&args, &ctx).await {
         Err(ActionError::Task(Stop::Failed(failure))) => (
             "-1".to_owned(),
             format!("Request failed: {failure}"),
@@ -179,14 +179,14 @@ async fn ask(args: Args, reach: Reach) -> Result<Decision, ActionError> {
                 .text("dest")
                 .filter(|_| wanted.contains(&status.as_str()) && status != "304")
             {
-                decision = reach
+                decision = ctx
                     .decide(write::probe(dest), |host| {
                         store(&content, dest, &name, &args, host)
                     })
                     .await?;
             }
-            let own = std::mem::replace(&mut decision.result, headers);
-            decision.result.extend(own);
+            let stored = std::mem::replace(&mut decision.result, headers);
+            decision.result.extend(stored);
             if let Some(value) = serde_json::from_slice::<Value>(&content)
                 .ok()
                 .filter(|_| is_json)

@@ -13,7 +13,7 @@ use crate::ansible::template::Pattern;
 use crate::base::event::Failure;
 use crate::sh;
 
-const LONGEST_GREETING: usize = 1 << 20;
+const MAX_BANNER_SIZE: usize = 1 << 20;
 
 pub const WAIT_FOR: Module = Module {
     names: &["wait_for"],
@@ -38,8 +38,8 @@ pub const WAIT_FOR: Module = Module {
     compare,
 };
 
-pub fn seconds(name: &str, usual: u64, args: &Args) -> Duration {
-    Duration::from_secs(args.count(name).unwrap_or(usual))
+pub fn seconds(name: &str, default: u64, args: &Args) -> Duration {
+    Duration::from_secs(args.count(name).unwrap_or(default))
 }
 
 fn address(args: &Args) -> &str {
@@ -56,7 +56,7 @@ fn subject(args: &Args) -> String {
 
 fn compare(args: &Args, _: &Observed) -> Result<Decision, Stop> {
     args.either("port", "path")?;
-    Ok(Decision::left_to(
+    Ok(Decision::deferred(
         format!("wait for {}", subject(args)),
         args,
         wait,
@@ -64,10 +64,10 @@ fn compare(args: &Args, _: &Observed) -> Result<Decision, Stop> {
 }
 
 /// What the file holds or the port says, if it is there.
-async fn look(
+async fn poll(
     pattern: Option<&Pattern>,
     args: &Args,
-    reach: &Reach,
+    ctx: &Reach,
 ) -> Result<Option<String>, ActionError> {
     if let Some(path) = args.text("path") {
         let read = sh!(
@@ -75,14 +75,14 @@ async fn look(
             p = path,
             wanted = pattern.is_some()
         );
-        let output = reach.run(read).await?;
+        let output = ctx.run(read).await?;
         return Ok(output.success().then(|| output.text()));
     }
     let port = u16::try_from(args.count("port").unwrap_or(0))
         .map_err(|_| "`port` is too large".to_owned())?;
     if args.text("state") == Some("drained") {
         let list = sh!("ss -Htn state connected sport = {}", format!(":{port}"));
-        let listed = reach.run(list).await?.checked("ss")?.text();
+        let listed = ctx.run(list).await?.checked("ss")?.text();
         let peers = listed
             .lines()
             .filter_map(|line| Some(line.split_whitespace().last()?.rsplit_once(':')?.0));
@@ -93,27 +93,27 @@ async fn look(
             .map(str::to_owned));
     }
     let limit = seconds("connect_timeout", 5, args);
-    let mut stream = match reach.host.dial_within(address(args), port, limit).await {
+    let mut stream = match ctx.host.dial_within(address(args), port, limit).await {
         Ok(stream) => stream,
         Err(error) if error.is_unreachable() => return Err(error.into()),
         Err(_) => return Ok(None),
     };
-    let mut said = Vec::new();
-    let is_awaited = |said: &[u8]| {
-        pattern.is_some_and(|p| p.is_match(&String::from_utf8_lossy(said)) == Ok(false))
+    let mut banner = Vec::new();
+    let is_awaited = |banner: &[u8]| {
+        pattern.is_some_and(|p| p.is_match(&String::from_utf8_lossy(banner)) == Ok(false))
     };
-    while is_awaited(&said) && said.len() < LONGEST_GREETING {
+    while is_awaited(&banner) && banner.len() < MAX_BANNER_SIZE {
         if !matches!(
-            timeout(limit, stream.read_buf(&mut said)).await,
+            timeout(limit, stream.read_buf(&mut banner)).await,
             Ok(Ok(1..))
         ) {
             break;
         }
     }
-    Ok(Some(String::from_utf8_lossy(&said).into_owned()))
+    Ok(Some(String::from_utf8_lossy(&banner).into_owned()))
 }
 
-async fn wait(args: Args, reach: Reach) -> Result<Decision, ActionError> {
+async fn wait(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
     let (start, limit) = (Instant::now(), seconds("timeout", 300, &args));
     let state = args.text("state").unwrap_or("started");
     let wants_it = ["started", "present"].contains(&state);
@@ -131,7 +131,7 @@ async fn wait(args: Args, reach: Reach) -> Result<Decision, ActionError> {
         sleep(limit).await;
     }
     while args.has("port") || args.has("path") {
-        let seen = look(pattern.as_ref(), &args, &reach).await?;
+        let seen = poll(pattern.as_ref(), &args, &ctx).await?;
         match (&seen, &pattern) {
             (Some(text), Some(pattern)) => {
                 if let Some(found) = pattern.within(Duration::MAX).search(text)? {
@@ -174,7 +174,7 @@ async fn wait(args: Args, reach: Reach) -> Result<Decision, ActionError> {
             about.describes(path, &args, host);
             Ok(about.result)
         };
-        let about = reach.decide(vec![Kind::Stat.of(path)], describe).await?;
+        let about = ctx.decide(vec![Kind::Stat.of(path)], describe).await?;
         decision.result.extend(about);
     }
     decision.returns("elapsed", start.elapsed().as_secs());

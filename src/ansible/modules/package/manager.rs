@@ -135,7 +135,7 @@ printf '#!/bin/sh\n# for one task of provision\nexit %s\n' {} >$policy && chmod 
     }
 
     /// What apt would do, without writing its caches.
-    pub fn rehearsal(&self, words: &[&str]) -> Query {
+    pub fn simulation(&self, words: &[&str]) -> Query {
         Query::script(&sh!(
             "LC_ALL=C apt-get -qsy -oDir::Cache::pkgcache= -oDir::Cache::srcpkgcache= -oDir::Log::Planner= {} {} || echo Fails",
             self.options(words),
@@ -173,7 +173,7 @@ touch /var/lib/apt/lists
     }
 
     /// Lists that are missing or stale show in a failed command, so only that updates them.
-    pub fn with_lists(&self, words: &[&str], update_first: bool) -> Script {
+    pub fn run_with_update(&self, words: &[&str], update_first: bool) -> Script {
         let (run, update) = (self.run(words), self.update());
         if update_first {
             return sh!("{} && {}", update, run);
@@ -205,9 +205,9 @@ pub fn watched(script: Script) -> Script {
 
 /// The line in which apt, dpkg or dnf names the lock and the process that holds it.
 pub fn lock_holder(output: &Output) -> Option<String> {
-    let said = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     let signs = ["Could not get lock", "locked by"];
-    let line = said
+    let line = stderr
         .lines()
         .find(|line| signs.iter().any(|sign| line.contains(sign)))?;
     Some(line.trim_start_matches("E: ").to_owned())

@@ -54,7 +54,7 @@ fn asks_for_nothing(args: &Args) -> bool {
             .any(|name| args.has(name))
 }
 
-fn minds_lists(args: &Args) -> bool {
+fn wants_update(args: &Args) -> bool {
     args.is("update_cache") || args.count("cache_valid_time").is_some_and(|time| time > 0)
 }
 
@@ -62,7 +62,7 @@ fn probe(args: &Args) -> Vec<Query> {
     if asks_for_nothing(args) {
         return Vec::new();
     }
-    let age = minds_lists(args).then(lists_age);
+    let age = wants_update(args).then(lists_age);
     [Some(installed()), age, args.text("deb").map(deb_identity)]
         .into_iter()
         .flatten()
@@ -74,7 +74,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         return Ok(Decision::default());
     }
     if let Some(url) = args.text("deb").filter(|deb| deb.contains("://")) {
-        return Ok(Decision::left_to(
+        return Ok(Decision::deferred(
             format!("download {}", http::shown(url)),
             args,
             with_downloaded_deb,
@@ -101,7 +101,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     {
         return Err(format!("{tool} has no `{name}`").into());
     }
-    let age = if is_apt && minds_lists(args) {
+    let age = if is_apt && wants_update(args) {
         host.output(lists_age())?
     } else {
         String::new()
@@ -111,7 +111,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let is_fresh = seconds
         .zip(args.count("cache_valid_time"))
         .is_some_and(|(age, valid)| age < valid);
-    let updates = minds_lists(args) && (is_stale || !is_fresh);
+    let updates = wants_update(args) && (is_stale || !is_fresh);
     let mut work = Work {
         manager: Manager { is_apt, args },
         host,
@@ -148,13 +148,11 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     Ok(decision)
 }
 
-async fn with_downloaded_deb(args: Args, reach: Reach) -> Result<Decision, ActionError> {
-    let staged = http::download(args.required("deb")?, &args, &reach).await?;
+async fn with_downloaded_deb(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+    let staged = http::download(args.required("deb")?, &args, &ctx).await?;
     let args = args.with("deb", staged.path.as_str());
-    let decided = reach
-        .decide(probe(&args), |host| compare(&args, host))
-        .await;
-    staged.used_by(decided, &reach).await
+    let decided = ctx.decide(probe(&args), |host| compare(&args, host)).await;
+    staged.used_by(decided, &ctx).await
 }
 
 #[cfg(test)]
@@ -171,12 +169,12 @@ mod tests {
             .answer(deb_identity("/new.deb"), "mawk=1.4-1")
             .answer(lists_age(), "50\n");
         let plain = super::super::table::args(&APT, "{}");
-        let rehearsal = Manager {
+        let simulation = Manager {
             is_apt: true,
             args: &plain,
         }
-        .rehearsal(&["install", "mawk"]);
-        let host = host.answer(rehearsal, "Inst mawk [1.3-4] (1.4-1)\n");
+        .simulation(&["install", "mawk"]);
+        let host = host.answer(simulation, "Inst mawk [1.3-4] (1.4-1)\n");
         check(
             &PACKAGE,
             &host,

@@ -51,7 +51,7 @@ impl Work<'_> {
                 self.attempt("upgrade all packages", words)?;
             }
             ("fixed", _) => self.attempt(
-                "mend broken packages",
+                "fix broken packages",
                 &[&["install", "--fix-broken"], &names[..]].concat(),
             )?,
             _ if names.is_empty() && args.is("autoremove") => {
@@ -85,20 +85,21 @@ impl Work<'_> {
     fn run(&mut self, summary: String, words: &[&str]) {
         let script = self
             .manager
-            .with_lists(words, std::mem::take(&mut self.updates));
+            .run_with_update(words, std::mem::take(&mut self.updates));
         self.decision.change(summary, script);
     }
 
-    /// Runs a command whose effect the list of installed packages does not foretell.
+    /// Runs a command whose effect cannot be predicted from the list of installed packages.
     fn attempt(&mut self, summary: &str, words: &[&str]) -> Result<(), Stop> {
         if self.manager.is_apt && !self.updates {
-            let said = self.host.output(self.manager.rehearsal(words))?;
-            let says = |starts: &[&str]| {
-                said.lines()
+            let output = self.host.output(self.manager.simulation(words))?;
+            let has_line = |starts: &[&str]| {
+                output
+                    .lines()
                     .any(|line| starts.iter().any(|start| line.starts_with(start)))
             };
-            if !says(&["Fails"]) {
-                if says(&["Inst ", "Remv ", "Purg ", "Del "]) {
+            if !has_line(&["Fails"]) {
+                if has_line(&["Inst ", "Remv ", "Purg ", "Del "]) {
                     self.run(summary.to_owned(), words);
                 }
                 return Ok(());
@@ -106,7 +107,7 @@ impl Work<'_> {
         }
         let mut script = self
             .manager
-            .with_lists(words, std::mem::take(&mut self.updates));
+            .run_with_update(words, std::mem::take(&mut self.updates));
         if let (false, ["install", "--best", names @ ..]) = (self.manager.is_apt, words) {
             script = sh!(
                 "{} && {}",
@@ -178,7 +179,7 @@ impl Work<'_> {
             format!("install {}", missing.join(", ")),
             [&["install"], &missing[..]].concat(),
         );
-        // Groups, files and ranges are not in the list.
+        // Groups, files and version ranges are not in the list.
         if missing
             .iter()
             .any(|name| name.contains(['@', '/', '<', '>']))
