@@ -41,7 +41,7 @@ impl Parser {
             location: at.clone(),
         };
         let faults_before = self.problems.0.len();
-        let [direct, extra] = nodes;
+        let [direct, _] = nodes;
         let takes_line = ["cmd", "file"]
             .iter()
             .any(|key| call.param(key).is_some_and(|p| p.name() != "*"));
@@ -54,11 +54,7 @@ impl Parser {
                     .0
                     .is_empty()
         };
-        for node in [direct, extra]
-            .into_iter()
-            .flatten()
-            .filter(|node| !node.is_null())
-        {
+        for node in nodes.into_iter().flatten().filter(|node| !node.is_null()) {
             match node.as_text() {
                 Some(line) if is_one_map(node, line) => {
                     call.spread.push(super::keywords::written(node))
@@ -139,11 +135,8 @@ impl Parser {
         }
         let written = value(param.kind);
         self.check_typed(key, &written, param.kind);
-        if call
-            .args
-            .insert(name.to_owned(), (param.kind, written))
-            .is_some()
-        {
+        let earlier = call.args.insert(name.to_owned(), (param.kind, written));
+        if earlier.is_some() {
             self.fault(at, format!("`{name}` is given twice"));
         }
     }

@@ -67,8 +67,8 @@ impl Runner<'_, '_> {
 
     /// On this machine a path starts at the playbook's folder, as it does in Ansible.
     pub fn working_dir(&self) -> Option<PathBuf> {
-        let seat = self.run.seat.filter(|_| self.target.host.is_local())?;
-        Some(seat.fleet().folder.clone())
+        let fleet = self.fleet().filter(|_| self.target.host.is_local())?;
+        Some(fleet.folder.clone())
     }
 
     /// Whatever a task with an unknown result is about may or may not have changed.
@@ -163,10 +163,8 @@ impl Runner<'_, '_> {
                 attempt.update_result();
                 return Ok(attempt);
             }
-            self.run.step.progress(format!(
-                "{}: retry {tries} of {retries}",
-                task.title(&scope)
-            ));
+            let text = format!("{}: retry {tries} of {retries}", task.title(&scope));
+            self.run.step.progress(text);
             tokio::time::sleep(delay).await;
             self.cache.observed.clear();
         }
@@ -192,12 +190,10 @@ impl Runner<'_, '_> {
         };
 
         if let Some(owner) = self.run.owner {
-            let allow = |path: &String| owner.allow_write(self.target.host.name(), path);
-            decision
-                .touches
-                .iter()
-                .try_for_each(allow)
-                .map_err(Halt::Fatal)?;
+            let host = self.target.host.name();
+            for path in &decision.touches {
+                owner.allow_write(host, path).map_err(Halt::Fatal)?;
+            }
         }
 
         let mut newly_pending = BTreeSet::new();
@@ -212,21 +208,16 @@ impl Runner<'_, '_> {
             if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())
             {
                 let what = decision.needs_a_run.clone().unwrap_or(summary(&decision));
-                return Ok(Attempt::withheld(
-                    &what,
-                    decision.result,
-                    decision.is_command,
-                ));
+                let attempt = Attempt::withheld(&what, decision.result, decision.is_command);
+                return Ok(attempt);
             }
             if let Some(what) = &decision.needs_a_run {
                 return Err(Halt::Unknown(format!("a plan does not {what}")));
             }
             let is_judged = task.register.is_some() || !task.changed_when.is_empty();
             if decision.changed_if.is_some() || (decision.is_command && is_judged) {
-                return Err(Halt::Unknown(format!(
-                    "a plan does not {}",
-                    summary(&decision)
-                )));
+                let what = summary(&decision);
+                return Err(Halt::Unknown(format!("a plan does not {what}")));
             }
         } else if !decision.script.is_empty() || decision.action.is_some() {
             let none = BTreeSet::new();
@@ -256,19 +247,11 @@ impl Runner<'_, '_> {
         decision
             .result
             .extend(tries.map(|tries| ("attempts".to_owned(), tries.into())));
-        if decision
-            .result
-            .get("skipped")
-            .is_some_and(|skipped| skipped == true)
-        {
-            return Ok(Attempt::new(
-                Effect::Skipped,
-                Vec::new(),
-                None,
-                decision.result,
-            ));
+        let result = decision.result;
+        if result.get("skipped").is_some_and(|skipped| skipped == true) {
+            return Ok(Attempt::new(Effect::Skipped, Vec::new(), None, result));
         }
-        let mut attempt = Attempt::new(Effect::Made, decision.changes, failure, decision.result);
+        let mut attempt = Attempt::new(Effect::Made, decision.changes, failure, result);
         if !(invocation.only_compares && decision.is_command) {
             self.judge(&mut attempt, invocation)?;
         }
@@ -308,10 +291,8 @@ impl Runner<'_, '_> {
         if !task.failed_when.is_empty() {
             let scope = publish(self, attempt);
             let output = printed(&attempt.result);
-            let failure = attempt
-                .failure
-                .take()
-                .unwrap_or(Failure::new("`failed_when` holds").with_output(output));
+            let fallback = Failure::new("`failed_when` holds").with_output(output);
+            let failure = attempt.failure.take().unwrap_or(fallback);
             let holds = all_hold(&task.failed_when, &scope)?;
             attempt.failure = holds.then_some(failure);
             attempt
@@ -324,12 +305,8 @@ impl Runner<'_, '_> {
 
     fn assume(&mut self, effects: &[(Query, Answer)]) {
         if self.run.mode == Mode::Plan {
-            for observed in self
-                .cache
-                .observed
-                .values_mut()
-                .chain([&mut self.cache.assumed])
-            {
+            let cache = &mut self.cache;
+            for observed in cache.observed.values_mut().chain([&mut cache.assumed]) {
                 effects
                     .iter()
                     .for_each(|(query, answer)| observed.assume(query, answer));

@@ -159,17 +159,12 @@ pub(super) fn described(host: &Host) -> Layer {
     let (target, kind) = (host.target(), if host.is_local() { "local" } else { "ssh" });
     let mut vars = Vars::from_iter([("ansible_connection".into(), kind.into())]);
     let address = Some(target.address.as_str().into());
-    let (user, port) = (
-        target.user.clone().map(Value::from),
-        target.port.map(Value::from),
-    );
+    let user = target.user.clone().map(Value::from);
+    let port = target.port.map(Value::from);
     for (name, value) in [("host", address), ("user", user), ("port", port)] {
         for prefix in ["ansible", "ansible_ssh"] {
-            vars.extend(
-                value
-                    .clone()
-                    .map(|value| (format!("{prefix}_{name}"), value)),
-            );
+            let key = format!("{prefix}_{name}");
+            vars.extend(value.clone().map(|value| (key, value)));
         }
     }
     Layer::data(Rank::RoleDefaults, &vars)

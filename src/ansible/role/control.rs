@@ -54,7 +54,8 @@ impl Runner<'_, '_> {
                 self.cache.observed.clear();
             }
             (Meta::ClearFacts, Some(seat)) => {
-                seat.fleet().templar.forget(seat.name(), Rank::Facts);
+                let templar = &seat.fleet().templar;
+                templar.forget(seat.name(), Rank::Facts);
             }
             (Meta::ClearHostErrors, Some(seat)) => seat.fleet().clear_failures(&seat.cast().all),
             _ => {}
@@ -126,7 +127,8 @@ impl Runner<'_, '_> {
             }
             Some(time) => {
                 prompt.into_iter().for_each(|p| self.run.step.message(p));
-                let stop = self.playing().map(|p| p.stop.clone()).unwrap_or_default();
+                let stop = self.playing().map(|p| p.stop.clone());
+                let stop = stop.unwrap_or_default();
                 stop.run_until_cancelled(tokio::time::sleep(time)).await;
             }
             None => {
@@ -163,7 +165,8 @@ impl Runner<'_, '_> {
         };
         let mut vars = Vars::new();
         let (host, groups) = if call.name == "group_by" {
-            (seat.name(), vec![args.required("key")?.replace(' ', "-")])
+            let group = args.required("key")?.replace(' ', "-");
+            (seat.name(), vec![group])
         } else {
             let given = args.values.clone().into_iter();
             vars.extend(given.map(|(key, value)| (key, vars_files::literal(value))));

@@ -156,6 +156,10 @@ impl Fleet {
         lock(&self.failed).retain(|host| !hosts.contains(host));
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        matches!(&self.playing, Some(play) if play.stop.is_cancelled())
+    }
+
     pub fn has_failures(&self) -> bool {
         !lock(&self.failed).is_empty()
     }

@@ -46,21 +46,17 @@ impl TaskTarget {
 
 impl Runner<'_, '_> {
     async fn queue(&self, task: &Task, host: &str, most: usize) -> Option<OwnedSemaphorePermit> {
-        let gate = self.run.seat?.fleet().throttle(&task.location, host, most);
+        let gate = self.fleet()?.throttle(&task.location, host, most);
         let permit = Semaphore::acquire_owned(gate);
         self.run.step.without_fork(permit).await.ok()
     }
 
     /// The variables that say how to reach the host of a task, and whom to become there.
     pub fn scope_of_target(&self, context: &Context) -> Scope {
-        match (self.run.seat, &self.target.delegate) {
-            (Some(seat), Some(name)) => {
-                let host_scope = seat.fleet().templar().scope(name);
-                context.scope(
-                    &self
-                        .role
-                        .base(&host_scope, Some(seat.fleet()), self.run.mode),
-                )
+        match (self.fleet(), &self.target.delegate) {
+            (Some(fleet), Some(name)) => {
+                let scope = fleet.templar().scope(name);
+                context.scope(&self.role.base(&scope, Some(fleet), self.run.mode))
             }
             _ => match self.strategy.variables() {
                 Some(batch) => context.scope(&self.base.with(batch)),

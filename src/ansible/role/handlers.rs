@@ -107,18 +107,11 @@ impl Runner<'_, '_> {
 
     /// Takes on the handlers of an included role.
     pub fn add_handlers(&mut self, handlers: &[Handler], around: &Context) {
-        for handler in handlers
-            .iter()
-            .map(|handler| Arc::new(handler.within(around)))
-        {
-            match self
-                .handlers
-                .all
-                .iter_mut()
-                .find(|old| handler.replaces(old))
-            {
+        let all = &mut self.handlers.all;
+        for handler in handlers.iter().map(|h| Arc::new(h.within(around))) {
+            match all.iter_mut().find(|old| handler.replaces(old)) {
                 Some(old) => *old = handler,
-                None => self.handlers.all.push(handler),
+                None => all.push(handler),
             }
         }
         self.claim();
@@ -145,11 +138,8 @@ impl Runner<'_, '_> {
     /// Writes to the state directory. A plan never does.
     pub async fn record(&self, script: Script) -> Result<(), Halt> {
         if self.run.mode == Mode::Apply && !script.is_empty() {
-            let output = self
-                .target
-                .inventory_host
-                .run(&self.state_dir.user, &script)
-                .await?;
+            let host = &self.target.inventory_host;
+            let output = host.run(&self.state_dir.user, &script).await?;
             output
                 .checked("recording the role's state on the host")
                 .map_err(Halt::Fatal)?;
@@ -323,22 +313,13 @@ impl Runner<'_, '_> {
         let paths: Vec<&str> = paths.split_terminator('\0').collect();
         let handlers = self.handlers.after_restore.clone();
         self.mark_pending(&handlers, &[]).await?;
-        self.record(
-            paths
-                .iter()
-                .map(|path| self.state_dir.put_back(path))
-                .collect(),
-        )
-        .await?;
+        let script = Script::from_iter(paths.iter().map(|path| self.state_dir.put_back(path)));
+        self.record(script).await?;
         self.cache.observed.clear();
         self.cache.assumed.after_change = true;
-        let changes = paths
-            .iter()
-            .map(|path| Change::new(format!("restore {path}")));
-        self.run.step.task(
-            "Put the previous files back",
-            Outcome::Changed(changes.collect()),
-        );
+        let change = |path: &&str| Change::new(format!("restore {path}"));
+        let outcome = Outcome::Changed(paths.iter().map(change).collect());
+        self.run.step.task("Put the previous files back", outcome);
         if restarts {
             self.flush(true).await?;
         }

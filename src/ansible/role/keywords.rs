@@ -82,10 +82,8 @@ pub fn is_passed_down(key: &str) -> bool {
 }
 
 pub fn keywords() -> impl Iterator<Item = &'static str> {
-    let lists = [PASSED_DOWN, ON_LOOPS, ON_CALLS, OTHERS]
-        .into_iter()
-        .flatten()
-        .copied();
+    let lists = [PASSED_DOWN, ON_LOOPS, ON_CALLS, OTHERS];
+    let lists = lists.into_iter().flatten().copied();
     lists.chain(SETTINGS.iter().map(|(name, _)| *name))
 }
 
@@ -149,10 +147,8 @@ impl Parser {
         };
         let collections = self.words(node.get("collections"));
         self.origin.collections.splice(..0, collections);
-        for (module, _, arguments) in one_or_many(node.get("module_defaults"))
-            .iter()
-            .flat_map(Node::entries)
-        {
+        let defaults = one_or_many(node.get("module_defaults"));
+        for (module, _, arguments) in defaults.iter().flat_map(Node::entries) {
             self.origin.has_defaults = true;
             (context.module_defaults).push((short_name(module).to_owned(), written(arguments)));
         }
@@ -174,14 +170,9 @@ impl Parser {
     }
 
     pub fn check_async(&mut self, task: &Node) {
-        let is_zero = |key| {
-            task.get(key)
-                .is_some_and(|node| node.as_text() == Some("0"))
-        };
-        if let Some(limit) = task
-            .get("async")
-            .filter(|_| is_zero("poll") && !is_zero("async"))
-        {
+        let is_zero = |key| task.get(key).and_then(Node::as_text) == Some("0");
+        let is_detached = is_zero("poll") && !is_zero("async");
+        if let Some(limit) = task.get("async").filter(|_| is_detached) {
             let fault = "`async` with `poll: 0` is not supported: a task is always waited for";
             self.fault(&limit.location, fault);
         }
@@ -210,10 +201,8 @@ impl Parser {
     pub fn check_typed(&mut self, name: &str, written: &Written, kind: Type) {
         let Written { value, at } = written;
         if kind == Type::Expressions {
-            for expression in value
-                .as_array()
-                .map_or(std::slice::from_ref(value), Vec::as_slice)
-            {
+            let single = std::slice::from_ref(value);
+            for expression in value.as_array().map_or(single, Vec::as_slice) {
                 self.problems
                     .take(template::check_condition(&text_of(expression), at));
             }
@@ -285,13 +274,8 @@ impl Parser {
         for (key, at, _) in control.into_iter().flat_map(Node::entries) {
             if !known.contains(&key) {
                 let message = format!("`loop_control` has no `{key}`");
-                self.problems.push(unknown(
-                    at,
-                    message,
-                    key,
-                    known,
-                    &format!("it takes {}", known.join(", ")),
-                ));
+                let help = format!("it takes {}", known.join(", "));
+                self.problems.push(unknown(at, message, key, known, &help));
             }
         }
         let option = |name| control?.get(name);

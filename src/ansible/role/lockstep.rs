@@ -74,8 +74,9 @@ pub struct Seat {
 impl Cast {
     pub fn variables(&self, fleet: &Fleet) -> Layer {
         let batch: Value = fleet.without_failed(&self.batch).into();
+        let active: Value = fleet.without_failed(&self.all).into();
         let vars = [
-            ("ansible_play_hosts", fleet.without_failed(&self.all).into()),
+            ("ansible_play_hosts", active),
             ("ansible_play_hosts_all", self.all.to_vec().into()),
             ("ansible_play_batch", batch.clone()),
             ("play_hosts", batch),
@@ -112,7 +113,8 @@ impl Cast {
             index,
             name: name.clone(),
         };
-        lockstep.cast.batch.iter().enumerate().map(seat).collect()
+        let names = lockstep.cast.batch.iter();
+        names.enumerate().map(seat).collect()
     }
 }
 
@@ -158,6 +160,10 @@ impl Seat {
 
     pub(super) fn cast(&self) -> &Cast {
         &self.lockstep.cast
+    }
+
+    pub(super) fn is_linear(&self) -> bool {
+        !self.cast().is_free
     }
 
     pub(super) fn status(&self) -> BatchStatus {

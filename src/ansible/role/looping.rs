@@ -92,13 +92,8 @@ impl LoopItem {
             Some(label) => scope.resolve(&label.value, &label.at).ok()??,
             None => self.vars.get(&items.variable)?.clone(),
         };
-        Some(
-            redact(&text_of(&label))
-                .chars()
-                .take_while(|c| *c != '\n')
-                .take(60)
-                .collect(),
-        )
+        let label = redact(&text_of(&label)).to_string();
+        Some(label.chars().take_while(|c| *c != '\n').take(60).collect())
     }
 }
 
@@ -146,10 +141,8 @@ impl Runner<'_, '_> {
 
         if let Effect::Unknown(reason) = &whole.effect {
             self.handlers.possible.extend(handlers);
-            let reason = format!("it depends on `{title}`: {reason}")
-                .chars()
-                .take(200)
-                .collect::<String>();
+            let reason = format!("it depends on `{title}`: {reason}");
+            let reason: String = reason.chars().take(200).collect();
             for name in task.register.iter().chain(call.fact_names()) {
                 self.remember(&Layer::unknown(Rank::Results, name, &reason));
             }
@@ -213,11 +206,8 @@ impl Runner<'_, '_> {
         }
         let ahead = self.cache.items_ahead.as_ref();
         let is_last = ahead.is_none_or(|(_, ahead)| ahead.is_empty());
-        if let Some(pause) = items
-            .pause
-            .as_ref()
-            .filter(|_| !is_last && self.run.mode == Mode::Apply)
-        {
+        let pauses = !is_last && self.run.mode == Mode::Apply;
+        if let Some(pause) = items.pause.as_ref().filter(|_| pauses) {
             tokio::time::sleep(pause.seconds("pause", scope)?.unwrap_or(Duration::ZERO)).await;
             self.cache.observed.clear();
         }
@@ -273,15 +263,10 @@ impl Runner<'_, '_> {
             let scope = self.scope(&context);
             let is_hidden = context.is_hidden(&scope);
             let label = item.label(task, &scope).filter(|_| !is_hidden);
-            self.run.step.progress(
-                label
-                    .as_ref()
-                    .map_or(title.to_owned(), |l| format!("{title}: {l}")),
-            );
-            let mut attempt = self
-                .run_if_due(task, call, &context)
-                .await
-                .or_else(Attempt::halted)?;
+            let text = label.as_ref().map(|label| format!("{title}: {label}"));
+            self.run.step.progress(text.unwrap_or(title.to_owned()));
+            let attempt = self.run_if_due(task, call, &context).await;
+            let mut attempt = attempt.or_else(Attempt::halted)?;
             if let (Some(failure), Some(label)) = (&mut attempt.failure, label) {
                 failure.message = format!("{} (item {label})", failure.message);
             }

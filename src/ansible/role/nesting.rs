@@ -42,10 +42,7 @@ impl Runner<'_, '_> {
         body: &Tasks,
         context: &Context,
     ) -> Result<bool, Halt> {
-        if once
-            .as_ref()
-            .is_some_and(|k| self.nesting.roles_done.contains(k))
-        {
+        if matches!(once, Some(key) if self.nesting.roles_done.contains(key)) {
             return Ok(false);
         }
         let before = self.nesting.tasks_run;

@@ -130,11 +130,7 @@ impl Attempt {
 }
 
 pub fn summary(decision: &Decision) -> String {
-    let each: Vec<&str> = decision
-        .changes
-        .iter()
-        .map(|change| change.summary.as_str())
-        .collect();
+    let each = Vec::from_iter(decision.changes.iter().map(|c| c.summary.as_str()));
     if each.is_empty() {
         "prepare the host".into()
     } else {
@@ -145,11 +141,8 @@ pub fn summary(decision: &Decision) -> String {
 /// Takes the script's output into the decision, and returns its failure.
 pub fn conclude(decision: &mut Decision, output: &Output) -> Option<Failure> {
     let failure = (!output.success()).then(|| {
-        let message = format!(
-            "could not {}: exit status {}",
-            summary(decision),
-            output.status
-        );
+        let (what, status) = (summary(decision), output.status);
+        let message = format!("could not {what}: exit status {status}");
         Failure::new(message).with_output(output.last_lines())
     });
     if decision.is_command {

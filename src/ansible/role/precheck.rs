@@ -118,11 +118,8 @@ impl Checker {
             _ => {}
         }
         if path.ends_with('/') {
-            path += argument("src")
-                .unwrap_or_default()
-                .rsplit('/')
-                .next()
-                .unwrap_or_default();
+            let source = argument("src").unwrap_or_default();
+            path += source.rsplit('/').next().unwrap_or_default();
         }
         self.found.writes.push((path, call.location.clone()));
     }
@@ -151,13 +148,8 @@ impl Checker {
             }
             if !is_handled {
                 let message = format!("there is no handler `{name}`");
-                let fault = unknown(
-                    &notify.at,
-                    message,
-                    &name,
-                    topics(),
-                    "add it to the handlers",
-                );
+                let help = "add it to the handlers";
+                let fault = unknown(&notify.at, message, &name, topics(), help);
                 self.faults(&fault.into(), visit.is_sure);
             }
         }
@@ -236,12 +228,8 @@ impl Role {
 
     /// What a run with the variables of `scope` would reach. It touches no host.
     pub fn rehearse(&self, scope: &Scope, fleet: &Fleet, mode: Mode) -> Findings {
-        self.judge(
-            &self.base(scope, Some(fleet), mode),
-            WalkMode::Host,
-            &fleet.tags,
-            false,
-        )
+        let base = self.base(scope, Some(fleet), mode);
+        self.judge(&base, WalkMode::Host, &fleet.tags, false)
     }
 
     /// With `writes_locally`, an earlier play may have made the files that this one names.

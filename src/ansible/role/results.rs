@@ -77,7 +77,7 @@ impl Runner<'_, '_> {
     fn result_hosts(&self) -> Vec<&str> {
         match self.run.seat {
             Some(seat) if self.strategy.is_run_once => {
-                seat.cast().batch.iter().map(String::as_str).collect()
+                Vec::from_iter(seat.cast().batch.iter().map(String::as_str))
             }
             Some(seat) => vec![seat.name()],
             None => Vec::new(),

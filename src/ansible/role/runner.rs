@@ -11,7 +11,7 @@ use super::prefetch::ProbeCache;
 use super::state_dir::StateDir;
 use super::strategy::Strategy;
 use super::task::{Body, Context, Task, Tasks, all_hold};
-use super::{Ran, Role, Run, Tags};
+use super::{Ran, Role, Run, Seat, Tags};
 use crate::ansible::template::{self, Scope};
 use crate::base::event::Outcome;
 use crate::base::lock;
@@ -40,7 +40,8 @@ pub struct Runner<'r, 'a> {
 
 impl<'r, 'a> Runner<'r, 'a> {
     pub fn new(role: &'r Role, run: &'r Run<'a>) -> Self {
-        let base = role.base(&run.scope, run.seat.map(|s| &**s.fleet()), run.mode);
+        let fleet = run.seat.map(|host| &**host.fleet());
+        let base = role.base(&run.scope, fleet, run.mode);
         let earlier = run.seat.and_then(|seat| {
             let assumed = &seat.fleet().assumed;
             lock(assumed).remove(seat.name())
@@ -48,7 +49,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         Self {
             role,
             run,
-            tags: (run.seat.map(|seat| seat.fleet().tags.clone())).unwrap_or_default(),
+            tags: fleet.map(|c| c.tags.clone()).unwrap_or_default(),
             state_dir: state_dir_of(role, run, &base, run.keep_previous),
             base,
             has_unknown_vars: false,
@@ -95,7 +96,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         match (end, self.run.seat) {
             (Ok(()) | Err(Halt::Ended(_)), _) => Ok(self.ran),
             (Err(halt), seat) => {
-                seat.into_iter().for_each(|seat| seat.fail());
+                seat.into_iter().for_each(Seat::fail);
                 Err(halt)
             }
         }
@@ -180,8 +181,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         if is_once && !leads {
             return Ok(false);
         }
-        self.strategy.is_run_once =
-            is_once && self.run.seat.is_some_and(|seat| !seat.cast().is_free);
+        self.strategy.is_run_once = is_once && self.run.seat.is_some_and(Seat::is_linear);
         let title = task.title(&scope);
         let end = match &task.body {
             _ if !task.faults.is_empty() => self.fail_if_reached(task, context, &title),

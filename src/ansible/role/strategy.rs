@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::controller::Playing;
+use super::controller::{Fleet, Playing};
 use super::halt::{Ending, Halt};
 use super::lockstep::{BatchStatus, Position};
 use super::runner::Runner;
@@ -37,8 +37,12 @@ struct Seen {
 }
 
 impl<'a> Runner<'_, 'a> {
+    pub fn fleet(&self) -> Option<&'a Fleet> {
+        Some(self.run.seat?.fleet())
+    }
+
     pub fn playing(&self) -> Option<&'a Playing> {
-        self.run.seat?.fleet().playing.as_ref()
+        self.fleet()?.playing.as_ref()
     }
 
     pub fn count(&self, add: impl FnOnce(&mut Recap)) {
@@ -52,10 +56,8 @@ impl<'a> Runner<'_, 'a> {
         let Some(seat) = self.run.seat else {
             return Ok(true);
         };
-        let (status, fleet) = (
-            seat.arrive(&self.strategy.position, self.run.step).await,
-            seat.fleet(),
-        );
+        let fleet = seat.fleet();
+        let status = seat.arrive(&self.strategy.position, self.run.step).await;
         let now = Seen {
             status: Some(status.clone()),
             delegated_changes: fleet.delegated_changes.load(Ordering::Relaxed),
@@ -68,7 +70,7 @@ impl<'a> Runner<'_, 'a> {
             .map_or((0, 0), |old| (old.fatal_errors, old.commands));
         // A host that acted has just looked again. One that did not may be what a command changed.
         let missed_a_command = status.commands != commands && !before.has_acted;
-        if (missed_a_command && !seat.cast().is_free)
+        if (missed_a_command && seat.is_linear())
             || before.delegated_changes != self.strategy.seen.delegated_changes
         {
             self.cache.observed.clear();
@@ -76,7 +78,7 @@ impl<'a> Runner<'_, 'a> {
         if before.inventory_changes != self.strategy.seen.inventory_changes {
             self.base = self.base.moved_to(&fleet.templar());
         }
-        if self.playing().is_some_and(|play| play.stop.is_cancelled()) {
+        if fleet.is_stopping() {
             Err(Halt::Fatal(Failure::stopped("the run was interrupted")))
         } else if status.too_many_failed {
             let reason = "more hosts failed than `max_fail_percentage` allows";
@@ -108,7 +110,7 @@ impl<'a> Runner<'_, 'a> {
         });
         let Some(seat) = self.run.seat else { return };
         let is_fatal = context.flag("any_errors_fatal", &self.scope(context)) == Ok(Some(true));
-        if (is_fatal || self.strategy.is_run_once) && !seat.cast().is_free {
+        if (is_fatal || self.strategy.is_run_once) && seat.is_linear() {
             self.strategy.seen.failed_for_all = true;
             seat.update_status(|status| status.fatal_errors += 1);
         }

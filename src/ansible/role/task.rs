@@ -126,17 +126,10 @@ impl Meta {
     pub fn named(name: &str, at: &Location) -> Result<Self, Problem> {
         let found = METAS.iter().find(|(known, _)| *known == name);
         found.map(|(_, meta)| *meta).ok_or_else(|| {
-            let (message, names) = (
-                format!("`meta: {name}` is not supported"),
-                METAS.map(|m| m.0),
-            );
-            unknown(
-                at,
-                message,
-                name,
-                names,
-                &format!("there are {}", names.join(", ")),
-            )
+            let names = METAS.map(|m| m.0);
+            let message = format!("`meta: {name}` is not supported");
+            let help = format!("there are {}", names.join(", "));
+            unknown(at, message, name, names, &help)
         })
     }
 }
@@ -327,10 +320,7 @@ impl Handler {
 
     /// The names that notify it.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
-        self.task
-            .name
-            .iter()
-            .chain(&self.task.listen)
-            .map(String::as_str)
+        let Task { name, listen, .. } = &self.task;
+        name.iter().chain(listen).map(String::as_str)
     }
 }

@@ -39,8 +39,9 @@ impl Playbook {
     pub fn listing(&self, fleet: &Fleet, limit: Option<&str>) -> Result<Value, Problem> {
         let mut plays = Vec::new();
         for play in &self.plays {
-            let (scope, role, mut tasks) = (play.scope(fleet, Mode::Plan), &play.role, Vec::new());
-            list(&role.tasks, &role.context, &scope, &fleet.tags, &mut tasks);
+            let scope = play.scope(fleet, Mode::Plan);
+            let (role, tags, mut tasks) = (&play.role, &fleet.tags, Vec::new());
+            list(&role.tasks, &role.context, &scope, tags, &mut tasks);
             plays.push(json!({
                 "name": play.title(&scope),
                 "pattern": play.patterns(&scope)?,

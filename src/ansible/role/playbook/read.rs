@@ -233,17 +233,12 @@ impl<'a> Reader<'a> {
         tasks.extend(read_vars(true));
 
         // Read in the order in which their handlers run.
-        if let Some(roles) = node
-            .get("roles")
-            .filter(|n| n.as_seq().is_none() && !n.is_null())
-        {
+        let roles = node.get("roles");
+        if let Some(roles) = roles.filter(|n| n.as_seq().is_none() && !n.is_null()) {
             self.fault(&roles.location, "`roles` must be a list");
         }
-        let entries = node.get("roles").and_then(Node::as_seq).unwrap_or_default();
-        let roles: Vec<Task> = entries
-            .iter()
-            .filter_map(|n| parser.role_entry(n))
-            .collect();
+        let entries = roles.and_then(Node::as_seq).unwrap_or_default();
+        let roles = Vec::from_iter(entries.iter().filter_map(|n| parser.role_entry(n)));
         let handlers = parser.tasks(node.get("handlers"));
         parser.handlers(&handlers, &Context::default());
         tasks.extend(parser.tasks(node.get("pre_tasks")).iter().cloned());
@@ -264,11 +259,8 @@ impl<'a> Reader<'a> {
             "ansible_play_role_names": found.roles,
         });
         found.variables.extend(variables);
-        (found.variables).extend(
-            magic
-                .as_object()
-                .map(|magic| Layer::data(Rank::Data, magic)),
-        );
+        let magic = magic.as_object().map(|vars| Layer::data(Rank::Data, vars));
+        found.variables.extend(magic);
         // It names the folder of a host's pending handlers, and must fit in a file's name.
         let file = at.file.file_name().unwrap_or_default().to_string_lossy();
         let id = format!("play-{}", revision(format!("{file} {title}")));

@@ -111,10 +111,7 @@ impl Performance {
                 Err(problem) => return Err(problem.into()),
             };
             has_run = true;
-            let hosts = batches
-                .first()
-                .map(|cast| cast.all.to_vec())
-                .unwrap_or_default();
+            let hosts = batches.first().map_or_else(Vec::new, |b| b.all.to_vec());
             let mut is_local = false;
             for name in &hosts {
                 match reach(play, &self.fleet, name, self.mode) {
@@ -128,14 +125,8 @@ impl Performance {
             }
             let gathers = play.gathers_facts || found.gathers;
             if hosts.is_empty() && !is_settled {
-                warnings.extend(
-                    found
-                        .faults
-                        .0
-                        .iter()
-                        .chain(&found.doubts.0)
-                        .map(Findings::warning),
-                );
+                let problems = found.faults.0.iter().chain(&found.doubts.0);
+                warnings.extend(problems.map(Findings::warning));
             }
             if !hosts.is_empty() {
                 planned.push((play, hosts, gathers, writes_locally || is_local));
@@ -203,12 +194,6 @@ impl Performance {
     /// True if no host failed and nothing was cut short.
     pub async fn run(&self, events: &Events) -> Result<bool, Problem> {
         let fleet = &self.fleet;
-        let is_stopping = || {
-            fleet
-                .playing
-                .as_ref()
-                .is_some_and(|p| p.stop.is_cancelled())
-        };
         for play in &self.plays {
             let title: Arc<str> = play.title(&play.scope(fleet, self.mode)).into();
             for mut cast in self.batches(play)?.0 {
@@ -216,7 +201,7 @@ impl Performance {
                 cast.batch = fleet.without_failed(&cast.batch);
                 let (batch, is_lockstep) = (cast.batch.clone(), !cast.is_free);
                 let most = cast.max_fail_percentage;
-                if is_stopping() {
+                if fleet.is_stopping() {
                     return Ok(false);
                 }
                 self.run_batch(play, cast, &title, events).await;
@@ -230,7 +215,7 @@ impl Performance {
                 }
             }
         }
-        Ok(!fleet.has_failures() && !is_stopping())
+        Ok(!fleet.has_failures() && !fleet.is_stopping())
     }
 
     async fn run_batch(&self, play: &Arc<Play>, cast: Cast, title: &Arc<str>, events: &Events) {
@@ -260,10 +245,8 @@ impl Performance {
         }
         while let Some(end) = running.join_next().await {
             if let Err(error) = end {
-                let (step, failure) = (
-                    step_of(""),
-                    Failure::new(format!("internal error: {error}")),
-                );
+                let step = step_of("");
+                let failure = Failure::new(format!("internal error: {error}"));
                 self.fleet.mark_failed("");
                 events.send(Event::Fault { step, failure });
             }
@@ -273,9 +256,8 @@ impl Performance {
 
 /// Touches no network.
 fn reach(play: &Play, fleet: &Fleet, name: &str, mode: Mode) -> Result<Host, Problems> {
-    let base = play
-        .role
-        .base(&fleet.templar().scope(name), Some(fleet), mode);
+    let scope = fleet.templar().scope(name);
+    let base = play.role.base(&scope, Some(fleet), mode);
     let context = &play.role.context;
     fleet.connections.host(name, context, &context.scope(&base))
 }
