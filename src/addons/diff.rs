@@ -36,7 +36,7 @@ pub(super) fn contains(live: &Value, declared: &Value) -> bool {
 }
 
 /// An object without the fields that the server keeps for itself.
-pub(super) fn comparable(object: &Value, with_status: bool) -> Value {
+pub(super) fn trimmed(object: &Value, with_status: bool) -> Value {
     let mut object = object.clone();
     if !with_status {
         take(&mut object, "", "status");
@@ -51,7 +51,7 @@ pub(super) fn comparable(object: &Value, with_status: bool) -> Value {
     object
 }
 
-/// The diff between two results of [`comparable`]. It is empty if only our own marks differ.
+/// The diff between two results of [`trimmed`]. It is empty if only our own marks differ.
 pub(super) fn between(id: &Id, before: Option<Value>, mut after: Value) -> String {
     let shown = |mut object: Value| {
         for name in [REVISION, OWNER] {

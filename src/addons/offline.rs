@@ -118,11 +118,7 @@ pub fn fit(
         .filter(|(_, addon)| addon.name == *name)
     {
         let urls = Arch::ALL.map(|arch| tools::krew_archive(&krew.version, arch).0.url);
-        if !contents
-            .downloads
-            .iter()
-            .any(|file| urls.contains(&file.url))
-        {
+        if !contents.downloads.iter().any(|f| urls.contains(&f.url)) {
             messages.insert(format!("the bundle lacks krew {}", krew.version));
         }
     }

@@ -64,10 +64,7 @@ impl Claims {
         let releases = rendered.releases();
         self.namespaces
             .extend(releases.iter().map(|release| release.namespace.clone()));
-        for release in releases
-            .iter()
-            .filter(|release| self.releases.contains(release))
-        {
+        for release in releases.iter().filter(|r| self.releases.contains(r)) {
             let cause = format!("two addons make the release {release}");
             let mut problem = Problem::new(cause).help("give one of them another `release`");
             problem.location = rendered.addon.location.clone();

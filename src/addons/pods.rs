@@ -166,11 +166,9 @@ pub(super) async fn explain(api: &Api, workload: &Value) -> Vec<String> {
     let unready = pods
         .iter()
         .filter(|pod| !is_ready(pod) && text(pod, "/status/phase") != "Succeeded");
-    let Some(pod) = unready.max_by_key(|pod| {
-        containers(pod)
-            .map(|status| count(status, "/restartCount"))
-            .max()
-    }) else {
+    let Some(pod) =
+        unready.max_by_key(|pod| containers(pod).map(|c| count(c, "/restartCount")).max())
+    else {
         return if workload.is_null() {
             Vec::new()
         } else {

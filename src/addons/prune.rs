@@ -8,7 +8,7 @@ use super::object::{KEEP, asks, is_permanent};
 use super::order::{self, Rank};
 use super::ownership::{self, Owner};
 use super::record::Entry;
-use super::retry::past_webhooks;
+use super::retry::retrying;
 use super::review::Reviewer;
 use super::{Faults, Id, consent, together};
 use crate::base::event::{Change, Failure};
@@ -33,7 +33,7 @@ impl Deletion {
     }
 
     pub async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
-        let deleted = past_webhooks(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
+        let deleted = retrying(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
         deleted.map_err(|error| Failure::new(format!("cannot delete {}: {error}", self.id)))
     }
 

@@ -10,12 +10,8 @@ use crate::cluster::api::{Api, Error};
 /// How long a webhook may have no pods: the controllers may be electing a leader.
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Repeats a request for as long as a webhook does not answer, as happens while its pods are replaced.
-pub async fn past_webhooks<T, F>(
-    api: &Api,
-    limit: Duration,
-    request: impl Fn() -> F,
-) -> Result<T, Error>
+/// Repeats a request while a webhook does not answer, as when its pods are replaced.
+pub async fn retrying<T, F>(api: &Api, limit: Duration, request: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {

@@ -129,11 +129,7 @@ pub(super) struct Reviewer<'a> {
 pub fn creation(object: &Object) -> Change {
     let id = object.id();
     Change {
-        diff: Some(diff::between(
-            &id,
-            None,
-            diff::comparable(&object.body, true),
-        )),
+        diff: Some(diff::between(&id, None, diff::trimmed(&object.body, true))),
         ..Change::new(format!("create {id}"))
     }
 }
@@ -206,7 +202,7 @@ impl<'a> Reviewer<'a> {
             review.action = Action::Keep;
             return Ok(Ok(()));
         }
-        if let Some(refusal) = self.ownership_conflict(review, &live, entry) {
+        if let Some(refusal) = self.conflict(review, &live, entry) {
             return Ok(Err(refusal));
         }
         let is_autoscaled = ownership::is_autoscaled(&review.id, set);
@@ -237,7 +233,7 @@ impl<'a> Reviewer<'a> {
         }) {
             put(&mut after, "", "status", status);
         }
-        let [before, after] = [&live, &after].map(|side| diff::comparable(side, status.is_some()));
+        let [before, after] = [&live, &after].map(|side| diff::trimmed(side, status.is_some()));
         review.action = match review.action {
             Action::Replace => Action::Replace,
             _ if before == after => Action::Keep,
@@ -267,12 +263,7 @@ impl<'a> Reviewer<'a> {
                 .is_none_or(|kind| policy.delete.contains(&kind))
     }
 
-    fn ownership_conflict(
-        self,
-        review: &Review,
-        live: &Value,
-        entry: Option<&Entry>,
-    ) -> Option<Failure> {
+    fn conflict(self, review: &Review, live: &Value, entry: Option<&Entry>) -> Option<Failure> {
         let (name, id) = (self.addon.name.as_str(), &review.id);
         let may_adopt = self.addon.policy.adopt || asks(&review.body, ADOPT);
         let was_our_chart = |release: ReleaseName| {

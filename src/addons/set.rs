@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::order::{self, Rank};
 use super::ready::{self, Readiness};
-use super::retry::{PAUSE, past_webhooks};
+use super::retry::{PAUSE, retrying};
 use super::review::{Action, Cause, Obstacle, Review, Reviewer};
 use super::settle::{self, Watched};
 use super::{Faults, Object, prune, together};
@@ -40,13 +40,13 @@ impl<'a> Set<'a> {
         limit: Duration,
         is_behind: bool,
     ) -> Result<Self, Faults> {
-        let requests = Vec::from_iter(
+        let reads = Vec::from_iter(
             objects
                 .iter()
                 .map(|object| reviewer.review(object, objects)),
         );
         let mut faults = Faults::default();
-        let results = together(reviewer.api, requests).await;
+        let results = together(reviewer.api, reads).await;
         let reviews = results.into_iter().filter_map(|result| faults.take(result));
         let ranked = reviews.map(|review| (order::rank_among(review.object, objects), review));
         let reviews = ranked.collect();
@@ -185,15 +185,14 @@ impl<'a> Set<'a> {
             if round > 0 {
                 sleep(PAUSE).await;
             }
-            let requests = Vec::from_iter(
+            let reads = Vec::from_iter(
                 blocked
                     .iter()
                     .map(|(_, review)| reviewer.review(review.object, objects)),
             );
             let mut faults = Faults::default();
-            for ((_, review), result) in blocked
-                .into_iter()
-                .zip(together(reviewer.api, requests).await)
+            for ((_, review), result) in
+                blocked.into_iter().zip(together(reviewer.api, reads).await)
             {
                 if let Some(new) = faults.take(result) {
                     *review = new;
@@ -234,7 +233,7 @@ impl<'a> Set<'a> {
             }
             let sends = Vec::from_iter(
                 due.iter()
-                    .map(|(_, review)| past_webhooks(api, limit, || review.send(api, false))),
+                    .map(|(_, review)| retrying(api, limit, || review.send(api, false))),
             );
             let results = together(api, sends).await;
             let mut faults = Faults::default();

@@ -138,9 +138,7 @@ pub(super) async fn wait(
         }
         if is_lost || (round > 1 && Instant::now() >= deadline) {
             let mut failure = explain(api, addon, &unready).await;
-            failure.help = unready
-                .iter()
-                .find_map(|(_, live, _)| rollout_help(live, &down));
+            failure.help = unready.iter().find_map(|(_, live, _)| advice(live, &down));
             return Err(failure);
         }
         sleep(PAUSE).await;
@@ -149,7 +147,7 @@ pub(super) async fn wait(
 }
 
 /// A DaemonSet's pod on a node that is down counts against `maxUnavailable` for good.
-fn rollout_help(live: &Value, down: &[String]) -> Option<String> {
+fn advice(live: &Value, down: &[String]) -> Option<String> {
     let is_updating = text(live, "/kind") == "DaemonSet"
         && count(live, "/status/updatedNumberScheduled")
             < count(live, "/status/desiredNumberScheduled");
@@ -193,7 +191,7 @@ mod tests {
             ("Deployment", 1, &down[..], false),
         ] {
             let live = json!({"kind": kind, "status": {"updatedNumberScheduled": updated, "desiredNumberScheduled": 3}});
-            let help = rollout_help(&live, down).unwrap_or_default();
+            let help = advice(&live, down).unwrap_or_default();
             assert_eq!(help.contains("(w2)"), is_named, "{live}");
         }
     }

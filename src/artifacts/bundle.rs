@@ -135,8 +135,7 @@ impl Bundle {
         images.extend(self.loadable.iter().map(|(_, image)| image));
         let mut problems = Problems::default();
         let mut blobs = self.blobs(&files, &images, &mut problems);
-        let downloads = self.contents.iter().flat_map(|list| &list.downloads);
-        blobs.extend(downloads.map(|file| self.download(file)));
+        blobs.extend(self.download_blobs());
         for blob in blobs {
             problems.take(self.check_blob(&blob));
         }

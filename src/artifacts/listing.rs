@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::blob::Blob;
 use super::download::Shelved;
 use super::download::registry::Name;
-use super::release::{Arch, File, Image, digest_hex};
+use super::release::{Arch, Component, File, Image, digest_hex};
 use super::{Bundle, Contents};
 use crate::base::hash::sha256_of;
 use crate::base::problem::{Location, Problem, Problems};
@@ -127,11 +127,7 @@ impl Bundle {
     /// The releases' and the addons'. Where two releases use one name, the newer counts.
     pub fn images(&self) -> Images {
         let mut all = Images::new();
-        let components = self
-            .releases()
-            .iter()
-            .flat_map(|release| release.components.values());
-        for image in components.flat_map(|component| &component.images) {
+        for image in self.components().flat_map(|c| &c.images) {
             let manifests = all.entry(image.name.clone()).or_default();
             manifests.insert(image.arch, image.digest.clone());
         }
@@ -223,14 +219,20 @@ impl Bundle {
         })
     }
 
-    pub(super) fn download(&self, shelved: &Shelved) -> Blob {
-        Blob {
-            path: self.folder().join(shelved.path()),
-            sha256: shelved.sha256.clone(),
-            size: shelved.size,
-            what: format!("the download {}", shelved.url),
+    pub(super) fn download_blobs(&self) -> Vec<Blob> {
+        let blob = |file: &Shelved| Blob {
+            path: self.folder().join(file.path()),
+            sha256: file.sha256.clone(),
+            size: file.size,
+            what: format!("the download {}", file.url),
             location: Location::new(self.folder().join(Contents::FILE), 0),
-        }
+        };
+        let files = self.contents().into_iter().flat_map(|c| &c.downloads);
+        files.map(blob).collect()
+    }
+
+    fn components(&self) -> impl Iterator<Item = &Component> {
+        self.releases().iter().flat_map(|r| r.components.values())
     }
 
     /// The images that go to a node of a cluster with these addons.
@@ -245,8 +247,8 @@ impl Bundle {
     /// Hashes what the addons download.
     pub async fn verify_downloads(&self) -> Result<(), Problems> {
         let mut problems = Problems::default();
-        for shelved in self.contents().into_iter().flat_map(|list| &list.downloads) {
-            problems.take(self.verify_blob(&self.download(shelved)).await);
+        for blob in self.download_blobs() {
+            problems.take(self.verify_blob(&blob).await);
         }
         problems.or(())
     }
@@ -254,27 +256,13 @@ impl Bundle {
     /// Hashes everything, and so takes seconds.
     pub fn damage(&self) -> Problems {
         let mut problems = Problems::default();
-        let components = self
-            .releases()
-            .iter()
-            .flat_map(|release| release.components.values());
-        let files = components.flat_map(|component| &component.files);
+        let files = self.components().flat_map(|c| &c.files);
         let mut blobs = Vec::from_iter(files.map(|file| self.file(file)));
-        let downloads = self.contents().into_iter().flat_map(|list| &list.downloads);
-        blobs.extend(downloads.map(|file| self.download(file)));
+        blobs.extend(self.download_blobs());
         let mut of_images = Problems::default();
         // Two releases may have different images under one name.
-        let components = self
-            .releases()
-            .iter()
-            .flat_map(|release| release.components.values());
-        let each = components.flat_map(|component| &component.images);
-        let each = each.map(|image| {
-            (
-                image.name.clone(),
-                [(image.arch, image.digest.clone())].into(),
-            )
-        });
+        let each = self.components().flat_map(|c| &c.images);
+        let each = each.map(|i| (i.name.clone(), [(i.arch, i.digest.clone())].into()));
         for (name, manifests) in each.chain(self.images()).collect::<BTreeSet<_>>() {
             let pieces = of_images.take(self.pieces_of_image(&name, &manifests));
             for describe in pieces.into_iter().flatten() {

@@ -150,10 +150,7 @@ fn no_proxy_covers_the_cluster() {
     let environment = proxy::environment(&cluster, &large, "w77");
     let entries = Vec::from_iter(no_proxy(&environment).split(','));
     assert!(entries.len() < 300 && entries.contains(&"w77") && entries.contains(&"cp"));
-    let cidrs: Vec<IpNet> = entries
-        .iter()
-        .filter_map(|entry| entry.parse().ok())
-        .collect();
+    let cidrs: Vec<IpNet> = entries.iter().filter_map(|e| e.parse().ok()).collect();
     let is_covered =
         |member: &MemberRecord| cidrs.iter().any(|cidr| cidr.contains(&member.address));
     assert!(large.members.iter().all(is_covered));

@@ -5,7 +5,7 @@ use crate::addons::ownership::{self, Owner};
 use crate::addons::prune::Pruning;
 use crate::addons::record::{self, Entry, FORMAT, Record, State};
 use crate::addons::release_name::{self, ReleaseName};
-use crate::addons::retry::past_webhooks;
+use crate::addons::retry::retrying;
 use crate::addons::review::{Action, Review, Reviewer};
 use crate::addons::set::Set;
 use crate::addons::settle::{self, Watched};
@@ -143,7 +143,7 @@ impl<'a> Work<'a> {
 
     async fn store(&self, record: &Record) -> Result<(), Failure> {
         let api = self.context.api;
-        let stored = past_webhooks(api, self.context.timeout, || record.write(api)).await;
+        let stored = retrying(api, self.context.timeout, || record.write(api)).await;
         stored
             .map(drop)
             .map_err(|error| Failure::new(format!("cannot write the addon's record: {error}")))

@@ -37,10 +37,10 @@ pub(super) struct Comparison<'a> {
 pub(super) struct Difference {
     pub id: Id,
     pub change: Change,
-    pub operation: Operation,
+    pub op: Op,
 }
 
-pub(super) enum Operation {
+pub(super) enum Op {
     Create {
         collection: String,
         body: Value,
@@ -145,7 +145,7 @@ impl Comparison<'_> {
         };
         match (self.locate(object).await?, new) {
             (None, Some(new)) if self.is_upgrade => {
-                Ok(Some(self.creation(self.id(new), new, Operation::Later)))
+                Ok(Some(self.creation(self.id(new), new, Op::Later)))
             }
             (None, _) => Ok(None),
             (Some(found), None) => Ok(self.removal(found)),
@@ -175,20 +175,16 @@ impl Comparison<'_> {
                 Ok(Some(self.creation(
                     id,
                     new,
-                    Operation::Create { collection, body },
+                    Op::Create { collection, body },
                 )))
             }
         }
     }
 
-    fn creation(&self, id: Id, new: &Value, operation: Operation) -> Difference {
-        let after = diff::comparable(&without_nulls(&declared(new)), false);
+    fn creation(&self, id: Id, new: &Value, op: Op) -> Difference {
+        let after = diff::trimmed(&without_nulls(&declared(new)), false);
         let change = self.change("create", &id, None, after, new);
-        Difference {
-            id,
-            change,
-            operation,
-        }
+        Difference { id, change, op }
     }
 
     fn removal(&self, Located { id, path, live, .. }: Located) -> Option<Difference> {
@@ -207,21 +203,17 @@ impl Comparison<'_> {
             }
             _ => None,
         };
-        let (change, operation) = match kept {
+        let (change, op) = match kept {
             Some(why) => (
                 Change::new(format!("keep {id}, since {why}")),
-                Operation::Keep { path },
+                Op::Keep { path },
             ),
             None => {
                 let deletion = Deletion::new(id.clone(), path, &live);
-                (deletion.change(), Operation::Delete(deletion))
+                (deletion.change(), Op::Delete(deletion))
             }
         };
-        Some(Difference {
-            id,
-            change,
-            operation,
-        })
+        Some(Difference { id, change, op })
     }
 
     async fn update(
@@ -257,8 +249,8 @@ impl Comparison<'_> {
                 (patch, tried) = (plain, Ok(after));
             }
         }
-        let (verb, after, operation) = match tried {
-            Ok(after) => ("update", after, Operation::Patch { path, patch }),
+        let (verb, after, op) = match tried {
+            Ok(after) => ("update", after, Op::Patch { path, patch }),
             Err(api::Error::Refused { code: 422, message })
                 if IMMUTABLE.iter().any(|words| message.contains(words)) =>
             {
@@ -266,21 +258,18 @@ impl Comparison<'_> {
                 (
                     "replace",
                     wanted,
-                    Operation::Replace(Deletion::new(id.clone(), path, live), reason),
+                    Op::Replace(Deletion::new(id.clone(), path, live), reason),
                 )
             }
             // A webhook may be down, and the change may be what mends it.
-            Err(api::Error::Refused { .. }) => ("update", wanted, Operation::Patch { path, patch }),
+            Err(api::Error::Refused { .. }) => ("update", wanted, Op::Patch { path, patch }),
             Err(error) => return Err(error.into()),
         };
-        let (before, after) = (
-            diff::comparable(live, false),
-            diff::comparable(&after, false),
-        );
+        let (before, after) = (diff::trimmed(live, false), diff::trimmed(&after, false));
         Ok((before != after).then(|| Difference {
             change: self.change(verb, &id, Some(before), after, new),
             id,
-            operation,
+            op,
         }))
     }
 
@@ -314,8 +303,8 @@ impl Difference {
     /// Makes the change without helm.
     pub async fn make(&self, context: &Context<'_>) -> Result<(), Failure> {
         let (api, limit) = (context.api, context.timeout);
-        let sent = match &self.operation {
-            Operation::Create { collection, body } => {
+        let sent = match &self.op {
+            Op::Create { collection, body } => {
                 let path = format!("{collection}?fieldManager=helm");
                 match api
                     .send(Method::POST, &path, Some(("application/json", body)))
@@ -325,8 +314,8 @@ impl Difference {
                     sent => sent,
                 }
             }
-            Operation::Patch { path, patch } => send_patch(api, path, patch, "").await,
-            Operation::Keep { path } => {
+            Op::Patch { path, patch } => send_patch(api, path, patch, "").await,
+            Op::Keep { path } => {
                 send_patch(
                     api,
                     path,
@@ -335,12 +324,12 @@ impl Difference {
                 )
                 .await
             }
-            Operation::Replace(deletion, _) => {
+            Op::Replace(deletion, _) => {
                 deletion.delete(api, limit).await?;
                 return deletion.wait(api, limit).await;
             }
-            Operation::Delete(deletion) => return deletion.delete(api, limit).await,
-            Operation::Later => return Ok(()),
+            Op::Delete(deletion) => return deletion.delete(api, limit).await,
+            Op::Later => return Ok(()),
         };
         sent.map(drop)
             .map_err(|error| Failure::new(format!("cannot {}: {error}", self.change.summary)))

@@ -89,9 +89,7 @@ pub(super) fn merged(live: &Value, old: &Value, new: &Value) -> Value {
             result.into()
         }
         (Value::Array(live), Value::Array(new)) => merged_list(live, items(old, ""), new).into(),
-        (Value::Number(current), Value::Number(new)) if current.as_f64() == new.as_f64() => {
-            live.clone()
-        }
+        (Value::Number(a), Value::Number(b)) if a.as_f64() == b.as_f64() => live.clone(),
         _ => without_nulls(new),
     }
 }
@@ -106,10 +104,8 @@ fn merged_list(live: &[Value], old: &[Value], new: &[Value]) -> Vec<Value> {
         };
         return new.iter().enumerate().map(item).collect();
     };
-    let place = |list: &[Value], item: &Value| {
-        list.iter()
-            .position(|other| other.get(key) == item.get(key))
-    };
+    let place =
+        |list: &[Value], item: &Value| list.iter().position(|v| v.get(key) == item.get(key));
     let is_dropped = |item: &Value| place(old, item).is_some() && place(new, item).is_none();
     let mut result = Vec::from_iter(live.iter().filter(|item| !is_dropped(item)).cloned());
     let mut next = 0;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::compare::{Comparison, Difference, Operation};
+use super::compare::{Comparison, Difference, Op};
 use super::history::{self, Revision};
 use super::mask::Mask;
 use super::render::Inputs;
@@ -80,12 +80,7 @@ pub(super) fn changes_of(differences: &[Difference]) -> impl Iterator<Item = Cha
 }
 
 pub(super) fn demand_consent(context: &Context, differences: &[Difference]) -> Result<(), Failure> {
-    let deletes = |diff: &&Difference| {
-        matches!(
-            diff.operation,
-            Operation::Delete(_) | Operation::Replace(..)
-        )
-    };
+    let deletes = |diff: &&Difference| matches!(diff.op, Op::Delete(_) | Op::Replace(..));
     let ids = differences.iter().filter(deletes).map(|diff| &diff.id);
     consent::demand(context.may_destroy, ids)
 }
@@ -148,7 +143,7 @@ impl Work<'_> {
             }
             .differences()
             .await?;
-            missing.retain(|diff| matches!(diff.operation, Operation::Create { .. }));
+            missing.retain(|diff| matches!(diff.op, Op::Create { .. }));
             changes.extend(
                 missing
                     .into_iter()
@@ -160,10 +155,7 @@ impl Work<'_> {
             return Ok(changes);
         }
         for difference in &differences {
-            if matches!(
-                difference.operation,
-                Operation::Keep { .. } | Operation::Replace(..)
-            ) {
+            if matches!(difference.op, Op::Keep { .. } | Op::Replace(..)) {
                 difference.make(context).await?;
             }
         }
@@ -266,7 +258,7 @@ impl Work<'_> {
             }
             if differences
                 .iter()
-                .any(|diff| matches!(diff.operation, Operation::Replace(..)))
+                .any(|diff| matches!(diff.op, Op::Replace(..)))
             {
                 for creation in comparison.differences().await? {
                     creation.make(context).await.map_err(masked)?;
@@ -307,8 +299,8 @@ impl Work<'_> {
 }
 
 fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<(), Failure> {
-    for Difference { id, operation, .. } in differences {
-        let Operation::Replace(_, reason) = operation else {
+    for Difference { id, op, .. } in differences {
+        let Op::Replace(_, reason) = op else {
             continue;
         };
         let help = match id.precious().filter(|kind| !policy.delete.contains(kind)) {

@@ -1,6 +1,6 @@
 //! Removes a release, but keeps the CRDs, namespaces and volumes that `delete` does not name.
 
-use super::compare::{Comparison, Difference, Operation};
+use super::compare::{Comparison, Difference, Op};
 use super::mask::Mask;
 use super::release::{changes_of, demand_consent, objects_of, settled_history};
 use super::runner::Runner;
@@ -43,7 +43,7 @@ pub async fn remove(
     // Helm deletes just what the newest manifest lists, be it a volume or of a kind that is gone.
     let deleted = differences
         .iter()
-        .filter(|diff| matches!(diff.operation, Operation::Delete(_)));
+        .filter(|diff| matches!(diff.op, Op::Delete(_)));
     let listed = deleted.filter_map(|Difference { id, .. }| {
         old.iter().copied().find(|body| {
             let other = Id::of(body);

@@ -20,7 +20,7 @@ use crate::base::event::Failure;
 use crate::base::{hash, lock};
 pub use bundled::{Shelf, Shelved, ShelvedChart};
 pub use settings::{Login, Registry, RetryPolicy, Settings, shown};
-pub use transfer::{AttemptError, MOST_REDIRECTS, mismatch, refusal, web_url};
+pub use transfer::{FetchError, MOST_REDIRECTS, mismatch, refusal, web_url};
 pub use transport::{Answer, Ask, Body, Transport};
 
 /// A file, by its upstream address. Mirrors are applied here.

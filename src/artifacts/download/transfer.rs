@@ -64,13 +64,13 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     parts.join(": ")
 }
 
-pub enum AttemptError {
+pub enum FetchError {
     /// Worth another try, after this long if the server said so.
     Transient(String, Option<Duration>),
     Permanent(Failure),
 }
 
-impl From<Failure> for AttemptError {
+impl From<Failure> for FetchError {
     fn from(failure: Failure) -> Self {
         Self::Permanent(failure)
     }
@@ -88,14 +88,14 @@ impl RetryPolicy {
         on_retry: Progress<'_>,
     ) -> Result<T, Failure>
     where
-        F: Future<Output = (Result<T, AttemptError>, u64)>,
+        F: Future<Output = (Result<T, FetchError>, u64)>,
     {
         let mut failures = 0;
         loop {
             let (cause, asked, reached) = match attempt().await {
                 (Ok(value), _) => return Ok(value),
-                (Err(AttemptError::Permanent(failure)), _) => return Err(failure),
-                (Err(AttemptError::Transient(cause, asked)), reached) => (cause, asked, reached),
+                (Err(FetchError::Permanent(failure)), _) => return Err(failure),
+                (Err(FetchError::Transient(cause, asked)), reached) => (cause, asked, reached),
             };
             failures = if reached > length { 1 } else { failures + 1 };
             length = length.max(reached);
@@ -153,9 +153,9 @@ pub(super) fn build_request(client: &Client, request: &Ask) -> Result<RequestBui
     Ok(builder)
 }
 
-pub(super) fn broken(error: reqwest::Error) -> AttemptError {
+pub(super) fn broken(error: reqwest::Error) -> FetchError {
     if error.is_timeout() {
-        return AttemptError::Transient("the server does not answer".into(), None);
+        return FetchError::Transient("the server does not answer".into(), None);
     }
     let is_final = error.is_redirect() || error.is_builder();
     let cause = causes(&error.without_url());
@@ -165,7 +165,7 @@ pub(super) fn broken(error: reqwest::Error) -> AttemptError {
     }
     match is_final {
         true => Failure::new(cause).into(),
-        false => AttemptError::Transient(cause, None),
+        false => FetchError::Transient(cause, None),
     }
 }
 
@@ -174,12 +174,12 @@ fn answered(status: StatusCode) -> String {
 }
 
 /// If `status` is worth another try.
-pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<AttemptError> {
+pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<FetchError> {
     let asked = headers
         .get(header::RETRY_AFTER)
         .and_then(|value| retry_after(value.to_str().ok()?));
     (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
-        .then(|| AttemptError::Transient(answered(status), asked))
+        .then(|| FetchError::Transient(answered(status), asked))
 }
 
 pub fn refusal(status: StatusCode) -> Failure {
@@ -199,11 +199,11 @@ pub(super) fn is_unauthorized(failure: &Failure) -> bool {
 }
 
 /// A resumed file may have had a bad start, and so gets another try.
-pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> AttemptError {
+pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> FetchError {
     let cause = format!("it {MISMATCH} {found}, not {expected}");
     let help = "the server, or a proxy on the way, gives another file than expected";
     match is_resumed {
-        true => AttemptError::Transient(cause, None),
+        true => FetchError::Transient(cause, None),
         false => Failure::new(cause).with_help(help).into(),
     }
 }
@@ -234,7 +234,7 @@ impl Transfer<'_> {
         filled.map_err(|failure| self.about(failure))
     }
 
-    async fn attempt(&self, partial: &mut Partial) -> Result<String, AttemptError> {
+    async fn attempt(&self, partial: &mut Partial) -> Result<String, FetchError> {
         let mut response = self.send(partial).await?;
         let is_resumed = self.begin(&response, partial).await?;
         let total = (response.content_length()).map(|rest| rest.saturating_add(partial.length));
@@ -250,7 +250,7 @@ impl Transfer<'_> {
         }
         // A server may send less of a range than was asked for.
         if range(&response).is_some_and(|(_, whole)| whole > Some(partial.length)) {
-            return Err(AttemptError::Transient("only a part came".into(), None));
+            return Err(FetchError::Transient("only a part came".into(), None));
         }
         let found = partial.sha256().await?;
         let Some(expected) = self.sha256.filter(|expected| *expected != found) else {
@@ -260,7 +260,7 @@ impl Transfer<'_> {
         Err(mismatch(&found, expected, is_resumed))
     }
 
-    async fn send(&self, partial: &Partial) -> Result<Response, AttemptError> {
+    async fn send(&self, partial: &Partial) -> Result<Response, FetchError> {
         let mut builder = build_request(self.client, self.request)?;
         // With neither a checksum nor a validator, two versions of a file could be joined unseen.
         let validator = partial.validator();
@@ -275,11 +275,7 @@ impl Transfer<'_> {
     }
 
     /// Makes `partial` what the body continues, and says whether it holds earlier bytes.
-    async fn begin(
-        &self,
-        response: &Response,
-        partial: &mut Partial,
-    ) -> Result<bool, AttemptError> {
+    async fn begin(&self, response: &Response, partial: &mut Partial) -> Result<bool, FetchError> {
         let status = response.status();
         let continues = range(response).is_some_and(|(start, _)| start == partial.length);
         match status {
@@ -292,7 +288,7 @@ impl Transfer<'_> {
             StatusCode::PARTIAL_CONTENT if continues => Ok(true),
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
                 partial.restart(None).await?;
-                Err(AttemptError::Transient(answered(status), None))
+                Err(FetchError::Transient(answered(status), None))
             }
             _ => Err(busy(status, response.headers()).unwrap_or_else(|| refusal(status).into())),
         }

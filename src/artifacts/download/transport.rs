@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, Method, StatusCode, header};
 use reqwest::Url;
 
-use super::transfer::{self, AttemptError};
+use super::transfer::{self, FetchError};
 use super::{Downloads, Progress, Settings};
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
@@ -46,7 +46,7 @@ pub struct Answer {
 
 pub trait Transport: Sync {
     /// One attempt, with its redirects.
-    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, AttemptError>>;
+    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, FetchError>>;
 
     /// Keeps the body by its checksum, with retries. Asks for nothing that it holds already.
     fn save<'a>(
@@ -82,7 +82,7 @@ impl Answer {
     }
 
     /// If its status is worth another try.
-    pub fn transient_error(&self) -> Option<AttemptError> {
+    pub fn transient_error(&self) -> Option<FetchError> {
         transfer::busy(self.status, &self.headers)
     }
 }
@@ -108,7 +108,7 @@ impl Settings {
 }
 
 impl Downloads {
-    async fn exchange(&self, request: &Ask) -> Result<Answer, AttemptError> {
+    async fn exchange(&self, request: &Ask) -> Result<Answer, FetchError> {
         let client = self.client(request)?;
         let builder = transfer::build_request(&client, request)?;
         let builder = match &request.body {
@@ -141,7 +141,7 @@ impl Downloads {
 }
 
 impl Transport for Downloads {
-    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, AttemptError>> {
+    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, FetchError>> {
         Box::pin(self.exchange(request))
     }
 

@@ -22,23 +22,15 @@ impl Request<'_> {
     fn fits(&self, version: &Version) -> bool {
         Minor::of(version) == self.minor
             && self.patch.is_none_or(|patch| patch == version.patch)
-            && self
-                .build
-                .is_none_or(|build| build == version.build.as_str())
+            && self.build.is_none_or(|b| b == version.build.as_str())
             && version.pre.is_empty()
     }
 }
 
 impl fmt::Display for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let patch = self
-            .patch
-            .map(|part| format!(".{part}"))
-            .unwrap_or_default();
-        let build = self
-            .build
-            .map(|part| format!("+{part}"))
-            .unwrap_or_default();
+        let patch = self.patch.map(|n| format!(".{n}")).unwrap_or_default();
+        let build = self.build.map(|b| format!("+{b}")).unwrap_or_default();
         write!(f, "{}{patch}{build}", self.minor)
     }
 }
@@ -74,9 +66,7 @@ impl Catalogue {
                 Problem::at(&at, message).help(format!("{help}; {}", offer(available)))
             });
         }
-        let fitting = available
-            .iter()
-            .filter(|release| asked.fits(&release.version));
+        let fitting = available.iter().filter(|r| asked.fits(&r.version));
         let best = fitting.max_by_key(|release| {
             (
                 patch.is_some() || release.withdrawn().is_none(),

@@ -110,11 +110,7 @@ pub async fn complete(
         Vec::from_iter(files.filter(|file| file.sha256.is_empty() && archs.contains(&file.arch)));
     let mut origins = Vec::from_iter(unknown.iter().filter_map(|file| file.origin.clone()));
     origins.dedup();
-    let lookups = Vec::from_iter(
-        origins
-            .iter()
-            .map(|origin| checksum(downloads, origin, progress)),
-    );
+    let lookups = Vec::from_iter(origins.iter().map(|o| checksum(downloads, o, progress)));
     for (origin, sha256) in origins.iter().zip(try_join_all(lookups).await?) {
         let is_from_it = |file: &&mut &mut File| file.origin.as_ref() == Some(origin);
         for file in unknown.iter_mut().filter(is_from_it) {

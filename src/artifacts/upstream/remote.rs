@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use reqwest::Url;
 
 use crate::artifacts::download::{
-    self, Answer, Ask, AttemptError, Progress, Settings, Transport, shown,
+    self, Answer, Ask, FetchError, Progress, Settings, Transport, shown,
 };
 use crate::base::event::Failure;
 use crate::base::shell::Script;
@@ -135,7 +135,7 @@ impl Remote<'_> {
         request: &Ask,
         sha256: &str,
         length: &mut u64,
-    ) -> Result<(), AttemptError> {
+    ) -> Result<(), FetchError> {
         let report = self.follow(request, sha256).await?;
         if report.sha256 == sha256 {
             return Ok(());
@@ -172,12 +172,12 @@ impl Remote<'_> {
 
 impl Report {
     /// A refusal counts even if its body was cut.
-    fn whole_response(self) -> Result<Answer, AttemptError> {
+    fn whole_response(self) -> Result<Answer, FetchError> {
         match (self.response, self.broken) {
             (Some(response), broken) if broken.is_none() || !response.status.is_success() => {
                 Ok(response)
             }
-            (_, broken) => Err(AttemptError::Transient(
+            (_, broken) => Err(FetchError::Transient(
                 broken.unwrap_or("no answer".into()),
                 None,
             )),
@@ -186,7 +186,7 @@ impl Report {
 }
 
 impl Transport for Remote<'_> {
-    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, AttemptError>> {
+    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, FetchError>> {
         Box::pin(async move { self.follow(request, "").await?.whole_response() })
     }
 
@@ -197,13 +197,12 @@ impl Transport for Remote<'_> {
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {
         Box::pin(async move {
-            self.fill(request, sha256, progress)
-                .await
-                .map_err(|mut error| {
-                    error.message =
-                        format!("cannot download {}: {}", shown(&request.url), error.message);
-                    error
-                })
+            let saved = self.fill(request, sha256, progress).await;
+            saved.map_err(|mut error| {
+                let url = shown(&request.url);
+                error.message = format!("cannot download {url}: {}", error.message);
+                error
+            })
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::ops::ControlFlow;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use flate2::read::MultiGzDecoder;
@@ -67,9 +67,7 @@ impl Store {
         files: &[&'a File],
         progress: Progress<'_>,
     ) -> Result<Vec<LocalBinary<'a>>, Failure> {
-        let each = files
-            .iter()
-            .map(|file| self.file(downloads, file, progress));
+        let each = files.iter().map(|f| self.file(downloads, f, progress));
         try_join_all(Vec::from_iter(each)).await
     }
 
@@ -175,9 +173,7 @@ pub fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String
     let mut found = BTreeMap::new();
     untar::each(archive, |entry| {
         let plain = |path: &Path| {
-            std::path::PathBuf::from_iter(
-                path.components().filter(|part| *part != Component::CurDir),
-            )
+            PathBuf::from_iter(path.components().filter(|part| *part != Component::CurDir))
         };
         let path = plain(&entry.path()?);
         let member = members.iter().find(|name| plain(Path::new(name)) == path);

@@ -199,11 +199,7 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
 }
 
 fn node_count(cluster: &Cluster) -> usize {
-    cluster
-        .machines
-        .iter()
-        .filter(|host| host.is_node())
-        .count()
+    cluster.machines.iter().filter(|m| m.is_node()).count()
 }
 
 impl Calico {
@@ -229,12 +225,8 @@ impl Options for Calico {
         let url = format!("https://raw.githubusercontent.com/projectcalico/calico/{file}");
         let objects = [self.resources(cluster), self.bgp.objects(cluster)].concat();
         let mut sources = vec![upstream(url, &file, CHECKSUMS)];
-        sources.extend(
-            objects
-                .into_iter()
-                .map(Manifest::Value)
-                .map(Source::Manifests),
-        );
+        let manifests = objects.into_iter().map(Manifest::Value);
+        sources.extend(manifests.map(Source::Manifests));
         let patches = self.patches(cluster, typhas).into_iter();
         Ok(Addon {
             sources,

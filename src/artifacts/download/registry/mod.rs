@@ -54,11 +54,7 @@ impl Downloads {
     pub fn repository(&self, address: &str) -> Repository<'_> {
         let name = address.trim_start_matches("oci://");
         let (host, path) = name.split_once('/').unwrap_or((name, ""));
-        let known = self
-            .settings
-            .registries
-            .iter()
-            .find(|entry| entry.host == host);
+        let known = self.settings.registries.iter().find(|r| r.host == host);
         let scheme = match known.is_some_and(|entry| entry.plain_http) {
             true => "http",
             false => "https",
@@ -192,11 +188,8 @@ impl Repository<'_> {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
         let reason = body.pointer("/errors/0/message").and_then(Value::as_str);
         let reason = reason.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));
-        let cause = format!(
-            "it answered {}{}",
-            response.status,
-            reason.unwrap_or_default()
-        );
+        let (status, reason) = (response.status, reason.unwrap_or_default());
+        let cause = format!("it answered {status}{reason}");
         self.about(Failure::new(cause))
             .with_help(match response.status {
                 StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CREDENTIALS_HELP,
@@ -226,17 +219,11 @@ impl Repository<'_> {
     async fn send_retrying(&self, request: &Ask) -> Result<Answer, Failure> {
         let attempt = || async {
             let sent = self.transport.send(request).await;
-            (
-                sent.and_then(|response| response.transient_error().map_or(Ok(response), Err)),
-                0,
-            )
+            let sent = sent.and_then(|reply| reply.transient_error().map_or(Ok(reply), Err));
+            (sent, 0)
         };
-        let sent = self
-            .downloads
-            .settings
-            .patience
-            .run(0, attempt, &drop)
-            .await;
+        let policy = self.downloads.settings.patience;
+        let sent = policy.run(0, attempt, &drop).await;
         sent.map_err(|failure| self.about(failure))
     }
 

@@ -101,10 +101,7 @@ impl Catalogue {
     /// From a map by component, version and architecture.
     fn add_checksums(&mut self, components: &Node, problems: &mut Problems) {
         for (name, at, versions) in components.entries() {
-            if !self
-                .entries()
-                .any(|entry| entry.components.contains_key(name))
-            {
+            if !self.entries().any(|e| e.components.contains_key(name)) {
                 problems.push(Problem::at(at, format!("`{name}` is not a component")));
             } else if versions.as_map().is_none() {
                 problems.push(Problem::at(

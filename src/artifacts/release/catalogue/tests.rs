@@ -207,10 +207,7 @@ fn a_minor_never_chooses_a_withdrawn_release_but_keeps_a_pinned_one() {
     let lock = folder.path().join("cluster.lock");
     let choose = |from: &[Release], patch| {
         let chosen = catalogue.choose(from, Minor(1, 34), patch, None, &lock);
-        chosen.map_or_else(
-            |problem| problem.message,
-            |release| release.version.to_string(),
-        )
+        chosen.map_or_else(|problem| problem.message, |r| r.version.to_string())
     };
     assert_eq!(choose(&bundled, None), "1.34.1");
     assert_eq!(choose(&bundled, Some(3)), "1.34.3");
