@@ -5,11 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use encoding_rs::UTF_8;
 use russh::keys::agent::AgentIdentity;
 use russh::keys::{Certificate, PrivateKey, PublicKey, decode_secret_key};
 
+use super::Prompt;
 use super::config::Resolved;
-use super::{Prompt, lock};
+use crate::base::lock;
 use crate::base::secret::Secret;
 
 const PASSPHRASE_TRIES: usize = 3;
@@ -90,8 +92,9 @@ impl KeyFile {
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
-    let text = std::fs::read_to_string(path)?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let bytes = std::fs::read(path)?;
+    let text = UTF_8.decode_with_bom_removal(&bytes).0;
+    Ok(text.replace("\r\n", "\n"))
 }
 
 fn suffixed(path: &Path, suffix: &str) -> PathBuf {

@@ -10,13 +10,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use encoding_rs::UTF_8;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 
 use super::config::Resolved;
 use super::error::UnknownKey;
 use super::pattern::list_matches;
-use super::{Error, ErrorKind, HostKeys, lock, random};
+use super::{Error, ErrorKind, HostKeys, random};
+use crate::base::lock;
 use crate::base::problem::Location;
 use crate::base::shell::quote;
 
@@ -80,8 +82,9 @@ impl KnownHosts {
         let mut entries = Vec::new();
         for file in host.known_hosts.iter().chain(&host.system_known_hosts) {
             let bytes = std::fs::read(file).unwrap_or_default();
-            let text = String::from_utf8_lossy(&bytes);
-            let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+            // Never UTF-16, since new keys are appended in UTF-8.
+            let text = UTF_8.decode_with_bom_removal(&bytes).0;
+            let lines = text.lines().zip(1..);
             entries.extend(lines.filter_map(|(line, number)| entry(line, &name, file, number)));
         }
         Self {

@@ -20,10 +20,8 @@ mod shell;
 mod sudo;
 mod wire;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use connection::pipe::Stream;
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, UnknownKey};
 pub use host::Host;
 pub use host::gather::BatchGuard;
 pub use host::link::Connector;
@@ -39,15 +37,9 @@ pub const LOGIN_UMASK: &str = r#"umask "${_p_umask:-022}""#;
 /// A subshell tries them first, since one that is read-only would end the script.
 pub const LOGIN_ENVIRONMENT: &str = r#"if [ -n "${_p_env-}" ] && (eval "$_p_env") 2>/dev/null; then unset LC_ALL; eval "$_p_env"; fi"#;
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes)
         .map_err(|_| Error::new(ErrorKind::Local, "the system gave no random numbers"))?;
     Ok(bytes)
 }
-
-pub use error::UnknownKey;

@@ -1,6 +1,7 @@
 //! A script's exit status and output.
 
 use crate::base::event::Failure;
+use crate::base::secret::redact;
 
 const LINES_SHOWN: usize = 20;
 
@@ -41,7 +42,7 @@ impl Output {
 pub(super) fn last_lines(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     // Before cutting, since a private key is recognised by its first line.
-    let text = crate::base::secret::redact(&text);
+    let text = redact(&text);
     let mut lines: Vec<&str> = text.trim_end().lines().rev().take(LINES_SHOWN).collect();
     lines.reverse();
     lines.join("\n")

@@ -92,12 +92,8 @@ pub async fn start(
         )
         .help("check that `ssh HOST /bin/sh -c true` works for this user"));
     };
-    let stderr = stderr
-        .rsplit(&shell.nonce)
-        .next()
-        .unwrap_or_default()
-        .trim();
-    after_refusal(user, stderr, needs, password.is_some()).map(Started::Retry)
+    let refusal = stderr.rsplit(&shell.nonce).next().unwrap_or_default();
+    after_refusal(user, refusal.trim(), needs, password.is_some()).map(Started::Retry)
 }
 
 /// Code that prints the environment before it is cleared. On a command line others could read it.

@@ -17,7 +17,7 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::io::poll_read_buf;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::lock;
+use crate::base::lock;
 
 /// The head start of each address of a name over the next, so that dead IPv6 costs little.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);

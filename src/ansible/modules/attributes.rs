@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::observed::{Answer, FileType, Kind, Stat};
 use super::{Args, Decision, Param, Type};
+use crate::ansible::template::text_of;
 use crate::base::shell::Script;
 use crate::sh;
 
@@ -38,7 +39,7 @@ pub fn read_mode(value: &Value) -> Result<String, String> {
             let digits = digits.filter(|digits| is_usual(*digits) && !is_usual(number));
             format!("{:04o}", digits.unwrap_or(number))
         }
-        None => crate::ansible::template::text_of(value),
+        None => text_of(value),
     };
     match apply_mode(&mode, 0, false) {
         Some(_) => Ok(mode),
@@ -212,15 +213,11 @@ impl<'a> Attributes<'a> {
             if self.mode.is_some() {
                 script.push(chmod(new.mode, &sh!("{}", path)));
             }
-            decision
-                .effects
-                .push((Kind::Followed.of(path), Answer::Stat(new.clone())));
+            decision.predicts(Kind::Followed.of(path), Answer::Stat(new.clone()));
         }
         decision.change(format!("change {path}: {}", differences.join(", ")), script);
         decision.touches.push(path.to_owned());
-        decision
-            .effects
-            .push((Kind::Stat.of(path), Answer::Stat(new)));
+        decision.predicts(Kind::Stat.of(path), Answer::Stat(new));
     }
 }
 

@@ -102,12 +102,8 @@ fn point(
         path,
         &format!("{path} is not linked in a plan"),
     ));
-    decision
-        .effects
-        .push((Kind::Stat.of(path), Answer::Stat(stat)));
-    decision
-        .effects
-        .push((Kind::LinkTarget.of(path), Answer::text(target)));
+    decision.predicts(Kind::Stat.of(path), Answer::Stat(stat));
+    decision.predicts(Kind::LinkTarget.of(path), Answer::text(target));
     Ok(())
 }
 

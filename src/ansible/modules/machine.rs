@@ -80,9 +80,7 @@ fn hostname(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             name
         );
         decision.change(format!("set the host name to {name}"), script);
-        decision
-            .effects
-            .push((names(), Answer::text(format!("{name}\n{name}"))));
+        decision.predicts(names(), Answer::text(format!("{name}\n{name}")));
     }
     Ok(decision)
 }
@@ -106,9 +104,7 @@ timedatectl set-timezone -- {name} 2>/dev/null && exit
             );
             decision.change(format!("set the time zone to {name}"), script);
             decision.touches.push(LOCAL_TIME.into());
-            decision
-                .effects
-                .push((Kind::LinkTarget.of(LOCAL_TIME), Answer::text(zone)));
+            decision.predicts(Kind::LinkTarget.of(LOCAL_TIME), Answer::text(zone));
         }
     }
     if let Some(clock) = args.text("hwclock") {

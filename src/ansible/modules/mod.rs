@@ -54,6 +54,7 @@ pub use write::{replace, temporary_beside};
 use self::args::param;
 use super::template::{Error, Vars};
 use crate::base::event::{Change, Failure};
+use crate::base::problem::Problem;
 use crate::base::secret::redact;
 use crate::base::shell::Script;
 use crate::ssh::Output;
@@ -227,6 +228,11 @@ impl Decision {
         }
     }
 
+    /// Records what `query` would answer after the change.
+    fn predicts(&mut self, query: Query, answer: Answer) {
+        self.effects.push((query, answer));
+    }
+
     fn returns(&mut self, name: &str, value: impl Into<serde_json::Value>) {
         self.result.insert(name.to_owned(), value.into());
     }
@@ -259,13 +265,13 @@ impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         match error {
             Error::Unknown(reason) => Self::Unknown(reason),
-            other => crate::base::problem::Problem::from(other).into(),
+            other => Problem::from(other).into(),
         }
     }
 }
 
-impl From<crate::base::problem::Problem> for Stop {
-    fn from(problem: crate::base::problem::Problem) -> Self {
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
         Self::Failed(problem.into())
     }
 }

@@ -1,7 +1,8 @@
 //! `modprobe`: a kernel module, now and after a reboot.
 
-use super::write::{self, Content};
-use super::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, command, file};
+use super::{
+    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, command, file, write,
+};
 use crate::base::shell::Script;
 use crate::sh;
 
@@ -82,29 +83,21 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
                 format!("load module {name}"),
                 sh!("modprobe -- {} {}", name, params),
             );
-            decision
-                .effects
-                .push((presence(name), Answer::text("loaded")));
+            decision.predicts(presence(name), Answer::text("loaded"));
         }
         (true, "loaded") => {
             decision.change(
                 format!("unload module {name}"),
                 sh!("modprobe -r -- {}", name),
             );
-            decision.effects.push((presence(name), Answer::Absent));
+            decision.predicts(presence(name), Answer::Absent);
         }
         (true, "built-in") => return Err(Stop::failed(format!("{name} is built into the kernel"))),
         _ => {}
     }
     for (path, text) in boot_files(name, args) {
         if args.text("persistent") == Some("present") {
-            write::ensure(
-                &path,
-                &Content::Bytes(text.as_bytes()),
-                args,
-                host,
-                &mut decision,
-            )?;
+            write::ensure_text(&path, &text, args, host, &mut decision)?;
         } else {
             file::remove(&path, host, &mut decision)?;
         }

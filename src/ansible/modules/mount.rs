@@ -5,6 +5,7 @@ use super::param::{flag, loose_path, path, text};
 use super::write::{self, BACKUP};
 use super::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type};
 use crate::base::secret::Secret;
+use crate::base::shell::Script;
 use crate::sh;
 
 const STATES: &[&str] = &[
@@ -85,7 +86,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     // The kernel goes first: what it refuses must not be left to break the next boot. The entry
     // travels in a private table, since options may hold a password.
     let mount = |flags: &str| {
-        let flags = crate::base::shell::Script::code(flags);
+        let flags = Script::code(flags);
         Ok::<_, Stop>(sh!(
             r#"table=$(mktemp) || exit
 printf '%s\n' {} >"$table" && mount {} -T "$table" --target {}
@@ -103,9 +104,7 @@ status=$?; rm -f -- "$table"; exit $status"#,
                 mount = mount("")?
             );
             decision.change(format!("mount {path}"), script);
-            decision
-                .effects
-                .push((source_at(path), Answer::text(args.required("src")?)));
+            decision.predicts(source_at(path), Answer::text(args.required("src")?));
         }
         "ephemeral" if !source.contains(args.required("src")?) => {
             return Err(format!("{path} is mounted from {}", source.trim()).into());
@@ -130,7 +129,7 @@ status=$?; rm -f -- "$table"; exit $status"#,
         }
         "unmounted" | "absent" if is_mounted && (is_edited || state == "unmounted") => {
             decision.change(format!("unmount {path}"), sh!("umount -- {}", path));
-            decision.effects.push((source_at(path), Answer::Absent));
+            decision.predicts(source_at(path), Answer::Absent);
         }
         _ => {}
     }

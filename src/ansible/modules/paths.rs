@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Args, MODULES_THAT_ONLY_LOOK, Module, Observed, Param, Query, Stop, Type, write};
 use crate::base::shell::Script;
+use crate::ssh::LOGIN_ENVIRONMENT;
 
 /// Ansible's action plugins take their `~` from the account, whatever `HOME` says.
 const IGNORE_HOME: [&str; 4] = ["copy", "fetch", "template", "unarchive"];
@@ -130,7 +131,7 @@ fn home_of(user: &str, host: &Observed) -> Result<Option<String>, Stop> {
 /// Prints what a command of the task would find. `exports` may set a `PATH` that lacks `env`.
 fn environment(exports: &Script) -> Query {
     Query::script(&Script::from_iter([
-        Script::code(crate::ssh::LOGIN_ENVIRONMENT),
+        Script::code(LOGIN_ENVIRONMENT),
         exports.clone(),
         Script::code("command -p env -0"),
     ]))

@@ -118,7 +118,7 @@ fn debconf(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     decision.change(format!("answer {question} for {name}"), script);
     if kind != "password" {
         let after = Answer::text(format!("{shown}\n{question}: {value}\n"));
-        decision.effects.push((answers(name), after));
+        decision.predicts(answers(name), after);
         decision.returns("previous", json!({question: old.unwrap_or_default()}));
         decision.returns("current", json!({question: value}));
     }
@@ -138,7 +138,7 @@ fn dpkg_selections(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         let line = format!("{name} {wanted}");
         let script = sh!(r"printf '%s\n' {} | dpkg --set-selections", line);
         decision.change(format!("mark {name} as {wanted}"), script);
-        decision.effects.push((selection(name), Answer::text(line)));
+        decision.predicts(selection(name), Answer::text(line));
     }
     Ok(decision)
 }

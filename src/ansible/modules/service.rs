@@ -194,9 +194,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         active = if verb == "stop" { "inactive" } else { "active" };
     }
     let after = format!("LoadState={load}\nActiveState={active}\nUnitFileState={file}");
-    decision
-        .effects
-        .push((status_of(unit, args), Answer::text(after)));
+    decision.predicts(status_of(unit, args), Answer::text(after));
     if let Some(enabled) = args.flag("enabled") {
         decision.returns("enabled", enabled);
     }

@@ -1,8 +1,9 @@
 //! One set of observations for several roles that look at a host together and change nothing.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::{Batch, Observed, Query};
+use crate::base::lock;
 use crate::ssh::{self, Host, User};
 
 /// Probes as root. Queries that arrive while others are in flight go out as one batch.
@@ -20,11 +21,10 @@ impl SharedProbes {
         queries: &[Query],
         observed: &mut Observed,
     ) -> Result<(), ssh::Error> {
-        let waiting = || self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        waiting().extend_from_slice(queries);
+        lock(&self.waiting).extend_from_slice(queries);
         let mut seen = self.seen.lock().await;
         if !queries.iter().all(|query| seen.knows(query)) {
-            let all = std::mem::take(&mut *waiting());
+            let all = std::mem::take(&mut *lock(&self.waiting));
             let batch = Batch::new(all.into_iter().filter(|query| !seen.knows(query)));
             let outputs = host.probe(&User::Root, &batch.scripts()).await?;
             batch.record(&outputs, &mut seen);

@@ -1,8 +1,8 @@
 //! `sysctl`: a kernel setting, now and after a reboot.
 
 use super::observed::{Answer, Kind};
-use super::write::{self, Content};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type, write};
+use crate::ansible::template::boolean;
 use crate::sh;
 
 pub const SYSCTL: Module = Module {
@@ -61,13 +61,11 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         Some("absent") => None,
         _ => Some(args.required("value")?.trim()),
     };
-    let value = value.map(
-        |value| match crate::ansible::template::boolean(&value.into()) {
-            Some(true) => "1",
-            Some(false) => "0",
-            None => value,
-        },
-    );
+    let value = value.map(|value| match boolean(&value.into()) {
+        Some(true) => "1",
+        Some(false) => "0",
+        None => value,
+    });
     if value.is_some_and(|value| value.contains('\n')) {
         return Err(Stop::failed("`value` must be one line"));
     }
@@ -87,9 +85,7 @@ printf '%s\\n' {value} >{live}",
                     value = value,
                 );
                 decision.change(format!("set {name} to {value}"), script);
-                decision
-                    .effects
-                    .push((Kind::FirstLine.of(&live), Answer::text(value)));
+                decision.predicts(Kind::FirstLine.of(&live), Answer::text(value));
             }
         }
     }
@@ -100,13 +96,7 @@ printf '%s\\n' {value} >{live}",
         if after != before {
             after = after.lines().map(tidied).collect();
         }
-        write::ensure(
-            &path,
-            &Content::Bytes(after.as_bytes()),
-            args,
-            host,
-            &mut decision,
-        )?;
+        write::ensure_text(&path, &after, args, host, &mut decision)?;
     }
     Ok(decision)
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::observed::{FileType, Kind, Stat, becomes};
 use super::{Answer, Args, Decision, Module, Observed, Query, Sources, Stop};
-use crate::ansible::template::{Scope, sha256};
+use crate::ansible::template::Scope;
+use crate::base::hash::sha256;
 use crate::base::problem::Location;
 
 #[derive(Default)]

@@ -3,9 +3,9 @@
 use super::attributes::{Attributes, chmod};
 use super::observed::{Answer, FileType, Kind, Stat, becomes};
 use super::{Args, Decision, Observed, Param, Query, Stop, Type, labels, metadata};
-use crate::ansible::template::sha256;
 use crate::base::event::Change;
-use crate::base::shell::Script;
+use crate::base::hash::sha256;
+use crate::base::shell::{Script, quote};
 use crate::sh;
 
 pub const VALIDATE: Param = Param::optional(&["validate"], Type::Text);
@@ -223,14 +223,20 @@ pub fn ensure(
     decision.changes.push(change);
     decision.touches.push(path.to_owned());
     decision.effects.extend(becomes(path, Some(new)));
-    decision
-        .effects
-        .push((Kind::Sha256.of(path), Answer::text(sum)));
-    decision
-        .effects
-        .push((Kind::Content.of(path), content_after));
+    decision.predicts(Kind::Sha256.of(path), Answer::text(sum));
+    decision.predicts(Kind::Content.of(path), content_after);
     labels::give(path, args, decision);
     Ok(())
+}
+
+pub fn ensure_text(
+    path: &str,
+    text: &str,
+    args: &Args,
+    host: &Observed,
+    decision: &mut Decision,
+) -> Result<(), Stop> {
+    ensure(path, &Content::Bytes(text.as_bytes()), args, host, decision)
 }
 
 /// Handles `backup` and `unsafe_writes`, once `"$new"` is ready.
@@ -286,7 +292,7 @@ fn finish(path: &str, args: &Args, old: Option<&Stat>, mode: u32) -> Result<Scri
             ));
         }
         let word = |word: &String| {
-            let parts: Vec<String> = word.split("%s").map(crate::base::shell::quote).collect();
+            let parts: Vec<String> = word.split("%s").map(quote).collect();
             parts.join(new.as_str())
         };
         let words: Vec<String> = super::command::split(command)?.iter().map(word).collect();

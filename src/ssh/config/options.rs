@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
+
 use super::tokens::{expand, local_user, with_home};
 use crate::base::problem::{Location, Problem};
 use crate::ssh::pattern::list_matches;
@@ -226,9 +228,9 @@ impl<'a> Options<'a> {
             let message = format!("cannot read the SSH configuration: {error}");
             Problem::at(&Location::new(file, 0), message)
         })?;
-        let text = String::from_utf8_lossy(&bytes);
+        let text = UTF_8.decode_with_bom_removal(&bytes).0;
         let mut active = true;
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        for (line, number) in text.lines().zip(1..) {
             let Some(line) = Directive::parse(line, Some(Location::new(file, number))) else {
                 continue;
             };

@@ -13,9 +13,10 @@ use russh::{Channel, ChannelId, ChannelOpenFailure, Preferred, cipher, kex};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::pipe::Pipe;
+use super::Error;
 use super::known_hosts::KnownHosts;
 use super::wire::Wire;
-use super::{Error, lock};
+use crate::base::lock;
 
 /// GCM first: processors accelerate it at both ends.
 const CIPHERS: [&str; 6] = [

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::ssh::{Error, ErrorKind, Host, Output, User, lock};
+use crate::base::lock;
+use crate::ssh::{Error, ErrorKind, Host, Output, User};
 
 /// For calls that started together to catch up with the first.
 const PAUSE: Duration = Duration::from_millis(2);

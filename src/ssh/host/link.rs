@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Host, WeakHost};
+use crate::base::lock;
 use crate::base::timeline::{self, Trip, travel};
 use crate::ssh::auth::{AuthError, Login};
 use crate::ssh::config::{Resolved, Route, resolve};
@@ -20,7 +21,7 @@ use crate::ssh::identity::Keyring;
 use crate::ssh::known_hosts::KnownHosts;
 use crate::ssh::meter::Metered;
 use crate::ssh::wire::{self, Duplex, Wire};
-use crate::ssh::{Error, ErrorKind, Settings, Target, lock, random};
+use crate::ssh::{Error, ErrorKind, Settings, Target, random};
 
 /// Below the 10 unauthenticated connections at which sshd starts dropping them.
 const HANDSHAKES_PER_SERVER: usize = 6;

@@ -19,7 +19,8 @@ use self::link::Link;
 use super::connection::pipe::{CHUNK, Writer};
 use super::shell::{Shell, command};
 use super::sudo::{self, Needs, Started};
-use super::{Error, ErrorKind, Output, Session, User, lock};
+use super::{Error, ErrorKind, Output, Session, User};
+use crate::base::lock;
 use crate::base::shell::Script;
 use crate::base::timeline::{Trip, travel};
 

@@ -35,9 +35,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
                 format!("remove group {name}"),
                 options.command("groupdel", name),
             );
-            decision
-                .effects
-                .push((entry("group", name), Answer::Absent));
+            decision.predicts(entry("group", name), Answer::Absent);
         }
         return Ok(decision);
     }
@@ -70,10 +68,10 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     }
     if !decision.changes.is_empty() {
         let gid = gid.map_or(format!("(that of {name})"), |gid| gid.to_string());
-        decision.effects.push((
+        decision.predicts(
             entry("group", name),
             Answer::text(format!("{name}:x:{gid}:")),
-        ));
+        );
     }
     Ok(decision)
 }

@@ -5,9 +5,9 @@ use serde_json::json;
 use crate::ansible::modules::attributes::{Attributes, MODE, with_attributes};
 use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
 use crate::ansible::modules::param::{STATE, choice, count, flag, text};
-use crate::ansible::modules::write::{self, Content};
 use crate::ansible::modules::{
     Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, file, labels, metadata,
+    write,
 };
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
@@ -149,13 +149,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
                 Some(_) => text.clone(),
                 None => format!("{}\n", format!("{key} {comment}").trim_end()),
             };
-        write::ensure(
-            &public_path,
-            &Content::Bytes(text.as_bytes()),
-            args,
-            host,
-            &mut decision,
-        )?;
+        write::ensure_text(&public_path, &text, args, host, &mut decision)?;
         attributes.enforce(path, old, &mut decision);
         labels::enforce(path, args, host, &mut decision)?;
         decision.returns("public_key", key);

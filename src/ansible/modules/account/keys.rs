@@ -102,9 +102,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .with("mode", "0600");
     file.becomes(&after, &owned, host, &mut decision)?;
     if !args.has("path") {
-        decision
-            .effects
-            .push((default_file(user), Answer::text(after)));
+        decision.predicts(default_file(user), Answer::text(after));
     }
     Ok(decision)
 }

@@ -173,9 +173,9 @@ pub fn key(
         decision.reports("ssh_public_key", r#""$(cat "$key.pub")""#),
     ]);
     decision.change(format!("generate the key {path}"), script);
-    decision.effects.push((
+    decision.predicts(
         user_key(name, args),
         Answer::Unknown(format!("a plan does not generate {path}")),
-    ));
+    );
     Ok(())
 }

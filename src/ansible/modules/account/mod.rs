@@ -7,6 +7,7 @@ mod login;
 pub mod user;
 
 use super::{Args, Observed, Query, Stop};
+use crate::ansible::template::text_of;
 use crate::base::shell::Script;
 use crate::sh;
 
@@ -64,10 +65,7 @@ impl Options {
     /// Overrides `login.defs` with the arguments of the same names.
     fn definitions(&mut self, names: &[&str], args: &Args) {
         for name in names {
-            let value = args
-                .values
-                .get(*name)
-                .map(crate::ansible::template::text_of);
+            let value = args.values.get(*name).map(text_of);
             self.value(
                 "-K",
                 value.map(|value| format!("{}={value}", name.to_uppercase())),

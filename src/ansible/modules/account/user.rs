@@ -108,9 +108,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
                 options.command("userdel", name),
             );
             decision.returns_all(json!({"force": args.is("force"), "remove": args.is("remove")}));
-            decision
-                .effects
-                .push((entry("passwd", name), Answer::Absent));
+            decision.predicts(entry("passwd", name), Answer::Absent);
             return Ok(decision);
         }
         None => create(name, args, &mut decision),
@@ -156,12 +154,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             .or(was(3))
             .unwrap_or_default();
         let line = format!("{name}:x:{uid}:{gid}:{comment}:{home}:{shell}");
-        decision
-            .effects
-            .push((entry("passwd", name), Answer::text(line)));
-        decision
-            .effects
-            .push((Query::home(name), Answer::text(home)));
+        decision.predicts(entry("passwd", name), Answer::text(line));
+        decision.predicts(Query::home(name), Answer::text(home));
     }
     if args.allows("create_home") {
         ensure_home(name, home, was(5), args, host, &mut decision)?;
@@ -206,9 +200,7 @@ fn create(name: &str, args: &Args, decision: &mut Decision) {
             without,
             script
         );
-        decision
-            .effects
-            .push((entry("group", name), Answer::text(format!("{name}:x::"))));
+        decision.predicts(entry("group", name), Answer::text(format!("{name}:x::")));
     }
     decision.change(format!("create user {name}"), script);
     decision.returns_all(
@@ -295,7 +287,7 @@ chmod "$mode" -- {home} && chown -hR -- {name}: {home}"#,
     }
     let is_absent = |kind: Kind| host.answers.get(&kind.of(home)) == Some(&Answer::Absent);
     if is_missing || old.is_none() {
-        decision.effects.push((has_home(name), Answer::text("yes")));
+        decision.predicts(has_home(name), Answer::text("yes"));
         if is_absent(Kind::Followed) || is_absent(Kind::Stat) {
             let (user, group) = (
                 name.to_owned(),

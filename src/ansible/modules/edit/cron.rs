@@ -120,7 +120,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
                 diff: args.wants_diff.then(|| diff("crontab", &before, &after)),
                 summary: format!("write {whose}"),
             });
-            decision.effects.push((listing(args), Answer::text(after)));
+            decision.predicts(listing(args), Answer::text(after));
         }
     }
     Ok(decision)

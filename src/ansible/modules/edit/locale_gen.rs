@@ -80,8 +80,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         let summary = format!("{verb} locale {}", affected.join(", "));
         decision.change(summary, sh!("locale-gen"));
         decision.all_or_nothing = false;
-        let effect = (compiled(), Answer::text(joined(&now)));
-        decision.effects.push(effect);
+        decision.predicts(compiled(), Answer::text(joined(&now)));
     }
     Ok(decision)
 }

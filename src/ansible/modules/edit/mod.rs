@@ -11,8 +11,7 @@ pub mod replace;
 
 use super::attributes::Attributes;
 use super::observed::{Kind, Stat};
-use super::write::{self, Content};
-use super::{Args, Decision, Observed, Param, Query, Stop, Type};
+use super::{Args, Decision, Observed, Param, Query, Stop, Type, write};
 use crate::sh;
 
 const PATH: Param = Param::required(&["path", "dest", "destfile", "name"], Type::Path);
@@ -66,13 +65,7 @@ impl Original {
                 .script
                 .push(sh!("[ -d {f} ] || mkdir -p -- {f} || exit", f = folder));
         }
-        write::ensure(
-            &self.path,
-            &Content::Bytes(text.as_bytes()),
-            args,
-            host,
-            decision,
-        )
+        write::ensure_text(&self.path, text, args, host, decision)
     }
 
     /// As [`Self::becomes`], and returns `msg` if the text differs.

@@ -14,6 +14,7 @@ use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type};
 use crate::ansible::template::{Error, Vars};
 use crate::base::shell::Script;
 use crate::sh;
+use crate::ssh::LOGIN_ENVIRONMENT;
 
 const FACT_PATH: &str = "/etc/ansible/facts.d";
 
@@ -63,7 +64,7 @@ fn script(parts: &[&str], fact_path: &str, seconds: u64) -> Script {
         "parts={} fact_path={} login_environment={}\n{}",
         parts.join(" "),
         fact_path,
-        crate::ssh::LOGIN_ENVIRONMENT,
+        LOGIN_ENVIRONMENT,
         Script::code(gather)
     )
 }

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::connect::{self, basic, credentials_in};
 use crate::ansible::modules::action::Staged;
+use crate::ansible::modules::write::name_of;
 use crate::ansible::modules::{ActionError, Args, Reach, Stop};
 use crate::ansible::template::text_of;
 use crate::sh;
@@ -240,9 +241,7 @@ impl Response {
             .and_then(|value| value.split_once("filename="));
         let suggested = suggested.and_then(|(_, name)| name.split(';').next());
         let path = percent_encoding::percent_decode_str(self.url.path()).decode_utf8_lossy();
-        match crate::ansible::modules::write::name_of(
-            suggested.map_or(&*path, |name| name.trim_matches(['"', ' '])),
-        ) {
+        match name_of(suggested.map_or(&*path, |name| name.trim_matches(['"', ' ']))) {
             "" | "." | ".." => "index.html".to_owned(),
             name => name.to_owned(),
         }

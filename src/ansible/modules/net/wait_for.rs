@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{choice, count, list, path, text};
 use crate::ansible::modules::{ActionError, Args, Decision, Module, Observed, Reach, Stop};
-use crate::ansible::template::Pattern;
+use crate::ansible::template::{Pattern, Vars};
 use crate::base::event::Failure;
 use crate::sh;
 
@@ -146,10 +146,7 @@ async fn wait(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
                         .filter_map(|rest| rest.split('>').next());
                     let named = names
                         .map(|name| (name.to_owned(), json!(found.named(name).ok().flatten())));
-                    decision.returns(
-                        "match_groupdict",
-                        crate::ansible::template::Vars::from_iter(named),
-                    );
+                    decision.returns("match_groupdict", Vars::from_iter(named));
                     break;
                 }
             }

@@ -152,9 +152,7 @@ impl Work<'_> {
                     .is_none_or(|name| !names.contains(&name))
             };
             let after: String = self.listing.split_inclusive('\n').filter(stays).collect();
-            self.decision
-                .effects
-                .push((installed(), Answer::text(after)));
+            self.decision.predicts(installed(), Answer::text(after));
         }
     }
 
@@ -192,10 +190,10 @@ impl Work<'_> {
                 .iter()
                 .map(|name| format!("installed\t{name}\t\t\t\n"))
                 .collect();
-            self.decision.effects.push((
+            self.decision.predicts(
                 installed(),
                 Answer::text(format!("{}{added}", self.listing)),
-            ));
+            );
         }
         Ok(())
     }
