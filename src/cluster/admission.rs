@@ -1,12 +1,12 @@
-//! Whether admission lets a pod be made. A controller that is refused says so late, and says it
-//! still when the cause is gone, so a dry run asks instead.
+//! Whether admission lets a pod be made. A controller reports a refusal late, and keeps
+//! reporting it after the cause is gone, so a dry run asks instead.
 
 use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{self, Api, Error, count, escape, items, text};
 
-/// In a pod that exists these hold what no new one may, such as the merged `matchLabelKeys`.
+/// Fields of a live pod that a new pod may not copy, such as the merged `matchLabelKeys`.
 const NOT_COPIED: [&str; 4] = [
     "affinity",
     "topologySpreadConstraints",

@@ -1,4 +1,4 @@
-//! A Node object's labels, taints and pod block.
+//! A Node object's labels, taints and pod CIDR.
 //!
 //! The Node records which labels and taints are ours. Only those are ever removed.
 
@@ -31,7 +31,7 @@ pub struct Declared {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Value>,
-    pub pod_block: Option<IpNet>,
+    pub pod_cidr: Option<IpNet>,
     pub pod_block6: Option<IpNet>,
 }
 
@@ -51,7 +51,7 @@ fn recorded<'a>(node: &'a Value, annotation: &str) -> BTreeSet<&'a str> {
 }
 
 impl Declared {
-    pub fn of(machine: &Machine, pod_block: Option<IpNet>) -> Self {
+    pub fn of(machine: &Machine, pod_cidr: Option<IpNet>) -> Self {
         let (mut labels, mut taints) = (BTreeMap::new(), Vec::new());
         if machine.control_plane {
             labels.insert(CONTROL_PLANE.to_owned(), String::new());
@@ -75,7 +75,7 @@ impl Declared {
             labels,
             annotations: machine.annotations.clone(),
             taints,
-            pod_block,
+            pod_cidr,
             pod_block6: None,
         }
     }
@@ -132,8 +132,8 @@ impl Declared {
         let declared: BTreeSet<String> = self.taints.iter().map(taint_id).collect();
         let mut taints = Vec::new();
         for taint in &self.taints {
-            let same = |own: &&Value| {
-                taint_id(own) == taint_id(taint) && text(own, "/value") == text(taint, "/value")
+            let same = |other: &&Value| {
+                taint_id(other) == taint_id(taint) && text(other, "/value") == text(taint, "/value")
             };
             taints.push(live.iter().find(same).cloned().unwrap_or_else(|| {
                 changes.push(format!("set taint {}", taint_id(taint)));
@@ -151,16 +151,16 @@ impl Declared {
         }
 
         let mut spec = Map::from_iter([("taints".to_owned(), json!(taints))]);
-        if let Some(block) = self
-            .pod_block
+        if let Some(cidr) = self
+            .pod_cidr
             .filter(|_| text(node, "/spec/podCIDR").is_empty())
         {
-            changes.push(format!("assign pod block {block}"));
+            changes.push(format!("assign pod CIDR {cidr}"));
             spec.extend([
-                ("podCIDR".to_owned(), json!(block)),
+                ("podCIDR".to_owned(), json!(cidr)),
                 (
                     "podCIDRs".to_owned(),
-                    json!(Vec::from_iter([block].into_iter().chain(self.pod_block6))),
+                    json!(Vec::from_iter([cidr].into_iter().chain(self.pod_block6))),
                 ),
             ]);
         }
@@ -223,19 +223,19 @@ mod tests {
 
     #[test]
     fn only_our_own_labels_and_taints_are_removed() {
-        let theirs = json!({"key": "theirs", "effect": "NoSchedule"});
+        let foreign = json!({"key": "theirs", "effect": "NoSchedule"});
         let node = json!({
             "metadata": {
                 "labels": {"kept": "1", "dropped": "1", "theirs": "1"},
                 "annotations": {OUR_LABELS: "dropped,kept", OUR_TAINTS: "old:NoExecute"},
             },
-            "spec": {"podCIDR": "10.0.0.0/24", "taints": [theirs, {"key": "old", "effect": "NoExecute"}]},
+            "spec": {"podCIDR": "10.0.0.0/24", "taints": [foreign, {"key": "old", "effect": "NoExecute"}]},
         });
         let new = json!({"key": "new", "value": "x", "effect": "NoSchedule"});
         let declared = Declared {
             labels: [("kept".into(), "2".into())].into(),
             taints: vec![new.clone()],
-            pod_block: "10.0.0.0/24".parse().ok(),
+            pod_cidr: "10.0.0.0/24".parse().ok(),
             pod_block6: None,
             annotations: BTreeMap::new(),
         };
@@ -253,10 +253,10 @@ mod tests {
             patch["metadata"]["labels"],
             json!({"kept": "2", "dropped": null})
         );
-        assert_eq!(patch["spec"], json!({"taints": [new, theirs]}));
+        assert_eq!(patch["spec"], json!({"taints": [new, foreign]}));
 
         let after = json!({"metadata": {"labels": {"kept": "2"}, "annotations": patch["metadata"]["annotations"]},
-            "spec": {"podCIDR": "10.0.0.0/24", "taints": [theirs, new]}});
+            "spec": {"podCIDR": "10.0.0.0/24", "taints": [foreign, new]}});
         assert!(declared.patch(&after).0.is_empty());
     }
 }

@@ -110,7 +110,7 @@ fn keeps_crashing(first_seen: &mut BTreeMap<String, u64>, pod: &Value) -> bool {
 
 /// The built-in workload whose pods are of `app`, if the API says.
 async fn workload(api: &Api, app: &str) -> Option<Value> {
-    let path = BUILT_IN.iter().find(|own| own.app == app)?.path();
+    let path = BUILT_IN.iter().find(|built_in| built_in.app == app)?.path();
     api.get(&path).await.ok()?
 }
 
@@ -184,7 +184,7 @@ pub async fn explain(api: &Api, app: &str) -> String {
     }
     if let Some(workload) = workload(api, app).await {
         let refusal = condition(&workload, "ReplicaFailure");
-        lines.extend(refusal.map(|own| text(own, "/message").to_owned()));
+        lines.extend(refusal.map(|refusal| text(refusal, "/message").to_owned()));
         lines.extend(super::api::events::events(api, &workload).await);
     }
     lines.join("\n")

@@ -16,23 +16,23 @@ pub struct Peer {
     pub block: IpNet,
     pub address: IpAddr,
     pub tunnel: bool,
-    /// Its end of the tunnel. Derived from its block, so that nothing needs to be exchanged.
+    /// Its end of the tunnel. Derived from its pod CIDR, so that nothing needs to be exchanged.
     pub mac: String,
     pub ipv6: Option<Ipv6>,
     /// What IPv6 routes through the tunnel name it by. No device has this address.
     pub tunnel_hop: Ipv6Addr,
 }
 
-fn tunnel_hop(block: IpNet) -> Ipv6Addr {
-    let tail = match block.network() {
+fn tunnel_hop(cidr: IpNet) -> Ipv6Addr {
+    let tail = match cidr.network() {
         IpAddr::V4(address) => u128::from(address.to_bits()),
         IpAddr::V6(address) => address.to_bits() >> 64,
     };
     Ipv6Addr::from_bits((0xfe80 << 112) | tail)
 }
 
-pub fn tunnel_mac(block: IpNet) -> String {
-    let bytes = match block.network() {
+pub fn tunnel_mac(cidr: IpNet) -> String {
+    let bytes = match cidr.network() {
         IpAddr::V4(address) => address.octets().to_vec(),
         IpAddr::V6(address) => address.octets().to_vec(),
     };
@@ -45,18 +45,18 @@ pub fn tunnel_mac(block: IpNet) -> String {
 }
 
 /// Both must see the other on their own link, or replies would take another way than requests.
-fn share_a_subnet(one: &MemberRecord, other: &MemberRecord) -> bool {
+fn share_a_subnet(first: &MemberRecord, second: &MemberRecord) -> bool {
     let sees = |from: &MemberRecord, to: &MemberRecord| {
         to.access == to.address && from.subnet.contains(&to.address)
     };
-    let both = one.ipv6.zip(other.ipv6);
-    sees(one, other)
-        && sees(other, one)
+    let both = first.ipv6.zip(second.ipv6);
+    sees(first, second)
+        && sees(second, first)
         && both.is_none_or(|(a, b)| a.subnet.contains(&b.address) && b.subnet.contains(&a.address))
 }
 
 pub fn peers(
-    own: &MemberRecord,
+    node: &MemberRecord,
     membership: &Membership,
     encapsulation: Encapsulation,
 ) -> Vec<Peer> {
@@ -66,7 +66,7 @@ pub fn peers(
             name: other.name.clone(),
             block,
             address: other.access,
-            tunnel: encapsulation == Encapsulation::Vxlan || !share_a_subnet(own, other),
+            tunnel: encapsulation == Encapsulation::Vxlan || !share_a_subnet(node, other),
             mac: tunnel_mac(block),
             ipv6: other.ipv6,
             tunnel_hop: tunnel_hop(block),
@@ -74,7 +74,7 @@ pub fn peers(
     };
     membership
         .nodes()
-        .filter(|other| other.name != own.name)
+        .filter(|other| other.name != node.name)
         .filter_map(peer)
         .collect()
 }
@@ -101,9 +101,9 @@ mod tests {
             }),
             ..member("a", address)
         };
-        let own = dual("10.0.0.1", "fd01::1");
-        assert!(share_a_subnet(&own, &dual("10.0.0.2", "fd01::2")));
-        assert!(!share_a_subnet(&own, &dual("10.0.0.2", "fd02::2")));
+        let node = dual("10.0.0.1", "fd01::1");
+        assert!(share_a_subnet(&node, &dual("10.0.0.2", "fd01::2")));
+        assert!(!share_a_subnet(&node, &dual("10.0.0.2", "fd02::2")));
         let gateway =
             |block: &str| crate::config::addresses::gateway(block.parse().unwrap()).to_string();
         assert_eq!(
@@ -140,8 +140,8 @@ mod tests {
                     ..other
                 },
             ];
-            for own in &membership.members {
-                let peers = peers(own, &membership, encapsulation);
+            for node in &membership.members {
+                let peers = peers(node, &membership, encapsulation);
                 assert_eq!(
                     peers.iter().map(|peer| peer.tunnel).collect::<Vec<_>>(),
                     [tunnel]

@@ -174,14 +174,10 @@ mod tests {
 
     #[test]
     fn text_and_mode_both_count() {
-        let host_files =
-            HostFiles::parse("600 /a\n644 /b\n644 /empty\n\n/a:x: y\n/a:\n/a:z\n/b:1\n");
-        assert!(host_files.has(&DesiredFile::private("/a", "x: y\n\nz\n")));
-        assert!(!host_files.has(&DesiredFile::private("/b", "1\n")));
-        assert!(!host_files.has(&DesiredFile::public("/b", "2\n")));
-        assert_eq!(
-            (host_files.get("/empty"), host_files.get("/c")),
-            (Some(""), None)
-        );
+        let files = HostFiles::parse("600 /a\n644 /b\n644 /empty\n\n/a:x: y\n/a:\n/a:z\n/b:1\n");
+        assert!(files.has(&DesiredFile::private("/a", "x: y\n\nz\n")));
+        assert!(!files.has(&DesiredFile::private("/b", "1\n")));
+        assert!(!files.has(&DesiredFile::public("/b", "2\n")));
+        assert_eq!((files.get("/empty"), files.get("/c")), (Some(""), None));
     }
 }

@@ -55,7 +55,7 @@ pub struct Refusal {
     pub has_unknown_keys: bool,
 }
 
-enum Miss {
+enum LockError {
     Busy(String),
     Silent(Failure),
     UnknownKey(Failure),
@@ -85,11 +85,14 @@ fn holder() -> String {
     .replace(char::is_control, " ")
 }
 
-/// The host's share of the lock, and its roster if it has one.
-async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Membership>), Miss> {
+/// The host's share of the lock, and its membership if it has one.
+async fn ask(
+    host: &ssh::Host,
+    holder: &str,
+) -> Result<(ssh::Session, Option<Membership>), LockError> {
     let silent = |error: ssh::Error| match error.kind {
-        ssh::ErrorKind::UnknownHostKey => Miss::UnknownKey(error.into()),
-        _ => Miss::Silent(error.into()),
+        ssh::ErrorKind::UnknownHostKey => LockError::UnknownKey(error.into()),
+        _ => LockError::Silent(error.into()),
     };
     let script = sh!(
         "file={} roster={} holder={} lease={}\n{}",
@@ -104,18 +107,21 @@ async fn ask(host: &ssh::Host, holder: &str) -> Result<(ssh::Session, Option<Mem
         .await
         .map_err(silent)?;
     let (mut line, mut membership) = (session.read_line().await.map_err(silent)?, None);
-    if let Some(text) = line.as_deref().and_then(|own| own.strip_prefix("roster ")) {
+    if let Some(text) = line
+        .as_deref()
+        .and_then(|line| line.strip_prefix("roster "))
+    {
         membership = serde_json::from_str(text).ok();
         line = session.read_line().await.map_err(silent)?;
     }
     match line.as_deref() {
         Some("held") => Ok((session, membership)),
-        Some(line) => Err(Miss::Busy(line.trim_start_matches("busy ").to_owned())),
+        Some(line) => Err(LockError::Busy(line.trim_start_matches("busy ").to_owned())),
         None => {
-            let said = session.finish().await.map_err(silent)?.stderr;
-            Err(Miss::Silent(
+            let stderr = session.finish().await.map_err(silent)?.stderr;
+            Err(LockError::Silent(
                 Failure::new(format!("cannot lock {}", layout::LOCK))
-                    .with_output(String::from_utf8_lossy(&said)),
+                    .with_output(String::from_utf8_lossy(&stderr)),
             ))
         }
     }
@@ -130,16 +136,16 @@ async fn beat(session: &mut ssh::Session) -> bool {
 }
 
 /// What the heartbeats of one lock share.
-struct Tally {
+struct Votes {
     holder: String,
-    host_files: AtomicUsize,
+    held: AtomicUsize,
     needed: usize,
     lost: CancellationToken,
 }
 
 /// Keeps one host's share of the lock, and takes it again after a reboot or a dropped link.
-async fn keep(keeper: &LockHost, session: &mut Option<ssh::Session>, tally: &Tally) {
-    let vote = usize::from(keeper.votes);
+async fn keep(target: &LockHost, session: &mut Option<ssh::Session>, votes: &Votes) {
+    let vote = usize::from(target.votes);
     loop {
         sleep(HEARTBEAT).await;
         if let Some(open) = session {
@@ -147,54 +153,54 @@ async fn keep(keeper: &LockHost, session: &mut Option<ssh::Session>, tally: &Tal
                 continue;
             }
             *session = None;
-            tally.host_files.fetch_sub(vote, Ordering::Relaxed);
+            votes.held.fetch_sub(vote, Ordering::Relaxed);
         }
-        match ask(&keeper.host, &tally.holder).await {
+        match ask(&target.host, &votes.holder).await {
             Ok((again, _)) => {
                 *session = Some(again);
-                tally.host_files.fetch_add(vote, Ordering::Relaxed);
+                votes.held.fetch_add(vote, Ordering::Relaxed);
             }
-            Err(Miss::Silent(_) | Miss::UnknownKey(_))
-                if tally.host_files.load(Ordering::Relaxed) >= tally.needed => {}
+            Err(LockError::Silent(_) | LockError::UnknownKey(_))
+                if votes.held.load(Ordering::Relaxed) >= votes.needed => {}
             Err(_) => {
-                tracing::warn!("lost the lock on {}, so this run stops", keeper.host.name());
-                return tally.lost.cancel();
+                tracing::warn!("lost the lock on {}, so this run stops", target.host.name());
+                return votes.lost.cancel();
             }
         }
     }
 }
 
 impl Lock {
-    /// Locks every keeper that answers. `lost` is cancelled if the lock slips away later.
+    /// Locks every target that answers. `lost` is cancelled if the lock slips away later.
     pub async fn take(
-        mut keepers: Vec<LockHost>,
+        mut targets: Vec<LockHost>,
         quorum: Quorum,
         lost: CancellationToken,
     ) -> Result<Self, Refusal> {
         let holder = holder();
-        let answers = join_all(keepers.iter().map(|keeper| ask(&keeper.host, &holder))).await;
+        let answers = join_all(targets.iter().map(|target| ask(&target.host, &holder))).await;
         // A removed host may stay in the inventory, and must not be missed there.
         let memberships = answers
             .iter()
             .flatten()
             .flat_map(|(_, membership)| membership);
         if let Some(newest) = memberships.max_by_key(|membership| membership.serial) {
-            for keeper in &mut keepers {
-                keeper.votes &= !newest.removed.contains(&keeper.host.name().to_lowercase());
+            for target in &mut targets {
+                target.votes &= !newest.removed.contains(&target.host.name().to_lowercase());
             }
         }
-        let voters = keepers.iter().filter(|keeper| keeper.votes).count();
+        let voters = targets.iter().filter(|target| target.votes).count();
         let has_unknown_keys = answers
             .iter()
-            .any(|own| matches!(own, Err(Miss::UnknownKey(_))));
+            .any(|answer| matches!(answer, Err(LockError::UnknownKey(_))));
         let (mut sessions, mut silent) = (Vec::new(), Vec::new());
-        for (keeper, answer) in keepers.into_iter().zip(answers) {
+        for (target, answer) in targets.into_iter().zip(answers) {
             match answer {
-                Ok((session, _)) => sessions.push((keeper, session)),
-                Err(Miss::Silent(failure) | Miss::UnknownKey(failure)) => {
-                    silent.push((keeper.host.name().to_owned(), failure))
+                Ok((session, _)) => sessions.push((target, session)),
+                Err(LockError::Silent(failure) | LockError::UnknownKey(failure)) => {
+                    silent.push((target.host.name().to_owned(), failure))
                 }
-                Err(Miss::Busy(other)) => {
+                Err(LockError::Busy(other)) => {
                     let failure = Failure::new(format!("the cluster is locked by {other}"))
                         .with_help(
                             "wait for that run to end; if it has died, its lock goes by itself",
@@ -207,12 +213,12 @@ impl Lock {
                 }
             }
         }
-        let (host_files, needed) = (
-            sessions.iter().filter(|(keeper, _)| keeper.votes).count(),
+        let (held, needed) = (
+            sessions.iter().filter(|(target, _)| target.votes).count(),
             quorum.needed(voters),
         );
-        if host_files < needed {
-            let failure = Failure::new(format!("{host_files} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
+        if held < needed {
+            let failure = Failure::new(format!("{held} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
                 .with_help(match has_unknown_keys {
                     true => "check the fingerprints of the unknown host keys, and record them",
                     false => "mend what each host's error names; a host that is gone for good can be removed or replaced",
@@ -224,19 +230,19 @@ impl Lock {
             });
         }
 
-        let tally = Arc::new(Tally {
+        let votes = Arc::new(Votes {
             holder,
-            host_files: host_files.into(),
+            held: held.into(),
             needed,
             lost,
         });
         let (released, mut heartbeats) = (CancellationToken::new(), JoinSet::new());
-        for (keeper, session) in sessions {
-            let (tally, released) = (tally.clone(), released.clone());
+        for (target, session) in sessions {
+            let (votes, released) = (votes.clone(), released.clone());
             heartbeats.spawn(async move {
                 let mut session = Some(session);
                 released
-                    .run_until_cancelled(keep(&keeper, &mut session, &tally))
+                    .run_until_cancelled(keep(&target, &mut session, &votes))
                     .await;
                 if let Some(session) = session {
                     let _ = timeout(RELEASE_LIMIT, session.finish()).await;

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Holds the lock $file for $holder while lines keep arriving, each within $lease seconds.
-# Prints the roster on one line and then "held", or "busy" and the other holder.
+# Prints the membership on one line and then "held", or "busy" and the other holder.
 exec 9>>"$file" || exit
 
 # A holder that is alive rewrites the file every few seconds. One that is not loses its lease.

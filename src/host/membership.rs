@@ -74,7 +74,7 @@ impl MemberRecord {
         self.control_plane || self.worker
     }
 
-    /// Whether it keeps the roster and an authority's key.
+    /// Whether it keeps the membership and a CA's key.
     pub fn is_control_plane_or_etcd(&self) -> bool {
         self.control_plane || self.etcd.is_some()
     }
@@ -101,14 +101,14 @@ impl MemberRecord {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(
-    host_files: &HostFiles,
+    files: &HostFiles,
     path: &str,
 ) -> Result<Option<T>, Failure> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    let Some(text) = host_files.get(path) else {
+    let Some(text) = files.get(path) else {
         return Ok(None);
     };
     let damaged = |error: serde_json::Error| {
@@ -132,8 +132,8 @@ fn file(path: &str, record: &impl Serialize) -> DesiredFile {
 }
 
 impl Identity {
-    pub fn read(host_files: &HostFiles) -> Result<Option<Self>, Failure> {
-        read(host_files, layout::IDENTITY)
+    pub fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
+        read(files, layout::IDENTITY)
     }
 
     pub fn file(&self) -> DesiredFile {
@@ -153,8 +153,8 @@ impl Membership {
         }
     }
 
-    pub fn read(host_files: &HostFiles) -> Result<Option<Self>, Failure> {
-        read(host_files, layout::MEMBERSHIP)
+    pub fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
+        read(files, layout::MEMBERSHIP)
     }
 
     pub fn file(&self) -> DesiredFile {

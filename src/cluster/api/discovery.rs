@@ -39,7 +39,8 @@ fn root(api_version: &str) -> String {
 impl Resource {
     fn find(list: &Value, kind: &str) -> Option<Self> {
         let all = items(list, "/resources");
-        let is_it = |one: &&Value| text(one, "/kind") == kind && !text(one, "/name").contains('/');
+        let is_it =
+            |entry: &&Value| text(entry, "/kind") == kind && !text(entry, "/name").contains('/');
         let found = all.iter().find(is_it)?;
         let plural = text(found, "/name");
         let status = format!("{plural}/status");
@@ -47,7 +48,7 @@ impl Resource {
             api_version: text(list, "/groupVersion").to_owned(),
             plural: plural.to_owned(),
             is_namespaced: found.get("namespaced") == Some(&Value::Bool(true)),
-            has_status: all.iter().any(|one| text(one, "/name") == status),
+            has_status: all.iter().any(|entry| text(entry, "/name") == status),
         })
     }
 

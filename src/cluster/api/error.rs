@@ -10,7 +10,7 @@ pub enum Error {
     /// The last answer, after every server has had time to recover.
     #[error("the API keeps failing the request ({code}): {message}")]
     Failing { code: u16, message: String },
-    /// One that is not dead has pods, which may yet answer.
+    /// A webhook that is not dead has pods, which may yet answer.
     #[error(
         "the admission webhook {name} does not answer, so the API refuses the request: {message}"
     )]
@@ -32,7 +32,7 @@ impl Error {
         matches!(self, Self::Webhook { is_dead: true, .. })
     }
 
-    /// What a request ends in whose last answer was this fault of the server's.
+    /// The error for a request whose last answer was a server error.
     pub(super) fn failing(code: u16, message: String, is_dead: bool) -> Self {
         match super::webhook::silent(&message).map(str::to_owned) {
             Some(name) => Self::Webhook {

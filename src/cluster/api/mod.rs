@@ -95,17 +95,16 @@ async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<S
 impl Api {
     /// Signs in with a certificate that exists only in memory and needs no binding to work.
     pub fn new<'a>(
-        authority: &Ca,
+        ca: &Ca,
         control_planes: impl IntoIterator<Item = (&'a MemberRecord, &'a ssh::Host)>,
     ) -> Result<Self, Failure> {
-        let credentials = authority.issue(
+        let credentials = ca.issue(
             &Profile::client("provision", Some("system:masters")),
             None,
             CREDENTIAL_VALIDITY,
         )?;
-        let tls = transport::tls(authority.certificate(), &credentials).map_err(|error| {
-            Failure::new(format!("cannot use the cluster's authority: {error}"))
-        })?;
+        let tls = transport::tls(ca.certificate(), &credentials)
+            .map_err(|error| Failure::new(format!("cannot use the cluster's CA: {error}")))?;
         let server = |(member, host): (&MemberRecord, &ssh::Host)| {
             (
                 member.name.clone(),
@@ -124,7 +123,7 @@ impl Api {
     pub async fn ready_on(&self, name: &str) -> Result<(), String> {
         let mut servers = self.servers.iter().enumerate();
         let (index, (_, client)) = servers
-            .find(|(_, (own, _))| own == name)
+            .find(|(_, (server, _))| server == name)
             .ok_or("the host does not answer")?;
         match async { ask(client, request(Method::GET, "/readyz", None)?).await }.await {
             Ok(_) => {
@@ -149,7 +148,7 @@ impl Api {
 
     /// One server's metrics, as Prometheus text.
     pub async fn metrics_on(&self, name: &str) -> Result<String, Error> {
-        let server = self.servers.iter().find(|(own, _)| own == name);
+        let server = self.servers.iter().find(|(host, _)| host == name);
         let (_, client) =
             server.ok_or_else(|| Error::Unavailable(format!("{name} does not answer")))?;
         ask(client, request(Method::GET, "/metrics", None)?).await
@@ -302,7 +301,7 @@ impl Api {
 
     /// Runs one of many requests when there is room for it.
     pub async fn in_turn<F: Future>(&self, request: F) -> F::Output {
-        let _turn = self.bulk.acquire().await;
+        let _permit = self.bulk.acquire().await;
         request.await
     }
 

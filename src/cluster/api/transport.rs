@@ -23,9 +23,9 @@ use crate::ssh;
 /// Every API server's certificate covers this name.
 pub const SERVER_NAME: &str = "kubernetes";
 
-pub fn tls(authority: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
+pub fn tls(ca: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(authority.as_bytes()) {
+    for certificate in CertificateDer::pem_slice_iter(ca.as_bytes()) {
         roots.add(certificate?)?;
     }
     let chain = vec![CertificateDer::from_pem_slice(

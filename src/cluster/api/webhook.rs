@@ -19,7 +19,7 @@ pub fn silent(message: &str) -> Option<&str> {
     Some(rest.split_once('"')?.0)
 }
 
-/// One that is being deleted may be making room for its successor.
+/// A terminating pod counts, since its replacement may be next.
 fn may_serve(pod: &Value) -> bool {
     !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
 }
@@ -73,7 +73,7 @@ impl Api {
         let all = self.webhooks().await.unwrap_or_default();
         // One that has just been deleted stops refusing in a moment.
         let mut is_dead = false;
-        for webhook in all.iter().filter(|own| text(own, "/name") == name) {
+        for webhook in all.iter().filter(|hook| text(hook, "/name") == name) {
             is_dead |= self.has_pods(webhook).await == Some(false);
         }
         is_dead

@@ -5,7 +5,7 @@
 //! ```text
 //! manifest.json      what it is a backup of, and the size and SHA-256 of each later entry
 //! manifest.sha256
-//! files/PATH         the roster and the shared keys, under their paths on a host
+//! files/PATH         the membership and the shared keys, under their paths on a host
 //! snapshot.db        as `etcdctl snapshot save` wrote it
 //! ```
 

@@ -12,7 +12,7 @@ use super::{
 use crate::base::problem::Problem;
 use crate::host::files::{DesiredFile, HostFiles};
 
-/// Of any entry but the snapshot. A roster of ten thousand hosts is 3 MiB.
+/// Of any entry but the snapshot. A membership of ten thousand hosts is 3 MiB.
 const LARGEST_FILE: u64 = 64 << 20;
 const AGE_STARTS: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE"];
 
@@ -21,7 +21,7 @@ pub struct Backup {
     pub source: Source,
     /// `None` for a bare snapshot.
     pub about: Option<About>,
-    /// The roster and the shared keys. A bare snapshot has none.
+    /// The membership and the shared keys. A bare snapshot has none.
     pub files: HostFiles,
     pub snapshot: Sum,
     /// Where the snapshot starts.

@@ -1,4 +1,4 @@
-//! A backup on the operator's disk. Encryption is the work of the `age` program, through pipes.
+//! A backup on the operator's disk. Encryption is the work of the `age` binary, through pipes.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -22,17 +22,19 @@ fn start_age(command: &mut Command) -> Result<Child, Problem> {
 pub struct Age(Option<Child>);
 
 impl Age {
-    /// Its own complaint, if it has one.
+    /// Fails with age's error message, or with `None` if it was killed.
     async fn wait(self) -> Result<(), Option<String>> {
         let Some(child) = self.0 else { return Ok(()) };
         let output = child
             .wait_with_output()
             .await
             .map_err(|error| error.to_string())?;
-        let said = String::from_utf8_lossy(&output.stderr);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         match output.status.code() {
             Some(0) => Ok(()),
-            Some(_) => Err(Some(said.lines().next().unwrap_or("age failed").to_owned())),
+            Some(_) => Err(Some(
+                stderr.lines().next().unwrap_or("age failed").to_owned(),
+            )),
             None => Err(None),
         }
     }
@@ -41,7 +43,7 @@ impl Age {
     pub(super) async fn finish(self, source: &Source) -> Result<(), Problem> {
         match self.wait().await {
             Ok(()) | Err(None) => Ok(()),
-            Err(Some(said)) => Err(Problem::new(format!("cannot decrypt {}: {said}", source.path.display()))
+            Err(Some(why)) => Err(Problem::new(format!("cannot decrypt {}: {why}", source.path.display()))
                 .help("--identity needs the key of one of the backup's recipients, and a whole encrypted file")),
         }
     }
@@ -140,13 +142,13 @@ impl Destination {
                 .help("give it the public one, which `age-keygen -y FILE` prints"));
         }
         if !recipients.is_empty() {
-            let trial = start_age(
+            let check = start_age(
                 encrypting(recipients)
                     .stdin(Stdio::null())
                     .stdout(Stdio::piped()),
             )?;
-            Age(Some(trial)).wait().await.map_err(|said| {
-                Problem::new(format!("cannot encrypt: {}", said.unwrap_or_default()))
+            Age(Some(check)).wait().await.map_err(|why| {
+                Problem::new(format!("cannot encrypt: {}", why.unwrap_or_default()))
                     .help("give --recipient a public key, such as age1...")
             })?;
         }
@@ -217,7 +219,7 @@ impl Destination {
     pub async fn finish(self, age: Age) -> Result<u64, Problem> {
         age.wait()
             .await
-            .map_err(|said| self.unwritable(said.unwrap_or_else(|| "age was killed".to_owned())))?;
+            .map_err(|why| self.unwritable(why.unwrap_or_else(|| "age was killed".to_owned())))?;
         self.publish().map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => taken(&self.path),
             _ => self.unwritable(error),

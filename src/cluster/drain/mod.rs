@@ -1,7 +1,7 @@
-//! Emptying a node through the eviction API, behind a cordon that says whose it is.
+//! Emptying a node through the eviction API, after cordoning it.
 
-mod budget;
 pub mod lease;
+mod pdb;
 mod selector;
 pub mod volumes;
 
@@ -140,7 +140,7 @@ pub struct Preview {
 
 /// Fails if a dead webhook would refuse the pod that is to take the place of one of `pods`.
 /// Gives a warning for a webhook that may come back.
-async fn check_successors(
+async fn check_replacements(
     api: &Api,
     name: &str,
     pods: &[Value],
@@ -174,17 +174,17 @@ pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
     preview
         .changes
         .extend(may_cordon(&node).then(|| Change::new("cordon the node")));
-    let budgets = api.list(budget::ALL).await?;
+    let pdbs = api.list(pdb::ALL).await?;
     let mut pods = pods_on(api, name).await?;
     pods.retain(must_leave);
     if node::ready(&node).is_ok() {
         preview
             .obstacles
-            .extend(Box::pin(check_successors(api, name, &pods)).await?);
+            .extend(Box::pin(check_replacements(api, name, &pods)).await?);
     }
     for pod in &pods {
         preview.changes.push(loss_of(pod, "evict"));
-        let obstacle = budget::obstacle(pod, &budgets).filter(|_| node::ready(&node).is_ok());
+        let obstacle = pdb::obstacle(pod, &pdbs).filter(|_| node::ready(&node).is_ok());
         preview
             .obstacles
             .extend(obstacle.map(|why| format!("the drain will wait for {}: {why}", title(pod))));
@@ -197,14 +197,14 @@ pub async fn never_drainable<'a>(
     api: &Api,
     nodes: &BTreeSet<&'a str>,
 ) -> Result<Vec<(&'a str, String)>, Failure> {
-    let (budgets, mut found) = (api.list(budget::ALL).await?, Vec::new());
+    let (pdbs, mut found) = (api.list(pdb::ALL).await?, Vec::new());
     let all = api.list(node::NODES).await?;
     for name in nodes {
         let mut pods = pods_on(api, name).await?;
         pods.retain(|pod| must_leave(pod) && !is_terminating(pod));
-        Box::pin(check_successors(api, name, &pods)).await?;
+        Box::pin(check_replacements(api, name, &pods)).await?;
         for pod in &pods {
-            let obstacle = budget::lasting_obstacle(pod, &budgets, &all);
+            let obstacle = pdb::lasting_obstacle(pod, &pdbs, &all);
             found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
         }
     }
@@ -212,30 +212,30 @@ pub async fn never_drainable<'a>(
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Answer {
+enum Eviction {
     /// Its deletion has begun, or is over.
     Leaving,
     NotNow(String),
     Never(String),
 }
 
-fn weigh(reply: Result<Value, api::Error>) -> Answer {
+fn classify(reply: Result<Value, api::Error>) -> Eviction {
     match reply {
-        Ok(_) | Err(api::Error::Refused { code: 404, .. }) => Answer::Leaving,
+        Ok(_) | Err(api::Error::Refused { code: 404, .. }) => Eviction::Leaving,
         // Any other 500 may be a passing fault of the server's.
         Err(api::Error::Refused { code: 500, message })
             if message.contains("more than one PodDisruptionBudget") =>
         {
-            Answer::Never(message)
+            Eviction::Never(message)
         }
-        Err(error) if error.is_dead_webhook() => Answer::Never(error.to_string()),
-        Err(error) => Answer::NotNow(error.to_string()),
+        Err(error) if error.is_dead_webhook() => Eviction::Never(error.to_string()),
+        Err(error) => Eviction::NotNow(error.to_string()),
     }
 }
 
-async fn ask_to_leave(api: &Api, pod: &Value) -> Answer {
+async fn request_eviction(api: &Api, pod: &Value) -> Eviction {
     if is_terminating(pod) {
-        return Answer::Leaving;
+        return Eviction::Leaving;
     }
     let eviction = json!({
         "apiVersion": "policy/v1",
@@ -245,19 +245,19 @@ async fn ask_to_leave(api: &Api, pod: &Value) -> Answer {
         "deleteOptions": {"preconditions": {"uid": uid(pod)}},
     });
     let path = format!("{}/eviction", path(pod));
-    weigh(
+    classify(
         api.send(Method::POST, &path, Some(("application/json", &eviction)))
             .await,
     )
 }
 
-async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Answer)>) -> Failure {
-    let budgets = api.list(budget::ALL).await.unwrap_or_default();
-    let reason = |(pod, answer): &(&Value, &Answer)| {
+async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Eviction)>) -> Failure {
+    let pdbs = api.list(pdb::ALL).await.unwrap_or_default();
+    let reason = |(pod, answer): &(&Value, &Eviction)| {
         let why = match answer {
-            Answer::Leaving => "it is still terminating".to_owned(),
-            Answer::NotNow(said) | Answer::Never(said) => {
-                budget::obstacle(pod, &budgets).unwrap_or_else(|| said.clone())
+            Eviction::Leaving => "it is still terminating".to_owned(),
+            Eviction::NotNow(message) | Eviction::Never(message) => {
+                pdb::obstacle(pod, &pdbs).unwrap_or_else(|| message.clone())
             }
         };
         format!("pod {}: {why}", title(pod))
@@ -267,7 +267,7 @@ async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Answer)>) -> Failu
         reasons.push(format!("and {more} more"));
     }
     Failure::new(format!("{what}: {}", reasons.join("; ")))
-        .with_help("add replicas, relax the budget or delete the pod yourself, then run again; --drain-timeout allows more time")
+        .with_help("add replicas, relax the PodDisruptionBudget or delete the pod yourself, then run again; --drain-timeout allows more time")
 }
 
 /// Evicts the pods that are on the node now, and waits until they are gone.
@@ -278,15 +278,15 @@ pub async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure
     let mut pods = pods_on(api, name).await?;
     pods.retain(must_leave);
     while !pods.is_empty() {
-        let asks: Vec<_> = pods.iter().map(|pod| ask_to_leave(api, pod)).collect();
-        let answers: Vec<Answer> = stream::iter(asks)
+        let requests: Vec<_> = pods.iter().map(|pod| request_eviction(api, pod)).collect();
+        let answers: Vec<Eviction> = stream::iter(requests)
             .buffered(EVICTIONS_AT_ONCE)
             .collect()
             .await;
         if (api.get(&node::path(name)).await?).is_none_or(|node| node::ready(&node).is_err()) {
             break;
         }
-        let mut answers: BTreeMap<String, Answer> = pods
+        let mut answers: BTreeMap<String, Eviction> = pods
             .iter()
             .map(|pod| uid(pod).to_owned())
             .zip(answers)
@@ -296,7 +296,7 @@ pub async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure
         pods.retain(|pod| answers.contains_key(uid(pod)));
 
         let late = Instant::now() >= deadline;
-        answers.retain(|_, answer| late || matches!(answer, Answer::Never(_)));
+        answers.retain(|_, answer| late || matches!(answer, Eviction::Never(_)));
         let left: Vec<_> = pods
             .iter()
             .filter_map(|pod| Some((pod, answers.get(uid(pod))?)))
@@ -381,30 +381,30 @@ mod tests {
     }
 
     #[test]
-    fn only_overlapping_budgets_and_dead_webhooks_end_a_drain_early() {
+    fn only_overlapping_pdbs_and_dead_webhooks_end_a_drain_early() {
         let refused = |code, message: &str| {
-            weigh(Err(api::Error::Refused {
+            classify(Err(api::Error::Refused {
                 code,
                 message: message.into(),
             }))
         };
-        assert_eq!(weigh(Ok(json!({}))), Answer::Leaving);
-        assert_eq!(refused(404, ""), Answer::Leaving);
+        assert_eq!(classify(Ok(json!({}))), Eviction::Leaving);
+        assert_eq!(refused(404, ""), Eviction::Leaving);
         for code in [403, 409, 429, 500] {
-            assert!(matches!(refused(code, "later"), Answer::NotNow(_)));
+            assert!(matches!(refused(code, "later"), Eviction::NotNow(_)));
         }
         assert!(matches!(
             refused(500, "This pod has more than one PodDisruptionBudget"),
-            Answer::Never(_)
+            Eviction::Never(_)
         ));
         for is_dead in [true, false] {
             let (name, message) = Default::default();
-            let answer = weigh(Err(api::Error::Webhook {
+            let answer = classify(Err(api::Error::Webhook {
                 name,
                 message,
                 is_dead,
             }));
-            assert_eq!(matches!(answer, Answer::Never(_)), is_dead);
+            assert_eq!(matches!(answer, Eviction::Never(_)), is_dead);
         }
     }
 }

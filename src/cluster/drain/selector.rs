@@ -18,19 +18,19 @@ fn holds(expression: &Value, value: Option<&Value>) -> bool {
         "NotIn" => !listed,
         "Exists" => value.is_some(),
         "DoesNotExist" => value.is_none(),
-        "Gt" => numbers.is_some_and(|(own, bound)| own > bound),
-        "Lt" => numbers.is_some_and(|(own, bound)| own < bound),
+        "Gt" => numbers.is_some_and(|(actual, bound)| actual > bound),
+        "Lt" => numbers.is_some_and(|(actual, bound)| actual < bound),
         _ => false,
     }
 }
 
 pub fn expressions_select(selector: &Value, object: &Value) -> bool {
     let mut expressions = items(selector, "/matchExpressions").iter();
-    expressions.all(|own| holds(own, label(object, text(own, "/key"))))
+    expressions.all(|rule| holds(rule, label(object, text(rule, "/key"))))
 }
 
 /// A node's name is the only field that a term can ask for.
 pub fn term_selects(term: &Value, node: &Value) -> bool {
     let mut fields = items(term, "/matchFields").iter();
-    expressions_select(term, node) && fields.all(|own| holds(own, node.pointer("/metadata/name")))
+    expressions_select(term, node) && fields.all(|rule| holds(rule, node.pointer("/metadata/name")))
 }

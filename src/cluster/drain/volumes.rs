@@ -30,14 +30,14 @@ fn claim(volume: &Value) -> [&str; 2] {
 
 fn uses(pod: &Value, volume: &Value) -> bool {
     let [namespace, name] = claim(volume);
-    let is_it = |own: &Value| text(own, "/persistentVolumeClaim/claimName") == name;
+    let is_it = |mount: &Value| text(mount, "/persistentVolumeClaim/claimName") == name;
     !name.is_empty()
         && text(pod, "/metadata/namespace") == namespace
         && items(pod, "/spec/volumes").iter().any(is_it)
 }
 
 /// Whether the volume is tied to `node` alone, or is a folder that one of the node's `pods` uses.
-fn is_held(volume: &Value, node: &Value, others: &[Value], pods: &[Value]) -> bool {
+fn is_tied_to(volume: &Value, node: &Value, others: &[Value], pods: &[Value]) -> bool {
     (admits(volume, node) && !others.iter().any(|other| admits(volume, other)))
         || (folder(volume).is_some() && pods.iter().any(|pod| uses(pod, volume)))
 }
@@ -70,16 +70,16 @@ pub async fn losses(
         return Ok(Vec::new());
     }
     let (mut others, pods) = futures::try_join!(api.list(node::NODES), pods_on(api, name))?;
-    let own = others
+    let leaver = others
         .extract_if(.., |node| text(node, "/metadata/name") == name)
         .next();
-    let own =
-        own.unwrap_or_else(|| json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}}));
-    let (mut host_files, mut rest): (Vec<&Value>, Vec<&Value>) =
-        (volumes.iter()).partition(|volume| is_held(volume, &own, &others, &pods));
+    let leaver =
+        leaver.unwrap_or_else(|| json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}}));
+    let (mut lost, mut rest): (Vec<&Value>, Vec<&Value>) =
+        (volumes.iter()).partition(|volume| is_tied_to(volume, &leaver, &others, &pods));
     // A hostPath need not say where its data is, and its pod need not be running.
     rest.retain(|volume| {
-        folder(volume).is_some() && (terms(volume).is_empty() || admits(volume, &own))
+        folder(volume).is_some() && (terms(volume).is_empty() || admits(volume, &leaver))
     });
     if let Some(host) = host {
         let folders = rest.iter().filter_map(|volume| folder(volume));
@@ -87,9 +87,9 @@ pub async fn losses(
         let found = rest
             .into_iter()
             .zip(host.probe(&ssh::User::Root, &looks).await?);
-        host_files.extend(found.filter_map(|(volume, look)| look.success().then_some(volume)));
+        lost.extend(found.filter_map(|(volume, look)| look.success().then_some(volume)));
     }
-    Ok(host_files.into_iter().map(loss).collect())
+    Ok(lost.into_iter().map(loss).collect())
 }
 
 #[cfg(test)]
@@ -119,7 +119,7 @@ mod tests {
                 "claimRef": {"namespace": "n", "name": claim},
                 "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
             }});
-            let found = is_held(
+            let found = is_tied_to(
                 &volume,
                 &node("a"),
                 &[node("b")],

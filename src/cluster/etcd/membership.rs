@@ -1,4 +1,4 @@
-//! Seating a host in a running etcd cluster, one observed move at a time.
+//! Adding a host to a running etcd cluster, one observed move at a time.
 //!
 //! Each move is chosen from a fresh member list, so a lost reply or a killed run leaves
 //! nothing that the next look does not explain.
@@ -30,16 +30,14 @@ impl Move {
     }
 }
 
-/// The next move towards an unstarted seat for a host that has no data. `None` once it has one.
-pub fn towards_membership(etcd_members: &[EtcdMember], peer_url: &str) -> Option<Move> {
-    let own = etcd_members
-        .iter()
-        .find(|etcd_member| etcd_member.is_at(peer_url));
+/// The next move towards an unstarted etcd member for a host that has no data. `None` once it has one.
+pub fn towards_membership(members: &[EtcdMember], peer_url: &str) -> Option<Move> {
+    let existing = members.iter().find(|member| member.is_at(peer_url));
     // etcd allows one learner at a time.
-    let learner = etcd_members.iter().find(|etcd_member| etcd_member.learner);
-    match (own, learner) {
+    let learner = members.iter().find(|member| member.learner);
+    match (existing, learner) {
         // A member that has forgotten its votes must not vote again under the same id.
-        (Some(own), _) if own.started() => Some(Move::Remove(own.id)),
+        (Some(existing), _) if existing.started() => Some(Move::Remove(existing.id)),
         (Some(_), _) => None,
         (None, Some(learner)) if learner.started() => Some(Move::Promote(learner.id)),
         (None, Some(learner)) => Some(Move::Remove(learner.id)),
@@ -47,25 +45,29 @@ pub fn towards_membership(etcd_members: &[EtcdMember], peer_url: &str) -> Option
     }
 }
 
-/// Makes `heir` the leader, if the member on `host` is that now. Only a leader can hand over.
-pub async fn hand_over(host: &ssh::Host, heir: &EtcdMember) -> Result<(), Error> {
+/// Makes `successor` the leader, if the member on `host` is that now. Only a leader can hand over.
+pub async fn hand_over(host: &ssh::Host, successor: &EtcdMember) -> Result<(), Error> {
     let status = etcdctl([
         "--command-timeout=2s",
         "--write-out=json",
         "endpoint",
         "status",
     ]);
-    // A member that does not answer leads nobody.
+    // A member that does not answer is not the leader.
     let status: Value =
         serde_json::from_str(&run(host, &status).await.unwrap_or_default()).unwrap_or_default();
     let leader = status.pointer("/0/Status/leader");
     if leader.is_some() && leader == status.pointer("/0/Status/header/member_id") {
-        run(host, &etcdctl(["move-leader", &format!("{:x}", heir.id)])).await?;
+        run(
+            host,
+            &etcdctl(["move-leader", &format!("{:x}", successor.id)]),
+        )
+        .await?;
     }
     Ok(())
 }
 
-/// `ETCD_INITIAL_CLUSTER` for the members that found a cluster.
+/// `ETCD_INITIAL_CLUSTER` for the first members of a new cluster.
 pub fn founders(membership: &Membership) -> String {
     let entry = |member: &MemberRecord| {
         Some(format!(
@@ -82,15 +84,15 @@ pub fn founders(membership: &Membership) -> String {
         .join(",")
 }
 
-/// `ETCD_INITIAL_CLUSTER` for a host that takes its seat among `seats`.
-pub fn initial_cluster(etcd_members: &[EtcdMember], name: &str, peer_url: &str) -> String {
-    let entries = etcd_members.iter().flat_map(|etcd_member| {
-        let name = match etcd_member.name.as_str() {
-            _ if etcd_member.is_at(peer_url) => name.to_owned(),
-            "" => format!("{:x}", etcd_member.id),
+/// `ETCD_INITIAL_CLUSTER` for a host that joins `members`.
+pub fn initial_cluster(members: &[EtcdMember], name: &str, peer_url: &str) -> String {
+    let entries = members.iter().flat_map(|member| {
+        let name = match member.name.as_str() {
+            _ if member.is_at(peer_url) => name.to_owned(),
+            "" => format!("{:x}", member.id),
             known => known.to_owned(),
         };
-        etcd_member
+        member
             .peer_urls
             .iter()
             .map(move |url| format!("{name}={url}"))
@@ -102,7 +104,7 @@ pub fn initial_cluster(etcd_members: &[EtcdMember], name: &str, peer_url: &str) 
 mod tests {
     use super::*;
 
-    fn etcd_member(id: u64, learner: bool, started: bool) -> EtcdMember {
+    fn member(id: u64, learner: bool, started: bool) -> EtcdMember {
         EtcdMember {
             id,
             name: if started {
@@ -119,16 +121,16 @@ mod tests {
     #[test]
     fn every_state_that_a_killed_run_leaves_has_a_next_move() {
         for (second, expected) in [
-            (etcd_member(2, false, true), Some(Move::AddLearner)),
-            (etcd_member(9, true, false), None),
-            (etcd_member(9, false, false), None),
-            (etcd_member(9, false, true), Some(Move::Remove(9))),
-            (etcd_member(9, true, true), Some(Move::Remove(9))),
-            (etcd_member(2, true, true), Some(Move::Promote(2))),
-            (etcd_member(2, true, false), Some(Move::Remove(2))),
+            (member(2, false, true), Some(Move::AddLearner)),
+            (member(9, true, false), None),
+            (member(9, false, false), None),
+            (member(9, false, true), Some(Move::Remove(9))),
+            (member(9, true, true), Some(Move::Remove(9))),
+            (member(2, true, true), Some(Move::Promote(2))),
+            (member(2, true, false), Some(Move::Remove(2))),
         ] {
             assert_eq!(
-                towards_membership(&[etcd_member(1, false, true), second.clone()], "u9"),
+                towards_membership(&[member(1, false, true), second.clone()], "u9"),
                 expected,
                 "{second:?}"
             );
@@ -137,14 +139,11 @@ mod tests {
 
     #[test]
     fn a_newcomer_names_itself() {
-        let etcd_members = [
-            etcd_member(1, false, true),
-            etcd_member(9, true, false),
-            etcd_member(10, false, false),
+        let members = [
+            member(1, false, true),
+            member(9, true, false),
+            member(10, false, false),
         ];
-        assert_eq!(
-            initial_cluster(&etcd_members, "new", "u9"),
-            "m1=u1,new=u9,a=u10"
-        );
+        assert_eq!(initial_cluster(&members, "new", "u9"), "m1=u1,new=u9,a=u10");
     }
 }

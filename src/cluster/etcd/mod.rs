@@ -22,7 +22,7 @@ pub enum Error {
     /// Nothing is known of the member.
     #[error(transparent)]
     Ssh(#[from] ssh::Error),
-    /// The last line of its complaint.
+    /// The last line of its standard error.
     #[error("{0}")]
     Failed(String),
     #[error("etcdctl's answer cannot be read")]
@@ -31,7 +31,7 @@ pub enum Error {
     NoHost,
 }
 
-/// As a reason to wait on.
+/// For retry loops, which keep the last reason as text.
 impl From<Error> for String {
     fn from(error: Error) -> Self {
         error.to_string()
@@ -66,8 +66,8 @@ impl EtcdMember {
 
 /// `etcdctl`, talking to the member on the host where it runs.
 pub fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script {
-    let own = format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT);
-    etcdctl_at(&own, arguments)
+    let local = format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT);
+    etcdctl_at(&local, arguments)
 }
 
 fn etcdctl_at<S: AsRef<str>>(endpoints: &str, arguments: impl IntoIterator<Item = S>) -> Script {

@@ -1,4 +1,4 @@
-//! What a restore does on one host. `workflow::restore` has the order.
+//! What a restore does on one host. `steps::restore` has the order.
 
 use serde_json::json;
 

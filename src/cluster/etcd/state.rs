@@ -20,7 +20,7 @@ pub struct State {
     pub learner: bool,
     pub alarms: Vec<String>,
     /// The member list, if a read that needs a quorum has succeeded.
-    pub etcd_members: Option<Vec<EtcdMember>>,
+    pub members: Option<Vec<EtcdMember>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,7 +93,7 @@ impl State {
             in_use: status.db_size_in_use,
             learner: status.is_learner,
             alarms,
-            etcd_members: listing.map(|listing| listing.members),
+            members: listing.map(|listing| listing.members),
         })
     }
 
@@ -102,7 +102,7 @@ impl State {
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.etcd_members.is_some()
+        self.members.is_some()
     }
 }
 
@@ -110,7 +110,7 @@ impl State {
 pub fn one_cluster(members: &[(&str, &State)]) -> Result<(), String> {
     let (first_name, first) = members.first().ok_or("etcd has no member")?;
     for (name, state) in members {
-        let Some(etcd_members) = &state.etcd_members else {
+        let Some(listed) = &state.members else {
             let fault = if state.learner {
                 "is still a learner"
             } else {
@@ -126,13 +126,13 @@ pub fn one_cluster(members: &[(&str, &State)]) -> Result<(), String> {
         if state.leader != first.leader {
             return Err(format!("{first_name} and {name} follow different leaders"));
         }
-        let known = |etcd_member: &EtcdMember| {
-            etcd_member.learner || members.iter().any(|(_, state)| state.id == etcd_member.id)
+        let known = |member: &EtcdMember| {
+            member.learner || members.iter().any(|(_, state)| state.id == member.id)
         };
-        if let Some(etcd_member) = etcd_members.iter().find(|etcd_member| !known(etcd_member)) {
+        if let Some(member) = listed.iter().find(|member| !known(member)) {
             return Err(format!(
                 "etcd has another member, at {}",
-                etcd_member.peer_urls.join(", ")
+                member.peer_urls.join(", ")
             ));
         }
     }
@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_split_is_never_one_cluster() {
-        let etcd_members = |ids: &[u64]| {
+        let members = |ids: &[u64]| {
             Some(
                 ids.iter()
                     .map(|&id| EtcdMember {
@@ -180,7 +180,7 @@ mod tests {
             cluster_id: 9,
             id,
             leader: 1,
-            etcd_members: etcd_members(&[1, 2]),
+            members: members(&[1, 2]),
             ..State::default()
         };
         assert_eq!(one_cluster(&[("a", &member(1)), ("b", &member(2))]), Ok(()));
@@ -201,14 +201,14 @@ mod tests {
             ),
             (
                 State {
-                    etcd_members: None,
+                    members: None,
                     ..member(2)
                 },
                 "b has no quorum",
             ),
             (
                 State {
-                    etcd_members: etcd_members(&[1, 2, 3]),
+                    members: members(&[1, 2, 3]),
                     ..member(2)
                 },
                 "another member",

@@ -62,13 +62,13 @@ mod tests {
             "systemctl() { :; }; grep() { false; }",
         );
         assert_eq!(run(gone, control_plane_gracefully()), (true, String::new()));
-        let (stopped, said) = run(running, control_plane_gracefully());
-        assert!(!stopped && said.contains("does not stop"), "{said}");
+        let (stopped, output) = run(running, control_plane_gracefully());
+        assert!(!stopped && output.contains("does not stop"), "{output}");
         assert_eq!(
             run(gone, etcd_then(sh!("echo moved"))),
             (true, "moved\n".to_owned())
         );
-        let (stopped, said) = run(running, etcd_then(sh!("echo moved")));
-        assert!(!stopped && !said.contains("moved"), "{said}");
+        let (stopped, output) = run(running, etcd_then(sh!("echo moved")));
+        assert!(!stopped && !output.contains("moved"), "{output}");
     }
 }

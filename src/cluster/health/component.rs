@@ -60,7 +60,7 @@ impl Component {
     }
 
     /// Prints something that differs each time that the process is started.
-    pub(super) fn life(self) -> Script {
+    pub(super) fn instance(self) -> Script {
         match self.is_unit() {
             true => sh!("systemctl show --value -p InvocationID {}", self),
             false => sh!("{} | head -n 1", self.log_files()),

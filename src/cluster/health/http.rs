@@ -52,7 +52,7 @@ async fn exchange(
         .await?;
     stream.flush().await?;
     let mut reply = Vec::new();
-    // A reply that ends without TLS's goodbye is still a reply.
+    // A reply that ends without TLS's close_notify is still a reply.
     let read = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
     let reply = String::from_utf8_lossy(&reply);
     match reply.split(' ').nth(1) {
@@ -83,7 +83,7 @@ pub async fn served(host: &ssh::Host, address: IpAddr, port: u16) -> Result<Deta
     let asking = async {
         let stream = handshake(host.dial(&address.to_string(), port).await?).await?;
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-        let details = chain.first().and_then(|own| Details::of_der(own));
+        let details = chain.first().and_then(|der| Details::of_der(der));
         details.ok_or_else(|| BoxError::from("its certificate cannot be read"))
     };
     match tokio::time::timeout(LIMIT, asking).await {

@@ -5,7 +5,7 @@ mod etcd;
 mod fault;
 mod http;
 mod log;
-mod nudge;
+mod mirror_pod;
 pub mod quorum;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,13 +27,13 @@ use crate::config::{Runtime, layout};
 use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
-/// This many lives of one process, seen during one wait, are a crash loop. The first may be
+/// This many instances of one process, seen during one wait, are a crash loop. The first may be
 /// the process that is being replaced.
 const CRASH_LOOP: usize = 4;
 const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(1);
 /// Long enough for etcd to elect a leader after another host's restart.
 const PASSING_FAULT: Duration = Duration::from_secs(5);
-const KUBELET_TRIAL: Duration = Duration::from_secs(3);
+const KUBELET_SETTLE_TIME: Duration = Duration::from_secs(3);
 /// Shorter than the API client's own limit, so that silence is told from an answer.
 const READINESS_LIMIT: Duration = Duration::from_secs(15);
 
@@ -53,8 +53,8 @@ async fn ask_runtime(host: &ssh::Host, socket: &str, client: Script) -> Result<S
         client
     );
     let output = host.run(&ssh::User::Root, &script).await?;
-    let said = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
-    (output.success().then(|| output.text())).ok_or_else(|| Fault::Stopped(said()))
+    let stderr = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
+    (output.success().then(|| output.text())).ok_or_else(|| Fault::Stopped(stderr()))
 }
 
 /// containerd stays up when its CRI plugin fails to load, so the plugin is what is asked about.
@@ -136,7 +136,7 @@ impl Health<'_> {
         }
     }
 
-    /// [`Self::probe`] for each of `components`, with passing faults sat out.
+    /// [`Self::probe`] for each of `components`, retried for a moment in case a fault is transient.
     pub async fn states(&self, components: &[Component]) -> Vec<Result<(), Fault>> {
         let settled = |component: Component| async move {
             let deadline = wait::deadline(PASSING_FAULT);
@@ -156,23 +156,23 @@ impl Health<'_> {
     async fn stays_healthy(&self, component: Component) -> Result<(), Fault> {
         self.check(component).await?;
         if matches!(component, Component::Kubelet | Component::KubeVip) {
-            let life = self.life(component).await;
-            sleep(KUBELET_TRIAL).await;
+            let instance = self.instance(component).await;
+            sleep(KUBELET_SETTLE_TIME).await;
             self.check(component).await?;
-            if self.life(component).await != life {
+            if self.instance(component).await != instance {
                 return Err(Fault::Unhealthy("it has restarted".to_owned()));
             }
         }
         Ok(())
     }
 
-    async fn life(&self, component: Component) -> Option<String> {
+    async fn instance(&self, component: Component) -> Option<String> {
         let output = self
             .host
-            .run(&ssh::User::Root, &component.life())
+            .run(&ssh::User::Root, &component.instance())
             .await
             .ok()?;
-        Some(output.text()).filter(|life| !life.trim().is_empty())
+        Some(output.text()).filter(|instance| !instance.trim().is_empty())
     }
 
     /// Waits until all of `components` work. Gives up early on one that keeps crashing.
@@ -183,22 +183,22 @@ impl Health<'_> {
 
     /// [`Self::wait`] after a change, on whose result other hosts will be changed too.
     pub async fn prove(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
-        let nudges = components
+        let touches = components
             .iter()
             .filter(|pod| !pod.is_unit())
             .map(|pod| async {
                 if self.check(*pod).await.is_err() {
-                    let _ = nudge::nudge(self.api, &self.member.name, *pod).await;
+                    let _ = mirror_pod::touch(self.api, &self.member.name, *pod).await;
                 }
             });
-        let nudging = async {
-            join_all(nudges).await;
+        let touching = async {
+            join_all(touches).await;
             std::future::pending().await
         };
         let proving = self.wait_for(components, limit, |component| self.stays_healthy(component));
         tokio::select! {
             proven = proving => proven,
-            never = Box::pin(nudging) => never,
+            never = Box::pin(touching) => never,
         }
     }
 
@@ -239,10 +239,10 @@ impl Health<'_> {
 
     /// Returns once `component` has been seen to start again and again.
     async fn crash_loop(&self, component: Component) {
-        let mut lives = BTreeSet::new();
-        while lives.len() < CRASH_LOOP {
+        let mut instances = BTreeSet::new();
+        while instances.len() < CRASH_LOOP {
             sleep(CRASH_CHECK_PAUSE).await;
-            lives.extend(self.life(component).await);
+            instances.extend(self.instance(component).await);
         }
     }
 

@@ -67,12 +67,12 @@ fn component(
     );
     // The name lets scripts find the process; the two hashes make the kubelet replace the pod.
     let revision = inputs.filter(|_| name == "kube-apiserver");
-    let revision = revision.map(|own| hash::revision(&own.api_server));
-    let stamp = inputs.and_then(|own| own.certificates.get(name));
+    let revision = revision.map(|inputs| hash::revision(&inputs.api_server));
+    let stamp = inputs.and_then(|inputs| inputs.certificates.get(name));
     let environment = [("PROVISION_POD", name)]
         .into_iter()
-        .chain(revision.as_deref().map(|own| ("PROVISION_REVISION", own)))
-        .chain(stamp.map(|own| (pki::stamp::VARIABLE, own.as_str())));
+        .chain(revision.as_deref().map(|sum| ("PROVISION_REVISION", sum)))
+        .chain(stamp.map(|sum| (pki::stamp::VARIABLE, sum.as_str())));
     let mut settings = json!({"extraArgs": pairs(arguments), "extraEnvs": pairs(environment)});
     if !users.extra_volumes.is_empty() {
         let volumes = Vec::from_iter(users.extra_volumes.iter().map(volume));
@@ -121,10 +121,10 @@ pub fn cluster(
         ("shutdown-watch-termination-grace-period", "1s"),
         ("shutdown-delay-duration", "3s"),
     ];
-    let (authority, signer) = (layout::pki("ca.crt"), layout::pki(pki::SIGNER_FILE));
+    let (ca, signer) = (layout::pki("ca.crt"), layout::pki(pki::SIGNER_FILE));
     let all_signed = (membership.nodes()).all(|node| signs_kubelet(cluster, &node.name));
-    if all_signed && !inputs.is_some_and(|own| own.trusts_any_kubelet) {
-        api_arguments.push(("kubelet-certificate-authority", &authority));
+    if all_signed && !inputs.is_some_and(|inputs| inputs.trusts_any_kubelet) {
+        api_arguments.push(("kubelet-certificate-authority", &ca));
     }
     let encryption = encryption.map(Phase::path);
     api_arguments.extend(
@@ -146,7 +146,7 @@ pub fn cluster(
     }
     let validity = format!("{}s", cluster.certificates.validity.as_secs());
     let manager_arguments = [
-        // Pod blocks come from the roster, so that routes can be laid before a node has joined.
+        // Pod CIDRs come from the membership, so that routes can be laid before a node has joined.
         ("allocate-node-cidrs", "false"),
         ("cluster-signing-cert-file", &signer),
         ("cluster-signing-duration", &validity),
@@ -202,7 +202,7 @@ pub fn init(member: &MemberRecord) -> Value {
     })
 }
 
-/// Discovery is by a file that holds the cluster's authority, so the API server is verified.
+/// Discovery is by a file that holds the cluster's CA, so the API server is verified.
 pub fn join(member: &MemberRecord, taints: &[Value], folder: &str) -> Value {
     json!({
         "apiVersion": KUBEADM_API,

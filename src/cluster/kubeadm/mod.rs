@@ -18,20 +18,20 @@ use crate::{sh, ssh};
 
 const JOIN_FOLDER: &str = "/run/provision/join";
 
-/// The static pod manifests that the kubeadm at `program` makes of `config`, by component.
+/// The static pod manifests that the kubeadm at `binary` makes of `config`, by component.
 ///
 /// It runs with /etc/kubernetes hidden behind memory that only it sees, so nothing is written:
 /// a plan gets the very text that apply puts in place.
 pub async fn manifests(
     host: &ssh::Host,
-    program: &str,
+    binary: &str,
     config: &str,
 ) -> Result<BTreeMap<String, String>, Failure> {
     let inside = sh!(
         "mount -n -t tmpfs provision {folder} && cd {folder} && cat >config.yaml &&
-GOGC=off {program} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
+GOGC=off {binary} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
         folder = layout::KUBERNETES,
-        program = program,
+        binary = binary,
     );
     let script = sh!("unshare --mount sh -c {}", inside.as_str());
     let output = host
@@ -85,7 +85,7 @@ pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
     Ok(host.run(&ssh::User::Root, &script).await?.success())
 }
 
-/// Joins a worker. `discovery` is a kubeconfig with the cluster's authority and a token.
+/// Joins a worker. `discovery` is a kubeconfig with the cluster's CA and a token.
 pub async fn join(
     host: &ssh::Host,
     member: &MemberRecord,

@@ -76,11 +76,13 @@ async fn list(api: &Api) -> Result<Vec<Value>, Failure> {
 
 fn is_described(token: &Value, descriptions: &[&str]) -> bool {
     let found = text(token, "/data/description");
-    (descriptions.iter()).any(|own| BASE64_STANDARD.encode(own) == found)
+    (descriptions.iter()).any(|wanted| BASE64_STANDARD.encode(wanted) == found)
 }
 
 pub(crate) fn names(tokens: &[Value], descriptions: &[&str]) -> Vec<String> {
-    let wanted = tokens.iter().filter(|own| is_described(own, descriptions));
+    let wanted = tokens
+        .iter()
+        .filter(|token| is_described(token, descriptions));
     Vec::from_iter(wanted.map(|token| text(token, "/metadata/name").to_owned()))
 }
 

@@ -1,4 +1,4 @@
-//! The cluster's addresses: the API's, DNS's, and each node's block of pod addresses.
+//! The CNI plugin and kube-proxy, and the checks that pods can reach each other.
 
 pub mod obstacle;
 pub mod plugin;

@@ -1,4 +1,4 @@
-//! What the rest of a run must know about the pod network that the file chose.
+//! What the rest of a run must know about the CNI plugin that the file chose.
 
 use serde_json::Value;
 
@@ -6,20 +6,20 @@ use crate::cluster::api::{condition, text};
 use crate::cluster::node;
 use crate::config::{Cluster, Declared, Plugin};
 
-pub const BRING_YOUR_OWN: &str = "network.plugin is none, so nodes stay NotReady and cluster DNS Pending until you install a pod network: add it under `addons` or `roles`, or apply it with kubectl; then run apply again to check it";
+pub const BRING_YOUR_OWN: &str = "network.plugin is none, so nodes stay NotReady and cluster DNS Pending until you install a CNI plugin: add it under `addons` or `roles`, or apply it with kubectl; then run apply again to check it";
 
-/// The pod network's addon, unless it is `bridge` or `none`.
+/// The CNI plugin's addon, unless it is `bridge` or `none`.
 pub fn addon(cluster: &Cluster) -> Option<&Declared> {
     cluster.addons.iter().find(|addon| addon.is_network)
 }
 
-/// Whether a run answers for the pod network coming up.
+/// Whether a run waits for the CNI plugin to come up.
 pub fn is_awaited(cluster: &Cluster) -> bool {
     let waits = addon(cluster).is_some_and(|addon| addon.policy.wait);
     cluster.network.plugin == Plugin::Bridge || waits
 }
 
-/// Whether the pod network is all that keeps the Node from being Ready. A kubelet that has several
+/// Whether the CNI plugin is all that keeps the Node from being Ready. A kubelet that has several
 /// reasons puts them in brackets.
 pub fn lacks_only_network(node: &Value) -> bool {
     condition(node, "Ready").is_some_and(|ready| {
@@ -28,7 +28,7 @@ pub fn lacks_only_network(node: &Value) -> bool {
     })
 }
 
-/// [`node::ready`], but for the pod network.
+/// [`node::ready`], but for the CNI plugin.
 pub fn ready_for_network(node: &Value) -> Result<(), String> {
     match lacks_only_network(node) {
         true => Ok(()),

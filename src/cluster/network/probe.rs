@@ -29,7 +29,7 @@ pub fn corefile(entry: &str, targets: impl IntoIterator<Item = SocketAddr>) -> S
             ".:{port} {{\n  errors\n  forward . {to} {{\n    prefer_udp\n    policy sequential\n    max_fails 0\n  }}\n}}\n"
         )
     };
-    let targets = target_ports().zip(targets.into_iter().map(|own| own.to_string()));
+    let targets = target_ports().zip(targets.into_iter().map(|target| target.to_string()));
     let all = [(RESOLVER_PORT, "/etc/resolv.conf".to_owned())];
     let forwards = String::from_iter(all.into_iter().chain(targets).map(forward));
     format!(".:{OWN_PORT} {{\n  hosts {{\n    {entry}\n  }}\n}}\n{forwards}")
@@ -123,20 +123,20 @@ pub enum Start {
 impl Start {
     pub fn of(pod: &Value) -> Self {
         let state = |field| text(pod, &format!("/status/containerStatuses/0/state/{field}"));
-        let said = |words: [&str; 2]| words.join(": ").trim_matches([':', ' ', '\n']).to_owned();
-        let own = [text(pod, "/status/reason"), text(pod, "/status/message")];
+        let joined = |words: [&str; 2]| words.join(": ").trim_matches([':', ' ', '\n']).to_owned();
+        let cause = [text(pod, "/status/reason"), text(pod, "/status/message")];
         match (text(pod, "/status/phase"), state("waiting/reason")) {
             ("Failed", _) if text(pod, "/status/reason").starts_with("OutOf") => {
-                Self::NoRoom(said(own))
+                Self::NoRoom(joined(cause))
             }
-            ("Failed", _) if own != ["", ""] => Self::Ended(said(own)),
-            ("Failed" | "Succeeded", _) => {
-                Self::Ended(said(["terminated/reason", "terminated/message"].map(state)))
-            }
+            ("Failed", _) if cause != ["", ""] => Self::Ended(joined(cause)),
+            ("Failed" | "Succeeded", _) => Self::Ended(joined(
+                ["terminated/reason", "terminated/message"].map(state),
+            )),
             ("Running", "") if !items(pod, "/status/podIPs").is_empty() => Self::Running,
             _ if items(pod, "/status/containerStatuses").is_empty() => Self::Unseen,
             (_, "" | "ContainerCreating") => Self::Creating,
-            (_, reason) => Self::Failing(said([reason, state("waiting/message")])),
+            (_, reason) => Self::Failing(joined([reason, state("waiting/message")])),
         }
     }
 }
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn each_target_gets_a_port_of_its_own() {
-        let targets = ["10.0.0.5:53", "[fd00::5]:53"].map(|own| own.parse().unwrap());
+        let targets = ["10.0.0.5:53", "[fd00::5]:53"].map(|addr| addr.parse().unwrap());
         let text = corefile("10.1.0.1 a.example", targets);
         let words = Vec::from_iter(text.split_whitespace()).join(" ");
         for block in [

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::config::Network;
 use crate::ssh;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 pub const DNS_PORT: u16 = 53;
 const NAME_ERROR: u8 = 3;
 
@@ -63,7 +63,7 @@ pub async fn resolves(
         stream.read_exact(&mut reply).await?;
         Ok::<_, std::io::Error>(reply)
     };
-    match timeout(PATIENCE, exchange).await {
+    match timeout(TIMEOUT, exchange).await {
         Ok(Ok(reply)) => judge(
             &reply,
             crate::config::addresses::api_service_address(network),

@@ -34,13 +34,16 @@ pub fn has_failed(node: &PodNetwork) -> bool {
 pub fn problems(node: &PodNetwork, obstacles: &[Obstacle]) -> Vec<String> {
     let record = node.record.as_deref().unwrap_or_default();
     let are_harmless = record.starts_with(&passed_despite(obstacles));
-    let told = obstacles.iter().filter_map(|own| match own.is_certain() {
-        true => Some(format!("{own}; {}", own.cure())),
-        false if are_harmless => None,
-        false => Some(format!("{own}; `provision verify` shows if pods work")),
-    });
+    let lines = obstacles
+        .iter()
+        .filter_map(|cause| match cause.is_certain() {
+            true => Some(format!("{cause}; {}", cause.cure())),
+            false if are_harmless => None,
+            false => Some(format!("{cause}; `provision verify` shows if pods work")),
+        });
     let failed = "its last check with a pod failed; `provision verify` repeats it";
-    told.chain(has_failed(node).then(|| failed.to_owned()))
+    lines
+        .chain(has_failed(node).then(|| failed.to_owned()))
         .collect()
 }
 

@@ -54,10 +54,10 @@ impl Phase {
     /// The phase that a server may take before the others are known to have the key.
     ///
     /// One that encrypts already proves that they all have it.
-    pub fn first(own: Option<Self>, all: impl IntoIterator<Item = Option<Self>>) -> Self {
+    pub fn first(current: Option<Self>, all: impl IntoIterator<Item = Option<Self>>) -> Self {
         let encrypting = Some(Self::WritesEncrypted);
         let proven = || all.into_iter().any(|phase| phase == encrypting);
-        own.unwrap_or_else(|| Self::goal(proven()))
+        current.unwrap_or_else(|| Self::goal(proven()))
     }
 }
 
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn no_server_encrypts_before_all_can_read() {
         let (plain, encrypted) = (Some(WritesPlain), Some(WritesEncrypted));
-        for (own, others, first) in [
+        for (current, others, first) in [
             (None, [None, None], WritesPlain),
             (None, [plain, plain], WritesPlain),
             (plain, [None, plain], WritesPlain),
@@ -125,7 +125,11 @@ mod tests {
             (encrypted, [plain, plain], WritesEncrypted),
             (None, [plain, encrypted], WritesEncrypted),
         ] {
-            assert_eq!(Phase::first(own, others), first, "{own:?} {others:?}");
+            assert_eq!(
+                Phase::first(current, others),
+                first,
+                "{current:?} {others:?}"
+            );
         }
     }
 

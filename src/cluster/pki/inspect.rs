@@ -46,7 +46,7 @@ impl Renewal {
             return self;
         }
         let details = found.and_then(|pair| Details::read(&pair.certificate));
-        let life = details.map(|own| (own.not_after - own.not_before).unsigned_abs());
+        let life = details.map(|cert| (cert.not_after - cert.not_before).unsigned_abs());
         let life = life.filter(|life| self.before < *life / 2);
         Self {
             before: life.map_or(self.before, |life| self.before.min(life / 10)),
@@ -56,12 +56,7 @@ impl Renewal {
     }
 
     /// Why `found` cannot stay, if it cannot.
-    pub fn reason(
-        &self,
-        found: Option<&Pair>,
-        profile: &Profile,
-        authority: &Ca,
-    ) -> Option<String> {
+    pub fn reason(&self, found: Option<&Pair>, profile: &Profile, ca: &Ca) -> Option<String> {
         let Some(pair) = found else {
             return Some("missing".to_owned());
         };
@@ -73,8 +68,8 @@ impl Renewal {
             |names: Vec<&String>| names.into_iter().cloned().collect::<Vec<_>>().join(", ");
         if !pair.matches() {
             Some("its key does not match".to_owned())
-        } else if !authority.signed(&pair.certificate) {
-            Some("signed by another authority".to_owned())
+        } else if !ca.signed(&pair.certificate) {
+            Some("signed by another CA".to_owned())
         } else if details.common_name != profile.common_name {
             Some(format!("issued to {}", details.common_name))
         } else if !wanted.is_subset(&details.names) {
@@ -87,7 +82,7 @@ impl Renewal {
                 "still names {}",
                 listed(details.names.difference(&wanted).collect())
             ))
-        } else if let Some(wanted) = self.key_type.filter(|own| details.key_type != Some(*own)) {
+        } else if let Some(wanted) = self.key_type.filter(|kind| details.key_type != Some(*kind)) {
             Some(format!("its key is not {}", wanted.name()))
         } else if details.not_before > self.now {
             Some(format!("not valid until {}", details.not_before.date()))
@@ -113,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_certificate_stays_only_while_it_is_right() {
-        let authority = Ca::create("ca").unwrap();
+        let ca = Ca::create("ca").unwrap();
         let wanted = profile(&["a.example", "10.0.0.1"]);
         let renewal = Renewal {
             validity: DAY * 30,
@@ -124,21 +119,18 @@ mod tests {
         };
         let rsa = KeyType::Rsa2048.generate().unwrap();
         let issue = |by: &Ca, profile: &Profile, days| by.issue(profile, None, DAY * days).unwrap();
-        let good = issue(&authority, &wanted, 30);
-        let other_key = issue(&authority, &wanted, 30).key;
+        let good = issue(&ca, &wanted, 30);
+        let other_key = issue(&ca, &wanted, 30).key;
         for (pair, reason) in [
             (good.clone(), ""),
             (
-                authority.issue(&wanted, Some(&rsa), DAY * 30).unwrap(),
+                ca.issue(&wanted, Some(&rsa), DAY * 30).unwrap(),
                 "its key is not ECDSA-P256",
             ),
-            (issue(&authority, &wanted, 4), "expires on"),
+            (issue(&ca, &wanted, 4), "expires on"),
+            (issue(&ca, &profile(&["a.example"]), 30), "lacks 10.0.0.1"),
             (
-                issue(&authority, &profile(&["a.example"]), 30),
-                "lacks 10.0.0.1",
-            ),
-            (
-                issue(&authority, &profile(&["a.example", "10.0.0.1", "b"]), 30),
+                issue(&ca, &profile(&["a.example", "10.0.0.1", "b"]), 30),
                 "still names b",
             ),
             (
@@ -161,7 +153,7 @@ mod tests {
             ),
         ] {
             let found = renewal
-                .reason(Some(&pair), &wanted, &authority)
+                .reason(Some(&pair), &wanted, &ca)
                 .unwrap_or_default();
             assert!(
                 found.starts_with(reason) && found.is_empty() == reason.is_empty(),
@@ -172,8 +164,8 @@ mod tests {
 
     #[test]
     fn a_kubelet_is_left_time_to_renew_its_own() {
-        let authority = Ca::create("ca").unwrap();
-        let pair = authority.issue(&profile(&[]), None, DAY * 365).unwrap();
+        let ca = Ca::create("ca").unwrap();
+        let pair = ca.issue(&profile(&[]), None, DAY * 365).unwrap();
         for (leaf, before, days) in [
             (Leaf::Admin, 60, 60),
             (Leaf::KubeletClient, 60, 36),
@@ -194,11 +186,9 @@ mod tests {
 
     #[test]
     fn a_renewal_keeps_the_key() {
-        let authority = Ca::create("ca").unwrap();
-        let first = authority.issue(&profile(&["a"]), None, DAY).unwrap();
-        let second = authority
-            .issue(&profile(&["a"]), Some(&first.key), DAY)
-            .unwrap();
+        let ca = Ca::create("ca").unwrap();
+        let first = ca.issue(&profile(&["a"]), None, DAY).unwrap();
+        let second = ca.issue(&profile(&["a"]), Some(&first.key), DAY).unwrap();
         assert_eq!(first.key, second.key);
         assert_ne!(first.certificate, second.certificate);
         assert!(second.matches());

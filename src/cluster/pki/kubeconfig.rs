@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::base::secret::Secret;
 use crate::base::x509::Pair;
 
-const AUTHORITY: &str = "/clusters/0/cluster/certificate-authority-data";
+const CA_DATA: &str = "/clusters/0/cluster/certificate-authority-data";
 
 /// One way to the API.
 pub struct Server {
@@ -34,7 +34,7 @@ pub fn embedded(pair: &Pair) -> Value {
 }
 
 /// A kubeconfig with a context for each server. The first is the current one.
-pub fn render(servers: &[Server], authority: &str, user: &str, credentials: Value) -> String {
+pub fn render(servers: &[Server], ca: &str, user: &str, credentials: Value) -> String {
     let context_name = |server: &Server| format!("{user}@{}", server.name);
     let cluster = |server: &Server| {
         let mut cluster = serde_json::Map::new();
@@ -47,7 +47,7 @@ pub fn render(servers: &[Server], authority: &str, user: &str, credentials: Valu
         );
         cluster.insert(
             "certificate-authority-data".into(),
-            json!(BASE64_STANDARD.encode(authority)),
+            json!(BASE64_STANDARD.encode(ca)),
         );
         json!({"name": server.name, "cluster": cluster})
     };
@@ -75,17 +75,17 @@ pub fn credentials(text: &str) -> Option<Pair> {
     })
 }
 
-/// The first cluster's embedded authorities.
-pub fn authority(text: &str) -> Option<String> {
+/// The first cluster's embedded CAs.
+pub fn ca(text: &str) -> Option<String> {
     let config: Value = serde_yaml::from_str(text).ok()?;
-    let encoded = config.pointer(AUTHORITY)?.as_str()?;
+    let encoded = config.pointer(CA_DATA)?.as_str()?;
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
 }
 
 /// A kubeconfig that another program wrote, made to trust `bundle`. `None` if it needs no change.
 pub fn trusting(text: &str, bundle: &str) -> Option<String> {
-    authority(text).filter(|own| own != bundle)?;
+    ca(text).filter(|old| old != bundle)?;
     let mut config: Value = serde_yaml::from_str(text).ok()?;
-    *config.pointer_mut(AUTHORITY)? = json!(BASE64_STANDARD.encode(bundle));
+    *config.pointer_mut(CA_DATA)? = json!(BASE64_STANDARD.encode(bundle));
     Some(crate::ansible::template::to_yaml(&config))
 }

@@ -1,4 +1,4 @@
-//! The certificates that the authorities sign: where each is kept, and whom it names.
+//! The certificates that the CAs sign: where each is kept, and whom it names.
 
 use super::trust::pair;
 use super::{Part, kubeconfig};
@@ -50,7 +50,7 @@ pub(super) enum Form {
     Kubelets(&'static str),
 }
 
-fn own_names(member: &MemberRecord) -> [String; 5] {
+fn host_names(member: &MemberRecord) -> [String; 5] {
     [
         member.name.clone(),
         member.address.to_string(),
@@ -62,18 +62,16 @@ fn own_names(member: &MemberRecord) -> [String; 5] {
 
 fn api_server_names(cluster: &Cluster, member: &MemberRecord) -> Vec<String> {
     let api = &cluster.kubernetes.api;
-    let mut names = Vec::from(own_names(member));
+    let mut names = Vec::from(host_names(member));
     names.extend(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned));
     names.push(format!(
         "kubernetes.default.svc.{}",
         cluster.network.dns_domain
     ));
     names.push(crate::config::addresses::api_service_address(&cluster.network).to_string());
-    names.extend(member.ipv6.iter().map(|own| own.address.to_string()));
-    let ranges = cluster.network.ipv6.iter();
-    names.extend(
-        ranges.map(|ranges| crate::config::addresses::gateway(ranges.services).to_string()),
-    );
+    names.extend(member.ipv6.iter().map(|ipv6| ipv6.address.to_string()));
+    let cidrs = cluster.network.ipv6.iter();
+    names.extend(cidrs.map(|cidrs| crate::config::addresses::gateway(cidrs.services).to_string()));
     names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
     names.extend(api.vip.map(|vip| vip.address.to_string()));
     names.extend(api.sans.iter().cloned());
@@ -83,7 +81,7 @@ fn api_server_names(cluster: &Cluster, member: &MemberRecord) -> Vec<String> {
 /// The node's name, then its addresses: what its kubelet reports, and so will ask for.
 pub fn kubelet_names(member: &MemberRecord) -> Vec<String> {
     let mut names = vec![member.name.clone(), member.address.to_string()];
-    names.extend(member.ipv6.map(|own| own.address.to_string()));
+    names.extend(member.ipv6.map(|ipv6| ipv6.address.to_string()));
     names
 }
 
@@ -92,7 +90,7 @@ pub(super) fn etcd_profile(leaf: Leaf, member: &MemberRecord) -> Profile {
         Leaf::EtcdHealthcheckClient => Profile::client("kube-etcd-healthcheck-client", None),
         _ => Profile {
             client: true,
-            ..Profile::server(&member.name, own_names(member))
+            ..Profile::server(&member.name, host_names(member))
         },
     }
 }
@@ -221,13 +219,13 @@ impl Leaf {
         }
     }
 
-    pub fn found(self, host_files: &HostFiles) -> Option<Pair> {
+    pub fn found(self, files: &HostFiles) -> Option<Pair> {
         match self.form() {
-            Form::Files(stem) => pair(host_files, &stem),
-            Form::Kubeconfig => kubeconfig::credentials(host_files.get(&self.path())?),
+            Form::Files(stem) => pair(files, &stem),
+            Form::Kubeconfig => kubeconfig::credentials(files.get(&self.path())?),
             Form::Kubelets(path) => Some(Pair {
-                certificate: pem::certificates(host_files.get(path)?).collect(),
-                key: Secret::new(pem::key(host_files.get(path)?).unwrap_or_default()),
+                certificate: pem::certificates(files.get(path)?).collect(),
+                key: Secret::new(pem::key(files.get(path)?).unwrap_or_default()),
             }),
         }
     }

@@ -51,12 +51,12 @@ impl Issuing<'_> {
     }
 
     fn may_keep_key(&self, found: &Pair) -> bool {
-        let own = Details::read(&found.certificate).and_then(|details| details.key_type);
+        let key_type = Details::read(&found.certificate).and_then(|details| details.key_type);
         found.matches()
             && self
                 .renewal
                 .key_type
-                .is_none_or(|wanted| own == Some(wanted))
+                .is_none_or(|wanted| key_type == Some(wanted))
     }
 
     fn files(

@@ -7,10 +7,10 @@ mod inspect;
 pub mod kubeconfig;
 mod leaf;
 mod leaves;
+mod new_keys;
 mod rotation;
 pub mod secrets;
 pub mod stamp;
-mod succession;
 mod trust;
 
 pub use inspect::Renewal;

@@ -86,15 +86,15 @@ impl Stage {
 
 /// A private key, and what others need to trust it: certificates, public keys, or nothing.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Material {
+pub(super) struct KeyMaterial {
     pub public: String,
     pub key: String,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Succession {
-    pub old: Material,
-    pub new: Material,
+pub(super) struct KeyChange {
+    pub old: KeyMaterial,
+    pub new: KeyMaterial,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,8 +103,8 @@ pub struct Rotation {
     /// 0 in a cluster that has never rotated, and so has no record.
     serial: u64,
     stage: Stage,
-    parts: BTreeMap<Part, Succession>,
-    /// The new Kubernetes authority as signed by the old, for clients that know only the old.
+    parts: BTreeMap<Part, KeyChange>,
+    /// The new Kubernetes CA, cross-signed by the old, for clients that know only the old.
     bridge: String,
     /// Certificates and public keys that were dropped. A backup that holds one cannot revive it.
     retired: BTreeSet<String>,
@@ -122,8 +122,8 @@ impl fmt::Debug for Rotation {
 impl Rotation {
     pub fn newest<'a>(copies: impl IntoIterator<Item = &'a HostFiles>) -> Result<Self, Failure> {
         let mut newest = Self::default();
-        for host_files in copies {
-            let copy: Option<Self> = membership::read(host_files, layout::ROTATION)?;
+        for files in copies {
+            let copy: Option<Self> = membership::read(files, layout::ROTATION)?;
             newest = copy
                 .filter(|copy| copy.serial > newest.serial)
                 .unwrap_or(newest);
@@ -147,7 +147,7 @@ impl Rotation {
 
     pub(super) fn begin(
         &self,
-        parts: BTreeMap<Part, Succession>,
+        parts: BTreeMap<Part, KeyChange>,
         bridge: String,
         stage: Stage,
     ) -> Self {
@@ -181,14 +181,14 @@ impl Rotation {
     }
 
     /// The key that signs now, and all that is trusted, the signer first.
-    pub(super) fn current(&self, part: Part) -> Option<Material> {
-        let Succession { old, new } = self.parts.get(&part)?;
+    pub(super) fn current(&self, part: Part) -> Option<KeyMaterial> {
+        let KeyChange { old, new } = self.parts.get(&part)?;
         let (signer, other) = match self.stage {
             Stage::Trust => (old, new.public.as_str()),
             Stage::Reissue => (new, old.public.as_str()),
             Stage::Drop | Stage::Done => (new, ""),
         };
-        Some(Material {
+        Some(KeyMaterial {
             public: format!("{}{other}", signer.public),
             key: signer.key.clone(),
         })
@@ -222,7 +222,7 @@ impl Rotation {
     pub(super) fn secrets_keys<'a>(&'a self, writer: &'a str) -> Vec<&'a str> {
         let mut keys = Vec::from_iter(self.earlier_secrets_keys.iter().map(String::as_str));
         match self.parts.get(&Part::Secrets) {
-            Some(Succession { old, new }) => keys.extend([old.key.as_str(), new.key.as_str()]),
+            Some(KeyChange { old, new }) => keys.extend([old.key.as_str(), new.key.as_str()]),
             None => keys.push(writer),
         }
         keys

@@ -31,7 +31,7 @@ pub fn files(pod: &str) -> Vec<String> {
     let shared = parts.iter().map(|part| match part {
         Part::Secrets => Phase::WritesEncrypted.path(),
         Part::ServiceAccount => layout::pki("sa.pub"),
-        authority => layout::pki(&format!("{}.crt", authority.stem())),
+        ca => layout::pki(&format!("{}.crt", ca.stem())),
     });
     leaves
         .iter()

@@ -1,4 +1,4 @@
-//! The keys that all control planes share: the cluster's three authorities, its token key,
+//! The keys that all control planes share: the cluster's three CAs, its token key,
 //! and the key of its Secrets.
 
 use rcgen::KeyPair;
@@ -26,7 +26,7 @@ pub struct Trust {
     pub rotation: Rotation,
 }
 
-/// The one authority that `hosts` hold as `part`. A damaged or dropped copy counts as none.
+/// The one CA that `hosts` hold as `part`. A damaged or dropped copy counts as none.
 fn find_ca(
     hosts: &[(&str, &HostFiles)],
     part: Part,
@@ -36,9 +36,9 @@ fn find_ca(
         layout::pki(&format!("{}.crt", part.stem())),
         rotation.dropped(),
     );
-    let whole = hosts.iter().filter_map(|(name, host_files)| {
-        let Pair { certificate, key } = pair(host_files, part.stem())?;
-        let trusted = pem::certificates(&certificate).filter(|own| !dropped.contains(own));
+    let whole = hosts.iter().filter_map(|(name, files)| {
+        let Pair { certificate, key } = pair(files, part.stem())?;
+        let trusted = pem::certificates(&certificate).filter(|cert| !dropped.contains(cert));
         let certificate = trusted.collect();
         Some((
             *name,
@@ -46,10 +46,7 @@ fn find_ca(
         ))
     });
     let found = agreed(&path, whole)?;
-    match hosts
-        .iter()
-        .find(|(_, host_files)| host_files.get(&path).is_some())
-    {
+    match hosts.iter().find(|(_, files)| files.get(&path).is_some()) {
         Some((name, _)) if found.is_none() => Err(lost(&format!(
             "{name} holds {path}, but no host holds its key"
         ))),
@@ -64,16 +61,11 @@ fn find_encryption_key(
     let path = layout::pki(encryption::KEY_FILE);
     let whole = hosts
         .iter()
-        .filter_map(|(name, host_files)| {
-            Some((*name, encryption::read_key(host_files.get(&path)?)?))
-        })
+        .filter_map(|(name, files)| Some((*name, encryption::read_key(files.get(&path)?)?)))
         .filter(|(_, key)| !rotation.is_earlier_secrets_key(key.expose()));
     let found = agreed(&path, whole)?;
     let config = Phase::WritesEncrypted.path();
-    match hosts
-        .iter()
-        .find(|(_, host_files)| host_files.get(&config).is_some())
-    {
+    match hosts.iter().find(|(_, files)| files.get(&config).is_some()) {
         Some((name, _)) if found.is_none() => Err(Failure::new(format!(
             "{name} holds {config}, but no host holds {path}"
         ))
@@ -102,12 +94,10 @@ fn lost(message: &str) -> Failure {
     Failure::new(message).with_help("bring back a control plane that holds the cluster's keys; if all are lost, use `provision etcd restore`")
 }
 
-pub(super) fn pair(host_files: &HostFiles, stem: &str) -> Option<Pair> {
+pub(super) fn pair(files: &HostFiles, stem: &str) -> Option<Pair> {
     Some(Pair {
-        certificate: host_files
-            .get(&layout::pki(&format!("{stem}.crt")))?
-            .to_owned(),
-        key: Secret::new(host_files.get(&layout::pki(&format!("{stem}.key")))?),
+        certificate: files.get(&layout::pki(&format!("{stem}.crt")))?.to_owned(),
+        key: Secret::new(files.get(&layout::pki(&format!("{stem}.key")))?),
     })
 }
 
@@ -133,9 +123,9 @@ fn find_token_key(
 ) -> Result<Option<Secret>, Failure> {
     let (path, dropped) = (layout::pki("sa.key"), rotation.dropped());
     let is_live = |key: &&str| public_key(key).is_ok_and(|public| !dropped.contains(&public));
-    let whole = hosts.iter().filter_map(|(name, host_files)| {
-        Some((*name, Secret::new(host_files.get(&path).filter(is_live)?)))
-    });
+    let whole = hosts
+        .iter()
+        .filter_map(|(name, files)| Some((*name, Secret::new(files.get(&path).filter(is_live)?))));
     agreed(&path, whole)
 }
 
@@ -145,26 +135,26 @@ impl Trust {
         Self::gather_with(hosts, may_create, KeyType::default(), None)
     }
 
-    /// [`Self::gather`], with what the user wants of the authorities that are made.
+    /// [`Self::gather`], with what the user wants of the CAs that are made.
     pub fn gather_with(
         hosts: &[(&str, &HostFiles)],
         may_create: bool,
         key_type: KeyType,
-        own: Option<&UsersCa>,
+        users_ca: Option<&UsersCa>,
     ) -> Result<Self, Failure> {
-        let rotation = Rotation::newest(hosts.iter().map(|(_, host_files)| *host_files))?;
+        let rotation = Rotation::newest(hosts.iter().map(|(_, files)| *files))?;
         let absent = |part: Part| {
             let path = layout::pki(&format!("{}.key", part.stem()));
             lost(&format!("no host that answered holds {path}"))
         };
-        let authority = |part: Part, name: &str| {
+        let ca = |part: Part, name: &str| {
             if let Some(rotating) = recorded(&rotation, part) {
                 return Ok(rotating);
             }
-            match (find_ca(hosts, part, &rotation)?, own) {
+            match (find_ca(hosts, part, &rotation)?, users_ca) {
                 (Some(found), _) => Ok(found),
                 _ if !may_create => Err(absent(part)),
-                (None, Some(own)) if part == Part::Kubernetes => own.authority(),
+                (None, Some(users_ca)) if part == Part::Kubernetes => users_ca.authority(),
                 _ => Ca::create_with(name, key_type),
             }
         };
@@ -173,9 +163,9 @@ impl Trust {
                 .map_or_else(|| find(hosts, &rotation), |key| Ok(Some(key)))
         };
         Ok(Self {
-            kubernetes: authority(Part::Kubernetes, "kubernetes")?,
-            front_proxy: authority(Part::FrontProxy, "front-proxy-ca")?,
-            etcd: authority(Part::Etcd, "etcd-ca")?,
+            kubernetes: ca(Part::Kubernetes, "kubernetes")?,
+            front_proxy: ca(Part::FrontProxy, "front-proxy-ca")?,
+            etcd: ca(Part::Etcd, "etcd-ca")?,
             token_key: match key(Part::ServiceAccount, find_token_key)? {
                 Some(found) => found,
                 // RSA, since outside verifiers of these tokens often accept nothing else.
@@ -189,12 +179,12 @@ impl Trust {
 
     /// Takes the keys that a later record calls for.
     pub fn follow(&mut self, rotation: Rotation) {
-        for (part, own) in [
+        for (part, ca) in [
             (Part::Kubernetes, &mut self.kubernetes),
             (Part::Etcd, &mut self.etcd),
             (Part::FrontProxy, &mut self.front_proxy),
         ] {
-            *own = recorded(&rotation, part).unwrap_or_else(|| own.clone());
+            *ca = recorded(&rotation, part).unwrap_or_else(|| ca.clone());
         }
         if let Some(key) = recorded_key(&rotation, Part::ServiceAccount) {
             self.token_key = key;
@@ -203,7 +193,7 @@ impl Trust {
         self.rotation = rotation;
     }
 
-    /// A sentence for each authority that ends within `margin`. No renewal helps with that.
+    /// A sentence for each CA that ends within `margin`. No renewal helps with that.
     pub fn expiring_cas(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
         let now = time::OffsetDateTime::now_utc();
         Part::CAS.into_iter().filter_map(move |part| {
@@ -211,14 +201,12 @@ impl Trust {
                 crate::base::x509::Details::read(self.authority(part).certificate())?.not_after;
             let (name, date) = (part.name(), end.date());
             (end - now <= margin).then(|| {
-                format!(
-                    "the {name} authority ends on {date}; `provision certs rotate-ca` replaces it"
-                )
+                format!("the {name} CA expires on {date}; `provision certs rotate-ca` replaces it")
             })
         })
     }
 
-    /// The Kubernetes authority, unless `part` is one of the other two.
+    /// The Kubernetes CA, unless `part` is one of the other two.
     pub fn authority(&self, part: Part) -> &Ca {
         match part {
             Part::Etcd => &self.etcd,
@@ -227,8 +215,8 @@ impl Trust {
         }
     }
 
-    /// What a server of the Kubernetes authority sends after its own certificate. OpenSSL follows
-    /// only the first issuer that fits, and clients of the old authority must keep working.
+    /// What a server of the Kubernetes CA sends after its own certificate. OpenSSL follows
+    /// only the first issuer that fits, and clients of the old CA must keep working.
     pub(super) fn chain(&self) -> String {
         self.rotation.bridge().to_owned() + &self.kubernetes.as_intermediate().unwrap_or_default()
     }
@@ -240,7 +228,7 @@ impl Trust {
         Some(keys.iter().position(|key| *key == writer)? + 1)
     }
 
-    /// Makes the key of Secrets if there is none. The caller must go on to share [`Self::files`].
+    /// Makes the encryption key for Secrets if there is none. The caller must go on to share [`Self::files`].
     pub fn ensure_encryption_key(&mut self) -> Result<(), Failure> {
         if self.encryption_key.is_none() {
             self.encryption_key = Some(encryption::new_key()?);
@@ -315,7 +303,7 @@ mod tests {
     }
 
     #[test]
-    fn an_etcd_host_holds_only_the_etcd_authority() {
+    fn an_etcd_host_holds_only_the_etcd_ca() {
         let files = Trust::gather(&[], true).unwrap().files(false).unwrap();
         let paths: Vec<_> = files.iter().map(|file| file.path.as_str()).collect();
         assert_eq!(

@@ -46,7 +46,7 @@ fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Addres
     let candidates: Vec<&Address> = facts.addresses.iter().filter(outward).collect();
     let listed: Vec<String> = candidates
         .iter()
-        .map(|own| format!("{} on {}", own.network.addr(), own.device))
+        .map(|found| format!("{} on {}", found.network.addr(), found.device))
         .collect();
     match (named, candidates.as_slice()) {
         (Some(named), _) => facts.address(named).ok_or_else(|| {
@@ -68,15 +68,15 @@ fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Addres
     }
 }
 
-/// A network of the host that `range` would hide.
-pub fn overlapping(facts: &Facts, range: IpNet) -> Option<&Address> {
-    let overlaps = |own: &&Address| {
-        own.network.contains(&range.network()) || range.contains(&own.network.addr())
+/// A network of the host that `cidr` would hide.
+pub fn overlapping(facts: &Facts, cidr: IpNet) -> Option<&Address> {
+    let overlaps = |found: &&Address| {
+        found.network.contains(&cidr.network()) || cidr.contains(&found.network.addr())
     };
     facts
         .addresses
         .iter()
-        .filter(|own| !is_ours(own))
+        .filter(|found| !is_ours(found))
         .find(overlaps)
 }
 
@@ -126,7 +126,7 @@ mod tests {
         let facts = Facts::parse(&format!(
             "{FIRST}address cni0 10.233.64.1/24 primary 1500\n"
         ));
-        let overlaps = |range: &str| overlapping(&facts, range.parse().unwrap()).is_some();
+        let overlaps = |cidr: &str| overlapping(&facts, cidr.parse().unwrap()).is_some();
         assert!(overlaps("10.0.0.0/8") && overlaps("10.0.0.128/25"));
         assert!(!overlaps("10.233.64.0/18"));
     }

@@ -92,16 +92,16 @@ pub fn check(
     if let Some((message, help)) = skew(survey) {
         fault(message, help);
     }
-    for (program, package) in [
+    for (binary, package) in [
         ("ip", "iproute2"),
         ("grep", "grep"),
         ("sed", "sed"),
         ("unshare", "util-linux"),
         ("flock", "util-linux"),
     ] {
-        if !facts.programs.contains(program) {
+        if !facts.programs.contains(binary) {
             fault(
-                format!("the program `{program}` is missing"),
+                format!("the binary `{binary}` is missing"),
                 &format!("install {package}"),
             );
         }
@@ -161,8 +161,8 @@ pub fn check(
 /// A host that runs the release already must stay repairable, whatever limit was set since.
 fn check_limits(release: &Release, machine: &Machine, survey: &Survey, found: &mut Findings) {
     let (facts, version) = (&survey.facts, &release.version);
-    let program = if machine.is_node() { "kubelet" } else { "etcd" };
-    let linked = |arch| survey.installed.links_to(release, program, arch);
+    let binary = if machine.is_node() { "kubelet" } else { "etcd" };
+    let linked = |arch| survey.installed.links_to(release, binary, arch);
     for why in release.marks.objections(version, &facts.machine, &facts.os) {
         match survey.arch().is_some_and(linked) {
             true => found.warn(machine, why),
@@ -273,12 +273,12 @@ mod tests {
 
     #[test]
     fn cgroup_v1_is_refused_from_1_35_unless_that_kubelet_allows_it() {
-        let own = "kubelet_config=\"{'failCgroupV1': False}\"";
+        let allows = "kubelet_config=\"{'failCgroupV1': False}\"";
         for (version, shared, of_host, refused) in [
             ("1.34.3", "{}", "", false),
             ("1.35.0", "{}", "", true),
             ("1.35.0", "{failCgroupV1: false}", "", false),
-            ("1.35.0", "{failCgroupV1: true}", own, false),
+            ("1.35.0", "{failCgroupV1: true}", allows, false),
         ] {
             let file = format!(
                 "apiVersion: provision/v1\nname: a\ninventory: hosts.ini\nkubernetes: {{version: {version}, kubelet: {{config: {shared}}}}}"

@@ -8,7 +8,7 @@ use crate::host::survey::{Facts, TRACES};
 
 /// The id of the cluster that the hosts hold, if they hold one.
 pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<String> {
-    // Where hosts disagree, the control plane and etcd hosts decide who the stranger is.
+    // Where hosts disagree, the control plane and etcd hosts decide which id is ours.
     let mut votes: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
     for (machine, survey) in seen {
         if let Some(identity) = survey
@@ -16,8 +16,8 @@ pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<String> {
             .as_ref()
             .filter(|identity| identity.cluster == cluster.name)
         {
-            let (keepers, all) = votes.entry(&identity.cluster_id).or_default();
-            *keepers += usize::from(machine.control_plane || machine.etcd);
+            let (deciding, all) = votes.entry(&identity.cluster_id).or_default();
+            *deciding += usize::from(machine.control_plane || machine.etcd);
             *all += 1;
         }
     }

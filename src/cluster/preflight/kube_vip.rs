@@ -8,14 +8,14 @@ pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], foun
     let Some(vip) = cluster.kubernetes.api.vip else {
         return check_removal(cluster, seen, found);
     };
-    let here = cluster.location("addons.kube-vip.address");
+    let location = cluster.location("addons.kube-vip.address");
     for member in &membership.members {
         if [member.address, member.access].contains(&vip.address) {
             let message = format!(
                 "kube-vip's address {} belongs to {}",
                 vip.address, member.name
             );
-            found.cluster_fault(&here, message, "choose a free address");
+            found.cluster_fault(&location, message, "choose a free address");
         }
     }
     for (machine, survey) in seen.iter().filter(|(machine, _)| machine.control_plane) {
@@ -31,8 +31,8 @@ pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], foun
                 "remove the file, or `kube-vip` from `addons`",
             );
         }
-        let mut networks = facts.addresses.iter().map(|own| own.network);
-        if !vip.uses_bgp && !networks.any(|own| own.contains(&vip.address)) {
+        let mut networks = facts.addresses.iter().map(|address| address.network);
+        if !vip.uses_bgp && !networks.any(|cidr| cidr.contains(&vip.address)) {
             let message = format!(
                 "kube-vip's address {} is on none of this host's networks, so ARP may not find it",
                 vip.address
@@ -42,11 +42,11 @@ pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], foun
     }
 }
 
-/// A line that was lost must not cut every node off the API.
+/// A line dropped from `cluster.yaml` by mistake must not cut every node off the API.
 fn check_removal(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
     let runs = (seen.iter()).any(|(_, survey)| survey.facts.has(layout::KUBE_VIP_SCRIPT));
-    let is_said = cluster.addons.iter().any(|own| own.name == "kube-vip");
-    if let Some(endpoint) = (cluster.kubernetes.api.endpoint.as_ref()).filter(|_| runs && !is_said)
+    let is_named = cluster.addons.iter().any(|addon| addon.name == "kube-vip");
+    if let Some(endpoint) = (cluster.kubernetes.api.endpoint.as_ref()).filter(|_| runs && !is_named)
     {
         found.cluster_fault(
             &cluster.location("kubernetes.api.endpoint"),

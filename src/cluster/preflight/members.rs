@@ -1,4 +1,4 @@
-//! The roster that the inventory asks for, given the one that the hosts recorded.
+//! The membership that the inventory asks for, given the one that the hosts recorded.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +34,7 @@ fn fixed_settings(cluster: &Cluster) -> [(&'static str, String, &'static str); 5
         (
             "network.node_prefix",
             network.node_prefix.to_string(),
-            "a node's block of pod addresses cannot change",
+            "a node's pod CIDR cannot change",
         ),
         (
             "network.services",
@@ -49,11 +49,11 @@ fn fixed_settings(cluster: &Cluster) -> [(&'static str, String, &'static str); 5
     ]
 }
 
-fn ipv6_ranges(cluster: &Cluster) -> [(&'static str, Option<IpNet>); 2] {
-    let ranges = cluster.network.ipv6;
+fn ipv6_cidrs(cluster: &Cluster) -> [(&'static str, Option<IpNet>); 2] {
+    let ipv6 = cluster.network.ipv6;
     [
-        ("network.pods_ipv6", ranges.map(|own| own.pods)),
-        ("network.services_ipv6", ranges.map(|own| own.services)),
+        ("network.pods_ipv6", ipv6.map(|cidrs| cidrs.pods)),
+        ("network.services_ipv6", ipv6.map(|cidrs| cidrs.services)),
     ]
 }
 
@@ -64,11 +64,14 @@ fn fix_families(
     membership: &mut Membership,
     found: &mut Findings,
 ) {
-    for (key, range) in ipv6_ranges(cluster) {
-        let (was, now) = (recorded.settings.get(key), range.map(|own| own.to_string()));
+    for (key, cidr) in ipv6_cidrs(cluster) {
+        let (was, now) = (
+            recorded.settings.get(key),
+            cidr.map(|cidr| cidr.to_string()),
+        );
         if !recorded.settings.is_empty() && was != now.as_ref() {
             let message = format!(
-                "{key} is {} on the running cluster and cannot become {}: a Node's pod blocks are set once, and pods and Services hold their addresses",
+                "{key} is {} on the running cluster and cannot become {}: a Node's pod CIDRs are set once, and pods and Services hold their addresses",
                 was.map_or("unset", String::as_str),
                 now.as_deref().unwrap_or("unset"),
             );
@@ -83,20 +86,20 @@ fn fix_families(
     }
 }
 
-/// A node's second address, with the block that it `had` or else a `free` one.
+/// A node's second address, with the pod CIDR that it `had` or else a `free` one.
 fn ipv6(
     (machine, survey): Seen<'_>,
     had: Option<Ipv6>,
     free: &mut impl Iterator<Item = IpNet>,
 ) -> Result<Ipv6, (String, &'static str)> {
     let named = machine.ip6.or(had.map(|had| had.address));
-    let own = address::choose_ipv6(&survey.facts, named).map_err(|reason| {
+    let chosen = address::choose_ipv6(&survey.facts, named).map_err(|reason| {
         (
             reason,
             "dual stack needs an IPv6 address on each node; `ip6` in the inventory names it",
         )
     })?;
-    if let Some(had) = had.filter(|had| had.address != own.network.addr()) {
+    if let Some(had) = had.filter(|had| had.address != chosen.network.addr()) {
         let message = format!(
             "the host joined at {}, and a member's address cannot change",
             had.address
@@ -106,12 +109,12 @@ fn ipv6(
             "put `ip6` back, or remove the node and add it again",
         ));
     }
-    let block = had.map(|had| had.pod_block).or_else(|| free.next());
+    let cidr = had.map(|had| had.pod_block).or_else(|| free.next());
     Ok(Ipv6 {
-        address: own.network.addr(),
-        subnet: own.network.trunc(),
-        pod_block: block.ok_or((
-            "network.pods_ipv6 has no block left for this node".to_owned(),
+        address: chosen.network.addr(),
+        subnet: chosen.network.trunc(),
+        pod_block: cidr.ok_or((
+            "network.pods_ipv6 has no pod CIDR left for this node".to_owned(),
             "remove a node that is no longer used",
         ))?,
     })
@@ -145,7 +148,7 @@ fn member(
         .access_ip
         .filter(|address| facts.address(*address).is_some());
     let named = machine.ip.or(was.map(|was| was.address)).or(local_access);
-    let own = address::choose(facts, named)
+    let chosen = address::choose(facts, named)
         .map_err(|reason| {
             found.fault(
                 machine,
@@ -154,29 +157,29 @@ fn member(
             )
         })
         .ok()?;
-    let ipv4_ranges = [
+    let ipv4_cidrs = [
         ("network.pods", Some(cluster.network.pods)),
         ("network.services", Some(cluster.network.services)),
     ];
-    // Another network than ours puts addresses of these ranges on devices of any name.
+    // A CNI plugin other than `bridge` puts addresses of these CIDRs on devices of any name.
     let runs_plugin = survey.joined() && cluster.network.plugin != Plugin::Bridge;
-    for (key, range) in ipv4_ranges.into_iter().chain(ipv6_ranges(cluster)) {
-        if let Some(range) = range.filter(|_| !runs_plugin)
-            && let Some(hidden) = address::overlapping(facts, range)
+    for (key, cidr) in ipv4_cidrs.into_iter().chain(ipv6_cidrs(cluster)) {
+        if let Some(cidr) = cidr.filter(|_| !runs_plugin)
+            && let Some(hidden) = address::overlapping(facts, cidr)
         {
             let message = format!(
-                "{key} ({range}) overlaps the host's network {} on {}",
+                "{key} ({cidr}) overlaps the host's network {} on {}",
                 hidden.network.trunc(),
                 hidden.device
             );
-            found.fault(machine, message, &format!("choose another range for {key}"));
+            found.fault(machine, message, &format!("choose another CIDR for {key}"));
         }
     }
     let member = MemberRecord {
         name: machine.name.to_string(),
-        address: own.network.addr(),
-        access: machine.access_ip.unwrap_or(own.network.addr()),
-        subnet: own.network.trunc(),
+        address: chosen.network.addr(),
+        access: machine.access_ip.unwrap_or(chosen.network.addr()),
+        subnet: chosen.network.trunc(),
         control_plane: machine.control_plane,
         worker: machine.worker,
         etcd: machine.etcd.then(|| machine.etcd_member_name.clone()),
@@ -261,11 +264,11 @@ pub fn next_membership(
         .values()
         .filter_map(|member| Some(member.ipv6?.pod_block))
         .collect();
-    let ranges = cluster.network.ipv6.iter();
-    let blocks6 = ranges
-        .flat_map(|ranges| ranges.pods.subnets(Ipv6Ranges::NODE_PREFIX))
+    let cidrs = cluster.network.ipv6.iter();
+    let cidrs6 = cidrs
+        .flat_map(|cidrs| cidrs.pods.subnets(Ipv6Ranges::NODE_PREFIX))
         .flatten();
-    let mut free6 = blocks6.filter(|block| !taken6.contains(block));
+    let mut free6 = cidrs6.filter(|cidr| !taken6.contains(cidr));
     for (machine, survey) in seen {
         let Some(mut member) = member(
             cluster,
@@ -294,7 +297,7 @@ pub fn next_membership(
             member.pod_block = free.next();
             if member.pod_block.is_none() {
                 let message = format!(
-                    "network.pods ({}) has no block left for this node",
+                    "network.pods ({}) has no pod CIDR left for this node",
                     cluster.network.pods
                 );
                 found.fault(machine, message, "remove a node that is no longer used");
@@ -302,7 +305,7 @@ pub fn next_membership(
         }
         if member.is_node() && cluster.network.ipv6.is_some() {
             match ipv6((machine, survey), member.ipv6, &mut free6) {
-                Ok(own) => member.ipv6 = Some(own),
+                Ok(ipv6) => member.ipv6 = Some(ipv6),
                 Err((message, help)) => found.fault(machine, message, help),
             }
         }

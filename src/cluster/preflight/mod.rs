@@ -53,16 +53,16 @@ impl Findings {
 }
 
 pub struct Verdict {
-    /// The roster as the hosts hold it. Empty for a new cluster.
+    /// The membership as the hosts hold it. Empty for a new cluster.
     pub recorded: Membership,
-    /// The roster as it should be.
+    /// The membership as it should be.
     pub membership: Membership,
     /// No host shows that the cluster has ever worked, so its keys and its etcd may be made.
     pub founding: bool,
     pub findings: Findings,
 }
 
-/// The newest roster that the hosts of this cluster hold.
+/// The newest membership that the hosts of this cluster hold.
 pub fn recorded_membership(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Membership> {
     let id = identity::cluster_id(cluster, seen)?;
     let copies = seen
@@ -97,7 +97,7 @@ impl Verdict {
     }
 }
 
-/// [`judge`], with a roster that need not be the hosts' own.
+/// [`judge`], with a membership that need not be the hosts' own.
 pub fn judge_against(
     cluster: &Cluster,
     release: &Release,
@@ -120,7 +120,7 @@ fn judge_hosts(
         .any(|(_, survey)| survey.shows_established_cluster());
     let untouched = founding && !seen.iter().any(|(_, survey)| survey.has_etcd_data());
     if untouched && !recorded.members.is_empty() {
-        // An install that stopped before etcd ran binds nobody: the file decides again.
+        // An install that stopped before etcd ran has fixed no member yet, so the inventory decides again.
         recorded.members.retain(|member| {
             cluster
                 .machines
@@ -182,20 +182,20 @@ fn judge_hosts(
         .iter()
         .map(|(machine, _)| machine.name.as_str())
         .collect();
-    let keepers = cluster
+    let required = cluster
         .machines
         .iter()
         .filter(|machine| machine.control_plane || machine.etcd);
-    let keepers = keepers
+    let required = required
         .map(|machine| machine.name.as_str())
         .filter(|name| !recorded.removed.contains(*name));
-    let recorded_keepers = recorded
+    let on_record = recorded
         .members
         .iter()
         .filter(|member| member.is_control_plane_or_etcd())
         .map(|member| member.name.as_str());
-    let silent: BTreeSet<&str> = keepers
-        .chain(recorded_keepers)
+    let silent: BTreeSet<&str> = required
+        .chain(on_record)
         .filter(|name| !answered.contains(name))
         .collect();
     if untouched && !silent.is_empty() {

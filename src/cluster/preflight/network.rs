@@ -1,4 +1,4 @@
-//! Whether the pod network can run on a host, and can become what the file says.
+//! Whether the CNI plugin can run on a host, and can become what the file says.
 
 use super::Findings;
 use crate::cluster::network::plugin;
@@ -11,7 +11,7 @@ const PLUGIN: &str = "network.plugin";
 /// Cilium's floor, and that of Calico's eBPF data plane.
 const EBPF_KERNEL: (u32, u32) = (5, 10);
 
-/// Records what is fixed at install. A roster that names no plugin is a `bridge` cluster's.
+/// Records what is fixed at install. A membership that names no plugin is a `bridge` cluster's.
 pub fn fix(
     cluster: &Cluster,
     recorded: &Membership,
@@ -33,7 +33,7 @@ pub fn fix(
             .insert(PLUGIN.to_owned(), now.to_owned());
     }
     let options = plugin::addon(cluster).and_then(|addon| addon.options.as_ref());
-    for (key, value) in options.map(|own| own.fixed()).unwrap_or_default() {
+    for (key, value) in options.map(|options| options.fixed()).unwrap_or_default() {
         let was = membership.settings.insert(key.to_owned(), value.clone());
         if let Some(was) = was.filter(|was| *was != value) {
             let message = format!(
@@ -50,9 +50,9 @@ pub fn check_host(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
     let (facts, network) = (&survey.facts, &cluster.network);
     let needs_ebpf = network.plugin == Plugin::Cilium
         || (network.plugin == Plugin::Calico && network.replaces_proxy);
-    // Red Hat's 4.18 has what they need, carried back.
+    // Red Hat's 4.18 has backports of what they need.
     let is_red_hat = facts.os.iter().any(|id| id == "rhel");
-    if let Some((major, minor)) = facts.kernel.filter(|own| *own < EBPF_KERNEL)
+    if let Some((major, minor)) = facts.kernel.filter(|kernel| *kernel < EBPF_KERNEL)
         && needs_ebpf
         && machine.is_node()
         && !is_red_hat

@@ -12,7 +12,7 @@ use crate::host::system::firewall;
 use crate::ssh;
 
 /// Outlasts a few lost packets.
-const PATIENCE: Duration = Duration::from_secs(8);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
 fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
     let ports = [
@@ -56,29 +56,29 @@ pub async fn check_paths<'a>(
         .iter()
         .filter_map(|member| Some((member, **answers.get(member.name.as_str())?)))
         .collect();
-    let keepers: Vec<_> = ends
+    let servers: Vec<_> = ends
         .iter()
         .filter(|(member, _)| member.is_control_plane_or_etcd())
         .collect();
     let mut dials = Vec::new();
-    for one in &ends {
-        for keeper in keepers
+    for end in &ends {
+        for server in servers
             .iter()
-            .filter(|(keeper, _)| keeper.name != one.0.name)
+            .filter(|(server, _)| server.name != end.0.name)
         {
-            // Two keepers meet in this loop twice, once from each side.
-            let back = (!one.0.is_control_plane_or_etcd()).then_some((*keeper, one));
-            for ((from, (machine, own)), (to, (_, other))) in
-                [(one, *keeper)].into_iter().chain(back)
+            // Two servers meet in this loop twice, once from each side.
+            let back = (!end.0.is_control_plane_or_etcd()).then_some((*server, end));
+            for ((from, (machine, survey)), (to, (_, other))) in
+                [(end, *server)].into_iter().chain(back)
             {
-                let Some(host) =
-                    host_of(machine).filter(|_| own.identity.is_none() || other.identity.is_none())
+                let Some(host) = host_of(machine)
+                    .filter(|_| survey.identity.is_none() || other.identity.is_none())
                 else {
                     continue;
                 };
                 dials.extend(ports_needed(from, to).into_iter().map(|port| async move {
                     let error = host
-                        .dial_within(&to.access.to_string(), port, PATIENCE)
+                        .dial_within(&to.access.to_string(), port, DIAL_TIMEOUT)
                         .await
                         .err()?;
                     (error.kind == ssh::ErrorKind::Dial).then(|| {

@@ -5,7 +5,7 @@ use crate::config::{Cluster, Machine, OciRuntime, Runtime, layout};
 use crate::host::membership::Membership;
 use crate::host::survey::Facts;
 
-/// The defaults are not recorded, so a roster from before there was a choice holds them.
+/// The defaults are not recorded, so a membership from before there was a choice holds them.
 pub fn fix(
     cluster: &Cluster,
     recorded: &Membership,

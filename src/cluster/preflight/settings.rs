@@ -6,7 +6,7 @@ use crate::config::{Cluster, Login, layout};
 use crate::host::membership::Membership;
 
 pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], found: &mut Findings) {
-    for login in cluster.registries.iter().flat_map(|one| &one.login) {
+    for login in cluster.registries.iter().flat_map(|entry| &entry.login) {
         if let Err(why) = &login.password {
             found.cluster_fault(&login.location, why, Login::HELP);
         }
@@ -32,16 +32,16 @@ fn check_encryption(
             "remove it, and use kubernetes.encrypt_secrets",
         );
     }
-    let here = cluster.location("kubernetes.encrypt_secrets");
+    let location = cluster.location("kubernetes.encrypt_secrets");
     let mut configs = seen
         .iter()
         .filter_map(|(_, survey)| survey.facts.encryption_config.as_deref());
     if (has_key || kubernetes.encrypt_secrets)
-        && let Some(theirs) = configs.find(|path| Phase::of_path(path).is_none())
+        && let Some(foreign) = configs.find(|path| Phase::of_path(path).is_none())
     {
         found.cluster_fault(
-            &here,
-            format!("the API server encrypts with {theirs}, and could not read its Secrets with another key"),
+            &location,
+            format!("the API server encrypts with {foreign}, and could not read its Secrets with another key"),
             &format!("decrypt them first, and apply once without `{flag}`"),
         );
     }
@@ -51,10 +51,12 @@ fn check_encryption(
     };
     if kubernetes.encrypt_secrets
         && !has_key
-        && let Some(silent) = membership.control_planes().find(|one| !answered(&one.name))
+        && let Some(silent) = membership
+            .control_planes()
+            .find(|host| !answered(&host.name))
     {
         found.cluster_fault(
-            &here,
+            &location,
             format!("a key for Secrets is made only when every control plane has answered, and {} did not", silent.name),
             "it may hold one already; bring it back, or remove it from the cluster",
         );

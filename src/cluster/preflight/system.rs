@@ -18,13 +18,13 @@ pub fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut 
     }
     for mount in &setup.noexec {
         obstacles.push((
-            format!("{mount} is mounted noexec, and the cluster's programs go there"),
+            format!("{mount} is mounted noexec, and the cluster's binaries go there"),
             format!("run `mount -o remount,exec {mount}`, and change /etc/fstab to match"),
         ));
     }
     if setup.fapolicyd {
         obstacles.push((
-            "fapolicyd would refuse the cluster's programs, which come from no package".to_owned(),
+            "fapolicyd would refuse the cluster's binaries, which come from no package".to_owned(),
             "allow /opt/provision/bin/, /opt/cni/bin/ and /usr/local/libexec/provision/ in /etc/fapolicyd/rules.d".to_owned(),
         ));
     }

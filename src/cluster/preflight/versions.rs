@@ -24,7 +24,7 @@ fn key(unit: &str) -> String {
     format!("{unit}.version")
 }
 
-/// What the roster says of the release that was installed, or upgraded to, last.
+/// What the membership says of the release that was installed, or upgraded to, last.
 pub fn settings(release: &Release) -> impl Iterator<Item = (String, String)> {
     let of = |unit| Some((key(unit), release.component(unit)?.version.to_string()));
     let units = ["etcd", release.runtime()].into_iter().filter_map(of);
@@ -95,7 +95,7 @@ pub fn has_begun(recorded: &Membership, seen: &[Seen<'_>]) -> bool {
         .flat_map(|(_, survey)| survey.installed.images.values());
     let mut versions = images.filter_map(|image| installed::tag_version(image));
     was.and_then(|was| Version::parse(was).ok())
-        .is_some_and(|was| versions.any(|own| own > was))
+        .is_some_and(|was| versions.any(|runs| runs > was))
 }
 
 /// Halfway through an upgrade the hosts must stay repairable, but none can join.
@@ -133,7 +133,7 @@ pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Resul
     }
     let units = installed::units(host).await?.into_iter();
     let units = units.filter_map(|(name, unit)| Some((name, unit.version?)));
-    // A vendor's programs may all state upstream's version.
+    // A vendor's binaries may all state upstream's version.
     let is_a_build = !release.version.build.is_empty();
     let is_other = |(name, version): &(String, Version)| {
         let ours = release.component(name).map(|ours| plain(&ours.version));

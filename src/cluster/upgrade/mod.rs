@@ -73,7 +73,7 @@ pub struct Stop {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     /// One host at a time, in the order given.
-    InTurn(Part),
+    Rolling(Part),
     /// Workers' [`Part::Node`], several at a time.
     Workers,
     /// kube-proxy and CoreDNS, which have no hosts of their own.
@@ -83,7 +83,7 @@ pub enum Work {
 impl Work {
     pub fn part(self) -> Option<Part> {
         match self {
-            Self::InTurn(part) => Some(part),
+            Self::Rolling(part) => Some(part),
             Self::Workers => Some(Part::Node),
             Self::Addons => None,
         }

@@ -1,4 +1,4 @@
-//! Walks a model of the cluster to the target, and notes each move as a wave.
+//! Moves a model of the cluster to the target, and records each move as a wave.
 
 use semver::Version;
 
@@ -22,14 +22,14 @@ fn is_unproven(at: &At, line: Minor) -> bool {
     minor(at) == line && at.moving_to.as_ref().map(Minor::of) == Some(line)
 }
 
-fn version_for(stop: &Stop, part: Part) -> &Version {
+fn version_for(release: &Stop, part: Part) -> &Version {
     match part {
-        Part::Etcd => &stop.etcd,
-        _ => &stop.kubernetes,
+        Part::Etcd => &release.etcd,
+        _ => &release.kubernetes,
     }
 }
 
-struct Walk<'a> {
+struct Planner<'a> {
     cluster: Observed,
     target: &'a Stop,
     available: &'a [Stop],
@@ -54,16 +54,16 @@ pub fn plan_for(
     available: &[Stop],
 ) -> Result<Vec<PlannedWave>, Refusal> {
     refuse_downgrades(runtime, observed, target)?;
-    let mut walk = Walk {
+    let mut planner = Planner {
         cluster: observed.clone(),
         target,
         available,
         waves: Vec::new(),
     };
-    walk.etcd()?;
-    walk.control_plane()?;
-    walk.nodes();
-    Ok(walk.waves)
+    planner.etcd()?;
+    planner.control_plane()?;
+    planner.nodes();
+    Ok(planner.waves)
 }
 
 fn refuse_downgrades(runtime: &str, observed: &Observed, target: &Stop) -> Result<(), Refusal> {
@@ -88,7 +88,7 @@ fn refuse_downgrades(runtime: &str, observed: &Observed, target: &Stop) -> Resul
     Ok(())
 }
 
-impl Walk<'_> {
+impl Planner<'_> {
     fn lines(&self, part: Part) -> impl Iterator<Item = Minor> {
         let hosts = self.cluster.hosts.iter();
         hosts.filter_map(move |host| host.part(part).map(minor))
@@ -117,8 +117,8 @@ impl Walk<'_> {
         found
     }
 
-    /// The release to pass through in `line`: the target, or else the newest that goes back on nothing.
-    fn stop_in(&self, part: Part, line: Minor, least: Option<Version>) -> Result<Stop, Refusal> {
+    /// The release to pass through in `line`: the target, or else the newest that downgrades nothing.
+    fn release_in(&self, part: Part, line: Minor, least: Option<Version>) -> Result<Stop, Refusal> {
         if line == Minor::of(version_for(self.target, part)) {
             return Ok(self.target.clone());
         }
@@ -130,12 +130,12 @@ impl Walk<'_> {
         let running = hosts.flat_map(|host| parts.iter().filter_map(|part| host.part(*part)));
         let running = running.filter(|at| minor(at) == line);
         let least = running.map(|at| plain(&at.version)).chain(least).max();
-        let fitting = self.available.iter().filter(|stop| {
-            let version = version_for(stop, part);
+        let fitting = self.available.iter().filter(|release| {
+            let version = version_for(release, part);
             Minor::of(version) == line
                 && least.as_ref().is_none_or(|least| plain(version) >= *least)
         });
-        let Some(stop) = fitting.max_by_key(|stop| version_for(stop, part)) else {
+        let Some(release) = fitting.max_by_key(|release| version_for(release, part)) else {
             let what = if part == Part::Etcd {
                 "etcd"
             } else {
@@ -153,7 +153,7 @@ impl Walk<'_> {
         let runtime = self.target.runtime.clone();
         Ok(Stop {
             runtime,
-            ..stop.clone()
+            ..release.clone()
         })
     }
 
@@ -217,7 +217,7 @@ impl Walk<'_> {
         if hosts.is_empty() {
             return Ok(());
         }
-        let to = self.stop_in(part, line, least)?;
+        let to = self.release_in(part, line, least)?;
         if let Some(host) = hosts.iter().find(|host| !host.selected) {
             let (name, version) = (&host.name, version_for(&to, part));
             return refuse(
@@ -243,7 +243,7 @@ impl Walk<'_> {
     }
 
     fn etcd(&mut self) -> Result<(), Refusal> {
-        let (work, goal) = (Work::InTurn(Part::Etcd), Minor::of(&self.target.etcd));
+        let (work, goal) = (Work::Rolling(Part::Etcd), Minor::of(&self.target.etcd));
         let mut line = self.oldest(Part::Etcd, "etcd")?.unwrap_or(goal);
         while line < goal {
             let floor = rules::etcd_floor(line.next());
@@ -263,9 +263,11 @@ impl Walk<'_> {
             .unwrap_or(goal);
         loop {
             for part in [Part::ApiServer, Part::Controllers] {
-                self.require(Work::InTurn(part), line, None, |_, at| match line == goal {
-                    true => !at.is_done(),
-                    false => minor(at) < line || is_unproven(at, line),
+                self.require(Work::Rolling(part), line, None, |_, at| {
+                    match line == goal {
+                        true => !at.is_done(),
+                        false => minor(at) < line || is_unproven(at, line),
+                    }
                 })?;
             }
             if line >= goal {
@@ -278,7 +280,7 @@ impl Walk<'_> {
 
     /// Brings to `line` only what the API servers would otherwise leave too far behind.
     fn catch_up(&mut self, line: Minor) -> Result<(), Refusal> {
-        let too_old = |own: Minor| own.plus(NODE_LAG) < line.next();
+        let too_old = |runs: Minor| runs.plus(NODE_LAG) < line.next();
         if self
             .cluster
             .proxy
@@ -286,11 +288,11 @@ impl Walk<'_> {
             .map(Minor::of)
             .is_some_and(too_old)
         {
-            let to = self.stop_in(Part::Node, line, None)?;
+            let to = self.release_in(Part::Node, line, None)?;
             self.cluster.proxy = Some(to.kubernetes.clone());
             self.addons(to);
         }
-        for (work, control_plane) in [(Work::InTurn(Part::Node), true), (Work::Workers, false)] {
+        for (work, control_plane) in [(Work::Rolling(Part::Node), true), (Work::Workers, false)] {
             self.require(work, line, None, |host, at| {
                 host.api_server.is_some() == control_plane
                     && (too_old(minor(at)) || (host.selected && is_unproven(at, line)))
@@ -315,7 +317,7 @@ impl Walk<'_> {
             })
         };
         let (control_planes, workers) = (due(true), due(false));
-        self.note(Work::InTurn(Part::Node), self.target, control_planes);
+        self.note(Work::Rolling(Part::Node), self.target, control_planes);
         let mut hosts = self.cluster.hosts.iter();
         if hosts.all(|host| host.selected || host.api_server.is_none()) {
             self.addons(self.target.clone());

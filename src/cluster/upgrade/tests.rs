@@ -9,7 +9,7 @@ fn v(text: &str) -> Version {
     text.parse().unwrap()
 }
 
-fn stop(kubernetes: &str, etcd: &str) -> Stop {
+fn release(kubernetes: &str, etcd: &str) -> Stop {
     Stop {
         kubernetes: v(kubernetes),
         etcd: v(etcd),
@@ -65,10 +65,10 @@ fn outline(observed: &Observed, target: &Stop, available: &[Stop]) -> String {
 
 #[test]
 fn two_minors_drain_each_node_once() {
-    let observed = cluster(3, 2, &stop("1.32.3", "3.5.16"));
-    let between = [stop("1.33.1", "3.5.16"), stop("1.33.4", "3.5.16")];
+    let observed = cluster(3, 2, &release("1.32.3", "3.5.16"));
+    let between = [release("1.33.1", "3.5.16"), release("1.33.4", "3.5.16")];
     assert_eq!(
-        outline(&observed, &stop("1.34.3", "3.5.30"), &between),
+        outline(&observed, &release("1.34.3", "3.5.30"), &between),
         "etcd 3.5.30 c1,c2,c0; \
          API server 1.33.4 c0,c1,c2; controllers 1.33.4 c0,c1,c2; \
          API server 1.34.3 c0,c1,c2; controllers 1.34.3 c0,c1,c2; \
@@ -78,8 +78,8 @@ fn two_minors_drain_each_node_once() {
 
 #[test]
 fn etcd_reaches_its_floor_before_the_next_minor() {
-    let observed = cluster(1, 0, &stop("1.34.3", "3.5.30"));
-    let (target, between) = (stop("1.35.8", "3.6.14"), [stop("1.34.11", "3.5.33")]);
+    let observed = cluster(1, 0, &release("1.34.3", "3.5.30"));
+    let (target, between) = (release("1.35.8", "3.6.14"), [release("1.34.11", "3.5.33")]);
     let found = outline(&observed, &target, &between);
     assert!(
         found.starts_with("etcd 3.5.33 c0; etcd 3.6.14 c0; API"),
@@ -95,32 +95,32 @@ fn etcd_reaches_its_floor_before_the_next_minor() {
 
 #[test]
 fn what_breaks_a_rule_is_refused() {
-    let old = cluster(3, 1, &stop("1.32.3", "3.5.30"));
+    let old = cluster(3, 1, &release("1.32.3", "3.5.30"));
     let with = |change: fn(&mut Vec<Host>)| {
         let mut observed = old.clone();
         change(&mut observed.hosts);
         observed
     };
-    let next = stop("1.33.4", "3.5.33");
+    let next = release("1.33.4", "3.5.33");
     for (observed, target, words) in [
         (
             old.clone(),
-            stop("1.32.1", "3.5.30"),
+            release("1.32.1", "3.5.30"),
             "1.32.1 would be a downgrade",
         ),
         (
             old.clone(),
-            stop("1.33.4", "3.5.16"),
+            release("1.33.4", "3.5.16"),
             "3.5.16 would be a downgrade",
         ),
         (
             old.clone(),
-            stop("1.34.3", "3.5.30"),
+            release("1.34.3", "3.5.30"),
             "leads through 1.33, and no usable",
         ),
         (
             old.clone(),
-            stop("1.33.4", "3.6.14"),
+            release("1.33.4", "3.6.14"),
             "through 3.5, at 3.5.32 or later",
         ),
         (
@@ -150,7 +150,7 @@ fn what_breaks_a_rule_is_refused() {
 }
 
 /// The rules as upstream states them, written apart from the planner's own.
-fn assert_lawful(cluster: &Observed) {
+fn assert_skew_policy(cluster: &Observed) {
     let minors = |part| {
         let hosts = cluster.hosts.iter();
         Vec::from_iter(hosts.filter_map(|host| Some(host.part(part)?.version.minor)))
@@ -210,7 +210,7 @@ fn carry_out(
     for wave in waves {
         let Some(part) = wave.work.part() else {
             cluster.proxy = Some(wave.to.kubernetes.clone());
-            assert_lawful(cluster);
+            assert_skew_policy(cluster);
             continue;
         };
         let to = if part == Part::Etcd {
@@ -257,7 +257,7 @@ fn carry_out(
                     *drains.entry(name.clone()).or_default() += u64::from(part == Part::Node);
                 }
             }
-            assert_lawful(cluster);
+            assert_skew_policy(cluster);
         }
     }
     true
@@ -270,7 +270,7 @@ fn catalogue() -> Vec<Stop> {
     let releases = etcd
         .iter()
         .zip(30..)
-        .flat_map(|(etcd, minor)| [1, 5].map(|patch| stop(&format!("1.{minor}.{patch}"), etcd)));
+        .flat_map(|(etcd, minor)| [1, 5].map(|patch| release(&format!("1.{minor}.{patch}"), etcd)));
     releases.collect()
 }
 
@@ -294,7 +294,7 @@ proptest! {
         let all = catalogue();
         let (start, target) = (&all[from], &all[(from + ahead).min(15)]);
         let kept = all.iter().enumerate().filter(|(i, _)| !missing.contains(i));
-        let available: Vec<Stop> = kept.map(|(_, stop)| stop.clone()).collect();
+        let available: Vec<Stop> = kept.map(|(_, release)| release.clone()).collect();
         let mut now = cluster(control_planes, lags.len(), start);
         now.proxy.as_mut().unwrap().minor -= proxy_lag;
         for (host, (lag, left_out)) in now.hosts.iter_mut().skip(control_planes).zip(&lags) {

@@ -51,7 +51,7 @@ pub async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), 
     run(host, step, mode, "remove the DNS cache", script).await
 }
 
-/// Removes those of `paths` that are ours, with the programs that they link to, and puts the user's back.
+/// Removes those of `paths` that are ours, with the binaries that they link to, and puts the user's back.
 pub async fn withdraw(
     host: &ssh::Host,
     step: &Step,

@@ -25,8 +25,8 @@ remove_policies() {
 remove_proxy() {
   marked /etc/provision/no-proxy.env || return 0
   remove /usr/local/share/ca-certificates/provision-proxy.crt /etc/pki/ca-trust/source/anchors/provision-proxy.crt
-  ! has update-ca-certificates || change "update the system's authorities" update-ca-certificates --fresh
-  ! has update-ca-trust || change "update the system's authorities" update-ca-trust
+  ! has update-ca-certificates || change "update the system's CA certificates" update-ca-certificates --fresh
+  ! has update-ca-trust || change "update the system's CA certificates" update-ca-trust
   for file in /etc/systemd/system/*.service.d/provision-proxy.conf; do
     remove_marked "$file"
     prune "${file%/*}"

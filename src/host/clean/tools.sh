@@ -96,7 +96,7 @@ put_back_displaced() {
   done
 }
 
-# The link shows whose the program is, so it goes after it.
+# Only the link shows that the binary is ours, so the link is removed after it.
 withdraw() {
   for path; do
     if staged "$path"; then

@@ -1,4 +1,4 @@
-//! Which programs and images a host has in place, and which it really runs.
+//! Which binaries and images a host has in place, and which it really runs.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub const UNITS: [&str; 4] = ["etcd", "containerd", "cri-o", "kubelet"];
 pub fn program(component: &str) -> &str {
     match component {
         "cri-o" => "crio",
-        own => own,
+        other => other,
     }
 }
 
@@ -53,7 +53,7 @@ pub struct Mark {
     format: u32,
     pub part: Part,
     pub to: Version,
-    /// Each unit's version before the move, in case the new program cannot say its own.
+    /// Each unit's version before the move, in case the new binary cannot say its own.
     pub from: BTreeMap<String, Version>,
 }
 
@@ -84,12 +84,12 @@ impl Mark {
     }
 }
 
-/// What is in place. The survey reads it, so it starts no program.
+/// What is in place. The survey reads it, so it runs no binary.
 #[derive(Clone, Debug, Default)]
 pub struct Installed {
     /// The staged file that each of our links leads to, by file name.
     pub links: BTreeMap<String, String>,
-    /// The CNI plugins that the pod network has put in place itself. They stay.
+    /// The CNI binaries that the network addon has put in place itself. They stay.
     pub replaced: Vec<String>,
     /// The image in each control plane manifest, by component.
     pub images: BTreeMap<String, String>,
@@ -165,7 +165,7 @@ pub fn tag_version(image: &str) -> Option<Version> {
     Version::parse(&tag.trim_start_matches('v').replace('_', "+")).ok()
 }
 
-/// The first three numbers in what a program says of itself, such as `v1.7.24~ds1`.
+/// The first three numbers in what a binary says of itself, such as `v1.7.24~ds1`.
 pub fn stated_version(text: &str) -> Option<Version> {
     let mut words = text.split(|c: char| !c.is_ascii_digit() && c != '.');
     words.find_map(|word| {
@@ -187,7 +187,7 @@ pub struct Unit {
     pub version: Option<Version>,
 }
 
-/// Asks each unit's program that the host has.
+/// Asks each unit's binary that the host has.
 pub async fn units(host: &ssh::Host) -> Result<BTreeMap<String, Unit>, Failure> {
     let script = sh!(
         r#"other=crio
@@ -209,12 +209,12 @@ done"#,
     let text = output.checked("asking for versions")?.text();
     let unit = |line: &str| {
         let (name, rest) = line.split_once('|')?;
-        let (running, said) = rest.split_once('|')?;
+        let (running, stated) = rest.split_once('|')?;
         let unit = Unit {
             running: Some(running.to_owned()).filter(|path| !path.is_empty()),
-            version: stated_version(said),
+            version: stated_version(stated),
         };
-        let component = UNITS.into_iter().find(|own| program(own) == name)?;
+        let component = UNITS.into_iter().find(|known| program(known) == name)?;
         Some((component.to_owned(), unit))
     };
     Ok(text.lines().filter_map(unit).collect())
@@ -260,7 +260,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn versions_are_read_as_programs_and_tags_spell_them() {
+    fn versions_are_read_as_binaries_and_tags_spell_them() {
         for (text, version) in [
             ("Kubernetes v1.34.3", Some("1.34.3")),
             ("etcd Version: 3.5.16", Some("3.5.16")),

@@ -220,7 +220,7 @@ impl Facts {
     pub fn address(&self, address: IpAddr) -> Option<&Address> {
         self.addresses
             .iter()
-            .find(|own| own.network.addr() == address)
+            .find(|found| found.network.addr() == address)
     }
 
     /// A resolver file that pods can use. With a loopback server in it, cluster DNS would ask itself.

@@ -35,7 +35,7 @@ impl PodNetwork {
     /// For a run that may have changed the node since its survey.
     pub async fn read(host: &ssh::Host) -> Result<Self, Failure> {
         let output = host.run(&ssh::User::Root, &Self::probe()).await?;
-        let text = output.checked("reading the pod network's state")?.text();
+        let text = output.checked("reading the node's network state")?.text();
         Ok(Facts::parse(&text).pod_network)
     }
 

@@ -31,10 +31,10 @@ pub struct Setup {
     pub firewalld_opened: bool,
     /// They open a port to all.
     pub firewalld_public: bool,
-    /// It runs, and has no rule about our programs.
+    /// It runs, and has no rule about our binaries.
     pub fapolicyd: bool,
     pub cloud_setup: bool,
-    /// The mounts that forbid programs where ours go.
+    /// The mounts that forbid executables where ours go.
     pub noexec: BTreeSet<String>,
 }
 

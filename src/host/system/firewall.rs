@@ -24,7 +24,7 @@ pub type Ports = BTreeSet<(u16, u16)>;
 pub enum Traffic {
     Ports(Protocol, Ports),
     Ipip,
-    /// Anything for this range, whose addresses the host holds.
+    /// Anything for this CIDR, whose addresses the host holds.
     To(IpNet),
     Any,
 }
@@ -33,7 +33,7 @@ pub enum Traffic {
 pub struct Openings {
     /// What the host itself takes, and from where. A prefix length of 0 means anywhere.
     pub incoming: Vec<(IpNet, Traffic)>,
-    /// The ranges from and to which it forwards.
+    /// The CIDRs from and to which it forwards.
     pub pods: Vec<IpNet>,
 }
 
@@ -56,7 +56,7 @@ pub fn range_text((first, last): (u16, u16), separator: char) -> String {
     }
 }
 
-/// A private subnet counts whole, so that a new node changes nothing. A public one has strangers.
+/// A private subnet counts whole, so that a new node changes nothing. A public one may hold others' hosts.
 fn members(membership: &Membership) -> Vec<IpNet> {
     let source = |address: IpAddr, subnet: IpNet| {
         let is_private = match address {
@@ -69,19 +69,19 @@ fn members(membership: &Membership) -> Vec<IpNet> {
         }
     };
     let of_member = |member: &MemberRecord| {
-        let ipv4 = [member.address, member.access].map(|own| source(own, member.subnet));
-        (ipv4.into_iter()).chain(member.ipv6.map(|own| source(own.address, own.subnet)))
+        let ipv4 = [member.address, member.access].map(|ip| source(ip, member.subnet));
+        (ipv4.into_iter()).chain(member.ipv6.map(|ipv6| source(ipv6.address, ipv6.subnet)))
     };
     IpNet::aggregate(&membership.members.iter().flat_map(of_member).collect())
 }
 
 fn node_ports(cluster: &Cluster) -> (u16, u16) {
     let flags = &cluster.kubernetes.apiserver.extra_args;
-    let own = flags.get("service-node-port-range").and_then(|range| {
+    let custom = flags.get("service-node-port-range").and_then(|range| {
         let (first, last) = range.split_once('-')?;
         Some((first.trim().parse().ok()?, last.trim().parse().ok()?))
     });
-    own.unwrap_or(NODE_PORTS)
+    custom.unwrap_or(NODE_PORTS)
 }
 
 impl Openings {
@@ -140,7 +140,7 @@ impl Openings {
         let network = &cluster.network;
         let has_cache = cluster.network.dns_cache.is_some();
         let dns = Ports::from_iter(has_cache.then_some((DNS_PORT, DNS_PORT)));
-        let ipv6 = network.ipv6.map(|own| (own.pods, own.services));
+        let ipv6 = network.ipv6.map(|ipv6| (ipv6.pods, ipv6.services));
         for (pods, services) in [(network.pods, network.services)].into_iter().chain(ipv6) {
             self.pods.push(pods);
             // Its proxies for DNS and HTTP listen on ports of their own choice.

@@ -11,15 +11,15 @@ fn rule(family_of: IpNet, parts: &str) -> String {
     format!(r#"<rule family="ipv{version}">{parts}<accept/></rule>"#)
 }
 
-fn source(range: IpNet) -> String {
-    match range.prefix_len() {
+fn source(cidr: IpNet) -> String {
+    match cidr.prefix_len() {
         0 => String::new(),
-        _ => format!(r#"<source address="{range}"/>"#),
+        _ => format!(r#"<source address="{cidr}"/>"#),
     }
 }
 
-fn destination(range: IpNet) -> String {
-    format!(r#"<destination address="{range}"/>"#)
+fn destination(cidr: IpNet) -> String {
+    format!(r#"<destination address="{cidr}"/>"#)
 }
 
 /// Above 0 comes after a zone's own rules, and before its target. In firewalld 0.9, which the Red
@@ -31,7 +31,7 @@ pub fn priority(setup: &Setup) -> i32 {
     }
 }
 
-/// The pods' ranges, in halves: firewalld refuses a source that a zone of the user's has too.
+/// The pod CIDRs, in halves: firewalld refuses a source that a zone of the user's has too.
 pub fn sources(openings: &Openings) -> Vec<IpNet> {
     let halves = |pods: &IpNet| pods.subnets(pods.prefix_len() + 1).into_iter().flatten();
     openings.pods.iter().flat_map(halves).collect()
@@ -53,12 +53,12 @@ pub fn policies(openings: &Openings) -> Value {
         };
         let rules = matches
             .iter()
-            .map(|own| rule(*from, &(source(*from) + own)));
+            .map(|part| rule(*from, &(source(*from) + part)));
         incoming.extend(rules);
     }
     let pods = openings.pods.iter();
     let forwarded =
-        pods.flat_map(|pods| [source(*pods), destination(*pods)].map(|own| rule(*pods, &own)));
+        pods.flat_map(|pods| [source(*pods), destination(*pods)].map(|part| rule(*pods, &part)));
     json!([
         {"name": "provision-host", "to": "HOST", "rules": incoming},
         {"name": "provision-pods", "to": "ANY", "rules": Vec::from_iter(forwarded)},

@@ -10,7 +10,7 @@ use crate::host::survey::Facts;
 const CONNECTIONS_PER_CPU: u64 = 32_768;
 const LEAST_CONNECTIONS: u64 = 131_072;
 
-/// How the names of the pod network's devices begin.
+/// How the names of the CNI plugin's devices begin.
 fn devices(plugin: Plugin) -> &'static [&'static str] {
     match plugin {
         Plugin::Bridge => &["cni0", "provision.vx"],
@@ -32,15 +32,15 @@ fn sysctls(cluster: &Cluster, facts: &Facts) -> IndexMap<String, u64> {
     }
     if cluster.network.ipv6.is_some() {
         // First, or forwarding would take away the default route that a router gave the host.
-        let with_ipv6 = (facts.addresses.iter()).filter(|own| own.network.addr().is_ipv6());
+        let with_ipv6 = (facts.addresses.iter()).filter(|addr| addr.network.addr().is_ipv6());
         let of_pods = |device: &str| {
             let mut prefixes = devices(cluster.network.plugin).iter();
             device == "cni0" || prefixes.any(|prefix| device.starts_with(prefix))
         };
-        for own in with_ipv6
-            .filter(|own| facts.router_advertised.contains(&own.device) && !of_pods(&own.device))
+        for addr in with_ipv6
+            .filter(|addr| facts.router_advertised.contains(&addr.device) && !of_pods(&addr.device))
         {
-            let device = own.device.replace('.', "/");
+            let device = addr.device.replace('.', "/");
             sysctls.insert(format!("net.ipv6.conf.{device}.accept_ra"), 2);
         }
         sysctls.insert("net.ipv6.conf.all.forwarding".into(), 1);

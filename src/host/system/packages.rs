@@ -38,7 +38,7 @@ impl Family {
     }
 }
 
-/// What shows that a host wants a package.
+/// What shows that a host needs a package.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lack {
     /// `survey/facts.sh` must look for it.
@@ -51,7 +51,7 @@ pub enum Lack {
     ContainerPolicy,
     /// Bridge netfilter or iptables' matches, for the running kernel.
     Modules,
-    /// The system's list of authorities, with the program that adds to it.
+    /// The system's list of CAs, with the program that adds to it.
     TrustStore,
 }
 
@@ -90,7 +90,7 @@ const fn program(name: &'static str, reason: &'static str) -> Package {
 const OF_EVERY_NODE: [Package; 5] = [
     Package {
         red_hat: Some("iptables-nft"),
-        ..program("iptables", "the pod network and host ports")
+        ..program("iptables", "the CNI plugin and host ports")
     },
     package("kmod", Lack::ModuleLoader, "loading kernel modules"),
     Package {
@@ -131,7 +131,7 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     let mode = network.proxy.mode;
     let has_sets =
         mode == ProxyMode::Ipvs || matches!(network.plugin, Plugin::Calico | Plugin::Antrea);
-    let has_ca = (cluster.proxy.as_ref()).is_some_and(|own| own.authority.is_some());
+    let has_ca = (cluster.proxy.as_ref()).is_some_and(|proxy| proxy.authority.is_some());
     let features: &[(bool, &[Package])] = &[
         (is_node, &OF_EVERY_NODE),
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
@@ -142,7 +142,8 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     ];
     let chosen = features.iter().filter(|(is_chosen, _)| *is_chosen);
     let of_addons = cluster.host_needs(machine).packages.into_iter();
-    let of_addons = of_addons.map(|(own, name)| package(name, Lack::Program(own), "an addon"));
+    let of_addons =
+        of_addons.map(|(binary, name)| package(name, Lack::Program(binary), "an addon"));
     distinct(
         chosen
             .flat_map(|(_, all)| all.iter().copied())
@@ -156,11 +157,11 @@ pub fn of_cluster(cluster: &Cluster) -> Vec<Package> {
 }
 
 fn distinct(packages: impl Iterator<Item = Package>) -> Vec<Package> {
-    let by_lack: IndexMap<Lack, Package> = packages.map(|own| (own.lack, own)).collect();
+    let by_lack: IndexMap<Lack, Package> = packages.map(|entry| (entry.lack, entry)).collect();
     by_lack.into_values().collect()
 }
 
-/// The family whose package manager the host has. A stranger that has apt or dnf counts too.
+/// The family whose package manager the host has. Another distribution that has apt or dnf counts too.
 pub fn family(facts: &Facts) -> Option<Family> {
     let has_manager = |family: &Family| facts.programs.contains(family.manager());
     (Family::of(&facts.os).into_iter().chain(Family::ALL)).find(has_manager)

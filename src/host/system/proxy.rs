@@ -33,7 +33,7 @@ pub fn exports(environment: &Environment) -> Script {
 }
 
 fn with_exemptions(cluster: &Cluster, members: Vec<String>) -> Environment {
-    let Some(proxy) = cluster.proxy.as_ref().filter(|own| own.https.is_some()) else {
+    let Some(proxy) = cluster.proxy.as_ref().filter(|proxy| proxy.https.is_some()) else {
         return Vec::new();
     };
     let all = (proxy.no_proxy.iter().cloned()).chain(of_cluster(cluster));
@@ -60,15 +60,18 @@ fn of_cluster(cluster: &Cluster) -> Vec<String> {
     let network = &cluster.network;
     let mut entries = Vec::from(["localhost", "127.0.0.1", "::1", ".svc"].map(String::from));
     entries.push(format!(".{}", network.dns_domain));
-    let ipv6 = network.ipv6.iter().flat_map(|own| [own.pods, own.services]);
-    let ranges = [network.pods, network.services].into_iter().chain(ipv6);
-    entries.extend(ranges.map(|range| range.to_string()));
+    let ipv6 = network
+        .ipv6
+        .iter()
+        .flat_map(|ipv6| [ipv6.pods, ipv6.services]);
+    let cidrs = [network.pods, network.services].into_iter().chain(ipv6);
+    entries.extend(cidrs.map(|cidr| cidr.to_string()));
     let api = &cluster.kubernetes.api;
     entries.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
     entries
 }
 
-/// Single addresses too, since apt and curl before 7.86 read no ranges.
+/// Single addresses too, since apt and curl before 7.86 read no CIDRs.
 fn members(membership: &Membership, host: &str) -> Vec<String> {
     let is_small = membership.members.len() <= MOST_NAMED;
     let is_named = |member: &&MemberRecord| {
@@ -76,7 +79,7 @@ fn members(membership: &Membership, host: &str) -> Vec<String> {
     };
     let mut entries = Vec::from_iter(networks(membership).iter().map(IpNet::to_string));
     for member in membership.members.iter().filter(is_named) {
-        let ipv6 = member.ipv6.map(|own| own.address);
+        let ipv6 = member.ipv6.map(|ipv6| ipv6.address);
         let addresses = [member.address, member.access].into_iter().chain(ipv6);
         entries.extend(addresses.map(|address| address.to_string()));
         entries.push(member.name.clone());
@@ -86,7 +89,7 @@ fn members(membership: &Membership, host: &str) -> Vec<String> {
 
 fn networks(membership: &Membership) -> Vec<IpNet> {
     let of_member = |member: &MemberRecord| {
-        let ipv6 = member.ipv6.map(|own| own.subnet);
+        let ipv6 = member.ipv6.map(|ipv6| ipv6.subnet);
         [member.subnet, member.access.into()]
             .into_iter()
             .chain(ipv6)

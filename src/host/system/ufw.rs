@@ -25,10 +25,10 @@ struct Rule {
     from: String,
 }
 
-fn spelled(range: IpNet) -> String {
-    match range.prefix_len() == range.max_prefix_len() {
-        true => range.addr().to_string(),
-        false => range.to_string(),
+fn spelled(cidr: IpNet) -> String {
+    match cidr.prefix_len() == cidr.max_prefix_len() {
+        true => cidr.addr().to_string(),
+        false => cidr.to_string(),
     }
 }
 
@@ -106,20 +106,20 @@ fn rules(openings: &Openings) -> Vec<Rule> {
 
 /// Whether one of our `recorded` rules opens a port to all.
 pub fn is_open_to_all(recorded: &[String]) -> bool {
-    let mut host_files = recorded.iter().filter_map(|line| Rule::recorded(line));
-    host_files.any(|(rule, ours)| ours && !rule.is_route && rule.from.ends_with("/0"))
+    let mut rules = recorded.iter().filter_map(|line| Rule::recorded(line));
+    rules.any(|(rule, ours)| ours && !rule.is_route && rule.from.ends_with("/0"))
 }
 
-/// The commands that lead from the `recorded` rules to `openings`. Nothing closes before its successor opens.
+/// The commands that lead from the `recorded` rules to `openings`. Rules are added before stale ones are deleted.
 pub fn changes(openings: &Openings, recorded: &[String]) -> Vec<(Change, Script)> {
     let wanted = rules(openings);
-    let host_files = Vec::from_iter(recorded.iter().filter_map(|line| Rule::recorded(line)));
+    let existing = Vec::from_iter(recorded.iter().filter_map(|line| Rule::recorded(line)));
     // ufw would put ours in the place of a rule of the user's that matches the same.
-    let present: HashSet<&Rule> = host_files.iter().map(|(rule, _)| rule).collect();
+    let present: HashSet<&Rule> = existing.iter().map(|(rule, _)| rule).collect();
     let added = wanted.iter().filter(|rule| !present.contains(rule));
     // What is open to all comes after the user's own rules, which may deny it.
     let added = added.map(|rule| rule.words((!rule.from.ends_with("/0")).then_some("prepend")));
-    let stale = host_files
+    let stale = existing
         .iter()
         .filter(|(rule, ours)| *ours && !wanted.contains(rule));
     let all = added.chain(stale.map(|(rule, _)| rule.words(Some("delete"))));

@@ -46,8 +46,8 @@ fn not_healthy(states: &States) -> String {
 
 /// The rule for etcd and the API alike, where a service takes `needed` healthy hosts.
 /// `may_restart` in the renewal timer's rules is its twin.
-fn can_do_without(own: Option<&State>, others: &States, needed: usize) -> bool {
-    match own {
+fn can_do_without(state: Option<&State>, others: &States, needed: usize) -> bool {
+    match state {
         None | Some(State::Stopped) => true,
         // A cluster too small ever to spare a host takes the outage.
         _ if others.len() < needed => true,
@@ -97,16 +97,16 @@ impl Quorum {
         if drains {
             self.takes_writes()?;
         }
-        let own = self.voters.get(name);
-        let own = own.filter(|_| outage.stops(Component::Etcd));
+        let voter = self.voters.get(name);
+        let voter = voter.filter(|_| outage.stops(Component::Etcd));
         // Such an alarm fails every probe, so a restart could not be verified.
         if let Some(alarm @ Alarm::Other(_)) = &self.alarm
-            && own.is_some_and(|own| *own != State::Stopped)
+            && voter.is_some_and(|state| *state != State::Stopped)
         {
             return Err(alarm.clone().into());
         }
         let voters = if is_removal { &rest } else { self }.voters.len();
-        if !can_do_without(own, &rest.voters, voters / 2 + 1) {
+        if !can_do_without(voter, &rest.voters, voters / 2 + 1) {
             let (healthy, all) = (healthy(&rest.voters), rest.voters.len());
             let down = not_healthy(&rest.voters);
             return refuse(
@@ -116,9 +116,10 @@ impl Quorum {
                 format!("bring back {down}, or first run `provision node remove {down}`"),
             );
         }
-        let own = self.api_servers.get(name);
-        let own = own.filter(|_| outage.stops(Component::ApiServer));
-        if !can_do_without(own, &rest.api_servers, 1) || (drains && healthy(&self.api_servers) == 0)
+        let server = self.api_servers.get(name);
+        let server = server.filter(|_| outage.stops(Component::ApiServer));
+        if !can_do_without(server, &rest.api_servers, 1)
+            || (drains && healthy(&self.api_servers) == 0)
         {
             return refuse(
                 format!("no API server would be ready without {name}"),
@@ -137,7 +138,7 @@ impl Quorum {
         names.sort_by_key(|name| {
             self.voters
                 .get(name)
-                .is_none_or(|own| *own == State::Healthy)
+                .is_none_or(|state| *state == State::Healthy)
         });
         let mut quorum = self.clone();
         for name in &names {

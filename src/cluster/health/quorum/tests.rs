@@ -26,12 +26,12 @@ fn quorum(voters: &str, api_servers: &str) -> Quorum {
     }
 }
 
-fn said(verdict: Result<String, Failure>) -> String {
+fn outcome(verdict: Result<String, Failure>) -> String {
     verdict.unwrap_or_else(|refusal| format!("{refusal}; {}", refusal.help.clone().unwrap()))
 }
 
 fn spares_a(quorum: &Quorum, outage: Outage) -> String {
-    said(quorum.may_spare("a", outage).map(|()| "go ahead".into()))
+    outcome(quorum.may_spare("a", outage).map(|()| "go ahead".into()))
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn removals_keep_a_quorum_and_an_api_server() {
     ] {
         let names: Vec<String> = leaving.chars().map(String::from).collect();
         let order = quorum(voters, api_servers).order(&names);
-        let verdict = said(order.map(|order| format!("go {}", order.concat())));
+        let verdict = outcome(order.map(|order| format!("go {}", order.concat())));
         assert!(
             verdict.contains(expected),
             "{voters} {api_servers} {leaving}: {verdict}"

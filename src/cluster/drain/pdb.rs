@@ -1,4 +1,4 @@
-//! Which disruption budget holds a pod. The API's refusal does not name it.
+//! Which PodDisruptionBudget holds a pod. The API's refusal does not name it.
 
 use serde_json::Value;
 
@@ -8,15 +8,15 @@ use crate::cluster::api::{count, is_ready, items, text};
 pub const ALL: &str = "/apis/policy/v1/poddisruptionbudgets";
 
 /// An empty selector matches every pod, and a missing one none.
-fn selects(budget: &Value, pod: &Value) -> bool {
-    let Some(selector) = budget
+fn selects(pdb: &Value, pod: &Value) -> bool {
+    let Some(selector) = pdb
         .pointer("/spec/selector")
-        .filter(|own| own.is_object())
+        .filter(|value| value.is_object())
     else {
         return false;
     };
     let labels = selector.get("matchLabels").and_then(Value::as_object);
-    text(budget, "/metadata/namespace") == text(pod, "/metadata/namespace")
+    text(pdb, "/metadata/namespace") == text(pod, "/metadata/namespace")
         && labels
             .into_iter()
             .flatten()
@@ -24,28 +24,25 @@ fn selects(budget: &Value, pod: &Value) -> bool {
         && expressions_select(selector, pod)
 }
 
-/// Why `budgets` forbid evicting `pod` now, if they do.
-pub fn obstacle(pod: &Value, budgets: &[Value]) -> Option<String> {
-    let own: Vec<&Value> = budgets
+/// Why `pdbs` forbid evicting `pod` now, if they do.
+pub fn obstacle(pod: &Value, pdbs: &[Value]) -> Option<String> {
+    let matching: Vec<&Value> = pdbs.iter().filter(|pdb| selects(pdb, pod)).collect();
+    let names: Vec<&str> = matching
         .iter()
-        .filter(|budget| selects(budget, pod))
-        .collect();
-    let names: Vec<&str> = own
-        .iter()
-        .map(|budget| text(budget, "/metadata/name"))
+        .map(|pdb| text(pdb, "/metadata/name"))
         .collect();
     let names = names.join(", ");
-    match own.as_slice() {
+    match matching.as_slice() {
         [] => None,
-        [one] => (count(one, "/status/disruptionsAllowed") == 0).then(|| {
+        [only] => (count(only, "/status/disruptionsAllowed") == 0).then(|| {
             format!(
-                "the disruption budget {names} allows no eviction ({} healthy, {} required)",
-                count(one, "/status/currentHealthy"),
-                count(one, "/status/desiredHealthy"),
+                "the PodDisruptionBudget {names} allows no eviction ({} healthy, {} required)",
+                count(only, "/status/currentHealthy"),
+                count(only, "/status/desiredHealthy"),
             )
         }),
         _ => Some(format!(
-            "more than one disruption budget selects it ({names}), so Kubernetes never evicts it"
+            "more than one PodDisruptionBudget selects it ({names}), so Kubernetes never evicts it"
         )),
     }
 }
@@ -56,11 +53,11 @@ fn has_elsewhere(pod: &Value, nodes: &[Value]) -> bool {
         let key = text(taint, "/key");
         let mut tolerated = items(pod, "/spec/tolerations")
             .iter()
-            .map(|own| text(own, "/key"));
+            .map(|toleration| text(toleration, "/key"));
         // Kubernetes sets and lifts these itself.
         text(taint, "/effect") != "PreferNoSchedule"
             && !key.starts_with("node.kubernetes.io/")
-            && !tolerated.any(|own| own.is_empty() || own == key)
+            && !tolerated.any(|other| other.is_empty() || other == key)
     };
     let mut others = nodes
         .iter()
@@ -69,20 +66,20 @@ fn has_elsewhere(pod: &Value, nodes: &[Value]) -> bool {
 }
 
 /// [`obstacle`], where waiting cannot help: it stands even with every pod healthy.
-pub fn lasting_obstacle(pod: &Value, budgets: &[Value], nodes: &[Value]) -> Option<String> {
-    let mut own = budgets.iter().filter(|budget| selects(budget, pod));
-    let first = own.next()?;
+pub fn lasting_obstacle(pod: &Value, pdbs: &[Value], nodes: &[Value]) -> Option<String> {
+    let mut matching = pdbs.iter().filter(|pdb| selects(pdb, pod));
+    let first = matching.next()?;
     let (expected, desired) = (
         count(first, "/status/expectedPods"),
         count(first, "/status/desiredHealthy"),
     );
-    if own.next().is_some() || (expected > 0 && desired >= expected && is_ready(pod)) {
-        return obstacle(pod, budgets);
+    if matching.next().is_some() || (expected > 0 && desired >= expected && is_ready(pod)) {
+        return obstacle(pod, pdbs);
     }
     (desired > 0 && is_ready(pod) && !has_elsewhere(pod, nodes)).then(|| {
         let name = text(first, "/metadata/name");
         format!(
-            "the disruption budget {name} needs {desired} healthy, and no other node takes the pod"
+            "the PodDisruptionBudget {name} needs {desired} healthy, and no other node takes the pod"
         )
     })
 }
@@ -93,12 +90,12 @@ mod tests {
 
     use super::*;
 
-    fn budget(name: &str, selector: Value, allowed: u64) -> Value {
+    fn pdb(name: &str, selector: Value, allowed: u64) -> Value {
         json!({"metadata": {"namespace": "a", "name": name}, "spec": {"selector": selector}, "status": {"disruptionsAllowed": allowed}})
     }
 
     #[test]
-    fn only_what_waiting_cannot_cure_is_lasting() {
+    fn an_obstacle_is_lasting_only_if_waiting_cannot_help() {
         let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
         let pod =
             json!({"metadata": {"namespace": "a"}, "spec": {"nodeName": "own"}, "status": ready});
@@ -108,11 +105,14 @@ mod tests {
             (1, "node-role.kubernetes.io/control-plane", true),
             (0, "node-role.kubernetes.io/control-plane", false),
         ] {
-            let mut own = budget("own", json!({}), 0);
-            own["status"] = json!({"expectedPods": 2, "desiredHealthy": desired});
+            let mut tight = pdb("own", json!({}), 0);
+            tight["status"] = json!({"expectedPods": 2, "desiredHealthy": desired});
             let taints = json!([{"key": taint, "effect": "NoSchedule"}]);
             let other = json!({"metadata": {"name": "other"}, "spec": {"taints": taints}});
-            assert_eq!(lasting_obstacle(&pod, &[own], &[other]).is_some(), lasting);
+            assert_eq!(
+                lasting_obstacle(&pod, &[tight], &[other]).is_some(),
+                lasting
+            );
         }
     }
 
@@ -132,22 +132,22 @@ mod tests {
             (expression("tier", "DoesNotExist"), true),
         ] {
             assert_eq!(
-                selects(&budget("b", selector.clone(), 0), &pod),
+                selects(&pdb("b", selector.clone(), 0), &pod),
                 matches,
                 "{selector}"
             );
         }
         assert!(!selects(
-            &budget("b", json!({}), 0),
+            &pdb("b", json!({}), 0),
             &json!({"metadata": {"namespace": "other"}})
         ));
 
-        let all = |name, allowed| budget(name, json!({}), allowed);
+        let all = |name, allowed| pdb(name, json!({}), allowed);
         assert_eq!(obstacle(&pod, &[all("b", 1)]), None);
         assert!(
             obstacle(&pod, &[all("b", 0)])
                 .unwrap()
-                .contains("budget b ")
+                .contains("PodDisruptionBudget b ")
         );
         assert!(
             obstacle(&pod, &[all("b", 1), all("c", 1)])

@@ -1,7 +1,7 @@
-//! Sparing a changed static pod the kubelet's pause.
+//! Makes the kubelet start a changed static pod sooner.
 //!
 //! A kubelet that finds the old pod still stopping looks at the new one again only after 10 to
-//! 15 s, or when the pod's mirror in the API changes. So the mirror is changed, until it is replaced.
+//! 15 s, or when the mirror pod changes. So the mirror pod is annotated until it is replaced.
 
 use std::time::Duration;
 
@@ -14,17 +14,17 @@ use crate::cluster::api::{Api, Error, text};
 const ANNOTATION: &str = "provision/nudge";
 const PAUSE: Duration = Duration::from_millis(400);
 /// By then the kubelet has looked again by itself.
-const MOST_NUDGES: u32 = 35;
+const MOST_TOUCHES: u32 = 35;
 
 /// Only saves time, so nothing depends on its success.
-pub(super) async fn nudge(api: &Api, node: &str, pod: Component) -> Result<(), Error> {
+pub(super) async fn touch(api: &Api, node: &str, pod: Component) -> Result<(), Error> {
     let path = format!("/api/v1/namespaces/kube-system/pods/{pod}-{node}");
     let Some(mirror) = api.get(&path).await? else {
         return Ok(());
     };
     // With the uid, a patch of the new pod's mirror is refused.
     let uid = text(&mirror, "/metadata/uid");
-    for count in 0..MOST_NUDGES {
+    for count in 0..MOST_TOUCHES {
         let marked = json!({"uid": uid, "annotations": {ANNOTATION: count.to_string()}});
         api.merge(&path, &json!({"metadata": marked})).await?;
         sleep(PAUSE).await;

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use time::OffsetDateTime;
 
-use super::rotation::{Material, Succession};
+use super::rotation::{KeyChange, KeyMaterial};
 use super::trust::public_key;
 use super::{Part, Rotation, Stage, Trust, encryption};
 use crate::base::event::Failure;
 use crate::base::x509::{Ca, Details, KeyType, pem};
 use crate::config::Certificates;
 
-impl From<&Ca> for Material {
+impl From<&Ca> for KeyMaterial {
     fn from(Ca(pair): &Ca) -> Self {
         Self {
             public: pair.certificate.clone(),
@@ -21,17 +21,15 @@ impl From<&Ca> for Material {
 }
 
 impl Trust {
-    fn successor(&self, part: Part, settings: &Certificates) -> Result<Ca, Failure> {
+    fn new_ca(&self, part: Part, settings: &Certificates) -> Result<Ca, Failure> {
         match &settings.ca {
-            Some(own) if part == Part::Kubernetes => match self.kubernetes.trusts(&own.certificate)
-            {
-                true => Err(
-                    Failure::new("certificates.ca names the authority that is in use").with_help(
-                        "name its successor there, or leave `kubernetes` out with --only",
-                    ),
-                ),
-                false => own.authority(),
-            },
+            Some(given) if part == Part::Kubernetes => {
+                match self.kubernetes.trusts(&given.certificate) {
+                    true => Err(Failure::new("certificates.ca names the CA that is in use")
+                        .with_help("name the new CA there, or leave `kubernetes` out with --only")),
+                    false => given.authority(),
+                }
+            }
             // A name of its own, since some clients pick a certificate's issuer by name alone.
             _ => {
                 let name = format!("{}-ca-{}", part.name(), crate::base::hash::random_name(6)?);
@@ -46,7 +44,8 @@ impl Trust {
         parts: &BTreeSet<Part>,
         settings: &Certificates,
     ) -> Result<Rotation, Failure> {
-        let (mut successions, mut bridge, mut dead) = (BTreeMap::new(), String::new(), Vec::new());
+        let (mut changes, mut bridge, mut expired_cas) =
+            (BTreeMap::new(), String::new(), Vec::new());
         for &part in parts {
             let (old, new) = match part {
                 Part::Secrets => {
@@ -54,7 +53,7 @@ impl Trust {
                         Failure::new("this cluster has no key for Secrets to rotate")
                             .with_help("set kubernetes.encrypt_secrets and apply, which makes one")
                     })?;
-                    let material = |key: &crate::base::secret::Secret| Material {
+                    let material = |key: &crate::base::secret::Secret| KeyMaterial {
                         public: String::new(),
                         key: key.expose().to_owned(),
                     };
@@ -62,7 +61,7 @@ impl Trust {
                 }
                 Part::ServiceAccount => {
                     let material = |key: &str| {
-                        public_key(key).map(|public| Material {
+                        public_key(key).map(|public| KeyMaterial {
                             public,
                             key: key.to_owned(),
                         })
@@ -71,32 +70,35 @@ impl Trust {
                     (material(self.token_key.expose())?, material(new.expose())?)
                 }
                 _ => {
-                    let (old, new) = (self.authority(part), self.successor(part, settings)?);
+                    let (old, new) = (self.authority(part), self.new_ca(part, settings)?);
                     if part == Part::Kubernetes {
                         bridge = old.vouch_for(&new)?;
                     }
-                    // Nothing works under an expired authority, so there is no service to keep up.
+                    // Nothing works under an expired CA, so there is no service to keep up.
                     let expired = Details::read(&pem::first(old.certificate()))
                         .is_some_and(|found| found.not_after < OffsetDateTime::now_utc());
                     if expired && part != Part::FrontProxy {
-                        dead.push(part.name());
+                        expired_cas.push(part.name());
                     }
                     (old.into(), (&new).into())
                 }
             };
-            successions.insert(part, Succession { old, new });
+            changes.insert(part, KeyChange { old, new });
         }
-        let stage = match dead.len() {
+        let stage = match expired_cas.len() {
             0 => Stage::Trust,
             count if count == parts.len() => Stage::Drop,
             // What still works must go through every stage.
             _ => {
-                let dead = dead.join(",");
-                return Err(Failure::new(format!("an authority has expired: {dead}"))
-                    .with_help(format!("rotate it alone first, with `--only {dead}`")));
+                let expired_cas = expired_cas.join(",");
+                return Err(
+                    Failure::new(format!("a CA has expired: {expired_cas}")).with_help(format!(
+                        "rotate it alone first, with `--only {expired_cas}`"
+                    )),
+                );
             }
         };
-        Ok(self.rotation.begin(successions, bridge, stage))
+        Ok(self.rotation.begin(changes, bridge, stage))
     }
 }
 
@@ -178,11 +180,11 @@ mod tests {
         let record = r#"{"format":1,"serial":2,"stage":"reissue","bridge":"b","retired":["r"],
             "earlier_secrets_keys":[],"parts":{"front-proxy":{"old":{"public":"o","key":"k"},
             "new":{"public":"n","key":"l"}}}}"#;
-        let host_files = HostFiles::from_iter(&[DesiredFile::private(
+        let files = HostFiles::from_iter(&[DesiredFile::private(
             crate::config::layout::ROTATION,
             record,
         )]);
-        let rotation = Rotation::newest([&host_files]).unwrap();
+        let rotation = Rotation::newest([&files]).unwrap();
         assert_eq!(rotation.current(Part::FrontProxy).unwrap().public, "no");
     }
 }
