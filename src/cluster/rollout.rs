@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admission;
-use super::api::fields::{condition, is_ready};
-use super::api::{Api, count, text};
+use super::api::events::events;
+use super::api::{Api, condition, count, is_ready, text};
 use crate::config::{Network, ProxyMode};
 
 pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
@@ -185,7 +185,7 @@ pub async fn explain(api: &Api, app: &str) -> String {
     if let Some(workload) = workload(api, app).await {
         let refusal = condition(&workload, "ReplicaFailure");
         lines.extend(refusal.map(|refusal| text(refusal, "/message").to_owned()));
-        lines.extend(super::api::events::events(api, &workload).await);
+        lines.extend(events(api, &workload).await);
     }
     lines.join("\n")
 }

@@ -1,5 +1,6 @@
 //! Emptying a node through the eviction API, after cordoning it.
 
+mod cordon;
 pub mod lease;
 mod pdb;
 mod selector;
@@ -13,66 +14,19 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+pub use self::cordon::{cordon, may_cordon, our_cordon, uncordon};
 use super::api::{self, Api, items, text};
 use super::{admission, node};
 use crate::base::event::{Change, Failure};
 use crate::base::wait;
 
-/// On a Node that we cordoned. Its value says what for.
-const OUR_CORDON: &str = "provision/cordon";
 const MIRROR: &str = "kubernetes.io/config.mirror";
-const CORDON_ATTEMPTS: usize = 10;
 const EVICTIONS_AT_ONCE: usize = 10;
 const ROUND_PAUSE: Duration = Duration::from_secs(1);
 const PODS_NAMED: usize = 10;
 
 fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object.pointer("/metadata/annotations")?.get(key)?.as_str()
-}
-
-/// What we cordoned this Node for, if we did.
-pub fn our_cordon(node: &Value) -> Option<&str> {
-    annotation(node, OUR_CORDON)
-}
-
-/// False where the Node has somebody else's cordon.
-pub fn may_cordon(node: &Value) -> bool {
-    node.pointer("/spec/unschedulable") != Some(&json!(true)) || our_cordon(node).is_some()
-}
-
-/// The one write that cordons and says so.
-fn cordon_patch(node: &Value, reason: &str) -> Option<Value> {
-    may_cordon(node).then(|| {
-        json!({
-            "metadata": {
-                "resourceVersion": node.pointer("/metadata/resourceVersion"),
-                "annotations": {OUR_CORDON: reason},
-            },
-            "spec": {"unschedulable": true},
-        })
-    })
-}
-
-pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<(), Failure> {
-    let (path, mut attempts) = (node::path(name), 1..CORDON_ATTEMPTS);
-    while let Some(patch) = (api.get(&path).await?).and_then(|node| cordon_patch(&node, reason)) {
-        match api.merge(&path, &patch).await {
-            Err(error) if error.is(409) && attempts.next().is_some() => {}
-            patched => return Ok(patched.map(drop)?),
-        }
-    }
-    Ok(())
-}
-
-/// Lifts the cordon if it is ours, and says whether it was.
-pub async fn uncordon(api: &Api, name: &str) -> Result<bool, Failure> {
-    let path = node::path(name);
-    let ours = (api.get(&path).await?).is_some_and(|node| our_cordon(&node).is_some());
-    if ours {
-        let patch = json!({"metadata": {"annotations": {OUR_CORDON: null}}, "spec": {"unschedulable": null}});
-        api.merge(&path, &patch).await?;
-    }
-    Ok(ours)
 }
 
 fn controller(pod: &Value) -> Option<&str> {
@@ -85,10 +39,6 @@ fn must_leave(pod: &Value) -> bool {
     annotation(pod, MIRROR).is_none()
         && controller(pod) != Some("DaemonSet")
         && !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
-}
-
-fn is_terminating(pod: &Value) -> bool {
-    !text(pod, "/metadata/deletionTimestamp").is_empty()
 }
 
 fn uid(pod: &Value) -> &str {
@@ -201,7 +151,7 @@ pub async fn never_drainable<'a>(
     let all = api.list(node::NODES).await?;
     for name in nodes {
         let mut pods = pods_on(api, name).await?;
-        pods.retain(|pod| must_leave(pod) && !is_terminating(pod));
+        pods.retain(|pod| must_leave(pod) && !api::is_going(pod));
         Box::pin(check_replacements(api, name, &pods)).await?;
         for pod in &pods {
             let obstacle = pdb::lasting_obstacle(pod, &pdbs, &all);
@@ -234,7 +184,7 @@ fn classify(reply: Result<Value, api::Error>) -> Eviction {
 }
 
 async fn request_eviction(api: &Api, pod: &Value) -> Eviction {
-    if is_terminating(pod) {
+    if api::is_going(pod) {
         return Eviction::Leaving;
     }
     let eviction = json!({
@@ -362,21 +312,6 @@ mod tests {
             (json!({"status": {"phase": "Failed"}}), false),
         ] {
             assert_eq!(must_leave(&pod), leaves, "{pod}");
-        }
-    }
-
-    #[test]
-    fn an_operators_cordon_is_not_claimed() {
-        let node = |cordoned, annotations| json!({"metadata": {"resourceVersion": "7", "annotations": annotations}, "spec": {"unschedulable": cordoned}});
-        assert_eq!(cordon_patch(&node(true, json!({})), "new"), None);
-        for before in [
-            node(false, json!({})),
-            node(true, json!({OUR_CORDON: "old"})),
-        ] {
-            assert_eq!(
-                cordon_patch(&before, "new"),
-                Some(node(true, json!({OUR_CORDON: "new"})))
-            );
         }
     }
 

@@ -64,6 +64,12 @@ impl EtcdMember {
     }
 }
 
+/// What `etcdctl member list` prints.
+#[derive(Deserialize)]
+struct Listing {
+    members: Vec<EtcdMember>,
+}
+
 /// `etcdctl`, talking to the member on the host where it runs.
 pub fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script {
     let local = format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT);
@@ -101,10 +107,6 @@ pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
 pub async fn etcd_members<'a>(
     hosts: impl IntoIterator<Item = &'a ssh::Host>,
 ) -> Result<(&'a ssh::Host, Vec<EtcdMember>), Error> {
-    #[derive(Deserialize)]
-    struct Listing {
-        members: Vec<EtcdMember>,
-    }
     let script = etcdctl(["--command-timeout=3s", "--write-out=json", "member", "list"]);
     let mut last = Error::NoHost;
     for host in hosts {

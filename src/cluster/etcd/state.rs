@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Error, EtcdMember, etcdctl, run};
+use super::{Error, EtcdMember, Listing, etcdctl, run};
 use crate::{sh, ssh};
 
 pub const NO_SPACE: &str = "NOSPACE";
@@ -47,11 +47,6 @@ struct Status {
 struct Endpoint {
     #[serde(rename = "Status")]
     status: Status,
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    members: Vec<EtcdMember>,
 }
 
 impl State {

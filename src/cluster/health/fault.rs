@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::base::event::Failure;
+use crate::cluster::etcd::state::NO_SPACE;
 use crate::ssh;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +72,7 @@ impl From<ssh::Error> for Fault {
 impl fmt::Display for Alarm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NoSpace => crate::cluster::etcd::state::NO_SPACE,
+            Self::NoSpace => NO_SPACE,
             Self::Other(name) => name,
         })
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use crate::ansible::template::to_yaml;
 use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::KUBEADM_API;
 use crate::base::hash;
@@ -16,10 +17,6 @@ use crate::config::{Cluster, Component, Runtime, Volume, addresses, layout};
 use crate::host::installed;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
-
-pub fn runtime_endpoint() -> String {
-    Runtime::Containerd.endpoint()
-}
 
 /// [`init`] or [`join`], for a node that has `runtime`.
 pub fn on_runtime(mut config: Value, runtime: Runtime) -> Value {
@@ -182,7 +179,7 @@ pub fn cluster(
 fn registration(member: &MemberRecord, taints: &[Value]) -> Value {
     json!({
         "name": member.name,
-        "criSocket": runtime_endpoint(),
+        "criSocket": Runtime::Containerd.endpoint(),
         "taints": taints,
         "kubeletExtraArgs": [
             {"name": "node-ip", "value": member.node_ips()},
@@ -260,7 +257,7 @@ pub fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -> Value
 pub fn documents(documents: &[Value]) -> String {
     documents
         .iter()
-        .map(crate::ansible::template::to_yaml)
+        .map(to_yaml)
         .collect::<Vec<_>>()
         .join("---\n")
 }

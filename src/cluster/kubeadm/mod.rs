@@ -86,16 +86,6 @@ pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
 }
 
 /// Joins a worker. `discovery` is a kubeconfig with the cluster's CA and a token.
-pub async fn join(
-    host: &ssh::Host,
-    member: &MemberRecord,
-    taints: &[Value],
-    discovery: &str,
-) -> Result<(), Failure> {
-    join_on(Runtime::Containerd, host, member, taints, discovery).await
-}
-
-/// [`join`], for a worker that has `runtime`.
 pub async fn join_on(
     runtime: Runtime,
     host: &ssh::Host,

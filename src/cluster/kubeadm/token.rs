@@ -64,14 +64,10 @@ impl Token {
 
 /// The Secrets of the tokens that runs of ours made.
 pub(crate) async fn ours(api: &Api) -> Result<Vec<Value>, Failure> {
-    let mut all = list(api).await?;
+    let path = format!("{SECRETS}?fieldSelector=type%3D{KIND}");
+    let mut all = api.list(&path).await?;
     all.retain(|token| is_described(token, &[DESCRIPTION, UNUSED]));
     Ok(all)
-}
-
-async fn list(api: &Api) -> Result<Vec<Value>, Failure> {
-    let path = format!("{SECRETS}?fieldSelector=type%3D{KIND}");
-    Ok(api.list(&path).await?)
 }
 
 fn is_described(token: &Value, descriptions: &[&str]) -> bool {
@@ -92,14 +88,4 @@ pub(crate) async fn delete(api: &Api, tokens: &[Value]) -> Result<(), Failure> {
         api.delete(&format!("{SECRETS}/{name}")).await?;
     }
     Ok(())
-}
-
-/// The names of the tokens that have one of these descriptions.
-pub async fn described(api: &Api, descriptions: &[&str]) -> Result<Vec<String>, Failure> {
-    Ok(names(&list(api).await?, descriptions))
-}
-
-/// Deletes every token that a run of ours made.
-pub async fn delete_ours(api: &Api) -> Result<(), Failure> {
-    delete(api, &ours(api).await?).await
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::config::Network;
+use crate::config::{Network, addresses};
 use crate::ssh;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -64,10 +64,7 @@ pub async fn resolves(
         Ok::<_, std::io::Error>(reply)
     };
     match timeout(TIMEOUT, exchange).await {
-        Ok(Ok(reply)) => judge(
-            &reply,
-            crate::config::addresses::api_service_address(network),
-        ),
+        Ok(Ok(reply)) => judge(&reply, addresses::api_service_address(network)),
         Ok(Err(error)) => Err(error.to_string()),
         Err(_) => Err("no answer".to_owned()),
     }

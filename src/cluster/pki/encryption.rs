@@ -75,12 +75,9 @@ pub fn read_key(text: &str) -> Option<Secret> {
 }
 
 /// The key comes first, so that no crash leaves a configuration whose key seems lost.
-pub fn files(key: &Secret) -> Vec<DesiredFile> {
-    files_reading(key, &[key.expose()])
-}
-
+///
 /// `key` writes. It is among `all`, whose order gives each the name that its Secrets carry.
-pub(super) fn files_reading(key: &Secret, all: &[&str]) -> Vec<DesiredFile> {
+pub(super) fn files(key: &Secret, all: &[&str]) -> Vec<DesiredFile> {
     let mut numbered = Vec::from_iter(all.iter().zip(1_u32..));
     numbered.sort_by_key(|(secret, _)| **secret != key.expose());
     let entry = |(secret, number)| json!({"name": format!("key{number}"), "secret": secret});

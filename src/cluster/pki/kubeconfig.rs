@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::ansible::template::to_yaml;
 use crate::base::secret::Secret;
 use crate::base::x509::Pair;
 
@@ -52,7 +53,7 @@ pub fn render(servers: &[Server], ca: &str, user: &str, credentials: Value) -> S
         json!({"name": server.name, "cluster": cluster})
     };
     let context = |server: &Server| json!({"name": context_name(server), "context": {"cluster": server.name, "user": user}});
-    crate::ansible::template::to_yaml(&json!({
+    to_yaml(&json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": servers.first().map(context_name),
@@ -87,5 +88,5 @@ pub fn trusting(text: &str, bundle: &str) -> Option<String> {
     ca(text).filter(|old| old != bundle)?;
     let mut config: Value = serde_yaml::from_str(text).ok()?;
     *config.pointer_mut(CA_DATA)? = json!(BASE64_STANDARD.encode(bundle));
-    Some(crate::ansible::template::to_yaml(&config))
+    Some(to_yaml(&config))
 }

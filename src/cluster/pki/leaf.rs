@@ -4,7 +4,7 @@ use super::trust::pair;
 use super::{Part, kubeconfig};
 use crate::base::secret::Secret;
 use crate::base::x509::{Pair, Profile, pem};
-use crate::config::{Cluster, kubelet_overrides, layout};
+use crate::config::{Cluster, addresses, kubelet_overrides, layout};
 use crate::host::files::HostFiles;
 use crate::host::membership::MemberRecord;
 
@@ -68,10 +68,10 @@ fn api_server_names(cluster: &Cluster, member: &MemberRecord) -> Vec<String> {
         "kubernetes.default.svc.{}",
         cluster.network.dns_domain
     ));
-    names.push(crate::config::addresses::api_service_address(&cluster.network).to_string());
+    names.push(addresses::api_service_address(&cluster.network).to_string());
     names.extend(member.ipv6.iter().map(|ipv6| ipv6.address.to_string()));
     let cidrs = cluster.network.ipv6.iter();
-    names.extend(cidrs.map(|cidrs| crate::config::addresses::gateway(cidrs.services).to_string()));
+    names.extend(cidrs.map(|cidrs| addresses::gateway(cidrs.services).to_string()));
     names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
     names.extend(api.vip.map(|vip| vip.address.to_string()));
     names.extend(api.sans.iter().cloned());

@@ -1,12 +1,12 @@
 //! The certificates that each kind of host holds.
 
 use super::kubeconfig::{self, Server};
-use super::leaf::{Form, etcd_profile, node_profile};
+use super::leaf::{Form, etcd_profile};
 use super::{Leaf, Renewal, Trust};
 use crate::base::event::Failure;
 use crate::base::x509::profile::Profile;
 use crate::base::x509::{Details, Pair, pem};
-use crate::config::{Cluster, layout};
+use crate::config::{Cluster, addresses, layout};
 use crate::host::files::{DesiredFile, HostFiles};
 use crate::host::membership::MemberRecord;
 
@@ -85,14 +85,12 @@ pub fn etcd_files(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Vec<DesiredFile>, Failure> {
-    let (issuing, mut files) = (
-        Issuing {
-            host_files,
-            trust,
-            renewal,
-        },
-        Vec::new(),
-    );
+    let issuing = Issuing {
+        host_files,
+        trust,
+        renewal,
+    };
+    let mut files = Vec::new();
     for leaf in Leaf::ETCD {
         if let Form::Files(stem) = leaf.form() {
             files.extend(issuing.files(leaf, &stem, &etcd_profile(leaf, member))?);
@@ -108,14 +106,12 @@ pub fn control_plane_files(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Vec<DesiredFile>, Failure> {
-    let (issuing, mut files) = (
-        Issuing {
-            host_files,
-            trust,
-            renewal,
-        },
-        Vec::new(),
-    );
+    let issuing = Issuing {
+        host_files,
+        trust,
+        renewal,
+    };
+    let mut files = Vec::new();
     for leaf in Leaf::CONTROL_PLANE {
         let profile = leaf.profile(cluster, member);
         if let Form::Files(stem) = leaf.form() {
@@ -123,10 +119,7 @@ pub fn control_plane_files(
             continue;
         }
         let url = match leaf {
-            Leaf::Admin => format!(
-                "https://{}",
-                crate::config::addresses::api_endpoint(cluster)
-            ),
+            Leaf::Admin => format!("https://{}", addresses::api_endpoint(cluster)),
             _ => member.own_api_url(),
         };
         let (pair, reason) = issuing.settle(leaf, &profile)?;
@@ -156,20 +149,4 @@ pub fn kubelet_file(
         renewal,
     }
     .kubelets(leaf, &leaf.profile(cluster, member))
-}
-
-/// The text of [`kubelet_file`] for the client certificate.
-pub fn kubelet_client(
-    member: &MemberRecord,
-    host_files: &HostFiles,
-    trust: &Trust,
-    renewal: Renewal,
-) -> Result<Option<String>, Failure> {
-    let issuing = Issuing {
-        host_files,
-        trust,
-        renewal,
-    };
-    let file = issuing.kubelets(Leaf::KubeletClient, &node_profile(member))?;
-    Ok(file.map(|file| file.text))
 }

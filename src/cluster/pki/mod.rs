@@ -15,6 +15,6 @@ mod trust;
 
 pub use inspect::Renewal;
 pub use leaf::{Leaf, Leaves, kubelet_names};
-pub use leaves::{control_plane_files, etcd_files, kubelet_client, kubelet_file};
+pub use leaves::{control_plane_files, etcd_files, kubelet_file};
 pub use rotation::{Part, Rotation, Stage};
 pub use trust::{SIGNER_FILE, Trust};

@@ -8,6 +8,8 @@ use super::rotation::{KeyChange, KeyMaterial};
 use super::trust::public_key;
 use super::{Part, Rotation, Stage, Trust, encryption};
 use crate::base::event::Failure;
+use crate::base::hash;
+use crate::base::secret::Secret;
 use crate::base::x509::{Ca, Details, KeyType, pem};
 use crate::config::Certificates;
 
@@ -32,7 +34,7 @@ impl Trust {
             }
             // A name of its own, since some clients pick a certificate's issuer by name alone.
             _ => {
-                let name = format!("{}-ca-{}", part.name(), crate::base::hash::random_name(6)?);
+                let name = format!("{}-ca-{}", part.name(), hash::random_name(6)?);
                 Ca::create_with(&name, settings.key_type)
             }
         }
@@ -53,7 +55,7 @@ impl Trust {
                         Failure::new("this cluster has no key for Secrets to rotate")
                             .with_help("set kubernetes.encrypt_secrets and apply, which makes one")
                     })?;
-                    let material = |key: &crate::base::secret::Secret| KeyMaterial {
+                    let material = |key: &Secret| KeyMaterial {
                         public: String::new(),
                         key: key.expose().to_owned(),
                     };

@@ -5,6 +5,7 @@
 
 use super::encryption::Phase;
 use super::{Leaf, Part};
+use crate::base::hash;
 use crate::config::layout;
 use crate::host::files::DesiredFile;
 
@@ -44,7 +45,7 @@ pub fn files(pod: &str) -> Vec<String> {
 pub fn of(pod: &str, all: &[DesiredFile]) -> String {
     let text_of = |path: &String| Some(all.iter().find(|file| file.path == *path)?.text.as_str());
     let text: String = files(pod).iter().filter_map(text_of).collect();
-    format!("sha256-{}", crate::base::hash::revision(text))
+    format!("sha256-{}", hash::revision(text))
 }
 
 /// `manifest` with another stamp. `None` if it has none.

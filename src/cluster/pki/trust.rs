@@ -7,7 +7,7 @@ use super::encryption::{self, Phase};
 use super::{Part, Rotation};
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
-use crate::base::x509::{Ca, KeyType, Pair, pem};
+use crate::base::x509::{Ca, Details, KeyType, Pair, pem};
 use crate::config::{UsersCa, layout};
 use crate::host::files::{DesiredFile, HostFiles};
 
@@ -197,8 +197,7 @@ impl Trust {
     pub fn expiring_cas(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
         let now = time::OffsetDateTime::now_utc();
         Part::CAS.into_iter().filter_map(move |part| {
-            let end =
-                crate::base::x509::Details::read(self.authority(part).certificate())?.not_after;
+            let end = Details::read(self.authority(part).certificate())?.not_after;
             let (name, date) = (part.name(), end.date());
             (end - now <= margin).then(|| {
                 format!("the {name} CA expires on {date}; `provision certs rotate-ca` replaces it")
@@ -262,9 +261,11 @@ impl Trust {
                 self.token_key.expose(),
             ));
             files.push(DesiredFile::public(layout::pki("sa.pub"), public));
-            files.extend(self.encryption_key.iter().flat_map(|key| {
-                encryption::files_reading(key, &self.rotation.secrets_keys(key.expose()))
-            }));
+            files.extend(
+                self.encryption_key.iter().flat_map(|key| {
+                    encryption::files(key, &self.rotation.secrets_keys(key.expose()))
+                }),
+            );
         }
         Ok(files)
     }

@@ -4,7 +4,7 @@ use super::{Findings, Seen};
 use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::{self, Minor};
 use crate::config::kubelet_overrides::allows_cgroup_v1;
-use crate::config::{Cluster, Machine, ProxyMode, layout};
+use crate::config::{Cluster, Machine, ProxyMode, Runtime, addresses, layout};
 use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 use crate::host::system::packages::Family;
@@ -212,8 +212,8 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
         let message = format!("the disk has {free} MiB free and the install needs {FREE_MIB}");
         found.fault(machine, message, "make room under /var/lib and /opt");
     }
-    let mut ports = needed_ports(machine, crate::config::addresses::balances_locally(cluster));
-    if machine.is_node() && cluster.runtime == crate::config::Runtime::CriO {
+    let mut ports = needed_ports(machine, addresses::balances_locally(cluster));
+    if machine.is_node() && cluster.runtime == Runtime::CriO {
         ports.push((layout::IMAGE_STORE_PORT, "CRI-O's store of images"));
     }
     for (port, user) in ports {
@@ -248,7 +248,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
 
 /// Cluster DNS passes other names to the resolver of whichever node it runs on.
 pub fn check_resolvers(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
-    if crate::config::addresses::names_its_resolver(cluster) {
+    if addresses::names_its_resolver(cluster) {
         return;
     }
     let nodes = seen.iter().filter(|(machine, _)| machine.is_node());

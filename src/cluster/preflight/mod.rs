@@ -21,7 +21,7 @@ use crate::artifacts::release::Release;
 use crate::base::event::Failure;
 use crate::base::problem::Location;
 use crate::config::{Cluster, Machine};
-use crate::host::membership::Membership;
+use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
 
 /// A host that answered, with what it said.
@@ -128,7 +128,7 @@ fn judge_hosts(
                 .any(|machine| machine.name.as_str() == member.name)
         });
     }
-    let holds_endpoint = |member: &crate::host::membership::MemberRecord| {
+    let holds_endpoint = |member: &MemberRecord| {
         let answer = seen
             .iter()
             .find(|(machine, _)| machine.name.as_str() == member.name);

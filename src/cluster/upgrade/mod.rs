@@ -9,7 +9,7 @@ use semver::Version;
 
 use crate::host::installed::Part;
 
-pub use planner::{plan, plan_for};
+pub use planner::plan_for;
 
 /// Where one part of one host stands.
 #[derive(Clone, Debug, PartialEq, Eq)]

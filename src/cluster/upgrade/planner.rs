@@ -37,16 +37,7 @@ struct Planner<'a> {
 }
 
 /// The waves that take `observed` to `target`, by way of `available` releases where the rules
-/// allow no direct move.
-pub fn plan(
-    observed: &Observed,
-    target: &Stop,
-    available: &[Stop],
-) -> Result<Vec<PlannedWave>, Refusal> {
-    plan_for("containerd", observed, target, available)
-}
-
-/// [`plan`], where the nodes run `runtime`.
+/// allow no direct move. `runtime` is the name of the nodes' container runtime.
 pub fn plan_for(
     runtime: &str,
     observed: &Observed,

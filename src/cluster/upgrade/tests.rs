@@ -51,6 +51,10 @@ fn cluster(control_planes: usize, workers: usize, on: &Stop) -> Observed {
     }
 }
 
+fn plan(now: &Observed, to: &Stop, via: &[Stop]) -> Result<Vec<PlannedWave>, Refusal> {
+    super::plan_for("containerd", now, to, via)
+}
+
 fn outline(observed: &Observed, target: &Stop, available: &[Stop]) -> String {
     let line = |wave: PlannedWave| match wave.work.part() {
         Some(Part::Etcd) => format!("etcd {} {}", wave.to.etcd, wave.hosts.join(",")),

@@ -3,6 +3,7 @@
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::graph::Step;
 use crate::base::shell::Script;
+use crate::config::layout;
 use crate::{sh, ssh};
 
 /// Cleans `host`, or plans to. The caller has seen that its identity is of the right cluster.
@@ -44,10 +45,7 @@ pub async fn keep_displaced(
 
 /// Removes what a DNS cache has left in the host's network.
 pub async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
-    let script = sh!(
-        "remove_dns_cache\nremove {}",
-        crate::config::layout::DNS_CACHE_RECORD
-    );
+    let script = sh!("remove_dns_cache\nremove {}", layout::DNS_CACHE_RECORD);
     run(host, step, mode, "remove the DNS cache", script).await
 }
 
