@@ -12,7 +12,7 @@ use crate::steps::no_change::NoChangeCheck;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
-use crate::steps::verify::{Occasion, Verifier, versions};
+use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
     access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip, prepare,
     proxy, removal, renewal_timer, runtime, services, supply, tools,
@@ -21,7 +21,7 @@ use crate::steps::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Apply,
-    /// As a part of a command that mends the cluster, which no download may keep from the hosts.
+    /// As a part of a command that repairs the cluster, which a failed download must not block.
     Repair,
 }
 
@@ -41,19 +41,19 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
 
 pub fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Problems> {
     let (cluster, mut problems) = (&steps.run.project.cluster, Problems::default());
-    let all_addons = problems.take(Addons::new(cluster, false));
+    let addons = problems.take(Addons::new(cluster, false));
     if !steps.run.removes() {
         problems.take(user_roles::check_anchors(&cluster.roles));
     }
-    match all_addons {
-        Some(all_addons) if problems.is_empty() => Ok(list(steps, purpose, &all_addons)),
+    match addons {
+        Some(addons) if problems.is_empty() => Ok(list(steps, purpose, &addons)),
         _ => Err(problems),
     }
 }
 
 /// The steps that come through `check` are first planned all at once, and end there if nothing differs.
 #[rustfmt::skip]
-fn list(b: &mut Builder, purpose: Purpose, all_addons: &Arc<Addons>) -> Added {
+fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let run = b.run.clone();
     let (cluster, check) = (&run.project.cluster, NoChangeCheck::new(&run));
     let (roles, token) = (UserRoles::new(&run.project), join::SharedToken::default());
@@ -67,7 +67,7 @@ fn list(b: &mut Builder, purpose: Purpose, all_addons: &Arc<Addons>) -> Added {
         start = b.on_cluster("remove", removal::departures, [start]);
     }
     if purpose == Purpose::Apply {
-        start = all_addons.add_sources(b, start);
+        start = addons.add_sources(b, start);
     }
     // A user's role may change what a later step finds, and need not report it.
     if purpose == Purpose::Apply && cluster.roles.is_empty() {
@@ -97,7 +97,7 @@ fn list(b: &mut Builder, purpose: Purpose, all_addons: &Arc<Addons>) -> Added {
     let kube_vip = check.on_hosts(b, "kube-vip", On::CONTROL_PLANES, kube_vip::pod, [pods, api]);
     let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", kube_vip::address, [api, kube_vip.ended()]));
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
-    let addons   = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
+    let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
     let _        = check.on_hosts(b, "renewal", On::CONTROL_PLANES_AND_ETCD.and_members(), renewal_timer::schedule, [files, etcd, pods]);
 
     // The nodes.
@@ -106,21 +106,21 @@ fn list(b: &mut Builder, purpose: Purpose, all_addons: &Arc<Addons>) -> Added {
     b.finally(tokens);
     let node       = check.on_hosts(b, "node", On::NODES, join::node, [api, pods, join, balancer]);
     let registered = b.barrier("registered", [node.ended()]);
-    let early      = all_addons.add_early(b, addons, registered);
-    let rollouts   = b.on_cluster("rollouts", services::rollouts, [&early[..], &[addons, registered.ended()]].concat());
+    let early      = addons.add_early(b, services, registered);
+    let rollouts   = b.on_cluster("rollouts", services::rollouts, [&early[..], &[services, registered.ended()]].concat());
     let proxy      = check.on_hosts(b, "proxy", On::NODES, proxy::settle, [node, rollouts]);
-    let verify     = b.on_hosts("verify", On::NODES, Verifier::work(Occasion::Apply), [proxy]);
+    let verify     = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Apply), [proxy]);
     let proven     = b.barrier("proven", [rollouts, verify.ended()]);
 
     // The other addons.
     let late = if cluster.network.plugin == Plugin::None {
         // Any of them may be the CNI plugin, so the proof comes after all.
-        let open = b.barrier("open", [&early[..], &[addons, registered]].concat());
-        let late = all_addons.add_late(b, open);
+        let open = b.barrier("open", [&early[..], &[services, registered]].concat());
+        let late = addons.add_late(b, open);
         b.order(rollouts, &[late.ended()]);
         late
     } else {
-        all_addons.add_late(b, proven)
+        addons.add_late(b, proven)
     };
     b.on_hosts("dns-cache", On::NODES, host::clear_dns_cache, [verify, late]);
     // Turning the tool `helm` off deletes the binary that charts run.
@@ -141,5 +141,5 @@ fn list(b: &mut Builder, purpose: Purpose, all_addons: &Arc<Addons>) -> Added {
             b.on_cluster("members", etcd_quorum::members, [quorum, played.ended()]);
         }
     }
-    Added { api, addons, nodes: [join, node] }
+    Added { api, addons: services, nodes: [join, node] }
 }

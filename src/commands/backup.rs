@@ -1,4 +1,4 @@
-//! `etcd backup`: a snapshot, the roster and the shared keys, in one file on the operator's machine.
+//! `etcd backup`: a snapshot, the membership and the shared keys, in one file on the operator's machine.
 //!
 //! It changes nothing in the cluster, so it takes no lock and works with most hosts down.
 
@@ -75,9 +75,9 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
         .await
         .all_matched()?;
     let members = Members::find(project, &hosts)?;
-    let cluster_state = ClusterState::recorded(project, &hosts.surveys)?;
-    let mut files = cluster_state.trust.files(true)?;
-    files.push(cluster_state.membership.file());
+    let recorded = ClusterState::recorded(project, &hosts.surveys)?;
+    let mut files = recorded.trust.files(true)?;
+    files.push(recorded.membership.file());
 
     let states = members.states().await;
     let answers = members.hosts.iter().zip(&states);
@@ -93,7 +93,7 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
         return Err(Failure::new("no etcd member answers").with_help(help));
     };
 
-    let kubernetes = cluster_state
+    let kubernetes = recorded
         .membership
         .settings
         .get("kubernetes.version")
@@ -106,7 +106,7 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
     ];
     let mut about = About {
         cluster: project.cluster.name.clone(),
-        cluster_id: cluster_state.membership.cluster_id.clone(),
+        cluster_id: recorded.membership.cluster_id.clone(),
         created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         versions: versions
             .into_iter()

@@ -16,7 +16,7 @@ use crate::steps::project::Project;
 use crate::steps::run::Options;
 use crate::steps::unfinished;
 
-/// Before the first change, only a passing fault is sat out.
+/// Before the first change, the wait only outlasts a passing fault.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
 
 pub fn graph(project: &Arc<Project>, options: Options) -> Graph {
@@ -77,8 +77,10 @@ async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Resu
     let members = Members::find(&project, &hosts)?;
     let acts = options.mode == Mode::Apply;
     let unwell = |why: String| {
-        Failure::new(format!("refused to go on, since etcd is not whole: {why}"))
-            .with_help("repair or remove that member; `provision etcd status` shows them all")
+        Failure::new(format!(
+            "refused to go on, since etcd is not fully healthy: {why}"
+        ))
+        .with_help("repair or remove that member; `provision etcd status` shows them all")
     };
     step.progress("checking every member");
     let mut states = wait::until(FIRST_LOOK.min(options.timeout), || members.whole())

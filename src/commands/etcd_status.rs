@@ -160,7 +160,7 @@ impl EtcdStatus {
         status.problems.extend(
             commands
                 .iter()
-                .filter_map(|one| one.problem(project, surveys)),
+                .filter_map(|command| command.problem(project, surveys)),
         );
         status.note_members(members, &states);
         status.note_backups(histories.into_iter().flatten().collect(), settings.enabled);

@@ -119,7 +119,7 @@ pub async fn issue_for(
             ways.into_iter().map(|(_, server)| server).collect()
         }
     };
-    let authority = &state.trust.kubernetes;
+    let ca = &state.trust.kubernetes;
     let (profile, name, validity) = match user {
         Some(user) => (user.clone(), user.common_name, USER_TTL),
         None => (
@@ -129,10 +129,10 @@ pub async fn issue_for(
         ),
     };
     let key = cluster.certificates.key_type.generate()?;
-    let credentials = authority.issue(&profile, Some(&key), ttl.unwrap_or(validity))?;
+    let credentials = ca.issue(&profile, Some(&key), ttl.unwrap_or(validity))?;
     Ok(kubeconfig::render(
         &servers,
-        authority.certificate(),
+        ca.certificate(),
         &format!("{}-{name}", cluster.name),
         kubeconfig::embedded(&credentials),
     ))

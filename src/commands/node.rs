@@ -1,6 +1,6 @@
 //! `node add`, `remove`, `replace` and `reboot`.
 //!
-//! The first three are `apply` with an amended roster: preflight decides who leaves and who may
+//! The first three are `apply` with an amended membership: preflight decides who leaves and who may
 //! join, the leavers go one by one, and apply's own steps bring the other hosts in line.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::steps::{checks, etcd_quorum, reboot};
 /// The node names that `word` stands for.
 fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Problem> {
     let (cluster, name) = (&project.cluster, word.to_lowercase());
-    // Only the roster knows a host that has left the inventory.
+    // Only the membership knows a host that has left the inventory.
     if verb == Verb::Remove || project.machine(&name).is_some() {
         return Ok(vec![name]);
     }
@@ -78,13 +78,13 @@ pub fn graph(
     run.request = Some(request.clone());
     let mut steps = Builder::new(run);
     match request.verb {
-        Verb::Reboot => reboot_in_turn(&mut steps, &request),
+        Verb::Reboot => reboot_one_by_one(&mut steps, &request),
         _ => drop(apply::add_to(&mut steps, apply::Purpose::Repair)?),
     }
     Ok(steps.graph)
 }
 
-fn reboot_in_turn(steps: &mut Builder, request: &Request) {
+fn reboot_one_by_one(steps: &mut Builder, request: &Request) {
     let is_concerned = |host: &Machine| {
         On::CONTROL_PLANES_AND_ETCD.includes(host) || request.names(host.name.as_str())
     };

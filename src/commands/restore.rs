@@ -99,14 +99,14 @@ fn apply_afresh(b: &mut Builder, state: &Arc<Restore>) -> Result<(), Problems> {
     let apply = apply?;
     b.order(all, &[b.last]);
     let forget = b.on_cluster("forget", restore::forget_removed, [apply.api]);
-    let authority = state
+    let ca = state
         .backup
         .files
         .get(&layout::pki("ca.crt"))
         .map(str::to_owned);
     let workloads = b.on_cluster(
         "workloads",
-        with(&authority, published_cas::after_restore),
+        with(&ca, published_cas::after_restore),
         [forget],
     );
     b.order(apply.addons, &[workloads]);

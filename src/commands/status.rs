@@ -126,12 +126,12 @@ fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status)
     let is_installed = |name: &str| {
         addons
             .iter()
-            .any(|own| own.name == name && own.state != State::Removed)
+            .any(|addon| addon.name == name && addon.state != State::Removed)
     };
     for declared in project
         .cluster
         .enabled_addons()
-        .filter(|own| !is_installed(&own.name))
+        .filter(|addon| !is_installed(&addon.name))
     {
         status
             .problems
@@ -140,7 +140,7 @@ fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status)
     for addon in &addons {
         let prefix = format!("{}: ", addon.name);
         let is_told = BUILT_IN.contains(&addon.name.as_str())
-            && status.problems.iter().any(|own| own.starts_with(&prefix));
+            && status.problems.iter().any(|text| text.starts_with(&prefix));
         let notes = match addon.is_awaited {
             _ if is_told => continue,
             true => &mut status.problems,
@@ -159,10 +159,10 @@ fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status)
 /// The Nodes by name, having noted what is wrong with the API and the cluster's own workloads.
 async fn ask_api(
     project: &Project,
-    cluster_state: &ClusterState,
+    state: &ClusterState,
     status: &mut Status,
 ) -> Result<BTreeMap<String, Value>, String> {
-    cluster_state
+    state
         .api
         .any_ready()
         .await
@@ -170,25 +170,25 @@ async fn ask_api(
     status.api_ready = true;
     for workload in rollout::BUILT_IN
         .iter()
-        .filter(|one| one.is_installed(&project.cluster.network))
+        .filter(|workload| workload.is_installed(&project.cluster.network))
     {
-        let found = cluster_state
+        let found = state
             .api
             .get(&workload.path())
             .await
             .map_err(|error| error.to_string())?;
-        let state = found.map_or(Err("it is not installed".to_owned()), |found| {
+        let rollout = found.map_or(Err("it is not installed".to_owned()), |found| {
             rollout::rolled_out(&found, 0)
         });
         status
             .problems
-            .extend(state.err().map(|why| format!("{}: {why}", workload.name)));
+            .extend(rollout.err().map(|why| format!("{}: {why}", workload.name)));
     }
-    match Box::pin(AddonStatus::of_all(&cluster_state.api)).await {
+    match Box::pin(AddonStatus::of_all(&state.api)).await {
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
-    let nodes = cluster_state
+    let nodes = state
         .api
         .list(node::NODES)
         .await
@@ -251,7 +251,7 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         .warnings
         .extend(trust.and_then(certs::check::unfinished_rotation));
     let margin = project.cluster.certificates.renew_before;
-    let ending = trust.iter().flat_map(|own| own.expiring_cas(margin));
+    let ending = trust.iter().flat_map(|trust| trust.expiring_cas(margin));
     status.warnings.extend(ending);
     let membership = state.as_ref().map(|state| &state.membership);
     let removed = membership.iter().flat_map(|membership| &membership.removed);
@@ -283,7 +283,7 @@ pub async fn observe(project: &Arc<Project>) -> Status {
         host.roles = match (member, machine) {
             (Some(member), _) => roles(member.control_plane, member.etcd.is_some(), member.worker),
             (None, machine) => machine
-                .map(|own| roles(own.control_plane, own.etcd, own.worker))
+                .map(|host| roles(host.control_plane, host.etcd, host.worker))
                 .unwrap_or_default(),
         };
         match (

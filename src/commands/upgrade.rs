@@ -18,10 +18,10 @@ use crate::steps::context::HostContext;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::ClusterState;
-use crate::steps::upgrade::route::{Route, Wave};
+use crate::steps::upgrade::plan::{UpgradePlan, Wave};
 use crate::steps::upgrade::{Request, check, moves, verify};
 use crate::steps::user_roles::{self, UserRoles};
-use crate::steps::verify::{Occasion, Verifier};
+use crate::steps::verify::{Trigger, Verifier};
 use crate::steps::{checks, control_plane, etcd_quorum, join};
 
 pub fn graph(
@@ -35,30 +35,30 @@ pub fn graph(
     if request.control_plane_only {
         run = run.only(|host| On::CONTROL_PLANES_AND_ETCD.includes(host));
     }
-    let (mut b, route) = (Builder::new(run), Arc::new(OnceLock::new()));
-    let (request, roles, found) = (request.clone(), UserRoles::new(project), route.clone());
+    let (mut b, plan) = (Builder::new(run), Arc::new(OnceLock::new()));
+    let (request, roles, found) = (request.clone(), UserRoles::new(project), plan.clone());
     let check = |run, step| async move {
-        let route = Box::pin(check::everything(run, step, request, roles)).await?;
-        found.get_or_init(|| Arc::new(route));
+        let plan = Box::pin(check::everything(run, step, request, roles)).await?;
+        found.get_or_init(|| Arc::new(plan));
         Ok(())
     };
     let survey = checks::add_surveys(&mut b, On::ALL);
     b.before_preflight("preflight", check, [survey]);
 
-    let (checked, all_addons) = (b.run.clone(), Addons::new(&project.cluster, true)?);
+    let (checked, addons) = (b.run.clone(), Addons::new(&project.cluster, true)?);
     b.graph.then(move || {
-        // The route has applied the limit. Staging and the roster still reach every host.
+        // The plan has applied the limit. Staging and the membership still reach every host.
         let mut b = Builder::new(Run::on_all(&checked.project, options));
-        if let Some((route, state)) = route.get().zip(checked.state.get()) {
+        if let Some((plan, state)) = plan.get().zip(checked.state.get()) {
             b.run.state.get_or_init(|| state.clone());
-            list(&mut b, state, route, &all_addons);
+            list(&mut b, state, plan, &addons);
         }
         b.graph
     });
     Ok(b.graph)
 }
 
-fn list(b: &mut Builder, state: &ClusterState, route: &Arc<Route>, all_addons: &Arc<Addons>) {
+fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: &Arc<Addons>) {
     let present = |role: fn(&MemberRecord) -> bool| {
         let hosts = state
             .present
@@ -72,26 +72,26 @@ fn list(b: &mut Builder, state: &ClusterState, route: &Arc<Route>, all_addons: &
             .part()
             .is_some_and(|part| part != Part::Node)
     };
-    let end = route.waves.iter().rposition(is_control_plane);
-    let (of_control_plane, of_nodes) = route.waves.split_at(end.map_or(0, |last| last + 1));
+    let end = plan.waves.iter().rposition(is_control_plane);
+    let (of_control_plane, of_nodes) = plan.waves.split_at(end.map_or(0, |last| last + 1));
 
     b.then(
         "addon-trial",
-        with(all_addons, |ctx, all_addons| async move {
-            Box::pin(all_addons.check(&ctx, Start::WithApi, true)).await?;
-            Box::pin(all_addons.check(&ctx, Start::WithNodes, true)).await
+        with(addons, |ctx, addons| async move {
+            Box::pin(addons.check(&ctx, Start::WithApi, true)).await?;
+            Box::pin(addons.check(&ctx, Start::WithNodes, true)).await
         }),
     );
-    together(b, "stage", present(|_| true), with(route, moves::stage));
-    b.then("snapshot", with(route, moves::snapshot));
+    together(b, "stage", present(|_| true), with(plan, moves::stage));
+    b.then("snapshot", with(plan, moves::snapshot));
     together(
         b,
         "certificates",
         present(|host| host.etcd.is_some()),
-        with(route, moves::renew_etcd),
+        with(plan, moves::renew_etcd),
     );
     for wave in of_control_plane {
-        add_wave(b, wave, route);
+        add_wave(b, wave, plan);
     }
     together(
         b,
@@ -100,7 +100,7 @@ fn list(b: &mut Builder, state: &ClusterState, route: &Arc<Route>, all_addons: &
         moves::record,
     );
     for wave in of_nodes {
-        add_wave(b, wave, route);
+        add_wave(b, wave, plan);
         // By now every control plane has the target's kubeadm.
         if wave.planned.work == upgrade::Work::Addons {
             b.then("kubeadm", control_plane::publish);
@@ -108,35 +108,35 @@ fn list(b: &mut Builder, state: &ClusterState, route: &Arc<Route>, all_addons: &
         }
     }
     b.then("members", etcd_quorum::members);
-    let running = b.then("verify", with(route, verify::running));
+    let running = b.then("verify", with(plan, verify::running));
 
-    let early = all_addons.add_early(b, running, running);
+    let early = addons.add_early(b, running, running);
     let networked = b.barrier("networked", [&early[..], &[running]].concat());
     let is_tried = |host: &Machine| {
         host.is_node()
-            && route
+            && plan
                 .host(host.name.as_str())
                 .is_some_and(|host| host.selected)
     };
     let verify = b.on_hosts(
         "verify",
         On::those(&is_tried),
-        Verifier::work(Occasion::Upgrade),
+        Verifier::work(Trigger::Upgrade),
         [networked],
     );
     let verified = b.barrier("verified", [networked, verify.ended()]);
-    all_addons.add_late(b, verified);
+    addons.add_late(b, verified);
 }
 
-fn add_wave(b: &mut Builder, wave: &Arc<Wave>, route: &Arc<Route>) {
+fn add_wave(b: &mut Builder, wave: &Arc<Wave>, plan: &Arc<UpgradePlan>) {
     let (name, hosts) = (wave.name(), &wave.planned.hosts);
     let Some(part) = wave.planned.work.part() else {
         b.then(&name, with(wave, moves::addons));
         return;
     };
-    let state = (part, wave.clone(), route.clone());
-    let work = with(&state, |ctx, (part, wave, route)| {
-        moves::part(ctx, part, wave, route)
+    let state = (part, wave.clone(), plan.clone());
+    let work = with(&state, |ctx, (part, wave, plan)| {
+        moves::part(ctx, part, wave, plan)
     });
     if wave.planned.work != upgrade::Work::Workers {
         return hosts
@@ -145,7 +145,7 @@ fn add_wave(b: &mut Builder, wave: &Arc<Wave>, route: &Arc<Route>) {
     }
     // Those that a killed run took out of service hold the window already.
     let (under_way, waiting): (Vec<_>, Vec<_>) = hosts.iter().partition(|host| {
-        let at = route.host(host).and_then(|host| host.part(part));
+        let at = plan.host(host).and_then(|host| host.part(part));
         at.is_some_and(|at| at.moving_to.is_some())
     });
     together(b, &name, under_way, work.clone());

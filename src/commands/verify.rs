@@ -10,7 +10,7 @@ use crate::steps::builder::{Builder, On};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::ClusterState;
-use crate::steps::verify::{Occasion, Verifier};
+use crate::steps::verify::{Trigger, Verifier};
 use crate::steps::{checks, etcd_quorum};
 
 pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
@@ -27,7 +27,7 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
     steps.on_hosts(
         "verify",
         On::those(&is_tried),
-        Verifier::work(Occasion::Request),
+        Verifier::work(Trigger::Request),
         [survey, preflight],
     );
     Ok(steps.graph)
@@ -45,7 +45,7 @@ async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
     for machine in &project.cluster.machines {
         let name = machine.name.as_str();
         let is_due = machine.is_node() && run.selects(&machine.inventory_name) && stays(name);
-        let is_node = (state.present.get(name)).is_some_and(|own| own.record.is_node());
+        let is_node = (state.present.get(name)).is_some_and(|host| host.record.is_node());
         if is_due && surveys.contains_key(name) && !is_node {
             let failure = Failure::new("it is not installed as a node of this cluster");
             (step.on_host(&machine.inventory_name))
@@ -58,7 +58,7 @@ async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
         .filter(|_| run.options.limit.is_none())
     {
         let name = &member.name;
-        if stays(name) && !project.machine(name).is_some_and(|own| own.is_node()) {
+        if stays(name) && !project.machine(name).is_some_and(|host| host.is_node()) {
             let failure = Failure::new(format!("{name} is a node, but not in the inventory"));
             step.fault(failure.with_help(format!(
                 "list it again, or run `provision node remove {name}`"

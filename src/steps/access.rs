@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::context::HostContext;
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use crate::base::event::Failure;
 use crate::base::hash;
 use crate::base::shell::Script;
@@ -24,29 +24,29 @@ pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
 
 /// Opens a firewall that one of the user's roles has started since the survey.
 pub async fn after_roles(ctx: &HostContext) -> Result<(), Failure> {
-    let (cluster, here) = (ctx.cluster(), &ctx.member);
+    let (cluster, member) = (ctx.cluster(), &ctx.member);
     let mut roles = cluster.roles.iter();
-    let has_role = roles.any(|role| role.hosts.contains(&here.machine.inventory_name));
+    let has_role = roles.any(|role| role.hosts.contains(&member.machine.inventory_name));
     if !has_role || ctx.is_plan() || !cluster.system.opens_firewall {
         return Ok(());
     }
-    let said = ctx.shell("look for a firewall", Facts::probe()).await?;
-    let (before, mut now) = (&here.survey.facts.setup, Facts::parse(&said).setup);
+    let output = ctx.shell("look for a firewall", Facts::probe()).await?;
+    let (before, mut now) = (&member.survey.facts.setup, Facts::parse(&output).setup);
     now.ufw &= !before.ufw;
     now.firewalld &= !before.firewalld;
     open_firewall(ctx, &now).await
 }
 
 async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> {
-    let here = &ctx.member;
+    let member = &ctx.member;
     let mut openings = Openings::of(
         ctx.cluster(),
         &ctx.state.membership,
-        &here.machine,
-        &here.record,
+        &member.machine,
+        &member.record,
     );
     // Whoever has put a firewall around a working node has chosen who may reach it from outside.
-    if here.survey.joined() && !setup.firewalld_public && !ufw::is_open_to_all(&setup.ufw_rules) {
+    if member.survey.joined() && !setup.firewalld_public && !ufw::is_open_to_all(&setup.ufw_rules) {
         openings = openings.internal();
     }
     if setup.ufw {
@@ -58,7 +58,7 @@ async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> 
         ctx.change("open the firewall", changes, make).await?;
     }
     if setup.firewalld {
-        if here.survey.joined() && !setup.firewalld_opened {
+        if member.survey.joined() && !setup.firewalld_opened {
             ctx.step.warn("firewalld must reload for the cluster's policies, which in older versions can empty iptables until the rules' owners write them again; `system.firewall: keep` leaves it alone");
         }
         let variables = json!({
@@ -76,11 +76,11 @@ fn lines(environment: &[(String, String)]) -> String {
     environment.iter().map(line).collect()
 }
 
-fn authority(ctx: &HostContext) -> Option<&str> {
+fn proxy_ca(ctx: &HostContext) -> Option<&str> {
     ctx.cluster().proxy.as_ref()?.authority.as_deref()
 }
 
-/// Before the user's roles and the packages, which may need the proxy's authority.
+/// Before the user's roles and the packages, which may need the proxy's CA.
 async fn record_proxy(ctx: &HostContext) -> Result<(), Failure> {
     let (member, facts) = (&ctx.member.record, &ctx.member.survey.facts);
     if ctx.cluster().proxy.is_none() && !facts.has(layout::PROXY_EXEMPTIONS) {
@@ -99,16 +99,16 @@ async fn record_proxy(ctx: &HostContext) -> Result<(), Failure> {
         "is_wanted": ctx.cluster().proxy.is_some(),
         "record": layout::PROXY_EXEMPTIONS,
         "exemptions": lines(&exemptions),
-        "authority": authority(ctx),
+        "authority": proxy_ca(ctx),
         "anchors": anchors,
-        // A store that is yet to be installed takes the authority in by itself.
+        // A store that is yet to be installed takes the CA in by itself.
         "update": if facts.setup.trust_store { update } else { "true" },
         "has_runtime": member.is_node(),
     }});
     ctx.run_role("proxy", variables).await
 }
 
-/// Gives the runtime's `unit` the proxy, or takes it away, and restarts it in its turn.
+/// Gives the runtime's `unit` the proxy, or takes it away, with a rolling restart.
 pub async fn proxy_for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
     let is_wanted = ctx.cluster().proxy.is_some();
     if !is_wanted && !ctx.member.survey.facts.has(layout::PROXY_EXEMPTIONS) {
@@ -119,14 +119,14 @@ pub async fn proxy_for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Fail
         "record": layout::PROXY_EXEMPTIONS,
         "unit": unit,
         "environment": lines(&proxy::settled(ctx.cluster())),
-        "authority": authority(ctx).map_or("none".to_owned(), hash::sha256),
+        "authority": proxy_ca(ctx).map_or("none".to_owned(), hash::sha256),
     }});
-    ctx.converge(Guarded {
+    ctx.converge(RoleChange {
         role: "runtime_proxy",
         variables,
         components: &[Component::of_runtime(ctx.cluster().runtime)],
         comes_up: false,
-        ..Guarded::default()
+        ..RoleChange::default()
     })
     .await
     .map(drop)

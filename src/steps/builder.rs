@@ -128,16 +128,16 @@ impl<'a> On<'a> {
 
 /// `None` unless the host is a member, has answered, and is within `reach`.
 fn reached(ctx: ClusterContext, node: &str, reach: Reach) -> Option<HostContext> {
-    let here = ctx.state.present.get(node)?.clone();
+    let member = ctx.state.present.get(node)?.clone();
     // A node that is only half installed learns when its own install is finished.
-    let must_learn = here.survey.identity.is_some()
-        && (here.survey.joined() || !here.record.is_node())
+    let must_learn = member.survey.identity.is_some()
+        && (member.survey.joined() || !member.record.is_node())
         && match reach {
             Reach::Selected => false,
             Reach::Everyone => ctx.state.grown,
             Reach::EtcdClients => ctx.run.joiners().any(|machine| machine.etcd),
         };
-    (must_learn || ctx.run.selects(&here.machine.inventory_name)).then(|| ctx.on(here))
+    (must_learn || ctx.run.selects(&member.machine.inventory_name)).then(|| ctx.on(member))
 }
 
 pub struct Builder {
@@ -197,7 +197,7 @@ impl Builder {
         }
     }
 
-    /// A step of the cluster that needs no picture of it, as preflight does not.
+    /// A step of the cluster that needs no `ClusterState`, such as preflight.
     pub fn before_preflight<F>(
         &mut self,
         name: &str,

@@ -20,7 +20,7 @@ use crate::sh;
 /// A server that is up takes a new certificate within seconds, or never.
 const SERVED_LIMIT: Duration = Duration::from_secs(60);
 
-/// Whether the host's `component` can serve nobody, and so has no service to be careful of.
+/// Whether expired certificates keep `component` from serving, so that a restart disrupts nothing.
 pub fn has_expired(ctx: &HostContext, component: Option<&Component>) -> bool {
     let leaf = match component {
         Some(Component::ApiServer) => Leaf::ApiServer,
@@ -31,12 +31,12 @@ pub fn has_expired(ctx: &HostContext, component: Option<&Component>) -> bool {
     let (host_files, trust) = (&ctx.member.survey.host_files, &ctx.state.trust);
     let is_over = |path: &str| {
         let found = host_files.get(path).and_then(Details::read);
-        found.is_some_and(|own| own.not_after < OffsetDateTime::now_utc())
+        found.is_some_and(|cert| cert.not_after < OffsetDateTime::now_utc())
     };
-    // Only the rotation of an expired authority drops it before all is issued again.
+    // Only the rotation of an expired CA drops it before all is issued again.
     let is_disowned = trust.rotation.stage() == pki::Stage::Drop
         && (leaf.found(host_files))
-            .is_some_and(|own| !trust.authority(leaf.signer()).signed(&own.certificate));
+            .is_some_and(|pair| !trust.authority(leaf.signer()).signed(&pair.certificate));
     // etcd takes a new certificate of its own as it runs, and may be serving throughout.
     (leaf != Leaf::EtcdPeer && is_over(&leaf.path()))
         || is_over(&layout::pki(&format!("{}.crt", leaf.signer().stem())))
@@ -180,7 +180,7 @@ impl Certificates {
 
 type Stamps = BTreeMap<&'static str, String>;
 
-/// What the role `kubelet` must write so that the kubelet has good certificates and authorities.
+/// What the role `kubelet` must write so that the kubelet has good certificates and CAs.
 pub struct KubeletCredentials {
     pub issued: Vec<DesiredFile>,
     /// On a worker, where `kubeadm join` wrote these first.
@@ -210,10 +210,10 @@ impl KubeletCredentials {
         }
         let (bundle, mut files) = (trust.kubernetes.certificate(), Vec::new());
         if !member.control_plane && survey.joined() {
-            let own = host_files
+            let current = host_files
                 .get(layout::KUBELET_KUBECONFIG)
                 .unwrap_or_default();
-            let text = kubeconfig::trusting(own, bundle);
+            let text = kubeconfig::trusting(current, bundle);
             files.push(DesiredFile::public(layout::pki("ca.crt"), bundle));
             files.extend(text.map(|text| DesiredFile::private(layout::KUBELET_KUBECONFIG, text)));
             files.retain(|file| !host_files.has(file));
@@ -231,7 +231,7 @@ impl KubeletCredentials {
     }
 }
 
-/// Changes when etcd must restart, since it reads its authorities only once.
+/// Changes when etcd must restart, since it reads its CAs only once.
 pub fn etcd_trust(ctx: &HostContext) -> String {
     let mut trusted = Vec::from_iter(pem::certificates(ctx.state.trust.etcd.certificate()));
     trusted.sort();

@@ -118,7 +118,7 @@ async fn kept_units(
     let release = &project.supply()?.release;
     let asks = surveys
         .values()
-        .map(|one| versions::kept(one.host(), one, release));
+        .map(|host| versions::kept(host.host(), host, release));
     let seen = state::seen(project, surveys);
     for ((machine, _), kept) in seen.iter().zip(try_join_all(Vec::from_iter(asks)).await?) {
         for (unit, version) in &kept {
@@ -193,10 +193,10 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         between_versions: difference.is_some(),
         ..ClusterState::new(project, &surveys, membership, founding)?
     };
-    let own = cluster.certificates.ca.as_ref();
-    if own.is_some_and(|own| !state.trust.kubernetes.trusts(&own.certificate)) {
+    let ca = cluster.certificates.ca.as_ref();
+    if ca.is_some_and(|ca| !state.trust.kubernetes.trusts(&ca.certificate)) {
         return Err(
-            Failure::new("the cluster has another authority than certificates.ca names")
+            Failure::new("the cluster has another CA than certificates.ca names")
                 .at(&cluster.location("certificates.ca"))
                 .with_help("`provision certs rotate-ca --only kubernetes` changes over to it"),
         );
@@ -207,7 +207,7 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         state.trust.ensure_encryption_key()?;
     }
 
-    step.progress("verifying programs and images");
+    step.progress("verifying binaries and images");
     let verify = async |host: &state::Member| {
         let (files, images) = (
             variables::files(&supply.release, host)?,
@@ -223,7 +223,9 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         })
         .map(|host| verify(host))
         .collect();
-    if let Some(bundle) = project.bundle().filter(|own| own.contents().is_some())
+    if let Some(bundle) = project
+        .bundle()
+        .filter(|bundle| bundle.contents().is_some())
         && !newcomers.is_empty()
     {
         verify_extras(bundle, &supply.release).await?;

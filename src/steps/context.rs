@@ -60,10 +60,10 @@ impl ClusterContext {
         Self { release, ..self }
     }
 
-    pub fn on(self, here: Arc<Member>) -> HostContext {
+    pub fn on(self, member: Arc<Member>) -> HostContext {
         HostContext {
             shared: self,
-            member: here,
+            member,
             transaction: None,
         }
     }
@@ -147,7 +147,7 @@ impl std::ops::Deref for HostContext {
     }
 }
 
-/// Whether this is a plan with no API to ask.
+/// Whether this is a plan, and no API server is there to ask.
 pub async fn is_blind(ctx: &ClusterContext) -> bool {
     let ask = || async { ctx.state.api.any_ready().await.is_ok() };
     ctx.is_plan() && (ctx.state.founding || !*ctx.state.api_answers.get_or_init(ask).await)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::certificates::Certificates;
 use super::context::{self, ClusterContext, HostContext};
 use super::encryption::{self, first_phase, reachable_goal};
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use super::{control_plane, published_cas, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::{hash, wait};
@@ -68,7 +68,7 @@ pub async fn run_some_pods(
             .task("run the control plane", Outcome::Unknown(reason.to_owned()));
         return Ok(());
     };
-    let guarded = Guarded {
+    let change = RoleChange {
         role: "control_plane",
         variables,
         components: pods,
@@ -76,8 +76,8 @@ pub async fn run_some_pods(
         certificates,
     };
     match seen {
-        Some(probes) => Box::pin(ctx.preview(guarded, ready(probes))).await,
-        None => ctx.converge(guarded).await,
+        Some(probes) => Box::pin(ctx.preview(change, ready(probes))).await,
+        None => ctx.converge(change).await,
     }
     .map(drop)
 }
@@ -114,16 +114,16 @@ async fn manifests(
     pods: &[Component],
     inputs: config::Inputs,
 ) -> Result<Option<Value>, Failure> {
-    let (here, state, cluster) = (&ctx.member, &ctx.state, ctx.cluster());
+    let (member, state, cluster) = (&ctx.member, &ctx.state, ctx.cluster());
     let release = ctx.release()?;
-    let programs = variables::files(release, here)?;
-    let program = programs
+    let binaries = variables::files(release, member)?;
+    let binary = binaries
         .into_iter()
         .find(|file| file.name == "kubeadm")
         .ok_or_else(|| Failure::new("the release has no kubeadm"))?;
     if ctx.is_plan()
         && (host_files.get(&layout::pki("ca.crt")).is_none()
-            || !artifacts::missing_files(&here.host, &[program])
+            || !artifacts::missing_files(&member.host, &[binary])
                 .await?
                 .is_empty())
     {
@@ -131,10 +131,10 @@ async fn manifests(
     }
     let settings = config::cluster(cluster, release, &state.membership, phase, Some(&inputs));
     let input = config::documents(&[
-        config::on_runtime(config::init(&here.record), ctx.cluster().runtime),
+        config::on_runtime(config::init(&member.record), ctx.cluster().runtime),
         settings,
     ]);
-    let mut manifests = kubeadm::manifests(&here.host, &program.staged_path(), &input).await?;
+    let mut manifests = kubeadm::manifests(&member.host, &binary.staged_path(), &input).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = &cluster.kubernetes.apiserver_files;
     let possible = [
@@ -156,7 +156,7 @@ async fn manifests(
 /// Makes sure of a ready API server, and gives the administrator's certificate its rights.
 pub async fn api(ctx: ClusterContext) -> Result<(), Failure> {
     if !ctx.is_plan() {
-        // Each control plane's own step has waited already, so only a passing fault is sat out.
+        // Each control plane's own step has waited already, so this only outlasts a passing fault.
         let answer = wait::until(
             ctx.timeout().min(std::time::Duration::from_secs(20)),
             || ctx.state.api.any_ready(),

@@ -2,7 +2,7 @@
 //!
 //! 1. The `control-plane` steps leave every API server able to read both forms.
 //! 2. `encryption-ready` withdraws the record of the last rewrite.
-//! 3. `encryption` restarts each server, in its turn, to write the wanted form.
+//! 3. `encryption` restarts the servers one at a time, to write the wanted form.
 //! 4. `secrets` rewrites the Secrets, and records that in the cluster. The record is beside
 //!    the data, so that it is right after a restore too.
 
@@ -43,7 +43,7 @@ pub fn first_phase(ctx: &ClusterContext, host: &Member) -> Option<Phase> {
     if ctx.state.founding && all_answered(ctx) {
         return Some(goal);
     }
-    let all = ctx.state.control_planes().map(|one| observed(one));
+    let all = ctx.state.control_planes().map(|host| observed(host));
     Some(Phase::first(observed(host), all))
 }
 

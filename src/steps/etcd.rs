@@ -1,11 +1,11 @@
-//! Running etcd on a host: as a founder, as a member already, or by taking a seat.
+//! Running etcd on a host: in a new cluster, as an existing member, or by joining as a learner.
 
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
 use super::context::{ClusterContext, HostContext};
 use super::membership_change::Verb;
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use super::state::{ClusterState, Member};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
@@ -23,7 +23,7 @@ fn has_data(host: &Member) -> bool {
 }
 
 /// The etcd hosts other than `name` that have data, and so may know the members.
-fn witnesses<'a>(state: &'a ClusterState, name: &str) -> Vec<&'a ssh::Host> {
+fn etcd_peers<'a>(state: &'a ClusterState, name: &str) -> Vec<&'a ssh::Host> {
     state
         .etcd_hosts()
         .filter(|other| other.record.name != name && has_data(other))
@@ -31,23 +31,23 @@ fn witnesses<'a>(state: &'a ClusterState, name: &str) -> Vec<&'a ssh::Host> {
         .collect()
 }
 
-pub fn role(first_start: Value) -> Guarded<'static> {
+pub fn role(first_start: Value) -> RoleChange<'static> {
     // Alone, a member cannot be healthy: `quorum` waits for all of them together.
-    Guarded {
+    RoleChange {
         role: "etcd",
         variables: json!({"etcd": {"first_start": first_start}}),
         components: &[Component::Etcd],
-        ..Guarded::default()
+        ..RoleChange::default()
     }
 }
 
-fn first_start(cluster_state: &ClusterState, state: &str, peers: String) -> Value {
-    json!({"peers": peers, "state": state, "token": cluster_state.membership.cluster_id})
+fn first_start(state: &ClusterState, initial: &str, peers: String) -> Value {
+    json!({"peers": peers, "state": initial, "token": state.membership.cluster_id})
 }
 
 /// Runs the role together with the certificates that the member lacks.
 async fn converge(ctx: &HostContext, first_start: Value) -> Result<bool, Failure> {
-    ctx.converge(Guarded {
+    ctx.converge(RoleChange {
         certificates: Certificates::of_etcd(ctx, ctx.renewal())?,
         ..role(first_start)
     })
@@ -56,7 +56,7 @@ async fn converge(ctx: &HostContext, first_start: Value) -> Result<bool, Failure
 
 /// Brings the member's certificates in line, and nothing else.
 pub async fn renew(ctx: &HostContext, renewal: pki::Renewal) -> Result<(), Failure> {
-    let renewing = ctx.converge(Guarded {
+    let renewing = ctx.converge(RoleChange {
         variables: json!({"only_certificates": true}),
         certificates: Certificates::of_etcd(ctx, renewal)?,
         ..role(Value::Null)
@@ -77,27 +77,27 @@ pub async fn member(ctx: HostContext) -> Result<(), Failure> {
 }
 
 async fn run_member(ctx: &HostContext) -> Result<bool, Failure> {
-    let (here, state) = (&ctx.member, &ctx.state);
-    if has_data(here) && health::etcd(&here.host).await.is_ok() {
+    let (member, state) = (&ctx.member, &ctx.state);
+    if has_data(member) && health::etcd(&member.host).await.is_ok() {
         return converge(ctx, Value::Null).await;
     }
-    let etcd_members = etcd::etcd_members(witnesses(state, &here.record.name))
+    let members = etcd::etcd_members(etcd_peers(state, &member.record.name))
         .await
         .ok()
-        .map(|(_, etcd_members)| etcd_members);
-    let seated = |etcd_members: &[EtcdMember]| {
-        etcd_members
+        .map(|(_, members)| members);
+    let is_listed = |members: &[EtcdMember]| {
+        members
             .iter()
-            .any(|etcd_member| etcd_member.is_at(&here.record.etcd_peer_url()))
+            .any(|entry| entry.is_at(&member.record.etcd_peer_url()))
     };
     let is_replaced = (ctx.run.request.as_ref())
-        .is_some_and(|request| request.verb == Verb::Replace && request.names(&here.record.name));
-    match etcd_members {
+        .is_some_and(|request| request.verb == Verb::Replace && request.names(&member.record.name));
+    match members {
         // Its data is from a member that is gone, or is given up because it does not run on it.
-        Some(etcd_members) if is_replaced || !seated(&etcd_members) => {
+        Some(members) if is_replaced || !is_listed(&members) => {
             join_as_learner(ctx).await.map(|()| true)
         }
-        _ if has_data(here) => converge(ctx, Value::Null).await,
+        _ if has_data(member) => converge(ctx, Value::Null).await,
         None if state.founding => {
             let peers = membership::founders(&state.membership);
             converge(ctx, first_start(state, "new", peers)).await
@@ -108,9 +108,9 @@ async fn run_member(ctx: &HostContext) -> Result<bool, Failure> {
 
 /// Joins a running etcd as a learner, which cannot cost it its quorum, and is then promoted.
 async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
-    let (here, state) = (&ctx.member, &ctx.state);
-    let (member, peer_url) = (&here.record, here.record.etcd_peer_url());
-    let others = witnesses(state, &member.name);
+    let (member, state) = (&ctx.member, &ctx.state);
+    let (record, peer_url) = (&member.record, member.record.etcd_peer_url());
+    let others = etcd_peers(state, &record.name);
     if others.is_empty() {
         return Err(Failure::new("no host that answered holds etcd's data").with_help(NO_QUORUM));
     }
@@ -118,8 +118,8 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
     let changes = [
         format!("save a snapshot at {} on a member", etcd::SAFETY_SNAPSHOT),
         format!(
-            "add {} to etcd as a learner, in place of any seat that it had, then promote it",
-            member.name
+            "add {} to etcd as a learner, in place of any earlier member at its address, then promote it",
+            record.name
         ),
     ];
     let report = || {
@@ -138,57 +138,56 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
     });
     let no_quorum =
         |why: String| Failure::new(format!("etcd has no quorum: {why}")).with_help(NO_QUORUM);
-    let (witness, _) = ctx
+    let (voter, _) = ctx
         .waiting("etcd's quorum", async { listed.await.map_err(no_quorum) })
         .await?;
-    ctx.step.hold(&ctx.run.pools.keepers).await?;
+    ctx.step.hold(&ctx.run.pools.control_plane).await?;
     ctx.await_quorum(&[Component::Etcd]).await?;
     ctx.step.progress(task);
-    etcd::snapshot(witness, etcd::SAFETY_SNAPSHOT).await?;
+    etcd::snapshot(voter, etcd::SAFETY_SNAPSHOT).await?;
     let set_aside = etcd::stop::etcd_then(sh!(
         r#"[ ! -e {data} ] || mv -T {data} {data}".before-$(date +%Y%m%dT%H%M%S)""#,
         data = layout::ETCD_DATA
     ));
     ctx.shell("setting old etcd data aside", set_aside).await?;
 
-    let seated = wait::until(ctx.timeout(), || async {
-        let (witness, etcd_members) = etcd::etcd_members(others.clone()).await?;
-        let Some(next) = membership::towards_membership(&etcd_members, &peer_url) else {
-            return Ok(etcd_members);
+    let added = wait::until(ctx.timeout(), || async {
+        let (voter, members) = etcd::etcd_members(others.clone()).await?;
+        let Some(next) = membership::towards_membership(&members, &peer_url) else {
+            return Ok(members);
         };
-        etcd::run(witness, &next.script(member)).await?;
+        etcd::run(voter, &next.script(record)).await?;
         Err("the list of members is still changing".to_owned())
     });
-    let etcd_members = seated
+    let members = added
         .await
         .map_err(|why| Failure::new(format!("etcd did not add the member: {why}")).in_task(task))?;
     let peers = membership::initial_cluster(
-        &etcd_members,
-        member.etcd.as_deref().unwrap_or_default(),
+        &members,
+        record.etcd.as_deref().unwrap_or_default(),
         &peer_url,
     );
     converge(ctx, first_start(state, "existing", peers)).await?;
     state
-        .health(here)
+        .health(member)
         .wait(&[Component::Etcd], ctx.timeout())
         .await?;
-    promote(ctx, here).await?;
+    promote(ctx, member).await?;
     report();
     Ok(())
 }
 
 /// Makes the host a voter. etcd refuses until the learner has caught up.
 pub async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failure> {
-    let member = &learner.record;
+    let record = &learner.record;
     let promoted = wait::until(ctx.timeout(), || async {
-        let (witness, etcd_members) =
-            etcd::etcd_members(witnesses(&ctx.state, &member.name)).await?;
-        match etcd_members
+        let (voter, members) = etcd::etcd_members(etcd_peers(&ctx.state, &record.name)).await?;
+        match members
             .iter()
-            .find(|etcd_member| etcd_member.is_at(&member.etcd_peer_url()))
+            .find(|entry| entry.is_at(&record.etcd_peer_url()))
         {
-            Some(etcd_member) if etcd_member.learner => {
-                etcd::run(witness, &Move::Promote(etcd_member.id).script(member)).await?;
+            Some(entry) if entry.learner => {
+                etcd::run(voter, &Move::Promote(entry.id).script(record)).await?;
                 Err("it is still a learner".to_owned())
             }
             Some(_) => Ok(()),
@@ -197,7 +196,7 @@ pub async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failu
     });
     promoted
         .await
-        .map_err(|why| Failure::new(format!("etcd did not promote {}: {why}", member.name)))
+        .map_err(|why| Failure::new(format!("etcd did not promote {}: {why}", record.name)))
 }
 
 /// The step of `apply` that keeps an etcd host's timer as the file describes it.

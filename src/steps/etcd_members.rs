@@ -1,4 +1,4 @@
-//! Reaching etcd's members with no API.
+//! Reaching etcd's members over SSH, without the Kubernetes API.
 
 use futures::future::join_all;
 
@@ -10,7 +10,7 @@ use crate::cluster::etcd::state::{self, State};
 use crate::host::membership::MemberRecord;
 use crate::ssh;
 
-/// The way to each of the roster's etcd hosts.
+/// The way to each of the cluster's etcd hosts.
 pub struct Members {
     /// By node name: the connection, or why there is none.
     pub hosts: Vec<(String, Result<ssh::Host, String>)>,

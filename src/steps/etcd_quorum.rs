@@ -1,4 +1,4 @@
-//! etcd as a whole: waiting for the members that a run has started, and answering for the rest.
+//! etcd as a whole: waiting for the members that a run has started, and checking the rest.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -86,7 +86,7 @@ fn down<'a>(
     quorum: &'a Quorum,
     excused: &BTreeSet<String>,
 ) -> Vec<(&'a str, State)> {
-    let is_leaving = |name: &str| ctx.state.leavers.iter().any(|one| one.name == name);
+    let is_leaving = |name: &str| ctx.state.leavers.iter().any(|leaver| leaver.name == name);
     let voters = quorum
         .voters
         .iter()
@@ -103,26 +103,26 @@ async fn check(
     ctx: &ClusterContext,
     excused: &BTreeSet<String>,
 ) -> Result<Vec<EtcdMember>, Failure> {
-    let (cluster_state, leavers) = (&ctx.state, &ctx.state.leavers);
+    let (cluster, leavers) = (&ctx.state, &ctx.state.leavers);
     let deadline = wait::deadline(PASSING_FAULT.min(ctx.timeout()));
-    let (quorum, etcd_members) = loop {
-        let (quorum, etcd_members) = quorum::observe_etcd(cluster_state, leavers).await;
+    let (quorum, members) = loop {
+        let (quorum, members) = quorum::observe_etcd(cluster, leavers).await;
         let is_whole = quorum.takes_writes().is_ok() && down(ctx, &quorum, excused).is_empty();
         if is_whole || quorum.alarm.is_some() || Instant::now() >= deadline {
-            break (quorum, etcd_members);
+            break (quorum, members);
         }
         sleep(wait::LONGEST_PAUSE).await;
     };
     quorum.takes_writes()?;
     for (name, state) in down(ctx, &quorum, excused) {
-        let help = match cluster_state.membership.member(name) {
+        let help = match cluster.membership.member(name) {
             Some(_) => format!("bring it back, or run `provision node remove {name}`"),
             None => format!("bring it back, or run `etcdctl member remove {name}` on an etcd host"),
         };
         ctx.step
             .fault(Failure::new(format!("the etcd member {name} {state}")).with_help(help));
     }
-    Ok(etcd_members)
+    Ok(members)
 }
 
 /// The closing step of a command that has no step `quorum`, or has changed hosts since.
@@ -181,16 +181,15 @@ pub async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
         failed.extend(names.filter(|name| !steps.contains_key(name)));
         failed
     };
-    let etcd_members = ctx
+    let members = ctx
         .waiting("etcd's quorum", Box::pin(check(&ctx, &excused)))
         .await?;
-    for etcd_member in &etcd_members {
-        let is_at = |member: &crate::host::membership::MemberRecord| {
-            etcd_member.is_at(&member.etcd_peer_url())
-        };
+    for entry in &members {
+        let is_at =
+            |member: &crate::host::membership::MemberRecord| entry.is_at(&member.etcd_peer_url());
         let leaving = ctx.state.leavers.iter().flat_map(|leaver| &leaver.record);
         match state.etcd_hosts().find(|host| is_at(&host.record)) {
-            Some(host) if etcd_member.learner && host.survey.has_etcd_data() => {
+            Some(host) if entry.learner && host.survey.has_etcd_data() => {
                 let change = Change::new(format!("promote etcd's learner {}", host.record.name));
                 ctx.change("promote a learner", vec![change], promote(&ctx, host))
                     .await?;
@@ -198,8 +197,8 @@ pub async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
             None if !state.membership.etcd_hosts().chain(leaving).any(is_at) => {
                 ctx.step.warn(format!(
                     "etcd has a member that provision did not add: {} at {}",
-                    etcd_member.name,
-                    etcd_member.peer_urls.join(", ")
+                    entry.name,
+                    entry.peer_urls.join(", ")
                 ));
             }
             _ => {}

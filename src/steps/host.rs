@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::certificates::{Certificates, KubeletCredentials};
 use super::context::HostContext;
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use super::variables;
 use crate::ansible::template::to_yaml;
 use crate::base::event::{Change, Failure};
@@ -137,7 +137,7 @@ pub async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
         "credentials": credentials.variables(),
         "has_credentials": has_credentials,
     }});
-    ctx.converge(Guarded {
+    ctx.converge(RoleChange {
         role: "kubelet",
         variables,
         components: &[Component::Kubelet],
@@ -203,15 +203,20 @@ pub async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
         member.pod_block,
         ctx.member.survey.facts.address(member.address),
     ) else {
-        return Err(Failure::new("the node has no pod block or no address"));
+        return Err(Failure::new("the node has no pod CIDR or no address"));
     };
     let peers = bridge::peers(member, &ctx.state.membership, settings.encapsulation);
-    let ipv6 = member.ipv6.zip(settings.ipv6).map(|(own, ranges)| {
-        let link = ctx.member.survey.facts.address(own.address).unwrap_or(link);
+    let ipv6 = member.ipv6.zip(settings.ipv6).map(|(node, ranges)| {
+        let link = ctx
+            .member
+            .survey
+            .facts
+            .address(node.address)
+            .unwrap_or(link);
         json!({
             "pods": ranges.pods,
-            "block": own.pod_block,
-            "gateway": addresses::gateway(own.pod_block),
+            "block": node.pod_block,
+            "gateway": addresses::gateway(node.pod_block),
             "device": link.device,
         })
     });
@@ -239,12 +244,12 @@ pub async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
             ctx.shell("checking the pod network", check).await?
         }
         false => {
-            ctx.shell("laying the pod network", sh!("{} apply", POD_NETWORK))
+            ctx.shell("setting up the pod network", sh!("{} apply", POD_NETWORK))
                 .await?
         }
     };
     ctx.step.task(
-        "lay the pod network",
+        "set up the pod network",
         crate::base::event::Outcome::of(differences.lines().map(Change::new)),
     );
     Ok(())

@@ -24,15 +24,15 @@ const PATCH_ATTEMPTS: usize = 10;
 pub type SharedToken = Arc<OnceCell<Token>>;
 
 pub async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure> {
-    let (here, state, cluster) = (&ctx.member, &ctx.state, ctx.cluster());
+    let (member, state, cluster) = (&ctx.member, &ctx.state, ctx.cluster());
     let joining = async {
-        if kubeadm::has_joined(&here.host).await? {
+        if kubeadm::has_joined(&member.host).await? {
             return Ok(());
         }
         if !addresses::balances_locally(cluster) {
-            Box::pin(super::kube_vip::await_address(&ctx, &[here])).await?;
+            Box::pin(super::kube_vip::await_address(&ctx, &[member])).await?;
         }
-        Box::pin(node::check_admission(&state.api, &here.record.name)).await?;
+        Box::pin(node::check_admission(&state.api, &member.record.name)).await?;
         let token = token
             .get_or_try_init(|| async { Token::generate() })
             .await?;
@@ -49,32 +49,35 @@ pub async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure>
         );
         // A wiped host leaves its Node behind, and kubeadm refuses to join under a name in use.
         // A killed run may have claimed the host since, and a restore makes the Node Ready again.
-        let path = node::path(&here.record.name);
+        let path = node::path(&member.record.name);
         let in_use = (state.api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok());
-        if in_use || here.survey.identity.is_none() {
+        if in_use || member.survey.identity.is_none() {
             state.api.delete(&path).await?;
         }
         kubeadm::join_on(
             ctx.cluster().runtime,
-            &here.host,
-            &here.record,
-            &Declared::of(&here.machine, None).taints,
+            &member.host,
+            &member.record,
+            &Declared::of(&member.machine, None).taints,
             &discovery,
         )
         .await?;
         state
-            .health(here)
+            .health(member)
             .wait(&[Component::Kubelet], ctx.timeout())
             .await
     };
-    let changes = Vec::from_iter((!here.survey.joined()).then(|| Change::new("run kubeadm join")));
+    let changes =
+        Vec::from_iter((!member.survey.joined()).then(|| Change::new("run kubeadm join")));
     ctx.change("join the cluster", changes, joining).await
 }
 
 pub async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<(), Failure> {
-    let (api, own, task) = (&ctx.state.api, token.get(), "delete join tokens");
+    let (api, current, task) = (&ctx.state.api, token.get(), "delete join tokens");
     // With the API down nothing can be deleted, and another step has said so. Tokens expire.
-    if (ctx.is_plan() && ctx.state.founding) || (own.is_none() && api.any_ready().await.is_err()) {
+    if (ctx.is_plan() && ctx.state.founding)
+        || (current.is_none() && api.any_ready().await.is_err())
+    {
         return Ok(());
     }
     let in_task = |failure: Failure| failure.in_task(task);
@@ -85,20 +88,20 @@ pub async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<()
     let names = token::names(&ours, &[token::DESCRIPTION]);
     let left = names
         .iter()
-        .filter(|name| own.is_none_or(|own| own.name() != **name));
+        .filter(|name| current.is_none_or(|current| current.name() != **name));
     let changes = left.map(|name| Change::new(format!("delete {name}, which an earlier run left")));
     ctx.step.task(task, Outcome::of(changes));
     Ok(())
 }
 
-/// Gives the Node its labels, taints and pod block, and waits until it is Ready.
+/// Gives the Node its labels, taints and pod CIDR, and waits until it is Ready.
 pub async fn node(ctx: HostContext) -> Result<(), Failure> {
-    let (here, api, task) = (&ctx.member, &ctx.state.api, "label and taint the node");
+    let (member, api, task) = (&ctx.member, &ctx.state.api, "label and taint the node");
     let (path, declared) = (
-        node::path(&here.record.name),
+        node::path(&member.record.name),
         Declared {
-            pod_block6: here.record.ipv6.map(|own| own.pod_block),
-            ..Declared::of(&here.machine, here.record.pod_block)
+            pod_block6: member.record.ipv6.map(|ipv6| ipv6.pod_block),
+            ..Declared::of(&member.machine, member.record.pod_block)
         },
     );
     let (on_new_node, _) = declared.patch(&json!({}));
@@ -107,7 +110,7 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
     }
     let mut found = api.get(&path).await?;
     // A kubelet registers only when it starts.
-    if found.is_none() && here.survey.joined() && !ctx.state.founding {
+    if found.is_none() && member.survey.joined() && !ctx.state.founding {
         let restart = async {
             ctx.shell("restarting the kubelet", sh!("systemctl restart kubelet"))
                 .await
@@ -131,7 +134,7 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
         );
         match found.as_ref().map(node::ready) {
             Some(Err(why)) => ctx.step.warn(format!("the node is not Ready: {why}")),
-            Some(Ok(())) => drop(ctx.run.ready_nodes().insert(here.record.name.clone())),
+            Some(Ok(())) => drop(ctx.run.ready_nodes().insert(member.record.name.clone())),
             None => {}
         }
         return Box::pin(lift_cordon(&ctx, &found.unwrap_or_default())).await;
@@ -150,7 +153,7 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
         .await
     };
     if found.is_none() && !ctx.state.founding {
-        Box::pin(node::check_admission(api, &here.record.name)).await?;
+        Box::pin(node::check_admission(api, &member.record.name)).await?;
     }
     let mut attempts = 1..PATCH_ATTEMPTS;
     let (changes, node) = loop {
@@ -182,7 +185,7 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
         watch("the node to be Ready", ready).await?;
     }
     Box::pin(lift_cordon(&ctx, &node)).await?;
-    ctx.run.ready_nodes().insert(here.record.name.clone());
+    ctx.run.ready_nodes().insert(member.record.name.clone());
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::context::{ClusterContext, HostContext};
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use super::state::Member;
 use crate::addons::catalogue::kube_vip::{self, KubeVip};
 use crate::base::event::{Failure, Outcome};
@@ -19,21 +19,21 @@ use crate::host::membership::Membership;
 const ROLE: &str = "kube_vip";
 
 pub async fn pod(ctx: HostContext) -> Result<(), Failure> {
-    let (cluster, here) = (ctx.cluster(), &ctx.member);
+    let (cluster, member) = (ctx.cluster(), &ctx.member);
     let Some((vip, declared)) = cluster.entry::<KubeVip>() else {
-        if here.survey.facts.has(layout::KUBE_VIP_SCRIPT) {
+        if member.survey.facts.has(layout::KUBE_VIP_SCRIPT) {
             ctx.run_role(ROLE, json!({"vip": null})).await?;
         }
         return Ok(());
     };
-    let manifest = kube_vip::manifest(cluster, &here.record, &here.survey.facts)
+    let manifest = kube_vip::manifest(cluster, &member.record, &member.survey.facts)
         .map_err(|problems| Failure::new(problems.to_string()))?;
-    ctx.converge(Guarded {
+    ctx.converge(RoleChange {
         role: ROLE,
         variables: json!({"vip": {"address": vip.address, "manifest": manifest}}),
         components: &[Component::KubeVip],
         comes_up: declared.policy.wait,
-        ..Guarded::default()
+        ..RoleChange::default()
     })
     .await
     .map(drop)
@@ -42,12 +42,16 @@ pub async fn pod(ctx: HostContext) -> Result<(), Failure> {
 /// Passes once one of `hosts` finds an API server of this cluster at kube-vip's address.
 pub async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Result<(), Failure> {
     let entry = ctx.cluster().entry::<KubeVip>();
-    let Some((vip, declared)) = entry.filter(|(_, own)| own.policy.wait && !ctx.is_plan()) else {
+    let Some((vip, declared)) = entry.filter(|(_, addon)| addon.policy.wait && !ctx.is_plan())
+    else {
         return Ok(());
     };
     let address = vip.address;
     let answers = wait::until(declared.policy.timeout.unwrap_or(ctx.timeout()), || async {
-        let answers = join_all(Vec::from_iter(hosts.iter().map(|one| serves(one, address)))).await;
+        let answers = join_all(Vec::from_iter(
+            hosts.iter().map(|host| serves(host, address)),
+        ))
+        .await;
         let first = answers.into_iter().reduce(Result::or);
         first.unwrap_or_else(|| Err("no control plane answers".to_owned()))
     });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::membership_change::{Leaver, Remains, Request, Verb};
+use super::membership_change::{HostState, Leaver, Request, Verb};
 use super::project::identity::{Answer, Surveys};
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::run::Run;
@@ -56,12 +56,12 @@ fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
     else {
         return Ok(());
     };
-    let own = [
+    let names = [
         member.name.clone(),
         member.address.to_string(),
         member.access.to_string(),
     ];
-    if own
+    if names
         .iter()
         .any(|host| endpoint.to_string().starts_with(&format!("{host}:")))
     {
@@ -167,7 +167,7 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, membership: &Membership, step: 
     }
 }
 
-/// The surveys that preflight is to judge: without removed hosts, and with the roster as it will
+/// The surveys that preflight is to judge: without removed hosts, and with the membership as it will
 /// be once the leavers have gone. Also gives those.
 pub async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Failure> {
     let mut surveys = run.surveys()?.clone();
@@ -199,7 +199,7 @@ pub async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Fai
     Ok((surveys, leavers))
 }
 
-/// A login for a member that the inventory does not list: what all the listed hosts have in common.
+/// SSH settings for a member that the inventory does not list: what all the listed hosts have in common.
 pub fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
     fn shared<T: Clone + Default + PartialEq>(listed: &[&Target], part: fn(&Target) -> &T) -> T {
         let mut parts = listed.iter().map(|target| part(target));
@@ -229,19 +229,24 @@ pub fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
     }
 }
 
-pub async fn locate(run: &Run, surveys: &Surveys, membership: &Membership, name: &str) -> Remains {
+pub async fn locate(
+    run: &Run,
+    surveys: &Surveys,
+    membership: &Membership,
+    name: &str,
+) -> HostState {
     let (project, survey) = (&run.project, surveys.get(name));
     if let Some(why) = run.silent().get(name) {
-        return Remains::Silent(why.clone());
+        return HostState::Silent(why.clone());
     }
     let member = match (survey, membership.member(name)) {
         (Some(survey), _) if survey.identity.is_some() => {
-            return Remains::Answers(survey.host().clone());
+            return HostState::Answers(survey.host().clone());
         }
         (Some(survey), Some(member)) if survey.facts.address(member.address).is_some() => {
-            return Remains::Wiped;
+            return HostState::Wiped;
         }
-        (_, None) => return Remains::Wiped,
+        (_, None) => return HostState::Wiped,
         // It has left the inventory, or the inventory has given its name to another machine.
         (_, Some(member)) => member,
     };
@@ -258,9 +263,9 @@ pub async fn locate(run: &Run, surveys: &Surveys, membership: &Membership, name:
     let host = ssh::Connector::new(cluster.ssh.clone()).host(login);
     let answer = Answer::of(host).await;
     match answer.map(|answer| answer.identify(Some(&membership.cluster_id), name)) {
-        Ok(Ok(found)) if found.identity.is_some() => Remains::Answers(found.host().clone()),
-        Ok(_) => Remains::Wiped,
-        Err(failure) => Remains::Silent(failure.message.clone()),
+        Ok(Ok(found)) if found.identity.is_some() => HostState::Answers(found.host().clone()),
+        Ok(_) => HostState::Wiped,
+        Err(failure) => HostState::Silent(failure.message.clone()),
     }
 }
 
@@ -269,7 +274,7 @@ impl Leaver {
         Self {
             name: name.to_owned(),
             record: membership.member(name).cloned(),
-            remains: locate(run, surveys, membership, name).await,
+            host_state: locate(run, surveys, membership, name).await,
             memberships: None,
         }
     }

@@ -1,12 +1,12 @@
-//! A host that is to leave: finding its machine, and what that machine holds.
+//! What a `node` command asks for, and the hosts that it takes out.
 
 use std::time::Duration;
 
 use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 
-/// What is left of the machine that joined under the name.
-pub enum Remains {
+/// The state of the machine that joined under a leaver's name.
+pub enum HostState {
     /// It answers, and says that it is this node of this cluster.
     Answers(ssh::Host),
     /// What answers in its place holds nothing of it.
@@ -16,22 +16,22 @@ pub enum Remains {
 
 pub struct Leaver {
     pub name: String,
-    /// `None` once the roster has dropped it.
+    /// `None` once the membership has dropped it.
     pub record: Option<MemberRecord>,
-    pub remains: Remains,
-    /// The rosters to record before and after it leaves. In the first it is both member and removed.
+    pub host_state: HostState,
+    /// The memberships to record before and after it leaves. In the first it is both member and removed.
     pub memberships: Option<[Membership; 2]>,
 }
 
 impl Leaver {
     pub fn host(&self) -> Option<&ssh::Host> {
-        match &self.remains {
-            Remains::Answers(host) => Some(host),
+        match &self.host_state {
+            HostState::Answers(host) => Some(host),
             _ => None,
         }
     }
 
-    /// Takes it out of `roster`, and notes the two stages of that.
+    /// Takes it out of `membership`, and notes the two stages of that.
     pub fn strike_from(&mut self, membership: &mut Membership) {
         if self.record.is_none() {
             return;
@@ -47,28 +47,20 @@ impl Leaver {
     /// What whoever gets hold of its disk can use.
     pub fn credentials(&self) -> Option<String> {
         let member = self.record.as_ref()?;
-        let host_files = [
+        let secrets = [
             (
                 member.control_plane,
-                "the keys of the Kubernetes and front proxy authorities, the key that signs service account tokens, any key that encrypts Secrets, an administrator's kubeconfig",
+                "the keys of the Kubernetes and front proxy CAs, the key that signs service account tokens, any key that encrypts Secrets, an administrator's kubeconfig",
             ),
-            (
-                member.is_control_plane_or_etcd(),
-                "the key of etcd's authority",
-            ),
+            (member.is_control_plane_or_etcd(), "the key of etcd's CA"),
             (member.etcd.is_some(), "etcd's data with every Secret"),
             (
                 member.is_node(),
                 "its kubelet's certificate, with which it can register again",
             ),
         ];
-        let host_files = host_files.into_iter().filter(|(holds, _)| *holds);
-        Some(
-            host_files
-                .map(|(_, what)| what)
-                .collect::<Vec<_>>()
-                .join(", "),
-        )
+        let secrets = secrets.into_iter().filter(|(holds, _)| *holds);
+        Some(secrets.map(|(_, what)| what).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -94,6 +86,6 @@ impl Request {
     }
 
     pub fn names(&self, name: &str) -> bool {
-        self.names.iter().any(|own| own == name)
+        self.names.iter().any(|named| named == name)
     }
 }

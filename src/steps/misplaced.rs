@@ -30,15 +30,15 @@ fn find(member: &MemberRecord, survey: &Survey) -> (Vec<String>, BTreeSet<Part>)
 }
 
 fn describe(paths: &[String], exposed: &BTreeSet<Part>) -> String {
-    let host_files = format!(
+    let holds = format!(
         "the host holds {}, which its role does not call for",
         paths.join(", ")
     );
     let parts = Vec::from_iter(exposed.iter().map(|part| part.name())).join(",");
     match exposed.is_empty() {
-        true => host_files,
+        true => holds,
         false => format!(
-            "{host_files}. Anyone with root there may have a copy: rotate with `provision certs rotate-ca --only {parts}`"
+            "{holds}. Anyone with root there may have a copy: rotate with `provision certs rotate-ca --only {parts}`"
         ),
     }
 }

@@ -1,4 +1,4 @@
-//! The work of each step. The order is in the workflows that use them.
+//! The work of each step. The order is in `commands`.
 
 pub mod access;
 pub mod addons;

@@ -1,4 +1,4 @@
-//! The short way through a run that has nothing to change.
+//! The fast path for a run that has nothing to change.
 //!
 //! Steps wait for each other only because of what they change. So the step `compare` first plans
 //! them all at once. If each finds its part as it should be, that is their result. At the first
@@ -42,7 +42,7 @@ impl NoChangeCheck {
         })
     }
 
-    /// The step that all the others must come after. A run without it goes the long way.
+    /// The step that all the others must come after. Without it, all steps run in order.
     pub fn add_comparison(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         let work = with(self, |ctx, check| check.compare(ctx));
         steps.on_cluster("compare", work, [after])
@@ -99,7 +99,7 @@ impl NoChangeCheck {
             return Ok(());
         }
         plan.state.get_or_init(|| state.clone());
-        let _sharing = Vec::from_iter(state.present.values().map(|one| one.host.gather()));
+        let _sharing = Vec::from_iter(state.present.values().map(|member| member.host.gather()));
         let planned = unchanged(graph, ctx.step.forks());
         tokio::select! {
             found = planned => if let Some(tasks) = found {

@@ -25,9 +25,9 @@ pub fn library(config: &Config) -> Library {
 
 /// `folder` is `playbook_dir`.
 pub fn fleet(estate: &Estate, folder: &Path) -> Fleet {
-    let (own, connector) = (estate.clone(), Connector::new(estate.ssh.clone()));
+    let (hosts, connector) = (estate.clone(), Connector::new(estate.ssh.clone()));
     let connections = Connections::new(connector, move |name, scope| {
-        let connection = own.connection(name, Some(scope))?;
+        let connection = hosts.connection(name, Some(scope))?;
         Ok((connection.target, connection.is_local))
     });
     let (inventory, templar) = (estate.inventory.clone(), estate.templar.clone());

@@ -1,4 +1,4 @@
-//! A pod network that is not `bridge`: making room for it on a host, and waiting for it.
+//! A CNI plugin other than `bridge`: making room for it on a host, and waiting for it.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub async fn prepare(ctx: &HostContext) -> Result<(), Failure> {
     let variables = json!({"network": {
         "plugin": network.plugin,
         "pods": network.pods,
-        "pods_ipv6": network.ipv6.map(|own| own.pods.to_string()).unwrap_or_default(),
+        "pods_ipv6": network.ipv6.map(|ipv6| ipv6.pods.to_string()).unwrap_or_default(),
     }});
     ctx.run_role("pod_network", variables).await
 }
@@ -46,7 +46,10 @@ pub async fn await_ready(
     let configured =
         sh!("ls /etc/cni/net.d 2>/dev/null | grep -E '\\.(conf|conflist|json)$' || true");
     let is_due = plugin::is_awaited(ctx.cluster())
-        || !(ctx.shell("looking for a pod network", configured).await?).is_empty();
+        || !(ctx
+            .shell("looking for a CNI configuration", configured)
+            .await?)
+            .is_empty();
     // Once for all nodes, since it lists them all.
     let shared_answer = lacks_network.get_or_try_init(|| is_missing(ctx));
     let limit = match is_due {
@@ -59,7 +62,7 @@ pub async fn await_ready(
         match api.watch_until(&path, limit, node::ready).await {
             Err(why) if is_due => Err(Failure::new(format!("the node is not Ready: {why}"))
                 .with_help(format!(
-                    "see the pod network's pod on this node, and `journalctl -u {}`",
+                    "see the CNI plugin's pod on this node, and `journalctl -u {}`",
                     ctx.cluster().runtime.unit()
                 ))),
             end => Ok(end.is_ok()),

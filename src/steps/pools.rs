@@ -1,4 +1,4 @@
-//! Whose turn it is to be disturbed.
+//! The limits on how many hosts a rolling restart disrupts at once.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use crate::host::membership::MemberRecord;
 
 pub struct RollingPools {
     /// Control plane and etcd hosts: one at a time.
-    pub keepers: Pool,
+    pub control_plane: Pool,
     pub workers: Pool,
     /// By change: whether a host has come through it. Until then, hosts go singly.
     pub proven: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<bool>>>>,
@@ -28,7 +28,7 @@ impl RollingPools {
             .filter(|machine| !machine.control_plane && !machine.etcd)
             .count();
         Self {
-            keepers: Pool::new("control plane and etcd", 1),
+            control_plane: Pool::new("control plane and etcd", 1),
             workers: Pool::new("workers", cluster.max_unavailable.of(workers)),
             proven: Mutex::default(),
             halted: CancellationToken::new(),
@@ -37,7 +37,7 @@ impl RollingPools {
 
     pub fn pool_of(&self, member: &MemberRecord) -> &Pool {
         match member.is_control_plane_or_etcd() {
-            true => &self.keepers,
+            true => &self.control_plane,
             false => &self.workers,
         }
     }

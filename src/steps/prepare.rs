@@ -13,7 +13,7 @@ use crate::host::system::packages::{self, Family};
 use crate::host::system::proxy;
 use crate::sh;
 
-const PROGRAMS: &str = "/opt/provision/bin";
+const BINARIES: &str = "/opt/provision/bin";
 
 pub async fn system(ctx: HostContext) -> Result<(), Failure> {
     Box::pin(super::access::after_roles(&ctx)).await?;
@@ -32,10 +32,10 @@ pub async fn system(ctx: HostContext) -> Result<(), Failure> {
     Box::pin(selinux(&ctx)).await
 }
 
-/// What the runtime's `unit` needs of the system, once its programs are on the host.
+/// What the runtime's `unit` needs of the system, once its binaries are on the host.
 pub async fn for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
     if has_selinux(ctx) {
-        relabel(ctx, "label the programs", &["-R", PROGRAMS], &[]).await?;
+        relabel(ctx, "label the binaries", &["-R", BINARIES], &[]).await?;
     }
     super::access::proxy_for_runtime(ctx, unit).await
 }
@@ -89,7 +89,7 @@ async fn selinux(ctx: &HostContext) -> Result<(), Failure> {
         return Ok(());
     }
     let facts = &ctx.member.survey.facts;
-    let mut folders = vec![PROGRAMS];
+    let mut folders = vec![BINARIES];
     if ctx.member.record.is_node() {
         let variables = json!({"selinux": {
             // `install_packages` has seen to it on this family.

@@ -161,9 +161,9 @@ async fn remove_rules_by_pod(ctx: &HostContext, image: &str) -> Result<(), Failu
     let ended = api.watch_until(&path, ctx.timeout(), has_ended).await;
     api.delete(&path).await?;
     let pod = ended.map_err(|why| Failure::new(format!("kube-proxy --cleanup: {why}")))?;
-    let said = text(&pod, "/status/containerStatuses/0/state/terminated/message");
+    let message = text(&pod, "/status/containerStatuses/0/state/terminated/message");
     match text(&pod, "/status/phase") {
         "Succeeded" => Ok(()),
-        _ => Err(Failure::new("kube-proxy --cleanup failed").with_output(said.to_owned())),
+        _ => Err(Failure::new("kube-proxy --cleanup failed").with_output(message.to_owned())),
     }
 }

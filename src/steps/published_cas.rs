@@ -1,4 +1,4 @@
-//! The copies of the authorities that the cluster keeps in its API, and never corrects by itself.
+//! The copies of the CAs that the cluster keeps in its API, and never corrects by itself.
 
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
 pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
-    let (api, trust, task) = (&ctx.state.api, &ctx.state.trust, "publish the authorities");
+    let (api, trust, task) = (&ctx.state.api, &ctx.state.trust, "publish the CAs");
     let has_rotated = trust.rotation.file().is_some();
     if !has_rotated || context::plan_is_blind(&ctx, task, Vec::new()).await {
         return Ok(());
@@ -38,7 +38,7 @@ pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
             .as_ref()
             .map_or("", |all| text(all, &format!("/data/{field}")));
         let (gone, kept): (Vec<_>, Vec<_>) =
-            pem::certificates(listed).partition(|own| dropped.contains(own));
+            pem::certificates(listed).partition(|ca| dropped.contains(ca));
         patches.extend((!gone.is_empty()).then(|| (AUTHENTICATION, field, kept.concat())));
     }
     let changes = patches.iter().map(|(path, field, _)| {
@@ -54,7 +54,7 @@ pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
     ctx.change(task, changes.collect(), patching).await
 }
 
-/// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the authority only once.
+/// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the CA only once.
 pub async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
     mark_workloads(&ctx).await?;
     if !ctx.is_plan() {
@@ -64,7 +64,7 @@ pub async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
     services::rollouts(ctx).await
 }
 
-/// A backup from before a rotation brings back pods that start with the dropped authority.
+/// A backup from before a rotation brings back pods that start with the dropped CA.
 /// A bare snapshot does not say which it had.
 pub async fn after_restore(ctx: ClusterContext, ca_then: Option<String>) -> Result<(), Failure> {
     let trust = &ctx.state.trust;
@@ -74,18 +74,18 @@ pub async fn after_restore(ctx: ClusterContext, ca_then: Option<String>) -> Resu
     };
     if may_differ && mark_workloads(&ctx).await? {
         ctx.step.warn(
-            "the backup may be older than the cluster's authority: restart your workloads that use the API",
+            "the backup may be older than the cluster's CA: restart your workloads that use the API",
         );
     }
     Ok(())
 }
 
-/// Starts the rollout of those that were not started under the present authority, if there are any.
+/// Starts the rollout of those that were not started under the current CA, if there are any.
 async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
     const ANNOTATION: &str = "provision/authority";
     let (api, task) = (&ctx.state.api, "restart the workloads that use the API");
-    let authority = pem::first(ctx.state.trust.kubernetes.certificate());
-    let revision = json!(hash::revision(&authority));
+    let ca = pem::first(ctx.state.trust.kubernetes.certificate());
+    let revision = json!(hash::revision(&ca));
     if context::plan_is_blind(ctx, task, Vec::new()).await {
         return Ok(false);
     }
@@ -97,7 +97,11 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
         }
     }
     let clients = Box::pin(api_clients::find(api)).await?;
-    stale.extend(clients.into_iter().map(|one| (one.at.path, one.live)));
+    stale.extend(
+        clients
+            .into_iter()
+            .map(|client| (client.at.path, client.live)),
+    );
     stale.retain(|(_, live)| {
         let all = live.pointer("/spec/template/metadata/annotations");
         all.and_then(|all| all.get(ANNOTATION)) != Some(&revision)
@@ -107,9 +111,9 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
     };
     let changes = Vec::from_iter(stale.iter().map(restart));
     let restarting = async {
-        let has_new = |map: &Value| match text(map, "/data/ca.crt").contains(&authority) {
+        let has_new = |map: &Value| match text(map, "/data/ca.crt").contains(&ca) {
             true => Ok(()),
-            false => Err("the controller manager has not given pods the new authority".to_owned()),
+            false => Err("the controller manager has not given pods the new CA".to_owned()),
         };
         let patch =
             json!({"spec": {"template": {"metadata": {"annotations": {ANNOTATION: revision}}}}});
@@ -118,8 +122,7 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
             let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
             let given = api.watch_until(&for_pods, ctx.timeout(), has_new);
             let given = async { given.await.map_err(Failure::new) };
-            ctx.waiting("pods to be given the new authority", given)
-                .await?;
+            ctx.waiting("pods to be given the new CA", given).await?;
             api.merge(path, &patch).await?;
         }
         Ok(())

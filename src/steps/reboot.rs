@@ -10,7 +10,7 @@ use super::rolling::quorum::{self, PASSING_FAULT};
 use super::run::Run;
 use super::services;
 use super::state::ClusterState;
-use super::verify::{Occasion, Verifier};
+use super::verify::{Trigger, Verifier};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::wait;
@@ -130,7 +130,7 @@ pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failu
         &ctx.member.host,
         ctx.member.record.name.as_str(),
     );
-    let covered = |warn: bool| {
+    let check_quorum = |warn: bool| {
         let step = &ctx.step;
         quorum::check(
             &ctx.state,
@@ -148,20 +148,20 @@ pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failu
             },
         )
     };
-    covered(true).await?;
+    check_quorum(true).await?;
     // The cordon names the boot that it is to end, so a killed run's reboot is not done twice.
     let (this_boot, _) = boot(host).await?;
     let reason = format!("reboot {this_boot}");
     let found = api.get(&node::path(name)).await?;
     let earlier = found.as_ref().and_then(drain::our_cordon);
-    if earlier.is_some_and(|own| own.starts_with("reboot ") && own != reason) {
+    if earlier.is_some_and(|cordon| cordon.starts_with("reboot ") && cordon != reason) {
         if !ctx.is_plan() {
             ctx.or_uncordon(name, Box::pin(recover(&ctx, ""))).await?;
         }
     } else {
         Box::pin(ctx.drain(name, &reason, drain_limit)).await?;
         let rebooting = async {
-            covered(false).await?;
+            check_quorum(false).await?;
             let (_, now) = boot(host).await?;
             Box::pin(restart(&ctx, &this_boot)).await?;
             Box::pin(recover(&ctx, &now)).await
@@ -182,5 +182,5 @@ pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failu
         Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
     );
     Box::pin(services::rollouts_on_open_nodes(&ctx)).await?;
-    Box::pin(Verifier::new(Occasion::Upkeep).verify(ctx)).await
+    Box::pin(Verifier::new(Trigger::Upkeep).verify(ctx)).await
 }

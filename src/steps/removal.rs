@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use super::context::ClusterContext;
-use super::membership_change::{Leaver, Remains};
+use super::membership_change::{HostState, Leaver};
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::state::Member;
 use crate::base::event::{Change, Failure, Outcome};
@@ -18,42 +18,39 @@ use crate::host::membership::{MemberRecord, Membership};
 use crate::{sh, ssh};
 
 /// The hosts that stay and hold etcd's data.
-fn witnesses(ctx: &ClusterContext) -> Vec<&Member> {
+fn etcd_peers(ctx: &ClusterContext) -> Vec<&Member> {
     let hosts = ctx
         .state
         .etcd_hosts()
-        .filter(|one| one.survey.facts.has(layout::ETCD_DATA));
+        .filter(|host| host.survey.facts.has(layout::ETCD_DATA));
     hosts.map(AsRef::as_ref).collect()
 }
 
 /// A voter that stays, with etcd's members as it lists them.
 async fn listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>), String> {
     let mut reason = "no etcd host that stays answers".to_owned();
-    for witness in witnesses(ctx) {
-        match etcd::etcd_members([&witness.host]).await {
-            Ok((_, etcd_members)) => return Ok((witness, etcd_members)),
+    for voter in etcd_peers(ctx) {
+        match etcd::etcd_members([&voter.host]).await {
+            Ok((_, members)) => return Ok((voter, members)),
             Err(why) => reason = why.to_string(),
         }
     }
     Err(reason)
 }
 
-async fn patient_listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>), Failure> {
+async fn await_listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>), Failure> {
     let listed = wait::until(ctx.timeout(), || listing(ctx)).await;
     listed.map_err(|why| Failure::new(format!("etcd does not list its members: {why}")))
 }
 
-fn etcd_member_of<'a>(
-    etcd_members: &'a [EtcdMember],
-    member: &MemberRecord,
-) -> Option<&'a EtcdMember> {
-    etcd_members
+fn etcd_member_of<'a>(members: &'a [EtcdMember], member: &MemberRecord) -> Option<&'a EtcdMember> {
+    members
         .iter()
-        .find(|etcd_member| etcd_member.is_at(&member.etcd_peer_url()))
+        .find(|entry| entry.is_at(&member.etcd_peer_url()))
 }
 
 /// The leaver as a member, if etcd still lists it.
-async fn seated<'a>(
+async fn still_listed<'a>(
     ctx: &ClusterContext,
     leaver: &'a Leaver,
 ) -> Result<Option<&'a MemberRecord>, Failure> {
@@ -64,8 +61,8 @@ async fn seated<'a>(
     else {
         return Ok(None);
     };
-    let (_, etcd_members) = patient_listing(ctx).await?;
-    Ok(etcd_member_of(&etcd_members, member).map(|_| member))
+    let (_, members) = await_listing(ctx).await?;
+    Ok(etcd_member_of(&members, member).map(|_| member))
 }
 
 async fn record(
@@ -74,12 +71,12 @@ async fn record(
     summary: &str,
 ) -> Result<(), Failure> {
     let file = membership.file();
-    let keepers = ctx
+    let holders = ctx
         .state
         .present
         .values()
-        .filter(|one| one.survey.membership.is_some());
-    let writes: Vec<_> = keepers.map(|one| file.write(&one.host)).collect();
+        .filter(|host| host.survey.membership.is_some());
+    let writes: Vec<_> = holders.map(|host| file.write(&host.host)).collect();
     let writing = async { try_join_all(writes).await.map(drop) };
     ctx.change("record the removal", vec![Change::new(summary)], writing)
         .await
@@ -97,45 +94,45 @@ async fn secure(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
         )
         .await?;
     }
-    if seated(ctx, leaver).await?.is_none() {
+    if still_listed(ctx, leaver).await?.is_none() {
         return Ok(());
     }
-    let (witness, _) = patient_listing(ctx).await?;
+    let (voter, _) = await_listing(ctx).await?;
     let change = Change::new(format!(
         "save a snapshot at {} on {}",
         etcd::SAFETY_SNAPSHOT,
-        witness.record.name
+        voter.record.name
     ));
     ctx.change(
         "save etcd's data",
         vec![change],
-        etcd::snapshot(&witness.host, etcd::SAFETY_SNAPSHOT),
+        etcd::snapshot(&voter.host, etcd::SAFETY_SNAPSHOT),
     )
     .await
 }
 
 /// The member is removed while it runs: stopped first, it would count against the quorum.
 async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure> {
-    let Some(member) = seated(ctx, leaver).await? else {
+    let Some(member) = still_listed(ctx, leaver).await? else {
         return Ok(());
     };
     let leaving = async {
-        let (heir, etcd_members) = patient_listing(ctx).await?;
-        if let Some((host, heir)) = leaver
+        let (successor, members) = await_listing(ctx).await?;
+        if let Some((host, successor)) = leaver
             .host()
-            .zip(etcd_member_of(&etcd_members, &heir.record))
-            && let Err(why) = membership::hand_over(host, heir).await
+            .zip(etcd_member_of(&members, &successor.record))
+            && let Err(why) = membership::hand_over(host, successor).await
         {
             ctx.step.warn(format!(
                 "etcd's leadership was not moved, so it will hold an election: {why}"
             ));
         }
         let gone = wait::until(ctx.timeout(), || async {
-            let (witness, etcd_members) = listing(ctx).await?;
-            let Some(etcd_member) = etcd_member_of(&etcd_members, member) else {
+            let (voter, members) = listing(ctx).await?;
+            let Some(entry) = etcd_member_of(&members, member) else {
                 return Ok(());
             };
-            etcd::run(&witness.host, &Move::Remove(etcd_member.id).script(member)).await?;
+            etcd::run(&voter.host, &Move::Remove(entry.id).script(member)).await?;
             Err("it is still listed".to_owned())
         });
         gone.await
@@ -185,7 +182,7 @@ async fn warn_of_snapshots(ctx: &ClusterContext, host: &ssh::Host) -> Result<(),
 async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
     let name = leaver.name.as_str();
     let has_left = leaver.record.is_none();
-    let is_wiped = matches!(leaver.remains, Remains::Wiped);
+    let is_wiped = matches!(leaver.host_state, HostState::Wiped);
     if has_left && is_wiped && ctx.state.api.get(&node::path(name)).await?.is_some() {
         ctx.step.warn(format!("{name} has a Node again. To clean the machine behind it, list that in the inventory and run this again"));
     }
@@ -208,17 +205,17 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
     }
     Box::pin(leave_etcd(ctx, leaver)).await?;
     Box::pin(delete_node(ctx, leaver)).await?;
-    match (&leaver.remains, leaver.credentials()) {
-        (Remains::Answers(host), _) => {
+    match (&leaver.host_state, leaver.credentials()) {
+        (HostState::Answers(host), _) => {
             clean::host(host, &ctx.step, ctx.mode()).await?;
             warn_of_snapshots(ctx, host).await?;
         }
-        (Remains::Silent(why), Some(credentials)) => ctx.step.warn(format!(
+        (HostState::Silent(why), Some(credentials)) => ctx.step.warn(format!(
             "{name} does not answer ({why}), so it is not cleaned. Its disk still holds {credentials}. \
              Erase that disk, or list the host in the inventory when it is back and run `provision node remove {name}`"
         )),
-        (Remains::Silent(why), None) => ctx.step.warn(format!("{name} does not answer ({why}), so it is not cleaned")),
-        (Remains::Wiped, _) => {}
+        (HostState::Silent(why), None) => ctx.step.warn(format!("{name} does not answer ({why}), so it is not cleaned")),
+        (HostState::Wiped, _) => {}
     }
     if !ctx.is_plan() {
         drain::forget_pods(&ctx.state.api, name).await?;
@@ -226,7 +223,7 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
     ctx.step
         .task("delete the node's pods", Outcome::of(undrained));
     match &leaver.memberships {
-        Some([_, gone]) => record(ctx, gone, "drop the host from the roster").await,
+        Some([_, gone]) => record(ctx, gone, "drop the host from the membership").await,
         None => Ok(()),
     }
 }
@@ -234,13 +231,13 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
 /// Its pods are deleted with no word from its kubelet, which is safe only if that has stopped.
 async fn demand_silence(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure> {
     let name = &leaver.name;
-    let (how, cure) = match &leaver.remains {
-        Remains::Answers(_) => return Ok(()),
-        Remains::Silent(why) => (
+    let (how, cure) = match &leaver.host_state {
+        HostState::Answers(_) => return Ok(()),
+        HostState::Silent(why) => (
             format!("SSH does not reach it ({why})"),
-            "mend its SSH access",
+            "repair its SSH access",
         ),
-        Remains::Wiped => (
+        HostState::Wiped => (
             "not on the machine that answers under its name".to_owned(),
             "list the old machine in the inventory and `provision node remove` it",
         ),
@@ -311,7 +308,7 @@ pub async fn departures(ctx: ClusterContext) -> Result<(), Failure> {
 pub async fn confirm(ctx: ClusterContext) -> Result<(), Failure> {
     for leaver in ctx.state.leavers.iter().filter(|_| !ctx.is_plan()) {
         let name = &leaver.name;
-        if seated(&ctx, leaver).await?.is_some() {
+        if still_listed(&ctx, leaver).await?.is_some() {
             return Err(Failure::new(format!("etcd lists {name} again")));
         }
         if ctx.state.api.get(&node::path(name)).await?.is_some() {

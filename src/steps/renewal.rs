@@ -6,7 +6,7 @@ use time::format_description::well_known::Rfc3339;
 
 use super::certificates::Certificates;
 use super::context::HostContext;
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use super::run::Run;
 use super::state::{self, ClusterState};
 use super::{checks, etcd, misplaced};
@@ -66,20 +66,20 @@ pub async fn etcd_member(ctx: HostContext) -> Result<(), Failure> {
 
 /// The manifests stay as they are but for their stamps, so no other setting comes in with them.
 pub async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
-    let (here, pods) = (&ctx.member, Component::CONTROL_PLANE.map(Component::name));
-    let host_files = &here.survey.host_files;
+    let (member, pods) = (&ctx.member, Component::CONTROL_PLANE.map(Component::name));
+    let host_files = &member.survey.host_files;
     let (certificates, stamps) = Certificates::of_control_plane(&ctx, host_files, ctx.renewal())?;
     let reads = pods.map(|pod| sh!("cat {}/{}.yaml", layout::MANIFESTS, pod));
-    let found = here.host.probe(&User::Root, &reads).await?;
+    let found = member.host.probe(&User::Root, &reads).await?;
     let mut manifests = serde_json::Map::new();
     for (pod, output) in pods.into_iter().zip(found) {
         let text = String::from_utf8_lossy(&output.stdout);
         let stamped = stamps
             .get(pod)
-            .and_then(|own| pki::stamp::replace(&text, own));
+            .and_then(|stamp| pki::stamp::replace(&text, stamp));
         manifests.insert(pod.to_owned(), stamped.ok_or_else(not_applied)?.into());
     }
-    let guarded = Guarded {
+    let change = RoleChange {
         role: "control_plane",
         variables: json!({
             "manifests": manifests,
@@ -89,7 +89,7 @@ pub async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
         comes_up: true,
         certificates,
     };
-    ctx.converge(guarded).await.map(drop)
+    ctx.converge(change).await.map(drop)
 }
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.

@@ -89,9 +89,9 @@ fn settings(ctx: &HostContext) -> serde_json::Value {
 
 /// The step of `apply` that keeps the timer as the file describes it.
 pub async fn schedule(ctx: HostContext) -> Result<(), Failure> {
-    let (here, certificates) = (&ctx.member, &ctx.cluster().certificates);
+    let (member, certificates) = (&ctx.member, &ctx.cluster().certificates);
     let variables = json!({"renewal": {
-        "lacks_kubeadm": !here.record.is_node() && !here.survey.installed.links.contains_key("kubeadm"),
+        "lacks_kubeadm": !member.record.is_node() && !member.survey.installed.links.contains_key("kubeadm"),
         "enabled": certificates.auto_renew,
         "period": period(certificates).as_secs(),
         "first": period(certificates).min(LATEST_FIRST_RUN).as_secs(),
@@ -99,7 +99,7 @@ pub async fn schedule(ctx: HostContext) -> Result<(), Failure> {
     }});
     ctx.run_role("renewal", variables).await?;
     // Outside a limit, this run has renewed nothing.
-    match ctx.run.selects(&here.machine.inventory_name) {
+    match ctx.run.selects(&member.machine.inventory_name) {
         true => forget_failure(ctx.clone()).await,
         false => Ok(()),
     }
@@ -150,14 +150,14 @@ mod tests {
 
     #[test]
     fn a_kubelet_is_signed_only_for_its_own_names() {
-        let own = request("a", &["a", "10.0.0.1"], false);
-        let body = String::from_iter(own.lines().filter(|line| !line.starts_with('-')));
+        let valid = request("a", &["a", "10.0.0.1"], false);
+        let body = String::from_iter(valid.lines().filter(|line| !line.starts_with('-')));
         let header = format!("REQUEST-----\n{body}: x\n\n");
         let with_header =
             request("a", &["kubernetes"], false).replacen("REQUEST-----\n", &header, 1);
         for (pem, is_approved) in [
             (with_header, false),
-            (own.clone(), true),
+            (valid.clone(), true),
             (request("a", &["10.0.0.1"], false), true),
             (request("a", &["a", "10.0.0.1", "10.0.0.2"], false), false),
             (request("a", &["kubernetes", "a"], false), false),
@@ -165,7 +165,7 @@ mod tests {
             (request("b", &["a"], false), false),
             (request("a", &[], false), false),
             (request("a", &["kubernetes"], true), false),
-            (request("a", &["kubernetes"], false) + &own, false),
+            (request("a", &["kubernetes"], false) + &valid, false),
             ("nonsense".to_owned(), false),
         ] {
             let allowed = allowed_names(&crate::host::membership::tests::member("a", "10.0.0.1"));

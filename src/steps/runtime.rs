@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::context::HostContext;
 use super::registries::{self, cri_o};
-use super::rolling::Guarded;
+use super::rolling::RoleChange;
 use crate::artifacts::release::rules;
 use crate::base::event::Failure;
 use crate::cluster::health::Component;
@@ -29,23 +29,23 @@ pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let restrict_oom_score = !ctx.member.survey.facts.can_lower_oom_score();
     let settings = match runtime {
         Runtime::Containerd => json!({
-            "logins": registries::logins(declared)?,
+            "logins": registries::auths(declared)?,
             "config_version": version.map(rules::containerd_config_version),
             "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
             "restrict_oom_score": restrict_oom_score,
         }),
         Runtime::CriO => json!({
-            "logins": cri_o::logins(declared)?,
+            "logins": cri_o::auths(declared)?,
             "registries": cri_o::sources(declared),
             "restrict_oom_score": restrict_oom_score,
         }),
     };
-    ctx.converge(Guarded {
+    ctx.converge(RoleChange {
         role: role(runtime),
         variables: json!({"runtime": settings}),
         components: &[Component::of_runtime(runtime)],
         comes_up: true,
-        ..Guarded::default()
+        ..RoleChange::default()
     })
     .await
     .map(drop)

@@ -65,7 +65,7 @@ async fn widen(api: &Api, path: &str) -> Result<bool, Failure> {
     Ok(down > 0)
 }
 
-/// Returns once a pod of cluster DNS, on a node that the run answers for, is beyond hope.
+/// Returns once a pod of cluster DNS, on a node that the run answers for, is stuck for good.
 async fn stuck_dns(ctx: &ClusterContext) -> Failure {
     let began = Instant::now();
     loop {
@@ -102,9 +102,10 @@ pub async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
     let paths = rollout::BUILT_IN.map(|workload| workload.path());
     let reading = async { Ok(try_join_all(paths.iter().map(|path| api.get(path))).await?) };
     let found = ctx.waiting("kube-proxy and coredns", reading).await?;
-    let is_settled = (found.iter()).all(|own| {
-        own.as_ref()
-            .is_some_and(|own| rollout::rolled_out(own, 0).is_ok())
+    let is_settled = (found.iter()).all(|workload| {
+        workload
+            .as_ref()
+            .is_some_and(|workload| rollout::rolled_out(workload, 0).is_ok())
     });
     for workload in rollout::BUILT_IN {
         let (name, app, path) = (workload.name, workload.app, workload.path());

@@ -1,4 +1,4 @@
-//! The picture of a cluster that a run works from: who answered, who belongs, and the keys.
+//! The state of the cluster that a run works from: who answered, who belongs, and the keys.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -74,8 +74,9 @@ impl Member {
                 &[Component::KubeVip],
             ),
         ];
-        let own = parts.into_iter().filter(|(runs, _)| *runs);
-        own.flat_map(|(_, components)| components)
+        let running = parts.into_iter().filter(|(runs, _)| *runs);
+        running
+            .flat_map(|(_, components)| components)
             .copied()
             .collect()
     }
@@ -88,7 +89,7 @@ pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
         .collect()
 }
 
-/// The roster that counts among those that the hosts hold, whatever else is wrong with them.
+/// The membership that counts among those that the hosts hold, whatever else is wrong with them.
 pub fn newest_membership(project: &Project, surveys: &Surveys) -> Option<Membership> {
     let membership = preflight::recorded_membership(&project.cluster, &seen(project, surveys));
     membership.filter(|membership| !membership.members.is_empty())
@@ -137,36 +138,32 @@ impl ClusterState {
             if let Some((machine, survey)) =
                 project.machine(&member.name).zip(surveys.get(&member.name))
             {
-                let one = Member {
+                let host = Member {
                     machine: machine.clone(),
                     record: member.clone(),
                     survey: survey.survey.clone(),
                     host: survey.host().clone(),
                     probes: Arc::default(),
                 };
-                present.insert(member.name.clone(), Arc::new(one));
+                present.insert(member.name.clone(), Arc::new(host));
             }
         }
-        let keepers = present
+        let key_holders = present
             .values()
-            .filter(|one| one.record.is_control_plane_or_etcd());
-        let host_files: Vec<_> = keepers
-            .map(|one| (one.record.name.as_str(), &one.survey.host_files))
+            .filter(|host| host.record.is_control_plane_or_etcd());
+        let files: Vec<_> = key_holders
+            .map(|host| (host.record.name.as_str(), &host.survey.host_files))
             .chain([("the backup", backup)])
             .collect();
         // New keys would lock the cluster out of what etcd already holds.
-        let has_data = present.values().any(|one| one.survey.has_etcd_data());
+        let has_data = present.values().any(|host| host.survey.has_etcd_data());
         let (settings, may_create) = (&project.cluster.certificates, founding && !has_data);
-        let trust = Trust::gather_with(
-            &host_files,
-            may_create,
-            settings.key_type,
-            settings.ca.as_ref(),
-        )?;
-        let control_planes = present.values().filter(|one| one.record.control_plane);
+        let trust =
+            Trust::gather_with(&files, may_create, settings.key_type, settings.ca.as_ref())?;
+        let control_planes = present.values().filter(|host| host.record.control_plane);
         let api = Api::new(
             &trust.kubernetes,
-            control_planes.map(|one| (&one.record, &one.host)),
+            control_planes.map(|host| (&host.record, &host.host)),
         )?;
         Ok(Self {
             membership,
@@ -194,7 +191,7 @@ impl ClusterState {
     /// Goes on with the keys that a later record of a rotation calls for.
     pub fn follow(&mut self, rotation: Rotation) -> Result<(), Failure> {
         self.trust.follow(rotation);
-        let control_planes = self.control_planes().map(|one| (&one.record, &one.host));
+        let control_planes = self.control_planes().map(|host| (&host.record, &host.host));
         self.api = Api::new(&self.trust.kubernetes, control_planes)?;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The programs and images that a host lacks.
+//! The binaries and images that a host lacks.
 
 use tokio::sync::SemaphorePermit;
 
@@ -20,7 +20,7 @@ fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
     let plugins = release.component("cni-plugins");
     let mut paths = Vec::new();
     for file in variables::files(release, &ctx.member)? {
-        paths.push(match plugins.is_some_and(|own| own.files.contains(file)) {
+        paths.push(match plugins.is_some_and(|cni| cni.files.contains(file)) {
             true => format!("/opt/cni/bin/{}", file.name),
             false => format!("/usr/local/bin/{}", file.name),
         });
@@ -56,7 +56,7 @@ pub async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failur
         .iter()
         .map(|file| Change::new(format!("copy {}", file.staged_path())))
         .collect();
-    ctx.change("copy programs", changes, deliver_files(ctx, &missing))
+    ctx.change("copy binaries", changes, deliver_files(ctx, &missing))
         .await
 }
 
@@ -102,25 +102,25 @@ pub async fn make_ready(
     }
 }
 
-/// With `artifacts.delivery: pull`: the host as a downloader, once it is its turn.
+/// With `artifacts.delivery: pull`: the host as a downloader, once it has a permit.
 async fn puller(ctx: &HostContext) -> Result<Option<(Remote<'_>, SemaphorePermit<'_>)>, Failure> {
-    let (project, here) = (&ctx.run.project, &ctx.member);
+    let (project, member) = (&ctx.run.project, &ctx.member);
     if project.cluster.artifacts.delivery == Delivery::Push {
         return Ok(None);
     }
-    let turn = async {
-        let turn = project.upstream.pullers.acquire().await;
-        turn.map_err(|_| Failure::stopped("the run has ended"))
+    let permit = async {
+        let permit = project.upstream.pullers.acquire().await;
+        permit.map_err(|_| Failure::stopped("the run has ended"))
     };
-    let turn = ctx.waiting("its turn to download", turn).await?;
+    let permit = ctx.waiting("a free download slot", permit).await?;
     let environment =
-        proxy::environment(&project.cluster, &ctx.state.membership, &here.record.name);
+        proxy::environment(&project.cluster, &ctx.state.membership, &member.record.name);
     let remote = Remote {
-        host: &here.host,
+        host: &member.host,
         settings: project.downloads().settings(),
         environment: proxy::exports(&environment),
     };
-    Ok(Some((remote, turn)))
+    Ok(Some((remote, permit)))
 }
 
 async fn deliver_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure> {
@@ -129,7 +129,7 @@ async fn deliver_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure
         return artifacts::stage_files(bundle, host, step, files).await;
     }
     let progress = |text| step.progress(text);
-    if let Some((remote, _turn)) = puller(ctx).await? {
+    if let Some((remote, _permit)) = puller(ctx).await? {
         return Box::pin(upstream::pull_files(&remote, files, &progress)).await;
     }
     let fetching = (project.upstream.store).files(project.downloads(), files, &progress);
@@ -142,7 +142,7 @@ async fn deliver_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Fail
         return artifacts::load_images(bundle, host, step, images).await;
     }
     let (downloads, progress) = (project.downloads(), |text| step.progress(text));
-    if let Some((remote, _turn)) = puller(ctx).await? {
+    if let Some((remote, _permit)) = puller(ctx).await? {
         let registry = project.cluster.image_registry.as_deref();
         return Box::pin(upstream::pull_images(
             downloads, &remote, registry, images, &progress,
@@ -172,7 +172,7 @@ pub async fn verify_extras(
     let helm = release.components.get("helm").into_iter();
     verify_bundle(
         bundle,
-        &Vec::from_iter(helm.flat_map(|own| &own.files)),
+        &Vec::from_iter(helm.flat_map(|helm| &helm.files)),
         &[],
     )
     .await?;

@@ -23,9 +23,9 @@ async fn send_helm(ctx: &HostContext) -> Result<File, Failure> {
         super::addons::pass::helm(ctx),
         variables::arch(&ctx.member)?,
     );
-    let (program, change) = supply.put_on(&ctx.member.host, arch).await?;
+    let (binary, change) = supply.put_on(&ctx.member.host, arch).await?;
     ctx.step.task("send helm", Outcome::of(change));
-    Ok(program.file)
+    Ok(binary.file)
 }
 
 async fn send_krew(ctx: &HostContext, version: &str) -> Result<File, Failure> {
@@ -66,7 +66,7 @@ pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
         links.insert(KREW, send_krew(&ctx, &krew.version).await?.staged_path());
     }
     let completion = cluster.options::<Completion>();
-    let alias = completion.and_then(|own| own.alias.as_deref());
+    let alias = completion.and_then(|options| options.alias.as_deref());
     let completed = [Some("kubectl"), alias, links.get(HELM).map(|_| "helm")];
     let completed = Vec::from_iter(
         completed

@@ -22,7 +22,7 @@ fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
         .collect()
 }
 
-fn programs(member: &MemberRecord) -> Vec<&'static str> {
+fn binaries(member: &MemberRecord) -> Vec<&'static str> {
     among(&[
         (member.etcd.is_some(), &["etcd"]),
         // A cluster's release has only those that it uses.
@@ -47,7 +47,7 @@ pub fn files<'a>(release: &'a Release, host: &Member) -> Result<Vec<&'a File>, F
     let arch = arch(host)?;
     // A host that runs only etcd keeps its first kubeadm, since all that it does there is sign.
     let has_signer = !host.record.is_node() && host.survey.installed.links.contains_key("kubeadm");
-    Ok(programs(&host.record)
+    Ok(binaries(&host.record)
         .into_iter()
         .filter(|component| !(has_signer && *component == "kubeadm"))
         .flat_map(|component| release.files(component, arch))
@@ -78,13 +78,13 @@ pub fn images<'a>(
     let mut images = Vec::from_iter(
         components
             .into_iter()
-            .filter_map(|own| release.image(own, arch)),
+            .filter_map(|name| release.image(name, arch)),
     );
     let of_addons = release
         .component(super::project::bundle::ADDON_IMAGES)
         .filter(|_| member.is_node());
-    for image in of_addons.iter().flat_map(|own| &own.images) {
-        if image.arch == arch && images.iter().all(|own| own.name != image.name) {
+    for image in of_addons.iter().flat_map(|addons| &addons.images) {
+        if image.arch == arch && images.iter().all(|other| other.name != image.name) {
             images.push(image);
         }
     }
@@ -131,7 +131,7 @@ pub fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
     let staged = |component| {
         let unit = match component {
             "runc" | "crun" | "crictl" | "cni-plugins" => release.runtime(),
-            own => own,
+            other => other,
         };
         let linked = |file: &File| {
             let links = &ctx.member.survey.installed.links;
@@ -156,7 +156,7 @@ pub fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
     }
     let shared = json!({
         "host": system::node::preparation(ctx.cluster(), &ctx.member.machine, &ctx.member.survey.facts),
-        "files": programs(&ctx.member.record).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
+        "files": binaries(&ctx.member.record).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
         "images": images,
     });
     Ok(data([always, shared, more]))

@@ -1,9 +1,9 @@
-//! Gathers the addons' manifests, charts, programs and images.
+//! Gathers the addons' manifests, charts, binaries and images.
 
 use serde_json::Value;
 use tempfile::TempPath;
 
-use super::create::Gathering;
+use super::create::Draft;
 use crate::addons::catalogue::{kube_vip, tools};
 use crate::addons::{Faults, Part, Rendered, helm, offline, release_name};
 use crate::artifacts::download::registry::Name;
@@ -18,14 +18,14 @@ const SKIP_HELP: &str = "--skip-image leaves out an image that the nodes pull fo
 fn as_one(Faults(mut faults): Faults) -> Failure {
     let first = faults.drain(..faults.len().min(1)).next();
     let first = first.unwrap_or_else(|| Failure::new("the addon cannot be rendered"));
-    let others = Vec::from_iter(faults.iter().map(|own| own.message.as_str()));
+    let others = Vec::from_iter(faults.iter().map(|fault| fault.message.as_str()));
     match others.is_empty() {
         true => first,
         false => first.with_output(others.join("\n")),
     }
 }
 
-impl Gathering<'_> {
+impl Draft<'_> {
     pub async fn add_addons(&mut self) -> Result<(), Failure> {
         let (order, mut helm) = (self.order, None);
         let (cluster, facts) = (&order.cluster, Facts::offline(&order.cluster));
@@ -37,11 +37,11 @@ impl Gathering<'_> {
             self.contents.addons.insert(declared.name.clone());
             addons.push(declared.addon(&facts)?);
         }
-        for addon in addons.into_iter().filter(|own| !own.sources.is_empty()) {
+        for addon in addons.into_iter().filter(|addon| !addon.sources.is_empty()) {
             (self.voice.note)(format!("addon {}", addon.name));
-            let here = addon.location.clone();
+            let location = addon.location.clone();
             let added = Box::pin(self.add_addon(addon, &facts, &mut helm)).await;
-            added.map_err(|failure| here.iter().fold(failure, Failure::at))?;
+            added.map_err(|failure| location.iter().fold(failure, Failure::at))?;
         }
         if let Some((_, krew)) = cluster.entry::<tools::Krew>() {
             for arch in &order.request.archs {
@@ -56,7 +56,7 @@ impl Gathering<'_> {
         &mut self,
         addon: Addon,
         facts: &Facts<'_>,
-        program: &mut Option<TempPath>,
+        binary: &mut Option<TempPath>,
     ) -> Result<(), Failure> {
         let (order, progress) = (self.order, self.voice.progress);
         for source in &addon.sources {
@@ -68,18 +68,18 @@ impl Gathering<'_> {
             .await
             .map_err(as_one)?;
         let addon = &rendered.addon;
-        let mut objects = Vec::from_iter(rendered.objects().map(|own| own.body.clone()));
+        let mut objects = Vec::from_iter(rendered.objects().map(|object| object.body.clone()));
         for part in &rendered.parts {
             let Part::Chart(chart) = part else { continue };
             let (package, shelved) = helm::shelve(&order.downloads, addon, chart, progress).await?;
             if let Some(shelved) = shelved {
                 self.shelve(shelved).await?;
             }
-            let program = match program {
-                Some(program) => program,
-                None => program.insert(order.local_helm(progress).await?),
+            let binary = match binary {
+                Some(binary) => binary,
+                None => binary.insert(order.local_helm(progress).await?),
             };
-            let made = helm::preview(program, addon, chart, &package, &order.target.version);
+            let made = helm::preview(binary, addon, chart, &package, &order.target.version);
             let made = match made.await {
                 Err(failure) if chart.reads_the_cluster() => {
                     let message =

@@ -28,7 +28,7 @@ pub struct Request {
     pub skipped: Vec<glob::Pattern>,
 }
 
-/// All that is settled without the network.
+/// What to bundle, as far as that is known without the network.
 pub struct Order {
     pub cluster: Cluster,
     pub request: Request,
@@ -36,7 +36,7 @@ pub struct Order {
     pub target: Release,
     pub downloads: Downloads,
     pub catalogue: Catalogue,
-    /// The program in each of upstream's archives, by address.
+    /// The binary in each of upstream's archives, by address.
     pub helms: tokio::sync::Mutex<BTreeMap<String, Fetched>>,
     releases: Vec<Release>,
     destination: Destination,
@@ -44,8 +44,8 @@ pub struct Order {
     origin: String,
 }
 
-/// The bundle in the making.
-pub struct Gathering<'a> {
+/// The bundle while its contents are gathered.
+pub struct Draft<'a> {
     pub order: &'a Order,
     pub voice: Voice<'a>,
     pub packing: Packing,
@@ -61,8 +61,8 @@ pub struct Created {
     pub bytes: u64,
 }
 
-fn is_same(one: &Path, other: &Path) -> bool {
-    matches!((one.canonicalize(), other.canonicalize()), (Ok(one), Ok(other)) if one == other)
+fn is_same(path: &Path, other: &Path) -> bool {
+    matches!((path.canonicalize(), other.canonicalize()), (Ok(path), Ok(other)) if path == other)
 }
 
 /// `None` stands for upstream.
@@ -105,8 +105,8 @@ impl Order {
                 (target, source.releases())
             }
             None => {
-                let start = request.from.iter().flat_map(|own| &own.exact);
-                start.for_each(|own| catalogue.admit(own));
+                let start = request.from.iter().flat_map(|from| &from.exact);
+                start.for_each(|version| catalogue.admit(version));
                 (
                     upstream.choose(&cluster, &mut catalogue)?,
                     upstream.releases.as_slice(),
@@ -119,12 +119,16 @@ impl Order {
             (false, _) => BTreeSet::from_iter(request.archs).into_iter().collect(),
             (true, None) => vec![Arch::Amd64],
             (true, Some(_)) => {
-                (Arch::ALL.into_iter().filter(|own| target.supports(*own))).collect()
+                (Arch::ALL.into_iter().filter(|arch| target.supports(*arch))).collect()
             }
         };
         let mut problems = Problems::default();
         for release in releases.iter().filter(|_| source.is_some()) {
-            for arch in request.archs.iter().filter(|own| !release.supports(**own)) {
+            for arch in request
+                .archs
+                .iter()
+                .filter(|arch| !release.supports(**arch))
+            {
                 let message = format!("release {} has no files for {arch}", release.version);
                 let help = "leave that --arch out, or add `--source upstream`";
                 problems.push(Problem::at(&release.location, message).help(help));
@@ -149,7 +153,7 @@ impl Order {
     }
 
     pub async fn create(&self, voice: Voice<'_>) -> Result<Created, Failure> {
-        let mut gathering = Gathering {
+        let mut draft = Draft {
             order: self,
             voice,
             packing: Packing::default(),
@@ -163,13 +167,13 @@ impl Order {
                 "Kubernetes {} from {}",
                 release.version, self.origin
             ));
-            Box::pin(gathering.add_release(release)).await?;
+            Box::pin(draft.add_release(release)).await?;
         }
-        Box::pin(gathering.add_addons()).await?;
-        gathering.contents.packages = super::list::packages(&self.cluster);
+        Box::pin(draft.add_addons()).await?;
+        draft.contents.packages = super::list::packages(&self.cluster);
         let out = self.request.out.display();
         (voice.progress)(format!("writing {out}"));
-        let written = (gathering.seal()).and_then(|()| self.destination.write(&gathering.packing));
+        let written = (draft.seal()).and_then(|()| self.destination.write(&draft.packing));
         let bytes =
             written.map_err(|error| Failure::new(format!("cannot write {out}: {error}")))?;
         if self.cluster.kubernetes.version.patch.is_none() {
@@ -178,16 +182,16 @@ impl Order {
             release::pin(&file, &self.target).map_err(failed)?;
         }
         Ok(Created {
-            releases: gathering.contents.releases.into_keys().collect(),
+            releases: draft.contents.releases.into_keys().collect(),
             archs: self.request.archs.clone(),
-            images: gathering.images.len(),
-            downloads: gathering.contents.downloads.len(),
+            images: draft.images.len(),
+            downloads: draft.contents.downloads.len(),
             bytes,
         })
     }
 }
 
-impl Gathering<'_> {
+impl Draft<'_> {
     /// Adds the files that describe the others.
     fn seal(&mut self) -> std::io::Result<()> {
         self.add_layout()?;

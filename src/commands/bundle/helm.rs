@@ -22,10 +22,10 @@ impl Order {
         let addons = self
             .cluster
             .enabled_addons()
-            .flat_map(|own| own.addon(&facts));
-        let mut sources = addons.flat_map(|own| own.sources);
+            .flat_map(|declared| declared.addon(&facts));
+        let mut sources = addons.flat_map(|addon| addon.sources);
         self.cluster.options::<tools::Helm>().is_some()
-            || sources.any(|own| matches!(own, Source::Chart(_)))
+            || sources.any(|source| matches!(source, Source::Chart(_)))
     }
 
     /// As a component, it also suits a later provision that would download another version.
@@ -35,7 +35,7 @@ impl Order {
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
         let archs = &self.request.archs;
-        let has_it = |arch: &Arch| release.files("helm", *arch).any(|own| own.name == "helm");
+        let has_it = |arch: &Arch| release.files("helm", *arch).any(|file| file.name == "helm");
         if archs.iter().all(has_it) || !self.needs_helm() {
             return Ok(());
         }
@@ -46,7 +46,7 @@ impl Order {
                 name: "helm".into(),
                 arch,
                 sha256: stored.sha256,
-                size: stored.path.metadata().map_or(0, |own| own.len()),
+                size: stored.path.metadata().map_or(0, |meta| meta.len()),
                 path: stored.path,
                 origin: None,
                 location: release.location.clone(),
@@ -73,7 +73,7 @@ impl Order {
         let bundled = self
             .target
             .files("helm", arch)
-            .find(|own| own.name == "helm");
+            .find(|file| file.name == "helm");
         let path = match self.source.as_ref().zip(bundled).filter(|_| os == "linux") {
             Some((source, file)) => crate::artifacts::verified_path(source, file).await?,
             None => self.download_helm(&os, arch, progress).await?.1.path,
@@ -103,10 +103,10 @@ impl Order {
     }
 }
 
-fn executable(program: &Path, folder: &Path) -> io::Result<TempPath> {
+fn executable(binary: &Path, folder: &Path) -> io::Result<TempPath> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::with_prefix_in(".helm", folder.canonicalize()?)?;
-    io::copy(&mut fs::File::open(program)?, &mut file)?;
+    io::copy(&mut fs::File::open(binary)?, &mut file)?;
     file.as_file()
         .set_permissions(fs::Permissions::from_mode(0o700))?;
     Ok(file.into_temp_path())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::create::Gathering;
+use super::create::Draft;
 use crate::artifacts::download::registry::Name;
 use crate::artifacts::release::Arch;
 use crate::artifacts::{Document, Links};
@@ -19,7 +19,7 @@ fn blob_path(digest: &str) -> PathBuf {
     Path::new("images/blobs/sha256").join(digest.trim_start_matches("sha256:"))
 }
 
-impl Gathering<'_> {
+impl Draft<'_> {
     /// `file` is named by its checksum.
     pub fn add_blob(&mut self, file: PathBuf) {
         let sha256 = file
@@ -34,10 +34,10 @@ impl Gathering<'_> {
     pub async fn add_image(&mut self, name: &Name, addon: Option<&str>) -> Result<(), Failure> {
         let full = name.to_string();
         let skipped = &self.order.request.skipped;
-        let is_named = |text: &str| Name::parse(text).is_ok_and(|own| own == *name);
+        let is_named = |text: &str| Name::parse(text).is_ok_and(|parsed| parsed == *name);
         if skipped
             .iter()
-            .any(|own| own.matches(&full) || is_named(own.as_str()))
+            .any(|glob| glob.matches(&full) || is_named(glob.as_str()))
         {
             self.contents.skipped.insert(full);
             return Ok(());
@@ -50,7 +50,7 @@ impl Gathering<'_> {
         let image = self.contents.images.entry(full.clone()).or_default();
         image.manifests = (manifests
             .iter()
-            .map(|(arch, own)| (arch.to_string(), own.clone())))
+            .map(|(arch, digest)| (arch.to_string(), digest.clone())))
         .collect();
         match addon {
             None => image.addons.clear(),
@@ -71,7 +71,9 @@ impl Gathering<'_> {
             manifests.retain(|arch, _| order.request.archs.contains(arch));
             if !manifests.is_empty() {
                 let pieces = source.pieces_of_image(&full, &manifests)?;
-                pieces.into_iter().for_each(|own| self.add_blob(own.path));
+                pieces
+                    .into_iter()
+                    .for_each(|piece| self.add_blob(piece.path));
                 return Ok(manifests);
             }
         }
@@ -147,7 +149,7 @@ impl Gathering<'_> {
         Err(failure)
     }
 
-    /// Gives each image its name, for other programs that read OCI layouts.
+    /// Gives each image its name, for other tools that read OCI layouts.
     pub fn add_layout(&mut self) -> io::Result<()> {
         let mut entries = Vec::new();
         for (name, manifests) in &self.images {

@@ -12,11 +12,11 @@ use crate::host::system::packages::{self, Family};
 pub fn packages(cluster: &Cluster) -> Vec<SystemPackage> {
     let all = packages::of_cluster(cluster);
     let of = |family: Family| {
-        all.iter().filter_map(move |own| {
+        all.iter().filter_map(move |package| {
             Some(SystemPackage {
                 family: family.name().to_owned(),
-                name: own.name(family)?.to_owned(),
-                reason: own.reason.to_owned(),
+                name: package.name(family)?.to_owned(),
+                reason: package.reason.to_owned(),
             })
         })
     };
@@ -34,7 +34,7 @@ fn section<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> Option<
 }
 
 fn words(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
-    all.into_iter().map(|own| own.to_string()).collect()
+    all.into_iter().map(|item| item.to_string()).collect()
 }
 
 /// As text and as JSON. Without `cluster`, the packages are those of the file that it was made for.
@@ -43,7 +43,7 @@ pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, V
     let (mut releases, mut release_rows) = (Vec::new(), Vec::new());
     let (mut files, mut file_rows) = (Vec::new(), Vec::new());
     for release in bundle.releases() {
-        let archs = words(Arch::ALL.into_iter().filter(|own| release.supports(*own)));
+        let archs = words(Arch::ALL.into_iter().filter(|arch| release.supports(*arch)));
         release_rows.push([release.version.to_string(), archs.join(" ")]);
         releases.push(json!({"version": release.version, "archs": archs}));
         for (name, component) in &release.components {
@@ -64,20 +64,21 @@ pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, V
     let (mut images, mut image_rows) = (Vec::new(), Vec::new());
     for (name, manifests) in bundle.images() {
         let pieces = bundle.pieces_of_image(&name, &manifests)?;
-        let sizes =
-            std::collections::BTreeMap::from_iter(pieces.iter().map(|own| (&own.digest, own.size)));
+        let sizes = std::collections::BTreeMap::from_iter(
+            pieces.iter().map(|piece| (&piece.digest, piece.size)),
+        );
         let bytes: u64 = sizes.values().sum();
         let addons = words(
             contents
                 .images
                 .get(&name)
                 .into_iter()
-                .flat_map(|own| &own.addons),
+                .flat_map(|image| &image.addons),
         );
         let digests = Value::from_iter(
             manifests
                 .iter()
-                .map(|(arch, own)| (arch.to_string(), own.clone())),
+                .map(|(arch, digest)| (arch.to_string(), digest.clone())),
         );
         images.push(json!({"name": name, "manifests": digests, "size": bytes, "addons": addons}));
         image_rows.push([
@@ -87,17 +88,17 @@ pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, V
             addons.join(" "),
         ]);
     }
-    let downloads = contents.downloads.iter().map(|own| {
+    let downloads = contents.downloads.iter().map(|file| {
         [
-            own.url.clone(),
-            size(own.size),
-            format!("{:.12}", own.sha256),
+            file.url.clone(),
+            size(file.size),
+            format!("{:.12}", file.sha256),
         ]
     });
     let packages = cluster.map_or(contents.packages.clone(), packages);
     let package_rows = packages
         .iter()
-        .map(|own| [&own.name, &own.family, &own.reason].map(String::clone));
+        .map(|package| [&package.name, &package.family, &package.reason].map(String::clone));
     let unknown = "This bundle does not record the hosts' packages. Name cluster.yaml to see them.";
     let sections = [
         section(["RELEASE", "ARCH"], release_rows),
@@ -106,7 +107,7 @@ pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, V
         section(["DOWNLOAD", "SIZE", "SHA-256"], downloads.collect()),
         section(
             ["IMAGE LEFT OUT"],
-            contents.skipped.iter().map(|own| [own.clone()]).collect(),
+            contents.skipped.iter().map(|name| [name.clone()]).collect(),
         ),
         section(["HOSTS' PACKAGE", "FAMILY", "FOR"], package_rows.collect())
             .or(Some(unknown.into())),

@@ -12,7 +12,7 @@ mod route;
 use crate::artifacts::download::Progress;
 use crate::base::problem::Problem;
 
-/// How a command tells what it does.
+/// Where a bundle command reports what it does.
 #[derive(Clone, Copy)]
 pub struct Voice<'a> {
     /// A line that stays.

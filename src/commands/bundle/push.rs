@@ -19,8 +19,8 @@ const BLOBS_AT_ONCE: usize = 3;
 /// The client cannot tell a long upload from a silent server.
 const LONGEST_UPLOAD: Duration = Duration::from_secs(3600);
 const UPLOADS_OF_A_BLOB: u32 = 3;
-const LOGIN_HELP: &str =
-    "give --username, or the login in artifacts.logins; it must be allowed to push";
+const CREDENTIALS_HELP: &str =
+    "give --username, or credentials in artifacts.logins; they must be allowed to push";
 
 #[derive(Serialize)]
 pub struct Pushed {
@@ -32,7 +32,7 @@ pub struct Pushed {
     pub bytes: u64,
 }
 
-pub struct Load {
+pub struct Target {
     /// In the registry.
     name: Name,
     top: Document,
@@ -41,8 +41,8 @@ pub struct Load {
 }
 
 /// What goes where. Two images may not come to share a name.
-pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Load>, Problem> {
-    let (mut loads, mut tags) = (Vec::new(), BTreeMap::new());
+pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
+    let (mut targets, mut tags) = (Vec::new(), BTreeMap::new());
     for (image, manifests) in bundle.images() {
         let failed = |cause: String| Problem::new(format!("cannot push {image}: {cause}"));
         let pieces = bundle.pieces_of_image(&image, &manifests)?;
@@ -50,13 +50,13 @@ pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Load>, Problem> {
         let top = top.map_err(|error| failed(error.to_string()))?;
         let digest = top.digest().map_err(|error| failed(error.to_string()))?;
         let mut name = Name::parse(&relocate(&image, Some(registry)))
-            .map_err(|own| failed(own.to_string()))?;
+            .map_err(|why| failed(why.to_string()))?;
         if let Some(tag) = &name.tag {
             let place = format!("{}/{}:{tag}", name.host, name.path);
-            let (first, host_files) = tags
+            let (first, tagged) = tags
                 .entry(place.clone())
                 .or_insert((image.clone(), digest.clone()));
-            if *host_files != digest {
+            if *tagged != digest {
                 // What is named by its digest can do without the tag.
                 name.digest
                     .as_ref()
@@ -64,44 +64,53 @@ pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Load>, Problem> {
                 name.tag = None;
             }
         }
-        loads.push(Load {
+        targets.push(Target {
             name,
             top,
             digest,
             pieces,
         });
     }
-    Ok(loads)
+    Ok(targets)
 }
 
 pub async fn push(
     bundle: &Bundle,
-    loads: &[Load],
+    targets: &[Target],
     settings: Settings,
     voice: Voice<'_>,
 ) -> Result<Vec<Pushed>, Failure> {
     let mut patient = settings.clone();
     patient.patience.stall = LONGEST_UPLOAD;
     // Nothing is pinned, so there is no lock file.
-    let [asking, sending] = [settings, patient].map(|own| Downloads::new(own, Default::default()));
+    let [asking, sending] =
+        [settings, patient].map(|settings| Downloads::new(settings, Default::default()));
     let mut all = Vec::new();
-    for load in loads {
+    for target in targets {
         let (name, address) = (
-            load.name.to_string(),
-            format!("{}/{}", load.name.host, load.name.path),
+            target.name.to_string(),
+            format!("{}/{}", target.name.host, target.name.path),
         );
         (voice.progress)(format!("pushing {name}"));
-        let reference = load.name.tag.as_ref().unwrap_or(&load.digest);
-        let changed = !is_current(&asking.repository(&address), reference, load).await?;
+        let reference = target.name.tag.as_ref().unwrap_or(&target.digest);
+        let changed = !is_current(&asking.repository(&address), reference, target).await?;
         let bytes = match changed {
-            true => Box::pin(send(&sending.repository(&address), bundle, reference, load)).await?,
+            true => {
+                Box::pin(send(
+                    &sending.repository(&address),
+                    bundle,
+                    reference,
+                    target,
+                ))
+                .await?
+            }
             false => 0,
         };
         (voice.note)(format!(
             "{} {name}",
             if changed { "pushed " } else { "present" }
         ));
-        let digest = load.digest.clone();
+        let digest = target.digest.clone();
         all.push(Pushed {
             name,
             digest,
@@ -115,21 +124,21 @@ pub async fn push(
 async fn is_current(
     repository: &Repository<'_>,
     reference: &str,
-    load: &Load,
+    target: &Target,
 ) -> Result<bool, Failure> {
     let ask = Ask::new(
         Method::HEAD,
         repository.url(&format!("manifests/{reference}")),
     );
     let answer = repository
-        .send(ask.with_header("accept", &load.top.media_type))
+        .send(ask.with_header("accept", &target.top.media_type))
         .await;
     let answer = answer.map_err(|failure| match failure.message.contains("certificate") {
-        true => failure.with_help("--ca-file names the registry's authority"),
+        true => failure.with_help("--ca-file names the registry's CA"),
         false => failure,
     })?;
     Ok(answer.status == StatusCode::OK
-        && answer.header("docker-content-digest") == Some(&load.digest))
+        && answer.header("docker-content-digest") == Some(&target.digest))
 }
 
 /// The tag comes last, so that it never names what is incomplete.
@@ -137,26 +146,29 @@ async fn send(
     repository: &Repository<'_>,
     bundle: &Bundle,
     reference: &str,
-    load: &Load,
+    target: &Target,
 ) -> Result<u64, Failure> {
-    let blobs = load.pieces.iter().filter(|own| own.media_type.is_none());
-    let blobs = BTreeMap::from_iter(blobs.map(|own| (&own.digest, own)));
-    let uploads = Vec::from_iter(blobs.into_values().map(|own| upload(repository, own)));
+    let blobs = target
+        .pieces
+        .iter()
+        .filter(|piece| piece.media_type.is_none());
+    let blobs = BTreeMap::from_iter(blobs.map(|blob| (&blob.digest, blob)));
+    let uploads = Vec::from_iter(blobs.into_values().map(|blob| upload(repository, blob)));
     let sent: Vec<u64> = stream::iter(uploads)
         .buffer_unordered(BLOBS_AT_ONCE)
         .try_collect()
         .await?;
-    for piece in load
+    for piece in target
         .pieces
         .iter()
-        .filter(|own| own.media_type.is_some() && own.digest != load.digest)
+        .filter(|piece| piece.media_type.is_some() && piece.digest != target.digest)
     {
         let document = (bundle.document(&piece.digest)).map_err(|error| {
             Failure::new(format!("cannot read {}: {error}", piece.path.display()))
         })?;
         put_manifest(repository, &piece.digest, &document).await?;
     }
-    put_manifest(repository, reference, &load.top).await?;
+    put_manifest(repository, reference, &target.top).await?;
     Ok(sent.into_iter().sum())
 }
 
@@ -189,7 +201,7 @@ async fn upload(repository: &Repository<'_>, blob: &Piece) -> Result<u64, Failur
         let started = accepted(repository, repository.send(start).await?)?;
         let place = started
             .header("location")
-            .and_then(|own| started.url.join(own).ok());
+            .and_then(|header| started.url.join(header).ok());
         let mut place =
             place.ok_or_else(|| Failure::new("the registry names no place for an upload"))?;
         place.query_pairs_mut().append_pair("digest", &blob.digest);
@@ -209,7 +221,7 @@ fn accepted(repository: &Repository<'_>, answer: Answer) -> Result<Answer, Failu
     match answer.status {
         status if status.is_success() => Ok(answer),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            Err(repository.refusal(&answer).with_help(LOGIN_HELP))
+            Err(repository.refusal(&answer).with_help(CREDENTIALS_HELP))
         }
         _ => Err((repository.refusal(&answer))
             .with_help("see the registry's log; some need the project or repository made first")),

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::create::Gathering;
+use super::create::Draft;
 use crate::artifacts::release::{File, Marks, Release};
 use crate::artifacts::{Bundle, Contents, upstream};
 use crate::base::event::Failure;
 use crate::base::hash::sha256_of;
 use crate::base::yaml;
 
-impl Gathering<'_> {
+impl Draft<'_> {
     pub async fn add_release(&mut self, release: &Release) -> Result<(), Failure> {
         let order = self.order;
         let mut document = Map::from_iter([
@@ -29,7 +29,7 @@ impl Gathering<'_> {
                 gathered
                     .blobs
                     .into_iter()
-                    .for_each(|own| self.add_blob(own));
+                    .for_each(|blob| self.add_blob(blob));
                 gathered.release
             }
         };
@@ -60,7 +60,7 @@ impl Gathering<'_> {
         document.insert("components".to_owned(), components.into());
         let text = crate::ansible::template::to_yaml(&document.into());
         let path = Contents::release_file(&release.version);
-        // Better refused here than beyond the gap.
+        // Better refused here than on the air-gapped side.
         Release::parse(&text, &path).map_err(|problems| {
             Failure::new(format!("release {} cannot be bundled", release.version))
                 .with_output(problems.to_string())
@@ -75,14 +75,16 @@ impl Gathering<'_> {
     fn take_from(&mut self, source: &Bundle, mut release: Release) -> Result<Release, Failure> {
         let archs = &self.order.request.archs;
         for component in release.components.values_mut() {
-            component.files.retain(|own| archs.contains(&own.arch));
-            component.images.retain(|own| archs.contains(&own.arch));
+            component.files.retain(|file| archs.contains(&file.arch));
+            component.images.retain(|image| archs.contains(&image.arch));
             for file in &mut component.files {
                 file.path = source.path_of(file)?;
             }
             for image in &component.images {
                 let pieces = source.pieces(&image.name, &image.digest)?;
-                pieces.into_iter().for_each(|own| self.add_blob(own.path));
+                pieces
+                    .into_iter()
+                    .for_each(|piece| self.add_blob(piece.path));
             }
         }
         Ok(release)
@@ -105,7 +107,7 @@ impl Gathering<'_> {
     }
 }
 
-/// The release file's own. The catalogue's stay the catalogue's.
+/// Only the marks in the release file, without those that the catalogue adds.
 fn marks(file: &Path) -> Result<Map<String, Value>, Failure> {
     let mut fields: Map<String, Value> = serde_yaml::from_str(&yaml::read_text(file)?)
         .map_err(|error| Failure::new(format!("cannot read {}: {error}", file.display())))?;

@@ -45,7 +45,7 @@ pub fn releases<'a>(
         || start
             .exact
             .as_ref()
-            .is_some_and(|own| plain(own) > plain(goal))
+            .is_some_and(|exact| plain(exact) > plain(goal))
     {
         let message = format!("--from names a later release than {goal}");
         return Err(Problem::new(message).help("give the version that the cluster runs now"));
@@ -56,12 +56,13 @@ pub fn releases<'a>(
         ))
         .help("use a source or an artifacts.catalogue that has one")
     };
-    let is_usable = |own: &&Release| own.version.pre.is_empty() && own.withdrawn().is_none();
+    let is_usable =
+        |release: &&Release| release.version.pre.is_empty() && release.withdrawn().is_none();
     let usable = || available.iter().filter(is_usable);
-    let newest = |line| usable().rfind(|own| Minor::of(&own.version) == line);
+    let newest = |line| usable().rfind(|release| Minor::of(&release.version) == line);
     let exact = available
         .iter()
-        .find(|own| Some(&own.version) == start.exact.as_ref());
+        .find(|release| Some(&release.version) == start.exact.as_ref());
     let is_vague = start.exact.is_none() && line < Minor::of(goal);
     let mut chosen = vec![target];
     chosen.extend(exact.or(newest(line).filter(|_| is_vague)));
@@ -73,25 +74,29 @@ pub fn releases<'a>(
     // Without the very release, the cluster may have any etcd that its minor came with.
     let of_minor = available
         .iter()
-        .filter(|own| Minor::of(&own.version) == line);
+        .filter(|release| Minor::of(&release.version) == line);
     let possible = of_minor.chain(chosen.iter().copied()).filter_map(etcd);
     let runs = exact.and_then(etcd).or(possible.min());
     if let Some((runs, wanted)) = runs.zip(etcd(target)) {
         let mut line = Minor::of(runs);
         while line < Minor::of(wanted) {
             let floor = etcd_floor(line.next()).unwrap_or(Version::new(line.0, line.1, 0));
-            let suits = |own: &Version| Minor::of(own) == line && plain(own) >= floor;
-            let has_it = |own: &&Release| etcd(own).is_some_and(suits);
+            let suits = |etcd: &Version| Minor::of(etcd) == line && plain(etcd) >= floor;
+            let has_it = |release: &&Release| etcd(release).is_some_and(suits);
             if !suits(runs) && !chosen.iter().any(has_it) {
                 let found = usable()
                     .filter(has_it)
-                    .max_by_key(|own| own.version <= *goal);
+                    .max_by_key(|release| release.version <= *goal);
                 chosen.push(found.ok_or_else(|| gap(format!("etcd {floor} or a later {line}")))?);
             }
             line = line.next();
         }
     }
-    let by_version = BTreeMap::from_iter(chosen.into_iter().map(|own| (&own.version, own)));
+    let by_version = BTreeMap::from_iter(
+        chosen
+            .into_iter()
+            .map(|release| (&release.version, release)),
+    );
     Ok(by_version.into_values().collect())
 }
 
@@ -102,11 +107,11 @@ mod tests {
 
     #[test]
     fn upstream_has_a_route_from_each_of_its_releases() {
-        let (catalogue, here) = (
+        let (catalogue, at) = (
             crate::artifacts::release::Catalogue::built_in().unwrap(),
             crate::base::problem::Location::new("", 0),
         );
-        let all = crate::artifacts::upstream::releases(&catalogue, &Default::default(), &[], &here);
+        let all = crate::artifacts::upstream::releases(&catalogue, &Default::default(), &[], &at);
         for from in &all {
             let start = from.version.to_string().parse().unwrap();
             let route = releases(&all, Some(&start), all.last().unwrap()).unwrap();
@@ -145,7 +150,8 @@ mod tests {
         ] {
             match releases(&available, Some(&from.parse().unwrap()), &available[5]) {
                 Ok(all) => {
-                    let versions = Vec::from_iter(all.iter().map(|own| own.version.to_string()));
+                    let versions =
+                        Vec::from_iter(all.iter().map(|release| release.version.to_string()));
                     assert_eq!(versions.join(" "), expected, "{from}");
                 }
                 Err(problem) => assert!(problem.message.contains(expected), "{from}: {problem}"),

@@ -96,11 +96,11 @@ impl Certificate {
     }
 }
 
-/// The authorities, and any certificate that someone else has put among ours.
+/// The CAs, and any certificate that someone else has put among ours.
 fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<Certificate> {
     let mut listed = Vec::new();
     for (path, text) in survey.host_files.iter() {
-        // A copy of an authority, and what a kubelet served before it was given another.
+        // A copy of a CA, and what a kubelet served before it was given another.
         let is_idle = path == layout::pki(pki::SIGNER_FILE) || path == layout::KUBELET_SERVER;
         if is_idle || ours.iter().any(|leaf| leaf.path() == path) {
             continue;
@@ -116,8 +116,8 @@ fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<C
             None => file.to_owned(),
         };
         for block in pem::certificates(embedded.as_deref().unwrap_or(text)) {
-            let one = |details| Certificate::new(name, &title, path, details, renewal);
-            listed.extend(Details::read(&block).map(one));
+            let listing = |details| Certificate::new(name, &title, path, details, renewal);
+            listed.extend(Details::read(&block).map(listing));
         }
     }
     listed
@@ -137,8 +137,8 @@ async fn of_host(
     );
     let host = survey.host();
     report.certificates = others(name, survey, &ours, renewal);
-    let has_own = member.is_node() && !ours.contains(&Leaf::KubeletServer);
-    if let Some(port) = Leaf::KubeletServer.port().filter(|_| has_own) {
+    let is_self_signed = member.is_node() && !ours.contains(&Leaf::KubeletServer);
+    if let Some(port) = Leaf::KubeletServer.port().filter(|_| is_self_signed) {
         match health::served(host, member.address, port).await {
             Ok(seen) => report.certificates.push(Certificate {
                 port: Some(port),
@@ -164,32 +164,32 @@ async fn of_host(
             continue;
         };
         let renewal = renewal.for_leaf(leaf, found.as_ref());
-        let mut one = Certificate::new(name, leaf.name(), &path, details, renewal);
+        let mut cert = Certificate::new(name, leaf.name(), &path, details, renewal);
         if let Some(trust) = trust {
             let profile = leaf.profile(cluster, member);
-            one.due = renewal.reason(found.as_ref(), &profile, trust.authority(leaf.signer()));
+            cert.due = renewal.reason(found.as_ref(), &profile, trust.authority(leaf.signer()));
         }
-        one.port = leaf.port();
+        cert.port = leaf.port();
         match served {
-            Some(Ok(seen)) => one.served_serial = Some(seen.serial),
+            Some(Ok(seen)) => cert.served_serial = Some(seen.serial),
             Some(Err(why)) => report
                 .warnings
-                .push(format!("{name}: {} is not served: {why}", one.name)),
+                .push(format!("{name}: {} is not served: {why}", cert.name)),
             None => {}
         }
-        report.certificates.push(one);
+        report.certificates.push(cert);
     }
-    for one in &report.certificates {
-        let unserved = one.differs_from_served().then(|| {
+    for cert in &report.certificates {
+        let unserved = cert.differs_from_served().then(|| {
             format!(
                 "port {} serves another certificate",
-                one.port.unwrap_or_default()
+                cert.port.unwrap_or_default()
             )
         });
-        let faults = one.due.iter().cloned().chain(unserved);
+        let faults = cert.due.iter().cloned().chain(unserved);
         report
             .problems
-            .extend(faults.map(|why| format!("{name}: {}: {why}", one.name)));
+            .extend(faults.map(|why| format!("{name}: {}: {why}", cert.name)));
     }
     let skew = preflight::skew(survey).map(|(message, _)| message);
     let faults = skew
@@ -269,12 +269,12 @@ impl Report {
         };
         let cluster = format!("cluster={}", quoted(&self.name));
         let each = |value: fn(&Certificate) -> i64| {
-            Vec::from_iter(self.certificates.iter().map(|one| {
+            Vec::from_iter(self.certificates.iter().map(|cert| {
                 let [host, name, path, serial] =
-                    [&one.host, &one.name, &one.path, &one.serial].map(|text| quoted(text));
+                    [&cert.host, &cert.name, &cert.path, &cert.serial].map(|text| quoted(text));
                 let labels =
                     format!("{cluster},host={host},name={name},path={path},serial={serial}");
-                (labels, value(one))
+                (labels, value(cert))
             }))
         };
         let mut text = String::new();
@@ -282,17 +282,17 @@ impl Report {
             (
                 "certificate_expiry_timestamp_seconds",
                 "When it expires.",
-                each(|one| one.expires_unix),
+                each(|cert| cert.expires_unix),
             ),
             (
                 "certificate_due",
                 "Whether it must be issued again.",
-                each(|one| one.due.is_some().into()),
+                each(|cert| cert.due.is_some().into()),
             ),
             (
                 "certificate_not_served",
                 "Whether its port serves another.",
-                each(|one| one.differs_from_served().into()),
+                each(|cert| cert.differs_from_served().into()),
             ),
             (
                 "certificates_healthy",
@@ -315,16 +315,16 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let header = ["HOST", "CERTIFICATE", "STATE", "EXPIRES", "ISSUER", "NAMES"];
-        let row = |one: &Certificate| {
-            let names = Vec::from_iter(one.names.iter().map(String::as_str)).join(" ");
+        let row = |cert: &Certificate| {
+            let names = Vec::from_iter(cert.names.iter().map(String::as_str)).join(" ");
             [
-                one.host.clone(),
-                one.name.clone(),
-                one.state().to_owned(),
-                one.expires.clone(),
-                one.issuer.clone(),
+                cert.host.clone(),
+                cert.name.clone(),
+                cert.state().to_owned(),
+                cert.expires.clone(),
+                cert.issuer.clone(),
                 if names.is_empty() {
-                    one.subject.clone()
+                    cert.subject.clone()
                 } else {
                     names
                 },

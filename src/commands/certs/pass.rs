@@ -6,10 +6,10 @@ use crate::base::event::{Failure, Outcome};
 use crate::steps::builder::{Builder, On};
 use crate::steps::run::Run;
 use crate::steps::state::ClusterState;
-use crate::steps::verify::{Occasion, Verifier};
+use crate::steps::verify::{Trigger, Verifier};
 use crate::steps::{checks, etcd_quorum, host, published_cas, renewal, renewal_timer, services};
 
-/// Which of the two is seen to before the other.
+/// Which of the two gets its certificates first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum First {
     /// A kubelet whose certificate has expired starts no control plane.
@@ -18,7 +18,7 @@ pub enum First {
     ControlPlanes,
 }
 
-/// Adds the surveys, and preflight, in which `amend` has its say.
+/// Adds the surveys, and preflight, in which `amend` may change the state or refuse.
 pub fn add_preflight(
     b: &mut Builder,
     amend: impl FnOnce(&Run, &mut ClusterState) -> Result<(), Failure> + Send + 'static,
@@ -46,7 +46,7 @@ pub fn add(b: &mut Builder, first: First) {
     let api      = b.on_cluster("api", published_cas::cas, [quorum, pods.ended()]);
     let node     = b.on_hosts("node", On::NODES, renewal::node_reports, [api, kubelet]);
     let rollouts = b.on_cluster("rollouts", services::rollouts, [api, node.ended()]);
-    let verify   = b.on_hosts("verify", On::NODES, Verifier::work(Occasion::Upkeep), [node, rollouts]);
+    let verify   = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Upkeep), [node, rollouts]);
     let timer    = b.on_hosts("renewal", On::ALL, renewal_timer::forget_failure, [keys, etcd, pods, verify]);
     b.last = b.barrier("renewed", [rollouts, timer]);
     match first {

@@ -19,7 +19,7 @@ use crate::steps::{encryption, published_cas};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    /// `None` means the rotation that is under way, or else the three authorities.
+    /// `None` means the rotation that is under way, or else the three CAs.
     pub parts: Option<BTreeSet<Part>>,
     /// Stop while the old keys are still trusted.
     pub keep_old: bool,
@@ -29,7 +29,7 @@ fn listed(parts: &BTreeSet<Part>) -> String {
     Vec::from_iter(parts.iter().map(|part| part.name())).join(", ")
 }
 
-/// Puts the stage to work on into `view`: `next`, the recorded one, or the first of a new rotation.
+/// Puts the stage to work on into `state`: `next`, the recorded one, or the first of a new rotation.
 fn choose_stage(
     run: &Run,
     state: &mut ClusterState,
@@ -51,7 +51,7 @@ fn choose_stage(
     }
     let (trust, recorded) = (&state.trust, &state.trust.rotation);
     let is_behind = |host: &Arc<Member>| {
-        Rotation::newest([&host.survey.host_files]).is_ok_and(|own| own.stage() != Stage::Done)
+        Rotation::newest([&host.survey.host_files]).is_ok_and(|found| found.stage() != Stage::Done)
     };
     let rotation = match (next, &request.parts) {
         (Some(stage), _) => recorded.at(stage),
@@ -75,7 +75,7 @@ fn choose_stage(
         (None, _) => return Ok(()),
     };
     if request.keep_old && rotation.stage() == Stage::Drop {
-        return Err(Failure::new("an authority that has expired cannot be kept")
+        return Err(Failure::new("a CA that has expired cannot be kept")
             .with_help("run again without --keep-old"));
     }
     state.follow(rotation)

@@ -31,15 +31,17 @@ fn candidates<'a>(catalogue: &'a Catalogue, bundled: &'a [Release]) -> Vec<Candi
     let bundled = bundled.iter().map(|release| Candidate {
         version: &release.version,
         components: (release.components.iter())
-            .map(|(name, own)| (name.clone(), own.version.clone()))
+            .map(|(name, part)| (name.clone(), part.version.clone()))
             .collect(),
         marks: &release.marks,
         release: Some(release),
     });
     let all = catalogued
         .chain(bundled)
-        .filter(|own| own.version.pre.is_empty());
-    let by_version: BTreeMap<_, _> = all.map(|own| (own.version, own)).collect();
+        .filter(|candidate| candidate.version.pre.is_empty());
+    let by_version: BTreeMap<_, _> = all
+        .map(|candidate| (candidate.version, candidate))
+        .collect();
     by_version.into_values().collect()
 }
 
@@ -51,23 +53,25 @@ pub fn updates(
     faults: impl Fn(&Version, Option<&Release>) -> Vec<Problem>,
 ) -> Updates {
     let (current, unfinished) = (running.current_build(), running.is_unfinished());
-    let is_update = |own: &&Candidate<'_>| {
+    let is_update = |candidate: &&Candidate<'_>| {
         let is_newer = |name: &str| {
-            let wanted = own.components.get(name).map(plain);
+            let wanted = candidate.components.get(name).map(plain);
             running.versions(name).any(|runs| Some(runs) < wanted)
         };
-        *own.version > current
-            || (*own.version == current
-                && own.release.is_some()
+        *candidate.version > current
+            || (*candidate.version == current
+                && candidate.release.is_some()
                 && (unfinished || is_newer("etcd") || is_newer("containerd") || is_newer("cri-o")))
     };
     let all = candidates(catalogue, bundled);
     let (mut available, mut not_offered) = (Vec::new(), Vec::new());
     for minor in [Minor::of(&current), Minor::of(&current).next()] {
-        let of_minor = all.iter().filter(|own| Minor::of(own.version) == minor);
-        for own in of_minor.filter(is_update).rev() {
-            let mut reasons = reasons(running, own, bundled);
-            let faults = faults(own.version, own.release).into_iter();
+        let of_minor = all
+            .iter()
+            .filter(|candidate| Minor::of(candidate.version) == minor);
+        for candidate in of_minor.filter(is_update).rev() {
+            let mut reasons = reasons(running, candidate, bundled);
+            let faults = faults(candidate.version, candidate.release).into_iter();
             reasons.extend(faults.map(|fault| {
                 Problem {
                     help: None,
@@ -76,9 +80,9 @@ pub fn updates(
                 .to_string()
             }));
             let update = Update {
-                version: own.version.clone(),
-                changes: running.changes(&own.components, own.release, bundled),
-                warnings: own.release.map(Release::advice).unwrap_or_default(),
+                version: candidate.version.clone(),
+                changes: running.changes(&candidate.components, candidate.release, bundled),
+                warnings: candidate.release.map(Release::advice).unwrap_or_default(),
                 reasons,
             };
             if update.reasons.is_empty() {
@@ -97,17 +101,17 @@ pub fn updates(
     }
 }
 
-fn reasons(running: &Running, own: &Candidate<'_>, bundled: &[Release]) -> Vec<String> {
-    let mut reasons = Vec::from_iter(own.marks.withdrawn(own.version));
+fn reasons(running: &Running, candidate: &Candidate<'_>, bundled: &[Release]) -> Vec<String> {
+    let mut reasons = Vec::from_iter(candidate.marks.withdrawn(candidate.version));
     let mut by_objection = BTreeMap::<String, Vec<&str>>::new();
     for host in &running.hosts {
-        for why in objections(host, own) {
+        for why in objections(host, candidate) {
             by_objection.entry(why).or_default().push(&host.record.name);
         }
     }
     let of_hosts = by_objection.iter();
     reasons.extend(of_hosts.map(|(why, hosts)| format!("{}: {why}", some_of(hosts))));
-    let Some(release) = own.release else {
+    let Some(release) = candidate.release else {
         reasons.push("not in the bundle".to_owned());
         return reasons;
     };
@@ -121,11 +125,13 @@ fn reasons(running: &Running, own: &Candidate<'_>, bundled: &[Release]) -> Vec<S
     reasons
 }
 
-fn objections(host: &Host, own: &Candidate<'_>) -> Vec<String> {
-    let (facts, minor) = (&host.facts, Minor::of(own.version));
-    let mut found = match own.release {
+fn objections(host: &Host, candidate: &Candidate<'_>) -> Vec<String> {
+    let (facts, minor) = (&host.facts, Minor::of(candidate.version));
+    let mut found = match candidate.release {
         Some(release) => release.objections(&facts.machine, &facts.os),
-        None => own.marks.objections(own.version, &facts.machine, &facts.os),
+        None => candidate
+            .marks
+            .objections(candidate.version, &facts.machine, &facts.os),
     };
     let on_v1 = host.record.is_node() && !facts.cgroup_v2;
     if on_v1 && !host.allows_cgroup_v1 && rules::refuses_cgroup_v1(minor) {
@@ -135,11 +141,11 @@ fn objections(host: &Host, own: &Candidate<'_>) -> Vec<String> {
     }
     let newest = ["kube-apiserver", "kubelet"].map(|name| host.version(name));
     let of_units = ["etcd", "containerd", "cri-o"]
-        .map(|name| (name, host.version(name), own.components.get(name)));
+        .map(|name| (name, host.version(name), candidate.components.get(name)));
     let of_kubernetes = (
         "Kubernetes",
         newest.into_iter().flatten().max(),
-        Some(own.version),
+        Some(candidate.version),
     );
     for (what, runs, wanted) in [of_kubernetes].into_iter().chain(of_units) {
         if let Some((runs, wanted)) = runs.zip(wanted)
@@ -155,13 +161,13 @@ fn objections(host: &Host, own: &Candidate<'_>) -> Vec<String> {
 fn etcd_gap(running: &Running, release: &Release, bundled: &[Release]) -> Option<String> {
     let etcd = |release: &Release| Some(plain(&release.component("etcd")?.version));
     let (oldest, goal) = (running.versions("etcd").min()?, etcd(release)?);
-    let usable = bundled.iter().filter(|own| own.withdrawn().is_none());
+    let usable = bundled.iter().filter(|other| other.withdrawn().is_none());
     let within_reach = Vec::from_iter(usable.filter_map(etcd).chain([oldest.clone()]));
     // The search ends at the first line that nothing covers.
     let lines = std::iter::successors(Some(Minor::of(&oldest)), |line| Some(line.next()));
     lines.take_while(|line| *line < Minor::of(&goal)).find_map(|line| {
         let floor = rules::etcd_floor(line.next()).unwrap_or(Version::new(line.0, line.1, 0));
-        let serves = |own: &Version| Minor::of(own) == line && *own >= floor;
+        let serves = |version: &Version| Minor::of(version) == line && *version >= floor;
         (!within_reach.iter().any(serves)).then(|| {
             format!("etcd {goal} needs {floor} or a later {line} first, and no usable release in the bundle has that")
         })

@@ -69,8 +69,9 @@ pub async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, Failure
     let membership =
         state::newest_membership(project, surveys).ok_or_else(|| state::no_cluster(project))?;
     let recorded = membership.settings.get("kubernetes.version");
-    let recorded = (recorded.and_then(|version| version.parse().ok()))
-        .ok_or_else(|| Failure::new("the cluster's roster names no version of Kubernetes"))?;
+    let recorded = (recorded.and_then(|version| version.parse().ok())).ok_or_else(|| {
+        Failure::new("the cluster's membership record names no version of Kubernetes")
+    })?;
     let look = async |member: &MemberRecord| {
         let survey = surveys.get(&member.name)?;
         let units = installed::units(survey.host()).await.ok()?;
@@ -96,7 +97,7 @@ pub async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, Failure
         let mut faults = cluster.removed_settings(Minor::of(version));
         let damage = bundle
             .zip(release)
-            .and_then(|(bundle, own)| bundle.check(own).err());
+            .and_then(|(bundle, release)| bundle.check(release).err());
         faults.extend(damage.and_then(|problems| problems.0.into_iter().next()));
         faults
     };

@@ -18,7 +18,7 @@ const PODS: [&str; 3] = [
     "kube-scheduler",
 ];
 /// The components that a host links to, under the name of one of their files.
-const PROGRAMS: [(&str, &str); 10] = [
+const BINARIES: [(&str, &str); 10] = [
     ("kubelet", "kubelet"),
     ("kubeadm", "kubeadm"),
     ("kubectl", "kubectl"),
@@ -43,7 +43,7 @@ pub struct Host {
 }
 
 pub struct Running {
-    /// The version in the roster.
+    /// The version in the membership.
     pub recorded: Version,
     pub hosts: Vec<Host>,
     /// The members that did not answer.
@@ -51,7 +51,7 @@ pub struct Running {
 }
 
 impl Host {
-    /// What a static pod's manifest or a unit's program says.
+    /// What a static pod's manifest or a unit's binary says.
     pub fn version(&self, component: &str) -> Option<Version> {
         let of_unit = || self.units.get(component)?.version.clone();
         self.installed.image_version(component).or_else(of_unit)
@@ -98,20 +98,22 @@ impl Running {
         release: Option<&Release>,
         bundled: &[Release],
     ) -> Vec<ComponentChange> {
-        let recorded = bundled.iter().find(|own| own.version == self.recorded);
+        let recorded = bundled.iter().find(|other| other.version == self.recorded);
         let version_in = |release: &Release, name| Some(release.component(name)?.version.clone());
         // Of each that would be replaced, its version if that is known.
         let mut replaced: Vec<(&str, Vec<Option<Version>>)> = Vec::new();
         for name in PODS {
-            let others = self.versions(name).filter(|own| Some(own) != to.get(name));
+            let others = self
+                .versions(name)
+                .filter(|runs| Some(runs) != to.get(name));
             replaced.push((name, others.map(Some).collect()));
         }
-        for (name, file) in PROGRAMS {
+        for (name, file) in BINARIES {
             let of_host = |host: &Host| {
                 let mut sources = recorded.into_iter().chain(bundled);
-                let linked = sources.find(|own| host.links_to(own, name));
-                let linked = linked.and_then(|own| version_in(own, name));
-                // A program states no build, and one that still runs may be older than its link.
+                let linked = sources.find(|other| host.links_to(other, name));
+                let linked = linked.and_then(|other| version_in(other, name));
+                // A binary states no build, and one that still runs may be older than its link.
                 let version = match (host.version(name), linked) {
                     (Some(stated), Some(linked)) if stated == plain(&linked) => Some(linked),
                     (stated, linked) => stated.or(linked),
@@ -125,7 +127,7 @@ impl Running {
             replaced.push((name, self.hosts.iter().filter_map(of_host).collect()));
         }
         for name in UNSEEN {
-            let version = recorded.and_then(|own| version_in(own, name));
+            let version = recorded.and_then(|other| version_in(other, name));
             let version = version.or_else(|| (name == "kube-proxy").then(|| self.recorded.clone()));
             if version.as_ref() != to.get(name) {
                 replaced.push((name, vec![version]));

@@ -22,8 +22,8 @@ fn release(text: &str) -> Release {
             .filter_map(|pin| pin.split_once('=')),
     );
     for (name, component) in &mut release.components {
-        let pinned = pins.iter().rfind(|(own, _)| own == name);
-        let version = pinned.map_or(version, |(_, own)| own);
+        let pinned = pins.iter().rfind(|(pin, _)| pin == name);
+        let version = pinned.map_or(version, |(_, pin)| pin);
         component.version = version.parse().unwrap();
         for file in &mut component.files {
             file.sha256 = hex::encode(version.chars().rev().collect::<String>());
@@ -34,11 +34,11 @@ fn release(text: &str) -> Release {
 
 /// A control plane with etcd if its name starts with `cp`, else a worker.
 fn host(name: &str, runs: &str) -> Host {
-    let (release, keeper) = (release(runs), name.starts_with("cp"));
+    let (release, is_cp) = (release(runs), name.starts_with("cp"));
     let (mut installed, mut units) = (Installed::default(), std::collections::BTreeMap::new());
     for (name, component) in &release.components {
         let is_pod = name.starts_with("kube-") && name != "kube-proxy";
-        if !keeper && (is_pod || name == "etcd" || name == "kubectl") {
+        if !is_cp && (is_pod || name == "etcd" || name == "kubectl") {
             continue;
         }
         let files = release.files(name, Arch::Amd64);
@@ -62,7 +62,7 @@ fn host(name: &str, runs: &str) -> Host {
     }
     let member = serde_json::json!({
         "name": name, "address": "192.0.2.1", "access": "192.0.2.1", "subnet": "192.0.2.0/24",
-        "control_plane": keeper, "worker": !keeper, "etcd": keeper.then_some(name),
+        "control_plane": is_cp, "worker": !is_cp, "etcd": is_cp.then_some(name),
     });
     Host {
         record: serde_json::from_value(member).unwrap(),
@@ -89,15 +89,18 @@ fn list(running: &Running, bundle: &[&str], marks: &str) -> Updates {
     let mut bundled = Vec::from_iter(bundle.iter().map(|text| release(text)));
     bundled
         .iter_mut()
-        .for_each(|own| catalogue.mark(own).unwrap());
+        .for_each(|release| catalogue.mark(release).unwrap());
     decide::updates(running, &catalogue, &bundled, |_, _| Vec::new())
 }
 
 /// The versions offered, then each that is not with its reasons.
 fn brief(updates: &Updates) -> String {
-    let offered = updates.available.iter().map(|own| own.version.to_string());
+    let offered = updates
+        .available
+        .iter()
+        .map(|update| update.version.to_string());
     let others = (updates.not_offered.iter())
-        .map(|own| format!("not {}: {}", own.version, own.reasons.join("; ")));
+        .map(|update| format!("not {}: {}", update.version, update.reasons.join("; ")));
     Vec::from_iter(offered.chain(others)).join(" | ")
 }
 

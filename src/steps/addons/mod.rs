@@ -88,15 +88,15 @@ impl Addons {
         let applied = self.add_group(steps, Start::WithApi, "network-check", api);
         let mut last = Vec::new();
         if steps.run.project.cluster.network.proxy.mode == ProxyMode::None {
-            let remove = with(self, |ctx, all_addons| async move {
-                all_addons.remove_proxy(&ctx).await
+            let remove = with(self, |ctx, addons| async move {
+                addons.remove_proxy(&ctx).await
             });
             let needs = Vec::from_iter(applied.values().copied().chain([api]));
             last.push(steps.on_cluster("proxy-removal", remove, needs));
         }
         for (name, earlier) in applied {
-            let (all_addons, title) = (self.clone(), format!("addon {name} ready"));
-            let settle = |ctx| async move { all_addons.settle(&ctx, &name).await };
+            let (addons, title) = (self.clone(), format!("addon {name} ready"));
+            let settle = |ctx| async move { addons.settle(&ctx, &name).await };
             last.push(steps.on_cluster(&title, settle, [earlier, nodes.ended()]));
         }
         last
@@ -106,8 +106,8 @@ impl Addons {
     /// Gives that last step.
     pub fn add_late(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         let applied = self.add_group(steps, Start::WithNodes, "addon-check", after);
-        let remove = with(self, |ctx, all_addons| async move {
-            let removed = Box::pin(all_addons.remove_others(&ctx)).await;
+        let remove = with(self, |ctx, addons| async move {
+            let removed = Box::pin(addons.remove_others(&ctx)).await;
             step::show_table(&ctx);
             removed
         });
@@ -127,20 +127,18 @@ impl Addons {
         if self.group(start).next().is_none() {
             return added;
         }
-        let all_addons = self.clone();
+        let addons = self.clone();
         let try_all = move |ctx: ClusterContext| async move {
-            Box::pin(all_addons.check(&ctx, start, false)).await?;
+            Box::pin(addons.check(&ctx, start, false)).await?;
             match start {
-                Start::WithNodes if !ctx.is_plan() => {
-                    Box::pin(all_addons.unhook_others(&ctx)).await
-                }
+                Start::WithNodes if !ctx.is_plan() => Box::pin(addons.unhook_others(&ctx)).await,
                 _ => Ok(()),
             }
         };
         let checked = steps.on_cluster(check, try_all, [after]);
         for addon in self.group(start) {
-            let (all_addons, name, addon) = (self.clone(), &addon.name, addon.clone());
-            let apply = |ctx| async move { all_addons.apply(&ctx, &addon).await };
+            let (addons, name, addon) = (self.clone(), &addon.name, addon.clone());
+            let apply = |ctx| async move { addons.apply(&ctx, &addon).await };
             let applied = steps.on_cluster(&format!("addon {name}"), apply, [checked]);
             added.insert(name.clone(), applied);
         }
@@ -158,7 +156,7 @@ impl Addons {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Addons belong to no host. A `node` command brings only the pod network up to date.
+    /// Addons belong to no host. A `node` command brings only the CNI plugin up to date.
     fn is_left_out(&self, ctx: &ClusterContext, start: Start) -> bool {
         let has_no_node = !ctx.is_plan() && !self.is_upgrade && ctx.run.ready_nodes().is_empty();
         self.is_out_of_reach(ctx, start) || (start == Start::WithNodes && has_no_node)
@@ -175,10 +173,10 @@ impl Addons {
             }
     }
 
-    /// In a plan, the pod network is yet to be applied too.
+    /// In a plan, the CNI plugin is yet to be applied too.
     fn is_behind(&self, ctx: &ClusterContext, addon: &Addon) -> bool {
         let moving = &self.progress().moving;
-        let mut early = self.group(Start::WithApi).map(|own| &own.name);
+        let mut early = self.group(Start::WithApi).map(|early| &early.name);
         addon.needs.iter().any(|need| moving.contains(need))
             || (ctx.is_plan()
                 && addon.start == Start::WithNodes
@@ -261,8 +259,12 @@ impl Addons {
         let (rendered, claims) = rendered.map_err(|faults| step::fail(ctx, &task, faults))?;
         if crate::steps::context::is_blind(ctx).await {
             let releases = rendered.releases().into_iter();
-            let charts = releases
-                .map(|own| Change::new(format!("install release {}/{}", own.namespace, own.name)));
+            let charts = releases.map(|chart| {
+                Change::new(format!(
+                    "install release {}/{}",
+                    chart.namespace, chart.name
+                ))
+            });
             step::plan_blindly(
                 ctx,
                 name,

@@ -31,12 +31,12 @@ pub fn may_destroy(ctx: &ClusterContext) -> bool {
 pub fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
     let present = ctx.state.present.values();
     let control_planes = present
-        .filter(|own| own.record.control_plane)
-        .filter_map(|own| {
+        .filter(|host| host.record.control_plane)
+        .filter_map(|host| {
             Some(ControlPlane {
-                name: &own.record.name,
-                host: &own.host,
-                arch: own.survey.arch()?,
+                name: &host.record.name,
+                host: &host.host,
+                arch: host.survey.arch()?,
             })
         });
     Context {
@@ -60,7 +60,7 @@ pub fn facts(ctx: &ClusterContext) -> Facts<'_> {
             arch: state
                 .present
                 .get(&member.name)
-                .and_then(|own| own.survey.arch()),
+                .and_then(|host| host.survey.arch()),
             pod_block: member.pod_block,
         })
     }));
@@ -187,7 +187,7 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
     let addon = Addon {
         name: name.to_owned(),
         version: component
-            .map(|own| own.version.to_string())
+            .map(|component| component.version.to_string())
             .unwrap_or_default(),
         sources: vec![Source::Manifests(Manifest::Embedded(template))],
         policy: Policy {
@@ -258,7 +258,7 @@ pub async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Fai
         // Earlier releases kept no record.
         let entries = rendered
             .objects()
-            .map(|own| Entry::new(own.id(), own.api_version(), None));
+            .map(|object| Entry::new(object.id(), object.api_version(), None));
         let assumed = Record {
             name: name.to_owned(),
             objects: entries.collect(),

@@ -19,7 +19,7 @@ impl Addons {
         }
         let mut records = Record::read_all(&ctx.state.api).await?;
         let is_wanted = |name: &str| {
-            BUILT_IN.contains(&name) || self.outlines.iter().any(|own| own.name == name)
+            BUILT_IN.contains(&name) || self.outlines.iter().any(|addon| addon.name == name)
         };
         records.retain(|record| !is_wanted(&record.name));
         self.try_removals(ctx, &records).await?;
@@ -102,6 +102,6 @@ impl Addons {
 /// That of `enabled: false`, or else the one that it was last applied with.
 fn policy(ctx: &ClusterContext, record: &Record) -> Policy {
     let mut declared = ctx.cluster().addons.iter();
-    let disabled = declared.find(|own| own.name == record.name);
-    disabled.map_or_else(|| record.policy(), |own| own.policy.clone())
+    let disabled = declared.find(|addon| addon.name == record.name);
+    disabled.map_or_else(|| record.policy(), |addon| addon.policy.clone())
 }

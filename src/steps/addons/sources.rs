@@ -19,8 +19,8 @@ impl Addons {
         if self.outlines.is_empty() {
             return after;
         }
-        let fetch = with(self, |ctx, all_addons| async move {
-            step::interruptible(&ctx, "fetch the addons", all_addons.fetch_all(&ctx)).await
+        let fetch = with(self, |ctx, addons| async move {
+            step::interruptible(&ctx, "fetch the addons", addons.fetch_all(&ctx)).await
         });
         steps.on_cluster("addon-sources", fetch, [after])
     }
@@ -44,7 +44,7 @@ impl Addons {
         let (rendered, _) = self.rendered(ctx, &addon.name).await?;
         let context = context(ctx, Mode::Plan);
         let placed = |failure: Failure| match &addon.location {
-            Some(here) => failure.at(here),
+            Some(location) => failure.at(location),
             None => failure,
         };
         for part in &rendered.parts {
@@ -57,9 +57,9 @@ impl Addons {
                 .first()
                 .filter(|_| ctx.state.founding)
             {
-                let program = Box::pin(context.helm.program(plane.arch)).await;
-                let program = program.map_err(placed)?;
-                Box::pin(context.helm.local(&program)).await?;
+                let binary = Box::pin(context.helm.program(plane.arch)).await;
+                let binary = binary.map_err(placed)?;
+                Box::pin(context.helm.local(&binary)).await?;
             }
         }
         Ok(())
@@ -70,25 +70,25 @@ impl Addons {
             let (facts, downloads) = (&facts(ctx), ctx.run.project.downloads());
             let declared = Vec::from_iter(ctx.cluster().enabled_addons());
             let mut loads = Vec::new();
-            for one in &declared {
+            for entry in &declared {
                 loads.push(async move {
-                    let addon = one.addon(facts).map_err(Failure::from)?;
+                    let addon = entry.addon(facts).map_err(Failure::from)?;
                     let rendered = Rendered::load(addon, facts, downloads).await?;
                     offline::fit(rendered, facts, ctx.run.project.bundle())
                 });
             }
             let mut loaded = Loaded::default();
-            for (one, result) in declared.iter().zip(join_all(loads).await) {
-                let mut result =
-                    result.and_then(|own| Ok(loaded.claims.add(&own).map(|()| own)?));
+            for (entry, result) in declared.iter().zip(join_all(loads).await) {
+                let mut result = result
+                    .and_then(|rendered| Ok(loaded.claims.add(&rendered).map(|()| rendered)?));
                 if let Err(faults) = &mut result {
-                    loaded.claims.add_unread(&one.name);
+                    loaded.claims.add_unread(&entry.name);
                     faults
                         .0
                         .iter_mut()
-                        .for_each(|fault| *fault = fault.clone().at(&one.location));
+                        .for_each(|fault| *fault = fault.clone().at(&entry.location));
                 }
-                loaded.addons.insert(one.name.clone(), result);
+                loaded.addons.insert(entry.name.clone(), result);
             }
             loaded
         };

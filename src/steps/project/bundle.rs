@@ -33,7 +33,7 @@ pub fn open_verified(path: &Path, settings: &Settings) -> Result<Bundle, Problem
 
 /// `release`, with the images that every node gets for the addons, unless a registry has those.
 pub fn with_addon_images(mut release: Release, cluster: &Cluster, bundle: &Bundle) -> Release {
-    let is_enabled = |name: &str| cluster.enabled_addons().any(|own| own.name == name);
+    let is_enabled = |name: &str| cluster.enabled_addons().any(|addon| addon.name == name);
     let all = Arch::ALL
         .into_iter()
         .flat_map(|arch| bundle.addon_images(arch, is_enabled));

@@ -99,7 +99,7 @@ impl std::ops::Deref for Identified {
     }
 }
 
-/// The roster that counts among the answers, whoever gave them.
+/// The membership that counts among the answers, whoever gave them.
 pub fn recorded_membership(project: &Project, answers: &Answers) -> Option<Membership> {
     let seen = answers.iter();
     let seen = seen.filter_map(|(name, answer)| Some((project.machine(name)?, &*answer.survey)));
@@ -125,7 +125,9 @@ impl Hosts {
                         .as_ref()
                         .is_some_and(|membership| has_left(membership, name)) => {}
                 Err(mut failure) => {
-                    failure.source = project.machine(name).map(|one| one.location.clone());
+                    failure.source = project
+                        .machine(name)
+                        .map(|machine| machine.location.clone());
                     hosts.mismatched.insert(name.clone(), failure);
                 }
             }
@@ -135,7 +137,11 @@ impl Hosts {
 
     /// Surveys the machines that are `wanted`, outside any graph.
     pub async fn survey(project: &Project, wanted: fn(&Machine) -> bool) -> Self {
-        let machines = project.cluster.machines.iter().filter(|one| wanted(one));
+        let machines = project
+            .cluster
+            .machines
+            .iter()
+            .filter(|machine| wanted(machine));
         let ask =
             async |machine: &Machine| (machine.name.to_string(), project.survey(machine).await);
         let asks = stream::iter(Vec::from_iter(machines.map(ask)));
@@ -231,7 +237,7 @@ impl Project {
 
     /// The hosts that carry the operators' lock. It comes before the surveys, which it protects.
     pub fn lock_hosts(&self) -> Result<Vec<LockHost>, Failure> {
-        let keeper = |machine: &Machine| {
+        let lock_host = |machine: &Machine| {
             let host = self
                 .connections
                 .get(&self.cluster, &machine.inventory_name)?;
@@ -242,7 +248,7 @@ impl Project {
         };
         let machines = self.cluster.machines.iter();
         (machines.filter(|machine| machine.control_plane || machine.etcd))
-            .map(keeper)
+            .map(lock_host)
             .collect()
     }
 }

@@ -163,7 +163,7 @@ fn faults_behind(file: &Path, overrides: &Overrides) -> Option<Problems> {
     Some(problems)
 }
 
-/// How much of the file's supply a command needs. A fault in the rest is only a warning.
+/// Which of the file's artifacts a command needs. A fault in the rest is only a warning.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Needs {
     Release,
@@ -220,10 +220,10 @@ impl Project {
             .into_iter()
             .filter_map(|name| Some((name, problems.take(ours.load(name))?)))
             .collect();
-        let theirs = user_library(cluster.folder(), overrides);
+        let library = user_library(cluster.folder(), overrides);
         let load = |entry: &config::UserRole| {
             problems.take(
-                theirs
+                library
                     .load_for(&entry.role, &entry.tags, &overrides.tags)
                     .map_err(|found| placed(found, &entry.location)),
             )

@@ -68,16 +68,17 @@ impl Upstream {
         }
         self.releases = upstream::releases(catalogue, &pins, &cluster.runtime_components(), &at);
         self.releases
-            .retain(|own| Minor::of(&own.version) >= OLDEST_KUBERNETES);
+            .retain(|release| Minor::of(&release.version) >= OLDEST_KUBERNETES);
 
         let (build, releases) = (asked.build.as_deref(), &self.releases);
         let fits = |Release { version, .. }: &Release| {
             Minor::of(version) == minor
-                && asked.patch.is_none_or(|own| own == version.patch)
-                && build.is_none_or(|own| own == version.build.as_str())
+                && asked.patch.is_none_or(|patch| patch == version.patch)
+                && build.is_none_or(|build| build == version.build.as_str())
         };
         if !releases.iter().any(fits) {
-            let minors = BTreeSet::from_iter(releases.iter().map(|own| Minor::of(&own.version)));
+            let minors =
+                BTreeSet::from_iter(releases.iter().map(|release| Minor::of(&release.version)));
             let minors = Vec::from_iter(minors.iter().map(Minor::to_string)).join(", ");
             let help = format!(
                 "it has {minors}; artifacts.catalogue or artifacts.bundle can add a release"
@@ -113,7 +114,7 @@ impl Project {
         surveys: &Surveys,
         step: &Step,
     ) -> Result<Release, Failure> {
-        let archs = BTreeSet::from_iter(surveys.values().filter_map(|own| own.arch()));
+        let archs = BTreeSet::from_iter(surveys.values().filter_map(|host| host.arch()));
         let (archs, progress) = (Vec::from_iter(archs), |text| step.progress(text));
         Box::pin(upstream::complete(
             self.downloads(),

@@ -34,7 +34,7 @@ pub fn sources(registries: &[Registry]) -> String {
 
 /// Each file's path and text. A mirror is trusted by its own entry, or else as its registries are.
 pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
-    let own = |host: &str| {
+    let ca_of = |host: &str| {
         let listed = registries.iter().find(|other| other.name == host);
         listed.and_then(|listed| listed.authority.as_deref())
     };
@@ -42,8 +42,8 @@ pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
     for registry in registries {
         let mirrors = registry.mirrors.iter().map(|mirror| mirror.host.as_str());
         for host in mirrors.chain([registry.name.as_str()]) {
-            if let Some(authority) = own(host).or(registry.authority.as_deref()) {
-                by_host.entry(host).or_default().insert(authority.trim());
+            if let Some(ca) = ca_of(host).or(registry.authority.as_deref()) {
+                by_host.entry(host).or_default().insert(ca.trim());
             }
         }
     }
@@ -54,11 +54,11 @@ pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
     by_host.into_iter().map(file).collect()
 }
 
-pub fn logins(registries: &[Registry]) -> Result<Value, Failure> {
+pub fn auths(registries: &[Registry]) -> Result<Value, Failure> {
     let mut auths = BTreeMap::new();
     for registry in registries {
-        let login = registries::login(registry)?;
-        auths.extend(login.map(|login| (&registry.name, json!({"auth": login}))));
+        let auth = registries::auth(registry)?;
+        auths.extend(auth.map(|auth| (&registry.name, json!({"auth": auth}))));
     }
     Ok(json!({"auths": auths}))
 }

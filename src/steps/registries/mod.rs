@@ -1,4 +1,4 @@
-//! What containerd is told about registries: a `hosts.toml` for each, and the logins.
+//! What containerd is told about registries: a `hosts.toml` for each, and the credentials.
 
 pub mod cri_o;
 
@@ -13,7 +13,7 @@ use crate::base::event::Failure;
 use crate::base::secret::Secret;
 use crate::config::{Cluster, Login, Registry, Runtime, layout};
 
-/// The host that containerd dials, which is also how it looks a login up.
+/// The host that containerd dials, which is also how it looks credentials up.
 fn dialled(registry: &Registry) -> &str {
     match registry.name.as_str() {
         "docker.io" => "registry-1.docker.io",
@@ -54,7 +54,7 @@ fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
     text
 }
 
-/// Each file's path and text, with every authority before the files that name it.
+/// Each file's path and text, with every CA before the files that name it.
 fn files(registries: &[Registry]) -> Vec<(String, String)> {
     let cas = registries
         .iter()
@@ -67,7 +67,7 @@ fn files(registries: &[Registry]) -> Vec<(String, String)> {
 }
 
 /// `user:password` in base64.
-pub fn login(registry: &Registry) -> Result<Option<String>, Failure> {
+pub fn auth(registry: &Registry) -> Result<Option<String>, Failure> {
     let Some(login) = &registry.login else {
         return Ok(None);
     };
@@ -78,12 +78,12 @@ pub fn login(registry: &Registry) -> Result<Option<String>, Failure> {
 }
 
 /// By host.
-pub fn logins(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure> {
-    let mut logins = BTreeMap::new();
+pub fn auths(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure> {
+    let mut auths = BTreeMap::new();
     for registry in registries {
-        logins.extend(login(registry)?.map(|login| (dialled(registry), login)));
+        auths.extend(auth(registry)?.map(|auth| (dialled(registry), auth)));
     }
-    Ok(logins)
+    Ok(auths)
 }
 
 /// Each file's path and text.
@@ -163,7 +163,7 @@ override_path = true
     }
 
     #[test]
-    fn a_login_of_an_earlier_run_is_in_no_diff() {
+    fn credentials_of_an_earlier_run_are_in_no_diff() {
         let diff = crate::ansible::modules::diff("/f", "auth = \"b2xkOm9sZA==\"\n", "");
         assert!(diff.contains("-auth") && !diff.contains("b2xk"), "{diff}");
     }

@@ -32,7 +32,7 @@ fn foreign(backup: &Backup, why: String) -> Failure {
     ))
 }
 
-/// The newer of the hosts' roster and the backup's, provided that both are of one cluster.
+/// The newer of the hosts' membership and the backup's, provided that both are of one cluster.
 fn newest_membership(
     name: &str,
     live: Option<Membership>,
@@ -44,8 +44,8 @@ fn newest_membership(
                 .with_help("restore a file from `provision etcd backup`; a newer snapshot can then be restored over it")
         });
     };
-    let saved =
-        Membership::read(&backup.files)?.ok_or_else(|| Failure::new("the backup has no roster"))?;
+    let saved = Membership::read(&backup.files)?
+        .ok_or_else(|| Failure::new("the backup has no membership record"))?;
     if about.cluster != name {
         return Err(foreign(backup, format!("{}, not {name}", about.cluster))
             .with_help("name a backup of this cluster, or that cluster's file"));
@@ -76,7 +76,7 @@ fn newest_membership(
     })
 }
 
-/// Takes the hosts named by `--without`, and any halfway through a removal, off the roster.
+/// Takes the hosts named by `--without`, and any halfway through a removal, off the membership.
 fn leave_out(
     membership: &mut Membership,
     without: &[String],
@@ -150,7 +150,7 @@ fn demand_answers(
     }
 }
 
-/// The roster after the restore. A blank host may stand in for a member at another address.
+/// The membership after the restore. A blank host may stand in for a member at another address.
 fn next_membership(
     project: &Project,
     surveys: &Surveys,
@@ -247,8 +247,8 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
     // Kubernetes keeps a copy of this in every namespace.
     let trusted = crate::base::x509::pem::certificates(state.trust.kubernetes.certificate());
     let mut is_ours = backup.about.is_some();
-    for authority in Vec::from_iter(trusted.chain(state.trust.rotation.dropped())) {
-        is_ours = is_ours || backup.snapshot_contains(authority.trim()).await?;
+    for ca in Vec::from_iter(trusted.chain(state.trust.rotation.dropped())) {
+        is_ours = is_ours || backup.snapshot_contains(ca.trim()).await?;
     }
     if !is_ours {
         return Err(foreign(
@@ -257,9 +257,9 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
         )
         .with_help("name a snapshot of this cluster"));
     }
-    let own_keys = &project.cluster.kubernetes.apiserver.extra_args;
+    let flags = &project.cluster.kubernetes.apiserver.extra_args;
     let keyless =
-        state.trust.encryption_key.is_none() && !own_keys.contains_key(layout::ENCRYPTION_FLAG);
+        state.trust.encryption_key.is_none() && !flags.contains_key(layout::ENCRYPTION_FLAG);
     if backup.about.is_none() && keyless && backup.snapshot_contains(ENCRYPTED_SECRET).await? {
         return Err(Failure::new("the snapshot's Secrets are encrypted, and no host that answered holds their key")
             .with_help("first restore a file from `provision etcd backup` that was made after encryption began"));

@@ -55,28 +55,28 @@ pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failu
     Box::pin(steps::access::converge(ctx.clone())).await?;
     Box::pin(steps::prepare::try_packages(&ctx)).await?;
     supply::files(ctx.clone()).await?;
-    let (here, backup, attempt) = (&ctx.member, &restore.backup, &restore.attempt);
-    let programs = variables::files(&ctx.run.project.supply()?.release, here)?;
-    let etcdutl = programs.into_iter().find(|file| file.name == "etcdutl");
+    let (member, backup, attempt) = (&ctx.member, &restore.backup, &restore.attempt);
+    let binaries = variables::files(&ctx.run.project.supply()?.release, member)?;
+    let etcdutl = binaries.into_iter().find(|file| file.name == "etcdutl");
     let etcdutl = etcdutl
         .ok_or_else(|| Failure::new("the release has no etcdutl"))?
         .staged_path();
     let unpacking = async {
-        let (script, mut said) = (
+        let (script, mut output) = (
             attempt.receive(&etcdutl, &backup.snapshot.sha256),
             Vec::new(),
         );
-        let received = here
+        let received = member
             .host
             .stream(
                 &User::Root,
                 &script,
                 backup.open_snapshot().await?,
-                &mut said,
+                &mut output,
             )
             .await?;
         received.checked("verifying the snapshot on the host")?;
-        let Checked { revision } = serde_json::from_slice(&said)
+        let Checked { revision } = serde_json::from_slice(&output)
             .map_err(|error| Failure::new(format!("etcdutl's answer cannot be read: {error}")))?;
         let highest = revision.max(restore.live_revision.get().copied().unwrap_or(0));
         let now = attempt
@@ -90,7 +90,7 @@ pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failu
             .saturating_sub(revision);
         let script = attempt.unpack(
             &etcdutl,
-            &here.record,
+            &member.record,
             &membership::founders(&ctx.state.membership),
             bump,
         );
@@ -160,10 +160,10 @@ pub async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure
 }
 
 pub async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
-    let here = &ctx.member;
+    let member = &ctx.member;
     let certificates = pki::etcd_files(
-        &here.record,
-        &here.survey.host_files,
+        &member.record,
+        &member.survey.host_files,
         &ctx.state.trust,
         ctx.renewal(),
     )?;
@@ -182,9 +182,9 @@ pub async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(
     let Some(&revision) = restore.revision.get() else {
         return Ok(());
     };
-    let cluster_state = &ctx.state;
+    let cluster = &ctx.state;
     let members = Members {
-        hosts: cluster_state
+        hosts: cluster
             .etcd_hosts()
             .map(|host| (host.record.name.clone(), Ok(host.host.clone())))
             .collect(),
@@ -214,8 +214,8 @@ pub async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(
         restored.await.map_err(split)
     })
     .await?;
-    for host in cluster_state.etcd_hosts() {
-        cluster_state
+    for host in cluster.etcd_hosts() {
+        cluster
             .health(host)
             .wait(&[Component::Etcd], ctx.timeout())
             .await?;
@@ -244,7 +244,7 @@ pub async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
     if ctx.is_plan() || !ctx.member.survey.facts.has(layout::API_SERVER_MANIFEST) {
         return Ok(());
     }
-    // Only a control plane that is healthy takes the file's pending edits in turn, with a way back.
+    // Only a control plane that is healthy takes the file's pending edits as a rolling restart, with a rollback.
     let (health, limit) = (
         ctx.state.health(&ctx.member),
         COMEBACK_LIMIT.min(ctx.timeout()),
@@ -284,7 +284,7 @@ pub async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
         }
         drain::forget_pods(api, name).await?;
     }
-    // A host that left and came back may have another pod block, and a Node's cannot change.
+    // A host that left and came back may have another pod CIDR, and a Node's cannot change.
     for found in api.list(node::NODES).await? {
         let (name, was) = (
             text(&found, "/metadata/name"),
@@ -298,7 +298,7 @@ pub async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
         if now.is_some_and(|now| !was.is_empty() && was != now.to_string()) {
             api.delete(&node::path(name)).await?;
             changes.push(Change::new(format!(
-                "delete the Node {name}, which has the old pod block {was}"
+                "delete the Node {name}, which has the old pod CIDR {was}"
             )));
         }
     }

@@ -1,4 +1,4 @@
-//! The rolling restart: a built-in role on one host, in its turn, as one transaction.
+//! The rolling restart: a built-in role on one host, behind the quorum check, as one transaction.
 
 pub mod quorum;
 
@@ -20,14 +20,14 @@ use crate::ssh;
 
 /// A built-in role, with what must work once it has run.
 #[derive(Default)]
-pub struct Guarded<'a> {
+pub struct RoleChange<'a> {
     pub role: &'static str,
     /// Added to the variables that every built-in role has.
     pub variables: Value,
     pub components: &'a [Component],
     /// Whether the components can work by the end of this step, if they do not at its start.
     pub comes_up: bool,
-    /// They stand or fall with the role's files.
+    /// They are committed or rolled back together with the role's files.
     pub certificates: Certificates,
 }
 
@@ -93,30 +93,29 @@ impl HostContext {
     /// Runs a built-in role whose changes disturb nothing.
     pub async fn run_role(&self, role: &'static str, variables: Value) -> Result<(), Failure> {
         if self.transaction.is_some() {
-            let guarded = Guarded {
+            let change = RoleChange {
                 role,
                 variables,
-                ..Guarded::default()
+                ..RoleChange::default()
             };
-            return self.converge(guarded).await.map(drop);
+            return self.converge(change).await.map(drop);
         }
         let run = self.role_run(variables)?;
         self.run.project.role(role)?.run(&run).await.map(drop)
     }
 
     /// Runs a role that may restart something, and says whether it has changed anything.
-    pub fn converge<'a>(&'a self, guarded: Guarded<'a>) -> Done<'a, bool> {
+    pub fn converge<'a>(&'a self, change: RoleChange<'a>) -> Done<'a, bool> {
         Box::pin(async move {
-            let before = self.probe_before(guarded.components);
+            let before = self.probe_before(change.components);
             match &self.transaction {
-                _ if self.is_plan() => self.preview(guarded, before).await,
+                _ if self.is_plan() => self.preview(change, before).await,
                 Some(open) => {
-                    let ran = self.change_in(open, &guarded).await?;
-                    self.verify(guarded.components, &guarded.certificates)
-                        .await?;
+                    let ran = self.change_in(open, &change).await?;
+                    self.verify(change.components, &change.certificates).await?;
                     Ok(ran.changed)
                 }
-                None => self.transact(&guarded, before.await).await,
+                None => self.transact(&change, before.await).await,
             }
         })
     }
@@ -134,48 +133,53 @@ impl HostContext {
     /// A plan needs the probes only for its warnings, so the role does not wait for them.
     pub async fn preview(
         &self,
-        guarded: Guarded<'_>,
+        change: RoleChange<'_>,
         before: impl Future<Output = Probes>,
     ) -> Result<bool, Failure> {
-        guarded.certificates.write(self).await?;
-        let role = self.run.project.role(guarded.role)?;
+        change.certificates.write(self).await?;
+        let role = self.run.project.role(change.role)?;
         let run = role::Run {
             keep_previous: true,
-            ..self.role_run(guarded.variables)?
+            ..self.role_run(change.variables)?
         };
         let (before, ran) = futures::try_join!(before.map(Ok), role.run(&run))?;
         if ran.found_previous && !ran.changed {
             (self.step).warn("an interrupted run left a change unproven, which apply will check");
         }
-        for (component, probe) in guarded.components.iter().zip(before) {
-            if let Some(why) = probe.err().filter(|_| guarded.comes_up && !ran.changed) {
+        for (component, probe) in change.components.iter().zip(before) {
+            if let Some(why) = probe.err().filter(|_| change.comes_up && !ran.changed) {
                 self.step.warn(format!("{component} is not healthy: {why}"));
             }
         }
-        Ok(ran.changed || guarded.certificates.replace_others())
+        Ok(ran.changed || change.certificates.replace_others())
     }
 
-    async fn transact(&self, guarded: &Guarded<'_>, before: Probes) -> Result<bool, Failure> {
+    async fn transact(&self, change: &RoleChange<'_>, before: Probes) -> Result<bool, Failure> {
         let states = before.iter().map(State::of);
-        let states = Vec::from_iter(guarded.components.iter().copied().zip(states));
-        let transaction = Transaction::begin(Arc::new(self.clone()), guarded.role, states.clone());
+        let states = Vec::from_iter(change.components.iter().copied().zip(states));
+        let transaction = Transaction::begin(Arc::new(self.clone()), change.role, states.clone());
         let mut changed = false;
         let changing = async {
-            let ran = self.change_in(&transaction, guarded).await?;
+            let ran = self.change_in(&transaction, change).await?;
             changed = ran.changed;
             let verified = match (ran.found_previous, ran.changed) {
                 // Whatever is broken, the killed run may have broken.
-                (true, _) => guarded.components,
+                (true, _) => change.components,
                 (false, true) => transaction.worked(),
                 (false, false) => &[],
             };
-            self.verify(verified, &guarded.certificates).await?;
+            self.verify(verified, &change.certificates).await?;
             transaction.commit().await?;
             let is_awaited = |(component, state): &&(Component, State)| {
-                guarded.comes_up && *state != State::Healthy && !verified.contains(component)
+                change.comes_up && *state != State::Healthy && !verified.contains(component)
             };
-            let awaited = Vec::from_iter(states.iter().filter(is_awaited).map(|(one, _)| *one));
-            self.await_start(&awaited, &guarded.certificates).await
+            let awaited = Vec::from_iter(
+                states
+                    .iter()
+                    .filter(is_awaited)
+                    .map(|(component, _)| *component),
+            );
+            self.await_start(&awaited, &change.certificates).await
         };
         let result = Box::pin(changing).await;
         transaction
@@ -189,24 +193,24 @@ impl HostContext {
     async fn change_in(
         &self,
         transaction: &Transaction,
-        guarded: &Guarded<'_>,
+        change: &RoleChange<'_>,
     ) -> Result<role::Ran, Failure> {
-        let (role, certificates) = (self.run.project.role(guarded.role)?, &guarded.certificates);
-        let previous = self.previous(guarded.role, guarded.variables.clone());
+        let (role, certificates) = (self.run.project.role(change.role)?, &change.certificates);
+        let previous = self.previous(change.role, change.variables.clone());
         let include = |is_kept, was_found| {
             let by = match (is_kept, was_found) {
                 (_, true) => KeptBy::KilledRun,
                 (true, false) => KeptBy::ThisRun,
                 (false, false) => KeptBy::None,
             };
-            transaction.include(guarded.role, previous.clone(), by);
+            transaction.include(change.role, previous.clone(), by);
         };
         include(false, false);
-        let take_turn = || transaction.take_turn().boxed();
+        let before_restart = || transaction.before_restart().boxed();
         let run = role::Run {
             keep_previous: !transaction.worked().is_empty(),
-            before_disruption: Some(&take_turn),
-            ..self.role_run(guarded.variables.clone())?
+            before_disruption: Some(&before_restart),
+            ..self.role_run(change.variables.clone())?
         };
         let mut found_previous = None;
         if certificates.replace_others() {
@@ -254,7 +258,7 @@ impl HostContext {
     }
 }
 
-/// How long a host in its turn waits for the others to be fit to carry the cluster without it.
+/// How long a host that holds its slot waits for the quorum check to pass.
 const QUORUM_LIMIT: Duration = Duration::from_secs(60);
 
 impl HostContext {

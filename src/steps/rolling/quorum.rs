@@ -24,18 +24,18 @@ fn members<'a>(
     leavers: &'a [Leaver],
 ) -> Vec<(&'a MemberRecord, Option<&'a ssh::Host>)> {
     let mut all = Vec::from_iter(&state.membership.members);
-    let leaving = leavers.iter().flat_map(|one| &one.record);
+    let leaving = leavers.iter().flat_map(|leaver| &leaver.record);
     all.extend(leaving.filter(|member| !state.membership.members.contains(member)));
     let host_of = |member: &MemberRecord| {
         let leaver = leavers
             .iter()
-            .find(|one| one.record.as_ref() == Some(member));
+            .find(|leaver| leaver.record.as_ref() == Some(member));
         let present = state
             .present
             .get(&member.name)
-            .filter(|one| one.record == *member);
+            .filter(|host| host.record == *member);
         present
-            .map(|one| &one.host)
+            .map(|host| &host.host)
             .or(leaver.and_then(Leaver::host))
     };
     all.retain(|member| member.is_control_plane_or_etcd());
@@ -53,11 +53,8 @@ async fn probe_etcd(host: Option<&ssh::Host>) -> Result<Option<Alarm>, Fault> {
 }
 
 /// etcd's part of a [`Quorum`], and its list of members, which is empty if it has no quorum.
-pub async fn observe_etcd(
-    cluster_state: &ClusterState,
-    leavers: &[Leaver],
-) -> (Quorum, Vec<EtcdMember>) {
-    let mut members = members(cluster_state, leavers);
+pub async fn observe_etcd(cluster: &ClusterState, leavers: &[Leaver]) -> (Quorum, Vec<EtcdMember>) {
+    let mut members = members(cluster, leavers);
     members.retain(|(member, _)| member.etcd.is_some());
     let probes = join_all(Vec::from_iter(
         members.iter().map(|(_, host)| probe_etcd(*host)),
@@ -75,7 +72,7 @@ pub async fn observe_etcd(
         alarm,
         ..Quorum::default()
     };
-    let Ok((witness, etcd_members)) = listing else {
+    let Ok((source, listed)) = listing else {
         for ((member, _), probe) in &probed {
             // A healthy member would have given the list.
             let state = if probe.is_ok() {
@@ -88,35 +85,32 @@ pub async fn observe_etcd(
         return (quorum, Vec::new());
     };
     let mut voters = Vec::new();
-    for etcd_member in etcd_members
-        .iter()
-        .filter(|etcd_member| !etcd_member.learner)
-    {
+    for voter in listed.iter().filter(|voter| !voter.learner) {
         let known = probed
             .iter()
-            .find(|((member, _), _)| etcd_member.is_at(&member.etcd_peer_url()));
+            .find(|((member, _), _)| voter.is_at(&member.etcd_peer_url()));
         let (name, state) = match known {
             Some(((member, _), probe)) => (member.name.clone(), State::of(probe)),
-            None => (format!("{:x}", etcd_member.id), State::Unknown),
+            None => (format!("{:x}", voter.id), State::Unknown),
         };
         // One that SSH does not reach may still serve its peers.
         voters.push(async move {
-            let serves = state == State::Unknown && etcd::serves(etcd_member, witness).await;
+            let serves = state == State::Unknown && etcd::serves(voter, source).await;
             (name, if serves { State::Healthy } else { state })
         });
     }
     quorum.voters = join_all(voters).await.into_iter().collect();
-    (quorum, etcd_members)
+    (quorum, listed)
 }
 
-async fn observe_api_servers(cluster_state: &ClusterState, leavers: &[Leaver]) -> States {
+async fn observe_api_servers(cluster: &ClusterState, leavers: &[Leaver]) -> States {
     let mut probes = Vec::new();
-    for (member, _) in members(cluster_state, leavers) {
+    for (member, _) in members(cluster, leavers) {
         if member.control_plane {
             probes.push(async move {
-                let state = match cluster_state.present.get(&member.name) {
+                let state = match cluster.present.get(&member.name) {
                     Some(host) => {
-                        State::of(&cluster_state.health(host).probe(Component::ApiServer).await)
+                        State::of(&cluster.health(host).probe(Component::ApiServer).await)
                     }
                     None => State::Unknown,
                 };

@@ -42,9 +42,9 @@ pub enum KeptBy {
     KilledRun,
 }
 
-/// How far the host has come in the queue of a rolling restart.
+/// The host's progress towards a slot in a rolling restart, and through the quorum check.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
+enum Slot {
     NotNeeded,
     Due,
     Queued,
@@ -54,7 +54,7 @@ enum Turn {
 
 /// What a failed transaction has left on its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Aftermath {
+pub enum Rollback {
     NothingKept,
     RolledBack,
     Unfinished,
@@ -67,7 +67,7 @@ struct Kept {
 }
 
 struct Progress {
-    turn: Turn,
+    slot: Slot,
     canary: Option<Canary>,
     kept: Vec<Kept>,
 }
@@ -82,7 +82,7 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// `before` is the state of each component. A host where all are stopped needs no turn.
+    /// `before` is the state of each component. A host where all are stopped needs no slot.
     pub fn begin(
         host: Arc<dyn Host>,
         name: &str,
@@ -90,9 +90,9 @@ impl Transaction {
     ) -> Self {
         let before = Vec::from_iter(before);
         let may_serve = |(_, state): &&(_, State)| matches!(state, State::Healthy | State::Unknown);
-        let turn = match before.iter().all(|(_, state)| *state == State::Stopped) {
-            true => Turn::NotNeeded,
-            false => Turn::Due,
+        let slot = match before.iter().all(|(_, state)| *state == State::Stopped) {
+            true => Slot::NotNeeded,
+            false => Slot::Due,
         };
         Self {
             host,
@@ -104,20 +104,20 @@ impl Transaction {
                 .map(|(component, _)| *component)
                 .collect(),
             progress: Mutex::new(Progress {
-                turn,
+                slot,
                 canary: None,
                 kept: Vec::new(),
             }),
         }
     }
 
-    /// For an upgrade, whose own order has given the host its turn.
-    pub fn in_turn(host: Arc<dyn Host>, components: &[Component]) -> Self {
+    /// For an upgrade, whose steps are ordered already and need no queue.
+    pub fn with_slot(host: Arc<dyn Host>, components: &[Component]) -> Self {
         let before = components
             .iter()
             .map(|component| (*component, State::Unknown));
         let transaction = Self::begin(host, "upgrade", before);
-        transaction.progress().turn = Turn::Granted;
+        transaction.progress().slot = Slot::Granted;
         transaction
     }
 
@@ -144,23 +144,23 @@ impl Transaction {
 
     /// Comes before a change that could break a component, but restarts none.
     pub async fn queue(&self) -> Result<(), Failure> {
-        if self.progress().turn != Turn::Due {
+        if self.progress().slot != Slot::Due {
             return Ok(());
         }
-        self.progress().turn = Turn::Denied;
+        self.progress().slot = Slot::Denied;
         let canary = self.host.queue(&self.name).await?;
         let mut progress = self.progress();
-        (progress.turn, progress.canary) = (Turn::Queued, canary);
+        (progress.slot, progress.canary) = (Slot::Queued, canary);
         Ok(())
     }
 
     /// Comes before a restart.
-    pub async fn take_turn(&self) -> Result<(), Failure> {
+    pub async fn before_restart(&self) -> Result<(), Failure> {
         self.queue().await?;
-        if self.progress().turn == Turn::Queued {
-            self.progress().turn = Turn::Denied;
+        if self.progress().slot == Slot::Queued {
+            self.progress().slot = Slot::Denied;
             self.host.check_quorum(&self.components).await?;
-            self.progress().turn = Turn::Granted;
+            self.progress().slot = Slot::Granted;
         }
         Ok(())
     }
@@ -181,14 +181,14 @@ impl Transaction {
 
     /// Takes the result of the change and its verification. A failure is rolled back, and then
     /// says how that went.
-    pub async fn end(&self, result: Result<(), Failure>) -> Result<(), (Failure, Aftermath)> {
+    pub async fn end(&self, result: Result<(), Failure>) -> Result<(), (Failure, Rollback)> {
         let Err(mut failure) = result else {
             if let Some(mut canary) = self.progress().canary.take() {
                 *canary = true;
             }
             return Ok(());
         };
-        let (aftermath, report) = self.roll_back().await;
+        let (rollback, report) = self.roll_back().await;
         // Before the next host wakes.
         let canary = self.progress().canary.take();
         if canary.is_some() && !failure.stopped {
@@ -198,26 +198,26 @@ impl Transaction {
             failure.message = format!("{}; {report}", failure.message);
             (failure.help).get_or_insert_with(|| "correct the cause and run again".to_owned());
         }
-        Err((failure, aftermath))
+        Err((failure, rollback))
     }
 
-    async fn roll_back(&self) -> (Aftermath, Option<String>) {
-        let (turn, kept) = {
+    async fn roll_back(&self) -> (Rollback, Option<String>) {
+        let (slot, kept) = {
             let mut progress = self.progress();
-            (progress.turn, std::mem::take(&mut progress.kept))
+            (progress.slot, std::mem::take(&mut progress.kept))
         };
-        let has_turn = matches!(turn, Turn::Granted | Turn::NotNeeded);
+        let has_slot = matches!(slot, Slot::Granted | Slot::NotNeeded);
         let restarts = match kept.iter().map(|kept| kept.by).max() {
-            _ if has_turn => true,
-            // Without its turn, this run has restarted nothing on the new files.
+            _ if has_slot => true,
+            // Without a slot, this run has restarted nothing on the new files.
             Some(KeptBy::ThisRun) => false,
-            Some(KeptBy::KilledRun) if turn != Turn::Denied => true,
-            _ => return (Aftermath::Unfinished, None),
+            Some(KeptBy::KilledRun) if slot != Slot::Denied => true,
+            _ => return (Rollback::Unfinished, None),
         };
         let restoring = async {
             let mut restored = false;
             if restarts {
-                self.take_turn().await?;
+                self.before_restart().await?;
             }
             for Kept { files, .. } in kept.iter().rev() {
                 restored |= if restarts {
@@ -230,24 +230,24 @@ impl Transaction {
             Ok::<_, Failure>(restored)
         };
         let restored = restoring.await;
-        if turn == Turn::Denied && restored.is_ok() {
-            return (Aftermath::RolledBack, None);
+        if slot == Slot::Denied && restored.is_ok() {
+            return (Rollback::RolledBack, None);
         }
         if restored != Ok(false) {
             self.host.halt();
         }
         let report = match restored {
-            Ok(false) => return (Aftermath::NothingKept, None),
+            Ok(false) => return (Rollback::NothingKept, None),
             Ok(true) => match self.host.verify(&self.components).await {
                 Ok(()) => {
                     let report = "its previous files are back, and it is healthy again";
-                    return (Aftermath::RolledBack, Some(report.to_owned()));
+                    return (Rollback::RolledBack, Some(report.to_owned()));
                 }
                 Err(still) => format!("its previous files are back, but {still}"),
             },
             Err(trouble) => format!("the rollback has failed too: {trouble}"),
         };
-        (Aftermath::Unfinished, Some(report))
+        (Rollback::Unfinished, Some(report))
     }
 }
 

@@ -73,10 +73,10 @@ impl Previous for Files {
 }
 
 #[tokio::test]
-async fn only_a_stopped_component_is_changed_out_of_turn() {
+async fn only_a_stopped_component_is_changed_without_a_slot() {
     use State::*;
     let whole = "queue quorum change verify forget";
-    for (before, failing, calls, said) in [
+    for (before, failing, calls, message) in [
         (Healthy, "", whole, ""),
         (Unknown, "", whole, ""),
         (Unhealthy, "", whole, ""),
@@ -117,8 +117,8 @@ async fn only_a_stopped_component_is_changed_out_of_turn() {
         let transaction = Transaction::begin(host.clone(), "etcd", [(Component::Etcd, before)]);
         transaction.include("etcd", Arc::new(Files(host.clone(), "")), KeptBy::ThisRun);
         let result = async {
-            transaction.take_turn().await?;
-            transaction.take_turn().await?;
+            transaction.before_restart().await?;
+            transaction.before_restart().await?;
             host.call("change")?;
             host.call("verify")?;
             transaction.commit().await
@@ -128,20 +128,20 @@ async fn only_a_stopped_component_is_changed_out_of_turn() {
         let is_proven = *host.canary.try_lock().unwrap();
         assert_eq!(is_proven, end.is_ok() && before != Stopped);
         match end {
-            Ok(()) => assert_eq!(said, ""),
-            Err((failure, aftermath)) => {
+            Ok(()) => assert_eq!(message, ""),
+            Err((failure, rollback)) => {
                 assert!(
-                    !said.is_empty() && failure.message.ends_with(said),
+                    !message.is_empty() && failure.message.ends_with(message),
                     "{failure}"
                 );
-                assert_eq!(aftermath == Aftermath::Unfinished, failing.contains(" re"));
+                assert_eq!(rollback == Rollback::Unfinished, failing.contains(" re"));
             }
         }
     }
 }
 
 #[tokio::test]
-async fn a_rollback_goes_last_first_and_restarts_only_in_turn() {
+async fn a_rollback_goes_last_first_and_restarts_only_with_a_slot() {
     for (failing, by, calls) in [
         (
             "",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::route::{self, Route, Wave};
+use super::plan::{self, UpgradePlan, Wave};
 use super::{Request, gates, look};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
@@ -17,7 +17,7 @@ use crate::steps::supply::make_ready;
 use crate::steps::user_roles::UserRoles;
 use crate::steps::{checks, kube_vip};
 
-/// The members alone, with the roster as it will be recorded. An upgrade joins nobody.
+/// The members alone, with the membership as it will be recorded. An upgrade joins nobody.
 fn members(run: &Run, step: &Step) -> Result<(ClusterState, Findings), Failure> {
     let (project, mut surveys) = (&run.project, run.surveys()?.clone());
     let release = &project.supply()?.release;
@@ -67,7 +67,7 @@ pub async fn everything(
     step: Step,
     request: Request,
     roles: Arc<UserRoles>,
-) -> Result<Route, Failure> {
+) -> Result<UpgradePlan, Failure> {
     let surveys = run.surveys()?;
     run.project.complete_supply(surveys, &step).await?;
     let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
@@ -98,11 +98,11 @@ pub async fn everything(
     }
     let observed = look::observe(&run, &state, nodes.as_deref(), &mut found).await?;
     let available = gates::usable(&run, &state)?;
-    let stops = Vec::from_iter(available.iter().map(route::stop));
+    let stops = Vec::from_iter(available.iter().map(plan::stop));
     let planned_waves = upgrade::plan_for(
         cluster.runtime.name(),
         &observed,
-        &route::stop(&supply.release),
+        &plan::stop(&supply.release),
         &stops,
     );
     let planned_waves = planned_waves.unwrap_or_else(|refusal| {
@@ -116,7 +116,7 @@ pub async fn everything(
         wave.release = Arc::new(run.project.completed(&wave.release, surveys, &step).await?);
         waves.push(Arc::new(wave));
     }
-    let route = Route {
+    let plan = UpgradePlan {
         request,
         roles,
         target: supply.release.clone(),
@@ -124,18 +124,18 @@ pub async fn everything(
         waves,
     };
     if nodes.is_some() {
-        gates::budgets(&state, &route, &mut found).await?;
-        gates::removed_apis(&run, &state, &route, &mut found).await?;
+        gates::disruption_budgets(&state, &plan, &mut found).await?;
+        gates::removed_apis(&run, &state, &plan, &mut found).await?;
     }
     checks::report(found, &step)?;
 
-    step.progress("verifying programs and images");
+    step.progress("verifying binaries and images");
     let verify = async |host: &Arc<Member>| {
-        let (files, images) = route.supplies(cluster, host)?;
+        let (files, images) = plan.supplies(cluster, host)?;
         make_ready(&run, &step, &files, &images).await
     };
     let moving = state.present.values().filter(|host| {
-        let mut waves = route.waves.iter();
+        let mut waves = plan.waves.iter();
         waves.any(|wave| wave.planned.hosts.contains(&host.record.name))
     });
     try_join_all(Vec::from_iter(moving.map(verify))).await?;
@@ -144,7 +144,7 @@ pub async fn everything(
         run.project.downloads().keep_pins()?;
     }
 
-    for reason in route
+    for reason in plan
         .waves
         .iter()
         .filter_map(|wave| wave.planned.point_of_no_return.as_ref())
@@ -153,5 +153,5 @@ pub async fn everything(
     }
     run.state.get_or_init(|| Arc::new(state));
     step.task("check the way to the release", Outcome::Ok);
-    Ok(route)
+    Ok(plan)
 }

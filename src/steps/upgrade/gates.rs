@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 
 use super::look::HOSTS_AT_ONCE;
-use super::route::Route;
+use super::plan::UpgradePlan;
 use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::Minor;
 use crate::base::event::Failure;
@@ -29,16 +29,12 @@ const REPAIR: &str = "repair it first; `--limit` can leave a worker out";
 
 async fn faults_of(
     run: &Run,
-    cluster_state: &ClusterState,
+    cluster: &ClusterState,
     host: &Member,
     ready: &Result<BTreeSet<String>, String>,
 ) -> Vec<String> {
     let components = host.components(&run.project.cluster);
-    let faults = cluster_state
-        .health(host)
-        .faults(&components)
-        .await
-        .into_iter();
+    let faults = cluster.health(host).faults(&components).await.into_iter();
     let mut faults =
         Vec::from_iter(faults.map(|(component, why)| format!("{component} is not healthy: {why}")));
     if host.record.etcd.is_some()
@@ -130,15 +126,15 @@ pub fn usable(run: &Run, state: &ClusterState) -> Result<Vec<Release>, Failure> 
     Ok(usable.cloned().collect())
 }
 
-pub async fn budgets(
+pub async fn disruption_budgets(
     state: &ClusterState,
-    route: &Route,
+    plan: &UpgradePlan,
     found: &mut Findings,
 ) -> Result<(), Failure> {
-    let nodes = BTreeSet::from_iter(route.hosts_moving(Part::Node).map(String::as_str));
+    let nodes = BTreeSet::from_iter(plan.hosts_moving(Part::Node).map(String::as_str));
     for (name, why) in drain::never_drainable(&state.api, &nodes).await? {
         if let Some(host) = state.present.get(name) {
-            let help = "add replicas, or relax the budget for the time of the upgrade";
+            let help = "add replicas, or relax the PodDisruptionBudget for the time of the upgrade";
             found.fault(
                 &host.machine,
                 format!("the node can never be drained: {why}"),
@@ -152,12 +148,12 @@ pub async fn budgets(
 pub async fn removed_apis(
     run: &Run,
     state: &ClusterState,
-    route: &Route,
+    plan: &UpgradePlan,
     found: &mut Findings,
 ) -> Result<(), Failure> {
     let target = Minor::of(&run.project.supply()?.release.version);
     let mut in_use = BTreeSet::new();
-    for host in &route.observed.hosts {
+    for host in &plan.observed.hosts {
         let is_behind = |at: &crate::cluster::upgrade::At| {
             at.moving_to.is_none() && Minor::of(&at.version) < target
         };
@@ -170,7 +166,7 @@ pub async fn removed_apis(
     }
     for api in in_use {
         let message = format!("a client still calls {api}");
-        match route.request.allow_removed_apis {
+        match plan.request.allow_removed_apis {
             true => found.warnings.push((None, message)),
             false => found.cluster_fault(
                 &run.project.cluster.location("kubernetes.version"),

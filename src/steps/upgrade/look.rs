@@ -1,4 +1,4 @@
-//! Turning what the hosts and the API say into the planner's picture of the cluster.
+//! Turning what the hosts and the API say into the planner's input.
 
 use std::collections::BTreeMap;
 
@@ -31,17 +31,17 @@ const NODE: [&str; 8] = [
     "kubeadm",
 ];
 
-struct Sight<'a> {
+struct HostVersions<'a> {
     host: &'a Member,
     target: &'a Release,
     units: BTreeMap<String, Unit>,
 }
 
-impl Sight<'_> {
+impl HostVersions<'_> {
     fn unit_version(&self, name: &str) -> Result<Version, String> {
-        let said = self.units.get(name).and_then(|unit| unit.version.as_ref());
+        let reported = self.units.get(name).and_then(|unit| unit.version.as_ref());
         let mark = self.host.survey.installed.mark.as_ref();
-        let version = said.or_else(|| mark?.from.get(name));
+        let version = reported.or_else(|| mark?.from.get(name));
         version.cloned().ok_or_else(|| name.to_owned())
     }
 
@@ -54,7 +54,7 @@ impl Sight<'_> {
     }
 
     /// The first of `components` gives the part its version.
-    fn programs(&self, part: Part, components: &[&str]) -> Result<Option<At>, String> {
+    fn binaries(&self, part: Part, components: &[&str]) -> Result<Option<At>, String> {
         let installed = &self.host.survey.installed;
         let is_current = |name: &&str| {
             let runs_link = |unit: &Unit| {
@@ -84,7 +84,7 @@ impl Sight<'_> {
         let member = &self.host.record;
         let mut host = Host::default();
         if let Some(state) = etcd {
-            host.etcd = self.programs(Part::Etcd, &["etcd"])?;
+            host.etcd = self.binaries(Part::Etcd, &["etcd"])?;
             host.etcd_leads = state.as_ref().is_ok_and(State::leads);
             host.etcd_is_down = state.is_err();
         }
@@ -106,7 +106,7 @@ impl Sight<'_> {
                 ("pause", &installed.sandbox),
                 ("haproxy", &installed.balancer),
             ];
-            host.node = self.programs(Part::Node, &NODE)?.map(|at| At {
+            host.node = self.binaries(Part::Node, &NODE)?.map(|at| At {
                 on_target: at.on_target && images.into_iter().all(is_current),
                 ..at
             });
@@ -125,26 +125,28 @@ async fn ask(host: &Member, target: &Release) -> Result<Result<Host, String>, Fa
     if let Some(Err(etcd::Error::Ssh(error))) = etcd {
         return Err(error.into());
     }
-    let sight = Sight {
+    let versions = HostVersions {
         host,
         target,
         units: units?,
     };
-    Ok(sight.describe(etcd))
+    Ok(versions.describe(etcd))
 }
 
 /// A worker that does not answer is known by its Node, so that the skew rules cover it too.
 fn absent(member: &MemberRecord, nodes: &[Value]) -> Host {
     let mut nodes = nodes.iter();
     let node = nodes.find(|node| text(node, "/metadata/name") == member.name);
-    let said = node.map(|node| text(node, "/status/nodeInfo/kubeletVersion"));
+    let reported = node.map(|node| text(node, "/status/nodeInfo/kubeletVersion"));
     Host {
         name: member.name.clone(),
-        node: said.and_then(installed::stated_version).map(|version| At {
-            version,
-            on_target: false,
-            moving_to: None,
-        }),
+        node: reported
+            .and_then(installed::stated_version)
+            .map(|version| At {
+                version,
+                on_target: false,
+                moving_to: None,
+            }),
         ..Host::default()
     }
 }

@@ -4,7 +4,7 @@ pub mod check;
 pub mod gates;
 pub mod look;
 pub mod moves;
-pub mod route;
+pub mod plan;
 pub mod verify;
 
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::route::{Route, Wave};
+use super::plan::{UpgradePlan, Wave};
 use crate::artifacts::release::rules::{Minor, plain};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
@@ -19,7 +19,7 @@ use crate::host::survey::Survey;
 use crate::sh;
 use crate::ssh::User;
 use crate::steps::context::{ClusterContext, HostContext};
-use crate::steps::transaction::{Aftermath, KeptBy, Transaction};
+use crate::steps::transaction::{KeptBy, Rollback, Transaction};
 use crate::steps::user_roles::Hook;
 use crate::steps::{
     control_plane, encryption, etcd as etcd_steps, host, runtime, services, supply,
@@ -28,8 +28,8 @@ use crate::steps::{
 const SNAPSHOTS: &str = "/var/lib/provision/snapshots";
 
 /// Nothing here disturbs anything, and everything here can fail for lack of room.
-pub async fn stage(ctx: HostContext, route: Arc<Route>) -> Result<(), Failure> {
-    let (files, images) = route.supplies(ctx.cluster(), &ctx.member)?;
+pub async fn stage(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+    let (files, images) = plan.supplies(ctx.cluster(), &ctx.member)?;
     supply::send_files(&ctx, &files).await?;
     // A killed move may have left the runtime down, and sends the images itself once it is back.
     match ctx.member.survey.installed.moving_to(Part::Node) {
@@ -38,11 +38,11 @@ pub async fn stage(ctx: HostContext, route: Arc<Route>) -> Result<(), Failure> {
     }
 }
 
-pub async fn snapshot(ctx: ClusterContext, route: Arc<Route>) -> Result<(), Failure> {
-    let mut moving = route
+pub async fn snapshot(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+    let mut moving = plan
         .hosts_moving(Part::Etcd)
-        .chain(route.hosts_moving(Part::ApiServer));
-    let hosts = &route.observed.hosts;
+        .chain(plan.hosts_moving(Part::ApiServer));
+    let hosts = &plan.observed.hosts;
     let servers = Vec::from_iter(hosts.iter().filter_map(|host| host.api_server.as_ref()));
     let Some((_, from)) = moving
         .next()
@@ -74,11 +74,11 @@ pub async fn snapshot(ctx: ClusterContext, route: Arc<Route>) -> Result<(), Fail
         .await
 }
 
-pub async fn renew_etcd(ctx: HostContext, route: Arc<Route>) -> Result<(), Failure> {
+pub async fn renew_etcd(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     // A killed run has renewed them before it began the move, which is not for this step to settle.
     match ctx.member.survey.installed.moving_to(Part::Etcd) {
         Some(_) => Ok(()),
-        None => etcd_steps::renew(&ctx, route.renewal(&ctx)).await,
+        None => etcd_steps::renew(&ctx, plan.renewal(&ctx)).await,
     }
 }
 
@@ -122,12 +122,16 @@ fn summaries(part: Part, wave: &Wave, was: &Host) -> Vec<Change> {
     };
     let (name, runtime) = (
         wave.release.runtime(),
-        super::route::stop(&wave.release).runtime,
+        super::plan::stop(&wave.release).runtime,
     );
     let moves_runtime = part == Part::Node && was.runtime != Some(plain(&runtime));
     let runtime = moves_runtime.then(|| format!("move {name} to {runtime}"));
-    let own = format!("move {what} to {}", wave.version());
-    runtime.into_iter().chain([own]).map(Change::new).collect()
+    let summary = format!("move {what} to {}", wave.version());
+    runtime
+        .into_iter()
+        .chain([summary])
+        .map(Change::new)
+        .collect()
 }
 
 /// Moves one part of one host: marked first, proven at the end, and undone if that fails.
@@ -135,10 +139,10 @@ pub async fn part(
     ctx: HostContext,
     part: Part,
     wave: Arc<Wave>,
-    route: Arc<Route>,
+    plan: Arc<UpgradePlan>,
 ) -> Result<(), Failure> {
     let name = ctx.member.record.name.clone();
-    let was = route
+    let was = plan
         .host(&name)
         .ok_or_else(|| Failure::new("the host was not observed"))?;
     let ctx = ctx.at(wave.release.clone());
@@ -165,14 +169,14 @@ pub async fn part(
     let moving = async {
         // A lone control plane's API stops only after the drain, and returns only with the kubelet.
         if part == Part::Node && (!is_resumed || ctx.state.api.any_ready().await.is_ok()) {
-            route.roles.around_upgrade(&ctx, Hook::Before).await?;
-            ctx.drain(&name, "upgrade", route.request.drain_limit)
+            plan.roles.around_upgrade(&ctx, Hook::Before).await?;
+            ctx.drain(&name, "upgrade", plan.request.drain_limit)
                 .await?;
         }
         // What a release on the way leaves behind cannot be compared with the host as it is now.
         match ctx.is_plan() && !wave.is_final {
             true => Ok(()),
-            false => replace(&ctx.within(Some(transaction.clone())), part, &wave, &route).await,
+            false => replace(&ctx.within(Some(transaction.clone())), part, &wave, &plan).await,
         }
     };
     let moved = Box::pin(moving).await;
@@ -182,8 +186,8 @@ pub async fn part(
         if moved.is_err() {
             ctx.run.pools.workers.close();
         }
-        if let Err((failure, aftermath)) = Box::pin(transaction.end(moved)).await {
-            Box::pin(withdraw(&ctx, aftermath, is_resumed)).await;
+        if let Err((failure, rollback)) = Box::pin(transaction.end(moved)).await {
+            Box::pin(withdraw(&ctx, rollback, is_resumed)).await;
             return Err(failure);
         }
         transaction.commit().await?;
@@ -191,7 +195,7 @@ pub async fn part(
     ctx.step
         .task("upgrade", Outcome::of(summaries(part, &wave, was)));
     if part == Part::Node {
-        Box::pin(route.roles.around_upgrade(&ctx, Hook::After)).await?;
+        Box::pin(plan.roles.around_upgrade(&ctx, Hook::After)).await?;
         Box::pin(ctx.uncordon()).await?;
     }
     unmark(&ctx).await
@@ -207,7 +211,7 @@ async fn unmark(ctx: &HostContext) -> Result<(), Failure> {
 
 fn begin(ctx: &HostContext, part: Part) -> Arc<Transaction> {
     let components = ctx.member.components(ctx.cluster());
-    let transaction = Transaction::in_turn(Arc::new(ctx.clone()), &components);
+    let transaction = Transaction::with_slot(Arc::new(ctx.clone()), &components);
     if part == Part::Node {
         // A killed run may have got further than this one will. This is all that their handlers read.
         let variables = json!({"kubelet": {"has_credentials": true}});
@@ -224,11 +228,11 @@ fn begin(ctx: &HostContext, part: Part) -> Arc<Transaction> {
 }
 
 /// The mark and the cordon of a failed move go only if the host is known to be as it was.
-async fn withdraw(ctx: &HostContext, aftermath: Aftermath, is_resumed: bool) {
-    let is_as_it_was = match aftermath {
-        Aftermath::RolledBack => true,
-        Aftermath::NothingKept => !is_resumed,
-        Aftermath::Unfinished => false,
+async fn withdraw(ctx: &HostContext, rollback: Rollback, is_resumed: bool) {
+    let is_as_it_was = match rollback {
+        Rollback::RolledBack => true,
+        Rollback::NothingKept => !is_resumed,
+        Rollback::Unfinished => false,
     };
     if is_as_it_was
         && let Err(trouble) = async {
@@ -243,10 +247,15 @@ async fn withdraw(ctx: &HostContext, aftermath: Aftermath, is_resumed: bool) {
     }
 }
 
-async fn replace(ctx: &HostContext, part: Part, wave: &Wave, route: &Route) -> Result<(), Failure> {
+async fn replace(
+    ctx: &HostContext,
+    part: Part,
+    wave: &Wave,
+    plan: &UpgradePlan,
+) -> Result<(), Failure> {
     match part {
         Part::Etcd => {
-            Box::pin(leave_the_lead(ctx, wave)).await;
+            Box::pin(move_leader(ctx, wave)).await;
             ctx.converge(etcd_steps::role(Value::Null)).await?;
             await_etcd_version(ctx, wave).await
         }
@@ -254,7 +263,7 @@ async fn replace(ctx: &HostContext, part: Part, wave: &Wave, route: &Route) -> R
             // An earlier move may have renewed certificates since the survey.
             let host_files = Survey::take(&ctx.member.host).await?.host_files;
             let renewal = match part == Part::ApiServer && wave.is_final {
-                true => route.renewal(ctx),
+                true => plan.renewal(ctx),
                 false => ctx.renewal(),
             };
             let pods: &[Component] = match part {
@@ -274,10 +283,10 @@ async fn replace(ctx: &HostContext, part: Part, wave: &Wave, route: &Route) -> R
         Part::Node => {
             Box::pin(runtime::converge(ctx.clone())).await?;
             if ctx.member.survey.installed.moving_to(Part::Node).is_some() {
-                let (_, images) = route.supplies(ctx.cluster(), &ctx.member)?;
+                let (_, images) = plan.supplies(ctx.cluster(), &ctx.member)?;
                 Box::pin(supply::send_images(ctx, &images)).await?;
             }
-            Box::pin(stop_control_plane(ctx, wave, route)).await?;
+            Box::pin(stop_control_plane(ctx, wave, plan)).await?;
             Box::pin(host::kubelet(ctx.clone())).await?;
             if addresses::balances_locally(ctx.cluster()) {
                 Box::pin(host::balancer(ctx.clone())).await?;
@@ -287,8 +296,8 @@ async fn replace(ctx: &HostContext, part: Part, wave: &Wave, route: &Route) -> R
     }
 }
 
-/// The lead may have moved since the plan. It goes to the member that restarts last.
-async fn leave_the_lead(ctx: &HostContext, wave: &Wave) {
+/// etcd's leadership may have moved since the plan. It goes to the member that restarts last.
+async fn move_leader(ctx: &HostContext, wave: &Wave) {
     let last = wave
         .planned
         .hosts
@@ -301,12 +310,12 @@ async fn leave_the_lead(ctx: &HostContext, wave: &Wave) {
         return;
     };
     let handing = async {
-        let (_, etcd_members) = etcd::etcd_members([&last.host]).await?;
-        match etcd_members
+        let (_, members) = etcd::etcd_members([&last.host]).await?;
+        match members
             .iter()
-            .find(|etcd_member| etcd_member.is_at(&last.record.etcd_peer_url()))
+            .find(|entry| entry.is_at(&last.record.etcd_peer_url()))
         {
-            Some(heir) => etcd::membership::hand_over(&ctx.member.host, heir).await,
+            Some(successor) => etcd::membership::hand_over(&ctx.member.host, successor).await,
             None => Ok(()),
         }
     };
@@ -317,9 +326,13 @@ async fn leave_the_lead(ctx: &HostContext, wave: &Wave) {
 
 /// A kubelet of another minor takes the static pods for new ones, and starts those while the old
 /// still run. Balancers would then send requests to a server that has only opened its port.
-async fn stop_control_plane(ctx: &HostContext, wave: &Wave, route: &Route) -> Result<(), Failure> {
+async fn stop_control_plane(
+    ctx: &HostContext,
+    wave: &Wave,
+    plan: &UpgradePlan,
+) -> Result<(), Failure> {
     let member = &ctx.member.record;
-    let was = route.host(&member.name).and_then(|host| host.node.as_ref());
+    let was = plan.host(&member.name).and_then(|host| host.node.as_ref());
     let is_new_minor = was.is_some_and(|at| Minor::of(&at.version) != Minor::of(wave.version()));
     if !member.control_plane || !is_new_minor {
         return Ok(());
@@ -345,7 +358,7 @@ async fn await_etcd_version(ctx: &HostContext, wave: &Wave) -> Result<(), Failur
         .map_err(|why| Failure::new(format!("etcd has not moved on: {why}")))
 }
 
-/// Only the new kubelet reports the new versions, so a Ready beside them is its own.
+/// Only the new kubelet reports the new versions, so a Ready beside them is not stale.
 async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
     if ctx.is_plan() {
         return Ok(());
@@ -356,9 +369,13 @@ async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
             ("kubelet", "kubeletVersion"),
             (release.runtime(), "containerRuntimeVersion"),
         ] {
-            let said = text(node, &format!("/status/nodeInfo/{field}"));
-            if stated_version(said) != release.component(component).map(|own| plain(&own.version)) {
-                return Err(format!("it reports {said}"));
+            let reported = text(node, &format!("/status/nodeInfo/{field}"));
+            if stated_version(reported)
+                != release
+                    .component(component)
+                    .map(|part| plain(&part.version))
+            {
+                return Err(format!("it reports {reported}"));
             }
         }
         network::plugin::readiness(ctx.cluster())(node)

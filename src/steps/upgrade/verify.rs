@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::look::HOSTS_AT_ONCE;
-use super::route::Route;
+use super::plan::UpgradePlan;
 use crate::base::event::{Failure, Outcome};
 use crate::base::table;
 use crate::cluster::upgrade::Work;
@@ -17,19 +17,19 @@ use crate::steps::verify::versions::{self, ADDONS, Found, wanted};
 
 const HOSTS_NAMED: usize = 5;
 
-pub async fn running(ctx: ClusterContext, route: Arc<Route>) -> Result<(), Failure> {
+pub async fn running(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     if ctx.is_plan() {
         return Ok(());
     }
     let release = ctx.release()?;
-    let moved_addons = route
+    let moved_addons = plan
         .waves
         .iter()
         .any(|wave| wave.planned.work == Work::Addons);
     let is_wrong = |host: &Member, found: &Found| {
         let was_due = match ADDONS.contains(&found.component.as_str()) {
             true => moved_addons,
-            false => route
+            false => plan
                 .host(&host.record.name)
                 .is_some_and(|host| host.selected),
         };

@@ -8,7 +8,7 @@ use std::sync::{Arc, Once};
 use futures::future::join_all;
 
 pub use self::order::{Anchors, check_anchors};
-use self::supervisor::{Keeping, Supervisor};
+use self::supervisor::{RoleBackup, Supervisor};
 use super::context::HostContext;
 use super::owned::Owned;
 use super::project::Project;
@@ -160,7 +160,7 @@ impl UserRoles {
         let asked: Vec<_> = hosts.iter().map(|host| self.gather(run, host)).collect();
         let answers = join_all(asked).await;
         let mut all = role::Findings::default();
-        let companies = Vec::from_iter(
+        let play_vars = Vec::from_iter(
             roles
                 .iter()
                 .map(|(e, _)| cast(run, e).variables(&self.fleet)),
@@ -172,10 +172,10 @@ impl UserRoles {
             .filter(|(_, answer)| answer.is_ok())
         {
             let mut left = Vec::new();
-            for ((entry, role), company) in roles.iter().zip(&companies) {
+            for ((entry, role), vars) in roles.iter().zip(&play_vars) {
                 if entry.hosts.contains(host) {
-                    let own = self.scope(entry, host).with(company);
-                    let scope = left.iter().fold(own, |scope, layer| scope.with(layer));
+                    let base = self.scope(entry, host).with(vars);
+                    let scope = left.iter().fold(base, |scope, layer| scope.with(layer));
                     let mut found = role.rehearse(&scope, &self.fleet, mode);
                     left.append(&mut found.left);
                     for (path, at) in &found.writes {
@@ -229,7 +229,7 @@ impl UserRoles {
             (membership.zip(project.machine(&host.to_lowercase()))).map(|(membership, machine)| {
                 proxy::environment(cluster, membership, machine.name.as_str())
             });
-        let (own, exports) = (
+        let (ssh_host, exports) = (
             connection(&run, host)?,
             proxy::exports(&environment.unwrap_or_default()),
         );
@@ -245,20 +245,20 @@ impl UserRoles {
                 .units
                 .iter()
                 .any(is_ours);
-        let keeping = keep_previous.then(|| Keeping {
+        let backup = keep_previous.then(|| RoleBackup {
             host: host.to_owned(),
             index,
             scope: scope.clone(),
             default_user: default_user.clone(),
         });
-        let supervisor = Supervisor::new(&run, &self.owned, &step, role, keeping);
+        let supervisor = Supervisor::new(&run, &self.owned, &step, role, backup);
         let running = role::Run {
             default_user,
             exports,
             keep_previous,
             seat: Some(&seat),
             owner: Some(&supervisor),
-            ..role::Run::new(own, &step, scope, run.options.mode)
+            ..role::Run::new(ssh_host, &step, scope, run.options.mode)
         };
         match role.run(&running).await?.kept_previous {
             true => role.forget_previous(&running).await,

@@ -94,7 +94,7 @@ pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
 }
 
 impl UserRoles {
-    /// Adds a step for each role and host. Each waits for `start`: preflight, and the host's own steps.
+    /// Adds a step for each role and host. Each waits for `start`, on the cluster and on its host.
     pub fn add_to(self: &Arc<Self>, steps: &mut Builder, start: &[Steps], anchors: &Anchors) {
         let run = &steps.run.clone();
         let roles = &run.project.cluster.roles;

@@ -36,20 +36,20 @@ fn concerned(
     change: &ServiceChange,
 ) -> Option<(HostContext, Vec<Component>)> {
     let ctx = ClusterContext::new(run.clone(), step.clone()).ok()?;
-    let here = ctx.state.present.get(&host.to_lowercase())?.clone();
-    let mut components = here.components(ctx.cluster());
+    let member = ctx.state.present.get(&host.to_lowercase())?.clone();
+    let mut components = member.components(ctx.cluster());
     if let ServiceChange::Start(unit) | ServiceChange::Stop(unit) | ServiceChange::Restart(unit) =
         change
     {
         let named = component(ctx.cluster(), unit)?;
         components.retain(|component| *component == named);
     }
-    (!components.is_empty()).then(|| (ctx.on(here), components))
+    (!components.is_empty()).then(|| (ctx.on(member), components))
 }
 
 /// What it takes to roll back a role that keeps its previous files on its host.
 #[derive(Clone)]
-pub struct Keeping {
+pub struct RoleBackup {
     pub host: String,
     /// The role's place in `roles`.
     pub index: usize,
@@ -58,19 +58,19 @@ pub struct Keeping {
 }
 
 struct RoleFiles {
-    keeping: Keeping,
+    backup: RoleBackup,
     ctx: HostContext,
     unit: Component,
 }
 
 impl RoleFiles {
     fn parts(&self) -> Result<(&Role, role::Run<'_>), Failure> {
-        let (ctx, keeping) = (&self.ctx, self.keeping.clone());
-        let role = ctx.run.project.user_roles.get(keeping.index);
+        let (ctx, backup) = (&self.ctx, self.backup.clone());
+        let role = ctx.run.project.user_roles.get(backup.index);
         let run = role::Run {
-            default_user: keeping.default_user,
+            default_user: backup.default_user,
             owner: Some(self),
-            ..role::Run::new(&ctx.member.host, &ctx.step, keeping.scope, ctx.mode())
+            ..role::Run::new(&ctx.member.host, &ctx.step, backup.scope, ctx.mode())
         };
         Ok((
             role.ok_or_else(|| Failure::new("the role is not loaded"))?,
@@ -112,7 +112,7 @@ impl Previous for RoleFiles {
     }
 }
 
-/// The handlers of a rollback run in the host's turn, but may restart another service.
+/// The handlers of a rollback run while the host holds its slot, but may restart another service.
 impl Owner for RoleFiles {
     fn allow_write(&self, _: &str, _: &str) -> Result<(), Failure> {
         Ok(())
@@ -140,7 +140,7 @@ pub struct Supervisor {
     run: Arc<Run>,
     step: Step,
     role: String,
-    keeping: Option<Keeping>,
+    backup: Option<RoleBackup>,
     /// The role's hosts wait for each other between tasks, so none can keep a slot meanwhile.
     is_lockstep: bool,
     /// The pools in which the step had no slot of its own.
@@ -154,15 +154,15 @@ impl Supervisor {
         owned: &Arc<Owned>,
         step: &Step,
         role: &Role,
-        keeping: Option<Keeping>,
+        backup: Option<RoleBackup>,
     ) -> Self {
-        let pools = [&run.pools.keepers, &run.pools.workers];
+        let pools = [&run.pools.control_plane, &run.pools.workers];
         Self {
             owned: owned.clone(),
             run: run.clone(),
             step: step.clone(),
             role: role.name().to_owned(),
-            keeping,
+            backup,
             is_lockstep: role.needs_lockstep(),
             borrowed: pools
                 .into_iter()
@@ -187,12 +187,12 @@ impl Supervisor {
         let before = components.iter().copied().zip(probes.iter().map(State::of));
         let name = format!("{} {components:?}", self.role);
         let transaction = Transaction::begin(Arc::new(ctx.clone()), &name, before);
-        if let (Some(keeping), [unit]) = (&self.keeping, transaction.worked())
-            && keeping.host == host
+        if let (Some(backup), [unit]) = (&self.backup, transaction.worked())
+            && backup.host == host
             && unit.is_unit()
         {
-            let (keeping, ctx, unit) = (keeping.clone(), ctx.clone(), *unit);
-            let files = Arc::new(RoleFiles { keeping, ctx, unit });
+            let (backup, ctx, unit) = (backup.clone(), ctx.clone(), *unit);
+            let files = Arc::new(RoleFiles { backup, ctx, unit });
             transaction.include(&self.role, files, KeptBy::ThisRun);
         }
         Arc::new(transaction)
@@ -241,7 +241,7 @@ impl Owner for Supervisor {
             let key = (host.to_owned(), components);
             if !self.open().contains_key(&key) {
                 let transaction = self.begin(&ctx, host, &key.1).await;
-                if let Err(denial) = transaction.take_turn().await {
+                if let Err(denial) = transaction.before_restart().await {
                     // The service would otherwise meet untried files at its next start.
                     return transaction
                         .end(Err(denial))

@@ -34,7 +34,7 @@ const NODES_AT_ONCE: usize = 100;
 const TASK: &str = "check that pods work";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum Trigger {
     Apply,
     /// It has compared the versions already.
     Upgrade,
@@ -46,7 +46,7 @@ pub enum Occasion {
 
 /// What the nodes of one run share.
 pub struct Verifier {
-    occasion: Occasion,
+    trigger: Trigger,
     shared: OnceCell<Shared>,
     lacks_network: OnceCell<bool>,
     slots: Semaphore,
@@ -70,12 +70,12 @@ impl Shared {
     }
 
     fn workload(&self, name: &str) -> Option<&Value> {
-        (self.workloads.iter()).find(|own| text(own, "/metadata/name") == name)
+        (self.workloads.iter()).find(|object| text(object, "/metadata/name") == name)
     }
 
     /// The record of a check that passes on this node as it is.
     fn record(&self, ctx: &HostContext, node: &PodNetwork) -> String {
-        let templates = (self.workloads.iter()).map(|own| own.pointer("/spec/template"));
+        let templates = (self.workloads.iter()).map(|object| object.pointer("/spec/template"));
         let cluster = serde_json::json!([Vec::from_iter(templates), self.dns.can_serve]);
         let obstacles = Obstacle::find(node, &ctx.cluster().network);
         verified::passed(node, &obstacles, &cluster.to_string())
@@ -87,10 +87,10 @@ fn image_of(workload: &Value) -> &str {
 }
 
 impl Verifier {
-    pub fn new(occasion: Occasion) -> Arc<Self> {
+    pub fn new(trigger: Trigger) -> Arc<Self> {
         let shared = OnceCell::new();
         Arc::new(Self {
-            occasion,
+            trigger,
             shared,
             lacks_network: OnceCell::new(),
             slots: Semaphore::new(NODES_AT_ONCE),
@@ -98,8 +98,8 @@ impl Verifier {
     }
 
     /// The work of the step `verify`.
-    pub fn work(occasion: Occasion) -> impl Work<HostContext> {
-        with(&Self::new(occasion), |ctx, verifier| verifier.verify(ctx))
+    pub fn work(trigger: Trigger) -> impl Work<HostContext> {
+        with(&Self::new(trigger), |ctx, verifier| verifier.verify(ctx))
     }
 
     pub async fn verify(self: Arc<Self>, ctx: HostContext) -> Result<(), Failure> {
@@ -120,7 +120,7 @@ impl Verifier {
         }
         let surveyed = &ctx.member.survey.facts.pod_network;
         let holds = !is_changed
-            && self.occasion != Occasion::Request
+            && self.trigger != Trigger::Request
             && surveyed.record == Some(shared.record(&ctx, surveyed));
         if holds && Box::pin(traffic::passes_from_host(&ctx, &shared.dns)).await {
             ctx.step.task("check pod traffic and DNS", Outcome::Ok);
@@ -144,7 +144,7 @@ impl Verifier {
                 let _ = verified::file(None).write(&ctx.member.host).await;
                 Err(failure)
             }
-            // No verdict is no cure.
+            // A check without a verdict does not clear an earlier failure.
             (Ok(None), compared) if verified::has_failed(surveyed) => {
                 (verified::file(None).write(&ctx.member.host).await).and(compared)
             }
@@ -154,7 +154,7 @@ impl Verifier {
 
     /// For what could not be shown, though nothing is known to be wrong.
     fn excuse(&self, ctx: &HostContext, why: &str) -> Result<(), Failure> {
-        if self.occasion == Occasion::Request {
+        if self.trigger == Trigger::Request {
             return Err(Failure::new(why).in_task(TASK));
         }
         ctx.step.warn(why);
@@ -163,13 +163,15 @@ impl Verifier {
 
     async fn has_network(&self, ctx: &HostContext) -> Result<bool, Failure> {
         let network = ctx.cluster().network.plugin;
-        if self.occasion == Occasion::Request {
+        if self.trigger == Trigger::Request {
             let found = ctx
                 .state
                 .api
                 .get(&node::path(&ctx.member.record.name))
                 .await?;
-            let ready = found.map_or(Err("it has no Node".to_owned()), |own| node::ready(&own));
+            let ready = found.map_or(Err("it has no Node".to_owned()), |found| {
+                node::ready(&found)
+            });
             return ready.map(|()| true).map_err(|why| {
                 Failure::new(format!("the node is not Ready: {why}"))
                     .with_help("see `provision status`, and `journalctl -u kubelet` on the host")
@@ -180,9 +182,9 @@ impl Verifier {
         }
         ctx.step.warn(match network {
             Plugin::None => plugin::BRING_YOUR_OWN.to_owned(),
-            own => format!(
+            other => format!(
                 "the node is not Ready yet, and network.{}.wait is false",
-                own.name()
+                other.name()
             ),
         });
         ctx.step.task(TASK, Outcome::Skipped);
@@ -199,9 +201,9 @@ impl Verifier {
             let is_done = rollout::rolled_out(workload, 0).is_ok();
             is_done.then(|| image_of(workload).to_owned())
         };
-        match self.occasion {
-            Occasion::Upgrade => Ok(()),
-            own => versions::compare(ctx, own == Occasion::Apply, rolled_out).await,
+        match self.trigger {
+            Trigger::Upgrade => Ok(()),
+            other => versions::compare(ctx, other == Trigger::Apply, rolled_out).await,
         }
     }
 
@@ -213,7 +215,7 @@ impl Verifier {
     ) -> Result<Option<String>, Failure> {
         let node = PodNetwork::read(&ctx.member.host).await?;
         let obstacles = Obstacle::find(&node, &ctx.cluster().network);
-        if let Some(obstacle) = obstacles.iter().find(|own| own.is_certain()) {
+        if let Some(obstacle) = obstacles.iter().find(|obstacle| obstacle.is_certain()) {
             let failure = Failure::new(format!("pods cannot work on this node: {obstacle}"));
             return Err(failure.with_help(obstacle.cure()).in_task(TASK));
         }

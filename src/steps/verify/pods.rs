@@ -43,10 +43,12 @@ async fn create(ctx: &HostContext, collection: &str, object: &Value) -> Result<V
             Ok(created) => return Ok(created),
             Err(error) => error,
         };
-        let said = error.to_string();
+        let message = error.to_string();
         let is_hopeless =
-            began.elapsed() >= api::webhook::GRACE && api.is_of_dead_webhook(&said).await;
-        if api::webhook::silent(&said).is_none() || is_hopeless || began.elapsed() >= ctx.timeout()
+            began.elapsed() >= api::webhook::GRACE && api.is_of_dead_webhook(&message).await;
+        if api::webhook::silent(&message).is_none()
+            || is_hopeless
+            || began.elapsed() >= ctx.timeout()
         {
             break error;
         }

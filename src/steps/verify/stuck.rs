@@ -28,8 +28,8 @@ pub async fn warnings(api: &Api, pod: &Value) -> String {
     let path = format!("{EVENTS}?fieldSelector=type%3DWarning,involvedObject.uid%3D{uid}");
     let mut events = api.list(&path).await.unwrap_or_default();
     events.sort_by(|a, b| text(a, "/lastTimestamp").cmp(text(b, "/lastTimestamp")));
-    let said = (events.iter()).map(|own| (text(own, "/reason"), text(own, "/message")));
-    let last = std::collections::BTreeMap::from_iter(said).into_iter();
+    let pairs = (events.iter()).map(|event| (text(event, "/reason"), text(event, "/message")));
+    let last = std::collections::BTreeMap::from_iter(pairs).into_iter();
     Vec::from_iter(last.map(|(reason, message)| format!("{reason}: {message}"))).join("\n")
 }
 
@@ -46,7 +46,8 @@ pub fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
 pub async fn obstacle(ctx: &ClusterContext, node: &str, of_start: bool) -> Option<Obstacle> {
     let found = PodNetwork::read(&ctx.state.present.get(node)?.host).await;
     let all = Obstacle::find(&found.ok()?, &ctx.cluster().network);
-    all.into_iter().find(|own| own.stops_start() == of_start)
+    all.into_iter()
+        .find(|obstacle| obstacle.stops_start() == of_start)
 }
 
 /// Why a pod in kube-system, which is not ready after `waited`, is no longer worth waiting for.
@@ -62,24 +63,24 @@ pub async fn why_stuck(ctx: &ClusterContext, pod: &Value, waited: Duration) -> O
                 .then(|| no_start(ctx, node, text(ready, "/message")))
         }
         Start::Creating if waited >= DOUBT => {
-            let said = warnings(api, pod).await;
-            if !said.contains("FailedCreatePodSandBox") {
+            let events = warnings(api, pod).await;
+            if !events.contains("FailedCreatePodSandBox") {
                 return None;
             }
             let failure = match obstacle(ctx, node, true).await {
-                Some(own) => no_start(ctx, node, &own.to_string()).with_help(own.cure()),
+                Some(cause) => no_start(ctx, node, &cause.to_string()).with_help(cause.cure()),
                 None if waited >= RETRIES => no_start(ctx, node, "its sandbox cannot be made"),
                 None => return None,
             };
-            Some(failure.with_output(said))
+            Some(failure.with_output(events))
         }
         Start::Failing(why) if waited >= RETRIES && !why.starts_with("CrashLoopBackOff") => {
             Some(no_start(ctx, node, &why).with_output(warnings(api, pod).await))
         }
         Start::Running if waited >= DOUBT * 2 => {
-            let own = obstacle(ctx, node, false).await?;
-            let message = format!("a pod on {node} does not become ready: {own}");
-            Some(Failure::new(message).with_help(own.cure()))
+            let cause = obstacle(ctx, node, false).await?;
+            let message = format!("a pod on {node} does not become ready: {cause}");
+            Some(Failure::new(message).with_help(cause.cure()))
         }
         _ => None,
     }

@@ -48,13 +48,13 @@ struct Peer {
 
 fn addresses(pod: &Value) -> Vec<IpAddr> {
     let all = items(pod, "/status/podIPs").iter();
-    all.filter_map(|own| text(own, "/ip").parse().ok())
+    all.filter_map(|entry| text(entry, "/ip").parse().ok())
         .collect()
 }
 
 impl Peer {
     fn of(pod: &Value, port: u16) -> Self {
-        let addresses = addresses(pod).into_iter().map(|own| (own, port).into());
+        let addresses = addresses(pod).into_iter().map(|ip| (ip, port).into());
         Self {
             node: text(pod, "/spec/nodeName").to_owned(),
             addresses: addresses.collect(),
@@ -89,13 +89,13 @@ impl DnsPods {
             .filter(|pod| api::is_ready(pod))
             .filter(|pod| text(pod, "/metadata/deletionTimestamp").is_empty());
         let mut ready = Vec::from_iter(serving.map(|pod| Peer::of(pod, DNS_PORT)));
-        ready.retain(|own| !own.addresses.is_empty());
+        ready.retain(|peer| !peer.addresses.is_empty());
         let can_serve = has_services(ctx) || !ready.is_empty();
         Ok(Self { ready, can_serve })
     }
 
     fn elsewhere(&self, ctx: &HostContext) -> Vec<Peer> {
-        let others = (self.ready.iter()).filter(|own| is_other_node(ctx, &own.node));
+        let others = (self.ready.iter()).filter(|peer| is_other_node(ctx, &peer.node));
         others.take(PEERS).cloned().collect()
     }
 }
@@ -105,14 +105,14 @@ pub async fn passes_from_host(ctx: &HostContext, dns: &DnsPods) -> bool {
     let (host, network) = (&ctx.member.host, &ctx.cluster().network);
     let service = has_services(ctx).then(|| (addresses::dns_address(network), DNS_PORT).into());
     let pods = dns.elsewhere(ctx).into_iter();
-    let servers = pods.flat_map(|own| own.addresses).chain(service);
+    let servers = pods.flat_map(|peer| peer.addresses).chain(service);
     let asks = servers.map(|server| proof::resolves(host, server, network));
     try_join_all(asks).await.is_ok()
 }
 
 /// A second pod on the next Ready node, for where no other node has a pod of cluster DNS.
 async fn start_peer(ctx: &HostContext, pods: &Pods<'_>) -> Result<Option<Peer>, Fault> {
-    let names = || ctx.state.membership.nodes().map(|own| own.name.as_str());
+    let names = || ctx.state.membership.nodes().map(|node| node.name.as_str());
     let ring = names().skip_while(|name| *name != ctx.member.record.name);
     let ring = ring.chain(names().take_while(|name| *name != ctx.member.record.name));
     for name in Vec::from_iter(ring) {
@@ -120,7 +120,7 @@ async fn start_peer(ctx: &HostContext, pods: &Pods<'_>) -> Result<Option<Peer>, 
             continue;
         }
         let found = ctx.state.api.get(&node::path(name)).await;
-        if (found.map_err(Failure::from)?).is_some_and(|own| node::ready(&own).is_ok()) {
+        if (found.map_err(Failure::from)?).is_some_and(|found| node::ready(&found).is_ok()) {
             let pod = pods.start(name, &corefile(ctx, &[])).await?;
             return Ok(Some(Peer::of(&pod, probe::OWN_PORT)));
         }
@@ -134,7 +134,7 @@ fn corefile(ctx: &HostContext, peers: &[Peer]) -> String {
         addresses::api_service_address(network),
         proof::name(network),
     );
-    let targets = peers.iter().flat_map(|own| own.addresses.iter().copied());
+    let targets = peers.iter().flat_map(|peer| peer.addresses.iter().copied());
     probe::corefile(&format!("{address} {name}"), targets)
 }
 
@@ -179,9 +179,9 @@ impl Probe<'_> {
         }
         let (mut ports, mut exchanges) = (probe::target_ports(), Vec::new());
         for peer in &self.peers {
-            let own = Vec::from_iter(ports.by_ref().take(peer.addresses.len()));
+            let of_peer = Vec::from_iter(ports.by_ref().take(peer.addresses.len()));
             exchanges.push(Box::pin(async move {
-                self.exchange(peer, own).await?;
+                self.exchange(peer, of_peer).await?;
                 Ok::<_, String>(peer.node.as_str())
             }));
         }
@@ -228,7 +228,7 @@ impl Probe<'_> {
 
     /// Adds to `failure` what stands in the way on either side, and says whether anything does.
     async fn explain(&self, failure: &mut Failure) -> bool {
-        let others = self.peers.iter().map(|own| &own.node);
+        let others = self.peers.iter().map(|peer| &peer.node);
         for node in Vec::from_iter([&self.ctx.member.record.name].into_iter().chain(others)) {
             if let Some(obstacle) = stuck::obstacle(self.ctx, node, false).await {
                 failure.message += &format!("; on {node}, {obstacle}");
@@ -301,7 +301,7 @@ pub async fn prove(ctx: &HostContext, pods: &Pods<'_>) -> Result<String, Fault> 
             }
             let is_late = tried >= limit || start.elapsed() >= ctx.timeout();
             // The pod's targets are fixed, so once they have been replaced it takes another pod.
-            if !is_late && chosen.iter().any(|own| !dns.ready.contains(own)) {
+            if !is_late && chosen.iter().any(|peer| !dns.ready.contains(peer)) {
                 break;
             }
             if !is_late && began.elapsed() < stuck::DOUBT {

@@ -40,7 +40,7 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
     let (member, mut found) = (&host.record, Vec::new());
     let (installed, units) =
         futures::try_join!(Installed::take(&host.host), installed::units(&host.host))?;
-    for (component, is_here) in [
+    for (component, is_installed) in [
         ("etcd", member.etcd.is_some()),
         (release.runtime(), member.is_node()),
         ("kubelet", member.is_node()),
@@ -56,7 +56,7 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
     ] {
         let linked = installed.links_to(release, component, arch);
         let (running, matches) = match units.get(component) {
-            _ if !is_here => continue,
+            _ if !is_installed => continue,
             Some(unit) if unit.running.is_none() => (NOT_RUNNING.to_owned(), false),
             Some(unit) => (
                 unit.version
@@ -109,7 +109,7 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
 pub fn wanted(release: &Release, component: &str) -> String {
     let component = release.component(component);
     component
-        .map(|own| own.version.to_string())
+        .map(|component| component.version.to_string())
         .unwrap_or_default()
 }
 
@@ -121,11 +121,12 @@ pub async fn settled(
 ) -> Result<(Vec<Found>, Installed), Failure> {
     let release = ctx.release()?;
     // A unit keeps the binary that it was started from.
-    let may_change = |own: &Found| own.running == NOT_RUNNING || !UNITS.contains(&&*own.component);
+    let may_change =
+        |found: &Found| found.running == NOT_RUNNING || !UNITS.contains(&&*found.component);
     let attempt = || async {
         let looked = look(host, release).await;
         let (found, installed) = looked.map_err(|failure| failure.to_string())?;
-        match (found.iter()).any(|own| is_wrong(own, &installed) && may_change(own)) {
+        match (found.iter()).any(|found| is_wrong(found, &installed) && may_change(found)) {
             true => Err(String::new()),
             false => Ok((found, installed)),
         }
@@ -176,7 +177,7 @@ pub async fn compare(
         settled = Box::pin(settled(ctx, &ctx.member, is_wrong)) => settled?,
         () = ctx.step.stopping() => return Err(Failure::stopped("the run was interrupted")),
     };
-    match found.iter().find(|own| is_wrong(own, &installed)) {
+    match found.iter().find(|found| is_wrong(found, &installed)) {
         Some(wrong) => Err(wrong.failure()),
         None => {
             ctx.step.task(TASK, Outcome::Ok);

@@ -24,7 +24,7 @@ pub struct Wave {
     pub is_final: bool,
 }
 
-pub struct Route {
+pub struct UpgradePlan {
     pub request: Request,
     pub roles: Arc<UserRoles>,
     pub target: Release,
@@ -35,7 +35,7 @@ pub struct Route {
 pub fn stop(release: &Release) -> Stop {
     let version = |name| {
         let component = release.component(name);
-        component.map_or(Version::new(0, 0, 0), |own| own.version.clone())
+        component.map_or(Version::new(0, 0, 0), |component| component.version.clone())
     };
     Stop {
         kubernetes: release.version.clone(),
@@ -112,7 +112,7 @@ impl Wave {
     }
 }
 
-impl Route {
+impl UpgradePlan {
     pub fn host(&self, name: &str) -> Option<&Host> {
         let hosts = &self.observed.hosts;
         hosts.get(
@@ -158,18 +158,18 @@ impl Route {
             if part.is_some() && !wave.planned.hosts.contains(&host.record.name) {
                 continue;
             }
-            let own = || {
+            let moved = || {
                 components(part)
                     .iter()
                     .filter_map(|name| release.component(name))
             };
             for file in variables::files(release, host)? {
-                if own().any(|component| component.files.contains(file)) {
+                if moved().any(|component| component.files.contains(file)) {
                     files.insert(file.staged_path(), file);
                 }
             }
             for image in variables::images(cluster, release, host)? {
-                if own().any(|component| component.images.contains(image)) {
+                if moved().any(|component| component.images.contains(image)) {
                     images.insert(&image.name, image);
                 }
             }
