@@ -6,7 +6,7 @@ use crate::base::graph::Graph;
 use crate::base::problem::Problems;
 use crate::config::{Plugin, addresses};
 use crate::steps::addons::Addons;
-use crate::steps::builder::{Builder, On, Steps, with};
+use crate::steps::builder::{Builder, On, Steps, apply_only, with};
 use crate::steps::membership_change::Verb;
 use crate::steps::no_change::NoChangeCheck;
 use crate::steps::project::Project;
@@ -75,26 +75,26 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     }
 
     // The hosts.
-    let record   = check.on_hosts(b, "record",   On::ALL.and_members(),   host::record,           [survey, start]);
-    let access   = check.on_hosts(b, "access",   On::ALL.and_members(),   access::converge,       [record]);
+    let record   = check.on_hosts(b, "record",   On::ALL.and_members(),   host::record,                       [survey, start]);
+    let access   = check.on_hosts(b, "access",   On::ALL.and_members(),   access::converge,                   [record]);
     let recorded = [record, access].map(|steps| b.only(steps, On::CONTROL_PLANES_AND_ETCD).ended());
     let recorded = b.barrier("recorded", recorded);
-    let prepare  = check.on_hosts(b, "prepare",  On::ALL,                 prepare::system,        [access, recorded]);
-    let files    = check.on_hosts(b, "files",    On::ALL,                 supply::files,          [record, recorded, prepare]);
-    let etcd     = check.on_hosts(b, "etcd",     On::ETCD,                etcd::member,           [files]);
-    let _        = check.on_hosts(b, "backups",  On::ETCD,                etcd::schedule_backups, [etcd]);
-    let _        = b.on_hosts(       "versions", On::ONLY_ETCD,           versions::of_etcd_host, [etcd]);
-    let runtime  = check.on_hosts(b, "runtime",  On::NODES,               runtime::converge,      [files]);
-    let images   = check.on_hosts(b, "images",   On::NODES,               supply::images,         [runtime]);
-    let network  = check.on_hosts(b, "network",  On::NODES.and_members(), host::pod_network,      [prepare]);
-    let kubelet  = check.on_hosts(b, "kubelet",  On::NODES,               host::kubelet,          [images, network]);
+    let prepare  = check.on_hosts(b, "prepare",  On::ALL,                 prepare::system,                    [access, recorded]);
+    let files    = check.on_hosts(b, "files",    On::ALL,                 supply::files,                      [record, recorded, prepare]);
+    let etcd     = check.on_hosts(b, "etcd",     On::ETCD,                etcd::member,                       [files]);
+    let _        = check.on_hosts(b, "backups",  On::ETCD,                etcd::schedule_backups,             [etcd]);
+    let _        = b.on_hosts(       "versions", On::ONLY_ETCD,           apply_only(versions::of_etcd_host), [etcd]);
+    let runtime  = check.on_hosts(b, "runtime",  On::NODES,               runtime::converge,                  [files]);
+    let images   = check.on_hosts(b, "images",   On::NODES,               supply::images,                     [runtime]);
+    let network  = check.on_hosts(b, "network",  On::NODES.and_members(), host::pod_network,                  [prepare]);
+    let kubelet  = check.on_hosts(b, "kubelet",  On::NODES,               host::kubelet,                      [images, network]);
     let balancer = check.on_hosts(b, "balancer", balanced.and_members(),  host::balancer,         [kubelet]);
 
     // The control plane.
     let quorum   = check.on_cluster(b, "quorum", etcd_quorum::quorum, [start, etcd.ended()]);
     let pods     = check.on_hosts(b, "control-plane", On::CONTROL_PLANES.and_etcd_clients(), control_plane::static_pods, [kubelet, quorum]);
     let api      = check.on_cluster(b, "api", control_plane::api, [quorum, pods.ended()]);
-    let kube_vip = check.on_hosts(b, "kube-vip", On::CONTROL_PLANES, kube_vip::pod, [pods, api]);
+    let kube_vip = check.on_hosts(b, "kube-vip", On::CONTROL_PLANES, kube_vip::pod,                           [pods, api]);
     let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", kube_vip::address, [api, kube_vip.ended()]));
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
     let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
@@ -132,13 +132,13 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let _        = b.on_cluster("secrets", encryption::rewrite, [ready, switched]);
 
     if run.removes() {
-        b.on_cluster("confirm", removal::confirm, [api]);
+        b.on_cluster("confirm", apply_only(removal::confirm), [api]);
     } else {
         let anchors = Anchors { prepare, files, etcd, runtime, images, network, kubelet, balancer, control_plane: pods, join, node, verify };
         let ((), played) = b.group(|b| roles.add_to(b, &[start, survey, access], &anchors));
         // A role may have stopped a member since `quorum`.
         if !b.ids(played).is_empty() {
-            b.on_cluster("members", etcd_quorum::members, [quorum, played.ended()]);
+            b.on_cluster("members", apply_only(etcd_quorum::members), [quorum, played.ended()]);
         }
     }
     Added { api, addons: services, nodes: [join, node] }

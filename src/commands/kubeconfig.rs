@@ -9,8 +9,8 @@ use tokio::net::TcpStream;
 
 use crate::base::event::Failure;
 use crate::base::x509::Profile;
-use crate::cluster::api;
 use crate::cluster::pki::kubeconfig::{self, Server};
+use crate::cluster::{api, preflight};
 use crate::config::layout;
 use crate::ssh;
 use crate::steps::project::Project;
@@ -58,11 +58,6 @@ async fn way_to(project: &Project, state: &ClusterState, host: &Member) -> (bool
     (false, server(&cluster_side))
 }
 
-/// An administrator's kubeconfig, as long-lived as the cluster's other certificates.
-pub async fn issue(project: &Arc<Project>, server: Option<String>) -> Result<String, Failure> {
-    issue_for(project, server, None, None).await
-}
-
 /// With no `server` and no endpoint, it has a context for each control plane that answered.
 pub async fn issue_for(
     project: &Arc<Project>,
@@ -78,7 +73,7 @@ pub async fn issue_for(
     }
     let state = ClusterState::recorded(project, &hosts.surveys)?;
     for host in state.control_planes() {
-        if let Some((message, help)) = crate::cluster::preflight::skew(&host.survey) {
+        if let Some((message, help)) = preflight::skew(&host.survey) {
             tracing::warn!("{}: {message}; {help}", host.record.name);
         }
     }
@@ -87,7 +82,7 @@ pub async fn issue_for(
         .api
         .vip
         .map(|vip| vip.address)
-        .map(|address| format!("{address}:{}", crate::config::layout::API_PORT));
+        .map(|address| format!("{address}:{}", layout::API_PORT));
     let endpoint = cluster.kubernetes.api.endpoint.as_ref();
     let servers = match (server, endpoint.map(ToString::to_string).or(floating)) {
         (Some(url), _) => {

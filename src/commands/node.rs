@@ -9,7 +9,7 @@ use super::apply;
 use crate::base::graph::Graph;
 use crate::base::problem::{Problem, Problems, closest};
 use crate::config::Machine;
-use crate::steps::builder::{Builder, On, with};
+use crate::steps::builder::{Builder, On, apply_only, with};
 use crate::steps::membership_change::{Request, Verb};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
@@ -100,5 +100,5 @@ fn reboot_one_by_one(steps: &mut Builder, request: &Request) {
             with(&request.drain_limit, reboot::reboot),
         );
     }
-    steps.then("members", etcd_quorum::members);
+    steps.then("members", apply_only(etcd_quorum::members));
 }

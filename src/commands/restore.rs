@@ -77,20 +77,20 @@ pub fn graph(
 
 #[rustfmt::skip]
 fn replace_data(b: &mut Builder, state: &Arc<Restore>) {
-    b.then_on("claim",      On::CONTROL_PLANES_AND_ETCD,        restore::claim);
-    b.then_on("unpack",     On::ETCD,           with(state, restore::unpack));
-    b.then_on("begin",      On::CONTROL_PLANES_AND_ETCD,        with(state, restore::begin));
-    b.then_on("keys",       On::CONTROL_PLANES_AND_ETCD,        host::record);
-    b.then_on("stop-api",   On::CONTROL_PLANES, restore::stop_control_plane);
-    b.then_on("stop-etcd",  On::ETCD,           restore::stop_etcd);
-    b.then_on("swap",       On::ETCD,           with(state, restore::swap));
-    b.then_on("start-etcd", On::ETCD,           restore::start_etcd);
+    b.then_on("claim",      On::CONTROL_PLANES_AND_ETCD, restore::claim);
+    b.then_on("unpack",     On::ETCD,                    with(state, restore::unpack));
+    b.then_on("begin",      On::CONTROL_PLANES_AND_ETCD, with(state, restore::begin));
+    b.then_on("keys",       On::CONTROL_PLANES_AND_ETCD, host::record);
+    b.then_on("stop-api",   On::CONTROL_PLANES,          restore::stop_control_plane);
+    b.then_on("stop-etcd",  On::ETCD,                    restore::stop_etcd);
+    b.then_on("swap",       On::ETCD,                    with(state, restore::swap));
+    b.then_on("start-etcd", On::ETCD,                    restore::start_etcd);
     let whole = b.then("one-cluster", with(state, restore::one_cluster));
     let workers = b.on_hosts("restart", On::WORKERS, restore::restart_kubelet, [whole]);
-    b.then_on("start-api",  On::CONTROL_PLANES, restore::restart_kubelet);
+    b.then_on("start-api",  On::CONTROL_PLANES,          restore::restart_kubelet);
     // A worker that fails must not hold up the rest.
     b.order(b.last, &[workers.ended()]);
-    b.then_on("end",        On::CONTROL_PLANES_AND_ETCD,        restore::end);
+    b.then_on("end",        On::CONTROL_PLANES_AND_ETCD, restore::end);
 }
 
 /// Adds all of `apply`, which looks at the hosts again, and the proof that nothing is stale.

@@ -13,7 +13,7 @@ use super::etcd_status::EtcdStatus;
 use super::updates::{self, Updates};
 use crate::addons::status::AddonStatus;
 use crate::addons::{self, State};
-use crate::base::table::write_notes;
+use crate::base::table::{self, write_notes};
 use crate::base::x509::Details;
 use crate::cluster::api::text;
 use crate::cluster::network::obstacle::Obstacle;
@@ -351,7 +351,7 @@ impl fmt::Display for Status {
             }
         )?;
         let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
-        f.write_str(&crate::base::table::render(
+        f.write_str(&table::render(
             [header]
                 .into_iter()
                 .chain(self.hosts.iter().map(HostStatus::row)),

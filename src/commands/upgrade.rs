@@ -13,7 +13,7 @@ use crate::config::addon::Start;
 use crate::host::installed::Part;
 use crate::host::membership::MemberRecord;
 use crate::steps::addons::Addons;
-use crate::steps::builder::{Builder, On, Work, with};
+use crate::steps::builder::{Builder, On, Work, apply_only, with};
 use crate::steps::context::HostContext;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
@@ -107,8 +107,8 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
             b.then("tokens", with(&Default::default(), join::delete_tokens));
         }
     }
-    b.then("members", etcd_quorum::members);
-    let running = b.then("verify", with(plan, verify::running));
+    b.then("members", apply_only(etcd_quorum::members));
+    let running = b.then("verify", apply_only(with(plan, verify::running)));
 
     let early = addons.add_early(b, running, running);
     let networked = b.barrier("networked", [&early[..], &[running]].concat());

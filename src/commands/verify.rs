@@ -6,7 +6,7 @@ use crate::base::event::Failure;
 use crate::base::graph::{Graph, Step};
 use crate::base::problem::{Problem, Problems};
 use crate::config::Machine;
-use crate::steps::builder::{Builder, On};
+use crate::steps::builder::{Builder, On, apply_only};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::ClusterState;
@@ -23,7 +23,7 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
     let survey = checks::add_surveys(&mut steps, On::ALL);
     let check = |run: Arc<Run>, step| async move { check(&run, &step).await };
     let preflight = steps.before_preflight("preflight", check, [survey.ended()]);
-    steps.on_cluster("members", etcd_quorum::members, [preflight]);
+    steps.on_cluster("members", apply_only(etcd_quorum::members), [preflight]);
     steps.on_hosts(
         "verify",
         On::those(&is_tried),

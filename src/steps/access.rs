@@ -54,8 +54,7 @@ async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> 
             .into_iter()
             .unzip();
         let script = sh!("set -e\n{}", Script::from_iter(commands));
-        let make = async { ctx.shell("ufw", script).await.map(drop) };
-        ctx.change("open the firewall", changes, make).await?;
+        ctx.change_by("open the firewall", changes, script).await?;
     }
     if setup.firewalld {
         if member.survey.joined() && !setup.firewalld_opened {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::context::{ClusterContext, HostContext};
+use super::context::{ClusterContext, Context, HostContext};
 use super::run::Run;
 use crate::base::event::Failure;
 use crate::base::graph::{Graph, Step, StepId};
@@ -38,6 +38,14 @@ where
 {
     let state = state.clone();
     move |context: C| work(context, state)
+}
+
+/// `work`, for a step that only observes the result of a change, and so does nothing in a plan.
+pub fn apply_only<C: Context>(work: impl Work<C>) -> impl Work<C> {
+    move |ctx: C| match ctx.shared().is_plan() {
+        true => futures::future::ok::<(), Failure>(()).boxed(),
+        false => work.start(ctx),
+    }
 }
 
 /// One step of the cluster, or the same step on several hosts. The default is no step at all.

@@ -12,7 +12,7 @@ use super::state::{self, ClusterState};
 use super::supply::verify_extras;
 use super::user_roles::UserRoles;
 use super::{kube_vip, variables};
-use crate::base::event::{Failure, Outcome};
+use crate::base::event::{Failure, Mode, Outcome};
 use crate::base::graph::Step;
 use crate::base::hash;
 use crate::cluster::preflight::versions::{self, Kept};
@@ -115,7 +115,7 @@ async fn kept_units(
     found: &mut Findings,
 ) -> Result<BTreeMap<String, Kept>, Failure> {
     let (project, mut all) = (&run.project, BTreeMap::new());
-    let release = &project.supply()?.release;
+    let release = project.release()?;
     let asks = surveys
         .values()
         .map(|host| versions::kept(host.host(), host, release));
@@ -135,8 +135,8 @@ async fn kept_units(
 pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Result<(), Failure> {
     let (surveys, leavers) = Box::pin(super::membership::amend(&run, &step)).await?;
     let project = &run.project;
-    project.complete_supply(&surveys, &step).await?;
-    let (cluster, supply) = (&project.cluster, project.supply()?);
+    project.complete_release(&surveys, &step).await?;
+    let (cluster, release) = (&project.cluster, project.release()?);
     // A dead host would otherwise block an upgrade, and the upgrade its removal.
     let judge = match run.removes() {
         true => preflight::judge_any_version,
@@ -149,11 +149,11 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         mut findings,
     } = judge(
         cluster,
-        &supply.release,
+        release,
         &state::seen(project, &surveys),
         hash::random_name(16)?,
     );
-    versions::refuse_stale(cluster, &supply.release, &recorded)?;
+    versions::refuse_stale(cluster, release, &recorded)?;
     if founding && run.is_limited() {
         findings.faults.push((
             None,
@@ -167,9 +167,9 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
     let settled = preflight::without_closed(cluster, &seen);
     preflight::check_paths(&membership, &settled, host_of, &mut findings).await;
     let kept = Box::pin(kept_units(&run, &surveys, &mut findings)).await?;
-    let difference = versions::difference(&supply.release, &recorded, &seen);
+    let difference = versions::difference(release, &recorded, &seen);
     if !run.removes() && difference.is_none() {
-        versions::check_kept(cluster, &supply.release, &recorded, &kept, &mut findings);
+        versions::check_kept(cluster, release, &recorded, &kept, &mut findings);
     }
     if !run.removes() {
         Box::pin(roles.rehearse(&run, false, &mut findings)).await;
@@ -210,8 +210,8 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
     step.progress("verifying binaries and images");
     let verify = async |host: &state::Member| {
         let (files, images) = (
-            variables::files(&supply.release, host)?,
-            variables::images(cluster, &supply.release, host)?,
+            variables::files(release, host)?,
+            variables::images(cluster, release, host)?,
         );
         super::supply::make_ready(&run, &step, &files, &images).await
     };
@@ -228,11 +228,11 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         .filter(|bundle| bundle.contents().is_some())
         && !newcomers.is_empty()
     {
-        verify_extras(bundle, &supply.release).await?;
+        verify_extras(bundle, release).await?;
     }
     try_join_all(newcomers).await?;
 
-    if run.options.mode == crate::base::event::Mode::Apply {
+    if run.options.mode == Mode::Apply {
         project.pin_release()?;
     }
     run.state.get_or_init(|| Arc::new(state));

@@ -3,14 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
+
 use super::run::Run;
 use super::state::{ClusterState, Member};
 use super::transaction::Transaction;
 use crate::artifacts::release::Release;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::graph::Step;
+use crate::base::shell::Script;
+use crate::base::wait;
 use crate::cluster::pki::Renewal;
 use crate::config::Cluster;
+use crate::host::files::DesiredFile;
+use crate::ssh::User;
 
 /// What a step of the whole cluster works with.
 #[derive(Clone)]
@@ -51,7 +57,7 @@ impl ClusterContext {
     pub fn release(&self) -> Result<&Release, Failure> {
         match &self.release {
             Some(release) => Ok(release),
-            None => Ok(&self.run.project.supply()?.release),
+            None => Ok(self.run.project.release()?),
         }
     }
 
@@ -87,6 +93,20 @@ impl ClusterContext {
         }
     }
 
+    /// Does `work` unless this is a plan. Boxed at once, to keep the caller's future small.
+    pub fn unless_plan<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> impl Future<Output = Result<(), Failure>> {
+        let work = (!self.is_plan()).then(|| Box::pin(work));
+        async move {
+            if let Some(work) = work {
+                work.await?;
+            }
+            Ok(())
+        }
+    }
+
     /// One task: reports `changes`, after `make` has made them unless this is a plan.
     pub async fn change(
         &self,
@@ -118,6 +138,14 @@ impl ClusterContext {
         };
         self.step.without_fork(interruptible).await
     }
+
+    /// Waits until an API server is ready. A plan does not wait.
+    pub async fn await_api(&self, limit: Duration) -> Result<(), Failure> {
+        let ready = wait::until(limit, || self.state.api.any_ready());
+        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
+        let ready = async { ready.await.map(drop).map_err(none) };
+        self.unless_plan(self.waiting("the API", ready)).await
+    }
 }
 
 impl HostContext {
@@ -133,9 +161,49 @@ impl HostContext {
         }
     }
 
+    /// One task: gives the host these files, where it does not hold them already.
+    pub async fn hold_files(&self, task: &str, files: &[DesiredFile]) -> Result<(), Failure> {
+        let (host, found) = (&self.member.host, &self.member.survey.host_files);
+        (found.converge(host, &self.step, self.mode(), task, files)).await
+    }
+
+    /// Runs `script` as root, in a plan too, and gives its output.
+    pub async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
+        let output = self.member.host.run(&User::Root, &script).await?;
+        Ok(output.checked(what)?.text())
+    }
+
+    /// [`ClusterContext::change`], for changes that one script makes.
+    pub async fn change_by(
+        &self,
+        task: &str,
+        changes: Vec<Change>,
+        script: Script,
+    ) -> Result<(), Failure> {
+        let running = self.shell(task, script).map_ok(drop);
+        self.change(task, changes, running).await
+    }
+
     /// The version at which this unit stays, if that is not the release's.
     pub fn kept(&self, unit: &str) -> Option<&semver::Version> {
         self.state.kept.get(&self.member.record.name)?.get(unit)
+    }
+}
+
+/// Either kind of context.
+pub trait Context: Send + 'static {
+    fn shared(&self) -> &ClusterContext;
+}
+
+impl Context for ClusterContext {
+    fn shared(&self) -> &ClusterContext {
+        self
+    }
+}
+
+impl Context for HostContext {
+    fn shared(&self) -> &ClusterContext {
+        &self.shared
     }
 }
 

@@ -1,5 +1,7 @@
 //! The API server, controller manager and scheduler, and what the cluster needs before a join.
 
+use std::time::Duration;
+
 use futures::future::{FutureExt, OptionFuture, ready};
 use serde_json::{Value, json};
 
@@ -7,9 +9,9 @@ use super::certificates::Certificates;
 use super::context::{self, ClusterContext, HostContext};
 use super::encryption::{self, first_phase, reachable_goal};
 use super::rolling::RoleChange;
-use super::{control_plane, published_cas, variables};
+use super::{published_cas, variables};
 use crate::base::event::{Change, Failure, Outcome};
-use crate::base::{hash, wait};
+use crate::base::hash;
 use crate::cluster::health::Component;
 use crate::cluster::kubeadm::{self, config};
 use crate::cluster::pki;
@@ -155,16 +157,9 @@ async fn manifests(
 
 /// Makes sure of a ready API server, and gives the administrator's certificate its rights.
 pub async fn api(ctx: ClusterContext) -> Result<(), Failure> {
-    if !ctx.is_plan() {
-        // Each control plane's own step has waited already, so this only outlasts a passing fault.
-        let answer = wait::until(
-            ctx.timeout().min(std::time::Duration::from_secs(20)),
-            || ctx.state.api.any_ready(),
-        );
-        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
-        ctx.waiting("the API", async { answer.await.map_err(none) })
-            .await?;
-    }
+    // Each control plane's own step has waited already, so this only outlasts a passing fault.
+    let limit = ctx.timeout().min(Duration::from_secs(20));
+    ctx.await_api(limit).await?;
     super::addons::pass::apply_built_in(&ctx, "access").await?;
     Box::pin(published_cas::cas(ctx)).await
 }
@@ -247,5 +242,5 @@ pub async fn switch_encryption(ctx: HostContext) -> Result<(), Failure> {
     }
     // This run may have issued certificates since its survey.
     let host_files = Survey::take(&ctx.member.host).await?.host_files;
-    control_plane::run_pods(&ctx, &host_files, Some(goal)).await
+    run_pods(&ctx, &host_files, Some(goal)).await
 }

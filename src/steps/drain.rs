@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::context::ClusterContext;
-use crate::base::event::Failure;
-use crate::cluster::drain;
+use crate::base::event::{Change, Failure, Outcome};
+use crate::cluster::{drain, node};
 
 impl ClusterContext {
     /// Cordons `node` for `reason`, and empties it. If that fails, the cordon is undone.
@@ -26,6 +26,18 @@ impl ClusterContext {
             self.change("drain the node", preview.changes, draining),
         )
         .await
+    }
+
+    /// One task: lifts our cordon from `name`. Someone else's stays.
+    pub async fn uncordon(&self, name: &str) -> Result<(), Failure> {
+        let (api, path) = (&self.state.api, node::path(name));
+        let lifted = match self.is_plan() {
+            true => (api.get(&path).await?).is_some_and(|node| drain::may_cordon(&node)),
+            false => drain::uncordon(api, name).await?,
+        };
+        let change = lifted.then(|| Change::new("lift our cordon"));
+        self.step.task("uncordon the node", Outcome::of(change));
+        Ok(())
     }
 
     /// Does `work`, and lifts our cordon if it fails or is interrupted.

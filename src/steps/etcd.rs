@@ -1,5 +1,6 @@
 //! Running etcd on a host: in a new cluster, as an existing member, or by joining as a learner.
 
+use futures::TryFutureExt;
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
@@ -7,6 +8,7 @@ use super::context::{ClusterContext, HostContext};
 use super::membership_change::Verb;
 use super::rolling::RoleChange;
 use super::state::{ClusterState, Member};
+use super::transaction::Done;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
 use crate::cluster::etcd::membership::{self, Move};
@@ -14,6 +16,7 @@ use crate::cluster::etcd::{self, EtcdMember};
 use crate::cluster::health::{self, Component};
 use crate::cluster::pki;
 use crate::config::layout;
+use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
 const NO_QUORUM: &str = "bring back a majority of the etcd hosts";
@@ -29,6 +32,12 @@ fn etcd_peers<'a>(state: &'a ClusterState, name: &str) -> Vec<&'a ssh::Host> {
         .filter(|other| other.record.name != name && has_data(other))
         .map(|other| &other.host)
         .collect()
+}
+
+/// The entry of `host` in etcd's member list.
+pub fn entry_of<'a>(members: &'a [EtcdMember], host: &MemberRecord) -> Option<&'a EtcdMember> {
+    let peer_url = host.etcd_peer_url();
+    members.iter().find(|entry| entry.is_at(&peer_url))
 }
 
 pub fn role(first_start: Value) -> RoleChange<'static> {
@@ -61,18 +70,17 @@ pub async fn renew(ctx: &HostContext, renewal: pki::Renewal) -> Result<(), Failu
         certificates: Certificates::of_etcd(ctx, renewal)?,
         ..role(Value::Null)
     });
-    let changed = renewing.await?;
-    ctx.run
-        .etcd_steps()
-        .insert(ctx.member.record.name.clone(), changed);
-    Ok(())
+    note_step(ctx, renewing).await
 }
 
 pub async fn member(ctx: HostContext) -> Result<(), Failure> {
-    let changed = Box::pin(run_member(&ctx)).await?;
-    ctx.run
-        .etcd_steps()
-        .insert(ctx.member.record.name.clone(), changed);
+    note_step(&ctx, Box::pin(run_member(&ctx))).await
+}
+
+/// Tells the step `quorum` that `work` has succeeded on this host, and whether it changed anything.
+async fn note_step(ctx: &HostContext, work: Done<'_, bool>) -> Result<(), Failure> {
+    let (name, changed) = (ctx.member.record.name.clone(), work.await?);
+    ctx.run.etcd_steps().insert(name, changed);
     Ok(())
 }
 
@@ -85,16 +93,11 @@ async fn run_member(ctx: &HostContext) -> Result<bool, Failure> {
         .await
         .ok()
         .map(|(_, members)| members);
-    let is_listed = |members: &[EtcdMember]| {
-        members
-            .iter()
-            .any(|entry| entry.is_at(&member.record.etcd_peer_url()))
-    };
     let is_replaced = (ctx.run.request.as_ref())
         .is_some_and(|request| request.verb == Verb::Replace && request.names(&member.record.name));
     match members {
         // Its data is from a member that is gone, or is given up because it does not run on it.
-        Some(members) if is_replaced || !is_listed(&members) => {
+        Some(members) if is_replaced || entry_of(&members, &member.record).is_none() => {
             join_as_learner(ctx).await.map(|()| true)
         }
         _ if has_data(member) => converge(ctx, Value::Null).await,
@@ -139,7 +142,7 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
     let no_quorum =
         |why: String| Failure::new(format!("etcd has no quorum: {why}")).with_help(NO_QUORUM);
     let (voter, _) = ctx
-        .waiting("etcd's quorum", async { listed.await.map_err(no_quorum) })
+        .waiting("etcd's quorum", listed.map_err(no_quorum))
         .await?;
     ctx.step.hold(&ctx.run.pools.control_plane).await?;
     ctx.await_quorum(&[Component::Etcd]).await?;
@@ -182,10 +185,7 @@ pub async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failu
     let record = &learner.record;
     let promoted = wait::until(ctx.timeout(), || async {
         let (voter, members) = etcd::etcd_members(etcd_peers(&ctx.state, &record.name)).await?;
-        match members
-            .iter()
-            .find(|entry| entry.is_at(&record.etcd_peer_url()))
-        {
+        match entry_of(&members, record) {
             Some(entry) if entry.learner => {
                 etcd::run(voter, &Move::Promote(entry.id).script(record)).await?;
                 Err("it is still a learner".to_owned())
@@ -201,6 +201,6 @@ pub async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failu
 
 /// The step of `apply` that keeps an etcd host's timer as the file describes it.
 pub async fn schedule_backups(ctx: HostContext) -> Result<(), Failure> {
-    let variables = serde_json::json!({"backup": ctx.cluster().etcd.backup});
+    let variables = json!({"backup": ctx.cluster().etcd.backup});
     ctx.run_role("etcd_backup", variables).await
 }

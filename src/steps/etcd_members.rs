@@ -4,6 +4,7 @@ use futures::future::join_all;
 
 use super::project::Project;
 use super::project::identity::Hosts;
+use super::state::{newest_membership, no_cluster};
 use super::unfinished;
 use crate::base::event::Failure;
 use crate::cluster::etcd::state::{self, State};
@@ -23,12 +24,9 @@ pub async fn survey_control_planes_and_etcd(project: &Project) -> Hosts {
 
 impl Members {
     pub fn find(project: &Project, hosts: &Hosts) -> Result<Self, Failure> {
-        let Some(membership) = crate::steps::state::newest_membership(project, &hosts.surveys)
-        else {
+        let Some(membership) = newest_membership(project, &hosts.surveys) else {
             unfinished::RESET.refuse(project, &hosts.surveys)?;
-            return Err(
-                (hosts.first_absence()).unwrap_or_else(|| crate::steps::state::no_cluster(project))
-            );
+            return Err((hosts.first_absence()).unwrap_or_else(|| no_cluster(project)));
         };
         let reach = |member: &MemberRecord| match hosts.surveys.get(&member.name) {
             Some(host) if host.identity.is_some() => Ok(host.host().clone()),

@@ -6,18 +6,17 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep};
 
 use super::context::ClusterContext;
 use super::etcd::promote;
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::state::Member;
 use crate::base::event::{Change, Failure, Outcome};
-use crate::base::wait;
 use crate::cluster::etcd::{EtcdMember, has_quorum};
 use crate::cluster::health::quorum::Quorum;
 use crate::cluster::health::{self, Component, State};
 use crate::config::layout;
+use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
 async fn await_member(ctx: &ClusterContext, host: &Member, limit: Duration) -> Result<(), Failure> {
@@ -104,15 +103,13 @@ async fn check(
     excused: &BTreeSet<String>,
 ) -> Result<Vec<EtcdMember>, Failure> {
     let (cluster, leavers) = (&ctx.state, &ctx.state.leavers);
-    let deadline = wait::deadline(PASSING_FAULT.min(ctx.timeout()));
-    let (quorum, members) = loop {
+    let observe = || async {
         let (quorum, members) = quorum::observe_etcd(cluster, leavers).await;
-        let is_whole = quorum.takes_writes().is_ok() && down(ctx, &quorum, excused).is_empty();
-        if is_whole || quorum.alarm.is_some() || Instant::now() >= deadline {
-            break (quorum, members);
-        }
-        sleep(wait::LONGEST_PAUSE).await;
+        let is_healthy = quorum.takes_writes().is_ok() && down(ctx, &quorum, excused).is_empty();
+        let is_final = is_healthy || quorum.alarm.is_some();
+        ((quorum, members), is_final)
     };
+    let (quorum, members) = quorum::poll(PASSING_FAULT.min(ctx.timeout()), observe).await;
     quorum.takes_writes()?;
     for (name, state) in down(ctx, &quorum, excused) {
         let help = match cluster.membership.member(name) {
@@ -127,10 +124,8 @@ async fn check(
 
 /// The closing step of a command that has no step `quorum`, or has changed hosts since.
 pub async fn members(ctx: ClusterContext) -> Result<(), Failure> {
-    if !ctx.is_plan() {
-        Box::pin(check(&ctx, &BTreeSet::new())).await?;
-        ctx.step.task("check etcd's members", Outcome::Ok);
-    }
+    Box::pin(check(&ctx, &BTreeSet::new())).await?;
+    ctx.step.task("check etcd's members", Outcome::Ok);
     Ok(())
 }
 
@@ -185,8 +180,7 @@ pub async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
         .waiting("etcd's quorum", Box::pin(check(&ctx, &excused)))
         .await?;
     for entry in &members {
-        let is_at =
-            |member: &crate::host::membership::MemberRecord| entry.is_at(&member.etcd_peer_url());
+        let is_at = |member: &MemberRecord| entry.is_at(&member.etcd_peer_url());
         let leaving = ctx.state.leavers.iter().flat_map(|leaver| &leaver.record);
         match state.etcd_hosts().find(|host| is_at(&host.record)) {
             Some(host) if entry.learner && host.survey.has_etcd_data() => {

@@ -7,7 +7,7 @@ use super::context::HostContext;
 use super::rolling::RoleChange;
 use super::variables;
 use crate::ansible::template::to_yaml;
-use crate::base::event::{Change, Failure};
+use crate::base::event::{Change, Failure, Outcome};
 use crate::base::problem::Location;
 use crate::base::shell::Script;
 use crate::cluster::health::Component;
@@ -18,33 +18,12 @@ use crate::host::files::DesiredFile;
 use crate::host::membership::{self, Identity};
 use crate::host::{bridge, clean};
 use crate::sh;
-use crate::ssh::User;
 
 const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
 /// A plan cannot install these two, so it sends them along.
 const POD_NETWORK_SCRIPT: &str = include_str!("../../roles/bridge/files/pod-network.sh");
 const POD_NETWORK_CONF: &str = include_str!("../../roles/bridge/templates/pod-network.conf.j2");
 const EARLY_KUBELET: &str = "provision-early-kubelet";
-
-impl HostContext {
-    pub async fn hold_files(&self, task: &str, files: &[DesiredFile]) -> Result<(), Failure> {
-        self.member
-            .survey
-            .host_files
-            .converge(&self.member.host, &self.step, self.mode(), task, files)
-            .await
-    }
-
-    pub async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
-        Ok(self
-            .member
-            .host
-            .run(&User::Root, &script)
-            .await?
-            .checked(what)?
-            .text())
-    }
-}
 
 pub fn identity(ctx: &HostContext) -> DesiredFile {
     let (member, state) = (&ctx.member.record, &ctx.state);
@@ -250,7 +229,7 @@ pub async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
     };
     ctx.step.task(
         "set up the pod network",
-        crate::base::event::Outcome::of(differences.lines().map(Change::new)),
+        Outcome::of(differences.lines().map(Change::new)),
     );
     Ok(())
 }

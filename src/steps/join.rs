@@ -9,8 +9,8 @@ use super::context::{self, ClusterContext, HostContext};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::cluster::drain;
 use crate::cluster::health::Component;
+use crate::cluster::kubeadm;
 use crate::cluster::kubeadm::token::{self, Token};
-use crate::cluster::kubeadm::{self};
 use crate::cluster::network::plugin;
 use crate::cluster::node::{self, Declared};
 use crate::cluster::pki::kubeconfig;
@@ -82,9 +82,8 @@ pub async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<()
     }
     let in_task = |failure: Failure| failure.in_task(task);
     let ours = token::ours(api).await.map_err(in_task)?;
-    if !ctx.is_plan() {
-        token::delete(api, &ours).await.map_err(in_task)?;
-    }
+    let deleting = ctx.unless_plan(token::delete(api, &ours));
+    deleting.await.map_err(in_task)?;
     let names = token::names(&ours, &[token::DESCRIPTION]);
     let left = names
         .iter()
@@ -111,17 +110,12 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
     let mut found = api.get(&path).await?;
     // A kubelet registers only when it starts.
     if found.is_none() && member.survey.joined() && !ctx.state.founding {
-        let restart = async {
-            ctx.shell("restarting the kubelet", sh!("systemctl restart kubelet"))
-                .await
-                .map(drop)
-        };
-        ctx.change(
-            "register the node again",
-            vec![Change::new("restart the kubelet")],
-            restart,
-        )
-        .await?;
+        let (change, script) = (
+            Change::new("restart the kubelet"),
+            sh!("systemctl restart kubelet"),
+        );
+        ctx.change_by("register the node again", vec![change], script)
+            .await?;
     }
     if ctx.is_plan() {
         ctx.step.task(

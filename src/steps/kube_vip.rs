@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use serde_json::json;
 
@@ -60,7 +61,7 @@ pub async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Result<()
             .at(&declared.location)
             .with_help("see `kubectl logs -n kube-system -l component=kube-vip`, and that the network lets the address pass")
     };
-    (ctx.waiting("the API's address", async { answers.await.map_err(silent) })).await?;
+    (ctx.waiting("the API's address", answers.map_err(silent))).await?;
     ctx.step.task("check the API's address", Outcome::Ok);
     Ok(())
 }

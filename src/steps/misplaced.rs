@@ -63,8 +63,7 @@ pub async fn remove(ctx: &HostContext) -> Result<(), Failure> {
     let changes = paths
         .iter()
         .map(|path| Change::new(format!("remove {path}")));
-    let removing = async { ctx.shell(task, script).await.map(drop) };
-    ctx.change(task, changes.collect(), removing).await
+    ctx.change_by(task, changes.collect(), script).await
 }
 
 #[cfg(test)]

@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio_util::sync::CancellationToken;
 
 use super::builder::{Builder, On, Steps, Work, with};
-use super::context::{ClusterContext, HostContext};
+use super::context::{ClusterContext, Context, HostContext};
 use super::run::{Options, Run};
 use crate::base::event::{Event, Events, Failure, Mode, Outcome, StepEnd, StepName};
-use crate::base::graph::{Graph, RunEnd, Step};
+use crate::base::graph::{Graph, RunEnd};
 use crate::base::lock;
 
 type Tasks = HashMap<StepName, Vec<(String, Outcome)>>;
@@ -59,7 +59,7 @@ impl NoChangeCheck {
     ) -> Steps {
         lock(&self.unordered).on_hosts(name, hosts, work.clone(), []);
         let check = self.clone();
-        let work = move |ctx: HostContext| check.unless_found(ctx.step.clone(), work, ctx);
+        let work = move |ctx: HostContext| check.unless_found(work, ctx);
         steps.on_hosts(name, hosts, work, needs)
     }
 
@@ -73,19 +73,19 @@ impl NoChangeCheck {
     ) -> Steps {
         lock(&self.unordered).on_cluster(name, work.clone(), []);
         let check = self.clone();
-        let work = move |ctx: ClusterContext| check.unless_found(ctx.step.clone(), work, ctx);
+        let work = move |ctx: ClusterContext| check.unless_found(work, ctx);
         steps.on_cluster(name, work, needs)
     }
 
-    async fn unless_found<C>(
+    async fn unless_found<C: Context>(
         self: Arc<Self>,
-        step: Step,
         work: impl Work<C>,
-        context: C,
+        ctx: C,
     ) -> Result<(), Failure> {
         let Some(found) = self.found.get() else {
-            return work.start(context).await;
+            return work.start(ctx).await;
         };
+        let step = &ctx.shared().step;
         for (task, outcome) in found.get(step.name()).into_iter().flatten() {
             step.task(task, outcome.clone());
         }
@@ -157,6 +157,7 @@ fn take_in(tasks: &mut Tasks, event: Event) -> Option<()> {
 mod tests {
     use super::*;
     use crate::base::event::Change;
+    use crate::base::graph::Step;
 
     #[tokio::test]
     async fn only_a_plan_that_finds_all_well_is_kept() {

@@ -68,5 +68,5 @@ pub async fn await_ready(
             end => Ok(end.is_ok()),
         }
     };
-    ctx.waiting("the pod network", ready).await
+    ctx.waiting("the CNI plugin", ready).await
 }

@@ -133,6 +133,5 @@ restorecon -i {}"#,
     let differences = differences.lines();
     let changes = differences.filter(|line| !line.contains("not reset as customized"));
     let changes = changes.map(Change::new).collect();
-    let make = async { ctx.shell(task, mend).await.map(drop) };
-    ctx.change(task, changes, make).await
+    ctx.change_by(task, changes, mend).await
 }

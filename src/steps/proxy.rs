@@ -1,11 +1,12 @@
 //! Clearing a node of what kube-proxy's last mode left.
 
+use futures::TryFutureExt;
 use serde_json::{Value, json};
 
 use super::context::HostContext;
 use crate::base::event::{Change, Failure};
-use crate::base::wait;
-use crate::cluster::api::{is_ready, text};
+use crate::base::{hash, wait};
+use crate::cluster::api::{self, is_ready, text};
 use crate::cluster::network::proxy;
 use crate::cluster::rollout::PODS;
 use crate::config::{ProxyMode, Runtime, layout};
@@ -56,15 +57,12 @@ pub async fn settle(ctx: HostContext) -> Result<(), Failure> {
         .await
 }
 
-async fn pods(ctx: &HostContext) -> Result<Vec<Value>, String> {
+/// kube-proxy's pods on this node.
+pub async fn pods(ctx: &HostContext) -> Result<Vec<Value>, api::Error> {
     let node = &ctx.member.record.name;
     let path =
         format!("{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node}");
-    ctx.state
-        .api
-        .list(&path)
-        .await
-        .map_err(|error| error.to_string())
+    ctx.state.api.list(&path).await
 }
 
 async fn wait_for_pods(
@@ -73,15 +71,10 @@ async fn wait_for_pods(
     are_right: impl Fn(&[Value]) -> bool,
 ) -> Result<(), Failure> {
     let check = || async {
-        are_right(&pods(ctx).await?)
-            .then_some(())
-            .ok_or(fault.to_owned())
+        let pods = pods(ctx).await.map_err(|error| error.to_string())?;
+        are_right(&pods).then_some(()).ok_or(fault.to_owned())
     };
-    let waiting = async {
-        wait::until(ctx.timeout(), check)
-            .await
-            .map_err(Failure::new)
-    };
+    let waiting = wait::until(ctx.timeout(), check).map_err(Failure::new);
     ctx.waiting("kube-proxy", waiting).await
 }
 
@@ -94,7 +87,7 @@ async fn clear(ctx: &HostContext, now: ProxyMode) -> Result<(), Failure> {
     ctx.step
         .hold(ctx.run.pools.pool_of(&ctx.member.record))
         .await?;
-    let old = pods(ctx).await.map_err(Failure::new)?;
+    let old = pods(ctx).await?;
     let old = Vec::from_iter(old.iter().map(|pod| text(pod, "/metadata/name")));
     let removed = remove_rules(ctx).await;
     for name in &old {
@@ -110,7 +103,7 @@ async fn clear(ctx: &HostContext, now: ProxyMode) -> Result<(), Failure> {
 
 /// Only kube-proxy knows which rules are its own, and only its image has the tools for all modes.
 async fn remove_rules(ctx: &HostContext) -> Result<(), Failure> {
-    let release = &ctx.run.project.supply()?.release;
+    let release = ctx.run.project.release()?;
     let image = (ctx.member.survey.arch())
         .and_then(|arch| release.image("kube-proxy", arch))
         .ok_or_else(|| Failure::new("the release has no image of kube-proxy"))?;
@@ -133,7 +126,7 @@ ctr run --rm --net-host --cap-add CAP_NET_ADMIN \
 /// CRI-O runs only pods, and the kubelet would end one that the API does not know.
 async fn remove_rules_by_pod(ctx: &HostContext, image: &str) -> Result<(), Failure> {
     let (api, node) = (&ctx.state.api, &ctx.member.record.name);
-    let name = format!("{CONTAINER}-{:.16}", crate::base::hash::sha256(node));
+    let name = format!("{CONTAINER}-{:.16}", hash::sha256(node));
     let (path, lock) = (format!("{PODS}/{name}"), "/run/xtables.lock");
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},

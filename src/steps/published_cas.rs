@@ -1,5 +1,6 @@
 //! The copies of the CAs that the cluster keeps in its API, and never corrects by itself.
 
+use futures::TryFutureExt;
 use serde_json::{Value, json};
 
 use super::context::{self, ClusterContext};
@@ -57,10 +58,9 @@ pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
 /// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the CA only once.
 pub async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
     mark_workloads(&ctx).await?;
-    if !ctx.is_plan() {
-        let rolled_out = api_clients::wait(&ctx.state.api, ctx.timeout());
-        ctx.waiting("the addons", Box::pin(rolled_out)).await?;
-    }
+    let rolled_out = Box::pin(api_clients::wait(&ctx.state.api, ctx.timeout()));
+    ctx.unless_plan(ctx.waiting("the addons", rolled_out))
+        .await?;
     services::rollouts(ctx).await
 }
 
@@ -121,7 +121,7 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
             let namespace = text(live, "/metadata/namespace");
             let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
             let given = api.watch_until(&for_pods, ctx.timeout(), has_new);
-            let given = async { given.await.map_err(Failure::new) };
+            let given = given.map_err(Failure::new);
             ctx.waiting("pods to be given the new CA", given).await?;
             api.merge(path, &patch).await?;
         }

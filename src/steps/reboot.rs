@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use tokio::time::timeout;
 
 use super::context::HostContext;
@@ -11,7 +12,7 @@ use super::run::Run;
 use super::services;
 use super::state::ClusterState;
 use super::verify::{Trigger, Verifier};
-use crate::base::event::{Change, Failure, Outcome};
+use crate::base::event::{Change, Failure};
 use crate::base::graph::Step;
 use crate::base::wait;
 use crate::cluster::api::{condition, text};
@@ -29,8 +30,8 @@ pub fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys()?;
     let state = ClusterState::recorded(&run.project, surveys)?;
     // A reboot takes no setting from the file, and so can go on.
-    if let Ok(supply) = run.project.supply()
-        && let Err(stale) = refuse_stale(&run.project.cluster, &supply.release, &state.membership)
+    if let Ok(release) = run.project.release()
+        && let Err(stale) = refuse_stale(&run.project.cluster, release, &state.membership)
     {
         step.warn(stale.message.clone());
     }
@@ -93,7 +94,7 @@ async fn restart(ctx: &HostContext, old_boot: &str) -> Result<(), Failure> {
         Failure::new(format!("the host has not come back: {why}"))
             .with_help("look at its console; --timeout allows more time")
     };
-    ctx.waiting("the host to come back", async { back.await.map_err(lost) })
+    ctx.waiting("the host to come back", back.map_err(lost))
         .await
 }
 
@@ -118,9 +119,10 @@ async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
         }
     });
     let not_ready = |why: String| Failure::new(format!("the node is not Ready: {why}"));
-    ctx.waiting("the node to be Ready", async {
-        ready.await.map(drop).map_err(not_ready)
-    })
+    ctx.waiting(
+        "the node to be Ready",
+        ready.map_ok(drop).map_err(not_ready),
+    )
     .await
 }
 
@@ -155,9 +157,8 @@ pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failu
     let found = api.get(&node::path(name)).await?;
     let earlier = found.as_ref().and_then(drain::our_cordon);
     if earlier.is_some_and(|cordon| cordon.starts_with("reboot ") && cordon != reason) {
-        if !ctx.is_plan() {
-            ctx.or_uncordon(name, Box::pin(recover(&ctx, ""))).await?;
-        }
+        let recovering = ctx.unless_plan(recover(&ctx, ""));
+        ctx.or_uncordon(name, recovering).await?;
     } else {
         Box::pin(ctx.drain(name, &reason, drain_limit)).await?;
         let rebooting = async {
@@ -173,14 +174,7 @@ pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failu
         );
         ctx.or_uncordon(name, rebooting).await?;
     }
-    let lifted = match ctx.is_plan() {
-        true => found.as_ref().is_some_and(drain::may_cordon),
-        false => drain::uncordon(api, name).await?,
-    };
-    ctx.step.task(
-        "uncordon the node",
-        Outcome::of(lifted.then(|| Change::new("lift our cordon"))),
-    );
+    Box::pin(ctx.uncordon(name)).await?;
     Box::pin(services::rollouts_on_open_nodes(&ctx)).await?;
     Box::pin(Verifier::new(Trigger::Upkeep).verify(ctx)).await
 }

@@ -3,6 +3,7 @@
 use futures::future::try_join_all;
 
 use super::context::ClusterContext;
+use super::etcd::entry_of;
 use super::membership_change::{HostState, Leaver};
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::state::Member;
@@ -10,7 +11,7 @@ use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
 use crate::cluster::etcd::membership::{self, Move};
 use crate::cluster::etcd::{self, EtcdMember};
-use crate::cluster::health::quorum::Outage;
+use crate::cluster::health::quorum::{Outage, Quorum};
 use crate::cluster::{drain, node};
 use crate::config::layout;
 use crate::host::clean;
@@ -43,12 +44,6 @@ async fn await_listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>
     listed.map_err(|why| Failure::new(format!("etcd does not list its members: {why}")))
 }
 
-fn etcd_member_of<'a>(members: &'a [EtcdMember], member: &MemberRecord) -> Option<&'a EtcdMember> {
-    members
-        .iter()
-        .find(|entry| entry.is_at(&member.etcd_peer_url()))
-}
-
 /// The leaver as a member, if etcd still lists it.
 async fn still_listed<'a>(
     ctx: &ClusterContext,
@@ -62,7 +57,7 @@ async fn still_listed<'a>(
         return Ok(None);
     };
     let (_, members) = await_listing(ctx).await?;
-    Ok(etcd_member_of(&members, member).map(|_| member))
+    Ok(entry_of(&members, member).map(|_| member))
 }
 
 async fn record(
@@ -84,16 +79,9 @@ async fn record(
 
 /// The last look before the point of no return: a drain can take long.
 async fn secure(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
-    if !ctx.is_plan() {
-        quorum::check(
-            &ctx.state,
-            leavers,
-            Outage::Removal,
-            PASSING_FAULT,
-            |quorum| quorum.may_spare(&leaver.name, Outage::Removal),
-        )
-        .await?;
-    }
+    let spares = |quorum: &Quorum| quorum.may_spare(&leaver.name, Outage::Removal);
+    let check = quorum::check(&ctx.state, leavers, Outage::Removal, PASSING_FAULT, spares);
+    ctx.unless_plan(check).await?;
     if still_listed(ctx, leaver).await?.is_none() {
         return Ok(());
     }
@@ -118,9 +106,7 @@ async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure
     };
     let leaving = async {
         let (successor, members) = await_listing(ctx).await?;
-        if let Some((host, successor)) = leaver
-            .host()
-            .zip(etcd_member_of(&members, &successor.record))
+        if let Some((host, successor)) = leaver.host().zip(entry_of(&members, &successor.record))
             && let Err(why) = membership::hand_over(host, successor).await
         {
             ctx.step.warn(format!(
@@ -129,7 +115,7 @@ async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure
         }
         let gone = wait::until(ctx.timeout(), || async {
             let (voter, members) = listing(ctx).await?;
-            let Some(entry) = etcd_member_of(&members, member) else {
+            let Some(entry) = entry_of(&members, member) else {
                 return Ok(());
             };
             etcd::run(&voter.host, &Move::Remove(entry.id).script(member)).await?;
@@ -217,9 +203,8 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
         (HostState::Silent(why), None) => ctx.step.warn(format!("{name} does not answer ({why}), so it is not cleaned")),
         (HostState::Wiped, _) => {}
     }
-    if !ctx.is_plan() {
-        drain::forget_pods(&ctx.state.api, name).await?;
-    }
+    let forgetting = drain::forget_pods(&ctx.state.api, name);
+    ctx.unless_plan(forgetting).await?;
     ctx.step
         .task("delete the node's pods", Outcome::of(undrained));
     match &leaver.memberships {
@@ -262,12 +247,9 @@ fn about(ctx: &ClusterContext, leaver: &Leaver) -> ClusterContext {
 
 /// What must be known of all leavers before the first of them is touched.
 async fn look_ahead(ctx: &ClusterContext, leavers: &[Leaver]) -> Result<(), Failure> {
-    if leavers.iter().any(|leaver| leaver.record.is_none()) && !ctx.is_plan() {
+    if leavers.iter().any(|leaver| leaver.record.is_none()) {
         // A killed run may have been restarting the only API server.
-        let ready = wait::until(ctx.timeout(), || ctx.state.api.any_ready());
-        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
-        ctx.waiting("the API", async { ready.await.map_err(none) })
-            .await?;
+        ctx.await_api(ctx.timeout()).await?;
     }
     let is_node = |leaver: &&Leaver| leaver.record.as_ref().is_none_or(MemberRecord::is_node);
     let nodes = Vec::from_iter(leavers.iter().filter(is_node));
@@ -306,7 +288,7 @@ pub async fn departures(ctx: ClusterContext) -> Result<(), Failure> {
 
 /// Asks the cluster once more, now that the hosts that stay have been restarted.
 pub async fn confirm(ctx: ClusterContext) -> Result<(), Failure> {
-    for leaver in ctx.state.leavers.iter().filter(|_| !ctx.is_plan()) {
+    for leaver in &ctx.state.leavers {
         let name = &leaver.name;
         if still_listed(&ctx, leaver).await?.is_some() {
             return Err(Failure::new(format!("etcd lists {name} again")));

@@ -1,5 +1,6 @@
 //! Bringing a host's certificates in line, and nothing else.
 
+use futures::TryFutureExt;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -94,7 +95,7 @@ pub async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.
 pub async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
-    if ctx.is_plan() || !ctx.member.survey.joined() {
+    if !ctx.member.survey.joined() {
         return Ok(());
     }
     let (api, name) = (&ctx.state.api, &ctx.member.record.name);
@@ -123,10 +124,8 @@ pub async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
         Failure::new(format!("the node does not work: {why}"))
             .with_help("see `journalctl -u kubelet` on the host")
     };
-    ctx.waiting("the node to report", async {
-        reports.await.map_err(failed)
-    })
-    .await?;
+    ctx.waiting("the node to report", reports.map_err(failed))
+        .await?;
     ctx.run.ready_nodes().insert(name.clone());
     ctx.step.task("check that the node reports", Outcome::Ok);
     Ok(())

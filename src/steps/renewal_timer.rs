@@ -124,9 +124,8 @@ pub async fn forget_failure(ctx: HostContext) -> Result<(), Failure> {
     };
     ctx.step.warn(failure);
     let (task, path) = ("forget the timer's failure", layout::RENEWAL_FAILURE);
-    let removing = async { ctx.shell(task, sh!("rm -f {}", path)).await.map(drop) };
-    ctx.change(task, vec![Change::new(format!("remove {path}"))], removing)
-        .await
+    let changes = vec![Change::new(format!("remove {path}"))];
+    ctx.change_by(task, changes, sh!("rm -f {}", path)).await
 }
 
 #[cfg(test)]

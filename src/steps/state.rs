@@ -14,7 +14,7 @@ use crate::cluster::api::Api;
 use crate::cluster::health::{Component, Health};
 use crate::cluster::pki::{Leaves, Rotation, Trust};
 use crate::cluster::preflight::{self, Seen};
-use crate::config::{Cluster, Machine, addresses};
+use crate::config::{Cluster, Machine, addresses, layout};
 use crate::host::files::HostFiles;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
@@ -68,9 +68,7 @@ impl Member {
             ),
             (member.control_plane, &Component::CONTROL_PLANE),
             (
-                self.survey
-                    .facts
-                    .has(crate::config::layout::KUBE_VIP_SCRIPT),
+                self.survey.facts.has(layout::KUBE_VIP_SCRIPT),
                 &[Component::KubeVip],
             ),
         ];

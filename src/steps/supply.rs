@@ -5,18 +5,19 @@ use tokio::sync::SemaphorePermit;
 use super::context::HostContext;
 use super::run::Run;
 use super::variables;
-use crate::artifacts::release::{File, Image};
+use crate::artifacts::release::{File, Image, Release};
 use crate::artifacts::upstream::{self, Remote};
 use crate::artifacts::{self, Bundle};
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::graph::Step;
-use crate::config::Delivery;
+use crate::base::problem::Problems;
+use crate::config::{Delivery, Runtime};
 use crate::host::clean;
 use crate::host::system::proxy;
 
 /// Where the roles put files under names that the user may have used too.
 fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
-    let (release, member) = (&ctx.run.project.supply()?.release, &ctx.member.record);
+    let (release, member) = (ctx.run.project.release()?, &ctx.member.record);
     let plugins = release.component("cni-plugins");
     let mut paths = Vec::new();
     for file in variables::files(release, &ctx.member)? {
@@ -25,7 +26,7 @@ fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
             false => format!("/usr/local/bin/{}", file.name),
         });
     }
-    let is_cri_o = ctx.cluster().runtime == crate::config::Runtime::CriO;
+    let is_cri_o = ctx.cluster().runtime == Runtime::CriO;
     let settings = [
         (member.is_node() && !is_cri_o, "/etc/containerd/config.toml"),
         (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
@@ -160,15 +161,12 @@ pub async fn verify_bundle(
     bundle.verify(files, images).await.map_err(damaged)
 }
 
-fn damaged(problems: crate::base::problem::Problems) -> Failure {
+fn damaged(problems: Problems) -> Failure {
     Failure::new("the bundle is damaged; nothing was changed").with_output(problems.to_string())
 }
 
 /// What only later steps would open: helm, and the addons' downloads.
-pub async fn verify_extras(
-    bundle: &Bundle,
-    release: &crate::artifacts::release::Release,
-) -> Result<(), Failure> {
+pub async fn verify_extras(bundle: &Bundle, release: &Release) -> Result<(), Failure> {
     let helm = release.components.get("helm").into_iter();
     verify_bundle(
         bundle,

@@ -1,6 +1,7 @@
 //! What each host gets from the release, and the variables of the built-in roles and manifests.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -176,9 +177,8 @@ pub fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
             .iter()
             .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
     };
-    let resolves = |host: &std::sync::Arc<Member>| {
-        host.record.is_node() && host.survey.facts.pod_resolver().is_some()
-    };
+    let resolves =
+        |host: &Arc<Member>| host.record.is_node() && host.survey.facts.pod_resolver().is_some();
     let (candidates, tolerations) = match nodes.iter().filter(open).count() {
         0 => (nodes.len(), json!([{"operator": "Exists"}])),
         open => (

@@ -90,7 +90,7 @@ impl Order {
         let path = source_of(&cluster, &request)?;
         let mut source = (path
             .as_ref()
-            .map(|path| crate::steps::project::bundle::open(path, &settings)))
+            .map(|path| project::bundle::open(path, &settings)))
         .transpose()?;
         if let Some(source) = &mut source {
             source.mark(&catalogue)?;
@@ -99,9 +99,7 @@ impl Order {
         let (target, available) = match &source {
             Some(source) => {
                 let mut target = project::chosen(&cluster, source, &catalogue)?;
-                target
-                    .components
-                    .remove(crate::steps::project::bundle::ADDON_IMAGES);
+                target.components.remove(project::bundle::ADDON_IMAGES);
                 (target, source.releases())
             }
             None => {

@@ -12,6 +12,7 @@ use crate::addons::catalogue::tools;
 use crate::addons::helm_binary;
 use crate::artifacts::download::{Fetched, Progress};
 use crate::artifacts::release::{Arch, Component, File, Release};
+use crate::artifacts::verified_path;
 use crate::base::event::Failure;
 use crate::config::addon::Source;
 use crate::config::entry::Facts;
@@ -75,7 +76,7 @@ impl Order {
             .files("helm", arch)
             .find(|file| file.name == "helm");
         let path = match self.source.as_ref().zip(bundled).filter(|_| os == "linux") {
-            Some((source, file)) => crate::artifacts::verified_path(source, file).await?,
+            Some((source, file)) => verified_path(source, file).await?,
             None => self.download_helm(&os, arch, progress).await?.1.path,
         };
         // Not in /tmp, which hardened systems mount with noexec.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::create::Draft;
 use crate::artifacts::download::registry::Name;
-use crate::artifacts::release::Arch;
+use crate::artifacts::release::{Arch, digest_hex};
 use crate::artifacts::{Document, Links};
 use crate::base::event::Failure;
 use crate::base::problem::Problem;
@@ -123,7 +123,7 @@ impl Draft<'_> {
                         Failure::new(format!("{name} has a faulty manifest: {error}"))
                     })?;
                     let checksum = |digest: &str| {
-                        crate::artifacts::release::digest_hex(digest).ok_or_else(|| {
+                        digest_hex(digest).ok_or_else(|| {
                             Failure::new(format!("{name} has the digest {digest:?}"))
                         })
                     };

@@ -1,5 +1,7 @@
 //! `bundle list`: what a bundle holds, and what the hosts must get from their own system.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::artifacts::release::Arch;
@@ -64,9 +66,7 @@ pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, V
     let (mut images, mut image_rows) = (Vec::new(), Vec::new());
     for (name, manifests) in bundle.images() {
         let pieces = bundle.pieces_of_image(&name, &manifests)?;
-        let sizes = std::collections::BTreeMap::from_iter(
-            pieces.iter().map(|piece| (&piece.digest, piece.size)),
-        );
+        let sizes = BTreeMap::from_iter(pieces.iter().map(|piece| (&piece.digest, piece.size)));
         let bytes: u64 = sizes.values().sum();
         let addons = words(
             contents

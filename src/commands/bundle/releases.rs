@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::create::Draft;
+use crate::ansible::template::to_yaml;
 use crate::artifacts::release::{File, Marks, Release};
 use crate::artifacts::{Bundle, Contents, upstream};
 use crate::base::event::Failure;
@@ -58,7 +59,7 @@ impl Draft<'_> {
             components.insert(name.clone(), fields);
         }
         document.insert("components".to_owned(), components.into());
-        let text = crate::ansible::template::to_yaml(&document.into());
+        let text = to_yaml(&document.into());
         let path = Contents::release_file(&release.version);
         // Better refused here than on the air-gapped side.
         Release::parse(&text, &path).map_err(|problems| {

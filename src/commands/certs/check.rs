@@ -331,7 +331,7 @@ impl fmt::Display for Report {
             ]
         };
         let rows = self.certificates.iter().map(row);
-        f.write_str(&crate::base::table::render(
+        f.write_str(&table::render(
             [header.map(str::to_owned)].into_iter().chain(rows),
         ))?;
         table::write_notes(f, "Problems", &self.problems)?;

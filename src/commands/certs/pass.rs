@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::event::{Failure, Outcome};
-use crate::steps::builder::{Builder, On};
+use crate::steps::builder::{Builder, On, apply_only};
 use crate::steps::run::Run;
 use crate::steps::state::ClusterState;
 use crate::steps::verify::{Trigger, Verifier};
@@ -44,7 +44,7 @@ pub fn add(b: &mut Builder, first: First) {
     let kubelet  = b.on_hosts("kubelet", On::NODES, host::kubelet, [keys]);
     let pods     = b.on_hosts("control-plane", On::CONTROL_PLANES, renewal::control_plane, [keys, quorum]);
     let api      = b.on_cluster("api", published_cas::cas, [quorum, pods.ended()]);
-    let node     = b.on_hosts("node", On::NODES, renewal::node_reports, [api, kubelet]);
+    let node     = b.on_hosts("node", On::NODES, apply_only(renewal::node_reports), [api, kubelet]);
     let rollouts = b.on_cluster("rollouts", services::rollouts, [api, node.ended()]);
     let verify   = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Upkeep), [node, rollouts]);
     let timer    = b.on_hosts("renewal", On::ALL, renewal_timer::forget_failure, [keys, etcd, pods, verify]);

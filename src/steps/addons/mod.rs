@@ -6,16 +6,17 @@ mod removal;
 mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use self::pass::{self as step, context};
 use super::builder::{Builder, Steps, with};
-use super::context::ClusterContext;
+use super::context::{ClusterContext, is_blind};
 use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs};
 use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::lock;
 use crate::base::problem::Problems;
 use crate::config::addon::{Addon, Start};
 use crate::config::entry::Facts;
@@ -153,7 +154,7 @@ impl Addons {
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.progress)
     }
 
     /// Addons belong to no host. A `node` command brings only the CNI plugin up to date.
@@ -193,7 +194,7 @@ impl Addons {
         let mut report = Report::default();
         let tried = async {
             let (rendered, claims) = self.rendered(ctx, &addon.name).await?;
-            if crate::steps::context::is_blind(ctx).await {
+            if is_blind(ctx).await {
                 return Ok(());
             }
             let context = &context(ctx, Mode::Plan);
@@ -257,7 +258,7 @@ impl Addons {
         }
         let rendered = self.rendered(ctx, name).await;
         let (rendered, claims) = rendered.map_err(|faults| step::fail(ctx, &task, faults))?;
-        if crate::steps::context::is_blind(ctx).await {
+        if is_blind(ctx).await {
             let releases = rendered.releases().into_iter();
             let charts = releases.map(|chart| {
                 Change::new(format!(

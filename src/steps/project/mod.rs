@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::identity::Connections;
-use self::source::{Supply, Upstream};
+use self::source::Upstream;
 use crate::addons::catalogue::SCHEMA;
 use crate::addons::helm_binary;
 use crate::ansible::role::{Library, Role, Tags};
@@ -17,7 +17,8 @@ use crate::artifacts::download::Downloads;
 use crate::artifacts::release::rules::{Minor, OLDEST_KUBERNETES};
 use crate::artifacts::release::{self, Catalogue, Release};
 use crate::base::event::Failure;
-use crate::base::problem::{Problem, Problems};
+use crate::base::problem::{Location, Problem, Problems};
+use crate::base::yaml;
 use crate::config::{self, Cluster, Machine, Overrides};
 
 const BUILT_IN_ROLES: [&str; 19] = [
@@ -47,7 +48,7 @@ pub struct Project {
     /// Whether a run of it has `--yes`, or is one that asks first.
     pub is_confirmed: bool,
     pub catalogue: Catalogue,
-    supply: Result<Supply, Problem>,
+    release: Result<Release, Problem>,
     downloads: Downloads,
     bundle: Option<Bundle>,
     /// Has no releases where there is a bundle.
@@ -65,7 +66,7 @@ pub fn lock_file(cluster: &Cluster) -> PathBuf {
 }
 
 /// Gives faults that have no place of their own the place of the key that led to them.
-fn placed(problems: impl Into<Problems>, location: &crate::base::problem::Location) -> Problems {
+fn placed(problems: impl Into<Problems>, location: &Location) -> Problems {
     let mut problems = problems.into();
     for problem in &mut problems.0 {
         problem.location.get_or_insert_with(|| location.clone());
@@ -131,10 +132,7 @@ fn user_library(folder: &Path, overrides: &Overrides) -> Library {
 
 /// The faults in the bundle and the roles that `file` names, where `file` has faults of its own.
 fn faults_behind(file: &Path, overrides: &Overrides) -> Option<Problems> {
-    let (root, folder) = (
-        crate::base::yaml::Document::load(file).ok()?.root,
-        file.parent()?,
-    );
+    let (root, folder) = (yaml::Document::load(file).ok()?.root, file.parent()?);
     let mut problems = Problems::default();
     let bundle = root
         .get("artifacts")
@@ -235,7 +233,7 @@ impl Project {
             cluster,
             is_confirmed: false,
             catalogue,
-            supply: release.map(|release| Supply { release }),
+            release,
             bundle,
             upstream,
             built_in,
@@ -248,7 +246,7 @@ impl Project {
 
     pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = self.cluster.warnings.clone();
-        warnings.extend(self.supply().err());
+        warnings.extend(self.release().err());
         warnings
     }
 
@@ -262,11 +260,12 @@ impl Project {
 
     /// Fails if there is nothing to install from.
     pub fn check_supply(&self) -> Result<(), Problem> {
-        self.supply().map(drop)
+        self.release().map(drop)
     }
 
-    pub fn supply(&self) -> Result<&Supply, Problem> {
-        let chosen = self.supply.as_ref().map_err(Problem::clone)?;
+    /// The release that the file asks for.
+    pub fn release(&self) -> Result<&Release, Problem> {
+        let chosen = self.release.as_ref().map_err(Problem::clone)?;
         Ok(self.upstream.completed.get().unwrap_or(chosen))
     }
 
@@ -292,7 +291,7 @@ impl Project {
             return Ok(());
         }
         let file = lock_file(&self.cluster);
-        let pinned = release::pin(&file, &self.supply()?.release);
+        let pinned = release::pin(&file, self.release()?);
         pinned
             .map(drop)
             .map_err(|error| Failure::new(format!("cannot write {}: {error}", file.display())))

@@ -19,15 +19,10 @@ use crate::config::{Cluster, Delivery};
 
 const VERSION: &str = "kubernetes.version";
 
-/// What is to be installed.
-pub struct Supply {
-    pub release: Release,
-}
-
 pub struct Upstream {
     pub releases: Vec<Release>,
     /// With the checksums that had to be fetched.
-    pub completed: OnceLock<Supply>,
+    pub completed: OnceLock<Release>,
     pub store: Store,
     /// A permit for each host that may download at once.
     pub pullers: Semaphore,
@@ -126,12 +121,10 @@ impl Project {
     }
 
     /// Must come between the surveys and any look at the release's files.
-    pub async fn complete_supply(&self, surveys: &Surveys, step: &Step) -> Result<(), Failure> {
+    pub async fn complete_release(&self, surveys: &Surveys, step: &Step) -> Result<(), Failure> {
         if self.bundle().is_none() {
-            let release = self
-                .completed(&self.supply()?.release, surveys, step)
-                .await?;
-            self.upstream.completed.get_or_init(|| Supply { release });
+            let release = self.completed(self.release()?, surveys, step).await?;
+            self.upstream.completed.get_or_init(|| release);
         }
         Ok(())
     }

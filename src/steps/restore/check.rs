@@ -9,6 +9,8 @@ use futures::future::join_all;
 use super::Restore;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::graph::Step;
+use crate::base::problem::closest;
+use crate::base::x509::pem;
 use crate::cluster::backup::Backup;
 use crate::cluster::etcd::state::State;
 use crate::cluster::preflight::{self, Findings, Verdict};
@@ -90,10 +92,9 @@ fn leave_out(
             .iter()
             .map(|member| member.name.as_str())
             .collect();
-        let help = crate::base::problem::closest(name, members)
-            .map_or("check the name".to_owned(), |meant| {
-                format!("did you mean {meant}?")
-            });
+        let help = closest(name, members).map_or("check the name".to_owned(), |meant| {
+            format!("did you mean {meant}?")
+        });
         return Err(Failure::new(format!(
             "--without names {name}, which is no member of the cluster"
         ))
@@ -159,7 +160,7 @@ fn next_membership(
 ) -> Result<Verdict, Failure> {
     let (cluster, release, seen) = (
         &project.cluster,
-        &project.supply()?.release,
+        project.release()?,
         state::seen(project, surveys),
     );
     // A killed restore may have claimed it.
@@ -221,7 +222,7 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
         surveys, silent, ..
     } = Hosts::survey(project, |_| true).await.all_matched()?;
     unfinished::RESET.refuse(project, &surveys)?;
-    project.complete_supply(&surveys, &step).await?;
+    project.complete_release(&surveys, &step).await?;
     let (seen, mut findings) = (state::seen(project, &surveys), Findings::default());
     let live = preflight::recorded_membership(&project.cluster, &seen);
     let mut membership = newest_membership(&project.cluster.name, live, backup)?;
@@ -245,7 +246,7 @@ pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Res
 
     let state = ClusterState::with_keys(project, &surveys, membership, false, &backup.files)?;
     // Kubernetes keeps a copy of this in every namespace.
-    let trusted = crate::base::x509::pem::certificates(state.trust.kubernetes.certificate());
+    let trusted = pem::certificates(state.trust.kubernetes.certificate());
     let mut is_ours = backup.about.is_some();
     for ca in Vec::from_iter(trusted.chain(state.trust.rotation.dropped())) {
         is_ours = is_ours || backup.snapshot_contains(ca.trim()).await?;

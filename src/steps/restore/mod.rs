@@ -5,6 +5,7 @@ pub mod check;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use serde_json::Value;
 
@@ -28,17 +29,6 @@ use crate::{sh, steps};
 /// A control plane whose etcd hosts have all moved stays down until `apply` has told it.
 const COMEBACK_LIMIT: Duration = Duration::from_secs(60);
 
-/// One task that is one script.
-async fn act(
-    ctx: &HostContext,
-    task: &str,
-    change: impl Into<String>,
-    script: Script,
-) -> Result<(), Failure> {
-    let running = async { ctx.shell(task, script).await.map(drop) };
-    ctx.change(task, vec![Change::new(change)], running).await
-}
-
 /// A host that was blank has nothing to stop or restart.
 fn is_installed(ctx: &HostContext) -> bool {
     ctx.member.survey.identity.is_some()
@@ -56,7 +46,7 @@ pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failu
     Box::pin(steps::prepare::try_packages(&ctx)).await?;
     supply::files(ctx.clone()).await?;
     let (member, backup, attempt) = (&ctx.member, &restore.backup, &restore.attempt);
-    let binaries = variables::files(&ctx.run.project.supply()?.release, member)?;
+    let binaries = variables::files(ctx.run.project.release()?, member)?;
     let etcdutl = binaries.into_iter().find(|file| file.name == "etcdutl");
     let etcdutl = etcdutl
         .ok_or_else(|| Failure::new("the release has no etcdutl"))?
@@ -121,26 +111,17 @@ pub async fn stop_control_plane(ctx: HostContext) -> Result<(), Failure> {
         return Ok(());
     }
     let change = "stop the kubelet, the API server, the controller manager and the scheduler";
-    act(
-        &ctx,
-        "stop the control plane",
-        change,
-        etcd::stop::control_plane(),
-    )
-    .await
+    let (changes, script) = (vec![Change::new(change)], etcd::stop::control_plane());
+    ctx.change_by("stop the control plane", changes, script)
+        .await
 }
 
 pub async fn stop_etcd(ctx: HostContext) -> Result<(), Failure> {
     if !is_installed(&ctx) {
         return Ok(());
     }
-    act(
-        &ctx,
-        "stop etcd",
-        "stop etcd",
-        etcd::stop::etcd_then(Script::default()),
-    )
-    .await
+    let (task, script) = ("stop etcd", etcd::stop::etcd_then(Script::default()));
+    ctx.change_by(task, vec![Change::new(task)], script).await
 }
 
 pub async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
@@ -156,7 +137,8 @@ pub async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure
         false => "put the new data in place".to_owned(),
     };
     let script = etcd::stop::etcd_then(restore.attempt.swap());
-    act(&ctx, "replace etcd's data", change, script).await
+    let changes = vec![Change::new(change)];
+    ctx.change_by("replace etcd's data", changes, script).await
 }
 
 pub async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
@@ -210,10 +192,8 @@ pub async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(
             "see `journalctl -u etcd` on the etcd hosts, then run the same command again",
         )
     };
-    ctx.waiting("one cluster with one leader", async {
-        restored.await.map_err(split)
-    })
-    .await?;
+    ctx.waiting("one cluster with one leader", restored.map_err(split))
+        .await?;
     for host in cluster.etcd_hosts() {
         cluster
             .health(host)
@@ -234,13 +214,9 @@ pub async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
         true => "start the kubelet, and with it the control plane",
         false => "restart the kubelet",
     };
-    act(
-        &ctx,
-        "restart the kubelet",
-        change,
-        sh!("systemctl --quiet enable kubelet && systemctl restart kubelet"),
-    )
-    .await?;
+    let script = sh!("systemctl --quiet enable kubelet && systemctl restart kubelet");
+    ctx.change_by("restart the kubelet", vec![Change::new(change)], script)
+        .await?;
     if ctx.is_plan() || !ctx.member.survey.facts.has(layout::API_SERVER_MANIFEST) {
         return Ok(());
     }
@@ -266,13 +242,8 @@ pub async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
 
 pub async fn end(ctx: HostContext) -> Result<(), Failure> {
     let script = sh!("rm -f {}", layout::RESTORE);
-    act(
-        &ctx,
-        "end the restore",
-        format!("remove {}", layout::RESTORE),
-        script,
-    )
-    .await
+    let changes = vec![Change::new(format!("remove {}", layout::RESTORE))];
+    ctx.change_by("end the restore", changes, script).await
 }
 
 /// The backup may hold the Nodes of hosts that have been removed, and pods that seem to run there.
@@ -359,8 +330,7 @@ pub async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Fai
             rollout::status_is_borne_out(&found.unwrap_or_default(), &pods)
         });
         let stale = |why| Failure::new(format!("{} has the backup's status: {why}", workload.name));
-        ctx.waiting(workload.name, async { recounted.await.map_err(stale) })
-            .await?;
+        ctx.waiting(workload.name, recounted.map_err(stale)).await?;
     }
     services::rollouts(ctx).await
 }

@@ -2,7 +2,7 @@
 
 pub mod quorum;
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -14,6 +14,7 @@ use super::transaction::{Canary, Done, Host, KeptBy, Previous, Transaction};
 use super::variables;
 use crate::ansible::role;
 use crate::base::event::Failure;
+use crate::base::lock;
 use crate::cluster::health::quorum::Outage;
 use crate::cluster::health::{Component, Fault, State};
 use crate::ssh;
@@ -278,7 +279,7 @@ impl Host for HostContext {
             let pools = &self.run.pools;
             self.step.hold(pools.pool_of(&self.member.record)).await?;
             let proven = {
-                let mut all = pools.proven.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut all = lock(&pools.proven);
                 all.entry(name.to_owned()).or_default().clone()
             };
             let proven = self.step.without_fork(proven.lock_owned()).await;

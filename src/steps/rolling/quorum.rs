@@ -140,16 +140,30 @@ pub async fn check<T>(
     limit: Duration,
     decide: impl Fn(&Quorum) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
+    poll(limit, || async {
+        let quorum = Box::pin(observe(state, leavers, outage)).await;
+        let verdict = decide(&quorum);
+        let is_final = match &verdict {
+            Ok(_) => true,
+            // No wait clears an alarm, but a restart under one may be waiting for a member.
+            Err(refusal) => quorum.alarm.is_some_and(|alarm| *refusal == alarm.into()),
+        };
+        (verdict, is_final)
+    })
+    .await
+}
+
+/// Repeats `attempt` until it calls its result final or `limit` has passed, and gives the last
+/// result. Unlike [`wait::until`], it never cuts an attempt short.
+pub async fn poll<T, F>(limit: Duration, attempt: impl Fn() -> F) -> T
+where
+    F: Future<Output = (T, bool)>,
+{
     let deadline = wait::deadline(limit);
     loop {
-        let quorum = Box::pin(observe(state, leavers, outage)).await;
-        match decide(&quorum) {
-            // No wait clears an alarm, but a restart under one may be waiting for a member.
-            Err(refusal) if quorum.alarm.is_some_and(|alarm| refusal == alarm.into()) => {
-                return Err(refusal);
-            }
-            Err(_) if Instant::now() < deadline => {}
-            verdict => return verdict,
+        let (result, is_final) = attempt().await;
+        if is_final || Instant::now() >= deadline {
+            return result;
         }
         sleep(wait::LONGEST_PAUSE).await;
     }

@@ -1,11 +1,12 @@
 //! Change, verify, roll back: the one way in which a component that is in service is changed.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::base::event::Failure;
+use crate::base::lock;
 use crate::cluster::health::{Component, State};
 
 pub type Done<'a, T = ()> = BoxFuture<'a, Result<T, Failure>>;
@@ -122,7 +123,7 @@ impl Transaction {
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.progress)
     }
 
     pub fn worked(&self) -> &[Component] {

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::plan::{self, UpgradePlan, Wave};
 use super::{Request, gates, look};
-use crate::base::event::{Failure, Outcome};
+use crate::base::event::{Failure, Mode, Outcome};
 use crate::base::graph::Step;
 use crate::cluster::api::text;
 use crate::cluster::preflight::{self, Findings, Verdict};
@@ -20,7 +20,7 @@ use crate::steps::{checks, kube_vip};
 /// The members alone, with the membership as it will be recorded. An upgrade joins nobody.
 fn members(run: &Run, step: &Step) -> Result<(ClusterState, Findings), Failure> {
     let (project, mut surveys) = (&run.project, run.surveys()?.clone());
-    let release = &project.supply()?.release;
+    let release = project.release()?;
     let recorded =
         state::newest_membership(project, &surveys).ok_or_else(|| state::no_cluster(project))?;
     preflight::versions::refuse_stale(&project.cluster, release, &recorded)?;
@@ -69,8 +69,8 @@ pub async fn everything(
     roles: Arc<UserRoles>,
 ) -> Result<UpgradePlan, Failure> {
     let surveys = run.surveys()?;
-    run.project.complete_supply(surveys, &step).await?;
-    let (cluster, supply) = (&run.project.cluster, run.project.supply()?);
+    run.project.complete_release(surveys, &step).await?;
+    let (cluster, release) = (&run.project.cluster, run.project.release()?);
     let (mut state, mut findings) = members(&run, &step)?;
     Box::pin(roles.rehearse(&run, true, &mut findings)).await;
     checks::report(findings, &step)?;
@@ -97,12 +97,12 @@ pub async fn everything(
         }
     }
     let observed = look::observe(&run, &state, nodes.as_deref(), &mut found).await?;
-    let available = gates::usable(&run, &state)?;
+    let available = gates::usable(&run, &state);
     let stops = Vec::from_iter(available.iter().map(plan::stop));
     let planned_waves = upgrade::plan_for(
         cluster.runtime.name(),
         &observed,
-        &plan::stop(&supply.release),
+        &plan::stop(release),
         &stops,
     );
     let planned_waves = planned_waves.unwrap_or_else(|refusal| {
@@ -112,14 +112,14 @@ pub async fn everything(
     });
     let mut waves = Vec::new();
     for planned in planned_waves {
-        let mut wave = Wave::new(planned, &supply.release, &available);
+        let mut wave = Wave::new(planned, release, &available);
         wave.release = Arc::new(run.project.completed(&wave.release, surveys, &step).await?);
         waves.push(Arc::new(wave));
     }
     let plan = UpgradePlan {
         request,
         roles,
-        target: supply.release.clone(),
+        target: release.clone(),
         observed,
         waves,
     };
@@ -140,7 +140,7 @@ pub async fn everything(
     });
     try_join_all(Vec::from_iter(moving.map(verify))).await?;
     // An upgrade that is resumed must find the checksums and digests that it began with.
-    if run.options.mode == crate::base::event::Mode::Apply {
+    if run.options.mode == Mode::Apply {
         run.project.downloads().keep_pins()?;
     }
 

@@ -1,7 +1,7 @@
 //! What must hold on the running cluster before an upgrade may begin.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -11,12 +11,12 @@ use super::plan::UpgradePlan;
 use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::Minor;
 use crate::base::event::Failure;
-use crate::base::wait;
+use crate::base::{lock, wait};
 use crate::cluster::api::text;
 use crate::cluster::etcd::state::State;
 use crate::cluster::network::plugin;
 use crate::cluster::preflight::Findings;
-use crate::cluster::upgrade::removed_apis;
+use crate::cluster::upgrade::{At, removed_apis};
 use crate::cluster::{drain, node};
 use crate::host::installed::Part;
 use crate::steps::rolling::quorum;
@@ -57,14 +57,13 @@ async fn faults_of(
 
 /// A host whose move a killed run began is excused: finishing or undoing that move is its cure.
 pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
-    let is_judged = |host: &&std::sync::Arc<Member>| {
+    let is_judged = |host: &&Arc<Member>| {
         host.survey.installed.mark.is_none()
             && (host.record.is_control_plane_or_etcd() || run.selects(&host.machine.inventory_name))
     };
     let hosts = Vec::from_iter(state.present.values().filter(is_judged));
     // Without its only etcd member, or one of two, nothing else can be healthy.
-    let is_marked =
-        |host: &&std::sync::Arc<Member>| host.survey.installed.moving_to(Part::Etcd).is_some();
+    let is_marked = |host: &&Arc<Member>| host.survey.installed.moving_to(Part::Etcd).is_some();
     if state.etcd_hosts().count() < 3 && state.etcd_hosts().any(|host| is_marked(&host)) {
         return;
     }
@@ -90,7 +89,7 @@ pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
         let asks = Vec::from_iter(hosts.iter().map(|host| faults_of(run, state, host, &ready)));
         let faults: Vec<Vec<String>> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
         let is_well = faults.iter().all(Vec::is_empty);
-        *last.lock().unwrap_or_else(PoisonError::into_inner) = faults;
+        *lock(&last) = faults;
         is_well.then_some(()).ok_or_else(String::new)
     };
     // The first look has no limit, so that a slow one is never taken for a good one.
@@ -101,10 +100,8 @@ pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
     {
         return;
     }
-    for (host, faults) in hosts
-        .iter()
-        .zip(last.into_inner().unwrap_or_else(PoisonError::into_inner))
-    {
+    let last = std::mem::take(&mut *lock(&last));
+    for (host, faults) in hosts.iter().zip(last) {
         for fault in faults {
             found.fault(&host.machine, fault, REPAIR);
         }
@@ -112,7 +109,7 @@ pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
 }
 
 /// The releases that an upgrade may pass through: those that suit every host.
-pub fn usable(run: &Run, state: &ClusterState) -> Result<Vec<Release>, Failure> {
+pub fn usable(run: &Run, state: &ClusterState) -> Vec<Release> {
     let suits = |release: &Release, host: &Member| {
         let facts = &host.survey.facts;
         release.objections(&facts.machine, &facts.os).is_empty()
@@ -123,7 +120,7 @@ pub fn usable(run: &Run, state: &ClusterState) -> Result<Vec<Release>, Failure> 
             && release.withdrawn().is_none()
             && state.present.values().all(|host| suits(release, host))
     });
-    Ok(usable.cloned().collect())
+    usable.cloned().collect()
 }
 
 pub async fn disruption_budgets(
@@ -151,12 +148,10 @@ pub async fn removed_apis(
     plan: &UpgradePlan,
     found: &mut Findings,
 ) -> Result<(), Failure> {
-    let target = Minor::of(&run.project.supply()?.release.version);
+    let target = Minor::of(&run.project.release()?.version);
     let mut in_use = BTreeSet::new();
     for host in &plan.observed.hosts {
-        let is_behind = |at: &crate::cluster::upgrade::At| {
-            at.moving_to.is_none() && Minor::of(&at.version) < target
-        };
+        let is_behind = |at: &At| at.moving_to.is_none() && Minor::of(&at.version) < target;
         if host.api_server.as_ref().is_some_and(is_behind)
             && state.api.ready_on(&host.name).await.is_ok()
         {

@@ -158,7 +158,7 @@ pub async fn observe(
     nodes: Option<&[Value]>,
     found: &mut Findings,
 ) -> Result<Observed, Failure> {
-    let target = &run.project.supply()?.release;
+    let target = run.project.release()?;
     let asks = Vec::from_iter(state.present.values().map(|host| ask(host, target)));
     let answers: Vec<_> = stream::iter(asks).buffered(HOSTS_AT_ONCE).collect().await;
     let mut hosts = Vec::new();

@@ -12,7 +12,7 @@ use crate::base::wait;
 use crate::cluster::api::text;
 use crate::cluster::health::{self, Component};
 use crate::cluster::upgrade::{Host, Work};
-use crate::cluster::{drain, etcd, network, node};
+use crate::cluster::{etcd, network, node};
 use crate::config::{addresses, layout};
 use crate::host::installed::{Mark, Part, stated_version};
 use crate::host::survey::Survey;
@@ -196,17 +196,14 @@ pub async fn part(
         .task("upgrade", Outcome::of(summaries(part, &wave, was)));
     if part == Part::Node {
         Box::pin(plan.roles.around_upgrade(&ctx, Hook::After)).await?;
-        Box::pin(ctx.uncordon()).await?;
+        Box::pin(ctx.uncordon(&name)).await?;
     }
     unmark(&ctx).await
 }
 
 async fn unmark(ctx: &HostContext) -> Result<(), Failure> {
-    if !ctx.is_plan() {
-        ctx.shell("ending the move", sh!("rm -f {}", layout::UPGRADE_MARK))
-            .await?;
-    }
-    Ok(())
+    let script = sh!("rm -f {}", layout::UPGRADE_MARK);
+    ctx.unless_plan(ctx.shell("ending the move", script)).await
 }
 
 fn begin(ctx: &HostContext, part: Part) -> Arc<Transaction> {
@@ -236,7 +233,9 @@ async fn withdraw(ctx: &HostContext, rollback: Rollback, is_resumed: bool) {
     };
     if is_as_it_was
         && let Err(trouble) = async {
-            ctx.uncordon().await?;
+            if ctx.member.record.is_node() {
+                ctx.uncordon(&ctx.member.record.name).await?;
+            }
             unmark(ctx).await
         }
         .await
@@ -291,7 +290,7 @@ async fn replace(
             if addresses::balances_locally(ctx.cluster()) {
                 Box::pin(host::balancer(ctx.clone())).await?;
             }
-            Box::pin(await_node(ctx)).await
+            ctx.unless_plan(await_node(ctx)).await
         }
     }
 }
@@ -311,10 +310,7 @@ async fn move_leader(ctx: &HostContext, wave: &Wave) {
     };
     let handing = async {
         let (_, members) = etcd::etcd_members([&last.host]).await?;
-        match members
-            .iter()
-            .find(|entry| entry.is_at(&last.record.etcd_peer_url()))
-        {
+        match etcd_steps::entry_of(&members, &last.record) {
             Some(successor) => etcd::membership::hand_over(&ctx.member.host, successor).await,
             None => Ok(()),
         }
@@ -338,9 +334,8 @@ async fn stop_control_plane(
         return Ok(());
     }
     let script = etcd::stop::control_plane_gracefully();
-    let stopping = async { ctx.shell("stopping the pods", script).await.map(drop) };
     let change = Change::new("stop the control plane's pods, for the new kubelet to start");
-    ctx.change("stop the control plane", vec![change], stopping)
+    ctx.change_by("stop the control plane", vec![change], script)
         .await
 }
 
@@ -360,9 +355,6 @@ async fn await_etcd_version(ctx: &HostContext, wave: &Wave) -> Result<(), Failur
 
 /// Only the new kubelet reports the new versions, so a Ready beside them is not stale.
 async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
-    if ctx.is_plan() {
-        return Ok(());
-    }
     let (release, path) = (ctx.release()?, node::path(&ctx.member.record.name));
     let is_new = |node: &Value| {
         for (component, field) in [
@@ -394,22 +386,4 @@ async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
             .with_help("see `journalctl -u kubelet` on the host")
     })?;
     Ok(())
-}
-
-impl HostContext {
-    async fn uncordon(&self) -> Result<(), Failure> {
-        let (api, name) = (&self.state.api, &self.member.record.name);
-        if !self.member.record.is_node() {
-            return Ok(());
-        }
-        let lifted = match self.is_plan() {
-            true => {
-                (api.get(&node::path(name)).await?).is_some_and(|node| drain::may_cordon(&node))
-            }
-            false => drain::uncordon(api, name).await?,
-        };
-        let change = lifted.then(|| Change::new("lift our cordon"));
-        self.step.task("uncordon the node", Outcome::of(change));
-        Ok(())
-    }
 }

@@ -18,9 +18,6 @@ use crate::steps::verify::versions::{self, ADDONS, Found, wanted};
 const HOSTS_NAMED: usize = 5;
 
 pub async fn running(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
-    if ctx.is_plan() {
-        return Ok(());
-    }
     let release = ctx.release()?;
     let moved_addons = plan
         .waves

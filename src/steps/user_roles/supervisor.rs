@@ -1,14 +1,14 @@
 //! A user's role on the cluster's hosts: its restarts of our services are rolling restarts too.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::ansible::modules::ServiceChange;
 use crate::ansible::role::{self, Owner, Role};
 use crate::ansible::template::Scope;
 use crate::base::event::Failure;
 use crate::base::graph::{Pool, Step};
-use crate::base::wait;
+use crate::base::{lock, wait};
 use crate::cluster::health::{Component, State};
 use crate::config::Cluster;
 use crate::steps::context::{ClusterContext, HostContext};
@@ -174,7 +174,7 @@ impl Supervisor {
     }
 
     fn open(&self) -> MutexGuard<'_, Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.open)
     }
 
     async fn begin(

@@ -18,6 +18,7 @@ use crate::cluster::node;
 use crate::cluster::rollout::PODS;
 use crate::config::{Plugin, ProxyMode, addresses};
 use crate::steps::context::HostContext;
+use crate::steps::proxy;
 
 pub const NO_PROXY: &str = "cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services";
 /// `bridge` has nothing to converge, so traffic that has not passed in this time is being dropped.
@@ -265,11 +266,9 @@ async fn awaits_kube_proxy(ctx: &HostContext) -> Result<bool, Failure> {
     if ctx.cluster().network.proxy.mode == ProxyMode::None {
         return Ok(false);
     }
-    let node = &ctx.member.record.name;
-    let path = format!(
-        "{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node},status.phase%3DRunning"
-    );
-    Ok(ctx.state.api.list(&path).await?.is_empty())
+    let pods = proxy::pods(ctx).await?;
+    let is_running = |pod: &Value| text(pod, "/status/phase") == "Running";
+    Ok(!pods.iter().any(is_running))
 }
 
 /// Gives what the pod has shown, as the name of a task.

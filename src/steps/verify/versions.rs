@@ -188,7 +188,7 @@ pub async fn compare(
 
 /// The step of a host that runs only etcd. A node's is a part of `verify`.
 pub async fn of_etcd_host(ctx: HostContext) -> Result<(), Failure> {
-    match !ctx.is_plan() && ctx.step.follows_change() {
+    match ctx.step.follows_change() {
         true => Box::pin(compare(&ctx, true, |_| None)).await,
         false => Ok(()),
     }
