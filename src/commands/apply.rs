@@ -88,7 +88,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let images   = check.on_hosts(b, "images",   On::NODES,               supply::images,                     [runtime]);
     let network  = check.on_hosts(b, "network",  On::NODES.and_members(), host::pod_network,                  [prepare]);
     let kubelet  = check.on_hosts(b, "kubelet",  On::NODES,               host::kubelet,                      [images, network]);
-    let balancer = check.on_hosts(b, "balancer", balanced.and_members(),  host::balancer,         [kubelet]);
+    let balancer = check.on_hosts(b, "balancer", balanced.and_members(),  host::balancer,                     [kubelet]);
 
     // The control plane.
     let quorum   = check.on_cluster(b, "quorum", etcd_quorum::quorum, [start, etcd.ended()]);

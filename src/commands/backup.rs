@@ -93,12 +93,8 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
         return Err(Failure::new("no etcd member answers").with_help(help));
     };
 
-    let kubernetes = recorded
-        .membership
-        .settings
-        .get("kubernetes.version")
-        .cloned()
-        .unwrap_or_default();
+    let kubernetes = recorded.membership.settings.get("kubernetes.version");
+    let kubernetes = kubernetes.cloned().unwrap_or_default();
     let versions = [
         ("provision", env!("CARGO_PKG_VERSION").to_owned()),
         ("kubernetes", kubernetes),
@@ -114,21 +110,15 @@ pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Wr
             .collect(),
         revision: state.revision,
     };
-    let (path, encrypted) = (
-        destination.path.display().to_string(),
-        destination.is_encrypted(),
-    );
+    let path = destination.path.display().to_string();
+    let encrypted = destination.is_encrypted();
     let (out, age) = destination.writer()?;
     fetch(host, &mut about, &files, out).await?;
     let bytes = destination.finish(age).await?;
 
     // The backup is good even if `status` never hears of it.
-    join_all(
-        members
-            .reachable()
-            .map(|(_, host)| saved::note_backup(host)),
-    )
-    .await;
+    let reachable = members.reachable();
+    join_all(reachable.map(|(_, host)| saved::note_backup(host))).await;
     Ok(Written {
         path,
         bytes,

@@ -77,12 +77,8 @@ pub async fn issue_for(
             tracing::warn!("{}: {message}; {help}", host.record.name);
         }
     }
-    let floating = cluster
-        .kubernetes
-        .api
-        .vip
-        .map(|vip| vip.address)
-        .map(|address| format!("{address}:{}", layout::API_PORT));
+    let vip = cluster.kubernetes.api.vip;
+    let floating = vip.map(|vip| format!("{}:{}", vip.address, layout::API_PORT));
     let endpoint = cluster.kubernetes.api.endpoint.as_ref();
     let servers = match (server, endpoint.map(ToString::to_string).or(floating)) {
         (Some(url), _) => {
@@ -98,13 +94,8 @@ pub async fn issue_for(
         }
         (None, Some(endpoint)) => vec![Server::new(&cluster.name, &format!("https://{endpoint}"))],
         (None, None) => {
-            let mut ways = join_all(
-                state
-                    .control_planes()
-                    .map(|host| way_to(project, &state, host))
-                    .collect::<Vec<_>>(),
-            )
-            .await;
+            let ways = (state.control_planes()).map(|host| way_to(project, &state, host));
+            let mut ways = join_all(Vec::from_iter(ways)).await;
             ways.sort_by_key(|(works, _)| !works);
             if !ways.iter().any(|(works, _)| *works) {
                 tracing::warn!(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::apply;
 use crate::base::graph::Graph;
-use crate::base::problem::{Problem, Problems, closest};
+use crate::base::problem::{Problem, Problems, suggest};
 use crate::config::Machine;
 use crate::steps::builder::{Builder, On, apply_only, with};
 use crate::steps::membership_change::{Request, Verb};
@@ -33,18 +33,11 @@ fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Pro
             return Ok(names);
         }
     }
-    let help = match closest(
-        &name,
-        cluster.machines.iter().map(|machine| machine.name.as_str()),
-    ) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => "list it in kube_node, kube_control_plane or etcd".to_owned(),
-    };
-    Err(Problem::at(
-        &cluster.location("inventory"),
-        format!("the inventory has no node `{word}`"),
-    )
-    .help(help))
+    let known = cluster.machines.iter().map(|machine| machine.name.as_str());
+    let help = suggest(&name, known);
+    let help = help.unwrap_or_else(|| "list it in kube_node, kube_control_plane or etcd".into());
+    let message = format!("the inventory has no node `{word}`");
+    Err(Problem::at(&cluster.location("inventory"), message).help(help))
 }
 
 pub fn graph(
@@ -54,10 +47,8 @@ pub fn graph(
 ) -> Result<Graph, Problems> {
     let (mut problems, mut names) = (Problems::default(), Vec::new());
     for word in &request.names {
-        for name in problems
-            .take(resolve(project, request.verb, word))
-            .unwrap_or_default()
-        {
+        let resolved = problems.take(resolve(project, request.verb, word));
+        for name in resolved.unwrap_or_default() {
             if !names.contains(&name) {
                 names.push(name);
             }
@@ -94,11 +85,8 @@ fn reboot_one_by_one(steps: &mut Builder, request: &Request) {
     steps.last = steps.before_preflight("preflight", check, [survey.ended()]);
     for name in &request.names {
         let is_next = |host: &Machine| host.name.as_str() == name;
-        steps.then_on(
-            "reboot",
-            On::those(&is_next),
-            with(&request.drain_limit, reboot::reboot),
-        );
+        let reboot = with(&request.drain_limit, reboot::reboot);
+        steps.then_on("reboot", On::those(&is_next), reboot);
     }
     steps.then("members", apply_only(etcd_quorum::members));
 }

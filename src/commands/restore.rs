@@ -30,16 +30,10 @@ pub fn graph(
     project.check_supply()?;
     let without: Vec<String> = without.iter().map(|name| name.to_lowercase()).collect();
     if let Some(listed) = without.iter().find_map(|name| project.machine(name)) {
-        let problem = Problem::at(
-            &listed.location,
-            format!(
-                "--without names {}, which is still in the inventory",
-                listed.name
-            ),
-        );
-        return Err(problem
-            .help("take a host that is gone for good out of the inventory")
-            .into());
+        let name = &listed.name;
+        let message = format!("--without names {name}, which is still in the inventory");
+        let help = "take a host that is gone for good out of the inventory";
+        return Err(Problem::at(&listed.location, message).help(help).into());
     }
     let token = hash::random_name(16).map_err(|failure| Problem::new(failure.to_string()))?;
     let restore = Arc::new(Restore {
@@ -52,15 +46,10 @@ pub fn graph(
         live_revision: OnceLock::new(),
         revision: OnceLock::new(),
     });
-    let (mut b, checked) = (
-        Builder::new(Run::new(project, options.clone())?),
-        restore.clone(),
-    );
-    b.last = b.before_preflight(
-        "check",
-        |run, step| check::everything(run, step, checked),
-        [],
-    );
+    let mut b = Builder::new(Run::new(project, options.clone())?);
+    let checked = restore.clone();
+    let check = |run, step| check::everything(run, step, checked);
+    b.last = b.before_preflight("check", check, []);
     replace_data(&mut b, &restore);
     if options.mode == Mode::Plan {
         b.then("apply", |ctx: ClusterContext| async move {
@@ -99,16 +88,9 @@ fn apply_afresh(b: &mut Builder, state: &Arc<Restore>) -> Result<(), Problems> {
     let apply = apply?;
     b.order(all, &[b.last]);
     let forget = b.on_cluster("forget", restore::forget_removed, [apply.api]);
-    let ca = state
-        .backup
-        .files
-        .get(&layout::pki("ca.crt"))
-        .map(str::to_owned);
-    let workloads = b.on_cluster(
-        "workloads",
-        with(&ca, published_cas::after_restore),
-        [forget],
-    );
+    let ca = (state.backup.files.get(&layout::pki("ca.crt"))).map(str::to_owned);
+    let restart = with(&ca, published_cas::after_restore);
+    let workloads = b.on_cluster("workloads", restart, [forget]);
     b.order(apply.addons, &[workloads]);
     for steps in apply.nodes {
         b.order(steps, &[forget]);

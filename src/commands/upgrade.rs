@@ -60,18 +60,11 @@ pub fn graph(
 
 fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: &Arc<Addons>) {
     let present = |role: fn(&MemberRecord) -> bool| {
-        let hosts = state
-            .present
-            .values()
-            .filter(move |host| role(&host.record));
+        let hosts = (state.present.values()).filter(move |host| role(&host.record));
         hosts.map(|host| &host.record.name)
     };
-    let is_control_plane = |wave: &Arc<Wave>| {
-        wave.planned
-            .work
-            .part()
-            .is_some_and(|part| part != Part::Node)
-    };
+    let is_control_plane =
+        |wave: &Arc<Wave>| (wave.planned.work.part()).is_some_and(|part| part != Part::Node);
     let end = plan.waves.iter().rposition(is_control_plane);
     let (of_control_plane, of_nodes) = plan.waves.split_at(end.map_or(0, |last| last + 1));
 
@@ -84,21 +77,13 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
     );
     together(b, "stage", present(|_| true), with(plan, moves::stage));
     b.then("snapshot", with(plan, moves::snapshot));
-    together(
-        b,
-        "certificates",
-        present(|host| host.etcd.is_some()),
-        with(plan, moves::renew_etcd),
-    );
+    let etcd_hosts = present(|host| host.etcd.is_some());
+    together(b, "certificates", etcd_hosts, with(plan, moves::renew_etcd));
     for wave in of_control_plane {
         add_wave(b, wave, plan);
     }
-    together(
-        b,
-        "record",
-        present(MemberRecord::is_control_plane_or_etcd),
-        moves::record,
-    );
+    let recording = present(MemberRecord::is_control_plane_or_etcd);
+    together(b, "record", recording, moves::record);
     for wave in of_nodes {
         add_wave(b, wave, plan);
         // By now every control plane has the target's kubeadm.
@@ -118,12 +103,8 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
                 .host(host.name.as_str())
                 .is_some_and(|host| host.selected)
     };
-    let verify = b.on_hosts(
-        "verify",
-        On::those(&is_tried),
-        Verifier::work(Trigger::Upgrade),
-        [networked],
-    );
+    let work = Verifier::work(Trigger::Upgrade);
+    let verify = b.on_hosts("verify", On::those(&is_tried), work, [networked]);
     let verified = b.barrier("verified", [networked, verify.ended()]);
     addons.add_late(b, verified);
 }
@@ -159,9 +140,6 @@ fn together<'a>(
     work: impl Work<HostContext>,
 ) {
     let hosts = BTreeSet::from_iter(hosts.into_iter().map(String::as_str));
-    b.then_on(
-        name,
-        On::those(&|host| hosts.contains(host.name.as_str())),
-        work,
-    );
+    let is_named = |host: &Machine| hosts.contains(host.name.as_str());
+    b.then_on(name, On::those(&is_named), work);
 }

@@ -24,12 +24,8 @@ pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems
     let check = |run: Arc<Run>, step| async move { check(&run, &step).await };
     let preflight = steps.before_preflight("preflight", check, [survey.ended()]);
     steps.on_cluster("members", apply_only(etcd_quorum::members), [preflight]);
-    steps.on_hosts(
-        "verify",
-        On::those(&is_tried),
-        Verifier::work(Trigger::Request),
-        [survey, preflight],
-    );
+    let work = Verifier::work(Trigger::Request);
+    steps.on_hosts("verify", On::those(&is_tried), work, [survey, preflight]);
     Ok(steps.graph)
 }
 

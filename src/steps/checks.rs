@@ -31,11 +31,8 @@ pub fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
 
 /// Whether the run can do without this host: it was removed, or is about to be.
 async fn may_be_silent(run: &Run, name: &str, step: &Step) -> bool {
-    if run
-        .request
-        .as_ref()
-        .is_some_and(|request| request.names(name) && (request.joins() || run.removes()))
-    {
+    let named = run.request.as_ref().filter(|request| request.names(name));
+    if named.is_some_and(|request| request.joins() || run.removes()) {
         return run.removes();
     }
     let mut awaited = run.surveying.awaited.subscribe();
@@ -98,14 +95,11 @@ pub fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
     for (host, failure) in findings.faults {
         about(&host).fault(failure);
     }
+    let plural = if count == 1 { "" } else { "s" };
+    let message = format!("preflight found {count} problem{plural}; nothing was changed");
     match count {
         0 => Ok(()),
-        1 => Err(Failure::new(
-            "preflight found 1 problem; nothing was changed",
-        )),
-        _ => Err(Failure::new(format!(
-            "preflight found {count} problems; nothing was changed"
-        ))),
+        _ => Err(Failure::new(message)),
     }
 }
 

@@ -40,24 +40,17 @@ pub fn identity(ctx: &HostContext) -> DesiredFile {
 pub async fn record(ctx: HostContext) -> Result<(), Failure> {
     let (member, state) = (&ctx.member.record, &ctx.state);
     let mut records = vec![identity(&ctx)];
-    records.extend(
-        member
-            .is_control_plane_or_etcd()
-            .then(|| state.membership.file()),
-    );
+    if member.is_control_plane_or_etcd() {
+        records.push(state.membership.file());
+    }
     ctx.hold_files("record the cluster's members", &records)
         .await?;
     super::misplaced::remove(&ctx).await?;
-    match member.is_control_plane_or_etcd() {
-        true => {
-            ctx.hold_files(
-                "share the cluster's keys",
-                &state.trust.files(member.control_plane)?,
-            )
-            .await
-        }
-        false => Ok(()),
+    if member.is_control_plane_or_etcd() {
+        let keys = state.trust.files(member.control_plane)?;
+        ctx.hold_files("share the cluster's keys", &keys).await?;
     }
+    Ok(())
 }
 
 /// The cache takes its device and rules away when it is stopped, but not when it is killed.
@@ -132,11 +125,8 @@ pub async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
 
 pub async fn balancer(ctx: HostContext) -> Result<(), Failure> {
     let servers: Vec<_> = ctx.state.membership.control_planes().collect();
-    ctx.run_role(
-        "balancer",
-        json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}}),
-    )
-    .await?;
+    let variables = json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}});
+    ctx.run_role("balancer", variables).await?;
     let health = ctx.state.health(&ctx.member);
     let Err(why) = health.check(Component::Balancer).await else {
         return Ok(());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -118,14 +119,8 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
             .await?;
     }
     if ctx.is_plan() {
-        ctx.step.task(
-            task,
-            Outcome::of(
-                found
-                    .as_ref()
-                    .map_or(on_new_node, |node| declared.patch(node).0),
-            ),
-        );
+        let changes = (found.as_ref()).map_or(on_new_node, |node| declared.patch(node).0);
+        ctx.step.task(task, Outcome::of(changes));
         match found.as_ref().map(node::ready) {
             Some(Err(why)) => ctx.step.warn(format!("the node is not Ready: {why}")),
             Some(Ok(())) => drop(ctx.run.ready_nodes().insert(member.record.name.clone())),
@@ -139,12 +134,8 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
             .with_help("see `journalctl -u kubelet` on the host")
     };
     let watch = async |what: &str, check: fn(&serde_json::Value) -> Result<(), String>| {
-        ctx.waiting(what, async {
-            api.watch_until(&path, ctx.timeout(), check)
-                .await
-                .map_err(not_ready)
-        })
-        .await
+        let seen = api.watch_until(&path, ctx.timeout(), check);
+        ctx.waiting(what, seen.map_err(not_ready)).await
     };
     if found.is_none() && !ctx.state.founding {
         Box::pin(node::check_admission(api, &member.record.name)).await?;
@@ -161,12 +152,8 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
         }
         match api.merge(&path, &patch).await {
             Err(error) if error.is(409) && attempts.next().is_some() => {}
-            patched => {
-                break (
-                    changes,
-                    patched.map_err(|error| Failure::from(error).in_task(task))?,
-                );
-            }
+            Err(error) => return Err(Failure::from(error).in_task(task)),
+            Ok(patched) => break (changes, patched),
         }
     };
     ctx.step.task(task, Outcome::of(changes));
@@ -187,11 +174,7 @@ async fn lift_cordon(ctx: &HostContext, node: &serde_json::Value) -> Result<(), 
     if drain::our_cordon(node).is_none() {
         return Ok(());
     }
-    let lifting = async {
-        drain::uncordon(&ctx.state.api, &ctx.member.record.name)
-            .await
-            .map(drop)
-    };
+    let lifting = drain::uncordon(&ctx.state.api, &ctx.member.record.name).map_ok(drop);
     let change = Change::new("lift the cordon that an earlier run left");
     ctx.change("uncordon the node", vec![change], lifting).await
 }

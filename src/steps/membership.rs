@@ -11,7 +11,7 @@ use super::run::Run;
 use super::state::{self, ClusterState};
 use crate::base::event::Failure;
 use crate::base::graph::Step;
-use crate::base::problem::closest;
+use crate::base::problem::suggest;
 use crate::cluster::health::quorum::Outage;
 use crate::config::layout;
 use crate::host::membership::{MemberRecord, Membership};
@@ -22,13 +22,8 @@ fn check_known(membership: &Membership, name: &str) -> Result<(), Failure> {
     if membership.member(name).is_some() || membership.removed.contains(name) {
         return Ok(());
     }
-    let help = match closest(
-        name,
-        membership.members.iter().map(|member| member.name.as_str()),
-    ) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => "`provision status` lists the members".to_owned(),
-    };
+    let known = membership.members.iter().map(|member| member.name.as_str());
+    let help = suggest(name, known).unwrap_or("`provision status` lists the members".into());
     Err(Failure::new(format!("{name} is not a member of the cluster")).with_help(help))
 }
 
@@ -47,13 +42,7 @@ fn check_may_return(membership: &Membership, name: &str, survey: &Survey) -> Res
 
 fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
     let cluster = &run.project.cluster;
-    let Some((endpoint, member)) = cluster
-        .kubernetes
-        .api
-        .endpoint
-        .as_ref()
-        .zip(leaver.record.as_ref())
-    else {
+    let (Some(endpoint), Some(member)) = (&cluster.kubernetes.api.endpoint, &leaver.record) else {
         return Ok(());
     };
     let names = [
@@ -99,10 +88,8 @@ async fn leavers(
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let finds: Vec<_> = names
-        .iter()
-        .map(|name| Leaver::find(run, surveys, membership, name))
-        .collect();
+    let finds = (names.iter()).map(|name| Leaver::find(run, surveys, membership, name));
+    let finds = Vec::from_iter(finds);
     let mut leavers = join_all(finds).await;
     if request.verb == Verb::Remove {
         leavers
@@ -130,9 +117,9 @@ async fn grant(
     membership: &mut Membership,
 ) -> Result<Vec<Leaver>, Failure> {
     let mut leavers = leavers(run, request, surveys, membership).await?;
-    leavers
-        .iter_mut()
-        .for_each(|leaver| leaver.strike_from(membership));
+    for leaver in &mut leavers {
+        leaver.strike_from(membership);
+    }
     for (name, survey) in surveys
         .iter()
         .filter(|(name, _)| request.joins() && request.names(name))

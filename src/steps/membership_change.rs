@@ -60,7 +60,7 @@ impl Leaver {
             ),
         ];
         let secrets = secrets.into_iter().filter(|(holds, _)| *holds);
-        Some(secrets.map(|(_, what)| what).collect::<Vec<_>>().join(", "))
+        Some(Vec::from_iter(secrets.map(|(_, what)| what)).join(", "))
     }
 }
 

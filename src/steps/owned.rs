@@ -86,11 +86,8 @@ impl Owned {
         let kind = roles
             .iter()
             .fold(0, |kind, has| kind * 2 + usize::from(*has));
-        Some(
-            self.paths
-                .get(kind)?
-                .get_or_init(|| Self::on(&self.project, machine)),
-        )
+        let paths = self.paths.get(kind)?;
+        Some(paths.get_or_init(|| Self::on(&self.project, machine)))
     }
 
     pub fn refuse(&self, inventory_name: &str, path: &str) -> Result<(), Failure> {

@@ -44,7 +44,7 @@ impl RollingPools {
 
     pub fn refuse_if_halted(&self) -> Result<(), Failure> {
         match self.halted.is_cancelled() {
-            true => Err(Failure::stopped("a change failed on another host")),
+            true => Err(Failure::stopped("a change failed on a host")),
             false => Ok(()),
         }
     }

@@ -57,11 +57,8 @@ async fn boot(host: &ssh::Host) -> Result<(String, String), Failure> {
         r#"id=$(cat /proc/sys/kernel/random/boot_id) && start=$(cut -d ' ' -f 22 /proc/1/stat) &&
 echo "$id/$start $(date -u +%Y-%m-%dT%H:%M:%SZ)""#
     );
-    let line = host
-        .run(&User::Root, &script)
-        .await?
-        .checked("reading the boot id")?
-        .text();
+    let output = host.run(&User::Root, &script).await?;
+    let line = output.checked("reading the boot id")?.text();
     let (id, time) = line.trim().split_once(' ').unwrap_or_default();
     Ok((id.to_owned(), time.to_owned()))
 }
@@ -103,11 +100,8 @@ async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
     let member = &ctx.member.record;
     let components = ctx.member.components(ctx.cluster());
     let health = ctx.state.health(&ctx.member);
-    ctx.waiting(
-        "its components",
-        Box::pin(health.wait(&components, ctx.timeout())),
-    )
-    .await?;
+    let healthy = Box::pin(health.wait(&components, ctx.timeout()));
+    ctx.waiting("its components", healthy).await?;
     if !member.is_node() {
         return Ok(());
     }
@@ -119,19 +113,13 @@ async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
         }
     });
     let not_ready = |why: String| Failure::new(format!("the node is not Ready: {why}"));
-    ctx.waiting(
-        "the node to be Ready",
-        ready.map_ok(drop).map_err(not_ready),
-    )
-    .await
+    let ready = ready.map_ok(drop).map_err(not_ready);
+    ctx.waiting("the node to be Ready", ready).await
 }
 
 pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failure> {
-    let (api, host, name) = (
-        &ctx.state.api,
-        &ctx.member.host,
-        ctx.member.record.name.as_str(),
-    );
+    let (api, host) = (&ctx.state.api, &ctx.member.host);
+    let name = ctx.member.record.name.as_str();
     let check_quorum = |warn: bool| {
         let step = &ctx.step;
         quorum::check(

@@ -91,12 +91,8 @@ async fn secure(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
         etcd::SAFETY_SNAPSHOT,
         voter.record.name
     ));
-    ctx.change(
-        "save etcd's data",
-        vec![change],
-        etcd::snapshot(&voter.host, etcd::SAFETY_SNAPSHOT),
-    )
-    .await
+    let saving = etcd::snapshot(&voter.host, etcd::SAFETY_SNAPSHOT);
+    ctx.change("save etcd's data", vec![change], saving).await
 }
 
 /// The member is removed while it runs: stopped first, it would count against the quorum.
@@ -133,11 +129,8 @@ async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure
 
 async fn delete_node(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure> {
     let (api, path) = (&ctx.state.api, node::path(&leaver.name));
-    let changes = Vec::from_iter(
-        api.get(&path)
-            .await?
-            .map(|_| Change::new(format!("delete the Node {}", leaver.name))),
-    );
+    let change = Change::new(format!("delete the Node {}", leaver.name));
+    let changes = Vec::from_iter(api.get(&path).await?.map(|_| change));
     let deleting = async {
         // A kubelet that starts again would register again.
         if let Some(host) = leaver.host() {
@@ -182,12 +175,8 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
     if let Some([marked, _]) = &leaver.memberships {
         ctx.or_uncordon(name, Box::pin(secure(ctx, leaver, leavers)))
             .await?;
-        record(
-            ctx,
-            marked,
-            "mark the host as removed, so that apply does not join it again",
-        )
-        .await?;
+        let summary = "mark the host as removed, so that apply does not join it again";
+        record(ctx, marked, summary).await?;
     }
     Box::pin(leave_etcd(ctx, leaver)).await?;
     Box::pin(delete_node(ctx, leaver)).await?;

@@ -99,12 +99,7 @@ impl Run {
 
     /// Narrows the selection to the machines that are `wanted`.
     pub fn only(self, wanted: impl Fn(&Machine) -> bool) -> Self {
-        let machines = self
-            .project
-            .cluster
-            .machines
-            .iter()
-            .filter(|machine| wanted(machine));
+        let machines = (self.project.cluster.machines.iter()).filter(|machine| wanted(machine));
         let names = machines.map(|machine| machine.inventory_name.clone());
         let selected = Some(names.filter(|name| self.selects(name)).collect());
         Self { selected, ..self }

@@ -30,9 +30,7 @@ async fn kube_proxy(ctx: &ClusterContext) -> Result<(), Failure> {
 
 pub async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
     // They share settings with the hosts, and a feature gate that broke those would break them.
-    if ctx.run.pools.halted.is_cancelled() {
-        return Err(Failure::stopped("a change failed on a host"));
-    }
+    ctx.run.pools.refuse_if_halted()?;
     if ctx.state.between_versions {
         return Ok(());
     }
@@ -91,12 +89,8 @@ pub async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
         return Ok(());
     }
     let api = &ctx.state.api;
-    let excused = ctx
-        .state
-        .membership
-        .nodes()
-        .count()
-        .saturating_sub(ctx.run.ready_nodes().len()) as u64;
+    let all = ctx.state.membership.nodes().count();
+    let excused = all.saturating_sub(ctx.run.ready_nodes().len()) as u64;
     let lacks_network = super::pod_network::is_missing(&ctx).await?;
     // Read together, so that a run with nothing to wait for spends one round trip on all.
     let paths = rollout::BUILT_IN.map(|workload| workload.path());

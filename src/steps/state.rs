@@ -109,13 +109,8 @@ impl ClusterState {
         membership: Membership,
         founding: bool,
     ) -> Result<Self, Failure> {
-        Self::with_keys(
-            project,
-            surveys,
-            membership,
-            founding,
-            &HostFiles::default(),
-        )
+        let no_backup = HostFiles::default();
+        Self::with_keys(project, surveys, membership, founding, &no_backup)
     }
 
     /// The keys in `backup` count as if one more host held them.

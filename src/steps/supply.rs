@@ -168,11 +168,7 @@ fn damaged(problems: Problems) -> Failure {
 /// What only later steps would open: helm, and the addons' downloads.
 pub async fn verify_extras(bundle: &Bundle, release: &Release) -> Result<(), Failure> {
     let helm = release.components.get("helm").into_iter();
-    verify_bundle(
-        bundle,
-        &Vec::from_iter(helm.flat_map(|helm| &helm.files)),
-        &[],
-    )
-    .await?;
+    let files = Vec::from_iter(helm.flat_map(|helm| &helm.files));
+    verify_bundle(bundle, &files, &[]).await?;
     bundle.verify_downloads().await.map_err(damaged)
 }

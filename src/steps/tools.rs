@@ -47,12 +47,8 @@ async fn send_krew(ctx: &HostContext, version: &str) -> Result<File, Failure> {
             .map(|_| Change::new(format!("send krew {version}"))),
     );
     let files = [(&file, local)];
-    ctx.change(
-        "send krew",
-        changes,
-        artifacts::stage_verified(host, &ctx.step, &files),
-    )
-    .await?;
+    let sending = artifacts::stage_verified(host, &ctx.step, &files);
+    ctx.change("send krew", changes, sending).await?;
     Ok(file.clone())
 }
 

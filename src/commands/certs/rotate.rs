@@ -36,11 +36,7 @@ fn choose_stage(
     request: &Request,
     next: Option<Stage>,
 ) -> Result<(), Failure> {
-    let members = state
-        .membership
-        .members
-        .iter()
-        .map(|member| member.name.as_str());
+    let members = (state.membership.members.iter()).map(|member| member.name.as_str());
     let absent = Vec::from_iter(members.filter(|name| !state.present.contains_key(*name)));
     if !absent.is_empty() {
         let message = format!(
@@ -112,11 +108,8 @@ fn see_through(run: Arc<Run>, request: Request) -> Graph {
     let Some(rotation) = run.state.get().map(|state| &state.trust.rotation) else {
         return Graph::new();
     };
-    let (mut b, stage, parts) = (
-        Builder::new(run.clone()),
-        rotation.stage(),
-        rotation.parts(),
-    );
+    let (stage, parts) = (rotation.stage(), rotation.parts());
+    let mut b = Builder::new(run.clone());
     // No key file changes until every control plane holds the record that explains it.
     b.then_on("record", On::CONTROL_PLANES, record);
     let (next, first) = match stage {
@@ -137,9 +130,8 @@ fn see_through(run: Arc<Run>, request: Request) -> Graph {
         Mode::Plan => {
             b.then("later", move |later: context::ClusterContext| async move {
                 let task = format!("go on to the stage {}", next.name());
-                later
-                    .step
-                    .task(task, Outcome::Unknown("it builds on this stage".to_owned()));
+                let unknown = Outcome::Unknown("it builds on this stage".to_owned());
+                later.step.task(task, unknown);
                 Ok(())
             });
         }

@@ -253,9 +253,7 @@ impl Addons {
             ctx.step.task(task, Outcome::Skipped);
             return Ok(());
         }
-        if ctx.run.pools.halted.is_cancelled() {
-            return Err(Failure::stopped("a change failed on a host"));
-        }
+        ctx.run.pools.refuse_if_halted()?;
         let rendered = self.rendered(ctx, name).await;
         let (rendered, claims) = rendered.map_err(|faults| step::fail(ctx, &task, faults))?;
         if is_blind(ctx).await {
@@ -266,16 +264,8 @@ impl Addons {
                     chart.namespace, chart.name
                 ))
             });
-            step::plan_blindly(
-                ctx,
-                name,
-                rendered
-                    .objects()
-                    .map(addons::creation)
-                    .chain(charts)
-                    .collect(),
-            )
-            .await;
+            let changes = Vec::from_iter(rendered.objects().map(addons::creation).chain(charts));
+            step::plan_blindly(ctx, name, changes).await;
             return Ok(());
         }
         let mut report = self.progress().reports.remove(name).unwrap_or_default();
@@ -299,12 +289,8 @@ impl Addons {
     }
 
     async fn settle(&self, ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
-        let Some(report) = self
-            .progress()
-            .reports
-            .remove(name)
-            .filter(|_| !ctx.is_plan())
-        else {
+        let report = self.progress().reports.remove(name);
+        let Some(report) = report.filter(|_| !ctx.is_plan()) else {
             return Ok(());
         };
         let task = format!("wait for {name}");

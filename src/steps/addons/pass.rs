@@ -109,10 +109,9 @@ pub fn tell(
     report: &Report,
     end: Result<(), Failure>,
 ) -> Result<(), Failure> {
-    report
-        .warnings
-        .iter()
-        .for_each(|warning| ctx.step.warn(warning));
+    for warning in &report.warnings {
+        ctx.step.warn(warning);
+    }
     if !report.changes.is_empty() || (end.is_ok() && report.unknown.is_empty()) {
         ctx.step
             .task(task, Outcome::of(report.changes.iter().cloned()));
@@ -121,19 +120,9 @@ pub fn tell(
         ctx.step
             .task(format!("{task}: {what}"), Outcome::Unknown(why.clone()));
     }
-    let unknown = report
-        .unknown
-        .iter()
-        .map(|(what, _)| format!("unknown {what}"));
-    tabulate(
-        ctx,
-        addon,
-        report
-            .changes
-            .iter()
-            .map(|change| change.summary.clone())
-            .chain(unknown),
-    );
+    let unknown = (report.unknown.iter()).map(|(what, _)| format!("unknown {what}"));
+    let summaries = report.changes.iter().map(|change| change.summary.clone());
+    tabulate(ctx, addon, summaries.chain(unknown));
     end
 }
 
@@ -212,19 +201,12 @@ pub async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Fail
         return Ok(());
     }
     if is_blind(ctx).await {
-        plan_blindly(
-            ctx,
-            name,
-            rendered.objects().map(addons::creation).collect(),
-        )
-        .await;
+        let changes = rendered.objects().map(addons::creation).collect();
+        plan_blindly(ctx, name, changes).await;
         return Ok(());
     }
-    let (context, mut claims, mut report) = (
-        &context(ctx, ctx.mode()),
-        Claims::default(),
-        Report::default(),
-    );
+    let context = &context(ctx, ctx.mode());
+    let (mut claims, mut report) = (Claims::default(), Report::default());
     claims
         .add(&rendered)
         .map_err(|problems| fail(ctx, &task, problems.into()))?;
@@ -234,13 +216,8 @@ pub async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Fail
         is_behind: false,
     };
     let end = Box::pin(pass.converge(&rendered, &mut report)).await;
-    tell(
-        ctx,
-        name,
-        &task,
-        &report,
-        end.map_err(|faults| fail(ctx, &task, faults)),
-    )
+    let end = end.map_err(|faults| fail(ctx, &task, faults));
+    tell(ctx, name, &task, &report, end)
 }
 
 pub async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
@@ -274,11 +251,6 @@ pub async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Fai
             .await
     };
     let end = Box::pin(removing).await;
-    tell(
-        ctx,
-        name,
-        &task,
-        &report,
-        end.map_err(|faults| fail(ctx, &task, faults)),
-    )
+    let end = end.map_err(|faults| fail(ctx, &task, faults));
+    tell(ctx, name, &task, &report, end)
 }

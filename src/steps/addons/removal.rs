@@ -89,9 +89,7 @@ impl Addons {
     /// Comes once whatever serves Services in its place is applied. Not once that is ready: it may
     /// need kube-proxy's ports.
     pub async fn remove_proxy(&self, ctx: &ClusterContext) -> Result<(), Failure> {
-        if ctx.run.pools.halted.is_cancelled() {
-            return Err(Failure::stopped("a change failed on a host"));
-        }
+        ctx.run.pools.refuse_if_halted()?;
         match self.is_left_out(ctx, Start::WithApi) {
             true => Ok(()),
             false => step::remove_built_in(ctx, "kube-proxy").await,

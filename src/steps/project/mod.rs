@@ -306,10 +306,7 @@ impl Project {
     /// The machine with this node name.
     pub fn machine(&self, name: &str) -> Option<&Machine> {
         let machines = &self.cluster.machines;
-        machines.get(
-            machines
-                .binary_search_by(|machine| machine.name.as_str().cmp(name))
-                .ok()?,
-        )
+        let place = machines.binary_search_by(|machine| machine.name.as_str().cmp(name));
+        machines.get(place.ok()?)
     }
 }

@@ -52,28 +52,16 @@ pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failu
         .ok_or_else(|| Failure::new("the release has no etcdutl"))?
         .staged_path();
     let unpacking = async {
-        let (script, mut output) = (
-            attempt.receive(&etcdutl, &backup.snapshot.sha256),
-            Vec::new(),
-        );
-        let received = member
-            .host
-            .stream(
-                &User::Root,
-                &script,
-                backup.open_snapshot().await?,
-                &mut output,
-            )
-            .await?;
+        let script = attempt.receive(&etcdutl, &backup.snapshot.sha256);
+        let (snapshot, mut output) = (backup.open_snapshot().await?, Vec::new());
+        let host = &member.host;
+        let received = (host.stream(&User::Root, &script, snapshot, &mut output)).await?;
         received.checked("verifying the snapshot on the host")?;
         let Checked { revision } = serde_json::from_slice(&output)
             .map_err(|error| Failure::new(format!("etcdutl's answer cannot be read: {error}")))?;
         let highest = revision.max(restore.live_revision.get().copied().unwrap_or(0));
-        let now = attempt
-            .began
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_secs();
+        let began = attempt.began.duration_since(UNIX_EPOCH);
+        let now = began.unwrap_or_default().as_secs();
         let bump = restore
             .revision
             .get_or_init(|| restore::next_revision(highest, now))
@@ -99,11 +87,8 @@ pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failu
 
 /// From here until `end`, other commands refuse to act.
 pub async fn begin(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
-    ctx.hold_files(
-        "record the restore",
-        &[restore.attempt.record(&restore.backup.snapshot.sha256)],
-    )
-    .await
+    let record = restore.attempt.record(&restore.backup.snapshot.sha256);
+    ctx.hold_files("record the restore", &[record]).await
 }
 
 pub async fn stop_control_plane(ctx: HostContext) -> Result<(), Failure> {
@@ -261,11 +246,7 @@ pub async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
             text(&found, "/metadata/name"),
             text(&found, "/spec/podCIDR"),
         );
-        let now = ctx
-            .state
-            .membership
-            .member(name)
-            .and_then(|member| member.pod_block);
+        let now = (ctx.state.membership.member(name)).and_then(|member| member.pod_block);
         if now.is_some_and(|now| !was.is_empty() && was != now.to_string()) {
             api.delete(&node::path(name)).await?;
             changes.push(Change::new(format!(
@@ -299,12 +280,8 @@ pub async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Fai
     });
     let controllers =
         controllers.map(|(component, _)| ("kube-system", component.name().to_owned()));
-    let kubelets = ctx
-        .run
-        .ready_nodes()
-        .clone()
-        .into_iter()
-        .map(|name| ("kube-node-lease", name));
+    let nodes = ctx.run.ready_nodes().clone();
+    let kubelets = nodes.into_iter().map(|name| ("kube-node-lease", name));
     let mut waits = Vec::new();
     for (namespace, name) in controllers.chain(kubelets) {
         let (api, limit) = (&ctx.state.api, ctx.timeout());

@@ -270,14 +270,8 @@ async fn replace(
                 _ => &[Component::ControllerManager, Component::Scheduler],
             };
             let phase = encryption::first_phase(ctx, &ctx.member);
-            Box::pin(control_plane::run_some_pods(
-                ctx,
-                &host_files,
-                phase,
-                pods,
-                renewal,
-            ))
-            .await
+            let running = control_plane::run_some_pods(ctx, &host_files, phase, pods, renewal);
+            Box::pin(running).await
         }
         Part::Node => {
             Box::pin(runtime::converge(ctx.clone())).await?;
@@ -297,15 +291,9 @@ async fn replace(
 
 /// etcd's leadership may have moved since the plan. It goes to the member that restarts last.
 async fn move_leader(ctx: &HostContext, wave: &Wave) {
-    let last = wave
-        .planned
-        .hosts
-        .last()
-        .filter(|last| **last != ctx.member.record.name);
-    let Some(last) = last
-        .and_then(|last| ctx.state.present.get(last))
-        .filter(|_| !ctx.is_plan())
-    else {
+    let last = (wave.planned.hosts.last()).filter(|last| **last != ctx.member.record.name);
+    let last = last.and_then(|last| ctx.state.present.get(last));
+    let Some(last) = last.filter(|_| !ctx.is_plan()) else {
         return;
     };
     let handing = async {

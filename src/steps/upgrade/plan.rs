@@ -115,11 +115,8 @@ impl Wave {
 impl UpgradePlan {
     pub fn host(&self, name: &str) -> Option<&Host> {
         let hosts = &self.observed.hosts;
-        hosts.get(
-            hosts
-                .binary_search_by(|host| host.name.as_str().cmp(name))
-                .ok()?,
-        )
+        let place = hosts.binary_search_by(|host| host.name.as_str().cmp(name));
+        hosts.get(place.ok()?)
     }
 
     pub fn hosts_moving(&self, part: Part) -> impl Iterator<Item = &String> {
