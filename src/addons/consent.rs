@@ -10,8 +10,8 @@ pub(super) fn demand<'a>(
     may_destroy: bool,
     deleted: impl IntoIterator<Item = &'a Id>,
 ) -> Result<(), Failure> {
-    let precious = deleted.into_iter().filter(|id| id.precious().is_some());
-    let names = Vec::from_iter(precious.map(ToString::to_string));
+    let protected = deleted.into_iter().filter(|id| id.protected().is_some());
+    let names = Vec::from_iter(protected.map(ToString::to_string));
     if may_destroy || names.is_empty() {
         return Ok(());
     }

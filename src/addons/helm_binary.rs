@@ -20,7 +20,7 @@ const MOST_BYTES: u64 = 512 << 20;
 
 /// What the steps of one run share.
 #[derive(Default)]
-pub struct Programs {
+pub struct Binaries {
     /// Upstream's, by [`Arch::ALL`].
     upstream: [OnceCell<Binary>; 2],
     /// Charts are installed side by side, and one of them sends helm.
@@ -30,7 +30,7 @@ pub struct Programs {
 /// Where a step gets helm from.
 #[derive(Clone, Copy)]
 pub struct Supply<'a> {
-    pub programs: &'a Programs,
+    pub binaries: &'a Binaries,
     pub downloads: &'a Downloads,
     pub bundled: Option<(&'a Bundle, &'a Release)>,
     pub step: &'a Step,
@@ -47,7 +47,7 @@ pub struct Binary {
 }
 
 impl Supply<'_> {
-    pub async fn program(&self, arch: Arch) -> Result<Binary, Failure> {
+    pub async fn binary(&self, arch: Arch) -> Result<Binary, Failure> {
         let bundled = self.bundled.and_then(|(_, release)| {
             Some(Binary {
                 version: release.component("helm")?.version.clone(),
@@ -58,7 +58,7 @@ impl Supply<'_> {
         if let Some(binary) = bundled {
             return Ok(binary);
         }
-        let [amd64, arm64] = &self.programs.upstream;
+        let [amd64, arm64] = &self.binaries.upstream;
         let cell = if arch == Arch::Amd64 { amd64 } else { arm64 };
         let fetched = cell.get_or_try_init(|| upstream(self.downloads, arch, self.step));
         fetched.await.cloned()
@@ -70,8 +70,8 @@ impl Supply<'_> {
         host: &Host,
         arch: Arch,
     ) -> Result<(Binary, Option<Change>), Failure> {
-        let binary = self.program(arch).await?;
-        let _guard = self.programs.sending.lock().await;
+        let binary = self.binary(arch).await?;
+        let _guard = self.binaries.sending.lock().await;
         if artifacts::missing_files(host, &[&binary.file])
             .await?
             .is_empty()

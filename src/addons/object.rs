@@ -12,7 +12,7 @@ use crate::base::hash;
 use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
 use crate::cluster::api::text;
-use crate::config::addon::{BUILT_IN, Precious};
+use crate::config::addon::{BUILT_IN, Protected};
 
 /// The hash of what was applied last. It shows that a field has been dropped from the manifest.
 pub const REVISION: &str = "provision/revision";
@@ -87,11 +87,11 @@ impl Id {
         CLUSTER_WIDE.split(' ').any(|kind| self.is(kind))
     }
 
-    pub fn precious(&self) -> Option<Precious> {
+    pub fn protected(&self) -> Option<Protected> {
         match self.core_kind()? {
-            "CustomResourceDefinition" => Some(Precious::Crds),
-            "Namespace" => Some(Precious::Namespaces),
-            "PersistentVolume" | "PersistentVolumeClaim" => Some(Precious::Volumes),
+            "CustomResourceDefinition" => Some(Protected::Crds),
+            "Namespace" => Some(Protected::Namespaces),
+            "PersistentVolume" | "PersistentVolumeClaim" => Some(Protected::Volumes),
             _ => None,
         }
     }

@@ -10,7 +10,7 @@ use super::Id;
 use super::object::annotation;
 use crate::cluster::api::events::events;
 use crate::cluster::api::{
-    self, Api, condition, count, escape, is_going, is_ready, items, selector, text,
+    self, Api, condition, count, escape, is_ready, is_terminating, items, selector, text,
 };
 
 /// The third restart comes about half a minute after the first crash.
@@ -154,7 +154,7 @@ pub(super) async fn current(api: &Api, workload: &Value) -> Option<Vec<Value>> {
     let mut pods = selected(api, "/api/v1", "pods", workload).await;
     pods.retain(|pod| {
         is_owned_by(pod, &owner)
-            && !is_going(pod)
+            && !is_terminating(pod)
             && label.is_none_or(|(pointer, value)| text(pod, pointer) == value)
     });
     Some(pods)

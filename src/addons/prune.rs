@@ -100,7 +100,7 @@ impl Pruning {
             may_destroy,
         } = reviewer;
         let forbids = |id: &Id| {
-            id.precious()
+            id.protected()
                 .filter(|kind| !addon.policy.delete.contains(kind))
         };
         let stale = record

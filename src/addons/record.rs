@@ -8,7 +8,7 @@ use super::Id;
 use super::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::{Api, Error, count, text};
-use crate::config::addon::{Policy, Precious};
+use crate::config::addon::{Policy, Protected};
 
 pub const FORMAT: u32 = 1;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -24,7 +24,7 @@ pub struct Record {
     pub state: State,
     /// These three still count once the addon has left `cluster.yaml`.
     pub needs: Vec<String>,
-    pub delete: Vec<Precious>,
+    pub delete: Vec<Protected>,
     pub wait: bool,
     pub releases: Vec<ReleaseName>,
     pub objects: Vec<Entry>,

@@ -8,7 +8,7 @@ use super::record::{Entry, Record};
 use super::release_name::ReleaseName;
 use super::{Claims, Id, Object, consent, diff};
 use crate::base::event::{Change, Failure};
-use crate::cluster::api::fields::is_going;
+use crate::cluster::api::fields::is_terminating;
 use crate::cluster::api::{Api, Error, Resource};
 use crate::config::addon::{Addon, BUILT_IN};
 
@@ -89,7 +89,7 @@ impl Obstacle {
         match self.cause {
             _ if self.is_immutability() => failure.with_help(format!(
                 "to delete it and create it again, set `replace: true` on the addon, or the annotation {REPLACE}: \"true\"{}",
-                id.precious().map(|kind| format!("; it also takes `delete: [{}]`", kind.name())).unwrap_or_default()
+                id.protected().map(|kind| format!("; it also takes `delete: [{}]`", kind.name())).unwrap_or_default()
             )),
             Cause::NoKind => failure.with_help("if another addon brings this kind, name it in `needs`"),
             _ if self.is_missing_namespace() => {
@@ -193,7 +193,7 @@ impl<'a> Reviewer<'a> {
             (review.action, review.diff) = (Action::Create, creation(object).diff);
             return review.try_creation(api).await.map(Ok);
         };
-        if is_going(&live) {
+        if is_terminating(&live) {
             (review.action, review.diff) = (Action::Create, creation(object).diff);
             return Ok(Ok(()));
         }
@@ -259,7 +259,7 @@ impl<'a> Reviewer<'a> {
         (policy.replace || asks(&review.body, REPLACE))
             && review
                 .id
-                .precious()
+                .protected()
                 .is_none_or(|kind| policy.delete.contains(&kind))
     }
 

@@ -13,7 +13,7 @@ use super::settle::{self, Watched};
 use super::{Faults, Object, prune, together};
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::cluster::api::{is_going, items, text};
+use crate::cluster::api::{is_terminating, items, text};
 
 /// How long the API servers may take to serve a kind that has just been defined.
 const KIND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -224,7 +224,8 @@ impl<'a> Set<'a> {
             self.clear(&|rank, _| rank == now).await?;
             let due = Vec::from_iter(self.reviews.iter_mut().filter(|entry| is_due(entry)));
             for (_, review) in &due {
-                let in_the_way = |live: &&Value| review.action == Action::Replace || is_going(live);
+                let in_the_way =
+                    |live: &&Value| review.action == Action::Replace || is_terminating(live);
                 if let Some(live) = review.live.as_ref().filter(in_the_way) {
                     let deletion = prune::Deletion::new(review.id.clone(), review.path(), live);
                     deletion.delete(api, limit).await?;

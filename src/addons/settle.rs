@@ -120,7 +120,7 @@ pub(super) async fn wait(
             }
             let mut states = Vec::new();
             for (id, live, why) in &mut unready {
-                if let Some(error) = Box::pin(admission::dead_end(api, live)).await {
+                if let Some(error) = Box::pin(admission::blocking_webhook(api, live)).await {
                     return Err(error.explains(&format!(
                         "the addon {addon} is not ready: {id} gets no pods"
                     )));

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::Contents;
 use super::blob::Blob;
-use super::download::Shelf;
+use super::download::BundledFiles;
 use super::download::registry::Name;
 use super::oci::Manifest;
 use super::release::{Catalogue, Fields, File, Image, Release};
@@ -112,8 +112,8 @@ impl Bundle {
     }
 
     /// The addons' downloads, as a run's only source of them.
-    pub fn shelf(&self) -> Option<Shelf> {
-        Some(Shelf {
+    pub fn bundled_files(&self) -> Option<BundledFiles> {
+        Some(BundledFiles {
             bundle: self.root.clone(),
             files: self.contents()?.downloads.clone(),
             is_only_source: true,

@@ -8,7 +8,7 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use super::blob::Blob;
-use super::download::Shelved;
+use super::download::BundledFile;
 use super::download::registry::Name;
 use super::release::{Arch, Image, digest_hex};
 use crate::base::hash::sha256_of;
@@ -23,7 +23,7 @@ pub struct Contents {
     pub releases: BTreeMap<Version, String>,
     /// Those that it was gathered for.
     pub addons: BTreeSet<String>,
-    pub downloads: Vec<Shelved>,
+    pub downloads: Vec<BundledFile>,
     /// By full name.
     pub images: BTreeMap<String, AddonImage>,
     /// Images that the user has left out.

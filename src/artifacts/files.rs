@@ -95,10 +95,10 @@ pub async fn stage_verified(
         sha256: file.sha256.clone(),
         size: file.size,
     });
-    stage_cargo(host, step, &Vec::from_iter(binaries)).await
+    stage_binaries(host, step, &Vec::from_iter(binaries)).await
 }
 
-pub async fn stage_cargo(
+pub async fn stage_binaries(
     host: &Host,
     step: &Step,
     binaries: &[LocalBinary<'_>],

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::blob::Blob;
-use super::download::Shelved;
+use super::download::BundledFile;
 use super::download::registry::Name;
 use super::release::{Arch, Component, File, Image, digest_hex};
 use super::{Bundle, Contents};
@@ -57,7 +57,7 @@ impl Links {
 
 /// A blob of an image.
 #[derive(Clone, Debug)]
-pub struct Piece {
+pub struct ImageBlob {
     pub path: PathBuf,
     pub digest: String,
     pub size: u64,
@@ -152,31 +152,33 @@ impl Bundle {
     }
 
     /// The blobs of the manifest or index `digest`, each before whatever points to it.
-    pub fn pieces(&self, name: &str, digest: &str) -> Result<Vec<Piece>, Problem> {
-        let mut pieces = Vec::new();
-        self.add_pieces(name, digest, 0, &mut pieces)?;
-        Ok(pieces)
+    pub fn image_blobs(&self, name: &str, digest: &str) -> Result<Vec<ImageBlob>, Problem> {
+        let mut image_blobs = Vec::new();
+        self.add_image_blobs(name, digest, 0, &mut image_blobs)?;
+        Ok(image_blobs)
     }
 
     /// Those of every architecture, and for a name with a digest, all that the digest covers.
-    pub fn pieces_of_image(
+    pub fn blobs_of_image(
         &self,
         name: &str,
         manifests: &BTreeMap<Arch, String>,
-    ) -> Result<Vec<Piece>, Problem> {
+    ) -> Result<Vec<ImageBlob>, Problem> {
         if let Some(digest) = Name::parse(name).ok().and_then(|name| name.digest) {
-            return self.pieces(name, &digest);
+            return self.image_blobs(name, &digest);
         }
-        let each = manifests.values().map(|digest| self.pieces(name, digest));
+        let each = manifests
+            .values()
+            .map(|digest| self.image_blobs(name, digest));
         Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
     }
 
-    fn add_pieces(
+    fn add_image_blobs(
         &self,
         name: &str,
         digest: &str,
         depth: usize,
-        pieces: &mut Vec<Piece>,
+        image_blobs: &mut Vec<ImageBlob>,
     ) -> Result<(), Problem> {
         let mut itself = self.image_blob("the manifest", name, digest, 0)?;
         itself.size = itself.size_on_disk()?;
@@ -189,9 +191,9 @@ impl Bundle {
         let links: Links = serde_json::from_slice(&bytes)
             .map_err(|error| itself.fault(&format!("is not a manifest: {error}")))?;
         for inner in &links.manifests {
-            self.add_pieces(name, &inner.digest, depth + 1, pieces)?;
+            self.add_image_blobs(name, &inner.digest, depth + 1, image_blobs)?;
         }
-        let describe = |blob: Blob, media_type: Option<&str>| Piece {
+        let describe = |blob: Blob, media_type: Option<&str>| ImageBlob {
             digest: format!("sha256:{}", blob.sha256),
             path: blob.path,
             size: blob.size,
@@ -200,9 +202,9 @@ impl Bundle {
         for link in links.blobs() {
             let blob = self.image_blob("a layer", name, &link.digest, link.size)?;
             self.check_blob(&blob)?;
-            pieces.push(describe(blob, None));
+            image_blobs.push(describe(blob, None));
         }
-        pieces.push(describe(itself, Some(links.media_type())));
+        image_blobs.push(describe(itself, Some(links.media_type())));
         Ok(())
     }
 
@@ -220,7 +222,7 @@ impl Bundle {
     }
 
     pub(super) fn download_blobs(&self) -> Vec<Blob> {
-        let blob = |file: &Shelved| Blob {
+        let blob = |file: &BundledFile| Blob {
             path: self.folder().join(file.path()),
             sha256: file.sha256.clone(),
             size: file.size,
@@ -264,8 +266,8 @@ impl Bundle {
         let each = self.components().flat_map(|c| &c.images);
         let each = each.map(|i| (i.name.clone(), [(i.arch, i.digest.clone())].into()));
         for (name, manifests) in each.chain(self.images()).collect::<BTreeSet<_>>() {
-            let pieces = of_images.take(self.pieces_of_image(&name, &manifests));
-            for describe in pieces.into_iter().flatten() {
+            let image_blobs = of_images.take(self.blobs_of_image(&name, &manifests));
+            for describe in image_blobs.into_iter().flatten() {
                 blobs.extend(self.image_blob("a layer", &name, &describe.digest, describe.size));
             }
         }

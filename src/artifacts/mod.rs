@@ -24,8 +24,8 @@ pub mod upstream;
 pub use bundle::Bundle;
 pub use contents::{AddonImage, Contents, SystemPackage};
 pub use files::{
-    LocalBinary, missing_files, stage_cargo, stage_files, stage_verified, verified_path,
+    LocalBinary, missing_files, stage_binaries, stage_files, stage_verified, verified_path,
 };
 pub use images::{load_images, missing_images};
-pub use listing::{Document, Images, Links, Piece};
+pub use listing::{Document, ImageBlob, Images, Links};
 pub use packing::{Destination, Packing};

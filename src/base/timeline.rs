@@ -117,7 +117,7 @@ pub fn trip(host: &str, trip: Trip, sent: Option<Duration>) {
 }
 
 /// Awaits `answer` as one round trip, which counts even if it fails or is given up.
-pub async fn travel<T>(host: &str, kind: Trip, answer: impl Future<Output = T>) -> T {
+pub async fn round_trip<T>(host: &str, kind: Trip, answer: impl Future<Output = T>) -> T {
     struct Sent<'a>(&'a str, Trip, Option<Duration>);
     impl Drop for Sent<'_> {
         fn drop(&mut self) {

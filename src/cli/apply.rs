@@ -89,7 +89,7 @@ impl Shared {
         let project = session.load_for_hosts(&self.source, &self.login).await?;
         let build = |mode| {
             let mut problems = Problems::default();
-            problems.take(project.check_supply());
+            problems.take(project.check_release());
             let options = Options {
                 mode,
                 limit: self.limit.clone(),

@@ -12,15 +12,15 @@ use super::session::Session;
 use super::{Error, Exit, prompt};
 use crate::addons::catalogue::SCHEMA;
 use crate::artifacts::download::registry::Name;
-use crate::artifacts::download::{Login, Registry, Settings};
+use crate::artifacts::download::{Credentials, Registry, Settings};
 use crate::artifacts::release::Arch;
 use crate::artifacts::{self, archive};
 use crate::base::event::Failure;
 use crate::base::problem::Problem;
 use crate::base::secret::Secret;
 use crate::base::{vault, yaml};
-use crate::commands::bundle::create::{Order, Request, Start};
-use crate::commands::bundle::{Voice, list, push};
+use crate::commands::bundle::create::{BundleSpec, Request, Start};
+use crate::commands::bundle::{Callbacks, list, push};
 use crate::config::{self, Cluster};
 use crate::steps::project::bundle::open_verified;
 
@@ -159,7 +159,7 @@ fn open_bundle(
 /// Notes go to standard error, and on a terminal a last line shows the progress.
 async fn with_progress<T>(
     session: &Session,
-    work: impl AsyncFnOnce(Voice<'_>) -> Result<T, Failure>,
+    work: impl AsyncFnOnce(Callbacks<'_>) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let (is_text, settings) = (session.global.output == Format::Text, session.settings());
     let line = if is_text {
@@ -173,12 +173,12 @@ async fn with_progress<T>(
             let _ = line.suspend(|| Stream::Err.write(&(clean(&text) + "\n")));
         }
     };
-    let voice = Voice {
+    let ui = Callbacks {
         note: &note,
         progress: &|text| line.set_message(clean(&text)),
         warn: &|warning| line.suspend(|| Report::new(settings.clone()).warnings(&[warning])),
     };
-    let result = work(voice).await;
+    let result = work(ui).await;
     line.finish_and_clear();
     result
 }
@@ -193,8 +193,8 @@ impl Create {
             images: self.image.clone(),
             skipped: self.skip_image.clone(),
         };
-        let order = Order::new(cluster(session, &self.cluster)?, request)?;
-        let created = with_progress(session, async |voice| order.create(voice).await).await?;
+        let spec = BundleSpec::new(cluster(session, &self.cluster)?, request)?;
+        let created = with_progress(session, async |ui| spec.create(ui).await).await?;
         let releases = Vec::from_iter(created.releases.iter().map(ToString::to_string));
         let archs = Vec::from_iter(created.archs.iter().map(ToString::to_string));
         let text = format!(
@@ -245,8 +245,8 @@ impl Push {
             &registry,
             to.starts_with("http://"),
         )?;
-        let pushed = with_progress(session, async |voice| {
-            push::push(&bundle, &loads, settings, voice).await
+        let pushed = with_progress(session, async |ui| {
+            push::push(&bundle, &loads, settings, ui).await
         })
         .await?;
         let text = format!(
@@ -287,7 +287,7 @@ impl Push {
                 }
                 None => prompt::password("registry's password", "--username")?,
             };
-            settings.logins = vec![Login {
+            settings.logins = vec![Credentials {
                 url: format!("oci://{host}"),
                 username,
                 password: Ok(Secret::new(password)),
@@ -298,7 +298,7 @@ impl Push {
                 0,
                 Registry {
                     host,
-                    authority: None,
+                    ca: None,
                     plain_http,
                 },
             );

@@ -93,7 +93,7 @@ impl Kubeconfig {
         let project = session.load_for_hosts(&self.source, &self.login).await?;
         let group = self.group.first().map(String::as_str);
         let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));
-        let issuing = kubeconfig::issue_for(&project, self.server.clone(), user, self.ttl);
+        let issuing = kubeconfig::issue(&project, self.server.clone(), user, self.ttl);
         let text = session.interrupts.unless_interrupted(issuing).await??;
         session.print_document("kubeconfig", &text)?;
         Ok(Exit::Done)

@@ -12,14 +12,14 @@ use super::flags::{HostFlags, Login, TagFlags};
 use super::report::Settings;
 use super::session::Session;
 use super::{Error, Exit, prompt, run};
-use crate::ansible::role::playbook::{Performance, Playbook, Usual};
-use crate::ansible::role::{Fleet, Playing};
+use crate::ansible::role::playbook::{PlayDefaults, Playbook, PlaybookExecutor};
+use crate::ansible::role::{Controller, PlayContext};
 use crate::ansible::template::text_of;
 use crate::base::event::{Event, Events, Mode};
 use crate::base::graph::RunEnd;
 use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
-use crate::config::Estate;
+use crate::config::Hosts;
 use crate::ssh::Prompt;
 use crate::steps::play;
 
@@ -96,36 +96,37 @@ impl Play {
         let mut overrides = session.overrides(&self.hosts, login, None)?;
         overrides.connect_timeout = overrides.connect_timeout.or(self.timeout);
         let loading = Lap::phase("load");
-        let mut estate = Estate::load(&overrides, Some(folder))?;
-        estate.ssh.prompt = Prompt::new(prompt::hidden);
-        session.warn(&estate.warnings);
+        let mut hosts = Hosts::load(&overrides, Some(folder))?;
+        hosts.ssh.prompt = Prompt::new(prompt::hidden);
+        session.warn(&hosts.warnings);
 
         let forks = session.forks(self.forks);
-        let fleet = Arc::new(self.fleet(&estate, folder, forks, session));
-        let books = self.load(&estate, &fleet)?;
+        let controller = Arc::new(self.controller(&hosts, folder, forks, session));
+        let books = self.load(&hosts, &controller)?;
         if let Some(limit) = &self.limit {
-            let selection = estate.inventory.select_leniently(limit)?;
+            let selection = hosts.inventory.select_leniently(limit)?;
             session.warn(&selection.unmatched);
             if selection.hosts.is_empty() {
                 return Err(Problem::new(format!("--limit `{limit}` leaves no host")).into());
             }
         }
         if self.syntax_check {
-            return self.check_syntax(&books, &fleet, session);
+            return self.check_syntax(&books, &controller, session);
         } else if lists {
             for book in &books {
-                let listing = book.listing(&fleet, self.limit.as_deref())?;
+                let listing = book.listing(&controller, self.limit.as_deref())?;
                 session.print("playbook", &self.listed(&listing), listing.clone())?;
             }
             return Ok(Exit::Done);
         }
-        let performance = Performance::new(books, fleet.clone(), self.limit.clone(), session.mode)?;
+        let executor =
+            PlaybookExecutor::new(books, controller.clone(), self.limit.clone(), session.mode)?;
         let warnings = session
             .interrupts
-            .unless_interrupted(performance.rehearse(forks));
+            .unless_interrupted(executor.precheck(forks));
         session.warn(&warnings.await??);
         loading.end();
-        let logins = fleet.connections.hosts().into_iter().map(Into::into);
+        let logins = controller.connections.hosts().into_iter().map(Into::into);
         super::host_keys::offer(&session.interrupts, logins.collect()).await?;
         let settings = Settings {
             diff: self.diff,
@@ -139,7 +140,7 @@ impl Play {
                 std::future::pending().await
             };
             let is_whole = tokio::select! {
-                end = performance.run(&events) => end?,
+                end = executor.run(&events) => end?,
                 never = announce => never,
             };
             Ok(if is_whole {
@@ -149,21 +150,27 @@ impl Play {
             })
         };
         let (end, mut report) = run::watch(session, settings, work).await?;
-        report.recap(fleet.recaps());
+        report.recap(controller.recaps());
         report.finish(None);
         Ok(Exit::of(end == RunEnd::Done))
     }
 
-    fn fleet(&self, estate: &Estate, folder: &Path, forks: usize, session: &Session) -> Fleet {
-        let (config, mut fleet) = (&estate.config, play::fleet(estate, folder));
+    fn controller(
+        &self,
+        hosts: &Hosts,
+        folder: &Path,
+        forks: usize,
+        session: &Session,
+    ) -> Controller {
+        let (config, mut controller) = (&hosts.config, play::controller(hosts, folder));
         let is_forced = config.is_on("defaults.force_handlers", "ANSIBLE_FORCE_HANDLERS");
-        fleet.tags = self.tags.selected();
-        fleet.playing = Some(Playing {
+        controller.tags = self.tags.selected();
+        controller.play_context = Some(PlayContext {
             forks: Semaphore::new(forks.min(Semaphore::MAX_PERMITS)),
             stop: session.interrupts.first.clone(),
             force_handlers: self.force_handlers || is_forced == Ok(true),
         });
-        let sources = estate.sources.iter().map(|path| path.to_string_lossy());
+        let sources = hosts.sources.iter().map(|path| path.to_string_lossy());
         let config_file = config.file.as_ref().map(|file| file.to_string_lossy());
         let variables = [
             ("ansible_diff_mode", json!(self.diff)),
@@ -174,16 +181,16 @@ impl Play {
         ];
         let limit = self.limit.iter().map(|l| ("ansible_limit", json!(l)));
         let variables = variables.into_iter().chain(limit);
-        fleet.variables = variables.map(|(k, v)| (k.to_owned(), v)).collect();
-        fleet
+        controller.variables = variables.map(|(k, v)| (k.to_owned(), v)).collect();
+        controller
     }
 
-    fn load(&self, estate: &Estate, fleet: &Fleet) -> Result<Vec<Playbook>, Problems> {
-        let config = &estate.config;
+    fn load(&self, hosts: &Hosts, controller: &Controller) -> Result<Vec<Playbook>, Problems> {
+        let config = &hosts.config;
         let setting = |key, variable| config.get(&[key], &[variable]).map(|s| s.text.clone());
         let gathering = setting("defaults.gathering", "ANSIBLE_GATHERING");
         let strategy = setting("defaults.strategy", "ANSIBLE_STRATEGY");
-        let usual = Usual {
+        let usual = PlayDefaults {
             escalate: self.login.escalate || config.escalate,
             become_user: self.become_user.clone().or(config.become_user.clone()),
             connection: self.connection.clone(),
@@ -194,7 +201,7 @@ impl Play {
             is_free: strategy
                 .is_some_and(|name| name.ends_with("free") || name.ends_with("host_pinned")),
         };
-        let (library, scope) = (play::library(config), fleet.scope_without_host());
+        let (library, scope) = (play::library(config), controller.scope_without_host());
         let mut problems = Problems::default();
         let load = |file: &PathBuf| problems.take(Playbook::load(file, &library, &usual, &scope));
         let books = self.playbooks.iter().filter_map(load).collect();
@@ -204,11 +211,11 @@ impl Play {
     fn check_syntax(
         &self,
         books: &[Playbook],
-        fleet: &Fleet,
+        controller: &Controller,
         session: &Session,
     ) -> Result<Exit, Error> {
         let mut problems = Problems::default();
-        for found in books.iter().map(|book| book.inspect(&fleet.tags)) {
+        for found in books.iter().map(|book| book.inspect(&controller.tags)) {
             session.warn(&found.warnings());
             problems.0.extend(found.faults.0);
         }

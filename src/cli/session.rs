@@ -77,7 +77,7 @@ impl Session {
         let overrides = self.overrides(&source.hosts, Some(login), source.file.parent())?;
         let mut project = self.read_project(source, &overrides)?;
         // A version that cannot be installed is an error to the commands that install, and nothing to the others.
-        let (mut warnings, no_release) = (project.warnings(), project.check_supply().err());
+        let (mut warnings, no_release) = (project.warnings(), project.check_release().err());
         warnings.retain(|warning| Some(warning) != no_release.as_ref());
         warnings.extend(super::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);

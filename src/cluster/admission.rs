@@ -73,7 +73,7 @@ fn lacking(workload: &Value) -> Option<Value> {
 }
 
 /// The error of a dead webhook that keeps `workload` from getting the pods that it lacks.
-pub async fn dead_end(api: &Api, workload: &Value) -> Option<Error> {
+pub async fn blocking_webhook(api: &Api, workload: &Value) -> Option<Error> {
     let namespace = text(workload, "/metadata/namespace");
     let error = silent_webhook(api, namespace, &lacking(workload)?).await;
     error.filter(Error::is_dead_webhook)

@@ -32,7 +32,7 @@ pub struct Declared {
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Value>,
     pub pod_cidr: Option<IpNet>,
-    pub pod_block6: Option<IpNet>,
+    pub pod_cidr6: Option<IpNet>,
 }
 
 /// What tells one taint from another on a Node.
@@ -76,7 +76,7 @@ impl Declared {
             annotations: machine.annotations.clone(),
             taints,
             pod_cidr,
-            pod_block6: None,
+            pod_cidr6: None,
         }
     }
 
@@ -160,7 +160,7 @@ impl Declared {
                 ("podCIDR".to_owned(), json!(cidr)),
                 (
                     "podCIDRs".to_owned(),
-                    json!(Vec::from_iter([cidr].into_iter().chain(self.pod_block6))),
+                    json!(Vec::from_iter([cidr].into_iter().chain(self.pod_cidr6))),
                 ),
             ]);
         }
@@ -236,7 +236,7 @@ mod tests {
             labels: [("kept".into(), "2".into())].into(),
             taints: vec![new.clone()],
             pod_cidr: "10.0.0.0/24".parse().ok(),
-            pod_block6: None,
+            pod_cidr6: None,
             annotations: BTreeMap::new(),
         };
         let (changes, patch) = declared.patch(&node);

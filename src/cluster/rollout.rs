@@ -83,7 +83,7 @@ pub fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
 }
 
 /// Whether a workload's status counts no ready pod that is not among `pods`.
-pub fn status_is_borne_out(workload: &Value, pods: &[Value]) -> Result<(), String> {
+pub fn status_matches_pods(workload: &Value, pods: &[Value]) -> Result<(), String> {
     let claimed =
         count(workload, "/status/readyReplicas").max(count(workload, "/status/numberReady"));
     match pods.iter().filter(|pod| is_ready(pod)).count() as u64 {
@@ -124,7 +124,7 @@ pub async fn hopeless(api: &Api, app: &str) -> String {
             return format!("its pod on {} keeps crashing", text(pod, "/spec/nodeName"));
         }
         let workload = workload(api, app).await.unwrap_or_default();
-        if let Some(error) = Box::pin(admission::dead_end(api, &workload)).await {
+        if let Some(error) = Box::pin(admission::blocking_webhook(api, &workload)).await {
             return format!(
                 "it gets no pods: {error}; {}",
                 error.help().unwrap_or_default()
@@ -222,7 +222,7 @@ mod tests {
             (json!({"readyReplicas": 2}), false),
             (json!({"numberReady": 2}), false),
         ] {
-            let found = status_is_borne_out(&json!({"status": status}), &pods);
+            let found = status_matches_pods(&json!({"status": status}), &pods);
             assert_eq!(found.is_ok(), holds, "{status}");
         }
     }

@@ -55,7 +55,7 @@ pub fn graph(
         }
     }
     if request.verb != Verb::Reboot {
-        problems.take(project.check_supply());
+        problems.take(project.check_release());
     }
     let request = problems.or(Request {
         names,

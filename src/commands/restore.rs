@@ -27,7 +27,7 @@ pub fn graph(
     without: &[String],
     options: Options,
 ) -> Result<Graph, Problems> {
-    project.check_supply()?;
+    project.check_release()?;
     let without: Vec<String> = without.iter().map(|name| name.to_lowercase()).collect();
     if let Some(listed) = without.iter().find_map(|name| project.machine(name)) {
         let name = &listed.name;

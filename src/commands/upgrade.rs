@@ -29,7 +29,7 @@ pub fn graph(
     options: Options,
     request: &Request,
 ) -> Result<Graph, Problems> {
-    project.check_supply()?;
+    project.check_release()?;
     user_roles::check_anchors(&project.cluster.roles)?;
     let mut run = Run::new(project, options.clone())?;
     if request.control_plane_only {

@@ -92,7 +92,7 @@ pub struct Policy {
     pub adopt: bool,
     /// Delete and create an object whose change cannot be made in place.
     pub replace: bool,
-    pub delete: Vec<Precious>,
+    pub delete: Vec<Protected>,
 }
 
 impl Default for Policy {
@@ -110,13 +110,13 @@ impl Default for Policy {
 /// Kinds whose deletion takes data with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Precious {
+pub enum Protected {
     Crds,
     Namespaces,
     Volumes,
 }
 
-impl Precious {
+impl Protected {
     pub const ALL: [Self; 3] = [Self::Crds, Self::Namespaces, Self::Volumes];
 
     pub fn name(self) -> &'static str {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::addon::{self, Addon, Manifest, Policy, Precious, Source, Start};
+use super::addon::{self, Addon, Manifest, Policy, Protected, Source, Start};
 use super::entry::{Entry, Facts, HostNeeds, Options, Role, Schema};
 use super::keys::Shape::{Boolean, Manifests, Map, Section, Text, Texts};
 use super::keys::{ANY_ADDON, Key, Keys, key};
@@ -271,7 +271,7 @@ fn declared(
             timeout: reader.value("addons.*.timeout", values::duration),
             adopt: flag("addons.*.adopt"),
             replace: flag("addons.*.replace"),
-            delete: reader.values("addons.*.delete", precious),
+            delete: reader.values("addons.*.delete", protected),
         },
         location: at.clone(),
         options: match entry {
@@ -289,8 +289,8 @@ fn declared(
     }
 }
 
-fn precious(text: &str) -> Result<Precious, Problem> {
-    let found = Precious::ALL.into_iter().find(|kind| kind.name() == text);
+fn protected(text: &str) -> Result<Protected, Problem> {
+    let found = Protected::ALL.into_iter().find(|kind| kind.name() == text);
     found.ok_or_else(|| {
         values::refuse(text, "is not a known value").help("use `crds`, `namespaces` or `volumes`")
     })

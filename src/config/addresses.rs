@@ -31,7 +31,7 @@ pub fn balances_locally(cluster: &Cluster) -> bool {
 }
 
 /// Whether the file says where outside names are resolved, so that the hosts need not.
-pub fn names_its_resolver(cluster: &Cluster) -> bool {
+pub fn sets_dns_upstream(cluster: &Cluster) -> bool {
     !cluster.network.dns_upstreams.is_empty()
         || cluster.kubernetes.kubelet.config.contains_key("resolvConf")
 }
@@ -45,7 +45,7 @@ pub fn api_endpoint(cluster: &Cluster) -> String {
 }
 
 /// The nodes' pod CIDRs that are not `taken`, lowest first.
-pub fn free_blocks(
+pub fn free_pod_cidrs(
     network: &Network,
     taken: BTreeSet<IpNet>,
 ) -> impl Iterator<Item = IpNet> + use<> {
@@ -67,11 +67,11 @@ pub fn gateway(cidr: IpNet) -> IpAddr {
 }
 
 /// The pod CIDRs, as Kubernetes' flags take them.
-pub fn pod_ranges(network: &Network) -> String {
+pub fn pod_cidrs(network: &Network) -> String {
     both(network.pods, network.ipv6.map(|ipv6| ipv6.pods))
 }
 
-pub fn service_ranges(network: &Network) -> String {
+pub fn service_cidrs(network: &Network) -> String {
     both(network.services, network.ipv6.map(|ipv6| ipv6.services))
 }
 

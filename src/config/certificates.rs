@@ -33,7 +33,7 @@ pub struct UsersCa {
 
 impl UsersCa {
     /// The CA, for a cluster that is to begin signing with it.
-    pub fn authority(&self) -> Result<Ca, Failure> {
+    pub fn ca(&self) -> Result<Ca, Failure> {
         let key = self.key.clone().ok_or_else(|| {
             Failure::new("the hosts do not hold the key of certificates.ca")
                 .with_help("set certificates.ca.key_file; it can go again after this run")

@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use super::{Delivery, registry, values};
-use crate::artifacts::download::{Login, Registry, Settings};
+use crate::artifacts::download::{Credentials, Registry, Settings};
 use crate::base::problem::Problem;
 
 const MIRRORS: &str = "artifacts.mirrors";
@@ -19,7 +19,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
     let logins = reader.each(LOGINS).filter_map(|entry| {
         let url = entry.value("artifacts.logins.url", prefix);
         let login = registry::login(&entry, LOGINS)?;
-        Some(Login {
+        Some(Credentials {
             url: url?,
             username: login.username,
             password: login.password,
@@ -27,7 +27,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
     });
     let of_registries = registries.iter().filter_map(|registry| {
         let login = registry.login.clone()?;
-        Some(Login {
+        Some(Credentials {
             url: format!("oci://{}", registry.name),
             username: login.username,
             password: login.password,
@@ -35,7 +35,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
     });
     let reached = registries.iter().map(|registry| Registry {
         host: registry.name.clone(),
-        authority: registry.authority.clone(),
+        ca: registry.ca.clone(),
         plain_http: registry.plain_http,
     });
     let mirrored = registries.iter().flat_map(|registry| {
@@ -51,7 +51,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         logins: of_registries.chain(logins).collect(),
         registries: reached.collect(),
         registry_mirrors: mirrored.collect(),
-        patience: Default::default(),
+        retry: Default::default(),
     }
 }
 

@@ -17,7 +17,7 @@ use crate::ssh;
 const SYSTEM_INVENTORY: &str = "/etc/ansible/hosts";
 
 #[derive(Clone)]
-pub struct Estate {
+pub struct Hosts {
     pub config: Config,
     /// What was read. With none, the inventory is empty and only `localhost` can be named.
     pub sources: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Estate {
     defaults: Defaults,
 }
 
-impl Estate {
+impl Hosts {
     /// The `group_vars` and `host_vars` in `playbook_folder` beat the inventory's.
     pub fn load(overrides: &Overrides, playbook_folder: Option<&Path>) -> Result<Self, Problems> {
         let mut loader = Loader::configured(&overrides.config);

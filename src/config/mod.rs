@@ -63,11 +63,11 @@ pub use connection::Connection;
 pub use etcd::{Etcd, EtcdBackup};
 pub use extra_vars::parse_extra_vars;
 pub use groups::{add_inventory_of, derive_groups};
-pub use hosts::{Estate, check_hash_behaviour};
+pub use hosts::{Hosts, check_hash_behaviour};
 pub use json_schema::json_schema;
 pub use machine::Machine;
 pub use names::{NodeName, Taint};
-pub use network::{Encapsulation, Ipv6Ranges, Network, Proxy, ProxyMode};
+pub use network::{Encapsulation, Ipv6Cidrs, Network, Proxy, ProxyMode};
 pub use plugin::Plugin;
 pub use registry::{Login, Mirror, Registry, password};
 pub use runtime::{OciRuntime, Runtime};
@@ -115,7 +115,7 @@ pub struct Cluster {
     pub inventory: Arc<Inventory>,
     pub templar: Templar,
     /// For reaching hosts that a role delegates to.
-    pub estate: Estate,
+    pub hosts: Hosts,
     /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
     pub machines: Vec<Machine>,
     /// The machines and the hosts of user roles, by inventory name.
@@ -267,8 +267,8 @@ fn read(
             .flat_map(|role| &role.hosts)
             .map(String::as_str),
     );
-    let estate = (sources.as_ref().zip(inventory.clone())).map(|(sources, inventory)| {
-        Estate::of_cluster(sources, inventory, &defaults, &overrides.config)
+    let hosts = (sources.as_ref().zip(inventory.clone())).map(|(sources, inventory)| {
+        Hosts::of_cluster(sources, inventory, &defaults, &overrides.config)
     });
     let targets = sources
         .map(|sources| connection::targets(&sources, reached, &defaults, reader.folder()))
@@ -299,7 +299,7 @@ fn read(
         image_registry,
         inventory: inventory?,
         templar: templar?,
-        estate: estate?,
+        hosts: hosts?,
         machines,
         targets,
         ssh: defaults.settings,

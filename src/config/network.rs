@@ -36,16 +36,16 @@ pub struct Network {
     /// Whether the plugin serves Services, in place of kube-proxy.
     pub replaces_proxy: bool,
     /// The second family of a dual-stack cluster.
-    pub ipv6: Option<Ipv6Ranges>,
+    pub ipv6: Option<Ipv6Cidrs>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ipv6Ranges {
+pub struct Ipv6Cidrs {
     pub pods: IpNet,
     pub services: IpNet,
 }
 
-impl Ipv6Ranges {
+impl Ipv6Cidrs {
     /// The prefix length of each node's pod CIDR.
     pub const NODE_PREFIX: u8 = 64;
 }
@@ -187,10 +187,10 @@ fn ipv6(
     reader: &Reader,
     machines: &[Machine],
     targets: &IndexMap<String, Target>,
-) -> Option<Ipv6Ranges> {
+) -> Option<Ipv6Cidrs> {
     const PODS: &str = "network.pods_ipv6";
     const SERVICES: &str = "network.services_ipv6";
-    let prefix = Ipv6Ranges::NODE_PREFIX;
+    let prefix = Ipv6Cidrs::NODE_PREFIX;
     let pods = reader.value(PODS, |text| {
         values::cidr6(text, prefix - MAX_SUBNET_BITS..=prefix)
     });
@@ -223,7 +223,7 @@ fn ipv6(
     if let Some(problem) = pod_cidr_problem(pods, prefix, nodes) {
         reader.refuse(PODS, problem.help("widen the CIDR"));
     }
-    Some(Ipv6Ranges { pods, services })
+    Some(Ipv6Cidrs { pods, services })
 }
 
 fn service_cidr(text: &str) -> Result<IpNet, Problem> {
@@ -304,7 +304,7 @@ fn pod_cidr_problem(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Proble
 
 impl Proxy {
     /// For an addon that announces Services' addresses by ARP, which IPVS would answer too.
-    pub fn leave_arp_alone(&mut self) {
+    pub fn require_strict_arp(&mut self) {
         self.strict_arp |= self.mode == ProxyMode::Ipvs;
     }
 }

@@ -14,7 +14,7 @@ pub struct Registry {
     pub name: String,
     pub mirrors: Vec<Mirror>,
     /// Certificates in PEM, trusted for the registry and for its mirrors.
-    pub authority: Option<String>,
+    pub ca: Option<String>,
     pub plain_http: bool,
     pub login: Option<Login>,
 }
@@ -66,7 +66,7 @@ pub(super) fn read_all(reader: &Reader, runtime: Option<Runtime>) -> Vec<Registr
         // TOML takes each table once.
         let mut seen = std::collections::BTreeSet::new();
         mirrors.retain(|mirror| seen.insert(mirror.url.clone()));
-        let authority = entry.value(&key("ca_file"), |text| {
+        let ca = entry.value(&key("ca_file"), |text| {
             values::certificates(text, reader.folder())
         });
         let plain_http = entry.value(&key("plain_http"), values::boolean);
@@ -74,7 +74,7 @@ pub(super) fn read_all(reader: &Reader, runtime: Option<Runtime>) -> Vec<Registr
         registries.extend(name.map(|name| Registry {
             name,
             mirrors,
-            authority,
+            ca,
             plain_http: plain_http.unwrap_or_default(),
             login,
         }));

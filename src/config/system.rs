@@ -19,7 +19,7 @@ pub struct HttpProxy {
     /// As written. `host::system::proxy` adds the cluster.
     pub no_proxy: Vec<String>,
     /// Certificates in PEM, of a proxy that intercepts TLS.
-    pub authority: Option<String>,
+    pub ca: Option<String>,
 }
 
 /// Shows itself without its credentials.
@@ -109,7 +109,7 @@ pub(super) fn proxy(reader: &Reader) -> Option<HttpProxy> {
     let http = reader.value("proxy.http", ProxyUrl::parse);
     let https = reader.value("proxy.https", ProxyUrl::parse);
     let no_proxy = reader.values("proxy.no_proxy", exemptions).concat();
-    let authority = reader.value("proxy.ca_file", |text| {
+    let ca = reader.value("proxy.ca_file", |text| {
         values::certificates(text, reader.folder())
     });
     // A CA with no URL is allowed: it is that of a transparent proxy.
@@ -121,7 +121,7 @@ pub(super) fn proxy(reader: &Reader) -> Option<HttpProxy> {
         https: https.or(http.clone()),
         http,
         no_proxy,
-        authority,
+        ca,
     };
     (proxy != HttpProxy::default()).then_some(proxy)
 }

@@ -7,7 +7,7 @@ use super::connection::NoChannel;
 use super::output::last_lines;
 use super::{Error, ErrorKind, Host, Stream};
 use crate::base::shell::Script;
-use crate::base::timeline::{Trip, travel};
+use crate::base::timeline::{Trip, round_trip};
 use crate::sh;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ impl Host {
             let start = Instant::now();
             let connection = self.0.link.connection_with_room().await?;
             let opening = connection.open_forward(address, port);
-            match travel(self.name(), Trip::Tunnel, opening).await {
+            match round_trip(self.name(), Trip::Tunnel, opening).await {
                 Ok(pipe) => return Ok(pipe.into_stream(self.name(), Vec::new())),
                 Err(NoChannel::Closed) => {}
                 Err(NoChannel::Forbidden) => {
@@ -80,7 +80,7 @@ impl Host {
     async fn relay(&self, address: &str, port: u16) -> Result<Stream, Error> {
         let script = sh!("set -- {} {}\n{}", address, port, Script::code(RELAY));
         let mut shell = self.shell(&None).await?;
-        travel(self.name(), Trip::Tunnel, shell.replace_with(&script)).await?;
+        round_trip(self.name(), Trip::Tunnel, shell.replace_with(&script)).await?;
         // The relay prints `+` once it is connected.
         while shell.stdout.buffer.is_empty() {
             if let Err(lost) = shell.fill().await {

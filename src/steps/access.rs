@@ -76,7 +76,7 @@ fn lines(environment: &[(String, String)]) -> String {
 }
 
 fn proxy_ca(ctx: &HostContext) -> Option<&str> {
-    ctx.cluster().proxy.as_ref()?.authority.as_deref()
+    ctx.cluster().proxy.as_ref()?.ca.as_deref()
 }
 
 /// Before the user's roles and the packages, which may need the proxy's CA.

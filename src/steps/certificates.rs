@@ -36,7 +36,7 @@ pub fn has_expired(ctx: &HostContext, component: Option<&Component>) -> bool {
     // Only the rotation of an expired CA drops it before all is issued again.
     let is_disowned = trust.rotation.stage() == pki::Stage::Drop
         && (leaf.found(host_files))
-            .is_some_and(|pair| !trust.authority(leaf.signer()).signed(&pair.certificate));
+            .is_some_and(|pair| !trust.ca(leaf.signer()).signed(&pair.certificate));
     // etcd takes a new certificate of its own as it runs, and may be serving throughout.
     (leaf != Leaf::EtcdPeer && is_over(&leaf.path()))
         || is_over(&layout::pki(&format!("{}.crt", leaf.signer().stem())))

@@ -166,7 +166,7 @@ pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Resu
         versions::check_kept(cluster, release, &recorded, &kept, &mut findings);
     }
     if !run.removes() {
-        Box::pin(roles.rehearse(&run, false, &mut findings)).await;
+        Box::pin(roles.precheck(&run, false, &mut findings)).await;
     }
     report(findings, &step)?;
     if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {

@@ -55,7 +55,7 @@ pub async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure>
         if in_use || member.survey.identity.is_none() {
             state.api.delete(&path).await?;
         }
-        kubeadm::join_on(
+        kubeadm::join(
             ctx.cluster().runtime,
             &member.host,
             &member.record,
@@ -100,7 +100,7 @@ pub async fn node(ctx: HostContext) -> Result<(), Failure> {
     let (path, declared) = (
         node::path(&member.record.name),
         Declared {
-            pod_block6: member.record.ipv6.map(|ipv6| ipv6.pod_block),
+            pod_cidr6: member.record.ipv6.map(|ipv6| ipv6.pod_block),
             ..Declared::of(&member.machine, member.record.pod_block)
         },
     );

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::ansible::cfg::{Config, resolve_path};
-use crate::ansible::role::{Connections, Fleet, Library};
-use crate::config::Estate;
+use crate::ansible::role::{Connections, Controller, Library};
+use crate::config::Hosts;
 use crate::ssh::Connector;
 
 /// Where Ansible finds installed roles and collections.
@@ -24,12 +24,12 @@ pub fn library(config: &Config) -> Library {
 }
 
 /// `folder` is `playbook_dir`.
-pub fn fleet(estate: &Estate, folder: &Path) -> Fleet {
-    let (hosts, connector) = (estate.clone(), Connector::new(estate.ssh.clone()));
+pub fn controller(hosts: &Hosts, folder: &Path) -> Controller {
+    let (hosts, connector) = (hosts.clone(), Connector::new(hosts.ssh.clone()));
     let connections = Connections::new(connector, move |name, scope| {
         let connection = hosts.connection(name, Some(scope))?;
         Ok((connection.target, connection.is_local))
     });
-    let (inventory, templar) = (estate.inventory.clone(), estate.templar.clone());
-    Fleet::new(inventory, templar, connections, folder)
+    let (inventory, templar) = (hosts.inventory.clone(), hosts.templar.clone());
+    Controller::new(inventory, templar, connections, folder)
 }

@@ -129,7 +129,7 @@ pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failu
             PASSING_FAULT,
             move |quorum| {
                 quorum.may_spare(name, Outage::Reboot)?;
-                if warn && quorum.rests_on(name) {
+                if warn && quorum.depends_on(name) {
                     step.warn(
                     "the cluster is too small to spare this host: the API is down while it reboots",
                 );

@@ -134,7 +134,7 @@ async fn deliver_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure
         return Box::pin(upstream::pull_files(&remote, files, &progress)).await;
     }
     let fetching = (project.upstream.store).files(project.downloads(), files, &progress);
-    artifacts::stage_cargo(host, step, &Box::pin(fetching).await?).await
+    artifacts::stage_binaries(host, step, &Box::pin(fetching).await?).await
 }
 
 async fn deliver_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Failure> {

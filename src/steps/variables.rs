@@ -189,13 +189,13 @@ pub fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
     Ok(data([json!({
         "images": image_names(ctx.release()?),
         "api_endpoint": addresses::api_endpoint(cluster),
-        "network": {"pods": addresses::pod_ranges(&cluster.network), "dns_domain": cluster.network.dns_domain},
+        "network": {"pods": addresses::pod_cidrs(&cluster.network), "dns_domain": cluster.network.dns_domain},
         "proxy": cluster.network.proxy,
         "feature_gates": cluster.kubernetes.feature_gates,
         "dns": {
             "address": addresses::dns_address(&cluster.network),
             "upstreams": cluster.network.dns_upstreams,
-            "forwards": addresses::names_its_resolver(cluster) || ctx.state.present.values().any(resolves),
+            "forwards": addresses::sets_dns_upstream(cluster) || ctx.state.present.values().any(resolves),
             "replicas": candidates.clamp(1, 2),
             "tolerations": tolerations,
         },

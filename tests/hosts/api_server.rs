@@ -255,7 +255,7 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
             registry: project.cluster.image_registry.as_deref(),
             control_planes: Vec::new(),
             helm: helm_binary::Supply {
-                programs: &helm_binary::Programs::default(),
+                binaries: &helm_binary::Binaries::default(),
                 downloads: project.downloads(),
                 bundled: None,
                 step: &Step::detached(None, "addons", Events::channel().0),

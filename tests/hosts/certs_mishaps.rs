@@ -67,7 +67,7 @@ fn e2e_an_expired_authority_is_replaced() {
     shorten_etcd_authority(&cluster, 20);
     cluster
         .provision(&["status"])
-        .says("the etcd authority ends on");
+        .says("the etcd CA expires on");
     shorten_etcd_authority(&cluster, 0);
     // One member keeps its process, and the others start with the expired authority.
     for i in [2, 3] {

@@ -45,11 +45,11 @@ const OWN_ROUTES: &str = "
 
 fn installs_without_a_network(cluster: &Cluster) {
     cluster.configure(json!({"network": {"plugin": "none"}}));
-    cluster.install().says("until you install a pod network");
+    cluster.install().says("until you install a CNI plugin");
     assert_eq!(cluster.ready_nodes(), [""; 0]);
     assert_eq!(cluster.lab.sh(2, "ls /etc/cni/net.d"), "");
     let status = cluster.provision(&["status"]).exits(1);
-    status.says("until you install a pod network");
+    status.says("until you install a CNI plugin");
 }
 
 fn brings_a_network(cluster: &Cluster) -> Value {

@@ -56,7 +56,7 @@ fn e2e_a_worker_is_added_drained_rebooted_and_removed() {
         .says("keep-web");
     assert_eq!(cluster.disk(2), disk);
     run(&cluster, "node remove node2 -y --drain-timeout 3s", 1)
-        .says("pod default/web-2: the disruption budget keep-web");
+        .says("pod default/web-2: the PodDisruptionBudget keep-web");
     assert!(!is_cordoned(&cluster, "node2"));
 
     // The cordon of a killed run goes with the next apply, and an operator's stays.
@@ -75,7 +75,7 @@ fn e2e_a_worker_is_added_drained_rebooted_and_removed() {
     assert!(!is_cordoned(&cluster, "node2"));
     cluster.kubectl(&["cordon", "node2"]);
     cluster.create(&budget("second"));
-    run(&cluster, "node reboot node2 -y", 1).says("more than one disruption budget");
+    run(&cluster, "node reboot node2 -y", 1).says("more than one PodDisruptionBudget");
     assert!(is_cordoned(&cluster, "node2"));
     cluster.kubectl(&["uncordon", "node2"]);
     cluster.kubectl(&["delete", "pdb", "--all"]);

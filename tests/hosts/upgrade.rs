@@ -312,7 +312,7 @@ fn e2e_gates_a_blocked_drain_and_a_broken_kubelet_stop_an_upgrade_cleanly() {
         .exits(1)
         .says("kubelet is not healthy")
         .says("can never be drained: pod default/held-")
-        .says("budget tight")
+        .says("PodDisruptionBudget tight")
         .says("v1beta1/validatingadmissionpolicies (removed in 1.34)");
     upgrade(&cluster, &["--limit", "node2"])
         .exits(1)
@@ -351,7 +351,7 @@ fn e2e_gates_a_blocked_drain_and_a_broken_kubelet_stop_an_upgrade_cleanly() {
     upgrade(&cluster, &["--limit", "node2", "--drain-timeout", "3s"])
         .exits(1)
         .says("node2 is not drained after 3s: pod default/held-")
-        .says("budget tight");
+        .says("PodDisruptionBudget tight");
     assert!(!cordoned());
     assert_eq!((units(), evictions(&cluster, "held")), (before, 0));
     cluster.kubectl(&["delete", "pdb", "tight"]);

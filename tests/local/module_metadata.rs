@@ -158,7 +158,7 @@ async fn a_file_that_is_put_back_has_them_again() {
 #[cfg_attr(not(has_sshd), ignore = "needs /usr/sbin/sshd")]
 async fn a_file_that_an_earlier_version_kept_is_put_back() {
     let (site, bench, step) = (Site::new(), Bench::new("- ping:", ""), step());
-    let entry = provision::ansible::template::sha256(site.path("a").to_str().unwrap().as_bytes());
+    let entry = provision::base::hash::sha256(site.path("a").to_str().unwrap().as_bytes());
     let entry = site.path(&format!("state/previous/r/files/v1-{}", &entry[..24]));
     fs::create_dir_all(&entry).unwrap();
     let owner = std::os::unix::fs::MetadataExt::uid(&entry.metadata().unwrap());

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use provision::ansible::role::{Library, Ran, Role, Run};
+use provision::ansible::role::{Library, Role, RoleResult, Run};
 use provision::ansible::template::Scope;
 use provision::base::event::{Event, Events, Failure, Mode, Outcome};
 use provision::base::graph::Step;
@@ -27,7 +27,7 @@ pub struct Bench {
 }
 
 pub struct Report {
-    pub end: Result<Ran, Failure>,
+    pub end: Result<RoleResult, Failure>,
     pub events: Vec<Event>,
     pub round_trips: u64,
 }

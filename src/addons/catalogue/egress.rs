@@ -55,7 +55,7 @@ impl Egress {
     pub fn proxies(&self, cluster: &Cluster) -> [Option<String>; 3] {
         let mut direct = self.direct.clone();
         direct.extend([
-            addresses::service_ranges(&cluster.network),
+            addresses::service_cidrs(&cluster.network),
             ".svc".to_owned(),
             format!(".{}", cluster.network.dns_domain),
         ]);

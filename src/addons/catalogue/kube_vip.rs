@@ -286,7 +286,7 @@ impl Options for KubeVip {
         let (address, uses_bgp) = (self.address, self.uses_bgp());
         cluster.kubernetes.api.vip = Some(Vip { address, uses_bgp });
         if self.services && !uses_bgp {
-            cluster.network.proxy.leave_arp_alone();
+            cluster.network.proxy.require_strict_arp();
         }
     }
 }

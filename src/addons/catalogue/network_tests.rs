@@ -97,7 +97,7 @@ fn what_cannot_work_is_refused_by_name() {
     let dual = "pods_ipv6: 'fd01::/56', services_ipv6: 'fd02::/112'";
     #[rustfmt::skip]
     let cases = [
-        ("bridge, calico: {mtu: 1400}", "has no effect with another pod network"),
+        ("bridge, calico: {mtu: 1400}", "has no effect with another CNI plugin"),
         ("calico, encapsulation: vxlan", "only with `bridge`"),
         ("flannel, flannel: {backend: host-gw, vni: 2}", "no effect with `host-gw`"),
         ("flannel, flannel: {interface: a, interface_regex: b}", "beside `interface`"),

@@ -15,7 +15,7 @@ use crate::addons::review::IMMUTABLE;
 use crate::addons::{Context, Id, diff, ownership};
 use crate::base::event::{Change, Failure};
 use crate::cluster::api::{self, Api, text};
-use crate::config::addon::Precious;
+use crate::config::addon::Protected;
 
 const READS_AT_ONCE: usize = 4;
 const POLICY: &str = "helm.sh/resource-policy";
@@ -23,7 +23,7 @@ const POLICY: &str = "helm.sh/resource-policy";
 pub(super) struct Comparison<'a> {
     pub api: &'a Api,
     pub release: &'a ReleaseName,
-    pub may_delete: &'a [Precious],
+    pub may_delete: &'a [Protected],
     /// Whether helm will make the changes. It also overrides what controllers have set.
     pub is_upgrade: bool,
     pub mask: &'a Mask,
@@ -193,9 +193,9 @@ impl Comparison<'_> {
                 && live.pointer("/metadata/deletionTimestamp").is_none()
         })?;
         let is_ours = ownership::release_of(&live).as_ref() == Some(self.release);
-        let kept = match id.precious() {
+        let kept = match id.protected() {
             _ if !is_ours => Some("it is no longer this release's".to_owned()),
-            Some(Precious::Namespaces) if is_permanent(&id.name) => {
+            Some(Protected::Namespaces) if is_permanent(&id.name) => {
                 Some("the cluster needs it".to_owned())
             }
             Some(kind) if !self.may_delete.contains(&kind) => {

@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
-pub use preview::{preview, shelve};
+pub use preview::{fetch_for_bundle, preview};
 pub use release::{converge, package};
 pub use uninstall::remove;
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::fetch::{Found, choose};
 use crate::artifacts::download::registry::Repository;
-use crate::artifacts::download::{Ask, Downloads, Progress};
+use crate::artifacts::download::{Downloads, Progress, Request};
 use crate::artifacts::release::digest_hex;
 use crate::base::event::Failure;
 use crate::cluster::api::{items, text};
@@ -68,7 +68,7 @@ fn chart_layer(manifest: &Value) -> Option<String> {
 
 async fn has(repository: &Repository<'_>, version: &str) -> Result<bool, Failure> {
     let url = repository.url(&format!("manifests/{}", tag_of(version)));
-    let request = Ask::new(Method::GET, url).with_header("accept", MANIFEST_TYPE);
+    let request = Request::new(Method::GET, url).with_header("accept", MANIFEST_TYPE);
     let response = repository.send(request).await.map_err(cannot_pull)?;
     Ok(response.status == StatusCode::OK)
 }

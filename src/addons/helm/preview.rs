@@ -9,19 +9,19 @@ use serde_json::Value;
 use super::{fetch, history};
 use crate::addons::release_name::release_name;
 use crate::artifacts::chart::Package;
-use crate::artifacts::download::{Downloads, Progress, Shelved, ShelvedChart, Source};
+use crate::artifacts::download::{BundledChart, BundledFile, Downloads, Progress, Source};
 use crate::base::event::Failure;
 use crate::base::yaml;
 use crate::config::addon::Addon;
 use crate::config::{Chart, ChartSource, ValuesSource};
 
 /// The chart, and its download unless it is the user's own file.
-pub async fn shelve(
+pub async fn fetch_for_bundle(
     downloads: &Downloads,
     addon: &Addon,
     chart: &Chart,
     progress: Progress<'_>,
-) -> Result<(Package, Option<Shelved>), Failure> {
+) -> Result<(Package, Option<BundledFile>), Failure> {
     let asked = chart.version.as_ref().unwrap_or(&addon.version);
     let package = fetch::package(downloads, chart, asked, progress).await?;
     let place = match &chart.source {
@@ -30,7 +30,7 @@ pub async fn shelve(
             let (url, sha256) = (url.clone(), None);
             let source = Source { url, sha256 };
             let file = downloads.fetch(&source).await?;
-            return Ok((package, Some(Shelved::new(&source.url, &file))));
+            return Ok((package, Some(BundledFile::new(&source.url, &file))));
         }
         ChartSource::Repository { url, name } => format!("{url}/{name}"),
         ChartSource::Oci(reference) => reference.clone(),
@@ -40,11 +40,11 @@ pub async fn shelve(
     let pin = downloads.pinned_chart(&asked)?.ok_or_else(gone)?;
     let file = downloads.cached(&pin.sha256).await?.ok_or_else(gone)?;
     let version = pin.version;
-    let shelved = Shelved {
-        chart: Some(ShelvedChart { asked, version }),
-        ..Shelved::new(&pin.url, &file)
+    let bundled = BundledFile {
+        chart: Some(BundledChart { asked, version }),
+        ..BundledFile::new(&pin.url, &file)
     };
-    Ok((package, Some(shelved)))
+    Ok((package, Some(bundled)))
 }
 
 /// The objects and hooks of `helm template`. Values that the cluster holds are left out.

@@ -303,7 +303,7 @@ fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<()
         let Op::Replace(_, reason) = op else {
             continue;
         };
-        let help = match id.precious().filter(|kind| !policy.delete.contains(kind)) {
+        let help = match id.protected().filter(|kind| !policy.delete.contains(kind)) {
             Some(kind) => format!("`replace: true` and `delete: [{}]`", kind.name()),
             None if policy.replace => continue,
             None => "`replace: true`".to_owned(),

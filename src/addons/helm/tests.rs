@@ -7,7 +7,7 @@ use super::*;
 use crate::addons::helm_binary;
 use crate::artifacts::chart::Package;
 use crate::artifacts::download::tests::{Server, downloads_in, reply, tls};
-use crate::artifacts::download::{Login, Source};
+use crate::artifacts::download::{Credentials, Source};
 use crate::artifacts::release::Arch;
 use crate::base::graph::Step;
 use crate::base::hash::sha256;
@@ -145,7 +145,7 @@ async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
         let downloads = downloads_in(folder.path(), |settings| {
             settings.cas = Some(ca.clone());
             settings.mirrors = vec![("oci://up.invalid".into(), mirror.clone())];
-            settings.logins.push(Login {
+            settings.logins.push(Credentials {
                 url: mirror.clone(),
                 username: "me".into(),
                 password: Ok(Secret::new(password)),

@@ -8,13 +8,13 @@ use crate::addons::object::annotation;
 use crate::addons::release_name::ReleaseName;
 use crate::addons::{Context, Id};
 use crate::base::event::{Change, Failure, Mode};
-use crate::config::addon::Precious;
+use crate::config::addon::Protected;
 
 /// Uninstalls, or in a plan only tells. A release that is not there, or not ours, is no change.
 pub async fn remove(
     context: &Context<'_>,
     release: &ReleaseName,
-    may_delete: &[Precious],
+    may_delete: &[Protected],
 ) -> Result<Vec<Change>, Failure> {
     let revisions = settled_history(context, release).await?;
     let Some(newest) = revisions.first().filter(|newest| newest.is_ours) else {

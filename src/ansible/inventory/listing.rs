@@ -12,7 +12,7 @@ use crate::base::problem::{Location, Problem, closest};
 const MAX_GROUP_DEPTH: usize = 200;
 
 /// What to show of an inventory.
-pub struct View<'a> {
+pub struct Listing<'a> {
     pub inventory: &'a Inventory,
     /// Shows variables where they are set, not merged into each host's.
     pub export: bool,
@@ -66,7 +66,7 @@ fn entry(hosts: Value, children: Value, vars: Vars) -> Option<Value> {
     (!entry.is_empty()).then(|| entry.into())
 }
 
-impl<'a> View<'a> {
+impl<'a> Listing<'a> {
     /// `--host`.
     pub fn host(&self, name: &str) -> Value {
         let mut vars = self.host_vars(name).into();

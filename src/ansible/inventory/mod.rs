@@ -29,7 +29,7 @@ use crate::base::problem::{Location, Problem, Problems};
 pub use append::{Addition, append};
 pub use host_range::expand as expand_range;
 pub use limits::{MAX_HOSTS, size_of};
-pub use listing::View;
+pub use listing::Listing;
 pub use pattern::Selection;
 pub use python::{to_json, to_yaml};
 pub use source::Loader;

@@ -10,14 +10,15 @@ use crate::sh;
 use crate::ssh::{self, Host, Output, User};
 
 /// Runs in place of a decision's script, and never in a plan. What it returns is then the decision.
-pub type Action =
-    Box<dyn FnOnce(Reach) -> BoxFuture<'static, Result<Decision, ActionError>> + Send + Sync>;
+pub type Action = Box<
+    dyn FnOnce(ActionContext) -> BoxFuture<'static, Result<Decision, ActionError>> + Send + Sync,
+>;
 
 /// Takes what a script printed into the decision's result.
 pub type Reader = Box<dyn FnOnce(&Output, &mut Decision) + Send + Sync>;
 
 /// The host that an action works on, and the task's user there.
-pub struct Reach {
+pub struct ActionContext {
     pub host: Host,
     pub user: User,
     /// The task's `environment`.
@@ -55,7 +56,7 @@ impl From<ssh::Error> for ActionError {
 
 impl Decision {
     /// Leaves the work to `action`, which gets its own copy of `args`.
-    pub(super) fn set_action<F>(&mut self, args: &Args, action: fn(Args, Reach) -> F)
+    pub(super) fn set_action<F>(&mut self, args: &Args, action: fn(Args, ActionContext) -> F)
     where
         F: Future<Output = Result<Decision, ActionError>> + Send + 'static,
     {
@@ -64,7 +65,11 @@ impl Decision {
     }
 
     /// A decision that only `action` can make, by doing `what`.
-    pub(super) fn deferred<F>(what: String, args: &Args, action: fn(Args, Reach) -> F) -> Self
+    pub(super) fn deferred<F>(
+        what: String,
+        args: &Args,
+        action: fn(Args, ActionContext) -> F,
+    ) -> Self
     where
         F: Future<Output = Result<Decision, ActionError>> + Send + 'static,
     {
@@ -88,14 +93,14 @@ impl Staged {
     pub async fn used_by(
         self,
         decided: Result<Decision, ActionError>,
-        ctx: &Reach,
+        ctx: &ActionContext,
     ) -> Result<Decision, ActionError> {
         let remove = sh!("rm -rf -- {}", self.folder);
         let Ok(mut decision) = decided else {
             ctx.run(remove).await?;
             return decided;
         };
-        decision.script = match decision.patience {
+        decision.script = match decision.retry {
             // The script may be tried again.
             Some(_) => sh!("(:\n{}\n) || exit\n{}", decision.script, remove),
             None => sh!("trap {} EXIT\n(:\n{}\n)", remove.as_str(), decision.script),
@@ -104,7 +109,7 @@ impl Staged {
     }
 }
 
-impl Reach {
+impl ActionContext {
     /// Stores `content` on the host as `name`, somewhere under `under`.
     pub(super) async fn stage(
         &self,

@@ -7,7 +7,7 @@ use base64::prelude::*;
 use super::observed::Kind;
 use super::param::flag;
 use super::{
-    ActionError, Args, Decision, Module, Observed, Param, Reach, Stop, Type, digest, write,
+    ActionContext, ActionError, Args, Decision, Module, Observed, Param, Stop, Type, digest, write,
 };
 use crate::ansible::template::text_of;
 use crate::base::event::Change;
@@ -112,7 +112,7 @@ fn fetch(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     Ok(decision)
 }
 
-async fn transfer(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn transfer(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let (src, dest) = (args.required("src")?, destination(&args)?);
     let (read, mut content) = (sh!("exec cat -- {}", src), Vec::new());
     let output = ctx

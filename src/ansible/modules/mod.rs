@@ -42,7 +42,7 @@ mod write;
 
 use std::time::Duration;
 
-pub use action::{Action, ActionError, Reach, Reader};
+pub use action::{Action, ActionContext, ActionError, Reader};
 pub use args::{Args, Param, Type};
 pub use observed::{Answer, Observed, Query};
 pub use paths::Paths;
@@ -130,7 +130,7 @@ pub const MODULES: &[&Module] = &[
 ];
 
 /// These modules read what they probe, and do not manage it.
-pub const MODULES_THAT_ONLY_LOOK: &[&str] = &[
+pub const READ_ONLY_MODULES: &[&str] = &[
     "command",
     "fetch",
     "find",
@@ -173,7 +173,7 @@ pub struct Decision {
     pub is_command: bool,
     /// Where only the script's output tells whether anything changed.
     pub changed_if: Option<fn(&Output) -> bool>,
-    pub patience: Option<RetryPolicy>,
+    pub retry: Option<RetryPolicy>,
     pub action: Option<Action>,
     pub reader: Option<Reader>,
     /// Ansible's check mode skips the task, whatever a plan can tell about it.

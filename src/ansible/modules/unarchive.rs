@@ -8,8 +8,8 @@ use super::net::http;
 use super::observed::Kind;
 use super::param::{flag, list};
 use super::{
-    ActionError, Args, Decision, Module, Observed, Param, Query, Reach, Stop, Type, copy, tree,
-    write,
+    ActionContext, ActionError, Args, Decision, Module, Observed, Param, Query, Stop, Type, copy,
+    tree, write,
 };
 use crate::base::shell::Script;
 use crate::sh;
@@ -53,7 +53,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     Ok(decision)
 }
 
-async fn transfer(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn transfer(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let src = args.required("src")?;
     let staged = if args.has_remote_src() {
         http::download(src, &args, &ctx).await?

@@ -10,7 +10,7 @@ use super::outcome::{Attempt, Effect, printed, summary};
 use super::runner::Runner;
 use super::task::{Context, Task, all_hold};
 use crate::ansible::modules::{
-    Answer, Args, Decision, MODULES_THAT_ONLY_LOOK, Observed, Query, Stop, Type,
+    Answer, Args, Decision, Observed, Query, READ_ONLY_MODULES, Stop, Type,
 };
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::secret::redact;
@@ -67,14 +67,14 @@ impl Runner<'_, '_> {
 
     /// On this machine a path starts at the playbook's folder, as it does in Ansible.
     pub fn working_dir(&self) -> Option<PathBuf> {
-        let fleet = self.fleet().filter(|_| self.target.host.is_local())?;
-        Some(fleet.folder.clone())
+        let controller = self.controller().filter(|_| self.target.host.is_local())?;
+        Some(controller.folder.clone())
     }
 
     /// Whatever a task with an unknown result is about may or may not have changed.
     pub fn mark_unknown(&mut self, call: &Call, args: &Args, halt: &Halt) {
         if let Halt::Unknown(reason) = halt
-            && !MODULES_THAT_ONLY_LOOK.contains(&call.name.as_str())
+            && !READ_ONLY_MODULES.contains(&call.name.as_str())
         {
             let unknown = |query| (query, Answer::Unknown(reason.clone()));
             let (exports, start) = (Script::default(), self.working_dir());
@@ -110,7 +110,7 @@ impl Runner<'_, '_> {
             },
             handlers: self.notified_by(context, &scope)?,
             only_compares: match context.flag("check_mode", &scope)? {
-                Some(wanted) if wanted || self.playing().is_some() => wanted,
+                Some(wanted) if wanted || self.play_context().is_some() => wanted,
                 _ => self.run.mode == Mode::Plan,
             },
             is_hidden: context.is_hidden(&scope),
@@ -199,11 +199,13 @@ impl Runner<'_, '_> {
         let mut newly_pending = BTreeSet::new();
         if invocation.only_compares {
             self.assume(&decision.effects);
-            if self.run.seat.is_none() && decision.changes.is_empty() && !decision.script.is_empty()
+            if self.run.batch_host.is_none()
+                && decision.changes.is_empty()
+                && !decision.script.is_empty()
             {
                 (self.run.step).warn(decision.upkeep.unwrap_or("apply will tidy up here"));
             }
-            let is_check_mode = self.playing().is_some() || self.run.mode == Mode::Apply;
+            let is_check_mode = self.play_context().is_some() || self.run.mode == Mode::Apply;
             let is_bare = decision.is_command && !invocation.call.is_guarded();
             if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())
             {

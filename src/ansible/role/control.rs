@@ -38,14 +38,14 @@ impl Runner<'_, '_> {
         if !all_hold(&context.when, &self.scope(context)).map_err(|error| self.halt(error))? {
             return Ok(false);
         }
-        match (action, self.run.seat) {
+        match (action, self.run.batch_host) {
             (Meta::FlushHandlers, _) if !self.handlers.is_running => self.flush(false).await?,
             (Meta::EndRole, _) => return Err(Halt::Ended(Ending::Role)),
-            (Meta::EndHost | Meta::EndBatch | Meta::EndPlay, seat) => {
-                if let Some(seat) = seat.filter(|_| action != Meta::EndHost) {
-                    let ends_play = &seat.fleet().ends_play;
+            (Meta::EndHost | Meta::EndBatch | Meta::EndPlay, batch_host) => {
+                if let Some(batch_host) = batch_host.filter(|_| action != Meta::EndHost) {
+                    let ends_play = &batch_host.controller().ends_play;
                     ends_play.fetch_or(action == Meta::EndPlay, Ordering::Relaxed);
-                    seat.update_status(|status| status.is_over = true);
+                    batch_host.update_status(|status| status.is_over = true);
                 }
                 return Err(Halt::Ended(Ending::Host));
             }
@@ -53,11 +53,13 @@ impl Runner<'_, '_> {
                 self.target.inventory_host.close().await;
                 self.cache.observed.clear();
             }
-            (Meta::ClearFacts, Some(seat)) => {
-                let templar = &seat.fleet().templar;
-                templar.forget(seat.name(), Rank::Facts);
+            (Meta::ClearFacts, Some(batch_host)) => {
+                let templar = &batch_host.controller().templar;
+                templar.forget(batch_host.name(), Rank::Facts);
             }
-            (Meta::ClearHostErrors, Some(seat)) => seat.fleet().clear_failures(&seat.cast().all),
+            (Meta::ClearHostErrors, Some(batch_host)) => batch_host
+                .controller()
+                .clear_failures(&batch_host.play_hosts().all),
             _ => {}
         }
         Ok(false)
@@ -120,14 +122,14 @@ impl Runner<'_, '_> {
         let (start, mut answer) = (Instant::now(), None);
         let prompt = args.text("prompt");
         match time.transpose()? {
-            _ if self.run.mode == Mode::Plan && self.playing().is_none() => {
+            _ if self.run.mode == Mode::Plan && self.play_context().is_none() => {
                 if prompt.is_some() {
                     return Err(Halt::Unknown("a plan asks no questions".into()));
                 }
             }
             Some(time) => {
                 prompt.into_iter().for_each(|p| self.run.step.message(p));
-                let stop = self.playing().map(|p| p.stop.clone());
+                let stop = self.play_context().map(|p| p.stop.clone());
                 let stop = stop.unwrap_or_default();
                 stop.run_until_cancelled(tokio::time::sleep(time)).await;
             }
@@ -144,9 +146,9 @@ impl Runner<'_, '_> {
                 }
             }
         }
-        if let Some(seat) = self.run.seat {
+        if let Some(batch_host) = self.run.batch_host {
             // Whatever was waited for may have happened on any host.
-            let changes = &seat.fleet().delegated_changes;
+            let changes = &batch_host.controller().delegated_changes;
             changes.fetch_add(1, Ordering::Relaxed);
         }
         self.cache.observed.clear();
@@ -158,7 +160,8 @@ impl Runner<'_, '_> {
     }
 
     fn regroup(&mut self, call: &Call, args: &Args) -> Result<Decision, Halt> {
-        let seat = (self.run.seat).ok_or_else(|| failed("this run has no inventory to change"))?;
+        let batch_host =
+            (self.run.batch_host).ok_or_else(|| failed("this run has no inventory to change"))?;
         let names = |key| -> Vec<String> {
             let names = args.list(key).into_iter();
             names.map(|name| name.replace(' ', "-")).collect()
@@ -166,15 +169,15 @@ impl Runner<'_, '_> {
         let mut vars = Vars::new();
         let (host, groups) = if call.name == "group_by" {
             let group = args.required("key")?.replace(' ', "-");
-            (seat.name(), vec![group])
+            (batch_host.name(), vec![group])
         } else {
             let given = args.values.clone().into_iter();
             vars.extend(given.map(|(key, value)| (key, vars_files::literal(value))));
             vars.retain(|key, _| !["name", "groups"].contains(&key.as_str()));
             (args.required("name")?, names("groups"))
         };
-        let is_new = seat.fleet().change_inventory(|inventory| {
-            inventory.enrol(host, &groups, &names("parents"), &vars, &args.origin)
+        let is_new = batch_host.controller().change_inventory(|inventory| {
+            inventory.add_to_groups(host, &groups, &names("parents"), &vars, &args.origin)
         });
         let mut decision = Decision::default();
         if is_new.map_err(|problem| Halt::Failed(problem.into()))? {

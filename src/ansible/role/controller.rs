@@ -22,7 +22,7 @@ use crate::base::problem::Location;
 const ANSIBLE: (u32, u32, u32) = (2, 19, 0);
 
 /// What only a playbook's run has.
-pub struct Playing {
+pub struct PlayContext {
     pub forks: Semaphore,
     pub stop: CancellationToken,
     pub force_handlers: bool,
@@ -34,10 +34,10 @@ struct CurrentInventory {
     templar: Option<Templar>,
 }
 
-pub struct Fleet {
+pub struct Controller {
     pub connections: Connections,
     pub tags: Tags,
-    pub playing: Option<Playing>,
+    pub play_context: Option<PlayContext>,
     /// Variables about the run, beyond those that every run has.
     pub variables: Vars,
     /// Where the facts and results are stored.
@@ -56,7 +56,7 @@ pub struct Fleet {
     throttles: Mutex<BTreeMap<(Location, String), Arc<Semaphore>>>,
 }
 
-impl Fleet {
+impl Controller {
     /// Forgets what an earlier run stored in `templar`.
     pub fn new(
         inventory: Arc<Inventory>,
@@ -72,7 +72,7 @@ impl Fleet {
         Self {
             connections,
             tags: Tags::default(),
-            playing: None,
+            play_context: None,
             variables: Vars::new(),
             current: Mutex::new(CurrentInventory {
                 inventory,
@@ -157,7 +157,7 @@ impl Fleet {
     }
 
     pub(super) fn is_stopping(&self) -> bool {
-        matches!(&self.playing, Some(play) if play.stop.is_cancelled())
+        matches!(&self.play_context, Some(play) if play.stop.is_cancelled())
     }
 
     pub fn has_failures(&self) -> bool {

@@ -35,7 +35,7 @@ impl TaskTarget {
         Self {
             host: run.host.clone(),
             inventory_host: run.host.clone(),
-            connection: run.seat.map(|_| connections::described(run.host)),
+            connection: run.batch_host.map(|_| connections::described(run.host)),
             is_delegated: false,
             is_connected: false,
             facts_host: None,
@@ -46,17 +46,17 @@ impl TaskTarget {
 
 impl Runner<'_, '_> {
     async fn queue(&self, task: &Task, host: &str, most: usize) -> Option<OwnedSemaphorePermit> {
-        let gate = self.fleet()?.throttle(&task.location, host, most);
+        let gate = self.controller()?.throttle(&task.location, host, most);
         let permit = Semaphore::acquire_owned(gate);
         self.run.step.without_fork(permit).await.ok()
     }
 
     /// The variables that say how to reach the host of a task, and whom to become there.
     pub fn scope_of_target(&self, context: &Context) -> Scope {
-        match (self.fleet(), &self.target.delegate) {
-            (Some(fleet), Some(name)) => {
-                let scope = fleet.templar().scope(name);
-                context.scope(&self.role.base(&scope, Some(fleet), self.run.mode))
+        match (self.controller(), &self.target.delegate) {
+            (Some(controller), Some(name)) => {
+                let scope = controller.templar().scope(name);
+                context.scope(&self.role.base(&scope, Some(controller), self.run.mode))
             }
             _ => match self.strategy.variables() {
                 Some(batch) => context.scope(&self.base.with(batch)),
@@ -76,7 +76,7 @@ impl Runner<'_, '_> {
         let delegate = context.setting("delegate_to", Type::Text, &scope);
         let delegate = delegate.map_err(|error| self.halt(error))?;
         let delegate = delegate.as_ref().map(text_of).filter(|n| !n.is_empty());
-        let Some(seat) = self.run.seat else {
+        let Some(batch_host) = self.run.batch_host else {
             return match delegate {
                 Some(name) => Err(Halt::Failed(Failure::new(format!(
                     "this run has no other host to delegate to, such as {name}"
@@ -87,7 +87,7 @@ impl Runner<'_, '_> {
         if context.flag("delegate_facts", &scope)? == Some(true) {
             self.target.facts_host = delegate.clone();
         }
-        self.target.delegate = delegate.filter(|name| name != seat.name());
+        self.target.delegate = delegate.filter(|name| name != batch_host.name());
         let end = match call.needs_no_host() {
             true => self.run_item(task, call, context).await,
             false => self.connect_and_run(task, call, context, &scope).await,
@@ -103,13 +103,13 @@ impl Runner<'_, '_> {
         context: &Context,
         scope: &Scope,
     ) -> Result<Attempt, Halt> {
-        let Some(seat) = self.run.seat else {
+        let Some(batch_host) = self.run.batch_host else {
             return self.run_item(task, call, context).await;
         };
-        let (fleet, name) = (seat.fleet(), self.target.delegate.as_deref());
-        let name = name.unwrap_or(seat.name());
+        let (controller, name) = (batch_host.controller(), self.target.delegate.as_deref());
+        let name = name.unwrap_or(batch_host.name());
         let host_scope = self.scope_of_target(context);
-        let host = fleet.connections.host(name, context, &host_scope);
+        let host = controller.connections.host(name, context, &host_scope);
         let host = host.map_err(|faults| Halt::Failed(connections::failure(faults)))?;
         let is_delegated = self.target.delegate.is_some() || host.is_local();
 
@@ -124,7 +124,7 @@ impl Runner<'_, '_> {
             true => self.queue(task, name, 1).await,
             false => None,
         };
-        let _fork = match self.playing() {
+        let _fork = match self.play_context() {
             Some(play) => play.forks.acquire().await.ok(),
             None => None,
         };

@@ -6,7 +6,7 @@ use super::attempt::Invocation;
 use super::halt::Halt;
 use super::outcome::conclude;
 use super::runner::Runner;
-use crate::ansible::modules::{ActionError, Decision, Reach};
+use crate::ansible::modules::{ActionContext, ActionError, Decision};
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::ssh::{LOGIN_ENVIRONMENT, LOGIN_UMASK, Output};
@@ -40,7 +40,7 @@ impl Runner<'_, '_> {
         decision: &mut Decision,
     ) -> Result<(), Halt> {
         if let Some(action) = decision.action.take() {
-            let reach = Reach {
+            let reach = ActionContext {
                 host: self.target.host.clone(),
                 user: invocation.user.clone(),
                 exports: invocation.exports.clone(),
@@ -74,7 +74,7 @@ impl Runner<'_, '_> {
         let (host, user) = (self.target.host.clone(), &invocation.user);
         let mut script = Script::default();
         // As under Ansible. The built-in roles must not depend on a host's profile.
-        if decision.is_command && self.run.seat.is_some() {
+        if decision.is_command && self.run.batch_host.is_some() {
             script.push(Script::code(LOGIN_UMASK));
             script.push(Script::code(LOGIN_ENVIRONMENT));
         }
@@ -102,7 +102,7 @@ impl Runner<'_, '_> {
                     .pop()
                     .ok_or(Halt::Fatal(Failure::new("the host did not reply")))?
             };
-            let policy = decision.patience.as_ref().filter(|_| !output.success());
+            let policy = decision.retry.as_ref().filter(|_| !output.success());
             let Some((obstacle, limit)) =
                 policy.and_then(|p| Some(((p.obstacle)(&output)?, p.limit)))
             else {

@@ -155,8 +155,8 @@ impl Runner<'_, '_> {
 
     pub fn must_read_state(&self) -> bool {
         // A play logs in to no host only to look at its records.
-        let is_at_hand =
-            !self.target.is_delegated && (self.target.is_connected || self.playing().is_none());
+        let is_at_hand = !self.target.is_delegated
+            && (self.target.is_connected || self.play_context().is_none());
         !self.handlers.is_read
             && is_at_hand
             && (self.run.keep_previous || !self.handlers.all.is_empty())
@@ -225,7 +225,7 @@ impl Runner<'_, '_> {
         let mut script = self
             .state_dir
             .clear_pending(pending.into_iter().map(entry_name));
-        if !script.is_empty() && self.playing().is_some() {
+        if !script.is_empty() && self.play_context().is_some() {
             script.push(self.state_dir.tidy());
         }
         self.record(script).await?;

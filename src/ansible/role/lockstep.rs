@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::Fleet;
+use super::Controller;
 use crate::ansible::template::{Layer, Rank, Vars};
 use crate::base::graph::Step;
 
@@ -40,7 +40,7 @@ pub struct BatchStatus {
 
 /// The hosts of a play, and the batch of them that runs now.
 #[derive(Clone, Debug, Default)]
-pub struct Cast {
+pub struct PlayHosts {
     /// Shared, since `serial: 1` makes a batch of each host.
     pub all: Arc<[String]>,
     pub batch: Vec<String>,
@@ -59,22 +59,22 @@ struct State {
 }
 
 struct Lockstep {
-    fleet: Arc<Fleet>,
-    cast: Cast,
+    controller: Arc<Controller>,
+    play_hosts: PlayHosts,
     state: watch::Sender<State>,
 }
 
 /// One host of a running batch. Dropping it lets the others go on without the host.
-pub struct Seat {
+pub struct BatchHost {
     lockstep: Arc<Lockstep>,
     index: usize,
     name: String,
 }
 
-impl Cast {
-    pub fn variables(&self, fleet: &Fleet) -> Layer {
-        let batch: Value = fleet.without_failed(&self.batch).into();
-        let active: Value = fleet.without_failed(&self.all).into();
+impl PlayHosts {
+    pub fn variables(&self, controller: &Controller) -> Layer {
+        let batch: Value = controller.without_failed(&self.batch).into();
+        let active: Value = controller.without_failed(&self.all).into();
         let vars = [
             ("ansible_play_hosts", active),
             ("ansible_play_hosts_all", self.all.to_vec().into()),
@@ -86,14 +86,14 @@ impl Cast {
     }
 
     /// Starts the batch, and returns its hosts in order.
-    pub fn seats(self, fleet: &Arc<Fleet>) -> Vec<Seat> {
+    pub fn batch_hosts(self, controller: &Arc<Controller>) -> Vec<BatchHost> {
         let status = BatchStatus {
             leader: 0,
             fatal_errors: 0,
             commands: 0,
             is_over: false,
             too_many_failed: false,
-            variables: self.variables(fleet),
+            variables: self.variables(controller),
         };
         let count = self.batch.len();
         let state = watch::Sender::new(State {
@@ -104,17 +104,17 @@ impl Cast {
             latest: status,
         });
         let lockstep = Arc::new(Lockstep {
-            fleet: fleet.clone(),
-            cast: self,
+            controller: controller.clone(),
+            play_hosts: self,
             state,
         });
-        let seat = |(index, name): (usize, &String)| Seat {
+        let batch_host = |(index, name): (usize, &String)| BatchHost {
             lockstep: lockstep.clone(),
             index,
             name: name.clone(),
         };
-        let names = lockstep.cast.batch.iter();
-        names.enumerate().map(seat).collect()
+        let names = lockstep.play_hosts.batch.iter();
+        names.enumerate().map(batch_host).collect()
     }
 }
 
@@ -148,22 +148,22 @@ impl State {
     }
 }
 
-impl Seat {
+impl BatchHost {
     /// The host's inventory name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn fleet(&self) -> &Arc<Fleet> {
-        &self.lockstep.fleet
+    pub fn controller(&self) -> &Arc<Controller> {
+        &self.lockstep.controller
     }
 
-    pub(super) fn cast(&self) -> &Cast {
-        &self.lockstep.cast
+    pub(super) fn play_hosts(&self) -> &PlayHosts {
+        &self.lockstep.play_hosts
     }
 
     pub(super) fn is_linear(&self) -> bool {
-        !self.cast().is_free
+        !self.play_hosts().is_free
     }
 
     pub(super) fn status(&self) -> BatchStatus {
@@ -171,13 +171,13 @@ impl Seat {
     }
 
     pub(super) fn leads(&self, status: &BatchStatus) -> bool {
-        self.cast().is_free || status.leader == self.index
+        self.play_hosts().is_free || status.leader == self.index
     }
 
     /// Waits until every other host has done all that comes before `position`.
     pub(super) async fn arrive(&self, position: &Position, step: &Step) -> BatchStatus {
         let state = &self.lockstep.state;
-        if self.cast().is_free {
+        if self.play_hosts().is_free {
             return self.status();
         }
         state.send_if_modified(|state| state.moves(self.index, Some(position.clone())));
@@ -200,22 +200,24 @@ impl Seat {
 
     /// Takes the host out of the play, though it may still have `always` tasks to run.
     pub(super) fn fail(&self) {
-        let (fleet, cast) = (self.fleet(), self.cast());
-        fleet.mark_failed(&self.name);
+        let (controller, play_hosts) = (self.controller(), self.play_hosts());
+        controller.mark_failed(&self.name);
         self.lockstep.state.send_if_modified(|state| {
             if state.failed.insert(self.index) {
-                let share = 100.0 * state.failed.len() as f64 / cast.batch.len() as f64;
+                let share = 100.0 * state.failed.len() as f64 / play_hosts.batch.len() as f64;
                 let latest = &mut state.latest;
-                latest.too_many_failed =
-                    !cast.is_free && cast.max_fail_percentage.is_some_and(|most| share > most);
-                latest.variables = cast.variables(fleet);
+                latest.too_many_failed = !play_hosts.is_free
+                    && play_hosts
+                        .max_fail_percentage
+                        .is_some_and(|most| share > most);
+                latest.variables = play_hosts.variables(controller);
             }
             false
         });
     }
 }
 
-impl Drop for Seat {
+impl Drop for BatchHost {
     fn drop(&mut self) {
         let state = &self.lockstep.state;
         state.send_if_modified(|state| state.moves(self.index, None));

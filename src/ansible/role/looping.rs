@@ -161,7 +161,7 @@ impl Runner<'_, '_> {
             self.ignore(title, &failure);
         }
         if self.handlers.is_running
-            && self.playing().is_none()
+            && self.play_context().is_none()
             && self.run.mode == Mode::Plan
             && whole.effect == Effect::Made
             && whole.changes.is_empty()

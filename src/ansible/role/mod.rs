@@ -40,9 +40,9 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 pub use connections::Connections;
-pub use controller::{Fleet, Playing};
+pub use controller::{Controller, PlayContext};
 pub use library::Library;
-pub use lockstep::{Cast, Seat};
+pub use lockstep::{BatchHost, PlayHosts};
 pub use precheck::Findings;
 pub use tags::Tags;
 
@@ -108,7 +108,7 @@ pub struct Run<'a> {
     /// `~/.local/state/provision` for a role that needs no root.
     pub state_folder: Option<String>,
     /// The host as one of a batch. Without that, it keeps no results and cannot delegate.
-    pub seat: Option<&'a Seat>,
+    pub batch_host: Option<&'a BatchHost>,
     /// In a plan: shared with the other roles that look at the host meanwhile.
     pub probes: Option<Arc<SharedProbes>>,
     pub owner: Option<&'a dyn Owner>,
@@ -127,7 +127,7 @@ impl<'a> Run<'a> {
             keep_previous: false,
             before_disruption: None,
             state_folder: None,
-            seat: None,
+            batch_host: None,
             probes: None,
             owner: None,
         }
@@ -135,7 +135,7 @@ impl<'a> Run<'a> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ran {
+pub struct RoleResult {
     pub changed: bool,
     /// The handlers that ran, or would run.
     pub handlers: Vec<String>,
@@ -166,12 +166,14 @@ impl Role {
     }
 
     /// The variables outside any task.
-    fn base(&self, outer: &Scope, fleet: Option<&Fleet>, mode: Mode) -> Scope {
+    fn base(&self, outer: &Scope, controller: Option<&Controller>, mode: Mode) -> Scope {
         let is_check = mode == Mode::Plan;
-        let magic = fleet.map(|fleet| fleet.magic(is_check)).unwrap_or_else(|| {
-            let alone = Vars::from_iter([("ansible_check_mode".into(), is_check.into())]);
-            Layer::data(Rank::Data, &alone)
-        });
+        let magic = controller
+            .map(|controller| controller.magic(is_check))
+            .unwrap_or_else(|| {
+                let alone = Vars::from_iter([("ansible_check_mode".into(), is_check.into())]);
+                Layer::data(Rank::Data, &alone)
+            });
         let layers = [&magic].into_iter().chain(&self.variables);
         layers.fold(outer.planning(is_check), |scope, layer| scope.with(layer))
     }
@@ -186,7 +188,7 @@ impl Role {
     }
 
     /// Runs every task and then the handlers. Ctrl-C does not interrupt it.
-    pub async fn run(&self, run: &Run<'_>) -> Result<Ran, Failure> {
+    pub async fn run(&self, run: &Run<'_>) -> Result<RoleResult, Failure> {
         Ok(Runner::new(self, run).run_role().await?)
     }
 

@@ -132,7 +132,7 @@ impl Runner<'_, '_> {
             };
             self.set(name, result);
         }
-        if !include.is_import && self.playing().is_some() {
+        if !include.is_import && self.play_context().is_some() {
             match chosen.len() {
                 0 => self.skip(title),
                 count => self.count(|recap| recap.ok += count),

@@ -10,7 +10,7 @@ use super::keywords::holds_template;
 use super::parse::unknown;
 use super::task::{Context, Handler};
 use super::walk::{Visit, Visitor, Walk, WalkMode};
-use super::{Fleet, Role, Tags};
+use super::{Controller, Role, Tags};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Error, Layer, Scope, is_template, text_of};
 use crate::base::event::Mode;
@@ -227,9 +227,9 @@ impl Role {
     }
 
     /// What a run with the variables of `scope` would reach. It touches no host.
-    pub fn rehearse(&self, scope: &Scope, fleet: &Fleet, mode: Mode) -> Findings {
-        let base = self.base(scope, Some(fleet), mode);
-        self.judge(&base, WalkMode::Host, &fleet.tags, false)
+    pub fn precheck(&self, scope: &Scope, controller: &Controller, mode: Mode) -> Findings {
+        let base = self.base(scope, Some(controller), mode);
+        self.judge(&base, WalkMode::Host, &controller.tags, false)
     }
 
     /// With `writes_locally`, an earlier play may have made the files that this one names.

@@ -27,12 +27,12 @@ pub fn with_earlier_facts(facts: &Vars, scope: &Scope) -> Vars {
 impl Runner<'_, '_> {
     /// Keeps a result: for the whole run, or without other hosts until the role ends.
     pub fn remember(&mut self, layer: &Layer) {
-        let Some(seat) = self.run.seat else {
+        let Some(batch_host) = self.run.batch_host else {
             self.base = self.base.with(layer);
             return;
         };
         for host in self.result_hosts() {
-            seat.fleet().templar.store(host, layer);
+            batch_host.controller().templar.store(host, layer);
         }
     }
 
@@ -43,8 +43,8 @@ impl Runner<'_, '_> {
 
     /// Like [`Self::remember`], but `delegate_facts` applies.
     pub fn remember_facts(&mut self, layer: &Layer) {
-        match (self.run.seat, &self.target.facts_host) {
-            (Some(seat), Some(owner)) => seat.fleet().templar.store(owner, layer),
+        match (self.run.batch_host, &self.target.facts_host) {
+            (Some(batch_host), Some(owner)) => batch_host.controller().templar.store(owner, layer),
             _ => self.remember(layer),
         }
     }
@@ -59,11 +59,11 @@ impl Runner<'_, '_> {
                 return;
             }
         }
-        match (self.run.seat, &self.target.facts_host) {
-            (Some(seat), Some(owner)) => seat.fleet().store_facts(owner, facts),
-            (Some(seat), None) => {
+        match (self.run.batch_host, &self.target.facts_host) {
+            (Some(batch_host), Some(owner)) => batch_host.controller().store_facts(owner, facts),
+            (Some(batch_host), None) => {
                 for host in self.result_hosts() {
-                    seat.fleet().store_facts(host, facts);
+                    batch_host.controller().store_facts(host, facts);
                 }
             }
             (None, _) => {
@@ -75,11 +75,11 @@ impl Runner<'_, '_> {
 
     /// The hosts that get the present task's results.
     fn result_hosts(&self) -> Vec<&str> {
-        match self.run.seat {
-            Some(seat) if self.strategy.is_run_once => {
-                Vec::from_iter(seat.cast().batch.iter().map(String::as_str))
+        match self.run.batch_host {
+            Some(batch_host) if self.strategy.is_run_once => {
+                Vec::from_iter(batch_host.play_hosts().batch.iter().map(String::as_str))
             }
-            Some(seat) => vec![seat.name()],
+            Some(batch_host) => vec![batch_host.name()],
             None => Vec::new(),
         }
     }

@@ -11,7 +11,7 @@ use super::prefetch::ProbeCache;
 use super::state_dir::StateDir;
 use super::strategy::Strategy;
 use super::task::{Body, Context, Task, Tasks, all_hold};
-use super::{Ran, Role, Run, Seat, Tags};
+use super::{BatchHost, Role, RoleResult, Run, Tags};
 use crate::ansible::template::{self, Scope};
 use crate::base::event::Outcome;
 use crate::base::lock;
@@ -35,21 +35,21 @@ pub struct Runner<'r, 'a> {
     pub target: TaskTarget,
     pub cache: ProbeCache,
     pub nesting: Nesting,
-    pub ran: Ran,
+    pub ran: RoleResult,
 }
 
 impl<'r, 'a> Runner<'r, 'a> {
     pub fn new(role: &'r Role, run: &'r Run<'a>) -> Self {
-        let fleet = run.seat.map(|host| &**host.fleet());
-        let base = role.base(&run.scope, fleet, run.mode);
-        let earlier = run.seat.and_then(|seat| {
-            let assumed = &seat.fleet().assumed;
-            lock(assumed).remove(seat.name())
+        let controller = run.batch_host.map(|host| &**host.controller());
+        let base = role.base(&run.scope, controller, run.mode);
+        let earlier = run.batch_host.and_then(|batch_host| {
+            let assumed = &batch_host.controller().assumed;
+            lock(assumed).remove(batch_host.name())
         });
         Self {
             role,
             run,
-            tags: fleet.map(|c| c.tags.clone()).unwrap_or_default(),
+            tags: controller.map(|c| c.tags.clone()).unwrap_or_default(),
             state_dir: state_dir_of(role, run, &base, run.keep_previous),
             base,
             has_unknown_vars: false,
@@ -61,7 +61,7 @@ impl<'r, 'a> Runner<'r, 'a> {
                 ..ProbeCache::default()
             },
             nesting: Nesting::default(),
-            ran: Ran::default(),
+            ran: RoleResult::default(),
         }
     }
 
@@ -81,22 +81,24 @@ impl<'r, 'a> Runner<'r, 'a> {
         }
     }
 
-    pub async fn run_role(mut self) -> Result<Ran, Halt> {
+    pub async fn run_role(mut self) -> Result<RoleResult, Halt> {
         let role = self.role;
         let mut end = self.run_tasks(0, &role.tasks, &role.context).await;
-        let is_forced = role.forces_handlers || self.playing().is_some_and(|p| p.force_handlers);
+        let is_forced =
+            role.forces_handlers || self.play_context().is_some_and(|p| p.force_handlers);
         if end.is_ok() || (is_forced && matches!(end, Err(Halt::Failed(_)))) {
             let flushed = self.finish(end.is_ok()).await;
             end = end.and(flushed);
         }
-        if let (Some(seat), Some(_)) = (self.run.seat, self.playing()) {
+        if let (Some(batch_host), Some(_)) = (self.run.batch_host, self.play_context()) {
             self.cache.assumed.after_change = false;
-            lock(&seat.fleet().assumed).insert(seat.name().into(), self.cache.assumed);
+            lock(&batch_host.controller().assumed)
+                .insert(batch_host.name().into(), self.cache.assumed);
         }
-        match (end, self.run.seat) {
+        match (end, self.run.batch_host) {
             (Ok(()) | Err(Halt::Ended(_)), _) => Ok(self.ran),
-            (Err(halt), seat) => {
-                seat.into_iter().for_each(Seat::fail);
+            (Err(halt), batch_host) => {
+                batch_host.into_iter().for_each(BatchHost::fail);
                 Err(halt)
             }
         }
@@ -181,7 +183,8 @@ impl<'r, 'a> Runner<'r, 'a> {
         if is_once && !leads {
             return Ok(false);
         }
-        self.strategy.is_run_once = is_once && self.run.seat.is_some_and(Seat::is_linear);
+        self.strategy.is_run_once =
+            is_once && self.run.batch_host.is_some_and(BatchHost::is_linear);
         let title = task.title(&scope);
         let end = match &task.body {
             _ if !task.faults.is_empty() => self.fail_if_reached(task, context, &title),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::controller::{Fleet, Playing};
+use super::controller::{Controller, PlayContext};
 use super::halt::{Ending, Halt};
 use super::lockstep::{BatchStatus, Position};
 use super::runner::Runner;
@@ -37,31 +37,33 @@ struct Seen {
 }
 
 impl<'a> Runner<'_, 'a> {
-    pub fn fleet(&self) -> Option<&'a Fleet> {
-        Some(self.run.seat?.fleet())
+    pub fn controller(&self) -> Option<&'a Controller> {
+        Some(self.run.batch_host?.controller())
     }
 
-    pub fn playing(&self) -> Option<&'a Playing> {
-        self.fleet()?.playing.as_ref()
+    pub fn play_context(&self) -> Option<&'a PlayContext> {
+        self.controller()?.play_context.as_ref()
     }
 
     pub fn count(&self, add: impl FnOnce(&mut Recap)) {
-        if let Some(seat) = self.run.seat {
-            seat.fleet().count(seat.name(), add);
+        if let Some(batch_host) = self.run.batch_host {
+            batch_host.controller().count(batch_host.name(), add);
         }
     }
 
     /// Waits for the other hosts and applies their failures. True on the host that runs `run_once`.
     pub async fn wait_for_batch(&mut self) -> Result<bool, Halt> {
-        let Some(seat) = self.run.seat else {
+        let Some(batch_host) = self.run.batch_host else {
             return Ok(true);
         };
-        let fleet = seat.fleet();
-        let status = seat.arrive(&self.strategy.position, self.run.step).await;
+        let controller = batch_host.controller();
+        let status = batch_host
+            .arrive(&self.strategy.position, self.run.step)
+            .await;
         let now = Seen {
             status: Some(status.clone()),
-            delegated_changes: fleet.delegated_changes.load(Ordering::Relaxed),
-            inventory_changes: fleet.inventory_changes.load(Ordering::Relaxed),
+            delegated_changes: controller.delegated_changes.load(Ordering::Relaxed),
+            inventory_changes: controller.inventory_changes.load(Ordering::Relaxed),
             ..Seen::default()
         };
         let before = std::mem::replace(&mut self.strategy.seen, now);
@@ -70,15 +72,15 @@ impl<'a> Runner<'_, 'a> {
             .map_or((0, 0), |old| (old.fatal_errors, old.commands));
         // A host that acted has just looked again. One that did not may be what a command changed.
         let missed_a_command = status.commands != commands && !before.has_acted;
-        if (missed_a_command && seat.is_linear())
+        if (missed_a_command && batch_host.is_linear())
             || before.delegated_changes != self.strategy.seen.delegated_changes
         {
             self.cache.observed.clear();
         }
         if before.inventory_changes != self.strategy.seen.inventory_changes {
-            self.base = self.base.moved_to(&fleet.templar());
+            self.base = self.base.moved_to(&controller.templar());
         }
-        if fleet.is_stopping() {
+        if controller.is_stopping() {
             Err(Halt::Fatal(Failure::stopped("the run was interrupted")))
         } else if status.too_many_failed {
             let reason = "more hosts failed than `max_fail_percentage` allows";
@@ -88,7 +90,7 @@ impl<'a> Runner<'_, 'a> {
         } else if status.is_over {
             Err(Halt::Ended(Ending::Host))
         } else {
-            Ok(seat.leads(&status))
+            Ok(batch_host.leads(&status))
         }
     }
 
@@ -108,28 +110,32 @@ impl<'a> Runner<'_, 'a> {
             Halt::Lost(_) => recap.unreachable += 1,
             _ => recap.failed += 1,
         });
-        let Some(seat) = self.run.seat else { return };
+        let Some(batch_host) = self.run.batch_host else {
+            return;
+        };
         let is_fatal = context.flag("any_errors_fatal", &self.scope(context)) == Ok(Some(true));
-        if (is_fatal || self.strategy.is_run_once) && seat.is_linear() {
+        if (is_fatal || self.strategy.is_run_once) && batch_host.is_linear() {
             self.strategy.seen.failed_for_all = true;
-            seat.update_status(|status| status.fatal_errors += 1);
+            batch_host.update_status(|status| status.fatal_errors += 1);
         }
         if !is_rescued {
-            seat.fail();
+            batch_host.fail();
         }
     }
 
     /// Says that this host has run a command, or made a change.
     pub fn note_action(&mut self, is_command: bool) {
-        let Some(seat) = self.run.seat else { return };
+        let Some(batch_host) = self.run.batch_host else {
+            return;
+        };
         if self.target.is_delegated {
-            let changes = &seat.fleet().delegated_changes;
+            let changes = &batch_host.controller().delegated_changes;
             changes.fetch_add(1, Ordering::Relaxed);
             return;
         }
         self.strategy.seen.has_acted = true;
         if is_command {
-            seat.update_status(|status| status.commands += 1);
+            batch_host.update_status(|status| status.commands += 1);
         }
     }
 }

@@ -38,7 +38,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde_json::Value;
 
 use super::inventory::{self, Inventory};
-pub use crate::base::hash::sha256;
 use crate::base::lock;
 pub use crate::base::pattern::{Found, Pattern};
 use crate::base::problem::Problem;

@@ -11,24 +11,24 @@ use crate::base::event::Failure;
 /// A stored format: part of a bundle's `contents.json`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Shelved {
+pub struct BundledFile {
     /// With no credentials, and its query only as a hash.
     pub url: String,
     pub sha256: String,
     pub size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chart: Option<ShelvedChart>,
+    pub chart: Option<BundledChart>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ShelvedChart {
+pub struct BundledChart {
     /// Its place, name and range, as in `cluster.lock`.
     pub asked: String,
     pub version: String,
 }
 
-impl Shelved {
+impl BundledFile {
     pub fn new(url: &str, file: &Fetched) -> Self {
         Self {
             url: settings::pin_key(url),
@@ -45,23 +45,23 @@ impl Shelved {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Shelf {
+pub struct BundledFiles {
     pub bundle: PathBuf,
-    pub files: Vec<Shelved>,
+    pub files: Vec<BundledFile>,
     /// Nothing is downloaded, and a damaged file is an error. Otherwise the bundle only saves a download.
     pub is_only_source: bool,
     /// It says what an address or a range means, where `cluster.lock` does not.
     pub has_pins: bool,
 }
 
-impl Shelf {
+impl BundledFiles {
     pub(super) fn pins(&self) -> Pins {
         let mut pins = Pins::default();
         for file in self.files.iter().filter(|_| self.has_pins) {
             let (url, sha256) = (file.url.clone(), file.sha256.clone());
             match file.chart.clone() {
                 None => drop(pins.downloads.insert(url, sha256)),
-                Some(ShelvedChart { asked, version }) => {
+                Some(BundledChart { asked, version }) => {
                     let pin = ChartPin {
                         version,
                         url,
@@ -93,14 +93,14 @@ impl Shelf {
 }
 
 impl Downloads {
-    pub fn with_shelf(mut self, shelf: Option<Shelf>) -> Self {
-        self.shelf = shelf.unwrap_or_default();
+    pub fn with_bundled_files(mut self, bundled_files: Option<BundledFiles>) -> Self {
+        self.bundled_files = bundled_files.unwrap_or_default();
         self
     }
 
     /// Fails where everything is to come from a bundle.
     pub fn may_download(&self, url: &str, sha256: Option<&str>) -> Result<(), Failure> {
-        if !self.shelf.is_only_source {
+        if !self.bundled_files.is_only_source {
             return Ok(());
         }
         let sum = sha256.map(|sum| format!(" with the SHA-256 checksum {sum}"));

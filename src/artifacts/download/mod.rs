@@ -18,10 +18,10 @@ use self::cache::Cache;
 use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
 use crate::base::{hash, lock};
-pub use bundled::{Shelf, Shelved, ShelvedChart};
-pub use settings::{Login, Registry, RetryPolicy, Settings, shown};
+pub use bundled::{BundledChart, BundledFile, BundledFiles};
+pub use settings::{Credentials, Registry, RetryPolicy, Settings, shown};
 pub use transfer::{FetchError, MOST_REDIRECTS, mismatch, refusal, web_url};
-pub use transport::{Answer, Ask, Body, Transport};
+pub use transport::{Body, Request, Response, Transport};
 
 /// A file, by its upstream address. Mirrors are applied here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub struct Downloads {
     clients: Mutex<HashMap<Option<String>, reqwest::Client>>,
     pulls: registry::Shared,
     learned: Mutex<NewPins>,
-    shelf: Shelf,
+    bundled_files: BundledFiles,
 }
 
 impl Downloads {
@@ -67,7 +67,7 @@ impl Downloads {
             clients: Mutex::default(),
             pulls: registry::Shared::default(),
             learned: Mutex::default(),
-            shelf: Shelf::default(),
+            bundled_files: BundledFiles::default(),
         }
     }
 
@@ -111,9 +111,9 @@ impl Downloads {
 
     /// The file with this checksum, if the cache holds it undamaged.
     pub async fn cached(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
-        match self.shelf.find(sha256).await? {
+        match self.bundled_files.find(sha256).await? {
             None => self.cache()?.find(sha256).await,
-            shelved => Ok(shelved),
+            bundled => Ok(bundled),
         }
     }
 
@@ -177,7 +177,7 @@ impl Downloads {
     fn pins(&self) -> Result<Pins, Failure> {
         let (mut pins, _) = Pins::read(&self.lock_file)?;
         add_missing(&mut pins, &lock(&self.learned).pins);
-        add_missing(&mut pins, &self.shelf.pins());
+        add_missing(&mut pins, &self.bundled_files.pins());
         Ok(pins)
     }
 
@@ -197,13 +197,13 @@ impl Downloads {
         self.settings.cache_folder().map(Cache)
     }
 
-    fn client(&self, request: &Ask) -> Result<reqwest::Client, Failure> {
+    fn client(&self, request: &Request) -> Result<reqwest::Client, Failure> {
         let mut clients = lock(&self.clients);
-        if let Some(known) = clients.get(&request.authority) {
+        if let Some(known) = clients.get(&request.ca) {
             return Ok(known.clone());
         }
-        let client = transfer::client(&self.settings, request.authority.as_deref())?;
-        clients.insert(request.authority.clone(), client.clone());
+        let client = transfer::client(&self.settings, request.ca.as_deref())?;
+        clients.insert(request.ca.clone(), client.clone());
         Ok(client)
     }
 
@@ -220,7 +220,7 @@ impl Downloads {
     async fn obtain_by(
         &self,
         url: &str,
-        request: Option<&Ask>,
+        request: Option<&Request>,
         sha256: Option<&str>,
         progress: Progress<'_>,
     ) -> Result<Fetched, Failure> {

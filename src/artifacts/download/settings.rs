@@ -17,23 +17,23 @@ pub struct Settings {
     pub mirrors: Vec<(String, String)>,
     /// Certificates in PEM, trusted besides the system's.
     pub cas: Option<String>,
-    pub logins: Vec<Login>,
+    pub logins: Vec<Credentials>,
     pub registries: Vec<Registry>,
     /// The host of a registry, and a URL to try before it.
     pub registry_mirrors: Vec<(String, String)>,
-    pub patience: RetryPolicy,
+    pub retry: RetryPolicy,
 }
 
 /// How an OCI registry is reached, where that is not by TLS with a public certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registry {
     pub host: String,
-    pub authority: Option<String>,
+    pub ca: Option<String>,
     pub plain_http: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Login {
+pub struct Credentials {
     /// It is sent to this address and to those below it.
     pub url: String,
     pub username: String,

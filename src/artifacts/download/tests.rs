@@ -99,7 +99,7 @@ pub(crate) fn downloads_in(folder: &Path, adjust: impl FnOnce(&mut Settings)) ->
         cache: Some(folder.join("cache")),
         ..Settings::default()
     };
-    settings.patience.first_pause = Duration::from_millis(1);
+    settings.retry.first_pause = Duration::from_millis(1);
     adjust(&mut settings);
     Downloads::new(settings, folder.join("cluster.lock"))
 }
@@ -160,8 +160,8 @@ async fn a_stall_ends_and_the_next_run_resumes() {
     });
     let server = server.await;
     let hasty = downloads_in(folder.path(), |settings| {
-        settings.patience.stall = Duration::from_secs(1);
-        settings.patience.attempts = 1;
+        settings.retry.stall = Duration::from_secs(1);
+        settings.retry.attempts = 1;
     });
     let failure = hasty.fetch(&server.source(false)).await.unwrap_err();
     assert!(failure.message.contains("does not answer"), "{failure}");
@@ -274,7 +274,7 @@ async fn credentials_do_not_follow_a_redirect_to_another_server() {
     let location = format!("location: {}/blob\r\n", storage.url);
     let front = Server::replying(vec![reply("307 Moved", &location, b"")]).await;
     let downloads = downloads_in(folder.path(), |settings| {
-        settings.logins.push(Login {
+        settings.logins.push(Credentials {
             url: format!("{}/v1", front.url),
             username: "me".into(),
             password: Ok(Secret::new("pw")),

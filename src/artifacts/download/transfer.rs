@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
 
 use super::cache::Partial;
-use super::{Ask, Progress, RetryPolicy, Settings, shown};
+use super::{Progress, Request, RetryPolicy, Settings, shown};
 use crate::base::event::Failure;
 
 pub(super) const MISMATCH: &str = "has the checksum";
@@ -16,17 +16,17 @@ pub const MOST_REDIRECTS: usize = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const BETWEEN_REPORTS: Duration = Duration::from_millis(500);
 
-pub(super) fn client(settings: &Settings, authority: Option<&str>) -> Result<Client, Failure> {
+pub(super) fn client(settings: &Settings, ca: Option<&str>) -> Result<Client, Failure> {
     let failed = |error| Failure::new(format!("cannot set up downloads: {}", causes(&error)));
-    let pem = [settings.cas.as_deref(), authority]
+    let pem = [settings.cas.as_deref(), ca]
         .map(Option::unwrap_or_default)
         .join("\n");
     let cas = Certificate::from_pem_bundle(pem.as_bytes()).map_err(failed)?;
     let builder = || {
         Client::builder()
             .user_agent(concat!("provision/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(settings.patience.stall / 2)
-            .read_timeout(settings.patience.stall)
+            .connect_timeout(settings.retry.stall / 2)
+            .read_timeout(settings.retry.stall)
             .referer(false)
             .redirect(redirect::Policy::custom(follow))
     };
@@ -139,7 +139,7 @@ pub fn web_url(text: &str) -> Result<Url, Failure> {
     .ok_or_else(|| Failure::new("it is not an http or https URL"))
 }
 
-pub(super) fn build_request(client: &Client, request: &Ask) -> Result<RequestBuilder, Failure> {
+pub(super) fn build_request(client: &Client, request: &Request) -> Result<RequestBuilder, Failure> {
     let mut builder = client.request(request.method.clone(), web_url(&request.url)?);
     for (name, value) in &request.headers {
         builder = builder.header(*name, value);
@@ -212,7 +212,7 @@ pub(super) struct Transfer<'a> {
     pub client: &'a Client,
     pub settings: &'a Settings,
     pub upstream: &'a str,
-    pub request: &'a Ask,
+    pub request: &'a Request,
     pub sha256: Option<&'a str>,
     pub progress: Progress<'a>,
 }
@@ -230,7 +230,7 @@ impl Transfer<'_> {
         };
         let report =
             |cause: String| (self.progress)(format!("{}: {cause}; trying again", self.name()));
-        let filled = self.settings.patience.run(length, attempt, &report).await;
+        let filled = self.settings.retry.run(length, attempt, &report).await;
         filled.map_err(|failure| self.about(failure))
     }
 

@@ -17,7 +17,7 @@ use crate::base::secret::Secret;
 pub const MOST_RESPONSE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
-pub struct Ask {
+pub struct Request {
     pub method: Method,
     pub url: String,
     pub headers: Vec<(&'static str, String)>,
@@ -25,7 +25,7 @@ pub struct Ask {
     /// The header's value. It follows no redirect to another server.
     pub authorization: Option<Secret>,
     /// Certificates in PEM, trusted besides those of the settings.
-    pub authority: Option<String>,
+    pub ca: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -36,7 +36,7 @@ pub enum Body {
     File(PathBuf),
 }
 
-pub struct Answer {
+pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
@@ -46,18 +46,18 @@ pub struct Answer {
 
 pub trait Transport: Sync {
     /// One attempt, with its redirects.
-    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, FetchError>>;
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, FetchError>>;
 
     /// Keeps the body by its checksum, with retries. Asks for nothing that it holds already.
     fn save<'a>(
         &'a self,
-        request: &'a Ask,
+        request: &'a Request,
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>>;
 }
 
-impl Ask {
+impl Request {
     pub fn new(method: Method, url: impl Into<String>) -> Self {
         Self {
             method,
@@ -76,7 +76,7 @@ impl Ask {
     }
 }
 
-impl Answer {
+impl Response {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -89,8 +89,8 @@ impl Answer {
 
 impl Settings {
     /// The request for a file, at its mirror and with its credentials.
-    pub fn request_for(&self, upstream: &str) -> Result<Ask, Failure> {
-        let mut request = Ask::new(Method::GET, self.mirrored(upstream));
+    pub fn request_for(&self, upstream: &str) -> Result<Request, Failure> {
+        let mut request = Request::new(Method::GET, self.mirrored(upstream));
         // As parsed, so that `..` in a path cannot take credentials elsewhere.
         let parsed = Url::parse(&request.url).ok();
         let changed =
@@ -108,7 +108,7 @@ impl Settings {
 }
 
 impl Downloads {
-    async fn exchange(&self, request: &Ask) -> Result<Answer, FetchError> {
+    async fn exchange(&self, request: &Request) -> Result<Response, FetchError> {
         let client = self.client(request)?;
         let builder = transfer::build_request(&client, request)?;
         let builder = match &request.body {
@@ -131,7 +131,7 @@ impl Downloads {
                 return Err(Failure::new("the answer is larger than 4 MiB").into());
             }
         }
-        Ok(Answer {
+        Ok(Response {
             status: response.status(),
             headers: response.headers().clone(),
             url: response.url().clone(),
@@ -141,13 +141,13 @@ impl Downloads {
 }
 
 impl Transport for Downloads {
-    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, FetchError>> {
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, FetchError>> {
         Box::pin(self.exchange(request))
     }
 
     fn save<'a>(
         &'a self,
-        request: &'a Ask,
+        request: &'a Request,
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use reqwest::Url;
 
 use crate::artifacts::download::{
-    self, Answer, Ask, FetchError, Progress, Settings, Transport, shown,
+    self, FetchError, Progress, Request, Response, Settings, Transport, shown,
 };
 use crate::base::event::Failure;
 use crate::base::shell::Script;
@@ -29,7 +29,7 @@ struct Report {
     had: u64,
     length: u64,
     sha256: String,
-    response: Option<Answer>,
+    response: Option<Response>,
 }
 
 pub(super) fn saved_path(sha256: &str) -> String {
@@ -56,13 +56,13 @@ fn parse_head(head: &str) -> Option<(StatusCode, HeaderMap)> {
 }
 
 impl Remote<'_> {
-    async fn get(&self, request: &Ask, url: &Url, sha256: &str) -> Result<Report, Failure> {
+    async fn get(&self, request: &Request, url: &Url, sha256: &str) -> Result<Report, Failure> {
         let is_first_server =
             Url::parse(&request.url).is_ok_and(|first| first.origin() == url.origin());
         let auth = request.authorization.as_ref().filter(|_| is_first_server);
         let auth = auth.map(|value| format!("Authorization: {}", value.expose()));
         let headers = (request.headers.iter()).map(|(name, value)| format!("{name}: {value}"));
-        let cas = self.settings.cas.iter().chain(&request.authority);
+        let cas = self.settings.cas.iter().chain(&request.ca);
         let script = sh!(
             "work={}\n{}\n{}\nget {} {} {} {}",
             WORK_FOLDER,
@@ -102,7 +102,7 @@ impl Remote<'_> {
             had: word().parse().unwrap_or_default(),
             length: word().parse().unwrap_or_default(),
             sha256: word().to_owned(),
-            response: parse_head(&head).map(|(status, headers)| Answer {
+            response: parse_head(&head).map(|(status, headers)| Response {
                 status,
                 headers,
                 body: body.get(3..).unwrap_or_default().to_vec(),
@@ -111,7 +111,7 @@ impl Remote<'_> {
         })
     }
 
-    async fn follow(&self, request: &Ask, sha256: &str) -> Result<Report, Failure> {
+    async fn follow(&self, request: &Request, sha256: &str) -> Result<Report, Failure> {
         let mut url = download::web_url(&request.url)?;
         for _ in 0..=download::MOST_REDIRECTS {
             let report = self.get(request, &url, sha256).await?;
@@ -132,7 +132,7 @@ impl Remote<'_> {
     /// Sets `length` to the bytes that the host has of an unfinished file.
     async fn attempt(
         &self,
-        request: &Ask,
+        request: &Request,
         sha256: &str,
         length: &mut u64,
     ) -> Result<(), FetchError> {
@@ -156,7 +156,7 @@ impl Remote<'_> {
 
     async fn fill(
         &self,
-        request: &Ask,
+        request: &Request,
         sha256: &str,
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
@@ -166,13 +166,13 @@ impl Remote<'_> {
             let result = self.attempt(request, sha256, &mut length).await;
             (result, length)
         };
-        self.settings.patience.run(0, attempt, &drop).await
+        self.settings.retry.run(0, attempt, &drop).await
     }
 }
 
 impl Report {
     /// A refusal counts even if its body was cut.
-    fn whole_response(self) -> Result<Answer, FetchError> {
+    fn whole_response(self) -> Result<Response, FetchError> {
         match (self.response, self.broken) {
             (Some(response), broken) if broken.is_none() || !response.status.is_success() => {
                 Ok(response)
@@ -186,13 +186,13 @@ impl Report {
 }
 
 impl Transport for Remote<'_> {
-    fn send<'a>(&'a self, request: &'a Ask) -> BoxFuture<'a, Result<Answer, FetchError>> {
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, FetchError>> {
         Box::pin(async move { self.follow(request, "").await?.whole_response() })
     }
 
     fn save<'a>(
         &'a self,
-        request: &'a Ask,
+        request: &'a Request,
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {

@@ -120,7 +120,7 @@ impl Ca {
     }
 
     /// Cross-signs `other`, so that whoever trusts `self` accepts what `other` signs.
-    pub fn vouch_for(&self, other: &Self) -> Result<String, Failure> {
+    pub fn cross_sign(&self, other: &Self) -> Result<String, Failure> {
         let unreadable = || Failure::new("the new CA's certificate cannot be read");
         let block = first_certificate(other.certificate()).ok_or_else(unreadable)?;
         let parsed = block.parse_x509().map_err(|_| unreadable())?;

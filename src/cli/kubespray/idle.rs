@@ -120,7 +120,7 @@ fn user_words(cluster: &Cluster, variables: &Variables) -> HashSet<String> {
         words.extend(ledger::words(&Value::from(role.vars.clone()).to_string()));
     }
     // All of them, since a role may include any other.
-    let mut queue: Vec<PathBuf> = cluster.estate.config.roles_path.clone();
+    let mut queue: Vec<PathBuf> = cluster.hosts.config.roles_path.clone();
     queue.push(cluster.folder().join("roles"));
     for _ in 0..MAX_FILES {
         let Some(path) = queue.pop() else { break };

@@ -54,6 +54,6 @@ pub fn is_outdated(object: &Value, always_says: bool) -> bool {
     })
 }
 
-pub fn is_going(live: &Value) -> bool {
+pub fn is_terminating(live: &Value) -> bool {
     !text(live, "/metadata/deletionTimestamp").is_empty()
 }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout};
 pub use crate::base::tls::client_config;
 pub use discovery::{Resource, escape};
 pub use error::Error;
-pub use fields::{condition, count, is_going, is_outdated, is_ready, items, selector, text};
+pub use fields::{condition, count, is_outdated, is_ready, is_terminating, items, selector, text};
 pub use transport::SERVER_NAME;
 
 use crate::base::event::Failure;

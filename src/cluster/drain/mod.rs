@@ -151,7 +151,7 @@ pub async fn never_drainable<'a>(
     let all = api.list(node::NODES).await?;
     for name in nodes {
         let mut pods = pods_on(api, name).await?;
-        pods.retain(|pod| must_leave(pod) && !api::is_going(pod));
+        pods.retain(|pod| must_leave(pod) && !api::is_terminating(pod));
         Box::pin(check_replacements(api, name, &pods)).await?;
         for pod in &pods {
             let obstacle = pdb::lasting_obstacle(pod, &pdbs, &all);
@@ -184,7 +184,7 @@ fn classify(reply: Result<Value, api::Error>) -> Eviction {
 }
 
 async fn request_eviction(api: &Api, pod: &Value) -> Eviction {
-    if api::is_going(pod) {
+    if api::is_terminating(pod) {
         return Eviction::Leaving;
     }
     let eviction = json!({

@@ -158,8 +158,8 @@ pub fn cluster(
         "encryptionAlgorithm": cluster.certificates.key_type.name(),
         "certificateValidityPeriod": validity,
         "networking": {
-            "podSubnet": addresses::pod_ranges(&cluster.network),
-            "serviceSubnet": addresses::service_ranges(&cluster.network),
+            "podSubnet": addresses::pod_cidrs(&cluster.network),
+            "serviceSubnet": addresses::service_cidrs(&cluster.network),
             "dnsDomain": cluster.network.dns_domain,
         },
         "etcd": {"external": {

@@ -86,7 +86,7 @@ pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
 }
 
 /// Joins a worker. `discovery` is a kubeconfig with the cluster's CA and a token.
-pub async fn join_on(
+pub async fn join(
     runtime: Runtime,
     host: &ssh::Host,
     member: &MemberRecord,

@@ -20,10 +20,7 @@ struct Issuing<'a> {
 impl Issuing<'_> {
     /// Gives a reason with a certificate that is new.
     fn settle(&self, leaf: Leaf, profile: &Profile) -> Result<(Pair, Option<String>), Failure> {
-        let (found, by) = (
-            leaf.found(self.host_files),
-            self.trust.authority(leaf.signer()),
-        );
+        let (found, by) = (leaf.found(self.host_files), self.trust.ca(leaf.signer()));
         let renewal = self.renewal.for_leaf(leaf, found.as_ref());
         let requested = || {
             renewal

@@ -29,7 +29,7 @@ impl Trust {
                 match self.kubernetes.trusts(&given.certificate) {
                     true => Err(Failure::new("certificates.ca names the CA that is in use")
                         .with_help("name the new CA there, or leave `kubernetes` out with --only")),
-                    false => given.authority(),
+                    false => given.ca(),
                 }
             }
             // A name of its own, since some clients pick a certificate's issuer by name alone.
@@ -72,9 +72,9 @@ impl Trust {
                     (material(self.token_key.expose())?, material(new.expose())?)
                 }
                 _ => {
-                    let (old, new) = (self.authority(part), self.new_ca(part, settings)?);
+                    let (old, new) = (self.ca(part), self.new_ca(part, settings)?);
                     if part == Part::Kubernetes {
-                        bridge = old.vouch_for(&new)?;
+                        bridge = old.cross_sign(&new)?;
                     }
                     // Nothing works under an expired CA, so there is no service to keep up.
                     let expired = Details::read(&pem::first(old.certificate()))

@@ -154,7 +154,7 @@ impl Trust {
             match (find_ca(hosts, part, &rotation)?, users_ca) {
                 (Some(found), _) => Ok(found),
                 _ if !may_create => Err(absent(part)),
-                (None, Some(users_ca)) if part == Part::Kubernetes => users_ca.authority(),
+                (None, Some(users_ca)) if part == Part::Kubernetes => users_ca.ca(),
                 _ => Ca::create_with(name, key_type),
             }
         };
@@ -197,7 +197,7 @@ impl Trust {
     pub fn expiring_cas(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
         let now = time::OffsetDateTime::now_utc();
         Part::CAS.into_iter().filter_map(move |part| {
-            let end = Details::read(self.authority(part).certificate())?.not_after;
+            let end = Details::read(self.ca(part).certificate())?.not_after;
             let (name, date) = (part.name(), end.date());
             (end - now <= margin).then(|| {
                 format!("the {name} CA expires on {date}; `provision certs rotate-ca` replaces it")
@@ -206,7 +206,7 @@ impl Trust {
     }
 
     /// The Kubernetes CA, unless `part` is one of the other two.
-    pub fn authority(&self, part: Part) -> &Ca {
+    pub fn ca(&self, part: Part) -> &Ca {
         match part {
             Part::Etcd => &self.etcd,
             Part::FrontProxy => &self.front_proxy,

@@ -248,7 +248,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
 
 /// Cluster DNS passes other names to the resolver of whichever node it runs on.
 pub fn check_resolvers(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
-    if addresses::names_its_resolver(cluster) {
+    if addresses::sets_dns_upstream(cluster) {
         return;
     }
     let nodes = seen.iter().filter(|(machine, _)| machine.is_node());

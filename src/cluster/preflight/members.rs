@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{Findings, Seen, address};
 use crate::artifacts::release::Release;
-use crate::config::{Cluster, Ipv6Ranges, Machine, Plugin, addresses};
+use crate::config::{Cluster, Ipv6Cidrs, Machine, Plugin, addresses};
 use crate::host::membership::{Ipv6, MemberRecord, Membership};
 use crate::host::survey::Survey;
 
@@ -259,14 +259,14 @@ pub fn next_membership(
         .values()
         .filter_map(|member| member.pod_block)
         .collect();
-    let mut free = addresses::free_blocks(&cluster.network, taken);
+    let mut free = addresses::free_pod_cidrs(&cluster.network, taken);
     let taken6: BTreeSet<_> = members
         .values()
         .filter_map(|member| Some(member.ipv6?.pod_block))
         .collect();
     let cidrs = cluster.network.ipv6.iter();
     let cidrs6 = cidrs
-        .flat_map(|cidrs| cidrs.pods.subnets(Ipv6Ranges::NODE_PREFIX))
+        .flat_map(|cidrs| cidrs.pods.subnets(Ipv6Cidrs::NODE_PREFIX))
         .flatten();
     let mut free6 = cidrs6.filter(|cidr| !taken6.contains(cidr));
     for (machine, survey) in seen {

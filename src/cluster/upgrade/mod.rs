@@ -9,7 +9,7 @@ use semver::Version;
 
 use crate::host::installed::Part;
 
-pub use planner::plan_for;
+pub use planner::plan;
 
 /// Where one part of one host stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub struct Observed {
 
 /// The versions in a release that decide an order.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stop {
+pub struct Versions {
     pub kubernetes: Version,
     pub etcd: Version,
     pub runtime: Version,
@@ -95,7 +95,7 @@ impl Work {
 pub struct PlannedWave {
     pub work: Work,
     /// A node's runtime always goes to the target's, so that it never moves twice.
-    pub to: Stop,
+    pub to: Versions,
     pub hosts: Vec<String>,
     /// The way back is closed once this wave has ended, for this reason.
     pub point_of_no_return: Option<String>,

@@ -2,7 +2,7 @@
 
 use semver::Version;
 
-use super::{At, Host, Observed, PlannedWave, Refusal, Stop, Work};
+use super::{At, Host, Observed, PlannedWave, Refusal, Versions, Work};
 use crate::artifacts::release::rules::{self, Minor, NODE_LAG, plain};
 use crate::host::installed::Part;
 
@@ -22,7 +22,7 @@ fn is_unproven(at: &At, line: Minor) -> bool {
     minor(at) == line && at.moving_to.as_ref().map(Minor::of) == Some(line)
 }
 
-fn version_for(release: &Stop, part: Part) -> &Version {
+fn version_for(release: &Versions, part: Part) -> &Version {
     match part {
         Part::Etcd => &release.etcd,
         _ => &release.kubernetes,
@@ -31,18 +31,18 @@ fn version_for(release: &Stop, part: Part) -> &Version {
 
 struct Planner<'a> {
     cluster: Observed,
-    target: &'a Stop,
-    available: &'a [Stop],
+    target: &'a Versions,
+    available: &'a [Versions],
     waves: Vec<PlannedWave>,
 }
 
 /// The waves that take `observed` to `target`, by way of `available` releases where the rules
 /// allow no direct move. `runtime` is the name of the nodes' container runtime.
-pub fn plan_for(
+pub fn plan(
     runtime: &str,
     observed: &Observed,
-    target: &Stop,
-    available: &[Stop],
+    target: &Versions,
+    available: &[Versions],
 ) -> Result<Vec<PlannedWave>, Refusal> {
     refuse_downgrades(runtime, observed, target)?;
     let mut planner = Planner {
@@ -57,7 +57,7 @@ pub fn plan_for(
     Ok(planner.waves)
 }
 
-fn refuse_downgrades(runtime: &str, observed: &Observed, target: &Stop) -> Result<(), Refusal> {
+fn refuse_downgrades(runtime: &str, observed: &Observed, target: &Versions) -> Result<(), Refusal> {
     for host in &observed.hosts {
         let version = |part| host.part(part).map(|at| &at.version);
         for (what, runs, wanted) in [
@@ -109,7 +109,12 @@ impl Planner<'_> {
     }
 
     /// The release to pass through in `line`: the target, or else the newest that downgrades nothing.
-    fn release_in(&self, part: Part, line: Minor, least: Option<Version>) -> Result<Stop, Refusal> {
+    fn release_in(
+        &self,
+        part: Part,
+        line: Minor,
+        least: Option<Version>,
+    ) -> Result<Versions, Refusal> {
         if line == Minor::of(version_for(self.target, part)) {
             return Ok(self.target.clone());
         }
@@ -142,13 +147,13 @@ impl Planner<'_> {
             );
         };
         let runtime = self.target.runtime.clone();
-        Ok(Stop {
+        Ok(Versions {
             runtime,
             ..release.clone()
         })
     }
 
-    fn note(&mut self, work: Work, to: &Stop, hosts: Vec<Host>) {
+    fn note(&mut self, work: Work, to: &Versions, hosts: Vec<Host>) {
         let Some(part) = work.part().filter(|_| !hosts.is_empty()) else {
             return;
         };
@@ -292,7 +297,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn addons(&mut self, to: Stop) {
+    fn addons(&mut self, to: Versions) {
         self.waves.push(PlannedWave {
             work: Work::Addons,
             to,

@@ -9,8 +9,8 @@ fn v(text: &str) -> Version {
     text.parse().unwrap()
 }
 
-fn release(kubernetes: &str, etcd: &str) -> Stop {
-    Stop {
+fn release(kubernetes: &str, etcd: &str) -> Versions {
+    Versions {
         kubernetes: v(kubernetes),
         etcd: v(etcd),
         runtime: v("2.1.9"),
@@ -26,7 +26,7 @@ fn at(version: &Version) -> Option<At> {
 }
 
 /// Control planes `c0`, ... with etcd, of which the first leads, and workers `w0`, ...
-fn cluster(control_planes: usize, workers: usize, on: &Stop) -> Observed {
+fn cluster(control_planes: usize, workers: usize, on: &Versions) -> Observed {
     let worker = |name: String| Host {
         name,
         selected: true,
@@ -51,11 +51,11 @@ fn cluster(control_planes: usize, workers: usize, on: &Stop) -> Observed {
     }
 }
 
-fn plan(now: &Observed, to: &Stop, via: &[Stop]) -> Result<Vec<PlannedWave>, Refusal> {
-    super::plan_for("containerd", now, to, via)
+fn plan(now: &Observed, to: &Versions, via: &[Versions]) -> Result<Vec<PlannedWave>, Refusal> {
+    super::plan("containerd", now, to, via)
 }
 
-fn outline(observed: &Observed, target: &Stop, available: &[Stop]) -> String {
+fn outline(observed: &Observed, target: &Versions, available: &[Versions]) -> String {
     let line = |wave: PlannedWave| match wave.work.part() {
         Some(Part::Etcd) => format!("etcd {} {}", wave.to.etcd, wave.hosts.join(",")),
         Some(part) => format!("{part} {} {}", wave.to.kubernetes, wave.hosts.join(",")),
@@ -207,7 +207,7 @@ fn place(host: &mut Host, part: Part) -> &mut At {
 fn carry_out(
     cluster: &mut Observed,
     waves: &[PlannedWave],
-    target: &Stop,
+    target: &Versions,
     mut fuel: usize,
     drains: &mut BTreeMap<String, u64>,
 ) -> bool {
@@ -267,7 +267,7 @@ fn carry_out(
     true
 }
 
-fn catalogue() -> Vec<Stop> {
+fn catalogue() -> Vec<Versions> {
     let etcd = [
         "3.5.16", "3.5.30", "3.5.33", "3.6.4", "3.6.14", "3.6.14", "3.7.1", "3.7.1",
     ];
@@ -298,7 +298,7 @@ proptest! {
         let all = catalogue();
         let (start, target) = (&all[from], &all[(from + ahead).min(15)]);
         let kept = all.iter().enumerate().filter(|(i, _)| !missing.contains(i));
-        let available: Vec<Stop> = kept.map(|(_, release)| release.clone()).collect();
+        let available: Vec<Versions> = kept.map(|(_, release)| release.clone()).collect();
         let mut now = cluster(control_planes, lags.len(), start);
         now.proxy.as_mut().unwrap().minor -= proxy_lag;
         for (host, (lag, left_out)) in now.hosts.iter_mut().skip(control_planes).zip(&lags) {

@@ -7,7 +7,7 @@ use super::create::Draft;
 use crate::addons::catalogue::{kube_vip, tools};
 use crate::addons::{Faults, Part, Rendered, helm, offline, release_name};
 use crate::artifacts::download::registry::Name;
-use crate::artifacts::download::{Shelved, Source};
+use crate::artifacts::download::{BundledFile, Source};
 use crate::base::event::Failure;
 use crate::base::problem::Problem;
 use crate::config::addon::Addon;
@@ -27,9 +27,9 @@ fn as_one(Faults(mut faults): Faults) -> Failure {
 
 impl Draft<'_> {
     pub async fn add_addons(&mut self) -> Result<(), Failure> {
-        let (order, mut helm) = (self.order, None);
-        let (cluster, facts) = (&order.cluster, Facts::offline(&order.cluster));
-        for name in &order.request.images {
+        let (spec, mut helm) = (self.spec, None);
+        let (cluster, facts) = (&spec.cluster, Facts::offline(&spec.cluster));
+        for name in &spec.request.images {
             self.add_image(name, None).await?;
         }
         let mut addons = Vec::from_iter(kube_vip::outline(cluster));
@@ -38,13 +38,13 @@ impl Draft<'_> {
             addons.push(declared.addon(&facts)?);
         }
         for addon in addons.into_iter().filter(|addon| !addon.sources.is_empty()) {
-            (self.voice.note)(format!("addon {}", addon.name));
+            (self.ui.note)(format!("addon {}", addon.name));
             let location = addon.location.clone();
             let added = Box::pin(self.add_addon(addon, &facts, &mut helm)).await;
             added.map_err(|failure| location.iter().fold(failure, Failure::at))?;
         }
         if let Some((_, krew)) = cluster.entry::<tools::Krew>() {
-            for arch in &order.request.archs {
+            for arch in &spec.request.archs {
                 self.add_download(&tools::krew_archive(&krew.version, *arch).0)
                     .await?;
             }
@@ -58,40 +58,41 @@ impl Draft<'_> {
         facts: &Facts<'_>,
         binary: &mut Option<TempPath>,
     ) -> Result<(), Failure> {
-        let (order, progress) = (self.order, self.voice.progress);
+        let (spec, progress) = (self.spec, self.ui.progress);
         for source in &addon.sources {
             if let crate::config::addon::Source::Upstream { url, sha256 } = source.clone() {
                 self.add_download(&Source { url, sha256 }).await?;
             }
         }
-        let rendered = Rendered::load(addon, facts, &order.downloads)
+        let rendered = Rendered::load(addon, facts, &spec.downloads)
             .await
             .map_err(as_one)?;
         let addon = &rendered.addon;
         let mut objects = Vec::from_iter(rendered.objects().map(|object| object.body.clone()));
         for part in &rendered.parts {
             let Part::Chart(chart) = part else { continue };
-            let (package, shelved) = helm::shelve(&order.downloads, addon, chart, progress).await?;
+            let (package, shelved) =
+                helm::fetch_for_bundle(&spec.downloads, addon, chart, progress).await?;
             if let Some(shelved) = shelved {
                 self.shelve(shelved).await?;
             }
             let binary = match binary {
                 Some(binary) => binary,
-                None => binary.insert(order.local_helm(progress).await?),
+                None => binary.insert(spec.local_helm(progress).await?),
             };
-            let made = helm::preview(binary, addon, chart, &package, &order.target.version);
+            let made = helm::preview(binary, addon, chart, &package, &spec.target.version);
             let made = match made.await {
                 Err(failure) if chart.reads_the_cluster() => {
                     let message =
                         format!("{} without its values from the cluster", failure.message);
-                    (self.voice.warn)(Problem::new(message).help("add its images with --image"));
+                    (self.ui.warn)(Problem::new(message).help("add its images with --image"));
                     Vec::new()
                 }
                 made => made?,
             };
             for image in made.iter().flat_map(offline::always_pulled) {
                 let release = release_name::release_name(addon, chart);
-                (self.voice.warn)(Problem::new(offline::pull_warning(&release, &image)));
+                (self.ui.warn)(Problem::new(offline::pull_warning(&release, &image)));
             }
             objects.extend(made);
         }
@@ -102,7 +103,7 @@ impl Draft<'_> {
         for image in objects.iter().flat_map(offline::pulled) {
             // Such as a placeholder that a webhook replaces.
             let Ok(name) = Name::parse(&image) else {
-                (self.voice.warn)(Problem::new(format!(
+                (self.ui.warn)(Problem::new(format!(
                     "{image:?} of {addon} is not an image's name"
                 )));
                 continue;
@@ -117,7 +118,7 @@ impl Draft<'_> {
                 && let Err(failure) = self.add_image(&name, Some(addon)).await
             {
                 let message = format!("{addon} may need an image that is left out: {failure}");
-                (self.voice.warn)(Problem::new(message));
+                (self.ui.warn)(Problem::new(message));
             }
         }
         Ok(())
@@ -125,15 +126,15 @@ impl Draft<'_> {
 
     async fn add_download(&mut self, source: &Source) -> Result<(), Failure> {
         let file = self
-            .order
+            .spec
             .downloads
-            .fetch_showing(source, self.voice.progress)
+            .fetch_showing(source, self.ui.progress)
             .await?;
-        self.shelve(Shelved::new(&source.url, &file)).await
+        self.shelve(BundledFile::new(&source.url, &file)).await
     }
 
-    async fn shelve(&mut self, shelved: Shelved) -> Result<(), Failure> {
-        let file = self.order.downloads.cached(&shelved.sha256).await?;
+    async fn shelve(&mut self, shelved: BundledFile) -> Result<(), Failure> {
+        let file = self.spec.downloads.cached(&shelved.sha256).await?;
         let file =
             file.ok_or_else(|| Failure::new(format!("{} has left the cache", shelved.url)))?;
         self.packing

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use semver::Version;
 
 pub use super::route::Start;
-use super::{Voice, route};
+use super::{Callbacks, route};
 use crate::artifacts::download::registry::Name;
-use crate::artifacts::download::{Downloads, Fetched, Shelf};
+use crate::artifacts::download::{BundledFiles, Downloads, Fetched};
 use crate::artifacts::release::{self, Arch, Catalogue, Release};
 use crate::artifacts::{Bundle, Contents, Destination, Images, Packing};
 use crate::base::event::Failure;
@@ -29,7 +29,7 @@ pub struct Request {
 }
 
 /// What to bundle, as far as that is known without the network.
-pub struct Order {
+pub struct BundleSpec {
     pub cluster: Cluster,
     pub request: Request,
     pub source: Option<Bundle>,
@@ -46,8 +46,8 @@ pub struct Order {
 
 /// The bundle while its contents are gathered.
 pub struct Draft<'a> {
-    pub order: &'a Order,
-    pub voice: Voice<'a>,
+    pub spec: &'a BundleSpec,
+    pub ui: Callbacks<'a>,
     pub packing: Packing,
     pub contents: Contents,
     pub images: Images,
@@ -80,7 +80,7 @@ fn source_of(cluster: &Cluster, request: &Request) -> Result<Option<PathBuf>, Pr
     }
 }
 
-impl Order {
+impl BundleSpec {
     pub fn new(mut cluster: Cluster, mut request: Request) -> Result<Self, Problems> {
         // That registry is yet to be loaded from this bundle.
         cluster.image_registry = None;
@@ -132,12 +132,16 @@ impl Order {
                 problems.push(Problem::at(&release.location, message).help(help));
             }
         }
-        let shelf = source.as_ref().and_then(Bundle::shelf).map(|shelf| Shelf {
-            is_only_source: false,
-            ..shelf
-        });
+        let bundled_files = source
+            .as_ref()
+            .and_then(Bundle::bundled_files)
+            .map(|bundled_files| BundledFiles {
+                is_only_source: false,
+                ..bundled_files
+            });
         problems.or(Self {
-            downloads: Downloads::new(settings, project::lock_file(&cluster)).with_shelf(shelf),
+            downloads: Downloads::new(settings, project::lock_file(&cluster))
+                .with_bundled_files(bundled_files),
             origin: path.map_or("upstream".to_owned(), |path| path.display().to_string()),
             cluster,
             catalogue,
@@ -150,10 +154,10 @@ impl Order {
         })
     }
 
-    pub async fn create(&self, voice: Voice<'_>) -> Result<Created, Failure> {
+    pub async fn create(&self, ui: Callbacks<'_>) -> Result<Created, Failure> {
         let mut draft = Draft {
-            order: self,
-            voice,
+            spec: self,
+            ui,
             packing: Packing::default(),
             contents: Contents::default(),
             images: Images::new(),
@@ -161,7 +165,7 @@ impl Order {
         // A run that is cut off then goes on with the same files, which the cache holds.
         self.downloads.keep_pins()?;
         for release in &self.releases {
-            (voice.note)(format!(
+            (ui.note)(format!(
                 "Kubernetes {} from {}",
                 release.version, self.origin
             ));
@@ -170,7 +174,7 @@ impl Order {
         Box::pin(draft.add_addons()).await?;
         draft.contents.packages = super::list::packages(&self.cluster);
         let out = self.request.out.display();
-        (voice.progress)(format!("writing {out}"));
+        (ui.progress)(format!("writing {out}"));
         let written = (draft.seal()).and_then(|()| self.destination.write(&draft.packing));
         let bytes =
             written.map_err(|error| Failure::new(format!("cannot write {out}: {error}")))?;

@@ -7,7 +7,7 @@ use std::{fs, io};
 use semver::Version;
 use tempfile::TempPath;
 
-use super::create::Order;
+use super::create::BundleSpec;
 use crate::addons::catalogue::tools;
 use crate::addons::helm_binary;
 use crate::artifacts::download::{Fetched, Progress};
@@ -17,7 +17,7 @@ use crate::base::event::Failure;
 use crate::config::addon::Source;
 use crate::config::entry::Facts;
 
-impl Order {
+impl BundleSpec {
     fn needs_helm(&self) -> bool {
         let facts = Facts::offline(&self.cluster);
         let addons = self

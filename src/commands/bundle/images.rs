@@ -33,7 +33,7 @@ impl Draft<'_> {
     /// For an addon, or for every cluster if none is named.
     pub async fn add_image(&mut self, name: &Name, addon: Option<&str>) -> Result<(), Failure> {
         let full = name.to_string();
-        let skipped = &self.order.request.skipped;
+        let skipped = &self.spec.request.skipped;
         let is_named = |text: &str| Name::parse(text).is_ok_and(|parsed| parsed == *name);
         if skipped
             .iter()
@@ -64,23 +64,23 @@ impl Draft<'_> {
     }
 
     async fn obtain(&mut self, name: &Name) -> Result<Manifests, Failure> {
-        let (order, full) = (self.order, name.to_string());
-        if let Some(source) = &order.source
+        let (spec, full) = (self.spec, name.to_string());
+        if let Some(source) = &spec.source
             && let Some(mut manifests) = source.images().remove(&full)
         {
-            manifests.retain(|arch, _| order.request.archs.contains(arch));
+            manifests.retain(|arch, _| spec.request.archs.contains(arch));
             if !manifests.is_empty() {
-                let pieces = source.pieces_of_image(&full, &manifests)?;
-                pieces
+                let image_blobs = source.blobs_of_image(&full, &manifests)?;
+                image_blobs
                     .into_iter()
                     .for_each(|piece| self.add_blob(piece.path));
                 return Ok(manifests);
             }
         }
-        (self.voice.note)(format!("image {full}"));
-        let (downloads, progress) = (&order.downloads, self.voice.progress);
+        (self.ui.note)(format!("image {full}"));
+        let (downloads, progress) = (&spec.downloads, self.ui.progress);
         let (mut manifests, mut absent, mut sums) = (Manifests::new(), Vec::new(), Vec::new());
-        for arch in &order.request.archs {
+        for arch in &spec.request.archs {
             match Box::pin(downloads.pull_image(&full, &arch.to_string(), progress)).await {
                 Ok(pulled) => {
                     sums.extend(pulled.blobs);
@@ -98,7 +98,7 @@ impl Draft<'_> {
             if manifests.is_empty() {
                 return Err(failure);
             }
-            (self.voice.warn)(Problem::new(failure.message.clone()));
+            (self.ui.warn)(Problem::new(failure.message.clone()));
         }
         if let Some(digest) = &name.digest {
             sums.extend(Box::pin(self.all_under(name, digest)).await?);
@@ -111,7 +111,7 @@ impl Draft<'_> {
 
     /// A registry takes an index only with all its platforms, and a smaller one has another digest.
     async fn all_under(&self, name: &Name, digest: &str) -> Result<Vec<String>, Failure> {
-        let downloads = &self.order.downloads;
+        let downloads = &self.spec.downloads;
         let mut failure = Failure::new(format!("no registry has {name}"));
         for source in downloads.sources(name, None, downloads) {
             let walk = async {
@@ -129,9 +129,7 @@ impl Draft<'_> {
                     };
                     for link in links.blobs() {
                         let sha256 = checksum(&link.digest)?;
-                        source
-                            .save_blob(&sha256, &digest, self.voice.progress)
-                            .await?;
+                        source.save_blob(&sha256, &digest, self.ui.progress).await?;
                         sums.push(sha256);
                     }
                     for link in links.manifests {

@@ -65,8 +65,9 @@ pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, V
     }
     let (mut images, mut image_rows) = (Vec::new(), Vec::new());
     for (name, manifests) in bundle.images() {
-        let pieces = bundle.pieces_of_image(&name, &manifests)?;
-        let sizes = BTreeMap::from_iter(pieces.iter().map(|piece| (&piece.digest, piece.size)));
+        let image_blobs = bundle.blobs_of_image(&name, &manifests)?;
+        let sizes =
+            BTreeMap::from_iter(image_blobs.iter().map(|piece| (&piece.digest, piece.size)));
         let bytes: u64 = sizes.values().sum();
         let addons = words(
             contents

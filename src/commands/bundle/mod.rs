@@ -14,7 +14,7 @@ use crate::base::problem::Problem;
 
 /// Where a bundle command reports what it does.
 #[derive(Clone, Copy)]
-pub struct Voice<'a> {
+pub struct Callbacks<'a> {
     /// A line that stays.
     pub note: Progress<'a>,
     pub progress: Progress<'a>,

@@ -7,11 +7,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
 use serde::Serialize;
 
-use super::Voice;
+use super::Callbacks;
 use crate::addons::images::relocate;
 use crate::artifacts::download::registry::{Name, Repository};
-use crate::artifacts::download::{Answer, Ask, Body, Downloads, Settings};
-use crate::artifacts::{Bundle, Document, Piece};
+use crate::artifacts::download::{Body, Downloads, Request, Response, Settings};
+use crate::artifacts::{Bundle, Document, ImageBlob};
 use crate::base::event::Failure;
 use crate::base::problem::Problem;
 
@@ -37,7 +37,7 @@ pub struct Target {
     name: Name,
     top: Document,
     digest: String,
-    pieces: Vec<Piece>,
+    image_blobs: Vec<ImageBlob>,
 }
 
 /// What goes where. Two images may not come to share a name.
@@ -45,7 +45,7 @@ pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
     let (mut targets, mut tags) = (Vec::new(), BTreeMap::new());
     for (image, manifests) in bundle.images() {
         let failed = |cause: String| Problem::new(format!("cannot push {image}: {cause}"));
-        let pieces = bundle.pieces_of_image(&image, &manifests)?;
+        let image_blobs = bundle.blobs_of_image(&image, &manifests)?;
         let top = Document::top(&image, &manifests, |digest| bundle.document(digest));
         let top = top.map_err(|error| failed(error.to_string()))?;
         let digest = top.digest().map_err(|error| failed(error.to_string()))?;
@@ -68,7 +68,7 @@ pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
             name,
             top,
             digest,
-            pieces,
+            image_blobs,
         });
     }
     Ok(targets)
@@ -78,10 +78,10 @@ pub async fn push(
     bundle: &Bundle,
     targets: &[Target],
     settings: Settings,
-    voice: Voice<'_>,
+    ui: Callbacks<'_>,
 ) -> Result<Vec<Pushed>, Failure> {
     let mut patient = settings.clone();
-    patient.patience.stall = LONGEST_UPLOAD;
+    patient.retry.stall = LONGEST_UPLOAD;
     // Nothing is pinned, so there is no lock file.
     let [asking, sending] =
         [settings, patient].map(|settings| Downloads::new(settings, Default::default()));
@@ -91,7 +91,7 @@ pub async fn push(
             target.name.to_string(),
             format!("{}/{}", target.name.host, target.name.path),
         );
-        (voice.progress)(format!("pushing {name}"));
+        (ui.progress)(format!("pushing {name}"));
         let reference = target.name.tag.as_ref().unwrap_or(&target.digest);
         let changed = !is_current(&asking.repository(&address), reference, target).await?;
         let bytes = match changed {
@@ -106,7 +106,7 @@ pub async fn push(
             }
             false => 0,
         };
-        (voice.note)(format!(
+        (ui.note)(format!(
             "{} {name}",
             if changed { "pushed " } else { "present" }
         ));
@@ -126,7 +126,7 @@ async fn is_current(
     reference: &str,
     target: &Target,
 ) -> Result<bool, Failure> {
-    let ask = Ask::new(
+    let ask = Request::new(
         Method::HEAD,
         repository.url(&format!("manifests/{reference}")),
     );
@@ -149,7 +149,7 @@ async fn send(
     target: &Target,
 ) -> Result<u64, Failure> {
     let blobs = target
-        .pieces
+        .image_blobs
         .iter()
         .filter(|piece| piece.media_type.is_none());
     let blobs = BTreeMap::from_iter(blobs.map(|blob| (&blob.digest, blob)));
@@ -159,7 +159,7 @@ async fn send(
         .try_collect()
         .await?;
     for piece in target
-        .pieces
+        .image_blobs
         .iter()
         .filter(|piece| piece.media_type.is_some() && piece.digest != target.digest)
     {
@@ -177,7 +177,7 @@ async fn put_manifest(
     reference: &str,
     document: &Document,
 ) -> Result<(), Failure> {
-    let ask = Ask::new(
+    let ask = Request::new(
         Method::PUT,
         repository.url(&format!("manifests/{reference}")),
     )
@@ -187,17 +187,17 @@ async fn put_manifest(
 }
 
 /// Returns how many bytes the registry lacked.
-async fn upload(repository: &Repository<'_>, blob: &Piece) -> Result<u64, Failure> {
+async fn upload(repository: &Repository<'_>, blob: &ImageBlob) -> Result<u64, Failure> {
     let mut attempts = 0;
     loop {
-        let probe = Ask::new(
+        let probe = Request::new(
             Method::HEAD,
             repository.url(&format!("blobs/{}", blob.digest)),
         );
         if repository.send(probe).await?.status == StatusCode::OK {
             return Ok(0);
         }
-        let start = Ask::new(Method::POST, repository.url("blobs/uploads/"));
+        let start = Request::new(Method::POST, repository.url("blobs/uploads/"));
         let started = accepted(repository, repository.send(start).await?)?;
         let place = started
             .header("location")
@@ -205,7 +205,7 @@ async fn upload(repository: &Repository<'_>, blob: &Piece) -> Result<u64, Failur
         let mut place =
             place.ok_or_else(|| Failure::new("the registry names no place for an upload"))?;
         place.query_pairs_mut().append_pair("digest", &blob.digest);
-        let put = Ask::new(Method::PUT, place)
+        let put = Request::new(Method::PUT, place)
             .with_header("content-type", "application/octet-stream")
             .with_body(Body::File(blob.path.clone()));
         attempts += 1;
@@ -217,7 +217,7 @@ async fn upload(repository: &Repository<'_>, blob: &Piece) -> Result<u64, Failur
     }
 }
 
-fn accepted(repository: &Repository<'_>, answer: Answer) -> Result<Answer, Failure> {
+fn accepted(repository: &Repository<'_>, answer: Response) -> Result<Response, Failure> {
     match answer.status {
         status if status.is_success() => Ok(answer),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {

@@ -14,19 +14,19 @@ use crate::base::yaml;
 
 impl Draft<'_> {
     pub async fn add_release(&mut self, release: &Release) -> Result<(), Failure> {
-        let order = self.order;
+        let spec = self.spec;
         let mut document = Map::from_iter([
             ("format".to_owned(), json!(1)),
             ("version".to_owned(), json!(release.version)),
         ]);
-        let mut release = match &order.source {
+        let mut release = match &spec.source {
             Some(source) => {
                 document.extend(marks(&release.location.file)?);
                 self.take_from(source, release.clone())?
             }
             None => {
-                let (archs, progress) = (&order.request.archs, self.voice.progress);
-                let gathered = upstream::gather(&order.downloads, release, archs, progress).await?;
+                let (archs, progress) = (&spec.request.archs, self.ui.progress);
+                let gathered = upstream::gather(&spec.downloads, release, archs, progress).await?;
                 gathered
                     .blobs
                     .into_iter()
@@ -34,7 +34,7 @@ impl Draft<'_> {
                 gathered.release
             }
         };
-        order.add_helm(&mut release, self.voice.progress).await?;
+        spec.add_helm(&mut release, self.ui.progress).await?;
         let mut components = Map::new();
         for (name, component) in &release.components {
             let mut fields = json!({"version": component.version});
@@ -74,7 +74,7 @@ impl Draft<'_> {
 
     /// As [`upstream::gather`] describes a release.
     fn take_from(&mut self, source: &Bundle, mut release: Release) -> Result<Release, Failure> {
-        let archs = &self.order.request.archs;
+        let archs = &self.spec.request.archs;
         for component in release.components.values_mut() {
             component.files.retain(|file| archs.contains(&file.arch));
             component.images.retain(|image| archs.contains(&image.arch));
@@ -82,8 +82,8 @@ impl Draft<'_> {
                 file.path = source.path_of(file)?;
             }
             for image in &component.images {
-                let pieces = source.pieces(&image.name, &image.digest)?;
-                pieces
+                let image_blobs = source.image_blobs(&image.name, &image.digest)?;
+                image_blobs
                     .into_iter()
                     .for_each(|piece| self.add_blob(piece.path));
             }

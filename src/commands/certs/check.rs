@@ -167,7 +167,7 @@ async fn of_host(
         let mut cert = Certificate::new(name, leaf.name(), &path, details, renewal);
         if let Some(trust) = trust {
             let profile = leaf.profile(cluster, member);
-            cert.due = renewal.reason(found.as_ref(), &profile, trust.authority(leaf.signer()));
+            cert.due = renewal.reason(found.as_ref(), &profile, trust.ca(leaf.signer()));
         }
         cert.port = leaf.port();
         match served {

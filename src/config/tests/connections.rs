@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{HEAD, Overrides, assert_one, folder_of, load, load_files};
 use crate::ansible::cfg::Config;
-use crate::config::Estate;
+use crate::config::Hosts;
 use crate::ssh::HostKeys;
 
 const SETTINGS: &str = "[defaults]\nremote_user = cfg\nremote_port = 2200\ntimeout = 40\n\
@@ -61,8 +61,8 @@ fn any_host_has_a_connection() {
         inventory: vec![folder.path().join("i")],
         ..configured()
     };
-    let estate = Estate::load(&overrides, Some(folder.path())).unwrap();
-    let of = |host| estate.connection(host, None).unwrap();
+    let hosts = Hosts::load(&overrides, Some(folder.path())).unwrap();
+    let of = |host| hosts.connection(host, None).unwrap();
     assert_eq!(of("a").target.args, ["-C", "-oConnectTimeout=5"]);
     assert_eq!((of("a").escalate, of("b").escalate), (Some(false), None));
     assert_eq!(of("b").become_user.as_deref(), Some("app"));
@@ -79,8 +79,8 @@ fn any_host_has_a_connection() {
         .as_object()
         .unwrap()
         .clone();
-    let scope = estate.templar.scope("a").with_vars(vars);
-    let in_play = estate.connection("a", Some(&scope)).unwrap().target;
+    let scope = hosts.templar.scope("a").with_vars(vars);
+    let in_play = hosts.connection("a", Some(&scope)).unwrap().target;
     assert_eq!(
         (in_play.user.as_deref(), in_play.port),
         (Some("app"), Some(23))

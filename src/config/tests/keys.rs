@@ -11,11 +11,11 @@ use crate::config::{Overrides, json_schema, load};
 
 #[test]
 fn every_key_takes_effect() {
-    let authority = crate::base::x509::Ca::create("test").unwrap();
+    let ca = crate::base::x509::Ca::create("test").unwrap();
     let other = crate::base::x509::Ca::create("other").unwrap();
     let folder = folder_of(&[
-        ("ca.crt", authority.certificate()),
-        ("ca.key", authority.0.key.expose()),
+        ("ca.crt", ca.certificate()),
+        ("ca.key", ca.0.key.expose()),
         ("other.crt", other.certificate()),
         ("pod-security.yaml", "kind: PodSecurityConfiguration"),
         ("other.ini", HOSTS),

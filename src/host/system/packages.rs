@@ -131,7 +131,7 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     let mode = network.proxy.mode;
     let has_sets =
         mode == ProxyMode::Ipvs || matches!(network.plugin, Plugin::Calico | Plugin::Antrea);
-    let has_ca = (cluster.proxy.as_ref()).is_some_and(|proxy| proxy.authority.is_some());
+    let has_ca = (cluster.proxy.as_ref()).is_some_and(|proxy| proxy.ca.is_some());
     let features: &[(bool, &[Package])] = &[
         (is_node, &OF_EVERY_NODE),
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),

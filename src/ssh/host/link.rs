@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Host, WeakHost};
 use crate::base::lock;
-use crate::base::timeline::{self, Trip, travel};
+use crate::base::timeline::{self, Trip, round_trip};
 use crate::ssh::auth::{AuthError, Login};
 use crate::ssh::config::{Resolved, Route, resolve};
 use crate::ssh::connection::pipe::Pipe;
@@ -186,7 +186,7 @@ impl Link {
                     Err(error) => return Err(error),
                 },
             };
-            match travel(&self.target.name, Trip::Shell, connection.open_session()).await {
+            match round_trip(&self.target.name, Trip::Shell, connection.open_session()).await {
                 Ok(pipe) => return Ok(Some(pipe)),
                 Err(NoChannel::Closed) if first => {
                     return Err(self.no_session("closed the connection"));

@@ -22,7 +22,7 @@ use super::sudo::{self, Needs, Started};
 use super::{Error, ErrorKind, Output, Session, User};
 use crate::base::lock;
 use crate::base::shell::Script;
-use crate::base::timeline::{Trip, travel};
+use crate::base::timeline::{Trip, round_trip};
 
 const MAX_IDLE_SHELLS: usize = 6;
 /// Larger input is streamed, since a shell parses far slower than a pipe copies.
@@ -226,7 +226,7 @@ impl Host {
             }
         };
         tokio::select! {
-            ended = travel(self.name(), Trip::Script, receive) => ended,
+            ended = round_trip(self.name(), Trip::Script, receive) => ended,
             Err(error) = send(input, &writer, self.0.link.settings().stall_timeout) => Err(error),
         }
     }
@@ -240,7 +240,7 @@ impl Host {
     async fn dedicated(&self, user: &User, script: &Script) -> Result<Shell, Error> {
         let mut shell = self.shell(&self.account(user)?).await?;
         self.0.round_trips.fetch_add(1, Ordering::Relaxed);
-        travel(self.name(), Trip::Script, shell.hand_over(script)).await?;
+        round_trip(self.name(), Trip::Script, shell.hand_over(script)).await?;
         Ok(shell)
     }
 
@@ -281,7 +281,8 @@ impl Host {
         };
         self.0.round_trips.fetch_add(1, Ordering::Relaxed);
         let start = std::time::Instant::now();
-        let replies = travel(self.name(), Trip::Script, shell.exchange(commands, count)).await?;
+        let replies =
+            round_trip(self.name(), Trip::Script, shell.exchange(commands, count)).await?;
         tracing::trace!(host = self.name(), scripts = count, took = ?start.elapsed(), "round trip");
         self.give_back(account, shell);
         Ok(replies)
@@ -346,7 +347,7 @@ impl Host {
                 return Ok(None);
             };
             let starting = sudo::start(pipe, account.as_deref(), needs, target);
-            match travel(self.name(), Trip::Shell, starting).await {
+            match round_trip(self.name(), Trip::Shell, starting).await {
                 Ok(Started::Retry(more)) => needs = more,
                 Ok(Started::Ready(shell)) => break Ok(Some(*shell)),
                 Err(error) => break Err(error),

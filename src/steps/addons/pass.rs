@@ -16,7 +16,7 @@ use crate::steps::variables;
 pub fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
     let project = &ctx.run.project;
     addons::helm_binary::Supply {
-        programs: &project.helm,
+        binaries: &project.helm,
         downloads: project.downloads(),
         bundled: project.bundle().zip(ctx.release().ok()),
         step: &ctx.step,

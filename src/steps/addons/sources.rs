@@ -57,7 +57,7 @@ impl Addons {
                 .first()
                 .filter(|_| ctx.state.founding)
             {
-                let binary = Box::pin(context.helm.program(plane.arch)).await;
+                let binary = Box::pin(context.helm.binary(plane.arch)).await;
                 let binary = binary.map_err(placed)?;
                 Box::pin(context.helm.local(&binary)).await?;
             }

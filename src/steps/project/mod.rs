@@ -58,7 +58,7 @@ pub struct Project {
     pub user_roles: Vec<Role>,
     pub tags: Tags,
     pub connections: Connections,
-    pub helm: helm_binary::Programs,
+    pub helm: helm_binary::Binaries,
 }
 
 pub fn lock_file(cluster: &Cluster) -> PathBuf {
@@ -229,7 +229,7 @@ impl Project {
         let user_roles = cluster.roles.iter().filter_map(load).collect();
         problems.or(Self {
             downloads: Downloads::new(cluster.artifacts.downloads.clone(), lock_file(&cluster))
-                .with_shelf(bundle.as_ref().and_then(Bundle::shelf)),
+                .with_bundled_files(bundle.as_ref().and_then(Bundle::bundled_files)),
             cluster,
             is_confirmed: false,
             catalogue,
@@ -259,7 +259,7 @@ impl Project {
     }
 
     /// Fails if there is nothing to install from.
-    pub fn check_supply(&self) -> Result<(), Problem> {
+    pub fn check_release(&self) -> Result<(), Problem> {
         self.release().map(drop)
     }
 

@@ -36,13 +36,13 @@ pub fn sources(registries: &[Registry]) -> String {
 pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
     let ca_of = |host: &str| {
         let listed = registries.iter().find(|other| other.name == host);
-        listed.and_then(|listed| listed.authority.as_deref())
+        listed.and_then(|listed| listed.ca.as_deref())
     };
     let mut by_host = BTreeMap::<&str, BTreeSet<&str>>::new();
     for registry in registries {
         let mirrors = registry.mirrors.iter().map(|mirror| mirror.host.as_str());
         for host in mirrors.chain([registry.name.as_str()]) {
-            if let Some(ca) = ca_of(host).or(registry.authority.as_deref()) {
+            if let Some(ca) = ca_of(host).or(registry.ca.as_deref()) {
                 by_host.entry(host).or_default().insert(ca.trim());
             }
         }
@@ -68,7 +68,7 @@ mod tests {
     use super::*;
     use crate::config::Mirror;
 
-    fn registry(name: &str, authority: Option<&str>, mirrors: &[(&str, &str, &str)]) -> Registry {
+    fn registry(name: &str, ca: Option<&str>, mirrors: &[(&str, &str, &str)]) -> Registry {
         let mirror = |&(scheme, host, path): &(&str, &str, &str)| Mirror {
             url: format!("{scheme}://{host}{path}"),
             host: host.into(),
@@ -77,7 +77,7 @@ mod tests {
         Registry {
             name: name.into(),
             mirrors: mirrors.iter().map(mirror).collect(),
-            authority: authority.map(Into::into),
+            ca: ca.map(Into::into),
             plain_http: false,
             login: None,
         }

@@ -23,7 +23,7 @@ fn dialled(registry: &Registry) -> &str {
 
 fn ca_path(registry: &Registry) -> Option<String> {
     let path = format!("{}/{}/provision-ca.crt", layout::REGISTRIES, registry.name);
-    registry.authority.as_ref().map(|_| path)
+    registry.ca.as_ref().map(|_| path)
 }
 
 /// A JSON string is a TOML string too.
@@ -58,7 +58,7 @@ fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
 fn files(registries: &[Registry]) -> Vec<(String, String)> {
     let cas = registries
         .iter()
-        .filter_map(|registry| ca_path(registry).zip(registry.authority.clone()));
+        .filter_map(|registry| ca_path(registry).zip(registry.ca.clone()));
     let hosts = registries.iter().map(|registry| {
         let path = format!("{}/{}/hosts.toml", layout::REGISTRIES, registry.name);
         (path, hosts_file(registry, registries))
@@ -130,7 +130,7 @@ mod tests {
         let mirror = Registry {
             name: "m:5000".into(),
             mirrors: Vec::new(),
-            authority: Some("PEM".into()),
+            ca: Some("PEM".into()),
             plain_http: false,
             login: None,
         };
@@ -141,7 +141,7 @@ mod tests {
                 host: "m:5000".into(),
                 path: "/v2/hub".into(),
             }],
-            authority: None,
+            ca: None,
             ..mirror.clone()
         };
         let files = files(&[hub, mirror]);

@@ -304,7 +304,7 @@ pub async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Fai
             let found = api.get(&workload.path()).await;
             let found = found.map_err(|error| error.to_string())?;
             let pods = rollout::pods(api, workload.app).await;
-            rollout::status_is_borne_out(&found.unwrap_or_default(), &pods)
+            rollout::status_matches_pods(&found.unwrap_or_default(), &pods)
         });
         let stale = |why| Failure::new(format!("{} has the backup's status: {why}", workload.name));
         ctx.waiting(workload.name, recounted.map_err(stale)).await?;

@@ -195,7 +195,7 @@ impl HostContext {
         &self,
         transaction: &Transaction,
         change: &RoleChange<'_>,
-    ) -> Result<role::Ran, Failure> {
+    ) -> Result<role::RoleResult, Failure> {
         let (role, certificates) = (self.run.project.role(change.role)?, &change.certificates);
         let previous = self.previous(change.role, change.variables.clone());
         let include = |is_kept, was_found| {
@@ -225,7 +225,7 @@ impl HostContext {
         let ran = role.run(&run).await?;
         let found_previous = found_previous.unwrap_or(ran.found_previous);
         include(ran.kept_previous, found_previous);
-        Ok(role::Ran {
+        Ok(role::RoleResult {
             changed: ran.changed || certificates.replace_others(),
             found_previous,
             ..ran

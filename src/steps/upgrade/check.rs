@@ -72,7 +72,7 @@ pub async fn everything(
     run.project.complete_release(surveys, &step).await?;
     let (cluster, release) = (&run.project.cluster, run.project.release()?);
     let (mut state, mut findings) = members(&run, &step)?;
-    Box::pin(roles.rehearse(&run, true, &mut findings)).await;
+    Box::pin(roles.precheck(&run, true, &mut findings)).await;
     checks::report(findings, &step)?;
 
     let mut found = Findings::default();
@@ -99,7 +99,7 @@ pub async fn everything(
     let observed = look::observe(&run, &state, nodes.as_deref(), &mut found).await?;
     let available = gates::usable(&run, &state);
     let stops = Vec::from_iter(available.iter().map(plan::stop));
-    let planned_waves = upgrade::plan_for(
+    let planned_waves = upgrade::plan(
         cluster.runtime.name(),
         &observed,
         &plan::stop(release),

@@ -9,7 +9,7 @@ use super::Request;
 use crate::artifacts::release::{File, Image, Release};
 use crate::base::event::Failure;
 use crate::cluster::pki::Renewal;
-use crate::cluster::upgrade::{Host, Observed, PlannedWave, Stop};
+use crate::cluster::upgrade::{Host, Observed, PlannedWave, Versions};
 use crate::config::Cluster;
 use crate::host::installed::Part;
 use crate::steps::context::ClusterContext;
@@ -32,12 +32,12 @@ pub struct UpgradePlan {
     pub waves: Vec<Arc<Wave>>,
 }
 
-pub fn stop(release: &Release) -> Stop {
+pub fn stop(release: &Release) -> Versions {
     let version = |name| {
         let component = release.component(name);
         component.map_or(Version::new(0, 0, 0), |component| component.version.clone())
     };
-    Stop {
+    Versions {
         kubernetes: release.version.clone(),
         etcd: version("etcd"),
         runtime: version(release.runtime()),

@@ -13,7 +13,7 @@ use super::context::HostContext;
 use super::owned::Owned;
 use super::project::Project;
 use super::run::Run;
-use crate::ansible::role::{self, Cast, Fleet, Seat};
+use crate::ansible::role::{self, BatchHost, Controller, PlayHosts};
 use crate::ansible::template::Scope;
 use crate::base::event::{Failure, Mode};
 use crate::base::graph::Step;
@@ -37,13 +37,13 @@ fn is_only_for_upgrades(entry: &UserRole) -> bool {
     anchors.peek().is_some() && anchors.all(|anchor| anchor == UPGRADE)
 }
 
-fn cast(run: &Run, entry: &UserRole) -> Cast {
+fn play_hosts(run: &Run, entry: &UserRole) -> PlayHosts {
     let selected = entry.hosts.iter().filter(|host| run.selects(host));
     let hosts: Vec<String> = selected.cloned().collect();
-    Cast {
+    PlayHosts {
         all: hosts.as_slice().into(),
         batch: hosts,
-        ..Cast::default()
+        ..PlayHosts::default()
     }
 }
 
@@ -59,7 +59,7 @@ fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
 
 /// What the user's roles share within one command.
 pub struct UserRoles {
-    fleet: Arc<Fleet>,
+    controller: Arc<Controller>,
     shares_connections: Once,
     owned: Arc<Owned>,
 }
@@ -67,12 +67,12 @@ pub struct UserRoles {
 impl UserRoles {
     pub fn new(project: &Arc<Project>) -> Arc<Self> {
         let cluster = &project.cluster;
-        let mut estate = cluster.estate.clone();
-        estate.ssh = cluster.ssh.clone();
-        let mut fleet = super::play::fleet(&estate, cluster.folder());
-        fleet.tags = project.tags.clone();
+        let mut hosts = cluster.hosts.clone();
+        hosts.ssh = cluster.ssh.clone();
+        let mut controller = super::play::controller(&hosts, cluster.folder());
+        controller.tags = project.tags.clone();
         Arc::new(Self {
-            fleet: Arc::new(fleet),
+            controller: Arc::new(controller),
             shares_connections: Once::new(),
             owned: Arc::new(Owned::new(project)),
         })
@@ -90,16 +90,18 @@ impl UserRoles {
                 Hook::After => &entry.after,
             };
             if anchors.iter().any(|anchor| anchor == UPGRADE) && entry.hosts.contains(host) {
-                let alone = Cast {
+                let alone = PlayHosts {
                     all: entry.hosts.as_slice().into(),
                     batch: vec![host.clone()],
-                    ..Cast::default()
+                    ..PlayHosts::default()
                 };
-                for seat in alone.seats(&self.fleet) {
-                    Box::pin(
-                        self.clone()
-                            .play(ctx.run.clone(), index, seat, ctx.step.clone()),
-                    )
+                for batch_host in alone.batch_hosts(&self.controller) {
+                    Box::pin(self.clone().play(
+                        ctx.run.clone(),
+                        index,
+                        batch_host,
+                        ctx.step.clone(),
+                    ))
                     .await?;
                 }
             }
@@ -108,7 +110,7 @@ impl UserRoles {
     }
 
     fn scope(&self, entry: &UserRole, host: &str) -> Scope {
-        let scope = self.fleet.templar().scope(host);
+        let scope = self.controller.templar().scope(host);
         scope.with_vars(entry.vars.clone())
     }
 
@@ -116,7 +118,7 @@ impl UserRoles {
     fn share_connections(&self, run: &Run) {
         self.shares_connections.call_once(|| {
             for (name, target) in &run.project.cluster.targets {
-                let (connections, node) = (&self.fleet.connections, name.to_lowercase());
+                let (connections, node) = (&self.controller.connections, name.to_lowercase());
                 match connection(run, name) {
                     Ok(host) => connections.adopt(target, host),
                     Err(_)
@@ -133,12 +135,12 @@ impl UserRoles {
 
     async fn gather(&self, run: &Run, host: &str) -> Result<(), Failure> {
         let facts = role::facts::gather(connection(run, host)?).await?;
-        self.fleet.store_facts(host, &facts);
+        self.controller.store_facts(host, &facts);
         Ok(())
     }
 
     /// Gathers the facts of the roles' hosts, and finds what a role would come to and could not do.
-    pub async fn rehearse(&self, run: &Run, is_upgrade: bool, findings: &mut preflight::Findings) {
+    pub async fn precheck(&self, run: &Run, is_upgrade: bool, findings: &mut preflight::Findings) {
         let (project, mode) = (&run.project, run.options.mode);
         let is_due = |entry: &UserRole| match is_upgrade {
             true => entry
@@ -152,7 +154,7 @@ impl UserRoles {
         let roles: Vec<_> = roles.filter(|(entry, _)| is_due(entry)).collect();
         let mut hosts: Vec<String> = roles
             .iter()
-            .flat_map(|(entry, _)| cast(run, entry).batch)
+            .flat_map(|(entry, _)| play_hosts(run, entry).batch)
             .collect();
         hosts.sort_unstable();
         hosts.dedup();
@@ -163,7 +165,7 @@ impl UserRoles {
         let play_vars = Vec::from_iter(
             roles
                 .iter()
-                .map(|(e, _)| cast(run, e).variables(&self.fleet)),
+                .map(|(e, _)| play_hosts(run, e).variables(&self.controller)),
         );
         // A host that does not answer fails in a step of its own.
         for (host, _) in hosts
@@ -176,7 +178,7 @@ impl UserRoles {
                 if entry.hosts.contains(host) {
                     let base = self.scope(entry, host).with(vars);
                     let scope = left.iter().fold(base, |scope, layer| scope.with(layer));
-                    let mut found = role.rehearse(&scope, &self.fleet, mode);
+                    let mut found = role.precheck(&scope, &self.controller, mode);
                     left.append(&mut found.left);
                     for (path, at) in &found.writes {
                         let refusal = self.owned.refuse(host, path).err();
@@ -198,10 +200,10 @@ impl UserRoles {
         self: Arc<Self>,
         run: Arc<Run>,
         index: usize,
-        seat: Seat,
+        batch_host: BatchHost,
         step: Step,
     ) -> Result<(), Failure> {
-        let (project, cluster, host) = (&run.project, &run.project.cluster, seat.name());
+        let (project, cluster, host) = (&run.project, &run.project.cluster, batch_host.name());
         let removed = run
             .state
             .get()
@@ -215,10 +217,10 @@ impl UserRoles {
             return Ok(());
         };
         // Earlier steps may have changed them since preflight.
-        if run.options.mode == Mode::Apply || !seat.fleet().has_facts(host) {
+        if run.options.mode == Mode::Apply || !batch_host.controller().has_facts(host) {
             self.gather(&run, host).await?;
         }
-        let default_user = match &cluster.estate.config.become_user {
+        let default_user = match &cluster.hosts.config.become_user {
             _ if !entry.escalate => ssh::User::Login,
             Some(name) if name != "root" => ssh::User::Named(name.clone()),
             _ => ssh::User::Root,
@@ -241,7 +243,7 @@ impl UserRoles {
         let keep_previous = run.options.mode == Mode::Apply
             && project.machine(&host.to_lowercase()).is_some()
             && role
-                .rehearse(&scope, &self.fleet, Mode::Apply)
+                .precheck(&scope, &self.controller, Mode::Apply)
                 .units
                 .iter()
                 .any(is_ours);
@@ -256,7 +258,7 @@ impl UserRoles {
             default_user,
             exports,
             keep_previous,
-            seat: Some(&seat),
+            batch_host: Some(&batch_host),
             owner: Some(&supervisor),
             ..role::Run::new(ssh_host, &step, scope, run.options.mode)
         };

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::{UPGRADE, UserRoles, cast, is_only_for_upgrades};
-use crate::ansible::role::Cast;
+use super::{UPGRADE, UserRoles, is_only_for_upgrades, play_hosts};
+use crate::ansible::role::PlayHosts;
 use crate::base::graph::StepId;
 use crate::base::problem::{Problem, Problems};
 use crate::config::UserRole;
@@ -105,17 +105,19 @@ impl UserRoles {
         let mut meetings: HashMap<StepId, StepId> = HashMap::new();
         for (index, (entry, role)) in roles.iter().zip(&run.project.user_roles).enumerate() {
             let meeting = role.needs_lockstep().then(|| graph.barrier(&entry.role));
-            let cast = Cast {
+            let play_hosts = PlayHosts {
                 is_free: meeting.is_none(),
-                ..cast(run, entry)
+                ..play_hosts(run, entry)
             };
-            let seats = cast.seats(&self.fleet).into_iter();
-            let mut seats: HashMap<_, _> = seats.map(|s| (s.name().to_owned(), s)).collect();
+            let batch_hosts = play_hosts.batch_hosts(&self.controller).into_iter();
+            let mut batch_hosts: HashMap<_, _> =
+                batch_hosts.map(|s| (s.name().to_owned(), s)).collect();
             for host in entry.hosts.iter().filter(|_| !is_only_for_upgrades(entry)) {
-                let (roles, run, seat) = (self.clone(), run.clone(), seats.remove(host));
+                let (roles, run, batch_host) =
+                    (self.clone(), run.clone(), batch_hosts.remove(host));
                 let step = graph.add(Some(host), &entry.role, move |step| async move {
-                    match seat {
-                        Some(seat) => roles.play(run, index, seat, step).await,
+                    match batch_host {
+                        Some(batch_host) => roles.play(run, index, batch_host, step).await,
                         None => Ok(()),
                     }
                 });

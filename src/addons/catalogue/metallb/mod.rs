@@ -192,7 +192,7 @@ impl Options for MetalLb {
 
     fn resolve(&self, cluster: &mut Cluster) {
         if self.answers_arp() {
-            cluster.network.proxy.leave_arp_alone();
+            cluster.network.proxy.require_strict_arp();
         }
     }
 }

@@ -6,7 +6,8 @@ use crate::ansible::modules::net::http;
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{STATE, flag, path, text};
 use crate::ansible::modules::{
-    ActionError, Answer, Args, Decision, Module, Observed, Param, Query, Reach, Stop, Type, write,
+    ActionContext, ActionError, Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type,
+    write,
 };
 use crate::sh;
 
@@ -46,7 +47,7 @@ fn probe(args: &Args) -> Vec<Query> {
     [file, vec![entry("passwd", user)]].concat()
 }
 
-async fn with_downloaded_key(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn with_downloaded_key(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let keys = http::text_at(args.required("key")?, &args, &ctx).await?;
     edit("", &args.with("key", keys.as_str()))?;
     let args = args.with("key", keys);

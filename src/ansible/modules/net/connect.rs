@@ -13,7 +13,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::ansible::modules::{ActionError, Args, Reach};
+use crate::ansible::modules::{ActionContext, ActionError, Args};
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
 use crate::base::tls::{AnyCertificate, client_config};
@@ -64,7 +64,7 @@ fn is_exempt(name: &str, port: u16, exempt: &str) -> bool {
         })
 }
 
-async fn proxy_for(url: &Url, ctx: &Reach) -> Result<Option<Url>, ActionError> {
+async fn proxy_for(url: &Url, ctx: &ActionContext) -> Result<Option<Url>, ActionError> {
     let script = Script::code(
         r#"printf '%s\n' "${http_proxy:-$HTTP_PROXY}" "${https_proxy:-$HTTPS_PROXY}" "${no_proxy:-$NO_PROXY}""#,
     );
@@ -85,7 +85,7 @@ pub async fn open(
     url: &Url,
     limit: Duration,
     args: &Args,
-    ctx: &Reach,
+    ctx: &ActionContext,
 ) -> Result<Connection, ActionError> {
     let proxy = if args.allows("use_proxy") {
         proxy_for(url, ctx).await?
@@ -143,7 +143,7 @@ async fn tunnel(stream: &mut impl Duplex, url: &Url, proxy: &Url) -> std::io::Re
     }
 }
 
-async fn tls(args: &Args, ctx: &Reach) -> Result<ClientConfig, ActionError> {
+async fn tls(args: &Args, ctx: &ActionContext) -> Result<ClientConfig, ActionError> {
     let read = async |script: Script, what: &str| {
         Ok::<_, ActionError>(ctx.run(script).await?.checked(what)?.stdout)
     };

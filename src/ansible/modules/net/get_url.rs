@@ -8,7 +8,8 @@ use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
 use crate::ansible::modules::param::{path, text};
 use crate::ansible::modules::write::{self, BACKUP, Content};
 use crate::ansible::modules::{
-    ActionError, Answer, Args, Decision, Module, Observed, Query, Reach, Stop, copy, digest, labels,
+    ActionContext, ActionError, Answer, Args, Decision, Module, Observed, Query, Stop, copy,
+    digest, labels,
 };
 use crate::base::event::{Change, Failure};
 
@@ -127,7 +128,7 @@ fn listed_sum<'a>(list: &'a str, name: &str) -> Option<&'a str> {
     )
 }
 
-async fn download(mut args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn download(mut args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let (url, start) = (args.required("url")?.to_owned(), Instant::now());
     let shown = http::shown(&url);
     if let Some((algorithm, place)) = checksum(&args)?.filter(|(_, sum)| sum.contains("://")) {
@@ -206,7 +207,7 @@ async fn place(
     source: &str,
     dest: &str,
     args: &Args,
-    ctx: &Reach,
+    ctx: &ActionContext,
 ) -> Result<Decision, ActionError> {
     let wanted = checksum(args)?;
     let mut queries = [

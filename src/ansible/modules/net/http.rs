@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::connect::{self, basic, credentials_in};
 use crate::ansible::modules::action::Staged;
 use crate::ansible::modules::write::name_of;
-use crate::ansible::modules::{ActionError, Args, Reach, Stop};
+use crate::ansible::modules::{ActionContext, ActionError, Args, Stop};
 use crate::ansible::template::text_of;
 use crate::sh;
 
@@ -114,7 +114,7 @@ impl Request {
     }
 
     /// Follows redirects, and answers a 401. Only the first server gets the credentials.
-    pub async fn send(mut self, args: &Args, ctx: &Reach) -> Result<Response, ActionError> {
+    pub async fn send(mut self, args: &Args, ctx: &ActionContext) -> Result<Response, ActionError> {
         let password = args.secret("url_password");
         let password = password.as_ref().map_or("", |secret| secret.expose());
         let given = args.given("url_username").map(|user| basic(user, password));
@@ -156,7 +156,7 @@ impl Request {
         Err("there are too many redirects".to_owned().into())
     }
 
-    async fn send_once(&self, args: &Args, ctx: &Reach) -> Result<Response, ActionError> {
+    async fn send_once(&self, args: &Args, ctx: &ActionContext) -> Result<Response, ActionError> {
         let url = &self.url;
         if !["http", "https"].contains(&url.scheme()) {
             return Err(format!("{}:// is not supported", url.scheme()).into());
@@ -279,7 +279,7 @@ impl Response {
     }
 }
 
-async fn get(url: &str, args: &Args, ctx: &Reach) -> Result<Response, ActionError> {
+async fn get(url: &str, args: &Args, ctx: &ActionContext) -> Result<Response, ActionError> {
     let response = Request::new(url, 10, args)?.send(args, ctx).await?;
     match response.status.is_success() {
         true => Ok(response),
@@ -291,7 +291,7 @@ async fn get(url: &str, args: &Args, ctx: &Reach) -> Result<Response, ActionErro
 pub(in crate::ansible::modules) async fn download(
     url: &str,
     args: &Args,
-    ctx: &Reach,
+    ctx: &ActionContext,
 ) -> Result<Staged, ActionError> {
     let response = get(url, args, ctx).await?;
     let name = if args.has("deb") {
@@ -303,7 +303,7 @@ pub(in crate::ansible::modules) async fn download(
 }
 
 /// The text at an HTTP or `file://` address.
-pub async fn text_at(url: &str, args: &Args, ctx: &Reach) -> Result<String, ActionError> {
+pub async fn text_at(url: &str, args: &Args, ctx: &ActionContext) -> Result<String, ActionError> {
     let bytes = match url.strip_prefix("file://") {
         Some(path) => {
             ctx.run(sh!("cat -- {}", path))

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use super::wait_for::seconds;
 use crate::ansible::modules::param::{count, list, text};
-use crate::ansible::modules::{ActionError, Args, Decision, Module, Reach, ServiceChange};
+use crate::ansible::modules::{ActionContext, ActionError, Args, Decision, Module, ServiceChange};
 use crate::base::event::Change;
 use crate::base::shell::Script;
 use crate::base::wait;
@@ -72,7 +72,7 @@ async fn until_answered(
     stale: Option<&str>,
     limit: Duration,
     args: &Args,
-    ctx: &Reach,
+    ctx: &ActionContext,
 ) -> Result<(), ActionError> {
     let answered = wait::until(limit, || async {
         // A connection to a host that has gone down may never say so.
@@ -103,7 +103,7 @@ async fn until_answered(
         .map_err(|why| format!("timed out waiting for the host: {why}"))?)
 }
 
-async fn wait_for_connection(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn wait_for_connection(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let start = Instant::now();
     sleep(seconds("delay", 0, &args)).await;
     until_answered(sh!(":"), None, seconds("timeout", 600, &args), &args, &ctx).await?;
@@ -124,7 +124,7 @@ fn is_controller(boot: &str) -> bool {
     boot.split_whitespace().eq(local)
 }
 
-async fn reboot(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn reboot(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     if is_controller(&ctx.run(Script::code(BOOT)).await?.text()) {
         return Err("refusing to reboot the machine that runs provision"
             .to_owned()

@@ -9,7 +9,7 @@ use crate::ansible::modules::command::{self, CREATES, REMOVES};
 use crate::ansible::modules::param::{choice, flag, list, path, text};
 use crate::ansible::modules::write::{self, Content};
 use crate::ansible::modules::{
-    ActionError, Args, Decision, Module, Observed, Param, Reach, Stop, Type, copy,
+    ActionContext, ActionError, Args, Decision, Module, Observed, Param, Stop, Type, copy,
 };
 use crate::ansible::template::{Vars, text_of};
 use crate::base::event::Failure;
@@ -74,7 +74,7 @@ fn form(body: &Value) -> Option<String> {
     Some(url.query().unwrap_or_default().to_owned())
 }
 
-async fn request(args: &Args, ctx: &Reach) -> Result<Request, ActionError> {
+async fn request(args: &Args, ctx: &ActionContext) -> Result<Request, ActionError> {
     let mut request = Request::new(args.required("url")?, 30, args)?;
     let method = args.text("method").unwrap_or("GET").to_uppercase();
     request.method = method
@@ -150,7 +150,7 @@ fn headers(response: &Response) -> Vars {
     found
 }
 
-async fn send(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn send(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let (start, request) = (Instant::now(), request(&args, &ctx).await?);
     let asked = request.url.clone();
     let mut wanted = args.list("status_code");

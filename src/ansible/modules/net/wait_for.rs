@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{choice, count, list, path, text};
-use crate::ansible::modules::{ActionError, Args, Decision, Module, Observed, Reach, Stop};
+use crate::ansible::modules::{ActionContext, ActionError, Args, Decision, Module, Observed, Stop};
 use crate::ansible::template::{Pattern, Vars};
 use crate::base::event::Failure;
 use crate::sh;
@@ -67,7 +67,7 @@ fn compare(args: &Args, _: &Observed) -> Result<Decision, Stop> {
 async fn poll(
     pattern: Option<&Pattern>,
     args: &Args,
-    ctx: &Reach,
+    ctx: &ActionContext,
 ) -> Result<Option<String>, ActionError> {
     if let Some(path) = args.text("path") {
         let read = sh!(
@@ -113,7 +113,7 @@ async fn poll(
     Ok(Some(String::from_utf8_lossy(&banner).into_owned()))
 }
 
-async fn wait(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn wait(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let (start, limit) = (Instant::now(), seconds("timeout", 300, &args));
     let state = args.text("state").unwrap_or("started");
     let wants_it = ["started", "present"].contains(&state);

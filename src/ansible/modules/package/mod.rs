@@ -11,7 +11,9 @@ use self::listing::{deb_identity, installed, lists_age};
 use self::manager::{Manager, NEW_LISTS, lock_holder};
 use self::work::Work;
 use super::net::http;
-use super::{ActionError, Args, Decision, Module, Observed, Query, Reach, RetryPolicy, Stop};
+use super::{
+    ActionContext, ActionError, Args, Decision, Module, Observed, Query, RetryPolicy, Stop,
+};
 use crate::sh;
 use crate::ssh::Output;
 
@@ -141,14 +143,14 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             decision.changes.clear();
         }
     }));
-    decision.patience = Some(RetryPolicy {
+    decision.retry = Some(RetryPolicy {
         limit: Duration::from_secs(args.count("lock_timeout").unwrap_or(300)),
         obstacle: lock_holder,
     });
     Ok(decision)
 }
 
-async fn with_downloaded_deb(args: Args, ctx: Reach) -> Result<Decision, ActionError> {
+async fn with_downloaded_deb(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     let staged = http::download(args.required("deb")?, &args, &ctx).await?;
     let args = args.with("deb", staged.path.as_str());
     let decided = ctx.decide(probe(&args), |host| compare(&args, host)).await;

@@ -9,7 +9,7 @@ use super::Play;
 use super::read::{ORDERS, STRATEGIES};
 use crate::ansible::modules::Type;
 use crate::ansible::role::task::Written;
-use crate::ansible::role::{Cast, Fleet};
+use crate::ansible::role::{Controller, PlayHosts};
 use crate::ansible::template::{Scope, text_of};
 use crate::base::event::Mode;
 use crate::base::problem::Problem;
@@ -50,8 +50,8 @@ fn sizes(serial: &[String], total: usize) -> Option<Vec<usize>> {
 
 impl Play {
     /// The variables that a play's own keywords see.
-    pub(super) fn scope(&self, fleet: &Fleet, mode: Mode) -> Scope {
-        let base = (self.role).base(&fleet.templar().without_host(), Some(fleet), mode);
+    pub(super) fn scope(&self, controller: &Controller, mode: Mode) -> Scope {
+        let base = (self.role).base(&controller.templar().without_host(), Some(controller), mode);
         self.role.context.scope(&base)
     }
 
@@ -69,7 +69,7 @@ impl Play {
     /// The hosts that have not failed, and a warning for each part of the pattern that has none.
     pub(super) fn select(
         &self,
-        fleet: &Fleet,
+        controller: &Controller,
         limit: Option<&str>,
         scope: &Scope,
     ) -> Result<(Vec<String>, Vec<Problem>), Problem> {
@@ -77,7 +77,7 @@ impl Play {
             problem.location.get_or_insert(self.hosts.at.clone());
             problem
         };
-        let (inventory, patterns) = (fleet.inventory(), self.patterns(scope)?);
+        let (inventory, patterns) = (controller.inventory(), self.patterns(scope)?);
         if patterns.is_empty() {
             return Ok(Default::default());
         }
@@ -101,7 +101,11 @@ impl Play {
         Ok((hosts, chosen.unmatched.into_iter().map(placed).collect()))
     }
 
-    pub(super) fn batches(&self, hosts: &[String], scope: &Scope) -> Result<Vec<Cast>, Problem> {
+    pub(super) fn batches(
+        &self,
+        hosts: &[String],
+        scope: &Scope,
+    ) -> Result<Vec<PlayHosts>, Problem> {
         let fault = |value: &Option<Written>, message| {
             Problem::at(value.as_ref().map_or(&self.location, |v| &v.at), message)
         };
@@ -122,13 +126,13 @@ impl Play {
         };
         let strategy = read("strategy", &self.strategy, STRATEGIES, scope)?;
         let (all, mut rest) = (Arc::from(hosts), hosts.iter().cloned());
-        let cast = |size| Cast {
+        let play_hosts = |size| PlayHosts {
             all: Arc::clone(&all),
             batch: rest.by_ref().take(size).collect(),
             is_free: strategy.as_str().is_some_and(|s| !s.ends_with("linear")),
             max_fail_percentage,
         };
-        Ok(sizes.into_iter().map(cast).collect())
+        Ok(sizes.into_iter().map(play_hosts).collect())
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Playbook;
 use crate::ansible::role::task::{Body, Context, Task};
-use crate::ansible::role::{Fleet, Tags};
+use crate::ansible::role::{Controller, Tags};
 use crate::ansible::template::Scope;
 use crate::base::event::Mode;
 use crate::base::problem::Problem;
@@ -36,17 +36,17 @@ fn list(tasks: &[Task], around: &Context, scope: &Scope, tags: &Tags, all: &mut 
 
 impl Playbook {
     /// The file, and each play's name, patterns, tags, hosts and tasks.
-    pub fn listing(&self, fleet: &Fleet, limit: Option<&str>) -> Result<Value, Problem> {
+    pub fn listing(&self, controller: &Controller, limit: Option<&str>) -> Result<Value, Problem> {
         let mut plays = Vec::new();
         for play in &self.plays {
-            let scope = play.scope(fleet, Mode::Plan);
-            let (role, tags, mut tasks) = (&play.role, &fleet.tags, Vec::new());
+            let scope = play.scope(controller, Mode::Plan);
+            let (role, tags, mut tasks) = (&play.role, &controller.tags, Vec::new());
             list(&role.tasks, &role.context, &scope, tags, &mut tasks);
             plays.push(json!({
                 "name": play.title(&scope),
                 "pattern": play.patterns(&scope)?,
                 "tags": sorted(&role.context.tags),
-                "hosts": play.select(fleet, limit, &scope)?.0,
+                "hosts": play.select(controller, limit, &scope)?.0,
                 "tasks": tasks,
             }));
         }

@@ -11,11 +11,11 @@ use super::task::Written;
 use super::{Findings, Library, Role, Tags};
 use crate::ansible::template::Scope;
 use crate::base::problem::{Location, Problems};
-pub use run::Performance;
+pub use run::PlaybookExecutor;
 
 /// What flags and `ansible.cfg` say of a play that does not say otherwise.
 #[derive(Clone, Debug, Default)]
-pub struct Usual {
+pub struct PlayDefaults {
     pub escalate: bool,
     pub become_user: Option<String>,
     pub connection: Option<String>,
@@ -47,11 +47,11 @@ pub struct Playbook {
 
 impl Playbook {
     /// Reads the file and those that it imports. Faults of single tasks are left to
-    /// [`Self::inspect`] and [`Performance::rehearse`].
+    /// [`Self::inspect`] and [`PlaybookExecutor::rehearse`].
     pub fn load(
         file: &Path,
         roles: &Library,
-        defaults: &Usual,
+        defaults: &PlayDefaults,
         all: &Scope,
     ) -> Result<Self, Problems> {
         let mut reader = read::Reader::new(roles, defaults, all);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::{Play, Usual};
+use super::{Play, PlayDefaults};
 use crate::ansible::modules::Type;
 use crate::ansible::role::call::short_name;
 use crate::ansible::role::keywords::{
@@ -62,14 +62,14 @@ pub struct Reader<'a> {
     pub plays: Vec<Play>,
     pub problems: Problems,
     library: &'a Library,
-    defaults: &'a Usual,
+    defaults: &'a PlayDefaults,
     /// The variables that belong to no host.
     scope: &'a Scope,
     open: Vec<PathBuf>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(library: &'a Library, defaults: &'a Usual, scope: &'a Scope) -> Self {
+    pub fn new(library: &'a Library, defaults: &'a PlayDefaults, scope: &'a Scope) -> Self {
         Self {
             plays: Vec::new(),
             problems: Problems::default(),

@@ -11,7 +11,9 @@ use tokio::task::JoinSet;
 use super::{Play, Playbook};
 use crate::ansible::modules::Type;
 use crate::ansible::role::walk::WalkMode;
-use crate::ansible::role::{Cast, Findings, Fleet, Run, Seat, connections, control, facts};
+use crate::ansible::role::{
+    BatchHost, Controller, Findings, PlayHosts, Run, connections, control, facts,
+};
 use crate::ansible::template::{Layer, Rank, Scope, Vars, boolean, text_of};
 use crate::base::event::{Event, Events, Failure, Mode, StepEnd, StepName};
 use crate::base::graph::Step;
@@ -19,8 +21,8 @@ use crate::base::problem::{Problem, Problems};
 use crate::ssh::Host;
 
 /// One run of some playbooks.
-pub struct Performance {
-    fleet: Arc<Fleet>,
+pub struct PlaybookExecutor {
+    controller: Arc<Controller>,
     plays: Vec<Arc<Play>>,
     limit: Option<String>,
     mode: Mode,
@@ -61,40 +63,42 @@ fn answers(play: &Play, scope: &Scope, given: &Scope) -> Result<Layer, Problem> 
     Ok(Layer::data(Rank::RoleVars, &vars))
 }
 
-impl Performance {
+impl PlaybookExecutor {
     /// Asks the questions of all plays, so that none interrupts the run.
     pub fn new(
         playbooks: Vec<Playbook>,
-        fleet: Arc<Fleet>,
+        controller: Arc<Controller>,
         limit: Option<String>,
         mode: Mode,
     ) -> Result<Self, Problem> {
-        let (given, mut plays) = (fleet.templar().without_host(), Vec::new());
+        let (given, mut plays) = (controller.templar().without_host(), Vec::new());
         for mut play in playbooks.into_iter().flat_map(|book| book.plays) {
-            let answers = answers(&play, &play.scope(&fleet, mode), &given)?;
+            let answers = answers(&play, &play.scope(&controller, mode), &given)?;
             play.role.variables.push(answers);
             plays.push(Arc::new(play));
         }
         Ok(Self {
-            fleet,
+            controller,
             plays,
             limit,
             mode,
         })
     }
 
-    fn batches(&self, play: &Play) -> Result<(Vec<Cast>, Vec<Problem>), Problem> {
-        let scope = play.scope(&self.fleet, self.mode);
-        let (hosts, unmatched) = play.select(&self.fleet, self.limit.as_deref(), &scope)?;
+    fn batches(&self, play: &Play) -> Result<(Vec<PlayHosts>, Vec<Problem>), Problem> {
+        let scope = play.scope(&self.controller, self.mode);
+        let (hosts, unmatched) = play.select(&self.controller, self.limit.as_deref(), &scope)?;
         Ok((play.batches(&hosts, &scope)?, unmatched))
     }
 
     /// Fails on invalid tasks that a host would reach. Otherwise gives warnings.
-    pub async fn rehearse(&self, forks: usize) -> Result<Vec<Problem>, Problems> {
+    pub async fn precheck(&self, forks: usize) -> Result<Vec<Problem>, Problems> {
         let (mut all, mut warnings, mut planned) = (Findings::default(), Vec::new(), Vec::new());
         let (mut writes_locally, mut has_run) = (false, false);
         for play in &self.plays {
-            let mut found = play.role.inspect_after(writes_locally, &self.fleet.tags);
+            let mut found = play
+                .role
+                .inspect_after(writes_locally, &self.controller.tags);
             let (batches, is_settled) = match self.batches(play) {
                 Ok((batches, unmatched)) => {
                     let is_settled = unmatched.is_empty() || !all.regroups;
@@ -114,14 +118,14 @@ impl Performance {
             let hosts = batches.first().map_or_else(Vec::new, |b| b.all.to_vec());
             let mut is_local = false;
             for name in &hosts {
-                match reach(play, &self.fleet, name, self.mode) {
+                match reach(play, &self.controller, name, self.mode) {
                     Ok(host) => is_local |= host.is_local(),
                     Err(faults) if planned.is_empty() => found.faults.0.extend(faults.0),
                     Err(_) => {}
                 }
             }
             if is_local {
-                found = play.role.inspect_after(true, &self.fleet.tags);
+                found = play.role.inspect_after(true, &self.controller.tags);
             }
             let gathers = play.gathers_facts || found.gathers;
             if hosts.is_empty() && !is_settled {
@@ -146,7 +150,7 @@ impl Performance {
         planned: Vec<(&Arc<Play>, Vec<String>, bool, bool)>,
         forks: usize,
     ) -> Findings {
-        let (fleet, mut all) = (&self.fleet, Findings::default());
+        let (controller, mut all) = (&self.controller, Findings::default());
         // `None` for a host that does not answer, which the run itself will report.
         let mut gathered: HashMap<String, Option<Layer>> = HashMap::new();
         let mut left: HashMap<String, Vec<Layer>> = HashMap::new();
@@ -155,7 +159,7 @@ impl Performance {
                 .iter()
                 .filter(|name| gathers && !gathered.contains_key(*name));
             let gather = |name: &String| {
-                let (name, host) = (name.clone(), reach(play, fleet, name, self.mode));
+                let (name, host) = (name.clone(), reach(play, controller, name, self.mode));
                 async move {
                     let facts = async { facts::gather(&host.ok()?).await.ok() }.await;
                     (name, facts.map(|facts| Layer::data(Rank::Facts, &facts)))
@@ -164,26 +168,26 @@ impl Performance {
             let asked: Vec<_> = unseen.map(gather).collect();
             let answers: Vec<_> = stream::iter(asked).buffer_unordered(forks).collect().await;
             gathered.extend(answers);
-            let cast = Cast {
+            let play_hosts = PlayHosts {
                 all: hosts.as_slice().into(),
                 batch: hosts.clone(),
-                ..Cast::default()
+                ..PlayHosts::default()
             };
-            let play_vars = cast.variables(fleet);
+            let play_vars = play_hosts.variables(controller);
             for name in hosts {
                 let facts = match gathered.get(&name) {
                     Some(None) => continue,
                     facts => facts.into_iter().flatten(),
                 };
                 let left = left.entry(name.clone()).or_default();
-                let scope = (facts.chain(left.iter()))
-                    .fold(fleet.templar().scope(&name).with(&play_vars), |s, l| {
-                        s.with(l)
-                    });
-                let base = play.role.base(&scope, Some(fleet), self.mode);
-                let mut found = play
-                    .role
-                    .judge(&base, WalkMode::Host, &fleet.tags, writes_locally);
+                let scope = (facts.chain(left.iter())).fold(
+                    controller.templar().scope(&name).with(&play_vars),
+                    |s, l| s.with(l),
+                );
+                let base = play.role.base(&scope, Some(controller), self.mode);
+                let mut found =
+                    play.role
+                        .judge(&base, WalkMode::Host, &controller.tags, writes_locally);
                 left.append(&mut found.left);
                 all.absorb(found);
             }
@@ -193,48 +197,54 @@ impl Performance {
 
     /// True if no host failed and nothing was cut short.
     pub async fn run(&self, events: &Events) -> Result<bool, Problem> {
-        let fleet = &self.fleet;
+        let controller = &self.controller;
         for play in &self.plays {
-            let title: Arc<str> = play.title(&play.scope(fleet, self.mode)).into();
-            for mut cast in self.batches(play)?.0 {
-                let size = cast.batch.len();
-                cast.batch = fleet.without_failed(&cast.batch);
-                let (batch, is_lockstep) = (cast.batch.clone(), !cast.is_free);
-                let most = cast.max_fail_percentage;
-                if fleet.is_stopping() {
+            let title: Arc<str> = play.title(&play.scope(controller, self.mode)).into();
+            for mut play_hosts in self.batches(play)?.0 {
+                let size = play_hosts.batch.len();
+                play_hosts.batch = controller.without_failed(&play_hosts.batch);
+                let (batch, is_lockstep) = (play_hosts.batch.clone(), !play_hosts.is_free);
+                let most = play_hosts.max_fail_percentage;
+                if controller.is_stopping() {
                     return Ok(false);
                 }
-                self.run_batch(play, cast, &title, events).await;
-                let failed = batch.len() - fleet.without_failed(&batch).len();
+                self.run_batch(play, play_hosts, &title, events).await;
+                let failed = batch.len() - controller.without_failed(&batch).len();
                 let share = 100.0 * failed as f64 / batch.len() as f64;
                 let is_too_many = is_lockstep && most.is_some_and(|most| share > most);
                 if failed > 0 && (failed == size || is_too_many) {
                     return Ok(false);
-                } else if fleet.ends_play.swap(false, Ordering::Relaxed) {
+                } else if controller.ends_play.swap(false, Ordering::Relaxed) {
                     break;
                 }
             }
         }
-        Ok(!fleet.has_failures() && !fleet.is_stopping())
+        Ok(!controller.has_failures() && !controller.is_stopping())
     }
 
-    async fn run_batch(&self, play: &Arc<Play>, cast: Cast, title: &Arc<str>, events: &Events) {
+    async fn run_batch(
+        &self,
+        play: &Arc<Play>,
+        play_hosts: PlayHosts,
+        title: &Arc<str>,
+        events: &Events,
+    ) {
         let step_of = |host: &str| StepName {
             host: Some(host.into()),
             name: title.clone(),
         };
         events.send(Event::Planned(
-            cast.batch.iter().map(|h| step_of(h)).collect(),
+            play_hosts.batch.iter().map(|h| step_of(h)).collect(),
         ));
         let mut running = JoinSet::new();
-        for seat in cast.seats(&self.fleet) {
+        for batch_host in play_hosts.batch_hosts(&self.controller) {
             let (play, events, mode) = (play.clone(), events.clone(), self.mode);
-            let step = step_of(seat.name());
+            let step = step_of(batch_host.name());
             running.spawn(async move {
                 let began = Instant::now();
                 events.send(Event::Started(step.clone()));
-                let reporter = Step::detached(Some(seat.name()), &step.name, events.clone());
-                let end = match run_on_host(&play, &seat, &reporter, mode).await {
+                let reporter = Step::detached(Some(batch_host.name()), &step.name, events.clone());
+                let end = match run_on_host(&play, &batch_host, &reporter, mode).await {
                     Ok(()) => StepEnd::Done,
                     Err(failure) if failure.stopped => StepEnd::Stopped,
                     Err(failure) => StepEnd::Failed(failure),
@@ -247,7 +257,7 @@ impl Performance {
             if let Err(error) = end {
                 let step = step_of("");
                 let failure = Failure::new(format!("internal error: {error}"));
-                self.fleet.mark_failed("");
+                self.controller.mark_failed("");
                 events.send(Event::Fault { step, failure });
             }
         }
@@ -255,24 +265,31 @@ impl Performance {
 }
 
 /// Touches no network.
-fn reach(play: &Play, fleet: &Fleet, name: &str, mode: Mode) -> Result<Host, Problems> {
-    let scope = fleet.templar().scope(name);
-    let base = play.role.base(&scope, Some(fleet), mode);
+fn reach(play: &Play, controller: &Controller, name: &str, mode: Mode) -> Result<Host, Problems> {
+    let scope = controller.templar().scope(name);
+    let base = play.role.base(&scope, Some(controller), mode);
     let context = &play.role.context;
-    fleet.connections.host(name, context, &context.scope(&base))
+    controller
+        .connections
+        .host(name, context, &context.scope(&base))
 }
 
-async fn run_on_host(play: &Play, seat: &Seat, step: &Step, mode: Mode) -> Result<(), Failure> {
-    let (fleet, name) = (seat.fleet(), seat.name());
-    fleet.count(name, |_| {});
-    let host = reach(play, fleet, name, mode).map_err(|faults| {
-        fleet.count(name, |recap| recap.unreachable += 1);
-        seat.fail();
+async fn run_on_host(
+    play: &Play,
+    batch_host: &BatchHost,
+    step: &Step,
+    mode: Mode,
+) -> Result<(), Failure> {
+    let (controller, name) = (batch_host.controller(), batch_host.name());
+    controller.count(name, |_| {});
+    let host = reach(play, controller, name, mode).map_err(|faults| {
+        controller.count(name, |recap| recap.unreachable += 1);
+        batch_host.fail();
         connections::failure(faults)
     })?;
     let run = Run {
-        seat: Some(seat),
-        ..Run::new(&host, step, fleet.templar().scope(name), mode)
+        batch_host: Some(batch_host),
+        ..Run::new(&host, step, controller.templar().scope(name), mode)
     };
     Box::pin(play.role.run(&run)).await.map(drop)
 }

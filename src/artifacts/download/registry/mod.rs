@@ -13,7 +13,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use self::challenge::Challenge;
-use super::{Answer, Ask, Downloads, Progress, Transport, transfer};
+use super::{Downloads, Progress, Request, Response, Transport, transfer};
 use crate::base::event::Failure;
 use crate::base::lock;
 use crate::base::secret::Secret;
@@ -44,7 +44,7 @@ pub struct Repository<'a> {
     path: String,
     /// Up to and with `/v2`.
     api: String,
-    authority: Option<String>,
+    ca: Option<String>,
     /// The registry that a mirror is asked to stand in for.
     namespace: Option<String>,
 }
@@ -69,7 +69,7 @@ impl Downloads {
             address: format!("oci://{name}"),
             path: path.to_owned(),
             api: format!("{scheme}://{dialled}/v2"),
-            authority: known.and_then(|entry| entry.authority.clone()),
+            ca: known.and_then(|entry| entry.ca.clone()),
             namespace: None,
         }
     }
@@ -103,7 +103,7 @@ impl Downloads {
                     true => url.clone(),
                     false => format!("{url}/v2"),
                 },
-                authority: listed.authority.clone().or(origin.authority.clone()),
+                ca: listed.ca.clone().or(origin.ca.clone()),
                 namespace: Some(host.to_owned()),
                 ..listed
             }
@@ -128,7 +128,7 @@ impl Repository<'_> {
     }
 
     /// Logs in when challenged, and tries again after a transient error. Any other status is an answer.
-    pub async fn send(&self, request: Ask) -> Result<Answer, Failure> {
+    pub async fn send(&self, request: Request) -> Result<Response, Failure> {
         let mut logins = 0;
         loop {
             let request = self.granted(request.clone());
@@ -151,7 +151,7 @@ impl Repository<'_> {
 
     /// The body at `rest`, which must be there.
     pub async fn get(&self, rest: &str, accept: &str) -> Result<Vec<u8>, Failure> {
-        let request = Ask::new(Method::GET, self.url(rest)).with_header("accept", accept);
+        let request = Request::new(Method::GET, self.url(rest)).with_header("accept", accept);
         let response = self.send(request).await?;
         match response.status {
             StatusCode::OK => Ok(response.body),
@@ -169,7 +169,7 @@ impl Repository<'_> {
         let mut logins = 0;
         loop {
             let url = self.url(&format!("blobs/sha256:{sha256}"));
-            let request = self.granted(Ask::new(Method::GET, url));
+            let request = self.granted(Request::new(Method::GET, url));
             match self.transport.save(&request, sha256, progress).await {
                 Err(failure) if transfer::is_unauthorized(&failure) && logins < MOST_LOGINS => {}
                 other => return other,
@@ -184,7 +184,7 @@ impl Repository<'_> {
     }
 
     /// The failure for an unexpected status, with the registry's message.
-    pub fn refusal(&self, response: &Answer) -> Failure {
+    pub fn refusal(&self, response: &Response) -> Failure {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
         let reason = body.pointer("/errors/0/message").and_then(Value::as_str);
         let reason = reason.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));
@@ -206,23 +206,23 @@ impl Repository<'_> {
         Url::parse(&self.api).is_ok_and(|api| api.origin() == url.origin())
     }
 
-    fn granted(&self, request: Ask) -> Ask {
+    fn granted(&self, request: Request) -> Request {
         let is_own = Url::parse(&request.url).is_ok_and(|url| self.owns(&url));
         let grants = lock(&self.downloads.pulls.grants);
-        Ask {
+        Request {
             authorization: grants.get(&self.url("")).filter(|_| is_own).cloned(),
-            authority: self.authority.clone(),
+            ca: self.ca.clone(),
             ..request
         }
     }
 
-    async fn send_retrying(&self, request: &Ask) -> Result<Answer, Failure> {
+    async fn send_retrying(&self, request: &Request) -> Result<Response, Failure> {
         let attempt = || async {
             let sent = self.transport.send(request).await;
             let sent = sent.and_then(|reply| reply.transient_error().map_or(Ok(reply), Err));
             (sent, 0)
         };
-        let policy = self.downloads.settings.patience;
+        let policy = self.downloads.settings.retry;
         let sent = policy.run(0, attempt, &drop).await;
         sent.map_err(|failure| self.about(failure))
     }
@@ -246,10 +246,10 @@ impl Repository<'_> {
         if basic.is_some() && self.api.starts_with("https") && url.scheme() != "https" {
             return Err(unusable("it asks for credentials over plain HTTP"));
         }
-        let request = Ask {
+        let request = Request {
             authorization: basic,
-            authority: self.authority.clone(),
-            ..Ask::new(Method::GET, url)
+            ca: self.ca.clone(),
+            ..Request::new(Method::GET, url)
         };
         let response = self.send_retrying(&request).await?;
         if response.status != StatusCode::OK {

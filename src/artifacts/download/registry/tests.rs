@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::*;
 use crate::artifacts::download::tests::{Server, cut, downloads_in, reply};
-use crate::artifacts::download::{Login, Registry, Settings};
+use crate::artifacts::download::{Credentials, Registry, Settings};
 use crate::base::hash::sha256;
 
 const IMAGE: &str = "docker.io/library/web:1";
@@ -121,7 +121,7 @@ impl Hub {
             )];
             settings.registries = vec![Registry {
                 host: self.host().into(),
-                authority: None,
+                ca: None,
                 plain_http: true,
             }];
             adjust(settings);
@@ -255,7 +255,7 @@ async fn refusals_name_their_cause() {
     );
     let logged_in = |password: &str| {
         hub.client(folder.path(), |settings| {
-            settings.logins = vec![Login {
+            settings.logins = vec![Credentials {
                 url: format!("oci://{}", hub.host()),
                 username: "u".into(),
                 password: Ok(Secret::new(password.to_owned())),

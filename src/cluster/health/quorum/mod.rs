@@ -149,7 +149,7 @@ impl Quorum {
     }
 
     /// Whether the cluster is too small ever to serve while `name` is down.
-    pub fn rests_on(&self, name: &str) -> bool {
+    pub fn depends_on(&self, name: &str) -> bool {
         (self.voters.contains_key(name) && self.voters.len() < 3)
             || self.without(name).api_servers.is_empty()
     }

@@ -138,7 +138,7 @@ fn only_a_small_cluster_rests_on_one_host() {
         ("+++", "+", true),
         (".+", ".+", false),
     ] {
-        assert_eq!(quorum(voters, api_servers).rests_on("a"), expected);
+        assert_eq!(quorum(voters, api_servers).depends_on("a"), expected);
     }
 }
 
