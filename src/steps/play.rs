@@ -25,9 +25,9 @@ pub fn library(config: &Config) -> Library {
 
 /// `folder` is `playbook_dir`.
 pub fn controller(hosts: &Hosts, folder: &Path) -> Controller {
-    let (hosts, connector) = (hosts.clone(), Connector::new(hosts.ssh.clone()));
+    let (known, connector) = (hosts.clone(), Connector::new(hosts.ssh.clone()));
     let connections = Connections::new(connector, move |name, scope| {
-        let connection = hosts.connection(name, Some(scope))?;
+        let connection = known.connection(name, Some(scope))?;
         Ok((connection.target, connection.is_local))
     });
     let (inventory, templar) = (hosts.inventory.clone(), hosts.templar.clone());

@@ -3,7 +3,7 @@
 use crate::addons::order::Rank;
 use crate::addons::ownership::{self, Owner};
 use crate::addons::prune::Pruning;
-use crate::addons::record::{self, Entry, FORMAT, Record, State};
+use crate::addons::record::{Entry, FORMAT, Record, State};
 use crate::addons::release_name::{self, ReleaseName};
 use crate::addons::retry::retrying;
 use crate::addons::review::{Action, Review, Reviewer};

@@ -1,7 +1,7 @@
 //! `command` and `shell`.
 
 use super::observed::{Kind, becomes_unknown};
-use super::{Args, Decision, Module, Observed, Param, Query, Reader, Stop, Type};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Reader, Stop, Type};
 use crate::base::event::Change;
 use crate::base::secret::redact;
 use crate::base::shell::{Script, quote};
@@ -18,6 +18,7 @@ const NEWLINE: Param = Param::optional(&["stdin_add_newline"], Type::Bool);
 
 pub const COMMAND: Module = Module {
     names: &["command"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         CMD,
         Param::optional(&["argv"], Type::List),
@@ -36,6 +37,7 @@ pub const COMMAND: Module = Module {
 
 pub const SHELL: Module = Module {
     names: &["shell"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         CMD,
         Param::optional(&["executable"], Type::Text),

@@ -6,7 +6,9 @@ use super::attributes::{Attributes, with_attributes};
 use super::observed::Kind;
 use super::param::{flag, text};
 use super::write::{self, BACKUP, Content, VALIDATE};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type, copy_tree, digest, file};
+use super::{
+    Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, copy_tree, digest, file,
+};
 use crate::base::problem::Location;
 use crate::base::vault;
 
@@ -15,6 +17,7 @@ pub const MODE: Param = Param::optional(&["mode"], Type::ModeOrPreserve);
 
 pub const COPY: Module = Module {
     names: &["copy"],
+    kind: ModuleKind::EditsFiles,
     params: with_attributes![
         DEST,
         Param::optional(&["src"], Type::Source),

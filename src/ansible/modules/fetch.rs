@@ -7,7 +7,8 @@ use base64::prelude::*;
 use super::observed::Kind;
 use super::param::flag;
 use super::{
-    ActionContext, ActionError, Args, Decision, Module, Observed, Param, Stop, Type, digest, write,
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type,
+    digest, write,
 };
 use crate::ansible::template::text_of;
 use crate::base::event::Change;
@@ -15,6 +16,7 @@ use crate::sh;
 
 pub const SLURP: Module = Module {
     names: &["slurp"],
+    kind: ModuleKind::ReadOnly,
     params: &[Param::required(&["src", "path"], Type::Path)],
     one_of: &[],
     probe: |args| Vec::from_iter(args.text("src").map(|src| Kind::Content.of(src))),
@@ -23,6 +25,7 @@ pub const SLURP: Module = Module {
 
 pub const FETCH: Module = Module {
     names: &["fetch"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         Param::required(&["src"], Type::Path),
         Param::required(&["dest"], Type::Text),

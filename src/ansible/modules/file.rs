@@ -4,13 +4,15 @@ use super::attributes::{Attributes, MODE, chmod, with_attributes};
 use super::observed::{Answer, FileType, Kind, Stat, becomes};
 use super::param::{choice, flag, loose_path, text};
 use super::{
-    Args, Decision, Module, Observed, Param, Query, Stop, Type, labels, link, tree, write,
+    Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, labels, link, tree,
+    write,
 };
 use crate::base::shell::Script;
 use crate::sh;
 
 pub const FILE: Module = Module {
     names: &["file"],
+    kind: ModuleKind::EditsFiles,
     params: with_attributes![
         Param::required(&["path", "dest", "name"], Type::Path),
         choice(

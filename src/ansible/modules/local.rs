@@ -1,11 +1,12 @@
 //! The modules that never reach the host.
 
-use super::{Args, Decision, Module, Observed, Param, Stop, Type};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::{Error, text_of};
 use crate::base::event::Failure;
 
 pub const SET_FACT: Module = Module {
     names: &["set_fact"],
+    kind: ModuleKind::Controller,
     params: &[
         Param::optional(&["cacheable"], Type::Bool),
         Param::optional(&["*"], Type::Any),
@@ -27,6 +28,7 @@ pub const SET_FACT: Module = Module {
 const fn runner_module(names: &'static [&'static str], params: &'static [Param]) -> Module {
     Module {
         names,
+        kind: ModuleKind::Controller,
         params,
         one_of: &[],
         probe: |_| Vec::new(),
@@ -81,6 +83,7 @@ pub const ADD_HOST: Module = runner_module(
 
 pub const DEBUG: Module = Module {
     names: &["debug"],
+    kind: ModuleKind::Controller,
     params: &[
         Param::optional(&["msg"], Type::Any),
         Param::optional(&["var"], Type::Expressions),
@@ -93,6 +96,7 @@ pub const DEBUG: Module = Module {
 
 pub const ASSERT: Module = Module {
     names: &["assert"],
+    kind: ModuleKind::Controller,
     params: &[
         Param::required(&["that"], Type::Expressions),
         Param::optional(&["fail_msg", "msg"], Type::Text),
@@ -106,6 +110,7 @@ pub const ASSERT: Module = Module {
 
 pub const FAIL: Module = Module {
     names: &["fail"],
+    kind: ModuleKind::Controller,
     params: &[Param::optional(&["msg"], Type::Text)],
     one_of: &[],
     probe: |_| Vec::new(),

@@ -4,11 +4,14 @@ use serde_json::json;
 
 use super::observed::Kind;
 use super::param::{choice, text};
-use super::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, facts, write};
+use super::{
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, facts, write,
+};
 use crate::sh;
 
 pub const HOSTNAME: Module = Module {
     names: &["hostname"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name"], Type::Text),
         choice(&["use"], &["systemd", "debian", "redhat"]),
@@ -20,6 +23,7 @@ pub const HOSTNAME: Module = Module {
 
 pub const TIMEZONE: Module = Module {
     names: &["timezone"],
+    kind: ModuleKind::Other,
     params: &[
         text(&["name"]),
         choice(&["hwclock", "rtc"], &["local", "UTC"]),
@@ -31,6 +35,7 @@ pub const TIMEZONE: Module = Module {
 
 pub const PING: Module = Module {
     names: &["ping"],
+    kind: ModuleKind::ReadOnly,
     params: &[text(&["data"])],
     one_of: &[],
     probe: |_| vec![Query::home("")],

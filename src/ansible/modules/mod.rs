@@ -62,6 +62,7 @@ use crate::ssh::Output;
 /// One of Ansible's modules.
 pub struct Module {
     pub names: &'static [&'static str],
+    pub kind: ModuleKind,
     pub params: &'static [Param],
     /// At least one of these must be given.
     pub one_of: &'static [&'static str],
@@ -69,6 +70,17 @@ pub struct Module {
     /// Arguments that cannot be rendered yet are missing.
     pub probe: fn(&Args) -> Vec<Query>,
     pub compare: fn(&Args, &Observed) -> Result<Decision, Stop>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ModuleKind {
+    /// It never reaches a host.
+    Controller,
+    /// It reads what it probes, and does not manage it.
+    ReadOnly,
+    /// It changes the files that it names, and nothing else.
+    EditsFiles,
+    Other,
 }
 
 pub const MODULES: &[&Module] = &[
@@ -127,25 +139,6 @@ pub const MODULES: &[&Module] = &[
     &sysctl::SYSCTL,
     &template::TEMPLATE,
     &unarchive::UNARCHIVE,
-];
-
-/// These modules read what they probe, and do not manage it.
-pub const READ_ONLY_MODULES: &[&str] = &[
-    "command",
-    "fetch",
-    "find",
-    "gather_facts",
-    "getent",
-    "package_facts",
-    "ping",
-    "raw",
-    "script",
-    "service_facts",
-    "setup",
-    "shell",
-    "slurp",
-    "stat",
-    "uri",
 ];
 
 /// What a comparison found.

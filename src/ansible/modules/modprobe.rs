@@ -1,13 +1,15 @@
 //! `modprobe`: a kernel module, now and after a reboot.
 
 use super::{
-    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, command, file, write,
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, command, file,
+    write,
 };
 use crate::base::shell::Script;
 use crate::sh;
 
 pub const MODPROBE: Module = Module {
     names: &["modprobe"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name"], Type::Text),
         Param::optional(&["state"], Type::Choice(&["present", "absent"])),

@@ -3,7 +3,7 @@
 use super::edit::{Original, joined};
 use super::param::{flag, loose_path, path, text};
 use super::write::{self, BACKUP};
-use super::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use super::{Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type};
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
 use crate::sh;
@@ -20,6 +20,7 @@ const STATES: &[&str] = &[
 
 pub const MOUNT: Module = Module {
     names: &["mount"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["path", "name"], Type::LoosePath),
         Param::required(&["state"], Type::Choice(STATES)),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Args, Module, Observed, Param, Query, READ_ONLY_MODULES, Stop, Type, write};
+use super::{Args, Module, ModuleKind, Observed, Param, Query, Stop, Type, write};
 use crate::base::shell::Script;
 use crate::ssh::LOGIN_ENVIRONMENT;
 
@@ -81,7 +81,7 @@ impl Paths<'_> {
                 return Ok(if whole.is_empty() { "/".into() } else { whole });
             }
             // Ansible would go on to make a folder named `~user`.
-            let writes = !self.is_among(READ_ONLY_MODULES) && !args.wants_absent();
+            let writes = self.module.kind != ModuleKind::ReadOnly && !args.wants_absent();
             if param.kind == Type::Path && writes {
                 return Err(Stop::Lacks(format!("there is no user `{user}`")));
             }

@@ -2,12 +2,13 @@
 
 use super::command::{self, CHDIR, CMD, CREATES, REMOVES};
 use super::param::{choice, flag, path, text};
-use super::{Args, Decision, Module, Observed, Stop, copy, write};
+use super::{Args, Decision, Module, ModuleKind, Observed, Stop, copy, write};
 use crate::base::shell::Script;
 use crate::sh;
 
 pub const RAW: Module = Module {
     names: &["raw"],
+    kind: ModuleKind::ReadOnly,
     params: &[CMD, text(&["executable"])],
     one_of: &["cmd"],
     probe: |_| Vec::new(),
@@ -16,6 +17,7 @@ pub const RAW: Module = Module {
 
 pub const SCRIPT: Module = Module {
     names: &["script"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         CMD,
         CREATES,
@@ -31,6 +33,7 @@ pub const SCRIPT: Module = Module {
 
 pub const TEMPFILE: Module = Module {
     names: &["tempfile"],
+    kind: ModuleKind::Other,
     params: &[
         choice(&["state"], &["file", "directory"]),
         path(&["path"]),

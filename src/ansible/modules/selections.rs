@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::param::{choice, flag, text};
-use super::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use super::{Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type};
 use crate::ansible::template::{Vars, text_of};
 use crate::base::shell::Script;
 use crate::sh;
@@ -23,6 +23,7 @@ const TYPES: &[&str] = &[
 
 pub const DEBCONF: Module = Module {
     names: &["debconf"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name", "pkg"], Type::Text),
         text(&["question", "selection", "setting"]),
@@ -37,6 +38,7 @@ pub const DEBCONF: Module = Module {
 
 pub const DPKG_SELECTIONS: Module = Module {
     names: &["dpkg_selections"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name"], Type::Text),
         Param::required(

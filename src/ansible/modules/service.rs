@@ -2,7 +2,7 @@
 
 use super::observed::{Answer, Kind};
 use super::param::{choice, count, flag, text};
-use super::{Args, Decision, Module, Observed, Param, Query, ServiceChange, Stop};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, ServiceChange, Stop};
 use crate::ansible::template::Vars;
 use crate::base::shell::Script;
 use crate::sh;
@@ -27,6 +27,7 @@ const PARAMS: &[Param] = &[
 
 pub const SERVICE: Module = Module {
     names: &["service"],
+    kind: ModuleKind::Other,
     params: PARAMS,
     one_of: &[
         "state",

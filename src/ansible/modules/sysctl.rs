@@ -1,12 +1,13 @@
 //! `sysctl`: a kernel setting, now and after a reboot.
 
 use super::observed::{Answer, Kind};
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type, write};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, write};
 use crate::ansible::template::boolean;
 use crate::sh;
 
 pub const SYSCTL: Module = Module {
     names: &["sysctl"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name", "key"], Type::Text),
         Param::optional(&["value", "val"], Type::Text),

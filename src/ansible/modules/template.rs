@@ -6,12 +6,13 @@ use super::attributes::with_attributes;
 use super::copy::{self, DEST, MODE};
 use super::param::{choice, flag, text};
 use super::write::{BACKUP, Content, VALIDATE};
-use super::{Args, Decision, Module, Observed, Param, Stop, Type};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::{Scope, Syntax};
 use crate::base::problem::Location;
 
 pub const TEMPLATE: Module = Module {
     names: &["template"],
+    kind: ModuleKind::EditsFiles,
     params: with_attributes![
         DEST,
         Param::required(&["src"], Type::Text),

@@ -8,14 +8,15 @@ use super::net::http;
 use super::observed::Kind;
 use super::param::{flag, list};
 use super::{
-    ActionContext, ActionError, Args, Decision, Module, Observed, Param, Query, Stop, Type, copy,
-    tree, write,
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop,
+    Type, copy, tree, write,
 };
 use crate::base::shell::Script;
 use crate::sh;
 
 pub const UNARCHIVE: Module = Module {
     names: &["unarchive"],
+    kind: ModuleKind::Other,
     params: with_attributes![
         Param::required(&["src"], Type::Source),
         copy::DEST,

@@ -9,9 +9,7 @@ use super::halt::Halt;
 use super::outcome::{Attempt, Effect, printed, summary};
 use super::runner::Runner;
 use super::task::{Context, Task, all_hold};
-use crate::ansible::modules::{
-    Answer, Args, Decision, Observed, Query, READ_ONLY_MODULES, Stop, Type,
-};
+use crate::ansible::modules::{Answer, Args, Decision, ModuleKind, Observed, Query, Stop, Type};
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::secret::redact;
 use crate::base::shell::Script;
@@ -74,7 +72,7 @@ impl Runner<'_, '_> {
     /// Whatever a task with an unknown result is about may or may not have changed.
     pub fn mark_unknown(&mut self, call: &Call, args: &Args, halt: &Halt) {
         if let Halt::Unknown(reason) = halt
-            && !READ_ONLY_MODULES.contains(&call.name.as_str())
+            && call.module.kind != ModuleKind::ReadOnly
         {
             let unknown = |query| (query, Answer::Unknown(reason.clone()));
             let (exports, start) = (Script::default(), self.working_dir());

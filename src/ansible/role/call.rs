@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::keywords::holds_template;
 use super::task::{Context, Written, is_identifier};
-use crate::ansible::modules::{Args, MODULES, Module, Param, Paths, Sources, Type};
+use crate::ansible::modules::{Args, MODULES, Module, ModuleKind, Param, Paths, Sources, Type};
 use crate::ansible::template::{self, Error, Scope, Vars, is_template, text_of};
 use crate::base::lock;
 use crate::base::problem::{Location, Problem, Problems};
@@ -49,30 +49,6 @@ pub struct Call {
     pub sources: Sources,
     pub location: Location,
 }
-
-/// They never reach a host.
-const STAY_HERE: [&str; 8] = [
-    "set_fact",
-    "debug",
-    "assert",
-    "fail",
-    "include_vars",
-    "pause",
-    "group_by",
-    "add_host",
-];
-const EDIT_FILES: [&str; 10] = [
-    "copy",
-    "template",
-    "file",
-    "lineinfile",
-    "blockinfile",
-    "replace",
-    "authorized_key",
-    "cron",
-    "ini_file",
-    "pam_limits",
-];
 
 impl Call {
     pub fn param(&self, key: &str) -> Option<&'static Param> {
@@ -146,11 +122,11 @@ impl Call {
     }
 
     pub fn needs_no_host(&self) -> bool {
-        STAY_HERE.contains(&self.name.as_str())
+        self.module.kind == ModuleKind::Controller
     }
 
     pub fn edits_files(&self) -> bool {
-        EDIT_FILES.contains(&self.name.as_str())
+        self.module.kind == ModuleKind::EditsFiles
     }
 
     pub fn is_guarded(&self) -> bool {

@@ -18,10 +18,9 @@ use super::value::{R, copy, dict, invalid, list};
 use super::variables::{HostVars, LazyMap, Variables};
 use super::{Error, Scope, Syntax, budget, files, functions, is_template};
 use crate::ansible::inventory::size_of;
-use crate::base::lock;
 use crate::base::problem::{Location, Problem, closest};
-use crate::base::vault;
 use crate::base::yaml::{UNSAFE_KEY, VAULT_KEY};
+use crate::base::{lock, vault};
 
 /// The name under which hooks find the evaluation.
 const SELF: &str = "__evaluation";

@@ -2,11 +2,14 @@
 
 use super::{Options, Record, entry, name_in};
 use crate::ansible::modules::param::{STATE, count, flag};
-use crate::ansible::modules::{Answer, Args, Decision, Module, Observed, Param, Stop, Type};
+use crate::ansible::modules::{
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type,
+};
 use crate::sh;
 
 pub const GROUP: Module = Module {
     names: &["group"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name"], Type::Text),
         STATE,

@@ -6,8 +6,8 @@ use crate::ansible::modules::attributes::{Attributes, MODE, with_attributes};
 use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
 use crate::ansible::modules::param::{STATE, choice, count, flag, text};
 use crate::ansible::modules::{
-    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, file, labels, metadata,
-    write,
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, file, labels,
+    metadata, write,
 };
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
@@ -15,6 +15,7 @@ use crate::sh;
 
 pub const OPENSSH_KEYPAIR: Module = Module {
     names: &["openssh_keypair"],
+    kind: ModuleKind::Other,
     params: with_attributes![
         Param::required(&["path"], Type::Path),
         STATE,

@@ -6,13 +6,14 @@ use crate::ansible::modules::net::http;
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{STATE, flag, path, text};
 use crate::ansible::modules::{
-    ActionContext, ActionError, Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type,
-    write,
+    ActionContext, ActionError, Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query,
+    Stop, Type, write,
 };
 use crate::sh;
 
 pub const AUTHORIZED_KEY: Module = Module {
     names: &["authorized_key"],
+    kind: ModuleKind::EditsFiles,
     params: &[
         Param::required(&["user"], Type::Text),
         Param::required(&["key"], Type::Text),

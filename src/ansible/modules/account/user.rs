@@ -8,12 +8,13 @@ use super::{Options, Record, entry, login, name_in};
 use crate::ansible::modules::observed::{FileType, Kind, Stat, becomes};
 use crate::ansible::modules::param::{STATE, choice, count, flag, list, loose_path, path, text};
 use crate::ansible::modules::{
-    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, write,
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, write,
 };
 use crate::sh;
 
 pub const USER: Module = Module {
     names: &["user"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name", "user"], Type::Text),
         STATE,

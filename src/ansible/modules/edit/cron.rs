@@ -3,7 +3,8 @@
 use super::{Original, joined};
 use crate::ansible::modules::param::{STATE, choice, flag, loose_path, text};
 use crate::ansible::modules::{
-    Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type, diff, file, write,
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, diff, file,
+    write,
 };
 use crate::base::event::Change;
 use crate::base::shell::Script;
@@ -15,6 +16,7 @@ const TIMES: [&str; 5] = ["minute", "hour", "day", "month", "weekday"];
 
 pub const CRON: Module = Module {
     names: &["cron"],
+    kind: ModuleKind::EditsFiles,
     params: &[
         Param::required(&["name"], Type::Text),
         text(&["user"]),

@@ -4,10 +4,11 @@ use super::{Original, joined, probe};
 use crate::ansible::modules::attributes::{MODE, with_attributes};
 use crate::ansible::modules::param::{STATE, flag, list, text};
 use crate::ansible::modules::write::BACKUP;
-use crate::ansible::modules::{Args, Decision, Module, Observed, Param, Stop, Type};
+use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 
 pub const INI_FILE: Module = Module {
     names: &["ini_file"],
+    kind: ModuleKind::EditsFiles,
     params: with_attributes![
         Param::required(&["path", "dest"], Type::Path),
         text(&["section"]),

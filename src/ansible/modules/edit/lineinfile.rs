@@ -4,11 +4,12 @@ use super::{Original, PATH, bare, probe};
 use crate::ansible::modules::attributes::{MODE, with_attributes};
 use crate::ansible::modules::param::{STATE, flag, text};
 use crate::ansible::modules::write::{BACKUP, VALIDATE};
-use crate::ansible::modules::{Args, Decision, Module, Observed, Stop};
+use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Stop};
 use crate::ansible::template::Pattern;
 
 pub const LINEINFILE: Module = Module {
     names: &["lineinfile"],
+    kind: ModuleKind::EditsFiles,
     params: with_attributes![
         PATH,
         text(&["line", "value"]),

@@ -3,11 +3,14 @@
 use super::{Original, joined};
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::STATE;
-use crate::ansible::modules::{Answer, Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use crate::ansible::modules::{
+    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type,
+};
 use crate::sh;
 
 pub const LOCALE_GEN: Module = Module {
     names: &["locale_gen"],
+    kind: ModuleKind::Other,
     params: &[Param::required(&["name"], Type::List), STATE],
     one_of: &[],
     probe: |_| vec![compiled()],

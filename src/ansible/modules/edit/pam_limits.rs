@@ -3,7 +3,7 @@
 use super::Original;
 use crate::ansible::modules::param::{flag, path, text};
 use crate::ansible::modules::write::{self, BACKUP};
-use crate::ansible::modules::{Args, Decision, Module, Observed, Param, Stop, Type};
+use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 
 const ITEMS: &[&str] = &[
     "core",
@@ -29,6 +29,7 @@ const ITEMS: &[&str] = &[
 
 pub const PAM_LIMITS: Module = Module {
     names: &["pam_limits"],
+    kind: ModuleKind::EditsFiles,
     params: &[
         Param::required(&["domain"], Type::Text),
         Param::required(&["limit_type"], Type::Choice(&["soft", "hard", "-"])),

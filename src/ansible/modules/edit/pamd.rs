@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Original, joined};
 use crate::ansible::modules::param::{choice, list, path, text};
 use crate::ansible::modules::write::{self, BACKUP};
-use crate::ansible::modules::{Args, Decision, Module, Observed, Param, Stop, Type};
+use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 
 const TYPES: &[&str] = &[
     "account",
@@ -30,6 +30,7 @@ const STAMP: &str = "# Updated by Ansible";
 
 pub const PAMD: Module = Module {
     names: &["pamd"],
+    kind: ModuleKind::Other,
     params: &[
         Param::required(&["name"], Type::Text),
         Param::required(&["type"], Type::Choice(TYPES)),

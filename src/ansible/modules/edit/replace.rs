@@ -4,11 +4,12 @@ use super::{Original, PATH, probe};
 use crate::ansible::modules::attributes::{MODE, with_attributes};
 use crate::ansible::modules::param::{choice, text};
 use crate::ansible::modules::write::{BACKUP, VALIDATE};
-use crate::ansible::modules::{Args, Decision, Module, Observed, Param, Stop, Type};
+use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::Pattern;
 
 pub const REPLACE: Module = Module {
     names: &["replace"],
+    kind: ModuleKind::EditsFiles,
     params: with_attributes![
         PATH,
         Param::required(&["regexp"], Type::Text),

@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::ansible::modules::param::{flag, text};
-use crate::ansible::modules::{Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use crate::ansible::modules::{
+    Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type,
+};
 use crate::ansible::template::Vars;
 use crate::base::shell::Script;
 use crate::sh;
 
 pub const GETENT: Module = Module {
     names: &["getent"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         Param::required(&["database"], Type::Text),
         text(&["key"]),

@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::ansible::modules::param::{choice, list};
-use crate::ansible::modules::{Args, Decision, Module, Observed, Query, Stop};
+use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Query, Stop};
 use crate::ansible::template::Vars;
 use crate::base::shell::Script;
 
 pub const SERVICE_FACTS: Module = Module {
     names: &["service_facts"],
+    kind: ModuleKind::ReadOnly,
     params: &[],
     one_of: &[],
     probe: |_| vec![query(SERVICES)],
@@ -17,6 +18,7 @@ pub const SERVICE_FACTS: Module = Module {
 
 pub const PACKAGE_FACTS: Module = Module {
     names: &["package_facts"],
+    kind: ModuleKind::ReadOnly,
     params: &[list(&["manager"]), choice(&["strategy"], &["first", "all"])],
     one_of: &[],
     probe: |_| vec![query(PACKAGES)],

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Args, Decision, Module, Observed, Param, Query, Stop, Type};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type};
 use crate::ansible::template::{Error, Vars};
 use crate::base::shell::Script;
 use crate::sh;
@@ -47,6 +47,7 @@ const OTHER_SUBSETS: &str = "min apparmor architecture caps chroot cmdline date_
 
 pub const SETUP: Module = Module {
     names: &["setup", "gather_facts"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         Param::optional(&["gather_subset"], Type::List),
         Param::optional(&["filter"], Type::List),

@@ -6,7 +6,7 @@ use crate::ansible::modules::attributes::{MODE, apply_mode};
 use crate::ansible::modules::observed::{FileType, Kind, Stat};
 use crate::ansible::modules::param::{choice, count, flag, list, text};
 use crate::ansible::modules::{
-    Args, Decision, Module, Observed, Param, Query, Stop, Type, digest, tree, write,
+    Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, digest, tree, write,
 };
 use crate::ansible::template::{Pattern, Vars};
 use crate::base::shell::Script;
@@ -14,6 +14,7 @@ use crate::sh;
 
 pub const FIND: Module = Module {
     names: &["find"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         Param::required(&["paths", "name", "path"], Type::Paths),
         list(&["patterns", "pattern"]),

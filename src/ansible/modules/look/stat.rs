@@ -4,11 +4,14 @@ use serde_json::{Value, json};
 
 use crate::ansible::modules::observed::{FileType, Kind};
 use crate::ansible::modules::param::flag;
-use crate::ansible::modules::{Args, Decision, Module, Observed, Param, Query, Stop, Type, digest};
+use crate::ansible::modules::{
+    Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, digest,
+};
 use crate::sh;
 
 pub const STAT: Module = Module {
     names: &["stat"],
+    kind: ModuleKind::ReadOnly,
     params: &[
         Param::required(&["path", "dest", "name"], Type::Path),
         flag(&["follow"]),

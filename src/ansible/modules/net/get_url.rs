@@ -8,13 +8,14 @@ use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
 use crate::ansible::modules::param::{path, text};
 use crate::ansible::modules::write::{self, BACKUP, Content};
 use crate::ansible::modules::{
-    ActionContext, ActionError, Answer, Args, Decision, Module, Observed, Query, Stop, copy,
-    digest, labels,
+    ActionContext, ActionError, Answer, Args, Decision, Module, ModuleKind, Observed, Query, Stop,
+    copy, digest, labels,
 };
 use crate::base::event::{Change, Failure};
 
 pub const GET_URL: Module = Module {
     names: &["get_url"],
+    kind: ModuleKind::Other,
     params: with_request![
         copy::DEST,
         text(&["checksum"]),

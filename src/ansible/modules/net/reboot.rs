@@ -6,7 +6,9 @@ use tokio::time::{sleep, timeout};
 
 use super::wait_for::seconds;
 use crate::ansible::modules::param::{count, list, text};
-use crate::ansible::modules::{ActionContext, ActionError, Args, Decision, Module, ServiceChange};
+use crate::ansible::modules::{
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, ServiceChange,
+};
 use crate::base::event::Change;
 use crate::base::shell::Script;
 use crate::base::wait;
@@ -18,6 +20,7 @@ const BOOT: &str = "cat /proc/sys/kernel/random/boot_id && cut -d ' ' -f 22 /pro
 
 pub const REBOOT: Module = Module {
     names: &["reboot"],
+    kind: ModuleKind::Other,
     params: &[
         text(&["msg"]),
         count(&["pre_reboot_delay"]),
@@ -41,6 +44,7 @@ pub const REBOOT: Module = Module {
 
 pub const WAIT_FOR_CONNECTION: Module = Module {
     names: &["wait_for_connection"],
+    kind: ModuleKind::Other,
     params: &[
         count(&["delay"]),
         count(&["sleep"]),

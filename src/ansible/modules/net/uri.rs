@@ -9,7 +9,8 @@ use crate::ansible::modules::command::{self, CREATES, REMOVES};
 use crate::ansible::modules::param::{choice, flag, list, path, text};
 use crate::ansible::modules::write::{self, Content};
 use crate::ansible::modules::{
-    ActionContext, ActionError, Args, Decision, Module, Observed, Param, Stop, Type, copy,
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type,
+    copy,
 };
 use crate::ansible::template::{Vars, text_of};
 use crate::base::event::Failure;
@@ -21,6 +22,7 @@ const REDIRECTS: &[&str] = &[
 
 pub const URI: Module = Module {
     names: &["uri"],
+    kind: ModuleKind::ReadOnly,
     params: with_request![
         text(&["method"]),
         Param::optional(&["body"], Type::Any),

@@ -8,7 +8,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{choice, count, list, path, text};
-use crate::ansible::modules::{ActionContext, ActionError, Args, Decision, Module, Observed, Stop};
+use crate::ansible::modules::{
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Stop,
+};
 use crate::ansible::template::{Pattern, Vars};
 use crate::base::event::Failure;
 use crate::sh;
@@ -17,6 +19,7 @@ const MAX_BANNER_SIZE: usize = 1 << 20;
 
 pub const WAIT_FOR: Module = Module {
     names: &["wait_for"],
+    kind: ModuleKind::Other,
     params: &[
         text(&["host"]),
         count(&["port"]),

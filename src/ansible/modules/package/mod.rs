@@ -12,13 +12,15 @@ use self::manager::{Manager, NEW_LISTS, lock_holder};
 use self::work::Work;
 use super::net::http;
 use super::{
-    ActionContext, ActionError, Args, Decision, Module, Observed, Query, RetryPolicy, Stop,
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Query, RetryPolicy,
+    Stop,
 };
 use crate::sh;
 use crate::ssh::Output;
 
 pub const PACKAGE: Module = Module {
     names: &["package"],
+    kind: ModuleKind::Other,
     params: params::ALL,
     one_of: &[
         "name",
