@@ -6,7 +6,7 @@ pub mod artifacts;
 pub mod base;
 pub mod cli;
 pub mod cluster;
-pub mod commands;
+mod commands;
 pub mod config;
 pub mod host;
 pub mod ssh;

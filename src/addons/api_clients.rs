@@ -10,7 +10,7 @@ use crate::base::event::Failure;
 use crate::cluster::api::{Api, text};
 use crate::config::addon::BUILT_IN;
 
-pub struct ApiClient {
+pub(crate) struct ApiClient {
     pub at: Watched,
     pub live: Value,
     /// The addon, if its rollouts are waited for.
@@ -28,7 +28,7 @@ fn uses_api(workload: &Value) -> bool {
 }
 
 /// Those of every addon but the built-in ones.
-pub async fn find(api: &Api) -> Result<Vec<ApiClient>, Failure> {
+pub(crate) async fn find(api: &Api) -> Result<Vec<ApiClient>, Failure> {
     let mut clients = Vec::new();
     for record in Record::read_all(api).await? {
         if BUILT_IN.contains(&record.name.as_str()) {
@@ -62,7 +62,7 @@ pub async fn find(api: &Api) -> Result<Vec<ApiClient>, Failure> {
 }
 
 /// Waits until each has rolled out, unless its addon says not to.
-pub async fn wait(api: &Api, limit: Duration) -> Result<(), Failure> {
+pub(crate) async fn wait(api: &Api, limit: Duration) -> Result<(), Failure> {
     for client in find(api).await? {
         if let Some(addon) = client.awaited_as {
             settle::wait(api, &addon, vec![client.at], limit).await?;

@@ -28,5 +28,5 @@ pub struct Context<'a> {
 pub struct ControlPlane<'a> {
     pub name: &'a str,
     pub host: &'a ssh::Host,
-    pub arch: Arch,
+    pub(crate) arch: Arch,
 }

@@ -21,7 +21,7 @@ pub(super) struct Stream<'a> {
 
 impl Stream<'_> {
     /// Leaves out empty documents, and opens lists.
-    pub fn read(&self) -> Result<Vec<Object>, Problems> {
+    pub(crate) fn read(&self) -> Result<Vec<Object>, Problems> {
         let lines = self.template.map(|source| source_lines(source, self.text));
         let written = |line: usize| {
             let found = lines.as_ref().and_then(|all| all.get(line).or(all.last()));

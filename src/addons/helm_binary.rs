@@ -39,7 +39,7 @@ pub struct Supply<'a> {
 }
 
 #[derive(Clone)]
-pub struct Binary {
+pub(crate) struct Binary {
     pub version: semver::Version,
     pub file: File,
     /// On the operator's machine, for upstream's.
@@ -47,7 +47,7 @@ pub struct Binary {
 }
 
 impl Supply<'_> {
-    pub async fn binary(&self, arch: Arch) -> Result<Binary, Failure> {
+    pub(crate) async fn binary(&self, arch: Arch) -> Result<Binary, Failure> {
         let bundled = self.bundled.and_then(|(_, release)| {
             Some(Binary {
                 version: release.component("helm")?.version.clone(),
@@ -65,7 +65,7 @@ impl Supply<'_> {
     }
 
     /// Makes sure that `host` has helm at [`File::staged_path`], or in a plan only tells.
-    pub async fn put_on(
+    pub(crate) async fn put_on(
         &self,
         host: &Host,
         arch: Arch,
@@ -87,7 +87,7 @@ impl Supply<'_> {
     }
 
     /// Its verified file on the operator's machine.
-    pub async fn local(&self, binary: &Binary) -> Result<PathBuf, Failure> {
+    pub(crate) async fn local(&self, binary: &Binary) -> Result<PathBuf, Failure> {
         match (&binary.cached, self.bundled) {
             (Some(path), _) => Ok(path.clone()),
             (None, Some((bundle, _))) => artifacts::verified_path(bundle, &binary.file).await,
@@ -97,13 +97,13 @@ impl Supply<'_> {
 }
 
 /// The catalogue's version, and its archive at upstream.
-pub fn upstream_archive(arch: Arch) -> Result<(semver::Version, Source), Failure> {
+pub(crate) fn upstream_archive(arch: Arch) -> Result<(semver::Version, Source), Failure> {
     let catalogue = Catalogue::built_in().map_err(|problems| Failure::new(problems.to_string()))?;
     archive_in(&catalogue, None, "linux", arch)
 }
 
 /// The helm of the release `kubernetes`, or else of the newest. `os` is `linux` or `darwin`.
-pub fn archive_in(
+pub(crate) fn archive_in(
     catalogue: &Catalogue,
     kubernetes: Option<&semver::Version>,
     os: &str,
@@ -143,7 +143,7 @@ async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Bina
 }
 
 /// The file `member` of a `.tar.gz`, as a binary called `name`, and where it is in the cache.
-pub async fn unpack(
+pub(crate) async fn unpack(
     downloads: &Downloads,
     source: &Source,
     (member, name): (&str, &str),
@@ -169,7 +169,7 @@ pub async fn unpack(
 }
 
 /// The content of the file `wanted` of a `.tar.gz`.
-pub fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
+pub(crate) fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
     let inside = |path: &Path| Path::new(".").join(path);
     let found = untar::each(GzDecoder::new(std::fs::File::open(archive)?), |entry| {
         if inside(&entry.path()?) != inside(Path::new(wanted)) {

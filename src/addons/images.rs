@@ -7,7 +7,7 @@ use serde_json::Value;
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// `image` with `registry`, which may have a path, in place of its own. Moving twice changes nothing.
-pub fn relocate(image: &str, registry: Option<&str>) -> String {
+pub(crate) fn relocate(image: &str, registry: Option<&str>) -> String {
     let Some(registry) = registry.filter(|to| !image.starts_with(&format!("{to}/"))) else {
         return image.to_owned();
     };
@@ -50,11 +50,11 @@ pub(super) fn visit_containers(value: &mut Value, found: &mut impl FnMut(&mut Va
 }
 
 /// Moves the image of every container in `object`.
-pub fn relocate_all(object: &mut Value, registry: Option<&str>) {
+pub(crate) fn relocate_all(object: &mut Value, registry: Option<&str>) {
     visit(object, &mut |image| *image = relocate(image, registry));
 }
 
-pub fn named_by(object: &Value) -> BTreeSet<String> {
+pub(crate) fn named_by(object: &Value) -> BTreeSet<String> {
     let mut images = BTreeSet::new();
     visit(&mut object.clone(), &mut |image| {
         images.insert(image.clone());

@@ -1,32 +1,32 @@
 //! What runs in the cluster: render, try, record, apply, wait, prune. `docs/addons.md` has the rules.
 
-pub mod api_clients;
+pub(crate) mod api_clients;
 pub mod catalogue;
 mod consent;
 mod context;
 mod converge;
 mod diff;
 mod documents;
-pub mod helm;
+pub(crate) mod helm;
 pub mod helm_binary;
-pub mod images;
+pub(crate) mod images;
 pub mod needs;
-pub mod object;
-pub mod offline;
+mod object;
+pub(crate) mod offline;
 mod order;
 mod ownership;
 mod patch;
 mod pods;
 mod prune;
 mod ready;
-pub mod record;
-pub mod release_name;
+mod record;
+pub(crate) mod release_name;
 mod render;
-pub mod retry;
+mod retry;
 mod review;
 mod set;
 mod settle;
-pub mod status;
+pub(crate) mod status;
 #[cfg(test)]
 mod tests;
 
@@ -34,13 +34,16 @@ use crate::base::event::Failure;
 use crate::base::problem::Problems;
 use crate::cluster::api::Api;
 
-pub use context::{Context, ControlPlane};
+pub use context::Context;
+pub(crate) use context::ControlPlane;
 pub use converge::{Pass, Report};
-pub use object::{Id, Object};
+pub(crate) use object::{Id, Object};
 pub use ownership::Claims;
-pub use record::{Entry, Record, State};
-pub use render::{Part, Rendered, Upstream};
-pub use review::creation;
+pub use record::Record;
+pub(crate) use record::{Entry, State};
+pub use render::Rendered;
+pub(crate) use render::{Part, Upstream};
+pub(crate) use review::creation;
 
 /// Every object's failure, so that one run reports them all.
 #[derive(Clone, Debug, Default)]

@@ -34,7 +34,7 @@ impl Addon {
 }
 
 /// `addons` are the enabled ones.
-pub fn check(addons: &[Addon]) -> Result<(), Problems> {
+pub(crate) fn check(addons: &[Addon]) -> Result<(), Problems> {
     let mut problems = Problems::default();
     let find = |name: &String| addons.iter().find(|addon| addon.name == *name);
     for addon in addons {

@@ -15,15 +15,15 @@ use crate::cluster::api::text;
 use crate::config::addon::{BUILT_IN, Protected};
 
 /// The hash of what was applied last. It shows that a field has been dropped from the manifest.
-pub const REVISION: &str = "provision/revision";
+pub(crate) const REVISION: &str = "provision/revision";
 /// The addon that an object belongs to. Those of the built-in addons have only [`REVISION`].
-pub const OWNER: &str = "provision/addon";
+pub(crate) const OWNER: &str = "provision/addon";
 /// Names the fields to send though they are the server's.
 const SEND: &str = "provision/send";
-pub const REPLACE: &str = "provision/replace";
+pub(crate) const REPLACE: &str = "provision/replace";
 /// Allows taking this one object over.
-pub const ADOPT: &str = "provision/adopt";
-pub const KEEP: &str = "provision/keep";
+pub(crate) const ADOPT: &str = "provision/adopt";
+pub(crate) const KEEP: &str = "provision/keep";
 
 const SERVERS_METADATA: [&str; 8] = [
     "uid",
@@ -36,7 +36,7 @@ const SERVERS_METADATA: [&str; 8] = [
     "managedFields",
 ];
 /// What an export from a cluster carries along, and others keep up to date.
-pub const BOOKKEEPING: [&str; 3] = [
+pub(crate) const BOOKKEEPING: [&str; 3] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
@@ -53,7 +53,7 @@ const CLUSTER_WIDE: &str = "Namespace Node PersistentVolume ClusterRole ClusterR
 
 /// What stays the same when an object moves to another API version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Id {
+pub(crate) struct Id {
     pub group: String,
     pub kind: String,
     pub namespace: String,
@@ -61,7 +61,7 @@ pub struct Id {
 }
 
 impl Id {
-    pub fn of(body: &Value) -> Self {
+    pub(crate) fn of(body: &Value) -> Self {
         let (group, _) = text(body, "/apiVersion")
             .split_once('/')
             .unwrap_or_default();
@@ -74,20 +74,20 @@ impl Id {
     }
 
     /// The kind, if it is one of Kubernetes' own.
-    pub fn core_kind(&self) -> Option<&str> {
+    pub(crate) fn core_kind(&self) -> Option<&str> {
         let mut groups = CORE_GROUPS.split(' ');
         (self.group.is_empty() || groups.any(|group| group == self.group)).then_some(&self.kind)
     }
 
-    pub fn is(&self, kind: &str) -> bool {
+    pub(crate) fn is(&self, kind: &str) -> bool {
         self.core_kind() == Some(kind)
     }
 
-    pub fn is_cluster_wide(&self) -> bool {
+    pub(crate) fn is_cluster_wide(&self) -> bool {
         CLUSTER_WIDE.split(' ').any(|kind| self.is(kind))
     }
 
-    pub fn protected(&self) -> Option<Protected> {
+    pub(crate) fn protected(&self) -> Option<Protected> {
         match self.core_kind()? {
             "CustomResourceDefinition" => Some(Protected::Crds),
             "Namespace" => Some(Protected::Namespaces),
@@ -108,7 +108,7 @@ impl fmt::Display for Id {
 }
 
 #[derive(Clone, Debug)]
-pub struct Object {
+pub(crate) struct Object {
     pub body: Value,
     pub origin: Location,
     /// The document as it was written, for the line of a field.
@@ -118,30 +118,30 @@ pub struct Object {
     pub is_implied: bool,
 }
 
-pub fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+pub(crate) fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
     object.pointer("/metadata/annotations")?.get(name)?.as_str()
 }
 
 /// Whether an annotation that is a switch is on.
-pub fn asks(object: &Value, name: &str) -> bool {
+pub(crate) fn asks(object: &Value, name: &str) -> bool {
     annotation(object, name) == Some("true")
 }
 
 /// Removes a field from the map at a JSON pointer.
-pub fn take(object: &mut Value, parent: &str, field: &str) -> Option<Value> {
+pub(crate) fn take(object: &mut Value, parent: &str, field: &str) -> Option<Value> {
     let fields = object.pointer_mut(parent)?.as_object_mut()?;
     fields.shift_remove(field)
 }
 
 /// Sets a field in the map at a JSON pointer, if there is such a map.
-pub fn put(object: &mut Value, parent: &str, field: &str, value: impl Into<Value>) {
+pub(crate) fn put(object: &mut Value, parent: &str, field: &str, value: impl Into<Value>) {
     if let Some(fields) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
         fields.insert(field.to_owned(), value.into());
     }
 }
 
 impl Object {
-    pub fn new(body: Value, origin: Location) -> Self {
+    pub(crate) fn new(body: Value, origin: Location) -> Self {
         Self {
             body,
             origin,
@@ -151,11 +151,11 @@ impl Object {
         }
     }
 
-    pub fn id(&self) -> Id {
+    pub(crate) fn id(&self) -> Id {
         Id::of(&self.body)
     }
 
-    pub fn api_version(&self) -> &str {
+    pub(crate) fn api_version(&self) -> &str {
         text(&self.body, "/apiVersion")
     }
 
@@ -257,7 +257,7 @@ impl Object {
     }
 
     /// The line of the field that a message of the server's names, or else the object's.
-    pub fn line_of(&self, message: &str) -> Location {
+    pub(crate) fn line_of(&self, message: &str) -> Location {
         let paths = message
             .split(' ')
             .map(|word| word.trim_end_matches([':', ',']));
@@ -299,6 +299,6 @@ fn follow<'a>(mut node: &'a Node, path: &str) -> Option<(usize, &'a Location)> {
     reached.filter(|_| path.contains('.'))
 }
 
-pub fn is_permanent(namespace: &str) -> bool {
+pub(crate) fn is_permanent(namespace: &str) -> bool {
     ["default", "kube-system", "kube-public", "kube-node-lease"].contains(&namespace)
 }

@@ -36,17 +36,17 @@ fn images_of(object: &Value, wanted: fn(&Value) -> bool) -> BTreeSet<String> {
 }
 
 /// Those that a kubelet pulls if it lacks them.
-pub fn pulled(object: &Value) -> BTreeSet<String> {
+pub(crate) fn pulled(object: &Value) -> BTreeSet<String> {
     images_of(object, |spec| text(spec, "/imagePullPolicy") != "Never")
 }
 
-pub fn always_pulled(object: &Value) -> BTreeSet<String> {
+pub(crate) fn always_pulled(object: &Value) -> BTreeSet<String> {
     images_of(object, always_pulls)
 }
 
 /// Images of pods that a controller makes later: in an argument such as `--solver-image=NAME`, or in
 /// a pod that a ConfigMap holds.
-pub fn hinted(object: &Value) -> BTreeSet<String> {
+pub(crate) fn hinted(object: &Value) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     images::visit_containers(&mut object.clone(), &mut |container| {
         let words = items(container, "/args").iter();
@@ -69,7 +69,7 @@ fn holds(bundle: &Bundle, image: &str) -> bool {
 }
 
 /// The images that a node would have to pull, though the user has not said so.
-pub fn lacking(object: &Value, bundle: &Bundle) -> BTreeSet<String> {
+pub(crate) fn lacking(object: &Value, bundle: &Bundle) -> BTreeSet<String> {
     let Some(contents) = bundle.contents() else {
         return BTreeSet::new();
     };
@@ -98,7 +98,7 @@ fn spare_pulls(object: &mut Value, bundle: &Bundle) -> bool {
 }
 
 /// Refuses an addon that `bundle` does not cover, and makes one that it does pull nothing.
-pub fn fit(
+pub(crate) fn fit(
     mut rendered: Rendered,
     facts: &Facts,
     bundle: Option<&Bundle>,
@@ -149,7 +149,7 @@ pub fn fit(
 }
 
 /// For a chart, whose objects are helm's to make.
-pub fn pull_warning(release: &impl std::fmt::Display, image: &str) -> String {
+pub(crate) fn pull_warning(release: &impl std::fmt::Display, image: &str) -> String {
     format!(
         "the release {release} always pulls {image}, which fails without a registry: \
          set its pull policy to IfNotPresent in the chart's values"

@@ -74,7 +74,7 @@ impl Claims {
         problems.or(())
     }
 
-    pub fn add_unread(&mut self, addon: &str) {
+    pub(crate) fn add_unread(&mut self, addon: &str) {
         self.unread.insert(addon.to_owned());
     }
 

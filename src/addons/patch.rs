@@ -31,7 +31,7 @@ fn directive(value: &Value) -> Option<&str> {
 }
 
 impl Patch {
-    pub fn read(document: Object) -> Result<Self, Problem> {
+    pub(crate) fn read(document: Object) -> Result<Self, Problem> {
         let Object {
             mut body, origin, ..
         } = document;
@@ -90,7 +90,7 @@ impl Patch {
         pairs.all(|(wanted, actual)| wanted.is_empty() || *wanted == actual)
     }
 
-    pub fn apply(&self, sets: &mut [&mut Vec<Object>]) -> Result<(), Problem> {
+    pub(crate) fn apply(&self, sets: &mut [&mut Vec<Object>]) -> Result<(), Problem> {
         let all = || sets.iter().flat_map(|set| set.iter());
         if !all().any(|object| self.matches(object)) {
             let [kind, name, _] = &self.target;

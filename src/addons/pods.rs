@@ -49,7 +49,7 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 
 impl PodHistory {
     /// The worst among `pods`, and its cause.
-    pub fn judge(&mut self, pods: &[Value], now: Instant) -> (PodState, Option<String>) {
+    pub(crate) fn judge(&mut self, pods: &[Value], now: Instant) -> (PodState, Option<String>) {
         let mut worst = (PodState::Starting, None);
         for pod in pods.iter().filter(|pod| !is_ready(pod)) {
             for container in containers(pod) {

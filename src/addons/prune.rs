@@ -23,21 +23,21 @@ pub(super) struct Deletion {
 }
 
 impl Deletion {
-    pub fn new(id: Id, path: String, live: &Value) -> Self {
+    pub(crate) fn new(id: Id, path: String, live: &Value) -> Self {
         let uid = text(live, "/metadata/uid").to_owned();
         Self { id, path, uid }
     }
 
-    pub fn change(&self) -> Change {
+    pub(crate) fn change(&self) -> Change {
         Change::new(format!("delete {}", self.id))
     }
 
-    pub async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
         let deleted = retrying(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
         deleted.map_err(|error| Failure::new(format!("cannot delete {}: {error}", self.id)))
     }
 
-    pub async fn wait(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn wait(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
         let is_gone = || async {
             let live = api
                 .get(&self.path)
@@ -91,7 +91,7 @@ pub(super) async fn find(api: &Api, entry: &Entry) -> Result<Option<(Id, String,
 }
 
 impl Pruning {
-    pub async fn review(reviewer: Reviewer<'_>, declared: &[Id]) -> Result<Self, Failure> {
+    pub(crate) async fn review(reviewer: Reviewer<'_>, declared: &[Id]) -> Result<Self, Failure> {
         let Reviewer {
             api,
             addon,
@@ -159,13 +159,13 @@ impl Pruning {
         Ok(pruning)
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = Change> {
+    pub(crate) fn changes(&self) -> impl Iterator<Item = Change> {
         self.deletions.iter().map(Deletion::change)
     }
 
     /// Deletes the ranks from `lowest` up, highest first. Each is gone before the next is begun, so
     /// that a controller outlives the objects whose finalizers it must lift.
-    pub async fn delete(
+    pub(crate) async fn delete(
         &mut self,
         reviewer: Reviewer<'_>,
         lowest: Rank,

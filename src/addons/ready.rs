@@ -8,7 +8,7 @@ use crate::cluster::api::{condition, count, text};
 use crate::cluster::rollout::rolled_out;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Readiness {
+pub(crate) enum Readiness {
     Ready,
     Waiting(String),
     /// No waiting will help.
@@ -59,7 +59,7 @@ fn counted(have: u64, wanted: u64, what: &str) -> Readiness {
 }
 
 /// A DaemonSet's pods on the `nodes_down` nodes that are not Ready are excused.
-pub fn judge(object: &Value, nodes_down: u64) -> Readiness {
+pub(crate) fn judge(object: &Value, nodes_down: u64) -> Readiness {
     let (id, number) = (Id::of(object), |pointer| count(object, pointer));
     let kind = id.core_kind();
     let is_scaled =

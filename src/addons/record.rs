@@ -10,29 +10,29 @@ use crate::base::event::Failure;
 use crate::cluster::api::{Api, Error, count, text};
 use crate::config::addon::{Policy, Protected};
 
-pub const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const PREFIX: &str = "provision-addon-";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
-    pub format: u32,
+    pub(crate) format: u32,
     pub name: String,
     pub version: String,
     /// Counts the runs that changed the addon.
-    pub revision: u64,
-    pub state: State,
+    pub(crate) revision: u64,
+    pub(crate) state: State,
     /// These three still count once the addon has left `cluster.yaml`.
     pub needs: Vec<String>,
     pub delete: Vec<Protected>,
     pub wait: bool,
-    pub releases: Vec<ReleaseName>,
-    pub objects: Vec<Entry>,
+    pub(crate) releases: Vec<ReleaseName>,
+    pub(crate) objects: Vec<Entry>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub(crate) enum State {
     #[default]
     Applying,
     Applied,
@@ -41,7 +41,7 @@ pub enum State {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub(crate) struct Entry {
     #[serde(flatten)]
     pub id: Id,
     pub api_version: String,
@@ -56,7 +56,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(id: Id, api_version: &str, live: Option<&Value>) -> Self {
+    pub(crate) fn new(id: Id, api_version: &str, live: Option<&Value>) -> Self {
         Self {
             id,
             api_version: api_version.to_owned(),
@@ -88,7 +88,7 @@ impl Record {
         serde_json::from_value(record).map_err(damaged)
     }
 
-    pub async fn read(api: &Api, name: &str) -> Result<Option<Self>, Failure> {
+    pub(crate) async fn read(api: &Api, name: &str) -> Result<Option<Self>, Failure> {
         let stored = api.get(&path(name)).await?;
         stored.as_ref().map(Self::open).transpose()
     }
@@ -117,7 +117,7 @@ impl Record {
         api.delete(&path(&self.name)).await
     }
 
-    pub fn entry(&self, id: &Id) -> Option<&Entry> {
+    pub(crate) fn entry(&self, id: &Id) -> Option<&Entry> {
         self.objects.iter().find(|entry| entry.id == *id)
     }
 

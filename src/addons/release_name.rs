@@ -10,7 +10,7 @@ use crate::config::addon::Addon;
 /// Stored in the addon's record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseName {
-    pub namespace: String,
+    pub(crate) namespace: String,
     pub name: String,
 }
 
@@ -20,7 +20,7 @@ impl fmt::Display for ReleaseName {
     }
 }
 
-pub fn release_name(addon: &Addon, chart: &Chart) -> ReleaseName {
+pub(crate) fn release_name(addon: &Addon, chart: &Chart) -> ReleaseName {
     ReleaseName {
         namespace: addon.namespace.as_deref().unwrap_or("default").to_owned(),
         name: chart.release.as_ref().unwrap_or(&addon.name).clone(),

@@ -28,17 +28,17 @@ const DEEPEST_FOLDER: usize = 16;
 #[derive(Clone, Debug, Default)]
 pub struct Rendered {
     pub addon: Addon,
-    pub parts: Vec<Part>,
+    pub(crate) parts: Vec<Part>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Part {
+pub(crate) enum Part {
     Objects(Vec<Object>),
     Chart(Box<Chart>),
 }
 
 /// The text of each upstream manifest, by URL.
-pub type Upstream = BTreeMap<String, String>;
+pub(crate) type Upstream = BTreeMap<String, String>;
 
 impl Rendered {
     /// Downloads what is upstream's, and renders all.
@@ -62,7 +62,7 @@ impl Rendered {
     }
 
     /// A manifest that `upstream` lacks is left out, and patches are then read but not applied.
-    pub fn with(addon: Addon, facts: &Facts, upstream: &Upstream) -> Result<Self, Problems> {
+    pub(crate) fn with(addon: Addon, facts: &Facts, upstream: &Upstream) -> Result<Self, Problems> {
         let about =
             json!({"name": addon.name, "version": addon.version, "namespace": addon.home()});
         let mut names = serde_json::Map::from_iter([
@@ -76,7 +76,7 @@ impl Rendered {
         Self::in_scope(addon, &scope.with_data(names), registry, upstream)
     }
 
-    pub fn in_scope(
+    pub(crate) fn in_scope(
         addon: Addon,
         scope: &Scope,
         registry: Option<&str>,
@@ -126,7 +126,7 @@ impl Rendered {
         problems.or(Self { addon, parts })
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
         self.parts.iter().flat_map(|part| match part {
             Part::Objects(objects) => objects.as_slice(),
             Part::Chart(_) => &[],
@@ -144,7 +144,7 @@ impl Rendered {
 
 impl Addon {
     /// The namespace of objects that name none.
-    pub fn home(&self) -> &str {
+    pub(crate) fn home(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
 }

@@ -11,7 +11,11 @@ use crate::cluster::api::{Api, Error};
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Repeats a request while a webhook does not answer, as when its pods are replaced.
-pub async fn retrying<T, F>(api: &Api, limit: Duration, request: impl Fn() -> F) -> Result<T, Error>
+pub(crate) async fn retrying<T, F>(
+    api: &Api,
+    limit: Duration,
+    request: impl Fn() -> F,
+) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
@@ -32,4 +36,4 @@ where
     }
 }
 
-pub const PAUSE: Duration = Duration::from_millis(300);
+pub(crate) const PAUSE: Duration = Duration::from_millis(300);

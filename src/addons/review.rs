@@ -53,7 +53,7 @@ pub(super) struct Obstacle {
 
 impl Obstacle {
     /// Passes on an error that is not about the object.
-    pub fn of(error: Error) -> Result<Self, Error> {
+    pub(crate) fn of(error: Error) -> Result<Self, Error> {
         let Error::Refused { code, message } = error else {
             return Err(error);
         };
@@ -67,7 +67,7 @@ impl Obstacle {
         Ok(Self { cause, message })
     }
 
-    pub fn is_missing_namespace(&self) -> bool {
+    pub(crate) fn is_missing_namespace(&self) -> bool {
         self.message.starts_with("namespaces ")
     }
 
@@ -75,7 +75,7 @@ impl Obstacle {
         self.cause == Cause::Invalid && IMMUTABLE.iter().any(|words| self.message.contains(words))
     }
 
-    pub fn failure(&self, object: &Object, id: &Id) -> Failure {
+    pub(crate) fn failure(&self, object: &Object, id: &Id) -> Failure {
         let message = diff::without_secrets(&self.message, std::iter::once(object));
         // A refused Job or StatefulSet is quoted whole, between the field and the reason.
         let (length, half) = (message.chars().count(), LONGEST_MESSAGE / 2);
@@ -126,7 +126,7 @@ pub(super) struct Reviewer<'a> {
 }
 
 /// The creation of an object, as a plan shows it.
-pub fn creation(object: &Object) -> Change {
+pub(crate) fn creation(object: &Object) -> Change {
     let id = object.id();
     Change {
         diff: Some(diff::between(&id, None, diff::trimmed(&object.body, true))),
@@ -136,7 +136,11 @@ pub fn creation(object: &Object) -> Change {
 
 impl<'a> Reviewer<'a> {
     /// Stores nothing. `set` is all that is applied together with `object`.
-    pub async fn review(self, object: &'a Object, set: &[Object]) -> Result<Review<'a>, Failure> {
+    pub(crate) async fn review(
+        self,
+        object: &'a Object,
+        set: &[Object],
+    ) -> Result<Review<'a>, Failure> {
         let mut review = Review {
             object,
             id: object.id(),
@@ -289,7 +293,7 @@ impl<'a> Reviewer<'a> {
 }
 
 impl Review<'_> {
-    pub fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         let path = |resource: &Resource| resource.path(&self.id.namespace, &self.id.name);
         self.resource.as_ref().map(path).unwrap_or_default()
     }
@@ -299,7 +303,7 @@ impl Review<'_> {
         self.resource.as_ref().map(path).unwrap_or_default()
     }
 
-    pub fn change(&self) -> Option<Change> {
+    pub(crate) fn change(&self) -> Option<Change> {
         let verb = match self.action {
             Action::Create => "create",
             Action::Update => "update",
@@ -312,7 +316,7 @@ impl Review<'_> {
         })
     }
 
-    pub fn failure(&self) -> Option<Failure> {
+    pub(crate) fn failure(&self) -> Option<Failure> {
         let obstacle = self.obstacle.as_ref()?;
         let failure = obstacle.failure(self.object, &self.id);
         Some(match &self.predecessor {
@@ -369,7 +373,7 @@ impl Review<'_> {
         Ok(after)
     }
 
-    pub async fn send(&self, api: &Api, dry_run: bool) -> Result<Value, Error> {
+    pub(crate) async fn send(&self, api: &Api, dry_run: bool) -> Result<Value, Error> {
         let path = self.path();
         if self.object.is_implied {
             // An apply could undo what an addon that declares this namespace has just written.

@@ -34,7 +34,7 @@ pub(super) struct Set<'a> {
 impl<'a> Set<'a> {
     /// Fails with every fault that no earlier write would mend. With `is_behind`, something that the
     /// set needs is yet to be applied, or has only just been.
-    pub async fn review(
+    pub(crate) async fn review(
         reviewer: Reviewer<'a>,
         objects: &'a [Object],
         limit: Duration,
@@ -78,11 +78,11 @@ impl<'a> Set<'a> {
         faults.or(set)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Review<'a>> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Review<'a>> {
         self.reviews.iter().map(|(_, review)| review)
     }
 
-    pub fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         self.all().all(|review| review.action == Action::Keep)
     }
 
@@ -132,7 +132,7 @@ impl<'a> Set<'a> {
     }
 
     /// Waits for what others must mend, before the first write.
-    pub async fn await_others(&mut self) -> Result<(), Faults> {
+    pub(crate) async fn await_others(&mut self) -> Result<(), Faults> {
         let outside = self.all().filter(|review| !self.mends(review));
         let ids = Vec::from_iter(outside.map(|review| review.object.id()));
         self.clear(&|_, review| ids.contains(&review.object.id()))
@@ -204,7 +204,10 @@ impl<'a> Set<'a> {
     }
 
     /// `done` is told of each rank's objects once they are written, so that a failure hides no change.
-    pub async fn write(&mut self, done: &mut (dyn FnMut(&Review) + Send)) -> Result<(), Faults> {
+    pub(crate) async fn write(
+        &mut self,
+        done: &mut (dyn FnMut(&Review) + Send),
+    ) -> Result<(), Faults> {
         let (api, limit, objects) = (self.reviewer.api, self.limit, self.objects);
         let mut ranks = Vec::from_iter(self.reviews.iter().map(|(rank, _)| *rank));
         ranks.dedup();

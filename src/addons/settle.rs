@@ -23,7 +23,7 @@ const OBJECTS_EXPLAINED: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Watched {
-    pub id: Id,
+    pub(crate) id: Id,
     pub path: String,
 }
 

@@ -14,7 +14,7 @@ use crate::base::table;
 use crate::cluster::api::Api;
 
 #[derive(Debug, Default, Serialize)]
-pub struct AddonStatus {
+pub(crate) struct AddonStatus {
     pub name: String,
     pub version: Option<String>,
     /// That of its Helm release, if it has one.
@@ -30,7 +30,7 @@ pub struct AddonStatus {
 }
 
 #[derive(Debug, Serialize)]
-pub struct ObjectStatus {
+pub(crate) struct ObjectStatus {
     #[serde(flatten)]
     pub id: Id,
     pub ready: bool,
@@ -113,7 +113,7 @@ impl AddonStatus {
     }
 
     /// Sorted by name. One that was removed is listed while something of it is kept.
-    pub async fn of_all(api: &Api) -> Result<Vec<Self>, Failure> {
+    pub(crate) async fn of_all(api: &Api) -> Result<Vec<Self>, Failure> {
         let records = Record::read_all(api).await?;
         let reads = Vec::from_iter(records.iter().map(|record| Self::of(api, record)));
         let mut all = futures::future::join_all(reads).await;
@@ -123,7 +123,7 @@ impl AddonStatus {
 }
 
 /// A row for each addon, and below it its images and objects.
-pub fn table(addons: &[AddonStatus]) -> String {
+pub(crate) fn table(addons: &[AddonStatus]) -> String {
     let row = |addon: &AddonStatus| {
         let state = match addon.state {
             State::Removed => "Removed",

@@ -2,6 +2,6 @@
 
 pub mod cfg;
 pub mod inventory;
-pub mod modules;
+pub(crate) mod modules;
 pub mod role;
 pub mod template;

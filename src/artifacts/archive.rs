@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 const MOST_NAMED: usize = 5;
 
 /// Whether a bundle of this name is one file.
-pub fn is_archive(path: &Path) -> bool {
+pub(crate) fn is_archive(path: &Path) -> bool {
     is_compressed(path) || path.extension().is_some_and(|end| end == "tar")
 }
 
@@ -49,7 +49,7 @@ pub(super) fn marker(archive: &Path) -> Option<String> {
 }
 
 /// The folder of the bundle at `path`. An archive is unpacked into the cache, once while it stays the same.
-pub fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Problems> {
+pub(crate) fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Problems> {
     let Some(state) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else {
         return Ok(path.to_owned());
     };

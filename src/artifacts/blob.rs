@@ -6,7 +6,7 @@ use crate::base::problem::Location;
 
 /// Bytes in the bundle, as a release or a manifest promises them.
 #[derive(Clone, Debug)]
-pub struct Blob {
+pub(crate) struct Blob {
     pub path: PathBuf,
     pub sha256: String,
     pub size: u64,

@@ -85,7 +85,7 @@ impl Bundle {
     }
 
     /// Gives the releases the marks that `catalogue` has for them.
-    pub fn mark(&mut self, catalogue: &Catalogue) -> Result<(), Problems> {
+    pub(crate) fn mark(&mut self, catalogue: &Catalogue) -> Result<(), Problems> {
         let mut problems = Problems::default();
         for release in &mut self.releases {
             problems.take(catalogue.mark(release));
@@ -94,7 +94,7 @@ impl Bundle {
     }
 
     /// Leaves each release only the runtime's components that are `used`.
-    pub fn keep_runtime(&mut self, used: &[&str]) {
+    pub(crate) fn keep_runtime(&mut self, used: &[&str]) {
         (self.releases.iter_mut()).for_each(|release| release.keep_runtime(used));
     }
 
@@ -103,16 +103,16 @@ impl Bundle {
         &self.releases
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.root
     }
 
-    pub fn contents(&self) -> Option<&Contents> {
+    pub(crate) fn contents(&self) -> Option<&Contents> {
         self.contents.as_ref()
     }
 
     /// The addons' downloads, as a run's only source of them.
-    pub fn bundled_files(&self) -> Option<BundledFiles> {
+    pub(crate) fn bundled_files(&self) -> Option<BundledFiles> {
         Some(BundledFiles {
             bundle: self.root.clone(),
             files: self.contents()?.downloads.clone(),
@@ -122,13 +122,13 @@ impl Bundle {
     }
 
     /// Whether it was gathered for the addons.
-    pub fn has_image(&self, name: &Name) -> bool {
+    pub(crate) fn has_image(&self, name: &Name) -> bool {
         let name = name.on_a_node();
         self.loadable.iter().any(|(_, image)| image.name == name)
     }
 
     /// All of `release` and of the addons is present and of the right size. Reads only manifests.
-    pub fn check(&self, release: &Release) -> Result<(), Problems> {
+    pub(crate) fn check(&self, release: &Release) -> Result<(), Problems> {
         let components = release.components.values();
         let files: Vec<&File> = components.clone().flat_map(|c| &c.files).collect();
         let mut images: Vec<&Image> = components.flat_map(|c| &c.images).collect();
@@ -222,7 +222,7 @@ impl Bundle {
 }
 
 impl Blob {
-    pub fn fault(&self, fault: &str) -> Problem {
+    pub(crate) fn fault(&self, fault: &str) -> Problem {
         let message = format!("{} {fault} ({})", self.what, self.path.display());
         Problem::at(&self.location, message).help(format!(
             "copy or build the bundle again; the SHA-256 checksum must be {}",
@@ -230,14 +230,14 @@ impl Blob {
         ))
     }
 
-    pub fn unreadable(&self, error: &io::Error) -> Problem {
+    pub(crate) fn unreadable(&self, error: &io::Error) -> Problem {
         match error.kind() {
             io::ErrorKind::NotFound => self.fault("is missing from the bundle"),
             _ => self.fault(&format!("cannot be read: {error}")),
         }
     }
 
-    pub fn size_on_disk(&self) -> Result<u64, Problem> {
+    pub(crate) fn size_on_disk(&self) -> Result<u64, Problem> {
         match fs::metadata(&self.path) {
             Ok(metadata) if metadata.is_file() => Ok(metadata.len()),
             Ok(_) => Err(self.fault("is not a regular file")),
@@ -245,7 +245,7 @@ impl Blob {
         }
     }
 
-    pub fn compare(&self, sha256: io::Result<String>) -> Result<(), Problem> {
+    pub(crate) fn compare(&self, sha256: io::Result<String>) -> Result<(), Problem> {
         match sha256 {
             Ok(found) if found == self.sha256 => Ok(()),
             Ok(found) => Err(self.fault(&format!("is damaged: its checksum is {found}"))),

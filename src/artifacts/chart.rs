@@ -22,10 +22,10 @@ const DEEPEST: usize = 32;
 
 /// By path from the chart's own folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Package(pub BTreeMap<String, Vec<u8>>);
+pub(crate) struct Package(pub BTreeMap<String, Vec<u8>>);
 
 #[derive(Debug, Deserialize)]
-pub struct Metadata {
+pub(crate) struct Metadata {
     pub name: String,
     pub version: String,
 }
@@ -73,7 +73,7 @@ impl Rule {
 
 impl Package {
     /// A folder, or an archive.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let package = match path.is_dir() {
             true => Self::from_folder(path)?,
             false => Self::from_archive(fs::File::open(path)?)?,
@@ -117,7 +117,7 @@ impl Package {
         Ok(package)
     }
 
-    pub fn from_archive(archive: impl Read) -> io::Result<Self> {
+    pub(crate) fn from_archive(archive: impl Read) -> io::Result<Self> {
         let unpacked = GzDecoder::new(archive).take(2 * MOST_BYTES);
         let (mut package, mut room) = (Self::default(), MOST_BYTES);
         let mut add = |entry: &mut untar::Entry<_>| {
@@ -146,7 +146,7 @@ impl Package {
         refusal.map_err(broken)?.map_or(Ok(package), Err)
     }
 
-    pub fn metadata(&self) -> io::Result<Metadata> {
+    pub(crate) fn metadata(&self) -> io::Result<Metadata> {
         let text = self.0.get("Chart.yaml");
         let text = text.ok_or_else(|| invalid("it has no Chart.yaml"))?;
         serde_yaml::from_str(&UTF_8.decode(text).0)
@@ -154,7 +154,7 @@ impl Package {
     }
 
     /// Of names and contents alone, so that packing it anew changes nothing.
-    pub fn digest(&self) -> String {
+    pub(crate) fn digest(&self) -> String {
         let mut context = Context::new(&SHA256);
         for (name, content) in &self.0 {
             context.update(format!("{name}\0{}\0", content.len()).as_bytes());
@@ -163,7 +163,7 @@ impl Package {
         hex::encode(context.finish())
     }
 
-    pub fn archive(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn archive(&self) -> io::Result<Vec<u8>> {
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
         for (name, content) in &self.0 {
             let mut header = tar::Header::new_gnu();

@@ -6,7 +6,7 @@ use crate::base::problem::Problem;
 
 /// Alternatives, of which one must hold.
 #[derive(Clone, Debug)]
-pub struct Range(Vec<VersionReq>);
+pub(crate) struct Range(Vec<VersionReq>);
 
 /// Charts often have a `v`, and sometimes fewer than three numbers.
 fn version(text: &str) -> Option<Version> {
@@ -41,7 +41,7 @@ fn requirement(text: &str) -> Option<VersionReq> {
 
 impl Range {
     /// With no text, every version but pre-releases.
-    pub fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         let text = if text.is_empty() { "*" } else { text };
         let alternatives: Option<_> = text.split("||").map(requirement).collect();
         alternatives.map(Self).ok_or_else(|| {
@@ -51,12 +51,12 @@ impl Range {
         })
     }
 
-    pub fn admits(&self, text: &str) -> bool {
+    pub(crate) fn admits(&self, text: &str) -> bool {
         version(text).is_some_and(|parsed| self.0.iter().any(|range| range.matches(&parsed)))
     }
 
     /// What `asked` means among `offered`: that very text, or else the newest that it admits.
-    pub fn choose<'a>(asked: &str, offered: &[&'a str]) -> Result<&'a str, Problem> {
+    pub(crate) fn choose<'a>(asked: &str, offered: &[&'a str]) -> Result<&'a str, Problem> {
         if let Some(same) = offered.iter().find(|text| **text == asked) {
             return Ok(same);
         }

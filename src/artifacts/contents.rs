@@ -18,7 +18,7 @@ const FORMAT: u64 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Contents {
+pub(crate) struct Contents {
     /// The checksum of each release's file.
     pub releases: BTreeMap<Version, String>,
     /// Those that it was gathered for.
@@ -34,7 +34,7 @@ pub struct Contents {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct AddonImage {
+pub(crate) struct AddonImage {
     /// Those that name it. None does if the user asked for it.
     pub addons: BTreeSet<String>,
     /// The digest of each architecture's manifest.
@@ -43,16 +43,16 @@ pub struct AddonImage {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct SystemPackage {
+pub(crate) struct SystemPackage {
     pub family: String,
     pub name: String,
     pub reason: String,
 }
 
 impl Contents {
-    pub const FILE: &str = "contents.json";
+    pub(crate) const FILE: &str = "contents.json";
 
-    pub fn release_file(version: &Version) -> PathBuf {
+    pub(crate) fn release_file(version: &Version) -> PathBuf {
         format!("releases/{version}.yaml").into()
     }
 
@@ -116,7 +116,7 @@ impl Contents {
         Ok(contents)
     }
 
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let mut fields = serde_json::Map::from_iter([("format".to_owned(), FORMAT.into())]);
         if let Ok(serde_json::Value::Object(rest)) = serde_json::to_value(self) {
             fields.extend(rest);

@@ -14,7 +14,7 @@ use crate::ssh::{Host, User};
 pub(super) const FUNCTIONS: &str = include_str!("files.sh");
 
 /// A verified binary on the operator's machine.
-pub struct LocalBinary<'a> {
+pub(crate) struct LocalBinary<'a> {
     pub file: &'a File,
     pub path: PathBuf,
     /// Of the binary itself. `file.sha256` may be that of its archive.
@@ -24,7 +24,7 @@ pub struct LocalBinary<'a> {
 
 impl LocalBinary<'_> {
     /// As a bundle would list it, but with an absolute path.
-    pub fn described(self) -> File {
+    pub(crate) fn described(self) -> File {
         File {
             sha256: self.sha256,
             size: self.size,
@@ -78,13 +78,13 @@ pub async fn stage_files(
 }
 
 /// Where the bundle has `file`, once it is known to be undamaged.
-pub async fn verified_path(bundle: &Bundle, file: &File) -> Result<PathBuf, Failure> {
+pub(crate) async fn verified_path(bundle: &Bundle, file: &File) -> Result<PathBuf, Failure> {
     bundle.verify(&[file], &[]).await.map_err(unusable)?;
     Ok(bundle.file(file).path)
 }
 
 /// As [`stage_files`], each from a path on the operator's machine.
-pub async fn stage_verified(
+pub(crate) async fn stage_verified(
     host: &Host,
     step: &Step,
     files: &[(&File, PathBuf)],
@@ -98,7 +98,7 @@ pub async fn stage_verified(
     stage_binaries(host, step, &Vec::from_iter(binaries)).await
 }
 
-pub async fn stage_binaries(
+pub(crate) async fn stage_binaries(
     host: &Host,
     step: &Step,
     binaries: &[LocalBinary<'_>],

@@ -25,7 +25,7 @@ const DOCKER_LIST: &str = "application/vnd.docker.distribution.manifest.list.v2+
 /// A manifest or an index, as far as it points to other blobs.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Links {
+pub(crate) struct Links {
     pub media_type: Option<String>,
     pub manifests: Vec<Link>,
     pub config: Option<Link>,
@@ -33,7 +33,7 @@ pub struct Links {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Link {
+pub(crate) struct Link {
     pub digest: String,
     pub size: u64,
     /// Of a layer that its registry does not hold, as Windows' are.
@@ -42,14 +42,14 @@ pub struct Link {
 }
 
 impl Links {
-    pub fn media_type(&self) -> &str {
+    pub(crate) fn media_type(&self) -> &str {
         self.media_type.as_deref().unwrap_or(match self.config {
             Some(_) => "application/vnd.oci.image.manifest.v1+json",
             None => OCI_INDEX,
         })
     }
 
-    pub fn blobs(&self) -> impl Iterator<Item = &Link> {
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Link> {
         let all = self.config.iter().chain(&self.layers);
         all.filter(|link| link.urls.is_empty())
     }
@@ -57,7 +57,7 @@ impl Links {
 
 /// A blob of an image.
 #[derive(Clone, Debug)]
-pub struct ImageBlob {
+pub(crate) struct ImageBlob {
     pub path: PathBuf,
     pub digest: String,
     pub size: u64,
@@ -66,13 +66,13 @@ pub struct ImageBlob {
 }
 
 /// A manifest or an index, ready to be stored or sent.
-pub struct Document {
+pub(crate) struct Document {
     pub media_type: String,
     pub bytes: Vec<u8>,
 }
 
 impl Document {
-    pub fn read(path: &Path) -> io::Result<Self> {
+    pub(crate) fn read(path: &Path) -> io::Result<Self> {
         let bytes = fs::read(path)?;
         let links: Links = serde_json::from_slice(&bytes)?;
         let media_type = links.media_type().to_owned();
@@ -80,7 +80,7 @@ impl Document {
     }
 
     /// What the image's tag stands for: the digest in its name, its one manifest, or an index of all.
-    pub fn top(
+    pub(crate) fn top(
         name: &str,
         manifests: &BTreeMap<Arch, String>,
         read: impl Fn(&str) -> io::Result<Self>,
@@ -110,22 +110,22 @@ impl Document {
         })
     }
 
-    pub fn digest(&self) -> io::Result<String> {
+    pub(crate) fn digest(&self) -> io::Result<String> {
         Ok(format!("sha256:{}", sha256_of(self.bytes.as_slice())?))
     }
 
-    pub fn descriptor(&self) -> io::Result<Value> {
+    pub(crate) fn descriptor(&self) -> io::Result<Value> {
         let (digest, size) = (self.digest()?, self.bytes.len());
         Ok(json!({"mediaType": self.media_type, "digest": digest, "size": size}))
     }
 }
 
 /// Each image's manifests, by its full name.
-pub type Images = BTreeMap<String, BTreeMap<Arch, String>>;
+pub(crate) type Images = BTreeMap<String, BTreeMap<Arch, String>>;
 
 impl Bundle {
     /// The releases' and the addons'. Where two releases use one name, the newer counts.
-    pub fn images(&self) -> Images {
+    pub(crate) fn images(&self) -> Images {
         let mut all = Images::new();
         for image in self.components().flat_map(|c| &c.images) {
             let manifests = all.entry(image.name.clone()).or_default();
@@ -140,26 +140,26 @@ impl Bundle {
     }
 
     /// `digest` is one that [`Self::pieces`] has accepted.
-    pub fn document(&self, digest: &str) -> io::Result<Document> {
+    pub(crate) fn document(&self, digest: &str) -> io::Result<Document> {
         let sha256 = digest.trim_start_matches("sha256:");
         Document::read(&self.folder().join("images/blobs/sha256").join(sha256))
     }
 
     /// Where the file is, once it is known to be inside the bundle and of the right size.
-    pub fn path_of(&self, file: &File) -> Result<PathBuf, Problem> {
+    pub(crate) fn path_of(&self, file: &File) -> Result<PathBuf, Problem> {
         let blob = self.file(file);
         self.check_blob(&blob).map(|()| blob.path)
     }
 
     /// The blobs of the manifest or index `digest`, each before whatever points to it.
-    pub fn image_blobs(&self, name: &str, digest: &str) -> Result<Vec<ImageBlob>, Problem> {
+    pub(crate) fn image_blobs(&self, name: &str, digest: &str) -> Result<Vec<ImageBlob>, Problem> {
         let mut image_blobs = Vec::new();
         self.add_image_blobs(name, digest, 0, &mut image_blobs)?;
         Ok(image_blobs)
     }
 
     /// Those of every architecture, and for a name with a digest, all that the digest covers.
-    pub fn blobs_of_image(
+    pub(crate) fn blobs_of_image(
         &self,
         name: &str,
         manifests: &BTreeMap<Arch, String>,
@@ -238,7 +238,11 @@ impl Bundle {
     }
 
     /// The images that go to a node of a cluster with these addons.
-    pub fn addon_images(&self, arch: Arch, is_enabled: impl Fn(&str) -> bool) -> Vec<&Image> {
+    pub(crate) fn addon_images(
+        &self,
+        arch: Arch,
+        is_enabled: impl Fn(&str) -> bool,
+    ) -> Vec<&Image> {
         let wanted = self.loadable.iter().filter(|(addons, image)| {
             image.arch == arch && (addons.is_empty() || addons.iter().any(|name| is_enabled(name)))
         });
@@ -247,7 +251,7 @@ impl Bundle {
     }
 
     /// Hashes what the addons download.
-    pub async fn verify_downloads(&self) -> Result<(), Problems> {
+    pub(crate) async fn verify_downloads(&self) -> Result<(), Problems> {
         let mut problems = Problems::default();
         for blob in self.download_blobs() {
             problems.take(self.verify_blob(&blob).await);
@@ -256,7 +260,7 @@ impl Bundle {
     }
 
     /// Hashes everything, and so takes seconds.
-    pub fn damage(&self) -> Problems {
+    pub(crate) fn damage(&self) -> Problems {
         let mut problems = Problems::default();
         let files = self.components().flat_map(|c| &c.files);
         let mut blobs = Vec::from_iter(files.map(|file| self.file(file)));

@@ -2,30 +2,29 @@
 //!
 //! They come from a [`Bundle`], or from [`upstream`].
 
-pub mod archive;
-pub mod blob;
+pub(crate) mod archive;
+mod blob;
 mod bundle;
-pub mod chart;
-pub mod chart_range;
+pub(crate) mod chart;
+pub(crate) mod chart_range;
 mod contents;
-pub mod download;
+pub(crate) mod download;
 mod files;
 mod images;
 mod listing;
 mod oci;
 mod packing;
-pub mod pins;
+pub(crate) mod pins;
 pub mod release;
 #[cfg(test)]
 mod tests;
 mod upload;
-pub mod upstream;
+pub(crate) mod upstream;
 
 pub use bundle::Bundle;
-pub use contents::{AddonImage, Contents, SystemPackage};
-pub use files::{
-    LocalBinary, missing_files, stage_binaries, stage_files, stage_verified, verified_path,
-};
+pub(crate) use contents::{Contents, SystemPackage};
+pub(crate) use files::{LocalBinary, stage_binaries, stage_verified, verified_path};
+pub use files::{missing_files, stage_files};
 pub use images::{load_images, missing_images};
-pub use listing::{Document, ImageBlob, Images, Links};
-pub use packing::{Destination, Packing};
+pub(crate) use listing::{Document, ImageBlob, Images, Links};
+pub(crate) use packing::{Destination, Packing};

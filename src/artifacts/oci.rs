@@ -44,12 +44,12 @@ struct Descriptor {
 }
 
 impl Manifest {
-    pub fn read(layout: &Path, image: &Image) -> Result<Self, Problem> {
+    pub(crate) fn read(layout: &Path, image: &Image) -> Result<Self, Problem> {
         Self::among(&layout.join("blobs/sha256"), image)
     }
 
     /// From a folder whose files are named by their checksums.
-    pub fn among(blobs: &Path, image: &Image) -> Result<Self, Problem> {
+    pub(crate) fn among(blobs: &Path, image: &Image) -> Result<Self, Problem> {
         let blob = |what: &str, digest: &str, size: u64| {
             let what = format!("{what} of the image {}", image.name);
             let Some(sha256) = digest_hex(digest) else {
@@ -104,7 +104,7 @@ impl Manifest {
         })
     }
 
-    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
         self.parts.iter().chain([&self.itself])
     }
 

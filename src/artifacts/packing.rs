@@ -33,7 +33,7 @@ enum Item {
 
 /// What a bundle is to hold, by its path there.
 #[derive(Default)]
-pub struct Packing(BTreeMap<PathBuf, Item>);
+pub(crate) struct Packing(BTreeMap<PathBuf, Item>);
 
 /// Fails at the end of a file that is not the promised one.
 struct Verifying<'a> {
@@ -93,17 +93,17 @@ fn mode(path: &Path) -> u32 {
 }
 
 impl Packing {
-    pub fn bytes(&mut self, path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) {
+    pub(crate) fn bytes(&mut self, path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) {
         self.0.insert(path.into(), Item::Bytes(bytes.into()));
     }
 
-    pub fn copy(&mut self, path: impl Into<PathBuf>, from: PathBuf, sha256: &str) {
+    pub(crate) fn copy(&mut self, path: impl Into<PathBuf>, from: PathBuf, sha256: &str) {
         let sha256 = sha256.to_owned();
         self.0.insert(path.into(), Item::Copy { from, sha256 });
     }
 
     /// The file that is to be copied to `path`, and its checksum.
-    pub fn origin(&self, path: &Path) -> Option<(&Path, &str)> {
+    pub(crate) fn origin(&self, path: &Path) -> Option<(&Path, &str)> {
         match self.0.get(path)? {
             Item::Copy { from, sha256 } => Some((from, sha256)),
             Item::Bytes(_) => None,
@@ -168,7 +168,7 @@ impl Packing {
 }
 
 /// A place that may be written: a new one, or a bundle that was written this way.
-pub struct Destination(PathBuf);
+pub(crate) struct Destination(PathBuf);
 
 fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
@@ -216,7 +216,7 @@ fn foreign_file(folder: &Path) -> Option<PathBuf> {
 }
 
 impl Destination {
-    pub fn new(path: &Path) -> Result<Self, Problem> {
+    pub(crate) fn new(path: &Path) -> Result<Self, Problem> {
         let is_ours =
             |marker: Option<String>| marker.is_some_and(|text| text.contains("\ncontents: "));
         let is_free = match fs::read_dir(path) {
@@ -248,7 +248,7 @@ impl Destination {
     }
 
     /// Replaces what is there, and returns the size of the contents.
-    pub fn write(&self, packing: &Packing) -> io::Result<u64> {
+    pub(crate) fn write(&self, packing: &Packing) -> io::Result<u64> {
         // For a folder it lies inside, since that may be a mount point.
         let partial = match archive::is_archive(&self.0) {
             true => {

@@ -15,7 +15,7 @@ use crate::base::yaml::{self, Node};
 const NEWEST_FORMAT: u64 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pins {
+pub(crate) struct Pins {
     pub kubernetes: Option<Version>,
     /// The SHA-256 of each file, by its upstream address.
     pub downloads: BTreeMap<String, String>,
@@ -26,7 +26,7 @@ pub struct Pins {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ChartPin {
+pub(crate) struct ChartPin {
     pub version: String,
     pub url: String,
     pub sha256: String,
@@ -34,7 +34,7 @@ pub struct ChartPin {
 
 impl Pins {
     /// A file that does not exist pins nothing. Also gives the line of `kubernetes`.
-    pub fn read(file: &Path) -> Result<(Self, Location), Problem> {
+    pub(crate) fn read(file: &Path) -> Result<(Self, Location), Problem> {
         let whole = Location::new(file, 0);
         if matches!(file.try_exists(), Ok(false)) {
             return Ok((Self::default(), whole));
@@ -94,7 +94,7 @@ impl Pins {
     }
 
     /// Changes the file as it is now, keeping every other pin. Says whether that changed it.
-    pub fn update(file: &Path, change: impl FnOnce(&mut Self)) -> io::Result<bool> {
+    pub(crate) fn update(file: &Path, change: impl FnOnce(&mut Self)) -> io::Result<bool> {
         // The file itself is replaced, so its folder is what two runs lock.
         let folder = file.parent().filter(|dir| !dir.as_os_str().is_empty());
         let guard = File::open(folder.unwrap_or(Path::new(".")))?;
@@ -148,14 +148,14 @@ impl Pins {
     }
 }
 
-pub fn image_key(image: &str, arch: &str) -> String {
+pub(crate) fn image_key(image: &str, arch: &str) -> String {
     format!("{image} {arch}")
 }
 
 const SHA256: &str = "a SHA-256 checksum";
 
 /// 64 hex digits, in lower case.
-pub fn sha256(text: &str) -> Option<String> {
+pub(crate) fn sha256(text: &str) -> Option<String> {
     (text.len() == 64 && text.bytes().all(|b| b.is_ascii_hexdigit())).then(|| text.to_lowercase())
 }
 

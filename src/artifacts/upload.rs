@@ -40,22 +40,22 @@ impl Part {
 }
 
 impl Upload {
-    pub fn bytes(&mut self, bytes: Vec<u8>) {
+    pub(crate) fn bytes(&mut self, bytes: Vec<u8>) {
         self.size = self.size.saturating_add(bytes.len() as u64);
         self.parts.push(Part::Bytes(bytes));
     }
 
-    pub fn blob(&mut self, blob: &Blob) {
+    pub(crate) fn blob(&mut self, blob: &Blob) {
         self.file(blob.path.clone(), blob.size);
     }
 
-    pub fn file(&mut self, path: PathBuf, size: u64) {
+    pub(crate) fn file(&mut self, path: PathBuf, size: u64) {
         self.size = self.size.saturating_add(size);
         self.parts.push(Part::File { path, size });
     }
 
     /// Runs `script` as root with this as its input. `what` names the content in progress reports.
-    pub async fn send(
+    pub(crate) async fn send(
         self,
         host: &Host,
         step: &Step,
@@ -80,7 +80,7 @@ impl Upload {
     }
 
     /// Opens one file at a time, and tells `progress` the bytes read so far.
-    pub fn reader(
+    pub(crate) fn reader(
         self,
         mut progress: impl FnMut(u64) + Send + 'static,
     ) -> Box<dyn AsyncRead + Send + Unpin> {

@@ -41,7 +41,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn new(summary: impl Into<String>) -> Self {
+    pub(crate) fn new(summary: impl Into<String>) -> Self {
         Self {
             summary: summary.into(),
             diff: None,
@@ -61,7 +61,7 @@ pub enum Outcome {
 
 impl Outcome {
     /// `Changed` by these changes, or `Ok` if there are none.
-    pub fn of(changes: impl IntoIterator<Item = Change>) -> Self {
+    pub(crate) fn of(changes: impl IntoIterator<Item = Change>) -> Self {
         let changes: Vec<Change> = changes.into_iter().collect();
         if changes.is_empty() {
             Self::Ok
@@ -73,7 +73,7 @@ impl Outcome {
 
 /// A host's tasks in a playbook, counted as Ansible counts them: `ok` includes `changed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Recap {
+pub(crate) struct Recap {
     pub ok: usize,
     pub changed: usize,
     pub unreachable: usize,
@@ -97,11 +97,11 @@ pub struct FailureDetails {
     pub output: String,
     pub help: Option<String>,
     /// The step gave way to Ctrl-C or to another step's failure, and has no fault of its own.
-    pub stopped: bool,
+    pub(crate) stopped: bool,
 }
 
 impl Failure {
-    pub fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(Box::new(FailureDetails {
             message: message.into(),
             ..Default::default()
@@ -115,23 +115,23 @@ impl Failure {
     }
 
     /// Names the task, unless a more specific one is named already.
-    pub fn in_task(mut self, task: impl Into<String>) -> Self {
+    pub(crate) fn in_task(mut self, task: impl Into<String>) -> Self {
         self.task.get_or_insert_with(|| task.into());
         self
     }
 
     /// Names the source line, unless a more specific one is named already.
-    pub fn at(mut self, source: &Location) -> Self {
+    pub(crate) fn at(mut self, source: &Location) -> Self {
         self.source.get_or_insert_with(|| source.clone());
         self
     }
 
-    pub fn with_output(mut self, output: impl Into<String>) -> Self {
+    pub(crate) fn with_output(mut self, output: impl Into<String>) -> Self {
         self.output = output.into();
         self
     }
 
-    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
     }

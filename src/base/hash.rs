@@ -12,7 +12,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// `length` random characters from `0-9a-v`.
-pub fn random_name(length: usize) -> Result<String, Failure> {
+pub(crate) fn random_name(length: usize) -> Result<String, Failure> {
     let mut bytes = vec![0; length];
     aws_lc_rs::rand::fill(&mut bytes)
         .map_err(|_| Failure::new("the system gave no random numbers"))?;
@@ -21,7 +21,7 @@ pub fn random_name(length: usize) -> Result<String, Failure> {
 }
 
 /// A short hash that tells one content from another.
-pub fn revision(bytes: impl AsRef<[u8]>) -> String {
+pub(crate) fn revision(bytes: impl AsRef<[u8]>) -> String {
     sha256(bytes).chars().take(16).collect()
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// RFC 7386, except that nothing is removed.
-pub fn merge(base: &mut Value, over: &Value) {
+pub(crate) fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
             for (key, value) in over {

@@ -3,24 +3,24 @@
 pub mod event;
 pub mod graph;
 pub mod hash;
-pub mod json;
-pub mod pattern;
+pub(crate) mod json;
+pub(crate) mod pattern;
 pub mod problem;
-pub mod program;
+pub(crate) mod program;
 pub mod secret;
 pub mod shell;
-pub mod table;
-pub mod timeline;
-pub mod tls;
-pub mod untar;
-pub mod vault;
-pub mod wait;
+pub(crate) mod table;
+pub(crate) mod timeline;
+pub(crate) mod tls;
+pub(crate) mod untar;
+pub(crate) mod vault;
+pub(crate) mod wait;
 pub mod x509;
 pub mod yaml;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Nothing here panics, so no mutex is poisoned.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// A place in a file. Lines count from 1; line 0 means the file as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
-    pub file: Arc<Path>,
+    pub(crate) file: Arc<Path>,
     pub line: usize,
 }
 
@@ -30,13 +30,13 @@ impl fmt::Display for Location {
 /// One fault: where it is, its cause, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
-    pub location: Option<Location>,
+    pub(crate) location: Option<Location>,
     pub message: String,
     pub help: Option<String>,
 }
 
 impl Problem {
-    pub fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self {
             location: None,
             message: message.into(),
@@ -44,14 +44,14 @@ impl Problem {
         }
     }
 
-    pub fn at(location: &Location, message: impl Into<String>) -> Self {
+    pub(crate) fn at(location: &Location, message: impl Into<String>) -> Self {
         Self {
             location: Some(location.clone()),
             ..Self::new(message)
         }
     }
 
-    pub fn help(self, help: impl Into<String>) -> Self {
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self {
             help: Some(help.into()),
             ..self
@@ -91,7 +91,7 @@ impl Problems {
     }
 
     /// As [`closest`], until so many faults are noted that searching for each would take long.
-    pub fn suggest<'a>(
+    pub(crate) fn suggest<'a>(
         &self,
         word: &str,
         candidates: impl IntoIterator<Item = &'a str>,
@@ -126,7 +126,10 @@ impl fmt::Display for Problems {
 impl std::error::Error for Problems {}
 
 /// The candidate that `word` most likely misspells.
-pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     // Comparing two words takes the product of their lengths, in time and in memory.
     const LONGEST: usize = 128;
     if word.len() > LONGEST {
@@ -149,7 +152,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+pub(crate) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     closest(word, known).map(|meant| format!("did you mean `{meant}`?"))
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
 /// Some file systems mark every file executable, so the content has to agree.
-pub fn is_program(file: &Path) -> bool {
+pub(crate) fn is_program(file: &Path) -> bool {
     let executable =
         |meta: std::fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
     let mut start = [0; 4];
@@ -28,19 +28,19 @@ pub fn is_program(file: &Path) -> bool {
 }
 
 /// What one of the system's own tools prints, such as `uname -n`. Linux and macOS both have them.
-pub fn printed_by(tool: &str, arguments: &[&str]) -> Option<String> {
+pub(crate) fn printed_by(tool: &str, arguments: &[&str]) -> Option<String> {
     let output = Command::new(tool).args(arguments).output().ok()?;
     let text = String::from_utf8(output.stdout).ok()?;
     output.status.success().then(|| text.trim().to_owned())
 }
 
 /// The `./` keeps a bare file name from being looked up in PATH.
-pub fn command(file: &Path) -> Command {
+pub(crate) fn command(file: &Path) -> Command {
     Command::new(Path::new(".").join(file))
 }
 
 /// Runs `command` with no input. `None` if it was killed for taking longer than `limit`.
-pub fn output_within(command: &mut Command, limit: Duration) -> io::Result<Option<Output>> {
+pub(crate) fn output_within(command: &mut Command, limit: Duration) -> io::Result<Option<Output>> {
     let started = Instant::now();
     let left = || limit.saturating_sub(started.elapsed());
     let mut child = (command.stdin(Stdio::null()))

@@ -9,7 +9,7 @@ use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
 /// What stands in output where a secret was.
-pub const MASK: &str = "********";
+pub(crate) const MASK: &str = "********";
 
 /// Masking anything shorter would garble ordinary words, and so give the secret away.
 const SHORTEST_MASKED: usize = 6;
@@ -61,7 +61,7 @@ impl fmt::Debug for Secret {
 }
 
 /// Masks every known or recognisable secret in `text`.
-pub fn redact(text: &str) -> Cow<'_, str> {
+pub(crate) fn redact(text: &str) -> Cow<'_, str> {
     let mut text = match RECOGNISABLE.as_ref() {
         Some(shapes) => shapes.replace_all(text, format!("${{keep}}${{keep2}}{MASK}")),
         None => Cow::Borrowed(text),

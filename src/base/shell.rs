@@ -13,7 +13,7 @@ impl Script {
     }
 
     /// One simple command, each word quoted.
-    pub fn words<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> Self {
+    pub(crate) fn words<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> Self {
         let quoted: Vec<String> = words.into_iter().map(|w| quote(w.as_ref())).collect();
         Self(quoted.join(" "))
     }
@@ -50,7 +50,7 @@ impl fmt::Debug for Script {
 }
 
 /// `text` as exactly one shell word. No word can hold NUL: the transport refuses such a script.
-pub fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     // A bare word with `=` or of letters alone could be read as an assignment or a keyword.
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,+@".contains(c);
     if text.contains('/') && text.chars().all(plain) {

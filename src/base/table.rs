@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The rows, two spaces apart, with no newline after the last.
-pub fn render<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(crate) fn render<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = rows.into_iter().collect();
     let mut widths = [0; N];
     for row in &rows {
@@ -22,7 +22,11 @@ pub fn render<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> St
 }
 
 /// A list under a heading, wrapped to the width of a terminal. Nothing if it is empty.
-pub fn write_notes(f: &mut fmt::Formatter<'_>, heading: &str, notes: &[String]) -> fmt::Result {
+pub(crate) fn write_notes(
+    f: &mut fmt::Formatter<'_>,
+    heading: &str,
+    notes: &[String],
+) -> fmt::Result {
     const WIDTH: usize = 80;
     if !notes.is_empty() {
         write!(f, "\n\n{heading}:")?;
@@ -40,6 +44,6 @@ pub fn write_notes(f: &mut fmt::Formatter<'_>, heading: &str, notes: &[String]) 
     Ok(())
 }
 
-pub fn mebibytes(bytes: u64) -> String {
+pub(crate) fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }

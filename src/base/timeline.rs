@@ -14,11 +14,11 @@ const SHORTEST_TASK: Duration = Duration::from_millis(1);
 const NOTE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A span's place in [`spans`].
-pub type Id = usize;
+pub(crate) type Id = usize;
 
 /// What a host was asked, and had to answer before work could go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trip {
+pub(crate) enum Trip {
     /// Connecting, the key exchange and authentication.
     Login,
     /// Opening a session, and starting its shell.
@@ -29,7 +29,7 @@ pub enum Trip {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Step,
     Task,
     /// What a step said that it was waiting for. It has no length.
@@ -39,7 +39,7 @@ pub enum Kind {
 
 /// Times count from [`start`].
 #[derive(Clone, Debug)]
-pub struct Span {
+pub(crate) struct Span {
     pub kind: Kind,
     pub name: StepName,
     pub began: Duration,
@@ -51,7 +51,7 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn took(&self) -> Duration {
+    pub(crate) fn took(&self) -> Duration {
         self.ended.saturating_sub(self.began)
     }
 }
@@ -67,7 +67,7 @@ tokio::task_local! {
     static RUNNING: Option<Id>;
 }
 
-pub fn start() {
+pub(crate) fn start() {
     TIMELINE.get_or_init(|| Timeline {
         origin: Instant::now(),
         spans: Mutex::default(),
@@ -75,12 +75,12 @@ pub fn start() {
 }
 
 /// The time since [`start`], or `None` if nothing is kept.
-pub fn now() -> Option<Duration> {
+pub(crate) fn now() -> Option<Duration> {
     TIMELINE.get().map(|timeline| timeline.origin.elapsed())
 }
 
 /// Everything so far. What has not ended is cut off here.
-pub fn spans() -> Vec<Span> {
+pub(crate) fn spans() -> Vec<Span> {
     let Some(timeline) = TIMELINE.get() else {
         return Vec::new();
     };
@@ -100,7 +100,7 @@ fn add(make: impl FnOnce(Duration) -> Option<Span>) -> Option<Id> {
 }
 
 /// Records a round trip that was sent at `sent`, a result of [`now`], and is answered by now.
-pub fn trip(host: &str, trip: Trip, sent: Option<Duration>) {
+pub(crate) fn trip(host: &str, trip: Trip, sent: Option<Duration>) {
     add(|now| {
         Some(Span {
             kind: Kind::Trip(trip),
@@ -117,7 +117,7 @@ pub fn trip(host: &str, trip: Trip, sent: Option<Duration>) {
 }
 
 /// Awaits `answer` as one round trip, which counts even if it fails or is given up.
-pub async fn round_trip<T>(host: &str, kind: Trip, answer: impl Future<Output = T>) -> T {
+pub(crate) async fn round_trip<T>(host: &str, kind: Trip, answer: impl Future<Output = T>) -> T {
     struct Sent<'a>(&'a str, Trip, Option<Duration>);
     impl Drop for Sent<'_> {
         fn drop(&mut self) {
@@ -130,14 +130,14 @@ pub async fn round_trip<T>(host: &str, kind: Trip, answer: impl Future<Output = 
 
 /// The clock of one step. It stops at [`Lap::end`], or when it is dropped.
 #[derive(Debug)]
-pub struct Lap {
+pub(crate) struct Lap {
     id: Option<Id>,
     task_began: Mutex<Duration>,
     last_note: Mutex<Option<(Duration, Arc<str>)>>,
 }
 
 impl Lap {
-    pub fn begin(name: &StepName, after: Option<Id>) -> Self {
+    pub(crate) fn begin(name: &StepName, after: Option<Id>) -> Self {
         let id = add(|now| {
             Some(Span {
                 kind: Kind::Step,
@@ -156,22 +156,22 @@ impl Lap {
     }
 
     /// For work outside any graph.
-    pub fn phase(name: &str) -> Self {
+    pub(crate) fn phase(name: &str) -> Self {
         let (host, name) = (None, name.into());
         Self::begin(&StepName { host, name }, None)
     }
 
-    pub fn id(&self) -> Option<Id> {
+    pub(crate) fn id(&self) -> Option<Id> {
         self.id
     }
 
     /// Steps that begin in `work` are a part of this one.
-    pub fn around<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+    pub(crate) fn around<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         RUNNING.scope(self.id, work)
     }
 
     /// A task has ended. It is taken to have begun when the one before it ended.
-    pub fn task(&self, host: Option<&Arc<str>>, name: &str) {
+    pub(crate) fn task(&self, host: Option<&Arc<str>>, name: &str) {
         add(|now| {
             let began = std::mem::replace(&mut *lock(&self.task_began), now);
             let is_kept = now.saturating_sub(began) >= SHORTEST_TASK;
@@ -180,13 +180,13 @@ impl Lap {
     }
 
     /// Leaves the time since the last task out of the next task's duration.
-    pub fn skip(&self) {
+    pub(crate) fn skip(&self) {
         if let Some(now) = now() {
             *lock(&self.task_began) = now;
         }
     }
 
-    pub fn note(&self, host: Option<&Arc<str>>, text: &str) {
+    pub(crate) fn note(&self, host: Option<&Arc<str>>, text: &str) {
         add(|now| {
             let mut last = lock(&self.last_note);
             if (last.as_ref())
@@ -199,7 +199,7 @@ impl Lap {
         });
     }
 
-    pub fn end(&self) {
+    pub(crate) fn end(&self) {
         if let (Some(timeline), Some(id)) = (TIMELINE.get(), self.id)
             && let Some(span) = lock(&timeline.spans).get_mut(id)
         {

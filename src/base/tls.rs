@@ -10,7 +10,7 @@ use tokio_rustls::rustls::{
 };
 use tower::BoxError;
 
-pub fn client_config() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, BoxError> {
+pub(crate) fn client_config() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, BoxError> {
     let builder = ClientConfig::builder_with_provider(default_provider().into());
     Ok(builder.with_safe_default_protocol_versions()?)
 }

@@ -12,9 +12,9 @@ const LONGEST_NAME: usize = 4096;
 const MAX_ENTRIES: usize = 100_000;
 const MAX_HOLE_BYTES: u64 = 256 << 20;
 
-pub type Entry<'a, 'b, R> = tar::Entry<'a, Limited<'b, R>>;
+pub(crate) type Entry<'a, 'b, R> = tar::Entry<'a, Limited<'b, R>>;
 
-pub struct Limited<'a, R> {
+pub(crate) struct Limited<'a, R> {
     reader: R,
     /// Set while headers are read.
     room: &'a Cell<Option<u64>>,
@@ -37,7 +37,7 @@ impl<R: Read> Read for Limited<'_, R> {
 }
 
 /// Shows each entry to `visit`, until that breaks off with a result.
-pub fn each<R: Read, T>(
+pub(crate) fn each<R: Read, T>(
     reader: R,
     mut visit: impl FnMut(&mut Entry<R>) -> io::Result<ControlFlow<T>>,
 ) -> io::Result<Option<T>> {
@@ -91,7 +91,7 @@ pub(crate) mod tests {
 
     use super::*;
 
-    pub const TOO_LARGE: &str = "headers are larger than the limit of 1 MiB";
+    pub(crate) const TOO_LARGE: &str = "headers are larger than the limit of 1 MiB";
 
     fn header(kind: EntryType, size: u64) -> Header {
         let mut header = Header::new_gnu();
@@ -103,7 +103,7 @@ pub(crate) mod tests {
     }
 
     /// The start of a `.tar.gz` whose first entry has a name of 3 GiB.
-    pub fn with_huge_name() -> Vec<u8> {
+    pub(crate) fn with_huge_name() -> Vec<u8> {
         let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         let header = header(EntryType::GNULongName, 3 << 30);
         packed.write_all(header.as_bytes()).unwrap();

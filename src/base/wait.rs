@@ -7,10 +7,13 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-pub const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Retries until `attempt` succeeds. After `limit`, gives its last error.
-pub async fn until<T, F>(limit: Duration, mut attempt: impl FnMut() -> F) -> Result<T, String>
+pub(crate) async fn until<T, F>(
+    limit: Duration,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, String>
 where
     F: Future<Output = Result<T, String>>,
 {
@@ -32,7 +35,10 @@ where
 }
 
 /// As [`until`], for an attempt that may hang: the next starts while it is still under way.
-pub async fn until_any<T, F>(limit: Duration, mut attempt: impl FnMut() -> F) -> Result<T, String>
+pub(crate) async fn until_any<T, F>(
+    limit: Duration,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, String>
 where
     F: Future<Output = Result<T, String>>,
 {
@@ -55,7 +61,7 @@ where
 }
 
 /// `limit` from now. A limit too large for the clock counts as a year.
-pub fn deadline(limit: Duration) -> Instant {
+pub(crate) fn deadline(limit: Duration) -> Instant {
     Instant::now() + limit.min(Duration::from_secs(365 * 24 * 3600))
 }
 

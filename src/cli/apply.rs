@@ -24,7 +24,7 @@ Examples:
   provision apply -u ops -K             Log in as ops; ask for sudo's password
   provision apply -l worker3 -D         Change one host, and show the diffs
   provision apply --yes --output json   In a script: the last line is a summary")]
-pub struct Apply {
+pub(crate) struct Apply {
     #[command(flatten)]
     shared: Shared,
     /// Only show the plan
@@ -43,7 +43,7 @@ Examples:
   provision plan cluster.yaml   See what would change
   provision plan -l etcd        See it for one group
   provision plan --exit-code    Check for drift: 0 for none, 3 for some")]
-pub struct Plan {
+pub(crate) struct Plan {
     #[command(flatten)]
     shared: Shared,
     /// Exit with 3 if there are changes

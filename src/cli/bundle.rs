@@ -30,7 +30,7 @@ Examples:
   provision bundle create cluster.yaml --out bundle.tar
   provision bundle list bundle.tar
   provision bundle push bundle.tar --to registry.example.org/k8s")]
-pub enum Bundle {
+pub(crate) enum Bundle {
     /// Gather every file, image and chart that the cluster needs
     Create(Create),
     /// Verify a bundle, and show its contents and the hosts' packages
@@ -47,7 +47,7 @@ Examples:
   provision bundle create --out bundle
   provision bundle create --out bundle.tar --arch amd64 --arch arm64
   provision bundle create --out bundle.tar.gz --from 1.32.9 --image redis:8")]
-pub struct Create {
+pub(crate) struct Create {
     #[command(flatten)]
     cluster: Source,
     /// A folder, or a file that ends in .tar or .tar.gz
@@ -77,7 +77,7 @@ FILE is a bundle, or a cluster.yaml that names one.
 Examples:
   provision bundle list bundle.tar
   provision bundle list cluster.yaml --output json")]
-pub struct List {
+pub(crate) struct List {
     #[command(flatten)]
     source: Source,
 }
@@ -90,7 +90,7 @@ of a cluster.yaml are used, and its artifacts.image_registry without --to.
 Examples:
   provision bundle push cluster.yaml
   provision bundle push bundle.tar --to reg.example.org/k8s --username ops")]
-pub struct Push {
+pub(crate) struct Push {
     #[command(flatten)]
     source: Source,
     /// HOST[:PORT][/PATH]; with http:// before it, no TLS

@@ -21,7 +21,7 @@ Examples:
   provision certs check
   provision certs renew
   provision certs rotate-ca --keep-old")]
-pub enum Certs {
+pub(crate) enum Certs {
     /// List every certificate on every host
     Check(Check),
     /// Issue certificates again, also after they have expired
@@ -39,7 +39,7 @@ Examples:
   provision certs check cluster.yaml
   provision certs check --output json
   provision certs check --prometheus > certificates.prom")]
-pub struct Check {
+pub(crate) struct Check {
     #[command(flatten)]
     source: Source,
     /// Print metrics in Prometheus's text format
@@ -57,7 +57,7 @@ is renewed too, even if --only does not name it.
 Examples:
   provision certs renew
   provision certs renew --only apiserver,admin -l node1")]
-pub struct Renew {
+pub(crate) struct Renew {
     /// Renew only these, as `certs check` names them
     #[arg(
         long,
@@ -83,7 +83,7 @@ Examples:
   provision certs rotate-ca --keep-old   Stop before the old ones are dropped
   provision certs rotate-ca              Do all of it, or the rest
   provision certs rotate-ca --only etcd")]
-pub struct RotateCa {
+pub(crate) struct RotateCa {
     /// Rotate these, not the three CAs
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     #[arg(value_parser = one_of(Part::ALL.into(), Part::name))]

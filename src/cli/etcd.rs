@@ -23,7 +23,7 @@ Examples:
   provision etcd status
   provision etcd backup --out demo.tar
   provision etcd restore --from demo.tar")]
-pub enum Etcd {
+pub(crate) enum Etcd {
     /// Show each member's health and size, the leader and the last backup
     Status(Status),
     /// Give free space back to the disk, one member at a time
@@ -41,7 +41,7 @@ The exit status is 0 if every member is healthy, and 1 if not.
 Examples:
   provision etcd status cluster.yaml
   provision etcd status --output json")]
-pub struct Status {
+pub(crate) struct Status {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -70,7 +70,7 @@ that is full is compacted first, and its alarm cleared afterwards.
 Examples:
   provision etcd defrag --check   See how much each member would shrink
   provision etcd defrag")]
-pub struct Defrag {
+pub(crate) struct Defrag {
     #[command(flatten)]
     shared: Changing,
 }
@@ -82,7 +82,7 @@ The file holds the cluster's keys and every Secret. Its mode is 0600.
 Examples:
   provision etcd backup --out demo.tar
   provision etcd backup --out demo.tar.age --recipient age1...")]
-pub struct Backup {
+pub(crate) struct Backup {
     #[command(flatten)]
     source: Source,
     /// The file to write
@@ -107,7 +107,7 @@ Examples:
   provision etcd restore --from demo.tar --check
   provision etcd restore --from demo.tar.age --identity key.txt
   provision etcd restore --from demo.tar --without node2,node3")]
-pub struct Restore {
+pub(crate) struct Restore {
     /// A file from `etcd backup`, or a copy of a scheduled snapshot
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     from: PathBuf,
@@ -122,12 +122,12 @@ pub struct Restore {
 }
 
 impl Changing {
-    pub async fn load(&self, session: &mut Session) -> Result<Arc<project::Project>, Error> {
+    pub(crate) async fn load(&self, session: &mut Session) -> Result<Arc<project::Project>, Error> {
         session.mode = if self.check { Mode::Plan } else { Mode::Apply };
         session.load_for_hosts(&self.source, &self.login).await
     }
 
-    pub async fn run(
+    pub(crate) async fn run(
         &self,
         session: &Session,
         destructive: bool,
@@ -136,7 +136,7 @@ impl Changing {
         self.advising(session, destructive, None, graph).await
     }
 
-    pub async fn advising(
+    pub(crate) async fn advising(
         &self,
         session: &Session,
         destructive: bool,

@@ -8,14 +8,14 @@ use clap::{ArgAction, Args, ValueHint};
 use super::report::Format;
 use crate::ansible::role::Tags;
 
-pub const DEFAULT_FILE: &str = "cluster.yaml";
+pub(crate) const DEFAULT_FILE: &str = "cluster.yaml";
 
 /// Far beyond any real wait, and far short of overflowing a deadline.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug, Default, Args)]
 #[command(next_help_heading = "General options", next_display_order = 900)]
-pub struct Global {
+pub(crate) struct Global {
     /// Do not ask before changing anything
     #[arg(short, long, global = true)]
     pub yes: bool,
@@ -39,7 +39,7 @@ pub struct Global {
 
 /// The cluster's files, and what overrides them.
 #[derive(Clone, Debug, Args)]
-pub struct Source {
+pub(crate) struct Source {
     /// The cluster's description
     #[arg(default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
@@ -50,7 +50,7 @@ pub struct Source {
 /// The inventory, its variables and how its hosts are reached.
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
-pub struct HostFlags {
+pub(crate) struct HostFlags {
     /// Use this inventory, not the file's; repeatable
     #[arg(short, long, alias = "inventory-file", value_name = "PATH")]
     pub inventory: Vec<PathBuf>,
@@ -87,7 +87,7 @@ pub struct HostFlags {
 
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
-pub struct Vault {
+pub(crate) struct Vault {
     /// Read a password from this file or executable
     #[arg(
         long,
@@ -111,7 +111,7 @@ pub struct Vault {
 
 /// For commands that log in to hosts.
 #[derive(Debug, Args)]
-pub struct Login {
+pub(crate) struct Login {
     /// Ask for the SSH password
     #[arg(short = 'k', long, help_heading = "Connection")]
     pub ask_pass: bool,
@@ -141,7 +141,7 @@ pub struct Login {
 
 /// Which tasks of your roles and playbooks run.
 #[derive(Debug, Args)]
-pub struct TagFlags {
+pub(crate) struct TagFlags {
     /// Run only your tasks with these tags
     #[arg(short, long, value_name = "TAGS")]
     tags: Vec<String>,
@@ -151,14 +151,14 @@ pub struct TagFlags {
 }
 
 impl TagFlags {
-    pub fn selected(&self) -> Tags {
+    pub(crate) fn selected(&self) -> Tags {
         Tags::new(&self.tags, &self.skip_tags)
     }
 }
 
 /// For commands that run a graph.
 #[derive(Debug, Args)]
-pub struct Running {
+pub(crate) struct Running {
     /// Show the diff of each file that is changed
     #[arg(short = 'D', long)]
     pub diff: bool,
@@ -170,12 +170,12 @@ pub struct Running {
     pub timeout: Duration,
 }
 
-pub fn forks(text: &str) -> Result<usize, &'static str> {
+pub(crate) fn forks(text: &str) -> Result<usize, &'static str> {
     let forks = text.parse().ok().filter(|forks| *forks > 0);
     forks.ok_or("give a whole number, 1 or more")
 }
 
-pub fn timeout(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn timeout(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().map(Duration::from_secs);
     (seconds.or_else(|| humantime::parse_duration(text).ok()))
         .filter(|time| !time.is_zero() && *time <= LONGEST_TIMEOUT)

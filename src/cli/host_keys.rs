@@ -14,7 +14,7 @@ use crate::ssh::{self, Login, UnknownKey};
 const LOGINS_AT_ONCE: usize = 100;
 
 /// Tries each of `hosts` that has no key on record, and gives those that are refused for that.
-pub async fn refused(hosts: &[Login]) -> Vec<(Login, ssh::Error)> {
+pub(crate) async fn refused(hosts: &[Login]) -> Vec<(Login, ssh::Error)> {
     // In tasks, since searching a hashed known_hosts for each of many hosts keeps a core busy.
     let tries = hosts.iter().cloned().map(|host| {
         tokio::spawn(async move {
@@ -41,7 +41,7 @@ fn listing(keys: &[(&str, Arc<UnknownKey>)]) -> String {
 /// On a terminal, offers to record the unknown keys of `hosts`. `--yes` is no answer to that.
 ///
 /// The hosts behind a jump host show their keys only once its own is trusted, hence the rounds.
-pub async fn offer(interrupts: &Interrupts, mut hosts: Vec<Login>) -> Result<(), Error> {
+pub(crate) async fn offer(interrupts: &Interrupts, mut hosts: Vec<Login>) -> Result<(), Error> {
     let mut offered: Vec<Arc<UnknownKey>> = Vec::new();
     while prompt::is_attended() {
         let (found, mut keys) = (

@@ -24,14 +24,14 @@ Examples:
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = EXAMPLES)]
-pub enum Import {
+pub(crate) enum Import {
     /// Turn a Kubespray inventory and its variables into a cluster.yaml
     Kubespray(Kubespray),
 }
 
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Kubespray {
+pub(crate) struct Kubespray {
     /// The inventory's file, or its folder
     #[arg(value_hint = ValueHint::AnyPath)]
     inventory: PathBuf,

@@ -24,7 +24,7 @@ Examples:
   provision init --name prod -u ops --bundle ../bundle 10.0.0.11-15
   provision init gpu1=10.0.0.21 --group kube_node --group gpu
   terraform output -json | provision init --terraform -")]
-pub struct Init {
+pub(crate) struct Init {
     /// The hosts, as [NAME=][USER@]ADDRESS[:PORT], or ranges
     #[arg(value_name = "ADDRESS", value_hint = ValueHint::Hostname)]
     addresses: Vec<String>,

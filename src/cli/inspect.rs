@@ -18,7 +18,7 @@ The exit status is 0 if the cluster is healthy, and 1 if not.
 Examples:
   provision status cluster.yaml
   provision status --output json")]
-pub struct Status {
+pub(crate) struct Status {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -48,7 +48,7 @@ Examples:
   provision kubeconfig --server https://api.example.org:6443
   provision kubeconfig --user alice --group developers --ttl 8h")]
 #[command(mut_arg("user", |login| login.long(None)))]
-pub struct Kubeconfig {
+pub(crate) struct Kubeconfig {
     #[command(flatten)]
     source: Source,
     /// The API address to put in the kubeconfig

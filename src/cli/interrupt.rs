@@ -16,13 +16,13 @@ use crate::base::event::Failure;
 const GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
-pub struct Interrupts {
+pub(crate) struct Interrupts {
     pub first: CancellationToken,
     pub second: CancellationToken,
 }
 
 impl Interrupts {
-    pub fn listen(&self) -> io::Result<()> {
+    pub(crate) fn listen(&self) -> io::Result<()> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let Self { first, second } = self.clone();
@@ -42,7 +42,10 @@ impl Interrupts {
     }
 
     /// For work that only reads, and so can be dropped at the first Ctrl-C.
-    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+    pub(crate) async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
         let result = self.first.run_until_cancelled(work).await;
         result.ok_or_else(|| Failure::new("interrupted"))
     }

@@ -22,7 +22,7 @@ Examples:
   provision inventory -i hosts.ini --list
   provision inventory -i hosts.ini --graph kube_node --vars
   provision inventory -i prod/ --host node1 --yaml")]
-pub struct Inventory {
+pub(crate) struct Inventory {
     /// The group that --graph starts from
     #[arg(default_value = "all")]
     group: String,

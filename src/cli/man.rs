@@ -16,7 +16,7 @@ use crate::base::event::Failure;
 Examples:
   provision man > provision.1
   provision man --out ~/.local/share/man/man1")]
-pub struct Man {
+pub(crate) struct Man {
     /// Write it to this folder, with a page for each command
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,

@@ -22,7 +22,7 @@ Examples:
   provision node remove cp1 --check       See what removing it takes
   provision node replace prod.yaml cp2    Rebuild a wiped host
   provision node reboot kube_node --yes   Reboot the workers, one at a time")]
-pub struct Node {
+pub(crate) struct Node {
     #[command(subcommand)]
     action: Action,
 }

@@ -21,7 +21,7 @@ use crate::steps::run;
 Examples:
   provision validate cluster.yaml
   provision validate -i staging.ini   Check it with another inventory")]
-pub struct Validate {
+pub(crate) struct Validate {
     #[command(flatten)]
     source: Source,
 }
@@ -70,7 +70,7 @@ one gives only the order.
 Examples:
   provision graph | dot -Tsvg > steps.svg
   provision graph --format mermaid")]
-pub struct Graph {
+pub(crate) struct Graph {
     #[command(flatten)]
     source: Source,
     /// Draw the run that changes only the hosts that match
@@ -97,7 +97,7 @@ impl Graph {
 #[command(after_help = "\
 Example, for completion and checks in an editor:
   provision schema > cluster.schema.json")]
-pub struct Schema {}
+pub(crate) struct Schema {}
 
 impl Schema {
     pub(super) fn run(&self, session: &Session) -> Result<Exit, Error> {
@@ -117,7 +117,7 @@ Examples:
   source <(provision completions bash)
   provision completions zsh > \"${fpath[1]}/_provision\"
   provision completions fish > ~/.config/fish/completions/provision.fish")]
-pub struct Completions {
+pub(crate) struct Completions {
     /// The shell to complete for
     shell: Shell,
 }

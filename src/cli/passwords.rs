@@ -13,7 +13,7 @@ use crate::config::Overrides;
 const PROMPT: &str = "prompt";
 
 /// Sets the passwords for SSH and sudo.
-pub fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), Problem> {
+pub(crate) fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), Problem> {
     let config = &overrides.config;
     let kept = |given: &Option<PathBuf>, key, variable| {
         let file = (given.clone()).or_else(|| Some(config.get(&[key], &[variable])?.path()));
@@ -59,7 +59,7 @@ pub fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), Problem
 
 /// Gives Vault its passwords, in Ansible's order. Returns warnings: a password that cannot be read
 /// is an error only if a flag names it and there is no other.
-pub fn for_vault(flags: &Vault, config: &Config) -> Result<Vec<Problem>, Problems> {
+pub(crate) fn for_vault(flags: &Vault, config: &Config) -> Result<Vec<Problem>, Problems> {
     let get = |key, variable| config.get(&[key], &[variable]);
     if config.is_on("defaults.vault_id_match", "ANSIBLE_VAULT_ID_MATCH")? {
         vault::require_matching_labels();

@@ -31,7 +31,7 @@ Examples:
   provision play -i hosts.ini site.yml            Run a playbook
   provision play -i hosts.ini site.yml -CD        See what it would change
   provision play -i hosts.ini site.yml -t ntp     Run the tasks with one tag")]
-pub struct Play {
+pub(crate) struct Play {
     /// The playbooks, run in order
     #[arg(required = true, value_name = "PLAYBOOK", value_hint = ValueHint::FilePath)]
     playbooks: Vec<PathBuf>,

@@ -11,17 +11,17 @@ use crate::base::problem::Problem;
 const LONGEST_ANSWER: u64 = 4096;
 
 /// Whether someone can see a question and answer it.
-pub fn is_attended() -> bool {
+pub(crate) fn is_attended() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
 /// Asks on the terminal, with no echo. The question may be a server's own.
-pub fn hidden(question: &str) -> io::Result<String> {
+pub(crate) fn hidden(question: &str) -> io::Result<String> {
     terminal::aside(|| rpassword::prompt_password(clean(question)))
 }
 
 /// Asks on the terminal, or takes the next line of standard input where that is none.
-pub fn password(what: &str, flag: &str) -> Result<String, Problem> {
+pub(crate) fn password(what: &str, flag: &str) -> Result<String, Problem> {
     let answer = match io::stdin().is_terminal() {
         true => hidden(&format!("{what}: ")),
         false => read_line(),
@@ -33,7 +33,7 @@ pub fn password(what: &str, flag: &str) -> Result<String, Problem> {
 }
 
 /// Anything but a yes is a no, and so is an interruption.
-pub async fn confirm(question: &str, stop: &CancellationToken) -> bool {
+pub(crate) async fn confirm(question: &str, stop: &CancellationToken) -> bool {
     // Keys pressed before the plan was shown are no answer to it.
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
     let _ = Stream::Err.write(&format!("\n{question} [y/N] "));

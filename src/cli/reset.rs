@@ -18,7 +18,7 @@ and backups stay.
 Examples:
   provision reset --check           See what would be removed
   provision reset cluster.yaml -y   Remove it without being asked")]
-pub struct Reset {
+pub(crate) struct Reset {
     #[command(flatten)]
     source: Source,
     /// Only show the plan

@@ -15,7 +15,7 @@ use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
 use crate::host::lock::{Lock, Quorum, Refusal};
 
-pub struct Job<'a> {
+pub(crate) struct Job<'a> {
     /// Called once for each run of a graph. It must not touch the network.
     pub build: &'a dyn Fn(Mode) -> Result<Graph, Problems>,
     pub flags: &'a Running,
@@ -28,7 +28,7 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// Shows the plan. With `exit_code`, changes give their own exit status.
-    pub async fn plan(&self, session: &Session, exit_code: bool) -> Result<Exit, Error> {
+    pub(crate) async fn plan(&self, session: &Session, exit_code: bool) -> Result<Exit, Error> {
         let settings = Settings {
             mode: Mode::Plan,
             diff: self.flags.diff,
@@ -45,7 +45,7 @@ impl Job<'_> {
     }
 
     /// Makes the changes; on a terminal and without `--yes`, after showing them and asking.
-    pub async fn apply(&self, session: &Session) -> Result<Exit, Error> {
+    pub(crate) async fn apply(&self, session: &Session) -> Result<Exit, Error> {
         // Built first, so that bad input is reported before any refusal.
         let graph = self.graph(Mode::Plan)?;
         if !session.global.yes && self.destructive && !prompt::is_attended() {
@@ -89,7 +89,11 @@ impl Job<'_> {
         exit
     }
 
-    pub async fn check_or_apply(&self, session: &Session, check: bool) -> Result<Exit, Error> {
+    pub(crate) async fn check_or_apply(
+        &self,
+        session: &Session,
+        check: bool,
+    ) -> Result<Exit, Error> {
         match check {
             true => self.plan(session, false).await,
             false => self.apply(session).await,
@@ -198,7 +202,7 @@ impl Job<'_> {
 }
 
 /// Shows the events of `work` until it ends, or until a second signal.
-pub async fn watch<F: Future<Output = Result<RunEnd, Problem>>>(
+pub(crate) async fn watch<F: Future<Output = Result<RunEnd, Problem>>>(
     session: &Session,
     settings: Settings,
     work: impl FnOnce(Events) -> F,

@@ -23,7 +23,7 @@ use crate::steps::project::Project;
 
 const DEFAULT_FORKS: usize = 100;
 
-pub struct Session {
+pub(crate) struct Session {
     pub global: Global,
     /// Set before anything can fail, since a plan's summary has a shape of its own.
     pub mode: Mode,
@@ -42,7 +42,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(global: Global) -> Self {
+    pub(crate) fn new(global: Global) -> Self {
         Self {
             global,
             mode: Mode::Apply,
@@ -58,7 +58,7 @@ impl Session {
     }
 
     /// Loads the project for a command that stays on this machine.
-    pub fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
+    pub(crate) fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, None, source.file.parent())?;
         let project = self.read_project(source, &overrides)?;
         self.warn(&project.warnings());
@@ -69,7 +69,7 @@ impl Session {
 
     /// Loads the project for a command that touches hosts: with passwords, host keys, a log file and
     /// signals.
-    pub async fn load_for_hosts(
+    pub(crate) async fn load_for_hosts(
         &mut self,
         source: &Source,
         login: &Login,
@@ -93,7 +93,7 @@ impl Session {
     /// Starts the log, reads `ansible.cfg` and gathers passwords: all that loading a
     /// cluster or an inventory needs. `login` is for a command that touches hosts, and adds a log file
     /// and signals. `beside` is one more folder to look for `ansible.cfg` in.
-    pub fn overrides(
+    pub(crate) fn overrides(
         &mut self,
         hosts: &HostFlags,
         login: Option<&Login>,
@@ -126,11 +126,11 @@ impl Session {
     }
 
     /// How many hosts to work on at once, given the value of `-f`.
-    pub fn forks(&self, given: Option<usize>) -> usize {
+    pub(crate) fn forks(&self, given: Option<usize>) -> usize {
         given.or(self.configured_forks).unwrap_or(DEFAULT_FORKS)
     }
 
-    pub fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self) -> Settings {
         Settings {
             format: self.global.output,
             mode: self.mode,
@@ -141,13 +141,13 @@ impl Session {
         }
     }
 
-    pub fn report(&self, settings: Settings) -> Report {
+    pub(crate) fn report(&self, settings: Settings) -> Report {
         let mut report = Report::new(settings);
         report.expect_hosts(self.hosts.iter().map(String::as_str));
         report
     }
 
-    pub fn fail(&self, error: Error) -> Exit {
+    pub(crate) fn fail(&self, error: Error) -> Exit {
         let mut report = self.report(self.settings());
         let exit = match error {
             Error::Input(problems) => {
@@ -164,7 +164,7 @@ impl Session {
     }
 
     /// Prints a result: `text`, or in JSON the event `kind` with `fields`.
-    pub fn print(&self, kind: &str, text: &str, fields: Value) -> Result<(), Error> {
+    pub(crate) fn print(&self, kind: &str, text: &str, fields: Value) -> Result<(), Error> {
         write(&match self.global.output {
             Format::Text => clean(text.trim_end()) + "\n",
             Format::Json => json::line(json::tagged(kind, fields)),
@@ -172,7 +172,7 @@ impl Session {
     }
 
     /// [`Self::print`], for a value that is both the text and the fields.
-    pub fn print_result(
+    pub(crate) fn print_result(
         &self,
         kind: &str,
         result: &(impl Display + Serialize),
@@ -183,7 +183,7 @@ impl Session {
     }
 
     /// Prints a document that is of use only whole, and so is not masked.
-    pub fn print_document(&self, kind: &str, text: &str) -> Result<(), Error> {
+    pub(crate) fn print_document(&self, kind: &str, text: &str) -> Result<(), Error> {
         match self.global.output {
             Format::Text => write(text),
             Format::Json => write(&format!("{}\n", json!({"event": kind, "text": text}))),
@@ -201,7 +201,7 @@ impl Session {
         Ok(project)
     }
 
-    pub fn warn(&self, warnings: &[Problem]) {
+    pub(crate) fn warn(&self, warnings: &[Problem]) {
         Report::new(self.settings()).warnings(warnings);
     }
 
@@ -231,7 +231,7 @@ fn default_log() -> Result<LogFile, Problem> {
     LogFile::in_folder(&folder).map_err(|error| without(format!("{}: {error}", folder.display())))
 }
 
-pub fn write(text: &str) -> Result<(), Error> {
+pub(crate) fn write(text: &str) -> Result<(), Error> {
     let failed = |error| Failure::new(format!("cannot write to standard output: {error}")).into();
     Stream::Out.write(text).map_err(failed)
 }

@@ -7,7 +7,7 @@ use clap::{Arg, Command};
 
 /// Moves the command's words to the front, where clap expects them, or puts `apply` there if the
 /// first word is a file. Any other word goes there too, so that clap suggests a command.
-pub fn expand(root: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
+pub(crate) fn expand(root: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let mut words = arguments.into_iter();
     let mut front: Vec<OsString> = words.next().into_iter().collect();
     let (mut rest, mut command) = (Vec::new(), root);

@@ -23,7 +23,7 @@ Examples:
   provision upgrade --control-plane-only   Leave the workers for later
   provision upgrade -l worker1             Then try one worker
   provision upgrade cluster.yaml --yes     Move everything that is left")]
-pub struct Upgrade {
+pub(crate) struct Upgrade {
     #[command(flatten)]
     source: Source,
     /// Show the updates that are available; changes nothing

@@ -19,7 +19,7 @@ node, and is deleted. The exit status is 0 if all of that worked, and 1 if not.
 Examples:
   provision verify cluster.yaml
   provision verify -l worker3 --output json")]
-pub struct Verify {
+pub(crate) struct Verify {
     #[command(flatten)]
     source: Source,
     /// Check only the nodes that match

@@ -33,7 +33,7 @@ fn pod_like(model: &Value) -> Value {
 
 /// The error of a webhook that does not answer for a pod like `model`. Other refusals may be for
 /// what only the pod's controller can fill in, and so prove nothing.
-pub async fn silent_webhook(api: &Api, namespace: &str, model: &Value) -> Option<Error> {
+pub(crate) async fn silent_webhook(api: &Api, namespace: &str, model: &Value) -> Option<Error> {
     let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", escape(namespace));
     let pod = pod_like(model);
     let tried = api.send(Method::POST, &path, Some(("application/json", &pod)));
@@ -73,7 +73,7 @@ fn lacking(workload: &Value) -> Option<Value> {
 }
 
 /// The error of a dead webhook that keeps `workload` from getting the pods that it lacks.
-pub async fn blocking_webhook(api: &Api, workload: &Value) -> Option<Error> {
+pub(crate) async fn blocking_webhook(api: &Api, workload: &Value) -> Option<Error> {
     let namespace = text(workload, "/metadata/namespace");
     let error = silent_webhook(api, namespace, &lacking(workload)?).await;
     error.filter(Error::is_dead_webhook)

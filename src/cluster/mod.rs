@@ -1,15 +1,15 @@
 //! Kubernetes and etcd. Decisions are pure functions of what was observed.
 
-pub mod admission;
+pub(crate) mod admission;
 pub mod api;
 pub mod backup;
-pub mod drain;
-pub mod etcd;
-pub mod health;
-pub mod kubeadm;
-pub mod network;
-pub mod node;
+pub(crate) mod drain;
+pub(crate) mod etcd;
+pub(crate) mod health;
+pub(crate) mod kubeadm;
+pub(crate) mod network;
+pub(crate) mod node;
 pub mod pki;
-pub mod preflight;
-pub mod rollout;
-pub mod upgrade;
+pub(crate) mod preflight;
+pub(crate) mod rollout;
+pub(crate) mod upgrade;

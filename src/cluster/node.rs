@@ -11,23 +11,23 @@ use super::api::{self, Api, condition, items, text};
 use crate::base::event::{Change, Failure};
 use crate::config::Machine;
 
-pub const NODES: &str = "/api/v1/nodes";
-pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+pub(crate) const NODES: &str = "/api/v1/nodes";
+pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const NO_BALANCER_TRAFFIC: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OUR_LABELS: &str = "provision/labels";
 const OUR_ANNOTATIONS: &str = "provision/annotations";
 const OUR_TAINTS: &str = "provision/taints";
 
-pub fn path(name: &str) -> String {
+pub(crate) fn path(name: &str) -> String {
     format!("{NODES}/{name}")
 }
 
-pub fn control_plane_taint() -> Value {
+pub(crate) fn control_plane_taint() -> Value {
     json!({"key": CONTROL_PLANE, "effect": "NoSchedule"})
 }
 
 /// What we declare about a Node.
-pub struct Declared {
+pub(crate) struct Declared {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Value>,
@@ -51,7 +51,7 @@ fn recorded<'a>(node: &'a Value, annotation: &str) -> BTreeSet<&'a str> {
 }
 
 impl Declared {
-    pub fn of(machine: &Machine, pod_cidr: Option<IpNet>) -> Self {
+    pub(crate) fn of(machine: &Machine, pod_cidr: Option<IpNet>) -> Self {
         let (mut labels, mut taints) = (BTreeMap::new(), Vec::new());
         if machine.control_plane {
             labels.insert(CONTROL_PLANE.to_owned(), String::new());
@@ -104,7 +104,7 @@ impl Declared {
     }
 
     /// What differs on `node`, and the merge patch that mends it if nobody has written in between.
-    pub fn patch(&self, node: &Value) -> (Vec<Change>, Value) {
+    pub(crate) fn patch(&self, node: &Value) -> (Vec<Change>, Value) {
         let mut changes = Vec::new();
         let label = |key: &str| {
             node.pointer("/metadata/labels")
@@ -188,7 +188,7 @@ impl Declared {
 
 /// Fails if a webhook would keep a kubelet from registering as `name`, which kubeadm takes minutes
 /// to give up on, and without naming it.
-pub async fn check_admission(api: &Api, name: &str) -> Result<(), Failure> {
+pub(crate) async fn check_admission(api: &Api, name: &str) -> Result<(), Failure> {
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
     let (path, body) = (
         format!("{NODES}?dryRun=All"),
@@ -202,7 +202,7 @@ pub async fn check_admission(api: &Api, name: &str) -> Result<(), Failure> {
 }
 
 /// Whether the Node is Ready, or its kubelet's reason why not.
-pub fn ready(node: &Value) -> Result<(), String> {
+pub(crate) fn ready(node: &Value) -> Result<(), String> {
     match condition(node, "Ready") {
         Some(ready) if text(ready, "/status") == "True" => Ok(()),
         Some(ready) => Err(text(ready, "/message").to_owned()),

@@ -10,21 +10,21 @@ use super::api::events::events;
 use super::api::{Api, condition, count, is_ready, text};
 use crate::config::{Network, ProxyMode};
 
-pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
+pub(crate) const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const PODS_EXPLAINED: usize = 3;
 /// This many restarts of one pod, seen during one wait, are a crash loop.
 const CRASH_LOOP: u64 = 2;
 const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
 /// A workload in kube-system that every cluster has.
-pub struct Workload {
+pub(crate) struct Workload {
     pub name: &'static str,
     collection: &'static str,
     /// Its pods' `k8s-app` label.
     pub app: &'static str,
 }
 
-pub const BUILT_IN: [Workload; 2] = [
+pub(crate) const BUILT_IN: [Workload; 2] = [
     Workload {
         name: "kube-proxy",
         collection: "daemonsets",
@@ -38,11 +38,11 @@ pub const BUILT_IN: [Workload; 2] = [
 ];
 
 impl Workload {
-    pub fn is_installed(&self, network: &Network) -> bool {
+    pub(crate) fn is_installed(&self, network: &Network) -> bool {
         self.name != "kube-proxy" || network.proxy.mode != ProxyMode::None
     }
 
-    pub fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         format!(
             "/apis/apps/v1/namespaces/kube-system/{}/{}",
             self.collection, self.name
@@ -53,7 +53,7 @@ impl Workload {
 /// Whether a Deployment or DaemonSet runs its current template, but for `excused` pods.
 ///
 /// Pods on nodes that are known to be down are excused; one pod must serve in any case.
-pub fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
+pub(crate) fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
     let number = |pointer| count(workload, pointer);
     let [wanted, updated, available, present] = match text(workload, "/kind") {
         "DaemonSet" => [
@@ -83,7 +83,7 @@ pub fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
 }
 
 /// Whether a workload's status counts no ready pod that is not among `pods`.
-pub fn status_matches_pods(workload: &Value, pods: &[Value]) -> Result<(), String> {
+pub(crate) fn status_matches_pods(workload: &Value, pods: &[Value]) -> Result<(), String> {
     let claimed =
         count(workload, "/status/readyReplicas").max(count(workload, "/status/numberReady"));
     match pods.iter().filter(|pod| is_ready(pod)).count() as u64 {
@@ -93,7 +93,7 @@ pub fn status_matches_pods(workload: &Value, pods: &[Value]) -> Result<(), Strin
 }
 
 /// The pods of `app` in kube-system, or none if the API does not say.
-pub async fn pods(api: &Api, app: &str) -> Vec<Value> {
+pub(crate) async fn pods(api: &Api, app: &str) -> Vec<Value> {
     let path = format!("{PODS}?labelSelector=k8s-app%3D{app}");
     api.list(&path).await.unwrap_or_default()
 }
@@ -115,7 +115,7 @@ async fn workload(api: &Api, app: &str) -> Option<Value> {
 }
 
 /// Returns once a pod of `app` has been seen to crash again and again, or none can be made.
-pub async fn hopeless(api: &Api, app: &str) -> String {
+pub(crate) async fn hopeless(api: &Api, app: &str) -> String {
     let mut first_seen = BTreeMap::new();
     loop {
         tokio::time::sleep(CRASH_CHECK_PAUSE).await;
@@ -135,7 +135,7 @@ pub async fn hopeless(api: &Api, app: &str) -> String {
 
 /// The state and last log lines of the pods of `app` in kube-system that are not ready, and
 /// why their controller makes no more.
-pub async fn explain(api: &Api, app: &str) -> String {
+pub(crate) async fn explain(api: &Api, app: &str) -> String {
     let pods = pods(api, app).await;
     let mut lines = Vec::new();
     for pod in pods

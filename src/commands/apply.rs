@@ -19,27 +19,27 @@ use crate::steps::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     Apply,
     /// As a part of a command that repairs the cluster, which a failed download must not block.
     Repair,
 }
 
 /// The steps that another command puts its own between.
-pub struct Added {
+pub(crate) struct Added {
     pub api: Steps,
     pub addons: Steps,
     /// Those that make or change a Node.
     pub nodes: [Steps; 2],
 }
 
-pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
+pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
     let mut steps = Builder::new(Run::new(project, options)?);
     add_to(&mut steps, Purpose::Apply)?;
     Ok(steps.graph)
 }
 
-pub fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Problems> {
+pub(crate) fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Problems> {
     let (cluster, mut problems) = (&steps.run.project.cluster, Problems::default());
     let addons = problems.take(Addons::new(cluster, false));
     if !steps.run.removes() {

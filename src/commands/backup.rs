@@ -24,7 +24,7 @@ use crate::steps::state::ClusterState;
 const BUFFER: usize = 256 << 10;
 
 #[derive(Debug, Serialize)]
-pub struct Written {
+pub(crate) struct Written {
     pub path: String,
     pub bytes: u64,
     pub encrypted: bool,
@@ -70,7 +70,10 @@ async fn fetch(
     written.map_err(|error| Failure::new(format!("cannot write the backup: {error}")))
 }
 
-pub async fn save(project: &Arc<Project>, destination: Destination) -> Result<Written, Failure> {
+pub(crate) async fn save(
+    project: &Arc<Project>,
+    destination: Destination,
+) -> Result<Written, Failure> {
     let hosts = survey_control_planes_and_etcd(project)
         .await
         .all_matched()?;

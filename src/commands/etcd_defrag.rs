@@ -19,7 +19,7 @@ use crate::steps::unfinished;
 /// Before the first change, the wait only outlasts a passing fault.
 const FIRST_LOOK: Duration = Duration::from_secs(10);
 
-pub fn graph(project: &Arc<Project>, options: Options) -> Graph {
+pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Graph {
     let (mut graph, project) = (Graph::new(), project.clone());
     graph.add(None, "defrag", |step| defragment(project, options, step));
     graph

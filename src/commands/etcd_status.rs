@@ -17,7 +17,7 @@ use crate::steps::project::identity::Surveys;
 use crate::steps::unfinished;
 
 #[derive(Debug, Default, Serialize)]
-pub struct EtcdStatus {
+pub(crate) struct EtcdStatus {
     pub healthy: bool,
     pub quorum: bool,
     /// The leader's host.
@@ -31,7 +31,7 @@ pub struct EtcdStatus {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct MemberStatus {
+pub(crate) struct MemberStatus {
     pub host: String,
     pub healthy: bool,
     pub state: &'static str,
@@ -46,7 +46,7 @@ pub struct MemberStatus {
 }
 
 #[derive(Debug, Serialize)]
-pub struct LastBackup {
+pub(crate) struct LastBackup {
     pub time: String,
     /// `scheduled`, or `manual` for one by `etcd backup`.
     pub kind: &'static str,
@@ -149,7 +149,7 @@ impl EtcdStatus {
         });
     }
 
-    pub async fn of(project: &Project, members: &Members, surveys: &Surveys) -> Self {
+    pub(crate) async fn of(project: &Project, members: &Members, surveys: &Surveys) -> Self {
         let settings = &project.cluster.etcd.backup;
         let histories = members.reachable().map(|(name, host)| async move {
             Some((name, History::ask(host, &settings.folder).await.ok()?))
@@ -170,7 +170,7 @@ impl EtcdStatus {
     }
 
     /// Two lines: etcd's health, and the last backup.
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let healthy = self.members.iter().filter(|member| member.healthy).count();
         let leader = match &self.leader {
             Some(name) => format!("leader {name}"),
@@ -193,7 +193,7 @@ impl EtcdStatus {
     }
 }
 
-pub async fn observe(project: &Arc<Project>) -> Result<EtcdStatus, Failure> {
+pub(crate) async fn observe(project: &Arc<Project>) -> Result<EtcdStatus, Failure> {
     let hosts = survey_control_planes_and_etcd(project).await;
     let members = Members::find(project, &hosts)?;
     Ok(EtcdStatus::of(project, &members, &hosts.surveys).await)

@@ -59,7 +59,7 @@ async fn way_to(project: &Project, state: &ClusterState, host: &Member) -> (bool
 }
 
 /// With no `server` and no endpoint, it has a context for each control plane that answered.
-pub async fn issue(
+pub(crate) async fn issue(
     project: &Arc<Project>,
     server: Option<String>,
     user: Option<Profile>,

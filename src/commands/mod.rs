@@ -1,16 +1,16 @@
 //! One module for each command. A command that changes hosts is a list of steps.
 
-pub mod apply;
-pub mod backup;
-pub mod bundle;
-pub mod certs;
-pub mod etcd_defrag;
-pub mod etcd_status;
-pub mod kubeconfig;
-pub mod node;
-pub mod reset;
-pub mod restore;
-pub mod status;
-pub mod updates;
-pub mod upgrade;
-pub mod verify;
+pub(crate) mod apply;
+pub(crate) mod backup;
+pub(crate) mod bundle;
+pub(crate) mod certs;
+pub(crate) mod etcd_defrag;
+pub(crate) mod etcd_status;
+pub(crate) mod kubeconfig;
+pub(crate) mod node;
+pub(crate) mod reset;
+pub(crate) mod restore;
+pub(crate) mod status;
+pub(crate) mod updates;
+pub(crate) mod upgrade;
+pub(crate) mod verify;

@@ -40,7 +40,7 @@ fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Pro
     Err(Problem::at(&cluster.location("inventory"), message).help(help))
 }
 
-pub fn graph(
+pub(crate) fn graph(
     project: &Arc<Project>,
     options: Options,
     request: &Request,
@@ -70,7 +70,7 @@ pub fn graph(
     let mut steps = Builder::new(run);
     match request.verb {
         Verb::Reboot => reboot_one_by_one(&mut steps, &request),
-        _ => drop(apply::add_to(&mut steps, apply::Purpose::Repair)?),
+        _ => _ = apply::add_to(&mut steps, apply::Purpose::Repair)?,
     }
     Ok(steps.graph)
 }

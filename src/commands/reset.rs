@@ -19,7 +19,7 @@ use crate::{sh, ssh};
 
 type OnHost = for<'a> fn(&'a ssh::Host, &'a Step, Mode) -> BoxFuture<'a, Result<(), Failure>>;
 
-pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
+pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
     if options.limit.is_some() {
         let problem =
             Problem::new("reset takes no --limit: it would leave the other hosts a broken cluster");

@@ -21,7 +21,7 @@ use crate::steps::restore::{self, Restore, check};
 use crate::steps::run::{Options, Run};
 use crate::steps::{host, published_cas};
 
-pub fn graph(
+pub(crate) fn graph(
     project: &Arc<Project>,
     backup: &Arc<Backup>,
     without: &[String],

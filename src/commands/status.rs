@@ -28,7 +28,7 @@ use crate::steps::state::{ClusterState, Member};
 use crate::steps::{misplaced, renewal_timer, unfinished};
 
 #[derive(Debug, Default, Serialize)]
-pub struct Status {
+pub(crate) struct Status {
     pub name: String,
     pub healthy: bool,
     /// The version that the cluster was installed with.
@@ -47,7 +47,7 @@ pub struct Status {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct HostStatus {
+pub(crate) struct HostStatus {
     pub name: String,
     pub roles: Vec<&'static str>,
     pub address: Option<String>,
@@ -206,7 +206,7 @@ async fn ask_api(
         .collect())
 }
 
-pub async fn observe(project: &Arc<Project>) -> Status {
+pub(crate) async fn observe(project: &Arc<Project>) -> Status {
     let cluster = &project.cluster;
     let hosts = Hosts::survey(project, |_| true).await;
     let surveys = &hosts.surveys;

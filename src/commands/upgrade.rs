@@ -24,7 +24,7 @@ use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Trigger, Verifier};
 use crate::steps::{checks, control_plane, etcd_quorum, join};
 
-pub fn graph(
+pub(crate) fn graph(
     project: &Arc<Project>,
     options: Options,
     request: &Request,

@@ -13,7 +13,7 @@ use crate::steps::state::ClusterState;
 use crate::steps::verify::{Trigger, Verifier};
 use crate::steps::{checks, etcd_quorum};
 
-pub fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
+pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
     let run = Arc::new(Run::new(project, options)?);
     let is_tried = |host: &Machine| host.is_node() && run.selects(&host.inventory_name);
     if !project.cluster.machines.iter().any(is_tried) {

@@ -18,10 +18,10 @@ pub struct Addon {
     /// Addons that are ready before this one is applied, and are removed after it.
     pub needs: Vec<String>,
     /// Where objects that name no namespace go; `default` without it. It is created if it is missing.
-    pub namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
     /// Applied in order. Neighbours that are not charts are sorted and applied as one set, and what
     /// comes before or is a chart is ready before the next begins.
-    pub sources: Vec<Source>,
+    pub(crate) sources: Vec<Source>,
     /// Applied in order to the objects of every source but charts. One that matches nothing is an
     /// error. Each document is one of:
     ///
@@ -39,18 +39,18 @@ pub struct Addon {
     /// ---
     /// {target: {kind: Deployment}, merge: {spec: {replicas: 2}}}
     /// ```
-    pub patches: Vec<Manifest>,
+    pub(crate) patches: Vec<Manifest>,
     /// Templates see each as `values.NAME` and as `NAME`, beside `addon.{name,version,namespace}`
     /// and `cluster` (see [`super::entry::Facts::variables`]).
-    pub values: Vars,
-    pub start: Start,
+    pub(crate) values: Vars,
+    pub(crate) start: Start,
     pub policy: Policy,
     /// Where `cluster.yaml` asks for it.
-    pub location: Option<Location>,
+    pub(crate) location: Option<Location>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub(crate) enum Source {
     Manifests(Manifest),
     /// Another project's manifest, which is not a template. With no checksum, `cluster.lock` pins one.
     Upstream {
@@ -62,7 +62,7 @@ pub enum Source {
 
 /// YAML documents: objects, or patches.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Manifest {
+pub(crate) enum Manifest {
     /// A template, by its path below `templates/`: `addons/metallb/pools.yaml.j2`.
     Embedded(&'static str),
     /// A template of the user's, or a folder of them.
@@ -75,7 +75,7 @@ pub enum Manifest {
 
 /// When an addon is applied. Readiness is judged once the nodes are Ready, in both cases.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Start {
+pub(crate) enum Start {
     /// As soon as the API answers, since nodes are not Ready without it. It can need only such addons.
     WithApi,
     #[default]
@@ -87,11 +87,11 @@ pub enum Start {
 pub struct Policy {
     pub wait: bool,
     /// Without it, the run's.
-    pub timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     /// Take over objects that exist and are not ours.
-    pub adopt: bool,
+    pub(crate) adopt: bool,
     /// Delete and create an object whose change cannot be made in place.
-    pub replace: bool,
+    pub(crate) replace: bool,
     pub delete: Vec<Protected>,
 }
 
@@ -117,7 +117,7 @@ pub enum Protected {
 }
 
 impl Protected {
-    pub const ALL: [Self; 3] = [Self::Crds, Self::Namespaces, Self::Volumes];
+    pub(crate) const ALL: [Self; 3] = [Self::Crds, Self::Namespaces, Self::Volumes];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -129,4 +129,4 @@ impl Protected {
 }
 
 /// The addons that every cluster has.
-pub const BUILT_IN: [&str; 3] = ["access", "kube-proxy", "coredns"];
+pub(crate) const BUILT_IN: [&str; 3] = ["access", "kube-proxy", "coredns"];

@@ -18,7 +18,7 @@ use crate::base::yaml::{Kind, Node};
 
 /// The keys of every addon, also of the catalogue's and of a CNI plugin.
 #[rustfmt::skip]
-pub const COMMON: &[Key] = &[
+pub(crate) const COMMON: &[Key] = &[
     key("addons.*.enabled", Boolean, "`false` removes the addon, and lets `delete` say what goes with it.")
         .default("true").example("false"),
     key("addons.*.version", Text, "The version to install. For your own manifests, a label that `status` shows.")
@@ -49,7 +49,7 @@ const CUSTOM_KEYS: &[Key] = &[
 ];
 
 impl Schema {
-    pub fn new(entries: &'static [&'static Entry]) -> Self {
+    pub(crate) fn new(entries: &'static [&'static Entry]) -> Self {
         let keys = Keys(keys(entries));
         Self { entries, keys }
     }
@@ -92,14 +92,14 @@ fn has_sources(node: &Node) -> bool {
 pub struct Declared {
     pub name: String,
     pub enabled: bool,
-    pub is_network: bool,
+    pub(crate) is_network: bool,
     pub version: String,
     pub policy: Policy,
-    pub location: Location,
+    pub(crate) location: Location,
     /// `None` only for one that is not enabled.
-    pub options: Option<Arc<dyn Options>>,
+    pub(crate) options: Option<Arc<dyn Options>>,
     needs: Vec<String>,
-    pub patches: Vec<Manifest>,
+    pub(crate) patches: Vec<Manifest>,
 }
 
 impl Declared {
@@ -152,12 +152,12 @@ impl Cluster {
     }
 
     /// The options of the enabled entry of the catalogue whose options have this type.
-    pub fn options<T: Options>(&self) -> Option<&T> {
+    pub(crate) fn options<T: Options>(&self) -> Option<&T> {
         Some(self.entry()?.0)
     }
 
     /// [`Self::options`], with what every addon says.
-    pub fn entry<T: Options>(&self) -> Option<(&T, &Declared)> {
+    pub(crate) fn entry<T: Options>(&self) -> Option<(&T, &Declared)> {
         self.enabled_addons().find_map(|declared| {
             let options: &dyn Any = declared.options.as_deref()?;
             Some((options.downcast_ref()?, declared))
@@ -165,7 +165,7 @@ impl Cluster {
     }
 
     /// What the CNI plugin and all addons together need on `machine`.
-    pub fn host_needs(&self, machine: &Machine) -> HostNeeds {
+    pub(crate) fn host_needs(&self, machine: &Machine) -> HostNeeds {
         let mut all = HostNeeds::default();
         for options in self.all_options().filter(|_| machine.is_node()) {
             let needs = options.host_needs(self, machine);
@@ -368,7 +368,7 @@ fn custom_addon(reader: &Reader) -> Addon {
     }
 }
 
-pub fn image_registry(text: &str) -> Result<String, Problem> {
+pub(crate) fn image_registry(text: &str) -> Result<String, Problem> {
     let trimmed = text.trim_end_matches('/');
     let (host, path) = trimmed.split_once('/').unwrap_or((trimmed, ""));
     let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_./".contains(c);

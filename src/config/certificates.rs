@@ -14,7 +14,7 @@ use crate::base::x509::{Ca, Details, KeyType, Pair, pem};
 use crate::base::yaml;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Certificates {
+pub(crate) struct Certificates {
     pub validity: Duration,
     pub renew_before: Duration,
     pub key_type: KeyType,
@@ -24,7 +24,7 @@ pub struct Certificates {
 
 /// The user's CA, in place of a Kubernetes CA made for the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UsersCa {
+pub(crate) struct UsersCa {
     /// Without its issuers: trusting them would admit all that they sign.
     pub certificate: String,
     /// Needed only until the hosts hold it.
@@ -33,7 +33,7 @@ pub struct UsersCa {
 
 impl UsersCa {
     /// The CA, for a cluster that is to begin signing with it.
-    pub fn ca(&self) -> Result<Ca, Failure> {
+    pub(crate) fn ca(&self) -> Result<Ca, Failure> {
         let key = self.key.clone().ok_or_else(|| {
             Failure::new("the hosts do not hold the key of certificates.ca")
                 .with_help("set certificates.ca.key_file; it can go again after this run")

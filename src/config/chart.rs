@@ -15,7 +15,7 @@ use crate::base::problem::{Location, Problem};
 use crate::base::yaml::{self, Kind, Node};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Chart {
+pub(crate) struct Chart {
     pub source: ChartSource,
     /// A version or a range of them, in place of the addon's.
     pub version: Option<String>,
@@ -32,7 +32,7 @@ pub struct Chart {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ChartSource {
+pub(crate) enum ChartSource {
     /// A folder or a `.tgz`.
     Local(PathBuf),
     /// The address of a `.tgz`.
@@ -46,14 +46,14 @@ pub enum ChartSource {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ValuesFrom {
+pub(crate) struct ValuesFrom {
     pub source: ValuesSource,
     pub optional: bool,
     pub location: Location,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ValuesSource {
+pub(crate) enum ValuesSource {
     File(PathBuf),
     Object {
         is_secret: bool,
@@ -66,7 +66,7 @@ pub enum ValuesSource {
 
 impl Chart {
     /// With the addon's name, version, namespace and values.
-    pub fn new(source: ChartSource) -> Self {
+    pub(crate) fn new(source: ChartSource) -> Self {
         Self {
             source,
             version: None,
@@ -80,21 +80,16 @@ impl Chart {
     }
 
     /// Whether values come from a ConfigMap or a Secret.
-    pub fn reads_the_cluster(&self) -> bool {
+    pub(crate) fn reads_the_cluster(&self) -> bool {
         (self.values_from.iter()).any(|from| matches!(from.source, ValuesSource::Object { .. }))
     }
 
     /// Such as `Chart::repository("https://helm.cilium.io", "cilium")`.
-    pub fn repository(url: &str, name: &str) -> Self {
+    pub(crate) fn repository(url: &str, name: &str) -> Self {
         Self::new(ChartSource::Repository {
             url: url.trim_end_matches('/').to_owned(),
             name: name.to_owned(),
         })
-    }
-
-    /// Such as `Chart::oci("oci://quay.io/jetstack/charts/cert-manager")`.
-    pub fn oci(reference: &str) -> Self {
-        Self::new(ChartSource::Oci(reference.to_owned()))
     }
 }
 
@@ -229,7 +224,7 @@ fn assignment(text: &str) -> Result<String, Problem> {
 
 /// YAML 1.1 as helm and Kubernetes type it. Unlike Ansible, they read `22:22` and dates as text,
 /// `1e+06` as a number, and `y` and `n` as booleans.
-pub fn helm_typed(node: &Node) -> Value {
+pub(crate) fn helm_typed(node: &Node) -> Value {
     match &node.kind {
         Kind::Scalar(scalar) if scalar.tag.is_some() || !scalar.plain => node.to_value(),
         Kind::Scalar(scalar) => match (scalar.text.as_str(), node.to_value()) {

@@ -12,14 +12,14 @@ use crate::base::problem::Problem;
 use crate::base::yaml::Node;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Component {
+pub(crate) struct Component {
     /// Names have no leading dashes, and values are as written.
     pub extra_args: IndexMap<String, String>,
     pub extra_volumes: Vec<Volume>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Volume {
+pub(crate) struct Volume {
     pub name: String,
     pub host_path: String,
     pub mount_path: String,

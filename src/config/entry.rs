@@ -1,19 +1,15 @@
 //! What an entry of the addons' catalogue tells the rest of the file.
 
 use std::fmt::Debug;
-use std::net::IpAddr;
 use std::sync::Arc;
-
-use ipnet::IpNet;
 
 use super::addon::Addon;
 use super::keys::{Key, Keys};
 use super::reader::Reader;
 use super::{Cluster, Machine};
-use crate::artifacts::release::Arch;
 use crate::base::problem::{Problem, Problems};
 
-pub struct Entry {
+pub(crate) struct Entry {
     pub name: &'static str,
     pub role: Role,
     /// One sentence, for the schema.
@@ -27,7 +23,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     /// Enabled by `addons.NAME`.
     Addon,
     /// Enabled by `network.plugin: NAME`, and always applied as soon as the API answers.
@@ -36,7 +32,7 @@ pub enum Role {
 
 impl Entry {
     /// The section of `cluster.yaml` that holds its options.
-    pub fn section(&self) -> String {
+    pub(crate) fn section(&self) -> String {
         match self.role {
             Role::Addon => format!("addons.{}", self.name),
             Role::Network => format!("network.{}", self.name),
@@ -45,7 +41,7 @@ impl Entry {
 }
 
 /// An entry's options, once read. `Cluster::options::<T>()` finds them again by their type.
-pub trait Options: std::any::Any + Debug + Send + Sync {
+pub(crate) trait Options: std::any::Any + Debug + Send + Sync {
     /// A pure function. The name, version, location and the user's policy, needs and patches are filled
     /// in afterwards. It is also called offline, for `validate` and to draw the graph, so `needs` and
     /// `start` must not depend on what only the hosts tell.
@@ -72,7 +68,7 @@ pub trait Options: std::any::Any + Debug + Send + Sync {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct HostNeeds {
+pub(crate) struct HostNeeds {
     /// A binary, and the package to install where it is missing. `survey/facts.sh` must look for it.
     pub packages: Vec<(&'static str, &'static str)>,
     pub modules: Vec<&'static str>,
@@ -81,7 +77,7 @@ pub struct HostNeeds {
 
 /// A port that an addon listens on, in the node's own network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Port {
+pub(crate) struct Port {
     pub number: u16,
     pub protocol: Protocol,
     /// Such as `Calico's BGP`.
@@ -89,7 +85,7 @@ pub struct Port {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
+pub(crate) enum Protocol {
     Tcp,
     Udp,
 }
@@ -101,51 +97,36 @@ pub struct Facts<'a> {
     /// The addon's own: the user's, or else the entry's.
     pub version: &'a str,
     /// Sorted by name.
-    pub nodes: Vec<Node<'a>>,
-}
-
-/// Offline, and for a host that does not answer, some parts are unknown.
-#[derive(Clone)]
-pub struct Node<'a> {
-    pub machine: &'a Machine,
-    pub address: Option<IpAddr>,
-    pub arch: Option<Arch>,
-    pub pod_block: Option<IpNet>,
+    pub(crate) nodes: Vec<&'a Machine>,
 }
 
 impl<'a> Facts<'a> {
     /// What the files alone tell.
     pub fn offline(cluster: &'a Cluster) -> Self {
         let nodes = cluster.machines.iter().filter(|machine| machine.is_node());
-        let node = |machine: &'a Machine| Node {
-            machine,
-            address: machine.ip,
-            arch: None,
-            pod_block: None,
-        };
         Self {
             cluster,
             version: "",
-            nodes: nodes.map(node).collect(),
+            nodes: nodes.collect(),
         }
     }
 }
 
 /// The keys of `cluster.yaml`, with the catalogue entries that bring some of them.
 pub struct Schema {
-    pub entries: &'static [&'static Entry],
+    pub(crate) entries: &'static [&'static Entry],
     pub keys: Keys,
 }
 
 impl Schema {
-    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &'static Entry> {
+    pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = &'static Entry> {
         self.entries
             .iter()
             .copied()
             .filter(move |entry| entry.role == role)
     }
 
-    pub fn entry(&self, role: Role, name: &str) -> Option<&'static Entry> {
+    pub(crate) fn entry(&self, role: Role, name: &str) -> Option<&'static Entry> {
         self.with_role(role).find(|entry| entry.name == name)
     }
 }

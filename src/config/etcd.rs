@@ -36,11 +36,11 @@ const UNFIT_FOLDERS: &[&str] = &[
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Etcd {
-    pub backup: EtcdBackup,
+    pub(crate) backup: EtcdBackup,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct EtcdBackup {
+pub(crate) struct EtcdBackup {
     pub enabled: bool,
     /// A calendar event of systemd's.
     pub schedule: String,

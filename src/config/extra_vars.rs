@@ -13,7 +13,7 @@ pub(super) const FLAG: &str = "--extra-vars";
 const FORMS: &str = r#"write -e name=value, -e '{"name": "value"}' or -e @FILE"#;
 
 /// Merges every `-e`. Later ones win.
-pub fn parse_extra_vars(arguments: &[String]) -> Result<Vars, Problems> {
+pub(crate) fn parse_extra_vars(arguments: &[String]) -> Result<Vars, Problems> {
     let mut problems = Problems::default();
     let each = arguments
         .iter()

@@ -28,7 +28,7 @@ const DERIVED: [(&str, &[&str]); 4] = [
 ];
 
 /// Adds the groups that Kubespray implies.
-pub fn derive_groups(loader: &mut Loader) {
+pub(crate) fn derive_groups(loader: &mut Loader) {
     for (group, members) in DERIVED {
         loader.derive_group(group, members);
         // Variables left under the older name of a group that has been renamed.
@@ -69,7 +69,7 @@ pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> 
 }
 
 /// Adds what the `inventory` key of a cluster file names, and reads nothing else of the file.
-pub fn add_inventory_of(file: &Path, loader: &mut Loader) -> Result<(), Problems> {
+pub(crate) fn add_inventory_of(file: &Path, loader: &mut Loader) -> Result<(), Problems> {
     let (root, findings) = (super::open(file)?.root, Findings::default());
     let added = add_named_sources(&Reader::new(&root, &Keys::default(), &findings), loader);
     let (mut errors, _) = findings.finish();

@@ -28,12 +28,12 @@ pub(super) struct HostVars<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn host(&self, name: &'a str) -> Option<HostVars<'a>> {
+    pub(crate) fn host(&self, name: &'a str) -> Option<HostVars<'a>> {
         (self.inventory.has_host(name)).then(|| self.any_host(name, None))
     }
 
     /// Also for a host that the inventory lacks.
-    pub fn any_host(&self, name: &'a str, scope: Option<&'a Scope>) -> HostVars<'a> {
+    pub(crate) fn any_host(&self, name: &'a str, scope: Option<&'a Scope>) -> HostVars<'a> {
         let location = self.inventory.host_location(name).cloned();
         HostVars {
             name,
@@ -49,7 +49,7 @@ impl<'a> Sources<'a> {
 
 impl HostVars<'_> {
     /// Where the variable was set.
-    pub fn origin(&self, name: &str) -> Location {
+    pub(crate) fn origin(&self, name: &str) -> Location {
         match self.variables.get(name) {
             _ if self.extra.contains_key(name) => Location::new(super::extra_vars::FLAG, 0),
             Some(variable) => variable.location.clone(),
@@ -58,7 +58,7 @@ impl HostVars<'_> {
     }
 
     /// Of several spellings of one variable, the last that is set, which is Ansible's choice.
-    pub fn spelling<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
+    pub(crate) fn spelling<'n>(&self, names: &[&'n str]) -> Option<&'n str> {
         let is_set = |name: &&str| match self.scope {
             Some(scope) => !matches!(scope.get(name), Ok(None)),
             None => self.extra.contains_key(*name) || self.variables.get(name).is_some(),
@@ -66,18 +66,18 @@ impl HostVars<'_> {
         names.iter().copied().rfind(is_set)
     }
 
-    pub fn accept<T>(&self, name: &str, parsed: Result<T, Problem>) -> Option<T> {
+    pub(crate) fn accept<T>(&self, name: &str, parsed: Result<T, Problem>) -> Option<T> {
         self.findings
             .take(parsed.map_err(|problem| place(problem, name, &self.origin(name))))
     }
 
     /// The rendered value, unless it is unset or null. Numbers are text as written, where known.
-    pub fn value(&self, name: &str) -> Option<Value> {
+    pub(crate) fn value(&self, name: &str) -> Option<Value> {
         self.typed_and_written(name).map(|(_, written)| written)
     }
 
     /// The rendered value with Ansible's types, and as [`Self::value`] gives it.
-    pub fn typed_and_written(&self, name: &str) -> Option<(Value, Value)> {
+    pub(crate) fn typed_and_written(&self, name: &str) -> Option<(Value, Value)> {
         let variable = self
             .variables
             .get(name)
@@ -111,7 +111,7 @@ impl HostVars<'_> {
     }
 
     /// The variable as text. An empty one counts as unset.
-    pub fn parse<T>(
+    pub(crate) fn parse<T>(
         &self,
         names: &[&str],
         parse: impl Fn(&str) -> Result<T, Problem>,

@@ -18,20 +18,23 @@ const SYSTEM_INVENTORY: &str = "/etc/ansible/hosts";
 
 #[derive(Clone)]
 pub struct Hosts {
-    pub config: Config,
+    pub(crate) config: Config,
     /// What was read. With none, the inventory is empty and only `localhost` can be named.
-    pub sources: Vec<PathBuf>,
+    pub(crate) sources: Vec<PathBuf>,
     pub inventory: Arc<Inventory>,
-    pub extra_vars: Vars,
-    pub templar: Templar,
-    pub ssh: ssh::Settings,
+    pub(crate) extra_vars: Vars,
+    pub(crate) templar: Templar,
+    pub(crate) ssh: ssh::Settings,
     pub warnings: Vec<Problem>,
     defaults: Defaults,
 }
 
 impl Hosts {
     /// The `group_vars` and `host_vars` in `playbook_folder` beat the inventory's.
-    pub fn load(overrides: &Overrides, playbook_folder: Option<&Path>) -> Result<Self, Problems> {
+    pub(crate) fn load(
+        overrides: &Overrides,
+        playbook_folder: Option<&Path>,
+    ) -> Result<Self, Problems> {
         let mut loader = Loader::configured(&overrides.config);
         let sources = Self::sources(overrides);
         for source in &sources {
@@ -81,7 +84,7 @@ impl Hosts {
     }
 
     /// Those of `-i`, or else of `ansible.cfg`, or else the system's.
-    pub fn sources(overrides: &Overrides) -> Vec<PathBuf> {
+    pub(crate) fn sources(overrides: &Overrides) -> Vec<PathBuf> {
         let system = Vec::from_iter(Some(PathBuf::from(SYSTEM_INVENTORY)).filter(|p| p.exists()));
         let choices = [&overrides.inventory, &overrides.config.inventory, &system];
         let first = choices.into_iter().find(|sources| !sources.is_empty());
@@ -90,7 +93,11 @@ impl Hosts {
 
     /// How to reach `host`, which need not be in the inventory. Its variables are read from
     /// `scope`, so that a play's and `set_fact`'s count, or else from the inventory and `-e`.
-    pub fn connection(&self, host: &str, scope: Option<&Scope>) -> Result<Connection, Problems> {
+    pub(crate) fn connection(
+        &self,
+        host: &str,
+        scope: Option<&Scope>,
+    ) -> Result<Connection, Problems> {
         let findings = Findings::default();
         let sources = Sources {
             inventory: &self.inventory,
@@ -110,7 +117,7 @@ impl Hosts {
 }
 
 /// Refuses `hash_behaviour = merge`, under which variables would mean something else.
-pub fn check_hash_behaviour(config: &Config) -> Result<(), Problem> {
+pub(crate) fn check_hash_behaviour(config: &Config) -> Result<(), Problem> {
     match config.get(&["defaults.hash_behaviour"], &["ANSIBLE_HASH_BEHAVIOUR"]) {
         Some(setting) if setting.text != "replace" => Err(setting
             .refuse("can only be `replace`: a map replaces a weaker one of its name")

@@ -10,7 +10,7 @@ use crate::ansible::inventory::Vars;
 use crate::base::yaml;
 
 /// The schema covers keys and types. Only [`super::load`] checks values against each other.
-pub fn json_schema(keys: &Keys) -> Value {
+pub(crate) fn json_schema(keys: &Keys) -> Value {
     let mut schema = Vars::new();
     schema.insert(
         "$schema".into(),

@@ -6,7 +6,7 @@
 
 /// What a key holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub(crate) enum Shape {
     /// A map of the keys whose paths continue this one.
     Section,
     /// A list of such maps.
@@ -39,16 +39,16 @@ pub enum Shape {
 #[derive(Clone, Copy, Debug)]
 pub struct Key {
     pub path: &'static str,
-    pub shape: Shape,
+    pub(crate) shape: Shape,
     pub about: &'static str,
-    pub required: bool,
+    pub(crate) required: bool,
     /// Parsed exactly as if the user had written it.
-    pub default: Option<&'static str>,
+    pub(crate) default: Option<&'static str>,
     /// A valid value, in YAML, that is not the default.
-    pub example: Option<&'static str>,
+    pub(crate) example: Option<&'static str>,
 }
 
-pub const fn key(path: &'static str, shape: Shape, about: &'static str) -> Key {
+pub(crate) const fn key(path: &'static str, shape: Shape, about: &'static str) -> Key {
     Key {
         path,
         shape,
@@ -59,26 +59,29 @@ pub const fn key(path: &'static str, shape: Shape, about: &'static str) -> Key {
     }
 }
 
-pub const fn choice(built: &'static [&'static str], planned: &'static [&'static str]) -> Shape {
+pub(crate) const fn choice(
+    built: &'static [&'static str],
+    planned: &'static [&'static str],
+) -> Shape {
     Shape::Choice { built, planned }
 }
 
 impl Key {
-    pub const fn required(self) -> Self {
+    pub(crate) const fn required(self) -> Self {
         Self {
             required: true,
             ..self
         }
     }
 
-    pub const fn default(self, text: &'static str) -> Self {
+    pub(crate) const fn default(self, text: &'static str) -> Self {
         Self {
             default: Some(text),
             ..self
         }
     }
 
-    pub const fn example(self, yaml: &'static str) -> Self {
+    pub(crate) const fn example(self, yaml: &'static str) -> Self {
         Self {
             example: Some(yaml),
             ..self
@@ -104,7 +107,7 @@ impl Keys {
         self.all().find(|key| key.path == path)
     }
 
-    pub fn below(&self, section: &str) -> impl Iterator<Item = &Key> {
+    pub(crate) fn below(&self, section: &str) -> impl Iterator<Item = &Key> {
         self.all().filter(move |key| key.split().0 == section)
     }
 }
@@ -115,7 +118,7 @@ use Shape::{
 };
 
 #[rustfmt::skip]
-pub const KEYS: &[Key] = &[
+pub(crate) const KEYS: &[Key] = &[
     key("apiVersion", choice(&["provision/v1"], &[]), "The version of this file's format.")
         .required().example("provision/v1"),
     key("name", Text, "The cluster's name: lower-case letters, digits, `-` and `.`.")
@@ -348,7 +351,7 @@ pub const KEYS: &[Key] = &[
     key("roles.become", Boolean, "Whether its tasks run as root.").default("false").example("true"),
 ];
 
-pub const VOLUME_TYPES: &[&str] = &[
+pub(crate) const VOLUME_TYPES: &[&str] = &[
     "DirectoryOrCreate",
     "Directory",
     "FileOrCreate",
@@ -357,4 +360,4 @@ pub const VOLUME_TYPES: &[&str] = &[
 ];
 
 /// The section of any addon of the user's own.
-pub const ANY_ADDON: &str = "addons.*";
+pub(crate) const ANY_ADDON: &str = "addons.*";

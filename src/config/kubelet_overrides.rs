@@ -7,7 +7,7 @@ use crate::ansible::template::Vars;
 use crate::base::json::merge;
 
 /// What the user set for one node: the cluster's gates and fields, then the host's own.
-pub fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
+pub(crate) fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
     let (kubernetes, machines) = (&cluster.kubernetes, &cluster.machines);
     let mut config = Value::Object(Vars::new());
     if !kubernetes.feature_gates.is_empty() {
@@ -26,12 +26,12 @@ pub fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
 
 /// Whether the user lets this node's kubelet run on cgroup v1. `kubeadm join` gets the same field
 /// as a patch, and skips its own check of the system.
-pub fn allows_cgroup_v1(cluster: &Cluster, node: &str) -> bool {
+pub(crate) fn allows_cgroup_v1(cluster: &Cluster, node: &str) -> bool {
     users_kubelet(cluster, node).get("failCgroupV1") == Some(&json!(false))
 }
 
 /// Whether the cluster signs what the node's kubelet serves: the user has chosen nothing else.
-pub fn signs_kubelet(cluster: &Cluster, node: &str) -> bool {
+pub(crate) fn signs_kubelet(cluster: &Cluster, node: &str) -> bool {
     let users = users_kubelet(cluster, node);
     users.get("tlsCertFile").is_none() && users.get("serverTLSBootstrap") != Some(&json!(false))
 }

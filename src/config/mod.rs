@@ -1,8 +1,8 @@
 //! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
 
 pub mod addon;
-pub mod addons;
-pub mod addresses;
+mod addons;
+pub(crate) mod addresses;
 mod api_server;
 mod certificates;
 mod chart;
@@ -16,26 +16,26 @@ mod groups;
 mod host_vars;
 mod hosts;
 mod json_schema;
-pub mod keys;
+pub(crate) mod keys;
 mod kubelet;
-pub mod kubelet_overrides;
-pub mod layout;
-pub mod machine;
-pub mod names;
+pub(crate) mod kubelet_overrides;
+pub(crate) mod layout;
+pub(crate) mod machine;
+pub(crate) mod names;
 mod network;
 mod plugin;
-pub mod reader;
+pub(crate) mod reader;
 mod registry;
 mod removed;
 mod runtime;
 mod settings;
 mod shape;
-pub mod starter;
+pub(crate) mod starter;
 mod system;
 #[cfg(test)]
 pub(crate) mod tests;
 mod user_role;
-pub mod values;
+pub(crate) mod values;
 mod vaulted;
 
 use std::fmt;
@@ -55,25 +55,24 @@ use crate::base::secret::Secret;
 use crate::base::yaml::{Document, Node};
 use crate::ssh;
 
-pub use addons::{Declared, image_registry};
-pub use certificates::{Certificates, UsersCa};
-pub use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
-pub use component::{Component, Volume};
-pub use connection::Connection;
-pub use etcd::{Etcd, EtcdBackup};
-pub use extra_vars::parse_extra_vars;
-pub use groups::{add_inventory_of, derive_groups};
-pub use hosts::{Hosts, check_hash_behaviour};
-pub use json_schema::json_schema;
+pub(crate) use addons::{Declared, image_registry};
+pub(crate) use certificates::{Certificates, UsersCa};
+pub(crate) use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
+pub(crate) use component::{Component, Volume};
+pub(crate) use etcd::Etcd;
+pub(crate) use extra_vars::parse_extra_vars;
+pub(crate) use groups::{add_inventory_of, derive_groups};
+pub(crate) use hosts::{Hosts, check_hash_behaviour};
+pub(crate) use json_schema::json_schema;
 pub use machine::Machine;
-pub use names::{NodeName, Taint};
-pub use network::{Encapsulation, Ipv6Cidrs, Network, Proxy, ProxyMode};
-pub use plugin::Plugin;
-pub use registry::{Login, Mirror, Registry, password};
-pub use runtime::{OciRuntime, Runtime};
-pub use settings::{Api, Artifacts, Delivery, Kubelet, Kubernetes, MaxUnavailable, Vip};
-pub use system::{HttpProxy, ProxyUrl, System};
-pub use user_role::UserRole;
+pub(crate) use names::{NodeName, Taint};
+pub(crate) use network::{Encapsulation, Ipv6Cidrs, Network, Proxy, ProxyMode};
+pub(crate) use plugin::Plugin;
+pub(crate) use registry::{Login, Registry, password};
+pub(crate) use runtime::{OciRuntime, Runtime};
+pub(crate) use settings::{Artifacts, Delivery, Kubernetes, MaxUnavailable, Vip};
+pub(crate) use system::{HttpProxy, System};
+pub(crate) use user_role::UserRole;
 
 /// What the command line adds to the file. Its paths start at the working directory.
 #[derive(Clone, Default)]
@@ -81,58 +80,57 @@ pub struct Overrides {
     /// Replaces the file's `inventory`.
     pub inventory: Vec<PathBuf>,
     /// Each `-e`, as given.
-    pub extra_vars: Vec<String>,
+    pub(crate) extra_vars: Vec<String>,
     pub user: Option<String>,
-    pub private_key: Option<PathBuf>,
-    pub password: Option<Secret>,
-    pub become_password: Option<Secret>,
-    pub ssh_common_args: Option<String>,
-    pub ssh_extra_args: Option<String>,
+    pub(crate) private_key: Option<PathBuf>,
+    pub(crate) password: Option<Secret>,
+    pub(crate) become_password: Option<Secret>,
+    pub(crate) ssh_common_args: Option<String>,
+    pub(crate) ssh_extra_args: Option<String>,
     pub connect_timeout: Option<std::time::Duration>,
-    pub tags: Tags,
+    pub(crate) tags: Tags,
     /// Weaker than the cluster file, unlike the rest.
-    pub config: Config,
+    pub(crate) config: Config,
 }
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub file: PathBuf,
+    pub(crate) file: PathBuf,
     pub name: String,
-    pub kubernetes: Kubernetes,
+    pub(crate) kubernetes: Kubernetes,
     pub runtime: Runtime,
-    pub oci_runtime: OciRuntime,
-    pub registries: Vec<Registry>,
-    pub network: Network,
-    pub proxy: Option<HttpProxy>,
-    pub system: System,
-    pub max_unavailable: MaxUnavailable,
-    pub certificates: Certificates,
-    pub artifacts: Artifacts,
+    pub(crate) oci_runtime: OciRuntime,
+    pub(crate) registries: Vec<Registry>,
+    pub(crate) network: Network,
+    pub(crate) proxy: Option<HttpProxy>,
+    pub(crate) system: System,
+    pub(crate) max_unavailable: MaxUnavailable,
+    pub(crate) certificates: Certificates,
+    pub(crate) artifacts: Artifacts,
     pub etcd: Etcd,
-    pub roles: Vec<UserRole>,
+    pub(crate) roles: Vec<UserRole>,
     pub addons: Vec<Declared>,
     pub image_registry: Option<String>,
     pub inventory: Arc<Inventory>,
-    pub templar: Templar,
     /// For reaching hosts that a role delegates to.
     pub hosts: Hosts,
     /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
     pub machines: Vec<Machine>,
     /// The machines and the hosts of user roles, by inventory name.
-    pub targets: IndexMap<String, ssh::Target>,
-    pub ssh: ssh::Settings,
+    pub(crate) targets: IndexMap<String, ssh::Target>,
+    pub(crate) ssh: ssh::Settings,
     pub warnings: Vec<Problem>,
     source: Node,
 }
 
 impl Cluster {
     /// The line of a key such as `network.pods`, or of its nearest parent that is written.
-    pub fn location(&self, path: &str) -> Location {
+    pub(crate) fn location(&self, path: &str) -> Location {
         reader::locate(&self.source, path)
     }
 
     /// The folder that holds the file.
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         let folder = self
             .file
             .parent()
@@ -298,7 +296,6 @@ fn read(
         addons,
         image_registry,
         inventory: inventory?,
-        templar: templar?,
         hosts: hosts?,
         machines,
         targets,
@@ -307,5 +304,3 @@ fn read(
         source: root.clone(),
     })
 }
-
-pub use values::{Endpoint, VersionRequest};

@@ -18,7 +18,7 @@ const LABEL_RULE: &str =
 pub struct NodeName(String);
 
 impl NodeName {
-    pub fn new(inventory_name: &str) -> Result<Self, Problem> {
+    pub(crate) fn new(inventory_name: &str) -> Result<Self, Problem> {
         let name = inventory_name.to_ascii_lowercase();
         // The name is also the value of the node's kubernetes.io/hostname label.
         let help = if name.len() > LONGEST_LABEL {
@@ -45,8 +45,8 @@ impl fmt::Display for NodeName {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Taint {
     pub key: String,
-    pub value: Option<String>,
-    pub effect: String,
+    pub(crate) value: Option<String>,
+    pub(crate) effect: String,
 }
 
 impl fmt::Display for Taint {
@@ -85,7 +85,7 @@ pub(super) fn member_name(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub fn label_key(text: &str) -> Result<String, Problem> {
+pub(crate) fn label_key(text: &str) -> Result<String, Problem> {
     let fits = match text.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_word(name),
         None => is_label_word(text),
@@ -97,14 +97,14 @@ pub fn label_key(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub fn label_value(text: &str) -> Result<String, Problem> {
+pub(crate) fn label_value(text: &str) -> Result<String, Problem> {
     match text.is_empty() || is_label_word(text) {
         true => Ok(text.into()),
         false => Err(refuse(text, "is not a valid value").help(LABEL_RULE)),
     }
 }
 
-pub fn taint(text: &str) -> Result<Taint, Problem> {
+pub(crate) fn taint(text: &str) -> Result<Taint, Problem> {
     let Some((pair, effect)) = text.rsplit_once(':') else {
         return Err(
             refuse(text, "has no effect").help("write key=value:NoSchedule, or key:NoSchedule")

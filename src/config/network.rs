@@ -20,7 +20,7 @@ const LONGEST_NODE_PREFIX: u8 = 28;
 const MAX_UPSTREAMS: usize = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Network {
+pub(crate) struct Network {
     pub plugin: Plugin,
     pub pods: IpNet,
     pub services: IpNet,
@@ -40,25 +40,25 @@ pub struct Network {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ipv6Cidrs {
+pub(crate) struct Ipv6Cidrs {
     pub pods: IpNet,
     pub services: IpNet,
 }
 
 impl Ipv6Cidrs {
     /// The prefix length of each node's pod CIDR.
-    pub const NODE_PREFIX: u8 = 64;
+    pub(crate) const NODE_PREFIX: u8 = 64;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Proxy {
+pub(crate) struct Proxy {
     pub mode: ProxyMode,
     pub strict_arp: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum ProxyMode {
+pub(crate) enum ProxyMode {
     Iptables,
     Nftables,
     Ipvs,
@@ -66,9 +66,9 @@ pub enum ProxyMode {
 }
 
 impl ProxyMode {
-    pub const ALL: [Self; 4] = [Self::Iptables, Self::Nftables, Self::Ipvs, Self::None];
+    pub(crate) const ALL: [Self; 4] = [Self::Iptables, Self::Nftables, Self::Ipvs, Self::None];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Iptables => "iptables",
             Self::Nftables => "nftables",
@@ -80,7 +80,7 @@ impl ProxyMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Encapsulation {
+pub(crate) enum Encapsulation {
     Auto,
     Vxlan,
 }
@@ -304,7 +304,7 @@ fn pod_cidr_problem(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Proble
 
 impl Proxy {
     /// For an addon that announces Services' addresses by ARP, which IPVS would answer too.
-    pub fn require_strict_arp(&mut self) {
+    pub(crate) fn require_strict_arp(&mut self) {
         self.strict_arp |= self.mode == ProxyMode::Ipvs;
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Plugin {
+pub(crate) enum Plugin {
     Bridge,
     Flannel,
     Calico,
@@ -14,7 +14,7 @@ pub enum Plugin {
 }
 
 impl Plugin {
-    pub const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::Bridge,
         Self::Flannel,
         Self::Calico,
@@ -23,7 +23,7 @@ impl Plugin {
         Self::None,
     ];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Bridge => "bridge",
             Self::Flannel => "flannel",
@@ -35,7 +35,7 @@ impl Plugin {
     }
 
     /// How the names of the devices begin that the plugin's pods make on a host.
-    pub fn devices(self) -> &'static [&'static str] {
+    pub(crate) fn devices(self) -> &'static [&'static str] {
         match self {
             Self::Bridge | Self::None => &[],
             Self::Flannel => &["flannel", "cni0"],

@@ -13,25 +13,25 @@ use crate::base::problem::{Location, Problem, Problems, suggest};
 use crate::base::yaml::Node;
 
 /// More than this many errors come from one mistake repeated, or from the wrong file.
-pub const MAX_REPORTED: usize = 200;
+pub(crate) const MAX_REPORTED: usize = 200;
 
 /// Of the settings that each host gets its own copy of.
 const MAX_COPIED_BYTES: usize = 64 << 20;
 
 /// The errors and warnings of one load. A group's variable is found once for each host, and reported once.
 #[derive(Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     errors: RefCell<IndexSet<Problem>>,
     warnings: RefCell<IndexSet<Problem>>,
     copied: Cell<usize>,
 }
 
 impl Findings {
-    pub fn error(&self, problems: impl Into<Problems>) {
+    pub(crate) fn error(&self, problems: impl Into<Problems>) {
         self.errors.borrow_mut().extend(problems.into().0);
     }
 
-    pub fn warn(&self, problem: Problem) {
+    pub(crate) fn warn(&self, problem: Problem) {
         self.warnings.borrow_mut().insert(problem);
     }
 
@@ -50,12 +50,12 @@ impl Findings {
         None
     }
 
-    pub fn take<T>(&self, result: Result<T, impl Into<Problems>>) -> Option<T> {
+    pub(crate) fn take<T>(&self, result: Result<T, impl Into<Problems>>) -> Option<T> {
         result.map_err(|found| self.error(found)).ok()
     }
 
     /// The errors, and the warnings.
-    pub fn finish(&self) -> (Problems, Vec<Problem>) {
+    pub(crate) fn finish(&self) -> (Problems, Vec<Problem>) {
         (
             Problems(tidy(self.errors.take())),
             tidy(self.warnings.take()),
@@ -77,7 +77,7 @@ fn tidy(problems: IndexSet<Problem>) -> Vec<Problem> {
 }
 
 /// Adds the key's name and location to a parser's problem.
-pub fn place(problem: Problem, subject: &str, at: &Location) -> Problem {
+pub(crate) fn place(problem: Problem, subject: &str, at: &Location) -> Problem {
     Problem {
         location: Some(at.clone()),
         message: format!("{subject}: {}", problem.message),
@@ -86,7 +86,7 @@ pub fn place(problem: Problem, subject: &str, at: &Location) -> Problem {
 }
 
 /// The line of the key at the dotted `path`, or of its nearest parent.
-pub fn locate(root: &Node, path: &str) -> Location {
+pub(crate) fn locate(root: &Node, path: &str) -> Location {
     let (mut node, mut at) = (root, &root.location);
     for step in path.split('.') {
         match node.entries().find(|(name, ..)| *name == step) {
@@ -98,7 +98,7 @@ pub fn locate(root: &Node, path: &str) -> Location {
 }
 
 /// Reads keys by their full paths, from the whole file or from one entry of a list.
-pub struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     root: &'a Node,
     /// The path of `root` itself.
     base: &'a str,
@@ -109,7 +109,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(root: &'a Node, keys: &'a Keys, findings: &'a Findings) -> Self {
+    pub(crate) fn new(root: &'a Node, keys: &'a Keys, findings: &'a Findings) -> Self {
         Self {
             root,
             base: "",
@@ -120,7 +120,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A reader for each entry of the list at `path`.
-    pub fn each(&self, path: &'a str) -> impl Iterator<Item = Reader<'a>> + use<'a> {
+    pub(crate) fn each(&self, path: &'a str) -> impl Iterator<Item = Reader<'a>> + use<'a> {
         let items = self.node(path).and_then(Node::as_seq).unwrap_or_default();
         let (alias, keys, findings) = (self.alias, self.keys, self.findings);
         items.iter().map(move |root| Reader {
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A reader for `root`, whose keys are listed below `base` and written below `shown`.
-    pub fn within(&self, base: &'a str, shown: &'a str, root: &'a Node) -> Self {
+    pub(crate) fn within(&self, base: &'a str, shown: &'a str, root: &'a Node) -> Self {
         Self {
             root,
             base,
@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The folder that relative paths start from.
-    pub fn folder(&self) -> &'a Path {
+    pub(crate) fn folder(&self) -> &'a Path {
         self.root.location.file.parent().unwrap_or(Path::new(""))
     }
 
@@ -160,7 +160,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The value at `path`, unless it is absent or null.
-    pub fn node(&self, path: &str) -> Option<&'a Node> {
+    pub(crate) fn node(&self, path: &str) -> Option<&'a Node> {
         let node = self
             .relative(path)
             .split('.')
@@ -168,22 +168,31 @@ impl<'a> Reader<'a> {
         node.filter(|node| !node.is_null())
     }
 
-    pub fn location(&self, path: &str) -> Location {
+    pub(crate) fn location(&self, path: &str) -> Location {
         locate(self.root, self.relative(path))
     }
 
-    pub fn accept<T>(&self, path: &str, at: &Location, parsed: Result<T, Problem>) -> Option<T> {
+    pub(crate) fn accept<T>(
+        &self,
+        path: &str,
+        at: &Location,
+        parsed: Result<T, Problem>,
+    ) -> Option<T> {
         self.findings
             .take(parsed.map_err(|problem| place(problem, &self.subject(path), at)))
     }
 
-    pub fn refuse(&self, path: &str, problem: Problem) {
+    pub(crate) fn refuse(&self, path: &str, problem: Problem) {
         self.findings
             .error(place(problem, &self.subject(path), &self.location(path)));
     }
 
     /// The key's value or its default. `None` if it has neither, or is refused.
-    pub fn value<T>(&self, path: &str, parse: impl Fn(&str) -> Result<T, Problem>) -> Option<T> {
+    pub(crate) fn value<T>(
+        &self,
+        path: &str,
+        parse: impl Fn(&str) -> Result<T, Problem>,
+    ) -> Option<T> {
         let text = match self.node(path) {
             Some(node) => node.as_text(),
             None => self.keys.find(path)?.default,
@@ -192,7 +201,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The valid values of a key that holds one or several.
-    pub fn values<T>(&self, path: &str, parse: impl Fn(&str) -> Result<T, Problem>) -> Vec<T> {
+    pub(crate) fn values<T>(
+        &self,
+        path: &str,
+        parse: impl Fn(&str) -> Result<T, Problem>,
+    ) -> Vec<T> {
         let items = self
             .node(path)
             .map(|node| node.as_seq().unwrap_or(std::slice::from_ref(node)));
@@ -205,12 +218,12 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
-    pub fn path(&self, path: &str) -> Option<PathBuf> {
+    pub(crate) fn path(&self, path: &str) -> Option<PathBuf> {
         self.value(path, |text| values::path(text, self.folder()))
     }
 
     /// The item of `meanings` whose index is that of the key's value among its choices.
-    pub fn choice<T: Copy>(&self, path: &str, meanings: &[T]) -> Option<T> {
+    pub(crate) fn choice<T: Copy>(&self, path: &str, meanings: &[T]) -> Option<T> {
         let Shape::Choice { built, planned } = self.keys.find(path)?.shape else {
             return None;
         };

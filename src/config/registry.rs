@@ -9,7 +9,7 @@ use crate::base::yaml;
 const PATH: &str = "runtime.registries";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Registry {
+pub(crate) struct Registry {
     /// A host, with its port if image names have one.
     pub name: String,
     pub mirrors: Vec<Mirror>,
@@ -20,7 +20,7 @@ pub struct Registry {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mirror {
+pub(crate) struct Mirror {
     pub url: String,
     /// As in [`Registry::name`].
     pub host: String,
@@ -29,7 +29,7 @@ pub struct Mirror {
 
 impl Mirror {
     /// What comes before the names of its repositories, if its API is at the usual path.
-    pub fn namespace(&self) -> Option<&str> {
+    pub(crate) fn namespace(&self) -> Option<&str> {
         let rest = self.path.strip_prefix("/v2");
         let rest = rest.filter(|rest| rest.is_empty() || rest.starts_with('/'));
         rest.or(self.path.is_empty().then_some(""))
@@ -37,7 +37,7 @@ impl Mirror {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Login {
+pub(crate) struct Login {
     pub username: String,
     /// Or why it cannot be had. Only commands that configure hosts need it.
     pub password: Result<Secret, String>,
@@ -45,7 +45,7 @@ pub struct Login {
 }
 
 impl Login {
-    pub const HELP: &str = "provide it before `plan` or `apply`; other commands do without";
+    pub(crate) const HELP: &str = "provide it before `plan` or `apply`; other commands do without";
 }
 
 fn key(name: &str) -> String {
@@ -112,7 +112,7 @@ fn mirror(text: &str, runtime: Option<Runtime>) -> Result<Mirror, Problem> {
 }
 
 /// The password at a key that ends in `password`, `password_env` or `password_file`, or why it is missing.
-pub fn password(entry: &Reader, source: &str) -> Option<Result<Secret, String>> {
+pub(crate) fn password(entry: &Reader, source: &str) -> Option<Result<Secret, String>> {
     entry.value(source, |text| {
         let found = if source.ends_with("_env") {
             let name = values::line(text)?;

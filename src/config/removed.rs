@@ -13,7 +13,7 @@ const COMPONENTS: [(&str, &str); 3] = [
 
 impl Cluster {
     /// Each setting with which a component of `minor` would not start.
-    pub fn removed_settings(&self, minor: Minor) -> Vec<Problem> {
+    pub(crate) fn removed_settings(&self, minor: Minor) -> Vec<Problem> {
         let removed = |at: &Location, what: String, since: Minor| {
             Problem::at(at, format!("{what} was removed in Kubernetes {since}"))
                 .help("remove it: the component would not start")

@@ -14,7 +14,7 @@ pub enum Runtime {
 
 /// What the runtime starts containers with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OciRuntime {
+pub(crate) enum OciRuntime {
     Runc,
     Crun,
 }
@@ -29,28 +29,28 @@ impl Runtime {
     }
 
     /// The name of its binary, and of its systemd unit.
-    pub fn unit(self) -> &'static str {
+    pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::Containerd => "containerd",
             Self::CriO => "crio",
         }
     }
 
-    pub fn socket(self) -> &'static str {
+    pub(crate) fn socket(self) -> &'static str {
         match self {
             Self::Containerd => layout::RUNTIME_SOCKET,
             Self::CriO => layout::CRI_O_SOCKET,
         }
     }
 
-    pub fn endpoint(self) -> String {
+    pub(crate) fn endpoint(self) -> String {
         format!("unix://{}", self.socket())
     }
 }
 
 impl OciRuntime {
     /// In `cluster.yaml`, among a release's components, and as a binary.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Runc => "runc",
             Self::Crun => "crun",
@@ -60,7 +60,7 @@ impl OciRuntime {
 
 impl super::Cluster {
     /// The components of a release that run this cluster's containers.
-    pub fn runtime_components(&self) -> Vec<&'static str> {
+    pub(crate) fn runtime_components(&self) -> Vec<&'static str> {
         let client = (self.runtime == Runtime::CriO).then_some("crictl");
         let chosen = [self.runtime.name(), self.oci_runtime.name()];
         chosen.into_iter().chain(client).collect()

@@ -12,7 +12,7 @@ use crate::artifacts::download;
 use crate::base::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kubernetes {
+pub(crate) struct Kubernetes {
     pub version: VersionRequest,
     pub api: Api,
     /// With the flags and volumes that follow from feature gates, auditing, OIDC and admission.
@@ -27,7 +27,7 @@ pub struct Kubernetes {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Api {
+pub(crate) struct Api {
     pub endpoint: Option<Endpoint>,
     pub sans: Vec<String>,
     pub vip: Option<Vip>,
@@ -35,18 +35,18 @@ pub struct Api {
 
 /// The address that kube-vip gives the API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vip {
+pub(crate) struct Vip {
     pub address: IpAddr,
     pub uses_bgp: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Kubelet {
+pub(crate) struct Kubelet {
     pub config: Vars,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Artifacts {
+pub(crate) struct Artifacts {
     pub bundle: Option<PathBuf>,
     pub catalogue: Option<PathBuf>,
     pub downloads: download::Settings,
@@ -55,7 +55,7 @@ pub struct Artifacts {
 
 /// How binaries and images reach the hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Delivery {
+pub(crate) enum Delivery {
     /// The operator's machine sends them over SSH.
     #[default]
     Push,
@@ -65,14 +65,14 @@ pub enum Delivery {
 
 /// How many workers may be in the middle of a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MaxUnavailable {
+pub(crate) enum MaxUnavailable {
     Hosts(usize),
     Percent(usize),
 }
 
 impl MaxUnavailable {
     /// Rounded down, but at least one.
-    pub fn of(self, workers: usize) -> usize {
+    pub(crate) fn of(self, workers: usize) -> usize {
         match self {
             Self::Hosts(count) => count,
             Self::Percent(share) => (workers * share / 100).max(1),

@@ -22,7 +22,7 @@ use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::{Document, Node};
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     pub name: Option<String>,
     pub version: Option<String>,
     pub user: Option<String>,
@@ -32,7 +32,7 @@ pub struct Options {
 
 /// Where the hosts come from, and where they go.
 #[derive(Clone, Default)]
-pub struct Request {
+pub(crate) struct Request {
     /// Each `[NAME=][USER@]ADDRESS[:PORT]`, or a range.
     pub addresses: Vec<String>,
     /// The groups of those hosts, if not the usual ones.
@@ -45,7 +45,7 @@ pub struct Request {
 }
 
 #[derive(Debug, Default)]
-pub struct Written {
+pub(crate) struct Written {
     pub files: Vec<PathBuf>,
     pub added: Vec<Addition>,
     pub had_inventory: bool,
@@ -54,7 +54,11 @@ pub struct Written {
 
 /// Writes `cluster.yaml` and an inventory where they are missing, and adds the hosts that an
 /// existing inventory lacks. If anything is wrong, nothing is written.
-pub fn init(folder: &Path, request: &Request, options: &Options) -> Result<Written, Problems> {
+pub(crate) fn init(
+    folder: &Path,
+    request: &Request,
+    options: &Options,
+) -> Result<Written, Problems> {
     let (mut problems, mut done) = (Problems::default(), Written::default());
     let mut given = given_hosts(request, &mut done.warnings, &mut problems);
     let file = folder.join("cluster.yaml");

@@ -12,7 +12,7 @@ use crate::base::secret::Secret;
 
 /// The HTTP proxy through which hosts reach what is outside the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct HttpProxy {
+pub(crate) struct HttpProxy {
     pub http: Option<ProxyUrl>,
     /// That of `http`, unless it has its own.
     pub https: Option<ProxyUrl>,
@@ -24,7 +24,7 @@ pub struct HttpProxy {
 
 /// Shows itself without its credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ProxyUrl {
+pub(crate) struct ProxyUrl {
     scheme: String,
     credentials: Option<Secret>,
     host: String,
@@ -32,7 +32,7 @@ pub struct ProxyUrl {
 
 impl ProxyUrl {
     /// With its credentials. It holds no quote, backslash, space or `$`.
-    pub fn expose(&self) -> String {
+    pub(crate) fn expose(&self) -> String {
         match &self.credentials {
             Some(credentials) => format!("{}://{}{}", self.scheme, credentials.expose(), self.host),
             None => self.to_string(),
@@ -40,7 +40,7 @@ impl ProxyUrl {
     }
 
     /// No message shows the text, which may hold a password.
-    pub fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
         let (credentials, host) = match rest.rsplit_once('@') {
             Some((credentials, host)) => (Some(credentials), host),
@@ -90,7 +90,7 @@ impl fmt::Display for ProxyUrl {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct System {
+pub(crate) struct System {
     /// Whether an active ufw or firewalld is given the cluster's ports.
     pub opens_firewall: bool,
     /// Whether an enforcing SELinux is made permissive.

@@ -12,7 +12,7 @@ use crate::base::yaml::Node;
 const MAX_STEPS: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct UserRole {
+pub(crate) struct UserRole {
     pub role: String,
     /// Inventory names, sorted.
     pub hosts: Vec<String>,

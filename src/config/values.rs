@@ -13,7 +13,7 @@ use crate::base::problem::Problem;
 use crate::base::yaml;
 
 /// "`text` cause", with the text cut short and its control characters spelled out.
-pub fn refuse(text: &str, cause: &str) -> Problem {
+pub(crate) fn refuse(text: &str, cause: &str) -> Problem {
     const MAX_SHOWN: usize = 80;
     let mut shown: String = text.chars().take(MAX_SHOWN).collect();
     if shown.len() < text.len() {
@@ -22,7 +22,7 @@ pub fn refuse(text: &str, cause: &str) -> Problem {
     Problem::new(format!("`{}` {cause}", shown.escape_debug()))
 }
 
-pub fn version(text: &str) -> Result<VersionRequest, Problem> {
+pub(crate) fn version(text: &str) -> Result<VersionRequest, Problem> {
     let parse = || {
         let bare = text.strip_prefix(['v', 'V']).unwrap_or(text);
         let (numbers, build) = match bare.split_once('+') {
@@ -52,7 +52,7 @@ pub fn version(text: &str) -> Result<VersionRequest, Problem> {
     })
 }
 
-pub fn integer<T>(text: &str, allowed: RangeInclusive<T>) -> Result<T, Problem>
+pub(crate) fn integer<T>(text: &str, allowed: RangeInclusive<T>) -> Result<T, Problem>
 where
     T: std::str::FromStr + PartialOrd + std::fmt::Display,
 {
@@ -67,11 +67,11 @@ where
     })
 }
 
-pub fn port(text: &str) -> Result<u16, Problem> {
+pub(crate) fn port(text: &str) -> Result<u16, Problem> {
     integer(text, 1..=u16::MAX)
 }
 
-pub fn boolean(text: &str) -> Result<bool, Problem> {
+pub(crate) fn boolean(text: &str) -> Result<bool, Problem> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -79,7 +79,7 @@ pub fn boolean(text: &str) -> Result<bool, Problem> {
     }
 }
 
-pub fn duration(text: &str) -> Result<Duration, Problem> {
+pub(crate) fn duration(text: &str) -> Result<Duration, Problem> {
     const CENTURY: Duration = Duration::from_secs(36_525 * 24 * 3600);
     match humantime::parse_duration(text) {
         Ok(time) if (Duration::from_secs(1)..=CENTURY).contains(&time) => Ok(time),
@@ -90,7 +90,7 @@ pub fn duration(text: &str) -> Result<Duration, Problem> {
 }
 
 /// Text that is one line and not empty.
-pub fn line(text: &str) -> Result<String, Problem> {
+pub(crate) fn line(text: &str) -> Result<String, Problem> {
     match text.trim().is_empty() || text.contains(char::is_control) {
         true => {
             Err(refuse(text, "is empty, or is not one line")
@@ -101,7 +101,7 @@ pub fn line(text: &str) -> Result<String, Problem> {
 }
 
 /// Resolves `~` and a path relative to `folder`.
-pub fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
+pub(crate) fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
     let path = PathBuf::from(line(text)?);
     if let Ok(rest) = path.strip_prefix("~") {
         let home = std::env::home_dir().map(|home| home.join(rest));
@@ -115,7 +115,7 @@ pub fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
 }
 
 /// An address or a DNS name, in lower case. Digits and dots alone are a mistyped address.
-pub fn host(text: &str) -> Option<String> {
+pub(crate) fn host(text: &str) -> Option<String> {
     if let Ok(address) = text.parse::<IpAddr>() {
         return Some(address.to_string());
     }
@@ -123,12 +123,12 @@ pub fn host(text: &str) -> Option<String> {
     (is_dns_subdomain(&name) && !is_numeric(&name)).then_some(name)
 }
 
-pub fn is_numeric(text: &str) -> bool {
+pub(crate) fn is_numeric(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_digit() || c == '.')
 }
 
 /// Splits `host`, `host:port` or `[address]:port`. A bare IPv6 address has no port.
-pub fn split_port(text: &str) -> (&str, Option<&str>) {
+pub(crate) fn split_port(text: &str) -> (&str, Option<&str>) {
     if let Some((address, rest)) = text.strip_prefix('[').and_then(|t| t.split_once(']')) {
         return (
             address,
@@ -142,7 +142,7 @@ pub fn split_port(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-pub fn endpoint(text: &str) -> Result<Endpoint, Problem> {
+pub(crate) fn endpoint(text: &str) -> Result<Endpoint, Problem> {
     let (name, number) = split_port(text);
     match (host(name), number.map_or(Ok(API_PORT), port)) {
         (Some(host), Ok(port)) => Ok(Endpoint { host, port }),
@@ -153,7 +153,7 @@ pub fn endpoint(text: &str) -> Result<Endpoint, Problem> {
     }
 }
 
-pub fn dns_server(text: &str) -> Result<SocketAddr, Problem> {
+pub(crate) fn dns_server(text: &str) -> Result<SocketAddr, Problem> {
     let bare = text.parse().map(|address| SocketAddr::new(address, 53));
     match bare.or_else(|_| text.parse::<SocketAddr>()) {
         Ok(server) if server.port() != 0 && !server.ip().is_unspecified() => Ok(server),
@@ -164,7 +164,7 @@ pub fn dns_server(text: &str) -> Result<SocketAddr, Problem> {
     }
 }
 
-pub fn san(text: &str) -> Result<String, Problem> {
+pub(crate) fn san(text: &str) -> Result<String, Problem> {
     let checked = match text.strip_prefix("*.") {
         Some(domain) => host(domain)
             .filter(|d| d.parse::<IpAddr>().is_err())
@@ -177,7 +177,7 @@ pub fn san(text: &str) -> Result<String, Problem> {
     })
 }
 
-pub fn cidr(text: &str) -> Result<IpNet, Problem> {
+pub(crate) fn cidr(text: &str) -> Result<IpNet, Problem> {
     let ipv6 = || {
         refuse(
             text,
@@ -208,7 +208,7 @@ pub fn cidr(text: &str) -> Result<IpNet, Problem> {
     Ok(cidr.into())
 }
 
-pub fn is_routable(address: IpAddr) -> bool {
+pub(crate) fn is_routable(address: IpAddr) -> bool {
     let is_link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
@@ -217,7 +217,7 @@ pub fn is_routable(address: IpAddr) -> bool {
 }
 
 /// A machine's address within the cluster.
-pub fn node_address(text: &str) -> Result<IpAddr, Problem> {
+pub(crate) fn node_address(text: &str) -> Result<IpAddr, Problem> {
     let problem = match text.parse() {
         Ok(address @ IpAddr::V4(_)) if is_routable(address) => return Ok(address),
         Ok(IpAddr::V4(_)) => refuse(text, "cannot be reached from other hosts"),
@@ -227,7 +227,7 @@ pub fn node_address(text: &str) -> Result<IpAddr, Problem> {
     Err(problem.help("write the host's IPv4 address, with no prefix length or port"))
 }
 
-pub fn node_address6(text: &str) -> Result<IpAddr, Problem> {
+pub(crate) fn node_address6(text: &str) -> Result<IpAddr, Problem> {
     match text.parse() {
         Ok(address @ IpAddr::V6(_)) if is_routable(address) => Ok(address),
         _ => Err(
@@ -238,7 +238,7 @@ pub fn node_address6(text: &str) -> Result<IpAddr, Problem> {
 }
 
 /// An IPv6 CIDR whose prefix length is among `lengths`.
-pub fn cidr6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
+pub(crate) fn cidr6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> {
     let (shortest, longest) = (lengths.start(), lengths.end());
     let help =
         format!("write a part of fd00::/8 or of your own CIDR, from /{shortest} to /{longest}");
@@ -256,7 +256,7 @@ pub fn cidr6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Problem> 
 }
 
 /// The name of a feature gate or an admission plugin.
-pub fn identifier(text: &str) -> Result<String, Problem> {
+pub(crate) fn identifier(text: &str) -> Result<String, Problem> {
     let starts_well = text.starts_with(|c: char| c.is_ascii_uppercase());
     match starts_well && text.chars().all(|c| c.is_ascii_alphanumeric()) {
         true => Ok(text.into()),
@@ -265,14 +265,14 @@ pub fn identifier(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub fn is_host_and_port(text: &str) -> bool {
+pub(crate) fn is_host_and_port(text: &str) -> bool {
     let (name, number) = split_port(text);
     let is_bare_ipv6 = name.contains(':') && !text.starts_with('[');
     host(name).is_some() && !is_bare_ipv6 && number.is_none_or(|number| port(number).is_ok())
 }
 
 /// The scheme, host and path of an HTTP or HTTPS URL that has no credentials, query or fragment.
-pub fn url(text: &str) -> Option<(&str, &str, &str)> {
+pub(crate) fn url(text: &str) -> Option<(&str, &str, &str)> {
     let (scheme, rest) = text.split_once("://")?;
     let (host, path) = rest.split_at_checked(rest.find('/').unwrap_or(rest.len()))?;
     let is_plain = |c: char| c.is_ascii_graphic() && !"?#".contains(c);
@@ -280,7 +280,7 @@ pub fn url(text: &str) -> Option<(&str, &str, &str)> {
         .then_some((scheme, host, path))
 }
 
-pub fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
+pub(crate) fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
     Some(path(text, folder)?)
         .filter(|file| file.is_file())
         .ok_or_else(|| {
@@ -289,7 +289,7 @@ pub fn existing_file(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
 }
 
 /// The text of a file of certificates. It is copied to hosts and shown, so it may hold no key.
-pub fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
+pub(crate) fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
     let pem = yaml::read_text(&existing_file(text, folder)?)?;
     let mut blocks = x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()).peekable();
     let is_sound = blocks.peek().is_some()
@@ -302,7 +302,7 @@ pub fn certificates(text: &str, folder: &Path) -> Result<String, Problem> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     /// A DNS name, or an address without brackets.
     pub host: String,
     pub port: u16,
@@ -310,7 +310,7 @@ pub struct Endpoint {
 
 /// A version as asked for, which may leave the patch open.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct VersionRequest {
+pub(crate) struct VersionRequest {
     pub major: u64,
     pub minor: u64,
     pub patch: Option<u64>,
@@ -339,25 +339,25 @@ impl fmt::Display for VersionRequest {
     }
 }
 
-pub const LONGEST_LABEL: usize = 63;
+pub(crate) const LONGEST_LABEL: usize = 63;
 
 const LONGEST_SUBDOMAIN: usize = 253;
 
 /// Letters and digits, with any of `inner` between them.
-pub fn is_word(text: &str, inner: &str) -> bool {
+pub(crate) fn is_word(text: &str, inner: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     text.starts_with(is_edge)
         && text.ends_with(is_edge)
         && text.chars().all(|c| is_edge(c) || inner.contains(c))
 }
 
-pub fn is_dns_subdomain(text: &str) -> bool {
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= LONGEST_SUBDOMAIN
         && !text.contains(|c: char| c.is_ascii_uppercase())
         && text.split('.').all(|label| is_word(label, "-"))
 }
 
-pub fn namespace(text: &str) -> Result<String, Problem> {
+pub(crate) fn namespace(text: &str) -> Result<String, Problem> {
     match is_dns_subdomain(text) && !text.contains('.') && text.len() <= 63 {
         true => Ok(text.to_owned()),
         false => Err(refuse(text, "is not a namespace's name")

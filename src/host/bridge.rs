@@ -11,7 +11,7 @@ use crate::config::Encapsulation;
 const VXLAN_OVERHEAD: u32 = 50;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Peer {
+pub(crate) struct Peer {
     pub name: String,
     pub block: IpNet,
     pub address: IpAddr,
@@ -31,7 +31,7 @@ fn tunnel_hop(cidr: IpNet) -> Ipv6Addr {
     Ipv6Addr::from_bits((0xfe80 << 112) | tail)
 }
 
-pub fn tunnel_mac(cidr: IpNet) -> String {
+pub(crate) fn tunnel_mac(cidr: IpNet) -> String {
     let bytes = match cidr.network() {
         IpAddr::V4(address) => address.octets().to_vec(),
         IpAddr::V6(address) => address.octets().to_vec(),
@@ -55,7 +55,7 @@ fn share_a_subnet(first: &MemberRecord, second: &MemberRecord) -> bool {
         && both.is_none_or(|(a, b)| a.subnet.contains(&b.address) && b.subnet.contains(&a.address))
 }
 
-pub fn peers(
+pub(crate) fn peers(
     node: &MemberRecord,
     membership: &Membership,
     encapsulation: Encapsulation,
@@ -79,7 +79,7 @@ pub fn peers(
         .collect()
 }
 
-pub fn pod_mtu(link_mtu: u32, peers: &[Peer]) -> u32 {
+pub(crate) fn pod_mtu(link_mtu: u32, peers: &[Peer]) -> u32 {
     match peers.iter().any(|peer| peer.tunnel) {
         true => link_mtu.saturating_sub(VXLAN_OVERHEAD),
         false => link_mtu,

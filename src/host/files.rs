@@ -21,12 +21,12 @@ pub struct HostFiles(BTreeMap<String, (String, u32)>);
 pub struct DesiredFile {
     pub path: String,
     pub text: String,
-    pub mode: u32,
+    pub(crate) mode: u32,
     reason: Option<String>,
 }
 
 impl DesiredFile {
-    pub fn public(path: impl Into<String>, text: impl Into<String>) -> Self {
+    pub(crate) fn public(path: impl Into<String>, text: impl Into<String>) -> Self {
         Self {
             path: path.into(),
             text: text.into(),
@@ -43,12 +43,12 @@ impl DesiredFile {
     }
 
     /// Says why the file is written.
-    pub fn because(self, reason: Option<String>) -> Self {
+    pub(crate) fn because(self, reason: Option<String>) -> Self {
         Self { reason, ..self }
     }
 
     /// Its path, and why it is written.
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         match &self.reason {
             Some(reason) => format!("{} ({reason})", self.path),
             None => self.path.clone(),
@@ -72,7 +72,7 @@ impl DesiredFile {
 
 impl HostFiles {
     /// Prints `MODE PATH` for each file, an empty line, then `PATH:LINE` for each line.
-    pub fn probe() -> Script {
+    pub(crate) fn probe() -> Script {
         sh!(
             r#"set --
 for file in {identity} {membership} {client} {server} {failure} {kubernetes}/*.conf {pki}/*.* {pki}/etcd/*.*; do
@@ -90,7 +90,7 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
         )
     }
 
-    pub fn parse(output: &str) -> Self {
+    pub(crate) fn parse(output: &str) -> Self {
         let (modes, lines) = output.split_once("\n\n").unwrap_or((output, ""));
         let mut files = BTreeMap::new();
         for (mode, path) in modes.lines().filter_map(|line| line.split_once(' ')) {
@@ -115,22 +115,13 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
         self.0.get(path).map(|(text, _)| text.as_str())
     }
 
-    /// The file as the host holds it, for putting it back.
-    pub fn copy(&self, path: &str) -> Option<DesiredFile> {
-        let (text, mode) = self.0.get(path)?;
-        Some(DesiredFile {
-            mode: *mode,
-            ..DesiredFile::public(path, text)
-        })
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()
             .map(|(path, (text, _))| (path.as_str(), text.as_str()))
     }
 
-    pub fn has(&self, wanted: &DesiredFile) -> bool {
+    pub(crate) fn has(&self, wanted: &DesiredFile) -> bool {
         self.0
             .get(&wanted.path)
             .is_some_and(|(text, mode)| *text == wanted.text && *mode == wanted.mode)

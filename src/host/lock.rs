@@ -25,13 +25,13 @@ const REPLY_LIMIT: Duration = Duration::from_secs(20);
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
 /// A host that carries the lock. Only control planes vote.
-pub struct LockHost {
+pub(crate) struct LockHost {
     pub host: ssh::Host,
     pub votes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Quorum {
+pub(crate) enum Quorum {
     Majority,
     /// For a recovery, where most hosts may be gone for good.
     Reachable,
@@ -47,7 +47,7 @@ impl Quorum {
 }
 
 /// Why the lock was not taken.
-pub struct Refusal {
+pub(crate) struct Refusal {
     pub failure: Failure,
     /// The hosts that did not answer, where that is the reason.
     pub silent: Vec<(String, Failure)>,
@@ -61,7 +61,7 @@ enum LockError {
     UnknownKey(Failure),
 }
 
-pub struct Lock {
+pub(crate) struct Lock {
     released: CancellationToken,
     heartbeats: JoinSet<()>,
 }
@@ -172,7 +172,7 @@ async fn keep(target: &LockHost, session: &mut Option<ssh::Session>, votes: &Vot
 
 impl Lock {
     /// Locks every target that answers. `lost` is cancelled if the lock slips away later.
-    pub async fn take(
+    pub(crate) async fn take(
         mut targets: Vec<LockHost>,
         quorum: Quorum,
         lost: CancellationToken,
@@ -256,7 +256,7 @@ impl Lock {
     }
 
     /// Dropping the lock releases it too, but without waiting for the hosts to have done so.
-    pub async fn release(mut self) {
+    pub(crate) async fn release(mut self) {
         self.released.cancel();
         while self.heartbeats.join_next().await.is_some() {}
     }

@@ -14,10 +14,10 @@ use super::files::{DesiredFile, HostFiles};
 use crate::base::event::Failure;
 use crate::config::layout;
 
-pub const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub(crate) struct Identity {
     pub format: u32,
     pub cluster: String,
     /// Random, so that two clusters of one name are told apart.
@@ -31,28 +31,28 @@ pub struct MemberRecord {
     /// The address that its services bind.
     pub address: IpAddr,
     /// The address that the other members dial.
-    pub access: IpAddr,
+    pub(crate) access: IpAddr,
     /// The network on which it reaches neighbours without a router.
-    pub subnet: IpNet,
-    pub control_plane: bool,
-    pub worker: bool,
+    pub(crate) subnet: IpNet,
+    pub(crate) control_plane: bool,
+    pub(crate) worker: bool,
     /// Its name in etcd, if it runs a member.
     pub etcd: Option<String>,
-    pub pod_block: Option<IpNet>,
+    pub(crate) pod_block: Option<IpNet>,
     /// On a node of a dual-stack cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ipv6: Option<Ipv6>,
+    pub(crate) ipv6: Option<Ipv6>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ipv6 {
+pub(crate) struct Ipv6 {
     pub address: IpAddr,
     pub subnet: IpNet,
     pub pod_block: IpNet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Membership {
+pub(crate) struct Membership {
     pub format: u32,
     pub cluster_id: String,
     /// Grows with every change. Of several copies, the one with the highest serial counts.
@@ -70,32 +70,32 @@ fn url(address: IpAddr, port: u16) -> String {
 
 impl MemberRecord {
     /// Whether it runs a kubelet.
-    pub fn is_node(&self) -> bool {
+    pub(crate) fn is_node(&self) -> bool {
         self.control_plane || self.worker
     }
 
     /// Whether it keeps the membership and a CA's key.
-    pub fn is_control_plane_or_etcd(&self) -> bool {
+    pub(crate) fn is_control_plane_or_etcd(&self) -> bool {
         self.control_plane || self.etcd.is_some()
     }
 
     /// The kubelet's `--node-ip`.
-    pub fn node_ips(&self) -> String {
+    pub(crate) fn node_ips(&self) -> String {
         match self.ipv6 {
             Some(ipv6) => format!("{},{}", self.address, ipv6.address),
             None => self.address.to_string(),
         }
     }
 
-    pub fn own_api_url(&self) -> String {
+    pub(crate) fn own_api_url(&self) -> String {
         url(self.address, layout::API_PORT)
     }
 
-    pub fn etcd_client_url(&self) -> String {
+    pub(crate) fn etcd_client_url(&self) -> String {
         url(self.access, layout::ETCD_CLIENT_PORT)
     }
 
-    pub fn etcd_peer_url(&self) -> String {
+    pub(crate) fn etcd_peer_url(&self) -> String {
         url(self.access, layout::ETCD_PEER_PORT)
     }
 }
@@ -132,17 +132,17 @@ fn file(path: &str, record: &impl Serialize) -> DesiredFile {
 }
 
 impl Identity {
-    pub fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
+    pub(crate) fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
         read(files, layout::IDENTITY)
     }
 
-    pub fn file(&self) -> DesiredFile {
+    pub(crate) fn file(&self) -> DesiredFile {
         file(layout::IDENTITY, self)
     }
 }
 
 impl Membership {
-    pub fn new(cluster_id: String) -> Self {
+    pub(crate) fn new(cluster_id: String) -> Self {
         Self {
             format: FORMAT,
             cluster_id,
@@ -153,27 +153,27 @@ impl Membership {
         }
     }
 
-    pub fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
+    pub(crate) fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
         read(files, layout::MEMBERSHIP)
     }
 
-    pub fn file(&self) -> DesiredFile {
+    pub(crate) fn file(&self) -> DesiredFile {
         file(layout::MEMBERSHIP, self)
     }
 
-    pub fn member(&self, name: &str) -> Option<&MemberRecord> {
+    pub(crate) fn member(&self, name: &str) -> Option<&MemberRecord> {
         self.members.iter().find(|member| member.name == name)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &MemberRecord> {
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.iter().filter(|member| member.is_node())
     }
 
-    pub fn control_planes(&self) -> impl Iterator<Item = &MemberRecord> {
+    pub(crate) fn control_planes(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.iter().filter(|member| member.control_plane)
     }
 
-    pub fn etcd_hosts(&self) -> impl Iterator<Item = &MemberRecord> {
+    pub(crate) fn etcd_hosts(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.iter().filter(|member| member.etcd.is_some())
     }
 }
@@ -183,7 +183,7 @@ pub(crate) mod tests {
     use super::*;
 
     /// A control plane with etcd, at `address` in a /24.
-    pub fn member(name: &str, address: &str) -> MemberRecord {
+    pub(crate) fn member(name: &str, address: &str) -> MemberRecord {
         let address: IpAddr = address.parse().unwrap();
         MemberRecord {
             name: name.into(),

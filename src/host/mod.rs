@@ -1,10 +1,10 @@
 //! One host: what is found on it, what is recorded there, and how its system is prepared and cleaned.
 
-pub mod bridge;
-pub mod clean;
+pub(crate) mod bridge;
+pub(crate) mod clean;
 pub mod files;
 pub mod installed;
-pub mod lock;
+pub(crate) mod lock;
 pub mod membership;
-pub mod survey;
-pub mod system;
+pub(crate) mod survey;
+pub(crate) mod system;

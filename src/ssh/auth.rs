@@ -22,7 +22,7 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PROMPTS: usize = 8;
 
 /// Why an attempt ended without logging in.
-pub enum AuthError {
+pub(crate) enum AuthError {
     /// The host would take this key. The connection is closed before its passphrase is asked for.
     Locked(Arc<KeyFile>),
     /// The host hung up, as it does after MaxAuthTries.
@@ -31,7 +31,7 @@ pub enum AuthError {
 }
 
 /// One login, which may take several connections.
-pub struct Login<'a> {
+pub(crate) struct Login<'a> {
     host: &'a Resolved,
     password: Option<&'a Secret>,
     keyring: &'a Keyring,
@@ -59,7 +59,11 @@ impl Method {
 }
 
 impl<'a> Login<'a> {
-    pub fn new(host: &'a Resolved, password: Option<&'a Secret>, keyring: &'a Keyring) -> Self {
+    pub(crate) fn new(
+        host: &'a Resolved,
+        password: Option<&'a Secret>,
+        keyring: &'a Keyring,
+    ) -> Self {
         Self {
             host,
             password,
@@ -71,11 +75,11 @@ impl<'a> Login<'a> {
         }
     }
 
-    pub fn keys_rejected(&self) -> usize {
+    pub(crate) fn keys_rejected(&self) -> usize {
         self.rejected.len()
     }
 
-    pub async fn attempt(&mut self, handle: &mut Handle<Client>) -> Result<(), AuthError> {
+    pub(crate) async fn attempt(&mut self, handle: &mut Handle<Client>) -> Result<(), AuthError> {
         let (mut agent, in_agent) = self.agent(handle).await.unzip();
         let identities = self
             .keyring
@@ -318,7 +322,7 @@ impl<'a> Login<'a> {
         Err(AuthError::Denied)
     }
 
-    pub fn denied(&self) -> Error {
+    pub(crate) fn denied(&self) -> Error {
         let Resolved {
             user, host_name, ..
         } = self.host;

@@ -23,7 +23,7 @@ impl Host {
     }
 
     /// [`dial`](Self::dial) with a limit of its own, which starts once the host is logged in to.
-    pub async fn dial_within(
+    pub(crate) async fn dial_within(
         &self,
         address: &str,
         port: u16,

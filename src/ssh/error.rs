@@ -41,7 +41,7 @@ pub struct Error {
     pub message: String,
     pub help: Option<String>,
     /// The key that the host, or a jump host on the way, was refused for, if it can be recorded.
-    pub unknown_key: Option<Arc<UnknownKey>>,
+    pub(crate) unknown_key: Option<Arc<UnknownKey>>,
 }
 
 impl Error {
@@ -94,7 +94,7 @@ impl From<Error> for Failure {
 
 /// The key of a host that has none on record.
 #[derive(Debug, PartialEq, Eq)]
-pub struct UnknownKey {
+pub(crate) struct UnknownKey {
     /// Where it would be recorded.
     pub file: PathBuf,
     pub(super) name: String,

@@ -4,17 +4,17 @@
 
 use std::io::BufRead;
 
-pub const LEAD: u8 = 0x1e;
+pub(crate) const LEAD: u8 = 0x1e;
 const STATUS_LENGTH: usize = 4;
 
-pub struct Frames {
+pub(crate) struct Frames {
     /// The mark up to its status.
     prefix: Vec<u8>,
     pub buffer: Vec<u8>,
 }
 
 impl Frames {
-    pub fn new(nonce: &str) -> Self {
+    pub(crate) fn new(nonce: &str) -> Self {
         Self {
             prefix: [&[LEAD], nonce.as_bytes()].concat(),
             buffer: Vec::new(),
@@ -22,7 +22,7 @@ impl Frames {
     }
 
     /// Moves to `into` whatever cannot belong to a mark, and returns the status once one is whole.
-    pub fn take(&mut self, into: &mut Vec<u8>) -> Option<i32> {
+    pub(crate) fn take(&mut self, into: &mut Vec<u8>) -> Option<i32> {
         let mut rest = self.buffer.as_slice();
         let (mut data, mut status) = (self.buffer.len(), None);
         while let Ok(skipped @ 1..) = rest.skip_until(LEAD) {

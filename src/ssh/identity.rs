@@ -17,7 +17,7 @@ use crate::base::secret::Secret;
 const PASSPHRASE_TRIES: usize = 3;
 
 /// A key file, read once for all hosts.
-pub struct KeyFile {
+pub(crate) struct KeyFile {
     pub path: PathBuf,
     text: String,
     /// Unknown for an encrypted PEM key with no `.pub` beside it.
@@ -58,7 +58,7 @@ impl KeyFile {
         }
     }
 
-    pub fn public(&self) -> Option<&PublicKey> {
+    pub(crate) fn public(&self) -> Option<&PublicKey> {
         let unlocked = self.private.get().and_then(|key| key.as_ref().ok());
         unlocked
             .map(|key| key.public_key())
@@ -109,7 +109,7 @@ fn read_certificate(path: &Path) -> Option<Certificate> {
 
 /// One thing to offer a host.
 #[derive(Clone)]
-pub struct Identity {
+pub(crate) struct Identity {
     /// Shown in errors.
     pub label: String,
     pub certificate: Option<Certificate>,
@@ -119,13 +119,13 @@ pub struct Identity {
 }
 
 #[derive(Clone)]
-pub enum KeySource {
+pub(crate) enum KeySource {
     Agent(PublicKey),
     File(Arc<KeyFile>),
 }
 
 impl Identity {
-    pub fn public(&self) -> Option<&PublicKey> {
+    pub(crate) fn public(&self) -> Option<&PublicKey> {
         match &self.source {
             KeySource::Agent(key) => Some(key),
             KeySource::File(file) => file.public(),
@@ -138,7 +138,7 @@ impl Identity {
     }
 
     /// Equal for identities that a host cannot tell apart.
-    pub fn id(&self) -> String {
+    pub(crate) fn id(&self) -> String {
         let certificate = self.certificate.as_ref().and_then(|c| c.to_bytes().ok());
         let blob = certificate.or_else(|| self.public()?.to_bytes().ok());
         blob.map_or_else(|| self.label.clone(), hex::encode)
@@ -146,13 +146,13 @@ impl Identity {
 }
 
 /// The key files of a run, and the one place that asks the operator.
-pub struct Keyring {
+pub(crate) struct Keyring {
     files: Mutex<HashMap<PathBuf, Arc<KeyFile>>>,
     prompt: Arc<tokio::sync::Mutex<Prompt>>,
 }
 
 impl Keyring {
-    pub fn new(prompt: Prompt) -> Self {
+    pub(crate) fn new(prompt: Prompt) -> Self {
         Self {
             files: Mutex::default(),
             prompt: Arc::new(prompt.into()),
@@ -169,7 +169,7 @@ impl Keyring {
     }
 
     /// Runs `ask` on a thread of its own: a blocking task would keep the runtime from ending.
-    pub async fn with_prompt<T: Send + 'static>(
+    pub(crate) async fn with_prompt<T: Send + 'static>(
         &self,
         ask: impl FnOnce(&Prompt) -> T + Send + 'static,
     ) -> Option<T> {
@@ -182,7 +182,7 @@ impl Keyring {
     }
 
     /// Settles `file.private`, asking unless another host already has.
-    pub async fn unlock(&self, file: &Arc<KeyFile>) {
+    pub(crate) async fn unlock(&self, file: &Arc<KeyFile>) {
         let asked = file.clone();
         self.with_prompt(move |prompt| {
             asked.private.get_or_init(|| asked.ask_passphrase(prompt));
@@ -193,7 +193,7 @@ impl Keyring {
     }
 
     /// What to offer `host`. Named keys come first, since a full agent uses up MaxAuthTries.
-    pub fn identities(&self, host: &Resolved, in_agent: &[AgentIdentity]) -> Vec<Identity> {
+    pub(crate) fn identities(&self, host: &Resolved, in_agent: &[AgentIdentity]) -> Vec<Identity> {
         let mut plain: Vec<Identity> = Vec::new();
         let mut certificates: Vec<Certificate> = host
             .certificates

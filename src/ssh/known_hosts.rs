@@ -40,7 +40,7 @@ struct Entry {
 }
 
 /// What the files say about one host.
-pub struct KnownHosts {
+pub(crate) struct KnownHosts {
     host: Resolved,
     /// `host`, `[host]:port` or the alias.
     name: String,
@@ -49,27 +49,27 @@ pub struct KnownHosts {
 
 impl UnknownKey {
     /// What it would be recorded under.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         describe(self.key.key_data())
     }
 
     /// Whether recording one would record the other.
-    pub fn is_same(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         (&self.name, &self.file, &self.key) == (&other.name, &other.file, &other.key)
     }
 
     /// Fails if the host has got another key on record meanwhile.
-    pub fn record(&self) -> Result<(), Error> {
+    pub(crate) fn record(&self) -> Result<(), Error> {
         KnownHosts::add(&self.resolved, &self.file, &self.key)
     }
 }
 
 impl KnownHosts {
-    pub fn read(host: &Resolved) -> Self {
+    pub(crate) fn read(host: &Resolved) -> Self {
         let name = match (&host.host_key_alias, host.port) {
             (Some(alias), _) => alias.clone(),
             (None, 22) => host.host_name.clone(),
@@ -106,24 +106,24 @@ impl KnownHosts {
     }
 
     /// Whether any key that the host offers would be refused as unknown.
-    pub fn refuses_as_new(&self) -> bool {
+    pub(crate) fn refuses_as_new(&self) -> bool {
         self.host.host_keys == HostKeys::Strict
             && self.marked(Marker::None).next().is_none()
             && !self.has_ca()
     }
 
-    pub fn has_ca(&self) -> bool {
+    pub(crate) fn has_ca(&self) -> bool {
         self.marked(Marker::Ca).next().is_some()
     }
 
-    pub fn has_key_for(&self, algorithm: &Algorithm) -> bool {
+    pub(crate) fn has_key_for(&self, algorithm: &Algorithm) -> bool {
         let mut keys = self
             .marked(Marker::None)
             .filter_map(|entry| entry.key.as_ref());
         keys.any(|key| key.algorithm() == *algorithm || key.is_rsa() && algorithm.clone().is_rsa())
     }
 
-    pub fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
+    pub(crate) fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
         let public = offered.public_key();
         let key = public.key_data();
         let ca = offered.certificate().map(Certificate::signature_key);

@@ -4,7 +4,7 @@ use super::{Error, Host, UnknownKey};
 
 /// For looking at host keys before it is known who answers.
 #[derive(Clone)]
-pub struct Login(Host);
+pub(crate) struct Login(Host);
 
 impl From<Host> for Login {
     fn from(host: Host) -> Self {
@@ -13,22 +13,22 @@ impl From<Host> for Login {
 }
 
 impl Login {
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.0.name()
     }
 
     /// Connects if the host has no key on record, and returns the error about its unknown key.
-    pub async fn unknown_key(&self) -> Option<Error> {
+    pub(crate) async fn unknown_key(&self) -> Option<Error> {
         let error = self.0.is_new().then(|| self.0.connect())?.await.err()?;
         error.unknown_key.is_some().then_some(error)
     }
 
-    pub async fn forget_failure(&self) {
+    pub(crate) async fn forget_failure(&self) {
         self.0.forget_failure().await;
     }
 
     /// Whether the key is its own, and not a jump host's.
-    pub fn offered(&self, key: &UnknownKey) -> bool {
+    pub(crate) fn offered(&self, key: &UnknownKey) -> bool {
         self.0.offered(key)
     }
 }

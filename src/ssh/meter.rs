@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use crate::base::timeline::{self, Trip};
 
 #[derive(Debug)]
-pub struct Metered<T> {
+pub(crate) struct Metered<T> {
     inner: T,
     host: String,
     kind: Trip,
@@ -23,7 +23,7 @@ pub struct Metered<T> {
 
 impl<T> Metered<T> {
     /// Counts until `is_over`.
-    pub fn new(inner: T, host: &str, kind: Trip, is_over: Arc<AtomicBool>) -> Self {
+    pub(crate) fn new(inner: T, host: &str, kind: Trip, is_over: Arc<AtomicBool>) -> Self {
         Self {
             inner,
             host: host.to_owned(),

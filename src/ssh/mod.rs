@@ -4,7 +4,7 @@ mod auth;
 pub mod config;
 mod connection;
 mod dial;
-pub mod error;
+mod error;
 mod frames;
 mod host;
 mod identity;
@@ -20,22 +20,22 @@ mod shell;
 mod sudo;
 mod wire;
 
-pub use connection::pipe::Stream;
-pub use error::{Error, ErrorKind, UnknownKey};
+pub(crate) use connection::pipe::Stream;
+pub(crate) use error::UnknownKey;
+pub use error::{Error, ErrorKind};
 pub use host::Host;
-pub use host::gather::BatchGuard;
 pub use host::link::Connector;
-pub use login::Login;
+pub(crate) use login::Login;
 pub use output::Output;
-pub use session::Session;
+pub(crate) use session::Session;
 pub use settings::{HostKeys, Prompt, Settings, Target, User};
 
 /// Code that gives a script the umask of the login, in place of the usual 022.
-pub const LOGIN_UMASK: &str = r#"umask "${_p_umask:-022}""#;
+pub(crate) const LOGIN_UMASK: &str = r#"umask "${_p_umask:-022}""#;
 
 /// Code that gives a script the variables of the login, or of sudo, in place of the fixed ones.
 /// A subshell tries them first, since one that is read-only would end the script.
-pub const LOGIN_ENVIRONMENT: &str = r#"if [ -n "${_p_env-}" ] && (eval "$_p_env") 2>/dev/null; then unset LC_ALL; eval "$_p_env"; fi"#;
+pub(crate) const LOGIN_ENVIRONMENT: &str = r#"if [ -n "${_p_env-}" ] && (eval "$_p_env") 2>/dev/null; then unset LC_ALL; eval "$_p_env"; fi"#;
 
 fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];

@@ -24,7 +24,7 @@ impl Output {
     }
 
     /// The end of standard output, then the end of standard error.
-    pub fn last_lines(&self) -> String {
+    pub(crate) fn last_lines(&self) -> String {
         let both = [last_lines(&self.stdout), last_lines(&self.stderr)];
         both.join("\n").trim_matches('\n').to_owned()
     }

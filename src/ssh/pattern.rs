@@ -1,7 +1,7 @@
 //! OpenSSH's patterns: `*`, `?`, and `!` in lists.
 
 /// Whether some pattern matches `text` and no negated one does.
-pub fn list_matches<'a>(patterns: impl IntoIterator<Item = &'a str>, text: &str) -> bool {
+pub(crate) fn list_matches<'a>(patterns: impl IntoIterator<Item = &'a str>, text: &str) -> bool {
     let mut matched = false;
     for pattern in patterns {
         match pattern.strip_prefix('!') {

@@ -54,11 +54,11 @@ impl Prompt {
     }
 
     /// Asks on the controlling terminal, and fails where there is none.
-    pub fn terminal() -> Self {
+    pub(crate) fn terminal() -> Self {
         Self::new(|question| rpassword::prompt_password(question))
     }
 
-    pub fn ask(&self, question: &str) -> io::Result<String> {
+    pub(crate) fn ask(&self, question: &str) -> io::Result<String> {
         (self.0)(question)
     }
 }

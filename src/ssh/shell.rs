@@ -10,7 +10,7 @@ use crate::base::shell::{Script, quote};
 
 const MAX_OUTPUT: usize = 256 << 20;
 
-pub struct Shell {
+pub(crate) struct Shell {
     pub pipe: Pipe,
     pub nonce: String,
     pub stdout: Frames,
@@ -20,7 +20,7 @@ pub struct Shell {
 }
 
 /// Code that prints a mark on both outputs. Its own text holds none, should a script print it.
-pub fn mark(nonce: &str, status: &str) -> String {
+pub(crate) fn mark(nonce: &str, status: &str) -> String {
     let print = format!(r"printf '\036{nonce}%03d\n' {status}");
     format!("{print}; {print} >&2")
 }
@@ -40,7 +40,7 @@ _p_apart() {{ {{ _p_run "$1" 2>&1 >&3 3>&- | {relay} >&2; }} 3>&1 | {relay}; }}
 }
 
 impl Shell {
-    pub fn new(pipe: Pipe) -> Result<Self, Error> {
+    pub(crate) fn new(pipe: Pipe) -> Result<Self, Error> {
         let nonce = hex::encode(random::<12>()?);
         Ok(Self {
             pipe,
@@ -52,17 +52,21 @@ impl Shell {
     }
 
     /// Keeps the output of `export -p` for [`super::LOGIN_ENVIRONMENT`].
-    pub fn keep_environment(&mut self, exports: &str) {
+    pub(crate) fn keep_environment(&mut self, exports: &str) {
         let line = format!("_p_env={}\n", quote(&exports.replace('\0', "")));
         self.prelude.push_str(&line);
     }
 
-    pub fn is_reusable(&self) -> bool {
+    pub(crate) fn is_reusable(&self) -> bool {
         self.pipe.is_quiet() && self.stdout.buffer.is_empty() && self.stderr.buffer.is_empty()
     }
 
     /// Sends `commands` and reads `count` replies, both at once so that neither side fills up.
-    pub async fn exchange(&mut self, commands: &str, count: usize) -> Result<Vec<Output>, Error> {
+    pub(crate) async fn exchange(
+        &mut self,
+        commands: &str,
+        count: usize,
+    ) -> Result<Vec<Output>, Error> {
         let writer = self.pipe.writer.clone();
         let request = std::mem::take(&mut self.prelude) + commands;
         let send = async {
@@ -82,19 +86,19 @@ impl Shell {
 
     /// Gives the shell's standard input to `script`, for good. `sh` reads ahead, so the input
     /// waits for a mark; and it exits afterwards, so input left unread is never taken for code.
-    pub async fn hand_over(&mut self, script: &Script) -> Result<(), Error> {
+    pub(crate) async fn hand_over(&mut self, script: &Script) -> Result<(), Error> {
         let command = format!("{{ _p_mark 0; _p_run {}; exit; }}\n", word(script)?);
         self.exchange(&command, 1).await.map(drop)
     }
 
     /// Like [`hand_over`](Self::hand_over), but no mark follows the script's output.
-    pub async fn replace_with(&mut self, script: &Script) -> Result<(), Error> {
+    pub(crate) async fn replace_with(&mut self, script: &Script) -> Result<(), Error> {
         let command = format!("{{ _p_mark 0; eval {}; exit; }}\n", word(script)?);
         self.exchange(&command, 1).await.map(drop)
     }
 
     /// Waits for more output. Cancelling loses none.
-    pub async fn fill(&mut self) -> Result<(), Error> {
+    pub(crate) async fn fill(&mut self) -> Result<(), Error> {
         let (frames, data) = match self.pipe.read().await {
             Some(Received::Stdout(data)) => (&mut self.stdout, data),
             Some(Received::Stderr(data)) => (&mut self.stderr, data),
@@ -105,7 +109,7 @@ impl Shell {
     }
 
     /// Appends at least one byte of the running script's output, or returns its status.
-    pub async fn read_stdout(&mut self, into: &mut Vec<u8>) -> Result<Option<i32>, Error> {
+    pub(crate) async fn read_stdout(&mut self, into: &mut Vec<u8>) -> Result<Option<i32>, Error> {
         let before = into.len();
         loop {
             let status = self.stdout.take(into);
@@ -117,7 +121,7 @@ impl Shell {
     }
 
     /// The standard error of the script whose status was just read.
-    pub async fn read_stderr(&mut self) -> Result<Vec<u8>, Error> {
+    pub(crate) async fn read_stderr(&mut self) -> Result<Vec<u8>, Error> {
         let mut stderr = Vec::new();
         while self.stderr.take(&mut stderr).is_none() {
             within_limit(&stderr)?;
@@ -140,7 +144,7 @@ impl Shell {
         }
     }
 
-    pub fn lost(&self) -> Error {
+    pub(crate) fn lost(&self) -> Error {
         let connection = &self.pipe.connection;
         let what = match connection.is_open() {
             true => "the shell on the host ended".to_owned(),
@@ -167,7 +171,7 @@ fn within_limit(output: &[u8]) -> Result<(), Error> {
 }
 
 /// The line that runs `script`. In braces, a line cut short by a lost connection runs nothing.
-pub fn command(script: &Script, input: &[u8]) -> Result<String, Error> {
+pub(crate) fn command(script: &Script, input: &[u8]) -> Result<String, Error> {
     let run = if may_leave_children(script.as_str()) {
         "_p_apart"
     } else {

@@ -15,19 +15,19 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What sudo has turned out to need on a host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
+pub(crate) struct Needs {
     password: bool,
     terminal: bool,
 }
 
-pub enum Started {
+pub(crate) enum Started {
     Ready(Box<Shell>),
     /// sudo refused, but may accept with these.
     Retry(Needs),
 }
 
 /// Starts a shell on `pipe` as `user`, or as the login user.
-pub async fn start(
+pub(crate) async fn start(
     pipe: Pipe,
     user: Option<&str>,
     needs: Needs,
@@ -157,7 +157,7 @@ fn first_line(
     format!("{{ {setup}; if {already}; then {clean}; fi; echo {nonce} >&2; {sudo}; }}\n")
 }
 
-pub fn wrong_password() -> Error {
+pub(crate) fn wrong_password() -> Error {
     Error::new(ErrorKind::Sudo, "sudo rejected the password")
         .help("check the password given with -K or in ansible_become_password")
 }

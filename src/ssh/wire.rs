@@ -24,10 +24,10 @@ const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const READ_BUFFER: usize = 64 << 10;
 const MAX_READ_AHEAD: usize = 64 << 20;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-pub async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
+pub(crate) async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     let addresses = tokio::net::lookup_host((host, port)).await?;
     let connect = |(address, place)| async move {
         if place > 0 {
@@ -47,7 +47,7 @@ pub async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
 }
 
 /// Starts a ProxyCommand. Its last line of standard error is kept in `complaint`.
-pub fn command(
+pub(crate) fn command(
     line: &str,
     complaint: Arc<Mutex<String>>,
 ) -> io::Result<(impl Duplex + use<>, Child)> {
@@ -76,7 +76,7 @@ pub fn command(
 /// While a write is blocked russh neither reads nor sends keepalives. This reads ahead meanwhile,
 /// since a proxy may in turn be blocked writing to us, and gives up in the end.
 /// It can also be cut from outside.
-pub struct Wire {
+pub(crate) struct Wire {
     inner: BufReader<Box<dyn Duplex>>,
     ahead: BytesMut,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
@@ -86,7 +86,7 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(
+    pub(crate) fn new(
         inner: Box<dyn Duplex>,
         proxy: Option<Child>,
         cut: CancellationToken,

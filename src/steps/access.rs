@@ -15,7 +15,7 @@ use crate::host::system::packages::{self, Family};
 use crate::host::system::{firewalld, proxy, ufw};
 use crate::sh;
 
-pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     if firewall::is_managed(ctx.cluster(), &ctx.member.survey.facts) {
         Box::pin(open_firewall(&ctx, &ctx.member.survey.facts.setup)).await?;
     }
@@ -23,7 +23,7 @@ pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// Opens a firewall that one of the user's roles has started since the survey.
-pub async fn after_roles(ctx: &HostContext) -> Result<(), Failure> {
+pub(crate) async fn after_roles(ctx: &HostContext) -> Result<(), Failure> {
     let (cluster, member) = (ctx.cluster(), &ctx.member);
     let mut roles = cluster.roles.iter();
     let has_role = roles.any(|role| role.hosts.contains(&member.machine.inventory_name));
@@ -108,7 +108,7 @@ async fn record_proxy(ctx: &HostContext) -> Result<(), Failure> {
 }
 
 /// Gives the runtime's `unit` the proxy, or takes it away, with a rolling restart.
-pub async fn proxy_for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
+pub(crate) async fn proxy_for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
     let is_wanted = ctx.cluster().proxy.is_some();
     if !is_wanted && !ctx.member.survey.facts.has(layout::PROXY_EXEMPTIONS) {
         return Ok(());

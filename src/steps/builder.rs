@@ -16,7 +16,7 @@ use crate::base::graph::{Graph, Step, StepId};
 use crate::config::Machine;
 
 /// The work of a step that is given a `C`.
-pub trait Work<C>: Clone + Send + 'static {
+pub(crate) trait Work<C>: Clone + Send + 'static {
     fn start(self, context: C) -> BoxFuture<'static, Result<(), Failure>>;
 }
 
@@ -31,7 +31,7 @@ where
 }
 
 /// `work`, with the state that it shares with other steps of its command.
-pub fn with<C: 'static, S, F>(state: &S, work: fn(C, S) -> F) -> impl Work<C> + use<C, S, F>
+pub(crate) fn with<C: 'static, S, F>(state: &S, work: fn(C, S) -> F) -> impl Work<C> + use<C, S, F>
 where
     S: Clone + Send + 'static,
     F: Future<Output = Result<(), Failure>> + Send + 'static,
@@ -41,7 +41,7 @@ where
 }
 
 /// `work`, for a step that only observes the result of a change, and so does nothing in a plan.
-pub fn apply_only<C: Context>(work: impl Work<C>) -> impl Work<C> {
+pub(crate) fn apply_only<C: Context>(work: impl Work<C>) -> impl Work<C> {
     move |ctx: C| match ctx.shared().is_plan() {
         true => futures::future::ok::<(), Failure>(()).boxed(),
         false => work.start(ctx),
@@ -50,14 +50,14 @@ pub fn apply_only<C: Context>(work: impl Work<C>) -> impl Work<C> {
 
 /// One step of the cluster, or the same step on several hosts. The default is no step at all.
 #[derive(Clone, Copy, Default)]
-pub struct Steps {
+pub(crate) struct Steps {
     row: Option<usize>,
     may_fail: bool,
 }
 
 impl Steps {
     /// To wait only for their end, and not for their success.
-    pub fn ended(self) -> Self {
+    pub(crate) fn ended(self) -> Self {
         Self {
             may_fail: true,
             ..self
@@ -83,33 +83,34 @@ enum Reach {
 
 /// The hosts that have a step.
 #[derive(Clone, Copy)]
-pub struct On<'a> {
+pub(crate) struct On<'a> {
     includes: &'a dyn Fn(&Machine) -> bool,
     reach: Reach,
 }
 
 impl<'a> On<'a> {
-    pub const ALL: Self = Self::those(&|_| true);
-    pub const NODES: Self = Self::those(&Machine::is_node);
-    pub const ETCD: Self = Self::those(&|host| host.etcd);
-    pub const ONLY_ETCD: Self = Self::those(&|host| !host.is_node());
-    pub const CONTROL_PLANES: Self = Self::those(&|host| host.control_plane);
-    pub const CONTROL_PLANES_AND_ETCD: Self = Self::those(&|host| host.control_plane || host.etcd);
+    pub(crate) const ALL: Self = Self::those(&|_| true);
+    pub(crate) const NODES: Self = Self::those(&Machine::is_node);
+    pub(crate) const ETCD: Self = Self::those(&|host| host.etcd);
+    pub(crate) const ONLY_ETCD: Self = Self::those(&|host| !host.is_node());
+    pub(crate) const CONTROL_PLANES: Self = Self::those(&|host| host.control_plane);
+    pub(crate) const CONTROL_PLANES_AND_ETCD: Self =
+        Self::those(&|host| host.control_plane || host.etcd);
     /// The nodes that are not control planes.
-    pub const WORKERS: Self = Self::those(&|host| host.is_node() && !host.control_plane);
+    pub(crate) const WORKERS: Self = Self::those(&|host| host.is_node() && !host.control_plane);
 
-    pub const fn those(includes: &'a dyn Fn(&Machine) -> bool) -> Self {
+    pub(crate) const fn those(includes: &'a dyn Fn(&Machine) -> bool) -> Self {
         Self {
             includes,
             reach: Reach::Selected,
         }
     }
 
-    pub fn includes(self, machine: &Machine) -> bool {
+    pub(crate) fn includes(self, machine: &Machine) -> bool {
         (self.includes)(machine)
     }
 
-    pub fn when(self, condition: bool) -> Self {
+    pub(crate) fn when(self, condition: bool) -> Self {
         if condition {
             self
         } else {
@@ -118,7 +119,7 @@ impl<'a> On<'a> {
     }
 
     /// Also outside `--limit`, while a host is joining.
-    pub fn and_members(self) -> Self {
+    pub(crate) fn and_members(self) -> Self {
         Self {
             reach: Reach::Everyone,
             ..self
@@ -126,7 +127,7 @@ impl<'a> On<'a> {
     }
 
     /// Also outside the hosts that a `node` command names, while an etcd member is joining.
-    pub fn and_etcd_clients(self) -> Self {
+    pub(crate) fn and_etcd_clients(self) -> Self {
         Self {
             reach: Reach::EtcdClients,
             ..self
@@ -148,7 +149,7 @@ fn reached(ctx: ClusterContext, node: &str, reach: Reach) -> Option<HostContext>
     (must_learn || ctx.run.selects(&member.machine.inventory_name)).then(|| ctx.on(member))
 }
 
-pub struct Builder {
+pub(crate) struct Builder {
     pub graph: Graph,
     /// The run that further steps belong to.
     pub run: Arc<Run>,
@@ -158,7 +159,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(run: impl Into<Arc<Run>>) -> Self {
+    pub(crate) fn new(run: impl Into<Arc<Run>>) -> Self {
         Self {
             graph: Graph::new(),
             run: run.into(),
@@ -178,7 +179,7 @@ impl Builder {
     }
 
     /// Makes `later` wait for `needs` too.
-    pub fn order(&mut self, later: Steps, needs: &[Steps]) {
+    pub(crate) fn order(&mut self, later: Steps, needs: &[Steps]) {
         let row = |steps: Steps| self.rows.get(steps.row?);
         let all = |row: &Row| match row {
             Row::Cluster(ids) => ids.clone(),
@@ -206,7 +207,7 @@ impl Builder {
     }
 
     /// A step of the cluster that needs no `ClusterState`, such as preflight.
-    pub fn before_preflight<F>(
+    pub(crate) fn before_preflight<F>(
         &mut self,
         name: &str,
         work: impl FnOnce(Arc<Run>, Step) -> F + Send + 'static,
@@ -221,7 +222,7 @@ impl Builder {
     }
 
     /// As [`Self::before_preflight`], on each of `hosts`, whether it is a member or not.
-    pub fn before_preflight_on<F>(
+    pub(crate) fn before_preflight_on<F>(
         &mut self,
         name: &str,
         hosts: On,
@@ -254,7 +255,7 @@ impl Builder {
         self.push(Row::Hosts(ids), needs)
     }
 
-    pub fn on_cluster(
+    pub(crate) fn on_cluster(
         &mut self,
         name: &str,
         work: impl Work<ClusterContext>,
@@ -264,7 +265,7 @@ impl Builder {
         self.before_preflight(name, work, needs)
     }
 
-    pub fn on_hosts(
+    pub(crate) fn on_hosts(
         &mut self,
         name: &str,
         hosts: On,
@@ -284,25 +285,25 @@ impl Builder {
     }
 
     /// A step of the cluster with no work, at which hosts wait for each other.
-    pub fn barrier(&mut self, name: &str, needs: impl AsRef<[Steps]>) -> Steps {
+    pub(crate) fn barrier(&mut self, name: &str, needs: impl AsRef<[Steps]>) -> Steps {
         let id = self.graph.barrier(name);
         self.push(Row::Cluster(vec![id]), needs.as_ref())
     }
 
     /// The next step of a sequence.
-    pub fn then(&mut self, name: &str, work: impl Work<ClusterContext>) -> Steps {
+    pub(crate) fn then(&mut self, name: &str, work: impl Work<ClusterContext>) -> Steps {
         self.last = self.on_cluster(name, work, [self.last]);
         self.last
     }
 
     /// The next step of a sequence. It ends on all of `hosts` before the sequence goes on.
-    pub fn then_on(&mut self, name: &str, hosts: On, work: impl Work<HostContext>) {
+    pub(crate) fn then_on(&mut self, name: &str, hosts: On, work: impl Work<HostContext>) {
         let steps = self.on_hosts(name, hosts, work, [self.last]);
         self.last = self.barrier(name, [self.last, steps]);
     }
 
     /// Those of `steps` that are on `hosts`.
-    pub fn only(&mut self, steps: Steps, hosts: On) -> Steps {
+    pub(crate) fn only(&mut self, steps: Steps, hosts: On) -> Steps {
         let machines = self.run.project.cluster.machines.iter();
         let id = |machine| {
             self.id_on(steps, machine)
@@ -313,7 +314,7 @@ impl Builder {
     }
 
     /// What `add` gives, and every step that it has added.
-    pub fn group<T>(&mut self, add: impl FnOnce(&mut Self) -> T) -> (T, Steps) {
+    pub(crate) fn group<T>(&mut self, add: impl FnOnce(&mut Self) -> T) -> (T, Steps) {
         let earlier = self.graph.ids().count();
         let result = add(self);
         let ids = Vec::from_iter(self.graph.ids().skip(earlier).map(|(id, _)| id));
@@ -321,14 +322,14 @@ impl Builder {
     }
 
     /// Marks `steps` as clean-up, which starts even while the run is stopping.
-    pub fn finally(&mut self, steps: Steps) {
+    pub(crate) fn finally(&mut self, steps: Steps) {
         for id in self.ids(steps) {
             self.graph.finally(id);
         }
     }
 
     /// The graph's nodes for a step of the cluster, or for a [`Self::group`].
-    pub fn ids(&self, steps: Steps) -> Vec<StepId> {
+    pub(crate) fn ids(&self, steps: Steps) -> Vec<StepId> {
         match steps.row.and_then(|row| self.rows.get(row)) {
             Some(Row::Cluster(ids)) => ids.clone(),
             _ => Vec::new(),
@@ -336,7 +337,7 @@ impl Builder {
     }
 
     /// The graph's node for a step on `machine`, if that has it.
-    pub fn id_on(&self, steps: Steps, machine: &Machine) -> Option<StepId> {
+    pub(crate) fn id_on(&self, steps: Steps, machine: &Machine) -> Option<StepId> {
         let Row::Hosts(ids) = self.rows.get(steps.row?)? else {
             return None;
         };

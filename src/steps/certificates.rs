@@ -21,7 +21,7 @@ use crate::sh;
 const SERVED_LIMIT: Duration = Duration::from_secs(60);
 
 /// Whether expired certificates keep `component` from serving, so that a restart disrupts nothing.
-pub fn has_expired(ctx: &HostContext, component: Option<&Component>) -> bool {
+pub(crate) fn has_expired(ctx: &HostContext, component: Option<&Component>) -> bool {
     let leaf = match component {
         Some(Component::ApiServer) => Leaf::ApiServer,
         Some(Component::Etcd) => Leaf::EtcdPeer,
@@ -68,7 +68,7 @@ async fn served(ctx: &HostContext, file: &DesiredFile, port: u16) -> Result<(), 
 
 /// The new certificates and keys that go with a role's change.
 #[derive(Default)]
-pub struct Certificates {
+pub(crate) struct Certificates {
     /// The task that writes them, unless the role does.
     task: Option<&'static str>,
     new: Vec<DesiredFile>,
@@ -93,7 +93,7 @@ impl Certificates {
     }
 
     /// etcd reads these again for each connection, so they need no restart.
-    pub fn of_etcd(ctx: &HostContext, renewal: pki::Renewal) -> Result<Self, Failure> {
+    pub(crate) fn of_etcd(ctx: &HostContext, renewal: pki::Renewal) -> Result<Self, Failure> {
         let (member, host_files) = (&ctx.member.record, &ctx.member.survey.host_files);
         let files = pki::etcd_files(member, host_files, &ctx.state.trust, renewal)?;
         Ok(Self::differing(
@@ -104,7 +104,7 @@ impl Certificates {
     }
 
     /// With the stamp that each static pod has once they are written.
-    pub fn of_control_plane(
+    pub(crate) fn of_control_plane(
         ctx: &HostContext,
         host_files: &HostFiles,
         renewal: pki::Renewal,
@@ -118,22 +118,22 @@ impl Certificates {
         Ok((differing, Component::CONTROL_PLANE.map(stamp).into()))
     }
 
-    pub fn written_by_role(new: Vec<DesiredFile>) -> Self {
+    pub(crate) fn written_by_role(new: Vec<DesiredFile>) -> Self {
         Self {
             new,
             ..Self::default()
         }
     }
 
-    pub fn replace_others(&self) -> bool {
+    pub(crate) fn replace_others(&self) -> bool {
         !self.old.is_empty()
     }
 
-    pub fn paths(&self) -> Vec<String> {
+    pub(crate) fn paths(&self) -> Vec<String> {
         self.new.iter().map(|file| file.path.clone()).collect()
     }
 
-    pub async fn write(&self, ctx: &HostContext) -> Result<(), Failure> {
+    pub(crate) async fn write(&self, ctx: &HostContext) -> Result<(), Failure> {
         let Some(task) = self.task else {
             return Ok(());
         };
@@ -151,7 +151,7 @@ impl Certificates {
     }
 
     /// Waits until each of `components` serves those that belong on its ports.
-    pub async fn are_served(
+    pub(crate) async fn are_served(
         &self,
         ctx: &HostContext,
         components: &[Component],
@@ -181,14 +181,14 @@ impl Certificates {
 type Stamps = BTreeMap<&'static str, String>;
 
 /// What the role `kubelet` must write so that the kubelet has good certificates and CAs.
-pub struct KubeletCredentials {
+pub(crate) struct KubeletCredentials {
     pub issued: Vec<DesiredFile>,
     /// On a worker, where `kubeadm join` wrote these first.
     trust: Vec<DesiredFile>,
 }
 
 impl KubeletCredentials {
-    pub fn of(ctx: &HostContext) -> Result<Self, Failure> {
+    pub(crate) fn of(ctx: &HostContext) -> Result<Self, Failure> {
         let (member, survey, trust) = (&ctx.member.record, &ctx.member.survey, &ctx.state.trust);
         let (cluster, host_files, mut issued) = (ctx.cluster(), &survey.host_files, Vec::new());
         for leaf in Leaf::of(cluster, member) {
@@ -224,7 +224,7 @@ impl KubeletCredentials {
         })
     }
 
-    pub fn variables(&self) -> Value {
+    pub(crate) fn variables(&self) -> Value {
         let entry = |file: &DesiredFile| json!({"path": file.path, "text": file.text, "mode": format!("0{:o}", file.mode), "label": file.label()});
         let entries = |files: &[DesiredFile]| Vec::from_iter(files.iter().map(entry));
         json!({"issued": entries(&self.issued), "trust": entries(&self.trust)})
@@ -232,7 +232,7 @@ impl KubeletCredentials {
 }
 
 /// Changes when etcd must restart, since it reads its CAs only once.
-pub fn etcd_trust(ctx: &HostContext) -> String {
+pub(crate) fn etcd_trust(ctx: &HostContext) -> String {
     let mut trusted = Vec::from_iter(pem::certificates(ctx.state.trust.etcd.certificate()));
     trusted.sort();
     hash::revision(trusted.concat())

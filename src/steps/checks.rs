@@ -20,7 +20,7 @@ use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::config::Machine;
 
 /// Adds the step `survey` of each of `hosts`.
-pub fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
+pub(crate) fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
     let machines = steps.run.project.cluster.machines.iter();
     let awaited = machines
         .filter(|machine| hosts.includes(machine) && On::CONTROL_PLANES_AND_ETCD.includes(machine));
@@ -83,7 +83,7 @@ async fn survey(run: Arc<Run>, machine: Machine, step: Step) -> Result<(), Failu
     Ok(())
 }
 
-pub fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
+pub(crate) fn report(findings: Findings, step: &Step) -> Result<(), Failure> {
     let about = |host: &Option<String>| {
         host.as_ref()
             .map_or_else(|| step.clone(), |host| step.on_host(host))
@@ -126,7 +126,11 @@ async fn kept_units(
     Ok(all)
 }
 
-pub async fn preflight(run: Arc<Run>, step: Step, roles: Arc<UserRoles>) -> Result<(), Failure> {
+pub(crate) async fn preflight(
+    run: Arc<Run>,
+    step: Step,
+    roles: Arc<UserRoles>,
+) -> Result<(), Failure> {
     let (surveys, leavers) = Box::pin(super::membership::amend(&run, &step)).await?;
     let project = &run.project;
     project.complete_release(&surveys, &step).await?;

@@ -20,17 +20,17 @@ use crate::ssh::User;
 
 /// What a step of the whole cluster works with.
 #[derive(Clone)]
-pub struct ClusterContext {
-    pub run: Arc<Run>,
-    pub state: Arc<ClusterState>,
-    pub step: Step,
+pub(crate) struct ClusterContext {
+    pub(crate) run: Arc<Run>,
+    pub(crate) state: Arc<ClusterState>,
+    pub(crate) step: Step,
     /// What an upgrade installs in this step, in place of the file's release.
-    pub release: Option<Arc<Release>>,
+    pub(crate) release: Option<Arc<Release>>,
 }
 
 /// What a step on one host works with.
 #[derive(Clone)]
-pub struct HostContext {
+pub(crate) struct HostContext {
     shared: ClusterContext,
     pub member: Arc<Member>,
     /// Set where several roles make one change.
@@ -39,7 +39,7 @@ pub struct HostContext {
 
 impl ClusterContext {
     /// Fails before preflight has passed.
-    pub fn new(run: Arc<Run>, step: Step) -> Result<Self, Failure> {
+    pub(crate) fn new(run: Arc<Run>, step: Step) -> Result<Self, Failure> {
         let state = run.state.get().cloned();
         let state = state.ok_or_else(|| Failure::stopped("the hosts have not been checked"))?;
         Ok(Self {
@@ -50,23 +50,23 @@ impl ClusterContext {
         })
     }
 
-    pub fn cluster(&self) -> &Cluster {
+    pub(crate) fn cluster(&self) -> &Cluster {
         &self.run.project.cluster
     }
 
-    pub fn release(&self) -> Result<&Release, Failure> {
+    pub(crate) fn release(&self) -> Result<&Release, Failure> {
         match &self.release {
             Some(release) => Ok(release),
             None => Ok(self.run.project.release()?),
         }
     }
 
-    pub fn at(self, release: Arc<Release>) -> Self {
+    pub(crate) fn at(self, release: Arc<Release>) -> Self {
         let release = Some(release);
         Self { release, ..self }
     }
 
-    pub fn on(self, member: Arc<Member>) -> HostContext {
+    pub(crate) fn on(self, member: Arc<Member>) -> HostContext {
         HostContext {
             shared: self,
             member,
@@ -74,19 +74,19 @@ impl ClusterContext {
         }
     }
 
-    pub fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> Mode {
         self.run.options.mode
     }
 
-    pub fn is_plan(&self) -> bool {
+    pub(crate) fn is_plan(&self) -> bool {
         self.mode() == Mode::Plan
     }
 
-    pub fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.run.options.timeout
     }
 
-    pub fn renewal(&self) -> Renewal {
+    pub(crate) fn renewal(&self) -> Renewal {
         Renewal {
             forced: self.state.only_certificates.unwrap_or_default(),
             ..Renewal::new(&self.cluster().certificates)
@@ -94,7 +94,7 @@ impl ClusterContext {
     }
 
     /// Does `work` unless this is a plan. Boxed at once, to keep the caller's future small.
-    pub fn unless_plan<T>(
+    pub(crate) fn unless_plan<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> impl Future<Output = Result<(), Failure>> {
@@ -108,7 +108,7 @@ impl ClusterContext {
     }
 
     /// One task: reports `changes`, after `make` has made them unless this is a plan.
-    pub async fn change(
+    pub(crate) async fn change(
         &self,
         task: &str,
         changes: Vec<Change>,
@@ -123,7 +123,7 @@ impl ClusterContext {
     }
 
     /// A wait that changes nothing: it gives way to Ctrl-C, and lets other hosts work meanwhile.
-    pub async fn waiting<T>(
+    pub(crate) async fn waiting<T>(
         &self,
         what: &str,
         wait: impl Future<Output = Result<T, Failure>>,
@@ -140,7 +140,7 @@ impl ClusterContext {
     }
 
     /// Waits until an API server is ready. A plan does not wait.
-    pub async fn await_api(&self, limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn await_api(&self, limit: Duration) -> Result<(), Failure> {
         let ready = wait::until(limit, || self.state.api.any_ready());
         let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
         let ready = async { ready.await.map(drop).map_err(none) };
@@ -149,12 +149,12 @@ impl ClusterContext {
 }
 
 impl HostContext {
-    pub fn at(self, release: Arc<Release>) -> Self {
+    pub(crate) fn at(self, release: Arc<Release>) -> Self {
         let shared = self.shared.at(release);
         Self { shared, ..self }
     }
 
-    pub fn within(&self, transaction: Option<Arc<Transaction>>) -> Self {
+    pub(crate) fn within(&self, transaction: Option<Arc<Transaction>>) -> Self {
         Self {
             transaction,
             ..self.clone()
@@ -162,19 +162,23 @@ impl HostContext {
     }
 
     /// One task: gives the host these files, where it does not hold them already.
-    pub async fn hold_files(&self, task: &str, files: &[DesiredFile]) -> Result<(), Failure> {
+    pub(crate) async fn hold_files(
+        &self,
+        task: &str,
+        files: &[DesiredFile],
+    ) -> Result<(), Failure> {
         let (host, found) = (&self.member.host, &self.member.survey.host_files);
         (found.converge(host, &self.step, self.mode(), task, files)).await
     }
 
     /// Runs `script` as root, in a plan too, and gives its output.
-    pub async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
+    pub(crate) async fn shell(&self, what: &str, script: Script) -> Result<String, Failure> {
         let output = self.member.host.run(&User::Root, &script).await?;
         Ok(output.checked(what)?.text())
     }
 
     /// [`ClusterContext::change`], for changes that one script makes.
-    pub async fn change_by(
+    pub(crate) async fn change_by(
         &self,
         task: &str,
         changes: Vec<Change>,
@@ -185,13 +189,13 @@ impl HostContext {
     }
 
     /// The version at which this unit stays, if that is not the release's.
-    pub fn kept(&self, unit: &str) -> Option<&semver::Version> {
+    pub(crate) fn kept(&self, unit: &str) -> Option<&semver::Version> {
         self.state.kept.get(&self.member.record.name)?.get(unit)
     }
 }
 
 /// Either kind of context.
-pub trait Context: Send + 'static {
+pub(crate) trait Context: Send + 'static {
     fn shared(&self) -> &ClusterContext;
 }
 
@@ -216,13 +220,17 @@ impl std::ops::Deref for HostContext {
 }
 
 /// Whether this is a plan, and no API server is there to ask.
-pub async fn is_blind(ctx: &ClusterContext) -> bool {
+pub(crate) async fn is_blind(ctx: &ClusterContext) -> bool {
     let ask = || async { ctx.state.api.any_ready().await.is_ok() };
     ctx.is_plan() && (ctx.state.founding || !*ctx.state.api_answers.get_or_init(ask).await)
 }
 
 /// Whether this is a plan with no API to ask. If so, reports what can be said about `task`.
-pub async fn plan_is_blind(ctx: &ClusterContext, task: &str, on_new_cluster: Vec<Change>) -> bool {
+pub(crate) async fn plan_is_blind(
+    ctx: &ClusterContext,
+    task: &str,
+    on_new_cluster: Vec<Change>,
+) -> bool {
     if !is_blind(ctx).await {
         return false;
     }

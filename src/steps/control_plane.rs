@@ -26,12 +26,12 @@ const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-c
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
 const PUBLISHED: &str = "provision/published";
 
-pub async fn static_pods(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn static_pods(ctx: HostContext) -> Result<(), Failure> {
     let phase = encryption::first_phase(&ctx, &ctx.member);
     run_pods(&ctx, &ctx.member.survey.host_files, phase).await
 }
 
-pub async fn run_pods(
+async fn run_pods(
     ctx: &HostContext,
     host_files: &HostFiles,
     phase: Option<Phase>,
@@ -44,7 +44,7 @@ pub async fn run_pods(
     Box::pin(run_some_pods(ctx, host_files, phase, all, ctx.renewal())).await
 }
 
-pub async fn run_some_pods(
+pub(crate) async fn run_some_pods(
     ctx: &HostContext,
     host_files: &HostFiles,
     phase: Option<Phase>,
@@ -156,7 +156,7 @@ async fn manifests(
 }
 
 /// Makes sure of a ready API server, and gives the administrator's certificate its rights.
-pub async fn api(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn api(ctx: ClusterContext) -> Result<(), Failure> {
     // Each control plane's own step has waited already, so this only outlasts a passing fault.
     let limit = ctx.timeout().min(Duration::from_secs(20));
     ctx.await_api(limit).await?;
@@ -165,7 +165,7 @@ pub async fn api(ctx: ClusterContext) -> Result<(), Failure> {
 }
 
 /// Keeps kubeadm's own record of the cluster current, for joins and for other tools.
-pub async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
     let (state, task) = (&ctx.state, "publish kubeadm's configuration");
     if state.between_versions {
         return Ok(());
@@ -226,7 +226,7 @@ pub async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
         .await
 }
 
-pub async fn switch_encryption(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn switch_encryption(ctx: HostContext) -> Result<(), Failure> {
     let is_due = |goal: &Phase| first_phase(&ctx, &ctx.member) != Some(*goal);
     let Some(goal) = reachable_goal(&ctx).filter(is_due) else {
         return Ok(());

@@ -8,7 +8,12 @@ use crate::cluster::{drain, node};
 
 impl ClusterContext {
     /// Cordons `node` for `reason`, and empties it. If that fails, the cordon is undone.
-    pub async fn drain(&self, node: &str, reason: &str, limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn drain(
+        &self,
+        node: &str,
+        reason: &str,
+        limit: Duration,
+    ) -> Result<(), Failure> {
         let api = &self.state.api;
         let preview = Box::pin(drain::preview(api, node)).await?;
         preview
@@ -29,7 +34,7 @@ impl ClusterContext {
     }
 
     /// One task: lifts our cordon from `name`. Someone else's stays.
-    pub async fn uncordon(&self, name: &str) -> Result<(), Failure> {
+    pub(crate) async fn uncordon(&self, name: &str) -> Result<(), Failure> {
         let (api, path) = (&self.state.api, node::path(name));
         let lifted = match self.is_plan() {
             true => (api.get(&path).await?).is_some_and(|node| drain::may_cordon(&node)),
@@ -41,7 +46,7 @@ impl ClusterContext {
     }
 
     /// Does `work`, and lifts our cordon if it fails or is interrupted.
-    pub async fn or_uncordon<T>(
+    pub(crate) async fn or_uncordon<T>(
         &self,
         node: &str,
         work: impl Future<Output = Result<T, Failure>>,

@@ -24,7 +24,7 @@ const PAGE: usize = 200;
 const REWRITES_AT_ONCE: usize = 3;
 
 /// `None` while the cluster has never had a key.
-pub fn goal(ctx: &ClusterContext) -> Option<Phase> {
+pub(crate) fn goal(ctx: &ClusterContext) -> Option<Phase> {
     let has_key = ctx.state.trust.encryption_key.is_some();
     has_key.then(|| Phase::goal(ctx.cluster().kubernetes.encrypt_secrets))
 }
@@ -38,7 +38,7 @@ fn all_answered(ctx: &ClusterContext) -> bool {
 }
 
 /// The phase in which the `control-plane` step leaves `host`.
-pub fn first_phase(ctx: &ClusterContext, host: &Member) -> Option<Phase> {
+pub(crate) fn first_phase(ctx: &ClusterContext, host: &Member) -> Option<Phase> {
     let goal = goal(ctx)?;
     if ctx.state.founding && all_answered(ctx) {
         return Some(goal);
@@ -57,12 +57,12 @@ fn is_switching(ctx: &ClusterContext, goal: Phase) -> bool {
 }
 
 /// The goal, if this run has seen to every API server.
-pub fn reachable_goal(ctx: &ClusterContext) -> Option<Phase> {
+pub(crate) fn reachable_goal(ctx: &ClusterContext) -> Option<Phase> {
     let selected = |host: &Arc<Member>| ctx.run.selects(&host.machine.inventory_name);
     goal(ctx).filter(|_| all_answered(ctx) && ctx.state.control_planes().all(selected))
 }
 
-pub async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> {
     if !goal(&ctx).is_some_and(|goal| is_switching(&ctx, goal)) {
         return Ok(());
     }
@@ -77,7 +77,7 @@ pub async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn rewrite(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn rewrite(ctx: ClusterContext) -> Result<(), Failure> {
     let Some(goal) = reachable_goal(&ctx) else {
         return Ok(());
     };

@@ -35,12 +35,15 @@ fn etcd_peers<'a>(state: &'a ClusterState, name: &str) -> Vec<&'a ssh::Host> {
 }
 
 /// The entry of `host` in etcd's member list.
-pub fn entry_of<'a>(members: &'a [EtcdMember], host: &MemberRecord) -> Option<&'a EtcdMember> {
+pub(crate) fn entry_of<'a>(
+    members: &'a [EtcdMember],
+    host: &MemberRecord,
+) -> Option<&'a EtcdMember> {
     let peer_url = host.etcd_peer_url();
     members.iter().find(|entry| entry.is_at(&peer_url))
 }
 
-pub fn role(first_start: Value) -> RoleChange<'static> {
+pub(crate) fn role(first_start: Value) -> RoleChange<'static> {
     // Alone, a member cannot be healthy: `quorum` waits for all of them together.
     RoleChange {
         role: "etcd",
@@ -64,7 +67,7 @@ async fn converge(ctx: &HostContext, first_start: Value) -> Result<bool, Failure
 }
 
 /// Brings the member's certificates in line, and nothing else.
-pub async fn renew(ctx: &HostContext, renewal: pki::Renewal) -> Result<(), Failure> {
+pub(crate) async fn renew(ctx: &HostContext, renewal: pki::Renewal) -> Result<(), Failure> {
     let renewing = ctx.converge(RoleChange {
         variables: json!({"only_certificates": true}),
         certificates: Certificates::of_etcd(ctx, renewal)?,
@@ -73,7 +76,7 @@ pub async fn renew(ctx: &HostContext, renewal: pki::Renewal) -> Result<(), Failu
     note_step(ctx, renewing).await
 }
 
-pub async fn member(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn member(ctx: HostContext) -> Result<(), Failure> {
     note_step(&ctx, Box::pin(run_member(&ctx))).await
 }
 
@@ -181,7 +184,7 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
 }
 
 /// Makes the host a voter. etcd refuses until the learner has caught up.
-pub async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failure> {
+pub(crate) async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failure> {
     let record = &learner.record;
     let promoted = wait::until(ctx.timeout(), || async {
         let (voter, members) = etcd::etcd_members(etcd_peers(&ctx.state, &record.name)).await?;
@@ -200,7 +203,7 @@ pub async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<(), Failu
 }
 
 /// The step of `apply` that keeps an etcd host's timer as the file describes it.
-pub async fn schedule_backups(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn schedule_backups(ctx: HostContext) -> Result<(), Failure> {
     let variables = json!({"backup": ctx.cluster().etcd.backup});
     ctx.run_role("etcd_backup", variables).await
 }

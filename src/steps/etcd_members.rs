@@ -12,18 +12,18 @@ use crate::host::membership::MemberRecord;
 use crate::ssh;
 
 /// The way to each of the cluster's etcd hosts.
-pub struct Members {
+pub(crate) struct Members {
     /// By node name: the connection, or why there is none.
     pub hosts: Vec<(String, Result<ssh::Host, String>)>,
 }
 
 /// Surveys the control plane and etcd hosts.
-pub async fn survey_control_planes_and_etcd(project: &Project) -> Hosts {
+pub(crate) async fn survey_control_planes_and_etcd(project: &Project) -> Hosts {
     Hosts::survey(project, |machine| machine.control_plane || machine.etcd).await
 }
 
 impl Members {
-    pub fn find(project: &Project, hosts: &Hosts) -> Result<Self, Failure> {
+    pub(crate) fn find(project: &Project, hosts: &Hosts) -> Result<Self, Failure> {
         let Some(membership) = newest_membership(project, &hosts.surveys) else {
             unfinished::RESET.refuse(project, &hosts.surveys)?;
             return Err((hosts.first_absence()).unwrap_or_else(|| no_cluster(project)));
@@ -41,14 +41,14 @@ impl Members {
         Ok(Self { hosts })
     }
 
-    pub fn reachable(&self) -> impl Iterator<Item = (&str, &ssh::Host)> {
+    pub(crate) fn reachable(&self) -> impl Iterator<Item = (&str, &ssh::Host)> {
         self.hosts
             .iter()
             .filter_map(|(name, host)| Some((name.as_str(), host.as_ref().ok()?)))
     }
 
     /// What each says, in the order of `hosts`.
-    pub async fn states(&self) -> Vec<Result<State, String>> {
+    pub(crate) async fn states(&self) -> Vec<Result<State, String>> {
         let asks = self.hosts.iter().map(|(_, host)| host.clone());
         let asks: Vec<_> = asks
             .map(|host| async move { Ok(State::ask(&host?).await?) })
@@ -57,7 +57,7 @@ impl Members {
     }
 
     /// The state of each member, if all of them work as one cluster.
-    pub async fn whole(&self) -> Result<Vec<(&str, &ssh::Host, State)>, String> {
+    pub(crate) async fn whole(&self) -> Result<Vec<(&str, &ssh::Host, State)>, String> {
         let states = self.states().await;
         let mut members = Vec::new();
         for ((name, host), state) in self.hosts.iter().zip(states) {

@@ -123,7 +123,7 @@ async fn check(
 }
 
 /// The closing step of a command that has no step `quorum`, or has changed hosts since.
-pub async fn members(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn members(ctx: ClusterContext) -> Result<(), Failure> {
     Box::pin(check(&ctx, &BTreeSet::new())).await?;
     ctx.step.task("check etcd's members", Outcome::Ok);
     Ok(())
@@ -157,7 +157,7 @@ async fn preview(ctx: &ClusterContext, changing: &BTreeSet<String>) -> bool {
 }
 
 /// Waits for each member that this run has started, and finishes what a killed run began.
-pub async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
     let (state, steps) = (&ctx.state, ctx.run.etcd_steps().clone());
     let excused = if ctx.is_plan() {
         let changing = steps.into_iter().filter(|(_, changes)| *changes);

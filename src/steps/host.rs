@@ -25,7 +25,7 @@ const POD_NETWORK_SCRIPT: &str = include_str!("../../roles/bridge/files/pod-netw
 const POD_NETWORK_CONF: &str = include_str!("../../roles/bridge/templates/pod-network.conf.j2");
 const EARLY_KUBELET: &str = "provision-early-kubelet";
 
-pub fn identity(ctx: &HostContext) -> DesiredFile {
+pub(crate) fn identity(ctx: &HostContext) -> DesiredFile {
     let (member, state) = (&ctx.member.record, &ctx.state);
     let identity = Identity {
         format: membership::FORMAT,
@@ -37,7 +37,7 @@ pub fn identity(ctx: &HostContext) -> DesiredFile {
 }
 
 /// Claims the host, before anything else is put on it.
-pub async fn record(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn record(ctx: HostContext) -> Result<(), Failure> {
     let (member, state) = (&ctx.member.record, &ctx.state);
     let mut records = vec![identity(&ctx)];
     if member.is_control_plane_or_etcd() {
@@ -54,7 +54,7 @@ pub async fn record(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// The cache takes its device and rules away when it is stopped, but not when it is killed.
-pub async fn clear_dns_cache(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn clear_dns_cache(ctx: HostContext) -> Result<(), Failure> {
     let run = &ctx.run;
     // These runs remove no addon.
     let stays = ctx.cluster().network.dns_cache.is_some()
@@ -90,7 +90,7 @@ fn kubelet_kubeconfig(ctx: &HostContext) -> String {
     )
 }
 
-pub async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
     let (member, survey) = (&ctx.member.record, &ctx.member.survey);
     let has_credentials = member.control_plane || survey.joined();
     let credentials = KubeletCredentials::of(&ctx)?;
@@ -123,7 +123,7 @@ pub async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
     .map(drop)
 }
 
-pub async fn balancer(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn balancer(ctx: HostContext) -> Result<(), Failure> {
     let servers: Vec<_> = ctx.state.membership.control_planes().collect();
     let variables = json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}});
     ctx.run_role("balancer", variables).await?;
@@ -163,7 +163,7 @@ systemd-run --quiet --collect --unit {} /usr/local/bin/kubelet --config=/var/lib
     listening
 }
 
-pub async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
     let (member, settings) = (&ctx.member.record, &ctx.cluster().network);
     if settings.plugin != Plugin::Bridge {
         return super::pod_network::prepare(&ctx).await;

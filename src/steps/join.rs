@@ -22,9 +22,9 @@ use crate::sh;
 const PATCH_ATTEMPTS: usize = 10;
 
 /// The one token with which a run joins its workers, made when the first needs it.
-pub type SharedToken = Arc<OnceCell<Token>>;
+pub(crate) type SharedToken = Arc<OnceCell<Token>>;
 
-pub async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure> {
+pub(crate) async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure> {
     let (member, state, cluster) = (&ctx.member, &ctx.state, ctx.cluster());
     let joining = async {
         if kubeadm::has_joined(&member.host).await? {
@@ -73,7 +73,7 @@ pub async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), Failure>
     ctx.change("join the cluster", changes, joining).await
 }
 
-pub async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<(), Failure> {
+pub(crate) async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<(), Failure> {
     let (api, current, task) = (&ctx.state.api, token.get(), "delete join tokens");
     // With the API down nothing can be deleted, and another step has said so. Tokens expire.
     if (ctx.is_plan() && ctx.state.founding)
@@ -95,7 +95,7 @@ pub async fn delete_tokens(ctx: ClusterContext, token: SharedToken) -> Result<()
 }
 
 /// Gives the Node its labels, taints and pod CIDR, and waits until it is Ready.
-pub async fn node(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn node(ctx: HostContext) -> Result<(), Failure> {
     let (member, api, task) = (&ctx.member, &ctx.state.api, "label and taint the node");
     let (path, declared) = (
         node::path(&member.record.name),

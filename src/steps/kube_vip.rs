@@ -19,7 +19,7 @@ use crate::host::membership::Membership;
 
 const ROLE: &str = "kube_vip";
 
-pub async fn pod(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn pod(ctx: HostContext) -> Result<(), Failure> {
     let (cluster, member) = (ctx.cluster(), &ctx.member);
     let Some((vip, declared)) = cluster.entry::<KubeVip>() else {
         if member.survey.facts.has(layout::KUBE_VIP_SCRIPT) {
@@ -41,7 +41,7 @@ pub async fn pod(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// Passes once one of `hosts` finds an API server of this cluster at kube-vip's address.
-pub async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Result<(), Failure> {
+pub(crate) async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Result<(), Failure> {
     let entry = ctx.cluster().entry::<KubeVip>();
     let Some((vip, declared)) = entry.filter(|(_, addon)| addon.policy.wait && !ctx.is_plan())
     else {
@@ -74,7 +74,7 @@ async fn serves(from: &Member, address: IpAddr) -> Result<(), String> {
     }
 }
 
-pub async fn address(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn address(ctx: ClusterContext) -> Result<(), Failure> {
     // A run that leaves the control planes alone may not have started kube-vip yet.
     if ctx.run.is_limited() || ctx.state.between_versions {
         return Ok(());
@@ -84,7 +84,7 @@ pub async fn address(ctx: ClusterContext) -> Result<(), Failure> {
 }
 
 /// For preflight: a patch must fit each control plane's static pod.
-pub fn check_patches(
+pub(crate) fn check_patches(
     cluster: &Cluster,
     membership: &Membership,
     seen: &[Seen<'_>],

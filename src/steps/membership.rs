@@ -156,7 +156,7 @@ fn warn_of_removed(run: &Run, surveys: &Surveys, membership: &Membership, step: 
 
 /// The surveys that preflight is to judge: without removed hosts, and with the membership as it will
 /// be once the leavers have gone. Also gives those.
-pub async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Failure> {
+pub(crate) async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Failure> {
     let mut surveys = run.surveys()?.clone();
     let Some(recorded) = state::newest_membership(&run.project, &surveys) else {
         return match run.request {
@@ -187,7 +187,7 @@ pub async fn amend(run: &Run, step: &Step) -> Result<(Surveys, Vec<Leaver>), Fai
 }
 
 /// SSH settings for a member that the inventory does not list: what all the listed hosts have in common.
-pub fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
+fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
     fn shared<T: Clone + Default + PartialEq>(listed: &[&Target], part: fn(&Target) -> &T) -> T {
         let mut parts = listed.iter().map(|target| part(target));
         let first = parts
@@ -216,7 +216,7 @@ pub fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
     }
 }
 
-pub async fn locate(
+pub(crate) async fn locate(
     run: &Run,
     surveys: &Surveys,
     membership: &Membership,
@@ -257,7 +257,12 @@ pub async fn locate(
 }
 
 impl Leaver {
-    pub async fn find(run: &Run, surveys: &Surveys, membership: &Membership, name: &str) -> Self {
+    pub(crate) async fn find(
+        run: &Run,
+        surveys: &Surveys,
+        membership: &Membership,
+        name: &str,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             record: membership.member(name).cloned(),

@@ -6,7 +6,7 @@ use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 
 /// The state of the machine that joined under a leaver's name.
-pub enum HostState {
+pub(crate) enum HostState {
     /// It answers, and says that it is this node of this cluster.
     Answers(ssh::Host),
     /// What answers in its place holds nothing of it.
@@ -14,7 +14,7 @@ pub enum HostState {
     Silent(String),
 }
 
-pub struct Leaver {
+pub(crate) struct Leaver {
     pub name: String,
     /// `None` once the membership has dropped it.
     pub record: Option<MemberRecord>,
@@ -24,7 +24,7 @@ pub struct Leaver {
 }
 
 impl Leaver {
-    pub fn host(&self) -> Option<&ssh::Host> {
+    pub(crate) fn host(&self) -> Option<&ssh::Host> {
         match &self.host_state {
             HostState::Answers(host) => Some(host),
             _ => None,
@@ -32,7 +32,7 @@ impl Leaver {
     }
 
     /// Takes it out of `membership`, and notes the two stages of that.
-    pub fn strike_from(&mut self, membership: &mut Membership) {
+    pub(crate) fn strike_from(&mut self, membership: &mut Membership) {
         if self.record.is_none() {
             return;
         }
@@ -45,7 +45,7 @@ impl Leaver {
     }
 
     /// What whoever gets hold of its disk can use.
-    pub fn credentials(&self) -> Option<String> {
+    pub(crate) fn credentials(&self) -> Option<String> {
         let member = self.record.as_ref()?;
         let secrets = [
             (
@@ -65,7 +65,7 @@ impl Leaver {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
+pub(crate) enum Verb {
     Add,
     Remove,
     Replace,
@@ -73,7 +73,7 @@ pub enum Verb {
 }
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub(crate) struct Request {
     pub verb: Verb,
     pub names: Vec<String>,
     /// How long the pods of one node may take to leave.
@@ -81,11 +81,11 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn joins(&self) -> bool {
+    pub(crate) fn joins(&self) -> bool {
         matches!(self.verb, Verb::Add | Verb::Replace)
     }
 
-    pub fn names(&self, name: &str) -> bool {
+    pub(crate) fn names(&self, name: &str) -> bool {
         self.names.iter().any(|named| named == name)
     }
 }

@@ -43,13 +43,13 @@ fn describe(paths: &[String], exposed: &BTreeSet<Part>) -> String {
     }
 }
 
-pub fn problem(host: &Member) -> Option<String> {
+pub(crate) fn problem(host: &Member) -> Option<String> {
     let (paths, exposed) = find(&host.record, &host.survey);
     let cure = "`provision apply` removes the files";
     (!paths.is_empty()).then(|| format!("{}; {cure}", describe(&paths, &exposed)))
 }
 
-pub async fn remove(ctx: &HostContext) -> Result<(), Failure> {
+pub(crate) async fn remove(ctx: &HostContext) -> Result<(), Failure> {
     let (paths, exposed) = find(&ctx.member.record, &ctx.member.survey);
     if paths.is_empty() {
         return Ok(());

@@ -19,14 +19,14 @@ use crate::base::lock;
 type Tasks = HashMap<StepName, Vec<(String, Outcome)>>;
 
 /// Adds steps to a run's graph, and each also to the graph of `compare`.
-pub struct NoChangeCheck {
+pub(crate) struct NoChangeCheck {
     unordered: Mutex<Builder>,
     /// Set only if nothing differs anywhere.
     found: OnceLock<Tasks>,
 }
 
 impl NoChangeCheck {
-    pub fn new(run: &Run) -> Arc<Self> {
+    pub(crate) fn new(run: &Run) -> Arc<Self> {
         let options = Options {
             mode: Mode::Plan,
             ..run.options.clone()
@@ -43,13 +43,13 @@ impl NoChangeCheck {
     }
 
     /// The step that all the others must come after. Without it, all steps run in order.
-    pub fn add_comparison(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
+    pub(crate) fn add_comparison(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         let work = with(self, |ctx, check| check.compare(ctx));
         steps.on_cluster("compare", work, [after])
     }
 
     /// Where `work` plans no change, it must warn of anything that it would do when applied.
-    pub fn on_hosts(
+    pub(crate) fn on_hosts(
         self: &Arc<Self>,
         steps: &mut Builder,
         name: &str,
@@ -64,7 +64,7 @@ impl NoChangeCheck {
     }
 
     /// As [`Self::on_hosts`].
-    pub fn on_cluster(
+    pub(crate) fn on_cluster(
         self: &Arc<Self>,
         steps: &mut Builder,
         name: &str,

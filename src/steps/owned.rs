@@ -10,14 +10,14 @@ use crate::base::event::Failure;
 use crate::cluster::pki::{self, Leaf, Part};
 use crate::config::{Machine, Plugin, addresses, layout};
 
-pub struct Owned {
+pub(crate) struct Owned {
     project: Arc<Project>,
     /// For each combination of control plane, etcd and worker.
     paths: [OnceLock<Vec<String>>; 8],
 }
 
 impl Owned {
-    pub fn new(project: &Arc<Project>) -> Self {
+    pub(crate) fn new(project: &Arc<Project>) -> Self {
         Self {
             project: project.clone(),
             paths: Default::default(),
@@ -90,7 +90,7 @@ impl Owned {
         Some(paths.get_or_init(|| Self::on(&self.project, machine)))
     }
 
-    pub fn refuse(&self, inventory_name: &str, path: &str) -> Result<(), Failure> {
+    pub(crate) fn refuse(&self, inventory_name: &str, path: &str) -> Result<(), Failure> {
         let mut paths = self.paths(inventory_name).into_iter().flatten();
         match paths.any(|ours| Path::new(ours) == Path::new(path)) {
             false => Ok(()),

@@ -8,7 +8,7 @@ use crate::config::Hosts;
 use crate::ssh::Connector;
 
 /// Where Ansible finds installed roles and collections.
-pub fn library(config: &Config) -> Library {
+pub(crate) fn library(config: &Config) -> Library {
     let home = config.get(&["defaults.home"], &["ANSIBLE_HOME"]);
     let home = home.map_or_else(|| resolve_path("~/.ansible", Path::new("")), |h| h.path());
     let usual = vec![
@@ -24,7 +24,7 @@ pub fn library(config: &Config) -> Library {
 }
 
 /// `folder` is `playbook_dir`.
-pub fn controller(hosts: &Hosts, folder: &Path) -> Controller {
+pub(crate) fn controller(hosts: &Hosts, folder: &Path) -> Controller {
     let (known, connector) = (hosts.clone(), Connector::new(hosts.ssh.clone()));
     let connections = Connections::new(connector, move |name, scope| {
         let connection = known.connection(name, Some(scope))?;

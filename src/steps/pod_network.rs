@@ -15,7 +15,7 @@ use crate::sh;
 /// For a network that works elsewhere to reach a new node, before it is taken to be missing.
 const ARRIVAL: Duration = Duration::from_secs(60);
 
-pub async fn prepare(ctx: &HostContext) -> Result<(), Failure> {
+pub(crate) async fn prepare(ctx: &HostContext) -> Result<(), Failure> {
     let network = &ctx.cluster().network;
     let variables = json!({"network": {
         "plugin": network.plugin,
@@ -26,7 +26,7 @@ pub async fn prepare(ctx: &HostContext) -> Result<(), Failure> {
 }
 
 /// Whether pods have no network yet and the run does not answer for that, so none is waited for.
-pub async fn is_missing(ctx: &ClusterContext) -> Result<bool, Failure> {
+pub(crate) async fn is_missing(ctx: &ClusterContext) -> Result<bool, Failure> {
     if plugin::is_awaited(ctx.cluster()) {
         return Ok(false);
     }
@@ -35,7 +35,7 @@ pub async fn is_missing(ctx: &ClusterContext) -> Result<bool, Failure> {
 }
 
 /// Whether the node has become Ready. `false` only where its network is the user's to bring.
-pub async fn await_ready(
+pub(crate) async fn await_ready(
     ctx: &HostContext,
     lacks_network: &OnceCell<bool>,
 ) -> Result<bool, Failure> {

@@ -10,7 +10,7 @@ use crate::base::graph::Pool;
 use crate::config::Cluster;
 use crate::host::membership::MemberRecord;
 
-pub struct RollingPools {
+pub(crate) struct RollingPools {
     /// Control plane and etcd hosts: one at a time.
     pub control_plane: Pool,
     pub workers: Pool,
@@ -21,7 +21,7 @@ pub struct RollingPools {
 }
 
 impl RollingPools {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub(crate) fn new(cluster: &Cluster) -> Self {
         let workers = cluster
             .machines
             .iter()
@@ -35,14 +35,14 @@ impl RollingPools {
         }
     }
 
-    pub fn pool_of(&self, member: &MemberRecord) -> &Pool {
+    pub(crate) fn pool_of(&self, member: &MemberRecord) -> &Pool {
         match member.is_control_plane_or_etcd() {
             true => &self.control_plane,
             false => &self.workers,
         }
     }
 
-    pub fn refuse_if_halted(&self) -> Result<(), Failure> {
+    pub(crate) fn refuse_if_halted(&self) -> Result<(), Failure> {
         match self.halted.is_cancelled() {
             true => Err(Failure::stopped("a change failed on a host")),
             false => Ok(()),

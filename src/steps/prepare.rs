@@ -15,7 +15,7 @@ use crate::sh;
 
 const BINARIES: &str = "/opt/provision/bin";
 
-pub async fn system(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn system(ctx: HostContext) -> Result<(), Failure> {
     Box::pin(super::access::after_roles(&ctx)).await?;
     match ctx.member.survey.joined() {
         true => Box::pin(try_packages(&ctx)).await?,
@@ -33,7 +33,7 @@ pub async fn system(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// What the runtime's `unit` needs of the system, once its binaries are on the host.
-pub async fn for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
+pub(crate) async fn for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
     if has_selinux(ctx) {
         relabel(ctx, "label the binaries", &["-R", BINARIES], &[]).await?;
     }
@@ -41,7 +41,7 @@ pub async fn for_runtime(ctx: &HostContext, unit: &str) -> Result<(), Failure> {
 }
 
 /// A missing mirror must keep neither a working node nor a restore from the steps that follow.
-pub async fn try_packages(ctx: &HostContext) -> Result<(), Failure> {
+pub(crate) async fn try_packages(ctx: &HostContext) -> Result<(), Failure> {
     match install_packages(ctx).await {
         Err(failure) if !failure.stopped => {
             let text = format!("going on without the packages: {}", failure.message);

@@ -16,7 +16,7 @@ use crate::sh;
 const CONTAINER: &str = "provision-proxy-cleanup";
 
 /// Comes after the rollout. The record is written last, so a killed run clears the node again.
-pub async fn settle(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn settle(ctx: HostContext) -> Result<(), Failure> {
     let (survey, now) = (&ctx.member.survey, ctx.cluster().network.proxy);
     let was = proxy::recorded(survey.facts.proxy_record.as_deref());
     // Under a limit, kube-proxy keeps its mode.
@@ -58,7 +58,7 @@ pub async fn settle(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// kube-proxy's pods on this node.
-pub async fn pods(ctx: &HostContext) -> Result<Vec<Value>, api::Error> {
+pub(crate) async fn pods(ctx: &HostContext) -> Result<Vec<Value>, api::Error> {
     let node = &ctx.member.record.name;
     let path =
         format!("{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node}");

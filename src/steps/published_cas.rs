@@ -19,7 +19,7 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
-pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
     let (api, trust, task) = (&ctx.state.api, &ctx.state.trust, "publish the CAs");
     let has_rotated = trust.rotation.file().is_some();
     if !has_rotated || context::plan_is_blind(&ctx, task, Vec::new()).await {
@@ -56,7 +56,7 @@ pub async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
 }
 
 /// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the CA only once.
-pub async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
     mark_workloads(&ctx).await?;
     let rolled_out = Box::pin(api_clients::wait(&ctx.state.api, ctx.timeout()));
     ctx.unless_plan(ctx.waiting("the addons", rolled_out))
@@ -66,7 +66,10 @@ pub async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
 
 /// A backup from before a rotation brings back pods that start with the dropped CA.
 /// A bare snapshot does not say which it had.
-pub async fn after_restore(ctx: ClusterContext, ca_then: Option<String>) -> Result<(), Failure> {
+pub(crate) async fn after_restore(
+    ctx: ClusterContext,
+    ca_then: Option<String>,
+) -> Result<(), Failure> {
     let trust = &ctx.state.trust;
     let may_differ = match ca_then {
         Some(then) => pem::first(&then) != pem::first(trust.kubernetes.certificate()),

@@ -26,7 +26,7 @@ use crate::ssh::{self, User};
 /// A connection to a host that has gone down may never say so.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 
-pub fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
+pub(crate) fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys()?;
     let state = ClusterState::recorded(&run.project, surveys)?;
     // A reboot takes no setting from the file, and so can go on.
@@ -117,7 +117,7 @@ async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
     ctx.waiting("the node to be Ready", ready).await
 }
 
-pub async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failure> {
+pub(crate) async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failure> {
     let (api, host) = (&ctx.state.api, &ctx.member.host);
     let name = ctx.member.record.name.as_str();
     let check_quorum = |warn: bool| {

@@ -261,7 +261,7 @@ async fn look_ahead(ctx: &ClusterContext, leavers: &[Leaver]) -> Result<(), Fail
 }
 
 /// One host at a time, in the order that preflight chose.
-pub async fn departures(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn departures(ctx: ClusterContext) -> Result<(), Failure> {
     let leavers = &ctx.state.leavers;
     Box::pin(look_ahead(&ctx, leavers)).await?;
     for leaver in leavers {
@@ -276,7 +276,7 @@ pub async fn departures(ctx: ClusterContext) -> Result<(), Failure> {
 }
 
 /// Asks the cluster once more, now that the hosts that stay have been restarted.
-pub async fn confirm(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn confirm(ctx: ClusterContext) -> Result<(), Failure> {
     for leaver in &ctx.state.leavers {
         let name = &leaver.name;
         if still_listed(&ctx, leaver).await?.is_some() {

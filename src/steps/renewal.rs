@@ -23,7 +23,7 @@ use crate::config::layout;
 use crate::sh;
 use crate::ssh::User;
 
-pub fn look(run: &Run, step: &Step) -> Result<ClusterState, Failure> {
+pub(crate) fn look(run: &Run, step: &Step) -> Result<ClusterState, Failure> {
     let surveys = run.surveys()?;
     let state = ClusterState::recorded(&run.project, surveys)?;
     let mut findings = Findings::default();
@@ -49,7 +49,7 @@ fn not_applied() -> Failure {
         .with_help("run `provision apply` first; it also renews what has expired")
 }
 
-pub async fn share_keys(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn share_keys(ctx: HostContext) -> Result<(), Failure> {
     let member = &ctx.member.record;
     misplaced::remove(&ctx).await?;
     if !member.is_control_plane_or_etcd() {
@@ -61,12 +61,12 @@ pub async fn share_keys(ctx: HostContext) -> Result<(), Failure> {
     ctx.hold_files("share the cluster's keys", &files).await
 }
 
-pub async fn etcd_member(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn etcd_member(ctx: HostContext) -> Result<(), Failure> {
     etcd::renew(&ctx, ctx.renewal()).await
 }
 
 /// The manifests stay as they are but for their stamps, so no other setting comes in with them.
-pub async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
     let (member, pods) = (&ctx.member, Component::CONTROL_PLANE.map(Component::name));
     let host_files = &member.survey.host_files;
     let (certificates, stamps) = Certificates::of_control_plane(&ctx, host_files, ctx.renewal())?;
@@ -94,7 +94,7 @@ pub async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.
-pub async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
     if !ctx.member.survey.joined() {
         return Ok(());
     }

@@ -88,7 +88,7 @@ fn settings(ctx: &HostContext) -> serde_json::Value {
 }
 
 /// The step of `apply` that keeps the timer as the file describes it.
-pub async fn schedule(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn schedule(ctx: HostContext) -> Result<(), Failure> {
     let (member, certificates) = (&ctx.member, &ctx.cluster().certificates);
     let variables = json!({"renewal": {
         "lacks_kubeadm": !member.record.is_node() && !member.survey.installed.links.contains_key("kubeadm"),
@@ -106,7 +106,7 @@ pub async fn schedule(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// When and why the timer's last run failed, if it did.
-pub fn failure(host_files: &HostFiles) -> Option<String> {
+pub(crate) fn failure(host_files: &HostFiles) -> Option<String> {
     let record = host_files.get(layout::RENEWAL_FAILURE)?.trim();
     let known = record
         .strip_prefix("1 ")
@@ -118,7 +118,7 @@ pub fn failure(host_files: &HostFiles) -> Option<String> {
 }
 
 /// This run has done what the timer could not.
-pub async fn forget_failure(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn forget_failure(ctx: HostContext) -> Result<(), Failure> {
     let Some(failure) = failure(&ctx.member.survey.host_files) else {
         return Ok(());
     };

@@ -19,7 +19,7 @@ use crate::config::Machine;
 use crate::host::membership::Membership;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     pub mode: Mode,
     /// An Ansible host pattern. Hosts outside it are looked at, and left as they are.
     pub limit: Option<String>,
@@ -37,7 +37,7 @@ impl Default for Options {
     }
 }
 
-pub struct Run {
+pub(crate) struct Run {
     pub project: Arc<Project>,
     pub options: Options,
     pub pools: RollingPools,
@@ -55,7 +55,7 @@ pub struct Run {
 
 /// What the hosts have answered so far.
 #[derive(Default)]
-pub struct Surveying {
+pub(crate) struct Surveying {
     answers: Mutex<Answers>,
     /// Why a host gave no survey, by node name.
     silent: Mutex<BTreeMap<String, String>>,
@@ -66,7 +66,7 @@ pub struct Surveying {
 
 /// What earlier steps tell later ones.
 #[derive(Default)]
-pub struct Progress {
+pub(crate) struct Progress {
     etcd_steps: Mutex<BTreeMap<String, bool>>,
     ready_nodes: Mutex<BTreeSet<String>>,
     addon_plan: Mutex<BTreeMap<String, Vec<String>>>,
@@ -74,7 +74,7 @@ pub struct Progress {
 
 impl Run {
     /// On the hosts that `--limit` selects.
-    pub fn new(project: &Arc<Project>, options: Options) -> Result<Self, Problems> {
+    pub(crate) fn new(project: &Arc<Project>, options: Options) -> Result<Self, Problems> {
         let select = |pattern| project.cluster.inventory.select(pattern);
         let selected = options.limit.as_deref().map(select).transpose()?;
         Ok(Self {
@@ -83,7 +83,7 @@ impl Run {
         })
     }
 
-    pub fn on_all(project: &Arc<Project>, options: Options) -> Self {
+    pub(crate) fn on_all(project: &Arc<Project>, options: Options) -> Self {
         Self {
             project: project.clone(),
             options,
@@ -98,44 +98,44 @@ impl Run {
     }
 
     /// Narrows the selection to the machines that are `wanted`.
-    pub fn only(self, wanted: impl Fn(&Machine) -> bool) -> Self {
+    pub(crate) fn only(self, wanted: impl Fn(&Machine) -> bool) -> Self {
         let machines = (self.project.cluster.machines.iter()).filter(|machine| wanted(machine));
         let names = machines.map(|machine| machine.inventory_name.clone());
         let selected = Some(names.filter(|name| self.selects(name)).collect());
         Self { selected, ..self }
     }
 
-    pub fn selects(&self, inventory_name: &str) -> bool {
+    pub(crate) fn selects(&self, inventory_name: &str) -> bool {
         (self.selected.as_ref()).is_none_or(|selected| selected.contains(inventory_name))
     }
 
-    pub fn is_limited(&self) -> bool {
+    pub(crate) fn is_limited(&self) -> bool {
         let mut machines = self.project.cluster.machines.iter();
         machines.any(|machine| !self.selects(&machine.inventory_name))
     }
 
-    pub fn removes(&self) -> bool {
+    pub(crate) fn removes(&self) -> bool {
         (self.request.as_ref()).is_some_and(|request| request.verb == Verb::Remove)
     }
 
     /// The machines that `node add` or `node replace` names.
-    pub fn joiners(&self) -> impl Iterator<Item = &Machine> {
+    pub(crate) fn joiners(&self) -> impl Iterator<Item = &Machine> {
         let joining = self.request.iter().filter(|request| request.joins());
         let names = joining.flat_map(|request| &request.names);
         names.filter_map(|name| self.project.machine(name))
     }
 
-    pub fn answers(&self) -> MutexGuard<'_, Answers> {
+    pub(crate) fn answers(&self) -> MutexGuard<'_, Answers> {
         lock(&self.surveying.answers)
     }
 
-    pub fn silent(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+    pub(crate) fn silent(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
         lock(&self.surveying.silent)
     }
 
     /// The hosts that have answered, once all have been asked. Fails unless each is who the
     /// inventory says, and no other command has to be finished first.
-    pub fn surveys(&self) -> Result<&Surveys, Failure> {
+    pub(crate) fn surveys(&self) -> Result<&Surveys, Failure> {
         let checked = self.surveying.identified.get_or_init(|| {
             let has_left = |membership: &Membership, name: &str| match &self.request {
                 Some(request) if request.names(name) => self.removes(),
@@ -149,17 +149,17 @@ impl Run {
     }
 
     /// The etcd hosts whose own step has succeeded, and whether it changed anything.
-    pub fn etcd_steps(&self) -> MutexGuard<'_, BTreeMap<String, bool>> {
+    pub(crate) fn etcd_steps(&self) -> MutexGuard<'_, BTreeMap<String, bool>> {
         lock(&self.progress.etcd_steps)
     }
 
     /// The nodes that this run has seen Ready.
-    pub fn ready_nodes(&self) -> MutexGuard<'_, BTreeSet<String>> {
+    pub(crate) fn ready_nodes(&self) -> MutexGuard<'_, BTreeSet<String>> {
         lock(&self.progress.ready_nodes)
     }
 
     /// Each addon's changes, for the table that closes a plan.
-    pub fn addon_plan(&self) -> MutexGuard<'_, BTreeMap<String, Vec<String>>> {
+    pub(crate) fn addon_plan(&self) -> MutexGuard<'_, BTreeMap<String, Vec<String>>> {
         lock(&self.progress.addon_plan)
     }
 }

@@ -11,14 +11,14 @@ use crate::cluster::health::Component;
 use crate::config::Runtime;
 
 /// The built-in role that installs `runtime`.
-pub fn role(runtime: Runtime) -> &'static str {
+pub(crate) fn role(runtime: Runtime) -> &'static str {
     match runtime {
         Runtime::Containerd => "containerd",
         Runtime::CriO => "cri_o",
     }
 }
 
-pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let (runtime, declared) = (ctx.cluster().runtime, &ctx.cluster().registries);
     let ours = ctx.release()?.component(runtime.name());
     let version = ctx

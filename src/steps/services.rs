@@ -28,7 +28,7 @@ async fn kube_proxy(ctx: &ClusterContext) -> Result<(), Failure> {
     }
 }
 
-pub async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
     // They share settings with the hosts, and a feature gate that broke those would break them.
     ctx.run.pools.refuse_if_halted()?;
     if ctx.state.between_versions {
@@ -79,7 +79,7 @@ async fn stuck_dns(ctx: &ClusterContext) -> Failure {
     }
 }
 
-pub async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
     // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
     if ctx.is_plan() || !has_proxy(&ctx) {
         return Ok(());
@@ -137,7 +137,7 @@ pub async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
 }
 
 /// [`rollouts`], for a run that has not seen to the nodes itself.
-pub async fn rollouts_on_open_nodes(ctx: &ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn rollouts_on_open_nodes(ctx: &ClusterContext) -> Result<(), Failure> {
     if ctx.is_plan() {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 
 use super::membership_change::Leaver;
 use super::project::Project;
-pub use super::project::identity::Surveys;
+pub(crate) use super::project::identity::Surveys;
 use crate::ansible::modules::SharedProbes;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
@@ -21,7 +21,7 @@ use crate::host::survey::Survey;
 use crate::ssh;
 
 /// A member that answered.
-pub struct Member {
+pub(crate) struct Member {
     pub machine: Machine,
     pub record: MemberRecord,
     pub survey: Arc<Survey>,
@@ -30,7 +30,7 @@ pub struct Member {
     pub probes: Arc<SharedProbes>,
 }
 
-pub struct ClusterState {
+pub(crate) struct ClusterState {
     pub membership: Membership,
     /// By node name.
     pub present: BTreeMap<String, Arc<Member>>,
@@ -54,7 +54,7 @@ pub struct ClusterState {
 
 impl Member {
     /// Everything that it runs.
-    pub fn components(&self, cluster: &Cluster) -> Vec<Component> {
+    pub(crate) fn components(&self, cluster: &Cluster) -> Vec<Component> {
         let member = &self.record;
         let parts: [(bool, &[Component]); 5] = [
             (member.etcd.is_some(), &[Component::Etcd]),
@@ -80,7 +80,7 @@ impl Member {
     }
 }
 
-pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
+pub(crate) fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
     surveys
         .iter()
         .filter_map(|(name, survey)| Some((project.machine(name)?, &*survey.survey)))
@@ -88,12 +88,12 @@ pub fn seen<'a>(project: &'a Project, surveys: &'a Surveys) -> Vec<Seen<'a>> {
 }
 
 /// The membership that counts among those that the hosts hold, whatever else is wrong with them.
-pub fn newest_membership(project: &Project, surveys: &Surveys) -> Option<Membership> {
+pub(crate) fn newest_membership(project: &Project, surveys: &Surveys) -> Option<Membership> {
     let membership = preflight::recorded_membership(&project.cluster, &seen(project, surveys));
     membership.filter(|membership| !membership.members.is_empty())
 }
 
-pub fn no_cluster(project: &Project) -> Failure {
+pub(crate) fn no_cluster(project: &Project) -> Failure {
     let message = format!(
         "no control plane or etcd host that answered holds the cluster {}",
         project.cluster.name
@@ -103,7 +103,7 @@ pub fn no_cluster(project: &Project) -> Failure {
 }
 
 impl ClusterState {
-    pub fn new(
+    pub(crate) fn new(
         project: &Project,
         surveys: &Surveys,
         membership: Membership,
@@ -114,7 +114,7 @@ impl ClusterState {
     }
 
     /// The keys in `backup` count as if one more host held them.
-    pub fn with_keys(
+    pub(crate) fn with_keys(
         project: &Project,
         surveys: &Surveys,
         membership: Membership,
@@ -174,7 +174,7 @@ impl ClusterState {
     }
 
     /// The cluster as its hosts recorded it, for a command that installs nothing.
-    pub fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
+    pub(crate) fn recorded(project: &Project, surveys: &Surveys) -> Result<Self, Failure> {
         let membership = newest_membership(project, surveys).ok_or_else(|| no_cluster(project))?;
         let mut members = surveys.clone();
         members.retain(|_, host| host.identity.is_some());
@@ -182,26 +182,26 @@ impl ClusterState {
     }
 
     /// Goes on with the keys that a later record of a rotation calls for.
-    pub fn follow(&mut self, rotation: Rotation) -> Result<(), Failure> {
+    pub(crate) fn follow(&mut self, rotation: Rotation) -> Result<(), Failure> {
         self.trust.follow(rotation);
         let control_planes = self.control_planes().map(|host| (&host.record, &host.host));
         self.api = Api::new(&self.trust.kubernetes, control_planes)?;
         Ok(())
     }
 
-    pub fn control_planes(&self) -> impl Iterator<Item = &Arc<Member>> {
+    pub(crate) fn control_planes(&self) -> impl Iterator<Item = &Arc<Member>> {
         self.membership
             .control_planes()
             .filter_map(|member| self.present.get(&member.name))
     }
 
-    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Arc<Member>> {
+    pub(crate) fn etcd_hosts(&self) -> impl Iterator<Item = &Arc<Member>> {
         self.membership
             .etcd_hosts()
             .filter_map(|member| self.present.get(&member.name))
     }
 
-    pub fn health<'a>(&'a self, of: &'a Member) -> Health<'a> {
+    pub(crate) fn health<'a>(&'a self, of: &'a Member) -> Health<'a> {
         Health {
             host: &of.host,
             member: &of.record,

@@ -43,11 +43,11 @@ fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
     Ok(paths)
 }
 
-pub async fn files(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn files(ctx: HostContext) -> Result<(), Failure> {
     send_files(&ctx, &variables::files(ctx.release()?, &ctx.member)?).await
 }
 
-pub async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure> {
+pub(crate) async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failure> {
     let host = &ctx.member.host;
     let missing = artifacts::missing_files(host, files).await?;
     if !missing.is_empty() {
@@ -61,12 +61,12 @@ pub async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(), Failur
         .await
 }
 
-pub async fn images(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn images(ctx: HostContext) -> Result<(), Failure> {
     let images = variables::images(ctx.cluster(), ctx.release()?, &ctx.member)?;
     send_images(&ctx, &images).await
 }
 
-pub async fn send_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Failure> {
+pub(crate) async fn send_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Failure> {
     let host = &ctx.member.host;
     let missing = artifacts::missing_images(host, images).await?;
     let changes = missing
@@ -78,7 +78,7 @@ pub async fn send_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Fai
 }
 
 /// Before any change: a damaged bundle or a failing download must not be found halfway through.
-pub async fn make_ready(
+pub(crate) async fn make_ready(
     run: &Run,
     step: &Step,
     files: &[&File],
@@ -153,11 +153,7 @@ async fn deliver_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Fail
     Box::pin((project.upstream.store).load_images(downloads, host, step, images)).await
 }
 
-pub async fn verify_bundle(
-    bundle: &Bundle,
-    files: &[&File],
-    images: &[&Image],
-) -> Result<(), Failure> {
+async fn verify_bundle(bundle: &Bundle, files: &[&File], images: &[&Image]) -> Result<(), Failure> {
     bundle.verify(files, images).await.map_err(damaged)
 }
 
@@ -166,7 +162,7 @@ fn damaged(problems: Problems) -> Failure {
 }
 
 /// What only later steps would open: helm, and the addons' downloads.
-pub async fn verify_extras(bundle: &Bundle, release: &Release) -> Result<(), Failure> {
+pub(crate) async fn verify_extras(bundle: &Bundle, release: &Release) -> Result<(), Failure> {
     let helm = release.components.get("helm").into_iter();
     let files = Vec::from_iter(helm.flat_map(|helm| &helm.files));
     verify_bundle(bundle, &files, &[]).await?;

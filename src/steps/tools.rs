@@ -52,7 +52,7 @@ async fn send_krew(ctx: &HostContext, version: &str) -> Result<File, Failure> {
     Ok(file.clone())
 }
 
-pub async fn converge(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let (cluster, host) = (ctx.cluster(), &ctx.member.host);
     let mut links = BTreeMap::new();
     if cluster.options::<tools::Helm>().is_some() {

@@ -6,26 +6,26 @@ use super::state;
 use crate::base::event::Failure;
 use crate::config::layout;
 
-pub struct Unfinished {
+pub(crate) struct Unfinished {
     /// On the hosts from before the command's first change.
     record: &'static str,
     what: &'static str,
     help: &'static str,
 }
 
-pub const RESET: Unfinished = Unfinished {
+pub(crate) const RESET: Unfinished = Unfinished {
     record: layout::RESET,
     what: "a reset",
     help: "run `provision reset` again to finish it",
 };
-pub const RESTORE: Unfinished = Unfinished {
+pub(crate) const RESTORE: Unfinished = Unfinished {
     record: layout::RESTORE,
     what: "an etcd restore",
     help: "run the same `provision etcd restore` again; docs/recovery.md says how to go back instead",
 };
 
 impl Unfinished {
-    pub fn refuse(&self, project: &Project, surveys: &Surveys) -> Result<(), Failure> {
+    pub(crate) fn refuse(&self, project: &Project, surveys: &Surveys) -> Result<(), Failure> {
         let marked = surveys
             .iter()
             .filter(|(_, host)| host.facts.has(self.record));
@@ -45,13 +45,13 @@ impl Unfinished {
     }
 
     /// For a command that reports, and has no place for a failure's help.
-    pub fn problem(&self, project: &Project, surveys: &Surveys) -> Option<String> {
+    pub(crate) fn problem(&self, project: &Project, surveys: &Surveys) -> Option<String> {
         let failure = self.refuse(project, surveys).err()?;
         Some(format!("{failure}; {}", self.help))
     }
 }
 
-pub fn refuse_any(project: &Project, surveys: &Surveys) -> Result<(), Failure> {
+pub(crate) fn refuse_any(project: &Project, surveys: &Surveys) -> Result<(), Failure> {
     RESET.refuse(project, surveys)?;
     RESTORE.refuse(project, surveys)
 }

@@ -35,7 +35,7 @@ fn binaries(member: &MemberRecord) -> Vec<&'static str> {
     ])
 }
 
-pub fn arch(host: &Member) -> Result<Arch, Failure> {
+pub(crate) fn arch(host: &Member) -> Result<Arch, Failure> {
     host.survey.arch().ok_or_else(|| {
         Failure::new(format!(
             "unsupported architecture {}",
@@ -44,7 +44,7 @@ pub fn arch(host: &Member) -> Result<Arch, Failure> {
     })
 }
 
-pub fn files<'a>(release: &'a Release, host: &Member) -> Result<Vec<&'a File>, Failure> {
+pub(crate) fn files<'a>(release: &'a Release, host: &Member) -> Result<Vec<&'a File>, Failure> {
     let arch = arch(host)?;
     // A host that runs only etcd keeps its first kubeadm, since all that it does there is sign.
     let has_signer = !host.record.is_node() && host.survey.installed.links.contains_key("kubeadm");
@@ -55,7 +55,7 @@ pub fn files<'a>(release: &'a Release, host: &Member) -> Result<Vec<&'a File>, F
         .collect())
 }
 
-pub fn images<'a>(
+pub(crate) fn images<'a>(
     cluster: &Cluster,
     release: &'a Release,
     host: &Member,
@@ -110,7 +110,7 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 }
 
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
-pub fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
+pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
     let only_certificates = ctx.state.only_certificates.is_some();
     let cluster = ctx.cluster();
     let always = json!({
@@ -163,7 +163,7 @@ pub fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
     Ok(data([always, shared, more]))
 }
 
-pub fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
+pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
     let cluster = ctx.cluster();
     let nodes: Vec<&Machine> = ctx
         .state

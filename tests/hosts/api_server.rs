@@ -27,7 +27,7 @@ use crate::cluster::{Cluster, PATIENCE, Shape};
 use crate::lab::{Lab, eventually, script, succeed};
 
 /// Logs each request of provision's that is not a read, dry runs included.
-pub fn audit_policy() -> Value {
+pub(crate) fn audit_policy() -> Value {
     let verbs = ["create", "update", "patch", "delete", "deletecollection"];
     json!({
         "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
@@ -36,7 +36,7 @@ pub fn audit_policy() -> Value {
 }
 
 /// What [`audit_policy`] has logged since the last call, as `VERB URI`.
-pub fn take_writes(lab: &Lab) -> Vec<String> {
+pub(crate) fn take_writes(lab: &Lab) -> Vec<String> {
     let log = lab.sh(
         1,
         "cd /var/log/kubernetes/audit; touch audit.log; cat audit.log; : >audit.log",
@@ -53,13 +53,13 @@ pub fn take_writes(lab: &Lab) -> Vec<String> {
 }
 
 /// [`take_writes`], without the dry runs.
-pub fn take_stored(lab: &Lab) -> Vec<String> {
+pub(crate) fn take_stored(lab: &Lab) -> Vec<String> {
     let mut writes = take_writes(lab);
     writes.retain(|write| !write.contains("dryRun=All"));
     writes
 }
 
-pub struct ApiServer {
+pub(crate) struct ApiServer {
     /// As by `--yes`.
     pub is_confirmed: AtomicBool,
     api: Api,
@@ -111,7 +111,7 @@ fn send_programs(name: &str) {
 }
 
 impl ApiServer {
-    pub fn up(name: &str) -> ApiServer {
+    pub(crate) fn up(name: &str) -> ApiServer {
         let cluster = Cluster::blank(name, 1, &Shape::new(&[1], &[1]));
         let (lab, address) = (&cluster.lab, cluster.lab.address(1));
         send_programs(name);
@@ -172,24 +172,24 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
 
     /// Applies the addons and the pod network of a cluster.yaml with `settings`, and removes all others.
     /// Gives a line for each change, warning and unknown result, or else the failures.
-    pub fn apply(&self, settings: Value) -> Result<Vec<String>, String> {
+    pub(crate) fn apply(&self, settings: Value) -> Result<Vec<String>, String> {
         self.runtime.block_on(self.run(settings, Mode::Apply))
     }
 
     /// Like `apply`, with each change's diff after its line.
-    pub fn plan(&self, settings: Value) -> Result<Vec<String>, String> {
+    pub(crate) fn plan(&self, settings: Value) -> Result<Vec<String>, String> {
         self.runtime.block_on(self.run(settings, Mode::Plan))
     }
 
     /// Drops the run once `limit` has passed, as a kill would. Says whether it had finished.
-    pub fn apply_for(&self, settings: Value, limit: Duration) -> bool {
+    pub(crate) fn apply_for(&self, settings: Value, limit: Duration) -> bool {
         let run = async { tokio::time::timeout(limit, self.run(settings, Mode::Apply)).await };
         self.runtime.block_on(run).map(Result::unwrap).is_ok()
     }
 
     /// Applies, and demands that a second run neither changes nor sends anything.
     #[track_caller]
-    pub fn converge(&self, settings: Value) -> Vec<String> {
+    pub(crate) fn converge(&self, settings: Value) -> Vec<String> {
         let changes = self
             .apply(settings.clone())
             .unwrap_or_else(|faults| panic!("{faults}"));

@@ -6,7 +6,7 @@ use crate::cluster::{Cluster, PATIENCE, Shape};
 use crate::lab::eventually;
 
 /// Runs a script on the operator's side, beside cluster.yaml.
-pub fn try_local(cluster: &Cluster, script: &str) -> Result<String, String> {
+pub(crate) fn try_local(cluster: &Cluster, script: &str) -> Result<String, String> {
     let mut command = cluster.lab.command("sh");
     let output = command.args(["-ec", script]).current_dir(cluster.path(""));
     let output = output.output().unwrap();
@@ -18,25 +18,25 @@ pub fn try_local(cluster: &Cluster, script: &str) -> Result<String, String> {
 }
 
 #[track_caller]
-pub fn local(cluster: &Cluster, script: &str) -> String {
+pub(crate) fn local(cluster: &Cluster, script: &str) -> String {
     try_local(cluster, script).unwrap()
 }
 
 /// What `openssl x509 OPTIONS` says of the certificate that a port serves.
-pub fn served(cluster: &Cluster, i: usize, port: u16, options: &str) -> Option<String> {
+pub(crate) fn served(cluster: &Cluster, i: usize, port: u16, options: &str) -> Option<String> {
     let address = cluster.lab.address(i);
     let ask = format!("timeout 10 openssl s_client -connect {address}:{port} </dev/null 2>&1");
     try_local(cluster, &format!("{ask} | openssl x509 -noout {options}")).ok()
 }
 
 #[track_caller]
-pub fn serial(cluster: &Cluster, i: usize, port: u16) -> String {
+pub(crate) fn serial(cluster: &Cluster, i: usize, port: u16) -> String {
     let read = || served(cluster, i, port, "-serial");
     eventually(&format!("node{i} serves {port}"), PATIENCE, read).replace("serial=", "")
 }
 
 /// Whether a client that trusts only `file` accepts the port under the host's address.
-pub fn verifies(cluster: &Cluster, i: usize, port: u16, file: &str) -> bool {
+pub(crate) fn verifies(cluster: &Cluster, i: usize, port: u16, file: &str) -> bool {
     let address = cluster.lab.address(i);
     let ask = format!(
         "openssl s_client -connect {address}:{port} -verify_ip {address} -CAfile {file} </dev/null 2>&1 | \
@@ -46,7 +46,7 @@ pub fn verifies(cluster: &Cluster, i: usize, port: u16, file: &str) -> bool {
 }
 
 /// Makes `NAME.crt` and `NAME.key`: an authority under `root.crt`, which is made if need be.
-pub fn make_intermediate(cluster: &Cluster, name: &str) {
+pub(crate) fn make_intermediate(cluster: &Cluster, name: &str) {
     let script = format!(
         "[ -e root.crt ] || openssl req -x509 -newkey rsa:2048 -nodes -subj /O=Example/CN=root -keyout root.key -out root.crt
 openssl req -x509 -newkey rsa:2048 -nodes -subj /C=NO/O=Example/CN={name} -days 900 -CA root.crt -CAkey root.key \
@@ -57,7 +57,7 @@ cat root.crt >>{name}.crt"
 }
 
 /// `kubectl`, with another kubeconfig than the cluster's own.
-pub fn kubectl_with(cluster: &Cluster, file: &str, words: &str) -> Result<String, String> {
+pub(crate) fn kubectl_with(cluster: &Cluster, file: &str, words: &str) -> Result<String, String> {
     let kubectl = cluster.lab.kubectl_path();
     let options = format!("--kubeconfig {file} --cache-dir home/cache --request-timeout 20s");
     try_local(cluster, &format!("{} {options} {words}", kubectl.display()))
@@ -65,7 +65,7 @@ pub fn kubectl_with(cluster: &Cluster, file: &str, words: &str) -> Result<String
 
 /// DNS, a Service, `kubectl exec` and `kubectl logs`, with the pods of `deploy_web`.
 #[track_caller]
-pub fn assert_works(cluster: &Cluster, hosts: &[usize]) {
+pub(crate) fn assert_works(cluster: &Cluster, hosts: &[usize]) {
     cluster.assert_web_answers(hosts);
     for i in hosts {
         cluster.kubectl(&["logs", &format!("web-{i}")]);
@@ -73,7 +73,7 @@ pub fn assert_works(cluster: &Cluster, hosts: &[usize]) {
 }
 
 #[track_caller]
-pub fn check(cluster: &Cluster, code: i32) -> Value {
+pub(crate) fn check(cluster: &Cluster, code: i32) -> Value {
     let ran = cluster.provision(&["certs", "check", "--output", "json"]);
     let ran = ran.exits(code);
     let lines = ran
@@ -86,7 +86,7 @@ pub fn check(cluster: &Cluster, code: i32) -> Value {
         .unwrap()
 }
 
-pub fn listed<'a>(report: &'a Value, host: usize, name: &str) -> &'a Value {
+pub(crate) fn listed<'a>(report: &'a Value, host: usize, name: &str) -> &'a Value {
     let mut all = report["certificates"].as_array().unwrap().iter();
     all.find(|one| one["host"] == format!("node{host}") && one["name"] == name)
         .unwrap_or_else(|| panic!("no {name} on node{host} in {report}"))

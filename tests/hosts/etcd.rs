@@ -14,13 +14,13 @@ use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
 use crate::etcd_quorum::kill_restore_at;
 use crate::lab::{eventually, succeed};
 
-pub const ETCDCTL: &str = "cd /etc/kubernetes/pki/etcd; etcdctl() { command etcdctl --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert peer.crt --key peer.key \"$@\"; }";
+pub(crate) const ETCDCTL: &str = "cd /etc/kubernetes/pki/etcd; etcdctl() { command etcdctl --endpoints https://127.0.0.1:2379 --cacert ca.crt --cert peer.crt --key peer.key \"$@\"; }";
 const JOB: &str = "provision-etcd-backup";
 
-pub type Scene = (&'static str, fn(&Cluster));
+pub(crate) type Scene = (&'static str, fn(&Cluster));
 
 /// A cluster is slow to build, so a scene that fails does not keep the later ones from running.
-pub fn play(cluster: &Cluster, scenes: &[Scene]) {
+pub(crate) fn play(cluster: &Cluster, scenes: &[Scene]) {
     let mut failed = Vec::new();
     for (name, scene) in scenes {
         let start = Instant::now();
@@ -32,7 +32,7 @@ pub fn play(cluster: &Cluster, scenes: &[Scene]) {
     assert!(failed.is_empty(), "{failed:?}");
 }
 
-pub fn restore(cluster: &Cluster, from: &str, more: &[&str]) -> Ran {
+pub(crate) fn restore(cluster: &Cluster, from: &str, more: &[&str]) -> Ran {
     cluster.provision(
         &[
             &[
@@ -50,18 +50,18 @@ pub fn restore(cluster: &Cluster, from: &str, more: &[&str]) -> Ran {
     )
 }
 
-pub fn header(cluster: &Cluster, host: usize) -> Value {
+pub(crate) fn header(cluster: &Cluster, host: usize) -> Value {
     let status = cluster
         .lab
         .sh(host, &format!("{ETCDCTL}; etcdctl -w json endpoint status"));
     serde_json::from_str::<Value>(&status).unwrap()[0]["Status"]["header"].take()
 }
 
-pub fn set_mark(cluster: &Cluster, value: &str) {
+pub(crate) fn set_mark(cluster: &Cluster, value: &str) {
     cluster.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "mark"}, "stringData": {"value": value}}));
 }
 
-pub fn mark(cluster: &Cluster) -> String {
+pub(crate) fn mark(cluster: &Cluster) -> String {
     cluster.kubectl(&[
         "get",
         "secret",
@@ -71,7 +71,7 @@ pub fn mark(cluster: &Cluster) -> String {
     ])
 }
 
-pub fn set_aside(cluster: &Cluster, host: usize) -> usize {
+pub(crate) fn set_aside(cluster: &Cluster, host: usize) -> usize {
     cluster
         .lab
         .sh(host, "ls -d /var/lib/etcd/member.before-restore-*/wal")
@@ -79,7 +79,7 @@ pub fn set_aside(cluster: &Cluster, host: usize) -> usize {
         .count()
 }
 
-pub fn shown(ran: Ran) -> Ran {
+pub(crate) fn shown(ran: Ran) -> Ran {
     println!("{}", ran.stdout);
     assert!(ran.stdout.lines().all(|line| line.chars().count() <= 80));
     ran

@@ -50,7 +50,7 @@ for i in $(seq 60); do yes | head -c 1000000 | etcdctl put filler || true; etcdc
 }
 
 /// Restores `b.tar` one host at a time, and kills the run at the first change that has these words.
-pub fn kill_restore_at(cluster: &Cluster, words: &str) {
+pub(crate) fn kill_restore_at(cluster: &Cluster, words: &str) {
     let mut command = cluster.command(&[
         "etcd", "restore", "--from", "b.tar", "--yes", "--output", "json", "--forks", "1",
     ]);

@@ -252,7 +252,11 @@ impl Drop for Lab {
 
 /// Asks until `probe` has an answer, and fails the test after `timeout`.
 #[track_caller]
-pub fn eventually<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
+pub(crate) fn eventually<T>(
+    what: &str,
+    timeout: Duration,
+    mut probe: impl FnMut() -> Option<T>,
+) -> T {
     let deadline = Instant::now() + timeout;
     loop {
         if let Some(answer) = probe() {
@@ -264,7 +268,7 @@ pub fn eventually<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> O
 }
 
 /// One of the scripts in `tests/lab`.
-pub fn script(name: &str) -> Command {
+pub(crate) fn script(name: &str) -> Command {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab");
     let mut command = Command::new(folder.join(name));
     command.stdin(Stdio::null());
@@ -273,7 +277,7 @@ pub fn script(name: &str) -> Command {
 
 /// The trimmed output of a command that must succeed.
 #[track_caller]
-pub fn succeed(command: &mut Command) -> String {
+pub(crate) fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     checked(&format!("{command:?}"), output)
 }

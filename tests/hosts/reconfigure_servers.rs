@@ -12,20 +12,20 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::lab::succeed;
 
-pub const REGISTRY: &str = "10.77.0.1:5443";
-pub const ISSUER: &str = "https://10.77.0.1:8443";
-pub const PASSWORD: &str = "lab-registry-pass";
+pub(crate) const REGISTRY: &str = "10.77.0.1:5443";
+pub(crate) const ISSUER: &str = "https://10.77.0.1:8443";
+pub(crate) const PASSWORD: &str = "lab-registry-pass";
 /// The user `puller`, with the bcrypt of `PASSWORD`.
 const USERS: &str = "puller:$2b$05$abcdefghijklmnopqrstuu.LhPbk/Hz5ZW1fHEH/BUEX.AlcMoO26\n";
 
 /// Both serve a certificate of the authority in `ca.crt`, and stop on drop.
-pub struct Servers {
+pub(crate) struct Servers {
     processes: Vec<Child>,
     signer: EcdsaKeyPair,
 }
 
 impl Servers {
-    pub fn start(cluster: &Cluster) -> Servers {
+    pub(crate) fn start(cluster: &Cluster) -> Servers {
         let authority = Ca::create("lab servers").unwrap();
         let profile = Profile::server("operator", ["10.77.0.1".to_owned()]);
         let day = std::time::Duration::from_secs(24 * 3600);
@@ -79,7 +79,7 @@ impl Servers {
     }
 
     /// A token for the user `ada` of the group `ops`.
-    pub fn token(&self) -> String {
+    pub(crate) fn token(&self) -> String {
         let expiry = time::OffsetDateTime::now_utc().unix_timestamp() + 3600;
         let claims =
             json!({"iss": ISSUER, "aud": "lab", "sub": "ada", "groups": ["ops"], "exp": expiry});

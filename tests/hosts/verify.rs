@@ -15,7 +15,7 @@ const ON_BOTH: [&str; 2] = [
 ];
 
 /// What the pods of a run with `--output json` have shown, as "host: task".
-pub fn pods_started(ran: &Ran) -> Vec<String> {
+pub(crate) fn pods_started(ran: &Ran) -> Vec<String> {
     let events = (ran.stdout.lines()).map(|line| serde_json::from_str::<Value>(line).unwrap());
     let shown = |event: Value| {
         let (host, task) = (event["host"].as_str()?, event["task"].as_str()?);
@@ -132,7 +132,7 @@ fn notices_another_binary(cluster: &Cluster) {
 }
 
 /// For a healthy cluster of node1 and node2.
-pub fn judges_a_running_cluster(cluster: &Cluster) {
+pub(crate) fn judges_a_running_cluster(cluster: &Cluster) {
     play(
         cluster,
         &[

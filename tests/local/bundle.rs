@@ -19,11 +19,11 @@ const FILES: [(&str, &str); 7] = [
     ("cni-plugins", "bridge host-local loopback portmap"),
     ("etcd", "etcd etcdctl etcdutl"),
 ];
-pub const IMAGES: &str =
+pub(crate) const IMAGES: &str =
     "kube-apiserver kube-controller-manager kube-scheduler kube-proxy pause coredns haproxy";
 const KUBELET: &str = "files/kubelet/1.34.3/amd64/kubelet";
 
-pub fn sha256(text: &str) -> String {
+pub(crate) fn sha256(text: &str) -> String {
     provision::base::hash::sha256_of(text.as_bytes()).unwrap()
 }
 
@@ -45,7 +45,7 @@ fn image(folder: &Folder, name: &str, arch: &str) -> Value {
 }
 
 /// A project, and in `source` three releases for both architectures.
-pub fn project(more: &str) -> Folder {
+pub(crate) fn project(more: &str) -> Folder {
     let folder = Folder::new(&[
         ("cluster.yaml", &format!("{CLUSTER}{more}")),
         ("hosts.ini", "[kube_control_plane]\ncp1\n[kube_node]\nw1\n"),
@@ -88,7 +88,7 @@ pub fn project(more: &str) -> Folder {
 }
 
 #[track_caller]
-pub fn listed(folder: &Folder, name: &str) -> Value {
+pub(crate) fn listed(folder: &Folder, name: &str) -> Value {
     let ran = folder
         .run(&format!("bundle list {name} --output json"))
         .exited(0);

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-pub const CLUSTER: &str = "\
+pub(crate) const CLUSTER: &str = "\
 apiVersion: provision/v1
 name: demo
 kubernetes: {version: 1.34.3}
@@ -16,16 +16,16 @@ inventory: hosts.ini
 const HOSTS: &str = "[kube_control_plane]\ncp1\n[kube_node]\nw1\n";
 
 /// A working folder that is also the home folder, so that nothing of the real user's is read.
-pub struct Folder(tempfile::TempDir);
+pub(crate) struct Folder(tempfile::TempDir);
 
-pub struct Ran {
+pub(crate) struct Ran {
     pub status: i32,
     pub out: String,
     pub err: String,
 }
 
 impl Folder {
-    pub fn new(files: &[(&str, &str)]) -> Self {
+    pub(crate) fn new(files: &[(&str, &str)]) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
         files
             .iter()
@@ -37,27 +37,27 @@ impl Folder {
         Self::new(&[("cluster.yaml", CLUSTER), ("hosts.ini", HOSTS)])
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    pub fn write(&self, name: &str, text: &str) {
+    pub(crate) fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
     }
 
-    pub fn command(&self, arguments: &str) -> Command {
+    pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_provision"));
         command.args(arguments.split_whitespace()).env_clear();
         command.current_dir(&self.0).env("HOME", self.0.path());
         command
     }
 
-    pub fn run(&self, arguments: &str) -> Ran {
+    pub(crate) fn run(&self, arguments: &str) -> Ran {
         self.run_with_input(arguments, "")
     }
 
-    pub fn run_with_input(&self, arguments: &str, input: &str) -> Ran {
+    pub(crate) fn run_with_input(&self, arguments: &str, input: &str) -> Ran {
         let mut command = assert_cmd::Command::from_std(self.command(arguments));
         command.write_stdin(input).output().unwrap().into()
     }
@@ -75,17 +75,17 @@ impl From<Output> for Ran {
 
 impl Ran {
     #[track_caller]
-    pub fn exited(self, status: i32) -> Self {
+    pub(crate) fn exited(self, status: i32) -> Self {
         assert_eq!(self.status, status, "{}{}", self.out, self.err);
         self
     }
 
-    pub fn events(&self) -> Vec<Value> {
+    pub(crate) fn events(&self) -> Vec<Value> {
         let parse = |line| serde_json::from_str(line).unwrap();
         self.out.lines().map(parse).collect()
     }
 
-    pub fn summary(&self) -> Value {
+    pub(crate) fn summary(&self) -> Value {
         let last = self.events().pop().unwrap();
         assert_eq!(last["event"], "summary", "{}", self.out);
         last
@@ -93,7 +93,7 @@ impl Ran {
 }
 
 #[track_caller]
-pub fn holds(text: &str, wanted: &str) {
+pub(crate) fn holds(text: &str, wanted: &str) {
     assert!(text.contains(wanted), "no {wanted:?} in:\n{text}");
 }
 

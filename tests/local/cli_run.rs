@@ -24,7 +24,7 @@ fn cluster() -> (Folder, TcpListener) {
     (folder, listener)
 }
 
-pub fn write_bundle(folder: &Folder) {
+pub(crate) fn write_bundle(folder: &Folder) {
     let sum = |text: &str| hex::encode(digest(&SHA256, text.as_bytes()));
     let blob = |text: &str| {
         folder.write(&format!("bundle/images/blobs/sha256/{}", sum(text)), text);

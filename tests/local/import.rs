@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cli::{CLUSTER, Folder, holds};
 use crate::inventory::inline;
 
-pub const PARTS: [&str; 4] = [
+pub(crate) const PARTS: [&str; 4] = [
     "carried_over",
     "equal_to_default",
     "no_longer_needed",
@@ -36,7 +36,7 @@ fn yaml(folder: &Folder, name: &str) -> Value {
 }
 
 /// The parts of the report that name the variable.
-pub fn parts(report: &Value, name: &str) -> Vec<&'static str> {
+pub(crate) fn parts(report: &Value, name: &str) -> Vec<&'static str> {
     let has =
         |part: &&str| (report[*part].as_array().unwrap().iter()).any(|own| own["variable"] == name);
     PARTS.into_iter().filter(has).collect()

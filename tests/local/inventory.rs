@@ -15,7 +15,7 @@ const SESAME: &str = include_str!("../fixtures/vault/sesame");
 /// A user and an invalid port, under the label `prod` and the password `battery staple`.
 const PROD: &str = include_str!("../fixtures/vault/prod.yml");
 
-pub fn write_program(folder: &Folder, name: &str, body: &str) {
+pub(crate) fn write_program(folder: &Folder, name: &str, body: &str) {
     folder.write("body", &format!("#!/bin/sh\n{body}\n"));
     // Copied by a child: a file open in this process could be busy when another test forks.
     let mut install = std::process::Command::new("install");
@@ -28,7 +28,7 @@ pub fn write_program(folder: &Folder, name: &str, body: &str) {
     );
 }
 
-pub fn inline(encrypted: &str) -> String {
+pub(crate) fn inline(encrypted: &str) -> String {
     format!(
         "!vault |\n      {}",
         encrypted.trim().replace('\n', "\n      ")

@@ -24,7 +24,7 @@ fn said(ran: &Ran) -> Vec<String> {
 }
 
 /// Two names for one sshd.
-pub fn served(sshd: &Sshd, files: &[(&str, &str)]) -> Folder {
+pub(crate) fn served(sshd: &Sshd, files: &[(&str, &str)]) -> Folder {
     let (key, known) = (sshd.path("key"), sshd.path("known_hosts"));
     let folder = Folder::new(files);
     let hosts = format!(

@@ -18,14 +18,14 @@ use crate::role_bench::{Bench, Report};
 use crate::sshd::Sshd;
 
 /// A host on which roles know only the folder `d`.
-pub struct Site {
+pub(crate) struct Site {
     pub host: Host,
     folder: TempDir,
     _sshd: Sshd,
 }
 
 impl Site {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let sshd = Sshd::start();
         let folder = tempfile::Builder::new()
             .prefix("it's $(a) role")
@@ -38,19 +38,19 @@ impl Site {
         }
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    pub fn read(&self, name: &str) -> String {
+    pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    pub fn mode(&self, name: &str) -> u32 {
+    pub(crate) fn mode(&self, name: &str) -> u32 {
         self.path(name).metadata().unwrap().permissions().mode() & 0o7777
     }
 
-    pub fn list(&self, name: &str) -> Vec<String> {
+    pub(crate) fn list(&self, name: &str) -> Vec<String> {
         let entries = self.path(name).read_dir().unwrap();
         let mut names: Vec<_> = entries
             .map(|e| e.unwrap().file_name().into_string().unwrap())
@@ -59,7 +59,13 @@ impl Site {
         names
     }
 
-    pub async fn run_with(&self, bench: &Bench, mode: Mode, mut vars: Value, keep: bool) -> Report {
+    pub(crate) async fn run_with(
+        &self,
+        bench: &Bench,
+        mode: Mode,
+        mut vars: Value,
+        keep: bool,
+    ) -> Report {
         vars["d"] = json!(self.folder.path());
         let adjust = |run: &mut Run| {
             run.state_folder = Some(self.path("state").display().to_string());
@@ -68,15 +74,15 @@ impl Site {
         bench.run(&self.host, mode, vars, adjust).await
     }
 
-    pub async fn apply(&self, bench: &Bench, vars: Value) -> Report {
+    pub(crate) async fn apply(&self, bench: &Bench, vars: Value) -> Report {
         self.run_with(bench, Mode::Apply, vars, false).await
     }
 
-    pub async fn plan(&self, bench: &Bench, vars: Value) -> Report {
+    pub(crate) async fn plan(&self, bench: &Bench, vars: Value) -> Report {
         self.run_with(bench, Mode::Plan, vars, false).await
     }
 
-    pub fn bare_run<'a>(&'a self, step: &'a Step) -> Run<'a> {
+    pub(crate) fn bare_run<'a>(&'a self, step: &'a Step) -> Run<'a> {
         let vars = json!({"d": self.folder.path(), "text": "one"});
         let scope = Scope::empty().with_vars(vars.as_object().unwrap().clone());
         Run {
@@ -86,7 +92,7 @@ impl Site {
     }
 }
 
-pub fn step() -> Step {
+pub(crate) fn step() -> Step {
     Step::detached(None, "role", Events::channel().0)
 }
 

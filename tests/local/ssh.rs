@@ -12,11 +12,11 @@ use tokio::io::{empty, repeat, sink};
 
 use crate::sshd::Sshd;
 
-pub async fn run(host: &Host, code: &str) -> Output {
+pub(crate) async fn run(host: &Host, code: &str) -> Output {
     host.run(&User::Login, &Script::code(code)).await.unwrap()
 }
 
-pub async fn until(condition: impl Fn() -> bool) {
+pub(crate) async fn until(condition: impl Fn() -> bool) {
     let wait = async {
         while !condition() {
             tokio::time::sleep(Duration::from_millis(5)).await;

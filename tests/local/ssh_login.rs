@@ -10,18 +10,18 @@ use provision::ssh::{Connector, Error, ErrorKind, HostKeys, Settings, Target};
 use crate::ssh::until;
 use crate::sshd::{Sshd, keygen};
 
-pub async fn log_in(settings: Settings, target: Target) -> Result<(), Error> {
+pub(crate) async fn log_in(settings: Settings, target: Target) -> Result<(), Error> {
     Connector::new(settings).host(target).connect().await
 }
 
-pub fn with_key(sshd: &Sshd, key: &str) -> Target {
+pub(crate) fn with_key(sshd: &Sshd, key: &str) -> Target {
     Target {
         keys: vec![sshd.path(key)],
         ..sshd.target()
     }
 }
 
-pub fn authorise(sshd: &Sshd, key: &str) {
+pub(crate) fn authorise(sshd: &Sshd, key: &str) {
     fs::copy(
         sshd.path(&format!("{key}.pub")),
         sshd.path("authorized_keys"),
@@ -40,10 +40,10 @@ fn sign(dir: &Path, key: &str, args: &[&str]) {
 }
 
 /// A real ssh-agent, on a socket in the sshd's folder.
-pub struct Agent(Child, pub Settings);
+pub(crate) struct Agent(Child, pub Settings);
 
 impl Agent {
-    pub async fn holding(sshd: &Sshd, keys: &[&str]) -> Agent {
+    pub(crate) async fn holding(sshd: &Sshd, keys: &[&str]) -> Agent {
         let socket = sshd.path("agent");
         let mut command = Command::new("ssh-agent");
         let process = command

@@ -17,7 +17,7 @@ use crate::config::keys::{Key, choice, key};
 use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, addresses, values};
 
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "antrea",
     role: Role::Network,
     about: "Settings of Antrea.",

@@ -23,7 +23,7 @@ const LEASE_NAMESPACE: &str = "kube-system";
 const CAS: &str = "cert-manager-trusted-authorities";
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "cert-manager",
     role: Role::Addon,
     about: "Issues and renews certificates for workloads.",

@@ -15,7 +15,7 @@ use crate::config::keys::{Key, choice, key};
 use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, values};
 
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "cilium",
     role: Role::Network,
     about: "Settings of Cilium.",
@@ -176,7 +176,7 @@ impl Cilium {
             let ports = json!({"cni": {"chainingMode": "portmap"}, "dnsProxy": {"enableTransparentMode": true}});
             merge(&mut all, &ports);
         }
-        if !facts.nodes.iter().any(|node| node.machine.worker) {
+        if !facts.nodes.iter().any(|node| node.worker) {
             let pod = json!({"tolerations": [node::control_plane_taint()]});
             merge(
                 &mut all,

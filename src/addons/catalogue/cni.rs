@@ -10,7 +10,7 @@ use crate::config::entry::{Port, Protocol};
 use crate::config::reader::Reader;
 use crate::config::{Chart, ChartSource, Cluster, ProxyMode, layout, values};
 
-pub fn tcp(number: u16, purpose: &'static str) -> Port {
+pub(crate) fn tcp(number: u16, purpose: &'static str) -> Port {
     Port {
         number,
         protocol: Protocol::Tcp,
@@ -18,25 +18,25 @@ pub fn tcp(number: u16, purpose: &'static str) -> Port {
     }
 }
 
-pub fn udp(number: u16, purpose: &'static str) -> Port {
+pub(crate) fn udp(number: u16, purpose: &'static str) -> Port {
     Port {
         protocol: Protocol::Udp,
         ..tcp(number, purpose)
     }
 }
 
-pub fn flag(reader: &Reader, path: &str) -> bool {
+pub(crate) fn flag(reader: &Reader, path: &str) -> bool {
     reader.value(path, values::boolean).unwrap_or_default()
 }
 
-pub fn mtu(reader: &Reader, path: &str) -> Option<u16> {
+pub(crate) fn mtu(reader: &Reader, path: &str) -> Option<u16> {
     let has_ipv6 = reader.node("network.pods_ipv6").is_some();
     let least = if has_ipv6 { 1280 } else { 576 };
     reader.value(path, |text| values::integer(text, least..=u16::MAX))
 }
 
 /// Refuses `path` if it is written, as something that `other` leaves without effect.
-pub fn refuse_idle(reader: &Reader, path: &str, other: &str) {
+pub(crate) fn refuse_idle(reader: &Reader, path: &str, other: &str) {
     if reader.node(path).is_some() {
         let problem = Problem::new(format!("has no effect {other}"));
         reader.refuse(path, problem.help("remove it"));
@@ -45,7 +45,7 @@ pub fn refuse_idle(reader: &Reader, path: &str, other: &str) {
 
 /// The map at `path`, which goes to the plugin as it is. `owned` pairs each dotted key that it may
 /// not hold with the setting that decides it, since ports, modules and refusals follow from those.
-pub fn passed_on(reader: &Reader, path: &str, owned: &[(&str, &str)]) -> Value {
+pub(crate) fn passed_on(reader: &Reader, path: &str, owned: &[(&str, &str)]) -> Value {
     for (key, setting) in owned {
         let key = format!("{path}.{key}");
         if reader.node(&key).is_some() {
@@ -57,7 +57,7 @@ pub fn passed_on(reader: &Reader, path: &str, owned: &[(&str, &str)]) -> Value {
     map.map_or(json!({}), yaml::Node::to_value)
 }
 
-pub fn into_vars(values: Value) -> Vars {
+pub(crate) fn into_vars(values: Value) -> Vars {
     match values {
         Value::Object(values) => values,
         _ => Vars::new(),
@@ -65,7 +65,7 @@ pub fn into_vars(values: Value) -> Vars {
 }
 
 /// Without kube-proxy, the host and port at which a pod in its node's network finds the API.
-pub fn api_without_service(cluster: &Cluster) -> Option<(String, u16)> {
+pub(crate) fn api_without_service(cluster: &Cluster) -> Option<(String, u16)> {
     let address = match &cluster.kubernetes.api.endpoint {
         Some(endpoint) => (endpoint.host.clone(), endpoint.port),
         None => ("127.0.0.1".to_owned(), layout::BALANCER_PORT),
@@ -74,7 +74,7 @@ pub fn api_without_service(cluster: &Cluster) -> Option<(String, u16)> {
 }
 
 /// A manifest at `url`, with its checksum if `known` has one for this `name`.
-pub fn upstream(url: String, name: &str, known: &[(&str, &str)]) -> Source {
+pub(crate) fn upstream(url: String, name: &str, known: &[(&str, &str)]) -> Source {
     let found = known.iter().find(|(key, _)| *key == name);
     Source::Upstream {
         url,
@@ -82,7 +82,7 @@ pub fn upstream(url: String, name: &str, known: &[(&str, &str)]) -> Source {
     }
 }
 
-pub fn chart(repository: &str, name: &str) -> Source {
+pub(crate) fn chart(repository: &str, name: &str) -> Source {
     Source::Chart(Box::new(Chart::new(ChartSource::Repository {
         url: repository.to_owned(),
         name: name.to_owned(),
@@ -90,7 +90,7 @@ pub fn chart(repository: &str, name: &str) -> Source {
 }
 
 /// The items whose condition holds.
-pub fn chosen<T>(rows: impl IntoIterator<Item = (bool, T)>) -> Vec<T> {
+pub(crate) fn chosen<T>(rows: impl IntoIterator<Item = (bool, T)>) -> Vec<T> {
     let kept = rows.into_iter().filter(|(holds, _)| *holds);
     kept.map(|(_, item)| item).collect()
 }

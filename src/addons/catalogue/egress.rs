@@ -7,22 +7,22 @@ use crate::config::reader::Reader;
 use crate::config::{Cluster, addresses, values};
 
 #[rustfmt::skip]
-pub const fn ca_file(path: &'static str) -> Key {
+pub(crate) const fn ca_file(path: &'static str) -> Key {
     key(path, Shape::Text, "CAs to trust besides the public ones, in PEM.").example("ca.crt")
 }
 
 #[rustfmt::skip]
-pub const fn proxy(path: &'static str) -> Key {
+pub(crate) const fn proxy(path: &'static str) -> Key {
     key(path, Shape::Text, "The proxy for that scheme.").example("http://proxy.example.org:3128")
 }
 
 #[rustfmt::skip]
-pub const fn no_proxy(path: &'static str) -> Key {
+pub(crate) const fn no_proxy(path: &'static str) -> Key {
     key(path, Shape::Texts, "What is reached directly, besides the cluster's Services.").example("[.example.org]")
 }
 
 #[derive(Debug)]
-pub struct Egress {
+pub(crate) struct Egress {
     pub cas: Option<String>,
     http: Option<String>,
     https: Option<String>,
@@ -30,7 +30,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn read(reader: &Reader, section: &str) -> Self {
+    pub(crate) fn read(reader: &Reader, section: &str) -> Self {
         let path = |name: &str| format!("{section}.{name}");
         let [http, https] = ["http_proxy", "https_proxy"].map(path);
         if [&http, &https].iter().all(|key| reader.node(key).is_none())
@@ -52,7 +52,7 @@ impl Egress {
     }
 
     /// The proxy for HTTP, the one for HTTPS, and what bypasses them.
-    pub fn proxies(&self, cluster: &Cluster) -> [Option<String>; 3] {
+    pub(crate) fn proxies(&self, cluster: &Cluster) -> [Option<String>; 3] {
         let mut direct = self.direct.clone();
         direct.extend([
             addresses::service_cidrs(&cluster.network),

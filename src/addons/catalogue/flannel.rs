@@ -14,7 +14,7 @@ use crate::config::keys::{Key, choice, key};
 use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, values};
 
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "flannel",
     role: Role::Network,
     about: "Settings of flannel, which enforces no NetworkPolicy.",

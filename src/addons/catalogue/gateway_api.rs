@@ -10,7 +10,7 @@ use crate::config::keys::{choice, key};
 const CHANNELS: &[&str] = &["standard", "experimental"];
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "gateway-api",
     role: Role::Addon,
     about: "The Gateway API's CRDs. It brings no controller.",
@@ -22,7 +22,7 @@ pub const ENTRY: Entry = Entry {
 };
 
 #[derive(Debug)]
-pub struct GatewayApi {
+pub(crate) struct GatewayApi {
     channel: &'static str,
 }
 

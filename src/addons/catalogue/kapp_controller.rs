@@ -17,7 +17,7 @@ use crate::config::keys::{Shape, key};
 use crate::config::values;
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "kapp-controller",
     role: Role::Addon,
     about: "Carvel's controller for apps and packages.",

@@ -25,7 +25,7 @@ const ADDRESS: &str = "addons.kube-vip.address";
 const PEERS: &str = "addons.kube-vip.bgp.peers";
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "kube-vip",
     role: Role::Addon,
     about: "One address for the API, which moves between the control planes.",
@@ -51,7 +51,7 @@ pub const ENTRY: Entry = Entry {
 };
 
 #[derive(Debug)]
-pub struct KubeVip {
+pub(crate) struct KubeVip {
     pub address: IpAddr,
     pub interface: Option<String>,
     pub services: bool,
@@ -60,7 +60,7 @@ pub struct KubeVip {
 }
 
 /// The text of `member`'s static pod, with the user's patches. Empty without kube-vip.
-pub fn manifest(
+pub(crate) fn manifest(
     cluster: &Cluster,
     member: &MemberRecord,
     host: &survey::Facts,
@@ -82,7 +82,7 @@ pub fn manifest(
 }
 
 /// The static pod as far as the files alone tell it, for its images. `None` without kube-vip.
-pub fn outline(cluster: &Cluster) -> Option<Addon> {
+pub(crate) fn outline(cluster: &Cluster) -> Option<Addon> {
     let (_, declared) = cluster.entry::<KubeVip>()?;
     let environment = vec![json!({"name": "PROVISION_POD", "value": ENTRY.name})];
     let mut addon = Addon {
@@ -203,7 +203,7 @@ fn listed(peer: &Peer) -> String {
 }
 
 impl KubeVip {
-    pub fn uses_bgp(&self) -> bool {
+    pub(crate) fn uses_bgp(&self) -> bool {
         self.bgp.is_some()
     }
 
@@ -253,7 +253,7 @@ impl KubeVip {
     }
 
     /// The static pod of `member`, whose address is on `device`.
-    pub fn pod(&self, version: &str, member: &MemberRecord, device: &str) -> Addon {
+    pub(crate) fn pod(&self, version: &str, member: &MemberRecord, device: &str) -> Addon {
         pod_with(version, self.environment(member, device))
     }
 }

@@ -17,7 +17,7 @@ use crate::config::values;
 const POLICIES: &[&str] = &["Delete", "Retain"];
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "local-path",
     role: Role::Addon,
     about: "A StorageClass whose volumes are folders on a node.",

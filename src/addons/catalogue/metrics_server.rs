@@ -26,7 +26,7 @@ const POD_PORT: u16 = 10250;
 const HOST_PORT: u16 = 4443;
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "metrics-server",
     role: Role::Addon,
     about: "CPU and memory of nodes and pods, for `kubectl top` and the autoscalers.",

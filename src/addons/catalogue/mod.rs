@@ -33,17 +33,17 @@ mod gateway_api;
 #[cfg(test)]
 mod host_tests;
 mod kapp_controller;
-pub mod kube_vip;
+pub(crate) mod kube_vip;
 mod local_path;
 mod metallb;
 mod metrics_server;
 #[cfg(test)]
 mod network_tests;
-pub mod node_local_dns;
+mod node_local_dns;
 mod parts;
 mod peering;
 mod scheduling;
-pub mod tools;
+pub(crate) mod tools;
 
 use std::sync::LazyLock;
 
@@ -53,7 +53,7 @@ use crate::config::entry::{Entry, Facts, Schema};
 use crate::config::{Machine, addresses};
 
 #[rustfmt::skip]
-pub const ENTRIES: &[&Entry] = &[
+const ENTRIES: &[&Entry] = &[
     // CNI plugins.
     &flannel::ENTRY,
     &calico::ENTRY,
@@ -85,11 +85,11 @@ impl Facts<'_> {
     }
 
     /// The variable `cluster` of every addon's templates.
-    pub fn variables(&self) -> Value {
+    pub(crate) fn variables(&self) -> Value {
         let (cluster, network) = (self.cluster, &self.cluster.network);
         let names = |wanted: fn(&Machine) -> bool| {
-            let nodes = self.nodes.iter().filter(|node| wanted(node.machine));
-            Vec::from_iter(nodes.map(|node| node.machine.name.as_str()))
+            let nodes = self.nodes.iter().filter(|node| wanted(node));
+            Vec::from_iter(nodes.map(|node| node.name.as_str()))
         };
         json!({
             "name": cluster.name,

@@ -20,7 +20,7 @@ const ZONES: &str = "addons.node-local-dns.zones";
 const SETUP_METRICS_PORT: u16 = 9353;
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "node-local-dns",
     role: Role::Addon,
     about: "A DNS cache on every node.",
@@ -39,7 +39,7 @@ pub const ENTRY: Entry = Entry {
 };
 
 #[derive(Debug)]
-pub struct NodeLocalDns {
+pub(crate) struct NodeLocalDns {
     address: IpAddr,
     health_port: u16,
     metrics_port: u16,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-pub use super::cni::{chosen, flag, into_vars, refuse_idle, tcp, udp, upstream};
+pub(crate) use super::cni::{chosen, flag, into_vars, refuse_idle, tcp, udp, upstream};
 use crate::base::problem::Problem;
 use crate::base::yaml::Node;
 use crate::config::addon::{Addon, Manifest, Source};
@@ -13,7 +13,7 @@ use crate::config::reader::Reader;
 use crate::config::{Cluster, values};
 
 /// An addon of one of our own templates.
-pub fn templated(template: &'static str, values: Value) -> Addon {
+pub(crate) fn templated(template: &'static str, values: Value) -> Addon {
     Addon {
         sources: vec![Source::Manifests(Manifest::Embedded(template))],
         values: into_vars(values),
@@ -21,12 +21,12 @@ pub fn templated(template: &'static str, values: Value) -> Addon {
     }
 }
 
-pub fn patches(documents: impl IntoIterator<Item = Value>) -> Vec<Manifest> {
+pub(crate) fn patches(documents: impl IntoIterator<Item = Value>) -> Vec<Manifest> {
     documents.into_iter().map(Manifest::Value).collect()
 }
 
 /// A patch that adds to the arguments of the first container. Of a repeated flag, the last counts.
-pub fn more_arguments(kind: &str, name: &str, arguments: &[String]) -> Option<Value> {
+pub(crate) fn more_arguments(kind: &str, name: &str, arguments: &[String]) -> Option<Value> {
     let add = |argument| json!({"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": argument});
     let operations = Vec::from_iter(arguments.iter().map(add));
     (!operations.is_empty())
@@ -34,11 +34,11 @@ pub fn more_arguments(kind: &str, name: &str, arguments: &[String]) -> Option<Va
 }
 
 #[rustfmt::skip]
-pub const fn extra_args(path: &'static str) -> Key {
+pub(crate) const fn extra_args(path: &'static str) -> Key {
     key(path, Shape::Texts, "More arguments for its container.").example("[--v=4]")
 }
 
-pub fn object_name(text: &str) -> Result<String, Problem> {
+pub(crate) fn object_name(text: &str) -> Result<String, Problem> {
     match values::is_dns_subdomain(text) {
         true => Ok(text.to_owned()),
         false => Err(values::refuse(text, "is not an object's name")
@@ -46,7 +46,7 @@ pub fn object_name(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub fn device(text: &str) -> Result<String, Problem> {
+pub(crate) fn device(text: &str) -> Result<String, Problem> {
     let fits = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     match (1..=15).contains(&text.len()) && text.chars().all(fits) {
         true => Ok(text.to_owned()),
@@ -56,14 +56,14 @@ pub fn device(text: &str) -> Result<String, Problem> {
 }
 
 /// Refuses those of the keys that every addon has which mean nothing to this one.
-pub fn refuse_keys(reader: &Reader, section: &str, keys: &[&str]) {
+pub(crate) fn refuse_keys(reader: &Reader, section: &str, keys: &[&str]) {
     for path in keys.iter().map(|name| format!("{section}.{name}")) {
         refuse_idle(reader, &path, "on this addon");
     }
 }
 
 /// A required list is of no use without an item.
-pub fn refuse_empty(reader: &Reader, path: &str) {
+pub(crate) fn refuse_empty(reader: &Reader, path: &str) {
     if (reader.node(path).and_then(Node::as_seq)).is_some_and(<[Node]>::is_empty) {
         reader.refuse(
             path,
@@ -73,7 +73,7 @@ pub fn refuse_empty(reader: &Reader, path: &str) {
 }
 
 /// The part of the cluster that the files give an address from `first` to `last`.
-pub fn user_of(cluster: &Cluster, first: IpAddr, last: IpAddr) -> Option<String> {
+pub(crate) fn user_of(cluster: &Cluster, first: IpAddr, last: IpAddr) -> Option<String> {
     let network = &cluster.network;
     let cidrs = [
         ("pods", Some(network.pods)),
@@ -95,7 +95,7 @@ pub fn user_of(cluster: &Cluster, first: IpAddr, last: IpAddr) -> Option<String>
 }
 
 /// Under IPVS every node has every Service's address, and would answer ARP in place of the chosen one.
-pub fn demand_strict_arp(reader: &Reader, who: &str) {
+pub(crate) fn demand_strict_arp(reader: &Reader, who: &str) {
     const PATH: &str = "network.proxy.strict_arp";
     let text = |path| reader.node(path).and_then(Node::as_text);
     if text("network.proxy.mode") == Some("ipvs")

@@ -10,28 +10,28 @@ use crate::config::{self, values};
 
 /// The rows for the fields of [`Peer`].
 #[rustfmt::skip]
-pub mod rows {
+pub(crate) mod rows {
     use super::{Key, Shape, key};
 
-    pub const fn address(path: &'static str) -> Key {
+    pub(crate) const fn address(path: &'static str) -> Key {
         key(path, Shape::Text, "The router's address.").required().example("192.0.2.1")
     }
-    pub const fn asn(path: &'static str) -> Key {
+    pub(crate) const fn asn(path: &'static str) -> Key {
         key(path, Shape::Integer, "The router's AS number.").required().example("64501")
     }
-    pub const fn port(path: &'static str) -> Key {
+    pub(crate) const fn port(path: &'static str) -> Key {
         key(path, Shape::Integer, "The router's port.").default("179").example("1179")
     }
-    pub const fn multihop(path: &'static str) -> Key {
+    pub(crate) const fn multihop(path: &'static str) -> Key {
         key(path, Shape::Boolean, "Whether the router is more than one hop away.").default("false").example("true")
     }
-    pub const fn password(path: &'static str) -> Key {
+    pub(crate) const fn password(path: &'static str) -> Key {
         key(path, Shape::Text, "The session's password, or the variable or file that holds it.")
     }
 }
 
 #[derive(Debug)]
-pub struct Peer {
+pub(crate) struct Peer {
     pub address: IpAddr,
     pub asn: u32,
     pub port: u16,
@@ -39,18 +39,18 @@ pub struct Peer {
     pub password: Option<Secret>,
 }
 
-pub fn asn(text: &str) -> Result<u32, Problem> {
+pub(crate) fn asn(text: &str) -> Result<u32, Problem> {
     values::integer(text, 1..=u32::MAX)
 }
 
-pub fn address(text: &str) -> Result<IpAddr, Problem> {
+pub(crate) fn address(text: &str) -> Result<IpAddr, Problem> {
     let address = text.parse().ok().filter(|ip| values::is_routable(*ip));
     address.ok_or_else(|| values::refuse(text, "is not a routable address").help("write 192.0.2.1"))
 }
 
 impl Peer {
     /// `entry` is one item of the list at `list`.
-    pub fn read(entry: &Reader, list: &str) -> Option<Self> {
+    pub(crate) fn read(entry: &Reader, list: &str) -> Option<Self> {
         let path = |name: &str| format!("{list}.{name}");
         let sources = ["password", "password_env", "password_file"].map(path);
         let mut given = sources.iter().filter(|key| entry.node(key).is_some());

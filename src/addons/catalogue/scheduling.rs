@@ -13,23 +13,23 @@ use crate::config::reader::Reader;
 use crate::config::{names, values};
 
 #[rustfmt::skip]
-pub const fn node_selector(path: &'static str) -> Key {
+pub(crate) const fn node_selector(path: &'static str) -> Key {
     key(path, Shape::TextMap, "Labels that a node must have.").example("{pool: infra}")
 }
 
 #[rustfmt::skip]
-pub const fn tolerations(path: &'static str) -> Key {
+pub(crate) const fn tolerations(path: &'static str) -> Key {
     key(path, Shape::Manifests, "Taints to tolerate, written as taints or as in a pod.").example("['pool=infra:NoSchedule']")
 }
 
 #[derive(Debug)]
-pub struct Scheduling {
+pub(crate) struct Scheduling {
     labels: BTreeMap<String, String>,
     tolerations: Vec<Value>,
 }
 
 impl Scheduling {
-    pub fn read(reader: &Reader, section: &str) -> Self {
+    pub(crate) fn read(reader: &Reader, section: &str) -> Self {
         let path = format!("{section}.node_selector");
         let label = |(name, at, value): (&str, _, &Node)| {
             let name = reader.accept(&path, at, names::label_key(name))?;
@@ -52,11 +52,11 @@ impl Scheduling {
     }
 
     /// Fields of a pod's spec. In a cluster with no worker, the control planes run the pod.
-    pub fn fields(&self, facts: &Facts) -> Value {
+    pub(crate) fn fields(&self, facts: &Facts) -> Value {
         let mut labels = self.labels.clone();
         (labels.entry("kubernetes.io/os".into())).or_insert_with(|| "linux".into());
         let mut tolerations = self.tolerations.clone();
-        if !facts.nodes.iter().any(|node| node.machine.worker) {
+        if !facts.nodes.iter().any(|node| node.worker) {
             tolerations.push(node::control_plane_taint());
         }
         match tolerations.is_empty() {
@@ -66,7 +66,7 @@ impl Scheduling {
     }
 
     /// A patch for every pod of the objects that `target` names.
-    pub fn patch(&self, facts: &Facts, target: Value) -> Value {
+    pub(crate) fn patch(&self, facts: &Facts, target: Value) -> Value {
         json!({"target": target, "merge": {"spec": {"template": {"spec": self.fields(facts)}}}})
     }
 }

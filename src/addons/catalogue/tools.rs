@@ -12,7 +12,7 @@ use crate::config::keys::{Shape, key};
 use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, values};
 
-pub const HELM: Entry = Entry {
+pub(crate) const HELM: Entry = Entry {
     name: "helm",
     role: Role::Addon,
     about: "The helm that installs charts, as a command on the control planes.",
@@ -21,7 +21,7 @@ pub const HELM: Entry = Entry {
     read: |reader| tool(reader, "addons.helm", &["version"], Helm),
 };
 
-pub const KREW: Entry = Entry {
+pub(crate) const KREW: Entry = Entry {
     name: "krew",
     role: Role::Addon,
     about: "`kubectl krew`, the manager of kubectl's plugins, on the control planes.",
@@ -31,7 +31,7 @@ pub const KREW: Entry = Entry {
 };
 
 #[rustfmt::skip]
-pub const COMPLETION: Entry = Entry {
+pub(crate) const COMPLETION: Entry = Entry {
     name: "kubectl-completion",
     role: Role::Addon,
     about: "Bash completion for kubectl, and for helm if that is enabled, on the control planes.",
@@ -44,13 +44,13 @@ pub const COMPLETION: Entry = Entry {
 };
 
 #[derive(Debug)]
-pub struct Helm;
+pub(crate) struct Helm;
 
 #[derive(Debug)]
-pub struct Krew;
+pub(crate) struct Krew;
 
 #[derive(Debug)]
-pub struct Completion {
+pub(crate) struct Completion {
     pub alias: Option<String>,
 }
 
@@ -104,7 +104,7 @@ fn alias(text: &str) -> Result<String, Problem> {
 }
 
 /// krew's archive, and the binary's path in it.
-pub fn krew_archive(version: &str, arch: Arch) -> (Source, String) {
+pub(crate) fn krew_archive(version: &str, arch: Arch) -> (Source, String) {
     let name = format!("krew-linux_{arch}");
     let url = format!(
         "https://github.com/kubernetes-sigs/krew/releases/download/v{version}/{name}.tar.gz"

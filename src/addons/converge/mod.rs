@@ -1,6 +1,6 @@
 //! One addon, from what the cluster has to what its sources say.
 
-pub mod work;
+mod work;
 
 use self::work::Work;
 use super::order::{self, Rank};
@@ -67,7 +67,7 @@ impl Pass<'_> {
     }
 
     /// The first part of [`Self::remove`]: the webhooks, which may stand in other addons' way.
-    pub async fn unhook(&self, record: &Record, report: &mut Report) -> Result<(), Faults> {
+    pub(crate) async fn unhook(&self, record: &Record, report: &mut Report) -> Result<(), Faults> {
         let addon = &Addon {
             name: record.name.clone(),
             policy: record.policy(),
@@ -96,7 +96,7 @@ impl Pass<'_> {
     }
 
     /// Waits until all that `report` watches is ready.
-    pub async fn settle(&self, rendered: &Rendered, report: &Report) -> Result<(), Faults> {
+    pub(crate) async fn settle(&self, rendered: &Rendered, report: &Report) -> Result<(), Faults> {
         let (addon, context) = (&rendered.addon, self.context);
         let limit = addon.policy.timeout.unwrap_or(context.timeout);
         let settled = settle::wait(context.api, &addon.name, report.watched.clone(), limit).await;

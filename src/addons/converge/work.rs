@@ -27,7 +27,7 @@ impl Reviewed<'_> {
     }
 }
 
-pub struct Work<'a> {
+pub(crate) struct Work<'a> {
     context: Context<'a>,
     reviewer: Reviewer<'a>,
     rendered: &'a Rendered,
@@ -35,7 +35,7 @@ pub struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    pub fn new(pass: &Pass<'a>, rendered: &'a Rendered, record: &'a Record) -> Self {
+    pub(crate) fn new(pass: &Pass<'a>, rendered: &'a Rendered, record: &'a Record) -> Self {
         let (addon, api, claims) = (&rendered.addon, pass.context.api, pass.claims);
         let timeout = addon.policy.timeout.unwrap_or(pass.context.timeout);
         Self {
@@ -164,7 +164,7 @@ impl<'a> Work<'a> {
         }
     }
 
-    pub async fn converge(&self, report: &mut Report) -> Result<(), Faults> {
+    pub(crate) async fn converge(&self, report: &mut Report) -> Result<(), Faults> {
         let (reviewer, limit) = (self.reviewer, self.context.timeout);
         let (mut parts, mut faults) = (Vec::<Reviewed>::new(), Faults::default());
         for part in &self.rendered.parts {
@@ -248,7 +248,7 @@ impl<'a> Work<'a> {
             .await?)
     }
 
-    pub async fn remove(&self, report: &mut Report) -> Result<(), Faults> {
+    pub(crate) async fn remove(&self, report: &mut Report) -> Result<(), Faults> {
         let (reviewer, limit, old) = (self.reviewer, self.context.timeout, self.reviewer.record);
         let mut pruning = Pruning::review(reviewer, &[]).await?;
         report.warnings.append(&mut pruning.notes);

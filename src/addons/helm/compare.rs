@@ -79,7 +79,7 @@ async fn send_patch(
 
 impl Comparison<'_> {
     /// Reads and dry runs only.
-    pub async fn differences(&self) -> Result<Vec<Difference>, Failure> {
+    pub(crate) async fn differences(&self) -> Result<Vec<Difference>, Failure> {
         let mut dropped =
             BTreeMap::from_iter(self.old.iter().rev().map(|body| (self.id(body), *body)));
         let pairs = self
@@ -301,7 +301,7 @@ impl Comparison<'_> {
 
 impl Difference {
     /// Makes the change without helm.
-    pub async fn make(&self, context: &Context<'_>) -> Result<(), Failure> {
+    pub(crate) async fn make(&self, context: &Context<'_>) -> Result<(), Failure> {
         let (api, limit) = (context.api, context.timeout);
         let sent = match &self.op {
             Op::Create { collection, body } => {

@@ -35,7 +35,7 @@ pub(super) struct Found {
 }
 
 /// The chart in the version that `cluster.lock` pins for `asked`, or else the newest that fits.
-pub async fn package(
+pub(crate) async fn package(
     downloads: &Downloads,
     chart: &Chart,
     asked: &str,

@@ -33,7 +33,7 @@ pub(super) struct Revision {
 }
 
 impl Revision {
-    pub fn new(body: Value) -> Result<Self, Failure> {
+    pub(crate) fn new(body: Value) -> Result<Self, Failure> {
         Ok(Self {
             objects: documents(text(&body, "/manifest"))?,
             body,
@@ -41,32 +41,32 @@ impl Revision {
         })
     }
 
-    pub fn number(&self) -> u64 {
+    pub(crate) fn number(&self) -> u64 {
         count(&self.body, "/version")
     }
 
-    pub fn status(&self) -> &str {
+    pub(crate) fn status(&self) -> &str {
         text(&self.body, "/info/status")
     }
 
-    pub fn description(&self) -> &str {
+    pub(crate) fn description(&self) -> &str {
         text(&self.body, "/info/description")
     }
 
-    pub fn chart_version(&self) -> &str {
+    pub(crate) fn chart_version(&self) -> &str {
         text(&self.body, "/chart/metadata/version")
     }
 
     /// The values that it was given, without the chart's own.
-    pub fn config(&self) -> &Value {
+    pub(crate) fn config(&self) -> &Value {
         self.body.get("config").unwrap_or(&Value::Null)
     }
 
-    pub fn hooks(&self) -> Result<Vec<Value>, Failure> {
+    pub(crate) fn hooks(&self) -> Result<Vec<Value>, Failure> {
         self.hooks_that(|_| true)
     }
 
-    pub fn failed_hooks(&self) -> Result<Vec<Value>, Failure> {
+    pub(crate) fn failed_hooks(&self) -> Result<Vec<Value>, Failure> {
         self.hooks_that(|hook| text(hook, "/last_run/phase") == "Failed")
     }
 
@@ -77,17 +77,17 @@ impl Revision {
     }
 
     /// Helm refuses to upgrade such a release.
-    pub fn is_interrupted(&self) -> bool {
+    pub(crate) fn is_interrupted(&self) -> bool {
         self.status().starts_with("pending-") || self.status() == "uninstalling"
     }
 
-    pub async fn mark_failed(&self, api: &Api) -> Result<(), Failure> {
+    pub(crate) async fn mark_failed(&self, api: &Api) -> Result<(), Failure> {
         let info = json!({"status": "failed", "description": "Interrupted"});
         self.amend(api, &json!({"info": info})).await
     }
 
     /// Makes `objects` what an uninstall deletes.
-    pub async fn list_only(&self, api: &Api, objects: &[&Value]) -> Result<(), Failure> {
+    pub(crate) async fn list_only(&self, api: &Api, objects: &[&Value]) -> Result<(), Failure> {
         let manifest = String::from_iter(objects.iter().map(|body| format!("---\n{body}\n")));
         self.amend(api, &json!({"manifest": manifest})).await
     }

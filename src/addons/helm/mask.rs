@@ -20,7 +20,11 @@ pub(super) struct Mask(Vec<(String, &'static str)>);
 impl Mask {
     /// `secrets` are today's. `earlier` are the values of revisions that had secrets too, where any
     /// that is gone from `config` may have been one.
-    pub fn new(secrets: &BTreeSet<(String, String)>, earlier: &[&Value], config: &Value) -> Self {
+    pub(crate) fn new(
+        secrets: &BTreeSet<(String, String)>,
+        earlier: &[&Value],
+        config: &Value,
+    ) -> Self {
         let present = leaves(config);
         let gone = earlier.iter().flat_map(|values| leaves(values));
         let is_open = |pointer: &String| {
@@ -48,7 +52,7 @@ impl Mask {
         Self(forms)
     }
 
-    pub fn text(&self, text: &str) -> String {
+    pub(crate) fn text(&self, text: &str) -> String {
         let mut text = text.to_owned();
         for (secret, mask) in &self.0 {
             let (mut masked, mut from) = (String::new(), 0);
@@ -67,7 +71,7 @@ impl Mask {
     }
 
     /// Masks all but the fields that say which object this is.
-    pub fn object(&self, object: &mut Value) {
+    pub(crate) fn object(&self, object: &mut Value) {
         let fields = object.as_object_mut().into_iter().flatten();
         let fields = fields.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind"));
         let mut open = Vec::from_iter(fields.map(|(_, field)| field));

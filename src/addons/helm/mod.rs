@@ -22,13 +22,13 @@ use serde_json::Value;
 use super::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
-pub use preview::{fetch_for_bundle, preview};
-pub use release::{converge, package};
-pub use uninstall::remove;
+pub(crate) use preview::{fetch_for_bundle, preview};
+pub(crate) use release::{converge, package};
+pub(crate) use uninstall::remove;
 
 /// A release's newest revision.
 #[derive(Clone, Debug, Default)]
-pub struct Deployed {
+pub(crate) struct Deployed {
     pub revision: u64,
     pub chart_version: String,
     /// Helm's word: `deployed`, `failed`, `pending-upgrade`.
@@ -38,7 +38,7 @@ pub struct Deployed {
 }
 
 /// Needs only the API, since `status` has no more.
-pub async fn status(api: &Api, release: &ReleaseName) -> Result<Option<Deployed>, Failure> {
+pub(crate) async fn status(api: &Api, release: &ReleaseName) -> Result<Option<Deployed>, Failure> {
     let newest = history::read(api, release).await?.into_iter().next();
     Ok(newest.map(|newest| Deployed {
         revision: newest.number(),

@@ -16,7 +16,7 @@ use crate::config::addon::Addon;
 use crate::config::{Chart, ChartSource, ValuesSource};
 
 /// The chart, and its download unless it is the user's own file.
-pub async fn fetch_for_bundle(
+pub(crate) async fn fetch_for_bundle(
     downloads: &Downloads,
     addon: &Addon,
     chart: &Chart,
@@ -48,7 +48,7 @@ pub async fn fetch_for_bundle(
 }
 
 /// The objects and hooks of `helm template`. Values that the cluster holds are left out.
-pub async fn preview(
+pub(crate) async fn preview(
     helm: &Path,
     addon: &Addon,
     chart: &Chart,

@@ -18,7 +18,7 @@ use crate::config::addon::{Addon, Policy};
 
 /// Installs or upgrades without waiting for pods, or in a plan only tells. A release that we did not
 /// make is refused, unless the policy adopts it.
-pub async fn converge(
+pub(crate) async fn converge(
     context: &Context<'_>,
     addon: &Addon,
     chart: &Chart,
@@ -50,7 +50,7 @@ pub async fn converge(
 }
 
 /// The chart, from the cache or else downloaded. It asks nothing of the cluster.
-pub async fn package(
+pub(crate) async fn package(
     context: &Context<'_>,
     addon: &Addon,
     chart: &Chart,

@@ -47,13 +47,13 @@ fn pack(package: std::io::Result<Package>) -> Result<Vec<u8>, Failure> {
 
 impl Inputs<'_> {
     /// The start of [`Self::description`], which values do not change.
-    pub fn of_chart(&self) -> String {
+    pub(crate) fn of_chart(&self) -> String {
         let chart = json!([self.package.digest(), self.context.registry]);
         format!("provision: chart {}", hash::revision(chart.to_string()))
     }
 
     /// Tells what a revision was made from. A rollback or an upgrade by hand writes another.
-    pub fn description(&self) -> String {
+    pub(crate) fn description(&self) -> String {
         let values = json!([self.values.files, self.chart.set, self.chart.set_string]);
         format!(
             "{}, values {}",
@@ -63,7 +63,7 @@ impl Inputs<'_> {
     }
 
     /// The objects of `crds/`, which helm creates before it first installs.
-    pub fn definitions(&self) -> Result<Vec<Value>, Failure> {
+    pub(crate) fn definitions(&self) -> Result<Vec<Value>, Failure> {
         let is_manifest = |name: &str| {
             [".yaml", ".yml", ".json"]
                 .iter()
@@ -110,7 +110,7 @@ impl Inputs<'_> {
         }
     }
 
-    pub async fn render(
+    pub(crate) async fn render(
         &self,
         runner: &Runner<'_>,
         is_upgrade: bool,
@@ -230,7 +230,7 @@ impl Inputs<'_> {
         Ok(json!({"manifest": manifest(false), "hooks": [{"manifest": manifest(true)}]}))
     }
 
-    pub async fn make(
+    pub(crate) async fn make(
         &self,
         runner: &Runner<'_>,
         is_upgrade: bool,

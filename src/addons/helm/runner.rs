@@ -35,7 +35,10 @@ fn title(release: &ReleaseName) -> String {
 }
 
 impl<'a> Runner<'a> {
-    pub async fn new(context: &Context<'a>, release: &'a ReleaseName) -> Result<Self, Failure> {
+    pub(crate) async fn new(
+        context: &Context<'a>,
+        release: &'a ReleaseName,
+    ) -> Result<Self, Failure> {
         let plane = wait::until(context.timeout, || healthy(context)).await;
         let plane =
             plane.map_err(|why| Failure::new(format!("no control plane can run helm: {why}")))?;
@@ -54,7 +57,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs helm `times` times with `arguments`, in a folder that holds `files`.
-    pub async fn run(
+    pub(crate) async fn run(
         &self,
         arguments: &[String],
         files: &[(String, &[u8])],

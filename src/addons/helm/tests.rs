@@ -12,7 +12,7 @@ use crate::artifacts::release::Arch;
 use crate::base::graph::Step;
 use crate::base::hash::sha256;
 use crate::base::secret::Secret;
-use crate::config::Chart;
+use crate::config::{Chart, ChartSource};
 
 fn chart_of(version: &str, note: &str) -> Package {
     let text = format!("name: web\nversion: {version}\n# {note}\n");
@@ -154,7 +154,7 @@ async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
         downloads.keep_pins().unwrap();
         fetch::package(
             &downloads,
-            &Chart::oci("oci://up.invalid/charts/web"),
+            &Chart::new(ChartSource::Oci("oci://up.invalid/charts/web".into())),
             "^1",
             &drop,
         )

@@ -11,7 +11,7 @@ use crate::base::event::{Change, Failure, Mode};
 use crate::config::addon::Protected;
 
 /// Uninstalls, or in a plan only tells. A release that is not there, or not ours, is no change.
-pub async fn remove(
+pub(crate) async fn remove(
     context: &Context<'_>,
     release: &ReleaseName,
     may_delete: &[Protected],

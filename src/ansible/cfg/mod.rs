@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml;
 
-pub use setting::{Setting, resolve_path};
+pub(crate) use setting::{Setting, resolve_path};
 
 const FILE_NAME: &str = "ansible.cfg";
 
@@ -33,7 +33,7 @@ pub struct Config {
 
 impl Config {
     /// Reads the first file in Ansible's order, with `beside` tried after the working directory.
-    pub fn find(beside: Option<&Path>) -> Result<Self, Problems> {
+    pub(crate) fn find(beside: Option<&Path>) -> Result<Self, Problems> {
         let environment: HashMap<String, String> = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .filter(|(name, _)| name.starts_with("ANSIBLE_"))
@@ -108,12 +108,12 @@ impl Config {
     }
 
     /// A boolean that is false unless set.
-    pub fn is_on(&self, key: &str, variable: &str) -> Result<bool, Problem> {
+    pub(crate) fn is_on(&self, key: &str, variable: &str) -> Result<bool, Problem> {
         (self.get(&[key], &[variable])).map_or(Ok(false), |setting| setting.boolean())
     }
 
     /// Where Ansible looks for a role that is not beside the playbook.
-    pub fn role_folders(&self) -> Vec<PathBuf> {
+    pub(crate) fn role_folders(&self) -> Vec<PathBuf> {
         if !self.roles_path.is_empty() {
             return self.roles_path.clone();
         }

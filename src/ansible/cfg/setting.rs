@@ -12,18 +12,18 @@ pub struct Setting {
     /// Without the quotes around it.
     pub text: String,
     /// The line, or the name of the environment variable.
-    pub location: Location,
+    pub(crate) location: Location,
     pub(super) name: String,
     /// Where relative paths start: at the file's folder, or else at the working directory.
     pub(super) folder: PathBuf,
 }
 
 impl Setting {
-    pub fn refuse(&self, cause: &str) -> Problem {
+    pub(crate) fn refuse(&self, cause: &str) -> Problem {
         Problem::at(&self.location, format!("`{}` {cause}", self.name))
     }
 
-    pub fn boolean(&self) -> Result<bool, Problem> {
+    pub(crate) fn boolean(&self) -> Result<bool, Problem> {
         match self.text.to_lowercase().as_str() {
             "true" | "yes" | "on" | "1" | "y" | "t" => Ok(true),
             "false" | "no" | "off" | "0" | "n" | "f" => Ok(false),
@@ -47,7 +47,7 @@ impl Setting {
         resolve_path(&self.text, &self.folder)
     }
 
-    pub fn paths(&self, divider: char) -> Vec<PathBuf> {
+    pub(crate) fn paths(&self, divider: char) -> Vec<PathBuf> {
         let items = self.text.split(divider).map(str::trim);
         let items = items.filter(|item| !item.is_empty());
         items.map(|item| resolve_path(item, &self.folder)).collect()
@@ -67,7 +67,7 @@ pub(super) fn unquoted(text: &str) -> &str {
 }
 
 /// Expands `~`, `$NAME`, `${NAME}` and `{{CWD}}`, and starts a relative path at `folder`.
-pub fn resolve_path(text: &str, folder: &Path) -> PathBuf {
+pub(crate) fn resolve_path(text: &str, folder: &Path) -> PathBuf {
     static VARIABLE: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"\$(\w+)|\$\{([^}]*)\}").ok());
     let value = |found: &Captures| {

@@ -12,7 +12,7 @@ use crate::base::yaml::{Document, Node};
 
 /// A host to list in some groups. Its name and values need no quotes in INI.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Addition {
+pub(crate) struct Addition {
     pub name: String,
     pub groups: Vec<String>,
     pub vars: Vec<(&'static str, Value)>,
@@ -20,7 +20,7 @@ pub struct Addition {
 
 impl Addition {
     /// Its line in an INI file.
-    pub fn line(&self) -> String {
+    pub(crate) fn line(&self) -> String {
         let word = |(name, value): &(&str, Value)| match value {
             Value::String(text) => format!(" {name}={text}"),
             other => format!(" {name}={other}"),
@@ -30,7 +30,7 @@ impl Addition {
 }
 
 /// `text` with `hosts` added. `key` is where the inventory is, if it is part of a YAML file.
-pub fn append(
+pub(crate) fn append(
     text: &str,
     file: &Path,
     key: Option<&str>,

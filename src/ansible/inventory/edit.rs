@@ -111,7 +111,7 @@ impl Inventory {
     }
 
     /// Puts a host, new or not, in `groups` during a run. True if that changed anything.
-    pub fn add_to_groups(
+    pub(crate) fn add_to_groups(
         &mut self,
         name: &str,
         groups: &[String],

@@ -21,7 +21,7 @@ pub(super) struct Ignored {
 }
 
 impl Ignored {
-    pub fn read(config: &Config, problems: &mut Problems) -> Self {
+    pub(crate) fn read(config: &Config, problems: &mut Problems) -> Self {
         let endings = config.get(
             &[
                 "defaults.inventory_ignore_extensions",
@@ -50,7 +50,7 @@ impl Ignored {
         }
     }
 
-    pub fn has(&self, path: &Path) -> bool {
+    pub(crate) fn has(&self, path: &Path) -> bool {
         let name = path.file_name().map(OsStr::to_string_lossy);
         let name = &*name.unwrap_or_default();
         name.starts_with('.')

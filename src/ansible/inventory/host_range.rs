@@ -24,7 +24,7 @@ struct Range {
 }
 
 impl Hosts<'_> {
-    pub fn names(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
         let count = self.count as u64;
         (0..count).map(move |position| {
             let (mut name, mut run) = (String::new(), count);
@@ -43,7 +43,10 @@ impl Hosts<'_> {
 }
 
 /// The names that `pattern` stands for, and its port.
-pub fn expand(pattern: &str, origin: &Location) -> Result<(Vec<String>, Option<u16>), Problem> {
+pub(crate) fn expand(
+    pattern: &str,
+    origin: &Location,
+) -> Result<(Vec<String>, Option<u16>), Problem> {
     let hosts = parse(pattern, origin)?;
     if hosts.count > MAX_HOSTS {
         return Err(too_many_hosts(origin));

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Inventory, Layer};
 use crate::base::problem::{Location, Problem};
 
-pub const MAX_HOSTS: usize = 100_000;
+pub(crate) const MAX_HOSTS: usize = 100_000;
 const LONGEST_GROUP_NAME: usize = 255;
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_MEMBERSHIPS: usize = 5_000_000;
@@ -24,7 +24,7 @@ pub(super) fn weight(name: &str) -> usize {
 }
 
 /// Roughly the bytes that a copy of `value` takes, in memory or printed.
-pub fn size_of(value: &Value) -> usize {
+pub(crate) fn size_of(value: &Value) -> usize {
     size_at(value, 0)
 }
 
@@ -53,15 +53,15 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.refusal.is_some()
     }
 
-    pub fn refuse(&mut self, problem: Problem) {
+    pub(crate) fn refuse(&mut self, problem: Problem) {
         self.refusal.get_or_insert(problem);
     }
 
-    pub fn name_group(&mut self, name: &str, origin: &Location) {
+    pub(crate) fn name_group(&mut self, name: &str, origin: &Location) {
         if name.len() > LONGEST_GROUP_NAME {
             let cause =
                 format!("a group's name is longer than the limit of {LONGEST_GROUP_NAME} bytes");
@@ -70,7 +70,7 @@ impl Budget {
     }
 
     /// Pays for `count` hosts with names like `name`, listed in `group`.
-    pub fn list(&mut self, group: &str, name: &str, count: usize, origin: &Location) {
+    pub(crate) fn list(&mut self, group: &str, name: &str, count: usize, origin: &Location) {
         self.entries += count * (weight(group) + weight(name) - 1);
         if self.entries > MAX_ENTRIES {
             let cause = format!(
@@ -81,7 +81,7 @@ impl Budget {
     }
 
     /// Pays for the variables of a YAML file, whose aliases can make a few lines large.
-    pub fn hold(&mut self, layer: &Layer) {
+    pub(crate) fn hold(&mut self, layer: &Layer) {
         for variable in layer.values() {
             self.bytes += size_of(&variable.value);
             if self.bytes > MOST_BYTES {

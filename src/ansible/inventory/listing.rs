@@ -12,7 +12,7 @@ use crate::base::problem::{Location, Problem, closest};
 const MAX_GROUP_DEPTH: usize = 200;
 
 /// What to show of an inventory.
-pub struct Listing<'a> {
+pub(crate) struct Listing<'a> {
     pub inventory: &'a Inventory,
     /// Shows variables where they are set, not merged into each host's.
     pub export: bool,
@@ -68,7 +68,7 @@ fn entry(hosts: Value, children: Value, vars: Vars) -> Option<Value> {
 
 impl<'a> Listing<'a> {
     /// `--host`.
-    pub fn host(&self, name: &str) -> Value {
+    pub(crate) fn host(&self, name: &str) -> Value {
         let mut vars = self.host_vars(name).into();
         python::untagged(&mut vars);
         vars
@@ -148,7 +148,7 @@ impl<'a> Listing<'a> {
     }
 
     /// `--list`, in the form that an executable inventory prints.
-    pub fn listing(&self) -> Result<Value, Problem> {
+    pub(crate) fn listing(&self) -> Result<Value, Problem> {
         self.measure(self.shown())?;
         let hostvars: Vars = self
             .shown()
@@ -169,7 +169,7 @@ impl<'a> Listing<'a> {
     }
 
     /// `--list --yaml`, in the form of a YAML inventory.
-    pub fn tree(&self) -> Result<Value, Problem> {
+    pub(crate) fn tree(&self) -> Result<Value, Problem> {
         self.measure(self.shown())?;
         let mut seen = (HashSet::new(), HashSet::new());
         let all = self.branch(ALL, self.top(ALL)?, &mut seen);
@@ -199,7 +199,7 @@ impl<'a> Listing<'a> {
     }
 
     /// `--graph`, from the group `name` down. As in Ansible, the limit does not apply.
-    pub fn graph(&self, name: &str, with_vars: bool) -> Result<String, Problem> {
+    pub(crate) fn graph(&self, name: &str, with_vars: bool) -> Result<String, Problem> {
         let (top, mut graph) = (self.top(name)?, Graph::default());
         if with_vars {
             let hosts = self.inventory.group(name);

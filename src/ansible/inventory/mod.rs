@@ -26,13 +26,12 @@ use serde_json::Value;
 
 use crate::base::problem::{Location, Problem, Problems};
 
-pub use append::{Addition, append};
-pub use host_range::expand as expand_range;
-pub use limits::{MAX_HOSTS, size_of};
-pub use listing::Listing;
-pub use pattern::Selection;
-pub use python::{to_json, to_yaml};
-pub use source::Loader;
+pub(crate) use append::{Addition, append};
+pub(crate) use host_range::expand as expand_range;
+pub(crate) use limits::{MAX_HOSTS, size_of};
+pub(crate) use listing::Listing;
+pub(crate) use python::{to_json, to_yaml};
+pub(crate) use source::Loader;
 
 pub type Vars = serde_json::Map<String, Value>;
 
@@ -44,10 +43,10 @@ const LOCALHOST: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 /// A variable's value, not rendered, and where it was set.
 #[derive(Clone, Debug)]
 pub struct Variable {
-    pub value: Value,
-    pub location: Location,
+    pub(crate) value: Value,
+    pub(crate) location: Location,
     /// The same with numbers and booleans as text, where that differs: `1.30`, not 1.3.
-    pub as_written: Option<Value>,
+    pub(crate) as_written: Option<Value>,
 }
 
 impl Variable {
@@ -137,25 +136,25 @@ impl Inventory {
         self.hosts.keys().map(String::as_str)
     }
 
-    pub fn group_names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn group_names(&self) -> impl Iterator<Item = &str> {
         self.groups.keys().map(String::as_str)
     }
 
-    pub fn has_host(&self, host: &str) -> bool {
+    pub(crate) fn has_host(&self, host: &str) -> bool {
         self.hosts.contains_key(host)
     }
 
     /// Whether `host` means this machine, without being in the inventory.
-    pub fn is_implicit_localhost(&self, host: &str) -> bool {
+    pub(crate) fn is_implicit_localhost(&self, host: &str) -> bool {
         LOCALHOST.contains(&host) && !self.has_host(host)
     }
 
-    pub fn has_group(&self, group: &str) -> bool {
+    pub(crate) fn has_group(&self, group: &str) -> bool {
         self.groups.contains_key(group)
     }
 
     /// The group's own hosts, then its children's. An unknown group has none.
-    pub fn group(&self, name: &str) -> Vec<&str> {
+    pub(crate) fn group(&self, name: &str) -> Vec<&str> {
         let family = self.reachable([name], |group| group.children.keys());
         let hosts = family.values().flat_map(|group| &group.hosts);
         let once: IndexSet<&str> = hosts.map(String::as_str).collect();
@@ -163,7 +162,7 @@ impl Inventory {
     }
 
     /// The host's groups and their ancestors but for `all`, sorted: Ansible's `group_names`.
-    pub fn groups_of(&self, host: &str) -> Vec<&str> {
+    pub(crate) fn groups_of(&self, host: &str) -> Vec<&str> {
         let mut names: Vec<&str> = self.ancestry(host).into_keys().collect();
         names.retain(|name| *name != ALL);
         names.sort_unstable();
@@ -171,21 +170,21 @@ impl Inventory {
     }
 
     /// The host's variables, merged by Ansible's precedence and not rendered.
-    pub fn host_vars(&self, host: &str) -> Vars {
+    pub(crate) fn host_vars(&self, host: &str) -> Vars {
         let each = self.variables(host).into_iter();
         each.map(|(name, variable)| (name.to_owned(), variable.value.clone()))
             .collect()
     }
 
     /// As [`Self::host_vars`], without copying, and with locations.
-    pub fn variables(&self, host: &str) -> IndexMap<&str, &Variable> {
+    pub(crate) fn variables(&self, host: &str) -> IndexMap<&str, &Variable> {
         let each = self.layers(host).into_iter().flatten();
         each.map(|(name, variable)| (name.as_str(), variable))
             .collect()
     }
 
     /// The one definition of `name` that wins for this host.
-    pub fn variable(&self, host: &str, name: &str) -> Option<&Variable> {
+    pub(crate) fn variable(&self, host: &str, name: &str) -> Option<&Variable> {
         self.lookup(host).get(name)
     }
 
@@ -195,27 +194,27 @@ impl Inventory {
     }
 
     /// Where the host first appears.
-    pub fn host_location(&self, host: &str) -> Option<&Location> {
+    pub(crate) fn host_location(&self, host: &str) -> Option<&Location> {
         self.hosts.get(host).map(|host| &host.location)
     }
 
     /// Where the group first appears.
-    pub fn group_location(&self, group: &str) -> Option<&Location> {
+    pub(crate) fn group_location(&self, group: &str) -> Option<&Location> {
         self.groups.get(group).map(|group| &group.location)
     }
 
     /// The source that first names the host: Ansible's `inventory_file`.
-    pub fn host_source(&self, host: &str) -> Option<&Path> {
+    pub(crate) fn host_source(&self, host: &str) -> Option<&Path> {
         self.host_location(host).map(|location| &*location.file)
     }
 
-    pub fn warnings(&self) -> &[Problem] {
+    pub(crate) fn warnings(&self) -> &[Problem] {
         &self.warnings
     }
 
     /// Every set of variables that applies to the host, weakest first.
     /// A host that is not in the inventory has those of `all`.
-    pub fn layers(&self, name: &str) -> Vec<&Layer> {
+    pub(crate) fn layers(&self, name: &str) -> Vec<&Layer> {
         let mut groups = self.ancestry(name);
         groups.extend(self.groups.get(ALL).map(|all| (ALL, all)));
         let mut groups: Vec<(&str, &Group)> = groups.into_iter().collect();

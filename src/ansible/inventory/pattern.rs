@@ -37,12 +37,12 @@ impl Search {
 #[derive(Debug, Default)]
 pub struct Selection<'a> {
     pub hosts: Vec<&'a str>,
-    pub unmatched: Vec<Problem>,
+    pub(crate) unmatched: Vec<Problem>,
 }
 
 impl Inventory {
     /// The hosts that `pattern` selects. A part that matches no host and no group is an error.
-    pub fn select(&self, pattern: &str) -> Result<Vec<&str>, Problem> {
+    pub(crate) fn select(&self, pattern: &str) -> Result<Vec<&str>, Problem> {
         let selection = self.evaluate(pattern, false)?;
         (selection.unmatched.into_iter().next()).map_or(Ok(selection.hosts), Err)
     }

@@ -15,7 +15,7 @@ fn tagged<'a>(value: &'a Value, key: &str) -> Option<&'a str> {
 }
 
 /// Sorted, and indented by four.
-pub fn to_json(mut value: Value) -> String {
+pub(crate) fn to_json(mut value: Value) -> String {
     value.sort_all_objects();
     let mut bytes = Vec::new();
     let mut writer = Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
@@ -37,7 +37,7 @@ pub(super) fn untagged(value: &mut Value) {
 }
 
 /// Sorted, in block style, with `!vault` values still encrypted.
-pub fn to_yaml(mut value: Value) -> String {
+pub(crate) fn to_yaml(mut value: Value) -> String {
     value.sort_all_objects();
     block(&value).join("\n") + "\n"
 }

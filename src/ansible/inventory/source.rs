@@ -16,7 +16,7 @@ use crate::base::{program, vault};
 pub(super) const YAML_EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
 
 /// Builds an inventory from sources. Later sources win.
-pub struct Loader {
+pub(crate) struct Loader {
     inventory: Inventory,
     /// The folders that may hold `group_vars` and `host_vars`, each by its real path.
     folders: IndexMap<PathBuf, PathBuf>,
@@ -32,11 +32,11 @@ impl Default for Loader {
 }
 
 impl Loader {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::configured(&Config::default())
     }
 
-    pub fn configured(config: &Config) -> Self {
+    pub(crate) fn configured(config: &Config) -> Self {
         let mut inventory = Inventory::default();
         inventory.add_child(ALL, UNGROUPED, &Location::new("inventory", 0));
         let mut problems = Problems::default();
@@ -50,12 +50,12 @@ impl Loader {
     }
 
     /// Also opens the `group_vars` of groups that have no hosts, which only a listing shows.
-    pub fn read_empty_groups(&mut self) {
+    pub(crate) fn read_empty_groups(&mut self) {
         self.reads_empty_groups = true;
     }
 
     /// Adds a folder whose `group_vars` and `host_vars` beat those added before.
-    pub fn add_vars_folder(&mut self, folder: &Path) {
+    pub(crate) fn add_vars_folder(&mut self, folder: &Path) {
         let real = Path::new(".").join(folder).canonicalize();
         let real = real.unwrap_or_else(|_| folder.into());
         let first_spelling = self.folders.shift_remove(&real);
@@ -64,14 +64,14 @@ impl Loader {
 
     /// Adds the working directory's variables, last. `ansible-inventory` gives them to hosts, but
     /// does not show them under their groups.
-    pub fn add_working_folder(&mut self) {
+    pub(crate) fn add_working_folder(&mut self) {
         let before = self.folders.len();
         self.add_vars_folder(Path::new(""));
         self.inventory.shown_folders = Some(before);
     }
 
     /// Adds a file, a folder of files, an executable, or a list of hosts such as `a,b,`.
-    pub fn add_source(&mut self, source: &Path) {
+    pub(crate) fn add_source(&mut self, source: &Path) {
         if let Some(list) = source
             .to_str()
             .filter(|s| s.contains(',') && !source.exists())
@@ -97,7 +97,7 @@ impl Loader {
     }
 
     /// Adds an inventory in the YAML form that is part of a larger file.
-    pub fn add_inline(&mut self, root: &Node) {
+    pub(crate) fn add_inline(&mut self, root: &Node) {
         self.add_vars_folder(root.location.file.parent().unwrap_or(Path::new("")));
         let problems = yaml_form::read(root, &mut self.inventory);
         self.problems.0.extend(problems.0);
@@ -105,7 +105,7 @@ impl Loader {
 
     /// Puts the hosts of `members` into `group`, as Ansible's `group_by` would, so that
     /// the group's variable files apply and no other group's precedence moves.
-    pub fn derive_group(&mut self, group: &str, members: &[&str]) {
+    pub(crate) fn derive_group(&mut self, group: &str, members: &[&str]) {
         for member in members {
             let Some(origin) = self.inventory.group_location(member).cloned() else {
                 continue;
@@ -118,12 +118,12 @@ impl Loader {
         }
     }
 
-    pub fn has_hosts(&self, group: &str) -> bool {
+    pub(crate) fn has_hosts(&self, group: &str) -> bool {
         !self.inventory.group(group).is_empty()
     }
 
     /// Whether a `group_vars` folder has a file or folder for `group`.
-    pub fn has_group_vars(&self, group: &str) -> bool {
+    pub(crate) fn has_group_vars(&self, group: &str) -> bool {
         self.folders.values().any(|folder| {
             let path = folder.join("group_vars").join(group);
             path.exists()
@@ -134,12 +134,12 @@ impl Loader {
     }
 
     /// Makes sure that `group` exists, even with no hosts.
-    pub fn ensure_group(&mut self, group: &str, origin: &Location) {
+    pub(crate) fn ensure_group(&mut self, group: &str, origin: &Location) {
         self.inventory.add_group(group, origin);
     }
 
     /// Reads `group_vars` and `host_vars`, and returns the inventory or all that is wrong with it.
-    pub fn finish(mut self) -> Result<Inventory, Problems> {
+    pub(crate) fn finish(mut self) -> Result<Inventory, Problems> {
         // What follows a refusal was not read, so other faults may only be its result.
         self.check_budget()?;
         self.problems.take(self.inventory.settle());

@@ -10,22 +10,22 @@ use crate::sh;
 use crate::ssh::{self, Host, Output, User};
 
 /// Runs in place of a decision's script, and never in a plan. What it returns is then the decision.
-pub type Action = Box<
+pub(crate) type Action = Box<
     dyn FnOnce(ActionContext) -> BoxFuture<'static, Result<Decision, ActionError>> + Send + Sync,
 >;
 
 /// Takes what a script printed into the decision's result.
-pub type Reader = Box<dyn FnOnce(&Output, &mut Decision) + Send + Sync>;
+pub(crate) type Reader = Box<dyn FnOnce(&Output, &mut Decision) + Send + Sync>;
 
 /// The host that an action works on, and the task's user there.
-pub struct ActionContext {
+pub(crate) struct ActionContext {
     pub host: Host,
     pub user: User,
     /// The task's `environment`.
     pub exports: Script,
 }
 
-pub enum ActionError {
+pub(crate) enum ActionError {
     Task(Stop),
     Connection(ssh::Error),
 }
@@ -90,7 +90,7 @@ pub(super) struct Staged {
 
 impl Staged {
     /// Passes `decided` on, and has this file removed on success and on failure.
-    pub async fn used_by(
+    pub(crate) async fn used_by(
         self,
         decided: Result<Decision, ActionError>,
         ctx: &ActionContext,
@@ -140,13 +140,13 @@ impl ActionContext {
         Err(failure.into())
     }
 
-    pub async fn run(&self, script: Script) -> Result<Output, ssh::Error> {
+    pub(crate) async fn run(&self, script: Script) -> Result<Output, ssh::Error> {
         let script = Script::from_iter([self.exports.clone(), script]);
         self.host.run(&self.user, &script).await
     }
 
     /// Observes the host until `compare` has what it needs.
-    pub async fn decide<T>(
+    pub(crate) async fn decide<T>(
         &self,
         mut wanted: Vec<Query>,
         compare: impl Fn(&Observed) -> Result<T, Stop>,

@@ -8,7 +8,7 @@ use crate::base::problem::{Location, closest};
 use crate::base::secret::Secret;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
+pub(crate) enum Type {
     Text,
     /// A path on the host. One that is not absolute starts at the user's home.
     Path,
@@ -33,7 +33,7 @@ pub enum Type {
 
 impl Type {
     /// `value` in this type's one form, or what is wrong with it.
-    pub fn read(self, value: Value) -> Result<Value, String> {
+    pub(crate) fn read(self, value: Value) -> Result<Value, String> {
         let text = text_of(&value);
         if self != Self::Text && self != Self::Any && text.contains('\0') {
             return Err("must not hold a NUL character".into());
@@ -64,7 +64,7 @@ impl Type {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Param {
+pub(crate) struct Param {
     /// Its name, then its aliases. `*` stands for any name.
     pub names: &'static [&'static str],
     pub kind: Type,
@@ -72,7 +72,7 @@ pub struct Param {
 }
 
 impl Param {
-    pub const fn optional(names: &'static [&'static str], kind: Type) -> Self {
+    pub(crate) const fn optional(names: &'static [&'static str], kind: Type) -> Self {
         Self {
             names,
             kind,
@@ -80,7 +80,7 @@ impl Param {
         }
     }
 
-    pub const fn required(names: &'static [&'static str], kind: Type) -> Self {
+    pub(crate) const fn required(names: &'static [&'static str], kind: Type) -> Self {
         Self {
             names,
             kind,
@@ -88,50 +88,50 @@ impl Param {
         }
     }
 
-    pub fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         self.names.first().copied().unwrap_or_default()
     }
 }
 
 /// Short ways to write an optional parameter.
-pub mod param {
+pub(crate) mod param {
     use super::{Param, Type};
 
     type Names = &'static [&'static str];
 
-    pub const STATE: Param = choice(&["state"], &["present", "absent"]);
+    pub(crate) const STATE: Param = choice(&["state"], &["present", "absent"]);
 
-    pub const fn text(names: Names) -> Param {
+    pub(crate) const fn text(names: Names) -> Param {
         Param::optional(names, Type::Text)
     }
 
-    pub const fn path(names: Names) -> Param {
+    pub(crate) const fn path(names: Names) -> Param {
         Param::optional(names, Type::Path)
     }
 
-    pub const fn loose_path(names: Names) -> Param {
+    pub(crate) const fn loose_path(names: Names) -> Param {
         Param::optional(names, Type::LoosePath)
     }
 
-    pub const fn flag(names: Names) -> Param {
+    pub(crate) const fn flag(names: Names) -> Param {
         Param::optional(names, Type::Bool)
     }
 
-    pub const fn count(names: Names) -> Param {
+    pub(crate) const fn count(names: Names) -> Param {
         Param::optional(names, Type::Count)
     }
 
-    pub const fn list(names: Names) -> Param {
+    pub(crate) const fn list(names: Names) -> Param {
         Param::optional(names, Type::List)
     }
 
-    pub const fn choice(names: Names, choices: Names) -> Param {
+    pub(crate) const fn choice(names: Names, choices: Names) -> Param {
         Param::optional(names, Type::Choice(choices))
     }
 }
 
 #[derive(Clone)]
-pub struct Args {
+pub(crate) struct Args {
     /// By each parameter's first name, in the form that [`Type::read`] gives.
     pub values: Vars,
     pub scope: Scope,
@@ -145,78 +145,78 @@ pub struct Args {
 
 impl Args {
     /// These arguments with one replaced.
-    pub fn with(&self, name: &str, value: impl Into<Value>) -> Self {
+    pub(crate) fn with(&self, name: &str, value: impl Into<Value>) -> Self {
         let mut args = self.clone();
         args.values.insert(name.to_owned(), value.into());
         args
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.values.contains_key(name)
     }
 
     /// Text that is not empty.
-    pub fn given(&self, name: &str) -> Option<&str> {
+    pub(crate) fn given(&self, name: &str) -> Option<&str> {
         self.text(name).filter(|text| !text.is_empty())
     }
 
     /// A flag that is on unless the task turns it off.
-    pub fn allows(&self, name: &str) -> bool {
+    pub(crate) fn allows(&self, name: &str) -> bool {
         self.flag(name) != Some(false)
     }
 
-    pub fn wants_absent(&self) -> bool {
+    pub(crate) fn wants_absent(&self) -> bool {
         self.text("state") == Some("absent")
     }
 
     /// `copy: false` is the older way to say so.
-    pub fn has_remote_src(&self) -> bool {
+    pub(crate) fn has_remote_src(&self) -> bool {
         self.is("remote_src") || !self.allows("copy")
     }
 
     /// Text that must never be shown.
-    pub fn secret(&self, name: &str) -> Option<Secret> {
+    pub(crate) fn secret(&self, name: &str) -> Option<Secret> {
         self.text(name).map(Secret::new)
     }
 
     /// Refuses both of two arguments.
-    pub fn either(&self, first: &str, second: &str) -> Result<(), Stop> {
+    pub(crate) fn either(&self, first: &str, second: &str) -> Result<(), Stop> {
         match self.has(first) && self.has(second) {
             true => Err(Stop::failed(format!("give either `{first}` or `{second}`"))),
             false => Ok(()),
         }
     }
 
-    pub fn text(&self, name: &str) -> Option<&str> {
+    pub(crate) fn text(&self, name: &str) -> Option<&str> {
         self.values.get(name)?.as_str()
     }
 
     /// Even a required argument can be missing, when it renders to `omit`.
-    pub fn required(&self, name: &str) -> Result<&str, Stop> {
+    pub(crate) fn required(&self, name: &str) -> Result<&str, Stop> {
         self.text(name)
             .ok_or_else(|| Stop::failed(format!("`{name}` is required")))
     }
 
-    pub fn flag(&self, name: &str) -> Option<bool> {
+    pub(crate) fn flag(&self, name: &str) -> Option<bool> {
         self.values.get(name)?.as_bool()
     }
 
-    pub fn is(&self, name: &str) -> bool {
+    pub(crate) fn is(&self, name: &str) -> bool {
         self.flag(name) == Some(true)
     }
 
-    pub fn count(&self, name: &str) -> Option<u64> {
+    pub(crate) fn count(&self, name: &str) -> Option<u64> {
         self.values.get(name)?.as_u64()
     }
 
-    pub fn items(&self, name: &str) -> &[Value] {
+    pub(crate) fn items(&self, name: &str) -> &[Value] {
         self.values
             .get(name)
             .and_then(Value::as_array)
             .map_or(&[], Vec::as_slice)
     }
 
-    pub fn list(&self, name: &str) -> Vec<&str> {
+    pub(crate) fn list(&self, name: &str) -> Vec<&str> {
         self.items(name).iter().filter_map(Value::as_str).collect()
     }
 }

@@ -8,9 +8,9 @@ use crate::ansible::template::text_of;
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const MODE: Param = Param::optional(&["mode"], Type::Mode);
-pub const OWNER: Param = Param::optional(&["owner"], Type::Text);
-pub const GROUP: Param = Param::optional(&["group"], Type::Text);
+pub(crate) const MODE: Param = Param::optional(&["mode"], Type::Mode);
+pub(crate) const OWNER: Param = Param::optional(&["owner"], Type::Text);
+pub(crate) const GROUP: Param = Param::optional(&["group"], Type::Text);
 
 /// The given parameters, and those of every module that makes a file. `mode` is not among them.
 macro_rules! with_attributes {
@@ -31,7 +31,7 @@ macro_rules! with_attributes {
 pub(super) use with_attributes;
 
 /// A mode as octal digits or in `chmod`'s symbols.
-pub fn read_mode(value: &Value) -> Result<String, String> {
+pub(crate) fn read_mode(value: &Value) -> Result<String, String> {
     let mode = match value.as_u64() {
         // YAML has made 420 of 0644, but has left 644 as it is: only one reading is a usual mode.
         Some(number) => {
@@ -56,7 +56,7 @@ fn is_usual(mode: u64) -> bool {
     mode <= 0o7777 && user >= 4 && group & !user == 0 && other & !group == 0 && reads
 }
 
-pub fn apply_mode(wanted: &str, mut mode: u32, is_directory: bool) -> Option<u32> {
+pub(crate) fn apply_mode(wanted: &str, mut mode: u32, is_directory: bool) -> Option<u32> {
     if wanted.starts_with(|c: char| c.is_ascii_digit()) {
         let mode = u32::from_str_radix(wanted.trim_start_matches("0o"), 8).ok();
         return mode.filter(|mode| *mode <= 0o7777);
@@ -94,14 +94,14 @@ pub fn apply_mode(wanted: &str, mut mode: u32, is_directory: bool) -> Option<u32
 
 /// What a task asks for. What it leaves out stays as it is.
 #[derive(Clone, Copy, Default)]
-pub struct Attributes<'a> {
+pub(crate) struct Attributes<'a> {
     pub mode: Option<&'a str>,
     pub owner: Option<&'a str>,
     pub group: Option<&'a str>,
 }
 
 impl<'a> Attributes<'a> {
-    pub fn of(args: &'a Args) -> Self {
+    pub(crate) fn of(args: &'a Args) -> Self {
         let given = |name| args.text(name).filter(|text| !text.is_empty());
         Self {
             mode: given("mode"),
@@ -111,7 +111,7 @@ impl<'a> Attributes<'a> {
     }
 
     /// `stat` with these attributes.
-    pub fn applied(&self, stat: &Stat) -> Stat {
+    pub(crate) fn applied(&self, stat: &Stat) -> Stat {
         let mut new = stat.clone();
         if let Some(mode) = self.mode.filter(|_| stat.kind != FileType::Link) {
             let is_directory = stat.kind == FileType::Directory;
@@ -128,7 +128,7 @@ impl<'a> Attributes<'a> {
     }
 
     /// Without the owner and group that `stat` has already.
-    pub fn differing_from(&self, stat: &Stat) -> Self {
+    pub(crate) fn differing_from(&self, stat: &Stat) -> Self {
         Self {
             mode: self.mode,
             owner: self.owner.filter(|o| *o != stat.user && *o != stat.uid),
@@ -137,7 +137,7 @@ impl<'a> Attributes<'a> {
     }
 
     /// Gives `path`, a shell word, the owner and group that were asked for.
-    pub fn chown(&self, path: &Script, kind: FileType) -> Script {
+    pub(crate) fn chown(&self, path: &Script, kind: FileType) -> Script {
         let flag = Script::code(if kind == FileType::Link {
             "-h --"
         } else {
@@ -152,12 +152,12 @@ impl<'a> Attributes<'a> {
         owner.into_iter().chain(group).collect()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.mode.or(self.owner).or(self.group).is_none()
     }
 
     /// Gives them to any number of paths. Links get no mode, and are not followed.
-    pub fn give_to_all(&self, paths: &[&str]) -> Script {
+    pub(crate) fn give_to_all(&self, paths: &[&str]) -> Script {
         let mut script = sh!("set -- {}", Script::words(paths));
         for (tool, name) in [("chown", self.owner), ("chgrp", self.group)] {
             if let Some(name) = name {
@@ -181,7 +181,12 @@ impl<'a> Attributes<'a> {
     }
 
     /// Adds what it takes to give them to each of `found`, which are inside `folder`.
-    pub fn enforce_on_all(&self, folder: &str, found: &[(String, Stat)], decision: &mut Decision) {
+    pub(crate) fn enforce_on_all(
+        &self,
+        folder: &str,
+        found: &[(String, Stat)],
+        decision: &mut Decision,
+    ) {
         let differing = found.iter().filter(|(_, stat)| self.applied(stat) != *stat);
         let paths: Vec<&str> = differing.map(|(path, _)| path.as_str()).collect();
         if !paths.is_empty() {
@@ -191,7 +196,7 @@ impl<'a> Attributes<'a> {
     }
 
     /// Adds what it takes to give them to the existing `path`.
-    pub fn enforce(&self, path: &str, stat: &Stat, decision: &mut Decision) {
+    pub(crate) fn enforce(&self, path: &str, stat: &Stat, decision: &mut Decision) {
         let new = self.applied(stat);
         let mut differences = Vec::new();
         if new.mode != stat.mode {
@@ -221,7 +226,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
-pub fn chmod(mode: u32, path: &Script) -> Script {
+pub(crate) fn chmod(mode: u32, path: &Script) -> Script {
     // With fewer than five digits, chmod keeps a directory's set-id bits.
     sh!("chmod {} -- {} || exit", format!("{mode:05o}"), path)
 }

@@ -9,14 +9,14 @@ use crate::sh;
 use crate::ssh::Output;
 
 const STRIP: Param = Param::optional(&["strip_empty_ends"], Type::Bool);
-pub const CMD: Param = Param::optional(&["cmd"], Type::Text);
-pub const CREATES: Param = Param::optional(&["creates"], Type::LoosePath);
-pub const REMOVES: Param = Param::optional(&["removes"], Type::LoosePath);
-pub const CHDIR: Param = Param::optional(&["chdir"], Type::Path);
+pub(crate) const CMD: Param = Param::optional(&["cmd"], Type::Text);
+pub(crate) const CREATES: Param = Param::optional(&["creates"], Type::LoosePath);
+pub(crate) const REMOVES: Param = Param::optional(&["removes"], Type::LoosePath);
+pub(crate) const CHDIR: Param = Param::optional(&["chdir"], Type::Path);
 const STDIN: Param = Param::optional(&["stdin"], Type::Text);
 const NEWLINE: Param = Param::optional(&["stdin_add_newline"], Type::Bool);
 
-pub const COMMAND: Module = Module {
+pub(crate) const COMMAND: Module = Module {
     names: &["command"],
     kind: ModuleKind::ReadOnly,
     params: &[
@@ -35,7 +35,7 @@ pub const COMMAND: Module = Module {
     compare: command,
 };
 
-pub const SHELL: Module = Module {
+pub(crate) const SHELL: Module = Module {
     names: &["shell"],
     kind: ModuleKind::ReadOnly,
     params: &[
@@ -100,7 +100,7 @@ for path in $pattern; do if [ -e "$path" ]; then echo found; break; fi; done"#,
     ))
 }
 
-pub fn probe(args: &Args) -> Vec<Query> {
+pub(crate) fn probe(args: &Args) -> Vec<Query> {
     let guards = ["creates", "removes"]
         .into_iter()
         .filter_map(|name| guard(name, args));
@@ -157,7 +157,7 @@ fn expanded(word: &str) -> String {
 }
 
 /// The code is not given to `sh -c`, where every user of the host could read it.
-pub fn shell(args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub(crate) fn shell(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let code = args.required("cmd")?;
     let script = match args.text("executable") {
         None => with_stdin(sh!("eval {}", code), args),
@@ -184,7 +184,7 @@ fn with_stdin(script: Script, args: &Args) -> Script {
 }
 
 /// Why `creates` or `removes` rules the task out, if one does: "PATH exists", say.
-pub fn ruled_out(
+pub(crate) fn ruled_out(
     args: &Args,
     host: &Observed,
     decision: &mut Decision,
@@ -208,7 +208,7 @@ pub fn ruled_out(
 }
 
 /// Adds the times, by the controller's clock. With `is_whole`, the output keeps its last newlines.
-pub fn reader(is_whole: bool) -> Reader {
+pub(crate) fn reader(is_whole: bool) -> Reader {
     let start = jiff::Zoned::now();
     Box::new(move |output: &Output, decision: &mut Decision| {
         let end = jiff::Zoned::now();
@@ -229,7 +229,12 @@ pub fn reader(is_whole: bool) -> Reader {
     })
 }
 
-pub fn run(shown: &str, script: Script, args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub(crate) fn run(
+    shown: &str,
+    script: Script,
+    args: &Args,
+    host: &Observed,
+) -> Result<Decision, Stop> {
     let mut decision = Decision::default();
     if let Some(reason) = ruled_out(args, host, &mut decision)? {
         decision.returns_output(&Output {

@@ -12,10 +12,10 @@ use super::{
 use crate::base::problem::Location;
 use crate::base::vault;
 
-pub const DEST: Param = Param::required(&["dest"], Type::Path);
-pub const MODE: Param = Param::optional(&["mode"], Type::ModeOrPreserve);
+pub(crate) const DEST: Param = Param::required(&["dest"], Type::Path);
+pub(crate) const MODE: Param = Param::optional(&["mode"], Type::ModeOrPreserve);
 
-pub const COPY: Module = Module {
+pub(crate) const COPY: Module = Module {
     names: &["copy"],
     kind: ModuleKind::EditsFiles,
     params: with_attributes![
@@ -43,7 +43,7 @@ fn inside(dest: &str, args: &Args) -> Option<String> {
     Some(write::inside(dest, write::name_of(args.text("src")?)))
 }
 
-pub fn probe(args: &Args) -> Vec<Query> {
+pub(crate) fn probe(args: &Args) -> Vec<Query> {
     let path = args
         .text("dest")
         .and_then(|dest| match dest.ends_with('/') {
@@ -59,7 +59,7 @@ pub fn probe(args: &Args) -> Vec<Query> {
 }
 
 /// `args`, with `mode: preserve` as the mode of the role's `file`.
-pub fn with_mode_of(file: &str, args: &Args) -> Args {
+pub(crate) fn with_mode_of(file: &str, args: &Args) -> Args {
     if args.text("mode") != Some("preserve") {
         return args.clone();
     }
@@ -69,7 +69,7 @@ pub fn with_mode_of(file: &str, args: &Args) -> Args {
 }
 
 /// The content of one of the role's files.
-pub fn read(file: &str, args: &Args) -> Result<Vec<u8>, Stop> {
+pub(crate) fn read(file: &str, args: &Args) -> Result<Vec<u8>, Stop> {
     let (bytes, origin) = (
         args.sources.bytes(file)?,
         Location::new(args.sources.path(file), 0),
@@ -113,14 +113,14 @@ fn copy(args: &Args, host: &Observed) -> Result<Decision, Stop> {
 }
 
 /// The attributes of the folders that a copy makes.
-pub fn for_folders(args: &Args) -> Attributes<'_> {
+pub(crate) fn for_folders(args: &Args) -> Attributes<'_> {
     Attributes {
         mode: args.text("directory_mode"),
         ..Attributes::of(args)
     }
 }
 
-pub fn place(content: &Content, args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub(crate) fn place(content: &Content, args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let dest = args.required("dest")?;
     let mut path = match dest.ends_with('/') || host.is_directory(dest)? {
         true => inside(dest, args).ok_or_else(|| format!("{dest} is a folder"))?,

@@ -76,7 +76,7 @@ fn walk(
 }
 
 /// `None` unless the source is one of the role's folders.
-pub fn probe(args: &Args) -> Option<Vec<Query>> {
+pub(crate) fn probe(args: &Args) -> Option<Vec<Query>> {
     let src = args.text("src").filter(|_| !args.is("remote_src"))?;
     let source = args.sources.find("files", src, &args.origin).ok()?;
     args.sources.path(&source).is_dir().then_some(())?;
@@ -88,7 +88,7 @@ pub fn probe(args: &Args) -> Option<Vec<Query>> {
     Some(entries(args).ok()?.into_iter().flat_map(queries).collect())
 }
 
-pub fn from_role(args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub(crate) fn from_role(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut decision = Decision::default();
     // Each diff would cost a round trip.
     let args = &Args {
@@ -146,7 +146,7 @@ fn copy_of(from: &str, stat: &Stat, to: &str, old: Option<&Stat>) -> Script {
 }
 
 /// Files keep their modes, as in Ansible.
-pub fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, Stop> {
+pub(crate) fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (source, top) = (source.trim_end_matches('/'), top(args)?);
     if !host.is_directory(source)? {
         return Err(format!("{source} is neither a file nor a folder").into());

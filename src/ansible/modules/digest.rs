@@ -6,13 +6,13 @@ use super::observed::Kind;
 use super::{Answer, Observed, Param, Query, Stop, param};
 use crate::sh;
 
-pub const ALGORITHMS: &[&str] = &["md5", "sha1", "sha224", "sha256", "sha384", "sha512"];
-pub const ALGORITHM: Param = param::choice(
+pub(crate) const ALGORITHMS: &[&str] = &["md5", "sha1", "sha224", "sha256", "sha384", "sha512"];
+pub(crate) const ALGORITHM: Param = param::choice(
     &["checksum_algorithm", "checksum", "checksum_algo"],
     ALGORITHMS,
 );
 
-pub fn of(algorithm: &str, bytes: &[u8]) -> String {
+pub(crate) fn of(algorithm: &str, bytes: &[u8]) -> String {
     let algorithm = match algorithm {
         "md5" => return format!("{:x}", md5::compute(bytes)),
         "sha224" => &digest::SHA224,
@@ -24,7 +24,7 @@ pub fn of(algorithm: &str, bytes: &[u8]) -> String {
     hex::encode(digest::digest(algorithm, bytes))
 }
 
-pub fn on_host(algorithm: &str, path: &str) -> Query {
+pub(crate) fn on_host(algorithm: &str, path: &str) -> Query {
     Query::script(&sh!(
         "if [ -f {p} ] && [ -r {p} ]; then exec {tool} <{p}; fi",
         p = path,
@@ -33,7 +33,7 @@ pub fn on_host(algorithm: &str, path: &str) -> Query {
 }
 
 /// The checksum of a file on the host, or nothing if it cannot be read.
-pub fn read(algorithm: &str, path: &str, host: &Observed) -> Result<String, Stop> {
+pub(crate) fn read(algorithm: &str, path: &str, host: &Observed) -> Result<String, Stop> {
     // A plan may have foreseen other content than the host has.
     if let Some(Answer::Bytes(content)) = host.answers.get(&Kind::Content.of(path)) {
         return Ok(of(algorithm, content));

@@ -14,7 +14,7 @@ use crate::ansible::template::text_of;
 use crate::base::event::Change;
 use crate::sh;
 
-pub const SLURP: Module = Module {
+pub(crate) const SLURP: Module = Module {
     names: &["slurp"],
     kind: ModuleKind::ReadOnly,
     params: &[Param::required(&["src", "path"], Type::Path)],
@@ -23,7 +23,7 @@ pub const SLURP: Module = Module {
     compare: slurp,
 };
 
-pub const FETCH: Module = Module {
+pub(crate) const FETCH: Module = Module {
     names: &["fetch"],
     kind: ModuleKind::ReadOnly,
     params: &[

@@ -10,7 +10,7 @@ use super::{
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const FILE: Module = Module {
+pub(crate) const FILE: Module = Module {
     names: &["file"],
     kind: ModuleKind::EditsFiles,
     params: with_attributes![
@@ -36,7 +36,7 @@ pub const FILE: Module = Module {
 
 /// Writes standard input beside `path`, private from the first byte, then verifies, syncs and
 /// renames it.
-pub fn replace_script(path: &str, sha256: &str, mode: u32) -> Script {
+pub(crate) fn replace_script(path: &str, sha256: &str, mode: u32) -> Script {
     let finish = chmod(mode, &write::new_file());
     write::replace_with_input(path, None, sha256, finish)
 }

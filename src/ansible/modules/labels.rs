@@ -45,7 +45,7 @@ fn chattr(path: &str, (operator, letters): (char, &str)) -> Script {
 }
 
 /// Labels a path that was just made.
-pub fn give(path: &str, args: &Args, decision: &mut Decision) {
+pub(crate) fn give(path: &str, args: &Args, decision: &mut Decision) {
     for script in chcon(path, args)
         .into_iter()
         .chain(flags(args).map(|f| chattr(path, f)))
@@ -55,7 +55,7 @@ pub fn give(path: &str, args: &Args, decision: &mut Decision) {
 }
 
 /// Labels an existing path, where it differs.
-pub fn enforce(
+pub(crate) fn enforce(
     path: &str,
     args: &Args,
     host: &Observed,

@@ -6,7 +6,7 @@ use super::{Args, Decision, Observed, Query, Stop, write};
 use crate::base::shell::Script;
 use crate::sh;
 
-pub fn probe(path: &str, args: &Args) -> Vec<Query> {
+pub(crate) fn probe(path: &str, args: &Args) -> Vec<Query> {
     let mut queries = vec![
         Kind::Stat.of(path),
         Kind::LinkTarget.of(path),
@@ -28,7 +28,7 @@ fn resolve(link: &str, target: &str) -> String {
     }
 }
 
-pub fn symbolic(
+pub(crate) fn symbolic(
     path: &str,
     args: &Args,
     host: &Observed,
@@ -107,7 +107,12 @@ fn point(
     Ok(())
 }
 
-pub fn hard(path: &str, args: &Args, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
+pub(crate) fn hard(
+    path: &str,
+    args: &Args,
+    host: &Observed,
+    decision: &mut Decision,
+) -> Result<(), Stop> {
     let target = resolve(path, args.required("src")?);
     decision.returns("src", target.as_str());
     let original = host.stat(Kind::Followed.of(&target))?;

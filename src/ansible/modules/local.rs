@@ -4,7 +4,7 @@ use super::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::{Error, text_of};
 use crate::base::event::Failure;
 
-pub const SET_FACT: Module = Module {
+pub(crate) const SET_FACT: Module = Module {
     names: &["set_fact"],
     kind: ModuleKind::Controller,
     params: &[
@@ -36,7 +36,7 @@ const fn runner_module(names: &'static [&'static str], params: &'static [Param])
     }
 }
 
-pub const INCLUDE_VARS: Module = Module {
+pub(crate) const INCLUDE_VARS: Module = Module {
     one_of: &["file", "dir"],
     ..runner_module(
         &["include_vars"],
@@ -54,7 +54,7 @@ pub const INCLUDE_VARS: Module = Module {
     )
 };
 
-pub const PAUSE: Module = runner_module(
+pub(crate) const PAUSE: Module = runner_module(
     &["pause"],
     &[
         Param::optional(&["seconds"], Type::Text),
@@ -64,7 +64,7 @@ pub const PAUSE: Module = runner_module(
     ],
 );
 
-pub const GROUP_BY: Module = runner_module(
+pub(crate) const GROUP_BY: Module = runner_module(
     &["group_by"],
     &[
         Param::required(&["key"], Type::Text),
@@ -72,7 +72,7 @@ pub const GROUP_BY: Module = runner_module(
     ],
 );
 
-pub const ADD_HOST: Module = runner_module(
+pub(crate) const ADD_HOST: Module = runner_module(
     &["add_host"],
     &[
         Param::required(&["name", "hostname", "host"], Type::Text),
@@ -81,7 +81,7 @@ pub const ADD_HOST: Module = runner_module(
     ],
 );
 
-pub const DEBUG: Module = Module {
+pub(crate) const DEBUG: Module = Module {
     names: &["debug"],
     kind: ModuleKind::Controller,
     params: &[
@@ -94,7 +94,7 @@ pub const DEBUG: Module = Module {
     compare: debug,
 };
 
-pub const ASSERT: Module = Module {
+pub(crate) const ASSERT: Module = Module {
     names: &["assert"],
     kind: ModuleKind::Controller,
     params: &[
@@ -108,7 +108,7 @@ pub const ASSERT: Module = Module {
     compare: assert,
 };
 
-pub const FAIL: Module = Module {
+pub(crate) const FAIL: Module = Module {
     names: &["fail"],
     kind: ModuleKind::Controller,
     params: &[Param::optional(&["msg"], Type::Text)],

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::sh;
 
-pub const HOSTNAME: Module = Module {
+pub(crate) const HOSTNAME: Module = Module {
     names: &["hostname"],
     kind: ModuleKind::Other,
     params: &[
@@ -21,7 +21,7 @@ pub const HOSTNAME: Module = Module {
     compare: hostname,
 };
 
-pub const TIMEZONE: Module = Module {
+pub(crate) const TIMEZONE: Module = Module {
     names: &["timezone"],
     kind: ModuleKind::Other,
     params: &[
@@ -33,7 +33,7 @@ pub const TIMEZONE: Module = Module {
     compare: timezone,
 };
 
-pub const PING: Module = Module {
+pub(crate) const PING: Module = Module {
     names: &["ping"],
     kind: ModuleKind::ReadOnly,
     params: &[text(&["data"])],

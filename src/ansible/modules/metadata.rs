@@ -8,13 +8,13 @@ use crate::sh;
 
 /// Makes an empty file that only its owner can open. Any other way gives it the folder's default
 /// ACL, which some versions of `cp` leave in place.
-pub fn blank(file: &Script) -> Script {
+pub(crate) fn blank(file: &Script) -> Script {
     sh!("install -T -m 600 -- /dev/null {} || exit", file)
 }
 
 /// `to` was made by [`blank`], and keeps its content. With `all`, unlike with `xattr` and `context`,
 /// it is no failure if the user or the file system cannot set an extended attribute.
-pub fn copy(from: &Script, to: &Script) -> Script {
+pub(crate) fn copy(from: &Script, to: &Script) -> Script {
     sh!(
         "cp -T --attributes-only --preserve=all --no-preserve=timestamps -- {} {} || exit",
         from,
@@ -24,7 +24,7 @@ pub fn copy(from: &Script, to: &Script) -> Script {
 
 /// As [`copy`], with another mode or with `owners`. They are set on an empty file first, so that
 /// those who lose their rights never see the content of `to`.
-pub fn copy_with(from: &Script, to: &Script, owners: Attributes, mode: u32) -> Script {
+pub(crate) fn copy_with(from: &Script, to: &Script, owners: Attributes, mode: u32) -> Script {
     let empty = sh!("{}~", to);
     let steps = Script::from_iter([
         blank(&empty),

@@ -10,15 +10,15 @@ mod copy;
 mod copy_tree;
 mod digest;
 mod edit;
-pub mod facts;
+pub(crate) mod facts;
 mod fetch;
-pub mod file;
+pub(crate) mod file;
 mod labels;
 mod link;
 mod local;
 mod look;
 mod machine;
-pub mod metadata;
+pub(crate) mod metadata;
 mod modprobe;
 mod mount;
 mod net;
@@ -42,14 +42,14 @@ mod write;
 
 use std::time::Duration;
 
-pub use action::{Action, ActionContext, ActionError, Reader};
-pub use args::{Args, Param, Type};
-pub use observed::{Answer, Observed, Query};
-pub use paths::Paths;
-pub use probe::Batch;
-pub use shared::SharedProbes;
-pub use sources::Sources;
-pub use write::{replace, temporary_beside};
+pub(crate) use action::{Action, ActionContext, ActionError, Reader};
+pub(crate) use args::{Args, Param, Type};
+pub(crate) use observed::{Answer, Observed, Query};
+pub(crate) use paths::Paths;
+pub(crate) use probe::Batch;
+pub(crate) use shared::SharedProbes;
+pub(crate) use sources::Sources;
+pub(crate) use write::replace;
 
 use self::args::param;
 use super::template::{Error, Vars};
@@ -60,7 +60,7 @@ use crate::base::shell::Script;
 use crate::ssh::Output;
 
 /// One of Ansible's modules.
-pub struct Module {
+pub(crate) struct Module {
     pub names: &'static [&'static str],
     pub kind: ModuleKind,
     pub params: &'static [Param],
@@ -73,7 +73,7 @@ pub struct Module {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ModuleKind {
+pub(crate) enum ModuleKind {
     /// It never reaches a host.
     Controller,
     /// It reads what it probes, and does not manage it.
@@ -83,7 +83,7 @@ pub enum ModuleKind {
     Other,
 }
 
-pub const MODULES: &[&Module] = &[
+pub(crate) const MODULES: &[&Module] = &[
     &account::group::GROUP,
     &account::keypair::OPENSSH_KEYPAIR,
     &account::keys::AUTHORIZED_KEY,
@@ -143,7 +143,7 @@ pub const MODULES: &[&Module] = &[
 
 /// What a comparison found.
 #[derive(Default)]
-pub struct Decision {
+pub(crate) struct Decision {
     pub changes: Vec<Change>,
     /// Makes the changes. Without any, it only tidies up.
     pub script: Script,
@@ -190,7 +190,7 @@ pub enum ServiceChange {
 }
 
 /// How long to try again while something else, such as dpkg's lock, blocks the script.
-pub struct RetryPolicy {
+pub(crate) struct RetryPolicy {
     pub limit: Duration,
     /// What blocked a failed script, if anything.
     pub obstacle: fn(&Output) -> Option<String>,
@@ -213,7 +213,7 @@ impl Decision {
     }
 
     /// `script`, for a shell that runs nothing after it, where the last part needs no process.
-    pub fn final_script(&self) -> Script {
+    pub(crate) fn final_script(&self) -> Script {
         let last = in_subshell(&self.last_part);
         match self.script.as_str().strip_suffix(last.as_str()) {
             Some(before) => Script::code(format!("{before}{}", self.last_part.as_str())),
@@ -233,7 +233,7 @@ impl Decision {
 
 /// Why a comparison came to no decision.
 #[derive(Debug)]
-pub enum Stop {
+pub(crate) enum Stop {
     /// It must be tried again once this is observed.
     Needs(Query),
     /// Something must exist first. That fails a run, but in a plan an earlier step may make it.
@@ -243,7 +243,7 @@ pub enum Stop {
 }
 
 impl Stop {
-    pub fn failed(message: impl Into<String>) -> Self {
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
         Self::Failed(Failure::new(message))
     }
 }
@@ -270,7 +270,7 @@ impl From<Problem> for Stop {
 }
 
 /// A unified diff, with secrets left out.
-pub fn diff(path: &str, before: &str, after: &str) -> String {
+pub(crate) fn diff(path: &str, before: &str, after: &str) -> String {
     // Masked first: a hunk may begin in the middle of a key, where nothing marks it as one.
     let (before, after) = (redact(before), redact(after));
     let lines = similar::TextDiff::configure()

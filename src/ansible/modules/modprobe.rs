@@ -7,7 +7,7 @@ use super::{
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const MODPROBE: Module = Module {
+pub(crate) const MODPROBE: Module = Module {
     names: &["modprobe"],
     kind: ModuleKind::Other,
     params: &[

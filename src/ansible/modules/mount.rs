@@ -18,7 +18,7 @@ const STATES: &[&str] = &[
     "absent_from_fstab",
 ];
 
-pub const MOUNT: Module = Module {
+pub(crate) const MOUNT: Module = Module {
     names: &["mount"],
     kind: ModuleKind::Other,
     params: &[

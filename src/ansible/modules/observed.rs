@@ -7,7 +7,7 @@ use crate::base::shell::Script;
 
 /// A read-only question. Those of one kind are answered together, by one process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Query {
+pub(crate) struct Query {
     pub(super) kind: Kind,
     pub(super) subject: String,
 }
@@ -27,7 +27,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub fn of(self, subject: &str) -> Query {
+    pub(crate) fn of(self, subject: &str) -> Query {
         Query {
             kind: self,
             subject: subject.to_owned(),
@@ -41,12 +41,12 @@ impl Kind {
 
 impl Query {
     /// The output of a script that changes nothing.
-    pub fn script(script: &Script) -> Self {
+    pub(crate) fn script(script: &Script) -> Self {
         Kind::Script.of(script.as_str())
     }
 
     /// The home of `user`, or with an empty name of the user who asks.
-    pub fn home(user: &str) -> Self {
+    pub(crate) fn home(user: &str) -> Self {
         let is_name = user
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c));
@@ -62,7 +62,7 @@ impl Query {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub(crate) enum Answer {
     Absent,
     Stat(Stat),
     Bytes(Vec<u8>),
@@ -79,7 +79,7 @@ impl Answer {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum FileType {
+pub(crate) enum FileType {
     #[default]
     File,
     Directory,
@@ -88,7 +88,7 @@ pub enum FileType {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stat {
+pub(crate) struct Stat {
     pub kind: FileType,
     pub mode: u32,
     pub uid: String,
@@ -101,7 +101,7 @@ pub struct Stat {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Inode {
+pub(crate) struct Inode {
     /// The bits of `st_mode` that tell the kind.
     pub format: u32,
     pub number: u64,
@@ -114,19 +114,19 @@ pub struct Inode {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Observed {
+pub(crate) struct Observed {
     pub(super) answers: HashMap<Query, Answer>,
     /// This role has changed something on the host.
     pub after_change: bool,
 }
 
 impl Observed {
-    pub fn knows(&self, query: &Query) -> bool {
+    pub(crate) fn knows(&self, query: &Query) -> bool {
         self.answers.contains_key(query)
     }
 
     /// Takes a planned change as made.
-    pub fn assume(&mut self, query: &Query, answer: &Answer) {
+    pub(crate) fn assume(&mut self, query: &Query, answer: &Answer) {
         if query.kind == Kind::Stat && *answer == Answer::Absent {
             let folder = format!("{}/", query.subject);
             for (known, answer) in &mut self.answers {
@@ -184,7 +184,7 @@ impl Observed {
         Ok(real.trim_end_matches('\0').to_owned())
     }
 
-    pub fn text(&self, query: Query) -> Result<Option<String>, Stop> {
+    pub(crate) fn text(&self, query: Query) -> Result<Option<String>, Stop> {
         let bytes = self.bytes(query)?;
         Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }

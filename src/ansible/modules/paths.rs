@@ -14,7 +14,7 @@ const IGNORE_HOME: [&str; 4] = ["copy", "fetch", "template", "unarchive"];
 const MAX_PATH_LENGTH: usize = 1 << 20;
 
 /// What the paths of one task depend on.
-pub struct Paths<'a> {
+pub(crate) struct Paths<'a> {
     pub module: &'a Module,
     /// The task's `environment`.
     pub exports: &'a Script,
@@ -24,7 +24,7 @@ pub struct Paths<'a> {
 
 impl Paths<'_> {
     /// Changes `args` wholly or not at all, and only once: a variable's value may hold a `$`.
-    pub fn expand(&self, args: &mut Args, host: &Observed) -> Result<(), Stop> {
+    pub(crate) fn expand(&self, args: &mut Args, host: &Observed) -> Result<(), Stop> {
         if !args.has_expanded_paths {
             let values: Result<Vec<_>, _> = self.expanded(args, host).collect();
             args.values.extend(values?);
@@ -34,7 +34,7 @@ impl Paths<'_> {
     }
 
     /// What the task is likely to ask next: what its paths depend on, or else its module's probe.
-    pub fn queries(&self, args: &mut Args, host: &Observed) -> Vec<Query> {
+    pub(crate) fn queries(&self, args: &mut Args, host: &Observed) -> Vec<Query> {
         if self.expand(args, host).is_ok() {
             return (self.module.probe)(args);
         }

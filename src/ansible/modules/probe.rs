@@ -12,14 +12,14 @@ const MAX_SUBJECTS: usize = 400;
 /// The largest file that is fetched to be edited.
 const MAX_EDIT_SIZE: usize = 16 << 20;
 
-pub const STAT_FIELDS: &str = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%i %d %h %b %o %.6X %.6Y %.6Z\0";
+pub(crate) const STAT_FIELDS: &str = r"%n\0%f\0%u\0%U\0%g\0%G\0%s\0%i %d %h %b %o %.6X %.6Y %.6Z\0";
 const UNIT_FIELDS: &str = "LoadState,ActiveState,UnitFileState,NeedDaemonReload";
 
 /// The probes of one round trip.
-pub struct Batch(Vec<(Kind, Vec<String>)>);
+pub(crate) struct Batch(Vec<(Kind, Vec<String>)>);
 
 impl Batch {
-    pub fn new(queries: impl IntoIterator<Item = Query>) -> Self {
+    pub(crate) fn new(queries: impl IntoIterator<Item = Query>) -> Self {
         let mut kinds: IndexMap<Kind, IndexSet<String>> = IndexMap::new();
         for query in queries {
             kinds.entry(query.kind).or_default().insert(query.subject);
@@ -36,7 +36,7 @@ impl Batch {
         Self(groups)
     }
 
-    pub fn scripts(&self) -> Vec<Script> {
+    pub(crate) fn scripts(&self) -> Vec<Script> {
         self.0
             .iter()
             .map(|(kind, all)| script(*kind, all))
@@ -45,7 +45,7 @@ impl Batch {
 
     /// One bad subject can spoil a group's output. The group then stays unanswered, so that each
     /// can be asked alone.
-    pub fn record(self, outputs: &[Output], observed: &mut Observed) {
+    pub(crate) fn record(self, outputs: &[Output], observed: &mut Observed) {
         for ((kind, subjects), output) in self.0.into_iter().zip(outputs) {
             let answers = answers(kind, &subjects, output).filter(|a| a.len() == subjects.len());
             let answers = answers.unwrap_or_else(|| match subjects.len() {
@@ -159,7 +159,7 @@ fn stats(paths: &[String], output: &Output) -> Option<Vec<Answer>> {
 }
 
 /// Reads one record of [`STAT_FIELDS`].
-pub fn stat_of([_, mode, uid, user, gid, group, size, inode]: &[&str; 8]) -> Option<Stat> {
+pub(crate) fn stat_of([_, mode, uid, user, gid, group, size, inode]: &[&str; 8]) -> Option<Stat> {
     let mode = u32::from_str_radix(mode, 16).ok()?;
     let word = |at| inode.split(' ').nth(at).unwrap_or_default();
     let number = |at| word(at).parse().unwrap_or(0);

@@ -6,7 +6,7 @@ use super::{Args, Decision, Module, ModuleKind, Observed, Stop, copy, write};
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const RAW: Module = Module {
+pub(crate) const RAW: Module = Module {
     names: &["raw"],
     kind: ModuleKind::ReadOnly,
     params: &[CMD, text(&["executable"])],
@@ -15,7 +15,7 @@ pub const RAW: Module = Module {
     compare: |args, host| command::shell(&args.with("strip_empty_ends", false), host),
 };
 
-pub const SCRIPT: Module = Module {
+pub(crate) const SCRIPT: Module = Module {
     names: &["script"],
     kind: ModuleKind::ReadOnly,
     params: &[
@@ -31,7 +31,7 @@ pub const SCRIPT: Module = Module {
     compare: script,
 };
 
-pub const TEMPFILE: Module = Module {
+pub(crate) const TEMPFILE: Module = Module {
     names: &["tempfile"],
     kind: ModuleKind::Other,
     params: &[

@@ -21,7 +21,7 @@ const TYPES: &[&str] = &[
     "title",
 ];
 
-pub const DEBCONF: Module = Module {
+pub(crate) const DEBCONF: Module = Module {
     names: &["debconf"],
     kind: ModuleKind::Other,
     params: &[
@@ -36,7 +36,7 @@ pub const DEBCONF: Module = Module {
     compare: debconf,
 };
 
-pub const DPKG_SELECTIONS: Module = Module {
+pub(crate) const DPKG_SELECTIONS: Module = Module {
     names: &["dpkg_selections"],
     kind: ModuleKind::Other,
     params: &[

@@ -25,7 +25,7 @@ const PARAMS: &[Param] = &[
     choice(&["scope"], &["system", "user", "global"]),
 ];
 
-pub const SERVICE: Module = Module {
+pub(crate) const SERVICE: Module = Module {
     names: &["service"],
     kind: ModuleKind::Other,
     params: PARAMS,
@@ -40,7 +40,7 @@ pub const SERVICE: Module = Module {
     compare,
 };
 
-pub const SYSTEMD: Module = Module {
+pub(crate) const SYSTEMD: Module = Module {
     names: &["systemd", "systemd_service"],
     params: PARAMS.split_at(5).1,
     // A name alone asks for the unit's status.

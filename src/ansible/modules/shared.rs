@@ -15,7 +15,7 @@ pub struct SharedProbes {
 
 impl SharedProbes {
     /// Adds to `observed` those answers to `queries` that the host gave.
-    pub async fn observe(
+    pub(crate) async fn observe(
         &self,
         host: &Host,
         queries: &[Query],

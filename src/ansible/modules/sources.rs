@@ -12,14 +12,14 @@ use crate::base::yaml;
 const MAX_FILE_SIZE: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
-pub enum Sources {
+pub(crate) enum Sources {
     Embedded(&'static Dir<'static>),
     Folder(Arc<Path>),
 }
 
 impl Sources {
     /// The name that errors give to the file.
-    pub fn path(&self, file: &str) -> PathBuf {
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
         match self {
             Self::Embedded(role) => Path::new("roles").join(role.path()).join(file),
             Self::Folder(role) => role.join(file),
@@ -33,7 +33,7 @@ impl Sources {
         }
     }
 
-    pub fn has(&self, file: &str) -> bool {
+    pub(crate) fn has(&self, file: &str) -> bool {
         match self {
             Self::Embedded(_) if !file.starts_with('/') => self.embedded(file).is_some(),
             _ => self.path(file).is_file(),
@@ -41,7 +41,7 @@ impl Sources {
     }
 
     /// The files directly in `folder`, sorted.
-    pub fn list(&self, folder: &str) -> Vec<String> {
+    pub(crate) fn list(&self, folder: &str) -> Vec<String> {
         let paths: Vec<PathBuf> = match self {
             Self::Embedded(role) => (role.get_dir(role.path().join(folder)).into_iter())
                 .flat_map(|folder| folder.files().map(|file| file.path().to_owned()))
@@ -57,7 +57,12 @@ impl Sources {
     }
 
     /// Where `name` is: in `folder`, at the top of the role, at an absolute path, or under `~/`.
-    pub fn find(&self, folder: &str, name: &str, wanted_at: &Location) -> Result<String, Problem> {
+    pub(crate) fn find(
+        &self,
+        folder: &str,
+        name: &str,
+        wanted_at: &Location,
+    ) -> Result<String, Problem> {
         let in_home = name.strip_prefix("~/").zip(std::env::home_dir());
         let in_home = in_home.map(|(rest, home)| home.join(rest).display().to_string());
         let name = in_home.as_deref().unwrap_or(name);
@@ -77,7 +82,7 @@ impl Sources {
             })
     }
 
-    pub fn bytes(&self, file: &str) -> Result<Vec<u8>, Problem> {
+    pub(crate) fn bytes(&self, file: &str) -> Result<Vec<u8>, Problem> {
         if let Some(bytes) = self.embedded(file) {
             return Ok(bytes.to_vec());
         }
@@ -92,7 +97,7 @@ impl Sources {
         std::fs::read(&path).map_err(|error| Problem::at(&at, format!("cannot be read: {error}")))
     }
 
-    pub fn text(&self, file: &str) -> Result<String, Problem> {
+    pub(crate) fn text(&self, file: &str) -> Result<String, Problem> {
         match self.embedded(file) {
             Some(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
             None => yaml::read_text(&self.path(file)),

@@ -5,7 +5,7 @@ use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Ty
 use crate::ansible::template::boolean;
 use crate::sh;
 
-pub const SYSCTL: Module = Module {
+pub(crate) const SYSCTL: Module = Module {
     names: &["sysctl"],
     kind: ModuleKind::Other,
     params: &[

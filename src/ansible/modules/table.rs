@@ -9,7 +9,7 @@ use crate::base::hash::sha256;
 use crate::base::problem::Location;
 
 #[derive(Default)]
-pub struct Host(Observed);
+pub(crate) struct Host(Observed);
 
 impl Host {
     fn with(mut self, path: &str, kind: FileType, mode: u32) -> Self {
@@ -27,29 +27,29 @@ impl Host {
         self
     }
 
-    pub fn answer(mut self, query: Query, text: &str) -> Self {
+    pub(crate) fn answer(mut self, query: Query, text: &str) -> Self {
         self.0.assume(&query, &Answer::text(text));
         self
     }
 
-    pub fn file(self, path: &str, text: &str) -> Self {
+    pub(crate) fn file(self, path: &str, text: &str) -> Self {
         (self
             .with(path, FileType::File, 0o644)
             .answer(Kind::Content.of(path), text))
         .answer(Kind::Sha256.of(path), &sha256(text.as_bytes()))
     }
 
-    pub fn directory(self, path: &str) -> Self {
+    pub(crate) fn directory(self, path: &str) -> Self {
         self.with(path, FileType::Directory, 0o755)
     }
 
-    pub fn link(self, path: &str, target: &str) -> Self {
+    pub(crate) fn link(self, path: &str, target: &str) -> Self {
         self.with(path, FileType::Link, 0o777)
             .answer(Kind::LinkTarget.of(path), target)
     }
 }
 
-pub fn args(module: &Module, yaml: &str) -> Args {
+pub(crate) fn args(module: &Module, yaml: &str) -> Args {
     let node = crate::base::yaml::parse(yaml, Path::new("table")).unwrap();
     let typed = node.entries().map(|(name, _, value)| {
         let param = module
@@ -73,7 +73,7 @@ pub fn args(module: &Module, yaml: &str) -> Args {
 /// Compares each row's arguments with `host`, where whatever is not described is absent. A row
 /// that changes nothing must also need nothing beyond its probe, and run nothing.
 #[track_caller]
-pub fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
+pub(crate) fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
     for (given, expected) in rows {
         let (args, mut observed) = (args(module, given), host.0.clone());
         let probed = (module.probe)(&args);
@@ -114,14 +114,14 @@ pub fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
 
 /// The result of a module that changes nothing, as `register` gets it.
 #[track_caller]
-pub fn result(module: &Module, host: &Host, given: &str) -> serde_json::Value {
+pub(crate) fn result(module: &Module, host: &Host, given: &str) -> serde_json::Value {
     let decision = (module.compare)(&args(module, given), &host.0).unwrap();
     decision.result.into()
 }
 
 /// Each row is a text, arguments, and what `edit` makes of the text: the first time and the second.
 #[track_caller]
-pub fn check_edits(
+pub(crate) fn check_edits(
     module: &Module,
     edit: impl Fn(&str, &Args) -> Result<String, Stop>,
     rows: &[(&str, &str, &str)],

@@ -10,7 +10,7 @@ use super::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::{Scope, Syntax};
 use crate::base::problem::Location;
 
-pub const TEMPLATE: Module = Module {
+pub(crate) const TEMPLATE: Module = Module {
     names: &["template"],
     kind: ModuleKind::EditsFiles,
     params: with_attributes![

@@ -9,7 +9,7 @@ use crate::base::shell::Script;
 use crate::sh;
 
 /// Everything that can be seen below `folder`. With `follows`, links to folders are entered.
-pub fn under(folder: &str, depth: Option<u64>, follows: bool) -> Query {
+pub(crate) fn under(folder: &str, depth: Option<u64>, follows: bool) -> Query {
     Query::script(&sh!(
         "[ ! -d {folder} ] || find {links} {folder} -mindepth 1 {depth} -exec stat --printf {fields} -- {{}} + \
          || command -v find >/dev/null",
@@ -21,7 +21,7 @@ pub fn under(folder: &str, depth: Option<u64>, follows: bool) -> Query {
 }
 
 /// Those of `paths` that exist.
-pub fn each(paths: &[&str]) -> Query {
+pub(crate) fn each(paths: &[&str]) -> Query {
     Query::script(&sh!(
         r"printf '%s\0' {} | xargs -0 stat --printf {} -- || :",
         Script::words(paths),
@@ -30,7 +30,7 @@ pub fn each(paths: &[&str]) -> Query {
 }
 
 /// The answer to [`under`] or [`each`], sorted by path.
-pub fn read(query: Query, host: &Observed) -> Result<Vec<(String, Stat)>, Stop> {
+pub(crate) fn read(query: Query, host: &Observed) -> Result<Vec<(String, Stat)>, Stop> {
     let text = host.output(query)?;
     let fields: Vec<&str> = text.split('\0').collect();
     let entry = |record: &[&str; 8]| Some((record[0].to_owned(), stat_of(record)?));
@@ -40,7 +40,7 @@ pub fn read(query: Query, host: &Observed) -> Result<Vec<(String, Stat)>, Stop> 
 }
 
 /// The checksums of those of `paths` that are files.
-pub fn checksums(
+pub(crate) fn checksums(
     algorithm: &str,
     paths: &[&str],
     host: &Observed,

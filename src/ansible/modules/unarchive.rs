@@ -14,7 +14,7 @@ use super::{
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const UNARCHIVE: Module = Module {
+pub(crate) const UNARCHIVE: Module = Module {
     names: &["unarchive"],
     kind: ModuleKind::Other,
     params: with_attributes![

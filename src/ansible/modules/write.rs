@@ -8,13 +8,13 @@ use crate::base::hash::sha256;
 use crate::base::shell::{Script, quote};
 use crate::sh;
 
-pub const VALIDATE: Param = Param::optional(&["validate"], Type::Text);
-pub const BACKUP: Param = Param::optional(&["backup"], Type::Bool);
+pub(crate) const VALIDATE: Param = Param::optional(&["validate"], Type::Text);
+pub(crate) const BACKUP: Param = Param::optional(&["backup"], Type::Bool);
 
 /// Text up to this size travels inside its script, and is shown in diffs.
 const MAX_INLINE_TEXT: usize = 256 << 10;
 
-pub fn folder_of(path: &str) -> &str {
+pub(crate) fn folder_of(path: &str) -> &str {
     match path.rsplit_once('/') {
         Some(("", _)) => "/",
         Some((folder, _)) => folder,
@@ -22,16 +22,16 @@ pub fn folder_of(path: &str) -> &str {
     }
 }
 
-pub fn name_of(path: &str) -> &str {
+pub(crate) fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-pub fn inside(folder: &str, name: &str) -> String {
+pub(crate) fn inside(folder: &str, name: &str) -> String {
     format!("{}/{name}", folder.trim_end_matches('/'))
 }
 
 /// Always the same name, so that the next run finds what a killed one left.
-pub fn temporary_beside(path: &str) -> String {
+pub(crate) fn temporary_beside(path: &str) -> String {
     let name = name_of(path);
     let name = if name.len() > 200 {
         &sha256(name.as_bytes())
@@ -45,12 +45,12 @@ pub fn temporary_beside(path: &str) -> String {
 }
 
 /// The shell word for the file that [`replace`] renames.
-pub fn new_file() -> Script {
+pub(crate) fn new_file() -> Script {
     Script::code(r#""$new""#)
 }
 
 /// Runs `make`, which creates `"$new"` beside `path`, and renames that over `path`.
-pub fn replace(path: &str, make: Script) -> Script {
+pub(crate) fn replace(path: &str, make: Script) -> Script {
     sh!(
         r#"new={new}
 [ -d {folder} ] || {{ printf 'the folder %s does not exist\n' {folder} >&2; exit 1; }}
@@ -78,7 +78,12 @@ fn prepare(old: Option<&Stat>) -> Script {
 }
 
 /// Replaces `path` with standard input, after running `finish` on `"$new"`.
-pub fn replace_with_input(path: &str, old: Option<&Stat>, sha256: &str, finish: Script) -> Script {
+pub(crate) fn replace_with_input(
+    path: &str,
+    old: Option<&Stat>,
+    sha256: &str,
+    finish: Script,
+) -> Script {
     let make = sh!(
         r#"({prepare}; exec cat >"$new") || exit
 case $(sha256sum <"$new") in
@@ -122,7 +127,7 @@ exec sync -- "$new") || exit
     sh!("exec </dev/null\n{}", replace(path, make))
 }
 
-pub fn probe(path: &str) -> Vec<Query> {
+pub(crate) fn probe(path: &str) -> Vec<Query> {
     vec![
         Kind::Stat.of(path),
         Kind::Sha256.of(path),
@@ -131,7 +136,7 @@ pub fn probe(path: &str) -> Vec<Query> {
 }
 
 /// Removes what a killed run left beside a path that needs no change.
-pub fn tidy(path: &str, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
+pub(crate) fn tidy(path: &str, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
     let left = temporary_beside(path);
     if host.stat(Kind::Stat.of(&left))?.is_some() {
         decision.then(sh!("rm -f -- {}", left));
@@ -140,7 +145,7 @@ pub fn tidy(path: &str, host: &Observed, decision: &mut Decision) -> Result<(), 
     Ok(())
 }
 
-pub enum Content<'a> {
+pub(crate) enum Content<'a> {
     Bytes(&'a [u8]),
     /// A file on the host.
     Remote {
@@ -155,7 +160,7 @@ fn small_text(bytes: &[u8]) -> Option<&str> {
 }
 
 /// Adds what it takes for `path` to hold `content`, with the attributes in `args`.
-pub fn ensure(
+pub(crate) fn ensure(
     path: &str,
     content: &Content,
     args: &Args,
@@ -229,7 +234,7 @@ pub fn ensure(
     Ok(())
 }
 
-pub fn ensure_text(
+pub(crate) fn ensure_text(
     path: &str,
     text: &str,
     args: &Args,
@@ -266,7 +271,7 @@ cp -T --preserve=all -- {path} "$kept" || exit
 }
 
 /// Gives `"$new"` the metadata of the file `old` at `path`, with `attributes` on top.
-pub fn inherit(path: &str, old: &Stat, attributes: Attributes) -> Script {
+pub(crate) fn inherit(path: &str, old: &Stat, attributes: Attributes) -> Script {
     let (from, new, mode) = (sh!("{}", path), new_file(), attributes.applied(old).mode);
     let differing = attributes.differing_from(old);
     // Only root can give a file away: for anyone else, replacing a file takes it over, or fails if
@@ -323,7 +328,7 @@ fn diff(
 }
 
 /// A text file that is to be edited: where it really is, and its text if it exists.
-pub fn read_for_edit(path: &str, host: &Observed) -> Result<(String, Option<String>), Stop> {
+pub(crate) fn read_for_edit(path: &str, host: &Observed) -> Result<(String, Option<String>), Stop> {
     let path = host.real_path(path)?;
     let text = host
         .bytes(Kind::Content.of(&path))?
@@ -333,6 +338,6 @@ pub fn read_for_edit(path: &str, host: &Observed) -> Result<(String, Option<Stri
     Ok((path, text.map(str::to_owned)))
 }
 
-pub fn probe_for_edit(path: &str) -> Vec<Query> {
+pub(crate) fn probe_for_edit(path: &str) -> Vec<Query> {
     [probe(path), vec![Kind::Content.of(path)]].concat()
 }

@@ -29,7 +29,12 @@ fn as_written(node: &Node, kind: Type) -> Value {
 
 impl Parser {
     /// `nodes` are the module's own value and the task's `args`.
-    pub fn call(&mut self, name: &str, at: &Location, nodes: [Option<&Node>; 2]) -> Option<Call> {
+    pub(crate) fn call(
+        &mut self,
+        name: &str,
+        at: &Location,
+        nodes: [Option<&Node>; 2],
+    ) -> Option<Call> {
         let mut call = Call {
             name: short_name(name).to_owned(),
             module: module_named(name)?,

@@ -15,12 +15,12 @@ use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
 
 /// The folders whose `main.yml` another file can stand in for.
-pub const PARTS: [&str; 4] = ["tasks", "handlers", "defaults", "vars"];
+pub(crate) const PARTS: [&str; 4] = ["tasks", "handlers", "defaults", "vars"];
 const MAX_ROLES: usize = 2000;
 
 /// One use of a role.
 #[derive(Default)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub name: String,
     pub at: Option<Location>,
     /// For each of [`PARTS`].
@@ -38,7 +38,7 @@ fn file_in(sources: &Sources, folder: &str, name: &str) -> Option<String> {
 
 impl Parser {
     /// An item of `roles` or of `dependencies`.
-    pub fn role_entry(&mut self, node: &Node) -> Option<Task> {
+    pub(crate) fn role_entry(&mut self, node: &Node) -> Option<Task> {
         let named = node.get("role").or(node.get("name")).unwrap_or(node);
         let Some(name) = named.as_text() else {
             self.fault(&node.location, "a role's entry needs `role`");
@@ -74,7 +74,7 @@ impl Parser {
         Some(task)
     }
 
-    pub fn role(&mut self, entry: &Entry) -> Option<Task> {
+    pub(crate) fn role(&mut self, entry: &Entry) -> Option<Task> {
         let library = self.origin.library.clone();
         let (sources, collection) = self.problems.take(library.find(entry, &self.origin))?;
         let path = absolute(&sources.path(""));
@@ -234,7 +234,7 @@ impl Parser {
     }
 
     /// Blocks and imports only group handlers.
-    pub fn handlers(&mut self, tasks: &Tasks, around: &Context) {
+    pub(crate) fn handlers(&mut self, tasks: &Tasks, around: &Context) {
         for task in tasks.iter() {
             let children = task.children();
             match &task.body {

@@ -28,7 +28,7 @@ pub(super) struct Invocation<'t> {
 }
 
 impl Runner<'_, '_> {
-    pub async fn run_item(
+    pub(crate) async fn run_item(
         &mut self,
         task: &Task,
         call: &Call,
@@ -64,13 +64,13 @@ impl Runner<'_, '_> {
     }
 
     /// On this machine a path starts at the playbook's folder, as it does in Ansible.
-    pub fn working_dir(&self) -> Option<PathBuf> {
+    pub(crate) fn working_dir(&self) -> Option<PathBuf> {
         let controller = self.controller().filter(|_| self.target.host.is_local())?;
         Some(controller.folder.clone())
     }
 
     /// Whatever a task with an unknown result is about may or may not have changed.
-    pub fn mark_unknown(&mut self, call: &Call, args: &Args, halt: &Halt) {
+    pub(crate) fn mark_unknown(&mut self, call: &Call, args: &Args, halt: &Halt) {
         if let Halt::Unknown(reason) = halt
             && call.module.kind != ModuleKind::ReadOnly
         {

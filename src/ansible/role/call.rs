@@ -23,14 +23,14 @@ const COLLECTIONS: [&str; 5] = [
     "community.general.",
 ];
 
-pub fn short_name(name: &str) -> &str {
+pub(crate) fn short_name(name: &str) -> &str {
     COLLECTIONS
         .iter()
         .find_map(|prefix| name.strip_prefix(prefix))
         .unwrap_or(name)
 }
 
-pub fn module_named(name: &str) -> Option<&'static Module> {
+pub(crate) fn module_named(name: &str) -> Option<&'static Module> {
     MODULES
         .iter()
         .copied()
@@ -38,7 +38,7 @@ pub fn module_named(name: &str) -> Option<&'static Module> {
 }
 
 #[derive(Clone)]
-pub struct Call {
+pub(crate) struct Call {
     pub name: String,
     pub module: &'static Module,
     pub args: IndexMap<String, (Type, Written)>,
@@ -51,13 +51,13 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn param(&self, key: &str) -> Option<&'static Param> {
+    pub(crate) fn param(&self, key: &str) -> Option<&'static Param> {
         let mut params = self.module.params.iter();
         params.find(|param| param.names.contains(&key) || param.name() == "*")
     }
 
     /// The arguments that can be rendered, and the first fault among the others.
-    pub fn render(&self, context: &Context, scope: &Scope) -> (Args, Option<Error>) {
+    pub(crate) fn render(&self, context: &Context, scope: &Scope) -> (Args, Option<Error>) {
         let (mut values, mut fault) = (Vars::new(), None);
         let defaults = context.module_defaults.iter();
         let defaults = defaults.filter(|(name, _)| self.is_named(name));
@@ -121,27 +121,27 @@ impl Call {
         Ok(())
     }
 
-    pub fn needs_no_host(&self) -> bool {
+    pub(crate) fn needs_no_host(&self) -> bool {
         self.module.kind == ModuleKind::Controller
     }
 
-    pub fn edits_files(&self) -> bool {
+    pub(crate) fn edits_files(&self) -> bool {
         self.module.kind == ModuleKind::EditsFiles
     }
 
-    pub fn is_guarded(&self) -> bool {
+    pub(crate) fn is_guarded(&self) -> bool {
         self.args.contains_key("creates") || self.args.contains_key("removes")
     }
 
     /// It runs whatever the host is like.
-    pub fn is_bare_command(&self) -> bool {
+    pub(crate) fn is_bare_command(&self) -> bool {
         ["command", "shell"].contains(&self.name.as_str())
             && !self.is_guarded()
             && self.spread.is_empty()
     }
 
     /// Whether the argument `key` names a file of the role or the playbook.
-    pub fn reads_local_file(&self, key: &str) -> bool {
+    pub(crate) fn reads_local_file(&self, key: &str) -> bool {
         let remote = self.args.get("remote_src").or(self.args.get("copy"));
         match (self.name.as_str(), key) {
             ("template", "src") | ("script", "cmd") => true,
@@ -178,7 +178,7 @@ impl Call {
 
     /// The faults in the template that the task names, or the fault that its file is missing.
     /// A name that is a template is rendered in `scope`, if there is one.
-    pub fn check_source(&self, scope: Option<&Scope>) -> Result<Problems, Problem> {
+    pub(crate) fn check_source(&self, scope: Option<&Scope>) -> Result<Problems, Problem> {
         let mut problems = Problems::default();
         let source = self
             .args
@@ -215,7 +215,7 @@ impl Call {
         Ok(problems)
     }
 
-    pub fn paths<'a>(&self, exports: &'a Script, start: Option<&'a Path>) -> Paths<'a> {
+    pub(crate) fn paths<'a>(&self, exports: &'a Script, start: Option<&'a Path>) -> Paths<'a> {
         Paths {
             module: self.module,
             exports,
@@ -224,7 +224,7 @@ impl Call {
     }
 
     /// Gives a command the `chdir` at which relative paths start.
-    pub fn default_chdir(&self, args: &mut Args) {
+    pub(crate) fn default_chdir(&self, args: &mut Args) {
         let is_command = ["command", "shell", "script"].contains(&self.name.as_str());
         if is_command && args.text("chdir").is_none() {
             args.values.insert("chdir".into(), ".".into());
@@ -232,7 +232,7 @@ impl Call {
     }
 
     /// The variables that a `set_fact` sets.
-    pub fn fact_names(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn fact_names(&self) -> impl Iterator<Item = &String> {
         self.args.keys().filter(|_| self.name == "set_fact")
     }
 }

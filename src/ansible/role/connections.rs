@@ -13,7 +13,7 @@ use crate::base::lock;
 use crate::base::problem::{Problem, Problems};
 use crate::ssh::{Connector, Host, Target};
 
-pub const KINDS: &[&str] = &[
+pub(crate) const KINDS: &[&str] = &[
     "ssh",
     "local",
     "smart",
@@ -56,14 +56,14 @@ struct Known {
     by_target: Vec<(Target, Host)>,
 }
 
-pub struct Connections {
+pub(crate) struct Connections {
     connector: Connector,
     locate: Box<Locate>,
     known: Mutex<HashMap<String, Known>>,
 }
 
 impl Connections {
-    pub fn new(
+    pub(crate) fn new(
         connector: Connector,
         locate: impl Fn(&str, &Scope) -> Result<(Target, bool), Problems> + Send + Sync + 'static,
     ) -> Self {
@@ -75,7 +75,7 @@ impl Connections {
     }
 
     /// Uses a connection that exists already.
-    pub fn adopt(&self, target: &Target, host: &Host) {
+    pub(crate) fn adopt(&self, target: &Target, host: &Host) {
         let known = Known {
             is_refused: false,
             by_overrides: vec![(Vec::new(), host.clone())],
@@ -85,7 +85,7 @@ impl Connections {
     }
 
     /// The hosts that have been asked for so far, by name.
-    pub fn hosts(&self) -> Vec<Host> {
+    pub(crate) fn hosts(&self) -> Vec<Host> {
         let known = lock(&self.known);
         let all = known.values().flat_map(|entry| &entry.by_target);
         let mut hosts = Vec::from_iter(all.map(|(_, host)| host.clone()));
@@ -93,7 +93,7 @@ impl Connections {
         hosts
     }
 
-    pub fn refuse(&self, name: &str) {
+    pub(crate) fn refuse(&self, name: &str) {
         lock(&self.known).entry(name.into()).or_default().is_refused = true;
     }
 

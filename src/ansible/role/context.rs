@@ -15,7 +15,7 @@ use crate::sh;
 use crate::ssh::User;
 
 #[derive(Clone, Default)]
-pub struct Context {
+pub(crate) struct Context {
     pub search_path: Option<Arc<[PathBuf]>>,
     pub layers: Vec<Layer>,
     pub when: Vec<Written>,
@@ -28,7 +28,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn enter(&self, inner: &Context) -> Context {
+    pub(crate) fn enter(&self, inner: &Context) -> Context {
         let mut context = self.clone();
         context.search_path = inner.search_path.clone().or(context.search_path);
         context.layers.extend_from_slice(&inner.layers);
@@ -40,40 +40,45 @@ impl Context {
         context
     }
 
-    pub fn set(&mut self, keyword: &'static str, value: Value, at: &Location) {
+    pub(crate) fn set(&mut self, keyword: &'static str, value: Value, at: &Location) {
         let at = at.clone();
         self.settings.insert(keyword, Written { value, at });
     }
 
     /// Where files are looked for, nearest first.
-    pub fn folders(&self) -> &[PathBuf] {
+    pub(crate) fn folders(&self) -> &[PathBuf] {
         self.search_path.as_deref().unwrap_or_default()
     }
 
-    pub fn scope(&self, outer: &Scope) -> Scope {
+    pub(crate) fn scope(&self, outer: &Scope) -> Scope {
         let outer = outer.with_search_path(self.folders().to_vec());
         (self.layers.iter()).fold(outer, |scope, layer| scope.with(layer))
     }
 
-    pub fn setting(&self, name: &str, kind: Type, scope: &Scope) -> Result<Option<Value>, Error> {
+    pub(crate) fn setting(
+        &self,
+        name: &str,
+        kind: Type,
+        scope: &Scope,
+    ) -> Result<Option<Value>, Error> {
         self.settings
             .get(name)
             .map_or(Ok(None), |value| value.read(name, kind, scope))
     }
 
-    pub fn flag(&self, name: &str, scope: &Scope) -> Result<Option<bool>, Error> {
+    pub(crate) fn flag(&self, name: &str, scope: &Scope) -> Result<Option<bool>, Error> {
         Ok(self
             .setting(name, Type::Bool, scope)?
             .and_then(|value| value.as_bool()))
     }
 
     /// A `no_log` that cannot be rendered hides too.
-    pub fn is_hidden(&self, scope: &Scope) -> bool {
+    pub(crate) fn is_hidden(&self, scope: &Scope) -> bool {
         !matches!(self.flag("no_log", scope), Ok(None | Some(false)))
     }
 
     /// As in Ansible, `ansible_become` and `ansible_become_user` beat the keywords.
-    pub fn user(&self, default: &User, scope: &Scope) -> Result<User, Error> {
+    pub(crate) fn user(&self, default: &User, scope: &Scope) -> Result<User, Error> {
         let variable = |name| scope.get(name).map_err(Error::Invalid);
         let escalates = match variable("ansible_become")?.as_ref().and_then(boolean) {
             None => self.flag("become", scope)?,
@@ -94,7 +99,7 @@ impl Context {
         })
     }
 
-    pub fn exports(&self, scope: &Scope) -> Result<Script, Error> {
+    pub(crate) fn exports(&self, scope: &Scope) -> Result<Script, Error> {
         let mut script = Script::default();
         for written in &self.environment {
             let maps = match scope.resolve(&written.value, &written.at)? {

@@ -21,7 +21,7 @@ fn failed(message: impl Into<String>) -> Halt {
 }
 
 /// Reads a line from the terminal. `None` if there is none.
-pub fn ask(question: &str, echoes: bool) -> Option<String> {
+pub(crate) fn ask(question: &str, echoes: bool) -> Option<String> {
     if !std::io::stdin().is_terminal() {
         return None;
     }
@@ -34,7 +34,7 @@ pub fn ask(question: &str, echoes: bool) -> Option<String> {
 }
 
 impl Runner<'_, '_> {
-    pub async fn meta(&mut self, action: Meta, context: &Context) -> Result<bool, Halt> {
+    pub(crate) async fn meta(&mut self, action: Meta, context: &Context) -> Result<bool, Halt> {
         if !all_hold(&context.when, &self.scope(context)).map_err(|error| self.halt(error))? {
             return Ok(false);
         }
@@ -65,7 +65,7 @@ impl Runner<'_, '_> {
         Ok(false)
     }
 
-    pub fn run_implicit(
+    pub(crate) fn run_implicit(
         &mut self,
         implicit: &Implicit,
         context: &Context,
@@ -96,7 +96,11 @@ impl Runner<'_, '_> {
     }
 
     /// Runs `call`, if it is one of those that need the run.
-    pub async fn control(&mut self, call: &Call, args: &Args) -> Result<Option<Decision>, Halt> {
+    pub(crate) async fn control(
+        &mut self,
+        call: &Call,
+        args: &Args,
+    ) -> Result<Option<Decision>, Halt> {
         let mut decision = Decision::default();
         match call.name.as_str() {
             "include_vars" => {

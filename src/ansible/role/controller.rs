@@ -22,7 +22,7 @@ use crate::base::problem::Location;
 const ANSIBLE: (u32, u32, u32) = (2, 19, 0);
 
 /// What only a playbook's run has.
-pub struct PlayContext {
+pub(crate) struct PlayContext {
     pub forks: Semaphore,
     pub stop: CancellationToken,
     pub force_handlers: bool,
@@ -34,7 +34,7 @@ struct CurrentInventory {
     templar: Option<Templar>,
 }
 
-pub struct Controller {
+pub(crate) struct Controller {
     pub connections: Connections,
     pub tags: Tags,
     pub play_context: Option<PlayContext>,
@@ -58,7 +58,7 @@ pub struct Controller {
 
 impl Controller {
     /// Forgets what an earlier run stored in `templar`.
-    pub fn new(
+    pub(crate) fn new(
         inventory: Arc<Inventory>,
         templar: Templar,
         connections: Connections,
@@ -115,16 +115,16 @@ impl Controller {
     }
 
     /// What can be known before any play: `-e`, `groups` and `playbook_dir`.
-    pub fn scope_without_host(&self) -> Scope {
+    pub(crate) fn scope_without_host(&self) -> Scope {
         self.templar().without_host().with(&self.magic(false))
     }
 
-    pub fn inventory(&self) -> Arc<Inventory> {
+    pub(crate) fn inventory(&self) -> Arc<Inventory> {
         lock(&self.current).inventory.clone()
     }
 
     /// The variables of the inventory as it is now.
-    pub fn templar(&self) -> Templar {
+    pub(crate) fn templar(&self) -> Templar {
         let current = &mut *lock(&self.current);
         let made = || self.templar.with_inventory(current.inventory.clone());
         current.templar.get_or_insert_with(made).clone()
@@ -138,12 +138,12 @@ impl Controller {
     }
 
     /// Stores what was gathered from `host`. Its `ansible_facts` keeps the earlier ones.
-    pub fn store_facts(&self, host: &str, facts: &Vars) {
+    pub(crate) fn store_facts(&self, host: &str, facts: &Vars) {
         let merged = super::results::with_earlier_facts(facts, &self.templar.scope(host));
         self.templar.store(host, &Layer::data(Rank::Facts, &merged));
     }
 
-    pub fn has_facts(&self, host: &str) -> bool {
+    pub(crate) fn has_facts(&self, host: &str) -> bool {
         let fact = self.templar.scope(host).get("ansible_system");
         fact.is_ok_and(|fact| fact.is_some())
     }
@@ -160,7 +160,7 @@ impl Controller {
         matches!(&self.play_context, Some(play) if play.stop.is_cancelled())
     }
 
-    pub fn has_failures(&self) -> bool {
+    pub(crate) fn has_failures(&self) -> bool {
         !lock(&self.failed).is_empty()
     }
 
@@ -175,7 +175,7 @@ impl Controller {
     }
 
     /// Each host's tasks so far, counted as Ansible counts them.
-    pub fn recaps(&self) -> BTreeMap<String, Recap> {
+    pub(crate) fn recaps(&self) -> BTreeMap<String, Recap> {
         lock(&self.recaps).clone()
     }
 

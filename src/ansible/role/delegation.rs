@@ -15,7 +15,7 @@ use crate::ansible::template::{Layer, Scope, text_of};
 use crate::base::event::Failure;
 use crate::ssh::Host;
 
-pub struct TaskTarget {
+pub(crate) struct TaskTarget {
     /// Where the present task acts: `inventory_host`, unless it `is_delegated`.
     pub host: Host,
     pub inventory_host: Host,
@@ -31,7 +31,7 @@ pub struct TaskTarget {
 }
 
 impl TaskTarget {
-    pub fn new(run: &Run) -> Self {
+    pub(crate) fn new(run: &Run) -> Self {
         Self {
             host: run.host.clone(),
             inventory_host: run.host.clone(),
@@ -52,7 +52,7 @@ impl Runner<'_, '_> {
     }
 
     /// The variables that say how to reach the host of a task, and whom to become there.
-    pub fn scope_of_target(&self, context: &Context) -> Scope {
+    pub(crate) fn scope_of_target(&self, context: &Context) -> Scope {
         match (self.controller(), &self.target.delegate) {
             (Some(controller), Some(name)) => {
                 let scope = controller.templar().scope(name);
@@ -66,7 +66,7 @@ impl Runner<'_, '_> {
     }
 
     /// Runs a loop item on the play's host, or on that of `delegate_to`.
-    pub async fn run_on_target(
+    pub(crate) async fn run_on_target(
         &mut self,
         task: &Task,
         call: &Call,

@@ -35,7 +35,10 @@ fn unquoted(value: &str) -> String {
 }
 
 /// The `key=value` pairs whose key `is_argument`, and the rest of the text as it was.
-pub fn split(text: &str, is_argument: impl Fn(&str) -> bool) -> (Vec<(&str, String)>, String) {
+pub(crate) fn split(
+    text: &str,
+    is_argument: impl Fn(&str) -> bool,
+) -> (Vec<(&str, String)>, String) {
     let (mut pairs, mut rest) = (Vec::new(), String::new());
     for word in words(text) {
         match word.trim_end().split_once('=') {

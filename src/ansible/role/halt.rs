@@ -6,7 +6,7 @@ use crate::base::event::Failure;
 use crate::base::problem::Problems;
 use crate::ssh::{self, ErrorKind};
 
-pub enum Halt {
+pub(crate) enum Halt {
     Failed(Failure),
     /// Not the task's own fault, so neither `ignore_errors` nor `rescue` applies.
     Fatal(Failure),
@@ -17,13 +17,13 @@ pub enum Halt {
     Ended(Ending),
 }
 
-pub enum Ending {
+pub(crate) enum Ending {
     Role,
     Host,
 }
 
 impl Halt {
-    pub fn failure_mut(&mut self) -> Option<&mut Failure> {
+    pub(crate) fn failure_mut(&mut self) -> Option<&mut Failure> {
         match self {
             Self::Failed(failure) | Self::Fatal(failure) | Self::Lost(failure) => Some(failure),
             Self::Unknown(_) | Self::Ended(_) => None,
@@ -32,7 +32,7 @@ impl Halt {
 }
 
 /// Ends a run that has reached an invalid task.
-pub fn halt_on(faults: &Problems) -> Halt {
+pub(crate) fn halt_on(faults: &Problems) -> Halt {
     Halt::Fatal(match faults.0.as_slice() {
         [only] => only.clone().into(),
         _ => Failure::new("the task cannot be run").with_output(faults.to_string()),

@@ -19,7 +19,7 @@ use crate::ssh::User;
 
 /// A run's handlers. The sets hold indices into `all`.
 #[derive(Default)]
-pub struct Handlers<'a> {
+pub(crate) struct Handlers<'a> {
     /// The role's, then those of the roles that it has included.
     all: Vec<Arc<Handler>>,
     /// The present task is a handler, or inside one.
@@ -41,7 +41,7 @@ pub struct Handlers<'a> {
 }
 
 impl<'a> Handlers<'a> {
-    pub fn new(role: &Role, run: &Run<'a>) -> Self {
+    pub(crate) fn new(role: &Role, run: &Run<'a>) -> Self {
         Self {
             all: role.handlers.clone(),
             gate: run.before_disruption.filter(|_| run.mode == Mode::Apply),
@@ -50,14 +50,14 @@ impl<'a> Handlers<'a> {
     }
 
     /// Those that the next flush is likely to run.
-    pub fn expected(&self) -> impl Iterator<Item = &Arc<Handler>> {
+    pub(crate) fn expected(&self) -> impl Iterator<Item = &Arc<Handler>> {
         let due = self.notified.union(&self.pending);
         due.filter_map(move |at| self.all.get(*at))
     }
 }
 
 /// The directory is root's if a task that records anything there may use `become`.
-pub fn state_dir_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> StateDir {
+pub(crate) fn state_dir_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> StateDir {
     fn escalates(task: &Task, around: &Context, from: (&User, &Scope), is_recorded: bool) -> bool {
         let context = around.enter(&task.context);
         let mut children = task.children().into_iter().flat_map(|tasks| tasks.iter());
@@ -77,7 +77,11 @@ pub fn state_dir_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> 
 
 impl Runner<'_, '_> {
     /// The handlers that a task in `context` notifies. Of several with one name, the last counts.
-    pub fn notified_by(&self, context: &Context, scope: &Scope) -> Result<BTreeSet<usize>, Halt> {
+    pub(crate) fn notified_by(
+        &self,
+        context: &Context,
+        scope: &Scope,
+    ) -> Result<BTreeSet<usize>, Halt> {
         let names = match context.setting("notify", Type::Any, scope)? {
             Some(Value::Array(names)) => names,
             name => Vec::from_iter(name.filter(|name| !name.is_null())),
@@ -106,7 +110,7 @@ impl Runner<'_, '_> {
     }
 
     /// Takes on the handlers of an included role.
-    pub fn add_handlers(&mut self, handlers: &[Handler], around: &Context) {
+    pub(crate) fn add_handlers(&mut self, handlers: &[Handler], around: &Context) {
         let all = &mut self.handlers.all;
         for handler in handlers.iter().map(|h| Arc::new(h.within(around))) {
             match all.iter_mut().find(|old| handler.replaces(old)) {
@@ -136,7 +140,7 @@ impl Runner<'_, '_> {
     }
 
     /// Writes to the state directory. A plan never does.
-    pub async fn record(&self, script: Script) -> Result<(), Halt> {
+    pub(crate) async fn record(&self, script: Script) -> Result<(), Halt> {
         if self.run.mode == Mode::Apply && !script.is_empty() {
             let host = &self.target.inventory_host;
             let output = host.run(&self.state_dir.user, &script).await?;
@@ -153,7 +157,7 @@ impl Runner<'_, '_> {
         Ok(self.observed(&user).text(query)?.unwrap_or_default())
     }
 
-    pub fn must_read_state(&self) -> bool {
+    pub(crate) fn must_read_state(&self) -> bool {
         // A play logs in to no host only to look at its records.
         let is_at_hand = !self.target.is_delegated
             && (self.target.is_connected || self.play_context().is_none());
@@ -162,7 +166,7 @@ impl Runner<'_, '_> {
             && (self.run.keep_previous || !self.handlers.all.is_empty())
     }
 
-    pub async fn read_state(&mut self) -> Result<(), Halt> {
+    async fn read_state(&mut self) -> Result<(), Halt> {
         let listing = match self.query_state(self.state_dir.query()).await {
             // The tasks that would need root may never run.
             Err(Halt::Failed(_))
@@ -195,7 +199,7 @@ impl Runner<'_, '_> {
     }
 
     /// Records `handlers` as pending and keeps `paths`. Returns those that were not pending before.
-    pub async fn mark_pending(
+    pub(crate) async fn mark_pending(
         &mut self,
         handlers: &BTreeSet<usize>,
         paths: &[String],
@@ -220,7 +224,7 @@ impl Runner<'_, '_> {
         Ok(new)
     }
 
-    pub async fn clear_pending(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
+    pub(crate) async fn clear_pending(&mut self, handlers: &BTreeSet<usize>) -> Result<(), Halt> {
         let pending = self.keys(&(handlers & &self.handlers.pending));
         let mut script = self
             .state_dir
@@ -234,7 +238,7 @@ impl Runner<'_, '_> {
     }
 
     /// Awaits `before_disruption`, once. True if it waited, and so forgot what it had observed.
-    pub async fn pass_gate(&mut self) -> Result<bool, Halt> {
+    pub(crate) async fn pass_gate(&mut self) -> Result<bool, Halt> {
         let Some(gate) = self.handlers.gate.take() else {
             return Ok(false);
         };
@@ -244,7 +248,7 @@ impl Runner<'_, '_> {
     }
 
     /// Runs each due handler once, in the order of their definitions.
-    pub async fn flush(&mut self, is_end: bool) -> Result<(), Halt> {
+    pub(crate) async fn flush(&mut self, is_end: bool) -> Result<(), Halt> {
         if self.must_read_state() {
             self.read_state().await?;
         }
@@ -304,7 +308,7 @@ impl Runner<'_, '_> {
     }
 
     /// Without `restarts`, the handlers stay pending.
-    pub async fn restore(mut self, restarts: bool) -> Result<bool, Halt> {
+    pub(crate) async fn restore(mut self, restarts: bool) -> Result<bool, Halt> {
         self.read_state().await?;
         if !self.ran.kept_previous {
             return Ok(false);

@@ -32,7 +32,7 @@ const OF_ROLES: &[&str] = &[
 /// Keywords that are about an include itself, and not about what it includes.
 const NOT_INHERITED: [&str; 3] = ["run_once", "ignore_errors", "timeout"];
 
-pub struct Include {
+pub(crate) struct Include {
     is_role: bool,
     /// `file`, or a role's `name` and `tasks_from` and so on.
     names: IndexMap<String, Written>,
@@ -49,7 +49,7 @@ pub struct Include {
     read: Mutex<HashMap<Vec<String>, Arc<Loaded>>>,
 }
 
-pub struct Loaded {
+pub(crate) struct Loaded {
     /// The same for the same tasks.
     pub key: String,
     pub tasks: Tasks,
@@ -57,14 +57,14 @@ pub struct Loaded {
     pub variables: Vec<Layer>,
 }
 
-pub enum NotLoaded {
+pub(crate) enum NotLoaded {
     /// The name cannot be rendered.
     Name(Error),
     Faults(Problems),
 }
 
 impl NotLoaded {
-    pub fn into_halt(self, of_name: impl FnOnce(Error) -> Halt) -> Halt {
+    pub(crate) fn into_halt(self, of_name: impl FnOnce(Error) -> Halt) -> Halt {
         match self {
             Self::Name(error) => of_name(error),
             Self::Faults(faults) => Halt::Failed(halt_on(&faults).into()),
@@ -73,11 +73,11 @@ impl NotLoaded {
 }
 
 impl Include {
-    pub fn is_literal(&self) -> bool {
+    pub(crate) fn is_literal(&self) -> bool {
         !self.names.values().any(|name| holds_template(&name.value))
     }
 
-    pub fn action(&self) -> &'static str {
+    pub(crate) fn action(&self) -> &'static str {
         match (self.is_import, self.is_role) {
             (false, false) => "include_tasks",
             (false, true) => "include_role",
@@ -87,7 +87,7 @@ impl Include {
     }
 
     /// What surrounds the included tasks.
-    pub fn inner(&self, task: &Task, around: &Context, item: &Layer) -> Context {
+    pub(crate) fn inner(&self, task: &Task, around: &Context, item: &Layer) -> Context {
         let mut context = task.context.clone();
         if !self.is_import {
             context.when.clear();
@@ -100,7 +100,7 @@ impl Include {
         around.enter(&context).enter(&self.apply)
     }
 
-    pub fn load(&self, scope: &Scope) -> Result<Arc<Loaded>, NotLoaded> {
+    pub(crate) fn load(&self, scope: &Scope) -> Result<Arc<Loaded>, NotLoaded> {
         let mut names = IndexMap::new();
         for (key, name) in &self.names {
             let name = name.read(key, Type::Text, scope).map_err(NotLoaded::Name)?;
@@ -142,7 +142,12 @@ impl Include {
 
 impl Parser {
     /// `action` is one of the two includes or the two imports, and `args` the task's own.
-    pub fn include(&mut self, action: &str, value: &Node, args: Option<&Node>) -> Option<Body> {
+    pub(crate) fn include(
+        &mut self,
+        action: &str,
+        value: &Node,
+        args: Option<&Node>,
+    ) -> Option<Body> {
         let (is_role, is_import) = (action.ends_with("role"), action.starts_with("import"));
         let main = if is_role { "name" } else { "file" };
         let known: &[&str] = if is_role {

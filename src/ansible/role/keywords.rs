@@ -45,7 +45,7 @@ const PASSED_DOWN: &[&str] = &[
     "collections",
 ];
 const ON_LOOPS: &[&str] = &["loop", "loop_control"];
-pub const ON_CALLS: &[&str] = &[
+pub(crate) const ON_CALLS: &[&str] = &[
     "register",
     "changed_when",
     "failed_when",
@@ -69,26 +69,26 @@ fn lookup_of(key: &str) -> Option<&str> {
     template::is_lookup(name).then_some(name)
 }
 
-pub fn is_loop_keyword(key: &str) -> bool {
+pub(crate) fn is_loop_keyword(key: &str) -> bool {
     ON_LOOPS.contains(&key) || lookup_of(key).is_some()
 }
 
-pub fn is_keyword(key: &str) -> bool {
+pub(crate) fn is_keyword(key: &str) -> bool {
     is_loop_keyword(key) || keywords().any(|keyword| keyword == key)
 }
 
-pub fn is_passed_down(key: &str) -> bool {
+pub(crate) fn is_passed_down(key: &str) -> bool {
     PASSED_DOWN.contains(&key) || SETTINGS.iter().any(|(name, _)| *name == key)
 }
 
-pub fn keywords() -> impl Iterator<Item = &'static str> {
+pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
     let lists = [PASSED_DOWN, ON_LOOPS, ON_CALLS, OTHERS];
     let lists = lists.into_iter().flatten().copied();
     lists.chain(SETTINGS.iter().map(|(name, _)| *name))
 }
 
 /// A node's value, with the digits of every `mode` as they were written.
-pub fn value_of(node: &Node) -> Value {
+pub(crate) fn value_of(node: &Node) -> Value {
     let entry = |(key, _, node): (&str, _, &Node)| {
         let is_octal = |text: &&str| text.len() >= 3 && u32::from_str_radix(text, 8).is_ok();
         let mode = node.as_text().filter(|_| key == "mode").filter(is_octal);
@@ -116,11 +116,11 @@ fn strings(value: &Value) -> Vec<&str> {
     }
 }
 
-pub fn holds_template(value: &Value) -> bool {
+pub(crate) fn holds_template(value: &Value) -> bool {
     strings(value).into_iter().any(template::is_template)
 }
 
-pub fn written(node: &Node) -> Written {
+pub(crate) fn written(node: &Node) -> Written {
     Written {
         value: value_of(node),
         at: node.location.clone(),
@@ -128,7 +128,7 @@ pub fn written(node: &Node) -> Written {
 }
 
 /// A list's items, or a lone value.
-pub fn one_or_many(node: Option<&Node>) -> &[Node] {
+pub(crate) fn one_or_many(node: Option<&Node>) -> &[Node] {
     let node = node.filter(|node| !node.is_null());
     node.map_or(&[], |node| {
         node.as_seq().unwrap_or(std::slice::from_ref(node))
@@ -137,7 +137,7 @@ pub fn one_or_many(node: Option<&Node>) -> &[Node] {
 
 impl Parser {
     /// Also notes in the origin what the tasks inside are read with.
-    pub fn context(&mut self, node: &Node, vars: Rank) -> Context {
+    pub(crate) fn context(&mut self, node: &Node, vars: Rank) -> Context {
         let maps = one_or_many(node.get("vars")).iter();
         let mut context = Context {
             layers: maps.map(|node| self.variables(node, vars)).collect(),
@@ -169,7 +169,7 @@ impl Parser {
         context
     }
 
-    pub fn check_async(&mut self, task: &Node) {
+    pub(crate) fn check_async(&mut self, task: &Node) {
         let is_zero = |key| task.get(key).and_then(Node::as_text) == Some("0");
         let is_detached = is_zero("poll") && !is_zero("async");
         if let Some(limit) = task.get("async").filter(|_| is_detached) {
@@ -179,7 +179,7 @@ impl Parser {
     }
 
     /// Only the syntax is checked: a filter that is unknown does no harm in a variable never used.
-    pub fn variables(&mut self, node: &Node, rank: Rank) -> Layer {
+    pub(crate) fn variables(&mut self, node: &Node, rank: Rank) -> Layer {
         if node.as_map().is_none() && !node.is_null() {
             self.fault(
                 &node.location,
@@ -198,7 +198,7 @@ impl Parser {
     }
 
     /// Checks the templates in a value, or its type if it has none.
-    pub fn check_typed(&mut self, name: &str, written: &Written, kind: Type) {
+    pub(crate) fn check_typed(&mut self, name: &str, written: &Written, kind: Type) {
         let Written { value, at } = written;
         if kind == Type::Expressions {
             let single = std::slice::from_ref(value);
@@ -216,7 +216,7 @@ impl Parser {
     }
 
     /// A faulty condition is left out, and with it those that would be evaluated after it.
-    pub fn conditions(&mut self, node: Option<&Node>) -> Vec<Written> {
+    pub(crate) fn conditions(&mut self, node: Option<&Node>) -> Vec<Written> {
         let (mut valid, faults_before) = (Vec::new(), self.problems.0.len());
         for mut condition in one_or_many(node).iter().map(written) {
             if condition.value.is_object() {
@@ -233,7 +233,7 @@ impl Parser {
         valid
     }
 
-    pub fn words(&mut self, node: Option<&Node>) -> Vec<String> {
+    pub(crate) fn words(&mut self, node: Option<&Node>) -> Vec<String> {
         let mut words = Vec::new();
         for node in one_or_many(node) {
             match node.as_text() {
@@ -247,7 +247,7 @@ impl Parser {
         words
     }
 
-    pub fn variable(&mut self, node: Option<&Node>) -> Option<String> {
+    pub(crate) fn variable(&mut self, node: Option<&Node>) -> Option<String> {
         let name = node?.as_text().filter(|name| is_identifier(name));
         if name.is_none() {
             self.fault(
@@ -258,7 +258,7 @@ impl Parser {
         name.map(str::to_owned)
     }
 
-    pub fn items(&mut self, task: &Node) -> Option<Loop> {
+    pub(crate) fn items(&mut self, task: &Node) -> Option<Loop> {
         let mut lists = task
             .entries()
             .filter(|(key, ..)| is_loop_keyword(key) && *key != "loop_control");

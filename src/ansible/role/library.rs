@@ -66,13 +66,13 @@ impl Library {
     }
 
     /// Also the roles of the collections under these folders.
-    pub fn with_collections(mut self, folders: Vec<PathBuf>) -> Self {
+    pub(crate) fn with_collections(mut self, folders: Vec<PathBuf>) -> Self {
         self.collections.extend(folders);
         self
     }
 
     /// As a playbook in `folder` sees it: the `roles` and `collections` there come first.
-    pub fn beside(&self, folder: &Path) -> Self {
+    pub(crate) fn beside(&self, folder: &Path) -> Self {
         let mut library = self.clone();
         let folders = library.folders.get_or_insert_default();
         folders.insert(0, folder.join("roles"));
@@ -159,7 +159,12 @@ impl Library {
     }
 
     /// As [`Self::load`], for a role whose tasks all have `tags`, in a run of those `selected`.
-    pub fn load_for(&self, name: &str, tags: &[String], selected: &Tags) -> Result<Role, Problems> {
+    pub(crate) fn load_for(
+        &self,
+        name: &str,
+        tags: &[String],
+        selected: &Tags,
+    ) -> Result<Role, Problems> {
         let mut parser = Parser::new(Origin::new(self));
         let entry = Entry {
             name: name.to_owned(),

@@ -14,17 +14,17 @@ use super::Controller;
 use crate::ansible::template::{Layer, Rank, Vars};
 use crate::base::graph::Step;
 
-pub type Position = Vec<u64>;
+pub(crate) type Position = Vec<u64>;
 
 /// Part of a position. Hosts may get different files from one include, whose tasks must not count
 /// as the same.
-pub fn branch_id(key: &str) -> u64 {
+pub(crate) fn branch_id(key: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(key)
 }
 
 /// What hosts learn of each other between two tasks.
 #[derive(Clone, Debug)]
-pub struct BatchStatus {
+pub(crate) struct BatchStatus {
     /// The first of the hosts that are at this task.
     pub leader: usize,
     /// Failures under `any_errors_fatal` or `run_once`, which fail every host.
@@ -40,7 +40,7 @@ pub struct BatchStatus {
 
 /// The hosts of a play, and the batch of them that runs now.
 #[derive(Clone, Debug, Default)]
-pub struct PlayHosts {
+pub(crate) struct PlayHosts {
     /// Shared, since `serial: 1` makes a batch of each host.
     pub all: Arc<[String]>,
     pub batch: Vec<String>,
@@ -72,7 +72,7 @@ pub struct BatchHost {
 }
 
 impl PlayHosts {
-    pub fn variables(&self, controller: &Controller) -> Layer {
+    pub(crate) fn variables(&self, controller: &Controller) -> Layer {
         let batch: Value = controller.without_failed(&self.batch).into();
         let active: Value = controller.without_failed(&self.all).into();
         let vars = [
@@ -86,7 +86,7 @@ impl PlayHosts {
     }
 
     /// Starts the batch, and returns its hosts in order.
-    pub fn batch_hosts(self, controller: &Arc<Controller>) -> Vec<BatchHost> {
+    pub(crate) fn batch_hosts(self, controller: &Arc<Controller>) -> Vec<BatchHost> {
         let status = BatchStatus {
             leader: 0,
             fatal_errors: 0,
@@ -154,7 +154,7 @@ impl BatchHost {
         &self.name
     }
 
-    pub fn controller(&self) -> &Arc<Controller> {
+    pub(crate) fn controller(&self) -> &Arc<Controller> {
         &self.lockstep.controller
     }
 

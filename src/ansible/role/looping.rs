@@ -15,13 +15,13 @@ use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::secret::redact;
 
 /// An item of a loop. A task without a loop has one, with no variables.
-pub struct LoopItem {
+pub(crate) struct LoopItem {
     /// The loop's variables.
     pub vars: Vars,
     pub layer: Layer,
 }
 
-pub fn loop_items(task: &Task, scope: &Scope) -> Result<Vec<LoopItem>, Error> {
+pub(crate) fn loop_items(task: &Task, scope: &Scope) -> Result<Vec<LoopItem>, Error> {
     let item = |vars| LoopItem {
         layer: Layer::data(Rank::Data, &vars),
         vars,
@@ -86,7 +86,7 @@ fn position(list: &[Value], index: usize) -> Value {
 
 impl LoopItem {
     /// A few words that tell this item from the others.
-    pub fn label(&self, task: &Task, scope: &Scope) -> Option<String> {
+    pub(crate) fn label(&self, task: &Task, scope: &Scope) -> Option<String> {
         let items = task.items.as_ref()?;
         let label = match &items.label {
             Some(label) => scope.resolve(&label.value, &label.at).ok()??,
@@ -99,7 +99,7 @@ impl LoopItem {
 
 impl Runner<'_, '_> {
     /// A `when` that is false excuses a list that is undefined, as in Ansible.
-    pub fn loop_items(&self, task: &Task, context: &Context) -> Result<Vec<LoopItem>, Halt> {
+    pub(crate) fn loop_items(&self, task: &Task, context: &Context) -> Result<Vec<LoopItem>, Halt> {
         let scope = self.scope(context);
         loop_items(task, &scope).or_else(|error| match all_hold(&context.when, &scope) {
             Ok(false) => Ok(Vec::new()),
@@ -109,7 +109,7 @@ impl Runner<'_, '_> {
     }
 
     /// Runs every item and reports them as one. False if all were skipped.
-    pub async fn run_call(
+    pub(crate) async fn run_call(
         &mut self,
         task: &Task,
         call: &Call,

@@ -23,7 +23,7 @@ mod looping;
 mod nesting;
 mod outcome;
 mod parse;
-pub mod playbook;
+pub(crate) mod playbook;
 mod precheck;
 mod prefetch;
 mod results;
@@ -39,12 +39,12 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-pub use connections::Connections;
-pub use controller::{Controller, PlayContext};
+pub(crate) use connections::Connections;
+pub(crate) use controller::{Controller, PlayContext};
 pub use library::Library;
-pub use lockstep::{BatchHost, PlayHosts};
-pub use precheck::Findings;
-pub use tags::Tags;
+pub(crate) use lockstep::{BatchHost, PlayHosts};
+pub(crate) use precheck::Findings;
+pub(crate) use tags::Tags;
 
 use self::runner::Runner;
 use self::task::{Context, Handler, Tasks};
@@ -136,13 +136,13 @@ impl<'a> Run<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RoleResult {
-    pub changed: bool,
+    pub(crate) changed: bool,
     /// The handlers that ran, or would run.
-    pub handlers: Vec<String>,
+    pub(crate) handlers: Vec<String>,
     /// The host holds kept files, from this run or from a killed one.
     pub kept_previous: bool,
     /// It held some before this run.
-    pub found_previous: bool,
+    pub(crate) found_previous: bool,
 }
 
 impl Role {
@@ -179,7 +179,7 @@ impl Role {
     }
 
     /// Whether what it does on one host depends on how far the others have come.
-    pub fn needs_lockstep(&self) -> bool {
+    pub(crate) fn needs_lockstep(&self) -> bool {
         self.needs_lockstep
     }
 
@@ -194,7 +194,7 @@ impl Role {
 
     /// Keeps files that the caller is about to change along with the role's own. Says whether the
     /// host held kept files already.
-    pub async fn keep(&self, run: &Run<'_>, paths: &[String]) -> Result<bool, Failure> {
+    pub(crate) async fn keep(&self, run: &Run<'_>, paths: &[String]) -> Result<bool, Failure> {
         let mut runner = self.kept_files_runner(run);
         runner.mark_pending(&Default::default(), paths).await?;
         Ok(runner.ran.found_previous)
@@ -206,7 +206,7 @@ impl Role {
     }
 
     /// As [`Self::restore`], but the handlers stay pending.
-    pub async fn put_back(&self, run: &Run<'_>) -> Result<bool, Failure> {
+    pub(crate) async fn put_back(&self, run: &Run<'_>) -> Result<bool, Failure> {
         Ok(self.kept_files_runner(run).restore(false).await?)
     }
 

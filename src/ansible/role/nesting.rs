@@ -16,14 +16,14 @@ use crate::base::event::Failure;
 const MAX_INCLUDE_DEPTH: usize = 48;
 
 /// A list of tasks that is being run.
-pub struct Frame {
+pub(crate) struct Frame {
     pub tasks: Tasks,
     pub context: Context,
     pub next: usize,
 }
 
 #[derive(Default)]
-pub struct Nesting {
+pub(crate) struct Nesting {
     pub frames: Vec<Frame>,
     /// The blocks around the present task that would rescue it.
     pub rescue_depth: usize,
@@ -36,7 +36,7 @@ pub struct Nesting {
 
 impl Runner<'_, '_> {
     /// `once` names a role that is not run again after it has done something.
-    pub async fn run_once_in_play(
+    pub(crate) async fn run_once_in_play(
         &mut self,
         once: &Option<String>,
         body: &Tasks,
@@ -58,7 +58,7 @@ impl Runner<'_, '_> {
 
     /// Hosts wait for each other at both ends of each part, so that `any_errors_fatal` finds them
     /// all inside the same block.
-    pub async fn run_block(
+    pub(crate) async fn run_block(
         &mut self,
         [body, rescue, always]: [&Tasks; 3],
         context: &Context,
@@ -94,7 +94,7 @@ impl Runner<'_, '_> {
         self.wait_for_batch_at(&[part, u64::MAX]).await
     }
 
-    pub async fn include(
+    pub(crate) async fn include(
         &mut self,
         task: &Task,
         include: &Include,

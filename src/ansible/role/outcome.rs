@@ -11,7 +11,7 @@ use crate::ssh::Output;
 const HIDDEN: &str = "the details are hidden by `no_log`";
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effect {
+pub(crate) enum Effect {
     #[default]
     Skipped,
     /// Check mode skips it, for this reason.
@@ -21,7 +21,7 @@ pub enum Effect {
 }
 
 #[derive(Default)]
-pub struct Attempt {
+pub(crate) struct Attempt {
     pub effect: Effect,
     pub changes: Vec<Change>,
     pub failure: Option<Failure>,
@@ -29,7 +29,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(
+    pub(crate) fn new(
         effect: Effect,
         changes: Vec<Change>,
         failure: Option<Failure>,
@@ -45,7 +45,7 @@ impl Attempt {
         attempt
     }
 
-    pub fn skipped(condition: Value) -> Self {
+    pub(crate) fn skipped(condition: Value) -> Self {
         let result = Vars::from_iter([
             ("skip_reason".into(), "Conditional result was False".into()),
             ("false_condition".into(), condition),
@@ -54,7 +54,7 @@ impl Attempt {
     }
 
     /// What Ansible's check mode makes of a task that only a run can do.
-    pub fn withheld(what: &str, mut result: Vars, is_command: bool) -> Self {
+    pub(crate) fn withheld(what: &str, mut result: Vars, is_command: bool) -> Self {
         if is_command {
             let unrun = serde_json::json!({
                 "rc": 0, "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
@@ -66,7 +66,7 @@ impl Attempt {
         Self::new(effect, Vec::new(), None, result)
     }
 
-    pub fn update_result(&mut self) {
+    pub(crate) fn update_result(&mut self) {
         self.result
             .insert("changed".into(), (!self.changes.is_empty()).into());
         self.result
@@ -83,7 +83,7 @@ impl Attempt {
         }
     }
 
-    pub fn halted(halt: Halt) -> Result<Self, Halt> {
+    pub(crate) fn halted(halt: Halt) -> Result<Self, Halt> {
         let (effect, failure) = match halt {
             Halt::Failed(failure) => (Effect::Made, Some(failure)),
             Halt::Unknown(reason) => (Effect::Unknown(reason), None),
@@ -92,7 +92,7 @@ impl Attempt {
         Ok(Self::new(effect, Vec::new(), failure, Vars::new()))
     }
 
-    pub fn merged(mut attempts: Vec<Self>, is_loop: bool) -> Self {
+    pub(crate) fn merged(mut attempts: Vec<Self>, is_loop: bool) -> Self {
         if !is_loop {
             return attempts.pop().unwrap_or_default();
         }
@@ -115,7 +115,7 @@ impl Attempt {
         whole
     }
 
-    pub fn hide(&mut self) {
+    pub(crate) fn hide(&mut self) {
         if !self.changes.is_empty() {
             self.changes = vec![Change::new(format!("make a change ({HIDDEN})"))];
         }
@@ -129,7 +129,7 @@ impl Attempt {
     }
 }
 
-pub fn summary(decision: &Decision) -> String {
+pub(crate) fn summary(decision: &Decision) -> String {
     let each = Vec::from_iter(decision.changes.iter().map(|c| c.summary.as_str()));
     if each.is_empty() {
         "prepare the host".into()
@@ -139,7 +139,7 @@ pub fn summary(decision: &Decision) -> String {
 }
 
 /// Takes the script's output into the decision, and returns its failure.
-pub fn conclude(decision: &mut Decision, output: &Output) -> Option<Failure> {
+pub(crate) fn conclude(decision: &mut Decision, output: &Output) -> Option<Failure> {
     let failure = (!output.success()).then(|| {
         let (what, status) = (summary(decision), output.status);
         let message = format!("could not {what}: exit status {status}");
@@ -163,7 +163,7 @@ pub fn conclude(decision: &mut Decision, output: &Output) -> Option<Failure> {
 }
 
 /// The last lines that a command printed.
-pub fn printed(result: &Vars) -> String {
+pub(crate) fn printed(result: &Vars) -> String {
     let stream = |name| {
         result
             .get(name)

@@ -13,7 +13,7 @@ use crate::ansible::template::{Layer, Rank};
 use crate::base::problem::{Location, Problem, Problems, closest};
 use crate::base::yaml::{Document, Kind, Node, Scalar};
 
-pub const MAX_NESTING: usize = 24;
+pub(crate) const MAX_NESTING: usize = 24;
 const MAX_TASKS: usize = 20_000;
 
 const STRUCTURES: &[&str] = &[
@@ -27,7 +27,7 @@ const STRUCTURES: &[&str] = &[
     "local_action",
 ];
 
-pub fn unknown<'a>(
+pub(crate) fn unknown<'a>(
     at: &Location,
     message: String,
     word: &str,
@@ -40,7 +40,7 @@ pub fn unknown<'a>(
 
 /// Where a task was written, which decides what its names refer to.
 #[derive(Clone)]
-pub struct Origin {
+pub(crate) struct Origin {
     pub library: Arc<Library>,
     /// The role, or outside one the playbook's folder.
     pub sources: Sources,
@@ -54,7 +54,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn new(library: &Library) -> Self {
+    pub(crate) fn new(library: &Library) -> Self {
         let base = library.base.as_deref().unwrap_or(Path::new(""));
         Self {
             sources: Sources::Folder(base.into()),
@@ -67,7 +67,7 @@ impl Origin {
     }
 
     /// The folders in which a task's files are looked for, nearest first.
-    pub fn search_path(&self) -> Vec<PathBuf> {
+    pub(crate) fn search_path(&self) -> Vec<PathBuf> {
         if matches!(self.sources, Sources::Embedded(_)) {
             return Vec::new();
         }
@@ -83,7 +83,7 @@ impl Origin {
 
 /// What the tasks that were read bring with them.
 #[derive(Default)]
-pub struct Found {
+pub(crate) struct Found {
     pub handlers: Vec<Handler>,
     /// Roles' defaults and vars.
     pub variables: Vec<Layer>,
@@ -94,14 +94,14 @@ pub struct Found {
 
 impl Found {
     /// Gives the handlers from `first` on the keywords and variables of what brought them.
-    pub fn surround_handlers(&mut self, first: usize, around: &Context) {
+    pub(crate) fn surround_handlers(&mut self, first: usize, around: &Context) {
         for handler in self.handlers.iter_mut().skip(first) {
             *handler = handler.within(around);
         }
     }
 }
 
-pub struct Parser {
+pub(crate) struct Parser {
     pub origin: Origin,
     pub problems: Problems,
     pub found: Found,
@@ -116,7 +116,7 @@ pub struct Parser {
 }
 
 impl Parser {
-    pub fn new(origin: Origin) -> Self {
+    pub(crate) fn new(origin: Origin) -> Self {
         Self {
             search_path: origin.search_path().into(),
             origin,
@@ -130,16 +130,16 @@ impl Parser {
         }
     }
 
-    pub fn fault(&mut self, at: &Location, message: impl Into<String>) {
+    pub(crate) fn fault(&mut self, at: &Location, message: impl Into<String>) {
         self.problems.push(Problem::at(at, message));
     }
 
-    pub fn search_path(&self) -> Arc<[PathBuf]> {
+    pub(crate) fn search_path(&self) -> Arc<[PathBuf]> {
         self.search_path.clone()
     }
 
     /// Of two equal keys the last counts, as in Ansible.
-    pub fn document(&mut self, file: &str) -> Option<Node> {
+    pub(crate) fn document(&mut self, file: &str) -> Option<Node> {
         let sources = &self.origin.sources;
         let text = self.problems.take(sources.text(file))?;
         let document = self
@@ -148,7 +148,7 @@ impl Parser {
         Some(document.root)
     }
 
-    pub fn file(&mut self, file: &str) -> Tasks {
+    pub(crate) fn file(&mut self, file: &str) -> Tasks {
         let document = self.document(file);
         let folder = file
             .rsplit_once('/')
@@ -165,7 +165,7 @@ impl Parser {
     }
 
     /// The tasks of the file that a task here calls `name`.
-    pub fn import(&mut self, name: &str, at: &Location) -> Tasks {
+    pub(crate) fn import(&mut self, name: &str, at: &Location) -> Tasks {
         let Origin {
             sources, folder, ..
         } = &self.origin;
@@ -191,7 +191,7 @@ impl Parser {
         Tasks::default()
     }
 
-    pub fn tasks(&mut self, list: Option<&Node>) -> Tasks {
+    pub(crate) fn tasks(&mut self, list: Option<&Node>) -> Tasks {
         let Some(list) = list.filter(|list| !list.is_null() && self.count <= MAX_TASKS) else {
             return Tasks::default();
         };

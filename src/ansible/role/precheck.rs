@@ -17,7 +17,7 @@ use crate::base::event::Mode;
 use crate::base::problem::{Location, Problem, Problems};
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     /// In tasks that will be reached.
     pub faults: Problems,
     /// In tasks whose condition cannot be judged yet.
@@ -46,7 +46,7 @@ pub(super) fn tidy(problems: &mut Problems) {
 }
 
 impl Findings {
-    pub fn absorb(&mut self, other: Findings) {
+    pub(crate) fn absorb(&mut self, other: Findings) {
         self.faults.0.extend(other.faults.0);
         self.doubts.0.extend(other.doubts.0);
         self.depends_on_host |= other.depends_on_host;
@@ -68,7 +68,7 @@ impl Findings {
     }
 
     /// The doubts, as warnings.
-    pub fn warnings(&self) -> Vec<Problem> {
+    pub(crate) fn warnings(&self) -> Vec<Problem> {
         self.doubts.0.iter().map(Self::warning).collect()
     }
 }
@@ -212,12 +212,12 @@ impl Visitor for Checker {
 
 impl Role {
     /// What the files alone show.
-    pub fn inspect(&self, tags: &Tags) -> Findings {
+    pub(crate) fn inspect(&self, tags: &Tags) -> Findings {
         self.inspect_after(false, tags)
     }
 
     /// The paths that it writes under one condition or another, as far as the files tell.
-    pub fn may_write(&self) -> impl Iterator<Item = String> + use<> {
+    pub(crate) fn may_write(&self) -> impl Iterator<Item = String> + use<> {
         let found = self.judge(&Scope::empty(), WalkMode::Guess, &Tags::default(), false);
         found.writes.into_iter().map(|(path, _)| path)
     }
@@ -227,7 +227,7 @@ impl Role {
     }
 
     /// What a run with the variables of `scope` would reach. It touches no host.
-    pub fn precheck(&self, scope: &Scope, controller: &Controller, mode: Mode) -> Findings {
+    pub(crate) fn precheck(&self, scope: &Scope, controller: &Controller, mode: Mode) -> Findings {
         let base = self.base(scope, Some(controller), mode);
         self.judge(&base, WalkMode::Host, &controller.tags, false)
     }

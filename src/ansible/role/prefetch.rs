@@ -25,7 +25,7 @@ const QUERIES_AMID_CHANGES: usize = 2;
 const CLOSE_TOGETHER: usize = 2;
 
 #[derive(Default)]
-pub struct ProbeCache {
+pub(crate) struct ProbeCache {
     /// What each user has seen since the last change.
     pub observed: HashMap<User, Observed>,
     /// What every user starts from: in a plan, the effects of the changes so far.
@@ -126,13 +126,13 @@ impl Runner<'_, '_> {
         queries
     }
 
-    pub fn observed(&mut self, user: &User) -> &mut Observed {
+    pub(crate) fn observed(&mut self, user: &User) -> &mut Observed {
         let entry = self.cache.observed.entry(user.clone());
         entry.or_insert_with(|| self.cache.assumed.clone())
     }
 
     /// Makes sure that `needed` is answered.
-    pub async fn observe(
+    pub(crate) async fn observe(
         &mut self,
         user: &User,
         needed: Query,
@@ -166,7 +166,7 @@ impl Runner<'_, '_> {
     }
 
     /// The probes to send along with a change.
-    pub fn probes_after_change(&mut self, user: &User) -> Batch {
+    pub(crate) fn probes_after_change(&mut self, user: &User) -> Batch {
         let enough = match self.cache.items_since_change.replace(0) {
             Some(..=CLOSE_TOGETHER) => QUERIES_AMID_CHANGES,
             _ => QUERIES_AFTER_CHANGE,

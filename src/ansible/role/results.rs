@@ -7,7 +7,7 @@ use super::runner::Runner;
 use crate::ansible::template::{Layer, Rank, Scope, Vars};
 
 /// `facts`, with an `ansible_facts` that also has those which `scope` knows.
-pub fn with_earlier_facts(facts: &Vars, scope: &Scope) -> Vars {
+pub(crate) fn with_earlier_facts(facts: &Vars, scope: &Scope) -> Vars {
     let mut all = match scope.get("ansible_facts") {
         Ok(Some(Value::Object(earlier))) => earlier,
         _ => Vars::new(),
@@ -26,7 +26,7 @@ pub fn with_earlier_facts(facts: &Vars, scope: &Scope) -> Vars {
 
 impl Runner<'_, '_> {
     /// Keeps a result: for the whole run, or without other hosts until the role ends.
-    pub fn remember(&mut self, layer: &Layer) {
+    pub(crate) fn remember(&mut self, layer: &Layer) {
         let Some(batch_host) = self.run.batch_host else {
             self.base = self.base.with(layer);
             return;
@@ -36,20 +36,20 @@ impl Runner<'_, '_> {
         }
     }
 
-    pub fn set(&mut self, name: &str, value: Value) {
+    pub(crate) fn set(&mut self, name: &str, value: Value) {
         let vars = Vars::from_iter([(name.to_owned(), value)]);
         self.remember(&Layer::data(Rank::Results, &vars));
     }
 
     /// Like [`Self::remember`], but `delegate_facts` applies.
-    pub fn remember_facts(&mut self, layer: &Layer) {
+    pub(crate) fn remember_facts(&mut self, layer: &Layer) {
         match (self.run.batch_host, &self.target.facts_host) {
             (Some(batch_host), Some(owner)) => batch_host.controller().templar.store(owner, layer),
             _ => self.remember(layer),
         }
     }
 
-    pub fn keep_facts(&mut self, call: &Call, facts: &Vars, is_cacheable: bool) {
+    pub(crate) fn keep_facts(&mut self, call: &Call, facts: &Vars, is_cacheable: bool) {
         if facts.is_empty() {
             return;
         }

@@ -21,7 +21,7 @@ fn apart<'a, F: Future + Send + 'a>(make: impl FnOnce() -> F) -> BoxFuture<'a, F
     make().boxed()
 }
 
-pub struct Runner<'r, 'a> {
+pub(crate) struct Runner<'r, 'a> {
     pub role: &'r Role,
     pub run: &'r Run<'a>,
     pub tags: Tags,
@@ -39,7 +39,7 @@ pub struct Runner<'r, 'a> {
 }
 
 impl<'r, 'a> Runner<'r, 'a> {
-    pub fn new(role: &'r Role, run: &'r Run<'a>) -> Self {
+    pub(crate) fn new(role: &'r Role, run: &'r Run<'a>) -> Self {
         let controller = run.batch_host.map(|host| &**host.controller());
         let base = role.base(&run.scope, controller, run.mode);
         let earlier = run.batch_host.and_then(|batch_host| {
@@ -65,14 +65,14 @@ impl<'r, 'a> Runner<'r, 'a> {
         }
     }
 
-    pub fn scope(&self, context: &Context) -> Scope {
+    pub(crate) fn scope(&self, context: &Context) -> Scope {
         let (batch, connection) = (self.strategy.variables(), &self.target.connection);
         let layers = batch.into_iter().chain(connection);
         context.scope(&layers.fold(self.base.clone(), |scope, layer| scope.with(layer)))
     }
 
     /// What a failure to render means.
-    pub fn halt(&self, error: template::Error) -> Halt {
+    pub(crate) fn halt(&self, error: template::Error) -> Halt {
         match error {
             template::Error::Undefined(problem) if self.has_unknown_vars => {
                 Halt::Unknown(problem.message)
@@ -81,7 +81,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         }
     }
 
-    pub async fn run_role(mut self) -> Result<RoleResult, Halt> {
+    pub(crate) async fn run_role(mut self) -> Result<RoleResult, Halt> {
         let role = self.role;
         let mut end = self.run_tasks(0, &role.tasks, &role.context).await;
         let is_forced =
@@ -113,7 +113,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         self.wait_for_batch_at(&[3]).await
     }
 
-    pub async fn run_tasks(
+    pub(crate) async fn run_tasks(
         &mut self,
         part: u64,
         tasks: &Tasks,
@@ -141,7 +141,7 @@ impl<'r, 'a> Runner<'r, 'a> {
     }
 
     /// False if the task was skipped.
-    pub fn run_task<'s>(
+    pub(crate) fn run_task<'s>(
         &'s mut self,
         task: &'s Task,
         around: &'s Context,
@@ -232,7 +232,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         }
     }
 
-    pub fn skip(&self, title: &str) {
+    pub(crate) fn skip(&self, title: &str) {
         self.count(|recap| recap.skipped += 1);
         self.run.step.task(title, Outcome::Skipped);
     }

@@ -18,11 +18,11 @@ use crate::ssh::User;
 
 const FORMAT: &str = "v1-";
 
-pub fn entry_name(key: &str) -> String {
+pub(crate) fn entry_name(key: &str) -> String {
     format!("{FORMAT}{:.24}", sha256(key))
 }
 
-pub struct StateDir {
+pub(crate) struct StateDir {
     pub user: User,
     root: Script,
     pending: Script,
@@ -30,14 +30,14 @@ pub struct StateDir {
 }
 
 #[derive(Debug, Default)]
-pub struct Entries {
+pub(crate) struct Entries {
     pub pending: Vec<String>,
     pub after_restore: Vec<String>,
     pub has_kept: bool,
 }
 
 impl Entries {
-    pub fn parse(listing: &str) -> Result<Self, Failure> {
+    pub(crate) fn parse(listing: &str) -> Result<Self, Failure> {
         let mut entries = Self::default();
         for (kind, path) in listing.split('\0').filter_map(|line| line.split_once(' ')) {
             let name = path.rsplit('/').next().unwrap_or(path).to_owned();
@@ -60,7 +60,7 @@ impl Entries {
 }
 
 impl StateDir {
-    pub fn new(role: &str, user: User, folder: Option<&str>) -> Self {
+    pub(crate) fn new(role: &str, user: User, folder: Option<&str>) -> Self {
         let root = match (folder, &user) {
             (Some(folder), _) => sh!("{}", folder),
             (None, User::Root) => sh!("/var/lib/provision"),
@@ -79,7 +79,7 @@ impl StateDir {
         }
     }
 
-    pub fn query(&self) -> Query {
+    pub(crate) fn query(&self) -> Query {
         Query::script(&sh!(
             r#"list() {{ kind=$1; shift; for entry do [ ! -e "$entry" ] || printf '%s %s\0' "$kind" "$entry"; done; }}
 list owed {pending}/*
@@ -113,17 +113,17 @@ umask 077",
         script
     }
 
-    pub fn mark_pending(&self, handlers: &[&str]) -> Script {
+    pub(crate) fn mark_pending(&self, handlers: &[&str]) -> Script {
         self.note(&self.pending, handlers)
     }
 
-    pub fn clear_pending(&self, entries: impl IntoIterator<Item = String>) -> Script {
+    pub(crate) fn clear_pending(&self, entries: impl IntoIterator<Item = String>) -> Script {
         let remove = |entry: String| sh!("rm -f -- {}/{} || exit", self.pending, entry);
         entries.into_iter().map(remove).collect()
     }
 
     /// Removes the folders that hold nothing, so that a playbook leaves no trace.
-    pub fn tidy(&self) -> Script {
+    pub(crate) fn tidy(&self) -> Script {
         let above = match self.user {
             User::Root => Script::default(),
             _ => Script::code(r#""$HOME"/.local/state "$HOME"/.local"#),
@@ -141,7 +141,7 @@ umask 077",
     }
 
     /// An entry appears whole or not at all, and one that exists is left alone.
-    pub fn keep(&self, paths: &[String], handlers: &[&str]) -> Script {
+    pub(crate) fn keep(&self, paths: &[String], handlers: &[&str]) -> Script {
         let mut script = self.note(&sh!("{}/handlers", self.previous), handlers);
         script.push(self.make(&sh!("{}/files", self.previous)));
         let empty = Script::code(r#""$new/metadata""#);
@@ -172,11 +172,11 @@ fi"#,
     }
 
     /// Prints the kept paths, each ended by NUL.
-    pub fn kept_paths(&self) -> Query {
+    pub(crate) fn kept_paths(&self) -> Query {
         Query::script(&sh!("exec cat -- {}/files/*/path", self.previous))
     }
 
-    pub fn put_back(&self, path: &str) -> Script {
+    pub(crate) fn put_back(&self, path: &str) -> Script {
         let link = Script::code(r#"cp -PT --preserve=ownership -- "$kept/link" "$new" || exit"#);
         let [empty, new] = [r#""$kept/metadata""#, r#""$new""#].map(Script::code);
         let file = sh!(
@@ -209,7 +209,7 @@ fi"#,
     }
 
     /// Renamed first: half a set of kept files would restore a state that never was.
-    pub fn forget_previous(&self) -> Script {
+    pub(crate) fn forget_previous(&self) -> Script {
         sh!(
             "rm -rf -- {previous}%gone || exit
 [ ! -d {previous} ] || {{ mv -T -- {previous} {previous}%gone && rm -rf -- {previous}%gone; }}",

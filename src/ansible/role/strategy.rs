@@ -11,7 +11,7 @@ use crate::ansible::template::Layer;
 use crate::base::event::{Failure, Recap};
 
 #[derive(Default)]
-pub struct Strategy {
+pub(crate) struct Strategy {
     pub position: Position,
     /// The present task is `run_once`: its result and its failure are the whole batch's.
     pub is_run_once: bool,
@@ -20,7 +20,7 @@ pub struct Strategy {
 
 impl Strategy {
     /// `ansible_play_hosts` and its like.
-    pub fn variables(&self) -> Option<&Layer> {
+    pub(crate) fn variables(&self) -> Option<&Layer> {
         self.seen.status.as_ref().map(|status| &status.variables)
     }
 }
@@ -37,22 +37,22 @@ struct Seen {
 }
 
 impl<'a> Runner<'_, 'a> {
-    pub fn controller(&self) -> Option<&'a Controller> {
+    pub(crate) fn controller(&self) -> Option<&'a Controller> {
         Some(self.run.batch_host?.controller())
     }
 
-    pub fn play_context(&self) -> Option<&'a PlayContext> {
+    pub(crate) fn play_context(&self) -> Option<&'a PlayContext> {
         self.controller()?.play_context.as_ref()
     }
 
-    pub fn count(&self, add: impl FnOnce(&mut Recap)) {
+    pub(crate) fn count(&self, add: impl FnOnce(&mut Recap)) {
         if let Some(batch_host) = self.run.batch_host {
             batch_host.controller().count(batch_host.name(), add);
         }
     }
 
     /// Waits for the other hosts and applies their failures. True on the host that runs `run_once`.
-    pub async fn wait_for_batch(&mut self) -> Result<bool, Halt> {
+    pub(crate) async fn wait_for_batch(&mut self) -> Result<bool, Halt> {
         let Some(batch_host) = self.run.batch_host else {
             return Ok(true);
         };
@@ -94,7 +94,7 @@ impl<'a> Runner<'_, 'a> {
         }
     }
 
-    pub async fn wait_for_batch_at(&mut self, within: &[u64]) -> Result<(), Halt> {
+    pub(crate) async fn wait_for_batch_at(&mut self, within: &[u64]) -> Result<(), Halt> {
         let outer = self.strategy.position.len();
         self.strategy.position.extend(within);
         let end = self.wait_for_batch().await;
@@ -103,7 +103,7 @@ impl<'a> Runner<'_, 'a> {
     }
 
     /// Counts a task's failure. With `any_errors_fatal` or `run_once` it fails the whole batch.
-    pub fn note_failure(&mut self, halt: &Halt, context: &Context) {
+    pub(crate) fn note_failure(&mut self, halt: &Halt, context: &Context) {
         let is_rescued = matches!(halt, Halt::Failed(_)) && self.nesting.rescue_depth > 0;
         self.count(|recap| match halt {
             _ if is_rescued => recap.rescued += 1,
@@ -124,7 +124,7 @@ impl<'a> Runner<'_, 'a> {
     }
 
     /// Says that this host has run a command, or made a change.
-    pub fn note_action(&mut self, is_command: bool) {
+    pub(crate) fn note_action(&mut self, is_command: bool) {
         let Some(batch_host) = self.run.batch_host else {
             return;
         };

@@ -4,7 +4,7 @@ use crate::ansible::template::is_template;
 
 /// Which tasks run. The default is all but those tagged `never`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tags {
+pub(crate) struct Tags {
     pub only: Vec<String>,
     pub skipped: Vec<String>,
 }
@@ -20,14 +20,14 @@ pub(super) fn split(lists: &[String]) -> Vec<String> {
 
 impl Tags {
     /// From the flags' values, each of which may be a list with commas.
-    pub fn new(only: &[String], skipped: &[String]) -> Self {
+    pub(crate) fn new(only: &[String], skipped: &[String]) -> Self {
         Self {
             only: split(only),
             skipped: split(skipped),
         }
     }
 
-    pub fn select(&self, tags: &[String]) -> bool {
+    pub(crate) fn select(&self, tags: &[String]) -> bool {
         let has = |name: &str| tags.iter().any(|tag| tag == name);
         let names = |name: &str| has(name) || (name == "untagged" && tags.is_empty());
         let is_asked_for = |name: &str| match name {

@@ -7,29 +7,34 @@ use serde_json::{Value, json};
 
 use super::Tags;
 use super::call::Call;
-pub use super::context::Context;
+pub(crate) use super::context::Context;
 use super::include::Include;
 use super::parse::unknown;
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Error, Scope, is_template, text_of};
 use crate::base::problem::{Location, Problem, Problems};
 
-pub type Tasks = Arc<[Task]>;
+pub(crate) type Tasks = Arc<[Task]>;
 
 /// A value that may hold templates, and its place.
 #[derive(Clone)]
-pub struct Written {
+pub(crate) struct Written {
     pub value: Value,
     pub at: Location,
 }
 
 impl Written {
-    pub fn invalid(&self, message: String) -> Error {
+    pub(crate) fn invalid(&self, message: String) -> Error {
         Error::Invalid(Problem::at(&self.at, message))
     }
 
     /// The rendered value as a `kind`, unless it is null or `omit`.
-    pub fn read(&self, name: &str, kind: Type, scope: &Scope) -> Result<Option<Value>, Error> {
+    pub(crate) fn read(
+        &self,
+        name: &str,
+        kind: Type,
+        scope: &Scope,
+    ) -> Result<Option<Value>, Error> {
         let value = match kind {
             Type::Expressions => Some(self.value.clone()),
             _ => scope.resolve(&self.value, &self.at)?,
@@ -39,7 +44,7 @@ impl Written {
         read.map_err(|fault| self.invalid(format!("`{name}` {fault}")))
     }
 
-    pub fn seconds(&self, name: &str, scope: &Scope) -> Result<Option<Duration>, Error> {
+    pub(crate) fn seconds(&self, name: &str, scope: &Scope) -> Result<Option<Duration>, Error> {
         let Some(text) = self.read(name, Type::Text, scope)? else {
             return Ok(None);
         };
@@ -51,7 +56,7 @@ impl Written {
 }
 
 /// Whether every condition holds. Those after the first that does not are not evaluated.
-pub fn all_hold(conditions: &[Written], scope: &Scope) -> Result<bool, Error> {
+pub(crate) fn all_hold(conditions: &[Written], scope: &Scope) -> Result<bool, Error> {
     for condition in conditions {
         if !scope.holds(&text_of(&condition.value), &condition.at)? {
             return Ok(false);
@@ -61,7 +66,7 @@ pub fn all_hold(conditions: &[Written], scope: &Scope) -> Result<bool, Error> {
 }
 
 #[derive(Clone)]
-pub struct Task {
+pub(crate) struct Task {
     pub name: Option<String>,
     pub location: Location,
     pub body: Body,
@@ -79,7 +84,7 @@ pub struct Task {
 }
 
 #[derive(Clone)]
-pub enum Body {
+pub(crate) enum Body {
     Call(Call),
     /// Also an import, and a role with its dependencies.
     Block {
@@ -98,7 +103,7 @@ pub enum Body {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Meta {
+pub(crate) enum Meta {
     FlushHandlers,
     Noop,
     EndRole,
@@ -123,7 +128,7 @@ const METAS: [(&str, Meta); 9] = [
 ];
 
 impl Meta {
-    pub fn named(name: &str, at: &Location) -> Result<Self, Problem> {
+    pub(crate) fn named(name: &str, at: &Location) -> Result<Self, Problem> {
         let found = METAS.iter().find(|(known, _)| *known == name);
         found.map(|(_, meta)| *meta).ok_or_else(|| {
             let names = METAS.map(|m| m.0);
@@ -136,7 +141,7 @@ impl Meta {
 
 /// A task that a play or a role implies.
 #[derive(Clone)]
-pub enum Implicit {
+pub(crate) enum Implicit {
     /// `vars_files`, where their names depend on the host.
     ReadVars {
         files: Vec<Written>,
@@ -147,7 +152,7 @@ pub enum Implicit {
 }
 
 impl Body {
-    pub fn block(body: Tasks) -> Self {
+    pub(crate) fn block(body: Tasks) -> Self {
         Self::Block {
             body,
             rescue: Tasks::default(),
@@ -157,7 +162,7 @@ impl Body {
 }
 
 #[derive(Clone)]
-pub struct Loop {
+pub(crate) struct Loop {
     pub list: Written,
     /// The NAME of `with_NAME`.
     pub lookup: Option<String>,
@@ -170,7 +175,7 @@ pub struct Loop {
 }
 
 impl Task {
-    pub fn new(location: &Location, body: Body, context: Context) -> Self {
+    pub(crate) fn new(location: &Location, body: Body, context: Context) -> Self {
         Self {
             name: None,
             location: location.clone(),
@@ -188,7 +193,7 @@ impl Task {
     }
 
     /// The name to show. One that cannot be rendered is shown as written.
-    pub fn title(&self, scope: &Scope) -> String {
+    pub(crate) fn title(&self, scope: &Scope) -> String {
         match (&self.name, &self.body) {
             (Some(name), _) if is_template(name) => {
                 scope.render(name, &self.location).unwrap_or(name.clone())
@@ -209,7 +214,7 @@ impl Task {
     }
 
     /// `ansible_failed_task`.
-    pub fn description(&self) -> Value {
+    pub(crate) fn description(&self) -> Value {
         let arguments = match &self.body {
             Body::Call(call) => Some(&call.args),
             _ => None,
@@ -224,16 +229,16 @@ impl Task {
         })
     }
 
-    pub fn skipped_result(&self) -> Value {
+    pub(crate) fn skipped_result(&self) -> Value {
         json!({"changed": false, "skipped": true, "skip_reason": "Conditional result was False"})
     }
 
     /// Whether it is judged and reported itself, and not only a group of others.
-    pub fn is_leaf(&self) -> bool {
+    pub(crate) fn is_leaf(&self) -> bool {
         !matches!(self.body, Body::Block { .. } | Body::Role { .. }) || !self.faults.is_empty()
     }
 
-    pub fn is_selected(&self, context: &Context, tags: &Tags, outer: &Scope) -> bool {
+    pub(crate) fn is_selected(&self, context: &Context, tags: &Tags, outer: &Scope) -> bool {
         match &self.body {
             Body::Include(include) if include.is_import => true,
             Body::Meta(_) | Body::Implicit(_) if self.is_implied => true,
@@ -252,7 +257,7 @@ impl Task {
     }
 
     /// Whether the first host runs it for all.
-    pub fn runs_once(&self, context: &Context, scope: &Scope) -> bool {
+    pub(crate) fn runs_once(&self, context: &Context, scope: &Scope) -> bool {
         match &self.body {
             Body::Call(call) if ["pause", "add_host"].contains(&call.name.as_str()) => true,
             Body::Meta(meta) => matches!(meta, Meta::EndBatch | Meta::EndPlay),
@@ -263,7 +268,7 @@ impl Task {
     }
 
     /// The lists of tasks inside this one that are known before it runs.
-    pub fn children(&self) -> Vec<&Tasks> {
+    pub(crate) fn children(&self) -> Vec<&Tasks> {
         match &self.body {
             Body::Block {
                 body,
@@ -276,13 +281,13 @@ impl Task {
     }
 }
 
-pub fn is_identifier(name: &str) -> bool {
+pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 #[derive(Clone)]
-pub struct Handler {
+pub(crate) struct Handler {
     /// Identifies it on the host, from one run to the next.
     pub key: String,
     pub role: Option<String>,
@@ -293,7 +298,7 @@ pub struct Handler {
 
 impl Handler {
     /// With the keywords and variables of what brought it, but not its conditions.
-    pub fn within(&self, around: &Context) -> Self {
+    pub(crate) fn within(&self, around: &Context) -> Self {
         let mut around = around.clone();
         around.when.clear();
         around.settings.remove("notify");
@@ -304,7 +309,7 @@ impl Handler {
     }
 
     /// Whether `notified` is `name`, or `ROLE : name`.
-    pub fn is_called(&self, name: &str, notified: &str) -> bool {
+    pub(crate) fn is_called(&self, name: &str, notified: &str) -> bool {
         let role = notified
             .strip_suffix(name)
             .and_then(|r| r.strip_suffix(" : "));
@@ -314,12 +319,12 @@ impl Handler {
             })
     }
 
-    pub fn replaces(&self, earlier: &Handler) -> bool {
+    pub(crate) fn replaces(&self, earlier: &Handler) -> bool {
         (&self.key, &self.role) == (&earlier.key, &earlier.role)
     }
 
     /// The names that notify it.
-    pub fn topics(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
         let Task { name, listen, .. } = &self.task;
         name.iter().chain(listen).map(String::as_str)
     }

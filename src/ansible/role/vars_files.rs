@@ -35,7 +35,7 @@ fn extension(path: &Path) -> &str {
 }
 
 /// The YAML files in and below a role's `folder`.
-pub fn under(sources: &Sources, folder: &str) -> Vec<String> {
+pub(crate) fn under(sources: &Sources, folder: &str) -> Vec<String> {
     let names = match sources {
         Sources::Embedded(_) => sources.list(folder),
         Sources::Folder(_) if folder.is_empty() => Vec::new(),
@@ -76,7 +76,7 @@ fn read(file: &Path) -> Result<Variables, Problem> {
 }
 
 /// One item of `vars_files`: a file, or a list of which the first that exists counts.
-pub fn of_play(item: &Written, path: &[PathBuf], scope: &Scope) -> Result<Layer, Error> {
+pub(crate) fn of_play(item: &Written, path: &[PathBuf], scope: &Scope) -> Result<Layer, Error> {
     let names = match item.read("vars_files", Type::Any, scope)? {
         Some(Value::Array(names)) => names,
         name => Vec::from_iter(name),
@@ -122,7 +122,7 @@ fn files_of_folder(args: &Args, name: &str, path: &[PathBuf]) -> Result<Vec<Path
 }
 
 /// A rendered value, which may have come from a host, marked so that it is not rendered again.
-pub fn literal(value: Value) -> Value {
+pub(crate) fn literal(value: Value) -> Value {
     match value {
         Value::String(text) if is_template(&text) => json!({UNSAFE_KEY: text}),
         Value::Array(items) => items.into_iter().map(literal).collect(),
@@ -133,7 +133,7 @@ pub fn literal(value: Value) -> Value {
 }
 
 /// The variables of an `include_vars`, and its result.
-pub fn included(args: &Args, path: &[PathBuf]) -> Result<(Layer, Vars), Stop> {
+pub(crate) fn included(args: &Args, path: &[PathBuf]) -> Result<(Layer, Vars), Stop> {
     let files = match (args.text("file"), args.text("dir")) {
         (Some(name), None) => {
             let missing = || Stop::failed(format!("there is no file `{name}` of variables"));

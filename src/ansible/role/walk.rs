@@ -16,7 +16,7 @@ const MAX_INCLUDE_DEPTH: usize = 24;
 const NOT_YET: &str = "the task that sets it has not run";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WalkMode {
+pub(crate) enum WalkMode {
     /// No host is known, so no condition is judged.
     Files,
     /// What depends on a result is unknown.
@@ -26,14 +26,14 @@ pub enum WalkMode {
 }
 
 /// A loop item of a task that may run.
-pub struct Visit<'v> {
+pub(crate) struct Visit<'v> {
     pub task: &'v Task,
     pub context: &'v Context,
     pub scope: &'v Scope,
     pub is_sure: bool,
 }
 
-pub trait Visitor {
+pub(crate) trait Visitor {
     fn call(&mut self, call: &Call, visit: &Visit);
     fn faults(&mut self, _: &Problems, _is_sure: bool) {}
     /// An include with what it brings and what surrounds that, or `None` if that is unknown.
@@ -43,7 +43,7 @@ pub trait Visitor {
     }
 }
 
-pub struct Walk<'w, V> {
+pub(crate) struct Walk<'w, V> {
     pub scope: Scope,
     pub tags: Option<&'w Tags>,
     pub visitor: V,
@@ -62,7 +62,7 @@ pub struct Walk<'w, V> {
 }
 
 impl<'w, V: Visitor> Walk<'w, V> {
-    pub fn new(scope: &Scope, mode: WalkMode, tags: &'w Tags, visitor: V) -> Self {
+    pub(crate) fn new(scope: &Scope, mode: WalkMode, tags: &'w Tags, visitor: V) -> Self {
         Self {
             scope: scope.guessing(),
             base: scope.guessing(),
@@ -78,7 +78,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
         }
     }
 
-    pub fn tasks(&mut self, tasks: &[Task], around: &Context, is_sure: bool) {
+    pub(crate) fn tasks(&mut self, tasks: &[Task], around: &Context, is_sure: bool) {
         for task in tasks {
             let is_over = self.ended.contains(&Some(true)) || self.visits > MAX_VISITS;
             if is_over || self.visitor.has_enough() {

@@ -8,16 +8,16 @@ use super::print;
 use super::value::{R, expected, invalid, view};
 
 #[derive(Clone, Default)]
-pub struct Args {
-    pub list: Vec<Value>,
-    pub named: IndexMap<String, Value>,
+pub(crate) struct Args {
+    pub(crate) list: Vec<Value>,
+    pub(crate) named: IndexMap<String, Value>,
 }
 
 /// One parameter, which may not have been given.
-pub struct Arg(&'static str, pub Option<Value>);
+pub(crate) struct Arg(&'static str, pub Option<Value>);
 
 impl Args {
-    pub fn new(mut list: Vec<Value>) -> Self {
+    pub(crate) fn new(mut list: Vec<Value>) -> Self {
         let mut named = IndexMap::new();
         if let Some(last) = list.pop_if(|last| last.is_kwargs()) {
             for name in last.try_iter().into_iter().flatten() {
@@ -28,7 +28,7 @@ impl Args {
     }
 
     /// As minijinja passes them.
-    pub fn into_values(mut self) -> Vec<Value> {
+    pub(crate) fn into_values(mut self) -> Vec<Value> {
         if !self.named.is_empty() {
             self.list
                 .push(minijinja::value::Kwargs::from_iter(self.named).into());
@@ -36,30 +36,30 @@ impl Args {
         self.list
     }
 
-    pub fn first_fault(&self) -> Option<&Value> {
+    pub(crate) fn first_fault(&self) -> Option<&Value> {
         let mut all = self.list.iter().chain(self.named.values());
         all.find(|value| Missing::of(value).is_some())
     }
 
     /// Removes the first argument.
-    pub fn shift(&mut self, name: &'static str) -> Arg {
+    pub(crate) fn shift(&mut self, name: &'static str) -> Arg {
         Arg(name, (!self.list.is_empty()).then(|| self.list.remove(0)))
     }
 
     /// Removes an argument that is given by name.
-    pub fn take(&mut self, name: &'static str) -> Arg {
+    pub(crate) fn take(&mut self, name: &'static str) -> Arg {
         Arg(name, self.named.shift_remove(name))
     }
 
     /// The unnamed arguments, where no named one may be left.
-    pub fn rest(self) -> R<Vec<Value>> {
+    pub(crate) fn rest(self) -> R<Vec<Value>> {
         match self.named.first() {
             Some((name, _)) => Err(invalid(format!("unexpected argument `{name}`"))),
             None => Ok(self.list),
         }
     }
 
-    pub fn bind<const N: usize>(mut self, names: [&'static str; N]) -> R<[Arg; N]> {
+    pub(crate) fn bind<const N: usize>(mut self, names: [&'static str; N]) -> R<[Arg; N]> {
         let bound = names.map(|name| match self.list.is_empty() {
             true => self.take(name),
             false => self.shift(name),
@@ -71,65 +71,65 @@ impl Args {
     }
 
     /// Gives `value`, where there may be no arguments.
-    pub fn none(self, value: impl Into<Value>) -> R {
+    pub(crate) fn none(self, value: impl Into<Value>) -> R {
         self.bind([]).map(|_| value.into())
     }
 }
 
 impl Arg {
     /// The value, unless it is absent or `None`.
-    pub fn given(&self) -> Option<&Value> {
+    pub(crate) fn given(&self) -> Option<&Value> {
         self.1.as_ref().filter(|value| !value.is_none())
     }
 
-    pub fn value(&self) -> R<&Value> {
+    pub(crate) fn value(&self) -> R<&Value> {
         let absent = || invalid(format!("the argument `{}` is missing", self.0));
         self.1.as_ref().ok_or_else(absent)
     }
 
-    pub fn or(&self, default: impl Into<Value>) -> Value {
+    pub(crate) fn or(&self, default: impl Into<Value>) -> Value {
         self.1.clone().unwrap_or_else(|| default.into())
     }
 
-    pub fn text(&self) -> R<String> {
+    pub(crate) fn text(&self) -> R<String> {
         print::text(self.value()?)
     }
 
-    pub fn maybe_text(&self) -> R<Option<String>> {
+    pub(crate) fn maybe_text(&self) -> R<Option<String>> {
         self.given().map(print::text).transpose()
     }
 
-    pub fn text_or(&self, default: &str) -> R<String> {
+    pub(crate) fn text_or(&self, default: &str) -> R<String> {
         Ok(self.maybe_text()?.unwrap_or_else(|| default.to_owned()))
     }
 
-    pub fn int(&self) -> R<i128> {
+    pub(crate) fn int(&self) -> R<i128> {
         let value = self.value()?;
         let written = || value.as_str()?.trim().parse().ok();
         let number = view(value)?.int().or_else(written);
         number.ok_or_else(|| expected(&format!("a whole number for `{}`", self.0), value))
     }
 
-    pub fn int_or(&self, default: i128) -> R<i128> {
+    pub(crate) fn int_or(&self, default: i128) -> R<i128> {
         self.given().map_or(Ok(default), |_| self.int())
     }
 
     /// A size, for which anything below zero is zero.
-    pub fn size_or(&self, default: usize) -> R<usize> {
+    pub(crate) fn size_or(&self, default: usize) -> R<usize> {
         let size = self.int_or(default as i128)?.max(0);
         Ok(size.try_into().unwrap_or(usize::MAX))
     }
 
     /// A count, for which anything below zero means all.
-    pub fn limit(&self) -> R<usize> {
+    pub(crate) fn limit(&self) -> R<usize> {
         Ok(self.int_or(-1)?.try_into().unwrap_or(usize::MAX))
     }
 
-    pub fn flag(&self) -> bool {
+    pub(crate) fn flag(&self) -> bool {
         self.flag_or(false)
     }
 
-    pub fn flag_or(&self, default: bool) -> bool {
+    pub(crate) fn flag_or(&self, default: bool) -> bool {
         self.1.as_ref().map_or(default, Value::is_true)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::value::{R, invalid};
 
-pub const ALLOWANCE: usize = 1 << 30;
+pub(crate) const ALLOWANCE: usize = 1 << 30;
 /// The price of work that cannot be counted. The whole allowance lasts a little over 3 s.
 const NANOSECONDS_PER_BYTE: usize = 3;
 /// The price of one operation, however small.
@@ -42,13 +42,13 @@ fn update(change: impl FnOnce(&mut Meter)) -> Meter {
 }
 
 /// The error for any of the limits.
-pub fn exceeded(message: impl ToString) -> minijinja::Error {
+pub(crate) fn exceeded(message: impl ToString) -> minijinja::Error {
     update(|meter| meter.has_met_limit = true);
     invalid(message)
 }
 
 /// Runs work whose steps cannot be counted, and pays for its time. It is told how much is left.
-pub fn timed<T>(work: impl FnOnce(Duration) -> R<T>) -> R<T> {
+pub(crate) fn timed<T>(work: impl FnOnce(Duration) -> R<T>) -> R<T> {
     let (meter, began) = (METER.get(), Instant::now());
     let left = meter.allowance.saturating_sub(meter.spent) * NANOSECONDS_PER_BYTE;
     let result = work(Duration::from_nanos(left as u64));
@@ -57,7 +57,7 @@ pub fn timed<T>(work: impl FnOnce(Duration) -> R<T>) -> R<T> {
     result.and_then(|value| paid.map(|()| value))
 }
 
-pub fn spend(bytes: usize) -> R<()> {
+pub(crate) fn spend(bytes: usize) -> R<()> {
     let meter =
         update(|meter| meter.spent = meter.spent.saturating_add(bytes.saturating_add(STEP)));
     match meter.depth > 0 && meter.spent > meter.allowance {
@@ -69,19 +69,19 @@ pub fn spend(bytes: usize) -> R<()> {
 }
 
 /// Fails if a text of this length would be too large.
-pub fn text_fits(length: usize) -> R<()> {
+pub(crate) fn text_fits(length: usize) -> R<()> {
     match length > LARGEST_TEXT {
         true => Err(exceeded("the result is larger than 16 MiB")),
         false => Ok(()),
     }
 }
 
-pub fn spend_text(length: usize) -> R<()> {
+pub(crate) fn spend_text(length: usize) -> R<()> {
     text_fits(length)?;
     spend(length)
 }
 
-pub fn spend_items(length: usize) -> R<()> {
+pub(crate) fn spend_items(length: usize) -> R<()> {
     match length > LONGEST_LIST {
         true => Err(exceeded(format!("a list is longer than {LONGEST_LIST}"))),
         false => spend(length * 32),
@@ -89,7 +89,7 @@ pub fn spend_items(length: usize) -> R<()> {
 }
 
 /// One allowance serves all of a template's ranges, so that nested loops end early.
-pub fn count(length: usize) -> R<()> {
+pub(crate) fn count(length: usize) -> R<()> {
     match update(|meter| meter.counted = meter.counted.saturating_add(length)).counted {
         0..=LONGEST_LIST => Ok(()),
         _ => Err(exceeded(format!("ranges count past {LONGEST_LIST} in all"))),
@@ -97,7 +97,7 @@ pub fn count(length: usize) -> R<()> {
 }
 
 /// Pays for a step into a value, and gives the new depth.
-pub fn descend(depth: usize) -> R<usize> {
+pub(crate) fn descend(depth: usize) -> R<usize> {
     match depth < MAX_VALUE_DEPTH {
         true => spend(0).map(|()| depth + 1),
         false => Err(exceeded("the value is too deeply nested")),
@@ -111,7 +111,7 @@ fn stack_position() -> usize {
 
 /// Runs an evaluation on `allowance`, and tells what it spent if it met a limit.
 /// A nested evaluation shares the outer allowance, and reports nothing.
-pub fn within<T: Send>(
+pub(crate) fn within<T: Send>(
     allowance: usize,
     work: impl FnOnce() -> R<T> + Send,
 ) -> (R<T>, Option<usize>) {
@@ -124,7 +124,7 @@ pub fn within<T: Send>(
 }
 
 /// Runs one level of evaluation. The outermost starts a new allowance.
-pub fn nested<T: Send>(recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> {
+pub(crate) fn nested<T: Send>(recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> {
     level(ALLOWANCE, recurses, work)
 }
 

@@ -6,12 +6,12 @@ use super::{filters, is_template, lookups, predicates};
 use crate::base::problem::{Location, Problem, Problems, closest};
 
 /// Checks a template file's syntax, filters, tests and lookups.
-pub fn check(template: &str, origin: &Location) -> Result<(), Problems> {
+pub(crate) fn check(template: &str, origin: &Location) -> Result<(), Problems> {
     check_as(Form::File, template, origin)
 }
 
 /// Like [`check`], for a string in YAML.
-pub fn check_text(text: &str, origin: &Location) -> Result<(), Problems> {
+pub(crate) fn check_text(text: &str, origin: &Location) -> Result<(), Problems> {
     match is_template(text) {
         true => check_as(Form::Value, text, origin),
         false => Ok(()),
@@ -19,7 +19,7 @@ pub fn check_text(text: &str, origin: &Location) -> Result<(), Problems> {
 }
 
 /// Like [`check_text`], but lets unknown filters, tests and lookups pass.
-pub fn check_syntax(text: &str, origin: &Location) -> Result<(), Problem> {
+pub(crate) fn check_syntax(text: &str, origin: &Location) -> Result<(), Problem> {
     if is_template(text) {
         let compiled = engine::compile(Form::Value, text, &USUAL_SYNTAX);
         compiled.map_err(|error| engine::problem(&error, Some(origin)))?;
@@ -28,7 +28,7 @@ pub fn check_syntax(text: &str, origin: &Location) -> Result<(), Problem> {
 }
 
 /// Like [`check`], for an expression without braces.
-pub fn check_condition(expression: &str, origin: &Location) -> Result<(), Problems> {
+pub(crate) fn check_condition(expression: &str, origin: &Location) -> Result<(), Problems> {
     let (form, text) = condition_form(expression);
     check_as(form, text, origin)
 }

@@ -12,20 +12,20 @@ use super::value::Entries;
 use super::{operators, print};
 use crate::base::lock;
 
-pub struct List {
+pub(crate) struct List {
     pub items: Mutex<Vec<Value>>,
     pub is_tuple: bool,
     /// Other evaluations see it too, so it must not change.
     pub is_shared: bool,
 }
 
-pub struct Dict {
+pub(crate) struct Dict {
     pub entries: Mutex<Entries>,
     pub is_shared: bool,
 }
 
 impl List {
-    pub fn value(items: Vec<Value>, is_tuple: bool, is_shared: bool) -> Value {
+    pub(crate) fn value(items: Vec<Value>, is_tuple: bool, is_shared: bool) -> Value {
         Value::from_object(Self {
             items: items.into(),
             is_tuple,
@@ -35,7 +35,7 @@ impl List {
 }
 
 impl Dict {
-    pub fn value(entries: Entries, is_shared: bool) -> Value {
+    pub(crate) fn value(entries: Entries, is_shared: bool) -> Value {
         Value::from_object(Self {
             entries: entries.into(),
             is_shared,

@@ -96,7 +96,7 @@ pub(super) fn without_omitted(value: Value) -> Option<Value> {
 }
 
 /// The truth that a value spells, as Ansible reads it.
-pub fn boolean(value: &Value) -> Option<bool> {
+pub(crate) fn boolean(value: &Value) -> Option<bool> {
     match text_of(value).trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" | "1.0" | "y" | "t" => Some(true),
         "false" | "no" | "off" | "0" | "0.0" | "n" | "f" => Some(false),
@@ -105,7 +105,7 @@ pub fn boolean(value: &Value) -> Option<bool> {
 }
 
 /// A value as text: a scalar as a template prints it, anything else as JSON.
-pub fn text_of(value: &Value) -> String {
+pub(crate) fn text_of(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::Array(_) | Value::Object(_) => super::emit::json(value),

@@ -15,7 +15,7 @@ use crate::base::problem::{Location, Problem};
 
 /// How a piece of source is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub(crate) enum Form {
     File,
     /// A file that another includes, imports or extends.
     Included,
@@ -25,7 +25,7 @@ pub enum Form {
     Expression,
 }
 
-pub struct Compiled {
+pub(crate) struct Compiled {
     /// Its name in the environment.
     pub name: String,
     pub rewritten: Rewritten,
@@ -39,11 +39,11 @@ pub struct Compiled {
 
 type Variants = Vec<(Form, Syntax, Arc<Compiled>)>;
 
-pub static USUAL_SYNTAX: LazyLock<Arc<Syntax>> = LazyLock::new(Arc::default);
+pub(crate) static USUAL_SYNTAX: LazyLock<Arc<Syntax>> = LazyLock::new(Arc::default);
 static BY_TEXT: LazyLock<Mutex<HashMap<String, Variants>>> = LazyLock::new(Mutex::default);
 static BY_NAME: LazyLock<Mutex<HashMap<String, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
 
-pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+pub(crate) static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut env = Environment::new();
     env.set_debug(false);
     env.set_auto_reload(false);
@@ -65,7 +65,7 @@ pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     env
 });
 
-pub fn compile(form: Form, text: &str, syntax: &Syntax) -> R<Arc<Compiled>> {
+pub(crate) fn compile(form: Form, text: &str, syntax: &Syntax) -> R<Arc<Compiled>> {
     let cached = lock(&BY_TEXT).get(text).and_then(|variants| {
         let found = variants.iter().find(|(f, s, _)| *f == form && s == syntax);
         found.map(|(.., compiled)| compiled.clone())
@@ -136,7 +136,7 @@ fn last_newlines(text: &str) -> usize {
     text.bytes().rev().take_while(|byte| *byte == b'\n').count()
 }
 
-pub fn run(compiled: &Compiled, context: Value) -> R {
+pub(crate) fn run(compiled: &Compiled, context: Value) -> R {
     let rendered = ENVIRONMENT
         .get_template(&compiled.name)?
         .render_captured(context)?;
@@ -161,14 +161,14 @@ pub fn run(compiled: &Compiled, context: Value) -> R {
 }
 
 /// The place of a template's line, given where the template starts.
-pub fn locate(origin: Option<&Location>, line: Option<usize>) -> Option<Location> {
+pub(crate) fn locate(origin: Option<&Location>, line: Option<usize>) -> Option<Location> {
     origin.map(|origin| Location {
         file: origin.file.clone(),
         line: line.map_or(origin.line, |n| origin.line.max(1) + n.saturating_sub(1)),
     })
 }
 
-pub fn problem(error: &Error, origin: Option<&Location>) -> Problem {
+pub(crate) fn problem(error: &Error, origin: Option<&Location>) -> Problem {
     let message = match (error.kind(), error.detail()) {
         (ErrorKind::SyntaxError, Some(detail)) => format!("template syntax: {detail}"),
         (_, Some(detail)) => detail.to_owned(),

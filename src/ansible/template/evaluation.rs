@@ -29,7 +29,7 @@ const SELF: &str = "__evaluation";
 type Key = (Option<Arc<str>>, Vec<String>);
 
 #[derive(Default)]
-pub struct Progress {
+pub(crate) struct Progress {
     open: Vec<Key>,
     done: HashMap<Key, Jinja>,
     /// Where each included template came from, by its name in the environment.
@@ -39,22 +39,22 @@ pub struct Progress {
 }
 
 #[derive(Clone)]
-pub struct Evaluation {
-    pub scope: Arc<Scope>,
+pub(crate) struct Evaluation {
+    pub(crate) scope: Arc<Scope>,
     /// The file of the task or template that is being evaluated.
-    pub origin: Option<Location>,
+    pub(crate) origin: Option<Location>,
     /// That file is a template, which has `ansible_managed` and the `template_*` variables.
-    pub is_file: bool,
-    pub syntax: Arc<Syntax>,
+    pub(crate) is_file: bool,
+    pub(crate) syntax: Arc<Syntax>,
     /// The host whose `hostvars` these are.
-    pub visited: Option<Arc<str>>,
-    pub progress: Arc<Mutex<Progress>>,
+    pub(crate) visited: Option<Arc<str>>,
+    pub(crate) progress: Arc<Mutex<Progress>>,
 }
 
 impl Evaluation {
     /// Runs `work`, whose result must hold nothing that is still lazy. `subject` is what it
     /// evaluates: the same on every host.
-    pub fn start<T: Send>(
+    pub(crate) fn start<T: Send>(
         scope: &Scope,
         origin: Option<&Location>,
         subject: impl Hash,
@@ -84,14 +84,19 @@ impl Evaluation {
         result
     }
 
-    pub fn of(state: &State) -> R<Self> {
+    pub(crate) fn of(state: &State) -> R<Self> {
         let found = state
             .lookup(SELF)
             .and_then(|value| value.downcast_object_ref().cloned());
         found.ok_or_else(|| invalid("there are no variables here"))
     }
 
-    pub fn run(&self, form: Form, source: &str, origin: Option<&Location>) -> Result<Jinja, Error> {
+    pub(crate) fn run(
+        &self,
+        form: Form,
+        source: &str,
+        origin: Option<&Location>,
+    ) -> Result<Jinja, Error> {
         let syntax = if form == Form::File {
             &self.syntax
         } else {
@@ -110,12 +115,17 @@ impl Evaluation {
         result.map_err(|error| self.explain(&error, origin))
     }
 
-    pub fn run_or_defer(&self, form: Form, source: &str, origin: Option<&Location>) -> Jinja {
+    pub(crate) fn run_or_defer(
+        &self,
+        form: Form,
+        source: &str,
+        origin: Option<&Location>,
+    ) -> Jinja {
         self.run(form, source, origin).unwrap_or_else(failed)
     }
 
     /// Compiles the template file `name`, if there is one, and gives its name in the environment.
-    pub fn include(&self, name: &str) -> R<Option<String>> {
+    pub(crate) fn include(&self, name: &str) -> R<Option<String>> {
         let Some(file) = self.find("templates", name).filter(|file| file.is_file()) else {
             return Ok(None);
         };
@@ -154,7 +164,12 @@ impl Evaluation {
 
     /// Renders the strings in `value`. Where it is a variable, `path` leads to it, and the entries
     /// of its maps are rendered only when they are asked for.
-    pub fn resolve(&self, value: &Value, origin: Option<&Location>, path: &[String]) -> Jinja {
+    pub(crate) fn resolve(
+        &self,
+        value: &Value,
+        origin: Option<&Location>,
+        path: &[String],
+    ) -> Jinja {
         let text = |text: &str| match is_template(text) {
             true => self.run_or_defer(Form::Value, text, origin),
             false => text.into(),
@@ -200,7 +215,7 @@ impl Evaluation {
     }
 
     /// The value of a variable, which may be a fault.
-    pub fn variable(&self, name: &str) -> Option<Jinja> {
+    pub(crate) fn variable(&self, name: &str) -> Option<Jinja> {
         let templar = self.scope.host.as_ref().map(|(templar, _)| templar);
         let path = || vec![name.to_owned()];
         let shared = |value: &Jinja| match lock(&self.progress).needs_copies
@@ -231,7 +246,7 @@ impl Evaluation {
         })
     }
 
-    pub fn force(&self, path: Vec<String>, value: &Value, at: Option<&Location>) -> Jinja {
+    pub(crate) fn force(&self, path: Vec<String>, value: &Value, at: Option<&Location>) -> Jinja {
         // Hosts share a variable, but each use makes a copy.
         let refusal = || {
             let error = budget::spend(size_of(value)).err()?;

@@ -14,7 +14,7 @@ use crate::base::{program, vault, yaml};
 
 impl Evaluation {
     /// The roles' folders, then that of the file being evaluated, then the playbook's.
-    pub fn folders(&self) -> Vec<PathBuf> {
+    pub(crate) fn folders(&self) -> Vec<PathBuf> {
         let mut folders = self.scope.search_path.to_vec();
         let parent = self.origin.as_ref().and_then(|origin| origin.file.parent());
         let place = if self.is_file {
@@ -32,13 +32,13 @@ impl Evaluation {
     }
 
     /// The playbook's folder: where commands run, and where a relative path to write starts.
-    pub fn base(&self) -> PathBuf {
+    pub(crate) fn base(&self) -> PathBuf {
         let base = self.scope.search_path.last();
         base.map_or_else(|| ".".into(), |base| base.join("."))
     }
 
     /// Where `name` may be, in the order of the search.
-    pub fn places(&self, subfolder: &str, name: &str) -> Vec<PathBuf> {
+    pub(crate) fn places(&self, subfolder: &str, name: &str) -> Vec<PathBuf> {
         let name = PathBuf::from(paths::expand_user(name));
         if name.is_absolute() {
             return vec![name];
@@ -47,13 +47,13 @@ impl Evaluation {
         self.folders().into_iter().flat_map(both).collect()
     }
 
-    pub fn find(&self, subfolder: &str, name: &str) -> Option<PathBuf> {
+    pub(crate) fn find(&self, subfolder: &str, name: &str) -> Option<PathBuf> {
         self.places(subfolder, name)
             .into_iter()
             .find(|place| place.exists())
     }
 
-    pub fn require(&self, subfolder: &str, name: &str) -> R<PathBuf> {
+    pub(crate) fn require(&self, subfolder: &str, name: &str) -> R<PathBuf> {
         self.find(subfolder, name).ok_or_else(|| {
             let places: Vec<String> = self
                 .places(subfolder, name)
@@ -68,11 +68,11 @@ impl Evaluation {
     }
 }
 
-pub fn text(path: &Path) -> String {
+pub(crate) fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-pub fn read(file: &Path) -> R<String> {
+pub(crate) fn read(file: &Path) -> R<String> {
     let fault =
         |cause: &dyn std::fmt::Display| invalid(format!("cannot read {}: {cause}", file.display()));
     // A pipe or a device might never end.
@@ -87,7 +87,7 @@ pub fn read(file: &Path) -> R<String> {
 }
 
 /// The regular files that a shell pattern matches, in order.
-pub fn matching(pattern: &str) -> R<Vec<String>> {
+pub(crate) fn matching(pattern: &str) -> R<Vec<String>> {
     let mut single = pattern.to_owned();
     while single.contains("**") {
         single = single.replace("**", "*");
@@ -110,7 +110,7 @@ pub fn matching(pattern: &str) -> R<Vec<String>> {
 }
 
 /// The variables that only a template file has.
-pub fn about_template(name: &str, file: &Path) -> Option<Value> {
+pub(crate) fn about_template(name: &str, file: &Path) -> Option<Value> {
     Some(match name {
         "ansible_managed" => "Ansible managed".into(),
         "template_fullpath" => text(&std::path::absolute(file).ok()?).into(),

@@ -14,7 +14,7 @@ use super::missing::undefined;
 use super::value::{R, dict, int, invalid, list, ok};
 use super::{budget, lookups, methods};
 
-pub const NAMES: [&str; 10] = [
+pub(crate) const NAMES: [&str; 10] = [
     "range",
     "dict",
     "namespace",
@@ -27,7 +27,7 @@ pub const NAMES: [&str; 10] = [
     "joiner",
 ];
 
-pub fn register(env: &mut Environment) {
+pub(crate) fn register(env: &mut Environment) {
     for name in NAMES {
         env.add_function(name, move |state: &mut State, given: Given| {
             budget::spend(0)?;
@@ -86,13 +86,13 @@ fn call(state: &State, name: &str, mut args: Args) -> R {
 }
 
 /// Python's `range`, charged to the budget.
-pub fn range(start: i128, stop: i128, step: i128) -> R<impl Iterator<Item = i128>> {
+pub(crate) fn range(start: i128, stop: i128, step: i128) -> R<impl Iterator<Item = i128>> {
     let length = range_length(start, stop, step)?;
     budget::count(length.try_into().unwrap_or(usize::MAX))?;
     Ok((0..length).map(move |index| start + index * step))
 }
 
-pub fn range_length(start: i128, stop: i128, step: i128) -> R<i128> {
+pub(crate) fn range_length(start: i128, stop: i128, step: i128) -> R<i128> {
     let distance = stop
         .checked_sub(start)
         .and_then(|d| d.checked_mul(step.signum()));

@@ -14,11 +14,11 @@ use super::value::{
 };
 use super::{budget, filters, methods, operators, predicates, print};
 
-pub type Given = Rest<ValueOrKwargs>;
+pub(crate) type Given = Rest<ValueOrKwargs>;
 
 /// What a template has put out so far.
 #[derive(Default)]
-pub struct Output {
+pub(crate) struct Output {
     only: Option<Value>,
     text: Option<String>,
 }
@@ -47,14 +47,14 @@ impl Output {
     }
 
     /// A lone value keeps its type, and no output at all is `None`.
-    pub fn value(&self) -> Value {
+    pub(crate) fn value(&self) -> Value {
         self.only
             .clone()
             .unwrap_or_else(|| self.text.as_deref().into())
     }
 }
 
-pub fn register(env: &mut Environment) {
+pub(crate) fn register(env: &mut Environment) {
     env.add_function("__spend", |length: usize| budget::spend(length));
     env.add_function("__out", |state: &mut State, value: Value| {
         state
@@ -151,7 +151,7 @@ pub fn register(env: &mut Environment) {
 }
 
 /// `value.name` and `value[name]`. `path` is how `value` was written.
-pub fn step(value: &Value, name: &Value, path: &str) -> R {
+pub(crate) fn step(value: &Value, name: &Value, path: &str) -> R {
     budget::spend(0)?;
     if let Some(fault) = [value, name].into_iter().find(|v| Missing::of(v).is_some()) {
         return Ok(fault.clone());
@@ -164,7 +164,7 @@ pub fn step(value: &Value, name: &Value, path: &str) -> R {
 }
 
 /// Keeps namespaces and loops out of namespaces, where their nesting would have no bound.
-pub fn storable(value: &Value) -> R {
+pub(crate) fn storable(value: &Value) -> R {
     let is_data = !super::value::is_dict(value)
         || value.downcast_object_ref::<Dict>().is_some()
         || super::variables::is_variables(value);

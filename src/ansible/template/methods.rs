@@ -12,7 +12,7 @@ use super::value::{
 use super::{budget, print, strings};
 use crate::base::lock;
 
-pub fn mutates(method: &str) -> bool {
+pub(crate) fn mutates(method: &str) -> bool {
     matches!(
         method,
         "append"
@@ -30,7 +30,7 @@ pub fn mutates(method: &str) -> bool {
     )
 }
 
-pub fn call(state: &mut State, value: &Value, name: &str, args: Args) -> R {
+pub(crate) fn call(state: &mut State, value: &Value, name: &str, args: Args) -> R {
     budget::spend(0)?;
     if Missing::of(value).is_some() {
         return fault(value, name);
@@ -225,7 +225,7 @@ fn change_dict(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
 }
 
 /// The entries that `dict(...)` makes of a dictionary or of pairs, and of named arguments.
-pub fn pairs(mut args: Args) -> R<Entries> {
+pub(crate) fn pairs(mut args: Args) -> R<Entries> {
     let named = std::mem::take(&mut args.named);
     let [first] = args.bind(["entries"])?;
     let mut all = Entries::new();

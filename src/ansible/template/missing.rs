@@ -12,28 +12,28 @@ use super::value::{R, invalid};
 use crate::base::problem::Problem;
 
 #[derive(Clone, Debug)]
-pub struct Missing {
+pub(crate) struct Missing {
     pub fault: Error,
     /// The variable that does not exist, if that is the fault.
     pub name: Option<String>,
 }
 
 impl Missing {
-    pub fn of(value: &Value) -> Option<&Self> {
+    pub(crate) fn of(value: &Value) -> Option<&Self> {
         value.downcast_object_ref()
     }
 
     /// The fault that `error`, or one of its causes, was raised for.
-    pub fn behind(error: &minijinja::Error) -> Option<&Self> {
+    pub(crate) fn behind(error: &minijinja::Error) -> Option<&Self> {
         let first: &dyn std::error::Error = error;
         std::iter::successors(Some(first), |error| error.source()).find_map(|e| e.downcast_ref())
     }
 
-    pub fn is_undefined(&self) -> bool {
+    pub(crate) fn is_undefined(&self) -> bool {
         matches!(self.fault, Error::Undefined(_))
     }
 
-    pub fn raise(&self) -> minijinja::Error {
+    pub(crate) fn raise(&self) -> minijinja::Error {
         invalid(self).with_source(self.clone())
     }
 }
@@ -68,15 +68,15 @@ impl Object for Missing {
     }
 }
 
-pub fn failed(fault: Error) -> Value {
+pub(crate) fn failed(fault: Error) -> Value {
     Value::from_object(Missing::from(fault))
 }
 
-pub fn undefined(message: impl Into<String>) -> Value {
+pub(crate) fn undefined(message: impl Into<String>) -> Value {
     failed(Error::Undefined(Problem::new(message)))
 }
 
-pub fn no_variable(name: &str) -> Value {
+pub(crate) fn no_variable(name: &str) -> Value {
     Value::from_object(Missing {
         fault: Error::Undefined(Problem::new(format!("`{name}` is undefined"))),
         name: Some(name.to_owned()),
@@ -84,7 +84,7 @@ pub fn no_variable(name: &str) -> Value {
 }
 
 /// Keeps the error of `what` for later.
-pub fn deferred(what: &str, error: &minijinja::Error) -> Value {
+pub(crate) fn deferred(what: &str, error: &minijinja::Error) -> Value {
     match Missing::behind(error) {
         Some(missing) => Value::from_object(missing.clone()),
         None => {
@@ -97,12 +97,12 @@ pub fn deferred(what: &str, error: &minijinja::Error) -> Value {
 }
 
 /// Raises `value` if it is a fault.
-pub fn sure(value: &Value) -> R<&Value> {
+pub(crate) fn sure(value: &Value) -> R<&Value> {
     Missing::of(value).map_or(Ok(value), |missing| Err(missing.raise()))
 }
 
 /// Whether `value` is undefined. Any other fault is raised.
-pub fn is_undefined(value: &Value) -> R<bool> {
+pub(crate) fn is_undefined(value: &Value) -> R<bool> {
     match Missing::of(value) {
         Some(missing) if missing.is_undefined() => Ok(true),
         _ => Ok(sure(value)?.is_undefined()),

@@ -39,23 +39,23 @@ use serde_json::Value;
 
 use super::inventory::{self, Inventory};
 use crate::base::lock;
-pub use crate::base::pattern::{Found, Pattern};
+pub(crate) use crate::base::pattern::Pattern;
 use crate::base::problem::Problem;
-pub use check::{check, check_condition, check_syntax, check_text};
-pub use convert::{boolean, text_of};
-pub use filters::text::systemd_quote;
-pub use scope::{Layer, Rank, Scope};
-pub use syntax::Syntax;
+pub(crate) use check::{check, check_condition, check_syntax, check_text};
+pub(crate) use convert::{boolean, text_of};
+pub use scope::Scope;
+pub(crate) use scope::{Layer, Rank};
+pub(crate) use syntax::Syntax;
 
 pub type Vars = serde_json::Map<String, Value>;
 
 /// Whether `text` holds anything to evaluate.
-pub fn is_template(text: &str) -> bool {
+pub(crate) fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|tag| text.contains(tag)) || text.starts_with("#jinja2:")
 }
 
 /// Whether `with_NAME` and `lookup('NAME')` exist.
-pub fn is_lookup(name: &str) -> bool {
+pub(crate) fn is_lookup(name: &str) -> bool {
     lookups::exists(check::short_name(name))
 }
 
@@ -110,7 +110,7 @@ impl Templar {
     }
 
     /// For an inventory that has changed during a run. The two share what is stored.
-    pub fn with_inventory(&self, inventory: Arc<Inventory>) -> Self {
+    pub(crate) fn with_inventory(&self, inventory: Arc<Inventory>) -> Self {
         Self::sharing(
             inventory,
             self.0.extra_vars.clone(),
@@ -120,7 +120,7 @@ impl Templar {
     }
 
     /// What a play's own keywords see: `-e`, `groups` and `hostvars`.
-    pub fn without_host(&self) -> Scope {
+    pub(crate) fn without_host(&self) -> Scope {
         Scope::of_host(self.clone(), "", std::slice::from_ref(&self.0.extra_vars))
     }
 
@@ -152,7 +152,7 @@ impl Templar {
 
     /// Keeps facts, `set_fact` values or results of `host`, at the layer's rank. Every scope of
     /// that host, even one made earlier, and every host's `hostvars` see them from now on.
-    pub fn store(&self, host: &str, layer: &Layer) {
+    pub(crate) fn store(&self, host: &str, layer: &Layer) {
         let mut stored = lock(&self.0.stored);
         let layers = stored.entry(host.to_owned()).or_default();
         match layers.iter_mut().find(|old| old.rank == layer.rank) {
@@ -162,7 +162,7 @@ impl Templar {
     }
 
     /// Drops what is stored for `host` at one rank.
-    pub fn forget(&self, host: &str, rank: Rank) {
+    pub(crate) fn forget(&self, host: &str, rank: Rank) {
         let mut stored = lock(&self.0.stored);
         if let Some(layers) = stored.get_mut(host) {
             layers.retain(|layer| layer.rank != rank);

@@ -11,7 +11,7 @@ use super::value::{
 };
 use super::{budget, print};
 
-pub fn apply(operator: &str, a: &Value, b: &Value) -> R {
+pub(crate) fn apply(operator: &str, a: &Value, b: &Value) -> R {
     match operator {
         "==" => ok(equal(a, b)?),
         "!=" => ok(!equal(a, b)?),
@@ -113,7 +113,7 @@ fn fractional(operator: &str, x: f64, y: f64) -> f64 {
     }
 }
 
-pub fn equal(a: &Value, b: &Value) -> R<bool> {
+pub(crate) fn equal(a: &Value, b: &Value) -> R<bool> {
     equal_at(a, b, 0)
 }
 
@@ -150,7 +150,7 @@ fn scalar_order(a: View, b: View) -> Option<Ordering> {
     }
 }
 
-pub fn order(a: &Value, b: &Value) -> R<Ordering> {
+pub(crate) fn order(a: &Value, b: &Value) -> R<Ordering> {
     order_at(a, b, 0)
 }
 
@@ -180,7 +180,7 @@ fn order_at(a: &Value, b: &Value, depth: usize) -> R<Ordering> {
 }
 
 /// A stable sort of keyed items. The standard one cannot fail, and may panic on a broken order.
-pub fn sorted<T>(mut keyed: Vec<(Value, T)>, reverse: bool) -> R<Vec<(Value, T)>> {
+pub(crate) fn sorted<T>(mut keyed: Vec<(Value, T)>, reverse: bool) -> R<Vec<(Value, T)>> {
     if keyed.len() < 2 {
         return Ok(keyed);
     }
@@ -205,7 +205,7 @@ pub fn sorted<T>(mut keyed: Vec<(Value, T)>, reverse: bool) -> R<Vec<(Value, T)>
     Ok(merged)
 }
 
-pub fn position(items: &[Value], wanted: &Value) -> R<Option<usize>> {
+pub(crate) fn position(items: &[Value], wanted: &Value) -> R<Option<usize>> {
     for (index, item) in items.iter().enumerate() {
         let is_same = match (item.as_str(), wanted.as_str()) {
             (Some(a), Some(b)) if a.len() < 128 => a == b,
@@ -218,7 +218,7 @@ pub fn position(items: &[Value], wanted: &Value) -> R<Option<usize>> {
     Ok(None)
 }
 
-pub fn contains(container: &Value, item: &Value) -> R<bool> {
+pub(crate) fn contains(container: &Value, item: &Value) -> R<bool> {
     view(item)?;
     match view(container)? {
         View::Text(text) => budget::spend(text.len())
@@ -234,7 +234,7 @@ pub fn contains(container: &Value, item: &Value) -> R<bool> {
 }
 
 /// `value[start:stop:step]`.
-pub fn slice(value: &Value, start: &Value, stop: &Value, step: &Value) -> R {
+pub(crate) fn slice(value: &Value, start: &Value, stop: &Value, step: &Value) -> R {
     let bound = |bound: &Value| match view(bound)? {
         View::None => Ok(None),
         other => other
@@ -258,7 +258,10 @@ pub fn slice(value: &Value, start: &Value, stop: &Value, step: &Value) -> R {
     }
 }
 
-pub fn pick<T>(mut all: Vec<T>, (start, stop, step): (Option<i128>, Option<i128>, i128)) -> Vec<T> {
+pub(crate) fn pick<T>(
+    mut all: Vec<T>,
+    (start, stop, step): (Option<i128>, Option<i128>, i128),
+) -> Vec<T> {
     let length = all.len() as i128;
     let place = |at: i128| {
         let at = if at < 0 { at + length } else { at };

@@ -19,11 +19,11 @@ struct Overrun {
 
 /// By a hash of what was evaluated and where it is written.
 #[derive(Default)]
-pub struct Overruns(Mutex<HashMap<u64, Overrun>>);
+pub(crate) struct Overruns(Mutex<HashMap<u64, Overrun>>);
 
 impl Overruns {
     /// What is left for `subject` after its evaluations that ended at a limit.
-    pub fn allowance(&self, subject: impl Hash) -> usize {
+    pub(crate) fn allowance(&self, subject: impl Hash) -> usize {
         let all = lock(&self.0);
         let key = (!all.is_empty()).then(|| all.hasher().hash_one(subject));
         let spent = key.and_then(|key| all.get(&key)).map_or(0, |old| old.spent);
@@ -31,7 +31,7 @@ impl Overruns {
     }
 
     /// Notes an evaluation that ended at a limit, and gives the error to report.
-    pub fn note(&self, subject: impl Hash, spent: usize, error: Error) -> Error {
+    pub(crate) fn note(&self, subject: impl Hash, spent: usize, error: Error) -> Error {
         let mut all = lock(&self.0);
         let key = all.hasher().hash_one(subject);
         let overrun = all.entry(key).or_insert(Overrun { spent: 0, error });

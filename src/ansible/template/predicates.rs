@@ -125,7 +125,7 @@ const TESTS: &[(&str, Test)] = &[
     }),
 ];
 
-pub fn names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     TESTS.iter().flat_map(|(names, _)| names.split(' '))
 }
 
@@ -140,11 +140,11 @@ fn find(name: &str) -> Option<Test> {
     BY_NAME.get(name).copied()
 }
 
-pub fn exists(name: &str) -> bool {
+pub(crate) fn exists(name: &str) -> bool {
     find(name).is_some()
 }
 
-pub fn apply(name: &str, value: &Value, args: Args) -> R<bool> {
+pub(crate) fn apply(name: &str, value: &Value, args: Args) -> R<bool> {
     let name = short_name(name);
     let test = find(name).ok_or_else(|| invalid(format!("there is no test `{name}`")))?;
     if !matches!(name, "defined" | "undefined") {

@@ -8,20 +8,20 @@ use super::convert::is_omit;
 use super::value::{R, View, entries, is_tuple, items, view};
 
 /// Python's `str`.
-pub fn text(value: &Value) -> R<String> {
+pub(crate) fn text(value: &Value) -> R<String> {
     match view(value)? {
         View::Text(text) => budget::spend(text.len()).map(|()| text.to_owned()),
         _ => repr(value),
     }
 }
 
-pub fn repr(value: &Value) -> R<String> {
+pub(crate) fn repr(value: &Value) -> R<String> {
     let mut out = String::new();
     write(value, &mut out, 0, true).map(|()| out)
 }
 
 /// As [`text`], for a template's output, in which Ansible makes lists of tuples.
-pub fn output(value: &Value) -> R<String> {
+pub(crate) fn output(value: &Value) -> R<String> {
     if value.as_object().is_none() {
         return text(value);
     }
@@ -30,12 +30,12 @@ pub fn output(value: &Value) -> R<String> {
 }
 
 /// Adds to a text that must stay within the limit.
-pub fn append(out: &mut String, more: &str) -> R<()> {
+pub(crate) fn append(out: &mut String, more: &str) -> R<()> {
     budget::text_fits(out.len() + more.len())?;
     budget::spend(more.len()).map(|()| out.push_str(more))
 }
 
-pub fn join(parts: &[Value], separator: &str) -> R<String> {
+pub(crate) fn join(parts: &[Value], separator: &str) -> R<String> {
     let mut out = String::new();
     for (index, part) in parts.iter().enumerate() {
         append(&mut out, if index == 0 { "" } else { separator })?;
@@ -44,7 +44,7 @@ pub fn join(parts: &[Value], separator: &str) -> R<String> {
     Ok(out)
 }
 
-pub fn repeat(text: &str, times: usize) -> R<String> {
+pub(crate) fn repeat(text: &str, times: usize) -> R<String> {
     budget::spend_text(text.len().saturating_mul(times))?;
     Ok(if text.is_empty() {
         String::new()
@@ -111,7 +111,7 @@ fn quoted(text: &str) -> String {
     out
 }
 
-pub fn float(number: f64) -> String {
+pub(crate) fn float(number: f64) -> String {
     let shortest = format!("{number:?}").to_lowercase();
     match shortest.split_once('e') {
         Some((digits, power)) => match power.strip_prefix('-') {
@@ -123,7 +123,7 @@ pub fn float(number: f64) -> String {
 }
 
 /// `pattern % values`, or `pattern.format(values)`.
-pub fn format(style: FormatStyle, pattern: &str, values: &[Value]) -> R<String> {
+pub(crate) fn format(style: FormatStyle, pattern: &str, values: &[Value]) -> R<String> {
     let opener = if matches!(style, FormatStyle::Printf) {
         '%'
     } else {
@@ -163,7 +163,7 @@ pub fn format(style: FormatStyle, pattern: &str, values: &[Value]) -> R<String> 
 }
 
 /// The `%` operator on text.
-pub fn percent(pattern: &str, values: &Value) -> R<String> {
+pub(crate) fn percent(pattern: &str, values: &Value) -> R<String> {
     let mut values = if is_tuple(values) {
         items(values)?
     } else {

@@ -21,7 +21,7 @@ impl Scope {
 
     /// Like [`Self::lookup`], for a task that runs `module`: `with_first_found` looks in `vars/`
     /// for `include_vars` and in `templates/` for `template`.
-    pub fn lookup_for(
+    pub(crate) fn lookup_for(
         &self,
         module: &str,
         name: &str,
@@ -43,17 +43,17 @@ impl Scope {
     }
 
     /// Renders a template to text. `origin` is where its first line is.
-    pub fn render(&self, template: &str, origin: &Location) -> Result<String, Problem> {
+    pub(crate) fn render(&self, template: &str, origin: &Location) -> Result<String, Problem> {
         Ok(self.render_file(template, origin)?)
     }
 
     /// Like [`Self::render`], but tells what a plan cannot know from what is wrong.
-    pub fn render_file(&self, template: &str, origin: &Location) -> Result<String, Error> {
+    pub(crate) fn render_file(&self, template: &str, origin: &Location) -> Result<String, Error> {
         self.render_with(template, origin, &Syntax::default())
     }
 
     /// Like [`Self::render_file`], with other delimiters or rules for white space.
-    pub fn render_with(
+    pub(crate) fn render_with(
         &self,
         template: &str,
         origin: &Location,
@@ -89,7 +89,7 @@ impl Scope {
     }
 
     /// The value of an expression written without braces.
-    pub fn evaluate(&self, expression: &str, origin: &Location) -> Result<Value, Error> {
+    pub(crate) fn evaluate(&self, expression: &str, origin: &Location) -> Result<Value, Error> {
         let (form, text) = check::condition_form(expression);
         Evaluation::start(self, Some(origin), text, |evaluation| {
             convert::to_json(&evaluation.run(form, text, Some(origin))?)

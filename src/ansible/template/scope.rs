@@ -12,7 +12,7 @@ use crate::base::problem::Location;
 
 /// Where a variable comes from. A later rank wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
+pub(crate) enum Rank {
     RoleDefaults,
     Inventory,
     /// What was gathered from the host.
@@ -44,7 +44,7 @@ pub(super) enum Entry {
 
 /// Variables of one rank. Cloning shares them.
 #[derive(Clone)]
-pub struct Layer {
+pub(crate) struct Layer {
     pub(super) rank: Rank,
     entries: Arc<HashMap<String, Entry>>,
 }
@@ -55,30 +55,30 @@ impl Layer {
         Self { rank, entries }
     }
 
-    pub fn lazy(rank: Rank, vars: Vars) -> Self {
+    pub(crate) fn lazy(rank: Rank, vars: Vars) -> Self {
         let entries = vars.into_iter();
         Self::new(rank, entries.map(|(k, v)| (k, Entry::Lazy(v, None))))
     }
 
     /// Lazy variables whose errors point to their own lines.
-    pub fn located(rank: Rank, vars: Vec<(String, Value, Location)>) -> Self {
+    pub(crate) fn located(rank: Rank, vars: Vec<(String, Value, Location)>) -> Self {
         let entry = |(name, value, at)| (name, Entry::Lazy(value, Some(at)));
         Self::new(rank, vars.into_iter().map(entry))
     }
 
-    pub fn data(rank: Rank, vars: &Vars) -> Self {
+    pub(crate) fn data(rank: Rank, vars: &Vars) -> Self {
         let entry = |(k, v): (&String, _)| (k.clone(), Entry::Data(convert::to_shared(v)));
         Self::new(rank, vars.iter().map(entry))
     }
 
     /// A name whose value a plan cannot know.
-    pub fn unknown(rank: Rank, name: &str, reason: &str) -> Self {
+    pub(crate) fn unknown(rank: Rank, name: &str, reason: &str) -> Self {
         let entry = (name.to_owned(), Entry::Unknown(reason.to_owned()));
         Self::new(rank, std::iter::once(entry))
     }
 
     /// The same variables in one layer for each rank.
-    pub fn condensed<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Vec<Layer> {
+    pub(crate) fn condensed<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Vec<Layer> {
         let mut all: Vec<Layer> = Vec::new();
         for layer in layers {
             match all.iter_mut().find(|old| old.rank == layer.rank) {
@@ -90,7 +90,7 @@ impl Layer {
     }
 
     /// Adds the variables of `newer`, replacing those of the same name.
-    pub fn absorb(&mut self, newer: &Layer) {
+    pub(crate) fn absorb(&mut self, newer: &Layer) {
         let entries = newer.entries.iter().map(|(k, v)| (k.clone(), v.clone()));
         Arc::make_mut(&mut self.entries).extend(entries);
     }
@@ -126,7 +126,7 @@ impl Scope {
     }
 
     /// Among layers of one rank, the last added wins.
-    pub fn with(&self, layer: &Layer) -> Self {
+    pub(crate) fn with(&self, layer: &Layer) -> Self {
         let mut scope = self.clone();
         if !layer.entries.is_empty() {
             let place = scope.layers.partition_point(|old| old.rank <= layer.rank);
@@ -136,7 +136,7 @@ impl Scope {
     }
 
     /// This scope with its host's variables as `templar` has them.
-    pub fn moved_to(&self, templar: &Templar) -> Self {
+    pub(crate) fn moved_to(&self, templar: &Templar) -> Self {
         let Some((_, host)) = &self.host else {
             return self.clone();
         };
@@ -150,7 +150,7 @@ impl Scope {
     }
 
     /// Those of `names` that a play, role or task has set, and not the inventory or `-e`.
-    pub fn set_by_tasks<'n>(&self, names: &[&'n str]) -> Vec<&'n str> {
+    pub(crate) fn set_by_tasks<'n>(&self, names: &[&'n str]) -> Vec<&'n str> {
         let scope = self.current();
         let is_set = |name: &&str| {
             let layer = scope.layers.iter().rfind(|l| l.entries.contains_key(*name));
@@ -160,7 +160,7 @@ impl Scope {
     }
 
     /// For looking at tasks that may never run: lookups write nothing and run no command.
-    pub fn guessing(&self) -> Self {
+    pub(crate) fn guessing(&self) -> Self {
         Self {
             is_guess: true,
             ..self.planning(true)
@@ -168,7 +168,7 @@ impl Scope {
     }
 
     /// Adds values that are never evaluated as templates and that beat everything else.
-    pub fn with_data(&self, data: Vars) -> Self {
+    pub(crate) fn with_data(&self, data: Vars) -> Self {
         self.with(&Layer::data(Rank::Data, &data))
     }
 
@@ -187,19 +187,11 @@ impl Scope {
     }
 
     /// In a plan, lookups write nothing.
-    pub fn planning(&self, is_plan: bool) -> Self {
+    pub(crate) fn planning(&self, is_plan: bool) -> Self {
         Self {
             is_plan,
             ..self.clone()
         }
-    }
-
-    pub fn search_path(&self) -> &[PathBuf] {
-        &self.search_path
-    }
-
-    pub fn is_plan(&self) -> bool {
-        self.is_plan
     }
 
     /// This scope with what is stored for its host now, under its own layers of the same rank.

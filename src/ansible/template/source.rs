@@ -12,7 +12,7 @@ const MAX_BRACKET_DEPTH: usize = 24;
 const MAX_BRANCHES: usize = 2000;
 
 /// With `literal`, backslashes between `{{` and `}}` are kept: YAML has already unescaped them.
-pub fn prepare(text: &str, syntax: &Syntax, literal: bool) -> R<String> {
+pub(crate) fn prepare(text: &str, syntax: &Syntax, literal: bool) -> R<String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let [variable, block, comment] = &syntax.delimiters;
     let (mut out, mut rest) = (String::new(), text.as_str());
@@ -86,7 +86,7 @@ fn code<'a>(mut text: &'a str, close: &str, literal: bool, out: &mut String) -> 
 }
 
 /// The inside of a string on one line, as minijinja reads it.
-pub fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut out = String::new();
     for c in text.chars() {
         match c {
@@ -98,7 +98,7 @@ pub fn escape(text: &str) -> String {
 }
 
 /// Reads Python's escapes. One that it does not know stays as written.
-pub fn unescape(text: &str) -> String {
+pub(crate) fn unescape(text: &str) -> String {
     let (mut out, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('\\') {
         out.push_str(before);

@@ -8,7 +8,7 @@ use super::operators::pick;
 use super::value::{R, invalid, is_list, items, list, string, tuple};
 use super::{budget, print};
 
-pub fn method(text: &str, name: &str, args: Args) -> R<Option<Value>> {
+pub(crate) fn method(text: &str, name: &str, args: Args) -> R<Option<Value>> {
     budget::spend(text.len())?;
     let all = |is: fn(char) -> bool| !text.is_empty() && text.chars().all(is);
     let cased =
@@ -153,7 +153,7 @@ fn window(text: &str, start: &Arg, end: &Arg) -> R<(usize, String)> {
 }
 
 /// Lower case, but for the characters that `starts` a word, judging by the one before.
-pub fn recase(text: &str, starts: fn(Option<char>) -> bool) -> String {
+pub(crate) fn recase(text: &str, starts: fn(Option<char>) -> bool) -> String {
     let (mut out, mut before) = (String::new(), None);
     for c in text.chars() {
         match starts(before.replace(c)) {
@@ -168,7 +168,7 @@ fn title(text: &str) -> String {
     recase(text, |before| !before.is_some_and(char::is_alphabetic))
 }
 
-pub fn replace(text: &str, old: &str, new: &str, most: usize) -> R<String> {
+pub(crate) fn replace(text: &str, old: &str, new: &str, most: usize) -> R<String> {
     let count = text.matches(old).take(most).count();
     let added = count.saturating_mul(new.len().saturating_sub(old.len()));
     budget::spend_text(text.len().saturating_add(added))?;
@@ -205,7 +205,7 @@ fn split(text: &str, separator: Option<&str>, most: usize, from_end: bool) -> R 
     Ok(list(parts))
 }
 
-pub fn lines(mut text: &str, keeps_ends: bool) -> R<Vec<&str>> {
+pub(crate) fn lines(mut text: &str, keeps_ends: bool) -> R<Vec<&str>> {
     let is_break = |c| {
         matches!(
             c,
@@ -228,7 +228,7 @@ pub fn lines(mut text: &str, keeps_ends: bool) -> R<Vec<&str>> {
     Ok(lines)
 }
 
-pub fn pad(text: &str, how: &str, width: usize, fill: &str) -> R<String> {
+pub(crate) fn pad(text: &str, how: &str, width: usize, fill: &str) -> R<String> {
     let room = width.saturating_sub(text.chars().count());
     let left = match how {
         "zfill" => {

@@ -7,7 +7,7 @@ use super::{boolean, source, text_of};
 
 /// What a `#jinja2:` header, and the `template` module's arguments of the same names, can set.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Syntax {
+pub(crate) struct Syntax {
     /// The start and end of expressions, statements and comments.
     pub(super) delimiters: [[String; 2]; 3],
     pub(super) newline: String,
@@ -35,7 +35,7 @@ impl Default for Syntax {
 
 impl Syntax {
     /// Sets an option by Jinja's name for it, such as `lstrip_blocks`.
-    pub fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
+    pub(crate) fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
         let text = text_of(value);
         let flag = || boolean(value).ok_or(format!("`{name}` must be true or false"));
         let filled = Some(text.clone()).filter(|text| !text.is_empty());

@@ -5,22 +5,22 @@ use minijinja::value::ValueKind;
 use minijinja::{Error, ErrorKind, Value};
 
 use super::budget;
-pub use super::containers::{Dict, List};
+pub(crate) use super::containers::{Dict, List};
 use super::missing::{Missing, sure};
 
-pub type R<T = Value> = Result<T, Error>;
-pub type Entries = IndexMap<Value, Value>;
+pub(crate) type R<T = Value> = Result<T, Error>;
+pub(crate) type Entries = IndexMap<Value, Value>;
 
-pub fn invalid(message: impl ToString) -> Error {
+pub(crate) fn invalid(message: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.to_string())
 }
 
-pub fn ok(value: impl Into<Value>) -> R {
+pub(crate) fn ok(value: impl Into<Value>) -> R {
     Ok(value.into())
 }
 
 #[derive(Clone, Copy)]
-pub enum View<'a> {
+pub(crate) enum View<'a> {
     None,
     Bool(bool),
     Int(i128),
@@ -32,7 +32,7 @@ pub enum View<'a> {
 }
 
 /// Raises a fault. What an `if` without an `else` leaves is empty text.
-pub fn view(value: &Value) -> R<View<'_>> {
+pub(crate) fn view(value: &Value) -> R<View<'_>> {
     Ok(match value.kind() {
         ValueKind::Undefined => View::Text(""),
         ValueKind::None => View::None,
@@ -49,7 +49,7 @@ pub fn view(value: &Value) -> R<View<'_>> {
 }
 
 impl View<'_> {
-    pub fn int(self) -> Option<i128> {
+    pub(crate) fn int(self) -> Option<i128> {
         match self {
             Self::Bool(value) => Some(value.into()),
             Self::Int(value) => Some(value),
@@ -57,7 +57,7 @@ impl View<'_> {
         }
     }
 
-    pub fn float(self) -> Option<f64> {
+    pub(crate) fn float(self) -> Option<f64> {
         match self {
             Self::Float(value) => Some(value),
             other => other.int().map(|value| value as f64),
@@ -66,7 +66,7 @@ impl View<'_> {
 }
 
 /// Python's name for the type of `value`.
-pub fn type_name(value: &Value) -> &'static str {
+pub(crate) fn type_name(value: &Value) -> &'static str {
     match view(value) {
         Ok(View::None) => "NoneType",
         Ok(View::Bool(_)) => "bool",
@@ -81,42 +81,42 @@ pub fn type_name(value: &Value) -> &'static str {
     }
 }
 
-pub fn expected(what: &str, value: &Value) -> Error {
+pub(crate) fn expected(what: &str, value: &Value) -> Error {
     let wrong = || invalid(format!("expected {what}, found {}", type_name(value)));
     Missing::of(value).map_or_else(wrong, Missing::raise)
 }
 
-pub fn int(number: i128) -> Value {
+pub(crate) fn int(number: i128) -> Value {
     i64::try_from(number).map_or_else(|_| number.into(), Value::from)
 }
 
-pub fn string(value: &Value) -> R<&str> {
+pub(crate) fn string(value: &Value) -> R<&str> {
     match view(value)? {
         View::Text(text) => Ok(text),
         _ => Err(expected("text", value)),
     }
 }
 
-pub fn truth(value: &Value) -> R<bool> {
+pub(crate) fn truth(value: &Value) -> R<bool> {
     Ok(sure(value)?.is_true())
 }
 
-pub fn is_list(value: &Value) -> bool {
+pub(crate) fn is_list(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
 
-pub fn is_dict(value: &Value) -> bool {
+pub(crate) fn is_dict(value: &Value) -> bool {
     value.kind() == ValueKind::Map
 }
 
-pub fn is_tuple(value: &Value) -> bool {
+pub(crate) fn is_tuple(value: &Value) -> bool {
     value
         .downcast_object_ref::<List>()
         .is_some_and(|list| list.is_tuple)
 }
 
 /// What a loop over `value` gives: items, keys or characters.
-pub fn items(value: &Value) -> R<Vec<Value>> {
+pub(crate) fn items(value: &Value) -> R<Vec<Value>> {
     match view(value)? {
         View::Text(text) => {
             budget::spend_items(text.len())?;
@@ -130,7 +130,7 @@ pub fn items(value: &Value) -> R<Vec<Value>> {
     }
 }
 
-pub fn entries(value: &Value) -> R<Entries> {
+pub(crate) fn entries(value: &Value) -> R<Entries> {
     if !is_dict(value) {
         return Err(expected("a dictionary", value));
     }
@@ -140,7 +140,7 @@ pub fn entries(value: &Value) -> R<Entries> {
 }
 
 /// `value` as the key of a dictionary.
-pub fn key(value: &Value) -> R {
+pub(crate) fn key(value: &Value) -> R {
     match view(value)? {
         View::List | View::Dict | View::Other => Err(expected("text or a number as a key", value)),
         View::Text(text) => budget::spend(text.len()).map(|()| value.clone()),
@@ -149,7 +149,7 @@ pub fn key(value: &Value) -> R {
 }
 
 /// `value[key]`, or `None` if it has no such item.
-pub fn get(value: &Value, name: &Value) -> R<Option<Value>> {
+pub(crate) fn get(value: &Value, name: &Value) -> R<Option<Value>> {
     if let View::Text(text) = view(value)? {
         budget::spend(text.len())?;
     }
@@ -158,7 +158,7 @@ pub fn get(value: &Value, name: &Value) -> R<Option<Value>> {
 }
 
 /// A copy that can be changed without changing `value`.
-pub fn copy(value: &Value, depth: usize) -> R {
+pub(crate) fn copy(value: &Value, depth: usize) -> R {
     let depth = budget::descend(depth)?;
     if is_list(value) {
         let copies = items(value)?.into_iter().map(|item| copy(&item, depth));
@@ -177,11 +177,11 @@ pub fn copy(value: &Value, depth: usize) -> R {
     }
 }
 
-pub fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
+pub(crate) fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
     List::value(items.into_iter().map(Into::into).collect(), false, false)
 }
 
-pub fn try_list<T: Into<Value>>(items: impl IntoIterator<Item = R<T>>) -> R {
+pub(crate) fn try_list<T: Into<Value>>(items: impl IntoIterator<Item = R<T>>) -> R {
     let mut made = Vec::new();
     for item in items {
         made.push(item?.into());
@@ -190,11 +190,11 @@ pub fn try_list<T: Into<Value>>(items: impl IntoIterator<Item = R<T>>) -> R {
     Ok(list(made))
 }
 
-pub fn tuple<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
+pub(crate) fn tuple<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
     List::value(items.into_iter().map(Into::into).collect(), true, false)
 }
 
-pub fn dict<K: Into<Value>>(entries: impl IntoIterator<Item = (K, Value)>) -> Value {
+pub(crate) fn dict<K: Into<Value>>(entries: impl IntoIterator<Item = (K, Value)>) -> Value {
     Dict::value(
         entries.into_iter().map(|(k, v)| (k.into(), v)).collect(),
         false,

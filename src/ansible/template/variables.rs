@@ -9,7 +9,7 @@ use super::Vars;
 use super::evaluation::Evaluation;
 use crate::base::problem::Location;
 
-pub fn is_variables(value: &Jinja) -> bool {
+pub(crate) fn is_variables(value: &Jinja) -> bool {
     value.downcast_object_ref::<Variables>().is_some()
         || value.downcast_object_ref::<HostVars>().is_some()
         || value.downcast_object_ref::<LazyMap>().is_some()
@@ -17,7 +17,7 @@ pub fn is_variables(value: &Jinja) -> bool {
 
 /// `vars`, and one host of `hostvars`.
 #[derive(Debug)]
-pub struct Variables(pub Evaluation);
+pub(crate) struct Variables(pub Evaluation);
 
 impl Object for Variables {
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
@@ -31,7 +31,7 @@ impl Object for Variables {
 
 /// `hostvars`: each host's variables, rendered as that host sees them outside any play.
 #[derive(Debug)]
-pub struct HostVars(pub Evaluation);
+pub(crate) struct HostVars(pub Evaluation);
 
 impl Object for HostVars {
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
@@ -64,7 +64,7 @@ impl Object for HostVars {
 
 /// A variable's map, in which one entry may use another.
 #[derive(Debug)]
-pub struct LazyMap {
+pub(crate) struct LazyMap {
     pub evaluation: Evaluation,
     pub path: Vec<String>,
     pub map: Vars,

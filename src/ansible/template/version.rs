@@ -57,7 +57,7 @@ fn staged(version: &str) -> R<(Vec<u128>, usize, u128)> {
     Ok((release, stage, number))
 }
 
-pub fn version(value: &Value, args: Args) -> R<bool> {
+pub(crate) fn version(value: &Value, args: Args) -> R<bool> {
     let [other, operator, is_strict, kind] =
         args.bind(["version", "operator", "strict", "version_type"])?;
     let (a, b) = (print::text(value)?, other.text()?);

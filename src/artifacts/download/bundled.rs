@@ -11,7 +11,7 @@ use crate::base::event::Failure;
 /// A stored format: part of a bundle's `contents.json`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct BundledFile {
+pub(crate) struct BundledFile {
     /// With no credentials, and its query only as a hash.
     pub url: String,
     pub sha256: String,
@@ -22,14 +22,14 @@ pub struct BundledFile {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct BundledChart {
+pub(crate) struct BundledChart {
     /// Its place, name and range, as in `cluster.lock`.
     pub asked: String,
     pub version: String,
 }
 
 impl BundledFile {
-    pub fn new(url: &str, file: &Fetched) -> Self {
+    pub(crate) fn new(url: &str, file: &Fetched) -> Self {
         Self {
             url: settings::pin_key(url),
             sha256: file.sha256.clone(),
@@ -39,13 +39,13 @@ impl BundledFile {
     }
 
     /// In its bundle.
-    pub fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         ["downloads", &self.sha256].iter().collect()
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct BundledFiles {
+pub(crate) struct BundledFiles {
     pub bundle: PathBuf,
     pub files: Vec<BundledFile>,
     /// Nothing is downloaded, and a damaged file is an error. Otherwise the bundle only saves a download.
@@ -93,13 +93,13 @@ impl BundledFiles {
 }
 
 impl Downloads {
-    pub fn with_bundled_files(mut self, bundled_files: Option<BundledFiles>) -> Self {
+    pub(crate) fn with_bundled_files(mut self, bundled_files: Option<BundledFiles>) -> Self {
         self.bundled_files = bundled_files.unwrap_or_default();
         self
     }
 
     /// Fails where everything is to come from a bundle.
-    pub fn may_download(&self, url: &str, sha256: Option<&str>) -> Result<(), Failure> {
+    pub(crate) fn may_download(&self, url: &str, sha256: Option<&str>) -> Result<(), Failure> {
         if !self.bundled_files.is_only_source {
             return Ok(());
         }

@@ -36,7 +36,7 @@ fn unusable(path: &Path) -> impl Fn(io::Error) -> Failure + '_ {
 
 impl Cache {
     /// A damaged file counts as absent, and the next download replaces it.
-    pub async fn find(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
+    pub(crate) async fn find(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
         let path = self.0.join("sha256").join(sha256);
         match sha256_of(&path).await {
             Ok(found) if found == sha256 => Ok(Some(Fetched {
@@ -57,7 +57,11 @@ impl Cache {
     }
 
     /// Waits until no one else is downloading `name`.
-    pub async fn partial(&self, name: &str, progress: Progress<'_>) -> Result<Partial, Failure> {
+    pub(crate) async fn partial(
+        &self,
+        name: &str,
+        progress: Progress<'_>,
+    ) -> Result<Partial, Failure> {
         let path = self.folder("partial")?.join(name);
         let open = |path: &Path| {
             let file = fs::File::options().create(true).append(true).open(path);
@@ -84,7 +88,7 @@ impl Cache {
         })
     }
 
-    pub async fn admit(&self, partial: Partial, sha256: String) -> Result<Fetched, Failure> {
+    pub(crate) async fn admit(&self, partial: Partial, sha256: String) -> Result<Fetched, Failure> {
         let path = self.folder("sha256")?.join(&sha256);
         fs::rename(&partial.path, &path).map_err(unusable(&path))?;
         let _ = fs::remove_file(partial.validator_file());
@@ -98,20 +102,20 @@ impl Partial {
     }
 
     /// The ETag or date of the file that these bytes are the start of.
-    pub fn validator(&self) -> Option<String> {
+    pub(crate) fn validator(&self) -> Option<String> {
         let text = fs::read_to_string(self.validator_file()).ok()?;
         let is_header = !text.is_empty() && http::HeaderValue::from_str(&text).is_ok();
         is_header.then_some(text)
     }
 
-    pub async fn restart(&mut self, validator: Option<&str>) -> Result<(), Failure> {
+    pub(crate) async fn restart(&mut self, validator: Option<&str>) -> Result<(), Failure> {
         self.file.set_len(0).await.map_err(unusable(&self.path))?;
         self.length = 0;
         let written = fs::write(self.validator_file(), validator.unwrap_or_default());
         written.map_err(unusable(&self.path))
     }
 
-    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    pub(crate) async fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         let failed = unusable(&self.path);
         self.file.write_all(bytes).await.map_err(&failed)?;
         self.file.flush().await.map_err(&failed)?;
@@ -119,7 +123,7 @@ impl Partial {
         Ok(())
     }
 
-    pub async fn sha256(&self) -> Result<String, Failure> {
+    pub(crate) async fn sha256(&self) -> Result<String, Failure> {
         sha256_of(&self.path).await.map_err(unusable(&self.path))
     }
 }

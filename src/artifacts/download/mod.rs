@@ -3,7 +3,7 @@
 
 mod bundled;
 mod cache;
-pub mod registry;
+pub(crate) mod registry;
 mod settings;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -18,14 +18,14 @@ use self::cache::Cache;
 use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
 use crate::base::{hash, lock};
-pub use bundled::{BundledChart, BundledFile, BundledFiles};
-pub use settings::{Credentials, Registry, RetryPolicy, Settings, shown};
-pub use transfer::{FetchError, MOST_REDIRECTS, mismatch, refusal, web_url};
-pub use transport::{Body, Request, Response, Transport};
+pub(crate) use bundled::{BundledChart, BundledFile, BundledFiles};
+pub(crate) use settings::{Credentials, Registry, RetryPolicy, Settings, shown};
+pub(crate) use transfer::{FetchError, MOST_REDIRECTS, mismatch, refusal, web_url};
+pub(crate) use transport::{Body, Request, Response, Transport};
 
 /// A file, by its upstream address. Mirrors are applied here.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
+pub(crate) struct Source {
     pub url: String,
     /// Without it, the first download's is pinned in `cluster.lock`.
     pub sha256: Option<String>,
@@ -33,13 +33,13 @@ pub struct Source {
 
 /// A verified file in the cache. It is not to be changed or moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fetched {
+pub(crate) struct Fetched {
     pub path: PathBuf,
     pub sha256: String,
 }
 
 /// Is told what a download is doing, a few times a second at most.
-pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+pub(crate) type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 #[derive(Default)]
 struct NewPins {
@@ -60,7 +60,7 @@ pub struct Downloads {
 
 impl Downloads {
     /// Touches neither the network nor the disk.
-    pub fn new(settings: Settings, lock_file: PathBuf) -> Self {
+    pub(crate) fn new(settings: Settings, lock_file: PathBuf) -> Self {
         Self {
             settings,
             lock_file,
@@ -75,12 +75,12 @@ impl Downloads {
         &self.settings
     }
 
-    pub async fn fetch(&self, source: &Source) -> Result<Fetched, Failure> {
+    pub(crate) async fn fetch(&self, source: &Source) -> Result<Fetched, Failure> {
         self.fetch_showing(source, &drop).await
     }
 
     /// As [`Self::fetch`]. A step passes `&|text| step.progress(text)`.
-    pub async fn fetch_showing(
+    pub(crate) async fn fetch_showing(
         &self,
         source: &Source,
         progress: Progress<'_>,
@@ -105,12 +105,16 @@ impl Downloads {
     }
 
     /// For what is meant to change, such as a repository's index: always fetched, never pinned.
-    pub async fn fetch_fresh(&self, url: &str, progress: Progress<'_>) -> Result<Fetched, Failure> {
+    pub(crate) async fn fetch_fresh(
+        &self,
+        url: &str,
+        progress: Progress<'_>,
+    ) -> Result<Fetched, Failure> {
         self.obtain(url, None, progress).await
     }
 
     /// The file with this checksum, if the cache holds it undamaged.
-    pub async fn cached(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
+    pub(crate) async fn cached(&self, sha256: &str) -> Result<Option<Fetched>, Failure> {
         match self.bundled_files.find(sha256).await? {
             None => self.cache()?.find(sha256).await,
             bundled => Ok(bundled),
@@ -118,7 +122,7 @@ impl Downloads {
     }
 
     /// Puts into the cache what came by another way.
-    pub async fn store(&self, content: &[u8]) -> Result<Fetched, Failure> {
+    pub(crate) async fn store(&self, content: &[u8]) -> Result<Fetched, Failure> {
         let cache = self.cache()?;
         let mut partial = cache.partial(&hash::sha256(content), &drop).await?;
         partial.restart(None).await?;
@@ -128,43 +132,43 @@ impl Downloads {
     }
 
     /// Where the cache keeps its files, each named by its checksum.
-    pub fn blobs_folder(&self) -> Result<PathBuf, Failure> {
+    pub(crate) fn blobs_folder(&self) -> Result<PathBuf, Failure> {
         Ok(self.settings.cache_folder()?.join("sha256"))
     }
 
     /// Where the cache keeps the file with this checksum, if it has it.
-    pub fn path_of(&self, sha256: &str) -> Result<PathBuf, Failure> {
+    pub(crate) fn path_of(&self, sha256: &str) -> Result<PathBuf, Failure> {
         Ok(self.blobs_folder()?.join(sha256))
     }
 
-    pub fn pinned_download(&self, url: &str) -> Result<Option<String>, Failure> {
+    pub(crate) fn pinned_download(&self, url: &str) -> Result<Option<String>, Failure> {
         Ok(self.pins()?.downloads.remove(&settings::pin_key(url)))
     }
 
-    pub fn pin_download(&self, url: &str, sha256: &str) -> Result<(), Failure> {
+    pub(crate) fn pin_download(&self, url: &str, sha256: &str) -> Result<(), Failure> {
         self.learn(|pins| {
             (pins.downloads).insert(settings::pin_key(url), sha256.to_owned());
         })
     }
 
-    pub fn pinned_chart(&self, asked: &str) -> Result<Option<ChartPin>, Failure> {
+    pub(crate) fn pinned_chart(&self, asked: &str) -> Result<Option<ChartPin>, Failure> {
         Ok(self.pins()?.charts.remove(asked))
     }
 
-    pub fn pin_chart(&self, asked: &str, pin: ChartPin) -> Result<(), Failure> {
+    pub(crate) fn pin_chart(&self, asked: &str, pin: ChartPin) -> Result<(), Failure> {
         self.learn(|pins| {
             pins.charts.insert(asked.to_owned(), pin);
         })
     }
 
     /// Writes new pins to `cluster.lock`, now and from now on. A plan never calls it.
-    pub fn keep_pins(&self) -> Result<(), Failure> {
+    pub(crate) fn keep_pins(&self) -> Result<(), Failure> {
         lock(&self.learned).is_kept = true;
         self.learn(|_| {})
     }
 
     /// Says how to accept other content, if that is why `failure` came about.
-    pub fn with_pin_help(&self, failure: Failure) -> Failure {
+    pub(crate) fn with_pin_help(&self, failure: Failure) -> Failure {
         match failure.message.contains(transfer::MISMATCH) {
             true => failure.with_help(format!(
                 "it has changed since it was pinned; if you trust the change, remove its entry from {}",

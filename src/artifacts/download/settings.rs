@@ -28,27 +28,27 @@ pub struct Settings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registry {
     pub host: String,
-    pub ca: Option<String>,
-    pub plain_http: bool,
+    pub(crate) ca: Option<String>,
+    pub(crate) plain_http: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
     /// It is sent to this address and to those below it.
-    pub url: String,
-    pub username: String,
+    pub(crate) url: String,
+    pub(crate) username: String,
     /// Or why it cannot be had, which matters only once it is needed.
-    pub password: Result<Secret, String>,
+    pub(crate) password: Result<Secret, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
     /// How many attempts in a row may bring no new byte.
-    pub attempts: u32,
+    pub(crate) attempts: u32,
     /// Doubles with each failed attempt.
-    pub first_pause: Duration,
+    pub(crate) first_pause: Duration,
     /// The longest silence of a server.
-    pub stall: Duration,
+    pub(crate) stall: Duration,
 }
 
 impl Default for RetryPolicy {
@@ -63,7 +63,7 @@ impl Default for RetryPolicy {
 
 impl RetryPolicy {
     /// Jittered, so that the downloads of one run do not come back together.
-    pub fn pause(&self, failures: u32) -> Duration {
+    pub(crate) fn pause(&self, failures: u32) -> Duration {
         let doubled = 2u32.saturating_pow(failures.saturating_sub(1).min(8));
         (self.first_pause.saturating_mul(doubled)).mul_f64(0.75 + fastrand::f64() / 4.0)
     }
@@ -71,7 +71,7 @@ impl RetryPolicy {
 
 impl Settings {
     /// Where `url` is fetched from: at the mirror whose prefix is the longest to match.
-    pub fn mirrored(&self, url: &str) -> String {
+    pub(crate) fn mirrored(&self, url: &str) -> String {
         let fitting = (self.mirrors.iter())
             .filter_map(|(prefix, mirror)| Some((below(url, prefix)?, mirror)));
         match fitting.min_by_key(|(rest, _)| rest.len()) {
@@ -81,7 +81,7 @@ impl Settings {
     }
 
     /// The user name and password for `url`.
-    pub fn login(&self, url: &str) -> Result<Option<(&str, &Secret)>, Failure> {
+    pub(crate) fn login(&self, url: &str) -> Result<Option<(&str, &Secret)>, Failure> {
         let fitting = (self.logins.iter()).filter(|login| below(url, &login.url).is_some());
         let Some(login) = fitting.max_by_key(|login| login.url.len()) else {
             return Ok(None);
@@ -95,7 +95,7 @@ impl Settings {
         }
     }
 
-    pub fn cache_folder(&self) -> Result<PathBuf, Failure> {
+    pub(crate) fn cache_folder(&self) -> Result<PathBuf, Failure> {
         let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         let shared = (xdg.filter(|folder| folder.is_absolute()))
             .or_else(|| Some(std::env::home_dir()?.join(".cache")));
@@ -114,7 +114,7 @@ fn below<'a>(url: &'a str, prefix: &str) -> Option<&'a str> {
 }
 
 /// `url` without what may be secret: its credentials and its query.
-pub fn shown(url: &str) -> String {
+pub(crate) fn shown(url: &str) -> String {
     let Some(mut url) = Url::parse(url).ok().filter(Url::has_host) else {
         return "an address that is not a URL".to_owned();
     };

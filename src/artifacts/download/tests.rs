@@ -50,7 +50,7 @@ async fn serve(
 
 impl Server {
     /// `answer` is given each request's number and head.
-    pub async fn start(
+    pub(crate) async fn start(
         tls: Option<TlsAcceptor>,
         answer: impl Fn(usize, &str) -> Vec<u8> + Send + Sync + 'static,
     ) -> Self {
@@ -82,7 +82,7 @@ impl Server {
         Self::start(None, move |n, _| replies[n.min(replies.len() - 1)].clone()).await
     }
 
-    pub fn heads(&self) -> Vec<String> {
+    pub(crate) fn heads(&self) -> Vec<String> {
         self.heads.lock().unwrap().clone()
     }
 

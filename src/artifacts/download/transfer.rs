@@ -11,7 +11,7 @@ use super::{Progress, Request, RetryPolicy, Settings, shown};
 use crate::base::event::Failure;
 
 pub(super) const MISMATCH: &str = "has the checksum";
-pub const MOST_REDIRECTS: usize = 10;
+pub(crate) const MOST_REDIRECTS: usize = 10;
 /// A server that asks for more is not waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const BETWEEN_REPORTS: Duration = Duration::from_millis(500);
@@ -48,7 +48,7 @@ fn follow(attempt: redirect::Attempt) -> redirect::Action {
 }
 
 /// An error and its causes in one line, with no URL's credentials or query.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut parts: Vec<String> = Vec::new();
     for error in std::iter::successors(Some(error), |error| error.source()) {
         let text = error.to_string();
@@ -106,7 +106,7 @@ impl RetryPolicy {
     }
 
     /// The pause after so many failures in a row, or why there is no further attempt.
-    pub fn after(
+    pub(crate) fn after(
         &self,
         failures: u32,
         cause: &str,
@@ -132,7 +132,7 @@ impl RetryPolicy {
     }
 }
 
-pub fn web_url(text: &str) -> Result<Url, Failure> {
+pub(crate) fn web_url(text: &str) -> Result<Url, Failure> {
     (Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https")))
@@ -182,7 +182,7 @@ pub(super) fn busy(status: StatusCode, headers: &HeaderMap) -> Option<FetchError
         .then(|| FetchError::Transient(answered(status), asked))
 }
 
-pub fn refusal(status: StatusCode) -> Failure {
+pub(crate) fn refusal(status: StatusCode) -> Failure {
     Failure::new(answered(status)).with_help(match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             "artifacts.logins holds the credentials for a server"
@@ -199,7 +199,7 @@ pub(super) fn is_unauthorized(failure: &Failure) -> bool {
 }
 
 /// A resumed file may have had a bad start, and so gets another try.
-pub fn mismatch(found: &str, expected: &str, is_resumed: bool) -> FetchError {
+pub(crate) fn mismatch(found: &str, expected: &str, is_resumed: bool) -> FetchError {
     let cause = format!("it {MISMATCH} {found}, not {expected}");
     let help = "the server, or a proxy on the way, gives another file than expected";
     match is_resumed {
@@ -219,7 +219,7 @@ pub(super) struct Transfer<'a> {
 
 impl Transfer<'_> {
     /// Completes `partial`, and gives its checksum.
-    pub async fn fill(&self, partial: &mut Partial) -> Result<String, Failure> {
+    pub(crate) async fn fill(&self, partial: &mut Partial) -> Result<String, Failure> {
         let length = partial.length;
         // Only so that one closure can lend it to each attempt.
         let shared = tokio::sync::Mutex::new(partial);

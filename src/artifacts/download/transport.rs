@@ -14,10 +14,10 @@ use crate::base::event::Failure;
 use crate::base::secret::Secret;
 
 /// The largest response that is held in memory. Registries apply the same limit to manifests.
-pub const MOST_RESPONSE_BYTES: usize = 4 << 20;
+const MOST_RESPONSE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub(crate) struct Request {
     pub method: Method,
     pub url: String,
     pub headers: Vec<(&'static str, String)>,
@@ -29,14 +29,14 @@ pub struct Request {
 }
 
 #[derive(Clone, Default)]
-pub enum Body {
+pub(crate) enum Body {
     #[default]
     None,
     Bytes(Vec<u8>),
     File(PathBuf),
 }
 
-pub struct Response {
+pub(crate) struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
@@ -44,7 +44,7 @@ pub struct Response {
     pub url: Url,
 }
 
-pub trait Transport: Sync {
+pub(crate) trait Transport: Sync {
     /// One attempt, with its redirects.
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, FetchError>>;
 
@@ -58,7 +58,7 @@ pub trait Transport: Sync {
 }
 
 impl Request {
-    pub fn new(method: Method, url: impl Into<String>) -> Self {
+    pub(crate) fn new(method: Method, url: impl Into<String>) -> Self {
         Self {
             method,
             url: url.into(),
@@ -66,30 +66,30 @@ impl Request {
         }
     }
 
-    pub fn with_header(mut self, name: &'static str, value: impl Into<String>) -> Self {
+    pub(crate) fn with_header(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.headers.push((name, value.into()));
         self
     }
 
-    pub fn with_body(self, body: Body) -> Self {
+    pub(crate) fn with_body(self, body: Body) -> Self {
         Self { body, ..self }
     }
 }
 
 impl Response {
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
     /// If its status is worth another try.
-    pub fn transient_error(&self) -> Option<FetchError> {
+    pub(crate) fn transient_error(&self) -> Option<FetchError> {
         transfer::busy(self.status, &self.headers)
     }
 }
 
 impl Settings {
     /// The request for a file, at its mirror and with its credentials.
-    pub fn request_for(&self, upstream: &str) -> Result<Request, Failure> {
+    pub(crate) fn request_for(&self, upstream: &str) -> Result<Request, Failure> {
         let mut request = Request::new(Method::GET, self.mirrored(upstream));
         // As parsed, so that `..` in a path cannot take credentials elsewhere.
         let parsed = Url::parse(&request.url).ok();

@@ -41,7 +41,7 @@ impl Catalogue {
     ///
     /// A withdrawn release that is named in full or pinned is chosen, since a cluster may run it.
     /// The error tells a release that only the bundle lacks from one that does not exist.
-    pub fn choose<'a>(
+    pub(crate) fn choose<'a>(
         &self,
         available: &'a [Release],
         minor: Minor,
@@ -102,7 +102,7 @@ impl Catalogue {
 }
 
 /// Records `release` in `lock_file`, and says whether that changed it.
-pub fn pin(lock_file: &Path, release: &Release) -> io::Result<bool> {
+pub(crate) fn pin(lock_file: &Path, release: &Release) -> io::Result<bool> {
     Pins::update(lock_file, |pins| {
         pins.kubernetes = Some(release.version.clone())
     })

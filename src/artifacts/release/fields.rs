@@ -17,7 +17,7 @@ pub(crate) struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     /// A whole file. Its format is checked first, since a newer one may have any keys.
-    pub fn document(
+    pub(crate) fn document(
         node: &'a Node,
         what: &'a str,
         keys: &[&str],
@@ -42,7 +42,7 @@ impl<'a> Fields<'a> {
         None
     }
 
-    pub fn of(
+    pub(crate) fn of(
         node: &'a Node,
         what: &'a str,
         keys: &[&str],
@@ -65,7 +65,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The required value of `key`, which `read` accepts if it is as `expected` describes.
-    pub fn get<T>(
+    pub(crate) fn get<T>(
         &self,
         key: &str,
         expected: &str,
@@ -91,7 +91,7 @@ impl<'a> Fields<'a> {
         value
     }
 
-    pub fn text<T>(
+    pub(crate) fn text<T>(
         &self,
         key: &str,
         expected: &str,
@@ -102,7 +102,7 @@ impl<'a> Fields<'a> {
     }
 
     /// As `get`, for a key that may be left out.
-    pub fn optional<T>(
+    pub(crate) fn optional<T>(
         &self,
         key: &str,
         expected: &str,
@@ -114,7 +114,7 @@ impl<'a> Fields<'a> {
     }
 
     /// A list that may be left out.
-    pub fn list(&self, key: &str, problems: &mut Problems) -> &'a [Node] {
+    pub(crate) fn list(&self, key: &str, problems: &mut Problems) -> &'a [Node] {
         if self.node.get(key).is_none_or(Node::is_null) {
             return &[];
         }

@@ -10,7 +10,7 @@ use crate::base::yaml::Node;
 type Mark<T> = Option<(T, Location)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub(crate) struct Marks {
     deactivated: Mark<Deactivated>,
     os: Mark<Vec<String>>,
     arch: Mark<Vec<Arch>>,
@@ -66,7 +66,7 @@ impl Marks {
     }
 
     /// Why nobody may newly install `release` or move to it.
-    pub fn withdrawn(&self, release: &Version) -> Option<String> {
+    pub(crate) fn withdrawn(&self, release: &Version) -> Option<String> {
         match &self.deactivated {
             Some((Deactivated::Yes, at)) => {
                 return Some(format!("release {release} is deactivated ({at})"));
@@ -83,7 +83,12 @@ impl Marks {
     }
 
     /// Why `release` is not for a host with this `uname -m`, and this `ID` and `ID_LIKE`.
-    pub fn objections(&self, release: &Version, machine: &str, os: &[String]) -> Vec<String> {
+    pub(crate) fn objections(
+        &self,
+        release: &Version,
+        machine: &str,
+        os: &[String],
+    ) -> Vec<String> {
         let only = |allowed: Vec<String>, actual: &str, at| {
             let allowed = allowed.join(" or ");
             format!("release {release} is only for {allowed}, not {actual} ({at})")

@@ -2,7 +2,7 @@
 //!
 //! It says what to install, by content. Where the bytes come from is up to the rest of `artifacts`.
 
-pub mod catalogue;
+pub(crate) mod catalogue;
 mod choose;
 mod fields;
 mod marks;
@@ -22,13 +22,13 @@ use semver::Version;
 use crate::base::problem::Location;
 
 pub use catalogue::Catalogue;
-pub use choose::pin;
+pub(crate) use choose::pin;
 pub(crate) use fields::{Fields, digest_hex};
-pub use marks::Marks;
-pub use runtimes::RUNTIMES;
+pub(crate) use marks::Marks;
+pub(crate) use runtimes::RUNTIMES;
 
 /// Where files are staged on a host, by content. Roles link to them.
-pub const STAGING_FOLDER: &str = "/opt/provision/bin";
+pub(crate) const STAGING_FOLDER: &str = "/opt/provision/bin";
 
 /// The files that every release has, by component, unless it has another runtime in their place.
 const REQUIRED_FILES: [(&str, &[&str]); 7] = [
@@ -68,8 +68,8 @@ pub struct Release {
     /// The version of Kubernetes.
     pub version: Version,
     pub components: BTreeMap<String, Component>,
-    pub marks: Marks,
-    pub location: Location,
+    pub(crate) marks: Marks,
+    pub(crate) location: Location,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,20 +83,20 @@ pub struct Component {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
     pub name: String,
-    pub arch: Arch,
+    pub(crate) arch: Arch,
     /// 64 hex digits in lower case. With an `origin` it is that download's, and empty until known.
     pub sha256: String,
     pub size: u64,
     /// Relative to the bundle, and inside it.
     pub path: PathBuf,
     /// Only for a file that is in no bundle. It then has no `size` or `path`.
-    pub origin: Option<Arc<Origin>>,
-    pub location: Location,
+    pub(crate) origin: Option<Arc<Origin>>,
+    pub(crate) location: Location,
 }
 
 /// A download at a project's own server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub(crate) struct Origin {
     pub url: String,
     /// Where the project publishes its checksum.
     pub checksums: Option<String>,
@@ -121,14 +121,14 @@ pub enum Arch {
 }
 
 impl Arch {
-    pub const ALL: [Arch; 2] = [Arch::Amd64, Arch::Arm64];
+    pub(crate) const ALL: [Arch; 2] = [Arch::Amd64, Arch::Arm64];
 
     fn named(text: &str) -> Option<Arch> {
         Self::ALL.into_iter().find(|arch| arch.to_string() == text)
     }
 
     /// From the output of `uname -m`.
-    pub fn from_uname(machine: &str) -> Option<Arch> {
+    pub(crate) fn from_uname(machine: &str) -> Option<Arch> {
         match machine.trim() {
             "x86_64" | "amd64" => Some(Arch::Amd64),
             "aarch64" | "arm64" => Some(Arch::Arm64),
@@ -162,18 +162,18 @@ impl Release {
     }
 
     /// The registry and path under which kubeadm finds the control plane's images.
-    pub fn image_repository(&self) -> Option<&str> {
+    pub(crate) fn image_repository(&self) -> Option<&str> {
         let image = self.component("kube-apiserver")?.images.first()?;
         Some(image.name.rsplit_once('/')?.0)
     }
 
     /// Why nobody may newly install it or move to it.
-    pub fn withdrawn(&self) -> Option<String> {
+    pub(crate) fn withdrawn(&self) -> Option<String> {
         self.marks.withdrawn(&self.version)
     }
 
     /// Why a host cannot take it, given its `uname -m` and the `ID` and `ID_LIKE` of its system.
-    pub fn objections(&self, machine: &str, os: &[String]) -> Vec<String> {
+    pub(crate) fn objections(&self, machine: &str, os: &[String]) -> Vec<String> {
         let mut objections = self.marks.objections(&self.version, machine, os);
         if !Arch::from_uname(machine).is_some_and(|arch| self.supports(arch)) {
             let version = &self.version;
@@ -183,7 +183,7 @@ impl Release {
     }
 
     /// Where it departs from what upstream recommends.
-    pub fn advice(&self) -> Vec<String> {
+    pub(crate) fn advice(&self) -> Vec<String> {
         let components = self.components.iter();
         components
             .filter_map(|(name, part)| rules::advice(&self.version, name, &part.version))
@@ -191,12 +191,12 @@ impl Release {
     }
 
     /// Whether a host of this architecture can play any part in a cluster.
-    pub fn supports(&self, arch: Arch) -> bool {
+    pub(crate) fn supports(&self, arch: Arch) -> bool {
         self.lacks(arch).is_empty()
     }
 
     /// What `supports` finds missing, as phrases such as "the file ctr of containerd".
-    pub fn lacks(&self, arch: Arch) -> Vec<String> {
+    pub(crate) fn lacks(&self, arch: Arch) -> Vec<String> {
         let mut lacking = Vec::new();
         for (component, names) in required_files(|name| self.component(name).is_some()) {
             for name in names {
@@ -216,14 +216,14 @@ impl Release {
 
 impl Image {
     /// Whether a host's image is this one. Until a digest is pinned, the name decides.
-    pub fn is(&self, name: &str, digest: &str) -> bool {
+    pub(crate) fn is(&self, name: &str, digest: &str) -> bool {
         self.name == name && (self.digest.is_empty() || self.digest == digest)
     }
 }
 
 impl File {
     /// Its path in the archive that it is downloaded in.
-    pub fn member(&self) -> Option<&str> {
+    pub(crate) fn member(&self) -> Option<&str> {
         let mut members = self.origin.as_ref()?.members.iter().map(String::as_str);
         members.find(|member| member.rsplit('/').next() == Some(&self.name))
     }
@@ -233,7 +233,7 @@ impl File {
         format!("{}/{}", self.staged_folder(), self.name)
     }
 
-    pub fn staged_folder(&self) -> String {
+    pub(crate) fn staged_folder(&self) -> String {
         format!("{STAGING_FOLDER}/{:.16}", self.sha256)
     }
 }

@@ -9,12 +9,12 @@ use crate::base::problem::{Problem, Problems, closest};
 use crate::base::yaml::{self, Node};
 
 impl Release {
-    pub fn load(file: &Path) -> Result<Release, Problems> {
+    pub(crate) fn load(file: &Path) -> Result<Release, Problems> {
         Self::parse(&yaml::read_text(file)?, file)
     }
 
     /// Accepts only a release that is complete for at least one architecture.
-    pub fn parse(text: &str, file: &Path) -> Result<Release, Problems> {
+    pub(crate) fn parse(text: &str, file: &Path) -> Result<Release, Problems> {
         let mut problems = Problems::default();
         match release(&yaml::parse(text, file)?, &mut problems) {
             Some(release) => problems.or(release),

@@ -6,18 +6,18 @@ use semver::Version;
 
 /// A release line, such as 1.34.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Minor(pub u64, pub u64);
+pub(crate) struct Minor(pub u64, pub u64);
 
 impl Minor {
-    pub fn of(version: &Version) -> Self {
+    pub(crate) fn of(version: &Version) -> Self {
         Self(version.major, version.minor)
     }
 
-    pub fn next(self) -> Self {
+    pub(crate) fn next(self) -> Self {
         self.plus(1)
     }
 
-    pub fn plus(self, minors: u64) -> Self {
+    pub(crate) fn plus(self, minors: u64) -> Self {
         Self(self.0, self.1.saturating_add(minors))
     }
 }
@@ -29,14 +29,14 @@ impl fmt::Display for Minor {
 }
 
 /// Before it, kubeadm needs binaries and options that the built-in roles do not give it.
-pub const OLDEST_KUBERNETES: Minor = Minor(1, 32);
+pub(crate) const OLDEST_KUBERNETES: Minor = Minor(1, 32);
 
 /// How many minors a kubelet or kube-proxy may be behind an API server, or apart from each other.
-pub const NODE_LAG: u64 = 3;
+pub(crate) const NODE_LAG: u64 = 3;
 
 /// The patch that every member must run before the first moves on to `next`. Earlier ones can
 /// turn promoted members back into learners, or bring removed ones back.
-pub fn etcd_floor(next: Minor) -> Option<Version> {
+pub(crate) fn etcd_floor(next: Minor) -> Option<Version> {
     match next {
         Minor(3, 6) => Some(Version::new(3, 5, 32)),
         Minor(3, 7) => Some(Version::new(3, 6, 11)),
@@ -45,15 +45,15 @@ pub fn etcd_floor(next: Minor) -> Option<Version> {
 }
 
 /// Major, minor and patch: what a binary says of itself, whoever built it.
-pub fn plain(version: &Version) -> Version {
+pub(crate) fn plain(version: &Version) -> Version {
     Version::new(version.major, version.minor, version.patch)
 }
 
 /// What kubeadm reads in every minor from [`OLDEST_KUBERNETES`] to 1.37.
-pub const KUBEADM_API: &str = "kubeadm.k8s.io/v1beta4";
+pub(crate) const KUBEADM_API: &str = "kubeadm.k8s.io/v1beta4";
 
 /// The components that have the version of Kubernetes itself.
-pub const KUBERNETES_COMPONENTS: [&str; 7] = [
+pub(crate) const KUBERNETES_COMPONENTS: [&str; 7] = [
     "kube-apiserver",
     "kube-controller-manager",
     "kube-scheduler",
@@ -80,32 +80,32 @@ pub fn upstream_image(component: &str, version: &Version) -> Option<String> {
 }
 
 /// containerd 2.3 has a version 4, and still reads 3.
-pub fn containerd_config_version(containerd: &Version) -> u32 {
+pub(crate) fn containerd_config_version(containerd: &Version) -> u32 {
     if containerd.major >= 2 { 3 } else { 2 }
 }
 
 /// Whether CNI plugins are found by the list `bin_dirs`, and not by `bin_dir`.
-pub fn containerd_lists_bin_dirs(containerd: &Version) -> bool {
+pub(crate) fn containerd_lists_bin_dirs(containerd: &Version) -> bool {
     Minor::of(containerd) >= Minor(2, 1)
 }
 
 /// Unless the kubelet's `failCgroupV1` is false.
-pub fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
+pub(crate) fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
     kubernetes >= Minor(1, 35)
 }
 
 /// The oldest external etcd that kubeadm's own preflight accepts.
-pub fn least_etcd(kubernetes: Minor) -> Version {
+fn least_etcd(kubernetes: Minor) -> Version {
     Version::new(3, 5, if kubernetes >= Minor(1, 34) { 24 } else { 11 })
 }
 
 /// CRI-O has a minor for each of Kubernetes.
-pub fn cri_o_minor(kubernetes: Minor) -> Minor {
+fn cri_o_minor(kubernetes: Minor) -> Minor {
     kubernetes
 }
 
 /// The first patch of each line that containerd's RELEASES.md recommends. Empty if it has no row.
-pub fn recommended_containerd(kubernetes: Minor) -> Vec<Version> {
+fn recommended_containerd(kubernetes: Minor) -> Vec<Version> {
     let lines: &[(u64, u64, u64)] = match kubernetes {
         Minor(1, 32) => &[(1, 6, 36), (1, 7, 24), (2, 0, 1), (2, 1, 0)],
         Minor(1, 33) => &[(1, 6, 36), (1, 7, 24), (2, 0, 4), (2, 1, 0)],
@@ -119,7 +119,7 @@ pub fn recommended_containerd(kubernetes: Minor) -> Vec<Version> {
 }
 
 /// What upstream recommends in place of this version of `component`. It is never a refusal.
-pub fn advice(kubernetes: &Version, component: &str, version: &Version) -> Option<String> {
+pub(crate) fn advice(kubernetes: &Version, component: &str, version: &Version) -> Option<String> {
     let (minor, actual) = (Minor::of(kubernetes), plain(version));
     let better = match component {
         "etcd" if actual < least_etcd(minor) => format!("{} or later", least_etcd(minor)),
@@ -141,14 +141,14 @@ pub fn advice(kubernetes: &Version, component: &str, version: &Version) -> Optio
 }
 
 /// The minor, binary and name of each flag that a binary has stopped accepting.
-pub const REMOVED_FLAGS: &[(Minor, &str, &str)] = &[
+const REMOVED_FLAGS: &[(Minor, &str, &str)] = &[
     (Minor(1, 33), "kube-apiserver", "cloud-config"),
     (Minor(1, 33), "kube-apiserver", "cloud-provider"),
 ];
 
 /// The feature gates that each minor removed. A binary that is given one does not start.
 /// To 1.34 as the kubelet answers; later ones from `kube_features.go` and the changelogs.
-pub const REMOVED_GATES: &[(Minor, &str)] = &[
+const REMOVED_GATES: &[(Minor, &str)] = &[
     (
         Minor(1, 32),
         "CloudDualStackNodeIPs DRAControlPlaneController HPAContainerMetrics KMSv2 KMSv2KDF \
@@ -187,14 +187,14 @@ pub const REMOVED_GATES: &[(Minor, &str)] = &[
 ];
 
 /// The minor that removed `flag` from `binary`, if that is `kubernetes` or an earlier one.
-pub fn flag_removed(kubernetes: Minor, binary: &str, flag: &str) -> Option<Minor> {
+pub(crate) fn flag_removed(kubernetes: Minor, binary: &str, flag: &str) -> Option<Minor> {
     let mut rows = REMOVED_FLAGS.iter();
     let (since, ..) = rows.find(|(_, of, name)| (*of, *name) == (binary, flag))?;
     (*since <= kubernetes).then_some(*since)
 }
 
 /// The same for a feature gate.
-pub fn gate_removed(kubernetes: Minor, gate: &str) -> Option<Minor> {
+pub(crate) fn gate_removed(kubernetes: Minor, gate: &str) -> Option<Minor> {
     let mut rows = REMOVED_GATES.iter();
     let (since, _) = rows.find(|(_, names)| names.split(' ').any(|name| name == gate))?;
     (*since <= kubernetes).then_some(*since)

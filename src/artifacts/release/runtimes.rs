@@ -18,7 +18,7 @@ const ALTERNATIVES: [(&str, &[Files]); 2] = [
 ];
 
 /// The components of which a cluster has only some.
-pub const RUNTIMES: [&str; 5] = ["containerd", "runc", "cri-o", "crictl", "crun"];
+pub(crate) const RUNTIMES: [&str; 5] = ["containerd", "runc", "cri-o", "crictl", "crun"];
 
 /// What a release must have for `usual`, given which components it `has`.
 pub(super) fn required(usual: Files, has: impl Fn(&str) -> bool) -> Vec<Files> {
@@ -31,13 +31,13 @@ pub(super) fn required(usual: Files, has: impl Fn(&str) -> bool) -> Vec<Files> {
 
 impl Release {
     /// Drops the [`RUNTIMES`] that are not among `used`.
-    pub fn keep_runtime(&mut self, used: &[&str]) {
+    pub(crate) fn keep_runtime(&mut self, used: &[&str]) {
         let stays = |name: &str| !RUNTIMES.contains(&name) || used.contains(&name);
         self.components.retain(|name, _| stays(name));
     }
 
     /// The component that the kubelet talks to.
-    pub fn runtime(&self) -> &'static str {
+    pub(crate) fn runtime(&self) -> &'static str {
         match self.component("containerd").is_none() && self.component("cri-o").is_some() {
             true => "cri-o",
             false => "containerd",
@@ -45,7 +45,7 @@ impl Release {
     }
 
     /// After [`Self::keep_runtime`]: whether all of `used`, which was asked for at `key`, is left.
-    pub fn check_runtime(&self, used: &[&str], key: &Location) -> Result<(), Problem> {
+    pub(crate) fn check_runtime(&self, used: &[&str], key: &Location) -> Result<(), Problem> {
         let absent = used.iter().filter(|name| self.component(name).is_none());
         let mut lacking = Vec::from_iter(absent.map(|name| format!("the component {name}")));
         if lacking.is_empty() {

@@ -8,7 +8,7 @@ use crate::artifacts::oci::Manifest;
 use crate::artifacts::release::{Arch, Release};
 use crate::base::event::Failure;
 
-pub struct Gathered {
+pub(crate) struct Gathered {
     /// Each file has its own checksum and size, and an absolute `path`. Each image has its digest.
     pub release: Release,
     /// Of every image's manifest, configuration and layers. Each is named by its checksum.
@@ -16,7 +16,7 @@ pub struct Gathered {
 }
 
 /// Fetches and verifies all of `release` for `archs`. It is one of [`super::releases`].
-pub async fn gather(
+pub(crate) async fn gather(
     downloads: &Downloads,
     release: &Release,
     archs: &[Arch],

@@ -6,7 +6,7 @@ use crate::artifacts::pins;
 use crate::artifacts::release::rules::Minor;
 use crate::artifacts::release::{Arch, Origin};
 
-pub fn origin(component: &str, version: &Version, arch: Arch) -> Option<Origin> {
+pub(crate) fn origin(component: &str, version: &Version, arch: Arch) -> Option<Origin> {
     let github = |project| format!("https://github.com/{project}/releases/download/v{version}");
     let inside = |folder: &str, names: &[&str]| {
         Vec::from_iter(names.iter().map(|name| format!("{folder}{name}")))

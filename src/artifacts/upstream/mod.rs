@@ -21,14 +21,14 @@ use super::release::catalogue::Entry;
 use super::release::{Arch, Catalogue, Component, File, Image, Origin, RUNTIMES, Release};
 use crate::base::event::Failure;
 use crate::base::problem::Location;
-pub use gather::{Gathered, gather};
-pub use layout::origin;
-pub use pull::{pull_files, pull_images};
-pub use remote::Remote;
-pub use store::Store;
+pub(crate) use gather::gather;
+pub(crate) use layout::origin;
+pub(crate) use pull::{pull_files, pull_images};
+pub(crate) use remote::Remote;
+pub(crate) use store::Store;
 
 /// Every release of the catalogue, oldest first, with those of the runtimes' binaries in `runtime`.
-pub fn releases(
+pub(crate) fn releases(
     catalogue: &Catalogue,
     pins: &Pins,
     runtime: &[&str],
@@ -74,7 +74,7 @@ pub fn releases(
 }
 
 /// The binaries in one download.
-pub fn files(
+pub(crate) fn files(
     component: &str,
     origin: Origin,
     arch: Arch,
@@ -98,7 +98,7 @@ pub fn files(
 }
 
 /// `release` with every checksum for `archs`. Those that it lacks are fetched and pinned.
-pub async fn complete(
+pub(crate) async fn complete(
     downloads: &Downloads,
     release: &Release,
     archs: &[Arch],

@@ -15,7 +15,7 @@ use crate::base::shell::Script;
 use crate::sh;
 use crate::ssh::User;
 
-pub async fn pull_files(
+pub(crate) async fn pull_files(
     remote: &Remote<'_>,
     wanted: &[&File],
     progress: Progress<'_>,
@@ -52,7 +52,7 @@ pub async fn pull_files(
 }
 
 /// The runtime imports them as it does those that are sent, so both deliveries leave the same.
-pub async fn pull_images(
+pub(crate) async fn pull_images(
     downloads: &Downloads,
     remote: &Remote<'_>,
     registry: Option<&str>,

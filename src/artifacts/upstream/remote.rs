@@ -15,7 +15,7 @@ use crate::ssh::{Host, User};
 /// On a host. Downloads wait here, laid out as an OCI image, until they are put to use.
 pub(super) const WORK_FOLDER: &str = "/var/lib/provision/downloads";
 
-pub struct Remote<'a> {
+pub(crate) struct Remote<'a> {
     pub host: &'a Host,
     pub settings: &'a Settings,
     /// Sets the proxy's variables.

@@ -44,7 +44,7 @@ impl<T: Clone> Once<T> {
 }
 
 #[derive(Default)]
-pub struct Store {
+pub(crate) struct Store {
     /// Each download's binaries, by their path in it. One that is no archive has the empty path.
     binaries: Once<BTreeMap<String, Fetched>>,
     digests: Once<String>,
@@ -53,7 +53,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(registry: Option<String>) -> Self {
+    pub(crate) fn new(registry: Option<String>) -> Self {
         Self {
             registry,
             ..Self::default()
@@ -61,7 +61,7 @@ impl Store {
     }
 
     /// Each of `files`, verified and unpacked.
-    pub async fn files<'a>(
+    pub(crate) async fn files<'a>(
         &self,
         downloads: &Downloads,
         files: &[&'a File],
@@ -72,7 +72,7 @@ impl Store {
     }
 
     /// `images` with their digests. Their blobs are in the cache.
-    pub async fn images(
+    pub(crate) async fn images(
         &self,
         downloads: &Downloads,
         images: &[&Image],
@@ -85,7 +85,7 @@ impl Store {
     }
 
     /// As [`crate::artifacts::load_images`].
-    pub async fn load_images(
+    pub(crate) async fn load_images(
         &self,
         downloads: &Downloads,
         host: &Host,
@@ -168,7 +168,7 @@ async fn binaries(
 }
 
 /// Those of `members` that a `.tar.gz` holds as regular files, with or without a leading `./`.
-pub fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String, Vec<u8>>> {
+pub(crate) fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String, Vec<u8>>> {
     let archive = MultiGzDecoder::new(std::fs::File::open(archive)?);
     let mut found = BTreeMap::new();
     untar::each(archive, |entry| {

@@ -5,7 +5,7 @@ use petgraph::visit::EdgeRef;
 use super::{Edge, Graph};
 
 impl Graph {
-    pub fn to_dot(&self) -> String {
+    pub(crate) fn to_dot(&self) -> String {
         let mut text = String::from("digraph provision {\n  rankdir=LR;\n  node [shape=box];\n");
         for (id, node) in self.dag.node_weights().enumerate() {
             let label = dot_label(&node.name.to_string());
@@ -25,7 +25,7 @@ impl Graph {
         text + "}\n"
     }
 
-    pub fn to_mermaid(&self) -> String {
+    pub(crate) fn to_mermaid(&self) -> String {
         let mut text = String::from("flowchart LR\n");
         for (id, node) in self.dag.node_weights().enumerate() {
             let label = mermaid_label(&node.name.to_string());

@@ -14,7 +14,7 @@ pub(super) struct Forks<T> {
 }
 
 impl<T> Forks<T> {
-    pub fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self {
             limit: limit.max(1),
             working: HashMap::new(),
@@ -23,12 +23,12 @@ impl<T> Forks<T> {
         }
     }
 
-    pub fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         self.limit
     }
 
     /// Gives `item` back if it may work now, and otherwise queues it.
-    pub fn ask(&mut self, host: &Arc<str>, item: T, urgent: bool) -> Option<T> {
+    pub(crate) fn ask(&mut self, host: &Arc<str>, item: T, urgent: bool) -> Option<T> {
         if self.working.contains_key(host) || self.working.len() < self.limit {
             *self.working.entry(host.clone()).or_default() += 1;
             return Some(item);
@@ -43,7 +43,7 @@ impl<T> Forks<T> {
     }
 
     /// A step of `host` has ended or paused. Returns the waiters that get its fork.
-    pub fn release(&mut self, host: &Arc<str>) -> Vec<T> {
+    pub(crate) fn release(&mut self, host: &Arc<str>) -> Vec<T> {
         if let Some(steps @ 2..) = self.working.get_mut(host) {
             *steps -= 1;
             return Vec::new();

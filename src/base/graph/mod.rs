@@ -18,14 +18,15 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use super::event::{Failure, StepName};
 use super::problem::Problem;
 
-pub use run::RunEnd;
-pub use step::{Pool, Step};
+pub(crate) use run::RunEnd;
+pub(crate) use step::Pool;
+pub use step::Step;
 
 type Work = Box<dyn FnOnce(Step) -> BoxFuture<'static, Result<(), Failure>> + Send>;
 
 /// A step of the graph that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct StepId(NodeIndex);
+pub(crate) struct StepId(NodeIndex);
 
 struct Node {
     name: StepName,
@@ -43,18 +44,18 @@ enum Edge {
 
 /// Steps and their order. Nothing happens until [`Graph::run`].
 #[derive(Default)]
-pub struct Graph {
+pub(crate) struct Graph {
     dag: DiGraph<Node, Edge>,
     sequel: Option<Box<dyn FnOnce() -> Graph + Send>>,
 }
 
 impl Graph {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::default()
     }
 
     /// Adds a step on `host`, or one for the cluster as a whole.
-    pub fn add<F, Done>(&mut self, host: Option<&str>, name: &str, work: F) -> StepId
+    pub(crate) fn add<F, Done>(&mut self, host: Option<&str>, name: &str, work: F) -> StepId
     where
         F: FnOnce(Step) -> Done + Send + 'static,
         Done: Future<Output = Result<(), Failure>> + Send + 'static,
@@ -63,23 +64,23 @@ impl Graph {
     }
 
     /// `step` runs only once `earlier` has succeeded.
-    pub fn needs(&mut self, step: StepId, earlier: StepId) {
+    pub(crate) fn needs(&mut self, step: StepId, earlier: StepId) {
         self.dag.add_edge(earlier.0, step.0, Edge::Needs);
     }
 
     /// `step` runs once `earlier` has ended, however that was.
-    pub fn follows(&mut self, step: StepId, earlier: StepId) {
+    pub(crate) fn follows(&mut self, step: StepId, earlier: StepId) {
         self.dag.add_edge(earlier.0, step.0, Edge::Follows);
     }
 
     /// A node with no work. Between two groups of steps, it keeps edges linear in hosts.
-    pub fn barrier(&mut self, name: &str) -> StepId {
+    pub(crate) fn barrier(&mut self, name: &str) -> StepId {
         self.node(None, name, None)
     }
 
     /// Marks a clean-up step: it starts even while the run is stopping, and is never asked to stop.
     /// What it needs must still have succeeded.
-    pub fn finally(&mut self, step: StepId) {
+    pub(crate) fn finally(&mut self, step: StepId) {
         if let Some(node) = self.dag.node_weight_mut(step.0) {
             node.cleans_up = true;
         }
@@ -87,24 +88,24 @@ impl Graph {
 
     /// Once every step has succeeded, builds a further graph and runs that: for steps that
     /// depend on what these have observed.
-    pub fn then(&mut self, sequel: impl FnOnce() -> Graph + Send + 'static) {
+    pub(crate) fn then(&mut self, sequel: impl FnOnce() -> Graph + Send + 'static) {
         self.sequel = Some(Box::new(sequel));
     }
 
     /// Every step that does work, in the order of adding.
-    pub fn steps(&self) -> impl Iterator<Item = &StepName> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = &StepName> {
         self.ids().map(|(_, name)| name)
     }
 
     /// [`Self::steps`] with their ids, for a command that builds on another.
-    pub fn ids(&self) -> impl Iterator<Item = (StepId, &StepName)> {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = (StepId, &StepName)> {
         let nodes = self.dag.node_indices().zip(self.dag.node_weights());
         let working = nodes.filter(|(_, node)| node.work.is_some());
         working.map(|(index, node)| (StepId(index), &node.name))
     }
 
     /// Fails if steps wait for each other in a circle.
-    pub fn check(&self) -> Result<(), Problem> {
+    pub(crate) fn check(&self) -> Result<(), Problem> {
         let Some(cycle) = self.cycle() else {
             return Ok(());
         };

@@ -22,7 +22,7 @@ use crate::base::timeline;
 
 /// How a run ended. A failure outranks an interruption.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunEnd {
+pub(crate) enum RunEnd {
     Done,
     Failed,
     Stopped,
@@ -84,7 +84,7 @@ struct Run {
 impl Graph {
     /// Runs every step that can run, with at most `forks` hosts working at once.
     /// Once `stop` is cancelled, running steps finish and only clean-up steps start.
-    pub async fn run(
+    pub(crate) async fn run(
         mut self,
         forks: usize,
         events: Events,

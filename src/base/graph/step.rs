@@ -26,7 +26,7 @@ impl Pool {
     }
 
     /// With `size` slots, and at least one.
-    pub fn new(name: &str, size: usize) -> Self {
+    pub(crate) fn new(name: &str, size: usize) -> Self {
         Self {
             name: name.into(),
             slots: Arc::new(Semaphore::new(size.clamp(1, Semaphore::MAX_PERMITS))),
@@ -125,18 +125,18 @@ impl Step {
         &self.name
     }
 
-    pub fn lap(&self) -> &Lap {
+    pub(crate) fn lap(&self) -> &Lap {
         &self.shared.lap
     }
 
     /// The same step, with its events attributed to `host`.
-    pub fn on_host(&self, host: &str) -> Self {
+    pub(crate) fn on_host(&self, host: &str) -> Self {
         let mut step = self.clone();
         step.name.host = Some(host.into());
         step
     }
 
-    pub fn task(&self, name: impl Into<String>, outcome: Outcome) {
+    pub(crate) fn task(&self, name: impl Into<String>, outcome: Outcome) {
         let task: String = name.into();
         self.lap().task(self.name.host.as_ref(), &task);
         if let (Outcome::Changed(_), Some(mut changed)) = (&outcome, self.changed()) {
@@ -150,7 +150,7 @@ impl Step {
     }
 
     /// Whether a step of this graph has so far changed this step's host, or the cluster as a whole.
-    pub fn follows_change(&self) -> bool {
+    pub(crate) fn follows_change(&self) -> bool {
         (self.changed()).is_some_and(|all| all.contains(&None) || all.contains(&self.name.host))
     }
 
@@ -159,46 +159,46 @@ impl Step {
         Some(lock(changed))
     }
 
-    pub fn progress(&self, text: impl Into<String>) {
+    pub(crate) fn progress(&self, text: impl Into<String>) {
         let (step, text) = (self.name.clone(), text.into());
         self.lap().note(step.host.as_ref(), &text);
         self.shared.events.send(Event::Progress { step, text });
     }
 
-    pub fn message(&self, text: impl Into<String>) {
+    pub(crate) fn message(&self, text: impl Into<String>) {
         let (step, text) = (self.name.clone(), text.into());
         self.shared.events.send(Event::Message { step, text });
     }
 
     /// What the command has to show at its end: `text` for a person, and `data` for a script.
-    pub fn result(&self, text: String, data: serde_json::Value) {
+    pub(crate) fn result(&self, text: String, data: serde_json::Value) {
         self.shared.events.send(Event::Result { text, data });
     }
 
-    pub fn warn(&self, text: impl Into<String>) {
+    pub(crate) fn warn(&self, text: impl Into<String>) {
         let (step, text) = (self.name.clone(), text.into());
         self.shared.events.send(Event::Warning { step, text });
     }
 
     /// Reports one of several faults. The run then ends as failed, but only the step's own result
     /// decides whether later steps are blocked.
-    pub fn fault(&self, failure: Failure) {
+    pub(crate) fn fault(&self, failure: Failure) {
         self.shared.faulted.store(true, Ordering::Relaxed);
         let step = self.name.clone();
         self.shared.events.send(Event::Fault { step, failure });
     }
 
     /// How many hosts may work at once, for a step that runs a graph of its own.
-    pub fn forks(&self) -> usize {
+    pub(crate) fn forks(&self) -> usize {
         self.shared.scheduler.as_ref().map_or(1, |s| s.forks)
     }
 
-    pub fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.shared.stop.is_cancelled()
     }
 
     /// Completes once the run is asked to stop.
-    pub async fn stopping(&self) {
+    pub(crate) async fn stopping(&self) {
         self.shared.stop.cancelled().await;
     }
 
@@ -206,7 +206,7 @@ impl Step {
     ///
     /// Gives [`Failure::stopped`] instead once a holder has failed or the run is stopping, since a
     /// slot is permission to begin something disruptive.
-    pub async fn hold(&self, pool: &Pool) -> Result<(), Failure> {
+    pub(crate) async fn hold(&self, pool: &Pool) -> Result<(), Failure> {
         let _asking = self.shared.asking.lock().await;
         if self.holds(pool) {
             return Ok(());
@@ -244,13 +244,13 @@ impl Step {
     }
 
     /// Gives the slot back before the step ends.
-    pub fn release(&self, pool: &Pool) {
+    pub(crate) fn release(&self, pool: &Pool) {
         (self.slots()).retain(|slot| !Arc::ptr_eq(slot.semaphore(), &pool.slots));
     }
 
     /// Lends this host's fork out during `wait`. A step that waits for other hosts' steps (for a
     /// quorum, say) must do so, or a small `--forks` would keep those from starting.
-    pub async fn without_fork<T>(&self, wait: impl Future<Output = T>) -> T {
+    pub(crate) async fn without_fork<T>(&self, wait: impl Future<Output = T>) -> T {
         let Some(scheduler) = &self.shared.scheduler else {
             return wait.await;
         };

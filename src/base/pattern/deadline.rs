@@ -10,7 +10,7 @@ use fancy_regex::{Input, Regex};
 /// The clock is read once the steps so far could have gone through this much text.
 const BYTES_PER_CLOCK_READ: usize = 16 << 20;
 
-pub type Spans = Vec<Option<(usize, usize)>>;
+pub(crate) type Spans = Vec<Option<(usize, usize)>>;
 
 struct Late;
 
@@ -21,7 +21,7 @@ struct Text<'a> {
 }
 
 /// The groups of the first match from `at` on. `None` if the deadline has passed.
-pub fn search(
+pub(crate) fn search(
     regex: &Regex,
     text: &str,
     at: usize,

@@ -21,14 +21,14 @@ const MAX_TIME: Duration = Duration::from_secs(3);
 
 /// Every method fails, rather than hangs, once all searches together have used up their time.
 #[derive(Debug)]
-pub struct Pattern {
+pub(crate) struct Pattern {
     regex: Arc<Regex>,
     width: usize,
     nanoseconds_left: AtomicU64,
 }
 
 /// One match. Group 0 is the whole of it.
-pub struct Found<'a> {
+pub(crate) struct Found<'a> {
     text: &'a str,
     pattern: &'a Regex,
     spans: Vec<Option<(usize, usize)>>,
@@ -36,7 +36,7 @@ pub struct Found<'a> {
 
 impl Pattern {
     /// Flags are written in the pattern: `(?i)`, `(?m)`, `(?s)`.
-    pub fn new(pattern: &str) -> Result<Self, String> {
+    pub(crate) fn new(pattern: &str) -> Result<Self, String> {
         if pattern.len() > LONGEST_PATTERN {
             return Err("the regular expression is too long".to_owned());
         }
@@ -56,7 +56,7 @@ impl Pattern {
     }
 
     /// The same pattern, with `time` for its searches.
-    pub fn within(&self, time: Duration) -> Self {
+    pub(crate) fn within(&self, time: Duration) -> Self {
         Self {
             regex: self.regex.clone(),
             width: self.width,
@@ -65,11 +65,11 @@ impl Pattern {
     }
 
     /// As `re.search`.
-    pub fn search<'a>(&'a self, text: &'a str) -> Result<Option<Found<'a>>, String> {
+    pub(crate) fn search<'a>(&'a self, text: &'a str) -> Result<Option<Found<'a>>, String> {
         self.search_from(text, 0)
     }
 
-    pub fn is_match(&self, text: &str) -> Result<bool, String> {
+    pub(crate) fn is_match(&self, text: &str) -> Result<bool, String> {
         Ok(self.search(text)?.is_some())
     }
 
@@ -100,7 +100,7 @@ impl Pattern {
     }
 
     /// As `re.finditer`: an empty match may follow another match directly.
-    pub fn find_all<'a>(
+    pub(crate) fn find_all<'a>(
         &'a self,
         text: &'a str,
     ) -> impl Iterator<Item = Result<Found<'a>, String>> {
@@ -120,7 +120,12 @@ impl Pattern {
     }
 
     /// As `re.subn`: the new text and the number of replacements. A `count` of 0 replaces all.
-    pub fn replace(&self, text: &str, with: &str, count: usize) -> Result<(String, usize), String> {
+    pub(crate) fn replace(
+        &self,
+        text: &str,
+        with: &str,
+        count: usize,
+    ) -> Result<(String, usize), String> {
         let (mut result, mut copied, mut made) = (String::new(), 0, 0);
         let most = if count == 0 { usize::MAX } else { count };
         for found in self.find_all(text).take(most) {
@@ -139,7 +144,7 @@ impl Pattern {
     }
 
     /// As `re.escape`.
-    pub fn escape(text: &str) -> String {
+    pub(crate) fn escape(text: &str) -> String {
         let is_special = |c| "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(c);
         let escaped = |c| is_special(c).then_some('\\').into_iter().chain([c]);
         text.chars().flat_map(escaped).collect()
@@ -148,22 +153,22 @@ impl Pattern {
 
 impl<'a> Found<'a> {
     /// The first byte of the match, and the one after its last.
-    pub fn span(&self) -> (usize, usize) {
+    pub(crate) fn span(&self) -> (usize, usize) {
         self.spans.first().copied().flatten().unwrap_or_default()
     }
 
     /// The number of groups, without group 0.
-    pub fn groups(&self) -> usize {
+    pub(crate) fn groups(&self) -> usize {
         self.spans.len().saturating_sub(1)
     }
 
-    pub fn group(&self, number: usize) -> Option<&'a str> {
+    pub(crate) fn group(&self, number: usize) -> Option<&'a str> {
         let (start, end) = (*self.spans.get(number)?)?;
         self.text.get(start..end)
     }
 
     /// A group by its name or number: `None` if it took no part, an error if there is none.
-    pub fn named(&self, name: &str) -> Result<Option<&'a str>, String> {
+    pub(crate) fn named(&self, name: &str) -> Result<Option<&'a str>, String> {
         let by_name = || self.pattern.capture_names().position(|n| n == Some(name));
         match name.parse().ok().or_else(by_name) {
             Some(number) if number < self.spans.len() => Ok(self.group(number)),
@@ -172,7 +177,7 @@ impl<'a> Found<'a> {
     }
 
     /// Fills in a replacement as for `re.sub`: `\1`, `\g<name>`, `\n`.
-    pub fn expand(&self, replacement: &str) -> Result<String, String> {
+    pub(crate) fn expand(&self, replacement: &str) -> Result<String, String> {
         let mut text = String::new();
         self.expand_into(replacement, &mut text).map(|()| text)
     }

@@ -20,7 +20,7 @@ pub(super) struct Envelope {
 }
 
 impl Envelope {
-    pub fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         let damaged = || {
             Problem::new("the Vault text is damaged")
                 .help("paste all of `ansible-vault`'s output, after `!vault |` if it is one value")
@@ -58,7 +58,7 @@ impl Envelope {
     }
 
     /// The content, if this is its password and nothing has been altered.
-    pub fn open(&self, password: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn open(&self, password: &[u8]) -> Option<Vec<u8>> {
         let mut derived = [0; 80];
         let (hash, rounds) = (pbkdf2::PBKDF2_HMAC_SHA256, NonZeroU32::new(ROUNDS)?);
         pbkdf2::derive(hash, rounds, &self.salt, password, &mut derived);

@@ -6,7 +6,7 @@
 mod envelope;
 mod password;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -18,10 +18,10 @@ use super::lock;
 use super::problem::{Location, Problem};
 use super::secret::Secret;
 
-pub use password::read_password;
+pub(crate) use password::read_password;
 
 /// The label of a password, or of encrypted text, that was given none.
-pub const DEFAULT_LABEL: &str = "default";
+pub(crate) const DEFAULT_LABEL: &str = "default";
 
 /// Every message is searched for each masked line, so the lines of a long file are not masked.
 const MAX_MASKED_BYTES: usize = 64 << 10;
@@ -56,7 +56,7 @@ fn keyring() -> MutexGuard<'static, Keyring> {
     lock(&KEYRING)
 }
 
-pub fn add_password(label: &str, password: Vec<u8>) {
+pub(crate) fn add_password(label: &str, password: Vec<u8>) {
     // Ansible counts a byte order mark as part of the password, so both forms are tried.
     if let Some(bare) = password.strip_prefix("\u{feff}".as_bytes()) {
         keyring().passwords.push((label.into(), bare.into()));
@@ -65,17 +65,17 @@ pub fn add_password(label: &str, password: Vec<u8>) {
 }
 
 /// From now on, tries only the passwords whose label is the text's: `vault_id_match`.
-pub fn require_matching_labels() {
+pub(crate) fn require_matching_labels() {
     keyring().labels_must_match = true;
 }
 
-pub fn is_encrypted(bytes: &[u8]) -> bool {
+pub(crate) fn is_encrypted(bytes: &[u8]) -> bool {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     bytes.starts_with(MARK.as_bytes())
 }
 
 /// A file's content for `copy` and the like: decrypted and masked if it is encrypted, else as it is.
-pub fn open_file(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
+pub(crate) fn open_file(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
     let was_encrypted = is_encrypted(&bytes);
     let plain = decrypt(bytes, origin)?;
     if was_encrypted && let Ok(text) = std::str::from_utf8(&plain) {
@@ -85,7 +85,7 @@ pub fn open_file(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> 
 }
 
 /// As [`open_file`], for a caller that knows which parts to mask.
-pub fn decrypt(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
+pub(crate) fn decrypt(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
     if !is_encrypted(&bytes) {
         return Ok(bytes);
     }
@@ -94,7 +94,7 @@ pub fn decrypt(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Problem> {
 }
 
 /// The text of a `!vault` value.
-pub fn reveal(encrypted: &str, origin: Option<&Location>) -> Result<String, Problem> {
+pub(crate) fn reveal(encrypted: &str, origin: Option<&Location>) -> Result<String, Problem> {
     let mut keyring = keyring();
     if let Some(text) = keyring.revealed.get(encrypted) {
         return Ok(text.clone());
@@ -113,7 +113,7 @@ pub fn reveal(encrypted: &str, origin: Option<&Location>) -> Result<String, Prob
 }
 
 /// Masks the texts in a variable that came from an encrypted file.
-pub fn mask_variable(name: &str, value: &Value) {
+pub(crate) fn mask_variable(name: &str, value: &Value) {
     match value {
         _ if NOT_SECRET.contains(&name) => {}
         Value::String(text) => mask(text),
@@ -124,7 +124,7 @@ pub fn mask_variable(name: &str, value: &Value) {
 }
 
 /// Line by line, since a diff or a JSON string breaks up a text of several.
-pub fn mask(text: &str) {
+pub(crate) fn mask(text: &str) {
     // Private keys are known by their shape, which masking a first or last line would spoil.
     if text.len() <= MAX_MASKED_BYTES {
         for line in text.lines().filter(|line| !line.contains("-----")) {

@@ -10,7 +10,7 @@ const MOST_BYTES: u64 = 1 << 20;
 
 /// The password that `file` holds or, if it is a program, prints.
 /// A program named `*-client` is told `label`, as in Ansible.
-pub fn read_password(file: &Path, label: Option<&str>) -> Result<Vec<u8>, Problem> {
+pub(crate) fn read_password(file: &Path, label: Option<&str>) -> Result<Vec<u8>, Problem> {
     let origin = Location::new(file, 0);
     let password = match program::is_program(file) {
         true => printed(file, label),

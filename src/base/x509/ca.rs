@@ -87,14 +87,14 @@ impl Ca {
         Self::create_with(common_name, KeyType::default())
     }
 
-    pub fn create_with(common_name: &str, key_type: KeyType) -> Result<Self, Failure> {
+    pub(crate) fn create_with(common_name: &str, key_type: KeyType) -> Result<Self, Failure> {
         let (params, key) = (ca_parameters(common_name)?, key_type.generate()?);
         let certificate = params.self_signed(&KeyPair::from_pem(key.expose())?)?.pem();
         Ok(Self(Pair { certificate, key }))
     }
 
     /// Why `certificate` cannot serve as a CA certificate, if it cannot.
-    pub fn unfit(certificate: &str) -> Option<&'static str> {
+    pub(crate) fn unfit(certificate: &str) -> Option<&'static str> {
         let block = first_certificate(certificate);
         let Some(found) = block.as_ref().and_then(|block| block.parse_x509().ok()) else {
             return Some("is not a certificate");
@@ -120,7 +120,7 @@ impl Ca {
     }
 
     /// Cross-signs `other`, so that whoever trusts `self` accepts what `other` signs.
-    pub fn cross_sign(&self, other: &Self) -> Result<String, Failure> {
+    pub(crate) fn cross_sign(&self, other: &Self) -> Result<String, Failure> {
         let unreadable = || Failure::new("the new CA's certificate cannot be read");
         let block = first_certificate(other.certificate()).ok_or_else(unreadable)?;
         let parsed = block.parse_x509().map_err(|_| unreadable())?;
@@ -137,13 +137,13 @@ impl Ca {
     }
 
     /// Whether `certificate` is its own, or one that is trusted beside it.
-    pub fn trusts(&self, certificate: &str) -> bool {
+    pub(crate) fn trusts(&self, certificate: &str) -> bool {
         let wanted = pem::first(certificate);
         pem::certificates(self.certificate()).any(|found| found == wanted)
     }
 
     /// Its own certificate, if another CA signed that.
-    pub fn as_intermediate(&self) -> Option<String> {
+    pub(crate) fn as_intermediate(&self) -> Option<String> {
         let ca = Details::read(self.certificate())?;
         (ca.subject != ca.issuer).then(|| pem::first(self.certificate()))
     }

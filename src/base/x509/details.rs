@@ -11,7 +11,7 @@ use super::{Ca, KeyType, Pair};
 
 /// What a certificate says.
 #[derive(Clone, Debug)]
-pub struct Details {
+pub(crate) struct Details {
     pub common_name: String,
     pub names: BTreeSet<String>,
     pub subject: String,
@@ -24,7 +24,7 @@ pub struct Details {
     public_key: Vec<u8>,
 }
 
-pub fn first_certificate(text: &str) -> Option<Pem> {
+pub(crate) fn first_certificate(text: &str) -> Option<Pem> {
     Pem::iter_from_buffer(text.as_bytes())
         .map_while(Result::ok)
         .find(|pem| pem.label == "CERTIFICATE")
@@ -53,11 +53,11 @@ fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
 
 impl Details {
     /// Reads the first certificate in a PEM text.
-    pub fn read(text: &str) -> Option<Self> {
+    pub(crate) fn read(text: &str) -> Option<Self> {
         Self::of_der(&first_certificate(text)?.contents)
     }
 
-    pub fn of_der(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn of_der(bytes: &[u8]) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(bytes).ok()?;
         let common_name = certificate.subject().iter_common_name().next();
         let common_name = common_name.and_then(|name| name.as_str().ok());
@@ -90,7 +90,7 @@ impl Pair {
 }
 
 impl Ca {
-    pub fn signed(&self, certificate: &str) -> bool {
+    pub(crate) fn signed(&self, certificate: &str) -> bool {
         let verify = || {
             let (ca, leaf) = (
                 first_certificate(self.certificate())?,

@@ -7,7 +7,7 @@ use crate::base::event::Failure;
 use crate::base::secret::Secret;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum KeyType {
+pub(crate) enum KeyType {
     #[default]
     EcdsaP256,
     Rsa2048,
@@ -16,10 +16,11 @@ pub enum KeyType {
 }
 
 impl KeyType {
-    pub const ALL: [Self; 4] = [Self::EcdsaP256, Self::Rsa2048, Self::Rsa3072, Self::Rsa4096];
+    pub(crate) const ALL: [Self; 4] =
+        [Self::EcdsaP256, Self::Rsa2048, Self::Rsa3072, Self::Rsa4096];
 
     /// As kubeadm spells it.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::EcdsaP256 => "ECDSA-P256",
             Self::Rsa2048 => "RSA-2048",
@@ -28,7 +29,7 @@ impl KeyType {
         }
     }
 
-    pub fn generate(self) -> Result<Secret, Failure> {
+    pub(crate) fn generate(self) -> Result<Secret, Failure> {
         let rsa = |size| KeyPair::generate_rsa_for(&PKCS_RSA_SHA256, size);
         let key = match self {
             Self::EcdsaP256 => KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256),
@@ -39,7 +40,7 @@ impl KeyType {
         Ok(Secret::new(key?.serialize_pem()))
     }
 
-    pub fn of(key: &PublicKey<'_>) -> Option<Self> {
+    pub(crate) fn of(key: &PublicKey<'_>) -> Option<Self> {
         match (key, key.key_size()) {
             (PublicKey::EC(_), 256) => Some(Self::EcdsaP256),
             (PublicKey::RSA(_), 2048) => Some(Self::Rsa2048),

@@ -1,14 +1,15 @@
 //! Certificates and keys, apart from what a cluster does with them.
 
-pub mod ca;
-pub mod details;
-pub mod key_type;
-pub mod pem;
-pub mod profile;
+mod ca;
+pub(crate) mod details;
+mod key_type;
+pub(crate) mod pem;
+pub(crate) mod profile;
 
-pub use ca::{Ca, Pair};
-pub use key_type::KeyType;
+pub use ca::Ca;
+pub(crate) use ca::Pair;
+pub(crate) use key_type::KeyType;
 
-pub use details::Details;
+pub(crate) use details::Details;
 
 pub use profile::Profile;

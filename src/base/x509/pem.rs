@@ -14,15 +14,15 @@ fn blocks(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
-pub fn certificates(text: &str) -> impl Iterator<Item = String> {
+pub(crate) fn certificates(text: &str) -> impl Iterator<Item = String> {
     blocks(text).filter(|block| block.starts_with("-----BEGIN CERTIFICATE-----"))
 }
 
 /// The first certificate, or nothing.
-pub fn first(text: &str) -> String {
+pub(crate) fn first(text: &str) -> String {
     certificates(text).next().unwrap_or_default()
 }
 
-pub fn key(text: &str) -> Option<String> {
+pub(crate) fn key(text: &str) -> Option<String> {
     blocks(text).find(|block| block.ends_with("PRIVATE KEY-----\n"))
 }

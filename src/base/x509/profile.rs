@@ -22,7 +22,7 @@ impl Profile {
     }
 
     /// The cluster's administrator, whose rights come from a binding that can be revoked.
-    pub fn administrator() -> Self {
+    pub(crate) fn administrator() -> Self {
         Self::client("kubernetes-admin", Some("kubeadm:cluster-admins"))
     }
 

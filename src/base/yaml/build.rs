@@ -12,9 +12,9 @@ use super::{Document, Kind, Node, Scalar, repair, syntax, text};
 use crate::base::problem::{Location, Problem};
 
 /// Levels of nesting, with aliases expanded. Code that walks a node may recurse this far.
-pub const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 /// Values in one document, with aliases expanded.
-pub const MAX_NODES: usize = 1_000_000;
+pub(crate) const MAX_NODES: usize = 1_000_000;
 /// A long scalar counts as one more value for each this many bytes.
 const BYTES_PER_NODE: usize = 64;
 /// Each repair parses the text again, so they are limited in bytes parsed, and in number.

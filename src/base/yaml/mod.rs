@@ -17,14 +17,14 @@ use serde_json::Value;
 
 use super::problem::{Location, Problem, Problems};
 
-pub use build::{MAX_DEPTH, MAX_NODES};
-pub use scalar::{UNSAFE_KEY, VAULT_KEY};
-pub use text::{MAX_FILE_BYTES, decode, read_bytes, read_text};
+pub(crate) use build::MAX_DEPTH;
+pub(crate) use scalar::{UNSAFE_KEY, VAULT_KEY};
+pub(crate) use text::{MAX_FILE_BYTES, decode, read_bytes, read_text};
 
 /// A value and where it was written. Aliases and merge keys are already resolved.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    pub location: Location,
+    pub(crate) location: Location,
     pub kind: Kind,
 }
 
@@ -40,9 +40,9 @@ pub enum Kind {
 pub struct Scalar {
     pub text: String,
     /// Written without quotes or a block indicator.
-    pub plain: bool,
+    pub(crate) plain: bool,
     /// As usually written: `!vault`, `!unsafe`, `!!str`.
-    pub tag: Option<String>,
+    pub(crate) tag: Option<String>,
 }
 
 /// A parsed file whose duplicate keys the caller treats as errors or as warnings.
@@ -50,7 +50,7 @@ pub struct Scalar {
 pub struct Document {
     /// Holds the last value of each duplicated key.
     pub root: Node,
-    pub duplicates: Vec<Problem>,
+    pub(crate) duplicates: Vec<Problem>,
 }
 
 impl Document {
@@ -58,7 +58,7 @@ impl Document {
         Self::parse(&read_text(file)?, file)
     }
 
-    pub fn parse(text: &str, file: &Path) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str, file: &Path) -> Result<Self, Problem> {
         build::document(text, file)
     }
 }
@@ -76,21 +76,21 @@ pub fn parse(text: &str, file: &Path) -> Result<Node, Problems> {
 
 impl Node {
     /// A scalar's source text, whatever type it would have.
-    pub fn as_text(&self) -> Option<&str> {
+    pub(crate) fn as_text(&self) -> Option<&str> {
         match &self.kind {
             Kind::Scalar(scalar) => Some(&scalar.text),
             _ => None,
         }
     }
 
-    pub fn as_seq(&self) -> Option<&[Node]> {
+    pub(crate) fn as_seq(&self) -> Option<&[Node]> {
         match &self.kind {
             Kind::Seq(items) => Some(items),
             _ => None,
         }
     }
 
-    pub fn as_map(&self) -> Option<&[(Node, Node)]> {
+    pub(crate) fn as_map(&self) -> Option<&[(Node, Node)]> {
         match &self.kind {
             Kind::Map(entries) => Some(entries),
             _ => None,
@@ -113,7 +113,7 @@ impl Node {
     }
 
     /// What this is, for "expected a map, found ..." messages. Never shows the value.
-    pub fn describe(&self) -> &'static str {
+    pub(crate) fn describe(&self) -> &'static str {
         match &self.kind {
             _ if self.is_null() => "nothing",
             Kind::Scalar(_) => "a single value",
@@ -123,7 +123,7 @@ impl Node {
     }
 
     /// As [`Self::to_value`], but with numbers and booleans as the text that was written.
-    pub fn to_text_value(&self) -> Value {
+    pub(crate) fn to_text_value(&self) -> Value {
         match &self.kind {
             Kind::Scalar(scalar) => match scalar.to_value() {
                 kept @ (Value::Null | Value::Object(_)) => kept,

@@ -8,9 +8,9 @@ use serde_json::{Number, Value, json};
 use super::Scalar;
 
 /// The only key of the map that stands for a `!vault` value.
-pub const VAULT_KEY: &str = "__ansible_vault";
+pub(crate) const VAULT_KEY: &str = "__ansible_vault";
 /// The only key of the map that stands for an `!unsafe` value.
-pub const UNSAFE_KEY: &str = "__ansible_unsafe";
+pub(crate) const UNSAFE_KEY: &str = "__ansible_unsafe";
 
 impl Scalar {
     pub(super) fn is_null(&self) -> bool {

@@ -10,11 +10,11 @@ use super::Document;
 use crate::base::problem::{Location, Problem};
 use crate::base::vault;
 
-pub const MAX_FILE_BYTES: usize = 8 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 8 << 20;
 
 /// The file's text with no byte order mark and with `\n` line ends.
 /// A file that Ansible Vault encrypted is decrypted, and its values are masked in all output.
-pub fn read_text(file: &Path) -> Result<String, Problem> {
+pub(crate) fn read_text(file: &Path) -> Result<String, Problem> {
     let text = decode(&read_bytes(file)?, file)?;
     if !vault::is_encrypted(text.as_bytes()) {
         refuse_late_header(&text, file)?;
@@ -43,7 +43,7 @@ fn refuse_late_header(text: &str, file: &Path) -> Result<(), Problem> {
 }
 
 /// The file's bytes, if there are at most [`MAX_FILE_BYTES`].
-pub fn read_bytes(file: &Path) -> Result<Vec<u8>, Problem> {
+pub(crate) fn read_bytes(file: &Path) -> Result<Vec<u8>, Problem> {
     let whole = Location::new(file, 0);
     let mut bytes = Vec::new();
     File::open(file)
@@ -66,7 +66,7 @@ pub(super) fn check_size(size: usize, file: &Path) -> Result<(), Problem> {
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark.
-pub fn decode(bytes: &[u8], file: &Path) -> Result<String, Problem> {
+pub(crate) fn decode(bytes: &[u8], file: &Path) -> Result<String, Problem> {
     let refuse = |line, cause| {
         Problem::at(&Location::new(file, line), cause).help("save the file as UTF-8 text")
     };

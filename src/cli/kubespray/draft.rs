@@ -29,7 +29,7 @@ pub(super) enum Form {
 }
 
 impl Form {
-    pub fn apply(self, value: Value) -> Value {
+    pub(crate) fn apply(self, value: Value) -> Value {
         let texts = |value: &Value| Vec::from_iter(items(value).iter().map(text_of));
         match self {
             Self::Same => value,
@@ -60,7 +60,7 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(part: Part, note: impl Into<String>) -> Self {
+    pub(crate) fn new(part: Part, note: impl Into<String>) -> Self {
         Self {
             part,
             keys: Vec::new(),
@@ -83,7 +83,7 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(variables: &'a Variables, host: &'a str) -> Self {
+    pub(crate) fn new(variables: &'a Variables, host: &'a str) -> Self {
         Self {
             variables,
             host,
@@ -105,30 +105,30 @@ impl<'a> Draft<'a> {
     }
 
     /// The user's value, or else the default.
-    pub fn get(&mut self, name: &str) -> Value {
+    pub(crate) fn get(&mut self, name: &str) -> Value {
         (self.read(name)).unwrap_or_else(|| self.variables.default(self.host, name))
     }
 
-    pub fn text(&mut self, name: &str) -> String {
+    pub(crate) fn text(&mut self, name: &str) -> String {
         text_of(&self.get(name)).trim().to_owned()
     }
 
-    pub fn is_on(&mut self, name: &str) -> bool {
+    pub(crate) fn is_on(&mut self, name: &str) -> bool {
         boolean(&self.get(name)) == Some(true)
     }
 
-    pub fn is_set(&self, name: &str) -> bool {
+    pub(crate) fn is_set(&self, name: &str) -> bool {
         self.variables.definition(self.host, name).is_some()
     }
 
     /// The user's value, if it is neither the default nor empty.
-    pub fn changed(&mut self, name: &str) -> Option<Value> {
+    pub(crate) fn changed(&mut self, name: &str) -> Option<Value> {
         let value = self.read(name).filter(|value| !is_empty(value))?;
         (self.variables.is_changed(self.host, name)).then_some(value)
     }
 
     /// Carries over each variable that is changed, to its key in `section`.
-    pub fn carry(&mut self, section: &str, rows: &[Row]) {
+    pub(crate) fn carry(&mut self, section: &str, rows: &[Row]) {
         for &(name, key, form) in rows {
             if let Some(value) = self.changed(name) {
                 self.set(&[name], &format!("{section}.{key}"), form.apply(value));
@@ -137,7 +137,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Sets `key` on behalf of `names`, unless that would copy a secret.
-    pub fn set(&mut self, names: &[&str], key: &str, value: Value) {
+    pub(crate) fn set(&mut self, names: &[&str], key: &str, value: Value) {
         if !holds_secret(&value) {
             return self.set_public(names, key, value);
         }
@@ -151,7 +151,7 @@ impl<'a> Draft<'a> {
     }
 
     /// For what is no secret even in an encrypted file, such as a version or a choice.
-    pub fn set_public(&mut self, names: &[&str], key: &str, value: Value) {
+    pub(crate) fn set_public(&mut self, names: &[&str], key: &str, value: Value) {
         for name in self.responsible(names) {
             (self.outcome(name).keys).push((key.to_owned(), value.clone()));
         }
@@ -161,7 +161,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn note(&mut self, name: &str, note: &str) {
+    pub(crate) fn note(&mut self, name: &str, note: &str) {
         let outcome = self.outcome(name);
         if outcome.note.is_empty() {
             outcome.note = note.to_owned();
@@ -171,13 +171,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Also for a variable of which only a part is lost.
-    pub fn refuse(&mut self, name: &str, note: &str) {
+    pub(crate) fn refuse(&mut self, name: &str, note: &str) {
         self.note(name, note);
         self.outcome(name).part = Part::Unsupported;
     }
 
     /// Marks a changed variable that the others leave without effect.
-    pub fn unneeded(&mut self, name: &str, note: &str) {
+    pub(crate) fn unneeded(&mut self, name: &str, note: &str) {
         if self.changed(name).is_some() {
             self.note(name, note);
             self.outcome(name).part = Part::Unneeded;

@@ -19,7 +19,7 @@ use crate::config::Cluster;
 const MAX_FILES: usize = 20_000;
 
 /// Warns of variables that the cluster file overrules, and with `all` of those with no key in it.
-pub fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
+pub(crate) fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
     let inventory = &cluster.inventory;
     let machines = ledger::machines(inventory);
     let names: HashSet<&str> = (machines.iter())

@@ -27,8 +27,8 @@ use crate::ansible::template::{text_of, to_yaml};
 use crate::base::problem::{Location, Problem, Problems};
 use crate::config::{self, Overrides, values};
 
-pub use idle::warnings;
-pub use report::{Entry, Part, Report};
+pub(crate) use idle::warnings;
+pub(crate) use report::{Entry, Part, Report};
 
 const CLUSTER_FILE: &str = "cluster.yaml";
 /// All that an import may write.
@@ -43,7 +43,7 @@ const HEAD: &str = "\
 # `provision schema` describes every key. Paths are relative to this file.
 ";
 
-pub struct Request {
+pub(crate) struct Request {
     pub inventory: PathBuf,
     pub out: PathBuf,
     /// Whether files that exist in `out` may be replaced.
@@ -54,7 +54,7 @@ pub struct Request {
     pub bundle: Option<PathBuf>,
 }
 
-pub struct Imported {
+pub(crate) struct Imported {
     pub cluster_file: PathBuf,
     pub files: Vec<PathBuf>,
     pub report: Report,
@@ -65,7 +65,7 @@ pub struct Imported {
     pub overrides: Overrides,
 }
 
-pub fn import(request: &Request, overrides: &Overrides) -> Result<Imported, Problems> {
+pub(crate) fn import(request: &Request, overrides: &Overrides) -> Result<Imported, Problems> {
     config::check_hash_behaviour(&overrides.config)?;
     let extra_vars = config::parse_extra_vars(&overrides.extra_vars)?;
     let version = request

@@ -9,7 +9,7 @@ use crate::base::problem::Location;
 const WIDTH: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub(crate) enum Part {
     Carried,
     Default,
     Unneeded,
@@ -26,7 +26,7 @@ const PARTS: [(Part, &str, &str); 4] = [
 
 /// One definition of a variable.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub variable: String,
     /// None for a default of Kubespray's.
     pub location: Option<Location>,
@@ -84,21 +84,21 @@ impl Entry {
 }
 
 #[derive(Clone, Debug)]
-pub struct Report(pub Vec<Entry>);
+pub(crate) struct Report(pub Vec<Entry>);
 
 impl Report {
     fn part(&self, part: Part) -> impl Iterator<Item = &Entry> {
         self.0.iter().filter(move |entry| entry.part == part)
     }
 
-    pub fn json(&self) -> serde_json::Map<String, Value> {
+    pub(crate) fn json(&self) -> serde_json::Map<String, Value> {
         let list = |(part, _, name): (Part, _, &str)| {
             (name.to_owned(), self.part(part).map(Entry::json).collect())
         };
         PARTS.into_iter().map(list).collect()
     }
 
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let mut text = String::new();
         for (part, heading, _) in PARTS {
             let names =

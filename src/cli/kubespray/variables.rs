@@ -71,7 +71,7 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    pub fn new(inventory: Arc<Inventory>, extra_vars: &Vars) -> Self {
+    pub(crate) fn new(inventory: Arc<Inventory>, extra_vars: &Vars) -> Self {
         let given = |(name, value): (&String, &Value)| {
             let variable = Variable {
                 value: value.clone(),
@@ -111,18 +111,18 @@ impl Variables {
     }
 
     /// All that the user has set for `host`.
-    pub fn of(&self, host: &str) -> IndexMap<&str, &Variable> {
+    pub(crate) fn of(&self, host: &str) -> IndexMap<&str, &Variable> {
         let mut all = self.inventory.variables(host);
         all.extend(self.extra.iter().map(|(name, var)| (name.as_str(), var)));
         all
     }
 
-    pub fn definition(&self, host: &str, name: &str) -> Option<&Variable> {
+    pub(crate) fn definition(&self, host: &str, name: &str) -> Option<&Variable> {
         (self.extra.get(name)).or_else(|| self.inventory.variable(host, name))
     }
 
     /// The user's value, or else the default, or else null. Each `password` in it is masked.
-    pub fn value(&self, host: &str, name: &str) -> Result<Value, String> {
+    pub(crate) fn value(&self, host: &str, name: &str) -> Result<Value, String> {
         let Some(variable) = self.definition(host, name) else {
             return Ok(self.default(host, name));
         };
@@ -154,7 +154,7 @@ impl Variables {
     }
 
     /// Whether the user's value differs from the default, as far as can be told.
-    pub fn is_changed(&self, host: &str, name: &str) -> bool {
+    pub(crate) fn is_changed(&self, host: &str, name: &str) -> bool {
         let Some(variable) = self.definition(host, name) else {
             return false;
         };
@@ -174,7 +174,7 @@ impl Variables {
         }
     }
 
-    pub fn default(&self, host: &str, name: &str) -> Value {
+    pub(crate) fn default(&self, host: &str, name: &str) -> Value {
         let resolve = |raw: &Value| self.resolve(host, raw, &Location::new(name, 0)).ok();
         (TABLE.defaults.get(name).and_then(resolve)).unwrap_or_default()
     }

@@ -13,7 +13,7 @@ use crate::base::secret::redact;
 const FIXED_WORDS: [&str; 4] = ["event", "outcome", "end", "host"];
 
 /// One line, with secrets masked before encoding could disguise them.
-pub fn line(mut value: Value) -> String {
+pub(crate) fn line(mut value: Value) -> String {
     mask(&mut value);
     let mut line = String::new();
     for c in value.to_string().chars() {
@@ -39,7 +39,7 @@ fn mask(value: &mut Value) {
 }
 
 /// `{"event": kind}` followed by the fields of `rest`.
-pub fn tagged(kind: &str, rest: Value) -> Value {
+pub(crate) fn tagged(kind: &str, rest: Value) -> Value {
     merged(json!({"event": kind}), rest)
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Lines {
 
 impl Lines {
     /// With `live`, the live display already shows steps and waits.
-    pub fn new(settings: &Settings, live: bool) -> Self {
+    pub(crate) fn new(settings: &Settings, live: bool) -> Self {
         let verbose = settings.verbosity > 0;
         // A plan's changes come once, together, at its end.
         let applying = settings.mode == Mode::Apply;
@@ -40,7 +40,7 @@ impl Lines {
         }
     }
 
-    pub fn event(&mut self, page: &mut Page, event: &Event, now: Instant) {
+    pub(crate) fn event(&mut self, page: &mut Page, event: &Event, now: Instant) {
         match event {
             Event::Started(step) => {
                 self.due.insert(step.clone(), now + FIRST_WAIT);
@@ -82,7 +82,7 @@ impl Lines {
     }
 
     /// A line for each step that has been at work for long.
-    pub fn waits(&mut self, page: &mut Page, tally: &Tally, now: Instant) {
+    pub(crate) fn waits(&mut self, page: &mut Page, tally: &Tally, now: Instant) {
         for (step, running) in tally.running.iter().filter(|_| self.waits) {
             if let Some(due) = self.due.get_mut(step).filter(|due| **due <= now) {
                 *due = now + LATER_WAITS;

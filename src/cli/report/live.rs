@@ -22,7 +22,7 @@ pub(super) struct Live {
 
 impl Live {
     /// `None` where standard error is no terminal, or one that cannot move its cursor.
-    pub fn open(mode: Mode) -> Option<Self> {
+    pub(crate) fn open(mode: Mode) -> Option<Self> {
         let target = ProgressDrawTarget::stderr_with_hz(60);
         if target.is_hidden() {
             return None;
@@ -34,7 +34,7 @@ impl Live {
         Some(Self { bar, mode })
     }
 
-    pub fn draw(&self, tally: &Tally, elapsed: Duration) {
+    pub(crate) fn draw(&self, tally: &Tally, elapsed: Duration) {
         let rows = usize::from(Term::stderr().size().0).saturating_sub(2);
         let mut page = Stream::Err.page();
         hosts(&mut page, tally, rows.clamp(2, MAX_ROWS), Instant::now());

@@ -24,14 +24,14 @@ const DEFAULT_PREFIX: &str = "run-";
 pub(super) const SHOWN: &str = "provision::shown";
 
 #[derive(Debug)]
-pub struct LogFile {
+pub(crate) struct LogFile {
     pub path: PathBuf,
     file: File,
 }
 
 impl LogFile {
     /// Appends to `path`, which only its owner may read from now on.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let mut options = OpenOptions::new();
         let file = options.create(true).append(true).mode(0o600).open(path)?;
         if file.metadata()?.is_file() {
@@ -42,7 +42,7 @@ impl LogFile {
     }
 
     /// A new file in `folder`, from which the oldest logs are removed.
-    pub fn in_folder(folder: &Path) -> io::Result<Self> {
+    pub(crate) fn in_folder(folder: &Path) -> io::Result<Self> {
         let mut builder = DirBuilder::new();
         builder.recursive(true).mode(0o700).create(folder)?;
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -68,7 +68,7 @@ fn is_default_name(name: &str) -> bool {
 }
 
 /// `$XDG_STATE_HOME/provision`, with that standard's default.
-pub fn default_folder() -> Option<PathBuf> {
+pub(crate) fn default_folder() -> Option<PathBuf> {
     let set = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let state = (set.filter(|path| path.is_absolute()))
         .or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
@@ -76,7 +76,7 @@ pub fn default_folder() -> Option<PathBuf> {
 }
 
 /// Starts logging for the process. Libraries are left out at every level: they log payloads.
-pub fn start(verbosity: u8, file: Option<LogFile>) {
+pub(crate) fn start(verbosity: u8, file: Option<LogFile>) {
     let level = match verbosity {
         0 => LevelFilter::WARN,
         1 => LevelFilter::INFO,

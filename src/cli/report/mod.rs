@@ -2,17 +2,17 @@
 //! Progress and logs go to standard error, results to standard output.
 
 mod closing;
-pub mod json;
+pub(crate) mod json;
 mod lines;
 mod live;
-pub mod log;
+pub(crate) mod log;
 mod page;
 mod plan;
 mod tally;
-pub mod terminal;
+pub(crate) mod terminal;
 #[cfg(test)]
 mod tests;
-pub mod timings;
+pub(crate) mod timings;
 
 use std::collections::HashMap;
 use std::io::{IsTerminal, stderr};
@@ -26,21 +26,21 @@ use self::lines::Lines;
 use self::live::Live;
 use crate::base::event::{Event, Failure, Mode, Recap};
 use crate::base::problem::{Problem, Problems};
-pub use page::{Page, Tone, clean, counted};
-pub use tally::{Counts, Tally};
-pub use terminal::Stream;
+pub(crate) use page::{Page, Tone, clean, counted};
+pub(crate) use tally::{Counts, Tally};
+pub(crate) use terminal::Stream;
 
 const FRAME: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub(crate) enum Format {
     #[default]
     Text,
     Json,
 }
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub(crate) struct Settings {
     pub format: Format,
     pub mode: Mode,
     pub verbosity: u8,
@@ -53,7 +53,7 @@ pub struct Settings {
 
 /// The report of one run, from the first warning to the summary.
 #[derive(Debug)]
-pub struct Report {
+pub(crate) struct Report {
     settings: Settings,
     tally: Tally,
     began: Instant,
@@ -61,7 +61,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         let mut tally = Tally::default();
         tally.differences = (settings.mode == Mode::Plan).then(Vec::new);
         Self {
@@ -72,34 +72,34 @@ impl Report {
         }
     }
 
-    pub fn tally(&self) -> &Tally {
+    pub(crate) fn tally(&self) -> &Tally {
         &self.tally
     }
 
     /// Lists `hosts` in the recap, in this order, even if the run never comes to them.
-    pub fn expect_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn expect_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a str>) {
         for host in hosts {
             self.tally.hosts.entry(host.into()).or_default();
         }
     }
 
     /// Ends with a playbook's counts, in place of those of the events.
-    pub fn recap(&mut self, recaps: impl IntoIterator<Item = (String, Recap)>) {
+    pub(crate) fn recap(&mut self, recaps: impl IntoIterator<Item = (String, Recap)>) {
         self.tally.recap(recaps);
     }
 
-    pub fn warnings(&self, warnings: &[Problem]) {
+    pub(crate) fn warnings(&self, warnings: &[Problem]) {
         self.show_problems("warning", Tone::Notice, warnings);
     }
 
     /// Bad input. Each problem counts as one failure in the summary.
-    pub fn problems(&mut self, problems: &Problems) {
+    pub(crate) fn problems(&mut self, problems: &Problems) {
         self.tally.total.failed += problems.0.len();
         self.show_problems("error", Tone::Bad, &problems.0);
     }
 
     /// A failure or a refusal outside any step.
-    pub fn failure(&mut self, failure: &Failure) {
+    pub(crate) fn failure(&mut self, failure: &Failure) {
         self.tally.total.failed += 1;
         let line = json::line(json::tagged("error", json::failure(failure)));
         self.record(&line);
@@ -112,7 +112,11 @@ impl Report {
     /// Shows events until `over` is cancelled and those sent before it have been shown.
     ///
     /// Writing may block, so give this a thread of its own: a slow reader must not slow the work.
-    pub async fn follow(&mut self, mut events: UnboundedReceiver<Event>, over: CancellationToken) {
+    pub(crate) async fn follow(
+        &mut self,
+        mut events: UnboundedReceiver<Event>,
+        over: CancellationToken,
+    ) {
         self.followed = true;
         let Settings { format, mode, .. } = self.settings;
         let live = (format == Format::Text).then(|| Live::open(mode)).flatten();
@@ -165,7 +169,7 @@ impl Report {
     }
 
     /// Ends the report; in JSON, with the summary line. `advice` is for a person, on success.
-    pub fn finish(self, advice: Option<&str>) {
+    pub(crate) fn finish(self, advice: Option<&str>) {
         let log = self.log_to_name();
         if let Some(path) = &log
             && self.settings.format == Format::Json

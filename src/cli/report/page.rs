@@ -7,7 +7,7 @@ use console::{Style, measure_text_width};
 use crate::base::secret::redact;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tone {
+pub(crate) enum Tone {
     Plain,
     Strong,
     Faint,
@@ -31,7 +31,7 @@ impl Tone {
 }
 
 /// Masks secrets, and spells out whatever could control a terminal. Newlines and tabs stay.
-pub fn clean(text: &str) -> String {
+pub(crate) fn clean(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in redact(text).chars() {
         if is_unsafe(c) && c != '\n' && c != '\t' {
@@ -44,20 +44,20 @@ pub fn clean(text: &str) -> String {
 }
 
 /// Control characters, and the marks that reorder bidirectional text.
-pub fn is_unsafe(c: char) -> bool {
+pub(crate) fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Lines of text, built up and then written at once.
 #[derive(Clone, Debug)]
-pub struct Page {
+pub(crate) struct Page {
     text: String,
     colour: bool,
     width: usize,
 }
 
 impl Page {
-    pub fn new(colour: bool, width: usize) -> Self {
+    pub(crate) fn new(colour: bool, width: usize) -> Self {
         let text = String::new();
         Self {
             text,
@@ -66,12 +66,12 @@ impl Page {
         }
     }
 
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
     /// One line. Further lines within a span are indented, so that none can pose as ours.
-    pub fn line(&mut self, spans: &[(Tone, &str)]) {
+    pub(crate) fn line(&mut self, spans: &[(Tone, &str)]) {
         for (tone, text) in spans {
             self.put(*tone, &clean(text).replace('\n', "\n    "));
         }
@@ -79,7 +79,7 @@ impl Page {
     }
 
     /// Exactly one row of the screen, with the last column left free.
-    pub fn row(&mut self, spans: &[(Tone, &str)]) {
+    pub(crate) fn row(&mut self, spans: &[(Tone, &str)]) {
         let mut room = self.width.saturating_sub(1);
         for (tone, text) in spans {
             let text = clean(text).replace(['\n', '\t'], " ");
@@ -95,7 +95,7 @@ impl Page {
     }
 
     /// Prose after `lead`, folded at spaces and continued under its own first word.
-    pub fn prose(&mut self, lead: (Tone, &str), tone: Tone, text: &str) {
+    pub(crate) fn prose(&mut self, lead: (Tone, &str), tone: Tone, text: &str) {
         let indent = " ".repeat(measure_text_width(lead.1));
         let room = self.width.saturating_sub(indent.len()).max(20);
         let text = clean(text);
@@ -112,7 +112,7 @@ impl Page {
         self.text.push('\n');
     }
 
-    pub fn diff(&mut self, indent: &str, diff: &str) {
+    pub(crate) fn diff(&mut self, indent: &str, diff: &str) {
         for line in clean(diff).lines() {
             let tone = match line.chars().next() {
                 Some('+') if !line.starts_with("+++") => Tone::Good,
@@ -127,7 +127,7 @@ impl Page {
     }
 
     /// Ends a paragraph, if one is open.
-    pub fn gap(&mut self) {
+    pub(crate) fn gap(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push('\n');
         }
@@ -157,7 +157,7 @@ fn fold(line: &str, room: usize) -> Vec<String> {
     lines
 }
 
-pub fn duration(time: Duration) -> String {
+pub(crate) fn duration(time: Duration) -> String {
     match time.as_secs() {
         0..60 => format!("{:.1}s", time.as_secs_f64()),
         seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -166,12 +166,12 @@ pub fn duration(time: Duration) -> String {
 }
 
 /// "1 host", "2 hosts".
-pub fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The first `most` of `names`, and how many more there are.
-pub fn some_of(names: &[&str], most: usize) -> String {
+pub(crate) fn some_of(names: &[&str], most: usize) -> String {
     match names.split_at_checked(most) {
         Some((first, rest @ [_, _, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
         _ => names.join(", "),

@@ -10,7 +10,7 @@ use crate::base::event::{Event, Failure, Outcome, Recap, StepEnd, StepName};
 
 /// Tasks by how they ended. Each is in one column: `ok` does not include `changed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
+pub(crate) struct Counts {
     pub ok: usize,
     pub changed: usize,
     pub failed: usize,
@@ -28,7 +28,7 @@ pub(super) struct Host {
 
 impl Host {
     /// What a playbook counts besides.
-    pub fn more_counts(&self) -> Vec<(&'static str, usize)> {
+    pub(crate) fn more_counts(&self) -> Vec<(&'static str, usize)> {
         self.recap.map_or(Vec::new(), |recap| {
             vec![
                 ("skipped", recap.skipped),
@@ -56,7 +56,7 @@ pub(super) struct FailedStep {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub(crate) struct Tally {
     pub total: Counts,
     /// The run was asked to stop.
     pub interrupted: bool,
@@ -151,7 +151,7 @@ impl Tally {
     }
 
     /// Whether an interruption left anything undone.
-    pub fn was_cut_short(&self) -> bool {
+    pub(crate) fn was_cut_short(&self) -> bool {
         self.interrupted && (self.ended < self.steps || !self.stopped.is_empty())
     }
 

@@ -14,7 +14,7 @@ use crate::base::{lock, program};
 static TAKEN: Mutex<(Option<ProgressBar>, Option<Termios>)> = Mutex::new((None, None));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
+pub(crate) enum Stream {
     Out,
     Err,
 }
@@ -22,7 +22,7 @@ pub enum Stream {
 impl Stream {
     /// An empty page that suits this stream. Only on a terminal is prose folded, so that a
     /// message in a file can be searched for whole.
-    pub fn page(self) -> Page {
+    pub(crate) fn page(self) -> Page {
         let (colour, terminal) = match self {
             Self::Out => (console::colors_enabled(), Term::stdout()),
             Self::Err => (console::colors_enabled_stderr(), Term::stderr()),
@@ -35,7 +35,7 @@ impl Stream {
     }
 
     /// Writes `text` as it is, above the live display. A reader that has left is no error.
-    pub fn write(self, text: &str) -> io::Result<()> {
+    pub(crate) fn write(self, text: &str) -> io::Result<()> {
         if text.is_empty() {
             return Ok(());
         }
@@ -51,7 +51,7 @@ impl Stream {
     }
 
     /// A report that cannot be written must not stop the work that it describes.
-    pub fn show(self, page: &Page) {
+    pub(crate) fn show(self, page: &Page) {
         let _ = self.write(page.text());
     }
 }
@@ -85,7 +85,7 @@ fn in_foreground() -> bool {
 }
 
 /// Runs `work`, which may write or ask, with the live display out of its way.
-pub fn aside<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn aside<T>(work: impl FnOnce() -> T) -> T {
     let bar = lock(&TAKEN).0.clone();
     match bar {
         Some(bar) => bar.suspend(work),
@@ -94,7 +94,7 @@ pub fn aside<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Removes the live display and puts the terminal's settings back.
-pub fn restore() {
+pub(crate) fn restore() {
     let (bar, before) = std::mem::take(&mut *lock(&TAKEN));
     if let Some(before) = before.filter(|_| in_foreground()) {
         let _ = tcsetattr(io::stderr(), OptionalActions::Now, &before);

@@ -16,7 +16,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 pub(super) struct Known(Mutex<HashMap<String, Arc<Mutex<Value>>>>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource {
+pub(crate) struct Resource {
     pub api_version: String,
     pub plural: String,
     pub is_namespaced: bool,
@@ -25,7 +25,7 @@ pub struct Resource {
 }
 
 /// `text` as one part of a path or a query.
-pub fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
@@ -52,7 +52,7 @@ impl Resource {
         })
     }
 
-    pub fn collection(&self, namespace: &str) -> String {
+    pub(crate) fn collection(&self, namespace: &str) -> String {
         let (root, plural) = (root(&self.api_version), &self.plural);
         match self.is_namespaced {
             true => format!("{root}/namespaces/{}/{plural}", escape(namespace)),
@@ -60,14 +60,18 @@ impl Resource {
         }
     }
 
-    pub fn path(&self, namespace: &str, name: &str) -> String {
+    pub(crate) fn path(&self, namespace: &str, name: &str) -> String {
         format!("{}/{}", self.collection(namespace), escape(name))
     }
 }
 
 impl Api {
     /// Remembers what it has found, and asks again for what it has not.
-    pub async fn resource(&self, api_version: &str, kind: &str) -> Result<Option<Resource>, Error> {
+    pub(crate) async fn resource(
+        &self,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Option<Resource>, Error> {
         let slot = {
             let mut known = self.known.0.lock().await;
             known.entry(api_version.to_owned()).or_default().clone()
@@ -80,7 +84,7 @@ impl Api {
     }
 
     /// The kind in any version of `group` that is served now.
-    pub async fn served(&self, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
+    pub(crate) async fn served(&self, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
         let found = self.get(&format!("/apis/{}", escape(group))).await?;
         for version in items(&found.unwrap_or_default(), "/versions") {
             let list = self.resources(text(version, "/groupVersion")).await?;

@@ -24,11 +24,11 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn is(&self, status: u16) -> bool {
+    pub(crate) fn is(&self, status: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == status)
     }
 
-    pub fn is_dead_webhook(&self) -> bool {
+    pub(crate) fn is_dead_webhook(&self) -> bool {
         matches!(self, Self::Webhook { is_dead: true, .. })
     }
 
@@ -44,14 +44,14 @@ impl Error {
         }
     }
 
-    pub fn help(&self) -> Option<&'static str> {
+    pub(crate) fn help(&self) -> Option<&'static str> {
         matches!(self, Self::Webhook { .. }).then_some(
             "bring the webhook's server back, or delete its configuration: `kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations` lists them",
         )
     }
 
     /// The failure of `what`, for this reason.
-    pub fn explains(&self, what: &str) -> Failure {
+    pub(crate) fn explains(&self, what: &str) -> Failure {
         self.failure(format!("{what}: {self}"))
     }
 

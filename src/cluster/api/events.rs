@@ -7,7 +7,7 @@ use super::{Api, escape, text};
 const EVENTS_SHOWN: usize = 3;
 
 /// The last warnings about an object.
-pub async fn events(api: &Api, object: &Value) -> Vec<String> {
+pub(crate) async fn events(api: &Api, object: &Value) -> Vec<String> {
     let namespace = match text(object, "/metadata/namespace") {
         "" => "default",
         namespace => namespace,

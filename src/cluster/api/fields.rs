@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// The string at a JSON pointer, or the empty string.
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object
         .pointer(pointer)
         .and_then(Value::as_str)
@@ -11,7 +11,7 @@ pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
 }
 
 /// The list at a JSON pointer, or the empty list.
-pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+pub(crate) fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object
         .pointer(pointer)
         .and_then(Value::as_array)
@@ -19,7 +19,7 @@ pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
 }
 
 /// The number at a JSON pointer, or 0, which the API leaves out.
-pub fn count(object: &Value, pointer: &str) -> u64 {
+pub(crate) fn count(object: &Value, pointer: &str) -> u64 {
     object
         .pointer(pointer)
         .and_then(Value::as_u64)
@@ -27,25 +27,25 @@ pub fn count(object: &Value, pointer: &str) -> u64 {
 }
 
 /// The labels at a JSON pointer, as the value of `labelSelector` in a query.
-pub fn selector(object: &Value, pointer: &str) -> String {
+pub(crate) fn selector(object: &Value, pointer: &str) -> String {
     let labels = object.pointer(pointer).and_then(Value::as_object);
     let pairs = labels.into_iter().flatten();
     let pairs = pairs.map(|(key, value)| format!("{key}={}", text(value, "")));
     super::escape(&Vec::from_iter(pairs).join(","))
 }
 
-pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     items(object, "/status/conditions")
         .iter()
         .find(|condition| text(condition, "/type") == kind)
 }
 
-pub fn is_ready(object: &Value) -> bool {
+pub(crate) fn is_ready(object: &Value) -> bool {
     condition(object, "Ready").is_some_and(|ready| text(ready, "/status") == "True")
 }
 
 /// Whether the status speaks of an earlier generation. Some kinds never say which.
-pub fn is_outdated(object: &Value, always_says: bool) -> bool {
+pub(crate) fn is_outdated(object: &Value, always_says: bool) -> bool {
     let observed = object
         .pointer("/status/observedGeneration")
         .and_then(Value::as_u64);
@@ -54,6 +54,6 @@ pub fn is_outdated(object: &Value, always_says: bool) -> bool {
     })
 }
 
-pub fn is_terminating(live: &Value) -> bool {
+pub(crate) fn is_terminating(live: &Value) -> bool {
     !text(live, "/metadata/deletionTimestamp").is_empty()
 }

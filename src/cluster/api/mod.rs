@@ -2,11 +2,11 @@
 
 mod discovery;
 mod error;
-pub mod events;
-pub mod fields;
+pub(crate) mod events;
+pub(crate) mod fields;
 mod transport;
 mod watch;
-pub mod webhook;
+pub(crate) mod webhook;
 
 use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -16,11 +16,12 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
-pub use crate::base::tls::client_config;
-pub use discovery::{Resource, escape};
-pub use error::Error;
-pub use fields::{condition, count, is_outdated, is_ready, is_terminating, items, selector, text};
-pub use transport::SERVER_NAME;
+pub(crate) use discovery::{Resource, escape};
+pub(crate) use error::Error;
+pub(crate) use fields::{
+    condition, count, is_outdated, is_ready, is_terminating, items, selector, text,
+};
+pub(crate) use transport::SERVER_NAME;
 
 use crate::base::event::Failure;
 use crate::base::wait;
@@ -29,7 +30,7 @@ use crate::host::membership::MemberRecord;
 use crate::ssh;
 
 /// The field manager of all that we write.
-pub const MANAGER: &str = "provision";
+pub(crate) const MANAGER: &str = "provision";
 /// Each takes a channel of the SSH connection.
 const BULK_REQUESTS_AT_ONCE: usize = 6;
 const READ_LIMIT: Duration = Duration::from_secs(20);
@@ -120,7 +121,7 @@ impl Api {
     }
 
     /// Whether the API server on this control plane says that it is ready.
-    pub async fn ready_on(&self, name: &str) -> Result<(), String> {
+    pub(crate) async fn ready_on(&self, name: &str) -> Result<(), String> {
         let mut servers = self.servers.iter().enumerate();
         let (index, (_, client)) = servers
             .find(|(_, (server, _))| server == name)
@@ -147,7 +148,7 @@ impl Api {
     }
 
     /// One server's metrics, as Prometheus text.
-    pub async fn metrics_on(&self, name: &str) -> Result<String, Error> {
+    pub(crate) async fn metrics_on(&self, name: &str) -> Result<String, Error> {
         let server = self.servers.iter().find(|(host, _)| host == name);
         let (_, client) =
             server.ok_or_else(|| Error::Unavailable(format!("{name} does not answer")))?;
@@ -155,7 +156,7 @@ impl Api {
     }
 
     /// The name of a control plane whose API server is ready now.
-    pub async fn any_ready(&self) -> Result<&str, String> {
+    pub(crate) async fn any_ready(&self) -> Result<&str, String> {
         let asks = self.servers.iter().map(|(name, _)| {
             Box::pin(async move {
                 self.ready_on(name)
@@ -270,7 +271,7 @@ impl Api {
             .await
     }
 
-    pub async fn merge_strictly(
+    pub(crate) async fn merge_strictly(
         &self,
         path: &str,
         patch: &Value,
@@ -282,7 +283,7 @@ impl Api {
     }
 
     /// Deletes the object with this uid and what it owns, but not a namesake that has taken its place.
-    pub async fn delete_exactly(&self, path: &str, uid: &str) -> Result<(), Error> {
+    pub(crate) async fn delete_exactly(&self, path: &str, uid: &str) -> Result<(), Error> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
         match self
             .send(Method::DELETE, path, Some(("application/json", &options)))
@@ -294,18 +295,18 @@ impl Api {
     }
 
     /// Asks one server once, for text that is not worth waiting for.
-    pub async fn get_once(&self, path: &str) -> Result<String, Error> {
+    pub(crate) async fn get_once(&self, path: &str) -> Result<String, Error> {
         let (_, client) = self.server()?;
         ask(client, request(Method::GET, path, None)?).await
     }
 
     /// Runs one of many requests when there is room for it.
-    pub async fn in_turn<F: Future>(&self, request: F) -> F::Output {
+    pub(crate) async fn in_turn<F: Future>(&self, request: F) -> F::Output {
         let _permit = self.bulk.acquire().await;
         request.await
     }
 
-    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
+    pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
         self.send(
             Method::PATCH,
             path,
@@ -315,7 +316,7 @@ impl Api {
     }
 
     /// Deletes an object, and says whether it was there.
-    pub async fn delete(&self, path: &str) -> Result<bool, Error> {
+    pub(crate) async fn delete(&self, path: &str) -> Result<bool, Error> {
         match self.send(Method::DELETE, path, None).await {
             Err(error) if error.is(404) => Ok(false),
             result => result.map(|_| true),

@@ -21,9 +21,9 @@ use crate::config::layout;
 use crate::ssh;
 
 /// Every API server's certificate covers this name.
-pub const SERVER_NAME: &str = "kubernetes";
+pub(crate) const SERVER_NAME: &str = "kubernetes";
 
-pub fn tls(ca: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
+pub(crate) fn tls(ca: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(ca.as_bytes()) {
         roots.add(certificate?)?;
@@ -39,7 +39,7 @@ pub fn tls(ca: &str, credentials: &Pair) -> Result<TlsConnector, BoxError> {
 }
 
 /// A client for the API server that listens at `address` on `host`.
-pub fn client(host: ssh::Host, address: String, tls: TlsConnector) -> kube::Client {
+pub(crate) fn client(host: ssh::Host, address: String, tls: TlsConnector) -> kube::Client {
     let connect = tower::service_fn(move |_: http::Uri| {
         let (host, address, tls) = (host.clone(), address.clone(), tls.clone());
         Box::pin(async move {

@@ -14,7 +14,7 @@ const WATCH_SECONDS: u32 = 30;
 
 impl Api {
     /// Watches the object at `path` until `check` accepts it. After `limit`, gives its last objection.
-    pub async fn watch_until(
+    pub(crate) async fn watch_until(
         &self,
         path: &str,
         limit: Duration,

@@ -7,14 +7,14 @@ use serde_json::Value;
 use super::{Api, escape, items, selector, text};
 
 /// Time for a controller to make the pod that will answer.
-pub const GRACE: Duration = Duration::from_secs(5);
+pub(crate) const GRACE: Duration = Duration::from_secs(5);
 const CONFIGURATIONS: [&str; 2] = [
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
 ];
 
 /// The webhook that, by the API server's `message`, gave no answer.
-pub fn silent(message: &str) -> Option<&str> {
+pub(crate) fn silent(message: &str) -> Option<&str> {
     let (_, rest) = message.split_once("failed calling webhook \"")?;
     Some(rest.split_once('"')?.0)
 }
@@ -43,7 +43,7 @@ impl Api {
         Some(all)
     }
 
-    pub async fn has_webhooks(&self) -> bool {
+    pub(crate) async fn has_webhooks(&self) -> bool {
         self.webhooks().await.is_none_or(|all| !all.is_empty())
     }
 
@@ -66,7 +66,7 @@ impl Api {
     }
 
     /// Whether `message` is of a silent webhook with no pod behind it that could yet answer.
-    pub async fn is_of_dead_webhook(&self, message: &str) -> bool {
+    pub(crate) async fn is_of_dead_webhook(&self, message: &str) -> bool {
         let Some(name) = silent(message) else {
             return false;
         };

@@ -22,12 +22,13 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 pub use read::Backup;
-pub use storage::{Destination, Source};
+pub(crate) use storage::Destination;
+pub use storage::Source;
 
 use crate::base::hash;
 use crate::host::files::DesiredFile;
 
-pub const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const MANIFEST_SUM: &str = "manifest.sha256";
 const FILES: &str = "files";

@@ -225,7 +225,7 @@ impl Backup {
         Ok(reader.take(self.snapshot.size))
     }
 
-    pub async fn snapshot_contains(&self, text: &str) -> Result<bool, Problem> {
+    pub(crate) async fn snapshot_contains(&self, text: &str) -> Result<bool, Problem> {
         let found = snapshot::contains(self.open_snapshot().await?, text).await;
         found.map_err(|error| Fault::Io(error).explain(&self.source))
     }

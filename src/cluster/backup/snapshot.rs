@@ -7,16 +7,16 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Sum;
 
-pub const CHUNK: usize = 256 << 10;
+pub(crate) const CHUNK: usize = 256 << 10;
 const TRAILER: usize = 32;
 const DATABASE_MAGIC: u32 = 0xED0C_DAED;
 
-pub fn begins(start: &[u8]) -> bool {
+pub(crate) fn begins(start: &[u8]) -> bool {
     start.get(16..20) == Some(DATABASE_MAGIC.to_le_bytes().as_slice())
 }
 
 /// Copies all of `from`, and fails unless it was a whole snapshot.
-pub async fn copy(
+pub(crate) async fn copy(
     mut from: impl AsyncRead + Unpin,
     to: &mut (impl AsyncWrite + Unpin),
 ) -> io::Result<Sum> {
@@ -41,7 +41,7 @@ pub async fn copy(
 }
 
 /// The database stores each value in one piece, so a search of its bytes finds what it holds.
-pub async fn contains(mut snapshot: impl AsyncRead + Unpin, text: &str) -> io::Result<bool> {
+pub(crate) async fn contains(mut snapshot: impl AsyncRead + Unpin, text: &str) -> io::Result<bool> {
     let pattern = regex::bytes::Regex::new(&regex::escape(text)).map_err(io::Error::other)?;
     let mut window = Vec::with_capacity(CHUNK + text.len());
     while snapshot.read_buf(&mut window).await? > 0 {

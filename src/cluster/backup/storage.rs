@@ -19,7 +19,7 @@ fn start_age(command: &mut Command) -> Result<Child, Problem> {
 }
 
 /// A running `age`, if one was needed.
-pub struct Age(Option<Child>);
+pub(crate) struct Age(Option<Child>);
 
 impl Age {
     /// Fails with age's error message, or with `None` if it was killed.
@@ -91,7 +91,7 @@ impl Source {
 }
 
 /// A backup being written beside its path. Unless it is finished, it is removed on drop.
-pub struct Destination {
+pub(crate) struct Destination {
     pub path: PathBuf,
     recipients: Vec<String>,
     replace: bool,
@@ -117,7 +117,7 @@ fn encrypting(recipients: &[String]) -> Command {
 
 impl Destination {
     /// Finds every fault that it can before a host is asked for anything.
-    pub async fn create(
+    pub(crate) async fn create(
         path: &Path,
         recipients: &[String],
         replace: bool,
@@ -185,7 +185,7 @@ impl Destination {
         })
     }
 
-    pub fn is_encrypted(&self) -> bool {
+    pub(crate) fn is_encrypted(&self) -> bool {
         !self.recipients.is_empty()
     }
 
@@ -194,7 +194,7 @@ impl Destination {
     }
 
     /// The writer must be dropped before [`finish`](Self::finish).
-    pub fn writer(&self) -> Result<(Box<dyn AsyncWrite + Unpin + Send>, Age), Problem> {
+    pub(crate) fn writer(&self) -> Result<(Box<dyn AsyncWrite + Unpin + Send>, Age), Problem> {
         let file = self
             .file
             .try_clone()
@@ -216,7 +216,7 @@ impl Destination {
     }
 
     /// Gives the file its name, and returns its size.
-    pub async fn finish(self, age: Age) -> Result<u64, Problem> {
+    pub(crate) async fn finish(self, age: Age) -> Result<u64, Problem> {
         age.wait()
             .await
             .map_err(|why| self.unwritable(why.unwrap_or_else(|| "age was killed".to_owned())))?;

@@ -12,12 +12,12 @@ const OUR_CORDON: &str = "provision/cordon";
 const CORDON_ATTEMPTS: usize = 10;
 
 /// What we cordoned this Node for, if we did.
-pub fn our_cordon(node: &Value) -> Option<&str> {
+pub(crate) fn our_cordon(node: &Value) -> Option<&str> {
     annotation(node, OUR_CORDON)
 }
 
 /// False where the Node has somebody else's cordon.
-pub fn may_cordon(node: &Value) -> bool {
+pub(crate) fn may_cordon(node: &Value) -> bool {
     node.pointer("/spec/unschedulable") != Some(&json!(true)) || our_cordon(node).is_some()
 }
 
@@ -34,7 +34,7 @@ fn cordon_patch(node: &Value, reason: &str) -> Option<Value> {
     })
 }
 
-pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<(), Failure> {
+pub(crate) async fn cordon(api: &Api, name: &str, reason: &str) -> Result<(), Failure> {
     let (path, mut attempts) = (node::path(name), 1..CORDON_ATTEMPTS);
     while let Some(patch) = (api.get(&path).await?).and_then(|node| cordon_patch(&node, reason)) {
         match api.merge(&path, &patch).await {
@@ -46,7 +46,7 @@ pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<(), Failure> 
 }
 
 /// Lifts the cordon if it is ours, and says whether it was.
-pub async fn uncordon(api: &Api, name: &str) -> Result<bool, Failure> {
+pub(crate) async fn uncordon(api: &Api, name: &str) -> Result<bool, Failure> {
     let path = node::path(name);
     let ours = (api.get(&path).await?).is_some_and(|node| our_cordon(&node).is_some());
     if ours {

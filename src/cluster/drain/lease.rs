@@ -25,7 +25,7 @@ fn is_given_up(node: &Value) -> bool {
 }
 
 /// Watches the Lease of the node `name` until it is renewed, or should have been.
-pub async fn is_renewed(api: &Api, name: &str) -> Result<bool, Error> {
+pub(crate) async fn is_renewed(api: &Api, name: &str) -> Result<bool, Error> {
     let (path, node) = (format!("{LEASES}/{}", escape(name)), node::path(name));
     let Some(first) = api.get(&path).await? else {
         return Ok(false);

@@ -1,10 +1,10 @@
 //! Emptying a node through the eviction API, after cordoning it.
 
 mod cordon;
-pub mod lease;
+pub(crate) mod lease;
 mod pdb;
 mod selector;
-pub mod volumes;
+pub(crate) mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-pub use self::cordon::{cordon, may_cordon, our_cordon, uncordon};
+pub(crate) use self::cordon::{cordon, may_cordon, our_cordon, uncordon};
 use super::api::{self, Api, items, text};
 use super::{admission, node};
 use crate::base::event::{Change, Failure};
@@ -82,7 +82,7 @@ fn loss_of(pod: &Value, verb: &str) -> Change {
 
 /// What a drain would do now.
 #[derive(Default)]
-pub struct Preview {
+pub(crate) struct Preview {
     pub changes: Vec<Change>,
     /// What stands in its way at this moment, and may pass.
     pub obstacles: Vec<String>,
@@ -116,7 +116,7 @@ async fn check_replacements(
     Ok(None)
 }
 
-pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
+pub(crate) async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
     let mut preview = Preview::default();
     let Some(node) = api.get(&node::path(name)).await? else {
         return Ok(preview);
@@ -143,7 +143,7 @@ pub async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
 }
 
 /// Each pod on these nodes that no drain will ever evict: its node, and why. Fails for a dead webhook.
-pub async fn never_drainable<'a>(
+pub(crate) async fn never_drainable<'a>(
     api: &Api,
     nodes: &BTreeSet<&'a str>,
 ) -> Result<Vec<(&'a str, String)>, Failure> {
@@ -223,7 +223,7 @@ async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Eviction)>) -> Fai
 /// Evicts the pods that are on the node now, and waits until they are gone.
 ///
 /// A node that is not Ready ends no pod and serves nobody, so nothing on it is waited for.
-pub async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure> {
+pub(crate) async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure> {
     let deadline = wait::deadline(limit);
     let mut pods = pods_on(api, name).await?;
     pods.retain(must_leave);
@@ -266,14 +266,14 @@ pub async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure
 }
 
 /// What [`forget_pods`] costs on a node that is not drained first.
-pub async fn undrained(api: &Api, name: &str) -> Result<Vec<Change>, Failure> {
+pub(crate) async fn undrained(api: &Api, name: &str) -> Result<Vec<Change>, Failure> {
     let pods = pods_on(api, name).await?;
     let lost = pods.iter().filter(|pod| must_leave(pod));
     Ok(lost.map(|pod| loss_of(pod, "delete the pod")).collect())
 }
 
 /// Deletes the pods of a Node that is gone, for which no kubelet will report any more.
-pub async fn forget_pods(api: &Api, name: &str) -> Result<(), Failure> {
+pub(crate) async fn forget_pods(api: &Api, name: &str) -> Result<(), Failure> {
     for pod in pods_on(api, name).await? {
         let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": {"uid": uid(&pod)}});
         match api

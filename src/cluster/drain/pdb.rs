@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::selector::{expressions_select, label};
 use crate::cluster::api::{count, is_ready, items, text};
 
-pub const ALL: &str = "/apis/policy/v1/poddisruptionbudgets";
+pub(crate) const ALL: &str = "/apis/policy/v1/poddisruptionbudgets";
 
 /// An empty selector matches every pod, and a missing one none.
 fn selects(pdb: &Value, pod: &Value) -> bool {
@@ -25,7 +25,7 @@ fn selects(pdb: &Value, pod: &Value) -> bool {
 }
 
 /// Why `pdbs` forbid evicting `pod` now, if they do.
-pub fn obstacle(pod: &Value, pdbs: &[Value]) -> Option<String> {
+pub(crate) fn obstacle(pod: &Value, pdbs: &[Value]) -> Option<String> {
     let matching: Vec<&Value> = pdbs.iter().filter(|pdb| selects(pdb, pod)).collect();
     let names: Vec<&str> = matching
         .iter()
@@ -66,7 +66,7 @@ fn has_elsewhere(pod: &Value, nodes: &[Value]) -> bool {
 }
 
 /// [`obstacle`], where waiting cannot help: it stands even with every pod healthy.
-pub fn lasting_obstacle(pod: &Value, pdbs: &[Value], nodes: &[Value]) -> Option<String> {
+pub(crate) fn lasting_obstacle(pod: &Value, pdbs: &[Value], nodes: &[Value]) -> Option<String> {
     let mut matching = pdbs.iter().filter(|pdb| selects(pdb, pod));
     let first = matching.next()?;
     let (expected, desired) = (

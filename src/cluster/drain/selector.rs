@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::cluster::api::{items, text};
 
-pub fn label<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+pub(crate) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
     object.pointer("/metadata/labels")?.get(key)
 }
 
@@ -24,13 +24,13 @@ fn holds(expression: &Value, value: Option<&Value>) -> bool {
     }
 }
 
-pub fn expressions_select(selector: &Value, object: &Value) -> bool {
+pub(crate) fn expressions_select(selector: &Value, object: &Value) -> bool {
     let mut expressions = items(selector, "/matchExpressions").iter();
     expressions.all(|rule| holds(rule, label(object, text(rule, "/key"))))
 }
 
 /// A node's name is the only field that a term can ask for.
-pub fn term_selects(term: &Value, node: &Value) -> bool {
+pub(crate) fn term_selects(term: &Value, node: &Value) -> bool {
     let mut fields = items(term, "/matchFields").iter();
     expressions_select(term, node) && fields.all(|rule| holds(rule, node.pointer("/metadata/name")))
 }

@@ -60,7 +60,7 @@ fn loss(volume: &Value) -> Change {
 }
 
 /// What the cluster loses with the node `name`. `host` is its machine, if that answers.
-pub async fn losses(
+pub(crate) async fn losses(
     api: &Api,
     name: &str,
     host: Option<&ssh::Host>,

@@ -11,14 +11,14 @@ use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Move {
+pub(crate) enum Move {
     Remove(u64),
     AddLearner,
     Promote(u64),
 }
 
 impl Move {
-    pub fn script(&self, member: &MemberRecord) -> Script {
+    pub(crate) fn script(&self, member: &MemberRecord) -> Script {
         match self {
             Self::Remove(id) => etcdctl(["member", "remove", &format!("{id:x}")]),
             Self::Promote(id) => etcdctl(["member", "promote", &format!("{id:x}")]),
@@ -31,7 +31,7 @@ impl Move {
 }
 
 /// The next move towards an unstarted etcd member for a host that has no data. `None` once it has one.
-pub fn towards_membership(members: &[EtcdMember], peer_url: &str) -> Option<Move> {
+pub(crate) fn towards_membership(members: &[EtcdMember], peer_url: &str) -> Option<Move> {
     let existing = members.iter().find(|member| member.is_at(peer_url));
     // etcd allows one learner at a time.
     let learner = members.iter().find(|member| member.learner);
@@ -46,7 +46,7 @@ pub fn towards_membership(members: &[EtcdMember], peer_url: &str) -> Option<Move
 }
 
 /// Makes `successor` the leader, if the member on `host` is that now. Only a leader can hand over.
-pub async fn hand_over(host: &ssh::Host, successor: &EtcdMember) -> Result<(), Error> {
+pub(crate) async fn hand_over(host: &ssh::Host, successor: &EtcdMember) -> Result<(), Error> {
     let status = etcdctl([
         "--command-timeout=2s",
         "--write-out=json",
@@ -68,7 +68,7 @@ pub async fn hand_over(host: &ssh::Host, successor: &EtcdMember) -> Result<(), E
 }
 
 /// `ETCD_INITIAL_CLUSTER` for the first members of a new cluster.
-pub fn founders(membership: &Membership) -> String {
+pub(crate) fn founders(membership: &Membership) -> String {
     let entry = |member: &MemberRecord| {
         Some(format!(
             "{}={}",
@@ -85,7 +85,7 @@ pub fn founders(membership: &Membership) -> String {
 }
 
 /// `ETCD_INITIAL_CLUSTER` for a host that joins `members`.
-pub fn initial_cluster(members: &[EtcdMember], name: &str, peer_url: &str) -> String {
+pub(crate) fn initial_cluster(members: &[EtcdMember], name: &str, peer_url: &str) -> String {
     let entries = members.iter().flat_map(|member| {
         let name = match member.name.as_str() {
             _ if member.is_at(peer_url) => name.to_owned(),

@@ -1,10 +1,10 @@
 //! etcd, driven through `etcdctl` on whichever member answers.
 
-pub mod membership;
-pub mod restore;
-pub mod saved;
-pub mod state;
-pub mod stop;
+pub(crate) mod membership;
+pub(crate) mod restore;
+pub(crate) mod saved;
+pub(crate) mod state;
+pub(crate) mod stop;
 
 use serde::Deserialize;
 
@@ -14,11 +14,11 @@ use crate::config::layout;
 use crate::{sh, ssh};
 
 /// The snapshot that is taken before each membership change, on the member that makes it.
-pub const SAFETY_SNAPSHOT: &str = "/var/lib/provision/snapshots/before-membership-change.db";
+pub(crate) const SAFETY_SNAPSHOT: &str = "/var/lib/provision/snapshots/before-membership-change.db";
 
 /// Why `etcdctl` gave no result.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub(crate) enum Error {
     /// Nothing is known of the member.
     #[error(transparent)]
     Ssh(#[from] ssh::Error),
@@ -41,7 +41,7 @@ impl From<Error> for String {
 /// An entry in etcd's own list of members.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct EtcdMember {
+pub(crate) struct EtcdMember {
     #[serde(rename = "ID")]
     pub id: u64,
     pub name: String,
@@ -55,11 +55,11 @@ pub struct EtcdMember {
 
 impl EtcdMember {
     /// A member publishes its client URLs when it first takes part.
-    pub fn started(&self) -> bool {
+    pub(crate) fn started(&self) -> bool {
         !self.client_urls.is_empty()
     }
 
-    pub fn is_at(&self, peer_url: &str) -> bool {
+    pub(crate) fn is_at(&self, peer_url: &str) -> bool {
         self.peer_urls.iter().any(|url| url == peer_url)
     }
 }
@@ -71,7 +71,7 @@ struct Listing {
 }
 
 /// `etcdctl`, talking to the member on the host where it runs.
-pub fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script {
+pub(crate) fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> Script {
     let local = format!("https://127.0.0.1:{}", layout::ETCD_CLIENT_PORT);
     etcdctl_at(&local, arguments)
 }
@@ -88,7 +88,7 @@ fn etcdctl_at<S: AsRef<str>>(endpoints: &str, arguments: impl IntoIterator<Item 
 }
 
 /// Runs `script`, and gives its output.
-pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
+pub(crate) async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
     let output = host.run(&ssh::User::Root, script).await?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     match output.success() {
@@ -104,7 +104,7 @@ pub async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
 }
 
 /// The members, and the host that listed them. Only a member with a quorum behind it answers.
-pub async fn etcd_members<'a>(
+pub(crate) async fn etcd_members<'a>(
     hosts: impl IntoIterator<Item = &'a ssh::Host>,
 ) -> Result<(&'a ssh::Host, Vec<EtcdMember>), Error> {
     let script = etcdctl(["--command-timeout=3s", "--write-out=json", "member", "list"]);
@@ -121,14 +121,14 @@ pub async fn etcd_members<'a>(
 }
 
 /// Whether `member` serves a read that needs a quorum, asked from another member's host.
-pub async fn serves(member: &EtcdMember, from: &ssh::Host) -> bool {
+pub(crate) async fn serves(member: &EtcdMember, from: &ssh::Host) -> bool {
     let read = ["--dial-timeout=2s", "--command-timeout=3s", "get", "health"];
     let script = etcdctl_at(&member.client_urls.join(","), read);
     member.started() && run(from, &script).await.is_ok()
 }
 
 /// Saves the member's data at `path` on its own host, readable by root alone.
-pub async fn snapshot(host: &ssh::Host, path: &str) -> Result<(), Failure> {
+pub(crate) async fn snapshot(host: &ssh::Host, path: &str) -> Result<(), Failure> {
     let save = etcdctl(["snapshot", "save", path]);
     let script = sh!(r#"umask 077 && mkdir -p "$(dirname {})" && {}"#, path, save);
     let saved = run(host, &script).await;
@@ -141,6 +141,6 @@ pub async fn snapshot(host: &ssh::Host, path: &str) -> Result<(), Failure> {
 }
 
 /// Whether `voters` members keep a quorum when only `healthy` of them work.
-pub fn has_quorum(healthy: usize, voters: usize) -> bool {
+pub(crate) fn has_quorum(healthy: usize, voters: usize) -> bool {
     healthy > voters / 2
 }

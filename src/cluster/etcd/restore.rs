@@ -16,7 +16,7 @@ const LEAST_BUMP: u64 = 1_000_000_000;
 ///
 /// A lost cluster cannot say how far it got, and may itself have come from this snapshot. The
 /// clock can: a revision that is taken from it is beyond all that followed any earlier restore.
-pub fn next_revision(highest_known: u64, unix_time: u64) -> u64 {
+pub(crate) fn next_revision(highest_known: u64, unix_time: u64) -> u64 {
     match unix_time.saturating_mul(REVISIONS_PER_SECOND) {
         by_clock if by_clock > highest_known => by_clock,
         _ => highest_known.saturating_add(LEAST_BUMP),
@@ -24,7 +24,7 @@ pub fn next_revision(highest_known: u64, unix_time: u64) -> u64 {
 }
 
 /// One run of `etcd restore`. A killed one is not resumed: the next starts over, with a new token.
-pub struct Attempt {
+pub(crate) struct Attempt {
     /// etcd derives its cluster id from this, so no member of an earlier cluster can join.
     pub token: String,
     pub began: std::time::SystemTime,
@@ -40,7 +40,7 @@ impl Attempt {
         format!("{}.restoring-{}", layout::ETCD_DATA, self.token)
     }
 
-    pub fn old_data(&self) -> String {
+    pub(crate) fn old_data(&self) -> String {
         format!(
             "{}.before-restore-{}",
             layout::ETCD_DATA,
@@ -48,13 +48,13 @@ impl Attempt {
         )
     }
 
-    pub fn record(&self, snapshot_sha256: &str) -> DesiredFile {
+    pub(crate) fn record(&self, snapshot_sha256: &str) -> DesiredFile {
         let record = json!({"format": 1, "began": self.time(), "snapshot_sha256": snapshot_sha256});
         DesiredFile::public(layout::RESTORE, format!("{record}\n"))
     }
 
     /// Stores the snapshot on standard input, and prints what `etcdutl` finds in it.
-    pub fn receive(&self, etcdutl: &str, sha256: &str) -> Script {
+    pub(crate) fn receive(&self, etcdutl: &str, sha256: &str) -> Script {
         sh!(
             r#"umask 077 && rm -rf {data}.restoring-* && mkdir -p {folder} && cd {folder} || exit
 cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
@@ -67,7 +67,13 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
     }
 
     /// Makes the member's new data from the snapshot that it has received.
-    pub fn unpack(&self, etcdutl: &str, member: &MemberRecord, peers: &str, bump: u64) -> Script {
+    pub(crate) fn unpack(
+        &self,
+        etcdutl: &str,
+        member: &MemberRecord,
+        peers: &str,
+        bump: u64,
+    ) -> Script {
         let flags = [
             format!("--name={}", member.etcd.as_deref().unwrap_or_default()),
             format!("--initial-advertise-peer-urls={}", member.etcd_peer_url()),
@@ -85,7 +91,7 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
         )
     }
 
-    pub fn swap(&self) -> Script {
+    pub(crate) fn swap(&self) -> Script {
         sh!(
             r#"set -e
 [ -d {folder}/data/member ]

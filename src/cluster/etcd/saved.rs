@@ -8,19 +8,19 @@ use super::{etcdctl, run};
 use crate::base::shell::Script;
 use crate::{sh, ssh};
 
-pub const BACKUP_JOB: &str = "provision-etcd-backup.service";
+pub(crate) const BACKUP_JOB: &str = "provision-etcd-backup.service";
 const WORK_FOLDER: &str = "/var/lib/provision/snapshots";
 /// Empty. Its time is that of the last `etcd backup`.
 const LAST_BACKUP: &str = "/var/lib/provision/last-backup";
 
 /// What `etcdutl snapshot status` says, once it has checked the database's pages.
 #[derive(Debug, Deserialize)]
-pub struct Checked {
+pub(crate) struct Checked {
     pub revision: u64,
 }
 
 /// Prints a line for [`Outgoing::parse`] and then a new snapshot, of which nothing stays behind.
-pub fn export() -> Script {
+pub(crate) fn export() -> Script {
     sh!(
         r#"umask 077 && mkdir -p {folder} && cd {folder} && exec 9>.lock && flock --timeout 600 9 || exit
 trap 'rm -f outgoing.db outgoing.db.part' EXIT
@@ -33,14 +33,14 @@ printf '%s\n' "$line" && cat"#,
     )
 }
 
-pub struct Outgoing {
+pub(crate) struct Outgoing {
     pub size: u64,
     pub sha256: String,
     pub revision: u64,
 }
 
 impl Outgoing {
-    pub fn parse(line: &str) -> Option<Self> {
+    pub(crate) fn parse(line: &str) -> Option<Self> {
         let mut words = line.splitn(3, ' ');
         Some(Self {
             size: words.next()?.parse().ok()?,
@@ -52,13 +52,13 @@ impl Outgoing {
     }
 }
 
-pub async fn note_backup(host: &ssh::Host) -> Result<(), super::Error> {
+pub(crate) async fn note_backup(host: &ssh::Host) -> Result<(), super::Error> {
     run(host, &sh!("touch {}", LAST_BACKUP)).await.map(drop)
 }
 
 /// What a host knows of past backups.
 #[derive(Debug, Default)]
-pub struct History {
+pub(crate) struct History {
     /// The time and path of the newest scheduled snapshot.
     pub scheduled: Option<(SystemTime, String)>,
     pub by_command: Option<SystemTime>,
@@ -66,7 +66,7 @@ pub struct History {
 }
 
 impl History {
-    pub async fn ask(host: &ssh::Host, folder: &str) -> Result<Self, String> {
+    pub(crate) async fn ask(host: &ssh::Host, folder: &str) -> Result<Self, String> {
         let script = sh!(
             r#"stat -c 'scheduled %Y %n' {}/snapshot-*.db | sort | tail -n 1
 stat -c 'command %Y %n' {}

@@ -5,10 +5,10 @@ use serde::Deserialize;
 use super::{Error, EtcdMember, Listing, etcdctl, run};
 use crate::{sh, ssh};
 
-pub const NO_SPACE: &str = "NOSPACE";
+pub(crate) const NO_SPACE: &str = "NOSPACE";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct State {
+pub(crate) struct State {
     pub cluster_id: u64,
     pub id: u64,
     /// Zero if it knows of none.
@@ -51,7 +51,7 @@ struct Endpoint {
 
 impl State {
     /// Unlike `/health`, this tells a member with an alarm from one without a quorum.
-    pub async fn ask(host: &ssh::Host) -> Result<Self, Error> {
+    pub(crate) async fn ask(host: &ssh::Host) -> Result<Self, Error> {
         let json = |command: [&str; 2]| {
             etcdctl(
                 ["--command-timeout=3s", "--write-out=json"]
@@ -92,17 +92,17 @@ impl State {
         })
     }
 
-    pub fn leads(&self) -> bool {
+    pub(crate) fn leads(&self) -> bool {
         self.leader == self.id
     }
 
-    pub fn has_quorum(&self) -> bool {
+    pub(crate) fn has_quorum(&self) -> bool {
         self.members.is_some()
     }
 }
 
 /// Whether these members, by name, are all voters of one working cluster with no other voter.
-pub fn one_cluster(members: &[(&str, &State)]) -> Result<(), String> {
+pub(crate) fn one_cluster(members: &[(&str, &State)]) -> Result<(), String> {
     let (first_name, first) = members.first().ok_or("etcd has no member")?;
     for (name, state) in members {
         let Some(listed) = &state.members else {

@@ -10,7 +10,7 @@ fn stopping(calls: Script) -> Script {
 
 /// With the kubelet off, nothing starts the static pods again. Other pods keep running.
 /// They keep nothing on disk, so three seconds of grace are enough.
-pub fn control_plane() -> Script {
+pub(crate) fn control_plane() -> Script {
     stopping(sh!(
         "keep_off kubelet && end_control_plane 3 && closed {}",
         layout::API_PORT
@@ -18,7 +18,7 @@ pub fn control_plane() -> Script {
 }
 
 /// Lets the API server finish its requests. The next kubelet starts the pods again.
-pub fn control_plane_gracefully() -> Script {
+pub(crate) fn control_plane_gracefully() -> Script {
     stopping(sh!(
         "systemctl stop kubelet && end_control_plane 60 && closed {}",
         layout::API_PORT
@@ -26,7 +26,7 @@ pub fn control_plane_gracefully() -> Script {
 }
 
 /// Runs `script` only once etcd has stopped: a member that ran on would write into data that is moved.
-pub fn etcd_then(script: Script) -> Script {
+pub(crate) fn etcd_then(script: Script) -> Script {
     stopping(sh!(
         "keep_off etcd && closed {} && closed {} || exit\n{}",
         layout::ETCD_CLIENT_PORT,

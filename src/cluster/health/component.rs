@@ -7,7 +7,7 @@ use crate::config::Runtime;
 use crate::sh;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Component {
+pub(crate) enum Component {
     /// containerd.
     Runtime,
     CriO,
@@ -27,10 +27,10 @@ impl fmt::Display for Component {
 }
 
 impl Component {
-    pub const CONTROL_PLANE: [Self; 3] =
+    pub(crate) const CONTROL_PLANE: [Self; 3] =
         [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
-    pub fn of_runtime(runtime: Runtime) -> Self {
+    pub(crate) fn of_runtime(runtime: Runtime) -> Self {
         match runtime {
             Runtime::Containerd => Self::Runtime,
             Runtime::CriO => Self::CriO,
@@ -38,7 +38,7 @@ impl Component {
     }
 
     /// The name of its unit or static pod.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Runtime => "containerd",
             Self::CriO => "crio",
@@ -52,7 +52,7 @@ impl Component {
         }
     }
 
-    pub fn is_unit(self) -> bool {
+    pub(crate) fn is_unit(self) -> bool {
         matches!(
             self,
             Self::Runtime | Self::CriO | Self::Etcd | Self::Kubelet

@@ -26,7 +26,7 @@ fn alarm_in(body: &str) -> Option<Alarm> {
 }
 
 /// Whether the member on `host` has a quorum behind it. A full etcd has, and gives its alarm.
-pub async fn etcd(host: &ssh::Host) -> Result<Option<Alarm>, Fault> {
+pub(crate) async fn etcd(host: &ssh::Host) -> Result<Option<Alarm>, Fault> {
     let mut reply = get(host, "/health").await?;
     let is_full = alarm_in(&reply.body) == Some(Alarm::NoSpace);
     if is_full {
@@ -39,7 +39,7 @@ pub async fn etcd(host: &ssh::Host) -> Result<Option<Alarm>, Fault> {
 }
 
 /// Whether the members have agreed on `line`, which they do once the last of them runs it.
-pub async fn etcd_cluster_version(host: &ssh::Host, line: Minor) -> Result<(), String> {
+pub(crate) async fn etcd_cluster_version(host: &ssh::Host, line: Minor) -> Result<(), String> {
     let metrics = get(host, "/metrics").await.and_then(Reply::success);
     let metrics = metrics.map_err(|fault| fault.to_string())?;
     let wanted = format!(r#"etcd_cluster_version{{cluster_version="{line}"}} 1"#);

@@ -7,7 +7,7 @@ use crate::cluster::etcd::state::NO_SPACE;
 use crate::ssh;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub(crate) enum State {
     Healthy,
     /// It answers that it cannot serve.
     Unhealthy,
@@ -19,7 +19,7 @@ pub enum State {
 
 /// Why a component does not count as healthy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub(crate) enum Fault {
     #[error("{0}")]
     Unhealthy(String),
     #[error("{0}")]
@@ -33,13 +33,13 @@ pub enum Fault {
 
 /// An alarm of etcd, which holds for all members at once.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Alarm {
+pub(crate) enum Alarm {
     NoSpace,
     Other(String),
 }
 
 impl State {
-    pub fn of<T>(probe: &Result<T, Fault>) -> Self {
+    pub(crate) fn of<T>(probe: &Result<T, Fault>) -> Self {
         match probe {
             Ok(_) => Self::Healthy,
             Err(Fault::Unhealthy(_) | Fault::Alarm(_)) => Self::Unhealthy,

@@ -15,24 +15,24 @@ use crate::base::tls::{AnyCertificate, client_config};
 use crate::base::x509::Details;
 use crate::ssh;
 
-pub const LOOPBACK: &str = "127.0.0.1";
+pub(crate) const LOOPBACK: &str = "127.0.0.1";
 const LIMIT: Duration = Duration::from_secs(8);
 const LONGEST_REPLY: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub enum Scheme {
+pub(crate) enum Scheme {
     Http,
     Https,
 }
 
-pub struct Reply {
+pub(crate) struct Reply {
     status: String,
     pub body: String,
 }
 
 impl Reply {
     /// The body, if the status is 200.
-    pub fn success(self) -> Result<String, Fault> {
+    pub(crate) fn success(self) -> Result<String, Fault> {
         match self.status.as_str() {
             "200" => Ok(self.body),
             status => Err(Fault::Unhealthy(format!(
@@ -79,7 +79,11 @@ async fn handshake(stream: ssh::Stream) -> Result<TlsStream<ssh::Stream>, BoxErr
 }
 
 /// The certificate that `host` serves at `address`, whether or not it is valid.
-pub async fn served(host: &ssh::Host, address: IpAddr, port: u16) -> Result<Details, String> {
+pub(crate) async fn served(
+    host: &ssh::Host,
+    address: IpAddr,
+    port: u16,
+) -> Result<Details, String> {
     let asking = async {
         let stream = handshake(host.dial(&address.to_string(), port).await?).await?;
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
@@ -92,7 +96,12 @@ pub async fn served(host: &ssh::Host, address: IpAddr, port: u16) -> Result<Deta
     }
 }
 
-pub async fn get(host: &ssh::Host, scheme: Scheme, port: u16, path: &str) -> Result<Reply, Fault> {
+pub(crate) async fn get(
+    host: &ssh::Host,
+    scheme: Scheme,
+    port: u16,
+    path: &str,
+) -> Result<Reply, Fault> {
     let asking = async {
         let stream = host.dial(LOOPBACK, port).await?;
         let reply = async {

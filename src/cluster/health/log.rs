@@ -4,7 +4,7 @@ const LINES_SHOWN: usize = 15;
 
 /// The end of `log`. If it holds a Go panic, the end is that panic's message, since what follows
 /// is a stack trace and then the next start.
-pub fn cause(log: &str) -> String {
+pub(crate) fn cause(log: &str) -> String {
     let mut lines = Vec::from_iter(log.lines());
     let is_panic = |line: &&str| line.starts_with("panic: ") || line.starts_with("fatal error: ");
     if let Some(panic) = lines.iter().rposition(is_panic) {

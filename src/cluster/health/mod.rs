@@ -6,7 +6,7 @@ mod fault;
 mod http;
 mod log;
 mod mirror_pod;
-pub mod quorum;
+pub(crate) mod quorum;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,11 +14,11 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-pub use self::component::Component;
-pub use self::etcd::{etcd, etcd_cluster_version};
-pub use self::fault::{Alarm, Fault, State};
+pub(crate) use self::component::Component;
+pub(crate) use self::etcd::{etcd, etcd_cluster_version};
+pub(crate) use self::fault::{Alarm, Fault, State};
 use self::http::Scheme;
-pub use self::http::served;
+pub(crate) use self::http::served;
 use super::api::Api;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
@@ -39,7 +39,7 @@ const READINESS_LIMIT: Duration = Duration::from_secs(15);
 
 /// The components of one host.
 #[derive(Clone, Copy)]
-pub struct Health<'a> {
+pub(crate) struct Health<'a> {
     pub host: &'a ssh::Host,
     pub member: &'a MemberRecord,
     pub api: &'a Api,
@@ -78,7 +78,7 @@ async fn cri_o(host: &ssh::Host) -> Result<(), Fault> {
 }
 
 /// A unit whose health port is closed may serve on its others, so systemd has the last word.
-pub async fn confirmed(host: &ssh::Host, component: Component, fault: Fault) -> Fault {
+pub(crate) async fn confirmed(host: &ssh::Host, component: Component, fault: Fault) -> Fault {
     match fault {
         Fault::Stopped(why) if component.is_unit() => {
             let script = sh!("systemctl show --value -p MainPID {}", component);
@@ -93,7 +93,7 @@ pub async fn confirmed(host: &ssh::Host, component: Component, fault: Fault) -> 
 
 impl Health<'_> {
     /// One probe. Its "stopped" is not [`confirmed`].
-    pub async fn check(&self, component: Component) -> Result<(), Fault> {
+    pub(crate) async fn check(&self, component: Component) -> Result<(), Fault> {
         let host = self.host;
         let (scheme, port, path) = match component {
             Component::Runtime => return containerd(host).await,
@@ -129,7 +129,7 @@ impl Health<'_> {
     }
 
     /// One probe, on which a guard may rely.
-    pub async fn probe(&self, component: Component) -> Result<(), Fault> {
+    pub(crate) async fn probe(&self, component: Component) -> Result<(), Fault> {
         match self.check(component).await {
             Ok(()) => Ok(()),
             Err(fault) => Err(confirmed(self.host, component, fault).await),
@@ -137,7 +137,7 @@ impl Health<'_> {
     }
 
     /// [`Self::probe`] for each of `components`, retried for a moment in case a fault is transient.
-    pub async fn states(&self, components: &[Component]) -> Vec<Result<(), Fault>> {
+    pub(crate) async fn states(&self, components: &[Component]) -> Vec<Result<(), Fault>> {
         let settled = |component: Component| async move {
             let deadline = wait::deadline(PASSING_FAULT);
             loop {
@@ -176,13 +176,21 @@ impl Health<'_> {
     }
 
     /// Waits until all of `components` work. Gives up early on one that keeps crashing.
-    pub async fn wait(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn wait(
+        &self,
+        components: &[Component],
+        limit: Duration,
+    ) -> Result<(), Failure> {
         self.wait_for(components, limit, |component| self.check(component))
             .await
     }
 
     /// [`Self::wait`] after a change, on whose result other hosts will be changed too.
-    pub async fn prove(&self, components: &[Component], limit: Duration) -> Result<(), Failure> {
+    pub(crate) async fn prove(
+        &self,
+        components: &[Component],
+        limit: Duration,
+    ) -> Result<(), Failure> {
         let touches = components
             .iter()
             .filter(|pod| !pod.is_unit())
@@ -247,7 +255,7 @@ impl Health<'_> {
     }
 
     /// Each of `components` that does not work, with the reason.
-    pub async fn faults(&self, components: &[Component]) -> BTreeMap<&'static str, Fault> {
+    pub(crate) async fn faults(&self, components: &[Component]) -> BTreeMap<&'static str, Fault> {
         let checks = components.iter().map(|component| async {
             Some((component.name(), self.check(*component).await.err()?))
         });

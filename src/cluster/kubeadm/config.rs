@@ -19,7 +19,7 @@ use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 
 /// [`init`] or [`join`], for a node that has `runtime`.
-pub fn on_runtime(mut config: Value, runtime: Runtime) -> Value {
+pub(crate) fn on_runtime(mut config: Value, runtime: Runtime) -> Value {
     let socket = json!({"nodeRegistration": {"criSocket": runtime.endpoint()}});
     merge(&mut config, &socket);
     config
@@ -89,7 +89,7 @@ fn volume(volume: &Volume) -> Value {
 }
 
 /// What each static pod reads only at start, on one host.
-pub struct Inputs {
+pub(crate) struct Inputs {
     /// The text of the files that `cluster.yaml` gives it.
     pub api_server: String,
     /// Each pod's [`pki::stamp`].
@@ -99,7 +99,7 @@ pub struct Inputs {
 }
 
 /// The ClusterConfiguration: for one host's manifests with `inputs`, for the cluster without.
-pub fn cluster(
+pub(crate) fn cluster(
     cluster: &Cluster,
     release: &Release,
     membership: &Membership,
@@ -188,7 +188,7 @@ fn registration(member: &MemberRecord, taints: &[Value]) -> Value {
     })
 }
 
-pub fn init(member: &MemberRecord) -> Value {
+pub(crate) fn init(member: &MemberRecord) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
@@ -200,7 +200,7 @@ pub fn init(member: &MemberRecord) -> Value {
 }
 
 /// Discovery is by a file that holds the cluster's CA, so the API server is verified.
-pub fn join(member: &MemberRecord, taints: &[Value], folder: &str) -> Value {
+pub(crate) fn join(member: &MemberRecord, taints: &[Value], folder: &str) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "JoinConfiguration",
@@ -211,7 +211,7 @@ pub fn join(member: &MemberRecord, taints: &[Value], folder: &str) -> Value {
 }
 
 /// The KubeletConfiguration that all nodes share.
-pub fn shared_kubelet(cluster: &Cluster) -> Value {
+pub(crate) fn shared_kubelet(cluster: &Cluster) -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -233,7 +233,7 @@ pub fn shared_kubelet(cluster: &Cluster) -> Value {
 }
 
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
-pub fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -> Value {
+pub(crate) fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -> Value {
     let mut config = shared_kubelet(cluster);
     let resolver = facts.pod_resolver().unwrap_or(layout::POD_RESOLVER);
     merge(&mut config, &json!({"resolvConf": resolver}));
@@ -254,7 +254,7 @@ pub fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -> Value
 }
 
 /// Several documents as one input for kubeadm.
-pub fn documents(documents: &[Value]) -> String {
+pub(crate) fn documents(documents: &[Value]) -> String {
     documents
         .iter()
         .map(to_yaml)

@@ -3,8 +3,8 @@
 //! Its input travels on standard input and its environment is clean, so no token reaches a
 //! command line and no proxy setting reaches a manifest.
 
-pub mod config;
-pub mod token;
+pub(crate) mod config;
+pub(crate) mod token;
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ const JOIN_FOLDER: &str = "/run/provision/join";
 ///
 /// It runs with /etc/kubernetes hidden behind memory that only it sees, so nothing is written:
 /// a plan gets the very text that apply puts in place.
-pub async fn manifests(
+pub(crate) async fn manifests(
     host: &ssh::Host,
     binary: &str,
     config: &str,
@@ -54,7 +54,7 @@ GOGC=off {binary} init phase control-plane all --config config.yaml >&2 && cd ma
 }
 
 /// Stores `config` in the cluster and sets up the permissions that joining nodes need.
-pub async fn publish(host: &ssh::Host, config: &str) -> Result<(), Failure> {
+pub(crate) async fn publish(host: &ssh::Host, config: &str) -> Result<(), Failure> {
     let script = Script::code(
         r#"set -e
 mkdir -p /run/provision
@@ -75,7 +75,7 @@ cat >"$config"
 }
 
 /// Whether the host has joined, once the join of a killed run has ended.
-pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
+pub(crate) async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
     let script = sh!(
         r#"while [ "$(systemctl show --value -p ActiveState provision-join)" = activating ]; do sleep 1; done
 [ -e {} ] && [ -e {} ]"#,
@@ -86,7 +86,7 @@ pub async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
 }
 
 /// Joins a worker. `discovery` is a kubeconfig with the cluster's CA and a token.
-pub async fn join(
+pub(crate) async fn join(
     runtime: Runtime,
     host: &ssh::Host,
     member: &MemberRecord,

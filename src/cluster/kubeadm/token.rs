@@ -13,20 +13,20 @@ use crate::base::secret::Secret;
 use crate::cluster::api::{Api, text};
 
 /// Marks a token as ours, so that one left by a killed run is found by the next.
-pub const DESCRIPTION: &str = "provision: joins nodes during one run";
+pub(crate) const DESCRIPTION: &str = "provision: joins nodes during one run";
 /// Marks the token that kubeadm insists on making when it sets up the permissions for joining.
-pub const UNUSED: &str = "provision: made by kubeadm, and not used";
+pub(crate) const UNUSED: &str = "provision: made by kubeadm, and not used";
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 const KIND: &str = "bootstrap.kubernetes.io/token";
 const VALIDITY: Duration = Duration::from_secs(15 * 60);
 
-pub struct Token {
+pub(crate) struct Token {
     id: String,
     secret: Secret,
 }
 
 impl Token {
-    pub fn generate() -> Result<Self, Failure> {
+    pub(crate) fn generate() -> Result<Self, Failure> {
         Ok(Self {
             id: random_name(6)?,
             secret: Secret::new(random_name(16)?),
@@ -34,12 +34,12 @@ impl Token {
     }
 
     /// The name of its Secret.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         format!("bootstrap-token-{}", self.id)
     }
 
     /// Makes the token valid for the next minutes, and returns its text.
-    pub async fn activate(&self, api: &Api) -> Result<Secret, Failure> {
+    pub(crate) async fn activate(&self, api: &Api) -> Result<Secret, Failure> {
         let expiration = (OffsetDateTime::now_utc() + VALIDITY).format(&Rfc3339);
         let name = self.name();
         let secret = json!({

@@ -1,8 +1,8 @@
 //! The CNI plugin and kube-proxy, and the checks that pods can reach each other.
 
-pub mod obstacle;
-pub mod plugin;
-pub mod probe;
-pub mod proof;
-pub mod proxy;
-pub mod verified;
+pub(crate) mod obstacle;
+pub(crate) mod plugin;
+pub(crate) mod probe;
+pub(crate) mod proof;
+pub(crate) mod proxy;
+pub(crate) mod verified;

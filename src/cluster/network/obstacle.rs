@@ -6,7 +6,7 @@ use crate::config::{Network, Plugin};
 use crate::host::survey::PodNetwork;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub(crate) enum Obstacle {
     ForwardingOff(String),
     /// Harmless if the file hands over to the CNI plugin, as that of Multus does.
     ForeignCni {
@@ -29,7 +29,7 @@ fn cni_config(plugin: Plugin) -> Option<&'static str> {
 }
 
 impl Obstacle {
-    pub fn find(node: &PodNetwork, network: &Network) -> Vec<Self> {
+    pub(crate) fn find(node: &PodNetwork, network: &Network) -> Vec<Self> {
         Self::find_for(node, network.plugin, network.ipv6.is_some())
     }
 
@@ -51,16 +51,16 @@ impl Obstacle {
     }
 
     /// The others are in doubt until a pod has been tried.
-    pub fn is_certain(&self) -> bool {
+    pub(crate) fn is_certain(&self) -> bool {
         matches!(self, Self::ForwardingOff(_))
     }
 
     /// The others stop a pod's traffic.
-    pub fn stops_start(&self) -> bool {
+    pub(crate) fn stops_start(&self) -> bool {
         matches!(self, Self::ForeignCni { .. })
     }
 
-    pub fn cure(&self) -> String {
+    pub(crate) fn cure(&self) -> String {
         match self {
             Self::ForwardingOff(name) => format!(
                 "take {name} out of /etc/sysctl.conf and the files of others in /etc/sysctl.d, then run `provision apply`"

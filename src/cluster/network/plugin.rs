@@ -6,22 +6,22 @@ use crate::cluster::api::{condition, text};
 use crate::cluster::node;
 use crate::config::{Cluster, Declared, Plugin};
 
-pub const BRING_YOUR_OWN: &str = "network.plugin is none, so nodes stay NotReady and cluster DNS Pending until you install a CNI plugin: add it under `addons` or `roles`, or apply it with kubectl; then run apply again to check it";
+pub(crate) const BRING_YOUR_OWN: &str = "network.plugin is none, so nodes stay NotReady and cluster DNS Pending until you install a CNI plugin: add it under `addons` or `roles`, or apply it with kubectl; then run apply again to check it";
 
 /// The CNI plugin's addon, unless it is `bridge` or `none`.
-pub fn addon(cluster: &Cluster) -> Option<&Declared> {
+pub(crate) fn addon(cluster: &Cluster) -> Option<&Declared> {
     cluster.addons.iter().find(|addon| addon.is_network)
 }
 
 /// Whether a run waits for the CNI plugin to come up.
-pub fn is_awaited(cluster: &Cluster) -> bool {
+pub(crate) fn is_awaited(cluster: &Cluster) -> bool {
     let waits = addon(cluster).is_some_and(|addon| addon.policy.wait);
     cluster.network.plugin == Plugin::Bridge || waits
 }
 
 /// Whether the CNI plugin is all that keeps the Node from being Ready. A kubelet that has several
 /// reasons puts them in brackets.
-pub fn lacks_only_network(node: &Value) -> bool {
+pub(crate) fn lacks_only_network(node: &Value) -> bool {
     condition(node, "Ready").is_some_and(|ready| {
         text(ready, "/status") == "False"
             && text(ready, "/message").starts_with("container runtime network not ready")
@@ -29,7 +29,7 @@ pub fn lacks_only_network(node: &Value) -> bool {
 }
 
 /// [`node::ready`], but for the CNI plugin.
-pub fn ready_for_network(node: &Value) -> Result<(), String> {
+pub(crate) fn ready_for_network(node: &Value) -> Result<(), String> {
     match lacks_only_network(node) {
         true => Ok(()),
         false => node::ready(node),
@@ -37,7 +37,7 @@ pub fn ready_for_network(node: &Value) -> Result<(), String> {
 }
 
 /// The test for a node that is as well as a run can make it.
-pub fn readiness(cluster: &Cluster) -> fn(&Value) -> Result<(), String> {
+pub(crate) fn readiness(cluster: &Cluster) -> fn(&Value) -> Result<(), String> {
     match is_awaited(cluster) {
         true => node::ready,
         false => ready_for_network,
@@ -45,7 +45,7 @@ pub fn readiness(cluster: &Cluster) -> fn(&Value) -> Result<(), String> {
 }
 
 /// The path of the DaemonSet that runs the plugin on each node.
-pub fn agent(plugin: Plugin) -> Option<String> {
+pub(crate) fn agent(plugin: Plugin) -> Option<String> {
     let (namespace, name) = match plugin {
         Plugin::Bridge | Plugin::None => return None,
         Plugin::Flannel => ("kube-flannel", "kube-flannel-ds"),
@@ -59,7 +59,7 @@ pub fn agent(plugin: Plugin) -> Option<String> {
 }
 
 /// The lists of policies that can drop the traffic of pods in kube-system.
-pub fn policy_lists(plugin: Plugin) -> Vec<&'static str> {
+pub(crate) fn policy_lists(plugin: Plugin) -> Vec<&'static str> {
     let of_calico = [
         "/apis/crd.projectcalico.org/v1/globalnetworkpolicies",
         "/apis/crd.projectcalico.org/v1/namespaces/kube-system/networkpolicies",

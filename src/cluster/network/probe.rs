@@ -10,19 +10,19 @@ use serde_json::{Value, json};
 use crate::cluster::api::{items, text};
 
 /// Its value is the same for the objects of one node's check.
-pub const LABEL: &str = "provision/verify";
+pub(crate) const LABEL: &str = "provision/verify";
 /// The pod answers here by itself.
-pub const OWN_PORT: u16 = 5300;
+pub(crate) const OWN_PORT: u16 = 5300;
 /// Leads to the servers in the pod's resolv.conf.
-pub const RESOLVER_PORT: u16 = 5301;
+pub(crate) const RESOLVER_PORT: u16 = 5301;
 
 /// The ports that lead to the targets, in their order.
-pub fn target_ports() -> impl Iterator<Item = u16> {
+pub(crate) fn target_ports() -> impl Iterator<Item = u16> {
     RESOLVER_PORT + 1..u16::MAX
 }
 
 /// `entry` is the line of a hosts file that the pod serves on [`OWN_PORT`].
-pub fn corefile(entry: &str, targets: impl IntoIterator<Item = SocketAddr>) -> String {
+pub(crate) fn corefile(entry: &str, targets: impl IntoIterator<Item = SocketAddr>) -> String {
     // Over UDP and to one server after another, as a pod's resolver asks.
     let forward = |(port, to): (u16, String)| {
         format!(
@@ -71,7 +71,7 @@ fn spec(image: &str) -> Value {
 
 /// A Job that starts no pod. It owns the check's pods, so at its deadline the cluster deletes all.
 /// The pods are made directly, since a controller manager that has just restarted is slow to.
-pub fn owner(name: &str, label: &str, image: &str, seconds: u64) -> Value {
+pub(crate) fn owner(name: &str, label: &str, image: &str, seconds: u64) -> Value {
     json!({
         "apiVersion": "batch/v1", "kind": "Job",
         "metadata": {"name": name, "labels": {LABEL: label}},
@@ -84,7 +84,7 @@ pub fn owner(name: &str, label: &str, image: &str, seconds: u64) -> Value {
 }
 
 /// It names its node, so that neither the scheduler nor a cordon has a say.
-pub fn pod(name: &str, owner: &Value, node: &str, corefile: &str) -> Value {
+pub(crate) fn pod(name: &str, owner: &Value, node: &str, corefile: &str) -> Value {
     let of_owner = |pointer| owner.pointer(pointer).cloned().unwrap_or_default();
     let mut spec = spec(text(owner, "/spec/template/spec/containers/0/image"));
     if let Some(fields) = spec.as_object_mut() {
@@ -107,7 +107,7 @@ pub fn pod(name: &str, owner: &Value, node: &str, corefile: &str) -> Value {
 
 /// How far a pod with one container has come.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Start {
+pub(crate) enum Start {
     /// Its kubelet has not reported on it.
     Unseen,
     /// Its events say whether something is wrong.
@@ -121,7 +121,7 @@ pub enum Start {
 }
 
 impl Start {
-    pub fn of(pod: &Value) -> Self {
+    pub(crate) fn of(pod: &Value) -> Self {
         let state = |field| text(pod, &format!("/status/containerStatuses/0/state/{field}"));
         let joined = |words: [&str; 2]| words.join(": ").trim_matches([':', ' ', '\n']).to_owned();
         let cause = [text(pod, "/status/reason"), text(pod, "/status/message")];

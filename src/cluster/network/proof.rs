@@ -10,11 +10,11 @@ use crate::config::{Network, addresses};
 use crate::ssh;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-pub const DNS_PORT: u16 = 53;
+pub(crate) const DNS_PORT: u16 = 53;
 const NAME_ERROR: u8 = 3;
 
 /// The name of the API's Service, which every cluster has.
-pub fn name(network: &Network) -> String {
+pub(crate) fn name(network: &Network) -> String {
     format!("kubernetes.default.svc.{}", network.dns_domain)
 }
 
@@ -46,7 +46,7 @@ fn judge(reply: &[u8], expected: IpAddr) -> Result<(), String> {
 }
 
 /// Asks `server`, from `host`, for [`name`].
-pub async fn resolves(
+pub(crate) async fn resolves(
     host: &ssh::Host,
     server: SocketAddr,
     network: &Network,

@@ -12,12 +12,12 @@ const DEFAULT: Proxy = Proxy {
 };
 
 /// The line of the host's record: its format, then the settings. The default needs none.
-pub fn record(proxy: Proxy) -> Option<String> {
+pub(crate) fn record(proxy: Proxy) -> Option<String> {
     let arp = if proxy.strict_arp { " strict-arp" } else { "" };
     (proxy != DEFAULT).then(|| format!("v1 {}{arp}", proxy.mode.name()))
 }
 
-pub fn recorded(line: Option<&str>) -> Proxy {
+pub(crate) fn recorded(line: Option<&str>) -> Proxy {
     let both = |mode| [false, true].map(|strict_arp| Proxy { mode, strict_arp });
     let mut all = ProxyMode::ALL.into_iter().flat_map(both);
     all.find(|proxy| record(*proxy).as_deref() == line)
@@ -25,7 +25,7 @@ pub fn recorded(line: Option<&str>) -> Proxy {
 }
 
 /// Whether rules of the mode `was` outlast the change to `now`.
-pub fn rules_linger(was: ProxyMode, now: ProxyMode) -> bool {
+pub(crate) fn rules_linger(was: ProxyMode, now: ProxyMode) -> bool {
     use ProxyMode::{Iptables, Ipvs, Nftables, None};
     matches!(
         (was, now),

@@ -15,23 +15,23 @@ fn passed_despite(obstacles: &[Obstacle]) -> String {
 }
 
 /// The record of a check that passes now. `cluster` stands for what all nodes share.
-pub fn passed(node: &PodNetwork, obstacles: &[Obstacle], cluster: &str) -> String {
+pub(crate) fn passed(node: &PodNetwork, obstacles: &[Obstacle], cluster: &str) -> String {
     let config = node.cni_configs.first().map_or("", String::as_str);
     let state = format!("{}\n{config}\n{cluster}", node.invocations.join(" "));
     format!("{} {}", passed_despite(obstacles), hash::revision(state))
 }
 
 /// The file for a check that has [`passed`], or else failed.
-pub fn file(passed: Option<&str>) -> DesiredFile {
+pub(crate) fn file(passed: Option<&str>) -> DesiredFile {
     DesiredFile::public(layout::VERIFIED, format!("{}\n", passed.unwrap_or(FAILED)))
 }
 
-pub fn has_failed(node: &PodNetwork) -> bool {
+pub(crate) fn has_failed(node: &PodNetwork) -> bool {
     node.record.as_deref() == Some(FAILED)
 }
 
 /// What `status` says of a node. A missing record is no fault: an older cluster has none.
-pub fn problems(node: &PodNetwork, obstacles: &[Obstacle]) -> Vec<String> {
+pub(crate) fn problems(node: &PodNetwork, obstacles: &[Obstacle]) -> Vec<String> {
     let record = node.record.as_deref().unwrap_or_default();
     let are_harmless = record.starts_with(&passed_despite(obstacles));
     let lines = obstacles

@@ -13,12 +13,12 @@ use crate::base::secret::Secret;
 use crate::config::layout;
 use crate::host::files::DesiredFile;
 
-pub const KEY_FILE: &str = "encryption.key";
+pub(crate) const KEY_FILE: &str = "encryption.key";
 const KEY_BYTES: usize = 32;
 
 /// In both phases, a server reads encrypted and plain Secrets alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub(crate) enum Phase {
     WritesPlain,
     WritesEncrypted,
 }
@@ -27,7 +27,7 @@ impl Phase {
     pub(super) const ALL: [Self; 2] = [Self::WritesPlain, Self::WritesEncrypted];
 
     /// Where a cluster that has a key should end up.
-    pub fn goal(encrypt_secrets: bool) -> Self {
+    pub(crate) fn goal(encrypt_secrets: bool) -> Self {
         match encrypt_secrets {
             true => Self::WritesEncrypted,
             false => Self::WritesPlain,
@@ -35,33 +35,36 @@ impl Phase {
     }
 
     /// How a server in this phase writes.
-    pub fn form(self) -> &'static str {
+    pub(crate) fn form(self) -> &'static str {
         match self {
             Self::WritesPlain => "plain",
             Self::WritesEncrypted => "encrypted",
         }
     }
 
-    pub fn path(self) -> String {
+    pub(crate) fn path(self) -> String {
         layout::pki(&format!("secrets-{}.yaml", self.form()))
     }
 
     /// `None` for a file that is not ours.
-    pub fn of_path(path: &str) -> Option<Self> {
+    pub(crate) fn of_path(path: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|phase| phase.path() == path)
     }
 
     /// The phase that a server may take before the others are known to have the key.
     ///
     /// One that encrypts already proves that they all have it.
-    pub fn first(current: Option<Self>, all: impl IntoIterator<Item = Option<Self>>) -> Self {
+    pub(crate) fn first(
+        current: Option<Self>,
+        all: impl IntoIterator<Item = Option<Self>>,
+    ) -> Self {
         let encrypting = Some(Self::WritesEncrypted);
         let proven = || all.into_iter().any(|phase| phase == encrypting);
         current.unwrap_or_else(|| Self::goal(proven()))
     }
 }
 
-pub fn new_key() -> Result<Secret, Failure> {
+pub(crate) fn new_key() -> Result<Secret, Failure> {
     let mut bytes = [0; KEY_BYTES];
     aws_lc_rs::rand::fill(&mut bytes)
         .map_err(|_| Failure::new("the system gave no random numbers"))?;
@@ -69,7 +72,7 @@ pub fn new_key() -> Result<Secret, Failure> {
 }
 
 /// The key in the text of its file, unless that is damaged.
-pub fn read_key(text: &str) -> Option<Secret> {
+pub(crate) fn read_key(text: &str) -> Option<Secret> {
     let bytes = STANDARD.decode(text.trim()).ok()?;
     (bytes.len() == KEY_BYTES).then(|| Secret::new(text.trim()))
 }

@@ -12,7 +12,7 @@ use crate::config::Certificates;
 
 /// How long certificates last, and how early they are renewed.
 #[derive(Clone, Copy, Debug)]
-pub struct Renewal {
+pub(crate) struct Renewal {
     pub validity: Duration,
     pub before: Duration,
     pub now: OffsetDateTime,
@@ -24,12 +24,12 @@ pub struct Renewal {
 
 impl Renewal {
     /// Makes every certificate due.
-    pub fn of_everything(self) -> Self {
+    pub(crate) fn of_everything(self) -> Self {
         let before = Duration::from_secs(u32::MAX.into());
         Self { before, ..self }
     }
 
-    pub fn new(settings: &Certificates) -> Self {
+    pub(crate) fn new(settings: &Certificates) -> Self {
         Self {
             validity: settings.validity,
             before: settings.renew_before,
@@ -41,7 +41,7 @@ impl Renewal {
 
     /// A kubelet picks its own keys, and its own moment between 70% and 90% of a certificate's
     /// life. It is left that time, unless `before` asks for renewal in the first half.
-    pub fn for_leaf(self, leaf: Leaf, found: Option<&Pair>) -> Self {
+    pub(crate) fn for_leaf(self, leaf: Leaf, found: Option<&Pair>) -> Self {
         if !Leaf::KUBELET.contains(&leaf) {
             return self;
         }
@@ -56,7 +56,12 @@ impl Renewal {
     }
 
     /// Why `found` cannot stay, if it cannot.
-    pub fn reason(&self, found: Option<&Pair>, profile: &Profile, ca: &Ca) -> Option<String> {
+    pub(crate) fn reason(
+        &self,
+        found: Option<&Pair>,
+        profile: &Profile,
+        ca: &Ca,
+    ) -> Option<String> {
         let Some(pair) = found else {
             return Some("missing".to_owned());
         };

@@ -12,9 +12,9 @@ const CA_DATA: &str = "/clusters/0/cluster/certificate-authority-data";
 /// One way to the API.
 pub struct Server {
     pub name: String,
-    pub url: String,
+    pub(crate) url: String,
     /// The name to verify, where the certificate does not cover the URL's host.
-    pub tls_name: Option<String>,
+    pub(crate) tls_name: Option<String>,
 }
 
 impl Server {
@@ -64,7 +64,7 @@ pub fn render(servers: &[Server], ca: &str, user: &str, credentials: Value) -> S
 }
 
 /// The first user's embedded certificate and key.
-pub fn credentials(text: &str) -> Option<Pair> {
+pub(crate) fn credentials(text: &str) -> Option<Pair> {
     let config: Value = serde_yaml::from_str(text).ok()?;
     let decoded = |field: &str| {
         let encoded = config.pointer("/users/0/user")?.get(field)?.as_str()?;
@@ -77,14 +77,14 @@ pub fn credentials(text: &str) -> Option<Pair> {
 }
 
 /// The first cluster's embedded CAs.
-pub fn ca(text: &str) -> Option<String> {
+pub(crate) fn ca(text: &str) -> Option<String> {
     let config: Value = serde_yaml::from_str(text).ok()?;
     let encoded = config.pointer(CA_DATA)?.as_str()?;
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
 }
 
 /// A kubeconfig that another program wrote, made to trust `bundle`. `None` if it needs no change.
-pub fn trusting(text: &str, bundle: &str) -> Option<String> {
+pub(crate) fn trusting(text: &str, bundle: &str) -> Option<String> {
     ca(text).filter(|old| old != bundle)?;
     let mut config: Value = serde_yaml::from_str(text).ok()?;
     *config.pointer_mut(CA_DATA)? = json!(BASE64_STANDARD.encode(bundle));

@@ -9,7 +9,7 @@ use crate::host::files::HostFiles;
 use crate::host::membership::MemberRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leaf {
+pub(crate) enum Leaf {
     ApiServer,
     ApiServerKubeletClient,
     FrontProxyClient,
@@ -26,10 +26,10 @@ pub enum Leaf {
 
 /// A set of [`Leaf`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Leaves(u16);
+pub(crate) struct Leaves(u16);
 
 impl Leaves {
-    pub fn contains(self, leaf: Leaf) -> bool {
+    pub(crate) fn contains(self, leaf: Leaf) -> bool {
         self.0 & (1 << leaf as u16) != 0
     }
 }
@@ -79,7 +79,7 @@ fn api_server_names(cluster: &Cluster, member: &MemberRecord) -> Vec<String> {
 }
 
 /// The node's name, then its addresses: what its kubelet reports, and so will ask for.
-pub fn kubelet_names(member: &MemberRecord) -> Vec<String> {
+pub(crate) fn kubelet_names(member: &MemberRecord) -> Vec<String> {
     let mut names = vec![member.name.clone(), member.address.to_string()];
     names.extend(member.ipv6.map(|ipv6| ipv6.address.to_string()));
     names
@@ -101,7 +101,7 @@ pub(super) fn node_profile(member: &MemberRecord) -> Profile {
 }
 
 impl Leaf {
-    pub const CONTROL_PLANE: [Self; 7] = [
+    pub(crate) const CONTROL_PLANE: [Self; 7] = [
         Self::ApiServer,
         Self::ApiServerKubeletClient,
         Self::FrontProxyClient,
@@ -110,20 +110,20 @@ impl Leaf {
         Self::ControllerManager,
         Self::Scheduler,
     ];
-    pub const ETCD: [Self; 3] = [
+    pub(crate) const ETCD: [Self; 3] = [
         Self::EtcdServer,
         Self::EtcdPeer,
         Self::EtcdHealthcheckClient,
     ];
-    pub const KUBELET: [Self; 2] = [Self::KubeletClient, Self::KubeletServer];
+    pub(crate) const KUBELET: [Self; 2] = [Self::KubeletClient, Self::KubeletServer];
 
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         let ours = Self::CONTROL_PLANE.into_iter().chain(Self::ETCD);
         ours.chain(Self::KUBELET)
     }
 
     /// Those that `member` should hold.
-    pub fn of(cluster: &Cluster, member: &MemberRecord) -> Vec<Self> {
+    pub(crate) fn of(cluster: &Cluster, member: &MemberRecord) -> Vec<Self> {
         let holds = |leaf: &Self| match leaf {
             Self::KubeletClient => member.is_node(),
             Self::KubeletServer => {
@@ -136,7 +136,7 @@ impl Leaf {
     }
 
     /// As `certs check` shows it, and `certs renew --only` takes it.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::ApiServer => "apiserver",
             Self::ApiServerKubeletClient => "apiserver-kubelet-client",
@@ -164,7 +164,7 @@ impl Leaf {
     }
 
     /// The file that holds the certificate.
-    pub fn path(self) -> String {
+    pub(crate) fn path(self) -> String {
         match self.form() {
             Form::Files(stem) => layout::pki(&format!("{stem}.crt")),
             Form::Kubeconfig => layout::kubeconfig(self.name()),
@@ -172,7 +172,7 @@ impl Leaf {
         }
     }
 
-    pub fn signer(self) -> Part {
+    pub(crate) fn signer(self) -> Part {
         match self {
             Self::FrontProxyClient => Part::FrontProxy,
             Self::ApiServerEtcdClient => Part::Etcd,
@@ -182,7 +182,7 @@ impl Leaf {
     }
 
     /// The port on which it is served.
-    pub fn port(self) -> Option<u16> {
+    pub(crate) fn port(self) -> Option<u16> {
         match self {
             Self::ApiServer => Some(layout::API_PORT),
             Self::EtcdServer => Some(layout::ETCD_CLIENT_PORT),
@@ -192,7 +192,7 @@ impl Leaf {
         }
     }
 
-    pub fn profile(self, cluster: &Cluster, member: &MemberRecord) -> Profile {
+    pub(crate) fn profile(self, cluster: &Cluster, member: &MemberRecord) -> Profile {
         match self {
             Self::ApiServer => Profile::server("kube-apiserver", api_server_names(cluster, member)),
             Self::ApiServerKubeletClient => Profile::client(
@@ -219,7 +219,7 @@ impl Leaf {
         }
     }
 
-    pub fn found(self, files: &HostFiles) -> Option<Pair> {
+    pub(crate) fn found(self, files: &HostFiles) -> Option<Pair> {
         match self.form() {
             Form::Files(stem) => pair(files, &stem),
             Form::Kubeconfig => kubeconfig::credentials(files.get(&self.path())?),

@@ -76,7 +76,7 @@ impl Issuing<'_> {
     }
 }
 
-pub fn etcd_files(
+pub(crate) fn etcd_files(
     member: &MemberRecord,
     host_files: &HostFiles,
     trust: &Trust,
@@ -96,7 +96,7 @@ pub fn etcd_files(
     Ok(files)
 }
 
-pub fn control_plane_files(
+pub(crate) fn control_plane_files(
     cluster: &Cluster,
     member: &MemberRecord,
     host_files: &HostFiles,
@@ -132,7 +132,7 @@ pub fn control_plane_files(
 }
 
 /// A new certificate and key for a kubelet. `None` while it has a good one: it renews that itself.
-pub fn kubelet_file(
+pub(crate) fn kubelet_file(
     leaf: Leaf,
     cluster: &Cluster,
     member: &MemberRecord,

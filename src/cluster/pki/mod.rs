@@ -2,19 +2,19 @@
 //!
 //! Keys are read from the hosts or made in memory. They never touch the operator's disk.
 
-pub mod encryption;
+pub(crate) mod encryption;
 mod inspect;
 pub mod kubeconfig;
 mod leaf;
 mod leaves;
 mod new_keys;
 mod rotation;
-pub mod secrets;
-pub mod stamp;
+pub(crate) mod secrets;
+pub(crate) mod stamp;
 mod trust;
 
-pub use inspect::Renewal;
-pub use leaf::{Leaf, Leaves, kubelet_names};
-pub use leaves::{control_plane_files, etcd_files, kubelet_file};
-pub use rotation::{Part, Rotation, Stage};
-pub use trust::{SIGNER_FILE, Trust};
+pub(crate) use inspect::Renewal;
+pub(crate) use leaf::{Leaf, Leaves, kubelet_names};
+pub(crate) use leaves::{control_plane_files, etcd_files, kubelet_file};
+pub(crate) use rotation::{Part, Rotation, Stage};
+pub(crate) use trust::{SIGNER_FILE, Trust};

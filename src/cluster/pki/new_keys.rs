@@ -41,7 +41,7 @@ impl Trust {
     }
 
     /// The first record of a rotation of `parts`.
-    pub fn begin_rotation(
+    pub(crate) fn begin_rotation(
         &self,
         parts: &BTreeSet<Part>,
         settings: &Certificates,

@@ -18,7 +18,7 @@ use crate::host::membership;
 /// One of the shared keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Part {
+pub(crate) enum Part {
     Kubernetes,
     Etcd,
     FrontProxy,
@@ -27,8 +27,8 @@ pub enum Part {
 }
 
 impl Part {
-    pub const CAS: [Self; 3] = [Self::Kubernetes, Self::Etcd, Self::FrontProxy];
-    pub const ALL: [Self; 5] = [
+    pub(crate) const CAS: [Self; 3] = [Self::Kubernetes, Self::Etcd, Self::FrontProxy];
+    pub(crate) const ALL: [Self; 5] = [
         Self::Kubernetes,
         Self::Etcd,
         Self::FrontProxy,
@@ -37,7 +37,7 @@ impl Part {
     ];
 
     /// As `certs rotate-ca --only` takes it.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Kubernetes => "kubernetes",
             Self::Etcd => "etcd",
@@ -48,7 +48,7 @@ impl Part {
     }
 
     /// Its key is `STEM.key` in the PKI folder.
-    pub fn stem(self) -> &'static str {
+    pub(crate) fn stem(self) -> &'static str {
         match self {
             Self::Kubernetes => "ca",
             Self::Etcd => "etcd/ca",
@@ -62,7 +62,7 @@ impl Part {
 /// A stage is recorded only once every host has come through the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stage {
+pub(crate) enum Stage {
     /// The old key signs, and both are trusted.
     Trust,
     /// The new key signs, and both are trusted.
@@ -74,7 +74,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Trust => "trust",
             Self::Reissue => "reissue",
@@ -98,7 +98,7 @@ pub(super) struct KeyChange {
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rotation {
+pub(crate) struct Rotation {
     format: u32,
     /// 0 in a cluster that has never rotated, and so has no record.
     serial: u64,
@@ -120,7 +120,9 @@ impl fmt::Debug for Rotation {
 }
 
 impl Rotation {
-    pub fn newest<'a>(copies: impl IntoIterator<Item = &'a HostFiles>) -> Result<Self, Failure> {
+    pub(crate) fn newest<'a>(
+        copies: impl IntoIterator<Item = &'a HostFiles>,
+    ) -> Result<Self, Failure> {
         let mut newest = Self::default();
         for files in copies {
             let copy: Option<Self> = membership::read(files, layout::ROTATION)?;
@@ -131,17 +133,17 @@ impl Rotation {
         Ok(newest)
     }
 
-    pub fn file(&self) -> Option<DesiredFile> {
+    pub(crate) fn file(&self) -> Option<DesiredFile> {
         let text = serde_json::to_string_pretty(self).ok()?;
         (self.serial > 0).then(|| DesiredFile::private(layout::ROTATION, text + "\n"))
     }
 
-    pub fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> Stage {
         self.stage
     }
 
     /// What is being rotated.
-    pub fn parts(&self) -> BTreeSet<Part> {
+    pub(crate) fn parts(&self) -> BTreeSet<Part> {
         self.parts.keys().copied().collect()
     }
 
@@ -163,7 +165,7 @@ impl Rotation {
     }
 
     /// The record of a later stage. That of the last holds no key that could sign.
-    pub fn at(&self, stage: Stage) -> Self {
+    pub(crate) fn at(&self, stage: Stage) -> Self {
         let mut next = Self {
             format: membership::FORMAT,
             serial: self.serial.saturating_add(1),
@@ -202,7 +204,7 @@ impl Rotation {
     }
 
     /// The certificates and public keys that nothing may trust any more.
-    pub fn dropped(&self) -> BTreeSet<String> {
+    pub(crate) fn dropped(&self) -> BTreeSet<String> {
         let mut dropped = self.retired.clone();
         for (part, keys) in self.parts.iter().filter(|_| self.stage >= Stage::Drop) {
             match part {

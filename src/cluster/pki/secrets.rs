@@ -8,7 +8,7 @@ use crate::host::membership::MemberRecord;
 
 type Holder = fn(&MemberRecord) -> bool;
 
-pub struct SecretFile {
+pub(crate) struct SecretFile {
     pub path: String,
     /// What must be rotated to make a copy of it worthless.
     pub exposes: Vec<Part>,
@@ -16,13 +16,13 @@ pub struct SecretFile {
 }
 
 impl SecretFile {
-    pub fn belongs_on(&self, member: &MemberRecord) -> bool {
+    pub(crate) fn belongs_on(&self, member: &MemberRecord) -> bool {
         (self.holder)(member)
     }
 }
 
 /// All but the kubelets' own.
-pub fn all() -> Vec<SecretFile> {
+pub(crate) fn all() -> Vec<SecretFile> {
     let control_plane: Holder = |member| member.control_plane;
     let etcd: Holder = |member| member.etcd.is_some();
     let mut files = Vec::new();

@@ -9,10 +9,10 @@ use crate::base::hash;
 use crate::config::layout;
 use crate::host::files::DesiredFile;
 
-pub const VARIABLE: &str = "PROVISION_CERTIFICATES";
+pub(crate) const VARIABLE: &str = "PROVISION_CERTIFICATES";
 
 /// A key changes only with its certificate, so none is listed.
-pub fn files(pod: &str) -> Vec<String> {
+pub(crate) fn files(pod: &str) -> Vec<String> {
     let (leaves, parts): (&[Leaf], &[Part]) = match pod {
         "kube-apiserver" => (
             &[
@@ -42,14 +42,14 @@ pub fn files(pod: &str) -> Vec<String> {
 }
 
 /// Starts with letters, so that YAML never takes it for a number.
-pub fn of(pod: &str, all: &[DesiredFile]) -> String {
+pub(crate) fn of(pod: &str, all: &[DesiredFile]) -> String {
     let text_of = |path: &String| Some(all.iter().find(|file| file.path == *path)?.text.as_str());
     let text: String = files(pod).iter().filter_map(text_of).collect();
     format!("sha256-{}", hash::revision(text))
 }
 
 /// `manifest` with another stamp. `None` if it has none.
-pub fn replace(manifest: &str, stamp: &str) -> Option<String> {
+pub(crate) fn replace(manifest: &str, stamp: &str) -> Option<String> {
     let (_, after_name) = manifest.split_once(&format!("- name: {VARIABLE}\n"))?;
     let old = after_name.trim_start().strip_prefix("value: ")?;
     let (_, rest) = old.split_once('\n')?;

@@ -12,10 +12,10 @@ use crate::config::{UsersCa, layout};
 use crate::host::files::{DesiredFile, HostFiles};
 
 /// The certificate of `ca.key` alone, since the controller manager signs with no bundle.
-pub const SIGNER_FILE: &str = "ca-signer.crt";
+pub(crate) const SIGNER_FILE: &str = "ca-signer.crt";
 
 #[derive(Clone, Debug)]
-pub struct Trust {
+pub(crate) struct Trust {
     pub kubernetes: Ca,
     pub front_proxy: Ca,
     pub etcd: Ca,
@@ -130,13 +130,14 @@ fn find_token_key(
 }
 
 impl Trust {
-    /// Reads the keys from `hosts`. Those that no host holds are made only if `may_create`.
-    pub fn gather(hosts: &[(&str, &HostFiles)], may_create: bool) -> Result<Self, Failure> {
+    /// [`Self::gather_with`] the default keys.
+    #[cfg(test)]
+    pub(crate) fn gather(hosts: &[(&str, &HostFiles)], may_create: bool) -> Result<Self, Failure> {
         Self::gather_with(hosts, may_create, KeyType::default(), None)
     }
 
-    /// [`Self::gather`], with what the user wants of the CAs that are made.
-    pub fn gather_with(
+    /// Reads the keys from `hosts`. Those that no host holds are made only if `may_create`.
+    pub(crate) fn gather_with(
         hosts: &[(&str, &HostFiles)],
         may_create: bool,
         key_type: KeyType,
@@ -178,7 +179,7 @@ impl Trust {
     }
 
     /// Takes the keys that a later record calls for.
-    pub fn follow(&mut self, rotation: Rotation) {
+    pub(crate) fn follow(&mut self, rotation: Rotation) {
         for (part, ca) in [
             (Part::Kubernetes, &mut self.kubernetes),
             (Part::Etcd, &mut self.etcd),
@@ -194,7 +195,7 @@ impl Trust {
     }
 
     /// A sentence for each CA that ends within `margin`. No renewal helps with that.
-    pub fn expiring_cas(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
+    pub(crate) fn expiring_cas(&self, margin: std::time::Duration) -> impl Iterator<Item = String> {
         let now = time::OffsetDateTime::now_utc();
         Part::CAS.into_iter().filter_map(move |part| {
             let end = Details::read(self.ca(part).certificate())?.not_after;
@@ -206,7 +207,7 @@ impl Trust {
     }
 
     /// The Kubernetes CA, unless `part` is one of the other two.
-    pub fn ca(&self, part: Part) -> &Ca {
+    pub(crate) fn ca(&self, part: Part) -> &Ca {
         match part {
             Part::Etcd => &self.etcd,
             Part::FrontProxy => &self.front_proxy,
@@ -221,14 +222,14 @@ impl Trust {
     }
 
     /// The place of the key that writes Secrets among all that the cluster has had, from 1.
-    pub fn encryption_key_number(&self) -> Option<usize> {
+    pub(crate) fn encryption_key_number(&self) -> Option<usize> {
         let writer = self.encryption_key.as_ref()?.expose();
         let keys = self.rotation.secrets_keys(writer);
         Some(keys.iter().position(|key| *key == writer)? + 1)
     }
 
     /// Makes the encryption key for Secrets if there is none. The caller must go on to share [`Self::files`].
-    pub fn ensure_encryption_key(&mut self) -> Result<(), Failure> {
+    pub(crate) fn ensure_encryption_key(&mut self) -> Result<(), Failure> {
         if self.encryption_key.is_none() {
             self.encryption_key = Some(encryption::new_key()?);
         }
@@ -238,7 +239,7 @@ impl Trust {
     /// The shared keys that a host holds: all on a control plane, etcd's alone on an etcd host.
     ///
     /// Each key comes before its certificate, so that no crash leaves a certificate alone.
-    pub fn files(&self, control_plane: bool) -> Result<Vec<DesiredFile>, Failure> {
+    pub(crate) fn files(&self, control_plane: bool) -> Result<Vec<DesiredFile>, Failure> {
         let of = |stem: &str, Ca(pair): &Ca| {
             [
                 DesiredFile::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),

@@ -27,11 +27,11 @@ fn is_ours(address: &Address) -> bool {
 }
 
 /// The address that was `named` (in the inventory, or by an earlier run), or else the only one.
-pub fn choose(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
+pub(crate) fn choose(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
     choose_in(facts, named, true)
 }
 
-pub fn choose_ipv6(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
+pub(crate) fn choose_ipv6(facts: &Facts, named: Option<IpAddr>) -> Result<&Address, String> {
     choose_in(facts, named, false)
 }
 
@@ -69,7 +69,7 @@ fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Addres
 }
 
 /// A network of the host that `cidr` would hide.
-pub fn overlapping(facts: &Facts, cidr: IpNet) -> Option<&Address> {
+pub(crate) fn overlapping(facts: &Facts, cidr: IpNet) -> Option<&Address> {
     let overlaps = |found: &&Address| {
         found.network.contains(&cidr.network()) || cidr.contains(&found.network.addr())
     };

@@ -53,7 +53,7 @@ fn needed_ports(machine: &Machine, local_balancer: bool) -> Vec<(u16, &'static s
 }
 
 /// What is wrong with the host's clock, and what to do.
-pub fn skew(survey: &Survey) -> Option<(String, &'static str)> {
+pub(crate) fn skew(survey: &Survey) -> Option<(String, &'static str)> {
     let offset = survey.clock_offset;
     let side = if offset > 0 { "ahead of" } else { "behind" };
     (offset.saturating_abs() > CLOCK_TOLERANCE_SECONDS).then(|| {
@@ -67,7 +67,7 @@ pub fn skew(survey: &Survey) -> Option<(String, &'static str)> {
     })
 }
 
-pub fn check(
+pub(crate) fn check(
     cluster: &Cluster,
     release: &Release,
     machine: &Machine,
@@ -172,7 +172,7 @@ fn check_limits(release: &Release, machine: &Machine, survey: &Survey, found: &m
 }
 
 /// A withdrawn release is only for the cluster that runs it already.
-pub fn check_release(
+pub(crate) fn check_release(
     cluster: &Cluster,
     release: &Release,
     recorded: &Membership,
@@ -247,7 +247,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
 }
 
 /// Cluster DNS passes other names to the resolver of whichever node it runs on.
-pub fn check_resolvers(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
+pub(crate) fn check_resolvers(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
     if addresses::sets_dns_upstream(cluster) {
         return;
     }

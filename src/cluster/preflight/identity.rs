@@ -7,7 +7,7 @@ use crate::config::Cluster;
 use crate::host::survey::{Facts, TRACES};
 
 /// The id of the cluster that the hosts hold, if they hold one.
-pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<String> {
+pub(crate) fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<String> {
     // Where hosts disagree, the control plane and etcd hosts decide which id is ours.
     let mut votes: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
     for (machine, survey) in seen {
@@ -25,7 +25,7 @@ pub fn cluster_id(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<String> {
     ours.map(|(id, _)| id.to_owned())
 }
 
-pub fn check_blank(seen: &[Seen<'_>], found: &mut Findings) {
+pub(crate) fn check_blank(seen: &[Seen<'_>], found: &mut Findings) {
     for (machine, survey) in seen.iter().filter(|(_, survey)| survey.identity.is_none()) {
         if let Some(trace) = TRACES.iter().find(|path| survey.facts.has(path)) {
             found.fault(
@@ -38,7 +38,7 @@ pub fn check_blank(seen: &[Seen<'_>], found: &mut Findings) {
 }
 
 /// Finds clones, and one machine that is listed under two names.
-pub fn check_distinct(seen: &[Seen<'_>], found: &mut Findings) {
+pub(crate) fn check_distinct(seen: &[Seen<'_>], found: &mut Findings) {
     let mut check = |what: &str, help: &str, id: fn(&Facts) -> Option<&str>| {
         let mut owners = BTreeMap::new();
         for (machine, survey) in seen {

@@ -4,7 +4,12 @@ use super::{Findings, Seen};
 use crate::config::{Cluster, layout};
 use crate::host::membership::Membership;
 
-pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], found: &mut Findings) {
+pub(crate) fn check(
+    cluster: &Cluster,
+    membership: &Membership,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) {
     let Some(vip) = cluster.kubernetes.api.vip else {
         return check_removal(cluster, seen, found);
     };

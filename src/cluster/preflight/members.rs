@@ -10,9 +10,9 @@ use crate::config::{Cluster, Ipv6Cidrs, Machine, Plugin, addresses};
 use crate::host::membership::{Ipv6, MemberRecord, Membership};
 use crate::host::survey::Survey;
 
-pub const ENDPOINT: &str = "kubernetes.api.endpoint";
+pub(crate) const ENDPOINT: &str = "kubernetes.api.endpoint";
 
-pub fn endpoint(cluster: &Cluster) -> String {
+pub(crate) fn endpoint(cluster: &Cluster) -> String {
     let endpoint = cluster.kubernetes.api.endpoint.as_ref();
     endpoint.map_or("unset".into(), ToString::to_string)
 }
@@ -215,7 +215,7 @@ fn member(
 }
 
 /// `recorded`, with the hosts that answered brought up to date. Nobody is dropped.
-pub fn next_membership(
+pub(crate) fn next_membership(
     cluster: &Cluster,
     release: &Release,
     recorded: &Membership,

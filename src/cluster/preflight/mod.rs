@@ -10,12 +10,12 @@ mod paths;
 mod runtime;
 mod settings;
 mod system;
-pub mod versions;
+pub(crate) mod versions;
 
 use std::collections::BTreeSet;
 
-pub use host::skew;
-pub use paths::{check_paths, without_closed};
+pub(crate) use host::skew;
+pub(crate) use paths::{check_paths, without_closed};
 
 use crate::artifacts::release::Release;
 use crate::base::event::Failure;
@@ -25,34 +25,39 @@ use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
 
 /// A host that answered, with what it said.
-pub type Seen<'a> = (&'a Machine, &'a Survey);
+pub(crate) type Seen<'a> = (&'a Machine, &'a Survey);
 
 /// Faults and warnings, each with the inventory name of its host if it has one.
 #[derive(Debug, Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     pub faults: Vec<(Option<String>, Failure)>,
     pub warnings: Vec<(Option<String>, String)>,
 }
 
 impl Findings {
-    pub fn fault(&mut self, machine: &Machine, message: impl Into<String>, help: &str) {
+    pub(crate) fn fault(&mut self, machine: &Machine, message: impl Into<String>, help: &str) {
         let failure = Failure::new(message).at(&machine.location).with_help(help);
         self.faults
             .push((Some(machine.inventory_name.clone()), failure));
     }
 
-    pub fn cluster_fault(&mut self, location: &Location, message: impl Into<String>, help: &str) {
+    pub(crate) fn cluster_fault(
+        &mut self,
+        location: &Location,
+        message: impl Into<String>,
+        help: &str,
+    ) {
         self.faults
             .push((None, Failure::new(message).at(location).with_help(help)));
     }
 
-    pub fn warn(&mut self, machine: &Machine, message: impl Into<String>) {
+    pub(crate) fn warn(&mut self, machine: &Machine, message: impl Into<String>) {
         self.warnings
             .push((Some(machine.inventory_name.clone()), message.into()));
     }
 }
 
-pub struct Verdict {
+pub(crate) struct Verdict {
     /// The membership as the hosts hold it. Empty for a new cluster.
     pub recorded: Membership,
     /// The membership as it should be.
@@ -63,7 +68,7 @@ pub struct Verdict {
 }
 
 /// The newest membership that the hosts of this cluster hold.
-pub fn recorded_membership(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Membership> {
+pub(crate) fn recorded_membership(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Membership> {
     let id = identity::cluster_id(cluster, seen)?;
     let copies = seen
         .iter()
@@ -75,12 +80,17 @@ pub fn recorded_membership(cluster: &Cluster, seen: &[Seen<'_>]) -> Option<Membe
 }
 
 /// Judges the hosts that answered. `new_id` names the cluster if none of them holds one.
-pub fn judge(cluster: &Cluster, release: &Release, seen: &[Seen<'_>], new_id: String) -> Verdict {
+pub(crate) fn judge(
+    cluster: &Cluster,
+    release: &Release,
+    seen: &[Seen<'_>],
+    new_id: String,
+) -> Verdict {
     judge_any_version(cluster, release, seen, new_id).at_version(cluster, release, seen)
 }
 
 /// [`judge`], for a command that can cope with hosts at other versions than the release's.
-pub fn judge_any_version(
+pub(crate) fn judge_any_version(
     cluster: &Cluster,
     release: &Release,
     seen: &[Seen<'_>],
@@ -98,7 +108,7 @@ impl Verdict {
 }
 
 /// [`judge`], with a membership that need not be the hosts' own.
-pub fn judge_against(
+pub(crate) fn judge_against(
     cluster: &Cluster,
     release: &Release,
     seen: &[Seen<'_>],

@@ -12,7 +12,7 @@ const PLUGIN: &str = "network.plugin";
 const EBPF_KERNEL: (u32, u32) = (5, 10);
 
 /// Records what is fixed at install. A membership that names no plugin is a `bridge` cluster's.
-pub fn fix(
+pub(crate) fn fix(
     cluster: &Cluster,
     recorded: &Membership,
     membership: &mut Membership,
@@ -46,7 +46,12 @@ pub fn fix(
     }
 }
 
-pub fn check_host(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
+pub(crate) fn check_host(
+    cluster: &Cluster,
+    machine: &Machine,
+    survey: &Survey,
+    found: &mut Findings,
+) {
     let (facts, network) = (&survey.facts, &cluster.network);
     let needs_ebpf = network.plugin == Plugin::Cilium
         || (network.plugin == Plugin::Calico && network.replaces_proxy);

@@ -35,13 +35,13 @@ fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
 }
 
 /// The hosts whose paths can be judged now: the others' firewalls are about to be opened.
-pub fn without_closed<'a>(cluster: &Cluster, seen: &[Seen<'a>]) -> Vec<Seen<'a>> {
+pub(crate) fn without_closed<'a>(cluster: &Cluster, seen: &[Seen<'a>]) -> Vec<Seen<'a>> {
     let is_settled = |(_, survey): &Seen<'_>| !firewall::is_managed(cluster, &survey.facts);
     seen.iter().copied().filter(is_settled).collect()
 }
 
 /// Nothing listens yet, so a refusal is the good answer. Silence or "no route" is a firewall's.
-pub async fn check_paths<'a>(
+pub(crate) async fn check_paths<'a>(
     membership: &Membership,
     seen: &[Seen<'a>],
     host_of: impl Fn(&Machine) -> Option<&'a ssh::Host>,

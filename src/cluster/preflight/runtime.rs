@@ -6,7 +6,7 @@ use crate::host::membership::Membership;
 use crate::host::survey::Facts;
 
 /// The defaults are not recorded, so a membership from before there was a choice holds them.
-pub fn fix(
+pub(crate) fn fix(
     cluster: &Cluster,
     recorded: &Membership,
     membership: &mut Membership,
@@ -30,7 +30,12 @@ pub fn fix(
     }
 }
 
-pub fn check_newcomer(cluster: &Cluster, machine: &Machine, facts: &Facts, found: &mut Findings) {
+pub(crate) fn check_newcomer(
+    cluster: &Cluster,
+    machine: &Machine,
+    facts: &Facts,
+    found: &mut Findings,
+) {
     let (unit, name, help) = match cluster.runtime {
         Runtime::Containerd => (
             layout::RUNTIME_UNIT,

@@ -5,7 +5,12 @@ use crate::cluster::pki::encryption::{KEY_FILE, Phase};
 use crate::config::{Cluster, Login, layout};
 use crate::host::membership::Membership;
 
-pub fn check(cluster: &Cluster, membership: &Membership, seen: &[Seen<'_>], found: &mut Findings) {
+pub(crate) fn check(
+    cluster: &Cluster,
+    membership: &Membership,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) {
     for login in cluster.registries.iter().flat_map(|entry| &entry.login) {
         if let Err(why) = &login.password {
             found.cluster_fault(&login.location, why, Login::HELP);

@@ -5,7 +5,7 @@ use crate::config::{Cluster, Machine};
 use crate::host::survey::Survey;
 use crate::host::system::{firewall, packages};
 
-pub fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
+pub(crate) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
     let (facts, setup) = (&survey.facts, &survey.facts.setup);
     let mut obstacles = Vec::new();
     let missing = packages::missing(cluster, machine, facts);

@@ -18,20 +18,20 @@ const KUBERNETES: &str = "kubernetes.version";
 const HELP: &str = "run `provision upgrade`, or set the version back";
 
 /// The units on one host that run another version than the release's, and so stay as they are.
-pub type Kept = BTreeMap<String, Version>;
+pub(crate) type Kept = BTreeMap<String, Version>;
 
 fn key(unit: &str) -> String {
     format!("{unit}.version")
 }
 
 /// What the membership says of the release that was installed, or upgraded to, last.
-pub fn settings(release: &Release) -> impl Iterator<Item = (String, String)> {
+pub(crate) fn settings(release: &Release) -> impl Iterator<Item = (String, String)> {
     let of = |unit| Some((key(unit), release.component(unit)?.version.to_string()));
     let units = ["etcd", release.runtime()].into_iter().filter_map(of);
     units.chain([(KUBERNETES.to_owned(), release.version.to_string())])
 }
 
-pub fn record(membership: &mut Membership, release: &Release) {
+pub(crate) fn record(membership: &mut Membership, release: &Release) {
     let before = membership.settings.clone();
     membership.settings.extend(settings(release));
     if membership.settings != before {
@@ -40,7 +40,7 @@ pub fn record(membership: &mut Membership, release: &Release) {
 }
 
 /// Refuses a file from before the cluster's last upgrade: its other settings may be as old.
-pub fn refuse_stale(
+pub(crate) fn refuse_stale(
     cluster: &Cluster,
     release: &Release,
     recorded: &Membership,
@@ -63,7 +63,11 @@ pub fn refuse_stale(
 }
 
 /// Why the control plane is not at `release`, if it is not.
-pub fn difference(release: &Release, recorded: &Membership, seen: &[Seen<'_>]) -> Option<String> {
+pub(crate) fn difference(
+    release: &Release,
+    recorded: &Membership,
+    seen: &[Seen<'_>],
+) -> Option<String> {
     let now = release.version.to_string();
     if let Some(was) = recorded.settings.get(KUBERNETES).filter(|was| **was != now) {
         return Some(format!(
@@ -88,7 +92,7 @@ pub fn difference(release: &Release, recorded: &Membership, seen: &[Seen<'_>]) -
 }
 
 /// Whether an upgrade has taken some manifest past the recorded version.
-pub fn has_begun(recorded: &Membership, seen: &[Seen<'_>]) -> bool {
+fn has_begun(recorded: &Membership, seen: &[Seen<'_>]) -> bool {
     let was = recorded.settings.get(KUBERNETES);
     let images = seen
         .iter()
@@ -99,7 +103,7 @@ pub fn has_begun(recorded: &Membership, seen: &[Seen<'_>]) -> bool {
 }
 
 /// Halfway through an upgrade the hosts must stay repairable, but none can join.
-pub fn check(
+pub(crate) fn check(
     cluster: &Cluster,
     release: &Release,
     recorded: &Membership,
@@ -119,7 +123,11 @@ pub fn check(
 }
 
 /// Asks the host only if one of its links leads elsewhere than the release says.
-pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Result<Kept, Failure> {
+pub(crate) async fn kept(
+    host: &ssh::Host,
+    survey: &Survey,
+    release: &Release,
+) -> Result<Kept, Failure> {
     let differs = |unit: &str| {
         let linked = |arch| survey.installed.links_to(release, unit, arch);
         survey
@@ -143,7 +151,7 @@ pub async fn kept(host: &ssh::Host, survey: &Survey, release: &Release) -> Resul
 }
 
 /// A host may lag behind an upgrade that has begun. A release that nobody has upgraded to is refused.
-pub fn check_kept(
+pub(crate) fn check_kept(
     cluster: &Cluster,
     release: &Release,
     recorded: &Membership,

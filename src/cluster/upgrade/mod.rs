@@ -1,7 +1,7 @@
 //! The order of an upgrade, as a pure function of the observed versions and the target.
 
 mod planner;
-pub mod removed_apis;
+pub(crate) mod removed_apis;
 #[cfg(test)]
 mod tests;
 
@@ -9,11 +9,11 @@ use semver::Version;
 
 use crate::host::installed::Part;
 
-pub use planner::plan;
+pub(crate) use planner::plan;
 
 /// Where one part of one host stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct At {
+pub(crate) struct At {
     pub version: Version,
     /// It runs the target's very files and images.
     pub on_target: bool,
@@ -29,7 +29,7 @@ impl At {
 
 /// A host has `None` for each part that it does not run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Host {
+pub(crate) struct Host {
     pub name: String,
     /// Whether this run may change it.
     pub selected: bool,
@@ -44,7 +44,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn part(&self, part: Part) -> Option<&At> {
+    pub(crate) fn part(&self, part: Part) -> Option<&At> {
         match part {
             Part::Etcd => &self.etcd,
             Part::ApiServer => &self.api_server,
@@ -56,7 +56,7 @@ impl Host {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Observed {
+pub(crate) struct Observed {
     pub hosts: Vec<Host>,
     /// The oldest kube-proxy, if the cluster has one.
     pub proxy: Option<Version>,
@@ -64,14 +64,14 @@ pub struct Observed {
 
 /// The versions in a release that decide an order.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Versions {
+pub(crate) struct Versions {
     pub kubernetes: Version,
     pub etcd: Version,
     pub runtime: Version,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
+pub(crate) enum Work {
     /// One host at a time, in the order given.
     Rolling(Part),
     /// Workers' [`Part::Node`], several at a time.
@@ -81,7 +81,7 @@ pub enum Work {
 }
 
 impl Work {
-    pub fn part(self) -> Option<Part> {
+    pub(crate) fn part(self) -> Option<Part> {
         match self {
             Self::Rolling(part) => Some(part),
             Self::Workers => Some(Part::Node),
@@ -92,7 +92,7 @@ impl Work {
 
 /// Each wave ends before the next begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PlannedWave {
+pub(crate) struct PlannedWave {
     pub work: Work,
     /// A node's runtime always goes to the target's, so that it never moves twice.
     pub to: Versions,
@@ -102,7 +102,7 @@ pub struct PlannedWave {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub(crate) struct Refusal {
     pub reason: String,
     pub help: String,
 }

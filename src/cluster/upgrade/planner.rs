@@ -38,7 +38,7 @@ struct Planner<'a> {
 
 /// The waves that take `observed` to `target`, by way of `available` releases where the rules
 /// allow no direct move. `runtime` is the name of the nodes' container runtime.
-pub fn plan(
+pub(crate) fn plan(
     runtime: &str,
     observed: &Observed,
     target: &Versions,

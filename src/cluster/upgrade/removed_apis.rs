@@ -7,7 +7,7 @@ use crate::artifacts::release::rules::Minor;
 const METRIC: &str = "apiserver_requested_deprecated_apis{";
 
 /// Reads an API server's metrics, which count the calls since that server started.
-pub fn in_use(metrics: &str, target: Minor) -> BTreeSet<String> {
+pub(crate) fn in_use(metrics: &str, target: Minor) -> BTreeSet<String> {
     let removed = |line: &str| {
         let (labels, _) = line.strip_prefix(METRIC)?.split_once('}')?;
         let label = |name: &str| {

@@ -26,7 +26,7 @@ fn as_one(Faults(mut faults): Faults) -> Failure {
 }
 
 impl Draft<'_> {
-    pub async fn add_addons(&mut self) -> Result<(), Failure> {
+    pub(crate) async fn add_addons(&mut self) -> Result<(), Failure> {
         let (spec, mut helm) = (self.spec, None);
         let (cluster, facts) = (&spec.cluster, Facts::offline(&spec.cluster));
         for name in &spec.request.images {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use semver::Version;
 
-pub use super::route::Start;
+pub(crate) use super::route::Start;
 use super::{Callbacks, route};
 use crate::artifacts::download::registry::Name;
 use crate::artifacts::download::{BundledFiles, Downloads, Fetched};
@@ -18,7 +18,7 @@ use crate::config::Cluster;
 use crate::steps::project;
 use crate::steps::project::source::Upstream;
 
-pub struct Request {
+pub(crate) struct Request {
     pub out: PathBuf,
     /// A bundle, or the word `upstream`.
     pub source: Option<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Request {
 }
 
 /// What to bundle, as far as that is known without the network.
-pub struct BundleSpec {
+pub(crate) struct BundleSpec {
     pub cluster: Cluster,
     pub request: Request,
     pub source: Option<Bundle>,
@@ -45,7 +45,7 @@ pub struct BundleSpec {
 }
 
 /// The bundle while its contents are gathered.
-pub struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     pub spec: &'a BundleSpec,
     pub ui: Callbacks<'a>,
     pub packing: Packing,
@@ -53,7 +53,7 @@ pub struct Draft<'a> {
     pub images: Images,
 }
 
-pub struct Created {
+pub(crate) struct Created {
     pub releases: Vec<Version>,
     pub archs: Vec<Arch>,
     pub images: usize,
@@ -81,7 +81,7 @@ fn source_of(cluster: &Cluster, request: &Request) -> Result<Option<PathBuf>, Pr
 }
 
 impl BundleSpec {
-    pub fn new(mut cluster: Cluster, mut request: Request) -> Result<Self, Problems> {
+    pub(crate) fn new(mut cluster: Cluster, mut request: Request) -> Result<Self, Problems> {
         // That registry is yet to be loaded from this bundle.
         cluster.image_registry = None;
         let settings = cluster.artifacts.downloads.clone();
@@ -154,7 +154,7 @@ impl BundleSpec {
         })
     }
 
-    pub async fn create(&self, ui: Callbacks<'_>) -> Result<Created, Failure> {
+    pub(crate) async fn create(&self, ui: Callbacks<'_>) -> Result<Created, Failure> {
         let mut draft = Draft {
             spec: self,
             ui,

@@ -30,7 +30,7 @@ impl BundleSpec {
     }
 
     /// As a component, it also suits a later provision that would download another version.
-    pub async fn add_helm(
+    pub(crate) async fn add_helm(
         &self,
         release: &mut Release,
         progress: Progress<'_>,
@@ -66,7 +66,7 @@ impl BundleSpec {
     }
 
     /// The source's, or else upstream's.
-    pub async fn local_helm(&self, progress: Progress<'_>) -> Result<TempPath, Failure> {
+    pub(crate) async fn local_helm(&self, progress: Progress<'_>) -> Result<TempPath, Failure> {
         let failed = |error: io::Error| Failure::new(format!("cannot make helm runnable: {error}"));
         let os = std::env::consts::OS.replace("macos", "darwin");
         let arch = Arch::from_uname(std::env::consts::ARCH)

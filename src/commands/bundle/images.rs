@@ -21,7 +21,7 @@ fn blob_path(digest: &str) -> PathBuf {
 
 impl Draft<'_> {
     /// `file` is named by its checksum.
-    pub fn add_blob(&mut self, file: PathBuf) {
+    pub(crate) fn add_blob(&mut self, file: PathBuf) {
         let sha256 = file
             .file_name()
             .unwrap_or_default()
@@ -31,7 +31,11 @@ impl Draft<'_> {
     }
 
     /// For an addon, or for every cluster if none is named.
-    pub async fn add_image(&mut self, name: &Name, addon: Option<&str>) -> Result<(), Failure> {
+    pub(crate) async fn add_image(
+        &mut self,
+        name: &Name,
+        addon: Option<&str>,
+    ) -> Result<(), Failure> {
         let full = name.to_string();
         let skipped = &self.spec.request.skipped;
         let is_named = |text: &str| Name::parse(text).is_ok_and(|parsed| parsed == *name);
@@ -148,7 +152,7 @@ impl Draft<'_> {
     }
 
     /// Gives each image its name, for other tools that read OCI layouts.
-    pub fn add_layout(&mut self) -> io::Result<()> {
+    pub(crate) fn add_layout(&mut self) -> io::Result<()> {
         let mut entries = Vec::new();
         for (name, manifests) in &self.images {
             let top = Document::top(name, manifests, |digest| {

@@ -11,7 +11,7 @@ use crate::base::table;
 use crate::config::Cluster;
 use crate::host::system::packages::{self, Family};
 
-pub fn packages(cluster: &Cluster) -> Vec<SystemPackage> {
+pub(crate) fn packages(cluster: &Cluster) -> Vec<SystemPackage> {
     let all = packages::of_cluster(cluster);
     let of = |family: Family| {
         all.iter().filter_map(move |package| {
@@ -25,7 +25,7 @@ pub fn packages(cluster: &Cluster) -> Vec<SystemPackage> {
     Family::ALL.into_iter().flat_map(of).collect()
 }
 
-pub fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
@@ -40,7 +40,10 @@ fn words(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
 }
 
 /// As text and as JSON. Without `cluster`, the packages are those of the file that it was made for.
-pub fn describe(bundle: &Bundle, cluster: Option<&Cluster>) -> Result<(String, Value), Problem> {
+pub(crate) fn describe(
+    bundle: &Bundle,
+    cluster: Option<&Cluster>,
+) -> Result<(String, Value), Problem> {
     let contents = bundle.contents().cloned().unwrap_or_default();
     let (mut releases, mut release_rows) = (Vec::new(), Vec::new());
     let (mut files, mut file_rows) = (Vec::new(), Vec::new());

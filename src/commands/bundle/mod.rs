@@ -1,11 +1,11 @@
 //! `bundle create`, `list` and `push`. None of them touches a host.
 
 mod addons;
-pub mod create;
+pub(crate) mod create;
 mod helm;
 mod images;
-pub mod list;
-pub mod push;
+pub(crate) mod list;
+pub(crate) mod push;
 mod releases;
 mod route;
 
@@ -14,7 +14,7 @@ use crate::base::problem::Problem;
 
 /// Where a bundle command reports what it does.
 #[derive(Clone, Copy)]
-pub struct Callbacks<'a> {
+pub(crate) struct Callbacks<'a> {
     /// A line that stays.
     pub note: Progress<'a>,
     pub progress: Progress<'a>,

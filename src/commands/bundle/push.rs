@@ -23,7 +23,7 @@ const CREDENTIALS_HELP: &str =
     "give --username, or credentials in artifacts.logins; they must be allowed to push";
 
 #[derive(Serialize)]
-pub struct Pushed {
+pub(crate) struct Pushed {
     pub name: String,
     pub digest: String,
     /// Whether the registry lacked it.
@@ -32,7 +32,7 @@ pub struct Pushed {
     pub bytes: u64,
 }
 
-pub struct Target {
+pub(crate) struct Target {
     /// In the registry.
     name: Name,
     top: Document,
@@ -41,7 +41,7 @@ pub struct Target {
 }
 
 /// What goes where. Two images may not come to share a name.
-pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
+pub(crate) fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
     let (mut targets, mut tags) = (Vec::new(), BTreeMap::new());
     for (image, manifests) in bundle.images() {
         let failed = |cause: String| Problem::new(format!("cannot push {image}: {cause}"));
@@ -74,7 +74,7 @@ pub fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
     Ok(targets)
 }
 
-pub async fn push(
+pub(crate) async fn push(
     bundle: &Bundle,
     targets: &[Target],
     settings: Settings,

@@ -13,7 +13,7 @@ use crate::base::hash::sha256_of;
 use crate::base::yaml;
 
 impl Draft<'_> {
-    pub async fn add_release(&mut self, release: &Release) -> Result<(), Failure> {
+    pub(crate) async fn add_release(&mut self, release: &Release) -> Result<(), Failure> {
         let spec = self.spec;
         let mut document = Map::from_iter([
             ("format".to_owned(), json!(1)),

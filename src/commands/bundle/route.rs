@@ -10,7 +10,7 @@ use crate::base::problem::Problem;
 
 /// What a cluster runs now.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Start {
+pub(crate) struct Start {
     minor: Minor,
     pub exact: Option<Version>,
 }
@@ -32,7 +32,7 @@ fn etcd(release: &Release) -> Option<&Version> {
 }
 
 /// Oldest first: the start itself, a release for each minor between, any that etcd needs, and `target`.
-pub fn releases<'a>(
+pub(crate) fn releases<'a>(
     available: &'a [Release],
     start: Option<&Start>,
     target: &'a Release,

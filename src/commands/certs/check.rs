@@ -22,7 +22,7 @@ use crate::steps::state::{self, ClusterState};
 use crate::steps::{renewal_timer, unfinished};
 
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub name: String,
     /// Nothing is due, and nothing else is wrong.
     pub healthy: bool,
@@ -36,7 +36,7 @@ pub struct Report {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Certificate {
+pub(crate) struct Certificate {
     pub host: String,
     pub name: String,
     pub path: String,
@@ -202,7 +202,7 @@ async fn of_host(
 }
 
 /// Says that a rotation is under way, if one is.
-pub fn unfinished_rotation(trust: &Trust) -> Option<String> {
+pub(crate) fn unfinished_rotation(trust: &Trust) -> Option<String> {
     let stage = trust.rotation.stage();
     (stage != pki::Stage::Done).then(|| {
         format!(
@@ -212,7 +212,7 @@ pub fn unfinished_rotation(trust: &Trust) -> Option<String> {
     })
 }
 
-pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
+pub(crate) async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
     let cluster = &project.cluster;
     let hosts = Hosts::survey(project, |_| true).await;
     let surveys = &hosts.surveys;
@@ -262,7 +262,7 @@ pub async fn observe(project: &Arc<Project>) -> Result<Report, Failure> {
 
 impl Report {
     /// In Prometheus's text format.
-    pub fn metrics(&self) -> String {
+    pub(crate) fn metrics(&self) -> String {
         let quoted = |text: &str| {
             let escaped = text.replace('\\', r"\\").replace('"', "\\\"");
             format!("\"{}\"", escaped.replace('\n', r"\n"))

@@ -1,8 +1,8 @@
 //! `certs check`, `renew` and `rotate-ca`.
 
-pub mod check;
+pub(crate) mod check;
 mod pass;
-pub mod rotate;
+pub(crate) mod rotate;
 
 use std::sync::Arc;
 
@@ -14,7 +14,11 @@ use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 
 /// Renews `forced` and whatever is due. It needs neither the API nor etcd to be up.
-pub fn renew(project: &Arc<Project>, forced: Leaves, options: Options) -> Result<Graph, Problems> {
+pub(crate) fn renew(
+    project: &Arc<Project>,
+    forced: Leaves,
+    options: Options,
+) -> Result<Graph, Problems> {
     let mut b = Builder::new(Run::new(project, options)?);
     pass::add_preflight(&mut b, move |_, state| {
         state.only_certificates = Some(forced);

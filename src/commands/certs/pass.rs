@@ -11,7 +11,7 @@ use crate::steps::{checks, etcd_quorum, host, published_cas, renewal, renewal_ti
 
 /// Which of the two gets its certificates first.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum First {
+pub(crate) enum First {
     /// A kubelet whose certificate has expired starts no control plane.
     Kubelets,
     /// A kubelet that starts fetches its pods' tokens anew, and so from the new signer.
@@ -19,7 +19,7 @@ pub enum First {
 }
 
 /// Adds the surveys, and preflight, in which `amend` may change the state or refuse.
-pub fn add_preflight(
+pub(crate) fn add_preflight(
     b: &mut Builder,
     amend: impl FnOnce(&Run, &mut ClusterState) -> Result<(), Failure> + Send + 'static,
 ) {
@@ -36,7 +36,7 @@ pub fn add_preflight(
 
 /// Adds the pass as the next part of a sequence.
 #[rustfmt::skip]
-pub fn add(b: &mut Builder, first: First) {
+pub(crate) fn add(b: &mut Builder, first: First) {
     let start    = b.last;
     let keys     = b.on_hosts("keys", On::ALL, renewal::share_keys, [start]);
     let etcd     = b.on_hosts("etcd", On::ETCD, renewal::etcd_member, [keys]);

@@ -18,7 +18,7 @@ use crate::steps::state::{ClusterState, Member};
 use crate::steps::{encryption, published_cas};
 
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub(crate) struct Request {
     /// `None` means the rotation that is under way, or else the three CAs.
     pub parts: Option<BTreeSet<Part>>,
     /// Stop while the old keys are still trusted.
@@ -77,7 +77,7 @@ fn choose_stage(
     state.follow(rotation)
 }
 
-pub fn graph(project: &Arc<Project>, request: Request, options: Options) -> Graph {
+pub(crate) fn graph(project: &Arc<Project>, request: Request, options: Options) -> Graph {
     look(project, request, options, None)
 }
 

@@ -46,7 +46,7 @@ fn candidates<'a>(catalogue: &'a Catalogue, bundled: &'a [Release]) -> Vec<Candi
 }
 
 /// `faults` gives what else stands in a release's way, in the cluster's file or the bundle.
-pub fn updates(
+pub(crate) fn updates(
     running: &Running,
     catalogue: &Catalogue,
     bundled: &[Release],

@@ -25,7 +25,7 @@ use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::state;
 
 #[derive(Debug, Serialize)]
-pub struct Updates {
+pub(crate) struct Updates {
     /// The oldest API server's.
     pub current: Version,
     /// Parts of the cluster run different versions, or an upgrade was cut short.
@@ -37,7 +37,7 @@ pub struct Updates {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Update {
+pub(crate) struct Update {
     pub version: Version,
     pub changes: Vec<ComponentChange>,
     /// Where it departs from what upstream recommends.
@@ -47,14 +47,14 @@ pub struct Update {
 }
 
 #[derive(Debug, Serialize)]
-pub struct ComponentChange {
+pub(crate) struct ComponentChange {
     pub component: String,
     /// Each version that would be replaced. Empty if the hosts and the bundle do not tell.
     pub from: BTreeSet<Version>,
     pub to: Version,
 }
 
-pub async fn observe(project: &Project) -> Result<Updates, Failure> {
+pub(crate) async fn observe(project: &Project) -> Result<Updates, Failure> {
     let Hosts {
         surveys, silent, ..
     } = Hosts::survey(project, |_| true).await.all_matched()?;
@@ -64,7 +64,7 @@ pub async fn observe(project: &Project) -> Result<Updates, Failure> {
     })
 }
 
-pub async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, Failure> {
+pub(crate) async fn of(project: &Project, surveys: &Surveys) -> Result<Updates, Failure> {
     let cluster = &project.cluster;
     let membership =
         state::newest_membership(project, surveys).ok_or_else(|| state::no_cluster(project))?;

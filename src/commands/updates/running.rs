@@ -34,7 +34,7 @@ const BINARIES: [(&str, &str); 10] = [
 const UNSEEN: [&str; 4] = ["kube-proxy", "coredns", "pause", "haproxy"];
 
 /// A member that answered.
-pub struct Host {
+pub(crate) struct Host {
     pub record: MemberRecord,
     pub facts: Facts,
     pub installed: Installed,
@@ -42,7 +42,7 @@ pub struct Host {
     pub allows_cgroup_v1: bool,
 }
 
-pub struct Running {
+pub(crate) struct Running {
     /// The version in the membership.
     pub recorded: Version,
     pub hosts: Vec<Host>,
@@ -52,7 +52,7 @@ pub struct Running {
 
 impl Host {
     /// What a static pod's manifest or a unit's binary says.
-    pub fn version(&self, component: &str) -> Option<Version> {
+    pub(crate) fn version(&self, component: &str) -> Option<Version> {
         let of_unit = || self.units.get(component)?.version.clone();
         self.installed.image_version(component).or_else(of_unit)
     }
@@ -65,16 +65,16 @@ impl Host {
 }
 
 impl Running {
-    pub fn versions<'a>(&'a self, component: &'a str) -> impl Iterator<Item = Version> + 'a {
+    pub(crate) fn versions<'a>(&'a self, component: &'a str) -> impl Iterator<Item = Version> + 'a {
         self.hosts.iter().filter_map(|host| host.version(component))
     }
 
-    pub fn current(&self) -> Version {
+    pub(crate) fn current(&self) -> Version {
         let oldest = self.versions("kube-apiserver").min();
         oldest.unwrap_or_else(|| self.recorded.clone())
     }
 
-    pub fn is_unfinished(&self) -> bool {
+    pub(crate) fn is_unfinished(&self) -> bool {
         let recorded = plain(&self.recorded);
         let parts = PODS.into_iter().chain(["kubelet"]);
         let mut versions = parts.flat_map(|part| self.versions(part));
@@ -83,7 +83,7 @@ impl Running {
     }
 
     /// The recorded version, if it is a build of the one that the API servers' images name.
-    pub fn current_build(&self) -> Version {
+    pub(crate) fn current_build(&self) -> Version {
         let current = self.current();
         match current == plain(&self.recorded) {
             true => self.recorded.clone(),
@@ -92,7 +92,7 @@ impl Running {
     }
 
     /// What moving to the versions `to` would change. With `release`, other builds count too.
-    pub fn changes(
+    pub(crate) fn changes(
         &self,
         to: &BTreeMap<String, Version>,
         release: Option<&Release>,

@@ -1,7 +1,7 @@
 //! How each host is reached: its own variables, then the defaults.
 
 mod parse;
-pub mod ssh_defaults;
+pub(crate) mod ssh_defaults;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::base::problem::{Location, Problem};
 use crate::base::secret::Secret;
 use crate::ssh::{HostKeys, Target};
 
-pub use parse::{address, become_exe, become_flags, become_method, ssh_options, user};
+pub(crate) use parse::{address, become_exe, become_flags, become_method, ssh_options, user};
 
 const SSH: &[&str] = &["ssh", "smart", "paramiko", "paramiko_ssh"];
 
@@ -67,7 +67,7 @@ const WITHOUT_EFFECT: [(&[&str], &str); 3] = [
 
 /// How to reach a host, and whom its variables say to become there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Connection {
+pub(crate) struct Connection {
     pub target: Target,
     /// Its tasks run on this machine: `ansible_connection=local`, or the implicit `localhost`.
     pub is_local: bool,
@@ -79,7 +79,7 @@ pub struct Connection {
 }
 
 /// Only a warning, so that the files can be validated where the keys are not.
-pub fn warn_if_missing(key: PathBuf, at: &Location, findings: &Findings) -> PathBuf {
+pub(crate) fn warn_if_missing(key: PathBuf, at: &Location, findings: &Findings) -> PathBuf {
     if !key.exists() {
         let problem = Problem::at(at, format!("the key {} does not exist", key.display()));
         findings.warn(problem.help("correct the path, or remove it to use your usual keys"));
@@ -88,7 +88,7 @@ pub fn warn_if_missing(key: PathBuf, at: &Location, findings: &Findings) -> Path
 }
 
 /// The target of each of `hosts`, through the bastion if the inventory has one.
-pub fn targets<'a>(
+pub(crate) fn targets<'a>(
     sources: &Sources<'a>,
     hosts: impl Iterator<Item = &'a str>,
     defaults: &Defaults,
@@ -164,7 +164,7 @@ fn refuse_repeated_members(sources: &Sources, targets: &IndexMap<String, Target>
 }
 
 /// For a play, which may also run on this machine and leaves privilege to the variables.
-pub fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Connection {
+pub(crate) fn read(host: &HostVars, defaults: &Defaults, folder: &Path) -> Connection {
     let is_local = host.parse(&["ansible_connection"], |text| {
         match only(text, &["local"]) {
             Ok(()) => Ok(true),

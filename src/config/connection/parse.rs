@@ -7,12 +7,12 @@ use crate::config::reader::Findings;
 use crate::config::values;
 use crate::ssh::{self, Target};
 
-pub fn become_method(text: &str) -> Result<(), Problem> {
+pub(crate) fn become_method(text: &str) -> Result<(), Problem> {
     only(text, &["sudo"])
 }
 
 /// A command line such as `sudo su -` takes none of sudo's options, so sudo itself is tried.
-pub fn become_exe(text: &str, at: &Location, findings: &Findings) -> Option<String> {
+pub(crate) fn become_exe(text: &str, at: &Location, findings: &Findings) -> Option<String> {
     if !text.contains(char::is_whitespace) {
         return Some(text.into());
     }
@@ -22,7 +22,7 @@ pub fn become_exe(text: &str, at: &Location, findings: &Findings) -> Option<Stri
 }
 
 /// Without those about the prompt, the shell and the home folder, which are set anyway.
-pub fn become_flags(text: &str) -> Result<Vec<String>, Problem> {
+pub(crate) fn become_flags(text: &str) -> Result<Vec<String>, Problem> {
     let mut flags = shell_words(text)?;
     flags.retain(|flag| match flag.strip_prefix('-') {
         Some("-login" | "-shell" | "-stdin" | "-non-interactive") => false,
@@ -37,7 +37,7 @@ fn shell_words(text: &str) -> Result<Vec<String>, Problem> {
         .ok_or_else(|| Problem::new("a quote is never closed").help("quote as in a shell"))
 }
 
-pub fn only(text: &str, supported: &[&str]) -> Result<(), Problem> {
+pub(crate) fn only(text: &str, supported: &[&str]) -> Result<(), Problem> {
     match supported.contains(&text.trim_start_matches("ansible.builtin.")) {
         true => Ok(()),
         false => Err(values::refuse(text, "is not supported")
@@ -45,7 +45,7 @@ pub fn only(text: &str, supported: &[&str]) -> Result<(), Problem> {
     }
 }
 
-pub fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
+pub(crate) fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
     // Tried by themselves, so that a bad option is blamed on its own line.
     let trial = Target {
         address: "host".into(),
@@ -61,7 +61,7 @@ pub fn ssh_options(text: &str) -> Result<Vec<String>, Problem> {
 }
 
 /// An address, a DNS name, or an alias from ssh's configuration.
-pub fn address(text: &str) -> Result<String, Problem> {
+pub(crate) fn address(text: &str) -> Result<String, Problem> {
     let bare = text.trim_start_matches('[').trim_end_matches(']');
     let without_zone = bare.split('%').next().unwrap_or(bare);
     if without_zone.parse::<IpAddr>().is_ok() && is_plain(&bare.replace([':', '%'], ""), "") {
@@ -83,7 +83,7 @@ pub fn address(text: &str) -> Result<String, Problem> {
     }
 }
 
-pub fn user(text: &str) -> Result<String, Problem> {
+pub(crate) fn user(text: &str) -> Result<String, Problem> {
     let is_fit = !text.starts_with('-') && !text.contains('#');
     values::line(text).and_then(|name| match is_fit {
         true => Ok(name),

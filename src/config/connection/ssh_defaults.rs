@@ -11,7 +11,7 @@ use crate::config::{Overrides, connection, groups, values};
 use crate::ssh::{self, HostKeys, Target};
 
 #[derive(Clone)]
-pub struct Defaults {
+pub(crate) struct Defaults {
     pub target: Target,
     /// `ssh_args`, `ssh_common_args` and `ssh_extra_args`. A host replaces each by itself.
     pub args: [Vec<String>; 3],
@@ -35,7 +35,7 @@ fn checked<T>(
 
 impl Defaults {
     /// From the command line and `ansible.cfg`.
-    pub fn read(overrides: &Overrides, findings: &Findings) -> Self {
+    pub(crate) fn read(overrides: &Overrides, findings: &Findings) -> Self {
         let config = &overrides.config;
         let user = config.get(&["defaults.remote_user"], &["ANSIBLE_REMOTE_USER"]);
         let port = config.get(&["defaults.remote_port"], &["ANSIBLE_REMOTE_PORT"]);
@@ -122,7 +122,7 @@ impl Defaults {
     }
 
     /// With a cluster file's `ssh` section between the two.
-    pub fn of_cluster(reader: &Reader, overrides: &Overrides) -> Self {
+    pub(crate) fn of_cluster(reader: &Reader, overrides: &Overrides) -> Self {
         let mut defaults = Self::read(overrides, reader.findings);
         let (target, settings) = (&mut defaults.target, &mut defaults.settings);
         let user = reader.value("ssh.user", connection::user);

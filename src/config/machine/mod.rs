@@ -1,6 +1,6 @@
 //! The hosts that make up the cluster.
 
-pub mod network_hosts;
+pub(crate) mod network_hosts;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
@@ -16,29 +16,29 @@ use crate::base::problem::{Location, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
-    pub inventory_name: String,
+    pub(crate) inventory_name: String,
     pub name: NodeName,
     pub etcd: bool,
-    pub control_plane: bool,
+    pub(crate) control_plane: bool,
     /// In `kube_node`, or a node only to reflect routes.
-    pub worker: bool,
-    pub ip: Option<IpAddr>,
-    pub access_ip: Option<IpAddr>,
-    pub ip6: Option<IpAddr>,
+    pub(crate) worker: bool,
+    pub(crate) ip: Option<IpAddr>,
+    pub(crate) access_ip: Option<IpAddr>,
+    pub(crate) ip6: Option<IpAddr>,
     /// Merged over `kubernetes.kubelet.config`.
     pub kubelet_config: Vars,
     pub labels: BTreeMap<String, String>,
     /// What the CNI plugin reads from the Node.
-    pub annotations: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
-    pub etcd_member_name: String,
+    pub(crate) etcd_member_name: String,
     /// Where the host first appears.
-    pub location: Location,
+    pub(crate) location: Location,
 }
 
 impl Machine {
     /// Whether it runs a kubelet.
-    pub fn is_node(&self) -> bool {
+    pub(crate) fn is_node(&self) -> bool {
         self.control_plane || self.worker
     }
 }

@@ -6,13 +6,13 @@ use crate::base::problem::Problem;
 use crate::config::host_vars::{HostVars, Sources};
 use crate::config::{Machine, Plugin, Taint, values};
 
-pub const REFLECTORS: &str = "calico_rr";
+const REFLECTORS: &str = "calico_rr";
 /// The label of a route reflector, and the taint of a host that is nothing else.
-pub const REFLECTOR: &str = "node-role.kubernetes.io/calico-rr";
+pub(crate) const REFLECTOR: &str = "node-role.kubernetes.io/calico-rr";
 /// Any will do, as long as the reflectors that serve the same nodes share it.
 const DEFAULT_CLUSTER_ID: Ipv4Addr = Ipv4Addr::new(244, 0, 0, 1);
 
-pub fn as_number(text: &str) -> Result<u32, Problem> {
+pub(crate) fn as_number(text: &str) -> Result<u32, Problem> {
     values::integer(text, 1..=u32::MAX)
 }
 

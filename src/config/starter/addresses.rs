@@ -27,12 +27,12 @@ pub(super) fn place(address: &str, port: Option<u16>) -> (String, u16) {
 }
 
 impl Given {
-    pub fn places(&self) -> impl Iterator<Item = (String, u16)> {
+    pub(crate) fn places(&self) -> impl Iterator<Item = (String, u16)> {
         let addresses = std::iter::once(&self.address).chain(&self.ip);
         addresses.map(|address| place(address, self.port))
     }
 
-    pub fn named(self, name: String) -> Addition {
+    pub(crate) fn named(self, name: String) -> Addition {
         let mut vars = vec![("ansible_host", self.address.into())];
         vars.extend(self.port.map(|port| ("ansible_port", port.into())));
         vars.extend(self.user.map(|user| ("ansible_user", user.into())));

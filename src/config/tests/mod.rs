@@ -24,7 +24,7 @@ const HEAD: &str =
 const HOSTS: &str = "[kube_control_plane]\ncp\n[kube_node]\nw1\n";
 
 /// The file's own keys, with no catalogue.
-pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(&[]));
+pub(crate) static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(&[]));
 
 fn load_files(files: &[(&str, &str)], overrides: &Overrides) -> Result<Cluster, Problems> {
     let all = [&[("cluster.yaml", HEAD), ("hosts.ini", HOSTS)], files].concat();
@@ -39,7 +39,7 @@ fn load(more_settings: &str, more_hosts: &str) -> Result<Cluster, Problems> {
     load_with(&SCHEMA, more_settings, more_hosts)
 }
 
-pub fn load_with(schema: &Schema, settings: &str, hosts: &str) -> Result<Cluster, Problems> {
+pub(crate) fn load_with(schema: &Schema, settings: &str, hosts: &str) -> Result<Cluster, Problems> {
     let (settings, hosts) = (format!("{HEAD}{settings}"), format!("{HOSTS}{hosts}"));
     let folder = folder_of(&[("cluster.yaml", &settings), ("hosts.ini", &hosts)]);
     super::load(
@@ -50,7 +50,7 @@ pub fn load_with(schema: &Schema, settings: &str, hosts: &str) -> Result<Cluster
 }
 
 #[track_caller]
-pub fn assert_one(found: &[crate::base::problem::Problem], place: &str, words: &str) {
+pub(crate) fn assert_one(found: &[crate::base::problem::Problem], place: &str, words: &str) {
     let text = Problems(found.to_vec()).to_string();
     assert_eq!(found.len(), 1, "expected {words:?} alone: {text}");
     assert!(

@@ -7,7 +7,7 @@ use crate::config::layout;
 use crate::{sh, ssh};
 
 /// Cleans `host`, or plans to. The caller has seen that its identity is of the right cluster.
-pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+pub(crate) async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
     const TASK: &str = "clean the host";
     step.progress(TASK);
     run(
@@ -26,7 +26,7 @@ pub async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failu
 }
 
 /// Copies aside those of `paths` that are the user's, so that cleaning can put them back.
-pub async fn keep_displaced(
+pub(crate) async fn keep_displaced(
     host: &ssh::Host,
     step: &Step,
     mode: Mode,
@@ -44,13 +44,13 @@ pub async fn keep_displaced(
 }
 
 /// Removes what a DNS cache has left in the host's network.
-pub async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+pub(crate) async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
     let script = sh!("remove_dns_cache\nremove {}", layout::DNS_CACHE_RECORD);
     run(host, step, mode, "remove the DNS cache", script).await
 }
 
 /// Removes those of `paths` that are ours, with the binaries that they link to, and puts the user's back.
-pub async fn withdraw(
+pub(crate) async fn withdraw(
     host: &ssh::Host,
     step: &Step,
     mode: Mode,

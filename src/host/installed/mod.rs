@@ -15,9 +15,9 @@ use crate::{sh, ssh};
 const MARK_FORMAT: u32 = 1;
 
 /// The components that run as systemd units, each from the file and in the unit of its [`program`].
-pub const UNITS: [&str; 4] = ["etcd", "containerd", "cri-o", "kubelet"];
+pub(crate) const UNITS: [&str; 4] = ["etcd", "containerd", "cri-o", "kubelet"];
 
-pub fn program(component: &str) -> &str {
+pub(crate) fn program(component: &str) -> &str {
     match component {
         "cri-o" => "crio",
         other => other,
@@ -27,7 +27,7 @@ pub fn program(component: &str) -> &str {
 /// What an upgrade moves in one go on one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Part {
+pub(crate) enum Part {
     Etcd,
     ApiServer,
     /// The controller manager and the scheduler.
@@ -49,7 +49,7 @@ impl std::fmt::Display for Part {
 
 /// On a host from before a part's move until its end, so that a killed move is never taken for done.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub(crate) struct Mark {
     format: u32,
     pub part: Part,
     pub to: Version,
@@ -58,7 +58,7 @@ pub struct Mark {
 }
 
 impl Mark {
-    pub fn new(part: Part, to: Version, from: BTreeMap<String, Version>) -> Self {
+    pub(crate) fn new(part: Part, to: Version, from: BTreeMap<String, Version>) -> Self {
         let format = MARK_FORMAT;
         Self {
             format,
@@ -68,7 +68,7 @@ impl Mark {
         }
     }
 
-    pub fn file(&self) -> DesiredFile {
+    pub(crate) fn file(&self) -> DesiredFile {
         let text = serde_json::to_string(self).unwrap_or_default();
         DesiredFile::public(layout::UPGRADE_MARK, text + "\n")
     }
@@ -86,7 +86,7 @@ impl Mark {
 
 /// What is in place. The survey reads it, so it runs no binary.
 #[derive(Clone, Debug, Default)]
-pub struct Installed {
+pub(crate) struct Installed {
     /// The staged file that each of our links leads to, by file name.
     pub links: BTreeMap<String, String>,
     /// The CNI binaries that the network addon has put in place itself. They stay.
@@ -100,7 +100,7 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub fn probe() -> Script {
+    pub(crate) fn probe() -> Script {
         sh!(
             "manifests={} mark={}\n{}",
             layout::MANIFESTS,
@@ -109,12 +109,12 @@ impl Installed {
         )
     }
 
-    pub async fn take(host: &ssh::Host) -> Result<Self, Failure> {
+    pub(crate) async fn take(host: &ssh::Host) -> Result<Self, Failure> {
         let output = host.run(&ssh::User::Root, &Self::probe()).await?;
         Self::parse(&output.checked("reading what is installed")?.text())
     }
 
-    pub fn parse(output: &str) -> Result<Self, Failure> {
+    pub(crate) fn parse(output: &str) -> Result<Self, Failure> {
         let mut found = Self::default();
         for (key, value) in output.lines().filter_map(|line| line.split_once(' ')) {
             match key {
@@ -137,7 +137,7 @@ impl Installed {
     }
 
     /// Whether every file of `component` is linked.
-    pub fn links_to(&self, release: &Release, component: &str, arch: Arch) -> bool {
+    pub(crate) fn links_to(&self, release: &Release, component: &str, arch: Arch) -> bool {
         let mut files = release.files(component, arch);
         files.all(|file| {
             self.links.get(&file.name) == Some(&file.staged_path())
@@ -145,22 +145,22 @@ impl Installed {
         })
     }
 
-    pub fn is_replaced(&self, component: &str, file: &str) -> bool {
+    pub(crate) fn is_replaced(&self, component: &str, file: &str) -> bool {
         component == "cni-plugins" && self.replaced.iter().any(|name| name == file)
     }
 
-    pub fn image_version(&self, component: &str) -> Option<Version> {
+    pub(crate) fn image_version(&self, component: &str) -> Option<Version> {
         tag_version(self.images.get(component)?)
     }
 
-    pub fn moving_to(&self, part: Part) -> Option<&Version> {
+    pub(crate) fn moving_to(&self, part: Part) -> Option<&Version> {
         let mark = self.mark.as_ref().filter(|mark| mark.part == part);
         mark.map(|mark| &mark.to)
     }
 }
 
 /// A tag cannot hold `+`, so kubeadm writes a build's as `_`.
-pub fn tag_version(image: &str) -> Option<Version> {
+pub(crate) fn tag_version(image: &str) -> Option<Version> {
     let (_, tag) = image.rsplit_once(':')?;
     Version::parse(&tag.trim_start_matches('v').replace('_', "+")).ok()
 }
@@ -180,7 +180,7 @@ pub fn stated_version(text: &str) -> Option<Version> {
 
 /// One of the [`UNITS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Unit {
+pub(crate) struct Unit {
     /// The file that its process was started from, if it runs.
     pub running: Option<String>,
     /// What that file says, or else the linked one.
@@ -188,7 +188,7 @@ pub struct Unit {
 }
 
 /// Asks each unit's binary that the host has.
-pub async fn units(host: &ssh::Host) -> Result<BTreeMap<String, Unit>, Failure> {
+pub(crate) async fn units(host: &ssh::Host) -> Result<BTreeMap<String, Unit>, Failure> {
     let script = sh!(
         r#"other=crio
 [ ! -f {} ] || other=containerd
@@ -221,21 +221,21 @@ done"#,
 }
 
 /// A running container of one of the cluster's own pods.
-pub struct Container {
+pub(crate) struct Container {
     pub component: String,
     pub image: String,
     pub digest: String,
 }
 
 impl Container {
-    pub fn tag(&self) -> &str {
+    pub(crate) fn tag(&self) -> &str {
         let tag = self.image.rsplit(':').next().unwrap_or_default();
         tag.trim_start_matches('v')
     }
 }
 
 /// Asks the runtime itself, since the API's view of a static pod can lag.
-pub async fn containers(host: &ssh::Host) -> Result<Vec<Container>, Failure> {
+pub(crate) async fn containers(host: &ssh::Host) -> Result<Vec<Container>, Failure> {
     let script = sh!(
         "if [ -f {} ]; then\n{}\nelse\n{}\nfi",
         layout::CRI_O_SETTINGS,

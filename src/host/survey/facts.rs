@@ -19,7 +19,7 @@ const NETWORKD: &str = "/run/systemd/netif/state";
 const CAP_SYS_RESOURCE: u32 = 24;
 
 /// What Kubernetes, etcd or a runtime leave on a host, whoever installed them.
-pub const TRACES: [&str; 9] = [
+pub(crate) const TRACES: [&str; 9] = [
     layout::KUBELET_KUBECONFIG,
     layout::API_SERVER_MANIFEST,
     "/etc/kubernetes/pki/ca.crt",
@@ -32,7 +32,7 @@ pub const TRACES: [&str; 9] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
+pub(crate) struct Address {
     pub device: String,
     /// The address with its prefix length.
     pub network: IpNet,
@@ -41,7 +41,7 @@ pub struct Address {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub(crate) struct Facts {
     /// The host's clock, in seconds since 1970.
     pub time: i64,
     pub system: String,
@@ -83,7 +83,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn probe() -> Script {
+    pub(crate) fn probe() -> Script {
         let ours = [
             layout::IDENTITY,
             layout::RESTORE,
@@ -120,7 +120,7 @@ impl Facts {
         )
     }
 
-    pub fn parse(output: &str) -> Self {
+    pub(crate) fn parse(output: &str) -> Self {
         let mut facts = Self::default();
         for (key, value) in output.lines().filter_map(|line| line.split_once(' ')) {
             facts.note(key, value);
@@ -188,43 +188,43 @@ impl Facts {
     }
 
     /// Whether one of the paths that [`Facts::probe`] asks about exists.
-    pub fn has(&self, path: &str) -> bool {
+    pub(crate) fn has(&self, path: &str) -> bool {
         self.present.contains(path)
     }
 
-    pub fn systemd(&self) -> bool {
+    pub(crate) fn systemd(&self) -> bool {
         self.has(SYSTEMD)
     }
 
-    pub fn bridge_netfilter(&self) -> bool {
+    pub(crate) fn bridge_netfilter(&self) -> bool {
         self.has(BRIDGE_NETFILTER)
     }
 
-    pub fn has_network_manager(&self) -> bool {
+    pub(crate) fn has_network_manager(&self) -> bool {
         self.has(NETWORK_MANAGER)
     }
 
-    pub fn has_networkd(&self) -> bool {
+    pub(crate) fn has_networkd(&self) -> bool {
         self.has(NETWORKD)
     }
 
-    pub fn ipvs(&self) -> bool {
+    pub(crate) fn ipvs(&self) -> bool {
         self.has(IPVS)
     }
 
     /// An unprivileged container shows every capability, but has none over the kernel's limits.
-    pub fn can_lower_oom_score(&self) -> bool {
+    pub(crate) fn can_lower_oom_score(&self) -> bool {
         !self.container && self.capabilities & (1 << CAP_SYS_RESOURCE) != 0
     }
 
-    pub fn address(&self, address: IpAddr) -> Option<&Address> {
+    pub(crate) fn address(&self, address: IpAddr) -> Option<&Address> {
         self.addresses
             .iter()
             .find(|found| found.network.addr() == address)
     }
 
     /// A resolver file that pods can use. With a loopback server in it, cluster DNS would ask itself.
-    pub fn pod_resolver(&self) -> Option<&'static str> {
+    pub(crate) fn pod_resolver(&self) -> Option<&'static str> {
         [RESOLVER, RESOLVED_UPSTREAMS].into_iter().find(|file| {
             let mut servers = self
                 .nameservers

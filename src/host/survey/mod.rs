@@ -6,9 +6,9 @@ mod setup;
 
 use time::OffsetDateTime;
 
-pub use facts::{Address, Facts, TRACES};
-pub use pod_network::PodNetwork;
-pub use setup::{Selinux, Setup};
+pub(crate) use facts::{Address, Facts, TRACES};
+pub(crate) use pod_network::PodNetwork;
+pub(crate) use setup::{Selinux, Setup};
 
 use super::files::HostFiles;
 use super::installed::Installed;
@@ -19,7 +19,7 @@ use crate::config::layout;
 use crate::ssh;
 
 #[derive(Clone, Default)]
-pub struct Survey {
+pub(crate) struct Survey {
     pub facts: Facts,
     pub host_files: HostFiles,
     pub installed: Installed,
@@ -30,7 +30,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(host: &ssh::Host) -> Result<Self, Failure> {
+    pub(crate) async fn take(host: &ssh::Host) -> Result<Self, Failure> {
         let asked = OffsetDateTime::now_utc().unix_timestamp();
         let probes = [Facts::probe(), HostFiles::probe(), Installed::probe()];
         let outputs = host.probe(&ssh::User::Root, &probes).await?;
@@ -55,29 +55,29 @@ impl Survey {
         })
     }
 
-    pub fn arch(&self) -> Option<Arch> {
+    pub(crate) fn arch(&self) -> Option<Arch> {
         Arch::from_uname(&self.facts.machine)
     }
 
     /// Whether the manifest of this static pod names the release's image.
-    pub fn has_image_of(&self, release: &Release, pod: &str) -> bool {
+    pub(crate) fn has_image_of(&self, release: &Release, pod: &str) -> bool {
         let ours = self.arch().and_then(|arch| release.image(pod, arch));
         ours.map(|image| &image.name) == self.installed.images.get(pod)
     }
 
     /// The kubelet writes its kubeconfig before it has a certificate, so both must be there.
-    pub fn joined(&self) -> bool {
+    pub(crate) fn joined(&self) -> bool {
         [layout::KUBELET_KUBECONFIG, layout::KUBELET_CLIENT]
             .iter()
             .all(|path| self.host_files.get(path).is_some())
     }
 
-    pub fn has_etcd_data(&self) -> bool {
+    pub(crate) fn has_etcd_data(&self) -> bool {
         self.facts.has(layout::ETCD_LOG)
     }
 
     /// Whether the host shows that its cluster once had a working etcd.
-    pub fn shows_established_cluster(&self) -> bool {
+    pub(crate) fn shows_established_cluster(&self) -> bool {
         self.facts.has(layout::API_SERVER_MANIFEST) || (self.joined() && self.membership.is_none())
     }
 }

@@ -9,7 +9,7 @@ use crate::config::layout;
 use crate::ssh;
 
 #[derive(Clone, Debug, Default)]
-pub struct PodNetwork {
+pub(crate) struct PodNetwork {
     /// The forwarding sysctls that are 0.
     pub forwarding_off: Vec<String>,
     /// The files in /etc/cni/net.d that a runtime reads. It uses the first.
@@ -33,7 +33,7 @@ impl PodNetwork {
     }
 
     /// For a run that may have changed the node since its survey.
-    pub async fn read(host: &ssh::Host) -> Result<Self, Failure> {
+    pub(crate) async fn read(host: &ssh::Host) -> Result<Self, Failure> {
         let output = host.run(&ssh::User::Root, &Self::probe()).await?;
         let text = output.checked("reading the node's network state")?.text();
         Ok(Facts::parse(&text).pod_network)

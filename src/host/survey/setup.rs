@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Selinux {
+pub(crate) enum Selinux {
     #[default]
     Off,
     Permissive,
@@ -11,7 +11,7 @@ pub enum Selinux {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Setup {
+pub(crate) struct Setup {
     /// The first number of `VERSION_ID` in os-release.
     pub os_major: Option<u32>,
     pub kernel_release: String,

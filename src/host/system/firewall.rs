@@ -18,10 +18,10 @@ const NODE_PORTS: (u16, u16) = (30000, 32767);
 const OWN_TCP_PORTS: [u16; 6] = [8081, 9098, 9099, 9234, 9878, 9879];
 
 /// The first and the last port of each range, in order.
-pub type Ports = BTreeSet<(u16, u16)>;
+pub(crate) type Ports = BTreeSet<(u16, u16)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Traffic {
+pub(crate) enum Traffic {
     Ports(Protocol, Ports),
     Ipip,
     /// Anything for this CIDR, whose addresses the host holds.
@@ -30,7 +30,7 @@ pub enum Traffic {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Openings {
+pub(crate) struct Openings {
     /// What the host itself takes, and from where. A prefix length of 0 means anywhere.
     pub incoming: Vec<(IpNet, Traffic)>,
     /// The CIDRs from and to which it forwards.
@@ -38,18 +38,18 @@ pub struct Openings {
 }
 
 /// Whether a run opens this host's firewall.
-pub fn is_managed(cluster: &Cluster, facts: &Facts) -> bool {
+pub(crate) fn is_managed(cluster: &Cluster, facts: &Facts) -> bool {
     cluster.system.opens_firewall && (facts.setup.ufw || facts.setup.firewalld)
 }
 
-pub fn protocol_name(protocol: Protocol) -> &'static str {
+pub(crate) fn protocol_name(protocol: Protocol) -> &'static str {
     match protocol {
         Protocol::Tcp => "tcp",
         Protocol::Udp => "udp",
     }
 }
 
-pub fn range_text((first, last): (u16, u16), separator: char) -> String {
+pub(crate) fn range_text((first, last): (u16, u16), separator: char) -> String {
     match first == last {
         true => first.to_string(),
         false => format!("{first}{separator}{last}"),
@@ -85,7 +85,7 @@ fn node_ports(cluster: &Cluster) -> (u16, u16) {
 }
 
 impl Openings {
-    pub fn of(
+    pub(crate) fn of(
         cluster: &Cluster,
         membership: &Membership,
         machine: &Machine,
@@ -131,7 +131,7 @@ impl Openings {
     }
 
     /// Without what is open to all.
-    pub fn internal(mut self) -> Self {
+    pub(crate) fn internal(mut self) -> Self {
         self.incoming.retain(|(from, _)| from.prefix_len() > 0);
         self
     }

@@ -24,7 +24,7 @@ fn destination(cidr: IpNet) -> String {
 
 /// Above 0 comes after a zone's own rules, and before its target. In firewalld 0.9, which the Red
 /// Hat family's version 8 and Debian 11 have, it comes after the target too.
-pub fn priority(setup: &Setup) -> i32 {
+pub(crate) fn priority(setup: &Setup) -> i32 {
     match setup.os_major {
         Some(8 | 11) => -1,
         _ => 1000,
@@ -32,13 +32,13 @@ pub fn priority(setup: &Setup) -> i32 {
 }
 
 /// The pod CIDRs, in halves: firewalld refuses a source that a zone of the user's has too.
-pub fn sources(openings: &Openings) -> Vec<IpNet> {
+pub(crate) fn sources(openings: &Openings) -> Vec<IpNet> {
     let halves = |pods: &IpNet| pods.subnets(pods.prefix_len() + 1).into_iter().flatten();
     openings.pods.iter().flat_map(halves).collect()
 }
 
 /// For the role `firewalld`: each policy's name, where its traffic goes, and its rules.
-pub fn policies(openings: &Openings) -> Value {
+pub(crate) fn policies(openings: &Openings) -> Value {
     let mut incoming = Vec::new();
     for (from, traffic) in &openings.incoming {
         let matches = match traffic {

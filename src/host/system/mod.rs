@@ -1,8 +1,8 @@
 //! What a host's operating system must be given, decided from the cluster's file and the survey.
 
-pub mod firewall;
-pub mod firewalld;
-pub mod node;
-pub mod packages;
-pub mod proxy;
-pub mod ufw;
+pub(crate) mod firewall;
+pub(crate) mod firewalld;
+pub(crate) mod node;
+pub(crate) mod packages;
+pub(crate) mod proxy;
+pub(crate) mod ufw;

@@ -62,7 +62,7 @@ fn modules(cluster: &Cluster, machine: &Machine) -> Vec<&'static str> {
 }
 
 /// The variable `host` of the built-in roles.
-pub fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Value {
+pub(crate) fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Value {
     let kubelet = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
     let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
     let plugin = cluster.network.plugin;

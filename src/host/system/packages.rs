@@ -6,15 +6,15 @@ use crate::config::{Cluster, Delivery, Machine, Plugin, ProxyMode, Runtime};
 use crate::host::survey::{Facts, Selinux};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
+pub(crate) enum Family {
     Debian,
     RedHat,
 }
 
 impl Family {
-    pub const ALL: [Self; 2] = [Self::Debian, Self::RedHat];
+    pub(crate) const ALL: [Self; 2] = [Self::Debian, Self::RedHat];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Debian => "Debian",
             Self::RedHat => "Red Hat",
@@ -29,7 +29,7 @@ impl Family {
     }
 
     /// `ids` are `ID` and `ID_LIKE` of os-release.
-    pub fn of(ids: &[String]) -> Option<Self> {
+    pub(crate) fn of(ids: &[String]) -> Option<Self> {
         ids.iter().find_map(|id| match id.as_str() {
             "debian" | "ubuntu" => Some(Self::Debian),
             "rhel" | "fedora" | "centos" => Some(Self::RedHat),
@@ -40,7 +40,7 @@ impl Family {
 
 /// What shows that a host needs a package.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lack {
+pub(crate) enum Lack {
     /// `survey/facts.sh` must look for it.
     Program(&'static str),
     /// `modprobe`, on a host with a kernel of its own.
@@ -56,7 +56,7 @@ pub enum Lack {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Package {
+pub(crate) struct Package {
     pub debian: Option<&'static str>,
     pub red_hat: Option<&'static str>,
     /// What needs it, and on which hosts if not on all.
@@ -66,7 +66,7 @@ pub struct Package {
 
 impl Package {
     /// `None` where the family has no need of it.
-    pub fn name(&self, family: Family) -> Option<&'static str> {
+    pub(crate) fn name(&self, family: Family) -> Option<&'static str> {
         match family {
             Family::Debian => self.debian,
             Family::RedHat => self.red_hat,
@@ -126,7 +126,7 @@ const IMAGE_STORE: Package = program("tar", "the images for CRI-O");
 const TRUST: Package = package("ca-certificates", Lack::TrustStore, "trusting servers");
 
 /// What `machine` must have. A package is installed only where its [`Lack`] shows.
-pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
+fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     let (network, is_node) = (&cluster.network, machine.is_node());
     let mode = network.proxy.mode;
     let has_sets =
@@ -152,7 +152,7 @@ pub fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
 }
 
 /// What any host of the cluster may need.
-pub fn of_cluster(cluster: &Cluster) -> Vec<Package> {
+pub(crate) fn of_cluster(cluster: &Cluster) -> Vec<Package> {
     distinct((cluster.machines.iter()).flat_map(|machine| of_machine(cluster, machine)))
 }
 
@@ -162,7 +162,7 @@ fn distinct(packages: impl Iterator<Item = Package>) -> Vec<Package> {
 }
 
 /// The family whose package manager the host has. Another distribution that has apt or dnf counts too.
-pub fn family(facts: &Facts) -> Option<Family> {
+pub(crate) fn family(facts: &Facts) -> Option<Family> {
     let has_manager = |family: &Family| facts.programs.contains(family.manager());
     (Family::of(&facts.os).into_iter().chain(Family::ALL)).find(has_manager)
 }
@@ -192,7 +192,7 @@ fn extra_modules(release: &str) -> String {
 }
 
 /// The packages to install on this host, by the names of its own family.
-pub fn missing(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Vec<String> {
+pub(crate) fn missing(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Vec<String> {
     let family = (family(facts).or(Family::of(&facts.os))).unwrap_or(Family::Debian);
     let name = |package: Package| {
         Some(match (package.lack, package.name(family)?) {

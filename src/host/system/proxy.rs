@@ -14,20 +14,20 @@ const MOST_NAMED: usize = 100;
 const MOST_NETWORKS: usize = 256;
 
 /// Names and values. A value may hold the proxy's login: keep it off command lines.
-pub type Environment = Vec<(String, String)>;
+pub(crate) type Environment = Vec<(String, String)>;
 
 /// For the host with this node name. Empty without a proxy.
-pub fn environment(cluster: &Cluster, membership: &Membership, host: &str) -> Environment {
+pub(crate) fn environment(cluster: &Cluster, membership: &Membership, host: &str) -> Environment {
     with_exemptions(cluster, members(membership, host))
 }
 
 /// The part of [`environment`] that stays the same as hosts come and go.
-pub fn settled(cluster: &Cluster) -> Environment {
+pub(crate) fn settled(cluster: &Cluster) -> Environment {
     with_exemptions(cluster, Vec::new())
 }
 
 /// Shell code that puts `environment` in force.
-pub fn exports(environment: &Environment) -> Script {
+pub(crate) fn exports(environment: &Environment) -> Script {
     let export = |(name, value): &(String, String)| sh!("export {}", format!("{name}={value}"));
     environment.iter().map(export).collect()
 }

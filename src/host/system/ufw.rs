@@ -105,13 +105,13 @@ fn rules(openings: &Openings) -> Vec<Rule> {
 }
 
 /// Whether one of our `recorded` rules opens a port to all.
-pub fn is_open_to_all(recorded: &[String]) -> bool {
+pub(crate) fn is_open_to_all(recorded: &[String]) -> bool {
     let mut rules = recorded.iter().filter_map(|line| Rule::recorded(line));
     rules.any(|(rule, ours)| ours && !rule.is_route && rule.from.ends_with("/0"))
 }
 
 /// The commands that lead from the `recorded` rules to `openings`. Rules are added before stale ones are deleted.
-pub fn changes(openings: &Openings, recorded: &[String]) -> Vec<(Change, Script)> {
+pub(crate) fn changes(openings: &Openings, recorded: &[String]) -> Vec<(Change, Script)> {
     let wanted = rules(openings);
     let existing = Vec::from_iter(recorded.iter().filter_map(|line| Rule::recorded(line)));
     // ufw would put ours in the place of a rule of the user's that matches the same.

@@ -29,13 +29,13 @@ pub struct Resolved {
     pub user: String,
     pub keys: Vec<PathBuf>,
     /// Whether `keys` are ssh's default files, which nobody asked for by name.
-    pub default_keys: bool,
-    pub certificates: Vec<PathBuf>,
+    pub(crate) default_keys: bool,
+    pub(crate) certificates: Vec<PathBuf>,
     pub identities_only: bool,
-    pub agent: Option<PathBuf>,
+    pub(crate) agent: Option<PathBuf>,
     /// New host keys go into the first.
     pub known_hosts: Vec<PathBuf>,
-    pub system_known_hosts: Vec<PathBuf>,
+    pub(crate) system_known_hosts: Vec<PathBuf>,
     pub hash_known_hosts: bool,
     pub host_keys: HostKeys,
     pub host_key_alias: Option<String>,

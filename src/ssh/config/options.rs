@@ -16,7 +16,7 @@ const FLAGS_ALONE: &str = "46AaCfGgKkMNnqsTtVvXxYy";
 
 /// One line of a file, or one argument.
 #[derive(Clone, Debug)]
-pub struct Directive {
+pub(crate) struct Directive {
     /// In lower case.
     pub keyword: String,
     /// Everything after the keyword, as written.
@@ -59,12 +59,12 @@ impl Directive {
         }
     }
 
-    pub fn value(&self) -> Result<&str, Problem> {
+    pub(crate) fn value(&self) -> Result<&str, Problem> {
         let first = self.words.first().map(String::as_str);
         first.ok_or_else(|| self.problem("the value is missing or has an unclosed quote"))
     }
 
-    pub fn problem(&self, cause: impl std::fmt::Display) -> Problem {
+    pub(crate) fn problem(&self, cause: impl std::fmt::Display) -> Problem {
         let message = format!("SSH option `{} {}`: {cause}", self.keyword, self.raw);
         Problem {
             location: self.location.clone(),
@@ -99,7 +99,7 @@ fn split_words(text: &str) -> Option<Vec<String>> {
 }
 
 /// The directives that apply to `alias`, in order of precedence.
-pub struct Options<'a> {
+pub(crate) struct Options<'a> {
     alias: &'a str,
     home: &'a Path,
     directives: Vec<Directive>,
@@ -108,7 +108,7 @@ pub struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    pub fn new(alias: &'a str, home: &'a Path) -> Self {
+    pub(crate) fn new(alias: &'a str, home: &'a Path) -> Self {
         Self {
             alias,
             home,
@@ -118,7 +118,7 @@ impl<'a> Options<'a> {
         }
     }
 
-    pub fn set(&mut self, keyword: &str, value: &str) {
+    pub(crate) fn set(&mut self, keyword: &str, value: &str) {
         self.directives.push(Directive {
             keyword: keyword.to_owned(),
             raw: value.to_owned(),
@@ -127,19 +127,19 @@ impl<'a> Options<'a> {
         });
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Directive> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Directive> {
         self.directives.iter()
     }
 
-    pub fn first(&self, keyword: &str) -> Option<&Directive> {
+    pub(crate) fn first(&self, keyword: &str) -> Option<&Directive> {
         self.all().find(|directive| directive.keyword == keyword)
     }
 
-    pub fn value(&self, keyword: &str) -> Result<Option<&str>, Problem> {
+    pub(crate) fn value(&self, keyword: &str) -> Result<Option<&str>, Problem> {
         self.first(keyword).map(Directive::value).transpose()
     }
 
-    pub fn host_name(&self) -> Result<String, Problem> {
+    pub(crate) fn host_name(&self) -> Result<String, Problem> {
         let name = match self.first("hostname") {
             Some(line) => {
                 expand(line.value()?, &[('h', self.alias)]).map_err(|why| line.problem(why))?
@@ -154,12 +154,12 @@ impl<'a> Options<'a> {
         })
     }
 
-    pub fn user(&self) -> Result<&str, Problem> {
+    pub(crate) fn user(&self) -> Result<&str, Problem> {
         Ok(self.value("user")?.unwrap_or_else(|| local_user()))
     }
 
     /// Takes ssh's arguments, and returns the file named by `-F`.
-    pub fn read_args(&mut self, args: &[String]) -> Result<Option<PathBuf>, Problem> {
+    pub(crate) fn read_args(&mut self, args: &[String]) -> Result<Option<PathBuf>, Problem> {
         let refuse = |arg: &str, why: &str| {
             Problem::new(format!("SSH argument `{arg}` {why}"))
                 .help("check ansible_ssh_common_args and ansible_ssh_extra_args")
@@ -198,7 +198,7 @@ impl<'a> Options<'a> {
     }
 
     /// Reads `only`, or else the user's file and the system's.
-    pub fn read_files(&mut self, only: Option<&Path>) -> Result<(), Problem> {
+    pub(crate) fn read_files(&mut self, only: Option<&Path>) -> Result<(), Problem> {
         let user = self.home.join(".ssh");
         let system = Path::new("/etc/ssh");
         let mut files = vec![

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::base::program::printed_by;
 
-pub fn expand(text: &str, tokens: &[(char, &str)]) -> Result<String, String> {
+pub(crate) fn expand(text: &str, tokens: &[(char, &str)]) -> Result<String, String> {
     let mut expanded = String::new();
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
@@ -32,7 +32,7 @@ pub fn expand(text: &str, tokens: &[(char, &str)]) -> Result<String, String> {
     Ok(expanded)
 }
 
-pub fn expand_variables(mut text: &str) -> Result<String, String> {
+pub(crate) fn expand_variables(mut text: &str) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {
         let (name, after) = rest.split_once('}').ok_or("`${` is not closed")?;
@@ -43,12 +43,12 @@ pub fn expand_variables(mut text: &str) -> Result<String, String> {
     Ok(expanded + text)
 }
 
-pub fn with_home(path: &Path, home: &Path) -> PathBuf {
+pub(crate) fn with_home(path: &Path, home: &Path) -> PathBuf {
     path.strip_prefix("~")
         .map_or_else(|_| path.to_owned(), |rest| home.join(rest))
 }
 
-pub fn local_user() -> &'static str {
+pub(crate) fn local_user() -> &'static str {
     &LOCAL_USER
 }
 

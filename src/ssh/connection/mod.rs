@@ -1,6 +1,6 @@
 //! One SSH connection: its key exchange and the opening of its channels.
 
-pub mod pipe;
+pub(crate) mod pipe;
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
@@ -41,7 +41,7 @@ const NO_REASON: &str = "open failed";
 
 /// A connection's state, shared with russh's task.
 #[derive(Default)]
-pub struct Status {
+pub(crate) struct Status {
     /// Cancelled when the connection has ended; cancelling it ends the connection.
     pub ended: CancellationToken,
     pub is_logged_in: Arc<AtomicBool>,
@@ -52,20 +52,20 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn reason(&self) -> Option<String> {
+    pub(crate) fn reason(&self) -> Option<String> {
         lock(&self.reason).clone()
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum HandshakeError {
+pub(crate) enum HandshakeError {
     #[error(transparent)]
     HostKey(Error),
     #[error(transparent)]
     Protocol(#[from] russh::Error),
 }
 
-pub struct Client {
+pub(crate) struct Client {
     known: KnownHosts,
     status: Arc<Status>,
     _on_end: DropGuard,
@@ -118,7 +118,7 @@ impl client::Handler for Client {
 }
 
 /// Why no channel was opened.
-pub enum NoChannel {
+pub(crate) enum NoChannel {
     /// The connection is gone.
     Closed,
     /// sshd's settings forbid it: MaxSessions, AllowTcpForwarding and the like.
@@ -128,7 +128,7 @@ pub enum NoChannel {
     Failed(Vec<String>),
 }
 
-pub struct Connection {
+pub(crate) struct Connection {
     pub handle: Handle<Client>,
     pub status: Arc<Status>,
     _cut: DropGuard,
@@ -136,7 +136,7 @@ pub struct Connection {
 
 impl Connection {
     /// Exchanges keys over `wire`, which `status.ended` must cut.
-    pub async fn handshake(
+    pub(crate) async fn handshake(
         wire: Wire,
         status: Arc<Status>,
         known: KnownHosts,
@@ -165,26 +165,26 @@ impl Connection {
         })
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         !self.status.ended.is_cancelled() && !self.handle.is_closed()
     }
 
-    pub fn has_channels(&self) -> bool {
+    pub(crate) fn has_channels(&self) -> bool {
         self.is_open() && self.channels() > 0
     }
 
-    pub fn channels(&self) -> usize {
+    pub(crate) fn channels(&self) -> usize {
         Arc::strong_count(&self.status.channels) - 1
     }
 
-    pub async fn open_session(self: &Arc<Self>) -> Result<Pipe, NoChannel> {
+    pub(crate) async fn open_session(self: &Arc<Self>) -> Result<Pipe, NoChannel> {
         match self.open(None).await {
             Err(russh::Error::ChannelOpenFailure(_)) => Err(NoChannel::Forbidden),
             other => other.map_err(|_| NoChannel::Closed),
         }
     }
 
-    pub async fn open_forward(
+    pub(crate) async fn open_forward(
         self: &Arc<Self>,
         address: &str,
         port: u16,
@@ -233,7 +233,7 @@ impl Connection {
         opening.await.unwrap_or(Err(russh::Error::Disconnect))
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let goodbye = async {
             let _ = self
                 .handle

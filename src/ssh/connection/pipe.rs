@@ -18,18 +18,18 @@ use crate::base::timeline::Trip;
 use crate::ssh::meter::Metered;
 
 /// How much is read from a source at once.
-pub const CHUNK: usize = 256 << 10;
+pub(crate) const CHUNK: usize = 256 << 10;
 
-pub enum Received {
+pub(crate) enum Received {
     Stdout(Bytes),
     Stderr(Bytes),
 }
 
 /// The channel has ended.
-pub struct Closed;
+pub(crate) struct Closed;
 
 #[derive(Clone)]
-pub struct Writer {
+pub(crate) struct Writer {
     half: Arc<ChannelWriteHalf<Msg>>,
     closed: CancellationToken,
 }
@@ -43,20 +43,20 @@ impl Writer {
         sent.and_then(Result::ok).ok_or(Closed)
     }
 
-    pub async fn exec(&self, command: &str) -> Result<(), Closed> {
+    pub(crate) async fn exec(&self, command: &str) -> Result<(), Closed> {
         self.unless_closed(self.half.exec(true, command)).await
     }
 
-    pub async fn write(&self, bytes: impl Into<Bytes>) -> Result<(), Closed> {
+    pub(crate) async fn write(&self, bytes: impl Into<Bytes>) -> Result<(), Closed> {
         self.unless_closed(self.half.data_bytes(bytes.into())).await
     }
 
-    pub async fn end(&self) -> Result<(), Closed> {
+    pub(crate) async fn end(&self) -> Result<(), Closed> {
         self.unless_closed(self.half.eof()).await
     }
 }
 
-pub struct Pipe {
+pub(crate) struct Pipe {
     pub writer: Writer,
     pub connection: Arc<Connection>,
     received: mpsc::Receiver<Received>,
@@ -65,7 +65,11 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    pub fn new(channel: Channel<Msg>, connection: Arc<Connection>, counted: Arc<()>) -> Self {
+    pub(crate) fn new(
+        channel: Channel<Msg>,
+        connection: Arc<Connection>,
+        counted: Arc<()>,
+    ) -> Self {
         let (mut reader, half) = channel.split();
         let writer = Writer {
             half: Arc::new(half),
@@ -103,21 +107,21 @@ impl Pipe {
         }
     }
 
-    pub async fn read(&mut self) -> Option<Received> {
+    pub(crate) async fn read(&mut self) -> Option<Received> {
         self.received.recv().await
     }
 
-    pub fn set_idle(&self, idle: bool) {
+    pub(crate) fn set_idle(&self, idle: bool) {
         self.idle.store(idle, Ordering::Relaxed);
     }
 
     /// Open, with nothing waiting to be read.
-    pub fn is_quiet(&self) -> bool {
+    pub(crate) fn is_quiet(&self) -> bool {
         !self.writer.closed.is_cancelled() && self.connection.is_open() && self.received.is_empty()
     }
 
     /// The channel as a socket that first yields `already_read`.
-    pub fn into_stream(mut self, host: &str, already_read: Vec<u8>) -> Stream {
+    pub(crate) fn into_stream(mut self, host: &str, already_read: Vec<u8>) -> Stream {
         let (near, far) = tokio::io::duplex(CHUNK);
         let (mut from_user, mut to_user) = tokio::io::split(far);
         let (writer, dropped) = (self.writer.clone(), CancellationToken::new());

@@ -17,7 +17,7 @@ struct Call {
 }
 
 #[derive(Default)]
-pub struct Queue {
+pub(crate) struct Queue {
     guards: usize,
     waiting: Vec<Call>,
     is_served: bool,
@@ -25,7 +25,7 @@ pub struct Queue {
 
 /// While this lives, root's calls queue for one shell, which saves a sudo for each. A call that
 /// blocks holds up the rest.
-pub struct BatchGuard(Host);
+pub(crate) struct BatchGuard(Host);
 
 impl Drop for BatchGuard {
     fn drop(&mut self) {
@@ -34,12 +34,12 @@ impl Drop for BatchGuard {
 }
 
 impl Host {
-    pub fn gather(&self) -> BatchGuard {
+    pub(crate) fn gather(&self) -> BatchGuard {
         lock(&self.0.queue).guards += 1;
         BatchGuard(self.clone())
     }
 
-    pub async fn exchange(
+    pub(crate) async fn exchange(
         &self,
         user: &User,
         commands: &str,

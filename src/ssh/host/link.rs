@@ -61,7 +61,7 @@ impl Connector {
     }
 
     /// Runs scripts on this machine, under the target's name. It has no sessions and dials nothing.
-    pub fn local(&self, target: Target) -> Host {
+    pub(crate) fn local(&self, target: Target) -> Host {
         self.linked(target, true)
     }
 
@@ -97,7 +97,7 @@ impl Connector {
     }
 }
 
-pub struct Link {
+pub(crate) struct Link {
     connector: Connector,
     pub target: Target,
     pub is_local: bool,
@@ -116,11 +116,11 @@ struct History {
 }
 
 impl Link {
-    pub fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &Settings {
         &self.connector.0.settings
     }
 
-    pub fn resolved(&self) -> Result<&Resolved, Error> {
+    pub(crate) fn resolved(&self) -> Result<&Resolved, Error> {
         if self.is_local {
             let message = "this cannot be done with a local connection";
             return Err(Error::new(ErrorKind::Local, message));
@@ -131,13 +131,13 @@ impl Link {
         resolved.as_ref().map_err(Error::clone)
     }
 
-    pub fn is_new(&self) -> bool {
+    pub(crate) fn is_new(&self) -> bool {
         self.resolved().is_ok_and(|host| {
             KnownHosts::read(host).refuses_as_new() || self.jump(host).is_some_and(Host::is_new)
         })
     }
 
-    pub async fn forget_failure(&self) {
+    pub(crate) async fn forget_failure(&self) {
         self.history.lock().await.failure = None;
         if let Some(jump) = self.jump.get() {
             Box::pin(jump.forget_failure()).await;
@@ -150,7 +150,7 @@ impl Link {
         connections.clone()
     }
 
-    pub async fn connection(&self) -> Result<Arc<Connection>, Error> {
+    pub(crate) async fn connection(&self) -> Result<Arc<Connection>, Error> {
         match self.open_connections().into_iter().next() {
             Some(connection) => Ok(connection),
             None => Ok(self.other_than(&[]).await?.0),
@@ -158,7 +158,7 @@ impl Link {
     }
 
     /// For a forwarded port, of which a jump host or a control plane may carry thousands.
-    pub async fn connection_with_room(&self) -> Result<Arc<Connection>, Error> {
+    pub(crate) async fn connection_with_room(&self) -> Result<Arc<Connection>, Error> {
         loop {
             let open = self.open_connections();
             if let Some(roomy) = open.iter().find(|c| c.channels() < CHANNELS_PER_CONNECTION) {
@@ -174,7 +174,7 @@ impl Link {
     }
 
     /// A session channel, or `None` while every connection that we may make is full.
-    pub async fn session(&self) -> Result<Option<Pipe>, Error> {
+    pub(crate) async fn session(&self) -> Result<Option<Pipe>, Error> {
         let mut tried: Vec<Arc<Connection>> = Vec::new();
         while tried.len() < MAX_CONNECTIONS {
             let (connection, first) = match self.untried(&tried) {
@@ -396,7 +396,7 @@ impl Link {
             .help("check that the host is up and runs sshd, and its ansible_host and ansible_port")
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let connections = std::mem::take(&mut *lock(&self.connections));
         futures::future::join_all(connections.iter().map(|connection| connection.close())).await;
     }

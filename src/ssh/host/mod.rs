@@ -1,7 +1,7 @@
 //! Runs scripts on one host, through a few long-lived shells.
 
-pub mod gather;
-pub mod link;
+pub(crate) mod gather;
+pub(crate) mod link;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -39,25 +39,25 @@ type Account = Option<String>;
 pub struct Host(pub Arc<Inner>);
 
 pub struct Inner {
-    pub link: Link,
+    pub(crate) link: Link,
     idle: Mutex<Vec<(Account, Shell)>>,
     shell_returned: Notify,
     /// Held while a shell is being started ahead of need.
     spare: Arc<tokio::sync::Mutex<()>>,
-    pub queue: Mutex<Queue>,
+    pub(crate) queue: Mutex<Queue>,
     /// How each account's first shell went. With a password, the lock is held until that is
     /// known, so that a wrong one is tried once and cannot lock the user out.
     sudo: tokio::sync::Mutex<HashMap<String, Result<Needs, Error>>>,
-    pub forwarding_forbidden: AtomicBool,
+    pub(crate) forwarding_forbidden: AtomicBool,
     /// Dials that failed together are retried one at a time, so that each learns its own reason.
-    pub redial: tokio::sync::Mutex<()>,
+    pub(crate) redial: tokio::sync::Mutex<()>,
     round_trips: AtomicU64,
 }
 
-pub struct WeakHost(Weak<Inner>);
+pub(crate) struct WeakHost(Weak<Inner>);
 
 impl WeakHost {
-    pub fn upgrade(&self) -> Option<Host> {
+    pub(crate) fn upgrade(&self) -> Option<Host> {
         self.0.upgrade().map(Host)
     }
 }
@@ -69,7 +69,7 @@ impl fmt::Debug for Host {
 }
 
 impl Host {
-    pub fn new(link: Link) -> Self {
+    pub(crate) fn new(link: Link) -> Self {
         Self(Arc::new(Inner {
             link,
             idle: Mutex::default(),
@@ -83,7 +83,7 @@ impl Host {
         }))
     }
 
-    pub fn downgrade(&self) -> WeakHost {
+    pub(crate) fn downgrade(&self) -> WeakHost {
         WeakHost(Arc::downgrade(&self.0))
     }
 
@@ -95,12 +95,12 @@ impl Host {
         &self.0.link.target
     }
 
-    pub fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         self.0.link.is_local
     }
 
     /// Whether the two share their connections.
-    pub fn is_same(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
@@ -118,17 +118,17 @@ impl Host {
     }
 
     /// Whether it, or a jump host on the way, has no key on record and needs one. Uses no network.
-    pub fn is_new(&self) -> bool {
+    pub(crate) fn is_new(&self) -> bool {
         self.0.link.is_new()
     }
 
     /// Whether `key` is this host's own, and not a jump host's.
-    pub fn offered(&self, key: &super::UnknownKey) -> bool {
+    pub(crate) fn offered(&self, key: &super::UnknownKey) -> bool {
         self.0.link.resolved() == Ok(&key.resolved)
     }
 
     /// Makes the next call connect, though the last attempt has only just failed.
-    pub async fn forget_failure(&self) {
+    pub(crate) async fn forget_failure(&self) {
         self.0.link.forget_failure().await;
     }
 
@@ -245,7 +245,7 @@ impl Host {
     }
 
     /// Logs in and starts the next call's shell, in the background. That call reports any failure.
-    pub fn prepare_spare(&self, user: &User) {
+    pub(crate) fn prepare_spare(&self, user: &User) {
         let Ok(account) = self.account(user) else {
             return;
         };
@@ -265,7 +265,7 @@ impl Host {
     }
 
     /// The shell is out of the pool meanwhile: if this future is dropped, it is closed with it.
-    pub async fn exchange_alone(
+    pub(crate) async fn exchange_alone(
         &self,
         user: &User,
         commands: &str,
@@ -316,7 +316,7 @@ impl Host {
         Some(shell)
     }
 
-    pub async fn shell(&self, account: &Account) -> Result<Shell, Error> {
+    pub(crate) async fn shell(&self, account: &Account) -> Result<Shell, Error> {
         loop {
             if let Some(shell) = self.idle_shell(account) {
                 return Ok(shell);

@@ -1,7 +1,7 @@
 //! The addons' steps. All of a group are tried before any is written; then each is applied as soon
 //! as those that it needs are ready; last, those that have left the file are removed.
 
-pub mod pass;
+pub(crate) mod pass;
 mod removal;
 mod sources;
 
@@ -23,7 +23,7 @@ use crate::config::entry::Facts;
 use crate::config::{Cluster, ProxyMode};
 
 /// The addons of one run.
-pub struct Addons {
+pub(crate) struct Addons {
     /// As the files alone tell them, for their order.
     outlines: Vec<Addon>,
     is_upgrade: bool,
@@ -64,7 +64,7 @@ fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
 }
 
 impl Addons {
-    pub fn new(cluster: &Cluster, is_upgrade: bool) -> Result<Arc<Self>, Problems> {
+    pub(crate) fn new(cluster: &Cluster, is_upgrade: bool) -> Result<Arc<Self>, Problems> {
         Ok(Arc::new(Self {
             outlines: outlines(cluster)?,
             is_upgrade,
@@ -80,7 +80,7 @@ impl Addons {
     }
 
     /// Adds the addons that nodes need, after `api`. They are waited for once `nodes` has ended.
-    pub fn add_early(
+    pub(crate) fn add_early(
         self: &Arc<Self>,
         steps: &mut Builder,
         api: Steps,
@@ -105,7 +105,7 @@ impl Addons {
 
     /// Adds the other addons, and then the removal of those that the file no longer has.
     /// Gives that last step.
-    pub fn add_late(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
+    pub(crate) fn add_late(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         let applied = self.add_group(steps, Start::WithNodes, "addon-check", after);
         let remove = with(self, |ctx, addons| async move {
             let removed = Box::pin(addons.remove_others(&ctx)).await;
@@ -218,7 +218,7 @@ impl Addons {
     }
 
     /// The server's dry run of a whole group. With `is_ahead`, the cluster is yet to be upgraded.
-    pub async fn check(
+    pub(crate) async fn check(
         &self,
         ctx: &ClusterContext,
         start: Start,

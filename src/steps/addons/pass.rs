@@ -8,12 +8,12 @@ use crate::addons::{
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::table;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
-use crate::config::entry::{Facts, Node};
+use crate::config::entry::Facts;
 use crate::steps::context::{ClusterContext, is_blind, plan_is_blind};
 use crate::steps::variables;
 
 /// Where this step gets helm from.
-pub fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
+pub(crate) fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
     let project = &ctx.run.project;
     addons::helm_binary::Supply {
         binaries: &project.helm,
@@ -24,11 +24,11 @@ pub fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
     }
 }
 
-pub fn may_destroy(ctx: &ClusterContext) -> bool {
+pub(crate) fn may_destroy(ctx: &ClusterContext) -> bool {
     ctx.is_plan() || ctx.run.project.is_confirmed
 }
 
-pub fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
+pub(crate) fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
     let present = ctx.state.present.values();
     let control_planes = present
         .filter(|host| host.record.control_plane)
@@ -51,20 +51,11 @@ pub fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
     }
 }
 
-pub fn facts(ctx: &ClusterContext) -> Facts<'_> {
-    let state = &ctx.state;
-    let mut nodes = Vec::from_iter(state.membership.nodes().filter_map(|member| {
-        Some(Node {
-            machine: ctx.run.project.machine(&member.name)?,
-            address: Some(member.address),
-            arch: state
-                .present
-                .get(&member.name)
-                .and_then(|host| host.survey.arch()),
-            pod_block: member.pod_block,
-        })
-    }));
-    nodes.sort_by(|a, b| a.machine.name.cmp(&b.machine.name));
+pub(crate) fn facts(ctx: &ClusterContext) -> Facts<'_> {
+    let members = ctx.state.membership.nodes();
+    let mut nodes =
+        Vec::from_iter(members.filter_map(|member| ctx.run.project.machine(&member.name)));
+    nodes.sort_by_key(|machine| &machine.name);
     Facts {
         nodes,
         ..Facts::offline(ctx.cluster())
@@ -72,7 +63,7 @@ pub fn facts(ctx: &ClusterContext) -> Facts<'_> {
 }
 
 /// Reports all of `faults` but the last, which is for the step to end with.
-pub fn fail(ctx: &ClusterContext, task: &str, faults: Faults) -> Failure {
+pub(crate) fn fail(ctx: &ClusterContext, task: &str, faults: Faults) -> Failure {
     let mut all = Vec::from_iter(faults.0.into_iter().map(|fault| fault.in_task(task)));
     let last = all.pop();
     all.into_iter().for_each(|fault| ctx.step.fault(fault));
@@ -80,7 +71,7 @@ pub fn fail(ctx: &ClusterContext, task: &str, faults: Faults) -> Failure {
 }
 
 /// The engine may be stopped at any instant, so all of its work gives way to Ctrl-C.
-pub async fn interruptible(
+pub(crate) async fn interruptible(
     ctx: &ClusterContext,
     task: &str,
     work: impl Future<Output = Result<(), Faults>>,
@@ -102,7 +93,7 @@ fn tabulate(ctx: &ClusterContext, addon: &str, rows: impl Iterator<Item = String
 }
 
 /// Reports what was done, also where it ended in a failure.
-pub fn tell(
+pub(crate) fn tell(
     ctx: &ClusterContext,
     addon: &str,
     task: &str,
@@ -126,14 +117,14 @@ pub fn tell(
     end
 }
 
-pub async fn plan_blindly(ctx: &ClusterContext, addon: &str, on_new_cluster: Vec<Change>) {
+pub(crate) async fn plan_blindly(ctx: &ClusterContext, addon: &str, on_new_cluster: Vec<Change>) {
     let known = on_new_cluster.iter().filter(|_| ctx.state.founding);
     tabulate(ctx, addon, known.map(|change| change.summary.clone()));
     plan_is_blind(ctx, &format!("apply {addon}"), on_new_cluster).await;
 }
 
 /// Closes a plan with a row for each object that would change.
-pub fn show_table(ctx: &ClusterContext) {
+pub(crate) fn show_table(ctx: &ClusterContext) {
     let plan = ctx.run.addon_plan();
     let mut rows = Vec::new();
     for (addon, summaries) in plan.iter() {
@@ -193,7 +184,7 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
     )?)
 }
 
-pub async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
+pub(crate) async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
     let task = format!("apply {name}");
     let rendered = built_in(ctx, name).map_err(|faults| fail(ctx, &task, faults))?;
     if ctx.run.options.limit.is_some() && ctx.run.is_limited() {
@@ -220,7 +211,7 @@ pub async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Fail
     tell(ctx, name, &task, &report, end)
 }
 
-pub async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
+pub(crate) async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
     let task = format!("remove {name}");
     if ctx.run.is_limited() {
         ctx.step.task(task, Outcome::Skipped);

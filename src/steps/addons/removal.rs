@@ -33,7 +33,7 @@ impl Addons {
             .collect())
     }
 
-    pub async fn unhook_others(&self, ctx: &ClusterContext) -> Result<(), Failure> {
+    pub(crate) async fn unhook_others(&self, ctx: &ClusterContext) -> Result<(), Failure> {
         for record in self.others(ctx).await? {
             let pass = Pass {
                 context: &context(ctx, ctx.mode()),
@@ -76,7 +76,7 @@ impl Addons {
         Ok(())
     }
 
-    pub async fn remove_others(&self, ctx: &ClusterContext) -> Result<(), Failure> {
+    pub(crate) async fn remove_others(&self, ctx: &ClusterContext) -> Result<(), Failure> {
         for record in self.others(ctx).await? {
             let (task, mut report) = (format!("remove {}", record.name), Report::default());
             let removing = self.remove(ctx, &record, ctx.mode(), &mut report);
@@ -88,7 +88,7 @@ impl Addons {
 
     /// Comes once whatever serves Services in its place is applied. Not once that is ready: it may
     /// need kube-proxy's ports.
-    pub async fn remove_proxy(&self, ctx: &ClusterContext) -> Result<(), Failure> {
+    pub(crate) async fn remove_proxy(&self, ctx: &ClusterContext) -> Result<(), Failure> {
         ctx.run.pools.refuse_if_halted()?;
         match self.is_left_out(ctx, Start::WithApi) {
             true => Ok(()),

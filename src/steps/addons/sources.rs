@@ -15,7 +15,7 @@ use crate::steps::context::ClusterContext;
 impl Addons {
     /// Finds a dead mirror or a stray patch while no host has been changed. Gives the step that
     /// changes must wait for.
-    pub fn add_sources(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
+    pub(crate) fn add_sources(self: &Arc<Self>, steps: &mut Builder, after: Steps) -> Steps {
         if self.outlines.is_empty() {
             return after;
         }
@@ -95,7 +95,7 @@ impl Addons {
         self.loaded.get_or_init(load).await
     }
 
-    pub async fn rendered(
+    pub(crate) async fn rendered(
         &self,
         ctx: &ClusterContext,
         name: &str,

@@ -9,10 +9,10 @@ use crate::base::problem::{Problem, Problems};
 use crate::config::Cluster;
 
 /// The component that holds the addons' images while a run lasts. No release file has it.
-pub const ADDON_IMAGES: &str = "addons' images";
+pub(crate) const ADDON_IMAGES: &str = "addons' images";
 
 /// A folder, or an archive by way of the cache.
-pub fn open(path: &Path, settings: &Settings) -> Result<Bundle, Problems> {
+pub(crate) fn open(path: &Path, settings: &Settings) -> Result<Bundle, Problems> {
     if matches!(path.try_exists(), Ok(false)) {
         let problem = Problem::new(format!(
             "{} is not a bundle: it does not exist",
@@ -26,13 +26,17 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Bundle, Problems> {
 }
 
 /// As [`open`], with every byte checked.
-pub fn open_verified(path: &Path, settings: &Settings) -> Result<Bundle, Problems> {
+pub(crate) fn open_verified(path: &Path, settings: &Settings) -> Result<Bundle, Problems> {
     let bundle = open(path, settings)?;
     bundle.damage().or(bundle)
 }
 
 /// `release`, with the images that every node gets for the addons, unless a registry has those.
-pub fn with_addon_images(mut release: Release, cluster: &Cluster, bundle: &Bundle) -> Release {
+pub(crate) fn with_addon_images(
+    mut release: Release,
+    cluster: &Cluster,
+    bundle: &Bundle,
+) -> Release {
     let is_enabled = |name: &str| cluster.enabled_addons().any(|addon| addon.name == name);
     let all = Arch::ALL
         .into_iter()

@@ -19,28 +19,28 @@ const SURVEYS_AT_ONCE: usize = 100;
 
 /// By inventory name. Each connects when it is first used.
 #[derive(Default)]
-pub struct Connections(OnceLock<BTreeMap<String, ssh::Host>>);
+pub(crate) struct Connections(OnceLock<BTreeMap<String, ssh::Host>>);
 
 /// What has answered at a host's address. It could be any machine.
-pub struct Answer {
+pub(crate) struct Answer {
     survey: Arc<Survey>,
     host: ssh::Host,
 }
 
 /// A host that is blank, or says that it is this node of this cluster.
 #[derive(Clone)]
-pub struct Identified {
+pub(crate) struct Identified {
     pub survey: Arc<Survey>,
     host: ssh::Host,
 }
 
 /// These are by node name.
-pub type Answers = BTreeMap<String, Answer>;
-pub type Surveys = BTreeMap<String, Identified>;
-pub type Failures = BTreeMap<String, Failure>;
+pub(crate) type Answers = BTreeMap<String, Answer>;
+pub(crate) type Surveys = BTreeMap<String, Identified>;
+pub(crate) type Failures = BTreeMap<String, Failure>;
 
 #[derive(Default)]
-pub struct Hosts {
+pub(crate) struct Hosts {
     pub surveys: Surveys,
     /// Why a host gave no survey.
     pub silent: Failures,
@@ -64,16 +64,20 @@ fn mismatch(identity: &Identity, cluster_id: Option<&str>, name: &str) -> Option
 }
 
 impl Answer {
-    pub async fn of(host: ssh::Host) -> Result<Self, Failure> {
+    pub(crate) async fn of(host: ssh::Host) -> Result<Self, Failure> {
         let survey = Arc::new(Survey::take(&host).await?);
         Ok(Self { survey, host })
     }
 
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.survey.identity.is_none()
     }
 
-    pub fn identify(&self, cluster_id: Option<&str>, name: &str) -> Result<Identified, Failure> {
+    pub(crate) fn identify(
+        &self,
+        cluster_id: Option<&str>,
+        name: &str,
+    ) -> Result<Identified, Failure> {
         let identity = self.survey.identity.as_ref();
         match identity.and_then(|identity| mismatch(identity, cluster_id, name)) {
             Some(failure) => Err(failure),
@@ -86,7 +90,7 @@ impl Answer {
 }
 
 impl Identified {
-    pub fn host(&self) -> &ssh::Host {
+    pub(crate) fn host(&self) -> &ssh::Host {
         &self.host
     }
 }
@@ -100,7 +104,7 @@ impl std::ops::Deref for Identified {
 }
 
 /// The membership that counts among the answers, whoever gave them.
-pub fn recorded_membership(project: &Project, answers: &Answers) -> Option<Membership> {
+pub(crate) fn recorded_membership(project: &Project, answers: &Answers) -> Option<Membership> {
     let seen = answers.iter();
     let seen = seen.filter_map(|(name, answer)| Some((project.machine(name)?, &*answer.survey)));
     preflight::recorded_membership(&project.cluster, &Vec::<Seen<'_>>::from_iter(seen))
@@ -108,7 +112,7 @@ pub fn recorded_membership(project: &Project, answers: &Answers) -> Option<Membe
 
 impl Hosts {
     /// Whatever answers for a name that `has_left` is passed over, unless it is that host.
-    pub fn identify(
+    pub(crate) fn identify(
         project: &Project,
         answers: &Answers,
         has_left: impl Fn(&Membership, &str) -> bool,
@@ -136,7 +140,7 @@ impl Hosts {
     }
 
     /// Surveys the machines that are `wanted`, outside any graph.
-    pub async fn survey(project: &Project, wanted: fn(&Machine) -> bool) -> Self {
+    pub(crate) async fn survey(project: &Project, wanted: fn(&Machine) -> bool) -> Self {
         let machines = project
             .cluster
             .machines
@@ -163,7 +167,7 @@ impl Hosts {
     }
 
     /// For every command that does more than report.
-    pub fn all_matched(self) -> Result<Self, Failure> {
+    pub(crate) fn all_matched(self) -> Result<Self, Failure> {
         let Some(first) = self.mismatched.values().next() else {
             return Ok(self);
         };
@@ -177,12 +181,12 @@ impl Hosts {
     }
 
     /// Why a host has no survey, if it was asked for one.
-    pub fn why_absent(&self, name: &str) -> Option<&Failure> {
+    pub(crate) fn why_absent(&self, name: &str) -> Option<&Failure> {
         self.silent.get(name).or(self.mismatched.get(name))
     }
 
     /// Why the cluster was not found.
-    pub fn first_absence(&self) -> Option<Failure> {
+    pub(crate) fn first_absence(&self) -> Option<Failure> {
         let (name, failure) = self.mismatched.iter().chain(&self.silent).next()?;
         Some(failure.clone().in_task(format!("look at {name}")))
     }
@@ -204,7 +208,7 @@ impl Connections {
 }
 
 impl Project {
-    pub async fn survey(&self, machine: &Machine) -> Result<Answer, Failure> {
+    pub(crate) async fn survey(&self, machine: &Machine) -> Result<Answer, Failure> {
         let host = self
             .connections
             .get(&self.cluster, &machine.inventory_name)?;
@@ -212,13 +216,13 @@ impl Project {
     }
 
     /// A host that only the user's roles concern. It has no identity to check.
-    pub fn host_outside_cluster(&self, inventory_name: &str) -> Option<&ssh::Host> {
+    pub(crate) fn host_outside_cluster(&self, inventory_name: &str) -> Option<&ssh::Host> {
         let host = self.connections.get(&self.cluster, inventory_name).ok();
         host.filter(|_| self.machine(&inventory_name.to_lowercase()).is_none())
     }
 
     /// One for each machine of the cluster.
-    pub fn logins(&self) -> Vec<ssh::Login> {
+    pub(crate) fn logins(&self) -> Vec<ssh::Login> {
         let names = self
             .cluster
             .machines
@@ -229,14 +233,14 @@ impl Project {
     }
 
     /// Begins to log in to these hosts, so that they need not wait for the lock.
-    pub fn log_in_early<'a>(&self, inventory_names: impl Iterator<Item = &'a str>) {
+    pub(crate) fn log_in_early<'a>(&self, inventory_names: impl Iterator<Item = &'a str>) {
         for host in inventory_names.flat_map(|name| self.connections.get(&self.cluster, name)) {
             host.prepare_spare(&ssh::User::Root);
         }
     }
 
     /// The hosts that carry the operators' lock. It comes before the surveys, which it protects.
-    pub fn lock_hosts(&self) -> Result<Vec<LockHost>, Failure> {
+    pub(crate) fn lock_hosts(&self) -> Result<Vec<LockHost>, Failure> {
         let lock_host = |machine: &Machine| {
             let host = self
                 .connections

@@ -1,8 +1,8 @@
 //! Everything that can be loaded and checked without the network.
 
-pub mod bundle;
-pub mod identity;
-pub mod source;
+pub(crate) mod bundle;
+pub(crate) mod identity;
+pub(crate) mod source;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -47,21 +47,21 @@ pub struct Project {
     pub cluster: Cluster,
     /// Whether a run of it has `--yes`, or is one that asks first.
     pub is_confirmed: bool,
-    pub catalogue: Catalogue,
+    pub(crate) catalogue: Catalogue,
     release: Result<Release, Problem>,
     downloads: Downloads,
     bundle: Option<Bundle>,
     /// Has no releases where there is a bundle.
-    pub upstream: Upstream,
+    pub(crate) upstream: Upstream,
     built_in: BTreeMap<&'static str, Role>,
     /// In the order of `cluster.roles`.
-    pub user_roles: Vec<Role>,
-    pub tags: Tags,
-    pub connections: Connections,
-    pub helm: helm_binary::Binaries,
+    pub(crate) user_roles: Vec<Role>,
+    pub(crate) tags: Tags,
+    pub(crate) connections: Connections,
+    pub(crate) helm: helm_binary::Binaries,
 }
 
-pub fn lock_file(cluster: &Cluster) -> PathBuf {
+pub(crate) fn lock_file(cluster: &Cluster) -> PathBuf {
     cluster.folder().join("cluster.lock")
 }
 
@@ -74,7 +74,7 @@ fn placed(problems: impl Into<Problems>, location: &Location) -> Problems {
     problems
 }
 
-pub fn catalogue(cluster: &Cluster) -> Result<Catalogue, Problems> {
+pub(crate) fn catalogue(cluster: &Cluster) -> Result<Catalogue, Problems> {
     let built_in = Catalogue::built_in()?;
     match &cluster.artifacts.catalogue {
         Some(file) => (built_in.with_file(file))
@@ -91,12 +91,12 @@ fn bundle(cluster: &Cluster, folder: &Path, catalogue: &Catalogue) -> Result<Bun
     Ok(bundle)
 }
 
-pub fn asked_minor(cluster: &Cluster) -> Minor {
+pub(crate) fn asked_minor(cluster: &Cluster) -> Minor {
     let asked = &cluster.kubernetes.version;
     Minor(asked.major, asked.minor)
 }
 
-pub fn chosen(
+pub(crate) fn chosen(
     cluster: &Cluster,
     bundle: &Bundle,
     catalogue: &Catalogue,
@@ -175,12 +175,12 @@ impl Project {
     }
 
     /// For a command that only looks: that the file's version cannot be installed is a warning.
-    pub fn load_any_version(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
+    pub(crate) fn load_any_version(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
         Self::read(file, overrides, Needs::Bundle)
     }
 
     /// For a backup, a renewal and the like, which must work on the day that the bundle is gone.
-    pub fn load_for_upkeep(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
+    pub(crate) fn load_for_upkeep(file: &Path, overrides: &Overrides) -> Result<Self, Problems> {
         Self::read(file, overrides, Needs::Nothing)
     }
 
@@ -244,14 +244,14 @@ impl Project {
         })
     }
 
-    pub fn warnings(&self) -> Vec<Problem> {
+    pub(crate) fn warnings(&self) -> Vec<Problem> {
         let mut warnings = self.cluster.warnings.clone();
         warnings.extend(self.release().err());
         warnings
     }
 
     /// What the user's roles cannot do, in tasks that a condition may rule out.
-    pub fn doubts_about_roles(&self) -> Vec<Problem> {
+    pub(crate) fn doubts_about_roles(&self) -> Vec<Problem> {
         let roles = self.user_roles.iter();
         roles
             .flat_map(|role| role.inspect(&self.tags).warnings())
@@ -259,17 +259,17 @@ impl Project {
     }
 
     /// Fails if there is nothing to install from.
-    pub fn check_release(&self) -> Result<(), Problem> {
+    pub(crate) fn check_release(&self) -> Result<(), Problem> {
         self.release().map(drop)
     }
 
     /// The release that the file asks for.
-    pub fn release(&self) -> Result<&Release, Problem> {
+    pub(crate) fn release(&self) -> Result<&Release, Problem> {
         let chosen = self.release.as_ref().map_err(Problem::clone)?;
         Ok(self.upstream.completed.get().unwrap_or(chosen))
     }
 
-    pub fn bundle(&self) -> Option<&Bundle> {
+    pub(crate) fn bundle(&self) -> Option<&Bundle> {
         self.bundle.as_ref()
     }
 
@@ -285,7 +285,7 @@ impl Project {
 
     /// Records in cluster.lock the checksums of this run's first downloads, and the patch release
     /// if the file names only a minor one.
-    pub fn pin_release(&self) -> Result<(), Failure> {
+    pub(crate) fn pin_release(&self) -> Result<(), Failure> {
         self.downloads.keep_pins()?;
         if self.cluster.kubernetes.version.patch.is_some() {
             return Ok(());
@@ -297,14 +297,14 @@ impl Project {
             .map_err(|error| Failure::new(format!("cannot write {}: {error}", file.display())))
     }
 
-    pub fn role(&self, name: &str) -> Result<&Role, Failure> {
+    pub(crate) fn role(&self, name: &str) -> Result<&Role, Failure> {
         self.built_in
             .get(name)
             .ok_or_else(|| Failure::new(format!("there is no built-in role {name}")))
     }
 
     /// The machine with this node name.
-    pub fn machine(&self, name: &str) -> Option<&Machine> {
+    pub(crate) fn machine(&self, name: &str) -> Option<&Machine> {
         let machines = &self.cluster.machines;
         let place = machines.binary_search_by(|machine| machine.name.as_str().cmp(name));
         machines.get(place.ok()?)

@@ -19,7 +19,7 @@ use crate::config::{Cluster, Delivery};
 
 const VERSION: &str = "kubernetes.version";
 
-pub struct Upstream {
+pub(crate) struct Upstream {
     pub releases: Vec<Release>,
     /// With the checksums that had to be fetched.
     pub completed: OnceLock<Release>,
@@ -28,7 +28,7 @@ pub struct Upstream {
     pub pullers: Semaphore,
 }
 
-pub fn not_in_bundle(cluster: &Cluster) -> Problem {
+pub(crate) fn not_in_bundle(cluster: &Cluster) -> Problem {
     Problem::at(
         &cluster.location(VERSION),
         "the bundle cannot install this version",
@@ -36,7 +36,7 @@ pub fn not_in_bundle(cluster: &Cluster) -> Problem {
 }
 
 impl Upstream {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub(crate) fn new(cluster: &Cluster) -> Self {
         Self {
             releases: Vec::new(),
             completed: OnceLock::new(),
@@ -49,7 +49,7 @@ impl Upstream {
     }
 
     /// Also adds to `catalogue` a later patch that the file or the lock names.
-    pub fn choose(
+    pub(crate) fn choose(
         &mut self,
         cluster: &Cluster,
         catalogue: &mut Catalogue,
@@ -103,7 +103,7 @@ impl Upstream {
 
 impl Project {
     /// `release` with the checksums for every surveyed host. Only one that is not known is fetched.
-    pub async fn completed(
+    pub(crate) async fn completed(
         &self,
         release: &Release,
         surveys: &Surveys,
@@ -121,7 +121,11 @@ impl Project {
     }
 
     /// Must come between the surveys and any look at the release's files.
-    pub async fn complete_release(&self, surveys: &Surveys, step: &Step) -> Result<(), Failure> {
+    pub(crate) async fn complete_release(
+        &self,
+        surveys: &Surveys,
+        step: &Step,
+    ) -> Result<(), Failure> {
         if self.bundle().is_none() {
             let release = self.completed(self.release()?, surveys, step).await?;
             self.upstream.completed.get_or_init(|| release);

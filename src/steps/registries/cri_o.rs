@@ -10,7 +10,7 @@ use crate::config::{Registry, layout};
 use crate::steps::registries;
 
 /// `declare-images.sh` reads this by its lines. A JSON string is a TOML string too.
-pub fn sources(registries: &[Registry]) -> String {
+pub(crate) fn sources(registries: &[Registry]) -> String {
     let mut text =
         "# Managed by provision.\nunqualified-search-registries = [\"docker.io\"]\n".to_owned();
     for registry in registries {
@@ -33,7 +33,7 @@ pub fn sources(registries: &[Registry]) -> String {
 }
 
 /// Each file's path and text. A mirror is trusted by its own entry, or else as its registries are.
-pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
+pub(crate) fn cas(registries: &[Registry]) -> Vec<(String, String)> {
     let ca_of = |host: &str| {
         let listed = registries.iter().find(|other| other.name == host);
         listed.and_then(|listed| listed.ca.as_deref())
@@ -54,7 +54,7 @@ pub fn cas(registries: &[Registry]) -> Vec<(String, String)> {
     by_host.into_iter().map(file).collect()
 }
 
-pub fn auths(registries: &[Registry]) -> Result<Value, Failure> {
+pub(crate) fn auths(registries: &[Registry]) -> Result<Value, Failure> {
     let mut auths = BTreeMap::new();
     for registry in registries {
         let auth = registries::auth(registry)?;

@@ -1,6 +1,6 @@
 //! What containerd is told about registries: a `hosts.toml` for each, and the credentials.
 
-pub mod cri_o;
+pub(crate) mod cri_o;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -67,7 +67,7 @@ fn files(registries: &[Registry]) -> Vec<(String, String)> {
 }
 
 /// `user:password` in base64.
-pub fn auth(registry: &Registry) -> Result<Option<String>, Failure> {
+pub(crate) fn auth(registry: &Registry) -> Result<Option<String>, Failure> {
     let Some(login) = &registry.login else {
         return Ok(None);
     };
@@ -78,7 +78,7 @@ pub fn auth(registry: &Registry) -> Result<Option<String>, Failure> {
 }
 
 /// By host.
-pub fn auths(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure> {
+pub(crate) fn auths(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure> {
     let mut auths = BTreeMap::new();
     for registry in registries {
         auths.extend(auth(registry)?.map(|auth| (dialled(registry), auth)));
@@ -87,7 +87,7 @@ pub fn auths(registries: &[Registry]) -> Result<BTreeMap<&str, String>, Failure>
 }
 
 /// Each file's path and text.
-pub fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
+pub(crate) fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
     match cluster.runtime {
         Runtime::Containerd => files(&cluster.registries),
         Runtime::CriO => cri_o::cas(&cluster.registries),
@@ -95,7 +95,7 @@ pub fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
 }
 
 /// Both runtimes read these files at each pull, so nothing restarts.
-pub async fn converge(ctx: &HostContext) -> Result<(), Failure> {
+pub(crate) async fn converge(ctx: &HostContext) -> Result<(), Failure> {
     fn folder(path: &str) -> &str {
         path.rsplit_once('/').unwrap_or_default().0
     }

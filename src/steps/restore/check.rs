@@ -215,7 +215,11 @@ async fn revision_on(host: &ssh::Host) -> u64 {
     State::ask(host).await.map_or(0, |state| state.revision)
 }
 
-pub async fn everything(run: Arc<Run>, step: Step, restore: Arc<Restore>) -> Result<(), Failure> {
+pub(crate) async fn everything(
+    run: Arc<Run>,
+    step: Step,
+    restore: Arc<Restore>,
+) -> Result<(), Failure> {
     let (project, backup) = (&run.project, &restore.backup);
     step.progress("looking at the hosts");
     let Hosts {

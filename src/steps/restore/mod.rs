@@ -1,6 +1,6 @@
 //! The work of a restore's steps, in their order.
 
-pub mod check;
+pub(crate) mod check;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
@@ -35,13 +35,13 @@ fn is_installed(ctx: &HostContext) -> bool {
 }
 
 /// First, so that `reset` knows a blank host on which a restore was given up.
-pub async fn claim(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn claim(ctx: HostContext) -> Result<(), Failure> {
     ctx.hold_files("claim the host", &[host::identity(&ctx)])
         .await
 }
 
 /// Builds the member's new data beside the old, while the cluster still runs.
-pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+pub(crate) async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
     Box::pin(steps::access::converge(ctx.clone())).await?;
     Box::pin(steps::prepare::try_packages(&ctx)).await?;
     supply::files(ctx.clone()).await?;
@@ -86,12 +86,12 @@ pub async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failu
 }
 
 /// From here until `end`, other commands refuse to act.
-pub async fn begin(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+pub(crate) async fn begin(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let record = restore.attempt.record(&restore.backup.snapshot.sha256);
     ctx.hold_files("record the restore", &[record]).await
 }
 
-pub async fn stop_control_plane(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn stop_control_plane(ctx: HostContext) -> Result<(), Failure> {
     if !is_installed(&ctx) {
         return Ok(());
     }
@@ -101,7 +101,7 @@ pub async fn stop_control_plane(ctx: HostContext) -> Result<(), Failure> {
         .await
 }
 
-pub async fn stop_etcd(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn stop_etcd(ctx: HostContext) -> Result<(), Failure> {
     if !is_installed(&ctx) {
         return Ok(());
     }
@@ -109,7 +109,7 @@ pub async fn stop_etcd(ctx: HostContext) -> Result<(), Failure> {
     ctx.change_by(task, vec![Change::new(task)], script).await
 }
 
-pub async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+pub(crate) async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let change = match ctx.member.survey.facts.has(layout::ETCD_DATA) {
         true if ctx.is_plan() => format!(
             "move the old data to {}.before-restore-TIME, and the new in its place",
@@ -126,7 +126,7 @@ pub async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure
     ctx.change_by("replace etcd's data", changes, script).await
 }
 
-pub async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
     let member = &ctx.member;
     let certificates = pki::etcd_files(
         &member.record,
@@ -145,7 +145,7 @@ pub async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// No API server starts before all members have shown one cluster id, one leader and the new data.
-pub async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
+pub(crate) async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let Some(&revision) = restore.revision.get() else {
         return Ok(());
     };
@@ -191,7 +191,7 @@ pub async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(
 }
 
 /// A kubelet that starts forgets what it had cached, and starts the control plane's pods anew.
-pub async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
     if !ctx.member.survey.joined() {
         return Ok(());
     }
@@ -225,14 +225,14 @@ pub async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn end(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn end(ctx: HostContext) -> Result<(), Failure> {
     let script = sh!("rm -f {}", layout::RESTORE);
     let changes = vec![Change::new(format!("remove {}", layout::RESTORE))];
     ctx.change_by("end the restore", changes, script).await
 }
 
 /// The backup may hold the Nodes of hosts that have been removed, and pods that seem to run there.
-pub async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
+pub(crate) async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
     let (api, mut changes) = (&ctx.state.api, Vec::new());
     for name in &ctx.state.membership.removed {
         if api.delete(&node::path(name)).await? {
@@ -260,7 +260,7 @@ pub async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
 }
 
 /// A restored Node is Ready because it was then. A renewed lease shows who is at work now.
-pub async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
+pub(crate) async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let restored = restore.revision.get().copied().unwrap_or(0);
     let renewed = |lease: &Value| match text(lease, "/metadata/resourceVersion").parse::<u64>() {
         Ok(revision) if revision > restored => Ok(()),
@@ -313,7 +313,7 @@ pub async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Fai
 }
 
 /// What the steps of one restore share.
-pub struct Restore {
+pub(crate) struct Restore {
     pub backup: Arc<Backup>,
     /// Members that the operator has declared gone for good.
     pub without: Vec<String>,

@@ -1,6 +1,6 @@
 //! The rolling restart: a built-in role on one host, behind the quorum check, as one transaction.
 
-pub mod quorum;
+pub(crate) mod quorum;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::ssh;
 
 /// A built-in role, with what must work once it has run.
 #[derive(Default)]
-pub struct RoleChange<'a> {
+pub(crate) struct RoleChange<'a> {
     pub role: &'static str,
     /// Added to the variables that every built-in role has.
     pub variables: Value,
@@ -72,7 +72,7 @@ impl Previous for BuiltIn {
 }
 
 impl HostContext {
-    pub fn role_run(&self, variables: Value) -> Result<role::Run<'_>, Failure> {
+    pub(crate) fn role_run(&self, variables: Value) -> Result<role::Run<'_>, Failure> {
         let scope = variables::for_host(self, variables)?;
         Ok(role::Run {
             default_user: ssh::User::Root,
@@ -82,7 +82,7 @@ impl HostContext {
     }
 
     /// The files that `role` has kept on this host, for a transaction.
-    pub fn previous(&self, role: &'static str, variables: Value) -> Arc<dyn Previous> {
+    pub(crate) fn previous(&self, role: &'static str, variables: Value) -> Arc<dyn Previous> {
         let ctx = self.within(None);
         Arc::new(BuiltIn {
             ctx,
@@ -92,7 +92,11 @@ impl HostContext {
     }
 
     /// Runs a built-in role whose changes disturb nothing.
-    pub async fn run_role(&self, role: &'static str, variables: Value) -> Result<(), Failure> {
+    pub(crate) async fn run_role(
+        &self,
+        role: &'static str,
+        variables: Value,
+    ) -> Result<(), Failure> {
         if self.transaction.is_some() {
             let change = RoleChange {
                 role,
@@ -106,7 +110,7 @@ impl HostContext {
     }
 
     /// Runs a role that may restart something, and says whether it has changed anything.
-    pub fn converge<'a>(&'a self, change: RoleChange<'a>) -> Done<'a, bool> {
+    pub(crate) fn converge<'a>(&'a self, change: RoleChange<'a>) -> Done<'a, bool> {
         Box::pin(async move {
             let before = self.probe_before(change.components);
             match &self.transaction {
@@ -121,7 +125,7 @@ impl HostContext {
         })
     }
 
-    pub async fn probe_before(&self, components: &[Component]) -> Probes {
+    pub(crate) async fn probe_before(&self, components: &[Component]) -> Probes {
         let why = match self.member.survey.identity {
             None => "it is not installed",
             // Connections that were made before the expiry can keep it looking healthy.
@@ -132,7 +136,7 @@ impl HostContext {
     }
 
     /// A plan needs the probes only for its warnings, so the role does not wait for them.
-    pub async fn preview(
+    pub(crate) async fn preview(
         &self,
         change: RoleChange<'_>,
         before: impl Future<Output = Probes>,
@@ -264,7 +268,7 @@ const QUORUM_LIMIT: Duration = Duration::from_secs(60);
 
 impl HostContext {
     /// Waits until the other hosts can carry the cluster while these components restart.
-    pub async fn await_quorum(&self, without: &[Component]) -> Result<(), Failure> {
+    pub(crate) async fn await_quorum(&self, without: &[Component]) -> Result<(), Failure> {
         let (outage, limit) = (Outage::Restart(without), QUORUM_LIMIT.min(self.timeout()));
         let spared = quorum::check(&self.state, &[], outage, limit, |quorum| {
             quorum.may_spare(&self.member.record.name, outage)

@@ -16,7 +16,7 @@ use crate::steps::membership_change::Leaver;
 use crate::steps::state::ClusterState;
 
 /// Outlasts an election, and an API server's notice of a lost etcd member.
-pub const PASSING_FAULT: Duration = Duration::from_secs(10);
+pub(crate) const PASSING_FAULT: Duration = Duration::from_secs(10);
 
 /// Every control plane and etcd host, with its connection if it answers.
 fn members<'a>(
@@ -53,7 +53,10 @@ async fn probe_etcd(host: Option<&ssh::Host>) -> Result<Option<Alarm>, Fault> {
 }
 
 /// etcd's part of a [`Quorum`], and its list of members, which is empty if it has no quorum.
-pub async fn observe_etcd(cluster: &ClusterState, leavers: &[Leaver]) -> (Quorum, Vec<EtcdMember>) {
+pub(crate) async fn observe_etcd(
+    cluster: &ClusterState,
+    leavers: &[Leaver],
+) -> (Quorum, Vec<EtcdMember>) {
     let mut members = members(cluster, leavers);
     members.retain(|(member, _)| member.etcd.is_some());
     let probes = join_all(Vec::from_iter(
@@ -133,7 +136,7 @@ async fn observe(state: &ClusterState, leavers: &[Leaver], outage: Outage<'_>) -
 }
 
 /// Observes what `outage` bears on until `decide` agrees, so that a passing fault refuses nothing.
-pub async fn check<T>(
+pub(crate) async fn check<T>(
     state: &ClusterState,
     leavers: &[Leaver],
     outage: Outage<'_>,
@@ -155,7 +158,7 @@ pub async fn check<T>(
 
 /// Repeats `attempt` until it calls its result final or `limit` has passed, and gives the last
 /// result. Unlike [`wait::until`], it never cuts an attempt short.
-pub async fn poll<T, F>(limit: Duration, attempt: impl Fn() -> F) -> T
+pub(crate) async fn poll<T, F>(limit: Duration, attempt: impl Fn() -> F) -> T
 where
     F: Future<Output = (T, bool)>,
 {

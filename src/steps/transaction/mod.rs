@@ -9,13 +9,13 @@ use crate::base::event::Failure;
 use crate::base::lock;
 use crate::cluster::health::{Component, State};
 
-pub type Done<'a, T = ()> = BoxFuture<'a, Result<T, Failure>>;
+pub(crate) type Done<'a, T = ()> = BoxFuture<'a, Result<T, Failure>>;
 
 /// Held by the first host to try a change, which sets it once the change has worked.
-pub type Canary = OwnedMutexGuard<bool>;
+pub(crate) type Canary = OwnedMutexGuard<bool>;
 
 /// What a transaction asks of its host and of the run.
-pub trait Host: Send + Sync {
+pub(crate) trait Host: Send + Sync {
     /// Waits until this host is the next to be disturbed by the change `name`.
     fn queue<'a>(&'a self, name: &'a str) -> Done<'a, Option<Canary>>;
     fn check_quorum<'a>(&'a self, without: &'a [Component]) -> Done<'a>;
@@ -25,7 +25,7 @@ pub trait Host: Send + Sync {
 }
 
 /// The files that a role keeps on the host as they were before its changes.
-pub trait Previous: Send + Sync {
+pub(crate) trait Previous: Send + Sync {
     fn forget(&self) -> Done<'_>;
     /// Puts them back, and restarts what reads them. False if there are none.
     fn restore(&self) -> Done<'_, bool>;
@@ -35,7 +35,7 @@ pub trait Previous: Send + Sync {
 
 /// Which run has kept a role's previous files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum KeptBy {
+pub(crate) enum KeptBy {
     /// The host is not known to hold any.
     None,
     ThisRun,
@@ -55,7 +55,7 @@ enum Slot {
 
 /// What a failed transaction has left on its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rollback {
+pub(crate) enum Rollback {
     NothingKept,
     RolledBack,
     Unfinished,
@@ -73,7 +73,7 @@ struct Progress {
     kept: Vec<Kept>,
 }
 
-pub struct Transaction {
+pub(crate) struct Transaction {
     host: Arc<dyn Host>,
     name: String,
     components: Vec<Component>,
@@ -84,7 +84,7 @@ pub struct Transaction {
 
 impl Transaction {
     /// `before` is the state of each component. A host where all are stopped needs no slot.
-    pub fn begin(
+    pub(crate) fn begin(
         host: Arc<dyn Host>,
         name: &str,
         before: impl IntoIterator<Item = (Component, State)>,
@@ -113,7 +113,7 @@ impl Transaction {
     }
 
     /// For an upgrade, whose steps are ordered already and need no queue.
-    pub fn with_slot(host: Arc<dyn Host>, components: &[Component]) -> Self {
+    pub(crate) fn with_slot(host: Arc<dyn Host>, components: &[Component]) -> Self {
         let before = components
             .iter()
             .map(|component| (*component, State::Unknown));
@@ -126,12 +126,12 @@ impl Transaction {
         lock(&self.progress)
     }
 
-    pub fn worked(&self) -> &[Component] {
+    pub(crate) fn worked(&self) -> &[Component] {
         &self.worked
     }
 
     /// Makes the files of `role` part of the rollback. Roles are rolled back last first.
-    pub fn include(&self, role: &str, files: Arc<dyn Previous>, by: KeptBy) {
+    pub(crate) fn include(&self, role: &str, files: Arc<dyn Previous>, by: KeptBy) {
         let kept = &mut self.progress().kept;
         match kept.iter_mut().find(|kept| kept.role == role) {
             Some(kept) => (kept.files, kept.by) = (files, kept.by.max(by)),
@@ -144,7 +144,7 @@ impl Transaction {
     }
 
     /// Comes before a change that could break a component, but restarts none.
-    pub async fn queue(&self) -> Result<(), Failure> {
+    pub(crate) async fn queue(&self) -> Result<(), Failure> {
         if self.progress().slot != Slot::Due {
             return Ok(());
         }
@@ -156,7 +156,7 @@ impl Transaction {
     }
 
     /// Comes before a restart.
-    pub async fn before_restart(&self) -> Result<(), Failure> {
+    pub(crate) async fn before_restart(&self) -> Result<(), Failure> {
         self.queue().await?;
         if self.progress().slot == Slot::Queued {
             self.progress().slot = Slot::Denied;
@@ -167,12 +167,12 @@ impl Transaction {
     }
 
     /// Lets other hosts try the change, although this one has not proven it.
-    pub fn give_way(&self) {
+    pub(crate) fn give_way(&self) {
         self.progress().canary = None;
     }
 
     /// Accepts the host's files as they are now.
-    pub async fn commit(&self) -> Result<(), Failure> {
+    pub(crate) async fn commit(&self) -> Result<(), Failure> {
         let kept = std::mem::take(&mut self.progress().kept);
         for kept in kept.iter().rev().filter(|kept| kept.by != KeptBy::None) {
             kept.files.forget().await?;
@@ -182,7 +182,7 @@ impl Transaction {
 
     /// Takes the result of the change and its verification. A failure is rolled back, and then
     /// says how that went.
-    pub async fn end(&self, result: Result<(), Failure>) -> Result<(), (Failure, Rollback)> {
+    pub(crate) async fn end(&self, result: Result<(), Failure>) -> Result<(), (Failure, Rollback)> {
         let Err(mut failure) = result else {
             if let Some(mut canary) = self.progress().canary.take() {
                 *canary = true;

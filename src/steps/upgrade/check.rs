@@ -62,7 +62,7 @@ fn members(run: &Run, step: &Step) -> Result<(ClusterState, Findings), Failure> 
     Ok((state, findings))
 }
 
-pub async fn everything(
+pub(crate) async fn everything(
     run: Arc<Run>,
     step: Step,
     request: Request,

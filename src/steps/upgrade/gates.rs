@@ -56,7 +56,7 @@ async fn faults_of(
 }
 
 /// A host whose move a killed run began is excused: finishing or undoing that move is its cure.
-pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
+pub(crate) async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
     let is_judged = |host: &&Arc<Member>| {
         host.survey.installed.mark.is_none()
             && (host.record.is_control_plane_or_etcd() || run.selects(&host.machine.inventory_name))
@@ -109,7 +109,7 @@ pub async fn health(run: &Run, state: &ClusterState, found: &mut Findings) {
 }
 
 /// The releases that an upgrade may pass through: those that suit every host.
-pub fn usable(run: &Run, state: &ClusterState) -> Vec<Release> {
+pub(crate) fn usable(run: &Run, state: &ClusterState) -> Vec<Release> {
     let suits = |release: &Release, host: &Member| {
         let facts = &host.survey.facts;
         release.objections(&facts.machine, &facts.os).is_empty()
@@ -123,7 +123,7 @@ pub fn usable(run: &Run, state: &ClusterState) -> Vec<Release> {
     usable.cloned().collect()
 }
 
-pub async fn disruption_budgets(
+pub(crate) async fn disruption_budgets(
     state: &ClusterState,
     plan: &UpgradePlan,
     found: &mut Findings,
@@ -142,7 +142,7 @@ pub async fn disruption_budgets(
     Ok(())
 }
 
-pub async fn removed_apis(
+pub(crate) async fn removed_apis(
     run: &Run,
     state: &ClusterState,
     plan: &UpgradePlan,

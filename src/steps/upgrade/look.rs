@@ -18,7 +18,7 @@ use crate::host::membership::MemberRecord;
 use crate::steps::run::Run;
 use crate::steps::state::{ClusterState, Member};
 
-pub const HOSTS_AT_ONCE: usize = 100;
+pub(crate) const HOSTS_AT_ONCE: usize = 100;
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 const NODE: [&str; 8] = [
     "kubelet",
@@ -152,7 +152,7 @@ fn absent(member: &MemberRecord, nodes: &[Value]) -> Host {
 }
 
 /// `nodes` is `None` if no API server is ready.
-pub async fn observe(
+pub(crate) async fn observe(
     run: &Run,
     state: &ClusterState,
     nodes: Option<&[Value]>,

@@ -1,16 +1,16 @@
 //! The work of an upgrade's steps.
 
-pub mod check;
-pub mod gates;
-pub mod look;
-pub mod moves;
-pub mod plan;
-pub mod verify;
+pub(crate) mod check;
+mod gates;
+mod look;
+pub(crate) mod moves;
+pub(crate) mod plan;
+pub(crate) mod verify;
 
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub(crate) struct Request {
     /// Leaves the workers as they are.
     pub control_plane_only: bool,
     pub keep_certificates: bool,

@@ -28,7 +28,7 @@ use crate::steps::{
 const SNAPSHOTS: &str = "/var/lib/provision/snapshots";
 
 /// Nothing here disturbs anything, and everything here can fail for lack of room.
-pub async fn stage(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+pub(crate) async fn stage(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     let (files, images) = plan.supplies(ctx.cluster(), &ctx.member)?;
     supply::send_files(&ctx, &files).await?;
     // A killed move may have left the runtime down, and sends the images itself once it is back.
@@ -38,7 +38,7 @@ pub async fn stage(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failu
     }
 }
 
-pub async fn snapshot(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+pub(crate) async fn snapshot(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     let mut moving = plan
         .hosts_moving(Part::Etcd)
         .chain(plan.hosts_moving(Part::ApiServer));
@@ -74,7 +74,7 @@ pub async fn snapshot(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(),
         .await
 }
 
-pub async fn renew_etcd(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+pub(crate) async fn renew_etcd(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     // A killed run has renewed them before it began the move, which is not for this step to settle.
     match ctx.member.survey.installed.moving_to(Part::Etcd) {
         Some(_) => Ok(()),
@@ -83,7 +83,7 @@ pub async fn renew_etcd(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<(), 
 }
 
 /// From here on, apply takes the file's version for the cluster's.
-pub async fn record(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn record(ctx: HostContext) -> Result<(), Failure> {
     ctx.hold_files("record the release", &[ctx.state.membership.file()])
         .await?;
     match ctx.is_plan() {
@@ -92,7 +92,7 @@ pub async fn record(ctx: HostContext) -> Result<(), Failure> {
     }
 }
 
-pub async fn addons(ctx: ClusterContext, wave: Arc<Wave>) -> Result<(), Failure> {
+pub(crate) async fn addons(ctx: ClusterContext, wave: Arc<Wave>) -> Result<(), Failure> {
     let ctx = ctx.at(wave.release.clone());
     services::addons(ctx.clone()).await?;
     services::rollouts_on_open_nodes(&ctx).await
@@ -135,7 +135,7 @@ fn summaries(part: Part, wave: &Wave, was: &Host) -> Vec<Change> {
 }
 
 /// Moves one part of one host: marked first, proven at the end, and undone if that fails.
-pub async fn part(
+pub(crate) async fn part(
     ctx: HostContext,
     part: Part,
     wave: Arc<Wave>,

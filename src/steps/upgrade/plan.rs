@@ -17,14 +17,14 @@ use crate::steps::state::Member;
 use crate::steps::user_roles::UserRoles;
 use crate::steps::variables;
 
-pub struct Wave {
+pub(crate) struct Wave {
     pub planned: PlannedWave,
     /// The target, with this wave's own components taken from the release that it passes through.
     pub release: Arc<Release>,
     pub is_final: bool,
 }
 
-pub struct UpgradePlan {
+pub(crate) struct UpgradePlan {
     pub request: Request,
     pub roles: Arc<UserRoles>,
     pub target: Release,
@@ -32,7 +32,7 @@ pub struct UpgradePlan {
     pub waves: Vec<Arc<Wave>>,
 }
 
-pub fn stop(release: &Release) -> Versions {
+pub(crate) fn stop(release: &Release) -> Versions {
     let version = |name| {
         let component = release.component(name);
         component.map_or(Version::new(0, 0, 0), |component| component.version.clone())
@@ -68,7 +68,7 @@ fn components(part: Option<Part>) -> &'static [&'static str] {
 }
 
 impl Wave {
-    pub fn new(wave: PlannedWave, target: &Release, available: &[Release]) -> Self {
+    pub(crate) fn new(wave: PlannedWave, target: &Release, available: &[Release]) -> Self {
         let mut release = target.clone();
         let between = available
             .iter()
@@ -92,7 +92,7 @@ impl Wave {
         }
     }
 
-    pub fn version(&self) -> &Version {
+    pub(crate) fn version(&self) -> &Version {
         match self.planned.work.part() {
             Some(Part::Etcd) => &self.planned.to.etcd,
             _ => &self.planned.to.kubernetes,
@@ -100,7 +100,7 @@ impl Wave {
     }
 
     /// The name of its steps.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let what = match self.planned.work.part() {
             Some(Part::Etcd) => "etcd",
             Some(Part::ApiServer) => "api-server",
@@ -113,13 +113,13 @@ impl Wave {
 }
 
 impl UpgradePlan {
-    pub fn host(&self, name: &str) -> Option<&Host> {
+    pub(crate) fn host(&self, name: &str) -> Option<&Host> {
         let hosts = &self.observed.hosts;
         let place = hosts.binary_search_by(|host| host.name.as_str().cmp(name));
         hosts.get(place.ok()?)
     }
 
-    pub fn hosts_moving(&self, part: Part) -> impl Iterator<Item = &String> {
+    pub(crate) fn hosts_moving(&self, part: Part) -> impl Iterator<Item = &String> {
         let waves = self.waves.iter();
         waves
             .filter(move |wave| wave.planned.work.part() == Some(part))
@@ -127,7 +127,7 @@ impl UpgradePlan {
     }
 
     /// New API servers are a reason for new certificates.
-    pub fn renewal(&self, ctx: &ClusterContext) -> Renewal {
+    pub(crate) fn renewal(&self, ctx: &ClusterContext) -> Renewal {
         let moves_servers = self.hosts_moving(Part::ApiServer).next().is_some();
         match moves_servers && !self.request.keep_certificates {
             true => ctx.renewal().of_everything(),
@@ -136,7 +136,7 @@ impl UpgradePlan {
     }
 
     /// Everything that `host` will need on the way, each once.
-    pub fn supplies(
+    pub(crate) fn supplies(
         &self,
         cluster: &Cluster,
         host: &Member,

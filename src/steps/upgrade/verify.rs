@@ -17,7 +17,7 @@ use crate::steps::verify::versions::{self, ADDONS, Found, wanted};
 
 const HOSTS_NAMED: usize = 5;
 
-pub async fn running(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+pub(crate) async fn running(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     let release = ctx.release()?;
     let moved_addons = plan
         .waves

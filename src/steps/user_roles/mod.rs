@@ -1,13 +1,13 @@
 //! Checking and running the user's own roles.
 
 mod order;
-pub mod supervisor;
+mod supervisor;
 
 use std::sync::{Arc, Once};
 
 use futures::future::join_all;
 
-pub use self::order::{Anchors, check_anchors};
+pub(crate) use self::order::{Anchors, check_anchors};
 use self::supervisor::{RoleBackup, Supervisor};
 use super::context::HostContext;
 use super::owned::Owned;
@@ -27,7 +27,7 @@ use crate::ssh;
 const UPGRADE: &str = "upgrade";
 
 #[derive(Clone, Copy)]
-pub enum Hook {
+pub(crate) enum Hook {
     Before,
     After,
 }
@@ -58,14 +58,14 @@ fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
 }
 
 /// What the user's roles share within one command.
-pub struct UserRoles {
+pub(crate) struct UserRoles {
     controller: Arc<Controller>,
     shares_connections: Once,
     owned: Arc<Owned>,
 }
 
 impl UserRoles {
-    pub fn new(project: &Arc<Project>) -> Arc<Self> {
+    pub(crate) fn new(project: &Arc<Project>) -> Arc<Self> {
         let cluster = &project.cluster;
         let mut hosts = cluster.hosts.clone();
         hosts.ssh = cluster.ssh.clone();
@@ -78,7 +78,7 @@ impl UserRoles {
         })
     }
 
-    pub async fn around_upgrade(
+    pub(crate) async fn around_upgrade(
         self: &Arc<Self>,
         ctx: &HostContext,
         hook: Hook,
@@ -140,7 +140,12 @@ impl UserRoles {
     }
 
     /// Gathers the facts of the roles' hosts, and finds what a role would come to and could not do.
-    pub async fn precheck(&self, run: &Run, is_upgrade: bool, findings: &mut preflight::Findings) {
+    pub(crate) async fn precheck(
+        &self,
+        run: &Run,
+        is_upgrade: bool,
+        findings: &mut preflight::Findings,
+    ) {
         let (project, mode) = (&run.project, run.options.mode);
         let is_due = |entry: &UserRole| match is_upgrade {
             true => entry

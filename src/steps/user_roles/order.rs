@@ -12,7 +12,7 @@ use crate::steps::builder::{Builder, Steps};
 
 /// The built-in steps that a role can be put before or after.
 #[derive(Default)]
-pub struct Anchors {
+pub(crate) struct Anchors {
     pub prepare: Steps,
     pub files: Steps,
     pub etcd: Steps,
@@ -62,7 +62,7 @@ fn built_in(name: &str) -> Option<usize> {
     Anchors::names().iter().position(|anchor| *anchor == name)
 }
 
-pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
+pub(crate) fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
     let mut problems = Problems::default();
     let known = || {
         Anchors::names()
@@ -95,7 +95,12 @@ pub fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
 
 impl UserRoles {
     /// Adds a step for each role and host. Each waits for `start`, on the cluster and on its host.
-    pub fn add_to(self: &Arc<Self>, steps: &mut Builder, start: &[Steps], anchors: &Anchors) {
+    pub(crate) fn add_to(
+        self: &Arc<Self>,
+        steps: &mut Builder,
+        start: &[Steps],
+        anchors: &Anchors,
+    ) {
         let run = &steps.run.clone();
         let roles = &run.project.cluster.roles;
         let of_cluster = Vec::from_iter(start.iter().flat_map(|start| steps.ids(*start)));

@@ -18,7 +18,7 @@ use crate::steps::transaction::{Done, Host, KeptBy, Previous, Transaction};
 use crate::{sh, ssh};
 
 /// The component that the systemd unit `name` runs.
-pub fn component(cluster: &Cluster, name: &str) -> Option<Component> {
+pub(crate) fn component(cluster: &Cluster, name: &str) -> Option<Component> {
     let ours = [
         Component::Etcd,
         Component::Kubelet,
@@ -49,7 +49,7 @@ fn concerned(
 
 /// What it takes to roll back a role that keeps its previous files on its host.
 #[derive(Clone)]
-pub struct RoleBackup {
+pub(crate) struct RoleBackup {
     pub host: String,
     /// The role's place in `roles`.
     pub index: usize,
@@ -135,7 +135,7 @@ impl Owner for RoleFiles {
 /// By host and components. One for a stop stays until the start.
 type Open = BTreeMap<(String, Vec<Component>), Arc<Transaction>>;
 
-pub struct Supervisor {
+pub(crate) struct Supervisor {
     owned: Arc<Owned>,
     run: Arc<Run>,
     step: Step,
@@ -149,7 +149,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(
+    pub(crate) fn new(
         run: &Arc<Run>,
         owned: &Arc<Owned>,
         step: &Step,

@@ -5,7 +5,7 @@
 mod pods;
 mod stuck;
 mod traffic;
-pub mod versions;
+pub(crate) mod versions;
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore};
 
-pub use self::stuck::why_stuck;
+pub(crate) use self::stuck::why_stuck;
 
 use self::pods::Pods;
 use self::traffic::{DnsPods, Fault};
@@ -34,7 +34,7 @@ const NODES_AT_ONCE: usize = 100;
 const TASK: &str = "check that pods work";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trigger {
+pub(crate) enum Trigger {
     Apply,
     /// It has compared the versions already.
     Upgrade,
@@ -45,7 +45,7 @@ pub enum Trigger {
 }
 
 /// What the nodes of one run share.
-pub struct Verifier {
+pub(crate) struct Verifier {
     trigger: Trigger,
     shared: OnceCell<Shared>,
     lacks_network: OnceCell<bool>,
@@ -87,7 +87,7 @@ fn image_of(workload: &Value) -> &str {
 }
 
 impl Verifier {
-    pub fn new(trigger: Trigger) -> Arc<Self> {
+    pub(crate) fn new(trigger: Trigger) -> Arc<Self> {
         let shared = OnceCell::new();
         Arc::new(Self {
             trigger,
@@ -98,11 +98,11 @@ impl Verifier {
     }
 
     /// The work of the step `verify`.
-    pub fn work(trigger: Trigger) -> impl Work<HostContext> {
+    pub(crate) fn work(trigger: Trigger) -> impl Work<HostContext> {
         with(&Self::new(trigger), |ctx, verifier| verifier.verify(ctx))
     }
 
-    pub async fn verify(self: Arc<Self>, ctx: HostContext) -> Result<(), Failure> {
+    pub(crate) async fn verify(self: Arc<Self>, ctx: HostContext) -> Result<(), Failure> {
         if ctx.is_plan() || !ctx.member.record.is_node() {
             return Ok(());
         }

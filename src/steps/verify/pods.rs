@@ -22,7 +22,7 @@ const LEASE: Duration = Duration::from_secs(60);
 const RENEWAL: Duration = Duration::from_secs(10);
 const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Pods<'a> {
+pub(crate) struct Pods<'a> {
     ctx: &'a HostContext,
     image: &'a str,
     /// The same in every run, so that each finds what a killed one left.
@@ -67,7 +67,7 @@ async fn create(ctx: &HostContext, collection: &str, object: &Value) -> Result<V
 }
 
 impl<'a> Pods<'a> {
-    pub fn new(ctx: &'a HostContext, image: &'a str) -> Result<Self, Failure> {
+    pub(crate) fn new(ctx: &'a HostContext, image: &'a str) -> Result<Self, Failure> {
         Ok(Self {
             ctx,
             image,
@@ -88,7 +88,7 @@ impl<'a> Pods<'a> {
     }
 
     /// Moves the owner's deadline on for as long as `work` lasts.
-    pub async fn hold<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn hold<T>(&self, work: impl Future<Output = T>) -> T {
         let (began, path) = (Instant::now(), format!("{JOBS}/{}", self.name));
         let renewing = async {
             loop {
@@ -106,7 +106,7 @@ impl<'a> Pods<'a> {
     }
 
     /// Gives the pod once it runs on `node`.
-    pub async fn start(&self, node: &str, corefile: &str) -> Result<Value, Fault> {
+    pub(crate) async fn start(&self, node: &str, corefile: &str) -> Result<Value, Fault> {
         let (ctx, api) = (self.ctx, self.api());
         let owning = || async {
             self.remove(false).await?;
@@ -153,7 +153,7 @@ impl<'a> Pods<'a> {
     }
 
     /// The end of a pod's log, if its kubelet gives it.
-    pub async fn log(&self, pod: &Value) -> String {
+    pub(crate) async fn log(&self, pod: &Value) -> String {
         let path = format!("{PODS}/{}/log?tailLines=20", text(pod, "/metadata/name"));
         let log = self.api().get_once(&path).await.unwrap_or_default();
         let errors = Vec::from_iter(log.lines().filter(|line| line.contains("[ERROR]")));
@@ -162,7 +162,7 @@ impl<'a> Pods<'a> {
     }
 
     /// Also removes what an earlier run left. With `waits`, gives the kubelet time to clear up.
-    pub async fn remove(&self, waits: bool) -> Result<(), Failure> {
+    pub(crate) async fn remove(&self, waits: bool) -> Result<(), Failure> {
         let (api, pods) = (self.api(), self.ours(PODS));
         let jobs = self.ours(JOBS) + "&propagationPolicy=Background";
         if waits {

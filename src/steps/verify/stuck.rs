@@ -13,9 +13,9 @@ use crate::config::Plugin;
 use crate::host::survey::PodNetwork;
 use crate::steps::context::ClusterContext;
 
-pub const PAUSE: Duration = Duration::from_secs(2);
+pub(crate) const PAUSE: Duration = Duration::from_secs(2);
 /// After this, an obstacle that may be harmless is taken for the cause.
-pub const DOUBT: Duration = Duration::from_secs(10);
+pub(crate) const DOUBT: Duration = Duration::from_secs(10);
 /// A kubelet has tried twice more by then.
 const RETRIES: Duration = Duration::from_secs(30);
 /// A CNI plugin's agent may be starting, after a reboot even on a node that is Ready.
@@ -23,7 +23,7 @@ const AGENT_START: Duration = Duration::from_secs(120);
 const EVENTS: &str = "/api/v1/namespaces/kube-system/events";
 
 /// The pod's last warning of each kind.
-pub async fn warnings(api: &Api, pod: &Value) -> String {
+pub(crate) async fn warnings(api: &Api, pod: &Value) -> String {
     let uid = text(pod, "/metadata/uid");
     let path = format!("{EVENTS}?fieldSelector=type%3DWarning,involvedObject.uid%3D{uid}");
     let mut events = api.list(&path).await.unwrap_or_default();
@@ -33,7 +33,7 @@ pub async fn warnings(api: &Api, pod: &Value) -> String {
     Vec::from_iter(last.map(|(reason, message)| format!("{reason}: {message}"))).join("\n")
 }
 
-pub fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
+pub(crate) fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
     let runtime = ctx.cluster().runtime.unit();
     let help = match why.contains("ImagePull") {
         true => "`provision apply` gives the node the images that it lacks".to_owned(),
@@ -43,7 +43,7 @@ pub fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
 }
 
 /// What stands now in the way of a pod's start on `node`, or else of its traffic.
-pub async fn obstacle(ctx: &ClusterContext, node: &str, of_start: bool) -> Option<Obstacle> {
+pub(crate) async fn obstacle(ctx: &ClusterContext, node: &str, of_start: bool) -> Option<Obstacle> {
     let found = PodNetwork::read(&ctx.state.present.get(node)?.host).await;
     let all = Obstacle::find(&found.ok()?, &ctx.cluster().network);
     all.into_iter()
@@ -51,7 +51,11 @@ pub async fn obstacle(ctx: &ClusterContext, node: &str, of_start: bool) -> Optio
 }
 
 /// Why a pod in kube-system, which is not ready after `waited`, is no longer worth waiting for.
-pub async fn why_stuck(ctx: &ClusterContext, pod: &Value, waited: Duration) -> Option<Failure> {
+pub(crate) async fn why_stuck(
+    ctx: &ClusterContext,
+    pod: &Value,
+    waited: Duration,
+) -> Option<Failure> {
     let (api, node) = (&ctx.state.api, text(pod, "/spec/nodeName"));
     let has_agent = ctx.cluster().network.plugin != Plugin::Bridge;
     match Start::of(pod) {

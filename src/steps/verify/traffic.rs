@@ -20,7 +20,7 @@ use crate::config::{Plugin, ProxyMode, addresses};
 use crate::steps::context::HostContext;
 use crate::steps::proxy;
 
-pub const NO_PROXY: &str = "cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services";
+pub(crate) const NO_PROXY: &str = "cluster DNS is not checked: with network.proxy.mode none, it works once your own proxy serves Services";
 /// `bridge` has nothing to converge, so traffic that has not passed in this time is being dropped.
 const BRIDGE_LIMIT: Duration = Duration::from_secs(60);
 /// Traffic is tried this long between two looks for a cause.
@@ -28,7 +28,7 @@ const ROUND: Duration = Duration::from_secs(5);
 /// One may be on a node that is broken itself.
 const PEERS: usize = 2;
 
-pub enum Fault {
+pub(crate) enum Fault {
     Broken(Failure),
     /// The check has no verdict, for this reason.
     Unknown(String),
@@ -64,7 +64,7 @@ impl Peer {
 }
 
 /// The ready pods of cluster DNS.
-pub struct DnsPods {
+pub(crate) struct DnsPods {
     ready: Vec<Peer>,
     /// False until the user's own proxy lets CoreDNS reach the API.
     pub can_serve: bool,
@@ -83,7 +83,7 @@ fn is_other_node(ctx: &HostContext, name: &str) -> bool {
 }
 
 impl DnsPods {
-    pub async fn list(ctx: &HostContext) -> Result<Self, Failure> {
+    pub(crate) async fn list(ctx: &HostContext) -> Result<Self, Failure> {
         let path = format!("{PODS}?labelSelector=k8s-app%3Dkube-dns");
         let pods = ctx.state.api.list(&path).await?;
         let serving = (pods.iter())
@@ -102,7 +102,7 @@ impl DnsPods {
 }
 
 /// The cheap probe: the host itself asks cluster DNS, at its Service and on other nodes.
-pub async fn passes_from_host(ctx: &HostContext, dns: &DnsPods) -> bool {
+pub(crate) async fn passes_from_host(ctx: &HostContext, dns: &DnsPods) -> bool {
     let (host, network) = (&ctx.member.host, &ctx.cluster().network);
     let service = has_services(ctx).then(|| (addresses::dns_address(network), DNS_PORT).into());
     let pods = dns.elsewhere(ctx).into_iter();
@@ -272,7 +272,7 @@ async fn awaits_kube_proxy(ctx: &HostContext) -> Result<bool, Failure> {
 }
 
 /// Gives what the pod has shown, as the name of a task.
-pub async fn prove(ctx: &HostContext, pods: &Pods<'_>) -> Result<String, Fault> {
+pub(crate) async fn prove(ctx: &HostContext, pods: &Pods<'_>) -> Result<String, Fault> {
     let limit = match ctx.cluster().network.plugin {
         Plugin::Bridge => BRIDGE_LIMIT.min(ctx.timeout()),
         _ => ctx.timeout(),

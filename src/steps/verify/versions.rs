@@ -10,21 +10,21 @@ use crate::steps::context::{ClusterContext, HostContext};
 use crate::steps::state::Member;
 use crate::steps::variables;
 
-pub const TASK: &str = "compare what runs with the release";
-pub const ADDONS: [&str; 2] = ["kube-proxy", "coredns"];
+pub(crate) const TASK: &str = "compare what runs with the release";
+pub(crate) const ADDONS: [&str; 2] = ["kube-proxy", "coredns"];
 /// A pod that has been replaced may still be ending.
 const LINGERING: Duration = Duration::from_secs(45);
 const NOT_RUNNING: &str = "not running";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Found {
+pub(crate) struct Found {
     pub component: String,
     pub running: String,
     pub matches: bool,
 }
 
 impl Found {
-    pub fn failure(&self) -> Failure {
+    pub(crate) fn failure(&self) -> Failure {
         let (component, running) = (&self.component, &self.running);
         Failure::new(format!("{component} is not the release's: it is {running}"))
             .with_help("restart it; if that does not help, look for a unit's drop-in, a role or a webhook that chooses another binary or image")
@@ -106,7 +106,7 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
     Ok((found, installed))
 }
 
-pub fn wanted(release: &Release, component: &str) -> String {
+pub(crate) fn wanted(release: &Release, component: &str) -> String {
     let component = release.component(component);
     component
         .map(|component| component.version.to_string())
@@ -114,7 +114,7 @@ pub fn wanted(release: &Release, component: &str) -> String {
 }
 
 /// What runs on `host`, once nothing `is_wrong` or waiting is of no more use.
-pub async fn settled(
+pub(crate) async fn settled(
     ctx: &ClusterContext,
     host: &Member,
     is_wrong: impl Fn(&Found, &Installed) -> bool,
@@ -141,7 +141,7 @@ pub async fn settled(
 /// A run that `installs` answers for the rest too, except for what only an upgrade may move.
 ///
 /// `rolled_out` gives the image of kube-proxy or CoreDNS, if all its pods are meant to have that.
-pub async fn compare(
+pub(crate) async fn compare(
     ctx: &HostContext,
     installs: bool,
     rolled_out: impl Fn(&str) -> Option<String>,
@@ -187,7 +187,7 @@ pub async fn compare(
 }
 
 /// The step of a host that runs only etcd. A node's is a part of `verify`.
-pub async fn of_etcd_host(ctx: HostContext) -> Result<(), Failure> {
+pub(crate) async fn of_etcd_host(ctx: HostContext) -> Result<(), Failure> {
     match ctx.step.follows_change() {
         true => Box::pin(compare(&ctx, true, |_| None)).await,
         false => Ok(()),

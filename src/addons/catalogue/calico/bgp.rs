@@ -89,7 +89,7 @@ pub(super) fn has_reflectors(cluster: &Cluster) -> bool {
 }
 
 impl Bgp {
-    pub fn read(reader: &Reader) -> Option<Self> {
+    pub(crate) fn read(reader: &Reader) -> Option<Self> {
         let mut peers: Vec<Peer> = Vec::new();
         for entry in reader.each(PEERS) {
             let address = entry.value(PEER_ADDRESS, peer_address);
@@ -116,7 +116,7 @@ impl Bgp {
         })
     }
 
-    pub fn check(&self, cluster: &Cluster, encapsulation: Encapsulation) -> Problems {
+    pub(crate) fn check(&self, cluster: &Cluster, encapsulation: Encapsulation) -> Problems {
         let mut problems = Problems::default();
         let has_no_peer = self.peers.is_empty() && !has_reflectors(cluster);
         if self.mesh == Some(false) && has_no_peer && encapsulation != Encapsulation::Vxlan {
@@ -127,7 +127,7 @@ impl Bgp {
         problems
     }
 
-    pub fn objects(&self, cluster: &Cluster) -> Vec<Value> {
+    pub(crate) fn objects(&self, cluster: &Cluster) -> Vec<Value> {
         let (network, has_reflectors) = (&cluster.network, has_reflectors(cluster));
         let services = [network.services].into_iter();
         let services = services.chain(network.ipv6.map(|ipv6| ipv6.services));

@@ -18,7 +18,7 @@ use crate::config::keys::{Key, choice, key};
 use crate::config::reader::Reader;
 use crate::config::{Cluster, Machine, values};
 
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "calico",
     role: Role::Network,
     about: "Settings of Calico.",

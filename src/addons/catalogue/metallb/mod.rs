@@ -31,7 +31,7 @@ const CHECKSUMS: [(&str, &str); 2] = [
 ];
 
 #[rustfmt::skip]
-pub const ENTRY: Entry = Entry {
+pub(crate) const ENTRY: Entry = Entry {
     name: "metallb",
     role: Role::Addon,
     about: "Addresses for Services of the type LoadBalancer, announced by ARP or BGP.",
@@ -134,7 +134,7 @@ impl Options for MetalLb {
         match &self.speaker {
             Some(speaker) => {
                 // A control plane that is no worker has a label that would keep its speaker silent.
-                let has_worker = facts.nodes.iter().any(|node| node.machine.worker);
+                let has_worker = facts.nodes.iter().any(|node| node.worker);
                 arguments.extend((!has_worker).then(|| "--ignore-exclude-lb".to_owned()));
                 patches.push(speaker.patch(facts, json!({"kind": "DaemonSet"})));
                 patches.extend(parts::more_arguments("DaemonSet", "speaker", &arguments));

@@ -13,15 +13,15 @@ use crate::base::secret::Secret;
 use crate::config::reader::Reader;
 use crate::config::{Cluster, values};
 
-pub const POOLS: &str = "addons.metallb.pools";
-pub const PEERS: &str = "addons.metallb.peers";
+pub(crate) const POOLS: &str = "addons.metallb.pools";
+pub(crate) const PEERS: &str = "addons.metallb.peers";
 const SHORT: &str = "addons.metallb.addresses";
 const OF_BGP: [&str; 4] = ["peers", "communities", "aggregation_length", "local_pref"];
 /// The limit of MetalLB's CRD.
 const HIGHEST_PEER_PORT: u16 = 16_384;
 
 #[derive(Debug, Serialize)]
-pub struct Pool {
+pub(crate) struct Pool {
     name: String,
     ranges: Vec<Range>,
     auto_assign: bool,
@@ -41,14 +41,14 @@ struct Range {
 }
 
 #[derive(Debug)]
-pub struct Router {
+pub(crate) struct Router {
     name: String,
     spec: Value,
     password: Option<Secret>,
 }
 
 impl Router {
-    pub fn values(&self) -> Value {
+    pub(crate) fn values(&self) -> Value {
         json!({"name": self.name, "spec": self.spec, "password": self.password.as_ref().map(Secret::expose)})
     }
 }
@@ -140,7 +140,7 @@ fn repeated(name: &str) -> Problem {
     values::refuse(name, "is the name of another one").help("give each its own")
 }
 
-pub fn routers(reader: &Reader) -> Vec<Router> {
+pub(crate) fn routers(reader: &Reader) -> Vec<Router> {
     let mut all: Vec<Router> = Vec::new();
     for (entry, read) in reader
         .each(PEERS)
@@ -206,7 +206,7 @@ fn pool(entry: &Reader, routers: &[Router], usual: Option<&'static str>) -> Opti
     })
 }
 
-pub fn read(reader: &Reader, routers: &[Router], speaks: bool) -> Vec<Pool> {
+pub(crate) fn read(reader: &Reader, routers: &[Router], speaks: bool) -> Vec<Pool> {
     let usual = speaks.then_some(if routers.is_empty() { "l2" } else { "bgp" });
     let ranges = reader.values(SHORT, range);
     let mut all = Vec::from_iter((!ranges.is_empty()).then(|| Pool {
@@ -230,7 +230,7 @@ pub fn read(reader: &Reader, routers: &[Router], speaks: bool) -> Vec<Pool> {
     all
 }
 
-pub fn check(pools: &[Pool], cluster: &Cluster) -> Problems {
+pub(crate) fn check(pools: &[Pool], cluster: &Cluster) -> Problems {
     let all = Vec::from_iter(
         pools
             .iter()

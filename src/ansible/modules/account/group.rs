@@ -7,7 +7,7 @@ use crate::ansible::modules::{
 };
 use crate::sh;
 
-pub const GROUP: Module = Module {
+pub(crate) const GROUP: Module = Module {
     names: &["group"],
     kind: ModuleKind::Other,
     params: &[

@@ -13,7 +13,7 @@ use crate::base::secret::Secret;
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const OPENSSH_KEYPAIR: Module = Module {
+pub(crate) const OPENSSH_KEYPAIR: Module = Module {
     names: &["openssh_keypair"],
     kind: ModuleKind::Other,
     params: with_attributes![
@@ -69,7 +69,7 @@ mv -fT -- {made} {file} || exit"#,
 }
 
 /// Makes a pair beside `"$key"`, and renames it into place.
-pub fn generate(
+pub(crate) fn generate(
     kind: &str,
     bits: Option<u64>,
     comment: Script,

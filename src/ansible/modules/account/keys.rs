@@ -11,7 +11,7 @@ use crate::ansible::modules::{
 };
 use crate::sh;
 
-pub const AUTHORIZED_KEY: Module = Module {
+pub(crate) const AUTHORIZED_KEY: Module = Module {
     names: &["authorized_key"],
     kind: ModuleKind::EditsFiles,
     params: &[

@@ -20,7 +20,7 @@ fn needs_shadow(args: &Args) -> bool {
         || AGEING.iter().any(|(name, ..)| args.has(name))
 }
 
-pub fn probe(name: &str, args: &Args) -> Vec<Query> {
+pub(crate) fn probe(name: &str, args: &Args) -> Vec<Query> {
     let shadow = needs_shadow(args).then(|| entry("shadow", name));
     shadow
         .into_iter()
@@ -28,7 +28,7 @@ pub fn probe(name: &str, args: &Args) -> Vec<Query> {
         .collect()
 }
 
-pub fn password(
+pub(crate) fn password(
     name: &str,
     is_new: bool,
     args: &Args,
@@ -129,7 +129,7 @@ printf '%s\n' "$(ssh-keygen -lf "$key")" "$(cat "$key.pub")""#,
     ))
 }
 
-pub fn key(
+pub(crate) fn key(
     name: &str,
     home: &str,
     args: &Args,

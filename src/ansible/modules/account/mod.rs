@@ -1,10 +1,10 @@
 //! Users, groups and their keys.
 
-pub mod group;
-pub mod keypair;
-pub mod keys;
+pub(crate) mod group;
+pub(crate) mod keypair;
+pub(crate) mod keys;
 mod login;
-pub mod user;
+pub(crate) mod user;
 
 use super::{Args, Observed, Query, Stop};
 use crate::ansible::template::text_of;

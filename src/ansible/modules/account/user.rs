@@ -12,7 +12,7 @@ use crate::ansible::modules::{
 };
 use crate::sh;
 
-pub const USER: Module = Module {
+pub(crate) const USER: Module = Module {
     names: &["user"],
     kind: ModuleKind::Other,
     params: &[

@@ -7,7 +7,7 @@ use crate::ansible::modules::write::{BACKUP, VALIDATE};
 use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Stop};
 use crate::ansible::template::Pattern;
 
-pub const BLOCKINFILE: Module = Module {
+pub(crate) const BLOCKINFILE: Module = Module {
     names: &["blockinfile"],
     kind: ModuleKind::EditsFiles,
     params: with_attributes![

@@ -14,7 +14,7 @@ use crate::sh;
 const MARK: &str = "#Ansible: ";
 const TIMES: [&str; 5] = ["minute", "hour", "day", "month", "weekday"];
 
-pub const CRON: Module = Module {
+pub(crate) const CRON: Module = Module {
     names: &["cron"],
     kind: ModuleKind::EditsFiles,
     params: &[

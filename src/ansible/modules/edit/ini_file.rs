@@ -6,7 +6,7 @@ use crate::ansible::modules::param::{STATE, flag, list, text};
 use crate::ansible::modules::write::BACKUP;
 use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 
-pub const INI_FILE: Module = Module {
+pub(crate) const INI_FILE: Module = Module {
     names: &["ini_file"],
     kind: ModuleKind::EditsFiles,
     params: with_attributes![

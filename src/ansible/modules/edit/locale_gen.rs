@@ -8,7 +8,7 @@ use crate::ansible::modules::{
 };
 use crate::sh;
 
-pub const LOCALE_GEN: Module = Module {
+pub(crate) const LOCALE_GEN: Module = Module {
     names: &["locale_gen"],
     kind: ModuleKind::Other,
     params: &[Param::required(&["name"], Type::List), STATE],

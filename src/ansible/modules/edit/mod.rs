@@ -1,13 +1,13 @@
 //! Modules that change a part of a text file that others own.
 
-pub mod blockinfile;
-pub mod cron;
-pub mod ini_file;
-pub mod lineinfile;
-pub mod locale_gen;
-pub mod pam_limits;
-pub mod pamd;
-pub mod replace;
+pub(crate) mod blockinfile;
+pub(crate) mod cron;
+pub(crate) mod ini_file;
+pub(crate) mod lineinfile;
+pub(crate) mod locale_gen;
+pub(crate) mod pam_limits;
+pub(crate) mod pamd;
+pub(crate) mod replace;
 
 use super::attributes::Attributes;
 use super::observed::{Kind, Stat};
@@ -23,7 +23,7 @@ fn probe(args: &Args) -> Vec<Query> {
 }
 
 /// A file as it is now.
-pub struct Original {
+pub(crate) struct Original {
     /// Where it really is.
     pub path: String,
     pub text: String,
@@ -31,7 +31,7 @@ pub struct Original {
 }
 
 impl Original {
-    pub fn read(path: &str, host: &Observed) -> Result<Self, Stop> {
+    pub(crate) fn read(path: &str, host: &Observed) -> Result<Self, Stop> {
         let (path, text) = write::read_for_edit(path, host)?;
         Ok(Self {
             path,
@@ -52,7 +52,7 @@ impl Original {
     }
 
     /// Adds what it takes for the file to hold `text`, with the attributes in `args`.
-    pub fn becomes(
+    pub(crate) fn becomes(
         &self,
         text: &str,
         args: &Args,
@@ -101,7 +101,7 @@ fn bare(line: &str) -> &str {
 }
 
 /// Each line with a line end.
-pub fn joined<S: AsRef<str>>(lines: &[S]) -> String {
+pub(crate) fn joined<S: AsRef<str>>(lines: &[S]) -> String {
     lines
         .iter()
         .flat_map(|line| [line.as_ref(), "\n"])

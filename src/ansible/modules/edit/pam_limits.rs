@@ -27,7 +27,7 @@ const ITEMS: &[&str] = &[
     "chroot",
 ];
 
-pub const PAM_LIMITS: Module = Module {
+pub(crate) const PAM_LIMITS: Module = Module {
     names: &["pam_limits"],
     kind: ModuleKind::EditsFiles,
     params: &[

@@ -28,7 +28,7 @@ const CONTROLS: [&str; 7] = [
 ];
 const STAMP: &str = "# Updated by Ansible";
 
-pub const PAMD: Module = Module {
+pub(crate) const PAMD: Module = Module {
     names: &["pamd"],
     kind: ModuleKind::Other,
     params: &[

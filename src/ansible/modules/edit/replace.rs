@@ -7,7 +7,7 @@ use crate::ansible::modules::write::{BACKUP, VALIDATE};
 use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::Pattern;
 
-pub const REPLACE: Module = Module {
+pub(crate) const REPLACE: Module = Module {
     names: &["replace"],
     kind: ModuleKind::EditsFiles,
     params: with_attributes![

@@ -10,7 +10,7 @@ use crate::ansible::template::Vars;
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const GETENT: Module = Module {
+pub(crate) const GETENT: Module = Module {
     names: &["getent"],
     kind: ModuleKind::ReadOnly,
     params: &[

@@ -20,7 +20,7 @@ const FIRMWARE: [&str; 10] = [
     "product_version",
 ];
 
-pub fn facts(sections: &Sections) -> Vec<Value> {
+pub(crate) fn facts(sections: &Sections) -> Vec<Value> {
     let machine = sections.pairs("machine", '=');
     let disks = sections.json("disks");
     let disks = disks["blockdevices"]

@@ -7,7 +7,7 @@ use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Quer
 use crate::ansible::template::Vars;
 use crate::base::shell::Script;
 
-pub const SERVICE_FACTS: Module = Module {
+pub(crate) const SERVICE_FACTS: Module = Module {
     names: &["service_facts"],
     kind: ModuleKind::ReadOnly,
     params: &[],
@@ -16,7 +16,7 @@ pub const SERVICE_FACTS: Module = Module {
     compare: services,
 };
 
-pub const PACKAGE_FACTS: Module = Module {
+pub(crate) const PACKAGE_FACTS: Module = Module {
     names: &["package_facts"],
     kind: ModuleKind::ReadOnly,
     params: &[list(&["manager"]), choice(&["strategy"], &["first", "all"])],

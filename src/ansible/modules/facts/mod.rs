@@ -45,7 +45,7 @@ const OTHER_SUBSETS: &str = "min apparmor architecture caps chroot cmdline date_
     ssh_host_pub_keys ssh_pub_keys system system_capabilities system_capabilities_enforced systemd \
     user user_dir user_gecos user_gid user_id user_shell user_uid";
 
-pub const SETUP: Module = Module {
+pub(crate) const SETUP: Module = Module {
     names: &["setup", "gather_facts"],
     kind: ModuleKind::ReadOnly,
     params: &[
@@ -70,7 +70,7 @@ fn script(parts: &[&str], fact_path: &str, seconds: u64) -> Script {
     )
 }
 
-pub fn script_for_all() -> Script {
+pub(crate) fn script_for_all() -> Script {
     script(&PARTS.map(|(part, _)| part), FACT_PATH, 10)
 }
 
@@ -112,7 +112,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
 }
 
 /// The variables that `found` sets, given the `ansible_facts` from before.
-pub fn variables(found: &Vars, mut all: Vars) -> Vars {
+pub(crate) fn variables(found: &Vars, mut all: Vars) -> Vars {
     for (name, value) in found {
         let short = name.strip_prefix("ansible_").filter(|n| *n != "local");
         all.insert(short.unwrap_or(name).to_owned(), value.clone());
@@ -179,7 +179,7 @@ impl<'a> Pairs<'a> {
 }
 
 /// The facts in the script's output, each named `ansible_NAME`.
-pub fn parse(text: &str) -> Vars {
+pub(crate) fn parse(text: &str) -> Vars {
     let sections = text.split("\n\x1f");
     let sections = sections.map(|section| section.split_once('\n').unwrap_or((section, "")));
     let sections = Sections(sections.collect());

@@ -9,7 +9,7 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub fn facts(sections: &Sections) -> Vec<Value> {
+pub(crate) fn facts(sections: &Sections) -> Vec<Value> {
     let links = sections.json("addresses");
     let links = items(&links);
     let all = |family| -> Vec<String> {

@@ -29,7 +29,7 @@ const FAMILIES: [(&str, &str); 5] = [
     ("arch", "Archlinux"),
 ];
 
-pub fn facts(sections: &Sections) -> Vec<Value> {
+pub(crate) fn facts(sections: &Sections) -> Vec<Value> {
     let system = sections.pairs("system", '=');
     let mut parts = vec![
         distribution(&sections.pairs("release", '='), &system),

@@ -12,7 +12,7 @@ use crate::ansible::template::{Pattern, Vars};
 use crate::base::shell::Script;
 use crate::sh;
 
-pub const FIND: Module = Module {
+pub(crate) const FIND: Module = Module {
     names: &["find"],
     kind: ModuleKind::ReadOnly,
     params: &[

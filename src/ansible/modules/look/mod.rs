@@ -1,7 +1,7 @@
 //! Modules that describe files.
 
-pub mod find;
-pub mod stat;
+pub(crate) mod find;
+pub(crate) mod stat;
 
 use serde_json::json;
 

@@ -9,7 +9,7 @@ use crate::ansible::modules::{
 };
 use crate::sh;
 
-pub const STAT: Module = Module {
+pub(crate) const STAT: Module = Module {
     names: &["stat"],
     kind: ModuleKind::ReadOnly,
     params: &[

@@ -21,16 +21,16 @@ use crate::sh;
 
 const MAX_PROXY_REPLY: usize = 16 << 10;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-pub struct Connection {
+pub(crate) struct Connection {
     pub stream: Box<dyn Duplex>,
     /// The proxy that this leads to, if the request itself must name the server.
     pub proxy: Option<Url>,
 }
 
-pub fn basic(user: &str, password: &str) -> String {
+pub(crate) fn basic(user: &str, password: &str) -> String {
     format!(
         "Basic {}",
         BASE64_STANDARD.encode(format!("{user}:{password}"))
@@ -38,7 +38,7 @@ pub fn basic(user: &str, password: &str) -> String {
 }
 
 /// The credentials in `url`, as the value of an `Authorization` header.
-pub fn credentials_in(url: &Url) -> Option<String> {
+pub(crate) fn credentials_in(url: &Url) -> Option<String> {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let password = Secret::new(decoded(url.password().unwrap_or_default()));
     (!url.username().is_empty()).then(|| basic(&decoded(url.username()), password.expose()))
@@ -81,7 +81,7 @@ async fn proxy_for(url: &Url, ctx: &ActionContext) -> Result<Option<Url>, Action
     }
 }
 
-pub async fn open(
+pub(crate) async fn open(
     url: &Url,
     limit: Duration,
     args: &Args,

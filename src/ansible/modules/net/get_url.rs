@@ -13,7 +13,7 @@ use crate::ansible::modules::{
 };
 use crate::base::event::{Change, Failure};
 
-pub const GET_URL: Module = Module {
+pub(crate) const GET_URL: Module = Module {
     names: &["get_url"],
     kind: ModuleKind::Other,
     params: with_request![

@@ -46,7 +46,7 @@ macro_rules! with_request {
 pub(super) use with_request;
 
 /// `url` without its credentials and query, which may be secret.
-pub fn shown(url: &str) -> String {
+pub(crate) fn shown(url: &str) -> String {
     let url = url.split('?').next().unwrap_or(url);
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();
@@ -56,7 +56,7 @@ pub fn shown(url: &str) -> String {
     format!("{scheme}://{}", rest.get(start..).unwrap_or(rest))
 }
 
-pub struct Request {
+pub(crate) struct Request {
     pub url: Url,
     pub method: Method,
     pub headers: HeaderMap,
@@ -64,7 +64,7 @@ pub struct Request {
     limit: Duration,
 }
 
-pub struct Response {
+pub(crate) struct Response {
     /// After any redirects.
     pub url: Url,
     pub status: StatusCode,
@@ -77,7 +77,7 @@ pub struct Response {
 
 impl Request {
     /// A GET with the task's headers. `seconds` is the default `timeout`.
-    pub fn new(url: &str, seconds: u64, args: &Args) -> Result<Self, Stop> {
+    pub(crate) fn new(url: &str, seconds: u64, args: &Args) -> Result<Self, Stop> {
         let mut request = Self {
             url: Url::parse(url)
                 .map_err(|error| format!("{} is not a URL: {error}", shown(url)))?,
@@ -104,7 +104,7 @@ impl Request {
         Ok(request)
     }
 
-    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Stop> {
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), Stop> {
         let header = HeaderName::try_from(name)
             .ok()
             .zip(HeaderValue::try_from(value).ok());
@@ -114,7 +114,11 @@ impl Request {
     }
 
     /// Follows redirects, and answers a 401. Only the first server gets the credentials.
-    pub async fn send(mut self, args: &Args, ctx: &ActionContext) -> Result<Response, ActionError> {
+    pub(crate) async fn send(
+        mut self,
+        args: &Args,
+        ctx: &ActionContext,
+    ) -> Result<Response, ActionError> {
         let password = args.secret("url_password");
         let password = password.as_ref().map_or("", |secret| secret.expose());
         let given = args.given("url_username").map(|user| basic(user, password));
@@ -219,12 +223,12 @@ impl Request {
 }
 
 impl Response {
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
     /// In the words of Python's client, which roles look for.
-    pub fn message(&self) -> String {
+    pub(crate) fn message(&self) -> String {
         match self.status.is_success() {
             true => format!(
                 "OK ({} bytes)",
@@ -235,7 +239,7 @@ impl Response {
     }
 
     /// The name that the server suggests, or the last part of the path.
-    pub fn file_name(&self) -> String {
+    pub(crate) fn file_name(&self) -> String {
         let suggested = self
             .header("content-disposition")
             .and_then(|value| value.split_once("filename="));
@@ -247,7 +251,7 @@ impl Response {
         }
     }
 
-    pub fn reader(self) -> impl AsyncRead + Unpin + Send {
+    pub(crate) fn reader(self) -> impl AsyncRead + Unpin + Send {
         let limit = self.limit;
         let chunks = futures::stream::try_unfold(self.body, move |mut body| async move {
             let next = std::future::poll_fn(|context| Pin::new(&mut body).poll_frame(context));
@@ -262,7 +266,7 @@ impl Response {
         tokio_util::io::StreamReader::new(Box::pin(chunks))
     }
 
-    pub async fn bytes(self) -> Result<Vec<u8>, ActionError> {
+    pub(crate) async fn bytes(self) -> Result<Vec<u8>, ActionError> {
         let mut bytes = Vec::new();
         let read = self
             .reader()
@@ -303,7 +307,11 @@ pub(in crate::ansible::modules) async fn download(
 }
 
 /// The text at an HTTP or `file://` address.
-pub async fn text_at(url: &str, args: &Args, ctx: &ActionContext) -> Result<String, ActionError> {
+pub(crate) async fn text_at(
+    url: &str,
+    args: &Args,
+    ctx: &ActionContext,
+) -> Result<String, ActionError> {
     let bytes = match url.strip_prefix("file://") {
         Some(path) => {
             ctx.run(sh!("cat -- {}", path))

@@ -1,8 +1,8 @@
 //! Modules that use the network as the host sees it, or wait for the host.
 
 mod connect;
-pub mod get_url;
-pub mod http;
-pub mod reboot;
-pub mod uri;
-pub mod wait_for;
+pub(crate) mod get_url;
+pub(crate) mod http;
+pub(crate) mod reboot;
+pub(crate) mod uri;
+pub(crate) mod wait_for;

@@ -18,7 +18,7 @@ use crate::ssh::ErrorKind;
 /// Identifies a boot. A container shares its machine's boot id, so PID 1's start time is added.
 const BOOT: &str = "cat /proc/sys/kernel/random/boot_id && cut -d ' ' -f 22 /proc/1/stat";
 
-pub const REBOOT: Module = Module {
+pub(crate) const REBOOT: Module = Module {
     names: &["reboot"],
     kind: ModuleKind::Other,
     params: &[
@@ -42,7 +42,7 @@ pub const REBOOT: Module = Module {
     },
 };
 
-pub const WAIT_FOR_CONNECTION: Module = Module {
+pub(crate) const WAIT_FOR_CONNECTION: Module = Module {
     names: &["wait_for_connection"],
     kind: ModuleKind::Other,
     params: &[

@@ -20,7 +20,7 @@ const REDIRECTS: &[&str] = &[
     "all", "safe", "none", "urllib2", "yes", "no", "true", "false", "True", "False",
 ];
 
-pub const URI: Module = Module {
+pub(crate) const URI: Module = Module {
     names: &["uri"],
     kind: ModuleKind::ReadOnly,
     params: with_request![

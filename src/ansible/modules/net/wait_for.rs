@@ -17,7 +17,7 @@ use crate::sh;
 
 const MAX_BANNER_SIZE: usize = 1 << 20;
 
-pub const WAIT_FOR: Module = Module {
+pub(crate) const WAIT_FOR: Module = Module {
     names: &["wait_for"],
     kind: ModuleKind::Other,
     params: &[
@@ -41,7 +41,7 @@ pub const WAIT_FOR: Module = Module {
     compare,
 };
 
-pub fn seconds(name: &str, default: u64, args: &Args) -> Duration {
+pub(crate) fn seconds(name: &str, default: u64, args: &Args) -> Duration {
     Duration::from_secs(args.count(name).unwrap_or(default))
 }
 

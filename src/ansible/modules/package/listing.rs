@@ -6,7 +6,7 @@ use crate::sh;
 
 /// Prints the package manager, then a line for each package: status, name, architecture, version
 /// and what it provides.
-pub const LIST: &str = r#"if command -v apt-get >/dev/null &&
+pub(crate) const LIST: &str = r#"if command -v apt-get >/dev/null &&
   ! { command -v dnf >/dev/null && grep -Eqs '^ID(_LIKE)?=.*(rhel|fedora|centos)' /etc/os-release; }; then
   echo apt
   dpkg-query -W -f '${db:Status-Status}\t${Package}\t${Architecture}\t${Version}\t${Provides}\n'
@@ -18,11 +18,11 @@ else
   exit 1
 fi"#;
 
-pub fn installed() -> Query {
+pub(crate) fn installed() -> Query {
     Query::script(&Script::code(LIST))
 }
 
-pub fn deb_identity(path: &str) -> Query {
+pub(crate) fn deb_identity(path: &str) -> Query {
     let format = "${Package}=${Version}";
     Query::script(&sh!(
         "[ ! -f {p} ] || dpkg-deb -W --showformat {f} {p}",
@@ -32,7 +32,7 @@ pub fn deb_identity(path: &str) -> Query {
 }
 
 /// Prints the age of apt's lists in seconds, and `stale` if a source is newer.
-pub fn lists_age() -> Query {
+pub(crate) fn lists_age() -> Query {
     Query::script(&Script::code(
         r#"echo $(($(date +%s) - $(stat -c %Y /var/lib/apt/lists || echo 0)))
 for source in /etc/apt/sources.list /etc/apt/sources.list.d/*; do
@@ -42,7 +42,7 @@ done"#,
 }
 
 /// Prints something if the installed version of `name` is `least` or later.
-pub fn is_at_least(name: &str, least: &str) -> Query {
+pub(crate) fn is_at_least(name: &str, least: &str) -> Query {
     Query::script(&sh!(
         r#"! dpkg --compare-versions "$(dpkg-query -W -f '${{Version}}' {})" ge {} || echo yes"#,
         name,
@@ -51,7 +51,7 @@ pub fn is_at_least(name: &str, least: &str) -> Query {
 }
 
 /// Whether `wanted`, with or without a version or architecture, is in the listing.
-pub fn is_installed(wanted: &str, listing: &str, or_provided: bool) -> bool {
+pub(crate) fn is_installed(wanted: &str, listing: &str, or_provided: bool) -> bool {
     let matches =
         |pattern: &str, text: &str| glob::Pattern::new(pattern).is_ok_and(|p| p.matches(text));
     let (wanted, wanted_version) = wanted.split_once('=').unwrap_or((wanted, "*"));

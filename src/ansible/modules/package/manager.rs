@@ -6,8 +6,8 @@ use crate::base::shell::Script;
 use crate::sh;
 use crate::ssh::Output;
 
-pub const CHANGED: &str = "provision: packages changed";
-pub const NEW_LISTS: &str = "provision: lists changed";
+pub(crate) const CHANGED: &str = "provision: packages changed";
+pub(crate) const NEW_LISTS: &str = "provision: lists changed";
 
 const APT_FLAGS: [(&str, &str); 7] = [
     ("force", "--force-yes"),
@@ -40,7 +40,7 @@ const DNF_VALUES: [(&str, &str); 8] = [
     ("sslverify", "--setopt=sslverify"),
 ];
 
-pub struct Manager<'a> {
+pub(crate) struct Manager<'a> {
     pub is_apt: bool,
     pub args: &'a Args,
 }
@@ -99,7 +99,7 @@ impl Manager<'_> {
         Script::words(options)
     }
 
-    pub fn run(&self, words: &[&str]) -> Script {
+    pub(crate) fn run(&self, words: &[&str]) -> Script {
         let (options, words) = (self.options(words), Script::words(words));
         if !self.is_apt {
             return sh!("dnf -y --setopt=exit_on_lock=True {} {}", options, words);
@@ -135,7 +135,7 @@ printf '#!/bin/sh\n# for one task of provision\nexit %s\n' {} >$policy && chmod 
     }
 
     /// What apt would do, without writing its caches.
-    pub fn simulation(&self, words: &[&str]) -> Query {
+    pub(crate) fn simulation(&self, words: &[&str]) -> Query {
         Query::script(&sh!(
             "LC_ALL=C apt-get -qsy -oDir::Cache::pkgcache= -oDir::Cache::srcpkgcache= -oDir::Log::Planner= {} {} || echo Fails",
             self.options(words),
@@ -144,7 +144,7 @@ printf '#!/bin/sh\n# for one task of provision\nexit %s\n' {} >$policy && chmod 
     }
 
     /// Prints [`NEW_LISTS`] if any arrived.
-    pub fn update(&self) -> Script {
+    pub(crate) fn update(&self) -> Script {
         if !self.is_apt {
             return self.run(&["makecache", "--refresh"]);
         }
@@ -173,7 +173,7 @@ touch /var/lib/apt/lists
     }
 
     /// Lists that are missing or stale show in a failed command, so only that updates them.
-    pub fn run_with_update(&self, words: &[&str], update_first: bool) -> Script {
+    pub(crate) fn run_with_update(&self, words: &[&str], update_first: bool) -> Script {
         let (run, update) = (self.run(words), self.update());
         if update_first {
             return sh!("{} && {}", update, run);
@@ -194,7 +194,7 @@ esac
 }
 
 /// Runs `script`, and prints [`CHANGED`] if any package did.
-pub fn watched(script: Script) -> Script {
+pub(crate) fn watched(script: Script) -> Script {
     sh!(
         "before=$({list})\n({script}\n) || exit\n[ \"$before\" = \"$({list})\" ] || echo {mark}",
         list = Script::code(LIST),
@@ -204,7 +204,7 @@ pub fn watched(script: Script) -> Script {
 }
 
 /// The line in which apt, dpkg or dnf names the lock and the process that holds it.
-pub fn lock_holder(output: &Output) -> Option<String> {
+pub(crate) fn lock_holder(output: &Output) -> Option<String> {
     let stderr = String::from_utf8_lossy(&output.stderr);
     let signs = ["Could not get lock", "locked by"];
     let line = stderr

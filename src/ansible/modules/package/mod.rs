@@ -18,7 +18,7 @@ use super::{
 use crate::sh;
 use crate::ssh::Output;
 
-pub const PACKAGE: Module = Module {
+pub(crate) const PACKAGE: Module = Module {
     names: &["package"],
     kind: ModuleKind::Other,
     params: params::ALL,
@@ -37,13 +37,13 @@ pub const PACKAGE: Module = Module {
     compare,
 };
 
-pub const APT: Module = Module {
+pub(crate) const APT: Module = Module {
     names: &["apt"],
     params: params::APT,
     ..PACKAGE
 };
 
-pub const DNF: Module = Module {
+pub(crate) const DNF: Module = Module {
     names: &["dnf", "dnf5", "yum"],
     params: params::DNF,
     one_of: &["name", "update_cache", "autoremove"],

@@ -4,7 +4,7 @@ use crate::ansible::modules::Param;
 use crate::ansible::modules::param::{choice, count, flag, list, loose_path, text};
 
 /// Those of apt alone, the shared ones, then those of dnf alone.
-pub const ALL: &[Param] = &[
+pub(crate) const ALL: &[Param] = &[
     loose_path(&["deb"]),
     choice(
         &["upgrade"],
@@ -75,8 +75,8 @@ pub const ALL: &[Param] = &[
     flag(&["update_only"]),
 ];
 
-pub const APT: &[Param] = ALL.split_at(26).0;
-pub const DNF: &[Param] = ALL.split_at(16).1;
+pub(crate) const APT: &[Param] = ALL.split_at(26).0;
+pub(crate) const DNF: &[Param] = ALL.split_at(16).1;
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,7 @@ use crate::ansible::modules::{Answer, Decision, Observed, Query, Stop, write};
 use crate::sh;
 
 /// One task's work, as it is put together.
-pub struct Work<'a> {
+pub(crate) struct Work<'a> {
     pub manager: Manager<'a>,
     pub host: &'a Observed,
     pub listing: &'a str,
@@ -17,7 +17,7 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     /// False if the task is about no package at all.
-    pub fn packages(&mut self, mut names: Vec<&str>) -> Result<bool, Stop> {
+    pub(crate) fn packages(&mut self, mut names: Vec<&str>) -> Result<bool, Stop> {
         let (args, is_apt) = (self.manager.args, self.manager.is_apt);
         let upgrade = args
             .text("upgrade")

@@ -36,7 +36,11 @@ fn list(tasks: &[Task], around: &Context, scope: &Scope, tags: &Tags, all: &mut 
 
 impl Playbook {
     /// The file, and each play's name, patterns, tags, hosts and tasks.
-    pub fn listing(&self, controller: &Controller, limit: Option<&str>) -> Result<Value, Problem> {
+    pub(crate) fn listing(
+        &self,
+        controller: &Controller,
+        limit: Option<&str>,
+    ) -> Result<Value, Problem> {
         let mut plays = Vec::new();
         for play in &self.plays {
             let scope = play.scope(controller, Mode::Plan);

@@ -11,11 +11,11 @@ use super::task::Written;
 use super::{Findings, Library, Role, Tags};
 use crate::ansible::template::Scope;
 use crate::base::problem::{Location, Problems};
-pub use run::PlaybookExecutor;
+pub(crate) use run::PlaybookExecutor;
 
 /// What flags and `ansible.cfg` say of a play that does not say otherwise.
 #[derive(Clone, Debug, Default)]
-pub struct PlayDefaults {
+pub(crate) struct PlayDefaults {
     pub escalate: bool,
     pub become_user: Option<String>,
     pub connection: Option<String>,
@@ -40,7 +40,7 @@ struct Play {
     role: Role,
 }
 
-pub struct Playbook {
+pub(crate) struct Playbook {
     file: PathBuf,
     plays: Vec<Play>,
 }
@@ -48,7 +48,7 @@ pub struct Playbook {
 impl Playbook {
     /// Reads the file and those that it imports. Faults of single tasks are left to
     /// [`Self::inspect`] and [`PlaybookExecutor::rehearse`].
-    pub fn load(
+    pub(crate) fn load(
         file: &Path,
         roles: &Library,
         defaults: &PlayDefaults,
@@ -64,7 +64,7 @@ impl Playbook {
     }
 
     /// What the files alone show, whichever hosts there are.
-    pub fn inspect(&self, tags: &Tags) -> Findings {
+    pub(crate) fn inspect(&self, tags: &Tags) -> Findings {
         let (mut all, mut writes_locally) = (Findings::default(), false);
         for play in &self.plays {
             let found = play.role.inspect_after(writes_locally, tags);

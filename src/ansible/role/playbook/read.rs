@@ -42,14 +42,14 @@ const KEYS: &[&str] = &[
 ];
 const NOT_FOR_PLAYS: &[&str] = &["when", "notify", "delegate_to", "retries", "delay"];
 const MAX_PLAYS: usize = 2000;
-pub const ORDERS: Type = Type::Choice(&[
+pub(crate) const ORDERS: Type = Type::Choice(&[
     "inventory",
     "reverse_inventory",
     "sorted",
     "reverse_sorted",
     "shuffle",
 ]);
-pub const STRATEGIES: Type = Type::Choice(&[
+pub(crate) const STRATEGIES: Type = Type::Choice(&[
     "linear",
     "free",
     "host_pinned",
@@ -58,7 +58,7 @@ pub const STRATEGIES: Type = Type::Choice(&[
     "ansible.builtin.host_pinned",
 ]);
 
-pub struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     pub plays: Vec<Play>,
     pub problems: Problems,
     library: &'a Library,
@@ -69,7 +69,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(library: &'a Library, defaults: &'a PlayDefaults, scope: &'a Scope) -> Self {
+    pub(crate) fn new(library: &'a Library, defaults: &'a PlayDefaults, scope: &'a Scope) -> Self {
         Self {
             plays: Vec::new(),
             problems: Problems::default(),
@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
     }
 
     /// `around` is what the imports on the way here say.
-    pub fn file(&mut self, file: &Path, around: &Context) {
+    pub(crate) fn file(&mut self, file: &Path, around: &Context) {
         let Some(Document { root, .. }) = self.problems.take(Document::load(file)) else {
             return;
         };

@@ -21,7 +21,7 @@ use crate::base::problem::{Problem, Problems};
 use crate::ssh::Host;
 
 /// One run of some playbooks.
-pub struct PlaybookExecutor {
+pub(crate) struct PlaybookExecutor {
     controller: Arc<Controller>,
     plays: Vec<Arc<Play>>,
     limit: Option<String>,
@@ -65,7 +65,7 @@ fn answers(play: &Play, scope: &Scope, given: &Scope) -> Result<Layer, Problem> 
 
 impl PlaybookExecutor {
     /// Asks the questions of all plays, so that none interrupts the run.
-    pub fn new(
+    pub(crate) fn new(
         playbooks: Vec<Playbook>,
         controller: Arc<Controller>,
         limit: Option<String>,
@@ -92,7 +92,7 @@ impl PlaybookExecutor {
     }
 
     /// Fails on invalid tasks that a host would reach. Otherwise gives warnings.
-    pub async fn precheck(&self, forks: usize) -> Result<Vec<Problem>, Problems> {
+    pub(crate) async fn precheck(&self, forks: usize) -> Result<Vec<Problem>, Problems> {
         let (mut all, mut warnings, mut planned) = (Findings::default(), Vec::new(), Vec::new());
         let (mut writes_locally, mut has_run) = (false, false);
         for play in &self.plays {
@@ -196,7 +196,7 @@ impl PlaybookExecutor {
     }
 
     /// True if no host failed and nothing was cut short.
-    pub async fn run(&self, events: &Events) -> Result<bool, Problem> {
+    pub(crate) async fn run(&self, events: &Events) -> Result<bool, Problem> {
         let controller = &self.controller;
         for play in &self.plays {
             let title: Arc<str> = play.title(&play.scope(controller, self.mode)).into();

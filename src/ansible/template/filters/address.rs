@@ -8,7 +8,7 @@ use minijinja::Value;
 use crate::ansible::template::value::{R, invalid};
 
 #[derive(Clone, Copy)]
-pub struct Address {
+pub(crate) struct Address {
     pub ip: u128,
     pub prefix: u32,
     pub bits: u32,
@@ -33,7 +33,7 @@ fn bits_of(text: &str) -> Option<(u128, u32)> {
 
 impl Address {
     /// Reads an address or its number, with a prefix, a netmask or a wildcard.
-    pub fn parse(text: &str, numbers_are_v6: bool) -> Option<Self> {
+    pub(crate) fn parse(text: &str, numbers_are_v6: bool) -> Option<Self> {
         let (ip, mask) = text
             .split_once('/')
             .map_or((text, None), |(ip, mask)| (ip, Some(mask)));
@@ -67,14 +67,14 @@ impl Address {
         Some(address)
     }
 
-    pub fn under(self, prefix: u32) -> Self {
+    pub(crate) fn under(self, prefix: u32) -> Self {
         Self {
             prefix: prefix.min(self.bits),
             ..self
         }
     }
 
-    pub fn hostmask(self) -> u128 {
+    fn hostmask(self) -> u128 {
         u128::MAX
             .checked_shr(128 - (self.bits - self.prefix))
             .unwrap_or(0)
@@ -84,15 +84,15 @@ impl Address {
         self.under(0).hostmask() ^ self.hostmask()
     }
 
-    pub fn first(self) -> u128 {
+    pub(crate) fn first(self) -> u128 {
         self.ip & self.netmask()
     }
 
-    pub fn last(self) -> u128 {
+    pub(crate) fn last(self) -> u128 {
         self.ip | self.hostmask()
     }
 
-    pub fn network(self) -> Self {
+    pub(crate) fn network(self) -> Self {
         Self {
             ip: self.first(),
             ..self
@@ -100,7 +100,7 @@ impl Address {
     }
 
     /// The first and last addresses that hosts can have.
-    pub fn usable(self) -> Option<(u128, u128)> {
+    pub(crate) fn usable(self) -> Option<(u128, u128)> {
         match self.hostmask() {
             0 => None,
             1 => Some((self.first(), self.last())),
@@ -109,7 +109,7 @@ impl Address {
     }
 
     /// Counts from the start of the network, or back from its end.
-    pub fn nth(self, index: i128) -> Option<u128> {
+    pub(crate) fn nth(self, index: i128) -> Option<u128> {
         let ip = if index < 0 {
             self.last().checked_add_signed(index + 1)
         } else {
@@ -119,12 +119,12 @@ impl Address {
     }
 
     /// The usable address at this distance.
-    pub fn neighbour(self, distance: i128) -> Option<String> {
+    pub(crate) fn neighbour(self, distance: i128) -> Option<String> {
         let ((first, last), ip) = (self.usable()?, self.ip.checked_add_signed(distance)?);
         (first..=last).contains(&ip).then(|| self.show(ip))
     }
 
-    pub fn holds(self, other: Self) -> bool {
+    pub(crate) fn holds(self, other: Self) -> bool {
         self.bits == other.bits && self.first() <= other.first() && other.last() <= self.last()
     }
 
@@ -136,7 +136,7 @@ impl Address {
     }
 
     /// `ip` as an address of the same family.
-    pub fn show(self, ip: u128) -> String {
+    pub(crate) fn show(self, ip: u128) -> String {
         match u32::try_from(ip) {
             Ok(ip) if self.bits == 32 => Ipv4Addr::from_bits(ip).to_string(),
             _ => Ipv6Addr::from_bits(ip).to_string(),
@@ -144,7 +144,7 @@ impl Address {
     }
 
     /// Answers `query`. A question that filters gives back `written`, or nothing.
-    pub fn answer(self, query: &str, written: &Value) -> R {
+    pub(crate) fn answer(self, query: &str, written: &Value) -> R {
         let (ip, size, is_v4) = (
             self.show(self.ip),
             self.hostmask().saturating_add(1),

@@ -12,7 +12,7 @@ use crate::base::lock;
 
 const ALPHABET: &str = "./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
-pub const FILTERS: Table = &[("password_hash", |value, args| {
+pub(crate) const FILTERS: Table = &[("password_hash", |value, args| {
     let [scheme, salt, salt_size, rounds, _] =
         args.bind(["hashtype", "salt", "salt_size", "rounds", "ident"])?;
     let scheme = scheme.text_or("sha512")?;
@@ -33,7 +33,7 @@ fn longest_salt(scheme: &str) -> usize {
 }
 
 /// A `size` of 0 gives the longest that the scheme takes.
-pub fn new_salt(scheme: &str, size: usize) -> R<String> {
+pub(crate) fn new_salt(scheme: &str, size: usize) -> R<String> {
     Random::System.text(
         ALPHABET,
         if size == 0 {
@@ -45,7 +45,7 @@ pub fn new_salt(scheme: &str, size: usize) -> R<String> {
 }
 
 /// With 0 `rounds`, it takes as many as Ansible does.
-pub fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R<String> {
+pub(crate) fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R<String> {
     // A hash takes a noticeable time, and every host asks for the same one.
     static KNOWN: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(Mutex::default);
     if salt.len() > longest_salt(scheme) || !salt.chars().all(|c| ALPHABET.contains(c)) {

@@ -11,7 +11,7 @@ use crate::ansible::template::methods::pairs;
 use crate::ansible::template::print::{append, text};
 use crate::ansible::template::value::{R, dict, get, invalid, ok};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("hash", |value, args| {
         let [algorithm] = args.bind(["hashtype"])?;
         ok(hash(value, &algorithm.text_or("sha1")?)?)

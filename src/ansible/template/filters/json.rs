@@ -9,7 +9,7 @@ use crate::ansible::template::operators::sorted;
 use crate::ansible::template::value::{R, View, entries, invalid, items, ok, string, view};
 use crate::ansible::template::{budget, print, strings};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("to_json", |value, args| ok(dump(value, args, None, false)?)),
     ("to_nice_json", |value, args| {
         ok(dump(value, args, Some(4), true)?)
@@ -47,7 +47,7 @@ struct Writer {
     has_surrogates: bool,
 }
 
-pub fn dump(value: &Value, mut args: Args, indent: Option<usize>, sorts: bool) -> R<String> {
+pub(crate) fn dump(value: &Value, mut args: Args, indent: Option<usize>, sorts: bool) -> R<String> {
     for ignored in [
         "vault_to_text",
         "preprocess_unsafe",

@@ -8,7 +8,7 @@ use crate::ansible::template::print::{self, append, repeat};
 use crate::ansible::template::value::{R, invalid, ok, string};
 use crate::ansible::template::{budget, strings};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("indent", indent),
     ("truncate", truncate),
     ("wordwrap", wordwrap),

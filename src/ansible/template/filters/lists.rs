@@ -11,7 +11,7 @@ use crate::ansible::template::value::{
 };
 use crate::ansible::template::{budget, convert, operators, print};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("list", |value, args| args.none(list(items(value)?))),
     ("length count", |value, args| match view(value)? {
         View::Text(text) => args.none(text.chars().count()),
@@ -84,7 +84,7 @@ fn end(item: Option<&Value>) -> Value {
 }
 
 /// A key that equal values share.
-pub fn identity(value: &Value) -> R {
+pub(crate) fn identity(value: &Value) -> R {
     match view(value)? {
         View::List | View::Dict | View::Other => {
             let mut plain = convert::to_json(value)?;
@@ -114,7 +114,7 @@ fn sets(first: &Value, args: Args, keep: fn(bool, bool) -> bool) -> R {
     ))
 }
 
-pub fn flatten(all: Vec<Value>, levels: usize, skips_nulls: bool) -> R<Vec<Value>> {
+pub(crate) fn flatten(all: Vec<Value>, levels: usize, skips_nulls: bool) -> R<Vec<Value>> {
     let (mut flat, mut open) = (Vec::new(), vec![all.into_iter()]);
     while let Some(innermost) = open.last_mut() {
         match innermost.next() {
@@ -140,7 +140,7 @@ fn all_lists(first: &Value, args: Args) -> R<Vec<Vec<Value>>> {
         .collect()
 }
 
-pub fn rows(lists: &[Vec<Value>], length: usize, fill: &Value) -> R<Vec<Vec<Value>>> {
+pub(crate) fn rows(lists: &[Vec<Value>], length: usize, fill: &Value) -> R<Vec<Vec<Value>>> {
     budget::spend_items(lists.len().saturating_mul(length))?;
     let row = |index: usize| {
         lists
@@ -151,7 +151,7 @@ pub fn rows(lists: &[Vec<Value>], length: usize, fill: &Value) -> R<Vec<Vec<Valu
     Ok((0..length).map(row).collect())
 }
 
-pub fn product<'a>(lists: impl Iterator<Item = &'a Vec<Value>>) -> R<Vec<Vec<Value>>> {
+pub(crate) fn product<'a>(lists: impl Iterator<Item = &'a Vec<Value>>) -> R<Vec<Vec<Value>>> {
     let mut rows = vec![Vec::new()];
     for (width, list) in (1_usize..).zip(lists) {
         budget::spend_items(rows.len().saturating_mul(list.len()).saturating_mul(width))?;

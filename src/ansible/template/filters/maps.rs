@@ -12,7 +12,7 @@ use crate::ansible::template::value::{
 };
 use crate::ansible::template::{budget, operators, print};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("items", |value, args| {
         args.none(list(
             entries(value)?.into_iter().map(|(k, v)| tuple([k, v])),
@@ -86,7 +86,7 @@ fn only_list(value: &Value) -> R<Vec<Value>> {
 }
 
 /// A list's items, or a dictionary's values.
-pub fn members(value: &Value) -> R<Vec<Value>> {
+pub(crate) fn members(value: &Value) -> R<Vec<Value>> {
     if is_dict(value) {
         Ok(entries(value)?.into_values().collect())
     } else {
@@ -94,7 +94,7 @@ pub fn members(value: &Value) -> R<Vec<Value>> {
     }
 }
 
-pub fn dict2items(value: &Value, args: Args) -> R {
+pub(crate) fn dict2items(value: &Value, args: Args) -> R {
     let [name, content] = args.bind(["key_name", "value_name"])?;
     let names = [key(&name.or("key"))?, key(&content.or("value"))?];
     Ok(list(
@@ -105,7 +105,7 @@ pub fn dict2items(value: &Value, args: Args) -> R {
 }
 
 /// The list that `path` leads to in `element`.
-pub fn subelements(element: &Value, path: &Value, skips_missing: bool) -> R<Vec<Value>> {
+pub(crate) fn subelements(element: &Value, path: &Value, skips_missing: bool) -> R<Vec<Value>> {
     let names = path.as_str().map_or_else(
         || items(path),
         |path| Ok(path.split('.').map(Value::from).collect()),

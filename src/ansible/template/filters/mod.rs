@@ -1,21 +1,21 @@
 //! The filters of Jinja and Ansible. Each file has a table, in which a row lists its names.
 
 mod address;
-pub mod crypt;
+pub(crate) mod crypt;
 mod encoding;
 mod json;
 mod layout;
-pub mod lists;
-pub mod maps;
+pub(crate) mod lists;
+pub(crate) mod maps;
 mod network;
 mod numbers;
-pub mod paths;
+pub(crate) mod paths;
 mod query;
-pub mod random;
-pub mod regex;
+pub(crate) mod random;
+pub(crate) mod regex;
 mod select;
-pub mod text;
-pub mod time;
+pub(crate) mod text;
+pub(crate) mod time;
 mod yaml;
 
 use std::collections::HashMap;
@@ -93,18 +93,18 @@ static FILTERS: LazyLock<HashMap<&str, Filter>> = LazyLock::new(|| {
         .collect()
 });
 
-pub fn names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let mut names: Vec<&str> = FILTERS.keys().copied().chain(BORROWED).collect();
     names.sort_unstable();
     names.into_iter()
 }
 
-pub fn exists(name: &str) -> bool {
+pub(crate) fn exists(name: &str) -> bool {
     FILTERS.contains_key(name) || BORROWED.contains(&name)
 }
 
 /// A filter's fault is its result, to be raised where that is used.
-pub fn apply(name: &str, value: &Value, args: Args) -> Value {
+pub(crate) fn apply(name: &str, value: &Value, args: Args) -> Value {
     let name = short_name(name);
     attempt(name, value, args).unwrap_or_else(|error| deferred(name, &error))
 }

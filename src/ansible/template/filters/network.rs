@@ -11,7 +11,7 @@ use crate::ansible::template::value::{
 };
 use crate::ansible::template::{budget, print};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("ipaddr", |value, args| {
         let [query, version] = args.bind(["query", "version"])?;
         ipaddr(value, &query.text_or("")?, version.int_or(0)?)

@@ -7,7 +7,7 @@ use crate::ansible::template::args::{Arg, Args};
 use crate::ansible::template::value::{R, View, expected, int, invalid, ok, view};
 use crate::ansible::template::{operators, print};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("int", |value, args| {
         let [default, base] = args.bind(["default", "base"])?;
         let whole = match view(value)? {
@@ -67,7 +67,7 @@ fn real(result: f64) -> R {
     }
 }
 
-pub fn read_float(value: &Value) -> R<Option<f64>> {
+pub(crate) fn read_float(value: &Value) -> R<Option<f64>> {
     Ok(match view(value)? {
         View::Text(text) => plain_digits(text).parse().ok(),
         other => other.float(),

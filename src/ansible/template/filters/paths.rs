@@ -8,7 +8,7 @@ use crate::ansible::template::value::{R, invalid, items, list, ok, string, tuple
 use crate::ansible::template::{Pattern, files, print};
 use crate::base::program;
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("basename", |path, args| {
         args.none(string(path)?.rsplit('/').next())
     }),
@@ -81,7 +81,7 @@ fn parts(path: &str) -> impl Iterator<Item = &str> {
     path.split('/').filter(|part| !matches!(*part, "" | "."))
 }
 
-pub fn join(mut path: String, part: &str) -> R<String> {
+pub(crate) fn join(mut path: String, part: &str) -> R<String> {
     if part.starts_with('/') {
         path.clear();
     } else if !path.is_empty() && !path.ends_with('/') {
@@ -90,7 +90,7 @@ pub fn join(mut path: String, part: &str) -> R<String> {
     print::append(&mut path, part).map(|()| path)
 }
 
-pub fn normal(path: &str) -> String {
+pub(crate) fn normal(path: &str) -> String {
     let (root, mut kept) = (if path.starts_with('/') { "/" } else { "" }, Vec::new());
     for part in parts(path) {
         if part != ".." || (kept.pop_if(|last| *last != "..").is_none() && root.is_empty()) {
@@ -133,7 +133,7 @@ fn common(paths: &Value, args: Args) -> R {
 }
 
 /// A field of the controller's account whose field `by` is `wanted`.
-pub fn account(by: usize, wanted: &str, field: usize) -> Option<String> {
+pub(crate) fn account(by: usize, wanted: &str, field: usize) -> Option<String> {
     let accounts = match cfg!(target_os = "macos") {
         // macOS keeps users out of /etc/passwd. `id -P` has three more fields after the group.
         true => {
@@ -149,7 +149,7 @@ pub fn account(by: usize, wanted: &str, field: usize) -> Option<String> {
     line.split(':').nth(field).map(str::to_owned)
 }
 
-pub fn expand_user(path: &str) -> String {
+pub(crate) fn expand_user(path: &str) -> String {
     let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
     let home = match first.strip_prefix('~') {
         Some("") => std::env::home_dir().map(|home| files::text(&home)),

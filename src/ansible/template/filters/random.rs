@@ -9,7 +9,7 @@ use crate::ansible::template::functions::range_length;
 use crate::ansible::template::value::{R, View, expected, int, invalid, items, list, view};
 use crate::ansible::template::{budget, print};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("random", random),
     ("shuffle", |value, args| {
         let [seed] = args.bind(["seed"])?;
@@ -40,14 +40,14 @@ fn random(value: &Value, args: Args) -> R {
 
 const WORDS: usize = 624;
 
-pub enum Random {
+pub(crate) enum Random {
     System,
     /// A Mersenne Twister's last words, the oldest first.
     Seeded(std::collections::VecDeque<u32>),
 }
 
 impl Random {
-    pub fn new(seed: Option<&Value>) -> R<Self> {
+    pub(crate) fn new(seed: Option<&Value>) -> R<Self> {
         let Some(seed) = seed else {
             return Ok(Self::System);
         };
@@ -111,12 +111,12 @@ impl Random {
         }
     }
 
-    pub fn choose<'a, T>(&mut self, all: &'a [T]) -> R<&'a T> {
+    pub(crate) fn choose<'a, T>(&mut self, all: &'a [T]) -> R<&'a T> {
         let chosen = all.get(self.below(all.len() as u128)? as usize);
         chosen.ok_or_else(|| invalid("there is nothing to choose from"))
     }
 
-    pub fn text(&mut self, alphabet: &str, length: usize) -> R<String> {
+    pub(crate) fn text(&mut self, alphabet: &str, length: usize) -> R<String> {
         budget::spend_items(length)?;
         let alphabet: Vec<char> = alphabet.chars().collect();
         (0..length)

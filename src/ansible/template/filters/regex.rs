@@ -11,7 +11,7 @@ use crate::ansible::template::value::{R, invalid, ok, string, try_list, tuple};
 use crate::ansible::template::{Pattern, budget, print};
 use crate::base::lock;
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("regex_replace", replace),
     ("regex_search", search),
     ("regex_findall", find_all),
@@ -34,7 +34,7 @@ pub const FILTERS: Table = &[
 ];
 
 /// Gives `work` the pattern, and pays for the time that compiling and searching take.
-pub fn with<T>(
+pub(crate) fn with<T>(
     pattern: &str,
     ignores_case: bool,
     is_multiline: bool,

@@ -16,7 +16,7 @@ use crate::ansible::template::value::{
 };
 use crate::ansible::template::{budget, predicates, print};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("map", map),
     ("select", |value, args| select(value, args, false, true)),
     ("reject", |value, args| select(value, args, false, false)),

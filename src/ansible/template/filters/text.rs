@@ -7,7 +7,7 @@ use crate::ansible::template::args::Args;
 use crate::ansible::template::value::{R, View, dict, ok, tuple, view};
 use crate::ansible::template::{convert, print, strings};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("string safe", |value, args| args.none(print::text(value)?)),
     ("lower", |value, args| method(value, "lower", args)),
     ("upper", |value, args| method(value, "upper", args)),
@@ -101,7 +101,7 @@ fn quote(text: &str) -> String {
 }
 
 /// `text` as one word of an `Exec` line, free of specifiers and variables.
-pub fn systemd_quote(text: &str) -> String {
+pub(crate) fn systemd_quote(text: &str) -> String {
     let is_safe = |c: char| c.is_ascii_alphanumeric() || "_=:,./-".contains(c);
     if !text.is_empty() && text.chars().all(is_safe) {
         return text.to_owned();

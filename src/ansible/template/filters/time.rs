@@ -18,7 +18,7 @@ use crate::ansible::template::args::Args;
 use crate::ansible::template::budget;
 use crate::ansible::template::value::{R, expected, invalid, ok, string};
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("strftime", |pattern, args| {
         let [seconds, is_utc] = args.bind(["second", "utc"])?;
         let moment = match seconds.given() {
@@ -57,12 +57,12 @@ fn format(pattern: &str, moment: impl Into<strtime::BrokenDownTime>) -> R {
     ok(strtime::format(parts.collect::<Vec<_>>().join("%%"), moment).map_err(invalid)?)
 }
 
-pub fn local(time: SystemTime) -> Option<Value> {
+pub(crate) fn local(time: SystemTime) -> Option<Value> {
     let moment = zone(false).to_datetime(time.try_into().ok()?);
     Some(Value::from_object(Moment(moment)))
 }
 
-pub fn now(args: Args) -> R {
+pub(crate) fn now(args: Args) -> R {
     let [is_utc, pattern] = args.bind(["utc", "fmt"])?;
     let moment = Timestamp::now().to_zoned(zone(is_utc.flag()));
     match pattern.maybe_text()? {
@@ -77,7 +77,7 @@ struct Moment(DateTime);
 #[derive(Debug)]
 struct Interval(SignedDuration);
 
-pub fn arithmetic(operator: &str, a: &Value, b: &Value) -> Option<Value> {
+pub(crate) fn arithmetic(operator: &str, a: &Value, b: &Value) -> Option<Value> {
     let Moment(start) = a.downcast_object_ref()?;
     if let (Some(Moment(other)), "-") = (b.downcast_object_ref(), operator) {
         return Some(Value::from_object(Interval(start.duration_since(*other))));
@@ -91,7 +91,7 @@ pub fn arithmetic(operator: &str, a: &Value, b: &Value) -> Option<Value> {
     Some(Value::from_object(Moment(end.ok()?)))
 }
 
-pub fn order(a: &Value, b: &Value) -> Option<Ordering> {
+pub(crate) fn order(a: &Value, b: &Value) -> Option<Ordering> {
     let moments = || {
         Some(
             a.downcast_object_ref::<Moment>()?

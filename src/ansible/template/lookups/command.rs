@@ -13,14 +13,14 @@ use crate::ansible::template::{Error, budget, print, strings};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-pub fn pipe(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
+pub(crate) fn pipe(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     args.rest()?
         .iter()
         .map(|command| Ok(output(evaluation, command)?.trim_end().into()))
         .collect()
 }
 
-pub fn lines(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
+pub(crate) fn lines(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     let mut all = Vec::new();
     for command in args.rest()? {
         all.extend(

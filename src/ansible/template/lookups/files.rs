@@ -23,7 +23,7 @@ fn is_on(option: &Arg, default: bool) -> R<bool> {
         .unwrap_or(default))
 }
 
-pub fn file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+pub(crate) fn file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let (trims_start, trims_end) = (
         is_on(&args.take("lstrip"), false)?,
         is_on(&args.take("rstrip"), true)?,
@@ -40,12 +40,12 @@ pub fn file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     args.rest()?.iter().map(load).collect()
 }
 
-pub fn whole_file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+pub(crate) fn whole_file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     args.named.insert("rstrip".to_owned(), false.into());
     file(evaluation, args)
 }
 
-pub fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+pub(crate) fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let more = args
         .take("template_vars")
         .given()
@@ -77,7 +77,7 @@ pub fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     args.list.iter().map(load).collect()
 }
 
-pub fn glob(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
+pub(crate) fn glob(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     let mut all = Vec::new();
     for term in flatten(args.rest()?, 1, true)? {
         let term = string(&term)?;
@@ -96,7 +96,11 @@ pub fn glob(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     Ok(all)
 }
 
-pub fn first_found(evaluation: &Evaluation, mut args: Args, subfolder: &str) -> R<Vec<Value>> {
+pub(crate) fn first_found(
+    evaluation: &Evaluation,
+    mut args: Args,
+    subfolder: &str,
+) -> R<Vec<Value>> {
     let listed = |value: Option<&Value>, separators: &[char]| {
         let all = flatten(Vec::from_iter(value.cloned()), usize::MAX, true)?;
         let texts = all.iter().map(print::text).collect::<R<Vec<_>>>()?;
@@ -156,7 +160,7 @@ pub fn first_found(evaluation: &Evaluation, mut args: Args, subfolder: &str) -> 
     }
 }
 
-pub fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+pub(crate) fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     const OPTIONS: [&str; 8] = [
         "type",
         "section",

@@ -12,11 +12,11 @@ use crate::ansible::template::value::{
 use crate::ansible::template::{budget, convert, print};
 
 /// Opens the terms that are lists.
-pub fn spread(terms: Vec<Value>) -> R<Vec<Value>> {
+pub(crate) fn spread(terms: Vec<Value>) -> R<Vec<Value>> {
     lists::flatten(terms, 1, false)
 }
 
-pub fn dict_items(args: Args) -> R<Vec<Value>> {
+pub(crate) fn dict_items(args: Args) -> R<Vec<Value>> {
     spread(
         args.rest()?
             .iter()
@@ -25,7 +25,7 @@ pub fn dict_items(args: Args) -> R<Vec<Value>> {
     )
 }
 
-pub fn indexed(args: Args) -> R<Vec<Value>> {
+pub(crate) fn indexed(args: Args) -> R<Vec<Value>> {
     let all = spread(args.rest()?)?.into_iter().enumerate();
     Ok(all
         .map(|(index, item)| tuple([index.into(), item]))
@@ -43,11 +43,11 @@ fn spread_rows(rows: Vec<Vec<Value>>) -> R<Vec<Value>> {
     rows.into_iter().map(|row| spread(row).map(list)).collect()
 }
 
-pub fn nested(args: Args) -> R<Vec<Value>> {
+pub(crate) fn nested(args: Args) -> R<Vec<Value>> {
     spread_rows(lists::product(each_as_list(args)?.iter())?)
 }
 
-pub fn together(args: Args) -> R<Vec<Value>> {
+pub(crate) fn together(args: Args) -> R<Vec<Value>> {
     let all = each_as_list(args)?;
     spread_rows(lists::rows(
         &all,
@@ -56,14 +56,14 @@ pub fn together(args: Args) -> R<Vec<Value>> {
     )?)
 }
 
-pub fn random_choice(args: Args) -> R<Vec<Value>> {
+pub(crate) fn random_choice(args: Args) -> R<Vec<Value>> {
     match args.rest()?.as_slice() {
         [] => Ok(Vec::new()),
         terms => Ok(vec![Random::System.choose(terms)?.clone()]),
     }
 }
 
-pub fn subelements(args: Args) -> R<Vec<Value>> {
+pub(crate) fn subelements(args: Args) -> R<Vec<Value>> {
     let [all, path, flags] = args.bind(["list", "key", "flags"])?;
     let is_set = |map: &Value, name: &str| {
         let found = get(map, &name.into())?
@@ -107,7 +107,7 @@ fn without(element: &Value, path: &str, depth: usize) -> R {
     Ok(dict(all))
 }
 
-pub fn sequence(mut args: Args) -> R<Vec<Value>> {
+pub(crate) fn sequence(mut args: Args) -> R<Vec<Value>> {
     const OPTIONS: [&str; 5] = ["start", "end", "stride", "count", "format"];
     let mut terms = std::mem::take(&mut args.list);
     terms.extend(terms.is_empty().then(|| "".into()));

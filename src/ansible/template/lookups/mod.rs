@@ -49,11 +49,11 @@ const LOOKUPS: &[(&str, Lookup)] = &[
     ("vars", variables),
 ];
 
-pub fn names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     LOOKUPS.iter().map(|(name, _)| *name)
 }
 
-pub fn exists(name: &str) -> bool {
+pub(crate) fn exists(name: &str) -> bool {
     names().any(|known| known == name)
 }
 
@@ -65,7 +65,7 @@ fn find(name: &str) -> R<Lookup> {
 }
 
 /// `lookup(name, terms...)`.
-pub fn call(evaluation: &Evaluation, mut args: Args) -> R {
+pub(crate) fn call(evaluation: &Evaluation, mut args: Args) -> R {
     let name = args.shift("name").text()?;
     let (wants_list, errors) = (
         args.take("wantlist").flag(),
@@ -105,7 +105,12 @@ pub fn call(evaluation: &Evaluation, mut args: Args) -> R {
 }
 
 /// The items of the loop `with_NAME`, on a task that runs `module`.
-pub fn for_loop(evaluation: &Evaluation, name: &str, terms: Value, module: &str) -> R<Vec<Value>> {
+pub(crate) fn for_loop(
+    evaluation: &Evaluation,
+    name: &str,
+    terms: Value,
+    module: &str,
+) -> R<Vec<Value>> {
     let args = |terms: Value| {
         Ok::<_, minijinja::Error>(Args::new(if is_list(&terms) {
             items(&terms)?

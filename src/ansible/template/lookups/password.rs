@@ -18,7 +18,7 @@ use crate::base::secret::Secret;
 
 const OPTIONS: [&str; 5] = ["length", "chars", "encrypt", "seed", "ident"];
 
-pub fn lookup(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
+pub(crate) fn lookup(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
     let terms = std::mem::take(&mut args.list);
     terms
         .iter()

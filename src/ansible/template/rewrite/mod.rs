@@ -8,14 +8,14 @@ use minijinja::machinery::ast::{Expr, IfCond, Macro, Stmt};
 use super::source::escape;
 
 /// A name that must exist: a "filter", a "test" or a "lookup".
-pub struct Use {
+pub(crate) struct Use {
     pub kind: &'static str,
     pub name: String,
     pub line: usize,
 }
 
 #[derive(Default)]
-pub struct Rewritten {
+pub(crate) struct Rewritten {
     pub source: String,
     pub uses: Vec<Use>,
     /// It may change a list or a dictionary in place.
@@ -25,7 +25,7 @@ pub struct Rewritten {
 }
 
 #[derive(Default)]
-pub struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     pub done: Rewritten,
     /// Output is collected as values, so that a lone one keeps its type.
     pub is_native: bool,
@@ -40,7 +40,7 @@ pub struct Writer<'a> {
 const CAPTURED: &str = "__captured";
 
 impl Writer<'_> {
-    pub fn template(mut self, template: &Stmt) -> Rewritten {
+    pub(crate) fn template(mut self, template: &Stmt) -> Rewritten {
         if let Stmt::Template(template) = template {
             self.is_native &= !template
                 .children

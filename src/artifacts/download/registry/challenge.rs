@@ -10,7 +10,7 @@ pub(super) struct Challenge {
 }
 
 impl Challenge {
-    pub fn parse(header: &str) -> Self {
+    pub(crate) fn parse(header: &str) -> Self {
         let (scheme, mut rest) = header.trim().split_once(' ').unwrap_or((header, ""));
         let mut parameters = BTreeMap::new();
         while let Some((name, after)) = rest.split_once('=') {
@@ -30,7 +30,7 @@ impl Challenge {
     }
 
     /// `scope` counts where the challenge names none.
-    pub fn token_url(&self, scope: &str) -> Option<Url> {
+    pub(crate) fn token_url(&self, scope: &str) -> Option<Url> {
         let mut url = Url::parse(self.parameters.get("realm")?).ok()?;
         let scopes = self.parameters.get("scope").map_or(scope, String::as_str);
         let service = self.parameters.get("service");

@@ -18,7 +18,7 @@ const BLOBS_AT_ONCE: usize = 3;
 
 /// An image's name, completed as a runtime completes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Name {
+pub(crate) struct Name {
     pub host: String,
     pub path: String,
     /// `latest` where the name has neither tag nor digest.
@@ -28,7 +28,7 @@ pub struct Name {
 
 /// An image whose blobs are verified, each kept by its checksum.
 #[derive(Clone, Debug)]
-pub struct Pulled {
+pub(crate) struct Pulled {
     /// Of the manifest for the architecture, with `sha256:`.
     pub digest: String,
     pub manifest: Vec<u8>,
@@ -44,7 +44,7 @@ fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
 }
 
 impl Name {
-    pub fn parse(image: &str) -> Result<Self, Failure> {
+    pub(crate) fn parse(image: &str) -> Result<Self, Failure> {
         let (rest, digest) = match image.split_once('@') {
             Some((rest, digest)) => (rest, Some(digest)),
             None => (image, None),
@@ -80,7 +80,7 @@ impl Name {
 
 impl Name {
     /// As a runtime looks it up, which ignores a tag beside a digest.
-    pub fn on_a_node(&self) -> String {
+    pub(crate) fn on_a_node(&self) -> String {
         let tag = self.tag.clone().filter(|_| self.digest.is_none());
         Self {
             tag,
@@ -101,7 +101,7 @@ impl std::fmt::Display for Name {
 impl Downloads {
     /// Brings the image's manifest and blobs into the cache: see [`Self::path_of`].
     /// `arch` is `amd64` or `arm64`. A pinned image that the cache holds needs no network.
-    pub async fn pull_image(
+    pub(crate) async fn pull_image(
         &self,
         image: &str,
         arch: &str,
@@ -111,7 +111,7 @@ impl Downloads {
     }
 
     /// As [`Self::pull_image`]. `registry`, which may have a path, takes the place of the image's own.
-    pub async fn pull_image_from(
+    pub(crate) async fn pull_image_from(
         &self,
         registry: Option<&str>,
         image: &str,
@@ -136,7 +136,7 @@ impl Downloads {
     }
 
     /// As [`Self::pull_image_from`], with the blobs kept wherever `transport` keeps them.
-    pub async fn pull_image_by(
+    pub(crate) async fn pull_image_by(
         &self,
         transport: &dyn Transport,
         registry: Option<&str>,
@@ -253,7 +253,7 @@ impl Repository<'_> {
     }
 
     /// By tag or by digest.
-    pub async fn manifest(&self, reference: &str) -> Result<Vec<u8>, Failure> {
+    pub(crate) async fn manifest(&self, reference: &str) -> Result<Vec<u8>, Failure> {
         let (known, expected) = (&self.downloads.pulls.manifests, digest_hex(reference));
         if let Some(found) = (expected.as_ref()).and_then(|sum| lock(known).get(sum).cloned()) {
             return Ok(found);

@@ -17,7 +17,7 @@ use super::{Downloads, Progress, Request, Response, Transport, transfer};
 use crate::base::event::Failure;
 use crate::base::lock;
 use crate::base::secret::Secret;
-pub use image::{Name, Pulled};
+pub(crate) use image::Name;
 
 /// A token may end between its issue and its use.
 const MOST_LOGINS: u32 = 3;
@@ -36,7 +36,7 @@ pub(super) struct Shared {
 }
 
 #[derive(Clone)]
-pub struct Repository<'a> {
+pub(crate) struct Repository<'a> {
     downloads: &'a Downloads,
     transport: &'a dyn Transport,
     /// `oci://HOST/PATH`, by which its credentials are found.
@@ -51,7 +51,7 @@ pub struct Repository<'a> {
 
 impl Downloads {
     /// The repository at `HOST/PATH` or `oci://HOST/PATH`. No mirror is applied.
-    pub fn repository(&self, address: &str) -> Repository<'_> {
+    pub(crate) fn repository(&self, address: &str) -> Repository<'_> {
         let name = address.trim_start_matches("oci://");
         let (host, path) = name.split_once('/').unwrap_or((name, ""));
         let known = self.settings.registries.iter().find(|r| r.host == host);
@@ -75,7 +75,7 @@ impl Downloads {
     }
 
     /// Where to ask for `name`, in order: the runtime's mirrors of its registry, then the registry.
-    pub fn sources<'a>(
+    pub(crate) fn sources<'a>(
         &'a self,
         name: &Name,
         moved_to: Option<&str>,
@@ -115,20 +115,20 @@ impl Downloads {
 }
 
 impl Repository<'_> {
-    pub fn without_tls(mut self) -> Self {
+    pub(crate) fn without_tls(mut self) -> Self {
         self.api = self.api.replacen("https://", "http://", 1);
         self
     }
 
     /// The address of `rest`, such as `manifests/v1` or `blobs/uploads/`.
-    pub fn url(&self, rest: &str) -> String {
+    pub(crate) fn url(&self, rest: &str) -> String {
         let query = self.namespace.as_ref().map(|host| format!("?ns={host}"));
         let query = query.unwrap_or_default();
         format!("{}/{}/{rest}{query}", self.api, self.path)
     }
 
     /// Logs in when challenged, and tries again after a transient error. Any other status is an answer.
-    pub async fn send(&self, request: Request) -> Result<Response, Failure> {
+    pub(crate) async fn send(&self, request: Request) -> Result<Response, Failure> {
         let mut logins = 0;
         loop {
             let request = self.granted(request.clone());
@@ -150,7 +150,7 @@ impl Repository<'_> {
     }
 
     /// The body at `rest`, which must be there.
-    pub async fn get(&self, rest: &str, accept: &str) -> Result<Vec<u8>, Failure> {
+    pub(crate) async fn get(&self, rest: &str, accept: &str) -> Result<Vec<u8>, Failure> {
         let request = Request::new(Method::GET, self.url(rest)).with_header("accept", accept);
         let response = self.send(request).await?;
         match response.status {
@@ -160,7 +160,7 @@ impl Repository<'_> {
     }
 
     /// Keeps the blob with this checksum, which belongs to the manifest `of`.
-    pub async fn save_blob(
+    pub(crate) async fn save_blob(
         &self,
         sha256: &str,
         of: &str,
@@ -184,7 +184,7 @@ impl Repository<'_> {
     }
 
     /// The failure for an unexpected status, with the registry's message.
-    pub fn refusal(&self, response: &Response) -> Failure {
+    pub(crate) fn refusal(&self, response: &Response) -> Failure {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
         let reason = body.pointer("/errors/0/message").and_then(Value::as_str);
         let reason = reason.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));

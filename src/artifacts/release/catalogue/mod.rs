@@ -26,7 +26,7 @@ pub struct Catalogue {
 pub struct Entry {
     pub version: Version,
     pub components: BTreeMap<String, Version>,
-    pub marks: Marks,
+    pub(crate) marks: Marks,
     /// The components whose version the user gave, and where. A bundle must agree with those.
     demanded: BTreeMap<String, Location>,
 }
@@ -55,7 +55,7 @@ impl Catalogue {
         self.entries.values()
     }
 
-    pub fn entry(&self, version: &Version) -> Option<&Entry> {
+    pub(crate) fn entry(&self, version: &Version) -> Option<&Entry> {
         self.entries.get(version)
     }
 
@@ -66,7 +66,7 @@ impl Catalogue {
     }
 
     /// Gives a bundle's release the catalogue's marks, and holds it to the versions that the user gave.
-    pub fn mark(&self, release: &mut Release) -> Result<(), Problems> {
+    pub(crate) fn mark(&self, release: &mut Release) -> Result<(), Problems> {
         let Some(entry) = self.entry(&release.version) else {
             return Ok(());
         };
@@ -87,7 +87,7 @@ impl Catalogue {
     }
 
     /// Adds a patch release that it does not know, with the other components of that minor's newest.
-    pub fn admit(&mut self, version: &Version) {
+    pub(crate) fn admit(&mut self, version: &Version) {
         let is_plain = *version == rules::plain(version);
         let known = self.entries().rfind(|entry| {
             Minor::of(&entry.version) == Minor::of(version) && entry.version.build.is_empty()

@@ -12,11 +12,11 @@ use crate::base::yaml::{self, Node};
 
 impl Catalogue {
     /// With the releases and marks in `file` laid over its own.
-    pub fn with_file(self, file: &Path) -> Result<Self, Problems> {
+    pub(crate) fn with_file(self, file: &Path) -> Result<Self, Problems> {
         self.with_text(&yaml::read_text(file)?, file)
     }
 
-    pub fn with_text(mut self, text: &str, file: &Path) -> Result<Self, Problems> {
+    pub(crate) fn with_text(mut self, text: &str, file: &Path) -> Result<Self, Problems> {
         let (root, mut problems) = (yaml::parse(text, file)?, Problems::default());
         let keys = ["format", "releases", "checksums"];
         let Some(fields) = Fields::document(&root, "the catalogue", &keys, &mut problems) else {

@@ -11,18 +11,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use self::summary::Summary;
 use super::{Format, Stream, json};
 use crate::base::timeline;
-pub use trace::TraceFile;
+pub(crate) use trace::TraceFile;
 
 static IS_PENDING: AtomicBool = AtomicBool::new(false);
 
 /// Makes the next [`show`] show something.
-pub fn ask_for() {
+pub(crate) fn ask_for() {
     timeline::start();
     IS_PENDING.store(true, Ordering::Relaxed);
 }
 
 /// Shows the timings, once. Text goes to standard error, since the output may be a document.
-pub fn show(format: Format) {
+pub(crate) fn show(format: Format) {
     if !IS_PENDING.swap(false, Ordering::Relaxed) {
         return;
     }

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use crate::base::timeline::{Id, Kind, Span, Trip};
 
 const MAX_SLOW: usize = 10;
-pub const TRIPS: [(Trip, &str); 4] = [
+pub(crate) const TRIPS: [(Trip, &str); 4] = [
     (Trip::Login, "login"),
     (Trip::Shell, "shell"),
     (Trip::Script, "script"),
     (Trip::Tunnel, "tunnel"),
 ];
 
-pub struct Summary<'a> {
+pub(crate) struct Summary<'a> {
     pub total: Duration,
     pub path: Vec<&'a Span>,
     pub steps: Vec<Slow<'a>>,
@@ -25,14 +25,14 @@ pub struct Summary<'a> {
 }
 
 /// The spans of one name, on all hosts.
-pub struct Slow<'a> {
+pub(crate) struct Slow<'a> {
     pub longest: &'a Span,
     pub within: Option<&'a str>,
     pub count: usize,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Trips {
+pub(crate) struct Trips {
     /// In the order of [`TRIPS`].
     pub by_kind: [usize; 4],
     /// The most of them of which no two overlap.
@@ -40,14 +40,14 @@ pub struct Trips {
 }
 
 impl Trips {
-    pub fn total(&self) -> usize {
+    pub(crate) fn total(&self) -> usize {
         self.by_kind.iter().sum()
     }
 }
 
 /// The steps that the end of the run waited for, from the first. A step that needed no other
 /// follows the last one that ended before it: that is how phases, plays and graphs are chained.
-pub fn critical_path(spans: &[Span]) -> Vec<Id> {
+pub(crate) fn critical_path(spans: &[Span]) -> Vec<Id> {
     let is_outer = |span: &Span| span.kind == Kind::Step && span.within.is_none();
     let outer = spans.iter().enumerate().filter(|(_, span)| is_outer(span));
     let mut ends: Vec<(Duration, Id)> = outer.map(|(id, span)| (span.ended, id)).collect();
@@ -108,7 +108,7 @@ fn seconds(time: Duration) -> f64 {
 }
 
 impl<'a> Summary<'a> {
-    pub fn of(spans: &'a [Span], total: Duration) -> Self {
+    pub(crate) fn of(spans: &'a [Span], total: Duration) -> Self {
         let path = critical_path(spans).into_iter();
         Self {
             total,
@@ -119,7 +119,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    pub fn to_json(&self) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         let step = |span: &&Span| {
             json!({
                 "host": span.name.host, "step": span.name.name,

@@ -11,7 +11,7 @@ use crate::cli::report::counted;
 const SHORTEST_SHOWN: Duration = Duration::from_millis(5);
 const MAX_HOSTS: usize = 10;
 
-pub fn of(summary: &Summary) -> String {
+pub(crate) fn of(summary: &Summary) -> String {
     [
         path(summary),
         slowest("Slowest steps", &summary.steps),

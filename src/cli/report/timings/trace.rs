@@ -21,13 +21,13 @@ const SIGNATURE: &str = r#"{"otherData":{"generator":"provision","#;
 
 /// Opened before the run, so that a bad path costs no run.
 #[derive(Debug)]
-pub struct TraceFile {
+pub(crate) struct TraceFile {
     path: PathBuf,
     file: File,
 }
 
 impl TraceFile {
-    pub fn create(path: &Path) -> Result<Self, Problem> {
+    pub(crate) fn create(path: &Path) -> Result<Self, Problem> {
         // A mistyped `--trace cluster.yaml` must not overwrite that file.
         if holds_something_else(path) {
             let message = format!("{} exists and is not a trace", path.display());
@@ -41,7 +41,7 @@ impl TraceFile {
         Ok(Self { path, file })
     }
 
-    pub fn write(self) -> Result<(), Problem> {
+    pub(crate) fn write(self) -> Result<(), Problem> {
         write(&timeline::spans(), BufWriter::new(self.file)).map_err(|e| unwritable(&self.path, &e))
     }
 }

@@ -7,10 +7,10 @@ use crate::base::event::Failure;
 use crate::cluster::etcd::has_quorum;
 
 /// By host name.
-pub type States = BTreeMap<String, State>;
+pub(crate) type States = BTreeMap<String, State>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Quorum {
+pub(crate) struct Quorum {
     /// etcd's members, without learners.
     pub voters: States,
     pub api_servers: States,
@@ -19,14 +19,14 @@ pub struct Quorum {
 
 /// What is about to happen to a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outage<'a> {
+pub(crate) enum Outage<'a> {
     Restart(&'a [Component]),
     Reboot,
     Removal,
 }
 
 impl Outage<'_> {
-    pub fn stops(self, component: Component) -> bool {
+    pub(crate) fn stops(self, component: Component) -> bool {
         match self {
             Self::Restart(components) => components.contains(&component),
             Self::Reboot | Self::Removal => true,
@@ -69,7 +69,7 @@ impl Quorum {
         rest
     }
 
-    pub fn takes_writes(&self) -> Result<(), Failure> {
+    pub(crate) fn takes_writes(&self) -> Result<(), Failure> {
         if let Some(alarm) = &self.alarm {
             return Err(alarm.clone().into());
         }
@@ -83,7 +83,7 @@ impl Quorum {
         }
     }
 
-    pub fn may_spare(&self, name: &str, outage: Outage) -> Result<(), Failure> {
+    pub(crate) fn may_spare(&self, name: &str, outage: Outage) -> Result<(), Failure> {
         let (rest, is_removal) = (self.without(name), outage == Outage::Removal);
         let first = "join another with `provision node add` first; `provision reset` removes the whole cluster";
         if is_removal && rest.api_servers.is_empty() {
@@ -133,7 +133,7 @@ impl Quorum {
     }
 
     /// The order in which `names` can leave: those that are down first, since each raises the quorum.
-    pub fn order(&self, names: &[String]) -> Result<Vec<String>, Failure> {
+    pub(crate) fn order(&self, names: &[String]) -> Result<Vec<String>, Failure> {
         let mut names = names.to_vec();
         names.sort_by_key(|name| {
             self.voters
@@ -149,7 +149,7 @@ impl Quorum {
     }
 
     /// Whether the cluster is too small ever to serve while `name` is down.
-    pub fn depends_on(&self, name: &str) -> bool {
+    pub(crate) fn depends_on(&self, name: &str) -> bool {
         (self.voters.contains_key(name) && self.voters.len() < 3)
             || self.without(name).api_servers.is_empty()
     }

@@ -15,7 +15,7 @@ use crate::ansible::template::value::{
 };
 use crate::ansible::template::{budget, missing, print};
 
-pub const FILTERS: Table = &[("json_query", |value, args| {
+pub(crate) const FILTERS: Table = &[("json_query", |value, args| {
     let [query] = args.bind(["expr"])?;
     budget::nested(true, || run(&parse::parse(&query.text()?)?, value))?
 })];

@@ -7,7 +7,7 @@ use crate::ansible::template::value::{R, invalid};
 
 const MOST_STEPS: usize = 100;
 
-pub enum Query {
+pub(crate) enum Query {
     Current,
     Literal(Value),
     Field(String),
@@ -23,7 +23,7 @@ pub enum Query {
     Call(String, Vec<Query>),
 }
 
-pub enum Source {
+pub(crate) enum Source {
     Items,
     Values,
     Flattened,
@@ -48,7 +48,7 @@ const POWERS: [(&str, u8); 13] = [
     ("[", 55),
 ];
 
-pub fn parse(text: &str) -> R<Query> {
+pub(crate) fn parse(text: &str) -> R<Query> {
     let mut reader = Reader {
         rest: text,
         steps: 0,

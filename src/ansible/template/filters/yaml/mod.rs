@@ -16,7 +16,7 @@ use crate::ansible::template::value::{
 use crate::ansible::template::{budget, print};
 use crate::base::yaml::Document;
 
-pub const FILTERS: Table = &[
+pub(crate) const FILTERS: Table = &[
     ("to_yaml", |value, args| dump(value, args, 2, None)),
     ("to_nice_yaml", |value, args| {
         dump(value, args, 4, Some(false))

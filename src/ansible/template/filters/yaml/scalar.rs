@@ -21,7 +21,7 @@ static TYPED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     .ok()
 });
 
-pub fn is_break(c: char) -> bool {
+pub(crate) fn is_break(c: char) -> bool {
     matches!(c, '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}')
 }
 
