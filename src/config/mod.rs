@@ -68,6 +68,8 @@ pub use machine::Machine;
 pub(crate) use names::{NodeName, Taint};
 pub(crate) use network::{Encapsulation, Ipv6Cidrs, Network, Proxy, ProxyMode};
 pub(crate) use plugin::Plugin;
+#[cfg(test)]
+pub(crate) use registry::Mirror;
 pub(crate) use registry::{Login, Registry, password};
 pub(crate) use runtime::{OciRuntime, Runtime};
 pub(crate) use settings::{Artifacts, Delivery, Kubernetes, MaxUnavailable, Vip};

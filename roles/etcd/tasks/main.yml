@@ -39,8 +39,8 @@
         mode: "0644"
       notify: Restart etcd
 
-# etcd reads its authorities only at its start.
-- name: Record which authorities etcd trusts
+# etcd reads its CAs only at its start.
+- name: Record which CAs etcd trusts
   copy:
     dest: /var/lib/provision/etcd-trust
     content: "{{ etcd_trust }}\n"

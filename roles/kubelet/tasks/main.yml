@@ -73,7 +73,7 @@
     label: "{{ item.label }}"
   notify: Restart the kubelet
 
-- name: Tell the kubelet which authorities to trust
+- name: Tell the kubelet which CAs to trust
   copy:
     dest: "{{ item.path }}"
     content: "{{ item.text }}"

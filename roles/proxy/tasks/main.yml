@@ -11,13 +11,13 @@
     mode: "0644"
   when: proxy.is_wanted
 
-- name: Create the folder of local authorities
+- name: Create the folder of local CAs
   file:
     path: "{{ proxy.anchors }}"
     state: directory
   when: proxy.authority is not none
 
-- name: Trust the proxy's authority
+- name: Trust the proxy's CA
   copy:
     dest: "{{ proxy.anchors }}/provision-proxy.crt"
     content: "{{ proxy.authority }}"
@@ -25,7 +25,7 @@
   when: proxy.authority is not none
   notify: Update the system's authorities
 
-- name: Trust no proxy's authority
+- name: Trust no proxy's CA
   file:
     path: "{{ proxy.anchors }}/provision-proxy.crt"
     state: absent
