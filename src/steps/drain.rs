@@ -6,6 +6,9 @@ use super::context::ClusterContext;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::cluster::{drain, node};
 
+/// Several times what a controller manager takes to win its Lease and start.
+const ELECTION_LIMIT: Duration = Duration::from_secs(90);
+
 impl ClusterContext {
     /// Cordons `node` for `reason`, and empties it. If that fails, the cordon is undone.
     pub(crate) async fn drain(
@@ -23,8 +26,8 @@ impl ClusterContext {
         // Boxed: each wrapper holds its future twice, which soon outgrows a thread's stack.
         let draining = Box::pin(async {
             drain::cordon(api, node, reason).await?;
-            self.waiting("pods to leave", Box::pin(drain::evict(api, node, limit)))
-                .await
+            let evicting = drain::evict(api, node, ELECTION_LIMIT.min(self.timeout()), limit);
+            self.waiting("pods to leave", Box::pin(evicting)).await
         });
         self.or_uncordon(
             node,

@@ -55,6 +55,11 @@ fn e2e_a_worker_is_added_drained_rebooted_and_removed() {
         .says("evict default/web-2 (it has no controller")
         .says("keep-web");
     assert_eq!(cluster.disk(2), disk);
+    let controllers = lab.sh(1, "pgrep -f '[k]ube-controller-manager --'");
+    lab.sh(1, &format!("kill -STOP {controllers}"));
+    run(&cluster, "node remove node2 -y --timeout 3s", 1).says("no controller manager has acted");
+    lab.sh(1, &format!("kill -CONT {controllers}"));
+    assert!(!is_cordoned(&cluster, "node2"));
     run(&cluster, "node remove node2 -y --drain-timeout 3s", 1)
         .says("pod default/web-2: the PodDisruptionBudget keep-web");
     assert!(!is_cordoned(&cluster, "node2"));

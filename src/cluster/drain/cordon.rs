@@ -1,14 +1,18 @@
 //! Cordons that are marked as ours, so that an operator's is never lifted.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::annotation;
 use crate::base::event::Failure;
-use crate::cluster::api::Api;
+use crate::cluster::api::{Api, items, text};
 use crate::cluster::node;
 
 /// On a Node that we cordoned. Its value says what for.
 const OUR_CORDON: &str = "provision/cordon";
+/// The controller manager puts it on every cordoned Node.
+const TAINT: &str = "node.kubernetes.io/unschedulable";
 const CORDON_ATTEMPTS: usize = 10;
 
 /// What we cordoned this Node for, if we did.
@@ -43,6 +47,28 @@ pub(crate) async fn cordon(api: &Api, name: &str, reason: &str) -> Result<(), Fa
         }
     }
     Ok(())
+}
+
+/// Waits until the controller manager has seen the cordon. While it elects a leader, as after each
+/// restart, Services go on sending to an evicted pod and nothing replaces that.
+pub(super) async fn await_controllers(
+    api: &Api,
+    name: &str,
+    limit: Duration,
+) -> Result<(), Failure> {
+    let is_seen = |node: &Value| {
+        let mut taints = items(node, "/spec/taints").iter();
+        // A node that is not Ready serves nobody.
+        match node::ready(node).is_err() || taints.any(|taint| text(taint, "/key") == TAINT) {
+            true => Ok(()),
+            false => Err("no controller manager has acted on its cordon".to_owned()),
+        }
+    };
+    let seen = api.watch_until(&node::path(name), limit, is_seen).await;
+    seen.map(drop).map_err(|why| {
+        Failure::new(format!("{name} is not drained: {why}"))
+            .with_help("`provision status` shows whether kube-controller-manager is healthy")
+    })
 }
 
 /// Lifts the cordon if it is ours, and says whether it was.

@@ -223,10 +223,19 @@ async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Eviction)>) -> Fai
 /// Evicts the pods that are on the node now, and waits until they are gone.
 ///
 /// A node that is not Ready ends no pod and serves nobody, so nothing on it is waited for.
-pub(crate) async fn evict(api: &Api, name: &str, limit: Duration) -> Result<(), Failure> {
-    let deadline = wait::deadline(limit);
+/// `controller_limit` is for the controller manager to be at work, and `limit` for the pods.
+pub(crate) async fn evict(
+    api: &Api,
+    name: &str,
+    controller_limit: Duration,
+    limit: Duration,
+) -> Result<(), Failure> {
     let mut pods = pods_on(api, name).await?;
     pods.retain(must_leave);
+    if !pods.is_empty() {
+        Box::pin(cordon::await_controllers(api, name, controller_limit)).await?;
+    }
+    let deadline = wait::deadline(limit);
     while !pods.is_empty() {
         let requests: Vec<_> = pods.iter().map(|pod| request_eviction(api, pod)).collect();
         let answers: Vec<Eviction> = stream::iter(requests)
