@@ -18,5 +18,7 @@ jobs:
         shard: [1, 2, 3, 4, 5, 6, 7, 8]
     steps:
       - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0 # A test builds the released version.
       - uses: ./.github/actions/lab
       - run: make e2e SHARD=${{ matrix.shard }}/${{ strategy.job-total }}

@@ -155,7 +155,11 @@ impl Cluster {
 
     /// `provision`, on the operator's side, beside cluster.yaml, with a home of its own.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.lab.command(env!("CARGO_BIN_EXE_provision"));
+        self.command_of(env!("CARGO_BIN_EXE_provision"), arguments)
+    }
+
+    pub fn command_of(&self, binary: &str, arguments: &[&str]) -> Command {
+        let mut command = self.lab.command(binary);
         command
             .args(arguments)
             .current_dir(self.path(""))

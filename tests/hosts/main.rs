@@ -40,6 +40,7 @@ mod play;
 mod preflight;
 mod reconfigure;
 mod reconfigure_servers;
+mod released;
 mod role;
 #[path = "../local/role_bench.rs"]
 pub mod role_bench;
