@@ -10,6 +10,7 @@ mod documents;
 pub(crate) mod helm;
 pub mod helm_binary;
 pub(crate) mod images;
+mod managed_fields;
 pub mod needs;
 mod object;
 pub(crate) mod offline;

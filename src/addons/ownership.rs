@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::managed_fields::managers;
 use super::object::{OWNER, REVISION, annotation, take};
 use super::record::Entry;
 use super::release_name::ReleaseName;
 use super::{Id, Object, Rendered};
-use crate::base::hash;
 use crate::base::problem::{Location, Problem, Problems};
 use crate::cluster::api::{MANAGER, items, text};
 use crate::config::addon::BUILT_IN;
@@ -126,22 +126,6 @@ pub(super) fn release_of(live: &Value) -> Option<ReleaseName> {
         namespace: annotation(live, "meta.helm.sh/release-namespace")?.to_owned(),
         name: annotation(live, "meta.helm.sh/release-name")?.to_owned(),
     })
-}
-
-fn managers(live: &Value) -> impl Iterator<Item = &Value> {
-    items(live, "/metadata/managedFields").iter()
-}
-
-pub(super) fn our_fields(live: &Value) -> Option<&Value> {
-    let is_ours = |entry: &&Value| {
-        ["/manager", "/operation", "/subresource"].map(|field| text(entry, field))
-            == [MANAGER, "Apply", ""]
-    };
-    managers(live).find(is_ours)?.get("fieldsV1")
-}
-
-pub(super) fn our_fields_hash(live: &Value) -> Option<String> {
-    our_fields(live).map(|fields| hash::revision(fields.to_string()))
 }
 
 /// Whether an autoscaler among `objects` targets `id`.

@@ -61,7 +61,7 @@ impl Entry {
             id,
             api_version: api_version.to_owned(),
             uid: live.map(|live| text(live, "/metadata/uid").to_owned()),
-            fields: live.and_then(super::ownership::our_fields_hash),
+            fields: live.and_then(super::managed_fields::our_fields_hash),
             kept: false,
         }
     }

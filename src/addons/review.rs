@@ -6,7 +6,7 @@ use super::object::{ADOPT, REPLACE, REVISION, annotation, asks, put, take};
 use super::ownership::{self, Owner};
 use super::record::{Entry, Record};
 use super::release_name::ReleaseName;
-use super::{Claims, Id, Object, consent, diff};
+use super::{Claims, Id, Object, consent, diff, managed_fields};
 use crate::base::event::{Change, Failure};
 use crate::cluster::api::fields::is_terminating;
 use crate::cluster::api::{Api, Error, Resource};
@@ -254,7 +254,7 @@ impl<'a> Reviewer<'a> {
             && ownership::owner(&self.addon.name, live, None) == Owner::Ours
             && review.body.get("status").is_none()
             && managed.is_some()
-            && managed == ownership::our_fields_hash(live).as_ref();
+            && managed == managed_fields::our_fields_hash(live).as_ref();
         is_as_we_left_it || diff::contains(live, &review.body)
     }
 
@@ -365,7 +365,7 @@ impl Review<'_> {
         (self.action, self.body) = (Action::Replace, self.object.body.clone());
         // With the old object's defaults, or the diff would show each as removed.
         let mut after = self.live.clone().unwrap_or_default();
-        let managed = ownership::our_fields(&after).cloned();
+        let managed = managed_fields::our_fields(&after).cloned();
         json_patch::merge(
             &mut after,
             &ownership::as_merge_patch(&self.body, managed.as_ref()),
@@ -385,7 +385,7 @@ impl Review<'_> {
         let sent = match api.apply(&path, &self.body, dry_run).await {
             // What is stored does not fit this version's schema: most often an old `status`.
             Err(error) if error.to_string().contains("typed live object") => {
-                let managed = self.live.as_ref().and_then(ownership::our_fields);
+                let managed = self.live.as_ref().and_then(managed_fields::our_fields);
                 let patch = ownership::as_merge_patch(&self.body, managed);
                 api.merge_strictly(&path, &patch, dry_run).await?
             }
