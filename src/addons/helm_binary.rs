@@ -1,10 +1,7 @@
 //! Helm itself: the release's, or else upstream's, staged on a host by content.
 
-use std::io::{self, Read};
-use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use flate2::read::GzDecoder;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::artifacts::download::{Downloads, Source};
@@ -13,10 +10,7 @@ use crate::artifacts::{self, Bundle};
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::graph::Step;
 use crate::base::problem::Location;
-use crate::base::untar;
 use crate::ssh::Host;
-
-const MOST_BYTES: u64 = 512 << 20;
 
 /// What the steps of one run share.
 #[derive(Default)]
@@ -150,34 +144,16 @@ pub(crate) async fn unpack(
     arch: Arch,
     step: &Step,
 ) -> Result<(File, PathBuf), Failure> {
-    let archive = (downloads.fetch_showing(source, &|text| step.progress(text))).await?;
-    let member = member.to_owned();
-    let extracting = tokio::task::spawn_blocking(move || extract(&archive.path, &member));
-    let content = (extracting.await.map_err(io::Error::from).flatten())
-        .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
-    let stored = downloads.store(&content).await?;
+    let progress = |text| step.progress(text);
+    let (stored, size) = artifacts::upstream::unpack(downloads, source, member, &progress).await?;
     let file = File {
         name: name.into(),
         arch,
         sha256: stored.sha256,
-        size: content.len() as u64,
+        size,
         path: name.into(),
         origin: None,
         location: Location::new(&stored.path, 0),
     };
     Ok((file, stored.path))
-}
-
-/// The content of the file `wanted` of a `.tar.gz`.
-pub(crate) fn extract(archive: &Path, wanted: &str) -> io::Result<Vec<u8>> {
-    let inside = |path: &Path| Path::new(".").join(path);
-    let found = untar::each(GzDecoder::new(std::fs::File::open(archive)?), |entry| {
-        if inside(&entry.path()?) != inside(Path::new(wanted)) {
-            return Ok(ControlFlow::Continue(()));
-        }
-        let mut content = Vec::new();
-        entry.take(MOST_BYTES).read_to_end(&mut content)?;
-        Ok(ControlFlow::Break(content))
-    });
-    found?.ok_or_else(|| io::Error::other(format!("it holds no {wanted}")))
 }

@@ -261,15 +261,10 @@ fn a_manifest_is_typed_as_kubernetes_types_it() {
 }
 
 #[test]
-fn a_chart_or_helm_with_a_huge_name_is_refused() {
+fn a_chart_with_a_huge_name_is_refused() {
     use crate::base::untar::tests::{TOO_LARGE, with_huge_name};
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, with_huge_name()).unwrap();
-    let (chart, helm) = (
-        Package::open(file.path()),
-        helm_binary::extract(file.path(), "helm"),
-    );
-    for found in [chart.unwrap_err(), helm.unwrap_err()] {
-        assert!(found.to_string().contains(TOO_LARGE), "{found}");
-    }
+    let found = Package::open(file.path()).unwrap_err();
+    assert!(found.to_string().contains(TOO_LARGE), "{found}");
 }

@@ -25,7 +25,7 @@ pub(crate) use gather::gather;
 pub(crate) use layout::origin;
 pub(crate) use pull::{pull_files, pull_images};
 pub(crate) use remote::Remote;
-pub(crate) use store::Store;
+pub(crate) use store::{Store, unpack};
 
 /// Every release of the catalogue, oldest first, with those of the runtimes' binaries in `runtime`.
 pub(crate) fn releases(

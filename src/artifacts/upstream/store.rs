@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use super::origin_of;
 use crate::artifacts::download::{Downloads, Fetched, Progress, Source};
 use crate::artifacts::oci::Manifest;
-use crate::artifacts::release::{File, Image, Origin};
+use crate::artifacts::release::{File, Image};
 use crate::artifacts::{LocalBinary, images};
 use crate::base::event::Failure;
 use crate::base::graph::Step;
@@ -43,10 +43,12 @@ impl<T: Clone> Once<T> {
     }
 }
 
+/// A download's binaries, by their path in it. One that is no archive has the empty path.
+type Binaries = BTreeMap<String, Fetched>;
+
 #[derive(Default)]
 pub(crate) struct Store {
-    /// Each download's binaries, by their path in it. One that is no archive has the empty path.
-    binaries: Once<BTreeMap<String, Fetched>>,
+    binaries: Once<Binaries>,
     digests: Once<String>,
     /// Takes the place of each image's own.
     registry: Option<String>,
@@ -106,12 +108,13 @@ impl Store {
         progress: Progress<'_>,
     ) -> Result<LocalBinary<'a>, Failure> {
         let (origin, member) = (origin_of(file)?, file.member().unwrap_or_default());
-        let fetching = Box::pin(binaries(downloads, origin, &file.sha256, progress));
-        let mut all = self.binaries.get(origin.url.clone(), fetching).await?;
-        let Fetched { path, sha256 } = (all.remove(member))
-            .ok_or_else(|| Failure::new(format!("{} holds no {member}", origin.url)))?;
-        let size = (path.metadata().map(|meta| meta.len()))
-            .map_err(|error| Failure::new(format!("cannot read {}: {error}", path.display())))?;
+        let source = Source {
+            url: origin.url.clone(),
+            sha256: Some(file.sha256.clone()),
+        };
+        let fetching = Box::pin(binaries(downloads, &source, &origin.members, progress));
+        let all = self.binaries.get(origin.url.clone(), fetching).await?;
+        let (Fetched { path, sha256 }, size) = pick(all, &source, member)?;
         Ok(LocalBinary {
             file,
             path,
@@ -142,24 +145,39 @@ impl Store {
     }
 }
 
+/// The file `member` of the `.tar.gz` at `source`, in the cache, and its size.
+pub(crate) async fn unpack(
+    downloads: &Downloads,
+    source: &Source,
+    member: &str,
+    progress: Progress<'_>,
+) -> Result<(Fetched, u64), Failure> {
+    let all = binaries(downloads, source, &[member.to_owned()], progress).await?;
+    pick(all, source, member)
+}
+
+fn pick(mut all: Binaries, source: &Source, member: &str) -> Result<(Fetched, u64), Failure> {
+    let found = (all.remove(member))
+        .ok_or_else(|| Failure::new(format!("{} holds no {member}", source.url)))?;
+    let size = (found.path.metadata().map(|meta| meta.len()))
+        .map_err(|error| Failure::new(format!("cannot read {}: {error}", found.path.display())))?;
+    Ok((found, size))
+}
+
 async fn binaries(
     downloads: &Downloads,
-    origin: &Origin,
-    sha256: &str,
+    source: &Source,
+    members: &[String],
     progress: Progress<'_>,
-) -> Result<BTreeMap<String, Fetched>, Failure> {
-    let source = Source {
-        url: origin.url.clone(),
-        sha256: Some(sha256.to_owned()),
-    };
-    let download = downloads.fetch_showing(&source, progress).await?;
-    if origin.members.is_empty() {
+) -> Result<Binaries, Failure> {
+    let download = downloads.fetch_showing(source, progress).await?;
+    if members.is_empty() {
         return Ok([(String::new(), download)].into());
     }
-    let members = origin.members.clone();
+    let members = members.to_vec();
     let unpacking = tokio::task::spawn_blocking(move || extract(&download.path, &members));
     let contents = (unpacking.await.map_err(io::Error::from).flatten())
-        .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", origin.url)))?;
+        .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
     let mut binaries = BTreeMap::new();
     for (member, content) in contents {
         binaries.insert(member, downloads.store(&content).await?);
@@ -168,7 +186,7 @@ async fn binaries(
 }
 
 /// Those of `members` that a `.tar.gz` holds as regular files, with or without a leading `./`.
-pub(crate) fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String, Vec<u8>>> {
+pub(super) fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap<String, Vec<u8>>> {
     let archive = MultiGzDecoder::new(std::fs::File::open(archive)?);
     let mut found = BTreeMap::new();
     untar::each(archive, |entry| {
@@ -182,7 +200,7 @@ pub(crate) fn extract(archive: &Path, members: &[String]) -> io::Result<BTreeMap
                 return Err(io::Error::other(format!("{member} is larger than 1 GiB")));
             }
             let mut content = Vec::new();
-            entry.take(MOST_BINARY_BYTES).read_to_end(&mut content)?;
+            entry.read_to_end(&mut content)?;
             found.insert(member.clone(), content);
         }
         Ok(ControlFlow::<()>::Continue(()))

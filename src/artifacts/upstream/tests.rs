@@ -184,3 +184,17 @@ fn a_download_with_a_huge_name_is_refused() {
     let found = store::extract(file.path(), &["etcd".into()]).unwrap_err();
     assert!(found.to_string().contains(TOO_LARGE), "{found}");
 }
+
+#[test]
+fn a_binary_that_is_too_large_is_refused_and_not_cut() {
+    let mut header = tar::Header::new_gnu();
+    header.set_path("./helm").unwrap();
+    header.set_size((1 << 30) + 1);
+    header.set_cksum();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut packer = flate2::write::GzEncoder::new(&file, Default::default());
+    packer.write_all(header.as_bytes()).unwrap();
+    packer.finish().unwrap();
+    let found = store::extract(file.path(), &["helm".into()]).unwrap_err();
+    assert_eq!(found.to_string(), "helm is larger than 1 GiB");
+}

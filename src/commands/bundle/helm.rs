@@ -12,7 +12,7 @@ use crate::addons::catalogue::tools;
 use crate::addons::helm_binary;
 use crate::artifacts::download::{Fetched, Progress};
 use crate::artifacts::release::{Arch, Component, File, Release};
-use crate::artifacts::verified_path;
+use crate::artifacts::{upstream, verified_path};
 use crate::base::event::Failure;
 use crate::config::addon::Source;
 use crate::config::entry::Facts;
@@ -95,10 +95,8 @@ impl BundleSpec {
         if let Some(known) = unpacked.get(&source.url) {
             return Ok((version, known.clone()));
         }
-        let archive = self.downloads.fetch_showing(&source, progress).await?;
-        let content = helm_binary::extract(&archive.path, &format!("{os}-{arch}/helm"))
-            .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
-        let stored = self.downloads.store(&content).await?;
+        let member = format!("{os}-{arch}/helm");
+        let (stored, _) = upstream::unpack(&self.downloads, &source, &member, progress).await?;
         unpacked.insert(source.url, stored.clone());
         Ok((version, stored))
     }
