@@ -95,7 +95,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let pods     = check.on_hosts(b, "control-plane", On::CONTROL_PLANES.and_etcd_clients(), control_plane::static_pods, [kubelet, quorum]);
     let api      = check.on_cluster(b, "api", control_plane::api, [quorum, pods.ended()]);
     let kube_vip = check.on_hosts(b, "kube-vip", On::CONTROL_PLANES, kube_vip::pod,                           [pods, api]);
-    let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", kube_vip::address, [api, kube_vip.ended()]));
+    let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", apply_only(kube_vip::address), [api, kube_vip.ended()]));
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
     let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
     let _        = check.on_hosts(b, "renewal", On::CONTROL_PLANES_AND_ETCD.and_members(), renewal_timer::schedule, [files, etcd, pods]);
@@ -107,7 +107,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let node       = check.on_hosts(b, "node", On::NODES, join::node, [api, pods, join, balancer]);
     let registered = b.barrier("registered", [node.ended()]);
     let early      = addons.add_early(b, services, registered);
-    let rollouts   = b.on_cluster("rollouts", services::rollouts, [&early[..], &[services, registered.ended()]].concat());
+    let rollouts   = b.on_cluster("rollouts", apply_only(services::rollouts), [&early[..], &[services, registered.ended()]].concat());
     let proxy      = check.on_hosts(b, "proxy", On::NODES, proxy::settle, [node, rollouts]);
     let verify     = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Apply), [proxy]);
     let proven     = b.barrier("proven", [rollouts, verify.ended()]);

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use super::apply;
-use crate::base::event::{Mode, Outcome};
 use crate::base::graph::Graph;
 use crate::base::hash;
 use crate::base::problem::{Problem, Problems};
@@ -15,7 +14,6 @@ use crate::cluster::backup::Backup;
 use crate::cluster::etcd::restore::Attempt;
 use crate::config::layout;
 use crate::steps::builder::{Builder, On, with};
-use crate::steps::context::ClusterContext;
 use crate::steps::project::Project;
 use crate::steps::restore::{self, Restore, check};
 use crate::steps::run::{Options, Run};
@@ -51,13 +49,8 @@ pub(crate) fn graph(
     let check = |run, step| check::everything(run, step, checked);
     b.last = b.before_preflight("check", check, []);
     replace_data(&mut b, &restore);
-    if options.mode == Mode::Plan {
-        b.then("apply", |ctx: ClusterContext| async move {
-            let unknown = Outcome::Unknown("that depends on what the backup holds".to_owned());
-            ctx.step.task("make the cluster match the file", unknown);
-            Ok(())
-        });
-    } else {
+    let task = "make the cluster match the file".to_owned();
+    if !b.ends_plan("apply", task, "that depends on what the backup holds") {
         b.run = Arc::new(Run::new(project, options)?);
         apply_afresh(&mut b, &restore)?;
     }

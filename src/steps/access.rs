@@ -27,7 +27,7 @@ pub(crate) async fn after_roles(ctx: &HostContext) -> Result<(), Failure> {
     let (cluster, member) = (ctx.cluster(), &ctx.member);
     let mut roles = cluster.roles.iter();
     let has_role = roles.any(|role| role.hosts.contains(&member.machine.inventory_name));
-    if !has_role || ctx.is_plan() || !cluster.system.opens_firewall {
+    if !has_role || !cluster.system.opens_firewall {
         return Ok(());
     }
     let output = ctx.shell("look for a firewall", Facts::probe()).await?;

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 
 use super::context::{ClusterContext, Context, HostContext};
 use super::run::Run;
-use crate::base::event::Failure;
+use crate::base::event::{Failure, Outcome};
 use crate::base::graph::{Graph, Step, StepId};
 use crate::config::Machine;
 
@@ -300,6 +300,18 @@ impl Builder {
     pub(crate) fn then_on(&mut self, name: &str, hosts: On, work: impl Work<HostContext>) {
         let steps = self.on_hosts(name, hosts, work, [self.last]);
         self.last = self.barrier(name, [self.last, steps]);
+    }
+
+    /// Whether this is a plan. If so, ends the sequence with `task`, which cannot be planned.
+    pub(crate) fn ends_plan(&mut self, name: &str, task: String, why: &'static str) -> bool {
+        let is_plan = self.run.is_plan();
+        if is_plan {
+            self.then(name, move |ctx: ClusterContext| async move {
+                ctx.step.task(task, Outcome::Unknown(why.to_owned()));
+                Ok(())
+            });
+        }
+        is_plan
     }
 
     /// Those of `steps` that are on `hosts`.

@@ -137,13 +137,14 @@ impl Certificates {
         let Some(task) = self.task else {
             return Ok(());
         };
-        if self.replace_others() && !ctx.is_plan() {
+        if self.replace_others() {
             let copy = sh!(
                 "umask 077 && mkdir -p {kept} && cp -p --parents {paths} {kept}",
                 kept = layout::REPLACED,
                 paths = Script::words(&self.old),
             );
-            ctx.shell("keeping the old certificates", copy).await?;
+            let keeping = ctx.shell("keeping the old certificates", copy);
+            ctx.unless_plan(keeping).await?;
         }
         (HostFiles::default())
             .converge(&ctx.member.host, &ctx.step, ctx.mode(), task, &self.new)

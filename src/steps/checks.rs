@@ -12,7 +12,7 @@ use super::state::{self, ClusterState};
 use super::supply::verify_extras;
 use super::user_roles::UserRoles;
 use super::{kube_vip, variables};
-use crate::base::event::{Failure, Mode, Outcome};
+use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::hash;
 use crate::cluster::preflight::versions::{self, Kept};
@@ -230,9 +230,7 @@ pub(crate) async fn preflight(
     }
     try_join_all(newcomers).await?;
 
-    if run.options.mode == Mode::Apply {
-        project.pin_release()?;
-    }
+    run.unless_plan(async { project.pin_release() }).await?;
     run.state.get_or_init(|| Arc::new(state));
     step.task("check every host", Outcome::Ok);
     Ok(())

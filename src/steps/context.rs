@@ -79,7 +79,7 @@ impl ClusterContext {
     }
 
     pub(crate) fn is_plan(&self) -> bool {
-        self.mode() == Mode::Plan
+        self.run.is_plan()
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -93,18 +93,25 @@ impl ClusterContext {
         }
     }
 
-    /// Does `work` unless this is a plan. Boxed at once, to keep the caller's future small.
+    /// [`Run::unless_plan`].
     pub(crate) fn unless_plan<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> impl Future<Output = Result<(), Failure>> {
-        let work = (!self.is_plan()).then(|| Box::pin(work));
-        async move {
-            if let Some(work) = work {
-                work.await?;
-            }
-            Ok(())
+        self.run.unless_plan(work)
+    }
+
+    /// For work that cannot be planned: a plan reports `summary` in place of its tasks.
+    pub(crate) fn plan_as<T>(
+        &self,
+        task: &str,
+        summary: String,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> impl Future<Output = Result<(), Failure>> {
+        if self.is_plan() {
+            self.step.task(task, Outcome::of([Change::new(summary)]));
         }
+        self.unless_plan(work)
     }
 
     /// One task: reports `changes`, after `make` has made them unless this is a plan.

@@ -231,16 +231,13 @@ pub(crate) async fn switch_encryption(ctx: HostContext) -> Result<(), Failure> {
     let Some(goal) = reachable_goal(&ctx).filter(is_due) else {
         return Ok(());
     };
-    if ctx.is_plan() {
-        let change = format!(
-            "restart the API server again, to write {} Secrets",
-            goal.form()
-        );
-        let outcome = Outcome::of([Change::new(change)]);
-        ctx.step.task("switch the encryption of Secrets", outcome);
-        return Ok(());
-    }
-    // This run may have issued certificates since its survey.
-    let host_files = Survey::take(&ctx.member.host).await?.host_files;
-    run_pods(&ctx, &host_files, Some(goal)).await
+    let switching = async {
+        // This run may have issued certificates since its survey.
+        let host_files = Survey::take(&ctx.member.host).await?.host_files;
+        run_pods(&ctx, &host_files, Some(goal)).await
+    };
+    let form = goal.form();
+    let summary = format!("restart the API server again, to write {form} Secrets");
+    ctx.plan_as("switch the encryption of Secrets", summary, switching)
+        .await
 }

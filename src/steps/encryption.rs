@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::json;
 
@@ -71,10 +71,8 @@ pub(crate) async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> 
         return Err(Failure::new(message)
             .with_help("run without --limit, and bring back or remove those that are missing"));
     }
-    if !ctx.is_plan() {
-        ctx.state.api.delete(RECORD).await?;
-    }
-    Ok(())
+    ctx.unless_plan(ctx.state.api.delete(RECORD).err_into())
+        .await
 }
 
 pub(crate) async fn rewrite(ctx: ClusterContext) -> Result<(), Failure> {

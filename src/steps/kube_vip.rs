@@ -43,8 +43,7 @@ pub(crate) async fn pod(ctx: HostContext) -> Result<(), Failure> {
 /// Passes once one of `hosts` finds an API server of this cluster at kube-vip's address.
 pub(crate) async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Result<(), Failure> {
     let entry = ctx.cluster().entry::<KubeVip>();
-    let Some((vip, declared)) = entry.filter(|(_, addon)| addon.policy.wait && !ctx.is_plan())
-    else {
+    let Some((vip, declared)) = entry.filter(|(_, addon)| addon.policy.wait) else {
         return Ok(());
     };
     let address = vip.address;

@@ -16,7 +16,7 @@ use crate::sh;
 const BINARIES: &str = "/opt/provision/bin";
 
 pub(crate) async fn system(ctx: HostContext) -> Result<(), Failure> {
-    Box::pin(super::access::after_roles(&ctx)).await?;
+    ctx.unless_plan(super::access::after_roles(&ctx)).await?;
     match ctx.member.survey.joined() {
         true => Box::pin(try_packages(&ctx)).await?,
         false => Box::pin(install_packages(&ctx)).await?,

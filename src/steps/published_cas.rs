@@ -58,10 +58,12 @@ pub(crate) async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
 /// Restarts kube-proxy, CoreDNS and the addons that use the API: most read the CA only once.
 pub(crate) async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
     mark_workloads(&ctx).await?;
-    let rolled_out = Box::pin(api_clients::wait(&ctx.state.api, ctx.timeout()));
-    ctx.unless_plan(ctx.waiting("the addons", rolled_out))
-        .await?;
-    services::rollouts(ctx).await
+    let rolled_out = async {
+        let addons = Box::pin(api_clients::wait(&ctx.state.api, ctx.timeout()));
+        ctx.waiting("the addons", addons).await?;
+        services::rollouts(ctx.clone()).await
+    };
+    ctx.unless_plan(rolled_out).await
 }
 
 /// A backup from before a rotation brings back pods that start with the dropped CA.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::TryFutureExt;
 use tokio::time::timeout;
 
+use super::builder::Work;
 use super::context::HostContext;
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::run::Run;
@@ -163,6 +164,7 @@ pub(crate) async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<()
         ctx.or_uncordon(name, rebooting).await?;
     }
     Box::pin(ctx.uncordon(name)).await?;
-    Box::pin(services::rollouts_on_open_nodes(&ctx)).await?;
-    Box::pin(Verifier::new(Trigger::Upkeep).verify(ctx)).await
+    ctx.unless_plan(services::rollouts_on_open_nodes(&ctx))
+        .await?;
+    Verifier::work(Trigger::Upkeep).start(ctx).await
 }

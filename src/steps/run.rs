@@ -105,6 +105,24 @@ impl Run {
         Self { selected, ..self }
     }
 
+    pub(crate) fn is_plan(&self) -> bool {
+        self.options.mode == Mode::Plan
+    }
+
+    /// Does `work` unless this is a plan. Boxed at once, to keep the caller's future small.
+    pub(crate) fn unless_plan<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> impl Future<Output = Result<(), Failure>> {
+        let work = (!self.is_plan()).then(|| Box::pin(work));
+        async move {
+            if let Some(work) = work {
+                work.await?;
+            }
+            Ok(())
+        }
+    }
+
     pub(crate) fn selects(&self, inventory_name: &str) -> bool {
         (self.selected.as_ref()).is_none_or(|selected| selected.contains(inventory_name))
     }

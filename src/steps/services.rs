@@ -79,9 +79,10 @@ async fn stuck_dns(ctx: &ClusterContext) -> Failure {
     }
 }
 
+/// Not for a plan: it waits, and may patch kube-proxy.
 pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
     // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
-    if ctx.is_plan() || !has_proxy(&ctx) {
+    if !has_proxy(&ctx) {
         return Ok(());
     }
     // Either every node has failed and said why, or the run has touched none.
@@ -138,9 +139,6 @@ pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
 
 /// [`rollouts`], for a run that has not seen to the nodes itself.
 pub(crate) async fn rollouts_on_open_nodes(ctx: &ClusterContext) -> Result<(), Failure> {
-    if ctx.is_plan() {
-        return Ok(());
-    }
     let nodes = ctx.state.api.list(node::NODES).await?;
     let open = nodes
         .iter()

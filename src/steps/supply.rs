@@ -8,7 +8,7 @@ use super::variables;
 use crate::artifacts::release::{File, Image, Release};
 use crate::artifacts::upstream::{self, Remote};
 use crate::artifacts::{self, Bundle};
-use crate::base::event::{Change, Failure, Mode};
+use crate::base::event::{Change, Failure};
 use crate::base::graph::Step;
 use crate::base::problem::Problems;
 use crate::config::{Delivery, Runtime};
@@ -88,7 +88,7 @@ pub(crate) async fn make_ready(
     if let Some(bundle) = project.bundle() {
         return verify_bundle(bundle, files, images).await;
     }
-    if run.options.mode == Mode::Plan || project.cluster.artifacts.delivery != Delivery::Push {
+    if run.is_plan() || project.cluster.artifacts.delivery != Delivery::Push {
         return Ok(());
     }
     let (store, downloads) = (&project.upstream.store, project.downloads());

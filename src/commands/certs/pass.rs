@@ -45,7 +45,7 @@ pub(crate) fn add(b: &mut Builder, first: First) {
     let pods     = b.on_hosts("control-plane", On::CONTROL_PLANES, renewal::control_plane, [keys, quorum]);
     let api      = b.on_cluster("api", published_cas::cas, [quorum, pods.ended()]);
     let node     = b.on_hosts("node", On::NODES, apply_only(renewal::node_reports), [api, kubelet]);
-    let rollouts = b.on_cluster("rollouts", services::rollouts, [api, node.ended()]);
+    let rollouts = b.on_cluster("rollouts", apply_only(services::rollouts), [api, node.ended()]);
     let verify   = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Upkeep), [node, rollouts]);
     let timer    = b.on_hosts("renewal", On::ALL, renewal_timer::forget_failure, [keys, etcd, pods, verify]);
     b.last = b.barrier("renewed", [rollouts, timer]);

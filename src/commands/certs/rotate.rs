@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::pass::{self, First};
-use crate::base::event::{Failure, Mode, Outcome};
+use crate::base::event::Failure;
 use crate::base::graph::Graph;
 use crate::cluster::pki::{Leaf, Leaves, Part, Rotation, Stage};
 use crate::steps::builder::{Builder, On};
-use crate::steps::context::{self, HostContext};
+use crate::steps::context::HostContext;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::{ClusterState, Member};
@@ -125,21 +125,12 @@ fn see_through(run: Arc<Run>, request: Request) -> Graph {
     if stage != Stage::Trust && parts.contains(&Part::Secrets) {
         b.then("secrets", encryption::rewrite);
     }
-    match run.options.mode {
-        _ if stage == Stage::Reissue && request.keep_old => {}
-        Mode::Plan => {
-            b.then("later", move |later: context::ClusterContext| async move {
-                let task = format!("go on to the stage {}", next.name());
-                let unknown = Outcome::Unknown("it builds on this stage".to_owned());
-                later.step.task(task, unknown);
-                Ok(())
-            });
-        }
-        Mode::Apply => {
-            let (project, options) = (run.project.clone(), run.options.clone());
-            b.graph
-                .then(move || look(&project, request, options, Some(next)));
-        }
+    let is_last = stage == Stage::Reissue && request.keep_old;
+    let task = format!("go on to the stage {}", next.name());
+    if !is_last && !b.ends_plan("later", task, "it builds on this stage") {
+        let (project, options) = (run.project.clone(), run.options.clone());
+        b.graph
+            .then(move || look(&project, request, options, Some(next)));
     }
     b.graph
 }

@@ -12,7 +12,7 @@ use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use self::pass::{self as step, context};
-use super::builder::{Builder, Steps, with};
+use super::builder::{Builder, Steps, apply_only, with};
 use super::context::{ClusterContext, is_blind};
 use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs};
 use crate::base::event::{Change, Failure, Mode, Outcome};
@@ -97,7 +97,8 @@ impl Addons {
         }
         for (name, earlier) in applied {
             let (addons, title) = (self.clone(), format!("addon {name} ready"));
-            let settle = |ctx| async move { addons.settle(&ctx, &name).await };
+            let settle =
+                apply_only(|ctx: ClusterContext| async move { addons.settle(&ctx, &name).await });
             last.push(steps.on_cluster(&title, settle, [earlier, nodes.ended()]));
         }
         last
@@ -132,8 +133,8 @@ impl Addons {
         let try_all = move |ctx: ClusterContext| async move {
             Box::pin(addons.check(&ctx, start, false)).await?;
             match start {
-                Start::WithNodes if !ctx.is_plan() => Box::pin(addons.unhook_others(&ctx)).await,
-                _ => Ok(()),
+                Start::WithNodes => ctx.unless_plan(addons.unhook_others(&ctx)).await,
+                Start::WithApi => Ok(()),
             }
         };
         let checked = steps.on_cluster(check, try_all, [after]);
@@ -284,13 +285,12 @@ impl Addons {
         self.progress().reports.insert(name.clone(), report);
         match addon.start {
             Start::WithApi => Ok(()),
-            Start::WithNodes => self.settle(ctx, name).await,
+            Start::WithNodes => ctx.unless_plan(self.settle(ctx, name)).await,
         }
     }
 
     async fn settle(&self, ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
-        let report = self.progress().reports.remove(name);
-        let Some(report) = report.filter(|_| !ctx.is_plan()) else {
+        let Some(report) = self.progress().reports.remove(name) else {
             return Ok(());
         };
         let task = format!("wait for {name}");

@@ -136,12 +136,8 @@ pub(crate) async fn start_etcd(ctx: HostContext) -> Result<(), Failure> {
     )?;
     ctx.hold_files("issue etcd's certificates", &certificates)
         .await?;
-    if ctx.is_plan() {
-        ctx.step
-            .task("start etcd", Outcome::of([Change::new("start etcd")]));
-        return Ok(());
-    }
-    ctx.converge(steps::etcd::role(Value::Null)).await.map(drop)
+    let (task, starting) = ("start etcd", ctx.converge(steps::etcd::role(Value::Null)));
+    ctx.plan_as(task, task.to_owned(), starting).await
 }
 
 /// No API server starts before all members have shown one cluster id, one leader and the new data.
@@ -202,7 +198,7 @@ pub(crate) async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
     let script = sh!("systemctl --quiet enable kubelet && systemctl restart kubelet");
     ctx.change_by("restart the kubelet", vec![Change::new(change)], script)
         .await?;
-    if ctx.is_plan() || !ctx.member.survey.facts.has(layout::API_SERVER_MANIFEST) {
+    if !ctx.member.survey.facts.has(layout::API_SERVER_MANIFEST) {
         return Ok(());
     }
     // Only a control plane that is healthy takes the file's pending edits as a rolling restart, with a rollback.
@@ -210,11 +206,9 @@ pub(crate) async fn restart_kubelet(ctx: HostContext) -> Result<(), Failure> {
         ctx.state.health(&ctx.member),
         COMEBACK_LIMIT.min(ctx.timeout()),
     );
+    let healthy = health.wait(&Component::CONTROL_PLANE, limit);
     match ctx
-        .waiting(
-            "the control plane",
-            health.wait(&Component::CONTROL_PLANE, limit),
-        )
+        .unless_plan(ctx.waiting("the control plane", healthy))
         .await
     {
         Err(failure) if !failure.stopped => {

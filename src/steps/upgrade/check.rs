@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::plan::{self, UpgradePlan, Wave};
 use super::{Request, gates, look};
-use crate::base::event::{Failure, Mode, Outcome};
+use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
 use crate::cluster::api::text;
 use crate::cluster::preflight::{self, Findings, Verdict};
@@ -140,9 +140,8 @@ pub(crate) async fn everything(
     });
     try_join_all(Vec::from_iter(moving.map(verify))).await?;
     // An upgrade that is resumed must find the checksums and digests that it began with.
-    if run.options.mode == Mode::Apply {
-        run.project.downloads().keep_pins()?;
-    }
+    let pinning = async { run.project.downloads().keep_pins() };
+    run.unless_plan(pinning).await?;
 
     for reason in plan
         .waves

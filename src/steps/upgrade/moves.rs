@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use semver::Version;
 use serde_json::{Value, json};
 
@@ -86,16 +87,15 @@ pub(crate) async fn renew_etcd(ctx: HostContext, plan: Arc<UpgradePlan>) -> Resu
 pub(crate) async fn record(ctx: HostContext) -> Result<(), Failure> {
     ctx.hold_files("record the release", &[ctx.state.membership.file()])
         .await?;
-    match ctx.is_plan() {
-        true => Ok(()),
-        false => ctx.run.project.pin_release(),
-    }
+    ctx.unless_plan(async { ctx.run.project.pin_release() })
+        .await
 }
 
 pub(crate) async fn addons(ctx: ClusterContext, wave: Arc<Wave>) -> Result<(), Failure> {
     let ctx = ctx.at(wave.release.clone());
     services::addons(ctx.clone()).await?;
-    services::rollouts_on_open_nodes(&ctx).await
+    ctx.unless_plan(services::rollouts_on_open_nodes(&ctx))
+        .await
 }
 
 fn unit_versions<'a>(
@@ -149,20 +149,7 @@ pub(crate) async fn part(
     if wave.planned.work == Work::Workers {
         ctx.step.hold(&ctx.run.pools.workers).await?;
     }
-    if !ctx.is_plan() {
-        let missed: &[Component] = match part {
-            Part::Etcd => &[Component::Etcd],
-            Part::ApiServer | Part::Node if ctx.member.record.control_plane => {
-                &[Component::ApiServer]
-            }
-            _ => &[],
-        };
-        ctx.await_quorum(missed).await?;
-        let from = unit_versions(was, ctx.cluster().runtime.name())
-            .map(|(unit, version)| (unit.to_owned(), version.clone()));
-        let mark = Mark::new(part, wave.version().clone(), from.collect());
-        mark.file().write(&ctx.member.host).await?;
-    }
+    ctx.unless_plan(mark(&ctx, part, &wave, was)).await?;
 
     let transaction = begin(&ctx, part);
     let is_resumed = was.part(part).is_some_and(|at| at.moving_to.is_some());
@@ -199,6 +186,20 @@ pub(crate) async fn part(
         Box::pin(ctx.uncordon(&name)).await?;
     }
     unmark(&ctx).await
+}
+
+/// Records the move on the host, once the cluster can spare it.
+async fn mark(ctx: &HostContext, part: Part, wave: &Wave, was: &Host) -> Result<(), Failure> {
+    let missed: &[Component] = match part {
+        Part::Etcd => &[Component::Etcd],
+        Part::ApiServer | Part::Node if ctx.member.record.control_plane => &[Component::ApiServer],
+        _ => &[],
+    };
+    ctx.await_quorum(missed).await?;
+    let from = unit_versions(was, ctx.cluster().runtime.name())
+        .map(|(unit, version)| (unit.to_owned(), version.clone()));
+    let mark = Mark::new(part, wave.version().clone(), from.collect());
+    mark.file().write(&ctx.member.host).await
 }
 
 async fn unmark(ctx: &HostContext) -> Result<(), Failure> {
@@ -254,9 +255,9 @@ async fn replace(
 ) -> Result<(), Failure> {
     match part {
         Part::Etcd => {
-            Box::pin(move_leader(ctx, wave)).await;
+            ctx.unless_plan(move_leader(ctx, wave).map(Ok)).await?;
             ctx.converge(etcd_steps::role(Value::Null)).await?;
-            await_etcd_version(ctx, wave).await
+            ctx.unless_plan(await_etcd_version(ctx, wave)).await
         }
         Part::ApiServer | Part::Controllers => {
             // An earlier move may have renewed certificates since the survey.
@@ -292,8 +293,7 @@ async fn replace(
 /// etcd's leadership may have moved since the plan. It goes to the member that restarts last.
 async fn move_leader(ctx: &HostContext, wave: &Wave) {
     let last = (wave.planned.hosts.last()).filter(|last| **last != ctx.member.record.name);
-    let last = last.and_then(|last| ctx.state.present.get(last));
-    let Some(last) = last.filter(|_| !ctx.is_plan()) else {
+    let Some(last) = last.and_then(|last| ctx.state.present.get(last)) else {
         return;
     };
     let handing = async {
@@ -329,7 +329,7 @@ async fn stop_control_plane(
 
 /// A member refuses to start beside a cluster version that is two minors behind its own.
 async fn await_etcd_version(ctx: &HostContext, wave: &Wave) -> Result<(), Failure> {
-    if ctx.is_plan() || wave.planned.hosts.last() != Some(&ctx.member.record.name) {
+    if wave.planned.hosts.last() != Some(&ctx.member.record.name) {
         return Ok(());
     }
     let wanted = Minor::of(wave.version());

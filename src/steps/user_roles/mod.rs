@@ -222,7 +222,7 @@ impl UserRoles {
             return Ok(());
         };
         // Earlier steps may have changed them since preflight.
-        if run.options.mode == Mode::Apply || !batch_host.controller().has_facts(host) {
+        if !run.is_plan() || !batch_host.controller().has_facts(host) {
             self.gather(&run, host).await?;
         }
         let default_user = match &cluster.hosts.config.become_user {
@@ -245,7 +245,7 @@ impl UserRoles {
             (unit.as_ref()).is_none_or(|unit| supervisor::component(cluster, unit).is_some())
         };
         // Keeping them costs a copy of every file that the role changes.
-        let keep_previous = run.options.mode == Mode::Apply
+        let keep_previous = !run.is_plan()
             && project.machine(&host.to_lowercase()).is_some()
             && role
                 .precheck(&scope, &self.controller, Mode::Apply)

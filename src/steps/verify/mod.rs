@@ -17,7 +17,7 @@ pub(crate) use self::stuck::why_stuck;
 
 use self::pods::Pods;
 use self::traffic::{DnsPods, Fault};
-use super::builder::{Work, with};
+use super::builder::{Work, apply_only, with};
 use super::context::HostContext;
 use super::pod_network;
 use crate::base::event::{Failure, Outcome};
@@ -87,23 +87,19 @@ fn image_of(workload: &Value) -> &str {
 }
 
 impl Verifier {
-    pub(crate) fn new(trigger: Trigger) -> Arc<Self> {
-        let shared = OnceCell::new();
-        Arc::new(Self {
-            trigger,
-            shared,
-            lacks_network: OnceCell::new(),
-            slots: Semaphore::new(NODES_AT_ONCE),
-        })
-    }
-
     /// The work of the step `verify`.
     pub(crate) fn work(trigger: Trigger) -> impl Work<HostContext> {
-        with(&Self::new(trigger), |ctx, verifier| verifier.verify(ctx))
+        let verifier = Arc::new(Self {
+            trigger,
+            shared: OnceCell::new(),
+            lacks_network: OnceCell::new(),
+            slots: Semaphore::new(NODES_AT_ONCE),
+        });
+        apply_only(with(&verifier, |ctx, verifier| verifier.verify(ctx)))
     }
 
-    pub(crate) async fn verify(self: Arc<Self>, ctx: HostContext) -> Result<(), Failure> {
-        if ctx.is_plan() || !ctx.member.record.is_node() {
+    async fn verify(self: Arc<Self>, ctx: HostContext) -> Result<(), Failure> {
+        if !ctx.member.record.is_node() {
             return Ok(());
         }
         let is_changed = ctx.step.follows_change();
