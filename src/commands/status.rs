@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::certs;
 use super::etcd_status::EtcdStatus;
@@ -15,8 +15,8 @@ use crate::addons::status::AddonStatus;
 use crate::addons::{self, State};
 use crate::base::table::{self, write_notes};
 use crate::base::x509::Details;
-use crate::cluster::api::text;
 use crate::cluster::network::obstacle::Obstacle;
+use crate::cluster::objects::Meta;
 use crate::cluster::pki::kubeconfig;
 use crate::cluster::{network, node, rollout};
 use crate::config::Plugin;
@@ -107,19 +107,18 @@ async fn look_at(project: &Project, state: &ClusterState, host: &Member, status:
     }
 }
 
-fn note_node(node: Option<&Value>, status: &mut HostStatus) {
+fn note_node(node: Option<&Node>, status: &mut HostStatus) {
     let Some(node) = node else {
         return status.problems.push("it has no Node".to_owned());
     };
-    status.ready = Some(node::ready(node).is_ok());
-    status.problems.extend(
-        node::ready(node)
-            .err()
-            .map(|why| format!("not Ready: {why}")),
-    );
-    status.kubelet = Some(text(node, "/status/nodeInfo/kubeletVersion").to_owned());
-    status.runtime =
-        Some(text(node, "/status/nodeInfo/containerRuntimeVersion").replace("://", " "));
+    let fault = node::ready(node).err();
+    status.ready = Some(fault.is_none());
+    (status.problems).extend(fault.map(|why| format!("not Ready: {why}")));
+    let (kubelet, runtime) = node::info(node).map_or(("", ""), |info| {
+        (&info.kubelet_version, &info.container_runtime_version)
+    });
+    status.kubelet = Some(kubelet.to_owned());
+    status.runtime = Some(runtime.replace("://", " "));
 }
 
 fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status) {
@@ -161,7 +160,7 @@ async fn ask_api(
     project: &Project,
     state: &ClusterState,
     status: &mut Status,
-) -> Result<BTreeMap<String, Value>, String> {
+) -> Result<BTreeMap<String, Node>, String> {
     state
         .api
         .any_ready()
@@ -188,9 +187,7 @@ async fn ask_api(
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
-    let nodes = state
-        .api
-        .list(node::NODES)
+    let nodes = node::list(&state.api)
         .await
         .map_err(|error| error.to_string())?;
     if project.cluster.network.plugin == Plugin::None
@@ -202,7 +199,7 @@ async fn ask_api(
     }
     Ok(nodes
         .into_iter()
-        .map(|node| (text(&node, "/metadata/name").to_owned(), node))
+        .map(|node| (node.name().to_owned(), node))
         .collect())
 }
 

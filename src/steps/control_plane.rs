@@ -132,10 +132,7 @@ async fn manifests(
         return Ok(None);
     }
     let settings = config::cluster(cluster, release, &state.membership, phase, Some(&inputs));
-    let input = config::documents(&[
-        config::on_runtime(config::init(&member.record), ctx.cluster().runtime),
-        settings,
-    ]);
+    let input = config::documents(&[config::init(&member.record, cluster.runtime), settings]);
     let mut manifests = kubeadm::manifests(&member.host, &binary.staged_path(), &input).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = &cluster.kubernetes.apiserver_files;
@@ -206,7 +203,7 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
         kubeadm::publish(
             &by.host,
             &config::documents(&[
-                config::on_runtime(config::init(&by.record), ctx.cluster().runtime),
+                config::init(&by.record, ctx.cluster().runtime),
                 cluster,
                 kubelet,
             ]),

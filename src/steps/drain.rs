@@ -38,9 +38,9 @@ impl ClusterContext {
 
     /// One task: lifts our cordon from `name`. Someone else's stays.
     pub(crate) async fn uncordon(&self, name: &str) -> Result<(), Failure> {
-        let (api, path) = (&self.state.api, node::path(name));
+        let api = &self.state.api;
         let lifted = match self.is_plan() {
-            true => (api.get(&path).await?).is_some_and(|node| drain::may_cordon(&node)),
+            true => (node::get(api, name).await?).is_some_and(|node| drain::may_cordon(&node)),
             false => drain::uncordon(api, name).await?,
         };
         let change = lifted.then(|| Change::new("lift our cordon"));

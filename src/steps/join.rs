@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use futures::TryFutureExt;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::context::{self, ClusterContext, HostContext};
 use crate::base::event::{Change, Failure, Outcome};
-use crate::cluster::drain;
 use crate::cluster::health::Component;
 use crate::cluster::kubeadm::token::{self, Token};
 use crate::cluster::kubeadm::{self};
 use crate::cluster::network::plugin;
 use crate::cluster::node::{self, Declared};
 use crate::cluster::pki::kubeconfig;
+use crate::cluster::{api, drain};
 use crate::config::{Plugin, addresses};
 use crate::sh;
 
@@ -50,10 +51,10 @@ pub(crate) async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), F
         );
         // A wiped host leaves its Node behind, and kubeadm refuses to join under a name in use.
         // A killed run may have claimed the host since, and a restore makes the Node Ready again.
-        let path = node::path(&member.record.name);
-        let in_use = (state.api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok());
+        let name = &member.record.name;
+        let in_use = (node::get(&state.api, name).await?).is_some_and(|node| node::is_ready(&node));
         if in_use || member.survey.identity.is_none() {
-            state.api.delete(&path).await?;
+            state.api.delete(&node::path(name)).await?;
         }
         kubeadm::join(
             ctx.cluster().runtime,
@@ -104,11 +105,11 @@ pub(crate) async fn node(ctx: HostContext) -> Result<(), Failure> {
             ..Declared::of(&member.machine, member.record.pod_block)
         },
     );
-    let (on_new_node, _) = declared.patch(&json!({}));
+    let (on_new_node, _) = declared.patch(&Node::default());
     if context::plan_is_blind(&ctx, task, on_new_node.clone()).await {
         return Ok(());
     }
-    let mut found = api.get(&path).await?;
+    let mut found = api.get_as::<Node>(&path).await?;
     // A kubelet registers only when it starts.
     if found.is_none() && member.survey.joined() && !ctx.state.founding {
         let (change, script) = (
@@ -133,8 +134,8 @@ pub(crate) async fn node(ctx: HostContext) -> Result<(), Failure> {
         Failure::new(format!("the node is not Ready: {why}"))
             .with_help("see `journalctl -u kubelet` on the host")
     };
-    let watch = async |what: &str, check: fn(&serde_json::Value) -> Result<(), String>| {
-        let seen = api.watch_until(&path, ctx.timeout(), check);
+    let watch = async |what: &str, check: fn(&Node) -> Result<(), String>| {
+        let seen = api.watch_as(&path, ctx.timeout(), check);
         ctx.waiting(what, seen.map_err(not_ready)).await
     };
     if found.is_none() && !ctx.state.founding {
@@ -153,7 +154,7 @@ pub(crate) async fn node(ctx: HostContext) -> Result<(), Failure> {
         match api.merge(&path, &patch).await {
             Err(error) if error.is(409) && attempts.next().is_some() => {}
             Err(error) => return Err(Failure::from(error).in_task(task)),
-            Ok(patched) => break (changes, patched),
+            Ok(patched) => break (changes, api::parse(&patched)?),
         }
     };
     ctx.step.task(task, Outcome::of(changes));
@@ -170,7 +171,7 @@ pub(crate) async fn node(ctx: HostContext) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn lift_cordon(ctx: &HostContext, node: &serde_json::Value) -> Result<(), Failure> {
+async fn lift_cordon(ctx: &HostContext, node: &Node) -> Result<(), Failure> {
     if drain::our_cordon(node).is_none() {
         return Ok(());
     }

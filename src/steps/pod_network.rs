@@ -30,8 +30,8 @@ pub(crate) async fn is_missing(ctx: &ClusterContext) -> Result<bool, Failure> {
     if plugin::is_awaited(ctx.cluster()) {
         return Ok(false);
     }
-    let nodes = ctx.state.api.list(node::NODES).await?;
-    Ok(!nodes.iter().any(|node| node::ready(node).is_ok()))
+    let nodes = node::list(&ctx.state.api).await?;
+    Ok(!nodes.iter().any(node::is_ready))
 }
 
 /// Whether the node has become Ready. `false` only where its network is the user's to bring.
@@ -40,7 +40,7 @@ pub(crate) async fn await_ready(
     lacks_network: &OnceCell<bool>,
 ) -> Result<bool, Failure> {
     let (api, path) = (&ctx.state.api, node::path(&ctx.member.record.name));
-    if (api.get(&path).await?).is_some_and(|node| node::ready(&node).is_ok()) {
+    if (api.get_as(&path).await?).is_some_and(|node| node::is_ready(&node)) {
         return Ok(true);
     }
     let configured =
@@ -59,7 +59,7 @@ pub(crate) async fn await_ready(
         false => ARRIVAL.min(ctx.timeout()),
     };
     let ready = async {
-        match api.watch_until(&path, limit, node::ready).await {
+        match api.watch_as(&path, limit, node::ready).await {
             Err(why) if is_due => Err(Failure::new(format!("the node is not Ready: {why}"))
                 .with_help(format!(
                     "see the CNI plugin's pod on this node, and `journalctl -u {}`",

@@ -1,13 +1,15 @@
 //! Clearing a node of what kube-proxy's last mode left.
 
 use futures::TryFutureExt;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
 
 use super::context::HostContext;
 use crate::base::event::{Change, Failure};
 use crate::base::{hash, wait};
-use crate::cluster::api::{self, is_ready, text};
+use crate::cluster::api;
 use crate::cluster::network::proxy;
+use crate::cluster::objects::{Meta, PodExt};
 use crate::cluster::rollout::PODS;
 use crate::config::{ProxyMode, Runtime, layout};
 use crate::host::files::DesiredFile;
@@ -58,17 +60,17 @@ pub(crate) async fn settle(ctx: HostContext) -> Result<(), Failure> {
 }
 
 /// kube-proxy's pods on this node.
-pub(crate) async fn pods(ctx: &HostContext) -> Result<Vec<Value>, api::Error> {
+pub(crate) async fn pods(ctx: &HostContext) -> Result<Vec<Pod>, api::Error> {
     let node = &ctx.member.record.name;
     let path =
         format!("{PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node}");
-    ctx.state.api.list(&path).await
+    ctx.state.api.list_as(&path).await
 }
 
 async fn wait_for_pods(
     ctx: &HostContext,
     fault: &str,
-    are_right: impl Fn(&[Value]) -> bool,
+    are_right: impl Fn(&[Pod]) -> bool,
 ) -> Result<(), Failure> {
     let check = || async {
         let pods = pods(ctx).await.map_err(|error| error.to_string())?;
@@ -80,7 +82,7 @@ async fn wait_for_pods(
 
 async fn clear(ctx: &HostContext, now: ProxyMode) -> Result<(), Failure> {
     if now == ProxyMode::None {
-        wait_for_pods(ctx, "kube-proxy's pod does not stop", <[Value]>::is_empty).await?;
+        wait_for_pods(ctx, "kube-proxy's pod does not stop", <[Pod]>::is_empty).await?;
         return remove_rules(ctx).await;
     }
     // The new mode's rules go too, so the node has no Services until its pod has restarted.
@@ -88,13 +90,13 @@ async fn clear(ctx: &HostContext, now: ProxyMode) -> Result<(), Failure> {
         .hold(ctx.run.pools.pool_of(&ctx.member.record))
         .await?;
     let old = pods(ctx).await?;
-    let old = Vec::from_iter(old.iter().map(|pod| text(pod, "/metadata/name")));
+    let old = Vec::from_iter(old.iter().map(Meta::name));
     let removed = remove_rules(ctx).await;
     for name in &old {
         ctx.state.api.delete(&format!("{PODS}/{name}")).await?;
     }
     removed?;
-    let is_new = |pod: &Value| is_ready(pod) && !old.contains(&text(pod, "/metadata/name"));
+    let is_new = |pod: &Pod| pod.is_ready() && !old.contains(&pod.name());
     wait_for_pods(ctx, "kube-proxy's new pod is not ready", |pods| {
         pods.iter().any(is_new)
     })
@@ -147,15 +149,15 @@ async fn remove_rules_by_pod(ctx: &HostContext, image: &str) -> Result<(), Failu
     // A killed run may have left one.
     api.delete(&path).await?;
     api.create(PODS, &pod, false).await?;
-    let has_ended = |pod: &Value| match text(pod, "/status/phase") {
-        "Succeeded" | "Failed" => Ok(()),
-        phase => Err(format!("its pod is {phase}")),
+    let has_ended = |pod: &Pod| match pod.has_ended() {
+        true => Ok(()),
+        false => Err(format!("its pod is {}", pod.phase())),
     };
-    let ended = api.watch_until(&path, ctx.timeout(), has_ended).await;
+    let ended = api.watch_as(&path, ctx.timeout(), has_ended).await;
     api.delete(&path).await?;
     let pod = ended.map_err(|why| Failure::new(format!("kube-proxy --cleanup: {why}")))?;
-    let message = text(&pod, "/status/containerStatuses/0/state/terminated/message");
-    match text(&pod, "/status/phase") {
+    let [_, message] = pod.terminated();
+    match pod.phase() {
         "Succeeded" => Ok(()),
         _ => Err(Failure::new("kube-proxy --cleanup failed").with_output(message.to_owned())),
     }

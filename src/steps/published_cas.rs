@@ -1,6 +1,7 @@
 //! The copies of the CAs that the cluster keeps in its API, and never corrects by itself.
 
 use futures::TryFutureExt;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::context::{self, ClusterContext};
@@ -19,6 +20,11 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
+fn entry<'a>(map: &'a ConfigMap, key: &str) -> &'a str {
+    let found = map.data.as_ref().and_then(|data| data.get(key));
+    found.map_or("", String::as_str)
+}
+
 pub(crate) async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
     let (api, trust, task) = (&ctx.state.api, &ctx.state.trust, "publish the CAs");
     let has_rotated = trust.rotation.file().is_some();
@@ -26,20 +32,15 @@ pub(crate) async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
         return Ok(());
     }
     let mut patches = Vec::new();
-    let info = api.get(CLUSTER_INFO).await?.unwrap_or_default();
-    let trusting = kubeconfig::trusting(
-        text(&info, "/data/kubeconfig"),
-        trust.kubernetes.certificate(),
-    );
+    let info: ConfigMap = api.get_as(CLUSTER_INFO).await?.unwrap_or_default();
+    let trusting = kubeconfig::trusting(entry(&info, "kubeconfig"), trust.kubernetes.certificate());
     patches.extend(trusting.map(|new| (CLUSTER_INFO, "kubeconfig", new)));
 
-    let (found, dropped) = (api.get(AUTHENTICATION).await?, trust.rotation.dropped());
+    let found: ConfigMap = api.get_as(AUTHENTICATION).await?.unwrap_or_default();
+    let dropped = trust.rotation.dropped();
     for field in ["client-ca-file", "requestheader-client-ca-file"] {
-        let listed = found
-            .as_ref()
-            .map_or("", |all| text(all, &format!("/data/{field}")));
         let (gone, kept): (Vec<_>, Vec<_>) =
-            pem::certificates(listed).partition(|ca| dropped.contains(ca));
+            pem::certificates(entry(&found, field)).partition(|ca| dropped.contains(ca));
         patches.extend((!gone.is_empty()).then(|| (AUTHENTICATION, field, kept.concat())));
     }
     let changes = patches.iter().map(|(path, field, _)| {
@@ -116,7 +117,7 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
     };
     let changes = Vec::from_iter(stale.iter().map(restart));
     let restarting = async {
-        let has_new = |map: &Value| match text(map, "/data/ca.crt").contains(&ca) {
+        let has_new = |map: &ConfigMap| match entry(map, "ca.crt").contains(&ca) {
             true => Ok(()),
             false => Err("the controller manager has not given pods the new CA".to_owned()),
         };
@@ -125,7 +126,7 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
         for (path, live) in &stale {
             let namespace = text(live, "/metadata/namespace");
             let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
-            let given = api.watch_until(&for_pods, ctx.timeout(), has_new);
+            let given = api.watch_as(&for_pods, ctx.timeout(), has_new);
             let given = given.map_err(Failure::new);
             ctx.waiting("pods to be given the new CA", given).await?;
             api.merge(path, &patch).await?;

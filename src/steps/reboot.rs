@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryFutureExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use tokio::time::timeout;
 
 use super::builder::Work;
@@ -16,7 +18,6 @@ use super::verify::{Trigger, Verifier};
 use crate::base::event::{Change, Failure};
 use crate::base::graph::Step;
 use crate::base::wait;
-use crate::cluster::api::{condition, text};
 use crate::cluster::health::quorum::Outage;
 use crate::cluster::network::plugin;
 use crate::cluster::preflight::versions::refuse_stale;
@@ -53,7 +54,7 @@ pub(crate) fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Fail
 }
 
 /// What tells this boot from any other, and the host's time. A container has its machine's boot id.
-async fn boot(host: &ssh::Host) -> Result<(String, String), Failure> {
+async fn boot(host: &ssh::Host) -> Result<(String, Option<Timestamp>), Failure> {
     let script = sh!(
         r#"id=$(cat /proc/sys/kernel/random/boot_id) && start=$(cut -d ' ' -f 22 /proc/1/stat) &&
 echo "$id/$start $(date -u +%Y-%m-%dT%H:%M:%SZ)""#
@@ -61,7 +62,7 @@ echo "$id/$start $(date -u +%Y-%m-%dT%H:%M:%SZ)""#
     let output = host.run(&User::Root, &script).await?;
     let line = output.checked("reading the boot id")?.text();
     let (id, time) = line.trim().split_once(' ').unwrap_or_default();
-    Ok((id.to_owned(), time.to_owned()))
+    Ok((id.to_owned(), time.parse().ok()))
 }
 
 async fn restart(ctx: &HostContext, old_boot: &str) -> Result<(), Failure> {
@@ -97,7 +98,7 @@ async fn restart(ctx: &HostContext, old_boot: &str) -> Result<(), Failure> {
 }
 
 /// Waits for each component, and for a Ready that the kubelet has reported after `since`.
-async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
+async fn recover(ctx: &HostContext, since: Option<Timestamp>) -> Result<(), Failure> {
     let member = &ctx.member.record;
     let components = ctx.member.components(ctx.cluster());
     let health = ctx.state.health(&ctx.member);
@@ -107,12 +108,14 @@ async fn recover(ctx: &HostContext, since: &str) -> Result<(), Failure> {
         return Ok(());
     }
     let (path, is_ready) = (node::path(&member.name), plugin::readiness(ctx.cluster()));
-    let ready = ctx.state.api.watch_until(&path, ctx.timeout(), |node| {
-        match condition(node, "Ready") {
-            Some(ready) if text(ready, "/lastHeartbeatTime") > since => is_ready(node),
-            _ => Err("its kubelet has not reported since the reboot".to_owned()),
+    let is_back = |node: &Node| {
+        let beat = node::ready_condition(node).and_then(|ready| ready.last_heartbeat_time.as_ref());
+        match beat.map(|time| time.0) > since {
+            true => is_ready(node),
+            false => Err("its kubelet has not reported since the reboot".to_owned()),
         }
-    });
+    };
+    let ready = ctx.state.api.watch_as(&path, ctx.timeout(), is_back);
     let not_ready = |why: String| Failure::new(format!("the node is not Ready: {why}"));
     let ready = ready.map_ok(drop).map_err(not_ready);
     ctx.waiting("the node to be Ready", ready).await
@@ -143,10 +146,10 @@ pub(crate) async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<()
     // The cordon names the boot that it is to end, so a killed run's reboot is not done twice.
     let (this_boot, _) = boot(host).await?;
     let reason = format!("reboot {this_boot}");
-    let found = api.get(&node::path(name)).await?;
+    let found = node::get(api, name).await?;
     let earlier = found.as_ref().and_then(drain::our_cordon);
     if earlier.is_some_and(|cordon| cordon.starts_with("reboot ") && cordon != reason) {
-        let recovering = ctx.unless_plan(recover(&ctx, ""));
+        let recovering = ctx.unless_plan(recover(&ctx, None));
         ctx.or_uncordon(name, recovering).await?;
     } else {
         Box::pin(ctx.drain(name, &reason, drain_limit)).await?;
@@ -154,7 +157,7 @@ pub(crate) async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<()
             check_quorum(false).await?;
             let (_, now) = boot(host).await?;
             Box::pin(restart(&ctx, &this_boot)).await?;
-            Box::pin(recover(&ctx, &now)).await
+            Box::pin(recover(&ctx, now)).await
         };
         let rebooting = ctx.change(
             "reboot",

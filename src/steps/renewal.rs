@@ -1,9 +1,8 @@
 //! Bringing a host's certificates in line, and nothing else.
 
 use futures::TryFutureExt;
-use serde_json::{Value, json};
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
 
 use super::certificates::Certificates;
 use super::context::HostContext;
@@ -14,7 +13,6 @@ use super::{checks, etcd, misplaced};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::wait;
-use crate::cluster::api::text;
 use crate::cluster::health::Component;
 use crate::cluster::network::plugin;
 use crate::cluster::preflight::{self, Findings};
@@ -100,9 +98,9 @@ pub(crate) async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
     }
     let (api, name) = (&ctx.state.api, &ctx.member.record.name);
     // A Node stays Ready while no controller is there to say otherwise, so its lease is asked.
-    let is_fresh = |lease: &Value| {
-        let renewed = OffsetDateTime::parse(text(lease, "/spec/renewTime"), &Rfc3339);
-        match renewed.is_ok_and(|time| time.unix_timestamp() > ctx.member.survey.facts.time) {
+    let is_fresh = |lease: &Lease| {
+        let renewed = (lease.spec.as_ref()).and_then(|spec| spec.renew_time.as_ref());
+        match renewed.is_some_and(|time| time.0.as_second() > ctx.member.survey.facts.time) {
             true => Ok(()),
             false => Err("its kubelet has not renewed its lease".to_owned()),
         }
@@ -111,8 +109,8 @@ pub(crate) async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
     let (path, limit) = (node::path(name), ctx.timeout());
     let through_api = format!("{path}/proxy/healthz");
     let reports = async {
-        api.watch_until(&lease, limit, is_fresh).await?;
-        api.watch_until(&path, limit, plugin::readiness(ctx.cluster()))
+        api.watch_as(&lease, limit, is_fresh).await?;
+        api.watch_as(&path, limit, plugin::readiness(ctx.cluster()))
             .await?;
         wait::until(limit, || async {
             let answer = api.send(http::Method::GET, &through_api, None).await;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -10,7 +11,8 @@ use super::addons::pass::apply_built_in;
 use super::context::ClusterContext;
 use super::verify::why_stuck;
 use crate::base::event::{Failure, Outcome};
-use crate::cluster::api::{self, Api, count, text};
+use crate::cluster::api::Api;
+use crate::cluster::objects::{Meta, PodExt};
 use crate::cluster::{node, rollout};
 use crate::config::ProxyMode;
 
@@ -44,19 +46,15 @@ fn window(size: usize) -> Value {
 /// A DaemonSet's pod on a node that is down takes up its window for good. If a killed run leaves
 /// the window wide, that is drift.
 async fn widen(api: &Api, path: &str) -> Result<bool, Failure> {
-    let set = api.get(path).await?.unwrap_or_default();
-    let is_current = count(&set, "/status/observedGeneration")
-        >= count(&set, "/metadata/generation")
-        && count(&set, "/status/updatedNumberScheduled")
-            >= count(&set, "/status/desiredNumberScheduled");
+    let set: DaemonSet = api.get_as(path).await?.unwrap_or_default();
+    let status = set.status.unwrap_or_default();
+    let is_current = status.observed_generation >= set.metadata.generation
+        && status.updated_number_scheduled.unwrap_or(0) >= status.desired_number_scheduled;
     if is_current {
         return Ok(false);
     }
-    let nodes = api.list(node::NODES).await?;
-    let down = nodes
-        .iter()
-        .filter(|node| node::ready(node).is_err())
-        .count();
+    let nodes = node::list(api).await?;
+    let down = nodes.iter().filter(|node| !node::is_ready(node)).count();
     if down > 0 {
         api.merge(path, &window(down + 1)).await?;
     }
@@ -69,9 +67,9 @@ async fn stuck_dns(ctx: &ClusterContext) -> Failure {
     loop {
         sleep(STUCK_CHECK_PAUSE).await;
         for pod in rollout::pods(&ctx.state.api, "kube-dns").await {
-            let is_awaited = !api::is_ready(&pod)
-                && text(&pod, "/metadata/deletionTimestamp").is_empty()
-                && (ctx.run.ready_nodes()).contains(text(&pod, "/spec/nodeName"));
+            let is_awaited = !pod.is_ready()
+                && !pod.is_terminating()
+                && ctx.run.ready_nodes().contains(pod.node());
             if is_awaited && let Some(failure) = why_stuck(ctx, &pod, began.elapsed()).await {
                 return failure;
             }
@@ -139,12 +137,8 @@ pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
 
 /// [`rollouts`], for a run that has not seen to the nodes itself.
 pub(crate) async fn rollouts_on_open_nodes(ctx: &ClusterContext) -> Result<(), Failure> {
-    let nodes = ctx.state.api.list(node::NODES).await?;
-    let open = nodes
-        .iter()
-        .filter(|node| node::ready(node).is_ok() && node.pointer("/spec/unschedulable").is_none());
-    *ctx.run.ready_nodes() = open
-        .map(|node| text(node, "/metadata/name").to_owned())
-        .collect();
+    let nodes = node::list(&ctx.state.api).await?;
+    let open = (nodes.iter()).filter(|node| node::is_ready(node) && !node::is_cordoned(node));
+    *ctx.run.ready_nodes() = open.map(|node| node.name().to_owned()).collect();
     rollouts(ctx.clone()).await
 }

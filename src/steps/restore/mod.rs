@@ -7,6 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use futures::TryFutureExt;
 use futures::future::try_join_all;
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
 
 use super::context::{ClusterContext, HostContext};
@@ -15,12 +16,12 @@ use super::{host, services, supply, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::shell::Script;
 use crate::base::wait;
-use crate::cluster::api::text;
 use crate::cluster::backup::Backup;
 use crate::cluster::etcd::restore::{self, Attempt};
 use crate::cluster::etcd::saved::Checked;
 use crate::cluster::etcd::{self, etcdctl, membership};
 use crate::cluster::health::Component;
+use crate::cluster::objects::{Meta, or_empty};
 use crate::cluster::{drain, node, pki, rollout};
 use crate::config::layout;
 use crate::ssh::User;
@@ -235,11 +236,8 @@ pub(crate) async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
         drain::forget_pods(api, name).await?;
     }
     // A host that left and came back may have another pod CIDR, and a Node's cannot change.
-    for found in api.list(node::NODES).await? {
-        let (name, was) = (
-            text(&found, "/metadata/name"),
-            text(&found, "/spec/podCIDR"),
-        );
+    for found in node::list(api).await? {
+        let (name, was) = (found.name(), node::pod_cidr(&found));
         let now = (ctx.state.membership.member(name)).and_then(|member| member.pod_block);
         if now.is_some_and(|now| !was.is_empty() && was != now.to_string()) {
             api.delete(&node::path(name)).await?;
@@ -256,7 +254,7 @@ pub(crate) async fn forget_removed(ctx: ClusterContext) -> Result<(), Failure> {
 /// A restored Node is Ready because it was then. A renewed lease shows who is at work now.
 pub(crate) async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<(), Failure> {
     let restored = restore.revision.get().copied().unwrap_or(0);
-    let renewed = |lease: &Value| match text(lease, "/metadata/resourceVersion").parse::<u64>() {
+    let renewed = |lease: &Lease| match or_empty(&lease.metadata.resource_version).parse::<u64>() {
         Ok(revision) if revision > restored => Ok(()),
         _ => Err("its lease is still the backup's".to_owned()),
     };
@@ -281,7 +279,7 @@ pub(crate) async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<
         let (api, limit) = (&ctx.state.api, ctx.timeout());
         waits.push(async move {
             let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
-            let seen = api.watch_until(&path, limit, renewed).await;
+            let seen = api.watch_as(&path, limit, renewed).await;
             seen.map_err(|why| {
                 Failure::new(format!("{name} has not reported since the restore: {why}"))
             })

@@ -8,7 +8,7 @@ use super::plan::{self, UpgradePlan, Wave};
 use super::{Request, gates, look};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
-use crate::cluster::api::text;
+use crate::cluster::objects::Meta;
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::cluster::{node, upgrade};
 use crate::steps::run::Run;
@@ -79,16 +79,12 @@ pub(crate) async fn everything(
     step.progress("checking health");
     gates::health(&run, &state, &mut found).await;
     let nodes = match state.api.any_ready().await {
-        Ok(_) => Some(state.api.list(node::NODES).await?),
+        Ok(_) => Some(node::list(&state.api).await?),
         Err(_) => None,
     };
     // A sick worker that is left out is known by its Node alone, like one that does not answer.
-    for node in nodes
-        .iter()
-        .flatten()
-        .filter(|node| node::ready(node).is_err())
-    {
-        let name = text(node, "/metadata/name");
+    for node in nodes.iter().flatten().filter(|node| !node::is_ready(node)) {
+        let name = node.name();
         let is_left_out = |host: &Arc<Member>| {
             !host.record.is_control_plane_or_etcd() && !run.selects(&host.machine.inventory_name)
         };

@@ -12,9 +12,9 @@ use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::Minor;
 use crate::base::event::Failure;
 use crate::base::{lock, wait};
-use crate::cluster::api::text;
 use crate::cluster::etcd::state::State;
 use crate::cluster::network::plugin;
+use crate::cluster::objects::Meta;
 use crate::cluster::preflight::Findings;
 use crate::cluster::upgrade::{At, removed_apis};
 use crate::cluster::{drain, node};
@@ -74,16 +74,12 @@ pub(crate) async fn health(run: &Run, state: &ClusterState, found: &mut Findings
     let attempt = || async {
         let ready = async {
             state.api.any_ready().await?;
-            let nodes = state
-                .api
-                .list(node::NODES)
+            let nodes = node::list(&state.api)
                 .await
                 .map_err(|error| error.to_string())?;
             let is_ready = plugin::readiness(&run.project.cluster);
             let ready = nodes.iter().filter(|node| is_ready(node).is_ok());
-            Ok(ready
-                .map(|node| text(node, "/metadata/name").to_owned())
-                .collect())
+            Ok(ready.map(|node| node.name().to_owned()).collect())
         };
         let ready = ready.await;
         let asks = Vec::from_iter(hosts.iter().map(|host| faults_of(run, state, host, &ready)));

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
 use semver::Version;
-use serde_json::Value;
 
 use crate::artifacts::release::Release;
 use crate::base::event::Failure;
-use crate::cluster::api::text;
 use crate::cluster::etcd::state::State;
+use crate::cluster::objects::{Meta, PodExt};
 use crate::cluster::preflight::Findings;
 use crate::cluster::upgrade::{At, Host, Observed};
-use crate::cluster::{etcd, rollout};
+use crate::cluster::{etcd, node, rollout};
 use crate::host::installed::{self, Part, Unit};
 use crate::host::membership::MemberRecord;
 use crate::steps::run::Run;
@@ -134,10 +134,9 @@ async fn ask(host: &Member, target: &Release) -> Result<Result<Host, String>, Fa
 }
 
 /// A worker that does not answer is known by its Node, so that the skew rules cover it too.
-fn absent(member: &MemberRecord, nodes: &[Value]) -> Host {
-    let mut nodes = nodes.iter();
-    let node = nodes.find(|node| text(node, "/metadata/name") == member.name);
-    let reported = node.map(|node| text(node, "/status/nodeInfo/kubeletVersion"));
+fn absent(member: &MemberRecord, nodes: &[Node]) -> Host {
+    let found = nodes.iter().find(|node| node.name() == member.name);
+    let reported = (found.and_then(node::info)).map(|info| info.kubelet_version.as_str());
     Host {
         name: member.name.clone(),
         node: reported
@@ -155,7 +154,7 @@ fn absent(member: &MemberRecord, nodes: &[Value]) -> Host {
 pub(crate) async fn observe(
     run: &Run,
     state: &ClusterState,
-    nodes: Option<&[Value]>,
+    nodes: Option<&[Node]>,
     found: &mut Findings,
 ) -> Result<Observed, Failure> {
     let target = run.project.release()?;
@@ -186,7 +185,7 @@ pub(crate) async fn observe(
     let proxy = match nodes {
         Some(_) => {
             let pods = rollout::pods(&state.api, "kube-proxy").await;
-            let images = pods.iter().map(|pod| text(pod, "/spec/containers/0/image"));
+            let images = pods.iter().map(PodExt::image);
             images.filter_map(installed::tag_version).min()
         }
         // kube-proxy never moves after the last kubelet, so it is no older than that.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use k8s_openapi::api::core::v1::Node;
 use semver::Version;
 use serde_json::{Value, json};
 
@@ -10,7 +11,6 @@ use super::plan::{UpgradePlan, Wave};
 use crate::artifacts::release::rules::{Minor, plain};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
-use crate::cluster::api::text;
 use crate::cluster::health::{self, Component};
 use crate::cluster::upgrade::{Host, Work};
 use crate::cluster::{etcd, network, node};
@@ -344,17 +344,13 @@ async fn await_etcd_version(ctx: &HostContext, wave: &Wave) -> Result<(), Failur
 /// Only the new kubelet reports the new versions, so a Ready beside them is not stale.
 async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
     let (release, path) = (ctx.release()?, node::path(&ctx.member.record.name));
-    let is_new = |node: &Value| {
-        for (component, field) in [
-            ("kubelet", "kubeletVersion"),
-            (release.runtime(), "containerRuntimeVersion"),
-        ] {
-            let reported = text(node, &format!("/status/nodeInfo/{field}"));
-            if stated_version(reported)
-                != release
-                    .component(component)
-                    .map(|part| plain(&part.version))
-            {
+    let is_new = |node: &Node| {
+        let (kubelet, runtime) = node::info(node).map_or(("", ""), |info| {
+            (&info.kubelet_version, &info.container_runtime_version)
+        });
+        for (component, reported) in [("kubelet", kubelet), (release.runtime(), runtime)] {
+            let wanted = release.component(component);
+            if stated_version(reported) != wanted.map(|part| plain(&part.version)) {
                 return Err(format!("it reports {reported}"));
             }
         }
@@ -368,7 +364,7 @@ async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
         .without_fork(health.wait(&components, ctx.timeout()))
         .await?;
     ctx.step.progress("waiting for the node to be Ready");
-    let ready = ctx.state.api.watch_until(&path, ctx.timeout(), is_new);
+    let ready = ctx.state.api.watch_as(&path, ctx.timeout(), is_new);
     ctx.step.without_fork(ready).await.map_err(|why| {
         Failure::new(format!("the node is not Ready at the new version: {why}"))
             .with_help("see `journalctl -u kubelet` on the host")

@@ -54,7 +54,8 @@ pub(crate) struct Verifier {
 
 struct Shared {
     dns: DnsPods,
-    /// Those of kube-proxy, CoreDNS and the CNI plugin that exist.
+    /// Those of kube-proxy, CoreDNS and the CNI plugin that exist. Untyped, since the record
+    /// hashes every field of their templates.
     workloads: Vec<Value>,
 }
 
@@ -160,11 +161,7 @@ impl Verifier {
     async fn has_network(&self, ctx: &HostContext) -> Result<bool, Failure> {
         let network = ctx.cluster().network.plugin;
         if self.trigger == Trigger::Request {
-            let found = ctx
-                .state
-                .api
-                .get(&node::path(&ctx.member.record.name))
-                .await?;
+            let found = node::get(&ctx.state.api, &ctx.member.record.name).await?;
             let ready = found.map_or(Err("it has no Node".to_owned()), |found| {
                 node::ready(&found)
             });

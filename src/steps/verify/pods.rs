@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::Method;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
@@ -13,6 +14,7 @@ use crate::base::event::Failure;
 use crate::base::{hash, wait};
 use crate::cluster::api::{self, Api, text};
 use crate::cluster::network::probe::{self, Start};
+use crate::cluster::objects::Meta;
 use crate::cluster::rollout::PODS;
 use crate::steps::context::HostContext;
 
@@ -106,7 +108,7 @@ impl<'a> Pods<'a> {
     }
 
     /// Gives the pod once it runs on `node`.
-    pub(crate) async fn start(&self, node: &str, corefile: &str) -> Result<Value, Fault> {
+    pub(crate) async fn start(&self, node: &str, corefile: &str) -> Result<Pod, Fault> {
         let (ctx, api) = (self.ctx, self.api());
         let owning = || async {
             self.remove(false).await?;
@@ -118,7 +120,7 @@ impl<'a> Pods<'a> {
         create(ctx, PODS, &probe::pod(&name, owner, node, corefile)).await?;
 
         let (path, began) = (format!("{PODS}/{name}"), Instant::now());
-        let is_decided = |pod: &Value| match Start::of(pod) {
+        let is_decided = |pod: &Pod| match Start::of(pod) {
             Start::Running | Start::NoRoom(_) | Start::Ended(_) => Ok(()),
             Start::Unseen => Err("its kubelet has not taken it up".to_owned()),
             Start::Creating => Err("it is still being created".to_owned()),
@@ -127,7 +129,7 @@ impl<'a> Pods<'a> {
         let hopeless = async {
             loop {
                 sleep(stuck::PAUSE).await;
-                if let Ok(Some(pod)) = api.get(&path).await
+                if let Ok(Some(pod)) = api.get_as::<Pod>(&path).await
                     && let Some(failure) = why_stuck(ctx, &pod, began.elapsed()).await
                 {
                     return failure;
@@ -135,7 +137,7 @@ impl<'a> Pods<'a> {
             }
         };
         let watched = tokio::select! {
-            watched = api.watch_until(&path, ctx.timeout(), is_decided) => watched,
+            watched = api.watch_as(&path, ctx.timeout(), is_decided) => watched,
             failure = Box::pin(hopeless) => return Err(failure.into()),
         };
         let why = match watched.map(|pod| (Start::of(&pod), pod)) {
@@ -145,7 +147,12 @@ impl<'a> Pods<'a> {
             Ok((Start::Ended(why), _)) | Err(why) => why,
             Ok((_, pod)) => return Ok(pod),
         };
-        let last = api.get(&path).await.ok().flatten().unwrap_or_default();
+        let last = api
+            .get_as::<Pod>(&path)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
         let failure = stuck::no_start(ctx, node, &why);
         Err(failure
             .with_output(stuck::warnings(api, &last).await)
@@ -153,8 +160,8 @@ impl<'a> Pods<'a> {
     }
 
     /// The end of a pod's log, if its kubelet gives it.
-    pub(crate) async fn log(&self, pod: &Value) -> String {
-        let path = format!("{PODS}/{}/log?tailLines=20", text(pod, "/metadata/name"));
+    pub(crate) async fn log(&self, pod: &Pod) -> String {
+        let path = format!("{PODS}/{}/log?tailLines=20", pod.name());
         let log = self.api().get_once(&path).await.unwrap_or_default();
         let errors = Vec::from_iter(log.lines().filter(|line| line.contains("[ERROR]")));
         let last = errors.get(errors.len().saturating_sub(3)..);
@@ -168,8 +175,11 @@ impl<'a> Pods<'a> {
         if waits {
             api.send(Method::DELETE, &pods, None).await?;
             let are_stopped = || async {
-                let left = api.list(&pods).await.map_err(|error| error.to_string())?;
-                let runs = |pod: &Value| Start::of(pod) == Start::Running;
+                let left = api
+                    .list_as::<Pod>(&pods)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                let runs = |pod: &Pod| Start::of(pod) == Start::Running;
                 (!left.iter().any(runs)).then_some(()).ok_or(String::new())
             };
             // A kubelet also stops a pod whose object has gone.

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Event, Pod};
 
 use crate::base::event::Failure;
-use crate::cluster::api::{Api, condition, text};
+use crate::cluster::api::Api;
 use crate::cluster::network::obstacle::Obstacle;
 use crate::cluster::network::probe::Start;
 use crate::cluster::node;
+use crate::cluster::objects::{Meta, PodExt, or_empty};
 use crate::config::Plugin;
 use crate::host::survey::PodNetwork;
 use crate::steps::context::ClusterContext;
@@ -23,12 +24,12 @@ const AGENT_START: Duration = Duration::from_secs(120);
 const EVENTS: &str = "/api/v1/namespaces/kube-system/events";
 
 /// The pod's last warning of each kind.
-pub(crate) async fn warnings(api: &Api, pod: &Value) -> String {
-    let uid = text(pod, "/metadata/uid");
+pub(crate) async fn warnings(api: &Api, pod: &Pod) -> String {
+    let uid = pod.uid();
     let path = format!("{EVENTS}?fieldSelector=type%3DWarning,involvedObject.uid%3D{uid}");
-    let mut events = api.list(&path).await.unwrap_or_default();
-    events.sort_by(|a, b| text(a, "/lastTimestamp").cmp(text(b, "/lastTimestamp")));
-    let pairs = (events.iter()).map(|event| (text(event, "/reason"), text(event, "/message")));
+    let mut events = api.list_as::<Event>(&path).await.unwrap_or_default();
+    events.sort_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
+    let pairs = (events.iter()).map(|event| (or_empty(&event.reason), or_empty(&event.message)));
     let last = std::collections::BTreeMap::from_iter(pairs).into_iter();
     Vec::from_iter(last.map(|(reason, message)| format!("{reason}: {message}"))).join("\n")
 }
@@ -53,18 +54,18 @@ pub(crate) async fn obstacle(ctx: &ClusterContext, node: &str, of_start: bool) -
 /// Why a pod in kube-system, which is not ready after `waited`, is no longer worth waiting for.
 pub(crate) async fn why_stuck(
     ctx: &ClusterContext,
-    pod: &Value,
+    pod: &Pod,
     waited: Duration,
 ) -> Option<Failure> {
-    let (api, node) = (&ctx.state.api, text(pod, "/spec/nodeName"));
+    let (api, node) = (&ctx.state.api, pod.node());
     let has_agent = ctx.cluster().network.plugin != Plugin::Bridge;
     match Start::of(pod) {
         Start::Creating | Start::Running if has_agent && waited < AGENT_START => None,
         Start::Unseen => {
-            let found = api.get(&node::path(node)).await.ok()??;
-            let ready = condition(&found, "Ready")?;
-            (text(ready, "/status") == "Unknown" && waited >= DOUBT)
-                .then(|| no_start(ctx, node, text(ready, "/message")))
+            let found = node::get(api, node).await.ok()??;
+            let ready = node::ready_condition(&found)?;
+            (ready.status == "Unknown" && waited >= DOUBT)
+                .then(|| no_start(ctx, node, or_empty(&ready.message)))
         }
         Start::Creating if waited >= DOUBT => {
             let events = warnings(api, pod).await;

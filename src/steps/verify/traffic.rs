@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures::future::{select_ok, try_join_all};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -11,10 +12,11 @@ use super::pods::Pods;
 use super::stuck;
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::cluster::api::{self, items, text};
+use crate::cluster::api::items;
 use crate::cluster::network::proof::{self, DNS_PORT};
 use crate::cluster::network::{plugin, probe};
 use crate::cluster::node;
+use crate::cluster::objects::{Meta, PodExt, list_in};
 use crate::cluster::rollout::PODS;
 use crate::config::{Plugin, ProxyMode, addresses};
 use crate::steps::context::HostContext;
@@ -47,17 +49,16 @@ struct Peer {
     addresses: Vec<SocketAddr>,
 }
 
-fn addresses(pod: &Value) -> Vec<IpAddr> {
-    let all = items(pod, "/status/podIPs").iter();
-    all.filter_map(|entry| text(entry, "/ip").parse().ok())
-        .collect()
+fn addresses(pod: &Pod) -> Vec<IpAddr> {
+    let all = list_in(&pod.status, |status| &status.pod_ips).iter();
+    all.filter_map(|entry| entry.ip.parse().ok()).collect()
 }
 
 impl Peer {
-    fn of(pod: &Value, port: u16) -> Self {
+    fn of(pod: &Pod, port: u16) -> Self {
         let addresses = addresses(pod).into_iter().map(|ip| (ip, port).into());
         Self {
-            node: text(pod, "/spec/nodeName").to_owned(),
+            node: pod.node().to_owned(),
             addresses: addresses.collect(),
         }
     }
@@ -85,10 +86,8 @@ fn is_other_node(ctx: &HostContext, name: &str) -> bool {
 impl DnsPods {
     pub(crate) async fn list(ctx: &HostContext) -> Result<Self, Failure> {
         let path = format!("{PODS}?labelSelector=k8s-app%3Dkube-dns");
-        let pods = ctx.state.api.list(&path).await?;
-        let serving = (pods.iter())
-            .filter(|pod| api::is_ready(pod))
-            .filter(|pod| text(pod, "/metadata/deletionTimestamp").is_empty());
+        let pods = ctx.state.api.list_as::<Pod>(&path).await?;
+        let serving = (pods.iter()).filter(|pod| pod.is_ready() && !pod.is_terminating());
         let mut ready = Vec::from_iter(serving.map(|pod| Peer::of(pod, DNS_PORT)));
         ready.retain(|peer| !peer.addresses.is_empty());
         let can_serve = has_services(ctx) || !ready.is_empty();
@@ -120,8 +119,8 @@ async fn start_peer(ctx: &HostContext, pods: &Pods<'_>) -> Result<Option<Peer>, 
         if !is_other_node(ctx, name) {
             continue;
         }
-        let found = ctx.state.api.get(&node::path(name)).await;
-        if (found.map_err(Failure::from)?).is_some_and(|found| node::ready(&found).is_ok()) {
+        let found = node::get(&ctx.state.api, name).await;
+        if (found.map_err(Failure::from)?).is_some_and(|found| node::is_ready(&found)) {
             let pod = pods.start(name, &corefile(ctx, &[])).await?;
             return Ok(Some(Peer::of(&pod, probe::OWN_PORT)));
         }
@@ -142,7 +141,7 @@ fn corefile(ctx: &HostContext, peers: &[Peer]) -> String {
 /// A running pod of the check.
 struct Probe<'a> {
     ctx: &'a HostContext,
-    pod: Value,
+    pod: Pod,
     peers: Vec<Peer>,
 }
 
@@ -267,8 +266,7 @@ async fn awaits_kube_proxy(ctx: &HostContext) -> Result<bool, Failure> {
         return Ok(false);
     }
     let pods = proxy::pods(ctx).await?;
-    let is_running = |pod: &Value| text(pod, "/status/phase") == "Running";
-    Ok(!pods.iter().any(is_running))
+    Ok(!pods.iter().any(|pod| pod.phase() == "Running"))
 }
 
 /// Gives what the pod has shown, as the name of a task.
