@@ -3,8 +3,8 @@
 use super::addons;
 use super::entry::Schema;
 use super::keys::{self, KEYS, Key, Keys, Shape};
-use super::reader::MAX_REPORTED;
-use crate::base::problem::{Location, Problem, Problems, suggest};
+use crate::base::problem::{Location, Problem, Problems};
+use crate::artifacts::release::reader::{MAX_REPORTED, missing_key, unknown_key};
 use crate::base::yaml::{Kind, Node};
 
 // Later checks and steps compare entries with each other, so their number is limited here, once.
@@ -50,8 +50,7 @@ impl Checker<'_> {
             if map.get(name).is_none_or(Node::is_null) && !self.excused.contains(&key.path) {
                 let at = map.get(name).map_or(at, |empty| &empty.location);
                 let help = format!("add `{name}: {}`", key.example.unwrap_or("..."));
-                let cause = format!("`{}` is required", key.path);
-                self.problems.push(Problem::at(at, cause).help(help));
+                self.problems.push(missing_key(key.path, at).help(help));
             }
         }
     }
@@ -154,7 +153,10 @@ impl Checker<'_> {
     fn wrong(&mut self, key: &Key, wanted: &str, node: &Node, at: &Location) {
         let cause = format!("{}: expected {wanted}, found {}", key.path, node.describe());
         let help = match (key.shape, key.example.or(key.default)) {
-            (Shape::Section, _) => format!("its keys are {}", names(&self.schema.keys, key.path)),
+            (Shape::Section, _) => format!(
+                "its keys are {}",
+                names(&self.schema.keys, key.path).join(", ")
+            ),
             (_, Some(example)) => format!("for example `{}: {example}`", key.split().1),
             (_, None) => key.about.into(),
         };
@@ -162,36 +164,21 @@ impl Checker<'_> {
     }
 }
 
-fn names(keys: &Keys, section: &str) -> String {
-    Vec::from_iter(keys.below(section).map(|key| key.split().1)).join(", ")
+fn names(keys: &Keys, section: &str) -> Vec<&'static str> {
+    keys.below(section).map(|key| key.split().1).collect()
 }
 
 fn unknown(keys: &Keys, section: &str, name: &str, at: &Location) -> Problem {
-    const MAX_SHOWN: usize = 80;
-    let name = &*String::from_iter(name.chars().take(MAX_SHOWN));
-    let elsewhere = || {
-        let same = KEYS
-            .iter()
-            .filter(|key| key.split().1 == name || key.path == name);
-        let paths = Vec::from_iter(same.map(|key| format!("`{}`", key.path))).join(" or ");
-        (!paths.is_empty())
-            .then(|| format!("did you mean {paths}? Each `.` is a level of indentation"))
-    };
-    let help = suggest(name, keys.below(section).map(|key| key.split().1))
-        .or_else(elsewhere)
-        .unwrap_or_else(|| format!("the keys here are {}", names(keys, section)));
-    // With no space after the colon, the value is part of the key, and may be a password.
-    let (name, help) = match name.split_once([':', '=']) {
-        Some((name, _)) => (
-            name,
-            "write `key: value`, with a space after the colon".into(),
-        ),
-        None => (name, help),
-    };
-    let name = name.escape_debug();
-    let cause = match section {
-        "" => format!("unknown key `{name}`"),
-        _ => format!("unknown key `{name}` in `{section}`"),
-    };
-    Problem::at(at, cause).help(help)
+    let same = (KEYS.iter()).filter(|key| key.split().1 == name || key.path == name);
+    let paths = Vec::from_iter(same.map(|key| format!("`{}`", key.path))).join(" or ");
+    let elsewhere = (!paths.is_empty())
+        .then(|| format!("did you mean {paths}? Each `.` is a level of indentation"));
+    let within = (!section.is_empty()).then(|| format!("`{section}`"));
+    unknown_key(
+        name,
+        at,
+        within.as_deref(),
+        &names(keys, section),
+        elsewhere,
+    )
 }

@@ -2,9 +2,10 @@
 
 use semver::{Version, VersionReq};
 
-use super::{Arch, Fields};
-use crate::base::problem::{Location, Problems};
+use super::Arch;
+use crate::base::problem::Location;
 use crate::base::yaml::Node;
+use crate::artifacts::release::reader::Reader;
 
 /// A limit, and the line that set it.
 type Mark<T> = Option<(T, Location)>;
@@ -27,31 +28,27 @@ enum Deactivated {
 impl Marks {
     pub(crate) const KEYS: [&str; 4] = ["deactivated", "os", "arch", "provision"];
 
-    pub(super) fn read(fields: &Fields<'_>, problems: &mut Problems) -> Self {
+    pub(super) fn read(fields: &Reader) -> Self {
         Self {
             deactivated: fields.optional(
                 "deactivated",
                 "true, false, or the reason",
                 placed(deactivated),
-                problems,
             ),
             os: fields.optional(
                 "os",
                 "IDs from /etc/os-release in lower case, such as [debian, rhel]",
                 placed(|node| one_or_more(node, os_id)),
-                problems,
             ),
             arch: fields.optional(
                 "arch",
                 "amd64, arm64 or a list of those",
                 placed(|node| one_or_more(node, Arch::named)),
-                problems,
             ),
             provision: fields.optional(
                 "provision",
                 "versions of provision, such as \">=0.1, <0.3\"",
                 placed(|node| node.as_text()?.parse().ok()),
-                problems,
             ),
         }
     }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{self, Path, PathBuf};
 
-use super::fields::{Fields, component_version, digest_hex, sha256, version};
+use super::fields::{a_map, component_version, digest_hex, document, sha256, version};
 use super::{Arch, Component, File, Image, Marks, REQUIRED_IMAGES, Release};
 use crate::base::problem::{Problem, Problems, closest};
+use crate::artifacts::release::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
 
 impl Release {
@@ -15,31 +16,22 @@ impl Release {
 
     /// Accepts only a release that is complete for at least one architecture.
     pub(crate) fn parse(text: &str, file: &Path) -> Result<Release, Problems> {
-        let mut problems = Problems::default();
-        match release(&yaml::parse(text, file)?, &mut problems) {
-            Some(release) => problems.or(release),
-            None => Err(problems),
-        }
+        let root = yaml::parse(text, file)?;
+        Findings::gather(|findings| release(&root, findings))
     }
 }
 
-fn release(root: &Node, problems: &mut Problems) -> Option<Release> {
+fn release(root: &Node, findings: &Findings) -> Option<Release> {
     let keys = [&["format", "version", "components"][..], &Marks::KEYS].concat();
-    let fields = Fields::document(root, "the release", &keys, problems)?;
-    let version = fields.text("version", "a version such as 1.34.3", version, problems);
-    let marks = Marks::read(&fields, problems);
-    let map = |node| Node::as_map(node).and(Some(node));
-    let listed = fields.get(
-        "components",
-        "a map from names to components",
-        map,
-        problems,
-    )?;
+    let fields = document(root, "the release", &keys, findings)?;
+    let version = fields.text("version", "a version such as 1.34.3", version);
+    let marks = Marks::read(&fields);
+    let listed = fields.required("components", "a map from names to components", a_map)?;
     let mut components = BTreeMap::new();
     for (name, _, node) in listed.entries() {
-        components.extend(component(name, node, problems).map(|found| (name.to_owned(), found)));
+        components.extend(component(name, node, findings).map(|found| (name.to_owned(), found)));
     }
-    require_components(listed, problems);
+    require_components(listed, findings);
     let release = Release {
         version: version?,
         components,
@@ -47,13 +39,13 @@ fn release(root: &Node, problems: &mut Problems) -> Option<Release> {
         location: root.get("version")?.location.clone(),
     };
     // An entry that failed to parse would be reported again as absent.
-    if problems.is_empty() {
-        require_an_architecture(&release, problems);
+    if !findings.has_errors() {
+        require_an_architecture(&release, findings);
     }
     Some(release)
 }
 
-fn require_components(listed: &Node, problems: &mut Problems) {
+fn require_components(listed: &Node, findings: &Findings) {
     let with_files = super::required_files(|name| listed.get(name).is_some());
     let with_files = with_files.into_iter().map(|(name, _)| name);
     let required: Vec<&str> = with_files.chain(REQUIRED_IMAGES).collect();
@@ -64,11 +56,11 @@ fn require_components(listed: &Node, problems: &mut Problems) {
             None => "add it under `components`".to_owned(),
         };
         let message = format!("the release lacks the component {name}");
-        problems.push(Problem::at(&listed.location, message).help(help));
+        findings.error(Problem::at(&listed.location, message).help(help));
     }
 }
 
-fn require_an_architecture(release: &Release, problems: &mut Problems) {
+fn require_an_architecture(release: &Release, findings: &Findings) {
     let gaps = Arch::ALL.map(|arch| (arch, release.lacks(arch)));
     if let Some((arch, lacking)) = gaps.iter().min_by_key(|(_, lacking)| lacking.len()) {
         for what in lacking {
@@ -76,24 +68,19 @@ fn require_an_architecture(release: &Release, problems: &mut Problems) {
                 &release.location,
                 format!("the release lacks {what} for {arch}"),
             );
-            problems.push(problem.help("add it to that component"));
+            findings.error(problem.help("add it to that component"));
         }
     }
 }
 
-fn component(name: &str, node: &Node, problems: &mut Problems) -> Option<Component> {
+fn component(name: &str, node: &Node, findings: &Findings) -> Option<Component> {
     let what = format!("the component {name}");
-    let fields = Fields::of(node, &what, &["version", "files", "images"], problems)?;
-    let version = fields.text(
-        "version",
-        "a version such as 2.1.9",
-        component_version,
-        problems,
-    );
-    let files = fields.list("files", problems).iter();
-    let files: Vec<File> = files.filter_map(|node| file(node, problems)).collect();
-    let images = fields.list("images", problems).iter();
-    let images: Vec<Image> = images.filter_map(|node| image(node, problems)).collect();
+    let fields = Reader::of(node, &what, &["version", "files", "images"], findings)?;
+    let version = fields.text("version", "a version such as 2.1.9", component_version);
+    let files = fields.list("files").iter();
+    let files: Vec<File> = files.filter_map(|node| file(node, findings)).collect();
+    let images = fields.list("images").iter();
+    let images: Vec<Image> = images.filter_map(|node| image(node, findings)).collect();
 
     let mut seen = BTreeSet::new();
     let file_keys = files
@@ -104,7 +91,7 @@ fn component(name: &str, node: &Node, problems: &mut Problems) -> Option<Compone
         .map(|i| (format!("image for {}", i.arch), &i.location));
     for (key, at) in file_keys.chain(image_keys) {
         if let Some(key) = seen.replace(key) {
-            problems.push(
+            findings.error(
                 Problem::at(at, format!("{what} has a second {key}")).help("remove one of them"),
             );
         }
@@ -116,38 +103,26 @@ fn component(name: &str, node: &Node, problems: &mut Problems) -> Option<Compone
     })
 }
 
-fn file(node: &Node, problems: &mut Problems) -> Option<File> {
-    let fields = Fields::of(
+fn file(node: &Node, findings: &Findings) -> Option<File> {
+    let fields = Reader::of(
         node,
         "a file",
         &["name", "arch", "path", "size", "sha256"],
-        problems,
+        findings,
     )?;
     let name = fields.text(
         "name",
         "a file name of letters, digits and . _ -",
         file_name,
-        problems,
     );
-    let arch = fields.text("arch", "amd64 or arm64", Arch::named, problems);
+    let arch = fields.text("arch", "amd64 or arm64", Arch::named);
     let path = fields.text(
         "path",
         "a relative path that stays inside the bundle",
         inner_path,
-        problems,
     );
-    let size = fields.text(
-        "size",
-        "a number of bytes",
-        |text| text.parse().ok(),
-        problems,
-    );
-    let sha256 = fields.text(
-        "sha256",
-        "64 hex digits, as sha256sum prints",
-        sha256,
-        problems,
-    );
+    let size = fields.text("size", "a number of bytes", |text| text.parse().ok());
+    let sha256 = fields.text("sha256", "64 hex digits, as sha256sum prints", sha256);
     Some(File {
         name: name?,
         arch: arch?,
@@ -159,12 +134,12 @@ fn file(node: &Node, problems: &mut Problems) -> Option<File> {
     })
 }
 
-fn image(node: &Node, problems: &mut Problems) -> Option<Image> {
-    let fields = Fields::of(node, "an image", &["name", "arch", "digest"], problems)?;
+fn image(node: &Node, findings: &Findings) -> Option<Image> {
+    let fields = Reader::of(node, "an image", &["name", "arch", "digest"], findings)?;
     let expected = "registry, repository and tag, such as docker.io/library/haproxy:3.0.11";
-    let name = fields.text("name", expected, reference, problems);
-    let arch = fields.text("arch", "amd64 or arm64", Arch::named, problems);
-    let digest = fields.text("digest", "sha256: and 64 hex digits", digest_hex, problems);
+    let name = fields.text("name", expected, reference);
+    let arch = fields.text("arch", "amd64 or arm64", Arch::named);
+    let digest = fields.text("digest", "sha256: and 64 hex digits", digest_hex);
     Some(Image {
         name: name?,
         arch: arch?,

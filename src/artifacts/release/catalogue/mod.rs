@@ -11,9 +11,10 @@ use semver::Version;
 
 use super::fields::{component_version, sha256};
 use super::rules::{self, Minor};
-use super::{Arch, Fields, Marks, Release};
+use super::{Arch, Marks, Release};
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::Node;
+use crate::artifacts::release::reader::{Findings, Reader};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
@@ -99,12 +100,12 @@ impl Catalogue {
     }
 
     /// From a map by component, version and architecture.
-    fn add_checksums(&mut self, components: &Node, problems: &mut Problems) {
+    fn add_checksums(&mut self, components: &Node, findings: &Findings) {
         for (name, at, versions) in components.entries() {
             if !self.entries().any(|e| e.components.contains_key(name)) {
-                problems.push(Problem::at(at, format!("`{name}` is not a component")));
+                findings.error(Problem::at(at, format!("`{name}` is not a component")));
             } else if versions.as_map().is_none() {
-                problems.push(Problem::at(
+                findings.error(Problem::at(
                     at,
                     format!("`{name}` needs a map from versions to checksums"),
                 ));
@@ -112,13 +113,13 @@ impl Catalogue {
             for (version, at, node) in versions.entries() {
                 let version = component_version(version)
                     .ok_or_else(|| Problem::at(at, "expected a version such as 2.1.9"));
-                let sums = Fields::of(node, "a version", &["amd64", "arm64"], problems);
-                let Some((version, sums)) = problems.take(version).zip(sums) else {
+                let sums = Reader::of(node, "a version", &["amd64", "arm64"], findings);
+                let Some((version, sums)) = findings.take(version).zip(sums) else {
                     continue;
                 };
                 for arch in Arch::ALL {
                     let read = |node: &Node| sha256(node.as_text()?);
-                    let sum = sums.optional(&arch.to_string(), "64 hex digits", read, problems);
+                    let sum = sums.optional(&arch.to_string(), "64 hex digits", read);
                     let key = (name.to_owned(), version.clone(), arch);
                     self.checksums.extend(sum.map(|sum| (key, sum)));
                 }
@@ -133,17 +134,13 @@ impl Catalogue {
 
 const PINS: &str = "a map from components to versions";
 
-fn a_map(node: &Node) -> Option<&Node> {
-    node.as_map().and(Some(node))
-}
-
 /// The entries of a map from components to versions.
-fn pins(node: Option<&Node>, problems: &mut Problems) -> Vec<(String, Version, Location)> {
+fn pins(node: Option<&Node>, findings: &Findings) -> Vec<(String, Version, Location)> {
     let pin = |(name, at, value): (&str, &Location, &Node)| {
         let version = value.as_text().and_then(component_version).ok_or_else(|| {
             Problem::at(at, format!("`{name}` needs a version")).help("write one such as 2.1.9")
         });
-        Some((name.to_owned(), problems.take(version)?, at.clone()))
+        Some((name.to_owned(), findings.take(version)?, at.clone()))
     };
     node.into_iter()
         .flat_map(Node::entries)

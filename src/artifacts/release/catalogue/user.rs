@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Catalogue, Entry, PINS, a_map, pins};
-use crate::artifacts::release::fields::version;
+use super::{Catalogue, Entry, PINS, pins};
+use crate::artifacts::release::Marks;
+use crate::artifacts::release::fields::{a_map, document, version};
 use crate::artifacts::release::rules::Minor;
-use crate::artifacts::release::{Fields, Marks};
 use crate::base::problem::{Problem, Problems, closest};
+use crate::artifacts::release::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
 
 impl Catalogue {
@@ -17,40 +18,40 @@ impl Catalogue {
     }
 
     pub(crate) fn with_text(mut self, text: &str, file: &Path) -> Result<Self, Problems> {
-        let (root, mut problems) = (yaml::parse(text, file)?, Problems::default());
+        let root = yaml::parse(text, file)?;
+        Findings::gather(|findings| self.overlay(&root, findings))?;
+        Ok(self)
+    }
+
+    fn overlay(&mut self, root: &Node, findings: &Findings) -> Option<()> {
         let keys = ["format", "releases", "checksums"];
-        let Some(fields) = Fields::document(&root, "the catalogue", &keys, &mut problems) else {
-            return Err(problems);
-        };
+        let fields = document(root, "the catalogue", &keys, findings)?;
         // Apart until the end, so that no entry inherits from another of this file.
         let (mut added, mut places) = (BTreeMap::new(), BTreeMap::new());
-        for node in fields.list("releases", &mut problems) {
-            let Some(entry) = self.read_entry(node, &mut problems) else {
+        for node in fields.list("releases") {
+            let Some(entry) = self.read_entry(node, findings) else {
                 continue;
             };
             if let Some(first) = places.insert(entry.version.clone(), &node.location) {
                 let message = format!("the release {} is at {first} too", entry.version);
-                problems.push(Problem::at(&node.location, message).help("merge the two"));
+                findings.error(Problem::at(&node.location, message).help("merge the two"));
             }
             added.insert(entry.version.clone(), entry);
         }
         self.entries.extend(added);
-        if let Some(checksums) = fields.optional("checksums", "a map", a_map, &mut problems) {
-            self.add_checksums(checksums, &mut problems);
+        if let Some(checksums) = fields.optional("checksums", "a map", a_map) {
+            self.add_checksums(checksums, findings);
         }
-        problems.or(self)
+        Some(())
     }
 
-    fn read_entry(&self, node: &Node, problems: &mut Problems) -> Option<Entry> {
+    fn read_entry(&self, node: &Node, findings: &Findings) -> Option<Entry> {
         let keys = [&["version", "components"][..], &Marks::KEYS].concat();
-        let fields = Fields::of(node, "a release", &keys, problems)?;
+        let fields = Reader::of(node, "a release", &keys, findings)?;
         let expected = "a full version, such as 1.34.3 or 1.34.3+acme.2";
-        let version = fields.text("version", expected, version, problems);
-        let marks = Marks::read(&fields, problems);
-        let given = pins(
-            fields.optional("components", PINS, a_map, problems),
-            problems,
-        );
+        let version = fields.text("version", expected, version);
+        let marks = Marks::read(&fields);
+        let given = pins(fields.optional("components", PINS, a_map), findings);
         let names = self.entries().flat_map(|entry| entry.components.keys());
         let known: BTreeSet<&str> = names.map(String::as_str).collect();
         for (name, _, at) in given.iter().filter(|(name, ..)| !known.contains(&**name)) {
@@ -58,7 +59,7 @@ impl Catalogue {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")),
             };
-            problems.push(Problem::at(at, format!("`{name}` is not a component")).help(help));
+            findings.error(Problem::at(at, format!("`{name}` is not a component")).help(help));
         }
 
         let version = version?;
