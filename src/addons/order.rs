@@ -92,16 +92,26 @@ fn sees(hook: &Value, object: &Object, id: &Id, plural: &str) -> bool {
         && is_apart
 }
 
+/// By the rules of English, as Kubernetes names its resources: ranks are given without a cluster.
+fn guess_plural(kind: &str) -> String {
+    let word = kind.to_ascii_lowercase();
+    match word.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
+        _ if word == "endpoints" => word,
+        _ if word.ends_with(['s', 'x', 'z']) || word.ends_with("ch") || word.ends_with("sh") => {
+            word + "es"
+        }
+        _ => word + "s",
+    }
+}
+
 /// [`rank`], in view of the webhooks and API servers that `objects` bring.
 pub(super) fn rank_among(object: &Object, objects: &[Object]) -> Rank {
     let id = object.id();
     let provider = provider(&id, objects);
     let plural = match provider {
         Some(definition) => text(&definition.body, "/spec/names/plural").to_owned(),
-        None => {
-            let kind = kube::core::GroupVersionKind::gvk("", "", &id.kind);
-            kube::core::ApiResource::from_gvk(&kind).plural
-        }
+        None => guess_plural(&id.kind),
     };
     let is_served_by_us = provider.is_some_and(|source| services(&source.body).next().is_some());
     let is_seen = || webhooks(objects).any(|hook| sees(hook, object, &id, &plural));
@@ -146,4 +156,21 @@ pub(super) fn is_backend(workload: &Object, objects: &[Object]) -> bool {
                 && selects(selector, labels)
                 && is_called(&other.name)
         })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn plurals_are_those_of_the_api() {
+        for (kind, plural) in [
+            ("Pod", "pods"),
+            ("Ingress", "ingresses"),
+            ("NetworkPolicy", "networkpolicies"),
+            ("Gateway", "gateways"),
+            ("Endpoints", "endpoints"),
+            ("Mesh", "meshes"),
+        ] {
+            assert_eq!(super::guess_plural(kind), plural);
+        }
+    }
 }
