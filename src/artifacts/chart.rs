@@ -7,14 +7,13 @@ use std::ops::ControlFlow;
 use std::path::{Component, Path};
 
 use aws_lc_rs::digest::{Context, SHA256};
-use encoding_rs::UTF_8;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 
-use crate::base::untar;
+use crate::base::{untar, yaml};
 
 /// Helm's own limit on an unpacked chart.
 const MOST_BYTES: u64 = 100 << 20;
@@ -32,6 +31,10 @@ pub(crate) struct Metadata {
 
 fn invalid(cause: impl Into<String>) -> io::Error {
     io::Error::other(cause.into())
+}
+
+fn decode(content: &[u8], name: &str) -> io::Result<String> {
+    yaml::decode(content, Path::new(name)).map_err(|problem| invalid(problem.to_string()))
 }
 
 /// A line of `.helmignore`.
@@ -87,7 +90,7 @@ impl Package {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             other => other?,
         };
-        let ignored = UTF_8.decode(&ignored).0;
+        let ignored = decode(&ignored, ".helmignore")?;
         let lines = ignored.lines().map(str::trim);
         let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
         let rules: io::Result<Vec<_>> = lines.chain(["templates/.?*"]).map(Rule::parse).collect();
@@ -149,7 +152,7 @@ impl Package {
     pub(crate) fn metadata(&self) -> io::Result<Metadata> {
         let text = self.0.get("Chart.yaml");
         let text = text.ok_or_else(|| invalid("it has no Chart.yaml"))?;
-        serde_yaml::from_str(&UTF_8.decode(text).0)
+        serde_yaml::from_str(&decode(text, "Chart.yaml")?)
             .map_err(|error| invalid(format!("Chart.yaml: {error}")))
     }
 

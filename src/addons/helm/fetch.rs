@@ -13,6 +13,7 @@ use crate::artifacts::download::{Downloads, Fetched, Progress, Source, shown};
 use crate::artifacts::pins::{self, ChartPin};
 use crate::base::event::Failure;
 use crate::base::problem::closest;
+use crate::base::yaml;
 use crate::config::{Chart, ChartSource};
 
 #[derive(Deserialize)]
@@ -136,9 +137,10 @@ async fn from_repository(
     let file = downloads.fetch_fresh(&address, progress).await?;
     // A large repository's index takes seconds.
     let reading = tokio::task::spawn_blocking(move || {
-        let text = std::fs::read(&file.path).map_err(|error| error.to_string())?;
-        serde_yaml::from_str::<Index>(&encoding_rs::UTF_8.decode(&text).0)
-            .map_err(|error| error.to_string())
+        let bytes = std::fs::read(&file.path).map_err(|error| error.to_string())?;
+        let text = yaml::decode(&bytes, Path::new("index.yaml"));
+        let text = text.map_err(|problem| problem.to_string())?;
+        serde_yaml::from_str::<Index>(&text).map_err(|error| error.to_string())
     });
     let index = (reading.await.map_err(|error| error.to_string()).flatten()).map_err(|cause| {
         Failure::new(format!(

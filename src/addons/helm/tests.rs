@@ -268,3 +268,25 @@ fn a_chart_with_a_huge_name_is_refused() {
     let found = Package::open(file.path()).unwrap_err();
     assert!(found.to_string().contains(TOO_LARGE), "{found}");
 }
+
+#[tokio::test]
+async fn a_chart_or_an_index_that_is_not_utf8_is_refused() {
+    let text = b"name: web\nversion: 1.0.0\nentries: {}\nnote: caf\xe9\n";
+    let package = Package([("Chart.yaml".to_owned(), text.to_vec())].into());
+    let found = package.metadata().unwrap_err().to_string();
+    assert!(
+        found.contains("Chart.yaml:4: this line is not UTF-8"),
+        "{found}"
+    );
+    let server = Server::start(None, move |_, _| reply("200 OK", "", text)).await;
+    let folder = tempfile::tempdir().unwrap();
+    let downloads = downloads_in(folder.path(), |_| {});
+    downloads.keep_pins().unwrap();
+    let chart = Chart::repository(&server.url, "web");
+    let found = fetch::package(&downloads, &chart, "", &drop).await;
+    let found = found.unwrap_err().to_string();
+    assert!(
+        found.contains("index.yaml:4: this line is not UTF-8"),
+        "{found}"
+    );
+}
