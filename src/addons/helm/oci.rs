@@ -29,10 +29,12 @@ pub(super) async fn pull(
     progress: Progress<'_>,
 ) -> Result<Found, Failure> {
     progress(format!("pulling {reference}"));
-    let mut repository = downloads.repository(&downloads.settings().mirrored(reference));
-    if plain_http {
-        repository = repository.without_tls();
-    }
+    let repository = downloads.repository(&downloads.settings().mirrored(reference));
+    let repository = match plain_http {
+        true => repository.without_tls(),
+        // A registry without TLS looks like one that cannot be reached.
+        false => repository.with_help_if_unreachable("`plain_http: true` goes without TLS"),
+    };
     let version = match semver::Version::parse(asked.trim_start_matches('v')).is_ok()
         && has(&repository, asked).await?
     {
@@ -101,12 +103,6 @@ async fn get(repository: &Repository<'_>, rest: &str, accept: &str) -> Result<Va
 }
 
 fn cannot_pull(mut failure: Failure) -> Failure {
-    // A registry without TLS looks like one that cannot be reached.
-    if failure.message.ends_with("attempts)")
-        && let Some(help) = &mut failure.help
-    {
-        help.push_str("; `plain_http: true` goes without TLS");
-    }
     failure.message = format!("cannot pull the chart: {}", failure.message);
     failure
 }

@@ -290,3 +290,24 @@ async fn a_chart_or_an_index_that_is_not_utf8_is_refused() {
         "{found}"
     );
 }
+
+#[tokio::test]
+async fn plain_http_is_suggested_only_for_a_registry_that_gives_no_answer() {
+    let (acceptor, ca) = tls();
+    for acceptor in [None, Some(acceptor)] {
+        let is_plain = acceptor.is_none();
+        let server = Server::start(acceptor, |_, _| reply("503 Busy", "", b"")).await;
+        let folder = tempfile::tempdir().unwrap();
+        let downloads = downloads_in(folder.path(), |settings| {
+            settings.cas = Some(ca.clone());
+            settings.retry.attempts = 2;
+            if is_plain {
+                settings.retry.stall = std::time::Duration::from_millis(200);
+            }
+        });
+        let reference = format!("oci://{}/web", server.url.split_once("://").unwrap().1);
+        let pulled = oci::pull(&downloads, &reference, "1.0.0", false, &drop).await;
+        let help = pulled.err().unwrap().help.clone().unwrap();
+        assert_eq!(help.contains("`plain_http: true`"), is_plain, "{help}");
+    }
+}

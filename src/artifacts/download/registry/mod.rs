@@ -6,6 +6,7 @@ mod image;
 mod tests;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use http::{Method, StatusCode};
@@ -13,6 +14,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use self::challenge::Challenge;
+use super::transfer::FetchError;
 use super::{Downloads, Progress, Request, Response, Transport, transfer};
 use crate::base::event::Failure;
 use crate::base::lock;
@@ -47,6 +49,8 @@ pub(crate) struct Repository<'a> {
     ca: Option<String>,
     /// The registry that a mirror is asked to stand in for.
     namespace: Option<String>,
+    /// Added to the help if the registry gives no answer at all.
+    help_if_unreachable: Option<&'static str>,
 }
 
 impl Downloads {
@@ -71,6 +75,7 @@ impl Downloads {
             api: format!("{scheme}://{dialled}/v2"),
             ca: known.and_then(|entry| entry.ca.clone()),
             namespace: None,
+            help_if_unreachable: None,
         }
     }
 
@@ -117,6 +122,11 @@ impl Downloads {
 impl Repository<'_> {
     pub(crate) fn without_tls(mut self) -> Self {
         self.api = self.api.replacen("https://", "http://", 1);
+        self
+    }
+
+    pub(crate) fn with_help_if_unreachable(mut self, help: &'static str) -> Self {
+        self.help_if_unreachable = Some(help);
         self
     }
 
@@ -217,14 +227,24 @@ impl Repository<'_> {
     }
 
     async fn send_retrying(&self, request: &Request) -> Result<Response, Failure> {
+        let is_unreachable = AtomicBool::new(false);
         let attempt = || async {
             let sent = self.transport.send(request).await;
+            let has_no_answer = matches!(sent, Err(FetchError::Transient(..)));
+            is_unreachable.store(has_no_answer, Ordering::Relaxed);
             let sent = sent.and_then(|reply| reply.transient_error().map_or(Ok(reply), Err));
             (sent, 0)
         };
         let policy = self.downloads.settings.retry;
         let sent = policy.run(0, attempt, &drop).await;
-        sent.map_err(|failure| self.about(failure))
+        sent.map_err(|mut failure| {
+            if is_unreachable.load(Ordering::Relaxed)
+                && let Some((help, more)) = failure.help.as_mut().zip(self.help_if_unreachable)
+            {
+                *help = format!("{help}; {more}");
+            }
+            self.about(failure)
+        })
     }
 
     async fn log_in(
