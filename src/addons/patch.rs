@@ -126,6 +126,7 @@ impl Patch {
     }
 }
 
+/// Unlike [`crate::base::json::merge`], a null removes, lists are joined by key, and `$patch` counts.
 fn merge(base: &mut Value, patch: &Value) -> Result<(), String> {
     match patch {
         Value::Object(fields) => {

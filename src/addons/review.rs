@@ -366,6 +366,7 @@ impl Review<'_> {
         // With the old object's defaults, or the diff would show each as removed.
         let mut after = self.live.clone().unwrap_or_default();
         let managed = managed_fields::our_fields(&after).cloned();
+        // Unlike in `base::json::merge`, a null removes its field.
         json_patch::merge(
             &mut after,
             &ownership::as_merge_patch(&self.body, managed.as_ref()),

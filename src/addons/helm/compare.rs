@@ -14,6 +14,7 @@ use crate::addons::release_name::ReleaseName;
 use crate::addons::review::IMMUTABLE;
 use crate::addons::{Context, Id, diff, ownership};
 use crate::base::event::{Change, Failure};
+use crate::base::json::merge;
 use crate::cluster::api::{self, Api, text};
 use crate::config::addon::Protected;
 
@@ -171,7 +172,7 @@ impl Comparison<'_> {
                     "labels": {"app.kubernetes.io/managed-by": "Helm"},
                     "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
                 }});
-                json_patch::merge(&mut body, &marks);
+                merge(&mut body, &marks);
                 Ok(Some(self.creation(
                     id,
                     new,

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::addons::release_name::ReleaseName;
 use crate::base::event::Failure;
+use crate::base::json::merge;
 use crate::base::yaml;
 use crate::cluster::api::{Api, count, items, text};
 use crate::config::helm_typed;
@@ -94,7 +95,7 @@ impl Revision {
 
     async fn amend(&self, api: &Api, patch: &Value) -> Result<(), Failure> {
         let mut body = self.body.clone();
-        json_patch::merge(&mut body, patch);
+        merge(&mut body, patch);
         let mut packer = GzEncoder::new(Vec::new(), Compression::best());
         let packed = (packer.write_all(body.to_string().as_bytes())).and_then(|()| packer.finish());
         let packed = packed.map_err(|error| Failure::new(error.to_string()))?;

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::base::json::merge;
 use crate::cluster::api::{items, text};
 
 /// What tells the items of a list apart, if all of them have it.
@@ -27,7 +28,7 @@ pub(super) fn declared(object: &Value) -> Value {
                 base64::prelude::BASE64_STANDARD.encode(value).into(),
             )
         });
-        json_patch::merge(&mut object, &json!({"data": Map::from_iter(encoded)}));
+        merge(&mut object, &json!({"data": Map::from_iter(encoded)}));
     }
     // Helm sets it, whatever the chart says.
     if let Some(Value::Object(labels)) = object.pointer_mut("/metadata/labels") {
@@ -57,6 +58,7 @@ fn item_key(lists: [&[Value]; 3]) -> Option<&'static str> {
 }
 
 /// `live` with the fields of `new`, and without those that only `old` had. What others added stays.
+/// The only merge of three sides: Helm's, in which a blank value says nothing.
 pub(super) fn merged(live: &Value, old: &Value, new: &Value) -> Value {
     match (live, new) {
         (Value::Object(live), Value::Object(new)) => {
