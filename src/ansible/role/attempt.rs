@@ -36,7 +36,7 @@ impl Runner<'_, '_> {
     ) -> Result<Attempt, Halt> {
         self.cache.items_since_change = self.cache.items_since_change.map(|count| count + 1);
         let scope = self.scope(context);
-        let (mut args, fault) = call.render(context, &scope);
+        let (mut args, fault) = call.render(context, &scope, task.register.is_some());
         if self.working_dir().is_some() {
             call.default_chdir(&mut args);
         }
@@ -115,7 +115,6 @@ impl Runner<'_, '_> {
         };
         self.handlers.reached.extend(&invocation.handlers);
         args.wants_diff = !invocation.is_hidden && context.flag("diff", &scope)? != Some(false);
-        args.is_registered = task.register.is_some();
         let count = |name| {
             context
                 .setting(name, Type::Count, &scope)

@@ -57,7 +57,12 @@ impl Call {
     }
 
     /// The arguments that can be rendered, and the first fault among the others.
-    pub(crate) fn render(&self, context: &Context, scope: &Scope) -> (Args, Option<Error>) {
+    pub(crate) fn render(
+        &self,
+        context: &Context,
+        scope: &Scope,
+        is_registered: bool,
+    ) -> (Args, Option<Error>) {
         let (mut values, mut fault) = (Vars::new(), None);
         let defaults = context.module_defaults.iter();
         let defaults = defaults.filter(|(name, _)| self.is_named(name));
@@ -89,7 +94,7 @@ impl Call {
             scope: scope.clone(),
             origin: self.location.clone(),
             wants_diff: true,
-            is_registered: true,
+            is_registered,
             has_expanded_paths: false,
         };
         (args, fault)

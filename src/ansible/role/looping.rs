@@ -232,7 +232,8 @@ impl Runner<'_, '_> {
                 Ok(false) => return Ok(Attempt::skipped(condition.value.clone())),
                 Err(error) => {
                     let halt = self.halt(error);
-                    self.mark_unknown(call, &call.render(context, &scope).0, &halt);
+                    let (args, _) = call.render(context, &scope, task.register.is_some());
+                    self.mark_unknown(call, &args, &halt);
                     return Err(halt);
                 }
             }

@@ -44,12 +44,17 @@ struct Prefetch<'a> {
     mode: Mode,
     queries: Vec<Query>,
     enough: usize,
-    /// Of the task being visited. Later items of a loop that is under way are taken not to be.
-    is_registered: bool,
 }
 
 impl Prefetch<'_> {
-    fn note(&mut self, call: &Call, context: &Context, scope: &Scope, is_sure: bool) {
+    fn note(
+        &mut self,
+        call: &Call,
+        context: &Context,
+        scope: &Scope,
+        is_sure: bool,
+        is_registered: bool,
+    ) {
         if call.needs_no_host() || context.settings.contains_key("delegate_to") {
             return;
         }
@@ -57,8 +62,7 @@ impl Prefetch<'_> {
             // It outdates whatever is seen before it, and carries the next probes itself.
             self.enough = 0;
         } else if context.user(self.default_user, scope).as_ref() == Ok(self.user) {
-            let (mut args, _) = call.render(context, scope);
-            args.is_registered = self.is_registered;
+            let (mut args, _) = call.render(context, scope, is_registered);
             let environment = context.exports(scope).unwrap_or_default();
             let exports = Script::from_iter([self.exports.clone(), environment]);
             let paths = call.paths(&exports, self.start.as_deref());
@@ -70,9 +74,9 @@ impl Prefetch<'_> {
 impl Visitor for Prefetch<'_> {
     fn call(&mut self, call: &Call, visit: &Visit) {
         let is_sure = visit.is_sure && !visit.context.settings.contains_key("run_once");
-        self.is_registered = visit.task.register.is_some();
+        let is_registered = visit.task.register.is_some();
         if visit.task.faults.is_empty() {
-            self.note(call, visit.context, visit.scope, is_sure);
+            self.note(call, visit.context, visit.scope, is_sure, is_registered);
         }
     }
 
@@ -95,7 +99,6 @@ impl Runner<'_, '_> {
             mode: self.run.mode,
             queries: Vec::new(),
             enough,
-            is_registered: false,
         };
         let scope = self.scope(&Context::default());
         let mut walk = Walk::new(&scope, WalkMode::Guess, &self.tags, prefetch);
@@ -107,7 +110,10 @@ impl Runner<'_, '_> {
                 let scope = context.scope(&walk.scope);
                 match all_hold(&context.when, &scope) {
                     Ok(false) => {}
-                    holds => walk.visitor.note(call, context, &scope, holds.is_ok()),
+                    // A wrong guess about `register` costs only a round trip.
+                    holds => walk
+                        .visitor
+                        .note(call, context, &scope, holds.is_ok(), false),
                 }
             }
         }

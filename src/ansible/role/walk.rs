@@ -219,7 +219,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
         match call.name.as_str() {
             _ if self.mode == WalkMode::Files => {}
             "set_fact" => {
-                let (mut args, fault) = call.render(context, scope);
+                let (mut args, fault) = call.render(context, scope, false);
                 for name in call.fact_names().chain(args.values.keys()) {
                     self.set(Layer::unknown(Rank::Results, name, NOT_YET));
                 }
@@ -228,7 +228,8 @@ impl<'w, V: Visitor> Walk<'w, V> {
                 self.set(Layer::data(Rank::Results, &args.values));
             }
             "include_vars" => {
-                match vars_files::included(&call.render(context, scope).0, &call.search_path) {
+                let (args, _) = call.render(context, scope, false);
+                match vars_files::included(&args, &call.search_path) {
                     Ok((layer, _)) if takes_it => self.set(layer),
                     Ok((_, result)) => {
                         let facts = result.get("ansible_facts").and_then(|f| f.as_object());
