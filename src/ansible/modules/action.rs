@@ -100,11 +100,12 @@ impl Staged {
             ctx.run(remove).await?;
             return decided;
         };
-        decision.script = match decision.retry {
+        let script = decision.script();
+        decision.parts = vec![match decision.retry {
             // The script may be tried again.
-            Some(_) => sh!("(:\n{}\n) || exit\n{}", decision.script, remove),
-            None => sh!("trap {} EXIT\n(:\n{}\n)", remove.as_str(), decision.script),
-        };
+            Some(_) => sh!("(:\n{}\n) || exit\n{}", script, remove),
+            None => sh!("trap {} EXIT\n(:\n{}\n)", remove.as_str(), script),
+        }];
         Ok(decision)
     }
 }

@@ -246,11 +246,11 @@ pub(crate) fn run(
         return Ok(decision);
     }
     decision.reader = Some(reader(!args.allows("strip_empty_ends")));
-    decision.script = match args.text("chdir") {
+    let enter = match args.text("chdir") {
         Some(folder) => sh!("cd -- {} || exit", folder),
         None => sh!("cd 2>/dev/null"),
     };
-    decision.script.push(script);
+    decision.then(Script::from_iter([enter, script]));
     decision.is_command = true;
     // Masked before it is cut, since half a secret is no longer recognised.
     let shown = redact(shown.trim());

@@ -145,10 +145,8 @@ pub(crate) const MODULES: &[&Module] = &[
 #[derive(Default)]
 pub(crate) struct Decision {
     pub changes: Vec<Change>,
-    /// Makes the changes. Without any, it only tidies up.
-    pub script: Script,
-    /// The part that was last added to `script`.
-    pub last_part: Script,
+    /// The script that makes the changes. Without any, it only tidies up.
+    pub parts: Vec<Script>,
     /// Why a script that changes nothing runs, for a plan to say.
     pub upkeep: Option<&'static str>,
     pub input: Option<Vec<u8>>,
@@ -196,10 +194,6 @@ pub(crate) struct RetryPolicy {
     pub obstacle: fn(&Output) -> Option<String>,
 }
 
-fn in_subshell(part: &Script) -> Script {
-    crate::sh!("(\n{}\n) || exit", part)
-}
-
 impl Decision {
     /// Adds a change, made by `script` if everything before it succeeded.
     fn change(&mut self, summary: impl Into<String>, script: Script) {
@@ -208,17 +202,21 @@ impl Decision {
     }
 
     fn then(&mut self, script: Script) {
-        self.script.push(in_subshell(&script));
-        self.last_part = script;
+        self.parts.push(script);
     }
 
-    /// `script`, for a shell that runs nothing after it, where the last part needs no process.
-    pub(crate) fn final_script(&self) -> Script {
-        let last = in_subshell(&self.last_part);
-        match self.script.as_str().strip_suffix(last.as_str()) {
-            Some(before) => Script::code(format!("{before}{}", self.last_part.as_str())),
-            None => self.script.clone(),
-        }
+    /// Each part in a subshell, until one fails. The last needs no process, so the shell must run
+    /// nothing after it.
+    pub(crate) fn script(&self) -> Script {
+        let Some((last, before)) = self.parts.split_last() else {
+            return Script::default();
+        };
+        let in_subshell = |part: &Script| crate::sh!("(\n{}\n) || exit", part);
+        before
+            .iter()
+            .map(in_subshell)
+            .chain([last.clone()])
+            .collect()
     }
 
     /// Records what `query` would answer after the change.
@@ -294,7 +292,7 @@ mod tests {
             for part in parts {
                 decision.then(Script::code(*part));
             }
-            let script = decision.final_script();
+            let script = decision.script();
             assert_eq!(script.as_str().matches('(').count(), parts.len() - 1);
             let mut shell = std::process::Command::new("sh");
             let ran = shell.args(["-c", script.as_str()]).output().unwrap();

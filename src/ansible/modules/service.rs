@@ -247,7 +247,7 @@ mod tests {
             let given = format!("{{name: u, daemon_reload: yes, {wanted}}}");
             let mut args = args(&SYSTEMD, &given);
             args.is_registered = false;
-            let script = compare(&args, &host).unwrap().script;
+            let script = compare(&args, &host).unwrap().script();
             let lines = script
                 .as_str()
                 .lines()

@@ -98,7 +98,7 @@ pub(crate) fn check(module: &Module, host: &Host, rows: &[(&str, &str)]) {
                 }) => break format!("unknown: {what}"),
                 Ok(decision) => {
                     assert_eq!(
-                        decision.script.is_empty() && decision.action.is_none(),
+                        decision.parts.is_empty() && decision.action.is_none(),
                         decision.changes.is_empty(),
                         "{given}"
                     );

@@ -198,7 +198,7 @@ impl Runner<'_, '_> {
             self.assume(&decision.effects);
             if self.run.batch_host.is_none()
                 && decision.changes.is_empty()
-                && !decision.script.is_empty()
+                && !decision.parts.is_empty()
             {
                 (self.run.step).warn(decision.upkeep.unwrap_or("apply will tidy up here"));
             }
@@ -218,7 +218,7 @@ impl Runner<'_, '_> {
                 let what = summary(&decision);
                 return Err(Halt::Unknown(format!("a plan does not {what}")));
             }
-        } else if !decision.script.is_empty() || decision.action.is_some() {
+        } else if !decision.parts.is_empty() || decision.action.is_some() {
             let none = BTreeSet::new();
             let notified = if decision.changes.is_empty() {
                 &none

@@ -55,7 +55,7 @@ impl Runner<'_, '_> {
                 }
             }
         }
-        if !decision.script.is_empty() {
+        if !decision.parts.is_empty() {
             let output = self.execute(invocation, decision).await?;
             decision.failure = conclude(decision, &output).or(decision.failure.take());
             if let Some(read) = decision.reader.take() {
@@ -79,7 +79,7 @@ impl Runner<'_, '_> {
             script.push(Script::code(LOGIN_ENVIRONMENT));
         }
         script.push(invocation.exports.clone());
-        script.push(decision.final_script());
+        script.push(decision.script());
         if script.as_str().contains('\0') {
             return Err(Halt::Failed(Failure::new(
                 "an argument holds a NUL character",

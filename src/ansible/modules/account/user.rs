@@ -365,11 +365,8 @@ mod tests {
             .iter()
             .for_each(|query| host.assume(query, &Answer::Absent));
         let decision = compare(&args, &host).unwrap();
-        let lines = decision
-            .script
-            .as_str()
-            .lines()
-            .filter(|line| line.contains("hush"));
+        let script = decision.script();
+        let lines = script.as_str().lines().filter(|line| line.contains("hush"));
         let lines: Vec<&str> = lines.collect();
         assert_eq!(lines.len(), 2);
         for line in lines {

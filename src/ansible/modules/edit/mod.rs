@@ -61,9 +61,7 @@ impl Original {
     ) -> Result<(), Stop> {
         if !self.exists {
             let folder = write::folder_of(&self.path);
-            decision
-                .script
-                .push(sh!("[ -d {f} ] || mkdir -p -- {f} || exit", f = folder));
+            decision.then(sh!("[ -d {f} ] || mkdir -p -- {f}", f = folder));
         }
         write::ensure_text(&self.path, text, args, host, decision)
     }
