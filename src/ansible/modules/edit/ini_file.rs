@@ -73,11 +73,9 @@ fn values(args: &Args) -> Result<Vec<Option<&str>>, Stop> {
 }
 
 fn edit(text: &str, args: &Args) -> Result<(String, &'static str), Stop> {
-    let mut lines: Vec<String> = text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .map(str::to_owned)
-        .collect();
+    // Ansible reads the file as `utf-8-sig`, so an edit drops the byte order mark.
+    let bare = text.trim_start_matches('\u{feff}');
+    let mut lines: Vec<String> = bare.lines().map(str::to_owned).collect();
     let unedited = lines.clone();
     // Ansible starts a new file with an empty line.
     if lines.is_empty() && !args.wants_absent() {
@@ -227,6 +225,11 @@ mod tests {
                     old,
                     "{section: b, option: k, value: 1, ignore_spaces: yes}",
                     old,
+                ),
+                (
+                    "\u{feff}[a]\n",
+                    "{section: a, option: k, value: 1}",
+                    "[a]\nk = 1\n",
                 ),
                 (old, "{section: a, state: absent}", "[b]\nk=1\n"),
                 (
