@@ -174,6 +174,11 @@ impl Args {
         self.is("remote_src") || !self.allows("copy")
     }
 
+    /// Where the role's file `name` is.
+    pub(crate) fn find_source(&self, folder: &str, name: &str) -> Result<String, Stop> {
+        Ok(self.sources.find(folder, name, &self.origin)?)
+    }
+
     /// Text that must never be shown.
     pub(crate) fn secret(&self, name: &str) -> Option<Secret> {
         self.text(name).map(Secret::new)

@@ -102,11 +102,10 @@ pub(crate) struct Attributes<'a> {
 
 impl<'a> Attributes<'a> {
     pub(crate) fn of(args: &'a Args) -> Self {
-        let given = |name| args.text(name).filter(|text| !text.is_empty());
         Self {
-            mode: given("mode"),
-            owner: given("owner"),
-            group: given("group"),
+            mode: args.given("mode"),
+            owner: args.given("owner"),
+            group: args.given("group"),
         }
     }
 

@@ -1,34 +1,35 @@
 //! `command` and `shell`.
 
 use super::observed::{Kind, becomes_unknown};
-use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Reader, Stop, Type};
+use super::param::{flag, list, loose_path, path, text};
+use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Reader, Stop};
 use crate::base::event::Change;
 use crate::base::secret::redact;
 use crate::base::shell::{Script, quote};
 use crate::sh;
 use crate::ssh::Output;
 
-const STRIP: Param = Param::optional(&["strip_empty_ends"], Type::Bool);
-pub(crate) const CMD: Param = Param::optional(&["cmd"], Type::Text);
-pub(crate) const CREATES: Param = Param::optional(&["creates"], Type::LoosePath);
-pub(crate) const REMOVES: Param = Param::optional(&["removes"], Type::LoosePath);
-pub(crate) const CHDIR: Param = Param::optional(&["chdir"], Type::Path);
-const STDIN: Param = Param::optional(&["stdin"], Type::Text);
-const NEWLINE: Param = Param::optional(&["stdin_add_newline"], Type::Bool);
+const STRIP: Param = flag(&["strip_empty_ends"]);
+pub(crate) const CMD: Param = text(&["cmd"]);
+pub(crate) const CREATES: Param = loose_path(&["creates"]);
+pub(crate) const REMOVES: Param = loose_path(&["removes"]);
+pub(crate) const CHDIR: Param = path(&["chdir"]);
+const STDIN: Param = text(&["stdin"]);
+const NEWLINE: Param = flag(&["stdin_add_newline"]);
 
 pub(crate) const COMMAND: Module = Module {
     names: &["command"],
     kind: ModuleKind::ReadOnly,
     params: &[
         CMD,
-        Param::optional(&["argv"], Type::List),
+        list(&["argv"]),
         CREATES,
         REMOVES,
         CHDIR,
         STDIN,
         NEWLINE,
         STRIP,
-        Param::optional(&["expand_argument_vars"], Type::Bool),
+        flag(&["expand_argument_vars"]),
     ],
     one_of: &["cmd", "argv"],
     probe,
@@ -40,7 +41,7 @@ pub(crate) const SHELL: Module = Module {
     kind: ModuleKind::ReadOnly,
     params: &[
         CMD,
-        Param::optional(&["executable"], Type::Text),
+        text(&["executable"]),
         CREATES,
         REMOVES,
         CHDIR,
@@ -82,7 +83,7 @@ pub(super) fn split(command: &str) -> Result<Vec<String>, Stop> {
 
 /// The path or glob in `creates` or `removes`.
 fn guard(name: &str, args: &Args) -> Option<String> {
-    let path = args.text(name).filter(|path| !path.is_empty())?;
+    let path = args.given(name)?;
     Some(match args.text("chdir") {
         Some(folder) if !path.starts_with('/') => format!("{folder}/{path}"),
         _ => path.to_owned(),
@@ -172,10 +173,9 @@ pub(crate) fn shell(args: &Args, host: &Observed) -> Result<Decision, Stop> {
 }
 
 fn with_stdin(script: Script, args: &Args) -> Script {
-    let format = if args.flag("stdin_add_newline") == Some(false) {
-        "%s"
-    } else {
-        r"%s\n"
+    let format = match args.allows("stdin_add_newline") {
+        true => r"%s\n",
+        false => "%s",
     };
     match args.text("stdin") {
         Some(text) => sh!("printf {} {} | {}", format, text, script),

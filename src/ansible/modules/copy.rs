@@ -98,7 +98,7 @@ fn copy(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             place(&Content::Remote { path, sha256 }, args, host)
         }
         (None, Some(name)) => {
-            let file = args.sources.find("files", name, &args.origin)?;
+            let file = args.find_source("files", name)?;
             if args.sources.path(&file).is_dir() {
                 return copy_tree::from_role(args, host);
             }

@@ -28,9 +28,7 @@ fn top(args: &Args) -> Result<String, Stop> {
 
 /// What is to be where, with each folder ahead of its content.
 fn entries(args: &Args) -> Result<Vec<(String, Entry)>, Stop> {
-    let folder = args
-        .sources
-        .find("files", args.required("src")?, &args.origin)?;
+    let folder = args.find_source("files", args.required("src")?)?;
     let mut found = Vec::new();
     walk(&folder, top(args)?, 0, args, &mut found)?;
     Ok(found)
@@ -78,7 +76,7 @@ fn walk(
 /// `None` unless the source is one of the role's folders.
 pub(crate) fn probe(args: &Args) -> Option<Vec<Query>> {
     let src = args.text("src").filter(|_| !args.is("remote_src"))?;
-    let source = args.sources.find("files", src, &args.origin).ok()?;
+    let source = args.find_source("files", src).ok()?;
     args.sources.path(&source).is_dir().then_some(())?;
     let queries = |(path, entry): (String, Entry)| match entry {
         Entry::Folder => vec![Kind::Followed.of(&path)],

@@ -206,11 +206,7 @@ pub(super) fn directory(
     host: &Observed,
     decision: &mut Decision,
 ) {
-    let stat = attributes.applied(&Stat {
-        kind: FileType::Directory,
-        mode: 0o755,
-        ..Stat::default()
-    });
+    let stat = attributes.applied(&Stat::new(FileType::Directory, 0o755));
     let each = Script::code(r#""$d""#);
     let mut finish = attributes.chown(&each, FileType::Directory);
     if attributes.mode.is_some() {

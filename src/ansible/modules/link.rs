@@ -93,11 +93,7 @@ fn point(
     );
     decision.all_or_nothing = decision.changes.len() == 1;
     decision.touches.push(path.to_owned());
-    let stat = attributes.applied(&Stat {
-        kind: FileType::Link,
-        mode: 0o777,
-        ..Stat::default()
-    });
+    let stat = attributes.applied(&Stat::new(FileType::Link, 0o777));
     decision.effects.extend(becomes_unknown(
         path,
         &format!("{path} is not linked in a plan"),

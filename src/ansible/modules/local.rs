@@ -1,39 +1,30 @@
 //! The modules that never reach the host.
 
+use super::param::{choice, count, flag, list, text};
 use super::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
 use crate::ansible::template::{Error, text_of};
 use crate::base::event::Failure;
 
-pub(crate) const SET_FACT: Module = Module {
-    names: &["set_fact"],
-    kind: ModuleKind::Controller,
-    params: &[
-        Param::optional(&["cacheable"], Type::Bool),
-        Param::optional(&["*"], Type::Any),
-    ],
-    one_of: &[],
-    probe: |_| Vec::new(),
-    compare: |args, _| {
-        let mut decision = Decision {
-            facts: args.values.clone(),
-            ..Decision::default()
-        };
-        decision.facts.shift_remove("cacheable");
-        decision.returns("ansible_facts", decision.facts.clone());
-        Ok(decision)
-    },
-};
-
-/// A module that acts on the run itself, so that the runner implements it.
-const fn runner_module(names: &'static [&'static str], params: &'static [Param]) -> Module {
+const fn on_controller(
+    names: &'static [&'static str],
+    params: &'static [Param],
+    compare: fn(&Args, &Observed) -> Result<Decision, Stop>,
+) -> Module {
     Module {
         names,
         kind: ModuleKind::Controller,
         params,
         one_of: &[],
         probe: |_| Vec::new(),
-        compare: |_, _| Err(Stop::failed("this module works only in a role or a play")),
+        compare,
     }
+}
+
+/// A module that acts on the run itself, so that the runner implements it.
+const fn runner_module(names: &'static [&'static str], params: &'static [Param]) -> Module {
+    on_controller(names, params, |_, _| {
+        Err(Stop::failed("this module works only in a role or a play"))
+    })
 }
 
 pub(crate) const INCLUDE_VARS: Module = Module {
@@ -41,15 +32,15 @@ pub(crate) const INCLUDE_VARS: Module = Module {
     ..runner_module(
         &["include_vars"],
         &[
-            Param::optional(&["file"], Type::Text),
-            Param::optional(&["dir"], Type::Text),
-            Param::optional(&["name"], Type::Text),
-            Param::optional(&["depth"], Type::Count),
-            Param::optional(&["files_matching"], Type::Text),
-            Param::optional(&["ignore_files"], Type::List),
-            Param::optional(&["extensions"], Type::List),
-            Param::optional(&["ignore_unknown_extensions"], Type::Bool),
-            Param::optional(&["hash_behaviour"], Type::Choice(&["replace", "merge"])),
+            text(&["file"]),
+            text(&["dir"]),
+            text(&["name"]),
+            count(&["depth"]),
+            text(&["files_matching"]),
+            list(&["ignore_files"]),
+            list(&["extensions"]),
+            flag(&["ignore_unknown_extensions"]),
+            choice(&["hash_behaviour"], &["replace", "merge"]),
         ],
     )
 };
@@ -57,69 +48,68 @@ pub(crate) const INCLUDE_VARS: Module = Module {
 pub(crate) const PAUSE: Module = runner_module(
     &["pause"],
     &[
-        Param::optional(&["seconds"], Type::Text),
-        Param::optional(&["minutes"], Type::Text),
-        Param::optional(&["prompt"], Type::Text),
-        Param::optional(&["echo"], Type::Bool),
+        text(&["seconds"]),
+        text(&["minutes"]),
+        text(&["prompt"]),
+        flag(&["echo"]),
     ],
 );
 
 pub(crate) const GROUP_BY: Module = runner_module(
     &["group_by"],
-    &[
-        Param::required(&["key"], Type::Text),
-        Param::optional(&["parents"], Type::List),
-    ],
+    &[Param::required(&["key"], Type::Text), list(&["parents"])],
 );
 
 pub(crate) const ADD_HOST: Module = runner_module(
     &["add_host"],
     &[
         Param::required(&["name", "hostname", "host"], Type::Text),
-        Param::optional(&["groups", "group", "groupname"], Type::List),
+        list(&["groups", "group", "groupname"]),
         Param::optional(&["*"], Type::Any),
     ],
 );
 
-pub(crate) const DEBUG: Module = Module {
-    names: &["debug"],
-    kind: ModuleKind::Controller,
-    params: &[
+pub(crate) const SET_FACT: Module = on_controller(
+    &["set_fact"],
+    &[flag(&["cacheable"]), Param::optional(&["*"], Type::Any)],
+    set_fact,
+);
+
+pub(crate) const DEBUG: Module = on_controller(
+    &["debug"],
+    &[
         Param::optional(&["msg"], Type::Any),
         Param::optional(&["var"], Type::Expressions),
-        Param::optional(&["verbosity"], Type::Count),
+        count(&["verbosity"]),
     ],
-    one_of: &[],
-    probe: |_| Vec::new(),
-    compare: debug,
-};
+    debug,
+);
 
-pub(crate) const ASSERT: Module = Module {
-    names: &["assert"],
-    kind: ModuleKind::Controller,
-    params: &[
+pub(crate) const ASSERT: Module = on_controller(
+    &["assert"],
+    &[
         Param::required(&["that"], Type::Expressions),
-        Param::optional(&["fail_msg", "msg"], Type::Text),
-        Param::optional(&["success_msg"], Type::Text),
-        Param::optional(&["quiet"], Type::Bool),
+        text(&["fail_msg", "msg"]),
+        text(&["success_msg"]),
+        flag(&["quiet"]),
     ],
-    one_of: &[],
-    probe: |_| Vec::new(),
-    compare: assert,
-};
+    assert,
+);
 
-pub(crate) const FAIL: Module = Module {
-    names: &["fail"],
-    kind: ModuleKind::Controller,
-    params: &[Param::optional(&["msg"], Type::Text)],
-    one_of: &[],
-    probe: |_| Vec::new(),
-    compare: |args, _| {
-        Err(Stop::failed(
-            args.text("msg").unwrap_or("Failed as requested from task"),
-        ))
-    },
-};
+pub(crate) const FAIL: Module = on_controller(&["fail"], &[text(&["msg"])], |args, _| {
+    let message = args.text("msg").unwrap_or("Failed as requested from task");
+    Err(Stop::failed(message))
+});
+
+fn set_fact(args: &Args, _: &Observed) -> Result<Decision, Stop> {
+    let mut decision = Decision {
+        facts: args.values.clone(),
+        ..Decision::default()
+    };
+    decision.facts.shift_remove("cacheable");
+    decision.returns("ansible_facts", decision.facts.clone());
+    Ok(decision)
+}
 
 fn debug(args: &Args, _: &Observed) -> Result<Decision, Stop> {
     let mut decision = Decision::default();

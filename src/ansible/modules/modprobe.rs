@@ -1,5 +1,6 @@
 //! `modprobe`: a kernel module, now and after a reboot.
 
+use super::param::{STATE, choice, text};
 use super::{
     Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, command, file,
     write,
@@ -12,12 +13,9 @@ pub(crate) const MODPROBE: Module = Module {
     kind: ModuleKind::Other,
     params: &[
         Param::required(&["name"], Type::Text),
-        Param::optional(&["state"], Type::Choice(&["present", "absent"])),
-        Param::optional(&["params"], Type::Text),
-        Param::optional(
-            &["persistent"],
-            Type::Choice(&["disabled", "present", "absent"]),
-        ),
+        STATE,
+        text(&["params"]),
+        choice(&["persistent"], &["disabled", "present", "absent"]),
     ],
     one_of: &[],
     probe,
@@ -43,7 +41,7 @@ fn boot_files(name: &str, args: &Args) -> Vec<(String, String)> {
             format!("/etc/modules-load.d/{name}.conf"),
             format!("{name}\n"),
         ));
-        if let Some(params) = args.text("params").filter(|params| !params.is_empty()) {
+        if let Some(params) = args.given("params") {
             let options = format!("options {name} {}\n", params.trim().replace('\n', " "));
             files.push((format!("/etc/modprobe.d/{name}.conf"), options));
         }
@@ -77,8 +75,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     decision.returns("name", name);
     decision.returns("state", args.text("state").unwrap_or("present"));
     decision.returns("params", args.text("params").unwrap_or_default());
-    let found = host.text(presence(name))?.unwrap_or_default();
-    match (args.text("state") == Some("absent"), found.as_str()) {
+    let found = host.output(presence(name))?;
+    match (args.wants_absent(), found.as_str()) {
         (false, "") => {
             let params = Script::words(command::split(args.text("params").unwrap_or_default())?);
             decision.change(

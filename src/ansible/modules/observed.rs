@@ -100,6 +100,17 @@ pub(crate) struct Stat {
     pub inode: Option<Inode>,
 }
 
+impl Stat {
+    /// Of a path that is yet to be made.
+    pub(super) fn new(kind: FileType, mode: u32) -> Self {
+        Self {
+            kind,
+            mode,
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Inode {
     /// The bits of `st_mode` that tell the kind.

@@ -56,7 +56,7 @@ fn script(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut ends =
         ends.filter(|(first, _)| command::split(first).is_ok_and(|w| w == [name.as_str()]));
     let arguments = ends.next().map_or("", |(_, rest)| rest);
-    let file = args.sources.find("files", name, &args.origin)?;
+    let file = args.find_source("files", name)?;
     // The home comes first, since /tmp may be mounted noexec.
     let run = sh!(
         r#"folder=$(mktemp -d ~/.provision.XXXXXXXX 2>/dev/null || mktemp -d) || exit

@@ -1,6 +1,8 @@
 //! `sysctl`: a kernel setting, now and after a reboot.
 
+use super::edit::{Original, end_line};
 use super::observed::{Answer, Kind};
+use super::param::{STATE, flag, path, text};
 use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, write};
 use crate::ansible::template::boolean;
 use crate::sh;
@@ -10,12 +12,12 @@ pub(crate) const SYSCTL: Module = Module {
     kind: ModuleKind::Other,
     params: &[
         Param::required(&["name", "key"], Type::Text),
-        Param::optional(&["value", "val"], Type::Text),
-        Param::optional(&["state"], Type::Choice(&["present", "absent"])),
-        Param::optional(&["sysctl_file"], Type::Path),
-        Param::optional(&["sysctl_set"], Type::Bool),
-        Param::optional(&["reload"], Type::Bool),
-        Param::optional(&["ignoreerrors"], Type::Bool),
+        text(&["value", "val"]),
+        STATE,
+        path(&["sysctl_file"]),
+        flag(&["sysctl_set"]),
+        flag(&["reload"]),
+        flag(&["ignoreerrors"]),
     ],
     one_of: &[],
     probe,
@@ -58,9 +60,9 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             "`{name}` is not the name of a kernel setting"
         )));
     }
-    let value = match args.text("state") {
-        Some("absent") => None,
-        _ => Some(args.required("value")?.trim()),
+    let value = match args.wants_absent() {
+        true => None,
+        false => Some(args.required("value")?.trim()),
     };
     let value = value.map(|value| match boolean(&value.into()) {
         Some(true) => "1",
@@ -72,9 +74,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     }
     let mut decision = Decision::default();
     // The kernel goes first: what it refuses must not be left in the file.
-    if let Some(value) =
-        value.filter(|_| args.is("sysctl_set") || args.flag("reload") != Some(false))
-    {
+    if let Some(value) = value.filter(|_| args.is("sysctl_set") || args.allows("reload")) {
         match host.text(Kind::FirstLine.of(&live))? {
             Some(now) if is_same(&now, value) => {}
             None if args.is("ignoreerrors") => {}
@@ -90,14 +90,13 @@ printf '%s\\n' {value} >{live}",
             }
         }
     }
-    let (path, before) = write::read_for_edit(file(args), host)?;
-    if before.is_some() || value.is_some() {
-        let before = before.unwrap_or_default();
-        let mut after = edit(&before, name, value);
-        if after != before {
+    let before = Original::read(file(args), host)?;
+    if before.exists || value.is_some() {
+        let mut after = edit(&before.text, name, value);
+        if after != before.text {
             after = after.lines().map(tidied).collect();
         }
-        write::ensure_text(&path, &after, args, host, &mut decision)?;
+        write::ensure_text(&before.path, &after, args, host, &mut decision)?;
     }
     Ok(decision)
 }
@@ -128,12 +127,8 @@ fn edit(text: &str, name: &str, mut value: Option<&str>) -> String {
         }
     }
     if let Some(value) = value {
-        let gap = if edited.is_empty() || edited.ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
-        edited.extend([gap, name, "=", value, "\n"]);
+        end_line(&mut edited);
+        edited.extend([name, "=", value, "\n"]);
     }
     edited
 }

@@ -66,9 +66,7 @@ fn syntax(args: &Args) -> Result<Syntax, String> {
 }
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
-    let file = args
-        .sources
-        .find("templates", args.required("src")?, &args.origin)?;
+    let file = args.find_source("templates", args.required("src")?)?;
     let origin = Location::new(args.sources.path(&file), 0);
     let text = scope(args).render_with(&args.sources.text(&file)?, &origin, &syntax(args)?)?;
     copy::place(

@@ -59,10 +59,7 @@ async fn transfer(args: Args, ctx: ActionContext) -> Result<Decision, ActionErro
     let staged = if args.has_remote_src() {
         http::download(src, &args, &ctx).await?
     } else {
-        let file = args
-            .sources
-            .find("files", src, &args.origin)
-            .map_err(Stop::from)?;
+        let file = args.find_source("files", src)?;
         let content = copy::read(&file, &args)?;
         ctx.stage(None, write::name_of(src), content.as_slice())
             .await?

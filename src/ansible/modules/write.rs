@@ -1,7 +1,7 @@
 //! Replaces a file atomically.
 
 use super::attributes::{Attributes, chmod};
-use super::observed::{Answer, FileType, Kind, Stat, becomes};
+use super::observed::{Answer, FileType, Kind, Stat, becomes, becomes_unknown};
 use super::{Args, Decision, Observed, Param, Query, Stop, Type, labels, metadata};
 use crate::base::event::Change;
 use crate::base::hash::sha256;
@@ -187,10 +187,7 @@ pub(crate) fn ensure(
         return tidy(path, host, decision);
     }
 
-    let mut new = attributes.applied(old.unwrap_or(&Stat {
-        mode: 0o644,
-        ..Stat::default()
-    }));
+    let mut new = attributes.applied(old.unwrap_or(&Stat::new(FileType::File, 0o644)));
     new.inode = None;
     let mut finish = finish(path, args, old, new.mode)?;
     if old.is_some() {
@@ -242,6 +239,16 @@ pub(crate) fn ensure_text(
     decision: &mut Decision,
 ) -> Result<(), Stop> {
     ensure(path, &Content::Bytes(text.as_bytes()), args, host, decision)
+}
+
+/// Records that the change makes the file `path`, whose content a plan lacks for `reason`.
+pub(crate) fn foresee(path: &str, mode: u32, reason: &str, args: &Args, decision: &mut Decision) {
+    let stat = Attributes::of(args).applied(&Stat::new(FileType::File, mode));
+    decision.touches.push(path.to_owned());
+    decision.effects.extend(becomes_unknown(path, reason));
+    for kind in [Kind::Stat, Kind::Followed] {
+        decision.predicts(kind.of(path), Answer::Stat(stat.clone()));
+    }
 }
 
 /// Handles `backup` and `unsafe_writes`, once `"$new"` is ready.
@@ -325,17 +332,6 @@ fn diff(
     };
     let diff = before.map(|before| super::diff(path, before, after));
     Ok(diff.filter(|diff| !diff.is_empty()))
-}
-
-/// A text file that is to be edited: where it really is, and its text if it exists.
-pub(crate) fn read_for_edit(path: &str, host: &Observed) -> Result<(String, Option<String>), Stop> {
-    let path = host.real_path(path)?;
-    let text = host
-        .bytes(Kind::Content.of(&path))?
-        .map(std::str::from_utf8)
-        .transpose();
-    let text = text.map_err(|_| Stop::failed(format!("{path} is not UTF-8 text")))?;
-    Ok((path, text.map(str::to_owned)))
 }
 
 pub(crate) fn probe_for_edit(path: &str) -> Vec<Query> {

@@ -140,7 +140,7 @@ impl Runner<'_, '_> {
             None => {
                 let question = prompt.unwrap_or("Press Enter to go on").to_owned();
                 self.run.step.progress(&question);
-                let echoes = args.flag("echo") != Some(false);
+                let echoes = args.allows("echo");
                 let asked = tokio::task::spawn_blocking(move || ask(&question, echoes));
                 answer = asked.await.ok().flatten();
                 if answer.is_none() {

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::ansible::modules::attributes::{Attributes, MODE, with_attributes};
-use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
+use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{STATE, choice, count, flag, text};
 use crate::ansible::modules::{
-    Answer, Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, file, labels,
-    metadata, write,
+    Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, file, labels, metadata,
+    write,
 };
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
@@ -170,17 +170,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     decision.change(format!("generate the key {path}"), script);
     labels::give(path, args, &mut decision);
     let reason = format!("a plan does not generate {path}");
-    for (path, mode) in [(path, 0o600), (&public_path, 0o644)] {
-        let stat = Answer::Stat(attributes.applied(&Stat {
-            mode,
-            ..Stat::default()
-        }));
-        decision.effects.extend(becomes_unknown(path, &reason));
-        decision
-            .effects
-            .extend([Kind::Stat, Kind::Followed].map(|kind| (kind.of(path), stat.clone())));
-        decision.touches.push(path.to_owned());
-    }
+    write::foresee(path, 0o600, &reason, args, &mut decision);
+    write::foresee(&public_path, 0o644, &reason, args, &mut decision);
     Ok(decision)
 }
 

@@ -290,16 +290,10 @@ chmod "$mode" -- {home} && chown -hR -- {name}: {home}"#,
     if is_missing || old.is_none() {
         decision.predicts(has_home(name), Answer::text("yes"));
         if is_absent(Kind::Followed) || is_absent(Kind::Stat) {
-            let (user, group) = (
-                name.to_owned(),
-                args.given("group").unwrap_or(name).to_owned(),
-            );
             let stat = Stat {
-                kind: FileType::Directory,
-                mode: 0o700,
-                user,
-                group,
-                ..Stat::default()
+                user: name.to_owned(),
+                group: args.given("group").unwrap_or(name).to_owned(),
+                ..Stat::new(FileType::Directory, 0o700)
             };
             decision.effects.extend(becomes(home, Some(stat)));
         }

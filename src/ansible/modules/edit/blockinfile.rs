@@ -1,6 +1,6 @@
 //! `blockinfile`: the lines between two markers.
 
-use super::{Original, PATH, bare, probe};
+use super::{Original, PATH, bare, end_line, probe};
 use crate::ansible::modules::attributes::{MODE, with_attributes};
 use crate::ansible::modules::param::{STATE, flag, text};
 use crate::ansible::modules::write::{BACKUP, VALIDATE};
@@ -93,9 +93,7 @@ fn edit(text: &str, args: &Args) -> Result<String, Stop> {
     let mut edited: String = lines.iter().take(from).copied().collect();
     let rest: String = lines.iter().skip(to).copied().collect();
     if let Some(block) = block(args) {
-        if !edited.is_empty() && !edited.ends_with('\n') {
-            edited.push('\n');
-        }
+        end_line(&mut edited);
         if args.is("prepend_newline") && edited.lines().next_back().is_some_and(|l| !l.is_empty()) {
             edited.push('\n');
         }

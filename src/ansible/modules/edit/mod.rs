@@ -10,7 +10,7 @@ pub(crate) mod pamd;
 pub(crate) mod replace;
 
 use super::attributes::Attributes;
-use super::observed::{Kind, Stat};
+use super::observed::{FileType, Kind, Stat};
 use super::{Args, Decision, Observed, Param, Query, Stop, Type, write};
 use crate::sh;
 
@@ -32,12 +32,25 @@ pub(crate) struct Original {
 
 impl Original {
     pub(crate) fn read(path: &str, host: &Observed) -> Result<Self, Stop> {
-        let (path, text) = write::read_for_edit(path, host)?;
+        let path = host.real_path(path)?;
+        let bytes = host.bytes(Kind::Content.of(&path))?;
+        let text = std::str::from_utf8(bytes.unwrap_or_default());
         Ok(Self {
+            text: text
+                .map_err(|_| format!("{path} is not UTF-8 text"))?
+                .to_owned(),
+            exists: bytes.is_some(),
             path,
-            exists: text.is_some(),
-            text: text.unwrap_or_default(),
         })
+    }
+
+    /// As [`Self::read`], for a module that cannot make the file.
+    fn existing(path: &str, host: &Observed) -> Result<Self, Stop> {
+        let file = Self::read(path, host)?;
+        match file.exists {
+            true => Ok(file),
+            false => Err(Stop::Lacks(format!("{} does not exist", file.path))),
+        }
     }
 
     /// Refuses a missing file, unless the task may make it.
@@ -76,10 +89,7 @@ impl Original {
         decision: &mut Decision,
     ) -> Result<(), Stop> {
         self.becomes(text, args, host, decision)?;
-        let default = Stat {
-            mode: 0o644,
-            ..Stat::default()
-        };
+        let default = Stat::new(FileType::File, 0o644);
         let old = host.stat(Kind::Stat.of(&self.path))?.unwrap_or(&default);
         let parts = [
             (text != self.text || !self.exists).then_some(msg),
@@ -96,6 +106,13 @@ impl Original {
 
 fn bare(line: &str) -> &str {
     line.trim_end_matches(['\r', '\n'])
+}
+
+/// Ends the last line, if it is open.
+pub(crate) fn end_line(text: &mut String) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
 }
 
 /// Each line with a line end.

@@ -1,6 +1,6 @@
 //! `pam_limits`: one limit in `limits.conf`.
 
-use super::Original;
+use super::{Original, end_line};
 use crate::ansible::modules::param::{flag, path, text};
 use crate::ansible::modules::write::{self, BACKUP};
 use crate::ansible::modules::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
@@ -106,9 +106,7 @@ fn edit(before: &str, args: &Args) -> Result<(String, String), Stop> {
     if let Some(line) = found {
         return Ok((after, line));
     }
-    if !after.is_empty() && !after.ends_with('\n') {
-        after.push('\n');
-    }
+    end_line(&mut after);
     let line = written("");
     after.push_str(&line);
     Ok((after, line))

@@ -114,10 +114,7 @@ impl fmt::Display for Line {
 }
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
-    let file = Original::read(&file(args)?, host)?;
-    if !file.exists {
-        return Err(Stop::Lacks(format!("{} does not exist", file.path)));
-    }
+    let file = Original::existing(&file(args)?, host)?;
     let (mut lines, count) = edit(&file.text, args)?;
     let mut decision = Decision::default();
     decision.returns("change_count", count);

@@ -27,20 +27,12 @@ pub(crate) const REPLACE: Module = Module {
 };
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
-    let file = Original::read(args.required("path")?, host)?;
-    if !file.exists {
-        return Err(Stop::Lacks(format!("{} does not exist", file.path)));
-    }
+    let file = Original::existing(args.required("path")?, host)?;
     let (after, count) = edit(&file.text, args)?;
     let mut decision = Decision::default();
     decision.returns("rc", 0);
-    file.edited(
-        &after,
-        &format!("{count} replacements made"),
-        args,
-        host,
-        &mut decision,
-    )?;
+    let msg = format!("{count} replacements made");
+    file.edited(&after, &msg, args, host, &mut decision)?;
     Ok(decision)
 }
 

@@ -59,8 +59,5 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         }
         found.insert(key.to_owned(), Value::Null);
     }
-    super::publish(
-        Vars::from_iter([(format!("getent_{database}"), found.into())]),
-        args,
-    )
+    super::publish_one(&format!("getent_{database}"), found, args)
 }

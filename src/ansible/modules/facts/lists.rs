@@ -76,10 +76,7 @@ fn services(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         };
         found.insert(name.to_owned(), service);
     }
-    super::publish(
-        Vars::from_iter([("services".to_owned(), found.into())]),
-        args,
-    )
+    super::publish_one("services", found, args)
 }
 
 fn packages(args: &Args, host: &Observed) -> Result<Decision, Stop> {
@@ -116,10 +113,7 @@ fn packages(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             all.push(package);
         }
     }
-    super::publish(
-        Vars::from_iter([("packages".to_owned(), found.into())]),
-        args,
-    )
+    super::publish_one("packages", found, args)
 }
 
 #[cfg(test)]

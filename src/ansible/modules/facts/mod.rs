@@ -10,6 +10,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::param::{count, list, path};
 use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type};
 use crate::ansible::template::{Error, Vars};
 use crate::base::shell::Script;
@@ -49,10 +50,10 @@ pub(crate) const SETUP: Module = Module {
     names: &["setup", "gather_facts"],
     kind: ModuleKind::ReadOnly,
     params: &[
-        Param::optional(&["gather_subset"], Type::List),
-        Param::optional(&["filter"], Type::List),
-        Param::optional(&["fact_path"], Type::Path),
-        Param::optional(&["gather_timeout"], Type::Count),
+        list(&["gather_subset"]),
+        list(&["filter"]),
+        path(&["fact_path"]),
+        count(&["gather_timeout"]),
     ],
     one_of: &[],
     probe: |args| Vec::from_iter(query(args).ok()),
@@ -99,7 +100,7 @@ fn query(args: &Args) -> Result<Query, Stop> {
 }
 
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
-    let mut found = parse(&host.text(query(args)?)?.unwrap_or_default());
+    let mut found = parse(&host.output(query(args)?)?);
     let filters = args.list("filter");
     let passes = |name: &str, filter: &str| {
         let bare = name.trim_start_matches("ansible_");
@@ -135,6 +136,10 @@ pub(super) fn publish(found: Vars, args: &Args) -> Result<Decision, Stop> {
     };
     decision.returns("ansible_facts", found);
     Ok(decision)
+}
+
+fn publish_one(name: &str, found: Vars, args: &Args) -> Result<Decision, Stop> {
+    publish(Vars::from_iter([(name.to_owned(), found.into())]), args)
 }
 
 /// What `gather.sh` printed, by section.

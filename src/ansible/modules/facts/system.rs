@@ -40,8 +40,8 @@ pub(crate) fn facts(sections: &Sections) -> Vec<Value> {
             "selinux": selinux(&sections.pairs("selinux", '='), system.get("enforce")),
             "lsb": lsb(&sections.pairs("lsb", ':')),
             "dns": dns(sections.text("dns")),
-            "env": assignments(sections.text("env").split('\0')),
-            "cmdline": assignments(system.get("cmdline").split(' ')),
+            "env": assignments(sections.text("env").split('\0'), '='),
+            "cmdline": assignments(system.get("cmdline").split(' '), '='),
             "local": local(sections),
         }),
     ];
@@ -206,11 +206,7 @@ fn dns(text: &str) -> Vars {
         let lines = lines.filter_map(|mut words| (words.next()? == keyword).then_some(words));
         lines.flatten().collect()
     };
-    let option = |word: &&str| match word.split_once(':') {
-        Some((name, value)) => (name.to_owned(), json!(value)),
-        None => (word.to_string(), json!(true)),
-    };
-    let options: Vars = after("options").iter().map(option).collect();
+    let options = assignments(after("options").into_iter(), ':');
     let all = [
         ("nameservers", json!(after("nameserver"))),
         ("search", json!(after("search"))),
@@ -223,8 +219,8 @@ fn dns(text: &str) -> Vars {
         .collect()
 }
 
-fn assignments<'a>(words: impl Iterator<Item = &'a str>) -> Vars {
-    let pair = |word: &str| match word.split_once('=') {
+fn assignments<'a>(words: impl Iterator<Item = &'a str>, separator: char) -> Vars {
+    let pair = |word: &str| match word.split_once(separator) {
         Some((name, value)) => (name.to_owned(), value.into()),
         None => (word.to_owned(), true.into()),
     };

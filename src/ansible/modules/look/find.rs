@@ -60,13 +60,12 @@ fn probe(args: &Args) -> Vec<Query> {
     queries.chain(args.has("age").then(clock)).collect()
 }
 
-/// A number with a unit, such as `-2w`.
-fn amount(name: &str, units: [(char, i64); 5], args: &Args) -> Result<Option<i64>, Stop> {
+/// A number with a unit, such as `-2w`. `worths` has what each letter of `units` stands for.
+fn amount(name: &str, units: &str, worths: [i64; 5], args: &Args) -> Result<Option<i64>, Stop> {
     let read = |written: &str| {
         let written = written.to_lowercase();
-        let unit = units
-            .iter()
-            .find_map(|(unit, worth)| Some((written.strip_suffix(*unit)?, *worth)));
+        let mut units = units.chars().zip(worths);
+        let unit = units.find_map(|(unit, worth)| Some((written.strip_suffix(unit)?, worth)));
         let (number, worth) = unit.unwrap_or((&written, 1));
         let amount = number
             .parse::<i64>()
@@ -133,28 +132,9 @@ fn keep(
 
 fn select(found: &mut Vec<(String, Stat)>, args: &Args, host: &Observed) -> Result<(), Stop> {
     let (patterns, excludes) = (names("patterns", args)?, names("excludes", args)?);
-    let age = amount(
-        "age",
-        [
-            ('s', 1),
-            ('m', 60),
-            ('h', 3600),
-            ('d', 86400),
-            ('w', 604_800),
-        ],
-        args,
-    )?;
-    let size = amount(
-        "size",
-        [
-            ('b', 1),
-            ('k', 1 << 10),
-            ('m', 1 << 20),
-            ('g', 1 << 30),
-            ('t', 1 << 40),
-        ],
-        args,
-    )?;
+    let age = amount("age", "smhdw", [1, 60, 3600, 86400, 604_800], args)?;
+    let bytes = [1, 1 << 10, 1 << 20, 1 << 30, 1 << 40];
+    let size = amount("size", "bkmgt", bytes, args)?;
     let now: i64 = match age {
         Some(_) => host.output(clock())?.trim().parse().unwrap_or(0),
         None => 0,

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::http::{self, Request, with_request};
 use crate::ansible::modules::attributes::Attributes;
-use crate::ansible::modules::observed::{Kind, Stat, becomes_unknown};
+use crate::ansible::modules::observed::Kind;
 use crate::ansible::modules::param::{path, text};
 use crate::ansible::modules::write::{self, BACKUP, Content};
 use crate::ansible::modules::{
-    ActionContext, ActionError, Answer, Args, Decision, Module, ModuleKind, Observed, Query, Stop,
-    copy, digest, labels,
+    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Query, Stop, copy,
+    digest, labels,
 };
 use crate::base::event::{Change, Failure};
 
@@ -98,18 +98,10 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         )),
         Some(false) => {
             let mut decision = result(dest, args);
-            decision
-                .changes
-                .push(Change::new(format!("download {url} to {dest}")));
-            decision.touches.push(dest.to_owned());
-            decision.effects = becomes_unknown(dest, &format!("a plan does not download {dest}"));
-            let stat = Answer::Stat(Attributes::of(args).applied(&Stat {
-                mode: 0o644,
-                ..Stat::default()
-            }));
-            decision
-                .effects
-                .extend([Kind::Stat, Kind::Followed].map(|kind| (kind.of(dest), stat.clone())));
+            let summary = format!("download {url} to {dest}");
+            decision.changes.push(Change::new(summary));
+            let reason = format!("a plan does not download {dest}");
+            write::foresee(dest, 0o644, &reason, args, &mut decision);
             decision.set_action(args, download);
             Ok(decision)
         }
@@ -242,16 +234,11 @@ async fn place(
             "checksum_dest",
             Some(digest::read("sha1", dest, host)?).filter(|sum| !sum.is_empty()),
         );
-        write::ensure(
-            dest,
-            &Content::Remote {
-                path: source,
-                sha256: &sha256,
-            },
-            args,
-            host,
-            &mut decision,
-        )?;
+        let content = Content::Remote {
+            path: source,
+            sha256: &sha256,
+        };
+        write::ensure(dest, &content, args, host, &mut decision)?;
         for change in decision
             .changes
             .iter_mut()

@@ -93,13 +93,7 @@ async fn request(args: &Args, ctx: &ActionContext) -> Result<Request, ActionErro
                 .checked("reading `src`")?
                 .stdout
         }
-        Some(name) => copy::read(
-            &args
-                .sources
-                .find("files", name, &args.origin)
-                .map_err(Stop::from)?,
-            args,
-        )?,
+        Some(name) => copy::read(&args.find_source("files", name)?, args)?,
         None if format == Some("form-urlencoded") => {
             form(body).unwrap_or_else(|| text_of(body)).into()
         }

@@ -48,17 +48,9 @@ pub(crate) struct Manager<'a> {
 impl Manager<'_> {
     fn options(&self, words: &[&str]) -> Script {
         let args = self.args;
-        let flags = if self.is_apt {
-            &APT_FLAGS[..]
-        } else {
-            &DNF_FLAGS
-        };
-        let mut options = Vec::from_iter(
-            flags
-                .iter()
-                .filter(|(name, _)| args.is(name))
-                .map(|flag| flag.1.to_owned()),
-        );
+        let flags = if self.is_apt { APT_FLAGS } else { DNF_FLAGS };
+        let flags = flags.iter().filter(|(name, _)| args.is(name));
+        let mut options = Vec::from_iter(flags.map(|flag| flag.1.to_owned()));
         if self.is_apt {
             if args.is("purge") && matches!(words.first(), Some(&("remove" | "autoremove"))) {
                 options.push("--purge".to_owned());
