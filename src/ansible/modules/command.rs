@@ -112,10 +112,10 @@ fn command(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let words = match (args.text("cmd"), args.list("argv")) {
         (Some(command), argv) if argv.is_empty() => split(command)?,
         (None, argv) => argv.into_iter().map(str::to_owned).collect(),
-        _ => return Err(Stop::failed("give either `cmd` or `argv`")),
+        _ => bail!("give either `cmd` or `argv`"),
     };
     if words.is_empty() {
-        return Err(Stop::failed("the command is empty"));
+        bail!("the command is empty");
     }
     let line = match args.allows("expand_argument_vars") {
         true => Script::code(Vec::from_iter(words.iter().map(|word| expanded(word))).join(" ")),

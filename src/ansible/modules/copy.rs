@@ -140,7 +140,7 @@ pub(crate) fn place(content: &Content, args: &Args, host: &Observed) -> Result<D
         Content::Remote { path, .. } => digest::read("sha1", path, host)?,
     };
     if let Some(wanted) = args.given("checksum").filter(|wanted| *wanted != checksum) {
-        return Err(format!("the source's SHA-1 is {checksum}, not {wanted}").into());
+        bail!("the source's SHA-1 is {checksum}, not {wanted}");
     }
     decision.returns("checksum", checksum);
     if !exists && dest.ends_with('/') {

@@ -147,7 +147,7 @@ fn copy_of(from: &str, stat: &Stat, to: &str, old: Option<&Stat>) -> Script {
 pub(crate) fn on_host(source: &str, args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let (source, top) = (source.trim_end_matches('/'), top(args)?);
     if !host.is_directory(source)? {
-        return Err(format!("{source} is neither a file nor a folder").into());
+        bail!("{source} is neither a file nor a folder");
     }
     let found = tree::read(tree::under(source, None, false), host)?;
     let moved = |path: &str| format!("{top}{}", path.strip_prefix(source).unwrap_or(path));

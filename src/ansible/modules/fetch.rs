@@ -59,9 +59,7 @@ fn destination(args: &Args) -> Result<PathBuf, Stop> {
     };
     let below = match args.is("flat") {
         true if dest.ends_with('/') => write::name_of(src).to_owned(),
-        true if base.is_dir() => {
-            return Err(format!("{dest} is a folder: end it with a slash").into());
-        }
+        true if base.is_dir() => bail!("{dest} is a folder: end it with a slash"),
         true => return Ok(base),
         false => format!("./{}/{src}", variable("inventory_hostname")?),
     };
@@ -70,7 +68,7 @@ fn destination(args: &Args) -> Result<PathBuf, Stop> {
         .components()
         .any(|part| part == Component::ParentDir)
     {
-        return Err(format!("{src} would be stored outside {dest}").into());
+        bail!("{src} would be stored outside {dest}");
     }
     Ok(base.join(below).components().collect())
 }
@@ -127,7 +125,7 @@ async fn transfer(args: Args, ctx: ActionContext) -> Result<Decision, ActionErro
     if args.allows("validate_checksum")
         && decision.result.get("checksum") != args.values.get("checksum")
     {
-        return Err(format!("{src} changed while it was fetched").into());
+        bail!("{src} changed while it was fetched");
     }
     store(&dest, &content)
         .map_err(|error| format!("{} cannot be written: {error}", dest.display()))?;

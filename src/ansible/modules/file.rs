@@ -78,7 +78,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .text("state")
         .or(args.is("recurse").then_some("directory"));
     if args.is("recurse") && state != Some("directory") {
-        return Err(Stop::failed("`recurse` needs `state: directory`"));
+        bail!("`recurse` needs `state: directory`");
     }
     match state {
         Some("absent") => {
@@ -88,9 +88,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         }
         Some("link") => link::symbolic(path, args, host, &mut decision)?,
         Some("hard") => link::hard(path, args, host, &mut decision)?,
-        _ if args.given("src").is_some() => {
-            return Err(Stop::failed("`src` needs `state: link` or `state: hard`"));
-        }
+        _ if args.given("src").is_some() => bail!("`src` needs `state: link` or `state: hard`"),
         _ => match host.stat(subject(path, args))? {
             Some(stat) => adjust(path, stat, args, host, &mut decision)?,
             None if state == Some("directory") => {
@@ -115,13 +113,11 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
 
 pub(super) fn remove(path: &str, host: &Observed, decision: &mut Decision) -> Result<(), Stop> {
     if path == "/" {
-        return Err(Stop::failed("refusing to remove /"));
+        bail!("refusing to remove /");
     }
     if host.stat(Kind::Stat.of(path))?.is_some() {
-        decision.change(
-            format!("remove {path}"),
-            sh!("rm -rf --one-file-system -- {}", path),
-        );
+        let script = sh!("rm -rf --one-file-system -- {}", path);
+        decision.change(format!("remove {path}"), script);
         decision.touches.push(path.to_owned());
         decision.effects.extend(becomes(path, None));
     }
@@ -137,12 +133,8 @@ fn adjust(
 ) -> Result<(), Stop> {
     let state = args.text("state");
     match (state, stat.kind == FileType::Directory) {
-        (Some("directory"), false) => {
-            return Err(Stop::failed(format!(
-                "{path} exists and is not a directory"
-            )));
-        }
-        (Some("file"), true) => return Err(Stop::failed(format!("{path} is a directory"))),
+        (Some("directory"), false) => bail!("{path} exists and is not a directory"),
+        (Some("file"), true) => bail!("{path} is a directory"),
         _ => {}
     }
     set_times(path, Some(stat), args, host, decision)?;

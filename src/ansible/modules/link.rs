@@ -77,8 +77,7 @@ fn point(
         }
         Some(stat) if stat.kind == FileType::Link => {}
         Some(_) if !args.is("force") => {
-            let message = format!("{path} exists and is not a link: `force: true` replaces it");
-            return Err(Stop::failed(message));
+            bail!("{path} exists and is not a link: `force: true` replaces it")
         }
         Some(stat) if stat.kind == FileType::Directory => {
             make.push(sh!("rmdir -- {} || exit", path))
@@ -87,10 +86,8 @@ fn point(
     }
     make.push(sh!(r#"ln -sT -- {} "$new" || exit"#, target));
     make.push(attributes.chown(&Script::code(r#""$new""#), FileType::Link));
-    decision.change(
-        format!("link {path} to {target}"),
-        write::replace(path, make),
-    );
+    let script = write::replace(path, make);
+    decision.change(format!("link {path} to {target}"), script);
     decision.all_or_nothing = decision.changes.len() == 1;
     decision.touches.push(path.to_owned());
     let stat = attributes.applied(&Stat::new(FileType::Link, 0o777));
@@ -121,16 +118,12 @@ pub(crate) fn hard(
     match host.stat(Kind::Stat.of(path))? {
         Some(old) if identity(old).is_some() && identity(old) == identity(original) => {}
         Some(_) if !args.is("force") => {
-            return Err(
-                format!("{path} exists and is another file: `force: true` replaces it").into(),
-            );
+            bail!("{path} exists and is another file: `force: true` replaces it")
         }
         _ => {
             let make = sh!(r#"ln -LT -- {} "$new" || exit"#, target);
-            decision.change(
-                format!("link {path} to {target}"),
-                write::replace(path, make),
-            );
+            let script = write::replace(path, make);
+            decision.change(format!("link {path} to {target}"), script);
             decision.touches.push(path.to_owned());
             decision
                 .effects

@@ -43,7 +43,7 @@ pub(crate) const PING: Module = Module {
         host.text(Query::home(""))?;
         let mut decision = Decision::default();
         match args.text("data").unwrap_or("pong") {
-            "crash" => return Err(Stop::failed("the task asked for a crash")),
+            "crash" => bail!("the task asked for a crash"),
             data => decision.returns("ping", data),
         }
         Ok(decision)
@@ -65,7 +65,7 @@ fn hostname(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     // systemd would quietly make another name of anything else.
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
     if name.is_empty() || name.len() > 64 || !name.chars().all(is_plain) {
-        return Err(format!("`{name}` is not a host name of up to 64 characters").into());
+        bail!("`{name}` is not a host name of up to 64 characters");
     }
     let short = name.split('.').next();
     let mut found = json!({"ansible_hostname": short, "ansible_nodename": name});
@@ -94,7 +94,7 @@ fn timezone(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let mut decision = Decision::default();
     if let Some(name) = args.text("name") {
         if name.is_empty() || name.contains("..") {
-            return Err(format!("`{name}` is not the name of a time zone").into());
+            bail!("`{name}` is not the name of a time zone");
         }
         let link = host.output(Kind::LinkTarget.of(LOCAL_TIME))?;
         if link.split_once("zoneinfo/").map(|(_, zone)| zone) != Some(name) {

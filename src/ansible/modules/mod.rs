@@ -1,6 +1,13 @@
 //! What a task can ask of a host. Each module is a read-only probe, a pure comparison, and the
 //! script for the difference.
 
+/// Fails the task with a formatted message.
+macro_rules! bail {
+    ($($message:tt)+) => {
+        return Err(format!($($message)+).into())
+    };
+}
+
 mod account;
 mod action;
 mod args;

@@ -67,9 +67,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     {
-        return Err(Stop::failed(format!(
-            "`{name}` is not the name of a kernel module"
-        )));
+        bail!("`{name}` is not the name of a kernel module");
     }
     let mut decision = Decision::default();
     decision.returns("name", name);
@@ -79,20 +77,16 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     match (args.wants_absent(), found.as_str()) {
         (false, "") => {
             let params = Script::words(command::split(args.text("params").unwrap_or_default())?);
-            decision.change(
-                format!("load module {name}"),
-                sh!("modprobe -- {} {}", name, params),
-            );
+            let script = sh!("modprobe -- {} {}", name, params);
+            decision.change(format!("load module {name}"), script);
             decision.predicts(presence(name), Answer::text("loaded"));
         }
         (true, "loaded") => {
-            decision.change(
-                format!("unload module {name}"),
-                sh!("modprobe -r -- {}", name),
-            );
+            let script = sh!("modprobe -r -- {}", name);
+            decision.change(format!("unload module {name}"), script);
             decision.predicts(presence(name), Answer::Absent);
         }
-        (true, "built-in") => return Err(Stop::failed(format!("{name} is built into the kernel"))),
+        (true, "built-in") => bail!("{name} is built into the kernel"),
         _ => {}
     }
     for (path, text) in boot_files(name, args) {

@@ -123,10 +123,8 @@ status=$?; rm -f -- "$table"; exit $status"#,
             let options = args
                 .given("opts")
                 .map_or("remount".into(), |opts| format!("remount,{opts}"));
-            decision.change(
-                format!("remount {path}"),
-                sh!("mount -o {} -T {} --target {}", options, fstab(args), path),
-            );
+            let script = sh!("mount -o {} -T {} --target {}", options, fstab(args), path);
+            decision.change(format!("remount {path}"), script);
         }
         "unmounted" | "absent" if is_mounted && (is_edited || state == "unmounted") => {
             decision.change(format!("unmount {path}"), sh!("umount -- {}", path));

@@ -156,7 +156,7 @@ fn with_variables(
             None => done += rest.strip_suffix(next).unwrap_or(rest),
         }
         if done.len() > MAX_PATH_LENGTH {
-            return Err(Stop::failed("a path is longer than 1 MiB"));
+            bail!("a path is longer than 1 MiB");
         }
         rest = next;
     }

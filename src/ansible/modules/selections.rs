@@ -90,7 +90,7 @@ fn debconf(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         return Ok(decision);
     };
     let (Some(kind), Some(given)) = (args.text("vtype"), args.values.get("value")) else {
-        return Err(Stop::failed("`question` needs `vtype` and `value`"));
+        bail!("`question` needs `vtype` and `value`");
     };
     let old = all.get(question).map(text_of);
     let (value, now) = match (kind, given) {
@@ -110,7 +110,7 @@ fn debconf(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     }
     let line = format!("{name} {question} {kind} {value}");
     if line.trim_end().contains('\n') {
-        return Err(Stop::failed("debconf takes only one line"));
+        bail!("debconf takes only one line");
     }
     let script = sh!(
         r"printf '%s\n' {} | debconf-set-selections {}",

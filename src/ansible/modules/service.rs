@@ -104,9 +104,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     }
     let unit = args.required("name")?;
     if unit.is_empty() || unit.contains(['*', '?', '[']) {
-        return Err(Stop::failed(format!(
-            "`{unit}` is not the name of one unit"
-        )));
+        bail!("`{unit}` is not the name of one unit");
     }
     let shown = host.output(status_of(unit, args))?;
     let details = details_of(unit, args).map(|query| host.output(query));
@@ -135,10 +133,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     }
     let force = Script::words(args.is("force").then_some("--force"));
     let mut manage = |verb: &str| {
-        decision.change(
-            format!("{verb} {unit}"),
-            sh!("{} -q {} {} -- {}", systemctl(args), force, verb, unit),
-        );
+        let script = sh!("{} -q {} {} -- {}", systemctl(args), force, verb, unit);
+        decision.change(format!("{verb} {unit}"), script);
     };
     if args.flag("masked") == Some(false) && load == "masked" {
         manage("unmask");

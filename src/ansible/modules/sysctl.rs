@@ -56,9 +56,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let name = args.required("name")?;
     let live = live_path(name);
     if name.is_empty() || name.contains(['\n', ' ', '=']) || live.contains("..") {
-        return Err(Stop::failed(format!(
-            "`{name}` is not the name of a kernel setting"
-        )));
+        bail!("`{name}` is not the name of a kernel setting");
     }
     let value = match args.wants_absent() {
         true => None,
@@ -70,7 +68,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         None => value,
     });
     if value.is_some_and(|value| value.contains('\n')) {
-        return Err(Stop::failed("`value` must be one line"));
+        bail!("`value` must be one line");
     }
     let mut decision = Decision::default();
     // The kernel goes first: what it refuses must not be left in the file.

@@ -182,7 +182,7 @@ fn unpack(archive: &str, args: &Args, host: &Observed) -> Result<Decision, Stop>
         .iter()
         .find(|name| name.split('/').any(|part| part == ".."))
     {
-        return Err(format!("the archive holds {name}, which is outside {dest}").into());
+        bail!("the archive holds {name}, which is outside {dest}");
     }
     let tops = names
         .iter()

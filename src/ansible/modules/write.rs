@@ -174,9 +174,7 @@ pub(crate) fn ensure(
     };
     let old = match host.stat(Kind::Stat.of(path))? {
         Some(stat) if stat.kind == FileType::File => Some(stat),
-        Some(stat) if stat.kind != FileType::Link => {
-            return Err(Stop::failed(format!("{path} exists and is not a file")));
-        }
+        Some(stat) if stat.kind != FileType::Link => bail!("{path} exists and is not a file"),
         _ => None,
     };
     if let Some(old) = old
@@ -299,9 +297,7 @@ fn finish(path: &str, args: &Args, old: Option<&Stat>, mode: u32) -> Result<Scri
     };
     if let Some(command) = args.text("validate") {
         if !command.contains("%s") {
-            return Err(Stop::failed(
-                "`validate` must hold %s, which stands for the new file",
-            ));
+            bail!("`validate` must hold %s, which stands for the new file");
         }
         let word = |word: &String| {
             let parts: Vec<String> = word.split("%s").map(quote).collect();

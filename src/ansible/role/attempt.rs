@@ -51,9 +51,7 @@ impl Runner<'_, '_> {
                 let work = Box::pin(self.repeat(task, call, context, &mut args));
                 tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
                     let limit = humantime::format_duration(limit);
-                    Err(Halt::Failed(Failure::new(format!(
-                        "the task took longer than {limit}"
-                    ))))
+                    Err(Halt::failed(format!("the task took longer than {limit}")))
                 })
             }
         };

@@ -13,12 +13,8 @@ use super::task::{Context, Implicit, Meta, all_hold};
 use super::vars_files;
 use crate::ansible::modules::{Args, Decision};
 use crate::ansible::template::{Error, Rank, Scope, Vars, text_of};
-use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::event::{Change, Mode, Outcome};
 use crate::base::secret::redact;
-
-fn failed(message: impl Into<String>) -> Halt {
-    Halt::Failed(Failure::new(message))
-}
 
 /// Reads a line from the terminal. `None` if there is none.
 pub(crate) fn ask(question: &str, echoes: bool) -> Option<String> {
@@ -121,7 +117,7 @@ impl Runner<'_, '_> {
         let time = given.next().map(|(name, text, unit)| {
             let number = text.parse::<f64>().ok();
             let time = number.and_then(|n| Duration::try_from_secs_f64(n.max(0.0) * unit).ok());
-            time.ok_or_else(|| failed(format!("`{name}` must be a number")))
+            time.ok_or_else(|| Halt::failed(format!("`{name}` must be a number")))
         });
         let (start, mut answer) = (Instant::now(), None);
         let prompt = args.text("prompt");
@@ -164,8 +160,8 @@ impl Runner<'_, '_> {
     }
 
     fn regroup(&mut self, call: &Call, args: &Args) -> Result<Decision, Halt> {
-        let batch_host =
-            (self.run.batch_host).ok_or_else(|| failed("this run has no inventory to change"))?;
+        let batch_host = (self.run.batch_host)
+            .ok_or_else(|| Halt::failed("this run has no inventory to change"))?;
         let names = |key| -> Vec<String> {
             let names = args.list(key).into_iter();
             names.map(|name| name.replace(' ', "-")).collect()
@@ -221,6 +217,6 @@ fn check_arguments(options: &Value, scope: &Scope) -> Result<(), Halt> {
     }
     match faults.is_empty() {
         true => Ok(()),
-        false => Err(failed(faults.join("; "))),
+        false => Err(Halt::failed(faults.join("; "))),
     }
 }

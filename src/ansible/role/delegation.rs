@@ -12,7 +12,6 @@ use super::task::{Context, Task};
 use super::{Run, connections};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Layer, Scope, text_of};
-use crate::base::event::Failure;
 use crate::ssh::Host;
 
 pub(crate) struct TaskTarget {
@@ -78,9 +77,9 @@ impl Runner<'_, '_> {
         let delegate = delegate.as_ref().map(text_of).filter(|n| !n.is_empty());
         let Some(batch_host) = self.run.batch_host else {
             return match delegate {
-                Some(name) => Err(Halt::Failed(Failure::new(format!(
+                Some(name) => Err(Halt::failed(format!(
                     "this run has no other host to delegate to, such as {name}"
-                )))),
+                ))),
                 None => self.run_item(task, call, context).await,
             };
         };

@@ -81,9 +81,7 @@ impl Runner<'_, '_> {
         script.push(invocation.exports.clone());
         script.push(decision.script());
         if script.as_str().contains('\0') {
-            return Err(Halt::Failed(Failure::new(
-                "an argument holds a NUL character",
-            )));
+            return Err(Halt::failed("an argument holds a NUL character"));
         }
         self.cache.assumed.after_change = true;
         let start = Instant::now();

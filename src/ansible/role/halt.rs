@@ -23,6 +23,10 @@ pub(crate) enum Ending {
 }
 
 impl Halt {
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(message))
+    }
+
     pub(crate) fn failure_mut(&mut self) -> Option<&mut Failure> {
         match self {
             Self::Failed(failure) | Self::Fatal(failure) | Self::Lost(failure) => Some(failure),
@@ -43,7 +47,7 @@ impl From<Stop> for Halt {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Failed(failure) => Self::Failed(failure),
-            Stop::Lacks(what) => Self::Failed(Failure::new(what)),
+            Stop::Lacks(what) => Self::failed(what),
             Stop::Unknown(reason) => Self::Unknown(reason),
             Stop::Needs(_) => Self::Fatal(Failure::new("the host left a probe unanswered")),
         }

@@ -11,9 +11,9 @@ use super::halt::Halt;
 use super::runner::Runner;
 use super::task::{Context, all_hold};
 use super::walk::{Visit, Visitor, Walk, WalkMode};
-use crate::ansible::modules::{Batch, Observed, Query};
+use crate::ansible::modules::{Batch, Observed, Query, Stop};
 use crate::ansible::template::Scope;
-use crate::base::event::{Failure, Mode};
+use crate::base::event::Mode;
 use crate::base::shell::Script;
 use crate::ssh::User;
 
@@ -165,9 +165,7 @@ impl Runner<'_, '_> {
         }
         match self.observed(user).knows(&needed) {
             true => Ok(()),
-            false => Err(Halt::Fatal(Failure::new(
-                "the host left a probe unanswered",
-            ))),
+            false => Err(Stop::Needs(needed).into()),
         }
     }
 

@@ -34,10 +34,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     if args.wants_absent() {
         if old.is_some() {
             options.flag("-f", args.is("force"));
-            decision.change(
-                format!("remove group {name}"),
-                options.command("groupdel", name),
-            );
+            let script = options.command("groupdel", name);
+            decision.change(format!("remove group {name}"), script);
             decision.predicts(entry("group", name), Answer::Absent);
         }
         return Ok(decision);
@@ -53,10 +51,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     if old.is_none() {
         options.flag("-r", args.is("system"));
         options.definitions(&["gid_min", "gid_max"], args);
-        decision.change(
-            format!("create group {name}"),
-            options.command("groupadd", name),
-        );
+        let script = options.command("groupadd", name);
+        decision.change(format!("create group {name}"), script);
         let report = decision.reports_number("gid", r#""$gid""#);
         decision.then(sh!(
             "gid=$(getent group {} | cut -d: -f3)\n{}",
@@ -64,10 +60,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             report
         ));
     } else if gid != old_gid {
-        decision.change(
-            format!("change the id of group {name}"),
-            options.command("groupmod", name),
-        );
+        let script = options.command("groupmod", name);
+        decision.change(format!("change the id of group {name}"), script);
     }
     if !decision.changes.is_empty() {
         let gid = gid.map_or(format!("(that of {name})"), |gid| gid.to_string());

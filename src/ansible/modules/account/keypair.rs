@@ -134,10 +134,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let keeps = match args.text("regenerate").unwrap_or("partial_idempotence") {
         policy if policy == "always" || args.is("force") || old.is_none() => false,
         "full_idempotence" => fits,
-        _ if about.is_empty() => {
-            return Err(format!("{path} cannot be read, or has a passphrase").into());
-        }
-        "fail" if !fits => return Err(format!("{path} is of another type or size").into()),
+        _ if about.is_empty() => bail!("{path} cannot be read, or has a passphrase"),
+        "fail" if !fits => bail!("{path} is of another type or size"),
         policy => fits || policy == "never",
     };
     let attributes = Attributes::of(args);

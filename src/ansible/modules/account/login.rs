@@ -50,9 +50,7 @@ pub(crate) fn password(
     let hash = given.as_ref().map(|secret| secret.expose());
     if let Some(hash) = hash.filter(|hash| is_new || may_update && differs(hash)) {
         if hash.contains([':', '\n']) {
-            return Err(Stop::failed(
-                "`password` must be a hash, with no colon or line end",
-            ));
+            bail!("`password` must be a hash, with no colon or line end");
         }
         let line = format!(
             "{name}:{}{hash}",
@@ -97,9 +95,10 @@ pub(crate) fn password(
         );
     }
     if !options.0.is_empty() {
+        let script = options.command("chage", name);
         decision.change(
             format!("change when {name} or its password expires"),
-            options.command("chage", name),
+            script,
         );
     }
     Ok(())

@@ -104,10 +104,8 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             let mut options = Options::default();
             options.flag("-f", args.is("force"));
             options.flag("-r", args.is("remove"));
-            decision.change(
-                format!("remove user {name}"),
-                options.command("userdel", name),
-            );
+            let script = options.command("userdel", name);
+            decision.change(format!("remove user {name}"), script);
             decision.returns_all(json!({"force": args.is("force"), "remove": args.is("remove")}));
             decision.predicts(entry("passwd", name), Answer::Absent);
             return Ok(decision);

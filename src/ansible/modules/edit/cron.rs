@@ -74,9 +74,7 @@ fn listing(args: &Args) -> Query {
 fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let path = cron_file(args);
     if path.as_deref() == Some("/etc/crontab") {
-        return Err(Stop::failed(
-            "/etc/crontab belongs to the system: use a file of /etc/cron.d",
-        ));
+        bail!("/etc/crontab belongs to the system: use a file of /etc/cron.d");
     }
     let file = path.map(|path| Original::read(&path, host)).transpose()?;
     let before = match &file {
@@ -132,7 +130,7 @@ fn job_line(args: &Args) -> Result<String, Stop> {
     let fields = TIMES.map(|name| args.text(name).unwrap_or("*"));
     let when = match args.text("special_time") {
         Some(special) if fields == ["*"; 5] => format!("@{special}"),
-        Some(_) => return Err(Stop::failed("`special_time` goes with no other time")),
+        Some(_) => bail!("`special_time` goes with no other time"),
         None => fields.join(" "),
     };
     let user = match cron_file(args) {
@@ -198,9 +196,7 @@ fn edit(text: &str, args: &Args) -> Result<String, Stop> {
         (place, job.map_or(Vec::new(), |job| vec![mark, job]))
     };
     if new.iter().any(|line| line.contains('\n')) {
-        return Err(Stop::failed(
-            "a name, a job and a value must each be one line",
-        ));
+        bail!("a name, a job and a value must each be one line");
     }
     if place.is_empty() && new.is_empty() {
         return Ok(text.to_owned());

@@ -75,7 +75,7 @@ fn edit(before: &str, args: &Args) -> Result<(String, String), Stop> {
     let (domain, kind) = (args.required("domain")?, args.required("limit_type")?);
     let (item, value) = (args.required("limit_item")?, args.required("value")?);
     if args.is("use_max") && args.is("use_min") {
-        return Err(Stop::failed("give either `use_max` or `use_min`"));
+        bail!("give either `use_max` or `use_min`");
     }
     let wanted = size(value, item)?;
     let written = |old_comment: &str| match args.given("comment").unwrap_or(old_comment) {

@@ -148,7 +148,7 @@ fn edit(text: &str, args: &Args) -> Result<(Vec<String>, usize), Stop> {
     if let Some(control) =
         new[1].filter(|c| !(CONTROLS.contains(c) || c.starts_with('[') && c.ends_with(']')))
     {
-        return Err(format!("`{control}` is not a PAM control").into());
+        bail!("`{control}` is not a PAM control");
     }
     let new_head = [0, 1, 2].map(|at| new[at].unwrap_or(wanted[at]).to_owned());
     let given = words(&args.list("module_arguments").join(" "));

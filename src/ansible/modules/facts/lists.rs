@@ -86,7 +86,7 @@ fn packages(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             "auto" => &["apt", "rpm"][..],
             "apt" => &["apt"],
             "rpm" | "dnf" | "dnf5" | "yum" | "zypper" => &["rpm"],
-            _ => return Err(format!("the manager `{manager}` is not supported").into()),
+            _ => bail!("the manager `{manager}` is not supported"),
         });
     }
     let mut found = Vars::new();

@@ -80,7 +80,7 @@ fn parts(subsets: &[&str]) -> Result<Vec<&'static str>, Stop> {
     for subset in subsets.iter().filter(|subset| !subset.starts_with('!')) {
         let is_part = PARTS.iter().any(|(_, names)| lists(names, subset));
         if !is_part && *subset != "all" && !lists(OTHER_SUBSETS, subset) {
-            return Err(Stop::failed(format!("there is no subset `{subset}`")));
+            bail!("there is no subset `{subset}`");
         }
     }
     let all = subsets.is_empty() || subsets.contains(&"all");

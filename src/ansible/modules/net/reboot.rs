@@ -130,9 +130,7 @@ fn is_controller(boot: &str) -> bool {
 
 async fn reboot(args: Args, ctx: ActionContext) -> Result<Decision, ActionError> {
     if is_controller(&ctx.run(Script::code(BOOT)).await?.text()) {
-        return Err("refusing to reboot the machine that runs provision"
-            .to_owned()
-            .into());
+        bail!("refusing to reboot the machine that runs provision");
     }
     let boot = Script::code(args.given("boot_time_command").unwrap_or(BOOT));
     let old = ctx

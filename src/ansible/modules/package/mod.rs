@@ -89,7 +89,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .iter()
         .find(|name| name.starts_with('-') || name.ends_with('-'))
     {
-        return Err(format!("`{bad}` is not the name of a package").into());
+        bail!("`{bad}` is not the name of a package");
     }
     let listing = host.output(installed())?;
     let is_apt = listing.starts_with("apt");
@@ -103,7 +103,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
         .keys()
         .find(|name| known.iter().all(|param| param.name() != *name))
     {
-        return Err(format!("{tool} has no `{name}`").into());
+        bail!("{tool} has no `{name}`");
     }
     let age = if is_apt && wants_update(args) {
         host.output(lists_age())?

@@ -34,11 +34,7 @@ impl Work<'_> {
         }
         match (state, args.given("deb")) {
             ("present" | "installed", Some(path)) if names.is_empty() => self.deb(path)?,
-            (_, Some(_)) => {
-                return Err(Stop::failed(
-                    "`deb` goes with no `name` and only `state: present`",
-                ));
-            }
+            (_, Some(_)) => bail!("`deb` goes with no `name` and only `state: present`"),
             _ if matches!(upgrade, Some("dist" | "full")) => {
                 self.attempt("upgrade all packages", &["dist-upgrade"])?
             }
