@@ -231,7 +231,7 @@ impl Decision {
         self.effects.push((query, answer));
     }
 
-    fn returns(&mut self, name: &str, value: impl Into<serde_json::Value>) {
+    pub(crate) fn returns(&mut self, name: &str, value: impl Into<serde_json::Value>) {
         self.result.insert(name.to_owned(), value.into());
     }
 }

@@ -40,11 +40,8 @@ impl Runner<'_, '_> {
         if self.working_dir().is_some() {
             call.default_chdir(&mut args);
         }
-        let limit = context.settings.get("timeout");
-        let limit = limit
-            .map(|limit| limit.seconds("timeout", &scope))
-            .transpose()?;
-        let end = match (fault, limit.flatten().filter(|limit| !limit.is_zero())) {
+        let limit = context.seconds("timeout", &scope)?;
+        let end = match (fault, limit.filter(|limit| !limit.is_zero())) {
             (Some(error), _) => Err(self.halt(error)),
             (None, None) => self.repeat(task, call, context, &mut args).await,
             (None, Some(limit)) => {
@@ -113,26 +110,17 @@ impl Runner<'_, '_> {
         };
         self.handlers.reached.extend(&invocation.handlers);
         args.wants_diff = !invocation.is_hidden && context.flag("diff", &scope)? != Some(false);
-        let count = |name| {
-            context
-                .setting(name, Type::Count, &scope)
-                .map(|n| n?.as_u64())
+        let retries = context.setting("retries", Type::Count, &scope)?;
+        let retries = retries.and_then(|count| count.as_u64());
+        let Some(retries) = retries.or((!task.until.is_empty()).then_some(3)) else {
+            return self.attempt(&invocation, args, None).await;
         };
-        let retries = count("retries")?.or((!task.until.is_empty()).then_some(3));
-        let delay = context.settings.get("delay").filter(|_| retries.is_some());
-        let delay = delay
-            .map(|delay| delay.seconds("delay", &scope))
-            .transpose()?;
-        let delay = delay.flatten().unwrap_or(Duration::from_secs(5));
+        let delay = context.seconds("delay", &scope)?;
+        let delay = delay.unwrap_or(Duration::from_secs(5));
         let mut tries = 0;
         loop {
             tries += 1;
-            let mut attempt = self
-                .attempt(&invocation, args, retries.map(|_| tries))
-                .await?;
-            let Some(retries) = retries else {
-                return Ok(attempt);
-            };
+            let mut attempt = self.attempt(&invocation, args, Some(tries)).await?;
             if invocation.only_compares
                 && (!attempt.changes.is_empty() || attempt.effect != Effect::Made)
             {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -70,6 +71,11 @@ impl Context {
         Ok(self
             .setting(name, Type::Bool, scope)?
             .and_then(|value| value.as_bool()))
+    }
+
+    pub(crate) fn seconds(&self, name: &str, scope: &Scope) -> Result<Option<Duration>, Error> {
+        let written = self.settings.get(name);
+        written.map_or(Ok(None), |written| written.seconds(name, scope))
     }
 
     /// A `no_log` that cannot be rendered hides too.

@@ -67,19 +67,17 @@ impl Attempt {
     }
 
     pub(crate) fn update_result(&mut self) {
-        self.result
-            .insert("changed".into(), (!self.changes.is_empty()).into());
-        self.result
-            .insert("failed".into(), self.failure.is_some().into());
+        let result = &mut self.result;
+        result.insert("changed".into(), (!self.changes.is_empty()).into());
+        result.insert("failed".into(), self.failure.is_some().into());
         if self.effect == Effect::Skipped && self.failure.is_none() {
-            self.result.shift_remove("failed");
+            result.shift_remove("failed");
         }
         if self.effect < Effect::Made {
-            self.result.insert("skipped".into(), true.into());
+            result.insert("skipped".into(), true.into());
         }
         if let Some(failure) = &self.failure {
-            self.result
-                .insert("msg".into(), failure.message.clone().into());
+            result.insert("msg".into(), failure.message.clone().into());
         }
     }
 
@@ -146,14 +144,12 @@ pub(crate) fn conclude(decision: &mut Decision, output: &Output) -> Option<Failu
         Failure::new(message).with_output(output.last_lines())
     });
     if decision.is_command {
-        decision.result.insert("rc".into(), output.status.into());
+        decision.returns("rc", output.status);
         for (name, bytes) in [("stdout", &output.stdout), ("stderr", &output.stderr)] {
             let text = String::from_utf8_lossy(bytes);
             let text = text.trim_end_matches(['\r', '\n']);
-            decision.result.insert(name.into(), text.into());
-            decision
-                .result
-                .insert(format!("{name}_lines"), text.lines().collect());
+            decision.returns(name, text);
+            decision.returns(&format!("{name}_lines"), Vec::from_iter(text.lines()));
         }
     }
     if decision.changed_if.is_some_and(|changed| !changed(output)) {
