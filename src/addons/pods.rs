@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Id;
 use super::object::annotation;
 use crate::cluster::api::events::events;
-use crate::cluster::api::{
-    self, Api, condition, count, escape, is_ready, is_terminating, items, selector, text,
-};
+use crate::cluster::api::{self, Api, escape, parse, selector, text};
+use crate::cluster::objects::{Meta, PodExt, list_in, or_empty, text_in};
 
 /// The third restart comes about half a minute after the first crash.
-const CRASH_LOOP: u64 = 3;
+const CRASH_LOOP: i32 = 3;
 /// Outlasts the kubelet's first two new attempts.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 const CANNOT_START: [&str; 5] = [
@@ -37,188 +38,153 @@ pub(super) enum PodState {
 /// The restarts and failures of each container since the wait began.
 #[derive(Default)]
 pub(super) struct PodHistory {
-    restarts: BTreeMap<String, u64>,
+    restarts: BTreeMap<String, i32>,
     failing_since: BTreeMap<String, Instant>,
 }
 
-fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    items(pod, "/status/initContainerStatuses")
-        .iter()
-        .chain(items(pod, "/status/containerStatuses"))
+fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    let first = list_in(&pod.status, |status| &status.init_container_statuses);
+    first.iter().chain(pod.statuses())
+}
+
+fn waiting_reason(container: &ContainerStatus) -> &str {
+    (container.state.as_ref()).map_or("", |state| text_in(&state.waiting, |it| &it.reason))
+}
+
+fn is_running(container: &ContainerStatus) -> bool {
+    (container.state.as_ref()).is_some_and(|state| state.running.is_some())
+}
+
+fn exit_code(state: &Option<ContainerState>) -> Option<i32> {
+    Some(state.as_ref()?.terminated.as_ref()?.exit_code)
 }
 
 impl PodHistory {
     /// The worst among `pods`, and its cause.
-    pub(crate) fn judge(&mut self, pods: &[Value], now: Instant) -> (PodState, Option<String>) {
+    pub(crate) fn judge(&mut self, pods: &[Pod], now: Instant) -> (PodState, Option<String>) {
         let mut worst = (PodState::Starting, None);
-        for pod in pods.iter().filter(|pod| !is_ready(pod)) {
+        for pod in pods.iter().filter(|pod| !pod.is_ready()) {
             for container in containers(pod) {
-                let key = format!(
-                    "{}/{}",
-                    text(pod, "/metadata/uid"),
-                    text(container, "/name")
-                );
-                let (restarts, reason) = (
-                    count(container, "/restartCount"),
-                    text(container, "/state/waiting/reason"),
-                );
+                let key = format!("{}/{}", pod.uid(), container.name);
+                let (restarts, reason) = (container.restart_count, waiting_reason(container));
                 // Restarts from before the wait prove nothing: their cause may just have been mended.
                 let at_first = *self.restarts.entry(key.clone()).or_insert(restarts);
-                let is_down = container.pointer("/state/running").is_none();
+                // An init container that has succeeded at last is not running either.
+                let has_crashed = !is_running(container) && exit_code(&container.state) != Some(0);
                 let (state, cause) = if reason == "InvalidImageName" {
                     (PodState::Failed, format!("cannot start ({reason})"))
                 } else if CANNOT_START.contains(&reason) {
-                    let is_long =
-                        now - *self.failing_since.entry(key).or_insert(now) >= STUCK_AFTER;
-                    (
-                        if is_long {
-                            PodState::Stuck
-                        } else {
-                            PodState::Starting
-                        },
-                        format!("cannot start ({reason})"),
-                    )
-                } else if restarts >= CRASH_LOOP
-                    && restarts > at_first
-                    && is_down
-                    && has_crashed(container)
-                {
+                    let since = *self.failing_since.entry(key).or_insert(now);
+                    let state = match now - since >= STUCK_AFTER {
+                        true => PodState::Stuck,
+                        false => PodState::Starting,
+                    };
+                    (state, format!("cannot start ({reason})"))
+                } else if restarts >= CRASH_LOOP && restarts > at_first && has_crashed {
                     (PodState::Stuck, "keeps crashing".to_owned())
                 } else {
                     continue;
                 };
-                worst = worst.max((
-                    state,
-                    Some(format!("its pod {} {cause}", text(pod, "/metadata/name"))),
-                ));
+                worst = worst.max((state, Some(format!("its pod {} {cause}", pod.name()))));
             }
         }
         worst
     }
 }
 
-/// An init container that has succeeded at last is not running either.
-fn has_crashed(container: &Value) -> bool {
-    container.pointer("/state/terminated/exitCode") != Some(&Value::from(0))
-}
-
-async fn selected(api: &Api, root: &str, plural: &str, workload: &Value) -> Vec<Value> {
-    let path = format!(
+/// The path that lists what the selector of `workload` matches.
+fn selected(root: &str, plural: &str, workload: &Value) -> String {
+    format!(
         "{root}/namespaces/{}/{plural}?labelSelector={}",
         escape(text(workload, "/metadata/namespace")),
         selector(workload, "/spec/selector/matchLabels")
-    );
-    api.list(&path).await.unwrap_or_default()
+    )
 }
 
-fn is_owned_by(object: &Value, owner: &Value) -> bool {
-    let mut owners = items(object, "/metadata/ownerReferences").iter();
-    owners.any(|link| text(link, "/uid") == text(owner, "/metadata/uid"))
+fn is_owned_by(object: &impl Meta, uid: &str) -> bool {
+    let mut owners = object.metadata().owner_references.iter().flatten();
+    owners.any(|link| link.uid == uid)
 }
 
 /// The pods of the workload's newest template, since broken older ones are what a fix replaces.
 /// `None` for a kind that has no pods.
-pub(super) async fn current(api: &Api, workload: &Value) -> Option<Vec<Value>> {
+pub(super) async fn current(api: &Api, workload: &Value) -> Option<Vec<Pod>> {
     const REVISION: &str = "deployment.kubernetes.io/revision";
     let id = Id::of(workload);
-    let (owner, label) = match id.core_kind()? {
-        "Pod" => return Some(vec![workload.clone()]),
+    let mut owner = text(workload, "/metadata/uid").to_owned();
+    let label = match id.core_kind()? {
+        "Pod" => return Some(Vec::from_iter(parse::<Pod>(workload).ok())),
         "Deployment" | "DaemonSet" | "StatefulSet" if api::is_outdated(workload, true) => {
             return Some(Vec::new());
         }
         "Deployment" => {
-            let sets = selected(api, "/apis/apps/v1", "replicasets", workload).await;
-            let is_newest = |set: &Value| {
-                is_owned_by(set, workload)
-                    && annotation(set, REVISION) == annotation(workload, REVISION)
-            };
-            (sets.into_iter().find(is_newest).unwrap_or_default(), None)
+            let path = selected("/apis/apps/v1", "replicasets", workload);
+            let sets = api.list_as::<ReplicaSet>(&path).await.unwrap_or_default();
+            let newest = sets.iter().find(|set| {
+                is_owned_by(*set, &owner)
+                    && set.annotation(REVISION) == annotation(workload, REVISION)
+            });
+            owner = newest.map_or("", Meta::uid).to_owned();
+            None
         }
-        "DaemonSet" => {
-            let generation = annotation(workload, "deprecated.daemonset.template.generation");
-            (
-                workload.clone(),
-                generation.map(|value| ("/metadata/labels/pod-template-generation", value)),
-            )
-        }
+        "DaemonSet" => annotation(workload, "deprecated.daemonset.template.generation")
+            .map(|generation| ("pod-template-generation", generation.to_owned())),
         "StatefulSet" => {
-            let revision = text(workload, "/status/updateRevision");
-            (
-                workload.clone(),
-                Some(("/metadata/labels/controller-revision-hash", revision)),
-            )
+            let revision = parse::<StatefulSet>(workload).ok()?.status?.update_revision;
+            Some(("controller-revision-hash", revision.unwrap_or_default()))
         }
-        "Job" | "ReplicaSet" | "ReplicationController" => (workload.clone(), None),
+        "Job" | "ReplicaSet" | "ReplicationController" => None,
         _ => return None,
     };
-    let mut pods = selected(api, "/api/v1", "pods", workload).await;
+    let path = selected("/api/v1", "pods", workload);
+    let mut pods = api.list_as::<Pod>(&path).await.unwrap_or_default();
     pods.retain(|pod| {
         is_owned_by(pod, &owner)
-            && !is_terminating(pod)
-            && label.is_none_or(|(pointer, value)| text(pod, pointer) == value)
+            && !pod.is_terminating()
+            && (label.as_ref()).is_none_or(|(key, value)| pod.label(key) == Some(value.as_str()))
     });
     Some(pods)
 }
 
 /// The state, image, events and last log lines of one pod that is not ready, or the object's own events.
 pub(super) async fn explain(api: &Api, workload: &Value) -> Vec<String> {
+    if workload.is_null() {
+        return Vec::new();
+    }
     let pods = current(api, workload).await.unwrap_or_default();
-    let unready = pods
-        .iter()
-        .filter(|pod| !is_ready(pod) && text(pod, "/status/phase") != "Succeeded");
-    let Some(pod) =
-        unready.max_by_key(|pod| containers(pod).map(|c| count(c, "/restartCount")).max())
-    else {
-        return if workload.is_null() {
-            Vec::new()
-        } else {
-            events(api, workload).await
-        };
+    let unready = (pods.iter()).filter(|pod| !pod.is_ready() && pod.phase() != "Succeeded");
+    let Some(pod) = unready.max_by_key(|pod| containers(pod).map(|c| c.restart_count).max()) else {
+        return events(api, workload).await;
     };
-    let is_behind = |container: &&Value| container.get("ready") != Some(&Value::Bool(true));
-    let status = containers(pod).find(is_behind).unwrap_or(&Value::Null);
-    let declared = [
-        items(pod, "/spec/containers"),
-        items(pod, "/spec/initContainers"),
-    ]
-    .concat();
-    let named = declared
-        .iter()
-        .find(|spec| spec.get("name") == status.get("name"));
-    let container = named.or(declared.first()).unwrap_or(&Value::Null);
-    let exit = ["/state", "/lastState"]
-        .iter()
-        .find_map(|state| status.pointer(&format!("{state}/terminated/exitCode")));
-    let exit = exit
-        .map(|code| format!("exit code {code}"))
+    let status = containers(pod).find(|container| !container.ready);
+    let main = pod
+        .spec
+        .as_ref()
+        .map(|spec| spec.containers.as_slice())
         .unwrap_or_default();
-    let state = [
-        text(pod, "/status/phase"),
-        text(status, "/state/waiting/reason"),
-        &exit,
-        condition(pod, "PodScheduled").map_or("", |scheduled| text(scheduled, "/message")),
-    ];
+    let init = list_in(&pod.spec, |spec| &spec.init_containers);
+    let named = status.and_then(|it| main.iter().chain(init).find(|spec| spec.name == it.name));
+    let (container, image) =
+        (named.or(main.first())).map_or(("", ""), |it| (it.name.as_str(), or_empty(&it.image)));
+    let exit = status.and_then(|it| exit_code(&it.state).or(exit_code(&it.last_state)));
+    let exit = exit.map_or_else(String::new, |code| format!("exit code {code}"));
+    let reason = status.map_or("", waiting_reason);
+    let state = [pod.phase(), reason, &exit, pod.unscheduled()];
     let state = Vec::from_iter(state.into_iter().filter(|part| !part.is_empty())).join(", ");
-    let (id, node) = (
-        Id::of(pod),
-        Some(text(pod, "/spec/nodeName")).filter(|name| !name.is_empty()),
-    );
-    let (name, image) = (&id.name, text(container, "/image"));
-    let mut lines = vec![format!(
-        "pod {name} on {} ({image}): {state}",
-        node.unwrap_or("no node")
-    )];
-    lines.extend(events(api, pod).await);
-    if !exit.is_empty() || status.pointer("/state/running").is_some() {
+    let (namespace, name) = (pod.namespace(), pod.name());
+    let node = match pod.node() {
+        "" => "no node",
+        node => node,
+    };
+    let mut lines = vec![format!("pod {name} on {node} ({image}): {state}")];
+    let subject = json!({"metadata": {"namespace": namespace, "uid": pod.uid()}});
+    lines.extend(events(api, &subject).await);
+    if !exit.is_empty() || status.is_some_and(is_running) {
         let path = format!(
-            "/api/v1/namespaces/{}/pods/{name}/log?tailLines={LOG_LINES}&limitBytes=4096&container={}",
-            id.namespace,
-            text(container, "/name")
+            "/api/v1/namespaces/{namespace}/pods/{name}/log?tailLines={LOG_LINES}&limitBytes=4096&container={container}"
         );
-        let log = match api.get_once(&path).await {
-            Ok(log) => log,
-            Err(error) => format!("no log: {error}"),
-        };
+        let log = api.get_once(&path).await;
+        let log = log.unwrap_or_else(|error| format!("no log: {error}"));
         lines.extend(log.lines().map(str::to_owned));
     }
     lines

@@ -1,6 +1,7 @@
 //! What an addon has put in the cluster, kept in a ConfigMap. An object is listed there before it
 //! is created and until it is deleted, so a killed run loses track of none.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -8,6 +9,7 @@ use super::Id;
 use super::release_name::ReleaseName;
 use crate::base::event::Failure;
 use crate::cluster::api::{Api, Error, count, text};
+use crate::cluster::objects::Meta;
 use crate::config::addon::{Policy, Protected};
 
 pub(crate) const FORMAT: u32 = 1;
@@ -72,14 +74,16 @@ fn path(name: &str) -> String {
 }
 
 impl Record {
-    fn open(stored: &Value) -> Result<Self, Failure> {
-        let name = text(stored, "/metadata/name");
+    fn open(stored: &ConfigMap) -> Result<Self, Failure> {
+        let name = stored.name();
         let damaged = |error: serde_json::Error| {
             Failure::new(format!("the record kube-system/{name} is damaged: {error}")).with_help(
                 "delete that ConfigMap; the next apply writes it again, and prunes nothing",
             )
         };
-        let record: Value = serde_json::from_str(text(stored, "/data/record")).map_err(damaged)?;
+        let json = stored.data.as_ref().and_then(|data| data.get("record"));
+        let record: Value =
+            serde_json::from_str(json.map_or("", String::as_str)).map_err(damaged)?;
         let format = count(&record, "/format");
         if format > u64::from(FORMAT) {
             let cause = format!("the record kube-system/{name} has the newer format {format}");
@@ -89,14 +93,15 @@ impl Record {
     }
 
     pub(crate) async fn read(api: &Api, name: &str) -> Result<Option<Self>, Failure> {
-        let stored = api.get(&path(name)).await?;
+        let stored = api.get_as::<ConfigMap>(&path(name)).await?;
         stored.as_ref().map(Self::open).transpose()
     }
 
     /// Sorted by name.
     pub async fn read_all(api: &Api) -> Result<Vec<Self>, Failure> {
         let path = format!("{CONFIG_MAPS}?labelSelector=provision%2Frecord%3Daddon");
-        api.list(&path).await?.iter().map(Self::open).collect()
+        let stored = api.list_as::<ConfigMap>(&path).await?;
+        stored.iter().map(Self::open).collect()
     }
 
     pub(super) async fn write(&self, api: &Api) -> Result<Value, Error> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -12,8 +13,9 @@ use super::review::{Action, Review};
 use super::{Id, helm, together};
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::cluster::api::{Api, count, text};
+use crate::cluster::api::{Api, parse, text};
 use crate::cluster::network::plugin;
+use crate::cluster::objects::Meta;
 use crate::cluster::{admission, node};
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -76,11 +78,11 @@ pub(super) async fn of_release(api: &Api, release: &ReleaseName) -> Result<Vec<W
 
 /// A node that lacks only its CNI plugin is not down: the DaemonSet may be that plugin.
 pub(super) async fn nodes_down(api: &Api) -> Result<Vec<String>, Failure> {
-    let nodes = api.list(node::NODES).await?;
+    let nodes = node::list(api).await?;
     Ok(nodes
         .iter()
         .filter(|node| plugin::ready_for_network(node).is_err())
-        .map(|node| text(node, "/metadata/name").to_owned())
+        .map(|node| node.name().to_owned())
         .collect())
 }
 
@@ -148,9 +150,9 @@ pub(super) async fn wait(
 
 /// A DaemonSet's pod on a node that is down counts against `maxUnavailable` for good.
 fn advice(live: &Value, down: &[String]) -> Option<String> {
-    let is_updating = text(live, "/kind") == "DaemonSet"
-        && count(live, "/status/updatedNumberScheduled")
-            < count(live, "/status/desiredNumberScheduled");
+    let status = parse::<DaemonSet>(live).ok()?.status?;
+    let is_updating =
+        status.updated_number_scheduled.unwrap_or(0) < status.desired_number_scheduled;
     (is_updating && !down.is_empty()).then(|| {
         format!(
             "nodes that are down ({}) use up the DaemonSet's `maxUnavailable`: bring them back, remove them with `provision node remove`, or set it to {} or more with a patch or a chart's values",

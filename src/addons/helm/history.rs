@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use crate::addons::release_name::ReleaseName;
@@ -14,6 +15,7 @@ use crate::base::event::Failure;
 use crate::base::json::merge;
 use crate::base::yaml;
 use crate::cluster::api::{Api, count, items, text};
+use crate::cluster::objects::Meta;
 use crate::config::helm_typed;
 
 /// On revisions that we made. Helm carries labels through upgrades and rollbacks.
@@ -113,25 +115,19 @@ pub(super) async fn read(api: &Api, release: &ReleaseName) -> Result<Vec<Revisio
     let folder = format!("/api/v1/namespaces/{namespace}/secrets");
     // The newest is never superseded, and those that are may be megabytes.
     let selector = format!("owner%3Dhelm,name%3D{name},status!%3Dsuperseded");
-    let mut secrets = api
-        .list(&format!("{folder}?labelSelector={selector}"))
-        .await?;
-    let number = |secret: &Value| text(secret, "/metadata/labels/version").parse::<u64>().ok();
+    let path = format!("{folder}?labelSelector={selector}");
+    let mut secrets = api.list_as::<Secret>(&path).await?;
+    let number = |secret: &Secret| secret.label("version")?.parse::<u64>().ok();
     secrets.sort_by_key(|secret| std::cmp::Reverse(number(secret)));
     let mut revisions = Vec::new();
     for secret in &secrets {
-        let name = text(secret, "/metadata/name");
-        let body = decode(text(secret, "/data/release")).map_err(|error| {
+        let name = secret.name();
+        let body = decode(secret).map_err(|error| {
             Failure::new(format!(
                 "Secret {namespace}/{name} is no release of helm's: {error}"
             ))
         })?;
-        let labels = secret.pointer("/metadata/labels");
-        let has = |label| {
-            labels
-                .and_then(|all| all.get(label))
-                .is_some_and(|value| value == "true")
-        };
+        let has = |label| secret.label(label) == Some("true");
         let revision = Revision {
             path: format!("{folder}/{name}"),
             is_ours: has(MANAGED),
@@ -147,9 +143,10 @@ pub(super) async fn read(api: &Api, release: &ReleaseName) -> Result<Vec<Revisio
     Ok(revisions)
 }
 
-fn decode(data: &str) -> io::Result<Value> {
-    let once = BASE64_STANDARD.decode(data).map_err(io::Error::other)?;
-    let packed = BASE64_STANDARD.decode(once).map_err(io::Error::other)?;
+fn decode(secret: &Secret) -> io::Result<Value> {
+    let data = secret.data.as_ref().and_then(|data| data.get("release"));
+    let data = data.map(|bytes| bytes.0.as_slice()).unwrap_or_default();
+    let packed = BASE64_STANDARD.decode(data).map_err(io::Error::other)?;
     let mut json = Vec::new();
     (GzDecoder::new(&packed[..]).take(MOST_BYTES)).read_to_end(&mut json)?;
     Ok(serde_json::from_slice(&json)?)

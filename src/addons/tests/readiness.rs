@@ -134,6 +134,7 @@ fn a_pod_is_stuck_only_by_what_the_wait_has_seen() {
     ] {
         let container = json!({"restartCount": restarts, "state": {"waiting": {"reason": reason}}});
         let pod = json!({"metadata": {"uid": uid}, "status": {"containerStatuses": [container]}});
+        let pod = crate::cluster::api::parse(&pod).unwrap();
         let (found, _) = history.judge(&[pod], start + Duration::from_secs(seconds));
         assert_eq!(found, state, "{uid} after {seconds} s");
     }
