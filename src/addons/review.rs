@@ -316,6 +316,14 @@ impl Review<'_> {
         })
     }
 
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        Some(self.obstacle.as_ref()?.cause)
+    }
+
+    pub(crate) fn obstacle_message(&self) -> &str {
+        (self.obstacle.as_ref()).map_or("", |obstacle| &obstacle.message)
+    }
+
     pub(crate) fn failure(&self) -> Option<Failure> {
         let obstacle = self.obstacle.as_ref()?;
         let failure = obstacle.failure(self.object, &self.id);

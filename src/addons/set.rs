@@ -58,7 +58,7 @@ impl<'a> Set<'a> {
             reviews,
         };
         for review in set.all().filter(|review| !set.mends(review)) {
-            let is_excused = match review.obstacle.as_ref().map(|obstacle| obstacle.cause) {
+            let is_excused = match review.cause() {
                 None | Some(Cause::WebhookDown) => true,
                 Some(Cause::Invalid) => is_behind && review.id.core_kind().is_none(),
                 Some(Cause::NoKind | Cause::Refusal) => is_behind,
@@ -67,7 +67,7 @@ impl<'a> Set<'a> {
         }
         // Such an object must not keep back the workload that would answer for the webhook.
         for (rank, review) in &mut set.reviews {
-            if has(review, Cause::WebhookDown)
+            if review.cause() == Some(Cause::WebhookDown)
                 && matches!(rank, Rank::Configuration | Rank::Custom)
                 && is_own_webhook_down(review, objects)
             {
@@ -154,19 +154,11 @@ impl<'a> Set<'a> {
             };
             let blocked = Vec::from_iter(self.reviews.iter_mut().filter(is_blocked));
             let is_lost = |review: &Review| {
-                let allowed = match &review.obstacle {
-                    Some(Obstacle {
-                        cause: Cause::WebhookDown,
-                        ..
-                    }) => limit,
-                    Some(Obstacle {
-                        cause: Cause::NoKind,
-                        ..
-                    }) => kind_timeout,
-                    Some(Obstacle {
-                        cause: Cause::Refusal,
-                        message,
-                    }) if !message.contains("denied") => REFUSAL_TIMEOUT,
+                let is_denied = review.obstacle_message().contains("denied");
+                let allowed = match review.cause() {
+                    Some(Cause::WebhookDown) => limit,
+                    Some(Cause::NoKind) => kind_timeout,
+                    Some(Cause::Refusal) if !is_denied => REFUSAL_TIMEOUT,
                     _ => SCHEMA_TIMEOUT,
                 };
                 start.elapsed() >= allowed.min(limit)
@@ -175,12 +167,8 @@ impl<'a> Set<'a> {
                 break;
             }
             if round > 0 && blocked.iter().any(|(_, review)| is_lost(review)) {
-                return Err(Faults(
-                    blocked
-                        .iter()
-                        .filter_map(|(_, review)| review.failure())
-                        .collect(),
-                ));
+                let failures = blocked.iter().filter_map(|(_, review)| review.failure());
+                return Err(Faults(failures.collect()));
             }
             if round > 0 {
                 sleep(PAUSE).await;
@@ -267,7 +255,7 @@ impl<'a> Set<'a> {
             let provider = order::provider(&review.id, objects);
             let is_defined =
                 provider.is_some_and(|source| source.id().is("CustomResourceDefinition"));
-            (is_defined && (has(review, Cause::NoKind) || has(review, Cause::Invalid)))
+            (is_defined && matches!(review.cause(), Some(Cause::NoKind | Cause::Invalid)))
                 || review
                     .obstacle
                     .as_ref()
@@ -281,12 +269,7 @@ impl<'a> Set<'a> {
     async fn await_definitions(&mut self) -> Result<(), Failure> {
         let (api, limit) = (self.reviewer.api, self.limit);
         for (_, review) in &mut self.reviews {
-            let is_current = review.action == Action::Keep
-                && review
-                    .live
-                    .as_ref()
-                    .is_some_and(|live| ready::judge(live, 0) == Readiness::Ready);
-            if !review.id.is("CustomResourceDefinition") || is_current {
+            if !review.id.is("CustomResourceDefinition") || settle::is_ready(review) {
                 continue;
             }
             let (path, body) = (review.path(), &review.object.body);
@@ -327,13 +310,6 @@ impl<'a> Set<'a> {
     }
 }
 
-fn has(review: &Review, cause: Cause) -> bool {
-    review
-        .obstacle
-        .as_ref()
-        .is_some_and(|obstacle| obstacle.cause == cause)
-}
-
 fn is_served(version: &Value) -> bool {
     version.get("served") == Some(&Value::Bool(true))
 }
@@ -345,10 +321,7 @@ fn is_named(message: &str, name: &str) -> bool {
 }
 
 fn is_own_webhook_down(review: &Review, objects: &[Object]) -> bool {
-    let message = review
-        .obstacle
-        .as_ref()
-        .map_or("", |obstacle| &obstacle.message);
+    let message = review.obstacle_message();
     order::webhooks(objects).any(|hook| is_named(message, text(hook, "/name")))
         || (message.contains("conversion webhook")
             && order::provider(&review.id, objects).is_some())

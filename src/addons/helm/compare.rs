@@ -190,8 +190,7 @@ impl Comparison<'_> {
 
     fn removal(&self, Located { id, path, live, .. }: Located) -> Option<Difference> {
         let live = live.filter(|live| {
-            annotation(live, POLICY) != Some("keep")
-                && live.pointer("/metadata/deletionTimestamp").is_none()
+            annotation(live, POLICY) != Some("keep") && !api::is_terminating(live)
         })?;
         let is_ours = ownership::release_of(&live).as_ref() == Some(self.release);
         let kept = match id.protected() {

@@ -94,10 +94,7 @@ struct Work<'a> {
 impl Work<'_> {
     async fn converge(&self, is_ours: bool) -> Result<Vec<Change>, Failure> {
         let Inputs {
-            context,
-            release,
-            policy,
-            ..
+            context, release, ..
         } = self.inputs;
         let newest = self.revisions.first();
         let deployed = newest.filter(|rev| is_ours && rev.status() == "deployed");
@@ -130,9 +127,7 @@ impl Work<'_> {
             again: &rendering.again,
             ..self.comparison(&mask, &old, &next.objects)
         };
-        let differences = comparison.differences().await?;
-        refuse_replacements(&differences, policy)?;
-        demand_consent(context, &differences)?;
+        let differences = self.allowed_differences(&comparison).await?;
         let mut changes = vec![self.headline(is_ours, is_upgrade)];
         if !is_upgrade {
             let definitions = self.inputs.definitions()?;
@@ -244,13 +239,20 @@ impl Work<'_> {
             .await
     }
 
-    async fn make_all(&self, comparison: &Comparison<'_>) -> Result<Vec<Change>, Failure> {
-        let Inputs {
-            context, policy, ..
-        } = self.inputs;
+    /// Fails if the policy or the user would have to allow one of them first.
+    async fn allowed_differences(
+        &self,
+        comparison: &Comparison<'_>,
+    ) -> Result<Vec<Difference>, Failure> {
         let differences = comparison.differences().await?;
-        refuse_replacements(&differences, policy)?;
-        demand_consent(context, &differences)?;
+        refuse_replacements(&differences, self.inputs.policy)?;
+        demand_consent(self.inputs.context, &differences)?;
+        Ok(differences)
+    }
+
+    async fn make_all(&self, comparison: &Comparison<'_>) -> Result<Vec<Change>, Failure> {
+        let context = self.inputs.context;
+        let differences = self.allowed_differences(comparison).await?;
         if context.mode == Mode::Apply {
             let masked = |failure: Failure| Failure::new(comparison.mask.text(&failure.message));
             for difference in &differences {
