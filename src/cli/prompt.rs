@@ -50,6 +50,7 @@ fn read_line() -> io::Result<String> {
     if (io::stdin().lock().take(LONGEST_ANSWER)).read_line(&mut line)? == 0 {
         return Err(io::Error::other("standard input has ended"));
     }
-    let line = line.strip_prefix('\u{feff}').unwrap_or(&line);
+    // PowerShell starts what it pipes with a byte order mark.
+    let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(line.as_bytes());
     Ok(line.trim_end_matches(['\r', '\n']).to_owned())
 }
