@@ -11,7 +11,7 @@ use super::session::{self, Session};
 use super::{Error, Exit};
 use crate::ansible::inventory::{self, Listing, Loader};
 use crate::base::problem::{Problem, Problems};
-use crate::config::{self, Hosts, Overrides};
+use crate::config::{self, InventoryHosts, Overrides};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("action").required(true))]
@@ -110,7 +110,7 @@ impl Inventory {
     fn load(&self, overrides: &Overrides, export: bool) -> Result<inventory::Inventory, Problems> {
         let config = &overrides.config;
         let mut loader = Loader::configured(config);
-        let (sources, cluster_file) = (Hosts::sources(overrides), Path::new(DEFAULT_FILE));
+        let (sources, cluster_file) = (InventoryHosts::sources(overrides), Path::new(DEFAULT_FILE));
         if overrides.inventory.is_empty() && config.inventory.is_empty() && cluster_file.exists() {
             config::add_inventory_of(cluster_file, &mut loader)?;
         } else if sources.is_empty() {

@@ -19,7 +19,7 @@ use crate::base::event::{Event, Events, Mode};
 use crate::base::graph::RunEnd;
 use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
-use crate::config::Hosts;
+use crate::config::InventoryHosts;
 use crate::ssh::Prompt;
 use crate::steps::play;
 
@@ -96,7 +96,7 @@ impl Play {
         let mut overrides = session.overrides(&self.hosts, login, None)?;
         overrides.connect_timeout = overrides.connect_timeout.or(self.timeout);
         let loading = Lap::phase("load");
-        let mut hosts = Hosts::load(&overrides, Some(folder))?;
+        let mut hosts = InventoryHosts::load(&overrides, Some(folder))?;
         hosts.ssh.prompt = Prompt::new(prompt::hidden);
         session.warn(&hosts.warnings);
 
@@ -157,7 +157,7 @@ impl Play {
 
     fn controller(
         &self,
-        hosts: &Hosts,
+        hosts: &InventoryHosts,
         folder: &Path,
         forks: usize,
         session: &Session,
@@ -185,7 +185,11 @@ impl Play {
         controller
     }
 
-    fn load(&self, hosts: &Hosts, controller: &Controller) -> Result<Vec<Playbook>, Problems> {
+    fn load(
+        &self,
+        hosts: &InventoryHosts,
+        controller: &Controller,
+    ) -> Result<Vec<Playbook>, Problems> {
         let config = &hosts.config;
         let setting = |key, variable| config.get(&[key], &[variable]).map(|s| s.text.clone());
         let gathering = setting("defaults.gathering", "ANSIBLE_GATHERING");

@@ -17,7 +17,7 @@ use crate::ssh;
 const SYSTEM_INVENTORY: &str = "/etc/ansible/hosts";
 
 #[derive(Clone)]
-pub struct Hosts {
+pub struct InventoryHosts {
     pub(crate) config: Config,
     /// What was read. With none, the inventory is empty and only `localhost` can be named.
     pub(crate) sources: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Hosts {
     defaults: Defaults,
 }
 
-impl Hosts {
+impl InventoryHosts {
     /// The `group_vars` and `host_vars` in `playbook_folder` beat the inventory's.
     pub(crate) fn load(
         overrides: &Overrides,

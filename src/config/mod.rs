@@ -62,7 +62,9 @@ pub(crate) use component::{Component, Volume};
 pub(crate) use etcd::Etcd;
 pub(crate) use extra_vars::parse_extra_vars;
 pub(crate) use groups::{add_inventory_of, derive_groups};
-pub(crate) use hosts::{Hosts, check_hash_behaviour};
+// For `steps::play`, until it uses the new name.
+pub(crate) use hosts::InventoryHosts as Hosts;
+pub(crate) use hosts::{InventoryHosts, check_hash_behaviour};
 pub(crate) use json_schema::json_schema;
 pub use machine::Machine;
 pub(crate) use names::{NodeName, Taint};
@@ -115,7 +117,7 @@ pub struct Cluster {
     pub image_registry: Option<String>,
     pub inventory: Arc<Inventory>,
     /// For reaching hosts that a role delegates to.
-    pub hosts: Hosts,
+    pub hosts: InventoryHosts,
     /// The members of `etcd`, `kube_control_plane` and `kube_node`, sorted by name.
     pub machines: Vec<Machine>,
     /// The machines and the hosts of user roles, by inventory name.
@@ -268,7 +270,7 @@ fn read(
             .map(String::as_str),
     );
     let hosts = (sources.as_ref().zip(inventory.clone())).map(|(sources, inventory)| {
-        Hosts::of_cluster(sources, inventory, &defaults, &overrides.config)
+        InventoryHosts::of_cluster(sources, inventory, &defaults, &overrides.config)
     });
     let targets = sources
         .map(|sources| connection::targets(&sources, reached, &defaults, reader.folder()))

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{HEAD, Overrides, assert_one, folder_of, load, load_files};
 use crate::ansible::cfg::Config;
-use crate::config::Hosts;
+use crate::config::InventoryHosts;
 use crate::ssh::HostKeys;
 
 const SETTINGS: &str = "[defaults]\nremote_user = cfg\nremote_port = 2200\ntimeout = 40\n\
@@ -61,7 +61,7 @@ fn any_host_has_a_connection() {
         inventory: vec![folder.path().join("i")],
         ..configured()
     };
-    let hosts = Hosts::load(&overrides, Some(folder.path())).unwrap();
+    let hosts = InventoryHosts::load(&overrides, Some(folder.path())).unwrap();
     let of = |host| hosts.connection(host, None).unwrap();
     assert_eq!(of("a").target.args, ["-C", "-oConnectTimeout=5"]);
     assert_eq!((of("a").escalate, of("b").escalate), (Some(false), None));
