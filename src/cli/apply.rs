@@ -12,7 +12,6 @@ use super::{Error, Exit};
 use crate::base::event::Mode;
 use crate::base::problem::Problems;
 use crate::commands::apply;
-use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -87,26 +86,20 @@ impl Shared {
         session.mode = mode;
         session.tags = self.tags.selected();
         let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let build = |mode| {
+        let build = |options| {
             let mut problems = Problems::default();
             problems.take(project.check_release());
-            let options = Options {
-                mode,
-                limit: self.limit.clone(),
-                timeout: self.running.timeout,
-            };
             let graph = problems.take(apply::graph(&project, options));
             graph.filter(|_| problems.is_empty()).ok_or(problems)
         };
         let job = Job {
-            build: &build,
-            flags: &self.running,
-            destructive: false,
+            limit: self.limit.clone(),
             advice: Some(format!(
                 "To use the cluster:\n  (umask 077; {} > admin.conf)\n  \
                  kubectl --kubeconfig admin.conf get nodes",
                 self.kubeconfig_command()
             )),
+            ..Job::new(&self.running, &build)
         };
         match mode {
             Mode::Plan => job.plan(session, exit_code).await,

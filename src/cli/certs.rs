@@ -5,15 +5,14 @@ use std::collections::BTreeSet;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 
-use super::etcd::Changing;
 use super::flags::{Login, Source};
 use super::report::Format;
+use super::run::{Changing, Job};
 use super::session::Session;
 use super::{Error, Exit};
 use crate::base::problem::Problem;
 use crate::cluster::pki::{Leaf, Part};
 use crate::commands::certs::{self, check, rotate};
-use crate::steps::run::Options;
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
@@ -147,10 +146,8 @@ impl Check {
             return Err(problem.help("keep one of the two").into());
         }
         let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let report = session
-            .interrupts
-            .unless_interrupted(check::observe(&project))
-            .await??;
+        let report = check::observe(&project);
+        let report = session.interrupts.unless_interrupted(report).await??;
         match self.prometheus {
             true => session.print_document("metrics", &report.metrics())?,
             false => session.print_result("certificates", &report)?,
@@ -172,17 +169,22 @@ impl Certs {
                 let project = shared.load(session).await?;
                 let is_named = |leaf: &Leaf| only.is_empty() || only.contains(leaf);
                 let forced = Leaf::all().filter(is_named).collect();
-                let graph = |options| {
-                    let limit = limit.clone();
-                    certs::renew(&project, forced, Options { limit, ..options })
+                let build = |options| certs::renew(&project, forced, options);
+                let job = Job {
+                    limit: limit.clone(),
+                    ..Job::new(&shared.running, &build)
                 };
-                shared.run(session, false, graph).await
+                job.check_or_apply(session).await
             }
             Self::RotateCa(command) => {
                 let project = command.shared.load(session).await?;
-                let graph = |options| Ok(rotate::graph(&project, command.request(), options));
-                let advice = Some(command.advice().to_owned());
-                command.shared.advising(session, true, advice, graph).await
+                let build = |options| Ok(rotate::graph(&project, command.request(), options));
+                let job = Job {
+                    destructive: true,
+                    advice: Some(command.advice().to_owned()),
+                    ..Job::new(&command.shared.running, &build)
+                };
+                job.check_or_apply(session).await
             }
         }
     }

@@ -5,17 +5,12 @@ use std::sync::Arc;
 
 use clap::{Args, Subcommand, ValueHint};
 
-use super::flags::{Login, Running, Source};
-use super::run::Job;
+use super::flags::{Login, Source};
+use super::run::{Changing, Job};
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::Mode;
-use crate::base::graph::Graph;
-use crate::base::problem::Problems;
 use crate::cluster::backup::{self, Destination};
 use crate::commands::{self, etcd_defrag, etcd_status, restore};
-use crate::steps::project;
-use crate::steps::run::Options;
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
@@ -44,20 +39,6 @@ Examples:
 pub(crate) struct Status {
     #[command(flatten)]
     source: Source,
-    #[command(flatten)]
-    login: Login,
-}
-
-/// For the commands that change the cluster.
-#[derive(Debug, Args)]
-pub(super) struct Changing {
-    #[command(flatten)]
-    source: Source,
-    /// Only show the plan
-    #[arg(short = 'C', long)]
-    check: bool,
-    #[command(flatten)]
-    running: Running,
     #[command(flatten)]
     login: Login,
 }
@@ -121,64 +102,22 @@ pub(crate) struct Restore {
     shared: Changing,
 }
 
-impl Changing {
-    pub(crate) async fn load(&self, session: &mut Session) -> Result<Arc<project::Project>, Error> {
-        session.mode = if self.check { Mode::Plan } else { Mode::Apply };
-        session.load_for_hosts(&self.source, &self.login).await
-    }
-
-    pub(crate) async fn run(
-        &self,
-        session: &Session,
-        destructive: bool,
-        graph: impl Fn(Options) -> Result<Graph, Problems>,
-    ) -> Result<Exit, Error> {
-        self.advising(session, destructive, None, graph).await
-    }
-
-    pub(crate) async fn advising(
-        &self,
-        session: &Session,
-        destructive: bool,
-        advice: Option<String>,
-        graph: impl Fn(Options) -> Result<Graph, Problems>,
-    ) -> Result<Exit, Error> {
-        let build = |mode| {
-            graph(Options {
-                mode,
-                timeout: self.running.timeout,
-                ..Options::default()
-            })
-        };
-        let job = Job {
-            build: &build,
-            flags: &self.running,
-            destructive,
-            advice,
-        };
-        job.check_or_apply(session, self.check).await
-    }
-}
-
 impl Etcd {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         session.installs_nothing = !matches!(self, Self::Restore(_));
         match self {
             Self::Status(Status { source, login }) => {
                 let project = session.load_for_hosts(source, login).await?;
-                let status = session
-                    .interrupts
-                    .unless_interrupted(etcd_status::observe(&project))
-                    .await??;
+                let status = etcd_status::observe(&project);
+                let status = session.interrupts.unless_interrupted(status).await??;
                 session.print_result("etcd", &status)?;
                 Ok(Exit::of(status.healthy))
             }
             Self::Defrag(Defrag { shared }) => {
                 let project = shared.load(session).await?;
-                shared
-                    .run(session, false, |options| {
-                        Ok(etcd_defrag::graph(&project, options))
-                    })
+                let build = |options| Ok(etcd_defrag::graph(&project, options));
+                Job::new(&shared.running, &build)
+                    .check_or_apply(session)
                     .await
             }
             Self::Backup(command) => {
@@ -187,10 +126,8 @@ impl Etcd {
                     .await?;
                 let destination =
                     Destination::create(&command.out, &command.recipient, command.force).await?;
-                let written = session
-                    .interrupts
-                    .unless_interrupted(commands::backup::save(&project, destination))
-                    .await??;
+                let written = commands::backup::save(&project, destination);
+                let written = session.interrupts.unless_interrupted(written).await??;
                 session.print_result("backup", &written)?;
                 Ok(Exit::Done)
             }
@@ -205,17 +142,14 @@ impl Etcd {
                     path: from.clone(),
                     identity: identity.clone(),
                 };
-                let backup = Arc::new(
-                    session
-                        .interrupts
-                        .unless_interrupted(backup::Backup::verify(source))
-                        .await??,
-                );
-                shared
-                    .run(session, true, |options| {
-                        restore::graph(&project, &backup, without, options)
-                    })
-                    .await
+                let backup = backup::Backup::verify(source);
+                let backup = Arc::new(session.interrupts.unless_interrupted(backup).await??);
+                let build = |options| restore::graph(&project, &backup, without, options);
+                let job = Job {
+                    destructive: true,
+                    ..Job::new(&shared.running, &build)
+                };
+                job.check_or_apply(session).await
             }
         }
     }

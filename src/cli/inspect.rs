@@ -29,10 +29,8 @@ impl Status {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         session.installs_nothing = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let status = session
-            .interrupts
-            .unless_interrupted(status::observe(&project))
-            .await?;
+        let status = status::observe(&project);
+        let status = session.interrupts.unless_interrupted(status).await?;
         session.print_result("status", &status)?;
         Ok(Exit::of(status.healthy))
     }

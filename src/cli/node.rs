@@ -9,11 +9,9 @@ use super::flags::{self, DEFAULT_FILE, Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::Mode;
 use crate::base::problem::Problem;
 use crate::commands::node;
 use crate::steps::membership_change::{Request, Verb};
-use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -80,11 +78,7 @@ impl Node {
             Action::Replace(args) => (Verb::Replace, &args.shared, args.drain_timeout),
             Action::Reboot(args) => (Verb::Reboot, &args.shared, args.drain_timeout),
         };
-        session.mode = if shared.check {
-            Mode::Plan
-        } else {
-            Mode::Apply
-        };
+        session.plan_if(shared.check);
         let (mut source, mut names) = (shared.source.clone(), shared.names.clone());
         if is_name(&source.file) {
             let name = std::mem::replace(&mut source.file, DEFAULT_FILE.into());
@@ -95,34 +89,23 @@ impl Node {
             return Err(problem.help("give one or more names after the file").into());
         }
         let project = session.load_for_hosts(&source, &shared.login).await?;
-        let timeout = shared.running.timeout;
         let request = Request {
             verb,
             names,
-            drain_limit: drain_timeout.unwrap_or(timeout),
+            drain_limit: drain_timeout.unwrap_or(shared.running.timeout),
         };
-        let build = |mode| {
-            node::graph(
-                &project,
-                Options {
-                    mode,
-                    timeout,
-                    ..Options::default()
-                },
-                &request,
-            )
-        };
+        let build = |options| node::graph(&project, options, &request);
         let listed = request.names.iter().any(|name| {
             let mut machines = project.cluster.machines.iter();
             machines.any(|machine| machine.name.as_str().eq_ignore_ascii_case(name))
         });
+        let advice =
+            "A removed host stays out until `provision node add`, and can now leave the inventory.";
         let job = Job {
-            build: &build,
-            flags: &shared.running,
             destructive: verb != Verb::Add,
-            advice: (verb == Verb::Remove && listed)
-                .then(|| "A removed host stays out until `provision node add`, and can now leave the inventory.".to_owned()),
+            advice: (verb == Verb::Remove && listed).then(|| advice.to_owned()),
+            ..Job::new(&shared.running, &build)
         };
-        job.check_or_apply(session, shared.check).await
+        job.check_or_apply(session).await
     }
 }

@@ -2,13 +2,10 @@
 
 use clap::Args;
 
-use super::flags::{Login, Running, Source};
-use super::run::Job;
+use super::run::{Changing, Job};
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::Mode;
 use crate::commands::reset;
-use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -20,40 +17,22 @@ Examples:
   provision reset cluster.yaml -y   Remove it without being asked")]
 pub(crate) struct Reset {
     #[command(flatten)]
-    source: Source,
-    /// Only show the plan
-    #[arg(short = 'C', long)]
-    check: bool,
+    shared: Changing,
     /// Taken only to be refused with a reason.
     #[arg(short, long, hide = true)]
     limit: Option<String>,
-    #[command(flatten)]
-    running: Running,
-    #[command(flatten)]
-    login: Login,
 }
 
 impl Reset {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        session.mode = if self.check { Mode::Plan } else { Mode::Apply };
         session.installs_nothing = true;
-        let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let build = |mode| {
-            reset::graph(
-                &project,
-                Options {
-                    mode,
-                    limit: self.limit.clone(),
-                    timeout: self.running.timeout,
-                },
-            )
-        };
+        let project = self.shared.load(session).await?;
+        let build = |options| reset::graph(&project, options);
         let job = Job {
-            build: &build,
-            flags: &self.running,
+            limit: self.limit.clone(),
             destructive: true,
-            advice: None,
+            ..Job::new(&self.shared.running, &build)
         };
-        job.check_or_apply(session, self.check).await
+        job.check_or_apply(session).await
     }
 }

@@ -1,11 +1,13 @@
 //! Plan, ask, run: the one way in which a command changes hosts.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
+use clap::Args;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::flags::Running;
+use super::flags::{Login, Running, Source};
 use super::report::{Counts, Format, Report, Settings, Stream};
 use super::session::Session;
 use super::{Error, Exit, host_keys, prompt};
@@ -14,11 +16,35 @@ use crate::base::graph::{Graph, RunEnd};
 use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
 use crate::host::lock::{Lock, Quorum, Refusal};
+use crate::steps::project::Project;
+use crate::steps::run::Options;
+
+/// For the commands that change the cluster.
+#[derive(Debug, Args)]
+pub(crate) struct Changing {
+    #[command(flatten)]
+    source: Source,
+    /// Only show the plan
+    #[arg(short = 'C', long)]
+    check: bool,
+    #[command(flatten)]
+    pub running: Running,
+    #[command(flatten)]
+    login: Login,
+}
+
+impl Changing {
+    pub(crate) async fn load(&self, session: &mut Session) -> Result<Arc<Project>, Error> {
+        session.plan_if(self.check);
+        session.load_for_hosts(&self.source, &self.login).await
+    }
+}
 
 pub(crate) struct Job<'a> {
     /// Called once for each run of a graph. It must not touch the network.
-    pub build: &'a dyn Fn(Mode) -> Result<Graph, Problems>,
+    pub build: &'a dyn Fn(Options) -> Result<Graph, Problems>,
     pub flags: &'a Running,
+    pub limit: Option<String>,
     /// Destroys or drains, so it needs a yes: on a terminal, or from `--yes`. Such a command may
     /// be a recovery, so it locks whichever hosts answer instead of a majority.
     pub destructive: bool,
@@ -26,7 +52,21 @@ pub(crate) struct Job<'a> {
     pub advice: Option<String>,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// One for all hosts, which destroys nothing and has no advice.
+    pub(crate) fn new(
+        flags: &'a Running,
+        build: &'a dyn Fn(Options) -> Result<Graph, Problems>,
+    ) -> Self {
+        Self {
+            build,
+            flags,
+            limit: None,
+            destructive: false,
+            advice: None,
+        }
+    }
+
     /// Shows the plan. With `exit_code`, changes give their own exit status.
     pub(crate) async fn plan(&self, session: &Session, exit_code: bool) -> Result<Exit, Error> {
         let settings = Settings {
@@ -89,14 +129,10 @@ impl Job<'_> {
         exit
     }
 
-    pub(crate) async fn check_or_apply(
-        &self,
-        session: &Session,
-        check: bool,
-    ) -> Result<Exit, Error> {
-        match check {
-            true => self.plan(session, false).await,
-            false => self.apply(session).await,
+    pub(crate) async fn check_or_apply(&self, session: &Session) -> Result<Exit, Error> {
+        match session.mode {
+            Mode::Plan => self.plan(session, false).await,
+            Mode::Apply => self.apply(session).await,
         }
     }
 
@@ -110,11 +146,8 @@ impl Job<'_> {
         {
             let mut others = project.logins();
             others.retain(|host| refusal.silent.iter().all(|(name, _)| name != host.name()));
-            for (host, error) in session
-                .interrupts
-                .unless_interrupted(host_keys::refused(&others))
-                .await?
-            {
+            let refused = host_keys::refused(&others);
+            for (host, error) in session.interrupts.unless_interrupted(refused).await? {
                 refusal.silent.push((host.name().to_owned(), error.into()));
             }
         }
@@ -177,7 +210,11 @@ impl Job<'_> {
     }
 
     fn graph(&self, mode: Mode) -> Result<Graph, Error> {
-        let graph = (self.build)(mode)?;
+        let graph = (self.build)(Options {
+            mode,
+            limit: self.limit.clone(),
+            timeout: self.flags.timeout,
+        })?;
         graph.check()?;
         Ok(graph)
     }
@@ -253,7 +290,7 @@ fn after_plan(end: RunEnd, found: Counts, interrupted: bool, destructive: bool) 
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, Mutex};
+    use std::sync::Mutex;
     use std::time::Duration;
 
     use super::*;
@@ -295,7 +332,7 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_plan_gives_its_own_exit_status_only_on_request() {
         let ran = Arc::new(Mutex::new(Vec::new()));
-        let build = |mode| {
+        let build = |Options { mode, .. }: Options| {
             let (mut graph, ran) = (Graph::new(), ran.clone());
             graph.add(None, "step", move |step| async move {
                 ran.lock().unwrap().push(mode);
@@ -310,10 +347,8 @@ mod tests {
             timeout: Duration::MAX,
         };
         let job = Job {
-            build: &build,
-            flags: &flags,
             destructive: true,
-            advice: None,
+            ..Job::new(&flags, &build)
         };
         let session = Session::new(Global {
             yes: true,

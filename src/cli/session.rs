@@ -57,6 +57,11 @@ impl Session {
         }
     }
 
+    /// Given the value of `--check`.
+    pub(crate) fn plan_if(&mut self, check: bool) {
+        self.mode = if check { Mode::Plan } else { Mode::Apply };
+    }
+
     /// Loads the project for a command that stays on this machine.
     pub(crate) fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, None, source.file.parent())?;

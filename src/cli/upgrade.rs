@@ -8,9 +8,7 @@ use super::flags::{self, Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
-use crate::base::event::Mode;
 use crate::commands::{updates, upgrade};
-use crate::steps::run::Options;
 use crate::steps::upgrade::Request;
 
 #[derive(Debug, Args)]
@@ -58,43 +56,28 @@ impl Upgrade {
         if self.list {
             return self.list(session).await;
         }
-        session.mode = if self.check { Mode::Plan } else { Mode::Apply };
+        session.plan_if(self.check);
         let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let timeout = self.running.timeout;
         let request = Request {
             control_plane_only: self.control_plane_only,
             keep_certificates: self.keep_certificates,
             allow_removed_apis: self.allow_removed_apis,
-            drain_limit: self.drain_timeout.unwrap_or(timeout),
+            drain_limit: self.drain_timeout.unwrap_or(self.running.timeout),
         };
-        let build = |mode| {
-            let limit = self.limit.clone();
-            upgrade::graph(
-                &project,
-                Options {
-                    mode,
-                    limit,
-                    timeout,
-                },
-                &request,
-            )
-        };
+        let build = |options| upgrade::graph(&project, options, &request);
         let job = Job {
-            build: &build,
-            flags: &self.running,
+            limit: self.limit.clone(),
             destructive: true,
-            advice: None,
+            ..Job::new(&self.running, &build)
         };
-        job.check_or_apply(session, self.check).await
+        job.check_or_apply(session).await
     }
 
     async fn list(&self, session: &mut Session) -> Result<Exit, Error> {
         session.any_version = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let updates = session
-            .interrupts
-            .unless_interrupted(updates::observe(&project))
-            .await??;
+        let updates = updates::observe(&project);
+        let updates = session.interrupts.unless_interrupted(updates).await??;
         session.print_result("updates", &updates)?;
         Ok(Exit::Done)
     }

@@ -9,7 +9,6 @@ use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
 use crate::commands::verify;
-use crate::steps::run::Options;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -41,24 +40,17 @@ impl Verify {
         // There is no plan to confirm.
         session.global.yes = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
-        let build = |mode| {
-            let options = Options {
-                mode,
-                limit: self.limit.clone(),
-                timeout: self.timeout,
-            };
-            verify::graph(&project, options)
-        };
+        let build = |options| verify::graph(&project, options);
         let nodes = (self.limit.as_ref()).map_or("every node", |_| "the nodes that match");
+        let flags = Running {
+            diff: false,
+            forks: self.forks,
+            timeout: self.timeout,
+        };
         let job = Job {
-            build: &build,
-            flags: &Running {
-                diff: false,
-                forks: self.forks,
-                timeout: self.timeout,
-            },
-            destructive: false,
+            limit: self.limit.clone(),
             advice: Some(format!("Pods work on {nodes}.")),
+            ..Job::new(&flags, &build)
         };
         job.apply(session).await
     }
