@@ -152,7 +152,7 @@ pub(crate) const MODULES: &[&Module] = &[
 #[derive(Default)]
 pub(crate) struct Decision {
     pub changes: Vec<Change>,
-    /// The script that makes the changes. Without any, it only tidies up.
+    /// Of the script that makes `changes`. With no changes, it only tidies up.
     pub parts: Vec<Script>,
     /// Why a script that changes nothing runs, for a plan to say.
     pub upkeep: Option<&'static str>,
@@ -219,11 +219,7 @@ impl Decision {
             return Script::default();
         };
         let in_subshell = |part: &Script| crate::sh!("(\n{}\n) || exit", part);
-        before
-            .iter()
-            .map(in_subshell)
-            .chain([last.clone()])
-            .collect()
+        Script::from_iter(before.iter().map(in_subshell).chain([last.clone()]))
     }
 
     /// Records what `query` would answer after the change.

@@ -95,11 +95,8 @@ pub(crate) fn password(
         );
     }
     if !options.0.is_empty() {
-        let script = options.command("chage", name);
-        decision.change(
-            format!("change when {name} or its password expires"),
-            script,
-        );
+        let summary = format!("change when {name} or its password expires");
+        decision.change(summary, options.command("chage", name));
     }
     Ok(())
 }

@@ -35,10 +35,9 @@ impl Original {
         let path = host.real_path(path)?;
         let bytes = host.bytes(Kind::Content.of(&path))?;
         let text = std::str::from_utf8(bytes.unwrap_or_default());
+        let text = text.map_err(|_| format!("{path} is not UTF-8 text"))?;
         Ok(Self {
-            text: text
-                .map_err(|_| format!("{path} is not UTF-8 text"))?
-                .to_owned(),
+            text: text.to_owned(),
             exists: bytes.is_some(),
             path,
         })

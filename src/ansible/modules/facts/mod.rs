@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::param::{count, list, path};
-use super::{Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type};
+use super::{Args, Decision, Module, ModuleKind, Observed, Query, Stop};
 use crate::ansible::template::{Error, Vars};
 use crate::base::shell::Script;
 use crate::sh;
