@@ -161,38 +161,27 @@ async fn ask_api(
     state: &ClusterState,
     status: &mut Status,
 ) -> Result<BTreeMap<String, Node>, String> {
-    state
-        .api
-        .any_ready()
-        .await
-        .map_err(|why| format!("no API server is ready: {why}"))?;
+    let (api, settings) = (&state.api, &project.cluster.network);
+    let ready = api.any_ready().await;
+    ready.map_err(|why| format!("no API server is ready: {why}"))?;
     status.api_ready = true;
-    for workload in rollout::BUILT_IN
-        .iter()
-        .filter(|workload| workload.is_installed(&project.cluster.network))
-    {
-        let found = state
-            .api
-            .get(&workload.path())
-            .await
-            .map_err(|error| error.to_string())?;
-        let rollout = found.map_or(Err("it is not installed".to_owned()), |found| {
-            rollout::rolled_out(&found, 0)
-        });
-        status
-            .problems
-            .extend(rollout.err().map(|why| format!("{}: {why}", workload.name)));
+    for workload in rollout::BUILT_IN {
+        if !workload.is_installed(settings) {
+            continue;
+        }
+        let found = api.get(&workload.path()).await;
+        let fault = match found.map_err(|error| error.to_string())? {
+            Some(found) => rollout::rolled_out(&found, 0).err(),
+            None => Some("it is not installed".to_owned()),
+        };
+        (status.problems).extend(fault.map(|why| format!("{}: {why}", workload.name)));
     }
-    match Box::pin(AddonStatus::of_all(&state.api)).await {
+    match Box::pin(AddonStatus::of_all(api)).await {
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
-    let nodes = node::list(&state.api)
-        .await
-        .map_err(|error| error.to_string())?;
-    if project.cluster.network.plugin == Plugin::None
-        && nodes.iter().any(network::plugin::lacks_only_network)
-    {
+    let nodes = node::list(api).await.map_err(|error| error.to_string())?;
+    if settings.plugin == Plugin::None && nodes.iter().any(network::plugin::lacks_only_network) {
         status
             .problems
             .push(network::plugin::BRING_YOUR_OWN.to_owned());
@@ -332,21 +321,10 @@ impl HostStatus {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let version = self
-            .version
-            .as_ref()
-            .map(|version| format!(" (Kubernetes {version})"))
-            .unwrap_or_default();
-        writeln!(
-            f,
-            "Cluster {}{version} is {}.\n",
-            self.name,
-            if self.healthy {
-                "healthy"
-            } else {
-                "not healthy"
-            }
-        )?;
+        let (name, not) = (&self.name, if self.healthy { "" } else { "not " });
+        let version = (self.version.as_ref()).map(|version| format!(" (Kubernetes {version})"));
+        let version = version.unwrap_or_default();
+        writeln!(f, "Cluster {name}{version} is {not}healthy.\n")?;
         let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
         f.write_str(&table::render(
             [header]

@@ -21,15 +21,11 @@ use crate::{sh, ssh};
 
 const NO_QUORUM: &str = "bring back a majority of the etcd hosts";
 
-fn has_data(host: &Member) -> bool {
-    host.survey.has_etcd_data()
-}
-
 /// The etcd hosts other than `name` that have data, and so may know the members.
 fn etcd_peers<'a>(state: &'a ClusterState, name: &str) -> Vec<&'a ssh::Host> {
     state
         .etcd_hosts()
-        .filter(|other| other.record.name != name && has_data(other))
+        .filter(|other| other.record.name != name && other.survey.has_etcd_data())
         .map(|other| &other.host)
         .collect()
 }
@@ -89,7 +85,7 @@ async fn note_step(ctx: &HostContext, work: Done<'_, bool>) -> Result<(), Failur
 
 async fn run_member(ctx: &HostContext) -> Result<bool, Failure> {
     let (member, state) = (&ctx.member, &ctx.state);
-    if has_data(member) && health::etcd(&member.host).await.is_ok() {
+    if member.survey.has_etcd_data() && health::etcd(&member.host).await.is_ok() {
         return converge(ctx, Value::Null).await;
     }
     let members = etcd::etcd_members(etcd_peers(state, &member.record.name))
@@ -103,7 +99,7 @@ async fn run_member(ctx: &HostContext) -> Result<bool, Failure> {
         Some(members) if is_replaced || entry_of(&members, &member.record).is_none() => {
             join_as_learner(ctx).await.map(|()| true)
         }
-        _ if has_data(member) => converge(ctx, Value::Null).await,
+        _ if member.survey.has_etcd_data() => converge(ctx, Value::Null).await,
         None if state.founding => {
             let peers = membership::founders(&state.membership);
             converge(ctx, first_start(state, "new", peers)).await

@@ -1,6 +1,7 @@
 //! etcd as a whole: waiting for the members that a run has started, and checking the rest.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -14,7 +15,7 @@ use super::state::Member;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::cluster::etcd::{EtcdMember, has_quorum};
 use crate::cluster::health::quorum::Quorum;
-use crate::cluster::health::{self, Component, State};
+use crate::cluster::health::{self, Alarm, Component, Fault, State};
 use crate::config::layout;
 use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
@@ -31,18 +32,18 @@ async fn await_member(ctx: &ClusterContext, host: &Member, limit: Duration) -> R
     forgotten.checked("ending etcd's first start").map(drop)
 }
 
+async fn probe(hosts: &[&Arc<Member>]) -> Vec<Result<Option<Alarm>, Fault>> {
+    let probes = hosts.iter().map(|host| health::etcd(&host.host));
+    join_all(Vec::from_iter(probes)).await
+}
+
 /// Waits for each member whose own step has succeeded, but only while they can make a quorum.
 /// Gives those that have failed, and have been reported.
 async fn await_members(ctx: &ClusterContext) -> Result<BTreeSet<String>, Failure> {
     let (state, started) = (&ctx.state, ctx.run.etcd_steps().clone());
     let all = state.membership.etcd_hosts().count();
     let hosts = Vec::from_iter(state.etcd_hosts());
-    let probes = || {
-        join_all(Vec::from_iter(
-            hosts.iter().map(|host| health::etcd(&host.host)),
-        ))
-    };
-    let has_hope = has_quorum(started.len(), all) || probes().await.iter().any(Result::is_ok);
+    let has_hope = has_quorum(started.len(), all) || probe(&hosts).await.iter().any(Result::is_ok);
     let limit = match has_hope {
         true => ctx.timeout(),
         false => ctx.timeout().min(PASSING_FAULT),
@@ -138,10 +139,7 @@ async fn preview(ctx: &ClusterContext, changing: &BTreeSet<String>) -> bool {
     if !hosts.iter().any(|host| is_pending(host)) {
         return hosts.iter().any(|host| host.survey.has_etcd_data());
     }
-    let probes = join_all(Vec::from_iter(
-        hosts.iter().map(|host| health::etcd(&host.host)),
-    ))
-    .await;
+    let probes = probe(&hosts).await;
     for (host, probe) in hosts.iter().zip(&probes) {
         let step = ctx.step.on_host(&host.machine.inventory_name);
         match probe {
@@ -167,7 +165,7 @@ pub(crate) async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
         }
         changing
     } else {
-        let mut failed = ctx.waiting("etcd", Box::pin(await_members(&ctx))).await?;
+        let mut failed = ctx.waiting("etcd", await_members(&ctx)).await?;
         // Their own steps have said why.
         let selected = state
             .etcd_hosts()
@@ -176,9 +174,7 @@ pub(crate) async fn quorum(ctx: ClusterContext) -> Result<(), Failure> {
         failed.extend(names.filter(|name| !steps.contains_key(name)));
         failed
     };
-    let members = ctx
-        .waiting("etcd's quorum", Box::pin(check(&ctx, &excused)))
-        .await?;
+    let members = ctx.waiting("etcd's quorum", check(&ctx, &excused)).await?;
     for entry in &members {
         let is_at = |member: &MemberRecord| entry.is_at(&member.etcd_peer_url());
         let leaving = ctx.state.leavers.iter().flat_map(|leaver| &leaver.record);
