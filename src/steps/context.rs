@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryFutureExt;
+use futures::{FutureExt, TryFutureExt};
 
 use super::run::Run;
 use super::state::{ClusterState, Member};
-use super::transaction::Transaction;
+use super::transaction::{Done, Transaction};
 use crate::artifacts::release::Release;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::graph::Step;
@@ -115,11 +115,21 @@ impl ClusterContext {
     }
 
     /// One task: reports `changes`, after `make` has made them unless this is a plan.
-    pub(crate) async fn change(
+    pub(crate) fn change<'a>(
+        &'a self,
+        task: &'a str,
+        changes: Vec<Change>,
+        make: impl Future<Output = Result<(), Failure>> + Send + 'a,
+    ) -> Done<'a> {
+        // Boxed, so that the rest is compiled once and the caller's future stays small.
+        self.change_boxed(task, changes, make.boxed()).boxed()
+    }
+
+    async fn change_boxed(
         &self,
         task: &str,
         changes: Vec<Change>,
-        make: impl Future<Output = Result<(), Failure>>,
+        make: Done<'_>,
     ) -> Result<(), Failure> {
         if !changes.is_empty() && !self.is_plan() {
             self.step.progress(task);
@@ -130,20 +140,21 @@ impl ClusterContext {
     }
 
     /// A wait that changes nothing: it gives way to Ctrl-C, and lets other hosts work meanwhile.
-    pub(crate) async fn waiting<T>(
-        &self,
-        what: &str,
-        wait: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+    pub(crate) fn waiting<'a, T: Send + 'a>(
+        &'a self,
+        what: &'a str,
+        wait: impl Future<Output = Result<T, Failure>> + Send + 'a,
+    ) -> Done<'a, T> {
+        self.waiting_boxed(what, wait.boxed()).boxed()
+    }
+
+    async fn waiting_boxed<T>(&self, what: &str, wait: Done<'_, T>) -> Result<T, Failure> {
         let task = format!("wait for {what}");
         self.step.progress(format!("waiting for {what}"));
-        let interruptible = async {
-            tokio::select! {
-                result = wait => result.map_err(|failure| failure.in_task(&task)),
-                () = self.step.stopping() => Err(Failure::stopped("the run was interrupted")),
-            }
-        };
-        self.step.without_fork(interruptible).await
+        let wait = wait.map_err(|failure| failure.in_task(&task)).boxed();
+        self.step
+            .without_fork(until_stopped(&self.step, wait))
+            .await
     }
 
     /// Waits until an API server is ready. A plan does not wait.
@@ -223,6 +234,14 @@ impl std::ops::Deref for HostContext {
 
     fn deref(&self) -> &ClusterContext {
         &self.shared
+    }
+}
+
+/// Gives way to Ctrl-C.
+pub(crate) async fn until_stopped<T>(step: &Step, work: Done<'_, T>) -> Result<T, Failure> {
+    tokio::select! {
+        result = work => result,
+        () = step.stopping() => Err(Failure::stopped("the run was interrupted")),
     }
 }
 

@@ -23,12 +23,11 @@ impl ClusterContext {
             .obstacles
             .iter()
             .for_each(|text| self.step.warn(text));
-        // Boxed: each wrapper holds its future twice, which soon outgrows a thread's stack.
-        let draining = Box::pin(async {
+        let draining = async {
             drain::cordon(api, node, reason).await?;
             let evicting = drain::evict(api, node, ELECTION_LIMIT.min(self.timeout()), limit);
-            self.waiting("pods to leave", Box::pin(evicting)).await
-        });
+            self.waiting("pods to leave", evicting).await
+        };
         self.or_uncordon(
             node,
             self.change("drain the node", preview.changes, draining),

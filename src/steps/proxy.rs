@@ -70,7 +70,7 @@ pub(crate) async fn pods(ctx: &HostContext) -> Result<Vec<Pod>, api::Error> {
 async fn wait_for_pods(
     ctx: &HostContext,
     fault: &str,
-    are_right: impl Fn(&[Pod]) -> bool,
+    are_right: impl Fn(&[Pod]) -> bool + Sync,
 ) -> Result<(), Failure> {
     let check = || async {
         let pods = pods(ctx).await.map_err(|error| error.to_string())?;

@@ -60,7 +60,7 @@ pub(crate) async fn cas(ctx: ClusterContext) -> Result<(), Failure> {
 pub(crate) async fn restart_workloads(ctx: ClusterContext) -> Result<(), Failure> {
     mark_workloads(&ctx).await?;
     let rolled_out = async {
-        let addons = Box::pin(api_clients::wait(&ctx.state.api, ctx.timeout()));
+        let addons = api_clients::wait(&ctx.state.api, ctx.timeout());
         ctx.waiting("the addons", addons).await?;
         services::rollouts(ctx.clone()).await
     };

@@ -102,7 +102,7 @@ async fn recover(ctx: &HostContext, since: Option<Timestamp>) -> Result<(), Fail
     let member = &ctx.member.record;
     let components = ctx.member.components(ctx.cluster());
     let health = ctx.state.health(&ctx.member);
-    let healthy = Box::pin(health.wait(&components, ctx.timeout()));
+    let healthy = health.wait(&components, ctx.timeout());
     ctx.waiting("its components", healthy).await?;
     if !member.is_node() {
         return Ok(());
@@ -159,11 +159,7 @@ pub(crate) async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<()
             Box::pin(restart(&ctx, &this_boot)).await?;
             Box::pin(recover(&ctx, now)).await
         };
-        let rebooting = ctx.change(
-            "reboot",
-            vec![Change::new("reboot the host")],
-            Box::pin(rebooting),
-        );
+        let rebooting = ctx.change("reboot", vec![Change::new("reboot the host")], rebooting);
         ctx.or_uncordon(name, rebooting).await?;
     }
     Box::pin(ctx.uncordon(name)).await?;

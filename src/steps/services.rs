@@ -123,7 +123,7 @@ pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
         };
         if !is_settled {
             let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
-            let result = ctx.waiting(name, Box::pin(rolled_out)).await;
+            let result = ctx.waiting(name, rolled_out).await;
             if is_widened {
                 api.merge(&path, &window(1)).await?;
             }

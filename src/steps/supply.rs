@@ -2,7 +2,7 @@
 
 use tokio::sync::SemaphorePermit;
 
-use super::context::HostContext;
+use super::context::{HostContext, until_stopped};
 use super::run::Run;
 use super::variables;
 use crate::artifacts::release::{File, Image, Release};
@@ -97,10 +97,7 @@ pub(crate) async fn make_ready(
         store.files(downloads, files, &progress),
         store.images(downloads, images, &progress),
     );
-    tokio::select! {
-        fetched = Box::pin(fetching) => fetched.map(drop),
-        () = step.stopping() => Err(Failure::stopped("the run was interrupted")),
-    }
+    until_stopped(step, Box::pin(fetching)).await.map(drop)
 }
 
 /// With `artifacts.delivery: pull`: the host as a downloader, once it has a permit.

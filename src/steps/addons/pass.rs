@@ -1,5 +1,6 @@
 //! Running the addon engine within a step, and the addons that every cluster has.
 
+use futures::{FutureExt, TryFutureExt};
 use serde_json::json;
 
 use crate::addons::{
@@ -9,7 +10,7 @@ use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::table;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
 use crate::config::entry::Facts;
-use crate::steps::context::{ClusterContext, is_blind, plan_is_blind};
+use crate::steps::context::{ClusterContext, is_blind, plan_is_blind, until_stopped};
 use crate::steps::variables;
 
 /// Where this step gets helm from.
@@ -74,17 +75,11 @@ pub(crate) fn fail(ctx: &ClusterContext, task: &str, faults: Faults) -> Failure 
 pub(crate) async fn interruptible(
     ctx: &ClusterContext,
     task: &str,
-    work: impl Future<Output = Result<(), Faults>>,
+    work: impl Future<Output = Result<(), Faults>> + Send,
 ) -> Result<(), Failure> {
     ctx.step.progress(task);
-    let work = Box::pin(work);
-    let either = async {
-        tokio::select! {
-            result = work => result.map_err(|faults| fail(ctx, task, faults)),
-            () = ctx.step.stopping() => Err(Failure::stopped("the run was interrupted")),
-        }
-    };
-    ctx.step.without_fork(either).await
+    let work = work.map_err(|faults| fail(ctx, task, faults)).boxed();
+    ctx.step.without_fork(until_stopped(&ctx.step, work)).await
 }
 
 fn tabulate(ctx: &ClusterContext, addon: &str, rows: impl Iterator<Item = String>) {

@@ -111,7 +111,7 @@ impl Verifier {
             };
         }
         let reading = self.shared.get_or_try_init(|| Shared::read(&ctx));
-        let shared = ctx.waiting("the API", Box::pin(reading)).await?;
+        let shared = ctx.waiting("the API", reading).await?;
         if !shared.dns.can_serve {
             self.excuse(&ctx, traffic::NO_PROXY)?;
         }
@@ -219,7 +219,7 @@ impl Verifier {
         })?;
         let pods = Pods::new(ctx, image)?;
         let trying = async { Ok(pods.hold(traffic::prove(ctx, &pods)).await) };
-        let tried = ctx.waiting("a pod to work", Box::pin(trying)).await;
+        let tried = ctx.waiting("a pod to work", trying).await;
         let removed = pods.remove(matches!(tried, Ok(Ok(_)))).await;
         let shown = match tried? {
             Ok(shown) => shown,

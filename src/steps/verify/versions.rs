@@ -6,7 +6,7 @@ use crate::artifacts::release::Release;
 use crate::base::event::{Failure, Outcome};
 use crate::base::wait;
 use crate::host::installed::{self, Installed, UNITS};
-use crate::steps::context::{ClusterContext, HostContext};
+use crate::steps::context::{ClusterContext, HostContext, until_stopped};
 use crate::steps::state::Member;
 use crate::steps::variables;
 
@@ -144,7 +144,7 @@ pub(crate) async fn settled(
 pub(crate) async fn compare(
     ctx: &HostContext,
     installs: bool,
-    rolled_out: impl Fn(&str) -> Option<String>,
+    rolled_out: impl Fn(&str) -> Option<String> + Send + Sync,
 ) -> Result<(), Failure> {
     // A reboot needs no bundle, and without one there is no release.
     let Some(release) = ctx.release().ok().filter(|_| !ctx.state.between_versions) else {
@@ -173,10 +173,8 @@ pub(crate) async fn compare(
     let is_wrong = |found: &Found, installed: &Installed| {
         !found.matches && is_due(&found.component, installed)
     };
-    let (found, installed) = tokio::select! {
-        settled = Box::pin(settled(ctx, &ctx.member, is_wrong)) => settled?,
-        () = ctx.step.stopping() => return Err(Failure::stopped("the run was interrupted")),
-    };
+    let settling = Box::pin(settled(ctx, &ctx.member, is_wrong));
+    let (found, installed) = until_stopped(&ctx.step, settling).await?;
     match found.iter().find(|found| is_wrong(found, &installed)) {
         Some(wrong) => Err(wrong.failure()),
         None => {
