@@ -18,13 +18,6 @@ use crate::host::installed;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 
-/// [`init`] or [`join`], for a node that has `runtime`.
-pub(crate) fn on_runtime(mut config: Value, runtime: Runtime) -> Value {
-    let socket = json!({"nodeRegistration": {"criSocket": runtime.endpoint()}});
-    merge(&mut config, &socket);
-    config
-}
-
 fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
     entries
         .into_iter()
@@ -176,10 +169,10 @@ pub(crate) fn cluster(
     })
 }
 
-fn registration(member: &MemberRecord, taints: &[Value]) -> Value {
+fn registration(member: &MemberRecord, runtime: Runtime, taints: &[Value]) -> Value {
     json!({
         "name": member.name,
-        "criSocket": Runtime::Containerd.endpoint(),
+        "criSocket": runtime.endpoint(),
         "taints": taints,
         "kubeletExtraArgs": [
             {"name": "node-ip", "value": member.node_ips()},
@@ -188,24 +181,29 @@ fn registration(member: &MemberRecord, taints: &[Value]) -> Value {
     })
 }
 
-pub(crate) fn init(member: &MemberRecord) -> Value {
+pub(crate) fn init(member: &MemberRecord, runtime: Runtime) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
         "localAPIEndpoint": {"advertiseAddress": member.address, "bindPort": layout::API_PORT},
-        "nodeRegistration": registration(member, &[]),
+        "nodeRegistration": registration(member, runtime, &[]),
         // The phase that sets up joining insists on making a token. It is deleted with ours.
         "bootstrapTokens": [{"description": super::token::UNUSED, "ttl": "1m"}],
     })
 }
 
 /// Discovery is by a file that holds the cluster's CA, so the API server is verified.
-pub(crate) fn join(member: &MemberRecord, taints: &[Value], folder: &str) -> Value {
+pub(crate) fn join(
+    member: &MemberRecord,
+    runtime: Runtime,
+    taints: &[Value],
+    folder: &str,
+) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "JoinConfiguration",
         "discovery": {"file": {"kubeConfigPath": format!("{folder}/discovery.conf")}},
-        "nodeRegistration": registration(member, taints),
+        "nodeRegistration": registration(member, runtime, taints),
         "patches": {"directory": format!("{folder}/patches")},
     })
 }

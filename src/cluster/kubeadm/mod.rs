@@ -93,8 +93,7 @@ pub(crate) async fn join(
     taints: &[Value],
     discovery: &str,
 ) -> Result<(), Failure> {
-    let config = config::join(member, taints, JOIN_FOLDER);
-    let config = config::documents(&[config::on_runtime(config, runtime)]);
+    let config = config::documents(&[config::join(member, runtime, taints, JOIN_FOLDER)]);
     let script = sh!(
         "folder={} config={} join={}\n{}",
         JOIN_FOLDER,
