@@ -68,12 +68,6 @@ impl Issuing<'_> {
             DesiredFile::public(leaf.path(), pair.certificate).because(reason),
         ])
     }
-
-    fn kubelets(&self, leaf: Leaf, profile: &Profile) -> Result<Option<DesiredFile>, Failure> {
-        let (pair, reason) = self.settle(leaf, profile)?;
-        let text = format!("{}{}", pair.certificate, pair.key.expose());
-        Ok(reason.map(|reason| DesiredFile::private(leaf.path(), text).because(Some(reason))))
-    }
 }
 
 pub(crate) fn etcd_files(
@@ -140,10 +134,12 @@ pub(crate) fn kubelet_file(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Option<DesiredFile>, Failure> {
-    Issuing {
+    let issuing = Issuing {
         host_files,
         trust,
         renewal,
-    }
-    .kubelets(leaf, &leaf.profile(cluster, member))
+    };
+    let (pair, reason) = issuing.settle(leaf, &leaf.profile(cluster, member))?;
+    let text = format!("{}{}", pair.certificate, pair.key.expose());
+    Ok(reason.map(|reason| DesiredFile::private(leaf.path(), text).because(Some(reason))))
 }
