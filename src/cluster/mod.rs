@@ -9,6 +9,7 @@ pub(crate) mod health;
 pub(crate) mod kubeadm;
 pub(crate) mod network;
 pub(crate) mod node;
+pub(crate) mod objects;
 pub mod pki;
 pub(crate) mod preflight;
 pub(crate) mod rollout;

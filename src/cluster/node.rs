@@ -5,9 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSystemInfo, Taint};
 use serde_json::{Map, Value, json};
 
-use super::api::{self, Api, condition, items, text};
+use super::api::{self, Api, text};
+use super::objects::{Meta, list_in, or_empty, text_in};
 use crate::base::event::{Change, Failure};
 use crate::config::Machine;
 
@@ -20,6 +22,30 @@ const OUR_TAINTS: &str = "provision/taints";
 
 pub(crate) fn path(name: &str) -> String {
     format!("{NODES}/{name}")
+}
+
+pub(crate) async fn get(api: &Api, name: &str) -> Result<Option<Node>, api::Error> {
+    api.get_as(&path(name)).await
+}
+
+pub(crate) async fn list(api: &Api) -> Result<Vec<Node>, api::Error> {
+    api.list_as(NODES).await
+}
+
+pub(crate) fn taints(node: &Node) -> &[Taint] {
+    list_in(&node.spec, |spec| &spec.taints)
+}
+
+pub(crate) fn pod_cidr(node: &Node) -> &str {
+    text_in(&node.spec, |spec| &spec.pod_cidr)
+}
+
+pub(crate) fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
+}
+
+pub(crate) fn info(node: &Node) -> Option<&NodeSystemInfo> {
+    node.status.as_ref()?.node_info.as_ref()
 }
 
 pub(crate) fn control_plane_taint() -> Value {
@@ -40,10 +66,8 @@ fn taint_id(taint: &Value) -> String {
     format!("{}:{}", text(taint, "/key"), text(taint, "/effect"))
 }
 
-fn recorded<'a>(node: &'a Value, annotation: &str) -> BTreeSet<&'a str> {
-    let list = node
-        .pointer("/metadata/annotations")
-        .and_then(|all| all.get(annotation)?.as_str());
+fn recorded<'a>(node: &'a Node, annotation: &str) -> BTreeSet<&'a str> {
+    let list = node.annotation(annotation);
     list.unwrap_or_default()
         .split(',')
         .filter(|entry| !entry.is_empty())
@@ -80,11 +104,10 @@ impl Declared {
         }
     }
 
-    fn annotate(&self, node: &Value, changes: &mut Vec<String>) -> Map<String, Value> {
-        let live = |key: &str| node.pointer("/metadata/annotations")?.get(key)?.as_str();
+    fn annotate(&self, node: &Node, changes: &mut Vec<String>) -> Map<String, Value> {
         let (ours, mut patch) = (recorded(node, OUR_ANNOTATIONS), Map::new());
         for (key, value) in &self.annotations {
-            if live(key) != Some(value) || !ours.contains(key.as_str()) {
+            if node.annotation(key) != Some(value) || !ours.contains(key.as_str()) {
                 changes.push(format!("set annotation {key}={value}"));
                 patch.insert(key.clone(), json!(value));
             }
@@ -104,17 +127,13 @@ impl Declared {
     }
 
     /// What differs on `node`, and the merge patch that mends it if nobody has written in between.
-    pub(crate) fn patch(&self, node: &Value) -> (Vec<Change>, Value) {
+    pub(crate) fn patch(&self, node: &Node) -> (Vec<Change>, Value) {
         let mut changes = Vec::new();
-        let label = |key: &str| {
-            node.pointer("/metadata/labels")
-                .and_then(|all| all.get(key)?.as_str())
-        };
         let mut labels = Map::new();
         for (key, value) in self
             .labels
             .iter()
-            .filter(|(key, value)| label(key) != Some(value.as_str()))
+            .filter(|(key, value)| node.label(key) != Some(value.as_str()))
         {
             changes.push(format!("set label {key}={value}"));
             labels.insert(key.clone(), json!(value));
@@ -122,13 +141,15 @@ impl Declared {
         let our_labels = recorded(node, OUR_LABELS);
         for key in our_labels
             .iter()
-            .filter(|key| !self.labels.contains_key(**key) && label(key).is_some())
+            .filter(|key| !self.labels.contains_key(**key) && node.label(key).is_some())
         {
             changes.push(format!("remove label {key}"));
             labels.insert((*key).to_owned(), Value::Null);
         }
 
-        let (live, our_taints) = (items(node, "/spec/taints"), recorded(node, OUR_TAINTS));
+        // A merge patch replaces the whole list, so the taints of others go back into it.
+        let live = Vec::from_iter(taints(node).iter().map(|taint| json!(taint)));
+        let our_taints = recorded(node, OUR_TAINTS);
         let declared: BTreeSet<String> = self.taints.iter().map(taint_id).collect();
         let mut taints = Vec::new();
         for taint in &self.taints {
@@ -151,10 +172,7 @@ impl Declared {
         }
 
         let mut spec = Map::from_iter([("taints".to_owned(), json!(taints))]);
-        if let Some(cidr) = self
-            .pod_cidr
-            .filter(|_| text(node, "/spec/podCIDR").is_empty())
-        {
+        if let Some(cidr) = self.pod_cidr.filter(|_| pod_cidr(node).is_empty()) {
             changes.push(format!("assign pod CIDR {cidr}"));
             spec.extend([
                 ("podCIDR".to_owned(), json!(cidr)),
@@ -175,7 +193,7 @@ impl Declared {
         annotations.insert(OUR_LABELS.to_owned(), json!(label_keys.join(",")));
         annotations.insert(OUR_TAINTS.to_owned(), json!(taint_ids.join(",")));
         let metadata = json!({
-            "resourceVersion": node.pointer("/metadata/resourceVersion"),
+            "resourceVersion": node.metadata.resource_version,
             "labels": labels,
             "annotations": annotations,
         });
@@ -201,13 +219,22 @@ pub(crate) async fn check_admission(api: &Api, name: &str) -> Result<(), Failure
     }
 }
 
+pub(crate) fn ready_condition(node: &Node) -> Option<&NodeCondition> {
+    let mut all = list_in(&node.status, |status| &status.conditions).iter();
+    all.find(|condition| condition.type_ == "Ready")
+}
+
 /// Whether the Node is Ready, or its kubelet's reason why not.
-pub(crate) fn ready(node: &Value) -> Result<(), String> {
-    match condition(node, "Ready") {
-        Some(ready) if text(ready, "/status") == "True" => Ok(()),
-        Some(ready) => Err(text(ready, "/message").to_owned()),
+pub(crate) fn ready(node: &Node) -> Result<(), String> {
+    match ready_condition(node) {
+        Some(ready) if ready.status == "True" => Ok(()),
+        Some(ready) => Err(or_empty(&ready.message).to_owned()),
         None => Err("its kubelet has not reported yet".to_owned()),
     }
+}
+
+pub(crate) fn is_ready(node: &Node) -> bool {
+    ready(node).is_ok()
 }
 
 #[cfg(test)]
@@ -239,7 +266,7 @@ mod tests {
             pod_cidr6: None,
             annotations: BTreeMap::new(),
         };
-        let (changes, patch) = declared.patch(&node);
+        let (changes, patch) = declared.patch(&api::parse(&node).unwrap());
         assert_eq!(
             summaries(&changes),
             [
@@ -257,6 +284,6 @@ mod tests {
 
         let after = json!({"metadata": {"labels": {"kept": "2"}, "annotations": patch["metadata"]["annotations"]},
             "spec": {"podCIDR": "10.0.0.0/24", "taints": [foreign, new]}});
-        assert!(declared.patch(&after).0.is_empty());
+        assert!(declared.patch(&api::parse(&after).unwrap()).0.is_empty());
     }
 }

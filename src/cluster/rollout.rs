@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use super::admission;
 use super::api::events::events;
-use super::api::{Api, condition, count, is_ready, text};
+use super::api::{Api, Error, condition, parse, text};
+use super::objects::{Meta, PodExt};
 use crate::config::{Network, ProxyMode};
 
 pub(crate) const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const PODS_EXPLAINED: usize = 3;
 /// This many restarts of one pod, seen during one wait, are a crash loop.
-const CRASH_LOOP: u64 = 2;
+const CRASH_LOOP: i32 = 2;
 const CRASH_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
 /// A workload in kube-system that every cluster has.
@@ -50,28 +53,57 @@ impl Workload {
     }
 }
 
+/// A Deployment's or a DaemonSet's counts of its pods.
+struct Progress {
+    is_outdated: bool,
+    wanted: Option<i32>,
+    present: Option<i32>,
+    updated: Option<i32>,
+    ready: Option<i32>,
+    available: Option<i32>,
+}
+
+impl Progress {
+    fn of(workload: &Value) -> Result<Self, Error> {
+        if text(workload, "/kind") == "DaemonSet" {
+            let set: DaemonSet = parse(workload)?;
+            let status = set.status.unwrap_or_default();
+            return Ok(Self {
+                is_outdated: status.observed_generation < set.metadata.generation,
+                wanted: Some(status.desired_number_scheduled),
+                present: Some(status.current_number_scheduled),
+                updated: status.updated_number_scheduled,
+                ready: Some(status.number_ready),
+                available: status.number_available,
+            });
+        }
+        let deployment: Deployment = parse(workload)?;
+        let status = deployment.status.unwrap_or_default();
+        Ok(Self {
+            is_outdated: status.observed_generation < deployment.metadata.generation,
+            wanted: deployment.spec.and_then(|spec| spec.replicas),
+            present: status.replicas,
+            updated: status.updated_replicas,
+            ready: status.ready_replicas,
+            available: status.available_replicas,
+        })
+    }
+}
+
+/// The API leaves out a count of 0.
+fn number(count: Option<i32>) -> u64 {
+    count.unwrap_or_default().unsigned_abs().into()
+}
+
 /// Whether a Deployment or DaemonSet runs its current template, but for `excused` pods.
 ///
 /// Pods on nodes that are known to be down are excused; one pod must serve in any case.
 pub(crate) fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
-    let number = |pointer| count(workload, pointer);
-    let [wanted, updated, available, present] = match text(workload, "/kind") {
-        "DaemonSet" => [
-            "/status/desiredNumberScheduled",
-            "/status/updatedNumberScheduled",
-            "/status/numberAvailable",
-            "/status/currentNumberScheduled",
-        ],
-        _ => [
-            "/spec/replicas",
-            "/status/updatedReplicas",
-            "/status/availableReplicas",
-            "/status/replicas",
-        ],
-    }
-    .map(number);
+    let pods = Progress::of(workload).map_err(|error| error.to_string())?;
+    let [wanted, updated, available, present] =
+        [pods.wanted, pods.updated, pods.available, pods.present].map(number);
     let needed = wanted.saturating_sub(excused).max(1);
-    if number("/status/observedGeneration") < number("/metadata/generation") {
+    if pods.is_outdated {
         Err("its controller has not seen the latest change".to_owned())
     } else if updated < needed || present > updated + excused {
         Err(format!("{updated} of {wanted} pods are up to date"))
@@ -83,29 +115,30 @@ pub(crate) fn rolled_out(workload: &Value, excused: u64) -> Result<(), String> {
 }
 
 /// Whether a workload's status counts no ready pod that is not among `pods`.
-pub(crate) fn status_matches_pods(workload: &Value, pods: &[Value]) -> Result<(), String> {
-    let claimed =
-        count(workload, "/status/readyReplicas").max(count(workload, "/status/numberReady"));
-    match pods.iter().filter(|pod| is_ready(pod)).count() as u64 {
+pub(crate) fn status_matches_pods(workload: &Value, pods: &[Pod]) -> Result<(), String> {
+    let claimed = Progress::of(workload).map_or(0, |counts| number(counts.ready));
+    match pods.iter().filter(|pod| pod.is_ready()).count() as u64 {
         ready if ready < claimed => Err(format!("it counts {claimed} ready pods, and has {ready}")),
         _ => Ok(()),
     }
 }
 
 /// The pods of `app` in kube-system, or none if the API does not say.
-pub(crate) async fn pods(api: &Api, app: &str) -> Vec<Value> {
+pub(crate) async fn pods(api: &Api, app: &str) -> Vec<Pod> {
     let path = format!("{PODS}?labelSelector=k8s-app%3D{app}");
-    api.list(&path).await.unwrap_or_default()
+    api.list_as(&path).await.unwrap_or_default()
+}
+
+/// Of its first container.
+fn restarts(pod: &Pod) -> i32 {
+    pod.statuses().first().map_or(0, |it| it.restart_count)
 }
 
 /// Counts from each pod's first sight, since a healthy one may have restarted long ago.
-fn keeps_crashing(first_seen: &mut BTreeMap<String, u64>, pod: &Value) -> bool {
-    let restarts = count(pod, "/status/containerStatuses/0/restartCount");
-    let first = first_seen.entry(text(pod, "/metadata/uid").to_owned());
-    let is_running = pod
-        .pointer("/status/containerStatuses/0/state/running")
-        .is_some();
-    restarts >= *first.or_insert(restarts) + CRASH_LOOP && !is_running
+fn keeps_crashing(first_seen: &mut BTreeMap<String, i32>, pod: &Pod) -> bool {
+    let first = first_seen.entry(pod.uid().to_owned());
+    let is_running = pod.state().is_some_and(|state| state.running.is_some());
+    restarts(pod) >= *first.or_insert(restarts(pod)) + CRASH_LOOP && !is_running
 }
 
 /// The built-in workload whose pods are of `app`, if the API says.
@@ -121,7 +154,7 @@ pub(crate) async fn hopeless(api: &Api, app: &str) -> String {
         tokio::time::sleep(CRASH_CHECK_PAUSE).await;
         let pods = pods(api, app).await;
         if let Some(pod) = pods.iter().find(|pod| keeps_crashing(&mut first_seen, pod)) {
-            return format!("its pod on {} keeps crashing", text(pod, "/spec/nodeName"));
+            return format!("its pod on {} keeps crashing", pod.node());
         }
         let workload = workload(api, app).await.unwrap_or_default();
         if let Some(error) = Box::pin(admission::blocking_webhook(api, &workload)).await {
@@ -140,46 +173,21 @@ pub(crate) async fn explain(api: &Api, app: &str) -> String {
     let mut lines = Vec::new();
     for pod in pods
         .iter()
-        .filter(|pod| !is_ready(pod))
+        .filter(|pod| !pod.is_ready())
         .take(PODS_EXPLAINED)
     {
-        let name = text(pod, "/metadata/name");
-        let waiting = |field| {
-            text(
-                pod,
-                &format!("/status/containerStatuses/0/state/waiting/{field}"),
-            )
-        };
-        let unscheduled =
-            condition(pod, "PodScheduled").map_or("", |scheduled| text(scheduled, "/message"));
-        let state = [
-            text(pod, "/status/phase"),
-            waiting("reason"),
-            waiting("message"),
-            unscheduled,
-        ]
-        .join(" ");
-        let (node, image) = (
-            text(pod, "/spec/nodeName"),
-            text(pod, "/spec/containers/0/image"),
-        );
+        let (name, node, image) = (pod.name(), pod.node(), pod.image());
+        let [reason, message] = pod.waiting();
+        let state = [pod.phase(), reason, message, pod.unscheduled()].join(" ");
         lines.push(format!(
             "pod {name} on {node} ({image}): {}",
             state.trim_end()
         ));
-        if count(pod, "/status/containerStatuses/0/restartCount") > 0
-            || text(pod, "/status/phase") == "Running"
-        {
-            let log = api
-                .get(&format!("{PODS}/{name}/log?tailLines=5"))
-                .await
-                .ok()
-                .flatten();
-            lines.extend(
-                log.as_ref()
-                    .and_then(Value::as_str)
-                    .map(|log| log.trim_end().to_owned()),
-            );
+        if restarts(pod) > 0 || pod.phase() == "Running" {
+            let path = format!("{PODS}/{name}/log?tailLines=5");
+            if let Ok(Some(Value::String(log))) = api.get(&path).await {
+                lines.push(log.trim_end().to_owned());
+            }
         }
     }
     if let Some(workload) = workload(api, app).await {
@@ -208,21 +216,22 @@ mod tests {
         ] {
             let pod = json!({"metadata": {"uid": uid},
                 "status": {"containerStatuses": [{"restartCount": restarts, "state": {state: {}}}]}});
-            assert_eq!(keeps_crashing(&mut first_seen, &pod), crashing, "{pod}");
+            let found = keeps_crashing(&mut first_seen, &parse(&pod).unwrap());
+            assert_eq!(found, crashing, "{pod}");
         }
     }
 
     #[test]
     fn a_status_may_count_only_pods_that_are_ready() {
         let pod = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
-        let pods = [pod("True"), pod("False")];
-        for (status, holds) in [
-            (json!(null), true),
-            (json!({"readyReplicas": 1}), true),
-            (json!({"readyReplicas": 2}), false),
-            (json!({"numberReady": 2}), false),
+        let pods = ["True", "False"].map(|status| parse(&pod(status)).unwrap());
+        for (kind, status, holds) in [
+            ("Deployment", json!(null), true),
+            ("Deployment", json!({"readyReplicas": 1}), true),
+            ("Deployment", json!({"readyReplicas": 2}), false),
+            ("DaemonSet", json!({"numberReady": 2}), false),
         ] {
-            let found = status_matches_pods(&json!({"status": status}), &pods);
+            let found = status_matches_pods(&json!({"kind": kind, "status": status}), &pods);
             assert_eq!(found.is_ok(), holds, "{status}");
         }
     }

@@ -1,5 +1,6 @@
 //! The Events about an object.
 
+use k8s_openapi::api::core::v1::Event;
 use serde_json::Value;
 
 use super::{Api, escape, text};
@@ -20,17 +21,12 @@ pub(crate) async fn events(api: &Api, object: &Value) -> Vec<String> {
         "/api/v1/namespaces/{}/events?fieldSelector={selector}",
         escape(namespace)
     );
-    let mut events = api.list(&path).await.unwrap_or_default();
-    events.sort_by(|a, b| text(a, "/lastTimestamp").cmp(text(b, "/lastTimestamp")));
-    let last = events
-        .iter()
-        .skip(events.len().saturating_sub(EVENTS_SHOWN));
+    let mut events: Vec<Event> = api.list_as(&path).await.unwrap_or_default();
+    events.sort_by(|a, b| a.last_timestamp.cmp(&b.last_timestamp));
+    let last = events.drain(events.len().saturating_sub(EVENTS_SHOWN)..);
     last.map(|event| {
-        format!(
-            "event {}: {}",
-            text(event, "/reason"),
-            text(event, "/message")
-        )
+        let [reason, message] = [event.reason, event.message].map(Option::unwrap_or_default);
+        format!("event {reason}: {message}")
     })
     .collect()
 }

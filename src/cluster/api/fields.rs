@@ -1,5 +1,7 @@
 //! Reading the fields of an object, any of which the API may leave out.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 /// The string at a JSON pointer, or the empty string.
@@ -26,11 +28,15 @@ pub(crate) fn count(object: &Value, pointer: &str) -> u64 {
         .unwrap_or_default()
 }
 
-/// The labels at a JSON pointer, as the value of `labelSelector` in a query.
+/// [`label_query`] of the labels at a JSON pointer.
 pub(crate) fn selector(object: &Value, pointer: &str) -> String {
-    let labels = object.pointer(pointer).and_then(Value::as_object);
-    let pairs = labels.into_iter().flatten();
-    let pairs = pairs.map(|(key, value)| format!("{key}={}", text(value, "")));
+    let labels = object.pointer(pointer).and_then(|at| super::parse(at).ok());
+    label_query(&labels.unwrap_or_default())
+}
+
+/// The labels as the value of `labelSelector` in a query.
+pub(crate) fn label_query(labels: &BTreeMap<String, String>) -> String {
+    let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
     super::escape(&Vec::from_iter(pairs).join(","))
 }
 
@@ -38,10 +44,6 @@ pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> 
     items(object, "/status/conditions")
         .iter()
         .find(|condition| text(condition, "/type") == kind)
-}
-
-pub(crate) fn is_ready(object: &Value) -> bool {
-    condition(object, "Ready").is_some_and(|ready| text(ready, "/status") == "True")
 }
 
 /// Whether the status speaks of an earlier generation. Some kinds never say which.

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ServiceReference, ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::core::v1::{Pod, Service};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Api, escape, items, selector, text};
+use super::{Api, escape, items, label_query, parse};
 
 /// Time for a controller to make the pod that will answer.
 pub(crate) const GRACE: Duration = Duration::from_secs(5);
-const CONFIGURATIONS: [&str; 2] = [
-    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
-    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
-];
+const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 
 /// The webhook that, by the API server's `message`, gave no answer.
 pub(crate) fn silent(message: &str) -> Option<&str> {
@@ -20,8 +22,9 @@ pub(crate) fn silent(message: &str) -> Option<&str> {
 }
 
 /// A terminating pod counts, since its replacement may be next.
-fn may_serve(pod: &Value) -> bool {
-    !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+fn may_serve(pod: Pod) -> bool {
+    let phase = pod.status.and_then(|status| status.phase);
+    !matches!(phase.as_deref(), Some("Succeeded" | "Failed"))
 }
 
 impl Api {
@@ -33,12 +36,32 @@ impl Api {
         }
     }
 
-    async fn webhooks(&self) -> Option<Vec<Value>> {
+    async fn peek_list<T: DeserializeOwned>(&self, path: &str) -> Option<Vec<T>> {
+        let list = self.peek(path).await?;
+        items(&list, "/items")
+            .iter()
+            .map(|item| parse(item).ok())
+            .collect()
+    }
+
+    /// Each webhook's name, and its Service unless it has a URL.
+    async fn webhooks(&self) -> Option<Vec<(String, Option<ServiceReference>)>> {
         let mut all = Vec::new();
-        for path in CONFIGURATIONS {
-            for configuration in items(&self.peek(path).await?, "/items") {
-                all.extend_from_slice(items(configuration, "/webhooks"));
-            }
+        let path = format!("{ADMISSION}/mutatingwebhookconfigurations");
+        for found in self
+            .peek_list::<MutatingWebhookConfiguration>(&path)
+            .await?
+        {
+            let hooks = found.webhooks.into_iter().flatten();
+            all.extend(hooks.map(|hook| (hook.name, hook.client_config.service)));
+        }
+        let path = format!("{ADMISSION}/validatingwebhookconfigurations");
+        for found in self
+            .peek_list::<ValidatingWebhookConfiguration>(&path)
+            .await?
+        {
+            let hooks = found.webhooks.into_iter().flatten();
+            all.extend(hooks.map(|hook| (hook.name, hook.client_config.service)));
         }
         Some(all)
     }
@@ -47,22 +70,24 @@ impl Api {
         self.webhooks().await.is_none_or(|all| !all.is_empty())
     }
 
-    async fn has_pods(&self, webhook: &Value) -> Option<bool> {
-        let [namespace, name] = ["namespace", "name"]
-            .map(|field| escape(text(webhook, &format!("/clientConfig/service/{field}"))));
-        if name.is_empty() {
+    async fn has_pods(&self, service: Option<&ServiceReference>) -> Option<bool> {
+        let Some(ServiceReference {
+            namespace, name, ..
+        }) = service
+        else {
+            return Some(false);
+        };
+        let root = format!("/api/v1/namespaces/{}", escape(namespace));
+        let service = self
+            .peek(&format!("{root}/services/{}", escape(name)))
+            .await?;
+        if service.is_null() {
             return Some(false);
         }
-        let root = format!("/api/v1/namespaces/{namespace}");
-        let service = self.peek(&format!("{root}/services/{name}")).await?;
-        let labels = selector(&service, "/spec/selector");
-        if labels.is_empty() {
-            // Someone else keeps the endpoints of a Service with no selector.
-            return service.is_null().then_some(false);
-        }
+        // Someone else keeps the endpoints of a Service with no selector, and the API omits an empty one.
+        let labels = label_query(&parse::<Service>(&service).ok()?.spec?.selector?);
         let path = format!("{root}/pods?labelSelector={labels}");
-        let pods = self.peek(&path).await?;
-        Some(items(&pods, "/items").iter().any(may_serve))
+        Some(self.peek_list(&path).await?.into_iter().any(may_serve))
     }
 
     /// Whether `message` is of a silent webhook with no pod behind it that could yet answer.
@@ -73,8 +98,8 @@ impl Api {
         let all = self.webhooks().await.unwrap_or_default();
         // One that has just been deleted stops refusing in a moment.
         let mut is_dead = false;
-        for webhook in all.iter().filter(|hook| text(hook, "/name") == name) {
-            is_dead |= self.has_pods(webhook).await == Some(false);
+        for (_, service) in all.iter().filter(|(hook, _)| hook == name) {
+            is_dead |= self.has_pods(service.as_ref()).await == Some(false);
         }
         is_dead
     }

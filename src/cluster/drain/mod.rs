@@ -11,11 +11,14 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http::Method;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::cordon::{cordon, may_cordon, our_cordon, uncordon};
-use super::api::{self, Api, items, text};
+use super::api::{self, Api, parse};
+use super::objects::{Meta, PodExt, list_in};
 use super::{admission, node};
 use crate::base::event::{Change, Failure};
 use crate::base::wait;
@@ -25,54 +28,48 @@ const EVICTIONS_AT_ONCE: usize = 10;
 const ROUND_PAUSE: Duration = Duration::from_secs(1);
 const PODS_NAMED: usize = 10;
 
-fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object.pointer("/metadata/annotations")?.get(key)?.as_str()
+fn controller(pod: &Pod) -> Option<&OwnerReference> {
+    let mut owners = pod.metadata.owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true))
 }
 
-fn controller(pod: &Value) -> Option<&str> {
-    let mut owners = items(pod, "/metadata/ownerReferences").iter();
-    let owner = owners.find(|owner| owner.get("controller") == Some(&json!(true)))?;
-    Some(text(owner, "/kind"))
+fn must_leave(pod: &Pod) -> bool {
+    pod.annotation(MIRROR).is_none()
+        && controller(pod).is_none_or(|owner| owner.kind != "DaemonSet")
+        && !pod.has_ended()
 }
 
-fn must_leave(pod: &Value) -> bool {
-    annotation(pod, MIRROR).is_none()
-        && controller(pod) != Some("DaemonSet")
-        && !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+fn title(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace(), pod.name())
 }
 
-fn uid(pod: &Value) -> &str {
-    text(pod, "/metadata/uid")
+fn path(pod: &Pod) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace(), pod.name())
 }
 
-fn title(pod: &Value) -> String {
-    format!(
-        "{}/{}",
-        text(pod, "/metadata/namespace"),
-        text(pod, "/metadata/name")
-    )
+fn pods_path(name: &str) -> String {
+    format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")
 }
 
-fn path(pod: &Value) -> String {
-    format!(
-        "/api/v1/namespaces/{}/pods/{}",
-        text(pod, "/metadata/namespace"),
-        text(pod, "/metadata/name")
-    )
+async fn pods_on(api: &Api, name: &str) -> Result<Vec<Pod>, api::Error> {
+    api.list_as(&pods_path(name)).await
 }
 
-async fn pods_on(api: &Api, name: &str) -> Result<Vec<Value>, api::Error> {
-    api.list(&format!(
-        "/api/v1/pods?fieldSelector=spec.nodeName%3D{name}"
-    ))
-    .await
+/// The pods that must leave, each also as the API gave it: a copy needs the fields that the type drops.
+async fn leaving(api: &Api, name: &str) -> Result<Vec<(Pod, Value)>, api::Error> {
+    let mut pods = Vec::new();
+    for whole in api.list(&pods_path(name)).await? {
+        pods.push((parse(&whole)?, whole));
+    }
+    pods.retain(|(pod, _)| must_leave(pod));
+    Ok(pods)
 }
 
-fn loss_of(pod: &Value, verb: &str) -> Change {
-    let mut volumes = items(pod, "/spec/volumes").iter();
+fn loss_of(pod: &Pod, verb: &str) -> Change {
+    let mut volumes = list_in(&pod.spec, |spec| &spec.volumes).iter();
     let loss = match controller(pod) {
         None => " (it has no controller, so nothing brings it back)",
-        Some(_) if volumes.any(|volume| volume.get("emptyDir").is_some()) => {
+        Some(_) if volumes.any(|volume| volume.empty_dir.is_some()) => {
             " (its emptyDir data is lost)"
         }
         Some(_) => "",
@@ -93,19 +90,16 @@ pub(crate) struct Preview {
 async fn check_replacements(
     api: &Api,
     name: &str,
-    pods: &[Value],
+    pods: &[(Pod, Value)],
 ) -> Result<Option<String>, Failure> {
     if pods.is_empty() || !api.has_webhooks().await {
         return Ok(None);
     }
     let mut owners = BTreeSet::new();
-    for pod in pods {
-        if controller(pod).is_none() || !owners.insert(text(pod, "/metadata/ownerReferences/0/uid"))
+    for (pod, whole) in pods {
+        if controller(pod).is_some_and(|owner| owners.insert(&owner.uid))
+            && let Some(error) = admission::silent_webhook(api, pod.namespace(), whole).await
         {
-            continue;
-        }
-        let namespace = text(pod, "/metadata/namespace");
-        if let Some(error) = admission::silent_webhook(api, namespace, pod).await {
             let what = format!("no pod could take the place of {}", title(pod));
             return match error.is_dead_webhook() {
                 true => Err(error.explains(&format!("{name} is not drained, since {what}"))),
@@ -118,23 +112,22 @@ async fn check_replacements(
 
 pub(crate) async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
     let mut preview = Preview::default();
-    let Some(node) = api.get(&node::path(name)).await? else {
+    let Some(node) = node::get(api, name).await? else {
         return Ok(preview);
     };
     preview
         .changes
         .extend(may_cordon(&node).then(|| Change::new("cordon the node")));
-    let pdbs = api.list(pdb::ALL).await?;
-    let mut pods = pods_on(api, name).await?;
-    pods.retain(must_leave);
-    if node::ready(&node).is_ok() {
+    let pdbs = pdb::list(api).await?;
+    let pods = leaving(api, name).await?;
+    if node::is_ready(&node) {
         preview
             .obstacles
             .extend(Box::pin(check_replacements(api, name, &pods)).await?);
     }
-    for pod in &pods {
+    for (pod, _) in &pods {
         preview.changes.push(loss_of(pod, "evict"));
-        let obstacle = pdb::obstacle(pod, &pdbs).filter(|_| node::ready(&node).is_ok());
+        let obstacle = pdb::obstacle(pod, &pdbs).filter(|_| node::is_ready(&node));
         preview
             .obstacles
             .extend(obstacle.map(|why| format!("the drain will wait for {}: {why}", title(pod))));
@@ -147,13 +140,13 @@ pub(crate) async fn never_drainable<'a>(
     api: &Api,
     nodes: &BTreeSet<&'a str>,
 ) -> Result<Vec<(&'a str, String)>, Failure> {
-    let (pdbs, mut found) = (api.list(pdb::ALL).await?, Vec::new());
-    let all = api.list(node::NODES).await?;
+    let (pdbs, mut found) = (pdb::list(api).await?, Vec::new());
+    let all = node::list(api).await?;
     for name in nodes {
-        let mut pods = pods_on(api, name).await?;
-        pods.retain(|pod| must_leave(pod) && !api::is_terminating(pod));
+        let mut pods = leaving(api, name).await?;
+        pods.retain(|(pod, _)| !pod.is_terminating());
         Box::pin(check_replacements(api, name, &pods)).await?;
-        for pod in &pods {
+        for (pod, _) in &pods {
             let obstacle = pdb::lasting_obstacle(pod, &pdbs, &all);
             found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
         }
@@ -183,16 +176,16 @@ fn classify(reply: Result<Value, api::Error>) -> Eviction {
     }
 }
 
-async fn request_eviction(api: &Api, pod: &Value) -> Eviction {
-    if api::is_terminating(pod) {
+async fn request_eviction(api: &Api, pod: &Pod) -> Eviction {
+    if pod.is_terminating() {
         return Eviction::Leaving;
     }
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"name": text(pod, "/metadata/name"), "namespace": text(pod, "/metadata/namespace")},
+        "metadata": {"name": pod.name(), "namespace": pod.namespace()},
         // A StatefulSet gives the name to a new pod on another node.
-        "deleteOptions": {"preconditions": {"uid": uid(pod)}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
     });
     let path = format!("{}/eviction", path(pod));
     classify(
@@ -201,9 +194,9 @@ async fn request_eviction(api: &Api, pod: &Value) -> Eviction {
     )
 }
 
-async fn blocked(api: &Api, what: String, left: Vec<(&Value, &Eviction)>) -> Failure {
-    let pdbs = api.list(pdb::ALL).await.unwrap_or_default();
-    let reason = |(pod, answer): &(&Value, &Eviction)| {
+async fn blocked(api: &Api, what: String, left: Vec<(&Pod, &Eviction)>) -> Failure {
+    let pdbs = pdb::list(api).await.unwrap_or_default();
+    let reason = |(pod, answer): &(&Pod, &Eviction)| {
         let why = match answer {
             Eviction::Leaving => "it is still terminating".to_owned(),
             Eviction::NotNow(message) | Eviction::Never(message) => {
@@ -242,23 +235,23 @@ pub(crate) async fn evict(
             .buffered(EVICTIONS_AT_ONCE)
             .collect()
             .await;
-        if (api.get(&node::path(name)).await?).is_none_or(|node| node::ready(&node).is_err()) {
+        if (node::get(api, name).await?).is_none_or(|node| !node::is_ready(&node)) {
             break;
         }
         let mut answers: BTreeMap<String, Eviction> = pods
             .iter()
-            .map(|pod| uid(pod).to_owned())
+            .map(|pod| pod.uid().to_owned())
             .zip(answers)
             .collect();
         sleep(ROUND_PAUSE).await;
         pods = pods_on(api, name).await?;
-        pods.retain(|pod| answers.contains_key(uid(pod)));
+        pods.retain(|pod| answers.contains_key(pod.uid()));
 
         let late = Instant::now() >= deadline;
         answers.retain(|_, answer| late || matches!(answer, Eviction::Never(_)));
         let left: Vec<_> = pods
             .iter()
-            .filter_map(|pod| Some((pod, answers.get(uid(pod))?)))
+            .filter_map(|pod| Some((pod, answers.get(pod.uid())?)))
             .collect();
         if !left.is_empty() {
             let what = match late {
@@ -284,7 +277,7 @@ pub(crate) async fn undrained(api: &Api, name: &str) -> Result<Vec<Change>, Fail
 /// Deletes the pods of a Node that is gone, for which no kubelet will report any more.
 pub(crate) async fn forget_pods(api: &Api, name: &str) -> Result<(), Failure> {
     for pod in pods_on(api, name).await? {
-        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": {"uid": uid(&pod)}});
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
         match api
             .send(
                 Method::DELETE,
@@ -320,7 +313,7 @@ mod tests {
             (json!({"status": {"phase": "Succeeded"}}), false),
             (json!({"status": {"phase": "Failed"}}), false),
         ] {
-            assert_eq!(must_leave(&pod), leaves, "{pod}");
+            assert_eq!(must_leave(&parse(&pod).unwrap()), leaves, "{pod}");
         }
     }
 

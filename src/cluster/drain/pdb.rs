@@ -1,44 +1,40 @@
 //! Which PodDisruptionBudget holds a pod. The API's refusal does not name it.
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Node, Pod, Taint};
+use k8s_openapi::api::policy::v1::{
+    PodDisruptionBudget as Pdb, PodDisruptionBudgetStatus as Status,
+};
 
-use super::selector::{expressions_select, label};
-use crate::cluster::api::{count, is_ready, items, text};
+use super::selector;
+use crate::cluster::api::{Api, Error};
+use crate::cluster::node;
+use crate::cluster::objects::{Meta, PodExt, list_in, or_empty};
 
-pub(crate) const ALL: &str = "/apis/policy/v1/poddisruptionbudgets";
+pub(crate) async fn list(api: &Api) -> Result<Vec<Pdb>, Error> {
+    api.list_as("/apis/policy/v1/poddisruptionbudgets").await
+}
+
+fn count(pdb: &Pdb, field: fn(&Status) -> i32) -> i32 {
+    pdb.status.as_ref().map_or(0, field)
+}
 
 /// An empty selector matches every pod, and a missing one none.
-fn selects(pdb: &Value, pod: &Value) -> bool {
-    let Some(selector) = pdb
-        .pointer("/spec/selector")
-        .filter(|value| value.is_object())
-    else {
-        return false;
-    };
-    let labels = selector.get("matchLabels").and_then(Value::as_object);
-    text(pdb, "/metadata/namespace") == text(pod, "/metadata/namespace")
-        && labels
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| label(pod, key) == Some(value))
-        && expressions_select(selector, pod)
+fn selects(pdb: &Pdb, pod: &Pod) -> bool {
+    let labels = pdb.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+    pdb.namespace() == pod.namespace() && labels.is_some_and(|it| selector::selects(it, pod))
 }
 
 /// Why `pdbs` forbid evicting `pod` now, if they do.
-pub(crate) fn obstacle(pod: &Value, pdbs: &[Value]) -> Option<String> {
-    let matching: Vec<&Value> = pdbs.iter().filter(|pdb| selects(pdb, pod)).collect();
-    let names: Vec<&str> = matching
-        .iter()
-        .map(|pdb| text(pdb, "/metadata/name"))
-        .collect();
-    let names = names.join(", ");
+pub(crate) fn obstacle(pod: &Pod, pdbs: &[Pdb]) -> Option<String> {
+    let matching: Vec<&Pdb> = pdbs.iter().filter(|pdb| selects(pdb, pod)).collect();
+    let names = Vec::from_iter(matching.iter().map(|pdb| pdb.name())).join(", ");
     match matching.as_slice() {
         [] => None,
-        [only] => (count(only, "/status/disruptionsAllowed") == 0).then(|| {
+        [only] => (count(only, |status| status.disruptions_allowed) == 0).then(|| {
             format!(
                 "the PodDisruptionBudget {names} allows no eviction ({} healthy, {} required)",
-                count(only, "/status/currentHealthy"),
-                count(only, "/status/desiredHealthy"),
+                count(only, |status| status.current_healthy),
+                count(only, |status| status.desired_healthy),
             )
         }),
         _ => Some(format!(
@@ -48,36 +44,30 @@ pub(crate) fn obstacle(pod: &Value, pdbs: &[Value]) -> Option<String> {
 }
 
 /// Whether any of `nodes` but its own has no taint that keeps `pod` away. Errs towards yes.
-fn has_elsewhere(pod: &Value, nodes: &[Value]) -> bool {
-    let keeps_away = |taint: &Value| {
-        let key = text(taint, "/key");
-        let mut tolerated = items(pod, "/spec/tolerations")
-            .iter()
-            .map(|toleration| text(toleration, "/key"));
+fn has_elsewhere(pod: &Pod, nodes: &[Node]) -> bool {
+    let tolerations = list_in(&pod.spec, |spec| &spec.tolerations);
+    let keeps_away = |taint: &Taint| {
+        let mut tolerated = tolerations.iter().map(|it| or_empty(&it.key));
         // Kubernetes sets and lifts these itself.
-        text(taint, "/effect") != "PreferNoSchedule"
-            && !key.starts_with("node.kubernetes.io/")
-            && !tolerated.any(|other| other.is_empty() || other == key)
+        taint.effect != "PreferNoSchedule"
+            && !taint.key.starts_with("node.kubernetes.io/")
+            && !tolerated.any(|key| key.is_empty() || key == taint.key)
     };
-    let mut others = nodes
-        .iter()
-        .filter(|node| text(node, "/metadata/name") != text(pod, "/spec/nodeName"));
-    others.any(|node| !items(node, "/spec/taints").iter().any(keeps_away))
+    let mut others = nodes.iter().filter(|node| node.name() != pod.node());
+    others.any(|node| !node::taints(node).iter().any(keeps_away))
 }
 
 /// [`obstacle`], where waiting cannot help: it stands even with every pod healthy.
-pub(crate) fn lasting_obstacle(pod: &Value, pdbs: &[Value], nodes: &[Value]) -> Option<String> {
+pub(crate) fn lasting_obstacle(pod: &Pod, pdbs: &[Pdb], nodes: &[Node]) -> Option<String> {
     let mut matching = pdbs.iter().filter(|pdb| selects(pdb, pod));
     let first = matching.next()?;
-    let (expected, desired) = (
-        count(first, "/status/expectedPods"),
-        count(first, "/status/desiredHealthy"),
-    );
-    if matching.next().is_some() || (expected > 0 && desired >= expected && is_ready(pod)) {
+    let expected = count(first, |status| status.expected_pods);
+    let desired = count(first, |status| status.desired_healthy);
+    if matching.next().is_some() || (expected > 0 && desired >= expected && pod.is_ready()) {
         return obstacle(pod, pdbs);
     }
-    (desired > 0 && is_ready(pod) && !has_elsewhere(pod, nodes)).then(|| {
-        let name = text(first, "/metadata/name");
+    (desired > 0 && pod.is_ready() && !has_elsewhere(pod, nodes)).then(|| {
+        let name = first.name();
         format!(
             "the PodDisruptionBudget {name} needs {desired} healthy, and no other node takes the pod"
         )
@@ -86,12 +76,14 @@ pub(crate) fn lasting_obstacle(pod: &Value, pdbs: &[Value], nodes: &[Value]) -> 
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::cluster::api::parse;
 
-    fn pdb(name: &str, selector: Value, allowed: u64) -> Value {
-        json!({"metadata": {"namespace": "a", "name": name}, "spec": {"selector": selector}, "status": {"disruptionsAllowed": allowed}})
+    fn pdb(name: &str, selector: Value, allowed: u64) -> Pdb {
+        let pdb = json!({"metadata": {"namespace": "a", "name": name}, "spec": {"selector": selector}, "status": {"disruptionsAllowed": allowed}});
+        parse(&pdb).unwrap()
     }
 
     #[test]
@@ -99,6 +91,7 @@ mod tests {
         let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
         let pod =
             json!({"metadata": {"namespace": "a"}, "spec": {"nodeName": "own"}, "status": ready});
+        let pod = parse(&pod).unwrap();
         for (desired, taint, lasting) in [
             (2, "node.kubernetes.io/unschedulable", true),
             (1, "node.kubernetes.io/unschedulable", false),
@@ -106,11 +99,11 @@ mod tests {
             (0, "node-role.kubernetes.io/control-plane", false),
         ] {
             let mut tight = pdb("own", json!({}), 0);
-            tight["status"] = json!({"expectedPods": 2, "desiredHealthy": desired});
+            tight.status = parse(&json!({"expectedPods": 2, "desiredHealthy": desired})).ok();
             let taints = json!([{"key": taint, "effect": "NoSchedule"}]);
             let other = json!({"metadata": {"name": "other"}, "spec": {"taints": taints}});
             assert_eq!(
-                lasting_obstacle(&pod, &[tight], &[other]).is_some(),
+                lasting_obstacle(&pod, &[tight], &[parse(&other).unwrap()]).is_some(),
                 lasting
             );
         }
@@ -119,6 +112,7 @@ mod tests {
     #[test]
     fn selectors_match_as_in_kubernetes() {
         let pod = json!({"metadata": {"namespace": "a", "labels": {"app": "web"}}});
+        let pod = parse(&pod).unwrap();
         let expression = |key, operator| json!({"matchExpressions": [{"key": key, "operator": operator, "values": ["web"]}]});
         for (selector, matches) in [
             (Value::Null, false),
@@ -139,7 +133,7 @@ mod tests {
         }
         assert!(!selects(
             &pdb("b", json!({}), 0),
-            &json!({"metadata": {"namespace": "other"}})
+            &parse(&json!({"metadata": {"namespace": "other"}})).unwrap()
         ));
 
         let all = |name, allowed| pdb(name, json!({}), allowed);

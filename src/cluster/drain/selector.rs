@@ -1,19 +1,16 @@
 //! The expressions of label selectors and node selectors.
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Node, NodeSelectorTerm, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::cluster::api::{items, text};
+use crate::cluster::objects::Meta;
 
-pub(crate) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
-    object.pointer("/metadata/labels")?.get(key)
-}
-
-fn holds(expression: &Value, value: Option<&Value>) -> bool {
-    let values = items(expression, "/values");
-    let listed = value.is_some_and(|value| values.contains(value));
-    let number = |value: Option<&Value>| value?.as_str()?.parse::<i64>().ok();
-    let numbers = number(value).zip(number(values.first()));
-    match text(expression, "/operator") {
+fn holds(value: Option<&str>, operator: &str, values: Option<&[String]>) -> bool {
+    let values = values.unwrap_or_default();
+    let listed = values.iter().any(|listed| value == Some(listed.as_str()));
+    let number = |value: Option<&str>| value?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first().map(String::as_str)));
+    match operator {
         "In" => listed,
         "NotIn" => !listed,
         "Exists" => value.is_some(),
@@ -24,13 +21,22 @@ fn holds(expression: &Value, value: Option<&Value>) -> bool {
     }
 }
 
-pub(crate) fn expressions_select(selector: &Value, object: &Value) -> bool {
-    let mut expressions = items(selector, "/matchExpressions").iter();
-    expressions.all(|rule| holds(rule, label(object, text(rule, "/key"))))
+pub(crate) fn selects(selector: &LabelSelector, pod: &Pod) -> bool {
+    let mut labels = selector.match_labels.iter().flatten();
+    let mut rules = selector.match_expressions.iter().flatten();
+    labels.all(|(key, value)| pod.label(key) == Some(value))
+        && rules.all(|rule| holds(pod.label(&rule.key), &rule.operator, rule.values.as_deref()))
 }
 
 /// A node's name is the only field that a term can ask for.
-pub(crate) fn term_selects(term: &Value, node: &Value) -> bool {
-    let mut fields = items(term, "/matchFields").iter();
-    expressions_select(term, node) && fields.all(|rule| holds(rule, node.pointer("/metadata/name")))
+pub(crate) fn term_selects(term: &NodeSelectorTerm, node: &Node) -> bool {
+    let mut labels = term.match_expressions.iter().flatten();
+    let mut fields = term.match_fields.iter().flatten();
+    labels.all(|rule| {
+        holds(
+            node.label(&rule.key),
+            &rule.operator,
+            rule.values.as_deref(),
+        )
+    }) && fields.all(|rule| holds(Some(node.name()), &rule.operator, rule.values.as_deref()))
 }

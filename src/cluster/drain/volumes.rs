@@ -1,48 +1,53 @@
 //! The PersistentVolumes that stay behind when a node leaves.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Node, NodeSelectorTerm, PersistentVolume, Pod};
+use serde_json::json;
 
 use super::{pods_on, selector};
 use crate::base::event::{Change, Failure};
-use crate::cluster::api::{Api, items, text};
+use crate::cluster::api::{Api, parse};
 use crate::cluster::node;
+use crate::cluster::objects::{Meta, list_in, or_empty};
 use crate::{sh, ssh};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-fn folder(volume: &Value) -> Option<&str> {
-    let path = |kind| volume.get("spec")?.get(kind)?.get("path")?.as_str();
-    path("local").or_else(|| path("hostPath"))
+fn folder(volume: &PersistentVolume) -> Option<&str> {
+    let spec = volume.spec.as_ref()?;
+    let local = spec.local.as_ref().map(|local| local.path.as_str());
+    local.or(spec.host_path.as_ref().map(|host| host.path.as_str()))
 }
 
-fn terms(volume: &Value) -> &[Value] {
-    items(volume, "/spec/nodeAffinity/required/nodeSelectorTerms")
+fn terms(volume: &PersistentVolume) -> &[NodeSelectorTerm] {
+    let spec = volume.spec.as_ref();
+    let required = spec.and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    required.map_or(&[], |required| &required.node_selector_terms)
 }
 
-fn admits(volume: &Value, node: &Value) -> bool {
+fn admits(volume: &PersistentVolume, node: &Node) -> bool {
     let mut terms = terms(volume).iter();
     terms.any(|term| selector::term_selects(term, node))
 }
 
-fn claim(volume: &Value) -> [&str; 2] {
-    ["/spec/claimRef/namespace", "/spec/claimRef/name"].map(|pointer| text(volume, pointer))
+fn claim(volume: &PersistentVolume) -> [&str; 2] {
+    let claim = volume.spec.as_ref().and_then(|it| it.claim_ref.as_ref());
+    claim.map_or([""; 2], |it| [&it.namespace, &it.name].map(or_empty))
 }
 
-fn uses(pod: &Value, volume: &Value) -> bool {
+fn uses(pod: &Pod, volume: &PersistentVolume) -> bool {
     let [namespace, name] = claim(volume);
-    let is_it = |mount: &Value| text(mount, "/persistentVolumeClaim/claimName") == name;
-    !name.is_empty()
-        && text(pod, "/metadata/namespace") == namespace
-        && items(pod, "/spec/volumes").iter().any(is_it)
+    let mounts = list_in(&pod.spec, |spec| &spec.volumes).iter();
+    let mut claims = mounts.filter_map(|mount| mount.persistent_volume_claim.as_ref());
+    pod.namespace() == namespace && claims.any(|claim| claim.claim_name == name)
 }
 
 /// Whether the volume is tied to `node` alone, or is a folder that one of the node's `pods` uses.
-fn is_tied_to(volume: &Value, node: &Value, others: &[Value], pods: &[Value]) -> bool {
+fn is_tied_to(volume: &PersistentVolume, node: &Node, others: &[Node], pods: &[Pod]) -> bool {
     (admits(volume, node) && !others.iter().any(|other| admits(volume, other)))
         || (folder(volume).is_some() && pods.iter().any(|pod| uses(pod, volume)))
 }
 
-fn loss(volume: &Value) -> Change {
+fn loss(volume: &PersistentVolume) -> Change {
     let claim = match claim(volume) {
         [_, ""] => "no claim".to_owned(),
         [namespace, name] => format!("claim {namespace}/{name}"),
@@ -53,7 +58,7 @@ fn loss(volume: &Value) -> Change {
         }
         None => "no other node can use it".to_owned(),
     };
-    let name = text(volume, "/metadata/name");
+    let name = volume.name();
     Change::new(format!(
         "leave behind the PersistentVolume {name} ({claim}): {why}"
     ))
@@ -65,17 +70,15 @@ pub(crate) async fn losses(
     name: &str,
     host: Option<&ssh::Host>,
 ) -> Result<Vec<Change>, Failure> {
-    let volumes = api.list("/api/v1/persistentvolumes").await?;
+    let volumes: Vec<PersistentVolume> = api.list_as("/api/v1/persistentvolumes").await?;
     if volumes.is_empty() {
         return Ok(Vec::new());
     }
-    let (mut others, pods) = futures::try_join!(api.list(node::NODES), pods_on(api, name))?;
-    let leaver = others
-        .extract_if(.., |node| text(node, "/metadata/name") == name)
-        .next();
-    let leaver =
-        leaver.unwrap_or_else(|| json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}}));
-    let (mut lost, mut rest): (Vec<&Value>, Vec<&Value>) =
+    let (mut others, pods) = futures::try_join!(node::list(api), pods_on(api, name))?;
+    let leaver = others.extract_if(.., |node| node.name() == name).next();
+    let stand_in = json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}});
+    let leaver = leaver.map_or_else(|| parse(&stand_in), Ok)?;
+    let (mut lost, mut rest): (Vec<_>, Vec<_>) =
         (volumes.iter()).partition(|volume| is_tied_to(volume, &leaver, &others, &pods));
     // A hostPath need not say where its data is, and its pod need not be running.
     rest.retain(|volume| {
@@ -94,6 +97,8 @@ pub(crate) async fn losses(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]
@@ -120,10 +125,10 @@ mod tests {
                 "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
             }});
             let found = is_tied_to(
-                &volume,
-                &node("a"),
-                &[node("b")],
-                std::slice::from_ref(&pod),
+                &parse(&volume).unwrap(),
+                &parse(&node("a")).unwrap(),
+                &[parse(&node("b")).unwrap()],
+                &[parse(&pod).unwrap()],
             );
             assert_eq!(found, holds, "{volume}");
         }

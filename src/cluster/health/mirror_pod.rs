@@ -5,11 +5,13 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::Component;
-use crate::cluster::api::{Api, Error, text};
+use crate::cluster::api::{Api, Error};
+use crate::cluster::objects::Meta;
 
 const ANNOTATION: &str = "provision/nudge";
 const PAUSE: Duration = Duration::from_millis(400);
@@ -19,11 +21,11 @@ const MOST_TOUCHES: u32 = 35;
 /// Only saves time, so nothing depends on its success.
 pub(super) async fn touch(api: &Api, node: &str, pod: Component) -> Result<(), Error> {
     let path = format!("/api/v1/namespaces/kube-system/pods/{pod}-{node}");
-    let Some(mirror) = api.get(&path).await? else {
+    let Some(mirror) = api.get_as::<Pod>(&path).await? else {
         return Ok(());
     };
     // With the uid, a patch of the new pod's mirror is refused.
-    let uid = text(&mirror, "/metadata/uid");
+    let uid = mirror.uid();
     for count in 0..MOST_TOUCHES {
         let marked = json!({"uid": uid, "annotations": {ANNOTATION: count.to_string()}});
         api.merge(&path, &json!({"metadata": marked})).await?;

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1;
+use serde_json::json;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::base::event::Failure;
 use crate::base::hash::random_name;
 use crate::base::secret::Secret;
-use crate::cluster::api::{Api, text};
+use crate::cluster::api::Api;
+use crate::cluster::objects::Meta;
 
 /// Marks a token as ours, so that one left by a killed run is found by the next.
 pub(crate) const DESCRIPTION: &str = "provision: joins nodes during one run";
@@ -63,29 +64,32 @@ impl Token {
 }
 
 /// The Secrets of the tokens that runs of ours made.
-pub(crate) async fn ours(api: &Api) -> Result<Vec<Value>, Failure> {
+pub(crate) async fn ours(api: &Api) -> Result<Vec<v1::Secret>, Failure> {
     let path = format!("{SECRETS}?fieldSelector=type%3D{KIND}");
-    let mut all = api.list(&path).await?;
+    let mut all = api.list_as(&path).await?;
     all.retain(|token| is_described(token, &[DESCRIPTION, UNUSED]));
     Ok(all)
 }
 
-fn is_described(token: &Value, descriptions: &[&str]) -> bool {
-    let found = text(token, "/data/description");
-    (descriptions.iter()).any(|wanted| BASE64_STANDARD.encode(wanted) == found)
+fn is_described(token: &v1::Secret, descriptions: &[&str]) -> bool {
+    let found = token.data.as_ref().and_then(|data| data.get("description"));
+    found.is_some_and(|found| {
+        descriptions
+            .iter()
+            .any(|wanted| found.0 == wanted.as_bytes())
+    })
 }
 
-pub(crate) fn names(tokens: &[Value], descriptions: &[&str]) -> Vec<String> {
+pub(crate) fn names(tokens: &[v1::Secret], descriptions: &[&str]) -> Vec<String> {
     let wanted = tokens
         .iter()
         .filter(|token| is_described(token, descriptions));
-    Vec::from_iter(wanted.map(|token| text(token, "/metadata/name").to_owned()))
+    Vec::from_iter(wanted.map(|token| token.name().to_owned()))
 }
 
-pub(crate) async fn delete(api: &Api, tokens: &[Value]) -> Result<(), Failure> {
+pub(crate) async fn delete(api: &Api, tokens: &[v1::Secret]) -> Result<(), Failure> {
     for token in tokens {
-        let name = text(token, "/metadata/name");
-        api.delete(&format!("{SECRETS}/{name}")).await?;
+        api.delete(&format!("{SECRETS}/{}", token.name())).await?;
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! What the rest of a run must know about the CNI plugin that the file chose.
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Node;
 
-use crate::cluster::api::{condition, text};
 use crate::cluster::node;
+use crate::cluster::objects::or_empty;
 use crate::config::{Cluster, Declared, Plugin};
 
 pub(crate) const BRING_YOUR_OWN: &str = "network.plugin is none, so nodes stay NotReady and cluster DNS Pending until you install a CNI plugin: add it under `addons` or `roles`, or apply it with kubectl; then run apply again to check it";
@@ -21,15 +21,15 @@ pub(crate) fn is_awaited(cluster: &Cluster) -> bool {
 
 /// Whether the CNI plugin is all that keeps the Node from being Ready. A kubelet that has several
 /// reasons puts them in brackets.
-pub(crate) fn lacks_only_network(node: &Value) -> bool {
-    condition(node, "Ready").is_some_and(|ready| {
-        text(ready, "/status") == "False"
-            && text(ready, "/message").starts_with("container runtime network not ready")
+pub(crate) fn lacks_only_network(node: &Node) -> bool {
+    node::ready_condition(node).is_some_and(|ready| {
+        ready.status == "False"
+            && or_empty(&ready.message).starts_with("container runtime network not ready")
     })
 }
 
 /// [`node::ready`], but for the CNI plugin.
-pub(crate) fn ready_for_network(node: &Value) -> Result<(), String> {
+pub(crate) fn ready_for_network(node: &Node) -> Result<(), String> {
     match lacks_only_network(node) {
         true => Ok(()),
         false => node::ready(node),
@@ -37,7 +37,7 @@ pub(crate) fn ready_for_network(node: &Value) -> Result<(), String> {
 }
 
 /// The test for a node that is as well as a run can make it.
-pub(crate) fn readiness(cluster: &Cluster) -> fn(&Value) -> Result<(), String> {
+pub(crate) fn readiness(cluster: &Cluster) -> fn(&Node) -> Result<(), String> {
     match is_awaited(cluster) {
         true => node::ready,
         false => ready_for_network,
@@ -101,6 +101,7 @@ mod tests {
         ] {
             let ready = json!({"type": "Ready", "status": status, "message": message});
             let node = json!({"status": {"conditions": [ready]}});
+            let node = crate::cluster::api::parse(&node).unwrap();
             assert_eq!(ready_for_network(&node).is_ok(), excused, "{message}");
         }
     }

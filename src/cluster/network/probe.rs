@@ -5,9 +5,11 @@
 
 use std::net::SocketAddr;
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::cluster::api::{items, text};
+use crate::cluster::api::text;
+use crate::cluster::objects::{PodExt, list_in, text_in};
 
 /// Its value is the same for the objects of one node's check.
 pub(crate) const LABEL: &str = "provision/verify";
@@ -121,22 +123,19 @@ pub(crate) enum Start {
 }
 
 impl Start {
-    pub(crate) fn of(pod: &Value) -> Self {
-        let state = |field| text(pod, &format!("/status/containerStatuses/0/state/{field}"));
+    pub(crate) fn of(pod: &Pod) -> Self {
         let joined = |words: [&str; 2]| words.join(": ").trim_matches([':', ' ', '\n']).to_owned();
-        let cause = [text(pod, "/status/reason"), text(pod, "/status/message")];
-        match (text(pod, "/status/phase"), state("waiting/reason")) {
-            ("Failed", _) if text(pod, "/status/reason").starts_with("OutOf") => {
-                Self::NoRoom(joined(cause))
-            }
+        let reason = text_in(&pod.status, |status| &status.reason);
+        let cause = [reason, text_in(&pod.status, |status| &status.message)];
+        let addresses = list_in(&pod.status, |status| &status.pod_ips);
+        match (pod.phase(), pod.waiting()) {
+            ("Failed", _) if reason.starts_with("OutOf") => Self::NoRoom(joined(cause)),
             ("Failed", _) if cause != ["", ""] => Self::Ended(joined(cause)),
-            ("Failed" | "Succeeded", _) => Self::Ended(joined(
-                ["terminated/reason", "terminated/message"].map(state),
-            )),
-            ("Running", "") if !items(pod, "/status/podIPs").is_empty() => Self::Running,
-            _ if items(pod, "/status/containerStatuses").is_empty() => Self::Unseen,
-            (_, "" | "ContainerCreating") => Self::Creating,
-            (_, reason) => Self::Failing(joined([reason, state("waiting/message")])),
+            _ if pod.has_ended() => Self::Ended(joined(pod.terminated())),
+            ("Running", ["", _]) if !addresses.is_empty() => Self::Running,
+            _ if pod.statuses().is_empty() => Self::Unseen,
+            (_, ["" | "ContainerCreating", _]) => Self::Creating,
+            (_, waiting) => Self::Failing(joined(waiting)),
         }
     }
 }
@@ -144,6 +143,7 @@ impl Start {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::api::parse;
 
     #[test]
     fn each_target_gets_a_port_of_its_own() {
@@ -178,7 +178,10 @@ mod tests {
             (refused("OutOfpods"), Start::NoRoom("OutOfpods: why".into())),
         ];
         for (status, start) in table {
-            assert_eq!(Start::of(&json!({"status": status})), start);
+            assert_eq!(
+                Start::of(&parse(&json!({"status": status})).unwrap()),
+                start
+            );
         }
     }
 }
