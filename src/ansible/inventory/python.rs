@@ -8,7 +8,7 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 
 use crate::base::problem::Problem;
 use crate::base::vault;
-use crate::base::yaml::{self, UNSAFE_KEY, VAULT_KEY};
+use crate::base::yaml::{self, UNSAFE_KEY, VAULT_KEY, emit};
 
 fn tagged<'a>(value: &'a Value, key: &str) -> Option<&'a str> {
     value.get(key)?.as_str()
@@ -39,68 +39,20 @@ pub(super) fn untagged(value: &mut Value) {
 /// Sorted, in block style, with `!vault` values still encrypted.
 pub(crate) fn to_yaml(mut value: Value) -> String {
     value.sort_all_objects();
-    block(&value).join("\n") + "\n"
+    emit::block(&value, spell) + "\n"
 }
 
-fn is_nested(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(map) => {
-            !map.is_empty()
-                && tagged(value, VAULT_KEY)
-                    .or(tagged(value, UNSAFE_KEY))
-                    .is_none()
-        }
-        _ => false,
+fn spell(value: &Value) -> Option<String> {
+    if let Some(encrypted) = tagged(value, VAULT_KEY) {
+        return Some(Vec::from_iter(["!vault |"].into_iter().chain(encrypted.lines())).join("\n"));
     }
-}
-
-fn block(value: &Value) -> Vec<String> {
-    let mut lines = Vec::new();
-    let mut add = |head: String, inner: Vec<String>, indent: &str| {
-        let mut inner = inner.into_iter();
-        lines.push(head + &inner.next().unwrap_or_default());
-        lines.extend(inner.map(|line| format!("{indent}{line}")));
-    };
     match value {
-        Value::Array(items) if is_nested(value) => {
-            items
-                .iter()
-                .for_each(|item| add("- ".into(), block(item), "  "));
-        }
-        Value::Object(map) if is_nested(value) => {
-            for (key, value) in map {
-                let (key, mut inner) = (scalar(key), block(value));
-                if !is_nested(value) {
-                    add(format!("{key}: "), inner, "  ");
-                    continue;
-                }
-                inner.insert(0, String::new());
-                add(
-                    format!("{key}:"),
-                    inner,
-                    if value.is_array() { "" } else { "  " },
-                );
-            }
-        }
-        Value::String(text) => return vec![scalar(text)],
         // YAML 1.1 reads a number with an exponent only if it has a point.
         Value::Number(number) if number.is_f64() && !number.to_string().contains('.') => {
-            return vec![number.to_string().replace('e', ".0e")];
+            Some(number.to_string().replace('e', ".0e"))
         }
-        _ => {
-            return match (tagged(value, VAULT_KEY), tagged(value, UNSAFE_KEY)) {
-                (Some(text), _) => ["!vault |"]
-                    .into_iter()
-                    .chain(text.lines())
-                    .map(String::from)
-                    .collect(),
-                (_, Some(text)) => vec![scalar(text)],
-                _ => vec![value.to_string()],
-            };
-        }
+        _ => value.as_str().or(tagged(value, UNSAFE_KEY)).map(scalar),
     }
-    lines
 }
 
 /// Bare only where it reads back as the same text.

@@ -8,6 +8,7 @@ use serde_json::{Number, Value};
 
 use super::value::{Dict, List, R, View, entries, items, view};
 use super::{budget, print};
+use crate::base::yaml::emit;
 
 const MAX_VALUES: usize = 1_000_000;
 
@@ -108,7 +109,7 @@ pub(crate) fn boolean(value: &Value) -> Option<bool> {
 pub(crate) fn text_of(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::Array(_) | Value::Object(_) => super::emit::json(value),
+        Value::Array(_) | Value::Object(_) => emit::json(value),
         scalar => to_jinja(scalar).to_string(),
     }
 }

@@ -5,7 +5,6 @@ mod budget;
 mod check;
 mod containers;
 mod convert;
-mod emit;
 mod engine;
 mod evaluation;
 mod files;
@@ -41,6 +40,7 @@ use super::inventory::{self, Inventory};
 use crate::base::lock;
 pub(crate) use crate::base::pattern::Pattern;
 use crate::base::problem::Problem;
+pub use crate::base::yaml::emit::to_yaml;
 pub(crate) use check::{check, check_condition, check_syntax, check_text};
 pub(crate) use convert::{boolean, text_of};
 pub use scope::Scope;
@@ -57,11 +57,6 @@ pub(crate) fn is_template(text: &str) -> bool {
 /// Whether `with_NAME` and `lookup('NAME')` exist.
 pub(crate) fn is_lookup(name: &str) -> bool {
     lookups::exists(check::short_name(name))
-}
-
-/// A YAML document that readers of YAML 1.1 and 1.2 understand alike.
-pub fn to_yaml(value: &Value) -> String {
-    emit::yaml(value) + "\n"
 }
 
 /// Why a template has no value.

@@ -4,6 +4,7 @@
 //! [`Node::to_value`] types values as Ansible does.
 
 mod build;
+pub(crate) mod emit;
 mod repair;
 mod scalar;
 mod syntax;

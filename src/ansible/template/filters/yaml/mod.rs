@@ -1,4 +1,5 @@
-//! YAML laid out as Ansible lays it out, so that files match those it wrote.
+//! YAML laid out as Ansible lays it out, so that files match those it wrote. That takes PyYAML's
+//! folding, brackets and quotes, which `base::yaml::emit` does without.
 
 mod scalar;
 

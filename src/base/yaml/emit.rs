@@ -13,7 +13,7 @@ fn double_quoted(text: &str) -> String {
     json.chars().map(escape).collect()
 }
 
-pub(super) fn json(value: &Value) -> String {
+pub(crate) fn json(value: &Value) -> String {
     match value {
         Value::String(text) => double_quoted(text),
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(json)).join(", ")),
@@ -25,34 +25,37 @@ pub(super) fn json(value: &Value) -> String {
     }
 }
 
-/// YAML with no final newline.
-pub(super) fn yaml(value: &Value) -> String {
-    if let Some(line) = one_line(value) {
-        return line;
+/// A document that readers of YAML 1.1 and 1.2 understand alike. Its bytes lie on hosts, where any
+/// change restarts what reads them, so no library's next version may choose them.
+pub fn to_yaml(value: &Value) -> String {
+    block(value, |value| value.as_str().map(yaml_string)) + "\n"
+}
+
+/// Block style, with no final newline. `spell` writes keys, and any value that it knows better
+/// than JSON does.
+pub(crate) fn block(value: &Value, spell: fn(&Value) -> Option<String>) -> String {
+    let leaf = |value: &Value| match value {
+        Value::Array(items) if !items.is_empty() => None,
+        Value::Object(map) if !map.is_empty() => spell(value),
+        _ => spell(value).or_else(|| Some(value.to_string())),
+    };
+    if let Some(text) = leaf(value) {
+        return text;
     }
     let hang = |text: String| text.replace('\n', "\n  ");
     let mut lines = Vec::new();
     for item in value.as_array().into_iter().flatten() {
-        lines.push(format!("- {}", hang(yaml(item))));
+        lines.push(hang(format!("- {}", block(item, spell))));
     }
     for (key, value) in value.as_object().into_iter().flatten() {
-        let key = yaml_string(key);
-        lines.push(match one_line(value) {
-            Some(line) => format!("{key}: {line}"),
-            None if value.is_array() => format!("{key}:\n{}", yaml(value)),
-            None => hang(format!("{key}:\n{}", yaml(value))),
+        let key = block(&key.as_str().into(), spell);
+        lines.push(match leaf(value) {
+            Some(text) => hang(format!("{key}: {text}")),
+            None if value.is_array() => format!("{key}:\n{}", block(value, spell)),
+            None => hang(format!("{key}:\n{}", block(value, spell))),
         });
     }
     lines.join("\n")
-}
-
-fn one_line(value: &Value) -> Option<String> {
-    match value {
-        Value::Array(items) if !items.is_empty() => None,
-        Value::Object(map) if !map.is_empty() => None,
-        Value::String(text) => Some(yaml_string(text)),
-        other => Some(other.to_string()),
-    }
 }
 
 /// Bare only where no version of YAML could read it as anything but this text.
