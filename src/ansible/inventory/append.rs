@@ -36,6 +36,7 @@ pub(crate) fn append(
     key: Option<&str>,
     hosts: &[Addition],
 ) -> Result<String, Problem> {
+    // The rewritten file keeps its byte order mark and its line ends.
     let body = text.trim_start_matches('\u{feff}');
     let mut lines: Vec<String> = body.lines().map(String::from).collect();
     if key.is_some() || source::is_yaml(body, file) {

@@ -72,18 +72,27 @@ pub(crate) fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
+fn unreadable(file: &Path, cause: &str) -> minijinja::Error {
+    invalid(format!("cannot read {}: {cause}", file.display()))
+}
+
+/// The text with any byte order mark, since it may be copied to a host.
 pub(crate) fn read(file: &Path) -> R<String> {
-    let fault =
-        |cause: &dyn std::fmt::Display| invalid(format!("cannot read {}: {cause}", file.display()));
+    String::from_utf8(read_bytes(file)?).map_err(|_| unreadable(file, "it is not UTF-8 text"))
+}
+
+pub(crate) fn read_bytes(file: &Path) -> R<Vec<u8>> {
+    let about = file
+        .metadata()
+        .map_err(|error| unreadable(file, &error.to_string()))?;
     // A pipe or a device might never end.
-    if !file.metadata().map_err(|error| fault(&error))?.is_file() {
-        return Err(fault(&"it is not a regular file"));
+    if !about.is_file() {
+        return Err(unreadable(file, "it is not a regular file"));
     }
     let bytes =
         yaml::read_bytes(file).and_then(|bytes| vault::open_file(bytes, &Location::new(file, 1)));
     let bytes = bytes.map_err(Error::Invalid)?;
-    budget::spend_text(bytes.len() + 4096)?;
-    String::from_utf8(bytes).map_err(|_| fault(&"it is not UTF-8 text"))
+    budget::spend_text(bytes.len() + 4096).map(|()| bytes)
 }
 
 /// The regular files that a shell pattern matches, in order.

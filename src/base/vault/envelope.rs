@@ -25,7 +25,7 @@ impl Envelope {
             Problem::new("the Vault text is damaged")
                 .help("paste all of `ansible-vault`'s output, after `!vault |` if it is one value")
         };
-        let text = text.trim_start_matches('\u{feff}').trim_start();
+        let text = text.trim_start();
         let (header, body) = text.split_once(['\n', '\r']).ok_or_else(damaged)?;
         let label = match Vec::from_iter(header.split(';').map(str::trim)).as_slice() {
             [MARK, "1.1" | "1.2", "AES256"] => None,

@@ -11,6 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
+use encoding_rs::UTF_8;
 use serde_json::Value;
 
 use self::envelope::{Envelope, MARK};
@@ -70,8 +71,8 @@ pub(crate) fn require_matching_labels() {
 }
 
 pub(crate) fn is_encrypted(bytes: &[u8]) -> bool {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    bytes.starts_with(MARK.as_bytes())
+    let head = bytes.get(..2 * MARK.len()).unwrap_or(bytes);
+    UTF_8.decode_with_bom_removal(head).0.starts_with(MARK)
 }
 
 /// A file's content for `copy` and the like: decrypted and masked if it is encrypted, else as it is.
@@ -89,7 +90,7 @@ pub(crate) fn decrypt(bytes: Vec<u8>, origin: &Location) -> Result<Vec<u8>, Prob
     if !is_encrypted(&bytes) {
         return Ok(bytes);
     }
-    let opened = keyring().open(&String::from_utf8_lossy(&bytes));
+    let opened = keyring().open(bytes);
     opened.map_err(|problem| placed(problem, Some(origin)))
 }
 
@@ -144,8 +145,8 @@ fn placed(problem: Problem, origin: Option<&Location>) -> Problem {
 }
 
 impl Keyring {
-    fn open(&self, text: &str) -> Result<Vec<u8>, Problem> {
-        let envelope = Envelope::parse(text)?;
+    fn open(&self, sealed: impl AsRef<[u8]>) -> Result<Vec<u8>, Problem> {
+        let envelope = Envelope::parse(&UTF_8.decode(sealed.as_ref()).0)?;
         let label = envelope.label.as_deref().unwrap_or(DEFAULT_LABEL);
         let (named, others): (Vec<_>, Vec<_>) =
             self.passwords.iter().partition(|(name, _)| name == label);

@@ -69,7 +69,7 @@ enum Refusal {
 
 pub(super) fn document(source: &str, file: &Path) -> Result<Document, Problem> {
     text::check_size(source.len(), file)?;
-    // Not every source was decoded from a file: `from_yaml` takes any text.
+    // As in Ansible, `lookup('file')` keeps a byte order mark, and `from_yaml` skips it.
     let source = source.trim_start_matches('\u{feff}');
     let mut text = Cow::Borrowed(source);
     let mut effort = 0;

@@ -12,6 +12,7 @@ use crate::ansible::template::filters::{paths, regex};
 use crate::ansible::template::value::{R, copy, entries, invalid, is_dict, string};
 use crate::ansible::template::{Syntax, Vars, boolean, budget, files, print};
 use crate::base::problem::Location;
+use crate::base::yaml;
 
 /// An option that may have been written as a word.
 fn is_on(option: &Arg, default: bool) -> R<bool> {
@@ -189,7 +190,8 @@ pub(crate) fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
         } else {
             section.text_or("global")?
         };
-        let text = files::read(&evaluation.require("files", &file.text_or("ansible.ini")?)?)?;
+        let file = evaluation.require("files", &file.text_or("ansible.ini")?)?;
+        let text = yaml::decode(&files::read_bytes(&file)?, &file).map_err(invalid)?;
         if !section.is_empty() && !text.contains(&format!("[{section}]")) {
             return Err(invalid(format!("there is no section `{section}`")));
         }
@@ -225,7 +227,7 @@ pub(crate) fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
 /// The keys and values of one section. An indented line continues the value before it.
 fn settings<'a>(text: &'a str, wanted: &str) -> Vec<(&'a str, String)> {
     let (mut section, mut key_margin, mut found) = ("", usize::MAX, Vec::<(&str, String)>::new());
-    for whole in text.trim_start_matches('\u{feff}').lines() {
+    for whole in text.lines() {
         let (line, margin) = (whole.trim(), whole.len() - whole.trim_start().len());
         if let Some((name, _)) = line
             .strip_prefix('[')
