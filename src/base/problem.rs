@@ -130,6 +130,10 @@ pub(crate) fn closest<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
+    closest_of(word, &mut candidates.into_iter())
+}
+
+fn closest_of<'a>(word: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Option<&'a str> {
     // Comparing two words takes the product of their lengths, in time and in memory.
     const LONGEST: usize = 128;
     if word.len() > LONGEST {
@@ -139,7 +143,6 @@ pub(crate) fn closest<'a>(
     let word = plain(word);
     let allowed = word.len().div_ceil(3);
     candidates
-        .into_iter()
         .filter(|candidate| candidate.len() <= LONGEST && candidate.len() + allowed >= word.len())
         .map(|candidate| {
             (

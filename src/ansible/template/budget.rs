@@ -18,6 +18,7 @@ const MAX_TEMPLATE_DEPTH: usize = 100;
 /// How much of the caller's stack is used before work moves to a thread with a large one.
 const BORROWED_STACK: usize = 192 << 10;
 const OWN_STACK: usize = 128 << 20;
+const NOT_EVALUATED: &str = "the template could not be evaluated";
 
 #[derive(Clone, Copy, Default)]
 struct Meter {
@@ -129,6 +130,13 @@ pub(crate) fn nested<T: Send>(recurses: bool, work: impl FnOnce() -> T + Send) -
 }
 
 fn level<T: Send>(allowance: usize, recurses: bool, work: impl FnOnce() -> T + Send) -> R<T> {
+    let mut result = None;
+    enter(allowance, recurses, Box::new(|| result = Some(work())))?;
+    result.ok_or_else(|| invalid(NOT_EVALUATED))
+}
+
+/// Not generic, since what starts a thread is much code to compile for each caller.
+fn enter(allowance: usize, recurses: bool, work: Box<dyn FnOnce() + Send + '_>) -> R<()> {
     let outer = update(|meter| {
         if meter.depth == 0 {
             *meter = Meter::default();
@@ -144,7 +152,8 @@ fn level<T: Send>(allowance: usize, recurses: bool, work: impl FnOnce() -> T + S
     }
     let inner = update(|meter| meter.depth += 1);
     let result = if outer.owns_stack || (!recurses && used < BORROWED_STACK) {
-        Ok(work())
+        work();
+        Ok(())
     } else {
         let moved = move || {
             METER.set(Meter {
@@ -152,22 +161,20 @@ fn level<T: Send>(allowance: usize, recurses: bool, work: impl FnOnce() -> T + S
                 owns_stack: true,
                 ..inner
             });
-            (work(), METER.get())
+            work();
+            METER.get()
         };
         let joined = std::thread::scope(|threads| {
             let thread = std::thread::Builder::new().stack_size(OWN_STACK);
             let thread = thread.spawn_scoped(threads, moved).map_err(invalid)?;
-            thread
-                .join()
-                .map_err(|_| invalid("the template could not be evaluated"))
+            thread.join().map_err(|_| invalid(NOT_EVALUATED))
         });
-        joined.map(|(result, after)| {
+        joined.map(|after| {
             METER.set(Meter {
                 stack_start: inner.stack_start,
                 owns_stack: false,
                 ..after
             });
-            result
         })
     };
     update(|meter| meter.depth = outer.depth);

@@ -54,6 +54,26 @@ impl Output {
     }
 }
 
+type Unary = fn(&Value) -> R;
+
+/// These have one type, so minijinja's glue is compiled once for all.
+const UNARY: [(&str, Unary); 8] = [
+    ("__sure", |value| sure(value).cloned()),
+    ("__not", |value| ok(!truth(value)?)),
+    ("__negative", |value| match view(value)? {
+        View::Float(number) => ok(-number),
+        _ => operators::apply("-", &0.into(), value),
+    }),
+    ("__items", |value| items(value).map(list)),
+    ("__list", |value| items(value).map(list)),
+    ("__tuple", |value| items(value).map(tuple)),
+    ("__storable", storable),
+    ("__unpackable", |value| {
+        let stored: R<Vec<_>> = items(value)?.iter().map(storable).collect();
+        stored.map(list)
+    }),
+];
+
 pub(crate) fn register(env: &mut Environment) {
     env.add_function("__spend", |length: usize| budget::spend(length));
     env.add_function("__out", |state: &mut State, value: Value| {
@@ -61,26 +81,12 @@ pub(crate) fn register(env: &mut Environment) {
             .get_or_insert_extension_with(Output::default)
             .add(value)
     });
-    env.add_filter("__sure", |value: &Value| sure(value).cloned());
-    env.add_filter("__not", |value: &Value| truth(value).map(|is| !is));
-    env.add_filter("__negative", |value: &Value| match view(value)? {
-        View::Float(number) => ok(-number),
-        _ => operators::apply("-", &0.into(), value),
-    });
-    env.add_filter("__items", |value: &Value| items(value).map(list));
-    env.add_filter("__list", |value: &Value| items(value).map(list));
-    env.add_filter("__tuple", |value: &Value| items(value).map(tuple));
+    for (name, filter) in UNARY {
+        env.add_filter(name, filter);
+    }
     env.add_filter("__dict", |keys: &Value, values: &Value| {
         let keys = items(keys)?.iter().map(key).collect::<R<Vec<_>>>()?;
         ok(dict(keys.into_iter().zip(items(values)?)))
-    });
-    env.add_filter("__storable", storable);
-    env.add_filter("__unpackable", |value: &Value| {
-        items(value)?
-            .iter()
-            .map(storable)
-            .collect::<R<Vec<_>>>()
-            .map(list)
     });
     env.add_filter("__get", step);
     env.add_filter(
