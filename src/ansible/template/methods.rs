@@ -4,10 +4,10 @@ use minijinja::{State, Value};
 
 use super::args::Args;
 use super::missing::Missing;
-use super::operators::{equal, position, sorted};
+use super::operators::{equal, position, sorted_by};
 use super::value::{
-    Dict, Entries, List, R, View, dict, entries, get, int, invalid, is_dict, items, key, list, ok,
-    tuple, type_name, view,
+    Dict, Entries, List, R, View, dict, entries, entry_tuples, get, int, invalid, is_dict, items,
+    key, list, ok, tuple, type_name, view,
 };
 use super::{budget, print, strings};
 use crate::base::lock;
@@ -158,9 +158,8 @@ fn change_list(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
         "clear" => lock(target).clear(),
         "reverse" => lock(target).reverse(),
         "sort" => {
-            let keyed = items(value)?.into_iter().map(|item| (item, ())).collect();
-            let ordered = sorted(keyed, first.flag())?;
-            *lock(target) = ordered.into_iter().map(|(item, ())| item).collect();
+            let ordered = sorted_by(items(value)?, first.flag(), &|item| Ok(item.clone()))?;
+            *lock(target) = ordered;
         }
         _ => return Ok(None),
     }
@@ -171,9 +170,7 @@ fn read_dict(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
     Ok(Some(match name {
         "keys" => args.none(list(items(value)?))?,
         "values" => args.none(list(entries(value)?.into_values()))?,
-        "items" => args.none(list(
-            entries(value)?.into_iter().map(|(k, v)| tuple([k, v])),
-        ))?,
+        "items" => args.none(list(entry_tuples(value)?))?,
         "copy" => args.none(dict(entries(value)?))?,
         "get" => {
             let [name, default] = args.bind(["key", "default"])?;

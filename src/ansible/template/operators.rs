@@ -205,6 +205,16 @@ pub(crate) fn sorted<T>(mut keyed: Vec<(Value, T)>, reverse: bool) -> R<Vec<(Val
     Ok(merged)
 }
 
+pub(crate) fn sorted_by(
+    all: Vec<Value>,
+    reverse: bool,
+    key: &dyn Fn(&Value) -> R,
+) -> R<Vec<Value>> {
+    let keyed = all.into_iter().map(|item| Ok((key(&item)?, item)));
+    let ordered = sorted(keyed.collect::<R<_>>()?, reverse)?;
+    Ok(ordered.into_iter().map(|(_, item)| item).collect())
+}
+
 pub(crate) fn position(items: &[Value], wanted: &Value) -> R<Option<usize>> {
     for (index, item) in items.iter().enumerate() {
         let is_same = match (item.as_str(), wanted.as_str()) {

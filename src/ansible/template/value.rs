@@ -139,6 +139,12 @@ pub(crate) fn entries(value: &Value) -> R<Entries> {
     items(value)?.into_iter().map(entry).collect()
 }
 
+/// Python's `items()`.
+pub(crate) fn entry_tuples(value: &Value) -> R<Vec<Value>> {
+    let pairs = entries(value)?.into_iter();
+    Ok(pairs.map(|(key, value)| tuple([key, value])).collect())
+}
+
 /// `value` as the key of a dictionary.
 pub(crate) fn key(value: &Value) -> R {
     match view(value)? {

@@ -92,11 +92,13 @@ impl Address {
         self.ip | self.hostmask()
     }
 
+    /// Another address, with the same prefix.
+    pub(crate) fn at(self, ip: u128) -> Self {
+        Self { ip, ..self }
+    }
+
     pub(crate) fn network(self) -> Self {
-        Self {
-            ip: self.first(),
-            ..self
-        }
+        self.at(self.first())
     }
 
     /// The first and last addresses that hosts can have.
@@ -219,24 +221,13 @@ impl Address {
             .into(),
             "version" => if is_v4 { 4 } else { 6 }.into(),
             "ipv4" | "v4" if !is_v4 => match self.ip >> 32 {
-                0 | 0xffff if self.prefix >= 96 => Self {
-                    ip: self.ip & 0xffff_ffff,
-                    prefix: self.prefix - 96,
-                    bits: 32,
-                    ..self
+                0 | 0xffff if self.prefix >= 96 => {
+                    let ip = Ipv4Addr::from_bits(self.ip as u32);
+                    format!("{ip}/{}", self.prefix - 96).into()
                 }
-                .to_string()
-                .into(),
                 _ => false.into(),
             },
-            "ipv6" | "v6" if is_v4 => Self {
-                ip: self.ip | 0xffff << 32,
-                prefix: self.prefix + 96,
-                bits: 128,
-                ..self
-            }
-            .to_string()
-            .into(),
+            "ipv6" | "v6" if is_v4 => format!("::ffff:{ip}/{}", self.prefix + 96).into(),
             "wrap" if !is_v4 && self.has_prefix => format!("[{ip}]/{}", self.prefix).into(),
             "wrap" if !is_v4 => format!("[{ip}]").into(),
             "ipv4" | "v4" | "ipv6" | "v6" | "wrap" => keep(true),
@@ -260,7 +251,7 @@ impl Address {
                 (Ok(_), _) if size == 1 => self.answer("", written)?,
                 (Ok(index), _) => self
                     .nth(index)
-                    .map_or(false.into(), |ip| Self { ip, ..self }.to_string().into()),
+                    .map_or(false.into(), |ip| self.at(ip).to_string().into()),
                 (_, Some(network)) => keep(network.holds(self)),
                 _ => return Err(invalid(format!("there is no query `{query}`"))),
             },

@@ -3,7 +3,9 @@
 use aws_lc_rs::digest;
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE};
+use encoding_rs::UTF_16LE;
 use minijinja::Value;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::Table;
 use crate::ansible::template::args::{Arg, Args};
@@ -40,7 +42,7 @@ pub(crate) const FILTERS: Table = &[
     ("urlencode", urlencode),
     ("urldecode", |value, args| {
         let spaced = text(value)?.replace('+', " ");
-        args.none(percent_encoding::percent_decode_str(&spaced).decode_utf8_lossy())
+        args.none(percent_decode_str(&spaced).decode_utf8_lossy())
     }),
     ("urlsplit", split_url),
 ];
@@ -80,14 +82,12 @@ fn is_utf16(encoding: &Arg) -> R<bool> {
 }
 
 fn urlencode(value: &Value, args: Args) -> R {
-    let encode = |value: &Value| -> R<String> {
-        let escaped = percent_encoding::NON_ALPHANUMERIC;
-        let encoded = percent_encoding::utf8_percent_encode(&text(value)?, escaped).to_string();
-        let kept = [("%2D", "-"), ("%2E", "."), ("%5F", "_"), ("%7E", "~")];
-        Ok(kept.into_iter().fold(encoded, |encoded, (code, meant)| {
-            encoded.replace(code, meant)
-        }))
-    };
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    let encode = |value: &Value| R::Ok(utf8_percent_encode(&text(value)?, ESCAPED).to_string());
     if value.as_object().is_none() {
         return args.none(encode(value)?.replace("%2F", "/"));
     }
@@ -108,45 +108,26 @@ fn b64decode(value: &Value, args: Args) -> R {
     }
     text.retain(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/');
     let bytes = STANDARD_NO_PAD.decode(text).map_err(invalid)?;
+    let whole_units = bytes.as_chunks::<2>().0.as_flattened();
     ok(match is_utf16(&encoding)? {
-        true => String::from_utf16_lossy(&Vec::from_iter(
-            bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|pair| u16::from_le_bytes(*pair)),
-        )),
-        false => String::from_utf8_lossy(&bytes).into_owned(),
+        true => UTF_16LE.decode_without_bom_handling(whole_units).0,
+        false => String::from_utf8_lossy(&bytes),
     })
 }
 
 /// A UUID of version 5, by default in Ansible's namespace.
 fn to_uuid(value: &Value, args: Args) -> R {
     let [namespace] = args.bind(["namespace"])?;
-    let namespace = hex::decode(
-        namespace
-            .text_or("361E6D51-FAEC-444A-9079-341386DA8E2E")?
-            .replace('-', ""),
-    );
-    let namespace = namespace
-        .ok()
-        .filter(|bytes| bytes.len() == 16)
-        .ok_or_else(|| invalid("the namespace is not a UUID"))?;
-    let hashed = digest::digest(
-        &digest::SHA1_FOR_LEGACY_USE_ONLY,
-        &[namespace, text(value)?.into_bytes()].concat(),
-    );
+    let namespace = namespace.text_or("361E6D51-FAEC-444A-9079-341386DA8E2E")?;
+    let mut named = vec![0; 16];
+    hex::decode_to_slice(namespace.replace('-', ""), &mut named)
+        .map_err(|_| invalid("the namespace is not a UUID"))?;
+    named.extend(text(value)?.bytes());
+    let hashed = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &named);
     let mut bytes: [u8; 16] = hashed.as_ref().first_chunk().copied().unwrap_or_default();
     (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x50, bytes[8] & 0x3f | 0x80);
-    ok([
-        &bytes[..4],
-        &bytes[4..6],
-        &bytes[6..8],
-        &bytes[8..10],
-        &bytes[10..],
-    ]
-    .map(hex::encode)
-    .join("-"))
+    let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group]));
+    ok(groups.join("-"))
 }
 
 fn split_url(value: &Value, args: Args) -> R {
@@ -167,44 +148,27 @@ fn split_url(value: &Value, args: Args) -> R {
     let (location, path) = rest.strip_prefix("//").map_or(("", rest), |rest| {
         rest.split_at(rest.find('/').unwrap_or(rest.len()))
     });
-    let (userinfo, address) = location
-        .rsplit_once('@')
-        .map_or((None, location), |(userinfo, address)| {
-            (Some(userinfo), address)
-        });
+    let userinfo = location.rsplit_once('@').map(|(userinfo, _)| userinfo);
+    let user = userinfo.and_then(|userinfo| userinfo.split(':').next());
+    let password = userinfo.and_then(|userinfo| Some(userinfo.split_once(':')?.1));
+    let address = location.rsplit('@').next().unwrap_or_default();
     let (host, port) = address
         .rsplit_once(':')
         .filter(|(_, port)| !port.contains(']'))
         .unwrap_or((address, ""));
-    let port = Some(port)
-        .filter(|port| !port.is_empty())
-        .map(str::parse::<u16>)
-        .transpose();
+    let port = (!port.is_empty()).then(|| port.parse::<u16>()).transpose();
+    let port = port.map_err(|_| invalid("the port is not a number up to 65535"))?;
     let host = Some(host.trim_matches(['[', ']']).to_lowercase()).filter(|host| !host.is_empty());
     let parts = dict([
         ("fragment", fragment.into()),
         ("hostname", host.into()),
         ("netloc", location.into()),
-        (
-            "password",
-            userinfo
-                .and_then(|userinfo| Some(userinfo.split_once(':')?.1))
-                .into(),
-        ),
+        ("password", password.into()),
         ("path", path.into()),
-        (
-            "port",
-            port.map_err(|_| invalid("the port is not a number up to 65535"))?
-                .into(),
-        ),
+        ("port", port.into()),
         ("query", query.into()),
         ("scheme", scheme.to_lowercase().into()),
-        (
-            "username",
-            userinfo
-                .and_then(|userinfo| userinfo.split(':').next())
-                .into(),
-        ),
+        ("username", user.into()),
     ]);
     match wanted.given().filter(|name| name.is_true()) {
         Some(name) => get(&parts, name)?.ok_or_else(|| invalid(format!("a URL has no `{name}`"))),

@@ -6,7 +6,9 @@ use super::Table;
 use crate::ansible::template::args::Args;
 use crate::ansible::template::convert::{key_text, to_jinja};
 use crate::ansible::template::operators::sorted;
-use crate::ansible::template::value::{R, View, entries, invalid, items, ok, string, view};
+use crate::ansible::template::value::{
+    R, View, entries, invalid, is_dict, items, ok, string, view,
+};
 use crate::ansible::template::{budget, print, strings};
 
 pub(crate) const FILTERS: Table = &[
@@ -115,7 +117,7 @@ impl Writer {
 
     fn value(&mut self, value: &Value, depth: usize) -> R<()> {
         let inner = budget::descend(depth)?;
-        let (open, close, members): (_, _, Vec<(Option<Value>, Value)>) = match view(value)? {
+        let members: Vec<(Option<Value>, Value)> = match view(value)? {
             View::Text(_) | View::Other => return self.text(&print::text(value)?),
             View::Float(number) => {
                 return self.put(
@@ -125,29 +127,16 @@ impl Writer {
                 );
             }
             View::None | View::Bool(_) | View::Int(_) => return self.put(&key_text(value)?),
-            View::List => (
-                "[",
-                "]",
-                items(value)?.into_iter().map(|item| (None, item)).collect(),
-            ),
+            View::List => items(value)?.into_iter().map(|item| (None, item)).collect(),
             View::Dict => {
-                let entries = Vec::from_iter(entries(value)?);
-                let entries = if self.sorts {
-                    sorted(entries, false)?
-                } else {
-                    entries
-                };
-                (
-                    "{",
-                    "}",
-                    entries
-                        .into_iter()
-                        .map(|(key, item)| (Some(key), item))
-                        .collect(),
-                )
+                let mut entries = Vec::from_iter(entries(value)?);
+                if self.sorts {
+                    entries = sorted(entries, false)?;
+                }
+                entries.into_iter().map(|(k, v)| (Some(k), v)).collect()
             }
         };
-        self.put(open)?;
+        self.put(if is_dict(value) { "{" } else { "[" })?;
         for (index, (key, item)) in members.iter().enumerate() {
             print::append(&mut self.out, if index == 0 { "" } else { &self.comma })?;
             self.line(inner)?;
@@ -160,6 +149,6 @@ impl Writer {
         if !members.is_empty() {
             self.line(depth)?;
         }
-        self.put(close)
+        self.put(if is_dict(value) { "}" } else { "]" })
     }
 }

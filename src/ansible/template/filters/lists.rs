@@ -48,25 +48,19 @@ pub(crate) const FILTERS: Table = &[
         if is_strict && lists.iter().any(|list| list.len() != shortest) {
             return Err(invalid("the lists differ in length"));
         }
-        Ok(list(
-            rows(&lists, shortest, &().into())?.into_iter().map(tuple),
-        ))
+        rows(&lists, shortest, &().into()).map(tuples)
     }),
     ("zip_longest", |value, mut args| {
         let fill = args.take("fillvalue").or(());
         let lists = all_lists(value, args)?;
         let longest = lists.iter().map(Vec::len).max().unwrap_or(0);
-        Ok(list(rows(&lists, longest, &fill)?.into_iter().map(tuple)))
+        rows(&lists, longest, &fill).map(tuples)
     }),
     ("product", |value, mut args| {
         let times = args.take("repeat").size_or(1)?;
         let lists = all_lists(value, args)?;
         budget::spend_items(lists.len().saturating_mul(times))?;
-        Ok(list(
-            product(lists.iter().cycle().take(lists.len() * times))?
-                .into_iter()
-                .map(tuple),
-        ))
+        product(lists.iter().cycle().take(lists.len() * times)).map(tuples)
     }),
     ("permutations", |value, args| {
         choices(value, args, |chosen, next| !chosen.contains(&next))
@@ -77,6 +71,10 @@ pub(crate) const FILTERS: Table = &[
         })
     }),
 ];
+
+fn tuples(rows: Vec<Vec<Value>>) -> Value {
+    list(rows.into_iter().map(tuple))
+}
 
 fn end(item: Option<&Value>) -> Value {
     item.cloned()

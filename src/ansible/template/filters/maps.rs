@@ -8,16 +8,13 @@ use crate::ansible::template::args::Args;
 use crate::ansible::template::hooks::step;
 use crate::ansible::template::missing::sure;
 use crate::ansible::template::value::{
-    Entries, R, dict, entries, expected, get, invalid, is_dict, is_list, items, key, list, tuple,
+    Entries, R, dict, entries, entry_tuples, expected, get, invalid, is_dict, is_list, items, key,
+    list, tuple,
 };
 use crate::ansible::template::{budget, operators, print};
 
 pub(crate) const FILTERS: Table = &[
-    ("items", |value, args| {
-        args.none(list(
-            entries(value)?.into_iter().map(|(k, v)| tuple([k, v])),
-        ))
-    }),
+    ("items", |value, args| args.none(list(entry_tuples(value)?))),
     ("dict2items", dict2items),
     ("items2dict", |value, args| {
         let [name, content] = args.bind(["key_name", "value_name"])?;
@@ -122,20 +119,10 @@ pub(crate) fn subelements(element: &Value, path: &Value, skips_missing: bool) ->
 }
 
 fn combine(first: &Value, mut args: Args) -> R {
-    let (is_recursive, lists) = (
-        args.take("recursive").flag(),
-        args.take("list_merge").text_or("replace")?,
-    );
-    if ![
-        "replace",
-        "keep",
-        "append",
-        "prepend",
-        "append_rp",
-        "prepend_rp",
-    ]
-    .contains(&lists.as_str())
-    {
+    const WAYS: &str = "replace keep append prepend append_rp prepend_rp";
+    let is_recursive = args.take("recursive").flag();
+    let lists = args.take("list_merge").text_or("replace")?;
+    if !WAYS.split(' ').any(|way| way == lists) {
         return Err(invalid(
             "list_merge must be replace, keep, append, prepend, append_rp or prepend_rp",
         ));

@@ -16,12 +16,8 @@ pub(crate) const FILTERS: Table = &[
         let [query, version] = args.bind(["query", "version"])?;
         ipaddr(value, &query.text_or("")?, version.int_or(0)?)
     }),
-    ("ipv4", |value, mut args| {
-        ipaddr(value, &query(&mut args)?, 4)
-    }),
-    ("ipv6", |value, mut args| {
-        ipaddr(value, &query(&mut args)?, 6)
-    }),
+    ("ipv4", |value, args| of_family(value, args, 4)),
+    ("ipv6", |value, args| of_family(value, args, 6)),
     ("ipwrap", |value, _| {
         let wrap = |value: &Value| {
             read(value)?.map_or_else(
@@ -86,9 +82,9 @@ pub(crate) const FILTERS: Table = &[
     }),
 ];
 
-fn query(args: &mut Args) -> R<String> {
-    let [query] = std::mem::take(args).bind(["query"])?;
-    query.text_or("")
+fn of_family(value: &Value, args: Args, version: i128) -> R {
+    let [query] = args.bind(["query"])?;
+    ipaddr(value, &query.text_or("")?, version)
 }
 
 fn read(value: &Value) -> R<Option<Address>> {
@@ -182,14 +178,7 @@ fn subnet(value: &Value, args: Args) -> R {
                 .checked_shl(network.bits - prefix)
                 .unwrap_or(0)
         });
-        offset.map(|offset| {
-            Address {
-                ip: network.ip | offset,
-                prefix,
-                ..network
-            }
-            .to_string()
-        })
+        offset.map(|offset| network.at(network.ip | offset).under(prefix).to_string())
     };
     Ok(found.map_or(false.into(), Value::from))
 }

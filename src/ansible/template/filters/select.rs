@@ -10,9 +10,9 @@ use super::lists::identity;
 use crate::ansible::template::args::{Arg, Args};
 use crate::ansible::template::hooks::step;
 use crate::ansible::template::missing::{is_undefined, undefined};
-use crate::ansible::template::operators::{self, equal, order, sorted};
+use crate::ansible::template::operators::{self, equal, order, sorted, sorted_by};
 use crate::ansible::template::value::{
-    R, entries, invalid, items, list, ok, truth, try_list, tuple,
+    R, entry_tuples, invalid, items, list, ok, truth, try_list, tuple,
 };
 use crate::ansible::template::{budget, predicates, print};
 
@@ -154,27 +154,14 @@ fn extreme(value: &Value, args: Args, wanted: Ordering) -> R {
     ))
 }
 
-fn in_order(all: Vec<Value>, reverse: &Arg, key: impl Fn(&Value) -> R) -> R {
-    let keyed = all.into_iter().map(|item| Ok((key(&item)?, item)));
-    Ok(list(
-        sorted(keyed.collect::<R<_>>()?, reverse.flag())?
-            .into_iter()
-            .map(|(_, item)| item),
-    ))
-}
-
 fn sort(value: &Value, args: Args) -> R {
     let [reverse, keeps_case, paths] = args.bind(["reverse", "case_sensitive", "attribute"])?;
-    in_order(items(value)?, &reverse, |item| {
-        match paths.given().and_then(Value::as_str) {
-            Some(paths) => try_list(
-                paths
-                    .split(',')
-                    .map(|path| folded(attribute(item, Some(&path.into()))?, &keeps_case)),
-            ),
-            None => folded(attribute(item, paths.given())?, &keeps_case),
-        }
-    })
+    let key_at = |item: &Value, path: Option<&Value>| folded(attribute(item, path)?, &keeps_case);
+    let key = |item: &Value| match paths.given().and_then(Value::as_str) {
+        Some(paths) => try_list(paths.split(',').map(|at| key_at(item, Some(&at.into())))),
+        None => key_at(item, paths.given()),
+    };
+    sorted_by(items(value)?, reverse.flag(), &key).map(list)
 }
 
 fn dictsort(value: &Value, args: Args) -> R {
@@ -182,13 +169,8 @@ fn dictsort(value: &Value, args: Args) -> R {
     let by = by.text_or("key")?;
     let index = ["key", "value"].iter().position(|name| *name == by);
     let index = index.ok_or_else(|| invalid("`by` must be key or value"))?;
-    let pairs = entries(value)?
-        .into_iter()
-        .map(|(k, v)| tuple([k, v]))
-        .collect();
-    in_order(pairs, &reverse, |pair| {
-        folded(pair.get_item_by_index(index)?, &keeps_case)
-    })
+    let key = |pair: &Value| folded(pair.get_item_by_index(index)?, &keeps_case);
+    sorted_by(entry_tuples(value)?, reverse.flag(), &key).map(list)
 }
 
 fn groupby(value: &Value, args: Args) -> R {

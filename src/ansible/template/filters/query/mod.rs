@@ -1,4 +1,8 @@
-//! `json_query`: JMESPath.
+//! `json_query`: JMESPath, as the Python library that Ansible calls has it.
+//!
+//! No crate gives its results. `jmespath` 0.5 sorts the keys of every object. `jpx-core` 0.4 refuses
+//! the bare literals of Ansible's own examples (``[?name == `web`]``), overflows on a slice's large
+//! step, and cannot be held to a [`budget`], though `[@, @] | [@, @] | ...` doubles at each step.
 
 mod parse;
 
@@ -8,7 +12,7 @@ use self::parse::{Query, Source};
 use super::lists::flatten;
 use super::{Table, json, numbers};
 use crate::ansible::template::args::Args;
-use crate::ansible::template::operators::{self, pick, sorted};
+use crate::ansible::template::operators::{self, pick, sorted_by};
 use crate::ansible::template::value::{
     Entries, R, View, dict, entries, get, int, invalid, is_dict, is_list, items, list, ok, string,
     try_list, view,
@@ -135,15 +139,8 @@ fn call(name: &str, arguments: &[Query], value: &Value) -> R {
         ("to_string", [value]) if value.as_str().is_some() => Ok(value.clone()),
         ("to_string", [value]) => {
             let named = [("separators".to_owned(), list([",", ":"]))].into();
-            ok(json::dump(
-                value,
-                Args {
-                    list: Vec::new(),
-                    named,
-                },
-                None,
-                false,
-            )?)
+            let list = Vec::new();
+            ok(json::dump(value, Args { list, named }, None, false)?)
         }
         ("to_number", [value]) => match view(value)? {
             View::Text(text) => text
@@ -167,15 +164,10 @@ fn call(name: &str, arguments: &[Query], value: &Value) -> R {
 }
 
 fn ordered(name: &str, all: &Value, key: &Query) -> R {
-    let keyed = items(all)?
-        .into_iter()
-        .map(|item| Ok((run(key, &item)?, item)));
-    let mut ordered = sorted(keyed.collect::<R<_>>()?, name.starts_with("max"))?
-        .into_iter()
-        .map(|(_, item)| item);
+    let ordered = sorted_by(items(all)?, name.starts_with("max"), &|item| run(key, item))?;
     if name.starts_with("sort") {
         Ok(list(ordered))
     } else {
-        ok(ordered.next())
+        ok(ordered.first())
     }
 }
