@@ -3,6 +3,7 @@
 pub mod event;
 pub mod graph;
 pub mod hash;
+pub(crate) mod http;
 pub(crate) mod json;
 pub(crate) mod pattern;
 pub mod problem;

@@ -21,6 +21,8 @@ pub enum Error {
     },
     #[error("no API server answers: {0}")]
     Unavailable(String),
+    #[error("the API's answer cannot be read: {0}")]
+    Malformed(String),
 }
 
 impl Error {
@@ -30,6 +32,14 @@ impl Error {
 
     pub(crate) fn is_dead_webhook(&self) -> bool {
         matches!(self, Self::Webhook { is_dead: true, .. })
+    }
+
+    /// The error for a request that got no whole answer, by its deepest cause.
+    pub(super) fn unavailable(mut cause: &dyn std::error::Error) -> Self {
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        Self::Unavailable(cause.to_string())
     }
 
     /// The error for a request whose last answer was a server error.
@@ -65,21 +75,5 @@ impl Error {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         error.failure(error.to_string())
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return Self::Refused {
-                code: status.code,
-                message: status.message,
-            };
-        }
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        Self::Unavailable(cause.to_string())
     }
 }

@@ -5,6 +5,7 @@ mod error;
 pub(crate) mod events;
 pub(crate) mod fields;
 mod transport;
+mod typed;
 mod watch;
 pub(crate) mod webhook;
 
@@ -12,18 +13,22 @@ use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::Method;
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
+use tower::ServiceExt;
 
 pub(crate) use discovery::{Resource, escape};
 pub(crate) use error::Error;
-pub(crate) use fields::{
-    condition, count, is_outdated, is_ready, is_terminating, items, selector, text,
-};
+pub(crate) use fields::*;
+use transport::Client;
 pub(crate) use transport::SERVER_NAME;
+pub(crate) use typed::parse;
 
 use crate::base::event::Failure;
+use crate::base::http::{Body, Response};
 use crate::base::wait;
 use crate::base::x509::{Ca, Profile};
 use crate::host::membership::MemberRecord;
@@ -41,29 +46,36 @@ const FAILOVER_LIMIT: Duration = Duration::from_secs(45);
 const CREDENTIAL_VALIDITY: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Api {
-    servers: Vec<(String, kube::Client)>,
+    servers: Vec<(String, Client)>,
     /// The server that answered last.
     current: AtomicUsize,
     known: discovery::Known,
     bulk: Semaphore,
 }
 
-fn request(
+/// Sends one request, and gives the answer as soon as its head has come.
+async fn open(
+    client: &Client,
     method: Method,
     path: &str,
     body: Option<(&str, &Value)>,
-) -> Result<http::Request<Vec<u8>>, Error> {
-    let builder = http::Request::builder().method(method).uri(path);
+) -> Result<Response, Error> {
+    let builder = http::Request::builder()
+        .method(method)
+        .uri(format!("https://{SERVER_NAME}{path}"))
+        .header(USER_AGENT, "provision");
     let built = match body {
         Some((kind, value)) => builder
-            .header(http::header::CONTENT_TYPE, kind)
-            .body(value.to_string().into_bytes()),
-        None => builder.body(Vec::new()),
+            .header(CONTENT_TYPE, kind)
+            .body(value.to_string().into()),
+        None => builder.body(Body::default()),
     };
-    built.map_err(|error| Error::Refused {
+    let request = built.map_err(|error| Error::Refused {
         code: 400,
         message: format!("{path}: {error}"),
-    })
+    })?;
+    let response = client.clone().oneshot(request).await;
+    response.map_err(|error| Error::unavailable(&error))
 }
 
 /// Whether a 429 or a 500 is about the request and not the server, and so for the caller to weigh.
@@ -83,14 +95,37 @@ fn strictly(path: &str, dry_run: bool) -> String {
     format!("{path}?fieldManager={MANAGER}&fieldValidation=Strict{dry_run}")
 }
 
-async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Result<String, Error> {
-    let limit = if request.method().is_safe() {
+async fn ask(
+    client: &Client,
+    method: Method,
+    path: &str,
+    body: Option<(&str, &Value)>,
+) -> Result<String, Error> {
+    let limit = if method.is_safe() {
         READ_LIMIT
     } else {
         WRITE_LIMIT
     };
-    let answer = timeout(limit, client.request_text(request)).await;
-    Ok(answer.map_err(|_| Error::Unavailable("the request timed out".into()))??)
+    let exchange = async {
+        let (head, body) = open(client, method, path, body).await?.into_parts();
+        let body = body
+            .collect()
+            .await
+            .map_err(|error| Error::unavailable(&error))?;
+        let answer = String::from_utf8_lossy(&body.to_bytes()).into_owned();
+        let code @ 400.. = head.status.as_u16() else {
+            return Ok(answer);
+        };
+        // A Status, or plain text from a health endpoint or for an unknown path.
+        let message = match serde_json::from_str(&answer) {
+            Ok(status @ Value::Object(_)) => text(&status, "/message").to_owned(),
+            _ => answer.trim().to_owned(),
+        };
+        Err(Error::Refused { code, message })
+    };
+    // Boxed, since nearly every step's future would hold a copy.
+    let answer = timeout(limit, Box::pin(exchange)).await;
+    answer.map_err(|_| Error::Unavailable("the request timed out".into()))?
 }
 
 impl Api {
@@ -126,7 +161,7 @@ impl Api {
         let (index, (_, client)) = servers
             .find(|(_, (server, _))| server == name)
             .ok_or("the host does not answer")?;
-        match async { ask(client, request(Method::GET, "/readyz", None)?).await }.await {
+        match ask(client, Method::GET, "/readyz", None).await {
             Ok(_) => {
                 self.current.store(index, Ordering::Relaxed);
                 Ok(())
@@ -152,7 +187,7 @@ impl Api {
         let server = self.servers.iter().find(|(host, _)| host == name);
         let (_, client) =
             server.ok_or_else(|| Error::Unavailable(format!("{name} does not answer")))?;
-        ask(client, request(Method::GET, "/metrics", None)?).await
+        ask(client, Method::GET, "/metrics", None).await
     }
 
     /// The name of a control plane whose API server is ready now.
@@ -171,7 +206,7 @@ impl Api {
         }
     }
 
-    fn server(&self) -> Result<(usize, &kube::Client), Error> {
+    fn server(&self) -> Result<(usize, &Client), Error> {
         let index = self.current.load(Ordering::Relaxed);
         let server = index
             .checked_rem(self.servers.len())
@@ -204,20 +239,19 @@ impl Api {
                 Ok(server) => server,
                 Err(error) => return Ok(Err(error)),
             };
-            let (code, reason) =
-                match async { ask(client, request(method.clone(), path, body)?).await }.await {
-                    Ok(text) => {
-                        return Ok(Ok(
-                            serde_json::from_str(&text).unwrap_or(Value::String(text))
-                        ));
-                    }
-                    Err(Error::Refused {
-                        code: code @ (429 | 500..),
-                        message,
-                    }) if !is_verdict(path, &message) => (code, message),
-                    Err(Error::Unavailable(reason)) => (0, reason),
-                    Err(refusal) => return Ok(Err(refusal)),
-                };
+            let (code, reason) = match ask(client, method.clone(), path, body).await {
+                Ok(text) => {
+                    return Ok(Ok(
+                        serde_json::from_str(&text).unwrap_or(Value::String(text))
+                    ));
+                }
+                Err(Error::Refused {
+                    code: code @ (429 | 500..),
+                    message,
+                }) if !is_verdict(path, &message) => (code, message),
+                Err(Error::Unavailable(reason)) => (0, reason),
+                Err(refusal) => return Ok(Err(refusal)),
+            };
             if start.elapsed() >= webhook::GRACE && Box::pin(self.is_of_dead_webhook(&reason)).await
             {
                 return Ok(Err(Error::failing(code, reason, true)));
@@ -297,7 +331,7 @@ impl Api {
     /// Asks one server once, for text that is not worth waiting for.
     pub(crate) async fn get_once(&self, path: &str) -> Result<String, Error> {
         let (_, client) = self.server()?;
-        ask(client, request(Method::GET, path, None)?).await
+        ask(client, Method::GET, path, None).await
     }
 
     /// Runs one of many requests when there is room for it.

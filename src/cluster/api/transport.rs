@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio_rustls::TlsConnector;
@@ -13,8 +14,10 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tower::{BoxError, ServiceExt};
+use tower::BoxError;
+use tower::util::BoxCloneSyncService;
 
+use crate::base::http::{Request, Response};
 use crate::base::tls::client_config;
 use crate::base::x509::Pair;
 use crate::config::layout;
@@ -38,8 +41,11 @@ pub(crate) fn tls(ca: &str, credentials: &Pair) -> Result<TlsConnector, BoxError
     Ok(Arc::new(config).into())
 }
 
+/// A pool of connections to one API server.
+pub(super) type Client = BoxCloneSyncService<Request, Response, legacy::Error>;
+
 /// A client for the API server that listens at `address` on `host`.
-pub(crate) fn client(host: ssh::Host, address: String, tls: TlsConnector) -> kube::Client {
+pub(super) fn client(host: ssh::Host, address: String, tls: TlsConnector) -> Client {
     let connect = tower::service_fn(move |_: http::Uri| {
         let (host, address, tls) = (host.clone(), address.clone(), tls.clone());
         Box::pin(async move {
@@ -50,18 +56,7 @@ pub(crate) fn client(host: ssh::Host, address: String, tls: TlsConnector) -> kub
             Ok::<_, BoxError>(Tunnel(TokioIo::new(stream)))
         })
     });
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connect);
-    let addressed = http.map_request(|mut request: http::Request<kube::client::Body>| {
-        if let Ok(uri) = format!("https://{SERVER_NAME}{}", request.uri()).parse() {
-            *request.uri_mut() = uri;
-        }
-        request.headers_mut().insert(
-            http::header::USER_AGENT,
-            http::HeaderValue::from_static("provision"),
-        );
-        request
-    });
-    kube::Client::new(addressed, "default")
+    Client::new(legacy::Client::builder(TokioExecutor::new()).build(connect))
 }
 
 /// Exists because hyper's pool wants its own trait on a connection.

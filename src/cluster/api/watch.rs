@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use futures::{AsyncBufReadExt, TryStreamExt};
 use http::Method;
 use serde_json::Value;
+use tokio::io::AsyncBufReadExt;
 use tokio::time::{sleep, timeout_at};
 
-use super::{Api, Error, request, text};
+use super::{Api, Error, open, text};
+use crate::base::http::reader;
 use crate::base::wait;
 
 const WATCH_SECONDS: u32 = 30;
@@ -33,12 +34,9 @@ impl Api {
                 }
                 // A watch starts with the present state, so nothing is missed after the read above.
                 let (_, client) = self.server()?;
-                if let Ok(stream) = client
-                    .request_stream(request(Method::GET, &watch, None)?)
-                    .await
-                {
-                    let mut lines = Box::pin(stream).lines();
-                    while let Ok(Some(line)) = lines.try_next().await {
+                if let Ok(response) = open(client, Method::GET, &watch, None).await {
+                    let mut lines = reader(response.into_body()).lines();
+                    while let Ok(Some(line)) = lines.next_line().await {
                         let event: Value = serde_json::from_str(&line).unwrap_or_default();
                         let present = matches!(text(&event, "/type"), "ADDED" | "MODIFIED");
                         if let Some(object) = event

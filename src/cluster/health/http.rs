@@ -4,13 +4,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use http::StatusCode;
+use http::header::{CONNECTION, HOST};
+use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tower::BoxError;
 
 use super::Fault;
+use crate::base::http::{Body, Stream, reader, send};
 use crate::base::tls::{AnyCertificate, client_config};
 use crate::base::x509::Details;
 use crate::ssh;
@@ -26,15 +29,15 @@ pub(crate) enum Scheme {
 }
 
 pub(crate) struct Reply {
-    status: String,
+    status: StatusCode,
     pub body: String,
 }
 
 impl Reply {
     /// The body, if the status is 200.
     pub(crate) fn success(self) -> Result<String, Fault> {
-        match self.status.as_str() {
-            "200" => Ok(self.body),
+        match self.status.as_u16() {
+            200 => Ok(self.body),
             status => Err(Fault::Unhealthy(format!(
                 "it answers {status} {}",
                 self.body.trim()
@@ -43,29 +46,19 @@ impl Reply {
     }
 }
 
-async fn exchange(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    path: &str,
-) -> Result<Reply, BoxError> {
-    stream
-        .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+async fn exchange(stream: Stream, path: &str) -> Result<Reply, BoxError> {
+    let request = http::Request::get(path).header(HOST, LOOPBACK);
+    let request = request.header(CONNECTION, "close").body(Body::default())?;
+    let (head, body) = send(stream, request).await?.into_parts();
+    let mut bytes = Vec::new();
+    reader(body)
+        .take(LONGEST_REPLY)
+        .read_to_end(&mut bytes)
         .await?;
-    stream.flush().await?;
-    let mut reply = Vec::new();
-    // A reply that ends without TLS's close_notify is still a reply.
-    let read = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
-    let reply = String::from_utf8_lossy(&reply);
-    match reply.split(' ').nth(1) {
-        Some(status) => Ok(Reply {
-            status: status.to_owned(),
-            body: reply
-                .split_once("\r\n\r\n")
-                .unwrap_or_default()
-                .1
-                .to_owned(),
-        }),
-        None => Err(read.map_or_else(BoxError::from, |_| "the connection was closed".into())),
-    }
+    Ok(Reply {
+        status: head.status,
+        body: String::from_utf8_lossy(&bytes).into_owned(),
+    })
 }
 
 /// The scheduler and the controller manager sign their own certificates, in memory.
@@ -106,8 +99,8 @@ pub(crate) async fn get(
         let stream = host.dial(LOOPBACK, port).await?;
         let reply = async {
             match scheme {
-                Scheme::Http => exchange(stream, path).await,
-                Scheme::Https => exchange(handshake(stream).await?, path).await,
+                Scheme::Http => exchange(Box::new(stream), path).await,
+                Scheme::Https => exchange(Box::new(handshake(stream).await?), path).await,
             }
         };
         reply

@@ -5,27 +5,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tower::BoxError;
 
 use crate::ansible::modules::{ActionContext, ActionError, Args};
+use crate::base::http::{Body, Stream, send};
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
 use crate::base::tls::{AnyCertificate, client_config};
 use crate::sh;
 
-const MAX_PROXY_REPLY: usize = 16 << 10;
-
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
-
 pub(crate) struct Connection {
-    pub stream: Box<dyn Duplex>,
+    pub stream: Stream,
     /// The proxy that this leads to, if the request itself must name the server.
     pub proxy: Option<Url>,
 }
@@ -93,25 +91,22 @@ pub(crate) async fn open(
         None
     };
     let (address, port) = endpoint(proxy.as_ref().unwrap_or(url));
-    let mut stream = match ctx.host.dial_within(address, port, limit).await {
-        Ok(stream) => stream,
+    let mut stream: Stream = match ctx.host.dial_within(address, port, limit).await {
+        Ok(stream) => Box::new(stream),
         Err(error) if error.is_unreachable() => return Err(error.into()),
         Err(error) => return Err(error.message.into()),
     };
     if url.scheme() == "http" {
-        return Ok(Connection {
-            stream: Box::new(stream),
-            proxy,
-        });
+        return Ok(Connection { stream, proxy });
     }
     let connector = TlsConnector::from(Arc::new(tls(args, ctx).await?));
     let name =
         ServerName::try_from(endpoint(url).0.to_owned()).map_err(|error| error.to_string())?;
     let secure = async {
         if let Some(proxy) = &proxy {
-            tunnel(&mut stream, url, proxy).await?;
+            stream = tunnel(stream, url, proxy).await?;
         }
-        connector.connect(name, stream).await
+        Ok::<_, BoxError>(connector.connect(name, stream).await?)
     };
     let secured = tokio::time::timeout(limit, secure)
         .await
@@ -123,23 +118,16 @@ pub(crate) async fn open(
     })
 }
 
-async fn tunnel(stream: &mut impl Duplex, url: &Url, proxy: &Url) -> std::io::Result<()> {
+async fn tunnel(stream: Stream, url: &Url, proxy: &Url) -> Result<Stream, BoxError> {
     let target = format!("{}:{}", url.host_str().unwrap_or_default(), endpoint(url).1);
-    let auth = credentials_in(proxy).map_or(String::new(), |auth| {
-        format!("Proxy-Authorization: {auth}\r\n")
-    });
-    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{auth}\r\n");
-    stream.write_all(request.as_bytes()).await?;
-    stream.flush().await?;
-    let mut reply = String::new();
-    while !reply.ends_with("\r\n\r\n") && reply.len() < MAX_PROXY_REPLY {
-        reply.push(stream.read_u8().await?.into());
+    let mut request = http::Request::connect(&target).header(HOST, &target);
+    if let Some(auth) = credentials_in(proxy) {
+        request = request.header(PROXY_AUTHORIZATION, auth);
     }
-    match reply.split(' ').nth(1).unwrap_or_default() {
-        "200" => Ok(()),
-        status => Err(std::io::Error::other(format!(
-            "the proxy answered {status}"
-        ))),
+    let response = send(stream, request.body(Body::default())?).await?;
+    match response.status().as_u16() {
+        200 => Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?))),
+        status => Err(format!("the proxy answered {status}").into()),
     }
 }
 

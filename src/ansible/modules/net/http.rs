@@ -1,13 +1,12 @@
 //! HTTP over the host's SSH connection, so that the host needs neither curl nor wget.
 
 use std::io;
-use std::pin::Pin;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use hyper::body::{Body, Bytes, Incoming};
-use hyper_util::rt::TokioIo;
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Incoming};
 use reqwest::Url;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
@@ -17,6 +16,7 @@ use crate::ansible::modules::action::Staged;
 use crate::ansible::modules::write::name_of;
 use crate::ansible::modules::{ActionContext, ActionError, Args, Stop};
 use crate::ansible::template::text_of;
+use crate::base::http::send;
 use crate::sh;
 
 const MAX_REDIRECTS: usize = 10;
@@ -192,18 +192,9 @@ impl Request {
             request.header(name, value)
         });
         let request = request
-            .body(reqwest::Body::from(self.body.clone()))
+            .body(self.body.clone().into())
             .map_err(|error| error.to_string())?;
-        let exchange = async {
-            let mut builder = hyper::client::conn::http1::Builder::new();
-            let (mut sender, driver) = builder
-                .title_case_headers(true)
-                .handshake(TokioIo::new(connection.stream))
-                .await?;
-            tokio::spawn(driver);
-            sender.send_request(request).await
-        };
-        let answered = timeout(self.limit, exchange)
+        let answered = timeout(self.limit, send(connection.stream, request))
             .await
             .map_err(|_| "the request timed out".to_owned())?;
         let (head, body) = answered.map_err(|error| error.to_string())?.into_parts();
@@ -254,8 +245,7 @@ impl Response {
     pub(crate) fn reader(self) -> impl AsyncRead + Unpin + Send {
         let limit = self.limit;
         let chunks = futures::stream::try_unfold(self.body, move |mut body| async move {
-            let next = std::future::poll_fn(|context| Pin::new(&mut body).poll_frame(context));
-            let frame = timeout(limit, next)
+            let frame = timeout(limit, body.frame())
                 .await?
                 .transpose()
                 .map_err(io::Error::other)?;
