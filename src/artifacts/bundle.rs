@@ -13,9 +13,10 @@ use super::blob::Blob;
 use super::download::BundledFiles;
 use super::download::registry::Name;
 use super::oci::Manifest;
-use super::release::{Catalogue, Fields, File, Image, Release};
+use super::release::{Catalogue, File, Image, Release, document};
 use crate::base::hash::sha256_of;
 use crate::base::problem::{Problem, Problems};
+use crate::base::yaml::reader::Findings;
 use crate::base::{lock, yaml};
 
 type Verdict = Arc<OnceCell<Result<(), Problem>>>;
@@ -47,15 +48,16 @@ impl Bundle {
         if matches!(marker.try_exists(), Ok(false)) || !root.is_dir() {
             return Err(not_a_bundle("it has no bundle.yaml".to_owned()).into());
         }
-        let mut problems = Problems::default();
+        let findings = Findings::default();
         let (marker, keys) = (yaml::load(&marker)?, ["format", "contents"]);
-        let Some(fields) = Fields::document(&marker, "the bundle", &keys, &mut problems) else {
-            return Err(problems);
+        let Some(fields) = document(&marker, "the bundle", &keys, &findings) else {
+            return Err(findings.finish().0);
         };
         let sum = |node: &yaml::Node| super::pins::sha256(node.as_text()?);
-        let contents = (fields.optional("contents", "a SHA-256 checksum", sum, &mut problems))
+        let contents = (fields.optional("contents", "a SHA-256 checksum", sum))
             .map(|sum| Contents::read(&root, sum, &marker.location))
             .transpose()?;
+        let (mut problems, _) = findings.finish();
         let files = release_files(&folder.join("releases"))
             .map_err(|error| not_a_bundle(format!("releases/: {error}")))?;
         if files.is_empty() {

@@ -62,8 +62,6 @@ pub(crate) use component::{Component, Volume};
 pub(crate) use etcd::Etcd;
 pub(crate) use extra_vars::parse_extra_vars;
 pub(crate) use groups::{add_inventory_of, derive_groups};
-// For `steps::play`, until it uses the new name.
-pub(crate) use hosts::InventoryHosts as Hosts;
 pub(crate) use hosts::{InventoryHosts, check_hash_behaviour};
 pub(crate) use json_schema::json_schema;
 pub use machine::Machine;

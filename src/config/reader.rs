@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use super::keys::{Keys, Shape};
 use super::values;
 use crate::base::problem::{Location, Problem, suggest};
-pub(crate) use crate::artifacts::release::reader::{Findings, locate, place};
+pub(crate) use crate::base::yaml::reader::{Findings, locate, place};
 
-pub(crate) type Reader<'a> = crate::artifacts::release::reader::Reader<'a, Keys>;
+pub(crate) type Reader<'a> = crate::base::yaml::reader::Reader<'a, Keys>;
 
 /// Of the settings that each host gets its own copy of.
 const MAX_COPIED_BYTES: usize = 64 << 20;

@@ -4,7 +4,7 @@ use super::addons;
 use super::entry::Schema;
 use super::keys::{self, KEYS, Key, Keys, Shape};
 use crate::base::problem::{Location, Problem, Problems};
-use crate::artifacts::release::reader::{MAX_REPORTED, missing_key, unknown_key};
+use crate::base::yaml::reader::{MAX_REPORTED, missing_key, unknown_key};
 use crate::base::yaml::{Kind, Node};
 
 // Later checks and steps compare entries with each other, so their number is limited here, once.

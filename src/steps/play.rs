@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::ansible::cfg::{Config, resolve_path};
 use crate::ansible::role::{Connections, Controller, Library};
-use crate::config::Hosts;
+use crate::config::InventoryHosts;
 use crate::ssh::Connector;
 
 /// Where Ansible finds installed roles and collections.
@@ -24,7 +24,7 @@ pub(crate) fn library(config: &Config) -> Library {
 }
 
 /// `folder` is `playbook_dir`.
-pub(crate) fn controller(hosts: &Hosts, folder: &Path) -> Controller {
+pub(crate) fn controller(hosts: &InventoryHosts, folder: &Path) -> Controller {
     let (known, connector) = (hosts.clone(), Connector::new(hosts.ssh.clone()));
     let connections = Connections::new(connector, move |name, scope| {
         let connection = known.connection(name, Some(scope))?;

@@ -5,7 +5,7 @@ use semver::Version;
 pub(super) use crate::artifacts::pins::sha256;
 use crate::base::problem::Problem;
 use crate::base::yaml::Node;
-use crate::artifacts::release::reader::{Findings, Reader};
+use crate::base::yaml::reader::{Findings, Reader};
 
 /// The version of those formats that this build reads and writes.
 const FORMAT: u64 = 1;

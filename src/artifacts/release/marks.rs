@@ -5,7 +5,7 @@ use semver::{Version, VersionReq};
 use super::Arch;
 use crate::base::problem::Location;
 use crate::base::yaml::Node;
-use crate::artifacts::release::reader::Reader;
+use crate::base::yaml::reader::Reader;
 
 /// A limit, and the line that set it.
 type Mark<T> = Option<(T, Location)>;

@@ -7,8 +7,6 @@ mod choose;
 mod fields;
 mod marks;
 mod parse;
-#[path = "../../base/yaml/reader.rs"]
-pub(crate) mod reader;
 pub mod rules;
 mod runtimes;
 #[cfg(test)]
@@ -21,44 +19,13 @@ use std::sync::Arc;
 
 use semver::Version;
 
-use crate::base::problem::{Location, Problems};
-use crate::base::yaml::Node;
+use crate::base::problem::Location;
 
 pub use catalogue::Catalogue;
 pub(crate) use choose::pin;
 pub(crate) use fields::{digest_hex, document};
 pub(crate) use marks::Marks;
 pub(crate) use runtimes::RUNTIMES;
-
-/// For `bundle.yaml`, until `Bundle::open` calls the reader itself.
-pub(crate) struct Fields<'a>(&'a Node);
-
-impl<'a> Fields<'a> {
-    pub(crate) fn document(
-        root: &'a Node,
-        what: &str,
-        keys: &[&str],
-        problems: &mut Problems,
-    ) -> Option<Self> {
-        let findings = reader::Findings::default();
-        let fields = document(root, what, keys, &findings).map(|_| Self(root));
-        problems.0.extend(findings.finish().0.0);
-        fields
-    }
-
-    pub(crate) fn optional<T>(
-        &self,
-        key: &str,
-        expected: &str,
-        read: impl FnOnce(&Node) -> Option<T>,
-        problems: &mut Problems,
-    ) -> Option<T> {
-        let findings = reader::Findings::default();
-        let value = reader::Reader::new(self.0, &(), &findings).optional(key, expected, read);
-        problems.0.extend(findings.finish().0.0);
-        value
-    }
-}
 
 /// Where files are staged on a host, by content. Roles link to them.
 pub(crate) const STAGING_FOLDER: &str = "/opt/provision/bin";

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use super::fields::{a_map, component_version, digest_hex, document, sha256, version};
 use super::{Arch, Component, File, Image, Marks, REQUIRED_IMAGES, Release};
 use crate::base::problem::{Problem, Problems, closest};
-use crate::artifacts::release::reader::{Findings, Reader};
+use crate::base::yaml::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
 
 impl Release {

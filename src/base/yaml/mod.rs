@@ -5,6 +5,7 @@
 
 mod build;
 pub(crate) mod emit;
+pub(crate) mod reader;
 mod repair;
 mod scalar;
 mod syntax;

@@ -8,7 +8,7 @@ use semver::Version;
 use super::{Catalogue, Entry, PINS, pins};
 use crate::artifacts::release::fields::{a_map, component_version, document};
 use crate::base::problem::Problems;
-use crate::artifacts::release::reader::{Findings, Reader};
+use crate::base::yaml::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
 
 impl Catalogue {

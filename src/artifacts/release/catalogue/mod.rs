@@ -14,7 +14,7 @@ use super::rules::{self, Minor};
 use super::{Arch, Marks, Release};
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::Node;
-use crate::artifacts::release::reader::{Findings, Reader};
+use crate::base::yaml::reader::{Findings, Reader};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {

@@ -8,7 +8,7 @@ use crate::artifacts::release::Marks;
 use crate::artifacts::release::fields::{a_map, document, version};
 use crate::artifacts::release::rules::Minor;
 use crate::base::problem::{Problem, Problems, closest};
-use crate::artifacts::release::reader::{Findings, Reader};
+use crate::base::yaml::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
 
 impl Catalogue {
