@@ -1,9 +1,11 @@
 //! Builds and runs Kubernetes clusters over SSH. `docs/architecture.md` describes the layers.
 
+#[macro_use]
+pub mod base;
+
 pub mod addons;
 pub mod ansible;
 pub mod artifacts;
-pub mod base;
 pub mod cli;
 pub mod cluster;
 mod commands;

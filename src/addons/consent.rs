@@ -15,7 +15,7 @@ pub(super) fn demand<'a>(
     if may_destroy || names.is_empty() {
         return Ok(());
     }
-    Err(Failure::new(format!("{REFUSED} {}", names.join(", ")))
+    Err(failure!("{REFUSED} {}", names.join(", "))
         .with_help("check the plan with --check, then add --yes"))
 }
 

@@ -160,7 +160,7 @@ impl Object {
     }
 
     pub(super) fn problem(&self, cause: &str) -> Problem {
-        Problem::at(&self.origin, format!("{}: {cause}", self.id()))
+        problem!(&self.origin, "{}: {cause}", self.id())
     }
 
     /// Refuses what could not even be addressed.

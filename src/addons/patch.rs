@@ -118,7 +118,7 @@ impl Patch {
                         .map_err(|error| error.to_string()),
                     Edit::Delete => Ok(()),
                 };
-                done.map_err(|why| Problem::at(&self.origin, format!("cannot patch {id}: {why}")))?;
+                done.map_err(|why| problem!(&self.origin, "cannot patch {id}: {why}"))?;
                 object.patched_at.push(self.origin.clone());
             }
         }

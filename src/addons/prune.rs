@@ -34,7 +34,7 @@ impl Deletion {
 
     pub(crate) async fn delete(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
         let deleted = retrying(api, limit, || api.delete_exactly(&self.path, &self.uid)).await;
-        deleted.map_err(|error| Failure::new(format!("cannot delete {}: {error}", self.id)))
+        deleted.map_err(|error| failure!("cannot delete {}: {error}", self.id))
     }
 
     pub(crate) async fn wait(&self, api: &Api, limit: Duration) -> Result<(), Failure> {
@@ -56,7 +56,7 @@ impl Deletion {
             ))
         };
         let gone = wait::until(limit, is_gone).await;
-        gone.map_err(|why| Failure::new(format!("{} is still being deleted: {why}", self.id)))
+        gone.map_err(|why| failure!("{} is still being deleted: {why}", self.id))
     }
 }
 
@@ -115,8 +115,7 @@ impl Pruning {
         };
         let reads = Vec::from_iter(stale.iter().map(|entry| find(api, entry)));
         for (entry, found) in stale.iter().zip(together(api, reads).await) {
-            let found = found
-                .map_err(|error| Failure::new(format!("cannot read {}: {error}", entry.id)))?;
+            let found = found.map_err(|error| failure!("cannot read {}: {error}", entry.id))?;
             let Some((id, path, live)) = found else {
                 continue;
             };

@@ -77,7 +77,7 @@ impl Record {
     fn open(stored: &ConfigMap) -> Result<Self, Failure> {
         let name = stored.name();
         let damaged = |error: serde_json::Error| {
-            Failure::new(format!("the record kube-system/{name} is damaged: {error}")).with_help(
+            failure!("the record kube-system/{name} is damaged: {error}").with_help(
                 "delete that ConfigMap; the next apply writes it again, and prunes nothing",
             )
         };

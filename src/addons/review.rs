@@ -84,7 +84,7 @@ impl Obstacle {
             true => format!("{} ... {}", part(0), part(length - half)),
             false => message.clone(),
         };
-        let failure = Failure::new(format!("{id}: {shown}")).at(&object.line_of(&message));
+        let failure = failure!("{id}: {shown}").at(&object.line_of(&message));
         let patches = Vec::from_iter(object.patched_at.iter().map(ToString::to_string));
         match self.cause {
             _ if self.is_immutability() => failure.with_help(format!(

@@ -300,10 +300,8 @@ impl<'a> Set<'a> {
                 Ok(live)
             };
             let served = wait::until(limit.min(2 * KIND_TIMEOUT), attempt).await;
-            let failure = |why| {
-                Failure::new(format!("{} is not served: {why}", review.id))
-                    .at(&review.object.origin)
-            };
+            let failure =
+                |why| failure!("{} is not served: {why}", review.id).at(&review.object.origin);
             review.live = Some(served.map_err(failure)?);
         }
         Ok(())

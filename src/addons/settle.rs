@@ -170,11 +170,7 @@ async fn explain(api: &Api, addon: &str, unready: &[(Id, Value, String)]) -> Fai
     }
     let more = unready.len().saturating_sub(OBJECTS_EXPLAINED);
     causes.extend((more > 0).then(|| format!("and {more} more")));
-    Failure::new(format!(
-        "the addon {addon} is not ready: {}",
-        causes.join("; ")
-    ))
-    .with_output(lines.join("\n"))
+    failure!("the addon {addon} is not ready: {}", causes.join("; ")).with_output(lines.join("\n"))
 }
 
 #[cfg(test)]

@@ -56,7 +56,7 @@ pub(crate) fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Pro
     let cache = (settings.cache_folder()).map_err(|why| Problem::new(why.message.clone()))?;
     let failed = |error: io::Error| {
         let (path, cache) = (path.display(), cache.display());
-        Problem::new(format!("cannot unpack {path} in {cache}: {error}"))
+        problem!("cannot unpack {path} in {cache}: {error}")
             .help("artifacts.cache names another folder")
     };
     let real = path.canonicalize().map_err(failed)?;
@@ -113,7 +113,7 @@ fn top(folder: &Path) -> PathBuf {
 /// Also names what is damaged, as far as the part that was unpacked tells.
 fn refusal(archive: &Path, error: &io::Error, partial: &Path) -> Problems {
     let name = archive.display().to_string();
-    let first = Problem::new(format!("{name} is not a sound bundle: {error}"));
+    let first = problem!("{name} is not a sound bundle: {error}");
     let mut problems = Problems::from(first.help("copy or create it again"));
     let damage = match Bundle::open(partial) {
         Ok(bundle) => bundle.damage(),

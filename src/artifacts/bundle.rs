@@ -38,7 +38,7 @@ impl Bundle {
     /// Reads every release. Their files are left to `check` and `verify`.
     pub fn open(folder: &Path) -> Result<Bundle, Problems> {
         let not_a_bundle = |cause: String| {
-            Problem::new(format!("{} is not a bundle: {cause}", folder.display()))
+            problem!("{} is not a bundle: {cause}", folder.display())
                 .help("name the folder that holds bundle.yaml and releases/")
         };
         let root = folder

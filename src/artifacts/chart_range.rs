@@ -46,7 +46,7 @@ impl Range {
         let alternatives: Option<_> = text.split("||").map(requirement).collect();
         alternatives.map(Self).ok_or_else(|| {
             let shown = text.escape_debug().to_string();
-            Problem::new(format!("`{shown:.80}` is not a chart's version or a range"))
+            problem!("`{shown:.80}` is not a chart's version or a range")
                 .help("write 1.2.3, 1.2.x, ^1.2 or \">=1.2 <2\"")
         })
     }

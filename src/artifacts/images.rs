@@ -124,7 +124,7 @@ async fn import(
     present: &BTreeSet<String>,
 ) -> Result<Output, Failure> {
     let archive = archive(manifests, present)
-        .map_err(|error| Failure::new(format!("cannot make an image archive: {error}")))?;
+        .map_err(|error| failure!("cannot make an image archive: {error}"))?;
     archive.send(host, step, "images", script).await
 }
 

@@ -210,8 +210,8 @@ impl Bundle {
 
     fn image_blob(&self, what: &str, name: &str, digest: &str, size: u64) -> Result<Blob, Problem> {
         let what = format!("{what} of the image {name}");
-        let sha256 = digest_hex(digest)
-            .ok_or_else(|| Problem::new(format!("{what} has the digest {digest:?}")))?;
+        let sha256 =
+            digest_hex(digest).ok_or_else(|| problem!("{what} has the digest {digest:?}"))?;
         Ok(Blob {
             path: self.folder().join("images/blobs/sha256").join(&sha256),
             sha256,

@@ -161,7 +161,7 @@ pub(crate) fn sha256(text: &str) -> Option<String> {
 
 fn expect<T>(node: &Node, what: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Problem> {
     let value = node.as_text().and_then(read);
-    value.ok_or_else(|| Problem::at(&node.location, format!("expected {what}")))
+    value.ok_or_else(|| problem!(&node.location, "expected {what}"))
 }
 
 fn each<T>(
@@ -177,7 +177,7 @@ fn each<T>(
 
 fn chart(node: &Node) -> Result<ChartPin, Problem> {
     let field = |key: &str| {
-        let missing = || Problem::at(&node.location, format!("a chart's pin has no `{key}`"));
+        let missing = || problem!(&node.location, "a chart's pin has no `{key}`");
         node.get(key).ok_or_else(missing)
     };
     let text = |text: &str| Some(text.to_owned());

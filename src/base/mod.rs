@@ -1,5 +1,16 @@
 //! What every layer shares. Nothing here knows a host or a cluster.
 
+/// A [`Failure`](event::Failure) with a formatted message.
+macro_rules! failure {
+    ($($message:tt)+) => { $crate::base::event::Failure::new(format!($($message)+)) };
+}
+
+/// A [`Problem`](problem::Problem) with a formatted message, after its location if it has one.
+macro_rules! problem {
+    ($text:literal $($rest:tt)*) => { $crate::base::problem::Problem::new(format!($text $($rest)*)) };
+    ($at:expr, $($message:tt)+) => { $crate::base::problem::Problem::at($at, format!($($message)+)) };
+}
+
 pub mod event;
 pub mod graph;
 pub mod hash;

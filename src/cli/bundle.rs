@@ -273,10 +273,7 @@ impl Push {
         if let Some(file) = &self.ca_file {
             let pem = yaml::read_text(file)?;
             if !pem.contains("-----BEGIN CERTIFICATE-----") {
-                return Err(Problem::new(format!(
-                    "{} holds no certificate in PEM",
-                    file.display()
-                )));
+                return Err(problem!("{} holds no certificate in PEM", file.display()));
             }
             settings.cas = Some(format!("{pem}\n{}", settings.cas.unwrap_or_default()));
         }

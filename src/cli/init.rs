@@ -111,6 +111,6 @@ fn read(file: &Path) -> Result<(PathBuf, String), Problem> {
     (std::io::stdin()
         .take(yaml::MAX_FILE_BYTES as u64)
         .read_to_end(&mut bytes))
-    .map_err(|error| Problem::new(format!("cannot read standard input: {error}")))?;
+    .map_err(|error| problem!("cannot read standard input: {error}"))?;
     Ok((name.into(), yaml::decode(&bytes, name)?))
 }

@@ -34,7 +34,7 @@ impl Man {
         let shown = folder.display();
         let pages = fs::create_dir_all(folder)
             .and_then(|()| write_pages(&root, folder))
-            .map_err(|error| Failure::new(format!("cannot write to {shown}: {error}")))?;
+            .map_err(|error| failure!("cannot write to {shown}: {error}"))?;
         let text = format!("Wrote {} to {shown}", counted(pages, "page"));
         session.print("man", &text, json!({"pages": pages}))?;
         Ok(Exit::Done)

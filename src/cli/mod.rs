@@ -235,7 +235,7 @@ fn execute(command: &Command, session: &mut Session) -> Result<Exit, Error> {
         .enable_all()
         .thread_stack_size(STACK_BYTES)
         .build()
-        .map_err(|error| Failure::new(format!("cannot start worker threads: {error}")))?;
+        .map_err(|error| failure!("cannot start worker threads: {error}"))?;
     let result = runtime.block_on(command.run(session));
     // Dropping the runtime would wait for whatever an interrupted run left blocked.
     runtime.shutdown_background();

@@ -17,7 +17,7 @@ use crate::ansible::role::{Controller, PlayContext};
 use crate::ansible::template::text_of;
 use crate::base::event::{Event, Events, Mode};
 use crate::base::graph::RunEnd;
-use crate::base::problem::{Problem, Problems};
+use crate::base::problem::Problems;
 use crate::base::timeline::Lap;
 use crate::config::InventoryHosts;
 use crate::ssh::Prompt;
@@ -107,7 +107,7 @@ impl Play {
             let selection = hosts.inventory.select_leniently(limit)?;
             session.warn(&selection.unmatched);
             if selection.hosts.is_empty() {
-                return Err(Problem::new(format!("--limit `{limit}` leaves no host")).into());
+                return Err(problem!("--limit `{limit}` leaves no host").into());
             }
         }
         if self.syntax_check {

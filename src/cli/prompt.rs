@@ -27,7 +27,7 @@ pub(crate) fn password(what: &str, flag: &str) -> Result<String, Problem> {
         false => read_line(),
     };
     answer.map_err(|error| {
-        Problem::new(format!("cannot read the {what} for {flag}: {error}"))
+        problem!("cannot read the {what} for {flag}: {error}")
             .help("with no terminal, give each password as a line of standard input, -k's first")
     })
 }

@@ -206,7 +206,7 @@ impl<'a> Job<'a> {
             Next::GiveUp(reason) => reason,
             _ => "not confirmed",
         };
-        Err(Failure::new(format!("{reason}; nothing was changed")).into())
+        Err(failure!("{reason}; nothing was changed").into())
     }
 
     fn graph(&self, mode: Mode) -> Result<Graph, Error> {
@@ -260,8 +260,8 @@ pub(crate) async fn watch<F: Future<Output = Result<RunEnd, Problem>>>(
         events.send(Event::Stopping);
     }
     over.cancel();
-    let mut report = (showing.await)
-        .map_err(|error| Failure::new(format!("internal error in the report: {error}")))?;
+    let mut report =
+        (showing.await).map_err(|error| failure!("internal error in the report: {error}"))?;
     let end = end.unwrap_or(Ok(RunEnd::Stopped)).unwrap_or_else(|lost| {
         report.failure(&lost.into());
         RunEnd::Failed

@@ -14,7 +14,7 @@ use super::report::{Format, Report, Settings, Stream, clean, json};
 use super::{Error, Exit, host_keys, passwords, prompt};
 use crate::ansible::cfg::Config;
 use crate::ansible::role::Tags;
-use crate::base::event::{Failure, Mode};
+use crate::base::event::Mode;
 use crate::base::problem::Problem;
 use crate::base::timeline::Lap;
 use crate::config::Overrides;
@@ -125,7 +125,7 @@ impl Session {
         self.warn(&passwords::for_vault(&hosts.vault, &overrides.config)?);
         if login.is_some() {
             (self.interrupts.listen())
-                .map_err(|error| Failure::new(format!("cannot listen for Ctrl-C: {error}")))?;
+                .map_err(|error| failure!("cannot listen for Ctrl-C: {error}"))?;
         }
         Ok(overrides)
     }
@@ -183,7 +183,7 @@ impl Session {
         result: &(impl Display + Serialize),
     ) -> Result<(), Error> {
         let fields = serde_json::to_value(result)
-            .map_err(|error| Failure::new(format!("cannot encode the result: {error}")))?;
+            .map_err(|error| failure!("cannot encode the result: {error}"))?;
         self.print(kind, &result.to_string(), fields)
     }
 
@@ -213,7 +213,7 @@ impl Session {
     fn start_log(&mut self, by_default: bool) -> Result<(), Problem> {
         let file = match &self.global.log_file {
             Some(path) => Some(LogFile::open(path).map_err(|error| {
-                Problem::new(format!("cannot write the log {}: {error}", path.display()))
+                problem!("cannot write the log {}: {error}", path.display())
                     .help("give --log-file a file of yours, in a folder that exists")
             })?),
             None if by_default => default_log().map_err(|why| self.warn(&[why])).ok(),
@@ -229,7 +229,7 @@ impl Session {
 
 fn default_log() -> Result<LogFile, Problem> {
     let without = |why: String| {
-        Problem::new(format!("going on without a log file: {why}"))
+        problem!("going on without a log file: {why}")
             .help("set XDG_STATE_HOME, or name a file with --log-file")
     };
     let folder = log::default_folder().ok_or_else(|| without("no home folder".into()))?;
@@ -237,6 +237,6 @@ fn default_log() -> Result<LogFile, Problem> {
 }
 
 pub(crate) fn write(text: &str) -> Result<(), Error> {
-    let failed = |error| Failure::new(format!("cannot write to standard output: {error}")).into();
+    let failed = |error| failure!("cannot write to standard output: {error}").into();
     Stream::Out.write(text).map_err(failed)
 }

@@ -67,7 +67,7 @@ async fn fetch(
         Err(error) if error.kind == ErrorKind::Local && written.is_err() => {}
         Err(error) => return Err(error.into()),
     }
-    written.map_err(|error| Failure::new(format!("cannot write the backup: {error}")))
+    written.map_err(|error| failure!("cannot write the backup: {error}"))
 }
 
 pub(crate) async fn save(

@@ -53,18 +53,18 @@ async fn compact(host: &ssh::Host, revision: u64, options: &Options) -> Result<(
     .await
     {
         Err(etcd::Error::Failed(why)) if why.contains("has been compacted") => Ok(()),
-        ended => ended.map_err(|why| Failure::new(format!("cannot compact etcd: {why}"))),
+        ended => ended.map_err(|why| failure!("cannot compact etcd: {why}")),
     }
 }
 
 async fn disarm(host: &ssh::Host, options: &Options) -> Result<(), Failure> {
     let disarmed = ask(host, options, &["alarm", "disarm"]).await;
-    disarmed.map_err(|why| Failure::new(format!("cannot clear the alarm: {why}")))?;
+    disarmed.map_err(|why| failure!("cannot clear the alarm: {why}"))?;
     // Only a write shows whether there is room. A lease is one that goes by itself.
     ask(host, options, &["lease", "grant", "5"])
         .await
         .map_err(|why| {
-            Failure::new(format!("etcd still takes no writes: {why}"))
+            failure!("etcd still takes no writes: {why}")
                 .with_help("what is in use fills its quota: delete objects, then run again")
         })
 }
@@ -77,10 +77,8 @@ async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Resu
     let members = Members::find(&project, &hosts)?;
     let acts = options.mode == Mode::Apply;
     let unwell = |why: String| {
-        Failure::new(format!(
-            "refused to go on, since etcd is not fully healthy: {why}"
-        ))
-        .with_help("repair or remove that member; `provision etcd status` shows them all")
+        failure!("refused to go on, since etcd is not fully healthy: {why}")
+            .with_help("repair or remove that member; `provision etcd status` shows them all")
     };
     step.progress("checking every member");
     let mut states = wait::until(FIRST_LOOK.min(options.timeout), || members.whole())
@@ -92,7 +90,7 @@ async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Resu
         .flat_map(|(.., state)| state.alarms.clone())
         .collect();
     if let Some(alarm) = alarms.iter().find(|alarm| *alarm != NO_SPACE) {
-        return Err(Failure::new(format!("refused: etcd has the alarm {alarm}"))
+        return Err(failure!("refused: etcd has the alarm {alarm}")
             .with_help("replace the damaged member, or restore a backup"));
     }
     let full = states
@@ -121,7 +119,7 @@ async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Resu
         if acts {
             step.progress(format!("defragmenting {name}"));
             let ended = ask(host, &options, &["defrag"]).await;
-            ended.map_err(|why| Failure::new(format!("cannot defragment {name}: {why}")).with_help("it needs free disk for a copy of the data; a slow one needs a longer --timeout"))?;
+            ended.map_err(|why| failure!("cannot defragment {name}: {why}").with_help("it needs free disk for a copy of the data; a slow one needs a longer --timeout"))?;
             states = wait::until(options.timeout, || members.whole())
                 .await
                 .map_err(unwell)?;

@@ -34,8 +34,7 @@ async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
     let (project, surveys) = (&run.project, run.surveys()?);
     let state = ClusterState::recorded(project, surveys)?;
     state.api.any_ready().await.map_err(|why| {
-        Failure::new(format!("no API server is ready: {why}"))
-            .with_help("`provision status` shows what is down")
+        failure!("no API server is ready: {why}").with_help("`provision status` shows what is down")
     })?;
     let stays = |name: &str| !state.membership.removed.contains(name);
     for machine in &project.cluster.machines {
@@ -55,7 +54,7 @@ async fn check(run: &Run, step: &Step) -> Result<(), Failure> {
     {
         let name = &member.name;
         if stays(name) && !project.machine(name).is_some_and(|host| host.is_node()) {
-            let failure = Failure::new(format!("{name} is a node, but not in the inventory"));
+            let failure = failure!("{name} is a node, but not in the inventory");
             step.fault(failure.with_help(format!(
                 "list it again, or run `provision node remove {name}`"
             )));

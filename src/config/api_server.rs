@@ -197,7 +197,7 @@ fn document(reader: &Reader, key: &str, node: &Node) -> Option<Node> {
         None => node.clone(),
     };
     let is_map = found.as_map().map(drop).ok_or_else(|| {
-        Problem::new(format!("expected a map, found {}", found.describe()))
+        problem!("expected a map, found {}", found.describe())
             .help("write the document in place, or name a YAML file that holds it")
     });
     reader.accept(key, &found.location, is_map)?;

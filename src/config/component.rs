@@ -150,7 +150,7 @@ fn workable(name: &str, value: &str) -> Result<(), Problem> {
         ("bind-address", _) => "every control plane gets this value; use 0.0.0.0",
         _ => return Ok(()),
     };
-    Err(Problem::new(format!("`{name}` cannot be {value}")).help(why))
+    Err(problem!("`{name}` cannot be {value}").help(why))
 }
 
 fn flag_name(text: &str, keys: &Keys) -> Result<String, Problem> {

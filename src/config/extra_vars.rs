@@ -46,11 +46,7 @@ fn parse(argument: &str) -> Result<Vars, Problem> {
     match root.to_value() {
         Value::Object(vars) => Ok(vars),
         Value::Null => Ok(Vars::new()),
-        _ => Err(Problem::at(
-            &root.location,
-            format!("expected a map, found {}", root.describe()),
-        )
-        .help(FORMS)),
+        _ => Err(problem!(&root.location, "expected a map, found {}", root.describe()).help(FORMS)),
     }
 }
 

@@ -108,7 +108,7 @@ pub(super) fn existing(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let help = suggest(&name, beside.iter().map(String::as_str))
         .unwrap_or_else(|| "a relative path starts at this file's folder".into());
-    Err(Problem::new(format!("{} does not exist", path.display())).help(help))
+    Err(problem!("{} does not exist", path.display()).help(help))
 }
 
 fn check(inventory: &Inventory, key: &Location, findings: &Findings) {
@@ -118,12 +118,8 @@ fn check(inventory: &Inventory, key: &Location, findings: &Findings) {
         let others = inventory
             .group_names()
             .filter(|name| *name != CONTROL_PLANE);
-        let problem = |location| {
-            Problem::at(
-                location,
-                format!("the inventory has no host in `{CONTROL_PLANE}`"),
-            )
-        };
+        let problem =
+            |location| problem!(location, "the inventory has no host in `{CONTROL_PLANE}`");
         findings.error(match closest(CONTROL_PLANE, others) {
             Some(near) => {
                 problem(at(near)).help(format!("rename the group `{near}` to `{CONTROL_PLANE}`"))

@@ -134,8 +134,7 @@ pub(super) fn read(reader: &Reader) -> Vars {
             continue;
         };
         let value = match config.contains_key(name) {
-            true => Err(Problem::new(format!("`{name}` in `config` sets the same"))
-                .help("keep one of the two")),
+            true => Err(problem!("`{name}` in `config` sets the same").help("keep one of the two")),
             false => checked(name, node),
         };
         if let Some(value) = reader.accept(path, &reader.location(path), value) {
@@ -208,7 +207,7 @@ fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
 fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
     static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
     if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {
-        return Err(Problem::new(format!("`{name}` is set by provision")).help(*help));
+        return Err(problem!("`{name}` is set by provision").help(*help));
     }
     let Some((_, kind)) = fields().find(|(known, _)| *known == name) else {
         let cause = format!("`{}` is not a kubelet setting", name.escape_debug());
@@ -221,7 +220,7 @@ fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
         _ => typed,
     };
     if let Some(help) = unworkable(name, &value) {
-        return Err(Problem::new(format!("`{name}` cannot be {value}")).help(help));
+        return Err(problem!("`{name}` cannot be {value}").help(help));
     }
     let is_duration = |text| {
         IS_DURATION
@@ -250,10 +249,7 @@ fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
             check_reserved(&value).map(|()| value)
         }
         true => Ok(value),
-        false => {
-            Err(Problem::new(format!("`{name}` has the wrong type"))
-                .help(format!("write {wanted}")))
-        }
+        false => Err(problem!("`{name}` has the wrong type").help(format!("write {wanted}"))),
     }
 }
 

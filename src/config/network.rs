@@ -167,13 +167,13 @@ fn proxy(reader: &Reader, replacement: Option<&str>) -> Option<Proxy> {
     let mut mode = reader.choice(MODE, &ProxyMode::ALL)?;
     if let Some(key) = replacement {
         if mode != ProxyMode::None && reader.node(MODE).is_some() {
-            let problem = Problem::new(format!("`{key}` runs the cluster without kube-proxy"));
+            let problem = problem!("`{key}` runs the cluster without kube-proxy");
             reader.refuse(MODE, problem.help("remove one of the two"));
         }
         mode = ProxyMode::None;
     }
     if strict_arp? && mode != ProxyMode::Ipvs {
-        let problem = Problem::new(format!("has no effect in the mode `{}`", mode.name()))
+        let problem = problem!("has no effect in the mode `{}`", mode.name())
             .help("remove it: only `ipvs` puts Service addresses on a device that answers ARP");
         reader.refuse("network.proxy.strict_arp", problem);
     }
@@ -213,7 +213,7 @@ fn ipv6(
     }
     let (pods, services) = (pods?, services?);
     if pods.contains(&services) {
-        let problem = Problem::new(format!("{services} overlaps `{PODS}`, {pods}"));
+        let problem = problem!("{services} overlaps `{PODS}`, {pods}");
         reader.refuse(
             SERVICES,
             problem.help("give pods and services separate CIDRs"),
@@ -284,19 +284,17 @@ fn host_overlap(
 
 fn pod_cidr_problem(pods: IpNet, node_prefix: u8, nodes: usize) -> Option<Problem> {
     let problem = match node_prefix.checked_sub(pods.prefix_len()) {
-        None => Problem::new(format!(
-            "{pods} is smaller than one node's /{node_prefix} pod CIDR"
-        )),
+        None => problem!("{pods} is smaller than one node's /{node_prefix} pod CIDR"),
         Some(bits) if bits > MAX_SUBNET_BITS => {
             let cause = format!("{pods} has more than 65536 pod CIDRs of /{node_prefix}");
             return Some(
                 Problem::new(cause).help("narrow the CIDR, or lower `network.node_prefix`"),
             );
         }
-        Some(bits) if 1 << bits < nodes => Problem::new(format!(
+        Some(bits) if 1 << bits < nodes => problem!(
             "{pods} has a /{node_prefix} pod CIDR for only {} of the {nodes} nodes",
             1 << bits
-        )),
+        ),
         Some(_) => return None,
     };
     Some(problem.help("widen the CIDR, or raise `network.node_prefix`"))

@@ -15,7 +15,7 @@ impl Cluster {
     /// Each setting with which a component of `minor` would not start.
     pub(crate) fn removed_settings(&self, minor: Minor) -> Vec<Problem> {
         let removed = |at: &Location, what: String, since: Minor| {
-            Problem::at(at, format!("{what} was removed in Kubernetes {since}"))
+            problem!(at, "{what} was removed in Kubernetes {since}")
                 .help("remove it: the component would not start")
         };
         let gate = |name: &str, whose: &str, at: &Location| {

@@ -72,7 +72,7 @@ impl Checker<'_> {
         } else {
             return Ok(());
         };
-        Err(Problem::at(at, format!("{}: {cause}", key.path)).help("list fewer"))
+        Err(problem!(at, "{}: {cause}", key.path).help("list fewer"))
     }
 
     fn value(&mut self, key: &Key, node: &Node, at: &Location) {

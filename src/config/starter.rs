@@ -225,8 +225,7 @@ fn save(
     new_files: Vec<(PathBuf, String)>,
     edit: Option<(PathBuf, String)>,
 ) -> Result<Vec<PathBuf>, Problem> {
-    let failed =
-        |path: &Path, error| Problem::at(&Location::new(path, 0), format!("cannot write: {error}"));
+    let failed = |path: &Path, error| problem!(&Location::new(path, 0), "cannot write: {error}");
     let mut written = Vec::new();
     let mut attempt = || {
         for (path, text) in &new_files {

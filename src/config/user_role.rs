@@ -78,10 +78,7 @@ fn hosts(entry: &Reader, inventory: Option<&Inventory>, machines: &[Machine]) ->
             let pattern = entry.values(PATH, |text| Ok(text.to_owned())).join(",");
             let selected = entry.accept(PATH, &entry.location(PATH), inventory.select(&pattern));
             if selected.as_ref().is_some_and(Vec::is_empty) {
-                let problem = Problem::at(
-                    &entry.location(PATH),
-                    format!("`{pattern}` selects no host"),
-                );
+                let problem = problem!(&entry.location(PATH), "`{pattern}` selects no host");
                 entry
                     .findings
                     .warn(problem.help("the role will not run until it does"));

@@ -19,7 +19,7 @@ pub(crate) fn refuse(text: &str, cause: &str) -> Problem {
     if shown.len() < text.len() {
         shown.push_str("...");
     }
-    Problem::new(format!("`{}` {cause}", shown.escape_debug()))
+    problem!("`{}` {cause}", shown.escape_debug())
 }
 
 pub(crate) fn version(text: &str) -> Result<VersionRequest, Problem> {

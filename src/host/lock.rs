@@ -120,7 +120,7 @@ async fn ask(
         None => {
             let stderr = session.finish().await.map_err(silent)?.stderr;
             Err(LockError::Silent(
-                Failure::new(format!("cannot lock {}", layout::LOCK))
+                failure!("cannot lock {}", layout::LOCK)
                     .with_output(String::from_utf8_lossy(&stderr)),
             ))
         }
@@ -201,10 +201,9 @@ impl Lock {
                     silent.push((target.host.name().to_owned(), failure))
                 }
                 Err(LockError::Busy(other)) => {
-                    let failure = Failure::new(format!("the cluster is locked by {other}"))
-                        .with_help(
-                            "wait for that run to end; if it has died, its lock goes by itself",
-                        );
+                    let failure = failure!("the cluster is locked by {other}").with_help(
+                        "wait for that run to end; if it has died, its lock goes by itself",
+                    );
                     return Err(Refusal {
                         failure,
                         silent: Vec::new(),
@@ -218,7 +217,7 @@ impl Lock {
             quorum.needed(voters),
         );
         if held < needed {
-            let failure = Failure::new(format!("{held} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed"))
+            let failure = failure!("{held} of {voters} control planes answered, and a change needs the lock on {needed}; nothing was changed")
                 .with_help(match has_unknown_keys {
                     true => "check the fingerprints of the unknown host keys, and record them",
                     false => "mend what each host's error names; a host that is gone for good can be removed or replaced",

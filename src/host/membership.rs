@@ -112,15 +112,17 @@ pub(crate) fn read<T: DeserializeOwned>(
         return Ok(None);
     };
     let damaged = |error: serde_json::Error| {
-        Failure::new(format!("{path} is damaged: {error}"))
+        failure!("{path} is damaged: {error}")
             .with_help("copy it from another host of the cluster, and correct any host name in it")
     };
     let Header { format } = serde_json::from_str(text).map_err(damaged)?;
     if format > FORMAT {
-        return Err(Failure::new(format!(
-            "{path} has format {format}, which is newer than this release reads"
-        ))
-        .with_help("use the release of provision that last ran on this cluster, or a later one"));
+        return Err(
+            failure!("{path} has format {format}, which is newer than this release reads")
+                .with_help(
+                    "use the release of provision that last ran on this cluster, or a later one",
+                ),
+        );
     }
     serde_json::from_str(text).map(Some).map_err(damaged)
 }

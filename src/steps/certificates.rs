@@ -58,11 +58,8 @@ async fn served(ctx: &HostContext, file: &DesiredFile, port: u16) -> Result<(), 
         }
     });
     seen.await.map_err(|why| {
-        Failure::new(format!(
-            "port {port} does not serve the new {}: {why}",
-            file.path
-        ))
-        .with_help("see whether a setting points the server at another file")
+        failure!("port {port} does not serve the new {}: {why}", file.path)
+            .with_help("see whether a setting points the server at another file")
     })
 }
 

@@ -160,7 +160,7 @@ impl ClusterContext {
     /// Waits until an API server is ready. A plan does not wait.
     pub(crate) async fn await_api(&self, limit: Duration) -> Result<(), Failure> {
         let ready = wait::until(limit, || self.state.api.any_ready());
-        let none = |why: String| Failure::new(format!("no API server is ready: {why}"));
+        let none = |why: String| failure!("no API server is ready: {why}");
         let ready = async { ready.await.map(drop).map_err(none) };
         self.unless_plan(self.waiting("the API", ready)).await
     }

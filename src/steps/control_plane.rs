@@ -198,7 +198,7 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
         let by = state
             .present
             .get(name)
-            .ok_or_else(|| Failure::new(format!("{name} does not answer")))?;
+            .ok_or_else(|| failure!("{name} does not answer"))?;
         let [cluster, kubelet] = shared.clone();
         kubeadm::publish(
             &by.host,

@@ -122,7 +122,7 @@ async fn rewrite_all(api: &Api) -> Result<(), Failure> {
     }
     let touch = |path: String| async move {
         match api.merge(&path, &json!({})).await {
-            Err(error) if !error.is(404) => Err(Failure::new(format!("{path}: {error}"))),
+            Err(error) if !error.is(404) => Err(failure!("{path}: {error}")),
             _ => Ok(()),
         }
     };

@@ -138,8 +138,7 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
     let listed = wait::until(ctx.timeout(), || async {
         Ok(etcd::etcd_members(others.clone()).await?)
     });
-    let no_quorum =
-        |why: String| Failure::new(format!("etcd has no quorum: {why}")).with_help(NO_QUORUM);
+    let no_quorum = |why: String| failure!("etcd has no quorum: {why}").with_help(NO_QUORUM);
     let (voter, _) = ctx
         .waiting("etcd's quorum", listed.map_err(no_quorum))
         .await?;
@@ -163,7 +162,7 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
     });
     let members = added
         .await
-        .map_err(|why| Failure::new(format!("etcd did not add the member: {why}")).in_task(task))?;
+        .map_err(|why| failure!("etcd did not add the member: {why}").in_task(task))?;
     let peers = membership::initial_cluster(
         &members,
         record.etcd.as_deref().unwrap_or_default(),
@@ -195,7 +194,7 @@ pub(crate) async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<()
     });
     promoted
         .await
-        .map_err(|why| Failure::new(format!("etcd did not promote {}: {why}", record.name)))
+        .map_err(|why| failure!("etcd did not promote {}: {why}", record.name))
 }
 
 /// The step of `apply` that keeps an etcd host's timer as the file describes it.

@@ -118,7 +118,7 @@ async fn check(
             None => format!("bring it back, or run `etcdctl member remove {name}` on an etcd host"),
         };
         ctx.step
-            .fault(Failure::new(format!("the etcd member {name} {state}")).with_help(help));
+            .fault(failure!("the etcd member {name} {state}").with_help(help));
     }
     Ok(members)
 }

@@ -131,7 +131,7 @@ pub(crate) async fn node(ctx: HostContext) -> Result<(), Failure> {
     }
 
     let not_ready = |why: String| {
-        Failure::new(format!("the node is not Ready: {why}"))
+        failure!("the node is not Ready: {why}")
             .with_help("see `journalctl -u kubelet` on the host")
     };
     let watch = async |what: &str, check: fn(&Node) -> Result<(), String>| {

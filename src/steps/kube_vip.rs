@@ -56,7 +56,7 @@ pub(crate) async fn await_address(ctx: &ClusterContext, hosts: &[&Member]) -> Re
         first.unwrap_or_else(|| Err("no control plane answers".to_owned()))
     });
     let silent = |why: String| {
-        Failure::new(format!("the API does not answer at kube-vip's address {address}: {why}"))
+        failure!("the API does not answer at kube-vip's address {address}: {why}")
             .at(&declared.location)
             .with_help("see `kubectl logs -n kube-system -l component=kube-vip`, and that the network lets the address pass")
     };

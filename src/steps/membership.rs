@@ -24,7 +24,7 @@ fn check_known(membership: &Membership, name: &str) -> Result<(), Failure> {
     }
     let known = membership.members.iter().map(|member| member.name.as_str());
     let help = suggest(name, known).unwrap_or("`provision status` lists the members".into());
-    Err(Failure::new(format!("{name} is not a member of the cluster")).with_help(help))
+    Err(failure!("{name} is not a member of the cluster").with_help(help))
 }
 
 /// A removed host comes back blank. A join that was killed early leaves only records and keys.
@@ -32,10 +32,8 @@ fn check_may_return(membership: &Membership, name: &str, survey: &Survey) -> Res
     let dirty =
         survey.identity.is_some() && (survey.joined() || survey.facts.has(layout::ETCD_DATA));
     if membership.removed.contains(name) && (dirty || membership.member(name).is_some()) {
-        return Err(
-            Failure::new(format!("the removal of {name} is not finished"))
-                .with_help(format!("run `provision node remove {name}` first")),
-        );
+        return Err(failure!("the removal of {name} is not finished")
+            .with_help(format!("run `provision node remove {name}` first")));
     }
     Ok(())
 }
@@ -54,10 +52,10 @@ fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
         .iter()
         .any(|host| endpoint.to_string().starts_with(&format!("{host}:")))
     {
-        return Err(Failure::new(format!(
+        return Err(failure!(
             "refused: every kubelet reaches the API at {endpoint}, which is {}",
             member.name
-        ))
+        )
         .at(&cluster.location("kubernetes.api.endpoint"))
         .with_help("`provision node replace` rebuilds the host at the same address"));
     }

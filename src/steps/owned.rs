@@ -94,9 +94,7 @@ impl Owned {
         let mut paths = self.paths(inventory_name).into_iter().flatten();
         match paths.any(|ours| Path::new(ours) == Path::new(path)) {
             false => Ok(()),
-            true => Err(Failure::new(format!(
-                "a role may not change {path}: provision writes that file, and every run would undo the change"
-            ))
+            true => Err(failure!("a role may not change {path}: provision writes that file, and every run would undo the change")
             .with_help("use a setting of cluster.yaml, or a file of your own such as a systemd drop-in")),
         }
     }

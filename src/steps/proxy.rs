@@ -155,7 +155,7 @@ async fn remove_rules_by_pod(ctx: &HostContext, image: &str) -> Result<(), Failu
     };
     let ended = api.watch_as(&path, ctx.timeout(), has_ended).await;
     api.delete(&path).await?;
-    let pod = ended.map_err(|why| Failure::new(format!("kube-proxy --cleanup: {why}")))?;
+    let pod = ended.map_err(|why| failure!("kube-proxy --cleanup: {why}"))?;
     let [_, message] = pod.terminated();
     match pod.phase() {
         "Succeeded" => Ok(()),

@@ -43,10 +43,10 @@ pub(crate) fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Fail
                 "{name} was removed from the cluster, and is not rebooted"
             ));
         } else if surveys.contains_key(name) && !state.present.contains_key(name) {
-            return Err(Failure::new(format!(
-                "{name} is not installed as a member of this cluster"
-            ))
-            .with_help("`provision node add` joins it"));
+            return Err(
+                failure!("{name} is not installed as a member of this cluster")
+                    .with_help("`provision node add` joins it"),
+            );
         }
     }
     run.state.get_or_init(|| Arc::new(state));
@@ -90,7 +90,7 @@ async fn restart(ctx: &HostContext, old_boot: &str) -> Result<(), Failure> {
         }
     });
     let lost = |why: String| {
-        Failure::new(format!("the host has not come back: {why}"))
+        failure!("the host has not come back: {why}")
             .with_help("look at its console; --timeout allows more time")
     };
     ctx.waiting("the host to come back", back.map_err(lost))
@@ -116,7 +116,7 @@ async fn recover(ctx: &HostContext, since: Option<Timestamp>) -> Result<(), Fail
         }
     };
     let ready = ctx.state.api.watch_as(&path, ctx.timeout(), is_back);
-    let not_ready = |why: String| Failure::new(format!("the node is not Ready: {why}"));
+    let not_ready = |why: String| failure!("the node is not Ready: {why}");
     let ready = ready.map_ok(drop).map_err(not_ready);
     ctx.waiting("the node to be Ready", ready).await
 }

@@ -41,7 +41,7 @@ async fn listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>), Str
 
 async fn await_listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>), Failure> {
     let listed = wait::until(ctx.timeout(), || listing(ctx)).await;
-    listed.map_err(|why| Failure::new(format!("etcd does not list its members: {why}")))
+    listed.map_err(|why| failure!("etcd does not list its members: {why}"))
 }
 
 /// The leaver as a member, if etcd still lists it.
@@ -118,7 +118,7 @@ async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure
             Err("it is still listed".to_owned())
         });
         gone.await
-            .map_err(|why| Failure::new(format!("etcd did not remove {}: {why}", member.name)))
+            .map_err(|why| failure!("etcd did not remove {}: {why}", member.name))
     };
     let change = Change::new(format!(
         "remove {} from etcd, after moving leadership off it",
@@ -219,9 +219,7 @@ async fn demand_silence(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Fai
     if !drain::lease::is_renewed(&ctx.state.api, name).await? {
         return Ok(());
     }
-    Err(Failure::new(format!(
-        "refused: {name} still runs and renews its Lease, but {how}. Its pods cannot be stopped, and could run twice; nothing was changed"
-    ))
+    Err(failure!("refused: {name} still runs and renews its Lease, but {how}. Its pods cannot be stopped, and could run twice; nothing was changed")
     .with_help(format!("{cure}, or switch it off; then run this again")))
 }
 
@@ -280,10 +278,10 @@ pub(crate) async fn confirm(ctx: ClusterContext) -> Result<(), Failure> {
     for leaver in &ctx.state.leavers {
         let name = &leaver.name;
         if still_listed(&ctx, leaver).await?.is_some() {
-            return Err(Failure::new(format!("etcd lists {name} again")));
+            return Err(failure!("etcd lists {name} again"));
         }
         if ctx.state.api.get(&node::path(name)).await?.is_some() {
-            return Err(Failure::new(format!("the Node {name} is still there")).with_help(
+            return Err(failure!("the Node {name} is still there").with_help(
                 "a finalizer holds it, or its kubelet has registered again: switch the machine off, and run again",
             ));
         }

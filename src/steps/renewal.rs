@@ -119,7 +119,7 @@ pub(crate) async fn node_reports(ctx: HostContext) -> Result<(), Failure> {
         .await
     };
     let failed = |why: String| {
-        Failure::new(format!("the node does not work: {why}"))
+        failure!("the node does not work: {why}")
             .with_help("see `journalctl -u kubelet` on the host")
     };
     ctx.waiting("the node to report", reports.map_err(failed))

@@ -118,7 +118,7 @@ pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
                     return Err(failure);
                 }
             };
-            Err(Failure::new(format!("{name} has not rolled out: {why}"))
+            Err(failure!("{name} has not rolled out: {why}")
                 .with_output(rollout::explain(api, app).await))
         };
         if !is_settled {

@@ -36,12 +36,9 @@ fn binaries(member: &MemberRecord) -> Vec<&'static str> {
 }
 
 pub(crate) fn arch(host: &Member) -> Result<Arch, Failure> {
-    host.survey.arch().ok_or_else(|| {
-        Failure::new(format!(
-            "unsupported architecture {}",
-            host.survey.facts.machine
-        ))
-    })
+    host.survey
+        .arch()
+        .ok_or_else(|| failure!("unsupported architecture {}", host.survey.facts.machine))
 }
 
 pub(crate) fn files<'a>(release: &'a Release, host: &Member) -> Result<Vec<&'a File>, Failure> {

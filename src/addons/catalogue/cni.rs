@@ -38,7 +38,7 @@ pub(crate) fn mtu(reader: &Reader, path: &str) -> Option<u16> {
 /// Refuses `path` if it is written, as something that `other` leaves without effect.
 pub(crate) fn refuse_idle(reader: &Reader, path: &str, other: &str) {
     if reader.node(path).is_some() {
-        let problem = Problem::new(format!("has no effect {other}"));
+        let problem = problem!("has no effect {other}");
         reader.refuse(path, problem.help("remove it"));
     }
 }

@@ -142,7 +142,7 @@ fn read_address(reader: &Reader) -> Option<IpAddr> {
         }
     };
     if let Some(host) = literal.filter(|host| *host != address.to_string()) {
-        let problem = Problem::new(format!("the nodes would use {host}, which is `{ENDPOINT}`"));
+        let problem = problem!("the nodes would use {host}, which is `{ENDPOINT}`");
         reader.refuse(ADDRESS, problem.help("make the two agree"));
     }
     Some(address)

@@ -121,8 +121,7 @@ impl Options for NodeLocalDns {
         let (network, mut problems) = (&cluster.network, Problems::default());
         let mut refuse = |key: &str, cause: String, help: &str| {
             let path = format!("addons.node-local-dns.{key}");
-            problems
-                .push(Problem::at(&cluster.location(&path), format!("{path}: {cause}")).help(help));
+            problems.push(problem!(&cluster.location(&path), "{path}: {cause}").help(help));
         };
         if let Some(user) = parts::user_of(cluster, self.address, self.address) {
             refuse(

@@ -101,7 +101,7 @@ pub(crate) fn demand_strict_arp(reader: &Reader, who: &str) {
     if text("network.proxy.mode") == Some("ipvs")
         && text(PATH).is_some_and(|text| values::boolean(text).is_ok_and(|strict| !strict))
     {
-        let problem = Problem::new(format!("{who} needs strict ARP in the mode `ipvs`"));
+        let problem = problem!("{who} needs strict ARP in the mode `ipvs`");
         reader.refuse(PATH, problem.help("remove the key: it is then switched on"));
     }
 }

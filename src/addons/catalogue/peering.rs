@@ -56,7 +56,7 @@ impl Peer {
         let mut given = sources.iter().filter(|key| entry.node(key).is_some());
         let password = given.next().and_then(|source| {
             let found = config::password(entry, source)?;
-            let missing = |why| Problem::new(format!("the password is missing: {why}"));
+            let missing = |why| problem!("the password is missing: {why}");
             entry.accept(source, &entry.location(source), found.map_err(missing))
         });
         if let Some(second) = given.next() {

@@ -146,7 +146,7 @@ impl<'a> Work<'a> {
         let stored = retrying(api, self.context.timeout, || record.write(api)).await;
         stored
             .map(drop)
-            .map_err(|error| Failure::new(format!("cannot write the addon's record: {error}")))
+            .map_err(|error| failure!("cannot write the addon's record: {error}"))
     }
 
     async fn watch(&self, part: &Reviewed<'_>) -> Result<Vec<Watched>, Failure> {

@@ -332,6 +332,6 @@ impl Difference {
             Op::Later => return Ok(()),
         };
         sent.map(drop)
-            .map_err(|error| Failure::new(format!("cannot {}: {error}", self.change.summary)))
+            .map_err(|error| failure!("cannot {}: {error}", self.change.summary))
     }
 }

@@ -72,10 +72,11 @@ pub(crate) async fn package(
     }?;
     let Found { version, url, file } = found;
     if let Some(pin) = pin.filter(|pin| pin.sha256 != file.sha256) {
-        return Err(downloads.with_pin_help(Failure::new(format!(
+        return Err(downloads.with_pin_help(failure!(
             "the chart {place} {version} has the checksum {}, not {}",
-            file.sha256, pin.sha256
-        ))));
+            file.sha256,
+            pin.sha256
+        )));
     }
     let package = open(&file.path, &place)?;
     let sha256 = file.sha256;
@@ -95,8 +96,7 @@ pub(super) fn pin_key(place: &str, asked: &str) -> String {
 }
 
 fn open(path: &Path, name: &impl std::fmt::Display) -> Result<Package, Failure> {
-    Package::open(path)
-        .map_err(|error| Failure::new(format!("cannot read the chart {name}: {error}")))
+    Package::open(path).map_err(|error| failure!("cannot read the chart {name}: {error}"))
 }
 
 /// There is only one version to choose from, which `version` must not contradict.
@@ -107,10 +107,8 @@ fn in_range(package: Package, asked: &str) -> Result<Package, Failure> {
         .unwrap_or_default();
     match asked.is_empty() || Range::parse(asked)?.admits(&version) {
         true => Ok(package),
-        false => Err(
-            Failure::new(format!("the chart has version {version}, not {asked}"))
-                .with_help("correct `version`, or remove it"),
-        ),
+        false => Err(failure!("the chart has version {version}, not {asked}")
+            .with_help("correct `version`, or remove it")),
     }
 }
 
@@ -142,13 +140,10 @@ async fn from_repository(
         let text = text.map_err(|problem| problem.to_string())?;
         serde_yaml::from_str::<Index>(&text).map_err(|error| error.to_string())
     });
-    let index = (reading.await.map_err(|error| error.to_string()).flatten()).map_err(|cause| {
-        Failure::new(format!(
-            "{address} is not a chart repository's index: {cause:.200}"
-        ))
-    })?;
+    let index = (reading.await.map_err(|error| error.to_string()).flatten())
+        .map_err(|cause| failure!("{address} is not a chart repository's index: {cause:.200}"))?;
     let Some(Some(entries)) = index.entries.get(name) else {
-        let failure = Failure::new(format!("{repository} has no chart {name}"));
+        let failure = failure!("{repository} has no chart {name}");
         let meant = closest(name, index.entries.keys().map(String::as_str));
         return Err(match meant {
             Some(meant) => failure.with_help(format!("did you mean `{meant}`?")),
@@ -160,7 +155,7 @@ async fn from_repository(
     let entry = (entries.iter()).find(|entry| entry.version.as_deref() == Some(version));
     let url = (entry.and_then(|entry| entry.urls.as_ref()?.first()))
         .and_then(|url| Url::parse(&address).ok()?.join(url).ok())
-        .ok_or_else(|| Failure::new(format!("{address} has no URL for {name} {version}")))?;
+        .ok_or_else(|| failure!("{address} has no URL for {name} {version}"))?;
     let digest = entry.and_then(|entry| entry.digest.as_deref());
     let file = match digest.and_then(|sum| pins::sha256(sum.trim_start_matches("sha256:"))) {
         None => downloads.fetch_fresh(url.as_str(), progress).await?,

@@ -123,9 +123,7 @@ pub(super) async fn read(api: &Api, release: &ReleaseName) -> Result<Vec<Revisio
     for secret in &secrets {
         let name = secret.name();
         let body = decode(secret).map_err(|error| {
-            Failure::new(format!(
-                "Secret {namespace}/{name} is no release of helm's: {error}"
-            ))
+            failure!("Secret {namespace}/{name} is no release of helm's: {error}")
         })?;
         let has = |label| secret.label(label) == Some("true");
         let revision = Revision {
@@ -160,12 +158,8 @@ pub(super) fn documents(manifest: &str) -> Result<Vec<Value>, Failure> {
             .lines()
             .find_map(|line| line.strip_prefix("# Source: "));
         let file = file.unwrap_or("a template");
-        let parsed = yaml::Document::parse(document, file.as_ref()).map_err(|problem| {
-            Failure::new(format!(
-                "cannot read what {file} renders: {}",
-                problem.message
-            ))
-        })?;
+        let parsed = yaml::Document::parse(document, file.as_ref())
+            .map_err(|problem| failure!("cannot read what {file} renders: {}", problem.message))?;
         let object = helm_typed(&parsed.root);
         match text(&object, "/kind") {
             "" => {}

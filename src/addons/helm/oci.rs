@@ -48,10 +48,10 @@ pub(super) async fn pull(
     let tag = tag_of(&version);
     let manifest = get(&repository, &format!("manifests/{tag}"), MANIFEST_TYPE).await?;
     let sha256 = chart_layer(&manifest)
-        .ok_or_else(|| Failure::new(format!("{reference}:{version} is not a Helm chart")))?;
+        .ok_or_else(|| failure!("{reference}:{version} is not a Helm chart"))?;
     repository.save_blob(&sha256, &tag, progress).await?;
     let file = (downloads.cached(&sha256).await?)
-        .ok_or_else(|| Failure::new(format!("the chart {reference} has left the cache")))?;
+        .ok_or_else(|| failure!("the chart {reference} has left the cache"))?;
     let url = format!("{reference}:{tag}");
     Ok(Found { version, url, file })
 }
@@ -95,10 +95,10 @@ async fn versions(repository: &Repository<'_>) -> Result<BTreeSet<String>, Failu
 async fn get(repository: &Repository<'_>, rest: &str, accept: &str) -> Result<Value, Failure> {
     let body = repository.get(rest, accept).await.map_err(cannot_pull)?;
     serde_json::from_slice(&body).map_err(|error| {
-        Failure::new(format!(
+        failure!(
             "cannot pull the chart: {} is not JSON: {error}",
             repository.url(rest)
-        ))
+        )
     })
 }
 

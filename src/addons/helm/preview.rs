@@ -36,7 +36,7 @@ pub(crate) async fn fetch_for_bundle(
         ChartSource::Oci(reference) => reference.clone(),
     };
     let asked = fetch::pin_key(&place, asked);
-    let gone = || Failure::new(format!("the chart {place} has left the cache"));
+    let gone = || failure!("the chart {place} has left the cache");
     let pin = downloads.pinned_chart(&asked)?.ok_or_else(gone)?;
     let file = downloads.cached(&pin.sha256).await?.ok_or_else(gone)?;
     let version = pin.version;
@@ -56,7 +56,7 @@ pub(crate) async fn preview(
     kubernetes: &Version,
 ) -> Result<Vec<Value>, Failure> {
     let release = release_name(addon, chart);
-    let failed = |error: io::Error| Failure::new(format!("cannot run helm for {release}: {error}"));
+    let failed = |error: io::Error| failure!("cannot run helm for {release}: {error}");
     let folder = tempfile::tempdir().map_err(failed)?;
     let write = |name: &str, content: &[u8]| {
         // Values may be secret, and a named temporary file is its owner's alone.
@@ -88,7 +88,7 @@ pub(crate) async fn preview(
     let running = command.current_dir(folder.path()).kill_on_drop(true);
     let output = running.output().await.map_err(failed)?;
     if !output.status.success() {
-        let failure = Failure::new(format!("helm cannot render the release {release}"));
+        let failure = failure!("helm cannot render the release {release}");
         return Err(failure.with_output(String::from_utf8_lossy(&output.stderr)));
     }
     history::documents(&String::from_utf8_lossy(&output.stdout))

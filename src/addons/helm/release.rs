@@ -310,7 +310,7 @@ fn refuse_replacements(differences: &[Difference], policy: &Policy) -> Result<()
             None if policy.replace => continue,
             None => "`replace: true`".to_owned(),
         };
-        return Err(Failure::new(format!("{id} cannot be changed in place"))
+        return Err(failure!("{id} cannot be changed in place")
             .with_output(format!("{reason:.700}"))
             .with_help(format!(
                 "with {help} on the addon, it is deleted and created again"

@@ -42,7 +42,7 @@ pub(super) struct Rendering {
 
 fn pack(package: std::io::Result<Package>) -> Result<Vec<u8>, Failure> {
     (package.and_then(|package| package.archive()))
-        .map_err(|error| Failure::new(format!("cannot pack the chart: {error}")))
+        .map_err(|error| failure!("cannot pack the chart: {error}"))
 }
 
 impl Inputs<'_> {
@@ -136,10 +136,8 @@ impl Inputs<'_> {
         let moved = self.dry_run(runner, is_upgrade, archive, times).await?;
         match moves(&moved)?.into_iter().next() {
             None => Ok(moved),
-            Some((from, to)) => Err(
-                Failure::new(format!("cannot move the chart's image {from}"))
-                    .with_help(format!("set it to {to} in the chart's values")),
-            ),
+            Some((from, to)) => Err(failure!("cannot move the chart's image {from}")
+                .with_help(format!("set it to {to} in the chart's values"))),
         }
     }
 
@@ -195,7 +193,7 @@ impl Inputs<'_> {
             let bodies: Result<_, _> = serde_json::Deserializer::from_slice(&stdout)
                 .into_iter()
                 .collect();
-            bodies.map_err(|error| Failure::new(format!("cannot read helm's dry run: {error}")))?
+            bodies.map_err(|error| failure!("cannot read helm's dry run: {error}"))?
         };
         let mut revisions = bodies.into_iter().map(Revision::new);
         let first = revisions
@@ -267,7 +265,7 @@ impl Inputs<'_> {
         }
         .last_lines();
         let stderr = Mask::new(&self.values.secrets, &[], &Value::Null).text(&stderr);
-        let mut failure = Failure::new(format!("helm cannot {verb} the release {}", self.release));
+        let mut failure = failure!("helm cannot {verb} the release {}", self.release);
         if stderr.contains("cannot be imported into the current release") {
             failure = failure.with_help("`adopt: true` on the addon takes such objects over");
         } else if stderr.contains("missing in charts/ directory") {

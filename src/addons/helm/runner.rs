@@ -40,8 +40,7 @@ impl<'a> Runner<'a> {
         release: &'a ReleaseName,
     ) -> Result<Self, Failure> {
         let plane = wait::until(context.timeout, || healthy(context)).await;
-        let plane =
-            plane.map_err(|why| Failure::new(format!("no control plane can run helm: {why}")))?;
+        let plane = plane.map_err(|why| failure!("no control plane can run helm: {why}"))?;
         let supply = &context.helm;
         let helm = match supply.put_on(plane.host, plane.arch).await? {
             (binary, Some(_)) if supply.mode == Mode::Plan => {
@@ -73,9 +72,9 @@ impl<'a> Runner<'a> {
         let binary = match &self.helm {
             Place::Staged(path) => path.as_str(),
             Place::Carried(path, size) => {
-                let file = tokio::fs::File::open(path).await.map_err(|error| {
-                    Failure::new(format!("cannot read {}: {error}", path.display()))
-                })?;
+                let file = tokio::fs::File::open(path)
+                    .await
+                    .map_err(|error| failure!("cannot read {}: {error}", path.display()))?;
                 inside.push(sh!("receive helm {}", *size));
                 input = Box::new(input.chain(file));
                 "./helm"
@@ -149,9 +148,7 @@ pub(super) async fn wait_for_earlier(
         futures::future::try_join_all(Vec::from_iter(planes.map(&is_idle)))
     };
     wait::until(limit, all).await.map(drop).map_err(|host| {
-        Failure::new(format!(
-            "an earlier run's helm is still at work on {release}: {host}"
-        ))
-        .with_help("it ends within that run's timeout; run again then")
+        failure!("an earlier run's helm is still at work on {release}: {host}")
+            .with_help("it ends within that run's timeout; run again then")
     })
 }

@@ -62,14 +62,12 @@ impl Values {
         // A parser's complaint may quote the text, so only its line is told.
         let root = yaml::Document::parse(&text, Path::new(title)).map_err(|problem| {
             let line = problem.location.map_or(0, |location| location.line);
-            Failure::new(format!("{title} is not valid YAML, at its line {line}"))
+            failure!("{title} is not valid YAML, at its line {line}")
         })?;
         let root = root.root;
         if !root.is_null() && root.as_map().is_none() {
             let found = root.describe();
-            return Err(Failure::new(format!(
-                "{title} holds {found}, not a map of values"
-            )));
+            return Err(failure!("{title} holds {found}, not a map of values"));
         }
         if let ValuesSource::Object {
             is_secret: true, ..

@@ -20,7 +20,7 @@ pub struct Setting {
 
 impl Setting {
     pub(crate) fn refuse(&self, cause: &str) -> Problem {
-        Problem::at(&self.location, format!("`{}` {cause}", self.name))
+        problem!(&self.location, "`{}` {cause}", self.name)
     }
 
     pub(crate) fn boolean(&self) -> Result<bool, Problem> {

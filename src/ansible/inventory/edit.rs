@@ -101,11 +101,8 @@ impl Inventory {
             other => other.as_i64(),
         };
         group.priority = priority.ok_or_else(|| {
-            Problem::at(
-                &variable.location,
-                format!("`{name}` is not a whole number"),
-            )
-            .help("the default is 1, and a higher number wins")
+            problem!(&variable.location, "`{name}` is not a whole number")
+                .help("the default is 1, and a higher number wins")
         })?;
         Ok(())
     }

@@ -59,8 +59,7 @@ pub(super) fn parse<'a>(pattern: &'a str, origin: &Location) -> Result<Hosts<'a>
         let cause = format!("a host name must have 1 to {MAX_PATTERN_BYTES} characters");
         return Err(Problem::at(origin, cause));
     }
-    let refuse =
-        |cause: &str| Problem::at(origin, format!("`{}`: {cause}", pattern.escape_debug()));
+    let refuse = |cause: &str| problem!(origin, "`{}`: {cause}", pattern.escape_debug());
     let bad_range = |cause| refuse(cause).help("write a range as [1:9], [01:20:2] or [a:f]");
     let (mut rest, port) = split_port(pattern);
     let port = port.map(str::parse).transpose();

@@ -126,7 +126,7 @@ impl Reader<'_> {
             Some(meant) => format!("did you mean [{name}:{meant}]?"),
             None => "a section is [group], [group:children] or [group:vars]".into(),
         };
-        Err(Problem::at(origin, format!("unknown kind of section `:{suffix}`")).help(help))
+        Err(problem!(origin, "unknown kind of section `:{suffix}`").help(help))
     }
 
     fn mention(&mut self, name: &str, parent: Option<String>, origin: &Location) {
@@ -150,11 +150,10 @@ impl Reader<'_> {
         }
         if let Some((name, _)) = pattern.split_once('=') {
             let group = &self.group;
-            return Err(Problem::at(
-                origin,
-                format!("`{name}=` stands where a host name belongs"),
-            )
-            .help(format!("put it after a host, or under [{group}:vars]")));
+            return Err(
+                problem!(origin, "`{name}=` stands where a host name belongs")
+                    .help(format!("put it after a host, or under [{group}:vars]")),
+            );
         }
         let mut vars = Layer::new();
         for (word, position) in assignments.iter().zip(2..) {
@@ -213,7 +212,7 @@ impl Reader<'_> {
             };
             let room = MAX_PROBLEMS.saturating_sub(problems.0.len());
             problems.0.extend(mentions.iter().take(room).map(|mention| {
-                Problem::at(&mention.location, format!("there is no group `{name}`")).help(&help)
+                problem!(&mention.location, "there is no group `{name}`").help(&help)
             }));
         }
         problems.0

@@ -40,7 +40,7 @@ fn size_at(value: &Value, indent: usize) -> usize {
 }
 
 pub(super) fn too_many_hosts(origin: &Location) -> Problem {
-    Problem::at(origin, format!("more than the limit of {MAX_HOSTS} hosts"))
+    problem!(origin, "more than the limit of {MAX_HOSTS} hosts")
         .help("check the bounds of the ranges")
 }
 

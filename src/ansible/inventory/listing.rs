@@ -246,7 +246,7 @@ impl<'a> Listing<'a> {
             return Err(Problem::at(&deep.location, cause).help("--list alone can show them"));
         }
         groups.get(name).ok_or_else(|| {
-            let problem = Problem::new(format!("there is no group `{name}`"));
+            let problem = problem!("there is no group `{name}`");
             match closest(name, self.inventory.group_names()) {
                 Some(meant) => problem.help(format!("did you mean `{meant}`?")),
                 None => problem.help("--graph takes one group's name, not a pattern"),

@@ -101,7 +101,7 @@ impl Inventory {
             };
             let file = resolve_path(file, Path::new(""));
             let text = yaml::read_text(&file).map_err(|problem| {
-                Problem::new(format!("`{term}`: {}", problem.message))
+                problem!("`{term}`: {}", problem.message)
                     .help("`@` names a file with one host or pattern on each line")
             })?;
             let lines = text.lines().map(str::trim);
@@ -188,7 +188,7 @@ impl Inventory {
             };
             search
                 .unmatched
-                .push(Problem::new(format!("no host or group matches `{term}`")).help(help));
+                .push(problem!("no host or group matches `{term}`").help(help));
         }
         Ok(hosts.into_iter().collect())
     }
@@ -197,7 +197,7 @@ impl Inventory {
 type Matcher<'a> = Box<dyn Fn(&str) -> Result<bool, Problem> + 'a>;
 
 fn matcher(term: &str) -> Result<Matcher<'_>, Problem> {
-    let invalid = move || Problem::new(format!("`{term}` is not a valid host pattern"));
+    let invalid = move || problem!("`{term}` is not a valid host pattern");
     if let Some(source) = term.strip_prefix('~') {
         let regex = Pattern::new(&format!("^(?:{source})"));
         let regex = regex.map_err(|_| invalid().help("a regular expression follows `~`"))?;

@@ -50,11 +50,8 @@ fn group<'a>(
     inventory: &mut Inventory,
 ) -> Result<Vec<&'a str>, Problem> {
     let refuse = || {
-        Problem::at(
-            origin,
-            format!("the program printed a malformed group `{name}`"),
-        )
-        .help(r#"a group is {"hosts": [names], "children": [names], "vars": {...}}"#)
+        problem!(origin, "the program printed a malformed group `{name}`")
+            .help(r#"a group is {"hosts": [names], "children": [names], "vars": {...}}"#)
     };
     let names = |list: Option<&'a Value>| match list {
         None => Some(Vec::new()),
@@ -92,7 +89,7 @@ fn group<'a>(
 
 fn run(program: &Location, args: &[&str]) -> Result<Vars, Problem> {
     let refuse = |cause: String| {
-        Problem::at(program, format!("run with `{}`, {cause}", args.join(" ")))
+        problem!(program, "run with `{}`, {cause}", args.join(" "))
             .help("an executable inventory must print a JSON object and exit with 0")
     };
     let limit = time_limit()?;
@@ -121,5 +118,5 @@ fn time_limit() -> Result<Duration, Problem> {
     };
     let seconds = text.parse::<u32>().ok().filter(|seconds| *seconds > 0);
     (seconds.map(|seconds| Duration::from_secs(seconds.into())))
-        .ok_or_else(|| Problem::new(format!("{LIMIT_VARIABLE} is not a number of seconds")))
+        .ok_or_else(|| problem!("{LIMIT_VARIABLE} is not a number of seconds"))
 }

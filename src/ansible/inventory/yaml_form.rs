@@ -80,14 +80,15 @@ impl Reader<'_> {
                 "children" => self.children(name, value),
                 "vars" => self.vars(name, value),
                 // Ansible skips it with a warning, and so loses hosts or settings.
-                _ => self.problems.push(
-                    Problem::at(origin, format!("unknown key `{section}` in {what}")).help(
-                        match closest(section, SECTIONS) {
-                            Some(meant) => format!("did you mean `{meant}`?"),
-                            None => "indent it under `hosts:`, `children:` or `vars:`".into(),
-                        },
-                    ),
-                ),
+                _ => {
+                    self.problems
+                        .push(problem!(origin, "unknown key `{section}` in {what}").help(
+                            match closest(section, SECTIONS) {
+                                Some(meant) => format!("did you mean `{meant}`?"),
+                                None => "indent it under `hosts:`, `children:` or `vars:`".into(),
+                            },
+                        ))
+                }
             }
         }
     }

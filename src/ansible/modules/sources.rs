@@ -94,7 +94,7 @@ impl Sources {
         {
             return Err(Problem::at(&at, "a role can copy files of up to 1 GiB"));
         }
-        std::fs::read(&path).map_err(|error| Problem::at(&at, format!("cannot be read: {error}")))
+        std::fs::read(&path).map_err(|error| problem!(&at, "cannot be read: {error}"))
     }
 
     pub(crate) fn text(&self, file: &str) -> Result<String, Problem> {

@@ -11,7 +11,7 @@ use super::task::{Body, Context, Handler, Implicit, Meta, Task, Tasks};
 use crate::ansible::modules::Sources;
 use crate::ansible::template::{Layer, Rank, is_template};
 use crate::base::lock;
-use crate::base::problem::{Location, Problem};
+use crate::base::problem::Location;
 use crate::base::yaml::Node;
 
 /// The folders whose `main.yml` another file can stand in for.
@@ -89,7 +89,7 @@ impl Parser {
                 true => "roles depend on each other",
                 false => "too many dependencies",
             };
-            let mut problem = Problem::new(format!("{fault}: {}", chain.join(" -> ")));
+            let mut problem = problem!("{fault}: {}", chain.join(" -> "));
             problem.location = entry.at.clone();
             self.problems.push(problem);
             return None;

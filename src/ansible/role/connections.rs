@@ -137,7 +137,7 @@ impl Connections {
         let mut known = lock(&self.known);
         let known = known.entry(name.into()).or_default();
         if known.is_refused {
-            return Err(Problem::new(format!("{name} has not answered under that name")).into());
+            return Err(problem!("{name} has not answered under that name").into());
         }
         let same = |(made, host): &&(Target, Host)| *made == target && host.is_local() == is_local;
         let host = match known.by_target.iter().find(same) {

@@ -108,7 +108,7 @@ impl Runner<'_, '_> {
             };
             if start.elapsed() >= limit {
                 let limit = humantime::format_duration(limit);
-                let failure = Failure::new(format!("gave up after {limit}: {obstacle}"));
+                let failure = failure!("gave up after {limit}: {obstacle}");
                 return Err(Halt::Failed(
                     failure.with_help("let that process finish, or raise `lock_timeout`"),
                 ));

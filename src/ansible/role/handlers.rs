@@ -13,7 +13,7 @@ use super::task::{Body, Context, Handler, Task};
 use super::{Gate, Role, Run, Tags};
 use crate::ansible::modules::{Query, Type};
 use crate::ansible::template::{Scope, is_template, text_of};
-use crate::base::event::{Change, Failure, Mode, Outcome};
+use crate::base::event::{Change, Mode, Outcome};
 use crate::base::shell::Script;
 use crate::ssh::User;
 
@@ -102,7 +102,7 @@ impl Runner<'_, '_> {
                 }
             }
             if keys.is_empty() {
-                let failure = Failure::new(format!("there is no handler `{name}`"));
+                let failure = failure!("there is no handler `{name}`");
                 return Err(Halt::Failed(failure));
             }
         }

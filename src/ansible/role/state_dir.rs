@@ -42,9 +42,7 @@ impl Entries {
         for (kind, path) in listing.split('\0').filter_map(|line| line.split_once(' ')) {
             let name = path.rsplit('/').next().unwrap_or(path).to_owned();
             if !name.starts_with(FORMAT) {
-                let failure = Failure::new(format!(
-                    "{path} is in a format that this version does not know"
-                ));
+                let failure = failure!("{path} is in a format that this version does not know");
                 return Err(
                     failure.with_help("run the newer provision that wrote it, or remove it")
                 );

@@ -54,7 +54,7 @@ impl Args {
     /// The unnamed arguments, where no named one may be left.
     pub(crate) fn rest(self) -> R<Vec<Value>> {
         match self.named.first() {
-            Some((name, _)) => Err(invalid(format!("unexpected argument `{name}`"))),
+            Some((name, _)) => Err(invalid!("unexpected argument `{name}`")),
             None => Ok(self.list),
         }
     }
@@ -83,7 +83,7 @@ impl Arg {
     }
 
     pub(crate) fn value(&self) -> R<&Value> {
-        let absent = || invalid(format!("the argument `{}` is missing", self.0));
+        let absent = || invalid!("the argument `{}` is missing", self.0);
         self.1.as_ref().ok_or_else(absent)
     }
 

@@ -18,7 +18,7 @@ use super::value::{R, copy, dict, invalid, list};
 use super::variables::{HostVars, LazyMap, Variables};
 use super::{Error, Scope, Syntax, budget, files, functions, is_template};
 use crate::ansible::inventory::size_of;
-use crate::base::problem::{Location, Problem, closest};
+use crate::base::problem::{Location, closest};
 use crate::base::yaml::{UNSAFE_KEY, VAULT_KEY};
 use crate::base::{lock, vault};
 
@@ -282,10 +282,10 @@ impl Evaluation {
             if let Some(start) = progress.open.iter().position(|open| *open == key) {
                 let open = progress.open.iter().skip(start).chain([&key]);
                 let chain: Vec<String> = open.map(|(_, path)| path.join(".")).collect();
-                let mut problem = Problem::new(format!(
+                let mut problem = problem!(
                     "variables are defined by each other: {}",
                     chain.join(" -> ")
-                ))
+                )
                 .help("give one of them a plain value");
                 problem.location = at.cloned();
                 return failed(Error::Invalid(problem));

@@ -60,10 +60,7 @@ impl Evaluation {
                 .iter()
                 .map(|place| text(place))
                 .collect();
-            invalid(format!(
-                "there is no file `{name}`; tried {}",
-                places.join(", ")
-            ))
+            invalid!("there is no file `{name}`; tried {}", places.join(", "))
         })
     }
 }
@@ -73,7 +70,7 @@ pub(crate) fn text(path: &Path) -> String {
 }
 
 fn unreadable(file: &Path, cause: &str) -> minijinja::Error {
-    invalid(format!("cannot read {}: {cause}", file.display()))
+    invalid!("cannot read {}: {cause}", file.display())
 }
 
 /// The text with any byte order mark, since it may be copied to a host.

@@ -10,7 +10,7 @@ use super::engine::Form;
 use super::evaluation::Evaluation;
 use super::missing::{Missing, deferred, sure, undefined};
 use super::value::{
-    Dict, R, View, dict, expected, get, invalid, items, key, list, ok, string, truth, tuple, view,
+    Dict, R, View, dict, expected, get, items, key, list, ok, string, truth, tuple, view,
 };
 use super::{budget, filters, methods, operators, predicates, print};
 
@@ -147,10 +147,10 @@ pub(crate) fn register(env: &mut Environment) {
             }
             match may_lack {
                 true => Ok(list::<Value>([])),
-                false => Err(invalid(format!(
+                false => Err(invalid!(
                     "there is no template `{}`",
                     print::join(&names, "` or `")?
-                ))),
+                )),
             }
         },
     );

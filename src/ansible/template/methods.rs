@@ -54,7 +54,7 @@ pub(crate) fn call(state: &mut State, value: &Value, name: &str, args: Args) -> 
         View::Int(number) => bits(number, name, args)?,
         _ => None,
     };
-    result.ok_or_else(|| invalid(format!("{} has no method `{name}`", type_name(value))))
+    result.ok_or_else(|| invalid!("{} has no method `{name}`", type_name(value)))
 }
 
 /// A mutating method's result is usually discarded, which would hide a deferred error.
@@ -104,10 +104,7 @@ fn read_list(value: &Value, name: &str, mut args: Args) -> R<Option<Value>> {
 }
 
 fn unchangeable(value: &Value) -> minijinja::Error {
-    invalid(format!(
-        "this {} cannot be changed in place",
-        type_name(value)
-    ))
+    invalid!("this {} cannot be changed in place", type_name(value))
 }
 
 /// Other values are read only while the list is unlocked: one of them may be the list itself.
@@ -122,7 +119,7 @@ fn change_list(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
         let index = usize::try_from(place(at))
             .ok()
             .filter(|index| *index < length);
-        index.ok_or_else(|| invalid(format!("{name}: the index is out of range")))
+        index.ok_or_else(|| invalid!("{name}: the index is out of range"))
     };
     if name != "append" {
         budget::spend_items(length)?;
@@ -205,7 +202,7 @@ fn change_dict(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
             budget::spend_items(value.len().unwrap_or(0))?;
             let (name, shown) = (named()?, print::repr(first.value()?)?);
             let removed = lock(target).shift_remove(&name).or(second.1);
-            removed.ok_or_else(|| invalid(format!("pop: there is no key {shown}")))?
+            removed.ok_or_else(|| invalid!("pop: there is no key {shown}"))?
         }
         "popitem" => {
             let last = lock(target).pop();

@@ -78,7 +78,7 @@ pub(crate) fn undefined(message: impl Into<String>) -> Value {
 
 pub(crate) fn no_variable(name: &str) -> Value {
     Value::from_object(Missing {
-        fault: Error::Undefined(Problem::new(format!("`{name}` is undefined"))),
+        fault: Error::Undefined(problem!("`{name}` is undefined")),
         name: Some(name.to_owned()),
     })
 }
@@ -91,7 +91,7 @@ pub(crate) fn deferred(what: &str, error: &minijinja::Error) -> Value {
             let cause = error
                 .detail()
                 .map_or_else(|| error.kind().to_string(), str::to_owned);
-            failed(Error::Invalid(Problem::new(format!("{what}: {cause}"))))
+            failed(Error::Invalid(problem!("{what}: {cause}")))
         }
     }
 }

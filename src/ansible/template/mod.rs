@@ -1,5 +1,10 @@
 //! Jinja as Ansible has it: strict about undefined names, with native types and lazy variables.
 
+/// A template's error, with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => { $crate::ansible::template::value::invalid(format!($($message)+)) };
+}
+
 mod args;
 mod budget;
 mod check;

@@ -27,11 +27,11 @@ pub(crate) fn apply(operator: &str, a: &Value, b: &Value) -> R {
 }
 
 fn mismatch(operator: &str, a: &Value, b: &Value) -> minijinja::Error {
-    invalid(format!(
+    invalid!(
         "`{operator}` does not apply to {} and {}",
         type_name(a),
         type_name(b)
-    ))
+    )
 }
 
 fn arithmetic(operator: &str, a: &Value, b: &Value) -> R {
@@ -169,13 +169,7 @@ fn order_at(a: &Value, b: &Value, depth: usize) -> R<Ordering> {
         }
         (x, y) => scalar_order(x, y)
             .or_else(|| time::order(a, b))
-            .ok_or_else(|| {
-                invalid(format!(
-                    "{} and {} cannot be compared",
-                    type_name(a),
-                    type_name(b)
-                ))
-            }),
+            .ok_or_else(|| invalid!("{} and {} cannot be compared", type_name(a), type_name(b))),
     }
 }
 

@@ -146,7 +146,7 @@ pub(crate) fn exists(name: &str) -> bool {
 
 pub(crate) fn apply(name: &str, value: &Value, args: Args) -> R<bool> {
     let name = short_name(name);
-    let test = find(name).ok_or_else(|| invalid(format!("there is no test `{name}`")))?;
+    let test = find(name).ok_or_else(|| invalid!("there is no test `{name}`"))?;
     if !matches!(name, "defined" | "undefined") {
         sure(value)?;
         args.first_fault().map(sure).transpose()?;

@@ -97,7 +97,7 @@ pub(crate) fn method(text: &str, name: &str, args: Args) -> R<Option<Value>> {
                 _ if name == "count" => text.matches(part).count().into(),
                 Some(before) => (skipped + before.chars().count()).into(),
                 None if name.ends_with("find") => (-1).into(),
-                None => return Err(invalid(format!("{name}: the text is not there"))),
+                None => return Err(invalid!("{name}: the text is not there")),
             }
         }
         "replace" => {

@@ -82,7 +82,7 @@ pub(crate) fn type_name(value: &Value) -> &'static str {
 }
 
 pub(crate) fn expected(what: &str, value: &Value) -> Error {
-    let wrong = || invalid(format!("expected {what}, found {}", type_name(value)));
+    let wrong = || invalid!("expected {what}, found {}", type_name(value));
     Missing::of(value).map_or_else(wrong, Missing::raise)
 }
 

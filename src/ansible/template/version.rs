@@ -53,7 +53,7 @@ fn staged(version: &str) -> R<(Vec<u128>, usize, u128)> {
     };
     while release.pop_if(|last| *last == 0).is_some() {}
     let (stage, number) =
-        suffix.ok_or_else(|| invalid(format!("`{version}` is not a version of this type")))?;
+        suffix.ok_or_else(|| invalid!("`{version}` is not a version of this type"))?;
     Ok((release, stage, number))
 }
 
@@ -87,7 +87,7 @@ pub(crate) fn version(value: &Value, args: Args) -> R<bool> {
         "<=" | "le" => Ordering::is_le,
         ">" | "gt" => Ordering::is_gt,
         ">=" | "ge" => Ordering::is_ge,
-        other => return Err(invalid(format!("`{other}` does not compare versions"))),
+        other => return Err(invalid!("`{other}` does not compare versions")),
     };
     Ok(holds(order))
 }

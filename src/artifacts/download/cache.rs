@@ -29,7 +29,7 @@ pub(super) async fn sha256_of(path: &Path) -> io::Result<String> {
 
 fn unusable(path: &Path) -> impl Fn(io::Error) -> Failure + '_ {
     move |error| {
-        Failure::new(format!("cannot use {}: {error}", path.display()))
+        failure!("cannot use {}: {error}", path.display())
             .with_help("downloads are kept there; artifacts.cache names another folder")
     }
 }

@@ -87,9 +87,8 @@ impl Downloads {
     ) -> Result<Fetched, Failure> {
         let url = &source.url;
         if let Some(given) = &source.sha256 {
-            let sha256 = pins::sha256(given).ok_or_else(|| {
-                Failure::new(format!("the checksum of {} is no SHA-256", shown(url)))
-            })?;
+            let sha256 = pins::sha256(given)
+                .ok_or_else(|| failure!("the checksum of {} is no SHA-256", shown(url)))?;
             return self.obtain(url, Some(&sha256), progress).await;
         }
         let key = settings::pin_key(url);
@@ -194,7 +193,7 @@ impl Downloads {
         let file = &self.lock_file;
         Pins::update(file, |pins| add_missing(pins, &learned.pins))
             .map(drop)
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", file.display())))
+            .map_err(|error| failure!("cannot write {}: {error}", file.display()))
     }
 
     fn cache(&self) -> Result<Cache, Failure> {

@@ -88,10 +88,7 @@ impl Settings {
         };
         match &login.password {
             Ok(password) => Ok(Some((&login.username, password))),
-            Err(why) => Err(Failure::new(format!(
-                "cannot log in to {}: {why}",
-                login.url
-            ))),
+            Err(why) => Err(failure!("cannot log in to {}: {why}", login.url)),
         }
     }
 

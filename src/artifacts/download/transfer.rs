@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const BETWEEN_REPORTS: Duration = Duration::from_millis(500);
 
 pub(super) fn client(settings: &Settings, ca: Option<&str>) -> Result<Client, Failure> {
-    let failed = |error| Failure::new(format!("cannot set up downloads: {}", causes(&error)));
+    let failed = |error| failure!("cannot set up downloads: {}", causes(&error));
     let pem = [settings.cas.as_deref(), ca]
         .map(Option::unwrap_or_default)
         .join("\n");
@@ -123,10 +123,10 @@ impl RetryPolicy {
         };
         if pause > LONGEST_PAUSE {
             let pause = humantime::format_duration(Duration::from_secs(pause.as_secs()));
-            return Err(Failure::new(format!("{cause}, and asks to wait {pause}")).with_help(help));
+            return Err(failure!("{cause}, and asks to wait {pause}").with_help(help));
         }
         if failures >= self.attempts {
-            return Err(Failure::new(format!("{cause} ({failures} attempts)")).with_help(help));
+            return Err(failure!("{cause} ({failures} attempts)").with_help(help));
         }
         Ok(pause)
     }

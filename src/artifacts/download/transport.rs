@@ -116,8 +116,7 @@ impl Downloads {
             Body::None => builder.header(header::CONTENT_LENGTH, 0),
             Body::Bytes(bytes) => builder.body(bytes.clone()),
             Body::File(path) => {
-                let unreadable =
-                    |error| Failure::new(format!("cannot read {}: {error}", path.display()));
+                let unreadable = |error| failure!("cannot read {}: {error}", path.display());
                 let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
                 let length = file.metadata().await.map_err(unreadable)?.len();
                 builder.header(header::CONTENT_LENGTH, length).body(file)

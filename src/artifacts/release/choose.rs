@@ -80,9 +80,9 @@ impl Catalogue {
         };
         match best.withdrawn().filter(|_| patch.is_none()) {
             None => Ok(best),
-            Some(why) => Err(Problem::new(format!(
+            Some(why) => Err(problem!(
                 "no release of Kubernetes {asked} in the bundle may be chosen: {why}"
-            ))
+            )
             .help("add another to the bundle; if the cluster runs this one, name it in full")),
         }
     }
@@ -90,13 +90,10 @@ impl Catalogue {
     fn absent(&self, asked: Request<'_>, available: &[Release]) -> Problem {
         let offer = offer(available);
         match self.entries().any(|entry| asked.fits(&entry.version)) {
-            true => Problem::new(format!(
-                "Kubernetes {asked} is in the catalogue, but not in the bundle"
-            ))
-            .help(format!(
-                "add it to the bundle, or remove artifacts.bundle to download it; {offer}"
-            )),
-            false => Problem::new(format!("there is no release of Kubernetes {asked}")).help(offer),
+            true => problem!("Kubernetes {asked} is in the catalogue, but not in the bundle").help(
+                format!("add it to the bundle, or remove artifacts.bundle to download it; {offer}"),
+            ),
+            false => problem!("there is no release of Kubernetes {asked}").help(offer),
         }
     }
 }

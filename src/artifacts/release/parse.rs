@@ -64,10 +64,7 @@ fn require_an_architecture(release: &Release, findings: &Findings) {
     let gaps = Arch::ALL.map(|arch| (arch, release.lacks(arch)));
     if let Some((arch, lacking)) = gaps.iter().min_by_key(|(_, lacking)| lacking.len()) {
         for what in lacking {
-            let problem = Problem::at(
-                &release.location,
-                format!("the release lacks {what} for {arch}"),
-            );
+            let problem = problem!(&release.location, "the release lacks {what} for {arch}");
             findings.error(problem.help("add it to that component"));
         }
     }
@@ -91,9 +88,7 @@ fn component(name: &str, node: &Node, findings: &Findings) -> Option<Component> 
         .map(|i| (format!("image for {}", i.arch), &i.location));
     for (key, at) in file_keys.chain(image_keys) {
         if let Some(key) = seen.replace(key) {
-            findings.error(
-                Problem::at(at, format!("{what} has a second {key}")).help("remove one of them"),
-            );
+            findings.error(problem!(at, "{what} has a second {key}").help("remove one of them"));
         }
     }
     Some(Component {

@@ -140,10 +140,8 @@ async fn checksum(
         failure.with_help(others.unwrap_or_default() + help)
     })?;
     let bytes = tokio::fs::read(&fetched.path).await.unwrap_or_default();
-    let sha256 =
-        layout::published(&encoding_rs::UTF_8.decode(&bytes).0, &url).ok_or_else(|| {
-            Failure::new(format!("{checksums} holds no checksum of {url}")).with_help(help)
-        })?;
+    let sha256 = layout::published(&encoding_rs::UTF_8.decode(&bytes).0, &url)
+        .ok_or_else(|| failure!("{checksums} holds no checksum of {url}").with_help(help))?;
     downloads.pin_download(&url, &sha256)?;
     Ok(sha256)
 }
@@ -152,9 +150,7 @@ fn origin_of(file: &File) -> Result<&Origin, Failure> {
     let known = file.origin.as_deref().filter(|_| !file.sha256.is_empty());
     known.ok_or_else(|| {
         let (name, arch) = (&file.name, file.arch);
-        Failure::new(format!(
-            "the checksum of {name} for {arch} is not known yet"
-        ))
-        .with_help("run `provision apply`, which fetches it")
+        failure!("the checksum of {name} for {arch} is not known yet")
+            .with_help("run `provision apply`, which fetches it")
     })
 }

@@ -94,7 +94,7 @@ impl Remote<'_> {
                         .with_help("artifacts.ca_file names the certificate of a private CA"),
                 );
             }
-            "unwritable" => return Err(Failure::new(format!("cannot write in {WORK_FOLDER}"))),
+            "unwritable" => return Err(failure!("cannot write in {WORK_FOLDER}")),
             _ => Some(stderr.lines().next().unwrap_or("it broke off").to_owned()),
         };
         Ok(Report {

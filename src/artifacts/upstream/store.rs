@@ -157,10 +157,9 @@ pub(crate) async fn unpack(
 }
 
 fn pick(mut all: Binaries, source: &Source, member: &str) -> Result<(Fetched, u64), Failure> {
-    let found = (all.remove(member))
-        .ok_or_else(|| Failure::new(format!("{} holds no {member}", source.url)))?;
+    let found = (all.remove(member)).ok_or_else(|| failure!("{} holds no {member}", source.url))?;
     let size = (found.path.metadata().map(|meta| meta.len()))
-        .map_err(|error| Failure::new(format!("cannot read {}: {error}", found.path.display())))?;
+        .map_err(|error| failure!("cannot read {}: {error}", found.path.display()))?;
     Ok((found, size))
 }
 
@@ -177,7 +176,7 @@ async fn binaries(
     let members = members.to_vec();
     let unpacking = tokio::task::spawn_blocking(move || extract(&download.path, &members));
     let contents = (unpacking.await.map_err(io::Error::from).flatten())
-        .map_err(|error| Failure::new(format!("cannot unpack {}: {error}", source.url)))?;
+        .map_err(|error| failure!("cannot unpack {}: {error}", source.url))?;
     let mut binaries = BTreeMap::new();
     for (member, content) in contents {
         binaries.insert(member, downloads.store(&content).await?);

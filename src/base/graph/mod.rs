@@ -113,10 +113,10 @@ impl Graph {
             .filter_map(|node| self.dag.node_weight(*node))
             .map(|node| node.name.to_string())
             .collect();
-        Err(Problem::new(format!(
+        Err(problem!(
             "these steps form a cycle, each waiting for the next: {}",
             names.join(" -> ")
-        ))
+        )
         .help("remove one of the `before` or `after` settings that order them"))
     }
 

@@ -143,7 +143,7 @@ impl Graph {
                 finished = run.running.join_next() => match finished {
                     Some(Ok(finished)) => run.finish(finished),
                     Some(Err(error)) => {
-                        return Err(Problem::new(format!("a step was lost: {error}")));
+                        return Err(problem!("a step was lost: {error}"));
                     }
                     None => return Ok(run.end),
                 },
@@ -352,6 +352,6 @@ fn panic_failure(panic: &(dyn Any + Send)) -> Failure {
     let text = (panic.downcast_ref::<&str>().copied())
         .or_else(|| panic.downcast_ref::<String>().map(String::as_str))
         .unwrap_or("no message");
-    Failure::new(format!("internal error: {text}"))
+    failure!("internal error: {text}")
         .with_help("this is a bug in provision; please report it with the log file")
 }

@@ -33,7 +33,7 @@ pub struct Ca(pub Pair);
 
 impl From<rcgen::Error> for Failure {
     fn from(error: rcgen::Error) -> Self {
-        Failure::new(format!("cannot make a certificate: {error}"))
+        failure!("cannot make a certificate: {error}")
     }
 }
 

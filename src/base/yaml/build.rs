@@ -119,11 +119,8 @@ fn attempt(source: &str, file: &Path) -> Result<Document, Refusal> {
 }
 
 pub(super) fn too_deep(origin: &Location) -> Problem {
-    Problem::at(
-        origin,
-        format!("nested deeper than the limit of {MAX_DEPTH} levels"),
-    )
-    .help("check for brackets that are never closed")
+    problem!(origin, "nested deeper than the limit of {MAX_DEPTH} levels")
+        .help("check for brackets that are never closed")
 }
 
 fn tag_name(tag: &Tag) -> String {

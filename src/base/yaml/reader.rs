@@ -59,9 +59,7 @@ fn tidy(problems: IndexSet<Problem>) -> Vec<Problem> {
     problems.sort_by(|a, b| a.location.cmp(&b.location));
     if problems.len() > MAX_REPORTED {
         problems.truncate(MAX_REPORTED);
-        problems.push(Problem::new(format!(
-            "only the first {MAX_REPORTED} are shown"
-        )));
+        problems.push(problem!("only the first {MAX_REPORTED} are shown"));
     }
     problems
 }
@@ -267,12 +265,11 @@ fn cannot_be(key: &str, node: &Node, expected: &str) -> Problem {
         Some(text) if !node.is_null() => format!("`{:.100}`", text.escape_debug().to_string()),
         _ => node.describe().to_owned(),
     };
-    Problem::at(&node.location, format!("`{key}` cannot be {found}"))
-        .help(format!("expected {expected}"))
+    problem!(&node.location, "`{key}` cannot be {found}").help(format!("expected {expected}"))
 }
 
 pub(crate) fn missing_key(path: &str, at: &Location) -> Problem {
-    Problem::at(at, format!("`{path}` is required"))
+    problem!(at, "`{path}` is required")
 }
 
 /// `advice` is for a name that misspells none of `known`.

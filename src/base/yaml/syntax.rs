@@ -60,5 +60,5 @@ pub(super) fn explain(error: &ScanError, text: &str, file: &Path) -> Problem {
     } else {
         "write `key: value`, and line each key up with its siblings"
     };
-    Problem::at(&origin, format!("not valid YAML: {cause}")).help(help)
+    problem!(&origin, "not valid YAML: {cause}").help(help)
 }

@@ -51,7 +51,7 @@ pub(crate) fn read_bytes(file: &Path) -> Result<Vec<u8>, Problem> {
         .map_err(|error| match error.kind() {
             ErrorKind::NotFound => Problem::at(&whole, "no such file"),
             ErrorKind::IsADirectory => Problem::at(&whole, "this is a folder, not a file"),
-            _ => Problem::at(&whole, format!("cannot read the file: {error}")),
+            _ => problem!(&whole, "cannot read the file: {error}"),
         })?;
     check_size(bytes.len(), file)?;
     Ok(bytes)

@@ -102,9 +102,9 @@ pub(crate) fn import(request: &Request, overrides: &Overrides) -> Result<Importe
     let paths = Vec::from_iter(names.map(|name| request.out.join(name)));
     check_free(&paths, &sources.files, request.overwrite)?;
     let failed = |error: io::Error| {
-        Problem::at(
+        problem!(
             &Location::new(&request.out, 0),
-            format!("cannot write here: {error}"),
+            "cannot write here: {error}"
         )
     };
     std::fs::create_dir_all(&request.out).map_err(failed)?;

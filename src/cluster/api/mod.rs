@@ -140,7 +140,7 @@ impl Api {
             CREDENTIAL_VALIDITY,
         )?;
         let tls = transport::tls(ca.certificate(), &credentials)
-            .map_err(|error| Failure::new(format!("cannot use the cluster's CA: {error}")))?;
+            .map_err(|error| failure!("cannot use the cluster's CA: {error}"))?;
         let server = |(member, host): (&MemberRecord, &ssh::Host)| {
             (
                 member.name.clone(),

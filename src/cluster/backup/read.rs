@@ -70,7 +70,7 @@ impl Fault {
                 "name a file from `provision etcd backup`, or a scheduled snapshot; unpack it first if it is compressed",
             ),
         };
-        Problem::new(format!("{}: {cause}", source.path.display())).help(help)
+        problem!("{}: {cause}", source.path.display()).help(help)
     }
 }
 

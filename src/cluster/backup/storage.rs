@@ -13,7 +13,7 @@ use crate::base::problem::Problem;
 
 fn start_age(command: &mut Command) -> Result<Child, Problem> {
     command.stderr(Stdio::piped()).spawn().map_err(|error| {
-        Problem::new(format!("cannot run age: {error}"))
+        problem!("cannot run age: {error}")
             .help("install age on this machine; most systems have a package of that name")
     })
 }
@@ -43,7 +43,7 @@ impl Age {
     pub(super) async fn finish(self, source: &Source) -> Result<(), Problem> {
         match self.wait().await {
             Ok(()) | Err(None) => Ok(()),
-            Err(Some(why)) => Err(Problem::new(format!("cannot decrypt {}: {why}", source.path.display()))
+            Err(Some(why)) => Err(problem!("cannot decrypt {}: {why}", source.path.display())
                 .help("--identity needs the key of one of the backup's recipients, and a whole encrypted file")),
         }
     }
@@ -60,11 +60,10 @@ type Reader = Box<dyn AsyncRead + Unpin + Send>;
 
 impl Source {
     pub(super) async fn open(&self) -> Result<(Reader, Age), Problem> {
-        let unreadable = |error: io::Error| {
-            Problem::new(format!("cannot read {}: {error}", self.path.display()))
-        };
+        let unreadable =
+            |error: io::Error| problem!("cannot read {}: {error}", self.path.display());
         if !fs::metadata(&self.path).map_err(unreadable)?.is_file() {
-            let problem = Problem::new(format!("{} is not a regular file", self.path.display()));
+            let problem = problem!("{} is not a regular file", self.path.display());
             return Err(problem
                 .help("name a file: it is read once to verify it, and again for each member"));
         }
@@ -101,7 +100,7 @@ pub(crate) struct Destination {
 }
 
 fn taken(path: &Path) -> Problem {
-    Problem::new(format!("{} exists already", path.display()))
+    problem!("{} exists already", path.display())
         .help("choose another name, or add --force to replace it")
 }
 
@@ -126,10 +125,8 @@ impl Destination {
         let names_file = found.as_ref().is_none_or(fs::Metadata::is_file)
             && !path.to_string_lossy().ends_with('/');
         let Some(name) = path.file_name().filter(|_| names_file) else {
-            return Err(
-                Problem::new(format!("{} is not a regular file", path.display()))
-                    .help("give --out the name of a file, such as backup.tar"),
-            );
+            return Err(problem!("{} is not a regular file", path.display())
+                .help("give --out the name of a file, such as backup.tar"));
         };
         if found.is_some() && !replace {
             return Err(taken(path));
@@ -148,7 +145,7 @@ impl Destination {
                     .stdout(Stdio::piped()),
             )?;
             Age(Some(check)).wait().await.map_err(|why| {
-                Problem::new(format!("cannot encrypt: {}", why.unwrap_or_default()))
+                problem!("cannot encrypt: {}", why.unwrap_or_default())
                     .help("give --recipient a public key, such as age1...")
             })?;
         }
@@ -158,10 +155,8 @@ impl Destination {
             if File::open(&unfinished)
                 .is_ok_and(|left| matches!(left.try_lock(), Err(TryLockError::WouldBlock)))
             {
-                return Err(
-                    Problem::new(format!("another backup is writing {}", path.display()))
-                        .help("wait for it, or choose another name"),
-                );
+                return Err(problem!("another backup is writing {}", path.display())
+                    .help("wait for it, or choose another name"));
             }
             let _ = fs::remove_file(&unfinished);
         }
@@ -171,7 +166,7 @@ impl Destination {
             .mode(0o600)
             .open(&unfinished);
         let file = created.map_err(|error| {
-            Problem::new(format!("cannot write {}: {error}", path.display()))
+            problem!("cannot write {}: {error}", path.display())
                 .help("name a file in a folder that exists and is yours")
         })?;
         // Some file systems have no locks.
@@ -190,7 +185,7 @@ impl Destination {
     }
 
     fn unwritable(&self, why: impl std::fmt::Display) -> Problem {
-        Problem::new(format!("cannot write {}: {why}", self.path.display()))
+        problem!("cannot write {}: {why}", self.path.display())
     }
 
     /// The writer must be dropped before [`finish`](Self::finish).

@@ -69,7 +69,7 @@ pub(super) async fn await_controllers(
     };
     let seen = api.watch_as(&node::path(name), limit, is_seen).await;
     seen.map(drop).map_err(|why| {
-        Failure::new(format!("{name} is not drained: {why}"))
+        failure!("{name} is not drained: {why}")
             .with_help("`provision status` shows whether kube-controller-manager is healthy")
     })
 }

@@ -209,7 +209,7 @@ async fn blocked(api: &Api, what: String, left: Vec<(&Pod, &Eviction)>) -> Failu
     if let Some(more @ 1..) = left.len().checked_sub(PODS_NAMED) {
         reasons.push(format!("and {more} more"));
     }
-    Failure::new(format!("{what}: {}", reasons.join("; ")))
+    failure!("{what}: {}", reasons.join("; "))
         .with_help("add replicas, relax the PodDisruptionBudget or delete the pod yourself, then run again; --drain-timeout allows more time")
 }
 

@@ -132,12 +132,9 @@ pub(crate) async fn snapshot(host: &ssh::Host, path: &str) -> Result<(), Failure
     let save = etcdctl(["snapshot", "save", path]);
     let script = sh!(r#"umask 077 && mkdir -p "$(dirname {})" && {}"#, path, save);
     let saved = run(host, &script).await;
-    saved.map(drop).map_err(|why| {
-        Failure::new(format!(
-            "cannot take an etcd snapshot on {}: {why}",
-            host.name()
-        ))
-    })
+    saved
+        .map(drop)
+        .map_err(|why| failure!("cannot take an etcd snapshot on {}: {why}", host.name()))
 }
 
 /// Whether `voters` members keep a quorum when only `healthy` of them work.

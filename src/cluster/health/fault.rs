@@ -90,7 +90,7 @@ impl From<Alarm> for Failure {
                 "see `provision etcd status`; `provision etcd restore` replaces damaged data",
             ),
         };
-        Failure::new(format!("etcd has the alarm {alarm}: {effect}")).with_help(cure)
+        failure!("etcd has the alarm {alarm}: {effect}").with_help(cure)
     }
 }
 

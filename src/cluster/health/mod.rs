@@ -238,8 +238,7 @@ impl Health<'_> {
             };
             let log = self.host.run(&ssh::User::Root, &component.log()).await;
             let log = log.map(|log| log.text()).unwrap_or_default();
-            let failure = Failure::new(format!("{component} {reason}"))
-                .in_task(format!("wait for {component}"));
+            let failure = failure!("{component} {reason}").in_task(format!("wait for {component}"));
             return Err(failure.with_output(log::cause(&log)));
         }
         Ok(())

@@ -94,7 +94,7 @@ impl Trust {
             _ => {
                 let expired_cas = expired_cas.join(",");
                 return Err(
-                    Failure::new(format!("a CA has expired: {expired_cas}")).with_help(format!(
+                    failure!("a CA has expired: {expired_cas}").with_help(format!(
                         "rotate it alone first, with `--only {expired_cas}`"
                     )),
                 );

@@ -66,10 +66,10 @@ fn find_encryption_key(
     let found = agreed(&path, whole)?;
     let config = Phase::WritesEncrypted.path();
     match hosts.iter().find(|(_, files)| files.get(&config).is_some()) {
-        Some((name, _)) if found.is_none() => Err(Failure::new(format!(
-            "{name} holds {config}, but no host holds {path}"
-        ))
-        .with_help("write the value of `secret` in the first file to the second")),
+        Some((name, _)) if found.is_none() => {
+            Err(failure!("{name} holds {config}, but no host holds {path}")
+                .with_help("write the value of `secret` in the first file to the second"))
+        }
         _ => Ok(found),
     }
 }
@@ -82,9 +82,9 @@ fn agreed<'a, T: PartialEq>(
         return Ok(None);
     };
     match copies.find(|(_, copy)| *copy != first) {
-        Some((other, _)) => Err(Failure::new(format!(
+        Some((other, _)) => Err(failure!(
             "{first_host} and {other} hold different copies of {path}"
-        ))
+        )
         .with_help("move the wrong copy aside, and the next run puts the right one in its place")),
         None => Ok(Some(first)),
     }

@@ -103,9 +103,7 @@ impl Draft<'_> {
         for image in objects.iter().flat_map(offline::pulled) {
             // Such as a placeholder that a webhook replaces.
             let Ok(name) = Name::parse(&image) else {
-                (self.ui.warn)(Problem::new(format!(
-                    "{image:?} of {addon} is not an image's name"
-                )));
+                (self.ui.warn)(problem!("{image:?} of {addon} is not an image's name"));
                 continue;
             };
             (self.add_image(&name, Some(addon)).await).map_err(|mut failure| {
@@ -135,8 +133,7 @@ impl Draft<'_> {
 
     async fn shelve(&mut self, shelved: BundledFile) -> Result<(), Failure> {
         let file = self.spec.downloads.cached(&shelved.sha256).await?;
-        let file =
-            file.ok_or_else(|| Failure::new(format!("{} has left the cache", shelved.url)))?;
+        let file = file.ok_or_else(|| failure!("{} has left the cache", shelved.url))?;
         self.packing
             .copy(shelved.path(), file.path, &shelved.sha256);
         self.contents.downloads.push(shelved);

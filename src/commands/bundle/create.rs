@@ -176,11 +176,10 @@ impl BundleSpec {
         let out = self.request.out.display();
         (ui.progress)(format!("writing {out}"));
         let written = (draft.seal()).and_then(|()| self.destination.write(&draft.packing));
-        let bytes =
-            written.map_err(|error| Failure::new(format!("cannot write {out}: {error}")))?;
+        let bytes = written.map_err(|error| failure!("cannot write {out}: {error}"))?;
         if self.cluster.kubernetes.version.patch.is_none() {
             let file = project::lock_file(&self.cluster);
-            let failed = |error| Failure::new(format!("cannot write {}: {error}", file.display()));
+            let failed = |error| failure!("cannot write {}: {error}", file.display());
             release::pin(&file, &self.target).map_err(failed)?;
         }
         Ok(Created {

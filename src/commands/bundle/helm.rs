@@ -67,7 +67,7 @@ impl BundleSpec {
 
     /// The source's, or else upstream's.
     pub(crate) async fn local_helm(&self, progress: Progress<'_>) -> Result<TempPath, Failure> {
-        let failed = |error: io::Error| Failure::new(format!("cannot make helm runnable: {error}"));
+        let failed = |error: io::Error| failure!("cannot make helm runnable: {error}");
         let os = std::env::consts::OS.replace("macos", "darwin");
         let arch = Arch::from_uname(std::env::consts::ARCH)
             .ok_or_else(|| Failure::new("charts can be gathered only on amd64 and arm64"))?;

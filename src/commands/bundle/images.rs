@@ -116,20 +116,18 @@ impl Draft<'_> {
     /// A registry takes an index only with all its platforms, and a smaller one has another digest.
     async fn all_under(&self, name: &Name, digest: &str) -> Result<Vec<String>, Failure> {
         let downloads = &self.spec.downloads;
-        let mut failure = Failure::new(format!("no registry has {name}"));
+        let mut failure = failure!("no registry has {name}");
         for source in downloads.sources(name, None, downloads) {
             let walk = async {
                 let (mut due, mut sums) = (vec![digest.to_owned()], Vec::new());
                 while let Some(digest) = due.pop() {
                     let bytes = source.manifest(&digest).await?;
                     sums.push(downloads.store(&bytes).await?.sha256);
-                    let links: Links = serde_json::from_slice(&bytes).map_err(|error| {
-                        Failure::new(format!("{name} has a faulty manifest: {error}"))
-                    })?;
+                    let links: Links = serde_json::from_slice(&bytes)
+                        .map_err(|error| failure!("{name} has a faulty manifest: {error}"))?;
                     let checksum = |digest: &str| {
-                        digest_hex(digest).ok_or_else(|| {
-                            Failure::new(format!("{name} has the digest {digest:?}"))
-                        })
+                        digest_hex(digest)
+                            .ok_or_else(|| failure!("{name} has the digest {digest:?}"))
                     };
                     for link in links.blobs() {
                         let sha256 = checksum(&link.digest)?;

@@ -44,7 +44,7 @@ pub(crate) struct Target {
 pub(crate) fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Problem> {
     let (mut targets, mut tags) = (Vec::new(), BTreeMap::new());
     for (image, manifests) in bundle.images() {
-        let failed = |cause: String| Problem::new(format!("cannot push {image}: {cause}"));
+        let failed = |cause: String| problem!("cannot push {image}: {cause}");
         let image_blobs = bundle.blobs_of_image(&image, &manifests)?;
         let top = Document::top(&image, &manifests, |digest| bundle.document(digest));
         let top = top.map_err(|error| failed(error.to_string()))?;
@@ -163,9 +163,8 @@ async fn send(
         .iter()
         .filter(|piece| piece.media_type.is_some() && piece.digest != target.digest)
     {
-        let document = (bundle.document(&piece.digest)).map_err(|error| {
-            Failure::new(format!("cannot read {}: {error}", piece.path.display()))
-        })?;
+        let document = (bundle.document(&piece.digest))
+            .map_err(|error| failure!("cannot read {}: {error}", piece.path.display()))?;
         put_manifest(repository, &piece.digest, &document).await?;
     }
     put_manifest(repository, reference, &target.top).await?;

@@ -63,7 +63,7 @@ impl Draft<'_> {
         let path = Contents::release_file(&release.version);
         // Better refused here than on the air-gapped side.
         Release::parse(&text, &path).map_err(|problems| {
-            Failure::new(format!("release {} cannot be bundled", release.version))
+            failure!("release {} cannot be bundled", release.version)
                 .with_output(problems.to_string())
         })?;
         let sha256 = sha256_of(text.as_bytes()).map_err(|error| Failure::new(error.to_string()))?;
@@ -111,7 +111,7 @@ impl Draft<'_> {
 /// Only the marks in the release file, without those that the catalogue adds.
 fn marks(file: &Path) -> Result<Map<String, Value>, Failure> {
     let mut fields: Map<String, Value> = serde_yaml::from_str(&yaml::read_text(file)?)
-        .map_err(|error| Failure::new(format!("cannot read {}: {error}", file.display())))?;
+        .map_err(|error| failure!("cannot read {}: {error}", file.display()))?;
     fields.retain(|key, _| Marks::KEYS.contains(&key.as_str()));
     Ok(fields)
 }

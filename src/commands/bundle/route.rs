@@ -51,10 +51,8 @@ pub(crate) fn releases<'a>(
         return Err(Problem::new(message).help("give the version that the cluster runs now"));
     }
     let gap = |what: String| {
-        Problem::new(format!(
-            "the way to {goal} leads through {what}, and no usable release has that"
-        ))
-        .help("use a source or an artifacts.catalogue that has one")
+        problem!("the way to {goal} leads through {what}, and no usable release has that")
+            .help("use a source or an artifacts.catalogue that has one")
     };
     let is_usable =
         |release: &&Release| release.version.pre.is_empty() && release.withdrawn().is_none();

@@ -81,7 +81,7 @@ pub(crate) struct Connection {
 /// Only a warning, so that the files can be validated where the keys are not.
 pub(crate) fn warn_if_missing(key: PathBuf, at: &Location, findings: &Findings) -> PathBuf {
     if !key.exists() {
-        let problem = Problem::at(at, format!("the key {} does not exist", key.display()));
+        let problem = problem!(at, "the key {} does not exist", key.display());
         findings.warn(problem.help("correct the path, or remove it to use your usual keys"));
     }
     key
@@ -111,7 +111,7 @@ pub(crate) fn targets<'a>(
         sources.inventory.group_location(BASTION),
         direct.len(),
     ) {
-        let problem = Problem::at(at, format!("only `{}` is used as the bastion", jump.name));
+        let problem = problem!(at, "only `{}` is used as the bastion", jump.name);
         sources
             .findings
             .warn(problem.help("keep one host in the group"));
@@ -212,7 +212,7 @@ fn target(host: &HostVars, defaults: &Defaults, folder: &Path) -> Target {
     host.parse(&["ansible_become_method"], become_method);
     for (names, help) in WITHOUT_EFFECT {
         if let Some(name) = host.spelling(names) {
-            let problem = Problem::at(&host.origin(name), format!("`{name}` has no effect"));
+            let problem = problem!(&host.origin(name), "`{name}` has no effect");
             host.findings.warn(problem.help(help));
         }
     }

@@ -78,7 +78,7 @@ impl Mark {
         let known = mark.filter(|mark| mark.format == MARK_FORMAT);
         known.ok_or_else(|| {
             let path = layout::UPGRADE_MARK;
-            Failure::new(format!("{path} is damaged, or in a newer format"))
+            failure!("{path} is damaged, or in a newer format")
                 .with_help("finish the upgrade with the release of provision that began it")
         })
     }

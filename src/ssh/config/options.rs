@@ -161,7 +161,7 @@ impl<'a> Options<'a> {
     /// Takes ssh's arguments, and returns the file named by `-F`.
     pub(crate) fn read_args(&mut self, args: &[String]) -> Result<Option<PathBuf>, Problem> {
         let refuse = |arg: &str, why: &str| {
-            Problem::new(format!("SSH argument `{arg}` {why}"))
+            problem!("SSH argument `{arg}` {why}")
                 .help("check ansible_ssh_common_args and ansible_ssh_extra_args")
         };
         let mut file = None;

@@ -102,7 +102,7 @@ impl Addons {
     ) -> Result<(&Rendered, &Claims), Faults> {
         let loaded = self.loaded(ctx).await;
         let found = loaded.addons.get(name);
-        let found = found.ok_or_else(|| Failure::new(format!("there is no addon {name}")))?;
+        let found = found.ok_or_else(|| failure!("there is no addon {name}"))?;
         Ok((found.as_ref().map_err(Faults::clone)?, &loaded.claims))
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::artifacts::download::Settings;
 use crate::artifacts::release::{Arch, Component, Release};
 use crate::artifacts::{Bundle, archive};
-use crate::base::problem::{Problem, Problems};
+use crate::base::problem::Problems;
 use crate::config::Cluster;
 
 /// The component that holds the addons' images while a run lasts. No release file has it.
@@ -14,10 +14,7 @@ pub(crate) const ADDON_IMAGES: &str = "addons' images";
 /// A folder, or an archive by way of the cache.
 pub(crate) fn open(path: &Path, settings: &Settings) -> Result<Bundle, Problems> {
     if matches!(path.try_exists(), Ok(false)) {
-        let problem = Problem::new(format!(
-            "{} is not a bundle: it does not exist",
-            path.display()
-        ));
+        let problem = problem!("{} is not a bundle: it does not exist", path.display());
         return Err(problem
             .help("correct the path, or make it with `provision bundle create`")
             .into());

@@ -58,7 +58,7 @@ fn mismatch(identity: &Identity, cluster_id: Option<&str>, name: &str) -> Option
         ));
     }
     (node != name).then(|| {
-        Failure::new(format!("the host is a member under the name {node}"))
+        failure!("the host is a member under the name {node}")
             .with_help("check the host's address in the inventory; a member cannot be renamed")
     })
 }
@@ -203,7 +203,7 @@ impl Connections {
         });
         hosts
             .get(inventory_name)
-            .ok_or_else(|| Failure::new(format!("{inventory_name} is not in the inventory")))
+            .ok_or_else(|| failure!("{inventory_name} is not in the inventory"))
     }
 }
 

@@ -113,9 +113,10 @@ pub(crate) fn chosen(
         .map_err(|found| placed(found, &cluster.location("kubernetes.version")))?
         .clone();
     if Minor::of(&release.version) < OLDEST_KUBERNETES {
-        let problem = Problem::at(
+        let problem = problem!(
             &cluster.location("kubernetes.version"),
-            format!("Kubernetes {} is too old", release.version),
+            "Kubernetes {} is too old",
+            release.version
         );
         return Err(problem
             .help(format!("use {OLDEST_KUBERNETES} or later"))
@@ -294,13 +295,13 @@ impl Project {
         let pinned = release::pin(&file, self.release()?);
         pinned
             .map(drop)
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", file.display())))
+            .map_err(|error| failure!("cannot write {}: {error}", file.display()))
     }
 
     pub(crate) fn role(&self, name: &str) -> Result<&Role, Failure> {
         self.built_in
             .get(name)
-            .ok_or_else(|| Failure::new(format!("there is no built-in role {name}")))
+            .ok_or_else(|| failure!("there is no built-in role {name}"))
     }
 
     /// The machine with this node name.

@@ -78,9 +78,7 @@ impl Upstream {
             let help = format!(
                 "it has {minors}; artifacts.catalogue or artifacts.bundle can add a release"
             );
-            return Err(
-                Problem::at(&at, format!("the catalogue has no Kubernetes {asked}")).help(help),
-            );
+            return Err(problem!(&at, "the catalogue has no Kubernetes {asked}").help(help));
         }
         let release = catalogue.choose(releases, minor, asked.patch, build, &lock);
         let release = release.map_err(|mut problem| {
@@ -92,11 +90,8 @@ impl Upstream {
         let absent = absent.map(|name| format!("the component {name}"));
         match absent.or(release.lacks(Arch::Amd64).into_iter().next()) {
             None => Ok(release.clone()),
-            Some(what) => Err(Problem::at(
-                &at,
-                format!("release {} lacks {what}", release.version),
-            )
-            .help("give each component's version in artifacts.catalogue")),
+            Some(what) => Err(problem!(&at, "release {} lacks {what}", release.version)
+                .help("give each component's version in artifacts.catalogue")),
         }
     }
 }

@@ -28,10 +28,10 @@ const DIAL_LIMIT: Duration = Duration::from_secs(3);
 const ENCRYPTED_SECRET: &str = "k8s:enc:secretbox:v1:key1:";
 
 fn foreign(backup: &Backup, why: String) -> Failure {
-    Failure::new(format!(
+    failure!(
         "{} is from another cluster: {why}; nothing was changed",
         backup.source.path.display()
-    ))
+    )
 }
 
 /// The newer of the hosts' membership and the backup's, provided that both are of one cluster.
@@ -95,10 +95,9 @@ fn leave_out(
         let help = closest(name, members).map_or("check the name".to_owned(), |meant| {
             format!("did you mean {meant}?")
         });
-        return Err(Failure::new(format!(
-            "--without names {name}, which is no member of the cluster"
-        ))
-        .with_help(help));
+        return Err(
+            failure!("--without names {name}, which is no member of the cluster").with_help(help),
+        );
     }
     membership.removed.extend(without.iter().cloned());
     Ok(membership

@@ -59,7 +59,7 @@ pub(crate) async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<()
         let received = (host.stream(&User::Root, &script, snapshot, &mut output)).await?;
         received.checked("verifying the snapshot on the host")?;
         let Checked { revision } = serde_json::from_slice(&output)
-            .map_err(|error| Failure::new(format!("etcdutl's answer cannot be read: {error}")))?;
+            .map_err(|error| failure!("etcdutl's answer cannot be read: {error}"))?;
         let highest = revision.max(restore.live_revision.get().copied().unwrap_or(0));
         let began = attempt.began.duration_since(UNIX_EPOCH);
         let now = began.unwrap_or_default().as_secs();
@@ -170,7 +170,7 @@ pub(crate) async fn one_cluster(ctx: ClusterContext, restore: Arc<Restore>) -> R
         Ok(())
     });
     let split = |why: String| {
-        Failure::new(format!("the restored members are not one cluster: {why}")).with_help(
+        failure!("the restored members are not one cluster: {why}").with_help(
             "see `journalctl -u etcd` on the etcd hosts, then run the same command again",
         )
     };
@@ -280,9 +280,7 @@ pub(crate) async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<
         waits.push(async move {
             let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
             let seen = api.watch_as(&path, limit, renewed).await;
-            seen.map_err(|why| {
-                Failure::new(format!("{name} has not reported since the restore: {why}"))
-            })
+            seen.map_err(|why| failure!("{name} has not reported since the restore: {why}"))
         });
     }
     ctx.waiting("controllers and kubelets to report", try_join_all(waits))
@@ -298,7 +296,7 @@ pub(crate) async fn fresh(ctx: ClusterContext, restore: Arc<Restore>) -> Result<
             let pods = rollout::pods(api, workload.app).await;
             rollout::status_matches_pods(&found.unwrap_or_default(), &pods)
         });
-        let stale = |why| Failure::new(format!("{} has the backup's status: {why}", workload.name));
+        let stale = |why| failure!("{} has the backup's status: {why}", workload.name);
         ctx.waiting(workload.name, recounted.map_err(stale)).await?;
     }
     services::rollouts(ctx).await

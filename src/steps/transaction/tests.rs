@@ -22,7 +22,7 @@ impl Fake {
     fn call(&self, name: &str) -> Result<(), Failure> {
         self.calls.lock().unwrap().push(name.to_owned());
         match self.failing.split(' ').any(|failing| failing == name) {
-            true => Err(Failure::new(format!("{name} fails"))),
+            true => Err(failure!("{name} fails")),
             false => Ok(()),
         }
     }

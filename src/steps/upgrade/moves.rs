@@ -338,7 +338,7 @@ async fn await_etcd_version(ctx: &HostContext, wave: &Wave) -> Result<(), Failur
     });
     moved
         .await
-        .map_err(|why| Failure::new(format!("etcd has not moved on: {why}")))
+        .map_err(|why| failure!("etcd has not moved on: {why}"))
 }
 
 /// Only the new kubelet reports the new versions, so a Ready beside them is not stale.
@@ -366,7 +366,7 @@ async fn await_node(ctx: &HostContext) -> Result<(), Failure> {
     ctx.step.progress("waiting for the node to be Ready");
     let ready = ctx.state.api.watch_as(&path, ctx.timeout(), is_new);
     ctx.step.without_fork(ready).await.map_err(|why| {
-        Failure::new(format!("the node is not Ready at the new version: {why}"))
+        failure!("the node is not Ready at the new version: {why}")
             .with_help("see `journalctl -u kubelet` on the host")
     })?;
     Ok(())

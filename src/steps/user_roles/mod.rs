@@ -54,7 +54,7 @@ fn connection<'a>(run: &'a Run, host: &str) -> Result<&'a ssh::Host, Failure> {
     (present.map(|present| &present.host))
         .or_else(|| Some(run.surveys().ok()?.get(&name)?.host()))
         .or_else(|| run.project.host_outside_cluster(host))
-        .ok_or_else(|| Failure::new(format!("{host} has not answered")))
+        .ok_or_else(|| failure!("{host} has not answered"))
 }
 
 /// What the user's roles share within one command.

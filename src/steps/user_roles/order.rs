@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{UPGRADE, UserRoles, is_only_for_upgrades, play_hosts};
 use crate::ansible::role::PlayHosts;
 use crate::base::graph::StepId;
-use crate::base::problem::{Problem, Problems};
+use crate::base::problem::Problems;
 use crate::config::UserRole;
 use crate::steps::builder::{Builder, Steps};
 
@@ -81,11 +81,7 @@ pub(crate) fn check_anchors(roles: &[UserRole]) -> Result<(), Problems> {
                     ),
                 };
                 problems.push(
-                    Problem::at(
-                        &entry.location,
-                        format!("there is no step or role `{anchor}`"),
-                    )
-                    .help(help),
+                    problem!(&entry.location, "there is no step or role `{anchor}`").help(help),
                 );
             }
         }

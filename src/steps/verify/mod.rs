@@ -166,7 +166,7 @@ impl Verifier {
                 node::ready(&found)
             });
             return ready.map(|()| true).map_err(|why| {
-                Failure::new(format!("the node is not Ready: {why}"))
+                failure!("the node is not Ready: {why}")
                     .with_help("see `provision status`, and `journalctl -u kubelet` on the host")
             });
         }
@@ -209,7 +209,7 @@ impl Verifier {
         let node = PodNetwork::read(&ctx.member.host).await?;
         let obstacles = Obstacle::find(&node, &ctx.cluster().network);
         if let Some(obstacle) = obstacles.iter().find(|obstacle| obstacle.is_certain()) {
-            let failure = Failure::new(format!("pods cannot work on this node: {obstacle}"));
+            let failure = failure!("pods cannot work on this node: {obstacle}");
             return Err(failure.with_help(obstacle.cure()).in_task(TASK));
         }
         // The Deployment names the image that the nodes have, whatever the file's release is.

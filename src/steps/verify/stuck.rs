@@ -40,7 +40,7 @@ pub(crate) fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
         true => "`provision apply` gives the node the images that it lacks".to_owned(),
         false => format!("see `journalctl -u kubelet -u {runtime}` on {node}"),
     };
-    Failure::new(format!("a pod does not start on {node}: {why}")).with_help(help)
+    failure!("a pod does not start on {node}: {why}").with_help(help)
 }
 
 /// What stands now in the way of a pod's start on `node`, or else of its traffic.

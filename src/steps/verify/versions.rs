@@ -26,7 +26,7 @@ pub(crate) struct Found {
 impl Found {
     pub(crate) fn failure(&self) -> Failure {
         let (component, running) = (&self.component, &self.running);
-        Failure::new(format!("{component} is not the release's: it is {running}"))
+        failure!("{component} is not the release's: it is {running}")
             .with_help("restart it; if that does not help, look for a unit's drop-in, a role or a webhook that chooses another binary or image")
             .in_task(TASK)
     }

@@ -239,7 +239,7 @@ impl Options for Calico {
         let (pods, nodes) = (cluster.network.pods, node_count(cluster));
         let mut problems = self.bgp.check(cluster, self.encapsulation);
         let mut refuse = |path: &str, cause: String, help: &str| {
-            let problem = Problem::at(&cluster.location(path), format!("{path}: {cause}"));
+            let problem = problem!(&cluster.location(path), "{path}: {cause}");
             problems.push(problem.help(help));
         };
         let bits = self.block_size.checked_sub(pods.prefix_len());

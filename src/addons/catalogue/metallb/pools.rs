@@ -112,7 +112,7 @@ fn router(entry: &Reader) -> Option<Router> {
     if peer.port > HIGHEST_PEER_PORT {
         entry.refuse(
             &path("port"),
-            Problem::new(format!("MetalLB takes no port above {HIGHEST_PEER_PORT}")),
+            problem!("MetalLB takes no port above {HIGHEST_PEER_PORT}"),
         );
     }
     if peer.multihop && my_asn == Some(peer.asn) {
@@ -250,13 +250,13 @@ pub(crate) fn check(pools: &[Pool], cluster: &Cluster) -> Problems {
             .or(earlier.map(|(other, _)| format!("the pool `{}`", other.name)))
             .or(api.map(|_| "the API".to_owned()));
         if let Some(user) = user {
-            let problem = Problem::at(&pool.location, format!("{text} holds an address of {user}"));
+            let problem = problem!(&pool.location, "{text} holds an address of {user}");
             problems.push(problem.help("give MetalLB addresses that nothing else uses"));
         }
         if pool.bgp.is_some() && first.is_ipv6() {
-            let problem = Problem::at(
+            let problem = problem!(
                 &pool.location,
-                format!("MetalLB's own BGP cannot announce {text}, which is IPv6"),
+                "MetalLB's own BGP cannot announce {text}, which is IPv6"
             );
             problems.push(problem.help("put it in a pool with `advertise: l2`"));
         }

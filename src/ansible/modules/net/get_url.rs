@@ -182,7 +182,7 @@ async fn download(mut args: Args, ctx: ActionContext) -> Result<Decision, Action
             staged.used_by(placed, &ctx).await?
         }
         _ => Decision {
-            failure: Some(Failure::new(format!("{shown}: {msg}"))),
+            failure: Some(failure!("{shown}: {msg}")),
             ..result(dest, args)
         },
     };
@@ -223,9 +223,9 @@ async fn place(
         if let Some((algorithm, wanted)) = wanted {
             let found = digest::read(algorithm, source, host)?;
             if !found.eq_ignore_ascii_case(wanted.trim()) {
-                decision.failure = Some(Failure::new(format!(
+                decision.failure = Some(failure!(
                     "the checksum for {dest} did not match {wanted}: it was {found}"
-                )));
+                ));
                 return Ok(decision);
             }
         }

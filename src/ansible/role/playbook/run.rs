@@ -256,7 +256,7 @@ impl PlaybookExecutor {
         while let Some(end) = running.join_next().await {
             if let Err(error) = end {
                 let step = step_of("");
-                let failure = Failure::new(format!("internal error: {error}"));
+                let failure = failure!("internal error: {error}");
                 self.controller.mark_failed("");
                 events.send(Event::Fault { step, failure });
             }

@@ -160,9 +160,7 @@ impl Address {
             && (query.ends_with("_usable") || query == "peer")
             && query != "size_usable"
         {
-            return Err(invalid(format!(
-                "`{query}` needs a network, with its prefix"
-            )));
+            return Err(invalid!("`{query}` needs a network, with its prefix"));
         }
         Ok(match query {
             "" if self.has_prefix => whole(true),
@@ -253,7 +251,7 @@ impl Address {
                     .nth(index)
                     .map_or(false.into(), |ip| self.at(ip).to_string().into()),
                 (_, Some(network)) => keep(network.holds(self)),
-                _ => return Err(invalid(format!("there is no query `{query}`"))),
+                _ => return Err(invalid!("there is no query `{query}`")),
             },
         })
     }

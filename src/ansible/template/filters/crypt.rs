@@ -49,10 +49,10 @@ pub(crate) fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R
     // A hash takes a noticeable time, and every host asks for the same one.
     static KNOWN: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(Mutex::default);
     if salt.len() > longest_salt(scheme) || !salt.chars().all(|c| ALPHABET.contains(c)) {
-        return Err(invalid(format!(
+        return Err(invalid!(
             "a salt is at most {} letters, digits, dots and slashes",
             longest_salt(scheme)
-        )));
+        ));
     }
     if password.len() > 4096 {
         return Err(invalid("the password is longer than 4096 bytes"));
@@ -81,9 +81,9 @@ pub(crate) fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R
             if rounds == 0 { 656_000 } else { rounds },
         )?,
         _ => {
-            return Err(invalid(format!(
+            return Err(invalid!(
                 "there is no scheme `{scheme}`: use sha512, sha256 or md5"
-            )));
+            ));
         }
     };
     lock(&KNOWN).insert(asked, made.clone());

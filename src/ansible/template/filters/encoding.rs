@@ -60,9 +60,9 @@ fn hash(value: &Value, algorithm: &str) -> R<String> {
         "sha3_384" => &digest::SHA3_384,
         "sha3_512" => &digest::SHA3_512,
         other => {
-            return Err(invalid(format!(
+            return Err(invalid!(
                 "there is no hash `{other}`: use md5, sha1, sha256 or sha512"
-            )));
+            ));
         }
     };
     Ok(hex::encode(digest::digest(algorithm, text.as_bytes())))
@@ -171,7 +171,7 @@ fn split_url(value: &Value, args: Args) -> R {
         ("username", user.into()),
     ]);
     match wanted.given().filter(|name| name.is_true()) {
-        Some(name) => get(&parts, name)?.ok_or_else(|| invalid(format!("a URL has no `{name}`"))),
+        Some(name) => get(&parts, name)?.ok_or_else(|| invalid!("a URL has no `{name}`")),
         None => Ok(parts),
     }
 }

@@ -62,7 +62,7 @@ pub(crate) const FILTERS: Table = &[
             if rekeyed.insert(name.clone(), member).is_some()
                 && duplicates.text_or("error")? != "overwrite"
             {
-                return Err(invalid(format!("the key `{name}` is there twice")));
+                return Err(invalid!("the key `{name}` is there twice"));
             }
         }
         Ok(dict(rekeyed))
@@ -71,7 +71,7 @@ pub(crate) const FILTERS: Table = &[
 
 fn field(item: &Value, name: &Value) -> R {
     let shown = print::text(name)?;
-    get(item, name)?.ok_or_else(|| invalid(format!("an item has no `{shown}`")))
+    get(item, name)?.ok_or_else(|| invalid!("an item has no `{shown}`"))
 }
 
 fn only_list(value: &Value) -> R<Vec<Value>> {

@@ -93,7 +93,7 @@ fn read(value: &Value) -> R<Option<Address>> {
 }
 
 fn required(value: &Value) -> R<Address> {
-    read(value)?.ok_or_else(|| invalid(format!("`{value}` is not an address")))
+    read(value)?.ok_or_else(|| invalid!("`{value}` is not an address"))
 }
 
 /// Of a list, only the answers that are true are kept.
@@ -142,7 +142,7 @@ fn subnet(value: &Value, args: Args) -> R {
         }
         // Its position among the subnets of its size in the larger network, from 1.
         let outer = Some(required(query.value()?)?).filter(|outer| outer.holds(network));
-        let outer = outer.ok_or_else(|| invalid(format!("{network} is not in {text}")))?;
+        let outer = outer.ok_or_else(|| invalid!("{network} is not in {text}"))?;
         let before = (network.ip - outer.first())
             .checked_shr(network.bits - network.prefix)
             .unwrap_or(0);
@@ -162,11 +162,8 @@ fn subnet(value: &Value, args: Args) -> R {
         let count = prefix
             .checked_sub(network.prefix)
             .and_then(|bits| 2_i128.checked_pow(bits));
-        let count = count.ok_or_else(|| {
-            invalid(format!(
-                "{network} cannot be divided into networks of /{prefix}"
-            ))
-        })?;
+        let count = count
+            .ok_or_else(|| invalid!("{network} cannot be divided into networks of /{prefix}"))?;
         if index.given().is_none() {
             return ok(count.to_string());
         }

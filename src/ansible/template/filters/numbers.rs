@@ -166,7 +166,7 @@ fn human_readable(value: &Value, args: Args) -> R {
 fn human_to_bytes(value: &Value, args: Args) -> R {
     let [default_unit, is_bits] = args.bind(["default_unit", "isbits"])?;
     let text = print::text(value)?;
-    let unreadable = || invalid(format!("`{text}` is not a size"));
+    let unreadable = || invalid!("`{text}` is not a size");
     let (digits, unit) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit() && c != '.')
             .unwrap_or(text.len()),

@@ -100,7 +100,7 @@ fn replace(value: &Value, args: Args) -> R {
     budget::spend(made.saturating_mul(128))?;
     match required.size_or(0)? {
         required if required != 0 && required != made => {
-            Err(invalid(format!("it matches {made} times, not {required}")))
+            Err(invalid!("it matches {made} times, not {required}"))
         }
         _ => ok(text),
     }

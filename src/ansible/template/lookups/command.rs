@@ -56,12 +56,7 @@ fn output(evaluation: &Evaluation, command: &Value) -> R<String> {
             .transpose();
         sender.send(read.map(|_| bytes)).ok()
     });
-    let late = || {
-        invalid(format!(
-            "the command did not end within {} s",
-            TIMEOUT.as_secs()
-        ))
-    };
+    let late = || invalid!("the command did not end within {} s", TIMEOUT.as_secs());
     let result = reader.map_err(invalid).and_then(|_| {
         let bytes = receiver
             .recv_timeout(TIMEOUT)
@@ -73,7 +68,7 @@ fn output(evaluation: &Evaluation, command: &Value) -> R<String> {
                 Some(status) if status.success() => {
                     return Ok(String::from_utf8_lossy(&bytes).into_owned());
                 }
-                Some(status) => return Err(invalid(format!("the command failed ({status})"))),
+                Some(status) => return Err(invalid!("the command failed ({status})")),
                 None if Instant::now() > deadline => return Err(late()),
                 None => std::thread::sleep(Duration::from_millis(1)),
             }

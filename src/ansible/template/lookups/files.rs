@@ -154,10 +154,10 @@ pub(crate) fn first_found(
     }
     match is_on(&args.take("skip"), false)? {
         true => Ok(Vec::new()),
-        false => Err(invalid(format!(
+        false => Err(invalid!(
             "none of these files is there: {}",
             tried.join(", ")
-        ))),
+        )),
     }
 }
 
@@ -193,7 +193,7 @@ pub(crate) fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
         let file = evaluation.require("files", &file.text_or("ansible.ini")?)?;
         let text = yaml::decode(&files::read_bytes(&file)?, &file).map_err(invalid)?;
         if !section.is_empty() && !text.contains(&format!("[{section}]")) {
-            return Err(invalid(format!("there is no section `{section}`")));
+            return Err(invalid!("there is no section `{section}`"));
         }
         let settings = [settings(&text, "DEFAULT"), settings(&text, &section)]
             .into_iter()

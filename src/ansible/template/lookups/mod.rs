@@ -12,7 +12,7 @@ use super::check::short_name;
 use super::evaluation::Evaluation;
 use super::filters::regex;
 use super::missing::{Missing, deferred, is_undefined, no_variable, undefined};
-use super::value::{R, dict, entries, invalid, is_dict, is_list, items, list, ok, string};
+use super::value::{R, dict, entries, is_dict, is_list, items, list, ok, string};
 use super::{budget, print};
 
 /// The terms are the arguments without a name, and the options those with one.
@@ -61,7 +61,7 @@ fn find(name: &str) -> R<Lookup> {
     let found = LOOKUPS.iter().find(|(known, _)| *known == short_name(name));
     found
         .map(|(_, lookup)| *lookup)
-        .ok_or_else(|| invalid(format!("there is no lookup `{name}`")))
+        .ok_or_else(|| invalid!("there is no lookup `{name}`"))
 }
 
 /// `lookup(name, terms...)`.

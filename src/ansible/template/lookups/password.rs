@@ -11,7 +11,7 @@ use crate::ansible::template::args::{Arg, Args};
 use crate::ansible::template::evaluation::Evaluation;
 use crate::ansible::template::filters::random::Random;
 use crate::ansible::template::filters::{crypt, paths};
-use crate::ansible::template::value::{R, invalid, is_list, items, string};
+use crate::ansible::template::value::{R, is_list, items, string};
 use crate::ansible::template::{Error, files, print};
 use crate::base::lock;
 use crate::base::secret::Secret;
@@ -31,7 +31,7 @@ fn for_term(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
     static FILE_LOCK: Mutex<()> = Mutex::new(());
     let name = super::inline_options(term, &OPTIONS, &mut options);
     if let Some(word) = name.split(' ').skip(1).find(|word| word.contains('=')) {
-        return Err(invalid(format!("there is no option `{word}`")));
+        return Err(invalid!("there is no option `{word}`"));
     }
     let [length, chars, scheme, seed, _] = options.bind(OPTIONS)?;
     let (file, scheme) = (
@@ -65,7 +65,7 @@ fn for_term(evaluation: &Evaluation, term: &str, mut options: Args) -> R {
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
                 line = files::read(&file)?.trim_end().to_owned()
             }
-            saved => saved.map_err(|error| invalid(format!("cannot write {name}: {error}")))?,
+            saved => saved.map_err(|error| invalid!("cannot write {name}: {error}"))?,
         }
     }
     drop(guard);

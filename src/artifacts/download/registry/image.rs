@@ -64,7 +64,7 @@ impl Name {
         };
         let mut words = path.split('/').chain(host.split(':')).chain(tag);
         if !words.all(is_word) || digest.is_some_and(|digest| digest_hex(digest).is_none()) {
-            return Err(Failure::new(format!("{image:?} is not an image's name")));
+            return Err(failure!("{image:?} is not an image's name"));
         }
         Ok(Self {
             host: host.to_owned(),
@@ -153,7 +153,7 @@ impl Downloads {
             }
         }
         let causes = Vec::from_iter(failures.iter().map(|error| error.message.as_str()));
-        let mut failure = Failure::new(format!("cannot pull {image}: {}", causes.join("; ")));
+        let mut failure = failure!("cannot pull {image}: {}", causes.join("; "));
         failure.help = failures.iter().find_map(|error| error.help.clone());
         Err(failure)
     }

@@ -103,11 +103,11 @@ impl Catalogue {
     fn add_checksums(&mut self, components: &Node, findings: &Findings) {
         for (name, at, versions) in components.entries() {
             if !self.entries().any(|e| e.components.contains_key(name)) {
-                findings.error(Problem::at(at, format!("`{name}` is not a component")));
+                findings.error(problem!(at, "`{name}` is not a component"));
             } else if versions.as_map().is_none() {
-                findings.error(Problem::at(
+                findings.error(problem!(
                     at,
-                    format!("`{name}` needs a map from versions to checksums"),
+                    "`{name}` needs a map from versions to checksums"
                 ));
             }
             for (version, at, node) in versions.entries() {
@@ -138,7 +138,7 @@ const PINS: &str = "a map from components to versions";
 fn pins(node: Option<&Node>, findings: &Findings) -> Vec<(String, Version, Location)> {
     let pin = |(name, at, value): (&str, &Location, &Node)| {
         let version = value.as_text().and_then(component_version).ok_or_else(|| {
-            Problem::at(at, format!("`{name}` needs a version")).help("write one such as 2.1.9")
+            problem!(at, "`{name}` needs a version").help("write one such as 2.1.9")
         });
         Some((name.to_owned(), findings.take(version)?, at.clone()))
     };

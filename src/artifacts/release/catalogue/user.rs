@@ -59,7 +59,7 @@ impl Catalogue {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")),
             };
-            findings.error(Problem::at(at, format!("`{name}` is not a component")).help(help));
+            findings.error(problem!(at, "`{name}` is not a component").help(help));
         }
 
         let version = version?;

@@ -58,7 +58,7 @@ fn can_do_without(state: Option<&State>, others: &States, needed: usize) -> bool
 }
 
 fn refuse(message: String, help: impl Into<String>) -> Result<(), Failure> {
-    Err(Failure::new(format!("refused: {message}")).with_help(help))
+    Err(failure!("refused: {message}").with_help(help))
 }
 
 impl Quorum {
@@ -75,10 +75,8 @@ impl Quorum {
         }
         match has_quorum(healthy(&self.voters), self.voters.len()) {
             true => Ok(()),
-            false => Err(Failure::new(format!(
-                "etcd has no quorum: it lacks {}",
-                not_healthy(&self.voters)
-            ))
+            false => Err(failure!("etcd has no quorum: it lacks {}",
+                not_healthy(&self.voters))
             .with_help("bring back a majority of the etcd hosts; if they are lost for good, use `provision etcd restore`")),
         }
     }

@@ -14,8 +14,8 @@ use super::{Table, json, numbers};
 use crate::ansible::template::args::Args;
 use crate::ansible::template::operators::{self, pick, sorted_by};
 use crate::ansible::template::value::{
-    Entries, R, View, dict, entries, get, int, invalid, is_dict, is_list, items, list, ok, string,
-    try_list, view,
+    Entries, R, View, dict, entries, get, int, is_dict, is_list, items, list, ok, string, try_list,
+    view,
 };
 use crate::ansible::template::{budget, missing, print};
 
@@ -156,10 +156,10 @@ fn call(name: &str, arguments: &[Query], value: &Value) -> R {
             View::List => "array",
             View::Dict => "object",
         }),
-        _ => Err(invalid(format!(
+        _ => Err(invalid!(
             "there is no function `{name}` of {} arguments",
             arguments.len()
-        ))),
+        )),
     }
 }
 

@@ -72,7 +72,7 @@ fn then(first: Query, second: Query) -> Query {
 
 impl<'a> Reader<'a> {
     fn fault(&self) -> minijinja::Error {
-        invalid(format!("the query cannot be read at `{:.20}`", self.rest))
+        invalid!("the query cannot be read at `{:.20}`", self.rest)
     }
 
     fn eat(&mut self, mark: &str) -> bool {
