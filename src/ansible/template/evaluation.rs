@@ -218,15 +218,12 @@ impl Evaluation {
     pub(crate) fn variable(&self, name: &str) -> Option<Jinja> {
         let templar = self.scope.host.as_ref().map(|(templar, _)| templar);
         let path = || vec![name.to_owned()];
-        let shared = |value: &Jinja| match lock(&self.progress).needs_copies
-            && value.as_object().is_some()
-        {
-            true => None,
-            false => Some(value.clone()),
-        };
         let data = |value: &Jinja| {
-            let copied = || copy(value, 0).unwrap_or_else(|error| deferred(name, &error));
-            shared(value).unwrap_or_else(|| self.once(path(), None, copied))
+            if value.as_object().is_none() || !lock(&self.progress).needs_copies {
+                return value.clone();
+            }
+            let copied = || copy(value).unwrap_or_else(|error| deferred(name, &error));
+            self.once(path(), None, copied)
         };
         Some(match (name, templar, self.scope.entry(name)) {
             ("omit", ..) => OMIT.as_str().into(),

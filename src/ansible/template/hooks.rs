@@ -10,7 +10,7 @@ use super::engine::Form;
 use super::evaluation::Evaluation;
 use super::missing::{Missing, deferred, sure, undefined};
 use super::value::{
-    Dict, R, View, dict, expected, get, items, key, list, ok, string, truth, tuple, view,
+    Dict, R, View, dict, expected, get, items, key, list, map_items, ok, string, truth, tuple, view,
 };
 use super::{budget, filters, methods, operators, predicates, print};
 
@@ -68,10 +68,7 @@ const UNARY: [(&str, Unary); 8] = [
     ("__list", |value| items(value).map(list)),
     ("__tuple", |value| items(value).map(tuple)),
     ("__storable", storable),
-    ("__unpackable", |value| {
-        let stored: R<Vec<_>> = items(value)?.iter().map(storable).collect();
-        stored.map(list)
-    }),
+    ("__unpackable", |value| map_items(value, storable).map(list)),
 ];
 
 pub(crate) fn register(env: &mut Environment) {
@@ -85,7 +82,7 @@ pub(crate) fn register(env: &mut Environment) {
         env.add_filter(name, filter);
     }
     env.add_filter("__dict", |keys: &Value, values: &Value| {
-        let keys = items(keys)?.iter().map(key).collect::<R<Vec<_>>>()?;
+        let keys = map_items(keys, key)?;
         ok(dict(keys.into_iter().zip(items(values)?)))
     });
     env.add_filter("__get", step);

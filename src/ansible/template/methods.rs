@@ -7,7 +7,7 @@ use super::missing::Missing;
 use super::operators::{equal, position, sorted_by};
 use super::value::{
     Dict, Entries, List, R, View, dict, entries, entry_tuples, get, int, invalid, is_dict, items,
-    key, list, ok, tuple, type_name, view,
+    key, list, map_items, tuple, type_name, view,
 };
 use super::{budget, print, strings};
 use crate::base::lock;
@@ -47,7 +47,7 @@ pub(crate) fn call(state: &mut State, value: &Value, name: &str, args: Args) -> 
         View::Dict if is_data => read_dict(value, name, args)?,
         View::Dict if name == "changed" => {
             // minijinja compares these itself, so they must be finite.
-            let copies = items(&super::value::copy(&list(args.rest()?), 0)?)?;
+            let copies = items(&super::value::copy(&list(args.rest()?))?)?;
             return value.call_method(state, name, &copies);
         }
         View::Dict | View::Other => return value.call_method(state, name, &args.into_values()),
@@ -212,7 +212,7 @@ fn change_dict(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
         }
         "clear" => {
             lock(target).clear();
-            ok(())?
+            ().into()
         }
         _ => return Ok(None),
     }))
@@ -222,18 +222,15 @@ fn change_dict(value: &Value, name: &str, args: Args) -> R<Option<Value>> {
 pub(crate) fn pairs(mut args: Args) -> R<Entries> {
     let named = std::mem::take(&mut args.named);
     let [first] = args.bind(["entries"])?;
-    let mut all = Entries::new();
-    match first.given() {
-        Some(map) if is_dict(map) => all = entries(map)?,
-        Some(pairs) => {
-            for pair in items(pairs)? {
-                let [name, value] = <[Value; 2]>::try_from(items(&pair)?)
-                    .map_err(|_| invalid("expected pairs of a key and a value"))?;
-                all.insert(key(&name)?, value);
-            }
-        }
-        None => {}
-    }
+    let pair = |pair: &Value| match items(pair)?.as_slice() {
+        [name, value] => Ok((key(name)?, value.clone())),
+        _ => Err(invalid("expected pairs of a key and a value")),
+    };
+    let mut all = match first.given() {
+        Some(map) if is_dict(map) => entries(map)?,
+        Some(pairs) => Entries::from_iter(map_items(pairs, pair)?),
+        None => Entries::new(),
+    };
     all.extend(named.into_iter().map(|(name, value)| (name.into(), value)));
     Ok(all)
 }

@@ -1,7 +1,6 @@
 //! A fault as a value. It passes through filters and attributes, and is raised only where it is
 //! used, so that `a.b | lower | default(1)` works and an unused branch does no harm.
 
-use std::fmt;
 use std::sync::Arc;
 
 use minijinja::value::{Object, ObjectRepr};
@@ -11,7 +10,8 @@ use super::Error;
 use super::value::{R, invalid};
 use crate::base::problem::Problem;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", Problem::from(self.fault.clone()).message)]
 pub(crate) struct Missing {
     pub fault: Error,
     /// The variable that does not exist, if that is the fault.
@@ -49,14 +49,6 @@ impl From<Error> for minijinja::Error {
         Missing::from(fault).raise()
     }
 }
-
-impl fmt::Display for Missing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Problem::from(self.fault.clone()).message)
-    }
-}
-
-impl std::error::Error for Missing {}
 
 impl Object for Missing {
     fn repr(self: &Arc<Self>) -> ObjectRepr {

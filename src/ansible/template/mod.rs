@@ -101,44 +101,33 @@ struct Shared {
 
 impl Templar {
     pub fn new(inventory: Arc<Inventory>, extra_vars: Vars) -> Self {
-        Self::sharing(
+        Self(Arc::new(Shared {
             inventory,
-            Layer::lazy(Rank::ExtraVars, extra_vars),
-            Arc::default(),
-            Arc::default(),
-        )
+            extra_vars: Layer::lazy(Rank::ExtraVars, extra_vars),
+            groups: OnceLock::new(),
+            layers: Mutex::default(),
+            overruns: Arc::default(),
+            scopes: Mutex::default(),
+            stored: Arc::default(),
+        }))
     }
 
     /// For an inventory that has changed during a run. The two share what is stored.
     pub(crate) fn with_inventory(&self, inventory: Arc<Inventory>) -> Self {
-        Self::sharing(
+        Self(Arc::new(Shared {
             inventory,
-            self.0.extra_vars.clone(),
-            self.0.stored.clone(),
-            self.0.overruns.clone(),
-        )
+            extra_vars: self.0.extra_vars.clone(),
+            groups: OnceLock::new(),
+            layers: Mutex::default(),
+            overruns: self.0.overruns.clone(),
+            scopes: Mutex::default(),
+            stored: self.0.stored.clone(),
+        }))
     }
 
     /// What a play's own keywords see: `-e`, `groups` and `hostvars`.
     pub(crate) fn without_host(&self) -> Scope {
         Scope::of_host(self.clone(), "", std::slice::from_ref(&self.0.extra_vars))
-    }
-
-    fn sharing(
-        inventory: Arc<Inventory>,
-        extra_vars: Layer,
-        stored: Arc<Mutex<HashMap<String, Vec<Layer>>>>,
-        overruns: Arc<overruns::Overruns>,
-    ) -> Self {
-        Self(Arc::new(Shared {
-            extra_vars,
-            groups: OnceLock::new(),
-            layers: Mutex::default(),
-            overruns,
-            inventory,
-            scopes: Mutex::default(),
-            stored,
-        }))
     }
 
     /// What a template sees on `host`, outside any role.

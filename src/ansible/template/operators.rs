@@ -6,7 +6,7 @@ use minijinja::Value;
 
 use super::filters::time;
 use super::value::{
-    List, R, View, entries, expected, get, int, invalid, is_tuple, items, ok, string, type_name,
+    R, View, entries, expected, get, int, invalid, is_tuple, items, like, ok, string, type_name,
     view,
 };
 use super::{budget, print};
@@ -45,17 +45,13 @@ fn arithmetic(operator: &str, a: &Value, b: &Value) -> R {
         (View::Int(_), "*", View::Text(_) | View::List) => arithmetic("*", b, a),
         (View::List, "+", View::List) => {
             let both = [items(a)?, items(b)?].concat();
-            budget::spend_items(both.len()).map(|()| List::value(both, is_tuple(a), false))
+            budget::spend_items(both.len()).map(|()| like(a, both))
         }
         (View::List, "*", View::Int(n)) => {
             let once = items(a)?;
             let length = once.len().saturating_mul(times(n));
             budget::spend_items(length)?;
-            Ok(List::value(
-                once.into_iter().cycle().take(length).collect(),
-                is_tuple(a),
-                false,
-            ))
+            Ok(like(a, once.into_iter().cycle().take(length).collect()))
         }
         (View::Other, "+" | "-", View::Other) => {
             time::arithmetic(operator, a, b).ok_or_else(|| mismatch(operator, a, b))
@@ -79,13 +75,8 @@ fn arithmetic(operator: &str, a: &Value, b: &Value) -> R {
 
 fn whole(operator: &str, x: i128, y: i128) -> Option<i128> {
     let remainder = || {
-        x.checked_rem(y).map(|r| {
-            if r != 0 && (r < 0) != (y < 0) {
-                r + y
-            } else {
-                r
-            }
-        })
+        let r = x.checked_rem(y)?;
+        Some(r + if r != 0 && (r < 0) != (y < 0) { y } else { 0 })
     };
     match operator {
         "+" => x.checked_add(y),
@@ -253,11 +244,7 @@ pub(crate) fn slice(value: &Value, start: &Value, stop: &Value, step: &Value) ->
             budget::spend(text.len())?;
             ok(String::from_iter(pick(text.chars().collect(), bounds)))
         }
-        View::List => Ok(List::value(
-            pick(items(value)?, bounds),
-            is_tuple(value),
-            false,
-        )),
+        View::List => Ok(like(value, pick(items(value)?, bounds))),
         _ => Err(expected("text or a list to slice", value)),
     }
 }

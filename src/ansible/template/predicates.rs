@@ -3,14 +3,18 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use indexmap::IndexSet;
 use minijinja::Value;
+use minijinja::value::ValueKind;
 
 use super::args::Args;
 use super::check::short_name;
 use super::filters::{self, regex};
 use super::missing::{is_undefined, sure};
 use super::operators::{self, contains};
-use super::value::{R, View, expected, get, invalid, is_dict, is_list, items, string, truth, view};
+use super::value::{
+    R, View, expected, get, invalid, is_dict, is_list, items, map_items, string, truth, view,
+};
 use super::version::version;
 use super::{budget, convert, print, strings};
 
@@ -20,9 +24,7 @@ const TESTS: &[(&str, Test)] = &[
     ("defined", |value, _| Ok(!is_undefined(value)?)),
     ("undefined", |value, _| is_undefined(value)),
     ("none", |value, _| Ok(value.is_none())),
-    ("boolean", |value, _| {
-        Ok(matches!(view(value)?, View::Bool(_)))
-    }),
+    ("boolean", |value, _| Ok(value.kind() == ValueKind::Bool)),
     ("true", |value, _| {
         Ok(matches!(view(value)?, View::Bool(true)))
     }),
@@ -77,8 +79,12 @@ const TESTS: &[(&str, Test)] = &[
     ("superset issuperset", |value, args| {
         is_subset(&other(args)?, value)
     }),
-    ("any", |value, _| Ok(truths(value)?.contains(&true))),
-    ("all", |value, _| Ok(!truths(value)?.contains(&false))),
+    ("any", |value, _| {
+        Ok(map_items(value, truth)?.contains(&true))
+    }),
+    ("all", |value, _| {
+        Ok(!map_items(value, truth)?.contains(&false))
+    }),
     ("truthy", is_truthy),
     ("falsy", |value, args| Ok(!is_truthy(value, args)?)),
     ("filter", |value, _| {
@@ -172,17 +178,8 @@ fn by_method(value: &Value, name: &str, args: Args) -> R<bool> {
     Ok(strings::method(&print::text(value)?, name, args)?.is_some_and(|answer| answer.is_true()))
 }
 
-fn truths(value: &Value) -> R<Vec<bool>> {
-    items(value)?.iter().map(truth).collect()
-}
-
 fn is_subset(part: &Value, whole: &Value) -> R<bool> {
-    let set = |value: &Value| {
-        items(value)?
-            .iter()
-            .map(filters::lists::identity)
-            .collect::<R<indexmap::IndexSet<_>>>()
-    };
+    let set = |value| map_items(value, filters::lists::identity).map(IndexSet::<_>::from_iter);
     Ok(set(part)?.is_subset(&set(whole)?))
 }
 
@@ -231,13 +228,9 @@ fn matches(value: &Value, args: Args, how: &str) -> R<bool> {
     if how == "fullmatch" {
         pattern = format!(r"\A(?:{pattern})\Z");
     }
-    regex::with(
-        &pattern,
-        ignores_case.flag(),
-        is_multiline.flag(),
-        |pattern| {
-            let found = pattern.search(&text).map_err(budget::exceeded)?;
-            Ok(found.is_some_and(|found| how == "search" || found.span().0 == 0))
-        },
-    )
+    let pattern = regex::flagged(&pattern, &ignores_case, &is_multiline);
+    regex::with(&pattern, |pattern| {
+        let found = pattern.search(&text).map_err(budget::exceeded)?;
+        Ok(found.is_some_and(|found| how == "search" || found.span().0 == 0))
+    })
 }

@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::formatting::{self, FormatStyle};
 
 use super::budget;
-use super::convert::is_omit;
+use super::convert::{is_omit, to_jinja, to_json};
 use super::value::{R, View, entries, is_tuple, items, view};
 
 /// Python's `str`.
@@ -18,6 +18,13 @@ pub(crate) fn text(value: &Value) -> R<String> {
 pub(crate) fn repr(value: &Value) -> R<String> {
     let mut out = String::new();
     write(value, &mut out, 0, true).map(|()| out)
+}
+
+/// As [`repr`], with the keys of dictionaries in order.
+pub(crate) fn sorted_repr(value: &Value) -> R<String> {
+    let mut plain = to_json(value)?;
+    plain.sort_all_objects();
+    repr(&to_jinja(&plain))
 }
 
 /// As [`text`], for a template's output, in which Ansible makes lists of tuples.
@@ -45,12 +52,7 @@ pub(crate) fn join(parts: &[Value], separator: &str) -> R<String> {
 }
 
 pub(crate) fn repeat(text: &str, times: usize) -> R<String> {
-    budget::spend_text(text.len().saturating_mul(times))?;
-    Ok(if text.is_empty() {
-        String::new()
-    } else {
-        text.repeat(times)
-    })
+    budget::spend_text(text.len().saturating_mul(times)).map(|()| text.repeat(times))
 }
 
 fn write(value: &Value, out: &mut String, depth: usize, has_tuples: bool) -> R<()> {

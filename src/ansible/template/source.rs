@@ -62,13 +62,7 @@ fn code<'a>(mut text: &'a str, close: &str, literal: bool, out: &mut String) -> 
         depth =
             (depth + usize::from("([{".contains(c))).saturating_sub(usize::from(")]}".contains(c)));
         if c == '"' || c == '\'' {
-            let mut escaped = false;
-            let closing = text.find(|next| {
-                let closes = !escaped && next == c;
-                escaped = !escaped && next == '\\';
-                closes
-            });
-            let Some((written, after)) = closing.map(|at| text.split_at(at)) else {
+            let Some((written, after)) = split_at_quote(text, c) else {
                 out.push_str(text);
                 return "";
             };
@@ -80,9 +74,19 @@ fn code<'a>(mut text: &'a str, close: &str, literal: bool, out: &mut String) -> 
             out.push_str(&escape(&meant));
             out.push(c);
             out.push_str(&"\n".repeat(written.matches('\n').count()));
-            text = after.get(1..).unwrap_or_default();
+            text = after;
         }
     }
+}
+
+/// The text before and after the first `quote` that no backslash escapes.
+pub(crate) fn split_at_quote(text: &str, quote: char) -> Option<(&str, &str)> {
+    let mut escaped = false;
+    text.split_once(|c| {
+        let closes = !escaped && c == quote;
+        escaped = !escaped && c == '\\';
+        closes
+    })
 }
 
 /// The inside of a string on one line, as minijinja reads it.

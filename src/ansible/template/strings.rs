@@ -5,7 +5,7 @@ use minijinja::formatting::FormatStyle;
 
 use super::args::{Arg, Args};
 use super::operators::pick;
-use super::value::{R, invalid, is_list, items, list, string, tuple};
+use super::value::{R, invalid, items, list, one_or_many, string, tuple};
 use super::{budget, print};
 
 pub(crate) fn method(text: &str, name: &str, args: Args) -> R<Option<Value>> {
@@ -45,17 +45,11 @@ pub(crate) fn method(text: &str, name: &str, args: Args) -> R<Option<Value>> {
                 set.as_ref()
                     .map_or(c.is_whitespace(), |set| set.contains(&c))
             };
-            let text = if name == "rstrip" {
-                text
-            } else {
-                text.trim_start_matches(is_cut)
-            };
-            (if name == "lstrip" {
-                text
-            } else {
-                text.trim_end_matches(is_cut)
-            })
-            .into()
+            match name {
+                "lstrip" => text.trim_start_matches(is_cut).into(),
+                "rstrip" => text.trim_end_matches(is_cut).into(),
+                _ => text.trim_matches(is_cut).into(),
+            }
         }
         "removeprefix" | "removesuffix" => {
             let [part] = args.bind(["affix"])?;
@@ -70,11 +64,7 @@ pub(crate) fn method(text: &str, name: &str, args: Args) -> R<Option<Value>> {
         "startswith" | "endswith" => {
             let [parts, start, end] = args.bind(["affix", "start", "end"])?;
             let (_, text) = window(text, &start, &end)?;
-            let parts = if is_list(parts.value()?) {
-                items(parts.value()?)?
-            } else {
-                vec![parts.or(())]
-            };
+            let parts = one_or_many(parts.value()?)?;
             let parts = parts.iter().map(string).collect::<R<Vec<_>>>()?;
             let has = |part: &&str| {
                 if name == "startswith" {
@@ -168,11 +158,17 @@ fn title(text: &str) -> String {
     recase(text, |before| !before.is_some_and(char::is_alphabetic))
 }
 
-pub(crate) fn replace(text: &str, old: &str, new: &str, most: usize) -> R<String> {
+fn replace(text: &str, old: &str, new: &str, most: usize) -> R<String> {
     let count = text.matches(old).take(most).count();
     let added = count.saturating_mul(new.len().saturating_sub(old.len()));
     budget::spend_text(text.len().saturating_add(added))?;
     Ok(text.replacen(old, new, most))
+}
+
+/// Replaces everywhere, one pair after another.
+pub(crate) fn replace_each(text: String, pairs: &[(&str, &str)]) -> R<String> {
+    let next = |text: String, (old, new): &(&str, &str)| replace(&text, old, new, usize::MAX);
+    pairs.iter().try_fold(text, next)
 }
 
 fn split(text: &str, separator: Option<&str>, most: usize, from_end: bool) -> R {

@@ -130,6 +130,19 @@ pub(crate) fn items(value: &Value) -> R<Vec<Value>> {
     }
 }
 
+/// What `convert` makes of each of the [`items`].
+pub(crate) fn map_items<T>(value: &Value, convert: impl FnMut(&Value) -> R<T>) -> R<Vec<T>> {
+    items(value)?.iter().map(convert).collect()
+}
+
+/// A list's items, or else the value alone.
+pub(crate) fn one_or_many(value: &Value) -> R<Vec<Value>> {
+    match is_list(value) {
+        true => items(value),
+        false => Ok(vec![value.clone()]),
+    }
+}
+
 pub(crate) fn entries(value: &Value) -> R<Entries> {
     if !is_dict(value) {
         return Err(expected("a dictionary", value));
@@ -164,23 +177,29 @@ pub(crate) fn get(value: &Value, name: &Value) -> R<Option<Value>> {
 }
 
 /// A copy that can be changed without changing `value`.
-pub(crate) fn copy(value: &Value, depth: usize) -> R {
+pub(crate) fn copy(value: &Value) -> R {
+    copy_where(value, 0, |_| true)
+}
+
+/// A copy without the items and entries, at any depth, that are not to be kept.
+pub(crate) fn copy_where(value: &Value, depth: usize, keep: fn(&Value) -> bool) -> R {
     let depth = budget::descend(depth)?;
+    let inner = |item: Value| copy_where(&item, depth, keep);
     if is_list(value) {
-        let copies = items(value)?.into_iter().map(|item| copy(&item, depth));
-        Ok(List::value(
-            copies.collect::<R<_>>()?,
-            is_tuple(value),
-            false,
-        ))
+        let kept = items(value)?.into_iter().filter(keep);
+        Ok(like(value, kept.map(inner).collect::<R<_>>()?))
     } else if is_dict(value) {
-        let copies = entries(value)?
-            .into_iter()
-            .map(|(k, v)| Ok((k, copy(&v, depth)?)));
+        let kept = entries(value)?.into_iter().filter(|(_, v)| keep(v));
+        let copies = kept.map(|(k, v)| Ok((k, inner(v)?)));
         Ok(dict(copies.collect::<R<Entries>>()?))
     } else {
         Ok(value.clone())
     }
+}
+
+/// A tuple if `model` is one, or else a list.
+pub(crate) fn like(model: &Value, items: Vec<Value>) -> Value {
+    List::value(items, is_tuple(model), false)
 }
 
 pub(crate) fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {

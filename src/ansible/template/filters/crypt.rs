@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
 use super::Table;
-use super::random::Random;
+use super::random::{Random, little_endian};
 use crate::ansible::template::value::{R, invalid, ok};
 use crate::ansible::template::{budget, print};
 use crate::base::hash::sha256;
@@ -61,6 +61,7 @@ pub(crate) fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R
     if let Some(known) = lock(&KNOWN).get(&asked) {
         return Ok(known.clone());
     }
+    let rounds_or = |usual| if rounds == 0 { usual } else { rounds };
     let made = match scheme.trim_end_matches("_crypt") {
         "md5" => budget::spend(1 << 18).map(|()| {
             format!(
@@ -68,18 +69,8 @@ pub(crate) fn hash(password: &str, scheme: &str, salt: &str, rounds: usize) -> R
                 md5_crypt(password.as_bytes(), salt.as_bytes())
             )
         })?,
-        "sha256" => sha_crypt(
-            5,
-            password,
-            salt,
-            if rounds == 0 { 535_000 } else { rounds },
-        )?,
-        "sha512" => sha_crypt(
-            6,
-            password,
-            salt,
-            if rounds == 0 { 656_000 } else { rounds },
-        )?,
+        "sha256" => sha_crypt(5, password, salt, rounds_or(535_000))?,
+        "sha512" => sha_crypt(6, password, salt, rounds_or(656_000))?,
         _ => {
             return Err(invalid!(
                 "there is no scheme `{scheme}`: use sha512, sha256 or md5"
@@ -155,10 +146,7 @@ fn md5_crypt(password: &[u8], salt: &[u8]) -> String {
 fn encode(digest: &[u8], order: impl Iterator<Item = usize>) -> String {
     let bytes: Vec<u8> = order.filter_map(|at| digest.get(at).copied()).collect();
     let letters = |group: &[u8]| {
-        let bits = group
-            .iter()
-            .rev()
-            .fold(0, |bits, byte| bits << 8 | usize::from(*byte));
+        let bits = little_endian(group) as usize;
         (0..=group.len()).filter_map(move |index| ALPHABET.chars().nth((bits >> (6 * index)) & 63))
     };
     bytes.chunks(3).flat_map(letters).collect()

@@ -18,17 +18,14 @@ pub(crate) const FILTERS: Table = &[
     }),
     // Jinja's own, for use in HTML.
     ("tojson", |value, args| {
-        let escape = |text: String, c: char| {
-            strings::replace(
-                &text,
-                &c.to_string(),
-                &format!("\\u{:04x}", u32::from(c)),
-                usize::MAX,
-            )
-        };
-        ok("<>&'"
-            .chars()
-            .try_fold(dump(value, args, None, true)?, escape)?)
+        let escapes = [
+            ("<", r"\u003c"),
+            (">", r"\u003e"),
+            ("&", r"\u0026"),
+            ("'", r"\u0027"),
+        ];
+        let json = dump(value, args, None, true)?;
+        ok(strings::replace_each(json, &escapes)?)
     }),
     ("from_json", |value, _| {
         budget::spend(string(value)?.len() * 16)?;

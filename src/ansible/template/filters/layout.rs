@@ -133,26 +133,10 @@ fn wrap(
 }
 
 fn comment(value: &Value, mut args: Args) -> R {
-    let [
-        newline,
-        beginning,
-        decoration,
-        end,
-        prefix,
-        postfix,
-        prefixes,
-        postfixes,
-    ] = [
-        "newline",
-        "beginning",
-        "decoration",
-        "end",
-        "prefix",
-        "postfix",
-        "prefix_count",
-        "postfix_count",
-    ]
-    .map(|name| args.take(name));
+    let [newline, decoration] = ["newline", "decoration"].map(|name| args.take(name));
+    let [beginning, end] = ["beginning", "end"].map(|name| args.take(name));
+    let [prefix, prefixes] = ["prefix", "prefix_count"].map(|name| args.take(name));
+    let [postfix, postfixes] = ["postfix", "postfix_count"].map(|name| args.take(name));
     let [style] = args.bind(["style"])?;
     let (opening, mark, closing) = match style.text_or("plain")?.as_str() {
         "plain" => ("", "# ", ""),
@@ -173,12 +157,8 @@ fn comment(value: &Value, mut args: Args) -> R {
     };
     let mut out = line(beginning.text_or(opening)?)
         + &repeat(&line(prefix.text_or(bare)?), prefixes.size_or(1)?)?;
-    let marked = strings::replace(
-        string(value)?,
-        &newline,
-        &format!("{newline}{mark}"),
-        usize::MAX,
-    )?;
+    let next_line = format!("{newline}{mark}");
+    let marked = strings::replace_each(string(value)?.to_owned(), &[(&newline, &next_line)])?;
     out += &format!("{mark}{marked}")
         .replace(&format!("{mark}{newline}"), &format!("{bare}{newline}"));
     out += &repeat(

@@ -7,9 +7,9 @@ use super::Table;
 use crate::ansible::template::args::Args;
 use crate::ansible::template::missing::undefined;
 use crate::ansible::template::value::{
-    R, View, expected, invalid, is_list, items, key, list, ok, try_list, tuple, view,
+    R, View, expected, invalid, is_list, items, key, list, try_list, tuple, view,
 };
-use crate::ansible::template::{budget, convert, operators, print};
+use crate::ansible::template::{budget, print};
 
 pub(crate) const FILTERS: Table = &[
     ("list", |value, args| args.none(list(items(value)?))),
@@ -85,11 +85,7 @@ fn end(item: Option<&Value>) -> Value {
 pub(crate) fn identity(value: &Value) -> R {
     match view(value)? {
         View::List | View::Dict | View::Other => {
-            let mut plain = convert::to_json(value)?;
-            plain.sort_all_objects();
-            Ok(Value::from_bytes(
-                print::repr(&convert::to_jinja(&plain))?.into_bytes(),
-            ))
+            Ok(Value::from_bytes(print::sorted_repr(value)?.into()))
         }
         _ => key(value),
     }
@@ -184,18 +180,12 @@ fn batch(value: &Value, args: Args) -> R {
     let [size, fill] = args.bind(["linecount", "fill_with"])?;
     let size = size.size_or(0)?.max(1);
     try_list(items(value)?.chunks(size).map(|row| {
-        let row = list(row);
-        match fill.given() {
-            Some(fill) => {
-                let lacking = size - row.len().unwrap_or(0);
-                operators::apply(
-                    "+",
-                    &row,
-                    &operators::apply("*", &list([fill]), &lacking.into())?,
-                )
-            }
-            None => ok(row),
+        let mut row = row.to_vec();
+        if let Some(fill) = fill.given() {
+            budget::spend_items(size)?;
+            row.resize(size, fill.clone());
         }
+        Ok(list(row))
     }))
 }
 

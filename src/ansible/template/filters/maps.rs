@@ -45,12 +45,9 @@ pub(crate) const FILTERS: Table = &[
         let [path, skips_missing] = args.bind(["subelements", "skip_missing"])?;
         let mut pairs = Vec::new();
         for element in members(value)? {
-            let inner = subelements(&element, path.value()?, skips_missing.flag())?;
-            pairs.extend(
-                inner
-                    .into_iter()
-                    .map(|inner| tuple([element.clone(), inner])),
-            );
+            for inner in subelements(&element, path.value()?, skips_missing.flag())? {
+                pairs.push(tuple([element.clone(), inner]));
+            }
         }
         Ok(list(pairs))
     }),

@@ -132,12 +132,8 @@ fn attempt(name: &str, value: &Value, args: Args) -> R {
                 print::repr(value)?;
                 *value = convert::to_jinja(&convert::to_json(value)?);
             }
-            copy(
-                &ENVIRONMENT
-                    .empty_state()
-                    .apply_filter(name, &args.into_values())?,
-                0,
-            )?
+            let mut state = ENVIRONMENT.empty_state();
+            copy(&state.apply_filter(name, &args.into_values())?)?
         }
     };
     budget::spend_text(result.as_str().map_or(0, str::len)).map(|()| result)

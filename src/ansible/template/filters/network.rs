@@ -7,7 +7,7 @@ use super::Table;
 use super::address::Address;
 use crate::ansible::template::args::Args;
 use crate::ansible::template::value::{
-    R, View, expected, invalid, is_list, items, list, ok, try_list, view,
+    R, View, expected, invalid, is_list, items, list, map_items, ok, try_list, view,
 };
 use crate::ansible::template::{budget, print};
 
@@ -19,11 +19,9 @@ pub(crate) const FILTERS: Table = &[
     ("ipv4", |value, args| of_family(value, args, 4)),
     ("ipv6", |value, args| of_family(value, args, 6)),
     ("ipwrap", |value, _| {
-        let wrap = |value: &Value| {
-            read(value)?.map_or_else(
-                || Ok(value.clone()),
-                |address| address.answer("wrap", value),
-            )
+        let wrap = |value: &Value| match read(value)? {
+            Some(address) => address.answer("wrap", value),
+            None => Ok(value.clone()),
         };
         if is_list(value) {
             try_list(items(value)?.iter().map(wrap))
@@ -75,7 +73,7 @@ pub(crate) const FILTERS: Table = &[
     ("ipsubnet", subnet),
     ("cidr_merge", |value, args| {
         let network = |item: &Value| required(item)?.to_string().parse().map_err(invalid);
-        let networks: Vec<IpNet> = items(value)?.iter().map(network).collect::<R<_>>()?;
+        let networks: Vec<IpNet> = map_items(value, network)?;
         args.none(list(
             IpNet::aggregate(&networks).iter().map(IpNet::to_string),
         ))
@@ -112,12 +110,7 @@ fn ipaddr(value: &Value, query: &str, version: i128) -> R {
     };
     match view(value)? {
         View::List => Ok(list(
-            items(value)?
-                .iter()
-                .map(ask)
-                .collect::<R<Vec<_>>>()?
-                .into_iter()
-                .filter(Value::is_true),
+            map_items(value, ask)?.into_iter().filter(Value::is_true),
         )),
         View::Text(_) | View::Int(_) | View::Bool(_) => ask(value),
         _ => Err(expected("text, a number or a list", value)),

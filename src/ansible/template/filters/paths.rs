@@ -2,7 +2,7 @@
 
 use minijinja::Value;
 
-use super::Table;
+use super::{Table, regex};
 use crate::ansible::template::args::Args;
 use crate::ansible::template::value::{R, invalid, items, list, ok, string, tuple};
 use crate::ansible::template::{Pattern, files, print};
@@ -43,7 +43,10 @@ pub(crate) const FILTERS: Table = &[
         args.none(expand_user(string(path)?))
     }),
     ("expandvars", |path, args| {
-        args.none(expand_variables(string(path)?)?)
+        let text = string(path)?;
+        args.none(regex::with(VARIABLE, |pattern| {
+            expand_variables(pattern, text)
+        })?)
     }),
     ("realpath", |path, args| {
         let whole = absolute(string(path)?)?;
@@ -159,14 +162,9 @@ pub(crate) fn expand_user(path: &str) -> String {
     home.map_or_else(|| path.to_owned(), |home| home + rest)
 }
 
-fn expand_variables(text: &str) -> R<String> {
-    const VARIABLE: &str = r"\$(?:(\w+)|\{([^}=]+)\})";
-    super::regex::with(VARIABLE, false, false, |pattern| {
-        expand_matches(pattern, text)
-    })
-}
+const VARIABLE: &str = r"\$(?:(\w+)|\{([^}=]+)\})";
 
-fn expand_matches(pattern: &Pattern, text: &str) -> R<String> {
+fn expand_variables(pattern: &Pattern, text: &str) -> R<String> {
     let (mut out, mut copied) = (String::new(), 0);
     for found in pattern.find_all(text) {
         let found = found.map_err(invalid)?;

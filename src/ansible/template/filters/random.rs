@@ -65,13 +65,7 @@ impl Random {
                 .into(),
         };
         bytes.reverse();
-        let word = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .rev()
-                .fold(0, |word, byte| word << 8 | u32::from(*byte))
-        };
-        let mut key: Vec<u32> = bytes.chunks(4).map(word).collect();
+        let mut key: Vec<u32> = bytes.chunks(4).map(little_endian).collect();
         while key.len() > 1 && key.last() == Some(&0) {
             key.pop();
         }
@@ -123,6 +117,13 @@ impl Random {
             .map(|_| self.choose(&alphabet).copied())
             .collect()
     }
+}
+
+/// The number in up to four bytes.
+pub(super) fn little_endian(bytes: &[u8]) -> u32 {
+    bytes
+        .iter()
+        .rfold(0, |word, byte| word << 8 | u32::from(*byte))
 }
 
 fn seeded(key: &[u32]) -> [u32; WORDS] {

@@ -34,47 +34,30 @@ pub(crate) const FILTERS: Table = &[
 ];
 
 /// Gives `work` the pattern, and pays for the time that compiling and searching take.
-pub(crate) fn with<T>(
-    pattern: &str,
-    ignores_case: bool,
-    is_multiline: bool,
-    work: impl FnOnce(&Pattern) -> R<T>,
-) -> R<T> {
-    budget::timed(|left| work(&compiled(pattern, ignores_case, is_multiline)?.within(left)))
+pub(crate) fn with<T>(pattern: &str, work: impl FnOnce(&Pattern) -> R<T>) -> R<T> {
+    budget::timed(|left| work(&compiled(pattern)?.within(left)))
+}
+
+pub(crate) fn flagged(pattern: &str, ignores_case: &Arg, is_multiline: &Arg) -> String {
+    let case = if ignores_case.flag() { "(?i)" } else { "" };
+    let lines = if is_multiline.flag() { "(?m)" } else { "" };
+    [case, lines, pattern].concat()
 }
 
 /// A pattern is usually applied to many items on many hosts, so the latest are kept.
-fn compiled(pattern: &str, ignores_case: bool, is_multiline: bool) -> R<Arc<Pattern>> {
+fn compiled(pattern: &str) -> R<Arc<Pattern>> {
     static KEPT: LazyLock<Mutex<HashMap<String, Arc<Pattern>>>> = LazyLock::new(Mutex::default);
-    let whole = [
-        if ignores_case { "(?i)" } else { "" },
-        if is_multiline { "(?m)" } else { "" },
-        pattern,
-    ]
-    .concat();
-    if let Some(found) = lock(&KEPT).get(&whole) {
+    if let Some(found) = lock(&KEPT).get(pattern) {
         return budget::spend(1024).map(|()| found.clone());
     }
     budget::spend(64 << 10)?;
-    let made = Arc::new(Pattern::new(&whole).map_err(invalid)?);
+    let made = Arc::new(Pattern::new(pattern).map_err(invalid)?);
     let mut kept = lock(&KEPT);
     if kept.len() >= 128 {
         kept.clear();
     }
-    kept.insert(whole, made.clone());
+    kept.insert(pattern.to_owned(), made.clone());
     Ok(made)
-}
-
-fn with_flags<T>(
-    [pattern, ignores_case, is_multiline]: [Arg; 3],
-    work: impl FnOnce(&Pattern) -> R<T>,
-) -> R<T> {
-    with(
-        &pattern.text_or("")?,
-        ignores_case.flag(),
-        is_multiline.flag(),
-        work,
-    )
 }
 
 fn replace(value: &Value, args: Args) -> R {
@@ -94,7 +77,8 @@ fn replace(value: &Value, args: Args) -> R {
         "mandatory_count",
     ])?;
     let (text, replacement) = (print::text(value)?, replacement.text_or("")?);
-    let (text, made) = with_flags([pattern, ignores_case, is_multiline], |pattern| {
+    let pattern = flagged(&pattern.text_or("")?, &ignores_case, &is_multiline);
+    let (text, made) = with(&pattern, |pattern| {
         (pattern.replace(&text, &replacement, count.size_or(0)?)).map_err(budget::exceeded)
     })?;
     budget::spend(made.saturating_mul(128))?;
@@ -107,13 +91,9 @@ fn replace(value: &Value, args: Args) -> R {
 }
 
 fn search(value: &Value, mut args: Args) -> R {
-    let pattern = [
-        args.shift("regex"),
-        args.take("ignorecase"),
-        args.take("multiline"),
-    ];
-    let text = print::text(value)?;
-    with_flags(pattern, |pattern| first_match(pattern, &text, &args))
+    let (text, pattern) = (print::text(value)?, args.shift("regex").text_or("")?);
+    let pattern = flagged(&pattern, &args.take("ignorecase"), &args.take("multiline"));
+    with(&pattern, |pattern| first_match(pattern, &text, &args))
 }
 
 fn first_match(pattern: &Pattern, text: &str, args: &Args) -> R {
@@ -136,9 +116,8 @@ fn first_match(pattern: &Pattern, text: &str, args: &Args) -> R {
 fn find_all(value: &Value, args: Args) -> R {
     let [pattern, is_multiline, ignores_case] = args.bind(["regex", "multiline", "ignorecase"])?;
     let text = print::text(value)?;
-    with_flags([pattern, ignores_case, is_multiline], |pattern| {
-        all_matches(pattern, &text)
-    })
+    let pattern = flagged(&pattern.text_or("")?, &ignores_case, &is_multiline);
+    with(&pattern, |pattern| all_matches(pattern, &text))
 }
 
 fn all_matches(pattern: &Pattern, text: &str) -> R {

@@ -12,7 +12,7 @@ use crate::ansible::template::hooks::step;
 use crate::ansible::template::missing::{is_undefined, undefined};
 use crate::ansible::template::operators::{self, equal, order, sorted, sorted_by};
 use crate::ansible::template::value::{
-    R, entry_tuples, invalid, items, list, ok, truth, try_list, tuple,
+    R, entry_tuples, invalid, items, list, map_items, ok, truth, try_list, tuple,
 };
 use crate::ansible::template::{budget, predicates, print};
 
@@ -28,13 +28,13 @@ pub(crate) const FILTERS: Table = &[
     ("join", |value, args| {
         let [separator, path] = args.bind(["d", "attribute"])?;
         ok(print::join(
-            &attributes(value, &path)?,
+            &map_items(value, |item| attribute(item, path.given()))?,
             &print::text(&separator.or(""))?,
         )?)
     }),
     ("sum", |value, args| {
         let [path, start] = args.bind(["attribute", "start"])?;
-        attributes(value, &path)?
+        map_items(value, |item| attribute(item, path.given()))?
             .iter()
             .try_fold(start.or(0), |sum, item| operators::apply("+", &sum, item))
     }),
@@ -78,13 +78,6 @@ fn attribute_or(item: &Value, path: &Arg, default: &Arg) -> R {
         (found, Some(default)) if is_undefined(&found)? => Ok(default.clone()),
         (found, _) => Ok(found),
     }
-}
-
-fn attributes(value: &Value, path: &Arg) -> R<Vec<Value>> {
-    items(value)?
-        .iter()
-        .map(|item| attribute(item, path.given()))
-        .collect()
 }
 
 fn folded(key: Value, keeps_case: &Arg) -> R {

@@ -5,7 +5,7 @@ use minijinja::Value;
 use super::Table;
 use crate::ansible::template::args::Args;
 use crate::ansible::template::value::{R, View, dict, ok, tuple, view};
-use crate::ansible::template::{convert, print, strings};
+use crate::ansible::template::{print, strings};
 
 pub(crate) const FILTERS: Table = &[
     ("string safe", |value, args| args.none(print::text(value)?)),
@@ -45,9 +45,7 @@ pub(crate) const FILTERS: Table = &[
         ok(print::percent(&print::text(value)?, &values)?)
     }),
     ("pprint", |value, args| {
-        let mut plain = convert::to_json(value)?;
-        plain.sort_all_objects();
-        args.none(print::repr(&convert::to_jinja(&plain))?)
+        args.none(print::sorted_repr(value)?)
     }),
     ("escape e forceescape", |value, args| {
         let escapes = [
@@ -57,8 +55,7 @@ pub(crate) const FILTERS: Table = &[
             ("'", "&#39;"),
             ("\"", "&#34;"),
         ];
-        let escape = |text: String, (old, new)| strings::replace(&text, old, new, usize::MAX);
-        args.none(escapes.into_iter().try_fold(print::text(value)?, escape)?)
+        args.none(strings::replace_each(print::text(value)?, &escapes)?)
     }),
     ("bool", |value, args| {
         args.none(match view(value)? {

@@ -71,10 +71,10 @@ pub(crate) fn now(args: Args) -> R {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Moment(DateTime);
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Interval(SignedDuration);
 
 pub(crate) fn arithmetic(operator: &str, a: &Value, b: &Value) -> Option<Value> {
@@ -92,20 +92,10 @@ pub(crate) fn arithmetic(operator: &str, a: &Value, b: &Value) -> Option<Value> 
 }
 
 pub(crate) fn order(a: &Value, b: &Value) -> Option<Ordering> {
-    let moments = || {
-        Some(
-            a.downcast_object_ref::<Moment>()?
-                .0
-                .cmp(&b.downcast_object_ref::<Moment>()?.0),
-        )
-    };
-    moments().or_else(|| {
-        Some(
-            a.downcast_object_ref::<Interval>()?
-                .0
-                .cmp(&b.downcast_object_ref::<Interval>()?.0),
-        )
-    })
+    fn order_as<T: Ord + 'static>(a: &Value, b: &Value) -> Option<Ordering> {
+        Some(a.downcast_object_ref::<T>()?.cmp(b.downcast_object_ref()?))
+    }
+    order_as::<Moment>(a, b).or_else(|| order_as::<Interval>(a, b))
 }
 
 impl Moment {

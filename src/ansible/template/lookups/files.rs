@@ -3,32 +3,21 @@
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use crate::ansible::template::args::{Arg, Args};
+use super::is_on;
+use crate::ansible::template::args::Args;
 use crate::ansible::template::convert::to_json;
 use crate::ansible::template::engine::Form;
 use crate::ansible::template::evaluation::Evaluation;
 use crate::ansible::template::filters::lists::flatten;
 use crate::ansible::template::filters::{paths, regex};
 use crate::ansible::template::value::{R, copy, entries, invalid, is_dict, string};
-use crate::ansible::template::{Syntax, Vars, boolean, budget, files, print};
+use crate::ansible::template::{Syntax, Vars, budget, files, print};
 use crate::base::problem::Location;
 use crate::base::yaml;
 
-/// An option that may have been written as a word.
-fn is_on(option: &Arg, default: bool) -> R<bool> {
-    Ok(option
-        .given()
-        .map(to_json)
-        .transpose()?
-        .and_then(|value| boolean(&value))
-        .unwrap_or(default))
-}
-
 pub(crate) fn file(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
-    let (trims_start, trims_end) = (
-        is_on(&args.take("lstrip"), false)?,
-        is_on(&args.take("rstrip"), true)?,
-    );
+    let trims_start = is_on(args.take("lstrip").given(), false)?;
+    let trims_end = is_on(args.take("rstrip").given(), true)?;
     let load = |name: &Value| {
         let text = files::read(&evaluation.require("files", string(name)?)?)?;
         let text = if trims_start {
@@ -71,7 +60,7 @@ pub(crate) fn template(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>>
             (),
             |mut inner| {
                 (inner.is_file, inner.syntax) = (true, syntax.clone().into());
-                copy(&inner.run(Form::File, &text, Some(&origin))?, 0)
+                copy(&inner.run(Form::File, &text, Some(&origin))?)
             },
         )?)
     };
@@ -152,7 +141,7 @@ pub(crate) fn first_found(
             tried.push(name);
         }
     }
-    match is_on(&args.take("skip"), false)? {
+    match is_on(args.take("skip").given(), false)? {
         true => Ok(Vec::new()),
         false => Err(invalid!(
             "none of these files is there: {}",
@@ -177,7 +166,7 @@ pub(crate) fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
         let mut options = args.clone();
         let wanted = super::inline_options(string(&term)?, &OPTIONS, &mut options);
         let [kind, section, file, is_pattern, default, keeps_case, ..] = options.bind(OPTIONS)?;
-        let keeps_case = is_on(&keeps_case, false)?;
+        let keeps_case = is_on(keeps_case.given(), false)?;
         let fold = |key: &str| {
             if keeps_case {
                 key.to_owned()
@@ -201,15 +190,12 @@ pub(crate) fn ini(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
         let settings: IndexMap<String, String> = settings
             .map(|(key, value)| (fold(key), value.replace("%%", "%")))
             .collect();
-        if is_on(&is_pattern, false)? {
-            regex::with(&format!("^(?:{wanted})"), false, false, |pattern| {
+        if is_on(is_pattern.given(), false)? {
+            regex::with(&format!("^(?:{wanted})"), |pattern| {
                 for (key, value) in &settings {
-                    found.extend(
-                        pattern
-                            .is_match(key)
-                            .map_err(budget::exceeded)?
-                            .then(|| value.into()),
-                    );
+                    if pattern.is_match(key).map_err(budget::exceeded)? {
+                        found.push(value.into());
+                    }
                 }
                 Ok(())
             })?;

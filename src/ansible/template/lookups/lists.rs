@@ -9,7 +9,7 @@ use crate::ansible::template::functions::range;
 use crate::ansible::template::value::{
     R, dict, entries, get, int, invalid, is_dict, is_list, items, list, string, tuple,
 };
-use crate::ansible::template::{budget, convert, print};
+use crate::ansible::template::{budget, print};
 
 /// Opens the terms that are lists.
 pub(crate) fn spread(terms: Vec<Value>) -> R<Vec<Value>> {
@@ -65,12 +65,7 @@ pub(crate) fn random_choice(args: Args) -> R<Vec<Value>> {
 
 pub(crate) fn subelements(args: Args) -> R<Vec<Value>> {
     let [all, path, flags] = args.bind(["list", "key", "flags"])?;
-    let is_set = |map: &Value, name: &str| {
-        let found = get(map, &name.into())?
-            .map(|flag| convert::to_json(&flag))
-            .transpose()?;
-        R::Ok(found.and_then(|flag| convert::boolean(&flag)) == Some(true))
-    };
+    let is_set = |map: &Value, name: &str| super::is_on(get(map, &name.into())?.as_ref(), false);
     let (all, path, skips_missing) = (
         all.value()?,
         path.value()?,

@@ -11,9 +11,9 @@ use super::args::Args;
 use super::check::short_name;
 use super::evaluation::Evaluation;
 use super::filters::regex;
-use super::missing::{Missing, deferred, is_undefined, no_variable, undefined};
-use super::value::{R, dict, entries, is_dict, is_list, items, list, ok, string};
-use super::{budget, print};
+use super::missing::{Missing, deferred, is_undefined, no_variable, sure, undefined};
+use super::value::{R, copy_where, list, ok, one_or_many, string};
+use super::{boolean, budget, convert, print};
 
 /// The terms are the arguments without a name, and the options those with one.
 type Lookup = fn(&Evaluation, Args) -> R<Vec<Value>>;
@@ -111,47 +111,22 @@ pub(crate) fn for_loop(
     terms: Value,
     module: &str,
 ) -> R<Vec<Value>> {
-    let args = |terms: Value| {
-        Ok::<_, minijinja::Error>(Args::new(if is_list(&terms) {
-            items(&terms)?
-        } else {
-            vec![terms]
-        }))
-    };
     if short_name(name) != "first_found" {
-        return find(name)?(evaluation, args(super::missing::sure(&terms)?.clone())?);
+        return find(name)?(evaluation, Args::new(one_or_many(sure(&terms)?)?));
     }
     let subfolder = ["templates", "vars"]
         .into_iter()
         .find(|folder| module.contains(folder.trim_end_matches('s')));
-    files::first_found(
-        evaluation,
-        args(defined_only(&terms, 0)?)?,
-        subfolder.unwrap_or("files"),
-    )
+    // It passes over a name that needs an undefined variable.
+    let defined = copy_where(&terms, 0, |value| !is_undefined(value).unwrap_or(false))?;
+    let args = Args::new(one_or_many(&defined)?);
+    files::first_found(evaluation, args, subfolder.unwrap_or("files"))
 }
 
-/// `with_first_found` passes over a name that needs an undefined variable.
-fn defined_only(value: &Value, depth: usize) -> R {
-    let depth = budget::descend(depth)?;
-    let is_kept = |value: &Value| !is_undefined(value).unwrap_or(false);
-    if is_list(value) {
-        super::value::try_list(
-            items(value)?
-                .into_iter()
-                .filter(is_kept)
-                .map(|item| defined_only(&item, depth)),
-        )
-    } else if is_dict(value) {
-        let kept = entries(value)?
-            .into_iter()
-            .filter(|(_, value)| is_kept(value));
-        kept.map(|(key, value)| Ok((key, defined_only(&value, depth)?)))
-            .collect::<R<Vec<_>>>()
-            .map(dict)
-    } else {
-        Ok(value.clone())
-    }
+/// An option that may have been written as a word.
+fn is_on(option: Option<&Value>, default: bool) -> R<bool> {
+    let written = option.map(convert::to_json).transpose()?;
+    Ok(written.as_ref().and_then(boolean).unwrap_or(default))
 }
 
 /// Moves the `name=value` words of `term` into the options, and gives the other words.
@@ -207,15 +182,12 @@ fn variables(evaluation: &Evaluation, mut args: Args) -> R<Vec<Value>> {
 fn variable_names(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     let mut found = Vec::new();
     for term in args.rest()? {
-        regex::with(string(&term)?, false, false, |pattern| {
+        regex::with(string(&term)?, |pattern| {
             for name in evaluation.scope.names() {
                 budget::spend(0)?;
-                found.extend(
-                    pattern
-                        .is_match(name)
-                        .map_err(budget::exceeded)?
-                        .then(|| Value::from(name)),
-                );
+                if pattern.is_match(name).map_err(budget::exceeded)? {
+                    found.push(name.into());
+                }
             }
             Ok(())
         })?;
@@ -225,14 +197,10 @@ fn variable_names(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
 
 fn hostnames(evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
     let pattern = print::join(&lists::spread(args.rest()?)?, ",")?;
-    let inventories = evaluation
-        .scope
-        .host
-        .iter()
-        .map(|(templar, _)| &templar.0.inventory);
-    let found: Vec<Value> = inventories
-        .flat_map(|inventory| inventory.select(&pattern).unwrap_or_default())
-        .map(Value::from)
-        .collect();
+    let Some((templar, _)) = &evaluation.scope.host else {
+        return Ok(Vec::new());
+    };
+    let hosts = templar.0.inventory.select(&pattern).unwrap_or_default();
+    let found = Vec::from_iter(hosts.into_iter().map(Value::from));
     budget::spend_items(found.len()).map(|()| found)
 }

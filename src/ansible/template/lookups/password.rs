@@ -11,7 +11,7 @@ use crate::ansible::template::args::{Arg, Args};
 use crate::ansible::template::evaluation::Evaluation;
 use crate::ansible::template::filters::random::Random;
 use crate::ansible::template::filters::{crypt, paths};
-use crate::ansible::template::value::{R, is_list, items, string};
+use crate::ansible::template::value::{R, is_list, map_items, string};
 use crate::ansible::template::{Error, files, print};
 use crate::base::lock;
 use crate::base::secret::Secret;
@@ -104,7 +104,7 @@ fn alphabet(chars: &Arg) -> R<String> {
         None => ["ascii_letters", "digits", ".,:-_"]
             .map(String::from)
             .into(),
-        Some(sets) if is_list(sets) => items(sets)?.iter().map(print::text).collect::<R<_>>()?,
+        Some(sets) if is_list(sets) => map_items(sets, print::text)?,
         Some(_) => {
             let text = chars.text()?;
             text.contains(",,")

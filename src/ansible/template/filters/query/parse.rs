@@ -3,6 +3,7 @@
 use minijinja::Value;
 
 use crate::ansible::template::convert::to_jinja;
+use crate::ansible::template::source::split_at_quote;
 use crate::ansible::template::value::{R, invalid};
 
 const MOST_STEPS: usize = 100;
@@ -54,11 +55,9 @@ pub(crate) fn parse(text: &str) -> R<Query> {
         steps: 0,
     };
     let query = reader.expression(0)?;
-    if reader.rest.trim().is_empty() {
-        Ok(query)
-    } else {
-        Err(reader.fault())
-    }
+    reader
+        .require(reader.rest.trim().is_empty())
+        .map(|()| query)
 }
 
 struct Reader<'a> {
@@ -75,17 +74,18 @@ impl<'a> Reader<'a> {
         invalid!("the query cannot be read at `{:.20}`", self.rest)
     }
 
+    fn require(&self, holds: bool) -> R<()> {
+        holds.then_some(()).ok_or_else(|| self.fault())
+    }
+
     fn eat(&mut self, mark: &str) -> bool {
         let after = self.rest.trim_start().strip_prefix(mark);
         after.map(|after| self.rest = after).is_some()
     }
 
     fn expect(&mut self, mark: &str) -> R<()> {
-        if self.eat(mark) {
-            Ok(())
-        } else {
-            Err(self.fault())
-        }
+        let is_there = self.eat(mark);
+        self.require(is_there)
     }
 
     fn run(&mut self, belongs: fn(char) -> bool) -> &'a str {
@@ -97,14 +97,8 @@ impl<'a> Reader<'a> {
 
     /// The text up to a closing quote.
     fn quoted(&mut self, quote: char) -> R<&'a str> {
-        let mut escaped = false;
-        let end = self.rest.find(|c| {
-            let closes = !escaped && c == quote;
-            escaped = !escaped && c == '\\';
-            closes
-        });
-        let (text, rest) = self.rest.split_at(end.ok_or_else(|| self.fault())?);
-        self.rest = rest.get(1..).unwrap_or_default();
+        let (text, rest) = split_at_quote(self.rest, quote).ok_or_else(|| self.fault())?;
+        self.rest = rest;
         Ok(text)
     }
 
@@ -113,11 +107,8 @@ impl<'a> Reader<'a> {
             return serde_json::from_str(&format!("\"{}\"", self.quoted('"')?)).map_err(invalid);
         }
         let name = self.run(|c| c.is_ascii_alphanumeric() || c == '_');
-        if name.starts_with(|c: char| !c.is_ascii_digit()) {
-            Ok(name.to_owned())
-        } else {
-            Err(self.fault())
-        }
+        self.require(name.starts_with(|c: char| !c.is_ascii_digit()))?;
+        Ok(name.to_owned())
     }
 
     fn next_mark(&self) -> Option<(&'static str, u8)> {
@@ -226,11 +217,8 @@ impl<'a> Reader<'a> {
                     self.eat(":").then(|| number(self)).flatten().unwrap_or(1),
                 );
                 self.expect("]")?;
-                if step == 0 {
-                    Err(self.fault())
-                } else {
-                    self.each(Source::Slice(start, stop, step), 20)
-                }
+                self.require(step != 0)?;
+                self.each(Source::Slice(start, stop, step), 20)
             }
         }
     }
