@@ -1,7 +1,6 @@
 //! Whether admission lets a pod be made. A controller reports a refusal late, and keeps
 //! reporting it after the cause is gone, so a dry run asks instead.
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{self, Api, Error, count, escape, items, text};
@@ -35,9 +34,7 @@ fn pod_like(model: &Value) -> Value {
 /// what only the pod's controller can fill in, and so prove nothing.
 pub(crate) async fn silent_webhook(api: &Api, namespace: &str, model: &Value) -> Option<Error> {
     let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", escape(namespace));
-    let pod = pod_like(model);
-    let tried = api.send(Method::POST, &path, Some(("application/json", &pod)));
-    let error = tried.await.err()?;
+    let error = api.post(&path, &pod_like(model)).await.err()?;
     matches!(error, Error::Webhook { .. }).then_some(error)
 }
 

@@ -174,13 +174,9 @@ impl Declared {
         let mut spec = Map::from_iter([("taints".to_owned(), json!(taints))]);
         if let Some(cidr) = self.pod_cidr.filter(|_| pod_cidr(node).is_empty()) {
             changes.push(format!("assign pod CIDR {cidr}"));
-            spec.extend([
-                ("podCIDR".to_owned(), json!(cidr)),
-                (
-                    "podCIDRs".to_owned(),
-                    json!(Vec::from_iter([cidr].into_iter().chain(self.pod_cidr6))),
-                ),
-            ]);
+            let all = Vec::from_iter([cidr].into_iter().chain(self.pod_cidr6));
+            spec.insert("podCIDR".to_owned(), json!(cidr));
+            spec.insert("podCIDRs".to_owned(), json!(all));
         }
         let mut annotations = self.annotate(node, &mut changes);
         let label_keys: Vec<&str> = self.labels.keys().map(String::as_str).collect();
@@ -208,11 +204,7 @@ impl Declared {
 /// to give up on, and without naming it.
 pub(crate) async fn check_admission(api: &Api, name: &str) -> Result<(), Failure> {
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
-    let (path, body) = (
-        format!("{NODES}?dryRun=All"),
-        Some(("application/json", &node)),
-    );
-    match api.send(http::Method::POST, &path, body).await {
+    match api.post(&format!("{NODES}?dryRun=All"), &node).await {
         // The kubelet's own request has another author and more fields, and may pass.
         Ok(_) | Err(api::Error::Refused { .. }) => Ok(()),
         Err(error) => Err(error.explains("the node cannot register")),
@@ -241,13 +233,6 @@ pub(crate) fn is_ready(node: &Node) -> bool {
 mod tests {
     use super::*;
 
-    fn summaries(changes: &[Change]) -> Vec<&str> {
-        changes
-            .iter()
-            .map(|change| change.summary.as_str())
-            .collect()
-    }
-
     #[test]
     fn only_our_own_labels_and_taints_are_removed() {
         let foreign = json!({"key": "theirs", "effect": "NoSchedule"});
@@ -268,7 +253,7 @@ mod tests {
         };
         let (changes, patch) = declared.patch(&api::parse(&node).unwrap());
         assert_eq!(
-            summaries(&changes),
+            Vec::from_iter(changes.iter().map(|change| change.summary.as_str())),
             [
                 "set label kept=2",
                 "remove label dropped",

@@ -1,14 +1,8 @@
 //! Reading typed objects, in which nearly every field is optional. What is absent reads as empty.
 
-use std::time::Duration;
-
 use k8s_openapi::Metadata;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-use super::api::{Api, parse};
 
 pub(crate) fn or_empty(field: &Option<String>) -> &str {
     field.as_deref().unwrap_or_default()
@@ -114,20 +108,5 @@ impl PodExt for Pod {
 
     fn statuses(&self) -> &[ContainerStatus] {
         list_in(&self.status, |status| &status.container_statuses)
-    }
-}
-
-impl Api {
-    /// [`Api::watch_until`], for an object of a known kind.
-    pub(crate) async fn watch_as<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        limit: Duration,
-        check: impl Fn(&T) -> Result<(), String> + Send + Sync,
-    ) -> Result<T, String> {
-        let read = |object: &Value| parse::<T>(object).map_err(|error| error.to_string());
-        let check = |object: &Value| check(&read(object)?);
-        let seen = self.watch_until(path, limit, &check).await?;
-        read(&seen)
     }
 }

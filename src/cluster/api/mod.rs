@@ -167,15 +167,11 @@ impl Api {
                 Ok(())
             }
             Err(Error::Refused { message, .. }) => {
-                let failing: Vec<&str> = message
-                    .lines()
-                    .filter(|line| line.contains("[-]"))
-                    .collect();
-                Err(if failing.is_empty() {
-                    message
-                } else {
-                    failing.join(", ")
-                })
+                let failing = Vec::from_iter(message.lines().filter(|line| line.contains("[-]")));
+                match failing.is_empty() {
+                    true => Err(message),
+                    false => Err(failing.join(", ")),
+                }
             }
             Err(Error::Unavailable(reason)) => Err(reason),
             Err(other) => Err(other.to_string()),
@@ -286,12 +282,13 @@ impl Api {
     /// Server-side apply. A field that we declare is ours, whoever edited it last.
     pub async fn apply(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value, Error> {
         let path = strictly(path, dry_run) + "&force=true";
-        self.send(
-            Method::PATCH,
-            &path,
-            Some(("application/apply-patch+yaml", object)),
-        )
-        .await
+        let body = Some(("application/apply-patch+yaml", object));
+        self.send(Method::PATCH, &path, body).await
+    }
+
+    pub(crate) async fn post(&self, path: &str, object: &Value) -> Result<Value, Error> {
+        let body = Some(("application/json", object));
+        self.send(Method::POST, path, body).await
     }
 
     pub async fn create(
@@ -300,9 +297,7 @@ impl Api {
         object: &Value,
         dry_run: bool,
     ) -> Result<Value, Error> {
-        let body = Some(("application/json", object));
-        self.send(Method::POST, &strictly(collection, dry_run), body)
-            .await
+        self.post(&strictly(collection, dry_run), object).await
     }
 
     pub(crate) async fn merge_strictly(
@@ -311,18 +306,19 @@ impl Api {
         patch: &Value,
         dry_run: bool,
     ) -> Result<Value, Error> {
-        let body = Some(("application/merge-patch+json", patch));
-        self.send(Method::PATCH, &strictly(path, dry_run), body)
-            .await
+        self.merge(&strictly(path, dry_run), patch).await
     }
 
     /// Deletes the object with this uid and what it owns, but not a namesake that has taken its place.
     pub(crate) async fn delete_exactly(&self, path: &str, uid: &str) -> Result<(), Error> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
-        match self
-            .send(Method::DELETE, path, Some(("application/json", &options)))
-            .await
-        {
+        self.delete_with(path, &options).await
+    }
+
+    /// Succeeds too if the object is gone, or no longer meets the preconditions in `options`.
+    pub(crate) async fn delete_with(&self, path: &str, options: &Value) -> Result<(), Error> {
+        let body = Some(("application/json", options));
+        match self.send(Method::DELETE, path, body).await {
             Err(error) if error.is(404) || error.is(409) => Ok(()),
             result => result.map(drop),
         }
@@ -341,12 +337,8 @@ impl Api {
     }
 
     pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
-        self.send(
-            Method::PATCH,
-            path,
-            Some(("application/merge-patch+json", patch)),
-        )
-        .await
+        let body = Some(("application/merge-patch+json", patch));
+        self.send(Method::PATCH, path, body).await
     }
 
     /// Deletes an object, and says whether it was there.

@@ -2,6 +2,8 @@
 //!
 //! The types drop the fields that they do not know, so write with a patch and never with one of them.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -19,5 +21,18 @@ impl Api {
 
     pub(crate) async fn list_as<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Error> {
         self.list(path).await?.iter().map(parse).collect()
+    }
+
+    /// [`Api::watch_until`], for an object of a known kind.
+    pub(crate) async fn watch_as<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        limit: Duration,
+        check: impl Fn(&T) -> Result<(), String> + Send + Sync,
+    ) -> Result<T, String> {
+        let read = |object: &Value| parse::<T>(object).map_err(|error| error.to_string());
+        let check = |object: &Value| check(&read(object)?);
+        let seen = self.watch_until(path, limit, &check).await?;
+        read(&seen)
     }
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Api, escape, items, label_query, parse};
+use crate::cluster::objects::PodExt;
 
 /// Time for a controller to make the pod that will answer.
 pub(crate) const GRACE: Duration = Duration::from_secs(5);
@@ -19,12 +20,6 @@ const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 pub(crate) fn silent(message: &str) -> Option<&str> {
     let (_, rest) = message.split_once("failed calling webhook \"")?;
     Some(rest.split_once('"')?.0)
-}
-
-/// A terminating pod counts, since its replacement may be next.
-fn may_serve(pod: Pod) -> bool {
-    let phase = pod.status.and_then(|status| status.phase);
-    !matches!(phase.as_deref(), Some("Succeeded" | "Failed"))
 }
 
 impl Api {
@@ -46,23 +41,14 @@ impl Api {
 
     /// Each webhook's name, and its Service unless it has a URL.
     async fn webhooks(&self) -> Option<Vec<(String, Option<ServiceReference>)>> {
-        let mut all = Vec::new();
-        let path = format!("{ADMISSION}/mutatingwebhookconfigurations");
-        for found in self
-            .peek_list::<MutatingWebhookConfiguration>(&path)
-            .await?
-        {
-            let hooks = found.webhooks.into_iter().flatten();
-            all.extend(hooks.map(|hook| (hook.name, hook.client_config.service)));
-        }
-        let path = format!("{ADMISSION}/validatingwebhookconfigurations");
-        for found in self
-            .peek_list::<ValidatingWebhookConfiguration>(&path)
-            .await?
-        {
-            let hooks = found.webhooks.into_iter().flatten();
-            all.extend(hooks.map(|hook| (hook.name, hook.client_config.service)));
-        }
+        let path = |kind| format!("{ADMISSION}/{kind}webhookconfigurations");
+        let found: Vec<MutatingWebhookConfiguration> = self.peek_list(&path("mutating")).await?;
+        let hooks = found.into_iter().filter_map(|it| it.webhooks).flatten();
+        let mut all = Vec::from_iter(hooks.map(|hook| (hook.name, hook.client_config.service)));
+        let found: Vec<ValidatingWebhookConfiguration> =
+            self.peek_list(&path("validating")).await?;
+        let hooks = found.into_iter().filter_map(|it| it.webhooks).flatten();
+        all.extend(hooks.map(|hook| (hook.name, hook.client_config.service)));
         Some(all)
     }
 
@@ -87,7 +73,9 @@ impl Api {
         // Someone else keeps the endpoints of a Service with no selector, and the API omits an empty one.
         let labels = label_query(&parse::<Service>(&service).ok()?.spec?.selector?);
         let path = format!("{root}/pods?labelSelector={labels}");
-        Some(self.peek_list(&path).await?.into_iter().any(may_serve))
+        let pods: Vec<Pod> = self.peek_list(&path).await?;
+        // A terminating pod counts, since its replacement may be next.
+        Some(!pods.iter().all(Pod::has_ended))
     }
 
     /// Whether `message` is of a silent webhook with no pod behind it that could yet answer.

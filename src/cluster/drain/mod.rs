@@ -10,7 +10,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
@@ -111,28 +110,21 @@ async fn check_replacements(
 }
 
 pub(crate) async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
-    let mut preview = Preview::default();
     let Some(node) = node::get(api, name).await? else {
-        return Ok(preview);
+        return Ok(Preview::default());
     };
-    preview
-        .changes
-        .extend(may_cordon(&node).then(|| Change::new("cordon the node")));
-    let pdbs = pdb::list(api).await?;
-    let pods = leaving(api, name).await?;
+    let mut changes = Vec::from_iter(may_cordon(&node).then(|| Change::new("cordon the node")));
+    let (pdbs, pods) = (pdb::list(api).await?, leaving(api, name).await?);
+    changes.extend(pods.iter().map(|(pod, _)| loss_of(pod, "evict")));
+    let mut obstacles = Vec::new();
     if node::is_ready(&node) {
-        preview
-            .obstacles
-            .extend(Box::pin(check_replacements(api, name, &pods)).await?);
+        obstacles.extend(Box::pin(check_replacements(api, name, &pods)).await?);
+        for (pod, _) in &pods {
+            let waits = |why| format!("the drain will wait for {}: {why}", title(pod));
+            obstacles.extend(pdb::obstacle(pod, &pdbs).map(waits));
+        }
     }
-    for (pod, _) in &pods {
-        preview.changes.push(loss_of(pod, "evict"));
-        let obstacle = pdb::obstacle(pod, &pdbs).filter(|_| node::is_ready(&node));
-        preview
-            .obstacles
-            .extend(obstacle.map(|why| format!("the drain will wait for {}: {why}", title(pod))));
-    }
-    Ok(preview)
+    Ok(Preview { changes, obstacles })
 }
 
 /// Each pod on these nodes that no drain will ever evict: its node, and why. Fails for a dead webhook.
@@ -188,10 +180,7 @@ async fn request_eviction(api: &Api, pod: &Pod) -> Eviction {
         "deleteOptions": {"preconditions": {"uid": pod.uid()}},
     });
     let path = format!("{}/eviction", path(pod));
-    classify(
-        api.send(Method::POST, &path, Some(("application/json", &eviction)))
-            .await,
-    )
+    classify(api.post(&path, &eviction).await)
 }
 
 async fn blocked(api: &Api, what: String, left: Vec<(&Pod, &Eviction)>) -> Failure {
@@ -278,17 +267,7 @@ pub(crate) async fn undrained(api: &Api, name: &str) -> Result<Vec<Change>, Fail
 pub(crate) async fn forget_pods(api: &Api, name: &str) -> Result<(), Failure> {
     for pod in pods_on(api, name).await? {
         let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
-        match api
-            .send(
-                Method::DELETE,
-                &path(&pod),
-                Some(("application/json", &options)),
-            )
-            .await
-        {
-            Err(error) if !error.is(404) && !error.is(409) => return Err(error.into()),
-            _ => {}
-        }
+        api.delete_with(&path(&pod), &options).await?;
     }
     Ok(())
 }
