@@ -69,8 +69,9 @@ impl Renewal {
             return Some("unreadable".to_owned());
         };
         let wanted: BTreeSet<String> = profile.names.iter().cloned().collect();
-        let listed =
-            |names: Vec<&String>| names.into_iter().cloned().collect::<Vec<_>>().join(", ");
+        let only_in = |these: &BTreeSet<String>, not: &BTreeSet<String>| {
+            Vec::from_iter(these.difference(not).map(String::as_str)).join(", ")
+        };
         if !pair.matches() {
             Some("its key does not match".to_owned())
         } else if !ca.signed(&pair.certificate) {
@@ -78,15 +79,9 @@ impl Renewal {
         } else if details.common_name != profile.common_name {
             Some(format!("issued to {}", details.common_name))
         } else if !wanted.is_subset(&details.names) {
-            Some(format!(
-                "lacks {}",
-                listed(wanted.difference(&details.names).collect())
-            ))
+            Some(format!("lacks {}", only_in(&wanted, &details.names)))
         } else if wanted != details.names {
-            Some(format!(
-                "still names {}",
-                listed(details.names.difference(&wanted).collect())
-            ))
+            Some(format!("still names {}", only_in(&details.names, &wanted)))
         } else if let Some(wanted) = self.key_type.filter(|kind| details.key_type != Some(*kind)) {
             Some(format!("its key is not {}", wanted.name()))
         } else if details.not_before > self.now {
@@ -107,6 +102,16 @@ mod tests {
 
     const DAY: Duration = Duration::from_secs(86_400);
 
+    fn renewal(validity: u32, before: u32, key_type: Option<KeyType>) -> Renewal {
+        Renewal {
+            validity: DAY * validity,
+            before: DAY * before,
+            now: OffsetDateTime::now_utc(),
+            key_type,
+            forced: Leaves::default(),
+        }
+    }
+
     fn profile(names: &[&str]) -> Profile {
         Profile::server("api", names.iter().map(|name| (*name).to_owned()))
     }
@@ -115,13 +120,7 @@ mod tests {
     fn a_certificate_stays_only_while_it_is_right() {
         let ca = Ca::create("ca").unwrap();
         let wanted = profile(&["a.example", "10.0.0.1"]);
-        let renewal = Renewal {
-            validity: DAY * 30,
-            before: DAY * 5,
-            now: OffsetDateTime::now_utc(),
-            key_type: Some(KeyType::EcdsaP256),
-            forced: Leaves::default(),
-        };
+        let renewal = renewal(30, 5, Some(KeyType::EcdsaP256));
         let rsa = KeyType::Rsa2048.generate().unwrap();
         let issue = |by: &Ca, profile: &Profile, days| by.issue(profile, None, DAY * days).unwrap();
         let good = issue(&ca, &wanted, 30);
@@ -177,13 +176,7 @@ mod tests {
             (Leaf::KubeletServer, 10, 10),
             (Leaf::KubeletServer, 300, 300),
         ] {
-            let renewal = Renewal {
-                validity: DAY * 365,
-                before: DAY * before,
-                now: OffsetDateTime::now_utc(),
-                key_type: None,
-                forced: Leaves::default(),
-            };
+            let renewal = renewal(365, before, None);
             let margin = renewal.for_leaf(leaf, Some(&pair)).before;
             assert_eq!(margin.as_secs() / DAY.as_secs(), days, "{leaf:?}");
         }

@@ -40,12 +40,9 @@ pub fn render(servers: &[Server], ca: &str, user: &str, credentials: Value) -> S
     let cluster = |server: &Server| {
         let mut cluster = serde_json::Map::new();
         cluster.insert("server".into(), json!(server.url));
-        cluster.extend(
-            server
-                .tls_name
-                .iter()
-                .map(|name| ("tls-server-name".into(), json!(name))),
-        );
+        if let Some(name) = &server.tls_name {
+            cluster.insert("tls-server-name".into(), json!(name));
+        }
         cluster.insert(
             "certificate-authority-data".into(),
             json!(BASE64_STANDARD.encode(ca)),
@@ -63,24 +60,23 @@ pub fn render(servers: &[Server], ca: &str, user: &str, credentials: Value) -> S
     }))
 }
 
+fn decoded(text: &str, pointer: &str) -> Option<String> {
+    let config: Value = serde_yaml::from_str(text).ok()?;
+    let encoded = config.pointer(pointer)?.as_str()?;
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
+}
+
 /// The first user's embedded certificate and key.
 pub(crate) fn credentials(text: &str) -> Option<Pair> {
-    let config: Value = serde_yaml::from_str(text).ok()?;
-    let decoded = |field: &str| {
-        let encoded = config.pointer("/users/0/user")?.get(field)?.as_str()?;
-        String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
-    };
     Some(Pair {
-        certificate: decoded("client-certificate-data")?,
-        key: Secret::new(decoded("client-key-data")?),
+        certificate: decoded(text, "/users/0/user/client-certificate-data")?,
+        key: Secret::new(decoded(text, "/users/0/user/client-key-data")?),
     })
 }
 
 /// The first cluster's embedded CAs.
 pub(crate) fn ca(text: &str) -> Option<String> {
-    let config: Value = serde_yaml::from_str(text).ok()?;
-    let encoded = config.pointer(CA_DATA)?.as_str()?;
-    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
+    decoded(text, CA_DATA)
 }
 
 /// A kubeconfig that another program wrote, made to trust `bundle`. `None` if it needs no change.

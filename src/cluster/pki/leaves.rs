@@ -2,72 +2,48 @@
 
 use super::kubeconfig::{self, Server};
 use super::leaf::{Form, etcd_profile};
+use super::trust::pair_files;
 use super::{Leaf, Renewal, Trust};
 use crate::base::event::Failure;
 use crate::base::x509::profile::Profile;
 use crate::base::x509::{Details, Pair, pem};
-use crate::config::{Cluster, addresses, layout};
+use crate::config::{Cluster, addresses};
 use crate::host::files::{DesiredFile, HostFiles};
 use crate::host::membership::MemberRecord;
 
-/// Decides, file by file, between what a host holds and a new certificate.
-struct Issuing<'a> {
-    host_files: &'a HostFiles,
-    trust: &'a Trust,
+/// Decides between what a host holds and a new certificate. Gives a reason with one that is new.
+fn settle(
+    leaf: Leaf,
+    profile: &Profile,
+    host_files: &HostFiles,
+    trust: &Trust,
     renewal: Renewal,
-}
-
-impl Issuing<'_> {
-    /// Gives a reason with a certificate that is new.
-    fn settle(&self, leaf: Leaf, profile: &Profile) -> Result<(Pair, Option<String>), Failure> {
-        let (found, by) = (leaf.found(self.host_files), self.trust.ca(leaf.signer()));
-        let renewal = self.renewal.for_leaf(leaf, found.as_ref());
-        let requested = || {
-            renewal
-                .forced
-                .contains(leaf)
-                .then(|| "on request".to_owned())
-        };
-        let reason = renewal
-            .reason(found.as_ref(), profile, by)
-            .or_else(requested);
-        let mut pair = match (&reason, found) {
-            (None, Some(found)) => found,
-            (_, found) => {
-                let key = match found.filter(|found| self.may_keep_key(found)) {
-                    Some(found) => found.key,
-                    None => self.renewal.key_type.unwrap_or_default().generate()?,
-                };
-                by.issue(profile, Some(&key), renewal.validity)?
-            }
-        };
-        if matches!(leaf, Leaf::ApiServer | Leaf::KubeletServer) {
-            pair.certificate = pem::first(&pair.certificate) + &self.trust.chain();
+) -> Result<(Pair, Option<String>), Failure> {
+    let (found, by) = (leaf.found(host_files), trust.ca(leaf.signer()));
+    let (own, is_forced) = (
+        renewal.for_leaf(leaf, found.as_ref()),
+        renewal.forced.contains(leaf),
+    );
+    let requested = is_forced.then(|| "on request".to_owned());
+    let reason = own.reason(found.as_ref(), profile, by).or(requested);
+    let may_keep_key = |found: &Pair| {
+        let has = Details::read(&found.certificate).and_then(|details| details.key_type);
+        found.matches() && renewal.key_type.is_none_or(|wanted| has == Some(wanted))
+    };
+    let mut pair = match (&reason, found) {
+        (None, Some(found)) => found,
+        (_, found) => {
+            let key = match found.filter(may_keep_key) {
+                Some(found) => found.key,
+                None => renewal.key_type.unwrap_or_default().generate()?,
+            };
+            by.issue(profile, Some(&key), renewal.validity)?
         }
-        Ok((pair, reason))
+    };
+    if matches!(leaf, Leaf::ApiServer | Leaf::KubeletServer) {
+        pair.certificate = pem::first(&pair.certificate) + &trust.chain();
     }
-
-    fn may_keep_key(&self, found: &Pair) -> bool {
-        let key_type = Details::read(&found.certificate).and_then(|details| details.key_type);
-        found.matches()
-            && self
-                .renewal
-                .key_type
-                .is_none_or(|wanted| key_type == Some(wanted))
-    }
-
-    fn files(
-        &self,
-        leaf: Leaf,
-        stem: &str,
-        profile: &Profile,
-    ) -> Result<[DesiredFile; 2], Failure> {
-        let (pair, reason) = self.settle(leaf, profile)?;
-        Ok([
-            DesiredFile::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
-            DesiredFile::public(leaf.path(), pair.certificate).because(reason),
-        ])
-    }
+    Ok((pair, reason))
 }
 
 pub(crate) fn etcd_files(
@@ -76,15 +52,12 @@ pub(crate) fn etcd_files(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Vec<DesiredFile>, Failure> {
-    let issuing = Issuing {
-        host_files,
-        trust,
-        renewal,
-    };
     let mut files = Vec::new();
     for leaf in Leaf::ETCD {
         if let Form::Files(stem) = leaf.form() {
-            files.extend(issuing.files(leaf, &stem, &etcd_profile(leaf, member))?);
+            let profile = etcd_profile(leaf, member);
+            let (pair, reason) = settle(leaf, &profile, host_files, trust, renewal)?;
+            files.extend(pair_files(&stem, &pair, reason));
         }
     }
     Ok(files)
@@ -97,23 +70,18 @@ pub(crate) fn control_plane_files(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Vec<DesiredFile>, Failure> {
-    let issuing = Issuing {
-        host_files,
-        trust,
-        renewal,
-    };
     let mut files = Vec::new();
     for leaf in Leaf::CONTROL_PLANE {
         let profile = leaf.profile(cluster, member);
+        let (pair, reason) = settle(leaf, &profile, host_files, trust, renewal)?;
         if let Form::Files(stem) = leaf.form() {
-            files.extend(issuing.files(leaf, &stem, &profile)?);
+            files.extend(pair_files(&stem, &pair, reason));
             continue;
         }
         let url = match leaf {
             Leaf::Admin => format!("https://{}", addresses::api_endpoint(cluster)),
             _ => member.own_api_url(),
         };
-        let (pair, reason) = issuing.settle(leaf, &profile)?;
         let text = kubeconfig::render(
             &[Server::new(&cluster.name, &url)],
             trust.kubernetes.certificate(),
@@ -134,12 +102,8 @@ pub(crate) fn kubelet_file(
     trust: &Trust,
     renewal: Renewal,
 ) -> Result<Option<DesiredFile>, Failure> {
-    let issuing = Issuing {
-        host_files,
-        trust,
-        renewal,
-    };
-    let (pair, reason) = issuing.settle(leaf, &leaf.profile(cluster, member))?;
+    let profile = leaf.profile(cluster, member);
+    let (pair, reason) = settle(leaf, &profile, host_files, trust, renewal)?;
     let text = format!("{}{}", pair.certificate, pair.key.expose());
     Ok(reason.map(|reason| DesiredFile::private(leaf.path(), text).because(Some(reason))))
 }

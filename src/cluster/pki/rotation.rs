@@ -57,6 +57,10 @@ impl Part {
             Self::Secrets => "encryption",
         }
     }
+
+    pub(super) fn path(self, extension: &str) -> String {
+        layout::pki(&format!("{}.{extension}", self.stem()))
+    }
 }
 
 /// A stage is recorded only once every host has come through the one before.

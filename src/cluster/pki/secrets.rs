@@ -35,16 +35,11 @@ pub(crate) fn all() -> Vec<SecretFile> {
         });
     };
     for part in Part::ALL {
-        let holder = if part == Part::Etcd {
-            MemberRecord::is_control_plane_or_etcd
-        } else {
-            control_plane
+        let holder = match part {
+            Part::Etcd => MemberRecord::is_control_plane_or_etcd,
+            _ => control_plane,
         };
-        add(
-            layout::pki(&format!("{}.key", part.stem())),
-            &[part],
-            holder,
-        );
+        add(part.path("key"), &[part], holder);
     }
     for leaf in Leaf::all() {
         let path = match leaf.form() {

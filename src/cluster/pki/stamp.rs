@@ -6,7 +6,6 @@
 use super::encryption::Phase;
 use super::{Leaf, Part};
 use crate::base::hash;
-use crate::config::layout;
 use crate::host::files::DesiredFile;
 
 pub(crate) const VARIABLE: &str = "PROVISION_CERTIFICATES";
@@ -31,8 +30,8 @@ pub(crate) fn files(pod: &str) -> Vec<String> {
     };
     let shared = parts.iter().map(|part| match part {
         Part::Secrets => Phase::WritesEncrypted.path(),
-        Part::ServiceAccount => layout::pki("sa.pub"),
-        ca => layout::pki(&format!("{}.crt", ca.stem())),
+        Part::ServiceAccount => part.path("pub"),
+        ca => ca.path("crt"),
     });
     leaves
         .iter()

@@ -32,10 +32,7 @@ fn find_ca(
     part: Part,
     rotation: &Rotation,
 ) -> Result<Option<Ca>, Failure> {
-    let (path, dropped) = (
-        layout::pki(&format!("{}.crt", part.stem())),
-        rotation.dropped(),
-    );
+    let (path, dropped) = (part.path("crt"), rotation.dropped());
     let whole = hosts.iter().filter_map(|(name, files)| {
         let Pair { certificate, key } = pair(files, part.stem())?;
         let trusted = pem::certificates(&certificate).filter(|cert| !dropped.contains(cert));
@@ -101,6 +98,14 @@ pub(super) fn pair(files: &HostFiles, stem: &str) -> Option<Pair> {
     })
 }
 
+/// The key comes before its certificate, so that no crash leaves a certificate alone.
+pub(super) fn pair_files(stem: &str, pair: &Pair, reason: Option<String>) -> [DesiredFile; 2] {
+    [
+        DesiredFile::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
+        DesiredFile::public(layout::pki(&format!("{stem}.crt")), &pair.certificate).because(reason),
+    ]
+}
+
 pub(super) fn public_key(key: &str) -> Result<String, Failure> {
     Ok(KeyPair::from_pem(key)?.public_key_pem())
 }
@@ -144,10 +149,8 @@ impl Trust {
         users_ca: Option<&UsersCa>,
     ) -> Result<Self, Failure> {
         let rotation = Rotation::newest(hosts.iter().map(|(_, files)| *files))?;
-        let absent = |part: Part| {
-            let path = layout::pki(&format!("{}.key", part.stem()));
-            lost(&format!("no host that answered holds {path}"))
-        };
+        let absent =
+            |part: Part| lost(&format!("no host that answered holds {}", part.path("key")));
         let ca = |part: Part, name: &str| {
             if let Some(rotating) = recorded(&rotation, part) {
                 return Ok(rotating);
@@ -237,26 +240,19 @@ impl Trust {
     }
 
     /// The shared keys that a host holds: all on a control plane, etcd's alone on an etcd host.
-    ///
-    /// Each key comes before its certificate, so that no crash leaves a certificate alone.
     pub(crate) fn files(&self, control_plane: bool) -> Result<Vec<DesiredFile>, Failure> {
-        let of = |stem: &str, Ca(pair): &Ca| {
-            [
-                DesiredFile::private(layout::pki(&format!("{stem}.key")), pair.key.expose()),
-                DesiredFile::public(layout::pki(&format!("{stem}.crt")), &pair.certificate),
-            ]
-        };
+        let of = |part: Part| pair_files(part.stem(), &self.ca(part).0, None);
         let mut files = Vec::from_iter(self.rotation.file().filter(|_| control_plane));
-        files.extend(of("etcd/ca", &self.etcd));
+        files.extend(of(Part::Etcd));
         if control_plane {
             let public = match self.rotation.current(Part::ServiceAccount) {
                 Some(rotating) => rotating.public,
                 None => public_key(self.token_key.expose())?,
             };
-            files.extend(of("ca", &self.kubernetes));
+            files.extend(of(Part::Kubernetes));
             let signer = pem::first(self.kubernetes.certificate());
             files.push(DesiredFile::public(layout::pki(SIGNER_FILE), signer));
-            files.extend(of("front-proxy-ca", &self.front_proxy));
+            files.extend(of(Part::FrontProxy));
             files.push(DesiredFile::private(
                 layout::pki("sa.key"),
                 self.token_key.expose(),
@@ -276,22 +272,18 @@ impl Trust {
 mod tests {
     use super::*;
 
-    fn holding(files: &[DesiredFile]) -> HostFiles {
-        files.iter().collect()
-    }
-
     #[test]
     fn keys_on_any_host_are_kept_and_never_replaced() {
         let made = Trust::gather(&[], true).unwrap();
         let files = made.files(true).unwrap();
-        let (blank, full) = (HostFiles::default(), holding(&files));
+        let (blank, full) = (HostFiles::default(), HostFiles::from_iter(&files));
         let read = Trust::gather(&[("a", &blank), ("b", &full)], true).unwrap();
         assert_eq!(
             (read.kubernetes, read.token_key),
             (made.kubernetes, made.token_key)
         );
 
-        let other = holding(&Trust::gather(&[], true).unwrap().files(true).unwrap());
+        let other = HostFiles::from_iter(&Trust::gather(&[], true).unwrap().files(true).unwrap());
         let split = Trust::gather(&[("a", &other), ("b", &full)], true).unwrap_err();
         assert!(split.message.contains("a and b hold different copies"));
 
@@ -299,7 +291,7 @@ mod tests {
             .into_iter()
             .filter(|file| file.path.ends_with(".crt"))
             .collect();
-        let keyless = Trust::gather(&[("a", &holding(&public))], true).unwrap_err();
+        let keyless = Trust::gather(&[("a", &HostFiles::from_iter(&public))], true).unwrap_err();
         assert!(keyless.message.contains("no host holds its key"));
         assert!(Trust::gather(&[("a", &blank)], false).is_err());
     }
