@@ -19,11 +19,10 @@ const INTERNAL_DEVICES: [&str; 10] = [
     "lxdbr",
     "podman",
 ];
+const OUR_DEVICES: [&str; 4] = ["cni0", "provision", "kube-", "nodelocaldns"];
 
-fn is_ours(address: &Address) -> bool {
-    ["cni0", "provision", "kube-", "nodelocaldns"]
-        .iter()
-        .any(|prefix| address.device.starts_with(prefix))
+fn is_on(address: &Address, devices: &[&str]) -> bool {
+    devices.iter().any(|name| address.device.starts_with(name))
 }
 
 /// The address that was `named` (in the inventory, or by an earlier run), or else the only one.
@@ -38,32 +37,23 @@ pub(crate) fn choose_ipv6(facts: &Facts, named: Option<IpAddr>) -> Result<&Addre
 fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Address, String> {
     let family = if ipv4 { "IPv4" } else { "IPv6" };
     let outward = |address: &&Address| {
-        let internal = INTERNAL_DEVICES
-            .iter()
-            .any(|prefix| address.device.starts_with(prefix));
+        let internal = is_on(address, &INTERNAL_DEVICES);
         address.primary && address.network.addr().is_ipv4() == ipv4 && !internal
     };
     let candidates: Vec<&Address> = facts.addresses.iter().filter(outward).collect();
-    let listed: Vec<String> = candidates
-        .iter()
-        .map(|found| format!("{} on {}", found.network.addr(), found.device))
-        .collect();
+    let describe = |found: &&Address| format!("{} on {}", found.network.addr(), found.device);
+    let listed = match candidates.is_empty() {
+        true => format!("no {family} address"),
+        false => Vec::from_iter(candidates.iter().map(describe)).join(", "),
+    };
     match (named, candidates.as_slice()) {
-        (Some(named), _) => facts.address(named).ok_or_else(|| {
-            format!(
-                "{named} is not an address of the host, which has {}",
-                if listed.is_empty() {
-                    format!("no {family} address")
-                } else {
-                    listed.join(", ")
-                }
-            )
-        }),
+        (Some(named), _) => facts
+            .address(named)
+            .ok_or_else(|| format!("{named} is not an address of the host, which has {listed}")),
         (None, [only]) => Ok(only),
-        (None, []) => Err(format!("the host has no {family} address")),
+        (None, []) => Err(format!("the host has {listed}")),
         (None, _) => Err(format!(
-            "the host is on several networks, so its address is ambiguous: {}",
-            listed.join(", ")
+            "the host is on several networks, so its address is ambiguous: {listed}"
         )),
     }
 }
@@ -73,11 +63,8 @@ pub(crate) fn overlapping(facts: &Facts, cidr: IpNet) -> Option<&Address> {
     let overlaps = |found: &&Address| {
         found.network.contains(&cidr.network()) || cidr.contains(&found.network.addr())
     };
-    facts
-        .addresses
-        .iter()
-        .filter(|found| !is_ours(found))
-        .find(overlaps)
+    let mut all = facts.addresses.iter().filter(overlaps);
+    all.find(|found| !is_on(found, &OUR_DEVICES))
 }
 
 #[cfg(test)]

@@ -18,38 +18,31 @@ const FREE_MIB: u64 = 2048;
 const CLOCK_TOLERANCE_SECONDS: i64 = 30;
 const CGROUP_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 
-fn needed_ports(machine: &Machine, local_balancer: bool) -> Vec<(u16, &'static str)> {
-    let node = machine.is_node();
-    let ports = [
-        (machine.etcd, layout::ETCD_CLIENT_PORT, "etcd"),
-        (machine.etcd, layout::ETCD_PEER_PORT, "etcd"),
-        (machine.etcd, layout::ETCD_METRICS_PORT, "etcd"),
-        (machine.control_plane, layout::API_PORT, "the API server"),
-        (
-            machine.control_plane,
-            layout::CONTROLLER_MANAGER_PORT,
-            "the controller manager",
-        ),
-        (
-            machine.control_plane,
-            layout::SCHEDULER_PORT,
-            "the scheduler",
-        ),
-        (
-            node && local_balancer,
-            layout::BALANCER_PORT,
-            "the API balancer",
-        ),
-        (node, layout::KUBELET_HEALTH_PORT, "the kubelet"),
-        (node, layout::KUBELET_PORT, "the kubelet"),
-        (node, layout::KUBE_PROXY_METRICS_PORT, "kube-proxy"),
-        (node, layout::KUBE_PROXY_HEALTH_PORT, "kube-proxy"),
-    ];
+fn needed_ports(cluster: &Cluster, machine: &Machine) -> Vec<(u16, &'static str)> {
+    let mut ports = Vec::new();
+    if machine.etcd {
+        ports.push((layout::ETCD_CLIENT_PORT, "etcd"));
+        ports.push((layout::ETCD_PEER_PORT, "etcd"));
+        ports.push((layout::ETCD_METRICS_PORT, "etcd"));
+    }
+    if machine.control_plane {
+        ports.push((layout::API_PORT, "the API server"));
+        ports.push((layout::CONTROLLER_MANAGER_PORT, "the controller manager"));
+        ports.push((layout::SCHEDULER_PORT, "the scheduler"));
+    }
+    if machine.is_node() {
+        if addresses::balances_locally(cluster) {
+            ports.push((layout::BALANCER_PORT, "the API balancer"));
+        }
+        ports.push((layout::KUBELET_HEALTH_PORT, "the kubelet"));
+        ports.push((layout::KUBELET_PORT, "the kubelet"));
+        ports.push((layout::KUBE_PROXY_METRICS_PORT, "kube-proxy"));
+        ports.push((layout::KUBE_PROXY_HEALTH_PORT, "kube-proxy"));
+        if cluster.runtime == Runtime::CriO {
+            ports.push((layout::IMAGE_STORE_PORT, "CRI-O's store of images"));
+        }
+    }
     ports
-        .into_iter()
-        .filter(|(needed, ..)| *needed)
-        .map(|(_, port, user)| (port, user))
-        .collect()
 }
 
 /// What is wrong with the host's clock, and what to do.
@@ -212,11 +205,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
         let message = format!("the disk has {free} MiB free and the install needs {FREE_MIB}");
         found.fault(machine, message, "make room under /var/lib and /opt");
     }
-    let mut ports = needed_ports(machine, addresses::balances_locally(cluster));
-    if machine.is_node() && cluster.runtime == Runtime::CriO {
-        ports.push((layout::IMAGE_STORE_PORT, "CRI-O's store of images"));
-    }
-    for (port, user) in ports {
+    for (port, user) in needed_ports(cluster, machine) {
         if facts.listening.contains(&port) {
             let help = format!("stop what listens there; `ss -ltnp sport = :{port}` names it");
             found.fault(

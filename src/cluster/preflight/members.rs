@@ -1,6 +1,7 @@
 //! The membership that the inventory asks for, given the one that the hosts recorded.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -65,25 +66,24 @@ fn fix_families(
     found: &mut Findings,
 ) {
     for (key, cidr) in ipv6_cidrs(cluster) {
-        let (was, now) = (
-            recorded.settings.get(key),
-            cidr.map(|cidr| cidr.to_string()),
-        );
-        if !recorded.settings.is_empty() && was != now.as_ref() {
-            let message = format!(
-                "{key} is {} on the running cluster and cannot become {}: a Node's pod CIDRs are set once, and pods and Services hold their addresses",
-                was.map_or("unset", String::as_str),
-                now.as_deref().unwrap_or("unset"),
-            );
+        let was = recorded.settings.get(key).map(String::as_str);
+        let now = cidr.map(|cidr| cidr.to_string());
+        if !recorded.settings.is_empty() && was != now.as_deref() {
+            let why = "a Node's pod CIDRs are set once, and pods and Services hold their addresses";
             let help = was.map_or("remove it: dual stack is chosen at install".into(), |was| {
                 format!("set it back to {was}")
             });
-            found.cluster_fault(&cluster.location(key), message, &help);
+            let [was, now] = [was, now.as_deref()].map(|value| value.unwrap_or("unset"));
+            found.cannot_become(cluster, [key, was, now], why, &help);
         }
         membership
             .settings
             .extend(now.map(|now| (key.to_owned(), now)));
     }
+}
+
+fn moved_from(address: IpAddr) -> String {
+    format!("the host joined at {address}, and a member's address cannot change")
 }
 
 /// A node's second address, with the pod CIDR that it `had` or else a `free` one.
@@ -100,14 +100,8 @@ fn ipv6(
         )
     })?;
     if let Some(had) = had.filter(|had| had.address != chosen.network.addr()) {
-        let message = format!(
-            "the host joined at {}, and a member's address cannot change",
-            had.address
-        );
-        return Err((
-            message,
-            "put `ip6` back, or remove the node and add it again",
-        ));
+        let help = "put `ip6` back, or remove the node and add it again";
+        return Err((moved_from(had.address), help));
     }
     let cidr = had.map(|had| had.pod_block).or_else(|| free.next());
     Ok(Ipv6 {
@@ -121,19 +115,10 @@ fn ipv6(
 }
 
 fn describe(member: &MemberRecord) -> String {
-    let etcd = member
-        .etcd
-        .as_ref()
-        .map(|name| format!("etcd member {name}"));
-    let kinds = [
-        (member.control_plane, "a control plane"),
-        (member.worker, "a worker"),
-    ];
-    let kinds = kinds
-        .into_iter()
-        .filter(|(is, _)| *is)
-        .map(|(_, kind)| kind.to_owned());
-    kinds.chain(etcd).collect::<Vec<_>>().join(" and ")
+    let mut kinds = Vec::from_iter(member.control_plane.then(|| "a control plane".to_owned()));
+    kinds.extend(member.worker.then(|| "a worker".to_owned()));
+    kinds.extend(member.etcd.iter().map(|name| format!("etcd member {name}")));
+    kinds.join(" and ")
 }
 
 fn member(
@@ -189,14 +174,7 @@ fn member(
     if let Some(was) = was {
         let help = "put the inventory back, or remove the node and add it again";
         if (was.address, was.access) != (member.address, member.access) {
-            found.fault(
-                machine,
-                format!(
-                    "the host joined at {}, and a member's address cannot change",
-                    was.access
-                ),
-                help,
-            );
+            found.fault(machine, moved_from(was.access), help);
         }
         let loses_etcd = was.etcd.is_some() && was.etcd != member.etcd;
         if loses_etcd
@@ -227,56 +205,30 @@ pub(crate) fn next_membership(
         membership.settings.entry(key).or_insert(version);
     }
     for (key, value, why) in fixed_settings(cluster) {
-        if let Some(was) = membership
-            .settings
-            .insert(key.to_owned(), value.clone())
-            .filter(|was| *was != value)
-        {
-            let message =
-                format!("{key} is {was} on the running cluster and cannot become {value}: {why}");
-            found.cluster_fault(
-                &cluster.location(key),
-                message,
-                &format!("set it back to {was}"),
-            );
+        let was = membership.settings.insert(key.to_owned(), value.clone());
+        if let Some(was) = was.filter(|was| *was != value) {
+            let help = format!("set it back to {was}");
+            found.cannot_become(cluster, [key, &was, &value], why, &help);
         }
     }
     fix_families(cluster, recorded, &mut membership, found);
     super::runtime::fix(cluster, recorded, &mut membership, found);
     super::network::fix(cluster, recorded, &mut membership, found);
 
-    let mut members: BTreeMap<String, MemberRecord> = recorded
-        .members
-        .iter()
-        .map(|was| (was.name.clone(), was.clone()))
-        .collect();
-    let mut owners: BTreeMap<_, _> = recorded
-        .members
-        .iter()
-        .map(|was| (was.access, was.name.clone()))
-        .collect();
-    let taken: BTreeSet<_> = members
-        .values()
-        .filter_map(|member| member.pod_block)
-        .collect();
+    let known = || recorded.members.iter();
+    let mut members = BTreeMap::from_iter(known().map(|was| (was.name.clone(), was.clone())));
+    let mut owners = BTreeMap::from_iter(known().map(|was| (was.access, was.name.clone())));
+    let taken = BTreeSet::from_iter(members.values().filter_map(|was| was.pod_block));
     let mut free = addresses::free_pod_cidrs(&cluster.network, taken);
-    let taken6: BTreeSet<_> = members
-        .values()
-        .filter_map(|member| Some(member.ipv6?.pod_block))
-        .collect();
+    let taken6 = BTreeSet::from_iter(members.values().filter_map(|was| Some(was.ipv6?.pod_block)));
     let cidrs = cluster.network.ipv6.iter();
     let cidrs6 = cidrs
         .flat_map(|cidrs| cidrs.pods.subnets(Ipv6Cidrs::NODE_PREFIX))
         .flatten();
     let mut free6 = cidrs6.filter(|cidr| !taken6.contains(cidr));
     for (machine, survey) in seen {
-        let Some(mut member) = member(
-            cluster,
-            machine,
-            survey,
-            members.get(machine.name.as_str()),
-            found,
-        ) else {
+        let was = members.get(machine.name.as_str());
+        let Some(mut member) = member(cluster, machine, survey, was, found) else {
             continue;
         };
         if let Some(owner) = owners

@@ -51,10 +51,29 @@ impl Findings {
             .push((None, Failure::new(message).at(location).with_help(help)));
     }
 
+    /// The fault of a setting that is fixed at install.
+    fn cannot_become(
+        &mut self,
+        cluster: &Cluster,
+        [key, was, now]: [&str; 3],
+        why: &str,
+        help: &str,
+    ) {
+        let message =
+            format!("{key} is {was} on the running cluster and cannot become {now}: {why}");
+        self.cluster_fault(&cluster.location(key), message, help);
+    }
+
     pub(crate) fn warn(&mut self, machine: &Machine, message: impl Into<String>) {
         self.warnings
             .push((Some(machine.inventory_name.clone()), message.into()));
     }
+}
+
+/// What the host of this name said, if it answered.
+fn answer<'a>(seen: &[Seen<'a>], name: &str) -> Option<&'a Survey> {
+    let found = seen.iter().find(|(host, _)| host.name.as_str() == name);
+    found.map(|(_, survey)| *survey)
 }
 
 pub(crate) struct Verdict {
@@ -86,7 +105,8 @@ pub(crate) fn judge(
     seen: &[Seen<'_>],
     new_id: String,
 ) -> Verdict {
-    judge_any_version(cluster, release, seen, new_id).at_version(cluster, release, seen)
+    let recorded = recorded_membership(cluster, seen).unwrap_or_else(|| Membership::new(new_id));
+    judge_against(cluster, release, seen, recorded, Findings::default())
 }
 
 /// [`judge`], for a command that can cope with hosts at other versions than the release's.
@@ -100,13 +120,6 @@ pub(crate) fn judge_any_version(
     judge_hosts(cluster, release, seen, recorded, Findings::default())
 }
 
-impl Verdict {
-    fn at_version(mut self, cluster: &Cluster, release: &Release, seen: &[Seen<'_>]) -> Self {
-        versions::check(cluster, release, &self.recorded, seen, &mut self.findings);
-        self
-    }
-}
-
 /// [`judge`], with a membership that need not be the hosts' own.
 pub(crate) fn judge_against(
     cluster: &Cluster,
@@ -115,7 +128,15 @@ pub(crate) fn judge_against(
     recorded: Membership,
     findings: Findings,
 ) -> Verdict {
-    judge_hosts(cluster, release, seen, recorded, findings).at_version(cluster, release, seen)
+    let mut verdict = judge_hosts(cluster, release, seen, recorded, findings);
+    versions::check(
+        cluster,
+        release,
+        &verdict.recorded,
+        seen,
+        &mut verdict.findings,
+    );
+    verdict
 }
 
 fn judge_hosts(
@@ -129,22 +150,15 @@ fn judge_hosts(
         .iter()
         .any(|(_, survey)| survey.shows_established_cluster());
     let untouched = founding && !seen.iter().any(|(_, survey)| survey.has_etcd_data());
-    if untouched && !recorded.members.is_empty() {
+    let listed = BTreeSet::from_iter(cluster.machines.iter().map(|machine| machine.name.as_str()));
+    let is_listed = |member: &MemberRecord| listed.contains(member.name.as_str());
+    if untouched {
         // An install that stopped before etcd ran has fixed no member yet, so the inventory decides again.
-        recorded.members.retain(|member| {
-            cluster
-                .machines
-                .iter()
-                .any(|machine| machine.name.as_str() == member.name)
-        });
+        recorded.members.retain(is_listed);
     }
     let holds_endpoint = |member: &MemberRecord| {
-        let answer = seen
-            .iter()
-            .find(|(machine, _)| machine.name.as_str() == member.name);
-        member.is_node()
-            && !member.control_plane
-            && answer.is_none_or(|(_, survey)| survey.joined())
+        let may_have_joined = answer(seen, &member.name).is_none_or(Survey::joined);
+        member.is_node() && !member.control_plane && may_have_joined
     };
     // Only a joined worker holds the endpoint in a file that is not ours.
     if !recorded.members.iter().any(holds_endpoint)
@@ -171,16 +185,7 @@ fn judge_hosts(
     settings::check(cluster, &membership, &seen, &mut findings);
     kube_vip::check(cluster, &membership, &seen, &mut findings);
 
-    let listed: BTreeSet<&str> = cluster
-        .machines
-        .iter()
-        .map(|machine| machine.name.as_str())
-        .collect();
-    for member in recorded
-        .members
-        .iter()
-        .filter(|member| !listed.contains(member.name.as_str()))
-    {
+    for member in recorded.members.iter().filter(|member| !is_listed(member)) {
         let text = format!(
             "{} is a member of the cluster but not in the inventory; it is left as it is",
             member.name
@@ -188,10 +193,6 @@ fn judge_hosts(
         findings.warnings.push((None, text));
     }
 
-    let answered: BTreeSet<&str> = seen
-        .iter()
-        .map(|(machine, _)| machine.name.as_str())
-        .collect();
     let required = cluster
         .machines
         .iter()
@@ -206,7 +207,7 @@ fn judge_hosts(
         .map(|member| member.name.as_str());
     let silent: BTreeSet<&str> = required
         .chain(on_record)
-        .filter(|name| !answered.contains(name))
+        .filter(|name| answer(&seen, name).is_none())
         .collect();
     if untouched && !silent.is_empty() {
         let names = Vec::from_iter(silent).join(", ");

@@ -21,11 +21,9 @@ pub(crate) fn fix(
     let (bridge, now) = (Plugin::Bridge.name(), cluster.network.plugin.name());
     let was = recorded.settings.get(PLUGIN).map_or(bridge, String::as_str);
     if !recorded.settings.is_empty() && was != now {
-        let message = format!(
-            "{PLUGIN} is {was} on the running cluster and cannot become {now}: every pod would lose its network"
-        );
+        let why = "every pod would lose its network";
         let help = format!("set it back to {was}; for another network, build a new cluster");
-        return found.cluster_fault(&cluster.location(PLUGIN), message, &help);
+        return found.cannot_become(cluster, [PLUGIN, was, now], why, &help);
     }
     if now != bridge {
         membership
@@ -36,12 +34,10 @@ pub(crate) fn fix(
     for (key, value) in options.map(|options| options.fixed()).unwrap_or_default() {
         let was = membership.settings.insert(key.to_owned(), value.clone());
         if let Some(was) = was.filter(|was| *was != value) {
-            let message = format!(
-                "{key} is {was} on the running cluster and cannot become {value}: {now} does not carry running pods through that change"
-            );
+            let why = format!("{now} does not carry running pods through that change");
             let help = format!("set it back to {was}");
             // What follows from this one would only be noise.
-            return found.cluster_fault(&cluster.location(key), message, &help);
+            return found.cannot_become(cluster, [key, &was, &value], &why, &help);
         }
     }
 }

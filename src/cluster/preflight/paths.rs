@@ -15,23 +15,14 @@ use crate::ssh;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
 fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
+    let (from_etcd, to_etcd) = (from.etcd.is_some(), to.etcd.is_some());
     let ports = [
-        (from.is_node() && to.control_plane, layout::API_PORT),
-        (
-            from.control_plane && to.etcd.is_some(),
-            layout::ETCD_CLIENT_PORT,
-        ),
-        (
-            from.etcd.is_some() && to.etcd.is_some(),
-            layout::ETCD_PEER_PORT,
-        ),
-        (from.control_plane && to.is_node(), layout::KUBELET_PORT),
+        (from.is_node() && to.control_plane).then_some(layout::API_PORT),
+        (from.control_plane && to_etcd).then_some(layout::ETCD_CLIENT_PORT),
+        (from_etcd && to_etcd).then_some(layout::ETCD_PEER_PORT),
+        (from.control_plane && to.is_node()).then_some(layout::KUBELET_PORT),
     ];
-    ports
-        .into_iter()
-        .filter(|(needed, _)| *needed)
-        .map(|(_, port)| port)
-        .collect()
+    ports.into_iter().flatten().collect()
 }
 
 /// The hosts whose paths can be judged now: the others' firewalls are about to be opened.

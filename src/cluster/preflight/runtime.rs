@@ -19,11 +19,9 @@ pub(crate) fn fix(
     ] {
         let was = recorded.settings.get(key).map_or(default, String::as_str);
         if !recorded.settings.is_empty() && was != now {
-            let message = format!(
-                "{key} is {was} on the running cluster and cannot become {now}: one runtime cannot take over another's containers"
-            );
+            let why = "one runtime cannot take over another's containers";
             let help = format!("set it back to {was}; the runtime is chosen at install");
-            found.cluster_fault(&cluster.location(key), message, &help);
+            found.cannot_become(cluster, [key, was, now], why, &help);
         } else if now != default {
             membership.settings.insert(key.to_owned(), now.to_owned());
         }

@@ -1,9 +1,9 @@
 //! Settings that cannot take effect on the cluster as it is.
 
-use super::{Findings, Seen};
+use super::{Findings, Seen, answer};
 use crate::cluster::pki::encryption::{KEY_FILE, Phase};
 use crate::config::{Cluster, Login, layout};
-use crate::host::membership::Membership;
+use crate::host::membership::{MemberRecord, Membership};
 
 pub(crate) fn check(
     cluster: &Cluster,
@@ -16,15 +16,6 @@ pub(crate) fn check(
             found.cluster_fault(&login.location, why, Login::HELP);
         }
     }
-    check_encryption(cluster, membership, seen, found);
-}
-
-fn check_encryption(
-    cluster: &Cluster,
-    membership: &Membership,
-    seen: &[Seen<'_>],
-    found: &mut Findings,
-) {
     let (kubernetes, flag) = (&cluster.kubernetes, layout::ENCRYPTION_FLAG);
     let key_file = layout::pki(KEY_FILE);
     let has_key = seen
@@ -50,15 +41,10 @@ fn check_encryption(
             &format!("decrypt them first, and apply once without `{flag}`"),
         );
     }
-    let answered = |name: &str| {
-        seen.iter()
-            .any(|(machine, _)| machine.name.as_str() == name)
-    };
+    let is_silent = |host: &&MemberRecord| answer(seen, &host.name).is_none();
     if kubernetes.encrypt_secrets
         && !has_key
-        && let Some(silent) = membership
-            .control_planes()
-            .find(|host| !answered(&host.name))
+        && let Some(silent) = membership.control_planes().find(is_silent)
     {
         found.cluster_fault(
             &location,
