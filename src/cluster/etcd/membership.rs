@@ -69,19 +69,11 @@ pub(crate) async fn hand_over(host: &ssh::Host, successor: &EtcdMember) -> Resul
 
 /// `ETCD_INITIAL_CLUSTER` for the first members of a new cluster.
 pub(crate) fn founders(membership: &Membership) -> String {
-    let entry = |member: &MemberRecord| {
-        Some(format!(
-            "{}={}",
-            member.etcd.as_ref()?,
-            member.etcd_peer_url()
-        ))
-    };
-    membership
-        .members
-        .iter()
-        .filter_map(entry)
-        .collect::<Vec<_>>()
-        .join(",")
+    let entries = membership.members.iter().filter_map(|member| {
+        let (name, url) = (member.etcd.as_ref()?, member.etcd_peer_url());
+        Some(format!("{name}={url}"))
+    });
+    Vec::from_iter(entries).join(",")
 }
 
 /// `ETCD_INITIAL_CLUSTER` for a host that joins `members`.

@@ -76,6 +76,11 @@ pub(crate) fn etcdctl<S: AsRef<str>>(arguments: impl IntoIterator<Item = S>) -> 
     etcdctl_at(&local, arguments)
 }
 
+/// [`etcdctl`], for a short answer in JSON.
+fn query(command: [&str; 2]) -> Script {
+    etcdctl([["--command-timeout=3s", "--write-out=json"], command].concat())
+}
+
 fn etcdctl_at<S: AsRef<str>>(endpoints: &str, arguments: impl IntoIterator<Item = S>) -> Script {
     sh!(
         "etcdctl --endpoints {} --cacert {} --cert {} --key {} {}",
@@ -91,15 +96,10 @@ fn etcdctl_at<S: AsRef<str>>(endpoints: &str, arguments: impl IntoIterator<Item 
 pub(crate) async fn run(host: &ssh::Host, script: &Script) -> Result<String, Error> {
     let output = host.run(&ssh::User::Root, script).await?;
     let complaint = String::from_utf8_lossy(&output.stderr);
+    let last = complaint.lines().last().unwrap_or("etcdctl failed");
     match output.success() {
         true => Ok(output.text()),
-        false => Err(Error::Failed(
-            complaint
-                .lines()
-                .last()
-                .unwrap_or("etcdctl failed")
-                .to_owned(),
-        )),
+        false => Err(Error::Failed(last.to_owned())),
     }
 }
 
@@ -107,7 +107,7 @@ pub(crate) async fn run(host: &ssh::Host, script: &Script) -> Result<String, Err
 pub(crate) async fn etcd_members<'a>(
     hosts: impl IntoIterator<Item = &'a ssh::Host>,
 ) -> Result<(&'a ssh::Host, Vec<EtcdMember>), Error> {
-    let script = etcdctl(["--command-timeout=3s", "--write-out=json", "member", "list"]);
+    let script = query(["member", "list"]);
     let mut last = Error::NoHost;
     for host in hosts {
         let parse = |text: String| serde_json::from_str(&text).map_err(|_| Error::Unreadable);

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Error, EtcdMember, Listing, etcdctl, run};
+use super::{Error, EtcdMember, Listing, query, run};
 use crate::{sh, ssh};
 
 pub(crate) const NO_SPACE: &str = "NOSPACE";
@@ -52,18 +52,11 @@ struct Endpoint {
 impl State {
     /// Unlike `/health`, this tells a member with an alarm from one without a quorum.
     pub(crate) async fn ask(host: &ssh::Host) -> Result<Self, Error> {
-        let json = |command: [&str; 2]| {
-            etcdctl(
-                ["--command-timeout=3s", "--write-out=json"]
-                    .into_iter()
-                    .chain(command),
-            )
-        };
         let script = sh!(
             "{} || {{ echo 'etcd does not answer' >&2; exit 1; }}\n{} >/dev/null && {}\nexit 0",
-            json(["endpoint", "status"]),
-            json(["get", "health"]),
-            json(["member", "list"]),
+            query(["endpoint", "status"]),
+            query(["get", "health"]),
+            query(["member", "list"]),
         );
         Self::parse(&run(host, &script).await?).ok_or(Error::Unreadable)
     }
@@ -162,54 +155,29 @@ mod tests {
     #[test]
     fn a_split_is_never_one_cluster() {
         let members = |ids: &[u64]| {
-            Some(
-                ids.iter()
-                    .map(|&id| EtcdMember {
-                        id,
-                        ..EtcdMember::default()
-                    })
-                    .collect(),
-            )
+            let member = |&id| EtcdMember {
+                id,
+                ..EtcdMember::default()
+            };
+            Some(ids.iter().map(member).collect())
         };
-        let member = |id| State {
-            cluster_id: 9,
+        let member = |cluster_id, id, leader, members| State {
+            cluster_id,
             id,
-            leader: 1,
-            members: members(&[1, 2]),
+            leader,
+            members,
             ..State::default()
         };
-        assert_eq!(one_cluster(&[("a", &member(1)), ("b", &member(2))]), Ok(()));
+        let first = member(9, 1, 1, members(&[1, 2]));
+        let second = member(9, 2, 1, members(&[1, 2]));
+        assert_eq!(one_cluster(&[("a", &first), ("b", &second)]), Ok(()));
         for (second, cause) in [
-            (
-                State {
-                    cluster_id: 8,
-                    ..member(2)
-                },
-                "different etcd clusters",
-            ),
-            (
-                State {
-                    leader: 2,
-                    ..member(2)
-                },
-                "different leaders",
-            ),
-            (
-                State {
-                    members: None,
-                    ..member(2)
-                },
-                "b has no quorum",
-            ),
-            (
-                State {
-                    members: members(&[1, 2, 3]),
-                    ..member(2)
-                },
-                "another member",
-            ),
+            (member(8, 2, 1, members(&[1, 2])), "different etcd clusters"),
+            (member(9, 2, 2, members(&[1, 2])), "different leaders"),
+            (member(9, 2, 1, None), "b has no quorum"),
+            (member(9, 2, 1, members(&[1, 2, 3])), "another member"),
         ] {
-            let why = one_cluster(&[("a", &member(1)), ("b", &second)]).unwrap_err();
+            let why = one_cluster(&[("a", &first), ("b", &second)]).unwrap_err();
             assert!(why.contains(cause), "{why}");
         }
     }

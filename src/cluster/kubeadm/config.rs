@@ -18,10 +18,10 @@ use crate::host::installed;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 
-fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
+fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Vec<Value> {
     entries
         .into_iter()
-        .map(|(name, value)| json!({"name": name, "value": value}))
+        .map(|(name, value)| json!({"name": name, "value": value.as_ref()}))
         .collect()
 }
 
@@ -42,19 +42,12 @@ fn component(
     users: &Component,
     inputs: Option<&Inputs>,
 ) -> Value {
-    let mut arguments: IndexMap<&str, &str> = ours.iter().copied().collect();
-    let values: Vec<String> = users
-        .extra_args
-        .values()
-        .map(|value| literal(value))
-        .collect();
-    arguments.extend(
-        users
-            .extra_args
-            .keys()
-            .zip(&values)
-            .map(|(name, value)| (name.as_str(), value.as_str())),
-    );
+    let ours = ours
+        .iter()
+        .map(|(name, value)| (*name, (*value).to_owned()));
+    let theirs = users.extra_args.iter();
+    let theirs = theirs.map(|(name, value)| (name.as_str(), literal(value)));
+    let arguments: IndexMap<&str, String> = ours.chain(theirs).collect();
     // The name lets scripts find the process; the two hashes make the kubelet replace the pod.
     let revision = inputs.filter(|_| name == "kube-apiserver");
     let revision = revision.map(|inputs| hash::revision(&inputs.api_server));
@@ -117,23 +110,18 @@ pub(crate) fn cluster(
         api_arguments.push(("kubelet-certificate-authority", &ca));
     }
     let encryption = encryption.map(Phase::path);
-    api_arguments.extend(
-        encryption
-            .as_deref()
-            .map(|path| (layout::ENCRYPTION_FLAG, path)),
-    );
+    if let Some(path) = &encryption {
+        api_arguments.push((layout::ENCRYPTION_FLAG, path));
+    }
     let mut api_server = component(
         "kube-apiserver",
         &api_arguments,
         &kubernetes.apiserver,
         inputs,
     );
-    if let Some(fields) = api_server.as_object_mut() {
-        let names = ["localhost", "127.0.0.1"]
-            .into_iter()
-            .chain(kubernetes.api.sans.iter().map(String::as_str));
-        fields.insert("certSANs".into(), names.collect());
-    }
+    let mut names = vec!["localhost", "127.0.0.1"];
+    names.extend(kubernetes.api.sans.iter().map(String::as_str));
+    merge(&mut api_server, &json!({"certSANs": names}));
     let validity = format!("{}s", cluster.certificates.validity.as_secs());
     let manager_arguments = [
         // Pod CIDRs come from the membership, so that routes can be laid before a node has joined.
@@ -253,9 +241,5 @@ pub(crate) fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -
 
 /// Several documents as one input for kubeadm.
 pub(crate) fn documents(documents: &[Value]) -> String {
-    documents
-        .iter()
-        .map(to_yaml)
-        .collect::<Vec<_>>()
-        .join("---\n")
+    Vec::from_iter(documents.iter().map(to_yaml)).join("---\n")
 }

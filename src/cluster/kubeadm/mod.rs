@@ -18,6 +18,17 @@ use crate::{sh, ssh};
 
 const JOIN_FOLDER: &str = "/run/provision/join";
 
+/// Runs `script`, a call of `kubeadm COMMAND`, on `input`, and gives its output.
+async fn run(
+    host: &ssh::Host,
+    command: &str,
+    script: &Script,
+    input: &str,
+) -> Result<String, Failure> {
+    let ran = host.run_with_input(&ssh::User::Root, script, input.as_bytes());
+    Ok(ran.await?.checked(&format!("kubeadm {command}"))?.text())
+}
+
 /// The static pod manifests that the kubeadm at `binary` makes of `config`, by component.
 ///
 /// It runs with /etc/kubernetes hidden behind memory that only it sees, so nothing is written:
@@ -34,21 +45,11 @@ GOGC=off {binary} init phase control-plane all --config config.yaml >&2 && cd ma
         binary = binary,
     );
     let script = sh!("unshare --mount sh -c {}", inside.as_str());
-    let output = host
-        .run_with_input(&ssh::User::Root, &script, config.as_bytes())
-        .await?;
+    let output = run(host, "init phase control-plane", &script, config).await?;
     let mut manifests: BTreeMap<String, String> = BTreeMap::new();
-    for (file, line) in output
-        .checked("kubeadm init phase control-plane")?
-        .text()
-        .lines()
-        .filter_map(|line| line.split_once(".yaml:"))
-    {
-        let manifest = manifests
-            .entry(file.trim_start_matches("./").to_owned())
-            .or_default();
-        manifest.push_str(line);
-        manifest.push('\n');
+    for (file, line) in output.lines().filter_map(|line| line.split_once(".yaml:")) {
+        let component = file.trim_start_matches("./").to_owned();
+        manifests.entry(component).or_default().extend([line, "\n"]);
     }
     Ok(manifests)
 }
@@ -68,10 +69,8 @@ cat >"$config"
   kubeadm init phase bootstrap-token --skip-token-print --config "$config"
 } >"$config.log" 2>&1"#,
     );
-    let output = host
-        .run_with_input(&ssh::User::Root, &script, config.as_bytes())
-        .await?;
-    output.checked("kubeadm init phase upload-config").map(drop)
+    let ran = run(host, "init phase upload-config", &script, config);
+    ran.await.map(drop)
 }
 
 /// Whether the host has joined, once the join of a killed run has ended.
@@ -101,8 +100,5 @@ pub(crate) async fn join(
         include_str!("join.sh"),
         Script::code(include_str!("start-join.sh")),
     );
-    let output = host
-        .run_with_input(&ssh::User::Root, &script, discovery.as_bytes())
-        .await?;
-    output.checked("kubeadm join").map(drop)
+    run(host, "join", &script, discovery).await.map(drop)
 }
