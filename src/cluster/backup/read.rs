@@ -28,18 +28,18 @@ pub struct Backup {
     offset: u64,
 }
 
+#[derive(Debug, thiserror::Error)]
 enum Fault {
-    Io(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the backup is damaged: {0}")]
     Damaged(String),
+    #[error("the backup has format {0}, which is newer than this release reads")]
     Newer(u32),
+    #[error("the backup is encrypted")]
     Encrypted,
+    #[error("this is neither a backup nor an etcd snapshot")]
     Unknown,
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
 }
 
 impl From<serde_json::Error> for Fault {
@@ -50,25 +50,19 @@ impl From<serde_json::Error> for Fault {
 
 impl Fault {
     fn explain(self, source: &Source) -> Problem {
-        const ANOTHER: &str = "copy it again, or use another backup";
-        let (cause, help) = match self {
+        let cause = match &self {
             Self::Io(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                ("the backup is truncated".to_owned(), ANOTHER)
+                "the backup is truncated".to_owned()
             }
-            Self::Io(error) => (error.to_string(), ANOTHER),
-            Self::Damaged(why) => (format!("the backup is damaged: {why}"), ANOTHER),
-            Self::Newer(format) => (
-                format!("the backup has format {format}, which is newer than this release reads"),
-                "use the release of provision that wrote it, or a later one",
-            ),
-            Self::Encrypted => (
-                "the backup is encrypted".to_owned(),
-                "name the file of its age key with --identity",
-            ),
-            Self::Unknown => (
-                "this is neither a backup nor an etcd snapshot".to_owned(),
-                "name a file from `provision etcd backup`, or a scheduled snapshot; unpack it first if it is compressed",
-            ),
+            other => other.to_string(),
+        };
+        let help = match self {
+            Self::Io(_) | Self::Damaged(_) => "copy it again, or use another backup",
+            Self::Newer(_) => "use the release of provision that wrote it, or a later one",
+            Self::Encrypted => "name the file of its age key with --identity",
+            Self::Unknown => {
+                "name a file from `provision etcd backup`, or a scheduled snapshot; unpack it first if it is compressed"
+            }
         };
         problem!("{}: {cause}", source.path.display()).help(help)
     }

@@ -32,9 +32,11 @@ pub(crate) enum Fault {
 }
 
 /// An alarm of etcd, which holds for all members at once.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Alarm {
+    #[error("{NO_SPACE}")]
     NoSpace,
+    #[error("{0}")]
     Other(String),
 }
 
@@ -66,15 +68,6 @@ impl From<ssh::Error> for Fault {
             true => Self::Stopped(error.message),
             false => Self::Unknown(error.message),
         }
-    }
-}
-
-impl fmt::Display for Alarm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoSpace => NO_SPACE,
-            Self::Other(name) => name,
-        })
     }
 }
 

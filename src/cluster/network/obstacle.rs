@@ -1,19 +1,17 @@
 //! The known causes of pods that do not work, as far as a host shows them.
 
-use std::fmt;
-
 use crate::config::{Network, Plugin};
 use crate::host::survey::PodNetwork;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Obstacle {
+    #[error("forwarding is off: {0} is 0")]
     ForwardingOff(String),
     /// Harmless if the file hands over to the CNI plugin, as that of Multus does.
-    ForeignCni {
-        file: String,
-        ours: &'static str,
-    },
+    #[error("the runtime uses /etc/cni/net.d/{file}, which sorts before {ours}")]
+    ForeignCni { file: String, ours: &'static str },
     /// Harmless if an earlier rule accepts pod traffic.
+    #[error("the iptables rule `-A FORWARD {0}` comes before rules that accept pod traffic")]
     ForwardRejects(String),
 }
 
@@ -68,22 +66,6 @@ impl Obstacle {
             Self::ForeignCni { file, .. } => format!("move {file} out of /etc/cni/net.d"),
             Self::ForwardRejects(rule) => format!(
                 "run `iptables -D FORWARD {rule}`, and take the rule out of the file that loads it at boot"
-            ),
-        }
-    }
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ForwardingOff(name) => write!(f, "forwarding is off: {name} is 0"),
-            Self::ForeignCni { file, ours } => write!(
-                f,
-                "the runtime uses /etc/cni/net.d/{file}, which sorts before {ours}"
-            ),
-            Self::ForwardRejects(rule) => write!(
-                f,
-                "the iptables rule `-A FORWARD {rule}` comes before rules that accept pod traffic"
             ),
         }
     }
