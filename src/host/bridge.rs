@@ -32,16 +32,14 @@ fn tunnel_hop(cidr: IpNet) -> Ipv6Addr {
 }
 
 pub(crate) fn tunnel_mac(cidr: IpNet) -> String {
-    let bytes = match cidr.network() {
-        IpAddr::V4(address) => address.octets().to_vec(),
-        IpAddr::V6(address) => address.octets().to_vec(),
+    let [a, b, c, d] = match cidr.network() {
+        IpAddr::V4(address) => address.octets(),
+        IpAddr::V6(address) => {
+            let [a, b, c, d, ..] = address.octets();
+            [a, b, c, d]
+        }
     };
-    let tail: Vec<String> = bytes
-        .iter()
-        .take(4)
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    format!("02:70:{}", tail.join(":"))
+    format!("02:70:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
 }
 
 /// Both must see the other on their own link, or replies would take another way than requests.

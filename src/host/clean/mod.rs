@@ -10,19 +10,13 @@ use crate::{sh, ssh};
 pub(crate) async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
     const TASK: &str = "clean the host";
     step.progress(TASK);
-    run(
-        host,
-        step,
-        mode,
-        TASK,
-        Script::code(concat!(
-            include_str!("network.sh"),
-            include_str!("system.sh"),
-            include_str!("cri_o.sh"),
-            include_str!("clean.sh")
-        )),
-    )
-    .await
+    let script = Script::code(concat!(
+        include_str!("network.sh"),
+        include_str!("system.sh"),
+        include_str!("cri_o.sh"),
+        include_str!("clean.sh")
+    ));
+    run(host, step, mode, TASK, script).await
 }
 
 /// Copies aside those of `paths` that are the user's, so that cleaning can put them back.
@@ -33,14 +27,8 @@ pub(crate) async fn keep_displaced(
     paths: Vec<String>,
 ) -> Result<(), Failure> {
     let script = sh!("keep_displaced {}", Script::words(paths));
-    run(
-        host,
-        step,
-        mode,
-        "keep your files that ours replace",
-        script,
-    )
-    .await
+    let task = "keep your files that ours replace";
+    run(host, step, mode, task, script).await
 }
 
 /// Removes what a DNS cache has left in the host's network.
