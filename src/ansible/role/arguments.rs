@@ -41,7 +41,7 @@ impl Parser {
             args: IndexMap::new(),
             spread: Vec::new(),
             valid_templates: Arc::default(),
-            search_path: self.search_path(),
+            search_path: self.search_path.clone(),
             sources: self.origin.sources.clone(),
             location: at.clone(),
         };

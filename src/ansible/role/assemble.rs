@@ -238,7 +238,7 @@ impl Parser {
         for task in tasks.iter() {
             let children = task.children();
             match &task.body {
-                Body::Block { .. } if children.iter().any(|tasks| !tasks.is_empty()) => {
+                Body::Block(_) if children.iter().any(|tasks| !tasks.is_empty()) => {
                     self.problems.0.extend(task.faults.0.clone());
                     for tasks in children {
                         self.handlers(tasks, &around.enter(&task.context));

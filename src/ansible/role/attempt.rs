@@ -8,7 +8,7 @@ use super::call::Call;
 use super::halt::Halt;
 use super::outcome::{Attempt, Effect, printed, summary};
 use super::runner::Runner;
-use super::task::{Context, Task, all_hold};
+use super::task::{Job, all_hold};
 use crate::ansible::modules::{Answer, Args, Decision, ModuleKind, Observed, Query, Stop, Type};
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::secret::redact;
@@ -17,9 +17,7 @@ use crate::ssh::User;
 
 /// A task with its keywords rendered for one loop item.
 pub(super) struct Invocation<'t> {
-    task: &'t Task,
-    call: &'t Call,
-    context: &'t Context,
+    job: Job<'t>,
     pub user: User,
     pub exports: Script,
     handlers: BTreeSet<usize>,
@@ -28,12 +26,8 @@ pub(super) struct Invocation<'t> {
 }
 
 impl Runner<'_, '_> {
-    pub(crate) async fn run_item(
-        &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
-    ) -> Result<Attempt, Halt> {
+    pub(crate) async fn run_item(&mut self, job: Job<'_>) -> Result<Attempt, Halt> {
+        let Job(task, call, context) = job;
         self.cache.items_since_change = self.cache.items_since_change.map(|count| count + 1);
         let scope = self.scope(context);
         let (mut args, fault) = call.render(context, &scope, task.register.is_some());
@@ -43,9 +37,9 @@ impl Runner<'_, '_> {
         let limit = context.seconds("timeout", &scope)?;
         let end = match (fault, limit.filter(|limit| !limit.is_zero())) {
             (Some(error), _) => Err(self.halt(error)),
-            (None, None) => self.repeat(task, call, context, &mut args).await,
+            (None, None) => self.repeat(job, &mut args).await,
             (None, Some(limit)) => {
-                let work = Box::pin(self.repeat(task, call, context, &mut args));
+                let work = Box::pin(self.repeat(job, &mut args));
                 tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
                     let limit = humantime::format_duration(limit);
                     Err(Halt::failed(format!("the task took longer than {limit}")))
@@ -79,18 +73,11 @@ impl Runner<'_, '_> {
         }
     }
 
-    async fn repeat(
-        &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
-        args: &mut Args,
-    ) -> Result<Attempt, Halt> {
+    async fn repeat(&mut self, job: Job<'_>, args: &mut Args) -> Result<Attempt, Halt> {
+        let Job(task, call, context) = job;
         let scope = self.scope(context);
         let invocation = Invocation {
-            task,
-            call,
-            context,
+            job,
             user: match call.needs_no_host() {
                 true => User::Login,
                 false => context.user(&self.run.default_user, &self.scope_of_target(context))?,
@@ -159,7 +146,7 @@ impl Runner<'_, '_> {
         args: &mut Args,
         tries: Option<u64>,
     ) -> Result<Attempt, Halt> {
-        let Invocation { task, handlers, .. } = invocation;
+        let (Job(task, call, _), handlers) = (invocation.job, &invocation.handlers);
         let mut decided = self.decide(invocation, args).await;
         let disrupts =
             decided.as_ref().is_ok_and(|d| !d.changes.is_empty()) && !handlers.is_empty();
@@ -189,7 +176,7 @@ impl Runner<'_, '_> {
                 (self.run.step).warn(decision.upkeep.unwrap_or("apply will tidy up here"));
             }
             let is_check_mode = self.play_context().is_some() || self.run.mode == Mode::Apply;
-            let is_bare = decision.is_command && !invocation.call.is_guarded();
+            let is_bare = decision.is_command && !call.is_guarded();
             if is_check_mode && (is_bare || decision.skips_check || decision.needs_a_run.is_some())
             {
                 let what = decision.needs_a_run.clone().unwrap_or(summary(&decision));
@@ -218,8 +205,8 @@ impl Runner<'_, '_> {
         }
         failure = failure.or(decision.failure.take());
 
-        let is_cacheable = invocation.call.name == "set_fact" && args.is("cacheable");
-        self.keep_facts(invocation.call, &decision.facts, is_cacheable);
+        let is_cacheable = call.name == "set_fact" && args.is("cacheable");
+        self.keep_facts(call, &decision.facts, is_cacheable);
         if let Some(text) = decision.message.filter(|_| !invocation.is_hidden) {
             self.run.step.message(redact(&text));
         }
@@ -253,7 +240,7 @@ impl Runner<'_, '_> {
 
     /// Applies `changed_when` and `failed_when`, which see the result under its registered name.
     fn judge(&mut self, attempt: &mut Attempt, invocation: &Invocation) -> Result<(), Halt> {
-        let Invocation { task, context, .. } = invocation;
+        let Job(task, _, context) = invocation.job;
         let publish = |runner: &mut Self, attempt: &mut Attempt| {
             attempt.update_result();
             if let Some(name) = &task.register {
@@ -304,7 +291,7 @@ impl Runner<'_, '_> {
         invocation: &Invocation<'_>,
         args: &mut Args,
     ) -> Result<Decision, Halt> {
-        let Invocation { call, user, .. } = invocation;
+        let (Job(_, call, _), user) = (invocation.job, &invocation.user);
         if let Some(decision) = self.control(call, args).await? {
             return Ok(decision);
         }

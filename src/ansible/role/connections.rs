@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::task::Context;
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Layer, Rank, Scope, Vars, text_of};
-use crate::base::event::Failure;
+
 use crate::base::lock;
 use crate::base::problem::{Problem, Problems};
 use crate::ssh::{Connector, Host, Target};
@@ -165,8 +165,4 @@ pub(super) fn described(host: &Host) -> Layer {
         }
     }
     Layer::data(Rank::RoleDefaults, &vars)
-}
-
-pub(super) fn failure(problems: Problems) -> Failure {
-    super::halt::halt_on(&problems).into()
 }

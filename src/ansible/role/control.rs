@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::call::Call;
-use super::halt::{Ending, Halt};
+use super::halt::Halt;
 use super::runner::Runner;
 use super::task::{Context, Implicit, Meta, all_hold};
 use super::vars_files;
@@ -36,14 +36,14 @@ impl Runner<'_, '_> {
         }
         match (action, self.run.batch_host) {
             (Meta::FlushHandlers, _) if !self.handlers.is_running => self.flush(false).await?,
-            (Meta::EndRole, _) => return Err(Halt::Ended(Ending::Role)),
+            (Meta::EndRole, _) => return Err(Halt::RoleEnded),
             (Meta::EndHost | Meta::EndBatch | Meta::EndPlay, batch_host) => {
                 if let Some(batch_host) = batch_host.filter(|_| action != Meta::EndHost) {
                     let ends_play = &batch_host.controller().ends_play;
                     ends_play.fetch_or(action == Meta::EndPlay, Ordering::Relaxed);
                     batch_host.update_status(|status| status.is_over = true);
                 }
-                return Err(Halt::Ended(Ending::Host));
+                return Err(Halt::HostEnded);
             }
             (Meta::ResetConnection, _) => {
                 self.target.inventory_host.close().await;

@@ -4,12 +4,11 @@ use std::mem::take;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::call::Call;
-use super::halt::Halt;
+use super::halt::{Halt, invalid_task};
 use super::outcome::Attempt;
 use super::runner::Runner;
-use super::task::{Context, Task};
-use super::{Run, connections};
+use super::task::{Context, Job, Task};
+use super::{BatchHost, Run, connections};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Layer, Scope, text_of};
 use crate::ssh::Host;
@@ -65,12 +64,8 @@ impl Runner<'_, '_> {
     }
 
     /// Runs a loop item on the play's host, or on that of `delegate_to`.
-    pub(crate) async fn run_on_target(
-        &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
-    ) -> Result<Attempt, Halt> {
+    pub(crate) async fn run_on_target(&mut self, job: Job<'_>) -> Result<Attempt, Halt> {
+        let Job(_, call, context) = job;
         let scope = self.scope(context);
         let delegate = context.setting("delegate_to", Type::Text, &scope);
         let delegate = delegate.map_err(|error| self.halt(error))?;
@@ -80,7 +75,7 @@ impl Runner<'_, '_> {
                 Some(name) => Err(Halt::failed(format!(
                     "this run has no other host to delegate to, such as {name}"
                 ))),
-                None => self.run_item(task, call, context).await,
+                None => self.run_item(job).await,
             };
         };
         if context.flag("delegate_facts", &scope)? == Some(true) {
@@ -88,8 +83,8 @@ impl Runner<'_, '_> {
         }
         self.target.delegate = delegate.filter(|name| name != batch_host.name());
         let end = match call.needs_no_host() {
-            true => self.run_item(task, call, context).await,
-            false => self.connect_and_run(task, call, context, &scope).await,
+            true => self.run_item(job).await,
+            false => self.connect_and_run(job, batch_host, &scope).await,
         };
         (self.target.delegate, self.target.facts_host) = (None, None);
         end
@@ -97,19 +92,16 @@ impl Runner<'_, '_> {
 
     async fn connect_and_run(
         &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
+        job: Job<'_>,
+        batch_host: &BatchHost,
         scope: &Scope,
     ) -> Result<Attempt, Halt> {
-        let Some(batch_host) = self.run.batch_host else {
-            return self.run_item(task, call, context).await;
-        };
+        let Job(task, call, context) = job;
         let (controller, name) = (batch_host.controller(), self.target.delegate.as_deref());
         let name = name.unwrap_or(batch_host.name());
         let host_scope = self.scope_of_target(context);
         let host = controller.connections.host(name, context, &host_scope);
-        let host = host.map_err(|faults| Halt::Failed(connections::failure(faults)))?;
+        let host = host.map_err(|faults| Halt::Failed(invalid_task(&faults)))?;
         let is_delegated = self.target.delegate.is_some() || host.is_local();
 
         let most = context.setting("throttle", Type::Count, scope)?;
@@ -134,7 +126,7 @@ impl Runner<'_, '_> {
                 (self.target.host, self.target.inventory_host) = (host.clone(), host);
             }
             self.target.is_connected = true;
-            let end = self.run_item(task, call, context).await;
+            let end = self.run_item(job).await;
             self.target.is_connected = !matches!(end, Err(Halt::Lost(_)));
             return end;
         }
@@ -143,7 +135,7 @@ impl Runner<'_, '_> {
             take(&mut self.cache.assumed),
         );
         (self.target.host, self.target.is_delegated) = (host, true);
-        let end = self.run_item(task, call, context).await;
+        let end = self.run_item(job).await;
         (self.target.host, self.target.is_delegated) = (self.target.inventory_host.clone(), false);
         (self.cache.observed, self.cache.assumed) = saved;
         end

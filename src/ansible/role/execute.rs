@@ -7,7 +7,7 @@ use super::halt::Halt;
 use super::outcome::conclude;
 use super::runner::Runner;
 use crate::ansible::modules::{ActionContext, ActionError, Decision};
-use crate::base::event::Failure;
+
 use crate::base::shell::Script;
 use crate::ssh::{LOGIN_ENVIRONMENT, LOGIN_UMASK, Output};
 
@@ -91,14 +91,11 @@ impl Runner<'_, '_> {
                 host.run_with_input(user, &script, input).await?
             } else {
                 let probes = self.probes_after_change(user);
-                let mut outputs = host
-                    .batch(user, &[vec![script.clone()], probes.scripts()].concat())
-                    .await?;
+                let scripts = [vec![script.clone()], probes.scripts()].concat();
+                let outputs = host.batch(user, &scripts).await?;
                 probes.record(outputs.get(1..).unwrap_or_default(), self.observed(user));
-                outputs.truncate(1);
-                outputs
-                    .pop()
-                    .ok_or(Halt::Fatal(Failure::new("the host did not reply")))?
+                let output = outputs.into_iter().next();
+                output.ok_or_else(|| Halt::Fatal(failure!("the host did not reply")))?
             };
             let policy = decision.retry.as_ref().filter(|_| !output.success());
             let Some((obstacle, limit)) =

@@ -13,13 +13,10 @@ pub(crate) enum Halt {
     /// The host cannot be reached. Only `ignore_unreachable` applies.
     Lost(Failure),
     Unknown(String),
-    /// A `meta` task has ended this, which is no failure.
-    Ended(Ending),
-}
-
-pub(crate) enum Ending {
-    Role,
-    Host,
+    /// A `meta` task has ended the role, which is no failure.
+    RoleEnded,
+    /// Likewise the play, for this host.
+    HostEnded,
 }
 
 impl Halt {
@@ -30,17 +27,17 @@ impl Halt {
     pub(crate) fn failure_mut(&mut self) -> Option<&mut Failure> {
         match self {
             Self::Failed(failure) | Self::Fatal(failure) | Self::Lost(failure) => Some(failure),
-            Self::Unknown(_) | Self::Ended(_) => None,
+            Self::Unknown(_) | Self::RoleEnded | Self::HostEnded => None,
         }
     }
 }
 
-/// Ends a run that has reached an invalid task.
-pub(crate) fn halt_on(faults: &Problems) -> Halt {
-    Halt::Fatal(match faults.0.as_slice() {
+/// The failure of a run that has reached an invalid task.
+pub(crate) fn invalid_task(faults: &Problems) -> Failure {
+    match faults.0.as_slice() {
         [only] => only.clone().into(),
         _ => Failure::new("the task cannot be run").with_output(faults.to_string()),
-    })
+    }
 }
 
 impl From<Stop> for Halt {
@@ -75,7 +72,7 @@ impl From<Halt> for Failure {
         match halt {
             Halt::Failed(failure) | Halt::Fatal(failure) | Halt::Lost(failure) => failure,
             Halt::Unknown(reason) => Failure::new(reason),
-            Halt::Ended(_) => Failure::stopped("a `meta` task ended the run"),
+            Halt::RoleEnded | Halt::HostEnded => Failure::stopped("a `meta` task ended the run"),
         }
     }
 }

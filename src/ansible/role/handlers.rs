@@ -3,16 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::halt::Halt;
 use super::lockstep::branch_id;
 use super::runner::Runner;
 use super::state_dir::{Entries, StateDir, entry_name};
-use super::task::{Body, Context, Handler, Task};
+use super::task::{Body, Context, Handler, Task, texts};
 use super::{Gate, Role, Run, Tags};
 use crate::ansible::modules::{Query, Type};
-use crate::ansible::template::{Scope, is_template, text_of};
+use crate::ansible::template::{Scope, is_template};
 use crate::base::event::{Change, Mode, Outcome};
 use crate::base::shell::Script;
 use crate::ssh::User;
@@ -60,7 +58,7 @@ impl<'a> Handlers<'a> {
 pub(crate) fn state_dir_of(role: &Role, run: &Run, base: &Scope, keeps_files: bool) -> StateDir {
     fn escalates(task: &Task, around: &Context, from: (&User, &Scope), is_recorded: bool) -> bool {
         let context = around.enter(&task.context);
-        let mut children = task.children().into_iter().flat_map(|tasks| tasks.iter());
+        let mut children = task.children().iter().flat_map(|tasks| tasks.iter());
         let may_notify =
             context.settings.contains_key("notify") || matches!(task.body, Body::Include(_));
         let user = || context.user(from.0, &context.scope(from.1));
@@ -82,12 +80,8 @@ impl Runner<'_, '_> {
         context: &Context,
         scope: &Scope,
     ) -> Result<BTreeSet<usize>, Halt> {
-        let names = match context.setting("notify", Type::Any, scope)? {
-            Some(Value::Array(names)) => names,
-            name => Vec::from_iter(name.filter(|name| !name.is_null())),
-        };
         let mut found = BTreeSet::new();
-        for name in names.iter().map(text_of) {
+        for name in texts(context.setting("notify", Type::Any, scope)?) {
             let (mut is_taken, mut keys) = (false, BTreeSet::new());
             for (at, handler) in self.handlers.all.iter().enumerate().rev() {
                 let task = &handler.task;
@@ -102,8 +96,7 @@ impl Runner<'_, '_> {
                 }
             }
             if keys.is_empty() {
-                let failure = failure!("there is no handler `{name}`");
-                return Err(Halt::Failed(failure));
+                return Err(Halt::Failed(failure!("there is no handler `{name}`")));
             }
         }
         Ok(found)
@@ -254,19 +247,14 @@ impl Runner<'_, '_> {
         }
         let (mut done, mut round) = (BTreeSet::new(), 0);
         loop {
-            let Handlers {
-                notified,
-                possible,
-                reached,
-                pending,
-                ..
-            } = &self.handlers;
+            let handlers = &self.handlers;
             let is_due = |at: &usize| {
-                notified.contains(at) || (pending.contains(at) && (is_end || reached.contains(at)))
+                let is_reached = is_end || handlers.reached.contains(at);
+                handlers.notified.contains(at) || (is_reached && handlers.pending.contains(at))
             };
-            let mut handlers = self.handlers.all.iter().cloned().enumerate();
-            let next = handlers
-                .find(|(at, _)| !done.contains(at) && (is_due(at) || possible.contains(at)));
+            let may_run = |at: &usize| is_due(at) || handlers.possible.contains(at);
+            let mut all = handlers.all.iter().cloned().enumerate();
+            let next = all.find(|(at, _)| !done.contains(at) && may_run(at));
             let Some((at, handler)) = next else {
                 return if is_end {
                     self.drop_unclaimed().await

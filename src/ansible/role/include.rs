@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::assemble::{Entry, PARTS};
 use super::free_form;
-use super::halt::{Halt, halt_on};
+
 use super::keywords::{holds_template, is_passed_down, written};
 use super::parse::{Origin, Parser, unknown};
 use super::task::{Body, Context, Handler, Task, Tasks, Written};
@@ -61,15 +61,6 @@ pub(crate) enum NotLoaded {
     /// The name cannot be rendered.
     Name(Error),
     Faults(Problems),
-}
-
-impl NotLoaded {
-    pub(crate) fn into_halt(self, of_name: impl FnOnce(Error) -> Halt) -> Halt {
-        match self {
-            Self::Name(error) => of_name(error),
-            Self::Faults(faults) => Halt::Failed(halt_on(&faults).into()),
-        }
-    }
 }
 
 impl Include {

@@ -19,7 +19,7 @@ static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/roles");
 /// A role whose tasks say one of these may depend on where the other hosts are.
 const SIGNS_OF_LOCKSTEP: [&str; 4] = ["run_once", "any_errors_fatal", "hostvars", "include_role"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Library {
     /// `None` for the roles in the binary.
     folders: Option<Vec<PathBuf>>,
@@ -49,12 +49,7 @@ fn needs_lockstep(role: &Sources) -> bool {
 
 impl Library {
     pub fn built_in() -> Self {
-        Self {
-            folders: None,
-            collections: Vec::new(),
-            base: None,
-            variables: Arc::default(),
-        }
+        Self::default()
     }
 
     /// The roles in these folders, the first that has one winning.

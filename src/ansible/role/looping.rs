@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::call::Call;
 use super::halt::Halt;
 use super::outcome::{Attempt, Effect};
 use super::runner::Runner;
-use super::task::{Body, Context, Task, all_hold};
+use super::task::{Context, Job, Task, all_hold};
 use crate::ansible::modules::Type;
 use crate::ansible::template::{Error, Layer, Rank, Scope, Vars, text_of};
 use crate::base::event::{Change, Failure, Mode, Outcome};
@@ -31,7 +30,8 @@ pub(crate) fn loop_items(task: &Task, scope: &Scope) -> Result<Vec<LoopItem>, Er
     };
     let (terms, at) = (&items.list.value, &items.list.at);
     let list = match &items.lookup {
-        Some(name) => scope.lookup_for(module(task), name, terms, at)?,
+        // `with_first_found` looks where the task's module would.
+        Some(name) => scope.lookup_for(task.action(), name, terms, at)?,
         None => match scope.resolve(terms, at)? {
             Some(Value::Array(list)) => list,
             _ => {
@@ -56,14 +56,6 @@ pub(crate) fn loop_items(task: &Task, scope: &Scope) -> Result<Vec<LoopItem>, Er
         vars
     };
     Ok(list.iter().enumerate().map(vars).map(item).collect())
-}
-
-/// `with_first_found` looks where the task's module would.
-fn module(task: &Task) -> &str {
-    match &task.body {
-        Body::Call(call) => &call.name,
-        _ => "",
-    }
 }
 
 /// `ansible_loop`.
@@ -109,18 +101,13 @@ impl Runner<'_, '_> {
     }
 
     /// Runs every item and reports them as one. False if all were skipped.
-    pub(crate) async fn run_call(
-        &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
-        title: &str,
-    ) -> Result<bool, Halt> {
+    pub(crate) async fn run_call(&mut self, job: Job<'_>, title: &str) -> Result<bool, Halt> {
+        let Job(task, call, context) = job;
         let scope = self.scope(context);
         let handlers = self.notified_by(context, &scope).unwrap_or_default();
         self.handlers.reached.extend(&handlers);
         let attempts = match self.loop_items(task, context) {
-            Ok(loop_items) => self.run_items(task, call, context, title, loop_items).await,
+            Ok(loop_items) => self.run_items(job, title, loop_items).await,
             Err(halt) => Attempt::halted(halt).map(|attempt| vec![attempt]),
         };
         self.cache.items_ahead = None;
@@ -219,12 +206,8 @@ impl Runner<'_, '_> {
         self.run.step.task(title, Outcome::Changed(changes));
     }
 
-    async fn run_if_due(
-        &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
-    ) -> Result<Attempt, Halt> {
+    async fn run_if_due(&mut self, job: Job<'_>) -> Result<Attempt, Halt> {
+        let Job(task, call, context) = job;
         let scope = self.scope(context);
         for condition in &context.when {
             match all_hold(std::slice::from_ref(condition), &scope) {
@@ -238,17 +221,16 @@ impl Runner<'_, '_> {
                 }
             }
         }
-        self.run_on_target(task, call, context).await
+        self.run_on_target(job).await
     }
 
     async fn run_items(
         &mut self,
-        task: &Task,
-        call: &Call,
-        context: &Context,
+        job: Job<'_>,
         title: &str,
         loop_items: Vec<LoopItem>,
     ) -> Result<Vec<Attempt>, Halt> {
+        let Job(task, call, context) = job;
         let within = |item: &LoopItem| {
             let mut context = context.clone();
             context.layers.push(item.layer.clone());
@@ -260,13 +242,13 @@ impl Runner<'_, '_> {
             if let Some((_, ahead)) = &mut self.cache.items_ahead {
                 ahead.pop_front();
             }
-            let context = within(&item);
-            let scope = self.scope(&context);
+            let context = &within(&item);
+            let scope = self.scope(context);
             let is_hidden = context.is_hidden(&scope);
             let label = item.label(task, &scope).filter(|_| !is_hidden);
             let text = label.as_ref().map(|label| format!("{title}: {label}"));
             self.run.step.progress(text.unwrap_or(title.to_owned()));
-            let attempt = self.run_if_due(task, call, &context).await;
+            let attempt = self.run_if_due(Job(task, call, context)).await;
             let mut attempt = attempt.or_else(Attempt::halted)?;
             if let (Some(failure), Some(label)) = (&mut attempt.failure, label) {
                 failure.message = format!("{} (item {label})", failure.message);
@@ -279,7 +261,7 @@ impl Runner<'_, '_> {
                 self.set(name, attempt.result.clone().into());
             }
             attempts.push(attempt);
-            if !self.continues_loop(task, &self.scope(&context)).await? {
+            if !self.continues_loop(task, &self.scope(context)).await? {
                 break;
             }
         }

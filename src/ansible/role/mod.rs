@@ -168,12 +168,9 @@ impl Role {
     /// The variables outside any task.
     fn base(&self, outer: &Scope, controller: Option<&Controller>, mode: Mode) -> Scope {
         let is_check = mode == Mode::Plan;
-        let magic = controller
-            .map(|controller| controller.magic(is_check))
-            .unwrap_or_else(|| {
-                let alone = Vars::from_iter([("ansible_check_mode".into(), is_check.into())]);
-                Layer::data(Rank::Data, &alone)
-            });
+        let alone = || Vars::from_iter([("ansible_check_mode".into(), is_check.into())]);
+        let magic =
+            controller.map_or_else(|| Layer::data(Rank::Data, &alone()), |c| c.magic(is_check));
         let layers = [&magic].into_iter().chain(&self.variables);
         layers.fold(outer.planning(is_check), |scope, layer| scope.with(layer))
     }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::halt::{Ending, Halt};
-use super::include::Include;
+use super::halt::{Halt, invalid_task};
+use super::include::{Include, NotLoaded};
 use super::lockstep::branch_id;
 use super::runner::Runner;
 use super::task::{Context, Task, Tasks, all_hold};
@@ -47,7 +47,7 @@ impl Runner<'_, '_> {
         }
         let before = self.nesting.tasks_run;
         match self.run_tasks(0, body, context).await {
-            Ok(()) | Err(Halt::Ended(Ending::Role)) => {}
+            Ok(()) | Err(Halt::RoleEnded) => {}
             Err(halt) => return Err(halt),
         }
         if self.nesting.tasks_run > before {
@@ -60,7 +60,7 @@ impl Runner<'_, '_> {
     /// all inside the same block.
     pub(crate) async fn run_block(
         &mut self,
-        [body, rescue, always]: [&Tasks; 3],
+        [body, rescue, always]: &[Tasks; 3],
         context: &Context,
     ) -> Result<(), Halt> {
         if rescue.is_empty() && always.is_empty() {
@@ -122,7 +122,10 @@ impl Runner<'_, '_> {
                 (Err(template::Error::Unknown(_)), Ok(_)) => inner.when = context.when.clone(),
                 (Err(error), _) => return Err(self.halt(error)),
             }
-            let loaded = loaded.map_err(|fault| fault.into_halt(|error| self.halt(error)))?;
+            let loaded = loaded.map_err(|fault| match fault {
+                NotLoaded::Name(error) => self.halt(error),
+                NotLoaded::Faults(faults) => Halt::Failed(invalid_task(&faults)),
+            })?;
             chosen.push((index, inner, loaded));
         }
         if let Some(name) = &task.register {

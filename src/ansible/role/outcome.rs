@@ -160,17 +160,11 @@ pub(crate) fn conclude(decision: &mut Decision, output: &Output) -> Option<Failu
 
 /// The last lines that a command printed.
 pub(crate) fn printed(result: &Vars) -> String {
-    let stream = |name| {
-        result
-            .get(name)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-            .into()
-    };
+    let stream = |name| result.get(name).and_then(Value::as_str).unwrap_or_default();
     Output {
         status: 0,
-        stdout: stream("stdout"),
-        stderr: stream("stderr"),
+        stdout: stream("stdout").into(),
+        stderr: stream("stderr").into(),
     }
     .last_lines()
 }

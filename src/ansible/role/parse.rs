@@ -110,7 +110,7 @@ pub(crate) struct Parser {
     pub roles_read: usize,
     /// The files being read, outermost first.
     open: Vec<(PathBuf, String)>,
-    search_path: Arc<[PathBuf]>,
+    pub search_path: Arc<[PathBuf]>,
     depth: usize,
     count: usize,
 }
@@ -134,29 +134,20 @@ impl Parser {
         self.problems.push(Problem::at(at, message));
     }
 
-    pub(crate) fn search_path(&self) -> Arc<[PathBuf]> {
-        self.search_path.clone()
-    }
-
     /// Of two equal keys the last counts, as in Ansible.
     pub(crate) fn document(&mut self, file: &str) -> Option<Node> {
         let sources = &self.origin.sources;
         let text = self.problems.take(sources.text(file))?;
-        let document = self
-            .problems
-            .take(Document::parse(&text, &sources.path(file)))?;
-        Some(document.root)
+        let document = Document::parse(&text, &sources.path(file));
+        Some(self.problems.take(document)?.root)
     }
 
     pub(crate) fn file(&mut self, file: &str) -> Tasks {
         let document = self.document(file);
-        let folder = file
-            .rsplit_once('/')
-            .map_or("", |(folder, _)| folder)
-            .to_owned();
+        let (folder, _) = file.rsplit_once('/').unwrap_or_default();
         self.open
             .push((self.origin.sources.path(file), file.to_owned()));
-        let outer = std::mem::replace(&mut self.origin.folder, folder);
+        let outer = std::mem::replace(&mut self.origin.folder, folder.to_owned());
         let path = std::mem::replace(&mut self.search_path, self.origin.search_path().into());
         let tasks = self.tasks(document.as_ref());
         (self.origin.folder, self.search_path) = (outer, path);
@@ -166,9 +157,7 @@ impl Parser {
 
     /// The tasks of the file that a task here calls `name`.
     pub(crate) fn import(&mut self, name: &str, at: &Location) -> Tasks {
-        let Origin {
-            sources, folder, ..
-        } = &self.origin;
+        let (sources, folder) = (&self.origin.sources, &self.origin.folder);
         let beside = if folder.is_empty() { "." } else { folder };
         let mut elsewhere = (self.search_path.iter())
             .flat_map(|folder| [folder.join("tasks").join(name), folder.join(name)]);
@@ -222,7 +211,7 @@ impl Parser {
             false => Rank::TaskVars,
         };
         let mut context = self.context(node, vars);
-        context.search_path = Some(self.search_path());
+        context.search_path = Some(self.search_path.clone());
         // A faulty task is still read to its end, for its other faults and for its name.
         let body = self.action(node, &mut context);
         self.origin = outer;
@@ -303,11 +292,10 @@ impl Parser {
             }
         }
         match action {
-            "block" => Some(Body::Block {
-                body: self.tasks(Some(value)),
-                rescue: self.tasks(task.get("rescue")),
-                always: self.tasks(task.get("always")),
-            }),
+            "block" => {
+                let parts = [Some(value), task.get("rescue"), task.get("always")];
+                Some(Body::Block(parts.map(|part| self.tasks(part))))
+            }
             "meta" => {
                 let meta = Meta::named(value.as_text().unwrap_or_default(), at);
                 self.problems.take(meta).map(Body::Meta)

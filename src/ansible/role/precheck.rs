@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
 use super::call::Call;
 use super::include::Loaded;
 use super::keywords::holds_template;
 use super::parse::unknown;
-use super::task::{Context, Handler};
+use super::task::{Context, Handler, texts};
 use super::walk::{Visit, Visitor, Walk, WalkMode};
 use super::{Controller, Role, Tags};
 use crate::ansible::modules::Type;
@@ -128,13 +126,11 @@ impl Checker {
         let Some(notify) = visit.context.settings.get("notify") else {
             return;
         };
-        let names = match notify.read("notify", Type::Any, visit.scope) {
-            _ if self.mode == WalkMode::Files && holds_template(&notify.value) => return,
-            Ok(Some(Value::Array(names))) => names,
-            Ok(Some(name)) if !name.is_null() => vec![name],
-            _ => return,
-        };
-        for name in names.iter().map(text_of) {
+        if self.mode == WalkMode::Files && holds_template(&notify.value) {
+            return;
+        }
+        let names = notify.read("notify", Type::Any, visit.scope);
+        for name in texts(names.unwrap_or_default()) {
             let topics = || self.handlers.iter().flat_map(Handler::topics);
             let mut is_handled = self.may_have_handlers || topics().any(is_template);
             for (at, handler) in self.handlers.iter().enumerate() {

@@ -59,17 +59,13 @@ impl Runner<'_, '_> {
                 return;
             }
         }
-        match (self.run.batch_host, &self.target.facts_host) {
-            (Some(batch_host), Some(owner)) => batch_host.controller().store_facts(owner, facts),
-            (Some(batch_host), None) => {
-                for host in self.result_hosts() {
-                    batch_host.controller().store_facts(host, facts);
-                }
-            }
-            (None, _) => {
-                let facts = with_earlier_facts(facts, &self.base);
-                self.remember(&Layer::data(Rank::Facts, &facts));
-            }
+        let Some(controller) = self.controller() else {
+            let facts = with_earlier_facts(facts, &self.base);
+            return self.remember(&Layer::data(Rank::Facts, &facts));
+        };
+        let owner = self.target.facts_host.as_deref();
+        for host in owner.map_or_else(|| self.result_hosts(), |owner| vec![owner]) {
+            controller.store_facts(host, facts);
         }
     }
 

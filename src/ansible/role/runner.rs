@@ -4,13 +4,13 @@ use futures::future::{BoxFuture, FutureExt};
 use serde_json::json;
 
 use super::delegation::TaskTarget;
-use super::halt::{Halt, halt_on};
+use super::halt::{Halt, invalid_task};
 use super::handlers::{Handlers, state_dir_of};
 use super::nesting::{Frame, Nesting};
 use super::prefetch::ProbeCache;
 use super::state_dir::StateDir;
 use super::strategy::Strategy;
-use super::task::{Body, Context, Task, Tasks, all_hold};
+use super::task::{Body, Context, Job, Task, Tasks, all_hold};
 use super::{BatchHost, Role, RoleResult, Run, Tags};
 use crate::ansible::template::{self, Scope};
 use crate::base::event::Outcome;
@@ -96,7 +96,7 @@ impl<'r, 'a> Runner<'r, 'a> {
                 .insert(batch_host.name().into(), self.cache.assumed);
         }
         match (end, self.run.batch_host) {
-            (Ok(()) | Err(Halt::Ended(_)), _) => Ok(self.ran),
+            (Ok(()) | Err(Halt::RoleEnded | Halt::HostEnded), _) => Ok(self.ran),
             (Err(halt), batch_host) => {
                 batch_host.into_iter().for_each(BatchHost::fail);
                 Err(halt)
@@ -149,12 +149,8 @@ impl<'r, 'a> Runner<'r, 'a> {
         async move {
             let context = around.enter(&task.context);
             match &task.body {
-                Body::Block {
-                    body,
-                    rescue,
-                    always,
-                } if task.faults.is_empty() => {
-                    let block = apart(|| self.run_block([body, rescue, always], &context));
+                Body::Block(parts) if task.faults.is_empty() => {
+                    let block = apart(|| self.run_block(parts, &context));
                     block.await.map(|()| true)
                 }
                 Body::Role { once, body } => {
@@ -188,13 +184,13 @@ impl<'r, 'a> Runner<'r, 'a> {
         let title = task.title(&scope);
         let end = match &task.body {
             _ if !task.faults.is_empty() => self.fail_if_reached(task, context, &title),
-            Body::Call(call) => apart(|| self.run_call(task, call, context, &title)).await,
+            Body::Call(call) => apart(|| self.run_call(Job(task, call, context), &title)).await,
             Body::Include(include) => {
                 apart(|| self.include(task, include, [around, context], &title)).await
             }
             Body::Meta(action) => apart(|| self.meta(*action, context)).await,
             Body::Implicit(implicit) => self.run_implicit(implicit, context, &title),
-            Body::Block { .. } | Body::Role { .. } => Ok(false),
+            Body::Block(_) | Body::Role { .. } => Ok(false),
         };
         let end = match end {
             Err(Halt::Unknown(reason)) => {
@@ -247,7 +243,7 @@ impl<'r, 'a> Runner<'r, 'a> {
         for item in self.loop_items(task, context)? {
             let scope = self.scope(context).with(&item.layer);
             if all_hold(&context.when, &scope).map_err(|error| self.halt(error))? {
-                return Err(halt_on(&task.faults));
+                return Err(Halt::Fatal(invalid_task(&task.faults)));
             }
         }
         if let Some(name) = &task.register {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::controller::{Controller, PlayContext};
-use super::halt::{Ending, Halt};
+use super::halt::Halt;
 use super::lockstep::{BatchStatus, Position};
 use super::runner::Runner;
 use super::task::Context;
@@ -88,7 +88,7 @@ impl<'a> Runner<'_, 'a> {
         } else if status.fatal_errors != fatal_errors && !before.failed_for_all {
             Err(Halt::Failed(Failure::stopped("another host failed")))
         } else if status.is_over {
-            Err(Halt::Ended(Ending::Host))
+            Err(Halt::HostEnded)
         } else {
             Ok(batch_host.leads(&status))
         }

@@ -55,6 +55,15 @@ impl Written {
     }
 }
 
+/// A list's items as text, or a lone value's.
+pub(crate) fn texts(value: Option<Value>) -> Vec<String> {
+    match value {
+        Some(Value::Array(items)) => items.iter().map(text_of).collect(),
+        None | Some(Value::Null) => Vec::new(),
+        Some(lone) => vec![text_of(&lone)],
+    }
+}
+
 /// Whether every condition holds. Those after the first that does not are not evaluated.
 pub(crate) fn all_hold(conditions: &[Written], scope: &Scope) -> Result<bool, Error> {
     for condition in conditions {
@@ -83,15 +92,15 @@ pub(crate) struct Task {
     pub is_implied: bool,
 }
 
+/// A task that calls a module, with the keywords and variables in force for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'t>(pub &'t Task, pub &'t Call, pub &'t Context);
+
 #[derive(Clone)]
 pub(crate) enum Body {
     Call(Call),
-    /// Also an import, and a role with its dependencies.
-    Block {
-        body: Tasks,
-        rescue: Tasks,
-        always: Tasks,
-    },
+    /// `block`, `rescue` and `always`. Also an import, and a role with its dependencies.
+    Block([Tasks; 3]),
     /// A role's own tasks. Of those with the same `once`, one runs in a play.
     Role {
         once: Option<String>,
@@ -153,11 +162,7 @@ pub(crate) enum Implicit {
 
 impl Body {
     pub(crate) fn block(body: Tasks) -> Self {
-        Self::Block {
-            body,
-            rescue: Tasks::default(),
-            always: Tasks::default(),
-        }
+        Self::Block([body, Tasks::default(), Tasks::default()])
     }
 }
 
@@ -203,13 +208,13 @@ impl Task {
         }
     }
 
-    fn action(&self) -> &str {
+    pub(crate) fn action(&self) -> &str {
         match &self.body {
             Body::Call(call) => &call.name,
             Body::Include(include) => include.action(),
             Body::Meta(_) => "meta",
             Body::Implicit(_) => "vars_files",
-            Body::Block { .. } | Body::Role { .. } => "task",
+            Body::Block(_) | Body::Role { .. } => "task",
         }
     }
 
@@ -235,7 +240,7 @@ impl Task {
 
     /// Whether it is judged and reported itself, and not only a group of others.
     pub(crate) fn is_leaf(&self) -> bool {
-        !matches!(self.body, Body::Block { .. } | Body::Role { .. }) || !self.faults.is_empty()
+        !matches!(self.body, Body::Block(_) | Body::Role { .. }) || !self.faults.is_empty()
     }
 
     pub(crate) fn is_selected(&self, context: &Context, tags: &Tags, outer: &Scope) -> bool {
@@ -268,15 +273,11 @@ impl Task {
     }
 
     /// The lists of tasks inside this one that are known before it runs.
-    pub(crate) fn children(&self) -> Vec<&Tasks> {
+    pub(crate) fn children(&self) -> &[Tasks] {
         match &self.body {
-            Body::Block {
-                body,
-                rescue,
-                always,
-            } => vec![body, rescue, always],
-            Body::Role { body, .. } => vec![body],
-            _ => Vec::new(),
+            Body::Block(parts) => parts,
+            Body::Role { body, .. } => std::slice::from_ref(body),
+            _ => &[],
         }
     }
 }

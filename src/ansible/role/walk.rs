@@ -98,11 +98,7 @@ impl<'w, V: Visitor> Walk<'w, V> {
             self.leaf(task, around, &context, is_sure);
         }
         match &task.body {
-            Body::Block {
-                body,
-                rescue,
-                always,
-            } => {
+            Body::Block([body, rescue, always]) => {
                 self.tasks(body, &context, is_sure);
                 if self.mode != WalkMode::Guess {
                     let outer = std::mem::replace(&mut self.in_rescue, true);

@@ -3,29 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::Play;
 use super::read::{ORDERS, STRATEGIES};
 use crate::ansible::modules::Type;
-use crate::ansible::role::task::Written;
+use crate::ansible::role::task::texts;
 use crate::ansible::role::{Controller, PlayHosts};
-use crate::ansible::template::{Scope, text_of};
+use crate::ansible::template::Scope;
 use crate::base::event::Mode;
 use crate::base::problem::Problem;
-
-fn read(key: &str, value: &Option<Written>, kind: Type, scope: &Scope) -> Result<Value, Problem> {
-    let read = value.as_ref().map(|value| value.read(key, kind, scope));
-    Ok(read.transpose()?.flatten().unwrap_or_default())
-}
-
-fn items(value: Value) -> Vec<String> {
-    match value {
-        Value::Array(items) => items.iter().map(text_of).collect(),
-        Value::Null => Vec::new(),
-        lone => vec![text_of(&lone)],
-    }
-}
 
 /// The sizes that `serial` gives to the batches of `total` hosts. Its last item repeats.
 fn sizes(serial: &[String], total: usize) -> Option<Vec<usize>> {
@@ -58,12 +43,11 @@ impl Play {
     pub(super) fn title(&self, scope: &Scope) -> String {
         let title = self.name.as_ref().unwrap_or(&self.hosts);
         let rendered = title.read("name", Type::Any, scope).ok().flatten();
-        items(rendered.unwrap_or(title.value.clone())).join(",")
+        texts(rendered.or(Some(title.value.clone()))).join(",")
     }
 
     pub(super) fn patterns(&self, scope: &Scope) -> Result<Vec<String>, Problem> {
-        let patterns = self.hosts.read("hosts", Type::Any, scope)?;
-        Ok(items(patterns.unwrap_or_default()))
+        Ok(texts(self.hosts.read("hosts", Type::Any, scope)?))
     }
 
     /// The hosts that have not failed, and a warning for each part of the pattern that has none.
@@ -89,7 +73,7 @@ impl Play {
         let hosts = chosen.hosts.into_iter();
         let hosts = hosts.filter(|host| allowed.as_ref().is_none_or(|all| all.contains(host)));
         let mut hosts: Vec<String> = hosts.map(String::from).collect();
-        let order = text_of(&read("order", &self.order, ORDERS, scope)?);
+        let order = texts(self.batching.setting("order", ORDERS, scope)?).concat();
         if order.ends_with("sorted") {
             hosts.sort();
         }
@@ -106,25 +90,20 @@ impl Play {
         hosts: &[String],
         scope: &Scope,
     ) -> Result<Vec<PlayHosts>, Problem> {
-        let fault = |value: &Option<Written>, message| {
-            Problem::at(value.as_ref().map_or(&self.location, |v| &v.at), message)
+        let read = |key, kind| self.batching.setting(key, kind, scope);
+        let fault = |key: &str, fault: &str| {
+            let written = self.batching.settings.get(key);
+            problem!(written.map_or(&self.location, |w| &w.at), "`{key}` {fault}")
         };
-        let serial = items(read("serial", &self.serial, Type::Any, scope)?);
-        let sizes = sizes(&serial, hosts.len()).ok_or_else(|| {
-            fault(
-                &self.serial,
-                "`serial` takes numbers of hosts, or percentages",
-            )
-        })?;
-        let most = &self.max_fail_percentage;
-        let max_fail_percentage = match read("max_fail_percentage", most, Type::Text, scope)? {
-            Value::String(text) => Some(
-                (text.trim_end_matches('%').parse())
-                    .map_err(|_| fault(most, "`max_fail_percentage` must be a number"))?,
-            ),
-            _ => None,
-        };
-        let strategy = read("strategy", &self.strategy, STRATEGIES, scope)?;
+        let sizes = sizes(&texts(read("serial", Type::Any)?), hosts.len());
+        let sizes =
+            sizes.ok_or_else(|| fault("serial", "takes numbers of hosts, or percentages"))?;
+        let most = read("max_fail_percentage", Type::Text)?.unwrap_or_default();
+        let most = most.as_str().map(|text| text.trim_end_matches('%').parse());
+        let max_fail_percentage = most
+            .transpose()
+            .map_err(|_| fault("max_fail_percentage", "must be a number"))?;
+        let strategy = read("strategy", STRATEGIES)?.unwrap_or_default();
         let (all, mut rest) = (Arc::from(hosts), hosts.iter().cloned());
         let play_hosts = |size| PlayHosts {
             all: Arc::clone(&all),

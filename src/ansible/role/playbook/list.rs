@@ -20,7 +20,7 @@ fn list(tasks: &[Task], around: &Context, scope: &Scope, tags: &Tags, all: &mut 
     for task in tasks.iter().filter(|task| !task.is_implied) {
         let context = around.enter(&task.context);
         match &task.body {
-            Body::Block { body, .. } | Body::Role { body, .. } if !task.is_leaf() => {
+            Body::Block([body, ..]) | Body::Role { body, .. } if !task.is_leaf() => {
                 list(body, &context, scope, tags, all);
             }
             _ if task.is_selected(&context, tags, scope) => {

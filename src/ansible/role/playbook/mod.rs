@@ -5,12 +5,12 @@ mod list;
 mod read;
 mod run;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::task::Written;
-use super::{Findings, Library, Role, Tags};
-use crate::ansible::template::Scope;
-use crate::base::problem::{Location, Problems};
+use super::task::{Context, Written};
+use super::{Findings, Role, Tags};
+use crate::base::problem::Location;
+
 pub(crate) use run::PlaybookExecutor;
 
 /// What flags and `ansible.cfg` say of a play that does not say otherwise.
@@ -31,10 +31,8 @@ struct Play {
     name: Option<Written>,
     location: Location,
     hosts: Written,
-    order: Option<Written>,
-    serial: Option<Written>,
-    max_fail_percentage: Option<Written>,
-    strategy: Option<Written>,
+    /// Its settings are those that choose and batch the hosts, such as `serial`.
+    batching: Context,
     prompts: Vec<Written>,
     gathers_facts: bool,
     role: Role,
@@ -46,23 +44,6 @@ pub(crate) struct Playbook {
 }
 
 impl Playbook {
-    /// Reads the file and those that it imports. Faults of single tasks are left to
-    /// [`Self::inspect`] and [`PlaybookExecutor::rehearse`].
-    pub(crate) fn load(
-        file: &Path,
-        roles: &Library,
-        defaults: &PlayDefaults,
-        all: &Scope,
-    ) -> Result<Self, Problems> {
-        let mut reader = read::Reader::new(roles, defaults, all);
-        reader.file(file, &Default::default());
-        super::precheck::tidy(&mut reader.problems);
-        reader.problems.or(Self {
-            file: file.to_owned(),
-            plays: reader.plays,
-        })
-    }
-
     /// What the files alone show, whichever hosts there are.
     pub(crate) fn inspect(&self, tags: &Tags) -> Findings {
         let (mut all, mut writes_locally) = (Findings::default(), false);

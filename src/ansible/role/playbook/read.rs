@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::{Play, PlayDefaults};
+use super::{Play, PlayDefaults, Playbook};
 use crate::ansible::modules::Type;
 use crate::ansible::role::call::short_name;
 use crate::ansible::role::keywords::{
@@ -13,7 +13,7 @@ use crate::ansible::role::keywords::{
 use crate::ansible::role::library::absolute;
 use crate::ansible::role::parse::{MAX_NESTING, Origin, Parser, unknown};
 use crate::ansible::role::task::{Body, Context, Implicit, Meta, Task, Written};
-use crate::ansible::role::{Library, Role, vars_files};
+use crate::ansible::role::{Library, Role, precheck, vars_files};
 use crate::ansible::template::{Layer, Rank, Scope, text_of};
 use crate::base::hash::revision;
 use crate::base::problem::{Location, Problem, Problems};
@@ -58,9 +58,16 @@ pub(crate) const STRATEGIES: Type = Type::Choice(&[
     "ansible.builtin.host_pinned",
 ]);
 
-pub(crate) struct Reader<'a> {
-    pub plays: Vec<Play>,
-    pub problems: Problems,
+const BATCHING: [(&str, Type); 4] = [
+    ("order", ORDERS),
+    ("strategy", STRATEGIES),
+    ("serial", Type::Any),
+    ("max_fail_percentage", Type::Text),
+];
+
+struct Reader<'a> {
+    plays: Vec<Play>,
+    problems: Problems,
     library: &'a Library,
     defaults: &'a PlayDefaults,
     /// The variables that belong to no host.
@@ -68,24 +75,37 @@ pub(crate) struct Reader<'a> {
     open: Vec<PathBuf>,
 }
 
-impl<'a> Reader<'a> {
-    pub(crate) fn new(library: &'a Library, defaults: &'a PlayDefaults, scope: &'a Scope) -> Self {
-        Self {
+impl Playbook {
+    /// Reads the file and those that it imports. Faults of single tasks are left to
+    /// [`Self::inspect`] and [`super::PlaybookExecutor::precheck`].
+    pub(crate) fn load(
+        file: &Path,
+        library: &Library,
+        defaults: &PlayDefaults,
+        scope: &Scope,
+    ) -> Result<Self, Problems> {
+        let mut reader = Reader {
             plays: Vec::new(),
             problems: Problems::default(),
             library,
             defaults,
             scope,
             open: Vec::new(),
-        }
+        };
+        reader.file(file, &Context::default());
+        precheck::tidy(&mut reader.problems);
+        let (file, plays) = (file.to_owned(), reader.plays);
+        reader.problems.or(Self { file, plays })
     }
+}
 
+impl Reader<'_> {
     fn fault(&mut self, at: &Location, message: impl Into<String>) {
         self.problems.push(Problem::at(at, message));
     }
 
     /// `around` is what the imports on the way here say.
-    pub(crate) fn file(&mut self, file: &Path, around: &Context) {
+    fn file(&mut self, file: &Path, around: &Context) {
         let Some(Document { root, .. }) = self.problems.take(Document::load(file)) else {
             return;
         };
@@ -169,9 +189,13 @@ impl<'a> Reader<'a> {
             Some(value)
         };
         let (name, hosts) = (given("name", Type::Text), given("hosts", Type::Any));
-        let (order, strategy) = (given("order", ORDERS), given("strategy", STRATEGIES));
-        let serial = given("serial", Type::Any);
-        let max_fail_percentage = given("max_fail_percentage", Type::Text);
+        let mut batching = Context::default();
+        if self.defaults.is_free {
+            batching.set("strategy", "free".into(), at);
+        }
+        for (key, kind) in BATCHING {
+            (batching.settings).extend(given(key, kind).map(|value| (key, value)));
+        }
         let gather_facts = given("gather_facts", Type::Bool);
         let force_handlers = given("force_handlers", Type::Bool);
         let user = given("user", Type::Text);
@@ -185,7 +209,7 @@ impl<'a> Reader<'a> {
             .extend(user.map(|user| ("remote_user", user)));
         let has_tags = !declared.tags.is_empty() || !around.tags.is_empty();
         let mut context = self.default_context(at).enter(&declared).enter(around);
-        context.search_path = Some(parser.search_path());
+        context.search_path = Some(parser.search_path.clone());
         let mut variables = std::mem::take(&mut context.layers);
         let files = one_or_many(node.get("vars_files")).iter().map(written);
         let files: Vec<Written> = files.collect();
@@ -270,13 +294,7 @@ impl<'a> Reader<'a> {
             name,
             location: at.clone(),
             hosts: hosts?,
-            order,
-            serial,
-            max_fail_percentage,
-            strategy: strategy.or(self.defaults.is_free.then(|| Written {
-                value: "free".into(),
-                at: at.clone(),
-            })),
+            batching,
             prompts: one_or_many(node.get("vars_prompt"))
                 .iter()
                 .map(written)
@@ -289,15 +307,12 @@ impl<'a> Reader<'a> {
     fn default_context(&self, at: &Location) -> Context {
         let (defaults, mut context) = (self.defaults, Context::default());
         for (keyword, value) in [
-            ("become", defaults.escalate.then_some(true.into())),
-            ("become_user", defaults.become_user.clone().map(Into::into)),
-            ("connection", defaults.connection.clone().map(Into::into)),
-            (
-                "any_errors_fatal",
-                defaults.any_errors_fatal.then_some(true.into()),
-            ),
+            ("become", json!(defaults.escalate)),
+            ("become_user", json!(defaults.become_user)),
+            ("connection", json!(defaults.connection)),
+            ("any_errors_fatal", json!(defaults.any_errors_fatal)),
         ] {
-            if let Some(value) = value {
+            if !value.is_null() && value != false {
                 context.set(keyword, value, at);
             }
         }
@@ -306,12 +321,8 @@ impl<'a> Reader<'a> {
 }
 
 fn gathering(parser: &mut Parser, play: &Node) -> Option<Body> {
-    let is_option = |(key, _): &&(Node, Node)| {
-        matches!(
-            key.as_text(),
-            Some("gather_subset" | "gather_timeout" | "fact_path")
-        )
-    };
+    let keys = ["gather_subset", "gather_timeout", "fact_path"].map(Some);
+    let is_option = |(key, _): &&(Node, Node)| keys.contains(&key.as_text());
     let options = Node {
         location: play.location.clone(),
         kind: Kind::Map(play.as_map()?.iter().filter(is_option).cloned().collect()),

@@ -10,10 +10,9 @@ use tokio::task::JoinSet;
 
 use super::{Play, Playbook};
 use crate::ansible::modules::Type;
+use crate::ansible::role::halt::invalid_task;
 use crate::ansible::role::walk::WalkMode;
-use crate::ansible::role::{
-    BatchHost, Controller, Findings, PlayHosts, Run, connections, control, facts,
-};
+use crate::ansible::role::{BatchHost, Controller, Findings, PlayHosts, Run, control, facts};
 use crate::ansible::template::{Layer, Rank, Scope, Vars, boolean, text_of};
 use crate::base::event::{Event, Events, Failure, Mode, StepEnd, StepName};
 use crate::base::graph::Step;
@@ -285,7 +284,7 @@ async fn run_on_host(
     let host = reach(play, controller, name, mode).map_err(|faults| {
         controller.count(name, |recap| recap.unreachable += 1);
         batch_host.fail();
-        connections::failure(faults)
+        invalid_task(&faults)
     })?;
     let run = Run {
         batch_host: Some(batch_host),
