@@ -64,11 +64,15 @@ pub(crate) fn auths(registries: &[Registry]) -> Result<Value, Failure> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::config::Mirror;
 
-    fn registry(name: &str, ca: Option<&str>, mirrors: &[(&str, &str, &str)]) -> Registry {
+    pub(crate) fn registry(
+        name: &str,
+        ca: Option<&str>,
+        mirrors: &[(&str, &str, &str)],
+    ) -> Registry {
         let mirror = |&(scheme, host, path): &(&str, &str, &str)| Mirror {
             url: format!("{scheme}://{host}{path}"),
             host: host.into(),

@@ -123,27 +123,12 @@ pub(crate) async fn converge(ctx: &HostContext) -> Result<(), Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Mirror;
+    use cri_o::tests::registry;
 
     #[test]
     fn a_mirror_is_trusted_by_its_own_entry() {
-        let mirror = Registry {
-            name: "m:5000".into(),
-            mirrors: Vec::new(),
-            ca: Some("PEM".into()),
-            plain_http: false,
-            login: None,
-        };
-        let hub = Registry {
-            name: "docker.io".into(),
-            mirrors: vec![Mirror {
-                url: "https://m:5000/v2/hub".into(),
-                host: "m:5000".into(),
-                path: "/v2/hub".into(),
-            }],
-            ca: None,
-            ..mirror.clone()
-        };
+        let mirror = registry("m:5000", Some("PEM"), &[]);
+        let hub = registry("docker.io", None, &[("https", "m:5000", "/v2/hub")]);
         let files = files(&[hub, mirror]);
         assert_eq!(
             files[0].0,
