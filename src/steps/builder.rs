@@ -4,12 +4,13 @@
 //! a host waits for the other step on the same host, if the host has it. A step of the cluster
 //! waits for it on every host.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::context::{ClusterContext, Context, HostContext};
+use super::context::{ClusterContext, HostContext};
 use super::run::Run;
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::{Graph, Step, StepId};
@@ -41,8 +42,8 @@ where
 }
 
 /// `work`, for a step that only observes the result of a change, and so does nothing in a plan.
-pub(crate) fn apply_only<C: Context>(work: impl Work<C>) -> impl Work<C> {
-    move |ctx: C| match ctx.shared().is_plan() {
+pub(crate) fn apply_only<C: Borrow<ClusterContext>>(work: impl Work<C>) -> impl Work<C> {
+    move |ctx: C| match ctx.borrow().is_plan() {
         true => futures::future::ok::<(), Failure>(()).boxed(),
         false => work.start(ctx),
     }

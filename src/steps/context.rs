@@ -212,19 +212,9 @@ impl HostContext {
     }
 }
 
-/// Either kind of context.
-pub(crate) trait Context: Send + 'static {
-    fn shared(&self) -> &ClusterContext;
-}
-
-impl Context for ClusterContext {
-    fn shared(&self) -> &ClusterContext {
-        self
-    }
-}
-
-impl Context for HostContext {
-    fn shared(&self) -> &ClusterContext {
+/// For work that takes either kind of context.
+impl std::borrow::Borrow<ClusterContext> for HostContext {
+    fn borrow(&self) -> &ClusterContext {
         &self.shared
     }
 }

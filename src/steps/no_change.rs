@@ -4,13 +4,14 @@
 //! them all at once. If each finds its part as it should be, that is their result. At the first
 //! difference, warning or failure it is all thrown away, and the steps run in their order.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 
 use super::builder::{Builder, On, Steps, Work, with};
-use super::context::{ClusterContext, Context, HostContext};
+use super::context::{ClusterContext, HostContext};
 use super::run::{Options, Run};
 use crate::base::event::{Event, Events, Failure, Mode, Outcome, StepEnd, StepName};
 use crate::base::graph::{Graph, RunEnd};
@@ -77,7 +78,7 @@ impl NoChangeCheck {
         steps.on_cluster(name, work, needs)
     }
 
-    async fn unless_found<C: Context>(
+    async fn unless_found<C: Borrow<ClusterContext>>(
         self: Arc<Self>,
         work: impl Work<C>,
         ctx: C,
@@ -85,7 +86,7 @@ impl NoChangeCheck {
         let Some(found) = self.found.get() else {
             return work.start(ctx).await;
         };
-        let step = &ctx.shared().step;
+        let step = &ctx.borrow().step;
         for (task, outcome) in found.get(step.name()).into_iter().flatten() {
             step.task(task, outcome.clone());
         }
