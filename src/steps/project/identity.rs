@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use super::Project;
 use crate::base::event::Failure;
 use crate::cluster::preflight::{self, Seen};
-use crate::config::{Cluster, Machine};
+use crate::config::Machine;
 use crate::host::lock::LockHost;
 use crate::host::membership::{Identity, Membership};
 use crate::host::survey::Survey;
@@ -141,20 +141,13 @@ impl Hosts {
 
     /// Surveys the machines that are `wanted`, outside any graph.
     pub(crate) async fn survey(project: &Project, wanted: fn(&Machine) -> bool) -> Self {
-        let machines = project
-            .cluster
-            .machines
-            .iter()
-            .filter(|machine| wanted(machine));
+        let machines = (project.cluster.machines.iter()).filter(|machine| wanted(machine));
         let ask =
             async |machine: &Machine| (machine.name.to_string(), project.survey(machine).await);
-        let asks = stream::iter(Vec::from_iter(machines.map(ask)));
+        let mut asks =
+            stream::iter(Vec::from_iter(machines.map(ask))).buffer_unordered(SURVEYS_AT_ONCE);
         let (mut answers, mut silent) = (Answers::new(), Failures::new());
-        for (name, answer) in asks
-            .buffer_unordered(SURVEYS_AT_ONCE)
-            .collect::<Vec<_>>()
-            .await
-        {
+        while let Some((name, answer)) = asks.next().await {
             match answer {
                 Ok(answer) => answers.extend([(name, answer)]),
                 Err(failure) => silent.extend([(name, failure)]),
@@ -192,9 +185,10 @@ impl Hosts {
     }
 }
 
-impl Connections {
-    fn get(&self, cluster: &Cluster, inventory_name: &str) -> Result<&ssh::Host, Failure> {
-        let hosts = self.0.get_or_init(|| {
+impl Project {
+    fn connection(&self, inventory_name: &str) -> Result<&ssh::Host, Failure> {
+        let cluster = &self.cluster;
+        let hosts = self.connections.0.get_or_init(|| {
             let connector = ssh::Connector::new(cluster.ssh.clone());
             let targets = cluster.targets.iter();
             targets
@@ -205,36 +199,27 @@ impl Connections {
             .get(inventory_name)
             .ok_or_else(|| failure!("{inventory_name} is not in the inventory"))
     }
-}
 
-impl Project {
     pub(crate) async fn survey(&self, machine: &Machine) -> Result<Answer, Failure> {
-        let host = self
-            .connections
-            .get(&self.cluster, &machine.inventory_name)?;
-        Answer::of(host.clone()).await
+        Answer::of(self.connection(&machine.inventory_name)?.clone()).await
     }
 
     /// A host that only the user's roles concern. It has no identity to check.
     pub(crate) fn host_outside_cluster(&self, inventory_name: &str) -> Option<&ssh::Host> {
-        let host = self.connections.get(&self.cluster, inventory_name).ok();
+        let host = self.connection(inventory_name).ok();
         host.filter(|_| self.machine(&inventory_name.to_lowercase()).is_none())
     }
 
     /// One for each machine of the cluster.
     pub(crate) fn logins(&self) -> Vec<ssh::Login> {
-        let names = self
-            .cluster
-            .machines
-            .iter()
-            .map(|machine| &machine.inventory_name);
-        let hosts = names.flat_map(|name| self.connections.get(&self.cluster, name));
+        let machines = self.cluster.machines.iter();
+        let hosts = machines.flat_map(|machine| self.connection(&machine.inventory_name));
         hosts.cloned().map(Into::into).collect()
     }
 
     /// Begins to log in to these hosts, so that they need not wait for the lock.
     pub(crate) fn log_in_early<'a>(&self, inventory_names: impl Iterator<Item = &'a str>) {
-        for host in inventory_names.flat_map(|name| self.connections.get(&self.cluster, name)) {
+        for host in inventory_names.flat_map(|name| self.connection(name)) {
             host.prepare_spare(&ssh::User::Root);
         }
     }
@@ -242,11 +227,8 @@ impl Project {
     /// The hosts that carry the operators' lock. It comes before the surveys, which it protects.
     pub(crate) fn lock_hosts(&self) -> Result<Vec<LockHost>, Failure> {
         let lock_host = |machine: &Machine| {
-            let host = self
-                .connections
-                .get(&self.cluster, &machine.inventory_name)?;
             Ok(LockHost {
-                host: host.clone(),
+                host: self.connection(&machine.inventory_name)?.clone(),
                 votes: machine.control_plane,
             })
         };
