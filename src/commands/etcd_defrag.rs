@@ -26,10 +26,10 @@ pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Graph {
 }
 
 /// Leadership may move during the run, so this is asked again each time.
-fn next<'a, T>(
-    members: &'a [(&str, T, State)],
+fn next<'a, 'n, T>(
+    members: &'a [(&'n str, T, State)],
     done: &BTreeSet<String>,
-) -> Option<&'a (&'a str, T, State)> {
+) -> Option<&'a (&'n str, T, State)> {
     members
         .iter()
         .filter(|(name, ..)| !done.contains(*name))
@@ -45,13 +45,8 @@ async fn ask(host: &ssh::Host, options: &Options, words: &[&str]) -> Result<(), 
 
 /// A full etcd refuses the write with which Kubernetes begins a compaction.
 async fn compact(host: &ssh::Host, revision: u64, options: &Options) -> Result<(), Failure> {
-    match ask(
-        host,
-        options,
-        &["compaction", "--physical", &revision.to_string()],
-    )
-    .await
-    {
+    let revision = revision.to_string();
+    match ask(host, options, &["compaction", "--physical", &revision]).await {
         Err(etcd::Error::Failed(why)) if why.contains("has been compacted") => Ok(()),
         ended => ended.map_err(|why| failure!("cannot compact etcd: {why}")),
     }
@@ -108,10 +103,7 @@ async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Resu
     }
 
     let mut done = BTreeSet::new();
-    while let Some((name, host, before)) = next(&states, &done)
-        .cloned()
-        .map(|(name, host, state)| (name.to_owned(), host, state))
-    {
+    while let Some((name, host, before)) = next(&states, &done).cloned() {
         if step.is_stopping() {
             return Err(Failure::stopped("the run was interrupted"));
         }
@@ -140,7 +132,7 @@ async fn defragment(project: Arc<Project>, options: Options, step: Step) -> Resu
         ));
         step.on_host(host.name())
             .task("defragment", Outcome::of([change]));
-        done.insert(name);
+        done.insert(name.to_owned());
     }
 
     if let Some((host, _)) = full {

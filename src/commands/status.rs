@@ -25,7 +25,7 @@ use crate::steps::etcd_members::Members;
 use crate::steps::project::Project;
 use crate::steps::project::identity::Hosts;
 use crate::steps::state::{ClusterState, Member};
-use crate::steps::{misplaced, renewal_timer, unfinished};
+use crate::steps::{misplaced, renewal_timer, those, unfinished};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Status {
@@ -67,10 +67,7 @@ fn roles(control_plane: bool, etcd: bool, worker: bool) -> Vec<&'static str> {
         (etcd, "etcd"),
         (worker, "worker"),
     ];
-    all.into_iter()
-        .filter(|(is, _)| *is)
-        .map(|(_, role)| role)
-        .collect()
+    those(all).collect()
 }
 
 fn first_expiry(host: &Member) -> Option<time::OffsetDateTime> {
@@ -88,22 +85,19 @@ fn first_expiry(host: &Member) -> Option<time::OffsetDateTime> {
 async fn look_at(project: &Project, state: &ClusterState, host: &Member, status: &mut HostStatus) {
     let components = host.components(&project.cluster);
     let faults = state.health(host).faults(&components).await;
-    status.problems.extend(
-        faults
-            .iter()
-            .map(|(component, why)| format!("{component}: {why}")),
-    );
-    status
-        .problems
-        .extend(renewal_timer::failure(&host.survey.host_files));
-    status.problems.extend(misplaced::problem(host));
+    let problems = &mut status.problems;
+    for (component, why) in faults {
+        problems.push(format!("{component}: {why}"));
+    }
+    problems.extend(renewal_timer::failure(&host.survey.host_files));
+    problems.extend(misplaced::problem(host));
     let pods = &host.survey.facts.pod_network;
     let obstacles = Obstacle::find(pods, &project.cluster.network);
-    (status.problems).extend(network::verified::problems(pods, &obstacles));
+    problems.extend(network::verified::problems(pods, &obstacles));
     let expiry = first_expiry(host);
     status.certificates_expire = expiry.map(|expiry| expiry.date().to_string());
     if expiry.is_some_and(|expiry| expiry < time::OffsetDateTime::now_utc()) {
-        status.problems.push("a certificate has expired".to_owned());
+        problems.push("a certificate has expired".to_owned());
     }
 }
 
@@ -122,19 +116,12 @@ fn note_node(node: Option<&Node>, status: &mut HostStatus) {
 }
 
 fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status) {
-    let is_installed = |name: &str| {
-        addons
-            .iter()
-            .any(|addon| addon.name == name && addon.state != State::Removed)
-    };
-    for declared in project
-        .cluster
-        .enabled_addons()
-        .filter(|addon| !is_installed(&addon.name))
-    {
-        status
-            .problems
-            .push(format!("{}: it is not installed", declared.name));
+    for declared in project.cluster.enabled_addons() {
+        let name = &declared.name;
+        let is_it = |addon: &AddonStatus| addon.name == *name && addon.state != State::Removed;
+        if !addons.iter().any(is_it) {
+            status.problems.push(format!("{name}: it is not installed"));
+        }
     }
     for addon in &addons {
         let prefix = format!("{}: ", addon.name);
@@ -215,21 +202,17 @@ pub(crate) async fn observe(project: &Arc<Project>) -> Status {
     let (nodes, etcd, updates) = tokio::join!(of_api, of_etcd, of_updates);
     status.updates = updates;
     // A member's own faults are told with its host.
-    let of_cluster = etcd.iter().flat_map(|etcd| {
-        let of_member = |problem: &str| {
-            etcd.members
-                .iter()
-                .any(|member| problem.starts_with(&format!("{}: ", member.host)))
-        };
-        etcd.problems
-            .iter()
-            .filter(move |problem| !of_member(problem))
-    });
-    status.problems.extend(of_cluster.cloned());
-    if etcd.is_none() {
-        status
+    match &etcd {
+        Some(etcd) => {
+            let prefixes = Vec::from_iter(etcd.members.iter().map(|it| format!("{}: ", it.host)));
+            let of_cluster = |text: &&String| !prefixes.iter().any(|host| text.starts_with(host));
+            status
+                .problems
+                .extend(etcd.problems.iter().filter(of_cluster).cloned());
+        }
+        None => status
             .problems
-            .extend(unfinished::RESET.problem(project, surveys));
+            .extend(unfinished::RESET.problem(project, surveys)),
     }
     status.etcd = etcd;
     let trust = state.as_ref().map(|state| &state.trust);
@@ -249,11 +232,8 @@ pub(crate) async fn observe(project: &Arc<Project>) -> Status {
     status.version =
         membership.and_then(|membership| membership.settings.get("kubernetes.version").cloned());
 
-    let members: BTreeMap<&str, _> = membership
-        .iter()
-        .flat_map(|membership| &membership.members)
-        .map(|member| (member.name.as_str(), member))
-        .collect();
+    let members = membership.iter().flat_map(|membership| &membership.members);
+    let members = BTreeMap::from_iter(members.map(|member| (member.name.as_str(), member)));
     let listed = cluster.machines.iter().map(|machine| machine.name.as_str());
     let listed = listed
         .filter(|name| membership.is_none_or(|membership| !membership.removed.contains(*name)));
@@ -272,12 +252,8 @@ pub(crate) async fn observe(project: &Arc<Project>) -> Status {
                 .map(|host| roles(host.control_plane, host.etcd, host.worker))
                 .unwrap_or_default(),
         };
-        match (
-            hosts.why_absent(name),
-            state
-                .as_ref()
-                .and_then(|state| Some((state, state.present.get(name)?))),
-        ) {
+        let present = (state.as_ref()).and_then(|state| Some((state, state.present.get(name)?)));
+        match (hosts.why_absent(name), present) {
             (Some(failure), _) => host.problems.push(failure.to_string()),
             (None, Some((state, present))) => look_at(project, state, present, &mut host).await,
             (None, None) if machine.is_none() => host
@@ -326,11 +302,8 @@ impl fmt::Display for Status {
         let version = version.unwrap_or_default();
         writeln!(f, "Cluster {name}{version} is {not}healthy.\n")?;
         let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
-        f.write_str(&table::render(
-            [header]
-                .into_iter()
-                .chain(self.hosts.iter().map(HostStatus::row)),
-        ))?;
+        let rows = self.hosts.iter().map(HostStatus::row);
+        f.write_str(&table::render([header].into_iter().chain(rows)))?;
         let of_hosts = self.hosts.iter().flat_map(|host| {
             host.problems
                 .iter()

@@ -18,6 +18,7 @@ use crate::base::hash;
 use crate::cluster::preflight::versions::{self, Kept};
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::config::Machine;
+use crate::host::files::HostFiles;
 
 /// Adds the step `survey` of each of `hosts`.
 pub(crate) fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
@@ -189,7 +190,13 @@ pub(crate) async fn preflight(
         grown,
         kept,
         between_versions: difference.is_some(),
-        ..ClusterState::new(project, &surveys, membership, founding)?
+        ..ClusterState::new(
+            project,
+            &surveys,
+            membership,
+            founding,
+            &HostFiles::default(),
+        )?
     };
     let ca = cluster.certificates.ca.as_ref();
     if ca.is_some_and(|ca| !state.trust.kubernetes.trusts(&ca.certificate)) {

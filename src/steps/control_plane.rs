@@ -25,6 +25,12 @@ use crate::{artifacts, sh};
 const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
 const PUBLISHED: &str = "provision/published";
+/// The files that settings can give it.
+pub(crate) const READ_BY_API_SERVER: [&str; 3] = [
+    layout::AUDIT_POLICY,
+    layout::ADMISSION_CONFIG,
+    layout::OIDC_CA,
+];
 
 pub(crate) async fn static_pods(ctx: HostContext) -> Result<(), Failure> {
     let phase = encryption::first_phase(&ctx, &ctx.member);
@@ -136,16 +142,8 @@ async fn manifests(
     let mut manifests = kubeadm::manifests(&member.host, &binary.staged_path(), &input).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = &cluster.kubernetes.apiserver_files;
-    let possible = [
-        layout::AUDIT_POLICY,
-        layout::ADMISSION_CONFIG,
-        layout::OIDC_CA,
-    ];
-    let unused = Vec::from_iter(
-        possible
-            .into_iter()
-            .filter(|path| !files.contains_key(*path)),
-    );
+    let mut unused = READ_BY_API_SERVER.to_vec();
+    unused.retain(|path| !files.contains_key(*path));
     Ok(Some(json!({
         "manifests": manifests,
         "api_server": {"folder": layout::API_SERVER_FILES, "files": files, "unused": unused},
@@ -200,23 +198,11 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
             .get(name)
             .ok_or_else(|| failure!("{name} does not answer"))?;
         let [cluster, kubelet] = shared.clone();
-        kubeadm::publish(
-            &by.host,
-            &config::documents(&[
-                config::init(&by.record, ctx.cluster().runtime),
-                cluster,
-                kubelet,
-            ]),
-        )
-        .await?;
+        let init = config::init(&by.record, ctx.cluster().runtime);
+        kubeadm::publish(&by.host, &config::documents(&[init, cluster, kubelet])).await?;
         let (_, expected) = stamp().await?;
-        state
-            .api
-            .merge(
-                STORED_CONFIG,
-                &json!({"metadata": {"annotations": {PUBLISHED: expected}}}),
-            )
-            .await?;
+        let patch = json!({"metadata": {"annotations": {PUBLISHED: expected}}});
+        state.api.merge(STORED_CONFIG, &patch).await?;
         Ok(())
     };
     ctx.change(task, if current { Vec::new() } else { changes }, publishing)

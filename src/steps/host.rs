@@ -168,20 +168,13 @@ pub(crate) async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
     if settings.plugin != Plugin::Bridge {
         return super::pod_network::prepare(&ctx).await;
     }
-    let (Some(block), Some(link)) = (
-        member.pod_block,
-        ctx.member.survey.facts.address(member.address),
-    ) else {
+    let facts = &ctx.member.survey.facts;
+    let (Some(block), Some(link)) = (member.pod_block, facts.address(member.address)) else {
         return Err(Failure::new("the node has no pod CIDR or no address"));
     };
     let peers = bridge::peers(member, &ctx.state.membership, settings.encapsulation);
     let ipv6 = member.ipv6.zip(settings.ipv6).map(|(node, ranges)| {
-        let link = ctx
-            .member
-            .survey
-            .facts
-            .address(node.address)
-            .unwrap_or(link);
+        let link = facts.address(node.address).unwrap_or(link);
         json!({
             "pods": ranges.pods,
             "block": node.pod_block,

@@ -86,9 +86,18 @@ async fn leavers(
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let finds = (names.iter()).map(|name| Leaver::find(run, surveys, membership, name));
-    let finds = Vec::from_iter(finds);
-    let mut leavers = join_all(finds).await;
+    let finds = Vec::from_iter(
+        names
+            .iter()
+            .map(|name| locate(run, surveys, membership, name)),
+    );
+    let found = names.iter().zip(join_all(finds).await);
+    let mut leavers = Vec::from_iter(found.map(|(name, host_state)| Leaver {
+        name: name.clone(),
+        record: membership.member(name).cloned(),
+        host_state,
+        memberships: None,
+    }));
     if request.verb == Verb::Remove {
         leavers
             .iter()
@@ -214,12 +223,7 @@ fn shared_login(listed: &[&Target], member: &MemberRecord) -> Target {
     }
 }
 
-pub(crate) async fn locate(
-    run: &Run,
-    surveys: &Surveys,
-    membership: &Membership,
-    name: &str,
-) -> HostState {
+async fn locate(run: &Run, surveys: &Surveys, membership: &Membership, name: &str) -> HostState {
     let (project, survey) = (&run.project, surveys.get(name));
     if let Some(why) = run.silent().get(name) {
         return HostState::Silent(why.clone());
@@ -251,22 +255,6 @@ pub(crate) async fn locate(
         Ok(Ok(found)) if found.identity.is_some() => HostState::Answers(found.host().clone()),
         Ok(_) => HostState::Wiped,
         Err(failure) => HostState::Silent(failure.message.clone()),
-    }
-}
-
-impl Leaver {
-    pub(crate) async fn find(
-        run: &Run,
-        surveys: &Surveys,
-        membership: &Membership,
-        name: &str,
-    ) -> Self {
-        Self {
-            name: name.to_owned(),
-            record: membership.member(name).cloned(),
-            host_state: locate(run, surveys, membership, name).await,
-            memberships: None,
-        }
     }
 }
 

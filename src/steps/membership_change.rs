@@ -59,8 +59,7 @@ impl Leaver {
                 "its kubelet's certificate, with which it can register again",
             ),
         ];
-        let secrets = secrets.into_iter().filter(|(holds, _)| *holds);
-        Some(Vec::from_iter(secrets.map(|(_, what)| what)).join(", "))
+        Some(Vec::from_iter(super::those(secrets)).join(", "))
     }
 }
 

@@ -46,3 +46,10 @@ pub(crate) mod upgrade;
 pub(crate) mod user_roles;
 mod variables;
 pub(crate) mod verify;
+
+/// The items whose condition holds.
+pub(crate) fn those<T>(table: impl IntoIterator<Item = (bool, T)>) -> impl Iterator<Item = T> {
+    table
+        .into_iter()
+        .filter_map(|(holds, item)| holds.then_some(item))
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::project::Project;
-use super::{registries, runtime};
+use super::{control_plane, registries, runtime, those};
 use crate::ansible::role::Role;
 use crate::base::event::Failure;
 use crate::cluster::pki::{self, Leaf, Part};
@@ -43,20 +43,14 @@ impl Owned {
             (machine.etcd, "etcd_backup"),
             (machine.control_plane || machine.etcd, "renewal"),
         ];
-        let roles = roles.into_iter().filter(|(runs, _)| *runs);
-        let roles = roles.flat_map(|(_, name)| project.role(name));
+        let roles = those(roles).flat_map(|name| project.role(name));
         let mut paths = Vec::from_iter(roles.flat_map(Role::may_write));
         paths.extend([layout::IDENTITY, layout::MEMBERSHIP].map(str::to_owned));
         paths.extend(pki::secrets::all().into_iter().map(|secret| secret.path));
         paths.extend(Leaf::all().map(Leaf::path));
         paths.extend(Part::CAS.map(|part| layout::pki(&format!("{}.crt", part.stem()))));
         if machine.control_plane {
-            let read_by_api_server = [
-                layout::AUDIT_POLICY,
-                layout::ADMISSION_CONFIG,
-                layout::OIDC_CA,
-            ];
-            paths.extend(read_by_api_server.map(str::to_owned));
+            paths.extend(control_plane::READ_BY_API_SERVER.map(str::to_owned));
         }
         if is_node {
             paths.push(layout::POD_RESOLVER.to_owned());
@@ -74,8 +68,7 @@ impl Owned {
             (machine.etcd, "etcd"),
             (machine.etcd, "etcdctl"),
         ];
-        let binaries = binaries.into_iter().filter(|(has, _)| *has);
-        paths.extend(binaries.map(|(_, name)| format!("/usr/local/bin/{name}")));
+        paths.extend(those(binaries).map(|name| format!("/usr/local/bin/{name}")));
         paths
     }
 

@@ -18,19 +18,11 @@ use crate::host::clean;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::{sh, ssh};
 
-/// The hosts that stay and hold etcd's data.
-fn etcd_peers(ctx: &ClusterContext) -> Vec<&Member> {
-    let hosts = ctx
-        .state
-        .etcd_hosts()
-        .filter(|host| host.survey.facts.has(layout::ETCD_DATA));
-    hosts.map(AsRef::as_ref).collect()
-}
-
 /// A voter that stays, with etcd's members as it lists them.
 async fn listing(ctx: &ClusterContext) -> Result<(&Member, Vec<EtcdMember>), String> {
     let mut reason = "no etcd host that stays answers".to_owned();
-    for voter in etcd_peers(ctx) {
+    let hosts = ctx.state.etcd_hosts();
+    for voter in Vec::from_iter(hosts.filter(|host| host.survey.facts.has(layout::ETCD_DATA))) {
         match etcd::etcd_members([&voter.host]).await {
             Ok((_, members)) => return Ok((voter, members)),
             Err(why) => reason = why.to_string(),

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::addons::pass::apply_built_in;
 use super::context::ClusterContext;
+use super::those;
 use super::verify::why_stuck;
 use crate::base::event::{Failure, Outcome};
 use crate::cluster::api::Api;
@@ -22,21 +23,16 @@ fn has_proxy(ctx: &ClusterContext) -> bool {
     ctx.cluster().network.proxy.mode != ProxyMode::None
 }
 
-async fn kube_proxy(ctx: &ClusterContext) -> Result<(), Failure> {
-    match has_proxy(ctx) {
-        true => apply_built_in(ctx, "kube-proxy").await,
-        // It goes in the step `proxy-removal`.
-        false => Ok(()),
-    }
-}
-
 pub(crate) async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
     // They share settings with the hosts, and a feature gate that broke those would break them.
     ctx.run.pools.refuse_if_halted()?;
     if ctx.state.between_versions {
         return Ok(());
     }
-    futures::try_join!(kube_proxy(&ctx), apply_built_in(&ctx, "coredns")).map(drop)
+    // Without a mode, kube-proxy goes in the step `proxy-removal`.
+    let names = those([(has_proxy(&ctx), "kube-proxy"), (true, "coredns")]);
+    let applying = Vec::from_iter(names.map(|name| apply_built_in(&ctx, name)));
+    try_join_all(applying).await.map(drop)
 }
 
 fn window(size: usize) -> Value {

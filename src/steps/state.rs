@@ -72,11 +72,7 @@ impl Member {
                 &[Component::KubeVip],
             ),
         ];
-        let running = parts.into_iter().filter(|(runs, _)| *runs);
-        running
-            .flat_map(|(_, components)| components)
-            .copied()
-            .collect()
+        super::those(parts).flatten().copied().collect()
     }
 }
 
@@ -94,27 +90,14 @@ pub(crate) fn newest_membership(project: &Project, surveys: &Surveys) -> Option<
 }
 
 pub(crate) fn no_cluster(project: &Project) -> Failure {
-    let message = format!(
-        "no control plane or etcd host that answered holds the cluster {}",
-        project.cluster.name
-    );
-    Failure::new(message)
+    let name = &project.cluster.name;
+    failure!("no control plane or etcd host that answered holds the cluster {name}")
         .with_help("`provision apply` builds it; `provision etcd restore` brings back a lost one")
 }
 
 impl ClusterState {
-    pub(crate) fn new(
-        project: &Project,
-        surveys: &Surveys,
-        membership: Membership,
-        founding: bool,
-    ) -> Result<Self, Failure> {
-        let no_backup = HostFiles::default();
-        Self::with_keys(project, surveys, membership, founding, &no_backup)
-    }
-
     /// The keys in `backup` count as if one more host held them.
-    pub(crate) fn with_keys(
+    pub(crate) fn new(
         project: &Project,
         surveys: &Surveys,
         membership: Membership,
@@ -123,11 +106,8 @@ impl ClusterState {
     ) -> Result<Self, Failure> {
         let mut present = BTreeMap::new();
         // A member that is also removed is halfway out, and only its removal may touch it.
-        for member in membership
-            .members
-            .iter()
-            .filter(|member| !membership.removed.contains(&member.name))
-        {
+        let stays = |member: &&MemberRecord| !membership.removed.contains(&member.name);
+        for member in membership.members.iter().filter(stays) {
             if let Some((machine, survey)) =
                 project.machine(&member.name).zip(surveys.get(&member.name))
             {
@@ -178,7 +158,7 @@ impl ClusterState {
         let membership = newest_membership(project, surveys).ok_or_else(|| no_cluster(project))?;
         let mut members = surveys.clone();
         members.retain(|_, host| host.identity.is_some());
-        Self::new(project, &members, membership, false)
+        Self::new(project, &members, membership, false, &HostFiles::default())
     }
 
     /// Goes on with the keys that a later record of a rotation calls for.

@@ -34,12 +34,7 @@ fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
         (member.etcd.is_some(), "/etc/etcd/etcd.env"),
         (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),
     ];
-    paths.extend(
-        settings
-            .iter()
-            .filter(|(has, _)| *has)
-            .map(|(_, path)| (*path).to_owned()),
-    );
+    paths.extend(super::those(settings).map(str::to_owned));
     Ok(paths)
 }
 
@@ -86,7 +81,7 @@ pub(crate) async fn make_ready(
 ) -> Result<(), Failure> {
     let project = &run.project;
     if let Some(bundle) = project.bundle() {
-        return verify_bundle(bundle, files, images).await;
+        return bundle.verify(files, images).await.map_err(damaged);
     }
     if run.is_plan() || project.cluster.artifacts.delivery != Delivery::Push {
         return Ok(());
@@ -150,10 +145,6 @@ async fn deliver_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Fail
     Box::pin((project.upstream.store).load_images(downloads, host, step, images)).await
 }
 
-async fn verify_bundle(bundle: &Bundle, files: &[&File], images: &[&Image]) -> Result<(), Failure> {
-    bundle.verify(files, images).await.map_err(damaged)
-}
-
 fn damaged(problems: Problems) -> Failure {
     Failure::new("the bundle is damaged; nothing was changed").with_output(problems.to_string())
 }
@@ -162,6 +153,6 @@ fn damaged(problems: Problems) -> Failure {
 pub(crate) async fn verify_extras(bundle: &Bundle, release: &Release) -> Result<(), Failure> {
     let helm = release.components.get("helm").into_iter();
     let files = Vec::from_iter(helm.flat_map(|helm| &helm.files));
-    verify_bundle(bundle, &files, &[]).await?;
+    bundle.verify(&files, &[]).await.map_err(damaged)?;
     bundle.verify_downloads().await.map_err(damaged)
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::context::{ClusterContext, HostContext};
 use super::state::Member;
+use super::those;
 use crate::ansible::template::{Scope, Vars};
 use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release};
 use crate::base::event::Failure;
@@ -16,11 +17,7 @@ use crate::host::membership::MemberRecord;
 use crate::host::system;
 
 fn among(parts: &[(bool, &[&'static str])]) -> Vec<&'static str> {
-    parts
-        .iter()
-        .filter(|(runs, _)| *runs)
-        .flat_map(|(_, names)| names.iter().copied())
-        .collect()
+    those(parts.iter().copied()).flatten().copied().collect()
 }
 
 fn binaries(member: &MemberRecord) -> Vec<&'static str> {
@@ -89,6 +86,12 @@ pub(crate) fn images<'a>(
     Ok(images)
 }
 
+/// Empty if the release lacks the component.
+pub(crate) fn version(release: &Release, component: &str) -> String {
+    let component = release.component(component);
+    component.map_or(String::new(), |component| component.version.to_string())
+}
+
 fn image_names(release: &Release) -> BTreeMap<&str, &str> {
     let components = release.components.iter();
     components
@@ -126,28 +129,21 @@ pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure>
         return Ok(data([always, more]));
     }
     let (release, arch) = (ctx.release()?, arch(&ctx.member)?);
+    let installed = &ctx.member.survey.installed;
     let staged = |component| {
         let unit = match component {
             "runc" | "crun" | "crictl" | "cni-plugins" => release.runtime(),
             other => other,
         };
-        let linked = |file: &File| {
-            let links = &ctx.member.survey.installed.links;
-            ctx.kept(unit).and(links.get(&file.name).cloned())
-        };
+        let linked = |file: &File| ctx.kept(unit).and(installed.links.get(&file.name).cloned());
         let path = |file: &File| linked(file).unwrap_or_else(|| file.staged_path());
         let paths = release
             .files(component, arch)
-            .filter(|file| {
-                !ctx.member
-                    .survey
-                    .installed
-                    .is_replaced(component, &file.name)
-            })
+            .filter(|file| !installed.is_replaced(component, &file.name))
             .map(|file| (file.name.as_str(), path(file)));
         (component, paths.collect::<BTreeMap<_, _>>())
     };
-    let (mut images, sandbox) = (image_names(release), &ctx.member.survey.installed.sandbox);
+    let (mut images, sandbox) = (image_names(release), &installed.sandbox);
     // A new one would restart the runtime of a node that is to stay as it is.
     if let Some((_, sandbox)) = ctx.kept("kubelet").zip(sandbox.as_deref()) {
         images.insert("pause", sandbox);
@@ -160,14 +156,14 @@ pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure>
     Ok(data([always, shared, more]))
 }
 
+/// The nodes that are members, and in the inventory.
+pub(crate) fn nodes(ctx: &ClusterContext) -> Vec<&Machine> {
+    let members = ctx.state.membership.nodes();
+    Vec::from_iter(members.filter_map(|member| ctx.run.project.machine(&member.name)))
+}
+
 pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
-    let cluster = ctx.cluster();
-    let nodes: Vec<&Machine> = ctx
-        .state
-        .membership
-        .nodes()
-        .filter_map(|member| ctx.run.project.machine(&member.name))
-        .collect();
+    let (cluster, nodes) = (ctx.cluster(), nodes(ctx));
     let open = |machine: &&&Machine| {
         machine
             .taints

@@ -179,25 +179,19 @@ async fn of_host(
         }
         report.certificates.push(cert);
     }
+    let mut problem = |why: String| report.problems.push(format!("{name}: {why}"));
     for cert in &report.certificates {
-        let unserved = cert.differs_from_served().then(|| {
-            format!(
-                "port {} serves another certificate",
-                cert.port.unwrap_or_default()
-            )
-        });
-        let faults = cert.due.iter().cloned().chain(unserved);
-        report
-            .problems
-            .extend(faults.map(|why| format!("{name}: {}: {why}", cert.name)));
+        if let Some(why) = &cert.due {
+            problem(format!("{}: {why}", cert.name));
+        }
+        if cert.differs_from_served() {
+            let (leaf, port) = (&cert.name, cert.port.unwrap_or_default());
+            problem(format!("{leaf}: port {port} serves another certificate"));
+        }
     }
     let skew = preflight::skew(survey).map(|(message, _)| message);
-    let faults = skew
-        .into_iter()
-        .chain(renewal_timer::failure(&survey.host_files));
-    report
-        .problems
-        .extend(faults.map(|why| format!("{name}: {why}")));
+    let of_timer = renewal_timer::failure(&survey.host_files);
+    skew.into_iter().chain(of_timer).for_each(problem);
     report
 }
 

@@ -39,11 +39,11 @@ fn choose_stage(
     let members = (state.membership.members.iter()).map(|member| member.name.as_str());
     let absent = Vec::from_iter(members.filter(|name| !state.present.contains_key(*name)));
     if !absent.is_empty() {
-        let message = format!(
+        let failure = failure!(
             "a rotation needs every member, and lacks {}",
             absent.join(", ")
         );
-        return Err(Failure::new(message).with_help("bring them back, or remove them"));
+        return Err(failure.with_help("bring them back, or remove them"));
     }
     let (trust, recorded) = (&state.trust, &state.trust.rotation);
     let is_behind = |host: &Arc<Member>| {

@@ -297,12 +297,10 @@ impl Addons {
         let waiting = async {
             let (rendered, claims) = self.rendered(ctx, name).await?;
             if rendered.addon.policy.wait {
-                let pass = Pass {
-                    context: &context(ctx, Mode::Apply),
-                    claims,
-                    is_behind: false,
-                };
-                pass.settle(rendered, &report).await?;
+                let context = context(ctx, Mode::Apply);
+                step::pass(&context, claims)
+                    .settle(rendered, &report)
+                    .await?;
                 ctx.step
                     .task(format!("check that {name} is ready"), Outcome::Ok);
             }

@@ -52,10 +52,17 @@ pub(crate) fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
     }
 }
 
+/// For an addon that waits for no other's changes.
+pub(crate) fn pass<'a>(context: &'a Context<'a>, claims: &'a Claims) -> Pass<'a> {
+    Pass {
+        context,
+        claims,
+        is_behind: false,
+    }
+}
+
 pub(crate) fn facts(ctx: &ClusterContext) -> Facts<'_> {
-    let members = ctx.state.membership.nodes();
-    let mut nodes =
-        Vec::from_iter(members.filter_map(|member| ctx.run.project.machine(&member.name)));
+    let mut nodes = variables::nodes(ctx);
     nodes.sort_by_key(|machine| &machine.name);
     Facts {
         nodes,
@@ -131,20 +138,12 @@ pub(crate) fn show_table(ctx: &ClusterContext) {
     if !ctx.is_plan() || rows.is_empty() {
         return;
     }
-    let count = |wanted: &str| {
-        rows.iter()
-            .filter(|[_, action, _]| *action == wanted)
-            .count()
-    };
-    let counts = ["create", "update", "replace", "delete"]
-        .map(|action| format!("{} to {action}", count(action)));
-    let header = ["ADDON", "ACTION", "OBJECT"];
-    let text = table::render(
-        [&header]
-            .into_iter()
-            .chain(&rows)
-            .map(|row| row.map(str::to_owned)),
-    );
+    let counts = ["create", "update", "replace", "delete"].map(|wanted| {
+        let count = rows.iter().filter(|[_, action, _]| *action == wanted);
+        format!("{} to {wanted}", count.count())
+    });
+    let all = [["ADDON", "ACTION", "OBJECT"]].iter().chain(&rows);
+    let text = table::render(all.map(|row| row.map(str::to_owned)));
     let entry = |[addon, action, object]: &[&str; 3]| json!({"addon": addon, "action": action, "object": object});
     let data = json!({"addons": Vec::from_iter(rows.iter().map(entry))});
     ctx.step
@@ -158,12 +157,10 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
         "kube-proxy" => "kube-proxy.yaml.j2",
         _ => "coredns.yaml.j2",
     };
-    let component = ctx.release()?.component(name);
+
     let addon = Addon {
         name: name.to_owned(),
-        version: component
-            .map(|component| component.version.to_string())
-            .unwrap_or_default(),
+        version: variables::version(ctx.release()?, name),
         sources: vec![Source::Manifests(Manifest::Embedded(template))],
         policy: Policy {
             wait: false,
@@ -196,12 +193,7 @@ pub(crate) async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(
     claims
         .add(&rendered)
         .map_err(|problems| fail(ctx, &task, problems.into()))?;
-    let pass = Pass {
-        context,
-        claims: &claims,
-        is_behind: false,
-    };
-    let end = Box::pin(pass.converge(&rendered, &mut report)).await;
+    let end = Box::pin(pass(context, &claims).converge(&rendered, &mut report)).await;
     let end = end.map_err(|faults| fail(ctx, &task, faults));
     tell(ctx, name, &task, &report, end)
 }
@@ -228,13 +220,9 @@ pub(crate) async fn remove_built_in(ctx: &ClusterContext, name: &str) -> Result<
             ..Record::default()
         };
         let record = Record::read(&ctx.state.api, name).await?.unwrap_or(assumed);
-        let pass = Pass {
-            context: &context(ctx, ctx.mode()),
-            claims: &Claims::default(),
-            is_behind: false,
-        };
-        pass.remove(&record, rendered.addon.policy.clone(), &mut report)
-            .await
+        let (context, claims) = (context(ctx, ctx.mode()), Claims::default());
+        let (pass, policy) = (pass(&context, &claims), rendered.addon.policy.clone());
+        pass.remove(&record, policy, &mut report).await
     };
     let end = Box::pin(removing).await;
     let end = end.map_err(|faults| fail(ctx, &task, faults));

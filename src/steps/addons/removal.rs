@@ -2,7 +2,7 @@
 
 use super::Addons;
 use super::pass::{self as step, context};
-use crate::addons::{Faults, Pass, Record, Report, needs};
+use crate::addons::{Faults, Record, Report, needs};
 use crate::base::event::{Failure, Mode};
 use crate::config::addon::{BUILT_IN, Policy, Start};
 use crate::steps::context::{ClusterContext, plan_is_blind};
@@ -35,11 +35,8 @@ impl Addons {
 
     pub(crate) async fn unhook_others(&self, ctx: &ClusterContext) -> Result<(), Failure> {
         for record in self.others(ctx).await? {
-            let pass = Pass {
-                context: &context(ctx, ctx.mode()),
-                claims: &self.loaded(ctx).await.claims,
-                is_behind: false,
-            };
+            let context = context(ctx, ctx.mode());
+            let pass = step::pass(&context, &self.loaded(ctx).await.claims);
             let (task, mut report) = (format!("remove {}", record.name), Report::default());
             let removed = step::interruptible(ctx, &task, pass.unhook(&record, &mut report)).await;
             if removed.is_err() || !report.is_current() {
@@ -56,11 +53,8 @@ impl Addons {
         mode: Mode,
         report: &mut Report,
     ) -> Result<(), Faults> {
-        let pass = Pass {
-            context: &context(ctx, mode),
-            claims: &self.loaded(ctx).await.claims,
-            is_behind: false,
-        };
+        let context = context(ctx, mode);
+        let pass = step::pass(&context, &self.loaded(ctx).await.claims);
         Box::pin(pass.remove(record, policy(ctx, record), report)).await
     }
 

@@ -83,10 +83,9 @@ impl Addons {
                     .and_then(|rendered| Ok(loaded.claims.add(&rendered).map(|()| rendered)?));
                 if let Err(faults) = &mut result {
                     loaded.claims.add_unread(&entry.name);
-                    faults
-                        .0
-                        .iter_mut()
-                        .for_each(|fault| *fault = fault.clone().at(&entry.location));
+                    for fault in &mut faults.0 {
+                        *fault = fault.clone().at(&entry.location);
+                    }
                 }
                 loaded.addons.insert(entry.name.clone(), result);
             }

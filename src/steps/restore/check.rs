@@ -16,7 +16,6 @@ use crate::cluster::etcd::state::State;
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::config::{Machine, layout};
 use crate::host::membership::{MemberRecord, Membership};
-use crate::ssh;
 use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::run::Run;
@@ -27,11 +26,9 @@ const DIAL_LIMIT: Duration = Duration::from_secs(3);
 /// How the API server begins a Secret that it has encrypted with the cluster's key.
 const ENCRYPTED_SECRET: &str = "k8s:enc:secretbox:v1:key1:";
 
-fn foreign(backup: &Backup, why: String) -> Failure {
-    failure!(
-        "{} is from another cluster: {why}; nothing was changed",
-        backup.source.path.display()
-    )
+fn foreign(backup: &Backup, why: &str) -> Failure {
+    let path = backup.source.path.display();
+    failure!("{path} is from another cluster: {why}; nothing was changed")
 }
 
 /// The newer of the hosts' membership and the backup's, provided that both are of one cluster.
@@ -49,19 +46,16 @@ fn newest_membership(
     let saved = Membership::read(&backup.files)?
         .ok_or_else(|| Failure::new("the backup has no membership record"))?;
     if about.cluster != name {
-        return Err(foreign(backup, format!("{}, not {name}", about.cluster))
+        return Err(foreign(backup, &format!("{}, not {name}", about.cluster))
             .with_help("name a backup of this cluster, or that cluster's file"));
     }
     let Some(live) = live else { return Ok(saved) };
     if live.cluster_id != about.cluster_id {
-        return Err(foreign(
-            backup,
-            format!(
-                "its id is {}, and the hosts' is {}",
-                about.cluster_id, live.cluster_id
-            ),
-        )
-        .with_help("a cluster that was built anew is another cluster: restore onto blank hosts"));
+        let (theirs, ours) = (&about.cluster_id, &live.cluster_id);
+        let why = format!("its id is {theirs}, and the hosts' is {ours}");
+        return Err(foreign(backup, &why).with_help(
+            "a cluster that was built anew is another cluster: restore onto blank hosts",
+        ));
     }
     let [was, now] =
         [&saved, &live].map(|membership| membership.settings.get("kubernetes.version"));
@@ -87,11 +81,7 @@ fn leave_out(
         .iter()
         .find(|name| membership.member(name).is_none() && !membership.removed.contains(*name))
     {
-        let members: Vec<&str> = membership
-            .members
-            .iter()
-            .map(|member| member.name.as_str())
-            .collect();
+        let members = membership.members.iter().map(|member| member.name.as_str());
         let help = closest(name, members).map_or("check the name".to_owned(), |meant| {
             format!("did you mean {meant}?")
         });
@@ -210,10 +200,6 @@ async fn demand_silence(state: &ClusterState, gone: &[MemberRecord]) -> Result<(
     }
 }
 
-async fn revision_on(host: &ssh::Host) -> u64 {
-    State::ask(host).await.map_or(0, |state| state.revision)
-}
-
 pub(crate) async fn everything(
     run: Arc<Run>,
     step: Step,
@@ -247,7 +233,7 @@ pub(crate) async fn everything(
     });
     checks::report(findings, &step)?;
 
-    let state = ClusterState::with_keys(project, &surveys, membership, false, &backup.files)?;
+    let state = ClusterState::new(project, &surveys, membership, false, &backup.files)?;
     // Kubernetes keeps a copy of this in every namespace.
     let trusted = pem::certificates(state.trust.kubernetes.certificate());
     let mut is_ours = backup.about.is_some();
@@ -255,11 +241,10 @@ pub(crate) async fn everything(
         is_ours = is_ours || backup.snapshot_contains(ca.trim()).await?;
     }
     if !is_ours {
-        return Err(foreign(
-            backup,
-            "it does not hold this cluster's CA certificate".to_owned(),
-        )
-        .with_help("name a snapshot of this cluster"));
+        return Err(
+            foreign(backup, "it does not hold this cluster's CA certificate")
+                .with_help("name a snapshot of this cluster"),
+        );
     }
     let flags = &project.cluster.kubernetes.apiserver.extra_args;
     let keyless =
@@ -276,33 +261,22 @@ pub(crate) async fn everything(
     let with_data = state
         .etcd_hosts()
         .filter(|host| host.survey.has_etcd_data());
-    let revisions = join_all(
-        with_data
-            .map(|host| revision_on(&host.host))
-            .collect::<Vec<_>>(),
-    )
-    .await;
-    restore
-        .live_revision
-        .get_or_init(|| revisions.into_iter().max().unwrap_or(0));
+    let states = join_all(Vec::from_iter(with_data.map(|host| State::ask(&host.host)))).await;
+    let highest = states.iter().flatten().map(|state| state.revision).max();
+    restore.live_revision.get_or_init(|| highest.unwrap_or(0));
     run.state.get_or_init(|| Arc::new(state));
 
     let when = backup
         .about
         .as_ref()
         .map_or("the snapshot was taken", |about| &about.created);
-    let dropped = gone.iter().map(|member| {
-        format!(
-            "remove {} from the cluster; it must stay off until it is wiped",
-            member.name
-        )
-    });
-    let changes = [format!(
+    let mut changes = vec![format!(
         "discard every change to the cluster's objects since {when}"
-    )]
-    .into_iter()
-    .chain(dropped);
-    step.task("restore", Outcome::of(changes.map(Change::new)));
+    )];
+    changes.extend(gone.iter().map(|MemberRecord { name, .. }| {
+        format!("remove {name} from the cluster; it must stay off until it is wiped")
+    }));
+    step.task("restore", Outcome::of(changes.into_iter().map(Change::new)));
     for member in gone {
         step.warn(format!(
             "{}'s disk still holds the cluster's keys and old data: wipe it before it runs again",

@@ -11,6 +11,7 @@ use crate::base::graph::Step;
 use crate::cluster::objects::Meta;
 use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::cluster::{node, upgrade};
+use crate::host::files::HostFiles;
 use crate::steps::run::Run;
 use crate::steps::state::{self, ClusterState, Member};
 use crate::steps::supply::make_ready;
@@ -41,14 +42,9 @@ fn members(run: &Run, step: &Step) -> Result<(ClusterState, Findings), Failure> 
     } = preflight::judge_any_version(&project.cluster, release, &seen, String::new());
     kube_vip::check_patches(&project.cluster, &membership, &seen, &mut findings);
     preflight::versions::record(&mut membership, release);
-    let state = ClusterState::new(project, &surveys, membership, false)?;
-    for member in state
-        .membership
-        .members
-        .iter()
-        .filter(|member| member.is_control_plane_or_etcd())
-    {
-        if !state.present.contains_key(&member.name) {
+    let state = ClusterState::new(project, &surveys, membership, false, &HostFiles::default())?;
+    for member in &state.membership.members {
+        if member.is_control_plane_or_etcd() && !state.present.contains_key(&member.name) {
             findings.cluster_fault(
                 &project.cluster.location("inventory"),
                 format!(

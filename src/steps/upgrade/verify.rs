@@ -13,7 +13,8 @@ use crate::base::table;
 use crate::cluster::upgrade::Work;
 use crate::steps::context::ClusterContext;
 use crate::steps::state::Member;
-use crate::steps::verify::versions::{self, ADDONS, Found, wanted};
+use crate::steps::variables::version;
+use crate::steps::verify::versions::{self, ADDONS, Found};
 
 const HOSTS_NAMED: usize = 5;
 
@@ -55,19 +56,14 @@ pub(crate) async fn running(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Resu
         };
         let matches = if found.matches { "yes" } else { "no" }.to_owned();
         let (component, running) = (found.component.clone(), found.running.clone());
-        [
-            component,
-            wanted(release, &found.component),
-            running,
-            matches,
-            hosts,
-        ]
+        let wanted = version(release, &component);
+        [component, wanted, running, matches, hosts]
     };
     let heading = ["COMPONENT", "RELEASE", "RUNNING", "MATCHES", "HOSTS"].map(str::to_owned);
     let entry = |(found, hosts): (&Found, &Vec<&str>)| {
         json!({
             "component": found.component,
-            "release": wanted(release, &found.component),
+            "release": version(release, &found.component),
             "running": found.running,
             "matches": found.matches,
             "hosts": hosts,

@@ -3,6 +3,7 @@
 mod order;
 mod supervisor;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Once};
 
 use futures::future::join_all;
@@ -32,9 +33,12 @@ pub(crate) enum Hook {
     After,
 }
 
+fn anchors(entry: &UserRole) -> impl Iterator<Item = &String> {
+    entry.before.iter().chain(&entry.after)
+}
+
 fn is_only_for_upgrades(entry: &UserRole) -> bool {
-    let mut anchors = entry.before.iter().chain(&entry.after).peekable();
-    anchors.peek().is_some() && anchors.all(|anchor| anchor == UPGRADE)
+    anchors(entry).next().is_some() && anchors(entry).all(|anchor| anchor == UPGRADE)
 }
 
 fn play_hosts(run: &Run, entry: &UserRole) -> PlayHosts {
@@ -148,21 +152,13 @@ impl UserRoles {
     ) {
         let (project, mode) = (&run.project, run.options.mode);
         let is_due = |entry: &UserRole| match is_upgrade {
-            true => entry
-                .before
-                .iter()
-                .chain(&entry.after)
-                .any(|anchor| anchor == UPGRADE),
+            true => anchors(entry).any(|anchor| anchor == UPGRADE),
             false => !is_only_for_upgrades(entry),
         };
         let roles = project.cluster.roles.iter().zip(&project.user_roles);
         let roles: Vec<_> = roles.filter(|(entry, _)| is_due(entry)).collect();
-        let mut hosts: Vec<String> = roles
-            .iter()
-            .flat_map(|(entry, _)| play_hosts(run, entry).batch)
-            .collect();
-        hosts.sort_unstable();
-        hosts.dedup();
+        let batches = roles.iter().map(|(entry, _)| play_hosts(run, entry).batch);
+        let mut hosts = BTreeSet::from_iter(batches.flatten());
         hosts.retain(|host| !run.silent().contains_key(&host.to_lowercase()));
         let asked: Vec<_> = hosts.iter().map(|host| self.gather(run, host)).collect();
         let answers = join_all(asked).await;
@@ -209,10 +205,8 @@ impl UserRoles {
         step: Step,
     ) -> Result<(), Failure> {
         let (project, cluster, host) = (&run.project, &run.project.cluster, batch_host.name());
-        let removed = run
-            .state
-            .get()
-            .is_some_and(|state| state.membership.removed.contains(&host.to_lowercase()));
+        let (node, state) = (host.to_lowercase(), run.state.get());
+        let removed = state.is_some_and(|state| state.membership.removed.contains(&node));
         let Some((entry, role)) = cluster
             .roles
             .get(index)
@@ -231,22 +225,19 @@ impl UserRoles {
             _ => ssh::User::Root,
         };
         let scope = self.scope(entry, host);
-        let membership = run.state.get().map(|state| &state.membership);
-        let environment =
-            (membership.zip(project.machine(&host.to_lowercase()))).map(|(membership, machine)| {
-                proxy::environment(cluster, membership, machine.name.as_str())
-            });
-        let (ssh_host, exports) = (
-            connection(&run, host)?,
-            proxy::exports(&environment.unwrap_or_default()),
-        );
+        let machine = project.machine(&node);
+        let environment = state.zip(machine).map(|(state, machine)| {
+            proxy::environment(cluster, &state.membership, machine.name.as_str())
+        });
+        let exports = proxy::exports(&environment.unwrap_or_default());
+        let ssh_host = connection(&run, host)?;
         self.share_connections(&run);
         let is_ours = |unit: &Option<String>| {
             (unit.as_ref()).is_none_or(|unit| supervisor::component(cluster, unit).is_some())
         };
         // Keeping them costs a copy of every file that the role changes.
         let keep_previous = !run.is_plan()
-            && project.machine(&host.to_lowercase()).is_some()
+            && machine.is_some()
             && role
                 .precheck(&scope, &self.controller, Mode::Apply)
                 .units

@@ -153,17 +153,10 @@ impl UserRoles {
                 }
             };
             for (position, (entry, step)) in entries.iter().enumerate() {
-                let mut earlier: Vec<StepId> = entry
-                    .after
-                    .iter()
-                    .flat_map(|anchor| resolve(anchor, false))
-                    .chain(first.iter().copied())
-                    .collect();
-                let mut later: Vec<StepId> = entry
-                    .before
-                    .iter()
-                    .flat_map(|anchor| resolve(anchor, true))
-                    .collect();
+                let after = entry.after.iter().flat_map(|anchor| resolve(anchor, false));
+                let before = entry.before.iter().flat_map(|anchor| resolve(anchor, true));
+                let mut earlier = Vec::from_iter(after.chain(first.iter().copied()));
+                let mut later = Vec::from_iter(before);
                 // With no place of its own, a role prepares the host.
                 if entry.before.is_empty() && entry.after.is_empty() {
                     later.extend(preparation);
@@ -172,13 +165,8 @@ impl UserRoles {
                 let same_place = |(other, _): &&(&UserRole, StepId)| {
                     (&other.before, &other.after) == (&entry.before, &entry.after)
                 };
-                earlier.extend(
-                    entries
-                        .iter()
-                        .take(position)
-                        .rfind(same_place)
-                        .map(|(_, step)| *step),
-                );
+                let previous = entries.iter().take(position).rfind(same_place);
+                earlier.extend(previous.map(|(_, step)| *step));
                 if let Some(&meeting) = meetings.get(step) {
                     graph.follows(*step, meeting);
                     earlier

@@ -8,7 +8,7 @@ use crate::base::wait;
 use crate::host::installed::{self, Installed, UNITS};
 use crate::steps::context::{ClusterContext, HostContext, until_stopped};
 use crate::steps::state::Member;
-use crate::steps::variables;
+use crate::steps::{those, variables};
 
 pub(crate) const TASK: &str = "compare what runs with the release";
 pub(crate) const ADDONS: [&str; 2] = ["kube-proxy", "coredns"];
@@ -40,23 +40,25 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
     let (member, mut found) = (&host.record, Vec::new());
     let (installed, units) =
         futures::try_join!(Installed::take(&host.host), installed::units(&host.host))?;
-    for (component, is_installed) in [
-        ("etcd", member.etcd.is_some()),
-        (release.runtime(), member.is_node()),
-        ("kubelet", member.is_node()),
-        (
-            "runc",
-            member.is_node() && release.component("runc").is_some(),
-        ),
-        (
-            "crun",
-            member.is_node() && release.component("crun").is_some(),
-        ),
-        ("cni-plugins", member.is_node()),
-    ] {
+    let has = |component| member.is_node() && release.component(component).is_some();
+    let mut note = |component: &str, running: &str, matches| {
+        let (component, running) = (component.to_owned(), running.to_owned());
+        found.push(Found {
+            component,
+            running,
+            matches,
+        });
+    };
+    for component in those([
+        (member.etcd.is_some(), "etcd"),
+        (member.is_node(), release.runtime()),
+        (member.is_node(), "kubelet"),
+        (has("runc"), "runc"),
+        (has("crun"), "crun"),
+        (member.is_node(), "cni-plugins"),
+    ]) {
         let linked = installed.links_to(release, component, arch);
         let (running, matches) = match units.get(component) {
-            _ if !is_installed => continue,
             Some(unit) if unit.running.is_none() => (NOT_RUNNING.to_owned(), false),
             Some(unit) => (
                 unit.version
@@ -65,15 +67,10 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
                 linked
                     && unit.running.as_ref() == installed.links.get(installed::program(component)),
             ),
-            None if linked => (wanted(release, component), true),
+            None if linked => (variables::version(release, component), true),
             None => ("another".to_owned(), false),
         };
-        let component = component.to_owned();
-        found.push(Found {
-            component,
-            running,
-            matches,
-        });
+        note(component, &running, matches);
     }
     if !member.is_node() {
         return Ok((found, installed));
@@ -81,36 +78,21 @@ async fn look(host: &Member, release: &Release) -> Result<(Vec<Found>, Installed
     let containers = installed::containers(&host.host).await?;
     for container in &containers {
         let image = release.image(&container.component, arch);
-        found.push(Found {
-            component: container.component.clone(),
-            running: container.tag().to_owned(),
-            matches: image.is_some_and(|image| match image.digest.is_empty() {
-                true => image.name == container.image,
-                false => image.digest == container.digest,
-            }),
+        let matches = image.is_some_and(|image| match image.digest.is_empty() {
+            true => image.name == container.image,
+            false => image.digest == container.digest,
         });
+        note(&container.component, container.tag(), matches);
     }
     for pod in installed.images.keys() {
         if !containers
             .iter()
             .any(|container| container.component == *pod)
         {
-            let (component, running) = (pod.clone(), NOT_RUNNING.to_owned());
-            found.push(Found {
-                component,
-                running,
-                matches: false,
-            });
+            note(pod, NOT_RUNNING, false);
         }
     }
     Ok((found, installed))
-}
-
-pub(crate) fn wanted(release: &Release, component: &str) -> String {
-    let component = release.component(component);
-    component
-        .map(|component| component.version.to_string())
-        .unwrap_or_default()
 }
 
 /// What runs on `host`, once nothing `is_wrong` or waiting is of no more use.
