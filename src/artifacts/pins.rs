@@ -58,18 +58,7 @@ impl Pins {
     }
 
     fn parse(root: &Node) -> Result<Self, Problem> {
-        let format = root.get("format");
-        let at = &format.unwrap_or(root).location;
-        match format.and_then(Node::as_text).map(str::parse::<u64>) {
-            Some(Ok(1..=NEWEST_FORMAT)) => {}
-            Some(Ok(newer)) if newer > NEWEST_FORMAT => {
-                let cause = format!(
-                    "the lock file has format {newer}, and this provision reads format {NEWEST_FORMAT}"
-                );
-                return Err(Problem::at(at, cause).help("use a newer provision"));
-            }
-            _ => return Err(Problem::at(at, "the lock file states no known format")),
-        }
+        let at = known_format(root, "the lock file", NEWEST_FORMAT)?;
         if root.entries().count() == 1 {
             return Err(Problem::at(at, "the lock file pins nothing"));
         }
@@ -77,10 +66,7 @@ impl Pins {
         for (key, at, node) in root.entries() {
             match key {
                 "format" => {}
-                "kubernetes" => {
-                    let version = |text: &str| text.strip_prefix('v').unwrap_or(text).parse().ok();
-                    pins.kubernetes = Some(expect(node, "a version such as 1.34.3", version)?);
-                }
+                "kubernetes" => pins.kubernetes = Some(expect(node, VERSION, version)?),
                 "downloads" => pins.downloads = each(node, |sum| expect(sum, SHA256, sha256))?,
                 "images" => pins.images = each(node, |sum| expect(sum, SHA256, sha256))?,
                 "charts" => pins.charts = each(node, chart)?,
@@ -153,6 +139,34 @@ pub(crate) fn image_key(image: &str, arch: &str) -> String {
 }
 
 const SHA256: &str = "a SHA-256 checksum";
+const VERSION: &str = "a version such as 1.34.3";
+
+/// Where the file states its format, if that is one from 1 to `newest`.
+pub(super) fn known_format<'a>(
+    root: &'a Node,
+    what: &str,
+    newest: u64,
+) -> Result<&'a Location, Problem> {
+    let format = root.get("format");
+    let at = &format.unwrap_or(root).location;
+    let (cause, help) = match format.and_then(Node::as_text).map(str::parse::<u64>) {
+        Some(Ok(newer)) if newer > newest => (
+            format!("has format {newer}, and this provision reads format {newest}"),
+            "use a newer provision".into(),
+        ),
+        Some(Ok(1..)) => return Ok(at),
+        _ => (
+            "does not state a known format".into(),
+            format!("it starts with `format: {newest}`"),
+        ),
+    };
+    Err(problem!(at, "{what} {cause}").help(help))
+}
+
+/// `1.34.3`, with or without a leading `v`.
+pub(super) fn version(text: &str) -> Option<Version> {
+    text.strip_prefix('v').unwrap_or(text).parse().ok()
+}
 
 /// 64 hex digits, in lower case.
 pub(crate) fn sha256(text: &str) -> Option<String> {

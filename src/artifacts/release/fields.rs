@@ -2,8 +2,8 @@
 
 use semver::Version;
 
-pub(super) use crate::artifacts::pins::sha256;
-use crate::base::problem::Problem;
+use crate::artifacts::pins::known_format;
+pub(super) use crate::artifacts::pins::{sha256, version};
 use crate::base::yaml::Node;
 use crate::base::yaml::reader::{Findings, Reader};
 
@@ -17,29 +17,12 @@ pub(crate) fn document<'a>(
     keys: &[&str],
     findings: &'a Findings,
 ) -> Option<Reader<'a>> {
-    let format = root.get("format");
-    let (cause, help) = match format.and_then(Node::as_text).map(str::parse::<u64>) {
-        Some(Ok(FORMAT)) => return Reader::of(root, what, keys, findings),
-        Some(Ok(newer)) if newer > FORMAT => (
-            format!("{what} has format {newer}, and this provision reads format {FORMAT}"),
-            "use a newer provision".into(),
-        ),
-        _ => (
-            format!("{what} does not state a known format"),
-            format!("it starts with `format: {FORMAT}`"),
-        ),
-    };
-    findings.error(Problem::at(&format.unwrap_or(root).location, cause).help(help));
-    None
+    findings.take(known_format(root, what, FORMAT))?;
+    Reader::of(root, what, keys, findings)
 }
 
 pub(super) fn a_map(node: &Node) -> Option<&Node> {
     node.as_map().and(Some(node))
-}
-
-/// `1.34.3`, with or without a leading `v`.
-pub(super) fn version(text: &str) -> Option<Version> {
-    text.strip_prefix('v').unwrap_or(text).parse().ok()
 }
 
 /// The pause image has versions such as 3.10.
