@@ -11,12 +11,11 @@ use tar::EntryType;
 
 use super::Bundle;
 use super::download::Settings;
-use crate::base::hash::sha256_of;
 use crate::base::problem::{Problem, Problems};
-use crate::base::untar;
+use crate::base::{hash, untar};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
-const BUFFER_BYTES: usize = 256 << 10;
+pub(super) const BUFFER_BYTES: usize = 256 << 10;
 /// A cut archive lacks hundreds of files.
 const MOST_NAMED: usize = 5;
 
@@ -60,14 +59,11 @@ pub(crate) fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Pro
             .help("artifacts.cache names another folder")
     };
     let real = path.canonicalize().map_err(failed)?;
-    let name = sha256_of(real.as_os_str().as_encoded_bytes()).map_err(failed)?;
+    let name = hash::sha256(real.as_os_str().as_encoded_bytes());
     let file_name = real.file_name().unwrap_or_default().to_string_lossy();
     let home = cache.join(format!("bundles/{file_name:.40}-{name:.16}"));
-    (fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&home))
-    .map_err(failed)?;
+    let made = (fs::DirBuilder::new().recursive(true).mode(0o700)).create(&home);
+    made.map_err(failed)?;
     let guard = File::open(&home).map_err(failed)?;
     // NFS cannot lock a folder. The result still gets its name whole.
     let _ = guard.lock();
@@ -103,9 +99,7 @@ pub(crate) fn folder_of(path: &Path, settings: &Settings) -> Result<PathBuf, Pro
 /// `tar -cf bundle.tar bundle` puts everything one level down.
 fn top(folder: &Path) -> PathBuf {
     let inner = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut candidates = [folder.to_owned()]
-        .into_iter()
-        .chain(inner.map(|entry| entry.path()));
+    let mut candidates = std::iter::once(folder.to_owned()).chain(inner.map(|e| e.path()));
     let found = candidates.find(|dir| dir.join("bundle.yaml").is_file());
     found.unwrap_or_else(|| folder.to_owned())
 }

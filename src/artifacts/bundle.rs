@@ -12,12 +12,11 @@ use super::Contents;
 use super::blob::Blob;
 use super::download::BundledFiles;
 use super::download::registry::Name;
-use super::oci::Manifest;
+use super::oci::{BLOBS, Manifest};
 use super::release::{Catalogue, File, Image, Release, document};
-use crate::base::hash::sha256_of;
 use crate::base::problem::{Problem, Problems};
 use crate::base::yaml::reader::Findings;
-use crate::base::{lock, yaml};
+use crate::base::{hash, lock, yaml};
 
 type Verdict = Arc<OnceCell<Result<(), Problem>>>;
 
@@ -68,14 +67,11 @@ impl Bundle {
             let Some(release) = problems.take(Release::load(&file)) else {
                 continue;
             };
-            if let Some(first) = releases.get(&release.version) {
-                let message = format!(
-                    "the release {} is in {} too",
-                    release.version, first.location
-                );
-                problems.push(Problem::at(&release.location, message).help("remove one of them"));
+            let (version, at) = (release.version.clone(), release.location.clone());
+            if let Some(first) = releases.insert(version.clone(), release) {
+                let twice = problem!(&at, "the release {version} is in {} too", first.location);
+                problems.push(twice.help("remove one of them"));
             }
-            releases.insert(release.version.clone(), release);
         }
         problems.or(Bundle {
             loadable: (contents.iter().flat_map(|list| list.loadable(&root))).collect(),
@@ -165,20 +161,17 @@ impl Bundle {
     }
 
     pub(super) fn manifest(&self, image: &Image) -> Result<Manifest, Problem> {
-        Manifest::read(&self.root.join("images"), image)
+        Manifest::among(&self.root.join(BLOBS), image)
     }
 
     /// Each once, however many images share it.
     fn blobs(&self, files: &[&File], images: &[&Image], problems: &mut Problems) -> Vec<Blob> {
         let mut blobs: Vec<Blob> = files.iter().map(|file| self.file(file)).collect();
-        for image in images {
-            blobs.extend(
-                problems
-                    .take(self.manifest(image))
-                    .iter()
-                    .flat_map(Manifest::blobs)
-                    .cloned(),
-            );
+        for manifest in images
+            .iter()
+            .filter_map(|i| problems.take(self.manifest(i)))
+        {
+            blobs.extend(manifest.blobs().cloned());
         }
         blobs.sort_by(|a, b| (&a.path, &a.sha256, a.size).cmp(&(&b.path, &b.sha256, b.size)));
         blobs.dedup_by(|a, b| (&a.path, &a.sha256, a.size) == (&b.path, &b.sha256, b.size));
@@ -188,35 +181,23 @@ impl Bundle {
     pub(super) fn check_blob(&self, blob: &Blob) -> Result<(), Problem> {
         let real = blob.path.canonicalize().map_err(|e| blob.unreadable(&e))?;
         if !real.starts_with(&self.root) {
-            let problem = blob.fault(&format!(
-                "leaves the bundle, by a link to {}",
-                real.display()
-            ));
+            let real = real.display();
+            let problem = blob.fault(&format!("leaves the bundle, by a link to {real}"));
             return Err(problem.help("put the file itself in the bundle"));
         }
-        match blob.size_on_disk()? {
-            size if size == blob.size => Ok(()),
-            size => Err(blob.fault(&format!(
-                "is damaged: it has {size} bytes, not {}",
-                blob.size
-            ))),
+        match (blob.size_on_disk()?, blob.size) {
+            (size, due) if size == due => Ok(()),
+            (size, due) => Err(blob.fault(&format!("is damaged: it has {size} bytes, not {due}"))),
         }
     }
 
     pub(super) async fn verify_blob(&self, blob: &Blob) -> Result<(), Problem> {
         self.check_blob(blob)?;
-        let verdict = {
-            let mut verdicts = lock(&self.verdicts);
-            verdicts
-                .entry((blob.path.clone(), blob.sha256.clone()))
-                .or_default()
-                .clone()
-        };
+        let key = (blob.path.clone(), blob.sha256.clone());
+        let verdict = lock(&self.verdicts).entry(key).or_default().clone();
         let hash = || async {
             let copy = blob.clone();
-            let task = tokio::task::spawn_blocking(move || {
-                copy.compare(fs::File::open(&copy.path).and_then(sha256_of))
-            });
+            let task = tokio::task::spawn_blocking(move || copy.verify());
             task.await.map_err(|error| blob.unreadable(&error.into()))?
         };
         verdict.get_or_init(hash).await.clone()
@@ -247,11 +228,21 @@ impl Blob {
         }
     }
 
-    pub(crate) fn compare(&self, sha256: io::Result<String>) -> Result<(), Problem> {
-        match sha256 {
-            Ok(found) if found == self.sha256 => Ok(()),
-            Ok(found) => Err(self.fault(&format!("is damaged: its checksum is {found}"))),
-            Err(error) => Err(self.unreadable(&error)),
+    /// Its bytes, if they are the promised ones.
+    pub(crate) fn read(&self) -> Result<Vec<u8>, Problem> {
+        let bytes = fs::read(&self.path).map_err(|error| self.unreadable(&error))?;
+        self.compare(&hash::sha256(&bytes)).map(|()| bytes)
+    }
+
+    pub(crate) fn verify(&self) -> Result<(), Problem> {
+        let found = fs::File::open(&self.path).and_then(hash::sha256_of);
+        self.compare(&found.map_err(|error| self.unreadable(&error))?)
+    }
+
+    fn compare(&self, found: &str) -> Result<(), Problem> {
+        match found == self.sha256 {
+            true => Ok(()),
+            false => Err(self.fault(&format!("is damaged: its checksum is {found}"))),
         }
     }
 }

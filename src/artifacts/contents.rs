@@ -1,7 +1,6 @@
 //! `contents.json`: what `bundle create` puts beside the releases, for the addons.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use semver::Version;
@@ -11,7 +10,6 @@ use super::blob::Blob;
 use super::download::BundledFile;
 use super::download::registry::Name;
 use super::release::{Arch, Image, digest_hex};
-use crate::base::hash::sha256_of;
 use crate::base::problem::{Location, Problem};
 
 const FORMAT: u64 = 1;
@@ -49,6 +47,13 @@ pub(crate) struct SystemPackage {
     pub reason: String,
 }
 
+impl AddonImage {
+    pub(super) fn digests(&self) -> impl Iterator<Item = (Arch, String)> {
+        let digest = |arch: Arch| Some((arch, self.manifests.get(&arch.to_string())?.clone()));
+        Arch::ALL.into_iter().filter_map(digest)
+    }
+}
+
 impl Contents {
     pub(crate) const FILE: &str = "contents.json";
 
@@ -66,17 +71,11 @@ impl Contents {
                 what,
                 location: location.clone(),
             };
-            blob.size_on_disk()?;
-            let bytes = fs::read(&blob.path).map_err(|error| blob.unreadable(&error))?;
-            blob.compare(sha256_of(bytes.as_slice())).map(|()| bytes)
+            blob.size_on_disk().and_then(|_| blob.read())
         };
         let origin = Location::new(root.join(Self::FILE), 0);
-        let bytes = verified(
-            Self::FILE.as_ref(),
-            sha256,
-            "the list of contents".into(),
-            stated,
-        )?;
+        let what = "the list of contents".into();
+        let bytes = verified(Self::FILE.as_ref(), sha256, what, stated)?;
         let contents = Self::parse(&bytes).map_err(|cause| Problem::at(&origin, cause))?;
         for (version, sha256) in &contents.releases {
             let what = format!("the release {version}");
@@ -105,11 +104,8 @@ impl Contents {
             return Err(format!("{odd:?} is not a SHA-256 checksum"));
         }
         for (name, image) in &contents.images {
-            let has_digests = image
-                .manifests
-                .values()
-                .all(|digest| digest_hex(digest).is_some());
-            if !has_digests || Name::parse(name).is_err() {
+            let mut digests = image.manifests.values();
+            if digests.any(|digest| digest_hex(digest).is_none()) || Name::parse(name).is_err() {
                 return Err(format!("the image {name:?} has a faulty name or digest"));
             }
         }
@@ -128,17 +124,17 @@ impl Contents {
     pub(super) fn loadable(&self, root: &Path) -> Vec<(BTreeSet<String>, Image)> {
         let mut all = Vec::new();
         for (name, entry) in &self.images {
-            for arch in Arch::ALL {
-                let found = Name::parse(name)
-                    .ok()
-                    .zip(entry.manifests.get(&arch.to_string()));
-                let image = found.map(|(name, digest)| Image {
+            let Ok(name) = Name::parse(name) else {
+                continue;
+            };
+            for (arch, digest) in entry.digests() {
+                let image = Image {
                     name: name.on_a_node(),
                     arch,
-                    digest: digest.clone(),
+                    digest,
                     location: Location::new(root.join(Self::FILE), 0),
-                });
-                all.extend(image.map(|image| (entry.addons.clone(), image)));
+                };
+                all.push((entry.addons.clone(), image));
             }
         }
         all

@@ -54,12 +54,9 @@ pub async fn missing_files<'a>(host: &Host, files: &[&'a File]) -> Result<Vec<&'
     }
     let output = host.run(&User::Root, &script).await?;
     let staged = output.checked("look for staged files")?.text();
-    let is_staged = |file: &File| staged.lines().any(|path| path == file.staged_path());
-    Ok(files
-        .iter()
-        .copied()
-        .filter(|file| !is_staged(file))
-        .collect())
+    let mut missing = files.to_vec();
+    missing.retain(|file| !staged.lines().any(|path| path == file.staged_path()));
+    Ok(missing)
 }
 
 /// Sends them all in one stream. Each gets its name only once the host has verified it.
@@ -105,22 +102,18 @@ pub(crate) async fn stage_binaries(
 ) -> Result<(), Failure> {
     let mut script = Script::code(FUNCTIONS);
     let mut upload = Upload::default();
-    for LocalBinary {
-        file,
-        path,
-        sha256,
-        size,
-    } in binaries
-    {
+    for binary in binaries {
+        let (file, sha256, size) = (binary.file, &binary.sha256, binary.size);
+        let (folder, name, of) = (file.staged_folder(), &file.name, &file.sha256);
         script.push(sh!(
             "receive {} {} {} {} {}",
-            file.staged_folder(),
-            file.name,
+            folder,
+            name,
             sha256,
             size,
-            file.sha256
+            of
         ));
-        upload.file(path.clone(), *size);
+        upload.file(binary.path.clone(), size);
     }
     let output = upload.send(host, step, "files", &script).await?;
     output.checked("stage files").map(drop).map_err(|failure| {

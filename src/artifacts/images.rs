@@ -37,15 +37,10 @@ pub async fn missing_images<'a>(
     }
     let script = with_functions(sh!("installed && usable_images"));
     let usable = host.run(&User::Root, &script).await?.text();
-    let is_usable = |image: &Image| {
-        let mut listed = usable.lines().filter_map(|line| line.split_once(' '));
-        listed.any(|(name, digest)| image.is(name, digest))
-    };
-    Ok(images
-        .iter()
-        .copied()
-        .filter(|image| !is_usable(image))
-        .collect())
+    let listed = Vec::from_iter(usable.lines().filter_map(|line| line.split_once(' ')));
+    let mut missing = images.to_vec();
+    missing.retain(|image| !listed.iter().any(|(name, digest)| image.is(name, digest)));
+    Ok(missing)
 }
 
 /// Sends the layers that the host lacks, and returns once the kubelet could start each image.
@@ -79,8 +74,7 @@ pub(super) async fn send(
         // containerd may have collected a blob since it listed it.
         output = import(host, step, &script, manifests, &BTreeSet::new()).await?;
     }
-    output.checked("import images").map_err(see_journal)?;
-    await_usable(host, images).await
+    await_usable(host, output, images).await
 }
 
 /// Imports the OCI layout that `prepare` completes in `folder` on the host, and removes the folder.
@@ -98,19 +92,14 @@ pub(super) async fn import_folder(
         folder
     ));
     let output = host.run(&User::Root, &script).await?;
-    output.checked("import images").map_err(see_journal)?;
-    await_usable(host, images).await
+    await_usable(host, output, images).await
 }
 
-async fn await_usable(host: &Host, images: &[&Image]) -> Result<(), Failure> {
-    let expected = Vec::from_iter(BTreeSet::from_iter(
-        images.iter().map(|image| listing(image)),
-    ));
-    let script = with_functions(sh!(
-        "await_images {} {}",
-        expected.len(),
-        expected.join("\n")
-    ));
+async fn await_usable(host: &Host, imported: Output, images: &[&Image]) -> Result<(), Failure> {
+    imported.checked("import images").map_err(see_journal)?;
+    let expected = BTreeSet::from_iter(images.iter().map(|image| listing(image)));
+    let (count, expected) = (expected.len(), Vec::from_iter(expected).join("\n"));
+    let script = with_functions(sh!("await_images {} {}", count, expected));
     let observed = host.run(&User::Root, &script).await?;
     let observed = observed.checked("wait for the runtime to offer the imported images");
     observed.map(drop).map_err(see_journal)

@@ -10,13 +10,12 @@ use serde_json::{Value, json};
 use super::blob::Blob;
 use super::download::BundledFile;
 use super::download::registry::Name;
+use super::oci::{BLOBS, MAX_MANIFEST_BYTES, OCI_MANIFEST};
 use super::release::{Arch, Component, File, Image, digest_hex};
 use super::{Bundle, Contents};
-use crate::base::hash::sha256_of;
+use crate::base::hash;
 use crate::base::problem::{Location, Problem, Problems};
 
-/// The limit that registries apply to a manifest.
-const MOST_BYTES: u64 = 4 << 20;
 const DEEPEST_INDEX: usize = 4;
 const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
@@ -44,7 +43,7 @@ pub(crate) struct Link {
 impl Links {
     pub(crate) fn media_type(&self) -> &str {
         self.media_type.as_deref().unwrap_or(match self.config {
-            Some(_) => "application/vnd.oci.image.manifest.v1+json",
+            Some(_) => OCI_MANIFEST,
             None => OCI_INDEX,
         })
     }
@@ -92,14 +91,12 @@ impl Document {
         }
         let mut entries = Vec::new();
         for (arch, digest) in manifests {
-            let mut entry = read(digest)?.descriptor()?;
+            let mut entry = read(digest)?.descriptor();
             entry["platform"] = json!({"architecture": arch.to_string(), "os": "linux"});
             entries.push(entry);
         }
-        let media_type = match entries
-            .iter()
-            .all(|entry| entry["mediaType"] == DOCKER_MANIFEST)
-        {
+        let is_docker = |entry: &Value| entry["mediaType"] == DOCKER_MANIFEST;
+        let media_type = match entries.iter().all(is_docker) {
             true => DOCKER_LIST,
             false => OCI_INDEX,
         };
@@ -110,13 +107,12 @@ impl Document {
         })
     }
 
-    pub(crate) fn digest(&self) -> io::Result<String> {
-        Ok(format!("sha256:{}", sha256_of(self.bytes.as_slice())?))
+    pub(crate) fn digest(&self) -> String {
+        format!("sha256:{}", hash::sha256(&self.bytes))
     }
 
-    pub(crate) fn descriptor(&self) -> io::Result<Value> {
-        let (digest, size) = (self.digest()?, self.bytes.len());
-        Ok(json!({"mediaType": self.media_type, "digest": digest, "size": size}))
+    pub(crate) fn descriptor(&self) -> Value {
+        json!({"mediaType": self.media_type, "digest": self.digest(), "size": self.bytes.len()})
     }
 }
 
@@ -132,17 +128,15 @@ impl Bundle {
             manifests.insert(image.arch, image.digest.clone());
         }
         for (name, image) in self.contents().iter().flat_map(|list| &list.images) {
-            let digest = |arch: Arch| Some((arch, image.manifests.get(&arch.to_string())?.clone()));
-            let manifests = all.entry(name.clone()).or_default();
-            manifests.extend(Arch::ALL.into_iter().filter_map(digest));
+            all.entry(name.clone()).or_default().extend(image.digests());
         }
         all
     }
 
-    /// `digest` is one that [`Self::pieces`] has accepted.
+    /// `digest` is one that [`Self::image_blobs`] has accepted.
     pub(crate) fn document(&self, digest: &str) -> io::Result<Document> {
         let sha256 = digest.trim_start_matches("sha256:");
-        Document::read(&self.folder().join("images/blobs/sha256").join(sha256))
+        Document::read(&self.folder().join(BLOBS).join(sha256))
     }
 
     /// Where the file is, once it is known to be inside the bundle and of the right size.
@@ -151,26 +145,19 @@ impl Bundle {
         self.check_blob(&blob).map(|()| blob.path)
     }
 
-    /// The blobs of the manifest or index `digest`, each before whatever points to it.
-    pub(crate) fn image_blobs(&self, name: &str, digest: &str) -> Result<Vec<ImageBlob>, Problem> {
-        let mut image_blobs = Vec::new();
-        self.add_image_blobs(name, digest, 0, &mut image_blobs)?;
-        Ok(image_blobs)
-    }
-
-    /// Those of every architecture, and for a name with a digest, all that the digest covers.
-    pub(crate) fn blobs_of_image(
+    /// The blobs of every architecture, and for a name with a digest, all that the digest covers.
+    /// Each comes before whatever points to it.
+    pub(crate) fn image_blobs(
         &self,
         name: &str,
         manifests: &BTreeMap<Arch, String>,
     ) -> Result<Vec<ImageBlob>, Problem> {
-        if let Some(digest) = Name::parse(name).ok().and_then(|name| name.digest) {
-            return self.image_blobs(name, &digest);
+        let named = Name::parse(name).ok().and_then(|name| name.digest);
+        let mut image_blobs = Vec::new();
+        for digest in named.map_or_else(|| manifests.values().cloned().collect(), |d| vec![d]) {
+            self.add_image_blobs(name, &digest, 0, &mut image_blobs)?;
         }
-        let each = manifests
-            .values()
-            .map(|digest| self.image_blobs(name, digest));
-        Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(image_blobs)
     }
 
     fn add_image_blobs(
@@ -183,12 +170,10 @@ impl Bundle {
         let mut itself = self.image_blob("the manifest", name, digest, 0)?;
         itself.size = itself.size_on_disk()?;
         self.check_blob(&itself)?;
-        if itself.size > MOST_BYTES || depth > DEEPEST_INDEX {
+        if itself.size > MAX_MANIFEST_BYTES || depth > DEEPEST_INDEX {
             return Err(itself.fault("is too large, or nested too deeply"));
         }
-        let bytes = fs::read(&itself.path).map_err(|error| itself.unreadable(&error))?;
-        itself.compare(sha256_of(bytes.as_slice()))?;
-        let links: Links = serde_json::from_slice(&bytes)
+        let links: Links = serde_json::from_slice(&itself.read()?)
             .map_err(|error| itself.fault(&format!("is not a manifest: {error}")))?;
         for inner in &links.manifests {
             self.add_image_blobs(name, &inner.digest, depth + 1, image_blobs)?;
@@ -213,7 +198,7 @@ impl Bundle {
         let sha256 =
             digest_hex(digest).ok_or_else(|| problem!("{what} has the digest {digest:?}"))?;
         Ok(Blob {
-            path: self.folder().join("images/blobs/sha256").join(&sha256),
+            path: self.folder().join(BLOBS).join(&sha256),
             sha256,
             size,
             what,
@@ -270,7 +255,7 @@ impl Bundle {
         let each = self.components().flat_map(|c| &c.images);
         let each = each.map(|i| (i.name.clone(), [(i.arch, i.digest.clone())].into()));
         for (name, manifests) in each.chain(self.images()).collect::<BTreeSet<_>>() {
-            let image_blobs = of_images.take(self.blobs_of_image(&name, &manifests));
+            let image_blobs = of_images.take(self.image_blobs(&name, &manifests));
             for describe in image_blobs.into_iter().flatten() {
                 blobs.extend(self.image_blob("a layer", &name, &describe.digest, describe.size));
             }
@@ -278,8 +263,7 @@ impl Bundle {
         let mut seen = BTreeSet::new();
         blobs.retain(|blob| seen.insert((blob.path.clone(), blob.sha256.clone())));
         for blob in blobs {
-            let hash = || blob.compare(fs::File::open(&blob.path).and_then(sha256_of));
-            problems.take(self.check_blob(&blob).and_then(|()| hash()));
+            problems.take(self.check_blob(&blob).and_then(|()| blob.verify()));
         }
         problems.0.extend(of_images.0);
         problems

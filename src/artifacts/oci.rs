@@ -1,8 +1,8 @@
 //! Images in an OCI layout, and the archive of them that a runtime imports.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use super::blob::Blob;
 use super::release::{Image, digest_hex};
 use super::upload::Upload;
-use crate::base::hash::sha256_of;
 use crate::base::problem::Problem;
 
 /// The limit that registries apply.
-const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+pub(super) const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+/// In a bundle.
+pub(super) const BLOBS: &str = "images/blobs/sha256";
 pub(super) const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const TAR_BLOCK: u64 = 512;
 
@@ -44,10 +45,6 @@ struct Descriptor {
 }
 
 impl Manifest {
-    pub(crate) fn read(layout: &Path, image: &Image) -> Result<Self, Problem> {
-        Self::among(&layout.join("blobs/sha256"), image)
-    }
-
     /// From a folder whose files are named by their checksums.
     pub(crate) fn among(blobs: &Path, image: &Image) -> Result<Self, Problem> {
         let blob = |what: &str, digest: &str, size: u64| {
@@ -78,15 +75,10 @@ impl Manifest {
         if itself.size > MAX_MANIFEST_BYTES {
             return Err(wrong_kind("it is larger than 4 MiB"));
         }
-        let bytes = fs::read(&itself.path).map_err(|error| itself.unreadable(&error))?;
-        itself.compare(sha256_of(bytes.as_slice()))?;
         let json: ManifestJson =
-            serde_json::from_slice(&bytes).map_err(|e| wrong_kind(&e.to_string()))?;
-        let mut parts = vec![blob(
-            "the configuration",
-            &json.config.digest,
-            json.config.size,
-        )?];
+            serde_json::from_slice(&itself.read()?).map_err(|e| wrong_kind(&e.to_string()))?;
+        let config = blob("the configuration", &json.config.digest, json.config.size);
+        let mut parts = vec![config?];
         for layer in &json.layers {
             parts.push(blob("a layer", &layer.digest, layer.size)?);
         }
@@ -120,14 +112,9 @@ impl Manifest {
 
 /// What a layout holds besides its blobs: names and contents.
 pub(super) fn layout_files(entries: Vec<Value>) -> [(&'static str, String); 2] {
-    let index = json!({"schemaVersion": 2, "manifests": entries});
-    [
-        (
-            "oci-layout",
-            json!({"imageLayoutVersion": "1.0.0"}).to_string(),
-        ),
-        ("index.json", index.to_string()),
-    ]
+    let index = json!({"schemaVersion": 2, "manifests": entries}).to_string();
+    let layout = json!({"imageLayoutVersion": "1.0.0"}).to_string();
+    [("oci-layout", layout), ("index.json", index)]
 }
 
 /// One tar of these images, with each blob once, and none whose checksum is in `present`.
@@ -135,10 +122,9 @@ pub(super) fn archive(manifests: &[Manifest], present: &BTreeSet<String>) -> io:
     let entries: Vec<Value> = manifests.iter().map(Manifest::index_entry).collect();
     let mut tar = Upload::default();
     for (name, content) in layout_files(entries) {
-        let content = content.into_bytes();
         let size = content.len() as u64;
         tar.bytes(header(name, size)?);
-        tar.bytes(content);
+        tar.bytes(content.into_bytes());
         tar.bytes(padding(size));
     }
     let mut seen = BTreeSet::new();
@@ -146,7 +132,7 @@ pub(super) fn archive(manifests: &[Manifest], present: &BTreeSet<String>) -> io:
     for blob in manifests.iter().flat_map(Manifest::blobs).chain(indexes) {
         if !present.contains(&blob.sha256) && seen.insert(&blob.sha256) {
             tar.bytes(header(&format!("blobs/sha256/{}", blob.sha256), blob.size)?);
-            tar.blob(blob);
+            tar.file(blob.path.clone(), blob.size);
             tar.bytes(padding(blob.size));
         }
     }

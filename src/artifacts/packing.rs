@@ -10,7 +10,8 @@ use aws_lc_rs::digest::{Context, SHA256};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{Contents, archive};
+use super::Contents;
+use super::archive::{self, BUFFER_BYTES};
 use crate::base::problem::Problem;
 
 const MARKER: &str = "bundle.yaml";
@@ -24,7 +25,6 @@ const PARTS: [&str; 6] = [
     "images",
 ];
 const PARTIAL: &str = ".provision-partial";
-const BUFFER_BYTES: usize = 256 << 10;
 
 enum Item {
     Bytes(Vec<u8>),
@@ -75,10 +75,8 @@ impl Item {
                     from,
                     sha256,
                 };
-                Ok((
-                    size,
-                    Box::new(io::BufReader::with_capacity(BUFFER_BYTES, verifying)),
-                ))
+                let buffered = io::BufReader::with_capacity(BUFFER_BYTES, verifying);
+                Ok((size, Box::new(buffered)))
             }
         }
     }
@@ -112,11 +110,7 @@ impl Packing {
 
     /// In the order of [`PARTS`], so that what is left of a cut archive can tell what it lacks.
     fn items(&self) -> impl Iterator<Item = (&PathBuf, &Item)> {
-        let of = |part| {
-            self.0
-                .iter()
-                .filter(move |(path, _)| path.starts_with(part))
-        };
+        let of = |part| self.0.iter().filter(move |item| item.0.starts_with(part));
         PARTS.into_iter().flat_map(of)
     }
 

@@ -7,7 +7,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::blob::Blob;
 use crate::base::event::Failure;
 use crate::base::graph::Step;
 use crate::base::problem::Problems;
@@ -43,10 +42,6 @@ impl Upload {
     pub(crate) fn bytes(&mut self, bytes: Vec<u8>) {
         self.size = self.size.saturating_add(bytes.len() as u64);
         self.parts.push(Part::Bytes(bytes));
-    }
-
-    pub(crate) fn blob(&mut self, blob: &Blob) {
-        self.file(blob.path.clone(), blob.size);
     }
 
     pub(crate) fn file(&mut self, path: PathBuf, size: u64) {

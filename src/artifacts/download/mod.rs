@@ -89,17 +89,14 @@ impl Downloads {
         if let Some(given) = &source.sha256 {
             let sha256 = pins::sha256(given)
                 .ok_or_else(|| failure!("the checksum of {} is no SHA-256", shown(url)))?;
-            return self.obtain(url, Some(&sha256), progress).await;
+            return self.obtain(url, None, Some(&sha256), progress).await;
         }
-        let key = settings::pin_key(url);
-        if let Some(pinned) = self.pins()?.downloads.get(&key) {
-            let fetched = self.obtain(url, Some(pinned), progress).await;
+        if let Some(pinned) = &self.pinned_download(url)? {
+            let fetched = self.obtain(url, None, Some(pinned), progress).await;
             return fetched.map_err(|failure| self.with_pin_help(failure));
         }
-        let fetched = self.obtain(url, None, progress).await?;
-        self.learn(|pins| {
-            pins.downloads.insert(key, fetched.sha256.clone());
-        })?;
+        let fetched = self.obtain(url, None, None, progress).await?;
+        self.pin_download(url, &fetched.sha256)?;
         Ok(fetched)
     }
 
@@ -109,7 +106,7 @@ impl Downloads {
         url: &str,
         progress: Progress<'_>,
     ) -> Result<Fetched, Failure> {
-        self.obtain(url, None, progress).await
+        self.obtain(url, None, None, progress).await
     }
 
     /// The file with this checksum, if the cache holds it undamaged.
@@ -133,11 +130,6 @@ impl Downloads {
     /// Where the cache keeps its files, each named by its checksum.
     pub(crate) fn blobs_folder(&self) -> Result<PathBuf, Failure> {
         Ok(self.settings.cache_folder()?.join("sha256"))
-    }
-
-    /// Where the cache keeps the file with this checksum, if it has it.
-    pub(crate) fn path_of(&self, sha256: &str) -> Result<PathBuf, Failure> {
-        Ok(self.blobs_folder()?.join(sha256))
     }
 
     pub(crate) fn pinned_download(&self, url: &str) -> Result<Option<String>, Failure> {
@@ -210,17 +202,8 @@ impl Downloads {
         Ok(client)
     }
 
-    async fn obtain(
-        &self,
-        url: &str,
-        sha256: Option<&str>,
-        progress: Progress<'_>,
-    ) -> Result<Fetched, Failure> {
-        self.obtain_by(url, None, sha256, progress).await
-    }
-
     /// Without `request`, `url` is asked for at its mirror and with its credentials.
-    async fn obtain_by(
+    async fn obtain(
         &self,
         url: &str,
         request: Option<&Request>,

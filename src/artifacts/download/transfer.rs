@@ -133,10 +133,9 @@ impl RetryPolicy {
 }
 
 pub(crate) fn web_url(text: &str) -> Result<Url, Failure> {
-    (Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https")))
-    .ok_or_else(|| Failure::new("it is not an http or https URL"))
+    let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
+    let url = Url::parse(text).ok().filter(is_web);
+    url.ok_or_else(|| Failure::new("it is not an http or https URL"))
 }
 
 pub(super) fn build_request(client: &Client, request: &Request) -> Result<RequestBuilder, Failure> {

@@ -150,7 +150,7 @@ impl Transport for Downloads {
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {
-        let saving = self.obtain_by(&request.url, Some(request), Some(sha256), progress);
+        let saving = self.obtain(&request.url, Some(request), Some(sha256), progress);
         Box::pin(async { saving.await.map(drop) })
     }
 }

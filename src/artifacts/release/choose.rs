@@ -8,7 +8,7 @@ use semver::Version;
 use super::rules::Minor;
 use super::{Catalogue, Release};
 use crate::artifacts::pins::Pins;
-use crate::base::problem::{Location, Problem};
+use crate::base::problem::Problem;
 
 /// A version as `cluster.yaml` spells it.
 #[derive(Clone, Copy)]
@@ -55,7 +55,8 @@ impl Catalogue {
             build,
         };
         if patch.is_none()
-            && let Some((pinned, at)) = read_lock(lock_file)?.filter(|(pin, _)| asked.fits(pin))
+            && let (pins, at) = Pins::read(lock_file)?
+            && let Some(pinned) = pins.kubernetes.filter(|pin| asked.fits(pin))
         {
             let found = available.iter().find(|release| release.version == pinned);
             return found.ok_or_else(|| {
@@ -103,11 +104,6 @@ pub(crate) fn pin(lock_file: &Path, release: &Release) -> io::Result<bool> {
     Pins::update(lock_file, |pins| {
         pins.kubernetes = Some(release.version.clone())
     })
-}
-
-fn read_lock(file: &Path) -> Result<Option<(Version, Location)>, Problem> {
-    let (pins, at) = Pins::read(file)?;
-    Ok(pins.kubernetes.map(|version| (version, at)))
 }
 
 fn offer(available: &[Release]) -> String {

@@ -99,23 +99,13 @@ fn component(name: &str, node: &Node, findings: &Findings) -> Option<Component> 
 }
 
 fn file(node: &Node, findings: &Findings) -> Option<File> {
-    let fields = Reader::of(
-        node,
-        "a file",
-        &["name", "arch", "path", "size", "sha256"],
-        findings,
-    )?;
-    let name = fields.text(
-        "name",
-        "a file name of letters, digits and . _ -",
-        file_name,
-    );
+    let keys = ["name", "arch", "path", "size", "sha256"];
+    let fields = Reader::of(node, "a file", &keys, findings)?;
+    let expected = "a file name of letters, digits and . _ -";
+    let name = fields.text("name", expected, file_name);
     let arch = fields.text("arch", "amd64 or arm64", Arch::named);
-    let path = fields.text(
-        "path",
-        "a relative path that stays inside the bundle",
-        inner_path,
-    );
+    let expected = "a relative path that stays inside the bundle";
+    let path = fields.text("path", expected, inner_path);
     let size = fields.text("size", "a number of bytes", |text| text.parse().ok());
     let sha256 = fields.text("sha256", "64 hex digits, as sha256sum prints", sha256);
     Some(File {

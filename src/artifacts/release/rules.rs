@@ -99,11 +99,6 @@ fn least_etcd(kubernetes: Minor) -> Version {
     Version::new(3, 5, if kubernetes >= Minor(1, 34) { 24 } else { 11 })
 }
 
-/// CRI-O has a minor for each of Kubernetes.
-fn cri_o_minor(kubernetes: Minor) -> Minor {
-    kubernetes
-}
-
 /// The first patch of each line that containerd's RELEASES.md recommends. Empty if it has no row.
 fn recommended_containerd(kubernetes: Minor) -> Vec<Version> {
     let lines: &[(u64, u64, u64)] = match kubernetes {
@@ -123,7 +118,8 @@ pub(crate) fn advice(kubernetes: &Version, component: &str, version: &Version) -
     let (minor, actual) = (Minor::of(kubernetes), plain(version));
     let better = match component {
         "etcd" if actual < least_etcd(minor) => format!("{} or later", least_etcd(minor)),
-        "cri-o" if Minor::of(&actual) != cri_o_minor(minor) => cri_o_minor(minor).to_string(),
+        // CRI-O has a minor for each of Kubernetes.
+        "cri-o" if Minor::of(&actual) != minor => minor.to_string(),
         "containerd" => {
             let lines = recommended_containerd(minor);
             let covers =

@@ -8,22 +8,18 @@ use crate::artifacts::oci::Manifest;
 use crate::artifacts::release::{Arch, Release};
 use crate::base::event::Failure;
 
-pub(crate) struct Gathered {
-    /// Each file has its own checksum and size, and an absolute `path`. Each image has its digest.
-    pub release: Release,
-    /// Of every image's manifest, configuration and layers. Each is named by its checksum.
-    pub blobs: Vec<PathBuf>,
-}
-
 /// Fetches and verifies all of `release` for `archs`. It is one of [`super::releases`].
+///
+/// Each file then has its own checksum and size, and an absolute `path`, and each image its digest.
+/// Also gives the images' blobs, each named by its checksum.
 pub(crate) async fn gather(
     downloads: &Downloads,
     release: &Release,
     archs: &[Arch],
     progress: Progress<'_>,
-) -> Result<Gathered, Failure> {
+) -> Result<(Release, Vec<PathBuf>), Failure> {
     let mut release = complete(downloads, release, archs, progress).await?;
-    let (store, mut blobs) = (Store::default(), std::collections::BTreeSet::new());
+    let (store, mut blobs) = (Store::default(), Vec::new());
     for component in release.components.values_mut() {
         component.files.retain(|file| archs.contains(&file.arch));
         component.images.retain(|image| archs.contains(&image.arch));
@@ -37,6 +33,5 @@ pub(crate) async fn gather(
             blobs.extend(manifest.blobs().map(|blob| blob.path.clone()));
         }
     }
-    let blobs = Vec::from_iter(blobs);
-    Ok(Gathered { release, blobs })
+    Ok((release, blobs))
 }

@@ -22,10 +22,8 @@ pub(crate) fn origin(component: &str, version: &Version, arch: Arch) -> Option<O
             beside(url, "sha256", Vec::new())
         }
         "etcd" => {
-            let (base, name) = (
-                github("etcd-io/etcd"),
-                format!("etcd-v{version}-linux-{arch}"),
-            );
+            let base = github("etcd-io/etcd");
+            let name = format!("etcd-v{version}-linux-{arch}");
             Origin {
                 url: format!("{base}/{name}.tar.gz"),
                 checksums: Some(format!("{base}/SHA256SUMS")),

@@ -36,13 +36,8 @@ pub(crate) async fn pull_files(
         for file in binaries {
             let from = file.member().map(|name| format!("{unpacked}/{name}"));
             let from = from.as_ref().unwrap_or(&saved);
-            script.push(sh!(
-                "take {} {} {} {}",
-                file.staged_folder(),
-                file.name,
-                from,
-                sha256
-            ));
+            let folder = file.staged_folder();
+            script.push(sh!("take {} {} {} {}", folder, file.name, from, sha256));
         }
         script.push(sh!("rm -rf {} {}", saved, unpacked));
         let output = remote.host.run(&User::Root, &script).await?;

@@ -153,35 +153,15 @@ impl Remote<'_> {
         (self.host.run(&User::Root, &remove).await).map_err(Failure::from)?;
         Err(download::mismatch(&found, sha256, had > 0))
     }
-
-    async fn fill(
-        &self,
-        request: &Request,
-        sha256: &str,
-        progress: Progress<'_>,
-    ) -> Result<(), Failure> {
-        let attempt = || async {
-            progress(format!("downloading {}", shown(&request.url)));
-            let mut length = 0;
-            let result = self.attempt(request, sha256, &mut length).await;
-            (result, length)
-        };
-        self.settings.retry.run(0, attempt, &drop).await
-    }
 }
 
 impl Report {
     /// A refusal counts even if its body was cut.
     fn whole_response(self) -> Result<Response, FetchError> {
-        match (self.response, self.broken) {
-            (Some(response), broken) if broken.is_none() || !response.status.is_success() => {
-                Ok(response)
-            }
-            (_, broken) => Err(FetchError::Transient(
-                broken.unwrap_or("no answer".into()),
-                None,
-            )),
-        }
+        let counts = |reply: &Response| self.broken.is_none() || !reply.status.is_success();
+        let response = self.response.filter(counts);
+        response
+            .ok_or_else(|| FetchError::Transient(self.broken.unwrap_or("no answer".into()), None))
     }
 }
 
@@ -196,8 +176,14 @@ impl Transport for Remote<'_> {
         sha256: &'a str,
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<(), Failure>> {
+        let attempt = move || async move {
+            progress(format!("downloading {}", shown(&request.url)));
+            let mut length = 0;
+            let result = self.attempt(request, sha256, &mut length).await;
+            (result, length)
+        };
         Box::pin(async move {
-            let saved = self.fill(request, sha256, progress).await;
+            let saved = self.settings.retry.run(0, attempt, &drop).await;
             saved.map_err(|mut error| {
                 let url = shown(&request.url);
                 error.message = format!("cannot download {url}: {}", error.message);

@@ -14,7 +14,7 @@ use super::origin_of;
 use crate::artifacts::download::{Downloads, Fetched, Progress, Source};
 use crate::artifacts::oci::Manifest;
 use crate::artifacts::release::{File, Image};
-use crate::artifacts::{LocalBinary, images};
+use crate::artifacts::{LocalBinary, images, pins};
 use crate::base::event::Failure;
 use crate::base::graph::Step;
 use crate::base::{lock, untar};
@@ -23,14 +23,9 @@ use crate::ssh::Host;
 const MOST_BINARY_BYTES: u64 = 1 << 30;
 
 /// A failure is kept too, or each host would wait for the same retries in turn.
+#[derive(Default)]
 struct Once<T>(Mutex<HashMap<String, Outcome<T>>>);
 type Outcome<T> = Arc<OnceCell<Result<T, Failure>>>;
-
-impl<T> Default for Once<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
 
 impl<T: Clone> Once<T> {
     async fn get(
@@ -131,15 +126,12 @@ impl Store {
     ) -> Result<Image, Failure> {
         let (name, arch) = (&image.name, image.arch.to_string());
         let pulling = async {
-            let pulling =
-                downloads.pull_image_from(self.registry.as_deref(), name, &arch, progress);
+            let pulling = downloads.pull_image(self.registry.as_deref(), name, &arch, progress);
             Ok(pulling.await?.digest)
         };
-        let digest = self
-            .digests
-            .get(format!("{name} {arch}"), Box::pin(pulling));
+        let key = pins::image_key(name, &arch);
         Ok(Image {
-            digest: digest.await?,
+            digest: self.digests.get(key, Box::pin(pulling)).await?,
             ..image.clone()
         })
     }

@@ -150,7 +150,7 @@ async fn an_archive_is_fetched_once_and_must_hold_its_binaries() {
     let gathered = gather(&downloads, &release, &[Arch::Arm64], &drop)
         .await
         .unwrap();
-    let bridge = &gathered.release.components["cni-plugins"].files[0];
+    let bridge = &gathered.0.components["cni-plugins"].files[0];
     assert_eq!((bridge.size, &bridge.sha256), (8, &sum(b"./bridge")));
     assert_eq!(server.heads().len(), 1);
 }

@@ -123,11 +123,8 @@ impl Draft<'_> {
     }
 
     async fn add_download(&mut self, source: &Source) -> Result<(), Failure> {
-        let file = self
-            .spec
-            .downloads
-            .fetch_showing(source, self.ui.progress)
-            .await?;
+        let (downloads, progress) = (&self.spec.downloads, self.ui.progress);
+        let file = downloads.fetch_showing(source, progress).await?;
         self.shelve(BundledFile::new(&source.url, &file)).await
     }
 

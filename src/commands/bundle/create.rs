@@ -8,11 +8,11 @@ use semver::Version;
 pub(crate) use super::route::Start;
 use super::{Callbacks, route};
 use crate::artifacts::download::registry::Name;
-use crate::artifacts::download::{BundledFiles, Downloads, Fetched};
+use crate::artifacts::download::{Downloads, Fetched};
 use crate::artifacts::release::{self, Arch, Catalogue, Release};
 use crate::artifacts::{Bundle, Contents, Destination, Images, Packing};
 use crate::base::event::Failure;
-use crate::base::hash::sha256_of;
+use crate::base::hash;
 use crate::base::problem::{Problem, Problems};
 use crate::config::Cluster;
 use crate::steps::project;
@@ -88,10 +88,8 @@ impl BundleSpec {
         let destination = Destination::new(&request.out)?;
         let mut catalogue = project::catalogue(&cluster)?;
         let path = source_of(&cluster, &request)?;
-        let mut source = (path
-            .as_ref()
-            .map(|path| project::bundle::open(path, &settings)))
-        .transpose()?;
+        let open = |path: &PathBuf| project::bundle::open(path, &settings);
+        let mut source = path.as_ref().map(open).transpose()?;
         if let Some(source) = &mut source {
             source.mark(&catalogue)?;
         }
@@ -105,10 +103,8 @@ impl BundleSpec {
             None => {
                 let start = request.from.iter().flat_map(|from| &from.exact);
                 start.for_each(|version| catalogue.admit(version));
-                (
-                    upstream.choose(&cluster, &mut catalogue)?,
-                    upstream.releases.as_slice(),
-                )
+                let target = upstream.choose(&cluster, &mut catalogue)?;
+                (target, upstream.releases.as_slice())
             }
         };
         let releases = route::releases(available, request.from.as_ref(), &target)?;
@@ -122,23 +118,16 @@ impl BundleSpec {
         };
         let mut problems = Problems::default();
         for release in releases.iter().filter(|_| source.is_some()) {
-            for arch in request
-                .archs
-                .iter()
-                .filter(|arch| !release.supports(**arch))
-            {
+            for arch in request.archs.iter().filter(|a| !release.supports(**a)) {
                 let message = format!("release {} has no files for {arch}", release.version);
                 let help = "leave that --arch out, or add `--source upstream`";
                 problems.push(Problem::at(&release.location, message).help(help));
             }
         }
-        let bundled_files = source
-            .as_ref()
-            .and_then(Bundle::bundled_files)
-            .map(|bundled_files| BundledFiles {
-                is_only_source: false,
-                ..bundled_files
-            });
+        let mut bundled_files = source.as_ref().and_then(Bundle::bundled_files);
+        if let Some(files) = &mut bundled_files {
+            files.is_only_source = false;
+        }
         problems.or(Self {
             downloads: Downloads::new(settings, project::lock_file(&cluster))
                 .with_bundled_files(bundled_files),
@@ -199,7 +188,7 @@ impl Draft<'_> {
         self.contents.downloads.sort();
         self.contents.downloads.dedup();
         let text = self.contents.text();
-        let marker = format!("format: 1\ncontents: \"{}\"\n", sha256_of(text.as_bytes())?);
+        let marker = format!("format: 1\ncontents: \"{}\"\n", hash::sha256(&text));
         self.packing.bytes(Contents::FILE, text);
         self.packing.bytes("bundle.yaml", marker);
         Ok(())

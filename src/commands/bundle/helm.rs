@@ -20,10 +20,8 @@ use crate::config::entry::Facts;
 impl BundleSpec {
     fn needs_helm(&self) -> bool {
         let facts = Facts::offline(&self.cluster);
-        let addons = self
-            .cluster
-            .enabled_addons()
-            .flat_map(|declared| declared.addon(&facts));
+        let declared = self.cluster.enabled_addons();
+        let addons = declared.flat_map(|declared| declared.addon(&facts));
         let mut sources = addons.flat_map(|addon| addon.sources);
         self.cluster.options::<tools::Helm>().is_some()
             || sources.any(|source| matches!(source, Source::Chart(_)))
@@ -36,7 +34,7 @@ impl BundleSpec {
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
         let archs = &self.request.archs;
-        let has_it = |arch: &Arch| release.files("helm", *arch).any(|file| file.name == "helm");
+        let has_it = |arch: &Arch| helm_of(release, *arch).is_some();
         if archs.iter().all(has_it) || !self.needs_helm() {
             return Ok(());
         }
@@ -52,15 +50,12 @@ impl BundleSpec {
                 origin: None,
                 location: release.location.clone(),
             });
-            let (files, images) = (files.clone(), Vec::new());
-            release.components.insert(
-                "helm".into(),
-                Component {
-                    version,
-                    files,
-                    images,
-                },
-            );
+            let helm = Component {
+                version,
+                files: files.clone(),
+                images: Vec::new(),
+            };
+            release.components.insert("helm".into(), helm);
         }
         Ok(())
     }
@@ -71,10 +66,7 @@ impl BundleSpec {
         let os = std::env::consts::OS.replace("macos", "darwin");
         let arch = Arch::from_uname(std::env::consts::ARCH)
             .ok_or_else(|| Failure::new("charts can be gathered only on amd64 and arm64"))?;
-        let bundled = self
-            .target
-            .files("helm", arch)
-            .find(|file| file.name == "helm");
+        let bundled = helm_of(&self.target, arch);
         let path = match self.source.as_ref().zip(bundled).filter(|_| os == "linux") {
             Some((source, file)) => verified_path(source, file).await?,
             None => self.download_helm(&os, arch, progress).await?.1.path,
@@ -100,6 +92,10 @@ impl BundleSpec {
         unpacked.insert(source.url, stored.clone());
         Ok((version, stored))
     }
+}
+
+fn helm_of(release: &Release, arch: Arch) -> Option<&File> {
+    release.files("helm", arch).find(|file| file.name == "helm")
 }
 
 fn executable(binary: &Path, folder: &Path) -> io::Result<TempPath> {

@@ -20,14 +20,12 @@ fn blob_path(digest: &str) -> PathBuf {
 }
 
 impl Draft<'_> {
-    /// `file` is named by its checksum.
-    pub(crate) fn add_blob(&mut self, file: PathBuf) {
-        let sha256 = file
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        self.packing.copy(blob_path(&sha256), file, &sha256);
+    /// Each of `files` is named by its checksum.
+    pub(crate) fn add_blobs(&mut self, files: impl IntoIterator<Item = PathBuf>) {
+        for file in files {
+            let sha256 = file.file_name().unwrap_or_default().to_string_lossy();
+            self.packing.copy(blob_path(&sha256), file.clone(), &sha256);
+        }
     }
 
     /// For an addon, or for every cluster if none is named.
@@ -37,12 +35,9 @@ impl Draft<'_> {
         addon: Option<&str>,
     ) -> Result<(), Failure> {
         let full = name.to_string();
-        let skipped = &self.spec.request.skipped;
         let is_named = |text: &str| Name::parse(text).is_ok_and(|parsed| parsed == *name);
-        if skipped
-            .iter()
-            .any(|glob| glob.matches(&full) || is_named(glob.as_str()))
-        {
+        let mut skipped = self.spec.request.skipped.iter();
+        if skipped.any(|glob| glob.matches(&full) || is_named(glob.as_str())) {
             self.contents.skipped.insert(full);
             return Ok(());
         }
@@ -74,10 +69,8 @@ impl Draft<'_> {
         {
             manifests.retain(|arch, _| spec.request.archs.contains(arch));
             if !manifests.is_empty() {
-                let image_blobs = source.blobs_of_image(&full, &manifests)?;
-                image_blobs
-                    .into_iter()
-                    .for_each(|piece| self.add_blob(piece.path));
+                let blobs = source.image_blobs(&full, &manifests)?;
+                self.add_blobs(blobs.into_iter().map(|blob| blob.path));
                 return Ok(manifests);
             }
         }
@@ -85,7 +78,7 @@ impl Draft<'_> {
         let (downloads, progress) = (&spec.downloads, self.ui.progress);
         let (mut manifests, mut absent, mut sums) = (Manifests::new(), Vec::new(), Vec::new());
         for arch in &spec.request.archs {
-            match Box::pin(downloads.pull_image(&full, &arch.to_string(), progress)).await {
+            match Box::pin(downloads.pull_image(None, &full, &arch.to_string(), progress)).await {
                 Ok(pulled) => {
                     sums.extend(pulled.blobs);
                     sums.push(pulled.digest.trim_start_matches("sha256:").to_owned());
@@ -107,9 +100,8 @@ impl Draft<'_> {
         if let Some(digest) = &name.digest {
             sums.extend(Box::pin(self.all_under(name, digest)).await?);
         }
-        for sha256 in sums {
-            self.add_blob(downloads.path_of(&sha256)?);
-        }
+        let folder = downloads.blobs_folder()?;
+        self.add_blobs(sums.iter().map(|sha256| folder.join(sha256)));
         Ok(manifests)
     }
 
@@ -157,10 +149,10 @@ impl Draft<'_> {
                 let origin = self.packing.origin(&blob_path(digest));
                 Document::read(origin.ok_or(io::ErrorKind::NotFound)?.0)
             })?;
-            let mut entry = top.descriptor()?;
+            let mut entry = top.descriptor();
             entry["annotations"] = json!({"org.opencontainers.image.ref.name": name, "io.containerd.image.name": name});
             entries.push(entry);
-            let path = blob_path(&top.digest()?);
+            let path = blob_path(&top.digest());
             if self.packing.origin(&path).is_none() {
                 self.packing.bytes(path, top.bytes);
             }

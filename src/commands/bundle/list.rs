@@ -68,37 +68,20 @@ pub(crate) fn describe(
     }
     let (mut images, mut image_rows) = (Vec::new(), Vec::new());
     for (name, manifests) in bundle.images() {
-        let image_blobs = bundle.blobs_of_image(&name, &manifests)?;
-        let sizes =
-            BTreeMap::from_iter(image_blobs.iter().map(|piece| (&piece.digest, piece.size)));
+        let blobs = bundle.image_blobs(&name, &manifests)?;
+        let sizes = BTreeMap::from_iter(blobs.iter().map(|blob| (&blob.digest, blob.size)));
         let bytes: u64 = sizes.values().sum();
-        let addons = words(
-            contents
-                .images
-                .get(&name)
-                .into_iter()
-                .flat_map(|image| &image.addons),
-        );
-        let digests = Value::from_iter(
-            manifests
-                .iter()
-                .map(|(arch, digest)| (arch.to_string(), digest.clone())),
-        );
+        let addons = (contents.images.get(&name)).map_or(Vec::new(), |image| words(&image.addons));
+        let archs = words(manifests.keys());
+        let digests = Value::from_iter(archs.iter().cloned().zip(manifests.into_values()));
         images.push(json!({"name": name, "manifests": digests, "size": bytes, "addons": addons}));
-        image_rows.push([
-            name,
-            words(manifests.keys()).join(" "),
-            size(bytes),
-            addons.join(" "),
-        ]);
+        image_rows.push([name, archs.join(" "), size(bytes), addons.join(" ")]);
     }
     let downloads = contents.downloads.iter().map(|file| {
-        [
-            file.url.clone(),
-            size(file.size),
-            format!("{:.12}", file.sha256),
-        ]
+        let sum = format!("{:.12}", file.sha256);
+        [file.url.clone(), size(file.size), sum]
     });
+    let skipped = contents.skipped.iter().map(|name| [name.clone()]);
     let packages = cluster.map_or(contents.packages.clone(), packages);
     let package_rows = packages
         .iter()
@@ -109,10 +92,7 @@ pub(crate) fn describe(
         section(["FILE", "VERSION", "ARCH", "SIZE", "SHA-256"], file_rows),
         section(["IMAGE", "ARCH", "SIZE", "ADDONS"], image_rows),
         section(["DOWNLOAD", "SIZE", "SHA-256"], downloads.collect()),
-        section(
-            ["IMAGE LEFT OUT"],
-            contents.skipped.iter().map(|name| [name.clone()]).collect(),
-        ),
+        section(["IMAGE LEFT OUT"], skipped.collect()),
         section(["HOSTS' PACKAGE", "FAMILY", "FOR"], package_rows.collect())
             .or(Some(unknown.into())),
     ];
@@ -120,8 +100,6 @@ pub(crate) fn describe(
         "releases": releases, "files": files, "images": images, "downloads": contents.downloads,
         "skipped": contents.skipped, "packages": packages,
     });
-    Ok((
-        Vec::from_iter(sections.into_iter().flatten()).join("\n\n"),
-        fields,
-    ))
+    let text = Vec::from_iter(sections.into_iter().flatten()).join("\n\n");
+    Ok((text, fields))
 }

@@ -45,10 +45,10 @@ pub(crate) fn loads(bundle: &Bundle, registry: &str) -> Result<Vec<Target>, Prob
     let (mut targets, mut tags) = (Vec::new(), BTreeMap::new());
     for (image, manifests) in bundle.images() {
         let failed = |cause: String| problem!("cannot push {image}: {cause}");
-        let image_blobs = bundle.blobs_of_image(&image, &manifests)?;
+        let image_blobs = bundle.image_blobs(&image, &manifests)?;
         let top = Document::top(&image, &manifests, |digest| bundle.document(digest));
         let top = top.map_err(|error| failed(error.to_string()))?;
-        let digest = top.digest().map_err(|error| failed(error.to_string()))?;
+        let digest = top.digest();
         let mut name = Name::parse(&relocate(&image, Some(registry)))
             .map_err(|why| failed(why.to_string()))?;
         if let Some(tag) = &name.tag {
@@ -87,29 +87,20 @@ pub(crate) async fn push(
         [settings, patient].map(|settings| Downloads::new(settings, Default::default()));
     let mut all = Vec::new();
     for target in targets {
-        let (name, address) = (
-            target.name.to_string(),
-            format!("{}/{}", target.name.host, target.name.path),
-        );
+        let name = target.name.to_string();
+        let address = format!("{}/{}", target.name.host, target.name.path);
         (ui.progress)(format!("pushing {name}"));
         let reference = target.name.tag.as_ref().unwrap_or(&target.digest);
         let changed = !is_current(&asking.repository(&address), reference, target).await?;
-        let bytes = match changed {
-            true => {
-                Box::pin(send(
-                    &sending.repository(&address),
-                    bundle,
-                    reference,
-                    target,
-                ))
-                .await?
-            }
-            false => 0,
+        let repository = sending.repository(&address);
+        let (verb, bytes) = match changed {
+            true => (
+                "pushed ",
+                Box::pin(send(&repository, bundle, reference, target)).await?,
+            ),
+            false => ("present", 0),
         };
-        (ui.note)(format!(
-            "{} {name}",
-            if changed { "pushed " } else { "present" }
-        ));
+        (ui.note)(format!("{verb} {name}"));
         let digest = target.digest.clone();
         all.push(Pushed {
             name,
@@ -126,13 +117,9 @@ async fn is_current(
     reference: &str,
     target: &Target,
 ) -> Result<bool, Failure> {
-    let ask = Request::new(
-        Method::HEAD,
-        repository.url(&format!("manifests/{reference}")),
-    );
-    let answer = repository
-        .send(ask.with_header("accept", &target.top.media_type))
-        .await;
+    let ask = repository.request(Method::HEAD, &format!("manifests/{reference}"));
+    let ask = ask.with_header("accept", &target.top.media_type);
+    let answer = repository.send(ask).await;
     let answer = answer.map_err(|failure| match failure.message.contains("certificate") {
         true => failure.with_help("--ca-file names the registry's CA"),
         false => failure,
@@ -148,21 +135,16 @@ async fn send(
     reference: &str,
     target: &Target,
 ) -> Result<u64, Failure> {
-    let blobs = target
-        .image_blobs
-        .iter()
-        .filter(|piece| piece.media_type.is_none());
-    let blobs = BTreeMap::from_iter(blobs.map(|blob| (&blob.digest, blob)));
+    let (mut manifests, blobs): (Vec<_>, Vec<_>) =
+        (target.image_blobs.iter()).partition(|blob| blob.media_type.is_some());
+    manifests.retain(|manifest| manifest.digest != target.digest);
+    let blobs = BTreeMap::from_iter(blobs.into_iter().map(|blob| (&blob.digest, blob)));
     let uploads = Vec::from_iter(blobs.into_values().map(|blob| upload(repository, blob)));
     let sent: Vec<u64> = stream::iter(uploads)
         .buffer_unordered(BLOBS_AT_ONCE)
         .try_collect()
         .await?;
-    for piece in target
-        .image_blobs
-        .iter()
-        .filter(|piece| piece.media_type.is_some() && piece.digest != target.digest)
-    {
+    for piece in manifests {
         let document = (bundle.document(&piece.digest))
             .map_err(|error| failure!("cannot read {}: {error}", piece.path.display()))?;
         put_manifest(repository, &piece.digest, &document).await?;
@@ -176,12 +158,9 @@ async fn put_manifest(
     reference: &str,
     document: &Document,
 ) -> Result<(), Failure> {
-    let ask = Request::new(
-        Method::PUT,
-        repository.url(&format!("manifests/{reference}")),
-    )
-    .with_header("content-type", &document.media_type)
-    .with_body(Body::Bytes(document.bytes.clone()));
+    let ask = (repository.request(Method::PUT, &format!("manifests/{reference}")))
+        .with_header("content-type", &document.media_type)
+        .with_body(Body::Bytes(document.bytes.clone()));
     accepted(repository, repository.send(ask).await?).map(drop)
 }
 
@@ -189,14 +168,11 @@ async fn put_manifest(
 async fn upload(repository: &Repository<'_>, blob: &ImageBlob) -> Result<u64, Failure> {
     let mut attempts = 0;
     loop {
-        let probe = Request::new(
-            Method::HEAD,
-            repository.url(&format!("blobs/{}", blob.digest)),
-        );
+        let probe = repository.request(Method::HEAD, &format!("blobs/{}", blob.digest));
         if repository.send(probe).await?.status == StatusCode::OK {
             return Ok(0);
         }
-        let start = Request::new(Method::POST, repository.url("blobs/uploads/"));
+        let start = repository.request(Method::POST, "blobs/uploads/");
         let started = accepted(repository, repository.send(start).await?)?;
         let place = started
             .header("location")
@@ -217,12 +193,10 @@ async fn upload(repository: &Repository<'_>, blob: &ImageBlob) -> Result<u64, Fa
 }
 
 fn accepted(repository: &Repository<'_>, answer: Response) -> Result<Response, Failure> {
-    match answer.status {
-        status if status.is_success() => Ok(answer),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            Err(repository.refusal(&answer).with_help(CREDENTIALS_HELP))
-        }
-        _ => Err((repository.refusal(&answer))
-            .with_help("see the registry's log; some need the project or repository made first")),
-    }
+    let help = match answer.status {
+        status if status.is_success() => return Ok(answer),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CREDENTIALS_HELP,
+        _ => "see the registry's log; some need the project or repository made first",
+    };
+    Err(repository.refusal(&answer).with_help(help))
 }

@@ -1,6 +1,6 @@
 //! Gathers a release, and writes the file that describes it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
@@ -9,8 +9,7 @@ use crate::ansible::template::to_yaml;
 use crate::artifacts::release::{File, Marks, Release};
 use crate::artifacts::{Bundle, Contents, upstream};
 use crate::base::event::Failure;
-use crate::base::hash::sha256_of;
-use crate::base::yaml;
+use crate::base::{hash, yaml};
 
 impl Draft<'_> {
     pub(crate) async fn add_release(&mut self, release: &Release) -> Result<(), Failure> {
@@ -26,12 +25,10 @@ impl Draft<'_> {
             }
             None => {
                 let (archs, progress) = (&spec.request.archs, self.ui.progress);
-                let gathered = upstream::gather(&spec.downloads, release, archs, progress).await?;
-                gathered
-                    .blobs
-                    .into_iter()
-                    .for_each(|blob| self.add_blob(blob));
-                gathered.release
+                let (release, blobs) =
+                    upstream::gather(&spec.downloads, release, archs, progress).await?;
+                self.add_blobs(blobs);
+                release
             }
         };
         spec.add_helm(&mut release, self.ui.progress).await?;
@@ -66,7 +63,7 @@ impl Draft<'_> {
             failure!("release {} cannot be bundled", release.version)
                 .with_output(problems.to_string())
         })?;
-        let sha256 = sha256_of(text.as_bytes()).map_err(|error| Failure::new(error.to_string()))?;
+        let sha256 = hash::sha256(&text);
         self.contents.releases.insert(release.version, sha256);
         self.packing.bytes(path, text);
         Ok(())
@@ -82,10 +79,9 @@ impl Draft<'_> {
                 file.path = source.path_of(file)?;
             }
             for image in &component.images {
-                let image_blobs = source.image_blobs(&image.name, &image.digest)?;
-                image_blobs
-                    .into_iter()
-                    .for_each(|piece| self.add_blob(piece.path));
+                let manifests = [(image.arch, image.digest.clone())].into();
+                let blobs = source.image_blobs(&image.name, &manifests)?;
+                self.add_blobs(blobs.into_iter().map(|blob| blob.path));
             }
         }
         Ok(release)
@@ -95,15 +91,12 @@ impl Draft<'_> {
     fn add_file(&mut self, component: &str, version: &semver::Version, file: &File) -> String {
         // A release file may call a component anything.
         let component = component.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-        let File {
-            name, arch, sha256, ..
-        } = file;
+        let (name, arch, sha256) = (&file.name, file.arch, &file.sha256);
         let mut path = format!("files/{component}/{version}/{arch}/{name}");
         if (self.packing.origin(path.as_ref())).is_some_and(|(_, other)| other != sha256) {
             path = format!("files/{component}/{version}_{sha256:.16}/{arch}/{name}");
         }
-        self.packing
-            .copy(PathBuf::from(&path), file.path.clone(), sha256);
+        self.packing.copy(&path, file.path.clone(), sha256);
         path
     }
 }

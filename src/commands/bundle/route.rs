@@ -41,12 +41,8 @@ pub(crate) fn releases<'a>(
         return Ok(vec![target]);
     };
     let (goal, line) = (&target.version, start.minor);
-    if line > Minor::of(goal)
-        || start
-            .exact
-            .as_ref()
-            .is_some_and(|exact| plain(exact) > plain(goal))
-    {
+    let is_later = |exact: &Version| plain(exact) > plain(goal);
+    if line > Minor::of(goal) || start.exact.as_ref().is_some_and(is_later) {
         let message = format!("--from names a later release than {goal}");
         return Err(Problem::new(message).help("give the version that the cluster runs now"));
     }
@@ -90,12 +86,8 @@ pub(crate) fn releases<'a>(
             line = line.next();
         }
     }
-    let by_version = BTreeMap::from_iter(
-        chosen
-            .into_iter()
-            .map(|release| (&release.version, release)),
-    );
-    Ok(by_version.into_values().collect())
+    let by_version = chosen.into_iter().map(|r| (&r.version, r));
+    Ok(BTreeMap::from_iter(by_version).into_values().collect())
 }
 
 #[cfg(test)]

@@ -36,13 +36,9 @@ fn candidates<'a>(catalogue: &'a Catalogue, bundled: &'a [Release]) -> Vec<Candi
         marks: &release.marks,
         release: Some(release),
     });
-    let all = catalogued
-        .chain(bundled)
-        .filter(|candidate| candidate.version.pre.is_empty());
-    let by_version: BTreeMap<_, _> = all
-        .map(|candidate| (candidate.version, candidate))
-        .collect();
-    by_version.into_values().collect()
+    let all = catalogued.chain(bundled).map(|c| (c.version, c));
+    let all = BTreeMap::from_iter(all).into_values();
+    all.filter(|c| c.version.pre.is_empty()).collect()
 }
 
 /// `faults` gives what else stands in a release's way, in the cluster's file or the bundle.
@@ -72,12 +68,9 @@ pub(crate) fn updates(
         for candidate in of_minor.filter(is_update).rev() {
             let mut reasons = reasons(running, candidate, bundled);
             let faults = faults(candidate.version, candidate.release).into_iter();
-            reasons.extend(faults.map(|fault| {
-                Problem {
-                    help: None,
-                    ..fault
-                }
-                .to_string()
+            reasons.extend(faults.map(|mut fault| {
+                fault.help = None;
+                fault.to_string()
             }));
             let update = Update {
                 version: candidate.version.clone(),

@@ -138,11 +138,8 @@ impl fmt::Display for Updates {
         for update in &self.available {
             let changes = table::render(update.changes.iter().map(ComponentChange::row));
             write!(f, "\n\nUpdate available: {}\n{changes}", update.version)?;
-            write_notes(
-                f,
-                &format!("Warnings about {}", update.version),
-                &update.warnings,
-            )?;
+            let title = format!("Warnings about {}", update.version);
+            write_notes(f, &title, &update.warnings)?;
         }
         let alike = |a: &Update, b: &Update| {
             a.reasons == b.reasons && Minor::of(&a.version) == Minor::of(&b.version)
@@ -154,12 +151,9 @@ impl fmt::Display for Updates {
                 [only] => (only.version.to_string(), only),
                 [first, .., last] => (format!("{} to {}", first.version, last.version), first),
             };
-            notes.extend(
-                update
-                    .reasons
-                    .iter()
-                    .map(|why| format!("{versions}: {why}")),
-            );
+            for why in &update.reasons {
+                notes.push(format!("{versions}: {why}"));
+            }
         }
         write_notes(f, "Not offered", &notes)
     }

@@ -76,17 +76,12 @@ impl Name {
             digest: digest.map(str::to_owned),
         })
     }
-}
 
-impl Name {
     /// As a runtime looks it up, which ignores a tag beside a digest.
     pub(crate) fn on_a_node(&self) -> String {
-        let tag = self.tag.clone().filter(|_| self.digest.is_none());
-        Self {
-            tag,
-            ..self.clone()
-        }
-        .to_string()
+        let mut name = self.clone();
+        name.tag.take_if(|_| self.digest.is_some());
+        name.to_string()
     }
 }
 
@@ -99,19 +94,10 @@ impl std::fmt::Display for Name {
 }
 
 impl Downloads {
-    /// Brings the image's manifest and blobs into the cache: see [`Self::path_of`].
+    /// Brings the image's manifest and blobs into the cache: see [`Self::blobs_folder`].
     /// `arch` is `amd64` or `arm64`. A pinned image that the cache holds needs no network.
+    /// `registry`, which may have a path, takes the place of the image's own.
     pub(crate) async fn pull_image(
-        &self,
-        image: &str,
-        arch: &str,
-        progress: Progress<'_>,
-    ) -> Result<Pulled, Failure> {
-        self.pull_image_from(None, image, arch, progress).await
-    }
-
-    /// As [`Self::pull_image`]. `registry`, which may have a path, takes the place of the image's own.
-    pub(crate) async fn pull_image_from(
         &self,
         registry: Option<&str>,
         image: &str,
@@ -135,7 +121,7 @@ impl Downloads {
         Ok(pulled)
     }
 
-    /// As [`Self::pull_image_from`], with the blobs kept wherever `transport` keeps them.
+    /// As [`Self::pull_image`], with the blobs kept wherever `transport` keeps them.
     pub(crate) async fn pull_image_by(
         &self,
         transport: &dyn Transport,
@@ -213,8 +199,7 @@ impl Repository<'_> {
         arch: &str,
         is_known: bool,
     ) -> Result<Pulled, Failure> {
-        let unusable = |cause: String| self.about(Failure::new(cause));
-        let absent = || unusable(format!("it has no image for linux/{arch}"));
+        let absent = || self.about(failure!("it has no image for linux/{arch}"));
         let fits =
             |image: &Value| text(image, "/os") == "linux" && text(image, "/architecture") == arch;
         let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
@@ -233,11 +218,8 @@ impl Repository<'_> {
             let parts = [&json["config"]].into_iter().chain(layers);
             (parts.map(|part| digest_hex(text(part, "/digest")))).collect::<Option<Vec<_>>>()
         });
-        let blobs = blobs.ok_or_else(|| {
-            unusable(format!(
-                "{reference} is no OCI or Docker image with SHA-256 digests"
-            ))
-        })?;
+        let odd = || failure!("{reference} is no OCI or Docker image with SHA-256 digests");
+        let blobs = blobs.ok_or_else(|| self.about(odd()))?;
         if let Some(config) = blobs.first().filter(|_| index.is_none() && !is_known) {
             let config = self.get(&format!("blobs/sha256:{config}"), "*/*").await?;
             if !fits(&parse(&config)) {

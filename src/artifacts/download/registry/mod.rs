@@ -137,6 +137,11 @@ impl Repository<'_> {
         format!("{}/{}/{rest}{query}", self.api, self.path)
     }
 
+    /// A request for [`Self::url`].
+    pub(crate) fn request(&self, method: Method, rest: &str) -> Request {
+        Request::new(method, self.url(rest))
+    }
+
     /// Logs in when challenged, and tries again after a transient error. Any other status is an answer.
     pub(crate) async fn send(&self, request: Request) -> Result<Response, Failure> {
         let mut logins = 0;
@@ -161,7 +166,9 @@ impl Repository<'_> {
 
     /// The body at `rest`, which must be there.
     pub(crate) async fn get(&self, rest: &str, accept: &str) -> Result<Vec<u8>, Failure> {
-        let request = Request::new(Method::GET, self.url(rest)).with_header("accept", accept);
+        let request = self
+            .request(Method::GET, rest)
+            .with_header("accept", accept);
         let response = self.send(request).await?;
         match response.status {
             StatusCode::OK => Ok(response.body),
@@ -178,8 +185,8 @@ impl Repository<'_> {
     ) -> Result<(), Failure> {
         let mut logins = 0;
         loop {
-            let url = self.url(&format!("blobs/sha256:{sha256}"));
-            let request = self.granted(Request::new(Method::GET, url));
+            let request =
+                self.granted(self.request(Method::GET, &format!("blobs/sha256:{sha256}")));
             match self.transport.save(&request, sha256, progress).await {
                 Err(failure) if transfer::is_unauthorized(&failure) && logins < MOST_LOGINS => {}
                 other => return other,
@@ -199,12 +206,11 @@ impl Repository<'_> {
         let reason = body.pointer("/errors/0/message").and_then(Value::as_str);
         let reason = reason.map(|text| format!(": {:.200}", text.replace(char::is_control, " ")));
         let (status, reason) = (response.status, reason.unwrap_or_default());
-        let cause = format!("it answered {status}{reason}");
-        self.about(Failure::new(cause))
-            .with_help(match response.status {
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CREDENTIALS_HELP,
-                _ => "check the name and the version",
-            })
+        let failure = self.about(failure!("it answered {status}{reason}"));
+        failure.with_help(match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => CREDENTIALS_HELP,
+            _ => "check the name and the version",
+        })
     }
 
     fn about(&self, mut failure: Failure) -> Failure {

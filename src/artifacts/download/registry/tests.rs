@@ -130,8 +130,8 @@ impl Hub {
 }
 
 async fn layer(downloads: &Downloads, arch: &str) -> Result<String, Failure> {
-    let pulled = downloads.pull_image(IMAGE, arch, &drop).await?;
-    Ok(fs::read_to_string(downloads.path_of(&pulled.blobs[1])?).unwrap())
+    let pulled = downloads.pull_image(None, IMAGE, arch, &drop).await?;
+    Ok(fs::read_to_string(downloads.blobs_folder()?.join(&pulled.blobs[1])).unwrap())
 }
 
 #[test]
@@ -263,7 +263,9 @@ async fn refusals_name_their_cause() {
         })
     };
     let outcome = async |password: &str, image: &str, arch: &str| {
-        let pulled = logged_in(password).pull_image(image, arch, &drop).await;
+        let pulled = logged_in(password)
+            .pull_image(None, image, arch, &drop)
+            .await;
         pulled.map_or_else(|failure| failure.message.clone(), |_| "pulled".into())
     };
     assert_eq!(outcome("p", IMAGE, "amd64").await, "pulled");
@@ -305,8 +307,7 @@ async fn the_runtimes_mirrors_come_first_and_a_private_registry_replaces_the_ima
         settings.registry_mirrors = vec![(hub.host().into(), empty.url.clone())];
     });
     let private = format!("{}/hub", hub.host());
-    let pulling =
-        downloads.pull_image_from(Some(&private), "a.invalid/library/web:1", "amd64", &drop);
+    let pulling = downloads.pull_image(Some(&private), "a.invalid/library/web:1", "amd64", &drop);
     pulling.await.unwrap();
     let expected = format!("GET {REPOSITORY}manifests/1?ns={} ", hub.host());
     assert!(

@@ -18,7 +18,9 @@ impl Catalogue {
         Findings::gather(|findings| {
             let mut catalogue = Self::default();
             catalogue.read_minors(&releases, findings)?;
-            catalogue.read_checksums(&checksums, findings)?;
+            let keys = ["format", "components"];
+            let fields = document(&checksums, "the checksums", &keys, findings)?;
+            catalogue.add_checksums(fields.required("components", "a map", a_map)?, findings);
             Some(catalogue)
         })
     }
@@ -28,12 +30,8 @@ impl Catalogue {
         let fields = document(root, "the catalogue", &keys, findings)?;
         let shared = pins(fields.required("every_minor", PINS, a_map), findings);
         for node in fields.list("minors") {
-            let row = Reader::of(
-                node,
-                "a minor",
-                &["minor", "last_patch", "components"],
-                findings,
-            )?;
+            let keys = ["minor", "last_patch", "components"];
+            let row = Reader::of(node, "a minor", &keys, findings)?;
             let minor = row.text("minor", "one such as 1.34", component_version)?;
             let last: u64 = row.text("last_patch", "a number", |text| text.parse().ok())?;
             let specific = pins(row.required("components", PINS, a_map), findings);
@@ -46,13 +44,6 @@ impl Catalogue {
                 self.entries.insert(version, entry);
             }
         }
-        Some(())
-    }
-
-    fn read_checksums(&mut self, root: &Node, findings: &Findings) -> Option<()> {
-        let fields = document(root, "the checksums", &["format", "components"], findings)?;
-        let components = fields.required("components", "a map", a_map)?;
-        self.add_checksums(components, findings);
         Some(())
     }
 }

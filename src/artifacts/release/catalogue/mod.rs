@@ -126,10 +126,6 @@ impl Catalogue {
             }
         }
     }
-
-    fn newest_of(&self, minor: Minor) -> Option<&Entry> {
-        (self.entries()).rfind(|entry| Minor::of(&entry.version) == minor)
-    }
 }
 
 const PINS: &str = "a map from components to versions";

@@ -7,7 +7,7 @@ use super::{Catalogue, Entry, PINS, pins};
 use crate::artifacts::release::Marks;
 use crate::artifacts::release::fields::{a_map, document, version};
 use crate::artifacts::release::rules::Minor;
-use crate::base::problem::{Problem, Problems, closest};
+use crate::base::problem::{Problem, Problems, suggest};
 use crate::base::yaml::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
 
@@ -55,15 +55,14 @@ impl Catalogue {
         let names = self.entries().flat_map(|entry| entry.components.keys());
         let known: BTreeSet<&str> = names.map(String::as_str).collect();
         for (name, _, at) in given.iter().filter(|(name, ..)| !known.contains(&**name)) {
-            let help = match closest(name, known.iter().copied()) {
-                Some(meant) => format!("did you mean `{meant}`?"),
-                None => format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")),
-            };
+            let all = || format!("use {}", Vec::from_iter(known.iter().copied()).join(", "));
+            let help = suggest(name, known.iter().copied()).unwrap_or_else(all);
             findings.error(problem!(at, "`{name}` is not a component").help(help));
         }
 
         let version = version?;
-        let base = self.newest_of(Minor::of(&version));
+        let minor = Minor::of(&version);
+        let base = self.entries().rfind(|e| Minor::of(&e.version) == minor);
         let inherited = base.map(|base| base.components.clone()).unwrap_or_default();
         let mut entry = Entry::new(version, inherited);
         entry.marks = marks;
