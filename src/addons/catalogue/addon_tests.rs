@@ -55,6 +55,18 @@ fn outcome(settings: &Value) -> String {
     )
 }
 
+/// `base` with the key's example as its value.
+pub(super) fn with_example(base: &Value, key: &Key) -> Value {
+    let (mut settings, steps) = (base.clone(), key.path.split('.'));
+    let slot = steps.fold(&mut settings, |parent, name| match parent {
+        Value::Array(items) => &mut items[0][name],
+        map => &mut map[name],
+    });
+    let example = crate::base::yaml::parse(key.example.unwrap(), Path::new("example"));
+    *slot = example.unwrap().to_value();
+    settings
+}
+
 #[test]
 fn every_option_changes_what_is_installed() {
     let peer = json!({"name": "edge", "address": "192.0.2.3", "asn": 1, "my_asn": 2});
@@ -76,17 +88,7 @@ fn every_option_changes_what_is_installed() {
                 }
                 _ => {}
             }
-            let mut settings = base.clone();
-            let slot = key
-                .path
-                .split('.')
-                .fold(&mut settings, |parent, name| match parent {
-                    Value::Array(items) => &mut items[0][name],
-                    map => &mut map[name],
-                });
-            *slot = crate::base::yaml::parse(key.example.unwrap(), Path::new("example"))
-                .unwrap()
-                .to_value();
+            let settings = with_example(&base, key);
             assert_ne!(
                 outcome(&settings),
                 outcome(&base),
@@ -247,7 +249,7 @@ fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
     assert!(!manifest.contains("health_check_port"), "{manifest}");
 }
 
-fn row(entry: &Entry, key: &Key) -> String {
+pub(super) fn row(entry: &Entry, key: &Key) -> String {
     (key.manual_row(&SCHEMA.keys)).replacen(&format!("{}.", entry.section()), "", 1)
 }
 

@@ -131,12 +131,10 @@ impl CertManager {
 impl Options for CertManager {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
         let (cluster, version) = (facts.cluster, facts.version);
-        let mut sources = vec![Source::Upstream {
-            url: format!(
-                "https://github.com/cert-manager/cert-manager/releases/download/v{version}/cert-manager.yaml"
-            ),
-            sha256: None,
-        }];
+        let url = format!(
+            "https://github.com/cert-manager/cert-manager/releases/download/v{version}/cert-manager.yaml"
+        );
+        let mut sources = vec![parts::upstream(url, version, &[])];
         let has_gateways = cluster.options::<GatewayApi>().is_some();
         let mut arguments = Vec::from_iter(has_gateways.then(|| "--enable-gateway-api".to_owned()));
         if cluster.image_registry.is_some() {

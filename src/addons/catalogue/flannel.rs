@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cni::{api_without_service, flag, mtu, refuse_idle, tcp, udp, upstream};
+use super::cni::{api_without_service, chosen, flag, mtu, refuse_idle, tcp, udp, upstream};
 use crate::base::json::merge;
 use crate::base::problem::Problem;
 use crate::config::addon::{Addon, Manifest};
@@ -28,6 +28,7 @@ const CHECKSUMS: &[(&str, &str)] = &[(
     "e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad8f09c0",
 )];
 
+const BACKENDS: &[&str] = &["vxlan", "host-gw", "wireguard"];
 const BACKEND: &str = "network.flannel.backend";
 const PORT: &str = "network.flannel.port";
 const VNI: &str = "network.flannel.vni";
@@ -38,7 +39,7 @@ const INTERFACE_REGEX: &str = "network.flannel.interface_regex";
 
 #[rustfmt::skip]
 const KEYS: &[Key] = &[
-    key(BACKEND, choice(&["vxlan", "host-gw", "wireguard"], &[]), "How pod traffic travels. `host-gw` needs all nodes on one subnet.")
+    key(BACKEND, choice(BACKENDS, &[]), "How pod traffic travels. `host-gw` needs all nodes on one subnet.")
         .default("vxlan").example("host-gw"),
     key(PORT, Integer, "The tunnel's UDP port, in place of 8472 for VXLAN or 51820 for WireGuard.").example("4789"),
     key(VNI, Integer, "The VXLAN network identifier.").default("1").example("4096"),
@@ -48,26 +49,10 @@ const KEYS: &[Key] = &[
     key(INTERFACE_REGEX, Text, "A pattern for that device's name or address.").example("'^ens'"),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Backend {
-    Vxlan,
-    HostGateway,
-    WireGuard,
-}
-
-impl Backend {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Vxlan => "vxlan",
-            Self::HostGateway => "host-gw",
-            Self::WireGuard => "wireguard",
-        }
-    }
-}
-
 #[derive(Debug)]
 struct Flannel {
-    backend: Backend,
+    /// One of [`BACKENDS`]. A tunnel's is also its module's name.
+    backend: &'static str,
     port: u16,
     vni: u32,
     direct_routing: bool,
@@ -79,7 +64,6 @@ struct Flannel {
 const WIREGUARD_IPV6_PORT: u16 = 51821;
 
 fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
-    use Backend::{HostGateway, Vxlan, WireGuard};
     let (port, mtu) = (reader.value(PORT, values::port), mtu(reader, MTU));
     let vni = reader.value(VNI, |text| values::integer(text, 1..=0xff_ffff));
     let direct_routing = flag(reader, DIRECT_ROUTING);
@@ -88,18 +72,18 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
     if interface.is_some() {
         refuse_idle(reader, INTERFACE_REGEX, "beside `interface`");
     }
-    let backend = reader.choice(BACKEND, &[Vxlan, HostGateway, WireGuard])?;
+    let backend = reader.choice(BACKEND, BACKENDS)?;
     let idle: &[&str] = match backend {
-        Vxlan => &[],
-        HostGateway => &[PORT, VNI, DIRECT_ROUTING, MTU],
-        WireGuard => &[VNI, DIRECT_ROUTING],
+        "host-gw" => &[PORT, VNI, DIRECT_ROUTING, MTU],
+        "wireguard" => &[VNI, DIRECT_ROUTING],
+        _ => &[],
     };
     for path in idle {
-        refuse_idle(reader, path, &format!("with `{}`", backend.name()));
+        refuse_idle(reader, path, &format!("with `{backend}`"));
     }
     Some(Arc::new(Flannel {
         backend,
-        port: port.unwrap_or(if backend == WireGuard { 51820 } else { 8472 }),
+        port: port.unwrap_or(if backend == "wireguard" { 51820 } else { 8472 }),
         vni: vni?,
         direct_routing,
         mtu,
@@ -111,17 +95,12 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
 impl Flannel {
     fn net_conf(&self, cluster: &Cluster) -> Value {
         let backend = match self.backend {
-            Backend::Vxlan => {
-                json!({"VNI": self.vni, "Port": self.port, "DirectRouting": self.direct_routing})
-            }
-            Backend::HostGateway => json!({}),
-            Backend::WireGuard => json!({"ListenPort": self.port}),
+            "host-gw" => json!({}),
+            "wireguard" => json!({"ListenPort": self.port}),
+            _ => json!({"VNI": self.vni, "Port": self.port, "DirectRouting": self.direct_routing}),
         };
         let mut conf = json!({"Network": cluster.network.pods, "Backend": backend});
-        merge(
-            &mut conf,
-            &json!({"Backend": {"Type": self.backend.name()}}),
-        );
+        merge(&mut conf, &json!({"Backend": {"Type": self.backend}}));
         if let Some(mtu) = self.mtu {
             merge(&mut conf, &json!({"Backend": {"MTU": mtu}}));
         }
@@ -175,23 +154,22 @@ impl Options for Flannel {
     }
 
     fn host_needs(&self, cluster: &Cluster, _: &Machine) -> HostNeeds {
-        let mut needs = HostNeeds::default();
-        needs.ports.push(tcp(8081, "flannel's health check"));
-        if self.backend != Backend::HostGateway {
-            needs.modules.push(self.backend.name());
-            needs.ports.push(udp(self.port, "flannel's tunnel"));
+        let has_tunnel = self.backend != "host-gw";
+        let has_second = self.backend == "wireguard" && cluster.network.ipv6.is_some();
+        HostNeeds {
+            modules: chosen([(has_tunnel, self.backend)]),
+            ports: chosen([
+                (true, tcp(8081, "flannel's health check")),
+                (has_tunnel, udp(self.port, "flannel's tunnel")),
+                (has_second, udp(WIREGUARD_IPV6_PORT, "flannel's tunnel")),
+            ]),
+            ..HostNeeds::default()
         }
-        if self.backend == Backend::WireGuard && cluster.network.ipv6.is_some() {
-            needs
-                .ports
-                .push(udp(WIREGUARD_IPV6_PORT, "flannel's tunnel"));
-        }
-        needs
     }
 
     fn fixed(&self) -> Vec<(&'static str, String)> {
         vec![
-            (BACKEND, self.backend.name().to_owned()),
+            (BACKEND, self.backend.to_owned()),
             (PORT, self.port.to_string()),
             (VNI, self.vni.to_string()),
         ]

@@ -48,12 +48,10 @@ struct KappController {
 impl Options for KappController {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
         let version = facts.version;
-        let mut sources = vec![Source::Upstream {
-            url: format!(
-                "https://github.com/carvel-dev/kapp-controller/releases/download/v{version}/release.yml"
-            ),
-            sha256: None,
-        }];
+        let url = format!(
+            "https://github.com/carvel-dev/kapp-controller/releases/download/v{version}/release.yml"
+        );
+        let mut sources = vec![parts::upstream(url, version, &[])];
         let [http, https, direct] = self.egress.proxies(facts.cluster);
         let settings = [
             ("caCerts", self.egress.cas.clone()),

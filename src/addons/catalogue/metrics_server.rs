@@ -69,26 +69,18 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
         let seconds = Some(values::duration(text)?.as_secs()).filter(|seconds| *seconds >= 12);
         seconds.ok_or_else(|| values::refuse(text, "is too short").help("write 12s or more"))
     });
-    let address_types =
-        reader.values(
-            "addons.metrics-server.address_types",
-            |text| match ADDRESS_TYPES.contains(&text) {
-                true => Ok(text.to_owned()),
-                false => Err(values::refuse(text, "is not a type of address")
-                    .help(format!("list some of {}", ADDRESS_TYPES.join(", ")))),
-            },
-        );
+    let address_types = reader.values("addons.metrics-server.address_types", |text| {
+        let is_known = ADDRESS_TYPES.contains(&text);
+        let help = format!("list some of {}", ADDRESS_TYPES.join(", "));
+        parts::valid(text, is_known, "is not a type of address", &help)
+    });
     let host_network = flag(reader, "addons.metrics-server.host_network");
-    let port = reader.value("addons.metrics-server.port", |text| match values::integer(
-        text,
-        1024..=u16::MAX,
-    )? {
-        POD_PORT if host_network => Err(values::refuse(
-            text,
-            "is the kubelet's port in the node's network",
-        )
-        .help("remove the key")),
-        port => Ok(port),
+    let port = reader.value("addons.metrics-server.port", |text| {
+        let taken = "is the kubelet's port in the node's network";
+        match values::integer(text, 1024..=u16::MAX)? {
+            POD_PORT if host_network => Err(values::refuse(text, taken).help("remove the key")),
+            port => Ok(port),
+        }
     });
     Some(Arc::new(MetricsServer {
         verify_kubelets: flag(reader, "addons.metrics-server.verify_kubelets"),

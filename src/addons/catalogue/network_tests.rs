@@ -1,12 +1,10 @@
 //! The pod networks' options: each reaches the addon, is in the manual, and is refused where it is idle.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use super::SCHEMA;
+use super::addon_tests::{row, with_example};
 use crate::base::problem::Problems;
-use crate::base::yaml;
 use crate::cluster::network::plugin;
 use crate::config::entry::{Facts, Role};
 use crate::config::keys::Shape;
@@ -28,7 +26,8 @@ fn addon(cluster: &Cluster) -> crate::config::addon::Addon {
 
 #[test]
 fn every_option_changes_what_is_applied() {
-    let applied = |network: &Value| addon(&load(&format!("network: {network}"), "").unwrap());
+    let applied =
+        |file: &Value| addon(&load(&format!("network: {}", file["network"]), "").unwrap());
     for entry in SCHEMA.with_role(Role::Network) {
         for key in entry.keys.iter().filter(|key| key.shape != Shape::Section) {
             let mut base = json!({"plugin": entry.name, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"});
@@ -45,15 +44,8 @@ fn every_option_changes_what_is_applied() {
                 }
                 _ => {}
             }
-            let mut changed = base.clone();
-            let steps = key.path.split('.').skip(1);
-            let slot = steps.fold(&mut changed, |parent, name| match parent {
-                Value::Array(entries) => &mut entries[0][name],
-                map => &mut map[name],
-            });
-            *slot = yaml::parse(key.example.unwrap(), Path::new("example"))
-                .unwrap()
-                .to_value();
+            let base = json!({"network": base});
+            let changed = with_example(&base, key);
             assert!(
                 applied(&changed) != applied(&base),
                 "{} is ignored",
@@ -70,22 +62,7 @@ fn the_manual_lists_every_option() {
     for entry in SCHEMA.with_role(Role::Network) {
         missing.push(format!("## `{}` {}", entry.section(), entry.version));
         for key in entry.keys.iter().filter(|key| key.shape != Shape::Section) {
-            let code =
-                |text: Option<&str>| text.map(|text| format!("`{text}`")).unwrap_or_default();
-            let values = match key.shape {
-                Shape::Choice { built, .. } => code(Some(&built.join("`, `"))),
-                _ => code(key.example),
-            };
-            let name = key.path.splitn(3, '.').last().unwrap();
-            let default = if key.required {
-                "required".into()
-            } else {
-                code(key.default)
-            };
-            missing.push(format!(
-                "| `{name}` | {default} | {values} | {} |",
-                key.about
-            ));
+            missing.push(row(entry, key).replacen("[].", ".", 1));
         }
     }
     missing.retain(|row| !manual.lines().any(|line| line == row));

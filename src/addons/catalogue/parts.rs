@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 pub(crate) use super::cni::{chosen, flag, into_vars, refuse_idle, tcp, udp, upstream};
@@ -38,21 +39,27 @@ pub(crate) const fn extra_args(path: &'static str) -> Key {
     key(path, Shape::Texts, "More arguments for its container.").example("[--v=4]")
 }
 
+/// `text` if its rule `holds`, or else its refusal.
+pub(crate) fn valid(text: &str, holds: bool, cause: &str, help: &str) -> Result<String, Problem> {
+    (holds.then(|| text.to_owned())).ok_or_else(|| values::refuse(text, cause).help(help))
+}
+
 pub(crate) fn object_name(text: &str) -> Result<String, Problem> {
-    match values::is_dns_subdomain(text) {
-        true => Ok(text.to_owned()),
-        false => Err(values::refuse(text, "is not an object's name")
-            .help("use lower-case letters, digits, `-` and `.`")),
-    }
+    let is_valid = values::is_dns_subdomain(text);
+    let help = "use lower-case letters, digits, `-` and `.`";
+    valid(text, is_valid, "is not an object's name", help)
 }
 
 pub(crate) fn device(text: &str) -> Result<String, Problem> {
     let fits = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    match (1..=15).contains(&text.len()) && text.chars().all(fits) {
-        true => Ok(text.to_owned()),
-        false => Err(values::refuse(text, "is not a network device's name")
-            .help("write it as `ip link` shows it: eth0")),
-    }
+    let is_valid = (1..=15).contains(&text.len()) && text.chars().all(fits);
+    let help = "write it as `ip link` shows it: eth0";
+    valid(text, is_valid, "is not a network device's name", help)
+}
+
+/// A CIDR, or one address as the smallest.
+pub(crate) fn network(text: &str) -> Option<IpNet> {
+    (text.parse().ok()).or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
 /// Refuses those of the keys that every addon has which mean nothing to this one.

@@ -10,7 +10,7 @@ use crate::config::addon::Addon;
 use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
 use crate::config::keys::{Shape, key};
 use crate::config::reader::Reader;
-use crate::config::{Cluster, Machine, values};
+use crate::config::{Cluster, Machine};
 
 pub(crate) const HELM: Entry = Entry {
     name: "helm",
@@ -95,12 +95,9 @@ fn tool(
 
 fn alias(text: &str) -> Result<String, Problem> {
     let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic());
-    match starts_well && text.chars().all(|c| c.is_ascii_alphanumeric()) {
-        true => Ok(text.to_owned()),
-        false => {
-            Err(values::refuse(text, "is not a command's name").help("use letters and digits"))
-        }
-    }
+    let is_valid = starts_well && text.chars().all(|c| c.is_ascii_alphanumeric());
+    let help = "use letters and digits";
+    parts::valid(text, is_valid, "is not a command's name", help)
 }
 
 /// krew's archive, and the binary's path in it.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Encapsulation;
 use super::objects::{default_resource, resource};
-use crate::addons::catalogue::cni::flag;
+use crate::addons::catalogue::parts::{flag, network};
 use crate::base::problem::{Problem, Problems};
 use crate::config::machine::network_hosts::{REFLECTOR, as_number};
 use crate::config::reader::Reader;
@@ -75,8 +75,7 @@ fn peer_address(text: &str) -> Result<SocketAddr, Problem> {
 }
 
 fn cidr(text: &str) -> Result<IpNet, Problem> {
-    let single = || text.parse::<IpAddr>().map(IpNet::from);
-    let cidr = text.parse::<IpNet>().or_else(|_| single()).ok();
+    let cidr = network(text);
     cidr.filter(|cidr| *cidr == cidr.trunc()).ok_or_else(|| {
         values::refuse(text, "is not a CIDR")
             .help("write its first address and a prefix length, as in 203.0.113.0/24")

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -65,17 +64,8 @@ fn range(text: &str) -> Result<Range, Problem> {
     let parsed = match text.split_once('-') {
         Some((first, last)) => (first.trim().parse().ok().zip(last.trim().parse().ok()))
             .map(|(first, last): (IpAddr, IpAddr)| (format!("{first}-{last}"), first, last)),
-        None => (text
-            .parse::<IpNet>()
-            .ok()
-            .or(text.parse::<IpAddr>().ok().map(IpNet::from)))
-        .map(|network| {
-            (
-                network.trunc().to_string(),
-                network.network(),
-                network.broadcast(),
-            )
-        }),
+        None => parts::network(text)
+            .map(|net| (net.trunc().to_string(), net.network(), net.broadcast())),
     };
     let is_sound = |(_, first, last): &(String, IpAddr, IpAddr)| {
         first <= last && first.is_ipv4() == last.is_ipv4() && values::is_routable(*first)
@@ -89,11 +79,9 @@ fn range(text: &str) -> Result<Range, Problem> {
 
 fn community(text: &str) -> Result<String, Problem> {
     let halves = text.split_once(':').map(|(high, low)| [high, low]);
-    match halves.is_some_and(|both| both.iter().all(|half| half.parse::<u16>().is_ok())) {
-        true => Ok(text.to_owned()),
-        false => Err(values::refuse(text, "is not a community")
-            .help("write two numbers below 65536: 65535:65282")),
-    }
+    let is_valid = halves.is_some_and(|both| both.iter().all(|half| half.parse::<u16>().is_ok()));
+    let help = "write two numbers below 65536: 65535:65282";
+    parts::valid(text, is_valid, "is not a community", help)
 }
 
 fn router(entry: &Reader) -> Option<Router> {
@@ -181,11 +169,9 @@ fn pool(entry: &Reader, routers: &[Router], usual: Option<&'static str>) -> Opti
         }
     }
     let peers = entry.values(&path("peers"), |text| {
-        match routers.iter().any(|peer| peer.name == text) {
-            true => Ok(text.to_owned()),
-            false => Err(values::refuse(text, "is not the name of a peer")
-                .help(format!("list it in `{PEERS}`"))),
-        }
+        let is_known = routers.iter().any(|peer| peer.name == text);
+        let help = format!("list it in `{PEERS}`");
+        parts::valid(text, is_known, "is not the name of a peer", &help)
     });
     let bgp = given(json!({
         "peers": peers,
