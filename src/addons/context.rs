@@ -24,6 +24,12 @@ pub struct Context<'a> {
     pub helm: super::helm_binary::Supply<'a>,
 }
 
+impl Context<'_> {
+    pub(crate) fn progress(&self, text: String) {
+        self.helm.step.progress(text);
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct ControlPlane<'a> {
     pub name: &'a str,

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::base::hash;
 use crate::base::problem::{Location, Problem};
 use crate::base::yaml::Node;
-use crate::cluster::api::text;
+use crate::cluster::api::{Api, Error, Resource, text};
 use crate::config::addon::{BUILT_IN, Protected};
 
 /// The hash of what was applied last. It shows that a field has been dropped from the manifest.
@@ -73,6 +73,17 @@ impl Id {
         }
     }
 
+    /// As [`Self::of`], for an object that is in `home` if it names no namespace.
+    pub(crate) fn within(body: &Value, home: &str) -> Self {
+        let mut id = Self::of(body);
+        if id.is_cluster_wide() {
+            id.namespace.clear();
+        } else if id.namespace.is_empty() {
+            id.namespace = home.to_owned();
+        }
+        id
+    }
+
     /// The kind, if it is one of Kubernetes' own.
     pub(crate) fn core_kind(&self) -> Option<&str> {
         let mut groups = CORE_GROUPS.split(' ');
@@ -116,6 +127,20 @@ pub(crate) struct Object {
     pub patched_at: Vec<Location>,
     /// The addon's namespace, which no manifest declares: any that exists will do.
     pub is_implied: bool,
+}
+
+/// The true identity of an object of a chart in the namespace `home`, and its kind if that is served.
+pub(crate) async fn locate(
+    api: &Api,
+    body: &Value,
+    home: &str,
+) -> Result<Option<(Id, Resource)>, Error> {
+    let mut id = Id::within(body, home);
+    let resource = api.resource(text(body, "/apiVersion"), &id.kind).await?;
+    if resource.as_ref().is_some_and(|kind| !kind.is_namespaced) {
+        id.namespace.clear();
+    }
+    Ok(resource.map(|resource| (id, resource)))
 }
 
 pub(crate) fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {

@@ -10,10 +10,10 @@ use super::pods::{self, PodHistory, PodState};
 use super::ready::{self, Readiness};
 use super::release_name::ReleaseName;
 use super::review::{Action, Review};
-use super::{Id, helm, together};
+use super::{Id, helm, object, together};
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::cluster::api::{Api, parse, text};
+use crate::cluster::api::{Api, parse};
 use crate::cluster::network::plugin;
 use crate::cluster::objects::Meta;
 use crate::cluster::{admission, node};
@@ -53,13 +53,7 @@ pub(super) async fn locate(
 ) -> Result<Vec<Watched>, Failure> {
     let mut found = Vec::new();
     for object in objects {
-        let mut id = Id::of(object);
-        if let Some(resource) = api.resource(text(object, "/apiVersion"), &id.kind).await? {
-            if !resource.is_namespaced {
-                id.namespace.clear();
-            } else if id.namespace.is_empty() {
-                id.namespace.clone_from(&release.namespace);
-            }
+        if let Some((id, resource)) = object::locate(api, object, &release.namespace).await? {
             let path = resource.path(&id.namespace, &id.name);
             found.push(Watched { id, path });
         }
@@ -68,10 +62,8 @@ pub(super) async fn locate(
 }
 
 pub(super) async fn of_release(api: &Api, release: &ReleaseName) -> Result<Vec<Watched>, Failure> {
-    let mut objects = helm::status(api, release)
-        .await?
-        .unwrap_or_default()
-        .objects;
+    let newest = helm::newest(api, release).await?;
+    let mut objects = newest.unwrap_or_default().objects;
     objects.retain(|object| ready::applies_to(&Id::of(object)));
     locate(api, release, &objects).await
 }

@@ -68,18 +68,17 @@ impl AddonStatus {
             }
         }
         for release in &record.releases {
-            let Some(deployed) = helm::status(api, release).await? else {
+            let Some(deployed) = helm::newest(api, release).await? else {
                 self.problems
                     .push(format!("the release {} does not exist", release.name));
                 continue;
             };
-            self.revision = deployed.revision;
-            self.version = Some(deployed.chart_version);
-            if deployed.status != "deployed" {
-                self.problems.push(format!(
-                    "the release {} is {}",
-                    release.name, deployed.status
-                ));
+            self.revision = deployed.number();
+            self.version = Some(deployed.chart_version().to_owned());
+            let (name, status) = (&release.name, deployed.status());
+            if status != "deployed" {
+                self.problems
+                    .push(format!("the release {name} is {status}"));
             }
             let located = settle::locate(api, release, &deployed.objects).await?;
             let reads = Vec::from_iter(located.iter().map(|item| api.get(&item.path)));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::mask::Mask;
 use super::merge::{declared, mark_random, merged, patch, without_nulls};
-use crate::addons::object::{annotation, is_permanent, put, take};
+use crate::addons::object::{annotation, is_permanent, locate, put, take};
 use crate::addons::prune::Deletion;
 use crate::addons::release_name::ReleaseName;
 use crate::addons::review::IMMUTABLE;
@@ -61,13 +61,6 @@ pub(super) enum Op {
     Later,
 }
 
-struct Located {
-    id: Id,
-    collection: String,
-    path: String,
-    live: Option<Value>,
-}
-
 async fn send_patch(
     api: &Api,
     path: &str,
@@ -101,39 +94,8 @@ impl Comparison<'_> {
         Ok(found.into_iter().flatten().collect())
     }
 
-    fn id(&self, object: &Value) -> Id {
-        let mut id = Id::of(object);
-        if id.is_cluster_wide() {
-            id.namespace.clear();
-        } else if id.namespace.is_empty() {
-            id.namespace = self.release.namespace.clone();
-        }
-        id
-    }
-
-    async fn locate(&self, object: &Value) -> Result<Option<Located>, Failure> {
-        let mut id = self.id(object);
-        let Some(resource) = self
-            .api
-            .resource(text(object, "/apiVersion"), &id.kind)
-            .await?
-        else {
-            return Ok(None);
-        };
-        if !resource.is_namespaced {
-            id.namespace.clear();
-        }
-        let path = resource.path(&id.namespace, &id.name);
-        Ok(Some(Located {
-            live: if id.name.is_empty() {
-                None
-            } else {
-                self.api.get(&path).await?
-            },
-            collection: resource.collection(&id.namespace),
-            path,
-            id,
-        }))
+    pub(crate) fn id(&self, object: &Value) -> Id {
+        Id::within(object, &self.release.namespace)
     }
 
     async fn difference(
@@ -144,42 +106,35 @@ impl Comparison<'_> {
         let Some(object) = new.or(old) else {
             return Ok(None);
         };
-        match (self.locate(object).await?, new) {
-            (None, Some(new)) if self.is_upgrade => {
-                Ok(Some(self.creation(self.id(new), new, Op::Later)))
-            }
-            (None, _) => Ok(None),
-            (Some(found), None) => Ok(self.removal(found)),
-            (
-                Some(Located {
-                    live: Some(live),
-                    id,
-                    path,
-                    ..
-                }),
-                Some(new),
-            ) => self.update(id, path, &live, old, new).await,
-            // A Job that has cleaned up after itself is not to run again.
-            (Some(_), Some(new))
-                if !self.is_upgrade && new.pointer("/spec/ttlSecondsAfterFinished").is_some() =>
-            {
-                Ok(None)
-            }
-            (Some(Located { id, collection, .. }), Some(new)) => {
-                let mut body = without_nulls(&declared(new));
-                let ReleaseName { namespace, name } = self.release;
-                let marks = json!({"metadata": {
-                    "labels": {"app.kubernetes.io/managed-by": "Helm"},
-                    "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
-                }});
-                merge(&mut body, &marks);
-                Ok(Some(self.creation(
-                    id,
-                    new,
-                    Op::Create { collection, body },
-                )))
-            }
+        let Some((id, resource)) = locate(self.api, object, &self.release.namespace).await? else {
+            let new = new.filter(|_| self.is_upgrade);
+            return Ok(new.map(|new| self.creation(self.id(new), new, Op::Later)));
+        };
+        let path = resource.path(&id.namespace, &id.name);
+        let live = match id.name.is_empty() {
+            true => None,
+            false => self.api.get(&path).await?,
+        };
+        let Some(new) = new else {
+            return Ok(self.removal(id, path, live));
+        };
+        if let Some(live) = live {
+            return self.update(id, path, &live, old, new).await;
         }
+        // A Job that has cleaned up after itself is not to run again.
+        if !self.is_upgrade && new.pointer("/spec/ttlSecondsAfterFinished").is_some() {
+            return Ok(None);
+        }
+        let mut body = without_nulls(&declared(new));
+        let ReleaseName { namespace, name } = self.release;
+        let marks = json!({"metadata": {
+            "labels": {"app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {"meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace},
+        }});
+        merge(&mut body, &marks);
+        let collection = resource.collection(&id.namespace);
+        let op = Op::Create { collection, body };
+        Ok(Some(self.creation(id, new, op)))
     }
 
     fn creation(&self, id: Id, new: &Value, op: Op) -> Difference {
@@ -188,7 +143,7 @@ impl Comparison<'_> {
         Difference { id, change, op }
     }
 
-    fn removal(&self, Located { id, path, live, .. }: Located) -> Option<Difference> {
+    fn removal(&self, id: Id, path: String, live: Option<Value>) -> Option<Difference> {
         let live = live.filter(|live| {
             annotation(live, POLICY) != Some("keep") && !api::is_terminating(live)
         })?;
@@ -254,12 +209,9 @@ impl Comparison<'_> {
             Err(api::Error::Refused { code: 422, message })
                 if IMMUTABLE.iter().any(|words| message.contains(words)) =>
             {
-                let reason = self.mask.text(&message);
-                (
-                    "replace",
-                    wanted,
-                    Op::Replace(Deletion::new(id.clone(), path, live), reason),
-                )
+                let deletion = Deletion::new(id.clone(), path, live);
+                let op = Op::Replace(deletion, self.mask.text(&message));
+                ("replace", wanted, op)
             }
             // A webhook may be down, and the change may be what mends it.
             Err(api::Error::Refused { .. }) => ("update", wanted, Op::Patch { path, patch }),
@@ -316,13 +268,8 @@ impl Difference {
             }
             Op::Patch { path, patch } => send_patch(api, path, patch, "").await,
             Op::Keep { path } => {
-                send_patch(
-                    api,
-                    path,
-                    &json!({"metadata": {"annotations": {POLICY: "keep"}}}),
-                    "",
-                )
-                .await
+                let mark = json!({"metadata": {"annotations": {POLICY: "keep"}}});
+                send_patch(api, path, &mark, "").await
             }
             Op::Replace(deletion, _) => {
                 deletion.delete(api, limit).await?;

@@ -12,7 +12,7 @@ use crate::artifacts::chart_range::Range;
 use crate::artifacts::download::{Downloads, Fetched, Progress, Source, shown};
 use crate::artifacts::pins::{self, ChartPin};
 use crate::base::event::Failure;
-use crate::base::problem::closest;
+use crate::base::problem::suggest;
 use crate::base::yaml;
 use crate::config::{Chart, ChartSource};
 
@@ -143,12 +143,9 @@ async fn from_repository(
     let index = (reading.await.map_err(|error| error.to_string()).flatten())
         .map_err(|cause| failure!("{address} is not a chart repository's index: {cause:.200}"))?;
     let Some(Some(entries)) = index.entries.get(name) else {
-        let failure = failure!("{repository} has no chart {name}");
-        let meant = closest(name, index.entries.keys().map(String::as_str));
-        return Err(match meant {
-            Some(meant) => failure.with_help(format!("did you mean `{meant}`?")),
-            None => failure,
-        });
+        let mut failure = failure!("{repository} has no chart {name}");
+        failure.help = suggest(name, index.entries.keys().map(String::as_str));
+        return Err(failure);
     };
     let offered = Vec::from_iter(entries.iter().filter_map(|entry| entry.version.as_deref()));
     let version = choose(&format!("{repository}/{name}"), asked, &offered)?;

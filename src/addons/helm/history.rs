@@ -26,8 +26,9 @@ const MOST_BYTES: u64 = 256 << 20;
 
 /// Helm's own JSON, which a dry run prints too.
 #[derive(Clone, Default)]
-pub(super) struct Revision {
+pub(crate) struct Revision {
     pub body: Value,
+    /// Its manifest. An object with no namespace is in the release's, if its kind has one.
     pub objects: Vec<Value>,
     pub is_ours: bool,
     pub has_secret_values: bool,
@@ -48,6 +49,7 @@ impl Revision {
         count(&self.body, "/version")
     }
 
+    /// Helm's word: `deployed`, `failed`, `pending-upgrade`.
     pub(crate) fn status(&self) -> &str {
         text(&self.body, "/info/status")
     }
@@ -139,6 +141,11 @@ pub(super) async fn read(api: &Api, release: &ReleaseName) -> Result<Vec<Revisio
         }
     }
     Ok(revisions)
+}
+
+/// Needs only the API, since `status` has no more.
+pub(crate) async fn newest(api: &Api, release: &ReleaseName) -> Result<Option<Revision>, Failure> {
+    Ok(read(api, release).await?.into_iter().next())
 }
 
 fn decode(secret: &Secret) -> io::Result<Value> {

@@ -8,11 +8,11 @@ use super::mask::Mask;
 use super::render::Inputs;
 use super::runner::{Runner, wait_for_earlier};
 use super::{fetch, values};
+use crate::addons::object::locate;
 use crate::addons::release_name::{ReleaseName, release_name};
 use crate::addons::{Context, Id, consent, pods};
 use crate::artifacts::chart::Package;
 use crate::base::event::{Change, Failure, Mode, Outcome};
-use crate::cluster::api::text;
 use crate::config::Chart;
 use crate::config::addon::{Addon, Policy};
 
@@ -56,7 +56,7 @@ pub(crate) async fn package(
     chart: &Chart,
 ) -> Result<Package, Failure> {
     let version = chart.version.as_ref().unwrap_or(&addon.version);
-    let progress = |text: String| context.helm.step.progress(text);
+    let progress = |text: String| context.progress(text);
     fetch::package(context.downloads, chart, version, &progress).await
 }
 
@@ -66,7 +66,7 @@ pub(super) async fn settled_history(
     release: &ReleaseName,
 ) -> Result<Vec<Revision>, Failure> {
     if context.mode == Mode::Apply {
-        wait_for_earlier(context, release, context.timeout).await?;
+        wait_for_earlier(context, release).await?;
     }
     history::read(context.api, release).await
 }
@@ -93,9 +93,7 @@ struct Work<'a> {
 
 impl Work<'_> {
     async fn converge(&self, is_ours: bool) -> Result<Vec<Change>, Failure> {
-        let Inputs {
-            context, release, ..
-        } = self.inputs;
+        let (context, release) = (self.inputs.context, self.inputs.release);
         let newest = self.revisions.first();
         let deployed = newest.filter(|rev| is_ours && rev.status() == "deployed");
         if let Some(deployed) =
@@ -131,19 +129,15 @@ impl Work<'_> {
         let mut changes = vec![self.headline(is_ours, is_upgrade)];
         if !is_upgrade {
             let definitions = self.inputs.definitions()?;
-            let mut missing = Comparison {
+            let of_definitions = Comparison {
                 old: &[],
                 new: &definitions,
                 ..comparison
+            };
+            for Difference { change, op, .. } in of_definitions.differences().await? {
+                changes
+                    .extend(matches!(op, Op::Create { .. }).then(|| Change::new(change.summary)));
             }
-            .differences()
-            .await?;
-            missing.retain(|diff| matches!(diff.op, Op::Create { .. }));
-            changes.extend(
-                missing
-                    .into_iter()
-                    .map(|diff| Change::new(diff.change.summary)),
-            );
         }
         changes.extend(changes_of(&differences));
         if !is_apply {
@@ -158,11 +152,8 @@ impl Work<'_> {
             return Err(self.explained(failure, &mask).await);
         }
         // Helm overlooks edits to custom resources, and what only a failed revision made.
-        if let Some(made) = history::read(context.api, release)
-            .await?
-            .first()
-            .filter(|_| !old.is_empty())
-        {
+        let made = history::newest(context.api, release).await?;
+        if let Some(made) = made.filter(|_| !old.is_empty()) {
             self.make_all(&self.comparison(&mask, &old, &made.objects))
                 .await?;
         }
@@ -272,25 +263,16 @@ impl Work<'_> {
 
     /// Adds the pod, events and log of a hook that failed.
     async fn explained(&self, mut failure: Failure, mask: &Mask) -> Failure {
-        let Inputs {
-            context, release, ..
-        } = self.inputs;
-        let revisions = history::read(context.api, release)
-            .await
-            .unwrap_or_default();
-        let hooks = revisions.first().and_then(|rev| rev.failed_hooks().ok());
+        let (context, release) = (self.inputs.context, self.inputs.release);
+        let newest = history::newest(context.api, release).await.ok().flatten();
+        let hooks = newest.and_then(|rev| rev.failed_hooks().ok());
         for hook in hooks.unwrap_or_default() {
             let id = Id::of(&hook);
-            let namespace = if id.namespace.is_empty() {
-                &release.namespace
-            } else {
-                &id.namespace
-            };
-            if let Ok(Some(resource)) = context
-                .api
-                .resource(text(&hook, "/apiVersion"), &id.kind)
-                .await
-                && let Ok(Some(live)) = context.api.get(&resource.path(namespace, &id.name)).await
+            if let Ok(Some((at, resource))) = locate(context.api, &hook, &release.namespace).await
+                && let Ok(Some(live)) = context
+                    .api
+                    .get(&resource.path(&at.namespace, &at.name))
+                    .await
             {
                 let lines = pods::explain(context.api, &live).await.join("\n");
                 failure.output += &format!("\nthe hook {id}:\n{}", mask.text(&lines));

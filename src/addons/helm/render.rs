@@ -173,8 +173,6 @@ impl Inputs<'_> {
         times: usize,
     ) -> Result<Rendering, Failure> {
         self.context
-            .helm
-            .step
             .progress(format!("rendering the chart of {}", self.release));
         let words = [
             Self::verb(is_upgrade),
@@ -236,8 +234,6 @@ impl Inputs<'_> {
     ) -> Result<(), Failure> {
         let [verb, flag] = Self::verb(is_upgrade);
         self.context
-            .helm
-            .step
             .progress(format!("helm {verb} {}", self.release));
         let options = [
             format!("--description={}", self.description()),

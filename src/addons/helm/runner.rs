@@ -1,7 +1,6 @@
 //! Runs helm on a control plane whose API server is ready.
 
 use std::io::Cursor;
-use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -121,7 +120,6 @@ async fn healthy<'a>(context: &Context<'a>) -> Result<ControlPlane<'a>, String> 
 pub(super) async fn wait_for_earlier(
     context: &Context<'_>,
     release: &ReleaseName,
-    limit: Duration,
 ) -> Result<(), Failure> {
     let search = [sh!(
         "printf '%s\\n' {} | grep -qsxzF -f - /proc/[0-9]*/cmdline",
@@ -133,10 +131,7 @@ pub(super) async fn wait_for_earlier(
         async move {
             match host.probe(&User::Root, search).await {
                 Ok(found) if found.iter().any(Output::success) => {
-                    context
-                        .helm
-                        .step
-                        .progress(format!("waiting for an earlier helm on {name}"));
+                    context.progress(format!("waiting for an earlier helm on {name}"));
                     Err(name)
                 }
                 _ => Ok(()),
@@ -147,8 +142,11 @@ pub(super) async fn wait_for_earlier(
         let planes = context.control_planes.iter().copied();
         futures::future::try_join_all(Vec::from_iter(planes.map(&is_idle)))
     };
-    wait::until(limit, all).await.map(drop).map_err(|host| {
-        failure!("an earlier run's helm is still at work on {release}: {host}")
-            .with_help("it ends within that run's timeout; run again then")
-    })
+    wait::until(context.timeout, all)
+        .await
+        .map(drop)
+        .map_err(|host| {
+            failure!("an earlier run's helm is still at work on {release}: {host}")
+                .with_help("it ends within that run's timeout; run again then")
+        })
 }

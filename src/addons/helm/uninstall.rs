@@ -4,9 +4,9 @@ use super::compare::{Comparison, Difference, Op};
 use super::mask::Mask;
 use super::release::{changes_of, demand_consent, objects_of, settled_history};
 use super::runner::Runner;
+use crate::addons::Context;
 use crate::addons::object::annotation;
 use crate::addons::release_name::ReleaseName;
-use crate::addons::{Context, Id};
 use crate::base::event::{Change, Failure, Mode};
 use crate::config::addon::Protected;
 
@@ -46,23 +46,17 @@ pub(crate) async fn remove(
         .filter(|diff| matches!(diff.op, Op::Delete(_)));
     let listed = deleted.filter_map(|Difference { id, .. }| {
         old.iter().copied().find(|body| {
-            let other = Id::of(body);
-            let namespace = if other.namespace.is_empty() {
-                &release.namespace
-            } else {
-                &other.namespace
-            };
-            (&other.group, &other.kind, &other.name) == (&id.group, &id.kind, &id.name)
-                && (id.namespace.is_empty() || *namespace == id.namespace)
+            let mut other = comparison.id(body);
+            if id.namespace.is_empty() {
+                other.namespace.clear();
+            }
+            other == *id
         })
     });
     newest
         .list_only(context.api, &Vec::from_iter(listed))
         .await?;
-    context
-        .helm
-        .step
-        .progress(format!("helm uninstall {release}"));
+    context.progress(format!("helm uninstall {release}"));
     let timeout = format!("--timeout={}s", context.timeout.as_secs().max(1));
     let arguments = ["uninstall", &release.name, "--wait", &timeout].map(str::to_owned);
     let output = runner.run(&arguments, &[], 1).await?;
