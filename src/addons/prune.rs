@@ -61,8 +61,8 @@ impl Deletion {
 }
 
 /// What becomes of the entries that the addon no longer declares.
-#[derive(Debug, Default)]
-pub(super) struct Pruning {
+pub(super) struct Pruning<'a> {
+    reviewer: Reviewer<'a>,
     deletions: Vec<Deletion>,
     /// Entries that stay in the record.
     pub left: Vec<Entry>,
@@ -90,28 +90,22 @@ pub(super) async fn find(api: &Api, entry: &Entry) -> Result<Option<(Id, String,
     Ok(api.get(&path).await?.map(|live| (id, path, live)))
 }
 
-impl Pruning {
-    pub(crate) async fn review(reviewer: Reviewer<'_>, declared: &[Id]) -> Result<Self, Failure> {
-        let Reviewer {
-            api,
-            addon,
-            claims,
-            record,
-            may_destroy,
-        } = reviewer;
+impl<'a> Pruning<'a> {
+    pub(crate) async fn review(reviewer: Reviewer<'a>, declared: &[Id]) -> Result<Self, Failure> {
+        let (api, addon, claims) = (reviewer.api, reviewer.addon, reviewer.claims);
         let forbids = |id: &Id| {
             id.protected()
                 .filter(|kind| !addon.policy.delete.contains(kind))
         };
-        let stale = record
-            .objects
-            .iter()
-            .filter(|entry| !declared.contains(&entry.id));
+        let recorded = reviewer.record.objects.iter();
+        let stale = recorded.filter(|entry| !declared.contains(&entry.id));
         let (left, stale): (Vec<_>, Vec<_>) =
             stale.partition(|entry| entry.kept && forbids(&entry.id).is_some());
         let mut pruning = Self {
             left: left.into_iter().cloned().collect(),
-            ..Self::default()
+            reviewer,
+            deletions: Vec::new(),
+            notes: Vec::new(),
         };
         let reads = Vec::from_iter(stale.iter().map(|entry| find(api, entry)));
         for (entry, found) in stale.iter().zip(together(api, reads).await) {
@@ -150,7 +144,8 @@ impl Pruning {
                 pruning.deletions.push(Deletion::new(id, path, &live));
             }
         }
-        consent::demand(may_destroy, pruning.deletions.iter().map(|item| &item.id))?;
+        let deleted = pruning.deletions.iter().map(|item| &item.id);
+        consent::demand(reviewer.may_destroy, deleted)?;
         pruning.deletions.reverse();
         pruning
             .deletions
@@ -166,12 +161,10 @@ impl Pruning {
     /// that a controller outlives the objects whose finalizers it must lift.
     pub(crate) async fn delete(
         &mut self,
-        reviewer: Reviewer<'_>,
         lowest: Rank,
-        limit: Duration,
         changes: &mut Vec<Change>,
     ) -> Result<(), Faults> {
-        let api = reviewer.api;
+        let (api, limit) = (self.reviewer.api, self.reviewer.limit);
         let due = Vec::from_iter(
             self.deletions
                 .extract_if(.., |deletion| order::rank(&deletion.id) >= lowest),
@@ -184,7 +177,7 @@ impl Pruning {
                 changes.extend(faults.take(result).map(|()| deletion.change()));
             }
             faults.or(())?;
-            if reviewer.addon.policy.wait {
+            if self.reviewer.addon.policy.wait {
                 for deletion in rank {
                     deletion.wait(api, limit).await?;
                 }

@@ -1,5 +1,7 @@
 //! What applying one object would do, found by reading it and, if need be, by a dry run.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::object::{ADOPT, REPLACE, REVISION, annotation, asks, put, take};
@@ -123,6 +125,8 @@ pub(super) struct Reviewer<'a> {
     pub claims: &'a Claims,
     pub record: &'a Record,
     pub may_destroy: bool,
+    /// The longest wait.
+    pub limit: Duration,
 }
 
 /// The creation of an object, as a plan shows it.

@@ -25,7 +25,6 @@ const SCHEMA_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Set<'a> {
     reviewer: Reviewer<'a>,
     objects: &'a [Object],
-    limit: Duration,
     is_behind: bool,
     /// In the order of writing.
     pub reviews: Vec<(Rank, Review<'a>)>,
@@ -37,7 +36,6 @@ impl<'a> Set<'a> {
     pub(crate) async fn review(
         reviewer: Reviewer<'a>,
         objects: &'a [Object],
-        limit: Duration,
         is_behind: bool,
     ) -> Result<Self, Faults> {
         let reads = Vec::from_iter(
@@ -53,7 +51,6 @@ impl<'a> Set<'a> {
         let mut set = Self {
             reviewer,
             objects,
-            limit,
             is_behind,
             reviews,
         };
@@ -144,8 +141,8 @@ impl<'a> Set<'a> {
         &mut self,
         is_due: &(dyn Fn(Rank, &Review) -> bool + Sync),
     ) -> Result<(), Faults> {
-        let (reviewer, objects, limit, start) =
-            (self.reviewer, self.objects, self.limit, Instant::now());
+        let (reviewer, objects) = (self.reviewer, self.objects);
+        let (limit, start) = (reviewer.limit, Instant::now());
         // An operator that has only just been applied defines its kinds once it runs.
         let kind_timeout = if self.is_behind { limit } else { KIND_TIMEOUT };
         for round in 0_u64.. {
@@ -196,7 +193,7 @@ impl<'a> Set<'a> {
         &mut self,
         done: &mut (dyn FnMut(&Review) + Send),
     ) -> Result<(), Faults> {
-        let (api, limit, objects) = (self.reviewer.api, self.limit, self.objects);
+        let (api, limit, objects) = (self.reviewer.api, self.reviewer.limit, self.objects);
         let mut ranks = Vec::from_iter(self.reviews.iter().map(|(rank, _)| *rank));
         ranks.dedup();
         for now in ranks {
@@ -267,7 +264,7 @@ impl<'a> Set<'a> {
 
     /// Until each CRD is established, and each of its versions is in discovery.
     async fn await_definitions(&mut self) -> Result<(), Failure> {
-        let (api, limit) = (self.reviewer.api, self.limit);
+        let (api, limit) = (self.reviewer.api, self.reviewer.limit);
         for (_, review) in &mut self.reviews {
             if !review.id.is("CustomResourceDefinition") || settle::is_ready(review) {
                 continue;

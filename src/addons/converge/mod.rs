@@ -4,13 +4,11 @@ mod work;
 
 use self::work::Work;
 use super::order::{self, Rank};
-use super::prune::Pruning;
 use super::record::Record;
-use super::review::Reviewer;
 use super::settle::{self, Watched};
 use super::{Claims, Context, Faults, Rendered, diff};
 use crate::base::event::Change;
-use crate::config::addon::{Addon, Policy};
+use crate::config::addon::Policy;
 
 /// What was done, or in a plan would be. After a failure it holds what was done until then.
 #[derive(Clone, Debug, Default)]
@@ -54,45 +52,18 @@ impl Pass<'_> {
         policy: Policy,
         report: &mut Report,
     ) -> Result<(), Faults> {
-        let addon = Addon {
-            name: record.name.clone(),
-            policy,
-            ..Addon::default()
-        };
-        let rendered = Rendered {
-            addon,
-            parts: Vec::new(),
-        };
+        let rendered = emptied(record, policy);
         Work::new(self, &rendered, record).remove(report).await
     }
 
     /// The first part of [`Self::remove`]: the webhooks, which may stand in other addons' way.
     pub(crate) async fn unhook(&self, record: &Record, report: &mut Report) -> Result<(), Faults> {
-        let addon = &Addon {
-            name: record.name.clone(),
-            policy: record.policy(),
-            ..Addon::default()
-        };
+        let rendered = emptied(record, record.policy());
         let mut record = record.clone();
         record
             .objects
             .retain(|entry| order::rank(&entry.id) == Rank::Admission);
-        let reviewer = Reviewer {
-            api: self.context.api,
-            addon,
-            claims: self.claims,
-            record: &record,
-            may_destroy: self.context.may_destroy,
-        };
-        let mut pruning = Pruning::review(reviewer, &[]).await?;
-        pruning
-            .delete(
-                reviewer,
-                Rank::Admission,
-                self.context.timeout,
-                &mut report.changes,
-            )
-            .await
+        Work::new(self, &rendered, &record).unhook(report).await
     }
 
     /// Waits until all that `report` watches is ready.
@@ -102,6 +73,14 @@ impl Pass<'_> {
         let settled = settle::wait(context.api, &addon.name, report.watched.clone(), limit).await;
         settled.map_err(|failure| masked(failure.into(), rendered))
     }
+}
+
+/// The addon of `record`, once it has no sources.
+fn emptied(record: &Record, policy: Policy) -> Rendered {
+    let mut rendered = Rendered::default();
+    rendered.addon.name.clone_from(&record.name);
+    rendered.addon.policy = policy;
+    rendered
 }
 
 fn masked(mut faults: Faults, rendered: &Rendered) -> Faults {

@@ -49,6 +49,7 @@ impl<'a> Work<'a> {
                 claims,
                 record,
                 may_destroy: pass.context.may_destroy,
+                limit: timeout,
             },
             rendered,
             is_behind: pass.is_behind,
@@ -65,9 +66,9 @@ impl<'a> Work<'a> {
 
     async fn review(&self, part: &'a Part, is_behind: bool) -> Result<Reviewed<'a>, Faults> {
         Ok(match part {
-            Part::Objects(objects) => Reviewed::Objects(
-                Set::review(self.reviewer, objects, self.context.timeout, is_behind).await?,
-            ),
+            Part::Objects(objects) => {
+                Reviewed::Objects(Set::review(self.reviewer, objects, is_behind).await?)
+            }
             Part::Chart(chart) => Reviewed::Chart(
                 chart,
                 match self.chart(chart, Mode::Plan).await {
@@ -203,9 +204,7 @@ impl<'a> Work<'a> {
         }
 
         // A webhook that has outlived its Service would refuse the writes to come.
-        pruning
-            .delete(reviewer, Rank::Admission, limit, &mut report.changes)
-            .await?;
+        pruning.delete(Rank::Admission, &mut report.changes).await?;
         if let Some(Reviewed::Objects(first)) = parts.first_mut() {
             first.await_others().await?;
         }
@@ -237,34 +236,33 @@ impl<'a> Work<'a> {
             report.watched = self.watch(reviewed).await?;
         }
         pruning
-            .delete(reviewer, Rank::Foundation, limit, &mut report.changes)
+            .delete(Rank::Foundation, &mut report.changes)
             .await?;
-        let revision = intent.revision;
-        Ok(self
-            .store(&Record {
-                revision,
-                ..self.record(&parts, &pruning)
-            })
-            .await?)
+        let mut done = self.record(&parts, &pruning);
+        done.revision = intent.revision;
+        Ok(self.store(&done).await?)
+    }
+
+    pub(crate) async fn unhook(&self, report: &mut Report) -> Result<(), Faults> {
+        let mut pruning = Pruning::review(self.reviewer, &[]).await?;
+        pruning.delete(Rank::Admission, &mut report.changes).await
     }
 
     pub(crate) async fn remove(&self, report: &mut Report) -> Result<(), Faults> {
-        let (reviewer, limit, old) = (self.reviewer, self.context.timeout, self.reviewer.record);
+        let (reviewer, old) = (self.reviewer, self.reviewer.record);
         let mut pruning = Pruning::review(reviewer, &[]).await?;
         report.warnings.append(&mut pruning.notes);
         let is_plan = self.context.mode == Mode::Plan;
         // Custom resources go while the chart's controller runs, and namespaces after the chart.
         if !is_plan {
-            pruning
-                .delete(reviewer, Rank::Custom, limit, &mut report.changes)
-                .await?;
+            pruning.delete(Rank::Custom, &mut report.changes).await?;
         }
         self.remove_releases(&mut report.changes).await?;
         match is_plan {
             true => report.changes.extend(pruning.changes()),
             false => {
                 pruning
-                    .delete(reviewer, Rank::Foundation, limit, &mut report.changes)
+                    .delete(Rank::Foundation, &mut report.changes)
                     .await?
             }
         }
@@ -305,12 +303,8 @@ fn describe(part: &Reviewed, report: &mut Report) {
         Reviewed::Objects(set) => {
             report.changes.extend(set.all().filter_map(Review::change));
             for review in set.all().filter(|review| review.action == Action::Unknown) {
-                let why = review
-                    .obstacle
-                    .as_ref()
-                    .map(|obstacle| obstacle.message.as_str());
-                let why =
-                    diff::without_secrets(why.unwrap_or_default(), std::iter::once(review.object));
+                let why = review.obstacle_message();
+                let why = diff::without_secrets(why, std::iter::once(review.object));
                 report.unknown.push((review.id.to_string(), why));
             }
         }
