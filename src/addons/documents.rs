@@ -10,50 +10,41 @@ use super::Object;
 use crate::base::problem::Problems;
 use crate::base::yaml::{Document, Kind, Node, Scalar};
 
-pub(super) struct Stream<'a> {
-    pub text: &'a str,
-    pub file: &'a Path,
-    /// What `text` was rendered from, whose lines are the ones to name.
-    pub template: Option<&'a str>,
-    /// Another project's duplicate keys are not the user's to mend. The last one counts.
-    pub is_upstream: bool,
-}
-
-impl Stream<'_> {
-    /// Leaves out empty documents, and opens lists.
-    pub(crate) fn read(&self) -> Result<Vec<Object>, Problems> {
-        let lines = self.template.map(|source| source_lines(source, self.text));
-        let written = |line: usize| {
-            let found = lines.as_ref().and_then(|all| all.get(line).or(all.last()));
-            found.copied().unwrap_or(line)
-        };
-        let (mut objects, mut problems) = (Vec::new(), Problems::default());
-        for (offset, text) in split(self.text) {
-            let mut faults = match Document::parse(&text, self.file) {
-                Ok(Document {
-                    mut root,
-                    duplicates,
-                }) => {
-                    renumber(&mut root, &|line| written(line + offset));
-                    collect(root, &mut objects);
-                    if self.is_upstream {
-                        Vec::new()
-                    } else {
-                        duplicates
-                    }
-                }
-                Err(problem) => vec![problem],
-            };
-            for at in faults
-                .iter_mut()
-                .filter_map(|fault| fault.location.as_mut())
-            {
-                at.line = written(at.line + offset);
+/// Leaves out empty documents, and opens lists. The lines to name are those of `template`, if `text`
+/// was rendered from one. Upstream's duplicate keys are not the user's to mend: the last one counts.
+pub(super) fn read(
+    text: &str,
+    file: &Path,
+    template: Option<&str>,
+    is_upstream: bool,
+) -> Result<Vec<Object>, Problems> {
+    let lines = template.map(|source| source_lines(source, text));
+    let written = |line: usize| {
+        let found = lines.as_ref().and_then(|all| all.get(line).or(all.last()));
+        found.copied().unwrap_or(line)
+    };
+    let (mut objects, mut problems) = (Vec::new(), Problems::default());
+    for (offset, text) in split(text) {
+        let mut faults = match Document::parse(&text, file) {
+            Ok(Document {
+                mut root,
+                duplicates,
+            }) => {
+                renumber(&mut root, &|line| written(line + offset));
+                collect(root, &mut objects);
+                if is_upstream { Vec::new() } else { duplicates }
             }
-            problems.0.extend(faults);
+            Err(problem) => vec![problem],
+        };
+        for at in faults
+            .iter_mut()
+            .filter_map(|fault| fault.location.as_mut())
+        {
+            at.line = written(at.line + offset);
         }
-        problems.or(objects)
+        problems.0.extend(faults);
     }
+    problems.or(objects)
 }
 
 /// Each document, with the number of lines before it.

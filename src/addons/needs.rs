@@ -25,7 +25,7 @@ impl Addon {
         (&self.name, &self.needs)
     }
 
-    fn problem(&self, cause: String) -> Problem {
+    pub(super) fn problem(&self, cause: String) -> Problem {
         Problem {
             location: self.location.clone(),
             ..Problem::new(cause)

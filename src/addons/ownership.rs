@@ -9,7 +9,7 @@ use super::object::{OWNER, REVISION, annotation, take};
 use super::record::Entry;
 use super::release_name::ReleaseName;
 use super::{Id, Object, Rendered};
-use crate::base::problem::{Location, Problem, Problems};
+use crate::base::problem::{Location, Problems};
 use crate::cluster::api::{MANAGER, items, text};
 use crate::config::addon::BUILT_IN;
 
@@ -66,9 +66,8 @@ impl Claims {
             .extend(releases.iter().map(|release| release.namespace.clone()));
         for release in releases.iter().filter(|r| self.releases.contains(r)) {
             let cause = format!("two addons make the release {release}");
-            let mut problem = Problem::new(cause).help("give one of them another `release`");
-            problem.location = rendered.addon.location.clone();
-            problems.push(problem);
+            let problem = rendered.addon.problem(cause);
+            problems.push(problem.help("give one of them another `release`"));
         }
         self.releases.extend(releases);
         problems.or(())

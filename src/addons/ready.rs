@@ -98,20 +98,14 @@ fn core(kind: &str, object: &Value, nodes_down: u64) -> Result<Readiness, Error>
         "ReplicaSet" => {
             let ReplicaSet { spec, status, .. } = parse(object)?;
             let wanted = spec.and_then(|spec| spec.replicas).unwrap_or(0);
-            counted(
-                status.and_then(|it| it.available_replicas),
-                wanted,
-                "available",
-            )
+            let have = status.and_then(|it| it.available_replicas);
+            counted(have, wanted, "available")
         }
         "ReplicationController" => {
             let ReplicationController { spec, status, .. } = parse(object)?;
             let wanted = spec.and_then(|spec| spec.replicas).unwrap_or(0);
-            counted(
-                status.and_then(|it| it.available_replicas),
-                wanted,
-                "available",
-            )
+            let have = status.and_then(|it| it.available_replicas);
+            counted(have, wanted, "available")
         }
         "Job" if is_suspended(&parse(object)?) => Ready,
         "Job" => says(object, "Failed", "True").map_or_else(|| needs(object, "Complete"), Failed),

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
 
-use super::documents::Stream;
 use super::object::{put, take};
 use super::patch::Patch;
-use super::{Faults, Object, images};
+use super::{Faults, Object, documents, images};
 use crate::ansible::template::Scope;
 use crate::artifacts::download::{self, Downloads};
 use crate::base::problem::{Location, Problem, Problems};
@@ -174,26 +173,15 @@ fn imply_namespace(sets: &mut [&mut Vec<Object>], addon: &Addon, origin: &Locati
         && !ids.iter().any(|id| id.is("Namespace") && id.name == home);
     if let Some(first) = sets.first_mut().filter(|_| is_needed) {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
-        let object = Object::new(body, origin.clone());
-        first.insert(
-            0,
-            Object {
-                is_implied: true,
-                ..object
-            },
-        );
+        let mut object = Object::new(body, origin.clone());
+        object.is_implied = true;
+        first.insert(0, object);
     }
 }
 
 fn of_upstream(url: &str, text: &str) -> Result<Vec<Object>, Problems> {
     let file = PathBuf::from(download::shown(url));
-    let objects = Stream {
-        text,
-        file: &file,
-        template: None,
-        is_upstream: true,
-    }
-    .read()?;
+    let objects = documents::read(text, &file, None, true)?;
     match objects.is_empty() {
         true => Err(Problem::at(&Location::new(file, 0), "this manifest holds no object").into()),
         false => Ok(objects),
@@ -240,13 +228,7 @@ fn documents(
 fn of_template(source: &str, file: &Path, scope: &Scope) -> Result<Vec<Object>, Problems> {
     let text = &scope.render(source, &Location::new(file, 1))?;
     let template = (text != source).then_some(source);
-    Stream {
-        text,
-        file,
-        template,
-        is_upstream: false,
-    }
-    .read()
+    documents::read(text, file, template, false)
 }
 
 /// The file, or the manifests in and below the folder, sorted. Hidden ones are left out.

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::catalogue::SCHEMA;
-use super::documents::Stream;
 use super::order::{Rank, rank_among};
 use super::patch::Patch;
 use super::*;
@@ -22,13 +21,7 @@ use crate::config::{self, Overrides};
 
 fn read(text: &str) -> Result<Vec<Object>, Problems> {
     let file = Path::new("a.yaml");
-    Stream {
-        text,
-        file,
-        template: None,
-        is_upstream: false,
-    }
-    .read()
+    super::documents::read(text, file, None, false)
 }
 
 fn parsed(text: &str) -> Object {
