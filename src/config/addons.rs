@@ -3,8 +3,6 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::addon::{self, Addon, Manifest, Policy, Protected, Source, Start};
 use super::entry::{Entry, Facts, HostNeeds, Options, Role, Schema};
 use super::keys::Shape::{Boolean, Manifests, Map, Section, Text, Texts};
@@ -12,7 +10,6 @@ use super::keys::{ANY_ADDON, Key, Keys, key};
 use super::reader::Reader;
 use super::values::{self, namespace};
 use super::{Cluster, Machine, chart};
-use crate::ansible::inventory::Vars;
 use crate::base::problem::{Location, Problem, suggest};
 use crate::base::yaml::{Kind, Node};
 
@@ -109,11 +106,12 @@ impl Declared {
             ..facts.clone()
         };
         let built = self.options.as_ref().map(|options| options.addon(&facts));
-        let mut addon = built.transpose().map_err(|mut problem| {
-            problem.location.get_or_insert(self.location.clone());
-            problem
-        })?;
-        let addon = addon.get_or_insert_default();
+        let mut addon = built
+            .unwrap_or(Ok(Addon::default()))
+            .map_err(|mut problem| {
+                problem.location.get_or_insert(self.location.clone());
+                problem
+            })?;
         addon.needs.extend(self.needs.iter().cloned());
         // An entry with no objects in the cluster applies them to its static pod, or refuses them.
         if !addon.sources.is_empty() {
@@ -131,7 +129,7 @@ impl Declared {
                 timeout: self.policy.timeout.or(addon.policy.timeout),
                 ..self.policy.clone()
             },
-            ..std::mem::take(addon)
+            ..addon
         })
     }
 }
@@ -198,7 +196,7 @@ pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
             reader.refuse(&section, problem.help(help));
         }
     }
-    for (name, at, node) in reader.node("addons").into_iter().flat_map(Node::entries) {
+    for (name, at, node) in reader.entries("addons") {
         let is_taken = all.iter().any(|other: &Declared| other.name == name);
         if reader
             .accept("addons", at, addon_name(name, is_taken))
@@ -224,12 +222,9 @@ fn addon_name(name: &str, is_taken: bool) -> Result<(), Problem> {
         return Err(values::refuse(name, "is the name of a part of the cluster")
             .help("choose another name"));
     }
-    match values::is_dns_subdomain(name) && !name.contains('.') && name.len() <= LONGEST {
-        true => Ok(()),
-        false => Err(values::refuse(name, "is not an addon's name").help(format!(
-            "use at most {LONGEST} lower-case letters, digits and `-`"
-        ))),
-    }
+    let fits = values::is_dns_label(name) && name.len() <= LONGEST;
+    let help = format!("use at most {LONGEST} lower-case letters, digits and `-`");
+    values::text_if(fits, name, "is not an addon's name", &help).map(drop)
 }
 
 fn unknown(schema: &Schema, name: &str) -> Problem {
@@ -254,7 +249,6 @@ fn declared(
     at: &Location,
     entry: Option<&Entry>,
 ) -> Declared {
-    let flag = |path| reader.value(path, values::boolean).unwrap_or_default();
     let enabled = reader.value("addons.*.enabled", values::boolean) != Some(false);
     let version = reader.value("addons.*.version", values::line);
     Declared {
@@ -267,10 +261,10 @@ fn declared(
             (None, version) => version.unwrap_or_default(),
         },
         policy: Policy {
-            wait: flag("addons.*.wait"),
+            wait: reader.flag("addons.*.wait"),
             timeout: reader.value("addons.*.timeout", values::duration),
-            adopt: flag("addons.*.adopt"),
-            replace: flag("addons.*.replace"),
+            adopt: reader.flag("addons.*.adopt"),
+            replace: reader.flag("addons.*.replace"),
             delete: reader.values("addons.*.delete", protected),
         },
         location: at.clone(),
@@ -355,15 +349,12 @@ fn custom_addon(reader: &Reader) -> Addon {
     );
     Addon {
         sources,
-        start: match reader.value("addons.*.before_nodes", values::boolean) {
-            Some(true) => Start::WithApi,
-            _ => Start::WithNodes,
+        start: match reader.flag("addons.*.before_nodes") {
+            true => Start::WithApi,
+            false => Start::WithNodes,
         },
         namespace: reader.value("addons.*.namespace", namespace),
-        values: match reader.node("addons.*.values").map(Node::to_value) {
-            Some(Value::Object(values)) => values,
-            _ => Vars::new(),
-        },
+        values: reader.variables("addons.*.values"),
         ..Addon::default()
     }
 }

@@ -126,17 +126,15 @@ impl Additions<'_> {
         }
         let algorithms = reader.values(&key("signing_algs"), |text| {
             let help = format!("use {}", SIGNING_ALGORITHMS.join(", "));
-            match SIGNING_ALGORITHMS.contains(&text) {
-                true => Ok(text.to_owned()),
-                false => Err(values::refuse(text, "is not a signing algorithm").help(help)),
-            }
+            let is_known = SIGNING_ALGORITHMS.contains(&text);
+            values::text_if(is_known, text, "is not a signing algorithm", &help)
         });
         if !algorithms.is_empty() {
             let list = algorithms.join(",");
             self.flag(&key("signing_algs"), "oidc-signing-algs", list);
         }
-        let read = |text: &str| values::certificates(text, reader.folder());
-        if let Some(text) = reader.value(&key("ca_file"), read) {
+
+        if let Some(text) = reader.certificates(&key("ca_file")) {
             self.file(&key("ca_file"), "oidc-ca-file", layout::OIDC_CA, text);
         }
     }
@@ -165,8 +163,7 @@ impl Additions<'_> {
             self.flag(DISABLE, "disable-admission-plugins", disabled.join(","));
         }
         let disabled: HashSet<String> = disabled.into_iter().collect();
-        let entries = reader.node(CONFIG).into_iter().flat_map(Node::entries);
-        let plugins = Vec::from_iter(entries.filter_map(|(name, at, node)| {
+        let plugins = Vec::from_iter(reader.entries(CONFIG).filter_map(|(name, at, node)| {
             let name = values::identifier(name).and_then(|name| match disabled.contains(&name) {
                 true => Err(values::refuse(&name, "is disabled").help("keep one of the two")),
                 false => Ok(name),
@@ -232,12 +229,9 @@ fn audit_policy(reader: &Reader, key: &str, policy: &Node) -> Value {
 }
 
 fn issuer_url(text: &str) -> Result<String, Problem> {
+    let help = "write it as the provider's tokens have it: https://id.example.org/realms/main";
     match values::url(text) {
         Some(("https", ..)) => Ok(text.into()),
-        _ => Err(
-            Problem::new("expected an https URL with no query or credentials").help(
-                "write it as the provider's tokens have it: https://id.example.org/realms/main",
-            ),
-        ),
+        _ => Err(Problem::new("expected an https URL with no query or credentials").help(help)),
     }
 }

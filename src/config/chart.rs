@@ -146,7 +146,7 @@ pub(super) fn read(reader: &Reader) -> Option<Chart> {
         },
         set: reader.values("addons.*.set", assignment),
         set_string: reader.values("addons.*.set_string", assignment),
-        plain_http: reader.value(PLAIN_HTTP, values::boolean) == Some(true),
+        plain_http: reader.flag(PLAIN_HTTP),
         source: source?,
     };
     let ChartSource::Oci(reference) = &mut chart.source else {
@@ -206,11 +206,9 @@ fn oci(text: &str) -> Result<ChartSource, Problem> {
 }
 
 fn release(text: &str) -> Result<String, Problem> {
-    match values::is_dns_subdomain(text) && text.len() <= 53 {
-        true => Ok(text.to_owned()),
-        false => Err(values::refuse(text, "is not a release's name")
-            .help("use at most 53 lower-case letters, digits, `-` and `.`")),
-    }
+    let fits = values::is_dns_subdomain(text) && text.len() <= 53;
+    let help = "use at most 53 lower-case letters, digits, `-` and `.`";
+    values::text_if(fits, text, "is not a release's name", help)
 }
 
 /// The text is not shown, since it may be a password.
@@ -250,7 +248,7 @@ pub(crate) fn helm_typed(node: &Node) -> Value {
 fn values_from(entry: &Reader) -> Option<ValuesFrom> {
     let path = |name: &str| format!("{FROM}.{name}");
     let is_given = |name: &&str| entry.node(&path(name)).is_some();
-    let optional = entry.value(&path("optional"), values::boolean) == Some(true);
+    let optional = entry.flag(&path("optional"));
     let kinds = Vec::from_iter(
         ["file", "config_map", "secret"]
             .into_iter()
@@ -294,11 +292,7 @@ fn values_from(entry: &Reader) -> Option<ValuesFrom> {
 
 fn check_file(file: &std::path::Path) -> Result<(), Problem> {
     let root = yaml::Document::load(file)?.root;
-    match root.is_null() || root.as_map().is_some() {
-        true => Ok(()),
-        false => {
-            let cause = format!("expected a map of values, found {}", root.describe());
-            Err(Problem::at(&root.location, cause))
-        }
-    }
+    let (at, found) = (&root.location, root.describe());
+    let is_map = root.is_null() || root.as_map().is_some();
+    (is_map.then_some(())).ok_or_else(|| problem!(at, "expected a map of values, found {found}"))
 }

@@ -7,9 +7,8 @@ use indexmap::IndexMap;
 use super::keys::VOLUME_TYPES;
 use super::layout;
 use super::reader::Reader;
-use super::values::{self, is_dns_subdomain};
+use super::values;
 use crate::base::problem::Problem;
-use crate::base::yaml::Node;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Component {
@@ -49,8 +48,7 @@ const FEATURE_GATES: &str = "feature-gates";
 
 /// Where a component's keys are, and the flags that provision sets, each with what to do instead.
 pub(super) struct Keys {
-    args: &'static str,
-    volumes: &'static str,
+    section: &'static str,
     owned: &'static [(&'static str, &'static str)],
 }
 
@@ -63,8 +61,7 @@ const SERVICES: (&str, &str) = ("service-cluster-ip-range", "set `network.servic
 const NODE_PREFIX: &str = "set `network.node_prefix` instead";
 
 pub(super) const APISERVER: Keys = Keys {
-    args: "kubernetes.apiserver.extra_args",
-    volumes: "kubernetes.apiserver.extra_volumes",
+    section: "kubernetes.apiserver",
     owned: &[
         ("etcd-servers", ETCD),
         ("etcd-cafile", ETCD),
@@ -79,8 +76,7 @@ pub(super) const APISERVER: Keys = Keys {
     ],
 };
 pub(super) const CONTROLLER_MANAGER: Keys = Keys {
-    args: "kubernetes.controller_manager.extra_args",
-    volumes: "kubernetes.controller_manager.extra_volumes",
+    section: "kubernetes.controller_manager",
     owned: &[
         ("cluster-cidr", "set `network.pods` instead"),
         (
@@ -98,15 +94,13 @@ pub(super) const CONTROLLER_MANAGER: Keys = Keys {
     ],
 };
 pub(super) const SCHEDULER: Keys = Keys {
-    args: "kubernetes.scheduler.extra_args",
-    volumes: "kubernetes.scheduler.extra_volumes",
+    section: "kubernetes.scheduler",
     owned: &[FIXED_PORT],
 };
 
 pub(super) fn feature_gates(reader: &Reader) -> BTreeMap<String, bool> {
     const PATH: &str = "kubernetes.feature_gates";
-    let entries = reader.node(PATH).into_iter().flat_map(Node::entries);
-    let gates = entries.filter_map(|(name, at, value)| {
+    let gates = reader.entries(PATH).filter_map(|(name, at, value)| {
         let name = reader.accept(PATH, at, values::identifier(name));
         let on = reader.accept(PATH, at, values::boolean(value.as_text()?));
         name.zip(on)
@@ -115,9 +109,9 @@ pub(super) fn feature_gates(reader: &Reader) -> BTreeMap<String, bool> {
 }
 
 pub(super) fn read(reader: &Reader, keys: &Keys, gates: &BTreeMap<String, bool>) -> Component {
-    let path = keys.args;
+    let path = &format!("{}.extra_args", keys.section);
     let mut extra_args: IndexMap<String, String> = IndexMap::new();
-    for (name, at, value) in reader.node(path).into_iter().flat_map(Node::entries) {
+    for (name, at, value) in reader.entries(path) {
         let name = flag_name(name, keys).and_then(|name| match extra_args.contains_key(&name) {
             true => Err(values::refuse(&name, "is given twice").help("keep one of the two")),
             false => Ok(name),
@@ -136,7 +130,7 @@ pub(super) fn read(reader: &Reader, keys: &Keys, gates: &BTreeMap<String, bool>)
     }
     Component {
         extra_args,
-        extra_volumes: volumes(reader, keys.volumes),
+        extra_volumes: volumes(reader, &format!("{}.extra_volumes", keys.section)),
     }
 }
 
@@ -170,7 +164,7 @@ fn flag_name(text: &str, keys: &Keys) -> Result<String, Problem> {
     }
 }
 
-fn volumes(reader: &Reader, path: &'static str) -> Vec<Volume> {
+fn volumes(reader: &Reader, path: &str) -> Vec<Volume> {
     let mut volumes: Vec<Volume> = Vec::new();
     let key = |name: &str| format!("{path}.{name}");
     for entry in reader.each(path) {
@@ -206,7 +200,7 @@ fn volumes(reader: &Reader, path: &'static str) -> Vec<Volume> {
 }
 
 fn volume_name(text: &str) -> Result<String, Problem> {
-    if !is_dns_subdomain(text) || text.contains('.') || text.len() > 63 {
+    if !values::is_dns_label(text) {
         return Err(values::refuse(text, "is not a volume's name")
             .help("use at most 63 lower-case letters, digits and `-`"));
     }
@@ -217,11 +211,7 @@ fn volume_name(text: &str) -> Result<String, Problem> {
 }
 
 fn absolute_path(text: &str) -> Result<String, Problem> {
-    let line = values::line(text)?;
-    let parts = Vec::from_iter(line.split('/').filter(|part| !matches!(*part, "" | ".")));
-    match text.starts_with('/') && !parts.contains(&"..") {
-        true => Ok(format!("/{}", parts.join("/"))),
-        false => Err(values::refuse(text, "is not an absolute path")
-            .help("start it with `/`, and leave out `..`")),
-    }
+    let help = "start it with `/`, and leave out `..`";
+    values::absolute(&values::line(text)?)
+        .ok_or_else(|| values::refuse(text, "is not an absolute path").help(help))
 }

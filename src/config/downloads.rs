@@ -1,7 +1,7 @@
 //! The keys of `artifacts` that say how files are downloaded.
 
 use super::reader::Reader;
-use super::{Delivery, registry, values};
+use super::{Delivery, Login, registry, values};
 use crate::artifacts::download::{Credentials, Registry, Settings};
 use crate::base::problem::Problem;
 
@@ -9,29 +9,24 @@ const MIRRORS: &str = "artifacts.mirrors";
 const LOGINS: &str = "artifacts.logins";
 
 pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings {
-    let entries = reader
-        .node(MIRRORS)
-        .into_iter()
-        .flat_map(|map| map.entries());
-    let mirrors = entries.filter_map(|(upstream, at, mirror)| {
-        reader.accept(MIRRORS, at, pair(upstream, mirror.as_text()?))
-    });
+    let mirrors = reader
+        .entries(MIRRORS)
+        .filter_map(|(upstream, at, mirror)| {
+            reader.accept(MIRRORS, at, pair(upstream, mirror.as_text()?))
+        });
+    let credentials = |url, login: Login| Credentials {
+        url,
+        username: login.username,
+        password: login.password,
+    };
     let logins = reader.each(LOGINS).filter_map(|entry| {
         let url = entry.value("artifacts.logins.url", prefix);
         let login = registry::login(&entry, LOGINS)?;
-        Some(Credentials {
-            url: url?,
-            username: login.username,
-            password: login.password,
-        })
+        Some(credentials(url?, login))
     });
     let of_registries = registries.iter().filter_map(|registry| {
-        let login = registry.login.clone()?;
-        Some(Credentials {
-            url: format!("oci://{}", registry.name),
-            username: login.username,
-            password: login.password,
-        })
+        let url = format!("oci://{}", registry.name);
+        Some(credentials(url, registry.login.clone()?))
     });
     let reached = registries.iter().map(|registry| Registry {
         host: registry.name.clone(),
@@ -44,9 +39,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
     Settings {
         cache: reader.path("artifacts.cache"),
         mirrors: mirrors.collect(),
-        cas: reader.value("artifacts.ca_file", |text| {
-            values::certificates(text, reader.folder())
-        }),
+        cas: reader.certificates("artifacts.ca_file"),
         // Of two for one address, the later counts.
         logins: of_registries.chain(logins).collect(),
         registries: reached.collect(),

@@ -93,15 +93,11 @@ fn schedule(text: &str) -> Result<String, Problem> {
 
 fn folder(text: &str) -> Result<String, Problem> {
     const EXAMPLE: &str = "name a folder on the etcd hosts, such as /var/backups/provision-etcd";
-    let line = values::line(text)?;
-    let parts: Vec<&str> = line
-        .split('/')
-        .filter(|part| !["", "."].contains(part))
-        .collect();
-    if !line.starts_with('/') || parts.is_empty() || parts.contains(&"..") {
-        return Err(values::refuse(text, "is not the absolute path of a folder").help(EXAMPLE));
-    }
-    let path = format!("/{}", parts.join("/"));
+    let path = values::absolute(&values::line(text)?)
+        .filter(|path| path != "/")
+        .ok_or_else(|| {
+            values::refuse(text, "is not the absolute path of a folder").help(EXAMPLE)
+        })?;
     match UNFIT_FOLDERS
         .iter()
         .any(|unfit| std::path::Path::new(&path).starts_with(unfit))

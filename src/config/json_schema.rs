@@ -11,12 +11,10 @@ use crate::base::yaml;
 
 /// The schema covers keys and types. Only [`super::load`] checks values against each other.
 pub(crate) fn json_schema(keys: &Keys) -> Value {
-    let mut schema = Vars::new();
-    schema.insert(
-        "$schema".into(),
-        "http://json-schema.org/draft-07/schema#".into(),
-    );
-    schema.insert("title".into(), "A provision cluster file".into());
+    let mut schema = into_map(json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A provision cluster file",
+    }));
     schema.extend(into_map(section(keys, "")));
     schema.into()
 }

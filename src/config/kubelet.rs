@@ -121,7 +121,7 @@ pub(super) fn read(reader: &Reader) -> Vars {
     const PATH: &str = "kubernetes.kubelet.config";
     let checked = |name: &str, node: &Node| field(name, node.to_value(), node.to_text_value());
     let mut config = Vars::new();
-    for (name, at, node) in reader.node(PATH).into_iter().flat_map(Node::entries) {
+    for (name, at, node) in reader.entries(PATH) {
         if let Some(value) = reader.accept(PATH, at, checked(name, node)) {
             config.insert(name.into(), value);
         }

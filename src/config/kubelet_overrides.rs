@@ -3,18 +3,14 @@
 use serde_json::{Value, json};
 
 use super::Cluster;
-use crate::ansible::template::Vars;
 use crate::base::json::merge;
 
 /// What the user set for one node: the cluster's gates and fields, then the host's own.
 pub(crate) fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
     let (kubernetes, machines) = (&cluster.kubernetes, &cluster.machines);
-    let mut config = Value::Object(Vars::new());
+    let mut config = json!({});
     if !kubernetes.feature_gates.is_empty() {
-        merge(
-            &mut config,
-            &json!({"featureGates": kubernetes.feature_gates}),
-        );
+        config = json!({"featureGates": kubernetes.feature_gates});
     }
     merge(&mut config, &json!(kubernetes.kubelet.config));
     let place = machines.binary_search_by(|machine| machine.name.as_str().cmp(node));

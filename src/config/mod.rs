@@ -191,14 +191,9 @@ pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Clust
 fn open(file: &Path) -> Result<Document, Problem> {
     const START: &str = "`provision init` writes a cluster.yaml to start from";
     if file.is_dir() {
-        let problem = Problem::at(
-            &Location::new(file, 0),
-            "this is a folder, not a cluster file",
-        );
-        return Err(problem.help(format!(
-            "did you mean {}?",
-            file.join("cluster.yaml").display()
-        )));
+        let (at, meant) = (Location::new(file, 0), file.join("cluster.yaml"));
+        let problem = Problem::at(&at, "this is a folder, not a cluster file");
+        return Err(problem.help(format!("did you mean {}?", meant.display())));
     }
     let document = Document::load(file).map_err(|problem| match problem.help {
         None if !file.exists() => problem.help(START),
@@ -223,7 +218,8 @@ fn read(
     reader.choice("apiVersion", &[()]);
     let name = reader.value("name", names::cluster_name);
     let kubernetes = settings::kubernetes(&reader);
-    let (runtime, oci_runtime) = runtime::read(&reader);
+    let runtime = reader.choice("runtime.name", &[Runtime::Containerd, Runtime::CriO]);
+    let oci_runtime = reader.choice("runtime.oci", &[OciRuntime::Runc, OciRuntime::Crun]);
     let registries = registry::read_all(&reader, runtime);
     let max_unavailable = reader.value("max_unavailable", MaxUnavailable::parse);
     let certificates = certificates::read(&reader);
@@ -258,15 +254,8 @@ fn read(
         .map(|sources| machine::read_all(sources, plugin))
         .unwrap_or_default();
     let roles = user_role::read_all(&reader, inventory.as_deref(), &machines);
-    let reached = (machines
-        .iter()
-        .map(|machine| machine.inventory_name.as_str()))
-    .chain(
-        roles
-            .iter()
-            .flat_map(|role| &role.hosts)
-            .map(String::as_str),
-    );
+    let reached = machines.iter().map(|machine| &machine.inventory_name);
+    let reached = (reached.chain(roles.iter().flat_map(|role| &role.hosts))).map(String::as_str);
     let hosts = (sources.as_ref().zip(inventory.clone())).map(|(sources, inventory)| {
         InventoryHosts::of_cluster(sources, inventory, &defaults, &overrides.config)
     });

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::values::{LONGEST_LABEL, is_dns_subdomain, is_word, refuse};
+use super::values::{LONGEST_LABEL, is_dns_subdomain, is_word, refuse, text_if};
 use crate::base::problem::{Problem, suggest};
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
@@ -63,26 +63,20 @@ fn is_label_word(text: &str) -> bool {
 }
 
 pub(super) fn cluster_name(text: &str) -> Result<String, Problem> {
-    match is_dns_subdomain(text) && text.len() <= LONGEST_LABEL {
-        true => Ok(text.into()),
-        false => Err(refuse(text, "cannot be a cluster's name")
-            .help(format!("{SUBDOMAIN_RULE}, 63 at most"))),
-    }
+    let fits = is_dns_subdomain(text) && text.len() <= LONGEST_LABEL;
+    let help = format!("{SUBDOMAIN_RULE}, 63 at most");
+    text_if(fits, text, "cannot be a cluster's name", &help)
 }
 
 pub(super) fn dns_domain(text: &str) -> Result<String, Problem> {
-    match is_dns_subdomain(text) && text.split('.').all(|label| label.len() <= LONGEST_LABEL) {
-        true => Ok(text.into()),
-        false => Err(refuse(text, "is not a DNS domain").help(SUBDOMAIN_RULE)),
-    }
+    let fits = is_dns_subdomain(text) && text.split('.').all(|label| label.len() <= LONGEST_LABEL);
+    text_if(fits, text, "is not a DNS domain", SUBDOMAIN_RULE)
 }
 
 /// A name that stands in etcd's `name=url,name=url` lists.
 pub(super) fn member_name(text: &str) -> Result<String, Problem> {
-    match is_label_word(text) {
-        true => Ok(text.into()),
-        false => Err(refuse(text, "cannot be an etcd member's name").help(LABEL_RULE)),
-    }
+    let fits = is_label_word(text);
+    text_if(fits, text, "cannot be an etcd member's name", LABEL_RULE)
 }
 
 pub(crate) fn label_key(text: &str) -> Result<String, Problem> {
@@ -90,18 +84,13 @@ pub(crate) fn label_key(text: &str) -> Result<String, Problem> {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_word(name),
         None => is_label_word(text),
     };
-    match fits {
-        true => Ok(text.into()),
-        false => Err(refuse(text, "is not a valid key")
-            .help(format!("after an optional `example.org/`, {LABEL_RULE}"))),
-    }
+    let help = format!("after an optional `example.org/`, {LABEL_RULE}");
+    text_if(fits, text, "is not a valid key", &help)
 }
 
 pub(crate) fn label_value(text: &str) -> Result<String, Problem> {
-    match text.is_empty() || is_label_word(text) {
-        true => Ok(text.into()),
-        false => Err(refuse(text, "is not a valid value").help(LABEL_RULE)),
-    }
+    let fits = text.is_empty() || is_label_word(text);
+    text_if(fits, text, "is not a valid value", LABEL_RULE)
 }
 
 pub(crate) fn taint(text: &str) -> Result<Taint, Problem> {

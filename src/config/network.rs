@@ -18,6 +18,7 @@ const MAX_SUBNET_BITS: u8 = 16;
 const LONGEST_NODE_PREFIX: u8 = 28;
 /// The limit of CoreDNS's `forward`.
 const MAX_UPSTREAMS: usize = 15;
+const SEPARATE: &str = "give pods and services separate CIDRs";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Network {
@@ -112,19 +113,21 @@ pub(super) fn read(
     let dns_domain = reader.value("network.dns_domain", names::dns_domain);
     let dns_upstreams = dns_upstreams(reader, services);
     let replacement = plugin.and_then(Plugin::replacement_key);
-    let replacement = replacement.filter(|path| reader.value(path, values::boolean) == Some(true));
+    let replacement = replacement.filter(|path| reader.flag(path));
     let proxy = proxy(reader, replacement);
-    let ipv6 = ipv6(reader, machines, targets);
-
-    for (path, cidr) in [("network.pods", pods), ("network.services", services)] {
+    let nodes = machines.iter().filter(|machine| machine.is_node()).count();
+    let avoid_hosts = |path: &str, cidr: Option<IpNet>| {
         if let Some(problem) = cidr.and_then(|cidr| host_overlap(cidr, machines, targets)) {
             reader.refuse(path, problem);
         }
-    }
+    };
+    let ipv6 = ipv6(reader, machines, nodes, &avoid_hosts);
+
+    avoid_hosts("network.pods", pods);
+    avoid_hosts("network.services", services);
     if let (Some(pods), Some(services)) = (pods, services) {
         check_overlap(reader, pods, services);
     }
-    let nodes = machines.iter().filter(|machine| machine.is_node()).count();
     if let Some(problem) = pod_cidr_problem(pods?, node_prefix?, nodes) {
         reader.refuse("network.pods", problem);
     }
@@ -186,7 +189,8 @@ fn proxy(reader: &Reader, replacement: Option<&str>) -> Option<Proxy> {
 fn ipv6(
     reader: &Reader,
     machines: &[Machine],
-    targets: &IndexMap<String, Target>,
+    nodes: usize,
+    avoid_hosts: &dyn Fn(&str, Option<IpNet>),
 ) -> Option<Ipv6Cidrs> {
     const PODS: &str = "network.pods_ipv6";
     const SERVICES: &str = "network.services_ipv6";
@@ -200,9 +204,7 @@ fn ipv6(
             let problem = Problem::new("dual stack needs a CIDR for pods and one for Services");
             reader.refuse(path, problem.help(format!("set `{other}` too")));
         }
-        if let Some(problem) = cidr.and_then(|cidr| host_overlap(cidr, machines, targets)) {
-            reader.refuse(path, problem);
-        }
+        avoid_hosts(path, cidr);
     }
     if reader.node(PODS).is_none()
         && let Some(machine) = machines.iter().find(|machine| machine.ip6.is_some())
@@ -214,12 +216,8 @@ fn ipv6(
     let (pods, services) = (pods?, services?);
     if pods.contains(&services) {
         let problem = problem!("{services} overlaps `{PODS}`, {pods}");
-        reader.refuse(
-            SERVICES,
-            problem.help("give pods and services separate CIDRs"),
-        );
+        reader.refuse(SERVICES, problem.help(SEPARATE));
     }
-    let nodes = machines.iter().filter(|machine| machine.is_node()).count();
     if let Some(problem) = pod_cidr_problem(pods, prefix, nodes) {
         reader.refuse(PODS, problem.help("widen the CIDR"));
     }
@@ -240,20 +238,14 @@ fn check_overlap(reader: &Reader, pods: IpNet, services: IpNet) {
     if !pods.contains(&services) && !services.contains(&pods) {
         return;
     }
-    let (path, cause) = match reader.node("network.services") {
-        Some(_) => (
-            "network.services",
-            format!("{services} overlaps `network.pods`, {pods}"),
-        ),
-        None => (
-            "network.pods",
-            format!("{pods} overlaps the default `network.services`, {services}"),
-        ),
-    };
-    reader.refuse(
-        path,
-        Problem::new(cause).help("give pods and services separate CIDRs"),
-    );
+    let refuse = |path, problem: Problem| reader.refuse(path, problem.help(SEPARATE));
+    if reader.node("network.services").is_some() {
+        let problem = problem!("{services} overlaps `network.pods`, {pods}");
+        refuse("network.services", problem);
+    } else {
+        let problem = problem!("{pods} overlaps the default `network.services`, {services}");
+        refuse("network.pods", problem);
+    }
 }
 
 fn host_overlap(

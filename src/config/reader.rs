@@ -6,10 +6,14 @@ use std::path::PathBuf;
 
 use super::keys::{Keys, Shape};
 use super::values;
+use crate::ansible::inventory::Vars;
 use crate::base::problem::{Location, Problem, suggest};
+use crate::base::yaml::Node;
 pub(crate) use crate::base::yaml::reader::{Findings, locate, place};
 
 pub(crate) type Reader<'a> = crate::base::yaml::reader::Reader<'a, Keys>;
+
+type Entry<'a> = (&'a str, &'a Location, &'a Node);
 
 /// Of the settings that each host gets its own copy of.
 const MAX_COPIED_BYTES: usize = 64 << 20;
@@ -31,7 +35,7 @@ impl Findings {
     }
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
     /// The key's value or its default. `None` if it has neither, or is refused.
     pub(crate) fn value<T>(
         &self,
@@ -43,6 +47,25 @@ impl Reader<'_> {
             None => self.keys.find(path)?.default,
         };
         self.accept(path, &self.location(path), parse(text?))
+    }
+
+    /// Off, too, if it is refused.
+    pub(crate) fn flag(&self, path: &str) -> bool {
+        self.value(path, values::boolean) == Some(true)
+    }
+
+    pub(crate) fn certificates(&self, path: &str) -> Option<String> {
+        self.value(path, |text| values::certificates(text, self.folder()))
+    }
+
+    pub(crate) fn entries(&self, path: &str) -> impl Iterator<Item = Entry<'a>> + use<'a> {
+        self.node(path).into_iter().flat_map(Node::entries)
+    }
+
+    pub(crate) fn variables(&self, path: &str) -> Vars {
+        let map = self.node(path).map(Node::to_value);
+        map.and_then(|map| map.as_object().cloned())
+            .unwrap_or_default()
     }
 
     pub(crate) fn path(&self, path: &str) -> Option<PathBuf> {

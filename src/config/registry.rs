@@ -66,16 +66,14 @@ pub(super) fn read_all(reader: &Reader, runtime: Option<Runtime>) -> Vec<Registr
         // TOML takes each table once.
         let mut seen = std::collections::BTreeSet::new();
         mirrors.retain(|mirror| seen.insert(mirror.url.clone()));
-        let ca = entry.value(&key("ca_file"), |text| {
-            values::certificates(text, reader.folder())
-        });
-        let plain_http = entry.value(&key("plain_http"), values::boolean);
+        let ca = entry.certificates(&key("ca_file"));
+        let plain_http = entry.flag(&key("plain_http"));
         let login = login(&entry, PATH);
         registries.extend(name.map(|name| Registry {
             name,
             mirrors,
             ca,
-            plain_http: plain_http.unwrap_or_default(),
+            plain_http,
             login,
         }));
     }

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::layout;
-use super::reader::Reader;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -65,11 +64,4 @@ impl super::Cluster {
         let chosen = [self.runtime.name(), self.oci_runtime.name()];
         chosen.into_iter().chain(client).collect()
     }
-}
-
-pub(super) fn read(reader: &Reader) -> (Option<Runtime>, Option<OciRuntime>) {
-    (
-        reader.choice("runtime.name", &[Runtime::Containerd, Runtime::CriO]),
-        reader.choice("runtime.oci", &[OciRuntime::Runc, OciRuntime::Crun]),
-    )
 }

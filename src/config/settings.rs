@@ -95,7 +95,7 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
     let feature_gates = component::feature_gates(reader);
     let read = |keys| component::read(reader, keys, &feature_gates);
     let mut apiserver = read(&component::APISERVER);
-    let encrypt_secrets = reader.value("kubernetes.encrypt_secrets", values::boolean) == Some(true);
+    let encrypt_secrets = reader.flag("kubernetes.encrypt_secrets");
     Some(Kubernetes {
         api: Api {
             endpoint: reader.value("kubernetes.api.endpoint", values::endpoint),

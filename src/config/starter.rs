@@ -150,8 +150,8 @@ fn given_hosts(
     if let Some((file, text)) = &request.terraform
         && let Some((found, left_out)) = problems.take(terraform::read(text, file))
     {
-        let typed: HashSet<_> = given.iter().flat_map(Given::places).collect();
-        let is_new = |host: &Given| !host.places().any(|place| typed.contains(&place));
+        let typed: HashSet<_> = given.iter().flat_map(|host| host.places(None)).collect();
+        let is_new = |host: &Given| !host.places(None).any(|place| typed.contains(&place));
         given.extend(found.into_iter().filter(is_new));
         warnings.extend(left_out);
     }

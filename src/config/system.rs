@@ -109,9 +109,7 @@ pub(super) fn proxy(reader: &Reader) -> Option<HttpProxy> {
     let http = reader.value("proxy.http", ProxyUrl::parse);
     let https = reader.value("proxy.https", ProxyUrl::parse);
     let no_proxy = reader.values("proxy.no_proxy", exemptions).concat();
-    let ca = reader.value("proxy.ca_file", |text| {
-        values::certificates(text, reader.folder())
-    });
+    let ca = reader.certificates("proxy.ca_file");
     // A CA with no URL is allowed: it is that of a transparent proxy.
     if given("proxy.no_proxy") && !given("proxy.http") && !given("proxy.https") {
         let problem = Problem::new("has no effect without a proxy");

@@ -1,12 +1,9 @@
 //! The `roles` list: the user's own roles, and where and when each runs.
 
-use serde_json::Value;
-
 use super::reader::Reader;
 use super::{Machine, values};
 use crate::ansible::inventory::{Inventory, Vars};
 use crate::base::problem::{Location, Problem};
-use crate::base::yaml::Node;
 
 /// A role is one step of the graph on each of its hosts.
 const MAX_STEPS: usize = 200_000;
@@ -46,13 +43,8 @@ pub(super) fn read_all(
             hosts,
             before: entry.values("roles.before", values::line),
             after: entry.values("roles.after", values::line),
-            vars: match entry.node("roles.vars").map(Node::to_value) {
-                Some(Value::Object(vars)) => vars,
-                _ => Vars::new(),
-            },
-            escalate: entry
-                .value("roles.become", values::boolean)
-                .unwrap_or_default(),
+            vars: entry.variables("roles.vars"),
+            escalate: entry.flag("roles.become"),
             sets_become: entry.node("roles.become").is_some(),
             tags: entry.values("roles.tags", values::line),
             location: entry.location("roles"),
@@ -64,11 +56,9 @@ pub(super) fn read_all(
 
 fn role_name(text: &str) -> Result<String, Problem> {
     let fits = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-    match text.chars().all(fits) && !text.is_empty() && !text.starts_with('.') {
-        true => Ok(text.into()),
-        false => Err(values::refuse(text, "is not a role's name")
-            .help("name a folder in ./roles, without a path")),
-    }
+    let is_name = text.chars().all(fits) && !text.is_empty() && !text.starts_with('.');
+    let help = "name a folder in ./roles, without a path";
+    values::text_if(is_name, text, "is not a role's name", help)
 }
 
 fn hosts(entry: &Reader, inventory: Option<&Inventory>, machines: &[Machine]) -> Vec<String> {

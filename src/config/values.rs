@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::layout::API_PORT;
 use crate::base::problem::Problem;
@@ -20,6 +20,11 @@ pub(crate) fn refuse(text: &str, cause: &str) -> Problem {
         shown.push_str("...");
     }
     problem!("`{}` {cause}", shown.escape_debug())
+}
+
+/// `text` if it `fits`, and else its refusal.
+pub(crate) fn text_if(fits: bool, text: &str, cause: &str, help: &str) -> Result<String, Problem> {
+    (fits.then(|| text.into())).ok_or_else(|| refuse(text, cause).help(help))
 }
 
 pub(crate) fn version(text: &str) -> Result<VersionRequest, Problem> {
@@ -91,13 +96,9 @@ pub(crate) fn duration(text: &str) -> Result<Duration, Problem> {
 
 /// Text that is one line and not empty.
 pub(crate) fn line(text: &str) -> Result<String, Problem> {
-    match text.trim().is_empty() || text.contains(char::is_control) {
-        true => {
-            Err(refuse(text, "is empty, or is not one line")
-                .help("give a value, or remove the key"))
-        }
-        false => Ok(text.into()),
-    }
+    let fits = !text.trim().is_empty() && !text.contains(char::is_control);
+    let help = "give a value, or remove the key";
+    text_if(fits, text, "is empty, or is not one line", help)
 }
 
 /// Resolves `~` and a path relative to `folder`.
@@ -112,6 +113,12 @@ pub(crate) fn path(text: &str, folder: &Path) -> Result<PathBuf, Problem> {
         true => ".".into(),
         false => joined,
     })
+}
+
+/// A host's path without `.` and needless slashes, if it starts at the root and has no `..`.
+pub(crate) fn absolute(path: &str) -> Option<String> {
+    let parts = Vec::from_iter(path.split('/').filter(|part| !matches!(*part, "" | ".")));
+    (path.starts_with('/') && !parts.contains(&"..")).then(|| format!("/{}", parts.join("/")))
 }
 
 /// An address or a DNS name, in lower case. Digits and dots alone are a mistyped address.
@@ -178,22 +185,18 @@ pub(crate) fn san(text: &str) -> Result<String, Problem> {
 }
 
 pub(crate) fn cidr(text: &str) -> Result<IpNet, Problem> {
-    let ipv6 = || {
-        refuse(
-            text,
-            "is IPv6, which alone is not supported by this release",
-        )
-        .help("give one IPv4 CIDR here; `pods_ipv6` and `services_ipv6` add IPv6")
-    };
-    let cidr = match text.parse() {
-        Ok(IpNet::V4(cidr)) => cidr,
-        Ok(IpNet::V6(_)) => return Err(ipv6()),
-        Err(_) if text.contains("::") => return Err(ipv6()),
-        Err(_) => {
-            return Err(refuse(text, "is not a CIDR")
-                .help("write an address and a prefix length, such as 10.233.64.0/18"));
+    let cidr = text.parse::<Ipv4Net>().map_err(|_| {
+        if text.contains("::") || text.parse::<IpNet>().is_ok() {
+            let help = "give one IPv4 CIDR here; `pods_ipv6` and `services_ipv6` add IPv6";
+            return refuse(
+                text,
+                "is IPv6, which alone is not supported by this release",
+            )
+            .help(help);
         }
-    };
+        refuse(text, "is not a CIDR")
+            .help("write an address and a prefix length, such as 10.233.64.0/18")
+    })?;
     if cidr != cidr.trunc() {
         return Err(refuse(text, "is not the start of its CIDR")
             .help(format!("did you mean `{}`?", cidr.trunc())));
@@ -258,11 +261,9 @@ pub(crate) fn cidr6(text: &str, lengths: RangeInclusive<u8>) -> Result<IpNet, Pr
 /// The name of a feature gate or an admission plugin.
 pub(crate) fn identifier(text: &str) -> Result<String, Problem> {
     let starts_well = text.starts_with(|c: char| c.is_ascii_uppercase());
-    match starts_well && text.chars().all(|c| c.is_ascii_alphanumeric()) {
-        true => Ok(text.into()),
-        false => Err(refuse(text, "is not a name")
-            .help("write one name at a time, as Kubernetes spells it: LikeThis")),
-    }
+    let fits = starts_well && text.chars().all(|c| c.is_ascii_alphanumeric());
+    let help = "write one name at a time, as Kubernetes spells it: LikeThis";
+    text_if(fits, text, "is not a name", help)
 }
 
 pub(crate) fn is_host_and_port(text: &str) -> bool {
@@ -357,10 +358,11 @@ pub(crate) fn is_dns_subdomain(text: &str) -> bool {
         && text.split('.').all(|label| is_word(label, "-"))
 }
 
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    is_dns_subdomain(text) && !text.contains('.') && text.len() <= LONGEST_LABEL
+}
+
 pub(crate) fn namespace(text: &str) -> Result<String, Problem> {
-    match is_dns_subdomain(text) && !text.contains('.') && text.len() <= 63 {
-        true => Ok(text.to_owned()),
-        false => Err(refuse(text, "is not a namespace's name")
-            .help("use lower-case letters, digits and `-`")),
-    }
+    let help = "use lower-case letters, digits and `-`";
+    text_if(is_dns_label(text), text, "is not a namespace's name", help)
 }

@@ -27,9 +27,9 @@ pub(super) fn place(address: &str, port: Option<u16>) -> (String, u16) {
 }
 
 impl Given {
-    pub(crate) fn places(&self) -> impl Iterator<Item = (String, u16)> {
+    pub(crate) fn places(&self, usual_port: Option<u16>) -> impl Iterator<Item = (String, u16)> {
         let addresses = std::iter::once(&self.address).chain(&self.ip);
-        addresses.map(|address| place(address, self.port))
+        addresses.map(move |address| place(address, self.port.or(usual_port)))
     }
 
     pub(crate) fn named(self, name: String) -> Addition {

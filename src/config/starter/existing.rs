@@ -45,15 +45,7 @@ pub(super) fn additions(
     problems: &mut Problems,
 ) -> Vec<Addition> {
     let known = places(inventory, usual_port);
-    given.retain(|host| {
-        let port = host.port.or(usual_port);
-        !(Given {
-            port,
-            ..host.clone()
-        })
-        .places()
-        .any(|place| known.contains(&place))
-    });
+    given.retain(|host| !host.places(usual_port).any(|place| known.contains(&place)));
     for host in &mut given {
         if host.groups.is_empty() {
             host.groups.push(NODE.into());
