@@ -1,6 +1,7 @@
 //! `apply` and `plan`.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::path::Path;
 
 use clap::Args;
@@ -109,41 +110,22 @@ impl Shared {
 
     /// With the flags that it takes to reach the hosts, except -e, which may hold passwords.
     fn kubeconfig_command(&self) -> String {
-        let (source, login) = (&self.source, &self.login);
+        let (file, hosts, login) = (&self.source.file, &self.source.hosts, &self.login);
         let mut words: Vec<Cow<str>> = vec!["provision".into(), "kubeconfig".into()];
-        if source.file != Path::new(DEFAULT_FILE) {
-            words.push(source.file.to_string_lossy());
-        }
-        for inventory in &source.hosts.inventory {
-            words.extend(["-i".into(), inventory.to_string_lossy()]);
-        }
-        if let Some(user) = &source.hosts.user {
-            words.extend(["-u".into(), user.into()]);
-        }
-        if let Some(key) = &source.hosts.private_key {
-            words.extend(["--private-key".into(), key.to_string_lossy()]);
-        }
-        let (hosts, vault) = (&source.hosts, &source.hosts.vault);
-        let files = [
-            (
-                "--connection-password-file",
-                &login.connection_password_file,
-            ),
-            ("--become-password-file", &login.become_password_file),
-        ];
-        for (flag, file) in files {
-            words.extend(
-                file.iter()
-                    .flat_map(|file| [flag.into(), file.to_string_lossy()]),
-            );
-        }
+        words.extend((file != Path::new(DEFAULT_FILE)).then(|| file.to_string_lossy()));
+        let (vault, password_file) = (&hosts.vault, &login.connection_password_file);
         for (flag, values) in [
-            ("--ssh-common-args", hosts.ssh_common_args.as_slice()),
-            ("--ssh-extra-args", hosts.ssh_extra_args.as_slice()),
-            ("--vault-password-file", &vault.vault_password_file),
-            ("--vault-id", &vault.vault_id),
+            ("-i", texts(&hosts.inventory)),
+            ("-u", texts(&hosts.user)),
+            ("--private-key", texts(&hosts.private_key)),
+            ("--connection-password-file", texts(password_file)),
+            ("--become-password-file", texts(&login.become_password_file)),
+            ("--ssh-common-args", texts(&hosts.ssh_common_args)),
+            ("--ssh-extra-args", texts(&hosts.ssh_extra_args)),
+            ("--vault-password-file", texts(&vault.vault_password_file)),
+            ("--vault-id", texts(&vault.vault_id)),
         ] {
-            words.extend(values.iter().flat_map(|value| [flag.into(), value.into()]));
+            words.extend(values.into_iter().flat_map(|value| [flag.into(), value]));
         }
         words.extend(vault.ask_vault_pass.then_some("--ask-vault-pass".into()));
         words.extend(login.ask_pass.then_some("-k".into()));
@@ -151,4 +133,8 @@ impl Shared {
         // Only a NUL cannot be quoted, and no argument can hold one.
         shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
     }
+}
+
+fn texts<'a, T: AsRef<OsStr> + 'a>(values: impl IntoIterator<Item = &'a T>) -> Vec<Cow<'a, str>> {
+    Vec::from_iter(values.into_iter().map(|v| v.as_ref().to_string_lossy()))
 }

@@ -144,16 +144,12 @@ fn open_bundle(
     }
     let cluster = cluster(session, source)?;
     let path = cluster.artifacts.bundle.as_ref().ok_or_else(|| {
-        Problem::at(
-            &cluster.location("artifacts.bundle"),
-            "the file names no bundle",
-        )
-        .help("set artifacts.bundle, or name the bundle in place of this file")
+        let at = cluster.location("artifacts.bundle");
+        Problem::at(&at, "the file names no bundle")
+            .help("set artifacts.bundle, or name the bundle in place of this file")
     })?;
-    Ok((
-        open_verified(path, &cluster.artifacts.downloads)?,
-        Some(cluster),
-    ))
+    let bundle = open_verified(path, &cluster.artifacts.downloads)?;
+    Ok((bundle, Some(cluster)))
 }
 
 /// Notes go to standard error, and on a terminal a last line shows the progress.
@@ -240,11 +236,8 @@ impl Push {
         let registry = config::image_registry(bare.unwrap_or(to))?;
         let loads = push::loads(&bundle, &registry)?;
         let known = cluster.as_ref().map(|c| c.artifacts.downloads.clone());
-        let settings = self.settings(
-            known.unwrap_or_default(),
-            &registry,
-            to.starts_with("http://"),
-        )?;
+        let plain_http = to.starts_with("http://");
+        let settings = self.settings(known.unwrap_or_default(), &registry, plain_http)?;
         let pushed = with_progress(session, async |ui| {
             push::push(&bundle, &loads, settings, ui).await
         })

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::flags::{self, DEFAULT_FILE, Login, Running, Source};
-use super::run::Job;
+use super::flags::{self, DEFAULT_FILE};
+use super::run::{Changing, Job};
 use super::session::Session;
 use super::{Error, Exit};
 use crate::base::problem::Problem;
@@ -40,17 +40,10 @@ enum Action {
 #[derive(Debug, Args)]
 struct Shared {
     #[command(flatten)]
-    source: Source,
+    flags: Changing,
     /// The hosts; FILE may be left out
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Only show the plan
-    #[arg(short = 'C', long)]
-    check: bool,
-    #[command(flatten)]
-    running: Running,
-    #[command(flatten)]
-    login: Login,
 }
 
 #[derive(Debug, Args)]
@@ -78,8 +71,8 @@ impl Node {
             Action::Replace(args) => (Verb::Replace, &args.shared, args.drain_timeout),
             Action::Reboot(args) => (Verb::Reboot, &args.shared, args.drain_timeout),
         };
-        session.plan_if(shared.check);
-        let (mut source, mut names) = (shared.source.clone(), shared.names.clone());
+        session.plan_if(shared.flags.check);
+        let (mut source, mut names) = (shared.flags.source.clone(), shared.names.clone());
         if is_name(&source.file) {
             let name = std::mem::replace(&mut source.file, DEFAULT_FILE.into());
             names.insert(0, name.to_string_lossy().into_owned());
@@ -88,11 +81,11 @@ impl Node {
             let problem = Problem::new("no host is named");
             return Err(problem.help("give one or more names after the file").into());
         }
-        let project = session.load_for_hosts(&source, &shared.login).await?;
+        let project = session.load_for_hosts(&source, &shared.flags.login).await?;
         let request = Request {
             verb,
             names,
-            drain_limit: drain_timeout.unwrap_or(shared.running.timeout),
+            drain_limit: drain_timeout.unwrap_or(shared.flags.running.timeout),
         };
         let build = |options| node::graph(&project, options, &request);
         let listed = request.names.iter().any(|name| {
@@ -104,7 +97,7 @@ impl Node {
         let job = Job {
             destructive: verb != Verb::Add,
             advice: (verb == Verb::Remove && listed).then(|| advice.to_owned()),
-            ..Job::new(&shared.running, &build)
+            ..Job::new(&shared.flags.running, &build)
         };
         job.check_or_apply(session).await
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::flags::{Login, Vault};
 use super::prompt;
-use crate::ansible::cfg::{Config, resolve_path};
+use crate::ansible::cfg::{Config, Setting, resolve_path};
 use crate::base::problem::{Problem, Problems};
 use crate::base::secret::Secret;
 use crate::base::vault;
@@ -12,11 +12,17 @@ use crate::config::Overrides;
 
 const PROMPT: &str = "prompt";
 
+/// A key of `[defaults]`, or the variable that is named after it.
+fn setting(config: &Config, name: &str) -> Option<Setting> {
+    let variable = format!("ANSIBLE_{}", name.to_uppercase());
+    config.get(&[&format!("defaults.{name}")], &[&variable])
+}
+
 /// Sets the passwords for SSH and sudo.
 pub(crate) fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), Problem> {
     let config = &overrides.config;
-    let kept = |given: &Option<PathBuf>, key, variable| {
-        let file = (given.clone()).or_else(|| Some(config.get(&[key], &[variable])?.path()));
+    let kept = |given: &Option<PathBuf>, name| {
+        let file = (given.clone()).or_else(|| Some(setting(config, name)?.path()));
         let password = file
             .map(|file| vault::read_password(&file, None))
             .transpose();
@@ -29,11 +35,7 @@ pub(crate) fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), 
     let password = if login.ask_pass || asks("defaults.ask_pass", "ANSIBLE_ASK_PASS")? {
         Some(Secret::new(prompt::password("SSH password", "-k")?))
     } else {
-        let (key, variable) = (
-            "defaults.connection_password_file",
-            "ANSIBLE_CONNECTION_PASSWORD_FILE",
-        );
-        kept(&login.connection_password_file, key, variable)?
+        kept(&login.connection_password_file, "connection_password_file")?
     };
     let asks_for_sudo = asks(
         "privilege_escalation.become_ask_pass",
@@ -47,11 +49,7 @@ pub(crate) fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), 
             false => Some(Secret::new(answer)),
         }
     } else {
-        let (key, variable) = (
-            "defaults.become_password_file",
-            "ANSIBLE_BECOME_PASSWORD_FILE",
-        );
-        kept(&login.become_password_file, key, variable)?
+        kept(&login.become_password_file, "become_password_file")?
     };
     overrides.password = password;
     Ok(())
@@ -60,25 +58,18 @@ pub(crate) fn for_login(login: &Login, overrides: &mut Overrides) -> Result<(), 
 /// Gives Vault its passwords, in Ansible's order. Returns warnings: a password that cannot be read
 /// is an error only if a flag names it and there is no other.
 pub(crate) fn for_vault(flags: &Vault, config: &Config) -> Result<Vec<Problem>, Problems> {
-    let get = |key, variable| config.get(&[key], &[variable]);
     if config.is_on("defaults.vault_id_match", "ANSIBLE_VAULT_ID_MATCH")? {
         vault::require_matching_labels();
     }
-    let usual = get("defaults.vault_identity", "ANSIBLE_VAULT_IDENTITY");
+    let usual = setting(config, "vault_identity");
     let usual = usual.map_or(vault::DEFAULT_LABEL.into(), |label| label.text);
-    let listed = get(
-        "defaults.vault_identity_list",
-        "ANSIBLE_VAULT_IDENTITY_LIST",
-    );
+    let listed = setting(config, "vault_identity_list");
     let listed = listed.map(|list| list.list()).unwrap_or_default();
     let mut sources: Vec<(&str, PathBuf)> = (listed.iter().chain(&flags.vault_id))
         .map(|id| id.split_once('@').unwrap_or(("", id)))
         .map(|(label, source)| (label, resolve_path(source, Path::new(""))))
         .collect();
-    let configured = get(
-        "defaults.vault_password_file",
-        "ANSIBLE_VAULT_PASSWORD_FILE",
-    );
+    let configured = setting(config, "vault_password_file");
     let given = flags.vault_password_file.iter();
     let given = given.map(|file| resolve_path(file, Path::new("")));
     sources.extend((given.chain(configured.map(|file| file.path()))).map(|file| (&*usual, file)));

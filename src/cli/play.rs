@@ -15,10 +15,11 @@ use super::{Error, Exit, prompt, run};
 use crate::ansible::role::playbook::{PlayDefaults, Playbook, PlaybookExecutor};
 use crate::ansible::role::{Controller, PlayContext};
 use crate::ansible::template::text_of;
-use crate::base::event::{Event, Events, Mode};
+use crate::base::event::{Event, Events};
 use crate::base::graph::RunEnd;
 use crate::base::problem::Problems;
 use crate::base::timeline::Lap;
+use crate::cluster::api::{items, text};
 use crate::config::InventoryHosts;
 use crate::ssh::Prompt;
 use crate::steps::play;
@@ -87,7 +88,7 @@ pub(crate) struct Play {
 
 impl Play {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        session.mode = if self.check { Mode::Plan } else { Mode::Apply };
+        session.plan_if(self.check);
         let lists = self.list_hosts || self.list_tasks || self.list_tags;
         let folder = self.playbooks.first().and_then(|file| file.parent());
         let folder = folder.filter(|folder| !folder.as_os_str().is_empty());
@@ -233,46 +234,32 @@ impl Play {
 
     /// In ansible-playbook's form.
     fn listed(&self, listing: &Value) -> String {
-        let items = |value: &Value, key| -> Vec<Value> {
-            let items = value.get(key).and_then(Value::as_array);
-            items.cloned().unwrap_or_default()
-        };
         let words = |value: &Value, key| Vec::from_iter(items(value, key).iter().map(text_of));
-        let text = |value: &Value, key| value.get(key).and_then(Value::as_str).map(String::from);
-        let mut lines = vec![format!(
-            "playbook: {}",
-            text(listing, "playbook").unwrap_or_default()
-        )];
-        for (number, play) in (1..).zip(items(listing, "plays")) {
-            let (name, patterns) = (
-                text(&play, "name").unwrap_or_default(),
-                words(&play, "pattern"),
-            );
-            let (all, tags) = (patterns.join(","), words(&play, "tags").join(","));
+        let mut lines = vec![format!("playbook: {}", text(listing, "/playbook"))];
+        for (number, play) in (1..).zip(items(listing, "/plays")) {
+            let (name, patterns) = (text(play, "/name"), words(play, "/pattern"));
+            let (all, tags) = (patterns.join(","), words(play, "/tags").join(","));
             lines.push(format!(
                 "\n  play #{number} ({all}): {name}\tTAGS: [{tags}]"
             ));
             if self.list_hosts {
-                let hosts = words(&play, "hosts");
+                let hosts = words(play, "/hosts");
                 lines.push(format!("    pattern: ['{}']", patterns.join("', '")));
                 lines.push(format!("    hosts ({}):", hosts.len()));
                 lines.extend(hosts.iter().map(|host| format!("      {host}")));
             }
-            let tasks = items(&play, "tasks");
+            let tasks = items(play, "/tasks");
             lines.extend(self.list_tasks.then(|| "    tasks:".to_owned()));
             for task in tasks.iter().filter(|_| self.list_tasks) {
-                let role = text(task, "role")
-                    .map(|role| role + " : ")
-                    .unwrap_or_default();
-                let (name, tags) = (text(task, "name").unwrap_or_default(), words(task, "tags"));
+                let role = task.get("role").and_then(Value::as_str);
+                let role = role.map(|role| format!("{role} : ")).unwrap_or_default();
+                let (name, tags) = (text(task, "/name"), words(task, "/tags"));
                 lines.push(format!("      {role}{name}\tTAGS: [{}]", tags.join(", ")));
             }
             if self.list_tags {
-                let tags: BTreeSet<String> = tasks.iter().flat_map(|t| words(t, "tags")).collect();
-                lines.push(format!(
-                    "      TASK TAGS: [{}]",
-                    Vec::from_iter(tags).join(", ")
-                ));
+                let tags: BTreeSet<String> = tasks.iter().flat_map(|t| words(t, "/tags")).collect();
+                let tags = Vec::from_iter(tags).join(", ");
+                lines.push(format!("      TASK TAGS: [{tags}]"));
             }
         }
         lines.join("\n")

@@ -23,14 +23,14 @@ use crate::steps::run::Options;
 #[derive(Debug, Args)]
 pub(crate) struct Changing {
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// Only show the plan
     #[arg(short = 'C', long)]
-    check: bool,
+    pub check: bool,
     #[command(flatten)]
     pub running: Running,
     #[command(flatten)]
-    login: Login,
+    pub login: Login,
 }
 
 impl Changing {
@@ -69,12 +69,7 @@ impl<'a> Job<'a> {
 
     /// Shows the plan. With `exit_code`, changes give their own exit status.
     pub(crate) async fn plan(&self, session: &Session, exit_code: bool) -> Result<Exit, Error> {
-        let settings = Settings {
-            mode: Mode::Plan,
-            diff: self.flags.diff,
-            ..session.settings()
-        };
-        let (end, report) = self.run(session, settings).await?;
+        let (end, report) = self.run(session, Mode::Plan).await?;
         let changes = report.tally().total.changed > 0;
         report.finish(None);
         Ok(match end {
@@ -101,21 +96,14 @@ impl<'a> Job<'a> {
         }
         drop(graph);
         // Taken before the question, so that the plan still holds when it is answered.
-        let hosts = session
-            .project
-            .as_ref()
-            .map(|project| project.lock_hosts())
-            .transpose()?;
+        let hosts = session.project.as_ref().map(|project| project.lock_hosts());
+        let hosts = hosts.transpose()?.unwrap_or_default();
         let quorum = if self.destructive {
             Quorum::Reachable
         } else {
             Quorum::Majority
         };
-        let taking = Lock::take(
-            hosts.unwrap_or_default(),
-            quorum,
-            session.interrupts.first.clone(),
-        );
+        let taking = Lock::take(hosts, quorum, session.interrupts.first.clone());
         let lap = Lap::phase("lock");
         let taken = session.interrupts.unless_interrupted(taking).await?;
         lap.end();
@@ -168,12 +156,7 @@ impl<'a> Job<'a> {
         if !session.global.yes && prompt::is_attended() {
             self.ask(session).await?;
         }
-        let settings = Settings {
-            mode: Mode::Apply,
-            diff: self.flags.diff,
-            ..session.settings()
-        };
-        let (end, report) = self.run(session, settings).await?;
+        let (end, report) = self.run(session, Mode::Apply).await?;
         report.finish(self.advice.as_deref());
         Ok(Exit::of(end == RunEnd::Done))
     }
@@ -188,7 +171,8 @@ impl<'a> Job<'a> {
             results: if seen { Stream::Out } else { Stream::Err },
             ..session.settings()
         };
-        let (end, report) = self.run(session, settings).await?;
+        let graph = self.graph(Mode::Plan)?;
+        let (end, report) = self.show(graph, session, settings).await?;
         let stop = &session.interrupts.first;
         let next = after_plan(
             end,
@@ -219,9 +203,10 @@ impl<'a> Job<'a> {
         Ok(graph)
     }
 
-    async fn run(&self, session: &Session, settings: Settings) -> Result<(RunEnd, Report), Error> {
-        self.show(self.graph(settings.mode)?, session, settings)
-            .await
+    async fn run(&self, session: &Session, mode: Mode) -> Result<(RunEnd, Report), Error> {
+        let mut settings = session.settings();
+        (settings.mode, settings.diff) = (mode, self.flags.diff);
+        self.show(self.graph(mode)?, session, settings).await
     }
 
     async fn show(
@@ -230,10 +215,8 @@ impl<'a> Job<'a> {
         session: &Session,
         settings: Settings,
     ) -> Result<(RunEnd, Report), Error> {
-        let (forks, stop) = (
-            session.forks(self.flags.forks),
-            session.interrupts.first.clone(),
-        );
+        let forks = session.forks(self.flags.forks);
+        let stop = session.interrupts.first.clone();
         watch(session, settings, |events| graph.run(forks, events, stop)).await
     }
 }
@@ -305,25 +288,14 @@ mod tests {
             ..Counts::default()
         };
         let (ask, anyway) = ("Apply this plan?", "The plan is incomplete. Apply anyway?");
+        let [cut, failed] = ["interrupted", "the plan failed"].map(Next::GiveUp);
         for (end, found, interrupted, destructive, next) in [
             (RunEnd::Done, found(0, 0), false, false, Next::Proceed),
             (RunEnd::Done, found(0, 0), false, true, Next::Ask(ask)),
             (RunEnd::Done, found(0, 1), false, false, Next::Ask(ask)),
-            (
-                RunEnd::Done,
-                found(1, 0),
-                true,
-                false,
-                Next::GiveUp("interrupted"),
-            ),
+            (RunEnd::Done, found(1, 0), true, false, cut),
             (RunEnd::Failed, found(1, 0), false, false, Next::Ask(anyway)),
-            (
-                RunEnd::Failed,
-                found(0, 0),
-                false,
-                false,
-                Next::GiveUp("the plan failed"),
-            ),
+            (RunEnd::Failed, found(0, 0), false, false, failed),
         ] {
             assert_eq!(after_plan(end, found, interrupted, destructive), next);
         }
