@@ -11,7 +11,7 @@ use crate::ansible::modules::{
     ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Query, Stop, copy,
     digest, labels,
 };
-use crate::base::event::{Change, Failure};
+use crate::base::event::Change;
 
 pub(crate) const GET_URL: Module = Module {
     names: &["get_url"],
