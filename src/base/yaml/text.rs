@@ -84,6 +84,8 @@ pub(crate) fn decode(bytes: &[u8], file: &Path) -> Result<String, Problem> {
         let line = 1 + before.matches('\n').count();
         return Err(refuse(line, "found a NUL byte, so this is not a text file"));
     }
+    // Decoding drops one byte order mark, and a file that was converted twice has two.
+    let text = text.trim_start_matches('\u{feff}');
     // A lone CR ends a line only in a file that has no other line ends.
     let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
     Ok(text.replace(line_end, "\n"))
