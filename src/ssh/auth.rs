@@ -75,6 +75,10 @@ impl<'a> Login<'a> {
         }
     }
 
+    fn note(&mut self, text: impl Into<String>) {
+        self.notes.insert(text.into());
+    }
+
     pub(crate) fn keys_rejected(&self) -> usize {
         self.rejected.len()
     }
@@ -93,25 +97,20 @@ impl<'a> Login<'a> {
             .map(|i| Method::Key(i.into()))
             .collect();
         // A given password goes before default and agent keys.
-        let place = if self.password.is_some() {
-            named_keys
-        } else {
-            methods.len()
-        };
+        let place = self.password.map_or(methods.len(), |_| named_keys);
         methods.splice(place..place, [Method::Password, Method::Interactive]);
 
         // Asking which methods are allowed costs a round trip, which a usable key makes needless.
         self.allowed = MethodSet::from([MethodKind::PublicKey].as_slice());
         let (mut asked, mut partial) = (false, false);
         loop {
+            let has_password = self.password.is_some() && !self.password_rejected;
             let usable = |method: &Method| {
                 self.allowed.contains(&method.kind())
                     && match method {
                         Method::Key(identity) => !self.rejected.contains(&identity.id()),
-                        Method::Password => self.password.is_some() && !self.password_rejected,
-                        Method::Interactive => {
-                            partial || self.password.is_some() && !self.password_rejected
-                        }
+                        Method::Password => has_password,
+                        Method::Interactive => partial || has_password,
                     }
             };
             let next = methods
@@ -147,9 +146,7 @@ impl<'a> Login<'a> {
             partial |= partial_success;
             let hung_up = remaining_methods.is_empty();
             match method {
-                Some(_) if partial_success => {
-                    self.notes.insert("a further factor is required".into());
-                }
+                Some(_) if partial_success => self.note("a further factor is required"),
                 // The host takes no keys yet, but may after another method.
                 Some(method @ Method::Key(_))
                     if !hung_up && !remaining_methods.contains(&method.kind()) =>
@@ -158,23 +155,16 @@ impl<'a> Login<'a> {
                 }
                 Some(Method::Key(identity)) => {
                     self.rejected.insert(identity.id());
-                    let what = if identity.certificate.is_some() {
-                        "the certificate of "
-                    } else {
-                        ""
-                    };
-                    self.notes
-                        .insert(format!("{what}{} was rejected", identity.label));
+                    let what =
+                        (identity.certificate.as_ref()).map_or("", |_| "the certificate of ");
+                    self.note(format!("{what}{} was rejected", identity.label));
                 }
                 // The other password method is not tried: each wrong guess counts towards a lockout.
                 Some(_) if self.password.is_some() => {
                     self.password_rejected = true;
-                    self.notes.insert("the password was rejected".into());
+                    self.note("the password was rejected");
                 }
-                Some(_) => {
-                    self.notes
-                        .insert("the host's questions got no accepted answer".into());
-                }
+                Some(_) => self.note("the host's questions got no accepted answer"),
                 None => {}
             }
             if hung_up {
@@ -201,8 +191,7 @@ impl<'a> Login<'a> {
             .ok()
             .flatten();
         if found.is_none() {
-            self.notes
-                .insert(format!("the agent at {} does not answer", socket.display()));
+            self.note(format!("the agent at {} does not answer", socket.display()));
         }
         found
     }
@@ -234,8 +223,7 @@ impl<'a> Login<'a> {
                     None,
                 ),
                 Some(Err(why)) => {
-                    self.notes
-                        .insert(format!("{} cannot be used: {why}", identity.label));
+                    self.note(format!("{} cannot be used: {why}", identity.label));
                     return Ok(None);
                 }
                 Some(Ok(key)) => {
@@ -268,8 +256,7 @@ impl<'a> Login<'a> {
             (Err(Unsigned::Closed(_)), _) => Err(AuthError::HungUp),
             (Err(Unsigned::Refused), KeySource::File(file)) => Err(AuthError::Locked(file.clone())),
             (Err(Unsigned::Refused), KeySource::Agent(_)) => {
-                self.notes
-                    .insert(format!("the agent would not sign with {}", identity.label));
+                self.note(format!("the agent would not sign with {}", identity.label));
                 Ok(None)
             }
         }

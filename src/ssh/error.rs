@@ -84,11 +84,9 @@ impl From<Problem> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let failure = Failure::new(error.message);
-        match error.help {
-            Some(help) => failure.with_help(help),
-            None => failure,
-        }
+        let mut failure = Failure::new(error.message);
+        failure.help = error.help;
+        failure
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -160,10 +160,9 @@ impl KnownHosts {
         let _appending = lock(&APPENDING);
         let known = Self::read(host);
         if !known.is_known(key.key_data())? {
-            known.append(file, key).map_err(|error| {
-                let message = format!("cannot add a key to {}: {error}", file.display());
-                Error::new(ErrorKind::Local, message)
-            })?;
+            let failed =
+                |error| ssh_error!(Local, "cannot add a key to {}: {error}", file.display());
+            known.append(file, key).map_err(failed)?;
             let key = describe(key.key_data());
             tracing::info!("accepted the new key of {}: {key}", known.name);
         }
@@ -193,15 +192,10 @@ impl KnownHosts {
 
     fn certificate_fault(&self, certificate: &Certificate) -> Option<&'static str> {
         let ca = certificate.signature_key();
-        let principal = self
-            .host
-            .host_key_alias
-            .as_ref()
-            .unwrap_or(&self.host.host_name);
+        let alias = self.host.host_key_alias.as_ref();
+        let principal = alias.unwrap_or(&self.host.host_name);
         let principals = certificate.valid_principals().iter().map(String::as_str);
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let trusted = [&ca.fingerprint(HashAlg::Sha256)];
         if self.find(Marker::Ca, ca).is_none() {
             Some("is signed by an unknown CA")

@@ -14,8 +14,7 @@ const READ_AND_RUN: &str =
     r#"cd /; _p_umask=$(umask); umask 022; eval "set --;$(dd bs=1 count="$1" 2>/dev/null)""#;
 
 fn broken(error: std::io::Error) -> Error {
-    let message = format!("cannot run a command on this machine: {error}");
-    Error::new(ErrorKind::Local, message)
+    ssh_error!(Local, "cannot run a command on this machine: {error}")
 }
 
 async fn succeeds(words: &[&str]) -> bool {

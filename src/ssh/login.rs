@@ -23,12 +23,13 @@ impl Login {
         error.unknown_key.is_some().then_some(error)
     }
 
+    /// Makes the next call connect, though the last attempt has only just failed.
     pub(crate) async fn forget_failure(&self) {
-        self.0.forget_failure().await;
+        self.0.0.link.forget_failure().await;
     }
 
     /// Whether the key is its own, and not a jump host's.
     pub(crate) fn offered(&self, key: &UnknownKey) -> bool {
-        self.0.offered(key)
+        self.0.0.link.resolved() == Ok(&key.resolved)
     }
 }

@@ -8,17 +8,19 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::sync::DropGuard;
 
 use crate::base::timeline::{self, Trip};
 
 #[derive(Debug)]
-pub(crate) struct Metered<T> {
+pub struct Metered<T> {
     inner: T,
     host: String,
     kind: Trip,
     /// When the first byte that has no answer yet was written.
     sent: Option<Duration>,
     is_over: Arc<AtomicBool>,
+    guard: Option<DropGuard>,
 }
 
 impl<T> Metered<T> {
@@ -30,7 +32,14 @@ impl<T> Metered<T> {
             kind,
             sent: None,
             is_over,
+            guard: None,
         }
+    }
+
+    /// Drops `guard` when the stream is dropped.
+    pub(crate) fn holding(mut self, guard: DropGuard) -> Self {
+        self.guard = Some(guard);
+        self
     }
 }
 

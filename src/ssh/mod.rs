@@ -1,5 +1,12 @@
 //! SSH that behaves like the user's own `ssh`. `docs/ssh.md` describes the behaviour and protocol.
 
+/// An [`Error`] of the named [`ErrorKind`], with a formatted message.
+macro_rules! ssh_error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::ssh::Error::new($crate::ssh::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
 mod auth;
 pub mod config;
 mod connection;

@@ -56,16 +56,9 @@ impl Session {
     /// Ends the script's input and waits for it. `stdout` holds what was not read as lines.
     pub async fn finish(mut self) -> Result<Output, Error> {
         let _ = self.shell.pipe.writer.end().await;
-        loop {
-            if let Some(status) = self.status {
-                let stderr = self.shell.read_stderr().await?;
-                return Ok(Output {
-                    status,
-                    stdout: self.unread,
-                    stderr,
-                });
-            }
-            self.status = self.shell.read_stdout(&mut self.unread).await?;
+        match self.status {
+            Some(status) => self.shell.output(status, self.unread).await,
+            None => self.shell.reply(self.unread).await,
         }
     }
 }

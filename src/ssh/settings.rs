@@ -53,11 +53,6 @@ impl Prompt {
         Self(Arc::new(ask))
     }
 
-    /// Asks on the controlling terminal, and fails where there is none.
-    pub(crate) fn terminal() -> Self {
-        Self::new(|question| rpassword::prompt_password(question))
-    }
-
     pub(crate) fn ask(&self, question: &str) -> io::Result<String> {
         (self.0)(question)
     }
@@ -96,7 +91,8 @@ impl Default for Settings {
             stall_timeout: Duration::from_secs(300),
             home: std::env::home_dir(),
             agent: agent.map(PathBuf::from),
-            prompt: Prompt::terminal(),
+            // Asks on the controlling terminal, and fails where there is none.
+            prompt: Prompt::new(|question| rpassword::prompt_password(question)),
         }
     }
 }

@@ -77,7 +77,7 @@ impl Shell {
         let receive = async {
             let mut replies = Vec::with_capacity(count);
             for _ in 0..count {
-                replies.push(self.reply().await?);
+                replies.push(self.reply(Vec::new()).await?);
             }
             Ok(replies)
         };
@@ -120,38 +120,35 @@ impl Shell {
         }
     }
 
-    /// The standard error of the script whose status was just read.
-    pub(crate) async fn read_stderr(&mut self) -> Result<Vec<u8>, Error> {
+    /// Reads the standard error of the script whose status was just read.
+    pub(crate) async fn output(&mut self, status: i32, stdout: Vec<u8>) -> Result<Output, Error> {
         let mut stderr = Vec::new();
         while self.stderr.take(&mut stderr).is_none() {
             within_limit(&stderr)?;
             self.fill().await?;
         }
-        Ok(stderr)
+        Ok(Output {
+            status,
+            stdout,
+            stderr,
+        })
     }
 
-    async fn reply(&mut self) -> Result<Output, Error> {
-        let mut stdout = Vec::new();
+    /// Waits for the running script's end. `stdout` is what was read of it so far.
+    pub(crate) async fn reply(&mut self, mut stdout: Vec<u8>) -> Result<Output, Error> {
         loop {
             if let Some(status) = self.read_stdout(&mut stdout).await? {
-                let stderr = self.read_stderr().await?;
-                return Ok(Output {
-                    status,
-                    stdout,
-                    stderr,
-                });
+                return self.output(status, stdout).await;
             }
         }
     }
 
     pub(crate) fn lost(&self) -> Error {
         let connection = &self.pipe.connection;
-        let what = match connection.is_open() {
-            true => "the shell on the host ended".to_owned(),
-            false => match connection.status.reason() {
-                Some(reason) => format!("the connection was lost ({reason})"),
-                None => "the connection was lost".to_owned(),
-            },
+        let what = match (connection.is_open(), connection.status.reason()) {
+            (true, _) => "the shell on the host ended".to_owned(),
+            (false, Some(reason)) => format!("the connection was lost ({reason})"),
+            (false, None) => "the connection was lost".to_owned(),
         };
         let mut message = format!("{what} before a command replied; it may or may not have run");
         if !self.stderr.buffer.is_empty() && !self.stderr.buffer.contains(&LEAD) {

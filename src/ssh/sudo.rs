@@ -86,11 +86,10 @@ pub(crate) async fn start(
         };
         let stderr =
             last_lines(format!("{chatter}{}", stderr.replace(&shell.nonce, "")).as_bytes());
-        return Err(Error::new(
-            ErrorKind::NoShell,
-            format!("the shell on the host {what}: {stderr}"),
-        )
-        .help("check that `ssh HOST /bin/sh -c true` works for this user"));
+        return Err(
+            ssh_error!(NoShell, "the shell on the host {what}: {stderr}")
+                .help("check that `ssh HOST /bin/sh -c true` works for this user"),
+        );
     };
     let refusal = stderr.rsplit(&shell.nonce).next().unwrap_or_default();
     after_refusal(user, refusal.trim(), needs, password.is_some()).map(Started::Retry)
@@ -166,21 +165,17 @@ pub(crate) fn wrong_password() -> Error {
 fn after_refusal(
     user: &str,
     stderr: &str,
-    needs: Needs,
+    mut needs: Needs,
     have_password: bool,
 ) -> Result<Needs, Error> {
     let has = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
     let wants_password = has(&["password is required", "authentication is required"]);
     let help = if has(&["must have a tty"]) && !needs.terminal {
-        return Ok(Needs {
-            terminal: true,
-            ..needs
-        });
+        needs.terminal = true;
+        return Ok(needs);
     } else if wants_password && have_password && !needs.password {
-        return Ok(Needs {
-            password: true,
-            ..needs
-        });
+        needs.password = true;
+        return Ok(needs);
     } else if has(&["incorrect password"]) {
         return Err(wrong_password());
     } else if wants_password {

@@ -17,15 +17,13 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::io::poll_read_buf;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use crate::base::http::{Duplex, Stream};
 use crate::base::lock;
 
 /// The head start of each address of a name over the next, so that dead IPv6 costs little.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const READ_BUFFER: usize = 64 << 10;
 const MAX_READ_AHEAD: usize = 64 << 20;
-
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 pub(crate) async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     let addresses = tokio::net::lookup_host((host, port)).await?;
@@ -77,7 +75,7 @@ pub(crate) fn command(
 /// since a proxy may in turn be blocked writing to us, and gives up in the end.
 /// It can also be cut from outside.
 pub(crate) struct Wire {
-    inner: BufReader<Box<dyn Duplex>>,
+    inner: BufReader<Stream>,
     ahead: BytesMut,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
     timeout: Duration,
@@ -87,7 +85,7 @@ pub(crate) struct Wire {
 
 impl Wire {
     pub(crate) fn new(
-        inner: Box<dyn Duplex>,
+        inner: Stream,
         proxy: Option<Child>,
         cut: CancellationToken,
         timeout: Duration,

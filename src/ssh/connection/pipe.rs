@@ -1,17 +1,14 @@
 //! One channel, which closes when dropped and never leaves a writer waiting on a dead peer.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
 
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelWriteHalf};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc;
 use tokio_util::bytes::{Bytes, BytesMut};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::Connection;
 use crate::base::timeline::Trip;
@@ -125,7 +122,7 @@ impl Pipe {
         let (near, far) = tokio::io::duplex(CHUNK);
         let (mut from_user, mut to_user) = tokio::io::split(far);
         let (writer, dropped) = (self.writer.clone(), CancellationToken::new());
-        let _open = dropped.clone().drop_guard();
+        let open = dropped.clone().drop_guard();
         let up = async move {
             let mut buffer = BytesMut::with_capacity(CHUNK);
             while from_user
@@ -153,42 +150,9 @@ impl Pipe {
             };
             tokio::select! { () = up => {}, () = down => {} }
         });
-        let inner = Metered::new(near, host, Trip::Tunnel, Arc::default());
-        Stream { inner, _open }
+        Metered::new(near, host, Trip::Tunnel, Arc::default()).holding(open)
     }
 }
 
 /// A TCP connection made from a host.
-#[derive(Debug)]
-pub struct Stream {
-    inner: Metered<DuplexStream>,
-    _open: DropGuard,
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_read(cx, buf)
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.inner).poll_write(cx, buf)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_shutdown(cx)
-    }
-}
+pub(crate) type Stream = Metered<DuplexStream>;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -10,7 +10,8 @@ use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Host, WeakHost};
+use super::{Host, Inner};
+use crate::base::http::Stream;
 use crate::base::lock;
 use crate::base::timeline::{self, Trip, round_trip};
 use crate::ssh::auth::{AuthError, Login};
@@ -20,7 +21,7 @@ use crate::ssh::connection::{Connection, HandshakeError, NoChannel, Status};
 use crate::ssh::identity::Keyring;
 use crate::ssh::known_hosts::KnownHosts;
 use crate::ssh::meter::Metered;
-use crate::ssh::wire::{self, Duplex, Wire};
+use crate::ssh::wire::{self, Wire};
 use crate::ssh::{Error, ErrorKind, Settings, Target, random};
 
 /// Below the 10 unauthenticated connections at which sshd starts dropping them.
@@ -41,7 +42,7 @@ pub struct Connector(Arc<Shared>);
 struct Shared {
     settings: Settings,
     keyring: Keyring,
-    jumps: Mutex<Vec<(Target, WeakHost)>>,
+    jumps: Mutex<Vec<(Target, Weak<Inner>)>>,
     handshakes: Mutex<HashMap<(String, u16), Arc<Semaphore>>>,
 }
 
@@ -80,11 +81,11 @@ impl Connector {
     fn jump_host(&self, target: &Target) -> Host {
         let mut jumps = lock(&self.0.jumps);
         let same = jumps.iter().filter(|(known, _)| known == target);
-        if let Some(host) = same.filter_map(|(_, host)| host.upgrade()).next() {
-            return host;
+        if let Some(inner) = same.filter_map(|(_, inner)| inner.upgrade()).next() {
+            return Host(inner);
         }
         let host = self.host(target.clone());
-        jumps.push((target.clone(), host.downgrade()));
+        jumps.push((target.clone(), Arc::downgrade(&host.0)));
         host
     }
 
@@ -140,7 +141,7 @@ impl Link {
     pub(crate) async fn forget_failure(&self) {
         self.history.lock().await.failure = None;
         if let Some(jump) = self.jump.get() {
-            Box::pin(jump.forget_failure()).await;
+            Box::pin(jump.0.link.forget_failure()).await;
         }
     }
 
@@ -277,13 +278,10 @@ impl Link {
             connection.close().await;
             drop(permit);
             // One rejection that ends the connection looks just like a connection that broke.
-            let out_of_tries = connection
-                .status
-                .reason()
-                .is_some_and(|r| r.contains("authentication"));
+            let reason = connection.status.reason().unwrap_or_default();
             match error {
                 AuthError::Locked(file) => keyring.unlock(&file).await,
-                AuthError::HungUp if !out_of_tries => {
+                AuthError::HungUp if !reason.contains("authentication") => {
                     return Err(
                         self.unreachable(host, "the connection was closed during the login")
                     );
@@ -360,7 +358,7 @@ impl Link {
     ) -> Result<Wire, Error> {
         let failed = |error: &dyn std::fmt::Display| self.unreachable(host, &error.to_string());
         let sent = timeline::now();
-        let (bytes, proxy): (Box<dyn Duplex>, _) = match (&host.route, self.jump(host)) {
+        let (bytes, proxy): (Stream, _) = match (&host.route, self.jump(host)) {
             (_, Some(jump)) => {
                 let stream = jump
                     .dial_within(&host.host_name, host.port, host.connect_timeout)
@@ -388,11 +386,8 @@ impl Link {
     }
 
     fn unreachable(&self, host: &Resolved, why: &str) -> Error {
-        let message = format!(
-            "cannot connect to {} port {}: {why}",
-            host.host_name, host.port
-        );
-        Error::new(ErrorKind::Unreachable, message)
+        let (name, port) = (&host.host_name, host.port);
+        ssh_error!(Unreachable, "cannot connect to {name} port {port}: {why}")
             .help("check that the host is up and runs sshd, and its ansible_host and ansible_port")
     }
 

@@ -6,7 +6,7 @@ pub(crate) mod link;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -54,14 +54,6 @@ pub struct Inner {
     round_trips: AtomicU64,
 }
 
-pub(crate) struct WeakHost(Weak<Inner>);
-
-impl WeakHost {
-    pub(crate) fn upgrade(&self) -> Option<Host> {
-        self.0.upgrade().map(Host)
-    }
-}
-
 impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Host").field(&self.name()).finish()
@@ -81,10 +73,6 @@ impl Host {
             redial: Default::default(),
             round_trips: AtomicU64::new(0),
         }))
-    }
-
-    pub(crate) fn downgrade(&self) -> WeakHost {
-        WeakHost(Arc::downgrade(&self.0))
     }
 
     pub fn name(&self) -> &str {
@@ -120,16 +108,6 @@ impl Host {
     /// Whether it, or a jump host on the way, has no key on record and needs one. Uses no network.
     pub(crate) fn is_new(&self) -> bool {
         self.0.link.is_new()
-    }
-
-    /// Whether `key` is this host's own, and not a jump host's.
-    pub(crate) fn offered(&self, key: &super::UnknownKey) -> bool {
-        self.0.link.resolved() == Ok(&key.resolved)
-    }
-
-    /// Makes the next call connect, though the last attempt has only just failed.
-    pub(crate) async fn forget_failure(&self) {
-        self.0.link.forget_failure().await;
     }
 
     /// Disconnects. A later call connects again.
@@ -202,12 +180,7 @@ impl Host {
         let mut shell = self.dedicated(user, script).await?;
         self.prepare_spare(user);
         let writer = shell.pipe.writer.clone();
-        let unwritable = |error| {
-            Error::new(
-                ErrorKind::Local,
-                format!("cannot write what the host sent: {error}"),
-            )
-        };
+        let unwritable = |error| ssh_error!(Local, "cannot write what the host sent: {error}");
         let receive = async {
             let mut data = Vec::new();
             loop {
@@ -216,12 +189,7 @@ impl Host {
                 data.clear();
                 if let Some(status) = status {
                     output.flush().await.map_err(unwritable)?;
-                    let stderr = shell.read_stderr().await?;
-                    return Ok(Output {
-                        status,
-                        stdout: data,
-                        stderr,
-                    });
+                    return shell.output(status, data).await;
                 }
             }
         };
@@ -375,27 +343,16 @@ async fn send(
     writer: &Writer,
     limit: Duration,
 ) -> Result<(), Error> {
-    let unreadable = |error| {
-        Error::new(
-            ErrorKind::Local,
-            format!("cannot read what is to be sent: {error}"),
-        )
-    };
+    let unreadable = |error| ssh_error!(Local, "cannot read what is to be sent: {error}");
     let stalled = |_| {
         let limit = humantime::format_duration(limit);
-        Error::new(
-            ErrorKind::Stalled,
-            format!("the host took no data for {limit}"),
-        )
-        .help("check the host's disk and load, and the network's MTU")
+        ssh_error!(Stalled, "the host took no data for {limit}")
+            .help("check the host's disk and load, and the network's MTU")
     };
     let mut buffer = BytesMut::with_capacity(CHUNK);
     while input.read_buf(&mut buffer).await.map_err(unreadable)? > 0 {
-        if timeout(limit, writer.write(buffer.split()))
-            .await
-            .map_err(stalled)?
-            .is_err()
-        {
+        let written = timeout(limit, writer.write(buffer.split())).await;
+        if written.map_err(stalled)?.is_err() {
             return Ok(());
         }
         if buffer.capacity() < CHUNK / 4 {
