@@ -50,7 +50,7 @@ struct State {
 enum Fork {
     /// Not started, ended, or a cluster step.
     Unwanted,
-    HostFiles,
+    Held,
     Lent,
 }
 
@@ -228,9 +228,9 @@ impl Run {
             Waiter::Start(node) => self.start(node),
             Waiter::Resume(node, answer) => {
                 match self.dag[node].fork {
-                    Fork::Lent => self.dag[node].fork = Fork::HostFiles,
+                    Fork::Lent => self.dag[node].fork = Fork::Held,
                     // It ended, or resumed through another clone, while this request waited.
-                    Fork::HostFiles | Fork::Unwanted => self.release_fork(node),
+                    Fork::Held | Fork::Unwanted => self.release_fork(node),
                 }
                 let _ = answer.send(());
             }
@@ -239,7 +239,7 @@ impl Run {
 
     fn answer(&mut self, request: Request) {
         match request {
-            Request::Pause(node) if self.dag[node].fork == Fork::HostFiles => {
+            Request::Pause(node) if self.dag[node].fork == Fork::Held => {
                 self.dag[node].fork = Fork::Lent;
                 self.release_fork(node);
             }
@@ -258,7 +258,7 @@ impl Run {
         };
         let name = state.node.name.clone();
         if name.host.is_some() {
-            state.fork = Fork::HostFiles;
+            state.fork = Fork::Held;
         }
         let stop = if state.node.cleans_up {
             CancellationToken::new()
@@ -301,7 +301,7 @@ impl Run {
 
     fn finish(&mut self, finished: Finished) {
         let node = finished.node;
-        if std::mem::replace(&mut self.dag[node].fork, Fork::Unwanted) == Fork::HostFiles {
+        if std::mem::replace(&mut self.dag[node].fork, Fork::Unwanted) == Fork::Held {
             self.release_fork(node);
         }
         if finished.faulted {
