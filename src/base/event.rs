@@ -22,6 +22,13 @@ pub struct StepName {
     pub name: Arc<str>,
 }
 
+impl StepName {
+    pub(super) fn new(host: Option<&str>, name: &str) -> Self {
+        let (host, name) = (host.map(Into::into), name.into());
+        Self { host, name }
+    }
+}
+
 impl fmt::Display for StepName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.host {
@@ -85,7 +92,8 @@ pub(crate) struct Recap {
 }
 
 /// Why a step failed. Boxed, since it travels in every `Result`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.message)]
 pub struct Failure(Box<FailureDetails>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -150,14 +158,6 @@ impl std::ops::DerefMut for Failure {
         &mut self.0
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}
 
 impl From<super::problem::Problem> for Failure {
     fn from(problem: super::problem::Problem) -> Self {

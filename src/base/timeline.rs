@@ -2,6 +2,7 @@
 //!
 //! Like the log, there is one for the process, and until [`start`] nothing is kept.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -104,10 +105,7 @@ pub(crate) fn trip(host: &str, trip: Trip, sent: Option<Duration>) {
     add(|now| {
         Some(Span {
             kind: Kind::Trip(trip),
-            name: StepName {
-                host: Some(host.into()),
-                name: Arc::default(),
-            },
+            name: StepName::new(Some(host), ""),
             began: sent?,
             ended: now,
             within: None,
@@ -157,8 +155,7 @@ impl Lap {
 
     /// For work outside any graph.
     pub(crate) fn phase(name: &str) -> Self {
-        let (host, name) = (None, name.into());
-        Self::begin(&StepName { host, name }, None)
+        Self::begin(&StepName::new(None, name), None)
     }
 
     pub(crate) fn id(&self) -> Option<Id> {
@@ -175,7 +172,7 @@ impl Lap {
         add(|now| {
             let began = std::mem::replace(&mut *lock(&self.task_began), now);
             let is_kept = now.saturating_sub(began) >= SHORTEST_TASK;
-            is_kept.then(|| self.part(Kind::Task, host, name.into(), began, now))
+            is_kept.then(|| self.part(Kind::Task, host, name.into(), began..now))
         });
     }
 
@@ -195,7 +192,7 @@ impl Lap {
                 return None;
             }
             let (_, text) = last.insert((now, text.into()));
-            Some(self.part(Kind::Note, host, text.clone(), now, now))
+            Some(self.part(Kind::Note, host, text.clone(), now..now))
         });
     }
 
@@ -212,15 +209,14 @@ impl Lap {
         kind: Kind,
         host: Option<&Arc<str>>,
         name: Arc<str>,
-        began: Duration,
-        ended: Duration,
+        time: Range<Duration>,
     ) -> Span {
         let host = host.cloned();
         Span {
             kind,
             name: StepName { host, name },
-            began,
-            ended,
+            began: time.start,
+            ended: time.end,
             within: self.id,
             after: None,
         }

@@ -121,12 +121,8 @@ impl Graph {
     }
 
     fn node(&mut self, host: Option<&str>, name: &str, work: Option<Work>) -> StepId {
-        let name = StepName {
-            host: host.map(Into::into),
-            name: name.into(),
-        };
         StepId(self.dag.add_node(Node {
-            name,
+            name: StepName::new(host, name),
             work,
             cleans_up: false,
         }))

@@ -114,10 +114,7 @@ impl Step {
 
     /// A step outside any graph. It is never asked to stop, and holds its slots until dropped.
     pub fn detached(host: Option<&str>, name: &str, events: Events) -> Self {
-        let name = StepName {
-            host: host.map(Into::into),
-            name: name.into(),
-        };
+        let name = StepName::new(host, name);
         Self::new(name, events, CancellationToken::new(), None, None)
     }
 

@@ -2,7 +2,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tokio::sync::{Barrier, Notify};
 use tokio_util::sync::CancellationToken;
 
@@ -346,11 +345,7 @@ async fn work(seen: &Mutex<Seen>, id: usize, shape: &Shape, holding: bool) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::base::yaml::tests::cases(256))]
 
     #[test]
     fn order_forks_pools_and_failures_hold(shapes in shapes(), forks in 1..4usize, slots in 1..3usize) {

@@ -169,27 +169,19 @@ impl Ca {
         }
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
+        let usages = &mut params.extended_key_usages;
         if !profile.names.is_empty() {
-            params
-                .extended_key_usages
-                .push(ExtendedKeyUsagePurpose::ServerAuth);
+            usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         if profile.client {
-            params
-                .extended_key_usages
-                .push(ExtendedKeyUsagePurpose::ClientAuth);
+            usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         }
-        let kept = key.and_then(|pem| Some((KeyPair::from_pem(pem.expose()).ok()?, pem.clone())));
-        let (key, key_pem) = match kept {
-            Some(kept) => kept,
-            None => {
-                let pem = KeyType::default().generate()?;
-                (KeyPair::from_pem(pem.expose())?, pem)
-            }
+        let key = match key.filter(|key| KeyPair::from_pem(key.expose()).is_ok()) {
+            Some(kept) => kept.clone(),
+            None => KeyType::default().generate()?,
         };
-        Ok(Pair {
-            certificate: params.signed_by(&key, &self.issuer()?)?.pem(),
-            key: key_pem,
-        })
+        let pair = KeyPair::from_pem(key.expose())?;
+        let certificate = params.signed_by(&pair, &self.issuer()?)?.pem();
+        Ok(Pair { certificate, key })
     }
 }

@@ -79,23 +79,18 @@ impl Details {
 impl Pair {
     /// Whether the key is the certificate's.
     pub fn matches(&self) -> bool {
-        match (
-            Details::read(&self.certificate),
-            KeyPair::from_pem(self.key.expose()),
-        ) {
-            (Some(details), Ok(key)) => details.public_key == key.public_key_raw(),
-            _ => false,
-        }
+        let key = KeyPair::from_pem(self.key.expose());
+        let details = Details::read(&self.certificate);
+        details
+            .is_some_and(|details| key.is_ok_and(|key| details.public_key == key.public_key_raw()))
     }
 }
 
 impl Ca {
     pub(crate) fn signed(&self, certificate: &str) -> bool {
         let verify = || {
-            let (ca, leaf) = (
-                first_certificate(self.certificate())?,
-                first_certificate(certificate)?,
-            );
+            let ca = first_certificate(self.certificate())?;
+            let leaf = first_certificate(certificate)?;
             let (ca, leaf) = (ca.parse_x509().ok()?, leaf.parse_x509().ok()?);
             leaf.verify_signature(Some(ca.public_key())).ok()
         };

@@ -34,13 +34,6 @@ const SCALAR_TAGS: [&str; 10] = [
     "!!binary",
 ];
 
-#[derive(Clone)]
-struct Measured {
-    node: Node,
-    weight: usize,
-    depth: usize,
-}
-
 /// A list or map whose end has not been seen.
 struct Open {
     location: Location,
@@ -56,7 +49,8 @@ struct Open {
 #[derive(Default)]
 struct Builder {
     open: Vec<Open>,
-    anchors: HashMap<usize, Measured>,
+    /// Each node with its weight and its depth.
+    anchors: HashMap<usize, (Node, usize, usize)>,
     spent: usize,
     root: Option<Node>,
     duplicates: Vec<Problem>,
@@ -188,15 +182,7 @@ impl Builder {
         let weight = 1 + scalar.text.len() / BYTES_PER_NODE;
         self.spend(weight, &location)?;
         let kind = Kind::Scalar(scalar);
-        let (node, depth) = (Node { location, kind }, 0);
-        self.attach(
-            Measured {
-                node,
-                weight,
-                depth,
-            },
-            anchor,
-        )
+        self.attach(Node { location, kind }, weight, 0, anchor)
     }
 
     fn begin(
@@ -237,53 +223,55 @@ impl Builder {
             true => Kind::Map(self.pair_up(open.children)?),
             false => Kind::Seq(open.children),
         };
-        let (location, weight, depth) = (open.location, open.weight, open.depth);
+        let location = open.location;
         let node = Node { location, kind };
-        self.attach(
-            Measured {
-                node,
-                weight,
-                depth,
-            },
-            open.anchor,
-        )
+        self.attach(node, open.weight, open.depth, open.anchor)
     }
 
     fn alias(&mut self, anchor: usize, origin: Location) -> Result<(), Problem> {
-        let weight = self.anchors.get(&anchor).map_or(0, |target| target.weight);
+        let weight = self
+            .anchors
+            .get(&anchor)
+            .map_or(0, |(_, weight, _)| *weight);
         self.spend(weight, &origin)?;
-        let Some(mut copy) = self.anchors.get(&anchor).cloned() else {
+        let Some((mut copy, _, depth)) = self.anchors.get(&anchor).cloned() else {
             return Err(
                 Problem::at(&origin, "this alias is inside the value it names")
                     .help("a value cannot contain itself"),
             );
         };
-        if self.open.len() + copy.depth > MAX_DEPTH {
+        if self.open.len() + depth > MAX_DEPTH {
             return Err(too_deep(&origin));
         }
-        copy.node.location = origin;
-        self.attach(copy, 0)
+        copy.location = origin;
+        self.attach(copy, weight, depth, 0)
     }
 
     /// Adds a finished node to its parent. Anchor 0 is the parser's "none".
-    fn attach(&mut self, done: Measured, anchor: usize) -> Result<(), Problem> {
+    fn attach(
+        &mut self,
+        node: Node,
+        weight: usize,
+        depth: usize,
+        anchor: usize,
+    ) -> Result<(), Problem> {
         if anchor != 0 {
-            self.spend(done.weight, &done.node.location)?;
-            self.anchors.insert(anchor, done.clone());
+            self.spend(weight, &node.location)?;
+            self.anchors.insert(anchor, (node.clone(), weight, depth));
         }
         match self.open.last_mut() {
             Some(parent) => {
-                parent.weight += done.weight;
-                parent.depth = parent.depth.max(done.depth + 1);
-                parent.children.push(done.node);
+                parent.weight += weight;
+                parent.depth = parent.depth.max(depth + 1);
+                parent.children.push(node);
             }
             // An empty document, as a stray `---` makes, hides nothing.
-            None if done.node.is_null() => {}
+            None if node.is_null() => {}
             None if self.root.is_some() => {
-                return Err(Problem::at(&done.node.location, "a second YAML document")
+                return Err(Problem::at(&node.location, "a second YAML document")
                     .help("the file holds one document: remove the `---` above this line"));
             }
-            None => self.root = Some(done.node),
+            None => self.root = Some(node),
         }
         Ok(())
     }

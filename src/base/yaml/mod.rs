@@ -126,30 +126,24 @@ impl Node {
 
     /// As [`Self::to_value`], but with numbers and booleans as the text that was written.
     pub(crate) fn to_text_value(&self) -> Value {
-        match &self.kind {
-            Kind::Scalar(scalar) => match scalar.to_value() {
-                kept @ (Value::Null | Value::Object(_)) => kept,
-                _ => scalar.text.as_str().into(),
-            },
-            Kind::Seq(items) => items.iter().map(Node::to_text_value).collect(),
-            Kind::Map(_) => Value::Object(
-                self.entries()
-                    .map(|(key, _, value)| (key.to_owned(), value.to_text_value()))
-                    .collect(),
-            ),
-        }
+        self.convert(|scalar| match scalar.to_value() {
+            kept @ (Value::Null | Value::Object(_)) => kept,
+            _ => scalar.text.as_str().into(),
+        })
     }
 
     /// The value with Ansible's YAML 1.1 typing.
     pub fn to_value(&self) -> Value {
+        self.convert(Scalar::to_value)
+    }
+
+    fn convert(&self, leaf: fn(&Scalar) -> Value) -> Value {
         match &self.kind {
-            Kind::Scalar(scalar) => scalar.to_value(),
-            Kind::Seq(items) => items.iter().map(Node::to_value).collect(),
-            Kind::Map(_) => Value::Object(
-                self.entries()
-                    .map(|(key, _, value)| (key.to_owned(), value.to_value()))
-                    .collect(),
-            ),
+            Kind::Scalar(scalar) => leaf(scalar),
+            Kind::Seq(items) => items.iter().map(|item| item.convert(leaf)).collect(),
+            Kind::Map(_) => (self.entries())
+                .map(|(key, _, value)| (key, value.convert(leaf)))
+                .collect(),
         }
     }
 }
