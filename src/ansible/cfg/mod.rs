@@ -130,20 +130,17 @@ fn search(
     warnings: &mut Vec<Problem>,
 ) -> Option<PathBuf> {
     if let Some(named) = named.filter(|named| !named.is_empty()) {
-        let path = resolve_path(named, Path::new(""));
-        let file = if path.is_dir() {
-            path.join(FILE_NAME)
-        } else {
-            path
-        };
+        let mut file = resolve_path(named, Path::new(""));
+        if file.is_dir() {
+            file.push(FILE_NAME);
+        }
         if file.exists() {
             return Some(file);
         }
-        let cause = format!(
-            "ANSIBLE_CONFIG names {}, which does not exist",
-            file.display()
-        );
-        warnings.push(Problem::new(cause));
+        let file = file.display();
+        warnings.push(problem!(
+            "ANSIBLE_CONFIG names {file}, which does not exist"
+        ));
     }
     let beside = beside.filter(|folder| !folder.as_os_str().is_empty());
     for folder in std::iter::once(Path::new("")).chain(beside) {

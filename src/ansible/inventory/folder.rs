@@ -64,10 +64,7 @@ impl Ignored {
 pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
     let mut paths: Vec<PathBuf> = (folder.read_dir())
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .map_err(|error| {
-            let cause = format!("cannot read the folder: {error}");
-            Problem::at(&Location::new(folder, 0), cause)
-        })?;
+        .map_err(|error| problem!(&Location::new(folder, 0), "cannot read the folder: {error}"))?;
     paths.sort();
     Ok(paths)
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::limits::{MOST_BYTES, VALUE_BYTES, size_of};
 use super::{ALL, Group, Host, Inventory, Layer, Vars, python};
-use crate::base::problem::{Location, Problem, closest};
+use crate::base::problem::{Location, Problem, suggest};
 
 /// The nested forms recurse once for each level of groups.
 const MAX_GROUP_DEPTH: usize = 200;
@@ -246,11 +246,9 @@ impl<'a> Listing<'a> {
             return Err(Problem::at(&deep.location, cause).help("--list alone can show them"));
         }
         groups.get(name).ok_or_else(|| {
-            let problem = problem!("there is no group `{name}`");
-            match closest(name, self.inventory.group_names()) {
-                Some(meant) => problem.help(format!("did you mean `{meant}`?")),
-                None => problem.help("--graph takes one group's name, not a pattern"),
-            }
+            let help = suggest(name, self.inventory.group_names())
+                .unwrap_or_else(|| "--graph takes one group's name, not a pattern".into());
+            problem!("there is no group `{name}`").help(help)
         })
     }
 }

@@ -24,6 +24,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
+use crate::ansible::cfg::Config;
 use crate::base::problem::{Location, Problem, Problems};
 
 pub(crate) use append::{Addition, append};
@@ -124,7 +125,7 @@ pub struct Inventory {
 impl Inventory {
     /// Reads files, folders, executables and `a,b,` lists, as Ansible's `-i` does.
     pub fn load(sources: &[PathBuf]) -> Result<Self, Problems> {
-        let mut loader = Loader::new();
+        let mut loader = Loader::configured(&Config::default());
         for source in sources {
             loader.add_source(source);
         }

@@ -230,15 +230,11 @@ fn subscript(term: &str) -> Option<(&str, isize, Option<usize>)> {
         return Some((name, position, None));
     }
     let (first, last) = inside.split_once([':', '-'])?;
-    let first = if first.is_empty() {
-        0
-    } else {
-        first.parse().ok()?
-    };
+    let first = if first.is_empty() { "0" } else { first };
     let last = if last.is_empty() {
         usize::MAX
     } else {
         last.parse().ok()?
     };
-    Some((name, first, Some(last)))
+    Some((name, first.parse().ok()?, Some(last)))
 }

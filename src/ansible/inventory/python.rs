@@ -14,6 +14,10 @@ fn tagged<'a>(value: &'a Value, key: &str) -> Option<&'a str> {
     value.get(key)?.as_str()
 }
 
+fn plain(value: &Value) -> Option<&str> {
+    value.as_str().or(tagged(value, UNSAFE_KEY))
+}
+
 /// Sorted, and indented by four.
 pub(crate) fn to_json(mut value: Value) -> String {
     value.sort_all_objects();
@@ -51,7 +55,7 @@ fn spell(value: &Value) -> Option<String> {
         Value::Number(number) if number.is_f64() && !number.to_string().contains('.') => {
             Some(number.to_string().replace('e', ".0e"))
         }
-        _ => value.as_str().or(tagged(value, UNSAFE_KEY)).map(scalar),
+        _ => plain(value).map(scalar),
     }
 }
 
@@ -100,10 +104,7 @@ pub(super) fn text(value: &Value) -> Result<String, Problem> {
 fn string(value: &Value) -> Result<Option<String>, Problem> {
     match tagged(value, VAULT_KEY) {
         Some(encrypted) => vault::reveal(encrypted, None).map(Some),
-        None => Ok(value
-            .as_str()
-            .or(tagged(value, UNSAFE_KEY))
-            .map(String::from)),
+        None => Ok(plain(value).map(String::from)),
     }
 }
 
@@ -123,11 +124,8 @@ fn literal(value: &Value) -> Result<String, Problem> {
         }
         Value::Object(map) => {
             let entry = |(key, value): (&String, &Value)| {
-                Ok(format!(
-                    "{}: {}",
-                    literal(&key.as_str().into())?,
-                    literal(value)?
-                ))
+                let key = literal(&key.as_str().into())?;
+                Ok(format!("{key}: {}", literal(value)?))
             };
             let entries: Vec<String> = map.iter().map(entry).collect::<Result<_, Problem>>()?;
             format!("{{{}}}", entries.join(", "))

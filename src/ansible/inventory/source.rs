@@ -25,17 +25,7 @@ pub(crate) struct Loader {
     problems: Problems,
 }
 
-impl Default for Loader {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl Loader {
-    pub(crate) fn new() -> Self {
-        Self::configured(&Config::default())
-    }
-
     pub(crate) fn configured(config: &Config) -> Self {
         let mut inventory = Inventory::default();
         inventory.add_child(ALL, UNGROUPED, &Location::new("inventory", 0));

@@ -2,7 +2,7 @@
 
 use super::limits::MAX_PROBLEMS;
 use super::{Inventory, Layer, Variable};
-use crate::base::problem::{Location, Problem, Problems, closest};
+use crate::base::problem::{Location, Problem, Problems, suggest};
 use crate::base::yaml::Node;
 
 const SECTIONS: [&str; 3] = ["hosts", "children", "vars"];
@@ -18,14 +18,10 @@ pub(super) fn read(root: &Node, inventory: &mut Inventory) -> Problems {
         inventory,
         problems,
     };
-    if reader.expect_map(
-        root,
-        "an inventory",
-        "start with `all:`, then `hosts:` or `children:`",
-    ) {
-        for (name, origin, body) in root.entries() {
-            reader.group(name, origin, body);
-        }
+    let help = "start with `all:`, then `hosts:` or `children:`";
+    reader.expect_map(root, "an inventory", help);
+    for (name, origin, body) in root.entries() {
+        reader.group(name, origin, body);
     }
     reader.problems
 }
@@ -56,23 +52,18 @@ impl Reader<'_> {
         layer
     }
 
-    fn expect_map(&mut self, node: &Node, what: &str, help: &str) -> bool {
-        let fits = node.is_null() || node.as_map().is_some();
-        if !fits {
+    fn expect_map(&mut self, node: &Node, what: &str, help: &str) {
+        if !node.is_null() && node.as_map().is_none() {
             let cause = format!("{what} must be a map, but is {}", node.describe());
             (self.problems).push(Problem::at(&node.location, cause).help(help));
         }
-        fits
     }
 
     fn group(&mut self, name: &str, origin: &Location, body: &Node) {
         self.inventory.add_group(name, origin);
         let what = format!("group `{name}`");
-        self.expect_map(
-            body,
-            &what,
-            "a group holds `hosts:`, `children:` and `vars:`",
-        );
+        let help = "a group holds `hosts:`, `children:` and `vars:`";
+        self.expect_map(body, &what, help);
         for (section, origin, value) in body.entries() {
             match section {
                 _ if self.has_stopped() => return,
@@ -81,13 +72,11 @@ impl Reader<'_> {
                 "vars" => self.vars(name, value),
                 // Ansible skips it with a warning, and so loses hosts or settings.
                 _ => {
-                    self.problems
-                        .push(problem!(origin, "unknown key `{section}` in {what}").help(
-                            match closest(section, SECTIONS) {
-                                Some(meant) => format!("did you mean `{meant}`?"),
-                                None => "indent it under `hosts:`, `children:` or `vars:`".into(),
-                            },
-                        ))
+                    let help = suggest(section, SECTIONS).unwrap_or_else(|| {
+                        "indent it under `hosts:`, `children:` or `vars:`".into()
+                    });
+                    let problem = problem!(origin, "unknown key `{section}` in {what}");
+                    self.problems.push(problem.help(help));
                 }
             }
         }
@@ -123,11 +112,8 @@ impl Reader<'_> {
         if let Some(child) = children.as_text().filter(|_| !children.is_null()) {
             return self.inventory.add_child(group, child, &children.location);
         }
-        self.expect_map(
-            children,
-            "`children`",
-            "write each group as `name:`, with no `-`",
-        );
+        let help = "write each group as `name:`, with no `-`";
+        self.expect_map(children, "`children`", help);
         for (child, origin, body) in children.entries() {
             self.group(child, origin, body);
             self.inventory.add_child(group, child, origin);
