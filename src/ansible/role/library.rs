@@ -148,7 +148,7 @@ impl Library {
     }
 
     /// Reads a role and its dependencies, and reports all their faults together. Those in a task
-    /// that a condition may rule out are left to [`Role::rehearse`].
+    /// that a condition may rule out are left to [`Role::precheck`].
     pub fn load(&self, name: &str) -> Result<Role, Problems> {
         self.load_for(name, &[], &Tags::default())
     }

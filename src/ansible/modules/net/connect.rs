@@ -176,7 +176,45 @@ echo 'the host trusts no authority: install ca-certificates' >&2; exit 1"#,
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_proxy_is_asked_for_a_tunnel_and_then_carries_bytes_both_ways() {
+        let url = Url::parse("https://example.org/a").unwrap();
+        let proxy = Url::parse("http://u:p@proxy:3128").unwrap();
+        for (reply, expected) in [
+            ("HTTP/1.0 200 Connection established\r\n\r\n", Ok(7)),
+            ("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", Ok(7)),
+            ("HTTP/1.1 407 No\r\n\r\n", Err("the proxy answered 407")),
+        ] {
+            let (ours, mut theirs) = tokio::io::duplex(1024);
+            let server = tokio::spawn(async move {
+                let mut head = String::new();
+                while !head.ends_with("\r\n\r\n") {
+                    head.push(theirs.read_u8().await.unwrap().into());
+                }
+                theirs.write_all(reply.as_bytes()).await.unwrap();
+                if let Ok(byte) = theirs.read_u8().await {
+                    theirs.write_u8(byte).await.unwrap();
+                }
+                head
+            });
+            let echoed = match tunnel(Box::new(ours), &url, &proxy).await {
+                Ok(mut stream) => {
+                    stream.write_u8(7).await.unwrap();
+                    Ok(stream.read_u8().await.unwrap())
+                }
+                Err(error) => Err(error.to_string()),
+            };
+            assert_eq!(echoed, expected.map_err(str::to_owned));
+            assert_eq!(
+                server.await.unwrap(),
+                "CONNECT example.org:443 HTTP/1.1\r\nHost: example.org:443\r\nProxy-Authorization: Basic dTpw\r\n\r\n"
+            );
+        }
+    }
 
     #[test]
     fn no_proxy_names_hosts_domains_and_networks() {
