@@ -28,6 +28,14 @@ pub(crate) async fn send(stream: Stream, request: Request) -> hyper::Result<Resp
     sender.send_request(request).await
 }
 
+/// The deepest cause, since hyper's errors print only their kind.
+pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(deeper) = error.source() {
+        error = deeper;
+    }
+    error.to_string()
+}
+
 pub(crate) fn reader(body: Incoming) -> impl AsyncBufRead + Unpin + Send {
     StreamReader::new(BodyDataStream::new(body).map_err(io::Error::other))
 }

@@ -98,7 +98,7 @@ async fn record_proxy(ctx: &HostContext) -> Result<(), Failure> {
         "is_wanted": ctx.cluster().proxy.is_some(),
         "record": layout::PROXY_EXEMPTIONS,
         "exemptions": lines(&exemptions),
-        "authority": proxy_ca(ctx),
+        "ca": proxy_ca(ctx),
         "anchors": anchors,
         // A store that is yet to be installed takes the CA in by itself.
         "update": if facts.setup.trust_store { update } else { "true" },
@@ -118,7 +118,7 @@ pub(crate) async fn proxy_for_runtime(ctx: &HostContext, unit: &str) -> Result<(
         "record": layout::PROXY_EXEMPTIONS,
         "unit": unit,
         "environment": lines(&proxy::settled(ctx.cluster())),
-        "authority": proxy_ca(ctx).map_or("none".to_owned(), hash::sha256),
+        "ca": proxy_ca(ctx).map_or("none".to_owned(), hash::sha256),
     }});
     ctx.converge(RoleChange {
         role: "runtime_proxy",

@@ -15,21 +15,21 @@
   file:
     path: "{{ proxy.anchors }}"
     state: directory
-  when: proxy.authority is not none
+  when: proxy.ca is not none
 
 - name: Trust the proxy's CA
   copy:
     dest: "{{ proxy.anchors }}/provision-proxy.crt"
-    content: "{{ proxy.authority }}"
+    content: "{{ proxy.ca }}"
     mode: "0644"
-  when: proxy.authority is not none
+  when: proxy.ca is not none
   notify: Update the system's authorities
 
 - name: Trust no proxy's CA
   file:
     path: "{{ proxy.anchors }}/provision-proxy.crt"
     state: absent
-  when: proxy.authority is none
+  when: proxy.ca is none
   notify: Update the system's authorities
 
 - meta: flush_handlers

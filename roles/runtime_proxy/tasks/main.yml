@@ -5,7 +5,7 @@
     - name: Give the runtime the proxy
       copy:
         dest: /etc/provision/proxy.env
-        content: "# Managed by provision.\n# Authority: {{ proxy.authority }}\n{{ proxy.environment }}"
+        content: "# Managed by provision.\n# Authority: {{ proxy.ca }}\n{{ proxy.environment }}"
         mode: "0600"
       diff: false
       notify: Restart the runtime

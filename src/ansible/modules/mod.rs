@@ -171,7 +171,7 @@ pub(crate) struct Decision {
     pub is_command: bool,
     /// Where only the script's output tells whether anything changed.
     pub changed_if: Option<fn(&Output) -> bool>,
-    pub retry: Option<RetryPolicy>,
+    pub retry: Option<LockWait>,
     pub action: Option<Action>,
     pub reader: Option<Reader>,
     /// Ansible's check mode skips the task, whatever a plan can tell about it.
@@ -195,7 +195,7 @@ pub enum ServiceChange {
 }
 
 /// How long to try again while something else, such as dpkg's lock, blocks the script.
-pub(crate) struct RetryPolicy {
+pub(crate) struct LockWait {
     pub limit: Duration,
     /// What blocked a failed script, if anything.
     pub obstacle: fn(&Output) -> Option<String>,

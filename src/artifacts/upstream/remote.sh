@@ -4,13 +4,13 @@
 # shellcheck disable=SC2154 # the caller sets work
 
 by_curl() {
-  [ "$had" -eq 0 ] || echo "range: bytes=$had-" >>"$own/headers"
-  sed 's/^/url = /' "$own/url" >"$own/config"
+  [ "$had" -eq 0 ] || echo "range: bytes=$had-" >>"$request/headers"
+  sed 's/^/url = /' "$request/url" >"$request/config"
   curl -q --silent --show-error --globoff --proto =http,https --suppress-connect-headers \
-    --connect-timeout 15 --speed-limit 1 --speed-time 30 ${authorities:+--cacert "$authorities"} \
-    --config "$own/config" --header "@$own/headers" --dump-header "$own/head" --output "$file.piece"
+    --connect-timeout 15 --speed-limit 1 --speed-time 30 ${cas:+--cacert "$cas"} \
+    --config "$request/config" --header "@$request/headers" --dump-header "$request/head" --output "$file.piece"
   code=$?
-  [ ! -e "$file.piece" ] || case $(grep '^HTTP/' "$own/head" | tail -n 1 | cut -d ' ' -f 2 | tr -d '\r') in
+  [ ! -e "$file.piece" ] || case $(grep '^HTTP/' "$request/head" | tail -n 1 | cut -d ' ' -f 2 | tr -d '\r') in
     200) mv -f "$file.piece" "$file" || exit ;;
     206) cat "$file.piece" >>"$file" || exit ;;
   esac
@@ -18,24 +18,24 @@ by_curl() {
   case $code in 51 | 60) code=untrusted ;; 23) code=unwritable ;; 127) code=unequipped ;; esac
 }
 
-# get URL HEADERS AUTHORITIES SHA256: with a checksum, continues the file of that name.
+# get URL HEADERS CAS SHA256: with a checksum, continues the file of that name.
 # Prints the outcome, the file's length before and after, and its checksum; the head; "."; any body.
 get() {
-  mkdir -p "$work/blobs/sha256" && own=$(mktemp -d /run/provision-request.XXXXXX) || exit
-  trap 'rm -rf "$own"' EXIT
-  file=${4:+$work/blobs/sha256/$4} authorities=${3:+$own/authorities} code=0
-  file=${file:-$own/body}
-  printf '%s\n' "$1" >"$own/url" && printf '%s\n' "$2" >"$own/headers" && touch "$own/head" "$file" || exit
+  mkdir -p "$work/blobs/sha256" && request=$(mktemp -d /run/provision-request.XXXXXX) || exit
+  trap 'rm -rf "$request"' EXIT
+  file=${4:+$work/blobs/sha256/$4} cas=${3:+$request/cas} code=0
+  file=${file:-$request/body}
+  printf '%s\n' "$1" >"$request/url" && printf '%s\n' "$2" >"$request/headers" && touch "$request/head" "$file" || exit
   rm -f "$file.piece"
   had=$(stat -c %s "$file")
   # A file of CAs replaces the system's.
   [ -z "$3" ] || {
     cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt 2>/dev/null
     printf '\n%s\n' "$3"
-  } >"$authorities"
+  } >"$cas"
   [ "$(sha256sum <"$file")" = "$4  -" ] || by_curl
   echo "$code $had $(stat -c %s "$file") $(sha256sum <"$file")"
-  cat "$own/head"
+  cat "$request/head"
   printf '\n.\n'
   [ -n "$4" ] || head -c 4194305 "$file"
 }

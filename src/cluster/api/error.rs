@@ -35,11 +35,8 @@ impl Error {
     }
 
     /// The error for a request that got no whole answer, by its deepest cause.
-    pub(super) fn unavailable(mut cause: &dyn std::error::Error) -> Self {
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        Self::Unavailable(cause.to_string())
+    pub(super) fn unavailable(error: &dyn std::error::Error) -> Self {
+        Self::Unavailable(crate::base::http::root_cause(error))
     }
 
     /// The error for a request whose last answer was a server error.

@@ -13,7 +13,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tower::BoxError;
 
 use super::Fault;
-use crate::base::http::{Body, Stream, reader, send};
+use crate::base::http::{Body, Stream, reader, root_cause, send};
 use crate::base::tls::{AnyCertificate, client_config};
 use crate::base::x509::Details;
 use crate::ssh;
@@ -105,7 +105,7 @@ pub(crate) async fn get(
         };
         reply
             .await
-            .map_err(|error| Fault::Unknown(error.to_string()))
+            .map_err(|error| Fault::Unknown(root_cause(&*error)))
     };
     let answer = tokio::time::timeout(LIMIT, asking).await;
     answer.unwrap_or_else(|_| Err(Fault::Unknown(format!("port {port} does not answer"))))

@@ -20,12 +20,10 @@ fn settle(
     renewal: Renewal,
 ) -> Result<(Pair, Option<String>), Failure> {
     let (found, by) = (leaf.found(host_files), trust.ca(leaf.signer()));
-    let (own, is_forced) = (
-        renewal.for_leaf(leaf, found.as_ref()),
-        renewal.forced.contains(leaf),
-    );
+    let rule = renewal.for_leaf(leaf, found.as_ref());
+    let is_forced = renewal.forced.contains(leaf);
     let requested = is_forced.then(|| "on request".to_owned());
-    let reason = own.reason(found.as_ref(), profile, by).or(requested);
+    let reason = rule.reason(found.as_ref(), profile, by).or(requested);
     let may_keep_key = |found: &Pair| {
         let has = Details::read(&found.certificate).and_then(|details| details.key_type);
         found.matches() && renewal.key_type.is_none_or(|wanted| has == Some(wanted))

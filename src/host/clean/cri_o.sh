@@ -21,9 +21,9 @@ remove_cri_o() {
   for folder in /run/crio /run/containers/cri-o "$storage" /var/lib/crio /var/log/crio /opt/provision/images; do
     erase "$folder"
   done
-  for authority in /etc/containers/certs.d/*/provision-ca.crt; do
-    remove "$authority"
-    prune "${authority%/*}"
+  for ca in /etc/containers/certs.d/*/provision-ca.crt; do
+    remove "$ca"
+    prune "${ca%/*}"
   done
   remove /run/nri/nri.sock /etc/crio/provision-auth.json /etc/crio/provision-policy.json \
     /etc/crio/.provision-new /etc/containers/.provision-new

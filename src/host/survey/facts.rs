@@ -109,7 +109,7 @@ impl Facts {
             .chain(layout::CONTROL_PLANE_MANIFESTS)
             .chain(TRACES);
         crate::sh!(
-            "manifest={} proxy_record={} registries={} authorities={}\nset -- {}\n{}\n{}",
+            "manifest={} proxy_record={} registries={} cas={}\nset -- {}\n{}\n{}",
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
             layout::REGISTRIES,

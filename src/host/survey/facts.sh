@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Prints one "KEY VALUE" line for each fact. Reads only.
 # The arguments are the paths whose presence matters; the first is the host's identity.
-# shellcheck disable=SC2154 # the caller sets manifest, proxy_record, registries and authorities
+# shellcheck disable=SC2154 # the caller sets manifest, proxy_record, registries and cas
 
 line_of() { [ -r "$2" ] && read -r line <"$2" && echo "$1 $line"; }
 lines() { while read -r line; do echo "$1 $line"; done; }
@@ -52,7 +52,7 @@ line_of proxy "$proxy_record"
 for file in "$registries"/*/hosts.toml; do
   [ -r "$file" ] && read -r line <"$file" && [ "$line" = '# Managed by provision.' ] && echo "registry $file"
 done
-for file in "$registries"/*/provision-ca.crt "$authorities"/*/provision-ca.crt; do
+for file in "$registries"/*/provision-ca.crt "$cas"/*/provision-ca.crt; do
   [ ! -e "$file" ] || echo "registry $file"
 done
 

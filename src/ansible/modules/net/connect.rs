@@ -16,7 +16,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use tower::BoxError;
 
 use crate::ansible::modules::{ActionContext, ActionError, Args};
-use crate::base::http::{Body, Stream, send};
+use crate::base::http::{Body, Stream, root_cause, send};
 use crate::base::secret::Secret;
 use crate::base::shell::Script;
 use crate::base::tls::{AnyCertificate, client_config};
@@ -111,7 +111,7 @@ pub(crate) async fn open(
     let secured = tokio::time::timeout(limit, secure)
         .await
         .map_err(|_| "TLS timed out".to_owned())?;
-    let stream = Box::new(secured.map_err(|error| error.to_string())?);
+    let stream = Box::new(secured.map_err(|error| root_cause(&*error))?);
     Ok(Connection {
         stream,
         proxy: None,
@@ -143,7 +143,7 @@ async fn tls(args: &Args, ctx: &ActionContext) -> Result<ClientConfig, ActionErr
                 r#"for file in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem; do
   [ ! -r "$file" ] || exec cat -- "$file"
 done
-echo 'the host trusts no authority: install ca-certificates' >&2; exit 1"#,
+echo 'the host trusts no CA: install ca-certificates' >&2; exit 1"#,
             ),
         };
         let (pem, mut roots) = (

@@ -12,8 +12,7 @@ use self::manager::{Manager, NEW_LISTS, lock_holder};
 use self::work::Work;
 use super::net::http;
 use super::{
-    ActionContext, ActionError, Args, Decision, Module, ModuleKind, Observed, Query, RetryPolicy,
-    Stop,
+    ActionContext, ActionError, Args, Decision, LockWait, Module, ModuleKind, Observed, Query, Stop,
 };
 use crate::sh;
 use crate::ssh::Output;
@@ -145,7 +144,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             decision.changes.clear();
         }
     }));
-    decision.retry = Some(RetryPolicy {
+    decision.retry = Some(LockWait {
         limit: Duration::from_secs(args.count("lock_timeout").unwrap_or(300)),
         obstacle: lock_holder,
     });
