@@ -62,9 +62,7 @@ pub(crate) const ETCD_DATA: &str = "/var/lib/etcd/member";
 pub(crate) const ETCD_LOG: &str = "/var/lib/etcd/member/wal";
 pub(crate) const ETCD_FIRST_START: &str = "/etc/etcd/first-start.env";
 pub(crate) const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
-pub(crate) const RUNTIME_UNIT: &str = "/etc/systemd/system/containerd.service";
 pub(crate) const CRI_O_SOCKET: &str = "/run/crio/crio.sock";
-pub(crate) const CRI_O_UNIT: &str = "/etc/systemd/system/crio.service";
 pub(crate) const CRI_O_PACKAGED: &str = "/usr/bin/crio";
 /// Present where CRI-O is our runtime.
 pub(crate) const CRI_O_SETTINGS: &str = "/etc/crio/crio.conf.d/10-provision.conf";

@@ -52,5 +52,6 @@ mod updates;
 pub mod upgrade;
 mod upstream;
 pub mod upstream_servers;
+mod used_hosts;
 mod verify;
 mod vms;

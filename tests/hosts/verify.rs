@@ -9,6 +9,8 @@ use crate::nodes_witness::run;
 
 const FOREIGN_CNI: &str = "/etc/cni/net.d/10-flannel.conflist";
 const REJECT: &str = "-j REJECT --reject-with icmp-host-prohibited";
+/// The timer would mend what these scenes break.
+const STOP_TIMER: &str = "systemctl stop provision-network.timer provision-network.service";
 const ON_BOTH: [&str; 2] = [
     "node1: start a pod, resolve a Service, reach a pod on node2",
     "node2: start a pod, resolve a Service, reach a pod on node1",
@@ -79,7 +81,9 @@ fn names_a_foreign_cni_config(cluster: &Cluster) {
 }
 
 fn names_a_rejecting_rule(cluster: &Cluster) {
-    cluster.lab.sh(2, &format!("iptables -I FORWARD {REJECT}"));
+    cluster
+        .lab
+        .sh(2, &format!("{STOP_TIMER}; iptables -I FORWARD {REJECT}"));
     let ran = cluster.provision(&["verify", "--limit", "node2", "--timeout", "5s"]);
     cluster.lab.sh(2, &format!("iptables -D FORWARD {REJECT}"));
     ran.exits(1)
@@ -90,7 +94,10 @@ fn names_a_rejecting_rule(cluster: &Cluster) {
 }
 
 fn notices_that_forwarding_is_off(cluster: &Cluster) {
-    cluster.lab.sh(2, "echo 0 >/proc/sys/net/ipv4/ip_forward");
+    cluster.lab.sh(
+        2,
+        &format!("{STOP_TIMER}; echo 0 >/proc/sys/net/ipv4/ip_forward"),
+    );
     for command in ["status", "verify --limit node2"] {
         run(cluster, command, 1).says("net.ipv4.ip_forward is 0");
     }
@@ -151,13 +158,13 @@ pub(crate) fn judges_a_running_cluster(cluster: &Cluster) {
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_an_install_fails_until_pods_work_and_a_killed_check_clears_itself() {
     let cluster = Cluster::blank("verify", 2, &Shape::new(&[1], &[2]));
-    cluster.lab.sh(2, &format!("iptables -A FORWARD {REJECT}"));
+    // A host with a role gets past preflight, since the role might clear the way.
+    cluster.write("roles/idle/tasks/main.yml", "- ping:\n");
+    cluster.configure(json!({"roles": [{"role": "idle"}]}));
     leave_cni_config(&cluster);
     let ran = run(&cluster, "apply", 1);
     ran.says("a pod does not start on node2").says(FOREIGN_CNI);
     cluster.lab.sh(2, &format!("rm {FOREIGN_CNI}"));
-    run(&cluster, "apply", 1).says(&format!("-A FORWARD {REJECT}"));
-    cluster.lab.sh(2, &format!("iptables -D FORWARD {REJECT}"));
     assert_eq!(pods_started(&cluster.assert_converged()), ON_BOTH);
     cluster.fetch_kubeconfig();
 

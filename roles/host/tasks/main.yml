@@ -4,6 +4,24 @@
     state: directory
   loop: [/etc/kubernetes/manifests, /usr/local/libexec/provision]
 
+- name: Create the folders of our units' drop-ins
+  file:
+    path: "/etc/systemd/system/{{ item }}.service.d"
+    state: directory
+  loop: ["{{ cri.unit }}", kubelet, provision-]
+
+# A drop-in for all services outranks a unit's own file, and of drop-ins the last by name counts.
+- name: Keep the usual umask, which pods that are not root need
+  copy:
+    dest: "/etc/systemd/system/{{ item }}.service.d/~provision.conf"
+    content: |
+      # Managed by provision.
+      [Service]
+      UMask=0022
+    mode: "0644"
+  loop: ["{{ cri.unit }}", kubelet, provision-]
+  notify: Reload systemd
+
 - name: Load the kernel modules at boot
   copy:
     dest: /etc/modules-load.d/provision.conf

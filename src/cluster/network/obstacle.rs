@@ -15,7 +15,7 @@ pub(crate) enum Obstacle {
     ForwardRejects(String),
 }
 
-fn cni_config(plugin: Plugin) -> Option<&'static str> {
+pub(crate) fn cni_config(plugin: Plugin) -> Option<&'static str> {
     match plugin {
         Plugin::Bridge => Some("10-provision.conflist"),
         Plugin::Flannel => Some("10-flannel.conflist"),
@@ -41,9 +41,11 @@ impl Obstacle {
                 file: file.clone(),
                 ours,
             });
-        // As the last rule, it takes nothing that another would have accepted.
-        let rejects = (node.forward_rules.iter().rev().skip(1))
-            .rfind(|rule| rule.starts_with("-j REJECT") || *rule == "-j DROP")
+        // As the last rule, or after that of `bridge`, it takes nothing that another would have accepted.
+        let rules = (node.forward_rules.split_last()).map_or(&[][..], |(_, before)| before);
+        let rejects = (rules.iter())
+            .take_while(|rule| !rule.ends_with("--comment provision -j ACCEPT"))
+            .find(|rule| rule.starts_with("-j REJECT") || *rule == "-j DROP")
             .map(|rule| Self::ForwardRejects(rule.clone()));
         off.chain(foreign).chain(rejects).collect()
     }
@@ -87,6 +89,8 @@ mod tests {
         let (early, last) = (format!("{reject}\n{accept}"), format!("{accept}\n{reject}"));
         let drop = format!("-A FORWARD -j DROP\n{accept}");
         let narrow = format!("-P FORWARD DROP\n-A FORWARD -i eth1 -j DROP\n{accept}");
+        let marked = accept.replace("-j", "-m comment --comment provision -j");
+        let passed = format!("{marked}\n{reject}\n{accept}");
         let no_ipv6 = "forwarding_off ipv6/conf/all/forwarding";
         #[rustfmt::skip]
         let table = [
@@ -102,6 +106,7 @@ mod tests {
             (&early, Bridge, false, Some(reject)),
             (&drop, Flannel, false, Some("-A FORWARD -j DROP")),
             (&last, Bridge, false, None),
+            (&passed, Bridge, false, None),
             (&narrow, Bridge, false, None),
         ];
         for (facts, plugin, is_dual_stack, expected) in table {

@@ -215,9 +215,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
             );
         }
     }
-    if machine.is_node() {
-        super::runtime::check_newcomer(cluster, machine, facts, found);
-    }
+    super::newcomer::check(cluster, machine, survey, found);
     if machine.control_plane && facts.cpus < 2 {
         found.warn(
             machine,

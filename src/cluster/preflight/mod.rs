@@ -6,6 +6,7 @@ mod identity;
 mod kube_vip;
 mod members;
 mod network;
+mod newcomer;
 mod paths;
 mod runtime;
 mod settings;
@@ -39,6 +40,20 @@ impl Findings {
         let failure = Failure::new(message).at(&machine.location).with_help(help);
         self.faults
             .push((Some(machine.inventory_name.clone()), failure));
+    }
+
+    /// A fault, unless one of the user's roles may be about to clear the way.
+    fn obstacle(
+        &mut self,
+        cluster: &Cluster,
+        machine: &Machine,
+        message: impl Into<String>,
+        help: &str,
+    ) {
+        match (cluster.roles.iter()).any(|role| role.hosts.contains(&machine.inventory_name)) {
+            true => self.warn(machine, format!("{}; {help}", message.into())),
+            false => self.fault(machine, message, help),
+        }
     }
 
     pub(crate) fn cluster_fault(

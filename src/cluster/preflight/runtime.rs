@@ -1,9 +1,8 @@
-//! The container runtime: chosen once, and never put over another's.
+//! The container runtime: chosen once, at install.
 
 use super::Findings;
-use crate::config::{Cluster, Machine, OciRuntime, Runtime, layout};
+use crate::config::{Cluster, OciRuntime, Runtime};
 use crate::host::membership::Membership;
-use crate::host::survey::Facts;
 
 /// The defaults are not recorded, so a membership from before there was a choice holds them.
 pub(crate) fn fix(
@@ -25,31 +24,5 @@ pub(crate) fn fix(
         } else if now != default {
             membership.settings.insert(key.to_owned(), now.to_owned());
         }
-    }
-}
-
-pub(crate) fn check_newcomer(
-    cluster: &Cluster,
-    machine: &Machine,
-    facts: &Facts,
-    found: &mut Findings,
-) {
-    let (unit, name, help) = match cluster.runtime {
-        Runtime::Containerd => (
-            layout::RUNTIME_UNIT,
-            "containerd",
-            "uninstall it, and Docker if that brought it",
-        ),
-        Runtime::CriO => (
-            layout::CRI_O_UNIT,
-            "CRI-O",
-            "uninstall it, and remove /etc/crio",
-        ),
-    };
-    let is_packaged = cluster.runtime == Runtime::CriO && facts.has(layout::CRI_O_PACKAGED);
-    if facts.has(cluster.runtime.socket()) || facts.has(unit) || is_packaged {
-        let message =
-            format!("the host already has a {name}, whose configuration would be replaced");
-        found.fault(machine, message, help);
     }
 }

@@ -18,7 +18,11 @@ if installed containerd; then
   unmount /run/containerd /var/lib/containerd/tmpmounts /run/netns/cni-*
   [ "$mode" = check ] || rm -f /run/netns/cni-* /var/lib/cni/results/provision-* /var/lib/cni/results/cni-loopback-*
   erase /run/containerd
-  erase /var/lib/containerd
+  if [ -e /usr/lib/systemd/system/containerd.service ] || [ -e /lib/systemd/system/containerd.service ]; then
+    echo "! /var/lib/containerd stays, since the system's own containerd keeps its images there too"
+  else
+    erase /var/lib/containerd
+  fi
   remove /run/nri/nri.sock
   for registry in /etc/containerd/certs.d/*; do
     marked "$registry/hosts.toml" || exists "$registry/provision-ca.crt" || continue

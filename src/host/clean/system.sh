@@ -27,16 +27,17 @@ remove_proxy() {
   remove /usr/local/share/ca-certificates/provision-proxy.crt /etc/pki/ca-trust/source/anchors/provision-proxy.crt
   ! has update-ca-certificates || change "update the system's CA certificates" update-ca-certificates --fresh
   ! has update-ca-trust || change "update the system's CA certificates" update-ca-trust
-  for file in /etc/systemd/system/*.service.d/provision-proxy.conf; do
-    remove_marked "$file"
-    prune "${file%/*}"
-  done
 }
 
 remove_from_system() (
   remove_ufw_rules || exit
   remove_policies
   remove_proxy
+  for folder in containerd crio kubelet provision-; do
+    folder=/etc/systemd/system/$folder.service.d
+    remove_marked "$folder/provision-proxy.conf" "$folder/~provision.conf"
+    prune "$folder"
+  done
   if marked /etc/provision/provision.cil && semodule --list-modules | grep -qw '^provision'; then
     change 'remove the SELinux module provision' semodule --remove provision
   fi

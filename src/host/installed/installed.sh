@@ -1,7 +1,10 @@
 # shellcheck shell=sh
 # Prints what is linked, each configured image, and any unfinished move. Reads only.
 # shellcheck disable=SC2154 # the caller sets manifests and mark
-readlink /usr/local/bin/* /opt/cni/bin/* | sed 's/^/link /'
+# The readlink of uutils stops at the first file that is no link.
+set --
+for path in /usr/local/bin/* /opt/cni/bin/*; do [ ! -L "$path" ] || set -- "$@" "$path"; done
+[ $# = 0 ] || readlink "$@" | sed 's/^/link /'
 # Cilium's installer replaces a link that it cannot follow, and a network of the user's may too.
 if grep -qsxE 'plugin=(cilium|none)' /etc/provision/network; then
   for path in /opt/cni/bin/*; do [ -L "$path" ] || [ ! -f "$path" ] || echo "replaced ${path##*/}"; done

@@ -1,12 +1,14 @@
 //! The first look at a host: one round trip that changes nothing.
 
 mod facts;
+mod newcomer;
 mod pod_network;
 mod setup;
 
 use time::OffsetDateTime;
 
 pub(crate) use facts::{Address, Facts, TRACES};
+pub(crate) use newcomer::{DATA_FOLDERS, Newcomer};
 pub(crate) use pod_network::PodNetwork;
 pub(crate) use setup::{Selinux, Setup};
 
@@ -21,6 +23,7 @@ use crate::ssh;
 #[derive(Clone, Default)]
 pub(crate) struct Survey {
     pub facts: Facts,
+    pub newcomer: Newcomer,
     pub host_files: HostFiles,
     pub installed: Installed,
     pub identity: Option<Identity>,
@@ -32,10 +35,17 @@ pub(crate) struct Survey {
 impl Survey {
     pub(crate) async fn take(host: &ssh::Host) -> Result<Self, Failure> {
         let asked = OffsetDateTime::now_utc().unix_timestamp();
-        let probes = [Facts::probe(), HostFiles::probe(), Installed::probe()];
+        let probes = [
+            Facts::probe(),
+            HostFiles::probe(),
+            Installed::probe(),
+            Newcomer::probe(),
+        ];
         let outputs = host.probe(&ssh::User::Root, &probes).await?;
         let answered = OffsetDateTime::now_utc().unix_timestamp();
-        let Ok([facts, mut host_files, installed]) = <[ssh::Output; 3]>::try_from(outputs) else {
+        let Ok([facts, mut host_files, installed, newcomer]) =
+            <[ssh::Output; 4]>::try_from(outputs)
+        else {
             return Err(Failure::new("the host gave an incomplete answer"));
         };
         let facts = Facts::parse(&facts.checked("reading the host's facts")?.text());
@@ -50,6 +60,7 @@ impl Survey {
             identity: Identity::read(&host_files)?,
             membership: Membership::read(&host_files)?,
             installed: Installed::parse(&installed.checked("reading what is installed")?.text())?,
+            newcomer: Newcomer::parse(&newcomer.checked("reading what the host holds")?.text()),
             facts,
             host_files,
         })

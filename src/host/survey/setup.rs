@@ -1,7 +1,5 @@
 //! How a host's operating system is set up: its security modules and its firewall.
 
-use std::collections::BTreeSet;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Selinux {
     #[default]
@@ -31,11 +29,6 @@ pub(crate) struct Setup {
     pub firewalld_opened: bool,
     /// They open a port to all.
     pub firewalld_public: bool,
-    /// It runs, and has no rule about our binaries.
-    pub fapolicyd: bool,
-    pub cloud_setup: bool,
-    /// The mounts that forbid executables where ours go.
-    pub noexec: BTreeSet<String>,
 }
 
 impl Setup {
@@ -55,14 +48,6 @@ impl Setup {
             ("firewalld_policies", _) => self.firewalld_policies = true,
             ("firewalld_opened", _) => self.firewalld_opened = true,
             ("firewalld_public", _) => self.firewalld_public = true,
-            ("fapolicyd", _) => self.fapolicyd = true,
-            ("cloud_setup", _) => self.cloud_setup = true,
-            ("mount", _) => {
-                let (options, target) = value.split_once(' ')?;
-                if options.split(',').any(|option| option == "noexec") {
-                    self.noexec.insert(target.trim().to_owned());
-                }
-            }
             _ => {}
         }
         Some(())

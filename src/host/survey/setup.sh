@@ -27,16 +27,4 @@ if has firewall-cmd && systemctl --quiet is-active firewalld; then
   [ ! -e "$policy" ] || echo 'firewalld_opened yes'
   ! grep -qs '"ipv4"><port' "$policy" || echo 'firewalld_public yes'
 fi
-
-# These matter only to a newcomer.
-if [ ! -e "$1" ]; then
-  if has fagenrules && systemctl --quiet is-active fapolicyd; then
-    grep -rqs /opt/provision /etc/fapolicyd || echo 'fapolicyd yes'
-  fi
-  if has nmcli && systemctl --quiet is-enabled nm-cloud-setup.service 2>/dev/null; then echo 'cloud_setup yes'; fi
-  for folder in /opt/provision/bin /opt/cni/bin /usr/local/libexec/provision; do
-    while [ ! -e "${folder:-/}" ]; do folder=${folder%/*}; done
-    findmnt --noheadings --output OPTIONS,TARGET --target "${folder:-/}" 2>/dev/null | tail -n 1 | lines mount
-  done
-fi
 exit 0

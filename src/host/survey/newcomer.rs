@@ -1,0 +1,101 @@
+//! What a host brings along before it is a member: leftovers, and baselines that would override ours.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use crate::base::shell::Script;
+use crate::config::layout;
+
+/// The folders that `reset` erases, each with the unit that fills it.
+pub(crate) const DATA_FOLDERS: [(&str, &str); 5] = [
+    ("containerd", "/var/lib/containerd"),
+    ("crio", "/var/lib/containers/cri-o"),
+    ("crio", "/var/lib/crio"),
+    ("etcd", "/var/lib/etcd"),
+    ("kubelet", "/var/lib/kubelet"),
+];
+
+/// Empty for a member.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Newcomer {
+    /// For each unit of one of our names, its file.
+    pub units: BTreeMap<String, String>,
+    /// Such a unit, and a drop-in that replaces its command.
+    pub exec_starts: Vec<(String, String)>,
+    /// A sysctl, and a file that sets it to 0.
+    pub sysctls_off: Vec<(String, String)>,
+    /// For each of [`DATA_FOLDERS`] that is not empty, one of its files.
+    pub data: BTreeMap<String, String>,
+    /// The files in /etc/cni/net.d that a runtime reads.
+    pub cni_configs: BTreeSet<String>,
+    /// The destinations of the routes that no address accounts for.
+    pub routes: Vec<IpNet>,
+    /// The mounts that forbid executables where ours go.
+    pub noexec: BTreeSet<String>,
+    /// The folders that an install writes in, and root cannot.
+    pub read_only: BTreeSet<String>,
+    /// It runs, and has no rule about our binaries.
+    pub fapolicyd: bool,
+    pub cloud_setup: bool,
+    /// The lines of `nft list ruleset`.
+    pub nftables: Vec<String>,
+    /// The file with which an enabled nftables.service flushes every rule.
+    pub flushes: Option<String>,
+    /// It has neither ::1 nor `localhost` in /etc/hosts.
+    pub lacks_localhost: bool,
+    /// The search domains under which every name resolves.
+    pub wildcards: BTreeSet<String>,
+}
+
+impl Newcomer {
+    pub(crate) fn probe() -> Script {
+        crate::sh!(
+            "identity={}\nset -- {}\n{}",
+            layout::IDENTITY,
+            Script::words(DATA_FOLDERS.map(|(_, folder)| folder)),
+            Script::code(include_str!("newcomer.sh"))
+        )
+    }
+
+    pub(crate) fn parse(output: &str) -> Self {
+        let mut newcomer = Self::default();
+        for (key, value) in output.lines().filter_map(|line| line.split_once(' ')) {
+            newcomer.note(key, value.trim());
+        }
+        newcomer
+    }
+
+    fn note(&mut self, key: &str, value: &str) -> Option<()> {
+        let pair =
+            || (value.split_once(' ')).map(|(first, rest)| (first.to_owned(), rest.trim().into()));
+        match key {
+            "unit" => self.units.extend(pair()),
+            "exec_start" => self.exec_starts.extend(pair()),
+            "sysctl_off" => {
+                let (name, file): (String, String) = pair()?;
+                self.sysctls_off.push((name.replace('/', "."), file));
+            }
+            "data" => self.data.extend(pair()),
+            "cni_config" => self.cni_configs.extend([value.to_owned()]),
+            // A route's type, such as blackhole, comes before its destination.
+            "route" => (self.routes)
+                .extend((value.split(' ').take(2)).find_map(|word| word.parse::<IpNet>().ok())),
+            "mount" => {
+                let (options, target) = pair()?;
+                if options.split(',').any(|option| option == "noexec") {
+                    self.noexec.insert(target);
+                }
+            }
+            "read_only" => self.read_only.extend([value.to_owned()]),
+            "fapolicyd" => self.fapolicyd = true,
+            "cloud_setup" => self.cloud_setup = true,
+            "nft" => self.nftables.push(value.to_owned()),
+            "flushes" => self.flushes = Some(value.to_owned()),
+            "lacks_localhost" => self.lacks_localhost = true,
+            "wildcard" => self.wildcards.extend([value.to_owned()]),
+            _ => {}
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Hosts that are not blank: each becomes a node whose pods work, or is refused untouched.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use crate::cluster::{Cluster, PATIENCE, Shape};
+use crate::lab::eventually;
+use crate::nodes_witness::{assert_as_before, contents, run};
+
+const PACKAGED_CONTAINERD: &str = r"mkdir -p /var/lib/containerd && echo mine >/var/lib/containerd/image
+printf '[Service]\nExecStart=/usr/bin/containerd\n' >/usr/lib/systemd/system/containerd.service";
+const KUBELET_DROP_IN: &str = r"mkdir -p /usr/lib/systemd/system/kubelet.service.d
+printf '[Service]\nExecStart=\nExecStart=/usr/bin/kubelet\n' >/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf";
+
+#[test]
+#[ignore = "needs the lab: run make test"]
+fn what_a_used_host_must_shed_is_named_before_any_change() {
+    let shape = Shape::new(&[1], &[2, 3]).with(2, "ip=10.77.0.12");
+    let cluster = Cluster::blank("used", 3, &shape);
+    let _server = NameServer::start(&cluster);
+    #[rustfmt::skip]
+    let cases = [
+        (1, ": >/etc/hosts; sysctl -qw net.ipv6.conf.lo.disable_ipv6=1", "localhost does not resolve"),
+        (1, "mkdir -p /var/lib/etcd/default && touch /var/lib/etcd/default/db", "such as /var/lib/etcd/default/db"),
+        (1, "mount --bind /usr/local /usr/local && mount -o remount,bind,ro /usr/local", "/usr/local/bin is read-only"),
+        (2, KUBELET_DROP_IN, "kubelet.service.d/10-kubeadm.conf would replace the command"),
+        (2, "mkdir -p /etc/cni/net.d && echo {} >/etc/cni/net.d/10-flannel.conflist", "/etc/cni/net.d/10-flannel.conflist would give"),
+        (2, "ip link add cni0 type bridge && ip address add 10.244.1.1/24 dev cni0", "cni0 has an earlier address, 10.244.1.1/24"),
+        (2, "ip route add blackhole 10.233.66.0/26", "a route to 10.233.66.0/26"),
+        (2, "echo 'search plain.example wild.example' >>/etc/resolv.conf", "search domain wild.example resolves"),
+        (3, PACKAGED_CONTAINERD, "already has a containerd"),
+        (3, "systemctl enable --now nftables", "in /etc/nftables.conf, replace `flush ruleset`"),
+        (3, "nft 'add chain inet filter forward { policy drop; }'", "chain `inet filter forward` drops all"),
+        (3, r"printf ' -net/ipv4/ip_forward = 0\r\n' >/etc/sysctl.d/cis.conf", "/etc/sysctl.d/cis.conf sets net.ipv4.ip_forward to 0"),
+    ];
+    for (host, script, _) in cases {
+        cluster.lab.sh(host, script);
+    }
+    let disks = || [1, 2, 3].map(|i| cluster.disk(i));
+    let before = disks();
+    let ran = (cases.iter()).fold(run(&cluster, "apply", 1), |ran, case| ran.says(case.2));
+    assert!(!ran.text().contains("plain.example"), "{}", ran.text());
+    assert_eq!(disks(), before);
+}
+
+/// On the lab's gateway. It answers for the names under wild.example, and denies all others.
+struct NameServer(std::process::Child);
+
+impl NameServer {
+    fn start(cluster: &Cluster) -> Self {
+        let program = r"
+import socket
+server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+server.bind(('10.77.0.1', 53))
+print(flush=True)
+while True:
+    query, client = server.recvfrom(512)
+    question = query[12:query.index(0, 12) + 5]
+    known = b'\x04wild\x07example' in question
+    found = known and question.endswith(bytes([0, 1, 0, 1]))
+    header = query[:2] + bytes([0x81, 0x80 if known else 0x83, 0, 1, 0, found, 0, 0, 0, 0])
+    record = bytes([0xC0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 192, 0, 2, 99])
+    server.sendto(header + question + record * found, client)
+";
+        let mut command = cluster.lab.command("python3");
+        let command = command.args(["-c", program]).stdout(Stdio::piped());
+        let mut server = Self(command.spawn().unwrap());
+        let listening = server.0.stdout.as_mut().unwrap().read_exact(&mut [0]);
+        listening.unwrap();
+        server
+    }
+}
+
+impl Drop for NameServer {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
+    let cluster = Cluster::blank("hardened", 2, &Shape::new(&[1], &[2]));
+    let lab = &cluster.lab;
+    let theirs = [
+        "-A FORWARD -d 192.0.2.7/32 -j DROP",
+        "-A FORWARD -m comment --comment \"the rest\" -j REJECT --reject-with icmp-host-prohibited",
+    ];
+    for i in [1, 2] {
+        lab.sh(
+            i,
+            &format!(
+                r"mkdir /etc/systemd/system/service.d
+            printf '[Service]\nUMask=0077\n' >/etc/systemd/system/service.d/zz-umask.conf
+            systemctl daemon-reload; iptables {}; iptables {}
+            echo 'net.ipv4.ip_forward = 0' >>/etc/sysctl.conf",
+                theirs[0], theirs[1]
+            ),
+        );
+    }
+    // A masked drop-in is no obstacle.
+    lab.sh(2, KUBELET_DROP_IN);
+    lab.sh(2, "cd /etc/systemd/system; mkdir kubelet.service.d; ln -s /dev/null kubelet.service.d/10-kubeadm.conf");
+    let before = contents(&cluster, 2);
+
+    cluster
+        .install()
+        .says("/etc/sysctl.conf sets net.ipv4.ip_forward to 0");
+    cluster.assert_converged();
+    run(&cluster, "status", 0);
+    cluster.deploy_web(&[1, 2]);
+    cluster.assert_web_answers(&[1, 2]);
+    let umask =
+        "grep Umask /proc/$(pgrep -x containerd)/status /proc/$(pgrep -x kubelet)/status -h";
+    assert_eq!(lab.sh(2, umask), "Umask:\t0022\nUmask:\t0022");
+
+    // Their narrower rule still counts, and nobody gains a way in to the pods.
+    let rules = lab.sh(2, "iptables -S FORWARD");
+    let place = |words: &str| rules.find(words).unwrap();
+    let order = [
+        theirs[0],
+        "provision -j ACCEPT",
+        theirs[1],
+        "-d 10.233.64.0/18 -m comment",
+    ];
+    assert!(order.map(place).is_sorted(), "{rules}");
+
+    // As the baseline's next run does.
+    lab.sh(
+        2,
+        "sysctl -qp /etc/sysctl.conf; iptables -I FORWARD -j DROP",
+    );
+    eventually("the timer has mended both", PATIENCE, || {
+        lab.try_sh(
+            2,
+            "grep -qx 1 /proc/sys/net/ipv4/ip_forward && iptables -S FORWARD 1 | grep -q provision",
+        )
+    });
+    run(&cluster, "verify", 0);
+    lab.sh(2, "iptables -D FORWARD -j DROP");
+
+    lab.sh(1, PACKAGED_CONTAINERD);
+    run(&cluster, "reset -y", 0).says("/var/lib/containerd stays");
+    assert_eq!(lab.sh(1, "cat /var/lib/containerd/image"), "mine");
+    assert_as_before(&cluster, 2, &before);
+}
