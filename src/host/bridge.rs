@@ -9,6 +9,8 @@ use super::membership::{Ipv6, MemberRecord, Membership};
 use crate::config::Encapsulation;
 
 const VXLAN_OVERHEAD: u32 = 50;
+/// In the membership's settings, once the network has been seen to drop routed pod traffic.
+const ENCAPSULATION: &str = "network.encapsulation";
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Peer {
@@ -43,7 +45,7 @@ pub(crate) fn tunnel_mac(cidr: IpNet) -> String {
 }
 
 /// Both must see the other on their own link, or replies would take another way than requests.
-fn share_a_subnet(first: &MemberRecord, second: &MemberRecord) -> bool {
+pub(crate) fn share_a_subnet(first: &MemberRecord, second: &MemberRecord) -> bool {
     let sees = |from: &MemberRecord, to: &MemberRecord| {
         to.access == to.address && from.subnet.contains(&to.address)
     };
@@ -53,18 +55,28 @@ fn share_a_subnet(first: &MemberRecord, second: &MemberRecord) -> bool {
         && both.is_none_or(|(a, b)| a.subnet.contains(&b.address) && b.subnet.contains(&a.address))
 }
 
+pub(crate) fn remember_vxlan(membership: &mut Membership) {
+    (membership.settings).insert(ENCAPSULATION.to_owned(), "vxlan".to_owned());
+    membership.serial = membership.serial.saturating_add(1);
+}
+
+pub(crate) fn always_tunnels(membership: &Membership, encapsulation: Encapsulation) -> bool {
+    encapsulation == Encapsulation::Vxlan || membership.settings.contains_key(ENCAPSULATION)
+}
+
 pub(crate) fn peers(
     node: &MemberRecord,
     membership: &Membership,
     encapsulation: Encapsulation,
 ) -> Vec<Peer> {
+    let always = always_tunnels(membership, encapsulation);
     let peer = |other: &MemberRecord| {
         let block = other.pod_block?;
         Some(Peer {
             name: other.name.clone(),
             block,
             address: other.access,
-            tunnel: encapsulation == Encapsulation::Vxlan || !share_a_subnet(node, other),
+            tunnel: always || !share_a_subnet(node, other),
             mac: tunnel_mac(block),
             ipv6: other.ipv6,
             tunnel_hop: tunnel_hop(block),

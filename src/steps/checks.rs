@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::builder::{Builder, On, Steps};
 use super::project::identity::{self, Surveys};
@@ -12,13 +12,15 @@ use super::state::{self, ClusterState};
 use super::supply::verify_extras;
 use super::user_roles::UserRoles;
 use super::{kube_vip, variables};
-use crate::base::event::{Failure, Outcome};
+use crate::base::event::{Change, Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::hash;
 use crate::cluster::preflight::versions::{self, Kept};
-use crate::cluster::preflight::{self, Findings, Verdict};
+use crate::cluster::preflight::{self, Findings, Verdict, routing};
 use crate::config::Machine;
+use crate::host::bridge;
 use crate::host::files::HostFiles;
+use crate::host::membership::{MemberRecord, Membership};
 
 /// Adds the step `survey` of each of `hosts`.
 pub(crate) fn add_surveys(steps: &mut Builder, hosts: On) -> Steps {
@@ -127,6 +129,38 @@ async fn kept_units(
     Ok(all)
 }
 
+/// For `encapsulation: auto`. It comes before the firewalls are opened and any pod has its MTU.
+async fn choose_encapsulation(
+    run: &Run,
+    step: &Step,
+    surveys: &Surveys,
+    membership: &mut Membership,
+) {
+    const TASK: &str = "try routed pod traffic";
+    let joined = |node: &MemberRecord| Some(surveys.get(&node.name)?.joined());
+    let pairs = routing::untried_pairs(&run.project.cluster, membership, joined);
+    if pairs.is_empty() {
+        return;
+    } else if run.is_plan() {
+        let why = "apply chooses VXLAN if the network drops pods' addresses";
+        return step.task(TASK, Outcome::Unknown(why.to_owned()));
+    }
+    let tries = pairs.into_iter().map(async |[first, second]| {
+        let host = |node: &MemberRecord| Some(surveys.get(&node.name)?.host());
+        let pair = [(first, host(first)?), (second, host(second)?)];
+        let drops = routing::drops_pod_traffic(pair).await?;
+        drops.then(|| format!("{} and {}", first.name, second.name))
+    });
+    let dropping = join_all(Vec::from_iter(tries)).await;
+    let change = dropping.into_iter().flatten().next().map(|between| {
+        bridge::remember_vxlan(membership);
+        Change::new(format!(
+            "use VXLAN: the network drops pods' addresses between {between}"
+        ))
+    });
+    step.task(TASK, Outcome::of(change));
+}
+
 pub(crate) async fn preflight(
     run: Arc<Run>,
     step: Step,
@@ -143,7 +177,7 @@ pub(crate) async fn preflight(
     };
     let Verdict {
         recorded,
-        membership,
+        mut membership,
         founding,
         mut findings,
     } = judge(
@@ -177,6 +211,9 @@ pub(crate) async fn preflight(
     if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {
         let message = format!("an upgrade is unfinished, so this run only repairs: {difference}");
         step.fault(Failure::new(message).with_help("run `provision upgrade`"));
+    }
+    if !run.removes() {
+        Box::pin(choose_encapsulation(&run, &step, &surveys, &mut membership)).await;
     }
     // A killed run may have recorded the newcomer already.
     let joining = |(machine, survey): &preflight::Seen<'_>| {

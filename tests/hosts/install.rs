@@ -214,25 +214,31 @@ fn e2e_separate_etcd_and_nodes_on_two_subnets() {
 
 #[test]
 #[ignore = "needs the lab: run make e2e"]
-fn e2e_dropped_pod_traffic_is_found_and_vxlan_gets_past_it() {
+fn e2e_in_a_cloud_the_private_address_and_vxlan_are_chosen() {
     let cluster = Cluster::blank("dropped", 2, &Shape::new(&[1], &[2]));
     cluster.configure(json!({"kubernetes": {"api": {"endpoint": "10.77.0.11:6443"}}}));
     // As a cloud's network does with addresses that it did not hand out.
-    cluster.lab.sh(
-        2,
-        "iptables -t raw -A PREROUTING -i eth0 -s 10.233.64.0/18 -j DROP",
-    );
-    cluster
-        .provision(&["apply"])
-        .exits(1)
-        .says("a pod on this node does not reach a pod on node")
-        .says("vxlan");
-
-    cluster.configure(json!({"kubernetes": {"api": {"endpoint": "10.77.0.11:6443"}}, "network": {"encapsulation": "vxlan"}}));
-    cluster.install();
+    let drop = |what: &str| format!("iptables -t raw -A PREROUTING -i eth0 {what} -j DROP");
+    cluster.lab.sh(2, &drop("-s 10.233.64.0/18"));
+    cluster.lab.sh(2, "ip address add 203.0.113.2/24 dev eth0");
+    let plan = cluster.provision(&["plan"]);
+    plan.says("apply chooses VXLAN if");
+    let ran = cluster.install();
+    ran.says("use VXLAN: the network drops pods' addresses between node1 and node2")
+        .says("private address 10.77.0.12");
+    cluster.assert_converged();
+    for i in [1, 2] {
+        let lent = "ip -o address show dev lo to 10.233.64.0/18; ip route show dev eth0 proto 233 root 10.233.64.0/18";
+        assert_eq!(cluster.lab.sh(i, lent), "");
+    }
     assert_eq!(cluster.lab.try_sh(2, "pgrep haproxy"), None);
     cluster.deploy_web(&[1, 2]);
     cluster.assert_web_answers(&[2, 1]);
+
+    cluster.lab.sh(2, &drop("-p udp --dport 4789"));
+    let ran = cluster.provision(&["verify", "--timeout", "5s"]).exits(1);
+    ran.says("a pod on this node does not reach a pod on node")
+        .says("UDP port 4789");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Choosing the one address that a host's kubelet, API server and etcd all use.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -34,13 +35,38 @@ pub(crate) fn choose_ipv6(facts: &Facts, named: Option<IpAddr>) -> Result<&Addre
     choose_in(facts, named, false)
 }
 
-fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Address, String> {
-    let family = if ipv4 { "IPv4" } else { "IPv6" };
+fn candidates(facts: &Facts, ipv4: bool) -> Vec<&Address> {
     let outward = |address: &&Address| {
         let internal = is_on(address, &INTERNAL_DEVICES);
         address.primary && address.network.addr().is_ipv4() == ipv4 && !internal
     };
-    let candidates: Vec<&Address> = facts.addresses.iter().filter(outward).collect();
+    facts.addresses.iter().filter(outward).collect()
+}
+
+/// Of a host that also has a public address: the one private address that leads to other hosts.
+/// `all` holds the addresses of every host.
+pub(crate) fn private(facts: &Facts, all: &BTreeSet<IpAddr>) -> Option<IpAddr> {
+    let networks = candidates(facts, true)
+        .into_iter()
+        .map(|found| found.network);
+    let (mut private, public): (Vec<IpNet>, Vec<_>) =
+        networks.partition(|net| matches!(net, IpNet::V4(net) if net.addr().is_private()));
+    let is_foreign = |address: &IpAddr| facts.address(*address).is_none();
+    let is_alone = !all.iter().any(is_foreign);
+    // Some clouds give a /32, and a route to the others.
+    private.retain(|net| {
+        let mut neighbours = all.range(net.network()..=net.broadcast());
+        is_alone || net.prefix_len() == 32 || neighbours.any(is_foreign)
+    });
+    match private.as_slice() {
+        [only] if !public.is_empty() => Some(only.addr()),
+        _ => None,
+    }
+}
+
+fn choose_in(facts: &Facts, named: Option<IpAddr>, ipv4: bool) -> Result<&Address, String> {
+    let family = if ipv4 { "IPv4" } else { "IPv6" };
+    let candidates = candidates(facts, ipv4);
     let describe = |found: &&Address| format!("{} on {}", found.network.addr(), found.device);
     let listed = match candidates.is_empty() {
         true => format!("no {family} address"),
@@ -105,6 +131,35 @@ mod tests {
                 (Err(reason), Err(expected)) => assert!(reason.contains(expected), "{reason}"),
                 (got, _) => panic!("{output}: {got:?}"),
             }
+        }
+    }
+
+    #[test]
+    fn beside_a_public_address_the_shared_private_one_is_chosen() {
+        let public = "address eth9 203.0.113.5/24 primary 1500\n";
+        let routed = "address eth1 10.1.0.5/32 primary 1500\n";
+        for (output, others, expected) in [
+            (format!("{public}{FIRST}"), "10.0.0.6", Some("10.0.0.5")),
+            (format!("{public}{FIRST}"), "", Some("10.0.0.5")),
+            (format!("{public}{FIRST}"), "203.0.113.6", None),
+            (format!("{public}{routed}"), "10.1.0.6", Some("10.1.0.5")),
+            (
+                format!("{public}{FIRST}{SECOND}"),
+                "192.168.1.6",
+                Some("192.168.1.5"),
+            ),
+            (
+                format!("{public}{FIRST}{SECOND}"),
+                "10.0.0.6 192.168.1.6",
+                None,
+            ),
+            (format!("{FIRST}{SECOND}"), "10.0.0.6", None),
+        ] {
+            let facts = Facts::parse(&output);
+            let mut all = BTreeSet::from_iter(others.split(' ').flat_map(str::parse));
+            all.extend(facts.addresses.iter().map(|found| found.network.addr()));
+            let chosen = private(&facts, &all).map(|address| address.to_string());
+            assert_eq!(chosen.as_deref(), expected, "{output}{others}");
         }
     }
 

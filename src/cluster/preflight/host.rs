@@ -13,7 +13,6 @@ use crate::host::system::packages::Family;
 const CONTROL_PLANE_MEMORY_MIB: u64 = 1700;
 /// What a machine sold with 1 GiB has left after the kernel's share.
 const OTHER_MEMORY_MIB: u64 = 900;
-const FREE_MIB: u64 = 2048;
 /// Well inside the five minutes by which certificates are backdated.
 const CLOCK_TOLERANCE_SECONDS: i64 = 30;
 const CGROUP_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
@@ -201,10 +200,7 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
         );
         found.fault(machine, message, "give it more memory");
     }
-    if let Some(free) = facts.free_mib.filter(|free| *free < FREE_MIB) {
-        let message = format!("the disk has {free} MiB free and the install needs {FREE_MIB}");
-        found.fault(machine, message, "make room under /var/lib and /opt");
-    }
+    super::disk::check(cluster, machine, survey, found);
     for (port, user) in needed_ports(cluster, machine) {
         if facts.listening.contains(&port) {
             let help = format!("stop what listens there; `ss -ltnp sport = :{port}` names it");

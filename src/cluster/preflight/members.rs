@@ -126,6 +126,7 @@ fn member(
     machine: &Machine,
     survey: &Survey,
     was: Option<&MemberRecord>,
+    all: &BTreeSet<IpAddr>,
     found: &mut Findings,
 ) -> Option<MemberRecord> {
     let facts = &survey.facts;
@@ -133,6 +134,11 @@ fn member(
         .access_ip
         .filter(|address| facts.address(*address).is_some());
     let named = machine.ip.or(was.map(|was| was.address)).or(local_access);
+    let named = named.or_else(|| {
+        let private = address::private(facts, all)?;
+        found.warn(machine, format!("the cluster uses the host's private address {private}; `ip` in the inventory names another"));
+        Some(private)
+    });
     let chosen = address::choose(facts, named)
         .map_err(|reason| {
             found.fault(
@@ -226,9 +232,12 @@ pub(crate) fn next_membership(
         .flat_map(|cidrs| cidrs.pods.subnets(Ipv6Cidrs::NODE_PREFIX))
         .flatten();
     let mut free6 = cidrs6.filter(|cidr| !taken6.contains(cidr));
+    let held = seen.iter().flat_map(|(_, survey)| &survey.facts.addresses);
+    let held = held.map(|found| found.network.addr());
+    let all = BTreeSet::from_iter(held.chain(known().map(|was| was.address)));
     for (machine, survey) in seen {
         let was = members.get(machine.name.as_str());
-        let Some(mut member) = member(cluster, machine, survey, was, found) else {
+        let Some(mut member) = member(cluster, machine, survey, was, &all, found) else {
             continue;
         };
         if let Some(owner) = owners

@@ -1,6 +1,7 @@
-//! Every check that comes before the first change. All but one are pure functions of the surveys.
+//! Every check that comes before the first change. All but `paths` and `routing` are pure functions of the surveys.
 
 mod address;
+mod disk;
 mod host;
 mod identity;
 mod kube_vip;
@@ -8,6 +9,7 @@ mod members;
 mod network;
 mod newcomer;
 mod paths;
+pub(crate) mod routing;
 mod runtime;
 mod settings;
 mod system;

@@ -27,6 +27,8 @@ pub(crate) struct Newcomer {
     pub sysctls_off: Vec<(String, String)>,
     /// For each of [`DATA_FOLDERS`] that is not empty, one of its files.
     pub data: BTreeMap<String, String>,
+    /// For each of them, the free and the total MiB of its disk.
+    pub disks: BTreeMap<String, (u64, u64)>,
     /// The files in /etc/cni/net.d that a runtime reads.
     pub cni_configs: BTreeSet<String>,
     /// The destinations of the routes that no address accounts for.
@@ -77,6 +79,13 @@ impl Newcomer {
                 self.sysctls_off.push((name.replace('/', "."), file));
             }
             "data" => self.data.extend(pair()),
+            "disk" => {
+                let (folder, numbers) = pair()?;
+                let numbers = Vec::from_iter(numbers.split(' ').flat_map(str::parse::<u64>));
+                let [free, total, block] = numbers.try_into().ok()?;
+                let mib = |blocks: u64| blocks.saturating_mul(block) >> 20;
+                self.disks.insert(folder, (mib(free), mib(total)));
+            }
             "cni_config" => self.cni_configs.extend([value.to_owned()]),
             // A route's type, such as blackhole, comes before its destination.
             "route" => (self.routes)

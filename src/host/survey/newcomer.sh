@@ -45,6 +45,11 @@ done
 { ip -o -4 route show && ip -o -6 route show; } 2>/dev/null | grep -v ' proto kernel ' | lines route
 
 existing() { while [ ! -e "${folder:-/}" ]; do folder=${folder%/*}; done; folder=${folder:-/}; }
+for data; do
+  folder=$data
+  existing
+  stat -fc '%a %b %S' "$folder/" 2>/dev/null | lines "disk $data"
+done
 for folder in /opt/provision/bin /opt/cni/bin /usr/local/libexec/provision; do
   existing
   findmnt --noheadings --output OPTIONS,TARGET --target "$folder" 2>/dev/null | tail -n 1 | lines mount

@@ -208,7 +208,7 @@ impl Probe<'_> {
         // Dropped traffic explains silent DNS.
         let there = crossed.map_err(|why| {
             Failure::new(why).with_help(match self.ctx.cluster().network.plugin {
-                Plugin::Bridge => "clouds drop routed pod traffic: set network.encapsulation to vxlan, and let UDP port 4789 pass between nodes",
+                Plugin::Bridge => "let UDP port 4789 pass between nodes; if the network has begun to drop routed pod traffic, set network.encapsulation to vxlan",
                 _ => "let the CNI plugin's ports pass between the nodes; where the network drops addresses that it did not hand out, use a tunnel for all traffic",
             })
         })?;

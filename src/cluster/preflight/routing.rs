@@ -1,0 +1,148 @@
+//! Whether the network carries packets with pods' addresses. Most clouds drop them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures::future::{join_all, select_ok};
+
+use crate::base::shell::Script;
+use crate::config::{Cluster, Plugin, addresses, layout};
+use crate::host::bridge;
+use crate::host::membership::{MemberRecord, Membership};
+use crate::{sh, ssh};
+
+/// Outlasts a lost packet.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A refusal is an answer too. A host's own firewall most likely spares one of these.
+const PORTS: [u16; 2] = [layout::KUBELET_PORT, 22];
+
+/// For each subnet in which no two nodes have joined, two that would route to each other.
+/// `joined` gives `None` for a host that did not answer.
+pub(crate) fn untried_pairs<'a>(
+    cluster: &Cluster,
+    membership: &'a Membership,
+    joined: impl Fn(&MemberRecord) -> Option<bool>,
+) -> Vec<[&'a MemberRecord; 2]> {
+    let network = &cluster.network;
+    if network.plugin != Plugin::Bridge || bridge::always_tunnels(membership, network.encapsulation)
+    {
+        return Vec::new();
+    }
+    let mut subnets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for node in membership.nodes() {
+        subnets.entry(node.subnet).or_default().push(node);
+    }
+    let pair = |mut nodes: Vec<&'a MemberRecord>| {
+        let may_have_joined = nodes.iter().filter(|node| joined(node) != Some(false));
+        let is_untried = may_have_joined.count() < 2;
+        nodes.retain(|node| is_untried && joined(node).is_some());
+        let mut pairs = nodes.windows(2).flat_map(<[_; 2]>::try_from);
+        pairs.find(|[first, second]| bridge::share_a_subnet(first, second))
+    };
+    subnets.into_values().filter_map(pair).collect()
+}
+
+async fn answers(from: &ssh::Host, address: IpAddr) -> bool {
+    let address = &address.to_string();
+    let dials = PORTS.map(|port| {
+        Box::pin(async move {
+            match from.dial_within(address, port, DIAL_TIMEOUT).await {
+                Err(error) if error.kind == ssh::ErrorKind::Dial => Err(()),
+                _ => Ok(()),
+            }
+        })
+    });
+    select_ok(dials).await.is_ok()
+}
+
+/// Lends each host the address of its future bridge, and dials from the one to the other.
+/// `None` if that shows nothing.
+pub(crate) async fn drops_pod_traffic(pair: [(&MemberRecord, &ssh::Host); 2]) -> Option<bool> {
+    let [(first, from), (second, to)] = pair;
+    let [here, there] = [first.pod_block?, second.pod_block?].map(addresses::gateway);
+    let ends = [
+        (from, here, there, second.address),
+        (to, there, here, first.address),
+    ];
+    // After a kill the address expires, and the route goes with it or with the next timer.
+    let lend = ends.map(|(host, address, peer, via)| {
+        let [address, peer, via] = [address, peer, via].map(|address| address.to_string());
+        let script = sh!(
+            "ip address replace {address}/32 dev lo scope host valid_lft 20 preferred_lft 20 &&
+ip route replace {peer}/32 via {via} src {address} proto 233",
+            address = address,
+            peer = peer,
+            via = via
+        );
+        (host, script)
+    });
+    let take_back = ends.map(|(host, address, peer, _)| {
+        let (address, peer) = (address.to_string(), peer.to_string());
+        let script = sh!(
+            "ip route delete {}/32 proto 233; ip address delete {}/32 dev lo",
+            peer,
+            address
+        );
+        (host, script)
+    });
+    let on_both = async |scripts: &[(&ssh::Host, Script); 2]| {
+        let runs = (scripts.iter()).map(|(host, script)| host.run(&ssh::User::Root, script));
+        let outputs = join_all(runs).await.into_iter();
+        outputs.flatten().flat_map(|ran| ran.checked("")).count() == 2
+    };
+    // Twice, since a joined node's timer takes away a route that it does not know.
+    let mut drops = None;
+    for _ in 0..2 {
+        if drops != Some(false) && on_both(&lend).await {
+            drops = Some(!answers(from, there).await);
+        }
+    }
+    on_both(&take_back).await;
+    // Silence says something only if the host's own address answers.
+    Some(drops? && answers(from, second.address).await)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ansible::inventory::tests::folder_of;
+    use crate::config::{Overrides, load};
+    use crate::host::membership::tests::member;
+
+    #[test]
+    fn a_subnet_is_tried_until_two_of_its_nodes_have_joined() {
+        let mut membership = Membership::new("id".into());
+        let addresses = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.1.1", "10.0.1.2"];
+        let names = ["a", "b", "c", "d", "e"];
+        membership.members = Vec::from_iter(names.iter().zip(addresses).map(|(n, a)| member(n, a)));
+        for (network, is_remembered, joined, silent, expected) in [
+            ("{}", false, "", "", "ab de"),
+            ("{}", false, "ad", "", "ab de"),
+            ("{}", false, "ac", "", "de"),
+            ("{}", false, "", "ae", "bc"),
+            ("{}", false, "bde", "a", ""),
+            ("{}", true, "", "", ""),
+            ("{encapsulation: vxlan}", false, "", "", ""),
+            ("{plugin: calico}", false, "", "", ""),
+        ] {
+            let file = format!(
+                "apiVersion: provision/v1\nname: a\ninventory: hosts.ini\nkubernetes: {{version: 1.34.3}}\nnetwork: {network}"
+            );
+            let hosts = "[kube_control_plane]\na\n[kube_node]\na";
+            let folder = folder_of(&[("cluster.yaml", &file), ("hosts.ini", hosts)]);
+            let path = folder.path().join("cluster.yaml");
+            let cluster =
+                load(&crate::config::tests::SCHEMA, &path, &Overrides::default()).unwrap();
+            let mut membership = membership.clone();
+            if is_remembered {
+                bridge::remember_vxlan(&mut membership);
+            }
+            let pairs = untried_pairs(&cluster, &membership, |node| {
+                (!silent.contains(&node.name)).then(|| joined.contains(&node.name))
+            });
+            let pairs = Vec::from_iter(pairs.iter().map(|[a, b]| format!("{}{}", a.name, b.name)));
+            assert_eq!(pairs.join(" "), expected, "{network} {joined} {silent}");
+        }
+    }
+}
