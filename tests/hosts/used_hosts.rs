@@ -29,7 +29,8 @@ fn what_a_used_host_must_shed_is_named_before_any_change() {
         (2, "ip link add cni0 type bridge && ip address add 10.244.1.1/24 dev cni0", "cni0 has an earlier address, 10.244.1.1/24"),
         (2, "ip route add blackhole 10.233.66.0/26", "a route to 10.233.66.0/26"),
         (2, "echo 'search plain.example wild.example' >>/etc/resolv.conf", "search domain wild.example resolves"),
-        (3, PACKAGED_CONTAINERD, "already has a containerd"),
+        (3, PACKAGED_CONTAINERD, "such as /var/lib/containerd/image"),
+        (3, "systemctl mask containerd", "already has a containerd"),
         (3, "systemctl enable --now nftables", "in /etc/nftables.conf, replace `flush ruleset`"),
         (3, "nft 'add chain inet filter forward { policy drop; }'", "chain `inet filter forward` drops all"),
         (3, r"printf ' -net/ipv4/ip_forward = 0\r\n' >/etc/sysctl.d/cis.conf", "/etc/sysctl.d/cis.conf sets net.ipv4.ip_forward to 0"),
@@ -103,6 +104,10 @@ fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
     // A masked drop-in is no obstacle.
     lab.sh(2, KUBELET_DROP_IN);
     lab.sh(2, "cd /etc/systemd/system; mkdir kubelet.service.d; ln -s /dev/null kubelet.service.d/10-kubeadm.conf");
+    lab.sh(
+        2,
+        "mkdir /var/log/containers && touch /var/log/containers/mine.log",
+    );
     let before = contents(&cluster, 2);
 
     cluster
@@ -112,6 +117,16 @@ fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
     run(&cluster, "status", 0);
     cluster.deploy_web(&[1, 2]);
     cluster.assert_web_answers(&[1, 2]);
+    // From each host, so that the endpoint on the other sees a masqueraded source.
+    let service = cluster.get(&["service", "web"])["spec"]["clusterIP"].clone();
+    let ask = format!(
+        r#"timeout 3 bash -c 'exec 3<>/dev/tcp/{service}/80; printf "GET / HTTP/1.0\r\n\r\n" >&3; cat <&3'"#
+    );
+    for (from, pod) in [(1, "web-2"), (2, "web-1")] {
+        eventually("a host reaches the other's endpoint", PATIENCE, || {
+            lab.try_sh(from, &ask).filter(|answer| answer.contains(pod))
+        });
+    }
     let umask =
         "grep Umask /proc/$(pgrep -x containerd)/status /proc/$(pgrep -x kubelet)/status -h";
     assert_eq!(lab.sh(2, umask), "Umask:\t0022\nUmask:\t0022");
@@ -125,7 +140,7 @@ fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
         theirs[0],
         "provision -j ACCEPT",
         theirs[1],
-        "-d 10.233.64.0/18 -m comment",
+        "FORWARD -d 10.233.64.0/18 -m comment",
     ];
     assert!(order.map(place).is_sorted(), "{rules}");
 

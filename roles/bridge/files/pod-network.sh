@@ -56,9 +56,14 @@ rules() {
   [ -z "$pods6" ] || family_rules ip6tables "$pods6" "$block6"
 }
 
-# admitting_rules PROGRAM PODS: unlike the others, these let no stranger open a connection to a pod.
+# admitting_rules PROGRAM PODS: unlike the others, these let nobody beyond the link open a connection to a pod.
 admitting_rules() {
   echo "$1 filter FORWARD -d $2 -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"
+  # kube-proxy masquerades as its node's own address.
+  case $1 in
+    iptables) ip -o -4 address show to "$address" ;;
+    *) ip -o -6 address show dev "$device6" scope global ;;
+  esac | while read -r _ _ _ subnet _; do echo "$1 filter FORWARD -s $subnet -d $2 -j ACCEPT"; done
   echo "$1 filter FORWARD -s $2 -j ACCEPT"
 }
 

@@ -1,5 +1,6 @@
 //! What a used or hardened host must shed before it becomes a member.
 
+use std::collections::BTreeSet;
 use std::iter::once;
 
 use super::Findings;
@@ -48,7 +49,12 @@ pub(super) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found
             &format!("run `mount -o remount,exec {mount}`, and change /etc/fstab to match"),
         );
     }
-    for folder in &host.read_only {
+    let is_written = |folder: &String| match DATA_FOLDERS.iter().find(|(_, data)| data == folder) {
+        Some((unit, _)) => is_ours(unit),
+        None => machine.is_node() || !folder.contains("/cni/"),
+    };
+    let read_only = (host.read_only.iter()).filter(|(wanted, _)| is_written(wanted));
+    for folder in BTreeSet::from_iter(read_only.map(|(_, existing)| existing)) {
         obstacle(
             format!("{folder} is read-only, and the cluster's files go there"),
             "remount it with `rw` and change /etc/fstab to match, or clear its immutable flag",
@@ -100,7 +106,7 @@ fn check_pod_network(cluster: &Cluster, machine: &Machine, survey: &Survey, foun
     let is_bridge = network.plugin == Plugin::Bridge;
     for file in (host.cni_configs.iter()).filter(|file| !is_bridge || file.as_str() < ours) {
         obstacle(
-            format!("/etc/cni/net.d/{file} would give pods their network in place of {ours}"),
+            format!("/etc/cni/net.d/{file} would give pods another network than this cluster's"),
             "move the file out of that folder",
         );
     }
@@ -117,10 +123,11 @@ fn check_pod_network(cluster: &Cluster, machine: &Machine, survey: &Survey, foun
     let cidrs = once(network.pods).chain(network.ipv6.map(|ipv6| ipv6.pods));
     for pods in cidrs.filter(|_| is_bridge) {
         if let Some(route) = (host.routes.iter()).find(|to| pods.contains(*to) && **to != pods) {
+            let family = if pods.addr().is_ipv4() { 4 } else { 6 };
             obstacle(
                 format!("the host has a route to {route}, inside the pod CIDR {pods}"),
                 &format!(
-                    "if an earlier cluster left it, run `ip route flush root {pods}`; otherwise choose another CIDR"
+                    "if an earlier cluster left it, run `ip -{family} route flush root {pods}`; otherwise choose another CIDR"
                 ),
             );
         }
@@ -157,7 +164,7 @@ fn check_nftables(cluster: &Cluster, machine: &Machine, host: &Newcomer, found: 
     if let Some(file) = &host.flushes {
         found.warn(machine, format!("nftables.service flushes the cluster's rules at each reload, and hostPorts then stay closed until their pods are replaced; in {file}, replace `flush ruleset` with a flush of your own tables"));
     }
-    for chain in closed_forward_chains(&host.nftables) {
+    for chain in closed_forward_chains(&host.nftables, cluster.network.ipv6.is_some()) {
         found.obstacle(
             cluster,
             machine,
@@ -171,7 +178,7 @@ fn check_nftables(cluster: &Cluster, machine: &Machine, host: &Newcomer, found: 
 }
 
 /// Those that accept no new connection. A packet must pass every table, so no rule of ours helps.
-fn closed_forward_chains(ruleset: &[String]) -> Vec<String> {
+fn closed_forward_chains(ruleset: &[String], is_dual_stack: bool) -> Vec<String> {
     let (mut table, mut closed) = ("", Vec::new());
     let mut lines = ruleset.iter().map(String::as_str);
     while let Some(line) = lines.next() {
@@ -184,8 +191,12 @@ fn closed_forward_chains(ruleset: &[String]) -> Vec<String> {
         let has = |line: &str, words: &[&str]| {
             (line.split([' ', ',', ';'])).any(|word| words.contains(&word))
         };
+        // A rule with no match begins with its verdict, or with what only notes the packet.
         let drops = |line: &&str| {
-            line.ends_with("policy drop;") || line.starts_with("reject") || *line == "drop"
+            let is_for_all = ["drop", "reject", "counter", "log"]
+                .iter()
+                .any(|word| line.starts_with(word));
+            line.ends_with("policy drop;") || (is_for_all && has(line, &["drop", "reject"]))
         };
         let admits = |line: &&str| {
             !line.starts_with("type ")
@@ -193,8 +204,9 @@ fn closed_forward_chains(ruleset: &[String]) -> Vec<String> {
                 && (!has(line, &["established"]) || has(line, &["new"]))
         };
         // iptables' own chain is the one that our rules go in.
-        if (table.starts_with("ip ") || table.starts_with("inet "))
-            && (table, chain) != ("ip filter", "FORWARD")
+        let (family, name) = table.split_once(' ').unwrap_or_default();
+        if (matches!(family, "ip" | "inet") || (family == "ip6" && is_dual_stack))
+            && (family == "inet" || (name, chain) != ("filter", "FORWARD"))
             && body.iter().any(|line| line.contains(" hook forward "))
             && body.iter().any(drops)
             && !body.iter().any(admits)
@@ -274,7 +286,9 @@ mod tests {
             ("", "worker", "exec_start kubelet /a b.conf", Some("fault: /a b.conf would replace")),
             (role, "worker", "exec_start kubelet /a", Some("warning: /a would replace")),
             ("", "worker", "exec_start etcd /a", None),
-            ("", "etcd", "read_only /usr/local", Some("fault: /usr/local is read-only")),
+            ("", "etcd", "read_only /usr/local/a /usr/local\nread_only /usr/local/b /usr/local", Some("fault: /usr/local is read-only")),
+            ("", "etcd", "read_only /etc/cni/net.d /etc/cni\nread_only /var/lib/kubelet /var/lib/kubelet", None),
+            ("", "worker", "route 10.233.65.7 dev cali1", Some("fault: the host has a route to 10.233.65.7/32")),
             ("", "cp", "mount rw,noexec  /opt", Some("fault: /opt is mounted noexec")),
             ("", "cp", "mount rw,nosuid /opt", None),
             ("", "worker", "cni_config 10-flannel.conflist", Some("fault: /etc/cni/net.d/10-flannel")),
@@ -318,6 +332,8 @@ mod tests {
             ("inet filter", "forward", "forward", "drop", "ip saddr 10.0.0.0/8 accept", false),
             ("inet filter", "forward", "forward", "drop", "ct state established,new accept", false),
             ("inet filter", "forward", "forward", "drop", "jump mine", false),
+            ("inet filter", "forward", "forward", "accept", "counter packets 0 bytes 0 drop", true),
+            ("inet filter", "forward", "forward", "accept", "counter packets 0 bytes 0", false),
             ("inet filter", "input", "input", "drop", "", false),
             ("ip filter", "FORWARD", "forward", "drop", "", false),
             ("ip6 mine", "forward", "forward", "drop", "", false),
@@ -328,7 +344,7 @@ mod tests {
             );
             let lines = Vec::from_iter(ruleset.lines().map(str::to_owned));
             let expected = Vec::from_iter(is_closed.then(|| format!("{table} {chain}")));
-            assert_eq!(closed_forward_chains(&lines), expected, "{ruleset}");
+            assert_eq!(closed_forward_chains(&lines, false), expected, "{ruleset}");
         }
     }
 }

@@ -48,7 +48,10 @@ if installed kubelet; then
   unmount /var/lib/kubelet/pods /var/lib/kubelet/plugins
   erase /var/lib/kubelet seccomp
   erase /var/log/pods
-  erase /var/log/containers
+  # Other programs log there too.
+  [ -z "$(find /var/log/containers/ -lname '/var/log/pods/*' 2>/dev/null)" ] ||
+    change "remove the pods' links in /var/log/containers" find /var/log/containers/ -lname '/var/log/pods/*' -delete
+  prune /var/log/containers
   remove_chains
   remove_dns_cache
   for family in ip ip6; do

@@ -1,17 +1,20 @@
 //! What a host brings along before it is a member: leftovers, and baselines that would override ours.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use crate::base::shell::Script;
 use crate::config::layout;
 
-/// The folders that `reset` erases, each with the unit that fills it.
-pub(crate) const DATA_FOLDERS: [(&str, &str); 5] = [
+/// The folders that `reset` erases, each with the unit that fills it. A unit's first one holds its data.
+/// /var/log/pods is left out, since any kubelet clears it of others' files.
+pub(crate) const DATA_FOLDERS: [(&str, &str); 6] = [
     ("containerd", "/var/lib/containerd"),
     ("crio", "/var/lib/containers/cri-o"),
     ("crio", "/var/lib/crio"),
+    ("crio", "/var/log/crio"),
     ("etcd", "/var/lib/etcd"),
     ("kubelet", "/var/lib/kubelet"),
 ];
@@ -35,8 +38,8 @@ pub(crate) struct Newcomer {
     pub routes: Vec<IpNet>,
     /// The mounts that forbid executables where ours go.
     pub noexec: BTreeSet<String>,
-    /// The folders that an install writes in, and root cannot.
-    pub read_only: BTreeSet<String>,
+    /// A folder that an install may write in and root cannot, and the part of its path that exists.
+    pub read_only: BTreeMap<String, String>,
     /// It runs, and has no rule about our binaries.
     pub fapolicyd: bool,
     pub cloud_setup: bool,
@@ -88,15 +91,21 @@ impl Newcomer {
             }
             "cni_config" => self.cni_configs.extend([value.to_owned()]),
             // A route's type, such as blackhole, comes before its destination.
-            "route" => (self.routes)
-                .extend((value.split(' ').take(2)).find_map(|word| word.parse::<IpNet>().ok())),
+            "route" => self
+                .routes
+                .extend(value.split(' ').take(2).find_map(|word| {
+                    (word
+                        .parse()
+                        .or_else(|_| word.parse::<IpAddr>().map(IpNet::from)))
+                    .ok()
+                })),
             "mount" => {
                 let (options, target) = pair()?;
                 if options.split(',').any(|option| option == "noexec") {
                     self.noexec.insert(target);
                 }
             }
-            "read_only" => self.read_only.extend([value.to_owned()]),
+            "read_only" => self.read_only.extend(pair()),
             "fapolicyd" => self.fapolicyd = true,
             "cloud_setup" => self.cloud_setup = true,
             "nft" => self.nftables.push(value.to_owned()),

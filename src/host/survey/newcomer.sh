@@ -23,7 +23,10 @@ in_effect() {
 }
 
 for unit in containerd crio etcd kubelet; do
-  in_effect "systemd/system/$unit.service" | lines "unit $unit"
+  # Also one that is masked.
+  for place in /etc /run /usr/local/lib /lib /usr/lib; do
+    [ ! -e "$place/systemd/system/$unit.service" ] || echo "unit $unit $place/systemd/system/$unit.service"
+  done
   in_effect "systemd/system/$unit.service.d/*.conf" | while IFS= read -r file; do
     grep -ls '^[[:space:]]*ExecStart[[:space:]]*=' "$file"
   done | lines "exec_start $unit"
@@ -42,7 +45,7 @@ done
 for file in /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist /etc/cni/net.d/*.json; do
   [ ! -f "$file" ] || printf 'cni_config %s\n' "${file##*/}"
 done
-{ ip -o -4 route show && ip -o -6 route show; } 2>/dev/null | grep -v ' proto kernel ' | lines route
+{ ip -o -4 route show && ip -o -6 route show; } 2>/dev/null | grep -Ev ' proto (kernel|233) ' | lines route
 
 existing() { while [ ! -e "${folder:-/}" ]; do folder=${folder%/*}; done; folder=${folder:-/}; }
 for data; do
@@ -54,10 +57,11 @@ for folder in /opt/provision/bin /opt/cni/bin /usr/local/libexec/provision; do
   existing
   findmnt --noheadings --output OPTIONS,TARGET --target "$folder" 2>/dev/null | tail -n 1 | lines mount
 done
-for folder in /opt/provision/bin /opt/cni/bin /usr/local/libexec/provision /usr/local/bin /etc/kubernetes /etc/cni/net.d \
+for wanted in /opt/provision/bin /opt/cni/bin /usr/local/libexec/provision /usr/local/bin /etc/kubernetes /etc/cni/net.d \
   /etc/sysctl.d /etc/systemd/system /var/lib/provision /var/log/pods "$@"; do
+  folder=$wanted
   existing
-  [ -w "$folder" ] || echo "read_only $folder"
+  [ -w "$folder" ] || echo "read_only $wanted $folder"
 done
 
 if has fagenrules && systemctl --quiet is-active fapolicyd; then
