@@ -269,7 +269,7 @@ pub(crate) const KEYS: &[Key] = &[
     key("network.node_prefix", Integer, "The prefix length of each node's pod CIDR within `network.pods`, at most 28.")
         .default("24").example("25"),
     key("network.encapsulation", choice(&["auto", "vxlan"], &[]),
-        "For `bridge`: `auto` uses VXLAN where nodes share no subnet, and everywhere if the network drops routed pod traffic. `vxlan` always does.")
+        "For `bridge`: `auto` uses VXLAN where nodes share no subnet, and everywhere if the install finds that the network drops routed pod traffic. `vxlan` always does.")
         .default("auto").example("vxlan"),
     key("network.dns_domain", Text, "The cluster's DNS domain.")
         .default("cluster.local").example("k8s.example.org"),

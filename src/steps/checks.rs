@@ -129,7 +129,7 @@ async fn kept_units(
     Ok(all)
 }
 
-/// For `encapsulation: auto`. It comes before the firewalls are opened and any pod has its MTU.
+/// For `encapsulation: auto`. It comes first, since the firewalls and the pods' MTU follow from it.
 async fn choose_encapsulation(
     run: &Run,
     step: &Step,
@@ -137,7 +137,11 @@ async fn choose_encapsulation(
     membership: &mut Membership,
 ) {
     const TASK: &str = "try routed pod traffic";
-    let joined = |node: &MemberRecord| Some(surveys.get(&node.name)?.joined());
+    let joined = |node: &MemberRecord| {
+        let has_joined = surveys.get(&node.name)?.joined();
+        let is_selected = run.selects(&run.project.machine(&node.name)?.inventory_name);
+        (has_joined || is_selected).then_some(has_joined)
+    };
     let pairs = routing::untried_pairs(&run.project.cluster, membership, joined);
     if pairs.is_empty() {
         return;
@@ -148,14 +152,18 @@ async fn choose_encapsulation(
     let tries = pairs.into_iter().map(async |[first, second]| {
         let host = |node: &MemberRecord| Some(surveys.get(&node.name)?.host());
         let pair = [(first, host(first)?), (second, host(second)?)];
-        let drops = routing::drops_pod_traffic(pair).await?;
-        drops.then(|| format!("{} and {}", first.name, second.name))
+        let between = format!("{} and {}", first.name, second.name);
+        let drops = routing::drops_pod_traffic(pair).await;
+        if drops.is_none() {
+            step.warn(format!("it is not known whether pods' addresses pass between {between}, so they are routed; in a cloud, set network.encapsulation to vxlan"));
+        }
+        drops?.then_some(between)
     });
     let dropping = join_all(Vec::from_iter(tries)).await;
     let change = dropping.into_iter().flatten().next().map(|between| {
         bridge::remember_vxlan(membership);
         Change::new(format!(
-            "use VXLAN: the network drops pods' addresses between {between}"
+            "use VXLAN: pods' addresses do not pass between {between}"
         ))
     });
     step.task(TASK, Outcome::of(change));

@@ -224,7 +224,7 @@ fn e2e_in_a_cloud_the_private_address_and_vxlan_are_chosen() {
     let plan = cluster.provision(&["plan"]);
     plan.says("apply chooses VXLAN if");
     let ran = cluster.install();
-    ran.says("use VXLAN: the network drops pods' addresses between node1 and node2")
+    ran.says("use VXLAN: pods' addresses do not pass between node1 and node2")
         .says("private address 10.77.0.12");
     cluster.assert_converged();
     for i in [1, 2] {

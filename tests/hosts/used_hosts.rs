@@ -23,7 +23,7 @@ fn what_a_used_host_must_shed_is_named_before_any_change() {
         (1, ": >/etc/hosts; sysctl -qw net.ipv6.conf.lo.disable_ipv6=1", "localhost does not resolve"),
         (1, "mkdir -p /var/lib/etcd/default && touch /var/lib/etcd/default/db", "such as /var/lib/etcd/default/db"),
         (1, "mount --bind /usr/local /usr/local && mount -o remount,bind,ro /usr/local", "/usr/local/bin is read-only"),
-        (1, "mkdir -p /var/lib/kubelet && mount -t tmpfs -o size=2200m small /var/lib/kubelet", "evicts pods below 220 (nodefs.available)"),
+        (1, "mkdir -p /var/lib/containerd && mount -t tmpfs -o size=2200m small /var/lib/containerd", "evicts pods below 330 (imagefs.available)"),
         (2, KUBELET_DROP_IN, "kubelet.service.d/10-kubeadm.conf would replace the command"),
         (2, "mkdir -p /etc/cni/net.d && echo {} >/etc/cni/net.d/10-flannel.conflist", "/etc/cni/net.d/10-flannel.conflist would give"),
         (2, "ip link add cni0 type bridge && ip address add 10.244.1.1/24 dev cni0", "cni0 has an earlier address, 10.244.1.1/24"),

@@ -44,7 +44,7 @@ fn candidates(facts: &Facts, ipv4: bool) -> Vec<&Address> {
 }
 
 /// Of a host that also has a public address: the one private address that leads to other hosts.
-/// `all` holds the addresses of every host.
+/// `all` holds the addresses that the hosts use, or may come to use.
 pub(crate) fn private(facts: &Facts, all: &BTreeSet<IpAddr>) -> Option<IpAddr> {
     let networks = candidates(facts, true)
         .into_iter()
@@ -53,10 +53,13 @@ pub(crate) fn private(facts: &Facts, all: &BTreeSet<IpAddr>) -> Option<IpAddr> {
         networks.partition(|net| matches!(net, IpNet::V4(net) if net.addr().is_private()));
     let is_foreign = |address: &IpAddr| facts.address(*address).is_none();
     let is_alone = !all.iter().any(is_foreign);
-    // Some clouds give a /32, and a route to the others.
     private.retain(|net| {
-        let mut neighbours = all.range(net.network()..=net.broadcast());
-        is_alone || net.prefix_len() == 32 || neighbours.any(is_foreign)
+        // Some clouds give a /32, and a route to the others.
+        let routed = IpNet::new(net.addr(), 16)
+            .ok()
+            .filter(|_| net.prefix_len() == 32);
+        let net = routed.unwrap_or(*net);
+        is_alone || all.range(net.network()..=net.broadcast()).any(is_foreign)
     });
     match private.as_slice() {
         [only] if !public.is_empty() => Some(only.addr()),
@@ -143,6 +146,7 @@ mod tests {
             (format!("{public}{FIRST}"), "", Some("10.0.0.5")),
             (format!("{public}{FIRST}"), "203.0.113.6", None),
             (format!("{public}{routed}"), "10.1.0.6", Some("10.1.0.5")),
+            (format!("{public}{routed}"), "203.0.113.6", None),
             (
                 format!("{public}{FIRST}{SECOND}"),
                 "192.168.1.6",

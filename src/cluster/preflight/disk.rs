@@ -41,16 +41,21 @@ pub(super) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found
     }
     let kubelet = users_kubelet(cluster, machine.name.as_str());
     let signals = [
-        (cluster.runtime.unit(), "imagefs.available", "15%"),
-        ("kubelet", "nodefs.available", "10%"),
+        (
+            cluster.runtime.unit(),
+            "imagefs.available",
+            "15%",
+            INSTALL_MIB,
+        ),
+        ("kubelet", "nodefs.available", "10%", 0),
     ];
-    let shortage = |(unit, signal, default)| {
+    let shortage = |(unit, signal, default, fills)| {
         let (_, folder) = DATA_FOLDERS.iter().find(|(of, _)| *of == unit)?;
         let (free, size) = *survey.newcomer.disks.get(*folder)?;
         let least = threshold(&kubelet, signal, default, size)?;
-        (free.saturating_sub(INSTALL_MIB) < least).then(|| {
+        (free.saturating_sub(fills) < least).then(|| {
             format!(
-                "the disk of {folder} has {free} MiB free; the install needs {INSTALL_MIB}, and the kubelet evicts pods below {least} ({signal})"
+                "the disk of {folder} has {free} MiB free, the install takes {fills}, and the kubelet evicts pods below {least} ({signal})"
             )
         })
     };

@@ -232,8 +232,12 @@ pub(crate) fn next_membership(
         .flat_map(|cidrs| cidrs.pods.subnets(Ipv6Cidrs::NODE_PREFIX))
         .flatten();
     let mut free6 = cidrs6.filter(|cidr| !taken6.contains(cidr));
-    let held = seen.iter().flat_map(|(_, survey)| &survey.facts.addresses);
-    let held = held.map(|found| found.network.addr());
+    let newcomers =
+        (seen.iter()).filter(|(machine, _)| !members.contains_key(machine.name.as_str()));
+    let held = newcomers.flat_map(|(machine, survey)| {
+        let held = (survey.facts.addresses.iter()).map(|found| found.network.addr());
+        held.filter(|address| machine.ip.is_none_or(|named| named == *address))
+    });
     let all = BTreeSet::from_iter(held.chain(known().map(|was| was.address)));
     for (machine, survey) in seen {
         let was = members.get(machine.name.as_str());

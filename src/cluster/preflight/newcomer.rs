@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::iter::once;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::Findings;
 use crate::cluster::network::obstacle;
@@ -179,6 +182,11 @@ fn check_nftables(cluster: &Cluster, machine: &Machine, host: &Newcomer, found: 
 
 /// Those that accept no new connection. A packet must pass every table, so no rule of ours helps.
 fn closed_forward_chains(ruleset: &[String], is_dual_stack: bool) -> Vec<String> {
+    // The policy, or a rule that has no match and at most notes the packet first.
+    static DROPS_ALL: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let notes = r#"counter packets \d+ bytes \d+ |log (prefix "[^"]*" |(level|flags) \w+ )*"#;
+        Regex::new(&format!("policy drop;$|^({notes})*(drop|reject)")).ok()
+    });
     let (mut table, mut closed) = ("", Vec::new());
     let mut lines = ruleset.iter().map(String::as_str);
     while let Some(line) = lines.next() {
@@ -191,13 +199,7 @@ fn closed_forward_chains(ruleset: &[String], is_dual_stack: bool) -> Vec<String>
         let has = |line: &str, words: &[&str]| {
             (line.split([' ', ',', ';'])).any(|word| words.contains(&word))
         };
-        // A rule with no match begins with its verdict, or with what only notes the packet.
-        let drops = |line: &&str| {
-            let is_for_all = ["drop", "reject", "counter", "log"]
-                .iter()
-                .any(|word| line.starts_with(word));
-            line.ends_with("policy drop;") || (is_for_all && has(line, &["drop", "reject"]))
-        };
+        let drops = |line: &&str| DROPS_ALL.as_ref().is_some_and(|all| all.is_match(line));
         let admits = |line: &&str| {
             !line.starts_with("type ")
                 && has(line, &["accept", "jump", "goto", "vmap", "queue"])
@@ -334,6 +336,9 @@ mod tests {
             ("inet filter", "forward", "forward", "drop", "jump mine", false),
             ("inet filter", "forward", "forward", "accept", "counter packets 0 bytes 0 drop", true),
             ("inet filter", "forward", "forward", "accept", "counter packets 0 bytes 0", false),
+            ("inet filter", "forward", "forward", "accept", "log prefix \"no \" level info reject", true),
+            ("inet filter", "forward", "forward", "accept", "log prefix \"would drop \"", false),
+            ("inet filter", "forward", "forward", "accept", "counter packets 0 bytes 0 ip saddr 192.0.2.1 drop", false),
             ("inet filter", "input", "input", "drop", "", false),
             ("ip filter", "FORWARD", "forward", "drop", "", false),
             ("ip6 mine", "forward", "forward", "drop", "", false),

@@ -14,8 +14,6 @@ use crate::{sh, ssh};
 
 /// Outlasts a lost packet.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// A refusal is an answer too. A host's own firewall most likely spares one of these.
-const PORTS: [u16; 2] = [layout::KUBELET_PORT, 22];
 
 /// For each subnet in which no two nodes have joined, two that would route to each other.
 /// `joined` gives `None` for a host that did not answer.
@@ -43,17 +41,21 @@ pub(crate) fn untried_pairs<'a>(
     subnets.into_values().filter_map(pair).collect()
 }
 
-async fn answers(from: &ssh::Host, address: IpAddr) -> bool {
+/// A refusal is an answer too. `None` if SSH itself has failed.
+async fn answers(from: &ssh::Host, address: IpAddr, ports: [u16; 2]) -> Option<bool> {
     let address = &address.to_string();
-    let dials = PORTS.map(|port| {
+    let dials = ports.map(|port| {
         Box::pin(async move {
             match from.dial_within(address, port, DIAL_TIMEOUT).await {
-                Err(error) if error.kind == ssh::ErrorKind::Dial => Err(()),
+                Err(error) if error.kind != ssh::ErrorKind::Refused => Err(error.kind),
                 _ => Ok(()),
             }
         })
     });
-    select_ok(dials).await.is_ok()
+    match select_ok(dials).await {
+        Ok(_) => Some(true),
+        Err(kind) => (kind == ssh::ErrorKind::Dial).then_some(false),
+    }
 }
 
 /// Lends each host the address of its future bridge, and dials from the one to the other.
@@ -91,16 +93,21 @@ ip route replace {peer}/32 via {via} src {address} proto 233",
         let outputs = join_all(runs).await.into_iter();
         outputs.flatten().flat_map(|ran| ran.checked("")).count() == 2
     };
+    // A host's own firewall most likely spares one of these.
+    let ports = [layout::KUBELET_PORT, to.target().port];
     // Twice, since a joined node's timer takes away a route that it does not know.
     let mut drops = None;
     for _ in 0..2 {
         if drops != Some(false) && on_both(&lend).await {
-            drops = Some(!answers(from, there).await);
+            drops = answers(from, there, ports).await.map(|has| !has).or(drops);
         }
     }
     on_both(&take_back).await;
     // Silence says something only if the host's own address answers.
-    Some(drops? && answers(from, second.address).await)
+    match drops? {
+        true => answers(from, second.address, ports).await?.then_some(true),
+        false => Some(false),
+    }
 }
 
 #[cfg(test)]
