@@ -94,7 +94,7 @@ ip route replace {peer}/32 via {via} src {address} proto 233",
         outputs.flatten().flat_map(|ran| ran.checked("")).count() == 2
     };
     // A host's own firewall most likely spares one of these.
-    let ports = [layout::KUBELET_PORT, to.target().port];
+    let ports = [layout::KUBELET_PORT, to.target().port.unwrap_or(22)];
     // Twice, since a joined node's timer takes away a route that it does not know.
     let mut drops = None;
     for _ in 0..2 {
