@@ -2,13 +2,14 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
+use std::time::Duration;
 
 use serde_json::json;
 
 use crate::cluster::{Cluster, Shape};
 use crate::crashes::{Dice, assert_tidy};
 use crate::etcd::{mark, play, set_mark};
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 use crate::nodes_witness::run;
 use crate::upgrade::{assert_runs, release};
 
@@ -62,7 +63,12 @@ fn any_command_copes_with_a_killed_one_or_names_it(cluster: &Cluster) {
             run(cluster, "node remove node3 -y", 0);
             run(cluster, "node add node3", 0);
         }
-        run(cluster, "status", 0);
+        // A restarted kubelet reports ready pods as not ready for a moment: kubernetes#100277.
+        eventually("the cluster is healthy", Duration::from_secs(20), || {
+            let status = cluster.provision(&["status"]);
+            println!("provision status: {}", status.stdout.lines().last()?);
+            (status.code == Some(0)).then_some(())
+        });
     }
     assert_tidy(cluster, 1, 1);
     assert_eq!(mark(cluster), "kept");
