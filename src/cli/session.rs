@@ -66,6 +66,7 @@ impl Session {
     pub(crate) fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, None, source.file.parent())?;
         let project = self.read_project(source, &overrides)?;
+        project.check_release()?;
         self.warn(&project.warnings());
         self.warn(&project.doubts_about_roles());
         self.warn(&super::kubespray::warnings(&project.cluster, true));

@@ -163,13 +163,28 @@ fn every_command_reports_all_bad_input_together() {
 }
 
 #[test]
-fn an_unknown_minor_warns_in_validate_and_stops_a_plan() {
+fn validate_fails_on_a_version_that_cannot_be_installed_and_warns_of_a_doubtful_one() {
     let folder = Folder::valid();
-    let ran = folder.run("validate").exited(0);
-    assert!(!ran.err.contains("warning"), "{}", ran.err);
-    folder.write("cluster.yaml", &CLUSTER.replace("1.34", "1.99"));
-    let ran = folder.run("validate").exited(0);
-    holds(&ran.err, "warning: ");
+    for (version, status, said) in [
+        (
+            "1.32",
+            0,
+            "Kubernetes 1.32 reached its end of life on 2026-02-28",
+        ),
+        (
+            "1.38.1",
+            0,
+            "Kubernetes 1.38 is newer than this provision knows",
+        ),
+        ("1.38", 2, "name a newer release in full"),
+        ("1.30", 2, "the catalogue has no Kubernetes 1.30"),
+        ("1.99.1", 2, "the catalogue has no Kubernetes 1.99.1"),
+    ] {
+        folder.write("cluster.yaml", &CLUSTER.replace("1.34", version));
+        let ran = folder.run("validate").exited(status);
+        holds(&ran.err, said);
+        holds(&ran.err, "cluster.yaml:");
+    }
     let ran = folder.run("plan --output json").exited(2);
     holds(&ran.err, "the catalogue has no Kubernetes 1.99");
     assert!(!ran.err.contains("warning"), "{}", ran.err);

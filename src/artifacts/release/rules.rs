@@ -140,6 +140,11 @@ pub(crate) fn advice(kubernetes: &Version, component: &str, version: &Version) -
 const REMOVED_FLAGS: &[(Minor, &str, &str)] = &[
     (Minor(1, 33), "kube-apiserver", "cloud-config"),
     (Minor(1, 33), "kube-apiserver", "cloud-provider"),
+    (
+        Minor(1, 37),
+        "kube-controller-manager",
+        "concurrent-service-syncs",
+    ),
 ];
 
 /// The feature gates that each minor removed. A binary that is given one does not start.
@@ -179,6 +184,14 @@ const REMOVED_GATES: &[(Minor, &str)] = &[
          InTreePluginPortworxUnregister MemoryManager ServiceTrafficDistribution \
          StructuredAuthorizationConfiguration TopologyAwareHints \
          WatchFromStorageWithoutResourceVersion",
+    ),
+    (
+        Minor(1, 37),
+        "APIServerTracing AnyVolumeDataSource BtreeWatchCache ConsistentListFromCache \
+         GangScheduling OrderedNamespaceDeletion PreventStaticPodAPIReferences \
+         RelaxedDNSSearchValidation ResilientWatchCacheInitialization RetryGenerateName \
+         SidecarContainers StreamingCollectionEncodingToJSON \
+         StreamingCollectionEncodingToProtobuf WorkloadAwarePreemption",
     ),
 ];
 

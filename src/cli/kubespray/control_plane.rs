@@ -132,18 +132,18 @@ pub(super) fn translate(draft: &mut Draft) {
 
 /// Why provision cannot install this version by itself, if it cannot.
 pub(super) fn objection(version: &str) -> Option<String> {
-    let catalogue = Catalogue::built_in().ok()?;
-    let known = Vec::from_iter(catalogue.entries().map(|entry| &entry.version));
-    let (oldest, newest) = (known.iter().min()?, known.iter().max()?);
+    let mut catalogue = Catalogue::built_in().ok()?;
+    let oldest = catalogue.entries().next()?.version.clone();
+    let newest = catalogue.entries().next_back()?.version.clone();
     let fault = match values::version(version) {
         Err(_) => "is not a version",
         Ok(asked) if (asked.major, asked.minor) < (oldest.major, oldest.minor) => "is too old",
         Ok(asked) => {
-            let fits = |release: &&semver::Version| {
-                (release.major, release.minor) == (asked.major, asked.minor)
-                    && asked.patch.is_none_or(|patch| patch == release.patch)
-            };
-            (!known.iter().any(fits)).then_some("is unknown")?
+            let first = semver::Version::new(asked.major, asked.minor, asked.patch.unwrap_or(0));
+            if asked.patch.is_some() {
+                catalogue.admit(&first);
+            }
+            catalogue.entry(&first).is_none().then_some("is unknown")?
         }
     };
     Some(format!(

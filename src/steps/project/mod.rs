@@ -247,7 +247,16 @@ impl Project {
 
     pub(crate) fn warnings(&self) -> Vec<Problem> {
         let mut warnings = self.cluster.warnings.clone();
-        warnings.extend(self.release().err());
+        let today = jiff::Zoned::now().date();
+        warnings.extend(match self.release() {
+            Err(problem) => Some(problem),
+            Ok(release) => (self.catalogue)
+                .support_warning(Minor::of(&release.version), today)
+                .map(|problem| Problem {
+                    location: Some(self.cluster.location("kubernetes.version")),
+                    ..problem
+                }),
+        });
         warnings
     }
 

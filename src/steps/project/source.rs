@@ -48,7 +48,7 @@ impl Upstream {
         }
     }
 
-    /// Also adds to `catalogue` a later patch that the file or the lock names.
+    /// Also adds to `catalogue` a later release that the file or the lock names.
     pub(crate) fn choose(
         &mut self,
         cluster: &Cluster,
@@ -76,7 +76,7 @@ impl Upstream {
                 BTreeSet::from_iter(releases.iter().map(|release| Minor::of(&release.version)));
             let minors = Vec::from_iter(minors.iter().map(Minor::to_string)).join(", ");
             let help = format!(
-                "it has {minors}; artifacts.catalogue or artifacts.bundle can add a release"
+                "it has {minors}; name a newer release in full, or add it to artifacts.catalogue or artifacts.bundle"
             );
             return Err(problem!(&at, "the catalogue has no Kubernetes {asked}").help(help));
         }

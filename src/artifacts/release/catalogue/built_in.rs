@@ -7,6 +7,7 @@ use semver::Version;
 
 use super::{Catalogue, Entry, PINS, pins};
 use crate::artifacts::release::fields::{a_map, component_version, document};
+use crate::artifacts::release::rules::Minor;
 use crate::base::problem::Problems;
 use crate::base::yaml::reader::{Findings, Reader};
 use crate::base::yaml::{self, Node};
@@ -30,10 +31,12 @@ impl Catalogue {
         let fields = document(root, "the catalogue", &keys, findings)?;
         let shared = pins(fields.required("every_minor", PINS, a_map), findings);
         for node in fields.list("minors") {
-            let keys = ["minor", "last_patch", "components"];
+            let keys = ["minor", "last_patch", "end_of_life", "components"];
             let row = Reader::of(node, "a minor", &keys, findings)?;
             let minor = row.text("minor", "one such as 1.34", component_version)?;
             let last: u64 = row.text("last_patch", "a number", |text| text.parse().ok())?;
+            let end = row.text("end_of_life", "a date", |text| text.parse().ok())?;
+            self.ends_of_life.insert(Minor::of(&minor), end);
             let specific = pins(row.required("components", PINS, a_map), findings);
             let components: BTreeMap<_, _> = (shared.iter().cloned().chain(specific))
                 .map(|(name, version, _)| (name, version))

@@ -7,6 +7,7 @@ mod user;
 
 use std::collections::BTreeMap;
 
+use jiff::civil::Date;
 use semver::Version;
 
 use super::fields::{component_version, sha256};
@@ -16,9 +17,14 @@ use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml::Node;
 use crate::base::yaml::reader::{Findings, Reader};
 
+/// A year of releases. A minor further beyond the catalogue is more likely a typing error.
+const MINORS_AHEAD: u64 = 3;
+
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     entries: BTreeMap<Version, Entry>,
+    /// Of each built-in minor: the last day on which upstream supports it.
+    ends_of_life: BTreeMap<Minor, Date>,
     /// Of upstream's downloads, by component and version.
     checksums: BTreeMap<(String, Version, Arch), String>,
 }
@@ -87,16 +93,38 @@ impl Catalogue {
         problems.or(())
     }
 
-    /// Adds a patch release that it does not know, with the other components of that minor's newest.
+    /// Adds a release that it does not know, with the other components of the nearest before it.
     pub(crate) fn admit(&mut self, version: &Version) {
-        let is_plain = *version == rules::plain(version);
-        let known = self.entries().rfind(|entry| {
-            Minor::of(&entry.version) == Minor::of(version) && entry.version.build.is_empty()
-        });
-        if let Some(newest) = known.filter(|_| is_plain) {
-            let entry = Entry::new(version.clone(), newest.components.clone());
+        let minor = Minor::of(version);
+        let nearest = self
+            .entries()
+            .rfind(|entry| Minor::of(&entry.version) <= minor && entry.version.build.is_empty());
+        if let Some(nearest) = nearest
+            && minor <= Minor::of(&nearest.version).plus(MINORS_AHEAD)
+            && *version == rules::plain(version)
+        {
+            let entry = Entry::new(version.clone(), nearest.components.clone());
             self.entries.entry(version.clone()).or_insert(entry);
         }
+    }
+
+    /// A warning if `minor` is past its end of life, or newer than every built-in one.
+    pub(crate) fn support_warning(&self, minor: Minor, today: Date) -> Option<Problem> {
+        let (newest, _) = self.ends_of_life.last_key_value()?;
+        if minor > *newest {
+            let help = format!(
+                "it gets the etcd, runtime and CoreDNS of {newest}, unless your catalogue or bundle names others"
+            );
+            let problem = problem!("Kubernetes {minor} is newer than this provision knows");
+            return Some(problem.help(help));
+        }
+        let end = self.ends_of_life.get(&minor).filter(|end| **end < today)?;
+        let problem = problem!("Kubernetes {minor} reached its end of life on {end}");
+        Some(
+            problem.help(
+                "it gets no more security fixes; `provision upgrade --list` shows where to move",
+            ),
+        )
     }
 
     /// From a map by component, version and architecture.

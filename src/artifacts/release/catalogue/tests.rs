@@ -21,13 +21,14 @@ fn version(text: &str) -> Version {
 fn every_built_in_release_is_complete_and_as_upstream_recommends() {
     let catalogue = Catalogue::built_in().unwrap();
     let minors = BTreeSet::from_iter(catalogue.entries().map(|entry| entry.version.minor));
-    assert_eq!(minors, (32..=36).collect());
+    assert_eq!(minors, (32..=37).collect());
     for entry in catalogue.entries() {
         for (name, _) in REQUIRED_FILES {
             let summed = |arch| {
-                catalogue
-                    .checksum(name, &entry.components[name], arch)
-                    .is_some()
+                let version = &entry.components[name];
+                let published = crate::artifacts::upstream::origin(name, version, arch);
+                catalogue.checksum(name, version, arch).is_some()
+                    || published.is_some_and(|origin| origin.checksums.is_some())
             };
             assert!(
                 Arch::ALL.into_iter().all(summed),
@@ -222,6 +223,44 @@ fn a_minor_never_chooses_a_withdrawn_release_but_keeps_a_pinned_one() {
     );
     crate::artifacts::release::pin(&lock, &bundled[1]).unwrap();
     assert_eq!(choose(&bundled, None), "1.34.3");
+}
+
+#[test]
+fn a_release_named_in_full_inherits_from_the_nearest_before_it() {
+    for (named, etcd) in [
+        ("1.34.40", Some("3.5.33")),
+        ("1.38.0", Some("3.7.1")),
+        ("1.40.2", Some("3.7.1")),
+        ("1.41.0", None),
+        ("1.99.1", None),
+        ("2.0.0", None),
+        ("1.30.14", None),
+        ("1.38.0+acme", None),
+    ] {
+        let (mut catalogue, named) = (Catalogue::built_in().unwrap(), version(named));
+        catalogue.admit(&named);
+        let found = catalogue.entry(&named).map(|entry| {
+            let of = |name| entry.components[name].clone();
+            (of("kubelet"), of("etcd"))
+        });
+        assert_eq!(found, etcd.map(|etcd| (named, version(etcd))));
+    }
+}
+
+#[test]
+fn an_ended_minor_and_an_unknown_one_are_warnings() {
+    let catalogue = Catalogue::built_in().unwrap();
+    #[rustfmt::skip]
+    let table = [
+        (34, "2026-10-27", None),
+        (34, "2026-10-28", Some("Kubernetes 1.34 reached its end of life on 2026-10-27")),
+        (37, "2027-01-01", None),
+        (38, "2027-01-01", Some("Kubernetes 1.38 is newer than this provision knows")),
+    ];
+    for (minor, today, expected) in table {
+        let found = catalogue.support_warning(Minor(1, minor), today.parse().unwrap());
+        assert_eq!(found.map(|it| it.message).as_deref(), expected);
+    }
 }
 
 #[test]
