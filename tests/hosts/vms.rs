@@ -20,7 +20,8 @@ for module in overlay br_netfilter nf_conntrack ip_vs ip_vs_rr; do
   grep -qsx $module /etc/modules-load.d/*.conf || echo "$module is not loaded at boot"
   [ -d /sys/module/$module ] || echo "$module is not loaded"
 done
-{ grep '^[a-z]' /etc/sysctl.d/99-zz-provision.conf; echo net.ipv4.ip_forward=1; echo net.bridge.bridge-nf-call-iptables=1; } |
+{ grep '^[a-z]' /etc/sysctl.d/99-zz-provision.conf; echo net.ipv4.ip_forward=1; echo net.bridge.bridge-nf-call-iptables=1
+  echo fs.inotify.max_user_instances=8192; } |
   while IFS='= ' read -r name value; do
     [ "$(sysctl -n "$name")" = "$value" ] || echo "$name is not $value"
   done

@@ -279,3 +279,25 @@ fn network_daemons_are_told_only_where_they_run() {
         r#""interface-name:cni0*;interface-name:provision.vx*" true"#
     );
 }
+
+#[test]
+fn limits_are_raised_and_never_lowered() {
+    let cluster = cluster("");
+    #[rustfmt::skip]
+    let table = [
+        ("fs/inotify/max_user_instances", 128, "", Some(8192)),
+        ("fs/inotify/max_user_instances", 8192, "", Some(8192)),
+        ("fs/inotify/max_user_instances", 8193, "", None),
+        ("fs/inotify/max_user_instances", 128, "container yes", None),
+        ("fs/inotify/max_user_watches", 8192, "", Some(524_288)),
+        ("fs/inotify/max_user_watches", 1_048_576, "", None),
+        ("net/netfilter/nf_conntrack_max", 262_144, "cpus 2", None),
+        ("net/netfilter/nf_conntrack_max", 262_144, "cpus 16", Some(524_288)),
+    ];
+    for (path, limit, more, expected) in table {
+        let facts = Facts::parse(&format!("limit {path}:{limit}\n{more}"));
+        let host = node::preparation(&cluster, &cluster.machines[0], &facts);
+        let set = host["sysctls"][path.replace('/', ".")].as_u64();
+        assert_eq!(set, expected, "{path} {limit} {more}");
+    }
+}

@@ -1,6 +1,6 @@
 //! What a host says about its hardware, system and networks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -60,6 +60,8 @@ pub(crate) struct Facts {
     pub swap: bool,
     /// The least free space among the file systems that the cluster fills.
     pub free_mib: Option<u64>,
+    /// The sysctls that a node needs raised, by name.
+    pub limits: BTreeMap<String, u64>,
     pub overlay: bool,
     pub cgroup_v2: bool,
     pub cgroup_controllers: BTreeSet<String>,
@@ -145,6 +147,11 @@ impl Facts {
                 self.cgroup_v2 = key == "cgroup_v2";
                 self.cgroup_controllers
                     .extend(names.iter().map(|name| (*name).to_owned()));
+            }
+            ("limit", _) => {
+                let (path, limit) = value.split_once(':')?;
+                self.limits
+                    .insert(path.replace('/', "."), limit.parse().ok()?);
             }
             ("overlay", _) => self.overlay = true,
             ("cpus", [count]) => self.cpus = count.parse().ok()?,

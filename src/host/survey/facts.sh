@@ -26,6 +26,8 @@ while read -r first second; do
   [ "${second:-$first}" != overlay ] || echo 'overlay yes'
 done </proc/filesystems
 
+(cd /proc/sys && grep -sH . fs/inotify/max_user_* net/netfilter/nf_conntrack_max) | lines limit
+
 if ! line_of cgroup_v2 /sys/fs/cgroup/cgroup.controllers; then
   for name in cpu cpuset memory pids; do
     [ ! -d "/sys/fs/cgroup/$name" ] || echo "cgroup_v1 $name"

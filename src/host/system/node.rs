@@ -10,6 +10,12 @@ use crate::host::survey::Facts;
 const CONNECTIONS_PER_CPU: u64 = 32_768;
 const LEAST_CONNECTIONS: u64 = 131_072;
 
+/// On cgroup v2 each container takes inotify instances, and the default 128 run out near 55 pods.
+const INOTIFY_LIMITS: [(&str, u64); 2] = [
+    ("fs.inotify.max_user_instances", 8192),
+    ("fs.inotify.max_user_watches", 524_288),
+];
+
 /// How the names of the CNI plugin's devices begin.
 fn devices(plugin: Plugin) -> &'static [&'static str] {
     match plugin {
@@ -27,8 +33,16 @@ fn sysctls(cluster: &Cluster, facts: &Facts) -> IndexMap<String, u64> {
     let mut sysctls = IndexMap::from(switches.map(|name| (name.to_owned(), 1)));
     if !facts.container {
         let connections = facts.cpus.saturating_mul(CONNECTIONS_PER_CPU);
-        let name = "net.netfilter.nf_conntrack_max";
-        sysctls.insert(name.into(), connections.max(LEAST_CONNECTIONS));
+        let connections = (
+            "net.netfilter.nf_conntrack_max",
+            connections.max(LEAST_CONNECTIONS),
+        );
+        for (name, least) in [connections].into_iter().chain(INOTIFY_LIMITS) {
+            // A higher limit is the owner's or the kernel's choice, and our file would override it.
+            if facts.limits.get(name).is_none_or(|limit| *limit <= least) {
+                sysctls.insert(name.into(), least);
+            }
+        }
     }
     if cluster.network.ipv6.is_some() {
         // First, or forwarding would take away the default route that a router gave the host.
