@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Event, Pod};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Id;
 use super::object::annotation;
-use crate::cluster::api::events::events;
+use crate::cluster::api::events::{self, events};
 use crate::cluster::api::{self, Api, escape, parse, selector, text};
 use crate::cluster::objects::{Meta, PodExt, list_in, or_empty, text_in};
 
@@ -90,6 +90,31 @@ impl PodHistory {
         }
         worst
     }
+}
+
+/// Whether the kubelet has begun more pulls than it has ended.
+pub(super) fn has_open_pull(events: &[Event]) -> bool {
+    let count = |start: &str| -> i64 {
+        let such = events
+            .iter()
+            .filter(|it| or_empty(&it.message).starts_with(start));
+        such.map(|event| i64::from(event.count.unwrap_or(1))).sum()
+    };
+    count("Pulling image") > count("Failed to pull image") + count("Successfully pulled image")
+}
+
+/// A pod's status shows a failed pull for as long as the next attempt lasts, so only its events tell.
+pub(super) async fn is_pulling(api: &Api, pods: &[Pod]) -> bool {
+    let has_failed_pull = |it: &ContainerStatus| waiting_reason(it).contains("ImagePull");
+    for pod in pods
+        .iter()
+        .filter(|pod| containers(pod).any(has_failed_pull))
+    {
+        if has_open_pull(&events::about(api, pod.namespace(), pod.uid()).await) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The path that lists what the selector of `workload` matches.

@@ -122,7 +122,10 @@ pub(super) async fn wait(
                 let Some(pods) = pods::current(api, live).await else {
                     continue;
                 };
-                let (state, cause) = history.judge(&pods, Instant::now());
+                let (mut state, cause) = history.judge(&pods, Instant::now());
+                if state == PodState::Stuck && pods::is_pulling(api, &pods).await {
+                    state = PodState::Starting;
+                }
                 *why = cause.unwrap_or_else(|| why.clone());
                 states.push(state);
             }

@@ -1,7 +1,9 @@
+use k8s_openapi::api::core::v1::Event;
+
 use std::time::Duration;
 
 use super::*;
-use crate::addons::pods::{PodHistory, PodState};
+use crate::addons::pods::{PodHistory, PodState, has_open_pull};
 use crate::addons::ready::{Readiness, judge};
 
 #[test]
@@ -137,5 +139,33 @@ fn a_pod_is_stuck_only_by_what_the_wait_has_seen() {
         let pod = crate::cluster::api::parse(&pod).unwrap();
         let (found, _) = history.judge(&[pod], start + Duration::from_secs(seconds));
         assert_eq!(found, state, "{uid} after {seconds} s");
+    }
+}
+
+#[test]
+fn a_pull_that_is_tried_again_is_open_until_it_ends() {
+    let (pulling, pulled) = (
+        "Pulling image \"a\"",
+        "Successfully pulled image \"a\" in 1s",
+    );
+    let (failed, back_off) = (
+        "Failed to pull image \"a\": EOF",
+        "Back-off pulling image \"a\"",
+    );
+    #[rustfmt::skip]
+    let table: [(&[(&str, i32)], bool); 5] = [
+        (&[], false),
+        (&[(pulling, 2), (failed, 1), ("Error: ErrImagePull", 1), (back_off, 3)], true),
+        (&[(pulling, 2), (failed, 2)], false),
+        (&[(pulling, 2), (failed, 1), ("Failed to pull image \"a\": 503", 1)], false),
+        (&[(pulling, 2), (failed, 1), (pulled, 1)], false),
+    ];
+    for (seen, is_open) in table {
+        let events = seen.iter().map(|(message, count)| Event {
+            message: Some((*message).to_owned()),
+            count: Some(*count),
+            ..Event::default()
+        });
+        assert_eq!(has_open_pull(&Vec::from_iter(events)), is_open, "{seen:?}");
     }
 }
