@@ -172,7 +172,11 @@ fn imply_namespace(sets: &mut [&mut Vec<Object>], addon: &Addon, origin: &Locati
         && ids.iter().any(|id| id.namespace == home)
         && !ids.iter().any(|id| id.is("Namespace") && id.name == home);
     if let Some(first) = sets.first_mut().filter(|_| is_needed) {
-        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
+        let mut body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}});
+        if addon.is_privileged {
+            body["metadata"]["labels"] =
+                json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        }
         let mut object = Object::new(body, origin.clone());
         object.is_implied = true;
         first.insert(0, object);

@@ -19,6 +19,8 @@ pub struct Addon {
     pub needs: Vec<String>,
     /// Where objects that name no namespace go; `default` without it. It is created if it is missing.
     pub(crate) namespace: Option<String>,
+    /// Its pods break Pod Security's `baseline`, so a namespace that is created for it is exempt.
+    pub(crate) is_privileged: bool,
     /// Applied in order. Neighbours that are not charts are sorted and applied as one set, and what
     /// comes before or is a chart is ready before the next begins.
     pub(crate) sources: Vec<Source>,

@@ -222,6 +222,8 @@ fn check_options(cluster: &Cluster) {
         cluster.try_kubectl(&["get", "storageclass", "local-path"]),
         None
     );
+    let labels = &cluster.get(&["namespace", "storage"])["metadata"]["labels"];
+    assert_eq!(labels["pod-security.kubernetes.io/enforce"], "privileged");
     let config = cluster.get(&["-n", "storage", "configmap", "local-path-config"]);
     let paths: Value =
         serde_json::from_str(config["data"]["config.json"].as_str().unwrap()).unwrap();

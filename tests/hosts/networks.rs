@@ -154,6 +154,12 @@ fn reset_removes_what_each_network_left_and_no_more() {
                 "iptables -A FORWARD -m comment --comment cali:a1-_ -j ACCEPT",
             );
         }
+        if plugin == "cilium" {
+            lab.sh(1, "cd /etc/cni/net.d; mv theirs theirs.cilium_bak");
+        }
+        if plugin == "antrea" {
+            lab.sh(1, "ip link add genev_sys_6081 type bridge");
+        }
         cluster.provision(&["reset", "--yes"]).exits(0);
         assert_eq!(lab.sh(1, show), before, "{plugin}");
     }

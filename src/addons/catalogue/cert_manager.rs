@@ -178,7 +178,7 @@ impl Options for CertManager {
             })));
         }
         Ok(Addon {
-            needs: Vec::from_iter(has_gateways.then(|| gateway_api::ENTRY.name.to_owned())),
+            needs: gateway_api::if_enabled(cluster),
             sources,
             patches: parts::patches(patches),
             ..Addon::default()

@@ -1,10 +1,12 @@
 //! Cilium: upstream's chart, on the pod CIDRs that the Nodes hold.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::cni::{api_without_service, chart, chosen, flag, into_vars, mtu, passed_on, tcp, udp};
+use super::gateway_api;
 use crate::base::json::merge;
 use crate::base::problem::Problem;
 use crate::cluster::node;
@@ -13,7 +15,7 @@ use crate::config::entry::{Entry, Facts, HostNeeds, Options, Role};
 use crate::config::keys::Shape::{Boolean, Integer, Map, Texts};
 use crate::config::keys::{Key, choice, key};
 use crate::config::reader::Reader;
-use crate::config::{Cluster, Machine, values};
+use crate::config::{Cluster, Machine, Taint, values};
 
 pub(crate) const ENTRY: Entry = Entry {
     name: "cilium",
@@ -119,6 +121,34 @@ fn read(reader: &Reader) -> Option<Arc<dyn Options>> {
     }))
 }
 
+/// The taints that the chart's operator tolerates.
+const OPERATOR_TOLERATES: [&str; 3] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node.kubernetes.io/not-ready",
+];
+
+/// Two replicas never share a node, and one that finds none would keep the chart from being ready.
+fn operator(nodes: &[&Machine]) -> Value {
+    let repels = |taint: &&Taint| {
+        taint.effect != "PreferNoSchedule" && !OPERATOR_TOLERATES.contains(&taint.key.as_str())
+    };
+    let open = (nodes.iter()).filter(|node| node.taints.iter().filter(repels).count() == 0);
+    let mut operator = json!({"rollOutPods": true, "replicas": open.clone().count().clamp(1, 2)});
+    if open.count() == 0 {
+        // By key, since an operator that tolerates everything returns to a drained node.
+        let taints = nodes.iter().flat_map(|node| &node.taints);
+        let keys = BTreeSet::from_iter(
+            taints
+                .map(|taint| taint.key.as_str())
+                .chain(OPERATOR_TOLERATES),
+        );
+        let toleration = |key| json!({"key": key, "operator": "Exists"});
+        operator["tolerations"] = keys.into_iter().map(toleration).collect();
+    }
+    operator
+}
+
 impl Cilium {
     fn routing(&self, cluster: &Cluster) -> Value {
         let network = &cluster.network;
@@ -166,8 +196,7 @@ impl Cilium {
             "hubble": self.hubble(cluster),
             "rollOutCiliumPods": true,
             "envoy": {"rollOutPods": true},
-            // Two never share a node.
-            "operator": {"rollOutPods": true, "replicas": facts.nodes.len().clamp(1, 2)},
+            "operator": operator(&facts.nodes),
         });
         merge(&mut all, &self.routing(cluster));
         if !self.replaces_proxy && self.values.pointer("/cni/chainingTarget").is_none() {
@@ -202,6 +231,7 @@ impl Cilium {
 impl Options for Cilium {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
         Ok(Addon {
+            needs: gateway_api::if_enabled(facts.cluster),
             namespace: Some("kube-system".to_owned()),
             sources: vec![chart("https://helm.cilium.io", "cilium")],
             values: into_vars(self.chart_values(facts)),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::problem::Problem;
+use crate::config::Cluster;
 use crate::config::addon::{Addon, Source, Start};
 use crate::config::entry::{Entry, Facts, Options, Role};
 use crate::config::keys::{choice, key};
@@ -24,6 +25,15 @@ pub(crate) const ENTRY: Entry = Entry {
 #[derive(Debug)]
 pub(crate) struct GatewayApi {
     channel: &'static str,
+}
+
+/// The `needs` of a controller that looks for these CRDs only when it starts.
+pub(super) fn if_enabled(cluster: &Cluster) -> Vec<String> {
+    Vec::from_iter(
+        cluster
+            .options::<GatewayApi>()
+            .map(|_| ENTRY.name.to_owned()),
+    )
 }
 
 impl Options for GatewayApi {

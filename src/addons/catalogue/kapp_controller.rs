@@ -10,6 +10,7 @@ use serde_json::json;
 use super::egress::{self, Egress};
 use super::parts;
 use super::scheduling::{self, Scheduling};
+use crate::artifacts::release::rules;
 use crate::base::problem::Problem;
 use crate::config::addon::{Addon, Manifest, Source};
 use crate::config::entry::{Entry, Facts, Options, Role};
@@ -74,9 +75,13 @@ impl Options for KappController {
                 "data": data,
             }))));
         }
+        let scheduling = self.scheduling.patch(facts, json!({"kind": "Deployment"}));
+        let no_flow_control = rules::kapp_watches_removed_api(version)
+            .then(|| "-enable-api-priority-and-fairness=false".to_owned());
+        let arguments = parts::more_arguments("Deployment", ENTRY.name, no_flow_control.as_slice());
         Ok(Addon {
             sources,
-            patches: parts::patches([self.scheduling.patch(facts, json!({"kind": "Deployment"}))]),
+            patches: parts::patches([scheduling].into_iter().chain(arguments)),
             ..Addon::default()
         })
     }

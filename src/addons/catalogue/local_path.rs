@@ -91,6 +91,8 @@ impl Options for LocalPath {
         });
         Ok(Addon {
             namespace: Some(self.namespace.clone()),
+            // Its helper pods mount the host's folder.
+            is_privileged: true,
             ..parts::templated("addons/local-path/objects.yaml.j2", values)
         })
     }

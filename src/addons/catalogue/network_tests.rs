@@ -175,3 +175,69 @@ fn a_route_reflector_is_a_node_only_under_calico() {
     let mut warnings = cluster.warnings.iter();
     assert!(warnings.any(|warning| warning.message.contains("no effect without Calico")));
 }
+
+#[test]
+fn ciliums_operator_asks_only_for_nodes_that_take_it() {
+    let taint = |text: &str| crate::config::names::taint(text).unwrap();
+    for (taints, replicas, tolerates_gpu) in [
+        (
+            [
+                "a:PreferNoSchedule",
+                "node-role.kubernetes.io/master:NoSchedule",
+            ],
+            2,
+            false,
+        ),
+        (["a:PreferNoSchedule", "gpu=a:NoSchedule"], 1, false),
+        (["gpu:NoExecute", "gpu=a:NoSchedule"], 1, true),
+    ] {
+        let mut cluster = load("network: {plugin: cilium}", "").unwrap();
+        for (machine, text) in cluster.machines.iter_mut().zip(taints) {
+            machine.taints = vec![taint(text)];
+        }
+        let operator = &addon(&cluster).values["operator"];
+        assert_eq!(operator["replicas"], replicas, "{taints:?}");
+        let tolerations = operator["tolerations"].to_string();
+        assert_eq!(tolerations.contains("gpu"), tolerates_gpu, "{taints:?}");
+    }
+}
+
+#[test]
+fn cilium_comes_after_the_gateway_api() {
+    for (addons, needs) in [("{}", &[][..]), ("{gateway-api: {}}", &["gateway-api"])] {
+        let cluster = load(
+            &format!("network: {{plugin: cilium}}\naddons: {addons}"),
+            "",
+        );
+        assert_eq!(addon(&cluster.unwrap()).needs, needs);
+    }
+}
+
+#[test]
+fn calicos_probes_name_the_binary_of_its_version() {
+    for (version, command) in [
+        ("3.32.1", r#"["/bin/calico-node", "-felix-live"]"#),
+        (
+            "3.33.0",
+            r#"["calico", "component", "node", "health", "--felix-live"]"#,
+        ),
+    ] {
+        let settings = format!("network: {{plugin: calico, calico: {{version: {version}}}}}");
+        let patches = format!("{:?}", addon(&load(&settings, "").unwrap()).patches);
+        let patches = patches.replace("String(", "").replace(')', "");
+        assert!(patches.contains(command), "{patches}");
+    }
+}
+
+#[test]
+fn flannel_is_told_the_inventorys_ipv6_address() {
+    let settings =
+        "network: {plugin: flannel, pods_ipv6: 'fd01::/56', services_ipv6: 'fd02::/112'}";
+    let cluster = load(settings, "[kube_node]\nw1 ip6=fd03::7\n").unwrap();
+    let key = "flannel.alpha.coreos.com/public-ipv6-overwrite";
+    let told = cluster
+        .machines
+        .iter()
+        .filter_map(|host| host.annotations.get(key));
+    assert_eq!(Vec::from_iter(told), ["fd03::7"]);
+}

@@ -89,6 +89,16 @@ pub(crate) fn containerd_lists_bin_dirs(containerd: &Version) -> bool {
     Minor::of(containerd) >= Minor(2, 1)
 }
 
+/// Whether calico-node has become a subcommand of `calico`.
+pub(crate) fn calico_has_one_binary(calico: &str) -> bool {
+    Version::parse(calico).is_ok_and(|version| Minor::of(&version) >= Minor(3, 33))
+}
+
+/// Whether it watches flowcontrol's v1beta3, which Kubernetes 1.32 removed.
+pub(crate) fn kapp_watches_removed_api(kapp_controller: &str) -> bool {
+    Version::parse(kapp_controller).is_ok_and(|version| Minor::of(&version) <= Minor(0, 53))
+}
+
 /// Unless the kubelet's `failCgroupV1` is false.
 pub(crate) fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
     kubernetes >= Minor(1, 35)

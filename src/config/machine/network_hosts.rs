@@ -62,6 +62,10 @@ pub(super) fn mark(machine: &mut Machine, host: &HostVars, plugin: Option<Plugin
             number.map(|number| ("projectcalico.org/ASNumber", number.to_string()))
         }
         Some(Plugin::Flannel) => {
+            // flannel would take the first IPv6 address of its device.
+            let key = "flannel.alpha.coreos.com/public-ipv6-overwrite";
+            let ip6 = machine.ip6.map(|ip| (key.to_owned(), ip.to_string()));
+            machine.annotations.extend(ip6);
             let key = "flannel.alpha.coreos.com/public-ip-overwrite";
             let access = machine.access_ip.filter(|ip| Some(*ip) != machine.ip);
             access.map(|address| (key, address.to_string()))

@@ -60,7 +60,20 @@ remove_calico() {
   echo "! Calico's IP sets and eBPF programs may stay until the host is rebooted"
 }
 
+# Before Linux 6.6, Cilium's programs hang on the host's own devices as tc filters.
+remove_cilium_filters() {
+  for path in /sys/class/net/*; do
+    for side in ingress egress; do
+      for pref in $(tc filter show dev "${path##*/}" $side 2>/dev/null | sed -n 's/.* pref \([0-9]*\) bpf .* cil_.*/\1/p' | sort -u); do
+        change "remove Cilium's $side filter from ${path##*/}" tc filter delete dev "${path##*/}" $side pref "$pref"
+      done
+    done
+  done
+}
+
 remove_cilium() {
+  # First, since a filter whose maps are gone drops every packet.
+  remove_cilium_filters
   chains='(OLD_)?CILIUM_[A-Za-z_]+' remove_chains
   remove_sets '^cilium_'
   remove_devices cilium_host cilium_net cilium_vxlan cilium_geneve cilium_wg0 lxc_health
@@ -68,6 +81,10 @@ remove_cilium() {
   erase /sys/fs/bpf/cilium
   remove /sys/fs/bpf/tc/globals/cilium_* /etc/cni/net.d/05-cilium.conflist /opt/cni/bin/cilium-cni \
     /opt/cni/bin/loopback /etc/sysctl.d/99-zzz-override_cilium.conf
+  for kept in /etc/cni/net.d/*.cilium_bak; do
+    path=${kept%.cilium_bak}
+    [ ! -f "$kept" ] || exists "$path" || change "put your $path back" mv -T "$kept" "$path"
+  done
   unmount /run/cilium
   erase /run/cilium
   results=cilium
@@ -79,6 +96,8 @@ remove_antrea() {
   remove_tables antrea
   remove_sets '^(ANTREA-|CLUSTER-NODE-IP|LOCAL-FLEXIBLE-IPAM-POD-IP)'
   remove_devices antrea-gw0 antrea-wg0 antrea-egress0 antrea-ingress0
+  # Every Open vSwitch on the host would share these.
+  grep -qsx ovs-vswitchd /proc/[0-9]*/comm || remove_devices genev_sys_6081 vxlan_sys_4789
   remove /etc/cni/net.d/10-antrea.conflist /opt/cni/bin/antrea
   erase /run/antrea
   erase /var/log/antrea

@@ -227,7 +227,7 @@ impl Options for Calico {
         let mut sources = vec![upstream(url, &file, CHECKSUMS)];
         let manifests = objects.into_iter().map(Manifest::Value);
         sources.extend(manifests.map(Source::Manifests));
-        let patches = self.patches(cluster, typhas).into_iter();
+        let patches = self.patches(cluster, facts.version, typhas).into_iter();
         Ok(Addon {
             sources,
             patches: patches.map(Manifest::Value).collect(),

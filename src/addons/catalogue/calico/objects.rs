@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Calico, Encapsulation};
 use crate::addons::catalogue::cni::api_without_service;
 use crate::addons::object::ADOPT;
+use crate::artifacts::release::rules;
 use crate::base::json::merge;
 use crate::config::{Cluster, ProxyMode};
 
@@ -111,7 +112,7 @@ impl Calico {
         all
     }
 
-    fn node_container(&self, cluster: &Cluster) -> Value {
+    fn node_container(&self, cluster: &Cluster, version: &str) -> Value {
         // The pools are ours, since calico-node would make them once and never change them.
         let mut environment = vec![
             variable("NO_DEFAULT_POOLS", "true"),
@@ -124,9 +125,17 @@ impl Calico {
                 variable("FELIX_IPV6SUPPORT", "true"),
             ]);
         }
+        let (binary, dashes) = match rules::calico_has_one_binary(version) {
+            true => ("calico component node health", "--"),
+            false => ("/bin/calico-node", "-"),
+        };
         let probe = |state: &str| {
-            let mut command = vec!["/bin/calico-node".to_owned(), format!("-felix-{state}")];
-            command.extend(self.runs_bgp(cluster).then(|| format!("-bird-{state}")));
+            let mut command = Vec::from_iter(binary.split(' ').map(str::to_owned));
+            command.push(format!("{dashes}felix-{state}"));
+            command.extend(
+                self.runs_bgp(cluster)
+                    .then(|| format!("{dashes}bird-{state}")),
+            );
             json!({"exec": {"command": command}})
         };
         json!({
@@ -137,7 +146,12 @@ impl Calico {
         })
     }
 
-    pub(super) fn patches(&self, cluster: &Cluster, typhas: Option<usize>) -> Vec<Value> {
+    pub(super) fn patches(
+        &self,
+        cluster: &Cluster,
+        version: &str,
+        typhas: Option<usize>,
+    ) -> Vec<Value> {
         let backend = if self.runs_bgp(cluster) {
             "bird"
         } else {
@@ -162,7 +176,7 @@ impl Calico {
                 "metadata": restart,
                 "spec": {
                     "initContainers": [{"name": "install-cni", "env": [skipped]}],
-                    "containers": [self.node_container(cluster)],
+                    "containers": [self.node_container(cluster, version)],
                 },
             }}}),
         ];
