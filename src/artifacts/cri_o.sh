@@ -29,14 +29,14 @@ if [ -f /etc/crio/crio.conf.d/10-provision.conf ]; then
   store_blobs() {
     rm -rf "$STORE/new" && mkdir "$STORE/new" && tar -x --no-same-owner -f - -C "$STORE/new" || exit
     set -- "$STORE"/new/blobs/sha256/*
-    [ ! -f "$1" ] || { chmod 444 "$@" && sync "$@" && mv -f "$@" "$STORE/blobs"; } || exit
+    [ ! -f "$1" ] || { chmod 444 "$@" && sync -d "$@" && mv -f "$@" "$STORE/blobs"; } || exit
     rm -rf "$STORE/new"
   }
 
   # declare_images LINES: puts them in the index, and returns once CRI-O goes by it.
   declare_images() {
     { printf '%s\n' "$1" && { [ ! -f "$INDEX" ] || cat "$INDEX"; }; } | LC_ALL=C sort -s -u -k 1,1 >"$INDEX.new" &&
-      sync "$INDEX.new" "$STORE/blobs" && mv -fT "$INDEX.new" "$INDEX" || exit
+      sync -d "$INDEX.new" "$STORE/blobs" && mv -fT "$INDEX.new" "$INDEX" || exit
     beacon=$(/usr/local/libexec/provision/declare-images) && systemctl reload crio.service || exit
     deadline=$(($(date +%s) + 30))
     until said=$(cri pull "$beacon" 2>&1); printf '%s\n' "$said" | grep -q 'is blocked'; do

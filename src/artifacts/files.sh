@@ -30,10 +30,10 @@ begin() {
 
 # finish FOLDER NAME SHA256 DOWNLOAD_SHA256
 finish() {
-  chmod 755 "$new" && sync "$new" && mv -fT "$new" "$1/$2" || exit
+  chmod 755 "$new" && sync -d "$new" && mv -fT "$new" "$1/$2" || exit
   # A label given later would outdate the record.
   ! command -v restorecon >/dev/null || restorecon -i "$1/$2"
-  { stamp "$1/$2" "$4" && echo "$3"; } >"$1/.$2.verified" && sync "$1" || exit
+  { stamp "$1/$2" "$4" && echo "$3"; } >"$1/.$2.verified" && sync -d "$1" || exit
 }
 
 # receive FOLDER NAME SHA256 SIZE DOWNLOAD_SHA256: takes exactly SIZE bytes from standard input.

@@ -35,6 +35,16 @@ impl Lab {
         Self::boot(name, hosts, &[], &[("LAB_DISK", "roomy")])
     }
 
+    /// Like `up_roomy`, with uutils and sudo-rs in place of GNU coreutils and sudo.
+    pub fn up_with_uutils(name: &str, hosts: usize) -> Lab {
+        let lab = Self::boot(name, hosts, &[], &[("LAB_DISK", "uutils")]);
+        lab.sh(
+            1,
+            "ls --version | grep uutils && sudo --version 2>&1 | grep sudo-rs",
+        );
+        lab
+    }
+
     /// Like `up_routed`, with ufw, firewalld, systemd-resolved and dnf on each host, all off.
     pub fn up_equipped(name: &str, hosts: usize, routed: &[usize]) -> Lab {
         Self::boot(name, hosts, routed, &[("LAB_DISK", "equipped")])

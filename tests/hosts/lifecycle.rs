@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Ran, Shape};
 use crate::etcd::{mark, play, set_aside, set_mark};
+use crate::lab::Lab;
 use crate::nodes_witness::{assert_as_before, contents, knows_of, run};
 use crate::verify::pods_started;
 
@@ -171,7 +172,17 @@ fn restores_with_the_api_down(cluster: &Cluster) {
 #[test]
 #[ignore = "needs the lab: run make test"]
 fn a_cluster_is_installed_changed_grown_shrunk_restored_and_reset() {
-    let cluster = Cluster::blank("lifecycle", 2, &Shape::new(&[1], &[1]));
+    lives_through_everything(Lab::up("lifecycle", 2));
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_the_same_with_uutils_and_sudo_rs() {
+    lives_through_everything(Lab::up_with_uutils("lifecycle-uutils", 2));
+}
+
+fn lives_through_everything(lab: Lab) {
+    let cluster = Cluster::on(lab, &Shape::new(&[1], &[1]));
     let clashing = "/usr/local/bin/kubectl /opt/cni/bin/bridge /etc/containerd/config.toml";
     cluster.lab.sh(
         1,

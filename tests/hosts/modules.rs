@@ -1,6 +1,7 @@
 //! Each module beside Ansible's: the playbooks also write their return values to a file.
 
-use crate::twins::agree;
+use crate::lab::Lab;
+use crate::twins::{agree, agree_on};
 
 #[test]
 #[ignore = "needs the lab: run make test"]
@@ -30,4 +31,12 @@ fn e2e_facts_packages_and_a_reboot_agree_with_ansible() {
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_requests_agree_with_ansible() {
     agree("modules_web");
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_modules_agree_with_ansible_on_uutils() {
+    for modules in ["accounts", "edits", "files", "system", "web"] {
+        agree_on(Lab::up_with_uutils, &format!("modules_{modules}"));
+    }
 }

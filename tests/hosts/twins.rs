@@ -52,8 +52,7 @@ struct Ended {
 }
 
 impl Side {
-    fn new(name: &str, source: &Path, case: &Case) -> Side {
-        let lab = Lab::up_roomy(name, case.hosts);
+    fn new(lab: Lab, source: &Path, case: &Case) -> Side {
         let folder = lab.dir().join("play");
         succeed(Command::new("cp").arg("-aL").arg(source).arg(&folder));
         let mut inventory = String::from("[all]\n");
@@ -210,6 +209,11 @@ fn count_differences(theirs: &Ended, ours: &Ended) -> Vec<String> {
 
 /// Compares the two tools on a folder of `tests/playbooks`, or on an absolute path.
 pub fn agree(folder: &str) {
+    agree_on(Lab::up_roomy, folder);
+}
+
+/// Ansible keeps its usual hosts, and `provision` gets those of `up`.
+pub fn agree_on(up: fn(&str, usize) -> Lab, folder: &str) {
     let playbooks = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/playbooks");
     let source = playbooks.join(folder);
     let settings = fs::read_to_string(source.join("twins.yaml")).unwrap_or("{}".to_owned());
@@ -218,8 +222,8 @@ pub fn agree(folder: &str) {
     if case.runs.is_empty() {
         case.runs = vec![Vec::new(); 2];
     }
-    let theirs = Side::new("twin-ansible", &source, &case);
-    let ours = Side::new("twin-provision", &source, &case);
+    let theirs = Side::new(Lab::up_roomy("twin-ansible", case.hosts), &source, &case);
+    let ours = Side::new(up("twin-provision", case.hosts), &source, &case);
     for i in (1..=case.hosts).filter(|_| !case.python) {
         ours.lab.sh(i, "rm /usr/bin/python3");
     }

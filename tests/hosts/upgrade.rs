@@ -420,3 +420,26 @@ fn e2e_an_upgrade_finishes_despite_kills_and_cut_links() {
     );
     assert_tidy(&cluster, 1, 3);
 }
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_uutils_hosts_are_upgraded_and_never_flushed_whole() {
+    let bundle = Lab::bundle_with(&["1.33.4", "1.34.3"]);
+    let cluster = Cluster::on(
+        Lab::up_with_uutils("upgrade-uutils", 2),
+        &Shape::new(&[1], &[2]),
+    );
+    // Without -d or -f, their `sync` ignores its arguments and flushes every file system.
+    let spy = r#"rm /usr/bin/sync; printf '#!/bin/sh\necho "$1" >>/run/syncs\n' >/usr/bin/sync; chmod 755 /usr/bin/sync"#;
+    cluster.lab.sh(1, spy);
+    cluster.configure(release("1.33.4", &bundle));
+    cluster.install();
+    cluster.configure(release("1.34.3", &bundle));
+    upgrade(&cluster, &[]).exits(0);
+    assert_runs(&cluster, 2, "1.34.3");
+    cluster.assert_converged();
+    assert_eq!(
+        cluster.lab.sh(1, "grep -vx -e -f /run/syncs | sort -u"),
+        "-d"
+    );
+}

@@ -37,7 +37,7 @@ write() {
   new=${1%/*/*}/.provision-new
   { echo '# Managed by provision.' && "$2"; } >"$new"
   chmod 644 "$new"
-  sync "$new"
+  sync -d "$new"
   mv -fT "$new" "$1"
 }
 

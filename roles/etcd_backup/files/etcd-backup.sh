@@ -42,9 +42,9 @@ ask_etcd snapshot save "$new" >/dev/null
 etcdutl snapshot status "$new" >/dev/null
 
 name=snapshot-$(date -u +%Y%m%dT%H%M%SZ)-$host.db
-sync "$new"
+sync -d "$new"
 mv -T "$new" "$name"
-sync .
+sync -d .
 echo "saved $folder/$name"
 
 # Oldest first. The new one stays even if the clock has gone back.

@@ -113,7 +113,7 @@ put() {
   new=${1%/*}/.${1##*/}.new
   cat >"$new"
   chmod "$2" "$new"
-  sync "$new"
+  sync -d "$new"
   mv -T "$new" "$1"
 }
 

@@ -60,7 +60,7 @@ if [ -e "$new" ] || [ -L "$new" ]; then rm -f -- "$new" || exit; fi
 {make}
 mv -fT -- "$new" {path} || exit
 trap - EXIT
-sync -- {folder} 2>/dev/null || :"#,
+sync -d -- {folder} 2>/dev/null || :"#,
         new = temporary_beside(path),
         folder = folder_of(path),
         make = make,
@@ -90,7 +90,7 @@ case $(sha256sum <"$new") in
   {sha256}' '*) ;;
   *) printf '%s arrived damaged: its SHA-256 differs\n' {path} >&2; exit 1 ;;
 esac
-sync -- "$new" || exit
+sync -d -- "$new" || exit
 {finish}"#,
         prepare = prepare(old),
         sha256 = sha256,
@@ -118,7 +118,7 @@ fn replace_with_text(
     let make = sh!(
         r#"({}; exec >"$new" || exit; set -- {}
 printf %s "$1" 2>/dev/null || {{ printf %s "$1" | cat; exit 1; }}
-exec sync -- "$new") || exit
+exec sync -d -- "$new") || exit
 {}"#,
         prepare(old),
         text,

@@ -102,7 +102,7 @@ umask 077",
         let mut script = self.make(folder);
         for key in handlers {
             script.push(sh!(
-                r"printf '%s\n' {key} >{folder}/{name} && sync -- {folder}/{name} {folder} || exit",
+                r"printf '%s\n' {key} >{folder}/{name} && sync -d -- {folder}/{name} {folder} || exit",
                 key = key,
                 folder = folder,
                 name = entry_name(key),
@@ -155,9 +155,9 @@ umask 077",
     cat <{path} >"$new/content" || exit
     {blank}
     {copy}
-    sync -- "$new/content" "$new/metadata" || exit
+    sync -d -- "$new/content" "$new/metadata" || exit
   fi
-  sync -- "$new/path" "$new" && mv -T -- "$new" {kept} && sync -- {previous}/files || exit
+  sync -d -- "$new/path" "$new" && mv -T -- "$new" {kept} && sync -d -- {previous}/files || exit
 fi"#,
                 blank = metadata::blank(&empty),
                 copy = metadata::copy(&sh!("{}", path), &empty),
@@ -179,7 +179,7 @@ fi"#,
         let [empty, new] = [r#""$kept/metadata""#, r#""$new""#].map(Script::code);
         let file = sh!(
             r#"{}
-cat <"$kept/content" >"$new" && sync -- "$new" || exit
+cat <"$kept/content" >"$new" && sync -d -- "$new" || exit
 if [ -f "$kept/metadata" ]; then
   {}
 else

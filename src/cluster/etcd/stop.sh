@@ -4,7 +4,7 @@
 # Disabled too, so that a reboot before its data is replaced does not bring it back.
 keep_off() {
   [ -e "/etc/systemd/system/$1.service" ] || return 0
-  systemctl --quiet disable --now "$1" && sync /etc/systemd/system/*.wants
+  systemctl --quiet disable --now "$1" && sync -d /etc/systemd/system/*.wants
 }
 
 control_plane_processes() {

@@ -25,4 +25,4 @@ rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf
 # kubeadm's needs no kernel build configuration and knows what a container host cannot do.
 kubeadm join --config "$folder/join.yaml" --ignore-preflight-errors \
   DirAvailable--etc-kubernetes-manifests,FileAvailable--etc-kubernetes-pki-ca.crt,SystemVerification,Swap
-sync /etc/kubernetes/kubelet.conf /etc/kubernetes/pki/ca.crt pki/*
+sync -d /etc/kubernetes/kubelet.conf /etc/kubernetes/pki/ca.crt pki/*

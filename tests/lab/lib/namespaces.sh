@@ -7,11 +7,14 @@
 . "$LAB_SCRIPTS/lib/equipped-disk.sh"
 # shellcheck source=tests/lab/lib/curl-disk.sh
 . "$LAB_SCRIPTS/lib/curl-disk.sh"
+# shellcheck source=tests/lab/lib/uutils-disk.sh
+. "$LAB_SCRIPTS/lib/uutils-disk.sh"
 
 case $LAB_DISK in
   blank) DISK=$CACHE/disk-$(fingerprint <"$LAB_SCRIPTS/lib/disk.sh") ;;
   roomy | equipped | curl) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,"$LAB_DISK"-}disk.sh | fingerprint) ;;
-  *) die "there is no disk named '$LAB_DISK'" "set LAB_DISK to blank, roomy, equipped or curl" ;;
+  uutils) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,roomy-,uutils-}disk.sh | fingerprint) ;;
+  *) die "there is no disk named '$LAB_DISK'" "set LAB_DISK to blank, roomy, equipped, curl or uutils" ;;
 esac
 # shellcheck disable=SC2034
 BOOT_SECONDS=120

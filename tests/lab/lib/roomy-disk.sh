@@ -1,9 +1,10 @@
 # shellcheck shell=bash
 # The disk for comparisons with Ansible: the blank one with Python, and a package repository on it.
 
+# build_roomy_disk DIR [PACKAGE,...]
 build_roomy_disk() {
   local root=$1 deb
-  local installed=python3,python3-apt,acl,ca-certificates,cron,tzdata,unzip
+  local installed=python3,python3-apt,acl,ca-certificates,cron,tzdata,unzip${2:+,$2}
   local offered='hello tree rsync chrony fail2ban ntpsec unattended-upgrades logrotate nginx-light'
   mkdir -p "$root.packages/partial"
   # One at a time, since some exclude each other.
