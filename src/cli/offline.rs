@@ -29,6 +29,7 @@ pub(crate) struct Validate {
 impl Validate {
     pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         let project = session.load(&self.source)?;
+        project.check_release()?;
         checked_graph(&project, None)?;
         let (name, hosts) = (&project.cluster.name, project.cluster.targets.len());
         let text = format!(

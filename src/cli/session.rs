@@ -66,7 +66,6 @@ impl Session {
     pub(crate) fn load(&mut self, source: &Source) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, None, source.file.parent())?;
         let project = self.read_project(source, &overrides)?;
-        project.check_release()?;
         self.warn(&project.warnings());
         self.warn(&project.doubts_about_roles());
         self.warn(&super::kubespray::warnings(&project.cluster, true));
@@ -82,9 +81,7 @@ impl Session {
     ) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, Some(login), source.file.parent())?;
         let mut project = self.read_project(source, &overrides)?;
-        // A version that cannot be installed is an error to the commands that install, and nothing to the others.
-        let (mut warnings, no_release) = (project.warnings(), project.check_release().err());
-        warnings.retain(|warning| Some(warning) != no_release.as_ref());
+        let mut warnings = project.warnings();
         warnings.extend(super::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);
         project.is_confirmed = self.global.yes || prompt::is_attended();

@@ -1,6 +1,6 @@
-use k8s_openapi::api::core::v1::Event;
-
 use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Event;
 
 use super::*;
 use crate::addons::pods::{PodHistory, PodState, has_open_pull};

@@ -247,16 +247,12 @@ impl Project {
 
     pub(crate) fn warnings(&self) -> Vec<Problem> {
         let mut warnings = self.cluster.warnings.clone();
-        let today = jiff::Zoned::now().date();
-        warnings.extend(match self.release() {
-            Err(problem) => Some(problem),
-            Ok(release) => (self.catalogue)
-                .support_warning(Minor::of(&release.version), today)
-                .map(|problem| Problem {
-                    location: Some(self.cluster.location("kubernetes.version")),
-                    ..problem
-                }),
-        });
+        let (minor, today) = (asked_minor(&self.cluster), jiff::Zoned::now().date());
+        if let Some(warning) = self.catalogue.support_warning(minor, today)
+            && self.release.is_ok()
+        {
+            warnings.extend(placed(warning, &self.cluster.location("kubernetes.version")).0);
+        }
         warnings
     }
 
