@@ -25,7 +25,7 @@ async fn await_member(ctx: &ClusterContext, host: &Member, limit: Duration) -> R
     health.wait(&[Component::Etcd], limit).await?;
     // With that file, a member that lost its data would start afresh, perhaps as a new cluster.
     let forget = sh!(
-        "[ ! -e {file} ] || {{ rm {file} && sync /etc/etcd; }}",
+        "[ ! -e {file} ] || {{ rm {file} && sync -d /etc/etcd; }}",
         file = layout::ETCD_FIRST_START
     );
     let forgotten = host.host.run(&ssh::User::Root, &forget).await?;

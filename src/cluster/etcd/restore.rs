@@ -84,7 +84,7 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
         sh!(
             r#"umask 077 && cd {folder} || exit
 {etcdutl} snapshot restore snapshot.db --data-dir=data --mark-compacted {flags} &&
-  rm snapshot.db && sync data/member/*/* data/member/* data/member || {{ rm -rf {folder}; exit 1; }}"#,
+  rm snapshot.db && sync -d data/member/*/* data/member/* data/member || {{ rm -rf {folder}; exit 1; }}"#,
             folder = self.folder(),
             etcdutl = etcdutl,
             flags = Script::words(flags),
@@ -98,7 +98,7 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
 [ ! -e {data} ] || mv -T {data} {old}
 mv -T {folder}/data/member {data}
 rm -rf {folder}
-sync "$(dirname {data})""#,
+sync -d "$(dirname {data})""#,
             folder = self.folder(),
             data = layout::ETCD_DATA,
             old = self.old_data(),
