@@ -180,7 +180,7 @@ fn validate_fails_on_a_version_that_cannot_be_installed_and_warns_of_a_doubtful_
         ("1.30", 2, "the catalogue has no Kubernetes 1.30"),
         ("1.99.1", 2, "the catalogue has no Kubernetes 1.99.1"),
     ] {
-        folder.write("cluster.yaml", &CLUSTER.replace("1.34", version));
+        folder.write("cluster.yaml", &CLUSTER.replace("1.34.3", version));
         let ran = folder.run("validate").exited(status);
         holds(&ran.err, said);
         holds(&ran.err, "cluster.yaml:");

@@ -39,8 +39,11 @@ fn every_built_in_release_is_whole_for_both_architectures_and_any_runtime() {
                 .iter()
                 .all(|name| release.component(name).is_some())
         );
-        let files = Vec::from_iter(release.components.values().flat_map(|part| &part.files));
-        assert!(files.iter().all(|file| file.sha256.len() == 64));
+        let files = release.components.values().flat_map(|part| &part.files);
+        let (files, unsummed): (Vec<_>, Vec<_>) = files.partition(|file| file.sha256.len() == 64);
+        for file in unsummed {
+            assert!(file.origin.as_ref().unwrap().checksums.is_some());
+        }
         let paths =
             std::collections::BTreeSet::from_iter(files.iter().map(|file| file.staged_path()));
         assert_eq!(paths.len(), files.len());
