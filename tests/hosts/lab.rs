@@ -40,7 +40,7 @@ impl Lab {
         let lab = Self::boot(name, hosts, &[], &[("LAB_DISK", "uutils")]);
         lab.sh(
             1,
-            "ls --version | grep uutils && sudo --version 2>&1 | grep sudo-rs",
+            "realpath /usr/bin/ls | grep -vx /usr/bin/ls && sudo --version 2>&1 | grep sudo-rs",
         );
         lab
     }

@@ -6,6 +6,7 @@ build_uutils_disk() {
   build_roomy_disk "$root" rust-coreutils,sudo-rs
   for binary in "$root"/usr/lib/cargo/bin/coreutils/* "$root"/usr/lib/cargo/bin/sudo; do
     name=${binary##*/}
-    if [ -e "$root/usr/bin/$name" ]; then ln -sf "${binary#"$root"}" "$root/usr/bin/$name"; fi
+    # Debian 13's env forks, and a host starts its process 1 through env.
+    if [ "$name" != env ] && [ -e "$root/usr/bin/$name" ]; then ln -sf "${binary#"$root"}" "$root/usr/bin/$name"; fi
   done
 }
