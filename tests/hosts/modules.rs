@@ -36,7 +36,12 @@ fn e2e_requests_agree_with_ansible() {
 #[test]
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_modules_agree_with_ansible_on_uutils() {
-    for modules in ["accounts", "edits", "files", "system", "web"] {
-        agree_on(Lab::up_with_uutils, &format!("modules_{modules}"));
-    }
+    let folders = [
+        "modules_accounts",
+        "modules_edits",
+        "modules_files",
+        "modules_system",
+        "modules_web",
+    ];
+    agree_on(Lab::up_with_uutils, &folders);
 }

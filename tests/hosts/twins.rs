@@ -20,7 +20,7 @@ use crate::lab::{Lab, script, succeed};
 /// What differs between any two hosts, and each tool's own records.
 const NOISE: &str = "^/(tmp|run|var/(log|tmp|cache|backups|lib/(apt|dpkg|systemd|provision|wtmpdb|lastlog|sudo)))(/|$)\
     |/\\.ansible(/|$)|/\\.local(/state(/provision.*)?)?$|/__pycache__(/|$)\
-    |^/etc/(machine-id|ssh/ssh_host_.*|\\.pwd\\.lock|ld\\.so\\.cache|[a-z]+-)$|^/usr/bin/python3$";
+    |^/etc/(machine-id|\\.updated|ssh/ssh_host_.*|\\.pwd\\.lock|ld\\.so\\.cache|[a-z]+-)$|^/usr/bin/python3$";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -209,11 +209,16 @@ fn count_differences(theirs: &Ended, ours: &Ended) -> Vec<String> {
 
 /// Compares the two tools on a folder of `tests/playbooks`, or on an absolute path.
 pub fn agree(folder: &str) {
-    agree_on(Lab::up_roomy, folder);
+    agree_on(Lab::up_roomy, &[folder]);
 }
 
 /// Ansible keeps its usual hosts, and `provision` gets those of `up`.
-pub fn agree_on(up: fn(&str, usize) -> Lab, folder: &str) {
+pub fn agree_on(up: fn(&str, usize) -> Lab, folders: &[&str]) {
+    let report = Vec::from_iter(folders.iter().flat_map(|folder| differences(up, folder)));
+    assert!(report.is_empty(), "{}", report.join("\n"));
+}
+
+fn differences(up: fn(&str, usize) -> Lab, folder: &str) -> Vec<String> {
     let playbooks = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/playbooks");
     let source = playbooks.join(folder);
     let settings = fs::read_to_string(source.join("twins.yaml")).unwrap_or("{}".to_owned());
@@ -253,8 +258,10 @@ pub fn agree_on(up: fn(&str, usize) -> Lab, folder: &str) {
         let differences = count_differences(&expected, &got).into_iter().chain(files);
         report.extend(differences.map(|difference| format!("run {run}: {difference}")));
     }
-    let (report, logs) = (report.join("\n"), logs.display());
-    assert!(report.is_empty(), "{report}\nboth outputs are in {logs}");
+    if !report.is_empty() {
+        report.push(format!("both outputs are in {}", logs.display()));
+    }
+    report
 }
 
 #[test]

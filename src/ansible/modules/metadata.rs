@@ -9,7 +9,7 @@ use crate::sh;
 /// Makes an empty file that only its owner can open. Any other way gives it the folder's default
 /// ACL, which some versions of `cp` leave in place.
 pub(crate) fn blank(file: &Script) -> Script {
-    sh!("install -T -m 600 -- /dev/null {} || exit", file)
+    sh!("install -m 600 -- /dev/null {} || exit", file)
 }
 
 /// `to` was made by [`blank`], and keeps its content. With `all`, unlike with `xattr` and `context`,

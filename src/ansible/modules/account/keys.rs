@@ -88,9 +88,9 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     };
     if args.allows("manage_dir") {
         decision.then(sh!(
-            "[ -d {d} ] || mkdir -m 700 -- {d} || exit\nchown -- {user}: {d} && chmod 700 -- {d}",
+            "[ -d {d} ] || mkdir -m 700 -- {d} || exit\nchown -- {owner} {d} && chmod 700 -- {d}",
             d = write::folder_of(&path),
-            user = user,
+            owner = super::with_login_group(user),
         ));
     }
     let mut file = Original::read(&path, host)?;

@@ -155,8 +155,8 @@ pub(crate) fn key(
     let script = Script::from_iter([
         locate(name, args),
         sh!(
-            r#"[ -d "${{key%/*}}" ] || {{ mkdir -m 700 "${{key%/*}}" && chown {}: "${{key%/*}}"; }} || exit"#,
-            name
+            r#"[ -d "${{key%/*}}" ] || {{ mkdir -m 700 "${{key%/*}}" && chown -- {} "${{key%/*}}"; }} || exit"#,
+            super::with_login_group(name)
         ),
         keypair::generate(
             kind,
@@ -164,7 +164,10 @@ pub(crate) fn key(
             comment,
             passphrase.as_ref(),
         ),
-        sh!(r#"chown -h {}: "$key" "$key.pub" || exit"#, name),
+        sh!(
+            r#"chown -h -- {} "$key" "$key.pub" || exit"#,
+            super::with_login_group(name)
+        ),
         decision.reports("ssh_fingerprint", r#""$(ssh-keygen -lf "$key")""#),
         decision.reports("ssh_public_key", r#""$(cat "$key.pub")""#),
     ]);

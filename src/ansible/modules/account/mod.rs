@@ -82,3 +82,8 @@ impl Options {
         )
     }
 }
+
+/// The argument of `chown`. uutils' leaves the group alone when it is given `USER:`.
+fn with_login_group(user: &str) -> Script {
+    sh!(r#"{user}:"$(id -g -- {user})""#, user = user)
+}

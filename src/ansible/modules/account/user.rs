@@ -277,10 +277,10 @@ mode=755
 [ ! -r /etc/login.defs ] || while read -r key value; do
   case $key in HOME_MODE) mode=$value; break ;; UMASK) mode=$(printf %o $((0777 - 0$value))) ;; esac
 done </etc/login.defs
-chmod "$mode" -- {home} && chown -hR -- {name}: {home}"#,
+chmod "$mode" -- {home} && chown -hR -- {owner} {home}"#,
             home = home,
             skeleton = args.given("skeleton").unwrap_or("/etc/skel"),
-            name = name,
+            owner = super::with_login_group(name),
         );
         decision.change(format!("create directory {home}"), script);
     }
