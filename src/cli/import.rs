@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::flags::{HostFlags, Vault};
 use super::kubespray::{self, Imported};
-use super::offline::checked_graph;
+use super::offline::validate;
 use super::session::Session;
 use super::{Error, Exit};
 use crate::base::problem::Problem;
@@ -108,8 +108,8 @@ impl Import {
 /// What `validate` has against the result.
 fn refusals(done: &Imported) -> Result<Vec<Problem>, Error> {
     let project = Project::load(&done.cluster_file, &done.overrides).map_err(Error::from);
-    match project.and_then(|project| checked_graph(&Arc::new(project), None)) {
-        Ok(_) => Ok(Vec::new()),
+    match project.and_then(|project| validate(&Arc::new(project))) {
+        Ok(()) => Ok(Vec::new()),
         Err(Error::Input(problems)) => Ok(problems.0),
         Err(other) => Err(other),
     }

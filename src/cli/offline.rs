@@ -29,8 +29,7 @@ pub(crate) struct Validate {
 impl Validate {
     pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         let project = session.load(&self.source)?;
-        project.check_release()?;
-        checked_graph(&project, None)?;
+        validate(&project)?;
         let (name, hosts) = (&project.cluster.name, project.cluster.targets.len());
         let text = format!(
             "{} is valid: cluster {name}, {}",
@@ -43,8 +42,13 @@ impl Validate {
     }
 }
 
+pub(super) fn validate(project: &Arc<Project>) -> Result<(), Error> {
+    project.check_release()?;
+    checked_graph(project, None).map(drop)
+}
+
 /// Some faults, such as a cycle or a role ordered after no step, show only in the graph.
-pub(super) fn checked_graph(
+fn checked_graph(
     project: &Arc<Project>,
     limit: Option<String>,
 ) -> Result<crate::base::graph::Graph, Error> {

@@ -38,7 +38,7 @@ fn e2e_updates_are_listed_and_the_catalogue_is_obeyed() {
 
     let before = cluster.disk(1);
     let listed = list().exits(0).says("Update available: 1.34.3");
-    let listed = listed.says("1.34.3+acme.2 to 1.34.11: not in the bundle");
+    let listed = listed.says("1.34.3+acme.2 to 1.34.12: not in the bundle");
     println!("{}", listed.stdout);
     let mut updates = json(&["upgrade", "--list"]);
     let node = cluster.get(&["node", "node1"]);

@@ -209,6 +209,15 @@ fn a_version_that_cannot_be_installed_is_said_plainly() {
     ] {
         let folder = inventory(&format!("kube_version: {version}\n"));
         holds(&folder.run(IMPORT).exited(0).out, said);
+        let is_refused = folder
+            .run("validate new/cluster.yaml")
+            .err
+            .contains("error");
+        assert_eq!(
+            import(&folder, "--force")["valid"],
+            !is_refused,
+            "{version}"
+        );
         assert_eq!(
             import(&folder, "--force --kubernetes 1.34.3")["problems"],
             json!([])

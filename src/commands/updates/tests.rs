@@ -234,6 +234,6 @@ Update available: 1.33.5
 Not offered:
   1.33.6 to 1.33.13: not in the bundle
   1.34.0: cluster.yaml:7: a gate was removed
-  1.34.1 to 1.34.11: not in the bundle";
+  1.34.1 to 1.34.12: not in the bundle";
     assert_eq!(updates.to_string(), expected);
 }

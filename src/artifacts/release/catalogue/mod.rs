@@ -93,13 +93,16 @@ impl Catalogue {
         problems.or(())
     }
 
-    /// Adds a release that it does not know, with the other components of the nearest before it.
+    /// The release from which a new one of `minor` inherits its other components.
+    fn nearest(&self, minor: Minor) -> Option<&Entry> {
+        (self.entries())
+            .rfind(|entry| Minor::of(&entry.version) <= minor && entry.version.build.is_empty())
+    }
+
+    /// Adds a release that it does not know.
     pub(crate) fn admit(&mut self, version: &Version) {
         let minor = Minor::of(version);
-        let nearest = self
-            .entries()
-            .rfind(|entry| Minor::of(&entry.version) <= minor && entry.version.build.is_empty());
-        if let Some(nearest) = nearest
+        if let Some(nearest) = self.nearest(minor)
             && minor <= Minor::of(&nearest.version).plus(MINORS_AHEAD)
             && *version == rules::plain(version)
         {

@@ -245,6 +245,9 @@ fn a_release_named_in_full_inherits_from_the_nearest_before_it() {
         });
         assert_eq!(found, etcd.map(|etcd| (named, version(etcd))));
     }
+    let own = with("- {version: 1.38.0, components: {etcd: 3.7.9}}").unwrap();
+    let components = &own.entry(&version("1.38.0")).unwrap().components;
+    assert_eq!(components["containerd"], version("2.3.4"));
 }
 
 #[test]

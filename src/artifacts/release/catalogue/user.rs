@@ -61,8 +61,7 @@ impl Catalogue {
         }
 
         let version = version?;
-        let minor = Minor::of(&version);
-        let base = self.entries().rfind(|e| Minor::of(&e.version) == minor);
+        let base = self.nearest(Minor::of(&version));
         let inherited = base.map(|base| base.components.clone()).unwrap_or_default();
         let mut entry = Entry::new(version, inherited);
         entry.marks = marks;
