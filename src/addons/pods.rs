@@ -60,6 +60,10 @@ fn exit_code(state: &Option<ContainerState>) -> Option<i32> {
 }
 
 impl PodHistory {
+    pub(super) fn forget_failures(&mut self) {
+        self.failing_since.clear();
+    }
+
     /// The worst among `pods`, and its cause.
     pub(crate) fn judge(&mut self, pods: &[Pod], now: Instant) -> (PodState, Option<String>) {
         let mut worst = (PodState::Starting, None);

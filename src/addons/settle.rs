@@ -122,10 +122,10 @@ pub(super) async fn wait(
                 let Some(pods) = pods::current(api, live).await else {
                     continue;
                 };
-                let (mut state, cause) = history.judge(&pods, Instant::now());
-                if state == PodState::Stuck && pods::is_pulling(api, &pods).await {
-                    state = PodState::Starting;
+                if pods::is_pulling(api, &pods).await {
+                    history.forget_failures();
                 }
+                let (state, cause) = history.judge(&pods, Instant::now());
                 *why = cause.unwrap_or_else(|| why.clone());
                 states.push(state);
             }

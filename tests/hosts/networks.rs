@@ -126,13 +126,39 @@ fn leftovers(device: &str, chain: &str, file: &str, range: &str) -> String {
     )
 }
 
+/// An eBPF program with the name of Cilium's, which passes every packet.
+fn attach_ciliums_filter(cluster: &Cluster) {
+    const EM_BPF: u8 = 247;
+    let source =
+        ".section classifier,\"ax\"; .globl cil_from_netdev; .type cil_from_netdev,@function
+        cil_from_netdev: .quad 0xb7, 0x95; .size cil_from_netdev,16\n";
+    cluster.write("filter.s", source);
+    let (source, object) = (cluster.path("filter.s"), cluster.path("filter.o"));
+    crate::lab::succeed(
+        std::process::Command::new("as")
+            .arg(source)
+            .arg("-o")
+            .arg(&object),
+    );
+    let mut bytes = std::fs::read(object).unwrap();
+    bytes[18] = EM_BPF;
+    let bytes = String::from_iter(bytes.iter().map(|byte| format!("\\{byte:03o}")));
+    let attach =
+        "tc filter add dev lo ingress pref 1 handle 1 bpf da obj /run/filter.o sec classifier";
+    cluster
+        .lab
+        .sh(1, &format!("printf '{bytes}' >/run/filter.o; {attach}"));
+}
+
 #[test]
 #[ignore = "needs the lab: run make test"]
 fn reset_removes_what_each_network_left_and_no_more() {
     let cluster = Cluster::blank("leftovers", 1, &Shape::new(&[1], &[1]));
-    let show = "ls /sys/class/net /etc/cni/net.d; iptables -S; ip route";
+    let show =
+        "ls /sys/class/net /etc/cni/net.d; iptables -S; ip route; tc filter show dev lo ingress";
     let lab = &cluster.lab;
     lab.sh(1, &leftovers("theirs", "THEIRS", "theirs", "10.9.0.0/26"));
+    lab.sh(1, "tc qdisc add dev lo clsact; tc filter add dev lo ingress pref 1 handle 2 bpf bytecode '1,6 0 0 0'");
     let before = lab.sh(1, show);
     #[rustfmt::skip]
     let networks = [
@@ -156,6 +182,7 @@ fn reset_removes_what_each_network_left_and_no_more() {
         }
         if plugin == "cilium" {
             lab.sh(1, "cd /etc/cni/net.d; mv theirs theirs.cilium_bak");
+            attach_ciliums_filter(&cluster);
         }
         if plugin == "antrea" {
             lab.sh(1, "ip link add genev_sys_6081 type bridge");

@@ -291,7 +291,8 @@ fn limits_are_raised_and_never_lowered() {
         ("fs/inotify/max_user_instances", 128, "container yes", None),
         ("fs/inotify/max_user_watches", 8192, "", Some(524_288)),
         ("fs/inotify/max_user_watches", 1_048_576, "", None),
-        ("net/netfilter/nf_conntrack_max", 262_144, "cpus 2", None),
+        ("net/netfilter/nf_conntrack_max", 262_144, "cpus 2", Some(262_144)),
+        ("net/netfilter/nf_conntrack_max", 262_145, "cpus 2", None),
         ("net/netfilter/nf_conntrack_max", 262_144, "cpus 16", Some(524_288)),
     ];
     for (path, limit, more, expected) in table {

@@ -64,22 +64,27 @@ remove_calico() {
 remove_cilium_filters() {
   for path in /sys/class/net/*; do
     for side in ingress egress; do
-      for pref in $(tc filter show dev "${path##*/}" $side 2>/dev/null | sed -n 's/.* pref \([0-9]*\) bpf .* cil_.*/\1/p' | sort -u); do
-        change "remove Cilium's $side filter from ${path##*/}" tc filter delete dev "${path##*/}" $side pref "$pref"
-      done
+      tc filter show dev "${path##*/}" $side 2>/dev/null |
+        sed -n 's/^filter \(protocol [^ ]* pref [0-9]*\) bpf .*\(handle [^ ]*\).* cil_.*/\1 \2/p' | while read -r filter; do
+          # shellcheck disable=SC2086 # several words
+          change "remove Cilium's $side filter from ${path##*/}" tc filter delete dev "${path##*/}" $side $filter bpf
+        done || exit
     done
   done
 }
 
 remove_cilium() {
-  # First, since a filter whose maps are gone drops every packet.
-  remove_cilium_filters
   chains='(OLD_)?CILIUM_[A-Za-z_]+' remove_chains
   remove_sets '^cilium_'
   remove_devices cilium_host cilium_net cilium_vxlan cilium_geneve cilium_wg0 lxc_health
   # Unpinning a link detaches its program.
   erase /sys/fs/bpf/cilium
-  remove /sys/fs/bpf/tc/globals/cilium_* /etc/cni/net.d/05-cilium.conflist /opt/cni/bin/cilium-cni \
+  # A filter whose maps are gone drops every packet.
+  if has tc; then
+    remove_cilium_filters
+    remove /sys/fs/bpf/tc/globals/cilium_*
+  fi
+  remove /etc/cni/net.d/05-cilium.conflist /opt/cni/bin/cilium-cni \
     /opt/cni/bin/loopback /etc/sysctl.d/99-zzz-override_cilium.conf
   for kept in /etc/cni/net.d/*.cilium_bak; do
     path=${kept%.cilium_bak}

@@ -8,7 +8,8 @@ use crate::host::survey::Facts;
 
 /// What kube-proxy would set, were it allowed to.
 const CONNECTIONS_PER_CPU: u64 = 32_768;
-const LEAST_CONNECTIONS: u64 = 131_072;
+/// The kernel's largest default, which a survey cannot read before the module is loaded.
+const LEAST_CONNECTIONS: u64 = 262_144;
 
 /// On cgroup v2 each container takes inotify instances, and the default 128 run out near 55 pods.
 const INOTIFY_LIMITS: [(&str, u64); 2] = [
