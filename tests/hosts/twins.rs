@@ -20,7 +20,7 @@ use crate::lab::{Lab, script, succeed};
 /// What differs between any two hosts, and each tool's own records.
 const NOISE: &str = "^/(tmp|run|var/(log|tmp|cache|backups|lib/(apt|dpkg|systemd|provision|wtmpdb|lastlog|sudo)))(/|$)\
     |/\\.ansible(/|$)|/\\.local(/state(/provision.*)?)?$|/__pycache__(/|$)\
-    |^/etc/(machine-id|\\.updated|ssh/ssh_host_.*|\\.pwd\\.lock|ld\\.so\\.cache|[a-z]+-)$|^/usr/bin/python3$";
+    |^/etc/(machine-id|ssh/ssh_host_.*|\\.pwd\\.lock|ld\\.so\\.cache|[a-z]+-)$|^/usr/bin/python3$";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -212,7 +212,7 @@ pub fn agree(folder: &str) {
     agree_on(Lab::up_roomy, &[folder]);
 }
 
-/// Ansible keeps its usual hosts, and `provision` gets those of `up`.
+/// On the hosts that `up` boots.
 pub fn agree_on(up: fn(&str, usize) -> Lab, folders: &[&str]) {
     let report = Vec::from_iter(folders.iter().flat_map(|folder| differences(up, folder)));
     assert!(report.is_empty(), "{}", report.join("\n"));
@@ -227,7 +227,7 @@ fn differences(up: fn(&str, usize) -> Lab, folder: &str) -> Vec<String> {
     if case.runs.is_empty() {
         case.runs = vec![Vec::new(); 2];
     }
-    let theirs = Side::new(Lab::up_roomy("twin-ansible", case.hosts), &source, &case);
+    let theirs = Side::new(up("twin-ansible", case.hosts), &source, &case);
     let ours = Side::new(up("twin-provision", case.hosts), &source, &case);
     for i in (1..=case.hosts).filter(|_| !case.python) {
         ours.lab.sh(i, "rm /usr/bin/python3");
