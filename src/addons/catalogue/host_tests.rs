@@ -294,6 +294,10 @@ fn limits_are_raised_and_never_lowered() {
         ("net/netfilter/nf_conntrack_max", 262_144, "cpus 2", Some(262_144)),
         ("net/netfilter/nf_conntrack_max", 262_145, "cpus 2", None),
         ("net/netfilter/nf_conntrack_max", 262_144, "cpus 16", Some(524_288)),
+        ("net/netfilter/nf_conntrack_max", 65_536, "limit net.netfilter.nf_conntrack_max = 1048576", None),
+        ("net/netfilter/nf_conntrack_max", 65_536, "limit -net.nf_conntrack_max=1048576\r", None),
+        ("net/netfilter/nf_conntrack_max", 65_536, "limit net.nf_conntrack_max=131072", Some(262_144)),
+        ("net/netfilter/nf_conntrack_max", 262_145, "limit net.nf_conntrack_max=131072", None),
     ];
     for (path, limit, more, expected) in table {
         let facts = Facts::parse(&format!("limit {path}:{limit}\n{more}"));

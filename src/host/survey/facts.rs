@@ -60,7 +60,7 @@ pub(crate) struct Facts {
     pub swap: bool,
     /// The least free space among the file systems that the cluster fills.
     pub free_mib: Option<u64>,
-    /// The sysctls that a node needs raised, by name.
+    /// The sysctls that a node needs raised, by name: the highest value in force or set for boot.
     pub limits: BTreeMap<String, u64>,
     pub overlay: bool,
     pub cgroup_v2: bool,
@@ -149,9 +149,13 @@ impl Facts {
                     .extend(names.iter().map(|name| (*name).to_owned()));
             }
             ("limit", _) => {
-                let (path, limit) = value.split_once(':')?;
-                self.limits
-                    .insert(path.replace('/', "."), limit.parse().ok()?);
+                let (name, limit) = value.split_once([':', '='])?;
+                let limit: u64 = limit.trim().parse().ok()?;
+                let name = name.trim_start_matches('-').trim().replace('/', ".");
+                // The kernel has both names.
+                let name = name.replace("net.nf_", "net.netfilter.nf_");
+                let highest = self.limits.entry(name).or_default();
+                *highest = limit.max(*highest);
             }
             ("overlay", _) => self.overlay = true,
             ("cpus", [count]) => self.cpus = count.parse().ok()?,

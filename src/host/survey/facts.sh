@@ -27,6 +27,8 @@ while read -r first second; do
 done </proc/filesystems
 
 (cd /proc/sys && grep -sH . fs/inotify/max_user_* net/netfilter/nf_conntrack_max) | lines limit
+# An owner's limit is not in force until the module is loaded at boot.
+grep -hs '^[^#;]*nf_conntrack_max' /etc/sysctl.conf /etc/sysctl.d/*.conf | lines limit
 
 if ! line_of cgroup_v2 /sys/fs/cgroup/cgroup.controllers; then
   for name in cpu cpuset memory pids; do
