@@ -123,11 +123,7 @@ impl Catalogue {
         }
         let end = self.ends_of_life.get(&minor).filter(|end| **end < today)?;
         let problem = problem!("Kubernetes {minor} reached its end of life on {end}");
-        Some(
-            problem.help(
-                "it gets no more security fixes; `provision upgrade --list` shows where to move",
-            ),
-        )
+        Some(problem.help("it gets no more security fixes, so move to a later minor"))
     }
 
     /// From a map by component, version and architecture.
