@@ -4,12 +4,14 @@
 pub mod interruptions;
 mod lab;
 
+mod addon_pods;
 mod addons;
 pub mod addons_objects;
 pub mod airgap;
 mod api_server;
 mod artifact;
 mod bad_days;
+mod builds;
 mod catalogue;
 mod catalogue_upstream;
 mod certs;
@@ -17,6 +19,7 @@ mod certs_mishaps;
 mod certs_renewal;
 mod certs_rotation;
 pub mod cluster;
+mod conformance;
 pub mod crashes;
 mod dead_ends;
 mod distributions;

@@ -22,7 +22,7 @@ fn upgrade(cluster: &Cluster, more: &[&str]) -> crate::cluster::Ran {
     cluster.provision(&[&UPGRADE, more].concat())
 }
 
-fn node_info(cluster: &Cluster, i: usize, field: &str) -> String {
+pub fn node_info(cluster: &Cluster, i: usize, field: &str) -> String {
     let node = cluster.get(&["node", &format!("node{i}")]);
     let said = node["status"]["nodeInfo"][field].as_str().unwrap();
     provision::host::installed::stated_version(said)
