@@ -3,7 +3,7 @@
 apiVersion: provision/v1
 name: ha
 kubernetes:
-  version: 1.34.3
+  version: 1.36.5
   kubelet:
     config:
       maxPods: 150

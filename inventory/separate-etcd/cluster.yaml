@@ -2,7 +2,7 @@
 apiVersion: provision/v1
 name: separate-etcd
 kubernetes:
-  version: 1.34.3
+  version: 1.36.5
   api:
     endpoint: api.example.org:6443
     sans: [203.0.113.20]

@@ -2,7 +2,7 @@
 apiVersion: provision/v1
 name: single
 kubernetes:
-  version: 1.34
+  version: "1.36"
 inventory:
   kube_control_plane:
     hosts:

@@ -73,7 +73,12 @@ pub(crate) fn init(
     match &cluster {
         Some(root) => drop(problems.take(follow_cluster(root, options, &mut given))),
         None => {
-            let text = cluster_file::text(options, &reference(&hosts_file, folder), &mut problems);
+            let text = cluster_file::text(
+                options,
+                folder,
+                &reference(&hosts_file, folder),
+                &mut problems,
+            );
             new_files.push((file.clone(), text));
         }
     }

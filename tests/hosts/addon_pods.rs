@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::builds::{built, import, release};
+use crate::builds::{release, serve};
 use crate::cluster::{Cluster, PATIENCE, Shape};
 use crate::lab::{eventually, succeed};
 use crate::mirror::Mirror;
@@ -14,9 +14,9 @@ const HOSTS: [usize; 2] = [1, 2];
 const MULTUS: &str = "https://raw.githubusercontent.com/k8snetworkplumbingwg/multus-cni/v4.3.0/deployments/multus-daemonset-thick.yml";
 
 /// Two blank hosts, with what they hold.
-fn blank(name: &str) -> (Cluster, Mirror, [BTreeSet<String>; 2]) {
+fn blank(name: &str) -> (Cluster, [Mirror; 2], [BTreeSet<String>; 2]) {
     let cluster = Cluster::blank(name, 2, &Shape::new(&[1], &[2]));
-    let mirror = Mirror::serve(&cluster, &built("mirror"));
+    let mirror = serve(&cluster);
     let before = HOSTS.map(|i| contents(&cluster, i));
     (cluster, mirror, before)
 }
@@ -125,7 +125,6 @@ fn outside_e2e_addons_work_are_removed_and_go_with_a_reset() {
     let (cluster, _mirror, before) = blank("addon-pods");
     cluster.configure(release("1.36"));
     cluster.install();
-    import(&cluster, &HOSTS, "addons.tar");
     cluster.deploy_web(&HOSTS);
     // The cache takes a device that is there, and not every kernel can make its own, a dummy.
     let add_device = || {
@@ -180,18 +179,7 @@ fn outside_e2e_addons_work_are_removed_and_go_with_a_reset() {
 fn outside_e2e_flannel_carries_traffic_and_goes_with_a_reset() {
     let (cluster, _mirror, before) = blank("flannel-pods");
     configure(&cluster, "network", &json!({"plugin": "flannel"}));
-    std::thread::scope(|scope| {
-        // The nodes have no registry to pull from, and no runtime until the install.
-        for i in HOSTS {
-            let cluster = &cluster;
-            scope.spawn(move || {
-                let is_up = || cluster.lab.try_sh(i, "systemctl is-active kubelet");
-                eventually("the kubelet runs", PATIENCE, is_up);
-                import(cluster, &[i], "addons.tar");
-            });
-        }
-        cluster.install();
-    });
+    cluster.install();
     cluster.assert_converged();
     cluster.deploy_web(&HOSTS);
     cluster.assert_web_answers(&HOSTS);

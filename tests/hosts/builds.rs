@@ -1,12 +1,10 @@
 //! Clusters of programs that no package has. `UPSTREAM_BUILDS` names the folder that docs/lab.md describes.
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Shape};
-use crate::lab::succeed;
 use crate::mirror::Mirror;
 use crate::traffic::{self, Traffic};
 use crate::upgrade::{assert_runs, node_info};
@@ -20,16 +18,16 @@ pub(crate) fn release(minor: &str) -> Value {
     json!({
         // The lab's hosts have the machine's cgroups.
         "kubernetes": {"version": minor, "kubelet": {"config": {"failCgroupV1": false}}},
+        "runtime": {"registries": Mirror::registries()},
         "artifacts": {"bundle": built("bundle"), "mirrors": Mirror::settings()},
     })
 }
 
-pub(crate) fn import(cluster: &Cluster, hosts: &[usize], archive: &str) {
-    for i in hosts {
-        let words = ["ctr", "-n", "k8s.io", "images", "import", "-"];
-        let archive = File::open(built(archive)).unwrap();
-        succeed(cluster.lab.exec(*i, &words).stdin(archive));
-    }
+pub(crate) fn serve(cluster: &Cluster) -> [Mirror; 2] {
+    [
+        Mirror::serve(cluster, &built("mirror")),
+        Mirror::serve_images(cluster, &built("images")),
+    ]
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::builds::{built, import, release};
+use crate::builds::{built, release, serve};
 use crate::cluster::{Cluster, Shape};
 
 /// Most of the tests wait, so there are more at once than cores.
@@ -14,10 +14,10 @@ const PROCESSES: &str = "--procs=12";
 #[ignore = "needs the lab, and UPSTREAM_BUILDS"]
 fn outside_e2e_the_conformance_tests_pass() {
     let cluster = Cluster::blank("conformance", 3, &Shape::new(&[1], &[2, 3]));
+    let _servers = serve(&cluster);
     cluster.configure(release("1.36"));
     println!("installed in {:.0?}", cluster.install().took);
     cluster.assert_converged();
-    import(&cluster, &[2, 3], "conformance.tar");
 
     let focus = std::env::var("CONFORMANCE_FOCUS").unwrap_or_default();
     let report = built("conformance.json");

@@ -1,9 +1,9 @@
-//! Serves a folder that holds downloads at `HOST/PATH`, on the operator's side of a lab.
+//! Serves downloads and images from a folder, on the operator's side of a lab.
 
 use std::path::Path;
 use std::process::{Child, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE};
 use crate::lab::{eventually, succeed};
@@ -11,18 +11,44 @@ use crate::lab::{eventually, succeed};
 pub struct Mirror(Child);
 
 impl Mirror {
+    /// `folder` holds each download at `HOST/PATH`.
     pub fn serve(cluster: &Cluster, folder: &Path) -> Self {
+        let words = ["-m", "http.server", "--bind", "10.77.0.1", "8000"];
+        Self::start(cluster, folder, &words, ":8000")
+    }
+
+    /// `folder` is an OCI layout.
+    pub fn serve_images(cluster: &Cluster, folder: &Path) -> Self {
+        let script = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/fixtures/layout_registry.py"
+        );
+        Self::start(
+            cluster,
+            folder,
+            &[script, "10.77.0.1", "5000", "."],
+            ":5000",
+        )
+    }
+
+    fn start(cluster: &Cluster, folder: &Path, words: &[&str], port: &str) -> Self {
         let mut command = cluster.lab.command("python3");
-        command.args(["-m", "http.server", "--bind", "10.77.0.1", "8000"]);
+        command.args(words);
         let quiet = command.stdout(Stdio::null()).stderr(Stdio::null());
         let mirror = Self(quiet.current_dir(folder).spawn().unwrap());
         let listens = || {
             succeed(cluster.lab.command("ss").arg("-ltn"))
-                .contains(":8000")
+                .contains(port)
                 .then_some(())
         };
         eventually("the mirror listens", PATIENCE, listens);
         mirror
+    }
+
+    /// For `runtime.registries`.
+    pub fn registries() -> Value {
+        let entry = |name| json!({"name": name, "mirrors": ["http://10.77.0.1:5000"]});
+        Value::from_iter(["docker.io", "ghcr.io", "quay.io", "registry.k8s.io"].map(entry))
     }
 
     /// For `artifacts.mirrors`.

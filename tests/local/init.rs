@@ -162,3 +162,21 @@ fn terraform_outputs_of_the_usual_shapes_are_read() {
         holds(&again.out, "already");
     }
 }
+
+#[test]
+fn the_version_is_the_bundles_newest_or_else_the_newest_that_has_run() {
+    let folder = crate::bundle::project("");
+    for (out, flags, version) in [
+        ("plain", "", "1.36"),
+        ("bundled", " --bundle ../source", "1.34"),
+        ("named", " --bundle ../source --kubernetes 1.33", "1.33"),
+        ("later", " --bundle absent.tar", "1.36"),
+    ] {
+        folder
+            .run(&format!("init --out {out} 192.0.2.1{flags}"))
+            .exited(0);
+        let file = read(&folder, &format!("{out}/cluster.yaml"));
+        holds(&file, &format!("version: \"{version}\""));
+    }
+    folder.run("validate bundled/cluster.yaml").exited(0);
+}

@@ -5,11 +5,14 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Options;
+use crate::artifacts::download::Settings;
+use crate::artifacts::{Bundle, archive};
 use crate::base::problem::Problems;
 use crate::config::{connection, names, values};
 
 const DEFAULT_NAME: &str = "demo";
-const DEFAULT_VERSION: &str = "1.34";
+/// The newest minor that has run, by docs/tested.md.
+const DEFAULT_VERSION: &str = "1.36";
 
 /// The text as a YAML scalar, quoted unless it is plainly safe.
 fn scalar(text: &str) -> String {
@@ -24,11 +27,29 @@ fn scalar(text: &str) -> String {
     }
 }
 
-pub(super) fn text(options: &Options, inventory: &Path, problems: &mut Problems) -> String {
+/// `None` for a bundle that is yet to be made. A damaged one is for `validate` to report.
+fn newest_release(bundle: &Path) -> Option<String> {
+    let bundle = Bundle::open(&archive::folder_of(bundle, &Settings::default()).ok()?).ok()?;
+    let mut usable = bundle
+        .releases()
+        .iter()
+        .filter(|it| it.withdrawn().is_none());
+    let newest = &usable.next_back()?.version;
+    Some(format!("{}.{}", newest.major, newest.minor))
+}
+
+pub(super) fn text(
+    options: &Options,
+    folder: &Path,
+    inventory: &Path,
+    problems: &mut Problems,
+) -> String {
     let inventory = scalar(&inventory.to_string_lossy());
     let name = names::cluster_name(options.name.as_deref().unwrap_or(DEFAULT_NAME));
     let name = scalar(&problems.take(name).unwrap_or_default());
-    let version = values::version(options.version.as_deref().unwrap_or(DEFAULT_VERSION));
+    let bundled = || newest_release(&folder.join(options.bundle.as_ref()?));
+    let version = options.version.clone().or_else(bundled);
+    let version = values::version(version.as_deref().unwrap_or(DEFAULT_VERSION));
     let version = problems
         .take(version)
         .map(|v| v.to_string())
