@@ -26,6 +26,8 @@ pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
         .or(ours.map(|component| &component.version));
     Box::pin(super::prepare::for_runtime(&ctx, runtime.unit())).await?;
     registries::converge(&ctx).await?;
+    let copied = &ctx.member.survey.installed.copied;
+    (ctx.run_role("cni_plugins", json!({"copied": copied}))).await?;
     let restrict_oom_score = !ctx.member.survey.facts.can_lower_oom_score();
     let settings = match runtime {
         Runtime::Containerd => json!({

@@ -102,7 +102,7 @@ fn e2e_a_cluster_without_a_network_works_once_the_user_brings_one() {
     let settings = brings_a_network(&cluster);
 
     // As the installers of Cilium and Calico do.
-    let replace = "cd /opt/cni/bin && cp loopback new && mv new loopback";
+    let replace = "cd /opt/cni/bin && cp loopback new && echo >>new && mv new loopback";
     cluster.lab.sh(2, replace);
     cluster.assert_converged();
 

@@ -61,6 +61,11 @@ fn e2e_its_cluster_backup_lock_and_bundle_still_work() {
     run(&cluster, "apply", 0);
     assert_eq!((lock(), processes()), before);
     cluster.assert_converged();
+    let plugins = "cd /opt/cni/bin; find . -type f -perm 755 -printf '%P\\n' | sort | xargs";
+    assert_eq!(
+        cluster.lab.sh(2, plugins),
+        "bridge host-local loopback portmap"
+    );
 
     set_mark(&cluster, "later");
     run(&cluster, "etcd restore --from backup.tar --yes", 0);

@@ -104,7 +104,7 @@ fn one_host_is_sent_its_downloads_and_the_next_pulls_its_own() {
     );
     assert_eq!(images(&cluster, 1).lines().count(), 2);
     assert_eq!(images(&cluster, 1), images(&cluster, 2));
-    let links = "cd /usr/local/bin; readlink ctr runc kubelet /opt/cni/bin/bridge; sha256sum ctr";
+    let links = "cd /usr/local/bin; readlink ctr runc kubelet; sha256sum ctr /opt/cni/bin/bridge";
     assert_eq!(cluster.lab.sh(1, links), cluster.lab.sh(2, links));
     cluster.lab.sh(2, "test ! -e /var/lib/provision/downloads");
     assert_eq!(

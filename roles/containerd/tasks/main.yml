@@ -2,15 +2,7 @@
   file:
     path: "{{ item }}"
     state: directory
-  loop: [/etc/containerd/certs.d, /etc/cni/net.d, /opt/cni/bin]
-
-- name: Link the CNI plugins
-  file:
-    path: "/opt/cni/bin/{{ item.key }}"
-    src: "{{ item.value }}"
-    state: link
-    force: true
-  loop: "{{ files['cni-plugins'] | dict2items }}"
+  loop: [/etc/containerd/certs.d, /etc/cni/net.d]
 
 - name: Link containerd and {{ cri.oci }}
   file:

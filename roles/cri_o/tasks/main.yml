@@ -16,16 +16,7 @@
     - /etc/crio/crio.conf.d
     - /etc/containers/registries.conf.d
     - /etc/cni/net.d
-    - /opt/cni/bin
     - /usr/local/libexec/provision
-
-- name: Link the CNI plugins
-  file:
-    path: "/opt/cni/bin/{{ item.key }}"
-    src: "{{ item.value }}"
-    state: link
-    force: true
-  loop: "{{ files['cni-plugins'] | dict2items }}"
 
 - name: Link crictl
   file:

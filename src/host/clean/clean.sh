@@ -117,6 +117,12 @@ fi
 for link in /opt/cni/bin/* /usr/local/bin/*; do
   ! staged "$link" || remove "$link"
 done
+for link in /opt/provision/cni/*; do
+  copy=/opt/cni/bin/${link##*/}
+  [ "$mode" = check ] || rm -f "/opt/cni/bin/.${link##*/}.provision-new"
+  ! is_staged_copy "$copy" || remove "$copy"
+done
+erase /opt/provision/cni
 erase /usr/local/libexec/provision
 erase /opt/provision/bin
 prune /etc/kubernetes/pki/etcd /etc/kubernetes/pki /etc/kubernetes/manifests /etc/kubernetes /etc/etcd \

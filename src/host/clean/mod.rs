@@ -58,7 +58,10 @@ async fn run(
     let script = sh!(
         "mode={}\n{}\n{}",
         if mode == Mode::Plan { "check" } else { "apply" },
-        Script::code(include_str!("tools.sh")),
+        Script::code(concat!(
+            include_str!("../copies.sh"),
+            include_str!("tools.sh")
+        )),
         body,
     );
     let output = async { host.run(&ssh::User::Root, &script).await?.checked(task) };

@@ -84,6 +84,7 @@ copy_whole() {
 
 keep_displaced() {
   for path; do
+    case $path in /opt/cni/bin/*) [ ! -L "/opt/provision/cni/${path##*/}" ] || continue ;; esac
     ! theirs "$path" || exists "$displaced$path" ||
       change "keep a copy of $path, which reset puts back" copy_whole "$path" "$displaced$path"
   done

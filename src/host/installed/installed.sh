@@ -5,9 +5,17 @@
 set --
 for path in /usr/local/bin/* /opt/cni/bin/*; do [ ! -L "$path" ] || set -- "$@" "$path"; done
 [ $# = 0 ] || readlink "$@" | sed 's/^/link /'
-# Cilium's installer replaces a link that it cannot follow, and a network of the user's may too.
+set --
+for path in /opt/provision/cni/*; do
+  copy=/opt/cni/bin/${path##*/}
+  [ ! -x "$copy" ] || ! is_copy_of "$path" "$copy" || set -- "$@" "$path"
+done
+[ $# = 0 ] || readlink "$@" | sed 's/^/copy /'
+# Cilium's installer may replace a plugin, and a network of the user's may too.
 if grep -qsxE 'plugin=(cilium|none)' /etc/provision/network; then
-  for path in /opt/cni/bin/*; do [ -L "$path" ] || [ ! -f "$path" ] || echo "replaced ${path##*/}"; done
+  for path in /opt/cni/bin/*; do
+    [ -L "$path" ] || [ ! -f "$path" ] || is_staged_copy "$path" || echo "replaced ${path##*/}"
+  done
 fi
 (cd "$manifests" 2>/dev/null && exec grep -Hs '^[[:space:]]*image: ' kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml) |
   while read -r file _ image; do echo "image ${file%.yaml:} $image"; done

@@ -87,8 +87,10 @@ impl Mark {
 /// What is in place. The survey reads it, so it runs no binary.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Installed {
-    /// The staged file that each of our links leads to, by file name.
+    /// The staged file that each of our links leads to, or that a copy was made of, by file name.
     pub links: BTreeMap<String, String>,
+    /// The staged CNI plugins whose copies are in place.
+    pub copied: Vec<String>,
     /// The CNI binaries that the network addon has put in place itself. They stay.
     pub replaced: Vec<String>,
     /// The image in each control plane manifest, by component.
@@ -105,7 +107,10 @@ impl Installed {
             "manifests={} mark={}\n{}",
             layout::MANIFESTS,
             layout::UPGRADE_MARK,
-            Script::code(include_str!("installed.sh"))
+            Script::code(concat!(
+                include_str!("../copies.sh"),
+                include_str!("installed.sh")
+            ))
         )
     }
 
@@ -118,9 +123,12 @@ impl Installed {
         let mut found = Self::default();
         for (key, value) in output.lines().filter_map(|line| line.split_once(' ')) {
             match key {
-                "link" if value.starts_with(STAGING_FOLDER) => {
+                "link" | "copy" if value.starts_with(STAGING_FOLDER) => {
                     let name = value.rsplit('/').next().unwrap_or_default();
                     found.links.insert(name.to_owned(), value.to_owned());
+                    found
+                        .copied
+                        .extend((key == "copy").then(|| value.to_owned()));
                 }
                 "image" => {
                     let (pod, image) = value.split_once(' ').unwrap_or_default();

@@ -21,7 +21,7 @@ use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml;
 use crate::config::{self, Cluster, Machine, Overrides};
 
-const BUILT_IN_ROLES: [&str; 19] = [
+const BUILT_IN_ROLES: [&str; 20] = [
     "renewal",
     "host",
     "packages",
@@ -30,6 +30,7 @@ const BUILT_IN_ROLES: [&str; 19] = [
     "runtime_proxy",
     "selinux",
     "registries",
+    "cni_plugins",
     "containerd",
     "cri_o",
     "etcd",

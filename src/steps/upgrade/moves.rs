@@ -215,6 +215,7 @@ fn begin(ctx: &HostContext, part: Part) -> Arc<Transaction> {
         let variables = json!({"kubelet": {"has_credentials": true}});
         for role in [
             "registries",
+            "cni_plugins",
             runtime::role(ctx.cluster().runtime),
             "kubelet",
             "balancer",
