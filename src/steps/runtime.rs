@@ -10,6 +10,8 @@ use crate::base::event::Failure;
 use crate::cluster::health::Component;
 use crate::config::Runtime;
 
+const SHIM: &str = "containerd-shim-runc-v2";
+
 /// The built-in role that installs `runtime`.
 pub(crate) fn role(runtime: Runtime) -> &'static str {
     match runtime {
@@ -32,6 +34,8 @@ pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let settings = match runtime {
         Runtime::Containerd => json!({
             "logins": registries::auths(declared)?,
+            "shim": SHIM,
+            "linked_shim": ctx.member.survey.installed.links.get(SHIM),
             "config_version": version.map(rules::containerd_config_version),
             "lists_bin_dirs": version.is_some_and(rules::containerd_lists_bin_dirs),
             "restrict_oom_score": restrict_oom_score,

@@ -2,3 +2,4 @@
   systemd:
     name: containerd
     state: restarted
+    daemon_reload: true

@@ -2,7 +2,7 @@
   file:
     path: "{{ item }}"
     state: directory
-  loop: [/etc/containerd/certs.d, /etc/cni/net.d]
+  loop: [/etc/containerd/certs.d, /etc/cni/net.d, /etc/systemd/system/containerd.service.d]
 
 - name: Link containerd and {{ cri.oci }}
   file:
@@ -10,8 +10,19 @@
     src: "{{ item.value }}"
     state: link
     force: true
-  loop: "{{ files.containerd | combine(files[cri.oci]) | dict2items }}"
+  loop: "{{ files.containerd | combine(files[cri.oci]) | dict2items | rejectattr('key', 'eq', runtime.shim) | list }}"
   notify: Restart containerd
+
+# A daemon cannot start a newer shim (containerd#13763), so each keeps the one that it was started with.
+- name: Tell containerd where its shim is
+  copy:
+    dest: /etc/systemd/system/containerd.service.d/00-provision-shim.conf
+    content: |
+      # Managed by provision.
+      [Service]
+      Environment=PATH={{ files.containerd[runtime.shim] | dirname }}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+    mode: "0644"
+  notify: "{{ [] if files.containerd[runtime.shim] == runtime.linked_shim else ['Restart containerd'] }}"
 
 - name: Configure containerd
   template:
@@ -28,6 +39,14 @@
   notify: Restart containerd
 
 - meta: flush_handlers
+
+# Only now, since a daemon that was started without the drop-in runs what this link leads to.
+- name: Link the shim
+  file:
+    path: "/usr/local/bin/{{ runtime.shim }}"
+    src: "{{ files.containerd[runtime.shim] }}"
+    state: link
+    force: true
 
 - name: Run containerd
   systemd:

@@ -44,6 +44,16 @@ pub(crate) fn etcd_floor(next: Minor) -> Option<Version> {
     }
 }
 
+/// Whether containerd may take over from that of `from` directly. Its RELEASES.md allows the next
+/// minor and the next LTS release, and each of 2.0 to 2.3 is tested as an upgrade from 1.7.
+pub(crate) fn containerd_may_follow(from: Minor, to: Minor) -> bool {
+    to <= match from {
+        Minor(1, 6) => Minor(2, 0),
+        Minor(1, 7) => Minor(2, 3),
+        _ => from.next(),
+    }
+}
+
 /// Major, minor and patch: what a binary says of itself, whoever built it.
 pub(crate) fn plain(version: &Version) -> Version {
     Version::new(version.major, version.minor, version.patch)

@@ -5,6 +5,8 @@ pub(crate) mod removed_apis;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use semver::Version;
 
 use crate::host::installed::Part;
@@ -94,9 +96,11 @@ impl Work {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PlannedWave {
     pub work: Work,
-    /// A node's runtime always goes to the target's, so that it never moves twice.
+    /// A node's runtime always goes to the target's, so that it moves in one drain.
     pub to: Versions,
     pub hosts: Vec<String>,
+    /// By host: the releases whose runtime it starts on the way, in order.
+    pub runtime_stops: BTreeMap<String, Vec<Versions>>,
     /// The way back is closed once this wave has ended, for this reason.
     pub point_of_no_return: Option<String>,
 }

@@ -1,5 +1,7 @@
 //! Moves a model of the cluster to the target, and records each move as a wave.
 
+use std::collections::BTreeMap;
+
 use semver::Version;
 
 use super::{At, Host, Observed, PlannedWave, Refusal, Versions, Work};
@@ -30,6 +32,7 @@ fn version_for(release: &Versions, part: Part) -> &Version {
 }
 
 struct Planner<'a> {
+    runtime: &'a str,
     cluster: Observed,
     target: &'a Versions,
     available: &'a [Versions],
@@ -46,6 +49,7 @@ pub(crate) fn plan(
 ) -> Result<Vec<PlannedWave>, Refusal> {
     refuse_downgrades(runtime, observed, target)?;
     let mut planner = Planner {
+        runtime,
         cluster: observed.clone(),
         target,
         available,
@@ -53,7 +57,7 @@ pub(crate) fn plan(
     };
     planner.etcd()?;
     planner.control_plane()?;
-    planner.nodes();
+    planner.nodes()?;
     Ok(planner.waves)
 }
 
@@ -153,10 +157,39 @@ impl Planner<'_> {
         })
     }
 
-    fn note(&mut self, work: Work, to: &Versions, hosts: Vec<Host>) {
+    /// The fewest releases whose containerd leads from `from` to the target's.
+    fn runtime_stops(&self, from: &Version) -> Result<Vec<Versions>, Refusal> {
+        let goal = &self.target.runtime;
+        let (mut line, mut stops) = (Minor::of(from), Vec::new());
+        while self.runtime == "containerd" && !rules::containerd_may_follow(line, Minor::of(goal)) {
+            let fitting = self.available.iter().filter(|release| {
+                let next = Minor::of(&release.runtime);
+                next > line && rules::containerd_may_follow(line, next)
+            });
+            let Some(stop) = fitting.max_by_key(|release| &release.runtime) else {
+                return refuse(
+                    format!(
+                        "containerd cannot go from {line} straight to {goal}, and no usable release has the minor that follows {line}"
+                    ),
+                    GAP_HELP,
+                );
+            };
+            line = Minor::of(&stop.runtime);
+            stops.push(stop.clone());
+        }
+        Ok(stops)
+    }
+
+    fn note(&mut self, work: Work, to: &Versions, hosts: Vec<Host>) -> Result<(), Refusal> {
         let Some(part) = work.part().filter(|_| !hosts.is_empty()) else {
-            return;
+            return Ok(());
         };
+        let mut runtime_stops = BTreeMap::new();
+        for host in hosts.iter().filter(|_| part == Part::Node) {
+            if let Some(runs) = &host.runtime {
+                runtime_stops.insert(host.name.clone(), self.runtime_stops(runs)?);
+            }
+        }
         let (version, before) = (version_for(to, part), self.lines(part).min());
         let line = Minor::of(version);
         let point_of_no_return = match part {
@@ -182,7 +215,10 @@ impl Planner<'_> {
                 }
                 Part::ApiServer => &mut host.api_server,
                 Part::Controllers => &mut host.controllers,
-                Part::Node => &mut host.node,
+                Part::Node => {
+                    host.runtime = Some(to.runtime.clone());
+                    &mut host.node
+                }
             };
             *place = Some(At {
                 version: version.clone(),
@@ -194,8 +230,10 @@ impl Planner<'_> {
             work,
             to: to.clone(),
             hosts,
+            runtime_stops,
             point_of_no_return,
         });
+        Ok(())
     }
 
     /// A wave that later ones rest on, so that no host can be left out of it.
@@ -234,8 +272,7 @@ impl Planner<'_> {
                 "repair or remove it first",
             );
         }
-        self.note(work, &to, hosts);
-        Ok(())
+        self.note(work, &to, hosts)
     }
 
     fn etcd(&mut self) -> Result<(), Refusal> {
@@ -302,22 +339,23 @@ impl Planner<'_> {
             work: Work::Addons,
             to,
             hosts: Vec::new(),
+            runtime_stops: BTreeMap::new(),
             point_of_no_return: None,
         });
     }
 
-    fn nodes(&mut self) {
+    fn nodes(&mut self) -> Result<(), Refusal> {
         let due = |control_plane: bool| {
             self.hosts_where(Part::Node, |host, at| {
                 host.api_server.is_some() == control_plane && host.selected && !at.is_done()
             })
         };
         let (control_planes, workers) = (due(true), due(false));
-        self.note(Work::Rolling(Part::Node), self.target, control_planes);
+        self.note(Work::Rolling(Part::Node), self.target, control_planes)?;
         let mut hosts = self.cluster.hosts.iter();
         if hosts.all(|host| host.selected || host.api_server.is_none()) {
             self.addons(self.target.clone());
         }
-        self.note(Work::Workers, self.target, workers);
+        self.note(Work::Workers, self.target, workers)
     }
 }

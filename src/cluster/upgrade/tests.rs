@@ -98,6 +98,36 @@ fn etcd_reaches_its_floor_before_the_next_minor() {
 }
 
 #[test]
+fn containerd_skips_no_minor_that_its_makers_need() {
+    let with = |kubernetes, runtime| Versions {
+        runtime: v(runtime),
+        ..release(kubernetes, "3.6.14")
+    };
+    #[rustfmt::skip]
+    let table = [
+        ("containerd", "2.1.9", "2.3.4", "2.1.9 2.2.1 2.2.7 2.3.0", Ok("2.2.7")),
+        ("containerd", "2.0.6", "2.3.4", "2.1.9 2.2.7", Ok("2.1.9 2.2.7")),
+        ("containerd", "2.2.0", "2.3.4", "2.2.7", Ok("")),
+        ("containerd", "1.7.24", "2.3.4", "2.1.9 2.2.7", Ok("")),
+        ("containerd", "1.7.24", "2.4.0", "2.1.9 2.2.7 2.3.4", Ok("2.3.4")),
+        ("containerd", "2.1.9", "2.3.4", "2.1.9 2.3.0", Err("from 2.1 straight to 2.3.4")),
+        ("cri-o", "1.34.1", "1.36.3", "1.35.6", Ok("")),
+    ];
+    for (name, from, to, others, expected) in table {
+        let (now, target) = (cluster(1, 0, &with("1.34.3", from)), with("1.36.2", to));
+        let available = Vec::from_iter(others.split(' ').map(|runtime| with("1.35.6", runtime)));
+        let found = super::plan(name, &now, &target, &available).map(|waves| {
+            let stops = waves.iter().filter_map(|wave| wave.runtime_stops.get("c0"));
+            Vec::from_iter(stops.flatten().map(|stop| stop.runtime.to_string())).join(" ")
+        });
+        match (found, expected) {
+            (Err(refusal), Err(words)) => assert!(refusal.reason.contains(words), "{refusal:?}"),
+            (found, expected) => assert_eq!(found.ok().as_deref(), expected.ok(), "{from} {to}"),
+        }
+    }
+}
+
+#[test]
 fn what_breaks_a_rule_is_refused() {
     let old = cluster(3, 1, &release("1.32.3", "3.5.30"));
     let with = |change: fn(&mut Vec<Host>)| {
@@ -240,6 +270,13 @@ fn carry_out(
             if part == Part::Etcd {
                 host.etcd_is_down = moment < 2;
             }
+            if part == Part::Node && moment == 1 {
+                for stop in wave.runtime_stops[name].iter().chain([&wave.to]) {
+                    let was = host.runtime.replace(stop.runtime.clone()).unwrap();
+                    let minors = stop.runtime.minor.checked_sub(was.minor);
+                    assert!(matches!(minors, Some(0 | 1)), "a skipped containerd");
+                }
+            }
             let at = place(host, part);
             match moment {
                 0 => {
@@ -271,10 +308,12 @@ fn catalogue() -> Vec<Versions> {
     let etcd = [
         "3.5.16", "3.5.30", "3.5.33", "3.6.4", "3.6.14", "3.6.14", "3.7.1", "3.7.1",
     ];
-    let releases = etcd
-        .iter()
-        .zip(30..)
-        .flat_map(|(etcd, minor)| [1, 5].map(|patch| release(&format!("1.{minor}.{patch}"), etcd)));
+    let releases = etcd.iter().zip(30..).flat_map(|(etcd, minor)| {
+        [1, 5].map(|patch| Versions {
+            runtime: Version::new(2, (minor - 30) / 2, 0),
+            ..release(&format!("1.{minor}.{patch}"), etcd)
+        })
+    });
     releases.collect()
 }
 

@@ -35,7 +35,7 @@ remove_from_system() (
   remove_proxy
   for folder in containerd crio kubelet provision-; do
     folder=/etc/systemd/system/$folder.service.d
-    remove_marked "$folder/provision-proxy.conf" "$folder/~provision.conf"
+    remove_marked "$folder/provision-proxy.conf" "$folder/~provision.conf" "$folder/00-provision-shim.conf"
     prune "$folder"
   done
   if marked /etc/provision/provision.cil && semodule --list-modules | grep -qw '^provision'; then

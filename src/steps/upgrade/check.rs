@@ -105,7 +105,9 @@ pub(crate) async fn everything(
     let mut waves = Vec::new();
     for planned in planned_waves {
         let mut wave = Wave::new(planned, release, &available);
-        wave.release = Arc::new(run.project.completed(&wave.release, surveys, &step).await?);
+        for release in wave.runtime_stops.values_mut().chain([&mut wave.release]) {
+            *release = Arc::new(run.project.completed(release, surveys, &step).await?);
+        }
         waves.push(Arc::new(wave));
     }
     let plan = UpgradePlan {

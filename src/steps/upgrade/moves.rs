@@ -125,10 +125,16 @@ fn summaries(part: Part, wave: &Wave, was: &Host) -> Vec<Change> {
         super::plan::stop(&wave.release).runtime,
     );
     let moves_runtime = part == Part::Node && was.runtime != Some(plain(&runtime));
-    let runtime = moves_runtime.then(|| format!("move {name} to {runtime}"));
-    let summary = format!("move {what} to {}", wave.version());
-    runtime
+    let stops = wave
+        .planned
+        .runtime_stops
+        .get(&was.name)
         .into_iter()
+        .flatten();
+    let runtimes = (stops.map(|stop| &stop.runtime)).chain(moves_runtime.then_some(&runtime));
+    let summary = format!("move {what} to {}", wave.version());
+    runtimes
+        .map(|version| format!("move {name} to {version}"))
         .chain([summary])
         .map(Change::new)
         .collect()
@@ -276,6 +282,10 @@ async fn replace(
             Box::pin(running).await
         }
         Part::Node => {
+            for stop in wave.runtime_stops_of(&ctx.member.record.name) {
+                let passing = runtime::converge(ctx.clone().at(stop.clone()));
+                ctx.unless_plan(Box::pin(passing)).await?;
+            }
             Box::pin(runtime::converge(ctx.clone())).await?;
             if ctx.member.survey.installed.moving_to(Part::Node).is_some() {
                 let (_, images) = plan.supplies(ctx.cluster(), &ctx.member)?;

@@ -1,6 +1,6 @@
 //! The planner's waves, each with the files and images that it needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use semver::Version;
@@ -21,6 +21,8 @@ pub(crate) struct Wave {
     pub planned: PlannedWave,
     /// The target, with this wave's own components taken from the release that it passes through.
     pub release: Arc<Release>,
+    /// `release` with each containerd that a host passes through, by that one's version.
+    pub runtime_stops: BTreeMap<Version, Arc<Release>>,
     pub is_final: bool,
 }
 
@@ -85,11 +87,27 @@ impl Wave {
             release.components.extend(taken);
             release.version = between.version.clone();
         }
+        let stops = wave.runtime_stops.values().flatten();
+        let sources = BTreeSet::from_iter(stops.map(|stop| &stop.kubernetes));
+        let with_runtime_of = |source: &Release| {
+            let (name, mut stop) = (source.runtime(), release.clone());
+            let runtime = source.component(name)?;
+            stop.components.insert(name.to_owned(), runtime.clone());
+            Some((runtime.version.clone(), Arc::new(stop)))
+        };
+        let sources = (available.iter()).filter(|other| sources.contains(&other.version));
         Self {
+            runtime_stops: sources.filter_map(with_runtime_of).collect(),
             planned: wave,
             release: Arc::new(release),
             is_final: between.is_none(),
         }
+    }
+
+    /// What `host` installs its runtime from before it comes to `release`, in order.
+    pub(crate) fn runtime_stops_of(&self, host: &str) -> Vec<&Arc<Release>> {
+        let stops = self.planned.runtime_stops.get(host).into_iter().flatten();
+        Vec::from_iter(stops.filter_map(|stop| self.runtime_stops.get(&stop.runtime)))
     }
 
     pub(crate) fn version(&self) -> &Version {
@@ -164,6 +182,10 @@ impl UpgradePlan {
                 if moved().any(|component| component.files.contains(file)) {
                     files.insert(file.staged_path(), file);
                 }
+            }
+            for stop in wave.runtime_stops_of(&host.record.name) {
+                let runtime = stop.files(stop.runtime(), variables::arch(host)?);
+                files.extend(runtime.map(|file| (file.staged_path(), file)));
             }
             for image in variables::images(cluster, release, host)? {
                 if moved().any(|component| component.images.contains(image)) {
