@@ -33,9 +33,9 @@ if [ -f /etc/crio/crio.conf.d/10-provision.conf ]; then
     rm -rf "$STORE/new"
   }
 
-  # declare_images LINES: puts them in the index, and returns once CRI-O goes by it.
+  # declare_images LINES: makes them the index, and returns once CRI-O goes by it. A name's first line counts.
   declare_images() {
-    { printf '%s\n' "$1" && { [ ! -f "$INDEX" ] || cat "$INDEX"; }; } | LC_ALL=C sort -s -u -k 1,1 >"$INDEX.new" &&
+    printf '%s\n' "$1" | LC_ALL=C sort -s -u -k 1,1 >"$INDEX.new" &&
       sync -d "$INDEX.new" "$STORE/blobs" && mv -fT "$INDEX.new" "$INDEX" || exit
     beacon=$(/usr/local/libexec/provision/declare-images) && systemctl reload crio.service || exit
     deadline=$(($(date +%s) + 30))
@@ -49,7 +49,28 @@ if [ -f /etc/crio/crio.conf.d/10-provision.conf ]; then
   import() {
     umask 022 && mkdir -p "$STORE/blobs" && exec 8<"$STORE" && flock 8 || exit
     store_blobs
-    declare_images "$1" </dev/null
+    declare_images "$(printf '%s\n' "$1" && { [ ! -f "$INDEX" ] || cat "$INDEX"; })" </dev/null
     printf '%s\n' "$1" | while read -r name _; do cri pull "$name" </dev/null || exit; done
+  }
+
+  # with_parts SUMS: those, and the blobs that they name. Only a small blob can be a manifest.
+  with_parts() {
+    for sum in $1; do
+      echo "$sum"
+      find "$STORE/blobs/$sum" -size -4096k -exec grep -aoE '[0-9a-f]{64}' {} + 2>/dev/null
+    done
+  }
+
+  # Once they are unpinned, the kubelet collects CRI-O's own copies. crictl would remove all of an image's tags.
+  remove_images() {
+    umask 022 && exec 8<"$STORE" && flock 8 || exit
+    declare_images "$(while read -r name digest; do
+      case " $* " in *" $name "*) ;; *) echo "$name $digest" ;; esac
+    done <"$INDEX")" </dev/null
+    # From an index to its manifests, and from those to their layers.
+    needed=$(with_parts "$(with_parts "$(sed 's/.*sha256://' "$INDEX")")")
+    for blob in "$STORE"/blobs/*; do
+      case $needed in *"${blob##*/}"*) ;; *) rm -f "$blob" || exit ;; esac
+    done
   }
 fi

@@ -1,5 +1,6 @@
 //! Binaries, staged on a host by content.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::Bundle;
@@ -57,6 +58,34 @@ pub async fn missing_files<'a>(host: &Host, files: &[&'a File]) -> Result<Vec<&'
     let mut missing = files.to_vec();
     missing.retain(|file| !staged.lines().any(|path| path == file.staged_path()));
     Ok(missing)
+}
+
+/// The staged paths of other builds of `current`'s files that nothing on the host uses. Read-only.
+pub(crate) async fn outdated_files(host: &Host, current: &[&File]) -> Result<Vec<String>, Failure> {
+    let names = BTreeSet::from_iter(current.iter().map(|file| &file.name));
+    let script = sh!(
+        "{}\nunused_files {}",
+        Script::code(FUNCTIONS),
+        Script::words(names)
+    );
+    let output = host.run(&User::Root, &script).await?;
+    let unused = output.checked("look for unused files")?.text();
+    let is_outdated = |path: &&str| current.iter().all(|file| file.staged_path() != *path);
+    Ok(unused
+        .lines()
+        .filter(is_outdated)
+        .map(str::to_owned)
+        .collect())
+}
+
+pub(crate) async fn remove_files(host: &Host, paths: &[String]) -> Result<(), Failure> {
+    let script = sh!(
+        "{}\nunstage {}",
+        Script::code(FUNCTIONS),
+        Script::words(paths)
+    );
+    let output = host.run(&User::Root, &script).await?;
+    output.checked("remove staged files").map(drop)
 }
 
 /// Sends them all in one stream. Each gets its name only once the host has verified it.

@@ -61,3 +61,23 @@ take() {
   cat "$3" >"$new" && found=$(sha256sum <"$new") || exit
   finish "$1" "$2" "${found%% *}" "$4"
 }
+
+# unused_files NAME...: the staged files of these names that no link leads to, also none that is
+# kept for a rollback, and that no process runs.
+unused_files() {
+  used=$(find /usr/local/bin/ /opt/cni/bin/ /opt/provision/ /var/lib/provision/previous/ /proc/[0-9]*/exe \
+    -maxdepth 4 -lname '/opt/provision/bin/*' -printf '%l\n' 2>/dev/null)
+  [ -n "$used" ] || { echo 'no staged file seems to be in use' >&2 && exit 1; }
+  for name; do
+    for file in /opt/provision/bin/*/"$name"; do
+      [ ! -f "$file" ] || printf '%s\n' "$used" | grep -qxF "$file" || echo "$file"
+    done
+  done
+}
+
+# unstage PATH...
+unstage() {
+  for file; do
+    rm -f "${file%/*}/.${file##*/}.verified" "$file" && rmdir --ignore-fail-on-non-empty "${file%/*}" || exit
+  done
+}

@@ -43,6 +43,34 @@ pub async fn missing_images<'a>(
     Ok(missing)
 }
 
+/// The names of the pinned images that come from one of `repositories`. Read-only.
+pub(crate) async fn pinned_images(
+    host: &Host,
+    repositories: &[&str],
+) -> Result<Vec<String>, Failure> {
+    let script = with_functions(sh!("installed && usable_images"));
+    let usable = host.run(&User::Root, &script).await?.text();
+    let names = usable.lines().filter_map(|line| line.split(' ').next());
+    let ours = names.filter(|name| repositories.contains(&repository(name)));
+    Ok(ours.map(str::to_owned).collect())
+}
+
+/// An image's name without its tag. One with a digest has a repository that no release names.
+pub(crate) fn repository(name: &str) -> &str {
+    name.rsplit_once(':')
+        .map_or(name, |(repository, _)| repository)
+}
+
+/// Unpins them, and removes those that no container runs from.
+pub(crate) async fn remove_images(host: &Host, names: &[String]) -> Result<(), Failure> {
+    let script = with_functions(sh!("remove_images {}", Script::words(names)));
+    let output = host.run(&User::Root, &script).await?;
+    output
+        .checked("remove images")
+        .map(drop)
+        .map_err(see_journal)
+}
+
 /// Sends the layers that the host lacks, and returns once the kubelet could start each image.
 pub async fn load_images(
     bundle: &Bundle,

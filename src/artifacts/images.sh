@@ -30,6 +30,28 @@ import() {
   printf '%s\n' "$1" | while read -r name _; do ask images label "$name" "$PINNED=pinned" </dev/null || exit; done
 }
 
+# remove_images NAME...: one that a container still runs from is only unpinned, for the kubelet to collect.
+remove_images() {
+  tasks=$(ask tasks ls --quiet) && containers=$(ask containers ls) || exit
+  running=$(printf '%s\n' "$containers" | while read -r id image _; do
+    case $tasks in *"$id"*) echo "$image" ;; esac
+  done)
+  for name; do
+    images=$(ask images ls) || exit
+    digest=$(printf '%s\n' "$images" | while read -r other _ digest _; do [ "$other" != "$name" ] || echo "$digest"; done)
+    names=$(printf '%s\n' "$images" | while read -r other _ its _; do [ "$its" != "$digest" ] || echo "$other"; done)
+    # The CRI has given it names by its id and digest, which would keep the content. Another tag needs them.
+    aliases=$(printf '%s\n' "$names" | grep -vxF "$name")
+    ! printf '%s\n' "$aliases" | grep -qvE '(^|@)sha256:' || aliases=''
+    # shellcheck disable=SC2086 # several names
+    if printf '%s\n' "$running" | grep -qxF "$(printf '%s\n' $aliases "$name")"; then
+      for each in $aliases "$name"; do ask images label "$each" "$PINNED=" || exit; done
+    else
+      ask images rm --sync $aliases "$name" || exit
+    fi
+  done
+}
+
 # await_images COUNT LINES: until usable_images prints them. The CRI hears of an import by an event.
 await_images() {
   deadline=$(($(date +%s) + 30))

@@ -23,8 +23,11 @@ pub(crate) mod upstream;
 
 pub use bundle::Bundle;
 pub(crate) use contents::{Contents, SystemPackage};
-pub(crate) use files::{LocalBinary, stage_binaries, stage_verified, verified_path};
+pub(crate) use files::{
+    LocalBinary, outdated_files, remove_files, stage_binaries, stage_verified, verified_path,
+};
 pub use files::{missing_files, stage_files};
 pub use images::{load_images, missing_images};
+pub(crate) use images::{pinned_images, remove_images, repository};
 pub(crate) use listing::{Document, ImageBlob, Images, Links};
 pub(crate) use packing::{Destination, Packing};

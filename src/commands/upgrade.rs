@@ -19,7 +19,7 @@ use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::ClusterState;
 use crate::steps::upgrade::plan::{UpgradePlan, Wave};
-use crate::steps::upgrade::{Request, check, moves, verify};
+use crate::steps::upgrade::{Request, check, moves, prune, verify};
 use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Trigger, Verifier};
 use crate::steps::{checks, control_plane, etcd_quorum, join};
@@ -97,15 +97,21 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
 
     let early = addons.add_early(b, running, running);
     let networked = b.barrier("networked", [&early[..], &[running]].concat());
-    let is_tried = |host: &Machine| {
-        host.is_node()
-            && plan
-                .host(host.name.as_str())
-                .is_some_and(|host| host.selected)
+    let is_selected = |host: &Machine| {
+        plan.host(host.name.as_str())
+            .is_some_and(|host| host.selected)
     };
+    let is_tried = |host: &Machine| host.is_node() && is_selected(host);
     let work = Verifier::work(Trigger::Upgrade);
     let verify = b.on_hosts("verify", On::those(&is_tried), work, [networked]);
     let verified = b.barrier("verified", [networked, verify.ended()]);
+    let pruning = with(plan, prune::host);
+    b.on_hosts(
+        "prune",
+        On::those(&is_selected),
+        pruning,
+        [verified, verify],
+    );
     addons.add_late(b, verified);
 }
 

@@ -5,6 +5,7 @@ mod gates;
 mod look;
 pub(crate) mod moves;
 pub(crate) mod plan;
+pub(crate) mod prune;
 pub(crate) mod verify;
 
 use std::time::Duration;
