@@ -12,9 +12,14 @@ use crate::base::shell::Script;
 use crate::sh;
 use crate::ssh::{Host, Output, User};
 
+/// Comes before a script that calls `ctr`.
+pub(crate) fn with_ctr(script: Script) -> Script {
+    Script::from_iter([Script::code(include_str!("ctr.sh")), script])
+}
+
 fn with_functions(call: Script) -> Script {
     let functions = concat!(include_str!("images.sh"), include_str!("cri_o.sh"));
-    Script::from_iter([Script::code(functions), call])
+    with_ctr(Script::from_iter([Script::code(functions), call]))
 }
 
 /// As `usable_images` prints it.
@@ -157,6 +162,6 @@ async fn stored_blobs(host: &Host) -> Result<BTreeSet<String>, Failure> {
 
 fn see_journal(failure: Failure) -> Failure {
     failure.with_help(
-        "see `journalctl -u containerd -u crio` on the host, and the free space in /var/lib and /opt",
+        "see `journalctl -u '*containerd' -u crio` on the host, and the free space in /var/lib and /opt",
     )
 }

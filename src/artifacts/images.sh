@@ -1,14 +1,13 @@
 # shellcheck shell=sh
 # Images in the part of containerd that the kubelet sees.
 
-CTR=/usr/local/bin/ctr
 PINNED='io.cri-containerd.pinned'
 
-# ctr would wait for a socket that is not there.
-installed() { [ -x "$CTR" ] && [ -S /run/containerd/containerd.sock ]; }
+# ctr would wait for a socket that is not there. Until our link is, that may be the socket of another.
+installed() { [ -x "${PATH%%:*}/ctr" ] && [ -S "$CONTAINERD_ADDRESS" ]; }
 
 # With one thread, ctr takes a third less CPU and no longer.
-ask() { GOMAXPROCS=1 timeout 60 "$CTR" --connect-timeout 5s --namespace k8s.io "$@"; }
+ask() { GOMAXPROCS=1 timeout 60 ctr --connect-timeout 5s --namespace k8s.io "$@"; }
 
 list_images() { ask images check; }
 
@@ -26,7 +25,7 @@ usable_images() {
 # The transfer service would take twice the CPU of --local.
 # The pin comes last, and keeps the kubelet from collecting what no registry could give back.
 import() {
-  GOMAXPROCS=1 "$CTR" --namespace k8s.io images import --local - || exit
+  GOMAXPROCS=1 ctr --namespace k8s.io images import --local - || exit
   printf '%s\n' "$1" | while read -r name _; do ask images label "$name" "$PINNED=pinned" </dev/null || exit; done
 }
 

@@ -28,6 +28,6 @@ pub(crate) use files::{
 };
 pub use files::{missing_files, stage_files};
 pub use images::{load_images, missing_images};
-pub(crate) use images::{pinned_images, remove_images, repository};
+pub(crate) use images::{pinned_images, remove_images, repository, with_ctr};
 pub(crate) use listing::{Document, ImageBlob, Images, Links};
 pub(crate) use packing::{Destination, Packing};

@@ -27,6 +27,7 @@ const UNFIT_FOLDERS: &[&str] = &[
     "/usr/local/libexec/provision",
     "/var/lib/containerd",
     "/var/lib/containers/cri-o",
+    "/var/lib/containers/provision-containerd",
     "/var/lib/etcd",
     "/var/lib/kubelet",
     "/var/lib/provision",

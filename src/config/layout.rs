@@ -41,7 +41,6 @@ pub(crate) const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
 pub(crate) const ENCRYPTION_FLAG: &str = "encryption-provider-config";
 /// For pods, on a host whose own resolver they cannot use.
 pub(crate) const POD_RESOLVER: &str = "/var/lib/kubelet/resolv.conf";
-pub(crate) const REGISTRIES: &str = "/etc/containerd/certs.d";
 /// The mode whose rules kube-proxy left on the host. Absent for iptables.
 pub(crate) const PROXY_RECORD: &str = "/var/lib/provision/proxy-mode";
 /// Present while any part of the HTTP proxy's settings is.

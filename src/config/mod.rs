@@ -71,7 +71,7 @@ pub(crate) use plugin::Plugin;
 #[cfg(test)]
 pub(crate) use registry::Mirror;
 pub(crate) use registry::{Login, Registry, password};
-pub(crate) use runtime::{OciRuntime, Runtime};
+pub(crate) use runtime::{OciRuntime, Runtime, RuntimeLayout};
 pub(crate) use settings::{Artifacts, Delivery, Kubernetes, MaxUnavailable, Vip};
 pub(crate) use system::{HttpProxy, System};
 pub(crate) use user_role::UserRole;

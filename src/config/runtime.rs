@@ -27,10 +27,29 @@ impl Runtime {
         }
     }
 
-    /// The name of its binary, and of its systemd unit.
+    /// On a host that has no containerd of its own.
+    pub(crate) fn usual_layout(self) -> RuntimeLayout {
+        match self {
+            Self::Containerd => RuntimeLayout::Containerd,
+            Self::CriO => RuntimeLayout::CriO,
+        }
+    }
+}
+
+/// Where the runtime lives on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RuntimeLayout {
+    Containerd,
+    /// Beside the host's own containerd, such as Docker's, with which it shares no name.
+    SecondContainerd,
+    CriO,
+}
+
+impl RuntimeLayout {
     pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::Containerd => "containerd",
+            Self::SecondContainerd => "provision-containerd",
             Self::CriO => "crio",
         }
     }
@@ -38,12 +57,47 @@ impl Runtime {
     pub(crate) fn socket(self) -> &'static str {
         match self {
             Self::Containerd => layout::RUNTIME_SOCKET,
+            Self::SecondContainerd => "/run/provision-containerd/containerd.sock",
             Self::CriO => layout::CRI_O_SOCKET,
         }
     }
 
     pub(crate) fn endpoint(self) -> String {
         format!("unix://{}", self.socket())
+    }
+
+    /// The folder of the links to its binaries.
+    pub(crate) fn links(self) -> &'static str {
+        match self {
+            Self::Containerd | Self::CriO => "/usr/local/bin",
+            Self::SecondContainerd => "/opt/provision/containerd",
+        }
+    }
+
+    pub(crate) fn settings(self) -> &'static str {
+        match self {
+            Self::Containerd => "/etc/containerd/config.toml",
+            Self::SecondContainerd => "/etc/provision/containerd.toml",
+            Self::CriO => layout::CRI_O_SETTINGS,
+        }
+    }
+
+    /// Holds a folder for each registry.
+    pub(crate) fn registries(self) -> &'static str {
+        match self {
+            Self::Containerd => "/etc/containerd/certs.d",
+            Self::SecondContainerd => "/etc/provision/certs.d",
+            Self::CriO => layout::CRI_O_CAS,
+        }
+    }
+
+    /// Holds its images and containers.
+    pub(crate) const fn data(self) -> &'static str {
+        match self {
+            Self::Containerd => "/var/lib/containerd",
+            Self::SecondContainerd => "/var/lib/containers/provision-containerd",
+            Self::CriO => "/var/lib/containers/cri-o",
+        }
     }
 }
 

@@ -15,6 +15,8 @@ use crate::base::event::Failure;
 use crate::config::layout;
 
 pub(crate) const FORMAT: u32 = 1;
+/// Of an identity with `second_containerd`. A release that ignored that would take the host's own over.
+const SECOND_CONTAINERD_FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -23,6 +25,9 @@ pub(crate) struct Identity {
     /// Random, so that two clusters of one name are told apart.
     pub cluster_id: String,
     pub node: String,
+    /// The host had a containerd when it became a node, so ours runs beside that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub second_containerd: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +109,14 @@ pub(crate) fn read<T: DeserializeOwned>(
     files: &HostFiles,
     path: &str,
 ) -> Result<Option<T>, Failure> {
+    read_up_to(FORMAT, files, path)
+}
+
+fn read_up_to<T: DeserializeOwned>(
+    newest: u32,
+    files: &HostFiles,
+    path: &str,
+) -> Result<Option<T>, Failure> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
@@ -116,7 +129,7 @@ pub(crate) fn read<T: DeserializeOwned>(
             .with_help("copy it from another host of the cluster, and correct any host name in it")
     };
     let Header { format } = serde_json::from_str(text).map_err(damaged)?;
-    if format > FORMAT {
+    if format > newest {
         return Err(
             failure!("{path} has format {format}, which is newer than this release reads")
                 .with_help(
@@ -134,8 +147,26 @@ fn file(path: &str, record: &impl Serialize) -> DesiredFile {
 }
 
 impl Identity {
+    pub(crate) fn new(
+        cluster: &str,
+        cluster_id: &str,
+        node: &str,
+        second_containerd: bool,
+    ) -> Self {
+        Self {
+            format: match second_containerd {
+                true => SECOND_CONTAINERD_FORMAT,
+                false => FORMAT,
+            },
+            cluster: cluster.to_owned(),
+            cluster_id: cluster_id.to_owned(),
+            node: node.to_owned(),
+            second_containerd,
+        }
+    }
+
     pub(crate) fn read(files: &HostFiles) -> Result<Option<Self>, Failure> {
-        read(files, layout::IDENTITY)
+        read_up_to(SECOND_CONTAINERD_FORMAT, files, layout::IDENTITY)
     }
 
     pub(crate) fn file(&self) -> DesiredFile {
@@ -223,6 +254,17 @@ pub(crate) mod tests {
             .unwrap();
         assert_eq!(membership.members, [member("a", "10.0.0.1")]);
         assert!(membership.serial == 4 && membership.removed.contains("b"));
+    }
+
+    #[test]
+    fn only_a_second_containerd_closes_an_identity_to_earlier_releases() {
+        for second in [false, true] {
+            let identity = Identity::new("demo", "x1", "a", second);
+            let files = holding(layout::IDENTITY, &identity.file().text);
+            assert_eq!(identity.file().text.contains("containerd"), second);
+            assert_eq!(read::<Identity>(&files, layout::IDENTITY).is_err(), second);
+            assert_eq!(Identity::read(&files).unwrap(), Some(identity));
+        }
     }
 
     #[test]

@@ -123,7 +123,7 @@ pub(crate) async fn proxy_for_runtime(ctx: &HostContext, unit: &str) -> Result<(
     ctx.converge(RoleChange {
         role: "runtime_proxy",
         variables,
-        components: &[Component::of_runtime(ctx.cluster().runtime)],
+        components: &[Component::of_runtime(ctx.runtime())],
         comes_up: false,
         ..RoleChange::default()
     })

@@ -14,7 +14,7 @@ use crate::base::graph::Step;
 use crate::base::shell::Script;
 use crate::base::wait;
 use crate::cluster::pki::Renewal;
-use crate::config::Cluster;
+use crate::config::{Cluster, RuntimeLayout};
 use crate::host::files::DesiredFile;
 use crate::ssh::User;
 
@@ -204,6 +204,10 @@ impl HostContext {
     ) -> Result<(), Failure> {
         let running = self.shell(task, script).map_ok(drop);
         self.change(task, changes, running).await
+    }
+
+    pub(crate) fn runtime(&self) -> RuntimeLayout {
+        self.member.survey.runtime_layout(self.cluster().runtime)
     }
 
     /// The version at which this unit stays, if that is not the release's.

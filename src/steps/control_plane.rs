@@ -138,7 +138,13 @@ async fn manifests(
         return Ok(None);
     }
     let settings = config::cluster(cluster, release, &state.membership, phase, Some(&inputs));
-    let input = config::documents(&[config::init(&member.record, cluster.runtime), settings]);
+    let input = config::documents(&[
+        config::init(
+            &member.record,
+            member.survey.runtime_layout(cluster.runtime),
+        ),
+        settings,
+    ]);
     let mut manifests = kubeadm::manifests(&member.host, &binary.staged_path(), &input).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = &cluster.kubernetes.apiserver_files;
@@ -198,7 +204,7 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
             .get(name)
             .ok_or_else(|| failure!("{name} does not answer"))?;
         let [cluster, kubelet] = shared.clone();
-        let init = config::init(&by.record, ctx.cluster().runtime);
+        let init = config::init(&by.record, by.survey.runtime_layout(ctx.cluster().runtime));
         kubeadm::publish(&by.host, &config::documents(&[init, cluster, kubelet])).await?;
         let (_, expected) = stamp().await?;
         let patch = json!({"metadata": {"annotations": {PUBLISHED: expected}}});

@@ -7,15 +7,16 @@ use super::context::HostContext;
 use super::rolling::RoleChange;
 use super::variables;
 use crate::ansible::template::to_yaml;
+use crate::artifacts::release::rules;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::problem::Location;
 use crate::base::shell::Script;
 use crate::cluster::health::Component;
 use crate::cluster::kubeadm::config;
 use crate::cluster::pki::kubeconfig;
-use crate::config::{Plugin, addresses, layout};
+use crate::config::{Plugin, RuntimeLayout, addresses, layout};
 use crate::host::files::DesiredFile;
-use crate::host::membership::{self, Identity};
+use crate::host::membership::Identity;
 use crate::host::{bridge, clean};
 use crate::sh;
 
@@ -27,13 +28,9 @@ const EARLY_KUBELET: &str = "provision-early-kubelet";
 
 pub(crate) fn identity(ctx: &HostContext) -> DesiredFile {
     let (member, state) = (&ctx.member.record, &ctx.state);
-    let identity = Identity {
-        format: membership::FORMAT,
-        cluster: ctx.cluster().name.clone(),
-        cluster_id: state.membership.cluster_id.clone(),
-        node: member.name.clone(),
-    };
-    identity.file()
+    let (cluster, id) = (&ctx.cluster().name, &state.membership.cluster_id);
+    let is_second = member.is_node() && ctx.runtime() == RuntimeLayout::SecondContainerd;
+    Identity::new(cluster, id, &member.name, is_second).file()
 }
 
 /// Claims the host, before anything else is put on it.
@@ -100,11 +97,18 @@ pub(crate) async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
     let resolver: String = servers
         .map(|server| format!("nameserver {}\n", server.ip()))
         .collect();
+    // Its cAdvisor would ask the host's own containerd for the names of the containers.
+    let names_socket = ctx.runtime() == RuntimeLayout::SecondContainerd
+        && ctx.state.only_certificates.is_none()
+        && rules::kubelet_has_containerd_flag(
+            ctx.kept("kubelet").unwrap_or(&ctx.release()?.version),
+        );
     let variables = json!({"kubelet": {
+        "containerd": names_socket.then(|| ctx.runtime().socket()),
         "node_ips": member.node_ips(),
         "resolver": survey.facts.pod_resolver().is_none().then_some(resolver),
         "resolver_path": layout::POD_RESOLVER,
-        "config": to_yaml(&config::kubelet(ctx.cluster(), member, &survey.facts)),
+        "config": to_yaml(&config::kubelet(ctx.cluster(), member, survey)),
         "kubeconfig": kubelet_kubeconfig(&ctx),
         "credentials": credentials.variables(),
         "has_credentials": has_credentials,

@@ -57,7 +57,7 @@ pub(crate) async fn worker(ctx: HostContext, token: SharedToken) -> Result<(), F
             state.api.delete(&node::path(name)).await?;
         }
         kubeadm::join(
-            ctx.cluster().runtime,
+            ctx.runtime(),
             &member.host,
             &member.record,
             &Declared::of(&member.machine, None).taints,

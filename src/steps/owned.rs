@@ -9,6 +9,7 @@ use crate::ansible::role::Role;
 use crate::base::event::Failure;
 use crate::cluster::pki::{self, Leaf, Part};
 use crate::config::{Machine, Plugin, addresses, layout};
+use crate::host::survey::Survey;
 
 pub(crate) struct Owned {
     project: Arc<Project>,
@@ -54,21 +55,38 @@ impl Owned {
         }
         if is_node {
             paths.push(layout::POD_RESOLVER.to_owned());
-            paths.extend(
-                registries::wanted(cluster)
-                    .into_iter()
-                    .map(|(path, _)| path),
-            );
         }
         let binaries = [
-            (is_node, cluster.runtime.unit()),
-            (is_node, cluster.oci_runtime.name()),
             (is_node, "kubeadm"),
             (machine.control_plane, "kubectl"),
             (machine.etcd, "etcd"),
             (machine.etcd, "etcdctl"),
         ];
         paths.extend(those(binaries).map(|name| format!("/usr/local/bin/{name}")));
+        paths
+    }
+
+    /// Those that depend on where the runtime lives. None on a host that is no node.
+    fn of_runtime(&self, inventory_name: &str, survey: Option<&Survey>) -> Vec<String> {
+        let (cluster, name) = (&self.project.cluster, inventory_name.to_lowercase());
+        if !self.project.machine(&name).is_some_and(Machine::is_node) {
+            return Vec::new();
+        }
+        let usual = cluster.runtime.usual_layout();
+        let runtime = survey.map_or(usual, |found| found.runtime_layout(cluster.runtime));
+        let (links, unit) = (runtime.links(), runtime.unit());
+        let mut paths = vec![
+            runtime.settings().to_owned(),
+            format!("/etc/systemd/system/{unit}.service"),
+            format!("/etc/systemd/system/{unit}.service.d/00-provision-shim.conf"),
+            format!("{links}/{}", usual.unit()),
+            format!("{links}/{}", cluster.oci_runtime.name()),
+        ];
+        paths.extend(
+            registries::wanted(cluster, runtime)
+                .into_iter()
+                .map(|(path, _)| path),
+        );
         paths
     }
 
@@ -83,8 +101,18 @@ impl Owned {
         Some(paths.get_or_init(|| Self::on(&self.project, machine)))
     }
 
-    pub(crate) fn refuse(&self, inventory_name: &str, path: &str) -> Result<(), Failure> {
-        let mut paths = self.paths(inventory_name).into_iter().flatten();
+    pub(crate) fn refuse(
+        &self,
+        inventory_name: &str,
+        path: &str,
+        survey: Option<&Survey>,
+    ) -> Result<(), Failure> {
+        let of_runtime = self.of_runtime(inventory_name, survey);
+        let mut paths = self
+            .paths(inventory_name)
+            .into_iter()
+            .flatten()
+            .chain(&of_runtime);
         match paths.any(|ours| Path::new(ours) == Path::new(path)) {
             false => Ok(()),
             true => Err(failure!("a role may not change {path}: provision writes that file, and every run would undo the change")
@@ -143,7 +171,7 @@ mod tests {
             ("/etc/kubernetes/manifests/kube-vip.yaml", ""),
             ("/etc/kubernetes/manifests", ""),
         ] {
-            let refuses = |host: &&str| owned.refuse(host, path).is_err();
+            let refuses = |host: &&str| owned.refuse(host, path, None).is_err();
             let refusing = Vec::from_iter(["cp", "etcd", "worker"].into_iter().filter(refuses));
             assert_eq!(refusing.join(" "), hosts, "{path}");
         }

@@ -62,7 +62,7 @@ pub(crate) async fn await_ready(
         match api.watch_as(&path, limit, node::ready).await {
             Err(why) if is_due => Err(failure!("the node is not Ready: {why}").with_help(format!(
                 "see the CNI plugin's pod on this node, and `journalctl -u {}`",
-                ctx.cluster().runtime.unit()
+                ctx.runtime().unit()
             ))),
             end => Ok(end.is_ok()),
         }

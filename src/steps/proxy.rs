@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
 use super::context::HostContext;
+use crate::artifacts::with_ctr;
 use crate::base::event::{Change, Failure};
 use crate::base::{hash, wait};
 use crate::cluster::api;
@@ -122,7 +123,9 @@ ctr run --rm --net-host --cap-add CAP_NET_ADMIN \
         name = CONTAINER,
         image = image.name,
     );
-    ctx.shell("kube-proxy --cleanup", script).await.map(drop)
+    ctx.shell("kube-proxy --cleanup", with_ctr(script))
+        .await
+        .map(drop)
 }
 
 /// CRI-O runs only pods, and the kubelet would end one that the API does not know.

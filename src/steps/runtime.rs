@@ -8,7 +8,7 @@ use super::rolling::RoleChange;
 use crate::artifacts::release::rules;
 use crate::base::event::Failure;
 use crate::cluster::health::Component;
-use crate::config::Runtime;
+use crate::config::{Runtime, RuntimeLayout};
 
 const SHIM: &str = "containerd-shim-runc-v2";
 
@@ -22,11 +22,12 @@ pub(crate) fn role(runtime: Runtime) -> &'static str {
 
 pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let (runtime, declared) = (ctx.cluster().runtime, &ctx.cluster().registries);
+    let layout = ctx.runtime();
     let ours = ctx.release()?.component(runtime.name());
     let version = ctx
         .kept(runtime.name())
         .or(ours.map(|component| &component.version));
-    Box::pin(super::prepare::for_runtime(&ctx, runtime.unit())).await?;
+    Box::pin(super::prepare::for_runtime(&ctx, layout.unit())).await?;
     registries::converge(&ctx).await?;
     let copied = &ctx.member.survey.installed.copied;
     (ctx.run_role("cni_plugins", json!({"copied": copied}))).await?;
@@ -34,6 +35,12 @@ pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let settings = match runtime {
         Runtime::Containerd => json!({
             "logins": registries::auths(declared)?,
+            "is_second": layout == RuntimeLayout::SecondContainerd,
+            "links": layout.links(),
+            "settings": layout.settings(),
+            "registries": layout.registries(),
+            "data": layout.data(),
+            "socket": layout.socket(),
             "shim": SHIM,
             "linked_shim": ctx.member.survey.installed.links.get(SHIM),
             "config_version": version.map(rules::containerd_config_version),
@@ -49,7 +56,7 @@ pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     ctx.converge(RoleChange {
         role: role(runtime),
         variables: json!({"runtime": settings}),
-        components: &[Component::of_runtime(runtime)],
+        components: &[Component::of_runtime(layout)],
         comes_up: true,
         ..RoleChange::default()
     })

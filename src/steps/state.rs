@@ -55,12 +55,12 @@ pub(crate) struct ClusterState {
 impl Member {
     /// Everything that it runs.
     pub(crate) fn components(&self, cluster: &Cluster) -> Vec<Component> {
-        let member = &self.record;
+        let (member, runtime) = (&self.record, self.survey.runtime_layout(cluster.runtime));
         let parts: [(bool, &[Component]); 5] = [
             (member.etcd.is_some(), &[Component::Etcd]),
             (
                 member.is_node(),
-                &[Component::of_runtime(cluster.runtime), Component::Kubelet],
+                &[Component::of_runtime(runtime), Component::Kubelet],
             ),
             (
                 member.is_node() && addresses::balances_locally(cluster),

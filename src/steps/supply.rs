@@ -5,30 +5,33 @@ use tokio::sync::SemaphorePermit;
 use super::context::{HostContext, until_stopped};
 use super::run::Run;
 use super::variables;
-use crate::artifacts::release::{File, Image, Release};
+use crate::artifacts::release::{File, Image, RUNTIMES, Release};
 use crate::artifacts::upstream::{self, Remote};
 use crate::artifacts::{self, Bundle};
 use crate::base::event::{Change, Failure};
 use crate::base::graph::Step;
 use crate::base::problem::Problems;
-use crate::config::{Delivery, Runtime};
+use crate::config::{Delivery, RuntimeLayout};
 use crate::host::clean;
 use crate::host::system::proxy;
 
 /// Where the roles put files under names that the user may have used too.
 fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
     let (release, member) = (ctx.run.project.release()?, &ctx.member.record);
-    let plugins = release.component("cni-plugins");
-    let mut paths = Vec::new();
+    let (mut paths, runtime) = (Vec::new(), ctx.runtime());
     for file in variables::files(release, &ctx.member)? {
-        paths.push(match plugins.is_some_and(|cni| cni.files.contains(file)) {
-            true => format!("/opt/cni/bin/{}", file.name),
-            false => format!("/usr/local/bin/{}", file.name),
-        });
+        let is_of =
+            |name: &str| (release.component(name)).is_some_and(|part| part.files.contains(file));
+        let folder = match () {
+            () if is_of("cni-plugins") => "/opt/cni/bin",
+            () if RUNTIMES.into_iter().any(is_of) => runtime.links(),
+            () => "/usr/local/bin",
+        };
+        paths.push(format!("{folder}/{}", file.name));
     }
-    let is_cri_o = ctx.cluster().runtime == Runtime::CriO;
+    let is_cri_o = runtime == RuntimeLayout::CriO;
     let settings = [
-        (member.is_node() && !is_cri_o, "/etc/containerd/config.toml"),
+        (member.is_node(), runtime.settings()),
         (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
         (member.is_node(), "/etc/systemd/system/kubelet.service"),
         (member.etcd.is_some(), "/etc/etcd/etcd.env"),

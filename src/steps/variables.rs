@@ -112,11 +112,11 @@ fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
 /// Built-in roles see no inventory variable, so no name of the user's can collide with ours.
 pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure> {
     let only_certificates = ctx.state.only_certificates.is_some();
-    let cluster = ctx.cluster();
+    let (cluster, runtime) = (ctx.cluster(), ctx.runtime());
     let always = json!({
         "cri": {
-            "unit": cluster.runtime.unit(),
-            "endpoint": cluster.runtime.endpoint(),
+            "unit": runtime.unit(),
+            "endpoint": runtime.endpoint(),
             "oci": cluster.oci_runtime.name(),
         },
         "member": ctx.member.record,

@@ -50,6 +50,11 @@ impl Lab {
         Self::boot(name, hosts, routed, &[("LAB_DISK", "equipped")])
     }
 
+    /// Like `up`, with the packages of Debian's Docker in /srv/docker on each host.
+    pub fn up_with_docker(name: &str, hosts: usize) -> Lab {
+        Self::boot(name, hosts, &[], &[("LAB_DISK", "docker")])
+    }
+
     /// Like `up`, with curl and the system's authorities on each host.
     pub fn up_with_curl(name: &str, hosts: usize) -> Lab {
         Self::boot(name, hosts, &[], &[("LAB_DISK", "curl")])

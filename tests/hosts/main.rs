@@ -23,6 +23,7 @@ mod conformance;
 pub mod crashes;
 mod dead_ends;
 mod distributions;
+mod docker;
 mod drift;
 mod etcd;
 mod etcd_quorum;

@@ -443,3 +443,69 @@ fn e2e_uutils_hosts_are_upgraded_and_never_flushed_whole() {
         "-d"
     );
 }
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_the_shim_moves_with_its_daemon_and_the_old_release_is_pruned() {
+    let old = Lab::bundle_with(&["--containerd", "1.7", "--etcd", "3.5.16", "1.33.4"]);
+    let cluster = Cluster::blank("prune", 2, &Shape::new(&[1], &[2]));
+    let lab = &cluster.lab;
+    // The version of the daemon, and of the shim that it would start.
+    let pair = || {
+        let script = r"daemon=/proc/$(pgrep -x containerd); $daemon/exe --version
+env $(tr '\0' '\n' <$daemon/environ | grep ^PATH=) containerd-shim-runc-v2 -v | grep Version";
+        let said = lab.sh(2, script);
+        let versions = said
+            .lines()
+            .filter_map(provision::host::installed::stated_version);
+        Vec::from_iter(versions.map(|version| version.to_string())).join(" ")
+    };
+    let staged = |i, name: &str| lab.sh(i, &format!("ls /opt/provision/bin/*/{name} | wc -l"));
+    let images = |i| lab.sh(i, "ctr -n k8s.io images ls");
+    cluster.configure(release("1.33.4", &old));
+    cluster.install();
+    assert_eq!(pair(), "1.7.24 1.7.24");
+
+    // A lost or damaged copy of a CNI plugin comes back.
+    let plugins = "cd /opt/cni/bin; find . -type f -exec sha256sum {} + | sort";
+    let whole = lab.sh(2, plugins);
+    assert_eq!(whole.lines().count(), 4);
+    lab.sh(2, "cd /opt/cni/bin; rm portmap; echo >>bridge");
+    cluster.provision(&["apply"]).exits(0);
+    assert_eq!(lab.sh(2, plugins), whole);
+
+    cluster.configure(json!({}));
+    println!("{}", upgrade(&cluster, &["--check"]).exits(0).text());
+    upgrade(&cluster, &["--control-plane-only"]).exits(0);
+    assert_eq!([1, 2].map(|i| staged(i, "kubelet")), ["1", "1"]);
+    assert!(!images(1).contains(":v1.33.4"), "{}", images(1));
+    assert!(images(2).contains("kube-proxy:v1.33.4"));
+
+    cluster.configure(release(
+        "1.34.3",
+        &with_broken_kubelet(&cluster, &Lab::bundle()),
+    ));
+    upgrade(&cluster, &["--limit", "node2"])
+        .exits(1)
+        .says("its previous files are back");
+    assert_eq!(pair(), "1.7.24 1.7.24");
+    assert_eq!(staged(2, "kubelet"), "2");
+
+    cluster.configure(json!({}));
+    println!("{}", upgrade(&cluster, &["-v"]).exits(0).text());
+    assert_eq!(pair(), "2.1.9 2.1.9");
+    for i in [1, 2] {
+        for name in ["kubelet", "kubeadm", "containerd", "runc"] {
+            assert_eq!(staged(i, name), "1", "{name}");
+        }
+        let images = images(i);
+        let is_pinned =
+            |line: &&str| line.contains("pinned=pinned") && !line.starts_with("sha256:");
+        let pinned = images.lines().filter(is_pinned);
+        assert_eq!(pinned.count(), [7, 4][i - 1], "{images}");
+        assert!(!images.contains(":v1.33.4"), "{images}");
+        let missing = "for p in /proc/[0-9]*; do readlink $p/exe; done | grep -c 'provision.*deleted' || true";
+        assert_eq!(lab.sh(i, missing), "0");
+    }
+    assert_tidy(&cluster, 1, 1);
+}

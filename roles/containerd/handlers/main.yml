@@ -1,5 +1,5 @@
 - name: Restart containerd
   systemd:
-    name: containerd
+    name: "{{ cri.unit }}"
     state: restarted
     daemon_reload: true

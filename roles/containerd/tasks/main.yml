@@ -2,11 +2,15 @@
   file:
     path: "{{ item }}"
     state: directory
-  loop: [/etc/containerd/certs.d, /etc/cni/net.d, /etc/systemd/system/containerd.service.d]
+  loop:
+    - "{{ runtime.links }}"
+    - "{{ runtime.registries }}"
+    - /etc/cni/net.d
+    - "/etc/systemd/system/{{ cri.unit }}.service.d"
 
 - name: Link containerd and {{ cri.oci }}
   file:
-    path: "/usr/local/bin/{{ item.key }}"
+    path: "{{ runtime.links }}/{{ item.key }}"
     src: "{{ item.value }}"
     state: link
     force: true
@@ -16,25 +20,25 @@
 # A daemon cannot start a newer shim (containerd#13763), so each keeps the one that it was started with.
 - name: Tell containerd where its shim is
   copy:
-    dest: /etc/systemd/system/containerd.service.d/00-provision-shim.conf
+    dest: "/etc/systemd/system/{{ cri.unit }}.service.d/00-provision-shim.conf"
     content: |
       # Managed by provision.
       [Service]
-      Environment=PATH={{ files.containerd[runtime.shim] | dirname }}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+      Environment=PATH={{ files.containerd[runtime.shim] | dirname }}{{ ':' ~ runtime.links if runtime.is_second else '' }}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
     mode: "0644"
   notify: "{{ [] if files.containerd[runtime.shim] == runtime.linked_shim else ['Restart containerd'] }}"
 
 - name: Configure containerd
   template:
     src: config.toml.j2
-    dest: /etc/containerd/config.toml
+    dest: "{{ runtime.settings }}"
     mode: "0600"
   notify: Restart containerd
 
 - name: Install containerd's unit
-  copy:
-    src: containerd.service
-    dest: /etc/systemd/system/containerd.service
+  template:
+    src: containerd.service.j2
+    dest: "/etc/systemd/system/{{ cri.unit }}.service"
     mode: "0644"
   notify: Restart containerd
 
@@ -43,13 +47,13 @@
 # Only now, since a daemon that was started without the drop-in runs what this link leads to.
 - name: Link the shim
   file:
-    path: "/usr/local/bin/{{ runtime.shim }}"
+    path: "{{ runtime.links }}/{{ runtime.shim }}"
     src: "{{ files.containerd[runtime.shim] }}"
     state: link
     force: true
 
 - name: Run containerd
   systemd:
-    name: containerd
+    name: "{{ cri.unit }}"
     state: started
     enabled: true

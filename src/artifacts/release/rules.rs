@@ -109,6 +109,11 @@ pub(crate) fn kapp_watches_removed_api(kapp_controller: &str) -> bool {
     Version::parse(kapp_controller).is_ok_and(|version| Minor::of(&version) <= Minor(0, 53))
 }
 
+/// Whether it accepts cAdvisor's `--containerd`.
+pub(crate) fn kubelet_has_containerd_flag(kubelet: &Version) -> bool {
+    Minor::of(kubelet) < Minor(1, 37)
+}
+
 /// Unless the kubelet's `failCgroupV1` is false.
 pub(crate) fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
     kubernetes >= Minor(1, 35)

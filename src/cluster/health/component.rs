@@ -3,13 +3,14 @@
 use std::fmt;
 
 use crate::base::shell::Script;
-use crate::config::Runtime;
+use crate::config::RuntimeLayout;
 use crate::sh;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Component {
     /// containerd.
     Runtime,
+    SecondContainerd,
     CriO,
     Etcd,
     Kubelet,
@@ -30,10 +31,11 @@ impl Component {
     pub(crate) const CONTROL_PLANE: [Self; 3] =
         [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
-    pub(crate) fn of_runtime(runtime: Runtime) -> Self {
+    pub(crate) fn of_runtime(runtime: RuntimeLayout) -> Self {
         match runtime {
-            Runtime::Containerd => Self::Runtime,
-            Runtime::CriO => Self::CriO,
+            RuntimeLayout::Containerd => Self::Runtime,
+            RuntimeLayout::SecondContainerd => Self::SecondContainerd,
+            RuntimeLayout::CriO => Self::CriO,
         }
     }
 
@@ -41,6 +43,7 @@ impl Component {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Runtime => "containerd",
+            Self::SecondContainerd => RuntimeLayout::SecondContainerd.unit(),
             Self::CriO => "crio",
             Self::Etcd => "etcd",
             Self::Kubelet => "kubelet",
@@ -55,7 +58,7 @@ impl Component {
     pub(crate) fn is_unit(self) -> bool {
         matches!(
             self,
-            Self::Runtime | Self::CriO | Self::Etcd | Self::Kubelet
+            Self::Runtime | Self::SecondContainerd | Self::CriO | Self::Etcd | Self::Kubelet
         )
     }
 

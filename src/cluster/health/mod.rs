@@ -20,10 +20,11 @@ pub(crate) use self::fault::{Alarm, Fault, State};
 use self::http::Scheme;
 pub(crate) use self::http::served;
 use super::api::Api;
+use crate::artifacts::with_ctr;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::base::wait;
-use crate::config::{Runtime, layout};
+use crate::config::{RuntimeLayout, layout};
 use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
@@ -58,9 +59,9 @@ async fn ask_runtime(host: &ssh::Host, socket: &str, client: Script) -> Result<S
 }
 
 /// containerd stays up when its CRI plugin fails to load, so the plugin is what is asked about.
-async fn containerd(host: &ssh::Host) -> Result<(), Fault> {
+async fn containerd(host: &ssh::Host, runtime: RuntimeLayout) -> Result<(), Fault> {
     let client = sh!("GOMAXPROCS=1 ctr --connect-timeout 1s plugins ls id==cri");
-    let plugin = ask_runtime(host, layout::RUNTIME_SOCKET, client).await?;
+    let plugin = ask_runtime(host, runtime.socket(), with_ctr(client)).await?;
     match plugin.split_whitespace().last() {
         Some("ok") => Ok(()),
         _ => Err(Fault::Unhealthy("its CRI plugin has not loaded".to_owned())),
@@ -70,7 +71,7 @@ async fn containerd(host: &ssh::Host) -> Result<(), Fault> {
 async fn cri_o(host: &ssh::Host) -> Result<(), Fault> {
     let client = sh!(
         "crictl --runtime-endpoint {} --timeout 5s version",
-        Runtime::CriO.endpoint()
+        RuntimeLayout::CriO.endpoint()
     );
     ask_runtime(host, layout::CRI_O_SOCKET, client)
         .await
@@ -96,7 +97,10 @@ impl Health<'_> {
     pub(crate) async fn check(&self, component: Component) -> Result<(), Fault> {
         let host = self.host;
         let (scheme, port, path) = match component {
-            Component::Runtime => return containerd(host).await,
+            Component::Runtime => return containerd(host, RuntimeLayout::Containerd).await,
+            Component::SecondContainerd => {
+                return containerd(host, RuntimeLayout::SecondContainerd).await;
+            }
             Component::CriO => return cri_o(host).await,
             Component::Etcd => return etcd(host).await.map(drop),
             Component::ApiServer => return self.api_server().await,

@@ -13,10 +13,10 @@ use crate::base::json::merge;
 use crate::cluster::pki::encryption::Phase;
 use crate::cluster::{node, pki};
 use crate::config::kubelet_overrides::{signs_kubelet, users_kubelet};
-use crate::config::{Cluster, Component, Runtime, Volume, addresses, layout};
+use crate::config::{Cluster, Component, RuntimeLayout, Volume, addresses, layout};
 use crate::host::installed;
 use crate::host::membership::{MemberRecord, Membership};
-use crate::host::survey::Facts;
+use crate::host::survey::Survey;
 
 fn pairs<'a>(entries: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Vec<Value> {
     entries
@@ -157,7 +157,7 @@ pub(crate) fn cluster(
     })
 }
 
-fn registration(member: &MemberRecord, runtime: Runtime, taints: &[Value]) -> Value {
+fn registration(member: &MemberRecord, runtime: RuntimeLayout, taints: &[Value]) -> Value {
     json!({
         "name": member.name,
         "criSocket": runtime.endpoint(),
@@ -169,7 +169,7 @@ fn registration(member: &MemberRecord, runtime: Runtime, taints: &[Value]) -> Va
     })
 }
 
-pub(crate) fn init(member: &MemberRecord, runtime: Runtime) -> Value {
+pub(crate) fn init(member: &MemberRecord, runtime: RuntimeLayout) -> Value {
     json!({
         "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
@@ -183,7 +183,7 @@ pub(crate) fn init(member: &MemberRecord, runtime: Runtime) -> Value {
 /// Discovery is by a file that holds the cluster's CA, so the API server is verified.
 pub(crate) fn join(
     member: &MemberRecord,
-    runtime: Runtime,
+    runtime: RuntimeLayout,
     taints: &[Value],
     folder: &str,
 ) -> Value {
@@ -210,7 +210,7 @@ pub(crate) fn shared_kubelet(cluster: &Cluster) -> Value {
         "cgroupDriver": "systemd",
         "clusterDNS": addresses::cluster_dns(cluster),
         "clusterDomain": cluster.network.dns_domain,
-        "containerRuntimeEndpoint": cluster.runtime.endpoint(),
+        "containerRuntimeEndpoint": cluster.runtime.usual_layout().endpoint(),
         "healthzBindAddress": "127.0.0.1",
         "healthzPort": layout::KUBELET_HEALTH_PORT,
         "rotateCertificates": true,
@@ -219,8 +219,10 @@ pub(crate) fn shared_kubelet(cluster: &Cluster) -> Value {
 }
 
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
-pub(crate) fn kubelet(cluster: &Cluster, member: &MemberRecord, facts: &Facts) -> Value {
-    let mut config = shared_kubelet(cluster);
+pub(crate) fn kubelet(cluster: &Cluster, member: &MemberRecord, survey: &Survey) -> Value {
+    let (mut config, facts) = (shared_kubelet(cluster), &survey.facts);
+    let endpoint = survey.runtime_layout(cluster.runtime).endpoint();
+    merge(&mut config, &json!({"containerRuntimeEndpoint": endpoint}));
     let resolver = facts.pod_resolver().unwrap_or(layout::POD_RESOLVER);
     merge(&mut config, &json!({"resolvConf": resolver}));
     if signs_kubelet(cluster, &member.name) {

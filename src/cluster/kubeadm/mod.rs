@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::base::event::Failure;
 use crate::base::shell::Script;
-use crate::config::{Runtime, layout};
+use crate::config::{RuntimeLayout, layout};
 use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
@@ -86,7 +86,7 @@ pub(crate) async fn has_joined(host: &ssh::Host) -> Result<bool, Failure> {
 
 /// Joins a worker. `discovery` is a kubeconfig with the cluster's CA and a token.
 pub(crate) async fn join(
-    runtime: Runtime,
+    runtime: RuntimeLayout,
     host: &ssh::Host,
     member: &MemberRecord,
     taints: &[Value],

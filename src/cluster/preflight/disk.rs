@@ -42,7 +42,7 @@ pub(super) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found
     let kubelet = users_kubelet(cluster, machine.name.as_str());
     let signals = [
         (
-            cluster.runtime.unit(),
+            survey.runtime_layout(cluster.runtime).unit(),
             "imagefs.available",
             "15%",
             INSTALL_MIB,

@@ -9,7 +9,7 @@ use regex::Regex;
 use super::Findings;
 use crate::cluster::network::obstacle;
 use crate::config::kubelet_overrides::users_kubelet;
-use crate::config::{Cluster, Machine, Plugin, Runtime, layout};
+use crate::config::{Cluster, Machine, Plugin, Runtime, RuntimeLayout, layout};
 use crate::host::survey::{DATA_FOLDERS, Newcomer, Survey};
 
 /// Read in the order of their names, so that only a later one overrides ours.
@@ -18,7 +18,10 @@ const OUR_SYSCTLS: &str = "99-zz-provision.conf";
 pub(super) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
     let host = &survey.newcomer;
     let units = [
-        (machine.is_node(), cluster.runtime.unit()),
+        (
+            machine.is_node(),
+            survey.runtime_layout(cluster.runtime).unit(),
+        ),
         (machine.is_node(), "kubelet"),
         (machine.etcd, "etcd"),
     ];
@@ -71,28 +74,24 @@ pub(super) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found
     }
 }
 
-/// A stopped one counts too: it holds the user's images and containers.
 fn check_runtime(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
-    let (name, binary, help) = match cluster.runtime {
-        Runtime::Containerd => (
-            "containerd",
-            None,
-            "uninstall it, and Docker if that brought it",
-        ),
-        Runtime::CriO => (
-            "CRI-O",
-            Some(layout::CRI_O_PACKAGED),
-            "uninstall it, and remove /etc/crio",
-        ),
-    };
-    let unit = survey.newcomer.units.get(cluster.runtime.unit());
-    let mut paths = once(cluster.runtime.socket()).chain(binary);
+    if cluster.runtime == Runtime::Containerd {
+        if let Some(path) = survey.own_containerd() {
+            let ours = RuntimeLayout::SecondContainerd;
+            let (unit, data) = (ours.unit(), ours.data());
+            found.warn(machine, format!("the host has a containerd of its own ({path}), which is left alone; the cluster's is {unit}.service, with its images in {data}"));
+        }
+        return;
+    }
+    // A stopped one counts too: it holds the user's images and containers.
+    let unit = survey.newcomer.units.get(RuntimeLayout::CriO.unit());
+    let mut paths = [layout::CRI_O_SOCKET, layout::CRI_O_PACKAGED].into_iter();
     if let Some(path) = (unit.map(String::as_str)).or_else(|| paths.find(|at| survey.facts.has(at)))
     {
         let message = format!(
-            "the host already has a {name}, whose configuration would be replaced: {path} exists"
+            "the host already has a CRI-O, whose configuration would be replaced: {path} exists"
         );
-        found.fault(machine, message, help);
+        found.fault(machine, message, "uninstall it, and remove /etc/crio");
     }
 }
 
@@ -273,13 +272,18 @@ mod tests {
         let dual = "network: {pods_ipv6: 'fd00:1::/56', services_ipv6: 'fd00:2::/112'}";
         let role = "roles: [{role: clear}]";
         let packaged = "unit containerd /usr/lib/systemd/system/containerd.service";
+        let beside = Some("warning: the host has a containerd of its own");
         let etcd_data = "data /var/lib/etcd /var/lib/etcd/default/db";
         let late = "sysctl_off net/ipv4/ip_forward /etc/sysctl.d/hard.conf";
         let late_ipv6 = "sysctl_off net.ipv6.conf.all.forwarding /etc/sysctl.conf";
         #[rustfmt::skip]
         let table = [
-            ("", "worker", packaged, Some("fault: the host already has a containerd")),
-            (role, "worker", packaged, Some("fault: the host already has a containerd")),
+            ("", "worker", packaged, beside),
+            ("", "worker", "present /usr/bin/dockerd\nexec_start containerd /a", beside),
+            ("", "worker", "data /var/lib/containerd /var/lib/containerd/a", beside),
+            ("", "worker", "present /run/containerd/containerd.sock", beside),
+            ("runtime: {name: cri-o}", "worker", packaged, None),
+            ("runtime: {name: cri-o}", "worker", "unit crio /a", Some("fault: the host already has a CRI-O")),
             ("", "etcd", packaged, None),
             ("", "worker", "unit kubelet /usr/lib/systemd/system/kubelet.service", None),
             (role, "etcd", etcd_data, Some("fault: /var/lib/etcd holds files")),

@@ -11,30 +11,9 @@ stop provision-join.service
 stop provision-early-kubelet.service
 ! installed kubelet || stop kubelet.service
 
-if installed containerd; then
-  [ -z "$(active 'cri-containerd-*.scope')$(active kubepods.slice)" ] || change 'stop every pod' stop_containers cri-containerd
-  stop containerd.service
-  [ -z "$(shims)" ] || change "end containerd's shims" end_shims
-  unmount /run/containerd /var/lib/containerd/tmpmounts /run/netns/cni-*
-  [ "$mode" = check ] || rm -f /run/netns/cni-* /var/lib/cni/results/provision-* /var/lib/cni/results/cni-loopback-*
-  erase /run/containerd
-  if [ -e /usr/lib/systemd/system/containerd.service ] || [ -e /lib/systemd/system/containerd.service ]; then
-    echo "! /var/lib/containerd stays, since the system's own containerd keeps its images there too"
-  else
-    erase /var/lib/containerd
-  fi
-  remove /run/nri/nri.sock
-  for registry in /etc/containerd/certs.d/*; do
-    marked "$registry/hosts.toml" || exists "$registry/provision-ca.crt" || continue
-    remove "$registry/provision-ca.crt"
-    remove_marked "$registry/hosts.toml"
-    prune "$registry"
-  done
-  remove_marked /etc/containerd/config.toml
-  prune /etc/containerd/certs.d /etc/containerd /opt/containerd/bin /opt/containerd/lib /opt/containerd \
-    /var/lib/cni/results /var/lib/cni /run/nri
-fi
-
+! installed containerd || remove_containerd
+[ ! -d /opt/provision/containerd ] || remove_second_containerd
+remove_registries /etc/provision/certs.d
 ! installed crio || remove_cri_o
 
 ! installed etcd || stop etcd.service
@@ -123,12 +102,16 @@ for link in /opt/provision/cni/*; do
   ! is_staged_copy "$copy" || remove "$copy"
 done
 erase /opt/provision/cni
+erase /opt/provision/containerd
 erase /usr/local/libexec/provision
 erase /opt/provision/bin
 prune /etc/kubernetes/pki/etcd /etc/kubernetes/pki /etc/kubernetes/manifests /etc/kubernetes /etc/etcd \
-  /etc/cni/net.d /etc/cni /opt/cni/bin /opt/cni /etc/provision /opt/provision /run/provision
+  /opt/cni/bin /opt/cni /etc/provision /opt/provision /run/provision
+# The host's own containerd watches this folder, and exits if it goes.
+has containerd || prune /etc/cni/net.d /etc/cni
 
 put_back_displaced || exit
+hand_over_containerd
 erase /var/lib/provision identity.json
 # A power cut must not bring files back on a host that no longer says whose they are.
 [ "$mode" = check ] || sync -f /etc /opt /usr/local /var/lib

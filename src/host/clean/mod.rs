@@ -13,6 +13,7 @@ pub(crate) async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<()
     let script = Script::code(concat!(
         include_str!("network.sh"),
         include_str!("system.sh"),
+        include_str!("containerd.sh"),
         include_str!("cri_o.sh"),
         include_str!("clean.sh")
     ));

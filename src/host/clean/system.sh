@@ -33,7 +33,7 @@ remove_from_system() (
   remove_ufw_rules || exit
   remove_policies
   remove_proxy
-  for folder in containerd crio kubelet provision-; do
+  for folder in containerd provision-containerd crio kubelet provision-; do
     folder=/etc/systemd/system/$folder.service.d
     remove_marked "$folder/provision-proxy.conf" "$folder/~provision.conf" "$folder/00-provision-shim.conf"
     prune "$folder"

@@ -141,15 +141,6 @@ stop_containers() {
   [ -z "$(active "$1-*.scope")" ]
 }
 
-shims() {
-  stat -c %N /proc/[0-9]*/exe 2>/dev/null | grep -e '-> ./opt/provision/bin/.*containerd-shim' | cut -d / -f 3
-}
-
-end_shims() {
-  for shim in $(shims); do kill -KILL "$shim"; done
-  return 0
-}
-
 # Those of kube-proxy, the kubelet, the portmap plugin and CRI-O.
 chains='KUBE-((EXTERNAL-)?SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|FORWARD|(PROXY-|SOURCE-RANGES-)?FIREWALL'
 chains="$chains|(PROXY|KUBELET)-CANARY|IPTABLES-HINT|MARK-(MASQ|DROP)|LOAD-BALANCER|IPVS-(OUT-)?FILTER"

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::files::DesiredFile;
 use crate::artifacts::release::{Arch, Release, STAGING_FOLDER};
+use crate::artifacts::with_ctr;
 use crate::base::event::Failure;
 use crate::base::shell::Script;
-use crate::config::layout;
+use crate::config::{RuntimeLayout, layout};
 use crate::{sh, ssh};
 
 const MARK_FORMAT: u32 = 1;
@@ -199,19 +200,22 @@ pub(crate) struct Unit {
 pub(crate) async fn units(host: &ssh::Host) -> Result<BTreeMap<String, Unit>, Failure> {
     let script = sh!(
         r#"other=crio
-[ ! -f {} ] || other=containerd
-for unit in {}; do
+[ ! -f {cri_o} ] || other=containerd
+for unit in {units}; do
   [ "$unit" != "$other" ] || continue
-  program=/usr/local/bin/$unit
+  program=/usr/local/bin/$unit service=$unit
+  [ ! -d {links} ] || [ "$unit" != containerd ] || program={links}/$unit service={second}
   [ -e "$program" ] || continue
-  process=/proc/$(systemctl show --value -p MainPID "$unit")
+  process=/proc/$(systemctl show --value -p MainPID "$service")
   if running=$(readlink "$process/exe"); then
     case $running in */"$unit") program=$running ;; esac
   fi
   echo "$unit|$running|$(timeout 20 "$program" --version 2>/dev/null </dev/null | head -n 1)"
 done"#,
-        layout::CRI_O_SETTINGS,
-        Script::words(UNITS.map(program))
+        cri_o = layout::CRI_O_SETTINGS,
+        units = Script::words(UNITS.map(program)),
+        links = RuntimeLayout::SecondContainerd.links(),
+        second = RuntimeLayout::SecondContainerd.unit(),
     );
     let output = host.run(&ssh::User::Root, &script).await?;
     let text = output.checked("asking for versions")?.text();
@@ -248,7 +252,7 @@ pub(crate) async fn containers(host: &ssh::Host) -> Result<Vec<Container>, Failu
         "if [ -f {} ]; then\n{}\nelse\n{}\nfi",
         layout::CRI_O_SETTINGS,
         Script::code(include_str!("cri_o.sh")),
-        Script::code(include_str!("containers.sh"))
+        with_ctr(Script::code(include_str!("containers.sh")))
     );
     let output = host.run(&ssh::User::Root, &script).await?;
     let text = output.checked("listing the running containers")?.text();

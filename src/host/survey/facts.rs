@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::{PodNetwork, Setup};
 use crate::base::shell::Script;
-use crate::config::layout;
+use crate::config::{RuntimeLayout, layout};
 
 const SYSTEMD: &str = "/run/systemd/system";
 const BRIDGE_NETFILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
@@ -17,6 +17,15 @@ const IPVS: &str = "/proc/net/ip_vs";
 const NETWORK_MANAGER: &str = "/etc/NetworkManager/conf.d";
 const NETWORKD: &str = "/run/systemd/netif/state";
 const CAP_SYS_RESOURCE: u32 = 24;
+
+/// What shows a containerd or a Docker, from a package or from upstream's archives.
+pub(super) const OTHER_CONTAINERDS: [&str; 5] = [
+    "/usr/bin/containerd",
+    "/usr/bin/dockerd",
+    "/usr/local/bin/containerd",
+    "/usr/local/bin/dockerd",
+    layout::RUNTIME_SOCKET,
+];
 
 /// What Kubernetes, etcd or a runtime leave on a host, whoever installed them.
 pub(crate) const TRACES: [&str; 9] = [
@@ -95,7 +104,6 @@ impl Facts {
             layout::KUBE_VIP_SCRIPT,
             layout::TOOLS_PROFILE,
             layout::DNS_CACHE_RECORD,
-            layout::RUNTIME_SOCKET,
             layout::CRI_O_SOCKET,
             layout::CRI_O_PACKAGED,
             layout::ETCD_LOG,
@@ -107,12 +115,14 @@ impl Facts {
             .into_iter()
             .chain([SYSTEMD, BRIDGE_NETFILTER, IPVS, NETWORK_MANAGER, NETWORKD])
             .chain(layout::CONTROL_PLANE_MANIFESTS)
+            .chain(OTHER_CONTAINERDS)
             .chain(TRACES);
         crate::sh!(
-            "manifest={} proxy_record={} registries={} cas={}\nset -- {}\n{}\n{}",
+            "manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}",
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
-            layout::REGISTRIES,
+            RuntimeLayout::Containerd.registries(),
+            RuntimeLayout::SecondContainerd.registries(),
             layout::CRI_O_CAS,
             Script::words(paths),
             PodNetwork::probe(),

@@ -12,12 +12,13 @@ pub(crate) use newcomer::{DATA_FOLDERS, Newcomer};
 pub(crate) use pod_network::PodNetwork;
 pub(crate) use setup::{Selinux, Setup};
 
+use self::facts::OTHER_CONTAINERDS;
 use super::files::HostFiles;
 use super::installed::Installed;
 use super::membership::{Identity, Membership};
 use crate::artifacts::release::{Arch, Release};
 use crate::base::event::Failure;
-use crate::config::layout;
+use crate::config::{Runtime, RuntimeLayout, layout};
 use crate::ssh;
 
 #[derive(Clone, Default)]
@@ -68,6 +69,33 @@ impl Survey {
 
     pub(crate) fn arch(&self) -> Option<Arch> {
         Arch::from_uname(&self.facts.machine)
+    }
+
+    /// It is settled when the host becomes a node, whatever is installed or removed later.
+    pub(crate) fn runtime_layout(&self, runtime: Runtime) -> RuntimeLayout {
+        let is_recorded =
+            (self.identity.as_ref()).is_some_and(|identity| identity.second_containerd);
+        let is_second = is_recorded || self.own_containerd().is_some();
+        match runtime {
+            Runtime::Containerd if is_second => RuntimeLayout::SecondContainerd,
+            other => other.usual_layout(),
+        }
+    }
+
+    /// A path that shows a containerd on a host that has none of ours. A stopped one counts, and so do its images.
+    pub(crate) fn own_containerd(&self) -> Option<&str> {
+        let links = &self.installed.links;
+        if self.joined()
+            || ["containerd", "ctr", "kubelet"]
+                .iter()
+                .any(|name| links.contains_key(*name))
+        {
+            return None;
+        }
+        let (host, usual) = (&self.newcomer, RuntimeLayout::Containerd);
+        let found = host.units.get(usual.unit()).or(host.data.get(usual.data()));
+        let mut traces = OTHER_CONTAINERDS.into_iter();
+        (found.map(String::as_str)).or_else(|| traces.find(|path| self.facts.has(path)))
     }
 
     /// Whether the manifest of this static pod names the release's image.

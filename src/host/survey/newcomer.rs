@@ -6,13 +6,17 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::base::shell::Script;
-use crate::config::layout;
+use crate::config::{RuntimeLayout, layout};
 
 /// The folders that `reset` erases, each with the unit that fills it. A unit's first one holds its data.
 /// /var/log/pods is left out, since any kubelet clears it of others' files.
-pub(crate) const DATA_FOLDERS: [(&str, &str); 6] = [
-    ("containerd", "/var/lib/containerd"),
-    ("crio", "/var/lib/containers/cri-o"),
+pub(crate) const DATA_FOLDERS: [(&str, &str); 7] = [
+    ("containerd", RuntimeLayout::Containerd.data()),
+    (
+        "provision-containerd",
+        RuntimeLayout::SecondContainerd.data(),
+    ),
+    ("crio", RuntimeLayout::CriO.data()),
     ("crio", "/var/lib/crio"),
     ("crio", "/var/log/crio"),
     ("etcd", "/var/lib/etcd"),

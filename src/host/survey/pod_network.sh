@@ -15,7 +15,9 @@ if [ -e "$kubeconfig" ]; then
   [ -r "$verified" ] && read -r line <"$verified" && echo "verified $line"
   # Each line has its key already: -A, or InvocationID.
   iptables -w 1 -S FORWARD 2>/dev/null
-  systemctl show -p InvocationID kubelet containerd crio 2>/dev/null | while IFS='=' read -r key value; do
+  containerd=containerd
+  [ ! -d /opt/provision/containerd ] || containerd=provision-containerd
+  systemctl show -p InvocationID kubelet "$containerd" crio 2>/dev/null | while IFS='=' read -r key value; do
     echo "$key $value"
   done
 fi

@@ -245,12 +245,7 @@ mod tests {
 
     #[test]
     fn a_host_must_be_of_this_cluster_and_have_this_name() {
-        let identity = Identity {
-            format: 1,
-            cluster: "prod".into(),
-            cluster_id: "x1".into(),
-            node: "cp1".into(),
-        };
+        let identity = Identity::new("prod", "x1", "cp1", false);
         for (cluster_id, name, expected) in [
             (Some("x1"), "cp1", None),
             (

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::context::HostContext;
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
-use crate::config::{Cluster, Login, Registry, Runtime, layout};
+use crate::config::{Cluster, Login, Registry, RuntimeLayout};
 
 /// The host that containerd dials, which is also how it looks credentials up.
 fn dialled(registry: &Registry) -> &str {
@@ -21,15 +21,15 @@ fn dialled(registry: &Registry) -> &str {
     }
 }
 
-fn ca_path(registry: &Registry) -> Option<String> {
-    let path = format!("{}/{}/provision-ca.crt", layout::REGISTRIES, registry.name);
+fn ca_path(folder: &str, registry: &Registry) -> Option<String> {
+    let path = format!("{folder}/{}/provision-ca.crt", registry.name);
     registry.ca.as_ref().map(|_| path)
 }
 
 /// A JSON string is a TOML string too.
-fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
+fn hosts_file(folder: &str, registry: &Registry, all: &[Registry]) -> String {
     let trusting = |path: Option<String>| path.map(|path| format!("ca = {}\n", json!(path)));
-    let users_ca = trusting(ca_path(registry)).unwrap_or_default();
+    let users_ca = trusting(ca_path(folder, registry)).unwrap_or_default();
     let scheme = if registry.plain_http { "http" } else { "https" };
     let server = json!(format!("{scheme}://{}", dialled(registry)));
     let mut text = format!("# Managed by provision.\nserver = {server}\n{users_ca}");
@@ -39,7 +39,7 @@ fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
             json!(mirror.url)
         );
         let listed = all.iter().find(|other| other.name == mirror.host);
-        text += trusting(listed.and_then(ca_path))
+        text += trusting(listed.and_then(|listed| ca_path(folder, listed)))
             .as_ref()
             .unwrap_or(&users_ca);
         // Otherwise containerd puts its own /v2 at the end.
@@ -55,13 +55,13 @@ fn hosts_file(registry: &Registry, all: &[Registry]) -> String {
 }
 
 /// Each file's path and text, with every CA before the files that name it.
-fn files(registries: &[Registry]) -> Vec<(String, String)> {
+fn files(folder: &str, registries: &[Registry]) -> Vec<(String, String)> {
     let cas = registries
         .iter()
-        .filter_map(|registry| ca_path(registry).zip(registry.ca.clone()));
+        .filter_map(|registry| ca_path(folder, registry).zip(registry.ca.clone()));
     let hosts = registries.iter().map(|registry| {
-        let path = format!("{}/{}/hosts.toml", layout::REGISTRIES, registry.name);
-        (path, hosts_file(registry, registries))
+        let path = format!("{folder}/{}/hosts.toml", registry.name);
+        (path, hosts_file(folder, registry, registries))
     });
     cas.chain(hosts).collect()
 }
@@ -87,10 +87,10 @@ pub(crate) fn auths(registries: &[Registry]) -> Result<BTreeMap<&str, String>, F
 }
 
 /// Each file's path and text.
-pub(crate) fn wanted(cluster: &Cluster) -> Vec<(String, String)> {
-    match cluster.runtime {
-        Runtime::Containerd => files(&cluster.registries),
-        Runtime::CriO => cri_o::cas(&cluster.registries),
+pub(crate) fn wanted(cluster: &Cluster, runtime: RuntimeLayout) -> Vec<(String, String)> {
+    match runtime {
+        RuntimeLayout::CriO => cri_o::cas(&cluster.registries),
+        containerd => files(containerd.registries(), &cluster.registries),
     }
 }
 
@@ -99,7 +99,7 @@ pub(crate) async fn converge(ctx: &HostContext) -> Result<(), Failure> {
     fn folder(path: &str) -> &str {
         path.rsplit_once('/').unwrap_or_default().0
     }
-    let files = wanted(ctx.cluster());
+    let files = wanted(ctx.cluster(), ctx.runtime());
     let found = &ctx.member.survey.facts.registry_files;
     if files.is_empty() && found.is_empty() {
         return Ok(());
@@ -129,7 +129,7 @@ mod tests {
     fn a_mirror_is_trusted_by_its_own_entry() {
         let mirror = registry("m:5000", Some("PEM"), &[]);
         let hub = registry("docker.io", None, &[("https", "m:5000", "/v2/hub")]);
-        let files = files(&[hub, mirror]);
+        let files = files("/etc/containerd/certs.d", &[hub, mirror]);
         assert_eq!(
             files[0].0,
             "/etc/containerd/certs.d/m:5000/provision-ca.crt"

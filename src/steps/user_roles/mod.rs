@@ -175,6 +175,8 @@ impl UserRoles {
             .filter(|(_, answer)| answer.is_ok())
         {
             let mut left = Vec::new();
+            let found = (run.surveys().ok()).and_then(|all| all.get(&host.to_lowercase()));
+            let survey = found.map(|found| &*found.survey);
             for ((entry, role), vars) in roles.iter().zip(&play_vars) {
                 if entry.hosts.contains(host) {
                     let base = self.scope(entry, host).with(vars);
@@ -182,7 +184,7 @@ impl UserRoles {
                     let mut found = role.precheck(&scope, &self.controller, mode);
                     left.append(&mut found.left);
                     for (path, at) in &found.writes {
-                        let refusal = self.owned.refuse(host, path).err();
+                        let refusal = self.owned.refuse(host, path, survey).err();
                         found.faults.0.extend(refusal.map(|refusal| {
                             Problem::at(at, refusal.to_string())
                                 .help(refusal.help.clone().unwrap_or_default())

@@ -22,7 +22,8 @@ pub(crate) fn component(cluster: &Cluster, name: &str) -> Option<Component> {
     let ours = [
         Component::Etcd,
         Component::Kubelet,
-        Component::of_runtime(cluster.runtime),
+        Component::of_runtime(cluster.runtime.usual_layout()),
+        Component::SecondContainerd,
     ];
     let name = name.strip_suffix(".service").unwrap_or(name);
     ours.into_iter().find(|component| component.name() == name)
@@ -227,7 +228,10 @@ async fn await_jobs(ctx: &HostContext, components: &[Component]) -> Result<(), F
 
 impl Owner for Supervisor {
     fn allow_write(&self, host: &str, path: &str) -> Result<(), Failure> {
-        self.owned.refuse(host, path)
+        let member =
+            (self.run.state.get()).and_then(|state| state.present.get(&host.to_lowercase()));
+        self.owned
+            .refuse(host, path, member.map(|member| &*member.survey))
     }
 
     fn before<'a>(&'a self, host: &'a str, change: &'a ServiceChange) -> Done<'a> {

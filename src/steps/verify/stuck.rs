@@ -35,7 +35,12 @@ pub(crate) async fn warnings(api: &Api, pod: &Pod) -> String {
 }
 
 pub(crate) fn no_start(ctx: &ClusterContext, node: &str, why: &str) -> Failure {
-    let runtime = ctx.cluster().runtime.unit();
+    let (runtime, host) = (ctx.cluster().runtime, ctx.state.present.get(node));
+    let runtime = host
+        .map_or(runtime.usual_layout(), |host| {
+            host.survey.runtime_layout(runtime)
+        })
+        .unit();
     let help = match why.contains("ImagePull") {
         true => "`provision apply` gives the node the images that it lacks".to_owned(),
         false => format!("see `journalctl -u kubelet -u {runtime}` on {node}"),

@@ -5,6 +5,8 @@
 . "$LAB_SCRIPTS/lib/roomy-disk.sh"
 # shellcheck source=tests/lab/lib/equipped-disk.sh
 . "$LAB_SCRIPTS/lib/equipped-disk.sh"
+# shellcheck source=tests/lab/lib/docker-disk.sh
+. "$LAB_SCRIPTS/lib/docker-disk.sh"
 # shellcheck source=tests/lab/lib/curl-disk.sh
 . "$LAB_SCRIPTS/lib/curl-disk.sh"
 # shellcheck source=tests/lab/lib/uutils-disk.sh
@@ -12,9 +14,9 @@
 
 case $LAB_DISK in
   blank) DISK=$CACHE/disk-$(fingerprint <"$LAB_SCRIPTS/lib/disk.sh") ;;
-  roomy | equipped | curl) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,"$LAB_DISK"-}disk.sh | fingerprint) ;;
+  roomy | equipped | docker | curl) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,"$LAB_DISK"-}disk.sh | fingerprint) ;;
   uutils) DISK=$CACHE/disk-$(cat "$LAB_SCRIPTS"/lib/{,roomy-,uutils-}disk.sh | fingerprint) ;;
-  *) die "there is no disk named '$LAB_DISK'" "set LAB_DISK to blank, roomy, equipped, curl or uutils" ;;
+  *) die "there is no disk named '$LAB_DISK'" "set LAB_DISK to blank, roomy, equipped, docker, curl or uutils" ;;
 esac
 # shellcheck disable=SC2034
 BOOT_SECONDS=120
