@@ -60,6 +60,8 @@ fn e2e_docker_keeps_working_through_install_removal_and_reset() {
         let is_dockers = |line: &&String| {
             line.starts_with("/var/lib/containers/docker/")
                 || line.starts_with("/var/lib/containerd/")
+                // The route of a stopped Docker gains `linkdown` a moment later.
+                || line.contains(" dev docker0 ")
         };
         let differing = now.symmetric_difference(&blank[i - 1]);
         let differing = Vec::from_iter(differing.filter(|line| !is_dockers(line)));
