@@ -88,7 +88,9 @@ pub(crate) struct Graph {
 
 impl Graph {
     pub(super) fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        let graph = checked_graph(&session.load(&self.source)?, self.limit.clone())?;
+        let project = session.load(&self.source)?;
+        session.warn(project.check_release().err().as_slice());
+        let graph = checked_graph(&project, self.limit.clone())?;
         let text = match self.format {
             Drawing::Dot => graph.to_dot(),
             Drawing::Mermaid => graph.to_mermaid(),

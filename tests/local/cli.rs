@@ -185,6 +185,8 @@ fn validate_fails_on_a_version_that_cannot_be_installed_and_warns_of_a_doubtful_
         holds(&ran.err, said);
         holds(&ran.err, "cluster.yaml:");
     }
+    let ran = folder.run("graph").exited(0);
+    holds(&ran.err, "the catalogue has no Kubernetes 1.99");
     let ran = folder.run("plan --output json").exited(2);
     holds(&ran.err, "the catalogue has no Kubernetes 1.99");
     assert!(!ran.err.contains("warning"), "{}", ran.err);

@@ -247,7 +247,7 @@ impl Project {
     }
 
     pub(crate) fn warnings(&self) -> Vec<Problem> {
-        let mut warnings = self.cluster.warnings.clone();
+        let mut warnings = [&self.cluster.warnings[..], &self.catalogue.warnings].concat();
         let (minor, today) = (asked_minor(&self.cluster), jiff::Zoned::now().date());
         if let Some(warning) = self.catalogue.support_warning(minor, today)
             && self.release.is_ok()

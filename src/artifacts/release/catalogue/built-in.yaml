@@ -6,16 +6,7 @@ every_minor:
   crun: "1.17"
   cni-plugins: 1.9.1
   haproxy: 3.2.19
-  calico: 3.32.1
-  cert-manager: 1.15.3
-  cilium: 1.20.0
-  flannel: 0.28.9
   helm: 3.18.4
-  kube-vip: 1.0.3
-  local-path: 0.0.32
-  metallb: 0.13.9
-  metrics-server: 0.8.1
-  node-local-dns: 1.25.0
 minors:
   - minor: "1.32"
     last_patch: 13

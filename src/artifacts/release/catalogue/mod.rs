@@ -27,6 +27,8 @@ pub struct Catalogue {
     ends_of_life: BTreeMap<Minor, Date>,
     /// Of upstream's downloads, by component and version.
     checksums: BTreeMap<(String, Version, Arch), String>,
+    /// About the user's file.
+    pub(crate) warnings: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,7 +131,10 @@ impl Catalogue {
     /// From a map by component, version and architecture.
     fn add_checksums(&mut self, components: &Node, findings: &Findings) {
         for (name, at, versions) in components.entries() {
-            if !self.entries().any(|e| e.components.contains_key(name)) {
+            if let Some(warning) = idle_addon(name, at) {
+                self.warnings.push(warning);
+                continue;
+            } else if !self.entries().any(|e| e.components.contains_key(name)) {
                 findings.error(problem!(at, "`{name}` is not a component"));
             } else if versions.as_map().is_none() {
                 findings.error(problem!(
@@ -153,6 +158,20 @@ impl Catalogue {
             }
         }
     }
+}
+
+/// Earlier releases took these addons for components and ignored them, so such a file still opens.
+fn idle_addon(name: &str, at: &Location) -> Option<Problem> {
+    let section = match name {
+        "calico" | "cilium" | "flannel" => "network",
+        "cert-manager" | "kube-vip" | "local-path" | "metallb" | "metrics-server"
+        | "node-local-dns" => "addons",
+        _ => return None,
+    };
+    let problem = problem!(at, "`{name}` is an addon, and has no effect here");
+    Some(problem.help(format!(
+        "remove it; `{section}.{name}.version` in cluster.yaml chooses its version"
+    )))
 }
 
 const PINS: &str = "a map from components to versions";

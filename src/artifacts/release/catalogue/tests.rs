@@ -302,3 +302,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_addon_among_the_components_is_said_to_have_no_effect() {
+    let text = "format: 1\nreleases: [{version: 1.34.3, components: {calico: 3.30.0}}]\n\
+                checksums: {metallb: {0.15.3: {}}}";
+    let built_in = Catalogue::built_in().unwrap();
+    let catalogue = built_in.with_text(text, Path::new("c.yaml")).unwrap();
+    let told = Problems(catalogue.warnings.clone()).to_string();
+    for words in [
+        "c.yaml:2",
+        "network.calico.version",
+        "c.yaml:3",
+        "addons.metallb.version",
+    ] {
+        assert!(told.contains(words), "{told}");
+    }
+    assert!(
+        catalogue
+            .entries()
+            .all(|entry| !entry.components.contains_key("calico"))
+    );
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Catalogue, Entry, PINS, pins};
+use super::{Catalogue, Entry, PINS, idle_addon, pins};
 use crate::artifacts::release::Marks;
 use crate::artifacts::release::fields::{a_map, document, version};
 use crate::artifacts::release::rules::Minor;
@@ -45,13 +45,17 @@ impl Catalogue {
         Some(())
     }
 
-    fn read_entry(&self, node: &Node, findings: &Findings) -> Option<Entry> {
+    fn read_entry(&mut self, node: &Node, findings: &Findings) -> Option<Entry> {
         let keys = [&["version", "components"][..], &Marks::KEYS].concat();
         let fields = Reader::of(node, "a release", &keys, findings)?;
         let expected = "a full version, such as 1.34.3 or 1.34.3+acme.2";
         let version = fields.text("version", expected, version);
         let marks = Marks::read(&fields);
-        let given = pins(fields.optional("components", PINS, a_map), findings);
+        let mut given = pins(fields.optional("components", PINS, a_map), findings);
+        given.retain(|(name, _, at)| {
+            let idle = idle_addon(name, at);
+            idle.map(|warning| self.warnings.push(warning)).is_none()
+        });
         let names = self.entries().flat_map(|entry| entry.components.keys());
         let known: BTreeSet<&str> = names.map(String::as_str).collect();
         for (name, _, at) in given.iter().filter(|(name, ..)| !known.contains(&**name)) {
