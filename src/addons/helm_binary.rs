@@ -1,11 +1,13 @@
 //! Helm itself: the release's, or else upstream's, staged on a host by content.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use tokio::sync::{Mutex, OnceCell};
+use semver::Version;
+use tokio::sync::Mutex;
 
-use crate::artifacts::download::{Downloads, Source};
-use crate::artifacts::release::{Arch, Catalogue, File, Release};
+use crate::artifacts::download::{Downloads, Progress, Source};
+use crate::artifacts::release::{Arch, Catalogue, File, Origin, Release};
 use crate::artifacts::{self, Bundle};
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::graph::Step;
@@ -15,15 +17,16 @@ use crate::ssh::Host;
 /// What the steps of one run share.
 #[derive(Default)]
 pub struct Binaries {
-    /// Upstream's, by [`Arch::ALL`].
-    upstream: [OnceCell<Binary>; 2],
+    upstream: Mutex<BTreeMap<(Version, Arch), Binary>>,
     /// Charts are installed side by side, and one of them sends helm.
     sending: Mutex<()>,
 }
 
 /// Where a step gets helm from.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Supply<'a> {
+    pub version: Version,
+    pub catalogue: &'a Catalogue,
     pub binaries: &'a Binaries,
     pub downloads: &'a Downloads,
     pub bundled: Option<(&'a Bundle, &'a Release)>,
@@ -34,7 +37,6 @@ pub struct Supply<'a> {
 
 #[derive(Clone)]
 pub(crate) struct Binary {
-    pub version: semver::Version,
     pub file: File,
     /// On the operator's machine, for upstream's.
     cached: Option<PathBuf>,
@@ -43,8 +45,8 @@ pub(crate) struct Binary {
 impl Supply<'_> {
     pub(crate) async fn binary(&self, arch: Arch) -> Result<Binary, Failure> {
         let bundled = self.bundled.and_then(|(_, release)| {
+            (release.component("helm")).filter(|helm| helm.version == self.version)?;
             Some(Binary {
-                version: release.component("helm")?.version.clone(),
                 file: (release.files("helm", arch).find(|file| file.name == "helm"))?.clone(),
                 cached: None,
             })
@@ -52,10 +54,36 @@ impl Supply<'_> {
         if let Some(binary) = bundled {
             return Ok(binary);
         }
-        let [amd64, arm64] = &self.binaries.upstream;
-        let cell = if arch == Arch::Amd64 { amd64 } else { arm64 };
-        let fetched = cell.get_or_try_init(|| upstream(self.downloads, arch, self.step));
-        fetched.await.cloned()
+        let (mut known, key) = (
+            self.binaries.upstream.lock().await,
+            (self.version.clone(), arch),
+        );
+        if let Some(binary) = known.get(&key) {
+            return Ok(binary.clone());
+        }
+        let binary = Box::pin(self.download(arch)).await.map_err(|mut failure| {
+            let others = failure.help.take().map(|help| format!("{help}; "));
+            let instead = "a bundle's release can carry a component `helm` in its place";
+            failure.with_help(others.unwrap_or_default() + instead)
+        })?;
+        known.insert(key, binary.clone());
+        Ok(binary)
+    }
+
+    async fn download(&self, arch: Arch) -> Result<Binary, Failure> {
+        let (downloads, progress) = (self.downloads, |text| self.step.progress(text));
+        let source = archive(
+            downloads,
+            self.catalogue,
+            &self.version,
+            ("linux", arch),
+            &progress,
+        )
+        .await?;
+        let member = format!("linux-{arch}/helm");
+        let (file, path) = unpack(downloads, &source, (&member, "helm"), arch, self.step).await?;
+        let cached = Some(path);
+        Ok(Binary { file, cached })
     }
 
     /// Makes sure that `host` has helm at [`File::staged_path`], or in a plan only tells.
@@ -76,7 +104,7 @@ impl Supply<'_> {
             let local = self.local(&binary).await?;
             artifacts::stage_verified(host, self.step, &[(&binary.file, local)]).await?;
         }
-        let change = Change::new(format!("send helm {}", binary.version));
+        let change = Change::new(format!("send helm {}", self.version));
         Ok((binary, Some(change)))
     }
 
@@ -90,50 +118,36 @@ impl Supply<'_> {
     }
 }
 
-/// The catalogue's version, and its archive at upstream.
-pub(crate) fn upstream_archive(arch: Arch) -> Result<(semver::Version, Source), Failure> {
-    let catalogue = Catalogue::built_in().map_err(|problems| Failure::new(problems.to_string()))?;
-    archive_in(&catalogue, None, "linux", arch)
+/// That of `release`, or else the catalogue's for it, or else for the newest release.
+pub(crate) fn version(catalogue: &Catalogue, release: Option<&Release>) -> Version {
+    let own = release.and_then(|release| release.component("helm"));
+    let named = release.and_then(|release| catalogue.entry(&release.version));
+    let mut entries = named.into_iter().chain(catalogue.entries().rev());
+    let listed = entries.find_map(|entry| entry.components.get("helm"));
+    let found = own.map(|helm| &helm.version).or(listed);
+    found.cloned().unwrap_or(Version::new(0, 0, 0))
 }
 
-/// The helm of the release `kubernetes`, or else of the newest. `os` is `linux` or `darwin`.
-pub(crate) fn archive_in(
+/// Upstream's archive, with the catalogue's checksum or else the published one. `os` is `linux` or `darwin`.
+pub(crate) async fn archive(
+    downloads: &Downloads,
     catalogue: &Catalogue,
-    kubernetes: Option<&semver::Version>,
-    os: &str,
-    arch: Arch,
-) -> Result<(semver::Version, Source), Failure> {
-    let named = kubernetes.and_then(|version| catalogue.entry(version));
-    let version = (named.into_iter().chain(catalogue.entries().rev()))
-        .find_map(|entry| entry.components.get("helm"))
-        .ok_or_else(|| Failure::new("the catalogue names no version of helm"))?;
-    let source = Source {
-        url: format!("https://get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz"),
-        sha256: catalogue
-            .checksum("helm", version, arch)
-            .filter(|_| os == "linux")
-            .map(str::to_owned),
+    version: &Version,
+    (os, arch): (&str, Arch),
+    progress: Progress<'_>,
+) -> Result<Source, Failure> {
+    let url = format!("https://get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz");
+    let origin = Origin {
+        checksums: Some(format!("{url}.sha256sum")),
+        url: url.clone(),
+        members: Vec::new(),
     };
-    Ok((version.clone(), source))
-}
-
-async fn upstream(downloads: &Downloads, arch: Arch, step: &Step) -> Result<Binary, Failure> {
-    let (version, source) = upstream_archive(arch)?;
-    let member = format!("linux-{arch}/helm");
-    let unpacked = unpack(downloads, &source, (&member, "helm"), arch, step).await;
-    let (file, path) = unpacked.map_err(|mut failure| {
-        let instead = "a bundle's release can carry a component `helm` in its place";
-        failure.help = Some(match failure.help.take() {
-            Some(help) => format!("{help}; {instead}"),
-            None => instead.to_owned(),
-        });
-        failure
-    })?;
-    Ok(Binary {
-        version,
-        file,
-        cached: Some(path),
-    })
+    let known = catalogue.checksum("helm", version, arch);
+    let sha256 = Some(match known.filter(|_| os == "linux") {
+        Some(sum) => sum.to_owned(),
+        None => artifacts::upstream::checksum(downloads, &origin, progress).await?,
+    });
+    Ok(Source { url, sha256 })
 }
 
 /// The file `member` of a `.tar.gz`, as a binary called `name`, and where it is in the cache.

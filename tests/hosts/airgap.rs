@@ -56,12 +56,12 @@ fn publish_addons(cluster: &Cluster, upstream: &Upstream) -> Value {
         "$1" package chart -d "$2/github.com/acme" >&2; "$1" repo index "$2/github.com/acme"; rm -r chart
         mkdir linux-{amd64,arm64}; ln -s "$1" linux-amd64/helm; echo stand-in >linux-arm64/helm
         store='import gzip, sys; sys.stdout.buffer.write(gzip.compress(sys.stdin.buffer.read(), 0))'
-        for own in linux-*; do tar -ch "$own" | python3 -c "$store" >"$2/get.helm.sh/helm-v3.19.0-$own.tar.gz"; done
+        for own in linux-*; do tar -ch "$own" | python3 -c "$store" >"$2/get.helm.sh/helm-v4.2.0-$own.tar.gz"; done
         sha256sum "$2"/get.helm.sh/* | cut -d ' ' -f 1"#;
     let mut shell = cluster.lab.command("bash");
     shell
         .args(["-ec", script, "bash"])
-        .arg(Lab::bundle().join("files/helm/3.19.0/amd64/helm"));
+        .arg(Lab::bundle().join("files/helm/4.2.0/amd64/helm"));
     let sums = succeed(
         shell
             .arg(upstream.files())
@@ -71,7 +71,7 @@ fn publish_addons(cluster: &Cluster, upstream: &Upstream) -> Value {
     let (amd64, arm64) = sums.trim().split_once('\n').unwrap();
     let file = cluster.lab.dir().join("upstream/catalogue.yaml");
     let mut catalogue = read_json(file.clone());
-    catalogue["checksums"]["helm"] = json!({"3.19.0": {"amd64": amd64, "arm64": arm64}});
+    catalogue["checksums"]["helm"] = json!({"4.2.0": {"amd64": amd64, "arm64": arm64}});
     fs::write(file, catalogue.to_string()).unwrap();
     json!({
         "web": {"chart": "web", "repo": "https://github.com/acme", "version": "1.x", "values": {"tag": "lab"}},

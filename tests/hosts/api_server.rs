@@ -255,6 +255,8 @@ systemd-run --quiet --same-dir --unit api /usr/local/bin/kube-apiserver --etcd-s
             registry: project.cluster.image_registry.as_deref(),
             control_planes: Vec::new(),
             helm: helm_binary::Supply {
+                version: semver::Version::new(0, 0, 0),
+                catalogue: &Default::default(),
                 binaries: &helm_binary::Binaries::default(),
                 downloads: project.downloads(),
                 bundled: None,

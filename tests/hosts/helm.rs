@@ -71,7 +71,7 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
 {{ end }}";
 
 fn helm_path() -> PathBuf {
-    Lab::bundle().join("files/helm/3.19.0/amd64/helm")
+    Lab::bundle().join("files/helm/4.2.0/amd64/helm")
 }
 
 #[track_caller]
@@ -315,7 +315,7 @@ fn charts_become_releases_and_stay_as_declared() {
             .unwrap()
             .contains("second-password")
     );
-    assert_eq!(helm(&cluster, "list -n web -a -q"), "from-repo\nlocal");
+    assert_eq!(helm(&cluster, "list -n web -q"), "from-repo\nlocal");
 
     helm(&cluster, "rollback -n web local 1");
     let plan = cluster.provision(&["plan", "--exit-code"]).exits(3);
@@ -459,7 +459,7 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
     apply().exits(1).says("adopt: true");
     cluster.configure(json!({}));
     apply().exits(0);
-    assert_eq!(helm(&cluster, "list -n web -a -q"), "theirs");
+    assert_eq!(helm(&cluster, "list -n web -q"), "theirs");
     let mut adopting = theirs;
     adopting["adopt"] = json!(true);
     cluster.configure(json!({"addons": {"theirs": adopting}}));
@@ -472,6 +472,6 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
         .says("--yes");
     cluster.configure(json!({}));
     apply().exits(0);
-    assert_eq!(helm(&cluster, "list -n web -a -q"), "");
+    assert_eq!(helm(&cluster, "list -n web -q"), "");
     assert!(exists(&cluster, "pvc/theirs") && !exists(&cluster, "secret/theirs-random"));
 }

@@ -12,6 +12,7 @@ use crate::addons::release_name::ReleaseName;
 use crate::addons::{Context, offline};
 use crate::artifacts::Bundle;
 use crate::artifacts::chart::Package;
+use crate::artifacts::release::rules;
 use crate::base::event::Failure;
 use crate::base::hash;
 use crate::cluster::api::text;
@@ -99,6 +100,11 @@ impl Inputs<'_> {
                 .map(|pair| format!("--set-string={pair}")),
         );
         arguments.extend(self.policy.adopt.then(|| "--take-ownership".to_owned()));
+        // The plan and the repair of edits follow helm's own three-way merge, and a server-side
+        // apply would stop at each field that someone has edited.
+        if rules::helm_applies_on_the_server(&self.context.helm.version) {
+            arguments.push("--server-side=false".to_owned());
+        }
         runner.run(&arguments, &files, times).await
     }
 
@@ -209,12 +215,7 @@ impl Inputs<'_> {
         let server = self.context.api.get("/version").await?.unwrap_or_default();
         let version = format!("--kube-version={}", text(&server, "/gitVersion"));
         let output = self
-            .helm(
-                runner,
-                &["template", "--dry-run=server", &version],
-                archive,
-                1,
-            )
+            .helm(runner, &["template", &version], archive, 1)
             .await?;
         let objects = history::documents(&self.checked(output, "render")?.text())?;
         let manifest = |of_hooks: bool| {

@@ -7,7 +7,7 @@ use super::*;
 use crate::addons::helm_binary;
 use crate::artifacts::chart::Package;
 use crate::artifacts::download::tests::{Server, downloads_in, reply, tls};
-use crate::artifacts::download::{Credentials, Source};
+use crate::artifacts::download::Credentials;
 use crate::artifacts::release::Arch;
 use crate::base::graph::Step;
 use crate::base::hash::sha256;
@@ -180,8 +180,6 @@ async fn a_chart_is_pulled_from_a_registry_with_tls_and_tokens() {
 
 #[tokio::test]
 async fn helm_comes_out_of_an_archive_laid_out_as_upstreams() {
-    let (version, source) = helm_binary::upstream_archive(Arch::Arm64).unwrap();
-    assert!(source.sha256.is_some());
     let mut packer = tar::Builder::new(flate2::write::GzEncoder::new(
         Vec::new(),
         Default::default(),
@@ -194,39 +192,40 @@ async fn helm_comes_out_of_an_archive_laid_out_as_upstreams() {
             .unwrap();
     }
     let archive = packer.into_inner().unwrap().finish().unwrap();
-    let ours = Source {
-        sha256: Some(sha256(&archive)),
-        ..source.clone()
-    };
-    let server = Server::start(None, move |_, _| reply("200 OK", "", &archive)).await;
+    let published = format!("{}  helm-v4.9.9-linux-arm64.tar.gz\n", sha256(&archive));
+    let server = Server::start(None, move |_, head| {
+        match path_of(head).ends_with(".sha256sum") {
+            true => reply("200 OK", "", published.as_bytes()),
+            false => reply("200 OK", "", &archive),
+        }
+    })
+    .await;
     let folder = tempfile::tempdir().unwrap();
     let downloads = downloads_in(folder.path(), |settings| {
         settings.mirrors = vec![("https://get.helm.sh".into(), server.url.clone())];
     });
-    let step = Step::detached(None, "helm", crate::base::event::Events::channel().0);
-    let (file, path) = helm_binary::unpack(
-        &downloads,
-        &ours,
-        ("linux-arm64/helm", "helm"),
-        Arch::Arm64,
-        &step,
-    )
-    .await
-    .unwrap();
+    let supply = helm_binary::Supply {
+        version: semver::Version::new(4, 9, 9),
+        catalogue: &crate::artifacts::release::Catalogue::built_in().unwrap(),
+        binaries: &Default::default(),
+        downloads: &downloads,
+        bundled: None,
+        step: &Step::detached(None, "helm", crate::base::event::Events::channel().0),
+        mode: crate::base::event::Mode::Plan,
+    };
+    let binary = supply.binary(Arch::Arm64).await.unwrap();
+    let path = supply.local(&binary).await.unwrap();
     assert_eq!(fs::read(path).unwrap(), b"linux-arm64/helm");
-    assert_eq!(file.sha256, sha256(b"linux-arm64/helm"));
+    assert_eq!(binary.file.sha256, sha256(b"linux-arm64/helm"));
     assert_eq!(
         path_of(&server.heads()[0]),
-        format!("/helm-v{version}-linux-arm64.tar.gz")
+        "/helm-v4.9.9-linux-arm64.tar.gz.sha256sum"
     );
-    let impostor = helm_binary::unpack(
-        &downloads,
-        &source,
-        ("linux-arm64/helm", "helm"),
-        Arch::Arm64,
-        &step,
-    )
-    .await;
+
+    // The catalogue has this one's checksum.
+    let version = semver::Version::new(3, 18, 4);
+    let older = helm_binary::Supply { version, ..supply };
+    let impostor = older.binary(Arch::Arm64).await.map(drop);
     assert!(impostor.unwrap_err().message.contains("has the checksum"));
 }
 

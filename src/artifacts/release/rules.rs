@@ -114,6 +114,11 @@ pub(crate) fn kubelet_has_containerd_flag(kubelet: &Version) -> bool {
     Minor::of(kubelet) < Minor(1, 37)
 }
 
+/// Whether it installs by server-side apply unless it is told not to.
+pub(crate) fn helm_applies_on_the_server(helm: &Version) -> bool {
+    helm.major >= 4
+}
+
 /// Unless the kubelet's `failCgroupV1` is false.
 pub(crate) fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
     kubernetes >= Minor(1, 35)

@@ -120,7 +120,8 @@ pub(crate) async fn complete(
     Ok(release)
 }
 
-async fn checksum(
+/// The one that `cluster.lock` pins, or else the published one, which it then pins.
+pub(crate) async fn checksum(
     downloads: &Downloads,
     origin: &Origin,
     progress: Progress<'_>,

@@ -81,8 +81,10 @@ impl BundleSpec {
         arch: Arch,
         progress: Progress<'_>,
     ) -> Result<(Version, Fetched), Failure> {
-        let (version, source) =
-            helm_binary::archive_in(&self.catalogue, Some(&self.target.version), os, arch)?;
+        let (downloads, catalogue) = (&self.downloads, &self.catalogue);
+        let version = helm_binary::version(catalogue, Some(&self.target));
+        let source =
+            helm_binary::archive(downloads, catalogue, &version, (os, arch), progress).await?;
         let mut unpacked = self.helms.lock().await;
         if let Some(known) = unpacked.get(&source.url) {
             return Ok((version, known.clone()));

@@ -17,6 +17,8 @@ use crate::steps::variables;
 pub(crate) fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
     let project = &ctx.run.project;
     addons::helm_binary::Supply {
+        version: addons::helm_binary::version(&project.catalogue, ctx.release().ok()),
+        catalogue: &project.catalogue,
         binaries: &project.helm,
         downloads: project.downloads(),
         bundled: project.bundle().zip(ctx.release().ok()),

@@ -6,7 +6,7 @@ every_minor:
   crun: "1.17"
   cni-plugins: 1.9.1
   haproxy: 3.2.19
-  helm: 3.18.4
+  helm: 4.2.4
 minors:
   - minor: "1.32"
     last_patch: 13
