@@ -5,6 +5,7 @@ pub mod catalogue;
 mod consent;
 mod context;
 mod converge;
+mod definition;
 mod diff;
 mod documents;
 pub(crate) mod helm;

@@ -5,19 +5,16 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::definition::{KIND_TIMEOUT, await_definition, is_served};
 use super::order::{self, Rank};
-use super::ready::{self, Readiness};
 use super::retry::{PAUSE, retrying};
 use super::review::{Action, Cause, Obstacle, Review, Reviewer};
 use super::settle::{self, Watched};
 use super::{Faults, Object, prune, together};
 use crate::base::event::Failure;
-use crate::base::wait;
 use crate::cluster::api::{is_terminating, items, text};
 
-/// How long the API servers may take to serve a kind that has just been defined.
-const KIND_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long they may take to see a new service account or priority class.
+/// How long the API servers may take to see a new service account or priority class.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long they may take to use a changed schema.
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(2);
@@ -262,7 +259,6 @@ impl<'a> Set<'a> {
         self.await_others().await
     }
 
-    /// Until each CRD is established, and each of its versions is in discovery.
     async fn await_definitions(&mut self) -> Result<(), Failure> {
         let (api, limit) = (self.reviewer.api, self.reviewer.limit);
         for (_, review) in &mut self.reviews {
@@ -270,43 +266,13 @@ impl<'a> Set<'a> {
                 continue;
             }
             let (path, body) = (review.path(), &review.object.body);
-            let attempt = || async {
-                let live = api
-                    .get(&path)
-                    .await
-                    .map_err(|error| error.to_string())?
-                    .unwrap_or_default();
-                match ready::judge(&live, 0) {
-                    Readiness::Ready => {}
-                    Readiness::Waiting(why) | Readiness::Failed(why) => return Err(why),
-                }
-                for version in items(body, "/spec/versions")
-                    .iter()
-                    .filter(|entry| is_served(entry))
-                {
-                    let api_version =
-                        format!("{}/{}", text(body, "/spec/group"), text(version, "/name"));
-                    let found = api
-                        .resource(&api_version, text(body, "/spec/names/kind"))
-                        .await;
-                    found
-                        .ok()
-                        .flatten()
-                        .ok_or(format!("{api_version} is not in discovery"))?;
-                }
-                Ok(live)
-            };
-            let served = wait::until(limit.min(2 * KIND_TIMEOUT), attempt).await;
+            let served = await_definition(api, &path, body, limit).await;
             let failure =
                 |why| failure!("{} is not served: {why}", review.id).at(&review.object.origin);
             review.live = Some(served.map_err(failure)?);
         }
         Ok(())
     }
-}
-
-fn is_served(version: &Value) -> bool {
-    version.get("served") == Some(&Value::Bool(true))
 }
 
 fn is_named(message: &str, name: &str) -> bool {

@@ -475,3 +475,135 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
     assert_eq!(helm(&cluster, "list -n web -q"), "");
     assert!(exists(&cluster, "pvc/theirs") && !exists(&cluster, "secret/theirs-random"));
 }
+
+/// A CRD of the group `example.org`, whose `spec` has `fields`.
+fn crd(kind: &str, version: &str, fields: &[&str]) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let fields = Value::from_iter(fields.iter().map(|name| (*name, json!({"type": "string"}))));
+    let schema =
+        json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.example.org")},
+        "spec": {
+            "group": "example.org", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        },
+    })
+}
+
+/// The lab's bundle, with Helm 3 as its helm.
+fn bundle_with_older_helm(cluster: &Cluster) -> PathBuf {
+    let (shared, own) = (Lab::bundle(), cluster.path("older"));
+    succeed(
+        std::process::Command::new("cp")
+            .arg("-al")
+            .arg(&shared)
+            .arg(&own),
+    );
+    let file = own.join("releases/1.34.3.yaml");
+    let text = fs::read_to_string(&file).unwrap();
+    let text = text
+        .replace("  helm:", "  newer-helm:")
+        .replace("  older-helm:", "  helm:");
+    // It is a hard link to the shared file.
+    fs::remove_file(&file).unwrap();
+    fs::write(file, text).unwrap();
+    own
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_crds_follow_their_chart_from_helm_3_to_4() {
+    let cluster = Cluster::blank("helm-crds", 1, &Shape::new(&[1], &[1]));
+    write_chart(&cluster);
+    let write =
+        |name: &str, body: Value| cluster.write(&format!("charts/web/{name}"), &body.to_string());
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "example.org/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+    let chart = |name: &str| json!({"apiVersion": "v2", "name": name, "version": "1.0.0"});
+    let mut parent = chart("web");
+    parent["dependencies"] =
+        json!([{"name": "part", "version": "1.0.0", "condition": "part.enabled"}]);
+    write("Chart.yaml", parent);
+    cluster.write("part/Chart.yaml", &chart("part").to_string());
+    cluster.write("part/crds/part.json", &crd("Part", "v1", &[]).to_string());
+    cluster.write(
+        "part/templates/part.yaml",
+        &object("Part", json!({})).to_string(),
+    );
+    write("crds/widget.yaml", crd("Widget", "v1", &["size"]));
+    write(
+        "templates/widget.yaml",
+        object("Widget", json!({"size": "big"})),
+    );
+    let configure = |bundle: &PathBuf, has_part: bool| {
+        let addon = json!({"chart": "./charts/web", "namespace": "web", "values": {"part": {"enabled": has_part}}, "delete": ["crds"]});
+        cluster.configure(
+            json!({"artifacts": {"bundle": bundle}, "addons": {"web": addon, "helm": {}}}),
+        );
+    };
+    let apply = || cluster.provision(&["apply", "--yes"]);
+    let crds = || cluster.kubectl(&["get", "crds", "-o", "jsonpath={..spec.names.kind}"]);
+    let version = || cluster.lab.sh(1, "helm version --short");
+    helm(&cluster, "package part -d charts/web/charts");
+
+    configure(&bundle_with_older_helm(&cluster), false);
+    cluster.install();
+    assert!(version().starts_with("v3."));
+    assert_eq!(crds(), "Widget");
+    // As helm itself would have made it.
+    cluster.kubectl(&["annotate", "crd/widgets.example.org", "provision/release-"]);
+
+    configure(&Lab::bundle(), false);
+    apply().exits(0);
+    assert!(version().starts_with("v4."));
+    assert_eq!(revision(&cluster, "web"), "1 deployed");
+
+    // A new field, a subchart's new kind, and a CRD that is someone else's.
+    cluster.create(&crd("Theirs", "v1", &["kept"]));
+    write("crds/theirs.yaml", crd("Theirs", "v1", &[]));
+    write("crds/widget.yaml", crd("Widget", "v1", &["size", "colour"]));
+    write(
+        "templates/widget.yaml",
+        object("Widget", json!({"size": "big", "colour": "red"})),
+    );
+    configure(&Lab::bundle(), true);
+    (cluster.provision(&["plan", "--exit-code"]).exits(3))
+        .says("update CustomResourceDefinition widgets.example.org")
+        .says("colour")
+        .says("create CustomResourceDefinition parts.example.org")
+        .says("create Part web/a")
+        .says("someone else has made it");
+    assert_eq!(crds(), "Theirs Widget");
+    apply().exits(0);
+    assert_eq!(revision(&cluster, "web"), "2 deployed");
+    assert_eq!(get(&cluster, "widget/a")["spec"]["colour"], "red");
+    assert!(exists(&cluster, "part/a"));
+    assert!(
+        get(&cluster, "crd/theirss.example.org")["spec"]
+            .to_string()
+            .contains("kept")
+    );
+    cluster.assert_converged();
+
+    write("crds/widget.yaml", crd("Widget", "v2", &["size", "colour"]));
+    apply().exits(1).says("storedVersions");
+    assert_eq!(revision(&cluster, "web"), "2 deployed");
+
+    // Only `crds/` changes, which is no new revision.
+    write(
+        "crds/widget.yaml",
+        crd("Widget", "v1", &["size", "colour", "weight"]),
+    );
+    apply().exits(0);
+    assert!(
+        get(&cluster, "crd/widgets.example.org")["spec"]
+            .to_string()
+            .contains("weight")
+    );
+
+    cluster.configure(json!({}));
+    apply().exits(0);
+    assert_eq!(helm(&cluster, "list -n web -q"), "");
+    assert_eq!(crds(), "Part Theirs Widget");
+}

@@ -1,4 +1,4 @@
-//! Antrea: upstream's chart, after its CRDs, which Helm would never upgrade.
+//! Antrea: upstream's chart, after the manifest of its CRDs.
 
 use std::sync::Arc;
 

@@ -61,7 +61,7 @@ pub(super) enum Op {
     Later,
 }
 
-async fn send_patch(
+pub(super) async fn send_patch(
     api: &Api,
     path: &str,
     patch: &Value,

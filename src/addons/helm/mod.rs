@@ -2,6 +2,7 @@
 //! for the objects that [`newest`] lists, and calls [`remove`] once no source names it.
 
 mod compare;
+mod crds;
 mod fetch;
 mod history;
 mod mask;

@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::compare::{Comparison, Difference, Op};
+use super::crds::Crds;
 use super::history::{self, Revision};
 use super::mask::Mask;
-use super::render::Inputs;
+use super::render::{DryRun, Inputs};
 use super::runner::{Runner, wait_for_earlier};
 use super::{fetch, values};
 use crate::addons::object::locate;
@@ -109,17 +110,30 @@ impl Work<'_> {
         // What was never deployed whole is installed again, so that its install hooks run.
         let is_upgrade = self.revisions.iter().any(|rev| rev.status() == "deployed");
         let runner = Runner::new(context, release).await?;
-        let can_upgrade = is_upgrade && (is_apply || interrupted.is_none());
-        let rendering = self
-            .inputs
-            .render(&runner, can_upgrade, 1 + usize::from(is_upgrade))
-            .await?;
+        let old = objects_of(&self.revisions);
+        let crds = Crds {
+            context,
+            release,
+            adopt: self.inputs.policy.adopt,
+            installed: is_upgrade.then_some(old.as_slice()),
+        };
+        let due = Box::pin(crds.review(&self.inputs.crds(&runner).await?)).await?;
+        let of_crds = Vec::from_iter(due.iter().map(|one| one.difference.change.clone()));
+        let how = DryRun {
+            is_upgrade: is_upgrade && (is_apply || interrupted.is_none()),
+            times: 1 + usize::from(is_upgrade),
+            brings_kinds: !due.is_empty(),
+        };
+        let rendering = self.inputs.render(&runner, how).await?;
         let next = &rendering.revision;
         if let Some(deployed) = deployed.filter(|rev| self.is_the_same(rev, next)) {
-            return self.restore(deployed).await;
+            if is_apply {
+                crds.write(&due).await?;
+            }
+            return Ok([of_crds, self.restore(deployed).await?].concat());
         }
 
-        let (old, mask) = (objects_of(&self.revisions), self.mask(next));
+        let mask = self.mask(next);
         let comparison = Comparison {
             is_upgrade: true,
             again: &rendering.again,
@@ -127,22 +141,13 @@ impl Work<'_> {
         };
         let differences = self.allowed_differences(&comparison).await?;
         let mut changes = vec![self.headline(is_ours, is_upgrade)];
-        if !is_upgrade {
-            let definitions = self.inputs.definitions()?;
-            let of_definitions = Comparison {
-                old: &[],
-                new: &definitions,
-                ..comparison
-            };
-            for Difference { change, op, .. } in of_definitions.differences().await? {
-                changes
-                    .extend(matches!(op, Op::Create { .. }).then(|| Change::new(change.summary)));
-            }
-        }
+        changes.extend(of_crds);
         changes.extend(changes_of(&differences));
         if !is_apply {
             return Ok(changes);
         }
+        // Before the revision, which tells a later run that nothing is left to do.
+        crds.write(&due).await?;
         for difference in &differences {
             if matches!(difference.op, Op::Keep { .. } | Op::Replace(..)) {
                 difference.make(context).await?;
@@ -197,7 +202,8 @@ impl Work<'_> {
                 && deployed.hooks() == next.hooks()
                 && deployed.body.pointer("/chart/metadata") == next.body.pointer("/chart/metadata")
         };
-        given(deployed) == given(next)
+        next.body.get("chart").is_some()
+            && given(deployed) == given(next)
             && (deployed.description().starts_with(&self.inputs.of_chart()) || renders_alike())
     }
 

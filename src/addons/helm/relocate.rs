@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::addons::images;
 use crate::artifacts::chart::Package;
 
-const DEEPEST_SUBCHART: usize = 16;
+pub(super) const DEEPEST_SUBCHART: usize = 16;
 
 /// Each image of `objects` that is not in `registry`, and its name there.
 pub(super) fn moves<'a>(
@@ -46,9 +46,7 @@ fn wrap(package: &Package, replacements: &str, depth: usize) -> io::Result<Packa
         let relative = within_chart(path);
         let name = path.rsplit('/').next().unwrap_or(path);
         let is_used = !name.starts_with(['_', '.']) && !name.ends_with("NOTES.txt");
-        let is_packed_chart =
-            relative.strip_prefix("charts/") == Some(name) && name.ends_with(".tgz");
-        if is_used && is_packed_chart && depth < DEEPEST_SUBCHART {
+        if is_packed_chart(path) && depth < DEEPEST_SUBCHART {
             let inner = wrap(
                 &Package::from_archive(&content[..])?,
                 replacements,
@@ -80,8 +78,13 @@ fn wrap(package: &Package, replacements: &str, depth: usize) -> io::Result<Packa
     Ok(wrapped)
 }
 
+pub(super) fn is_packed_chart(path: &str) -> bool {
+    let name = within_chart(path).strip_prefix("charts/");
+    name.is_some_and(|name| name.ends_with(".tgz") && !name.starts_with(['_', '.']))
+}
+
 /// `path` from the folder of the chart, or unpacked subchart, that holds it.
-fn within_chart(mut path: &str) -> &str {
+pub(super) fn within_chart(mut path: &str) -> &str {
     while let Some((_, inside)) =
         (path.strip_prefix("charts/")).and_then(|rest| rest.split_once('/'))
     {

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::history::{self, MANAGED, Revision, SECRET_VALUES};
 use super::mask::Mask;
-use super::relocate;
 use super::runner::Runner;
 use super::values::Values;
+use super::{crds, relocate};
 use crate::addons::object::annotation;
 use crate::addons::release_name::ReleaseName;
 use crate::addons::{Context, offline};
@@ -41,9 +41,28 @@ pub(super) struct Rendering {
     archive: Vec<u8>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct DryRun {
+    pub is_upgrade: bool,
+    pub times: usize,
+    /// Whether the chart's CRDs are yet to be written.
+    pub brings_kinds: bool,
+}
+
 fn pack(package: std::io::Result<Package>) -> Result<Vec<u8>, Failure> {
     (package.and_then(|package| package.archive()))
         .map_err(|error| failure!("cannot pack the chart: {error}"))
+}
+
+/// Like a dry run's JSON, but with no chart and no values.
+fn as_revision(objects: &[Value]) -> Value {
+    let manifest = |of_hooks: bool| {
+        let chosen = objects
+            .iter()
+            .filter(|body| annotation(body, "helm.sh/hook").is_some() == of_hooks);
+        String::from_iter(chosen.map(|body| format!("---\n{body}\n")))
+    };
+    json!({"manifest": manifest(false), "hooks": [{"manifest": manifest(true)}]})
 }
 
 impl Inputs<'_> {
@@ -63,19 +82,15 @@ impl Inputs<'_> {
         )
     }
 
-    /// The objects of `crds/`, which helm creates before it first installs.
-    pub(crate) fn definitions(&self) -> Result<Vec<Value>, Failure> {
-        let is_manifest = |name: &str| {
-            [".yaml", ".yml", ".json"]
-                .iter()
-                .any(|end| name.ends_with(end))
-        };
-        let files = (self.package.0.iter())
-            .filter(|(name, _)| name.starts_with("crds/") && is_manifest(name));
-        let texts = Vec::from_iter(files.map(|(name, content)| {
-            format!("# Source: {name}\n{}", encoding_rs::UTF_8.decode(content).0)
-        }));
-        history::documents(&texts.join("\n---\n"))
+    /// The objects of `crds/`, in the chart and its enabled subcharts.
+    pub(crate) async fn crds(&self, runner: &Runner<'_>) -> Result<Vec<Value>, Failure> {
+        match crds::without_templates(&self.package).transpose() {
+            Some(stripped) => {
+                self.template(runner, &pack(stripped)?, &["--include-crds"])
+                    .await
+            }
+            None => Ok(Vec::new()),
+        }
     }
 
     async fn helm(
@@ -119,8 +134,7 @@ impl Inputs<'_> {
     pub(crate) async fn render(
         &self,
         runner: &Runner<'_>,
-        is_upgrade: bool,
-        times: usize,
+        how: DryRun,
     ) -> Result<Rendering, Failure> {
         let registry = self.context.registry;
         let moves = |rendering: &Rendering| {
@@ -131,7 +145,7 @@ impl Inputs<'_> {
             ))
         };
         let plain = self
-            .dry_run(runner, is_upgrade, pack(Ok(self.package.clone()))?, times)
+            .dry_run(runner, how, pack(Ok(self.package.clone()))?)
             .await?;
         let due = moves(&plain)?;
         if due.is_empty() {
@@ -139,7 +153,7 @@ impl Inputs<'_> {
             return Ok(plain);
         }
         let archive = pack(relocate::apply(&self.package, &due))?;
-        let moved = self.dry_run(runner, is_upgrade, archive, times).await?;
+        let moved = self.dry_run(runner, how, archive).await?;
         match moves(&moved)?.into_iter().next() {
             None => Ok(moved),
             Some((from, to)) => Err(failure!("cannot move the chart's image {from}")
@@ -174,10 +188,14 @@ impl Inputs<'_> {
     async fn dry_run(
         &self,
         runner: &Runner<'_>,
-        is_upgrade: bool,
+        how: DryRun,
         archive: Vec<u8>,
-        times: usize,
     ) -> Result<Rendering, Failure> {
+        let DryRun {
+            is_upgrade,
+            times,
+            brings_kinds,
+        } = how;
         self.context
             .progress(format!("rendering the chart of {}", self.release));
         let words = [
@@ -186,12 +204,13 @@ impl Inputs<'_> {
         ]
         .concat();
         let output = self.helm(runner, &words, &archive, times).await?;
-        // A dry run does not create the chart's definitions, and then misses their kinds.
         let lacks_kinds =
             String::from_utf8_lossy(&output.stderr).contains("ensure CRDs are installed first");
-        let may_bring_them = |name: &String| name.contains("crds/") || name.ends_with(".tgz");
-        let bodies = if lacks_kinds && !is_upgrade && self.package.0.keys().any(may_bring_them) {
-            vec![self.template(runner, &archive).await?]
+        let bodies = if lacks_kinds && brings_kinds {
+            let flag = is_upgrade.then_some("--is-upgrade");
+            vec![as_revision(
+                &self.template(runner, &archive, flag.as_slice()).await?,
+            )]
         } else {
             let stdout = self.checked(output, "render")?.stdout;
             let bodies: Result<_, _> = serde_json::Deserializer::from_slice(&stdout)
@@ -210,21 +229,18 @@ impl Inputs<'_> {
         })
     }
 
-    /// Like a dry run's JSON, but unchecked by the API.
-    async fn template(&self, runner: &Runner<'_>, archive: &[u8]) -> Result<Value, Failure> {
+    /// What helm renders without the API.
+    async fn template(
+        &self,
+        runner: &Runner<'_>,
+        archive: &[u8],
+        flags: &[&str],
+    ) -> Result<Vec<Value>, Failure> {
         let server = self.context.api.get("/version").await?.unwrap_or_default();
         let version = format!("--kube-version={}", text(&server, "/gitVersion"));
-        let output = self
-            .helm(runner, &["template", &version], archive, 1)
-            .await?;
-        let objects = history::documents(&self.checked(output, "render")?.text())?;
-        let manifest = |of_hooks: bool| {
-            let chosen = objects
-                .iter()
-                .filter(|body| annotation(body, "helm.sh/hook").is_some() == of_hooks);
-            String::from_iter(chosen.map(|body| format!("---\n{body}\n")))
-        };
-        Ok(json!({"manifest": manifest(false), "hooks": [{"manifest": manifest(true)}]}))
+        let words = [&["template", version.as_str()], flags].concat();
+        let output = self.helm(runner, &words, archive, 1).await?;
+        history::documents(&self.checked(output, "render")?.text())
     }
 
     pub(crate) async fn make(
@@ -244,7 +260,7 @@ impl Inputs<'_> {
             ),
             format!("--timeout={}s", self.context.timeout.as_secs().max(1)),
         ];
-        let mut words = vec![verb, flag];
+        let mut words = vec![verb, flag, "--skip-crds"];
         words.extend(options.iter().map(String::as_str));
         words.extend((!is_upgrade).then_some("--create-namespace"));
         let output = self.helm(runner, &words, &rendering.archive, 1).await?;
