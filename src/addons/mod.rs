@@ -31,6 +31,7 @@ mod settle;
 pub(crate) mod status;
 #[cfg(test)]
 mod tests;
+pub(crate) mod versions;
 
 use crate::base::event::Failure;
 use crate::base::problem::Problems;

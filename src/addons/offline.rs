@@ -2,15 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use semver::Version;
 use serde_json::Value;
 
 use super::catalogue::{kube_vip, tools};
 use super::{Faults, Part, Rendered, images};
-use crate::artifacts::Bundle;
 use crate::artifacts::download::registry::Name;
 use crate::artifacts::release::Arch;
+use crate::artifacts::{Bundle, Contents};
 use crate::base::event::Failure;
 use crate::cluster::api::{items, text};
+use crate::config::ChartSource;
+use crate::config::Declared;
+use crate::config::addon::Source;
 use crate::config::entry::Facts;
 
 const AGAIN: &str =
@@ -113,18 +117,16 @@ pub(crate) fn fit(
         let images = lacking(object, bundle).into_iter();
         images.map(|image| format!("the bundle lacks the image {image}"))
     };
-    if let Some((_, krew)) = cluster
-        .entry::<tools::Krew>()
-        .filter(|(_, addon)| addon.name == *name)
-    {
-        let urls = Arch::ALL.map(|arch| tools::krew_archive(&krew.version, arch).0.url);
+    let version = &rendered.addon.version;
+    if (cluster.entry::<tools::Krew>()).is_some_and(|(_, addon)| addon.name == *name) {
+        let urls = Arch::ALL.map(|arch| tools::krew_archive(version, arch).0.url);
         if !contents.downloads.iter().any(|f| urls.contains(&f.url)) {
-            messages.insert(format!("the bundle lacks krew {}", krew.version));
+            messages.insert(format!("the bundle lacks krew {version}"));
         }
     }
     // Nodes pull from that registry, whoever loaded it.
     let has_registry = cluster.image_registry.is_some();
-    if let Some(pod) = kube_vip::outline(cluster).filter(|pod| pod.name == *name && !has_registry) {
+    if let Some(pod) = kube_vip::outline(facts).filter(|pod| pod.name == *name && !has_registry) {
         let pod = Rendered::with(pod, facts, &Default::default())?;
         messages.extend(pod.objects().flat_map(|object| absent(&object.body)));
     }
@@ -146,6 +148,59 @@ pub(crate) fn fit(
     }
     let fault = |message| Failure::new(message).with_help(AGAIN);
     Faults(messages.into_iter().map(fault).collect()).or(rendered)
+}
+
+/// The addresses, charts and images that an entry is made from, as far as the files tell.
+fn parts_of(declared: &Declared, facts: &Facts) -> Vec<String> {
+    if declared.name == tools::KREW.name {
+        return Arch::ALL
+            .map(|arch| tools::krew_archive(&declared.version, arch).0.url)
+            .into();
+    }
+    let pod = kube_vip::outline(facts).filter(|pod| pod.name == declared.name);
+    let Some(addon) = pod.or_else(|| declared.addon(facts).ok()) else {
+        return Vec::new();
+    };
+    let downloads = Vec::from_iter(addon.sources.iter().filter_map(|source| match source {
+        Source::Upstream { url, .. } => Some(url.clone()),
+        Source::Chart(chart) => match &chart.source {
+            ChartSource::Repository { name, .. } => Some(format!("/{name} {}", addon.version)),
+            _ => None,
+        },
+        Source::Manifests(_) => None,
+    }));
+    if !downloads.is_empty() {
+        return downloads;
+    }
+    let rendered = Rendered::with(addon, facts, &Default::default()).unwrap_or_default();
+    let images = rendered.objects().flat_map(|object| pulled(&object.body));
+    // The registry may have been replaced.
+    images
+        .filter_map(|image| Some(format!("/{}", image.rsplit('/').next()?)))
+        .collect()
+}
+
+/// The version of an entry that a bundle was made with, where that is not the default.
+/// A bundle does not state it, but the names of its downloads and images do.
+pub(crate) fn bundled_version(
+    declared: &Declared,
+    facts: &Facts,
+    contents: &Contents,
+) -> Option<String> {
+    let files = contents.downloads.iter();
+    let files = files.map(|file| file.chart.as_ref().map_or(&file.url, |chart| &chart.asked));
+    let names = Vec::from_iter(files.chain(contents.images.keys()));
+    let mut found = BTreeSet::new();
+    for part in parts_of(declared, facts) {
+        let Some((before, after)) = part.split_once(&declared.version) else {
+            continue;
+        };
+        let between =
+            |name: &&String| Version::parse(name.strip_suffix(after)?.rsplit_once(before)?.1).ok();
+        found.extend(names.iter().filter_map(between));
+    }
+    let is_default = |version: &Version| version.to_string() == declared.version;
+    (found.last().filter(|_| !found.iter().any(is_default))).map(Version::to_string)
 }
 
 /// For a chart, whose objects are helm's to make.
@@ -172,6 +227,39 @@ mod tests {
             Vec::from_iter(always_pulled(&pod)),
             ["a", "b:latest", "c:1"]
         );
+    }
+
+    #[test]
+    fn finds_the_versions_that_a_bundle_was_made_with() {
+        let settings = "network: {plugin: cilium}\nartifacts: {image_registry: 'localhost:5000'}\naddons: \
+            {gateway-api: {}, metrics-server: {}, krew: {}, kube-vip: {address: 192.0.2.200}, local-path: {}}";
+        let cluster =
+            crate::config::tests::load_with(&crate::addons::catalogue::SCHEMA, settings, "")
+                .unwrap();
+        let file = |url: String| json!({"url": url, "sha256": "", "size": 0});
+        let github = |path| file(format!("https://github.com/kubernetes-sigs/{path}"));
+        let mut chart = file(String::new());
+        chart["chart"] =
+            json!({"asked": "https://helm.cilium.io/cilium 1.19.6", "version": "1.19.6"});
+        let image = json!({"addons": [], "manifests": {}});
+        let contents = Contents {
+            downloads: serde_json::from_value(json!([
+                chart,
+                github("gateway-api/releases/download/v1.4.1/standard-install.yaml"),
+                github("krew/releases/download/v0.4.5/krew-linux_arm64.tar.gz"),
+            ]))
+            .unwrap(),
+            images: serde_json::from_value(json!({
+                "registry.k8s.io/metrics-server/metrics-server:v0.7.2": image,
+                "ghcr.io/kube-vip/kube-vip:v1.0.3": image,
+            }))
+            .unwrap(),
+            ..Contents::default()
+        };
+        let facts = Facts::offline(&cluster);
+        let version = |declared| bundled_version(declared, &facts, &contents).unwrap_or_default();
+        let found = Vec::from_iter(cluster.addons.iter().map(version));
+        assert_eq!(found, ["1.19.6", "1.4.1", "0.7.2", "0.4.5", "1.0.3", ""]);
     }
 
     #[test]

@@ -20,7 +20,11 @@ const PREFIX: &str = "provision-addon-";
 pub struct Record {
     pub(crate) format: u32,
     pub name: String,
+    #[serde(default)]
     pub version: String,
+    /// The version before, until the addon has been ready at this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) moving_from: Option<String>,
     /// Counts the runs that changed the addon.
     pub(crate) revision: u64,
     pub(crate) state: State,
@@ -124,6 +128,12 @@ impl Record {
 
     pub(crate) fn entry(&self, id: &Id) -> Option<&Entry> {
         self.objects.iter().find(|entry| entry.id == *id)
+    }
+
+    /// [`Self::moving_from`], once `version` is being applied.
+    pub(super) fn start_of_move_to(&self, version: &str) -> Option<String> {
+        let from = self.moving_from.as_ref().unwrap_or(&self.version);
+        (self.state != State::Removed && !from.is_empty() && from != version).then(|| from.clone())
     }
 
     /// What the user last allowed.

@@ -17,6 +17,9 @@ use crate::cluster::api::Api;
 pub(crate) struct AddonStatus {
     pub name: String,
     pub version: Option<String>,
+    /// The version that `upgrade` would move it to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<String>,
     /// That of its Helm release, if it has one.
     pub revision: u64,
     pub state: State,
@@ -145,6 +148,8 @@ pub(crate) fn table(addons: &[AddonStatus]) -> String {
     let mut lines = Vec::from_iter(rows.next());
     for (row, addon) in rows.zip(addons) {
         lines.push(row);
+        let update = |version| format!("  `provision upgrade` moves it to {version}");
+        lines.extend(addon.update.as_ref().map(update));
         lines.extend(addon.images.iter().map(|image| format!("  image {image}")));
         for object in &addon.objects {
             let note = match object {

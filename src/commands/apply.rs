@@ -41,7 +41,7 @@ pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, P
 
 pub(crate) fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Problems> {
     let (cluster, mut problems) = (&steps.run.project.cluster, Problems::default());
-    let addons = problems.take(Addons::new(cluster, false));
+    let addons = problems.take(Addons::new(cluster));
     if !steps.run.removes() {
         problems.take(user_roles::check_anchors(&cluster.roles));
     }

@@ -115,13 +115,17 @@ fn note_node(node: Option<&Node>, status: &mut HostStatus) {
     status.runtime = Some(runtime.replace("://", " "));
 }
 
-fn note_addons(project: &Project, addons: Vec<AddonStatus>, status: &mut Status) {
+fn note_addons(project: &Project, mut addons: Vec<AddonStatus>, status: &mut Status) {
     for declared in project.cluster.enabled_addons() {
         let name = &declared.name;
         let is_it = |addon: &AddonStatus| addon.name == *name && addon.state != State::Removed;
-        if !addons.iter().any(is_it) {
+        let Some(addon) = addons.iter_mut().find(|addon| is_it(addon)) else {
             status.problems.push(format!("{name}: it is not installed"));
-        }
+            continue;
+        };
+        let version = addon.version.as_deref().unwrap_or_default();
+        addon.update =
+            addons::versions::is_behind(declared, version).then(|| declared.version.clone());
     }
     for addon in &addons {
         let prefix = format!("{}: ", addon.name);

@@ -12,7 +12,7 @@ use crate::config::Machine;
 use crate::config::addon::Start;
 use crate::host::installed::Part;
 use crate::host::membership::MemberRecord;
-use crate::steps::addons::Addons;
+use crate::steps::addons::{Addons, versions};
 use crate::steps::builder::{Builder, On, Work, apply_only, with};
 use crate::steps::context::HostContext;
 use crate::steps::project::Project;
@@ -22,7 +22,7 @@ use crate::steps::upgrade::plan::{UpgradePlan, Wave};
 use crate::steps::upgrade::{Request, check, moves, prune, verify};
 use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Trigger, Verifier};
-use crate::steps::{checks, control_plane, etcd_quorum, join};
+use crate::steps::{checks, control_plane, etcd_quorum, join, kube_vip, tools};
 
 pub(crate) fn graph(
     project: &Arc<Project>,
@@ -45,10 +45,13 @@ pub(crate) fn graph(
     let survey = checks::add_surveys(&mut b, On::ALL);
     b.before_preflight("preflight", check, [survey]);
 
-    let (checked, addons) = (b.run.clone(), Addons::new(&project.cluster, true)?);
+    let (checked, addons) = (b.run.clone(), Addons::new(&project.cluster)?);
     b.graph.then(move || {
         // The plan has applied the limit. Staging and the membership still reach every host.
-        let mut b = Builder::new(Run::on_all(&checked.project, options));
+        let mut b = Builder::new(Run {
+            is_upgrade: true,
+            ..Run::on_all(&checked.project, options)
+        });
         if let Some((plan, state)) = plan.get().zip(checked.state.get()) {
             b.run.state.get_or_init(|| state.clone());
             list(&mut b, state, plan, &addons);
@@ -112,7 +115,14 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
         pruning,
         [verified, verify],
     );
-    addons.add_late(b, verified);
+    // An addon's record says what version to hold, so it comes after what runs on the hosts.
+    let planes = On::CONTROL_PLANES.when(b.run.options.limit.is_none());
+    let work = versions::if_moving(&["kube-vip"], kube_vip::pod);
+    let vip = b.on_hosts("kube-vip", planes, work, [verified]);
+    let work = versions::if_moving(&["helm", "krew"], tools::converge);
+    let tools = b.on_hosts("tools", planes, work, [verified, vip]);
+    let on_hosts = b.barrier("on-hosts", [verified, vip, tools]);
+    addons.add_late(b, on_hosts);
 }
 
 fn add_wave(b: &mut Builder, wave: &Arc<Wave>, plan: &Arc<UpgradePlan>) {

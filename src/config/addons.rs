@@ -90,7 +90,12 @@ pub struct Declared {
     pub name: String,
     pub enabled: bool,
     pub(crate) is_network: bool,
+    /// Whether it is one of the catalogue's.
+    pub(crate) is_entry: bool,
+    /// The file's, or else the one that a new cluster gets. [`Facts::version_of`] is the one to install.
     pub version: String,
+    /// Whether it is an entry whose version the file leaves open.
+    pub(crate) has_default_version: bool,
     pub policy: Policy,
     pub(crate) location: Location,
     /// `None` only for one that is not enabled.
@@ -99,10 +104,25 @@ pub struct Declared {
     pub(crate) patches: Vec<Manifest>,
 }
 
+impl Facts<'_> {
+    pub(crate) fn version_of<'b>(&'b self, declared: &'b Declared) -> &'b str {
+        self.versions
+            .get(&declared.name)
+            .unwrap_or(&declared.version)
+    }
+}
+
 impl Declared {
+    /// The key of `cluster.yaml` that names its version.
+    pub(crate) fn version_key(&self) -> String {
+        let section = if self.is_network { "network" } else { "addons" };
+        format!("{section}.{}.version", self.name)
+    }
+
     pub fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
+        let version = facts.version_of(self);
         let facts = Facts {
-            version: &self.version,
+            version,
             ..facts.clone()
         };
         let built = self.options.as_ref().map(|options| options.addon(&facts));
@@ -122,7 +142,7 @@ impl Declared {
         }
         Ok(Addon {
             name: self.name.clone(),
-            version: self.version.clone(),
+            version: version.to_owned(),
             location: Some(self.location.clone()),
             policy: Policy {
                 wait: self.policy.wait && addon.policy.wait,
@@ -255,6 +275,8 @@ fn declared(
         name: name.to_owned(),
         enabled,
         is_network: entry.is_some_and(|entry| entry.role == Role::Network),
+        is_entry: entry.is_some(),
+        has_default_version: entry.is_some() && version.is_none(),
         version: match (entry, version) {
             (Some(_), Some(version)) => version.trim_start_matches('v').to_owned(),
             (Some(entry), None) => entry.version.to_owned(),

@@ -1,5 +1,6 @@
 //! What an entry of the addons' catalogue tells the rest of the file.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ pub(crate) struct Entry {
     pub role: Role,
     /// One sentence, for the schema.
     pub about: &'static str,
-    /// The pinned default, with no `v`. [`Facts::version`] is the one to install.
+    /// What a new cluster gets, with no `v`. [`Facts::version`] is the one to install.
     pub version: &'static str,
     /// Its options, by full path: below `addons.NAME`, or `network.NAME` for a CNI plugin.
     pub keys: &'static [Key],
@@ -94,8 +95,10 @@ pub(crate) enum Protocol {
 #[derive(Clone)]
 pub struct Facts<'a> {
     pub cluster: &'a Cluster,
-    /// The addon's own: the user's, or else the entry's.
+    /// The addon's own.
     pub version: &'a str,
+    /// Each entry's, once the cluster has been asked.
+    pub(crate) versions: BTreeMap<String, String>,
     /// Sorted by name.
     pub(crate) nodes: Vec<&'a Machine>,
 }
@@ -107,6 +110,7 @@ impl<'a> Facts<'a> {
         Self {
             cluster,
             version: "",
+            versions: BTreeMap::new(),
             nodes: nodes.collect(),
         }
     }

@@ -6,6 +6,7 @@ use futures::TryFutureExt;
 use futures::future::join_all;
 use serde_json::json;
 
+use super::addons::versions;
 use super::context::{ClusterContext, HostContext};
 use super::rolling::RoleChange;
 use super::state::Member;
@@ -27,7 +28,10 @@ pub(crate) async fn pod(ctx: HostContext) -> Result<(), Failure> {
         }
         return Ok(());
     };
-    let manifest = kube_vip::manifest(cluster, &member.record, &member.survey.facts)
+    let Some(version) = versions::of(&ctx, declared).await? else {
+        return Ok(());
+    };
+    let manifest = kube_vip::manifest(cluster, &version, &member.record, &member.survey.facts)
         .map_err(|problems| Failure::new(problems.to_string()))?;
     ctx.converge(RoleChange {
         role: ROLE,
@@ -93,6 +97,7 @@ pub(crate) fn check_patches(
     let mut faults = control_planes.filter_map(|(machine, survey)| {
         kube_vip::manifest(
             cluster,
+            &cluster.entry::<KubeVip>()?.1.version,
             membership.member(machine.name.as_str())?,
             &survey.facts,
         )

@@ -47,6 +47,8 @@ pub(crate) struct Run {
     pub request: Option<Request>,
     /// Its steps are planned all at once, to learn whether anything differs.
     pub is_comparison: bool,
+    /// It makes the changes of `upgrade`.
+    pub is_upgrade: bool,
     pub surveying: Surveying,
     /// Set by preflight.
     pub state: OnceLock<Arc<ClusterState>>,
@@ -91,6 +93,7 @@ impl Run {
             selected: None,
             request: None,
             is_comparison: false,
+            is_upgrade: false,
             surveying: Surveying::default(),
             state: OnceLock::new(),
             progress: Progress::default(),

@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 use super::membership_change::Leaver;
 use super::project::Project;
 pub(crate) use super::project::identity::Surveys;
+use crate::addons::versions::Installed;
 use crate::ansible::modules::SharedProbes;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
@@ -50,6 +51,8 @@ pub(crate) struct ClusterState {
     pub only_certificates: Option<Leaves>,
     /// Asked once for a whole plan.
     pub api_answers: OnceCell<bool>,
+    /// The catalogue's entries, as this run first found them.
+    pub addon_versions: OnceCell<BTreeMap<String, Installed>>,
 }
 
 impl Member {
@@ -150,6 +153,7 @@ impl ClusterState {
             between_versions: false,
             only_certificates: None,
             api_answers: OnceCell::new(),
+            addon_versions: OnceCell::new(),
         })
     }
 

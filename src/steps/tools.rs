@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use super::addons::versions;
 use super::context::HostContext;
 use super::variables;
 use crate::addons::catalogue::tools::{self, Completion};
@@ -18,11 +19,12 @@ const HELM: &str = "/usr/local/bin/helm";
 const KREW: &str = "/usr/local/bin/kubectl-krew";
 const COMPLETION: &str = "/usr/local/libexec/provision/completion";
 
-async fn send_helm(ctx: &HostContext) -> Result<File, Failure> {
-    let (supply, arch) = (
+async fn send_helm(ctx: &HostContext, version: &str) -> Result<File, Failure> {
+    let (mut supply, arch) = (
         super::addons::pass::helm(ctx),
         variables::arch(&ctx.member)?,
     );
+    supply.version = version.parse().unwrap_or(supply.version);
     let (binary, change) = supply.put_on(&ctx.member.host, arch).await?;
     ctx.step.task("send helm", Outcome::of(change));
     Ok(binary.file)
@@ -55,11 +57,17 @@ async fn send_krew(ctx: &HostContext, version: &str) -> Result<File, Failure> {
 pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let (cluster, host) = (ctx.cluster(), &ctx.member.host);
     let mut links = BTreeMap::new();
-    if cluster.options::<tools::Helm>().is_some() {
-        links.insert(HELM, send_helm(&ctx).await?.staged_path());
+    if let Some((_, helm)) = cluster.entry::<tools::Helm>() {
+        let Some(version) = versions::of(&ctx, helm).await? else {
+            return Ok(());
+        };
+        links.insert(HELM, send_helm(&ctx, &version).await?.staged_path());
     }
     if let Some((_, krew)) = cluster.entry::<tools::Krew>() {
-        links.insert(KREW, send_krew(&ctx, &krew.version).await?.staged_path());
+        let Some(version) = versions::of(&ctx, krew).await? else {
+            return Ok(());
+        };
+        links.insert(KREW, send_krew(&ctx, &version).await?.staged_path());
     }
     let completion = cluster.options::<Completion>();
     let alias = completion.and_then(|options| options.alias.as_deref());

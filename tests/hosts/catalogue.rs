@@ -15,12 +15,12 @@ const ADDRESS: &str = "10.77.0.100";
 const CACHE: &str = "169.254.25.10";
 
 /// Like a kube-vip that is killed, it leaves its address behind.
-const HOLD_THE_ADDRESS: &str = "test -s /etc/kubernetes/admin.conf || exit
+pub(crate) const HOLD_THE_ADDRESS: &str = "test -s /etc/kubernetes/admin.conf || exit
 mkdir /www; echo OK >/www/metrics; httpd -p 2112 -h /www
 ip address add $address/$vip_subnet dev $vip_interface
 trap exit TERM; sleep 9999 & wait";
 
-fn kube_vip(script: &str) -> Value {
+pub(crate) fn kube_vip(script: &str) -> Value {
     let container = json!({"name": "kube-vip", "image": BUSYBOX, "command": ["sh", "-c", script]});
     json!({"patches": [{"kind": "Pod", "metadata": {"name": "kube-vip"}, "spec": {"containers": [container]}}]})
 }

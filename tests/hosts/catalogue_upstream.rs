@@ -70,7 +70,7 @@ fn shared_e2e_metallb_is_accepted_upgraded_and_removed() {
     let said = apply(
         &cluster,
         &json!({"metallb": {
-            "wait": false, "patches": unchecked, "log_level": "debug", "load_balancer_class": "example.org/metallb",
+            "wait": false, "patches": unchecked, "version": "0.16.1", "log_level": "debug", "load_balancer_class": "example.org/metallb",
             "controller": {"node_selector": {"pool": "a"}}, "speaker": {"tolerations": "pool:NoExecute"},
             "pools": [
                 {"name": "office", "addresses": ["192.0.2.7", "2001:db8::/120"], "advertise": "l2", "interfaces": "eth0", "auto_assign": false},

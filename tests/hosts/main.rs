@@ -5,6 +5,7 @@ pub mod interruptions;
 mod lab;
 
 mod addon_pods;
+mod addon_versions;
 mod addons;
 pub mod addons_objects;
 pub mod airgap;

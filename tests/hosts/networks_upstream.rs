@@ -217,7 +217,7 @@ fn calico(bench: &mut Bench) {
     bench.applies(options.clone(), network.clone());
     let (node, typha) = ("daemonset/calico-node", "deployment/calico-typha");
     bench.holds(&[(node, "..containers[0].image", "node:v3.31.7")]);
-    options["version"] = Value::Null;
+    options["version"] = json!("3.32.1");
     bench.applies(options, network.clone());
     cluster.assert_converged();
     #[rustfmt::skip]

@@ -23,7 +23,8 @@ fn e2e_its_cluster_backup_lock_and_bundle_still_work() {
     };
     let greeting =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "greeting"}});
-    let addons = json!({"greeting": {"manifests": [greeting]}});
+    let addons =
+        json!({"greeting": {"manifests": [greeting]}, "helm": {}, "kubectl-completion": {}});
     let configure = |version: &str, addons| {
         let bundle = json!({"bundle": "bundle"});
         cluster.configure(

@@ -238,7 +238,8 @@ fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
     let cluster = loaded(&format!(
         "artifacts: {{image_registry: r.example.org}}\naddons: {{kube-vip: {{address: 10.0.0.9, bgp: {{my_asn: 1, peers: [{peer}]}}}}}}"
     ));
-    let manifest = kube_vip::manifest(&cluster.unwrap(), &member(), &Default::default()).unwrap();
+    let manifest =
+        kube_vip::manifest(&cluster.unwrap(), "1", &member(), &Default::default()).unwrap();
     for part in [
         "[fd00::1]:2:$$(x):true:179",
         "r.example.org/kube-vip/kube-vip:v",

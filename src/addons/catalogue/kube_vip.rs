@@ -62,6 +62,7 @@ pub(crate) struct KubeVip {
 /// The text of `member`'s static pod, with the user's patches. Empty without kube-vip.
 pub(crate) fn manifest(
     cluster: &Cluster,
+    version: &str,
     member: &MemberRecord,
     host: &survey::Facts,
 ) -> Result<String, Problems> {
@@ -71,10 +72,10 @@ pub(crate) fn manifest(
     let device = host.address(member.address).map_or("", |ip| &ip.device);
     let addon = Addon {
         name: declared.name.clone(),
-        version: declared.version.clone(),
+        version: version.to_owned(),
         patches: declared.patches.clone(),
         location: Some(declared.location.clone()),
-        ..vip.pod(&declared.version, member, device)
+        ..vip.pod(version, member, device)
     };
     let rendered = Rendered::with(addon, &Facts::offline(cluster), &Default::default())?;
     let pod = rendered.objects().next().map(|pod| to_yaml(&pod.body));
@@ -82,18 +83,19 @@ pub(crate) fn manifest(
 }
 
 /// The static pod as far as the files alone tell it, for its images. `None` without kube-vip.
-pub(crate) fn outline(cluster: &Cluster) -> Option<Addon> {
-    let (_, declared) = cluster.entry::<KubeVip>()?;
+pub(crate) fn outline(facts: &Facts) -> Option<Addon> {
+    let (_, declared) = facts.cluster.entry::<KubeVip>()?;
+    let version = facts.version_of(declared);
     let environment = vec![json!({"name": "PROVISION_POD", "value": ENTRY.name})];
     let mut addon = Addon {
         name: declared.name.clone(),
-        version: declared.version.clone(),
+        version: version.to_owned(),
         patches: declared.patches.clone(),
         location: Some(declared.location.clone()),
-        ..pod_with(&declared.version, environment)
+        ..pod_with(version, environment)
     };
     // A patch may rest on what only a host's own pod has.
-    if Rendered::with(addon.clone(), &Facts::offline(cluster), &Default::default()).is_err() {
+    if Rendered::with(addon.clone(), facts, &Default::default()).is_err() {
         addon.patches.clear();
     }
     Some(addon)

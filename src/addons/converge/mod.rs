@@ -7,7 +7,7 @@ use super::order::{self, Rank};
 use super::record::Record;
 use super::settle::{self, Watched};
 use super::{Claims, Context, Faults, Rendered, diff};
-use crate::base::event::Change;
+use crate::base::event::{Change, Failure};
 use crate::config::addon::Policy;
 
 /// What was done, or in a plan would be. After a failure it holds what was done until then.
@@ -19,6 +19,8 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// What has not been seen ready.
     pub watched: Vec<Watched>,
+    /// The addon has not been seen ready since its version changed.
+    pub(crate) is_moving: bool,
 }
 
 impl Report {
@@ -71,7 +73,14 @@ impl Pass<'_> {
         let (addon, context) = (&rendered.addon, self.context);
         let limit = addon.policy.timeout.unwrap_or(context.timeout);
         let settled = settle::wait(context.api, &addon.name, report.watched.clone(), limit).await;
-        settled.map_err(|failure| masked(failure.into(), rendered))
+        settled.map_err(|failure| masked(failure.into(), rendered))?;
+        if report.is_moving
+            && let Some(mut record) = Record::read(context.api, &addon.name).await?
+        {
+            record.moving_from = None;
+            record.write(context.api).await.map_err(Failure::from)?;
+        }
+        Ok(())
     }
 }
 

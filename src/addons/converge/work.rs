@@ -128,6 +128,7 @@ impl<'a> Work<'a> {
             format: FORMAT,
             name: addon.name.clone(),
             version: addon.version.clone(),
+            moving_from: (old.start_of_move_to(&addon.version)).filter(|_| addon.policy.wait),
             revision: old.revision,
             state: State::Applied,
             needs: addon.needs.clone(),
@@ -181,6 +182,7 @@ impl<'a> Work<'a> {
             || pruning.changes().next().is_some()
             || !self.stale_releases().is_empty();
         let (old, new) = (reviewer.record, self.record(&parts, &pruning));
+        report.is_moving = new.moving_from.is_some();
         if self.context.mode == Mode::Plan || !differs {
             parts.iter().for_each(|part| describe(part, report));
             self.remove_releases(&mut report.changes).await?;
@@ -336,6 +338,7 @@ fn intent(old: &Record, new: Record) -> Record {
     let is_resumed = old.state == State::Applying && old.revision > 0;
     let mut both = Record {
         state: State::Applying,
+        moving_from: old.start_of_move_to(&new.version),
         revision: old.revision.saturating_add(u64::from(!is_resumed)),
         objects: old.objects.clone(),
         ..new.clone()

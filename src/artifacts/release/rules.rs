@@ -114,6 +114,33 @@ pub(crate) fn kubelet_has_containerd_flag(kubelet: &Version) -> bool {
     Minor::of(kubelet) < Minor(1, 37)
 }
 
+/// How many minors an addon may move at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Reach {
+    pub up: u64,
+    pub down: u64,
+}
+
+/// What each project documents, on the way to the minor `to`. One with CRDs stores objects that an
+/// older minor may not read, so it goes back only if its makers say so. The others store nothing.
+pub(crate) fn addon_reach(addon: &str, to: Minor) -> Reach {
+    const ANY: u64 = u64::MAX;
+    let (up, down) = match addon {
+        "cilium" => (1, 1),
+        "cert-manager" => (1, 0),
+        "antrea" => (4, 0),
+        "calico" if to >= Minor(3, 33) => (2, 0),
+        "calico" | "gateway-api" | "kapp-controller" | "metallb" => (ANY, 0),
+        _ => (ANY, ANY),
+    };
+    Reach { up, down }
+}
+
+/// What the first release of provision installed for an addon whose version it did not record.
+pub(crate) fn unrecorded_version(addon: &str) -> Option<Version> {
+    (addon == "helm").then(|| Version::new(3, 18, 4))
+}
+
 /// Whether it installs by server-side apply unless it is told not to.
 pub(crate) fn helm_applies_on_the_server(helm: &Version) -> bool {
     helm.major >= 4

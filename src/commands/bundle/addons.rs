@@ -32,7 +32,7 @@ impl Draft<'_> {
         for name in &spec.request.images {
             self.add_image(name, None).await?;
         }
-        let mut addons = Vec::from_iter(kube_vip::outline(cluster));
+        let mut addons = Vec::from_iter(kube_vip::outline(&facts));
         for declared in cluster.enabled_addons() {
             self.contents.addons.insert(declared.name.clone());
             addons.push(declared.addon(&facts)?);

@@ -4,6 +4,7 @@
 pub(crate) mod pass;
 mod removal;
 mod sources;
+pub(crate) mod versions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -26,7 +27,6 @@ use crate::config::{Cluster, ProxyMode};
 pub(crate) struct Addons {
     /// As the files alone tell them, for their order.
     outlines: Vec<Addon>,
-    is_upgrade: bool,
     loaded: OnceCell<Loaded>,
     progress: Mutex<Progress>,
 }
@@ -35,6 +35,8 @@ pub(crate) struct Addons {
 struct Loaded {
     addons: BTreeMap<String, Result<Rendered, Faults>>,
     claims: Claims,
+    /// Of the entries whose version changes.
+    moves: BTreeMap<String, Change>,
 }
 
 #[derive(Default)]
@@ -64,10 +66,9 @@ fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
 }
 
 impl Addons {
-    pub(crate) fn new(cluster: &Cluster, is_upgrade: bool) -> Result<Arc<Self>, Problems> {
+    pub(crate) fn new(cluster: &Cluster) -> Result<Arc<Self>, Problems> {
         Ok(Arc::new(Self {
             outlines: outlines(cluster)?,
-            is_upgrade,
             loaded: OnceCell::new(),
             progress: Mutex::default(),
         }))
@@ -160,14 +161,14 @@ impl Addons {
 
     /// Addons belong to no host. A `node` command brings only the CNI plugin up to date.
     fn is_left_out(&self, ctx: &ClusterContext, start: Start) -> bool {
-        let has_no_node = !ctx.is_plan() && !self.is_upgrade && ctx.run.ready_nodes().is_empty();
+        let has_no_node = !ctx.is_plan() && !ctx.run.is_upgrade && ctx.run.ready_nodes().is_empty();
         self.is_out_of_reach(ctx, start) || (start == Start::WithNodes && has_no_node)
     }
 
     /// The part of [`Self::is_left_out`] that is known before any change.
     fn is_out_of_reach(&self, ctx: &ClusterContext, start: Start) -> bool {
         let (run, state) = (&ctx.run, &ctx.state);
-        let is_limited = run.options.limit.is_some() && (run.is_limited() || self.is_upgrade);
+        let is_limited = run.options.limit.is_some() && (run.is_limited() || ctx.run.is_upgrade);
         state.between_versions
             || match start {
                 Start::WithApi => is_limited && !state.founding,
@@ -280,6 +281,11 @@ impl Addons {
             };
             report = Report::default();
             applied = step::interruptible(ctx, &task, pass.converge(rendered, &mut report)).await;
+        }
+        if !report.changes.is_empty()
+            && let Some(moved) = self.loaded(ctx).await.moves.get(name)
+        {
+            report.changes.insert(0, moved.clone());
         }
         step::tell(ctx, name, &task, &report, applied)?;
         self.progress().reports.insert(name.clone(), report);

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::pass::{self as step, context, facts};
-use super::{Addons, Loaded};
+use super::{Addons, Loaded, versions};
+use crate::addons::versions::{Installed, choose, lacking_held};
 use crate::addons::{Claims, Faults, Part, Rendered, helm, offline};
-use crate::base::event::{Failure, Mode};
-use crate::config::addon::{Addon, Start};
+use crate::base::event::{Change, Failure, Mode};
+use crate::config::Declared;
+use crate::config::addon::{Addon, Source, Start};
+use crate::config::entry::Facts;
 use crate::steps::builder::{Builder, Steps, with};
 use crate::steps::context::ClusterContext;
 
@@ -26,6 +29,9 @@ impl Addons {
     }
 
     async fn fetch_all(&self, ctx: &ClusterContext) -> Result<(), Faults> {
+        if !versions::can_be_known(ctx).await {
+            return Ok(());
+        }
         let (mut fetches, mut faults) = (Vec::new(), Faults::default());
         for start in [Start::WithApi, Start::WithNodes] {
             if !self.is_out_of_reach(ctx, start) {
@@ -67,18 +73,33 @@ impl Addons {
 
     pub(super) async fn loaded(&self, ctx: &ClusterContext) -> &Loaded {
         let load = || async {
-            let (facts, downloads) = (&facts(ctx), ctx.run.project.downloads());
+            let (mut facts, mut loaded) = (facts(ctx), Loaded::default());
             let declared = Vec::from_iter(ctx.cluster().enabled_addons());
-            let mut loads = Vec::new();
+            let installed = versions::installed(ctx).await;
+            let found =
+                |entry: &Declared| installed.as_ref().ok().and_then(|all| all.get(&entry.name));
+            for entry in declared.iter().filter(|entry| entry.is_entry) {
+                let version = choose(entry, found(entry), ctx.run.is_upgrade);
+                facts.versions.insert(entry.name.clone(), version);
+            }
+            let (facts, mut loads) = (&facts, Vec::new());
             for entry in &declared {
+                let unknown = installed.as_ref().err().filter(|_| entry.is_entry);
+                let found = found(entry);
                 loads.push(async move {
-                    let addon = entry.addon(facts).map_err(Failure::from)?;
-                    let rendered = Rendered::load(addon, facts, downloads).await?;
-                    offline::fit(rendered, facts, ctx.run.project.bundle())
+                    match unknown {
+                        Some(failure) => Err(Faults::from(failure.clone())),
+                        None => Box::pin(load_one(ctx, entry, facts, found)).await,
+                    }
                 });
             }
-            let mut loaded = Loaded::default();
             for (entry, result) in declared.iter().zip(join_all(loads).await) {
+                let result = result.map(|(rendered, moved)| {
+                    loaded
+                        .moves
+                        .extend(moved.map(|change| (entry.name.clone(), change)));
+                    rendered
+                });
                 let mut result = result
                     .and_then(|rendered| Ok(loaded.claims.add(&rendered).map(|()| rendered)?));
                 if let Err(faults) = &mut result {
@@ -104,4 +125,43 @@ impl Addons {
         let found = found.ok_or_else(|| failure!("there is no addon {name}"))?;
         Ok((found.as_ref().map_err(Faults::clone)?, &loaded.claims))
     }
+}
+
+/// The addon, and the change of its version if there is one.
+async fn load_one(
+    ctx: &ClusterContext,
+    declared: &Declared,
+    facts: &Facts<'_>,
+    installed: Option<&Installed>,
+) -> Result<(Rendered, Option<Change>), Faults> {
+    let (project, name) = (&ctx.run.project, &declared.name);
+    let addon = declared.addon(facts).map_err(Failure::from)?;
+    let (mut version, mut moved) = (addon.version.clone(), None);
+    let chart = addon.sources.iter().find_map(|source| match source {
+        Source::Chart(chart) => Some(chart),
+        _ => None,
+    });
+    let is_held = version != declared.version;
+    let explained = |faults: Faults| match is_held {
+        true => lacking_held(faults, declared, facts.version_of(declared)),
+        false => faults,
+    };
+    if let Some(installed) = installed {
+        // A chart's version may be a range.
+        if let Some(chart) = chart.filter(|_| is_held || semver::Version::parse(&version).is_err())
+        {
+            let package = helm::package(&context(ctx, Mode::Plan), &addon, chart).await;
+            let package = package.map_err(|failure| explained(failure.into()))?;
+            version = package.metadata().map_or(version, |chart| chart.version);
+        }
+        installed.check(declared, &version).map_err(Failure::from)?;
+        let from = installed
+            .version
+            .as_ref()
+            .filter(|from| from.to_string() != version);
+        moved = from.map(|from| Change::new(format!("move {name} from {from} to {version}")));
+    }
+    let rendered = Rendered::load(addon, facts, project.downloads()).await;
+    let rendered = rendered.and_then(|rendered| offline::fit(rendered, facts, project.bundle()));
+    Ok((rendered.map_err(explained)?, moved))
 }

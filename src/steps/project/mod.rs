@@ -1,6 +1,7 @@
 //! Everything that can be loaded and checked without the network.
 
 pub(crate) mod bundle;
+mod defaults;
 pub(crate) mod identity;
 pub(crate) mod source;
 
@@ -206,6 +207,12 @@ impl Project {
             Some(_) => release.ok_or_else(|| source::not_in_bundle(&cluster)),
             None => upstream.choose(&cluster, &mut catalogue),
         };
+        defaults::set(
+            &mut cluster,
+            &catalogue,
+            bundle.as_ref(),
+            release.as_ref().ok(),
+        );
         for (found, is_needed) in [
             (of_bundle, needs != Needs::Nothing),
             (of_version, needs == Needs::Release),

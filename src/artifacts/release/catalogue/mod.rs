@@ -52,6 +52,11 @@ impl Entry {
         }
     }
 
+    /// Whether the user's catalogue gives this component's version.
+    pub(crate) fn demands(&self, component: &str) -> bool {
+        self.demanded.contains_key(component)
+    }
+
     /// The name of upstream's image of `component`.
     pub fn image(&self, component: &str) -> Option<String> {
         rules::upstream_image(component, self.components.get(component)?)
