@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::cni::{api_without_service, chart, chosen, flag, into_vars, mtu, passed_on, tcp, udp};
 use super::gateway_api;
+use crate::artifacts::release::rules;
 use crate::base::json::merge;
 use crate::base::problem::Problem;
 use crate::cluster::node;
@@ -230,6 +231,13 @@ impl Cilium {
 
 impl Options for Cilium {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
+        let serves_gateways = self.values.pointer("/gatewayAPI/enabled") == Some(&json!(true));
+        if let Some(least) =
+            rules::gateway_api_for_cilium(facts.version).filter(|_| serves_gateways)
+        {
+            let user = format!("the Gateway controller of Cilium {}", facts.version);
+            gateway_api::demand(facts, &least, &user)?;
+        }
         Ok(Addon {
             needs: gateway_api::if_enabled(facts.cluster),
             namespace: Some("kube-system".to_owned()),

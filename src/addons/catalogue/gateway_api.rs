@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use semver::Version;
+
 use crate::base::problem::Problem;
 use crate::config::Cluster;
 use crate::config::addon::{Addon, Source, Start};
@@ -15,7 +17,7 @@ pub(crate) const ENTRY: Entry = Entry {
     name: "gateway-api",
     role: Role::Addon,
     about: "The Gateway API's CRDs. It brings no controller.",
-    version: "1.5.1",
+    version: "1.6.1",
     keys: &[
         key("addons.gateway-api.channel", choice(CHANNELS, &[]), "Which set of types.").default("standard").example("experimental"),
     ],
@@ -34,6 +36,19 @@ pub(super) fn if_enabled(cluster: &Cluster) -> Vec<String> {
             .options::<GatewayApi>()
             .map(|_| ENTRY.name.to_owned()),
     )
+}
+
+/// Refuses CRDs of this entry that are older than `least`, which `user` needs.
+pub(super) fn demand(facts: &Facts, least: &Version, user: &str) -> Result<(), Problem> {
+    let Some((_, declared)) = facts.cluster.entry::<GatewayApi>() else {
+        return Ok(());
+    };
+    let (version, key) = (facts.version_of(declared), declared.version_key());
+    if Version::parse(version).is_ok_and(|version| version < *least) {
+        let problem = problem!("{user} needs Gateway API {least} or later, not {version}");
+        return Err(problem.help(format!("set `{key}: {least}`")));
+    }
+    Ok(())
 }
 
 impl Options for GatewayApi {

@@ -241,3 +241,28 @@ fn flannel_is_told_the_inventorys_ipv6_address() {
         .filter_map(|host| host.annotations.get(key));
     assert_eq!(Vec::from_iter(told), ["fd03::7"]);
 }
+
+#[test]
+fn ciliums_gateway_controller_refuses_older_crds() {
+    for (cilium, is_enabled, held, is_refused) in [
+        ("1.20.0", true, None, false),
+        ("1.20.0", true, Some("1.5.1"), true),
+        ("1.20.0", false, Some("1.5.1"), false),
+        ("1.19.6", true, Some("1.4.1"), false),
+    ] {
+        let options = json!({"version": cilium, "values": {"gatewayAPI": {"enabled": is_enabled}}});
+        let settings = format!(
+            "network: {{plugin: cilium, cilium: {options}}}\naddons: {{gateway-api: {{}}}}"
+        );
+        let cluster = load(&settings, "").unwrap();
+        let mut facts = Facts::offline(&cluster);
+        (facts.versions).extend(held.map(|version| ("gateway-api".into(), version.into())));
+        let built = plugin::addon(&cluster).unwrap().addon(&facts);
+        let help = is_refused.then_some("set `addons.gateway-api.version: 1.6.1`");
+        assert_eq!(
+            built.err().and_then(|problem| problem.help).as_deref(),
+            help,
+            "{settings}"
+        );
+    }
+}

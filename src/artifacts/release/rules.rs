@@ -114,6 +114,12 @@ pub(crate) fn kubelet_has_containerd_flag(kubelet: &Version) -> bool {
     Minor::of(kubelet) < Minor(1, 37)
 }
 
+/// The oldest CRDs that Cilium's Gateway controller works with.
+pub(crate) fn gateway_api_for_cilium(cilium: &str) -> Option<Version> {
+    let cilium = Version::parse(cilium).ok()?;
+    (Minor::of(&cilium) >= Minor(1, 20)).then(|| Version::new(1, 6, 1))
+}
+
 /// How many minors an addon may move at once.
 #[derive(Clone, Copy)]
 pub(crate) struct Reach {
