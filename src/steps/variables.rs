@@ -9,7 +9,7 @@ use super::context::{ClusterContext, HostContext};
 use super::state::Member;
 use super::those;
 use crate::ansible::template::{Scope, Vars};
-use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release};
+use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release, rules};
 use crate::base::event::Failure;
 use crate::cluster::node;
 use crate::config::{Cluster, Machine, addresses};
@@ -179,6 +179,7 @@ pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
             json!([{"key": "CriticalAddonsOnly", "operator": "Exists"}, node::control_plane_taint()]),
         ),
     };
+    let coredns = ctx.release()?.component("coredns");
     Ok(data([json!({
         "images": image_names(ctx.release()?),
         "api_endpoint": addresses::api_endpoint(cluster),
@@ -189,6 +190,8 @@ pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
             "address": addresses::dns_address(&cluster.network),
             "upstreams": cluster.network.dns_upstreams,
             "forwards": addresses::sets_dns_upstream(cluster) || ctx.state.present.values().any(resolves),
+            // Or a new Service would stay unknown for 30 s to whoever has asked too early.
+            "can_disable_cache": coredns.is_some_and(|dns| rules::coredns_can_disable_cache(&dns.version)),
             "replicas": candidates.clamp(1, 2),
             "tolerations": tolerations,
         },

@@ -99,6 +99,11 @@ pub(crate) fn containerd_lists_bin_dirs(containerd: &Version) -> bool {
     Minor::of(containerd) >= Minor(2, 1)
 }
 
+/// Whether its plugin `cache` can leave a zone out.
+pub(crate) fn coredns_can_disable_cache(coredns: &Version) -> bool {
+    plain(coredns) >= Version::new(1, 9, 4)
+}
+
 /// Whether calico-node has become a subcommand of `calico`.
 pub(crate) fn calico_has_one_binary(calico: &str) -> bool {
     Version::parse(calico).is_ok_and(|version| Minor::of(&version) >= Minor(3, 33))
