@@ -78,6 +78,7 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
             Box::pin(addons.check(&ctx, Start::WithNodes, true)).await
         }),
     );
+    b.then("access", control_plane::access);
     together(b, "stage", present(|_| true), with(plan, moves::stage));
     b.then("snapshot", with(plan, moves::snapshot));
     let etcd_hosts = present(|host| host.etcd.is_some());

@@ -165,6 +165,15 @@ pub(crate) async fn api(ctx: ClusterContext) -> Result<(), Failure> {
     Box::pin(published_cas::cas(ctx)).await
 }
 
+/// For a command that may issue the API server's certificate for the kubelets. Those of earlier
+/// releases were an administrator's, so the cluster may lack the binding that a new one needs.
+pub(crate) async fn access(ctx: ClusterContext) -> Result<(), Failure> {
+    match ctx.state.api.any_ready().await {
+        Ok(_) => super::addons::pass::apply_built_in(&ctx, "access").await,
+        Err(_) => Ok(()),
+    }
+}
+
 /// Keeps kubeadm's own record of the cluster current, for joins and for other tools.
 pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
     let (state, task) = (&ctx.state, "publish kubeadm's configuration");

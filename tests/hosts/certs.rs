@@ -334,3 +334,39 @@ fn e2e_a_cluster_comes_back_after_everything_has_expired() {
     assert_works(&cluster, &[4]);
     check(&cluster, 0);
 }
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_the_api_server_may_reach_the_kubelets_and_nothing_else() {
+    let cluster = Cluster::blank("kubelet-client", 1, &Shape::new(&[1], &[1]));
+    cluster.install();
+    let logs = || cluster.try_kubectl(&["logs", "-n", "kube-system", "kube-scheduler-node1"]);
+    eventually("the logs come", PATIENCE, logs);
+    let stem = "/etc/kubernetes/pki/apiserver-kubelet-client";
+    let may_read_secrets = cluster.lab.sh(1, &format!(
+        "kubectl --server https://127.0.0.1:6443 --certificate-authority /etc/kubernetes/pki/ca.crt \
+           --client-certificate {stem}.crt --client-key {stem}.key auth can-i get secrets || true"
+    ));
+    assert_eq!(may_read_secrets, "no");
+
+    // A cluster of an earlier release has no such binding.
+    cluster.kubectl(&[
+        "delete",
+        "clusterrolebinding/provision:apiserver-kubelet-client",
+    ]);
+    cluster
+        .provision(&[
+            "certs",
+            "renew",
+            "--only",
+            "apiserver-kubelet-client",
+            "--yes",
+        ])
+        .exits(0);
+    cluster.kubectl(&[
+        "get",
+        "clusterrolebinding/provision:apiserver-kubelet-client",
+    ]);
+    eventually("the logs come again", PATIENCE, logs);
+    cluster.assert_converged();
+}

@@ -195,10 +195,7 @@ impl Leaf {
     pub(crate) fn profile(self, cluster: &Cluster, member: &MemberRecord) -> Profile {
         match self {
             Self::ApiServer => Profile::server("kube-apiserver", api_server_names(cluster, member)),
-            Self::ApiServerKubeletClient => Profile::client(
-                "kube-apiserver-kubelet-client",
-                Some("kubeadm:cluster-admins"),
-            ),
+            Self::ApiServerKubeletClient => Profile::client("kube-apiserver-kubelet-client", None),
             Self::FrontProxyClient => Profile::client("front-proxy-client", None),
             Self::ApiServerEtcdClient => Profile::client("kube-apiserver-etcd-client", None),
             Self::Admin => Profile::administrator(),

@@ -7,7 +7,9 @@ use crate::steps::builder::{Builder, On, apply_only};
 use crate::steps::run::Run;
 use crate::steps::state::ClusterState;
 use crate::steps::verify::{Trigger, Verifier};
-use crate::steps::{checks, etcd_quorum, host, published_cas, renewal, renewal_timer, services};
+use crate::steps::{
+    checks, control_plane, etcd_quorum, host, published_cas, renewal, renewal_timer, services,
+};
 
 /// Which of the two gets its certificates first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,11 +46,12 @@ pub(crate) fn add(b: &mut Builder, first: First) {
     let kubelet  = b.on_hosts("kubelet", On::NODES, host::kubelet, [keys]);
     let pods     = b.on_hosts("control-plane", On::CONTROL_PLANES, renewal::control_plane, [keys, quorum]);
     let api      = b.on_cluster("api", published_cas::cas, [quorum, pods.ended()]);
+    let access   = b.on_cluster("access", control_plane::access, [api]);
     let node     = b.on_hosts("node", On::NODES, apply_only(renewal::node_reports), [api, kubelet]);
     let rollouts = b.on_cluster("rollouts", apply_only(services::rollouts), [api, node.ended()]);
     let verify   = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Upkeep), [node, rollouts]);
     let timer    = b.on_hosts("renewal", On::ALL, renewal_timer::forget_failure, [keys, etcd, pods, verify]);
-    b.last = b.barrier("renewed", [rollouts, timer]);
+    b.last = b.barrier("renewed", [rollouts, timer, access]);
     match first {
         First::Kubelets => b.order(pods, &[kubelet]),
         First::ControlPlanes => b.order(kubelet, &[api]),

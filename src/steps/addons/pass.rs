@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::addons::{
     self, Claims, Context, ControlPlane, Entry, Faults, Pass, Record, Rendered, Report, Upstream,
 };
+use crate::ansible::template::Scope;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::table;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
@@ -154,15 +155,19 @@ pub(crate) fn show_table(ctx: &ClusterContext) {
 
 /// Its images are the release's, and `rollouts` does the waiting.
 fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
-    let template = match name {
-        "access" => "access.yaml.j2",
-        "kube-proxy" => "kube-proxy.yaml.j2",
-        _ => "coredns.yaml.j2",
+    let of_release = |template| {
+        let version = variables::version(ctx.release()?, name);
+        Ok::<_, Failure>((template, version, variables::for_manifests(ctx)?))
     };
-
+    let (template, version, scope) = match name {
+        // A renewal applies it too, and has no release if the bundle is gone.
+        "access" => ("access.yaml.j2", String::new(), Scope::empty()),
+        "kube-proxy" => of_release("kube-proxy.yaml.j2")?,
+        _ => of_release("coredns.yaml.j2")?,
+    };
     let addon = Addon {
         name: name.to_owned(),
-        version: variables::version(ctx.release()?, name),
+        version,
         sources: vec![Source::Manifests(Manifest::Embedded(template))],
         policy: Policy {
             wait: false,
@@ -170,18 +175,14 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
         },
         ..Addon::default()
     };
-    Ok(Rendered::in_scope(
-        addon,
-        &variables::for_manifests(ctx)?,
-        None,
-        &Upstream::new(),
-    )?)
+    Ok(Rendered::in_scope(addon, &scope, None, &Upstream::new())?)
 }
 
 pub(crate) async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
     let task = format!("apply {name}");
     let rendered = built_in(ctx, name).map_err(|faults| fail(ctx, &task, faults))?;
-    if ctx.run.options.limit.is_some() && ctx.run.is_limited() {
+    // Any control plane may have got a certificate that rests on `access`.
+    if name != "access" && ctx.run.options.limit.is_some() && ctx.run.is_limited() {
         ctx.step.task(task, Outcome::Skipped);
         return Ok(());
     }
