@@ -7,6 +7,7 @@ use super::runner::Runner;
 use crate::addons::Context;
 use crate::addons::object::annotation;
 use crate::addons::release_name::ReleaseName;
+use crate::artifacts::release::rules;
 use crate::base::event::{Change, Failure, Mode};
 use crate::config::addon::Protected;
 
@@ -58,7 +59,8 @@ pub(crate) async fn remove(
         .await?;
     context.progress(format!("helm uninstall {release}"));
     let timeout = format!("--timeout={}s", context.timeout.as_secs().max(1));
-    let arguments = ["uninstall", &release.name, "--wait", &timeout].map(str::to_owned);
+    let wait = rules::helm_wait_flag(&context.helm.version);
+    let arguments = ["uninstall", &release.name, wait, &timeout].map(str::to_owned);
     let output = runner.run(&arguments, &[], 1).await?;
     output.checked(&format!("helm uninstall {release}"))?;
     Ok(changes)

@@ -157,6 +157,15 @@ pub(crate) fn helm_applies_on_the_server(helm: &Version) -> bool {
     helm.major >= 4
 }
 
+/// Helm 4's own way of waiting takes an object that it has not listed yet for deleted.
+pub(crate) fn helm_wait_flag(helm: &Version) -> &'static str {
+    if helm.major >= 4 {
+        "--wait=legacy"
+    } else {
+        "--wait"
+    }
+}
+
 /// Unless the kubelet's `failCgroupV1` is false.
 pub(crate) fn refuses_cgroup_v1(kubernetes: Minor) -> bool {
     kubernetes >= Minor(1, 35)
