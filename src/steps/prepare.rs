@@ -6,7 +6,7 @@ use super::context::HostContext;
 use crate::ansible::role;
 use crate::base::event::{Change, Failure};
 use crate::base::shell::Script;
-use crate::config::layout;
+use crate::config::{Runtime, layout};
 use crate::host::files::DesiredFile;
 use crate::host::survey::Selinux;
 use crate::host::system::packages::{self, Family};
@@ -23,6 +23,9 @@ pub(crate) async fn system(ctx: HostContext) -> Result<(), Failure> {
     }
     if ctx.member.record.is_node() {
         ctx.run_role("host", json!({})).await?;
+        if ctx.member.survey.facts.setup.apparmor && ctx.cluster().runtime == Runtime::Containerd {
+            ctx.run_role("apparmor", json!({})).await?;
+        }
         let has_cache = ctx.cluster().network.dns_cache.is_some();
         if has_cache && !ctx.member.survey.facts.has(layout::DNS_CACHE_RECORD) {
             let record = [DesiredFile::public(layout::DNS_CACHE_RECORD, "")];

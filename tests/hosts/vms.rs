@@ -106,6 +106,57 @@ fn e2e_one_machine_with_swap_runs_ipvs_across_a_reboot() {
     assert_as_before(&cluster, 1, &blank);
 }
 
+/// The machine's kernel is older than 6.17, so `aa-exec` gives the label that `kubectl exec` has there.
+#[test]
+#[ignore = "needs virtual machines: run make e2e-vm"]
+fn e2e_the_apparmor_profile_passes_signals_under_a_stacked_label_and_still_confines() {
+    const NAME: &str = "cri-containerd.apparmor.d";
+    let lab = Lab::up_vms("vm-apparmor", 1);
+    let profile = include_str!("../../roles/apparmor/files/containerd.apparmor");
+    let unit = include_str!("../../roles/apparmor/files/provision-apparmor.service");
+    lab.sh(
+        1,
+        &format!(
+            "mkdir /etc/provision\ncat >/etc/provision/containerd.apparmor <<'END'\n{profile}END
+cat >/etc/systemd/system/provision-apparmor.service <<'END'\n{unit}END"
+        ),
+    );
+    let start = "systemctl daemon-reload; systemctl start provision-apparmor";
+    let loaded = format!("{start}; grep {NAME} /sys/kernel/security/apparmor/profiles || true");
+    assert_eq!(lab.sh(1, &loaded), "");
+    let allowed = |action: &str| {
+        let script = format!("aa-exec -p '{NAME}//&unconfined' -- sh -c '{action}'");
+        lab.try_sh(1, &script).is_some()
+    };
+    let signal = "sleep 1 & kill $!";
+
+    // The owner's profile has the fault, and stays.
+    lab.sh(1, "sed -i s/6.17/6.1/ /etc/systemd/system/provision-apparmor.service
+        grep -v '//&' /etc/provision/containerd.apparmor >/etc/apparmor.d/mine; apparmor_parser -K /etc/apparmor.d/mine");
+    lab.sh(1, start);
+    assert_eq!([allowed("true"), allowed(signal)], [true, false]);
+
+    lab.sh(1, "rm /etc/apparmor.d/mine");
+    assert_eq!(lab.sh(1, &loaded), format!("{NAME} (enforce)"));
+    for (action, is_allowed) in [
+        (signal, true),
+        ("echo 1 >/proc/self/oom_score_adj", true),
+        ("echo 4096 >/proc/sys/kernel/shmmni", true),
+        ("mkdir /sys/fs/cgroup/mine", true),
+        ("kill -CONT 1", false),
+        ("mount -t tmpfs none /mnt", false),
+        ("echo core >/proc/sys/kernel/core_pattern", false),
+        ("echo 60 >/proc/sys/vm/swappiness", false),
+        ("echo h >/proc/sysrq-trigger", false),
+        (
+            "echo never >/sys/kernel/mm/transparent_hugepage/enabled",
+            false,
+        ),
+    ] {
+        assert_eq!(allowed(action), is_allowed, "{action}");
+    }
+}
+
 /// Copies `folder` to the same path on the machine.
 fn copy_in(lab: &Lab, folder: &Path) {
     let mut pack = Command::new("tar");

@@ -29,10 +29,19 @@ remove_proxy() {
   ! has update-ca-trust || change "update the system's CA certificates" update-ca-trust
 }
 
+# The pods have stopped by now. A profile of the owner's, or in a kernel that others share, stays.
+unload_apparmor_profile() {
+  profile=/etc/provision/containerd.apparmor name=cri-containerd.apparmor.d
+  marked "$profile" && grep -qs "^$name " /sys/kernel/security/apparmor/profiles || return 0
+  systemd-detect-virt --container --quiet || grep -qsw "profile $name" /etc/apparmor.d/* ||
+    change "unload the AppArmor profile $name" apparmor_parser --remove --skip-cache "$profile"
+}
+
 remove_from_system() (
   remove_ufw_rules || exit
   remove_policies
   remove_proxy
+  unload_apparmor_profile
   for folder in containerd provision-containerd crio kubelet provision-; do
     folder=/etc/systemd/system/$folder.service.d
     remove_marked "$folder/provision-proxy.conf" "$folder/~provision.conf" "$folder/00-provision-shim.conf"
@@ -45,6 +54,7 @@ remove_from_system() (
   if marked "$ban" && [ "$(readlink /etc/systemd/system/swap.target)" = /dev/null ]; then
     remove /etc/systemd/system/swap.target
   fi
-  remove_marked "$ban" /etc/NetworkManager/conf.d/provision.conf /etc/systemd/networkd.conf.d/provision.conf
+  remove_marked "$ban" /etc/NetworkManager/conf.d/provision.conf /etc/systemd/networkd.conf.d/provision.conf \
+    /etc/systemd/network/00-provision.network
   prune "${ban%/*}" /etc/systemd/networkd.conf.d
 )

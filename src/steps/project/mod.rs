@@ -22,7 +22,7 @@ use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml;
 use crate::config::{self, Cluster, Machine, Overrides};
 
-const BUILT_IN_ROLES: [&str; 20] = [
+const BUILT_IN_ROLES: [&str; 21] = [
     "renewal",
     "host",
     "packages",
@@ -30,6 +30,7 @@ const BUILT_IN_ROLES: [&str; 20] = [
     "proxy",
     "runtime_proxy",
     "selinux",
+    "apparmor",
     "registries",
     "cni_plugins",
     "containerd",
