@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::membership::{Ipv6, MemberRecord, Membership};
 use crate::config::Encapsulation;
 
+pub(crate) const VXLAN_PORT: u16 = 4789;
 const VXLAN_OVERHEAD: u32 = 50;
 /// In the membership's settings, once the network has been seen to drop routed pod traffic.
 const ENCAPSULATION: &str = "network.encapsulation";
@@ -58,6 +59,11 @@ pub(crate) fn share_a_subnet(first: &MemberRecord, second: &MemberRecord) -> boo
 pub(crate) fn remember_vxlan(membership: &mut Membership) {
     (membership.settings).insert(ENCAPSULATION.to_owned(), "vxlan".to_owned());
     membership.serial = membership.serial.saturating_add(1);
+}
+
+/// So that `auto` tries again after a spell of `vxlan`.
+pub(crate) fn forget_vxlan(membership: &mut Membership) {
+    membership.settings.remove(ENCAPSULATION);
 }
 
 pub(crate) fn always_tunnels(membership: &Membership, encapsulation: Encapsulation) -> bool {

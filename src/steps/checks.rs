@@ -15,8 +15,9 @@ use super::{kube_vip, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::hash;
+use crate::cluster::preflight::routing::{self, Stage};
 use crate::cluster::preflight::versions::{self, Kept};
-use crate::cluster::preflight::{self, Findings, Verdict, routing};
+use crate::cluster::preflight::{self, Findings, Verdict};
 use crate::config::Machine;
 use crate::host::bridge;
 use crate::host::files::HostFiles;
@@ -135,38 +136,51 @@ async fn choose_encapsulation(
     step: &Step,
     surveys: &Surveys,
     membership: &mut Membership,
-) {
-    const TASK: &str = "try routed pod traffic";
-    let joined = |node: &MemberRecord| {
-        let has_joined = surveys.get(&node.name)?.joined();
+) -> Option<Outcome> {
+    let stage = |node: &MemberRecord| {
+        let survey = surveys.get(&node.name)?;
         let is_selected = run.selects(&run.project.machine(&node.name)?.inventory_name);
-        (has_joined || is_selected).then_some(has_joined)
+        match (survey.joined(), survey.facts.pod_network.routes_directly) {
+            (true, true) => Some(Stage::Routes),
+            (true, false) => Some(Stage::Joined),
+            (false, _) => is_selected.then_some(Stage::New),
+        }
     };
-    let pairs = routing::untried_pairs(&run.project.cluster, membership, joined);
-    if pairs.is_empty() {
-        return;
+    let untried = routing::untried(&run.project.cluster, membership, stage);
+    if untried.is_empty() {
+        return None;
     } else if run.is_plan() {
         let why = "apply chooses VXLAN if the network drops pods' addresses";
-        return step.task(TASK, Outcome::Unknown(why.to_owned()));
+        return Some(Outcome::Unknown(why.to_owned()));
     }
-    let tries = pairs.into_iter().map(async |[first, second]| {
+    let tries = untried.into_iter().map(async |untried| {
         let host = |node: &MemberRecord| Some(surveys.get(&node.name)?.host());
-        let pair = [(first, host(first)?), (second, host(second)?)];
-        let between = format!("{} and {}", first.name, second.name);
-        let drops = routing::drops_pod_traffic(pair).await;
-        if drops.is_none() {
-            step.warn(format!("it is not known whether pods' addresses pass between {between}, so they are routed; in a cloud, set network.encapsulation to vxlan"));
+        let place = match untried.pair {
+            Some([first, second]) => format!("between {} and {}", first.name, second.name),
+            None => format!("in {}", untried.subnet),
+        };
+        let drops = async {
+            let [first, second] = untried.pair?;
+            routing::drops_pod_traffic([(first, host(first)?), (second, host(second)?)]).await
+        };
+        let unknown = format!("it is not known whether pods' addresses pass {place}");
+        match drops.await {
+            Some(drops) => drops.then(|| format!("use VXLAN: pods' addresses do not pass {place}")),
+            None if untried.is_tunnelled => Some(format!("keep VXLAN: {unknown}")),
+            None => {
+                step.warn(format!(
+                    "{unknown}, so they are routed; in a cloud, set network.encapsulation to vxlan"
+                ));
+                None
+            }
         }
-        drops?.then_some(between)
     });
-    let dropping = join_all(Vec::from_iter(tries)).await;
-    let change = dropping.into_iter().flatten().next().map(|between| {
+    let reasons = join_all(Vec::from_iter(tries)).await;
+    let reason = reasons.into_iter().flatten().next();
+    if reason.is_some() {
         bridge::remember_vxlan(membership);
-        Change::new(format!(
-            "use VXLAN: pods' addresses do not pass between {between}"
-        ))
-    });
-    step.task(TASK, Outcome::of(change));
+    }
+    Some(Outcome::of(reason.map(Change::new)))
 }
 
 pub(crate) async fn preflight(
@@ -215,13 +229,22 @@ pub(crate) async fn preflight(
     if !run.removes() {
         Box::pin(roles.precheck(&run, false, &mut findings)).await;
     }
+    let mut encapsulation = None;
+    if !run.removes() {
+        if findings.faults.is_empty() {
+            let choice = choose_encapsulation(&run, &step, &surveys, &mut membership);
+            encapsulation = Box::pin(choice).await;
+        }
+        let check = preflight::check_tunnels(cluster, &membership, &seen, host_of, &mut findings);
+        Box::pin(check).await;
+    }
     report(findings, &step)?;
+    if let Some(outcome) = encapsulation {
+        step.task("try routed pod traffic", outcome);
+    }
     if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {
         let message = format!("an upgrade is unfinished, so this run only repairs: {difference}");
         step.fault(Failure::new(message).with_help("run `provision upgrade`"));
-    }
-    if !run.removes() {
-        Box::pin(choose_encapsulation(&run, &step, &surveys, &mut membership)).await;
     }
     // A killed run may have recorded the newcomer already.
     let joining = |(machine, survey): &preflight::Seen<'_>| {

@@ -216,11 +216,27 @@ fn e2e_separate_etcd_and_nodes_on_two_subnets() {
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_in_a_cloud_the_private_address_and_vxlan_are_chosen() {
     let cluster = Cluster::blank("dropped", 2, &Shape::new(&[1], &[2]));
-    cluster.configure(json!({"kubernetes": {"api": {"endpoint": "10.77.0.11:6443"}}}));
-    // As a cloud's network does with addresses that it did not hand out.
-    let drop = |what: &str| format!("iptables -t raw -A PREROUTING -i eth0 {what} -j DROP");
-    cluster.lab.sh(2, &drop("-s 10.233.64.0/18"));
+    let choose = |encapsulation: &str| {
+        let api = json!({"endpoint": "10.77.0.11:6443"});
+        cluster.configure(
+            json!({"kubernetes": {"api": api}, "network": {"encapsulation": encapsulation}}),
+        );
+    };
+    let [from, to] = crate::lab::FOREIGN_ADDRESSES;
+    let without_vxlan = [from, to, "ip daddr 10.77.0.12 udp dport 4789"];
     cluster.lab.sh(2, "ip address add 203.0.113.2/24 dev eth0");
+
+    cluster.lab.drop_between_hosts(&without_vxlan);
+    let before = cluster.disk(2);
+    for (encapsulation, command) in [("vxlan", "plan"), ("auto", "apply")] {
+        choose(encapsulation);
+        let ran = cluster.provision(&[command]).exits(1);
+        ran.says("node1 cannot reach UDP port 4789")
+            .says("found 1 problem");
+    }
+    assert_eq!(cluster.disk(2), before);
+
+    cluster.lab.drop_between_hosts(&[from, to]);
     let plan = cluster.provision(&["plan"]);
     plan.says("apply chooses VXLAN if");
     let ran = cluster.install();
@@ -235,10 +251,23 @@ fn e2e_in_a_cloud_the_private_address_and_vxlan_are_chosen() {
     cluster.deploy_web(&[1, 2]);
     cluster.assert_web_answers(&[2, 1]);
 
-    cluster.lab.sh(2, &drop("-p udp --dport 4789"));
+    cluster.lab.drop_between_hosts(&without_vxlan);
     let ran = cluster.provision(&["verify", "--timeout", "5s"]).exits(1);
     ran.says("a pod on this node does not reach a pod on node")
         .says("UDP port 4789");
+
+    // After a spell of `vxlan`, `auto` tries the network as it is now.
+    for (dropped, device) in [(&[from, to][..], "provision.vx"), (&[], "eth0")] {
+        cluster.lab.drop_between_hosts(dropped);
+        for encapsulation in ["vxlan", "auto"] {
+            choose(encapsulation);
+            cluster.provision(&["apply"]).exits(0);
+        }
+        let route = cluster.lab.sh(2, "ip route show 10.233.64.0/24");
+        assert!(route.contains(&format!(" dev {device} ")), "{route}");
+        cluster.assert_web_answers(&[2, 1]);
+        cluster.assert_converged();
+    }
 }
 
 #[test]

@@ -10,6 +10,10 @@ use std::time::{Duration, Instant};
 
 use provision::ssh::{Connector, Host, HostKeys, Settings, Target};
 
+/// What a cloud's network drops: addresses that it did not hand out.
+pub(crate) const FOREIGN_ADDRESSES: [&str; 2] =
+    ["ip saddr != 10.77.0.0/24", "ip daddr != 10.77.0.0/24"];
+
 /// Running hosts, removed on drop. With `LAB_KEEP=1`, those of a failed test stay for a look.
 pub struct Lab {
     name: String,
@@ -45,7 +49,7 @@ impl Lab {
         lab
     }
 
-    /// Like `up_routed`, with ufw, firewalld, systemd-resolved and dnf on each host, all off.
+    /// Like `up_routed`, with firewalls, network daemons, AppArmor's parser and dnf on each host, all off.
     pub fn up_equipped(name: &str, hosts: usize, routed: &[usize]) -> Lab {
         Self::boot(name, hosts, routed, &[("LAB_DISK", "equipped")])
     }
@@ -221,6 +225,21 @@ impl Lab {
 
     pub fn restore_link(&self, i: usize) {
         self.act("restore", i);
+    }
+
+    /// Makes the lab's bridges drop the frames between hosts that match one of these nftables
+    /// expressions, and no others. No host can see the filter.
+    pub fn drop_between_hosts(&self, matches: &[&str]) {
+        let rules = String::from_iter(matches.iter().map(|each| format!("{each} drop; ")));
+        let hook = "type filter hook forward priority 0";
+        let table = format!(
+            "add table bridge lab; flush table bridge lab; table bridge lab {{ chain forward {{ {hook}; {rules} }}; }}"
+        );
+        let mut nft = self.command("chroot");
+        succeed(
+            nft.arg(self.dir.join("blank"))
+                .args(["/usr/sbin/nft", &table]),
+        );
     }
 
     /// Gives the host `eth1` on a second network, and returns its address there.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Ran, Shape};
 use crate::etcd::{mark, play, set_aside, set_mark};
-use crate::lab::Lab;
+use crate::lab::{FOREIGN_ADDRESSES, Lab};
 use crate::nodes_witness::{assert_as_before, contents, knows_of, run};
 use crate::verify::pods_started;
 
@@ -179,6 +179,14 @@ fn a_cluster_is_installed_changed_grown_shrunk_restored_and_reset() {
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_the_same_with_uutils_and_sudo_rs() {
     lives_through_everything(Lab::up_with_uutils("lifecycle-uutils", 2));
+}
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_the_same_on_a_network_that_drops_foreign_addresses() {
+    let lab = Lab::up("lifecycle-cloud", 2);
+    lab.drop_between_hosts(&FOREIGN_ADDRESSES);
+    lives_through_everything(lab);
 }
 
 fn lives_through_everything(lab: Lab) {

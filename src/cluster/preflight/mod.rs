@@ -1,4 +1,5 @@
-//! Every check that comes before the first change. All but `paths` and `routing` are pure functions of the surveys.
+//! Every check that comes before the first change. All but `paths`, `routing` and `tunnels` are pure
+//! functions of the surveys.
 
 mod address;
 mod disk;
@@ -13,12 +14,14 @@ pub(crate) mod routing;
 mod runtime;
 mod settings;
 mod system;
+mod tunnels;
 pub(crate) mod versions;
 
 use std::collections::BTreeSet;
 
 pub(crate) use host::skew;
 pub(crate) use paths::{check_paths, without_closed};
+pub(crate) use tunnels::check_tunnels;
 
 use crate::artifacts::release::Release;
 use crate::base::event::Failure;

@@ -3,7 +3,8 @@
 use super::Findings;
 use crate::cluster::network::plugin;
 use crate::config::entry::Protocol;
-use crate::config::{Cluster, Machine, Plugin};
+use crate::config::{Cluster, Encapsulation, Machine, Plugin};
+use crate::host::bridge;
 use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 
@@ -29,6 +30,9 @@ pub(crate) fn fix(
         membership
             .settings
             .insert(PLUGIN.to_owned(), now.to_owned());
+    }
+    if cluster.network.encapsulation == Encapsulation::Vxlan {
+        bridge::forget_vxlan(membership);
     }
     let options = plugin::addon(cluster).and_then(|addon| addon.options.as_ref());
     for (key, value) in options.map(|options| options.fixed()).unwrap_or_default() {

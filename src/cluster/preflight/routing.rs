@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::future::{join_all, select_ok};
+use ipnet::IpNet;
 
 use crate::base::shell::Script;
 use crate::config::{Cluster, Plugin, addresses, layout};
@@ -15,13 +16,30 @@ use crate::{sh, ssh};
 /// Outlasts a lost packet.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// For each subnet in which no two nodes have joined, two that would route to each other.
-/// `joined` gives `None` for a host that did not answer.
-pub(crate) fn untried_pairs<'a>(
+/// What a node that answered has done so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    New,
+    /// It has joined, and has no plain route to another node's pods.
+    Joined,
+    Routes,
+}
+
+/// A subnet on which nodes would route to each other, and none does yet.
+pub(crate) struct Untried<'a> {
+    pub subnet: IpNet,
+    /// Two of them that answered.
+    pub pair: Option<[&'a MemberRecord; 2]>,
+    /// Their pods run already, with VXLAN between them.
+    pub is_tunnelled: bool,
+}
+
+/// `stage` gives `None` for a host that did not answer.
+pub(crate) fn untried<'a>(
     cluster: &Cluster,
     membership: &'a Membership,
-    joined: impl Fn(&MemberRecord) -> Option<bool>,
-) -> Vec<[&'a MemberRecord; 2]> {
+    stage: impl Fn(&MemberRecord) -> Option<Stage>,
+) -> Vec<Untried<'a>> {
     let network = &cluster.network;
     if network.plugin != Plugin::Bridge || bridge::always_tunnels(membership, network.encapsulation)
     {
@@ -31,14 +49,23 @@ pub(crate) fn untried_pairs<'a>(
     for node in membership.nodes() {
         subnets.entry(node.subnet).or_default().push(node);
     }
-    let pair = |mut nodes: Vec<&'a MemberRecord>| {
-        let may_have_joined = nodes.iter().filter(|node| joined(node) != Some(false));
-        let is_untried = may_have_joined.count() < 2;
-        nodes.retain(|node| is_untried && joined(node).is_some());
-        let mut pairs = nodes.windows(2).flat_map(<[_; 2]>::try_from);
-        pairs.find(|[first, second]| bridge::share_a_subnet(first, second))
+    let judge = |(subnet, nodes): (IpNet, Vec<&'a MemberRecord>)| {
+        let has = |wanted| nodes.iter().any(|node| stage(node) == Some(wanted));
+        let pair_of = |counts: fn(Option<Stage>) -> bool| {
+            let nodes = Vec::from_iter(nodes.iter().copied().filter(|node| counts(stage(node))));
+            let mut pairs = nodes.windows(2).flat_map(<[_; 2]>::try_from);
+            pairs.find(|[first, second]| bridge::share_a_subnet(first, second))
+        };
+        let pair = pair_of(|stage| stage.is_some());
+        let is_tunnelled =
+            has(Stage::Joined) && pair_of(|stage| stage != Some(Stage::New)).is_some();
+        (!has(Stage::Routes) && (pair.is_some() || is_tunnelled)).then_some(Untried {
+            subnet,
+            pair,
+            is_tunnelled,
+        })
     };
-    subnets.into_values().filter_map(pair).collect()
+    subnets.into_iter().filter_map(judge).collect()
 }
 
 /// A refusal is an answer too. `None` if SSH itself has failed.
@@ -118,20 +145,24 @@ mod tests {
     use crate::host::membership::tests::member;
 
     #[test]
-    fn a_subnet_is_tried_until_two_of_its_nodes_have_joined() {
+    fn a_subnet_is_tried_until_one_of_its_nodes_routes() {
         let mut membership = Membership::new("id".into());
         let addresses = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.1.1", "10.0.1.2"];
         let names = ["a", "b", "c", "d", "e"];
         membership.members = Vec::from_iter(names.iter().zip(addresses).map(|(n, a)| member(n, a)));
-        for (network, is_remembered, joined, silent, expected) in [
-            ("{}", false, "", "", "ab de"),
-            ("{}", false, "ad", "", "ab de"),
-            ("{}", false, "ac", "", "de"),
-            ("{}", false, "", "ae", "bc"),
-            ("{}", false, "bde", "a", ""),
-            ("{}", true, "", "", ""),
-            ("{encapsulation: vxlan}", false, "", "", ""),
-            ("{plugin: calico}", false, "", "", ""),
+        // A capital marks a subnet that has tunnels now.
+        for (network, is_remembered, joined, routing, silent, expected) in [
+            ("{}", false, "", "", "", "ab de"),
+            ("{}", false, "ad", "", "", "ab de"),
+            ("{}", false, "", "ac", "", "de"),
+            ("{}", false, "", "", "ae", "bc"),
+            ("{}", false, "", "bde", "a", ""),
+            ("{}", false, "abcde", "", "", "AB DE"),
+            ("{}", false, "bc", "ade", "", ""),
+            ("{}", false, "ad", "", "be", "AC --"),
+            ("{}", true, "", "", "", ""),
+            ("{encapsulation: vxlan}", false, "", "", "", ""),
+            ("{plugin: calico}", false, "", "", "", ""),
         ] {
             let file = format!(
                 "apiVersion: provision/v1\nname: a\ninventory: hosts.ini\nkubernetes: {{version: 1.34.3}}\nnetwork: {network}"
@@ -145,10 +176,19 @@ mod tests {
             if is_remembered {
                 bridge::remember_vxlan(&mut membership);
             }
-            let pairs = untried_pairs(&cluster, &membership, |node| {
-                (!silent.contains(&node.name)).then(|| joined.contains(&node.name))
+            let untried = untried(&cluster, &membership, |node| match &node.name {
+                name if silent.contains(name) => None,
+                name if routing.contains(name) => Some(Stage::Routes),
+                name if joined.contains(name) => Some(Stage::Joined),
+                _ => Some(Stage::New),
             });
-            let pairs = Vec::from_iter(pairs.iter().map(|[a, b]| format!("{}{}", a.name, b.name)));
+            let pairs = Vec::from_iter(untried.iter().map(|subnet| {
+                let pair = (subnet.pair).map_or("--".into(), |[a, b]| a.name.clone() + &b.name);
+                match subnet.is_tunnelled {
+                    true => pair.to_uppercase(),
+                    false => pair,
+                }
+            }));
             assert_eq!(pairs.join(" "), expected, "{network} {joined} {silent}");
         }
     }

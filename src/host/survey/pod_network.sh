@@ -12,6 +12,7 @@ if [ -e "$kubeconfig" ]; then
   for file in /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist /etc/cni/net.d/*.json; do
     [ ! -f "$file" ] || echo "cni_config ${file##*/}"
   done
+  ! grep -qs '^direct ' /etc/provision/pod-network.conf || echo 'routes_directly yes'
   [ -r "$verified" ] && read -r line <"$verified" && echo "verified $line"
   # Each line has its key already: -A, or InvocationID.
   iptables -w 1 -S FORWARD 2>/dev/null
