@@ -14,8 +14,8 @@ use crate::steps::run::{Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
 use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
-    access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip, prepare,
-    proxy, removal, renewal_timer, runtime, services, supply, tools,
+    access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip,
+    pod_network, prepare, proxy, removal, renewal_timer, runtime, services, supply, tools,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let _        = b.on_hosts(       "versions", On::ONLY_ETCD,           apply_only(versions::of_etcd_host), [etcd]);
     let runtime  = check.on_hosts(b, "runtime",  On::NODES,               runtime::converge,                  [files]);
     let images   = check.on_hosts(b, "images",   On::NODES,               supply::images,                     [runtime]);
-    let network  = check.on_hosts(b, "network",  On::NODES.and_members(), host::pod_network,                  [prepare]);
+    let network  = check.on_hosts(b, "network",  On::NODES.and_members(), pod_network::converge,              [prepare]);
     let kubelet  = check.on_hosts(b, "kubelet",  On::NODES,               host::kubelet,                      [images, network]);
     let balancer = check.on_hosts(b, "balancer", balanced.and_members(),  host::balancer,                     [kubelet]);
 

@@ -49,6 +49,12 @@ async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> 
     if member.survey.joined() && !setup.firewalld_public && !ufw::is_open_to_all(&setup.ufw_rules) {
         openings = openings.internal();
     }
+    // Someone's router or load balancer may depend on it.
+    let is_exposed = setup.firewalld_exposes_pods || ufw::exposes_pods(&setup.ufw_rules);
+    if is_exposed && member.survey.joined() && !ctx.is_plan() && !ctx.run.project.is_confirmed {
+        ctx.step.warn("the firewall forwards to pods from anywhere; `apply --yes` leaves only the cluster's own traffic, NodePorts, hostPorts and load balancers");
+        openings.exposes_pods = true;
+    }
     if setup.ufw {
         let (changes, commands): (Vec<_>, Vec<Script>) = ufw::changes(&openings, &setup.ufw_rules)
             .into_iter()
@@ -61,7 +67,7 @@ async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> 
             ctx.step.warn("firewalld must reload for the cluster's policies, which in older versions can empty iptables until the rules' owners write them again; `system.firewall: keep` leaves it alone");
         }
         let variables = json!({
-            "policies": firewalld::policies(&openings),
+            "policies": firewalld::policies(&openings, &ctx.state.node_addresses, setup),
             "priority": firewalld::priority(setup),
             "sources": firewalld::sources(&openings),
         });

@@ -1,29 +1,22 @@
-//! What every node is given: its records, kubelet, balancer and pod network.
+//! What every node is given: its records, kubelet and balancer.
 
 use serde_json::json;
 
 use super::certificates::{Certificates, KubeletCredentials};
 use super::context::HostContext;
 use super::rolling::RoleChange;
-use super::variables;
 use crate::ansible::template::to_yaml;
 use crate::artifacts::release::rules;
-use crate::base::event::{Change, Failure, Outcome};
-use crate::base::problem::Location;
-use crate::base::shell::Script;
+use crate::base::event::Failure;
 use crate::cluster::health::Component;
 use crate::cluster::kubeadm::config;
 use crate::cluster::pki::kubeconfig;
-use crate::config::{Plugin, RuntimeLayout, addresses, layout};
+use crate::config::{RuntimeLayout, addresses, layout};
+use crate::host::clean;
 use crate::host::files::DesiredFile;
 use crate::host::membership::Identity;
-use crate::host::{bridge, clean};
 use crate::sh;
 
-const POD_NETWORK: &str = "/usr/local/libexec/provision/pod-network";
-/// A plan cannot install these two, so it sends them along.
-const POD_NETWORK_SCRIPT: &str = include_str!("../../roles/bridge/files/pod-network.sh");
-const POD_NETWORK_CONF: &str = include_str!("../../roles/bridge/templates/pod-network.conf.j2");
 const EARLY_KUBELET: &str = "provision-early-kubelet";
 
 pub(crate) fn identity(ctx: &HostContext) -> DesiredFile {
@@ -165,58 +158,4 @@ systemd-run --quiet --collect --unit {} /usr/local/bin/kubelet --config=/var/lib
     let listening = listening.await;
     ctx.shell("stopping the early kubelet", stop).await?;
     listening
-}
-
-pub(crate) async fn pod_network(ctx: HostContext) -> Result<(), Failure> {
-    let (member, settings) = (&ctx.member.record, &ctx.cluster().network);
-    if settings.plugin != Plugin::Bridge {
-        return super::pod_network::prepare(&ctx).await;
-    }
-    let facts = &ctx.member.survey.facts;
-    let (Some(block), Some(link)) = (member.pod_block, facts.address(member.address)) else {
-        return Err(Failure::new("the node has no pod CIDR or no address"));
-    };
-    let peers = bridge::peers(member, &ctx.state.membership, settings.encapsulation);
-    let ipv6 = member.ipv6.zip(settings.ipv6).map(|(node, ranges)| {
-        let link = facts.address(node.address).unwrap_or(link);
-        json!({
-            "pods": ranges.pods,
-            "block": node.pod_block,
-            "gateway": addresses::gateway(node.pod_block),
-            "device": link.device,
-        })
-    });
-    let bridge = json!({
-        "ipv6": ipv6,
-        "pods": settings.pods,
-        "services": settings.services,
-        "gateway": addresses::gateway(block),
-        "device": link.device,
-        "mtu": bridge::pod_mtu(link.mtu, &peers),
-        "mac": bridge::tunnel_mac(block),
-        "peers": peers,
-    });
-    let variables = json!({"bridge": bridge});
-    ctx.run_role("bridge", variables.clone()).await?;
-    let differences = match ctx.is_plan() {
-        true => {
-            let origin = Location::new("roles/bridge/templates/pod-network.conf.j2", 1);
-            let conf = variables::for_host(&ctx, variables)?.render(POD_NETWORK_CONF, &origin)?;
-            let check = sh!(
-                "set -- check {}\n{}",
-                conf,
-                Script::code(POD_NETWORK_SCRIPT)
-            );
-            ctx.shell("checking the pod network", check).await?
-        }
-        false => {
-            ctx.shell("setting up the pod network", sh!("{} apply", POD_NETWORK))
-                .await?
-        }
-    };
-    ctx.step.task(
-        "set up the pod network",
-        Outcome::of(differences.lines().map(Change::new)),
-    );
-    Ok(())
 }

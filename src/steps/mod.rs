@@ -21,7 +21,7 @@ pub(crate) mod misplaced;
 pub(crate) mod no_change;
 mod owned;
 pub(crate) mod play;
-mod pod_network;
+pub(crate) mod pod_network;
 mod pools;
 pub(crate) mod prepare;
 pub mod project;

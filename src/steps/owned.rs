@@ -33,6 +33,7 @@ impl Owned {
             (is_node, "host"),
             (is_node, runtime::role(cluster.runtime)),
             (is_node, "kubelet"),
+            (is_node, "pod_network"),
             (is_node && addresses::balances_locally(cluster), "balancer"),
             (
                 is_node && cluster.network.plugin == Plugin::Bridge,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use tokio::sync::OnceCell;
 
 use super::membership_change::Leaver;
@@ -19,6 +20,7 @@ use crate::config::{Cluster, Machine, addresses, layout};
 use crate::host::files::HostFiles;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
+use crate::host::system::forwarding;
 use crate::ssh;
 
 /// A member that answered.
@@ -35,6 +37,8 @@ pub(crate) struct ClusterState {
     pub membership: Membership,
     /// By node name.
     pub present: BTreeMap<String, Arc<Member>>,
+    /// As which the nodes send to pods.
+    pub node_addresses: Vec<IpNet>,
     pub trust: Trust,
     pub api: Api,
     /// The cluster is being made by this run, or was by one that did not finish.
@@ -141,7 +145,9 @@ impl ClusterState {
             &trust.kubernetes,
             control_planes.map(|host| (&host.record, &host.host)),
         )?;
+        let facts_of = |name: &str| Some(&present.get(name)?.survey.facts);
         Ok(Self {
+            node_addresses: forwarding::node_addresses(&membership, facts_of),
             membership,
             present,
             trust,

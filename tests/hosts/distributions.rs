@@ -1,4 +1,4 @@
-//! Package managers, firewalls and resolvers as other systems have them, behind a proxy.
+//! Package managers, firewalls, resolvers and network daemons as other systems have them, behind a proxy.
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
-use crate::lab::{Lab, eventually};
+use crate::lab::{Lab, eventually, succeed};
+use crate::nodes_witness::run;
 
 const PROXY: &str = "http://ops:open%20se%24ame@10.77.0.1:3128";
 
@@ -44,7 +45,7 @@ impl Proxy<'_> {
         fs::write(self.0.path("served.tar"), archive).unwrap();
         let mut unpack = Command::new("tar");
         unpack.current_dir(self.0.path("served"));
-        crate::lab::succeed(unpack.args(["-xf", "../served.tar"]));
+        succeed(unpack.args(["-xf", "../served.tar"]));
     }
 }
 
@@ -155,6 +156,90 @@ fn stranger_reaches(lab: &Lab, i: usize, port: u16) -> bool {
     socat.status().unwrap().success()
 }
 
+/// The name of the pod that answers the operator's side there. `options` are socat's.
+fn fetch(cluster: &Cluster, address: &str, options: &str) -> Option<String> {
+    cluster.write("request", "GET / HTTP/1.0\r\n\r\n");
+    let mut socat = cluster.lab.command("socat");
+    socat.args([
+        "-t2",
+        "-",
+        &format!("TCP:{address},connect-timeout=2{options}"),
+    ]);
+    socat.stdin(fs::File::open(cluster.path("request")).unwrap());
+    let answer = String::from_utf8(socat.output().unwrap().stdout).unwrap();
+    answer.lines().last().map(str::to_owned)
+}
+
+fn route_through(lab: &Lab, i: usize, to: &str) {
+    succeed(
+        lab.command("ip")
+            .args(["route", "replace", to, "via", &lab.address(i)]),
+    );
+}
+
+/// Whether a machine on the link of host `i`, but no member, reaches the pod `web-I` by routing to it.
+pub(crate) fn neighbour_reaches_pod(cluster: &Cluster, i: usize) -> bool {
+    let pod = cluster.get(&["pod", &format!("web-{i}")]);
+    let address = pod["status"]["podIP"].as_str().unwrap();
+    route_through(&cluster.lab, i, address);
+    fetch(cluster, &format!("{address}:8080"), "").is_some()
+}
+
+/// With the pods of `deploy_web` on three nodes, and their NodePort 30080.
+fn forwards_only_what_is_published(cluster: &Cluster) {
+    let lab = &cluster.lab;
+    // Its clients keep their addresses, so no mark of kube-proxy's lets them pass.
+    cluster.create(&json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "balanced"},
+        "spec": {"type": "LoadBalancer", "externalTrafficPolicy": "Local", "selector": {"app": "web"},
+            "ports": [{"port": 80, "targetPort": 8080}]},
+    }));
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.80"}]}}});
+    let patch = "patch service balanced --subresource status --type merge --patch";
+    cluster.kubectl(&Vec::from_iter(
+        patch.split(' ').chain([status.to_string().as_str()]),
+    ));
+    for i in 1..=3 {
+        let mut spec = cluster.get(&["pod", &format!("web-{i}")])["spec"].take();
+        spec["containers"][0]["ports"] = json!([{"containerPort": 8080, "hostPort": 8081}]);
+        let metadata = json!({"name": format!("port-{i}")});
+        cluster.create(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+        );
+    }
+    // As flannel does.
+    lab.sh(1, "iptables -A FORWARD -d 10.233.64.0/18 -j ACCEPT");
+    for i in 1..=3 {
+        route_through(lab, i, "192.0.2.80");
+        let at = |port: u16| format!("{}:{port}", lab.address(i));
+        let node_port = (1..=3).map(|other| (at(30080), format!("web-{other}")));
+        let local = [
+            (at(8081), format!("port-{i}")),
+            ("192.0.2.80:80".into(), format!("web-{i}")),
+        ];
+        for (address, pod) in node_port.chain(local) {
+            eventually(&format!("{pod} answers at {address}"), PATIENCE / 5, || {
+                fetch(cluster, &address, ",bind=10.78.0.1").filter(|name| *name == pod)
+            });
+        }
+        assert!(!neighbour_reaches_pod(cluster, i), "node{i}");
+    }
+
+    // What an earlier release opened is closed only with a yes.
+    lab.sh(
+        1,
+        "ufw route allow from 0.0.0.0/0 to 10.233.64.0/18 comment provision",
+    );
+    lab.sh(2, r#"sed -i 's|<source address="10.77.0.11/32"/>||' /etc/firewalld/policies/provision-pods.xml; firewall-cmd --reload"#);
+    run(cluster, "apply", 0).says("the firewall forwards to pods from anywhere");
+    assert_eq!([1, 2].map(|i| neighbour_reaches_pod(cluster, i)), [true; 2]);
+    run(cluster, "apply --yes", 0);
+    assert_eq!(
+        [1, 2].map(|i| neighbour_reaches_pod(cluster, i)),
+        [false; 2]
+    );
+}
+
 #[test]
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
@@ -166,6 +251,11 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
     lab.sh(1, &format!("{UFW}\n{RESOLVED}"));
     lab.sh(2, FIREWALLD);
     lab.sh(3, FIREWALLD);
+    // It gets the policies that are meant for firewalld 0.9.
+    lab.sh(
+        3,
+        "sed -i 's/^VERSION_ID=.*/VERSION_ID=11/' /usr/lib/os-release",
+    );
     proxy.publish(2, DNF_REPOSITORY);
     let own_state = || {
         let policies =
@@ -182,10 +272,15 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
     };
 
     cluster.configure(json!({"system": {"firewall": "keep"}}));
-    cluster
-        .provision(&["plan"])
-        .exits(1)
-        .says("cannot reach port 2380");
+    let strict = |value: &str| {
+        let edit = format!("s/^StrictForwardPorts=.*/StrictForwardPorts={value}/");
+        lab.sh(2, &format!("sed -i '{edit}' /etc/firewalld/firewalld.conf"));
+    };
+    strict("yes");
+    run(&cluster, "plan", 1)
+        .says("cannot reach port 2380")
+        .says("with StrictForwardPorts, firewalld rejects");
+    strict("no");
     cluster.configure(behind("a.example.org"));
     discreet(cluster.provision(&["plan", "--diff"]).exits(0))
         .says("port 2379,2380,6443,10250 proto tcp")
@@ -246,6 +341,7 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
     lab.sh(1, "ufw reload");
     lab.sh(3, "systemctl restart firewalld");
     cluster.assert_web_answers(&[3, 1, 2]);
+    forwards_only_what_is_published(&cluster);
 
     let environment = |i| {
         lab.sh(
@@ -263,10 +359,92 @@ fn e2e_a_cluster_lives_behind_ufw_firewalld_and_a_proxy() {
     assert!((1..=3).all(|i| !environment(i).contains("PROXY")));
     assert_eq!(
         lab.sh(2, "cat /etc/pki/extracted; ls /etc/provision"),
-        "pod-network.conf\nrenewal.conf"
+        "forwarding.conf\npod-network.conf\nrenewal.conf"
     );
     cluster.assert_converged();
 
     cluster.provision(&["reset", "--yes"]).exits(0);
     assert_eq!(own_state(), before);
+}
+
+const NETWORK_MANAGER: &str = "systemctl enable --now NetworkManager
+nmcli connection add con-name uplink type ethernet ifname eth0 ipv6.method disabled \\
+  ipv4.method manual ipv4.addresses 10.77.0.11/24 ipv4.gateway 10.77.0.1 ipv4.dns 10.77.0.1
+nmcli connection up uplink";
+/// The second file claims every other device, as on images that run DHCP wherever they can.
+const NETWORKD: &str = r"cd /etc/systemd/network
+printf '[Match]\nName=eth0\n[Network]\nAddress=10.77.0.12/24\nGateway=10.77.0.1\n' >10-uplink.network
+printf '[Match]\nType=!loopback\n[Network]\nDHCP=yes\n' >90-rest.network
+systemctl enable --now systemd-networkd";
+/// Only the survey is deceived: the unit's conditions keep the profile out of the shared kernel.
+const SEEMS_TO_HAVE_APPARMOR: &str = "mount -t tmpfs modules /sys/module
+mkdir -p /sys/module/apparmor/parameters; echo Y >/sys/module/apparmor/parameters/enabled";
+
+#[test]
+#[ignore = "needs the lab: run make e2e"]
+fn e2e_pods_outlast_a_restart_of_network_manager_and_of_networkd() {
+    let lab = Lab::up_equipped("network-daemons", 2, &[]);
+    let cluster = Cluster::on(lab, &Shape::new(&[1], &[2]));
+    let lab = &cluster.lab;
+    lab.sh(1, NETWORK_MANAGER);
+    lab.sh(2, &format!("{NETWORKD}\n{SEEMS_TO_HAVE_APPARMOR}"));
+    let manage_only_eth0 = || {
+        let of_first = "nmcli -g DEVICE,STATE,CONNECTION device | grep -v -e ^lo: -e :unmanaged:";
+        let of_second =
+            "networkctl --no-legend list | grep -v unmanaged | tr -s ' ' | cut -d ' ' -f 3,6";
+        let wanted = [
+            (1, of_first, "eth0:connected:uplink"),
+            (2, of_second, "eth0 configured"),
+        ];
+        for (i, list, only) in wanted {
+            eventually(only, PATIENCE / 10, || {
+                lab.try_sh(i, list).filter(|managed| managed == only)
+            });
+        }
+    };
+    manage_only_eth0();
+    cluster.install();
+    cluster.deploy_web(&[1, 2]);
+    cluster.assert_web_answers(&[1, 2]);
+    manage_only_eth0();
+
+    // With the timer stopped, so that nothing is lost even for a moment.
+    let laid = || {
+        let show = "ip route show root 10.233.64.0/18; ip -br link show master cni0";
+        [1, 2].map(|i| lab.sh(i, show))
+    };
+    let before = laid();
+    for (i, daemon) in [(1, "NetworkManager"), (2, "systemd-networkd")] {
+        lab.sh(i, &format!("systemctl stop provision-network.timer provision-network.service; systemctl restart {daemon}"));
+    }
+    manage_only_eth0();
+    assert_eq!(laid(), before);
+    cluster.assert_web_answers(&[1, 2]);
+    cluster.assert_web_answers(&[2, 1]);
+
+    // Setting the link up anew takes its routes, which the timer puts back.
+    lab.sh(
+        1,
+        "nmcli connection up uplink; systemctl start provision-network.timer",
+    );
+    lab.sh(
+        2,
+        "networkctl reconfigure eth0; systemctl start provision-network.timer",
+    );
+    cluster.assert_web_answers(&[1, 2]);
+    cluster.assert_converged();
+
+    let compile = "apparmor_parser --skip-kernel-load --skip-cache -M /etc/apparmor.d/abi/3.0";
+    lab.sh(2, &format!("{compile} /etc/provision/containerd.apparmor"));
+    let unit = "provision-apparmor.service";
+    let state = format!(
+        "systemd-analyze verify {unit} 2>&1; systemctl is-enabled {unit}; systemctl show -P ExecMainPID {unit}"
+    );
+    assert_eq!(lab.sh(2, &state), "enabled\n0");
+
+    run(&cluster, "reset --yes", 0);
+    manage_only_eth0();
+    for i in [1, 2] {
+        assert_eq!(lab.sh(i, "find /etc -name '*provision*'"), "");
+    }
 }

@@ -98,6 +98,12 @@ fn notices_dropped_traffic(cluster: &Cluster) {
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_a_cluster_without_a_network_works_once_the_user_brings_one() {
     let cluster = Cluster::blank("own-network", 2, &Shape::new(&[1], &[2]));
+    // The network's own rules would come too late, if it had any.
+    cluster.lab.sh(1, "iptables -A FORWARD -j REJECT");
+    cluster.lab.sh(
+        2,
+        "iptables -N REST; iptables -A REST -j LOG; iptables -A REST -j DROP; iptables -A FORWARD -j REST",
+    );
     installs_without_a_network(&cluster);
     let settings = brings_a_network(&cluster);
 
@@ -115,6 +121,11 @@ fn e2e_a_cluster_without_a_network_works_once_the_user_brings_one() {
     let reset = cluster.provision(&["reset", "--yes"]).exits(0);
     reset.says("your own pod network stay");
     assert_eq!(cluster.lab.sh(1, "ls /etc/cni/net.d"), "10-own.conflist");
+    let rules = cluster.lab.sh(2, "iptables -S");
+    assert!(
+        rules.contains("-j REST") && !rules.contains("PROVISION"),
+        "{rules}"
+    );
 }
 
 /// What a network's pods make, by name only: a device, a chain, a CNI file and a route.

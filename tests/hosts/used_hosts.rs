@@ -3,7 +3,10 @@
 use std::io::Read;
 use std::process::Stdio;
 
+use serde_json::json;
+
 use crate::cluster::{Cluster, PATIENCE, Shape};
+use crate::distributions::neighbour_reaches_pod;
 use crate::lab::eventually;
 use crate::nodes_witness::{assert_as_before, contents, run};
 
@@ -44,7 +47,7 @@ fn what_a_used_host_must_shed_is_named_before_any_change() {
     assert_eq!(disks(), before);
 }
 
-/// On the lab's gateway. It answers for the names under wild.example, and denies all others.
+/// On the lab's gateway. It answers for the names under wild.example and for www.example.net.
 struct NameServer(std::process::Child);
 
 impl NameServer {
@@ -57,10 +60,11 @@ print(flush=True)
 while True:
     query, client = server.recvfrom(512)
     question = query[12:query.index(0, 12) + 5]
-    known = b'\x04wild\x07example' in question
+    wild = b'\x04wild\x07example' in question
+    known = wild or question.startswith(b'\x03www\x07example\x03net\x00')
     found = known and question.endswith(bytes([0, 1, 0, 1]))
     header = query[:2] + bytes([0x81, 0x80 if known else 0x83, 0, 1, 0, found, 0, 0, 0, 0])
-    record = bytes([0xC0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 192, 0, 2, 99])
+    record = bytes([0xC0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 10, 77, 0, 99 if wild else 1])
     server.sendto(header + question + record * found, client)
 ";
         let mut command = cluster.lab.command("python3");
@@ -83,7 +87,7 @@ impl Drop for NameServer {
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
     let cluster = Cluster::blank("hardened", 2, &Shape::new(&[1], &[2]));
-    let lab = &cluster.lab;
+    let (lab, _server) = (&cluster.lab, NameServer::start(&cluster));
     let theirs = [
         "-A FORWARD -d 192.0.2.7/32 -j DROP",
         "-A FORWARD -m comment --comment \"the rest\" -j REJECT --reject-with icmp-host-prohibited",
@@ -95,7 +99,8 @@ fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
                 r"mkdir /etc/systemd/system/service.d
             printf '[Service]\nUMask=0077\n' >/etc/systemd/system/service.d/zz-umask.conf
             systemctl daemon-reload; iptables {}; iptables {}
-            echo 'net.ipv4.ip_forward = 0' >>/etc/sysctl.conf",
+            echo 'net.ipv4.ip_forward = 0' >>/etc/sysctl.conf
+            cp /etc/resolv.conf /etc/pods.conf; echo 'search wild.example' >>/etc/resolv.conf",
                 theirs[0], theirs[1]
             ),
         );
@@ -109,13 +114,19 @@ fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
     );
     let before = contents(&cluster, 2);
 
-    cluster
-        .install()
-        .says("/etc/sysctl.conf sets net.ipv4.ip_forward to 0");
+    run(&cluster, "plan", 0).says("set kubernetes.kubelet.config.resolvConf to a file without it");
+    cluster.configure(
+        json!({"kubernetes": {"kubelet": {"config": {"resolvConf": "/etc/pods.conf"}}}}),
+    );
+    let ran = (cluster.install()).says("/etc/sysctl.conf sets net.ipv4.ip_forward to 0");
+    assert!(!ran.text().contains("wild.example"), "{}", ran.text());
     cluster.assert_converged();
     run(&cluster, "status", 0);
     cluster.deploy_web(&[1, 2]);
     cluster.assert_web_answers(&[1, 2]);
+    let outside = "timeout 3 wget -O- http://www.example.net:1 2>&1; true";
+    let tried = cluster.kubectl(&["exec", "web-2", "--", "sh", "-c", outside]);
+    assert!(tried.contains("(10.77.0.1:1)"), "{tried}");
     // From each host, so that the endpoint on the other sees a masqueraded source.
     let service = cluster.get(&["service", "web"])["spec"]["clusterIP"].clone();
     let ask = format!(
@@ -133,15 +144,26 @@ fn e2e_pods_work_on_hardened_hosts_and_reset_spares_what_is_theirs() {
     assert_eq!(lab.try_sh(2, "ip link show provision.vx"), None);
 
     // Their narrower rule still counts, and nobody gains a way in to the pods.
+    let jump = "-A FORWARD -m comment --comment provision -j PROVISION-FORWARD";
     let rules = lab.sh(2, "iptables -S FORWARD");
-    let place = |words: &str| rules.find(words).unwrap();
-    let order = [
-        theirs[0],
-        "provision -j ACCEPT",
-        theirs[1],
-        "FORWARD -d 10.233.64.0/18 -m comment",
-    ];
-    assert!(order.map(place).is_sorted(), "{rules}");
+    assert!(
+        rules.ends_with(&[theirs[0], jump, theirs[1]].join("\n")),
+        "{rules}"
+    );
+    assert!(!neighbour_reaches_pod(&cluster, 2));
+
+    // The rules of earlier releases go.
+    lab.sh(
+        2,
+        "systemctl stop provision-network.timer provision-network.service",
+    );
+    lab.sh(
+        2,
+        "iptables -I FORWARD -d 10.233.64.0/18 -m comment --comment provision -j ACCEPT",
+    );
+    assert!(neighbour_reaches_pod(&cluster, 2));
+    run(&cluster, "apply", 0);
+    assert_eq!(lab.sh(2, "iptables -S FORWARD"), rules);
 
     // As the baseline's next run does.
     lab.sh(

@@ -39,56 +39,9 @@ END
 # The timer and a run of provision may meet here.
 [ "$mode" = check ] || { exec 9>/run/provision-network.lock && flock 9; }
 
-# family_rules PROGRAM PODS BLOCK
-family_rules() {
-  echo "$1 nat POSTROUTING -s $3 ! -d $2 -j MASQUERADE --random-fully"
-  echo "$1 filter FORWARD -s $2 -j ACCEPT"
-  echo "$1 filter FORWARD -d $2 -j ACCEPT"
-}
-
-# Matches only before kube-proxy knows the Service. Sent on, a pod's first connection would
-# hang until it timed out.
-unknown_service="iptables filter FORWARD -s $block -d $services -j REJECT"
-
 rules() {
-  echo "$unknown_service"
-  family_rules iptables "$pods" "$block"
-  [ -z "$pods6" ] || family_rules ip6tables "$pods6" "$block6"
-}
-
-# admitting_rules PROGRAM PODS: unlike the others, these let nobody beyond the link open a connection to a pod.
-admitting_rules() {
-  echo "$1 filter FORWARD -d $2 -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"
-  # kube-proxy masquerades as its node's own address.
-  case $1 in
-    iptables) ip -o -4 address show to "$address" ;;
-    *) ip -o -6 address show dev "$device6" scope global ;;
-  esac | while read -r _ _ _ subnet _; do echo "$1 filter FORWARD -s $subnet -d $2 -j ACCEPT"; done
-  echo "$1 filter FORWARD -s $2 -j ACCEPT"
-}
-
-# pass_catch_all PROGRAM PODS [RULE]: where FORWARD refuses everything ahead of our rules, admits pods
-# just before that, so that the user's narrower rules still come first.
-# shellcheck disable=SC2086 # a rule is several words
-pass_catch_all() {
-  catch_all='^-A FORWARD (-m comment --comment ("[^"]*"|[^ ]+) )?-j (DROP|REJECT)'
-  ours="^-A FORWARD -s [^ ]+ $mark -j ACCEPT"
-  first=$("$1" -w -S FORWARD 2>/dev/null | grep -nE -m 1 -e "$catch_all" -e "$ours") || return 0
-  ! holds "$first" '-j ACCEPT' || return 0
-  # The policy is the first line. The rule that $ours matches goes in last, since it marks the end.
-  place=$((${first%%:*} - 1))
-  { [ -z "${3:-}" ] || echo "$3"; admitting_rules "$1" "$2"; } | while read -r program table chain rule; do
-    differs "put the rule $table $chain $rule before the one that refuses everything" \
-      "$program" -w -I "$chain" "$place" $rule $mark
-    place=$((place + 1))
-  done
-}
-
-# A run sets these itself. This is for a baseline that is read after our file.
-keep_forwarding() {
-  for name in ipv4/ip_forward bridge/bridge-nf-call-iptables ${pods6:+ipv6/conf/all/forwarding bridge/bridge-nf-call-ip6tables}; do
-    [ "$(cat "/proc/sys/net/$name" 2>/dev/null)" != 0 ] || { echo "switch on net/$name" && echo 1 >"/proc/sys/net/$name"; }
-  done
+  echo "iptables nat POSTROUTING -s $block ! -d $pods -j MASQUERADE --random-fully"
+  [ -z "$pods6" ] || echo "ip6tables nat POSTROUTING -s $block6 ! -d $pods6 -j MASQUERADE --random-fully"
 }
 
 make_bridge() {
@@ -189,21 +142,14 @@ if [ "$mode" = remove ]; then
   ip route flush proto "$protocol"
   [ -z "$pods6" ] || ip -6 route flush proto "$protocol"
   for link in "$tunnel" cni0; do [ ! -e "/sys/class/net/$link" ] || ip link delete "$link"; done
-  {
-    rules
-    admitting_rules iptables "$pods"
-    [ -z "$pods6" ] || admitting_rules ip6tables "$pods6"
-  } | while read -r program table rule; do
+  rules | while read -r program table rule; do
     while "$program" -w -t "$table" -D $rule $mark 2>/dev/null; do :; done
   done
 else
   lay_devices
   lay_routes
-  [ "$mode" = check ] || keep_forwarding
   rules | while read -r program table rule; do
     "$program" -w -t "$table" -C $rule $mark 2>/dev/null ||
       differs "add the rule $table $rule" "$program" -w -t "$table" -A $rule $mark
   done
-  pass_catch_all iptables "$pods" "$unknown_service"
-  [ -z "$pods6" ] || pass_catch_all ip6tables "$pods6"
 fi

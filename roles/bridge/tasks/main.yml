@@ -16,24 +16,6 @@
     dest: /etc/provision/pod-network.conf
     mode: "0644"
 
-- name: Install the pod network's units
-  copy:
-    src: "{{ item }}"
-    dest: "/etc/systemd/system/{{ item }}"
-    mode: "0644"
-  loop: [provision-network.service, provision-network.timer]
-
-- name: Lay the pod network at boot
-  systemd:
-    name: provision-network.service
-    enabled: true
-
-- name: Keep the pod network laid
-  systemd:
-    name: provision-network.timer
-    state: started
-    enabled: true
-
 - name: Give pods their addresses
   template:
     src: bridge.conflist.j2

@@ -59,16 +59,17 @@
     content: |
       # Managed by provision.
       [keyfile]
-      unmanaged-devices+={{ host.unmanaged }}
+      unmanaged-devices+=interface-name:{{ host.devices | join(';interface-name:') }}
     mode: "0644"
-  when: host.unmanaged != ""
+  when: host.has_network_manager and host.devices | length > 0
   notify: Reload NetworkManager
 
-- name: Create systemd-networkd's folder
+- name: Create systemd-networkd's folders
   file:
-    path: /etc/systemd/networkd.conf.d
+    path: "{{ item }}"
     state: directory
-  when: host.keeps_routes
+  loop: [/etc/systemd/network, /etc/systemd/networkd.conf.d]
+  when: host.has_networkd
 
 # It is read at networkd's next start, which is when the routes would go.
 - name: Keep systemd-networkd from removing the pod network's routes
@@ -80,7 +81,22 @@
       ManageForeignRoutes=no
       ManageForeignRoutingPolicyRules=no
     mode: "0644"
-  when: host.keeps_routes
+  when: host.has_networkd
+
+# A device gets the first file that matches it, and the owner's may match any Ethernet device.
+- name: Keep systemd-networkd off the pod network's devices
+  copy:
+    dest: /etc/systemd/network/00-provision.network
+    content: |
+      # Managed by provision.
+      [Match]
+      Name={{ host.devices | join(' ') }}
+
+      [Link]
+      Unmanaged=yes
+    mode: "0644"
+  when: host.has_networkd and host.devices | length > 0
+  notify: Reload systemd-networkd
 
 - when: host.forbid_swap
   block:

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use crate::ansible::inventory::tests::folder_of;
 use crate::config::{Cluster, Overrides, load};
 use crate::host::membership::{MemberRecord, Membership};
-use crate::host::survey::Facts;
+use crate::host::survey::{Facts, Setup};
 use crate::host::system::firewall::Openings;
 use crate::host::system::{firewalld, node, packages, proxy, ufw};
 
@@ -187,7 +187,6 @@ fn a_host_opens_the_ports_of_its_own_duties() {
             "ufw allow from 0.0.0.0/0 port 6443,30000:32767 proto tcp",
             "ufw allow from 0.0.0.0/0 port 30000:32767 proto udp",
             "ufw route prepend allow from 10.233.64.0/18",
-            "ufw route allow from 0.0.0.0/0 to 10.233.64.0/18",
         ]
     );
     assert_eq!(
@@ -223,7 +222,7 @@ fn a_host_opens_the_ports_of_its_own_duties() {
             true,
         ),
     ] {
-        let policies = firewalld::policies(&openings(settings, worker, 2));
+        let policies = firewalld::policies(&openings(settings, worker, 2), &[], &Setup::default());
         let text = policies[0]["rules"].to_string().replace('\\', "");
         assert_eq!(text.contains(rule), is_there, "{settings} {rule}: {text}");
     }
@@ -271,13 +270,11 @@ fn network_daemons_are_told_only_where_they_run() {
     let cluster = cluster("");
     let told = |survey: &str| {
         let host = node::preparation(&cluster, &cluster.machines[0], &Facts::parse(survey));
-        format!("{} {}", host["unmanaged"], host["keeps_routes"])
+        format!("{} {}", host["has_network_manager"], host["has_networkd"])
     };
-    assert_eq!(told(""), r#""" false"#);
-    assert_eq!(
-        told("present /etc/NetworkManager/conf.d\npresent /run/systemd/netif/state"),
-        r#""interface-name:cni0*;interface-name:provision.vx*" true"#
-    );
+    assert_eq!(told(""), "false false");
+    assert_eq!(told("present /etc/NetworkManager/conf.d"), "true false");
+    assert_eq!(told("present /run/systemd/netif/state"), "false true");
 }
 
 #[test]

@@ -41,10 +41,10 @@ impl Obstacle {
                 file: file.clone(),
                 ours,
             });
-        // As the last rule, or after that of `bridge`, it takes nothing that another would have accepted.
+        // As the last rule, or after ours, it takes nothing that another would have accepted.
         let rules = (node.forward_rules.split_last()).map_or(&[][..], |(_, before)| before);
         let rejects = (rules.iter())
-            .take_while(|rule| !rule.ends_with("--comment provision -j ACCEPT"))
+            .take_while(|rule| !rule.contains("--comment provision -j ") || rule.contains("REJECT"))
             .find(|rule| rule.starts_with("-j REJECT") || *rule == "-j DROP")
             .map(|rule| Self::ForwardRejects(rule.clone()));
         off.chain(foreign).chain(rejects).collect()
@@ -89,7 +89,7 @@ mod tests {
         let (early, last) = (format!("{reject}\n{accept}"), format!("{accept}\n{reject}"));
         let drop = format!("-A FORWARD -j DROP\n{accept}");
         let narrow = format!("-P FORWARD DROP\n-A FORWARD -i eth1 -j DROP\n{accept}");
-        let marked = accept.replace("-j", "-m comment --comment provision -j");
+        let marked = "-A FORWARD -m comment --comment provision -j PROVISION-FORWARD";
         let passed = format!("{marked}\n{reject}\n{accept}");
         let no_ipv6 = "forwarding_off ipv6/conf/all/forwarding";
         #[rustfmt::skip]

@@ -152,13 +152,11 @@ fn check_sysctls(cluster: &Cluster, machine: &Machine, host: &Newcomer, found: &
         if !is_needed || at_boot.is_some_and(|name| name < OUR_SYSCTLS) {
             continue;
         }
-        let message = format!("{file} sets {name} to 0 after our file, and pods need it on");
-        let help = "remove that line";
-        // Only `bridge` has a timer that switches it on again.
-        match at_boot.is_some() && cluster.network.plugin != Plugin::Bridge {
-            true => found.obstacle(cluster, machine, message, help),
-            false => found.warn(machine, format!("{message}; {help}")),
-        }
+        // No fault, since a timer switches it on again.
+        let text = format!(
+            "{file} sets {name} to 0 after our file, and pods need it on; remove that line"
+        );
+        found.warn(machine, text);
     }
 }
 
@@ -172,7 +170,7 @@ fn check_nftables(cluster: &Cluster, machine: &Machine, host: &Newcomer, found: 
             machine,
             format!("the nftables chain `{chain}` drops all that the host forwards"),
             &format!(
-                "accept traffic from {} there, with its replies and `ct status dnat`, and change /etc/nftables.conf to match",
+                "accept traffic from {} there, and to it replies, `ct status dnat` and what the nodes send; change /etc/nftables.conf to match",
                 cluster.network.pods
             ),
         );
@@ -307,7 +305,7 @@ mod tests {
             ("", "worker", "route 10.233.64.0/18 via 192.0.2.1\nroute 10.0.0.0/8 dev a", None),
             (dual, "worker", "route fd00:1:0:1::/64 dev a", Some("fault: the host has a route to fd00:1")),
             ("", "worker", late, Some("warning: /etc/sysctl.d/hard.conf sets net.ipv4.ip_forward")),
-            (calico, "worker", late, Some("fault: /etc/sysctl.d/hard.conf")),
+            (calico, "worker", late, Some("warning: /etc/sysctl.d/hard.conf")),
             ("", "etcd", late, None),
             ("", "worker", "sysctl_off net.ipv4.ip_forward /etc/sysctl.d/60-cis.conf", None),
             ("", "worker", late_ipv6, None),

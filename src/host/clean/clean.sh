@@ -59,6 +59,10 @@ done
 
 remove_from_system || exit
 remove_pod_network || exit
+forwarding=/usr/local/libexec/provision/forwarding
+if [ -x "$forwarding" ] && [ -e /etc/provision/forwarding.conf ]; then
+  change 'remove our rules from FORWARD' "$forwarding" remove
+fi
 network=/usr/local/libexec/provision/pod-network
 if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
   change 'remove the pod network' "$network" remove

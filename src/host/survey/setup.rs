@@ -29,6 +29,10 @@ pub(crate) struct Setup {
     pub firewalld_opened: bool,
     /// They open a port to all.
     pub firewalld_public: bool,
+    /// They forward to pods from anywhere.
+    pub firewalld_exposes_pods: bool,
+    /// `StrictForwardPorts` is on.
+    pub firewalld_strict: bool,
 }
 
 impl Setup {
@@ -48,6 +52,8 @@ impl Setup {
             ("firewalld_policies", _) => self.firewalld_policies = true,
             ("firewalld_opened", _) => self.firewalld_opened = true,
             ("firewalld_public", _) => self.firewalld_public = true,
+            ("firewalld_exposes_pods", _) => self.firewalld_exposes_pods = true,
+            ("firewalld_strict", _) => self.firewalld_strict = true,
             _ => {}
         }
         Some(())

@@ -26,5 +26,8 @@ if has firewall-cmd && systemctl --quiet is-active firewalld; then
   policy=/etc/firewalld/policies/provision-host.xml
   [ ! -e "$policy" ] || echo 'firewalld_opened yes'
   ! grep -qs '"ipv4"><port' "$policy" || echo 'firewalld_public yes'
+  ! grep -qs '"ipv4"><destination' /etc/firewalld/policies/provision-pods.xml || echo 'firewalld_exposes_pods yes'
+  ! grep -Eqis '^[[:space:]]*StrictForwardPorts[[:space:]]*=[[:space:]]*(yes|true)' /etc/firewalld/firewalld.conf ||
+    echo 'firewalld_strict yes'
 fi
 exit 0

@@ -11,7 +11,6 @@ use crate::host::bridge;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Facts;
 
-const BRIDGE_VXLAN_PORT: u16 = 4789;
 const DNS_PORT: u16 = 53;
 const NODE_PORTS: (u16, u16) = (30000, 32767);
 /// The health checks of flannel, Calico and Cilium, which only the node itself calls.
@@ -33,8 +32,10 @@ pub(crate) enum Traffic {
 pub(crate) struct Openings {
     /// What the host itself takes, and from where. A prefix length of 0 means anywhere.
     pub incoming: Vec<(IpNet, Traffic)>,
-    /// The CIDRs from and to which it forwards.
+    /// The CIDRs whose traffic it forwards.
     pub pods: Vec<IpNet>,
+    /// It forwards to them from anywhere, as earlier releases had it.
+    pub exposes_pods: bool,
 }
 
 /// Whether a run opens this host's firewall.
@@ -111,7 +112,7 @@ impl Openings {
             let tunnels = network.plugin == Plugin::Bridge
                 && (bridge::peers(member, membership, network.encapsulation).iter())
                     .any(|peer| peer.tunnel);
-            udp.extend(tunnels.then_some(single(BRIDGE_VXLAN_PORT)));
+            udp.extend(tunnels.then_some(single(bridge::VXLAN_PORT)));
             openings.admit_pods(cluster, &tcp);
         }
         if member.etcd.is_some() {

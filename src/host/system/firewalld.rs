@@ -4,11 +4,20 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::firewall::{Openings, Traffic, protocol_name, range_text};
+use super::forwarding;
 use crate::host::survey::Setup;
 
+fn family(cidr: IpNet) -> &'static str {
+    if cidr.addr().is_ipv4() {
+        "ipv4"
+    } else {
+        "ipv6"
+    }
+}
+
 fn rule(family_of: IpNet, parts: &str) -> String {
-    let version = if family_of.addr().is_ipv4() { 4 } else { 6 };
-    format!(r#"<rule family="ipv{version}">{parts}<accept/></rule>"#)
+    let family = family(family_of);
+    format!(r#"<rule family="{family}">{parts}<accept/></rule>"#)
 }
 
 fn source(cidr: IpNet) -> String {
@@ -37,8 +46,30 @@ pub(crate) fn sources(openings: &Openings) -> Vec<IpNet> {
     openings.pods.iter().flat_map(halves).collect()
 }
 
+/// firewalld itself passes replies, and connections whose address was translated.
+fn forwarded(openings: &Openings, nodes: &[IpNet], setup: &Setup) -> Vec<String> {
+    let mut rules = Vec::new();
+    for &pods in &openings.pods {
+        let (family, to) = (family(pods), destination(pods));
+        rules.push(rule(pods, &source(pods)));
+        if openings.exposes_pods {
+            rules.push(rule(pods, &to));
+            continue;
+        }
+        let nodes = forwarding::same_family(nodes, pods);
+        rules.extend(nodes.map(|node| rule(pods, &(source(node) + &to))));
+        // 0.9 would go by the target of the zone that a packet is bound for, which is ours.
+        if priority(setup) < 0 {
+            rules.push(format!(
+                r#"<rule family="{family}" priority="1">{to}<reject/></rule>"#
+            ));
+        }
+    }
+    rules
+}
+
 /// For the role `firewalld`: each policy's name, where its traffic goes, and its rules.
-pub(crate) fn policies(openings: &Openings) -> Value {
+pub(crate) fn policies(openings: &Openings, nodes: &[IpNet], setup: &Setup) -> Value {
     let mut incoming = Vec::new();
     for (from, traffic) in &openings.incoming {
         let matches = match traffic {
@@ -56,11 +87,8 @@ pub(crate) fn policies(openings: &Openings) -> Value {
             .map(|part| rule(*from, &(source(*from) + part)));
         incoming.extend(rules);
     }
-    let pods = openings.pods.iter();
-    let forwarded =
-        pods.flat_map(|pods| [source(*pods), destination(*pods)].map(|part| rule(*pods, &part)));
     json!([
         {"name": "provision-host", "to": "HOST", "rules": incoming},
-        {"name": "provision-pods", "to": "ANY", "rules": Vec::from_iter(forwarded)},
+        {"name": "provision-pods", "to": "ANY", "rules": forwarded(openings, nodes, setup)},
     ])
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod firewall;
 pub(crate) mod firewalld;
+pub(crate) mod forwarding;
 pub(crate) mod node;
 pub(crate) mod packages;
 pub(crate) mod proxy;

@@ -81,10 +81,11 @@ pub(crate) fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -
     let kubelet = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
     let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
     let plugin = cluster.network.plugin;
-    let unmanaged = (devices(plugin)
-        .iter()
-        .filter(|_| facts.has_network_manager()))
-    .map(|name| format!("interface-name:{name}*"));
+    let mut patterns = Vec::from_iter(devices(plugin).iter().map(|name| format!("{name}*")));
+    if matches!(plugin, Plugin::Bridge | Plugin::Flannel) {
+        // The ports of cni0. A shorter name is someone else's.
+        patterns.push("veth????????".to_owned());
+    }
     json!({
         "own_kernel": !facts.container,
         "modules": modules(cluster, machine),
@@ -92,7 +93,8 @@ pub(crate) fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -
         "swap": facts.swap,
         "forbid_swap": !facts.container && !keeps_swap,
         "allow_swap_again": keeps_swap && facts.has(layout::SWAP_BAN),
-        "unmanaged": Vec::from_iter(unmanaged).join(";"),
-        "keeps_routes": facts.has_networkd(),
+        "devices": patterns,
+        "has_network_manager": facts.has_network_manager(),
+        "has_networkd": facts.has_networkd(),
     })
 }

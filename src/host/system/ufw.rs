@@ -94,8 +94,10 @@ fn rules(openings: &Openings) -> Vec<Rule> {
             Traffic::Ipip => {}
         }
     }
+    // ufw cannot match a translated address, so what may reach pods is in the chain of `forwarding`.
     for pods in &openings.pods {
-        let ways = [(*pods, anywhere(*pods)), (anywhere(*pods), *pods)];
+        let inward = openings.exposes_pods.then_some((anywhere(*pods), *pods));
+        let ways = [(*pods, anywhere(*pods))].into_iter().chain(inward);
         rules.extend(ways.map(|(from, to)| Rule {
             is_route: true,
             ..Rule::between(from, to)
@@ -104,10 +106,19 @@ fn rules(openings: &Openings) -> Vec<Rule> {
     rules
 }
 
+fn has_rule_for_all(recorded: &[String], is_route: bool) -> bool {
+    let mut rules = recorded.iter().filter_map(|line| Rule::recorded(line));
+    rules.any(|(rule, ours)| ours && rule.is_route == is_route && rule.from.ends_with("/0"))
+}
+
 /// Whether one of our `recorded` rules opens a port to all.
 pub(crate) fn is_open_to_all(recorded: &[String]) -> bool {
-    let mut rules = recorded.iter().filter_map(|line| Rule::recorded(line));
-    rules.any(|(rule, ours)| ours && !rule.is_route && rule.from.ends_with("/0"))
+    has_rule_for_all(recorded, false)
+}
+
+/// Whether one of them forwards to pods from anywhere.
+pub(crate) fn exposes_pods(recorded: &[String]) -> bool {
+    has_rule_for_all(recorded, true)
 }
 
 /// The commands that lead from the `recorded` rules to `openings`. Rules are added before stale ones are deleted.
