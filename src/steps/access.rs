@@ -37,6 +37,18 @@ pub(crate) async fn after_roles(ctx: &HostContext) -> Result<(), Failure> {
     open_firewall(ctx, &now).await
 }
 
+/// For a node that forwards to pods from anywhere, on which someone's router or load balancer may depend.
+/// The yes that a `node` command or an upgrade takes is for something else.
+pub(super) fn keeps_pods_exposed(ctx: &HostContext) -> bool {
+    let is_apply = ctx.run.request.is_none() && !ctx.run.is_upgrade;
+    let may_close = is_apply && (ctx.is_plan() || ctx.run.project.is_confirmed);
+    let keeps = ctx.member.survey.joined() && !may_close;
+    if keeps {
+        ctx.step.warn("the firewall forwards to pods from anywhere; `apply --yes` leaves only the cluster's own traffic, NodePorts, hostPorts and load balancers");
+    }
+    keeps
+}
+
 async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> {
     let member = &ctx.member;
     let mut openings = Openings::of(
@@ -49,12 +61,8 @@ async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> 
     if member.survey.joined() && !setup.firewalld_public && !ufw::is_open_to_all(&setup.ufw_rules) {
         openings = openings.internal();
     }
-    // Someone's router or load balancer may depend on it.
     let is_exposed = setup.firewalld_exposes_pods || ufw::exposes_pods(&setup.ufw_rules);
-    if is_exposed && member.survey.joined() && !ctx.is_plan() && !ctx.run.project.is_confirmed {
-        ctx.step.warn("the firewall forwards to pods from anywhere; `apply --yes` leaves only the cluster's own traffic, NodePorts, hostPorts and load balancers");
-        openings.exposes_pods = true;
-    }
+    openings.exposes_pods = is_exposed && keeps_pods_exposed(ctx);
     if setup.ufw {
         let (changes, commands): (Vec<_>, Vec<Script>) = ufw::changes(&openings, &setup.ufw_rules)
             .into_iter()

@@ -38,13 +38,14 @@ pub(super) fn if_enabled(cluster: &Cluster) -> Vec<String> {
     )
 }
 
-/// Refuses CRDs of this entry that are older than `least`, which `user` needs.
+/// Refuses CRDs of this entry that are older than `least`, which `user` needs, if the file names them.
+/// Those that only hold must not stop a repair, and the next upgrade moves them.
 pub(super) fn demand(facts: &Facts, least: &Version, user: &str) -> Result<(), Problem> {
     let Some((_, declared)) = facts.cluster.entry::<GatewayApi>() else {
         return Ok(());
     };
     let (version, key) = (facts.version_of(declared), declared.version_key());
-    if Version::parse(version).is_ok_and(|version| version < *least) {
+    if !declared.has_default_version && Version::parse(version).is_ok_and(|version| version < *least) {
         let problem = problem!("{user} needs Gateway API {least} or later, not {version}");
         return Err(problem.help(format!("set `{key}: {least}`")));
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::compare::{Difference, Op, send_patch};
@@ -56,6 +57,18 @@ pub(super) struct Crds<'a> {
     pub adopt: bool,
     /// The objects of the release's earlier revisions. `None` before its first install.
     pub installed: Option<&'a [&'a Value]>,
+    /// When helm first installed the release.
+    pub first_deployed: &'a str,
+}
+
+/// Helm marks nothing that it creates from `crds/`, but does so only as it first installs a release.
+fn came_with_install(live: &Value, first_deployed: &str) -> bool {
+    let times = [text(live, "/metadata/creationTimestamp"), first_deployed];
+    let [Ok(created), Ok(deployed)] = times.map(str::parse::<Timestamp>) else {
+        return false;
+    };
+    helm_has_set(live, "/f:spec")
+        && created.duration_until(deployed).abs() <= SignedDuration::from_mins(3)
 }
 
 fn helm_has_set(live: &Value, fields: &str) -> bool {
@@ -163,8 +176,7 @@ impl Crds<'_> {
             _ if self.adopt => return None,
             Some(release) if release == self.release.to_string() => return None,
             Some(other) => format!("it came with the release {other}"),
-            // Helm marks nothing that it creates from `crds/`.
-            None if self.installed.is_some() && helm_has_set(live, "/f:spec") => return None,
+            None if came_with_install(live, self.first_deployed) => return None,
             None => "someone else has made it".to_owned(),
         };
         Some(owner + ", and `adopt: true` would take it over")
@@ -210,5 +222,26 @@ impl Crds<'_> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unmarked_crd_is_the_releases_only_if_helm_made_it_at_the_install() {
+        let noon = "2026-05-01T14:00:00.123456789+02:00";
+        for (manager, created, deployed, expected) in [
+            ("helm", "2026-05-01T11:59:30Z", noon, true),
+            ("helm", "2026-04-01T12:00:00Z", noon, false),
+            ("helm", "2026-05-01T13:00:00Z", noon, false),
+            ("kubectl", "2026-05-01T11:59:30Z", noon, false),
+            ("helm", "2026-05-01T11:59:30Z", "", false),
+        ] {
+            let fields = json!([{"manager": manager, "fieldsV1": {"f:spec": {}}}]);
+            let live = json!({"metadata": {"creationTimestamp": created, "managedFields": fields}});
+            assert_eq!(came_with_install(&live, deployed), expected, "{live}");
+        }
     }
 }

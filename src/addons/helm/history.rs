@@ -54,6 +54,10 @@ impl Revision {
         text(&self.body, "/info/status")
     }
 
+    pub(crate) fn first_deployed(&self) -> &str {
+        text(&self.body, "/info/first_deployed")
+    }
+
     pub(crate) fn description(&self) -> &str {
         text(&self.body, "/info/description")
     }

@@ -116,6 +116,7 @@ impl Work<'_> {
             release,
             adopt: self.inputs.policy.adopt,
             installed: is_upgrade.then_some(old.as_slice()),
+            first_deployed: newest.map_or("", Revision::first_deployed),
         };
         let due = Box::pin(crds.review(&self.inputs.crds(&runner).await?)).await?;
         let of_crds = Vec::from_iter(due.iter().map(|one| one.difference.change.clone()));

@@ -40,11 +40,13 @@ pub(crate) fn add_preflight(
 #[rustfmt::skip]
 pub(crate) fn add(b: &mut Builder, first: First) {
     let start    = b.last;
+    // A renewed kubelet client needs its binding. With expired certificates, that can come only later.
+    let binding  = b.on_cluster("binding", control_plane::access, [start]);
     let keys     = b.on_hosts("keys", On::ALL, renewal::share_keys, [start]);
     let etcd     = b.on_hosts("etcd", On::ETCD, renewal::etcd_member, [keys]);
     let quorum   = b.on_cluster("quorum", etcd_quorum::quorum, [start, etcd.ended()]);
     let kubelet  = b.on_hosts("kubelet", On::NODES, host::kubelet, [keys]);
-    let pods     = b.on_hosts("control-plane", On::CONTROL_PLANES, renewal::control_plane, [keys, quorum]);
+    let pods     = b.on_hosts("control-plane", On::CONTROL_PLANES, renewal::control_plane, [keys, quorum, binding.ended()]);
     let api      = b.on_cluster("api", published_cas::cas, [quorum, pods.ended()]);
     let access   = b.on_cluster("access", control_plane::access, [api]);
     let node     = b.on_hosts("node", On::NODES, apply_only(renewal::node_reports), [api, kubelet]);

@@ -43,11 +43,16 @@ remove_containerd() {
     echo "! /var/lib/containerd stays, since the system's own containerd or Docker keeps its data there too"
     docker=$(active 'docker.s[eo]*')
     [ -z "$docker" ] || echo "! Docker runs on the cluster's containerd, so it is restarted, and its containers stop"
-    if [ "$mode" != check ] && [ ! -e "$hand_over" ]; then
-      { ! is_packaged || echo containerd.service; echo "$docker"; } >"$hand_over.new" && mv "$hand_over.new" "$hand_over" || exit
+    theirs=$(! is_packaged || echo containerd.service; echo "$docker")
+    if [ "$mode" = check ]; then
+      for unit in $theirs; do echo "start $unit"; done
+    elif [ ! -e "$hand_over" ]; then
+      echo "$theirs" >"$hand_over.new" && mv "$hand_over.new" "$hand_over" || exit
     fi
     # shellcheck disable=SC2086 # several units
     [ -z "$docker" ] || change 'stop Docker' systemctl stop $docker
+    # With `live-restore` they outlast Docker, but cannot outlast their shims.
+    [ -z "$(active 'docker-*.scope')" ] || change "stop Docker's containers" systemctl stop 'docker-*.scope'
     stop_containerd containerd.service /run/containerd /var/lib/containerd
   else
     stop_containerd containerd.service /run/containerd /var/lib/containerd

@@ -16,6 +16,8 @@ pub(crate) struct PodNetwork {
     pub cni_configs: BTreeSet<String>,
     /// Without `-A FORWARD`, in order.
     pub forward_rules: Vec<String>,
+    /// A rule of ours lets anyone reach pods, past a policy that would drop the packets.
+    pub exposes_pods: bool,
     /// With `bridge`: it reaches another node's pods without the tunnel.
     pub routes_directly: bool,
     /// systemd's ids for this start of the kubelet and of the runtime.
@@ -49,6 +51,7 @@ impl PodNetwork {
             }
             "cni_config" => self.cni_configs.extend([value.to_owned()]),
             "-A" => (self.forward_rules).push(value.strip_prefix("FORWARD ")?.to_owned()),
+            "exposes_pods" => self.exposes_pods = true,
             "routes_directly" => self.routes_directly = true,
             "InvocationID" => self.invocations.push(value.to_owned()),
             "verified" => self.record = Some(value.to_owned()),

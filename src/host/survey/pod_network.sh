@@ -15,7 +15,13 @@ if [ -e "$kubeconfig" ]; then
   ! grep -qs '^direct ' /etc/provision/pod-network.conf || echo 'routes_directly yes'
   [ -r "$verified" ] && read -r line <"$verified" && echo "verified $line"
   # Each line has its key already: -A, or InvocationID.
-  iptables -w 1 -S FORWARD 2>/dev/null
+  forward=$(iptables -w 1 -S FORWARD 2>/dev/null)
+  echo "$forward"
+  # An earlier release accepted whatever came for pods, which counts only where the policy drops.
+  case $forward in '-P FORWARD DROP'*)
+    echo "$forward" | cat - /etc/provision/forwarding.conf 2>/dev/null |
+      grep -qE '^(-A FORWARD -d [^ ]+ -m comment --comment provision|iptables -d [^ ]+) -j ACCEPT$' && echo 'exposes_pods yes'
+  esac
   containerd=containerd
   [ ! -d /opt/provision/containerd ] || containerd=provision-containerd
   systemctl show -p InvocationID kubelet "$containerd" crio 2>/dev/null | while IFS='=' read -r key value; do

@@ -34,7 +34,7 @@ pub(crate) fn same_family(nodes: &[IpNet], pods: IpNet) -> impl Iterator<Item = 
 }
 
 /// The text of forwarding.conf. Rules are spelled as `iptables -S` lists them.
-pub(crate) fn conf(cluster: &Cluster, member: &MemberRecord, nodes: &[IpNet]) -> String {
+pub(crate) fn conf(cluster: &Cluster, member: &MemberRecord, nodes: &[IpNet], exposes_pods: bool) -> String {
     let network = &cluster.network;
     let mut lines = vec!["# Managed by provision.".to_owned()];
     // Other plugins accept their own traffic, once it has passed their network policies.
@@ -63,6 +63,7 @@ pub(crate) fn conf(cluster: &Cluster, member: &MemberRecord, nodes: &[IpNet]) ->
         ]);
         let from_node = |node| format!("{program} -s {node} -d {pods} -j ACCEPT");
         lines.extend(same_family(nodes, pods).map(from_node));
+        lines.extend(exposes_pods.then(|| format!("{program} -d {pods} -j ACCEPT")));
         // ufw drops by the chain's policy, which a rule that flannel or Calico appends would forestall.
         if cluster.system.opens_firewall {
             lines.push(format!("ufw {program} -d {pods} -j DROP"));

@@ -81,7 +81,12 @@ pub(crate) fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -
     let kubelet = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
     let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
     let plugin = cluster.network.plugin;
-    let mut patterns = Vec::from_iter(devices(plugin).iter().map(|name| format!("{name}*")));
+    let pattern = |prefix: &&str| match *prefix {
+        // Not LXC's own `lxcbr0`.
+        "lxc" => vec!["lxc????????????".to_owned(), "lxc_health".to_owned()],
+        prefix => vec![format!("{prefix}*")],
+    };
+    let mut patterns = Vec::from_iter(devices(plugin).iter().flat_map(pattern));
     if matches!(plugin, Plugin::Bridge | Plugin::Flannel) {
         // The ports of cni0. A shorter name is someone else's.
         patterns.push("veth????????".to_owned());
