@@ -244,15 +244,16 @@ fn flannel_is_told_the_inventorys_ipv6_address() {
 
 #[test]
 fn ciliums_gateway_controller_refuses_older_crds() {
-    for (cilium, is_enabled, held, is_refused) in [
-        ("1.20.0", true, None, false),
-        ("1.20.0", true, Some("1.5.1"), true),
-        ("1.20.0", false, Some("1.5.1"), false),
-        ("1.19.6", true, Some("1.4.1"), false),
+    for (cilium, is_enabled, named, held, is_refused) in [
+        ("1.20.0", true, "", None, false),
+        ("1.20.0", true, "version: 1.5.1", None, true),
+        ("1.20.0", true, "", Some("1.5.1"), false),
+        ("1.20.0", false, "version: 1.5.1", None, false),
+        ("1.19.6", true, "version: 1.4.1", None, false),
     ] {
         let options = json!({"version": cilium, "values": {"gatewayAPI": {"enabled": is_enabled}}});
         let settings = format!(
-            "network: {{plugin: cilium, cilium: {options}}}\naddons: {{gateway-api: {{}}}}"
+            "network: {{plugin: cilium, cilium: {options}}}\naddons: {{gateway-api: {{{named}}}}}"
         );
         let cluster = load(&settings, "").unwrap();
         let mut facts = Facts::offline(&cluster);

@@ -28,8 +28,13 @@ fn scalar(text: &str) -> String {
 }
 
 /// `None` for a bundle that is yet to be made. A damaged one is for `validate` to report.
-fn newest_release(bundle: &Path) -> Option<String> {
-    let bundle = Bundle::open(&archive::folder_of(bundle, &Settings::default()).ok()?).ok()?;
+fn newest_release(mut folder: &Path, mut bundle: &Path) -> Option<String> {
+    // `..` leads nowhere from a folder that is yet to be made.
+    while let (false, Some(above), Ok(rest)) = (folder.join(".").exists(), folder.parent(), bundle.strip_prefix("..")) {
+        (folder, bundle) = (above, rest);
+    }
+    let unpacked = archive::folder_of(&folder.join(bundle), &Settings::default()).ok()?;
+    let bundle = Bundle::open(&unpacked).ok()?;
     let mut usable = bundle
         .releases()
         .iter()
@@ -47,7 +52,7 @@ pub(super) fn text(
     let inventory = scalar(&inventory.to_string_lossy());
     let name = names::cluster_name(options.name.as_deref().unwrap_or(DEFAULT_NAME));
     let name = scalar(&problems.take(name).unwrap_or_default());
-    let bundled = || newest_release(&folder.join(options.bundle.as_ref()?));
+    let bundled = || newest_release(folder, options.bundle.as_ref()?);
     let version = options.version.clone().or_else(bundled);
     let version = values::version(version.as_deref().unwrap_or(DEFAULT_VERSION));
     let version = problems
