@@ -26,8 +26,14 @@ const BRIDGE_CONF: &str = include_str!("../../roles/bridge/templates/pod-network
 
 pub(crate) async fn converge(ctx: HostContext) -> Result<(), Failure> {
     let network = &ctx.cluster().network;
-    let exposes_pods = ctx.member.survey.facts.pod_network.exposes_pods && super::access::keeps_pods_exposed(&ctx);
-    let conf = forwarding::conf(ctx.cluster(), &ctx.member.record, &ctx.state.node_addresses, exposes_pods);
+    let exposes_pods =
+        ctx.member.survey.facts.pod_network.exposes_pods && super::access::keeps_pods_exposed(&ctx);
+    let conf = forwarding::conf(
+        ctx.cluster(),
+        &ctx.member.record,
+        &ctx.state.node_addresses,
+        exposes_pods,
+    );
     let mut scripts = vec![("forwarding", FORWARDING_SCRIPT, conf.clone())];
     if network.plugin == Plugin::Bridge {
         scripts.push(("pod-network", BRIDGE_SCRIPT, install_bridge(&ctx).await?));

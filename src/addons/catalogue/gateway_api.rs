@@ -45,7 +45,9 @@ pub(super) fn demand(facts: &Facts, least: &Version, user: &str) -> Result<(), P
         return Ok(());
     };
     let (version, key) = (facts.version_of(declared), declared.version_key());
-    if !declared.has_default_version && Version::parse(version).is_ok_and(|version| version < *least) {
+    if !declared.has_default_version
+        && Version::parse(version).is_ok_and(|version| version < *least)
+    {
         let problem = problem!("{user} needs Gateway API {least} or later, not {version}");
         return Err(problem.help(format!("set `{key}: {least}`")));
     }

@@ -30,7 +30,11 @@ fn scalar(text: &str) -> String {
 /// `None` for a bundle that is yet to be made. A damaged one is for `validate` to report.
 fn newest_release(mut folder: &Path, mut bundle: &Path) -> Option<String> {
     // `..` leads nowhere from a folder that is yet to be made.
-    while let (false, Some(above), Ok(rest)) = (folder.join(".").exists(), folder.parent(), bundle.strip_prefix("..")) {
+    while let (false, Some(above), Ok(rest)) = (
+        folder.join(".").exists(),
+        folder.parent(),
+        bundle.strip_prefix(".."),
+    ) {
         (folder, bundle) = (above, rest);
     }
     let unpacked = archive::folder_of(&folder.join(bundle), &Settings::default()).ok()?;

@@ -34,7 +34,12 @@ pub(crate) fn same_family(nodes: &[IpNet], pods: IpNet) -> impl Iterator<Item = 
 }
 
 /// The text of forwarding.conf. Rules are spelled as `iptables -S` lists them.
-pub(crate) fn conf(cluster: &Cluster, member: &MemberRecord, nodes: &[IpNet], exposes_pods: bool) -> String {
+pub(crate) fn conf(
+    cluster: &Cluster,
+    member: &MemberRecord,
+    nodes: &[IpNet],
+    exposes_pods: bool,
+) -> String {
     let network = &cluster.network;
     let mut lines = vec!["# Managed by provision.".to_owned()];
     // Other plugins accept their own traffic, once it has passed their network policies.

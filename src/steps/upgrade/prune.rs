@@ -55,7 +55,9 @@ async fn images(ctx: &HostContext) -> Result<(), Failure> {
     // Workloads use HAProxy too, so only the one that the balancer has run is known to be ours.
     let balancer = ctx.member.survey.installed.balancer.as_deref();
     let repository = balancer.map(artifacts::repository);
-    outdated.retain(|name| Some(artifacts::repository(name)) != repository || Some(name.as_str()) == balancer);
+    outdated.retain(|name| {
+        Some(artifacts::repository(name)) != repository || Some(name.as_str()) == balancer
+    });
     // Under a limit, kube-proxy and CoreDNS may have yet to move.
     for workload in rollout::BUILT_IN {
         if !outdated.is_empty()
