@@ -13,6 +13,11 @@ use crate::nodes_witness::{assert_as_before, contents, run};
 const HOSTS: [usize; 2] = [1, 2];
 const MULTUS: &str = "https://raw.githubusercontent.com/k8snetworkplumbingwg/multus-cni/v4.3.0/deployments/multus-daemonset-thick.yml";
 
+/// What the pods of a user's own addon write is not for `reset` to delete.
+const FORGET_MULTUS: &str = "rm -rf /opt/cni/bin/multus-shim /opt/cni/bin/passthru /etc/cni/multus /etc/cni/net.d/multus.d \
+    /var/lib/cni/multus /var/lib/cni/networks/second /var/lib/cni/results/multus-*
+find /opt/cni /etc/cni /var/lib/cni -type d -empty -delete || true";
+
 /// Two blank hosts, with what they hold.
 fn blank(name: &str) -> (Cluster, [Mirror; 2], [BTreeSet<String>; 2]) {
     let cluster = Cluster::blank(name, 2, &Shape::new(&[1], &[2]));
@@ -170,6 +175,7 @@ fn outside_e2e_addons_work_are_removed_and_go_with_a_reset() {
     assert_eq!(note, "kept");
     for (i, before) in HOSTS.into_iter().zip(&before) {
         cluster.lab.sh(i, "rm -rf /opt/local-path-provisioner");
+        cluster.lab.sh(i, FORGET_MULTUS);
         assert_as_before(&cluster, i, before);
     }
 }

@@ -178,6 +178,11 @@ remove_chains() {
 drop_rules() { printf '*%s\n%s\nCOMMIT\n' "$2" "$3" | sed 's/^-A /-D /' | "$1-restore" --wait --noflush; }
 
 remove_dns_cache() {
+  # Its pod outlives the DaemonSet by up to 30 s, in which it writes and removes rules itself.
+  for _ in $(seq 200); do
+    if [ "$mode" = check ] || ! grep -qsx node-cache /proc/[0-9]*/comm; then break; fi
+    sleep 0.2
+  done
   for program in iptables-nft iptables-legacy iptables; do
     has "$program-save" || continue
     [ "$program" != iptables ] || ! has iptables-nft-save || continue
