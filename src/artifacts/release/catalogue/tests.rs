@@ -90,7 +90,9 @@ fn shared_checksums_are_those_of_the_catalogue() {
             other => other,
         };
         let pinned = component_version(pinned).unwrap();
+        // A user who stays on Helm 3 keeps its built-in checksum.
         if name == "kubelet"
+            || (name == "helm" && pinned == Version::new(3, 18, 4))
             || catalogue
                 .entries()
                 .any(|entry| entry.components.get(name) == Some(&pinned))
