@@ -6,8 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::catalogue::{HOLD_THE_ADDRESS, kube_vip};
-use crate::cluster::{Cluster, PATIENCE, Shape};
-use crate::lab::eventually;
+use crate::cluster::{Cluster, Shape};
 use crate::mirror::Mirror;
 
 /// Publishes a version of the Gateway API: a ConfigMap that names it, and for a `broken` one a pod that cannot start.
@@ -80,15 +79,7 @@ fn e2e_versions_hold_until_an_upgrade_or_the_file_moves_them() {
     configure(
         json!({"gateway-api": {"version": "1.4.0"}, "metrics-server": {"version": "0.7.2"}, "kube-vip": {"version": "1.0.3"}}),
     );
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            eventually("containerd runs", PATIENCE, || {
-                cluster.lab.try_sh(1, "ctr --connect-timeout 1s version")
-            });
-            cluster.lab.load_test_image(1);
-        });
-        cluster.install();
-    });
+    cluster.install_with_test_image();
 
     // To the cluster, this is a provision with newer defaults on another operator's machine.
     configure(json!({}));

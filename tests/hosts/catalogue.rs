@@ -246,15 +246,7 @@ fn e2e_the_catalogues_own_entries_come_change_and_go() {
     };
     let on_hosts = json!({"kube-vip": kube_vip(HOLD_THE_ADDRESS), "helm": {}, "krew": {}, "kubectl-completion": {"alias": "k"}});
     configure(on_hosts.clone());
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            eventually("containerd runs", PATIENCE, || {
-                cluster.lab.try_sh(1, "ctr --connect-timeout 1s version")
-            });
-            cluster.lab.load_test_image(1);
-        });
-        cluster.install();
-    });
+    cluster.install_with_test_image();
     // Each of these prints its fault, and the rest still runs.
     let passes = |check: &dyn Fn()| catch_unwind(AssertUnwindSafe(check)).is_ok();
     let mut passed = passes(&|| check_tools(&cluster));

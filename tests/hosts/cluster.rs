@@ -191,6 +191,19 @@ impl Cluster {
         ran
     }
 
+    /// For an install that itself runs the test image on node1, which can take it only once containerd runs.
+    pub fn install_with_test_image(&self) {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                eventually("containerd runs", PATIENCE, || {
+                    self.lab.try_sh(1, "ctr --connect-timeout 1s version")
+                });
+                self.lab.load_test_image(1);
+            });
+            self.install();
+        });
+    }
+
     #[track_caller]
     pub fn fetch_kubeconfig(&self) {
         self.write(
