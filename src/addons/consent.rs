@@ -1,26 +1,22 @@
 //! What takes data with it is deleted only after a yes, even where `delete` allows it.
 
 use super::Id;
+use crate::base::consent;
 use crate::base::event::Failure;
 
-const REFUSED: &str = "refused: there is no terminal to confirm the deletion of";
+fn holds_data(id: &Id) -> bool {
+    id.protected().is_some() || id.is("Secret") || id.is("StatefulSet") || id.core_kind().is_none()
+}
 
-/// Fails if one of `deleted` is a CRD, a namespace or a volume, unless the run `may_destroy`.
+/// Fails if one of `deleted` holds data or is a custom resource, unless the run `may_destroy`.
 pub(super) fn demand<'a>(
     may_destroy: bool,
     deleted: impl IntoIterator<Item = &'a Id>,
 ) -> Result<(), Failure> {
-    let protected = deleted.into_iter().filter(|id| id.protected().is_some());
-    let names = Vec::from_iter(protected.map(ToString::to_string));
-    if may_destroy || names.is_empty() {
-        return Ok(());
-    }
-    Err(failure!("{REFUSED} {}", names.join(", "))
-        .with_help("check the plan with --check, then add --yes"))
-}
-
-pub(super) fn is_lacking(failure: &Failure) -> bool {
-    failure.message.starts_with(REFUSED)
+    let valuable = deleted.into_iter().filter(|id| holds_data(id));
+    let names = Vec::from_iter(valuable.map(ToString::to_string));
+    let what = format!("the deletion of {}", names.join(", "));
+    consent::demand(may_destroy || names.is_empty(), &what)
 }
 
 #[cfg(test)]
@@ -37,12 +33,15 @@ mod tests {
             ("v1", "PersistentVolumeClaim", true),
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition", true),
             ("apps/v1", "Deployment", false),
-            ("example.org/v1", "Namespace", false),
+            ("v1", "ConfigMap", false),
+            ("v1", "Secret", true),
+            ("apps/v1", "StatefulSet", true),
+            ("example.org/v1", "Database", true),
         ] {
             let id =
                 Id::of(&json!({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}}));
             assert!(demand(true, [&id]).is_ok(), "{id}");
-            let refused = demand(false, [&id]).is_err_and(|failure| is_lacking(&failure));
+            let refused = demand(false, [&id]).is_err_and(|failure| consent::is_lacking(&failure));
             assert_eq!(refused, needs_one, "{id}");
         }
     }

@@ -78,6 +78,10 @@ fn path(name: &str) -> String {
 }
 
 impl Record {
+    pub(crate) fn is_removed(&self) -> bool {
+        self.state == State::Removed
+    }
+
     fn open(stored: &ConfigMap) -> Result<Self, Failure> {
         let name = stored.name();
         let damaged = |error: serde_json::Error| {

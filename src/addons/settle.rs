@@ -1,5 +1,6 @@
 //! Waiting until an addon's objects are ready, or cannot become so.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -13,7 +14,7 @@ use super::review::{Action, Review};
 use super::{Id, helm, object, together};
 use crate::base::event::Failure;
 use crate::base::wait;
-use crate::cluster::api::{Api, parse};
+use crate::cluster::api::{Api, items, parse};
 use crate::cluster::network::plugin;
 use crate::cluster::objects::Meta;
 use crate::cluster::{admission, node};
@@ -22,6 +23,38 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// Pods and nodes are looked at in every so many rounds.
 const ROUNDS_PER_LOOK: u64 = 4;
 const OBJECTS_EXPLAINED: usize = 3;
+/// Long enough for the kubelet to report a container that has ended right after its start.
+const STEADY: Duration = Duration::from_secs(3);
+
+/// A container without a probe is ready as soon as it runs, even if it is about to crash.
+/// So a workload with one must stay ready for a while, and twice as long after each relapse.
+#[derive(Default)]
+struct Probation {
+    /// How long each workload that has been seen unready must stay ready, and since when it is.
+    workloads: BTreeMap<String, (Duration, Option<Instant>)>,
+}
+
+impl Probation {
+    fn judge(&mut self, path: &str, live: &Value, verdict: Readiness, now: Instant) -> Readiness {
+        let containers = items(live, "/spec/template/spec/containers").iter();
+        let mut containers = containers.chain(items(live, "/spec/containers"));
+        let is_unprobed = |container: &Value| container.get("readinessProbe").is_none();
+        if Id::of(live).is("Job") || !containers.any(is_unprobed) {
+            return verdict;
+        }
+        if verdict != Readiness::Ready {
+            let (needed, since) = (self.workloads.entry(path.to_owned())).or_insert((STEADY, None));
+            if since.take().is_some() {
+                *needed = needed.saturating_mul(2);
+            }
+        } else if let Some((needed, since)) = self.workloads.get_mut(path)
+            && now < *since.get_or_insert(now) + *needed
+        {
+            return Readiness::Waiting("its pods have only just started".to_owned());
+        }
+        verdict
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Watched {
@@ -86,13 +119,15 @@ pub(super) async fn wait(
 ) -> Result<(), Failure> {
     let (deadline, mut history, mut down) =
         (wait::deadline(limit), PodHistory::default(), Vec::new());
+    let mut probation = Probation::default();
     for round in 0_u64.. {
         let reads = Vec::from_iter(watched.iter().map(|item| api.get(&item.path)));
         let found = together(api, reads).await;
         let (mut unready, mut is_lost) = (Vec::new(), false);
         for (item, live) in std::mem::take(&mut watched).into_iter().zip(found) {
             let live = live?.unwrap_or_default();
-            let why = match ready::judge(&live, down.len() as u64) {
+            let verdict = ready::judge(&live, down.len() as u64);
+            let why = match probation.judge(&item.path, &live, verdict, Instant::now()) {
                 Readiness::Ready => continue,
                 // A Job with a time to live removes itself when it is done.
                 _ if live.is_null() && item.id.is("Job") => continue,
@@ -173,6 +208,34 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_workload_without_a_probe_must_stay_ready() {
+        let (unprobed, probed) = (json!({}), json!({"readinessProbe": {}}));
+        // One character for each second: whether it is ready, and whether it counts as such.
+        for (kind, container, seen, expected) in [
+            ("Deployment", &unprobed, "+", "+"),
+            ("Deployment", &unprobed, "-++++", "----+"),
+            ("Deployment", &unprobed, "-++-+++++++", "----------+"),
+            ("Deployment", &probed, "-+", "-+"),
+            ("Job", &unprobed, "-+", "-+"),
+        ] {
+            let live =
+                json!({"kind": kind, "spec": {"template": {"spec": {"containers": [container]}}}});
+            let (mut probation, start) = (Probation::default(), Instant::now());
+            let judged = seen.chars().zip(0..).map(|(state, second)| {
+                let verdict = match state {
+                    '+' => Readiness::Ready,
+                    _ => Readiness::Waiting(String::new()),
+                };
+                match probation.judge("a", &live, verdict, start + Duration::from_secs(second)) {
+                    Readiness::Ready => '+',
+                    _ => '-',
+                }
+            });
+            assert_eq!(String::from_iter(judged), expected, "{kind} {seen}");
+        }
+    }
 
     #[test]
     fn a_stalled_update_names_the_nodes_that_are_down() {

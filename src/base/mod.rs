@@ -11,6 +11,8 @@ macro_rules! problem {
     ($at:expr, $($message:tt)+) => { $crate::base::problem::Problem::at($at, format!($($message)+)) };
 }
 
+pub(crate) mod age;
+pub(crate) mod consent;
 pub mod event;
 pub mod graph;
 pub mod hash;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 
+use super::backup_first::BackupFirst;
 use super::flags::{Login, Source};
 use super::report::Format;
 use super::run::{Changing, Job};
@@ -13,6 +14,7 @@ use super::{Error, Exit};
 use crate::base::problem::Problem;
 use crate::cluster::pki::{Leaf, Part};
 use crate::commands::certs::{self, check, rotate};
+use crate::steps::backup::automatic::Automatic;
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
@@ -97,6 +99,8 @@ pub(crate) struct RotateCa {
     #[arg(long)]
     keep_old: bool,
     #[command(flatten)]
+    first: BackupFirst,
+    #[command(flatten)]
     shared: Changing,
 }
 
@@ -111,7 +115,7 @@ fn one_of<T: Copy + Send + Sync + 'static>(
 }
 
 impl RotateCa {
-    fn request(&self) -> rotate::Request {
+    fn request(&self, backup: Option<Automatic>) -> rotate::Request {
         let mut parts = BTreeSet::from_iter(self.only.iter().copied());
         parts.extend(self.service_account_key.then_some(Part::ServiceAccount));
         parts.extend(self.secrets_key.then_some(Part::Secrets));
@@ -122,6 +126,7 @@ impl RotateCa {
         rotate::Request {
             parts: names_keys.then_some(parts),
             keep_old: self.keep_old,
+            backup,
         }
     }
 
@@ -178,7 +183,8 @@ impl Certs {
             }
             Self::RotateCa(command) => {
                 let project = command.shared.load(session).await?;
-                let build = |options| Ok(rotate::graph(&project, command.request(), options));
+                let request = command.request(command.first.of(&project, "rotation")?);
+                let build = |options| Ok(rotate::graph(&project, request.clone(), options));
                 let job = Job {
                     destructive: true,
                     advice: Some(command.advice().to_owned()),

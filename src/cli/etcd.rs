@@ -5,19 +5,21 @@ use std::sync::Arc;
 
 use clap::{Args, Subcommand, ValueHint};
 
+use super::backup_first::BackupFirst;
 use super::flags::{Login, Source};
 use super::run::{Changing, Job};
 use super::session::Session;
 use super::{Error, Exit};
-use crate::cluster::backup::{self, Destination};
-use crate::commands::{self, etcd_defrag, etcd_status, restore};
+use crate::commands::{etcd_defrag, etcd_status, restore};
+use crate::steps::backup::find::Found;
+use crate::steps::backup::take::{self, Recipients};
 
 #[derive(Debug, Subcommand)]
 #[command(after_help = "\
 Examples:
   provision etcd status
-  provision etcd backup --out demo.tar
-  provision etcd restore --from demo.tar")]
+  provision etcd backup --out demo.tar.age
+  provision etcd restore --from demo.tar.age")]
 pub(crate) enum Etcd {
     /// Show each member's health and size, the leader and the last backup
     Status(Status),
@@ -58,10 +60,11 @@ pub(crate) struct Defrag {
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-The file holds the cluster's keys and every Secret. Its mode is 0600.
+The file holds the cluster's keys and every Secret. It is encrypted with age, to
+etcd.backup.recipients or else to your SSH key.
 
 Examples:
-  provision etcd backup --out demo.tar
+  provision etcd backup --out demo.tar.age
   provision etcd backup --out demo.tar.age --recipient age1...")]
 pub(crate) struct Backup {
     #[command(flatten)]
@@ -69,9 +72,12 @@ pub(crate) struct Backup {
     /// The file to write
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     out: PathBuf,
-    /// Encrypt to this public key, with the age binary; repeatable
+    /// Encrypt to this public age or SSH key instead; repeatable
     #[arg(long, value_name = "KEY")]
     recipient: Vec<String>,
+    /// Do not encrypt
+    #[arg(long, conflicts_with = "recipient")]
+    plain: bool,
     /// Replace the file if it exists
     #[arg(long)]
     force: bool,
@@ -85,19 +91,21 @@ Works on a running cluster, after etcd has lost its quorum, and onto blank
 hosts. Old data is moved aside. If it is interrupted, run it again.
 
 Examples:
-  provision etcd restore --from demo.tar --check
-  provision etcd restore --from demo.tar.age --identity key.txt
-  provision etcd restore --from demo.tar --without node2,node3")]
+  provision etcd restore --from demo.tar.age --check
+  provision etcd restore --from s3://backups/prod --identity key.txt
+  provision etcd restore --from demo.tar.age --without node2,node3")]
 pub(crate) struct Restore {
-    /// A file from `etcd backup`, or a copy of a scheduled snapshot
+    /// A backup's file; or s3://BUCKET/PREFIX, for the newest there
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     from: PathBuf,
-    /// Decrypt with the age key in this file
+    /// Decrypt with the key in this file, not your SSH key
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     identity: Option<PathBuf>,
     /// Members that are switched off for good and out of the inventory
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     without: Vec<String>,
+    #[command(flatten)]
+    first: BackupFirst,
     #[command(flatten)]
     shared: Changing,
 }
@@ -124,9 +132,10 @@ impl Etcd {
                 let project = session
                     .load_for_hosts(&command.source, &command.login)
                     .await?;
-                let destination =
-                    Destination::create(&command.out, &command.recipient, command.force).await?;
-                let written = commands::backup::save(&project, destination);
+                let recipients =
+                    Recipients::choose(&project.cluster, &command.recipient, command.plain)?;
+                let destination = recipients.destination(&command.out, command.force)?;
+                let written = take::save(&project, destination, &recipients);
                 let written = session.interrupts.unless_interrupted(written).await??;
                 session.print_result("backup", &written)?;
                 Ok(Exit::Done)
@@ -135,16 +144,17 @@ impl Etcd {
                 from,
                 identity,
                 without,
+                first,
                 shared,
             }) => {
                 let project = shared.load(session).await?;
-                let source = backup::Source {
-                    path: from.clone(),
-                    identity: identity.clone(),
-                };
-                let backup = backup::Backup::verify(source);
+                let found = Found::named(&project, from);
+                let found = session.interrupts.unless_interrupted(found).await??;
+                let backup = found.verify(&project, identity.as_ref());
                 let backup = Arc::new(session.interrupts.unless_interrupted(backup).await??);
-                let build = |options| restore::graph(&project, &backup, without, options);
+                let first = first.of(&project, "restore")?;
+                let build =
+                    |options| restore::graph(&project, &backup, without, first.clone(), options);
                 let job = Job {
                     destructive: true,
                     ..Job::new(&shared.running, &build)

@@ -12,7 +12,8 @@ use super::session::Session;
 use super::{Error, Exit};
 use crate::base::problem::Problem;
 use crate::base::yaml;
-use crate::config::starter;
+use crate::config::{age_ssh_keys, starter};
+use crate::ssh;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -63,7 +64,13 @@ impl Init {
             ..HostFlags::default()
         };
         let config = session.overrides(&flags, None, Some(&self.out))?.config;
+        let any_host = ssh::Target {
+            address: "host".to_owned(),
+            ..ssh::Target::default()
+        };
+        let keys = age_ssh_keys([&any_host].into_iter(), &ssh::Settings::default());
         let options = starter::Options {
+            recipients: keys.into_iter().map(|(_, public)| public).collect(),
             name: self.name.clone(),
             version: self.kubernetes.clone(),
             user: self.user.clone(),

@@ -1,6 +1,7 @@
 //! The command line. Each command group has a file; `run` is what those that change things share.
 
 mod apply;
+mod backup_first;
 mod bundle;
 mod certs;
 mod etcd;

@@ -11,7 +11,8 @@ use super::flags::{Login, Running, Source};
 use super::report::{Counts, Format, Report, Settings, Stream};
 use super::session::Session;
 use super::{Error, Exit, host_keys, prompt};
-use crate::base::event::{Event, Events, Failure, Mode};
+use crate::base::consent;
+use crate::base::event::{Event, Events, Mode};
 use crate::base::graph::{Graph, RunEnd};
 use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
@@ -83,12 +84,8 @@ impl<'a> Job<'a> {
     pub(crate) async fn apply(&self, session: &Session) -> Result<Exit, Error> {
         // Built first, so that bad input is reported before any refusal.
         let graph = self.graph(Mode::Plan)?;
-        if !session.global.yes && self.destructive && !prompt::is_attended() {
-            let refusal = Failure::new("refused: there is no terminal to confirm this on");
-            return Err(refusal
-                .with_help("check the plan with --check, then add --yes")
-                .into());
-        }
+        let is_confirmed = session.global.yes || prompt::is_attended();
+        consent::demand(is_confirmed || !self.destructive, "this on")?;
         if let Some(project) = &session.project {
             let surveys = graph.steps().filter(|step| &*step.name == "survey");
             let hosts = surveys.filter_map(|step| step.host.as_deref());

@@ -18,6 +18,7 @@ use crate::base::event::Mode;
 use crate::base::problem::Problem;
 use crate::base::timeline::Lap;
 use crate::config::Overrides;
+use crate::config::values::VersionRequest;
 use crate::ssh::Prompt;
 use crate::steps::project::Project;
 
@@ -36,6 +37,7 @@ pub(crate) struct Session {
     pub interrupts: Interrupts,
     /// Set by a command that touches hosts.
     pub project: Option<Arc<Project>>,
+    loaded_with: Overrides,
     log_file: Option<PathBuf>,
     hosts: Vec<String>,
     configured_forks: Option<usize>,
@@ -51,6 +53,7 @@ impl Session {
             tags: Default::default(),
             interrupts: Interrupts::default(),
             project: None,
+            loaded_with: Overrides::default(),
             log_file: None,
             hosts: Vec::new(),
             configured_forks: None,
@@ -80,17 +83,36 @@ impl Session {
         login: &Login,
     ) -> Result<Arc<Project>, Error> {
         let overrides = self.overrides(&source.hosts, Some(login), source.file.parent())?;
-        let mut project = self.read_project(source, &overrides)?;
+        let project = self.read_project(source, &overrides)?;
         let mut warnings = project.warnings();
         warnings.extend(super::kubespray::warnings(&project.cluster, false));
         self.warn(&warnings);
+        self.loaded_with = overrides;
+        let project = self.keep(project, login);
+        host_keys::offer(&self.interrupts, project.logins()).await?;
+        Ok(project)
+    }
+
+    /// After [`Self::load_for_hosts`]: the same project, as if its file named `version`.
+    pub(crate) fn reload_at(
+        &mut self,
+        source: &Source,
+        login: &Login,
+        version: VersionRequest,
+    ) -> Result<Arc<Project>, Error> {
+        self.loaded_with.version = Some(version);
+        let project = Project::load(&source.file, &self.loaded_with)?;
+        Ok(self.keep(project, login))
+    }
+
+    fn keep(&mut self, mut project: Project, login: &Login) -> Arc<Project> {
         project.is_confirmed = self.global.yes || prompt::is_attended();
         project.cluster.ssh.prompt = Prompt::new(prompt::hidden);
+        let escalates = login.escalate || self.loaded_with.config.escalate;
         for role in &mut project.cluster.roles {
-            role.escalate |= !role.sets_become && (login.escalate || overrides.config.escalate);
+            role.escalate |= !role.sets_become && escalates;
         }
-        host_keys::offer(&self.interrupts, project.logins()).await?;
-        Ok(self.project.insert(Arc::new(project)).clone())
+        self.project.insert(Arc::new(project)).clone()
     }
 
     /// Starts the log, reads `ansible.cfg` and gathers passwords: all that loading a

@@ -5,6 +5,7 @@ pub mod api;
 pub mod backup;
 pub(crate) mod drain;
 pub(crate) mod etcd;
+pub(crate) mod hardening;
 pub(crate) mod health;
 pub(crate) mod kubeadm;
 pub(crate) mod network;

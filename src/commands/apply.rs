@@ -10,12 +10,13 @@ use crate::steps::builder::{Builder, On, Steps, apply_only, with};
 use crate::steps::membership_change::Verb;
 use crate::steps::no_change::NoChangeCheck;
 use crate::steps::project::Project;
-use crate::steps::run::{Options, Run};
+use crate::steps::run::{Command, Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
 use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
-    access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip,
-    pod_network, prepare, proxy, removal, renewal_timer, runtime, services, supply, tools,
+    access, backup_timer, checks, control_plane, encryption, etcd, etcd_quorum, host, join,
+    kube_vip, pod_network, prepare, proxy, removal, renewal_timer, runtime, services, supply,
+    tools,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,10 @@ pub(crate) struct Added {
 }
 
 pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
-    let mut steps = Builder::new(Run::new(project, options)?);
+    let mut steps = Builder::new(Run {
+        command: Command::Apply,
+        ..Run::new(project, options)?
+    });
     add_to(&mut steps, Purpose::Apply)?;
     Ok(steps.graph)
 }
@@ -82,7 +86,6 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let prepare  = check.on_hosts(b, "prepare",  On::ALL,                 prepare::system,                    [access, recorded]);
     let files    = check.on_hosts(b, "files",    On::ALL,                 supply::files,                      [record, recorded, prepare]);
     let etcd     = check.on_hosts(b, "etcd",     On::ETCD,                etcd::member,                       [files]);
-    let _        = check.on_hosts(b, "backups",  On::ETCD,                etcd::schedule_backups,             [etcd]);
     let _        = b.on_hosts(       "versions", On::ONLY_ETCD,           apply_only(versions::of_etcd_host), [etcd]);
     let runtime  = check.on_hosts(b, "runtime",  On::NODES,               runtime::converge,                  [files]);
     let images   = check.on_hosts(b, "images",   On::NODES,               supply::images,                     [runtime]);
@@ -99,6 +102,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
     let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
     let _        = check.on_hosts(b, "renewal", On::CONTROL_PLANES_AND_ETCD.and_members(), renewal_timer::schedule, [files, etcd, pods]);
+    let _        = check.on_hosts(b, "backups", On::CONTROL_PLANES_AND_ETCD.and_etcd_clients(), backup_timer::schedule, [files, etcd]);
 
     // The nodes.
     let join       = check.on_hosts(b, "join", On::WORKERS, with(&token, join::worker), [kubelet, balancer, kubeadm]);
@@ -109,20 +113,19 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let early      = addons.add_early(b, services, registered);
     let rollouts   = b.on_cluster("rollouts", apply_only(services::rollouts), [&early[..], &[services, registered.ended()]].concat());
     let proxy      = check.on_hosts(b, "proxy", On::NODES, proxy::settle, [node, rollouts]);
-    let verify     = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Apply), [proxy]);
-    let proven     = b.barrier("proven", [rollouts, verify.ended()]);
 
-    // The other addons.
+    // The other addons. Any of them may break the pods' network, or be it, so the proof comes last.
     let late = if cluster.network.plugin == Plugin::None {
-        // Any of them may be the CNI plugin, so the proof comes after all.
         let open = b.barrier("open", [&early[..], &[services, registered]].concat());
         let late = addons.add_late(b, open);
         b.order(rollouts, &[late.ended()]);
         late
     } else {
-        addons.add_late(b, proven)
+        let settled = b.barrier("settled", [rollouts, proxy.ended()]);
+        addons.add_late(b, settled)
     };
-    b.on_hosts("dns-cache", On::NODES, host::clear_dns_cache, [verify, late]);
+    let cache  = b.on_hosts("dns-cache", On::NODES, host::clear_dns_cache, [proxy, late]);
+    let verify = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Apply), [proxy, late.ended(), cache.ended()]);
     // Turning the tool `helm` off deletes the binary that charts run.
     check.on_hosts(b, "tools", On::CONTROL_PLANES, tools::converge, [pods, late.ended()]);
 

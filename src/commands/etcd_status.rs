@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use serde::Serialize;
@@ -25,6 +25,7 @@ pub(crate) struct EtcdStatus {
     pub cluster_id: Option<String>,
     pub members: Vec<MemberStatus>,
     pub last_backup: Option<LastBackup>,
+    pub last_off_host_backup: Option<OffHostBackup>,
     pub problems: Vec<String>,
     /// What needs attention, though etcd works.
     pub warnings: Vec<String>,
@@ -53,6 +54,15 @@ pub(crate) struct LastBackup {
     /// Where a scheduled one lies.
     pub host: Option<String>,
     pub path: Option<String>,
+}
+
+/// One that outlasts the loss of every host.
+#[derive(Debug, Serialize)]
+pub(crate) struct OffHostBackup {
+    pub time: String,
+    pub age_seconds: u64,
+    /// In S3. Without it, on an operator's machine.
+    pub url: Option<String>,
 }
 
 fn describe(host: &str, reachable: bool, state: Option<&State>) -> MemberStatus {
@@ -122,7 +132,7 @@ impl EtcdStatus {
     }
 
     fn note_backups(&mut self, histories: Vec<(&str, History)>, scheduled: bool) {
-        let mut found = Vec::new();
+        let (mut found, mut away) = (Vec::new(), Vec::new());
         for (name, history) in histories {
             if history.job_failed && scheduled {
                 self.warnings.push(format!("{name}: the last scheduled backup failed; see `journalctl -u {BACKUP_JOB}` there"));
@@ -133,7 +143,14 @@ impl EtcdStatus {
                     .map(|(time, path)| (time, Some((name.to_owned(), path)))),
             );
             found.extend(history.by_command.map(|time: SystemTime| (time, None)));
+            away.extend(history.by_command.map(|time| (time, None)));
+            away.extend(history.uploaded.map(|(time, url)| (time, Some(url))));
         }
+        self.last_off_host_backup = away.into_iter().max().map(|(time, url)| OffHostBackup {
+            time: humantime::format_rfc3339_seconds(time).to_string(),
+            age_seconds: time.elapsed().unwrap_or_default().as_secs(),
+            url,
+        });
         self.last_backup = found.into_iter().max().map(|(time, place)| {
             let (host, path) = place.unzip();
             LastBackup {
@@ -151,9 +168,13 @@ impl EtcdStatus {
 
     pub(crate) async fn of(project: &Project, members: &Members, surveys: &Surveys) -> Self {
         let settings = &project.cluster.etcd.backup;
-        let histories = members.reachable().map(|(name, host)| async move {
-            Some((name, History::ask(host, &settings.folder).await.ok()?))
-        });
+        let takers = surveys.iter().filter(|(_, host)| host.membership.is_some());
+        let histories = Vec::from_iter(takers.map(|(name, host)| async move {
+            Some((
+                name.as_str(),
+                History::ask(host.host(), &settings.folder).await.ok()?,
+            ))
+        }));
         let (states, histories) = tokio::join!(members.states(), join_all(histories));
         let mut status = Self::default();
         let commands = [unfinished::RESET, unfinished::RESTORE];
@@ -169,7 +190,7 @@ impl EtcdStatus {
         status
     }
 
-    /// Two lines: etcd's health, and the last backup.
+    /// Three lines: etcd's health, the last backup, and the last that is off the hosts.
     pub(crate) fn summary(&self) -> String {
         let healthy = self.members.iter().filter(|member| member.healthy).count();
         let leader = match &self.leader {
@@ -186,8 +207,19 @@ impl EtcdStatus {
             Some(LastBackup { time, .. }) => format!("{time}, by `etcd backup`"),
             None => "none".to_owned(),
         };
+        let away = self
+            .last_off_host_backup
+            .as_ref()
+            .map_or("none".to_owned(), |backup| {
+                let age = humantime::format_duration(Duration::from_secs(backup.age_seconds));
+                let place = backup
+                    .url
+                    .as_ref()
+                    .map_or("on an operator's machine", |_| "in S3");
+                format!("{age} old, {place}")
+            });
         format!(
-            "etcd: {healthy} of {} members healthy, {leader}\nLast backup: {backup}",
+            "etcd: {healthy} of {} members healthy, {leader}\nLast backup: {backup}\nOff the hosts: {away}",
             self.members.len()
         )
     }

@@ -1,7 +1,6 @@
 //! One module for each command. A command that changes hosts is a list of steps.
 
 pub(crate) mod apply;
-pub(crate) mod backup;
 pub(crate) mod bundle;
 pub(crate) mod certs;
 pub(crate) mod etcd_defrag;
@@ -10,6 +9,7 @@ pub(crate) mod kubeconfig;
 pub(crate) mod node;
 pub(crate) mod reset;
 pub(crate) mod restore;
+pub(crate) mod rollback;
 pub(crate) mod status;
 pub(crate) mod updates;
 pub(crate) mod upgrade;

@@ -93,7 +93,7 @@ fn check(run: &Run, step: &Step) -> Result<Surveys, Failure> {
 }
 
 /// The record is empty, so that a full disk has room for it.
-async fn record(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
+pub(super) async fn record(host: &ssh::Host, step: &Step, mode: Mode) -> Result<(), Failure> {
     let script = sh!(
         "touch {file} && sync -d {file} \"$(dirname {file})\"",
         file = layout::RESET

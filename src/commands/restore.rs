@@ -13,7 +13,9 @@ use crate::base::problem::{Problem, Problems};
 use crate::cluster::backup::Backup;
 use crate::cluster::etcd::restore::Attempt;
 use crate::config::layout;
+use crate::steps::backup::automatic::Automatic;
 use crate::steps::builder::{Builder, On, with};
+use crate::steps::context::ClusterContext;
 use crate::steps::project::Project;
 use crate::steps::restore::{self, Restore, check};
 use crate::steps::run::{Options, Run};
@@ -23,6 +25,7 @@ pub(crate) fn graph(
     project: &Arc<Project>,
     backup: &Arc<Backup>,
     without: &[String],
+    first: Option<Automatic>,
     options: Options,
 ) -> Result<Graph, Problems> {
     project.check_release()?;
@@ -48,6 +51,18 @@ pub(crate) fn graph(
     let checked = restore.clone();
     let check = |run, step| check::everything(run, step, checked);
     b.last = b.before_preflight("check", check, []);
+    if let Some(first) = first {
+        b.then("backup", move |ctx: ClusterContext| async move {
+            if ctx
+                .state
+                .etcd_hosts()
+                .any(|host| host.survey.has_etcd_data())
+            {
+                first.attempt(&ctx.run, &ctx.step).await;
+            }
+            Ok(())
+        });
+    }
     replace_data(&mut b, &restore);
     let task = "make the cluster match the file".to_owned();
     if !b.ends_plan("apply", task, "that depends on what the backup holds") {

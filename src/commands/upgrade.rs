@@ -16,13 +16,13 @@ use crate::steps::addons::{Addons, versions};
 use crate::steps::builder::{Builder, On, Work, apply_only, with};
 use crate::steps::context::HostContext;
 use crate::steps::project::Project;
-use crate::steps::run::{Options, Run};
+use crate::steps::run::{Command, Options, Run};
 use crate::steps::state::ClusterState;
 use crate::steps::upgrade::plan::{UpgradePlan, Wave};
 use crate::steps::upgrade::{Request, check, moves, prune, verify};
 use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Trigger, Verifier};
-use crate::steps::{checks, control_plane, etcd_quorum, join, kube_vip, tools};
+use crate::steps::{backup_timer, checks, control_plane, etcd_quorum, join, kube_vip, tools};
 
 pub(crate) fn graph(
     project: &Arc<Project>,
@@ -49,7 +49,7 @@ pub(crate) fn graph(
     b.graph.then(move || {
         // The plan has applied the limit. Staging and the membership still reach every host.
         let mut b = Builder::new(Run {
-            is_upgrade: true,
+            command: Command::Upgrade,
             ..Run::on_all(&checked.project, options)
         });
         if let Some((plan, state)) = plan.get().zip(checked.state.get()) {
@@ -80,6 +80,7 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
     );
     b.then("access", control_plane::access);
     together(b, "stage", present(|_| true), with(plan, moves::stage));
+    b.then("backup", with(plan, moves::backup));
     b.then("snapshot", with(plan, moves::snapshot));
     let etcd_hosts = present(|host| host.etcd.is_some());
     together(b, "certificates", etcd_hosts, with(plan, moves::renew_etcd));
@@ -101,29 +102,29 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
 
     let early = addons.add_early(b, running, running);
     let networked = b.barrier("networked", [&early[..], &[running]].concat());
+    // An addon's record says what version to hold, so it comes after what runs on the hosts.
+    let planes = On::CONTROL_PLANES.when(b.run.options.limit.is_none());
+    let work = versions::if_moving(&["kube-vip"], kube_vip::pod);
+    let vip = b.on_hosts("kube-vip", planes, work, [networked]);
+    let work = versions::if_moving(&["helm", "krew"], tools::converge);
+    let tools = b.on_hosts("tools", planes, work, [networked, vip]);
+    let on_hosts = b.barrier("on-hosts", [networked, vip, tools]);
+    let late = addons.add_late(b, on_hosts);
+
     let is_selected = |host: &Machine| {
         plan.host(host.name.as_str())
             .is_some_and(|host| host.selected)
     };
     let is_tried = |host: &Machine| host.is_node() && is_selected(host);
-    let work = Verifier::work(Trigger::Upgrade);
-    let verify = b.on_hosts("verify", On::those(&is_tried), work, [networked]);
+    let (tried, work) = (On::those(&is_tried), Verifier::work(Trigger::Upgrade));
+    let verify = b.on_hosts("verify", tried, work, [networked, late.ended()]);
     let verified = b.barrier("verified", [networked, verify.ended()]);
-    let pruning = with(plan, prune::host);
-    b.on_hosts(
-        "prune",
-        On::those(&is_selected),
-        pruning,
-        [verified, verify],
-    );
-    // An addon's record says what version to hold, so it comes after what runs on the hosts.
-    let planes = On::CONTROL_PLANES.when(b.run.options.limit.is_none());
-    let work = versions::if_moving(&["kube-vip"], kube_vip::pod);
-    let vip = b.on_hosts("kube-vip", planes, work, [verified]);
-    let work = versions::if_moving(&["helm", "krew"], tools::converge);
-    let tools = b.on_hosts("tools", planes, work, [verified, vip]);
-    let on_hosts = b.barrier("on-hosts", [verified, vip, tools]);
-    addons.add_late(b, on_hosts);
+    let (selected, pruning) = (On::those(&is_selected), with(plan, prune::host));
+    // The job of a control plane without etcd has an etcdctl of its own.
+    let backup = &b.run.project.cluster.etcd.backup;
+    let has_tools = On::CONTROL_PLANES.when(backup.tools().next().is_some());
+    let job = b.on_hosts("backups", has_tools, backup_timer::schedule, [verified]);
+    b.on_hosts("prune", selected, pruning, [verified, verify, job.ended()]);
 }
 
 fn add_wave(b: &mut Builder, wave: &Arc<Wave>, plan: &Arc<UpgradePlan>) {

@@ -41,16 +41,18 @@ pub(super) fn read(
     if encrypts {
         additions.claim("kubernetes.encrypt_secrets", layout::ENCRYPTION_FLAG);
     }
-    if !additions.files.is_empty() {
-        additions.mount("provision-files", layout::API_SERVER_FILES, true);
-    }
+    additions.mount("provision-files", layout::API_SERVER_FILES, true);
     additions.files
 }
 
 impl Additions<'_> {
+    fn has(&self, flag: &str) -> bool {
+        self.server.extra_args.contains_key(flag)
+    }
+
     /// Refuses `key` if `extra_args` has the flag too, since one of them would have no effect.
     fn claim(&self, key: &str, flag: &str) {
-        if self.server.extra_args.contains_key(flag) {
+        if self.has(flag) {
             let cause = format!("cannot be used with `{flag}` in the API server's `extra_args`");
             let problem = Problem::new(cause).help("keep one of the two");
             self.reader.refuse(key, problem);
@@ -79,23 +81,36 @@ impl Additions<'_> {
 
     fn audit(&mut self) {
         const POLICY: &str = "kubernetes.audit.policy";
+        const POLICY_FLAG: &str = "audit-policy-file";
         let reader = self.reader;
-        let Some(written) = reader.node(POLICY) else {
+        if self.has(POLICY_FLAG) && reader.node(POLICY).is_none() {
+            if reader.node("kubernetes.audit").is_some() {
+                self.claim("kubernetes.audit", POLICY_FLAG);
+            }
             return;
-        };
-        if let Some(policy) = document(reader, POLICY, written) {
-            let text = to_yaml(&audit_policy(reader, POLICY, &policy));
-            self.file(POLICY, "audit-policy-file", layout::AUDIT_POLICY, text);
         }
-        let log = format!("{}/audit.log", layout::AUDIT_LOGS);
-        self.flag("kubernetes.audit", "audit-log-path", log);
+        if !reader.flag("kubernetes.audit.enabled") {
+            return;
+        }
+        let text = match reader.node(POLICY) {
+            Some(written) => document(reader, POLICY, written)
+                .map(|policy| to_yaml(&audit_policy(reader, POLICY, &policy))),
+            None => Some(include_str!("audit-policy.yaml").to_owned()),
+        };
+        if let Some(text) = text {
+            self.file(POLICY, POLICY_FLAG, layout::AUDIT_POLICY, text);
+        }
+        if reader.node(POLICY).is_some() || !self.has("audit-log-path") {
+            let log = format!("{}/audit.log", layout::AUDIT_LOGS);
+            self.flag("kubernetes.audit", "audit-log-path", log);
+        }
         self.mount("provision-audit-logs", layout::AUDIT_LOGS, false);
         for (key, flag, least) in [
             ("kubernetes.audit.max_age_days", "audit-log-maxage", 0),
             ("kubernetes.audit.max_files", "audit-log-maxbackup", 0),
             ("kubernetes.audit.max_size_mb", "audit-log-maxsize", 1),
         ] {
-            let yields = reader.node(key).is_none() && self.server.extra_args.contains_key(flag);
+            let yields = reader.node(key).is_none() && self.has(flag);
             let number = reader.value(key, |text| values::integer(text, least..=1_000_000));
             if let Some(number) = number.filter(|_| !yields) {
                 self.flag(key, flag, number.to_string());
@@ -130,6 +145,11 @@ impl Additions<'_> {
             values::text_if(is_known, text, "is not a signing algorithm", &help)
         });
         if !algorithms.is_empty() {
+            let at = reader.location(&key("signing_algs"));
+            let cause =
+                "with `signing_algs`, anonymous requests cannot be limited to the health paths";
+            let help = "remove it: the API server then accepts each of these algorithms";
+            reader.findings.warn(Problem::at(&at, cause).help(help));
             let list = algorithms.join(",");
             self.flag(&key("signing_algs"), "oidc-signing-algs", list);
         }
@@ -141,6 +161,8 @@ impl Additions<'_> {
 
     fn admission(&mut self) {
         const ENABLE: &str = "kubernetes.admission.enable";
+        const ENABLE_FLAG: &str = "enable-admission-plugins";
+        const CONFIG_FLAG: &str = "admission-control-config-file";
         const DISABLE: &str = "kubernetes.admission.disable";
         const CONFIG: &str = "kubernetes.admission.config";
         let reader = self.reader;
@@ -157,13 +179,21 @@ impl Additions<'_> {
         if !enabled.is_empty() {
             enabled.retain(|name| name != NODE_RESTRICTION);
             enabled.insert(0, NODE_RESTRICTION.into());
-            self.flag(ENABLE, "enable-admission-plugins", enabled.join(","));
+            self.flag(ENABLE, ENABLE_FLAG, enabled.join(","));
+        }
+        // The flag replaces kubeadm's list.
+        if let Some(list) = self.server.extra_args.get_mut(ENABLE_FLAG)
+            && !list.split(',').any(|name| name == NODE_RESTRICTION)
+        {
+            *list = format!("{NODE_RESTRICTION},{list}")
+                .trim_end_matches(',')
+                .to_owned();
         }
         if !disabled.is_empty() {
             self.flag(DISABLE, "disable-admission-plugins", disabled.join(","));
         }
         let disabled: HashSet<String> = disabled.into_iter().collect();
-        let plugins = Vec::from_iter(reader.entries(CONFIG).filter_map(|(name, at, node)| {
+        let mut plugins = Vec::from_iter(reader.entries(CONFIG).filter_map(|(name, at, node)| {
             let name = values::identifier(name).and_then(|name| match disabled.contains(&name) {
                 true => Err(values::refuse(&name, "is disabled").help("keep one of the two")),
                 false => Ok(name),
@@ -171,15 +201,28 @@ impl Additions<'_> {
             let name = reader.accept(CONFIG, at, name)?;
             Some(json!({"name": name, "configuration": document(reader, CONFIG, node)?.to_value()}))
         }));
-        if !plugins.is_empty() {
-            let text = to_yaml(&json!({
-                "apiVersion": "apiserver.config.k8s.io/v1",
-                "kind": "AdmissionConfiguration",
-                "plugins": plugins,
-            }));
-            let flag = "admission-control-config-file";
-            self.file(CONFIG, flag, layout::ADMISSION_CONFIG, text);
+        let mark = match plugins.is_empty() {
+            true if self.has(CONFIG_FLAG) => return,
+            true => format!("{}\n", layout::DEFAULT_MARK),
+            false => String::new(),
+        };
+        if reader
+            .entries(CONFIG)
+            .all(|(name, ..)| name != "PodSecurity")
+        {
+            // An exemption would also void a namespace's own labels, so there is none.
+            plugins.push(json!({"name": "PodSecurity", "configuration": {
+                "apiVersion": "pod-security.admission.config.k8s.io/v1",
+                "kind": "PodSecurityConfiguration",
+                "defaults": {"warn": "baseline", "audit": "baseline"},
+            }}));
         }
+        let text = to_yaml(&json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "AdmissionConfiguration",
+            "plugins": plugins,
+        }));
+        self.file(CONFIG, CONFIG_FLAG, layout::ADMISSION_CONFIG, mark + &text);
     }
 }
 

@@ -134,11 +134,18 @@ pub(super) fn read(reader: &Reader, keys: &Keys, gates: &BTreeMap<String, bool>)
     }
 }
 
-/// Refuses values under which the component runs, but is killed or reported as down.
+/// Refuses values under which the component runs, but is killed, reported as down, or open to all.
 fn workable(name: &str, value: &str) -> Result<(), Problem> {
+    let lists = |item: &str| value.split(',').any(|given| given.trim() == item);
     let why = match (name, value) {
+        ("authorization-mode", _) if lists("AlwaysAllow") => {
+            "every client could do everything; give rights with RBAC"
+        }
+        ("disable-admission-plugins", _) if lists("NodeRestriction") => {
+            "without NodeRestriction, any kubelet could change any Node"
+        }
         ("anonymous-auth", "false" | "False" | "FALSE" | "0" | "f" | "F") => {
-            "the kubelet's probes are anonymous; limit anonymous access to the health paths with `authentication-config`"
+            "the kubelet's probes are anonymous; remove it, and anonymous requests reach only the health paths"
         }
         ("bind-address", "0.0.0.0" | "::" | "127.0.0.1") => return Ok(()),
         ("bind-address", _) => "every control plane gets this value; use 0.0.0.0",

@@ -1,7 +1,10 @@
 //! The `etcd` section: scheduled backups.
 
 use super::reader::Reader;
-use super::values;
+use super::{Machine, password, values};
+use crate::artifacts::download::Bucket;
+use crate::artifacts::release::BACKUP_TOOLS;
+use crate::base::age;
 use crate::base::problem::Problem;
 
 const SHORTHANDS: [&str; 9] = [
@@ -40,14 +43,96 @@ pub struct Etcd {
     pub(crate) backup: EtcdBackup,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EtcdBackup {
     pub enabled: bool,
     /// A calendar event of systemd's.
     pub schedule: String,
     pub keep: u32,
-    /// An absolute path on each etcd host.
+    /// An absolute path on each host that takes them.
     pub folder: String,
+    /// Public keys.
+    pub recipients: Vec<String>,
+    pub s3: Option<Bucket>,
+}
+
+impl EtcdBackup {
+    /// An encrypted backup holds every key, and only a control plane has them all.
+    pub(crate) fn runs_on(&self, machine: &Machine) -> bool {
+        self.enabled
+            && match self.recipients.is_empty() {
+                true => machine.etcd,
+                false => machine.control_plane,
+            }
+    }
+
+    /// The components of a release that the job needs, besides etcdctl.
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let needs = [!self.recipients.is_empty(), self.s3.is_some()];
+        let needs = needs.map(|is_needed| is_needed && self.enabled);
+        (BACKUP_TOOLS.into_iter().zip(needs))
+            .filter_map(|(name, is_needed)| is_needed.then_some(name))
+    }
+}
+
+fn recipient(text: &str) -> Result<String, Problem> {
+    let key = values::line(text.trim())?;
+    age::check(std::slice::from_ref(&key)).map(|()| key)
+}
+
+/// The characters that S3 calls safe, without those that a pattern gives a meaning.
+fn object_path(text: &str) -> Result<String, Problem> {
+    let is_name = |part: &str| values::is_word(part, "-_.");
+    let (path, help) = (
+        text.trim_matches('/'),
+        "use letters, digits, `-`, `_` and `.`",
+    );
+    values::text_if(
+        path.split('/').all(is_name),
+        path,
+        "is not a name in S3",
+        help,
+    )
+}
+
+fn bucket(reader: &Reader) -> Option<Bucket> {
+    let key = |name: &str| format!("etcd.backup.s3.{name}");
+    reader.node("etcd.backup.s3")?;
+    let endpoint = reader.value(&key("endpoint"), |text| {
+        let (url, help) = (
+            text.trim_end_matches('/'),
+            "write it as https://s3.example.org",
+        );
+        let is_bare = matches!(values::url(url), Some((_, _, "")));
+        is_bare.then(|| url.to_owned()).ok_or_else(|| {
+            Problem::new("expected a URL with no path, query or credentials").help(help)
+        })
+    });
+    let word = |text: &str| {
+        let help = "use letters, digits, `-`, `_` and `.`";
+        values::text_if(
+            values::is_word(text, "-_."),
+            text,
+            "is not a name in S3",
+            help,
+        )
+    };
+    let (name, region) = (
+        reader.value(&key("bucket"), word),
+        reader.value(&key("region"), word),
+    );
+    let prefix = reader.value(&key("prefix"), object_path);
+    let [id, secret] =
+        ["access_key_env", "secret_key_env"].map(|name| password(reader, &key(name)));
+    let ca = reader.certificates(&key("ca_file"));
+    Some(Bucket {
+        endpoint: endpoint?,
+        name: name?,
+        region: region?,
+        prefix: prefix.or_else(|| Some(reader.node("name")?.as_text()?.to_owned()))?,
+        credentials: (id.zip(secret)).map(|(id, secret)| Ok((id?, secret?)))?,
+        ca,
+    })
 }
 
 pub(super) fn read(reader: &Reader) -> Option<Etcd> {
@@ -55,12 +140,33 @@ pub(super) fn read(reader: &Reader) -> Option<Etcd> {
     let schedule = reader.value("etcd.backup.schedule", schedule);
     let keep = reader.value("etcd.backup.keep", |text| values::integer(text, 1..=10_000));
     let folder = reader.value("etcd.backup.folder", folder);
+    const RECIPIENTS: &str = "etcd.backup.recipients";
+    let (recipients, s3) = (reader.values(RECIPIENTS, recipient), bucket(reader));
+    if recipients.len() > 1 {
+        reader.accept(
+            RECIPIENTS,
+            &reader.location(RECIPIENTS),
+            age::check(&recipients),
+        );
+    }
+    let has_none = reader
+        .node(RECIPIENTS)
+        .is_none_or(|node| node.is_null() || node.as_seq().is_some_and(<[_]>::is_empty));
+    if s3.is_some() && has_none {
+        let problem = Problem::new(
+            "needs `etcd.backup.recipients`, since no backup leaves a host unencrypted",
+        );
+        let help = "list a public key there, such as the line in ~/.ssh/id_ed25519.pub";
+        reader.refuse("etcd.backup.s3", problem.help(help));
+    }
     Some(Etcd {
         backup: EtcdBackup {
             enabled: enabled?,
             schedule: schedule?,
             keep: keep?,
             folder: folder?,
+            recipients,
+            s3,
         },
     })
 }

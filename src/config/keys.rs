@@ -157,7 +157,7 @@ pub(crate) const KEYS: &[Key] = &[
     key("kubernetes.controller_manager.extra_volumes.type", choice(VOLUME_TYPES, &[]), "What the path must be.").example("File"),
     key("kubernetes.scheduler", Section, "Settings of kube-scheduler."),
     key("kubernetes.scheduler.extra_args", TextMap, "More flags for kube-scheduler.")
-        .example("{profiling: false}"),
+        .example("{v: 2}"),
     key("kubernetes.scheduler.extra_volumes", Sections, "Paths of the host to mount in its pod.")
         .example("[{name: data, host_path: /srv/data}]"),
     key("kubernetes.scheduler.extra_volumes.name", Text, "The volume's name.").required().example("keys"),
@@ -177,8 +177,10 @@ pub(crate) const KEYS: &[Key] = &[
     key("kubernetes.feature_gates", TextMap, "Gates of the control plane, the kubelet and kube-proxy.")
         .example("{ImageVolume: true}"),
     key("kubernetes.audit", Section, "The API servers' audit log."),
-    key("kubernetes.audit.policy", Document, "An audit Policy, in place or in a file.")
-        .required().example("{rules: [{level: Metadata}]}"),
+    key("kubernetes.audit.enabled", Boolean, "Whether the API servers keep an audit log.")
+        .default("true").example("false"),
+    key("kubernetes.audit.policy", Document, "An audit Policy, in place or in a file. Without it, a [quiet one](security.md#the-audit-log).")
+        .example("{rules: [{level: Metadata}]}"),
     key("kubernetes.audit.max_size_mb", Integer, "The size at which the log is rotated.")
         .default("100").example("500"),
     key("kubernetes.audit.max_files", Integer, "How many rotated logs are kept. 0 sets no limit.")
@@ -201,7 +203,7 @@ pub(crate) const KEYS: &[Key] = &[
     key("kubernetes.admission.config", Map, "Each plugin's configuration, in place or in a file.")
         .example("{PodSecurity: ./pod-security.yaml}"),
     key("kubernetes.encrypt_secrets", Boolean, "Whether Secrets are encrypted in etcd.")
-        .default("false").example("true"),
+        .default("true").example("false"),
 
     key("max_unavailable", Text, "How many workers restart at once: a number, or a percentage, rounded down to at least 1.")
         .default("20%").example("3"),
@@ -296,15 +298,27 @@ pub(crate) const KEYS: &[Key] = &[
     key("certificates.ca.key_file", Text, "Its key, in PEM. Needed only until the hosts hold it.").example("./ca.key"),
 
     key("etcd", Section, "Settings of etcd."),
-    key("etcd.backup", Section, "Scheduled snapshots."),
-    key("etcd.backup.enabled", Boolean, "Whether each etcd host saves snapshots on a schedule.")
+    key("etcd.backup", Section, "Scheduled backups, and the keys that open every backup."),
+    key("etcd.backup.enabled", Boolean, "Whether the hosts save backups on a schedule.")
         .default("true").example("false"),
     key("etcd.backup.schedule", Text, "When, as a systemd calendar event in the host's time zone.")
         .default("daily").example("hourly"),
-    key("etcd.backup.keep", Integer, "How many snapshots each host keeps.")
+    key("etcd.backup.keep", Integer, "How many backups each host keeps, and as many in S3.")
         .default("7").example("30"),
-    key("etcd.backup.folder", Text, "Where on each etcd host they are kept.")
+    key("etcd.backup.folder", Text, "Where on each host they are kept.")
         .default("/var/backups/provision-etcd").example("/mnt/backups/etcd"),
+    key("etcd.backup.recipients", Texts, "Public age or SSH keys that backups are encrypted to. With them, scheduled backups also hold the cluster's keys.")
+        .example("[age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]"),
+    key("etcd.backup.s3", Section, "A bucket that receives the scheduled backups. It needs `recipients`."),
+    key("etcd.backup.s3.endpoint", Text, "The URL of the S3 server.").required().example("https://s3.eu-west-1.amazonaws.com"),
+    key("etcd.backup.s3.region", Text, "The bucket's region.").default("us-east-1").example("eu-west-1"),
+    key("etcd.backup.s3.bucket", Text, "The bucket, which must exist.").required().example("backups"),
+    key("etcd.backup.s3.prefix", Text, "The folder in the bucket. Without it, the cluster's name.").example("prod"),
+    key("etcd.backup.s3.access_key_env", Text, "The environment variable that holds the access key's id.")
+        .default("AWS_ACCESS_KEY_ID").example("BACKUP_KEY"),
+    key("etcd.backup.s3.secret_key_env", Text, "The environment variable that holds the secret key.")
+        .default("AWS_SECRET_ACCESS_KEY").example("BACKUP_SECRET"),
+    key("etcd.backup.s3.ca_file", Text, "The server's CA, if the hosts do not trust it.").example("./ca.crt"),
 
     key("artifacts", Section, "Where binaries and images come from."),
     key("artifacts.image_registry", Text, "A registry, with an optional path, that takes the place of each image's own.")

@@ -196,6 +196,9 @@ fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
     match name {
         "port" if *value != super::layout::KUBELET_PORT => Some(ports),
         "healthzPort" if *value != super::layout::KUBELET_HEALTH_PORT => Some(ports),
+        "authorization" if value.get("mode") == Some(&json!("AlwaysAllow")) => {
+            Some("remove it: every client of a kubelet could run commands in its pods")
+        }
         "registerNode" | "enableServer" if *value == false => {
             Some("remove it: every node needs this")
         }

@@ -36,7 +36,10 @@ pub(crate) const DNS_CACHE_RECORD: &str = "/var/lib/provision/dns-cache";
 pub(crate) const API_SERVER_FILES: &str = "/etc/kubernetes/provision";
 pub(crate) const AUDIT_POLICY: &str = "/etc/kubernetes/provision/audit-policy.yaml";
 pub(crate) const ADMISSION_CONFIG: &str = "/etc/kubernetes/provision/admission.yaml";
+pub(crate) const AUTHENTICATION_CONFIG: &str = "/etc/kubernetes/provision/authentication.yaml";
 pub(crate) const OIDC_CA: &str = "/etc/kubernetes/provision/oidc-ca.crt";
+/// The first line of such a file that the user has not chosen.
+pub(crate) const DEFAULT_MARK: &str = "# The default of provision.";
 pub(crate) const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
 pub(crate) const ENCRYPTION_FLAG: &str = "encryption-provider-config";
 /// For pods, on a host whose own resolver they cannot use.

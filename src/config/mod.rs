@@ -50,6 +50,7 @@ use crate::ansible::cfg::Config;
 use crate::ansible::inventory::Inventory;
 use crate::ansible::role::Tags;
 use crate::ansible::template::Templar;
+use crate::base::age;
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::secret::Secret;
 use crate::base::yaml::{Document, Node};
@@ -91,6 +92,8 @@ pub struct Overrides {
     pub(crate) ssh_extra_args: Option<String>,
     pub connect_timeout: Option<std::time::Duration>,
     pub(crate) tags: Tags,
+    /// Replaces the file's `kubernetes.version`.
+    pub(crate) version: Option<values::VersionRequest>,
     /// Weaker than the cluster file, unlike the rest.
     pub(crate) config: Config,
 }
@@ -131,6 +134,19 @@ impl Cluster {
         reader::locate(&self.source, path)
     }
 
+    /// The private keys that SSH would use for the control plane and etcd hosts, each with its
+    /// public key, as far as age can use them.
+    pub(crate) fn age_ssh_keys(&self) -> Vec<(PathBuf, String)> {
+        let machines = self
+            .machines
+            .iter()
+            .filter(|it| it.control_plane || it.etcd);
+        age_ssh_keys(
+            machines.filter_map(|it| self.targets.get(&it.inventory_name)),
+            &self.ssh,
+        )
+    }
+
     /// The folder that holds the file.
     pub(crate) fn folder(&self) -> &Path {
         let folder = self
@@ -139,6 +155,16 @@ impl Cluster {
             .filter(|folder| !folder.as_os_str().is_empty());
         folder.unwrap_or(Path::new("."))
     }
+}
+
+pub(crate) fn age_ssh_keys<'a>(
+    targets: impl Iterator<Item = &'a ssh::Target>,
+    settings: &ssh::Settings,
+) -> Vec<(PathBuf, String)> {
+    let resolved = targets.flat_map(|target| ssh::config::resolve(target, settings));
+    let files = indexmap::IndexSet::<_>::from_iter(resolved.flat_map(|host| host.keys));
+    let usable = |file: PathBuf| age::recipient_of(&file).map(|recipient| (file, recipient));
+    files.into_iter().filter_map(usable).collect()
 }
 
 /// Leaves out the variables, which may hold passwords.
@@ -217,7 +243,10 @@ fn read(
     let reader = Reader::new(root, &schema.keys, findings);
     reader.choice("apiVersion", &[()]);
     let name = reader.value("name", names::cluster_name);
-    let kubernetes = settings::kubernetes(&reader);
+    let kubernetes = settings::kubernetes(&reader).map(|read| Kubernetes {
+        version: overrides.version.clone().unwrap_or(read.version),
+        ..read
+    });
     let runtime = reader.choice("runtime.name", &[Runtime::Containerd, Runtime::CriO]);
     let oci_runtime = reader.choice("runtime.oci", &[OciRuntime::Runc, OciRuntime::Crun]);
     let registries = registry::read_all(&reader, runtime);

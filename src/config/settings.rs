@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::reader::Reader;
 use super::values::{self, Endpoint, VersionRequest};
-use super::{Component, api_server, component, kubelet};
+use super::{Component, api_server, component, kubelet, layout};
 use crate::ansible::inventory::Vars;
 use crate::artifacts::download;
 use crate::base::problem::Problem;
@@ -95,7 +95,9 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
     let feature_gates = component::feature_gates(reader);
     let read = |keys| component::read(reader, keys, &feature_gates);
     let mut apiserver = read(&component::APISERVER);
-    let encrypt_secrets = reader.flag("kubernetes.encrypt_secrets");
+    const ENCRYPT: &str = "kubernetes.encrypt_secrets";
+    let has_own_key = apiserver.extra_args.contains_key(layout::ENCRYPTION_FLAG);
+    let encrypt_secrets = reader.flag(ENCRYPT) && (reader.node(ENCRYPT).is_some() || !has_own_key);
     Some(Kubernetes {
         api: Api {
             endpoint: reader.value("kubernetes.api.endpoint", values::endpoint),

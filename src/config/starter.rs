@@ -28,6 +28,8 @@ pub(crate) struct Options {
     pub user: Option<String>,
     /// Written as given, so a relative path starts at the new file's folder.
     pub bundle: Option<PathBuf>,
+    /// The public keys that backups are to be encrypted to.
+    pub recipients: Vec<String>,
 }
 
 /// Where the hosts come from, and where they go.

@@ -38,10 +38,9 @@ pub(crate) async fn after_roles(ctx: &HostContext) -> Result<(), Failure> {
 }
 
 /// For a node that forwards to pods from anywhere, on which someone's router or load balancer may depend.
-/// The yes that a `node` command or an upgrade takes is for something else.
+/// The yes that another command takes is for something else.
 pub(super) fn keeps_pods_exposed(ctx: &HostContext) -> bool {
-    let is_apply = ctx.run.request.is_none() && !ctx.run.is_upgrade;
-    let may_close = is_apply && (ctx.is_plan() || ctx.run.project.is_confirmed);
+    let may_close = ctx.run.is_apply() && ctx.run.is_confirmed();
     let keeps = ctx.member.survey.joined() && !may_close;
     if keeps {
         ctx.step.warn("the firewall forwards to pods from anywhere; `apply --yes` leaves only the cluster's own traffic, NodePorts, hostPorts and load balancers");

@@ -1,6 +1,6 @@
 //! The steps that come before any change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
@@ -11,10 +11,11 @@ use super::run::Run;
 use super::state::{self, ClusterState};
 use super::supply::verify_extras;
 use super::user_roles::UserRoles;
-use super::{kube_vip, variables};
+use super::{backup_timer, encryption, kube_vip, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::hash;
+use crate::cluster::hardening;
 use crate::cluster::preflight::routing::{self, Stage};
 use crate::cluster::preflight::versions::{self, Kept};
 use crate::cluster::preflight::{self, Findings, Verdict};
@@ -183,6 +184,23 @@ async fn choose_encapsulation(
     Some(Outcome::of(reason.map(Change::new)))
 }
 
+/// Warns of what the file takes away from the control planes, and refuses that without a yes.
+pub(crate) fn guard_against_weakening(
+    run: &Run,
+    state: &ClusterState,
+    step: &Step,
+) -> Result<(), Failure> {
+    let kubernetes = &run.project.cluster.kubernetes;
+    let lost = (state.control_planes())
+        .flat_map(|host| hardening::weakenings(kubernetes, &host.survey.facts));
+    let lost = Vec::from_iter(BTreeSet::from_iter(lost)).join(" and ");
+    if !lost.is_empty() && !run.removes() {
+        run.demand_yes(&lost)?;
+        step.warn(format!("cluster.yaml weakens the cluster, by {lost}"));
+    }
+    Ok(())
+}
+
 pub(crate) async fn preflight(
     run: Arc<Run>,
     step: Step,
@@ -276,8 +294,23 @@ pub(crate) async fn preflight(
     }
     let ending = state.trust.expiring_cas(cluster.certificates.renew_before);
     ending.for_each(|text| step.warn(text));
-    if cluster.kubernetes.encrypt_secrets {
-        state.trust.ensure_encryption_key()?;
+    encryption::prepare(&run, &mut state, &step)?;
+    guard_against_weakening(&run, &state, &step)?;
+    if !hardening::is_restricted(&state.membership) {
+        // The yes that another command takes is for something else.
+        let is_agreed = run.is_apply() && run.is_confirmed() && !run.is_limited();
+        if recorded.members.is_empty() {
+            hardening::restrict(&mut state.membership);
+        } else if is_agreed {
+            hardening::restrict(&mut state.membership);
+            let change = Change::new(hardening::RESTRICTIVE);
+            step.task("take on new defaults", Outcome::of([change]));
+        } else {
+            step.warn(format!("`apply --yes` will {}", hardening::RESTRICTIVE));
+        }
+    }
+    if run.is_apply() {
+        backup_timer::check(cluster, release)?;
     }
 
     step.progress("verifying binaries and images");

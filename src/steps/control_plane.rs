@@ -1,5 +1,6 @@
 //! The API server, controller manager and scheduler, and what the cluster needs before a join.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::{FutureExt, OptionFuture, ready};
@@ -10,12 +11,13 @@ use super::context::{self, ClusterContext, HostContext};
 use super::encryption::{self, first_phase, reachable_goal};
 use super::rolling::RoleChange;
 use super::{published_cas, variables};
+use crate::artifacts::release::rules::Minor;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::hash;
 use crate::cluster::health::Component;
 use crate::cluster::kubeadm::{self, config};
-use crate::cluster::pki;
 use crate::cluster::pki::encryption::Phase;
+use crate::cluster::{hardening, pki};
 use crate::config::layout;
 use crate::host::files::HostFiles;
 use crate::host::survey::Survey;
@@ -26,7 +28,8 @@ const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-c
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
 const PUBLISHED: &str = "provision/published";
 /// The files that settings can give it.
-pub(crate) const READ_BY_API_SERVER: [&str; 3] = [
+pub(crate) const READ_BY_API_SERVER: [&str; 4] = [
+    layout::AUTHENTICATION_CONFIG,
     layout::AUDIT_POLICY,
     layout::ADMISSION_CONFIG,
     layout::OIDC_CA,
@@ -58,9 +61,8 @@ pub(crate) async fn run_some_pods(
     renewal: pki::Renewal,
 ) -> Result<(), Failure> {
     let (certificates, stamps) = Certificates::of_control_plane(ctx, host_files, renewal)?;
-    let users_files = ctx.cluster().kubernetes.apiserver_files.values();
     let inputs = config::Inputs {
-        api_server: users_files.cloned().collect(),
+        api_server: api_server_files(ctx)?.into_values().collect(),
         certificates: stamps,
         trusts_any_kubelet: waits_for_kubelets(ctx).await?,
     };
@@ -88,6 +90,14 @@ pub(crate) async fn run_some_pods(
         None => ctx.converge(change).await,
     }
     .map(drop)
+}
+
+fn api_server_files(ctx: &HostContext) -> Result<BTreeMap<String, String>, Failure> {
+    let (kubernetes, minor) = (
+        &ctx.cluster().kubernetes,
+        Minor::of(&ctx.release()?.version),
+    );
+    Ok(hardening::api_server(kubernetes, minor, &ctx.state.membership).1)
 }
 
 /// An API server starts to verify kubelets only in a run that gives each of them a certificate.
@@ -147,7 +157,7 @@ async fn manifests(
     ]);
     let mut manifests = kubeadm::manifests(&member.host, &binary.staged_path(), &input).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
-    let files = &cluster.kubernetes.apiserver_files;
+    let files = api_server_files(ctx)?;
     let mut unused = READ_BY_API_SERVER.to_vec();
     unused.retain(|path| !files.contains_key(*path));
     Ok(Some(json!({

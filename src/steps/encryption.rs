@@ -13,13 +13,16 @@ use http::Method;
 use serde_json::json;
 
 use super::context::{self, ClusterContext};
-use super::state::Member;
+use super::run::Run;
+use super::state::{ClusterState, Member};
 use crate::base::event::{Change, Failure};
+use crate::base::graph::Step;
 use crate::cluster::api::{Api, items, text};
 use crate::cluster::pki::encryption::Phase;
 use crate::config::layout;
 
 const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/provision-secrets";
+const UNTIL: &str = "until an `apply` reaches every control plane";
 const PAGE: usize = 200;
 const REWRITES_AT_ONCE: usize = 3;
 
@@ -33,14 +36,32 @@ fn observed(host: &Member) -> Option<Phase> {
     Phase::of_path(host.survey.facts.encryption_config.as_deref()?)
 }
 
-fn all_answered(ctx: &ClusterContext) -> bool {
-    ctx.state.control_planes().count() == ctx.state.membership.control_planes().count()
+fn all_answered(state: &ClusterState) -> bool {
+    state.control_planes().count() == state.membership.control_planes().count()
+}
+
+fn reaches_all(run: &Run, state: &ClusterState) -> bool {
+    let selected = |host: &Arc<Member>| run.selects(&host.machine.inventory_name);
+    all_answered(state) && state.control_planes().all(selected)
+}
+
+/// Makes the key if it is wanted. A control plane that is out of reach may hold one already.
+pub(crate) fn prepare(run: &Run, state: &mut ClusterState, step: &Step) -> Result<(), Failure> {
+    let is_wanted = run.project.cluster.kubernetes.encrypt_secrets;
+    if !is_wanted || state.trust.encryption_key.is_some() {
+        return Ok(());
+    }
+    if state.founding || (run.is_apply() && !state.between_versions && reaches_all(run, state)) {
+        return state.trust.ensure_encryption_key();
+    }
+    step.warn(format!("Secrets are not encrypted {UNTIL}"));
+    Ok(())
 }
 
 /// The phase in which the `control-plane` step leaves `host`.
 pub(crate) fn first_phase(ctx: &ClusterContext, host: &Member) -> Option<Phase> {
     let goal = goal(ctx)?;
-    if ctx.state.founding && all_answered(ctx) {
+    if ctx.state.founding && all_answered(&ctx.state) {
         return Some(goal);
     }
     let all = ctx.state.control_planes().map(|host| observed(host));
@@ -58,8 +79,7 @@ fn is_switching(ctx: &ClusterContext, goal: Phase) -> bool {
 
 /// The goal, if this run has seen to every API server.
 pub(crate) fn reachable_goal(ctx: &ClusterContext) -> Option<Phase> {
-    let selected = |host: &Arc<Member>| ctx.run.selects(&host.machine.inventory_name);
-    goal(ctx).filter(|_| all_answered(ctx) && ctx.state.control_planes().all(selected))
+    goal(ctx).filter(|_| reaches_all(&ctx.run, &ctx.state))
 }
 
 pub(crate) async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> {
@@ -67,9 +87,8 @@ pub(crate) async fn withdraw_record(ctx: ClusterContext) -> Result<(), Failure> 
         return Ok(());
     }
     if reachable_goal(&ctx).is_none() {
-        let message = "kubernetes.encrypt_secrets takes effect only in a run that reaches every control plane";
-        return Err(Failure::new(message)
-            .with_help("run without --limit, and bring back or remove those that are missing"));
+        let text = format!("the encryption of Secrets is not switched {UNTIL}");
+        ctx.step.warn(text);
     }
     ctx.unless_plan(ctx.state.api.delete(RECORD).err_into())
         .await

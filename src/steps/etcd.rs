@@ -196,9 +196,3 @@ pub(crate) async fn promote(ctx: &ClusterContext, learner: &Member) -> Result<()
         .await
         .map_err(|why| failure!("etcd did not promote {}: {why}", record.name))
 }
-
-/// The step of `apply` that keeps an etcd host's timer as the file describes it.
-pub(crate) async fn schedule_backups(ctx: HostContext) -> Result<(), Failure> {
-    let variables = json!({"backup": ctx.cluster().etcd.backup});
-    ctx.run_role("etcd_backup", variables).await
-}

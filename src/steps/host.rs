@@ -101,7 +101,7 @@ pub(crate) async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
         "node_ips": member.node_ips(),
         "resolver": survey.facts.pod_resolver().is_none().then_some(resolver),
         "resolver_path": layout::POD_RESOLVER,
-        "config": to_yaml(&config::kubelet(ctx.cluster(), member, survey)),
+        "config": to_yaml(&config::kubelet(ctx.cluster(), &ctx.state.membership, member, survey)),
         "kubeconfig": kubelet_kubeconfig(&ctx),
         "credentials": credentials.variables(),
         "has_credentials": has_credentials,

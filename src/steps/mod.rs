@@ -2,6 +2,8 @@
 
 pub(crate) mod access;
 pub(crate) mod addons;
+pub(crate) mod backup;
+pub(crate) mod backup_timer;
 pub(crate) mod builder;
 mod certificates;
 pub(crate) mod checks;

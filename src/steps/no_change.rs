@@ -34,6 +34,7 @@ impl NoChangeCheck {
         };
         let plan = Run {
             selected: run.selected.clone(),
+            command: run.command,
             is_comparison: true,
             ..Run::on_all(&run.project, options)
         };

@@ -42,7 +42,7 @@ impl Owned {
             (machine.control_plane, "control_plane"),
             (machine.control_plane && has_vip, "kube_vip"),
             (machine.etcd, "etcd"),
-            (machine.etcd, "etcd_backup"),
+            (cluster.etcd.backup.runs_on(machine), "etcd_backup"),
             (machine.control_plane || machine.etcd, "renewal"),
         ];
         let roles = those(roles).flat_map(|name| project.role(name));
@@ -146,7 +146,7 @@ mod tests {
         for (path, hosts) in [
             ("/etc/containerd/config.toml", "cp worker"),
             ("/etc/systemd/system/containerd.service", "cp worker"),
-            ("/etc/etcd/etcd.env", "etcd"),
+            ("/etc/etcd/etcd.conf", "etcd"),
             ("/etc/systemd/system/etcd.service", "etcd"),
             ("/etc/systemd/system/provision-etcd-backup.timer", "etcd"),
             ("/var/lib/kubelet/config.yaml", "cp worker"),

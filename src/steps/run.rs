@@ -13,8 +13,8 @@ use super::project::identity::{Answers, Hosts, Surveys};
 use super::state::ClusterState;
 use super::unfinished;
 use crate::base::event::{Failure, Mode};
-use crate::base::lock;
 use crate::base::problem::Problems;
+use crate::base::{consent, lock};
 use crate::config::Machine;
 use crate::host::membership::Membership;
 
@@ -37,7 +37,17 @@ impl Default for Options {
     }
 }
 
+/// The command whose changes a run makes, where that decides what a shared step may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Command {
+    /// Also `plan`.
+    Apply,
+    Upgrade,
+    Other,
+}
+
 pub(crate) struct Run {
+    pub command: Command,
     pub project: Arc<Project>,
     pub options: Options,
     pub pools: RollingPools,
@@ -47,8 +57,6 @@ pub(crate) struct Run {
     pub request: Option<Request>,
     /// Its steps are planned all at once, to learn whether anything differs.
     pub is_comparison: bool,
-    /// It makes the changes of `upgrade`.
-    pub is_upgrade: bool,
     pub surveying: Surveying,
     /// Set by preflight.
     pub state: OnceLock<Arc<ClusterState>>,
@@ -87,13 +95,13 @@ impl Run {
 
     pub(crate) fn on_all(project: &Arc<Project>, options: Options) -> Self {
         Self {
+            command: Command::Other,
             project: project.clone(),
             options,
             pools: RollingPools::new(&project.cluster),
             selected: None,
             request: None,
             is_comparison: false,
-            is_upgrade: false,
             surveying: Surveying::default(),
             state: OnceLock::new(),
             progress: Progress::default(),
@@ -110,6 +118,23 @@ impl Run {
 
     pub(crate) fn is_plan(&self) -> bool {
         self.options.mode == Mode::Plan
+    }
+
+    pub(crate) fn is_apply(&self) -> bool {
+        self.command == Command::Apply
+    }
+
+    pub(crate) fn is_upgrade(&self) -> bool {
+        self.command == Command::Upgrade
+    }
+
+    /// A plan counts as confirmed, since it shows what a yes would bring.
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.is_plan() || self.project.is_confirmed
+    }
+
+    pub(crate) fn demand_yes(&self, what: &str) -> Result<(), Failure> {
+        consent::demand(self.is_confirmed(), what)
     }
 
     /// Does `work` unless this is a plan. Boxed at once, to keep the caller's future small.

@@ -34,7 +34,7 @@ fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
         (member.is_node(), runtime.settings()),
         (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
         (member.is_node(), "/etc/systemd/system/kubelet.service"),
-        (member.etcd.is_some(), "/etc/etcd/etcd.env"),
+        (member.etcd.is_some(), "/etc/etcd/etcd.conf"),
         (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),
     ];
     paths.extend(super::those(settings).map(str::to_owned));

@@ -16,7 +16,7 @@ pub(crate) struct Unfinished {
 pub(crate) const RESET: Unfinished = Unfinished {
     record: layout::RESET,
     what: "a reset",
-    help: "run `provision reset` again to finish it",
+    help: "run `provision reset` again to finish it, or `provision upgrade --rollback` if that began it",
 };
 pub(crate) const RESTORE: Unfinished = Unfinished {
     record: layout::RESTORE,

@@ -11,7 +11,7 @@ use super::those;
 use crate::ansible::template::{Scope, Vars};
 use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release, rules};
 use crate::base::event::Failure;
-use crate::cluster::node;
+use crate::cluster::{hardening, node};
 use crate::config::{Cluster, Machine, addresses};
 use crate::host::membership::MemberRecord;
 use crate::host::system;
@@ -148,7 +148,10 @@ pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure>
     if let Some((_, sandbox)) = ctx.kept("kubelet").zip(sandbox.as_deref()) {
         images.insert("pause", sandbox);
     }
+    let etcd = (ctx.kept("etcd")).or(release.component("etcd").map(|etcd| &etcd.version));
     let shared = json!({
+        "etcd_has_feature_gates": etcd.is_some_and(rules::etcd_has_feature_gates),
+        "ciphers": hardening::CIPHERS,
         "host": system::node::preparation(ctx.cluster(), &ctx.member.machine, &ctx.member.survey.facts),
         "files": binaries(&ctx.member.record).into_iter().map(staged).collect::<BTreeMap<_, _>>(),
         "images": images,

@@ -250,9 +250,12 @@ fn addons_are_planned_applied_watched_and_removed() {
         .says("Deployment default/my-app (not ready)");
 
     cluster.configure(json!({"kubernetes": base["kubernetes"]}));
+    let refused = cluster.provision(&["apply"]).exits(1);
+    refused.says("the removal of the addons hook, my-app");
+    kubectl(&cluster, "get secret/my-app");
     take_writes(lab);
     cluster
-        .provision(&["apply"])
+        .provision(&["apply", "--yes"])
         .exits(0)
         .says("widgets.example.org is kept");
     let deleted = take_stored(lab)
@@ -356,7 +359,7 @@ fn e2e_addons_survive_kills_limits_and_crashes() {
     more["addons"]["new"] = json!({"manifests": [of_kind("Service")]});
     cluster.configure(more.clone());
     cluster
-        .provision(&["apply"])
+        .provision(&["apply", "--yes"])
         .exits(1)
         .says("Service default/extra");
     kubectl(
@@ -365,7 +368,7 @@ fn e2e_addons_survive_kills_limits_and_crashes() {
     );
     more["addons"]["new"] = json!({"manifests": [of_kind("Secret")]});
     cluster.configure(more);
-    cluster.provision(&["apply"]).exits(0);
+    cluster.provision(&["apply", "--yes"]).exits(0);
     assert_eq!(cluster.try_kubectl(&["get", "configmap", "extra"]), None);
 }
 

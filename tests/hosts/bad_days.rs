@@ -212,12 +212,12 @@ fn a_role_restarts_etcd_in_turn(cluster: &Cluster) {
 fn a_member_that_does_not_answer_is_not_taken_for_stopped(cluster: &Cluster) {
     let lab = &cluster.lab;
     lab.sh(3, "systemctl stop etcd");
-    lab.sh(2, "echo '# edited' >>/etc/etcd/etcd.env; iptables -I INPUT -p tcp --dport 2381 -j REJECT --reject-with tcp-reset");
+    lab.sh(2, "echo '# edited' >>/etc/etcd/etcd.conf; iptables -I INPUT -p tcp --dport 2381 -j REJECT --reject-with tcp-reset");
     let before = etcd_pids(cluster);
     // It serves, but so that nobody can tell.
     run(cluster, "apply -l node2 --timeout 5s", 1).says("etcd would lose its quorum");
     assert_eq!(etcd_pids(cluster), before);
-    lab.sh(2, "sed -i '$d' /etc/etcd/etcd.env; iptables -D INPUT 1");
+    lab.sh(2, "sed -i '$d' /etc/etcd/etcd.conf; iptables -D INPUT 1");
 }
 
 fn a_member_that_the_inventory_omits_counts(cluster: &Cluster) {
@@ -244,7 +244,7 @@ for i in $(seq 60); do yes | head -c 1000000 | etcdctl put filler || true; etcdc
     }
     let before = etcd_pids(cluster);
     for i in [1, 2, 3] {
-        lab.sh(i, "echo '# edited' >>/etc/etcd/etcd.env");
+        lab.sh(i, "echo '# edited' >>/etc/etcd/etcd.conf");
     }
     run(cluster, &format!("apply {FOR_EVER}"), 1).says("provision etcd defrag");
     assert_restarted_in_turn(cluster, before);

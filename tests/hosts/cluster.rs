@@ -50,6 +50,18 @@ pub struct Ran {
 }
 
 impl Ran {
+    pub fn of(command: &mut Command) -> Ran {
+        let start = Instant::now();
+        let output = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ran {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            took: start.elapsed(),
+        }
+    }
+
     pub fn text(&self) -> String {
         format!("{}\n{}", self.stderr, self.stdout)
     }
@@ -172,15 +184,7 @@ impl Cluster {
     }
 
     pub fn provision(&self, arguments: &[&str]) -> Ran {
-        let start = Instant::now();
-        let output = self.command(arguments).output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ran {
-            code: output.status.code(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-            took: start.elapsed(),
-        }
+        Ran::of(&mut self.command(arguments))
     }
 
     /// Applies, which must succeed, and fetches a kubeconfig.
@@ -220,7 +224,7 @@ impl Cluster {
         ran
     }
 
-    fn kubectl_output(&self, arguments: &[&str], input: &str) -> Output {
+    pub fn kubectl_output(&self, arguments: &[&str], input: &str) -> Output {
         let mut command = self.lab.command(self.lab.kubectl_path());
         command
             .env("KUBECONFIG", self.path("admin.conf"))

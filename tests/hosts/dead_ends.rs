@@ -105,7 +105,7 @@ fn names_a_webhook_on_pods(cluster: &Cluster) {
         let ran = cluster.provision(&["apply"]);
         cluster.configure(settings("1.34.3"));
         ran.exits(1).says("agent gets no pods").says(WEBHOOK);
-        run(cluster, "apply", 0);
+        run(cluster, "apply --yes", 0);
 
         for (app, name) in [("kube-dns", "coredns"), ("kube-proxy", "kube-proxy")] {
             kubectl(

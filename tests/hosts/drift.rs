@@ -192,7 +192,7 @@ fn e2e_control_planes_restart_in_turn_and_a_mistyped_flag_is_undone() {
     let api_server = |i: usize| lab.sh(i, "pgrep -a kube-apiserver");
 
     cluster.configure(json!({"kubernetes": {"api": {"sans": ["api.example.org"]}, "apiserver": {"extra_args": {"audit-log-maxage": "7", "cert-dir": TRICKY}}}}));
-    (1..=3).for_each(|i| drop(lab.sh(i, "echo '# edited' >>/etc/etcd/etcd.env")));
+    (1..=3).for_each(|i| drop(lab.sh(i, "echo '# edited' >>/etc/etcd/etcd.conf")));
     let done = std::sync::atomic::AtomicBool::new(false);
     let (changed, fewest) = std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {

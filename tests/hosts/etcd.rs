@@ -100,7 +100,7 @@ fn backs_up(cluster: &Cluster) {
         .provision(&["status"])
         .exits(0)
         .says("Last backup: none");
-    shown(backup(&["b.tar"]).exits(0).says("NOT encrypted"));
+    shown(backup(&["b.tar", "--plain"]).exits(0).says("NOT encrypted"));
     assert_eq!(
         cluster
             .path("b.tar")
@@ -222,12 +222,9 @@ timeout 120 sh -c 'until pgrep -f \"^flock --shared\" >/dev/null; do sleep 0.1; 
 /// The backup as it would be from another cluster of the same name.
 fn write_foreign_backup(cluster: &Cluster, name: &str) {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let ours = Backup::verify(Source {
-            path: cluster.path("b.tar"),
-            identity: None,
-        })
-        .await
-        .unwrap();
+        let ours = Backup::verify(Source::new("b.tar", &cluster.path("b.tar"), &[]).unwrap())
+            .await
+            .unwrap();
         let about = About {
             cluster_id: "another".into(),
             ..ours.about.clone().unwrap()

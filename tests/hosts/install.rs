@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::backups;
 use crate::cluster::{Cluster, PATIENCE, Shape};
 use crate::lab::{Lab, eventually};
 
@@ -189,8 +190,10 @@ fn e2e_separate_etcd_and_nodes_on_two_subnets() {
         ..Shape::new(&[1], &[2, 3])
     };
     let cluster = Cluster::on(Lab::up_routed("routed", 6, &[3]), &shape);
+    cluster.configure(json!({"etcd": {"backup": {"recipients": [backups::own_key(&cluster)]}}}));
     cluster.provision(&["apply", "--forks", "1"]).exits(0);
     cluster.fetch_kubeconfig();
+    backups::assert_a_scheduled_backup_is_whole(&cluster);
     assert_eq!(cluster.ready_nodes(), ["node1", "node2", "node3"]);
     assert_eq!(cluster.lab.sh(4, "cd /etc/kubernetes/pki && ls"), "etcd");
     assert_eq!(

@@ -11,6 +11,7 @@ pub mod addons_objects;
 pub mod airgap;
 mod api_server;
 mod artifact;
+mod backups;
 mod bad_days;
 mod builds;
 mod catalogue;
@@ -50,6 +51,7 @@ mod role;
 #[path = "../local/role_bench.rs"]
 pub mod role_bench;
 mod runtimes;
+mod security;
 mod ssh;
 pub mod traffic;
 pub mod twins;

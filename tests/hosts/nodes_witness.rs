@@ -37,11 +37,12 @@ pub fn knows_of(cluster: &Cluster, i: usize, other: usize) -> Vec<String> {
 }
 
 /// Paths, rules, devices, mounts and processes: all that a cleaned host must have as before.
-/// The kubelet makes an empty /etc/ssl/certs where there is none, and scheduled snapshots stay.
+/// The kubelet makes an empty /etc/ssl/certs where there is none, and scheduled snapshots and audit logs stay.
 pub fn contents(cluster: &Cluster, i: usize) -> BTreeSet<String> {
-    let script = "find /etc /opt /usr/local /usr/libexec /var/lib /var/log /var/backups -path /etc/ssl -prune -o -path /var/backups/provision-etcd -prune -o -path /var/log/journal -prune -o -path /var/lib/systemd -prune -o -path /var/lib/sudo -prune -o -print
+    let script = "find /etc /opt /usr/local /usr/libexec /var/lib /var/log /var/backups -path /etc/ssl -prune -o -path /var/backups/provision-etcd -prune -o -path /var/log/kubernetes -prune -o -path /var/log/journal -prune -o -path /var/lib/systemd -prune -o -path /var/lib/sudo -prune -o -print
 { iptables-save; ip6tables-save; iptables-legacy-save; } 2>/dev/null | grep -e '^-A' -e '^:[^ ]* - ' || true
 ip -o link | cut -d ' ' -f 2 | cut -d @ -f 1; ip route; findmnt -rno TARGET | grep -v -e ^/run/user -e ^/run/credentials -e ^/proc -e ^/sys
+getent passwd etcd || true
 ps -eo comm= | grep -E 'kube|container|etcd|pause|haproxy|dns|httpd' || true
 systemctl list-units --all --plain --no-legend | grep -E 'kube|containerd|etcd|provision' || true";
     cluster

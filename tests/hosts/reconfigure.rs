@@ -81,7 +81,7 @@ fn many_settings() -> Value {
             "feature_gates": {"ImageVolume": true},
             "kubelet": {"config": {"maxPods": 60}, "reserved": {"system": {"memory": "123Mi"}}},
             "audit": {"policy": "audit.yaml", "max_files": 2},
-            "oidc": {"issuer_url": ISSUER, "client_id": "lab", "ca_file": "ca.crt", "signing_algs": "ES256",
+            "oidc": {"issuer_url": ISSUER, "client_id": "lab", "ca_file": "ca.crt",
                 "username_prefix": "oidc:", "groups_claim": "groups"},
             "admission": {"enable": "DenyServiceExternalIPs", "disable": "DefaultTolerationSeconds",
                 "config": {"PodSecurity": pod_security}},
@@ -109,7 +109,7 @@ fn check_many(cluster: &Cluster, witness: &mut Witness, set: bool) {
         (pod("apiserver"), "audit-log-maxbackup=2", set),
         (
             format!("{try_pod} --privileged"),
-            "violates PodSecurity",
+            "forbidden: violates PodSecurity",
             set,
         ),
         (try_pod.into(), "tolerationSeconds", !set),
@@ -142,7 +142,12 @@ fn check_many(cluster: &Cluster, witness: &mut Witness, set: bool) {
         (2, "iptables -t nat -S", "KUBE-SVC", !set),
         (2, "ls /etc/containerd/certs.d", "registry.test", set),
         (2, "cat /etc/containerd/config.toml", "auth", set),
-        (1, "ls /etc/kubernetes/provision", "audit-policy.yaml", set),
+        (
+            1,
+            "cat /etc/kubernetes/provision/audit-policy.yaml",
+            "configmaps",
+            set,
+        ),
     ] {
         witness.expects(present, words, || on_host(cluster, i, script));
     }

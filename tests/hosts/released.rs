@@ -9,6 +9,7 @@ use crate::cluster::{Cluster, Shape};
 use crate::etcd::{mark, set_mark};
 use crate::lab::{Lab, succeed};
 use crate::nodes_witness::run;
+use crate::security;
 use crate::upgrade::assert_runs;
 
 #[test]
@@ -55,12 +56,19 @@ fn e2e_its_cluster_backup_lock_and_bundle_still_work() {
     set_mark(&cluster, "backed up");
     released("etcd backup --out backup.tar");
     let lock = || fs::read_to_string(cluster.path("cluster.lock")).unwrap();
-    let processes = || [1, 2].map(|i| cluster.processes(i));
-    let before = (lock(), processes());
+    cluster.deploy_web(&[1, 2]);
+    cluster.assert_web_answers(&[1, 2]);
+    let workloads = || [1, 2].map(|i| cluster.lab.sh(i, "ps -C httpd -o pid=,lstart="));
+    let before = (lock(), workloads());
     assert!(before.0.contains("1.33.4"), "{}", before.0);
 
-    run(&cluster, "apply", 0);
-    assert_eq!((lock(), processes()), before);
+    // What could lock a client out waits for a yes.
+    run(&cluster, "apply", 0).says("`apply --yes` will limit anonymous requests");
+    assert_eq!(security::anonymous(&cluster, "/version"), "200");
+    cluster.assert_converged();
+    run(&cluster, "apply --yes", 0);
+    security::is_hardened(&cluster);
+    assert_eq!((lock(), workloads()), before);
     cluster.assert_converged();
     let plugins = "cd /opt/cni/bin; find . -type f -perm 755 -printf '%P\\n' | sort | xargs";
     assert_eq!(
@@ -80,6 +88,6 @@ fn e2e_its_cluster_backup_lock_and_bundle_still_work() {
     // Only the addon's record tells that the ConfigMap is ours to delete.
     let none = json!({});
     configure("1.34", &none);
-    run(&cluster, "apply", 0);
+    run(&cluster, "apply --yes", 0);
     assert_eq!(greetings(), "");
 }

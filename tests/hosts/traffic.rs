@@ -116,14 +116,8 @@ impl Traffic<'_> {
             "terminationGracePeriodSeconds": 0,
         });
         cluster.create(&workload("DaemonSet", "caller", pod));
-        // A read from etcd that anybody may ask for, so it outlives any change of credentials.
-        for words in [
-            "create clusterrole caller --verb get --resource namespaces",
-            "create clusterrolebinding caller --clusterrole caller --user system:anonymous",
-        ] {
-            cluster.kubectl(&Vec::from_iter(words.split(' ')));
-        }
-        let ask = r"printf 'GET /api/v1/namespaces/default HTTP/1.0\r\n\r\n' | socat -t 5 -T 5 - OPENSSL:127.0.0.1:7445,verify=0,shut-none | grep -q '^HTTP/1.. 200'";
+        // Anybody may ask it, so it outlives any change of credentials. It reads from etcd.
+        let ask = r"printf 'GET /healthz HTTP/1.0\r\n\r\n' | socat -t 5 -T 5 - OPENSSL:127.0.0.1:7445,verify=0,shut-none | grep -q '^HTTP/1.. 200'";
         let log = std::fs::File::create(cluster.path("api-calls")).unwrap();
         // Ahead of the hosts in the queue for the processor, so that a gap is the API's.
         let mut client = cluster.lab.command_in_network_of(host, "nice");

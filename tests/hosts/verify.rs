@@ -154,6 +154,30 @@ pub(crate) fn judges_a_running_cluster(cluster: &Cluster) {
     );
 }
 
+fn an_addon_that_breaks_the_network_fails_its_own_run(cluster: &Cluster) {
+    cluster.lab.load_test_image(2);
+    let apply = |script: &str| {
+        let labels = json!({"app": "faulty"});
+        let pod = json!({
+            "nodeName": "node2", "hostNetwork": true, "terminationGracePeriodSeconds": 0,
+            "volumes": [{"name": "etc", "hostPath": {"path": "/etc/cni"}}],
+            "containers": [{"name": "main", "image": "docker.io/library/busybox:lab", "command": ["sh", "-c", script],
+                "volumeMounts": [{"name": "etc", "mountPath": "/etc/cni"}]}],
+        });
+        let faulty = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "faulty"},
+            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}});
+        cluster.configure(json!({"addons": {"faulty": {"manifests": [faulty]}}}));
+        run(cluster, "apply --timeout 15s", 1)
+    };
+    apply("sleep 1; exit 1").says("the addon faulty is not ready");
+    let config = json!({"name": "old", "cniVersion": "1.0.0", "plugins": [{"type": "flannel"}]});
+    apply(&format!("echo '{config}' >{FOREIGN_CNI}; exec sleep 999"))
+        .says("a pod does not start on node2");
+    cluster.lab.sh(2, &format!("rm {FOREIGN_CNI}"));
+    cluster.configure(json!({}));
+    run(cluster, "apply --yes", 0);
+}
+
 #[test]
 #[ignore = "needs the lab: run make e2e"]
 fn e2e_an_install_fails_until_pods_work_and_a_killed_check_clears_itself() {
@@ -167,6 +191,8 @@ fn e2e_an_install_fails_until_pods_work_and_a_killed_check_clears_itself() {
     cluster.lab.sh(2, &format!("rm {FOREIGN_CNI}"));
     assert_eq!(pods_started(&cluster.assert_converged()), ON_BOTH);
     cluster.fetch_kubeconfig();
+
+    an_addon_that_breaks_the_network_fails_its_own_run(&cluster);
 
     // With one pod of cluster DNS, its node needs a pod of the check's own on the other.
     let scale = "-n kube-system scale deployment coredns --replicas 1";

@@ -27,9 +27,9 @@
 
     - name: Configure etcd
       template:
-        src: etcd.env.j2
-        dest: /etc/etcd/etcd.env
-        mode: "0644"
+        src: etcd.conf.j2
+        dest: /etc/etcd/etcd.conf
+        mode: "0600"
       notify: Restart etcd
 
     - name: Install etcd's unit
@@ -37,7 +37,12 @@
         src: etcd.service
         dest: /etc/systemd/system/etcd.service
         mode: "0644"
-      notify: Restart etcd
+      notify: [Create etcd's user, Restart etcd]
+
+    - name: Remove the settings of an earlier release
+      file:
+        path: /etc/etcd/etcd.env
+        state: absent
 
 # etcd reads its CAs only at its start.
 - name: Record which CAs etcd trusts

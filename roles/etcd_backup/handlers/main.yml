@@ -1,3 +1,7 @@
+- name: Try the backup job's key and bucket
+  command: /usr/local/libexec/provision/etcd-backup --try
+  when: backup.enabled
+
 - name: Restart the backup timer
   systemd:
     name: provision-etcd-backup.timer

@@ -1,15 +1,43 @@
+- name: Remove the settings that the backup job no longer has
+  file:
+    path: "/etc/provision/{{ item.key }}"
+    state: absent
+  loop: "{{ backup.files | dict2items | rejectattr('value') | list }}"
+  diff: false
+
 - when: backup.enabled
   block:
-    - name: Create the folder for the backup script
+    - name: Create the folders of the backup job
       file:
-        path: /usr/local/libexec/provision
+        path: "{{ item }}"
         state: directory
+      loop: "{{ ['/usr/local/libexec/provision'] + (['/etc/provision', '/opt/provision/backup'] if backup.tools else []) }}"
+
+    - name: Link the tools of the backup job
+      file:
+        path: "/opt/provision/backup/{{ item.key }}"
+        src: "{{ item.value }}"
+        state: link
+        force: true
+      loop: "{{ backup.tools | dict2items }}"
 
     - name: Install the backup script
       copy:
         src: etcd-backup.sh
         dest: /usr/local/libexec/provision/etcd-backup
         mode: "0755"
+
+    # No diff, since an earlier secret key is not known as a secret.
+    - name: Configure the backup job
+      copy:
+        dest: "/etc/provision/{{ item.key }}"
+        content: "# Managed by provision.\n{{ item.value }}\n"
+        mode: "0600"
+      loop: "{{ backup.files | dict2items | selectattr('value') | list }}"
+      loop_control:
+        label: "{{ item.key }}"
+      diff: false
+      notify: Try the backup job's key and bucket
 
     - name: Install the backup job
       template:

@@ -32,7 +32,7 @@
       copy:
         dest: /var/lib/kubelet/config.yaml
         content: "{{ kubelet.config }}"
-        mode: "0644"
+        mode: "0600"
       notify: Restart the kubelet
 
     - name: Set the kubelet's name and address
@@ -47,7 +47,7 @@
       template:
         src: kubelet.service.j2
         dest: /etc/systemd/system/kubelet.service
-        mode: "0644"
+        mode: "0600"
       notify: Restart the kubelet
 
 - name: Give the kubelet new certificates

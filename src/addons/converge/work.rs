@@ -9,7 +9,8 @@ use crate::addons::retry::retrying;
 use crate::addons::review::{Action, Review, Reviewer};
 use crate::addons::set::Set;
 use crate::addons::settle::{self, Watched};
-use crate::addons::{Context, Faults, Part, Pass, Rendered, Report, consent, diff, helm};
+use crate::addons::{Context, Faults, Part, Pass, Rendered, Report, diff, helm};
+use crate::base::consent;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::config::Chart;
 

@@ -4,6 +4,7 @@
 mod bundled;
 mod cache;
 pub(crate) mod registry;
+mod s3;
 mod settings;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,6 +20,7 @@ use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
 use crate::base::{hash, lock};
 pub(crate) use bundled::{BundledChart, BundledFile, BundledFiles};
+pub(crate) use s3::Bucket;
 pub(crate) use settings::{Credentials, Registry, RetryPolicy, Settings, shown};
 pub(crate) use transfer::{FetchError, MOST_REDIRECTS, mismatch, refusal, web_url};
 pub(crate) use transport::{Body, Request, Response, Transport};

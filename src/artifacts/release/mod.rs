@@ -27,6 +27,9 @@ pub(crate) use fields::{digest_hex, document};
 pub(crate) use marks::Marks;
 pub(crate) use runtimes::RUNTIMES;
 
+/// What scheduled backups are encrypted with, and sent to S3 with. A cluster has only those that it uses.
+pub(crate) const BACKUP_TOOLS: [&str; 2] = ["age", "s5cmd"];
+
 /// Where files are staged on a host, by content. Roles link to them.
 pub(crate) const STAGING_FOLDER: &str = "/opt/provision/bin";
 

@@ -62,6 +62,19 @@ pub(crate) fn plain(version: &Version) -> Version {
 /// What kubeadm reads in every minor from [`OLDEST_KUBERNETES`] to 1.37.
 pub(crate) const KUBEADM_API: &str = "kubeadm.k8s.io/v1beta4";
 
+/// Of the API server's AuthenticationConfiguration.
+pub(crate) fn authentication_api(kubernetes: Minor) -> &'static str {
+    match kubernetes >= Minor(1, 34) {
+        true => "apiserver.config.k8s.io/v1",
+        false => "apiserver.config.k8s.io/v1beta1",
+    }
+}
+
+/// Whether its corruption checks are feature gates, and not experimental flags.
+pub(crate) fn etcd_has_feature_gates(etcd: &Version) -> bool {
+    Minor::of(etcd) >= Minor(3, 6)
+}
+
 /// The components that have the version of Kubernetes itself.
 pub(crate) const KUBERNETES_COMPONENTS: [&str; 7] = [
     "kube-apiserver",

@@ -74,6 +74,26 @@ pub(crate) fn origin(component: &str, version: &Version, arch: Arch) -> Option<O
                 members: Vec::new(),
             }
         }
+        "age" => Origin {
+            url: format!(
+                "{}/age-v{version}-linux-{arch}.tar.gz",
+                github("FiloSottile/age")
+            ),
+            checksums: None,
+            members: inside("age/", &["age"]),
+        },
+        "s5cmd" => {
+            let base = github("peak/s5cmd");
+            let arch = match arch {
+                Arch::Amd64 => "64bit",
+                Arch::Arm64 => "arm64",
+            };
+            Origin {
+                url: format!("{base}/s5cmd_{version}_Linux-{arch}.tar.gz"),
+                checksums: Some(format!("{base}/s5cmd_checksums.txt")),
+                members: inside("", &["s5cmd"]),
+            }
+        }
         _ => return None,
     })
 }

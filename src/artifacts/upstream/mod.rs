@@ -18,7 +18,9 @@ use futures::future::try_join_all;
 use super::download::{Downloads, Progress, Source};
 use super::pins::{self, Pins};
 use super::release::catalogue::Entry;
-use super::release::{Arch, Catalogue, Component, File, Image, Origin, RUNTIMES, Release};
+use super::release::{
+    Arch, BACKUP_TOOLS, Catalogue, Component, File, Image, Origin, RUNTIMES, Release,
+};
 use crate::base::event::Failure;
 use crate::base::problem::Location;
 pub(crate) use gather::gather;
@@ -27,14 +29,16 @@ pub(crate) use pull::{pull_files, pull_images};
 pub(crate) use remote::Remote;
 pub(crate) use store::{Store, unpack};
 
-/// Every release of the catalogue, oldest first, with those of the runtimes' binaries in `runtime`.
+/// Every release of the catalogue, oldest first, with those of the optional components that are `used`.
 pub(crate) fn releases(
     catalogue: &Catalogue,
     pins: &Pins,
-    runtime: &[&str],
+    used: &[&str],
     location: &Location,
 ) -> Vec<Release> {
-    let is_unused = |name: &str| RUNTIMES.contains(&name) && !runtime.contains(&name);
+    let is_unused = |name: &str| {
+        (RUNTIMES.contains(&name) || BACKUP_TOOLS.contains(&name)) && !used.contains(&name)
+    };
     let release = |entry: &Entry| {
         let component = |(name, version): (&String, &semver::Version)| {
             let mut built = Component {

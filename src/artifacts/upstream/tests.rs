@@ -30,7 +30,12 @@ fn every_built_in_release_is_whole_for_both_architectures_and_any_runtime() {
         Catalogue::built_in().unwrap(),
         Location::new(Path::new("c"), 1),
     );
-    let all = releases(&catalogue, &Pins::default(), &RUNTIMES, &at);
+    let all = releases(
+        &catalogue,
+        &Pins::default(),
+        &[&RUNTIMES[..], &BACKUP_TOOLS].concat(),
+        &at,
+    );
     assert_eq!(all.len(), catalogue.entries().count());
     for release in all {
         assert!(Arch::ALL.into_iter().all(|arch| release.supports(arch)));

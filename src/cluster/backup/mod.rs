@@ -142,5 +142,5 @@ pub async fn write(
     }
     out.write_all(&padding(sum.size)).await?;
     out.write_all(&[0; 2 * BLOCK]).await?;
-    out.flush().await
+    out.shutdown().await
 }

@@ -14,7 +14,6 @@ use crate::host::files::{DesiredFile, HostFiles};
 
 /// Of any entry but the snapshot. A membership of ten thousand hosts is 3 MiB.
 const LARGEST_FILE: u64 = 64 << 20;
-const AGE_STARTS: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE"];
 
 /// A file that has been verified.
 pub struct Backup {
@@ -36,8 +35,6 @@ enum Fault {
     Damaged(String),
     #[error("the backup has format {0}, which is newer than this release reads")]
     Newer(u32),
-    #[error("the backup is encrypted")]
-    Encrypted,
     #[error("this is neither a backup nor an etcd snapshot")]
     Unknown,
 }
@@ -59,12 +56,11 @@ impl Fault {
         let help = match self {
             Self::Io(_) | Self::Damaged(_) => "copy it again, or use another backup",
             Self::Newer(_) => "use the release of provision that wrote it, or a later one",
-            Self::Encrypted => "name the file of its age key with --identity",
             Self::Unknown => {
                 "name a file from `provision etcd backup`, or a scheduled snapshot; unpack it first if it is compressed"
             }
         };
-        problem!("{}: {cause}", source.path.display()).help(help)
+        problem!("{}: {cause}", source.name).help(help)
     }
 }
 
@@ -195,8 +191,6 @@ async fn either(mut reader: impl AsyncRead + Unpin, source: &Source) -> Result<B
             snapshot,
             offset: 0,
         })
-    } else if AGE_STARTS.iter().any(|magic| start.starts_with(magic)) {
-        Err(Fault::Encrypted)
     } else {
         Err(Fault::Unknown)
     }
@@ -204,19 +198,18 @@ async fn either(mut reader: impl AsyncRead + Unpin, source: &Source) -> Result<B
 
 impl Backup {
     pub async fn verify(source: Source) -> Result<Self, Problem> {
-        let (reader, decryption) = source.open().await?;
-        let verdict = either(reader, &source).await;
-        // What could not be decrypted looks truncated, and age knows the real cause.
-        decryption.finish(&source).await?;
+        let verdict = async { either(source.open().await?, &source).await }.await;
         verdict.map_err(|fault| fault.explain(&source))
     }
 
     /// Reads the snapshot afresh. Whoever receives it must compare it with `self.snapshot`.
     pub async fn open_snapshot(&self) -> Result<impl AsyncRead + Unpin + Send + use<>, Problem> {
-        let (mut reader, _) = self.source.open().await?;
-        let skipped = tokio::io::copy(&mut (&mut reader).take(self.offset), &mut sink()).await;
-        skipped.map_err(|error| Fault::Io(error).explain(&self.source))?;
-        Ok(reader.take(self.snapshot.size))
+        let opening = async {
+            let mut reader = self.source.open().await?;
+            tokio::io::copy(&mut (&mut reader).take(self.offset), &mut sink()).await?;
+            Ok(reader.take(self.snapshot.size))
+        };
+        (opening.await).map_err(|error| Fault::Io(error).explain(&self.source))
     }
 
     pub(crate) async fn snapshot_contains(&self, text: &str) -> Result<bool, Problem> {

@@ -1,91 +1,61 @@
-//! A backup on the operator's disk. Encryption is the work of the `age` binary, through pipes.
+//! A backup on the operator's disk.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::process::{Child, Command};
 
+use crate::base::age;
 use crate::base::problem::Problem;
 
-fn start_age(command: &mut Command) -> Result<Child, Problem> {
-    command.stderr(Stdio::piped()).spawn().map_err(|error| {
-        problem!("cannot run age: {error}")
-            .help("install age on this machine; most systems have a package of that name")
-    })
-}
+const AGE_STARTS: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE"];
 
-/// A running `age`, if one was needed.
-pub(crate) struct Age(Option<Child>);
-
-impl Age {
-    /// Fails with age's error message, or with `None` if it was killed.
-    async fn wait(self) -> Result<(), Option<String>> {
-        let Some(child) = self.0 else { return Ok(()) };
-        let output = child
-            .wait_with_output()
-            .await
-            .map_err(|error| error.to_string())?;
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        match output.status.code() {
-            Some(0) => Ok(()),
-            Some(_) => Err(Some(
-                stderr.lines().next().unwrap_or("age failed").to_owned(),
-            )),
-            None => Err(None),
-        }
-    }
-
-    /// Ends a decryption. A reader that stopped early has killed it, and knows why.
-    pub(super) async fn finish(self, source: &Source) -> Result<(), Problem> {
-        match self.wait().await {
-            Ok(()) | Err(None) => Ok(()),
-            Err(Some(why)) => Err(problem!("cannot decrypt {}: {why}", source.path.display())
-                .help("--identity needs the key of one of the backup's recipients, and a whole encrypted file")),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
-    pub path: PathBuf,
-    /// The age key that decrypts it.
-    pub identity: Option<PathBuf>,
+    /// What the operator calls it.
+    pub(crate) name: String,
+    path: PathBuf,
+    key: Option<age::Key>,
 }
 
 type Reader = Box<dyn AsyncRead + Unpin + Send>;
 
 impl Source {
-    pub(super) async fn open(&self) -> Result<(Reader, Age), Problem> {
-        let unreadable =
-            |error: io::Error| problem!("cannot read {}: {error}", self.path.display());
-        if !fs::metadata(&self.path).map_err(unreadable)?.is_file() {
-            let problem = problem!("{} is not a regular file", self.path.display());
-            return Err(problem
+    /// If the file is encrypted, one of the files in `identities` must hold a key that opens it.
+    pub fn new(name: &str, path: &Path, identities: &[PathBuf]) -> Result<Self, Problem> {
+        let unreadable = |error: io::Error| problem!("cannot read {name}: {error}");
+        if !fs::metadata(path).map_err(unreadable)?.is_file() {
+            return Err(problem!("{name} is not a regular file")
                 .help("name a file: it is read once to verify it, and again for each member"));
         }
-        let file = tokio::fs::File::open(&self.path)
-            .await
+        let mut start = Vec::new();
+        (File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)))
             .map_err(unreadable)?;
-        let Some(identity) = &self.identity else {
-            return Ok((Box::new(file), Age(None)));
-        };
-        let file = file.into_std().await;
-        let mut age = start_age(
-            Command::new("age")
-                .args(["--decrypt", "--identity"])
-                .arg(identity)
-                .stdin(file)
-                .stdout(Stdio::piped()),
-        )?;
-        let plain = age
-            .stdout
-            .take()
-            .ok_or_else(|| Problem::new("age has no output"))?;
-        Ok((Box::new(plain), Age(Some(age))))
+        let is_encrypted = AGE_STARTS.iter().any(|magic| start.starts_with(magic));
+        let key = is_encrypted.then(|| age::Key::find(path, identities));
+        let key = key.transpose().map_err(|tried| {
+            let why = match tried.is_empty() {
+                true => "it is encrypted, and there is no key to try".to_owned(),
+                false => tried.join("; "),
+            };
+            problem!("cannot decrypt {name}: {why}")
+                .help("name the private key of one of its recipients with --identity")
+        })?;
+        let (name, path) = (name.to_owned(), path.to_owned());
+        Ok(Self { name, path, key })
+    }
+
+    pub(super) async fn open(&self) -> io::Result<Reader> {
+        let file = tokio::fs::File::open(&self.path).await?;
+        Ok(match &self.key {
+            Some(key) => Box::new(
+                key.decrypt(tokio::io::BufReader::with_capacity(1 << 20, file))
+                    .await?,
+            ),
+            None => Box::new(file),
+        })
     }
 }
 
@@ -104,19 +74,9 @@ fn taken(path: &Path) -> Problem {
         .help("choose another name, or add --force to replace it")
 }
 
-fn encrypting(recipients: &[String]) -> Command {
-    let mut command = Command::new("age");
-    command.args(
-        recipients
-            .iter()
-            .map(|recipient| format!("--recipient={recipient}")),
-    );
-    command
-}
-
 impl Destination {
     /// Finds every fault that it can before a host is asked for anything.
-    pub(crate) async fn create(
+    pub(crate) fn create(
         path: &Path,
         recipients: &[String],
         replace: bool,
@@ -131,23 +91,8 @@ impl Destination {
         if found.is_some() && !replace {
             return Err(taken(path));
         }
-        if recipients
-            .iter()
-            .any(|recipient| recipient.starts_with("AGE-SECRET-KEY-"))
-        {
-            return Err(Problem::new("--recipient was given a secret key")
-                .help("give it the public one, which `age-keygen -y FILE` prints"));
-        }
         if !recipients.is_empty() {
-            let check = start_age(
-                encrypting(recipients)
-                    .stdin(Stdio::null())
-                    .stdout(Stdio::piped()),
-            )?;
-            Age(Some(check)).wait().await.map_err(|why| {
-                problem!("cannot encrypt: {}", why.unwrap_or_default())
-                    .help("give --recipient a public key, such as age1...")
-            })?;
+            age::check(recipients)?;
         }
 
         let unfinished = path.with_file_name(format!(".{}.provision-new", name.to_string_lossy()));
@@ -180,41 +125,22 @@ impl Destination {
         })
     }
 
-    pub(crate) fn is_encrypted(&self) -> bool {
-        !self.recipients.is_empty()
-    }
-
     fn unwritable(&self, why: impl std::fmt::Display) -> Problem {
         problem!("cannot write {}: {why}", self.path.display())
     }
 
-    /// The writer must be dropped before [`finish`](Self::finish).
-    pub(crate) fn writer(&self) -> Result<(Box<dyn AsyncWrite + Unpin + Send>, Age), Problem> {
-        let file = self
-            .file
-            .try_clone()
-            .map_err(|error| self.unwritable(error))?;
-        if !self.is_encrypted() {
-            return Ok((Box::new(tokio::fs::File::from_std(file)), Age(None)));
-        }
-        let mut age = start_age(
-            encrypting(&self.recipients)
-                .stdin(Stdio::piped())
-                .stdout(file)
-                .kill_on_drop(true),
-        )?;
-        let input = age
-            .stdin
-            .take()
-            .ok_or_else(|| Problem::new("age has no input"))?;
-        Ok((Box::new(input), Age(Some(age))))
+    /// The writer must be shut down before [`finish`](Self::finish).
+    pub(crate) async fn writer(&self) -> Result<Box<dyn AsyncWrite + Unpin + Send>, Problem> {
+        let file = (self.file.try_clone()).map_err(|error| self.unwritable(error))?;
+        let file = tokio::fs::File::from_std(file);
+        Ok(match self.recipients.is_empty() {
+            true => Box::new(file),
+            false => Box::new(age::encrypt(&self.recipients, file).await?),
+        })
     }
 
     /// Gives the file its name, and returns its size.
-    pub(crate) async fn finish(self, age: Age) -> Result<u64, Problem> {
-        age.wait()
-            .await
-            .map_err(|why| self.unwritable(why.unwrap_or_else(|| "age was killed".to_owned())))?;
+    pub(crate) fn finish(self) -> Result<u64, Problem> {
         self.publish().map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => taken(&self.path),
             _ => self.unwritable(error),

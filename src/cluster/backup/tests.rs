@@ -46,12 +46,8 @@ fn fixture(format: u32, snapshot: &[u8]) -> Vec<u8> {
 async fn verify(folder: &Path, bytes: &[u8]) -> Result<Backup, String> {
     let path = folder.join("backup");
     fs::write(&path, bytes).unwrap();
-    Backup::verify(Source {
-        path,
-        identity: None,
-    })
-    .await
-    .map_err(|problem| problem.message)
+    let verifying = async { Backup::verify(Source::new("backup", &path, &[])?).await };
+    verifying.await.map_err(|problem| problem.message)
 }
 
 async fn snapshot_of(backup: &Backup) -> Vec<u8> {
@@ -168,26 +164,52 @@ async fn a_file_is_private_and_replaces_nothing_unasked() {
         folder.path().join("b"),
         folder.path().join(".b.provision-new"),
     );
-    let finish = async |destination: Destination| {
-        let (_, age) = destination.writer().unwrap();
-        destination.finish(age).await
-    };
     fs::write(&unfinished, "left by a killed run").unwrap();
-    let first = Destination::create(&path, &[], false).await.unwrap();
+    let first = Destination::create(&path, &[], false).unwrap();
     assert_eq!(
         unfinished.metadata().unwrap().permissions().mode() & 0o777,
         0o600
     );
-    assert!(Destination::create(&path, &[], false).await.is_err());
+    assert!(Destination::create(&path, &[], false).is_err());
 
     fs::write(&path, "came meanwhile").unwrap();
-    assert!(finish(first).await.unwrap_err().message.contains("exists"));
-    assert!(Destination::create(&path, &[], false).await.is_err());
-    assert!(Destination::create(folder.path(), &[], true).await.is_err());
+    assert!(first.finish().unwrap_err().message.contains("exists"));
+    assert!(Destination::create(&path, &[], false).is_err());
+    assert!(Destination::create(folder.path(), &[], true).is_err());
     assert_eq!(fs::read(&path).unwrap(), b"came meanwhile");
 
-    finish(Destination::create(&path, &[], true).await.unwrap())
-        .await
-        .unwrap();
+    (Destination::create(&path, &[], true).unwrap().finish()).unwrap();
     assert!(fs::read(&path).unwrap().is_empty() && !unfinished.exists());
+}
+
+#[tokio::test]
+async fn an_encrypted_backup_opens_only_whole_and_with_a_recipients_key() {
+    use ::age::secrecy::ExposeSecret;
+
+    let (folder, snapshot) = (tempfile::tempdir().unwrap(), snapshot_with("data", 200_000));
+    let plain = verify(folder.path(), &fixture(1, &snapshot)).await.unwrap();
+    let [(right, recipient), (wrong, _)] = ["right", "wrong"].map(|name| {
+        let (key, path) = (::age::pq::Identity::generate(), folder.path().join(name));
+        fs::write(&path, key.to_string().expose_secret()).unwrap();
+        (path, key.to_public().to_string())
+    });
+    let path = folder.path().join("b.age");
+    let destination = Destination::create(&path, &[recipient], false).unwrap();
+    let (mut out, about) = (destination.writer().await.unwrap(), plain.about.unwrap());
+    let writing = write(&mut out, &about, &[], &plain.snapshot, snapshot.as_slice());
+    writing.await.unwrap();
+    destination.finish().unwrap();
+
+    let refusal = Source::new("b", &path, std::slice::from_ref(&wrong))
+        .err()
+        .unwrap();
+    assert!(refusal.message.contains("cannot decrypt"), "{refusal}");
+    let source = Source::new("b", &path, &[wrong, right]).unwrap();
+    let backup = Backup::verify(source.clone()).await.unwrap();
+    assert_eq!(snapshot_of(&backup).await, snapshot);
+    let bytes = fs::read(&path).unwrap();
+    for length in [bytes.len() - 1, bytes.len() / 2] {
+        fs::write(&path, &bytes[..length]).unwrap();
+        assert!(Backup::verify(source.clone()).await.is_err(), "{length}");
+    }
 }

@@ -12,6 +12,8 @@ pub(crate) const BACKUP_JOB: &str = "provision-etcd-backup.service";
 const WORK_FOLDER: &str = "/var/lib/provision/snapshots";
 /// Empty. Its time is that of the last `etcd backup`.
 const LAST_BACKUP: &str = "/var/lib/provision/last-backup";
+/// The URL of the last scheduled backup that has reached S3.
+const LAST_UPLOAD: &str = "/var/lib/provision/last-upload";
 
 /// What `etcdutl snapshot status` says, once it has checked the database's pages.
 #[derive(Debug, Deserialize)]
@@ -61,6 +63,8 @@ pub(crate) async fn note_backup(host: &ssh::Host) -> Result<(), super::Error> {
 pub(crate) struct History {
     /// The time and path of the newest scheduled snapshot.
     pub scheduled: Option<(SystemTime, String)>,
+    /// The same for the newest that it has sent to S3.
+    pub uploaded: Option<(SystemTime, String)>,
     pub by_command: Option<SystemTime>,
     pub job_failed: bool,
 }
@@ -68,12 +72,14 @@ pub(crate) struct History {
 impl History {
     pub(crate) async fn ask(host: &ssh::Host, folder: &str) -> Result<Self, String> {
         let script = sh!(
-            r#"stat -c 'scheduled %Y %n' {}/snapshot-*.db | sort | tail -n 1
-stat -c 'command %Y %n' {}
-! systemctl is-failed --quiet {} || echo 'failed 0 -'"#,
-            folder,
-            LAST_BACKUP,
-            BACKUP_JOB,
+            r#"stat -c 'scheduled %Y %n' {folder}/snapshot-*Z-* | sort | tail -n 1
+[ ! -e {upload} ] || echo "uploaded $(stat -c %Y {upload}) $(cat {upload})"
+stat -c 'command %Y %n' {command}
+! systemctl is-failed --quiet {job} || echo 'failed 0 -'"#,
+            folder = folder,
+            upload = LAST_UPLOAD,
+            command = LAST_BACKUP,
+            job = BACKUP_JOB,
         );
         let mut history = Self::default();
         for line in run(host, &script).await?.lines() {
@@ -87,6 +93,7 @@ stat -c 'command %Y %n' {}
                 .map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()));
             match kind {
                 "scheduled" => history.scheduled = time.map(|time| (time, path.to_owned())),
+                "uploaded" => history.uploaded = time.map(|time| (time, path.to_owned())),
                 "command" => history.by_command = time,
                 _ => history.job_failed = true,
             }

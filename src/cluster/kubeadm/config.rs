@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::ansible::template::to_yaml;
 use crate::artifacts::release::Release;
-use crate::artifacts::release::rules::KUBEADM_API;
+use crate::artifacts::release::rules::{KUBEADM_API, Minor};
 use crate::base::hash;
 use crate::base::json::merge;
 use crate::cluster::pki::encryption::Phase;
-use crate::cluster::{node, pki};
+use crate::cluster::{hardening, node, pki};
 use crate::config::kubelet_overrides::{signs_kubelet, users_kubelet};
 use crate::config::{Cluster, Component, RuntimeLayout, Volume, addresses, layout};
 use crate::host::installed;
@@ -42,9 +42,8 @@ fn component(
     users: &Component,
     inputs: Option<&Inputs>,
 ) -> Value {
-    let ours = ours
-        .iter()
-        .map(|(name, value)| (*name, (*value).to_owned()));
+    let ours =
+        (ours.iter().chain(&hardening::FLAGS)).map(|(name, value)| (*name, (*value).to_owned()));
     let theirs = users.extra_args.iter();
     let theirs = theirs.map(|(name, value)| (name.as_str(), literal(value)));
     let arguments: IndexMap<&str, String> = ours.chain(theirs).collect();
@@ -113,12 +112,8 @@ pub(crate) fn cluster(
     if let Some(path) = &encryption {
         api_arguments.push((layout::ENCRYPTION_FLAG, path));
     }
-    let mut api_server = component(
-        "kube-apiserver",
-        &api_arguments,
-        &kubernetes.apiserver,
-        inputs,
-    );
+    let (server, _) = hardening::api_server(kubernetes, Minor::of(&release.version), membership);
+    let mut api_server = component("kube-apiserver", &api_arguments, &server, inputs);
     let mut names = vec!["localhost", "127.0.0.1"];
     names.extend(kubernetes.api.sans.iter().map(String::as_str));
     merge(&mut api_server, &json!({"certSANs": names}));
@@ -219,7 +214,12 @@ pub(crate) fn shared_kubelet(cluster: &Cluster) -> Value {
 }
 
 /// One node's KubeletConfiguration: the shared one, what the host calls for, then the user's.
-pub(crate) fn kubelet(cluster: &Cluster, member: &MemberRecord, survey: &Survey) -> Value {
+pub(crate) fn kubelet(
+    cluster: &Cluster,
+    membership: &Membership,
+    member: &MemberRecord,
+    survey: &Survey,
+) -> Value {
     let (mut config, facts) = (shared_kubelet(cluster), &survey.facts);
     let endpoint = survey.runtime_layout(cluster.runtime).endpoint();
     merge(&mut config, &json!({"containerRuntimeEndpoint": endpoint}));
@@ -237,7 +237,9 @@ pub(crate) fn kubelet(cluster: &Cluster, member: &MemberRecord, survey: &Survey)
             &json!({"registerWithTaints": [node::control_plane_taint()]}),
         );
     }
-    merge(&mut config, &users_kubelet(cluster, &member.name));
+    let users = users_kubelet(cluster, &member.name);
+    merge(&mut config, &hardening::kubelet(facts, &users, membership));
+    merge(&mut config, &users);
     config
 }
 

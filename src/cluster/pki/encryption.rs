@@ -24,7 +24,7 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    pub(super) const ALL: [Self; 2] = [Self::WritesPlain, Self::WritesEncrypted];
+    pub(crate) const ALL: [Self; 2] = [Self::WritesPlain, Self::WritesEncrypted];
 
     /// Where a cluster that has a key should end up.
     pub(crate) fn goal(encrypt_secrets: bool) -> Self {

@@ -202,7 +202,7 @@ fn judge_hosts(
     identity::check_blank(&seen, &mut findings);
     identity::check_distinct(&seen, &mut findings);
     let membership = members::next_membership(cluster, release, &recorded, &seen, &mut findings);
-    settings::check(cluster, &membership, &seen, &mut findings);
+    settings::check(cluster, &seen, &mut findings);
     kube_vip::check(cluster, &membership, &seen, &mut findings);
 
     for member in recorded.members.iter().filter(|member| !is_listed(member)) {

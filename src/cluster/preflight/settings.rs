@@ -1,16 +1,10 @@
 //! Settings that cannot take effect on the cluster as it is.
 
-use super::{Findings, Seen, answer};
+use super::{Findings, Seen};
 use crate::cluster::pki::encryption::{KEY_FILE, Phase};
 use crate::config::{Cluster, Login, layout};
-use crate::host::membership::{MemberRecord, Membership};
 
-pub(crate) fn check(
-    cluster: &Cluster,
-    membership: &Membership,
-    seen: &[Seen<'_>],
-    found: &mut Findings,
-) {
+pub(crate) fn check(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
     for login in cluster.registries.iter().flat_map(|entry| &entry.login) {
         if let Err(why) = &login.password {
             found.cluster_fault(&login.location, why, Login::HELP);
@@ -38,18 +32,7 @@ pub(crate) fn check(
         found.cluster_fault(
             &location,
             format!("the API server encrypts with {foreign}, and could not read its Secrets with another key"),
-            &format!("decrypt them first, and apply once without `{flag}`"),
-        );
-    }
-    let is_silent = |host: &&MemberRecord| answer(seen, &host.name).is_none();
-    if kubernetes.encrypt_secrets
-        && !has_key
-        && let Some(silent) = membership.control_planes().find(is_silent)
-    {
-        found.cluster_fault(
-            &location,
-            format!("a key for Secrets is made only when every control plane has answered, and {} did not", silent.name),
-            "it may hold one already; bring it back, or remove it from the cluster",
+            &format!("keep `{flag}`; or decrypt them, and apply once without it and with `encrypt_secrets: false`"),
         );
     }
 }

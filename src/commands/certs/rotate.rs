@@ -10,8 +10,9 @@ use super::pass::{self, First};
 use crate::base::event::Failure;
 use crate::base::graph::Graph;
 use crate::cluster::pki::{Leaf, Leaves, Part, Rotation, Stage};
+use crate::steps::backup::automatic::Automatic;
 use crate::steps::builder::{Builder, On};
-use crate::steps::context::HostContext;
+use crate::steps::context::{ClusterContext, HostContext};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
 use crate::steps::state::{ClusterState, Member};
@@ -23,6 +24,7 @@ pub(crate) struct Request {
     pub parts: Option<BTreeSet<Part>>,
     /// Stop while the old keys are still trusted.
     pub keep_old: bool,
+    pub backup: Option<Automatic>,
 }
 
 fn listed(parts: &BTreeSet<Part>) -> String {
@@ -93,6 +95,11 @@ fn look(project: &Arc<Project>, request: Request, options: Options, next: Option
             Some(Leaves::from_iter(new_tokens.then_some(Leaf::KubeletClient)));
         Ok(())
     });
+    if let Some(backup) = request.backup.clone().filter(|_| next.is_none()) {
+        b.then("backup", move |ctx: ClusterContext| async move {
+            backup.demand(&ctx.run, &ctx.step).await
+        });
+    }
     b.graph.then(move || see_through(b.run, request));
     b.graph
 }

@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use super::Options;
 use crate::artifacts::download::Settings;
+use crate::artifacts::release::Release;
+use crate::artifacts::release::rules::Minor;
 use crate::artifacts::{Bundle, archive};
 use crate::base::problem::Problems;
 use crate::config::{connection, names, values};
@@ -28,7 +30,7 @@ fn scalar(text: &str) -> String {
 }
 
 /// `None` for a bundle that is yet to be made. A damaged one is for `validate` to report.
-fn newest_release(mut folder: &Path, mut bundle: &Path) -> Option<String> {
+fn newest_release(mut folder: &Path, mut bundle: &Path) -> Option<Release> {
     // `..` leads nowhere from a folder that is yet to be made.
     while let (false, Some(above), Ok(rest)) = (
         folder.join(".").exists(),
@@ -43,8 +45,7 @@ fn newest_release(mut folder: &Path, mut bundle: &Path) -> Option<String> {
         .releases()
         .iter()
         .filter(|it| it.withdrawn().is_none());
-    let newest = &usable.next_back()?.version;
-    Some(format!("{}.{}", newest.major, newest.minor))
+    usable.next_back().cloned()
 }
 
 pub(super) fn text(
@@ -56,8 +57,11 @@ pub(super) fn text(
     let inventory = scalar(&inventory.to_string_lossy());
     let name = names::cluster_name(options.name.as_deref().unwrap_or(DEFAULT_NAME));
     let name = scalar(&problems.take(name).unwrap_or_default());
-    let bundled = || newest_release(folder, options.bundle.as_ref()?);
-    let version = options.version.clone().or_else(bundled);
+    let bundled = (options.bundle.as_ref()).and_then(|bundle| newest_release(folder, bundle));
+    let newest = bundled
+        .as_ref()
+        .map(|release| Minor::of(&release.version).to_string());
+    let version = options.version.clone().or(newest);
     let version = values::version(version.as_deref().unwrap_or(DEFAULT_VERSION));
     let version = problems
         .take(version)
@@ -79,6 +83,13 @@ pub(super) fn text(
         Some(path) => format!("artifacts:\n  bundle: {}", scalar(&path)),
         None => "# artifacts:\n#   bundle: ./bundle".into(),
     };
+    let can_encrypt = bundled.is_none_or(|release| release.component("age").is_some());
+    let keys = options.recipients.iter().filter(|_| can_encrypt);
+    let keys = String::from_iter(keys.map(|key| format!("\n      - {key}")));
+    let backups = match keys.is_empty() {
+        true => "# etcd:\n#   backup:\n#     recipients: [age1...]".to_owned(),
+        false => format!("etcd:\n  backup:\n    recipients:{keys}"),
+    };
     format!(
         r#"# Check with `provision validate`, then build with `provision cluster.yaml`.
 # `provision schema` describes every key. Paths are relative to this file.
@@ -96,6 +107,9 @@ ssh:
 
 # Binaries and images come from their projects' servers, unless a bundle is named.
 {artifacts}
+
+# The public age or SSH keys that backups are encrypted to. Add those of your colleagues.
+{backups}
 
 # Change these if your own networks use 10.233.0.0/17.
 # network:

@@ -68,6 +68,7 @@ fn every_key_takes_effect() {
         "network": {"proxy": {"mode": "ipvs"}, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"},
         "runtime": {"registries": [{"name": "a.example.org", "username": "a", "password": "a"}]},
         "artifacts": {"logins": [{"url": "https://a.example.org", "username": "a", "password": "a"}]},
+        "etcd": {"backup": {"recipients": [super::RECIPIENT], "s3": {"endpoint": "https://a.example.org", "bucket": "a"}}},
         "proxy": {"http": "http://a.example.org"},
         "inventory": "other.ini", "roles": [{"role": "first"}],
         "certificates": {"ca": {"cert_file": "other.crt"}},
@@ -88,6 +89,11 @@ fn every_key_takes_effect() {
         let mut base = base.clone();
         if key.path == "artifacts.max_pulling" {
             base["artifacts"]["delivery"] = json!("pull");
+            settings = base.clone();
+        }
+        if key.path == "etcd.backup.s3.secret_key_env" {
+            // Only the first variable that is missing is named.
+            base["etcd"]["backup"]["s3"]["access_key_env"] = json!("PATH");
             settings = base.clone();
         }
         if key.path == "certificates.ca.key_file" {

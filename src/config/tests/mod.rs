@@ -21,6 +21,8 @@ use crate::base::yaml::tests::{cases, mutations};
 const HEAD: &str =
     "apiVersion: provision/v1\nname: demo\ninventory: hosts.ini\nkubernetes:\n  version: 1.30\n";
 /// Four lines that end inside `kube_node`, so what a test adds starts on line 5.
+const RECIPIENT: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIINc6jHUgewbBkvmHsdsbzpjbBjuFDWu3liQjFOYEcaP";
 const HOSTS: &str = "[kube_control_plane]\ncp\n[kube_node]\nw1\n";
 
 /// The file's own keys, with no catalogue.
@@ -35,7 +37,7 @@ fn load_files(files: &[(&str, &str)], overrides: &Overrides) -> Result<Cluster, 
     )
 }
 
-fn load(more_settings: &str, more_hosts: &str) -> Result<Cluster, Problems> {
+pub(crate) fn load(more_settings: &str, more_hosts: &str) -> Result<Cluster, Problems> {
     load_with(&SCHEMA, more_settings, more_hosts)
 }
 

@@ -42,6 +42,36 @@ fn sections_become_flags_and_files() {
 }
 
 #[test]
+fn the_users_own_flags_keep_their_effect_and_node_restriction() {
+    for (own, flag, expected) in [
+        (
+            "enable-admission-plugins: A",
+            "enable-admission-plugins",
+            Some("NodeRestriction,A"),
+        ),
+        (
+            "enable-admission-plugins: ''",
+            "enable-admission-plugins",
+            Some("NodeRestriction"),
+        ),
+        ("audit-policy-file: /a", "audit-log-path", None),
+        ("audit-log-path: '-'", "audit-log-path", Some("-")),
+        (
+            "admission-control-config-file: /a",
+            "admission-control-config-file",
+            Some("/a"),
+        ),
+    ] {
+        let cluster = load(&format!("  apiserver: {{extra_args: {{{own}}}}}"), "").unwrap();
+        let flags = cluster.kubernetes.apiserver.extra_args;
+        assert_eq!(flags.get(flag).map(String::as_str), expected, "{own}");
+    }
+    let own_key = "  apiserver: {extra_args: {encryption-provider-config: /a}}";
+    let encrypts = ["", own_key].map(|line| load(line, "").unwrap().kubernetes.encrypt_secrets);
+    assert_eq!(encrypts, [true, false]);
+}
+
+#[test]
 fn a_hosts_kubelet_config_replaces_its_groups_and_merges_over_the_clusters() {
     let settings = format!(
         "{HEAD}  feature_gates: {{A: true}}\n  \
@@ -91,7 +121,13 @@ fn each_fault_is_one_error_on_its_line() {
         ("  kubelet: {reserved: {system: {memory: 1GB}}}", "not an amount"),
         ("  kubelet: {reserved: {system: {gpu: 1}}}", "cannot be reserved"),
         ("  kubelet: {reserved: {system: {cpu: 1}}, config: {systemReserved: {}}}", "one of the two"),
-        ("  audit: {max_files: 1}", "is required"),
+        ("  apiserver: {extra_args: {authorization-mode: 'Node,AlwaysAllow'}}", "RBAC"),
+        ("  apiserver: {extra_args: {disable-admission-plugins: 'A,NodeRestriction'}}", "any kubelet"),
+        ("  kubelet: {config: {authorization: {mode: AlwaysAllow}}}", "every client"),
+        ("  audit: {max_files: 1}\n  apiserver: {extra_args: {audit-policy-file: /a}}", "one of the two"),
+        ("etcd: {backup: {recipients: [age1mistyped]}}", "public key"),
+        ("etcd: {backup: {recipients: AGE-SECRET-KEY-hunter2}}", "secret key"),
+        ("etcd: {backup: {s3: {endpoint: 'https://a', bucket: b}}}", "recipients"),
         ("  audit: {policy: nowhere.yaml}", "not a file"),
         ("  audit: {policy: [a]}", "expected a map"),
         ("  audit: {policy: {rules: []}}", "no rules"),

@@ -44,11 +44,13 @@ fn what_is_given_is_read_back() {
         version: Some("v1.30".into()),
         user: Some("EXAMPLE\\ops".into()),
         bundle: Some("/a: b #\"c\" $(d)".into()),
+        recipients: vec![super::RECIPIENT.into()],
     };
     let cluster = start(
         &["me@[2001:db8::1]:2222".into(), "b.example.org".into()],
         &options,
     );
+    assert_eq!(cluster.etcd.backup.recipients, options.recipients);
     assert_eq!(
         (&*cluster.name, cluster.kubernetes.version.minor),
         ("null", 30)

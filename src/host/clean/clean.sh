@@ -21,7 +21,8 @@ remove_registries /etc/provision/certs.d
 if installed etcd || [ -n "$(find /opt/provision/bin -name etcdutl 2>/dev/null)" ]; then
   erase /var/lib/etcd
 fi
-remove_marked /etc/etcd/etcd.env /etc/etcd/first-start.env
+remove_marked /etc/etcd/etcd.conf /etc/etcd/etcd.env /etc/etcd/first-start.env
+! grep -qs '^etcd:.*:Managed by provision:' /etc/passwd || change 'remove the user etcd' userdel etcd
 
 if installed kubelet; then
   unmount /var/lib/kubelet/pods /var/lib/kubelet/plugins
@@ -47,6 +48,9 @@ if installed kubelet; then
   if grep -qs swapoff "$units/kubelet.service" && [ "$(readlink "$units/swap.target")" = /dev/null ]; then
     remove "$units/swap.target"
   fi
+  # The kubelet writes this for its graceful shutdown.
+  remove /etc/systemd/logind.conf.d/99-kubelet.conf
+  prune /etc/systemd/logind.conf.d
   volumes=/usr/libexec/kubernetes/kubelet-plugins/volume
   prune "$volumes/exec" "$volumes" "${volumes%/*}" /usr/libexec/kubernetes
 fi
@@ -105,6 +109,7 @@ for link in /opt/provision/cni/*; do
   [ "$mode" = check ] || rm -f "/opt/cni/bin/.${link##*/}.provision-new"
   ! is_staged_copy "$copy" || remove "$copy"
 done
+erase /opt/provision/backup
 erase /opt/provision/cni
 erase /opt/provision/containerd
 erase /usr/local/libexec/provision

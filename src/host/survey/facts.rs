@@ -83,6 +83,10 @@ pub(crate) struct Facts {
     pub router_advertised: BTreeSet<String>,
     /// The file that the API server's manifest names for encrypting Secrets.
     pub encryption_config: Option<String>,
+    /// Whether that manifest names an audit policy.
+    pub audits: bool,
+    /// Those of the API server's files that are not our defaults.
+    pub users_files: BTreeSet<String>,
     pub proxy_record: Option<String>,
     /// The files that we wrote for registries.
     pub registry_files: Vec<String>,
@@ -118,7 +122,10 @@ impl Facts {
             .chain(OTHER_CONTAINERDS)
             .chain(TRACES);
         crate::sh!(
-            "manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}",
+            "audit_policy={} admission={} default_mark={} manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}",
+            layout::AUDIT_POLICY,
+            layout::ADMISSION_CONFIG,
+            layout::DEFAULT_MARK,
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
             RuntimeLayout::Containerd.registries(),
@@ -185,6 +192,8 @@ impl Facts {
                 .push(((*file).to_owned(), address.parse().ok()?)),
             ("advertised", [device]) => self.router_advertised.extend([(*device).to_owned()]),
             ("encryption", _) => self.encryption_config = Some(value.to_owned()),
+            ("audit", _) => self.audits = true,
+            ("users_file", [path]) => self.users_files.extend([(*path).to_owned()]),
             ("proxy", _) => self.proxy_record = Some(value.to_owned()),
             ("registry", [path]) => self.registry_files.push((*path).to_owned()),
             ("program", [name]) => self.programs.extend([(*name).to_owned()]),

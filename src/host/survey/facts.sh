@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Prints one "KEY VALUE" line for each fact. Reads only.
 # The arguments are the paths whose presence matters; the first is the host's identity.
-# shellcheck disable=SC2154 # the caller sets manifest, proxy_record, registries, second_registries and cas
+# shellcheck disable=SC2154 # the caller sets the other paths
 
 line_of() { [ -r "$2" ] && read -r line <"$2" && echo "$1 $line"; }
 lines() { while read -r line; do echo "$1 $line"; done; }
@@ -52,7 +52,11 @@ for path in "$@"; do
 done
 
 line_of proxy "$proxy_record"
-[ ! -r "$manifest" ] || sed -n 's/^[[:space:]]*- --encryption-provider-config=/encryption /p' "$manifest"
+[ ! -r "$manifest" ] || sed -n 's/^[[:space:]]*- --encryption-provider-config=/encryption /p
+s/^[[:space:]]*- --audit-policy-file=/audit /p' "$manifest"
+for file in "$audit_policy" "$admission"; do
+  [ -r "$file" ] && read -r line <"$file" && [ "$line" != "$default_mark" ] && echo "users_file $file"
+done
 for file in "$registries"/*/hosts.toml "$second_registries"/*/hosts.toml; do
   [ -r "$file" ] && read -r line <"$file" && [ "$line" = '# Managed by provision.' ] && echo "registry $file"
 done

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use crate::artifacts::download::Bucket;
 use crate::config::{Cluster, Delivery, Machine, Plugin, ProxyMode, Runtime};
 use crate::host::survey::{Facts, Selinux};
 
@@ -123,6 +124,7 @@ const FOR_PULLING: [Package; 4] = [
     TRUST,
 ];
 const IMAGE_STORE: Package = program("tar", "the images for CRI-O");
+const FOR_BACKUPS: Package = program("tar", "encrypted backups");
 const TRUST: Package = package("ca-certificates", Lack::TrustStore, "trusting servers");
 
 /// What `machine` must have. A package is installed only where its [`Lack`] shows.
@@ -132,12 +134,18 @@ fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
     let has_sets =
         mode == ProxyMode::Ipvs || matches!(network.plugin, Plugin::Calico | Plugin::Antrea);
     let has_ca = (cluster.proxy.as_ref()).is_some_and(|proxy| proxy.ca.is_some());
+    let (backup, backs_up) = (&cluster.etcd.backup, cluster.etcd.backup.runs_on(machine));
     let features: &[(bool, &[Package])] = &[
         (is_node, &OF_EVERY_NODE),
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
         (is_node && has_sets, &[IPSET]),
         (is_node && cluster.runtime == Runtime::CriO, &[IMAGE_STORE]),
         (has_ca, &[TRUST]),
+        (backs_up && !backup.recipients.is_empty(), &[FOR_BACKUPS]),
+        (
+            backs_up && (backup.s3.as_ref()).is_some_and(Bucket::needs_system_cas),
+            &[TRUST],
+        ),
         (cluster.artifacts.delivery != Delivery::Push, &FOR_PULLING),
     ];
     let chosen = features.iter().filter(|(is_chosen, _)| *is_chosen);

@@ -28,10 +28,6 @@ pub(crate) fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
     }
 }
 
-pub(crate) fn may_destroy(ctx: &ClusterContext) -> bool {
-    ctx.is_plan() || ctx.run.project.is_confirmed
-}
-
 pub(crate) fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
     let present = ctx.state.present.values();
     let control_planes = present
@@ -47,7 +43,7 @@ pub(crate) fn context(ctx: &ClusterContext, mode: Mode) -> Context<'_> {
         api: &ctx.state.api,
         downloads: ctx.run.project.downloads(),
         mode,
-        may_destroy: may_destroy(ctx),
+        may_destroy: ctx.run.is_confirmed(),
         timeout: ctx.timeout(),
         registry: ctx.cluster().image_registry.as_deref(),
         control_planes: control_planes.collect(),

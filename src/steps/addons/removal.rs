@@ -2,8 +2,8 @@
 
 use super::Addons;
 use super::pass::{self as step, context};
-use crate::addons::{Faults, Record, Report, needs};
-use crate::base::event::{Failure, Mode};
+use crate::addons::{Record, Report, needs};
+use crate::base::event::Failure;
 use crate::config::addon::{BUILT_IN, Policy, Start};
 use crate::steps::context::{ClusterContext, plan_is_blind};
 
@@ -22,7 +22,12 @@ impl Addons {
             BUILT_IN.contains(&name) || self.outlines.iter().any(|addon| addon.name == name)
         };
         records.retain(|record| !is_wanted(&record.name));
-        self.try_removals(ctx, &records).await?;
+        let due = records.iter().filter(|record| !record.is_removed());
+        let due = Vec::from_iter(due.map(|record| record.name.as_str()));
+        if !due.is_empty() {
+            let what = format!("the removal of the addons {}", due.join(", "));
+            ctx.run.demand_yes(&what)?;
+        }
         let (waves, tangled) = needs::waves(&records, |record| {
             (record.name.as_str(), record.needs.as_slice())
         });
@@ -46,34 +51,12 @@ impl Addons {
         Ok(())
     }
 
-    async fn remove(
-        &self,
-        ctx: &ClusterContext,
-        record: &Record,
-        mode: Mode,
-        report: &mut Report,
-    ) -> Result<(), Faults> {
-        let context = context(ctx, mode);
-        let pass = step::pass(&context, &self.loaded(ctx).await.claims);
-        Box::pin(pass.remove(record, policy(ctx, record), report)).await
-    }
-
-    /// Refuses, before any of `records` is touched, the deletions that lack a yes.
-    async fn try_removals(&self, ctx: &ClusterContext, records: &[Record]) -> Result<(), Failure> {
-        for record in records {
-            if !step::may_destroy(ctx) && !policy(ctx, record).delete.is_empty() {
-                let (task, mut report) = (format!("remove {}", record.name), Report::default());
-                let trial = self.remove(ctx, record, Mode::Plan, &mut report);
-                step::interruptible(ctx, &task, trial).await?;
-            }
-        }
-        Ok(())
-    }
-
     pub(crate) async fn remove_others(&self, ctx: &ClusterContext) -> Result<(), Failure> {
         for record in self.others(ctx).await? {
             let (task, mut report) = (format!("remove {}", record.name), Report::default());
-            let removing = self.remove(ctx, &record, ctx.mode(), &mut report);
+            let context = context(ctx, ctx.mode());
+            let pass = step::pass(&context, &self.loaded(ctx).await.claims);
+            let removing = Box::pin(pass.remove(&record, policy(ctx, &record), &mut report));
             let removed = step::interruptible(ctx, &task, removing).await;
             step::tell(ctx, &record.name, &task, &report, removed)?;
         }

@@ -79,7 +79,7 @@ impl Addons {
             let found =
                 |entry: &Declared| installed.as_ref().ok().and_then(|all| all.get(&entry.name));
             for entry in declared.iter().filter(|entry| entry.is_entry) {
-                let version = choose(entry, found(entry), ctx.run.is_upgrade);
+                let version = choose(entry, found(entry), ctx.run.is_upgrade());
                 facts.versions.insert(entry.name.clone(), version);
             }
             let (facts, mut loads) = (&facts, Vec::new());

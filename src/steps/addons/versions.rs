@@ -51,7 +51,7 @@ pub(crate) async fn of(
         return Ok(None);
     }
     let installed = installed(ctx).await?.get(&declared.name);
-    Ok(Some(choose(declared, installed, ctx.run.is_upgrade)))
+    Ok(Some(choose(declared, installed, ctx.run.is_upgrade())))
 }
 
 /// For `upgrade`: `work`, if the version of one of `entries` changes.

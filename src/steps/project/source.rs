@@ -61,7 +61,9 @@ impl Upstream {
         for version in named.iter().chain(&pins.kubernetes) {
             catalogue.admit(version);
         }
-        self.releases = upstream::releases(catalogue, &pins, &cluster.runtime_components(), &at);
+        let mut used = cluster.runtime_components();
+        used.extend(cluster.etcd.backup.tools());
+        self.releases = upstream::releases(catalogue, &pins, &used, &at);
         self.releases
             .retain(|release| Minor::of(&release.version) >= OLDEST_KUBERNETES);
 

@@ -27,7 +27,7 @@ const DIAL_LIMIT: Duration = Duration::from_secs(3);
 const ENCRYPTED_SECRET: &str = "k8s:enc:secretbox:v1:key1:";
 
 fn foreign(backup: &Backup, why: &str) -> Failure {
-    let path = backup.source.path.display();
+    let path = &backup.source.name;
     failure!("{path} is from another cluster: {why}; nothing was changed")
 }
 

@@ -70,6 +70,7 @@ pub(crate) async fn everything(
     let (mut state, mut findings) = members(&run, &step)?;
     Box::pin(roles.precheck(&run, true, &mut findings)).await;
     checks::report(findings, &step)?;
+    checks::guard_against_weakening(&run, &state, &step)?;
 
     let mut found = Findings::default();
     step.progress("checking health");

@@ -39,6 +39,39 @@ pub(crate) async fn stage(ctx: HostContext, plan: Arc<UpgradePlan>) -> Result<()
     }
 }
 
+/// Only before the first move of etcd or an API server: `--rollback` goes back to the newest one.
+pub(crate) async fn backup(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
+    let is_moving = |part| plan.hosts_moving(part).next().is_some();
+    let recorded = ctx
+        .state
+        .present
+        .values()
+        .filter_map(|host| host.survey.membership.as_ref());
+    let recorded = recorded.max_by_key(|membership| membership.serial);
+    let has_begun = |part, key: &str| {
+        let was =
+            recorded.and_then(|membership| Version::parse(membership.settings.get(key)?).ok());
+        let mut all = plan
+            .observed
+            .hosts
+            .iter()
+            .filter_map(|host| host.part(part));
+        all.any(|at| {
+            at.moving_to.is_some()
+                || was
+                    .as_ref()
+                    .is_some_and(|was| plain(was) < plain(&at.version))
+        })
+    };
+    let is_due = (is_moving(Part::Etcd) || is_moving(Part::ApiServer))
+        && !has_begun(Part::Etcd, "etcd.version")
+        && !has_begun(Part::ApiServer, "kubernetes.version");
+    match plan.request.backup.as_ref().filter(|_| is_due) {
+        Some(backup) => backup.demand(&ctx.run, &ctx.step).await,
+        None => Ok(()),
+    }
+}
+
 pub(crate) async fn snapshot(ctx: ClusterContext, plan: Arc<UpgradePlan>) -> Result<(), Failure> {
     let mut moving = plan
         .hosts_moving(Part::Etcd)

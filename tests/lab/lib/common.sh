@@ -93,3 +93,22 @@ bootstrap() {
     --dpkgopt=force-unsafe-io "${@:5}" "$2" "$1" </dev/null >&2
   rm -f "$1/etc/apt/apt.conf.d/99mmdebstrap" "$1/etc/dpkg/dpkg.cfg.d/99mmdebstrap"
 }
+
+fetch_conda() {
+  local settings=${CONDARC:-${HOME:-/root}/.condarc}
+  need_micromamba
+  say "Fetching from conda-forge: ${*:2}"
+  # It writes to HOME, so it gets one of its own, and the user's settings by name.
+  if [ -f "$settings" ]; then export CONDARC=$settings; fi
+  HOME=$CACHE/mamba MAMBA_ROOT_PREFIX=$CACHE/mamba \
+    micromamba create --yes --no-deps --override-channels --channel conda-forge \
+    --prefix "$1/env" "${@:2}" &>"$1/log" && return
+  grep -vE '^(trace|debug|info) ' "$1/log" | tail -n 15 >&2
+  die "cannot fetch ${*:2}" "see what there is with: micromamba search -c conda-forge ${2%=*}"
+}
+
+# conda NAME PACKAGE=VERSION...: prints the folder that holds their programs.
+conda() {
+  cached "$CACHE/conda/$1" fetch_conda "${@:2}"
+  echo "$CACHE/conda/$1/env/bin"
+}

@@ -7,6 +7,8 @@ every_minor:
   cni-plugins: 1.9.1
   haproxy: 3.2.19
   helm: 4.2.4
+  age: 1.3.1
+  s5cmd: 2.3.0
 minors:
   - minor: "1.32"
     last_patch: 13

@@ -2,6 +2,9 @@
 # release archive (containerd's static one). The figures are those that Kubespray pinned up to August 2026.
 format: 1
 components:
+  # age publishes none. These are the figures that several independent projects pin.
+  age:
+    1.3.1: {amd64: bdc69c09cbdd6cf8b1f333d372a1f58247b3a33146406333e30c0f26e8f51377, arm64: c6878a324421b69e3e20b00ba17c04bc5c6dab0030cfe55bf8f68fa8d9e9093a}
   cni-plugins:
     1.9.1: {amd64: b98f74a0f8522f0a83867178729c1aa70f2158f90c45a2ca8fa791db1c76b303, arm64: 56171987d3947707c3563db2f4001bccaf50fd63468611b9f3cbecb1375ee7ec}
   containerd:

@@ -1,8 +1,9 @@
-//! `etcd backup`: a snapshot, the membership and the shared keys, in one file on the operator's machine.
+//! Taking a backup: a snapshot, the membership and the shared keys, in one file on the operator's machine.
 //!
 //! It changes nothing in the cluster, so it takes no lock and works with most hosts down.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -11,16 +12,19 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, BufReader};
 
 use crate::base::event::Failure;
+use crate::base::problem::Problem;
 use crate::base::table::mebibytes;
 use crate::cluster::backup::{self, About, Destination, Sum};
 use crate::cluster::etcd::saved::{self, Outgoing};
 use crate::cluster::etcd::state::State;
+use crate::config::Cluster;
 use crate::host::files::DesiredFile;
 use crate::ssh::{self, ErrorKind, User};
 use crate::steps::etcd_members::{Members, survey_control_planes_and_etcd};
 use crate::steps::project::Project;
 use crate::steps::state::ClusterState;
 
+pub(super) const NO_MEMBER: &str = "no etcd member answers";
 const BUFFER: usize = 256 << 10;
 
 #[derive(Debug, Serialize)]
@@ -28,12 +32,58 @@ pub(crate) struct Written {
     pub path: String,
     pub bytes: u64,
     pub encrypted: bool,
+    /// The files of the private keys that open it, or else the public keys.
+    pub opens_with: Vec<String>,
     /// The host whose member gave the snapshot.
     pub host: String,
     /// Without a quorum, that member may lack the last writes.
     pub quorum: bool,
     #[serde(flatten)]
     pub about: About,
+}
+
+/// Who can open a backup. With no keys, it is plain.
+#[derive(Default)]
+pub(crate) struct Recipients {
+    keys: Vec<String>,
+    pub names: Vec<String>,
+}
+
+impl Recipients {
+    /// Those that are `given`, or else the file's, or else the operator's SSH keys.
+    pub(crate) fn choose(
+        cluster: &Cluster,
+        given: &[String],
+        plain: bool,
+    ) -> Result<Self, Problem> {
+        let keys = match given {
+            _ if plain => return Ok(Self::default()),
+            [] => &cluster.etcd.backup.recipients,
+            given => given,
+        };
+        let own = cluster.age_ssh_keys();
+        let mut keys = keys.to_vec();
+        if keys.is_empty() {
+            keys.extend(own.iter().map(|(_, key)| key.clone()));
+        }
+        if keys.is_empty() {
+            return Err(Problem::at(
+                &cluster.location("etcd.backup.recipients"),
+                "there is no key to encrypt a backup to: no recipients, and no file with a private Ed25519 or RSA key for SSH",
+            )
+            .help("list a public key in etcd.backup.recipients; or add --plain, to write the cluster's keys in the clear"));
+        }
+        let name = |key: &String| match own.iter().find(|(_, own)| key.starts_with(own)) {
+            Some((file, _)) => file.display().to_string(),
+            None => format!("the private key of {key}"),
+        };
+        let names = keys.iter().map(name).collect();
+        Ok(Self { keys, names })
+    }
+
+    pub(crate) fn destination(&self, path: &Path, replace: bool) -> Result<Destination, Problem> {
+        Destination::create(path, &self.keys, replace)
+    }
 }
 
 /// Streams a new snapshot from `host` into a backup, and fills in its revision.
@@ -73,6 +123,7 @@ async fn fetch(
 pub(crate) async fn save(
     project: &Arc<Project>,
     destination: Destination,
+    recipients: &Recipients,
 ) -> Result<Written, Failure> {
     let hosts = survey_control_planes_and_etcd(project)
         .await
@@ -90,10 +141,10 @@ pub(crate) async fn save(
     let fitness = |state: &State| (state.has_quorum(), state.revision, state.leads());
     let Some((name, host, state)) = answers.max_by_key(|(.., state)| fitness(state)) else {
         let help = format!(
-            "`provision etcd status` shows why; scheduled snapshots are in {} on the etcd hosts",
+            "`provision etcd status` shows why; scheduled backups are in {} on the hosts",
             project.cluster.etcd.backup.folder
         );
-        return Err(Failure::new("no etcd member answers").with_help(help));
+        return Err(Failure::new(NO_MEMBER).with_help(help));
     };
 
     let kubernetes = recorded.membership.settings.get("kubernetes.version");
@@ -114,10 +165,8 @@ pub(crate) async fn save(
         revision: state.revision,
     };
     let path = destination.path.display().to_string();
-    let encrypted = destination.is_encrypted();
-    let (out, age) = destination.writer()?;
-    fetch(host, &mut about, &files, out).await?;
-    let bytes = destination.finish(age).await?;
+    fetch(host, &mut about, &files, destination.writer().await?).await?;
+    let bytes = destination.finish()?;
 
     // The backup is good even if `status` never hears of it.
     let reachable = members.reachable();
@@ -125,7 +174,8 @@ pub(crate) async fn save(
     Ok(Written {
         path,
         bytes,
-        encrypted,
+        encrypted: !recipients.keys.is_empty(),
+        opens_with: recipients.names.clone(),
         host: name.clone(),
         quorum: state.has_quorum(),
         about,
@@ -143,9 +193,15 @@ impl fmt::Display for Written {
         if !self.quorum {
             writeln!(f, "etcd has no quorum, so the last writes may be missing.")?;
         }
-        f.write_str(match self.encrypted {
-            true => "It is encrypted with age: a restore needs --identity.",
-            false => "It is NOT encrypted, and holds the cluster's keys and every Secret.\nKeep it private, or encrypt it with --recipient.",
-        })
+        match self.encrypted {
+            true => write!(
+                f,
+                "It is encrypted with age. Keep a key that opens it:\n  {}",
+                self.opens_with.join("\n  ")
+            ),
+            false => {
+                f.write_str("It is NOT encrypted, and holds the cluster's keys and every Secret.")
+            }
+        }
     }
 }

@@ -1,0 +1,251 @@
+//! The defaults that differ from kubeadm's for the sake of security, and what would weaken a cluster.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::ansible::template::to_yaml;
+use crate::artifacts::release::rules::{self, Minor};
+use crate::base::json::merge;
+use crate::cluster::pki::encryption::Phase;
+use crate::config::{Component, Kubernetes, layout};
+use crate::host::membership::Membership;
+use crate::host::survey::Facts;
+
+/// Those of TLS 1.2 with forward secrecy and authenticated encryption. TLS 1.3 has no others.
+/// kube-bench knows the last two only without `_SHA256`; Kubernetes takes both spellings.
+pub(crate) const CIPHERS: &str = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,\
+TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,\
+TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305";
+
+/// Of all three static pods.
+pub(crate) const FLAGS: [(&str, &str); 2] =
+    [("profiling", "false"), ("tls-cipher-suites", CIPHERS)];
+
+const SETTING: &str = "restrictive_defaults";
+/// What could break a workload, or lock a client out, on a cluster that was built without it.
+pub(crate) const RESTRICTIVE: &str = "limit anonymous requests to the health paths, reserve memory and PIDs for the system, and stop pods before a shutdown";
+
+pub(crate) fn is_restricted(membership: &Membership) -> bool {
+    membership.settings.contains_key(SETTING)
+}
+
+pub(crate) fn restrict(membership: &mut Membership) {
+    (membership.settings).insert(SETTING.to_owned(), "1".to_owned());
+    membership.serial = membership.serial.saturating_add(1);
+}
+
+/// The JWT authenticators that do what the `oidc-` flags do, unless one has no counterpart.
+fn authenticators(flags: &IndexMap<String, String>, ca: Option<&String>) -> Option<Vec<Value>> {
+    let oidc = flags
+        .iter()
+        .filter_map(|(name, value)| Some((name.strip_prefix("oidc-")?, value.as_str())));
+    let mut oidc = BTreeMap::from_iter(oidc);
+    if oidc.is_empty() {
+        return Some(Vec::new());
+    }
+    let (url, client) = (oidc.remove("issuer-url")?, oidc.remove("client-id")?);
+    let claim = oidc.remove("username-claim").unwrap_or("sub");
+    let prefix = match oidc.remove("username-prefix").unwrap_or_default() {
+        "" if claim != "email" => format!("{url}#"),
+        "-" => String::new(),
+        given => given.to_owned(),
+    };
+    let mut jwt = json!({
+        "issuer": {"url": url, "audiences": [client]},
+        "claimMappings": {"username": {"claim": claim, "prefix": prefix}},
+    });
+    let prefix = oidc.remove("groups-prefix").unwrap_or_default();
+    if let Some(claim) = oidc.remove("groups-claim") {
+        let groups = json!({"claim": claim, "prefix": prefix});
+        merge(&mut jwt, &json!({"claimMappings": {"groups": groups}}));
+    }
+    if oidc.remove("ca-file").is_some() {
+        merge(&mut jwt, &json!({"issuer": {"certificateAuthority": ca?}}));
+    }
+    oidc.is_empty().then(|| vec![jwt])
+}
+
+/// The API server's flags and volumes, and its files by path.
+///
+/// Only an authentication file can limit anonymous requests, and it excludes the `oidc-` flags.
+pub(crate) fn api_server(
+    kubernetes: &Kubernetes,
+    minor: Minor,
+    membership: &Membership,
+) -> (Component, BTreeMap<String, String>) {
+    const FLAG: &str = "authentication-config";
+    let (mut server, mut files) = (
+        kubernetes.apiserver.clone(),
+        kubernetes.apiserver_files.clone(),
+    );
+    let flags = &mut server.extra_args;
+    if is_restricted(membership)
+        && !flags.contains_key(FLAG)
+        && !flags.contains_key("anonymous-auth")
+        && let Some(jwt) = authenticators(flags, files.get(layout::OIDC_CA))
+    {
+        let paths = ["/healthz", "/livez", "/readyz"].map(|path| json!({"path": path}));
+        let text = to_yaml(&json!({
+            "apiVersion": rules::authentication_api(minor),
+            "kind": "AuthenticationConfiguration",
+            "anonymous": {"enabled": true, "conditions": paths},
+            "jwt": jwt,
+        }));
+        flags.retain(|name, _| !name.starts_with("oidc-"));
+        flags.insert(FLAG.into(), layout::AUTHENTICATION_CONFIG.into());
+        files.remove(layout::OIDC_CA);
+        files.insert(layout::AUTHENTICATION_CONFIG.into(), text);
+    }
+    (server, files)
+}
+
+/// Fields of one node's kubelet. Each group gives way as a whole to any of `users` that bears on it.
+pub(crate) fn kubelet(facts: &Facts, users: &Value, membership: &Membership) -> Value {
+    let mut config = json!({
+        "enableProfilingHandler": false,
+        "tlsCipherSuites": Vec::from_iter(CIPHERS.split(',')),
+    });
+    let is_open = |fields: &[&str]| {
+        is_restricted(membership) && fields.iter().all(|field| users.get(field).is_none())
+    };
+    if is_open(&["systemReserved", "kubeReserved", "reservedMemory"]) {
+        // By whole GiB, since a host's exact figure changes with its kernel.
+        let memory = (facts.memory_mib.div_ceil(1024).saturating_mul(48)).clamp(256, 4096);
+        let pids = facts.cpus.saturating_mul(100).max(1000);
+        let reserved = json!({"memory": format!("{memory}Mi"), "pid": pids.to_string()});
+        merge(&mut config, &json!({"systemReserved": reserved}));
+    }
+    let shutdown = [
+        "shutdownGracePeriod",
+        "shutdownGracePeriodCriticalPods",
+        "shutdownGracePeriodByPodPriority",
+    ];
+    let is_gated = users.pointer("/featureGates/GracefulNodeShutdown") == Some(&json!(false));
+    if is_open(&shutdown) && !is_gated {
+        // Ubuntu's unattended-upgrades holds logind's limit at 30 s.
+        let periods =
+            json!({"shutdownGracePeriod": "30s", "shutdownGracePeriodCriticalPods": "10s"});
+        merge(&mut config, &periods);
+    }
+    config
+}
+
+/// What a control plane would lose by taking the file's settings.
+pub(crate) fn weakenings(kubernetes: &Kubernetes, facts: &Facts) -> Vec<&'static str> {
+    let has_flag = |flag| kubernetes.apiserver.extra_args.contains_key(flag);
+    let encrypts = (facts.encryption_config.as_deref())
+        .is_some_and(|path| Phase::of_path(path) != Some(Phase::WritesPlain));
+    let loses_own = |path: &str| {
+        let text = kubernetes.apiserver_files.get(path);
+        facts.users_files.contains(path)
+            && text.is_some_and(|text| text.starts_with(layout::DEFAULT_MARK))
+    };
+    let losses = [
+        (
+            encrypts && !kubernetes.encrypt_secrets && !has_flag(layout::ENCRYPTION_FLAG),
+            "storing Secrets unencrypted",
+        ),
+        (
+            facts.audits && !has_flag("audit-policy-file"),
+            "switching the audit log off",
+        ),
+        (
+            loses_own(layout::AUDIT_POLICY),
+            "dropping your audit policy",
+        ),
+        (
+            loses_own(layout::ADMISSION_CONFIG),
+            "dropping your admission configuration",
+        ),
+    ];
+    let lost = losses.into_iter().filter(|(is_lost, _)| *is_lost);
+    lost.map(|(_, what)| what).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::load;
+
+    fn membership(restricted: bool) -> Membership {
+        let mut membership = Membership::new("x".into());
+        if restricted {
+            restrict(&mut membership);
+        }
+        membership
+    }
+
+    #[test]
+    fn anonymous_requests_are_limited_wherever_the_flags_can_be_kept_in_a_file() {
+        let oidc = |more| format!("  oidc: {{issuer_url: 'https://a', client_id: k{more}}}");
+        let flag = |flag| format!("  apiserver: {{extra_args: {{{flag}}}}}");
+        let user = |claim, prefix| Some(json!({"claim": claim, "prefix": prefix}));
+        for (line, restricted, expected) in [
+            (String::new(), true, Some(Value::Null)),
+            (String::new(), false, None),
+            (oidc(""), true, user("sub", "https://a#")),
+            (oidc(", username_claim: email"), true, user("email", "")),
+            (oidc(", username_prefix: '-'"), true, user("sub", "")),
+            (oidc(", username_prefix: 'o:'"), true, user("sub", "o:")),
+            (oidc(", signing_algs: ES256"), true, None),
+            (oidc("") + "\n" + &flag("oidc-ca-file: /a"), true, None),
+            (flag("anonymous-auth: true"), true, None),
+            (flag("authentication-config: /a"), true, None),
+        ] {
+            let kubernetes = load(&line, "").unwrap().kubernetes;
+            let (server, files) = api_server(&kubernetes, Minor(1, 34), &membership(restricted));
+            let found = files.get(layout::AUTHENTICATION_CONFIG).map(|text| {
+                assert!(server.extra_args.keys().all(|it| !it.starts_with("oidc")));
+                let config: Value = serde_yaml::from_str(text).unwrap();
+                config["jwt"][0]["claimMappings"]["username"].clone()
+            });
+            assert_eq!(found, expected, "{line}");
+            assert_eq!(server == kubernetes.apiserver, expected.is_none(), "{line}");
+        }
+    }
+
+    #[test]
+    fn the_reserve_grows_with_the_host_and_gives_way_to_the_user() {
+        let reserve = |memory, pid| json!({"memory": memory, "pid": pid});
+        for (mib, cpus, users, restricted, expected) in [
+            (1900, 2, json!({}), true, reserve("256Mi", "1000")),
+            (15_900, 16, json!({}), true, reserve("768Mi", "1600")),
+            (15_950, 16, json!({}), true, reserve("768Mi", "1600")),
+            (1 << 20, 128, json!({}), true, reserve("4096Mi", "12800")),
+            (1900, 2, json!({"kubeReserved": {}}), true, Value::Null),
+            (1900, 2, json!({}), false, Value::Null),
+        ] {
+            let facts = Facts::parse(&format!("memory_kib {}\ncpus {cpus}\n", mib * 1024));
+            let config = kubelet(&facts, &users, &membership(restricted));
+            assert_eq!(config["systemReserved"], expected);
+        }
+    }
+
+    #[test]
+    fn only_the_loss_of_what_is_in_force_is_a_weakening() {
+        let encrypted = format!("encryption {}", Phase::WritesEncrypted.path());
+        let plain = format!("encryption {}", Phase::WritesPlain.path());
+        let policy = format!("users_file {}", layout::AUDIT_POLICY);
+        let admission = format!("users_file {}", layout::ADMISSION_CONFIG);
+        let own_key = "  apiserver: {extra_args: {encryption-provider-config: /a}}";
+        for (facts, line, count) in [
+            (encrypted.as_str(), "", 0),
+            (&encrypted, "  encrypt_secrets: false", 1),
+            (&plain, "  encrypt_secrets: false", 0),
+            ("encryption /a", own_key, 0),
+            ("encryption /a", "  encrypt_secrets: false", 1),
+            ("audit /a", "", 0),
+            ("audit /a", "  audit: {enabled: false}", 1),
+            ("", "  audit: {enabled: false}", 0),
+            (&policy, "", 1),
+            (&policy, "  audit: {policy: {rules: [{level: None}]}}", 0),
+            (&admission, "", 1),
+            (&admission, "  admission: {config: {X: {kind: Y}}}", 0),
+        ] {
+            let lost = weakenings(&load(line, "").unwrap().kubernetes, &Facts::parse(facts));
+            assert_eq!(lost.len(), count, "{facts} {line}");
+        }
+    }
+}
