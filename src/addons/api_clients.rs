@@ -8,7 +8,7 @@ use super::settle::{self, Watched};
 use super::{Id, Record, prune};
 use crate::base::event::Failure;
 use crate::cluster::api::{Api, text};
-use crate::config::addon::BUILT_IN;
+use crate::cluster::rollout::BUILT_IN;
 
 pub(crate) struct ApiClient {
     pub at: Watched,
@@ -27,11 +27,11 @@ fn uses_api(workload: &Value) -> bool {
     !matches!(account, "" | "default")
 }
 
-/// Those of every addon but the built-in ones.
+/// Those of every addon but kube-proxy and CoreDNS.
 pub(crate) async fn find(api: &Api) -> Result<Vec<ApiClient>, Failure> {
     let mut clients = Vec::new();
     for record in Record::read_all(api).await? {
-        if BUILT_IN.contains(&record.name.as_str()) {
+        if BUILT_IN.iter().any(|workload| workload.name == record.name) {
             continue;
         }
         let mut found = Vec::new();

@@ -15,7 +15,8 @@ use crate::steps::user_roles::{self, Anchors, UserRoles};
 use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
     access, checks, control_plane, encryption, etcd, etcd_quorum, host, join, kube_vip,
-    pod_network, prepare, proxy, removal, renewal_timer, runtime, services, supply, tools,
+    network_policy, pod_network, prepare, proxy, removal, renewal_timer, runtime, services, supply,
+    tools,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +74,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     if purpose == Purpose::Apply && cluster.roles.is_empty() {
         start = check.add_comparison(b, start);
     }
+    start = check.on_cluster(b, "policy-check", network_policy::check, [start]);
 
     // The hosts.
     let record   = check.on_hosts(b, "record",   On::ALL.and_members(),   host::record,                       [survey, start]);
@@ -98,6 +100,9 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", apply_only(kube_vip::address), [api, kube_vip.ended()]));
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
     let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
+    let handling = network_policy::Settled::default();
+    let policy   = check.on_cluster(b, "network-policy", with(&handling, network_policy::converge), [api, images.ended()]);
+    let built_in = b.barrier("built-in", [services, policy.ended()]);
     let _        = check.on_hosts(b, "renewal", On::CONTROL_PLANES_AND_ETCD.and_members(), renewal_timer::schedule, [files, etcd, pods]);
 
     // The nodes.
@@ -106,8 +111,9 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     b.finally(tokens);
     let node       = check.on_hosts(b, "node", On::NODES, join::node, [api, pods, join, balancer]);
     let registered = b.barrier("registered", [node.ended()]);
-    let early      = addons.add_early(b, services, registered);
-    let rollouts   = b.on_cluster("rollouts", apply_only(services::rollouts), [&early[..], &[services, registered.ended()]].concat());
+    let early      = addons.add_early(b, built_in, registered);
+    let _          = b.on_hosts("enforcer", On::NODES, with(&handling, network_policy::on_node), [node, policy]);
+    let rollouts   = b.on_cluster("rollouts", apply_only(services::rollouts), [&early[..], &[built_in, registered.ended()]].concat());
     let proxy      = check.on_hosts(b, "proxy", On::NODES, proxy::settle, [node, rollouts]);
     let verify     = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Apply), [proxy]);
     let proven     = b.barrier("proven", [rollouts, verify.ended()]);

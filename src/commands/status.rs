@@ -25,7 +25,7 @@ use crate::steps::etcd_members::Members;
 use crate::steps::project::Project;
 use crate::steps::project::identity::Hosts;
 use crate::steps::state::{ClusterState, Member};
-use crate::steps::{misplaced, renewal_timer, those, unfinished};
+use crate::steps::{misplaced, network_policy, renewal_timer, those, unfinished};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Status {
@@ -171,6 +171,10 @@ async fn ask_api(
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
+    let observed = network_policy::observe(state).await;
+    let (unprotected, refusal) = observed.map_err(|error| error.to_string())?;
+    status.problems.extend(unprotected);
+    status.warnings.extend(refusal);
     let nodes = node::list(api).await.map_err(|error| error.to_string())?;
     if settings.plugin == Plugin::None && nodes.iter().any(network::plugin::lacks_only_network) {
         status

@@ -22,7 +22,7 @@ use crate::steps::upgrade::plan::{UpgradePlan, Wave};
 use crate::steps::upgrade::{Request, check, moves, prune, verify};
 use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Trigger, Verifier};
-use crate::steps::{checks, control_plane, etcd_quorum, join, kube_vip, tools};
+use crate::steps::{checks, control_plane, etcd_quorum, join, kube_vip, network_policy, tools};
 
 pub(crate) fn graph(
     project: &Arc<Project>,
@@ -71,6 +71,11 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
     let end = plan.waves.iter().rposition(is_control_plane);
     let (of_control_plane, of_nodes) = plan.waves.split_at(end.map_or(0, |last| last + 1));
 
+    // Only those that are selected get the enforcer's image.
+    let is_whole = plan.observed.hosts.iter().all(|host| host.selected);
+    if is_whole {
+        b.then("policy-check", network_policy::check);
+    }
     b.then(
         "addon-trial",
         with(addons, |ctx, addons| async move {
@@ -97,7 +102,17 @@ fn list(b: &mut Builder, state: &ClusterState, plan: &Arc<UpgradePlan>, addons: 
         }
     }
     b.then("members", apply_only(etcd_quorum::members));
-    let running = b.then("verify", apply_only(with(plan, verify::running)));
+    b.then("verify", apply_only(with(plan, verify::running)));
+    if is_whole {
+        let handling = network_policy::Settled::default();
+        b.then("network-policy", with(&handling, network_policy::converge));
+        b.then_on(
+            "enforcer",
+            On::NODES,
+            with(&handling, network_policy::on_node),
+        );
+    }
+    let running = b.last;
 
     let early = addons.add_early(b, running, running);
     let networked = b.barrier("networked", [&early[..], &[running]].concat());

@@ -130,5 +130,8 @@ impl Protected {
     }
 }
 
-/// The addons that every cluster has.
-pub(crate) const BUILT_IN: [&str; 3] = ["access", "kube-proxy", "coredns"];
+/// A key, and the addon that follows from it. No addon of a user's can have a dot in its name.
+pub(crate) const NETWORK_POLICY: &str = "network.policy";
+
+/// The addons that the file does not list.
+pub(crate) const BUILT_IN: [&str; 4] = ["access", "kube-proxy", "coredns", NETWORK_POLICY];

@@ -44,6 +44,14 @@ pub(crate) fn api_endpoint(cluster: &Cluster) -> String {
     }
 }
 
+/// [`api_endpoint`], as a host and a port.
+pub(crate) fn api_address(cluster: &Cluster) -> (String, u16) {
+    match &cluster.kubernetes.api.endpoint {
+        Some(endpoint) => (endpoint.host.clone(), endpoint.port),
+        None => ("127.0.0.1".to_owned(), layout::BALANCER_PORT),
+    }
+}
+
 /// The nodes' pod CIDRs that are not `taken`, lowest first.
 pub(crate) fn free_pod_cidrs(
     network: &Network,

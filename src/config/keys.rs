@@ -256,8 +256,11 @@ pub(crate) const KEYS: &[Key] = &[
 
     key("network", Section, "The pod and service networks."),
     key("network.plugin", choice(&["bridge", "flannel", "calico", "cilium", "antrea", "none"], &[]),
-        "The CNI plugin: see [its options](network.md). `bridge` and `flannel` enforce no NetworkPolicy.")
+        "The CNI plugin: see [its options](network.md).")
         .default("bridge").example("calico"),
+    key("network.policy", choice(&["enforce", "ignore"], &[]),
+        "With `bridge` and `flannel`: whether [NetworkPolicies](network.md#networkpolicy) count. Where they cannot be enforced, `enforce` has them refused.")
+        .default("enforce").example("ignore"),
     key("network.pods", Text, "The IPv4 CIDR of all pods.")
         .default("10.233.64.0/18").example("10.244.0.0/16"),
     key("network.services", Text, "The IPv4 CIDR of Services, from /12 to /28.")

@@ -71,6 +71,10 @@ pub(crate) const API_PORT: u16 = 6443;
 pub(crate) const BALANCER_PORT: u16 = 7445;
 /// On the loopback address, where CRI-O pulls the images that were sent to the host.
 pub(crate) const IMAGE_STORE_PORT: u16 = 7446;
+/// On the loopback address. Upstream's 9080 is also that of programs that users run on nodes.
+pub(crate) const ENFORCER_METRICS_PORT: u16 = 7447;
+/// The netfilter queue, which tells our enforcer's table from another's. `clean/tools.sh` has it too.
+pub(crate) const ENFORCER_QUEUE: u16 = 7447;
 pub(crate) const KUBE_VIP_METRICS_PORT: u16 = 2112;
 pub(crate) const ETCD_CLIENT_PORT: u16 = 2379;
 pub(crate) const ETCD_PEER_PORT: u16 = 2380;

@@ -66,7 +66,7 @@ pub(crate) use hosts::{InventoryHosts, check_hash_behaviour};
 pub(crate) use json_schema::json_schema;
 pub use machine::Machine;
 pub(crate) use names::{NodeName, Taint};
-pub(crate) use network::{Encapsulation, Ipv6Cidrs, Network, Proxy, ProxyMode};
+pub(crate) use network::{Encapsulation, Ipv6Cidrs, Network, PolicyMode, Proxy, ProxyMode};
 pub(crate) use plugin::Plugin;
 #[cfg(test)]
 pub(crate) use registry::Mirror;

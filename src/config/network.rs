@@ -23,6 +23,8 @@ const SEPARATE: &str = "give pods and services separate CIDRs";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Network {
     pub plugin: Plugin,
+    /// Only if the file has the key, since a cluster that holds policies must choose.
+    pub policy: Option<PolicyMode>,
     pub pods: IpNet,
     pub services: IpNet,
     /// The prefix length of each node's pod CIDR.
@@ -38,6 +40,18 @@ pub(crate) struct Network {
     pub replaces_proxy: bool,
     /// The second family of a dual-stack cluster.
     pub ipv6: Option<Ipv6Cidrs>,
+}
+
+impl Network {
+    pub(crate) fn wants_enforcer(&self) -> bool {
+        self.plugin.lacks_policies() && self.policy != Some(PolicyMode::Ignore)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PolicyMode {
+    Enforce,
+    Ignore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +124,7 @@ pub(super) fn read(
             problem.help("remove it: another plugin's options are under its name"),
         );
     }
+    let policy = policy(reader, plugin);
     let dns_domain = reader.value("network.dns_domain", names::dns_domain);
     let dns_upstreams = dns_upstreams(reader, services);
     let replacement = plugin.and_then(Plugin::replacement_key);
@@ -133,6 +148,7 @@ pub(super) fn read(
     }
     Some(Network {
         plugin: plugin?,
+        policy,
         pods: pods?,
         services: services?,
         node_prefix: node_prefix?,
@@ -144,6 +160,22 @@ pub(super) fn read(
         replaces_proxy: replacement.is_some(),
         ipv6,
     })
+}
+
+fn policy(reader: &Reader, plugin: Option<Plugin>) -> Option<PolicyMode> {
+    const PATH: &str = "network.policy";
+    let mode = reader.choice(PATH, &[PolicyMode::Enforce, PolicyMode::Ignore]);
+    let mode = mode.filter(|_| reader.node(PATH).is_some())?;
+    let cause = match (plugin?, mode) {
+        (Plugin::None, PolicyMode::Enforce) => "only your own CNI plugin can enforce policies",
+        (Plugin::Calico | Plugin::Cilium | Plugin::Antrea, PolicyMode::Ignore) => {
+            "this CNI plugin enforces policies itself"
+        }
+        _ => return Some(mode),
+    };
+    let help = "remove it: it has an effect only with `bridge` and `flannel`";
+    reader.refuse(PATH, Problem::new(cause).help(help));
+    None
 }
 
 fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {

@@ -34,6 +34,11 @@ impl Plugin {
         }
     }
 
+    /// Whether it is known to enforce no NetworkPolicy.
+    pub(crate) fn lacks_policies(self) -> bool {
+        matches!(self, Self::Bridge | Self::Flannel)
+    }
+
     /// How the names of the devices begin that the plugin's pods make on a host.
     pub(crate) fn devices(self) -> &'static [&'static str] {
         match self {

@@ -18,6 +18,7 @@ pub(crate) mod kube_vip;
 mod membership;
 pub(crate) mod membership_change;
 pub(crate) mod misplaced;
+pub(crate) mod network_policy;
 pub(crate) mod no_change;
 mod owned;
 pub(crate) mod play;

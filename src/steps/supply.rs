@@ -4,7 +4,8 @@ use tokio::sync::SemaphorePermit;
 
 use super::context::{HostContext, until_stopped};
 use super::run::Run;
-use super::variables;
+use super::{network_policy, variables};
+use crate::artifacts::release::rules::ENFORCER;
 use crate::artifacts::release::{File, Image, RUNTIMES, Release};
 use crate::artifacts::upstream::{self, Remote};
 use crate::artifacts::{self, Bundle};
@@ -60,7 +61,12 @@ pub(crate) async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(),
 }
 
 pub(crate) async fn images(ctx: HostContext) -> Result<(), Failure> {
-    let images = variables::images(ctx.cluster(), ctx.release()?, &ctx.member)?;
+    let release = ctx.release()?;
+    let mut images = variables::images(ctx.cluster(), release, &ctx.member)?;
+    // A repair starts no enforcer, so it must not fail for a mirror that lacks the image.
+    if ctx.member.survey.joined() && !network_policy::follows_file(&ctx.run) {
+        images.retain(|image| release.image(ENFORCER, image.arch) != Some(*image));
+    }
     send_images(&ctx, &images).await
 }
 

@@ -62,6 +62,12 @@ pub(crate) fn images<'a>(
             &["haproxy"],
         ),
         (
+            member.is_node()
+                && cluster.network.wants_enforcer()
+                && host.survey.facts.enforcer.can_run,
+            &[rules::ENFORCER],
+        ),
+        (
             member.control_plane,
             &[
                 "kube-apiserver",
@@ -101,7 +107,7 @@ fn image_names(release: &Release) -> BTreeMap<&str, &str> {
         .collect()
 }
 
-fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
+pub(crate) fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
     let maps = parts.into_iter().filter_map(|part| match part {
         Value::Object(map) => Some(map),
         _ => None,

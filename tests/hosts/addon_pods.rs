@@ -153,7 +153,9 @@ fn outside_e2e_addons_work_are_removed_and_go_with_a_reset() {
     assert_metrics_are_served(&cluster);
 
     apply(&cluster, &json!({}));
-    let workloads = cluster.kubectl(&["get", "deployments,daemonsets", "-A", "-o", "name"]);
+    // Whether the enforcer runs depends on the machine's kernel.
+    let others = "--selector=k8s-app!=provision-network-policy";
+    let workloads = cluster.kubectl(&["get", "deployments,daemonsets", "-A", others, "-o", "name"]);
     assert_eq!(
         workloads,
         "deployment.apps/coredns\ndaemonset.apps/kube-proxy"

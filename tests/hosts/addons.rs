@@ -222,7 +222,8 @@ fn addons_are_planned_applied_watched_and_removed() {
             "coredns 1.8.4 1 true",
             "hook 1.2 1 true",
             "kube-proxy 1.34.3 1 true",
-            "my-app null 1 true"
+            "my-app null 1 true",
+            "network.policy null 1 true"
         ]
     );
     assert_eq!(

@@ -115,6 +115,13 @@ fn assert_pushes(cluster: &Cluster, upstream: &Upstream) {
     let revision =
         format!("repositories/inside/library/busybox/_manifests/revisions/sha256/{pinned}");
     assert!(stored(cluster, &revision).exists());
+    assert!(
+        stored(
+            cluster,
+            "repositories/inside/networking/kube-network-policies"
+        )
+        .exists()
+    );
 
     upstream.take_requests();
     run(cluster, &format!("bundle push --to {REGISTRY}/inside"))
@@ -135,9 +142,11 @@ fn e2e_two_commands_cross_an_air_gap() {
     let (mut artifacts, addons) = (upstream.artifacts(), publish_addons(&cluster, &upstream));
     artifacts["bundle"] = json!("gap");
     let configure = |artifacts: &Value, addons: &Value| {
-        cluster.configure(json!({"artifacts": artifacts, "addons": addons}));
+        let network = Upstream::network();
+        cluster.configure(json!({"artifacts": artifacts, "addons": addons, "network": network}));
     };
-    configure(&artifacts, &addons);
+    // By default, the bundle has the enforcer of NetworkPolicies too.
+    cluster.configure(json!({"artifacts": artifacts, "addons": addons}));
     let create = "bundle create cluster.yaml --out gap --arch amd64 --arch arm64";
     run(
         &cluster,
@@ -200,7 +209,7 @@ fn e2e_one_bundle_loads_a_registry_installs_and_upgrades() {
     let configure = |version: &str| {
         cluster.configure(json!({
             "artifacts": artifacts, "addons": addons, "runtime": {"registries": [registry]},
-            "kubernetes": {"version": version},
+            "kubernetes": {"version": version}, "network": Upstream::network(),
         }));
     };
     configure("1.34.3");

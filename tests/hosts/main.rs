@@ -36,6 +36,7 @@ mod lifecycle;
 mod lifecycle_quorum;
 pub mod mirror;
 mod modules;
+mod network_policy;
 mod networks;
 mod networks_upstream;
 mod nodes;

@@ -341,7 +341,10 @@ fn outside_e2e_a_host_downloads_cri_o_and_its_images() {
     let upstream = Upstream::serve(&cluster.lab, &bundle(&cluster, "bundle", b""));
     let mut artifacts = upstream.artifacts();
     artifacts["delivery"] = json!("pull");
-    cluster.configure(json!({"artifacts": artifacts, "runtime": {"name": "cri-o", "oci": "crun"}}));
+    let runtime = json!({"name": "cri-o", "oci": "crun"});
+    cluster.configure(
+        json!({"artifacts": artifacts, "runtime": runtime, "network": Upstream::network()}),
+    );
     cluster.install();
     let requests = upstream.take_requests();
     let is_own =

@@ -33,8 +33,9 @@ fn one_host_is_sent_its_downloads_and_the_next_pulls_its_own() {
     let upstream = Upstream::serve(&cluster.lab, &Lab::bundle());
     let configure = |version: &str, artifacts: Value| {
         let (kubernetes, proxy) = (json!({"version": version}), json!({"http": PROXY}));
-        cluster
-            .configure(json!({"kubernetes": kubernetes, "artifacts": artifacts, "proxy": proxy}));
+        cluster.configure(json!({
+            "kubernetes": kubernetes, "artifacts": artifacts, "proxy": proxy, "network": Upstream::network(),
+        }));
     };
     configure("1.34.99", upstream.artifacts());
     (cluster.provision(&["apply"]).exits(1))
@@ -122,7 +123,9 @@ fn e2e_a_cluster_is_founded_and_upgraded_by_pulling() {
     let upstream = Upstream::serve(&cluster.lab, &bundle);
     let mut artifacts = pulling(upstream.artifacts());
     artifacts["max_pulling"] = json!(1);
-    cluster.configure(json!({"kubernetes": {"version": "1.33.4"}, "artifacts": artifacts}));
+    let mut settings = json!({"artifacts": artifacts, "network": Upstream::network()});
+    settings["kubernetes"]["version"] = json!("1.33.4");
+    cluster.configure(settings.clone());
     cluster.install();
     assert_runs(&cluster, 2, "1.33.4");
     let requests = upstream.take_requests();
@@ -137,7 +140,8 @@ fn e2e_a_cluster_is_founded_and_upgraded_by_pulling() {
     );
     (cluster.provision(&["upgrade", "--list"]).exits(0)).says("Update available: 1.34.");
 
-    cluster.configure(json!({"artifacts": artifacts}));
+    settings["kubernetes"]["version"] = json!("1.34.3");
+    cluster.configure(settings);
     cluster.provision(&["upgrade", "--yes"]).exits(0);
     assert_runs(&cluster, 2, "1.34.3");
     upstream.take_requests();

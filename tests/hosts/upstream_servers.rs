@@ -49,7 +49,14 @@ impl Upstream {
         let (folder, catalogue) = (lab.dir().join("upstream"), Catalogue::built_in().unwrap());
         let opened = Bundle::open(bundle).unwrap();
         let releases = opened.releases().iter().map(|release| {
-            let components = (release.components.iter())
+            // The lab has no enforcer. This one can be downloaded, but enforces nothing.
+            let mut all = release.components.clone();
+            let stand_in = Component {
+                version: catalogue.entries().next_back().unwrap().components[rules::ENFORCER].clone(),
+                ..all["pause"].clone()
+            };
+            all.insert(rules::ENFORCER.to_owned(), stand_in);
+            let components = (all.iter())
                 .map(|(name, own)| (name.clone(), describe(bundle, &catalogue, name, own)));
             json!({"version": release.version.to_string(), "components": Value::from_iter(components)})
         });
@@ -76,6 +83,11 @@ impl Upstream {
             .unwrap();
         assert_eq!(said, "listening\n");
         Self { folder, servers }
+    }
+
+    /// The `network` of a cluster that is installed from here.
+    pub fn network() -> Value {
+        json!({"policy": "ignore"})
     }
 
     /// The `artifacts` of a cluster.yaml that downloads from here.

@@ -8,7 +8,7 @@ use crate::base::yaml;
 use crate::config::addon::Source;
 use crate::config::entry::{Port, Protocol};
 use crate::config::reader::Reader;
-use crate::config::{Chart, ChartSource, Cluster, ProxyMode, layout, values};
+use crate::config::{Chart, ChartSource, Cluster, ProxyMode, addresses, values};
 
 pub(crate) fn tcp(number: u16, purpose: &'static str) -> Port {
     Port {
@@ -66,11 +66,7 @@ pub(crate) fn into_vars(values: Value) -> Vars {
 
 /// Without kube-proxy, the host and port at which a pod in its node's network finds the API.
 pub(crate) fn api_without_service(cluster: &Cluster) -> Option<(String, u16)> {
-    let address = match &cluster.kubernetes.api.endpoint {
-        Some(endpoint) => (endpoint.host.clone(), endpoint.port),
-        None => ("127.0.0.1".to_owned(), layout::BALANCER_PORT),
-    };
-    (cluster.network.proxy.mode == ProxyMode::None).then_some(address)
+    (cluster.network.proxy.mode == ProxyMode::None).then(|| addresses::api_address(cluster))
 }
 
 /// A manifest at `url`, with its checksum if `known` has one for this `name`.

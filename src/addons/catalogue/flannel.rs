@@ -17,7 +17,7 @@ use crate::config::{Cluster, Machine, values};
 pub(crate) const ENTRY: Entry = Entry {
     name: "flannel",
     role: Role::Network,
-    about: "Settings of flannel, which enforces no NetworkPolicy.",
+    about: "Settings of flannel.",
     version: "0.28.9",
     keys: KEYS,
     read,

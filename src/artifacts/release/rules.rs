@@ -73,6 +73,9 @@ pub(crate) const KUBERNETES_COMPONENTS: [&str; 7] = [
     "kubelet",
 ];
 
+/// The component that enforces NetworkPolicies for `bridge` and `flannel`. A release may lack it.
+pub const ENFORCER: &str = "kube-network-policies";
+
 /// The name under which upstream publishes a component's image.
 pub fn upstream_image(component: &str, version: &Version) -> Option<String> {
     // A tag cannot hold `+`.
@@ -85,6 +88,7 @@ pub fn upstream_image(component: &str, version: &Version) -> Option<String> {
         "pause" => format!("registry.k8s.io/pause:{tag}"),
         "coredns" => format!("registry.k8s.io/coredns/coredns:v{tag}"),
         "haproxy" => format!("docker.io/library/haproxy:{tag}-alpine"),
+        ENFORCER => format!("registry.k8s.io/networking/{component}:v{tag}"),
         _ => return None,
     })
 }

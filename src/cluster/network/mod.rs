@@ -2,6 +2,7 @@
 
 pub(crate) mod obstacle;
 pub(crate) mod plugin;
+pub(crate) mod policy;
 pub(crate) mod probe;
 pub(crate) mod proof;
 pub(crate) mod proxy;

@@ -73,7 +73,7 @@ pub(crate) fn policy_lists(plugin: Plugin) -> Vec<&'static str> {
         "/apis/crd.antrea.io/v1beta1/namespaces/kube-system/networkpolicies",
     ];
     let mut lists = match plugin {
-        Plugin::Bridge | Plugin::Flannel => return Vec::new(),
+        Plugin::Bridge | Plugin::Flannel => Vec::new(),
         Plugin::Calico => of_calico.to_vec(),
         Plugin::Cilium => of_cilium.to_vec(),
         Plugin::Antrea => of_antrea.to_vec(),

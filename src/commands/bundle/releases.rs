@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::create::Draft;
 use crate::ansible::template::to_yaml;
-use crate::artifacts::release::{File, Marks, Release};
+use crate::artifacts::release::{File, Marks, Release, rules};
 use crate::artifacts::{Bundle, Contents, upstream};
 use crate::base::event::Failure;
 use crate::base::{hash, yaml};
@@ -18,15 +18,19 @@ impl Draft<'_> {
             ("format".to_owned(), json!(1)),
             ("version".to_owned(), json!(release.version)),
         ]);
+        let mut release = release.clone();
+        if !spec.cluster.network.wants_enforcer() {
+            release.components.remove(rules::ENFORCER);
+        }
         let mut release = match &spec.source {
             Some(source) => {
                 document.extend(marks(&release.location.file)?);
-                self.take_from(source, release.clone())?
+                self.take_from(source, release)?
             }
             None => {
                 let (archs, progress) = (&spec.request.archs, self.ui.progress);
                 let (release, blobs) =
-                    upstream::gather(&spec.downloads, release, archs, progress).await?;
+                    upstream::gather(&spec.downloads, &release, archs, progress).await?;
                 self.add_blobs(blobs);
                 release
             }

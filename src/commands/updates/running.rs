@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use semver::Version;
 
 use super::ComponentChange;
-use crate::artifacts::release::rules::plain;
+use crate::artifacts::release::rules::{ENFORCER, plain};
 use crate::artifacts::release::{Arch, Release};
 use crate::host::installed::{Installed, Unit};
 use crate::host::membership::MemberRecord;
@@ -31,7 +31,7 @@ const BINARIES: [(&str, &str); 10] = [
     ("cni-plugins", "bridge"),
 ];
 /// No survey shows these, so they count as those of the recorded release.
-const UNSEEN: [&str; 4] = ["kube-proxy", "coredns", "pause", "haproxy"];
+const UNSEEN: [&str; 5] = ["kube-proxy", "coredns", "pause", "haproxy", ENFORCER];
 
 /// A member that answered.
 pub(crate) struct Host {

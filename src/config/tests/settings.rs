@@ -212,3 +212,23 @@ fn a_flood_of_faults_is_cut_short() {
     assert_eq!(found.len(), 201);
     assert_eq!(found[200].message, "only the first 200 are shown");
 }
+
+#[test]
+fn network_policy_is_refused_where_it_would_not_hold() {
+    for (keys, wants_enforcer) in [
+        ("plugin: bridge", Some(true)),
+        ("plugin: flannel, policy: enforce", Some(true)),
+        ("plugin: bridge, policy: ignore", Some(false)),
+        ("plugin: calico, policy: enforce", Some(false)),
+        ("plugin: calico, policy: ignore", None),
+        ("plugin: none", Some(false)),
+        ("plugin: none, policy: enforce", None),
+    ] {
+        let loaded = load(&format!("network: {{{keys}}}\n"), "");
+        if let Err(problems) = &loaded {
+            assert_one(&problems.0, "cluster.yaml:6", "CNI plugin");
+        }
+        let found = loaded.ok().map(|cluster| cluster.network.wants_enforcer());
+        assert_eq!(found, wants_enforcer, "{keys}");
+    }
+}

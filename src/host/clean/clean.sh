@@ -33,6 +33,7 @@ if installed kubelet; then
   prune /var/log/containers
   remove_chains
   remove_dns_cache
+  remove_enforcer_table
   for family in ip ip6; do
     ! nft list table "$family" kube-proxy >/dev/null 2>&1 ||
       change "remove the nftables table $family kube-proxy" nft delete table "$family" kube-proxy

@@ -38,6 +38,16 @@ pub(crate) async fn dns_cache(host: &ssh::Host, step: &Step, mode: Mode) -> Resu
     run(host, step, mode, "remove the DNS cache", script).await
 }
 
+/// Removes the nftables table that the enforcer of NetworkPolicies has left.
+pub(crate) async fn enforcer_table(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+) -> Result<(), Failure> {
+    let script = Script::code("remove_enforcer_table");
+    run(host, step, mode, "remove the enforcer's rules", script).await
+}
+
 /// Removes those of `paths` that are ours, with the binaries that they link to, and puts the user's back.
 pub(crate) async fn withdraw(
     host: &ssh::Host,

@@ -177,6 +177,13 @@ remove_chains() {
 # drop_rules PROGRAM TABLE RULES
 drop_rules() { printf '*%s\n%s\nCOMMIT\n' "$2" "$3" | sed 's/^-A /-D /' | "$1-restore" --wait --noflush; }
 
+# Someone else's kube-network-policies has the same table, but not our queue. Ours may be deleting it right now.
+remove_enforcer_table() {
+  name='inet kube-network-policies'
+  ! nft "list chain $name input" 2>/dev/null | grep -q 'queue .* 7447' ||
+    change "remove the nftables table $name" nft "add table $name; delete table $name"
+}
+
 remove_dns_cache() {
   # Its pod outlives the DaemonSet by up to 30 s, in which it writes and removes rules itself.
   for _ in $(seq 200); do

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{PodNetwork, Setup};
+use super::{Enforcer, PodNetwork, Setup};
 use crate::base::shell::Script;
 use crate::config::{RuntimeLayout, layout};
 
@@ -88,6 +88,7 @@ pub(crate) struct Facts {
     pub registry_files: Vec<String>,
     pub setup: Setup,
     pub pod_network: PodNetwork,
+    pub enforcer: Enforcer,
     capabilities: u64,
     present: BTreeSet<String>,
     nameservers: Vec<(String, IpAddr)>,
@@ -118,7 +119,7 @@ impl Facts {
             .chain(OTHER_CONTAINERDS)
             .chain(TRACES);
         crate::sh!(
-            "manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}",
+            "manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}\n{}",
             layout::API_SERVER_MANIFEST,
             layout::PROXY_RECORD,
             RuntimeLayout::Containerd.registries(),
@@ -126,6 +127,7 @@ impl Facts {
             layout::CRI_O_CAS,
             Script::words(paths),
             PodNetwork::probe(),
+            Enforcer::probe(),
             Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
         )
     }
@@ -184,6 +186,7 @@ impl Facts {
                 .nameservers
                 .push(((*file).to_owned(), address.parse().ok()?)),
             ("advertised", [device]) => self.router_advertised.extend([(*device).to_owned()]),
+            ("enforcer", _) => self.enforcer.note(value),
             ("encryption", _) => self.encryption_config = Some(value.to_owned()),
             ("proxy", _) => self.proxy_record = Some(value.to_owned()),
             ("registry", [path]) => self.registry_files.push((*path).to_owned()),

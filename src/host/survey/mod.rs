@@ -1,5 +1,6 @@
 //! The first look at a host: one round trip that changes nothing.
 
+mod enforcer;
 mod facts;
 mod newcomer;
 mod pod_network;
@@ -7,6 +8,7 @@ mod setup;
 
 use time::OffsetDateTime;
 
+pub(crate) use enforcer::Enforcer;
 pub(crate) use facts::{Address, Facts, TRACES};
 pub(crate) use newcomer::{DATA_FOLDERS, Newcomer};
 pub(crate) use pod_network::PodNetwork;

@@ -19,7 +19,7 @@ use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, need
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::lock;
 use crate::base::problem::Problems;
-use crate::config::addon::{Addon, Start};
+use crate::config::addon::{Addon, NETWORK_POLICY, Start};
 use crate::config::entry::Facts;
 use crate::config::{Cluster, ProxyMode};
 
@@ -176,11 +176,12 @@ impl Addons {
             }
     }
 
-    /// In a plan, the CNI plugin is yet to be applied too.
+    /// In a plan, the CNI plugin is yet to be applied too, and so is `network.policy`.
     fn is_behind(&self, ctx: &ClusterContext, addon: &Addon) -> bool {
         let moving = &self.progress().moving;
         let mut early = self.group(Start::WithApi).map(|early| &early.name);
         addon.needs.iter().any(|need| moving.contains(need))
+            || (ctx.is_plan() && step::has_changes(ctx, NETWORK_POLICY))
             || (ctx.is_plan()
                 && addon.start == Start::WithNodes
                 && early.any(|name| moving.contains(name)))

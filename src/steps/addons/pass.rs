@@ -153,6 +153,12 @@ pub(crate) fn show_table(ctx: &ClusterContext) {
         .result(format!("{text}\n{}", counts.join(", ")), data);
 }
 
+/// Whether this run has changed the addon, or plans to.
+pub(crate) fn has_changes(ctx: &ClusterContext, addon: &str) -> bool {
+    let table = ctx.run.addon_plan();
+    table.get(addon).is_some_and(|rows| !rows.is_empty())
+}
+
 /// Its images are the release's, and `rollouts` does the waiting.
 fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
     let of_release = |template| {
@@ -165,6 +171,16 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
         "kube-proxy" => of_release("kube-proxy.yaml.j2")?,
         _ => of_release("coredns.yaml.j2")?,
     };
+    embedded(name, template, version, &scope)
+}
+
+/// A built-in addon that is one template.
+pub(crate) fn embedded(
+    name: &str,
+    template: &'static str,
+    version: String,
+    scope: &Scope,
+) -> Result<Rendered, Faults> {
     let addon = Addon {
         name: name.to_owned(),
         version,
@@ -175,12 +191,20 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
         },
         ..Addon::default()
     };
-    Ok(Rendered::in_scope(addon, &scope, None, &Upstream::new())?)
+    Ok(Rendered::in_scope(addon, scope, None, &Upstream::new())?)
 }
 
 pub(crate) async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {
+    apply_rendered(ctx, name, built_in(ctx, name)).await
+}
+
+pub(crate) async fn apply_rendered(
+    ctx: &ClusterContext,
+    name: &str,
+    rendered: Result<Rendered, Faults>,
+) -> Result<(), Failure> {
     let task = format!("apply {name}");
-    let rendered = built_in(ctx, name).map_err(|faults| fail(ctx, &task, faults))?;
+    let rendered = rendered.map_err(|faults| fail(ctx, &task, faults))?;
     // Any control plane may have got a certificate that rests on `access`.
     if name != "access" && ctx.run.options.limit.is_some() && ctx.run.is_limited() {
         ctx.step.task(task, Outcome::Skipped);

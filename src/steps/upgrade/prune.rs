@@ -6,6 +6,7 @@ use super::plan::UpgradePlan;
 use crate::artifacts;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::cluster::api::text;
+use crate::cluster::network::policy;
 use crate::cluster::rollout;
 use crate::steps::context::HostContext;
 use crate::steps::project::bundle::ADDON_IMAGES;
@@ -58,10 +59,11 @@ async fn images(ctx: &HostContext) -> Result<(), Failure> {
     outdated.retain(|name| {
         Some(artifacts::repository(name)) != repository || Some(name.as_str()) == balancer
     });
-    // Under a limit, kube-proxy and CoreDNS may have yet to move.
-    for workload in rollout::BUILT_IN {
+    // Under a limit, kube-proxy, CoreDNS and the enforcer may have yet to move.
+    let paths = rollout::BUILT_IN.map(|workload| workload.path());
+    for path in paths.into_iter().chain([policy::DAEMON_SET.to_owned()]) {
         if !outdated.is_empty()
-            && let Some(found) = ctx.state.api.get(&workload.path()).await?
+            && let Some(found) = ctx.state.api.get(&path).await?
         {
             outdated.retain(|name| name != text(&found, "/spec/template/spec/containers/0/image"));
         }

@@ -250,7 +250,12 @@ fn may_concern_check(policy: &Value) -> bool {
 }
 
 async fn has_policies(ctx: &HostContext) -> bool {
-    for list in plugin::policy_lists(ctx.cluster().network.plugin) {
+    let network = &ctx.cluster().network;
+    let may_enforce = network.wants_enforcer() && ctx.member.survey.facts.enforcer.can_run;
+    if network.plugin.lacks_policies() && !may_enforce {
+        return false;
+    }
+    for list in plugin::policy_lists(network.plugin) {
         let found = ctx.state.api.get(list).await;
         if matches!(found, Ok(Some(found)) if items(&found, "/items").iter().any(may_concern_check))
         {

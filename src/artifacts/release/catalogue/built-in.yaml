@@ -7,6 +7,7 @@ every_minor:
   cni-plugins: 1.9.1
   haproxy: 3.2.19
   helm: 4.2.4
+  kube-network-policies: 1.1.1
 minors:
   - minor: "1.32"
     last_patch: 13
