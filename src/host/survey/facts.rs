@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{PodNetwork, Setup};
+use super::{Enforcer, PodNetwork, Setup};
 use crate::base::shell::Script;
 use crate::config::{RuntimeLayout, layout};
 
@@ -92,6 +92,7 @@ pub(crate) struct Facts {
     pub registry_files: Vec<String>,
     pub setup: Setup,
     pub pod_network: PodNetwork,
+    pub enforcer: Enforcer,
     capabilities: u64,
     present: BTreeSet<String>,
     nameservers: Vec<(String, IpAddr)>,
@@ -122,7 +123,7 @@ impl Facts {
             .chain(OTHER_CONTAINERDS)
             .chain(TRACES);
         crate::sh!(
-            "audit_policy={} admission={} default_mark={} manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}",
+            "audit_policy={} admission={} default_mark={} manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}\n{}",
             layout::AUDIT_POLICY,
             layout::ADMISSION_CONFIG,
             layout::DEFAULT_MARK,
@@ -133,6 +134,7 @@ impl Facts {
             layout::CRI_O_CAS,
             Script::words(paths),
             PodNetwork::probe(),
+            Enforcer::probe(),
             Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
         )
     }
@@ -191,6 +193,7 @@ impl Facts {
                 .nameservers
                 .push(((*file).to_owned(), address.parse().ok()?)),
             ("advertised", [device]) => self.router_advertised.extend([(*device).to_owned()]),
+            ("enforcer", _) => self.enforcer.note(value),
             ("encryption", _) => self.encryption_config = Some(value.to_owned()),
             ("audit", _) => self.audits = true,
             ("users_file", [path]) => self.users_files.extend([(*path).to_owned()]),

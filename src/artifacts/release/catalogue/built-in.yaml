@@ -9,6 +9,7 @@ every_minor:
   helm: 4.2.4
   age: 1.3.1
   s5cmd: 2.3.0
+  kube-network-policies: 1.1.1
 minors:
   - minor: "1.32"
     last_patch: 13
