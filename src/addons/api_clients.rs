@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::ready::{self, Readiness};
 use super::settle::{self, Watched};
 use super::{Id, Record, prune};
 use crate::base::event::Failure;
@@ -59,6 +60,15 @@ pub(crate) async fn find(api: &Api) -> Result<Vec<ApiClient>, Failure> {
         }));
     }
     Ok(clients)
+}
+
+/// Waits until the workload at `path`, which need not be an addon's, has replaced its pods.
+pub(crate) async fn rolled_out(api: &Api, path: &str, limit: Duration) -> Result<(), String> {
+    let check = |live: &Value| match ready::judge(live, 0) {
+        Readiness::Ready => Ok(()),
+        Readiness::Waiting(why) | Readiness::Failed(why) => Err(why),
+    };
+    api.watch_until(path, limit, check).await.map(drop)
 }
 
 /// Waits until each has rolled out, unless its addon says not to.

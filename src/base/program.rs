@@ -34,6 +34,16 @@ pub(crate) fn printed_by(tool: &str, arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| text.trim().to_owned())
 }
 
+/// Who runs this process, as `USER@MACHINE`. It is their own word.
+pub(crate) fn operator() -> String {
+    let printed = |tool, flag| printed_by(tool, &[flag]).unwrap_or_else(|| "unknown".to_owned());
+    let user = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    let user = user.unwrap_or_else(|| printed("id", "-un"));
+    format!("{user}@{}", printed("uname", "-n")).replace(char::is_control, " ")
+}
+
 /// The `./` keeps a bare file name from being looked up in PATH.
 pub(crate) fn command(file: &Path) -> Command {
     Command::new(Path::new(".").join(file))

@@ -77,13 +77,16 @@ pub(crate) struct Renew {
 #[command(after_help = "\
 Trusts both, reissues everything, checks, and then drops the old. If it is
 interrupted, run it again. Kubeconfigs from before stop working at the end.
+While running pods know only the old CA, it lists them and stops before the
+drop, with exit status 1.
 
 Examples:
   provision certs rotate-ca --keep-old   Stop before the old ones are dropped
   provision certs rotate-ca              Do all of it, or the rest
+  provision certs rotate-ca --restart-workloads
   provision certs rotate-ca --only etcd")]
 pub(crate) struct RotateCa {
-    /// Rotate these, not the three CAs
+    /// Rotate these, not the three CAs and the exposed keys
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     #[arg(value_parser = one_of(Part::ALL.into(), Part::name))]
     only: Vec<Part>,
@@ -96,6 +99,12 @@ pub(crate) struct RotateCa {
     /// Stop while the old keys are still trusted
     #[arg(long)]
     keep_old: bool,
+    /// Roll the workloads whose pods know only the old CA
+    #[arg(long)]
+    restart_workloads: bool,
+    /// Drop the old CA even if running pods know no other
+    #[arg(long, conflicts_with = "keep_old")]
+    drop_old: bool,
     #[command(flatten)]
     shared: Changing,
 }
@@ -122,6 +131,8 @@ impl RotateCa {
         rotate::Request {
             parts: names_keys.then_some(parts),
             keep_old: self.keep_old,
+            restart_workloads: self.restart_workloads,
+            drop_old: self.drop_old,
         }
     }
 
@@ -133,7 +144,7 @@ impl RotateCa {
             }
             false => {
                 "The old keys are dropped. If the Kubernetes CA was among them, fetch new\n\
-                 kubeconfigs and restart the workloads that use the API. Take a new backup."
+                 kubeconfigs, and restart any pod that was listed. Take a new backup."
             }
         }
     }

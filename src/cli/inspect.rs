@@ -1,8 +1,12 @@
 //! `status` and `kubeconfig`: they ask the hosts, and change nothing.
 
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueHint};
+use serde_json::json;
+use tempfile::NamedTempFile;
 
 use super::flags::{Login, Source};
 use super::session::Session;
@@ -38,17 +42,20 @@ impl Status {
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-The output holds a key: keep it private. It is an administrator's, unless --user
-names somebody. The SSH login is -u.
+The output holds a key: keep it private. It is an administrator's, in your name,
+unless --user names somebody. The SSH login is -u.
 
 Examples:
-  (umask 077; provision kubeconfig > admin.conf)
+  provision kubeconfig --out admin.conf
   provision kubeconfig --server https://api.example.org:6443
   provision kubeconfig --user alice --group developers --ttl 8h")]
 #[command(mut_arg("user", |login| login.long(None)))]
 pub(crate) struct Kubeconfig {
     #[command(flatten)]
     source: Source,
+    /// Write it to this file, with mode 0600
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    out: Option<PathBuf>,
     /// The API address to put in the kubeconfig
     #[arg(long, value_name = "URL")]
     server: Option<String>,
@@ -79,6 +86,21 @@ fn ttl(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a time from 1s to 10y, such as 30m or 8h")
 }
 
+/// A file of mode 0600 that is to take the place of `path`. Whoever has an older one open, or may
+/// read it, sees nothing of the new.
+fn successor(path: &Path) -> Result<NamedTempFile, Problem> {
+    let unwritable = |why: String| {
+        problem!("cannot write {}: {why}", path.display())
+            .help("give --out a file in a folder that exists and is yours")
+    };
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(unwritable("it is not a regular file".to_owned()));
+    }
+    let file = Path::new(".").join(path);
+    let folder = file.parent().unwrap_or(Path::new("."));
+    NamedTempFile::new_in(folder).map_err(|error| unwritable(error.kind().to_string()))
+}
+
 impl Kubeconfig {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         if self.group.len() > 1 {
@@ -89,11 +111,21 @@ impl Kubeconfig {
         }
         session.installs_nothing = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
+        let file = self.out.as_deref().map(successor).transpose()?;
         let group = self.group.first().map(String::as_str);
         let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));
         let issuing = kubeconfig::issue(&project, self.server.clone(), user, self.ttl);
         let text = session.interrupts.unless_interrupted(issuing).await??;
-        session.print_document("kubeconfig", &text)?;
+        let Some((path, mut file)) = self.out.as_ref().zip(file) else {
+            session.print_document("kubeconfig", &text)?;
+            return Ok(Exit::Done);
+        };
+        let shown = path.display().to_string();
+        let written = file.write_all(text.as_bytes());
+        let kept = written.and_then(|()| file.persist(path).map_err(|failed| failed.error));
+        kept.map_err(|error| failure!("cannot write {shown}: {error}"))?;
+        let fields = json!({"path": shown});
+        session.print("kubeconfig", &format!("Wrote {shown}."), fields)?;
         Ok(Exit::Done)
     }
 }

@@ -43,7 +43,7 @@ Examples:
   provision init 10.0.0.11 10.0.0.12   Write a cluster.yaml and an inventory
   provision plan cluster.yaml          See what would change
   provision cluster.yaml               Build the cluster, or bring it in line
-  provision kubeconfig > admin.conf    Get a kubeconfig for kubectl
+  provision kubeconfig --out my.conf   Get a kubeconfig for kubectl
 
 Exit status:
   0  done and healthy

@@ -72,6 +72,7 @@ impl Node {
             Action::Reboot(args) => (Verb::Reboot, &args.shared, args.drain_timeout),
         };
         session.plan_if(shared.flags.check);
+        session.installs_nothing = verb == Verb::Remove;
         let (mut source, mut names) = (shared.flags.source.clone(), shared.names.clone());
         if is_name(&source.file) {
             let name = std::mem::replace(&mut source.file, DEFAULT_FILE.into());

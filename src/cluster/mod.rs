@@ -3,6 +3,7 @@
 pub(crate) mod admission;
 pub mod api;
 pub mod backup;
+pub(crate) mod ca_readers;
 pub(crate) mod drain;
 pub(crate) mod etcd;
 pub(crate) mod health;

@@ -42,9 +42,7 @@ pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, P
 pub(crate) fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Problems> {
     let (cluster, mut problems) = (&steps.run.project.cluster, Problems::default());
     let addons = problems.take(Addons::new(cluster));
-    if !steps.run.removes() {
-        problems.take(user_roles::check_anchors(&cluster.roles));
-    }
+    problems.take(user_roles::check_anchors(&cluster.roles));
     match addons {
         Some(addons) if problems.is_empty() => Ok(list(steps, purpose, &addons)),
         _ => Err(problems),
@@ -62,7 +60,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let survey = checks::add_surveys(b, On::ALL);
     let rehearsed = roles.clone();
     let mut start = b.before_preflight("preflight", |run, step| checks::preflight(run, step, rehearsed), [survey.ended()]);
-    if run.request.as_ref().is_some_and(|request| matches!(request.verb, Verb::Remove | Verb::Replace)) {
+    if run.request.as_ref().is_some_and(|request| request.verb == Verb::Replace) {
         // Nothing may be recorded or restarted until the leavers have gone.
         start = b.on_cluster("remove", removal::departures, [start]);
     }
@@ -126,20 +124,18 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     // Turning the tool `helm` off deletes the binary that charts run.
     check.on_hosts(b, "tools", On::CONTROL_PLANES, tools::converge, [pods, late.ended()]);
 
-    // The encryption of Secrets, after all else that needs the API.
-    let ready    = b.on_cluster("encryption-ready", encryption::withdraw_record, [pods, tokens.ended(), verify.ended()]);
-    let switched = b.on_hosts("encryption", On::CONTROL_PLANES, control_plane::switch_encryption, [ready]);
-    let _        = b.on_cluster("secrets", encryption::rewrite, [ready, switched]);
+    // The encryption of Secrets, after all else that needs the API. No joining host needs it.
+    if run.request.is_none() {
+        let ready    = b.on_cluster("encryption-ready", encryption::withdraw_record, [pods, tokens.ended(), verify.ended()]);
+        let switched = b.on_hosts("encryption", On::CONTROL_PLANES, control_plane::switch_encryption, [ready]);
+        let _        = b.on_cluster("secrets", encryption::rewrite, [ready, switched]);
+    }
 
-    if run.removes() {
-        b.on_cluster("confirm", apply_only(removal::confirm), [api]);
-    } else {
-        let anchors = Anchors { prepare, files, etcd, runtime, images, network, kubelet, balancer, control_plane: pods, join, node, verify };
-        let ((), played) = b.group(|b| roles.add_to(b, &[start, survey, access], &anchors));
-        // A role may have stopped a member since `quorum`.
-        if !b.ids(played).is_empty() {
-            b.on_cluster("members", apply_only(etcd_quorum::members), [quorum, played.ended()]);
-        }
+    let anchors = Anchors { prepare, files, etcd, runtime, images, network, kubelet, balancer, control_plane: pods, join, node, verify };
+    let ((), played) = b.group(|b| roles.add_to(b, &[start, survey, access], &anchors));
+    // A role may have stopped a member since `quorum`.
+    if !b.ids(played).is_empty() {
+        b.on_cluster("members", apply_only(etcd_quorum::members), [quorum, played.ended()]);
     }
     Added { api, addons: services, nodes: [join, node] }
 }

@@ -8,6 +8,7 @@ use futures::future::join_all;
 use tokio::net::TcpStream;
 
 use crate::base::event::Failure;
+use crate::base::program;
 use crate::base::x509::Profile;
 use crate::cluster::pki::kubeconfig::{self, Server};
 use crate::cluster::{api, preflight};
@@ -109,7 +110,7 @@ pub(crate) async fn issue(
     let (profile, name, validity) = match user {
         Some(user) => (user.clone(), user.common_name, USER_TTL),
         None => (
-            Profile::administrator(),
+            Profile::operator(&program::operator()),
             "admin".to_owned(),
             cluster.certificates.validity,
         ),

@@ -1,7 +1,7 @@
 //! `node add`, `remove`, `replace` and `reboot`.
 //!
-//! The first three are `apply` with an amended membership: preflight decides who leaves and who may
-//! join, the leavers go one by one, and apply's own steps bring the other hosts in line.
+//! `add` and `replace` are `apply` for the named hosts, with an amended membership: preflight decides
+//! who leaves and who may join. `remove` installs nothing, and only edits the lists of members.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::steps::builder::{Builder, On, apply_only, with};
 use crate::steps::membership_change::{Request, Verb};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
-use crate::steps::{checks, etcd_quorum, reboot};
+use crate::steps::{checks, etcd_quorum, manifests, member_lists, reboot, removal, services};
 
 /// The node names that `word` stands for.
 fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Problem> {
@@ -54,7 +54,7 @@ pub(crate) fn graph(
             }
         }
     }
-    if request.verb != Verb::Reboot {
+    if request.joins() {
         problems.take(project.check_release());
     }
     let request = problems.or(Request {
@@ -70,9 +70,27 @@ pub(crate) fn graph(
     let mut steps = Builder::new(run);
     match request.verb {
         Verb::Reboot => reboot_one_by_one(&mut steps, &request),
-        _ => _ = apply::add_to(&mut steps, apply::Purpose::Repair)?,
+        Verb::Remove => remove(&mut steps),
+        Verb::Add | Verb::Replace => _ = apply::add_to(&mut steps, apply::Purpose::Repair)?,
     }
     Ok(steps.graph)
+}
+
+/// The membership says what each host is, since the inventory may have an edit of that too.
+#[rustfmt::skip]
+fn remove(b: &mut Builder) {
+    let survey   = checks::add_surveys(b, On::ALL);
+    let start    = b.before_preflight("preflight", checks::before_removal, [survey.ended()]);
+    let gone     = b.on_cluster("remove", removal::departures, [start]);
+    let lists    = b.on_hosts("lists", On::ALL, member_lists::on_host, [survey, gone]);
+    let members  = b.on_cluster("members", etcd_quorum::members, [gone, lists.ended()]);
+    let pods     = b.on_hosts("control-plane", On::ALL, manifests::etcd_servers, [survey, members]);
+    let api      = b.on_cluster("api", removal::api, [members, pods.ended()]);
+    let _        = b.on_cluster("kubeadm", member_lists::in_kubeadm_config, [api]);
+    let dns      = b.on_cluster("addons", services::addons, [api]);
+    let rollouts = b.on_cluster("rollouts", apply_only(removal::rollouts), [dns]);
+    let _        = b.on_hosts("verify", On::ALL, removal::verify(), [lists, rollouts]);
+    let _        = b.on_cluster("confirm", apply_only(removal::confirm), [api]);
 }
 
 fn reboot_one_by_one(steps: &mut Builder, request: &Request) {

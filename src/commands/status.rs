@@ -25,7 +25,7 @@ use crate::steps::etcd_members::Members;
 use crate::steps::project::Project;
 use crate::steps::project::identity::Hosts;
 use crate::steps::state::{ClusterState, Member};
-use crate::steps::{misplaced, renewal_timer, those, unfinished};
+use crate::steps::{denial, misplaced, renewal_timer, those, unfinished};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Status {
@@ -40,10 +40,19 @@ pub(crate) struct Status {
     pub problems: Vec<String>,
     /// What wants attention, but is no fault.
     pub warnings: Vec<String>,
+    /// The keys in use that have left with a host that was not cleaned.
+    pub exposed_keys: Vec<ExposedKey>,
     /// Absent where no host that answered holds the cluster.
     pub etcd: Option<EtcdStatus>,
     /// Absent likewise.
     pub updates: Option<Updates>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct ExposedKey {
+    /// As `certs rotate-ca --only` takes it.
+    pub key: &'static str,
+    pub hosts: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -171,6 +180,12 @@ async fn ask_api(
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
+    let removed = &state.membership.removed;
+    if !removed.is_empty() && matches!(denial::is_current(api, removed).await, Ok(false)) {
+        let text =
+            "the kubelet of a removed host could register again; `provision apply` denies it";
+        status.warnings.push(text.to_owned());
+    }
     let nodes = node::list(api).await.map_err(|error| error.to_string())?;
     if settings.plugin == Plugin::None && nodes.iter().any(network::plugin::lacks_only_network) {
         status
@@ -227,6 +242,13 @@ pub(crate) async fn observe(project: &Arc<Project>) -> Status {
     let ending = trust.iter().flat_map(|trust| trust.expiring_cas(margin));
     status.warnings.extend(ending);
     let membership = state.as_ref().map(|state| &state.membership);
+    if let Some((trust, membership)) = trust.zip(membership) {
+        status.warnings.extend(trust.exposure_warning(membership));
+        for (part, hosts) in trust.exposed(membership) {
+            let key = part.name();
+            status.exposed_keys.push(ExposedKey { key, hosts });
+        }
+    }
     let removed = membership.iter().flat_map(|membership| &membership.removed);
     for name in removed.filter(|name| nodes.as_ref().is_some_and(|all| all.contains_key(*name))) {
         status.problems.push(format!(

@@ -9,7 +9,7 @@ use super::membership::{Ipv6, MemberRecord, Membership};
 use crate::config::Encapsulation;
 
 pub(crate) const VXLAN_PORT: u16 = 4789;
-const VXLAN_OVERHEAD: u32 = 50;
+pub(super) const VXLAN_OVERHEAD: u32 = 50;
 /// In the membership's settings, once the network has been seen to drop routed pod traffic.
 const ENCAPSULATION: &str = "network.encapsulation";
 

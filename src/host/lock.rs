@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::membership::Membership;
 use crate::base::event::Failure;
+use crate::base::program::operator;
 use crate::base::shell::Script;
 use crate::config::layout;
 use crate::{sh, ssh};
@@ -66,23 +67,14 @@ pub(crate) struct Lock {
     heartbeats: JoinSet<()>,
 }
 
-fn printed(program: &str, flag: &str) -> String {
-    crate::base::program::printed_by(program, &[flag]).unwrap_or_else(|| "unknown".to_owned())
-}
-
 /// Who is asking, as a colleague will read it.
 fn holder() -> String {
-    let user = ["SUDO_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| printed("id", "-un"));
-    let machine = printed("uname", "-n");
     let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
     format!(
-        "{user}@{machine} (process {}) since {now}",
+        "{} (process {}) since {now}",
+        operator(),
         std::process::id()
     )
-    .replace(char::is_control, " ")
 }
 
 /// The host's share of the lock, and its membership if it has one.

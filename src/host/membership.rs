@@ -67,6 +67,9 @@ pub(crate) struct Membership {
     pub members: Vec<MemberRecord>,
     /// Hosts that were removed, and that plain `apply` must not join again.
     pub removed: BTreeSet<String>,
+    /// By name: the fingerprints of the shared keys on each host that left without being cleaned.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exposed: BTreeMap<String, BTreeSet<String>>,
 }
 
 fn url(address: IpAddr, port: u16) -> String {
@@ -183,6 +186,7 @@ impl Membership {
             settings: BTreeMap::new(),
             members: Vec::new(),
             removed: BTreeSet::new(),
+            exposed: BTreeMap::new(),
         }
     }
 
@@ -192,6 +196,16 @@ impl Membership {
 
     pub(crate) fn file(&self) -> DesiredFile {
         file(layout::MEMBERSHIP, self)
+    }
+
+    /// Notes that the keys with these fingerprints have left with the host `name`.
+    pub(crate) fn expose(&mut self, name: &str, keys: BTreeSet<String>) {
+        if !keys.is_empty() {
+            self.exposed
+                .entry(name.to_owned())
+                .or_default()
+                .extend(keys);
+        }
     }
 
     pub(crate) fn member(&self, name: &str) -> Option<&MemberRecord> {

@@ -5,6 +5,7 @@ pub(crate) mod clean;
 pub mod files;
 pub mod installed;
 pub(crate) mod lock;
+pub(crate) mod member_lists;
 pub mod membership;
 pub(crate) mod survey;
 pub(crate) mod system;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::context::HostContext;
 use super::rolling::RoleChange;
-use crate::base::event::Failure;
+use crate::base::event::{Change, Failure};
 use crate::base::hash;
 use crate::base::shell::Script;
 use crate::cluster::health::Component;
@@ -49,6 +49,16 @@ pub(super) fn keeps_pods_exposed(ctx: &HostContext) -> bool {
     keeps
 }
 
+pub(super) async fn change_ufw(
+    ctx: &HostContext,
+    task: &str,
+    changes: Vec<(Change, Script)>,
+) -> Result<(), Failure> {
+    let (changes, commands): (Vec<_>, Vec<Script>) = changes.into_iter().unzip();
+    let script = sh!("set -e\n{}", Script::from_iter(commands));
+    ctx.change_by(task, changes, script).await
+}
+
 async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> {
     let member = &ctx.member;
     let mut openings = Openings::of(
@@ -64,11 +74,8 @@ async fn open_firewall(ctx: &HostContext, setup: &Setup) -> Result<(), Failure> 
     let is_exposed = setup.firewalld_exposes_pods || ufw::exposes_pods(&setup.ufw_rules);
     openings.exposes_pods = is_exposed && keeps_pods_exposed(ctx);
     if setup.ufw {
-        let (changes, commands): (Vec<_>, Vec<Script>) = ufw::changes(&openings, &setup.ufw_rules)
-            .into_iter()
-            .unzip();
-        let script = sh!("set -e\n{}", Script::from_iter(commands));
-        ctx.change_by("open the firewall", changes, script).await?;
+        let changes = ufw::changes(&openings, &setup.ufw_rules);
+        change_ufw(ctx, "open the firewall", changes).await?;
     }
     if setup.firewalld {
         if member.survey.joined() && !setup.firewalld_opened {
@@ -93,14 +100,20 @@ fn proxy_ca(ctx: &HostContext) -> Option<&str> {
     ctx.cluster().proxy.as_ref()?.ca.as_deref()
 }
 
+/// What the host reaches without the proxy, as lines of an environment file.
+pub(super) fn proxy_exemptions(ctx: &HostContext) -> String {
+    let name = &ctx.member.record.name;
+    let mut exemptions = proxy::environment(ctx.cluster(), &ctx.state.membership, name);
+    exemptions.retain(|(name, _)| name.eq_ignore_ascii_case("no_proxy"));
+    lines(&exemptions)
+}
+
 /// Before the user's roles and the packages, which may need the proxy's CA.
 async fn record_proxy(ctx: &HostContext) -> Result<(), Failure> {
     let (member, facts) = (&ctx.member.record, &ctx.member.survey.facts);
     if ctx.cluster().proxy.is_none() && !facts.has(layout::PROXY_EXEMPTIONS) {
         return Ok(());
     }
-    let mut exemptions = proxy::environment(ctx.cluster(), &ctx.state.membership, &member.name);
-    exemptions.retain(|(name, _)| name.eq_ignore_ascii_case("no_proxy"));
     let (anchors, update) = match packages::family(facts) {
         Some(Family::RedHat) => ("/etc/pki/ca-trust/source/anchors", "update-ca-trust"),
         _ => (
@@ -111,7 +124,7 @@ async fn record_proxy(ctx: &HostContext) -> Result<(), Failure> {
     let variables = json!({"proxy": {
         "is_wanted": ctx.cluster().proxy.is_some(),
         "record": layout::PROXY_EXEMPTIONS,
-        "exemptions": lines(&exemptions),
+        "exemptions": proxy_exemptions(ctx),
         "ca": proxy_ca(ctx),
         "anchors": anchors,
         // A store that is yet to be installed takes the CA in by itself.

@@ -183,6 +183,29 @@ async fn choose_encapsulation(
     Some(Outcome::of(reason.map(Change::new)))
 }
 
+/// For `node remove`, which installs nothing, and so judges neither the hosts nor the file's settings.
+pub(crate) async fn before_removal(run: Arc<Run>, step: Step) -> Result<(), Failure> {
+    let (surveys, leavers) = Box::pin(super::membership::amend(&run, &step)).await?;
+    let project = &run.project;
+    let state = ClusterState {
+        leavers,
+        ..ClusterState::recorded(project, &surveys)?
+    };
+    if let Ok(release) = project.release() {
+        versions::refuse_stale(&project.cluster, release, &state.membership)?;
+    }
+    for MemberRecord { name, .. } in &state.membership.members {
+        if project.machine(name).is_none() {
+            step.warn(format!(
+                "{name} is a member of the cluster but not in the inventory; it does not learn of the removal"
+            ));
+        }
+    }
+    run.state.get_or_init(|| Arc::new(state));
+    step.task("check every host", Outcome::Ok);
+    Ok(())
+}
+
 pub(crate) async fn preflight(
     run: Arc<Run>,
     step: Step,
@@ -192,17 +215,12 @@ pub(crate) async fn preflight(
     let project = &run.project;
     project.complete_release(&surveys, &step).await?;
     let (cluster, release) = (&project.cluster, project.release()?);
-    // A dead host would otherwise block an upgrade, and the upgrade its removal.
-    let judge = match run.removes() {
-        true => preflight::judge_any_version,
-        false => preflight::judge,
-    };
     let Verdict {
         recorded,
         mut membership,
         founding,
         mut findings,
-    } = judge(
+    } = preflight::judge(
         cluster,
         release,
         &state::seen(project, &surveys),
@@ -223,26 +241,22 @@ pub(crate) async fn preflight(
     preflight::check_paths(&membership, &settled, host_of, &mut findings).await;
     let kept = Box::pin(kept_units(&run, &surveys, &mut findings)).await?;
     let difference = versions::difference(release, &recorded, &seen);
-    if !run.removes() && difference.is_none() {
+    if difference.is_none() {
         versions::check_kept(cluster, release, &recorded, &kept, &mut findings);
     }
-    if !run.removes() {
-        Box::pin(roles.precheck(&run, false, &mut findings)).await;
-    }
+    Box::pin(roles.precheck(&run, false, &mut findings)).await;
     let mut encapsulation = None;
-    if !run.removes() {
-        if findings.faults.is_empty() {
-            let choice = choose_encapsulation(&run, &step, &surveys, &mut membership);
-            encapsulation = Box::pin(choice).await;
-        }
-        let check = preflight::check_tunnels(cluster, &membership, &seen, host_of, &mut findings);
-        Box::pin(check).await;
+    if findings.faults.is_empty() {
+        let choice = choose_encapsulation(&run, &step, &surveys, &mut membership);
+        encapsulation = Box::pin(choice).await;
     }
+    let check = preflight::check_tunnels(cluster, &membership, &seen, host_of, &mut findings);
+    Box::pin(check).await;
     report(findings, &step)?;
     if let Some(outcome) = encapsulation {
         step.task("try routed pod traffic", outcome);
     }
-    if let Some(difference) = difference.as_ref().filter(|_| !run.removes()) {
+    if let Some(difference) = &difference {
         let message = format!("an upgrade is unfinished, so this run only repairs: {difference}");
         step.fault(Failure::new(message).with_help("run `provision upgrade`"));
     }
@@ -276,7 +290,7 @@ pub(crate) async fn preflight(
     }
     let ending = state.trust.expiring_cas(cluster.certificates.renew_before);
     ending.for_each(|text| step.warn(text));
-    if cluster.kubernetes.encrypt_secrets {
+    if run.request.is_none() && cluster.kubernetes.encrypt_secrets {
         state.trust.ensure_encryption_key()?;
     }
 

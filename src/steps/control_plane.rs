@@ -9,7 +9,7 @@ use super::certificates::Certificates;
 use super::context::{self, ClusterContext, HostContext};
 use super::encryption::{self, first_phase, reachable_goal};
 use super::rolling::RoleChange;
-use super::{published_cas, variables};
+use super::{denial, published_cas, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::hash;
 use crate::cluster::health::Component;
@@ -22,9 +22,9 @@ use crate::host::survey::Survey;
 use crate::ssh::{Output, User};
 use crate::{artifacts, sh};
 
-const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
+pub(super) const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
-const PUBLISHED: &str = "provision/published";
+pub(super) const PUBLISHED: &str = "provision/published";
 /// The files that settings can give it.
 pub(crate) const READ_BY_API_SERVER: [&str; 3] = [
     layout::AUDIT_POLICY,
@@ -33,6 +33,10 @@ pub(crate) const READ_BY_API_SERVER: [&str; 3] = [
 ];
 
 pub(crate) async fn static_pods(ctx: HostContext) -> Result<(), Failure> {
+    // It is reached only to learn of an etcd member that joins.
+    if !ctx.run.selects(&ctx.member.machine.inventory_name) {
+        return Box::pin(super::manifests::etcd_servers(ctx)).await;
+    }
     let phase = encryption::first_phase(&ctx, &ctx.member);
     run_pods(&ctx, &ctx.member.survey.host_files, phase).await
 }
@@ -162,6 +166,7 @@ pub(crate) async fn api(ctx: ClusterContext) -> Result<(), Failure> {
     let limit = ctx.timeout().min(Duration::from_secs(20));
     ctx.await_api(limit).await?;
     super::addons::pass::apply_built_in(&ctx, "access").await?;
+    Box::pin(denial::converge(&ctx, &ctx.state.membership.removed)).await?;
     Box::pin(published_cas::cas(ctx)).await
 }
 
@@ -174,23 +179,28 @@ pub(crate) async fn access(ctx: ClusterContext) -> Result<(), Failure> {
     }
 }
 
+/// The ClusterConfiguration and the KubeletConfiguration that kubeadm is to store.
+pub(super) fn shared_config(ctx: &ClusterContext) -> Result<[Value; 2], Failure> {
+    let (cluster, membership, phase) =
+        (ctx.cluster(), &ctx.state.membership, encryption::goal(ctx));
+    Ok([
+        config::cluster(cluster, ctx.release()?, membership, phase, None),
+        config::shared_kubelet(cluster),
+    ])
+}
+
+/// The value of [`PUBLISHED`].
+pub(super) fn stamp_of(shared: &[Value; 2], stored: &Value) -> String {
+    hash::revision(json!([shared, stored.get("data")]).to_string())
+}
+
 /// Keeps kubeadm's own record of the cluster current, for joins and for other tools.
 pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
     let (state, task) = (&ctx.state, "publish kubeadm's configuration");
     if state.between_versions {
         return Ok(());
     }
-    let release = ctx.release()?;
-    let shared = [
-        config::cluster(
-            ctx.cluster(),
-            release,
-            &state.membership,
-            encryption::goal(&ctx),
-            None,
-        ),
-        config::shared_kubelet(ctx.cluster()),
-    ];
+    let shared = shared_config(&ctx)?;
     let changes = vec![Change::new(
         "store kubeadm's configuration in kube-system, with the permissions for joining",
     )];
@@ -199,7 +209,7 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
     }
     let stamp = async || {
         let stored = state.api.get(STORED_CONFIG).await?.unwrap_or_default();
-        let expected = hash::revision(json!([shared, stored.get("data")]).to_string());
+        let expected = stamp_of(&shared, &stored);
         let found = stored
             .pointer("/metadata/annotations")
             .and_then(|all| all.get(PUBLISHED));

@@ -120,10 +120,19 @@ pub(crate) async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
     .map(drop)
 }
 
-pub(crate) async fn balancer(ctx: HostContext) -> Result<(), Failure> {
+/// A removal changes only the list of API servers, and not the pod.
+pub(crate) async fn run_balancer(ctx: &HostContext) -> Result<(), Failure> {
     let servers: Vec<_> = ctx.state.membership.control_planes().collect();
-    let variables = json!({"balancer": {"port": layout::BALANCER_PORT, "servers": servers}});
-    ctx.run_role("balancer", variables).await?;
+    let variables = json!({"balancer": {
+        "port": layout::BALANCER_PORT,
+        "servers": servers,
+        "only_servers": ctx.run.removes(),
+    }});
+    ctx.run_role("balancer", variables).await
+}
+
+pub(crate) async fn balancer(ctx: HostContext) -> Result<(), Failure> {
+    run_balancer(&ctx).await?;
     let health = ctx.state.health(&ctx.member);
     let Err(why) = health.check(Component::Balancer).await else {
         return Ok(());

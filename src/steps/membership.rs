@@ -1,5 +1,6 @@
 //! The part of preflight that decides who leaves, who may come back, and who stays out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -13,6 +14,7 @@ use crate::base::event::Failure;
 use crate::base::graph::Step;
 use crate::base::problem::suggest;
 use crate::cluster::health::quorum::Outage;
+use crate::cluster::preflight::ENDPOINT;
 use crate::config::layout;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
@@ -38,9 +40,9 @@ fn check_may_return(membership: &Membership, name: &str, survey: &Survey) -> Res
     Ok(())
 }
 
-fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
-    let cluster = &run.project.cluster;
-    let (Some(endpoint), Some(member)) = (&cluster.kubernetes.api.endpoint, &leaver.record) else {
+fn check_not_endpoint(run: &Run, membership: &Membership, leaver: &Leaver) -> Result<(), Failure> {
+    let (cluster, endpoint) = (&run.project.cluster, membership.settings.get(ENDPOINT));
+    let (Some(endpoint), Some(member)) = (endpoint, &leaver.record) else {
         return Ok(());
     };
     let names = [
@@ -50,13 +52,13 @@ fn check_not_endpoint(run: &Run, leaver: &Leaver) -> Result<(), Failure> {
     ];
     if names
         .iter()
-        .any(|host| endpoint.to_string().starts_with(&format!("{host}:")))
+        .any(|host| endpoint.starts_with(&format!("{host}:")))
     {
         return Err(failure!(
             "refused: every kubelet reaches the API at {endpoint}, which is {}",
             member.name
         )
-        .at(&cluster.location("kubernetes.api.endpoint"))
+        .at(&cluster.location(ENDPOINT))
         .with_help("`provision node replace` rebuilds the host at the same address"));
     }
     Ok(())
@@ -96,12 +98,13 @@ async fn leavers(
         name: name.clone(),
         record: membership.member(name).cloned(),
         host_state,
+        exposes: BTreeSet::new(),
         memberships: None,
     }));
     if request.verb == Verb::Remove {
         leavers
             .iter()
-            .try_for_each(|leaver| check_not_endpoint(run, leaver))?;
+            .try_for_each(|leaver| check_not_endpoint(run, membership, leaver))?;
     }
     // One that a killed run has taken out already costs the cluster nothing more.
     names.retain(|name| membership.member(name).is_some());
@@ -109,6 +112,17 @@ async fn leavers(
         return Ok(leavers);
     }
     let state = ClusterState::recorded(&run.project, surveys)?;
+    for leaver in &mut leavers {
+        let is_cleaned = match leaver.host_state {
+            HostState::Answers(_) => true,
+            // By a killed run, or else that run has noted the keys. Any other blank disk may be a new one.
+            HostState::Wiped => membership.removed.contains(&leaver.name),
+            HostState::Silent(_) => false,
+        };
+        if let Some(member) = leaver.record.as_ref().filter(|_| !is_cleaned) {
+            leaver.exposes = state.trust.held_by(member);
+        }
+    }
     let order = quorum::check(&state, &leavers, Outage::Removal, PASSING_FAULT, |quorum| {
         quorum.order(&names)
     });

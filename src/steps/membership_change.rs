@@ -1,5 +1,6 @@
 //! What a `node` command asks for, and the hosts that it takes out.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::host::membership::{MemberRecord, Membership};
@@ -19,6 +20,8 @@ pub(crate) struct Leaver {
     /// `None` once the membership has dropped it.
     pub record: Option<MemberRecord>,
     pub host_state: HostState,
+    /// The fingerprints of the shared keys on its disk, if that is not cleaned.
+    pub exposes: BTreeSet<String>,
     /// The memberships to record before and after it leaves. In the first it is both member and removed.
     pub memberships: Option<[Membership; 2]>,
 }
@@ -37,6 +40,7 @@ impl Leaver {
             return;
         }
         membership.removed.insert(self.name.clone());
+        membership.expose(&self.name, self.exposes.clone());
         membership.serial = membership.serial.saturating_add(1);
         let marked = membership.clone();
         membership.members.retain(|member| member.name != self.name);
@@ -56,7 +60,7 @@ impl Leaver {
             (member.etcd.is_some(), "etcd's data with every Secret"),
             (
                 member.is_node(),
-                "its kubelet's certificate, with which it can register again",
+                "its kubelet's certificate, which is denied only while no member has its name",
             ),
         ];
         Some(Vec::from_iter(super::those(secrets)).join(", "))

@@ -34,12 +34,12 @@ fn describe(paths: &[String], exposed: &BTreeSet<Part>) -> String {
         "the host holds {}, which its role does not call for",
         paths.join(", ")
     );
-    let parts = Vec::from_iter(exposed.iter().map(|part| part.name())).join(",");
+    let command = pki::rotate_command(exposed);
     match exposed.is_empty() {
         true => holds,
-        false => format!(
-            "{holds}. Anyone with root there may have a copy: rotate with `provision certs rotate-ca --only {parts}`"
-        ),
+        false => {
+            format!("{holds}. Anyone with root there may have a copy: rotate with `{command}`")
+        }
     }
 }
 

@@ -14,16 +14,20 @@ use crate::cluster::objects::{Meta, PodExt};
 use crate::cluster::rollout::PODS;
 use crate::config::{ProxyMode, Runtime, layout};
 use crate::host::files::DesiredFile;
+use crate::host::survey::Survey;
 use crate::sh;
 
 const CONTAINER: &str = "provision-proxy-cleanup";
 
 /// Comes after the rollout. The record is written last, so a killed run clears the node again.
 pub(crate) async fn settle(ctx: HostContext) -> Result<(), Failure> {
-    let (survey, now) = (&ctx.member.survey, ctx.cluster().network.proxy);
-    let was = proxy::recorded(survey.facts.proxy_record.as_deref());
-    // Under a limit, kube-proxy keeps its mode.
-    if was == now || (ctx.run.is_limited() && survey.joined()) {
+    let recorded = |survey: &Survey| proxy::recorded(survey.facts.proxy_record.as_deref());
+    let (survey, was) = (&ctx.member.survey, recorded(&ctx.member.survey));
+    // In such a run kube-proxy keeps its mode, and a new node runs the same as the others.
+    let keeps_mode = ctx.run.is_limited() || ctx.run.request.is_some();
+    let model = (ctx.state.present.values()).find(|host| keeps_mode && host.survey.joined());
+    let now = model.map_or(ctx.cluster().network.proxy, |host| recorded(&host.survey));
+    if was == now || (keeps_mode && survey.joined()) {
         return Ok(());
     }
     let clears = survey.joined() && proxy::rules_linger(was.mode, now.mode);

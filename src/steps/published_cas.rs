@@ -11,6 +11,7 @@ use crate::base::event::{Change, Failure};
 use crate::base::hash;
 use crate::base::x509::pem;
 use crate::cluster::api::text;
+use crate::cluster::ca_readers::{self, ANNOTATION, ROOT_CA};
 use crate::cluster::pki::kubeconfig;
 use crate::cluster::rollout;
 
@@ -19,6 +20,7 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 /// Aggregated API servers accept the clients of these. API servers only ever add to it.
 const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const RESTART: &str = "restart the workloads that use the API";
 
 fn entry<'a>(map: &'a ConfigMap, key: &str) -> &'a str {
     let found = map.data.as_ref().and_then(|data| data.get(key));
@@ -86,46 +88,51 @@ pub(crate) async fn after_restore(
     Ok(())
 }
 
-/// Starts the rollout of those that were not started under the current CA, if there are any.
+/// Starts the rollout of ours that were not started under the current CA, if there are any.
 async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
-    const ANNOTATION: &str = "provision/authority";
-    let (api, task) = (&ctx.state.api, "restart the workloads that use the API");
-    let ca = pem::first(ctx.state.trust.kubernetes.certificate());
-    let revision = json!(hash::revision(&ca));
-    if context::plan_is_blind(ctx, task, Vec::new()).await {
+    let api = &ctx.state.api;
+    if context::plan_is_blind(ctx, RESTART, Vec::new()).await {
         return Ok(false);
     }
-    let mut stale = Vec::new();
+    let mut ours = Vec::new();
     for workload in &rollout::BUILT_IN {
         if workload.is_installed(&ctx.cluster().network) {
             let found = api.get(&workload.path()).await?;
-            stale.extend(found.map(|live| (workload.path(), live)));
+            ours.extend(found.map(|live| (workload.path(), live)));
         }
     }
     let clients = Box::pin(api_clients::find(api)).await?;
-    stale.extend(
+    ours.extend(
         clients
             .into_iter()
             .map(|client| (client.at.path, client.live)),
     );
-    stale.retain(|(_, live)| {
-        let all = live.pointer("/spec/template/metadata/annotations");
-        all.and_then(|all| all.get(ANNOTATION)) != Some(&revision)
-    });
-    let restart = |(_, live): &(String, Value)| {
-        Change::new(format!("restart {}", text(live, "/metadata/name")))
+    restart(ctx, ours).await
+}
+
+/// As [`mark_workloads`], for these, each with its path.
+pub(crate) async fn restart(
+    ctx: &ClusterContext,
+    mut stale: Vec<(String, Value)>,
+) -> Result<bool, Failure> {
+    let api = &ctx.state.api;
+    let ca = pem::first(ctx.state.trust.kubernetes.certificate());
+    stale.retain(|(_, live)| !ca_readers::is_marked(live, &ca));
+    let change = |(_, live): &(String, Value)| {
+        let [namespace, name] = ["/metadata/namespace", "/metadata/name"].map(|at| text(live, at));
+        Change::new(format!("restart {namespace}/{name}"))
     };
-    let changes = Vec::from_iter(stale.iter().map(restart));
+    let changes = Vec::from_iter(stale.iter().map(change));
     let restarting = async {
-        let has_new = |map: &ConfigMap| match entry(map, "ca.crt").contains(&ca) {
+        let has_new = |map: &ConfigMap| match ca_readers::publishes(map, &ca) {
             true => Ok(()),
             false => Err("the controller manager has not given pods the new CA".to_owned()),
         };
-        let patch =
-            json!({"spec": {"template": {"metadata": {"annotations": {ANNOTATION: revision}}}}});
+        let annotations = json!({ANNOTATION: hash::revision(&ca)});
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
         for (path, live) in &stale {
             let namespace = text(live, "/metadata/namespace");
-            let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
+            let for_pods = format!("/api/v1/namespaces/{namespace}/configmaps/{ROOT_CA}");
             let given = api.watch_as(&for_pods, ctx.timeout(), has_new);
             let given = given.map_err(Failure::new);
             ctx.waiting("pods to be given the new CA", given).await?;
@@ -133,6 +140,6 @@ async fn mark_workloads(ctx: &ClusterContext) -> Result<bool, Failure> {
         }
         Ok(())
     };
-    ctx.change(task, changes, restarting).await?;
+    ctx.change(RESTART, changes, restarting).await?;
     Ok(!stale.is_empty())
 }

@@ -1,19 +1,26 @@
 //! Taking one host out of the cluster. Each part looks first, so a second run does what is left.
 
+use std::collections::BTreeSet;
+
 use futures::future::try_join_all;
 
-use super::context::ClusterContext;
+use super::builder::Work;
+use super::context::{ClusterContext, HostContext};
 use super::etcd::entry_of;
 use super::membership_change::{HostState, Leaver};
 use super::rolling::quorum::{self, PASSING_FAULT};
 use super::state::Member;
+use super::verify::{Trigger, Verifier};
+use super::{denial, services};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::wait;
 use crate::cluster::etcd::membership::{self, Move};
 use crate::cluster::etcd::{self, EtcdMember};
 use crate::cluster::health::quorum::{Outage, Quorum};
-use crate::cluster::{drain, node};
-use crate::config::layout;
+use crate::cluster::network::proxy;
+use crate::cluster::objects::Meta;
+use crate::cluster::{drain, node, preflight};
+use crate::config::{ProxyMode, layout};
 use crate::host::clean;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::{sh, ssh};
@@ -150,6 +157,16 @@ async fn warn_of_snapshots(ctx: &ClusterContext, host: &ssh::Host) -> Result<(),
     Ok(())
 }
 
+/// The removed hosts, but for those whose turn comes after `leaver`: a drain needs the kubelet.
+fn denied(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> BTreeSet<String> {
+    let mut removed = ctx.state.membership.removed.clone();
+    let later = leavers.iter().skip_while(|other| other.name != leaver.name);
+    for other in later.skip(1).filter(|other| other.record.is_some()) {
+        removed.remove(&other.name);
+    }
+    removed
+}
+
 async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Result<(), Failure> {
     let name = leaver.name.as_str();
     let has_left = leaver.record.is_none();
@@ -171,6 +188,7 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
         record(ctx, marked, summary).await?;
     }
     Box::pin(leave_etcd(ctx, leaver)).await?;
+    Box::pin(denial::converge(ctx, &denied(ctx, leaver, leavers))).await?;
     Box::pin(delete_node(ctx, leaver)).await?;
     match (&leaver.host_state, leaver.credentials()) {
         (HostState::Answers(host), _) => {
@@ -262,10 +280,58 @@ pub(crate) async fn departures(ctx: ClusterContext) -> Result<(), Failure> {
             .progress(format!("draining and removing {}", leaver.name));
         depart(&about(&ctx, leaver), leaver, leavers).await?;
     }
+    if let Some(warning) = ctx.state.trust.exposure_warning(&ctx.state.membership) {
+        ctx.step.warn(warning);
+    }
     Ok(())
 }
 
-/// Asks the cluster once more, now that the hosts that stay have been restarted.
+pub(crate) async fn api(ctx: ClusterContext) -> Result<(), Failure> {
+    ctx.await_api(ctx.timeout()).await
+}
+
+/// Why the file misdescribes the running network so much that a check by it would fail.
+fn misleading_edit(ctx: &ClusterContext) -> Option<String> {
+    let has_proxy = |host: &Member| {
+        proxy::recorded(host.survey.facts.proxy_record.as_deref()).mode != ProxyMode::None
+    };
+    let mut nodes = (ctx.state.present.values()).filter(|host| host.survey.joined());
+    let lacks_proxy =
+        ctx.cluster().network.proxy.mode != ProxyMode::None && !nodes.any(|host| has_proxy(host));
+    preflight::impossible_edit(ctx.cluster(), &ctx.state.membership)
+        .or_else(|| lacks_proxy.then(|| "kube-proxy is yet to be applied".to_owned()))
+}
+
+/// Finds the nodes on which pods can be checked, and waits for kube-proxy and CoreDNS there.
+pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
+    if let Some(edit) = misleading_edit(&ctx) {
+        ctx.step.warn(format!("pods are not checked: {edit}"));
+        return Ok(());
+    }
+    for found in node::list(&ctx.state.api).await? {
+        let name = found.name();
+        match node::ready(&found) {
+            _ if !ctx.state.present.contains_key(name) => {}
+            Ok(()) => drop(ctx.run.ready_nodes().insert(name.to_owned())),
+            Err(why) => ctx.step.warn(format!("{name} is not Ready: {why}")),
+        }
+    }
+    services::rollouts(ctx).await
+}
+
+/// The step `verify`, on the nodes that [`rollouts`] has found.
+pub(crate) fn verify() -> impl Work<HostContext> {
+    let work = Verifier::work(Trigger::Upkeep);
+    move |ctx: HostContext| async move {
+        let is_ready = ctx.run.ready_nodes().contains(&ctx.member.record.name);
+        match is_ready {
+            true => work.start(ctx).await,
+            false => Ok(()),
+        }
+    }
+}
+
+/// Asks the cluster once more, now that the hosts that stay have learnt of the removal.
 pub(crate) async fn confirm(ctx: ClusterContext) -> Result<(), Failure> {
     for leaver in &ctx.state.leavers {
         let name = &leaver.name;

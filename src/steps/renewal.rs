@@ -2,24 +2,19 @@
 
 use futures::TryFutureExt;
 use k8s_openapi::api::coordination::v1::Lease;
-use serde_json::json;
 
 use super::certificates::Certificates;
 use super::context::HostContext;
-use super::rolling::RoleChange;
 use super::run::Run;
 use super::state::{self, ClusterState};
-use super::{checks, etcd, misplaced};
+use super::{checks, etcd, manifests, misplaced};
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::Step;
 use crate::base::wait;
-use crate::cluster::health::Component;
 use crate::cluster::network::plugin;
 use crate::cluster::preflight::{self, Findings};
 use crate::cluster::{node, pki};
 use crate::config::layout;
-use crate::sh;
-use crate::ssh::User;
 
 pub(crate) fn look(run: &Run, step: &Step) -> Result<ClusterState, Failure> {
     let surveys = run.surveys()?;
@@ -65,30 +60,14 @@ pub(crate) async fn etcd_member(ctx: HostContext) -> Result<(), Failure> {
 
 /// The manifests stay as they are but for their stamps, so no other setting comes in with them.
 pub(crate) async fn control_plane(ctx: HostContext) -> Result<(), Failure> {
-    let (member, pods) = (&ctx.member, Component::CONTROL_PLANE.map(Component::name));
-    let host_files = &member.survey.host_files;
+    let host_files = &ctx.member.survey.host_files;
     let (certificates, stamps) = Certificates::of_control_plane(&ctx, host_files, ctx.renewal())?;
-    let reads = pods.map(|pod| sh!("cat {}/{}.yaml", layout::MANIFESTS, pod));
-    let found = member.host.probe(&User::Root, &reads).await?;
-    let mut manifests = serde_json::Map::new();
-    for (pod, output) in pods.into_iter().zip(found) {
-        let text = String::from_utf8_lossy(&output.stdout);
-        let stamped = stamps
-            .get(pod)
-            .and_then(|stamp| pki::stamp::replace(&text, stamp));
-        manifests.insert(pod.to_owned(), stamped.ok_or_else(not_applied)?.into());
+    let mut found = manifests::read(&ctx).await?;
+    for (pod, stamp) in stamps {
+        let stamped = (found.get(pod)).and_then(|text| pki::stamp::replace(text, &stamp));
+        found.insert(pod, stamped.ok_or_else(not_applied)?);
     }
-    let change = RoleChange {
-        role: "control_plane",
-        variables: json!({
-            "manifests": manifests,
-            "api_server": {"folder": layout::API_SERVER_FILES, "files": {}, "unused": []},
-        }),
-        components: &Component::CONTROL_PLANE,
-        comes_up: true,
-        certificates,
-    };
-    ctx.converge(change).await.map(drop)
+    manifests::write(&ctx, found, certificates, true).await
 }
 
 /// Proves both directions: the API accepts the kubelet, and the kubelet the API server.

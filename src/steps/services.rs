@@ -7,20 +7,52 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::addons::pass::apply_built_in;
-use super::context::ClusterContext;
+use super::addons::pass::{apply_built_in, is_dns_current};
+use super::context::{ClusterContext, plan_is_blind};
 use super::those;
+use super::variables::{self, DnsPlacement};
 use super::verify::why_stuck;
-use crate::base::event::{Failure, Outcome};
-use crate::cluster::api::Api;
+use crate::base::event::{Change, Failure, Outcome};
+use crate::cluster::api::{Api, count, items};
 use crate::cluster::objects::{Meta, PodExt};
 use crate::cluster::{node, rollout};
 use crate::config::ProxyMode;
 
+const DNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
 const STUCK_CHECK_PAUSE: Duration = Duration::from_secs(2);
 
 fn has_proxy(ctx: &ClusterContext) -> bool {
     ctx.cluster().network.proxy.mode != ProxyMode::None
+}
+
+/// All that a `node` command changes here: a replica of CoreDNS must have a node that it can run on.
+async fn place_dns(ctx: &ClusterContext) -> Result<(), Failure> {
+    let (api, task) = (&ctx.state.api, "fit coredns to the nodes");
+    if plan_is_blind(ctx, task, Vec::new()).await {
+        return Ok(());
+    }
+    let Some(live) = api.get(DNS).await? else {
+        return Ok(());
+    };
+    let placed = DnsPlacement {
+        // Any other number is an autoscaler's.
+        replicas: count(&live, "/spec/replicas").clamp(1, 2),
+        tolerations: json!(items(&live, "/spec/template/spec/tolerations")),
+    };
+    // Applied whole, it leaves `apply` nothing to do. But no other edit may come along.
+    if is_dns_current(ctx, &placed).await {
+        return apply_built_in(ctx, "coredns").await;
+    }
+    let wanted = variables::dns_placement(ctx);
+    let change = Change::new("update the replicas and tolerations of coredns");
+    let changes = Vec::from_iter((wanted != placed).then_some(change));
+    let template = json!({"spec": {"tolerations": wanted.tolerations}});
+    let patch = json!({"spec": {"replicas": wanted.replicas, "template": template}});
+    let patching = async {
+        api.merge(DNS, &patch).await?;
+        Ok(())
+    };
+    ctx.change(task, changes, patching).await
 }
 
 pub(crate) async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
@@ -28,6 +60,9 @@ pub(crate) async fn addons(ctx: ClusterContext) -> Result<(), Failure> {
     ctx.run.pools.refuse_if_halted()?;
     if ctx.state.between_versions {
         return Ok(());
+    }
+    if ctx.run.request.is_some() && !ctx.state.founding {
+        return Box::pin(place_dns(&ctx)).await;
     }
     // Without a mode, kube-proxy goes in the step `proxy-removal`.
     let names = those([(has_proxy(&ctx), "kube-proxy"), (true, "coredns")]);

@@ -125,7 +125,7 @@ pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure>
         "files": {},
     });
     // Such a run installs nothing, and so needs no bundle.
-    if only_certificates {
+    if only_certificates || ctx.run.removes() {
         return Ok(data([always, more]));
     }
     let (release, arch) = (ctx.release()?, arch(&ctx.member)?);
@@ -162,16 +162,21 @@ pub(crate) fn nodes(ctx: &ClusterContext) -> Vec<&Machine> {
     Vec::from_iter(members.filter_map(|member| ctx.run.project.machine(&member.name)))
 }
 
-pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
-    let (cluster, nodes) = (ctx.cluster(), nodes(ctx));
+/// The part of CoreDNS's Deployment that follows from which nodes there are.
+#[derive(PartialEq)]
+pub(crate) struct DnsPlacement {
+    pub replicas: u64,
+    pub tolerations: Value,
+}
+
+pub(crate) fn dns_placement(ctx: &ClusterContext) -> DnsPlacement {
+    let nodes = nodes(ctx);
     let open = |machine: &&&Machine| {
         machine
             .taints
             .iter()
             .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
     };
-    let resolves =
-        |host: &Arc<Member>| host.record.is_node() && host.survey.facts.pod_resolver().is_some();
     let (candidates, tolerations) = match nodes.iter().filter(open).count() {
         0 => (nodes.len(), json!([{"operator": "Exists"}])),
         open => (
@@ -179,6 +184,16 @@ pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
             json!([{"key": "CriticalAddonsOnly", "operator": "Exists"}, node::control_plane_taint()]),
         ),
     };
+    DnsPlacement {
+        replicas: candidates.clamp(1, 2) as u64,
+        tolerations,
+    }
+}
+
+pub(crate) fn for_manifests(ctx: &ClusterContext, dns: &DnsPlacement) -> Result<Scope, Failure> {
+    let cluster = ctx.cluster();
+    let resolves =
+        |host: &Arc<Member>| host.record.is_node() && host.survey.facts.pod_resolver().is_some();
     let coredns = ctx.release()?.component("coredns");
     Ok(data([json!({
         "images": image_names(ctx.release()?),
@@ -192,8 +207,8 @@ pub(crate) fn for_manifests(ctx: &ClusterContext) -> Result<Scope, Failure> {
             "forwards": addresses::sets_dns_upstream(cluster) || ctx.state.present.values().any(resolves),
             // Or a new Service would stay unknown for 30 s to whoever has asked too early.
             "can_disable_cache": coredns.is_some_and(|dns| rules::coredns_can_disable_cache(&dns.version)),
-            "replicas": candidates.clamp(1, 2),
-            "tolerations": tolerations,
+            "replicas": dns.replicas,
+            "tolerations": dns.tolerations,
         },
     })]))
 }

@@ -160,8 +160,9 @@ fn e2e_renewal_and_rotation_survive_a_kill_and_lose_no_request() {
     println!(
         "second half: {:?}",
         cluster
-            .provision(&["certs", "rotate-ca", "--yes"])
+            .provision(&["certs", "rotate-ca", "--yes", "--drop-old"])
             .exits(0)
+            .says("default/web-5 (no controller)")
             .took
     );
     cluster.fetch_kubeconfig();

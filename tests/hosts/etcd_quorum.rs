@@ -151,7 +151,8 @@ fn restores_after_quorum_is_lost(cluster: &Cluster) {
         cluster
             .provision(&["status"])
             .exits(0)
-            .says("2 of 2 members healthy"),
+            .says("2 of 2 members healthy")
+            .says("exposed, since node3 left"),
     );
     cluster.assert_converged();
 }

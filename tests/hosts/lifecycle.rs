@@ -163,6 +163,8 @@ fn restores_with_the_api_down(cluster: &Cluster) {
         cluster.kubectl(&["get", "nodes", "-o", "name"]),
         "node/node1"
     );
+    let denial = cluster.get(&["validatingadmissionpolicy", "provision-removed-nodes"]);
+    assert!(denial["spec"].to_string().contains("system:node:node2"));
     run(cluster, "status", 0)
         .says("node1 Ready")
         .says("leader node1");

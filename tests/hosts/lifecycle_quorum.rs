@@ -57,7 +57,7 @@ fn rotates_the_cas(cluster: &Cluster) {
     local(cluster, "cp admin.conf old.conf");
     let old_admin = || kubectl_with(cluster, "old.conf", "--insecure-skip-tls-verify get nodes");
     old_admin().unwrap();
-    run(cluster, "certs rotate-ca --yes", 0);
+    run(cluster, "certs rotate-ca --yes --drop-old", 0).says("default/web-2");
     cluster.fetch_kubeconfig();
     let refusal = old_admin().unwrap_err();
     assert!(refusal.contains("logged in"), "{refusal}");
@@ -85,7 +85,9 @@ fn backs_up_and_restores(cluster: &Cluster) {
 }
 
 fn is_healthy_with_nothing_to_change(cluster: &Cluster) {
-    run(cluster, "status", 0).says("3 of 3 members healthy");
+    run(cluster, "status", 0)
+        .says("3 of 3 members healthy")
+        .says("exposed, since node1 left");
     cluster.assert_converged();
 }
 

@@ -22,6 +22,7 @@ mod certs_rotation;
 pub mod cluster;
 mod conformance;
 pub mod crashes;
+mod credentials;
 mod dead_ends;
 mod distributions;
 mod docker;

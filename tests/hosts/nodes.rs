@@ -193,6 +193,12 @@ fn e2e_a_dead_first_control_plane_is_removed_and_added_back() {
         6
     );
     assert!(cluster.kubectl(&published).contains(&lab.address(1)));
+    let denial = [
+        "get",
+        "validatingadmissionpolicy",
+        "provision-removed-nodes",
+    ];
+    assert_eq!(cluster.try_kubectl(&denial), None);
 
     // A wiped first host rejoins this cluster, and founds no other.
     cluster.reshape(&Shape::new(&[1, 2, 3], &[1, 2, 3]));
@@ -254,7 +260,9 @@ fn e2e_etcd_hosts_are_rebuilt_replaced_and_removed() {
         "hosts.ini",
         &inventory.replace(&lab.address(4), &lab.address(5)),
     );
-    run(&cluster, "node replace node4 -y", 0).says("etcd's data with every Secret");
+    run(&cluster, "node replace node4 -y", 0)
+        .says("etcd's data with every Secret")
+        .says("rotate-ca --only etcd`");
     assert_eq!(etcd_members(&cluster, 5), all);
     assert_eq!(
         (
@@ -274,6 +282,9 @@ fn e2e_etcd_hosts_are_rebuilt_replaced_and_removed() {
         format!("node{}", leader.min(4)),
         if leader == 2 { 3 } else { 2 },
     );
+    // The API server restarts for etcd's new list, and would not start with this.
+    let pending = json!({"extra_args": {"no-such-flag": "x"}});
+    cluster.configure(json!({"kubernetes": {"apiserver": pending}}));
     let removal = run(&cluster, &format!("node remove {name} -y"), 0);
     assert!(!removal.text().contains("election"), "{}", removal.text());
     assert_eq!(

@@ -16,3 +16,4 @@
     src: api-balancer.yaml.j2
     dest: /etc/kubernetes/manifests/api-balancer.yaml
     mode: "0600"
+  when: not balancer.only_servers

@@ -10,6 +10,7 @@
     src: zone.xml.j2
     dest: /etc/firewalld/zones/provision.xml
     mode: "0644"
+  when: sources is not none
   notify: Put the policies in force
 
 - name: Open the firewall

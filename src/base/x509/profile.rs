@@ -26,6 +26,17 @@ impl Profile {
         Self::client("kubernetes-admin", Some("kubeadm:cluster-admins"))
     }
 
+    /// An administrator whom the audit log can tell from the others. The prefix keeps the name
+    /// apart from those that an identity provider gives, and from their bindings.
+    pub(crate) fn operator(name: &str) -> Self {
+        const LONGEST_COMMON_NAME: usize = 64;
+        let name = format!("admin:{name}");
+        Self {
+            common_name: name.chars().take(LONGEST_COMMON_NAME).collect(),
+            ..Self::administrator()
+        }
+    }
+
     pub fn server(common_name: &str, names: impl IntoIterator<Item = String>) -> Self {
         // Spelt as a certificate reads back, so that an unchanged name is never drift.
         let canonical = |name: String| {

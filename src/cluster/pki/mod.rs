@@ -3,6 +3,7 @@
 //! Keys are read from the hosts or made in memory. They never touch the operator's disk.
 
 pub(crate) mod encryption;
+mod exposure;
 mod inspect;
 pub mod kubeconfig;
 mod leaf;
@@ -13,6 +14,7 @@ pub(crate) mod secrets;
 pub(crate) mod stamp;
 mod trust;
 
+pub(crate) use exposure::rotate_command;
 pub(crate) use inspect::Renewal;
 pub(crate) use leaf::{Leaf, Leaves, kubelet_names};
 pub(crate) use leaves::{control_plane_files, etcd_files, kubelet_file};

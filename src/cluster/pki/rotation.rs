@@ -200,6 +200,12 @@ impl Rotation {
         })
     }
 
+    /// The old and the new private key, while `part` is being rotated.
+    pub(super) fn both_keys(&self, part: Part) -> Option<[&str; 2]> {
+        let KeyChange { old, new } = self.parts.get(&part)?;
+        Some([old.key.as_str(), new.key.as_str()])
+    }
+
     pub(super) fn bridge(&self) -> &str {
         match self.stage {
             Stage::Reissue => &self.bridge,

@@ -198,6 +198,32 @@ fn member(
     Some(member)
 }
 
+/// Records the settings that are fixed at install, and refuses a change of one.
+fn fix(
+    cluster: &Cluster,
+    recorded: &Membership,
+    membership: &mut Membership,
+    found: &mut Findings,
+) {
+    for (key, value, why) in fixed_settings(cluster) {
+        let was = membership.settings.insert(key.to_owned(), value.clone());
+        if let Some(was) = was.filter(|was| *was != value) {
+            let help = format!("set it back to {was}");
+            found.cannot_become(cluster, [key, &was, &value], why, &help);
+        }
+    }
+    fix_families(cluster, recorded, membership, found);
+    super::runtime::fix(cluster, recorded, membership, found);
+    super::network::fix(cluster, recorded, membership, found);
+}
+
+/// The first edit of a setting that is fixed at install, for a command that goes on in spite of it.
+pub(crate) fn impossible_edit(cluster: &Cluster, recorded: &Membership) -> Option<String> {
+    let mut found = Findings::default();
+    fix(cluster, recorded, &mut recorded.clone(), &mut found);
+    found.faults.first().map(|(_, fault)| fault.to_string())
+}
+
 /// `recorded`, with the hosts that answered brought up to date. Nobody is dropped.
 pub(crate) fn next_membership(
     cluster: &Cluster,
@@ -210,16 +236,7 @@ pub(crate) fn next_membership(
     for (key, version) in super::versions::settings(release) {
         membership.settings.entry(key).or_insert(version);
     }
-    for (key, value, why) in fixed_settings(cluster) {
-        let was = membership.settings.insert(key.to_owned(), value.clone());
-        if let Some(was) = was.filter(|was| *was != value) {
-            let help = format!("set it back to {was}");
-            found.cannot_become(cluster, [key, &was, &value], why, &help);
-        }
-    }
-    fix_families(cluster, recorded, &mut membership, found);
-    super::runtime::fix(cluster, recorded, &mut membership, found);
-    super::network::fix(cluster, recorded, &mut membership, found);
+    fix(cluster, recorded, &mut membership, found);
 
     let known = || recorded.members.iter();
     let mut members = BTreeMap::from_iter(known().map(|was| (was.name.clone(), was.clone())));

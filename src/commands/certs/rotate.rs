@@ -10,7 +10,8 @@ use super::pass::{self, First};
 use crate::base::event::Failure;
 use crate::base::graph::Graph;
 use crate::cluster::pki::{Leaf, Leaves, Part, Rotation, Stage};
-use crate::steps::builder::{Builder, On};
+use crate::steps::builder::{Builder, On, with};
+use crate::steps::ca_readers::{self, Gate};
 use crate::steps::context::HostContext;
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
@@ -19,10 +20,14 @@ use crate::steps::{encryption, published_cas};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
-    /// `None` means the rotation that is under way, or else the three CAs.
+    /// `None` means the rotation that is under way, or else the three CAs and every exposed key.
     pub parts: Option<BTreeSet<Part>>,
     /// Stop while the old keys are still trusted.
     pub keep_old: bool,
+    /// Roll the workloads whose pods know only the old Kubernetes CA.
+    pub restart_workloads: bool,
+    /// Drop that CA in spite of such pods.
+    pub drop_old: bool,
 }
 
 fn listed(parts: &BTreeSet<Part>) -> String {
@@ -56,7 +61,8 @@ fn choose_stage(
             return Ok(());
         }
         (None, parts) if recorded.stage() == Stage::Done => {
-            let parts = parts.clone().unwrap_or(Part::CAS.into());
+            let exposed = trust.exposed(&state.membership).into_keys();
+            let parts = (parts.clone()).unwrap_or_else(|| exposed.chain(Part::CAS).collect());
             trust.begin_rotation(&parts, &run.project.cluster.certificates)?
         }
         (None, Some(parts)) if *parts != recorded.parts() => {
@@ -104,7 +110,7 @@ async fn record(ctx: HostContext) -> Result<(), Failure> {
     ctx.hold_files("record the rotation", file.as_slice()).await
 }
 
-fn see_through(run: Arc<Run>, request: Request) -> Graph {
+fn see_through(run: Arc<Run>, mut request: Request) -> Graph {
     let Some(rotation) = run.state.get().map(|state| &state.trust.rotation) else {
         return Graph::new();
     };
@@ -124,6 +130,16 @@ fn see_through(run: Arc<Run>, request: Request) -> Graph {
     }
     if stage != Stage::Trust && parts.contains(&Part::Secrets) {
         b.then("secrets", encryption::rewrite);
+    }
+    // The rotation of an expired CA begins with the drop, and has no other stage to restart in.
+    let has_gate = stage == Stage::Reissue || (stage == Stage::Drop && request.restart_workloads);
+    if has_gate && parts.contains(&Part::Kubernetes) {
+        let gate = Gate {
+            restarts: request.restart_workloads,
+            refuses: stage == Stage::Reissue && !request.keep_old && !request.drop_old,
+        };
+        b.then("pods", with(&gate, ca_readers::check));
+        request.restart_workloads = false;
     }
     let is_last = stage == Stage::Reissue && request.keep_old;
     let task = format!("go on to the stage {}", next.name());

@@ -58,7 +58,7 @@ pub(crate) fn range_text((first, last): (u16, u16), separator: char) -> String {
 }
 
 /// A private subnet counts whole, so that a new node changes nothing. A public one may hold others' hosts.
-fn members(membership: &Membership) -> Vec<IpNet> {
+pub(crate) fn members(membership: &Membership) -> Vec<IpNet> {
     let source = |address: IpAddr, subnet: IpNet| {
         let is_private = match address {
             IpAddr::V4(address) => address.is_private(),

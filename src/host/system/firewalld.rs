@@ -7,6 +7,9 @@ use super::firewall::{Openings, Traffic, protocol_name, range_text};
 use super::forwarding;
 use crate::host::survey::Setup;
 
+/// For what the host takes, and for what it forwards.
+pub(crate) const POLICIES: [&str; 2] = ["provision-host", "provision-pods"];
+
 fn family(cidr: IpNet) -> &'static str {
     if cidr.addr().is_ipv4() {
         "ipv4"
@@ -87,8 +90,14 @@ pub(crate) fn policies(openings: &Openings, nodes: &[IpNet], setup: &Setup) -> V
             .map(|part| rule(*from, &(source(*from) + part)));
         incoming.extend(rules);
     }
+    with_rules(&incoming, &forwarded(openings, nodes, setup))
+}
+
+/// [`policies`], of rules that are written already.
+pub(crate) fn with_rules(incoming: &[String], forwarded: &[String]) -> Value {
+    let [host, pods] = POLICIES;
     json!([
-        {"name": "provision-host", "to": "HOST", "rules": incoming},
-        {"name": "provision-pods", "to": "ANY", "rules": forwarded(openings, nodes, setup)},
+        {"name": host, "to": "HOST", "rules": incoming},
+        {"name": pods, "to": "ANY", "rules": forwarded},
     ])
 }

@@ -1,6 +1,7 @@
 //! ufw's rules. Ours carry a comment, and no other is ever changed.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -121,9 +122,33 @@ pub(crate) fn exposes_pods(recorded: &[String]) -> bool {
     has_rule_for_all(recorded, true)
 }
 
-/// The commands that lead from the `recorded` rules to `openings`. Rules are added before stale ones are deleted.
+/// The commands that lead from the `recorded` rules to `openings`.
 pub(crate) fn changes(openings: &Openings, recorded: &[String]) -> Vec<(Change, Script)> {
-    let wanted = rules(openings);
+    commands(&rules(openings), recorded)
+}
+
+/// The commands that leave each of our `recorded` rules the sources that `narrow` makes of its own.
+pub(crate) fn narrowing(
+    recorded: &[String],
+    narrow: impl Fn(IpNet) -> Vec<IpNet>,
+) -> Vec<(Change, Script)> {
+    let mut wanted = Vec::new();
+    let rules = recorded.iter().filter_map(|line| Rule::recorded(line));
+    for (rule, _) in rules.filter(|(_, ours)| *ours) {
+        let single = rule.from.parse::<IpAddr>().ok().map(IpNet::from);
+        match single.or(rule.from.parse::<IpNet>().ok()) {
+            Some(source) => wanted.extend(narrow(source).into_iter().map(|from| Rule {
+                from: spelled(from),
+                ..rule.clone()
+            })),
+            None => wanted.push(rule),
+        }
+    }
+    commands(&wanted, recorded)
+}
+
+/// Rules are added before stale ones are deleted.
+fn commands(wanted: &[Rule], recorded: &[String]) -> Vec<(Change, Script)> {
     let existing = Vec::from_iter(recorded.iter().filter_map(|line| Rule::recorded(line)));
     // ufw would put ours in the place of a rule of the user's that matches the same.
     let present: HashSet<&Rule> = existing.iter().map(|(rule, _)| rule).collect();

@@ -159,7 +159,7 @@ impl Addons {
         lock(&self.progress)
     }
 
-    /// Addons belong to no host. A `node` command brings only the CNI plugin up to date.
+    /// Addons belong to no host. A `node` command leaves them as they are.
     fn is_left_out(&self, ctx: &ClusterContext, start: Start) -> bool {
         let has_no_node = !ctx.is_plan() && !ctx.run.is_upgrade && ctx.run.ready_nodes().is_empty();
         self.is_out_of_reach(ctx, start) || (start == Start::WithNodes && has_no_node)
@@ -168,11 +168,12 @@ impl Addons {
     /// The part of [`Self::is_left_out`] that is known before any change.
     fn is_out_of_reach(&self, ctx: &ClusterContext, start: Start) -> bool {
         let (run, state) = (&ctx.run, &ctx.state);
-        let is_limited = run.options.limit.is_some() && (run.is_limited() || ctx.run.is_upgrade);
+        let is_limited = run.request.is_some()
+            || (run.options.limit.is_some() && (run.is_limited() || run.is_upgrade));
         state.between_versions
             || match start {
                 Start::WithApi => is_limited && !state.founding,
-                Start::WithNodes => is_limited || run.request.is_some(),
+                Start::WithNodes => is_limited,
             }
     }
 

@@ -12,7 +12,7 @@ use crate::base::table;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
 use crate::config::entry::Facts;
 use crate::steps::context::{ClusterContext, is_blind, plan_is_blind, until_stopped};
-use crate::steps::variables;
+use crate::steps::variables::{self, DnsPlacement};
 
 /// Where this step gets helm from.
 pub(crate) fn helm(ctx: &ClusterContext) -> addons::helm_binary::Supply<'_> {
@@ -153,11 +153,15 @@ pub(crate) fn show_table(ctx: &ClusterContext) {
         .result(format!("{text}\n{}", counts.join(", ")), data);
 }
 
-/// Its images are the release's, and `rollouts` does the waiting.
 fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
+    built_in_with(ctx, name, &variables::dns_placement(ctx))
+}
+
+/// Its images are the release's, and `rollouts` does the waiting.
+fn built_in_with(ctx: &ClusterContext, name: &str, dns: &DnsPlacement) -> Result<Rendered, Faults> {
     let of_release = |template| {
         let version = variables::version(ctx.release()?, name);
-        Ok::<_, Failure>((template, version, variables::for_manifests(ctx)?))
+        Ok::<_, Failure>((template, version, variables::for_manifests(ctx, dns)?))
     };
     let (template, version, scope) = match name {
         // A renewal applies it too, and has no release if the bundle is gone.
@@ -176,6 +180,22 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
         ..Addon::default()
     };
     Ok(Rendered::in_scope(addon, &scope, None, &Upstream::new())?)
+}
+
+/// Whether CoreDNS's objects are as the file has them, but for being `placed` so.
+pub(crate) async fn is_dns_current(ctx: &ClusterContext, placed: &DnsPlacement) -> bool {
+    let Ok(rendered) = built_in_with(ctx, "coredns", placed) else {
+        return false;
+    };
+    let context = &context(ctx, Mode::Plan);
+    let (mut claims, mut report) = (Claims::default(), Report::default());
+    if claims.add(&rendered).is_err() {
+        return false;
+    }
+    let tried = Box::pin(pass(context, &claims).converge(&rendered, &mut report)).await;
+    // A killed run may have left the addon's record unfinished.
+    (report.changes).retain(|change| change.summary != "record the addon coredns");
+    tried.is_ok() && report.is_current()
 }
 
 pub(crate) async fn apply_built_in(ctx: &ClusterContext, name: &str) -> Result<(), Failure> {

@@ -233,7 +233,11 @@ pub(crate) async fn everything(
     });
     checks::report(findings, &step)?;
 
-    let state = ClusterState::new(project, &surveys, membership, false, &backup.files)?;
+    let mut state = ClusterState::new(project, &surveys, membership, false, &backup.files)?;
+    for member in &gone {
+        let keys = state.trust.held_by(member);
+        state.membership.expose(&member.name, keys);
+    }
     // Kubernetes keeps a copy of this in every namespace.
     let trusted = pem::certificates(state.trust.kubernetes.certificate());
     let mut is_ours = backup.about.is_some();
@@ -264,6 +268,7 @@ pub(crate) async fn everything(
     let states = join_all(Vec::from_iter(with_data.map(|host| State::ask(&host.host)))).await;
     let highest = states.iter().flatten().map(|state| state.revision).max();
     restore.live_revision.get_or_init(|| highest.unwrap_or(0));
+    let exposure = state.trust.exposure_warning(&state.membership);
     run.state.get_or_init(|| Arc::new(state));
 
     let when = backup
@@ -282,6 +287,9 @@ pub(crate) async fn everything(
             "{}'s disk still holds the cluster's keys and old data: wipe it before it runs again",
             member.name
         ));
+    }
+    if let Some(warning) = exposure {
+        step.warn(warning);
     }
     Ok(())
 }
