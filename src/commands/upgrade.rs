@@ -22,7 +22,9 @@ use crate::steps::upgrade::plan::{UpgradePlan, Wave};
 use crate::steps::upgrade::{Request, check, moves, prune, verify};
 use crate::steps::user_roles::{self, UserRoles};
 use crate::steps::verify::{Trigger, Verifier};
-use crate::steps::{backup_timer, checks, control_plane, etcd_quorum, join, kube_vip, network_policy, tools};
+use crate::steps::{
+    backup_timer, checks, control_plane, etcd_quorum, join, kube_vip, network_policy, tools,
+};
 
 pub(crate) fn graph(
     project: &Arc<Project>,
