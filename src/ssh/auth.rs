@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Interactive};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
-use russh::keys::{HashAlg, PrivateKeyWithHashAlg};
+use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg};
 use russh::{MethodKind, MethodSet, Signer};
 use tokio::net::UnixStream;
 
@@ -99,6 +99,12 @@ impl<'a> Login<'a> {
         // A given password goes before default and agent keys.
         let place = self.password.map_or(methods.len(), |_| named_keys);
         methods.splice(place..place, [Method::Password, Method::Interactive]);
+        let host = self.host;
+        let left = &host.restrictions.methods;
+        methods.retain(|method| left.contains(&method.kind()));
+        if host.restrictions.orders_methods {
+            methods.sort_by_key(|method| left.iter().position(|kind| *kind == method.kind()));
+        }
 
         // Asking which methods are allowed costs a round trip, which a usable key makes needless.
         self.allowed = MethodSet::from([MethodKind::PublicKey].as_slice());
@@ -214,9 +220,21 @@ impl<'a> Login<'a> {
                 .unwrap_or(Some(HashAlg::Sha256)),
             false => None,
         };
+        let hash = match self.allowed_hash(identity, hash) {
+            Ok(hash) => hash,
+            Err(fault) => {
+                self.note(format!("{} {fault}", identity.label));
+                return Ok(None);
+            }
+        };
         let (public, agent) = match &identity.source {
             KeySource::Agent(public) => (public, agent),
             KeySource::File(file) => match file.private.get() {
+                None if self.host.restrictions.is_batch => {
+                    let label = &identity.label;
+                    self.note(format!("{label} needs a passphrase, and BatchMode is on"));
+                    return Ok(None);
+                }
                 None => (
                     file.public()
                         .ok_or_else(|| AuthError::Locked(file.clone()))?,
@@ -262,6 +280,36 @@ impl<'a> Login<'a> {
         }
     }
 
+    /// What to sign with, given the `best` hash that the host takes for an RSA key; or why the
+    /// options rule the identity out.
+    fn allowed_hash(
+        &self,
+        identity: &Identity,
+        best: Option<HashAlg>,
+    ) -> Result<Option<HashAlg>, String> {
+        let restrictions = &self.host.restrictions;
+        let Some(key) = identity.public() else {
+            return Ok(best);
+        };
+        if let Some(fault) = restrictions.size_fault(key.key_data()) {
+            return Err(fault);
+        }
+        let is_allowed = |hash: &Option<HashAlg>| {
+            let algorithm = match key.algorithm() {
+                Algorithm::Rsa { .. } => Algorithm::Rsa { hash: *hash },
+                other => other,
+            };
+            let name = match identity.certificate {
+                Some(_) => algorithm.to_certificate_type(),
+                None => algorithm.as_str().to_owned(),
+            };
+            restrictions.algorithms.user_keys.allows(&name)
+        };
+        let hashes = [best, best.and(Some(HashAlg::Sha256))];
+        let found = hashes.into_iter().find(is_allowed);
+        found.ok_or_else(|| "is of a type that PubkeyAcceptedAlgorithms does not allow".to_owned())
+    }
+
     /// The password answers the first hidden question. The operator answers a second factor.
     async fn interactive(
         &self,
@@ -270,8 +318,9 @@ impl<'a> Login<'a> {
     ) -> Result<AuthResult, AuthError> {
         let mut password = self.password.filter(|_| !self.password_rejected);
         let user = &self.host.user;
+        let devices = self.host.restrictions.interactive_devices.clone();
         let mut reply = handle
-            .authenticate_keyboard_interactive_start(user, None)
+            .authenticate_keyboard_interactive_start(user, devices)
             .await?;
         for _ in 0..MAX_PROMPTS {
             let prompts = match reply {
@@ -316,6 +365,12 @@ impl<'a> Login<'a> {
         let mut notes: Vec<String> = self.notes.iter().cloned().collect();
         if notes.is_empty() {
             notes.push("there is no key or password that it takes".into());
+        }
+        let left = &self.host.restrictions.methods;
+        if self.password.is_some() && *left == [MethodKind::PublicKey] {
+            notes.push("the SSH options forbid passwords".into());
+        } else if !left.contains(&MethodKind::PublicKey) {
+            notes.push("the SSH options forbid keys".into());
         }
         let methods: Vec<&str> = self.allowed.iter().map(<&str>::from).collect();
         let message = format!(

@@ -2,6 +2,7 @@
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -17,7 +18,7 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertifi
 use super::config::Resolved;
 use super::error::UnknownKey;
 use super::pattern::list_matches;
-use super::{Error, ErrorKind, HostKeys, random};
+use super::{Error, ErrorKind, HostKeys, random, revoked};
 use crate::base::lock;
 use crate::base::problem::Location;
 use crate::base::shell::quote;
@@ -45,6 +46,8 @@ pub(crate) struct KnownHosts {
     /// `host`, `[host]:port` or the alias.
     name: String,
     entries: Vec<Entry>,
+    /// With `CheckHostIP`: what they say about its address.
+    by_address: Option<Box<KnownHosts>>,
 }
 
 impl UnknownKey {
@@ -70,12 +73,17 @@ impl UnknownKey {
 
 impl KnownHosts {
     pub(crate) fn read(host: &Resolved) -> Self {
-        let name = match (&host.host_key_alias, host.port) {
-            (Some(alias), _) => alias.clone(),
-            (None, 22) => host.host_name.clone(),
-            (None, port) => format!("[{}]:{port}", host.host_name),
-        };
+        let alias = host.host_key_alias.clone();
+        let name = alias.unwrap_or_else(|| with_port(&host.host_name, host.port));
         Self::read_as(host, name)
+    }
+
+    pub(crate) fn reached_at(mut self, address: Option<IpAddr>) -> Self {
+        if let Some(address) = address.filter(|_| self.host.restrictions.checks_host_ip) {
+            let name = with_port(&address.to_string(), self.host.port);
+            self.by_address = Some(Box::new(Self::read_as(&self.host, name)));
+        }
+        self
     }
 
     fn read_as(host: &Resolved, name: String) -> Self {
@@ -91,6 +99,7 @@ impl KnownHosts {
             host: host.clone(),
             name,
             entries,
+            by_address: None,
         }
     }
 
@@ -120,28 +129,46 @@ impl KnownHosts {
         let mut keys = self
             .marked(Marker::None)
             .filter_map(|entry| entry.key.as_ref());
-        keys.any(|key| key.algorithm() == *algorithm || key.is_rsa() && algorithm.clone().is_rsa())
+        keys.any(|key| is_of(key, algorithm))
     }
 
     pub(crate) fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), Error> {
         let public = offered.public_key();
         let key = public.key_data();
-        let ca = offered.certificate().map(Certificate::signature_key);
-        let mut involved = [Some(key), ca].into_iter().flatten();
-        if let Some(entry) = involved.find_map(|key| self.find(Marker::Revoked, key)) {
-            let (name, key) = (&self.name, describe(key));
-            let message = format!(
-                "the host key of {name} ({key}) is revoked at {}",
-                entry.location
+        let (name, restrictions) = (&self.name, &self.host.restrictions);
+        if let Some(place) = self.revocation(key, offered.certificate())? {
+            let key = describe(key);
+            let error = ssh_error!(
+                RevokedHostKey,
+                "the host key of {name} ({key}) is revoked at {place}"
             );
-            return Err(
-                Error::new(ErrorKind::RevokedHostKey, message).help("give the host a new key")
-            );
+            return Err(error.help("give the host a new key"));
+        }
+        if let Some(fault) = restrictions.size_fault(key) {
+            let error = ssh_error!(Config, "the host key of {name} {fault}");
+            return Err(error.help("give the host a new key"));
         }
         let fault = offered
             .certificate()
             .map(|cert| self.certificate_fault(cert));
-        if fault == Some(None) || self.is_known(key)? {
+        if fault == Some(None) {
+            return Ok(());
+        }
+        let mut plain = restrictions.algorithms.host_keys.iter();
+        if let Some(Some(fault)) = fault
+            && !plain.any(|algorithm| is_of(key, algorithm))
+        {
+            return Err(ssh_error!(
+                UnknownHostKey,
+                "the host certificate of {name} {fault}, and HostKeyAlgorithms does not allow its key alone"
+            ));
+        }
+        if let Some(address) = &self.by_address
+            && address.has_key_for(&key.algorithm())
+        {
+            address.is_known(key)?;
+        }
+        if self.is_known(key)? {
             return Ok(());
         }
         if self.host.host_keys == HostKeys::Strict {
@@ -154,6 +181,34 @@ impl KnownHosts {
             None => {}
         }
         Ok(())
+    }
+
+    /// Where the key, its certificate or that one's CA is revoked, if anywhere.
+    fn revocation(
+        &self,
+        key: &KeyData,
+        certificate: Option<&Certificate>,
+    ) -> Result<Option<String>, Error> {
+        let involved = [Some(key), certificate.map(Certificate::signature_key)];
+        for known in std::iter::once(self).chain(self.by_address.as_deref()) {
+            let mut keys = involved.into_iter().flatten();
+            if let Some(entry) = keys.find_map(|key| known.find(Marker::Revoked, key)) {
+                return Ok(Some(entry.location.to_string()));
+            }
+        }
+        for file in &self.host.revoked_host_keys {
+            let place = file.display().to_string();
+            let bytes = std::fs::read(file).map_err(|error| error.to_string());
+            match bytes.and_then(|bytes| revoked::revokes(&bytes, key, certificate)) {
+                Ok(false) => {}
+                Ok(true) => return Ok(Some(place)),
+                Err(why) => {
+                    let error = ssh_error!(Config, "cannot read RevokedHostKeys {place}: {why}");
+                    return Err(error.help("as with ssh, no host is trusted until it can be read"));
+                }
+            }
+        }
+        Ok(None)
     }
 
     fn add(host: &Resolved, file: &Path, key: &PublicKey) -> Result<(), Error> {
@@ -197,8 +252,12 @@ impl KnownHosts {
         let principals = certificate.valid_principals().iter().map(String::as_str);
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let trusted = [&ca.fingerprint(HashAlg::Sha256)];
+        let signature = certificate.signature().algorithm();
+        let allowed = &self.host.restrictions.algorithms.ca_signatures;
         if self.find(Marker::Ca, ca).is_none() {
             Some("is signed by an unknown CA")
+        } else if !allowed.allows(signature.as_str()) {
+            Some("has a signature that CASignatureAlgorithms does not allow")
         } else if !certificate.cert_type().is_host() || !certificate.critical_options().is_empty() {
             Some("is not a plain host certificate")
         } else if !list_matches(principals, principal) {
@@ -219,7 +278,8 @@ impl KnownHosts {
             file.map_or("any known_hosts file".into(), |file| file.to_string_lossy()),
         );
         message.extend(certificate_fault.map(|fault| format!(", and its certificate {fault}")));
-        let unknown_key = file.filter(|_| self.refuses_as_new()).map(|file| {
+        let may_ask = self.refuses_as_new() && !self.host.restrictions.is_batch;
+        let unknown_key = file.filter(|_| may_ask).map(|file| {
             Arc::new(UnknownKey {
                 file: file.clone(),
                 name: self.name.clone(),
@@ -288,6 +348,17 @@ impl KnownHosts {
             .open(file)?;
         file.write_all(format!("{start}{name} {}\n", key.trim_end()).as_bytes())
     }
+}
+
+fn with_port(name: &str, port: u16) -> String {
+    match port {
+        22 => name.to_owned(),
+        port => format!("[{name}]:{port}"),
+    }
+}
+
+fn is_of(key: &KeyData, algorithm: &Algorithm) -> bool {
+    key.algorithm() == *algorithm || key.is_rsa() && algorithm.clone().is_rsa()
 }
 
 fn entry(line: &str, name: &str, file: &Path, number: usize) -> Option<Entry> {

@@ -21,6 +21,7 @@ mod login;
 mod meter;
 mod output;
 mod pattern;
+mod revoked;
 mod session;
 mod settings;
 mod shell;

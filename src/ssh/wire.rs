@@ -1,6 +1,7 @@
 //! The bytes under one connection: a socket, a jump host's channel or a ProxyCommand.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -10,13 +11,14 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::time::{Sleep, sleep};
 use tokio_util::bytes::BytesMut;
 use tokio_util::io::poll_read_buf;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use super::config::Restrictions;
 use crate::base::http::{Duplex, Stream};
 use crate::base::lock;
 
@@ -25,15 +27,19 @@ const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const READ_BUFFER: usize = 64 << 10;
 const MAX_READ_AHEAD: usize = 64 << 20;
 
-pub(crate) async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
-    let addresses = tokio::net::lookup_host((host, port)).await?;
+pub(crate) async fn tcp(host: &str, port: u16, only: &Restrictions) -> io::Result<TcpStream> {
+    let source = only.bind_address;
+    let families = [only.is_ipv4, source.map(|source| source.is_ipv4())];
+    let mut addresses = Vec::from_iter(tokio::net::lookup_host((host, port)).await?);
+    addresses.retain(|address| !families.contains(&Some(address.is_ipv6())));
     let connect = |(address, place)| async move {
         if place > 0 {
             sleep(NEXT_ADDRESS_AFTER * place).await;
         }
-        TcpStream::connect(address).await
+        connect_from(source, address).await
     };
-    let mut attempts: FuturesUnordered<_> = addresses.zip(0u32..).map(connect).collect();
+    let mut attempts: FuturesUnordered<_> =
+        addresses.into_iter().zip(0u32..).map(connect).collect();
     let mut first_error = None;
     while let Some(attempt) = attempts.next().await {
         match attempt {
@@ -41,7 +47,19 @@ pub(crate) async fn tcp(host: &str, port: u16) -> io::Result<TcpStream> {
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
-    Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
+    let none = "it has no address that AddressFamily and BindAddress allow";
+    Err(first_error.unwrap_or_else(|| io::Error::other(none)))
+}
+
+async fn connect_from(source: Option<IpAddr>, address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4()?,
+        SocketAddr::V6(_) => TcpSocket::new_v6()?,
+    };
+    if let Some(source) = source {
+        socket.bind(SocketAddr::new(source, 0))?;
+    }
+    socket.connect(address).await
 }
 
 /// Starts a ProxyCommand. Its last line of standard error is kept in `complaint`.

@@ -27,6 +27,7 @@ mod ssh_config;
 mod ssh_keys;
 mod ssh_login;
 mod ssh_network;
+mod ssh_restrictions;
 pub mod sshd;
 mod suite;
 mod timings;

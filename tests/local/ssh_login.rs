@@ -29,7 +29,7 @@ pub(crate) fn authorise(sshd: &Sshd, key: &str) {
     .unwrap();
 }
 
-fn sign(dir: &Path, key: &str, args: &[&str]) {
+pub(crate) fn sign(dir: &Path, key: &str, args: &[&str]) {
     let mut command = Command::new("ssh-keygen");
     command
         .current_dir(dir)

@@ -1,12 +1,15 @@
 //! Works out how to reach a host, as `ssh -G` does.
 
+mod algorithms;
 mod options;
+mod restrictions;
 mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::options::{Directive, Options};
+pub(crate) use self::restrictions::Restrictions;
 use self::tokens::{expand, expand_variables, with_home};
 use super::{HostKeys, Settings, Target};
 use crate::base::problem::Problem;
@@ -36,11 +39,13 @@ pub struct Resolved {
     /// New host keys go into the first.
     pub known_hosts: Vec<PathBuf>,
     pub(crate) system_known_hosts: Vec<PathBuf>,
+    pub(crate) revoked_host_keys: Vec<PathBuf>,
     pub hash_known_hosts: bool,
     pub host_keys: HostKeys,
     pub host_key_alias: Option<String>,
     pub connect_timeout: Duration,
     pub route: Route,
+    pub(crate) restrictions: Restrictions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,6 +129,7 @@ fn resolve_one(target: &Target, settings: &Settings) -> Result<Resolved, Problem
     )?;
     let timeout = parsed(&options, "connecttimeout", "a number of seconds", duration)?;
     let flag = |keyword| parsed(&options, keyword, "yes or no", yes_or_no);
+    let route = route(target, &options, &tokens, named_file.as_deref())?;
     Ok(Resolved {
         port,
         user: user.to_owned(),
@@ -134,12 +140,14 @@ fn resolve_one(target: &Target, settings: &Settings) -> Result<Resolved, Problem
         agent,
         known_hosts,
         system_known_hosts: paths.list("globalknownhostsfile", SYSTEM_KNOWN_HOSTS)?,
+        revoked_host_keys: paths.list("revokedhostkeys", "")?,
         hash_known_hosts: flag("hashknownhosts")?.unwrap_or(false),
         host_keys: target.host_keys.or(checking).unwrap_or(HostKeys::Strict),
         connect_timeout: timeout
             .filter(|t| !t.is_zero())
             .unwrap_or(settings.connect_timeout),
-        route: route(target, &options, &tokens, named_file.as_deref())?,
+        restrictions: Restrictions::read(&options, route == Route::Direct)?,
+        route,
         host_key_alias,
         host_name,
     })

@@ -10,7 +10,9 @@ use crate::ssh::pattern::list_matches;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 const SPELL_CHECKED: &str = "ProxyJump ProxyCommand IdentityFile IdentitiesOnly CertificateFile \
-    UserKnownHostsFile StrictHostKeyChecking HostKeyAlias ConnectTimeout";
+    UserKnownHostsFile StrictHostKeyChecking HostKeyAlias ConnectTimeout RevokedHostKeys KexAlgorithms \
+    Ciphers MACs HostKeyAlgorithms PubkeyAcceptedAlgorithms CASignatureAlgorithms RequiredRSASize \
+    PreferredAuthentications PubkeyAuthentication PasswordAuthentication KbdInteractiveAuthentication";
 const FLAGS_WITH_VALUE: &str = "BbcDEeFIiJLlmOoPpQRSWw";
 const FLAGS_ALONE: &str = "46AaCfGgKkMNnqsTtVvXxYy";
 
@@ -35,8 +37,17 @@ impl Directive {
         let (keyword, rest) = line.split_at_checked(end)?;
         let rest = rest.trim_start();
         let raw = rest.strip_prefix('=').unwrap_or(rest).trim_start();
+        let keyword = keyword.to_lowercase();
+        let keyword = match keyword.as_str() {
+            "pubkeyacceptedkeytypes" => "pubkeyacceptedalgorithms",
+            "dsaauthentication" => "pubkeyauthentication",
+            "challengeresponseauthentication" | "skeyauthentication" | "tisauthentication" => {
+                "kbdinteractiveauthentication"
+            }
+            current => current,
+        };
         Some(Self {
-            keyword: keyword.to_lowercase(),
+            keyword: keyword.to_owned(),
             raw: raw.to_owned(),
             words: split_words(raw).unwrap_or_default(),
             location,
@@ -56,6 +67,34 @@ impl Directive {
                 .problem("there is no such option")
                 .help(format!("did you mean `{meant}`?"))),
             None => Ok(()),
+        }
+    }
+
+    /// Whether it forbids something that would be done without it.
+    pub(crate) fn restricts(&self) -> bool {
+        let value = self.value().unwrap_or_default().to_lowercase();
+        let is_off = matches!(value.as_str(), "no" | "false" | "none" | "any");
+        match self.keyword.as_str() {
+            "kexalgorithms"
+            | "ciphers"
+            | "macs"
+            | "hostkeyalgorithms"
+            | "casignaturealgorithms"
+            | "pubkeyacceptedalgorithms" => !value.starts_with(['+', '^']),
+            "pubkeyauthentication" | "passwordauthentication" | "kbdinteractiveauthentication" => {
+                is_off
+            }
+            "revokedhostkeys" | "knownhostscommand" | "checkhostip" | "batchmode"
+            | "addressfamily" => !is_off,
+            "requiredrsasize"
+            | "preferredauthentications"
+            | "kbdinteractivedevices"
+            | "rekeylimit"
+            | "bindaddress"
+            | "bindinterface"
+            | "refuseconnection" => true,
+            "numberofpasswordprompts" => value == "0",
+            _ => false,
         }
     }
 
@@ -96,6 +135,21 @@ fn split_words(text: &str) -> Option<Vec<String>> {
     }
     words.extend(word);
     quote.is_none().then_some(words)
+}
+
+/// Whether the lines of a block apply.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Applies {
+    No,
+    /// Its `Match` has a criterion that is not supported.
+    Perhaps,
+    Yes,
+}
+
+impl From<bool> for Applies {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Yes } else { Self::No }
+    }
 }
 
 /// The directives that apply to `alias`, in order of precedence.
@@ -158,6 +212,12 @@ impl<'a> Options<'a> {
         Ok(self.value("user")?.unwrap_or_else(|| local_user()))
     }
 
+    pub(crate) fn canonicalizes(&self) -> bool {
+        let value = self.value("canonicalizehostname").ok().flatten();
+        value
+            .is_some_and(|value| matches!(value.to_lowercase().as_str(), "yes" | "true" | "always"))
+    }
+
     /// Takes ssh's arguments, and returns the file named by `-F`.
     pub(crate) fn read_args(&mut self, args: &[String]) -> Result<Option<PathBuf>, Problem> {
         let refuse = |arg: &str, why: &str| {
@@ -168,9 +228,15 @@ impl<'a> Options<'a> {
         let mut args = args.iter();
         while let Some(arg) = args.next() {
             let flags = arg.strip_prefix('-').unwrap_or_default();
-            let mut rest = flags
-                .trim_start_matches(|c| FLAGS_ALONE.contains(c))
-                .chars();
+            let rest = flags.trim_start_matches(|c| FLAGS_ALONE.contains(c));
+            for flag in flags.strip_suffix(rest).unwrap_or_default().chars() {
+                match flag {
+                    '4' => self.set("addressfamily", "inet"),
+                    '6' => self.set("addressfamily", "inet6"),
+                    _ => {}
+                }
+            }
+            let mut rest = rest.chars();
             let flag = match rest.next() {
                 None if !flags.is_empty() => continue,
                 Some(flag) if FLAGS_WITH_VALUE.contains(flag) => flag,
@@ -190,6 +256,10 @@ impl<'a> Options<'a> {
                 'i' => self.set("identityfile", value),
                 'p' => self.set("port", value),
                 'l' => self.set("user", value),
+                'c' => self.set("ciphers", value),
+                'm' => self.set("macs", value),
+                'b' => self.set("bindaddress", value),
+                'B' => self.set("bindinterface", value),
                 'F' => file = Some(with_home(Path::new(value), self.home)),
                 _ => tracing::debug!("SSH argument -{flag} has no effect"),
             }
@@ -212,9 +282,9 @@ impl<'a> Options<'a> {
         }
         loop {
             for (file, folder) in &files {
-                self.read_file(file, folder, 0)?;
+                self.read_file(file, folder, 0, Applies::Yes)?;
             }
-            if self.in_final_pass || !self.wants_final_pass {
+            if self.in_final_pass || !(self.wants_final_pass || self.canonicalizes()) {
                 return Ok(());
             }
             // The name is settled before the final pass, which matches on it.
@@ -223,13 +293,20 @@ impl<'a> Options<'a> {
         }
     }
 
-    fn read_file(&mut self, file: &Path, folder: &Path, depth: usize) -> Result<(), Problem> {
+    /// `outer` is what holds for the block that includes the file.
+    fn read_file(
+        &mut self,
+        file: &Path,
+        folder: &Path,
+        depth: usize,
+        outer: Applies,
+    ) -> Result<(), Problem> {
         let bytes = std::fs::read(file).map_err(|error| {
             let message = format!("cannot read the SSH configuration: {error}");
             Problem::at(&Location::new(file, 0), message)
         })?;
         let text = UTF_8.decode_with_bom_removal(&bytes).0;
-        let mut active = true;
+        let mut applies = outer;
         for (line, number) in text.lines().zip(1..) {
             let Some(line) = Directive::parse(line, Some(Location::new(file, number))) else {
                 continue;
@@ -241,18 +318,31 @@ impl<'a> Options<'a> {
                         true => self.host_name()?,
                         false => self.alias.to_owned(),
                     };
-                    active = list_matches(line.words.iter().map(String::as_str), &name);
+                    let holds = list_matches(line.words.iter().map(String::as_str), &name);
+                    applies = outer.min(holds.into());
                 }
-                "match" => active = self.criteria_hold(&line)?,
-                _ if !active => {}
-                "include" => self.include(&line, folder, depth)?,
-                _ => self.directives.push(line),
+                "match" => applies = outer.min(self.criteria_hold(&line)?),
+                _ if applies == Applies::No => {}
+                "include" => self.include(&line, folder, depth, applies)?,
+                _ if applies == Applies::Yes => self.directives.push(line),
+                keyword if line.restricts() && self.first(keyword).is_none() => {
+                    let cause = "its `Match` has a criterion that is not supported, so it may or may not apply";
+                    let help = "set the option for these hosts ahead of that block, or with -o";
+                    return Err(line.problem(cause).help(help));
+                }
+                _ => {}
             }
         }
         Ok(())
     }
 
-    fn include(&mut self, line: &Directive, folder: &Path, depth: usize) -> Result<(), Problem> {
+    fn include(
+        &mut self,
+        line: &Directive,
+        folder: &Path,
+        depth: usize,
+        applies: Applies,
+    ) -> Result<(), Problem> {
         if depth >= MAX_INCLUDE_DEPTH {
             let problem = line.problem("includes are nested too deeply");
             return Err(problem.help("look for a file that includes itself"));
@@ -267,14 +357,14 @@ impl<'a> Options<'a> {
             let found = glob::glob_with(&pattern.to_string_lossy(), like_a_shell);
             for file in found.map_err(|why| line.problem(why))?.flatten() {
                 if file.is_file() {
-                    self.read_file(&file, folder, depth + 1)?;
+                    self.read_file(&file, folder, depth + 1, applies)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn criteria_hold(&mut self, line: &Directive) -> Result<bool, Problem> {
+    fn criteria_hold(&mut self, line: &Directive) -> Result<Applies, Problem> {
         let mut words = line.words.iter();
         let (mut all_hold, mut unsupported) = (true, None);
         while let Some(word) = words.next() {
@@ -310,8 +400,8 @@ impl<'a> Options<'a> {
         if all_hold && let Some(criterion) = unsupported {
             let cause = format!("`{criterion}` is not supported, so this block is skipped");
             tracing::warn!("{}", line.problem(cause));
-            return Ok(false);
+            return Ok(Applies::Perhaps);
         }
-        Ok(all_hold)
+        Ok(all_hold.into())
     }
 }

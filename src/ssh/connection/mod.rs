@@ -8,31 +8,17 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use russh::client::{self, DisconnectReason, Handle, Msg};
-use russh::keys::{Algorithm, PublicKeyOrCertificate};
-use russh::{Channel, ChannelId, ChannelOpenFailure, Preferred, cipher, kex};
+use russh::keys::PublicKeyOrCertificate;
+use russh::{Channel, ChannelId, ChannelOpenFailure, Limits, Preferred};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::pipe::Pipe;
 use super::Error;
+use super::config::Restrictions;
 use super::known_hosts::KnownHosts;
 use super::wire::Wire;
 use crate::base::lock;
 
-/// GCM first: processors accelerate it at both ends.
-const CIPHERS: [&str; 6] = [
-    "aes128-gcm@openssh.com",
-    "aes256-gcm@openssh.com",
-    "chacha20-poly1305@openssh.com",
-    "aes128-ctr",
-    "aes192-ctr",
-    "aes256-ctr",
-];
-/// Not among russh's defaults, but all that some hosts in FIPS mode offer.
-const NIST_KEY_EXCHANGES: [&str; 3] = [
-    "ecdh-sha2-nistp256",
-    "ecdh-sha2-nistp384",
-    "ecdh-sha2-nistp521",
-];
 const WINDOW: u32 = 16 << 20;
 const KEEPALIVES: u32 = 5;
 const FAILURES_KEPT: usize = 256;
@@ -140,6 +126,7 @@ impl Connection {
         wire: Wire,
         status: Arc<Status>,
         known: KnownHosts,
+        restrictions: &Restrictions,
         silence_timeout: Duration,
     ) -> Result<Self, HandshakeError> {
         let config = client::Config {
@@ -147,7 +134,8 @@ impl Connection {
             channel_buffer_size: 1024,
             keepalive_interval: Some(silence_timeout / (KEEPALIVES + 1)),
             keepalive_max: KEEPALIVES as usize,
-            preferred: algorithms(&known),
+            preferred: algorithms(&known, restrictions),
+            limits: rekey_limits(restrictions),
             ..Default::default()
         };
         let _cut = status.ended.clone().drop_guard();
@@ -246,34 +234,32 @@ impl Connection {
     }
 }
 
-fn algorithms(known: &KnownHosts) -> Preferred {
-    let defaults = Preferred::default();
-    let mut keys = defaults.key.to_vec();
-    keys.retain(|key| *key != Algorithm::Rsa { hash: None });
+fn algorithms(known: &KnownHosts, restrictions: &Restrictions) -> Preferred {
+    let allowed = restrictions.algorithms.clone();
+    let (mut keys, mut certificates) = (allowed.host_keys, allowed.host_certificates);
+    if !known.has_ca() && !keys.is_empty() {
+        certificates.clear();
+    }
     keys.sort_by_key(|key| !known.has_key_for(key));
-    // Second, ahead of the finite-field groups, which cost far more.
-    let mut exchanges = defaults.kex.to_vec();
-    let after_curve = exchanges
-        .iter()
-        .position(|name| *name == kex::CURVE25519_PRE_RFC_8731);
-    let place = after_curve.map_or(0, |index| index + 1);
-    let nist = NIST_KEY_EXCHANGES
-        .into_iter()
-        .filter_map(|name| kex::Name::try_from(name).ok());
-    exchanges.splice(place..place, nist);
+    certificates.sort_by_key(|key| !known.has_key_for(key));
     Preferred {
-        host_key_certificates: if known.has_ca() {
-            keys.clone()
-        } else {
-            Vec::new()
-        }
-        .into(),
+        host_key_certificates: certificates.into(),
         key: keys.into(),
-        kex: exchanges.into(),
-        cipher: CIPHERS
-            .into_iter()
-            .filter_map(|name| cipher::Name::try_from(name).ok())
-            .collect(),
-        ..defaults
+        kex: allowed.kex.into(),
+        cipher: allowed.ciphers.into(),
+        mac: allowed.macs.into(),
+        ..Preferred::default()
+    }
+}
+
+/// russh's own limits keep a nonce from being used twice, so they can only be lowered.
+fn rekey_limits(restrictions: &Restrictions) -> Limits {
+    let most = Limits::default();
+    let bytes = restrictions.rekey_bytes.unwrap_or(usize::MAX);
+    let time = restrictions.rekey_time.unwrap_or(Duration::MAX);
+    Limits {
+        rekey_write_limit: most.rekey_write_limit.min(bytes),
+        rekey_read_limit: most.rekey_read_limit.min(bytes),
+        rekey_time_limit: most.rekey_time_limit.min(time),
     }
 }

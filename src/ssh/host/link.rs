@@ -1,6 +1,7 @@
 //! A host's connections: made on demand, made again after a drop, more of them when one is full.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
@@ -316,8 +317,10 @@ impl Link {
         let attempts = async {
             for attempt in 1.. {
                 let status = Arc::new(Status::default());
-                let wire = self.wire(host, &status, &complaint).await?;
-                match Connection::handshake(wire, status, KnownHosts::read(host), silence).await {
+                let (wire, address) = self.wire(host, &status, &complaint).await?;
+                let known = KnownHosts::read(host).reached_at(address);
+                match Connection::handshake(wire, status, known, &host.restrictions, silence).await
+                {
                     Ok(connection) => return Ok(Some(connection)),
                     Err(HandshakeError::HostKey(error)) => return Err(error),
                     Err(HandshakeError::Protocol(
@@ -350,14 +353,15 @@ impl Link {
         Err(self.unreachable(host, &why))
     }
 
+    /// With the host's address, if the connection is direct.
     async fn wire(
         &self,
         host: &Resolved,
         status: &Status,
         complaint: &Arc<Mutex<String>>,
-    ) -> Result<Wire, Error> {
+    ) -> Result<(Wire, Option<IpAddr>), Error> {
         let failed = |error: &dyn std::fmt::Display| self.unreachable(host, &error.to_string());
-        let sent = timeline::now();
+        let (sent, mut address) = (timeline::now(), None);
         let (bytes, proxy): (Stream, _) = match (&host.route, self.jump(host)) {
             (_, Some(jump)) => {
                 let stream = jump
@@ -371,18 +375,21 @@ impl Link {
                 (Box::new(bytes), Some(child))
             }
             _ => {
-                let socket = wire::tcp(&host.host_name, host.port).await;
-                (Box::new(socket.map_err(|error| failed(&error))?), None)
+                let socket = wire::tcp(&host.host_name, host.port, &host.restrictions).await;
+                let socket = socket.map_err(|error| failed(&error))?;
+                address = socket.peer_addr().ok().map(|peer| peer.ip());
+                (Box::new(socket), None)
             }
         };
         let (name, is_over) = (&self.target.name, status.is_logged_in.clone());
         timeline::trip(name, Trip::Login, sent);
-        Ok(Wire::new(
+        let wire = Wire::new(
             Box::new(Metered::new(bytes, name, Trip::Login, is_over)),
             proxy,
             status.ended.clone(),
             self.settings().silence_timeout,
-        ))
+        );
+        Ok((wire, address))
     }
 
     fn unreachable(&self, host: &Resolved, why: &str) -> Error {
