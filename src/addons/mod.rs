@@ -18,6 +18,7 @@ pub(crate) mod offline;
 mod order;
 mod ownership;
 mod patch;
+pub(crate) mod plain_http;
 mod pods;
 mod prune;
 mod ready;

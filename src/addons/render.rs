@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::object::{put, take};
 use super::patch::Patch;
 use super::{Faults, Object, documents, images};
-use crate::ansible::template::Scope;
+use crate::ansible::template::{Scope, refuse_bytes};
 use crate::artifacts::download::{self, Downloads};
 use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml;
@@ -226,7 +226,15 @@ fn documents(
     let sound = results
         .into_iter()
         .filter_map(|result| problems.take(result));
-    sound.flatten().collect()
+    let objects = Vec::from_iter(sound.flatten());
+    for object in &objects {
+        let fault = refuse_bytes(&object.body).err();
+        problems.0.extend(fault.map(|problem| Problem {
+            location: Some(object.origin.clone()),
+            ..problem
+        }));
+    }
+    objects
 }
 
 fn of_template(source: &str, file: &Path, scope: &Scope) -> Result<Vec<Object>, Problems> {

@@ -45,6 +45,9 @@ pub struct Change {
     pub summary: String,
     /// A unified diff, with secrets already left out.
     pub diff: Option<String>,
+    /// The diff is of a user's file or object, which may hold a secret that nothing marks as one.
+    /// It is shown only with `-D`.
+    pub(crate) is_users: bool,
 }
 
 impl Change {
@@ -52,7 +55,12 @@ impl Change {
         Self {
             summary: summary.into(),
             diff: None,
+            is_users: false,
         }
+    }
+
+    pub(crate) fn mark_as_users(&mut self) {
+        self.is_users = self.diff.is_some();
     }
 }
 

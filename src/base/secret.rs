@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub(crate) const MASK: &str = "********";
 
 /// Masking anything shorter would garble ordinary words, and so give the secret away.
-const SHORTEST_MASKED: usize = 6;
+pub(super) const SHORTEST_MASKED: usize = 6;
 
 static KNOWN: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
 

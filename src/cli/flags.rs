@@ -159,7 +159,7 @@ impl TagFlags {
 /// For commands that run a graph.
 #[derive(Debug, Args)]
 pub(crate) struct Running {
-    /// Show the diff of each file that is changed
+    /// Show every diff, also of your own files and objects
     #[arg(short = 'D', long)]
     pub diff: bool,
     /// How many hosts to work on at once [default: 100]

@@ -4,12 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::addon::{self, Addon, Manifest, Policy, Protected, Source, Start};
+use super::addon_values::Faults;
 use super::entry::{Entry, Facts, HostNeeds, Options, Role, Schema};
 use super::keys::Shape::{Boolean, Manifests, Map, Section, Text, Texts};
 use super::keys::{ANY_ADDON, Key, Keys, key};
 use super::reader::Reader;
 use super::values::{self, namespace};
-use super::{Cluster, Machine, chart};
+use super::{ChartSource, Cluster, Machine, chart};
 use crate::base::problem::{Location, Problem, suggest};
 use crate::base::yaml::{Kind, Node};
 
@@ -38,11 +39,11 @@ const CUSTOM_KEYS: &[Key] = &[
     key("addons.*.manifests", Manifests, "Templated manifests: files, folders, or written in place. A URL is not templated.")
         .example("[addons/my-app]"),
     key("addons.*.url", Text, "Another project's manifest.").example("https://example.org/v1.2.3/install.yaml"),
-    key("addons.*.sha256", Text, "Its checksum. Without it, the first download's is pinned in `cluster.lock`."),
+    key("addons.*.sha256", Text, "Its checksum, or with no `url` that of the chart's archive. Without it, the first download's is pinned in `cluster.lock`."),
     key("addons.*.namespace", Text, "Where objects that name no namespace go. It is created if it is missing.").example("web"),
     key("addons.*.before_nodes", Boolean, "Whether it is applied as soon as the API answers, as a CNI plugin must be.")
         .default("false").example("true"),
-    key("addons.*.values", Map, "Variables for the templates, and values for a chart.").example("{replicas: 2}"),
+    key("addons.*.values", Map, "Variables for the templates, and values for a chart. They are templates over the control planes' variables.").example("{replicas: 2}"),
 ];
 
 impl Schema {
@@ -102,6 +103,8 @@ pub struct Declared {
     pub(crate) options: Option<Arc<dyn Options>>,
     needs: Vec<String>,
     pub(crate) patches: Vec<Manifest>,
+    /// What keeps its `values` from being rendered.
+    pub(crate) faults: Vec<Problem>,
 }
 
 impl Facts<'_> {
@@ -113,13 +116,20 @@ impl Facts<'_> {
 }
 
 impl Declared {
+    fn section(&self) -> String {
+        let section = if self.is_network { "network" } else { "addons" };
+        format!("{section}.{}", self.name)
+    }
+
     /// The key of `cluster.yaml` that names its version.
     pub(crate) fn version_key(&self) -> String {
-        let section = if self.is_network { "network" } else { "addons" };
-        format!("{section}.{}.version", self.name)
+        format!("{}.version", self.section())
     }
 
     pub fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
+        if let Some(fault) = self.faults.first() {
+            return Err(fault.clone());
+        }
         let version = facts.version_of(self);
         let facts = Facts {
             version,
@@ -196,7 +206,7 @@ impl Cluster {
 }
 
 /// The CNI plugin first, if it is an addon.
-pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
+pub(super) fn read_all(schema: &Schema, reader: &Reader, mut faults: Faults) -> Vec<Declared> {
     let plugin = reader.node("network.plugin").and_then(Node::as_text);
     let mut all = Vec::new();
     for entry in schema.with_role(Role::Network) {
@@ -231,6 +241,9 @@ pub(super) fn read_all(schema: &Schema, reader: &Reader) -> Vec<Declared> {
             }
             all.push(read);
         }
+    }
+    for declared in all.iter_mut().filter(|declared| declared.enabled) {
+        declared.faults = faults.remove(&declared.section()).unwrap_or_default();
     }
     all
 }
@@ -302,6 +315,7 @@ fn declared(
                 .collect(),
             false => Vec::new(),
         },
+        faults: Vec::new(),
     }
 }
 
@@ -349,11 +363,17 @@ fn custom_addon(reader: &Reader) -> Addon {
             false => Err(values::refuse(text, "is not a SHA-256").help("write 64 hex digits")),
         }
     });
+    let mut chart = chart::read(reader);
     if reader.node("addons.*.sha256").is_some() && reader.node("addons.*.url").is_none() {
-        reader.refuse(
-            "addons.*.sha256",
-            Problem::new("has no effect without `url`"),
-        );
+        match &mut chart {
+            Some(chart) if !matches!(chart.source, ChartSource::Local(_)) => {
+                chart.sha256.clone_from(&sha256);
+            }
+            _ => reader.refuse(
+                "addons.*.sha256",
+                Problem::new("has no effect without `url`, or a `chart` that is downloaded"),
+            ),
+        }
     }
     let source = |item: &Node| match item.as_text().filter(|text| is_url(text)) {
         Some(url) => Some(Source::Upstream {
@@ -363,7 +383,7 @@ fn custom_addon(reader: &Reader) -> Addon {
         None => manifest(reader, "addons.*.manifests", item).map(Source::Manifests),
     };
     let mut sources = Vec::from_iter(url.map(|url| Source::Upstream { url, sha256 }));
-    sources.extend(chart::read(reader).map(|chart| Source::Chart(Box::new(chart))));
+    sources.extend(chart.map(|chart| Source::Chart(Box::new(chart))));
     sources.extend(
         listed(reader, "addons.*.manifests")
             .iter()

@@ -19,6 +19,8 @@ pub(crate) struct Chart {
     pub source: ChartSource,
     /// A version or a range of them, in place of the addon's.
     pub version: Option<String>,
+    /// Of its archive. Without it, the first download's is pinned in `cluster.lock`.
+    pub sha256: Option<String>,
     /// The release's name, in place of the addon's.
     pub release: Option<String>,
     /// Lowest first.
@@ -70,6 +72,7 @@ impl Chart {
         Self {
             source,
             version: None,
+            sha256: None,
             release: None,
             values_from: Vec::new(),
             values: None,
@@ -138,6 +141,7 @@ pub(super) fn read(reader: &Reader) -> Option<Chart> {
     let values_from = reader.each(FROM).filter_map(|entry| values_from(&entry));
     let mut chart = Chart {
         version,
+        sha256: None,
         release: reader.value("addons.*.release", release),
         values_from: values_from.collect(),
         values: match reader.node("addons.*.values").map(helm_typed) {

@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use super::{Delivery, Login, registry, values};
-use crate::artifacts::download::{Credentials, Registry, Settings};
+use crate::artifacts::download::{Credentials, Registry, Settings, refuse_credentials};
 use crate::base::problem::Problem;
 
 const MIRRORS: &str = "artifacts.mirrors";
@@ -20,7 +20,10 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         password: login.password,
     };
     let logins = reader.each(LOGINS).filter_map(|entry| {
-        let url = entry.value("artifacts.logins.url", prefix);
+        let url = entry.value("artifacts.logins.url", |text| {
+            let url = prefix(text)?;
+            refuse_credentials(&url).map(|()| url)
+        });
         let login = registry::login(&entry, LOGINS)?;
         Some(credentials(url?, login))
     });

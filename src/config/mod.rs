@@ -1,6 +1,7 @@
 //! `cluster.yaml` and its inventory, checked and turned into one value that the rest trusts.
 
 pub mod addon;
+mod addon_values;
 mod addons;
 pub(crate) mod addresses;
 mod api_server;
@@ -229,7 +230,6 @@ fn read(
     let delivery = downloads::delivery(&reader);
     let bundle = reader.path("artifacts.bundle");
     let catalogue = reader.path("artifacts.catalogue");
-    let addons = addons::read_all(schema, &reader);
     let image_registry = reader.value("artifacts.image_registry", addons::image_registry);
     let defaults = connection::ssh_defaults::Defaults::of_cluster(&reader, overrides);
 
@@ -253,6 +253,12 @@ fn read(
         .as_ref()
         .map(|sources| machine::read_all(sources, plugin))
         .unwrap_or_default();
+    let (rendered, faults) = addon_values::render(root, templar.as_ref(), &machines);
+    let addons = addons::read_all(
+        schema,
+        &Reader::new(&rendered, &schema.keys, findings),
+        faults,
+    );
     let roles = user_role::read_all(&reader, inventory.as_deref(), &machines);
     let reached = machines.iter().map(|machine| &machine.inventory_name);
     let reached = (reached.chain(roles.iter().flat_map(|role| &role.hosts))).map(String::as_str);

@@ -1,7 +1,8 @@
 //! `runtime.registries`: mirrors, CAs and credentials.
 
-use super::reader::Reader;
+use super::reader::{Reader, place};
 use super::{Runtime, values};
+use crate::artifacts::download::refuse_credentials;
 use crate::base::problem::{Location, Problem};
 use crate::base::secret::Secret;
 use crate::base::yaml;
@@ -77,7 +78,24 @@ pub(super) fn read_all(reader: &Reader, runtime: Option<Runtime>) -> Vec<Registr
             login,
         }));
     }
+    for registry in &registries {
+        reader.findings.take(check_login(registry, &registries));
+    }
     registries
+}
+
+/// A registry's credentials also go to a mirror that has its name.
+fn check_login(registry: &Registry, all: &[Registry]) -> Result<(), Problem> {
+    let Some(login) = &registry.login else {
+        return Ok(());
+    };
+    let mirrors = all.iter().flat_map(|other| &other.mirrors);
+    let mirrors = mirrors.filter(|mirror| mirror.host == registry.name);
+    let own = format!("http://{}", registry.name);
+    let urls = mirrors.map(|mirror| mirror.url.as_str());
+    let mut urls = urls.chain(registry.plain_http.then_some(own.as_str()));
+    urls.try_for_each(refuse_credentials)
+        .map_err(|problem| place(problem, PATH, &login.location))
 }
 
 fn name(text: &str) -> Result<String, Problem> {
@@ -120,6 +138,12 @@ pub(crate) fn password(entry: &Reader, source: &str) -> Option<Result<Secret, St
             let text = yaml::read_text(&file);
             text.map(|text| text.trim_end_matches('\n').to_owned())
                 .map_err(|problem| format!("{}: {}", file.display(), problem.message))
+        } else if text.starts_with("{{") && text.ends_with("}}") {
+            let help = "write a !vault value here, or use `password_env` or `password_file`";
+            return Err(
+                Problem::new("is not a template, so this very text would be the password")
+                    .help(help),
+            );
         } else {
             Ok(text.to_owned())
         };

@@ -4,15 +4,18 @@ use super::reader::Findings;
 use crate::base::vault;
 use crate::base::yaml::{Kind, Node};
 
-/// Decrypts the settings. Variables, of the inventory or of a role, wait until they are used.
+/// Decrypts the settings. Variables, of the inventory, a role or an addon, wait until they are used.
 pub(super) fn reveal(node: &mut Node, path: &str, findings: &Findings) {
     match &mut node.kind {
-        Kind::Map(_) if matches!(path, ".inventory" | ".roles.vars") => {}
+        Kind::Map(_) if matches!(path, ".inventory" | ".roles.vars" | ".*.*.values") => {}
         Kind::Map(entries) => {
             for (key, value) in entries {
                 // Deeper paths decide nothing, and would copy a long key for each value below it.
                 let path = match path {
-                    "" | ".roles" => format!("{path}.{}", key.as_text().unwrap_or_default()),
+                    ".addons" | ".network" => ".*.*".to_owned(),
+                    "" | ".roles" | ".*.*" => {
+                        format!("{path}.{}", key.as_text().unwrap_or_default())
+                    }
                     _ => ".*".to_owned(),
                 };
                 reveal(value, &path, findings);

@@ -318,7 +318,9 @@ fn charts_become_releases_and_stay_as_declared() {
     assert_eq!(helm(&cluster, "list -n web -q"), "from-repo\nlocal");
 
     helm(&cluster, "rollback -n web local 1");
-    let plan = cluster.provision(&["plan", "--exit-code"]).exits(3);
+    let quiet = cluster.provision(&["plan"]).says("-D shows").text();
+    assert!(!quiet.contains("@@"), "{quiet}");
+    let plan = cluster.provision(&["plan", "--exit-code", "-D"]).exits(3);
     let plan = plan.says("update ConfigMap web/local-settings").text();
     assert!(!plan.contains("-password"), "{plan}");
     assert_eq!(revision(&cluster, "local"), "3 deployed");
@@ -408,7 +410,7 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
 
     cluster.kubectl(&["-n", "web", "scale", "deployment/my-chart", "--replicas=0"]);
     cluster
-        .provision(&["plan", "--exit-code"])
+        .provision(&["plan", "--exit-code", "-D"])
         .exits(3)
         .says("replicas: 1");
     apply().exits(0);
@@ -568,7 +570,7 @@ fn e2e_crds_follow_their_chart_from_helm_3_to_4() {
         object("Widget", json!({"size": "big", "colour": "red"})),
     );
     configure(&Lab::bundle(), true);
-    (cluster.provision(&["plan", "--exit-code"]).exits(3))
+    (cluster.provision(&["plan", "--exit-code", "-D"]).exits(3))
         .says("update CustomResourceDefinition widgets.example.org")
         .says("colour")
         .says("create CustomResourceDefinition parts.example.org")

@@ -11,9 +11,9 @@ use crate::lab::{eventually, succeed};
 pub struct Mirror(Child);
 
 impl Mirror {
-    /// `folder` holds each download at `HOST/PATH`.
+    /// `folder` holds each download at `HOST/PATH`. On loopback, plain HTTP needs no checksums.
     pub fn serve(cluster: &Cluster, folder: &Path) -> Self {
-        let words = ["-m", "http.server", "--bind", "10.77.0.1", "8000"];
+        let words = ["-m", "http.server", "--bind", "127.0.0.1", "8000"];
         Self::start(cluster, folder, &words, ":8000")
     }
 
@@ -56,7 +56,7 @@ impl Mirror {
         let pair = |host| {
             (
                 format!("https://{host}"),
-                format!("http://10.77.0.1:8000/{host}"),
+                format!("http://127.0.0.1:8000/{host}"),
             )
         };
         Value::from_iter(["github.com", "raw.githubusercontent.com"].map(pair))

@@ -10,7 +10,7 @@ use std::process::{Child, Stdio};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE, Shape};
-use crate::lab::eventually;
+use crate::lab::{eventually, succeed};
 
 const HOSTS: [&str; 4] = [
     "raw.githubusercontent.com",
@@ -39,7 +39,7 @@ impl Bench {
             .lab
             .sh(1, "ip address add fd00:77::11/64 dev eth0 nodad");
         let mut command = cluster.lab.command("python3");
-        command.args(["-m", "http.server", "--bind", "10.77.0.1", "8000"]);
+        command.args(["-m", "http.server", "--bind", "127.0.0.1", "8000"]);
         let quiet = command.stdout(Stdio::null()).stderr(Stdio::null());
         let server = quiet.current_dir(folder).spawn().unwrap();
         let bench = Self {
@@ -48,10 +48,8 @@ impl Bench {
             server,
         };
         let listens = || {
-            bench
-                .cluster
-                .lab
-                .try_sh(1, "bash -c ': </dev/tcp/10.77.0.1/8000'")
+            let sockets = succeed(bench.cluster.lab.command("ss").arg("-ltn"));
+            sockets.contains(":8000").then_some(())
         };
         eventually("the mirror listens", PATIENCE, listens);
         bench
@@ -72,7 +70,7 @@ impl Bench {
         let mirror = |host| {
             (
                 format!("https://{host}"),
-                json!(format!("http://10.77.0.1:8000/{host}")),
+                json!(format!("http://127.0.0.1:8000/{host}")),
             )
         };
         let mirrors = serde_json::Map::from_iter(HOSTS.map(mirror));

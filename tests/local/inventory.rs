@@ -11,7 +11,7 @@ use crate::sshd::Sshd;
 
 const HOSTS: &str = "[kube_control_plane]\ncp1\n[kube_node]\nw1\n";
 /// `open sesame`, under the password `correct horse`.
-const SESAME: &str = include_str!("../fixtures/vault/sesame");
+pub(crate) const SESAME: &str = include_str!("../fixtures/vault/sesame");
 /// A user and an invalid port, under the label `prod` and the password `battery staple`.
 const PROD: &str = include_str!("../fixtures/vault/prod.yml");
 

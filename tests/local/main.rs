@@ -22,6 +22,7 @@ pub mod role_bench;
 mod role_keywords;
 mod role_load;
 mod role_run;
+mod secrets;
 mod ssh;
 mod ssh_config;
 mod ssh_keys;

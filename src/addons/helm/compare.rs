@@ -245,8 +245,8 @@ impl Comparison<'_> {
             }
         }
         Change {
-            summary: format!("{verb} {id}"),
             diff: Some(diff::between(id, before, after)).filter(|diff| !diff.is_empty()),
+            ..Change::new(format!("{verb} {id}"))
         }
     }
 }

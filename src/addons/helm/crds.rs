@@ -159,8 +159,8 @@ impl Crds<'_> {
             .map_err(|error| failure!("cannot update {id} from the chart's crds/: {error}"))?;
         self.refuse_stranding(id, body)?;
         let change = Change {
-            summary: format!("update {id}"),
             diff: Some(diff::between(id, Some(before), after)),
+            ..Change::new(format!("update {id}"))
         };
         Ok(Some((change, patch)))
     }

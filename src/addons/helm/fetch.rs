@@ -47,7 +47,7 @@ pub(crate) async fn package(
         ChartSource::Archive(url) => {
             let source = Source {
                 url: url.clone(),
-                sha256: None,
+                sha256: chart.sha256.clone(),
             };
             let file = downloads.fetch_showing(&source, progress).await?;
             return in_range(open(&file.path, url)?, asked);
@@ -57,6 +57,14 @@ pub(crate) async fn package(
     };
     let key = pin_key(&place, asked);
     let pin = downloads.pinned_chart(&key)?;
+    let given = |sha256: &str| match &chart.sha256 {
+        Some(given) if given != sha256 => Err(failure!(
+            "the chart {place} has the checksum {sha256}, not {given}"
+        )
+        .with_help("check `sha256` and `version`, and the chart's entry in cluster.lock")),
+        _ => Ok(()),
+    };
+    pin.iter().try_for_each(|pin| given(&pin.sha256))?;
     if let Some(pin) = &pin
         && let Some(file) = downloads.cached(&pin.sha256).await?
     {
@@ -66,11 +74,13 @@ pub(crate) async fn package(
     let version = pin.as_ref().map_or(asked, |pin| &pin.version);
     let found = match &chart.source {
         ChartSource::Repository { url, name } => {
-            from_repository(downloads, url, name, version, progress).await
+            let is_known = pin.is_some() || chart.sha256.is_some();
+            from_repository(downloads, url, name, version, is_known, progress).await
         }
         _ => oci::pull(downloads, &place, version, chart.plain_http, progress).await,
     }?;
     let Found { version, url, file } = found;
+    given(&file.sha256)?;
     if let Some(pin) = pin.filter(|pin| pin.sha256 != file.sha256) {
         return Err(downloads.with_pin_help(failure!(
             "the chart {place} {version} has the checksum {}, not {}",
@@ -91,7 +101,7 @@ pub(crate) async fn package(
     Ok(package)
 }
 
-pub(super) fn pin_key(place: &str, asked: &str) -> String {
+pub(crate) fn pin_key(place: &str, asked: &str) -> String {
     format!("{place} {}", if asked.is_empty() { "*" } else { asked })
 }
 
@@ -124,15 +134,29 @@ pub(super) fn choose<'a>(
     })
 }
 
+/// With `is_known`, the caller checks the chart against a checksum, so plain HTTP will do.
+async fn fresh(
+    downloads: &Downloads,
+    url: &str,
+    is_known: bool,
+    progress: Progress<'_>,
+) -> Result<Fetched, Failure> {
+    match is_known {
+        true => downloads.fetch_unverified(url, progress).await,
+        false => downloads.fetch_fresh(url, progress).await,
+    }
+}
+
 async fn from_repository(
     downloads: &Downloads,
     repository: &str,
     name: &str,
     asked: &str,
+    is_known: bool,
     progress: Progress<'_>,
 ) -> Result<Found, Failure> {
     let address = format!("{repository}/index.yaml");
-    let file = downloads.fetch_fresh(&address, progress).await?;
+    let file = fresh(downloads, &address, is_known, progress).await?;
     // A large repository's index takes seconds.
     let reading = tokio::task::spawn_blocking(move || {
         let bytes = std::fs::read(&file.path).map_err(|error| error.to_string())?;
@@ -155,7 +179,7 @@ async fn from_repository(
         .ok_or_else(|| failure!("{address} has no URL for {name} {version}"))?;
     let digest = entry.and_then(|entry| entry.digest.as_deref());
     let file = match digest.and_then(|sum| pins::sha256(sum.trim_start_matches("sha256:"))) {
-        None => downloads.fetch_fresh(url.as_str(), progress).await?,
+        None => fresh(downloads, url.as_str(), is_known, progress).await?,
         sha256 => {
             let url = url.to_string();
             (downloads.fetch_showing(&Source { url, sha256 }, progress)).await?

@@ -1,4 +1,4 @@
-//! Keeps values that came from Secrets out of a diff, in whatever object a chart puts them.
+//! Keeps values that came from Secrets or from Vault out of a diff, in whatever object a chart puts them.
 
 use std::collections::{BTreeMap, BTreeSet};
 

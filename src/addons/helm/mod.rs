@@ -18,6 +18,7 @@ mod tests;
 mod uninstall;
 mod values;
 
+pub(crate) use fetch::pin_key;
 pub(crate) use history::newest;
 pub(crate) use preview::{fetch_for_bundle, preview};
 pub(crate) use release::{converge, package};

@@ -27,7 +27,7 @@ pub(crate) async fn fetch_for_bundle(
     let place = match &chart.source {
         ChartSource::Local(_) => return Ok((package, None)),
         ChartSource::Archive(url) => {
-            let (url, sha256) = (url.clone(), None);
+            let (url, sha256) = (url.clone(), chart.sha256.clone());
             let source = Source { url, sha256 };
             let file = downloads.fetch(&source).await?;
             return Ok((package, Some(BundledFile::new(&source.url, &file))));

@@ -37,7 +37,7 @@ pub(crate) async fn converge(
     let package = package(context, addon, chart).await?;
     let mut values = values::gather(context.api, &release.namespace, &chart.values_from).await?;
     let inline = chart.values.as_ref().unwrap_or(&addon.values);
-    values.files.push(Value::Object(inline.clone()).to_string());
+    values.add_inline(&Value::Object(inline.clone()));
     let inputs = Inputs {
         context,
         release,

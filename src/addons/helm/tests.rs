@@ -59,6 +59,36 @@ fn a_folder_is_read_as_helm_reads_it() {
 }
 
 #[tokio::test]
+async fn a_charts_own_checksum_is_enforced_and_plain_http_needs_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let archive = || chart_of("1.0.0", "first").archive().unwrap();
+    let index = json!({"entries": {"web": [{"version": "1.0.0", "urls": ["web.tgz"]}]}});
+    let server = Server::start(None, move |_, head| match path_of(head).ends_with(".tgz") {
+        true => reply("200 OK", "", &archive()),
+        false => reply("200 OK", "", index.to_string().as_bytes()),
+    });
+    let server = server.await;
+    let (right, wrong) = (sha256(archive()), sha256("other"));
+    for (url, sha256, fault) in [
+        (server.url.as_str(), Some(&right), ""),
+        (server.url.as_str(), Some(&wrong), "has the checksum"),
+        ("http://charts.invalid", None, "plain HTTP with no checksum"),
+    ] {
+        let chart = Chart {
+            sha256: sha256.cloned(),
+            ..Chart::repository(url, "web")
+        };
+        let downloads = downloads_in(folder.path(), |_| {});
+        let failure = fetch::package(&downloads, &chart, "", &drop).await.err();
+        let found = failure.map(|error| error.to_string()).unwrap_or_default();
+        assert!(
+            found.contains(fault) && found.is_empty() == fault.is_empty(),
+            "{found}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_repositorys_chart_is_pinned_in_version_and_content() {
     let folder = tempfile::tempdir().unwrap();
     let offer = std::sync::Arc::new(std::sync::Mutex::new((vec!["1.0.0", "1.1.0"], "first")));

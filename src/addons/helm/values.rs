@@ -9,14 +9,14 @@ use serde_json::Value;
 
 use crate::base::event::Failure;
 use crate::base::secret::Secret;
-use crate::base::yaml;
+use crate::base::{vault, yaml};
 use crate::cluster::api::Api;
 use crate::config::{ValuesFrom, ValuesSource, helm_typed};
 
 #[derive(Default)]
 pub(super) struct Values {
     pub files: Vec<String>,
-    /// Of each value that came from a Secret: its JSON pointer, and its text.
+    /// Of each value that came from a Secret or from Vault: its JSON pointer, and its text.
     pub secrets: BTreeSet<(String, String)>,
 }
 
@@ -69,17 +69,31 @@ impl Values {
             let found = root.describe();
             return Err(failure!("{title} holds {found}, not a map of values"));
         }
-        if let ValuesSource::Object {
-            is_secret: true, ..
-        } = source
-        {
-            for (pointer, text) in leaves(&helm_typed(&root)) {
+        let is_secret = matches!(
+            source,
+            ValuesSource::Object {
+                is_secret: true,
+                ..
+            }
+        );
+        self.note_secrets(&helm_typed(&root), is_secret);
+        self.files.push(text);
+        Ok(())
+    }
+
+    /// The addon's own `values`, which win over the files.
+    pub(super) fn add_inline(&mut self, values: &Value) {
+        self.note_secrets(values, false);
+        self.files.push(values.to_string());
+    }
+
+    fn note_secrets(&mut self, values: &Value, is_all_secret: bool) {
+        for (pointer, text) in leaves(values) {
+            if is_all_secret || vault::is_secret(&text) {
                 Secret::new(&text);
                 self.secrets.insert((pointer, text));
             }
         }
-        self.files.push(text);
-        Ok(())
     }
 }
 

@@ -9,6 +9,7 @@ use super::write::{self, BACKUP, Content, VALIDATE};
 use super::{
     Args, Decision, Module, ModuleKind, Observed, Param, Query, Stop, Type, copy_tree, digest, file,
 };
+use crate::ansible::template::to_bytes;
 use crate::base::problem::Location;
 use crate::base::vault;
 
@@ -83,7 +84,7 @@ pub(crate) fn read(file: &str, args: &Args) -> Result<Vec<u8>, Stop> {
 
 fn copy(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     match (args.text("content"), args.text("src")) {
-        (Some(text), None) => place(&Content::Bytes(text.as_bytes()), args, host),
+        (Some(text), None) => place(&Content::Bytes(&to_bytes(text)), args, host),
         (None, Some(path)) if args.is("remote_src") => {
             let Some(stat) = host.stat(Kind::Followed.of(path))? else {
                 return Err(Stop::Lacks(format!("there is no file {path} to copy")));

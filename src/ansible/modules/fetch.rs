@@ -12,6 +12,7 @@ use super::{
 };
 use crate::ansible::template::text_of;
 use crate::base::event::Change;
+use crate::base::vault;
 use crate::sh;
 
 pub(crate) const SLURP: Module = Module {
@@ -43,7 +44,11 @@ fn slurp(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let content = host.bytes(Kind::Content.of(path))?;
     let content = content.ok_or_else(|| Stop::Lacks(format!("file not found: {path}")))?;
     let mut decision = Decision::default();
-    decision.returns("content", BASE64_STANDARD.encode(content));
+    let encoded = BASE64_STANDARD.encode(content);
+    if vault::is_secret(&String::from_utf8_lossy(content)) {
+        vault::mask(&encoded);
+    }
+    decision.returns("content", encoded);
     decision.returns("source", path);
     decision.returns("encoding", "base64");
     Ok(decision)

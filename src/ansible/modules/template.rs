@@ -7,7 +7,7 @@ use super::copy::{self, DEST, MODE};
 use super::param::{choice, flag, text};
 use super::write::{BACKUP, Content, VALIDATE};
 use super::{Args, Decision, Module, ModuleKind, Observed, Param, Stop, Type};
-use crate::ansible::template::{Scope, Syntax};
+use crate::ansible::template::{Scope, Syntax, to_bytes};
 use crate::base::problem::Location;
 
 pub(crate) const TEMPLATE: Module = Module {
@@ -70,7 +70,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
     let origin = Location::new(args.sources.path(&file), 0);
     let text = scope(args).render_with(&args.sources.text(&file)?, &origin, &syntax(args)?)?;
     copy::place(
-        &Content::Bytes(text.as_bytes()),
+        &Content::Bytes(&to_bytes(&text)),
         &copy::with_mode_of(&file, args),
         host,
     )

@@ -9,10 +9,13 @@ use super::halt::Halt;
 use super::outcome::{Attempt, Effect, printed, summary};
 use super::runner::Runner;
 use super::task::{Job, all_hold};
-use crate::ansible::modules::{Answer, Args, Decision, ModuleKind, Observed, Query, Stop, Type};
+use crate::ansible::modules::{
+    Answer, Args, Decision, ModuleKind, Observed, Query, Sources, Stop, Type,
+};
 use crate::base::event::{Change, Failure, Mode};
 use crate::base::secret::redact;
 use crate::base::shell::Script;
+use crate::base::vault;
 use crate::ssh::User;
 
 /// A task with its keywords rendered for one loop item.
@@ -23,6 +26,23 @@ pub(super) struct Invocation<'t> {
     handlers: BTreeSet<usize>,
     only_compares: bool,
     is_hidden: bool,
+}
+
+/// A host may have made its output, or a checksum, from a secret that the task gave it.
+fn mask_derived_results(decision: &Decision, args: &Args, exports: &Script) {
+    if !vault::has_secrets() {
+        return;
+    }
+    let values = serde_json::Value::Object(args.values.clone());
+    let given = format!("{values}\n{}", exports.as_str());
+    if !vault::is_secret(&given) {
+        return;
+    }
+    for name in ["stdout", "checksum", "md5sum"] {
+        if let Some(text) = decision.result.get(name).and_then(|value| value.as_str()) {
+            vault::mask(text);
+        }
+    }
 }
 
 impl Runner<'_, '_> {
@@ -204,6 +224,12 @@ impl Runner<'_, '_> {
             end?;
         }
         failure = failure.or(decision.failure.take());
+        if task.register.is_some() && failure.is_none() {
+            mask_derived_results(&decision, args, &invocation.exports);
+        }
+        if !matches!(call.sources, Sources::Embedded(_)) {
+            decision.changes.iter_mut().for_each(Change::mark_as_users);
+        }
 
         let is_cacheable = call.name == "set_fact" && args.is("cacheable");
         self.keep_facts(call, &decision.facts, is_cacheable);

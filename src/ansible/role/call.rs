@@ -84,6 +84,14 @@ impl Call {
                 Err(error) => fault = fault.or(Some(error)),
             }
         }
+        for (name, value) in values.iter().filter(|_| !self.needs_no_host()) {
+            if (self.name.as_str(), name.as_str()) != ("copy", "content")
+                && let Err(mut problem) = template::refuse_bytes(value)
+            {
+                problem.location = Some(self.location.clone());
+                fault = fault.or(Some(Error::Invalid(problem)));
+            }
+        }
         let name = ["src", "cmd"]
             .into_iter()
             .find(|key| self.reads_local_file(key));

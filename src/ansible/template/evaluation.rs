@@ -264,6 +264,12 @@ impl Evaluation {
         })
     }
 
+    /// What has been rendered for `path`, if anything.
+    pub(crate) fn remembered(&self, path: Vec<String>) -> Option<Jinja> {
+        let key = (self.visited.clone(), path);
+        lock(&self.progress).done.get(&key).cloned()
+    }
+
     fn once(
         &self,
         path: Vec<String>,

@@ -6,6 +6,7 @@ use minijinja::{Environment, State, Value};
 use super::args::Args;
 use super::check::short_name;
 use super::convert::is_omit;
+use super::derived::followed;
 use super::engine::Form;
 use super::evaluation::Evaluation;
 use super::missing::{Missing, deferred, sure, undefined};
@@ -90,7 +91,9 @@ pub(crate) fn register(env: &mut Environment) {
         "__slice",
         |value: &Value, start: &Value, stop: &Value, step: &Value| match Missing::of(value) {
             Some(_) => Ok(value.clone()),
-            None => operators::slice(value, start, stop, step),
+            None => followed(value, Args::default(), |_| {
+                operators::slice(value, start, stop, step)
+            }),
         },
     );
     env.add_filter("__apply", |first: &Value, rest: Rest<Value>| {
@@ -121,7 +124,11 @@ pub(crate) fn register(env: &mut Environment) {
     env.add_filter(
         "__method",
         |state: &mut State, value: &Value, name: &str, given: Given| {
-            methods::call(state, value, name, Args::new(given.into_values()))
+            let args = Args::new(given.into_values());
+            match value.as_str() {
+                Some(_) => followed(value, args, |args| methods::call(state, value, name, args)),
+                None => methods::call(state, value, name, args),
+            }
         },
     );
     // The rewriter puts this after constants only, so it never sees a host's text.

@@ -7,9 +7,11 @@ macro_rules! invalid {
 
 mod args;
 mod budget;
+mod bytes;
 mod check;
 mod containers;
 mod convert;
+mod derived;
 mod engine;
 mod evaluation;
 mod files;
@@ -46,6 +48,7 @@ use crate::base::lock;
 pub(crate) use crate::base::pattern::Pattern;
 use crate::base::problem::Problem;
 pub use crate::base::yaml::emit::to_yaml;
+pub(crate) use bytes::{refuse_bytes, to_bytes};
 pub(crate) use check::{check, check_condition, check_syntax, check_text};
 pub(crate) use convert::{boolean, text_of};
 pub use scope::Scope;
@@ -62,6 +65,11 @@ pub(crate) fn is_template(text: &str) -> bool {
 /// Whether `with_NAME` and `lookup('NAME')` exist.
 pub(crate) fn is_lookup(name: &str) -> bool {
     lookups::exists(check::short_name(name))
+}
+
+/// Whether `name`, unless a variable has it, is a function such as `range`.
+pub(crate) fn is_function(name: &str) -> bool {
+    functions::NAMES.contains(&name)
 }
 
 /// Why a template has no value.

@@ -6,6 +6,7 @@ use minijinja::formatting::{self, FormatStyle};
 use super::budget;
 use super::convert::{is_omit, to_jinja, to_json};
 use super::value::{R, View, entries, is_tuple, items, view};
+use crate::base::vault;
 
 /// Python's `str`.
 pub(crate) fn text(value: &Value) -> R<String> {
@@ -110,6 +111,9 @@ fn quoted(text: &str) -> String {
         }
     }
     out.push(quote);
+    if out.len() > text.len() + 2 {
+        vault::mask_derived(text, &out);
+    }
     out
 }
 

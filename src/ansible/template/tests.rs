@@ -74,6 +74,14 @@ fn values_keep_their_types() {
         ),
         ("{{ map | to_yaml }}", json!("a: [1, 2]\n")),
         ("{{ 'é' | b64encode | b64decode }}", json!("é")),
+        (
+            "{{ '/wCAw6k=' | b64decode | b64encode }}",
+            json!("/wCAw6k="),
+        ),
+        (
+            "{{ '/wCAw6k=' | b64decode | urlencode }}",
+            json!("%FF%00%80%C3%A9"),
+        ),
         ("{{ ('' | hash('sha256'))[:8] }}", json!("e3b0c442")),
         ("{{ map | dict2items | items2dict }}", json!({"a": [1, 2]})),
         (

@@ -6,6 +6,7 @@ use minijinja::Value as Jinja;
 use minijinja::value::{Enumerator, Object};
 
 use super::Vars;
+use super::convert::to_jinja;
 use super::evaluation::Evaluation;
 use crate::base::problem::Location;
 
@@ -69,6 +70,22 @@ pub(crate) struct LazyMap {
     pub path: Vec<String>,
     pub map: Vars,
     pub at: Option<Location>,
+}
+
+impl LazyMap {
+    /// Its keys and values, with those that are not rendered yet as they are written.
+    pub(crate) fn so_far(&self) -> Vec<Jinja> {
+        let mut all = Vec::new();
+        for (name, written) in &self.map {
+            let path = [self.path.as_slice(), std::slice::from_ref(name)].concat();
+            let rendered = self.evaluation.remembered(path);
+            all.extend([
+                Jinja::from(name.as_str()),
+                rendered.unwrap_or_else(|| to_jinja(written)),
+            ]);
+        }
+        all
+    }
 }
 
 impl Object for LazyMap {

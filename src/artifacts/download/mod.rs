@@ -3,6 +3,7 @@
 
 mod bundled;
 mod cache;
+mod plain_http;
 pub(crate) mod registry;
 mod settings;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use super::pins::{self, ChartPin, Pins};
 use crate::base::event::Failure;
 use crate::base::{hash, lock};
 pub(crate) use bundled::{BundledChart, BundledFile, BundledFiles};
+pub(crate) use plain_http::{is_exposed, redirect_fault, refuse_credentials};
 pub(crate) use settings::{Credentials, Registry, RetryPolicy, Settings, shown};
 pub(crate) use transfer::{FetchError, MOST_REDIRECTS, mismatch, refusal, web_url};
 pub(crate) use transport::{Body, Request, Response, Transport};
@@ -95,13 +97,24 @@ impl Downloads {
             let fetched = self.obtain(url, None, Some(pinned), progress).await;
             return fetched.map_err(|failure| self.with_pin_help(failure));
         }
-        let fetched = self.obtain(url, None, None, progress).await?;
+        let fetched = self.fetch_fresh(url, progress).await?;
         self.pin_download(url, &fetched.sha256)?;
         Ok(fetched)
     }
 
     /// For what is meant to change, such as a repository's index: always fetched, never pinned.
     pub(crate) async fn fetch_fresh(
+        &self,
+        url: &str,
+        progress: Progress<'_>,
+    ) -> Result<Fetched, Failure> {
+        self.may_download(url, None)?;
+        self.settings.check_plain_http(url, false)?;
+        self.fetch_unverified(url, progress).await
+    }
+
+    /// As [`Self::fetch_fresh`], for a caller that checks what it ends up with against a checksum.
+    pub(crate) async fn fetch_unverified(
         &self,
         url: &str,
         progress: Progress<'_>,

@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
 
 use super::cache::Partial;
-use super::{Progress, Request, RetryPolicy, Settings, shown};
+use super::{Progress, Request, RetryPolicy, Settings, redirect_fault, shown};
 use crate::base::event::Failure;
 
 pub(super) const MISMATCH: &str = "has the checksum";
@@ -37,11 +37,12 @@ pub(super) fn client(settings: &Settings, ca: Option<&str>) -> Result<Client, Fa
 }
 
 fn follow(attempt: redirect::Attempt) -> redirect::Action {
-    let is_secure = |url: &Url| url.scheme() == "https";
+    let from = attempt.previous().last();
+    let fault = from.and_then(|from| redirect_fault(from, attempt.url()));
     if attempt.previous().len() > MOST_REDIRECTS {
         attempt.error("too many redirects")
-    } else if attempt.previous().iter().any(is_secure) && !is_secure(attempt.url()) {
-        attempt.error("it redirects from HTTPS to plain HTTP")
+    } else if let Some(fault) = fault {
+        attempt.error(fault)
     } else {
         attempt.follow()
     }

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, Method, StatusCode, header};
 use reqwest::Url;
 
+use super::plain_http::{has_credentials, refuse_credentials};
 use super::transfer::{self, FetchError};
 use super::{Downloads, Progress, Settings};
 use crate::base::event::Failure;
@@ -96,6 +97,9 @@ impl Settings {
         let changed =
             parsed.filter(|url| url.path().is_empty() || !request.url.ends_with(url.path()));
         request.authorization = self.basic(changed.as_ref().map_or(&request.url, Url::as_str))?;
+        if request.authorization.is_some() || has_credentials(&request.url) {
+            refuse_credentials(&request.url)?;
+        }
         Ok(request)
     }
 

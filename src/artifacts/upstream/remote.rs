@@ -121,8 +121,8 @@ impl Remote<'_> {
             else {
                 return Ok(report);
             };
-            if url.scheme() == "https" && next.scheme() != "https" {
-                return Err(Failure::new("it redirects from HTTPS to plain HTTP"));
+            if let Some(fault) = download::redirect_fault(&url, &next) {
+                return Err(Failure::new(fault));
             }
             url = download::web_url(next.as_str())?;
         }

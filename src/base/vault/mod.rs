@@ -4,6 +4,7 @@
 //! encrypted, wherever it is read. What is decrypted is masked in all output from then on.
 
 mod envelope;
+mod masking;
 mod password;
 #[cfg(test)]
 mod tests;
@@ -12,34 +13,16 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
 use encoding_rs::UTF_8;
-use serde_json::Value;
 
 use self::envelope::{Envelope, MARK};
 use super::lock;
 use super::problem::{Location, Problem};
-use super::secret::Secret;
 
+pub(crate) use masking::{has_secrets, is_secret, mask, mask_derived, mask_variable};
 pub(crate) use password::read_password;
 
 /// The label of a password, or of encrypted text, that was given none.
 pub(crate) const DEFAULT_LABEL: &str = "default";
-
-/// Every message is searched for each masked line, so the lines of a long file are not masked.
-const MAX_MASKED_BYTES: usize = 64 << 10;
-
-/// Variables that messages need in order to say which host they are about.
-const NOT_SECRET: [&str; 10] = [
-    "ansible_host",
-    "ansible_ssh_host",
-    "ansible_user",
-    "ansible_ssh_user",
-    "ansible_connection",
-    "ansible_become_user",
-    "ansible_become_method",
-    "ip",
-    "ip6",
-    "access_ip",
-];
 
 struct Keyring {
     passwords: Vec<(String, Vec<u8>)>,
@@ -111,30 +94,6 @@ pub(crate) fn reveal(encrypted: &str, origin: Option<&Location>) -> Result<Strin
     mask(&text);
     keyring.revealed.insert(encrypted.into(), text.clone());
     Ok(text)
-}
-
-/// Masks the texts in a variable that came from an encrypted file.
-pub(crate) fn mask_variable(name: &str, value: &Value) {
-    match value {
-        _ if NOT_SECRET.contains(&name) => {}
-        Value::String(text) => mask(text),
-        Value::Array(items) => items.iter().for_each(|item| mask_variable(name, item)),
-        Value::Object(map) => map.iter().for_each(|(k, v)| mask_variable(k, v)),
-        _ => {}
-    }
-}
-
-/// Line by line, since a diff or a JSON string breaks up a text of several.
-pub(crate) fn mask(text: &str) {
-    // Private keys are known by their shape, which masking a first or last line would spoil.
-    if text.len() <= MAX_MASKED_BYTES {
-        for line in text.lines().filter(|line| !line.contains("-----")) {
-            let line = line.trim();
-            Secret::new(line);
-            let escaped = Value::from(line).to_string();
-            Secret::new(escaped.get(1..escaped.len() - 1).unwrap_or_default());
-        }
-    }
 }
 
 fn placed(problem: Problem, origin: Option<&Location>) -> Problem {

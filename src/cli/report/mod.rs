@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::lines::Lines;
 use self::live::Live;
-use crate::base::event::{Event, Failure, Mode, Recap};
+use crate::base::event::{Event, Failure, Mode, Outcome, Recap};
 use crate::base::problem::{Problem, Problems};
 pub(crate) use page::{Page, Tone, clean, counted};
 pub(crate) use tally::{Counts, Tally};
@@ -44,7 +44,7 @@ pub(crate) struct Settings {
     pub format: Format,
     pub mode: Mode,
     pub verbosity: u8,
-    /// Show diffs while applying, and in a plan also the whole of a long new file.
+    /// Show diffs while applying, and in a plan also those of the user's files and of long new ones.
     pub diff: bool,
     /// Where the text that ends a run goes.
     pub results: Stream,
@@ -140,7 +140,8 @@ impl Report {
                     return self.tally.close();
                 },
             }
-            for event in batch.drain(..) {
+            for mut event in batch.drain(..) {
+                self.withhold_diffs(&mut event);
                 if event == Event::Stopping && self.tally.interrupted {
                     continue;
                 }
@@ -165,6 +166,18 @@ impl Report {
                 }
             }
             Stream::Err.show(&page);
+        }
+    }
+
+    /// Before any view sees the event, so that none can show a user's file unasked.
+    fn withhold_diffs(&self, event: &mut Event) {
+        if let Event::Task { outcome, .. } = event
+            && let Outcome::Changed(changes) = outcome
+            && !self.settings.diff
+        {
+            for change in changes.iter_mut().filter(|change| change.is_users) {
+                change.diff = None;
+            }
         }
     }
 

@@ -37,6 +37,14 @@ pub(super) fn write(page: &mut Page, tally: &Tally, whole_files: bool) {
                 .for_each(|entry| write_entry(page, entry, whole_files));
         }
     }
+    let mut found = tally.differences.iter().flatten();
+    let has_users = found.any(|(.., outcome)| {
+        matches!(outcome, Outcome::Changed(changes) if changes.iter().any(|one| one.is_users))
+    });
+    if has_users && !whole_files {
+        page.gap();
+        page.line(&[(Faint, "-D shows the diffs of your own files and objects.")]);
+    }
 }
 
 /// The widest sets of hosts come first, and the cluster, which has none, last.

@@ -29,8 +29,8 @@ fn task(name: &str, task: &str, outcome: Outcome) -> Event {
 
 fn changed(summary: &str, diff: Option<&str>) -> Outcome {
     Outcome::Changed(vec![Change {
-        summary: summary.into(),
         diff: diff.map(Into::into),
+        ..Change::new(summary)
     }])
 }
 

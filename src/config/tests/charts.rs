@@ -71,6 +71,24 @@ fn faults_in_charts_and_downloads_have_a_place() {
             "without `chart`",
         ),
         (chart("set: [hunter2]"), "expected name=value"),
+        (chart(&format!("sha256: {}", "ab".repeat(32))), "has no effect"),
+        (
+            "artifacts: {logins: [{url: 'http://a.example', username: me, password: hunter2}]}".into(),
+            "over plain HTTP",
+        ),
+        (
+            "runtime: {registries: [{name: a.example, plain_http: true, username: me, password: hunter2}]}".into(),
+            "over plain HTTP",
+        ),
+        (
+            "runtime: {registries: [{name: docker.io, mirrors: ['http://a.example']}, \
+             {name: a.example, username: me, password: hunter2}]}".into(),
+            "over plain HTTP",
+        ),
+        (
+            "runtime: {registries: [{name: a.example, username: me, password: '{{ kept }}'}]}".into(),
+            "is not a template",
+        ),
         (chart("version: newest"), "not a chart's version"),
         (chart("plain_http: true"), "only to an oci://"),
         (

@@ -86,6 +86,10 @@ fn every_key_takes_effect() {
             settings["artifacts"]["logins"][0]["password"] = Value::Null;
         }
         let mut base = base.clone();
+        if key.path == "runtime.registries.plain_http" {
+            base["runtime"]["registries"] = json!([{"name": "a.example.org"}]);
+            settings = base.clone();
+        }
         if key.path == "artifacts.max_pulling" {
             base["artifacts"]["delivery"] = json!("pull");
             settings = base.clone();

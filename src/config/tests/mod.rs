@@ -1,3 +1,4 @@
+mod addon_values;
 mod charts;
 mod connections;
 mod hosts;

@@ -15,7 +15,9 @@ use tokio::sync::OnceCell;
 use self::pass::{self as step, context};
 use super::builder::{Builder, Steps, apply_only, with};
 use super::context::{ClusterContext, is_blind};
-use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs};
+use super::project::lock_file;
+use crate::addons::{self, Claims, Faults, Pass, Rendered, Report, Upstream, needs, plain_http};
+use crate::artifacts::download::Downloads;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::lock;
 use crate::base::problem::Problems;
@@ -54,8 +56,18 @@ fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
         .enabled_addons()
         .map(|declared| declared.addon(&facts));
     let addons = Vec::from_iter(built.filter_map(|addon| problems.take(addon)));
+    let further = cluster
+        .addons
+        .iter()
+        .flat_map(|one| one.faults.iter().skip(1));
+    problems.0.extend(further.cloned());
     if problems.is_empty() {
         problems.take(needs::check(&addons));
+    }
+    let downloads = Downloads::new(cluster.artifacts.downloads.clone(), lock_file(cluster));
+    // A bundle may bring the file and its checksum.
+    for addon in addons.iter().filter(|_| cluster.artifacts.bundle.is_none()) {
+        problems.0.extend(plain_http::check(addon, &downloads).0);
     }
     let mut claims = Claims::default();
     for addon in &addons {

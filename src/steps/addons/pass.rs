@@ -109,8 +109,8 @@ pub(crate) fn tell(
         ctx.step.warn(warning);
     }
     if !report.changes.is_empty() || (end.is_ok() && report.unknown.is_empty()) {
-        ctx.step
-            .task(task, Outcome::of(report.changes.iter().cloned()));
+        let changes = marked(ctx, addon, report.changes.clone());
+        ctx.step.task(task, Outcome::of(changes));
     }
     for (what, why) in &report.unknown {
         ctx.step
@@ -125,7 +125,17 @@ pub(crate) fn tell(
 pub(crate) async fn plan_blindly(ctx: &ClusterContext, addon: &str, on_new_cluster: Vec<Change>) {
     let known = on_new_cluster.iter().filter(|_| ctx.state.founding);
     tabulate(ctx, addon, known.map(|change| change.summary.clone()));
-    plan_is_blind(ctx, &format!("apply {addon}"), on_new_cluster).await;
+    let changes = marked(ctx, addon, on_new_cluster);
+    plan_is_blind(ctx, &format!("apply {addon}"), changes).await;
+}
+
+/// Marks the diffs as the user's if the addon's manifests, chart or patches are.
+fn marked(ctx: &ClusterContext, addon: &str, mut changes: Vec<Change>) -> Vec<Change> {
+    let declared = ctx.cluster().addons.iter().find(|one| one.name == addon);
+    if declared.is_some_and(|one| !one.is_entry || !one.patches.is_empty()) {
+        changes.iter_mut().for_each(Change::mark_as_users);
+    }
+    changes
 }
 
 /// Closes a plan with a row for each object that would change.

@@ -118,7 +118,7 @@ fn compare(args: &Args, host: &Observed) -> Result<Decision, Stop> {
             decision.then(sh!("printf %s {} | ({})", after, crontab("-", args)));
             decision.changes.push(Change {
                 diff: args.wants_diff.then(|| diff("crontab", &before, &after)),
-                summary: format!("write {whose}"),
+                ..Change::new(format!("write {whose}"))
             });
             decision.predicts(listing(args), Answer::text(after));
         }

@@ -5,10 +5,11 @@ use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE};
 use encoding_rs::UTF_16LE;
 use minijinja::Value;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::Table;
 use crate::ansible::template::args::{Arg, Args};
+use crate::ansible::template::bytes::{to_bytes, to_text};
 use crate::ansible::template::methods::pairs;
 use crate::ansible::template::print::{append, text};
 use crate::ansible::template::value::{R, dict, get, invalid, ok};
@@ -29,7 +30,7 @@ pub(crate) const FILTERS: Table = &[
                 .encode_utf16()
                 .flat_map(u16::to_le_bytes)
                 .collect(),
-            false => text(value)?.into_bytes(),
+            false => bytes_of(value)?,
         };
         ok(if is_for_url.flag() {
             URL_SAFE.encode(bytes)
@@ -47,10 +48,14 @@ pub(crate) const FILTERS: Table = &[
     ("urlsplit", split_url),
 ];
 
+fn bytes_of(value: &Value) -> R<Vec<u8>> {
+    Ok(to_bytes(&text(value)?).into_owned())
+}
+
 fn hash(value: &Value, algorithm: &str) -> R<String> {
-    let text = text(value)?;
+    let bytes = bytes_of(value)?;
     let algorithm = match algorithm.to_lowercase().as_str() {
-        "md5" => return Ok(hex::encode(md5::compute(text).0)),
+        "md5" => return Ok(hex::encode(md5::compute(bytes).0)),
         "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
         "sha224" => &digest::SHA224,
         "sha256" => &digest::SHA256,
@@ -65,7 +70,7 @@ fn hash(value: &Value, algorithm: &str) -> R<String> {
             ));
         }
     };
-    Ok(hex::encode(digest::digest(algorithm, text.as_bytes())))
+    Ok(hex::encode(digest::digest(algorithm, &bytes)))
 }
 
 fn is_utf16(encoding: &Arg) -> R<bool> {
@@ -87,7 +92,7 @@ fn urlencode(value: &Value, args: Args) -> R {
         .remove(b'.')
         .remove(b'_')
         .remove(b'~');
-    let encode = |value: &Value| R::Ok(utf8_percent_encode(&text(value)?, ESCAPED).to_string());
+    let encode = |value: &Value| R::Ok(percent_encode(&bytes_of(value)?, ESCAPED).to_string());
     if value.as_object().is_none() {
         return args.none(encode(value)?.replace("%2F", "/"));
     }
@@ -111,7 +116,7 @@ fn b64decode(value: &Value, args: Args) -> R {
     let whole_units = bytes.as_chunks::<2>().0.as_flattened();
     ok(match is_utf16(&encoding)? {
         true => UTF_16LE.decode_without_bom_handling(whole_units).0,
-        false => String::from_utf8_lossy(&bytes),
+        false => to_text(&bytes).into(),
     })
 }
 
@@ -122,7 +127,7 @@ fn to_uuid(value: &Value, args: Args) -> R {
     let mut named = vec![0; 16];
     hex::decode_to_slice(namespace.replace('-', ""), &mut named)
         .map_err(|_| invalid("the namespace is not a UUID"))?;
-    named.extend(text(value)?.bytes());
+    named.extend(bytes_of(value)?);
     let hashed = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &named);
     let mut bytes: [u8; 16] = hashed.as_ref().first_chunk().copied().unwrap_or_default();
     (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x50, bytes[8] & 0x3f | 0x80);

@@ -25,6 +25,7 @@ use minijinja::Value;
 
 use super::args::Args;
 use super::check::short_name;
+use super::derived::followed;
 use super::engine::ENVIRONMENT;
 use super::missing::{Missing, deferred, is_undefined};
 use super::value::{R, copy, invalid, truth, type_name};
@@ -106,7 +107,12 @@ pub(crate) fn exists(name: &str) -> bool {
 /// A filter's fault is its result, to be raised where that is used.
 pub(crate) fn apply(name: &str, value: &Value, args: Args) -> Value {
     let name = short_name(name);
-    attempt(name, value, args).unwrap_or_else(|error| deferred(name, &error))
+    let result = match name {
+        // These only choose among their arguments.
+        "default" | "d" | "mandatory" | "ternary" => attempt(name, value, args),
+        _ => followed(value, args, |args| attempt(name, value, args)),
+    };
+    result.unwrap_or_else(|error| deferred(name, &error))
 }
 
 fn attempt(name: &str, value: &Value, args: Args) -> R {

@@ -9,10 +9,11 @@ use minijinja::Value;
 
 use super::args::Args;
 use super::check::short_name;
+use super::derived::followed;
 use super::evaluation::Evaluation;
 use super::filters::regex;
 use super::missing::{Missing, deferred, is_undefined, no_variable, sure, undefined};
-use super::value::{R, copy_where, list, ok, one_or_many, string};
+use super::value::{R, copy_where, items, list, ok, one_or_many, string};
 use super::{boolean, budget, convert, print};
 
 /// The terms are the arguments without a name, and the options those with one.
@@ -33,12 +34,18 @@ const LOOKUPS: &[(&str, Lookup)] = &[
     ("ini", files::ini),
     ("inventory_hostnames", hostnames),
     ("items", |_, args| lists::spread(args.rest()?)),
-    ("lines", command::lines),
+    ("lines", |evaluation, args| {
+        computed(command::lines, evaluation, args)
+    }),
     ("list", |_, args| args.rest()),
     ("nested", |_, args| lists::nested(args)),
     ("cartesian", |_, args| lists::nested(args)),
-    ("password", password::lookup),
-    ("pipe", command::pipe),
+    ("password", |evaluation, args| {
+        computed(password::lookup, evaluation, args)
+    }),
+    ("pipe", |evaluation, args| {
+        computed(command::pipe, evaluation, args)
+    }),
     ("random_choice", |_, args| lists::random_choice(args)),
     ("sequence", |_, args| lists::sequence(args)),
     ("subelements", |_, args| lists::subelements(args)),
@@ -48,6 +55,12 @@ const LOOKUPS: &[(&str, Lookup)] = &[
     ("varnames", variable_names),
     ("vars", variables),
 ];
+
+/// Runs a lookup that makes something new of its terms, which may be secret.
+fn computed(lookup: Lookup, evaluation: &Evaluation, args: Args) -> R<Vec<Value>> {
+    let work = |args: Args| lookup(evaluation, args).map(list);
+    items(&followed(&Value::from(()), args, work)?)
+}
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     LOOKUPS.iter().map(|(name, _)| *name)

@@ -15,7 +15,9 @@ use serde_json::Value;
 
 use self::challenge::Challenge;
 use super::transfer::FetchError;
-use super::{Downloads, Progress, Request, Response, Transport, transfer};
+use super::{
+    Downloads, Progress, Request, Response, Transport, redirect_fault, refuse_credentials, transfer,
+};
 use crate::base::event::Failure;
 use crate::base::lock;
 use crate::base::secret::Secret;
@@ -259,6 +261,9 @@ impl Repository<'_> {
         method: &Method,
     ) -> Result<Option<Secret>, Failure> {
         let basic = self.downloads.settings.basic(&self.address)?;
+        if basic.is_some() {
+            refuse_credentials(&self.api)?;
+        }
         if !challenge.is_bearer {
             return Ok(basic);
         }
@@ -269,7 +274,8 @@ impl Repository<'_> {
         };
         let url = (challenge.token_url(&format!("repository:{}:{actions}", self.path)))
             .ok_or_else(|| unusable("it asks for a token, and names no server for one"))?;
-        if basic.is_some() && self.api.starts_with("https") && url.scheme() != "https" {
+        let is_weaker = Url::parse(&self.api).is_ok_and(|api| redirect_fault(&api, &url).is_some());
+        if basic.is_some() && is_weaker {
             return Err(unusable("it asks for credentials over plain HTTP"));
         }
         let request = Request {
