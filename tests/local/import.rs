@@ -90,6 +90,26 @@ fn settings_keep_their_meaning() {
 }
 
 #[test]
+fn the_samples_weaker_defaults_are_reported_and_not_carried_over() {
+    let folder = inventory(
+        "kube_encrypt_secret_data: false\nkubernetes_audit: false\nkube_api_anonymous_auth: true\n",
+    );
+    let report = import(&folder, "");
+    for name in [
+        "kube_encrypt_secret_data",
+        "kubernetes_audit",
+        "kube_api_anonymous_auth",
+    ] {
+        assert_eq!(parts(&report, name), ["no_longer_needed"], "{name}");
+    }
+    let file = yaml(&folder, "new/cluster.yaml");
+    for key in ["encrypt_secrets", "audit", "apiserver"] {
+        assert!(file["kubernetes"][key].is_null(), "{file}");
+    }
+    assert_eq!(idle(&folder, "new/cluster.yaml"), [""; 0]);
+}
+
+#[test]
 fn groups_and_hosts_keep_their_own_settings() {
     let folder = inventory("kubelet_max_pods: 50\nkubelet_logfiles_max_nr: 9\n");
     folder.write(

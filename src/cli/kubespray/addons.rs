@@ -130,7 +130,12 @@ fn kube_vip(draft: &mut Draft) {
         ("kube_vip_services_enabled", "services", Flag),
     ];
     draft.carry(SECTION, &rows);
-    if let Some(seconds) = draft.changed("kube_vip_leaseduration") {
+    // Kubespray's default is shorter than ours, and counts only where a leader is elected.
+    let seconds = match draft.is_on("kube_vip_bgp_enabled") {
+        true => draft.changed("kube_vip_leaseduration"),
+        false => draft.written("kube_vip_leaseduration"),
+    };
+    if let Some(seconds) = seconds {
         let lease = format!("{}s", text_of(&seconds));
         draft.set(
             &["kube_vip_leaseduration"],

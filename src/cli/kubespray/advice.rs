@@ -1,5 +1,6 @@
 //! What to say of a changed variable that has no key in the cluster file.
 
+use super::control_plane::ANONYMOUS;
 use super::draft::Outcome;
 use super::report::Part::{self, Carried, Unneeded, Unsupported};
 use super::variables::{Variables, is_listed, listed_names};
@@ -84,6 +85,8 @@ const ADVICE: &[(&str, Part, &str)] = &[
         "it steers only Kubespray's own tasks"),
     ("drain_* upgrade_node_*", Unneeded, "`provision upgrade` has flags for draining"),
     ("resolvconf_mode", Unneeded, "the hosts' resolvers are always left alone"),
+    ("enable_network_policy", Unneeded, "policies are enforced, unless `network.policy` is `ignore`"),
+    ("kubelet_swap_behavior", Unneeded, "it has no effect while `kubelet_fail_swap_on` is on"),
     ("peer_with_calico_rr", Unneeded, "nodes peer with the hosts of `calico_rr`, if there are any"),
     ("cilium_hubble_install cilium_hubble_tls_generate", Unneeded, "Hubble comes with its relay and certificates"),
     ("*_master_*_reserved eviction_hard_control_plane kubelet_node_config_extra_args eviction_hard kube_*_reserved system_*_reserved", Unneeded,
@@ -119,7 +122,7 @@ const ADVICE: &[(&str, Part, &str)] = &[
     ("bin_dir kube_config_dir kube_cert_dir kube_manifest_dir kube_apiserver_port kube_apiserver_ip", Unsupported, "paths and ports are fixed, as kubeadm has them"),
     ("kube_override_hostname", Unsupported, "a node has its inventory name: rename the host"),
     ("ipv4_stack", Unsupported, "IPv6 needs IPv4 beside it"),
-    ("kube_api_anonymous_auth remove_anonymous_access", Unsupported, "health checks need anonymous access, which RBAC confines"),
+    ("kube_api_anonymous_auth remove_anonymous_access", Unsupported, ANONYMOUS),
     ("kube_oidc_ca_file", Unsupported, "that is a path on the hosts: copy the file here, and name it in `kubernetes.oidc.ca_file`"),
     ("podsecuritypolicy_enabled", Unsupported, "Kubernetes has dropped this: set PodSecurity in `kubernetes.admission.config`"),
     ("kube_encryption_*", Unsupported, "Secrets, and only those, are encrypted with `secretbox`"),

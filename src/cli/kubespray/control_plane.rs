@@ -18,7 +18,6 @@ pub(super) const AUDIT_POLICY: &str = "audit-policy.yaml";
 const KUBERNETES: &[Row] = &[
     ("supplementary_addresses_in_ssl_keys", "api.sans", List),
     ("kube_feature_gates", "feature_gates", Gates),
-    ("kube_encrypt_secret_data", "encrypt_secrets", Flag),
     ("kube_apiserver_enable_admission_plugins", "admission.enable", List),
     ("kube_apiserver_disable_admission_plugins", "admission.disable", List),
 ];
@@ -37,7 +36,6 @@ const API_SERVER: &[Row] = &[
     ("kube_apiserver_pod_eviction_not_ready_timeout_seconds", "default-not-ready-toleration-seconds", Same),
     ("kube_apiserver_pod_eviction_unreachable_timeout_seconds", "default-unreachable-toleration-seconds", Same),
     ("kube_apiserver_etcd_compaction_interval", "etcd-compaction-interval", Same),
-    ("kube_apiserver_service_account_lookup", "service-account-lookup", Flag),
     ("kube_apiserver_feature_gates", "feature-gates", Joined),
     ("kube_api_aggregator_routing", "enable-aggregator-routing", Flag),
     ("kube_api_runtime_config", "runtime-config", Joined),
@@ -68,6 +66,16 @@ const COMPONENTS: [(&str, &[Row], &str, &str); 3] = [
     ("controller_manager", CONTROLLER_MANAGER, "kube_kubeadm_controller_extra_args", "controller_manager_extra_volumes"),
     ("scheduler", SCHEDULER, "kube_kubeadm_scheduler_extra_args", "scheduler_extra_volumes"),
 ];
+
+/// Kubespray's defaults that are less safe than ours, each with what holds here.
+#[rustfmt::skip]
+const OUTDONE: [(&str, &str); 3] = [
+    ("kube_encrypt_secret_data", "Secrets are encrypted here, unless `kubernetes.encrypt_secrets` is false"),
+    ("kubernetes_audit", "there is a quiet audit log here, unless `kubernetes.audit.enabled` is false"),
+    ("kube_api_anonymous_auth", ANONYMOUS),
+];
+pub(super) const ANONYMOUS: &str = "anonymous requests reach only the health paths, which probes need; \
+    with OIDC or your own authentication flags, RBAC alone confines them";
 
 const AUDIT: &[Row] = &[
     ("audit_log_maxage", "max_age_days", Number),
@@ -105,6 +113,7 @@ pub(super) fn translate(draft: &mut Draft) {
     }
     endpoint(draft);
     draft.carry("kubernetes", KUBERNETES);
+    safeguards(draft);
     for (component, rows, flags, volumes) in COMPONENTS {
         let section = format!("kubernetes.{component}.extra_args");
         draft.carry(&section, COMMON_FLAGS);
@@ -128,6 +137,26 @@ pub(super) fn translate(draft: &mut Draft) {
         draft.set(&["serial"], "max_unavailable", batch);
     }
     certificates(draft);
+}
+
+fn safeguards(draft: &mut Draft) {
+    const ENCRYPT: &str = "kube_encrypt_secret_data";
+    const LOOKUP: &str = "kube_apiserver_service_account_lookup";
+    if draft.is_on(ENCRYPT) {
+        draft.set(&[ENCRYPT], "kubernetes.encrypt_secrets", true.into());
+    }
+    if draft.is_on(LOOKUP) {
+        let row = (LOOKUP, "service-account-lookup", Flag);
+        draft.carry("kubernetes.apiserver.extra_args", &[row]);
+    } else {
+        draft.unneeded(
+            LOOKUP,
+            "Kubespray then passes no flag, and tokens are looked up all the same",
+        );
+    }
+    for (name, note) in OUTDONE {
+        draft.outdone(name, note);
+    }
 }
 
 /// Why provision cannot install this version by itself, if it cannot.
@@ -231,7 +260,7 @@ fn audit(draft: &mut Draft) {
     }
     draft.files.push((AUDIT_POLICY, policy));
     draft.set(&["kubernetes_audit"], key, file);
-    draft.carry("kubernetes.audit", AUDIT);
+    draft.keep("kubernetes.audit", AUDIT);
 }
 
 fn admission(draft: &mut Draft) {

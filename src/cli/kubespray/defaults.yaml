@@ -84,6 +84,7 @@ defaults:
   scheduler_extra_volumes: {}
 
   # Authentication, encryption and auditing.
+  authorization_modes: [Node, RBAC]
   kube_api_anonymous_auth: true
   remove_anonymous_access: false
   kube_apiserver_service_account_lookup: true
@@ -91,6 +92,8 @@ defaults:
   kube_webhook_token_auth: false
   kube_webhook_token_auth_url_skip_tls_verify: false
   kube_encrypt_secret_data: false
+  kube_encryption_algorithm: secretbox
+  kube_encryption_resources: [secrets]
   kubernetes_audit: false
   audit_log_maxage: 30
   audit_log_maxbackups: 10
@@ -127,6 +130,8 @@ defaults:
   # The kubelet.
   kube_read_only_port: 0
   kube_resolv_conf: /etc/resolv.conf
+  kubelet_authentication_token_webhook: true
+  kubelet_authorization_mode_webhook: true
   kubelet_config_extra_args: {}
   kubelet_event_record_qps: 50
   kubelet_fail_swap_on: true
@@ -137,6 +142,7 @@ defaults:
   kubelet_max_pods: 110
   kubelet_pod_pids_limit: -1
   kubelet_protect_kernel_defaults: true
+  kubelet_rotate_certificates: true
   kubelet_shutdown_grace_period: 60s
   kubelet_shutdown_grace_period_critical_pods: 20s
   kubelet_status_update_frequency: 10s
@@ -423,6 +429,18 @@ defaults:
   kube_apiserver_insecure_port: 0
   podsecuritypolicy_enabled: false
   rbd_provisioner_enabled: false
+
+# Defaults that the component has too, so that a cluster has them with no key in its file.
+upstream: >-
+  event_ttl_duration kube_api_aggregator_routing kube_apiserver_etcd_compaction_interval
+  kube_apiserver_node_port_range kube_apiserver_pod_eviction_not_ready_timeout_seconds
+  kube_apiserver_pod_eviction_unreachable_timeout_seconds kube_apiserver_request_timeout
+  kube_controller_manager_leader_elect_lease_duration kube_controller_manager_leader_elect_renew_deadline
+  kube_controller_node_monitor_period kube_read_only_port kube_resolv_conf kubelet_event_record_qps
+  kubelet_fail_swap_on kubelet_logfiles_max_nr kubelet_logfiles_max_size kubelet_max_parallel_image_pulls
+  kubelet_max_pods kubelet_pod_pids_limit kubelet_status_update_frequency
+  calico_felix_chaininsertmode calico_felix_log_severity_screen calico_vxlan_port calico_vxlan_vni
+  cilium_mtu flannel_vxlan_port
 
 # Known names that stay undefined until the user sets them.
 unset: >-

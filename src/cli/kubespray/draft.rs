@@ -8,7 +8,8 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::report::Part;
-use super::variables::{Variables, any_text, entries, is_empty, items};
+use super::variables::{Variables, any_text, entries, has_upstream_default, is_empty, items, same};
+use crate::addons::catalogue::SCHEMA;
 use crate::ansible::template::{boolean, text_of};
 use crate::base::problem::Location;
 use crate::base::secret::{MASK, redact};
@@ -127,12 +128,40 @@ impl<'a> Draft<'a> {
         (self.variables.is_changed(self.host, name)).then_some(value)
     }
 
-    /// Carries over each variable that is changed, to its key in `section`.
+    /// The user's value, even if it is the default, unless it is empty.
+    pub(crate) fn written(&mut self, name: &str) -> Option<Value> {
+        let value = self.read(name).filter(|value| !is_empty(value))?;
+        self.is_set(name).then_some(value)
+    }
+
+    /// Carries over each variable that the user wrote, to its key in `section`.
     pub(crate) fn carry(&mut self, section: &str, rows: &[Row]) {
-        for &(name, key, form) in rows {
-            if let Some(value) = self.changed(name) {
-                self.set(&[name], &format!("{section}.{key}"), form.apply(value));
+        for row in rows {
+            if let Some(value) = self.written(row.0) {
+                self.put_in_effect(section, row, value);
             }
+        }
+    }
+
+    /// As [`Self::carry`], and with Kubespray's default where the user wrote nothing: for settings
+    /// without which the cluster could be weaker than it was.
+    pub(crate) fn keep(&mut self, section: &str, rows: &[Row]) {
+        for row in rows {
+            let value = self.get(row.0);
+            if !is_empty(&value) {
+                self.put_in_effect(section, row, value);
+            }
+        }
+    }
+
+    /// Kubespray's default is left out only where the cluster is known to have it anyway.
+    fn put_in_effect(&mut self, section: &str, &(name, key, form): &Row, value: Value) {
+        let (key, value) = (format!("{section}.{key}"), form.apply(value));
+        let ours = SCHEMA.keys.find(&key).and_then(|known| known.default);
+        let is_ours =
+            has_upstream_default(name) || ours.is_some_and(|ours| same(&value, &ours.into()));
+        if !is_ours || self.variables.is_changed(self.host, name) {
+            self.set(&[name], &key, value);
         }
     }
 
@@ -179,6 +208,14 @@ impl<'a> Draft<'a> {
     /// Marks a changed variable that the others leave without effect.
     pub(crate) fn unneeded(&mut self, name: &str, note: &str) {
         if self.changed(name).is_some() {
+            self.note(name, note);
+            self.outcome(name).part = Part::Unneeded;
+        }
+    }
+
+    /// Marks a variable that is written with Kubespray's default, where ours is safer and stands.
+    pub(crate) fn outdone(&mut self, name: &str, note: &str) {
+        if self.is_set(name) && !self.variables.is_changed(self.host, name) {
             self.note(name, note);
             self.outcome(name).part = Part::Unneeded;
         }

@@ -65,7 +65,12 @@ pub(crate) fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
             Problem::at(entry.location.as_ref()?, cause).help(help),
         ))
     };
-    let relevant = found.iter().filter(|entry| is_kubesprays(&entry.variable));
+    // Kubespray's sample spells out defaults that ours outdo.
+    let is_outdone = |entry: &Entry| {
+        entry.part == Part::Unneeded && !variables.is_changed(&entry.host, &entry.variable)
+    };
+    let relevant =
+        (found.iter()).filter(|entry| is_kubesprays(&entry.variable) && !is_outdone(entry));
     let mut warnings = Vec::from_iter(relevant.filter_map(warning));
     if !warnings.is_empty() {
         let mut silent = user_words(cluster, &variables);

@@ -22,18 +22,14 @@ const FIELDS: &[Row] = &[
     ("kubelet_pod_pids_limit", "podPidsLimit", Number),
     ("kubelet_status_update_frequency", "nodeStatusUpdateFrequency", Same),
     ("kubelet_fail_swap_on", "failSwapOn", Flag),
-    ("kubelet_swap_behavior", "memorySwap.swapBehavior", Same),
     ("kubelet_logfiles_max_nr", "containerLogMaxFiles", Number),
     ("kubelet_logfiles_max_size", "containerLogMaxSize", Same),
     ("kube_read_only_port", "readOnlyPort", Number),
     ("kube_resolv_conf", "resolvConf", Same),
-    ("kubelet_protect_kernel_defaults", "protectKernelDefaults", Flag),
     ("kubelet_feature_gates", "featureGates", Gates),
     ("tls_min_version", "tlsMinVersion", Same),
     ("tls_cipher_suites", "tlsCipherSuites", List),
     ("kubelet_event_record_qps", "eventRecordQPS", Number),
-    ("kubelet_shutdown_grace_period", "shutdownGracePeriod", Same),
-    ("kubelet_shutdown_grace_period_critical_pods", "shutdownGracePeriodCriticalPods", Same),
     ("kubelet_streaming_connection_idle_timeout", "streamingConnectionIdleTimeout", Same),
     ("kubelet_image_gc_high_threshold", "imageGCHighThresholdPercent", Number),
     ("kubelet_image_gc_low_threshold", "imageGCLowThresholdPercent", Number),
@@ -44,6 +40,14 @@ const FIELDS: &[Row] = &[
     ("kubelet_topology_manager_policy", "topologyManagerPolicy", Same),
     ("kubelet_topology_manager_scope", "topologyManagerScope", Same),
     ("kubelet_max_parallel_image_pulls", "maxParallelImagePulls", Number),
+];
+
+/// Kubespray's defaults for these protect a node and its pods more than ours do.
+#[rustfmt::skip]
+const KEPT: &[Row] = &[
+    ("kubelet_protect_kernel_defaults", "protectKernelDefaults", Flag),
+    ("kubelet_shutdown_grace_period", "shutdownGracePeriod", Same),
+    ("kubelet_shutdown_grace_period_critical_pods", "shutdownGracePeriodCriticalPods", Same),
 ];
 
 /// What all nodes share goes in the cluster file, and the rest in [`HOST_SETTINGS`].
@@ -126,15 +130,10 @@ fn overlay(
 fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
     let key = |field: &str| format!("{SECTION}.{field}");
     draft.carry(SECTION, FIELDS);
-    // The kubelet refuses one of the two periods without the other.
-    let periods = FIELDS.iter().filter(|row| row.0.contains("shutdown"));
-    if periods.clone().any(|row| draft.changed(row.0).is_some()) {
-        for &(name, field, _) in periods {
-            if draft.changed(name).is_none() {
-                let period = draft.get(name);
-                draft.set(&[name], &key(field), period);
-            }
-        }
+    draft.keep(SECTION, KEPT);
+    if !draft.is_on("kubelet_fail_swap_on") {
+        let row = ("kubelet_swap_behavior", "memorySwap.swapBehavior", Same);
+        draft.keep(SECTION, &[row]);
     }
     if draft.changed("kubelet_max_parallel_image_pulls").is_some() {
         draft.set(
@@ -143,9 +142,7 @@ fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
             false.into(),
         );
     }
-    for scope in ["kube", "system"] {
-        reserved(draft, scope, is_control_plane);
-    }
+    reserved(draft, is_control_plane);
     let name = match is_control_plane && draft.changed("eviction_hard_control_plane").is_some() {
         true => "eviction_hard_control_plane",
         false => "eviction_hard",
@@ -165,30 +162,39 @@ fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
     }
 }
 
-/// Older releases had amounts of their own for control planes.
-fn reserved(draft: &mut Draft, scope: &str, is_control_plane: bool) {
-    let switch = format!("{scope}_reserved");
-    let amounts = ["cpu", "memory", "ephemeral_storage", "pid"].map(|resource| {
+/// The variable for each resource. Older releases had amounts of their own for control planes.
+fn amounts(draft: &Draft, scope: &str, is_control_plane: bool) -> [(String, String); 4] {
+    ["cpu", "memory", "ephemeral_storage", "pid"].map(|resource| {
         let master = format!("{scope}_master_{resource}_reserved");
         let name = match is_control_plane && draft.is_set(&master) {
             true => master,
             false => format!("{scope}_{resource}_reserved"),
         };
         (resource.replace('_', "-"), name)
-    });
-    let key = format!("{SECTION}.{scope}Reserved");
-    if draft.is_on(&switch) {
-        draft.set(&[&switch], &key, json!({}));
-    } else if amounts
-        .iter()
-        .all(|(_, name)| draft.changed(name).is_none())
-    {
-        return;
+    })
+}
+
+/// Both reservations or neither: Kubespray makes both, and one alone would end our own.
+fn reserved(draft: &mut Draft, is_control_plane: bool) {
+    let scopes = ["kube", "system"].map(|scope| (scope, amounts(draft, scope, is_control_plane)));
+    let mut is_asked = false;
+    for (scope, amounts) in &scopes {
+        let switch = format!("{scope}_reserved");
+        if draft.is_on(&switch) {
+            draft.set(&[&switch], &format!("{SECTION}.{scope}Reserved"), json!({}));
+            is_asked = true;
+        }
+        is_asked |= amounts
+            .iter()
+            .any(|(_, name)| draft.written(name).is_some());
     }
-    for (resource, name) in &amounts {
-        let amount = draft.text(name);
-        let names: &[&str] = if draft.is_set(name) { &[name] } else { &[] };
-        draft.set(names, &format!("{key}.{resource}"), amount.into());
+    for (scope, amounts) in scopes.iter().filter(|_| is_asked) {
+        for (resource, name) in amounts {
+            let amount = draft.text(name);
+            let names: &[&str] = if draft.is_set(name) { &[name] } else { &[] };
+            let key = format!("{SECTION}.{scope}Reserved.{resource}");
+            draft.set(names, &key, amount.into());
+        }
     }
 }
 

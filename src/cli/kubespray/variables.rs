@@ -25,6 +25,7 @@ const HARMLESS: &str = "env file fileglob first_found ini vars varnames dict ite
 #[derive(Default)]
 struct Table {
     defaults: Vars,
+    upstream: HashSet<String>,
     unset: HashSet<String>,
     generated: HashSet<String>,
 }
@@ -45,6 +46,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         .flat_map(yaml::Node::entries);
     Table {
         defaults: (defaults.map(|(name, _, node)| (name.to_owned(), node.to_value()))).collect(),
+        upstream: names("upstream"),
         unset: names("unset"),
         generated: names("generated"),
     }
@@ -59,6 +61,11 @@ pub(super) fn is_listed(name: &str) -> bool {
     TABLE.defaults.contains_key(name)
         || TABLE.unset.contains(name)
         || TABLE.generated.contains(name)
+}
+
+/// Whether Kubespray's default is also that of the component which gets the setting.
+pub(super) fn has_upstream_default(name: &str) -> bool {
+    TABLE.upstream.contains(name)
 }
 
 pub(super) struct Variables {

@@ -17,6 +17,16 @@ const INOTIFY_LIMITS: [(&str, u64); 2] = [
     ("fs.inotify.max_user_watches", 524_288),
 ];
 
+/// A kubelet sets these itself, but with `protectKernelDefaults` it refuses to start without them.
+const KUBELETS_SYSCTLS: [(&str, u64); 6] = [
+    ("kernel.keys.root_maxbytes", 25_000_000),
+    ("kernel.keys.root_maxkeys", 1_000_000),
+    ("kernel.panic", 10),
+    ("kernel.panic_on_oops", 1),
+    ("vm.overcommit_memory", 1),
+    ("vm.panic_on_oom", 0),
+];
+
 /// How the names of the CNI plugin's devices begin.
 fn devices(plugin: Plugin) -> &'static [&'static str] {
     match plugin {
@@ -80,6 +90,10 @@ fn modules(cluster: &Cluster, machine: &Machine) -> Vec<&'static str> {
 pub(crate) fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -> Value {
     let kubelet = kubelet_overrides::users_kubelet(cluster, machine.name.as_str());
     let keeps_swap = kubelet.get("failSwapOn") == Some(&json!(false));
+    let mut sysctls = sysctls(cluster, facts);
+    if !facts.container && kubelet.get("protectKernelDefaults") == Some(&json!(true)) {
+        sysctls.extend(KUBELETS_SYSCTLS.map(|(name, value)| (name.to_owned(), value)));
+    }
     let plugin = cluster.network.plugin;
     let pattern = |prefix: &&str| match *prefix {
         // Not LXC's own `lxcbr0`.
@@ -94,7 +108,7 @@ pub(crate) fn preparation(cluster: &Cluster, machine: &Machine, facts: &Facts) -
     json!({
         "own_kernel": !facts.container,
         "modules": modules(cluster, machine),
-        "sysctls": sysctls(cluster, facts),
+        "sysctls": sysctls,
         "swap": facts.swap,
         "forbid_swap": !facts.container && !keeps_swap,
         "allow_swap_again": keeps_swap && facts.has(layout::SWAP_BAN),
