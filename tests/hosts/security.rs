@@ -85,10 +85,12 @@ pub(crate) fn is_hardened(cluster: &Cluster) {
         "/var/lib/kubelet",
     ];
     assert_eq!(paths.map(sees), [true, false, false, false]);
-    lab.sh(
-        1,
-        "journalctl -u etcd | grep -q 'enabled compact hash check'",
-    );
+    for check in ["initial-corrupt-check", "compact-check-time-enabled"] {
+        lab.sh(
+            1,
+            &format!(r#"journalctl -u etcd | grep -q '"{check}":true'"#),
+        );
+    }
 
     let config = cluster.kubectl(&["get", "--raw", "/api/v1/nodes/node2/proxy/configz"]);
     let config: Value = serde_json::from_str(&config).unwrap();

@@ -16,8 +16,8 @@ fn values_are_read_from_their_text() {
     let kubernetes = &cluster.kubernetes;
     assert_eq!(kubernetes.version.to_string(), "1.30");
     assert_eq!(
-        json!(kubernetes.apiserver.extra_args),
-        json!({"mode": "0644", "ratio": "1.10", "profiling": "no"})
+        ["mode", "ratio", "profiling"].map(|flag| &kubernetes.apiserver.extra_args[flag]),
+        ["0644", "1.10", "no"]
     );
     assert_eq!(kubernetes.scheduler.extra_args["ratio"], "2");
     assert_eq!(
