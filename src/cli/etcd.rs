@@ -135,7 +135,7 @@ impl Etcd {
                 let recipients =
                     Recipients::choose(&project.cluster, &command.recipient, command.plain)?;
                 let destination = recipients.destination(&command.out, command.force)?;
-                let written = take::save(&project, destination, &recipients);
+                let written = take::save(&project, destination, &recipients, None);
                 let written = session.interrupts.unless_interrupted(written).await??;
                 session.print_result("backup", &written)?;
                 Ok(Exit::Done)

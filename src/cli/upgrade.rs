@@ -17,6 +17,7 @@ use crate::config::values;
 use crate::host::membership::Membership;
 use crate::steps::backup::find::Found;
 use crate::steps::upgrade::Request;
+use crate::steps::upgrade::rollback::Rollback;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -115,9 +116,18 @@ impl Upgrade {
         let saved = Membership::read(&backup.files)?.ok_or_else(bare)?;
         let version = saved.settings.get("kubernetes.version").ok_or_else(bare)?;
 
+        let found_for = self
+            .from
+            .is_none()
+            .then(|| project.cluster.kubernetes.version.clone());
         let project = session.reload_at(&self.source, &self.login, values::version(version)?)?;
-        let first = self.first.of(&project, "rollback")?;
-        let build = |options| rollback::graph(&project, &backup, &saved, first.clone(), options);
+        let request = Rollback {
+            backup,
+            saved: saved.clone(),
+            found_for,
+            first: self.first.of(&project, "rollback")?,
+        };
+        let build = |options| rollback::graph(&project, request.clone(), options);
         let job = Job {
             destructive: true,
             advice: Some(format!(

@@ -9,7 +9,7 @@ use crate::ansible::template::to_yaml;
 use crate::artifacts::release::rules::{self, Minor};
 use crate::base::json::merge;
 use crate::cluster::pki::encryption::Phase;
-use crate::config::{Component, Kubernetes, layout};
+use crate::config::{Cluster, Component, Kubernetes, layout};
 use crate::host::membership::Membership;
 use crate::host::survey::Facts;
 
@@ -133,7 +133,8 @@ pub(crate) fn kubelet(facts: &Facts, users: &Value, membership: &Membership) -> 
 }
 
 /// What a control plane would lose by taking the file's settings.
-pub(crate) fn weakenings(kubernetes: &Kubernetes, facts: &Facts) -> Vec<&'static str> {
+pub(crate) fn weakenings(cluster: &Cluster, facts: &Facts) -> Vec<&'static str> {
+    let (kubernetes, backup) = (&cluster.kubernetes, &cluster.etcd.backup);
     let has_flag = |flag| kubernetes.apiserver.extra_args.contains_key(flag);
     let encrypts = (facts.encryption_config.as_deref())
         .is_some_and(|path| Phase::of_path(path) != Some(Phase::WritesPlain));
@@ -158,6 +159,18 @@ pub(crate) fn weakenings(kubernetes: &Kubernetes, facts: &Facts) -> Vec<&'static
         (
             loses_own(layout::ADMISSION_CONFIG),
             "dropping your admission configuration",
+        ),
+        (
+            facts.has(layout::BACKUP_SETTINGS) && (!backup.enabled || backup.recipients.is_empty()),
+            "ending the encrypted scheduled backups",
+        ),
+        (
+            facts.has(layout::BACKUP_CREDENTIALS) && backup.s3.is_none(),
+            "ending the backups to S3",
+        ),
+        (
+            facts.has(layout::KUBE_VIP_SCRIPT) && kubernetes.api.vip.is_none(),
+            "removing kube-vip and its address",
         ),
     ];
     let lost = losses.into_iter().filter(|(is_lost, _)| *is_lost);
@@ -236,7 +249,18 @@ mod tests {
             (&plain, "  encrypt_secrets: false", 0),
             ("encryption /a", own_key, 0),
             ("encryption /a", "  encrypt_secrets: false", 1),
-            ("audit /a", "", 0),
+            ("audit /etc/kubernetes/provision/audit-policy.yaml", "", 0),
+            ("audit /a", "", 1),
+            (
+                "audit /a",
+                "  apiserver: {extra_args: {audit-policy-file: /b}}",
+                0,
+            ),
+            ("admission /a", "", 1),
+            ("admission /etc/kubernetes/provision/admission.yaml", "", 0),
+            ("present /etc/provision/backup.conf", "", 1),
+            ("present /etc/provision/backup-credentials", "", 1),
+            ("present /usr/local/libexec/provision/kube-vip", "", 1),
             ("audit /a", "  audit: {enabled: false}", 1),
             ("", "  audit: {enabled: false}", 0),
             (&policy, "", 1),
@@ -244,7 +268,7 @@ mod tests {
             (&admission, "", 1),
             (&admission, "  admission: {config: {X: {kind: Y}}}", 0),
         ] {
-            let lost = weakenings(&load(line, "").unwrap().kubernetes, &Facts::parse(facts));
+            let lost = weakenings(&load(line, "").unwrap(), &Facts::parse(facts));
             assert_eq!(lost.len(), count, "{facts} {line}");
         }
     }

@@ -9,40 +9,38 @@ use super::{apply, reset, restore};
 use crate::base::event::Failure;
 use crate::base::graph::{Graph, Step};
 use crate::base::problem::Problems;
-use crate::cluster::backup::Backup;
 use crate::config::Machine;
 use crate::host::clean;
-use crate::host::membership::Membership;
-use crate::steps::backup::automatic::Automatic;
 use crate::steps::builder::{Builder, On};
 use crate::steps::project::Project;
 use crate::steps::project::identity::Surveys;
 use crate::steps::run::{Options, Run};
-use crate::steps::upgrade::rollback;
+use crate::steps::upgrade::rollback::{self, Rollback};
 
 pub(crate) fn graph(
     project: &Arc<Project>,
-    backup: &Arc<Backup>,
-    saved: &Membership,
-    first: Option<Automatic>,
+    request: Rollback,
     options: Options,
 ) -> Result<Graph, Problems> {
-    let members = saved.members.iter().map(|member| member.name.clone());
+    let members = request
+        .saved
+        .members
+        .iter()
+        .map(|member| member.name.clone());
     let gone = Vec::from_iter(members.filter(|name| project.machine(name).is_none()));
     // Built now, so that a fault in the files is found before a host is cleaned.
-    let restore = restore::graph(project, backup, &gone, None, options.clone())?;
-    let apply = apply::graph(project, options.clone())?;
+    let restore = restore::graph(project, &request.backup, &gone, None, options.clone())?;
+    let mut repair = Builder::new(Run::on_all(project, options.clone()));
+    apply::add_to(&mut repair, apply::Purpose::Repair)?;
+    let repair = repair.graph;
 
     let (mut b, moved) = (
         Builder::new(Run::on_all(project, options)),
         Arc::new(OnceLock::new()),
     );
-    let (backup, saved, found) = (backup.clone(), saved.clone(), moved.clone());
+    let found = moved.clone();
     let check = |run: Arc<Run>, step: Step| async move {
-        let hosts = Box::pin(rollback::check(&run, &step, &backup, &saved)).await?;
-        if let Some(first) = first.filter(|_| hosts.is_some()) {
-            first.attempt(&run, &step).await;
-        }
+        let hosts = Box::pin(rollback::check(&run, &step, &request)).await?;
         found.get_or_init(|| hosts);
         Ok(())
     };
@@ -51,7 +49,7 @@ pub(crate) fn graph(
     b.graph.then(move || match moved.get().cloned().flatten() {
         Some(hosts) => clean_then(run, hosts, restore),
         // A killed rollback may have left hosts to join.
-        None => apply,
+        None => repair,
     });
     Ok(b.graph)
 }

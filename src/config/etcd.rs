@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use super::{Machine, password, values};
-use crate::artifacts::download::Bucket;
+use crate::artifacts::download::{Bucket, is_exposed};
 use crate::artifacts::release::BACKUP_TOOLS;
 use crate::base::age;
 use crate::base::problem::Problem;
@@ -125,6 +125,14 @@ fn bucket(reader: &Reader) -> Option<Bucket> {
     let [id, secret] =
         ["access_key_env", "secret_key_env"].map(|name| password(reader, &key(name)));
     let ca = reader.certificates(&key("ca_file"));
+    if endpoint.as_deref().is_some_and(is_exposed) {
+        let cause =
+            "over plain HTTP, whoever is on the path can put another backup in place of yours";
+        let problem = Problem::at(&reader.location(&key("endpoint")), cause);
+        reader
+            .findings
+            .warn(problem.help("use HTTPS, with `ca_file` for a private CA"));
+    }
     Some(Bucket {
         endpoint: endpoint?,
         name: name?,

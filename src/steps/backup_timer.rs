@@ -53,7 +53,8 @@ fn settings(ctx: &HostContext) -> Result<Script, Failure> {
     let about = json!({"cluster": cluster.name, "cluster_id": state.membership.cluster_id});
     let about = about.to_string();
     let mut lines = vec![sh!(
-        "recipients={} files={} about={} provision={}",
+        "cluster={} recipients={} files={} about={} provision={}",
+        state.membership.cluster_id,
         cluster.etcd.backup.recipients.join("\n"),
         Vec::from_iter(files).join(" "),
         about.trim_matches(['{', '}']),

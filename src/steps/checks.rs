@@ -190,9 +190,9 @@ pub(crate) fn guard_against_weakening(
     state: &ClusterState,
     step: &Step,
 ) -> Result<(), Failure> {
-    let kubernetes = &run.project.cluster.kubernetes;
+    let cluster = &run.project.cluster;
     let lost = (state.control_planes())
-        .flat_map(|host| hardening::weakenings(kubernetes, &host.survey.facts));
+        .flat_map(|host| hardening::weakenings(cluster, &host.survey.facts));
     let lost = Vec::from_iter(BTreeSet::from_iter(lost)).join(" and ");
     if !lost.is_empty() {
         run.demand_yes(&lost)?;

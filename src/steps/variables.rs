@@ -12,7 +12,7 @@ use crate::ansible::template::{Scope, Vars};
 use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release, rules};
 use crate::base::event::Failure;
 use crate::cluster::{hardening, node};
-use crate::config::{Cluster, Machine, addresses};
+use crate::config::{Cluster, Machine, addresses, layout};
 use crate::host::membership::MemberRecord;
 use crate::host::system;
 
@@ -157,6 +157,7 @@ pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure>
     let etcd = (ctx.kept("etcd")).or(release.component("etcd").map(|etcd| &etcd.version));
     let shared = json!({
         "etcd_has_feature_gates": etcd.is_some_and(rules::etcd_has_feature_gates),
+        "has_old_etcd_settings": ctx.member.survey.facts.has(layout::OLD_ETCD_SETTINGS),
         "ciphers": hardening::CIPHERS,
         "host": system::node::preparation(ctx.cluster(), &ctx.member.machine, &ctx.member.survey.facts),
         "files": binaries(&ctx.member.record).into_iter().map(staged).collect::<BTreeMap<_, _>>(),

@@ -43,6 +43,7 @@
       file:
         path: /etc/etcd/etcd.env
         state: absent
+      when: has_old_etcd_settings
 
 # etcd reads its CAs only at its start.
 - name: Record which CAs etcd trusts

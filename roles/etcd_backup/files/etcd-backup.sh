@@ -6,7 +6,7 @@ set -eu
 umask 077
 export LC_ALL=C PATH="/usr/local/bin:$PATH"
 tools=/opt/provision/backup pki=/etc/kubernetes/pki work=/var/lib/provision/snapshots/scheduled
-recipients='' files='' about='' provision='' bucket='' endpoints=https://127.0.0.1:2379 client=etcd/healthcheck-client
+recipients='' files='' about='' cluster='' provision='' bucket='' endpoints=https://127.0.0.1:2379 client=etcd/healthcheck-client
 for file in /etc/provision/backup.conf /etc/provision/backup-credentials; do
   # shellcheck source=/dev/null
   [ ! -e "$file" ] || . "$file"
@@ -90,14 +90,14 @@ done
 
 mkdir -p "$folder"
 new=$folder/.unfinished-$host
-snapshot=$new ending=db
+snapshot=$new ending=.db
 trap 'rm -rf "$new" "$new.part" "$work"' EXIT
 trap 'exit 1' INT TERM
 if [ -n "$recipients" ]; then
   # Nothing unencrypted reaches the folder, which may be another machine's.
   rm -rf "$work"
   mkdir -p "$work"
-  snapshot=$work/snapshot.db ending=tar.age
+  snapshot=$work/snapshot.db ending=-$cluster.tar.age
 fi
 
 ask_etcd snapshot save "$snapshot" >/dev/null
@@ -112,16 +112,21 @@ if [ -n "$recipients" ]; then
 fi
 
 cd "$folder"
-name=snapshot-$(date -u +%Y%m%dT%H%M%SZ)-$host.$ending
+name=snapshot-$(date -u +%Y%m%dT%H%M%SZ)-$host$ending
 sync -d "$new"
 mv -T "$new" "$name"
 sync -d .
 echo "saved $folder/$name"
-prune 'rm -f' "$name" snapshot-????????T??????Z-"$host".*
+# Encrypted backups push bare snapshots out, but never another cluster's backups.
+set --
+for old in snapshot-????????T??????Z-"$host".db ${recipients:+snapshot-????????T??????Z-"$host$ending"}; do
+  [ ! -e "$old" ] || set -- "$@" "$old"
+done
+prune 'rm -f' "$name" "$@"
 
 [ -n "$bucket" ] || exit 0
 s3 cp "$name" "$bucket/$name"
 echo "$bucket/$name" >/var/lib/provision/last-upload
-stored=$(s3 ls --show-fullpath "$bucket/snapshot-????????T??????Z-$host.tar.age")
+stored=$(s3 ls --show-fullpath "$bucket/snapshot-????????T??????Z-$host$ending")
 # shellcheck disable=SC2046 # these names have no spaces
 prune 's3 rm' "$bucket/$name" $(printf '%s\n' "$stored" | sort)

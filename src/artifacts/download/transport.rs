@@ -1,6 +1,7 @@
 //! Requests, apart from who makes them: the operator's machine, or a host.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,6 +17,8 @@ use crate::base::secret::Secret;
 
 /// The largest response that is held in memory. Registries apply the same limit to manifests.
 const MOST_RESPONSE_BYTES: usize = 4 << 20;
+/// In bytes per second.
+const SLOWEST_UPLOAD: u64 = 100_000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Request {
@@ -113,7 +116,19 @@ impl Settings {
 
 impl Downloads {
     async fn exchange(&self, request: &Request) -> Result<Response, FetchError> {
-        let client = self.client(request)?;
+        let length = match &request.body {
+            Body::File(path) => tokio::fs::metadata(path).await.map_or(0, |file| file.len()),
+            _ => 0,
+        };
+        // The client's limit on a server's silence runs while the body is sent.
+        let client = match length / SLOWEST_UPLOAD {
+            0..5 => self.client(request)?,
+            seconds => {
+                let mut settings = self.settings.clone();
+                settings.retry.stall += Duration::from_secs(seconds);
+                transfer::client(&settings, request.ca.as_deref())?
+            }
+        };
         let builder = transfer::build_request(&client, request)?;
         let builder = match &request.body {
             Body::None if matches!(request.method, Method::GET | Method::HEAD) => builder,
@@ -122,7 +137,6 @@ impl Downloads {
             Body::File(path) => {
                 let unreadable = |error| failure!("cannot read {}: {error}", path.display());
                 let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
-                let length = file.metadata().await.map_err(unreadable)?.len();
                 builder.header(header::CONTENT_LENGTH, length).body(file)
             }
         };

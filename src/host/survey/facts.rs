@@ -85,7 +85,7 @@ pub(crate) struct Facts {
     pub encryption_config: Option<String>,
     /// Whether that manifest names an audit policy.
     pub audits: bool,
-    /// Those of the API server's files that are not our defaults.
+    /// Those of the API server's files in whose place it has one of the user's.
     pub users_files: BTreeSet<String>,
     pub proxy_record: Option<String>,
     /// The files that we wrote for registries.
@@ -115,6 +115,8 @@ impl Facts {
             layout::ETCD_FIRST_START,
             layout::PROXY_EXEMPTIONS,
             layout::SWAP_BAN,
+            layout::BACKUP_SETTINGS,
+            layout::BACKUP_CREDENTIALS,
         ];
         let paths = ours
             .into_iter()
@@ -195,7 +197,15 @@ impl Facts {
             ("advertised", [device]) => self.router_advertised.extend([(*device).to_owned()]),
             ("enforcer", _) => self.enforcer.note(value),
             ("encryption", _) => self.encryption_config = Some(value.to_owned()),
-            ("audit", _) => self.audits = true,
+            ("audit" | "admission", _) => {
+                self.audits |= key == "audit";
+                let ours = match key {
+                    "audit" => layout::AUDIT_POLICY,
+                    _ => layout::ADMISSION_CONFIG,
+                };
+                self.users_files
+                    .extend((value != ours).then(|| ours.to_owned()));
+            }
             ("users_file", [path]) => self.users_files.extend([(*path).to_owned()]),
             ("proxy", _) => self.proxy_record = Some(value.to_owned()),
             ("registry", [path]) => self.registry_files.push((*path).to_owned()),

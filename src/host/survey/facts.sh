@@ -53,7 +53,10 @@ done
 
 line_of proxy "$proxy_record"
 [ ! -r "$manifest" ] || sed -n 's/^[[:space:]]*- --encryption-provider-config=/encryption /p
-s/^[[:space:]]*- --audit-policy-file=/audit /p' "$manifest"
+s/^[[:space:]]*- --audit-policy-file=/audit /p
+s/^[[:space:]]*- --admission-control-config-file=/admission /p' "$manifest"
+old=/etc/etcd/etcd.env
+[ -r $old ] && read -r line <$old && [ "$line" = '# Managed by provision.' ] && echo "present $old"
 for file in "$audit_policy" "$admission"; do
   [ -r "$file" ] && read -r line <"$file" && [ "$line" != "$default_mark" ] && echo "users_file $file"
 done

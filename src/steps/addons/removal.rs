@@ -6,6 +6,7 @@ use crate::addons::{Record, Report, needs};
 use crate::base::event::Failure;
 use crate::config::addon::{BUILT_IN, Policy, Start};
 use crate::steps::context::{ClusterContext, plan_is_blind};
+use crate::steps::run::Command;
 
 impl Addons {
     /// Each before those that it needs. Fails if the run may not remove one.
@@ -26,6 +27,12 @@ impl Addons {
         let due = Vec::from_iter(due.map(|record| record.name.as_str()));
         if !due.is_empty() {
             let what = format!("the removal of the addons {}", due.join(", "));
+            // A restore's plan cannot show this, so its yes does not cover it.
+            if ctx.run.command == Command::Other {
+                ctx.step
+                    .warn(format!("{what} is left for `provision apply`"));
+                return Ok(Vec::new());
+            }
             ctx.run.demand_yes(&what)?;
         }
         let (waves, tangled) = needs::waves(&records, |record| {

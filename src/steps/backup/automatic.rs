@@ -88,7 +88,15 @@ impl Automatic {
             step.progress(TASK);
             (DirBuilder::new().recursive(true).mode(0o700).create(folder))
                 .map_err(|error| failure!("cannot create {}: {error}", folder.display()))?;
-            save(project, recipients.destination(&path, false)?, &recipients).await?;
+            let target = run.is_upgrade().then(|| project.release()).transpose()?;
+            let target = target.map(|release| release.version.to_string());
+            save(
+                project,
+                recipients.destination(&path, false)?,
+                &recipients,
+                target,
+            )
+            .await?;
             step.message(format!("saved {}, {opens}", path.display()));
             for old in saved(folder, self.command).iter().rev().skip(KEPT) {
                 let _ = fs::remove_file(old);

@@ -1,5 +1,6 @@
 //! From what the operator names, a path or a place in S3, to a verified backup.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -19,6 +20,14 @@ pub(crate) struct Found {
     _folder: Option<TempDir>,
 }
 
+/// A cluster that was built anew is another, and its empty backups must not hide the lost one's.
+/// The names are `snapshot-TIME-HOST-CLUSTER.tar.age`.
+fn newest_of_each_cluster(keys: &[String]) -> Vec<&str> {
+    let sorted = BTreeSet::from_iter(keys.iter().map(String::as_str));
+    let newest = BTreeMap::from_iter(sorted.into_iter().map(|key| (key.rsplit('-').next(), key)));
+    newest.into_values().collect()
+}
+
 impl Found {
     fn local(path: &Path) -> Self {
         Self {
@@ -28,31 +37,13 @@ impl Found {
         }
     }
 
-    /// The object `key`; or if that is a folder, its newest object whose name has this `start`.
-    async fn download(
-        project: &Project,
-        bucket: &Bucket,
-        key: &str,
-        start: &str,
-    ) -> Result<Self, Failure> {
-        let (downloads, key) = (project.downloads(), key.trim_matches('/'));
-        let start = format!("{key}/{start}");
-        let start = start.trim_start_matches('/');
-        // Each name goes on with its time.
-        let newest = match key.ends_with(".age") {
-            true => Some(key.to_owned()),
-            false => bucket.list(downloads, start).await?.into_iter().max(),
-        };
-        let key = newest.ok_or_else(|| {
-            failure!("there is no backup {}*", bucket.url(start))
-                .with_help("check the bucket and the prefix")
-        })?;
+    async fn download(project: &Project, bucket: &Bucket, key: &str) -> Result<Self, Failure> {
         let folder = tempfile::tempdir()
             .map_err(|error| failure!("cannot create a temporary folder: {error}"))?;
         let path = folder.path().join("backup");
-        bucket.get(downloads, &key, &path).await?;
+        bucket.get(project.downloads(), key, &path).await?;
         Ok(Self {
-            name: bucket.url(&key),
+            name: bucket.url(key),
             path,
             _folder: Some(folder),
         })
@@ -77,7 +68,23 @@ impl Found {
             name: name.to_owned(),
             ..settings.clone()
         };
-        Self::download(project, &bucket, key, "snapshot-").await
+        if key.ends_with(".age") {
+            return Self::download(project, &bucket, key).await;
+        }
+        let start = format!("{}/snapshot-", key.trim_matches('/'));
+        let keys = bucket.list(project.downloads(), &start).await?;
+        match &newest_of_each_cluster(&keys)[..] {
+            [key] => Self::download(project, &bucket, key).await,
+            [] => Err(failure!("there is no backup {}*", bucket.url(&start))
+                .with_help("check the bucket and the prefix")),
+            several => Err(
+                failure!("{} holds backups of several clusters", from.display())
+                    .with_output(
+                        Vec::from_iter(several.iter().map(|key| bucket.url(key))).join("\n"),
+                    )
+                    .with_help("these are the newest of each: name one with --from"),
+            ),
+        }
     }
 
     /// The newest that an upgrade has saved, in `folder` or in S3.
@@ -93,7 +100,7 @@ impl Found {
                 .max();
             let local = local.as_deref().and_then(Path::file_name);
             if let Some(key) = newest.filter(|key| Path::new(key).file_name() > local) {
-                return Self::download(project, bucket, &key, "").await;
+                return Self::download(project, bucket, &key).await;
             }
         }
         local.as_deref().map(Self::local).ok_or_else(|| {
@@ -122,5 +129,16 @@ impl Found {
             ),
         };
         Backup::verify(Source::new(&self.name, &self.path, &identities)?).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_rebuilt_cluster_hides_no_backup_of_the_lost_one() {
+        let key = |name| format!("a-b/snapshot-{name}.tar.age");
+        let keys = ["2-h1-lost", "3-h1-new", "1-h2-lost"].map(key);
+        let newest = super::newest_of_each_cluster(&keys);
+        assert_eq!(newest, ["2-h1-lost", "3-h1-new"].map(key));
     }
 }

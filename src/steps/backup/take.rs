@@ -24,6 +24,8 @@ use crate::steps::etcd_members::{Members, survey_control_planes_and_etcd};
 use crate::steps::project::Project;
 use crate::steps::state::ClusterState;
 
+/// Among the versions of a backup that an upgrade has saved: its target.
+pub(crate) const UPGRADE_TO: &str = "upgrade_to";
 pub(super) const NO_MEMBER: &str = "no etcd member answers";
 const BUFFER: usize = 256 << 10;
 
@@ -124,6 +126,7 @@ pub(crate) async fn save(
     project: &Arc<Project>,
     destination: Destination,
     recipients: &Recipients,
+    upgrade_to: Option<String>,
 ) -> Result<Written, Failure> {
     let hosts = survey_control_planes_and_etcd(project)
         .await
@@ -160,6 +163,7 @@ pub(crate) async fn save(
         created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         versions: versions
             .into_iter()
+            .chain(upgrade_to.map(|version| (UPGRADE_TO, version)))
             .map(|(of, version)| (of.to_owned(), version))
             .collect(),
         revision: state.revision,

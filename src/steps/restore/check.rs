@@ -262,6 +262,7 @@ pub(crate) async fn everything(
             .with_help("add a blank one to the inventory"));
     }
     demand_silence(&state, &gone).await?;
+    checks::guard_against_weakening(&run, &state, &step)?;
     let with_data = state
         .etcd_hosts()
         .filter(|host| host.survey.has_etcd_data());
