@@ -47,6 +47,7 @@ pub(crate) fn add_to(steps: &mut Builder, purpose: Purpose) -> Result<Added, Pro
     let (cluster, mut problems) = (&steps.run.project.cluster, Problems::default());
     let addons = problems.take(Addons::new(cluster));
     problems.take(user_roles::check_anchors(&cluster.roles));
+    problems.take(cluster.check_credentials());
     match addons {
         Some(addons) if problems.is_empty() => Ok(list(steps, purpose, &addons)),
         _ => Err(problems),
@@ -64,10 +65,6 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let survey = checks::add_surveys(b, On::ALL);
     let rehearsed = roles.clone();
     let mut start = b.before_preflight("preflight", |run, step| checks::preflight(run, step, rehearsed), [survey.ended()]);
-    if run.request.as_ref().is_some_and(|request| request.verb == Verb::Replace) {
-        // Nothing may be recorded or restarted until the leavers have gone.
-        start = b.on_cluster("remove", removal::departures, [start]);
-    }
     if purpose == Purpose::Apply {
         start = addons.add_sources(b, start);
     }
@@ -76,6 +73,10 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
         start = check.add_comparison(b, start);
     }
     start = check.on_cluster(b, "policy-check", network_policy::check, [start]);
+    if run.request.as_ref().is_some_and(|request| request.verb == Verb::Replace) {
+        // Nothing may be recorded or restarted until the leavers have gone.
+        start = b.on_cluster("remove", removal::departures, [start]);
+    }
 
     // The hosts.
     let record   = check.on_hosts(b, "record",   On::ALL.and_members(),   host::record,                       [survey, start]);

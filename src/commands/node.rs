@@ -108,3 +108,38 @@ fn reboot_one_by_one(steps: &mut Builder, request: &Request) {
     }
     steps.then("members", apply_only(etcd_quorum::members));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ansible::inventory::tests::folder_of;
+    use crate::config::Overrides;
+
+    #[test]
+    fn a_replacement_is_judged_before_the_old_member_goes() {
+        let folder = folder_of(&[
+            (
+                "cluster.yaml",
+                "apiVersion: provision/v1\nname: demo\ninventory: hosts.ini\nkubernetes:\n  version: 1.34\n",
+            ),
+            (
+                "hosts.ini",
+                "[kube_control_plane]\ncp\n[kube_node]\nworker\n",
+            ),
+        ]);
+        let project = Project::load(&folder.path().join("cluster.yaml"), &Overrides::default());
+        let request = Request {
+            verb: Verb::Replace,
+            names: vec!["worker".to_owned()],
+            drain_limit: std::time::Duration::ZERO,
+        };
+        let built = graph(&Arc::new(project.unwrap()), Options::default(), &request);
+        let dot = built.unwrap().to_dot();
+        let [check, remove] = ["policy-check", "remove"].map(|name| {
+            let label = format!(" [label=\"{name}\"];");
+            let id = dot.lines().find_map(|line| line.strip_suffix(&label));
+            id.unwrap().trim()
+        });
+        assert!(dot.contains(&format!(" {check} -> {remove};")), "{dot}");
+    }
+}

@@ -180,10 +180,10 @@ async fn ask_api(
         Ok(addons) => note_addons(project, addons, status),
         Err(failure) => status.problems.push(failure.to_string()),
     }
-    let observed = network_policy::observe(state).await;
-    let (unprotected, refusal) = observed.map_err(|error| error.to_string())?;
-    status.problems.extend(unprotected);
-    status.warnings.extend(refusal);
+    let observed = network_policy::observe(settings, state).await;
+    let (problems, warnings) = observed.map_err(|error| error.to_string())?;
+    status.problems.extend(problems);
+    status.warnings.extend(warnings);
     let removed = &state.membership.removed;
     if !removed.is_empty() && matches!(denial::is_current(api, removed).await, Ok(false)) {
         let text =

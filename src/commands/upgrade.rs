@@ -33,6 +33,7 @@ pub(crate) fn graph(
 ) -> Result<Graph, Problems> {
     project.check_release()?;
     user_roles::check_anchors(&project.cluster.roles)?;
+    project.cluster.check_credentials()?;
     let mut run = Run::new(project, options.clone())?;
     if request.control_plane_only {
         run = run.only(|host| On::CONTROL_PLANES_AND_ETCD.includes(host));

@@ -93,6 +93,8 @@ pub struct Declared {
     pub(crate) is_network: bool,
     /// Whether it is one of the catalogue's.
     pub(crate) is_entry: bool,
+    /// Whether its entry has the key `values`, which goes to a chart as it is.
+    passes_values: bool,
     /// The file's, or else the one that a new cluster gets. [`Facts::version_of`] is the one to install.
     pub version: String,
     /// Whether it is an entry whose version the file leaves open.
@@ -119,6 +121,11 @@ impl Declared {
     fn section(&self) -> String {
         let section = if self.is_network { "network" } else { "addons" };
         format!("{section}.{}", self.name)
+    }
+
+    /// Whether its objects may hold the user's own text, also from `values` that have since gone.
+    pub(crate) fn has_users_content(&self) -> bool {
+        !self.is_entry || self.passes_values || !self.patches.is_empty()
     }
 
     /// The key of `cluster.yaml` that names its version.
@@ -289,6 +296,8 @@ fn declared(
         enabled,
         is_network: entry.is_some_and(|entry| entry.role == Role::Network),
         is_entry: entry.is_some(),
+        passes_values: entry
+            .is_some_and(|entry| entry.keys.iter().any(|key| key.split().1 == "values")),
         has_default_version: entry.is_some() && version.is_none(),
         version: match (entry, version) {
             (Some(_), Some(version)) => version.trim_start_matches('v').to_owned(),

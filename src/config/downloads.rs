@@ -1,9 +1,9 @@
 //! The keys of `artifacts` that say how files are downloaded.
 
-use super::reader::Reader;
-use super::{Delivery, Login, registry, values};
+use super::reader::{Reader, place};
+use super::{Cluster, Delivery, Login, registry, values};
 use crate::artifacts::download::{Credentials, Registry, Settings, refuse_credentials};
-use crate::base::problem::Problem;
+use crate::base::problem::{Problem, Problems};
 
 const MIRRORS: &str = "artifacts.mirrors";
 const LOGINS: &str = "artifacts.logins";
@@ -20,10 +20,7 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         password: login.password,
     };
     let logins = reader.each(LOGINS).filter_map(|entry| {
-        let url = entry.value("artifacts.logins.url", |text| {
-            let url = prefix(text)?;
-            refuse_credentials(&url).map(|()| url)
-        });
+        let url = entry.value("artifacts.logins.url", prefix);
         let login = registry::login(&entry, LOGINS)?;
         Some(credentials(url?, login))
     });
@@ -48,6 +45,22 @@ pub(super) fn read(reader: &Reader, registries: &[super::Registry]) -> Settings 
         registries: reached.collect(),
         registry_mirrors: mirrored.collect(),
         retry: Default::default(),
+    }
+}
+
+impl Cluster {
+    /// Fails if credentials would go over plain HTTP. It is for the commands that install, so that
+    /// `status` or a backup still works with such a file.
+    pub(crate) fn check_credentials(&self) -> Result<(), Problems> {
+        let mut problems = Problems::default();
+        for entry in &self.registries {
+            problems.take(registry::check_login(entry, &self.registries));
+        }
+        for login in &self.artifacts.downloads.logins {
+            let placed = |problem| place(problem, LOGINS, &self.location(LOGINS));
+            problems.take(refuse_credentials(&login.url).map_err(placed));
+        }
+        problems.or(())
     }
 }
 

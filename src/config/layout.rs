@@ -62,6 +62,11 @@ pub(crate) const RENEWAL_FAILURE: &str = "/var/lib/provision/renewal-failed";
 pub(crate) const ETCD_DATA: &str = "/var/lib/etcd/member";
 /// etcd makes its data folder even when it then refuses to start. Only a member has a log.
 pub(crate) const ETCD_LOG: &str = "/var/lib/etcd/member/wal";
+/// Where earlier releases kept etcd's settings. A survey shows it only if it is theirs.
+pub(crate) const OLD_ETCD_SETTINGS: &str = "/etc/etcd/etcd.env";
+/// Present while the host takes encrypted backups, and while it sends them to S3.
+pub(crate) const BACKUP_SETTINGS: &str = "/etc/provision/backup.conf";
+pub(crate) const BACKUP_CREDENTIALS: &str = "/etc/provision/backup-credentials";
 pub(crate) const ETCD_FIRST_START: &str = "/etc/etcd/first-start.env";
 pub(crate) const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
 pub(crate) const CRI_O_SOCKET: &str = "/run/crio/crio.sock";

@@ -78,14 +78,11 @@ pub(super) fn read_all(reader: &Reader, runtime: Option<Runtime>) -> Vec<Registr
             login,
         }));
     }
-    for registry in &registries {
-        reader.findings.take(check_login(registry, &registries));
-    }
     registries
 }
 
 /// A registry's credentials also go to a mirror that has its name.
-fn check_login(registry: &Registry, all: &[Registry]) -> Result<(), Problem> {
+pub(super) fn check_login(registry: &Registry, all: &[Registry]) -> Result<(), Problem> {
     let Some(login) = &registry.login else {
         return Ok(());
     };

@@ -10,8 +10,9 @@ use ipnet::IpNet;
 
 use super::bridge::VXLAN_OVERHEAD;
 use super::membership::{MemberRecord, Membership};
-use crate::base::shell;
+use crate::base::shell::{self, Script};
 use crate::config::layout;
+use crate::sh;
 
 const ETCD_SERVERS: &str = "- --etcd-servers=";
 /// The place of the MTU in the line `self` of pod-network.conf.
@@ -29,7 +30,7 @@ pub(crate) fn etcd_endpoints(membership: &Membership) -> Vec<String> {
     Vec::from_iter(membership.etcd_hosts().map(MemberRecord::etcd_client_url))
 }
 
-/// Unlike the others, it also takes in a member that is new.
+/// Unlike most others, it also takes in a member that is new.
 pub(crate) fn api_server(manifest: &str, membership: &Membership) -> String {
     let endpoints = etcd_endpoints(membership).join(",");
     lines_of(
@@ -92,6 +93,24 @@ pub(crate) fn renewal(conf: &str, membership: &Membership) -> String {
     };
     let conf = shell_list(conf, "other_apis", is_api).unwrap_or_else(|| conf.to_owned());
     shell_list(&conf, "nodes", is_node).unwrap_or(conf)
+}
+
+/// The line of the backup job's settings on a control plane that runs no etcd.
+pub(crate) fn backup_endpoints(membership: &Membership) -> Script {
+    let endpoints = etcd_endpoints(membership).join(" ");
+    sh!("endpoints={} client=apiserver-etcd-client", endpoints)
+}
+
+/// The backup job's settings. As [`api_server`], it also takes in a member that is new.
+pub(crate) fn backup(conf: &str, membership: &Membership) -> String {
+    let endpoints = backup_endpoints(membership);
+    lines_of(
+        conf.lines()
+            .map(|line| match line.starts_with("endpoints=") {
+                true => endpoints.as_str(),
+                false => line,
+            }),
+    )
 }
 
 /// The sources for which a firewall may go on having rules.
@@ -224,6 +243,21 @@ mod tests {
         ] {
             assert_eq!(renewal(&before, &membership()), after);
             assert_eq!(renewal(&after, &membership()), after);
+        }
+    }
+
+    #[test]
+    fn the_backup_job_forgets_an_etcd_member() {
+        let conf = |line: &str| format!("# x\nrecipients='a\nb' files=c\n{line}bucket=s3://d\n");
+        let listing =
+            |urls: &str| conf(&format!("endpoints={urls} client=apiserver-etcd-client\n"));
+        let after = listing("'https://10.0.0.1:2379 https://10.0.0.3:2379'");
+        assert_eq!(
+            backup(&listing("https://10.0.0.2:2379"), &membership()),
+            after
+        );
+        for unchanged in [after, conf("")] {
+            assert_eq!(backup(&unchanged, &membership()), unchanged);
         }
     }
 

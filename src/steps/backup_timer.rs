@@ -11,7 +11,7 @@ use crate::base::event::Failure;
 use crate::base::shell::Script;
 use crate::cluster::pki::encryption::{KEY_FILE, Phase};
 use crate::config::{Cluster, layout};
-use crate::host::membership::MemberRecord;
+use crate::host::member_lists;
 use crate::host::system::proxy;
 use crate::sh;
 
@@ -60,12 +60,7 @@ fn settings(ctx: &HostContext) -> Result<Script, Failure> {
         env!("CARGO_PKG_VERSION"),
     )];
     if ctx.member.record.etcd.is_none() {
-        let endpoints = state
-            .membership
-            .etcd_hosts()
-            .map(MemberRecord::etcd_client_url);
-        let endpoints = Vec::from_iter(endpoints).join(" ");
-        lines.push(sh!("endpoints={} client=apiserver-etcd-client", endpoints));
+        lines.push(member_lists::backup_endpoints(&state.membership));
     }
     if let Some(bucket) = &cluster.etcd.backup.s3 {
         lines.extend([

@@ -93,13 +93,14 @@ fn edited(ctx: &HostContext, nodes: &Sources, found: &[DesiredFile]) -> Vec<Desi
             BRIDGE_CNI => cni.clone(),
             FORWARDING => nodes.narrow_rules(&file.text, " -s "),
             RENEWAL => member_lists::renewal(&file.text, membership),
+            layout::BACKUP_SETTINGS => member_lists::backup(&file.text, membership),
             _ => proxy_exemptions(ctx, &file.text).unwrap_or_else(|| file.text.clone()),
         };
     }
     files
 }
 
-/// The membership, routes, firewall, balancer and timer of one host. Nothing restarts.
+/// The membership, routes, firewall, balancer and timers of one host. Nothing restarts.
 pub(crate) async fn on_host(ctx: HostContext) -> Result<(), Failure> {
     let (member, membership) = (&ctx.member, &ctx.state.membership);
     if member.record.is_control_plane_or_etcd() {
@@ -114,6 +115,7 @@ pub(crate) async fn on_host(ctx: HostContext) -> Result<(), Failure> {
         BRIDGE,
         FORWARDING,
         RENEWAL,
+        layout::BACKUP_SETTINGS,
         layout::PROXY_EXEMPTIONS,
     ];
     let found = read(&ctx, &paths).await?;

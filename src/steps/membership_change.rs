@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::config::layout;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
 
@@ -65,6 +66,15 @@ impl Leaver {
         ];
         Some(Vec::from_iter(super::those(secrets)).join(", "))
     }
+
+    /// Apart from the cluster's own keys, since no rotation replaces this one.
+    pub(crate) fn s3_warning(&self, has_s3: bool) -> Option<String> {
+        let is_exposed = self.record.as_ref()?.control_plane && !self.exposes.is_empty();
+        let (name, file) = (&self.name, layout::BACKUP_CREDENTIALS);
+        (has_s3 && is_exposed).then(|| {
+            format!("the disk of {name} was not cleaned, and holds the access key for etcd.backup.s3 in {file}. Revoke that key, and apply with a new one")
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,5 +100,33 @@ impl Request {
 
     pub(crate) fn names(&self, name: &str) -> bool {
         self.names.iter().any(|named| named == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::membership::tests::member;
+
+    #[test]
+    fn only_an_uncleaned_control_plane_exposes_the_key_for_s3() {
+        for (control_plane, is_cleaned, has_s3, warns) in [
+            (true, false, true, true),
+            (true, false, false, false),
+            (true, true, true, false),
+            (false, false, true, false),
+        ] {
+            let leaver = Leaver {
+                name: "a".to_owned(),
+                record: Some(MemberRecord {
+                    control_plane,
+                    ..member("a", "10.0.0.1")
+                }),
+                host_state: HostState::Wiped,
+                exposes: BTreeSet::from_iter((!is_cleaned).then(|| "key".to_owned())),
+                memberships: None,
+            };
+            assert_eq!(leaver.s3_warning(has_s3).is_some(), warns);
+        }
     }
 }

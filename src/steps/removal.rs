@@ -202,6 +202,9 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
         (HostState::Silent(why), None) => ctx.step.warn(format!("{name} does not answer ({why}), so it is not cleaned")),
         (HostState::Wiped, _) => {}
     }
+    if let Some(warning) = leaver.s3_warning(ctx.cluster().etcd.backup.s3.is_some()) {
+        ctx.step.warn(warning);
+    }
     let forgetting = drain::forget_pods(&ctx.state.api, name);
     ctx.unless_plan(forgetting).await?;
     ctx.step

@@ -15,7 +15,7 @@ use super::unfinished;
 use crate::base::event::{Failure, Mode};
 use crate::base::problem::Problems;
 use crate::base::{consent, lock};
-use crate::config::Machine;
+use crate::config::{Machine, PolicyMode};
 use crate::host::membership::Membership;
 
 #[derive(Clone, Debug)]
@@ -126,6 +126,17 @@ impl Run {
 
     pub(crate) fn is_upgrade(&self) -> bool {
         self.command == Command::Upgrade
+    }
+
+    /// Whether the run is `apply` or `upgrade`, and so no repair.
+    pub(crate) fn follows_file(&self) -> bool {
+        self.is_apply() || self.is_upgrade()
+    }
+
+    /// A restore may if the file says `enforce`, since the backup can be older than the enforcer.
+    pub(crate) fn may_start_enforcer(&self) -> bool {
+        let is_asked = self.project.cluster.network.policy == Some(PolicyMode::Enforce);
+        self.follows_file() || (self.request.is_none() && is_asked)
     }
 
     /// A plan counts as confirmed, since it shows what a yes would bring.

@@ -4,7 +4,7 @@ use tokio::sync::SemaphorePermit;
 
 use super::context::{HostContext, until_stopped};
 use super::run::Run;
-use super::{network_policy, variables};
+use super::variables;
 use crate::artifacts::release::rules::ENFORCER;
 use crate::artifacts::release::{File, Image, RUNTIMES, Release};
 use crate::artifacts::upstream::{self, Remote};
@@ -62,12 +62,21 @@ pub(crate) async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(),
 
 pub(crate) async fn images(ctx: HostContext) -> Result<(), Failure> {
     let release = ctx.release()?;
-    let mut images = variables::images(ctx.cluster(), release, &ctx.member)?;
-    // A repair starts no enforcer, so it must not fail for a mirror that lacks the image.
-    if ctx.member.survey.joined() && !network_policy::follows_file(&ctx.run) {
-        images.retain(|image| release.image(ENFORCER, image.arch) != Some(*image));
+    let images = variables::images(ctx.cluster(), release, &ctx.member)?;
+    // A repair must not fail for a mirror that lacks the enforcer's image.
+    let is_repair = ctx.member.survey.joined() && !ctx.run.follows_file();
+    let is_enforcer = |image: &Image| release.image(ENFORCER, image.arch) == Some(image);
+    let (optional, needed): (Vec<&Image>, Vec<&Image>) =
+        (images.into_iter()).partition(|image| is_repair && is_enforcer(image));
+    send_images(&ctx, &needed).await?;
+    if !optional.is_empty()
+        && ctx.run.may_start_enforcer()
+        && let Err(failure) = send_images(&ctx, &optional).await
+    {
+        ctx.step
+            .warn(format!("the enforcer's image is missing: {failure}"));
     }
-    send_images(&ctx, &images).await
+    Ok(())
 }
 
 pub(crate) async fn send_images(ctx: &HostContext, images: &[&Image]) -> Result<(), Failure> {

@@ -303,7 +303,7 @@ fn charts_become_releases_and_stay_as_declared() {
     assert_eq!(revision(&cluster, "local"), "1 deployed");
 
     configure("second-password", &["local", "from-repo"]);
-    let changed = cluster.provision(&["apply", "--diff"]).exits(0);
+    let changed = cluster.provision(&["apply", "--diff", "--yes"]).exits(0);
     let changed = changed
         .says("update ConfigMap web/local-settings")
         .says("uninstall")
@@ -368,6 +368,7 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
         cluster.configure(json!({"addons": {"my-chart": addon}}));
     };
     let apply = || cluster.provision(&["apply"]);
+    let remove = || cluster.provision(&["apply", "--yes"]);
 
     configure(json!({"values": {"hook": "sleep 999"}}));
     let disk = cluster.disk(1);
@@ -458,9 +459,9 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
     );
     let theirs = json!({"chart": "./charts/web", "namespace": "web", "values": {"claim": true}, "wait": false});
     cluster.configure(json!({"addons": {"theirs": theirs}}));
-    apply().exits(1).says("adopt: true");
+    remove().exits(1).says("adopt: true");
     cluster.configure(json!({}));
-    apply().exits(0);
+    remove().exits(0);
     assert_eq!(helm(&cluster, "list -n web -q"), "theirs");
     let mut adopting = theirs;
     adopting["adopt"] = json!(true);
@@ -470,10 +471,10 @@ fn e2e_a_release_survives_kills_and_is_never_taken_unasked() {
     cluster.configure(json!({"addons": {"theirs": {"enabled": false, "delete": ["volumes"]}}}));
     apply()
         .exits(1)
-        .says("PersistentVolumeClaim web/theirs")
+        .says("the removal of the addons theirs")
         .says("--yes");
     cluster.configure(json!({}));
-    apply().exits(0);
+    remove().exits(0);
     assert_eq!(helm(&cluster, "list -n web -q"), "");
     assert!(exists(&cluster, "pvc/theirs") && !exists(&cluster, "secret/theirs-random"));
 }

@@ -74,7 +74,9 @@ fn ignoring_takes_a_yes(cluster: &Cluster) {
 
 /// `ignore` leaves no record, so without the key this is a cluster of an earlier release.
 fn a_cluster_with_policies_has_to_choose(cluster: &Cluster) {
+    assert!(!run(cluster, "status", 0).text().contains(UNENFORCED));
     choose(cluster, None);
+    run(cluster, "status", 1).says(UNENFORCED);
     let sysctls = "/etc/sysctl.d/99-zz-provision.conf";
     cluster.lab.sh(1, &format!("rm {sysctls}"));
     for line in ["plan", "apply --yes", "upgrade --yes"] {

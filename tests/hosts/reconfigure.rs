@@ -228,6 +228,12 @@ fn e2e_settings_are_set_and_removed_on_a_live_cluster() {
         "audit.yaml",
         &format!("{policy}omitStages: [NoSuchStage]\n"),
     );
+    let quiet = cluster
+        .provision(&["plan"])
+        .says("audit-policy.yaml")
+        .text();
+    assert!(!quiet.contains("NoSuchStage"), "{quiet}");
+    cluster.provision(&["plan", "-D"]).says("NoSuchStage");
     let undone = apply(&cluster, many_settings()).exits(1);
     undone.says("NoSuchStage").says("it is healthy again");
     witness.expects(false, "NoSuchStage", || {

@@ -169,3 +169,16 @@ fn validate_refuses_plain_http_with_credentials_or_without_a_checksum() {
         );
     }
 }
+
+#[test]
+fn validate_refuses_a_registrys_credentials_over_plain_http() {
+    let folder = vaulted(&[]);
+    let registry = "{name: a.invalid, plain_http: true, username: me, password: hunter2}";
+    let file = format!("{CLUSTER}runtime: {{registries: [{registry}]}}\n");
+    folder.write("cluster.yaml", &file);
+    let said = folder.run("validate").exited(2).err;
+    assert!(
+        said.contains("cluster.yaml:5") && said.contains("plain HTTP"),
+        "{said}"
+    );
+}

@@ -19,6 +19,8 @@
   loop: "{{ api_server.files | dict2items }}"
   loop_control:
     label: "{{ item.key }}"
+  vars:
+    provision_users_content: true
   notify: Restart the API server
 
 # kubeadm writes the text of these three. The kubelet replaces a pod when its manifest changes.

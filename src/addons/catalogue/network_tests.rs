@@ -267,3 +267,20 @@ fn ciliums_gateway_controller_refuses_older_crds() {
         );
     }
 }
+
+#[test]
+fn the_diffs_of_a_plugin_that_takes_values_are_the_users() {
+    for (name, is_users) in [
+        ("cilium", true),
+        ("antrea", true),
+        ("calico", false),
+        ("flannel", false),
+    ] {
+        let cluster = load(&format!("network: {{plugin: {name}}}"), "").unwrap();
+        assert_eq!(
+            plugin::addon(&cluster).unwrap().has_users_content(),
+            is_users,
+            "{name}"
+        );
+    }
+}

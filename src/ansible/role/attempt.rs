@@ -18,6 +18,9 @@ use crate::base::shell::Script;
 use crate::base::vault;
 use crate::ssh::User;
 
+/// Set on a task of a built-in role that writes what the user gave.
+const USERS_CONTENT: &str = "provision_users_content";
+
 /// A task with its keywords rendered for one loop item.
 pub(super) struct Invocation<'t> {
     job: Job<'t>,
@@ -26,6 +29,7 @@ pub(super) struct Invocation<'t> {
     handlers: BTreeSet<usize>,
     only_compares: bool,
     is_hidden: bool,
+    is_users: bool,
 }
 
 /// A host may have made its output, or a checksum, from a secret that the task gave it.
@@ -114,6 +118,8 @@ impl Runner<'_, '_> {
                 _ => self.run.mode == Mode::Plan,
             },
             is_hidden: context.is_hidden(&scope),
+            is_users: !matches!(call.sources, Sources::Embedded(_))
+                || matches!(scope.get(USERS_CONTENT), Ok(Some(_))),
         };
         self.handlers.reached.extend(&invocation.handlers);
         args.wants_diff = !invocation.is_hidden && context.flag("diff", &scope)? != Some(false);
@@ -227,7 +233,7 @@ impl Runner<'_, '_> {
         if task.register.is_some() && failure.is_none() {
             mask_derived_results(&decision, args, &invocation.exports);
         }
-        if !matches!(call.sources, Sources::Embedded(_)) {
+        if invocation.is_users {
             decision.changes.iter_mut().for_each(Change::mark_as_users);
         }
 

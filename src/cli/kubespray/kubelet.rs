@@ -42,10 +42,16 @@ const FIELDS: &[Row] = &[
     ("kubelet_max_parallel_image_pulls", "maxParallelImagePulls", Number),
 ];
 
-/// Kubespray's defaults for these protect a node and its pods more than ours do.
+/// Kubespray's default for it protects a node more than ours does.
+const KEPT: &[Row] = &[(
+    "kubelet_protect_kernel_defaults",
+    "protectKernelDefaults",
+    Flag,
+)];
+
+/// Kubespray's 60 s exceed logind's limit on Ubuntu, where the kubelet then delays no shutdown.
 #[rustfmt::skip]
-const KEPT: &[Row] = &[
-    ("kubelet_protect_kernel_defaults", "protectKernelDefaults", Flag),
+const SHUTDOWN: &[Row] = &[
     ("kubelet_shutdown_grace_period", "shutdownGracePeriod", Same),
     ("kubelet_shutdown_grace_period_critical_pods", "shutdownGracePeriodCriticalPods", Same),
 ];
@@ -155,8 +161,17 @@ fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
         ("kubelet_config_extra_args", true),
         ("kubelet_node_config_extra_args", is_worker),
     ];
-    for (name, _) in extras.into_iter().filter(|(_, applies)| *applies) {
-        for (field, value) in entries(&draft.changed(name).unwrap_or_default()) {
+    let extras = extras.into_iter().filter(|(_, applies)| *applies);
+    let extras = Vec::from_iter(extras.filter_map(|(name, _)| Some((name, draft.changed(name)?))));
+    // Both periods or neither: one alone would end our own, and leave the other at zero.
+    let has_period = SHUTDOWN.iter().any(|&(name, field, _)| {
+        draft.written(name).is_some() || extras.iter().any(|(_, all)| all.get(field).is_some())
+    });
+    if has_period {
+        draft.keep(SECTION, SHUTDOWN);
+    }
+    for (name, all) in extras {
+        for (field, value) in entries(&all) {
             draft.set(&[name], &key(field), value.clone());
         }
     }

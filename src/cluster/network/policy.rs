@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
 use crate::artifacts::release::Arch;
 use crate::artifacts::release::rules::ENFORCER;
+use crate::cluster::api::text;
 use crate::config::PolicyMode;
 
 /// Of every object in the two templates, and the `k8s-app` of the enforcer's pods.
@@ -66,7 +69,7 @@ pub(crate) struct Situation<'a> {
     pub now: Handling,
     pub has_policies: bool,
     pub hindrance: Option<&'a Hindrance>,
-    /// The run brings every node up to date, and is no repair.
+    /// The run brings every node up to date, and may start the enforcer.
     pub may_change: bool,
 }
 
@@ -111,11 +114,58 @@ pub(crate) fn decide(situation: &Situation<'_>) -> Decision {
     }
 }
 
+/// What to say of `policies` where nothing enforces them. `None` if there are none.
+pub(crate) fn unenforced(policies: &[Value]) -> Option<String> {
+    let names = policies.iter().map(|policy| {
+        let namespace = text(policy, "/metadata/namespace");
+        format!("{namespace}/{}", text(policy, "/metadata/name"))
+    });
+    let names = Vec::from_iter(names).join(", ");
+    (!policies.is_empty()).then(|| {
+        format!("the cluster holds NetworkPolicies that are not enforced, such as {names}")
+    })
+}
+
+/// A problem and a warning for `status`. `is_missing`: the file wants an enforcer, and there is none.
+pub(crate) fn notes(
+    is_missing: bool,
+    refusal: Option<&str>,
+    policies: &[Value],
+) -> (Option<String>, Option<String>) {
+    const IGNORED: &str =
+        "NetworkPolicies are accepted and ignored until `provision apply` has run";
+    let problem = unenforced(policies).filter(|_| is_missing);
+    let problem =
+        problem.map(|text| text + "; set `network.policy` to `enforce` or `ignore`, and apply");
+    let ignored = (is_missing && problem.is_none()).then_some(IGNORED);
+    (problem, refusal.or(ignored).map(str::to_owned))
+}
+
 #[cfg(test)]
 mod tests {
     use super::Decision::{Converge, Keep, MustChoose, Unprotected, Weaken};
     use super::Handling::{Enforced, Ignored, Refused};
     use super::*;
+
+    #[test]
+    fn status_tells_of_policies_that_do_not_count() {
+        let deny = [serde_json::json!({"metadata": {"namespace": "shop", "name": "deny"}})];
+        let (some, none) = (&deny[..], &deny[..0]);
+        for (is_missing, refusal, policies, problem, warning) in [
+            (true, None, some, "such as shop/deny", ""),
+            (true, None, none, "", "accepted and ignored"),
+            (true, Some("refused"), some, "such as shop/deny", "refused"),
+            (true, Some("refused"), none, "", "refused"),
+            (false, None, some, "", ""),
+        ] {
+            let found = notes(is_missing, refusal, policies);
+            for (text, wanted) in [(found.0, problem), (found.1, warning)] {
+                let text = text.unwrap_or_default();
+                let fits = text.contains(wanted) && text.is_empty() == wanted.is_empty();
+                assert!(fits, "{text:?} is not {wanted:?}");
+            }
+        }
+    }
 
     #[test]
     fn no_policy_is_ignored_or_begins_to_count_unasked() {

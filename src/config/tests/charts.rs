@@ -71,22 +71,13 @@ fn faults_in_charts_and_downloads_have_a_place() {
             "without `chart`",
         ),
         (chart("set: [hunter2]"), "expected name=value"),
-        (chart(&format!("sha256: {}", "ab".repeat(32))), "has no effect"),
         (
-            "artifacts: {logins: [{url: 'http://a.example', username: me, password: hunter2}]}".into(),
-            "over plain HTTP",
+            chart(&format!("sha256: {}", "ab".repeat(32))),
+            "has no effect",
         ),
         (
-            "runtime: {registries: [{name: a.example, plain_http: true, username: me, password: hunter2}]}".into(),
-            "over plain HTTP",
-        ),
-        (
-            "runtime: {registries: [{name: docker.io, mirrors: ['http://a.example']}, \
-             {name: a.example, username: me, password: hunter2}]}".into(),
-            "over plain HTTP",
-        ),
-        (
-            "runtime: {registries: [{name: a.example, username: me, password: '{{ kept }}'}]}".into(),
+            "runtime: {registries: [{name: a.example, username: me, password: '{{ kept }}'}]}"
+                .into(),
             "is not a template",
         ),
         (chart("version: newest"), "not a chart's version"),
@@ -115,5 +106,36 @@ fn faults_in_charts_and_downloads_have_a_place() {
             is_placed && text.contains(words) && !text.contains("hunter2"),
             "{line}: {text}"
         );
+    }
+}
+
+#[test]
+fn a_file_with_credentials_for_plain_http_loads_and_fails_its_check() {
+    for (line, is_refused) in [
+        (
+            "artifacts: {logins: [{url: 'http://a.example', LOGIN}]}",
+            true,
+        ),
+        (
+            "artifacts: {logins: [{url: 'http://127.0.0.1', LOGIN}]}",
+            false,
+        ),
+        (
+            "runtime: {registries: [{name: a.example, plain_http: true, LOGIN}]}",
+            true,
+        ),
+        ("runtime: {registries: [{name: a.example, LOGIN}]}", false),
+        (
+            "runtime: {registries: [{name: docker.io, mirrors: ['http://a.example']}, {name: a.example, LOGIN}]}",
+            true,
+        ),
+    ] {
+        let cluster = load_with(&line.replace("LOGIN", "username: me, password: hunter2")).unwrap();
+        let faults = cluster.check_credentials().err().unwrap_or_default();
+        assert_eq!(faults.0.len(), usize::from(is_refused), "{line}");
+        for text in faults.0.iter().map(ToString::to_string) {
+            let is_told = text.contains("cluster.yaml:6: ") && text.contains("over plain HTTP");
+            assert!(is_told && !text.contains("hunter2"), "{line}: {text}");
+        }
     }
 }

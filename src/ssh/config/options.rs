@@ -85,7 +85,9 @@ impl Directive {
                 is_off
             }
             "revokedhostkeys" | "knownhostscommand" | "checkhostip" | "batchmode"
-            | "addressfamily" => !is_off,
+            | "addressfamily" | "identitiesonly" => !is_off,
+            "stricthostkeychecking" => matches!(value.as_str(), "yes" | "true" | "ask"),
+            "identityagent" => value == "none",
             "requiredrsasize"
             | "preferredauthentications"
             | "kbdinteractivedevices"

@@ -9,6 +9,7 @@ use crate::addons::{
 use crate::ansible::template::Scope;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::table;
+use crate::config::Declared;
 use crate::config::addon::{Addon, Manifest, Policy, Source};
 use crate::config::entry::Facts;
 use crate::steps::context::{ClusterContext, is_blind, plan_is_blind, until_stopped};
@@ -125,10 +126,10 @@ pub(crate) async fn plan_blindly(ctx: &ClusterContext, addon: &str, on_new_clust
     plan_is_blind(ctx, &format!("apply {addon}"), changes).await;
 }
 
-/// Marks the diffs as the user's if the addon's manifests, chart or patches are.
+/// Marks the diffs as the user's if the addon's manifests, chart, values or patches are.
 fn marked(ctx: &ClusterContext, addon: &str, mut changes: Vec<Change>) -> Vec<Change> {
     let declared = ctx.cluster().addons.iter().find(|one| one.name == addon);
-    if declared.is_some_and(|one| !one.is_entry || !one.patches.is_empty()) {
+    if declared.is_some_and(Declared::has_users_content) {
         changes.iter_mut().for_each(Change::mark_as_users);
     }
     changes

@@ -3,29 +3,23 @@
 use serde_json::Value;
 
 use crate::addons::Record;
+use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::ENFORCER;
 use crate::base::event::Failure;
-use crate::cluster::api::text;
 use crate::cluster::network::policy::{self, Decision, Handling, Hindrance, Situation};
 use crate::config::addon::NETWORK_POLICY;
 use crate::steps::context::ClusterContext;
-use crate::steps::run::Run;
 use crate::steps::variables;
 
-const SOME_POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies?limit=3";
+pub(super) const SOME_POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies?limit=3";
 
 pub(super) struct Found {
     pub record: Option<Record>,
     pub now: Handling,
     pub hindrance: Option<Hindrance>,
-    /// The names of a few policies. Empty if there are none.
-    examples: String,
+    /// What to say of the stored policies, if there are any and nothing enforces them.
+    unenforced: Option<String>,
     decision: Decision,
-}
-
-/// Whether the run is `apply` or `upgrade`. A repair neither needs a choice nor acts on one.
-pub(crate) fn follows_file(run: &Run) -> bool {
-    run.is_apply() || run.is_upgrade()
 }
 
 /// A record lists both kinds while a change between them is unfinished.
@@ -80,29 +74,27 @@ impl Found {
             now,
             has_policies: !policies.is_empty(),
             hindrance: hindrance.as_ref(),
-            may_change: follows_file(&ctx.run) && !ctx.run.is_limited(),
-        });
-        let names = policies.iter().map(|policy| {
-            let namespace = text(policy, "/metadata/namespace");
-            format!("{namespace}/{}", text(policy, "/metadata/name"))
+            may_change: ctx.run.may_start_enforcer() && !ctx.run.is_limited(),
         });
         Ok(Self {
             record,
             now,
             hindrance,
-            examples: Vec::from_iter(names).join(", "),
+            unenforced: policy::unenforced(policies),
             decision,
         })
     }
 
-    fn unenforced(&self) -> String {
-        let examples = &self.examples;
-        format!("the cluster holds NetworkPolicies that are not enforced, such as {examples}")
+    /// Whether `wanted` has the nodes start an image that the cluster does not run yet.
+    pub(super) fn needs_image(&self, release: &Release, wanted: Option<Handling>) -> bool {
+        let is_current = |record: &Record| record.version == variables::version(release, ENFORCER);
+        let runs = self.now == Handling::Enforced && self.record.as_ref().is_some_and(is_current);
+        wanted == Some(Handling::Enforced) && !runs
     }
 
     fn objection(&self) -> Option<Failure> {
         match (self.decision, &self.hindrance) {
-            (Decision::MustChoose, _) => Some(Failure::new(self.unenforced()).with_help(
+            (Decision::MustChoose, _) => Some(Failure::new(self.unenforced.clone()?).with_help(
                 "set `network.policy: enforce` once you have checked that they allow what your workloads need, or `network.policy: ignore`",
             )),
             (Decision::Unprotected, Some(why)) => Some(
@@ -119,7 +111,7 @@ impl Found {
         let adds_unprotected_node =
             self.decision == Decision::Unprotected && run.joiners().next().is_some();
         if let Some(failure) = self.objection()
-            && (follows_file(run) || adds_unprotected_node)
+            && (run.follows_file() || adds_unprotected_node)
         {
             return Err(failure.at(&ctx.cluster().location(NETWORK_POLICY)));
         }
@@ -155,7 +147,7 @@ impl Found {
         }
         if wanted == Some(Handling::Refused) {
             warnings.extend(self.hindrance.as_ref().map(Hindrance::refusal));
-            warnings.extend((!self.examples.is_empty()).then(|| self.unenforced()));
+            warnings.extend(self.unenforced.clone());
         }
         warnings
     }

@@ -1,19 +1,20 @@
 //! NetworkPolicies with `bridge` and `flannel`: the enforcer, or else the API server's refusal.
 
 mod decision;
+mod image;
 mod node;
 mod objects;
 
 use std::sync::{Arc, Mutex};
 
-use self::decision::Found;
-pub(crate) use self::decision::follows_file;
+use self::decision::{Found, SOME_POLICIES};
 use super::context::{ClusterContext, HostContext, is_blind, plan_is_blind};
 use super::state::ClusterState;
 use crate::base::event::Failure;
 use crate::base::lock;
 use crate::cluster::api::{self, text};
 use crate::cluster::network::policy::{self, Handling};
+use crate::config::Network;
 
 /// What the step `network-policy` has left the cluster with, for the step `enforcer`.
 pub(crate) type Settled = Arc<Mutex<Option<Handling>>>;
@@ -34,10 +35,14 @@ pub(crate) async fn check(ctx: ClusterContext) -> Result<(), Failure> {
     if ctx.state.api.any_ready().await.is_err() {
         return Ok(());
     }
-    match Found::read(&ctx).await {
-        Ok(found) => found.permitted(&ctx).map(drop),
-        Err(_) => Ok(()),
+    let Ok(found) = Found::read(&ctx).await else {
+        return Ok(());
+    };
+    let wanted = found.permitted(&ctx)?;
+    if ctx.run.follows_file() && found.needs_image(ctx.release()?, wanted) {
+        ctx.unless_plan(image::fetch(&ctx)).await?;
     }
+    Ok(())
 }
 
 pub(crate) async fn converge(ctx: ClusterContext, settled: Settled) -> Result<(), Failure> {
@@ -52,7 +57,16 @@ pub(crate) async fn converge(ctx: ClusterContext, settled: Settled) -> Result<()
     } else {
         Found::read(&ctx).await?
     };
-    let wanted = found.permitted(&ctx)?;
+    let mut wanted = found.permitted(&ctx)?;
+    if found.needs_image(ctx.release()?, wanted)
+        && let Err(failure) = ctx.unless_plan(image::demand_on_a_node(&ctx)).await
+    {
+        if ctx.run.follows_file() {
+            return Err(failure);
+        }
+        ctx.step.warn(failure.to_string());
+        wanted = None;
+    }
     if let Some(wanted) = wanted {
         Box::pin(objects::converge(&ctx, &found, wanted)).await?;
     }
@@ -75,15 +89,20 @@ pub(crate) async fn on_node(ctx: HostContext, settled: Settled) -> Result<(), Fa
     }
 }
 
-/// For `status`: the nodes on which the enforcer has failed, and why policies are refused.
+/// For `status`: the problems, and the warnings.
 pub(crate) async fn observe(
+    network: &Network,
     state: &ClusterState,
-) -> Result<(Vec<String>, Option<String>), api::Error> {
-    let (enforcer, refusal) = futures::try_join!(
+) -> Result<(Vec<String>, Vec<String>), api::Error> {
+    let (enforcer, refusal, policies) = futures::try_join!(
         state.api.get(policy::DAEMON_SET),
-        state.api.get(policy::REFUSAL)
+        state.api.get(policy::REFUSAL),
+        state.api.list(SOME_POLICIES)
     )?;
-    let mut problems = Vec::new();
+    let is_missing = network.wants_enforcer() && enforcer.is_none();
+    let refusal = (refusal.as_ref()).map(|found| text(found, "/spec/validations/0/message"));
+    let (problem, warning) = policy::notes(is_missing, refusal, &policies);
+    let mut problems = Vec::from_iter(problem);
     for (name, host) in &state.present {
         if enforcer.is_some()
             && host.record.is_node()
@@ -92,6 +111,5 @@ pub(crate) async fn observe(
             problems.push(format!("NetworkPolicies do not hold on {name}: {why}"));
         }
     }
-    let message = refusal.map(|found| text(&found, "/spec/validations/0/message").to_owned());
-    Ok((problems, message))
+    Ok((problems, Vec::from_iter(warning)))
 }
