@@ -160,6 +160,9 @@ fn e2e_an_upgrade_is_rolled_back_and_a_wiped_cluster_returns_from_s3() {
         .says("lose every change")
         .says("reset and install node1");
     assert!(!plan.text().contains("install node2"), "{}", plan.text());
+    configure("1.33.3");
+    (run("upgrade --rollback --yes").exits(1)).says("not of an upgrade to or from 1.33.3");
+    configure("1.34.3");
     run("upgrade --rollback").exits(1).says("--yes");
     run("upgrade --rollback --yes").exits(0).says("is lost");
     assert_runs(&cluster, 2, "1.33.4");

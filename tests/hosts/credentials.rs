@@ -113,9 +113,11 @@ fn denies_a_removed_host_that_comes_back(cluster: &Cluster) {
     let renew = format!("{as_node3} create --validate=false -f renewal.json");
     let refusal = kubectl_with(cluster, "/dev/null", &renew).unwrap_err();
     assert!(refusal.contains(DENIED), "{refusal}");
-    let refused = format!("journalctl -b -u kubelet | grep -i register | grep -q '{DENIED}'");
+    // The kubelet takes a refusal for a Node that exists already, and logs only its search for that.
+    let refused =
+        "journalctl -u kubelet | grep -q 'Unable to register.*error getting existing node'";
     eventually("the kubelet is refused", PATIENCE, || {
-        lab.try_sh(3, &refused)
+        lab.try_sh(3, refused)
     });
     assert_eq!(kubectl(cluster, "get nodes -o name"), "node/node1");
     lab.power_off(3);
