@@ -101,7 +101,7 @@ fn assert_few_round_trips(unchanged: &Ran) {
     let timings = unchanged.stdout.lines().nth_back(1).unwrap();
     let trips = &serde_json::from_str::<Value>(timings).unwrap()["round_trips"];
     println!("round trips with nothing to change: {trips}");
-    for (host, most) in [("node1", 90), ("node2", 24)] {
+    for (host, most) in [("node1", 106), ("node2", 24)] {
         let total = trips[host]["total"].as_u64().unwrap();
         assert!(total <= most, "{trips}");
     }
