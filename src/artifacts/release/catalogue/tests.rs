@@ -103,7 +103,10 @@ fn shared_checksums_are_those_of_the_catalogue() {
             );
         }
     }
-    assert_eq!(catalogue.checksums, expected);
+    // Kubespray pins neither of the tools for backups.
+    let mut checksums = catalogue.checksums.clone();
+    checksums.retain(|(name, ..), _| !["age", "s5cmd"].contains(&name.as_str()));
+    assert_eq!(checksums, expected);
 }
 
 #[test]
