@@ -105,7 +105,10 @@ fn names_a_webhook_on_pods(cluster: &Cluster) {
         let ran = cluster.provision(&["apply"]);
         cluster.configure(settings("1.34.3"));
         ran.exits(1).says("agent gets no pods").says(WEBHOOK);
-        run(cluster, "apply --yes", 0);
+        run(cluster, "apply --yes", 1)
+            .says("delete StatefulSet default/agent")
+            .says("the check's Pod cannot be created")
+            .says(WEBHOOK);
 
         for (app, name) in [("kube-dns", "coredns"), ("kube-proxy", "kube-proxy")] {
             kubectl(
