@@ -26,6 +26,7 @@ pub mod shell;
 pub(crate) mod table;
 pub(crate) mod timeline;
 pub(crate) mod tls;
+pub(crate) mod toml;
 pub(crate) mod untar;
 pub(crate) mod vault;
 pub(crate) mod wait;

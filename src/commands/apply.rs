@@ -14,8 +14,8 @@ use crate::steps::run::{Command, Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
 use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
-    access, backup_timer, checks, control_plane, encryption, etcd, etcd_quorum, host, join,
-    kube_vip, network_policy, pod_network, prepare, proxy, removal, renewal_timer, runtime,
+    access, backup_timer, checks, control_plane, data_dir, encryption, etcd, etcd_quorum, host,
+    join, kube_vip, network_policy, pod_network, prepare, proxy, removal, renewal_timer, runtime,
     services, supply, tools,
 };
 
@@ -72,6 +72,7 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     if purpose == Purpose::Apply && cluster.roles.is_empty() {
         start = check.add_comparison(b, start);
     }
+    start = check.on_cluster(b, "data-dirs", data_dir::check, [start]);
     start = check.on_cluster(b, "policy-check", network_policy::check, [start]);
     if run.request.as_ref().is_some_and(|request| request.verb == Verb::Replace) {
         // Nothing may be recorded or restarted until the leavers have gone.
@@ -103,7 +104,8 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
     let handling = network_policy::Settled::default();
     let policy   = check.on_cluster(b, "network-policy", with(&handling, network_policy::converge), [api, images.ended()]);
-    let built_in = b.barrier("built-in", [services, policy.ended()]);
+    let classes  = (!cluster.runtime_settings.handlers.is_empty()).then(|| check.on_cluster(b, "runtime-classes", runtime::classes, [api, runtime.ended()]).ended());
+    let built_in = b.barrier("built-in", [services, policy.ended(), classes.unwrap_or_default()]);
     let _        = check.on_hosts(b, "renewal", On::CONTROL_PLANES_AND_ETCD.and_members(), renewal_timer::schedule, [files, etcd, pods]);
     let _        = check.on_hosts(b, "backups", On::CONTROL_PLANES_AND_ETCD.and_etcd_clients(), backup_timer::schedule, [files, etcd]);
 

@@ -133,5 +133,8 @@ impl Protected {
 /// A key, and the addon that follows from it. No addon of a user's can have a dot in its name.
 pub(crate) const NETWORK_POLICY: &str = "network.policy";
 
+/// The addon of the RuntimeClasses. Unlike a built-in one, it takes over no object of someone else's.
+pub(crate) const RUNTIME_CLASSES: &str = "runtime.handlers";
+
 /// The addons that the file does not list.
 pub(crate) const BUILT_IN: [&str; 4] = ["access", "kube-proxy", "coredns", NETWORK_POLICY];

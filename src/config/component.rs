@@ -60,6 +60,48 @@ const FIXED_PORT: (&str, &str) = (
 const SERVICES: (&str, &str) = ("service-cluster-ip-range", "set `network.services` instead");
 const NODE_PREFIX: &str = "set `network.node_prefix` instead";
 
+const ETCD_DATA: &str = "set `etcd.data_dir` instead";
+const ETCD_URLS: &str = "set `ip` or `access_ip` on each host in the inventory instead";
+const ETCD_TLS: &str = "remove it: etcd uses the cluster's own certificates";
+
+pub(super) const ETCD_MEMBER: Keys = Keys {
+    section: "etcd",
+    owned: &[
+        (
+            "name",
+            "set `etcd_member_name` on each host in the inventory instead",
+        ),
+        ("data-dir", ETCD_DATA),
+        ("wal-dir", ETCD_DATA),
+        (
+            "config-file",
+            "remove it: etcd would ignore every other setting",
+        ),
+        ("listen-client-urls", ETCD_URLS),
+        ("advertise-client-urls", ETCD_URLS),
+        ("listen-peer-urls", ETCD_URLS),
+        ("initial-advertise-peer-urls", ETCD_URLS),
+        ("initial-cluster", ETCD),
+        ("initial-cluster-state", ETCD),
+        ("initial-cluster-token", ETCD),
+        ("discovery", ETCD),
+        ("discovery-srv", ETCD),
+        (
+            "force-new-cluster",
+            "remove it: `provision etcd restore` recovers from a lost quorum",
+        ),
+        ("cert-file", ETCD_TLS),
+        ("key-file", ETCD_TLS),
+        ("trusted-ca-file", ETCD_TLS),
+        ("client-cert-auth", ETCD_TLS),
+        ("auto-tls", ETCD_TLS),
+        ("peer-cert-file", ETCD_TLS),
+        ("peer-key-file", ETCD_TLS),
+        ("peer-trusted-ca-file", ETCD_TLS),
+        ("peer-client-cert-auth", ETCD_TLS),
+        ("peer-auto-tls", ETCD_TLS),
+    ],
+};
 pub(super) const APISERVER: Keys = Keys {
     section: "kubernetes.apiserver",
     owned: &[

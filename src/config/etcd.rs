@@ -1,7 +1,9 @@
-//! The `etcd` section: scheduled backups.
+//! The `etcd` section, and its scheduled backups.
 
+use super::data_dir::{self, UNFIT_FOLDERS};
+use super::etcd_flags::{self, EtcdFlags};
 use super::reader::Reader;
-use super::{Machine, password, values};
+use super::{Machine, layout, password, values};
 use crate::artifacts::download::{Bucket, is_exposed};
 use crate::artifacts::release::BACKUP_TOOLS;
 use crate::base::age;
@@ -19,27 +21,12 @@ const SHORTHANDS: [&str; 9] = [
     "annually",
 ];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-/// Snapshots there would be lost with what they are meant to replace, at a reboot, or in a reset.
-const UNFIT_FOLDERS: &[&str] = &[
-    "/dev",
-    "/proc",
-    "/run",
-    "/sys",
-    "/etc/kubernetes",
-    "/opt/provision",
-    "/usr/local/libexec/provision",
-    "/var/lib/containerd",
-    "/var/lib/containers/cri-o",
-    "/var/lib/containers/provision-containerd",
-    "/var/lib/etcd",
-    "/var/lib/kubelet",
-    "/var/lib/provision",
-    "/var/log/containers",
-    "/var/log/pods",
-];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Etcd {
+    pub(crate) flags: EtcdFlags,
+    /// `None` for the usual one.
+    pub(crate) data_dir: Option<String>,
     pub(crate) backup: EtcdBackup,
 }
 
@@ -167,7 +154,10 @@ pub(super) fn read(reader: &Reader) -> Option<Etcd> {
         let help = "list a public key there, such as the line in ~/.ssh/id_ed25519.pub";
         reader.refuse("etcd.backup.s3", problem.help(help));
     }
+    let hidden = ["/home", "/root"];
     Some(Etcd {
+        flags: etcd_flags::read(reader),
+        data_dir: data_dir::read(reader, "etcd.data_dir", layout::ETCD_FOLDER, &hidden),
         backup: EtcdBackup {
             enabled: enabled?,
             schedule: schedule?,

@@ -242,6 +242,12 @@ pub(crate) const KEYS: &[Key] = &[
         .default("containerd").example("cri-o"),
     key("runtime.oci", choice(&["runc", "crun"], &[]), "What the runtime starts containers with. Fixed at install.")
         .default("runc").example("crun"),
+    key("runtime.handlers", Map, "Further [handlers](runtimes.md#handlers) by name, each with its RuntimeClass: `binary`, `type`, `options` and `hosts`.")
+        .example("{nvidia: {binary: /usr/bin/nvidia-container-runtime}}"),
+    key("runtime.config", Map, "Merged over the runtime's [own configuration](runtimes.md#other-settings).")
+        .example("{debug: {level: warn}}"),
+    key("runtime.data_dir", Text, "The [folder of images and containers](runtimes.md#the-data-folder). A change drains each node in turn.")
+        .example("/srv/containerd"),
     key("runtime.registries", Sections, "Mirrors, CAs and credentials of image registries.")
         .example("[{name: docker.io, mirrors: 'https://mirror.example.org'}]"),
     key("runtime.registries.name", Text, "The host or host:port, as in the names of images.")
@@ -301,6 +307,10 @@ pub(crate) const KEYS: &[Key] = &[
     key("certificates.ca.key_file", Text, "Its key, in PEM. Needed only until the hosts hold it.").example("./ca.key"),
 
     key("etcd", Section, "Settings of etcd."),
+    key("etcd.extra_args", TextMap, "More [flags for etcd](etcd.md#flags).")
+        .example("{quota-backend-bytes: 8589934592}"),
+    key("etcd.data_dir", Text, "The [folder of etcd's data](etcd.md#the-data-folder), if not `/var/lib/etcd`. A change moves it member by member.")
+        .example("/srv/etcd"),
     key("etcd.backup", Section, "Scheduled backups, and the keys that open every backup."),
     key("etcd.backup.enabled", Boolean, "Whether the hosts save backups on a schedule.")
         .default("true").example("false"),

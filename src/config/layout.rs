@@ -59,6 +59,8 @@ pub(crate) const ROTATION: &str = "/etc/kubernetes/pki/rotation.json";
 pub(crate) const REPLACED: &str = "/var/lib/provision/replaced";
 /// Present while the last run of the renewal timer has failed: `1 TIME REASON`.
 pub(crate) const RENEWAL_FAILURE: &str = "/var/lib/provision/renewal-failed";
+/// The usual one. A survey shows the next two paths for what is in the folder that the host uses.
+pub(crate) const ETCD_FOLDER: &str = "/var/lib/etcd";
 pub(crate) const ETCD_DATA: &str = "/var/lib/etcd/member";
 /// etcd makes its data folder even when it then refuses to start. Only a member has a log.
 pub(crate) const ETCD_LOG: &str = "/var/lib/etcd/member/wal";
@@ -69,6 +71,8 @@ pub(crate) const BACKUP_SETTINGS: &str = "/etc/provision/backup.conf";
 pub(crate) const BACKUP_CREDENTIALS: &str = "/etc/provision/backup-credentials";
 pub(crate) const ETCD_FIRST_START: &str = "/etc/etcd/first-start.env";
 pub(crate) const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
+pub(crate) const CRICTL: &str = "/usr/local/bin/crictl";
+pub(crate) const CRICTL_SETTINGS: &str = "/etc/crictl.yaml";
 pub(crate) const CRI_O_SOCKET: &str = "/run/crio/crio.sock";
 pub(crate) const CRI_O_PACKAGED: &str = "/usr/bin/crio";
 /// Present where CRI-O is our runtime.

@@ -9,9 +9,11 @@ mod certificates;
 mod chart;
 mod component;
 mod connection;
+mod data_dir;
 mod downloads;
 pub mod entry;
 mod etcd;
+mod etcd_flags;
 mod extra_vars;
 mod groups;
 mod host_vars;
@@ -29,6 +31,7 @@ pub(crate) mod reader;
 mod registry;
 mod removed;
 mod runtime;
+mod runtime_settings;
 mod settings;
 mod shape;
 pub(crate) mod starter;
@@ -74,6 +77,7 @@ pub(crate) use plugin::Plugin;
 pub(crate) use registry::Mirror;
 pub(crate) use registry::{Login, Registry, password};
 pub(crate) use runtime::{OciRuntime, Runtime, RuntimeLayout};
+pub(crate) use runtime_settings::{RuntimeHandler, RuntimeSettings};
 pub(crate) use settings::{Artifacts, Delivery, Kubernetes, MaxUnavailable, Vip};
 pub(crate) use system::{HttpProxy, System};
 pub(crate) use user_role::UserRole;
@@ -106,6 +110,7 @@ pub struct Cluster {
     pub(crate) kubernetes: Kubernetes,
     pub runtime: Runtime,
     pub(crate) oci_runtime: OciRuntime,
+    pub(crate) runtime_settings: RuntimeSettings,
     pub(crate) registries: Vec<Registry>,
     pub(crate) network: Network,
     pub(crate) proxy: Option<HttpProxy>,
@@ -200,6 +205,7 @@ pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Clust
     findings.error(shape::check(schema, &root, excused)?);
     let mut cluster = read(schema, &root, overrides, &findings);
     if let Some(cluster) = &mut cluster {
+        findings.take(data_dir::check_apart(cluster));
         for options in Vec::from_iter(cluster.all_options().cloned()) {
             options.resolve(cluster);
         }
@@ -278,10 +284,12 @@ fn read(
         }
     });
     let plugin = reader.choice("network.plugin", &Plugin::ALL);
-    let machines = sources
+    let mut machines = sources
         .as_ref()
         .map(|sources| machine::read_all(sources, plugin))
         .unwrap_or_default();
+    let runtime_settings = (runtime.zip(oci_runtime))
+        .map(|chosen| runtime_settings::read(&reader, chosen, inventory.as_deref(), &mut machines));
     let (rendered, faults) = addon_values::render(root, templar.as_ref(), &machines);
     let addons = addons::read_all(
         schema,
@@ -305,6 +313,7 @@ fn read(
         kubernetes: kubernetes?,
         runtime: runtime?,
         oci_runtime: oci_runtime?,
+        runtime_settings: runtime_settings?,
         registries,
         network: network?,
         proxy,

@@ -82,6 +82,15 @@ impl RuntimeLayout {
         }
     }
 
+    /// Holds the user's further settings.
+    pub(crate) fn drop_ins(self) -> &'static str {
+        match self {
+            Self::Containerd => "/etc/containerd/conf.d",
+            Self::SecondContainerd => "/etc/provision/containerd.d",
+            Self::CriO => "/etc/crio/crio.conf.d",
+        }
+    }
+
     /// Holds a folder for each registry.
     pub(crate) fn registries(self) -> &'static str {
         match self {
@@ -91,7 +100,7 @@ impl RuntimeLayout {
         }
     }
 
-    /// Holds its images and containers.
+    /// Holds its images and containers, without `runtime.data_dir`.
     pub(crate) const fn data(self) -> &'static str {
         match self {
             Self::Containerd => "/var/lib/containerd",
@@ -117,5 +126,10 @@ impl super::Cluster {
         let client = (self.runtime == Runtime::CriO).then_some("crictl");
         let chosen = [self.runtime.name(), self.oci_runtime.name()];
         chosen.into_iter().chain(client).collect()
+    }
+
+    /// Those, and what is installed if the release has it.
+    pub(crate) fn runtime_components_with_client(&self) -> Vec<&'static str> {
+        vec![self.runtime.name(), self.oci_runtime.name(), "crictl"]
     }
 }

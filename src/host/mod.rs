@@ -2,6 +2,7 @@
 
 pub(crate) mod bridge;
 pub(crate) mod clean;
+pub(crate) mod data_dir;
 pub mod files;
 pub mod installed;
 pub(crate) mod lock;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::certificates::Certificates;
 use super::context::{ClusterContext, HostContext};
+use super::data_dir;
 use super::membership_change::Verb;
 use super::rolling::RoleChange;
 use super::state::{ClusterState, Member};
@@ -15,7 +16,6 @@ use crate::cluster::etcd::membership::{self, Move};
 use crate::cluster::etcd::{self, EtcdMember};
 use crate::cluster::health::{self, Component};
 use crate::cluster::pki;
-use crate::config::layout;
 use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
@@ -85,6 +85,7 @@ async fn note_step(ctx: &HostContext, work: Done<'_, bool>) -> Result<(), Failur
 
 async fn run_member(ctx: &HostContext) -> Result<bool, Failure> {
     let (member, state) = (&ctx.member, &ctx.state);
+    Box::pin(data_dir::of_etcd(ctx).converge(ctx)).await?;
     if member.survey.has_etcd_data() && health::etcd(&member.host).await.is_ok() {
         return converge(ctx, Value::Null).await;
     }
@@ -148,7 +149,7 @@ async fn join_as_learner(ctx: &HostContext) -> Result<(), Failure> {
     etcd::snapshot(voter, etcd::SAFETY_SNAPSHOT).await?;
     let set_aside = etcd::stop::etcd_then(sh!(
         r#"[ ! -e {data} ] || mv -T {data} {data}".before-$(date +%Y%m%dT%H%M%S)""#,
-        data = layout::ETCD_DATA
+        data = data_dir::of_etcd(ctx).path("member")
     ));
     ctx.shell("setting old etcd data aside", set_aside).await?;
 

@@ -10,6 +10,7 @@ mod certificates;
 pub(crate) mod checks;
 pub(crate) mod context;
 pub(crate) mod control_plane;
+pub(crate) mod data_dir;
 pub(crate) mod denial;
 mod drain;
 pub(crate) mod encryption;

@@ -54,6 +54,9 @@ impl Owned {
         if machine.control_plane {
             paths.extend(control_plane::READ_BY_API_SERVER.map(str::to_owned));
         }
+        if machine.etcd {
+            paths.push("/etc/systemd/system/etcd.service.d/00-provision-data.conf".to_owned());
+        }
         if is_node {
             paths.push(layout::POD_RESOLVER.to_owned());
         }
@@ -80,9 +83,14 @@ impl Owned {
             runtime.settings().to_owned(),
             format!("/etc/systemd/system/{unit}.service"),
             format!("/etc/systemd/system/{unit}.service.d/00-provision-shim.conf"),
+            format!("/etc/systemd/system/{unit}.service.d/00-provision-data.conf"),
             format!("{links}/{}", usual.unit()),
             format!("{links}/{}", cluster.oci_runtime.name()),
         ];
+        let release = self.project.release();
+        if release.is_ok_and(|release| release.component("crictl").is_some()) {
+            paths.extend([layout::CRICTL, layout::CRICTL_SETTINGS].map(str::to_owned));
+        }
         paths.extend(
             registries::wanted(cluster, runtime)
                 .into_iter()

@@ -12,7 +12,7 @@ use crate::artifacts::{self, Bundle};
 use crate::base::event::{Change, Failure};
 use crate::base::graph::Step;
 use crate::base::problem::Problems;
-use crate::config::{Delivery, RuntimeLayout};
+use crate::config::{Delivery, layout};
 use crate::host::clean;
 use crate::host::system::proxy;
 
@@ -25,15 +25,15 @@ fn common_paths(ctx: &HostContext) -> Result<Vec<String>, Failure> {
             |name: &str| (release.component(name)).is_some_and(|part| part.files.contains(file));
         let folder = match () {
             () if is_of("cni-plugins") => "/opt/cni/bin",
-            () if RUNTIMES.into_iter().any(is_of) => runtime.links(),
+            () if !is_of("crictl") && RUNTIMES.into_iter().any(is_of) => runtime.links(),
             () => "/usr/local/bin",
         };
         paths.push(format!("{folder}/{}", file.name));
     }
-    let is_cri_o = runtime == RuntimeLayout::CriO;
+    let has_crictl = release.component("crictl").is_some();
     let settings = [
         (member.is_node(), runtime.settings()),
-        (member.is_node() && is_cri_o, "/etc/crictl.yaml"),
+        (member.is_node() && has_crictl, layout::CRICTL_SETTINGS),
         (member.is_node(), "/etc/systemd/system/kubelet.service"),
         (member.etcd.is_some(), "/etc/etcd/etcd.conf"),
         (member.etcd.is_some(), "/etc/systemd/system/etcd.service"),

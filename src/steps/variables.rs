@@ -107,6 +107,13 @@ fn image_names(release: &Release) -> BTreeMap<&str, &str> {
         .collect()
 }
 
+/// The host's own on a node that is to stay as it is, since a new one would restart its runtime.
+pub(crate) fn pause(ctx: &HostContext) -> Result<&str, Failure> {
+    let kept = (ctx.kept("kubelet")).and(ctx.member.survey.installed.sandbox.as_deref());
+    let ours = image_names(ctx.release()?).remove("pause");
+    Ok(kept.or(ours).unwrap_or_default())
+}
+
 pub(crate) fn data(parts: impl IntoIterator<Item = Value>) -> Scope {
     let maps = parts.into_iter().filter_map(|part| match part {
         Value::Object(map) => Some(map),
@@ -149,14 +156,12 @@ pub(crate) fn for_host(ctx: &HostContext, more: Value) -> Result<Scope, Failure>
             .map(|file| (file.name.as_str(), path(file)));
         (component, paths.collect::<BTreeMap<_, _>>())
     };
-    let (mut images, sandbox) = (image_names(release), &installed.sandbox);
-    // A new one would restart the runtime of a node that is to stay as it is.
-    if let Some((_, sandbox)) = ctx.kept("kubelet").zip(sandbox.as_deref()) {
-        images.insert("pause", sandbox);
-    }
+    let mut images = image_names(release);
+    images.insert("pause", pause(ctx)?);
     let etcd = (ctx.kept("etcd")).or(release.component("etcd").map(|etcd| &etcd.version));
     let shared = json!({
         "etcd_has_feature_gates": etcd.is_some_and(rules::etcd_has_feature_gates),
+        "etcd_flags": cluster.etcd.flags.all,
         "has_old_etcd_settings": ctx.member.survey.facts.has(layout::OLD_ETCD_SETTINGS),
         "ciphers": hardening::CIPHERS,
         "host": system::node::preparation(ctx.cluster(), &ctx.member.machine, &ctx.member.survey.facts),

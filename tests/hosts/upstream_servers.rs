@@ -56,6 +56,11 @@ impl Upstream {
                 ..all["pause"].clone()
             };
             all.insert(rules::ENFORCER.to_owned(), stand_in);
+            // Nor has it crictl, which every node downloads.
+            let mut crictl = all["kubectl"].clone();
+            crictl.version = semver::Version::new(1, 34, 0);
+            crictl.files.iter_mut().for_each(|file| file.name = "crictl".to_owned());
+            all.entry("crictl".to_owned()).or_insert(crictl);
             let components = (all.iter())
                 .map(|(name, own)| (name.clone(), describe(bundle, &catalogue, name, own)));
             json!({"version": release.version.to_string(), "components": Value::from_iter(components)})

@@ -5,6 +5,7 @@
   loop:
     - "{{ runtime.links }}"
     - "{{ runtime.registries }}"
+    - "{{ runtime.drop_ins }}"
     - /etc/cni/net.d
     - "/etc/systemd/system/{{ cri.unit }}.service.d"
 
@@ -16,6 +17,23 @@
     force: true
   loop: "{{ files.containerd | combine(files[cri.oci]) | dict2items | rejectattr('key', 'eq', runtime.shim) | list }}"
   notify: Restart containerd
+
+- when: files.crictl.crictl is defined
+  block:
+    - name: Link crictl
+      file:
+        path: "{{ runtime.crictl.link }}"
+        src: "{{ files.crictl.crictl }}"
+        state: link
+        force: true
+
+    - name: Tell crictl where containerd is
+      copy:
+        dest: "{{ runtime.crictl.settings }}"
+        content: |
+          # Managed by provision.
+          runtime-endpoint: {{ cri.endpoint }}
+        mode: "0644"
 
 # A daemon cannot start a newer shim (containerd#13763), so each keeps the one that it was started with.
 - name: Tell containerd where its shim is
@@ -29,8 +47,8 @@
   notify: "{{ [] if files.containerd[runtime.shim] == runtime.linked_shim else ['Restart containerd'] }}"
 
 - name: Configure containerd
-  template:
-    src: config.toml.j2
+  copy:
+    content: "{{ runtime.config }}"
     dest: "{{ runtime.settings }}"
     mode: "0600"
   notify: Restart containerd

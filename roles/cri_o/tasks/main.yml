@@ -68,6 +68,21 @@
     mode: "0644"
   notify: Restart CRI-O
 
+- name: Give CRI-O the handlers and your settings
+  copy:
+    dest: /etc/crio/crio.conf.d/15-provision-settings.conf
+    content: "{{ runtime.config }}"
+    mode: "0600"
+  when: runtime.config is not none
+  notify: Restart CRI-O
+
+- name: Take the handlers and your settings from CRI-O
+  file:
+    path: /etc/crio/crio.conf.d/15-provision-settings.conf
+    state: absent
+  when: runtime.config is none
+  notify: Restart CRI-O
+
 - name: Install the store's scripts
   copy:
     src: "{{ item }}.sh"

@@ -13,8 +13,30 @@
         src: "{{ item.value }}"
         state: link
         force: true
-      loop: "{{ files.etcd | default({}) | dict2items }}"
+      loop: "{{ files.etcd | default({}) | dict2items | rejectattr('key', 'eq', 'etcdctl') | list }}"
       notify: Restart etcd
+
+    - when: files.etcd.etcdctl is defined
+      block:
+        - name: Create etcdctl's folder
+          file:
+            path: /opt/provision/etcd
+            state: directory
+            mode: "0755"
+
+        - name: Link etcdctl
+          file:
+            path: /opt/provision/etcd/etcdctl
+            src: "{{ files.etcd.etcdctl }}"
+            state: link
+            force: true
+
+        # A script, since sudo drops variables, and etcdctl refuses a flag beside its variable.
+        - name: Give etcdctl its certificate
+          copy:
+            src: etcdctl.sh
+            dest: /usr/local/bin/etcdctl
+            mode: "0755"
 
     # Removed again once the member has data, so later members cause no restart.
     - name: Tell etcd its first peers
@@ -33,8 +55,8 @@
       notify: Restart etcd
 
     - name: Install etcd's unit
-      copy:
-        src: etcd.service
+      template:
+        src: etcd.service.j2
         dest: /etc/systemd/system/etcd.service
         mode: "0644"
       notify: [Create etcd's user, Restart etcd]

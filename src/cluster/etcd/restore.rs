@@ -35,15 +35,14 @@ impl Attempt {
         humantime::format_rfc3339_seconds(self.began).to_string()
     }
 
-    /// Beside the data, so that a rename puts it in place.
-    fn folder(&self) -> String {
-        format!("{}.restoring-{}", layout::ETCD_DATA, self.token)
+    /// Beside `data`, the host's folder `member`, so that a rename puts it in place.
+    fn folder(&self, data: &str) -> String {
+        format!("{data}.restoring-{}", self.token)
     }
 
-    pub(crate) fn old_data(&self) -> String {
+    pub(crate) fn old_data(&self, data: &str) -> String {
         format!(
-            "{}.before-restore-{}",
-            layout::ETCD_DATA,
+            "{data}.before-restore-{}",
             self.time().replace([':', '-'], "")
         )
     }
@@ -54,13 +53,13 @@ impl Attempt {
     }
 
     /// Stores the snapshot on standard input, and prints what `etcdutl` finds in it.
-    pub(crate) fn receive(&self, etcdutl: &str, sha256: &str) -> Script {
+    pub(crate) fn receive(&self, data: &str, etcdutl: &str, sha256: &str) -> Script {
         sh!(
             r#"umask 077 && rm -rf {data}.restoring-* && mkdir -p {folder} && cd {folder} || exit
 cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
   {etcdutl} --write-out=json snapshot status snapshot.db || {{ rm -rf {folder}; exit 1; }}"#,
-            data = layout::ETCD_DATA,
-            folder = self.folder(),
+            data = data,
+            folder = self.folder(data),
             sum = format!("{sha256}  snapshot.db"),
             etcdutl = etcdutl,
         )
@@ -69,6 +68,7 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
     /// Makes the member's new data from the snapshot that it has received.
     pub(crate) fn unpack(
         &self,
+        data: &str,
         etcdutl: &str,
         member: &MemberRecord,
         peers: &str,
@@ -85,13 +85,13 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
             r#"umask 077 && cd {folder} || exit
 {etcdutl} snapshot restore snapshot.db --data-dir=data --mark-compacted {flags} &&
   rm snapshot.db && sync -d data/member/*/* data/member/* data/member || {{ rm -rf {folder}; exit 1; }}"#,
-            folder = self.folder(),
+            folder = self.folder(data),
             etcdutl = etcdutl,
             flags = Script::words(flags),
         )
     }
 
-    pub(crate) fn swap(&self) -> Script {
+    pub(crate) fn swap(&self, data: &str) -> Script {
         sh!(
             r#"set -e
 [ -d {folder}/data/member ]
@@ -99,9 +99,9 @@ cat >snapshot.db && echo {sum} | sha256sum --check --quiet >&2 &&
 mv -T {folder}/data/member {data}
 rm -rf {folder}
 sync -d "$(dirname {data})""#,
-            folder = self.folder(),
-            data = layout::ETCD_DATA,
-            old = self.old_data(),
+            folder = self.folder(data),
+            data = data,
+            old = self.old_data(data),
         )
     }
 }

@@ -34,32 +34,60 @@ fn threshold(kubelet: &Value, signal: &str, default: &str, size_mib: u64) -> Opt
     Some((number.parse::<f64>().ok()? * unit) as u64)
 }
 
+fn shortage(
+    cluster: &Cluster,
+    machine: &Machine,
+    folder: &str,
+    (free, size): (u64, u64),
+    (signal, default): (&str, &str),
+    fills: u64,
+) -> Option<String> {
+    let kubelet = users_kubelet(cluster, machine.name.as_str());
+    let least = threshold(&kubelet, signal, default, size)?;
+    (free.saturating_sub(fills) < least).then(|| {
+        format!(
+            "the disk of {folder} has {free} MiB free, the install takes {fills}, and the kubelet evicts pods below {least} ({signal})"
+        )
+    })
+}
+
+/// Why a disk, with its free and total MiB, is too full for images of `fills` MiB, or else for an install's.
+pub(crate) fn image_shortage(
+    cluster: &Cluster,
+    machine: &Machine,
+    folder: &str,
+    disk: (u64, u64),
+    fills: Option<u64>,
+) -> Option<String> {
+    let (signal, fills) = (("imagefs.available", "15%"), fills.unwrap_or(INSTALL_MIB));
+    shortage(cluster, machine, folder, disk, signal, fills)
+}
+
 pub(super) fn check(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
     if let Some(free) = survey.facts.free_mib.filter(|free| *free < INSTALL_MIB) {
         let message = format!("the disk has {free} MiB free and the install needs {INSTALL_MIB}");
         return found.fault(machine, message, "make room under /var/lib and /opt");
     }
-    let kubelet = users_kubelet(cluster, machine.name.as_str());
-    let signals = [
-        (
-            survey.runtime_layout(cluster.runtime).unit(),
-            "imagefs.available",
-            "15%",
-            INSTALL_MIB,
-        ),
-        ("kubelet", "nodefs.available", "10%", 0),
-    ];
-    let shortage = |(unit, signal, default, fills)| {
+    let disk_of = |unit: &str| {
         let (_, folder) = DATA_FOLDERS.iter().find(|(of, _)| *of == unit)?;
-        let (free, size) = *survey.newcomer.disks.get(*folder)?;
-        let least = threshold(&kubelet, signal, default, size)?;
-        (free.saturating_sub(fills) < least).then(|| {
-            format!(
-                "the disk of {folder} has {free} MiB free, the install takes {fills}, and the kubelet evicts pods below {least} ({signal})"
-            )
-        })
+        Some((*folder, *survey.newcomer.disks.get(*folder)?))
     };
-    if let Some(message) = (signals.into_iter().find_map(shortage)).filter(|_| machine.is_node()) {
+    // The disk of `runtime.data_dir` is judged together with that folder.
+    let of_images = disk_of(survey.runtime_layout(cluster.runtime).unit())
+        .filter(|_| cluster.runtime_settings.data_dir.is_none())
+        .and_then(|(folder, disk)| image_shortage(cluster, machine, folder, disk, None));
+    let message = of_images.or_else(|| {
+        let (folder, disk) = disk_of("kubelet")?;
+        shortage(
+            cluster,
+            machine,
+            folder,
+            disk,
+            ("nodefs.available", "10%"),
+            0,
+        )
+    });
+    if let Some(message) = message.filter(|_| machine.is_node()) {
         let help = "make room there, or lower kubernetes.kubelet.config.evictionHard";
         found.obstacle(cluster, machine, message, help);
     }

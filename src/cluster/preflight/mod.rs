@@ -19,6 +19,7 @@ pub(crate) mod versions;
 
 use std::collections::BTreeSet;
 
+pub(crate) use disk::image_shortage;
 pub(crate) use host::skew;
 pub(crate) use members::{ENDPOINT, impossible_edit};
 pub(crate) use paths::{check_paths, without_closed};

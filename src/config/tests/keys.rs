@@ -41,7 +41,13 @@ fn every_key_takes_effect() {
             c.registries,
             passwords,
             c.max_unavailable,
-            (c.proxy, c.system, c.runtime, c.oci_runtime),
+            (
+                c.proxy,
+                c.system,
+                c.runtime,
+                c.oci_runtime,
+                c.runtime_settings,
+            ),
         );
         format!(
             "{:?}",

@@ -3,6 +3,7 @@
 cd / || exit
 has findmnt || { echo 'findmnt is missing: install util-linux' >&2 && exit 1; }
 units=/etc/systemd/system
+await_moves
 
 for unit in "$units"/provision-*.timer "$units"/provision-*.path "$units"/provision-*.service; do
   ! marked "$unit" || stop "${unit##*/}"
@@ -15,12 +16,18 @@ stop provision-early-kubelet.service
 [ ! -d /opt/provision/containerd ] || remove_second_containerd
 remove_registries /etc/provision/certs.d
 ! installed crio || remove_cri_o
+remove_moved_data containerd /var/lib/containerd
+remove_moved_data provision-containerd /var/lib/containers/provision-containerd
+remove_moved_data crio /var/lib/containers/cri-o
+remove_marked /etc/crictl.yaml
 
 ! installed etcd || stop etcd.service
 # A restore puts data there before it installs etcd.
 if installed etcd || [ -n "$(find /opt/provision/bin -name etcdutl 2>/dev/null)" ]; then
   erase /var/lib/etcd
 fi
+remove_moved_data etcd /var/lib/etcd
+[ -L /usr/local/bin/etcdctl ] || remove_marked /usr/local/bin/etcdctl
 remove_marked /etc/etcd/etcd.conf /etc/etcd/etcd.env /etc/etcd/first-start.env
 ! grep -qs '^etcd:.*:Managed by provision:' /etc/passwd || change 'remove the user etcd' userdel etcd
 
@@ -113,6 +120,7 @@ done
 erase /opt/provision/backup
 erase /opt/provision/cni
 erase /opt/provision/containerd
+erase /opt/provision/etcd
 erase /usr/local/libexec/provision
 erase /opt/provision/bin
 prune /etc/kubernetes/pki/etcd /etc/kubernetes/pki /etc/kubernetes/manifests /etc/kubernetes /etc/etcd \

@@ -61,7 +61,7 @@ remove_containerd() {
   remove /run/nri/nri.sock
   remove_registries /etc/containerd/certs.d
   remove_marked /etc/containerd/config.toml
-  prune /etc/containerd /opt/containerd/bin /opt/containerd/lib /opt/containerd /run/nri
+  prune /etc/containerd/conf.d /etc/containerd /opt/containerd/bin /opt/containerd/lib /opt/containerd /run/nri
 }
 
 # Comes once our unit and binaries are gone. The host is clean even if theirs fail to start.
@@ -84,5 +84,5 @@ remove_second_containerd() {
   # shellcheck disable=SC2086 # several paths
   [ "$mode" = check ] || rm -f $sockets
   erase "$data"
-  prune /var/lib/containers
+  prune /var/lib/containers /etc/provision/containerd.d
 }

@@ -27,7 +27,7 @@ remove_cri_o() {
   done
   remove /run/nri/nri.sock /etc/crio/provision-auth.json /etc/crio/provision-policy.json \
     /etc/crio/.provision-new /etc/containers/.provision-new
-  remove_marked /etc/containers/registries.conf.d/provision*.conf /etc/crictl.yaml \
+  remove_marked /etc/containers/registries.conf.d/provision*.conf /etc/crio/crio.conf.d/15-provision-settings.conf \
     /etc/crio/crio.conf.d/20-provision-images.conf /etc/crio/crio.conf.d/10-provision.conf
   prune /etc/crio/crio.conf.d /etc/crio/auth /etc/crio/policies /etc/crio \
     /etc/containers/certs.d /etc/containers/registries.conf.d /etc/containers \

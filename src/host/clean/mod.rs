@@ -11,6 +11,8 @@ pub(crate) async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<()
     const TASK: &str = "clean the host";
     step.progress(TASK);
     let script = Script::code(concat!(
+        include_str!("../data_dir/record.sh"),
+        include_str!("data.sh"),
         include_str!("network.sh"),
         include_str!("system.sh"),
         include_str!("containerd.sh"),

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2154 # the caller sets manifests and mark
 # The readlink of uutils stops at the first file that is no link.
 set --
-for path in /usr/local/bin/* /opt/provision/containerd/* /opt/cni/bin/*; do [ ! -L "$path" ] || set -- "$@" "$path"; done
+for path in /usr/local/bin/* /opt/provision/containerd/* /opt/provision/etcd/* /opt/cni/bin/*; do [ ! -L "$path" ] || set -- "$@" "$path"; done
 [ $# = 0 ] || readlink "$@" | sed 's/^/link /'
 set --
 for path in /opt/provision/cni/*; do

@@ -90,6 +90,10 @@ pub(crate) struct Facts {
     pub proxy_record: Option<String>,
     /// The files that we wrote for registries.
     pub registry_files: Vec<String>,
+    /// By unit, each data folder that is not the usual one.
+    pub data_dirs: BTreeMap<String, String>,
+    /// The units whose data a run has begun to move.
+    pub moving: BTreeSet<String>,
     pub setup: Setup,
     pub pod_network: PodNetwork,
     pub enforcer: Enforcer,
@@ -137,7 +141,11 @@ impl Facts {
             Script::words(paths),
             PodNetwork::probe(),
             Enforcer::probe(),
-            Script::code(concat!(include_str!("facts.sh"), include_str!("setup.sh")))
+            Script::code(concat!(
+                include_str!("../data_dir/record.sh"),
+                include_str!("facts.sh"),
+                include_str!("setup.sh")
+            ))
         )
     }
 
@@ -209,6 +217,10 @@ impl Facts {
             ("users_file", [path]) => self.users_files.extend([(*path).to_owned()]),
             ("proxy", _) => self.proxy_record = Some(value.to_owned()),
             ("registry", [path]) => self.registry_files.push((*path).to_owned()),
+            ("data_dir", [unit, folder]) => self
+                .data_dirs
+                .extend([((*unit).to_owned(), (*folder).to_owned())]),
+            ("moving", [unit]) => self.moving.extend([(*unit).to_owned()]),
             ("program", [name]) => self.programs.extend([(*name).to_owned()]),
             ("present", [path]) => self.present.extend([(*path).to_owned()]),
             ("listening", [port]) => self.listening.extend([u16::from_str_radix(port, 16).ok()?]),

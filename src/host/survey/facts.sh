@@ -47,8 +47,16 @@ for program in git ip iptables mount modprobe unshare setsid flock grep sed \
   apt-get dnf nft ipset apparmor_parser curl tar gzip; do
   command -v "$program" >/dev/null && echo "program $program"
 done
+etcd_data=/var/lib/etcd
+for unit in etcd containerd provision-containerd crio; do
+  folder=$(data_dir "$unit")
+  [ -z "$folder" ] || echo "data_dir $unit $folder"
+  [ "$unit" != etcd ] || etcd_data=${folder:-$etcd_data}
+  [ ! -e "$(move_record "$unit")" ] || echo "moving $unit"
+done
 for path in "$@"; do
-  [ ! -e "$path" ] || echo "present $path"
+  case $path in /var/lib/etcd/*) real=$etcd_data${path#/var/lib/etcd} ;; *) real=$path ;; esac
+  [ ! -e "$real" ] || echo "present $path"
 done
 
 line_of proxy "$proxy_record"

@@ -19,7 +19,7 @@ pub(crate) const DATA_FOLDERS: [(&str, &str); 7] = [
     ("crio", RuntimeLayout::CriO.data()),
     ("crio", "/var/lib/crio"),
     ("crio", "/var/log/crio"),
-    ("etcd", "/var/lib/etcd"),
+    ("etcd", layout::ETCD_FOLDER),
     ("kubelet", "/var/lib/kubelet"),
 ];
 

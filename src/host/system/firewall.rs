@@ -105,6 +105,15 @@ impl Openings {
             }
         }
         let mut openings = Self::default();
+        if member.etcd.is_some() {
+            let metrics =
+                Ports::from_iter(cluster.etcd.flags.metrics_ports.iter().copied().map(single));
+            // Prometheus runs in a pod. A node admits pods below.
+            if !member.is_node() {
+                openings.admit(network.pods, &metrics, &Ports::new());
+            }
+            tcp.extend(metrics);
+        }
         if member.is_node() {
             tcp.insert(single(layout::KUBELET_PORT));
             public.0.insert(node_ports(cluster));

@@ -4,7 +4,7 @@ use super::Addons;
 use super::pass::{self as step, context};
 use crate::addons::{Record, Report, needs};
 use crate::base::event::Failure;
-use crate::config::addon::{BUILT_IN, Policy, Start};
+use crate::config::addon::{BUILT_IN, Policy, RUNTIME_CLASSES, Start};
 use crate::steps::context::{ClusterContext, plan_is_blind};
 use crate::steps::run::Command;
 
@@ -19,8 +19,11 @@ impl Addons {
             return Ok(Vec::new());
         }
         let mut records = Record::read_all(&ctx.state.api).await?;
+        let has_handlers = !ctx.cluster().runtime_settings.handlers.is_empty();
         let is_wanted = |name: &str| {
-            BUILT_IN.contains(&name) || self.outlines.iter().any(|addon| addon.name == name)
+            BUILT_IN.contains(&name)
+                || (name == RUNTIME_CLASSES && has_handlers)
+                || self.outlines.iter().any(|addon| addon.name == name)
         };
         records.retain(|record| !is_wanted(&record.name));
         let due = records.iter().filter(|record| !record.is_removed());
@@ -33,7 +36,10 @@ impl Addons {
                     .warn(format!("{what} is left for `provision apply`"));
                 return Ok(Vec::new());
             }
-            ctx.run.demand_yes(&what)?;
+            // A RuntimeClass holds no data, and its handler is gone already.
+            if due != [RUNTIME_CLASSES] {
+                ctx.run.demand_yes(&what)?;
+            }
         }
         let (waves, tangled) = needs::waves(&records, |record| {
             (record.name.as_str(), record.needs.as_slice())

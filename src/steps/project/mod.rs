@@ -90,7 +90,7 @@ fn bundle(cluster: &Cluster, folder: &Path, catalogue: &Catalogue) -> Result<Bun
     let mut bundle = bundle::open(folder, &cluster.artifacts.downloads)
         .map_err(|found| placed(found, &cluster.location("artifacts.bundle")))?;
     bundle.mark(catalogue)?;
-    bundle.keep_runtime(&cluster.runtime_components());
+    bundle.keep_runtime(&cluster.runtime_components_with_client());
     Ok(bundle)
 }
 

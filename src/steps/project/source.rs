@@ -61,7 +61,7 @@ impl Upstream {
         for version in named.iter().chain(&pins.kubernetes) {
             catalogue.admit(version);
         }
-        let mut used = cluster.runtime_components();
+        let mut used = cluster.runtime_components_with_client();
         used.extend(cluster.etcd.backup.tools());
         self.releases = upstream::releases(catalogue, &pins, &used, &at);
         self.releases

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::context::{ClusterContext, HostContext};
 use super::etcd_members::Members;
-use super::{host, services, supply, variables};
+use super::{data_dir, host, services, supply, variables};
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::shell::Script;
 use crate::base::wait;
@@ -46,6 +46,8 @@ pub(crate) async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<()
     Box::pin(steps::access::converge(ctx.clone())).await?;
     Box::pin(steps::prepare::try_packages(&ctx)).await?;
     supply::files(ctx.clone()).await?;
+    Box::pin(data_dir::of_etcd(&ctx).converge(&ctx)).await?;
+    let data = data_dir::of_etcd(&ctx).path("member");
     let (member, backup, attempt) = (&ctx.member, &restore.backup, &restore.attempt);
     let binaries = variables::files(ctx.run.project.release()?, member)?;
     let etcdutl = binaries.into_iter().find(|file| file.name == "etcdutl");
@@ -53,7 +55,7 @@ pub(crate) async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<()
         .ok_or_else(|| Failure::new("the release has no etcdutl"))?
         .staged_path();
     let unpacking = async {
-        let script = attempt.receive(&etcdutl, &backup.snapshot.sha256);
+        let script = attempt.receive(&data, &etcdutl, &backup.snapshot.sha256);
         let (snapshot, mut output) = (backup.open_snapshot().await?, Vec::new());
         let host = &member.host;
         let received = (host.stream(&User::Root, &script, snapshot, &mut output)).await?;
@@ -68,6 +70,7 @@ pub(crate) async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<()
             .get_or_init(|| restore::next_revision(highest, now))
             .saturating_sub(revision);
         let script = attempt.unpack(
+            &data,
             &etcdutl,
             &member.record,
             &membership::founders(&ctx.state.membership),
@@ -81,7 +84,9 @@ pub(crate) async fn unpack(ctx: HostContext, restore: Arc<Restore>) -> Result<()
         .change("unpack the snapshot", vec![change], unpacking)
         .await;
     unpacked.map_err(|mut failure| {
-        failure.help.get_or_insert_with(|| "nothing was stopped; the host needs room under /var/lib/etcd for the snapshot twice".to_owned());
+        failure.help.get_or_insert_with(|| {
+            format!("nothing was stopped; the host needs room beside {data} for the snapshot twice")
+        });
         failure
     })
 }
@@ -111,18 +116,18 @@ pub(crate) async fn stop_etcd(ctx: HostContext) -> Result<(), Failure> {
 }
 
 pub(crate) async fn swap(ctx: HostContext, restore: Arc<Restore>) -> Result<(), Failure> {
+    let data = data_dir::of_etcd(&ctx).path("member");
     let change = match ctx.member.survey.facts.has(layout::ETCD_DATA) {
-        true if ctx.is_plan() => format!(
-            "move the old data to {}.before-restore-TIME, and the new in its place",
-            layout::ETCD_DATA
-        ),
+        true if ctx.is_plan() => {
+            format!("move the old data to {data}.before-restore-TIME, and the new in its place")
+        }
         true => format!(
             "move the old data to {}, and the new in its place",
-            restore.attempt.old_data()
+            restore.attempt.old_data(&data)
         ),
         false => "put the new data in place".to_owned(),
     };
-    let script = etcd::stop::etcd_then(restore.attempt.swap());
+    let script = etcd::stop::etcd_then(restore.attempt.swap(&data));
     let changes = vec![Change::new(change)];
     ctx.change_by("replace etcd's data", changes, script).await
 }

@@ -20,11 +20,11 @@ use crate::steps::state::{ClusterState, Member};
 
 pub(crate) const HOSTS_AT_ONCE: usize = 100;
 const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
-const NODE: [&str; 8] = [
+/// Not crictl, which is no reason to drain a node.
+const NODE: [&str; 7] = [
     "kubelet",
     "containerd",
     "cri-o",
-    "crictl",
     "runc",
     "crun",
     "cni-plugins",
