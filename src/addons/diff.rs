@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::object::{BOOKKEEPING, OWNER, REVISION, put, take};
 use super::{Id, Object};
 use crate::ansible::modules;
-use crate::ansible::template::to_yaml;
 use crate::base::secret::MASK;
+use crate::base::yaml::emit;
 
 const SHOWN_METADATA: [&str; 6] = [
     "name",
@@ -63,7 +63,7 @@ pub(super) fn between(id: &Id, before: Option<Value>, mut after: Value) -> Strin
         if annotations.is_some_and(serde_json::Map::is_empty) {
             take(&mut object, "/metadata", "annotations");
         }
-        to_yaml(&object)
+        emit::by_lines(&object)
     };
     let mut before = before;
     if id.is("Secret") {
@@ -114,4 +114,32 @@ pub(super) fn without_secrets<'a>(text: &str, objects: impl Iterator<Item = &'a 
     values
         .iter()
         .fold(text.to_owned(), |text, value| text.replace(value, MASK))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn embedded_text_differs_by_its_lines() {
+        let map = |text: &str| json!({"kind": "ConfigMap", "data": {"Corefile": text}});
+        let before = map(".:53 {\n  cache 30\n}\n");
+        for (after, expected) in [
+            (
+                ".:53 {\n  cache 60\n}\n",
+                ["-      cache 30", "+      cache 60"],
+            ),
+            (
+                ".:53 {\n  cache 30\n}",
+                ["-  Corefile: |", "+  Corefile: |-"],
+            ),
+        ] {
+            let diff = between(&Id::of(&before), Some(before.clone()), map(after));
+            let lines = diff.lines().skip(2);
+            let changed = Vec::from_iter(lines.filter(|line| line.starts_with(['+', '-'])));
+            assert_eq!(changed, expected, "{diff}");
+        }
+    }
 }

@@ -64,9 +64,9 @@ impl AddonStatus {
             match found? {
                 Some((id, _, live)) => match ownership::owner(&record.name, &live, Some(entry)) {
                     Owner::Addon(_) => {}
-                    _ => self.note(id, &live, entry.kept || record.state == State::Removed),
+                    _ => self.note(id, &live, entry.kept),
                 },
-                None if entry.kept || record.state == State::Removed => {}
+                None if entry.kept => {}
                 None => self.note(entry.id.clone(), &Value::Null, false),
             }
         }
@@ -114,24 +114,19 @@ impl AddonStatus {
         status
     }
 
-    /// Sorted by name. One that was removed is listed while something of it is kept.
+    /// Sorted by name. The record of a removed one stays only to say what was kept.
     pub(crate) async fn of_all(api: &Api) -> Result<Vec<Self>, Failure> {
-        let records = Record::read_all(api).await?;
+        let mut records = Record::read_all(api).await?;
+        records.retain(|record| !record.is_removed());
         let reads = Vec::from_iter(records.iter().map(|record| Self::of(api, record)));
-        let mut all = futures::future::join_all(reads).await;
-        all.retain(|addon| addon.state != State::Removed || !addon.objects.is_empty());
-        Ok(all)
+        Ok(futures::future::join_all(reads).await)
     }
 }
 
 /// A row for each addon, and below it its images and objects.
 pub(crate) fn table(addons: &[AddonStatus]) -> String {
     let row = |addon: &AddonStatus| {
-        let state = match addon.state {
-            State::Removed => "Removed",
-            _ if addon.ready => "Ready",
-            _ => "NotReady",
-        };
+        let state = if addon.ready { "Ready" } else { "NotReady" };
         let version = addon.version.as_deref().unwrap_or("-");
         [
             &addon.name,

@@ -1,9 +1,11 @@
 //! The events of a run. Steps send them; only `cli::report` draws them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::problem::Location;
@@ -41,13 +43,15 @@ impl fmt::Display for StepName {
 /// One difference, made or planned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Change {
-    /// An imperative phrase: "write /etc/hosts", "restart etcd".
+    /// An imperative phrase: "write /etc/hosts", "restart etcd". A plan's summary goes by its verb.
     pub summary: String,
     /// A unified diff, with secrets already left out.
     pub diff: Option<String>,
     /// The diff is of a user's file or object, which may hold a secret that nothing marks as one.
     /// It is shown only with `-D`.
     pub(crate) is_users: bool,
+    /// It makes a file, link or directory where there was none. A plan only counts these.
+    pub(crate) is_new_file: bool,
 }
 
 impl Change {
@@ -56,12 +60,46 @@ impl Change {
             summary: summary.into(),
             diff: None,
             is_users: false,
+            is_new_file: false,
+        }
+    }
+
+    /// The change of a file, which may be new.
+    pub(crate) fn of_file(summary: impl Into<String>, is_new_file: bool) -> Self {
+        Self {
+            is_new_file,
+            ..Self::new(summary)
         }
     }
 
     pub(crate) fn mark_as_users(&mut self) {
         self.is_users = self.diff.is_some();
     }
+}
+
+/// Begins a warning that a plan's summary gives a row of its own.
+pub(crate) const NO_RETURN: &str = "a point of no return: ";
+
+/// The cluster that a plan is for, as the run would leave it. Hosts have their inventory names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Overview {
+    pub(crate) name: String,
+    #[serde(rename = "new")]
+    pub(crate) is_new: bool,
+    pub(crate) version: Option<String>,
+    /// Only if the run changes it.
+    pub(crate) previous_version: Option<String>,
+    pub(crate) control_planes: Vec<String>,
+    pub(crate) etcd: Vec<String>,
+    pub(crate) workers: Vec<String>,
+    /// The members that are not installed yet.
+    pub(crate) new_hosts: Vec<String>,
+    pub(crate) leaving: Vec<String>,
+    pub(crate) plugin: Option<String>,
+    pub(crate) pods: Vec<String>,
+    pub(crate) services: Vec<String>,
+    /// The settings that this run fixes for good, by their keys.
+    pub(crate) fixed: BTreeMap<String, String>,
 }
 
 /// How a task ended, short of failing.
@@ -193,6 +231,8 @@ pub enum StepEnd {
 pub enum Event {
     /// First in a run: every step of its graph.
     Planned(Vec<StepName>),
+    /// In a plan, once the hosts have been looked at.
+    Overview(Box<Overview>),
     Started(StepName),
     /// What a running step is doing or waiting for.
     Progress {

@@ -32,6 +32,7 @@ pub(crate) struct Status {
 impl Status {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
         session.installs_nothing = true;
+        session.needs_no_vault = true;
         let project = session.load_for_hosts(&self.source, &self.login).await?;
         let status = status::observe(&project);
         let status = session.interrupts.unless_interrupted(status).await?;

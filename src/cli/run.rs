@@ -169,7 +169,7 @@ impl<'a> Job<'a> {
             ..session.settings()
         };
         let graph = self.graph(Mode::Plan)?;
-        let (end, report) = self.show(graph, session, settings).await?;
+        let (end, mut report) = self.show(graph, session, settings).await?;
         let stop = &session.interrupts.first;
         let next = after_plan(
             end,
@@ -179,6 +179,9 @@ impl<'a> Job<'a> {
         );
         if next == Next::Proceed {
             return Ok(());
+        }
+        if matches!(next, Next::Ask(_)) {
+            report.expect_question();
         }
         report.finish(None);
         let _lap = Lap::phase("question");

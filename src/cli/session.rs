@@ -17,6 +17,7 @@ use crate::ansible::role::Tags;
 use crate::base::event::Mode;
 use crate::base::problem::Problem;
 use crate::base::timeline::Lap;
+use crate::base::vault;
 use crate::config::Overrides;
 use crate::config::values::VersionRequest;
 use crate::ssh::Prompt;
@@ -32,6 +33,8 @@ pub(crate) struct Session {
     pub any_version: bool,
     /// Set by a command that works even with no bundle to install from.
     pub installs_nothing: bool,
+    /// Set by a command that goes on without what Vault holds, if it is given no password.
+    pub needs_no_vault: bool,
     /// Set by a command that has `--tags`.
     pub tags: Tags,
     pub interrupts: Interrupts,
@@ -50,6 +53,7 @@ impl Session {
             mode: Mode::Apply,
             any_version: false,
             installs_nothing: false,
+            needs_no_vault: false,
             tags: Default::default(),
             interrupts: Interrupts::default(),
             project: None,
@@ -143,6 +147,7 @@ impl Session {
             passwords::for_login(login, &mut overrides)?;
         }
         self.warn(&passwords::for_vault(&hosts.vault, &overrides.config)?);
+        overrides.without_vault = self.needs_no_vault && !vault::has_passwords();
         if login.is_some() {
             (self.interrupts.listen())
                 .map_err(|error| failure!("cannot listen for Ctrl-C: {error}"))?;

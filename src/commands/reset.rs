@@ -4,17 +4,18 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 
-use crate::base::event::{Failure, Mode, Outcome};
+use crate::base::event::{Failure, Mode, Outcome, Overview};
 use crate::base::graph::{Graph, Step};
 use crate::base::problem::{Problem, Problems};
 use crate::config::{Machine, layout};
 use crate::host::clean;
+use crate::host::membership::Membership;
 use crate::host::survey::TRACES;
 use crate::steps::builder::{Builder, On};
 use crate::steps::project::Project;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::run::{Options, Run};
-use crate::steps::state;
+use crate::steps::{overview, state};
 use crate::{sh, ssh};
 
 type OnHost = for<'a> fn(&'a ssh::Host, &'a Step, Mode) -> BoxFuture<'a, Result<(), Failure>>;
@@ -80,6 +81,14 @@ fn check(run: &Run, step: &Step) -> Result<Surveys, Failure> {
     }
     surveys.retain(|_, host| host.identity.is_some());
     let membership = state::newest_membership(&run.project, &surveys);
+    if run.is_plan() {
+        let recorded = (membership.clone()).unwrap_or_else(|| Membership::new(String::new()));
+        let cleaned = state::seen(&run.project, &surveys).into_iter();
+        step.overview(Overview {
+            leaving: cleaned.map(|(it, _)| it.inventory_name.clone()).collect(),
+            ..overview::of(&run.project, &recorded, None)
+        });
+    }
     for name in membership
         .iter()
         .flat_map(|membership| &membership.members)

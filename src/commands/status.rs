@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::certs;
 use super::etcd_status::EtcdStatus;
 use super::updates::{self, Updates};
+use crate::addons;
 use crate::addons::status::AddonStatus;
-use crate::addons::{self, State};
 use crate::base::table::{self, write_notes};
 use crate::base::x509::Details;
 use crate::cluster::network::obstacle::Obstacle;
@@ -127,8 +127,7 @@ fn note_node(node: Option<&Node>, status: &mut HostStatus) {
 fn note_addons(project: &Project, mut addons: Vec<AddonStatus>, status: &mut Status) {
     for declared in project.cluster.enabled_addons() {
         let name = &declared.name;
-        let is_it = |addon: &AddonStatus| addon.name == *name && addon.state != State::Removed;
-        let Some(addon) = addons.iter_mut().find(|addon| is_it(addon)) else {
+        let Some(addon) = addons.iter_mut().find(|addon| addon.name == *name) else {
             status.problems.push(format!("{name}: it is not installed"));
             continue;
         };
@@ -330,16 +329,20 @@ impl fmt::Display for Status {
         let (name, not) = (&self.name, if self.healthy { "" } else { "not " });
         let version = (self.version.as_ref()).map(|version| format!(" (Kubernetes {version})"));
         let version = version.unwrap_or_default();
-        writeln!(f, "Cluster {name}{version} is {not}healthy.\n")?;
-        let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
-        let rows = self.hosts.iter().map(HostStatus::row);
-        f.write_str(&table::render([header].into_iter().chain(rows)))?;
+        write!(f, "Cluster {name}{version} is {not}healthy.")?;
         let of_hosts = self.hosts.iter().flat_map(|host| {
             host.problems
                 .iter()
                 .map(|problem| format!("{}: {problem}", host.name))
         });
         let problems: Vec<String> = self.problems.iter().cloned().chain(of_hosts).collect();
+        write_notes(f, "Problems", &problems)?;
+        let of_etcd = self.etcd.iter().flat_map(|etcd| &etcd.warnings);
+        let warnings = Vec::from_iter(self.warnings.iter().chain(of_etcd).cloned());
+        write_notes(f, "Warnings", &warnings)?;
+        let header = ["HOST", "STATE", "ROLES", "KUBELET", "CERTS UNTIL"].map(str::to_owned);
+        let rows = self.hosts.iter().map(HostStatus::row);
+        write!(f, "\n\n{}", table::render([header].into_iter().chain(rows)))?;
         if let Some(etcd) = &self.etcd {
             write!(f, "\n\n{}", etcd.summary())?;
         }
@@ -349,9 +352,6 @@ impl fmt::Display for Status {
         if let Some(updates) = &self.updates {
             write!(f, "\n\n{updates}")?;
         }
-        write_notes(f, "Problems", &problems)?;
-        let of_etcd = self.etcd.iter().flat_map(|etcd| &etcd.warnings);
-        let warnings = Vec::from_iter(self.warnings.iter().chain(of_etcd).cloned());
-        write_notes(f, "Warnings", &warnings)
+        Ok(())
     }
 }

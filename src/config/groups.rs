@@ -47,6 +47,9 @@ pub(crate) fn derive_groups(loader: &mut Loader) {
 /// Reads the sources of `-i`, or else of the `inventory` key, or else of `ansible.cfg`.
 pub(super) fn load(reader: &Reader, overrides: &Overrides) -> Option<Inventory> {
     let mut loader = Loader::configured(&overrides.config);
+    if overrides.without_vault {
+        loader.skip_encrypted_variables();
+    }
     let sources = match reader.node("inventory") {
         None if overrides.inventory.is_empty() => &overrides.config.inventory,
         _ => &overrides.inventory,

@@ -95,6 +95,8 @@ pub struct Overrides {
     pub(crate) tags: Tags,
     /// Replaces the file's `kubernetes.version`.
     pub(crate) version: Option<values::VersionRequest>,
+    /// There is no password for Vault, and the command can do without what is encrypted.
+    pub(crate) without_vault: bool,
     /// Weaker than the cluster file, unlike the rest.
     pub(crate) config: Config,
 }
@@ -187,6 +189,7 @@ pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Clust
     } = open(file)?;
     let findings = Findings::default();
     findings.error(Problems(duplicates));
+    let unread = (overrides.without_vault).then(|| vaulted::Unread::take_from(&mut root));
     vaulted::reveal(&mut root, "", &findings);
     if let Err(problem) = check_hash_behaviour(&overrides.config) {
         findings.warn(problem);
@@ -205,7 +208,11 @@ pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Clust
         }
         (cluster.all_options()).for_each(|options| findings.error(options.check(cluster)));
     }
-    match (cluster, findings.finish()) {
+    let mut found = findings.finish();
+    if let Some(unread) = unread {
+        unread.excuse(&mut found, cluster.is_some());
+    }
+    match (cluster, found) {
         (Some(cluster), (errors, warnings)) => errors.or(Cluster {
             warnings,
             ..cluster

@@ -55,8 +55,9 @@ impl DesiredFile {
         }
     }
 
-    fn change(&self) -> Change {
-        Change::new(format!("write {}", self.label()))
+    fn change(&self, found: &HostFiles) -> Change {
+        let is_new = found.get(&self.path).is_none();
+        Change::of_file(format!("write {}", self.label()), is_new)
     }
 
     pub async fn write(&self, host: &ssh::Host) -> Result<(), Failure> {
@@ -146,7 +147,7 @@ stat -Lc '%a %n' "$@" && echo && {{ grep -aH '' "$@" || [ $? = 1 ]; }}"#,
         }
         step.task(
             task,
-            Outcome::of(differing.into_iter().map(DesiredFile::change)),
+            Outcome::of(differing.into_iter().map(|file| file.change(self))),
         );
         Ok(())
     }

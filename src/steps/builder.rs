@@ -11,6 +11,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::context::{ClusterContext, HostContext};
+use super::overview;
 use super::run::Run;
 use crate::base::event::{Failure, Outcome};
 use crate::base::graph::{Graph, Step, StepId};
@@ -218,7 +219,10 @@ impl Builder {
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         let run = self.run.clone();
-        let id = self.graph.add(None, name, |step| work(run, step));
+        let id = self.graph.add(None, name, move |step: Step| {
+            let work = work(run.clone(), step.clone()).boxed();
+            overview::after(run, step, work)
+        });
         self.push(Row::Cluster(vec![id]), needs.as_ref())
     }
 

@@ -26,6 +26,7 @@ pub(crate) mod membership_change;
 pub(crate) mod misplaced;
 pub(crate) mod network_policy;
 pub(crate) mod no_change;
+pub(crate) mod overview;
 mod owned;
 pub(crate) mod play;
 pub(crate) mod pod_network;

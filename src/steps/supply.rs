@@ -54,7 +54,7 @@ pub(crate) async fn send_files(ctx: &HostContext, files: &[&File]) -> Result<(),
     }
     let changes = missing
         .iter()
-        .map(|file| Change::new(format!("copy {}", file.staged_path())))
+        .map(|file| Change::of_file(format!("copy {}", file.staged_path()), true))
         .collect();
     ctx.change("copy binaries", changes, deliver_files(ctx, &missing))
         .await

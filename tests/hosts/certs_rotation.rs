@@ -248,7 +248,7 @@ fn e2e_one_authority_is_rotated_to_an_own_and_an_older_backup_restores() {
     let disk = cluster.disk(1);
     cluster.provision(&rotate).exits(1).says("--yes");
     cluster
-        .provision(&[&rotate[..], &["--check"]].concat())
+        .provision(&[&rotate[..], &["--check", "-v"]].concat())
         .exits(0)
         .says("stage trust");
     assert_eq!(cluster.disk(1), disk);

@@ -173,7 +173,9 @@ fn names_the_volumes_of_a_leaving_node(cluster: &Cluster) {
         .says("PersistentVolume pinned (claim default/data-pinned): its data is in /srv/pinned")
         .says("PersistentVolume loose (claim default/data-loose)");
     assert_eq!(
-        plan.stdout.matches("PersistentVolume").count(),
+        plan.stdout
+            .matches("leave behind the PersistentVolume")
+            .count(),
         2,
         "{}",
         plan.stdout

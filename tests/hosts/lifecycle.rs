@@ -11,14 +11,16 @@ use crate::lab::{FOREIGN_ADDRESSES, Lab};
 use crate::nodes_witness::{assert_as_before, contents, knows_of, run};
 use crate::verify::pods_started;
 
-/// Applies on a terminal and answers the question. Gives what came before it, and the exit status.
-fn apply_on_a_terminal(cluster: &Cluster, answer: &str) -> (String, Option<i32>) {
+/// Runs `provision LINE` on a terminal of 80 by 24, and answers the question. Gives what came before
+/// that, and the exit status.
+pub(crate) fn on_a_terminal(cluster: &Cluster, line: &str, answer: &str) -> (String, Option<i32>) {
+    let line = format!(r#"stty cols 80 rows 24; exec "$PROVISION" {line}"#);
     let mut command = cluster.lab.command("script");
     command.args([
         "--quiet",
         "--return",
         "--command",
-        r#""$PROVISION" apply"#,
+        line.as_str(),
         "/dev/null",
     ]);
     command
@@ -58,10 +60,10 @@ fn reconfigures_after_asking(cluster: &Cluster) {
     cluster.configure(json!({"kubernetes": {"kubelet": {"config": {"maxPods": 77}}}}));
     let before = cluster.disk(1);
     run(cluster, "plan --exit-code", 3).says("restart kubelet");
-    let (plan, code) = apply_on_a_terminal(cluster, "n");
+    let (plan, code) = on_a_terminal(cluster, "apply", "n");
     assert!(plan.contains("maxPods: 77"), "{plan}");
     assert_eq!((code, cluster.disk(1)), (Some(1), before));
-    assert_eq!(apply_on_a_terminal(cluster, "y").1, Some(0));
+    assert_eq!(on_a_terminal(cluster, "apply", "y").1, Some(0));
     let live = cluster.kubectl(&["get", "--raw", "/api/v1/nodes/node1/proxy/configz"]);
     assert!(live.contains(r#""maxPods":77"#), "{live}");
 }

@@ -44,6 +44,7 @@ mod networks_upstream;
 mod nodes;
 mod nodes_crashes;
 pub mod nodes_witness;
+mod plans;
 mod play;
 mod preflight;
 mod reconfigure;

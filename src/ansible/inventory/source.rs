@@ -22,6 +22,7 @@ pub(crate) struct Loader {
     folders: IndexMap<PathBuf, PathBuf>,
     ignored: Ignored,
     reads_empty_groups: bool,
+    skips_encrypted: bool,
     problems: Problems,
 }
 
@@ -35,6 +36,7 @@ impl Loader {
             folders: IndexMap::new(),
             ignored: Ignored::read(config, &mut problems),
             reads_empty_groups: false,
+            skips_encrypted: false,
             problems,
         }
     }
@@ -42,6 +44,11 @@ impl Loader {
     /// Also opens the `group_vars` of groups that have no hosts, which only a listing shows.
     pub(crate) fn read_empty_groups(&mut self) {
         self.reads_empty_groups = true;
+    }
+
+    /// Passes over the encrypted files in `group_vars` and `host_vars`, with a warning.
+    pub(crate) fn skip_encrypted_variables(&mut self) {
+        self.skips_encrypted = true;
     }
 
     /// Adds a folder whose `group_vars` and `host_vars` beat those added before.
@@ -138,7 +145,12 @@ impl Loader {
             return Err(self.problems);
         }
         for folder in self.folders.values() {
-            let problems = vars_files::read(folder, self.reads_empty_groups, &mut self.inventory);
+            let problems = vars_files::read(
+                folder,
+                self.reads_empty_groups,
+                self.skips_encrypted,
+                &mut self.inventory,
+            );
             self.problems.0.extend(problems.0);
         }
         self.check_budget()?;

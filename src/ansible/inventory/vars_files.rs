@@ -11,11 +11,18 @@ use super::limits::Budget;
 use super::source::{YAML_EXTENSIONS, has_yaml_extension};
 use super::{ALL, Inventory, LOCALHOST, Layer, yaml_form};
 use crate::base::problem::{Location, Problem, Problems};
-use crate::base::yaml::Document;
+use crate::base::vault;
+use crate::base::yaml::{Document, read_bytes};
 
-pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Inventory) -> Problems {
+pub(super) fn read(
+    folder: &Path,
+    of_empty_groups: bool,
+    skips_encrypted: bool,
+    inventory: &mut Inventory,
+) -> Problems {
     let mut reader = Reader {
         budget: std::mem::take(&mut inventory.budget),
+        skips_encrypted,
         ..Reader::default()
     };
     // As in Ansible, the files of a group with no hosts are not opened.
@@ -47,6 +54,7 @@ pub(super) fn read(folder: &Path, of_empty_groups: bool, inventory: &mut Invento
 #[derive(Default)]
 struct Reader {
     budget: Budget,
+    skips_encrypted: bool,
     problems: Problems,
     warnings: Vec<Problem>,
 }
@@ -90,6 +98,12 @@ impl Reader {
     }
 
     fn file(&mut self, file: &Path) -> Result<Layer, Problem> {
+        if self.skips_encrypted && vault::is_encrypted(&read_bytes(file)?) {
+            let cause = "not read, because no password for Vault was given";
+            let help = "if it says how to reach the hosts, use --vault-password-file or -J";
+            (self.warnings).push(Problem::at(&Location::new(file, 0), cause).help(help));
+            return Ok(Layer::new());
+        }
         let Document { root, duplicates } = Document::load(file)?;
         self.warnings.extend(duplicates);
         if !root.is_null() && root.as_map().is_none() {

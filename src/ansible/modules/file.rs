@@ -220,7 +220,7 @@ done"#,
         folders = Script::words(folders.clone()),
         finish = finish,
     );
-    decision.change(format!("create directory {path}"), script);
+    decision.change_file(format!("create directory {path}"), true, script);
     let is_absent = |query| host.answers.get(&query) == Some(&Answer::Absent);
     for folder in folders {
         if is_absent(Kind::Followed.of(folder)) || is_absent(Kind::Stat.of(folder)) {

@@ -87,7 +87,8 @@ fn point(
     make.push(sh!(r#"ln -sT -- {} "$new" || exit"#, target));
     make.push(attributes.chown(&Script::code(r#""$new""#), FileType::Link));
     let script = write::replace(path, make);
-    decision.change(format!("link {path} to {target}"), script);
+    let is_new = host.stat(Kind::Stat.of(path))?.is_none();
+    decision.change_file(format!("link {path} to {target}"), is_new, script);
     decision.all_or_nothing = decision.changes.len() == 1;
     decision.touches.push(path.to_owned());
     let stat = attributes.applied(&Stat::new(FileType::Link, 0o777));

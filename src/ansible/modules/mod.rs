@@ -208,6 +208,12 @@ impl Decision {
         self.then(script);
     }
 
+    /// [`Self::change`], of a path at which there may have been nothing.
+    fn change_file(&mut self, summary: String, is_new: bool, script: Script) {
+        self.changes.push(Change::of_file(summary, is_new));
+        self.then(script);
+    }
+
     fn then(&mut self, script: Script) {
         self.parts.push(script);
     }

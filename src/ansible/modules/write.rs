@@ -192,7 +192,10 @@ pub(crate) fn ensure(
         finish.push(supersede(path, args, decision));
     }
     let from_input = |finish| replace_with_input(path, old, &sum, finish);
-    let mut change = Change::new(format!("write {path}"));
+    let mut change = Change::of_file(
+        format!("write {path}"),
+        host.stat(Kind::Stat.of(path))?.is_none(),
+    );
     let mut content_after = Answer::Unknown(format!("{path} is not copied in a plan"));
     match *content {
         Content::Remote { path, .. } => {

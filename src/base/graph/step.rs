@@ -8,7 +8,7 @@ use petgraph::graph::NodeIndex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::base::event::{Event, Events, Failure, Outcome, StepName};
+use crate::base::event::{Event, Events, Failure, Outcome, Overview, StepName};
 use crate::base::lock;
 use crate::base::timeline::{self, Lap};
 
@@ -170,6 +170,10 @@ impl Step {
     /// What the command has to show at its end: `text` for a person, and `data` for a script.
     pub(crate) fn result(&self, text: String, data: serde_json::Value) {
         self.shared.events.send(Event::Result { text, data });
+    }
+
+    pub(crate) fn overview(&self, overview: Overview) {
+        self.shared.events.send(Event::Overview(Box::new(overview)));
     }
 
     pub(crate) fn warn(&self, text: impl Into<String>) {

@@ -48,6 +48,10 @@ pub(crate) fn add_password(label: &str, password: Vec<u8>) {
     keyring().passwords.push((label.into(), password));
 }
 
+pub(crate) fn has_passwords() -> bool {
+    !keyring().passwords.is_empty()
+}
+
 /// From now on, tries only the passwords whose label is the text's: `vault_id_match`.
 pub(crate) fn require_matching_labels() {
     keyring().labels_must_match = true;

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::base::secret::redact;
+
 /// A string in double quotes that JSON, YAML and TOML all read alike.
 fn double_quoted(text: &str) -> String {
     let json = Value::from(text).to_string();
@@ -29,6 +31,20 @@ pub(crate) fn json(value: &Value) -> String {
 /// change restarts what reads them, so no library's next version may choose them.
 pub fn to_yaml(value: &Value) -> String {
     block(value, |value| value.as_str().map(yaml_string)) + "\n"
+}
+
+/// For a diff: as [`to_yaml`], but text of several lines keeps them, and secrets are masked.
+pub(crate) fn by_lines(value: &Value) -> String {
+    let spell = |value: &Value| {
+        // Masked first: a secret of several lines is no longer recognised once it is indented.
+        let text = redact(value.as_str()?);
+        Some(match text.strip_suffix('\n') {
+            Some(lines) => format!("|\n{lines}"),
+            None if text.contains('\n') => format!("|-\n{text}"),
+            None => yaml_string(&text),
+        })
+    };
+    block(value, spell) + "\n"
 }
 
 /// Block style, with no final newline. `spell` writes keys, and any value that it knows better

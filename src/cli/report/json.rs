@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::effects::{Effects, Kind};
 use super::page::is_unsafe;
 use super::tally::{Counts, Tally};
 use crate::base::event::{Event, Failure, Mode, Outcome, StepEnd, StepName};
@@ -57,6 +58,7 @@ fn name(step: &StepName) -> Value {
 pub(super) fn event(event: &Event, diffs: bool) -> Value {
     let (kind, step, rest) = match event {
         Event::Planned(steps) => return json!({"event": "planned", "steps": steps.len()}),
+        Event::Overview(cluster) => return tagged("cluster", json!(cluster)),
         Event::Stopping => return json!({"event": "stopping"}),
         Event::Result { data, .. } => return tagged("result", data.clone()),
         Event::Started(step) => ("started", step, Value::Null),
@@ -123,6 +125,29 @@ pub(super) fn problem(problem: &Problem) -> Value {
     })
 }
 
+/// What the text's summary says, with nothing left out.
+fn plan(effects: &Effects) -> Value {
+    let listed = |kind| {
+        let all = effects.list(kind).into_iter();
+        Value::from_iter(all.map(|(what, hosts)| json!({"what": what, "hosts": hosts})))
+    };
+    json!({
+        "cluster": effects.cluster,
+        "restarts": listed(Kind::Restart),
+        "updates": listed(Kind::Update),
+        "stops": listed(Kind::Stop),
+        "reboots": effects.hosts(Kind::Reboot),
+        "drains": effects.hosts(Kind::Drain),
+        "evicts": listed(Kind::Evict),
+        "deletes": listed(Kind::Delete),
+        "loses": listed(Kind::Lose),
+        "warnings": effects.warnings(),
+        "points_of_no_return": effects.points_of_no_return(),
+        "outages": effects.outages(),
+        "complete": !effects.is_incomplete(),
+    })
+}
+
 pub(super) fn summary(tally: &Tally, mode: Mode) -> Value {
     let counts = |n: Counts| {
         let unknown = (mode == Mode::Plan).then(|| json!({"unknown": n.unknown}));
@@ -136,8 +161,7 @@ pub(super) fn summary(tally: &Tally, mode: Mode) -> Value {
             (name.to_string(), merged(counts(host.counts), more))
         })
         .collect();
-    tagged(
-        "summary",
-        merged(counts(tally.total), json!({"hosts": hosts})),
-    )
+    let of_plan = Effects::gather(tally).map(|effects| json!({"plan": plan(&effects)}));
+    let rest = merged(json!({"hosts": hosts}), of_plan.unwrap_or_default());
+    tagged("summary", merged(counts(tally.total), rest))
 }

@@ -77,7 +77,10 @@ impl Lines {
                     " once running steps finish. Ctrl-C again exits at once.",
                 ),
             ]),
-            Event::Planned(_) | Event::Progress { .. } | Event::Result { .. } => {}
+            Event::Planned(_)
+            | Event::Overview(_)
+            | Event::Progress { .. }
+            | Event::Result { .. } => {}
         }
     }
 

@@ -2,12 +2,16 @@
 //! Progress and logs go to standard error, results to standard output.
 
 mod closing;
+mod effects;
 pub(crate) mod json;
 mod lines;
 mod live;
 pub(crate) mod log;
 mod page;
 mod plan;
+#[cfg(test)]
+mod plan_tests;
+mod summary;
 mod tally;
 pub(crate) mod terminal;
 #[cfg(test)]
@@ -22,6 +26,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
+use self::effects::Effects;
 use self::lines::Lines;
 use self::live::Live;
 use crate::base::event::{Event, Failure, Mode, Outcome, Recap};
@@ -31,6 +36,8 @@ pub(crate) use tally::{Counts, Tally};
 pub(crate) use terminal::Stream;
 
 const FRAME: Duration = Duration::from_millis(100);
+/// The lines of a small terminal, less the totals and the question.
+const SCREEN: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -44,7 +51,7 @@ pub(crate) struct Settings {
     pub format: Format,
     pub mode: Mode,
     pub verbosity: u8,
-    /// Show diffs while applying, and in a plan also those of the user's files and of long new ones.
+    /// Show diffs while applying, and in a plan also those of the user's files and of new ones.
     pub diff: bool,
     /// Where the text that ends a run goes.
     pub results: Stream,
@@ -58,6 +65,7 @@ pub(crate) struct Report {
     tally: Tally,
     began: Instant,
     followed: bool,
+    is_asking: bool,
 }
 
 impl Report {
@@ -69,6 +77,7 @@ impl Report {
             tally,
             began: Instant::now(),
             followed: false,
+            is_asking: false,
         }
     }
 
@@ -81,6 +90,11 @@ impl Report {
         for host in hosts {
             self.tally.hosts.entry(host.into()).or_default();
         }
+    }
+
+    /// A question will follow this plan, so its summary has to be on the screen at its end.
+    pub(crate) fn expect_question(&mut self) {
+        self.is_asking = true;
     }
 
     /// Ends with a playbook's counts, in place of those of the events.
@@ -213,9 +227,13 @@ impl Report {
 
     fn closing(&self, page: &mut Page, advice: Option<&str>) {
         let (tally, mode) = (&self.tally, self.settings.mode);
-        let whole = tally.total.failed == 0 && tally.stopped.is_empty() && !tally.was_cut_short();
-        plan::write(page, tally, self.settings.diff);
-        if mode == Mode::Plan && whole && tally.total.changed + tally.total.unknown == 0 {
+        let (whole, effects) = (tally.is_whole(), Effects::gather(tally));
+        let is_empty = whole && tally.total.changed + tally.total.unknown == 0;
+        if let Some(effects) = &effects {
+            summary::write(page, effects, !is_empty);
+        }
+        plan::write(page, tally, &self.settings);
+        if mode == Mode::Plan && is_empty {
             page.line(&[(Tone::Good, "Nothing to change.")]);
         }
         for result in &tally.results {
@@ -233,6 +251,12 @@ impl Report {
         }
         for line in advice.filter(|_| whole).into_iter().flat_map(str::lines) {
             page.line(&[(Tone::Plain, line)]);
+        }
+        if let Some(effects) = &effects
+            && self.is_asking
+            && page.text().trim_end().lines().count() >= SCREEN
+        {
+            summary::write(page, effects, !is_empty);
         }
         closing::totals(page, tally, mode, self.began.elapsed());
     }

@@ -142,7 +142,7 @@ impl Page {
     }
 }
 
-fn fold(line: &str, room: usize) -> Vec<String> {
+pub(super) fn fold(line: &str, room: usize) -> Vec<String> {
     let (mut lines, mut current, mut used) = (Vec::new(), String::new(), 0);
     for word in line.split_inclusive(' ') {
         if used > 0 && used + measure_text_width(word.trim_end()) > room {

@@ -1,120 +1,217 @@
-//! What a plan found. Each change is shown once, under all the hosts that it is for.
+//! What a plan found, in the order in which it will run. Hosts that have the same change share a line.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
-
-use super::page::Page;
+use super::Settings;
+use super::effects::{self, Kind};
 use super::page::Tone::{Faint, Notice, Plain, Strong};
-use super::tally::Tally;
-use crate::base::event::Outcome;
+use super::page::{Page, counted, some_of};
+use super::tally::{Difference, Tally, place};
+use crate::base::event::{Change, Outcome};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Entry<'a> {
-    step: &'a str,
-    task: &'a str,
-    outcome: &'a Outcome,
+const HOSTS_NAMED: usize = 6;
+
+#[derive(Clone, PartialEq, Eq)]
+enum Entry<'a> {
+    Changed(&'a str, Vec<&'a Change>),
+    Unknown(&'a str, &'a str),
+    /// How many are not listed.
+    NewFiles(usize),
 }
 
-/// Longer new files would bury the rest of an install's plan.
-const LONGEST_NEW_FILE: usize = 10;
-
-pub(super) fn write(page: &mut Page, tally: &Tally, whole_files: bool) {
-    for (hosts, entries) in sections(tally) {
-        page.gap();
-        let heading = match hosts.len() {
-            0 => "cluster".to_owned(),
-            1 => hosts.concat(),
-            count => format!("{} ({count} hosts)", hosts.join(", ")),
-        };
-        page.prose((Plain, ""), Strong, &heading);
-        for step in entries.chunk_by(|a, b| a.step == b.step) {
-            if let Some(first) = step.first() {
-                page.line(&[(Plain, "  "), (Faint, first.step)]);
-            }
-            step.iter()
-                .for_each(|entry| write_entry(page, entry, whole_files));
+impl Entry<'_> {
+    fn task(&self) -> &str {
+        match self {
+            Self::Changed(task, _) | Self::Unknown(task, _) => task,
+            Self::NewFiles(_) => "",
         }
     }
-    let mut found = tally.differences.iter().flatten();
-    let has_users = found.any(|(.., outcome)| {
-        matches!(outcome, Outcome::Changed(changes) if changes.iter().any(|one| one.is_users))
-    });
-    if has_users && !whole_files {
+}
+
+/// Entries, under the hosts that have them.
+type Section<'a> = (Vec<&'a str>, Vec<Entry<'a>>);
+
+/// One step, on all the hosts that take it at this point of the run.
+struct Block<'a> {
+    step: &'a str,
+    found: Vec<&'a Difference>,
+}
+
+pub(super) fn write(page: &mut Page, tally: &Tally, settings: &Settings) {
+    let is_verbose = settings.verbosity > 0;
+    // A playbook's plan has no summary, and its files are what it is about.
+    let lists_files = is_verbose || settings.diff || tally.overview.is_none();
+    for block in blocks(tally) {
         page.gap();
+        let sections = match block.takes_turns() {
+            true => block.in_turn(lists_files),
+            false => block.side_by_side(lists_files),
+        };
+        for (hosts, entries) in sections {
+            let most = if is_verbose { hosts.len() } else { HOSTS_NAMED };
+            let heading = match hosts.len() {
+                1 => format!("{}: {}", block.step, hosts.concat()),
+                count => format!("{}: {} ({count} hosts)", block.step, some_of(&hosts, most)),
+            };
+            page.prose((Plain, ""), Strong, &heading);
+            for entry in &entries {
+                write_entry(page, entry, settings.diff);
+            }
+        }
+    }
+    let has = |is_it: fn(&Change) -> bool| {
+        let mut found = tally.differences.iter().flatten();
+        found.any(|(.., outcome)| changes_of(outcome).iter().any(is_it))
+    };
+    page.gap();
+    if !lists_files && has(|change| change.is_new_file) {
+        page.line(&[(Faint, "-v lists the new files, and -D shows them.")]);
+    }
+    if !settings.diff && has(|change| change.is_users) {
         page.line(&[(Faint, "-D shows the diffs of your own files and objects.")]);
     }
 }
 
-/// The widest sets of hosts come first, and the cluster, which has none, last.
-fn sections(tally: &Tally) -> Vec<(Vec<&str>, Vec<Entry<'_>>)> {
-    // Events arrive in any order. Sorted, the same plan always reads the same.
-    let mut found: Vec<_> = tally.differences.iter().flatten().collect();
-    found.sort_by_key(|(step, ..)| (&step.host, tally.position(step)));
+fn changes_of(outcome: &Outcome) -> &[Change] {
+    match outcome {
+        Outcome::Changed(changes) => changes.as_slice(),
+        _ => &[],
+    }
+}
 
-    let mut repeats = HashMap::new();
-    let mut hosts_of: IndexMap<_, Vec<&str>> = IndexMap::new();
-    for (step, task, outcome) in found {
-        let host = step.host.as_deref();
-        let entry = Entry {
-            step: &step.name,
-            task,
-            outcome,
+/// A host's step joins that of other hosts, unless it would pass its own or one of the cluster's.
+fn blocks(tally: &Tally) -> Vec<Block<'_>> {
+    let mut blocks: Vec<Block> = Vec::new();
+    // The last block of each host, and of the cluster.
+    let mut last: BTreeMap<Option<&str>, usize> = BTreeMap::new();
+    for found in tally.in_order() {
+        let (step, host) = (&*found.0.name, found.0.host.as_deref());
+        let earliest = match host {
+            Some(_) => last.get(&host).max(last.get(&None)).copied().unwrap_or(0),
+            None => blocks.len().saturating_sub(1),
         };
-        // A change that one host makes twice is two changes.
-        let repeat: &mut usize = repeats.entry((host, entry)).or_default();
-        *repeat += 1;
-        let key = (entry, *repeat, host.is_none());
-        hosts_of.entry(key).or_default().extend(host);
+        let same = blocks.iter().rposition(|block| block.step == step);
+        let at = same.filter(|at| *at >= earliest).unwrap_or(blocks.len());
+        match blocks.get_mut(at) {
+            Some(block) => block.found.push(found),
+            None => blocks.push(Block {
+                step,
+                found: vec![found],
+            }),
+        }
+        last.insert(host, at);
     }
-    let mut sections: BTreeMap<_, Vec<Entry>> = BTreeMap::new();
-    for ((entry, ..), hosts) in hosts_of {
-        let key = (Reverse(hosts.len()), hosts);
-        sections.entry(key).or_default().push(entry);
-    }
-    let sections = sections.into_iter();
-    sections.map(|((_, hosts), all)| (hosts, all)).collect()
+    blocks
 }
 
-fn new_file_lines(diff: &str) -> Option<usize> {
-    let hunk = diff.lines().nth(2)?.strip_prefix("@@ -0,0 +1,")?;
-    hunk.strip_suffix(" @@")?.parse().ok()
+/// One host's entries. Its new files are counted where the first of them comes.
+fn entries<'a>(found: &[&'a Difference], lists_files: bool) -> Vec<Entry<'a>> {
+    let is_listed = |change: &&Change| lists_files || !change.is_new_file;
+    let all = found.iter().flat_map(|found| changes_of(&found.2));
+    let mut unlisted = Some(all.filter(|change| !is_listed(change)).count());
+    let mut entries = Vec::new();
+    for (_, task, outcome) in found.iter().copied() {
+        if let Outcome::Unknown(reason) = outcome {
+            entries.push(Entry::Unknown(task, reason));
+            continue;
+        }
+        let changes = changes_of(outcome);
+        let listed = Vec::from_iter(changes.iter().filter(is_listed));
+        if listed.len() < changes.len() {
+            entries.extend(unlisted.take().map(Entry::NewFiles));
+        }
+        if !listed.is_empty() || changes.is_empty() {
+            entries.push(Entry::Changed(task, listed));
+        }
+    }
+    entries
 }
 
-fn write_entry(page: &mut Page, entry: &Entry, whole_files: bool) {
-    let task = entry.task;
-    match entry.outcome {
-        Outcome::Changed(changes) => {
-            let inline = matches!(changes.as_slice(), [_]);
+impl<'a> Block<'a> {
+    /// A node that is taken out of service is back before the next one goes.
+    fn takes_turns(&self) -> bool {
+        self.found.iter().any(|(_, task, outcome)| {
+            let mut all = (changes_of(outcome).iter()).flat_map(|it| effects::of(task, it));
+            all.any(|(kind, _)| matches!(kind, Kind::Drain | Kind::Reboot))
+        })
+    }
+
+    fn in_turn(&self, lists_files: bool) -> Vec<Section<'a>> {
+        let mut sections: Vec<Section<'a>> = Vec::new();
+        for turn in self.found.chunk_by(|a, b| a.0.host == b.0.host) {
+            let Some(first) = turn.first().copied() else {
+                continue;
+            };
+            let (host, own) = (place(&first.0), entries(turn, lists_files));
+            match sections.last_mut() {
+                Some((hosts, same)) if *same == own => hosts.push(host),
+                _ => sections.push((vec![host], own)),
+            }
+        }
+        sections
+    }
+
+    /// Merges the hosts' entries, and keeps the order of each host's.
+    fn side_by_side(&self, lists_files: bool) -> Vec<Section<'a>> {
+        let mut by_host: BTreeMap<&'a str, Vec<&'a Difference>> = BTreeMap::new();
+        for found in self.found.iter().copied() {
+            by_host.entry(place(&found.0)).or_default().push(found);
+        }
+        let mut merged: Vec<(Vec<&'a str>, Entry<'a>)> = Vec::new();
+        for (host, found) in by_host {
+            let mut next = 0;
+            for entry in entries(&found, lists_files) {
+                let mut later = merged.iter_mut().enumerate().skip(next);
+                if let Some((at, (hosts, _))) = later.find(|(_, (_, other))| *other == entry) {
+                    hosts.push(host);
+                    next = at + 1;
+                    continue;
+                }
+                let later = merged.iter().skip(next);
+                next += (later.take_while(|(_, other)| other.task() == entry.task())).count();
+                merged.insert(next, (vec![host], entry));
+                next += 1;
+            }
+        }
+        let mut sections: Vec<Section<'a>> = Vec::new();
+        for (hosts, entry) in merged {
+            match sections.last_mut() {
+                Some((same, all)) if *same == hosts => all.push(entry),
+                _ => sections.push((hosts, vec![entry])),
+            }
+        }
+        sections
+    }
+}
+
+fn write_entry(page: &mut Page, entry: &Entry, shows_new: bool) {
+    match entry {
+        Entry::Changed(task, changes) => {
+            let inline = changes.len() == 1;
             if !inline {
-                page.prose((Notice, "    ~ "), Plain, task);
+                page.prose((Notice, "  ~ "), Plain, task);
             }
             for change in changes {
                 let summary = &change.summary;
                 if !inline {
-                    page.prose((Faint, "      * "), Plain, summary);
+                    page.prose((Faint, "    * "), Plain, summary);
                 } else if summary.eq_ignore_ascii_case(task) {
-                    page.prose((Notice, "    ~ "), Plain, summary);
+                    page.prose((Notice, "  ~ "), Plain, summary);
                 } else {
-                    page.prose((Notice, "    ~ "), Plain, &format!("{task}: {summary}"));
+                    page.prose((Notice, "  ~ "), Plain, &format!("{task}: {summary}"));
                 }
-                let Some(diff) = &change.diff else { continue };
-                match new_file_lines(diff) {
-                    Some(lines) if lines > LONGEST_NEW_FILE && !whole_files => {
-                        page.diff(
-                            "        ",
-                            &format!("a new file of {lines} lines (-D shows it)"),
-                        );
-                    }
-                    _ => page.diff("        ", diff),
+                let is_new = change.is_new_file || summary.starts_with("create ");
+                if let Some(diff) = change.diff.as_ref().filter(|_| shows_new || !is_new) {
+                    page.diff("      ", diff);
                 }
             }
         }
-        Outcome::Unknown(reason) => {
+        Entry::Unknown(task, reason) => {
             let text = format!("{task}: unknown until apply ({reason})");
-            page.prose((Notice, "    ? "), Plain, &text);
+            page.prose((Notice, "  ? "), Plain, &text);
         }
-        Outcome::Ok | Outcome::Skipped => {}
+        Entry::NewFiles(count) => {
+            page.prose((Notice, "  ~ "), Plain, &counted(*count, "new file"));
+        }
     }
 }

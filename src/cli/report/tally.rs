@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
-use crate::base::event::{Event, Failure, Outcome, Recap, StepEnd, StepName};
+use crate::base::event::{Event, Failure, Outcome, Overview, Recap, StepEnd, StepName};
 
 /// Tasks by how they ended. Each is in one column: `ok` does not include `changed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +55,9 @@ pub(super) struct FailedStep {
     pub faults: Vec<(StepName, Failure)>,
 }
 
+/// A task that a plan would change or cannot tell: its step, its name and how it ended.
+pub(super) type Difference = (StepName, String, Outcome);
+
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     pub total: Counts,
@@ -71,7 +74,9 @@ pub(crate) struct Tally {
     pub(super) stopped: Vec<StepName>,
     pub(super) results: Vec<String>,
     /// Changes and unknowns, kept only for a plan.
-    pub(super) differences: Option<Vec<(StepName, String, Outcome)>>,
+    pub(super) differences: Option<Vec<Difference>>,
+    pub(super) overview: Option<Overview>,
+    pub(super) warnings: IndexSet<String>,
 }
 
 impl Tally {
@@ -110,7 +115,12 @@ impl Tally {
             Event::Ended { step, end, .. } => self.end(step, end),
             Event::Result { text, .. } => self.results.push(text.clone()),
             Event::Stopping => self.interrupted = true,
-            Event::Message { .. } | Event::Warning { .. } => {}
+            Event::Overview(overview) => self.overview = Some(Overview::clone(overview)),
+            Event::Warning { step, text } => {
+                let about = step.host.as_ref().map(|host| format!("{host}: "));
+                self.warnings.insert(about.unwrap_or_default() + text);
+            }
+            Event::Message { .. } => {}
         }
     }
 
@@ -153,6 +163,18 @@ impl Tally {
     /// Whether an interruption left anything undone.
     pub(crate) fn was_cut_short(&self) -> bool {
         self.interrupted && (self.ended < self.steps || !self.stopped.is_empty())
+    }
+
+    /// Whether every step has run and none has failed.
+    pub(super) fn is_whole(&self) -> bool {
+        self.total.failed == 0 && self.stopped.is_empty() && !self.was_cut_short()
+    }
+
+    /// A plan's differences in the order of the graph, and within a step in that of its tasks.
+    pub(super) fn in_order(&self) -> Vec<&Difference> {
+        let mut found = Vec::from_iter(self.differences.iter().flatten());
+        found.sort_by_cached_key(|found| self.position(&found.0));
+        found
     }
 
     /// Where `step`, or the cluster step that spoke for its host, comes in the graph.

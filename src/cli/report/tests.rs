@@ -15,11 +15,11 @@ fn step(name: &str) -> StepName {
     }
 }
 
-fn planned(names: &[&str]) -> Event {
+pub(super) fn planned(names: &[&str]) -> Event {
     Event::Planned(names.iter().map(|name| step(name)).collect())
 }
 
-fn task(name: &str, task: &str, outcome: Outcome) -> Event {
+pub(super) fn task(name: &str, task: &str, outcome: Outcome) -> Event {
     Event::Task {
         step: step(name),
         task: task.into(),
@@ -49,7 +49,7 @@ fn progress(name: &str, text: &str) -> Event {
     }
 }
 
-fn report(mode: Mode, events: &[Event]) -> Report {
+pub(super) fn report(mode: Mode, events: &[Event]) -> Report {
     let mut report = Report::new(Settings {
         format: Format::Text,
         mode,
@@ -67,13 +67,13 @@ fn report(mode: Mode, events: &[Event]) -> Report {
 }
 
 /// The closing text, less the time.
-fn closing(report: &Report) -> String {
+pub(super) fn closing(report: &Report) -> String {
     let mut page = Page::new(false, 80);
     report.closing(&mut page, Some("advice"));
     page.text().rsplit_once("  (").unwrap().0.to_owned()
 }
 
-fn summary(report: &Report) -> String {
+pub(super) fn summary(report: &Report) -> String {
     json::line(json::summary(&report.tally, report.settings.mode))
 }
 
@@ -189,19 +189,16 @@ fn a_plan_shows_identical_changes_once_whatever_the_order_of_events() {
         task("c/kubelet", "Configure", Outcome::Ok),
     ];
     let expected = "\
-a, b (2 hosts)
-  kubelet
-    ~ Configure: write /etc/k
-        -old
-        +new
+host: a
+  ~ stop swap
 
-a
-  host
-    ~ stop swap
+kubelet: a, b (2 hosts)
+  ~ Configure: write /etc/k
+      -old
+      +new
 
-cluster
-  dns
-    ? Deploy: unknown until apply (no API yet)
+dns: cluster
+  ? Deploy: unknown until apply (no API yet)
 
 host ";
     for _ in 0..2 {

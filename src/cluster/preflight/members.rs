@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::{Findings, Seen, address};
 use crate::artifacts::release::Release;
+use crate::cluster::network::plugin;
 use crate::config::{Cluster, Ipv6Cidrs, Machine, Plugin, addresses};
 use crate::host::membership::{Ipv6, MemberRecord, Membership};
 use crate::host::survey::Survey;
@@ -56,6 +57,25 @@ fn ipv6_cidrs(cluster: &Cluster) -> [(&'static str, Option<IpNet>); 2] {
         ("network.pods_ipv6", ipv6.map(|cidrs| cidrs.pods)),
         ("network.services_ipv6", ipv6.map(|cidrs| cidrs.services)),
     ]
+}
+
+/// Every setting that [`fix`] will not let change, by its key.
+pub(crate) fn fixed_at_install(cluster: &Cluster) -> BTreeMap<String, String> {
+    let mut all = vec![
+        ("network.plugin", cluster.network.plugin.name().to_owned()),
+        ("runtime.name", cluster.runtime.name().to_owned()),
+        ("runtime.oci", cluster.oci_runtime.name().to_owned()),
+    ];
+    for (key, value, _) in fixed_settings(cluster) {
+        all.push((key, value));
+    }
+    for (key, cidr) in ipv6_cidrs(cluster) {
+        all.push((key, cidr.map_or("unset".into(), |cidr| cidr.to_string())));
+    }
+    let options = plugin::addon(cluster).and_then(|addon| addon.options.as_ref());
+    all.extend(options.map(|options| options.fixed()).unwrap_or_default());
+    let all = all.into_iter();
+    all.map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
 /// These are fixed too, but a single-stack cluster does not record them.

@@ -20,6 +20,7 @@ pub(crate) mod versions;
 use std::collections::BTreeSet;
 
 pub(crate) use host::skew;
+pub(crate) use members::fixed_at_install;
 pub(crate) use members::{ENDPOINT, impossible_edit};
 pub(crate) use paths::{check_paths, without_closed};
 pub(crate) use tunnels::check_tunnels;

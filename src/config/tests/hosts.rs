@@ -183,6 +183,36 @@ fn doubtful_inventories_are_warned_of() {
 }
 
 #[test]
+fn a_command_that_only_looks_does_without_vault() {
+    let overrides = Overrides {
+        without_vault: true,
+        ..Overrides::default()
+    };
+    let load = |more: &str, variables: &str| {
+        let file = format!("{HEAD}{more}");
+        let files = [
+            ("cluster.yaml", file.as_str()),
+            ("group_vars/all.yml", variables),
+        ];
+        load_files(&files, &overrides)
+    };
+    let login = "runtime:\n  registries:\n  - name: r.example\n    username: me\n    password: !vault abc\n";
+    for settings in [login, "proxy:\n  http: !vault |\n    abc\n"] {
+        load(settings, "a: 1").unwrap();
+    }
+    for (variables, warning) in [
+        ("$ANSIBLE_VAULT;1.1;AES256\n3030\n", "not read"),
+        ("ansible_become_pass: !vault abc", "going on without"),
+    ] {
+        let warnings = load("", variables).unwrap().warnings;
+        let is_it = |found: &crate::base::problem::Problem| found.message.contains(warning);
+        assert!(warnings.iter().any(is_it), "{warnings:?}");
+    }
+    let refused = load("ssh: {user: !vault abc}\n", "a: 1").unwrap_err();
+    assert_one(&refused.0, "cluster.yaml:6", "Vault");
+}
+
+#[test]
 fn a_vaulted_value_is_an_error_only_when_used() {
     let load = |text| load_files(&[("group_vars/all.yml", text)], &Overrides::default());
     assert!(load("unused: !vault abc").is_ok());

@@ -237,6 +237,10 @@ impl Project {
             )
         };
         let user_roles = cluster.roles.iter().filter_map(load).collect();
+        if overrides.without_vault {
+            // Such a command runs no role.
+            (problems.0).retain(|problem| !problem.message.contains("Ansible Vault"));
+        }
         problems.or(Self {
             downloads: Downloads::new(cluster.artifacts.downloads.clone(), lock_file(&cluster))
                 .with_bundled_files(bundle.as_ref().and_then(Bundle::bundled_files)),

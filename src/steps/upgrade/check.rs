@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::plan::{self, UpgradePlan, Wave};
 use super::{Request, gates, look};
-use crate::base::event::{Failure, Outcome};
+use crate::base::event::{Failure, NO_RETURN, Outcome};
 use crate::base::graph::Step;
 use crate::cluster::objects::Meta;
 use crate::cluster::preflight::{self, Findings, Verdict};
@@ -143,7 +143,7 @@ pub(crate) async fn everything(
         .iter()
         .filter_map(|wave| wave.planned.point_of_no_return.as_ref())
     {
-        step.warn(format!("a point of no return: {reason}"));
+        step.warn(format!("{NO_RETURN}{reason}"));
     }
     run.state.get_or_init(|| Arc::new(state));
     step.task("check the way to the release", Outcome::Ok);

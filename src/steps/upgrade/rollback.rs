@@ -21,7 +21,7 @@ use crate::steps::backup::take::UPGRADE_TO;
 use crate::steps::project::identity::{Hosts, Surveys};
 use crate::steps::run::Run;
 use crate::steps::state::{self, Member};
-use crate::steps::{supply, variables};
+use crate::steps::{overview, supply, variables};
 
 const OLDEST_UNNAMED: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -90,6 +90,9 @@ pub(crate) async fn check(
     step.progress("looking at the hosts");
     let hosts = Hosts::survey(project, |_| true).await.all_matched()?;
     let live = state::newest_membership(project, &hosts.surveys);
+    if run.is_plan() {
+        step.overview(overview::of(project, saved, live.as_ref()));
+    }
     let recorded = live
         .as_ref()
         .and_then(|live| live.settings.get("kubernetes.version"));
@@ -214,6 +217,8 @@ pub(crate) async fn check(
     let mut losses = vec![
         format!("go back to Kubernetes {} with {name}", release.version),
         format!("lose every change to the cluster's objects since {when}"),
+        "stop the API server, until the backup is restored".to_owned(),
+        "stop the pods of the hosts that are reset".to_owned(),
     ];
     losses.extend(surveys.keys().map(|host| {
         format!("reset and install {host}: its pods end, and lose their logs and emptyDir volumes")

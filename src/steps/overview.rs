@@ -1,0 +1,86 @@
+//! The cluster that a plan is for, as its summary describes it.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::project::Project;
+use super::run::Run;
+use super::state::ClusterState;
+use crate::base::event::{Failure, Overview};
+use crate::base::graph::Step;
+use crate::cluster::preflight;
+use crate::config::Plugin;
+use crate::host::membership::{MemberRecord, Membership};
+
+const VERSION: &str = "kubernetes.version";
+
+/// The name under which events speak of the node `name`.
+fn host_name(project: &Project, name: &str) -> String {
+    let machine = project.machine(name);
+    machine.map_or_else(|| name.to_owned(), |it| it.inventory_name.clone())
+}
+
+/// The cluster as the run leaves it. `was` is the membership that the hosts hold now.
+pub(crate) fn of(project: &Project, membership: &Membership, was: Option<&Membership>) -> Overview {
+    let hosts = |has_role: fn(&MemberRecord) -> bool| {
+        let members = membership.members.iter().filter(|member| has_role(member));
+        Vec::from_iter(members.map(|member| host_name(project, &member.name)))
+    };
+    let setting = |key: &str| membership.settings.get(key).cloned();
+    let cidrs = |keys: [&str; 2]| Vec::from_iter(keys.into_iter().filter_map(setting));
+    let (version, pods) = (
+        setting(VERSION),
+        cidrs(["network.pods", "network.pods_ipv6"]),
+    );
+    let previous = was.and_then(|was| was.settings.get(VERSION));
+    // The default is not recorded.
+    let default = (!pods.is_empty()).then(|| Plugin::Bridge.name().to_owned());
+    Overview {
+        name: project.cluster.name.clone(),
+        previous_version: previous
+            .filter(|was| Some(*was) != version.as_ref())
+            .cloned(),
+        version,
+        control_planes: hosts(|member| member.control_plane),
+        etcd: hosts(|member| member.etcd.is_some()),
+        workers: hosts(|member| member.worker),
+        plugin: setting("network.plugin").or(default),
+        pods,
+        services: cidrs(["network.services", "network.services_ipv6"]),
+        ..Overview::default()
+    }
+}
+
+fn of_state(project: &Project, state: &ClusterState) -> Overview {
+    let held = (state.present.values()).filter_map(|host| host.survey.membership.as_ref());
+    let was = held.max_by_key(|membership| membership.serial);
+    let new = state.present.values().filter(|host| {
+        host.survey.identity.is_none() || (host.record.is_node() && !host.survey.joined())
+    });
+    let leaving = state.leavers.iter();
+    let mut overview = Overview {
+        is_new: state.founding,
+        new_hosts: (new.map(|host| host.machine.inventory_name.clone())).collect(),
+        leaving: leaving.map(|it| host_name(project, &it.name)).collect(),
+        ..of(project, &state.membership, was)
+    };
+    if state.founding {
+        overview.fixed = preflight::fixed_at_install(&project.cluster);
+    }
+    overview
+}
+
+/// Does a step's `work`. In a plan, the step that finds the cluster's state then describes it.
+pub(super) async fn after(
+    run: Arc<Run>,
+    step: Step,
+    work: BoxFuture<'static, Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let is_due = run.is_plan() && run.state.get().is_none();
+    let result = work.await;
+    if let Some(state) = run.state.get().filter(|_| is_due) {
+        step.overview(of_state(&run.project, state));
+    }
+    result
+}
