@@ -19,7 +19,7 @@ mod order;
 mod ownership;
 mod patch;
 pub(crate) mod plain_http;
-mod pods;
+pub(crate) mod pods;
 mod prune;
 mod ready;
 mod record;

@@ -18,7 +18,7 @@ use crate::cluster::objects::{Meta, PodExt, list_in, or_empty, text_in};
 const CRASH_LOOP: i32 = 3;
 /// Outlasts the kubelet's first two new attempts.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-const CANNOT_START: [&str; 5] = [
+pub(crate) const CANNOT_START: [&str; 5] = [
     "ErrImageNeverPull",
     "ErrImagePull",
     "ImagePullBackOff",
@@ -176,7 +176,7 @@ pub(super) async fn current(api: &Api, workload: &Value) -> Option<Vec<Pod>> {
 }
 
 /// The state, image, events and last log lines of one pod that is not ready, or the object's own events.
-pub(super) async fn explain(api: &Api, workload: &Value) -> Vec<String> {
+pub(crate) async fn explain(api: &Api, workload: &Value) -> Vec<String> {
     if workload.is_null() {
         return Vec::new();
     }

@@ -88,7 +88,7 @@ fn ttl(text: &str) -> Result<Duration, &'static str> {
 
 /// A file of mode 0600 that is to take the place of `path`. Whoever has an older one open, or may
 /// read it, sees nothing of the new.
-fn successor(path: &Path) -> Result<NamedTempFile, Problem> {
+pub(super) fn successor(path: &Path) -> Result<NamedTempFile, Problem> {
     let unwritable = |why: String| {
         problem!("cannot write {}: {why}", path.display())
             .help("give --out a file in a folder that exists and is yours")

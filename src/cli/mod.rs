@@ -4,6 +4,7 @@ mod apply;
 mod backup_first;
 mod bundle;
 mod certs;
+mod diagnose;
 mod etcd;
 mod flags;
 mod host_keys;
@@ -90,6 +91,8 @@ enum Command {
     Status(inspect::Status),
     /// Prove with a real pod on each node that the cluster works
     Verify(verify::Verify),
+    /// Say what is wrong, and what mends it; also with the API down
+    Diagnose(diagnose::Diagnose),
     /// Move the cluster to the file's version, or list the updates
     Upgrade(upgrade::Upgrade),
     /// Print a kubeconfig: an administrator's, or a user's
@@ -130,6 +133,7 @@ impl Command {
             Self::Inventory(command) => command.run(session),
             Self::Status(command) => command.run(session).await,
             Self::Verify(command) => command.run(session).await,
+            Self::Diagnose(command) => command.run(session).await,
             Self::Upgrade(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
             Self::Certs(command) => command.run(session).await,

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::flags::{Login, Running, Source};
 use super::report::{Counts, Format, Report, Settings, Stream};
-use super::session::Session;
+use super::session::{DECLINED, Session};
 use super::{Error, Exit, host_keys, prompt};
 use crate::base::consent;
 use crate::base::event::{Event, Events, Mode};
@@ -185,7 +185,7 @@ impl<'a> Job<'a> {
         let reason = match next {
             Next::Ask(question) if prompt::confirm(question, stop).await => return Ok(()),
             Next::GiveUp(reason) => reason,
-            _ => "not confirmed",
+            _ => DECLINED,
         };
         Err(failure!("{reason}; nothing was changed").into())
     }

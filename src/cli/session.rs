@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::flags::{Global, HostFlags, Login, Source};
+use super::flags::{DEFAULT_FILE, Global, HostFlags, Login, Source};
 use super::interrupt::Interrupts;
 use super::report::log::{self, LogFile};
 use super::report::{Format, Report, Settings, Stream, clean, json};
@@ -16,6 +16,7 @@ use crate::ansible::cfg::Config;
 use crate::ansible::role::Tags;
 use crate::base::event::Mode;
 use crate::base::problem::Problem;
+use crate::base::shell::quote;
 use crate::base::timeline::Lap;
 use crate::config::Overrides;
 use crate::config::values::VersionRequest;
@@ -23,6 +24,7 @@ use crate::ssh::Prompt;
 use crate::steps::project::Project;
 
 const DEFAULT_FORKS: usize = 100;
+pub(crate) const DECLINED: &str = "not confirmed";
 
 pub(crate) struct Session {
     pub global: Global,
@@ -169,6 +171,13 @@ impl Session {
     pub(crate) fn report(&self, settings: Settings) -> Report {
         let mut report = Report::new(settings);
         report.expect_hosts(self.hosts.iter().map(String::as_str));
+        report.diagnose =
+            self.project
+                .as_ref()
+                .map(|project| match project.cluster.file.to_string_lossy() {
+                    file if file == DEFAULT_FILE => "provision diagnose".to_owned(),
+                    file => format!("provision diagnose {}", quote(&file)),
+                });
         report
     }
 
@@ -176,10 +185,15 @@ impl Session {
         let mut report = self.report(self.settings());
         let exit = match error {
             Error::Input(problems) => {
+                report.diagnose = None;
                 report.problems(&problems);
                 Exit::BadInput
             }
             Error::Failed(failure) => {
+                // The operator's own no or Ctrl-C has no cause to look for.
+                if self.interrupts.first.is_cancelled() || failure.message.starts_with(DECLINED) {
+                    report.diagnose = None;
+                }
                 report.failure(&failure);
                 Exit::Failed
             }

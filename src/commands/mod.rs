@@ -3,6 +3,7 @@
 pub(crate) mod apply;
 pub(crate) mod bundle;
 pub(crate) mod certs;
+pub(crate) mod diagnose;
 pub(crate) mod etcd_defrag;
 pub(crate) mod etcd_status;
 pub(crate) mod kubeconfig;

@@ -35,7 +35,7 @@ pub mod project;
 pub(crate) mod proxy;
 pub(crate) mod published_cas;
 pub(crate) mod reboot;
-mod registries;
+pub(crate) mod registries;
 pub(crate) mod removal;
 pub(crate) mod renewal;
 pub(crate) mod renewal_timer;

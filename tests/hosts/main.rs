@@ -25,6 +25,7 @@ mod conformance;
 pub mod crashes;
 mod credentials;
 mod dead_ends;
+mod diagnose;
 mod distributions;
 mod docker;
 mod drift;

@@ -146,6 +146,7 @@ fn every_command_reports_all_bad_input_together() {
         "validate",
         "status",
         "verify",
+        "diagnose",
         "kubeconfig",
         "graph",
     ] {

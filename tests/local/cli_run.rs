@@ -114,6 +114,28 @@ fn a_failed_run_names_its_host_and_a_private_log_without_passwords() {
 }
 
 #[test]
+fn a_failed_run_names_diagnose_which_says_what_it_could_not_look_at() {
+    let folder = unusable_cluster();
+    holds(
+        &folder.run("plan").exited(1).out,
+        "cause: provision diagnose\n",
+    );
+    holds(
+        &folder.run("kubeconfig").exited(1).err,
+        "provision diagnose",
+    );
+    let events = folder.run("plan --output json").exited(1).events();
+    assert!(events.contains(&json!({"event": "hint", "command": "provision diagnose"})));
+
+    let ran = folder.run("diagnose --out a.tar.gz").exited(1);
+    for words in ["error: cp1: ", "Not looked at:", "Wrote a.tar.gz."] {
+        holds(&ran.out, words);
+    }
+    let archive = fs::metadata(folder.path("a.tar.gz")).unwrap();
+    assert_eq!(archive.permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
 fn a_failed_plan_ends_with_its_summary_even_without_a_log() {
     let folder = unusable_cluster();
     folder.write(".local", "a file where a folder should be");

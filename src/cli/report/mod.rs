@@ -58,6 +58,8 @@ pub(crate) struct Report {
     tally: Tally,
     began: Instant,
     followed: bool,
+    /// The `provision diagnose` that is named after a failure, where there is a cluster.
+    pub diagnose: Option<String>,
 }
 
 impl Report {
@@ -69,6 +71,7 @@ impl Report {
             tally,
             began: Instant::now(),
             followed: false,
+            diagnose: None,
         }
     }
 
@@ -183,6 +186,17 @@ impl Report {
 
     /// Ends the report; in JSON, with the summary line. `advice` is for a person, on success.
     pub(crate) fn finish(self, advice: Option<&str>) {
+        if self.settings.format == Format::Json {
+            if let Some(command) = self.diagnose_to_name() {
+                self.record(&json::line(
+                    serde_json::json!({"event": "hint", "command": command}),
+                ));
+            }
+        } else if !self.followed {
+            let mut page = Stream::Err.page();
+            self.name_diagnose(&mut page);
+            Stream::Err.show(&page);
+        }
         let log = self.log_to_name();
         if let Some(path) = &log
             && self.settings.format == Format::Json
@@ -202,6 +216,19 @@ impl Report {
             // Sets the report apart from the progress above it, where both share a screen.
             let _ = Stream::Err.write(if stderr().is_terminal() { "\n" } else { "" });
             self.settings.results.show(&page);
+        }
+    }
+
+    fn diagnose_to_name(&self) -> Option<&str> {
+        (self.diagnose.as_deref()).filter(|_| self.tally.total.failed > 0)
+    }
+
+    fn name_diagnose(&self, page: &mut Page) {
+        if let Some(command) = self.diagnose_to_name() {
+            page.line(&[
+                (Tone::Plain, "To look for the cause: "),
+                (Tone::Plain, command),
+            ]);
         }
     }
 
@@ -231,6 +258,7 @@ impl Report {
         if let Some(path) = self.log_to_name() {
             page.line(&[(Tone::Plain, "Log: "), (Tone::Plain, &path)]);
         }
+        self.name_diagnose(page);
         for line in advice.filter(|_| whole).into_iter().flat_map(str::lines) {
             page.line(&[(Tone::Plain, line)]);
         }

@@ -78,7 +78,7 @@ impl Component {
         )
     }
 
-    pub(super) fn log(self) -> Script {
+    pub(crate) fn log(self) -> Script {
         let journal = |unit: Self| {
             sh!(
                 "journalctl --no-pager --quiet --output cat --lines 200 --unit {}",

@@ -38,9 +38,14 @@ pub(crate) async fn etcd(host: &ssh::Host) -> Result<Option<Alarm>, Fault> {
     }
 }
 
+/// As Prometheus text.
+pub(crate) async fn etcd_metrics(host: &ssh::Host) -> Result<String, Fault> {
+    get(host, "/metrics").await.and_then(Reply::success)
+}
+
 /// Whether the members have agreed on `line`, which they do once the last of them runs it.
 pub(crate) async fn etcd_cluster_version(host: &ssh::Host, line: Minor) -> Result<(), String> {
-    let metrics = get(host, "/metrics").await.and_then(Reply::success);
+    let metrics = etcd_metrics(host).await;
     let metrics = metrics.map_err(|fault| fault.to_string())?;
     let wanted = format!(r#"etcd_cluster_version{{cluster_version="{line}"}} 1"#);
     let agreed = metrics.lines().any(|metric| metric == wanted);

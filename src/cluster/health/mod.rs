@@ -15,7 +15,7 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::component::Component;
-pub(crate) use self::etcd::{etcd, etcd_cluster_version};
+pub(crate) use self::etcd::{etcd, etcd_cluster_version, etcd_metrics};
 pub(crate) use self::fault::{Alarm, Fault, State};
 use self::http::Scheme;
 pub(crate) use self::http::served;

@@ -11,7 +11,12 @@ use crate::host::survey::{DATA_FOLDERS, Survey};
 const INSTALL_MIB: u64 = 2048;
 
 /// The MiB that `signal` keeps free on a disk of `size_mib`.
-fn threshold(kubelet: &Value, signal: &str, default: &str, size_mib: u64) -> Option<u64> {
+pub(crate) fn threshold(
+    kubelet: &Value,
+    signal: &str,
+    default: &str,
+    size_mib: u64,
+) -> Option<u64> {
     let thresholds = kubelet.get("evictionHard").filter(|set| set.is_object());
     // Naming any threshold switches the defaults of the others off.
     let merges = kubelet.get("mergeDefaultEvictionSettings") == Some(&Value::Bool(true));

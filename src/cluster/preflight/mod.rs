@@ -19,9 +19,10 @@ pub(crate) mod versions;
 
 use std::collections::BTreeSet;
 
+pub(crate) use disk::threshold as eviction_threshold;
 pub(crate) use host::skew;
 pub(crate) use members::{ENDPOINT, impossible_edit};
-pub(crate) use paths::{check_paths, without_closed};
+pub(crate) use paths::{check_paths, ports_needed, without_closed};
 pub(crate) use tunnels::check_tunnels;
 
 use crate::artifacts::release::Release;

@@ -14,7 +14,7 @@ use crate::ssh;
 /// Outlasts a few lost packets.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
-fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
+pub(crate) fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
     let (from_etcd, to_etcd) = (from.etcd.is_some(), to.etcd.is_some());
     let ports = [
         (from.is_node() && to.control_plane).then_some(layout::API_PORT),

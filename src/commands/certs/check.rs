@@ -124,7 +124,7 @@ fn others(name: &str, survey: &Survey, ours: &[Leaf], renewal: Renewal) -> Vec<C
 }
 
 /// The host's part of the report.
-async fn of_host(
+pub(crate) async fn of_host(
     project: &Project,
     member: &MemberRecord,
     survey: &Identified,

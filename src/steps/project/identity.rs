@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
@@ -141,9 +142,22 @@ impl Hosts {
 
     /// Surveys the machines that are `wanted`, outside any graph.
     pub(crate) async fn survey(project: &Project, wanted: fn(&Machine) -> bool) -> Self {
+        Self::survey_within(project, wanted, Duration::MAX).await
+    }
+
+    /// [`Self::survey`], in which a host that takes longer than `limit` counts as silent.
+    pub(crate) async fn survey_within(
+        project: &Project,
+        wanted: fn(&Machine) -> bool,
+        limit: Duration,
+    ) -> Self {
         let machines = (project.cluster.machines.iter()).filter(|machine| wanted(machine));
-        let ask =
-            async |machine: &Machine| (machine.name.to_string(), project.survey(machine).await);
+        let ask = async |machine: &Machine| {
+            (
+                machine.name.to_string(),
+                project.survey_within(machine, limit).await,
+            )
+        };
         let mut asks =
             stream::iter(Vec::from_iter(machines.map(ask))).buffer_unordered(SURVEYS_AT_ONCE);
         let (mut answers, mut silent) = (Answers::new(), Failures::new());
@@ -202,6 +216,16 @@ impl Project {
 
     pub(crate) async fn survey(&self, machine: &Machine) -> Result<Answer, Failure> {
         Answer::of(self.connection(&machine.inventory_name)?.clone()).await
+    }
+
+    async fn survey_within(&self, machine: &Machine, limit: Duration) -> Result<Answer, Failure> {
+        match tokio::time::timeout(limit, self.survey(machine)).await {
+            Ok(answer) => answer,
+            Err(_) => Err(failure!(
+                "no answer within {}",
+                humantime::format_duration(limit)
+            )),
+        }
     }
 
     /// A host that only the user's roles concern. It has no identity to check.
