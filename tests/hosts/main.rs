@@ -26,6 +26,7 @@ mod conformance;
 pub mod crashes;
 mod credentials;
 mod dead_ends;
+mod diagnose;
 mod distributions;
 mod docker;
 mod drift;

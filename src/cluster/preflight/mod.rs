@@ -20,10 +20,11 @@ pub(crate) mod versions;
 use std::collections::BTreeSet;
 
 pub(crate) use disk::image_shortage;
+pub(crate) use disk::threshold as eviction_threshold;
 pub(crate) use host::skew;
 pub(crate) use members::fixed_at_install;
 pub(crate) use members::{ENDPOINT, impossible_edit};
-pub(crate) use paths::{check_paths, without_closed};
+pub(crate) use paths::{check_paths, ports_needed, without_closed};
 pub(crate) use tunnels::check_tunnels;
 
 use crate::artifacts::release::Release;
